@@ -1,0 +1,1 @@
+"""Pure scheduling decisions, and the types they decide on."""

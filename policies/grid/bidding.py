@@ -1,0 +1,166 @@
+"""Auctions: asking for bids, answering such calls, and choosing a winner.
+
+The lowest ART wins, then the lowest CRU, then home, then a seeded draw. Late bids are ignored.
+A job that fits neither home nor any bidder is taken outward through the graph, one ring of
+partners at a time, and is rejected only when every site that can be reached has declined it.
+"""
+
+from collections.abc import Sequence
+from random import Random
+
+from policies.grid.intents import Award, Intents, Reject, Send, Wake
+from policies.grid.policy import GridPolicy, SiteView
+from policies.grid.quote import Quote
+from policies.grid.settings import Settings
+from policies.job import Job
+from policies.message import Message
+
+
+class CallForBids(Message, frozen=True):
+    job: Job
+    asked: int  # with the job, names the round
+    refer: bool  # a site that declines should name its partners
+
+
+class Bid(Message, frozen=True):
+    job: int
+    asked: int
+    quote: Quote
+
+
+class Decline(Message, frozen=True):
+    job: int
+    asked: int
+    for_good: bool  # else it would fit if all nodes were up
+    partners: tuple[int, ...]
+
+
+class Auction:
+    def __init__(self, job: Job, fits_home: bool) -> None:
+        self.job = job
+        self.fits_home = fits_home
+        self.asked = 0
+        self.invited: set[int] = set()
+        self.awaited: set[int] = set()
+        self.quotes: dict[int, Quote] = {}
+        self.leads: list[int] = []
+        self.may_fit_later = False
+        self.burdens_at_call: dict[int, int] = {}
+
+
+class Bidding(GridPolicy):
+    def __init__(self, site: SiteView, settings: Settings, random: Random) -> None:
+        super().__init__(site, settings, random)
+        self.handlers |= {CallForBids: self._answer, Bid: self._on_bid, Decline: self._on_decline}
+        self.auctions: dict[int, Auction] = {}
+        # What overlapping auctions have awarded to each site. Bids made before an award do not
+        # count it, and a burst of jobs would otherwise all pick the same winner.
+        self._burdens: dict[int, int] = {}
+
+    def stays_home(self, now: int, job: Job) -> bool:
+        if not self.site.partners:
+            return self.fits_home(job)
+        wait = self.site.scheduler.wait(job, now)
+        return wait is not None and wait <= self.settings.threshold
+
+    def fits_home(self, job: Job) -> bool:
+        width = self.site.scheduler.machine.width(job)
+        return width is not None and width <= self.site.scheduler.floor.slots
+
+    def some_of(self, sites: Sequence[int]) -> Sequence[int]:
+        fanout = self.settings.fanout
+        return self.random.sample(sites, fanout) if 0 < fanout < len(sites) else sites
+
+    def auction(self, now: int, job: Job, invited: Sequence[int]) -> Intents:
+        auction = self.auctions[job.id] = Auction(job, self.fits_home(job))
+        return self._call(now, auction, invited) if invited else self._close(now, job.id)
+
+    def decided(self, now: int, award: Award) -> Intents:
+        """An auction has a winner."""
+        return (award,)
+
+    def _call(self, now: int, auction: Auction, sites: Sequence[int]) -> Intents:
+        site, job = self.site, auction.job
+        auction.asked = now
+        auction.invited.update(sites)
+        auction.awaited = set(sites)
+        auction.burdens_at_call = self._burdens.copy()
+        refer = not auction.fits_home and len(site.partners) < site.grid_size - 1
+        timeout = self.settings.bid_timeout
+        if timeout is None or not auction.fits_home:  # such a job has no choice but to wait
+            timeout = max(timeout or 0, self.settings.patience(max(map(site.latency, sites))))
+        yield Send(sites, CallForBids(job, now, refer))
+        yield Wake(now + timeout, self._close, job.id)
+
+    def _answer(self, now: int, home: int, call: CallForBids) -> Intents:
+        job, site = call.job, self.site
+        if quote := site.quote(job, now):
+            return (Send((home,), Bid(job.id, call.asked, quote)),)
+        for_good = site.scheduler.machine.width(job) is None
+        partners = tuple(site.partners) if call.refer else ()
+        return (Send((home,), Decline(job.id, call.asked, for_good, partners)),)
+
+    def _awaiting(self, sender: int, answer: Bid | Decline) -> Auction | None:
+        auction = self.auctions.get(answer.job)
+        if auction is None or auction.asked != answer.asked or sender not in auction.awaited:
+            return None
+        auction.awaited.remove(sender)
+        return auction
+
+    def _on_bid(self, now: int, sender: int, bid: Bid) -> Intents:
+        if not (auction := self._awaiting(sender, bid)):
+            return ()
+        auction.quotes[sender] = bid.quote
+        return () if auction.awaited else self._close(now, bid.job)
+
+    def _on_decline(self, now: int, sender: int, decline: Decline) -> Intents:
+        if not (auction := self._awaiting(sender, decline)):
+            return ()
+        auction.leads += decline.partners
+        auction.may_fit_later |= not decline.for_good
+        return () if auction.awaited else self._close(now, decline.job)
+
+    def _close(self, now: int, job: int) -> Intents:
+        auction = self.auctions[job]
+        yield Wake(None, self._close, job)
+        if own := self.site.quote(auction.job, now):
+            auction.quotes[self.site.id] = own
+        if not auction.quotes:
+            yield from self._search_on(now, auction)
+            return
+        del self.auctions[job]
+        yield from self.decided(now, self._choose(auction))
+        if not self.auctions:
+            self._burdens.clear()
+
+    def _choose(self, auction: Auction) -> Award:
+        home, burdens, before = self.site.id, self._burdens, auction.burdens_at_call
+        ranked = sorted(
+            (q.response + burdens.get(s, 0) - before.get(s, 0), q.utilization, s != home, s)
+            for s, q in auction.quotes.items()
+        )
+        tied = [bid[3] for bid in ranked if bid[:3] == ranked[0][:3]]
+        winner = tied[0] if len(tied) == 1 else self.random.choice(tied)
+        quote = auction.quotes[winner]
+        if winner != home:
+            burdens[winner] = burdens.get(winner, 0) + quote.burden
+        max_wait = None
+        if len(ranked) > 1:  # the winner may slip until the runner-up would be clearly better
+            max_wait = quote.wait + ranked[1][0] - quote.response + self.settings.threshold
+        return Award(auction.job, winner, max_wait, [(bid[3], bid[0]) for bid in ranked])
+
+    def _search_on(self, now: int, auction: Auction) -> Intents:
+        site, job = self.site, auction.job
+        auction.fits_home = False
+        auction.may_fit_later |= bool(auction.awaited)
+        if ring := sorted({*site.partners, *auction.leads} - auction.invited - {site.id}):
+            yield from self._call(now, auction, ring)
+            return
+        del self.auctions[job.id]
+        if auction.may_fit_later or site.scheduler.machine.width(job) is not None:
+            yield Wake(now + self.settings.interval, self._try_again, job)
+        else:
+            yield Reject(job)
+
+    def _try_again(self, now: int, job: Job) -> Intents:
+        return self.place(now, job, None)

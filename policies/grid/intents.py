@@ -1,0 +1,41 @@
+"""What a grid policy can ask of its site. Each is carried out as soon as it is yielded."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from policies.job import Job
+from policies.message import Message
+
+
+class Send(Struct, frozen=True, gc=False):
+    to: Sequence[int]
+    message: Message
+
+
+class Award(Struct, frozen=True, gc=False):
+    """Give the job's next attempt to a site, which may be home itself."""
+
+    job: Job
+    site: int
+    max_wait: int | None = None  # the site refuses if its AWT has grown past this
+    bids: Sequence[tuple[int, int]] = ()  # (site, ART), for the history
+
+
+class Reject(Struct, frozen=True, gc=False):
+    """No site that the policy can reach could ever run the job."""
+
+    job: Job
+
+
+class Wake(Struct, frozen=True):
+    """Call `action(now, argument)` at a time. It replaces a timer of the same two."""
+
+    at: int | None  # None cancels
+    action: "Callable[[int, Any], Intents]"
+    argument: Hashable = None
+
+
+Intent = Send | Award | Reject | Wake
+Intents = Iterable[Intent]

@@ -1,0 +1,48 @@
+"""The interface between a site and its grid policy."""
+
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import Any, Protocol
+
+from policies.grid.intents import Intents
+from policies.grid.quote import Quote
+from policies.grid.settings import Settings
+from policies.job import Job
+from policies.local.scheduler import LocalScheduler
+
+
+class SiteView(Protocol):
+    """All that a policy knows without asking: its own site, and how far away others are."""
+
+    id: int
+    grid_size: int
+    partners: Sequence[int]
+    scheduler: LocalScheduler
+
+    def quote(self, job: Job, now: int) -> Quote | None:
+        """This site's bid, or None if the job does not fit."""
+
+    def latency(self, peer: int) -> int: ...
+
+
+class GridPolicy:
+    """Keeps no journal: after a restart, its site asks it again about every unplaced job."""
+
+    def __init__(self, site: SiteView, settings: Settings, random: Random) -> None:
+        self.site = site
+        self.settings = settings
+        self.random = random
+        # By message type: handler(now, sender, message).
+        self.handlers: dict[type, Callable[[int, int, Any], Intents]] = {}
+
+    def start(self, now: int) -> Intents:
+        """The site has started or restarted."""
+        return ()
+
+    def place(self, now: int, job: Job, shun: int | None) -> Intents:
+        """Find a site for one of home's jobs. `shun` has just failed to run it."""
+        raise NotImplementedError
+
+    def load_changed(self, now: int) -> Intents:
+        """A job was queued, started or ended at this site."""
+        return ()

@@ -1,0 +1,26 @@
+"""The grid-wide settings that every peer shares. Times are microseconds."""
+
+from msgspec import Struct
+
+from policies.timebase import HOUR, MINUTE, SECOND
+
+
+class Settings(Struct, frozen=True):
+    policy: str = "sender"
+    threshold: int = MINUTE
+    fanout: int = 0
+    bid_timeout: int | None = None
+    interval: int = 5 * MINUTE
+    free_below: float = 0.7
+    hold: int = HOUR
+    data_aware: bool = True
+    partners: str = "graph"
+    discovery: str = "push"
+    selector: str = "art"
+    lease: int = 40 * MINUTE
+    max_replans: int = 4
+    slack: int = SECOND  # allowed for an answer, on top of its time on the wire
+
+    def patience(self, latency: int) -> int:
+        """How long to wait for an answer from a peer that is `latency` away."""
+        return 4 * latency + self.slack

@@ -1,0 +1,1 @@
+"""A site's own scheduler: queue order, backfilling and wait forecasts."""

@@ -1,0 +1,24 @@
+"""Queue orders. Each gives a job a key; the lowest goes first, and ties go by arrival."""
+
+from collections.abc import Callable
+
+from policies.chance import digest
+from policies.job import Job
+
+Order = Callable[[Job, int, int], int]  # (job, its duration here, the site's seed)
+
+
+def first_come(job: Job, duration: int, seed: int) -> int:
+    return 0
+
+
+def shortest_first(job: Job, duration: int, seed: int) -> int:
+    return duration
+
+
+def shuffled(job: Job, duration: int, seed: int) -> int:
+    # A digest and not a draw, so that a bid sees the place that the job will get.
+    return digest(seed, job.id)
+
+
+ORDERS: dict[str, Order] = {"fcfs": first_come, "sjf": shortest_first, "random": shuffled}

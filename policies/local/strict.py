@@ -1,0 +1,55 @@
+"""No backfilling: jobs start strictly in queue order. The other disciplines extend this."""
+
+from bisect import bisect_left, insort
+from operator import attrgetter
+
+from policies.local.floor import Entry, Floor
+from policies.profile import Profile
+
+by_rank = attrgetter("rank")
+
+
+class Strict:
+    overtakes = False  # whether a job may start before one that is ahead of it
+    reserves = False  # whether it keeps a plan of its own, which a cached forecast would miss
+
+    def __init__(self, floor: Floor) -> None:
+        self.floor = floor
+        self.queue: list[Entry] = []
+
+    def add(self, entry: Entry) -> bool:
+        """Queue a job, and say whether its arrival calls for a pass."""
+        queue = self.queue
+        if queue and entry.rank < queue[-1].rank:
+            insort(queue, entry, key=by_rank)
+            return True
+        queue.append(entry)
+        return entry.width <= self.floor.idle
+
+    def remove(self, entry: Entry) -> None:
+        del self.queue[bisect_left(self.queue, entry.rank, key=by_rank)]
+
+    def start_jobs(self, now: int) -> list[Entry]:
+        """One pass: move jobs from the queue to the floor, and return them."""
+        queue, floor = self.queue, self.floor
+        started = []
+        while queue and queue[0].width <= floor.idle:
+            entry = queue[0]
+            self.remove(entry)
+            floor.occupy(entry, now)
+            started.append(entry)
+        return started
+
+    def withdraw(self, entry: Entry, now: int) -> None:
+        """A job leaves the queue without starting."""
+        self.remove(entry)
+
+    def ended(self, now: int, end: int, width: int) -> None:
+        """A job whose limit was at `end` has left the floor."""
+
+    def floor_changed(self, now: int) -> None:
+        """The floor changed other than by a start or an end."""
+
+    def commitments(self, now: int) -> tuple[Profile, list[Entry]]:
+        """The capacity that is not yet promised, and the jobs that have no promise."""
+        return self.floor.profile(now), self.queue

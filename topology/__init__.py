@@ -1,0 +1,1 @@
+"""Graphs of sites: partners, routes, shared bandwidth, and splitting among actors."""

@@ -1,0 +1,132 @@
+"""Transfers that share links max-min fairly.
+
+Flows on one route always have the same rate, so each route keeps one odometer of the bytes
+that each of its flows has been served, and a heap of the readings at which they end. A change
+then costs work for each route that it touches, and not for each flow.
+"""
+
+import math
+from collections.abc import Hashable
+from heapq import heappop, heappush
+from typing import Generic, TypeVar
+
+from topology.atlas import Link, Route
+
+Key = TypeVar("Key", bound=Hashable)
+_TICKS_PER_SECOND = 1_000_000
+
+
+class _Bundle(Generic[Key]):
+    """The flows on one route."""
+
+    def __init__(self, route: Route, now: int) -> None:
+        self.route = route
+        self.flows = 0
+        self.ends: list[tuple[float, int, Key]] = []  # may hold flows that were dropped
+        self.served = 0.0
+        self.read_at = now
+        self.rate = 0.0  # bytes a tick, for each flow
+
+    def advance(self, now: int) -> None:
+        self.served += self.rate * (now - self.read_at)
+        self.read_at = now
+
+    def time_of(self, reading: float) -> int:
+        # The small allowance keeps rounding error from costing a whole tick.
+        return self.read_at + max(0, math.ceil((reading - self.served) / self.rate - 1e-3))
+
+
+class Flows(Generic[Key]):
+    """Times are microseconds. Call `finish` at each `next_end` before anything later."""
+
+    def __init__(self) -> None:
+        self._bundles: dict[Route, _Bundle[Key]] = {}
+        self._users: dict[Link, dict[_Bundle[Key], None]] = {}
+        self._flows: dict[Key, tuple[_Bundle[Key], int]] = {}
+        self._next_ends: dict[_Bundle[Key], int] = {}
+        self._started = 0
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._flows
+
+    @property
+    def next_end(self) -> int | None:
+        return min(self._next_ends.values(), default=None)
+
+    def start(self, now: int, key: Key, route: Route, size: int) -> None:
+        bundle = self._bundles.get(route)
+        if bundle is None:
+            bundle = self._bundles[route] = _Bundle(route, now)
+            for link, _ in route:
+                self._users.setdefault(link, {})[bundle] = None
+        bundle.advance(now)
+        self._started += 1
+        self._flows[key] = (bundle, self._started)
+        bundle.flows += 1
+        heappush(bundle.ends, (bundle.served + size, self._started, key))
+        self._share(now, [bundle])
+
+    def drop(self, now: int, key: Key) -> None:
+        bundle, _ = self._flows.pop(key)
+        bundle.flows -= 1
+        self._share(now, [bundle])
+
+    def finish(self, now: int) -> list[Key]:
+        """Remove and return the flows that have ended."""
+        due = [bundle for bundle, end in self._next_ends.items() if end <= now]
+        finished = []
+        for bundle in due:
+            while bundle.flows and bundle.time_of(self._first_end(bundle)) <= now:
+                key = heappop(bundle.ends)[2]
+                del self._flows[key]
+                bundle.flows -= 1
+                finished.append(key)
+        self._share(now, due)
+        return finished
+
+    def _first_end(self, bundle: _Bundle[Key]) -> float:
+        while True:
+            reading, number, key = bundle.ends[0]
+            if self._flows.get(key) == (bundle, number):
+                return reading
+            heappop(bundle.ends)
+
+    def _share(self, now: int, changed: list[_Bundle[Key]]) -> None:
+        """Progressive filling: the tightest link fixes the rate of its flows, and so on."""
+        spare = self._links_around(changed)
+        for bundle in changed:
+            if not bundle.flows:
+                self._retire(bundle)
+        demand = {link: sum(b.flows for b in self._users[link]) for link in spare}
+        demand = {link: flows for link, flows in demand.items() if flows}
+        fixed: set[_Bundle[Key]] = set()
+        while demand:
+            rate, tightest = min([(spare[link] / flows, link) for link, flows in demand.items()])
+            for bundle in self._users[tightest]:
+                if bundle in fixed:
+                    continue
+                fixed.add(bundle)
+                bundle.advance(now)
+                bundle.rate = rate
+                self._next_ends[bundle] = bundle.time_of(self._first_end(bundle))
+                for link, _ in bundle.route:
+                    spare[link] -= rate * bundle.flows
+                    demand[link] -= bundle.flows
+                    if not demand[link]:
+                        del demand[link]
+
+    def _links_around(self, changed: list[_Bundle[Key]]) -> dict[Link, float]:
+        """The capacity, in bytes a tick, of each link whose rates the change can affect."""
+        links: dict[Link, float] = {}
+        frontier = list(changed)
+        while frontier:
+            for link, bandwidth in frontier.pop().route:
+                if link not in links:
+                    links[link] = bandwidth / _TICKS_PER_SECOND
+                    frontier += self._users[link]
+        return links
+
+    def _retire(self, bundle: _Bundle[Key]) -> None:
+        del self._bundles[bundle.route], self._next_ends[bundle]
+        for link, _ in bundle.route:
+            del self._users[link][bundle]
