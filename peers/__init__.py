@@ -1,0 +1,1 @@
+"""The running system: peers, their messages, hosts and engines."""

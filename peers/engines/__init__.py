@@ -1,0 +1,1 @@
+"""Engines run hosts. Only this package touches Ray, real clocks and files."""

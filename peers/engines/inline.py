@@ -1,0 +1,25 @@
+"""Hosts in the calling process."""
+
+from collections.abc import Sequence
+
+from peers.engines.outcome import Outcome, Progress
+from peers.engines.windows import Step, drive
+from peers.host.host import Host, Report
+from peers.plan import Plan
+
+
+class LocalHosts:
+    def __init__(self, plan: Plan) -> None:
+        self.hosts = [Host(plan, index) for index in range(len(plan.groups))]
+        for host in self.hosts:
+            host.begin()
+
+    def step(self, steps: Sequence[Step]) -> list[Report]:
+        return [self.hosts[host].step(until, batches) for host, until, batches in steps]
+
+    def message_counts(self) -> list[dict[str, int]]:
+        return [host.ledger.message_counts() for host in self.hosts]
+
+
+def run_inline(plan: Plan, progress: Progress) -> Outcome:
+    return drive(plan, LocalHosts(plan), progress)

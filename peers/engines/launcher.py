@@ -1,0 +1,129 @@
+"""The only place that starts or joins Ray. A private Ray reaches nothing outside the machine."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from peers.engines import shell
+from peers.engines.outcome import EngineError
+
+# One for the process, because Ray reads its token only once.
+_TOKEN = secrets.token_hex(32)
+_OBJECT_STORE_BYTES = 500_000_000
+
+
+@contextmanager
+def ray_session(address: str | None = None) -> Iterator[None]:
+    """Use the Ray that is running in this process, or join `address`, or start a private one."""
+    address = address or os.environ.get("RAY_ADDRESS")
+    with ExitStack() as stack:
+        if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
+            if address and address != "local":
+                _join(address, stack)
+            else:
+                _start_private(stack)
+        import ray.cloudpickle
+
+        ray.cloudpickle.register_pickle_by_value(shell)  # type: ignore[no-untyped-call]
+        yield
+
+
+@contextmanager
+def isolated(home: Path) -> Iterator[None]:
+    """Ray processes that are started in here stay on loopback, and make no outside request."""
+    # Without this file, Ray asks cloud metadata services where it is, even with statistics off.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    settings = {
+        "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),  # keeps `pip install --user` packages in reach
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on Linux too
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": _TOKEN,
+        "no_proxy": "*",
+        "no_grpc_proxy": "127.0.0.1,localhost",
+    }
+    with _environment(settings):
+        from ray._private import ray_constants
+
+        # The setting above is read at import, which the user's own code may have done already.
+        was_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+        try:
+            yield
+        finally:
+            ray_constants.ENABLE_RAY_CLUSTER = was_enabled
+
+
+def _start_private(stack: ExitStack) -> None:
+    # Not under TMPDIR, whose length could push Ray's socket paths past the system's limit.
+    folder = TemporaryDirectory(prefix="peergrid-", dir="/tmp", ignore_cleanup_errors=True)
+    home = Path(stack.enter_context(folder))
+    stack.enter_context(isolated(home))
+    import ray
+
+    stack.callback(_shut_down)
+    with _interrupts_deferred():
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            _temp_dir=str(home),
+        )
+
+
+def _join(address: str, stack: ExitStack) -> None:
+    import ray
+
+    stack.callback(_shut_down)
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise EngineError(f"cannot join the Ray cluster at {address}: {error}") from error
+
+
+def _shut_down() -> None:
+    import ray
+
+    with _interrupts_deferred():
+        ray.shutdown()
+
+
+@contextmanager
+def _environment(settings: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in settings}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    """Ctrl-C half-way through starting or stopping Ray would leave its processes behind."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    heard = []
+    handler = signal.signal(signal.SIGINT, lambda *_: heard.append(True))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if heard and handler is signal.default_int_handler:
+            raise KeyboardInterrupt

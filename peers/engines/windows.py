@@ -1,0 +1,64 @@
+"""Steps hosts through virtual time, so that no host ever gets a message from its past.
+
+No message takes less than the least latency. So a host may run until the earliest time at
+which any other could act, plus that latency. Only hosts with work in their window are called.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from heapq import nsmallest
+from typing import Protocol
+
+from peers.engines.outcome import Outcome, Progress
+from peers.host.host import Report
+from peers.plan import Plan
+from policies.timebase import NEVER
+
+Step = tuple[int, int, list[bytes]]  # host, until, messages for it
+
+
+class Hosts(Protocol):
+    def step(self, steps: Sequence[Step]) -> list[Report]: ...
+
+    def message_counts(self) -> list[dict[str, int]]: ...
+
+
+def drive(plan: Plan, hosts: Hosts, progress: Progress) -> Outcome:
+    count, latency = len(plan.groups), plan.grid.atlas.least_latency
+    # Hosts that can neither talk nor fail need not wait for each other.
+    is_quiet = plan.grid.settings.policy == "local" and not plan.grid.services and not plan.faults
+    lookahead = NEVER if is_quiet else latency
+    stall_limit = plan.stall_limit
+    next_times = [0] * count
+    inboxes: list[list[bytes]] = [[] for _ in range(count)]
+    latest: dict[int, Report] = {}
+    history = []
+    active_until, last_close = plan.last_input, 0
+    is_settled = False
+    while True:
+        # Both limits depend on the history alone, so every split of the grid stops alike.
+        limit = last_close + latency if is_settled else active_until + stall_limit
+        first, second = [*nsmallest(2, next_times), NEVER][:2]
+        if first >= limit:
+            break
+        steps = []
+        for host, time in enumerate(next_times):
+            until = min(limit, (second if time == first else first) + lookahead)
+            if time < until:
+                steps.append((host, until, inboxes[host]))
+                inboxes[host] = []
+        reports = hosts.step(steps)
+        for (host, _, _), report in zip(steps, reports, strict=True):
+            next_times[host], latest[host] = report.next_time, report
+            active_until = max(active_until, report.active_until)
+            last_close = max(last_close, report.last_close)
+            if report.history:
+                history.append(report.history)
+        for report in reports:
+            for host, arrival, batch in report.batches:
+                inboxes[host].append(batch)
+                next_times[host] = min(next_times[host], arrival)
+        is_settled = not any(report.open for report in latest.values())
+        progress(sum(report.outcomes for report in latest.values()))
+    messages = sum(map(Counter, hosts.message_counts()), Counter[str]())
+    return Outcome(history, last_close if is_settled else limit, messages)

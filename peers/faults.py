@@ -1,0 +1,23 @@
+"""A fault as hosts apply it: a kind, a span of time, and the peers that it hits."""
+
+from msgspec import Struct
+
+from policies.timebase import NEVER
+
+
+class Fault(Struct, frozen=True):
+    kind: str  # kill, pause, nodes, jobs; partition, loss
+    start: int
+    end: int = NEVER
+    peers: tuple[int, ...] = ()  # for loss, none means all
+    keep_jobs: bool = False
+    after_save: bool = False  # a kill waits for a moment between saving and sending
+    one_way: bool = False  # a partition loses only what its peers send
+    rate: float = 1.0
+    duplicates: float = 0.0
+    delay: int = 0
+    nodes: int = 0
+    hang: bool = False
+
+
+WIRE_FAULTS = ("partition", "loss")

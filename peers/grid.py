@@ -1,0 +1,66 @@
+"""The configuration that all peers share. Peers are numbered: sites first, then services."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from policies.grid.settings import Settings
+from policies.job import Attributes
+from policies.local.scheduler import Rules
+from policies.machine import Machine
+from topology.atlas import Atlas
+
+
+@dataclass(frozen=True)
+class SiteSpec:
+    name: str
+    machine: Machine
+    rules: Rules
+    node_labels: Attributes = ()  # of the Ray nodes that may host it
+
+
+@dataclass(frozen=True)
+class ServiceSpec:
+    """A peer that runs no jobs."""
+
+    name: str
+    role: str
+    members: Sequence[int] = ()  # the peers that report to it
+    height: int = 1  # levels of services between it and the sites, itself included
+
+
+@dataclass(frozen=True)
+class Grid:
+    seed: int
+    settings: Settings
+    atlas: Atlas
+    sites: Sequence[SiteSpec]
+    services: Sequence[ServiceSpec] = ()
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [site.name for site in self.sites] + [service.name for service in self.services]
+
+    def service(self, peer: int) -> ServiceSpec:
+        return self.services[peer - len(self.sites)]
+
+    def first(self, role: str) -> int | None:
+        """The first service in a role; of a tree of schedulers, the root."""
+        return self._first_by_role.get(role)
+
+    def supervisor(self, peer: int) -> int | None:
+        """The service that a peer reports to."""
+        return self._supervisors.get(peer)
+
+    def patience(self, asker: int, asked: int) -> int:
+        return self.settings.patience(self.atlas.delay(asker, asked))
+
+    @cached_property
+    def _first_by_role(self) -> dict[str, int]:
+        numbered = list(enumerate(self.services, len(self.sites)))
+        return {service.role: peer for peer, service in reversed(numbered)}
+
+    @cached_property
+    def _supervisors(self) -> dict[int, int]:
+        numbered = enumerate(self.services, len(self.sites))
+        return {member: peer for peer, service in numbered for member in service.members}

@@ -1,0 +1,56 @@
+"""The messages by which a job's home lends it to a runner.
+
+    home                      runner
+    Handover   ------------>  queues the attempt, or sends Refusal
+               <------------  GrantRequest: on acceptance, and again to renew
+    Grant      ------------>  may now run it, until the request's send time plus the lease
+               <------------  Result, until it gets a
+    Receipt    ------------>
+
+Each is sent again until it is answered, and repeating or delaying one is harmless.
+"""
+
+from peers.records import Ending
+from policies.job import Job
+from policies.message import Message
+
+Attempts = tuple[tuple[int, int], ...]  # (job, attempt)
+
+
+class Handover(Message, frozen=True, tag="award"):
+    job: Job
+    attempt: int
+    max_wait: int | None
+
+
+class Refusal(Message, frozen=True):
+    job: int
+    attempt: int
+    fits: bool  # if so, the wait has only grown too long
+
+
+class GrantRequest(Message, frozen=True):
+    life: int
+    sent: int
+    held: Attempts
+
+
+class Grant(Message, frozen=True):
+    life: int
+    sent: int
+    current: Attempts
+    void: Attempts
+
+
+class Result(Message, frozen=True):
+    job: int
+    attempt: int
+    ending: Ending
+
+
+class Receipt(Message, frozen=True):
+    job: int
+    attempt: int
+
+
+RETRIES_PER_LEASE = 16  # the slowest pace at which an unanswered message is sent again

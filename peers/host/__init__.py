@@ -1,0 +1,1 @@
+"""Carries out what peers ask for, on a clock that an engine supplies."""

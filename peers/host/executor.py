@@ -1,0 +1,116 @@
+"""Simulated work. Only the executor knows how long a job really takes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from random import Random
+
+from msgspec import Struct
+
+from peers.faults import Fault
+from peers.host.agenda import FINISH, Agenda, Item
+from peers.outbox import Start
+from peers.plan import Plan
+from peers.records import Ending
+from policies.chance import digest, fraction
+
+
+class Run(Struct, gc=False):
+    job: int
+    attempt: int
+    width: int
+    limit: int  # this and the next two are times
+    finish: int
+    deadline: int
+    ending: Ending  # if it reaches `finish`
+    item: Item | None = None
+
+
+class Executor:
+    def __init__(
+        self,
+        plan: Plan,
+        site: int,
+        agenda: Agenda,
+        number: Callable[[], int],
+        on_end: Callable[[int, Run, Ending], None],
+    ) -> None:
+        self.runs: dict[int, Run] = {}  # by job, in order of start
+        self.hazards: list[Fault] = []  # the `jobs` faults in force
+        self._site = site
+        self._seed = plan.grid.seed
+        self._machine = plan.grid.sites[site].machine
+        self._runtimes = plan.runtimes
+        self._agenda = agenda
+        self._number = number
+        self._on_end = on_end
+
+    def start(self, now: int, start: Start) -> Run:
+        job = start.job
+        work, ending = self._machine.duration(job, self._runtimes[job.id]), Ending.COMPLETED
+        if work > start.limit:
+            work, ending = start.limit, Ending.TIMEOUT
+        run = self.runs[job.id] = Run(
+            job.id,
+            start.attempt,
+            start.width,
+            now + start.limit,
+            now + work,
+            start.deadline,
+            ending,
+        )
+        for fault in self.hazards:
+            self._expose(run, fault, now + round(work * fraction(self._seed, job.id, run.attempt)))
+        self._schedule(run, self._number())
+        return run
+
+    def extend(self, job: int, deadline: int) -> None:
+        if run := self.runs.get(job):
+            run.deadline = deadline
+            assert run.item
+            self._reschedule(run, run.item[3])  # its old number: finishes go in order of start
+
+    def cut_short(self, run: Run, time: int, ending: Ending) -> None:
+        """End a run with this ending at this time, or at its own finish if that is sooner."""
+        run.finish, run.ending = min(run.finish, time), ending
+        self._reschedule(run, self._number())
+
+    def stop(self, now: int, runs: Iterable[Run], ending: Ending) -> None:
+        for run in list(runs):
+            assert run.item
+            self._agenda.cancel(run.item)
+            del self.runs[run.job]
+            self._on_end(now, run, ending)
+
+    def strike(self, now: int, fault: Fault) -> None:
+        """A `jobs` fault begins."""
+        for run in self.runs.values():
+            self._expose(run, fault, now)
+            self._reschedule(run, self._number())
+
+    def on_failed_slots(self, now: int, slots: int, failed: int) -> Sequence[Run]:
+        """The runs that are hit when `failed` of the `slots` that are up fail at random."""
+        owners = [run for run in self.runs.values() for _ in range(run.width)]
+        places = Random(digest(self._seed, self._site, now)).sample(range(slots), failed)
+        return list({owners[p].job: owners[p] for p in sorted(places) if p < len(owners)}.values())
+
+    def _expose(self, run: Run, fault: Fault, crash_at: int) -> None:
+        if fraction(self._seed, run.job, run.attempt, fault.start) >= fault.rate:
+            return
+        if fault.hang:
+            run.finish, run.ending = run.limit, Ending.HUNG
+        else:
+            run.finish, run.ending = min(run.finish, crash_at), Ending.CRASHED
+
+    def _reschedule(self, run: Run, number: int) -> None:
+        assert run.item
+        if run.item[0] != min(run.finish, run.deadline):
+            self._agenda.cancel(run.item)
+            self._schedule(run, number)
+
+    def _schedule(self, run: Run, number: int) -> None:
+        end = run.finish if run.finish <= run.deadline else run.deadline
+        run.item = self._agenda.add(end, FINISH, self._site, number, self._reach_end, run)
+
+    def _reach_end(self, now: int, site: int, run: Run) -> None:
+        del self.runs[run.job]
+        run.item = None
+        self._on_end(now, run, run.ending if run.finish <= run.deadline else Ending.EXPIRED)

@@ -1,0 +1,84 @@
+"""A host holds some peers, and runs their events up to the time that its engine allows."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+
+from peers import codec
+from peers.faults import WIRE_FAULTS
+from peers.host.agenda import MESSAGE, Agenda
+from peers.host.fallible import FallibleStation
+from peers.host.journal import Journal
+from peers.host.ledger import Ledger
+from peers.host.station import Station
+from peers.host.wire import Wire
+from peers.plan import Plan
+
+EVENTS_PER_STEP = 50_000  # so that progress shows, and Ctrl-C is heard
+
+
+class Report(Struct, array_like=True):
+    next_time: int
+    batches: list[tuple[int, int, bytes]]  # (host, first arrival, messages)
+    history: bytes
+    open: int
+    outcomes: int
+    last_close: int
+    active_until: int
+    killed: bool
+
+
+class Host:
+    def __init__(
+        self, plan: Plan, index: int, journal_for: Callable[[int], Journal] | None = None
+    ) -> None:
+        """Without `journal_for`, only peers that a fault can hit keep a journal."""
+        self.agenda = Agenda()
+        self.ledger = Ledger()
+        self.wire = Wire(plan, self.agenda)
+        self._peers = len(plan.grid.names)
+        at_risk = {p for fault in plan.faults if fault.kind not in WIRE_FAULTS for p in fault.peers}
+        self.stations: list[Station] = []
+        for peer in plan.groups[index]:
+            parts = (plan, peer, self.agenda, self.wire, self.ledger)
+            if journal_for or peer in at_risk:
+                journal = journal_for(peer) if journal_for else Journal()
+                self.stations.append(FallibleStation(*parts, journal))
+            else:
+                self.stations.append(Station(*parts))
+
+    def begin(self) -> None:
+        for station in self.stations:
+            station.begin()
+
+    def step(self, until: int, batches: Sequence[bytes]) -> Report:
+        """Take in messages, and run events before `until`; stop sooner if an answer may come."""
+        agenda, ledger = self.agenda, self.ledger
+        for batch in batches:
+            self.receive(batch)
+        agenda.until, ledger.killed = until, False
+        agenda.run(EVENTS_PER_STEP)
+        outgoing = [
+            (host, min(letter[0] for letter in letters), codec.encode(letters))
+            for host, letters in self.wire.outgoing.items()
+        ]
+        self.wire.outgoing.clear()
+        return Report(
+            agenda.next_time,
+            outgoing,
+            ledger.take_history(),
+            ledger.open,
+            ledger.outcomes,
+            ledger.last_close,
+            max(ledger.active_until, ledger.last_close),
+            ledger.killed,
+        )
+
+    def receive(self, batch: bytes) -> None:
+        for letter in codec.decode(batch):
+            if letter and letter[3] in self.wire.receivers and 0 <= letter[1] < self._peers:
+                arrival, sender, number, receiver, message = letter
+                deliver = self.wire.receivers[receiver]
+                self.agenda.add(arrival, MESSAGE, sender, number, deliver, message)
+            else:
+                self.ledger.malformed += 1

@@ -1,0 +1,161 @@
+"""One peer's surroundings: it delivers the peer's events, and carries out its outbox."""
+
+from collections.abc import Iterator
+from itertools import count
+
+from peers.events import Alarm, Boot, Ended, Submitted
+from peers.host.agenda import FAULT, SUBMIT, TIMER, Agenda, Item
+from peers.host.executor import Executor, Run
+from peers.host.journal import Journal
+from peers.host.ledger import Ledger
+from peers.host.wire import Wire
+from peers.outbox import Extend, Outbox, Start
+from peers.peer import Peer
+from peers.plan import Plan
+from peers.records import NOBODY, Ending, Kind, Record
+from peers.roles import create_peer
+from policies.job import Job
+from policies.timebase import NEVER
+
+_OUTCOME, _ENDED = Kind.OUTCOME, Kind.ENDED
+
+
+class Station:
+    """For a peer that nothing can harm. `FallibleStation` adds the faults."""
+
+    def __init__(self, plan: Plan, peer: int, agenda: Agenda, wire: Wire, ledger: Ledger) -> None:
+        self.plan = plan
+        self.id = peer
+        self.agenda = agenda
+        self.wire = wire
+        self.ledger = ledger
+        self.number = count().__next__
+        self.out = Outbox(peer)
+        self.peer: Peer | None = None
+        self.journal: Journal | None = None
+        self.timers: dict[Alarm, Item] = {}
+        self.is_site = peer < len(plan.grid.sites)
+        self.future_jobs: Iterator[Job] = iter(())
+        if self.is_site:
+            self.executor = Executor(plan, peer, agenda, self.number, self._on_end)
+        if submissions := plan.submissions.get(peer):
+            self.future_jobs = submissions.jobs(peer, plan.grid.sites[peer].machine.speed)
+            ledger.open += len(submissions)
+        wire.receivers[peer] = self.deliver
+
+    def begin(self) -> None:
+        self.agenda.add(0, FAULT, self.id, self.number(), self._first_boot, None)
+        self.expect(next(self.future_jobs, None))
+
+    def deliver(self, now: int, sender: int, event: object) -> None:
+        peer = self.peer
+        assert peer
+        if type(event) not in peer.handlers:
+            self.ledger.malformed += 1
+            return
+        peer.handle(now, sender, event)
+        self.commit(now)
+        if not self.is_site and peer.busy_until > self.ledger.active_until:
+            self.ledger.active_until = peer.busy_until
+
+    def commit(self, now: int) -> None:
+        """Save, then act, then send."""
+        out = self.out
+        if out.records:
+            self.save(now)
+        if out.commands:
+            self.execute(now)
+        if out.timers:
+            self.set_timers()
+        if out.messages:
+            self.send(now)
+
+    def save(self, now: int) -> None:
+        out, ledger = self.out, self.ledger
+        ledger.history += out.records
+        if self.journal:
+            self.journal.append(out.records, out.jobs)
+        for record in out.records:
+            if record[1] is _OUTCOME:
+                ledger.outcomes += 1
+                self._close_one(now)
+        out.records.clear()
+        out.jobs.clear()
+
+    def execute(self, now: int) -> None:
+        executor, ledger = self.executor, self.ledger
+        for command in self.out.commands:
+            if type(command) is Start:
+                finish = executor.start(now, command).finish
+                ledger.open += 1
+                if finish > ledger.active_until:
+                    ledger.active_until = finish
+                if command.deadline != NEVER:
+                    self._save_deadline(now, command.job.id, command.deadline)
+            elif type(command) is Extend:
+                executor.extend(command.job, command.deadline)
+                self._save_deadline(now, command.job, command.deadline)
+            elif run := executor.runs.get(command.job):
+                executor.cut_short(run, now, Ending.EXPIRED)
+        self.out.commands.clear()
+
+    def set_timers(self) -> None:
+        agenda, timers = self.agenda, self.timers
+        for at, alarm in self.out.timers:
+            if earlier := timers.pop(alarm, None):
+                agenda.cancel(earlier)
+            if at is not None:
+                timers[alarm] = agenda.add(at, TIMER, self.id, self.number(), self.ring, alarm)
+        self.out.timers.clear()
+
+    def send(self, now: int) -> None:
+        for to, message in self.out.messages:
+            self.ledger.messages[type(message)] += len(to)
+            self.wire.send(now, self.id, self.number, to, message)
+        self.out.messages.clear()
+
+    def ring(self, now: int, sender: int, alarm: Alarm) -> None:
+        del self.timers[alarm]
+        self.deliver(now, sender, alarm)
+
+    def note(self, record: Record) -> None:
+        """Record something that the host itself saw."""
+        self.ledger.history.append(record)
+        if self.journal:
+            self.journal.append((record,))
+
+    def boot(self, now: int, life: int, boot: Boot) -> None:
+        self.peer = create_peer(self.plan.grid, self.out, life)
+        self.deliver(now, self.id, boot)
+
+    def expect(self, job: Job | None) -> None:
+        if job:
+            self.agenda.add(job.submit, SUBMIT, self.id, self.number(), self._submit, job)
+
+    def _first_boot(self, now: int, sender: int, _: None) -> None:
+        self.boot(now, 0, Boot())
+
+    def _submit(self, now: int, sender: int, first: Job) -> None:
+        jobs = [first]
+        for job in self.future_jobs:
+            if job.submit != now:
+                self.expect(job)
+                break
+            jobs.append(job)
+        self.deliver(now, sender, Submitted(jobs))
+
+    def _on_end(self, now: int, run: Run, ending: Ending) -> None:
+        self.note((now, _ENDED, self.id, run.job, run.attempt, NOBODY, ending))
+        self._close_one(now)
+        self.deliver(now, self.id, Ended(run.job, run.attempt, ending))
+
+    def _close_one(self, now: int) -> None:
+        ledger = self.ledger
+        ledger.open -= 1
+        ledger.last_close = now
+        if not ledger.open:  # the run may be over, which only the engine can tell
+            self.agenda.stop_at(now + self.plan.grid.atlas.least_latency)
+
+    def _save_deadline(self, now: int, job: int, deadline: int) -> None:
+        if self.journal:
+            self.journal.append([(now, Kind.DEADLINE, self.id, job, 0, NOBODY, deadline)])

@@ -1,0 +1,80 @@
+"""Carries messages to their receivers, through any partitions and loss."""
+
+from collections.abc import Callable, Sequence
+
+from peers.codec import Letter
+from peers.faults import WIRE_FAULTS, Fault
+from peers.host.agenda import MESSAGE, Action, Agenda
+from peers.plan import Plan
+from policies.chance import fraction
+from policies.message import Message
+
+
+class Wire:
+    def __init__(self, plan: Plan, agenda: Agenda) -> None:
+        self.receivers: dict[int, Action] = {}  # the peers of this host
+        self.outgoing: dict[int, list[Letter]] = {}  # by host
+        self._agenda = agenda
+        self._seed = plan.grid.seed
+        self._atlas = plan.grid.atlas
+        self._delays: dict[tuple[int, int], int] = {}
+        self._network = plan.grid.first("network")
+        self._host_of = {peer: host for host, group in enumerate(plan.groups) for peer in group}
+        faults = [fault for fault in plan.faults if fault.kind in WIRE_FAULTS]
+        self._coming = sorted(faults, key=lambda fault: -fault.start)
+        self._active: list[Fault] = []
+
+    def send(
+        self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
+    ) -> None:
+        faults = self._faults_at(now) if self._coming or self._active else None
+        for receiver in to:
+            arrival = now + self._delay(sender, receiver)
+            if not faults or self._network in (sender, receiver):
+                self._post(arrival, sender, number(), receiver, message)
+                continue
+            for lateness in self._copies(faults, sender, number(), receiver):
+                self._post(arrival + lateness, sender, number(), receiver, message)
+
+    def _delay(self, sender: int, receiver: int) -> int:
+        if self._atlas.graph is None:
+            return self._atlas.latency
+        if (sender, receiver) not in self._delays:
+            self._delays[sender, receiver] = self._atlas.delay(sender, receiver)
+        return self._delays[sender, receiver]
+
+    def _post(
+        self, arrival: int, sender: int, number: int, receiver: int, message: Message
+    ) -> None:
+        if receive := self.receivers.get(receiver):
+            self._agenda.add(arrival, MESSAGE, sender, number, receive, message)
+            return
+        letters = self.outgoing.setdefault(self._host_of[receiver], [])
+        letters.append((arrival, sender, number, receiver, message))
+        self._agenda.stop_at(arrival + self._atlas.least_latency)  # an answer could be here by then
+
+    def _faults_at(self, now: int) -> list[Fault]:
+        while self._coming and self._coming[-1].start <= now:
+            self._active.append(self._coming.pop())
+        self._active = [fault for fault in self._active if now < fault.end]
+        return self._active
+
+    def _copies(self, faults: list[Fault], sender: int, number: int, receiver: int) -> list[int]:
+        """How late each copy of a message is: none if it is lost, two if it is duplicated."""
+        copies = [0]
+        for index, fault in enumerate(faults):
+            from_inside, to_inside = sender in fault.peers, receiver in fault.peers
+            if fault.kind == "partition":
+                if from_inside != to_inside and (from_inside or not fault.one_way):
+                    return []
+            elif from_inside or to_inside or not fault.peers:
+                identity = (self._seed, sender, number, index)
+                if fraction(*identity, "lost") < fault.rate:
+                    return []
+                if fraction(*identity, "twice") < fault.duplicates:
+                    copies.append(0)
+                copies = [
+                    late + round(fault.delay * fraction(*identity, copy))
+                    for copy, late in enumerate(copies)
+                ]
+        return copies

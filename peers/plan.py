@@ -1,0 +1,54 @@
+"""Everything an engine needs for a run, and the part of it that one host needs."""
+
+import struct
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from peers.faults import Fault
+from peers.grid import Grid
+from policies.job import Attributes, Job
+
+COLUMNS = ("id", "submit", "cpus", "estimate", "memory", "disk", "input", "output", "requires")
+_ROW = struct.Struct(f"<{len(COLUMNS)}q")
+
+
+@dataclass(frozen=True)
+class Submissions:
+    """One site's jobs in order of submission, packed so that a job exists only once it is due."""
+
+    rows: bytes  # COLUMNS as little-endian 64-bit numbers
+    requirements: Sequence[Attributes] = ((),)  # what the `requires` column indexes
+
+    def __len__(self) -> int:
+        return len(self.rows) // _ROW.size
+
+    def jobs(self, home: int, speed: float) -> Iterator[Job]:
+        for id_, submit, cpus, estimate, memory, disk, in_, out, needs in _ROW.iter_unpack(
+            self.rows
+        ):
+            requires = self.requirements[needs]
+            yield Job(id_, home, submit, cpus, estimate, speed, memory, disk, in_, out, requires)
+
+
+@dataclass(frozen=True)
+class Plan:
+    grid: Grid
+    submissions: Mapping[int, Submissions]  # by site
+    runtimes: "array[int]"  # true run times at home's speed, by job id
+    faults: Sequence[Fault] = ()
+    last_input: int = 0  # the last submission, or start or end of a fault
+    groups: Sequence[Sequence[int]] = ()  # the peers of each host
+    time_scale: float = 1.0  # for the real-time engine
+
+    def for_host(self, host: int) -> "Plan":
+        mine = {p: self.submissions[p] for p in self.groups[host] if p in self.submissions}
+        return replace(self, submissions=mine)
+
+    @property
+    def stall_limit(self) -> int:
+        """With no work under way for this long, only retries are left, and the run ends."""
+        settings = self.grid.settings
+        answer = settings.bid_timeout or 0
+        answer += settings.patience(self.grid.atlas.latency)
+        return 4 * settings.lease + 2 * settings.hold + 8 * settings.interval + 100 * answer

@@ -1,0 +1,70 @@
+"""The history: one stream of records, which is also each peer's journal.
+
+A record is seven whole numbers, so that millions of them stay cheap. The numbers of the
+enums below are stored in result folders and journals: add to them, and never change one.
+"""
+
+from enum import IntEnum
+
+FIELDS = ("time", "kind", "peer", "job", "attempt", "other", "value")
+Record = tuple[int, int, int, int, int, int, int]
+NOBODY = -1
+
+
+class Kind(IntEnum):
+    # Written by a job's home.
+    ACCEPTED = 1
+    BID = 2  # other: the bidder; value: its ART
+    AWARDED = 3  # other: the runner
+    GRANTED = 4  # other: the runner. Only the first grant of an attempt is recorded.
+    REPLACED = 5  # other: the runner; value: Setback
+    OUTCOME = 6  # other: the runner; value: State
+    # Written by the site that holds an attempt.
+    QUEUED = 10  # home's award to itself stands for this
+    STAGED = 11  # the input is here; value: how long it took
+    STARTED = 12  # other: the slots it takes; value: how long it was blocked on its input
+    SHIPPED = 13  # the output is home; value: how long it took
+    RELEASED = 14  # given up before it started; value: Ending
+    DROPPED = 15  # the runner has forgotten another home's attempt
+    # Written by the executor, whatever state the peer is in.
+    ENDED = 20  # value: Ending
+    DEADLINE = 21  # in journals only; value: when the grant ends
+    # Written by the host.
+    KILLED = 30  # value: 1 if running jobs go on
+    RESTARTED = 31  # value: 1 after a death that no fault asked for
+    PAUSED = 32
+    RESUMED = 33
+    RESIZED = 34  # value: the slots that are up
+
+
+class Ending(IntEnum):
+    """How an attempt left its runner."""
+
+    COMPLETED = 1
+    TIMEOUT = 2
+    LOST = 3  # its site or its nodes went down
+    EXPIRED = 4  # its grant ran out
+    CRASHED = 5
+    HUNG = 6
+    RETURNED = 7  # not started, and it no longer fits
+
+
+class Setback(IntEnum):
+    """Why home replaced an attempt."""
+
+    REFUSED = 1
+    UNANSWERED = 2
+    RETURNED = 3
+    STOPPED = 4  # the runner reported that it ended without a result
+    SILENT = 5  # home's wait for a renewal ran out
+
+
+LOSSES = (Setback.STOPPED, Setback.SILENT)  # these count towards max_replans
+
+
+class State(IntEnum):
+    COMPLETED = 1
+    TIMEOUT = 2
+    FAILED = 3
+    REJECTED = 4
+    STRANDED = 5

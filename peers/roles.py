@@ -1,0 +1,16 @@
+"""Which class plays each peer."""
+
+from peers.grid import Grid
+from peers.outbox import Outbox
+from peers.peer import Peer
+from peers.services.network import Network
+from peers.site.site import Site
+
+_SERVICES: dict[str, type[Peer]] = {
+    "network": Network,
+}
+
+
+def create_peer(grid: Grid, out: Outbox, life: int) -> Peer:
+    role = Site if out.peer < len(grid.sites) else _SERVICES[grid.service(out.peer).role]
+    return role(grid, out, life)

@@ -1,0 +1,1 @@
+"""The site peer and its parts."""

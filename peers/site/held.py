@@ -1,0 +1,33 @@
+"""An attempt as its runner holds it."""
+
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from peers.records import Ending
+from policies.job import Job
+from policies.local.floor import Entry
+from policies.timebase import NEVER
+
+
+class Stage(Enum):
+    BLOCKED = auto()  # in the queue, but without its grant or its input
+    READY = auto()
+    RUNNING = auto()
+    SHIPPING = auto()  # its output is on the way home
+    REPORTING = auto()  # its result awaits a receipt
+
+
+class Held(Struct, gc=False):
+    job: Job
+    attempt: int
+    stage: Stage
+    entry: Entry | None = None
+    since: int = 0  # when it was accepted, or restored
+    deadline: int = NEVER  # it may not run past this; home's own jobs have none
+    granted: bool = True
+    has_input: bool = True
+    blocked_on_input: int = 0
+    could_start: int = 0  # when it would have started if its input had been here
+    ending: Ending | None = None
+    reports: int = 0  # times its result was sent

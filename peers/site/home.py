@@ -1,0 +1,166 @@
+"""Home owns the jobs submitted at a site, from acceptance to their one outcome.
+
+It awards one numbered attempt at a time. An attempt that was never granted cannot be
+running, and is dropped freely. A granted one is replaced only when its runner reports that it
+has stopped, or when home has waited longer than any grant can last.
+"""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from peers.grid import Grid
+from peers.handoff import Grant, GrantRequest, Handover, Receipt, Refusal, Result
+from peers.outbox import Outbox
+from peers.records import LOSSES, NOBODY, Ending, Kind, Setback, State
+from policies.grid.intents import Award
+from policies.job import Job
+
+AWARD_SENDS = 3  # an award is dropped once this many go unanswered
+MAX_REFUSALS = 3  # after these, a winner must take the job however long its wait has grown
+DRIFT_MARGIN = 8  # home waits a lease and this fraction of one (1/8) more
+
+_STATES = {Ending.COMPLETED: State.COMPLETED, Ending.TIMEOUT: State.TIMEOUT}
+
+
+class Owned(Struct, gc=False):
+    job: Job
+    attempt: int = 0
+    runner: int = NOBODY  # of the current attempt, if there is one
+    granted: bool = False
+    max_wait: int | None = None
+    sends: int = 0
+    refusals: int = 0
+    losses: int = 0
+
+
+class Home:
+    def __init__(
+        self,
+        grid: Grid,
+        out: Outbox,
+        place: Callable[[Job, int | None], None],
+        run_here: Callable[[Job, int], None],
+    ) -> None:
+        self.grid = grid
+        self.out = out
+        self.owned: dict[int, Owned] = {}
+        self._place = place
+        self._run_here = run_here
+        lease = grid.settings.lease
+        self._full_wait = lease + lease // DRIFT_MARGIN
+
+    def accept(self, job: Job) -> None:
+        self.owned[job.id] = Owned(job)
+        self.out.jobs.append(job)
+        self.out.save(Kind.ACCEPTED, job.id)
+        self._place(job, None)
+
+    def resume(self, unplaced: list[Job]) -> None:
+        """After a restart: when each lease was last renewed is not on record, so wait in full."""
+        out = self.out
+        for owned in self.owned.values():
+            if owned.runner not in (NOBODY, out.peer):
+                out.wake(out.now + self._full_wait, self._give_up, owned.job.id)
+                if not owned.granted:
+                    out.send(owned.runner, Handover(owned.job, owned.attempt, None))
+        for job in unplaced:
+            self._place(job, None)
+
+    def award(self, award: Award) -> None:
+        job, out = award.job, self.out
+        owned = self.owned[job.id]
+        assert owned.runner == NOBODY, f"job {job.id} already has a current attempt"
+        owned.attempt += 1
+        owned.runner = award.site
+        for bidder, response in award.bids:
+            out.save(Kind.BID, job.id, owned.attempt, bidder, response)
+        out.save(Kind.AWARDED, job.id, owned.attempt, award.site)
+        owned.granted = award.site == out.peer
+        if owned.granted:
+            self._run_here(job, owned.attempt)
+        else:
+            owned.max_wait = award.max_wait if owned.refusals < MAX_REFUSALS else None
+            owned.sends = 0
+            self._hand_over(job.id)
+
+    def reject(self, job: Job) -> None:
+        self._conclude(self.owned[job.id], State.REJECTED)
+
+    def on_refusal(self, runner: int, refusal: Refusal) -> None:
+        owned = self._current(runner, refusal.job, refusal.attempt)
+        if owned and not owned.granted:
+            owned.refusals += 1
+            self._replace(owned, Setback.REFUSED, shun=not refusal.fits)
+
+    def on_grant_request(self, runner: int, request: GrantRequest) -> None:
+        out = self.out
+        current, void = [], []
+        for held in request.held:
+            owned = self._current(runner, *held)
+            if owned is None:
+                void.append(held)
+                continue
+            if not owned.granted:
+                owned.granted = True
+                out.save(Kind.GRANTED, *held, runner)
+                out.wake(None, self._hand_over, held[0])
+            out.wake(out.now + self._full_wait, self._give_up, held[0])
+            current.append(held)
+        out.send(runner, Grant(request.life, request.sent, tuple(current), tuple(void)))
+
+    def on_result(self, runner: int, result: Result) -> None:
+        self.settle(runner, result.job, result.attempt, result.ending)
+        self.out.send(runner, Receipt(result.job, result.attempt))
+
+    def settle(self, runner: int, job: int, attempt: int, ending: Ending) -> None:
+        """An attempt is over. Only the current one's ending counts."""
+        owned = self._current(runner, job, attempt)
+        if owned is None:
+            return
+        if state := _STATES.get(ending):
+            self._conclude(owned, state)
+        elif ending is Ending.RETURNED:
+            self._replace(owned, Setback.RETURNED)
+        elif owned.granted:
+            self._replace(owned, Setback.STOPPED, shun=False)
+        else:
+            self._replace(owned, Setback.UNANSWERED)
+
+    def _current(self, runner: int, job: int, attempt: int) -> Owned | None:
+        owned = self.owned.get(job)
+        return owned if owned and owned.attempt == attempt and owned.runner == runner else None
+
+    def _hand_over(self, job: int) -> None:
+        owned, out = self.owned[job], self.out
+        if owned.sends == AWARD_SENDS:
+            self._replace(owned, Setback.UNANSWERED)
+            return
+        owned.sends += 1
+        out.send(owned.runner, Handover(owned.job, owned.attempt, owned.max_wait))
+        out.wake(out.now + self.grid.patience(out.peer, owned.runner), self._hand_over, job)
+
+    def _give_up(self, job: int) -> None:
+        owned = self.owned[job]
+        self._replace(owned, Setback.SILENT if owned.granted else Setback.UNANSWERED)
+
+    def _replace(self, owned: Owned, setback: Setback, shun: bool = True) -> None:
+        runner = owned.runner
+        self.out.save(Kind.REPLACED, owned.job.id, owned.attempt, runner, setback)
+        self._cancel_timer(owned)
+        owned.runner = NOBODY
+        owned.losses += setback in LOSSES
+        if owned.losses > self.grid.settings.max_replans:
+            self._conclude(owned, State.FAILED)
+        else:
+            self._place(owned.job, runner if shun else None)
+
+    def _conclude(self, owned: Owned, state: State) -> None:
+        self.out.save(Kind.OUTCOME, owned.job.id, owned.attempt, owned.runner, state)
+        self._cancel_timer(owned)
+        del self.owned[owned.job.id]
+
+    def _cancel_timer(self, owned: Owned) -> None:
+        if owned.runner != self.out.peer and owned.runner != NOBODY:
+            self.out.wake(None, self._hand_over, owned.job.id)
+            self.out.wake(None, self._give_up, owned.job.id)

@@ -1,0 +1,93 @@
+"""Rebuilding a site from its journal."""
+
+from msgspec import Struct
+
+from peers.events import Boot
+from peers.records import LOSSES, NOBODY, Ending, Kind, Setback
+from peers.site.held import Held, Stage
+from peers.site.home import Home, Owned
+from peers.site.runner import Runner
+from policies.job import Job
+
+
+class _Saved(Struct):
+    """What the journal says of an attempt that was held here."""
+
+    attempt: int
+    staged: bool = False
+    started: int | None = None
+    ending: Ending | None = None
+    shipped: bool = False
+
+
+def recover(home: Home, runner: Runner, boot: Boot) -> None:
+    home.owned = _owned(boot, runner.out.peer)
+    unplaced = [owned.job for owned in home.owned.values() if owned.runner == NOBODY]
+    attempts = _held(boot, runner.out.peer)
+    for job, saved in attempts.items():
+        _restore(runner, boot.jobs[job], saved)
+    # Only now is the machine's true state known, so only now may anything be placed.
+    if boot.slots is not None:
+        runner.resize(boot.slots)
+    home.resume(unplaced)
+    for job, saved in attempts.items():
+        if saved.ending:
+            runner.wrap_up(runner.held[job], saved.ending, saved.shipped)
+
+
+def _restore(runner: Runner, job: Job, saved: _Saved) -> None:
+    now, is_own = runner.out.now, job.home == runner.out.peer
+    held = runner.held[job.id] = Held(job, saved.attempt, Stage.REPORTING)
+    if saved.ending is None and saved.started is not None:
+        held.stage = Stage.RUNNING  # only the scheduler died: the executor still has it
+        held.entry = runner.scheduler.adopt(job, saved.started, now)
+    elif saved.ending is None and is_own:
+        held.stage = Stage.READY
+        held.entry = runner.scheduler.admit(job, now)
+    elif saved.ending is None:
+        held.stage = Stage.BLOCKED
+        held.has_input = saved.staged or not job.input
+        held.could_start = now
+        runner.admit_guest(held)
+        return
+    if not is_own:
+        runner.leases.add(held)
+
+
+def _owned(boot: Boot, me: int) -> dict[int, Owned]:
+    jobs: dict[int, Owned] = {}
+    for _, kind, _, job, attempt, other, value in boot.records:
+        if kind == Kind.ACCEPTED:
+            jobs[job] = Owned(boot.jobs[job])
+        elif kind == Kind.AWARDED:
+            jobs[job].attempt, jobs[job].runner, jobs[job].granted = attempt, other, other == me
+        elif kind == Kind.GRANTED:
+            jobs[job].granted = True
+        elif kind == Kind.REPLACED:
+            jobs[job].runner = NOBODY
+            jobs[job].losses += value in LOSSES
+            jobs[job].refusals += value == Setback.REFUSED
+        elif kind == Kind.OUTCOME:
+            del jobs[job]
+    return jobs
+
+
+def _held(boot: Boot, me: int) -> dict[int, _Saved]:
+    """By job, in order of arrival."""
+    attempts: dict[int, _Saved] = {}
+    for time, kind, _, job, attempt, other, value in boot.records:
+        if kind == Kind.QUEUED or (kind == Kind.AWARDED and other == me):
+            attempts[job] = _Saved(attempt)
+        elif (saved := attempts.get(job)) is None or saved.attempt != attempt:
+            continue
+        elif kind == Kind.STAGED:
+            saved.staged = True
+        elif kind == Kind.STARTED:
+            saved.started = time
+        elif kind in (Kind.ENDED, Kind.RELEASED):
+            saved.ending = Ending(value)
+        elif kind == Kind.SHIPPED:
+            saved.shipped = True
+        elif kind in (Kind.DROPPED, Kind.REPLACED, Kind.OUTCOME):
+            del attempts[job]
+    return attempts

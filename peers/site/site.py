@@ -1,0 +1,110 @@
+"""A site routes events among its home, its runner, its local scheduler and its grid policy."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+from peers.events import Boot, Ended, Resized, Submitted
+from peers.grid import Grid
+from peers.handoff import Grant, GrantRequest, Handover, Receipt, Refusal, Result
+from peers.outbox import Outbox
+from peers.peer import Peer
+from peers.services.network import NetworkRestarted, Transferred
+from peers.site.home import Home
+from peers.site.recovery import recover
+from peers.site.runner import Runner
+from policies.chance import digest
+from policies.grid.intents import Award, Intents, Reject, Send, Wake
+from policies.grid.quote import Quote
+from policies.grid.registry import POLICIES
+from policies.job import Job
+from policies.local.scheduler import LocalScheduler
+
+
+class Site(Peer):
+    def __init__(self, grid: Grid, out: Outbox, life: int) -> None:
+        super().__init__(grid, out, life)
+        spec = grid.sites[self.id]
+        self.grid_size = len(grid.sites)
+        self.partners = grid.atlas.partners(self.id)
+        self.scheduler = LocalScheduler(spec.machine, spec.rules, digest(grid.seed, spec.name))
+        self.runner: Runner = Runner(
+            grid, out, life, self.scheduler, lambda *ending: self.home.settle(*ending)
+        )
+        self.home = Home(grid, out, self._place, self.runner.admit_own)
+        self.policy = POLICIES[grid.settings.policy](self, grid.settings, self.random)
+        self._changes_seen = 0
+        self.handlers |= {
+            Submitted: self._on_submitted,
+            Refusal: self.home.on_refusal,
+            GrantRequest: self.home.on_grant_request,
+            Result: self.home.on_result,
+            Handover: self.runner.on_handover,
+            Grant: self.runner.on_grant,
+            Receipt: self.runner.on_receipt,
+            Ended: self.runner.on_ended,
+            Resized: lambda host, resized: self.runner.resize(resized.slots),
+            Transferred: self.runner.on_transferred,
+            NetworkRestarted: lambda network, _: self.runner.staging.resend(),
+        }
+        for kind, handler in self.policy.handlers.items():
+            self.handlers[kind] = partial(self._on_policy_message, handler)
+
+    def handle(self, now: int, sender: int, event: object) -> None:
+        self.out.now = now
+        runner, scheduler = self.runner, self.scheduler
+        if now >= runner.next_lapse:
+            runner.expire_waiting()
+        self.handlers[type(event)](sender, event)
+        while scheduler.needs_pass or scheduler.changes != self._changes_seen:
+            if scheduler.needs_pass:
+                runner.start_jobs()
+            self._changes_seen = scheduler.changes
+            if intents := self.policy.load_changed(now):
+                self._carry_out(intents)
+
+    def boot(self, sender: int, boot: Boot) -> None:
+        self._carry_out(self.policy.start(self.out.now))
+        recover(self.home, self.runner, boot)
+
+    def needs(self, job: int) -> bool:
+        return job in self.home.owned or job in self.runner.held
+
+    def quote(self, job: Job, now: int) -> Quote | None:
+        scheduler, machine = self.scheduler, self.scheduler.machine
+        wait, width = scheduler.wait(job, now), machine.width(job)
+        if wait is None or width is None:
+            return None
+        transfers = self.runner.staging.estimate(job) if self.grid.settings.data_aware else (0, 0)
+        run = machine.duration(job, job.estimate)
+        return Quote.of(wait, run, width / scheduler.floor.slots, scheduler.utilization, *transfers)
+
+    def latency(self, peer: int) -> int:
+        return self.grid.atlas.delay(self.id, peer)
+
+    def _on_submitted(self, sender: int, submitted: Submitted) -> None:
+        for job in submitted.jobs:
+            self.home.accept(job)
+
+    def _place(self, job: Job, shun: int | None) -> None:
+        self._carry_out(self.policy.place(self.out.now, job, shun))
+
+    def _on_policy_message(
+        self, handler: Callable[[int, int, Any], Intents], sender: int, message: object
+    ) -> None:
+        self._carry_out(handler(self.out.now, sender, message))
+
+    def _on_policy_timer(self, timer: tuple[Callable[[int, Any], Intents], Hashable]) -> None:
+        action, argument = timer
+        self._carry_out(action(self.out.now, argument))
+
+    def _carry_out(self, intents: Intents) -> None:
+        for intent in intents:
+            if type(intent) is Send:
+                self.out.messages.append((intent.to, intent.message))
+            elif type(intent) is Award:
+                self.home.award(intent)
+            elif type(intent) is Wake:
+                self.out.wake(intent.at, self._on_policy_timer, (intent.action, intent.argument))
+            elif type(intent) is Reject:
+                self.home.reject(intent.job)
