@@ -1,0 +1,1 @@
+"""What users touch: the command line, scenario files, workloads and results."""

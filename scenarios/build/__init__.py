@@ -1,0 +1,1 @@
+"""From a scenario to the plan that an engine runs."""

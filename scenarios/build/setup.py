@@ -1,0 +1,116 @@
+"""Puts a scenario's parts together. Every fault in the input is found here, before Ray starts."""
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+from msgspec import structs
+
+from peers.grid import Grid, SiteSpec
+from peers.plan import Plan
+from policies.grid.settings import Settings
+from policies.local.scheduler import Rules
+from policies.machine import Machine
+from policies.timebase import NEVER, SECOND, from_seconds
+from scenarios.build.atlas import SiteNames, build_atlas
+from scenarios.build.faults import build_faults
+from scenarios.build.jobs import job_table, runtimes, submissions
+from scenarios.build.services import build_services
+from scenarios.build.sites import Intake, expand_sites, site_spec
+from scenarios.errors import InputError
+from scenarios.spec.schema import GridTable, Scenario
+from scenarios.units import show_duration
+from topology.atlas import Atlas
+
+ROUND_TRIPS_PER_LEASE = 4  # with fewer, grants would lapse before they could be renewed
+MANY_PARTNERS = 200
+_TIMES = ("threshold", "bid_timeout", "interval", "hold", "lease")
+
+
+@dataclass(frozen=True)
+class Setup:
+    scenario: Scenario
+    grid: Grid  # as the user described it; under `ideal`, the plan has another
+    jobs: pl.DataFrame
+    plan: Plan  # with all peers on one host
+    intake: Intake
+
+
+def set_up(scenario: Scenario) -> Setup:
+    intake = Intake()
+    sites = expand_sites(scenario, intake)
+    jobs = job_table(sites, scenario.workload)
+    if jobs.is_empty():
+        raise InputError(f"{scenario.source}: {_why_no_jobs(intake)}")
+    moves_data = jobs.select((pl.col("input") + pl.col("output") > 0).any()).item()
+    is_ideal = scenario.grid.policy == "ideal"
+    grid = Grid(
+        scenario.seed,
+        _settings(scenario.grid),
+        build_atlas(scenario, sites, intake.notices),
+        [site_spec(site, scenario) for site in sites],
+        [] if is_ideal else build_services(scenario.grid, len(sites), moves_data),
+    )
+    faults = build_faults(scenario, grid, SiteNames(sites, scenario.source), jobs, intake.notices)
+    edges = [time for fault in faults for time in (fault.start, fault.end) if time != NEVER]
+    last_input = max([jobs.select(pl.max("submit")).item(), *edges])
+    if is_ideal:
+        if faults:
+            intake.notices.append("policy ideal has no faults, so they are skipped")
+        plan = _ideal_plan(grid, jobs)
+    else:
+        _check_timing(scenario, grid, intake.notices)
+        plan = Plan(grid, submissions(jobs), runtimes(jobs), faults)
+    plan = replace(plan, last_input=last_input, groups=[range(len(plan.grid.names))])
+    return Setup(scenario, grid, jobs, plan, intake)
+
+
+def _why_no_jobs(intake: Intake) -> str:
+    if not intake.skipped:
+        return "there are no jobs to run: every workload is empty, or no site has one"
+    reasons = ", ".join(f"{rows:,} {why.replace('_', ' ')}" for why, rows in intake.skipped.items())
+    return f"there are no jobs to run: every row was skipped ({reasons})"
+
+
+def _settings(grid: GridTable) -> Settings:
+    values = grid.model_dump(exclude={"branching"}, exclude_none=True)
+    return Settings(**values | {key: from_seconds(values[key]) for key in _TIMES if key in values})
+
+
+def _check_timing(scenario: Scenario, grid: Grid, notices: list[str]) -> None:
+    atlas, settings, sites = grid.atlas, grid.settings, len(grid.sites)
+    if settings.policy == "local" or sites == 1:
+        return
+    round_trip = 2 * atlas.latency
+    if atlas.graph is not None:
+        delays = (atlas.delay(site, p) for site in range(sites) for p in atlas.partners(site))
+        round_trip = 2 * max(delays, default=atlas.latency)
+    shown = show_duration(round_trip / SECOND)
+    if settings.lease < ROUND_TRIPS_PER_LEASE * round_trip:
+        raise InputError(
+            f"{scenario.source}: grid.lease: too short to renew over a round trip of {shown}: "
+            f"make it at least {ROUND_TRIPS_PER_LEASE} times that"
+        )
+    if settings.bid_timeout and settings.bid_timeout < round_trip:
+        notices.append(f"grid.bid_timeout is under the round trip of {shown}, so bids come late")
+    asks_partners = settings.policy in ("sender", "receiver", "symmetric")
+    if asks_partners and not settings.fanout and len(atlas.partners(0)) > MANY_PARTNERS:
+        notices.append(
+            f"each site asks all its {len(atlas.partners(0)):,} partners, so cost grows with the "
+            "square of the sites. grid.fanout limits that"
+        )
+
+
+def _ideal_plan(grid: Grid, jobs: pl.DataFrame) -> Plan:
+    """All CPUs as one machine at the fastest speed, under EASY."""
+    machines = [site.machine for site in grid.sites]
+    fastest = max((machine.speed for machine in machines if machine.nodes), default=1.0)
+    pooled = SiteSpec("ideal", Machine(sum(machine.cpus for machine in machines)), Rules())
+    ratio = pl.Series([machine.speed / fastest for machine in machines]).gather(jobs["home"])
+    jobs = jobs.with_columns(
+        *((pl.col(t) * ratio).round().cast(pl.Int64).clip(1) for t in ("runtime", "estimate")),
+        home=0,
+        requires=pl.lit(""),
+    )
+    settings = structs.replace(grid.settings, policy="local", partners="graph")
+    alone = Grid(grid.seed, settings, Atlas(1, grid.atlas.latency), [pooled])
+    return Plan(alone, submissions(jobs.sort("submit", maintain_order=True)), runtimes(jobs))

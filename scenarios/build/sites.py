@@ -1,0 +1,176 @@
+"""The actual sites of a scenario, once `count` and `split` are expanded, each with its jobs."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import numpy as np
+import polars as pl
+
+from peers.grid import SiteSpec
+from policies.chance import digest
+from policies.local.scheduler import Rules
+from policies.machine import Machine
+from scenarios.errors import InputError
+from scenarios.spec.fields import MAX_SITES
+from scenarios.spec.schema import Scenario, SiteTable
+from scenarios.spec.workload import Bag, LogFile, Lublin, Source
+from scenarios.workloads.bag import draw_bag
+from scenarios.workloads.log import Log, peak_cpus
+from scenarios.workloads.lublin import draw_lublin
+from scenarios.workloads.readers import read_log
+from scenarios.workloads.resample import resample
+
+
+@dataclass
+class Intake:
+    """What became of the rows that were read."""
+
+    skipped: Counter[str] = field(default_factory=Counter)
+    repaired: Counter[str] = field(default_factory=Counter)
+    notices: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Site:
+    name: str
+    table: SiteTable
+    nodes: int
+    jobs: pl.DataFrame | None = None
+    source: Source | None = None
+    log: Log | None = None
+
+
+def expand_sites(scenario: Scenario, intake: Intake) -> list[Site]:
+    read = cache(read_log)
+    sites: list[Site] = []
+    for table in scenario.site:
+        for name in _copies(table):
+            if isinstance(table.workload, LogFile):
+                log = read(table.workload.file, table.workload.split or scenario.workload.split)
+                sites += _from_log(name, table, log, intake)
+            else:
+                sites.append(Site(name, table, table.nodes or 0, source=table.workload))
+    sites = _merge_described_parts(sites)
+    for name, uses in Counter(site.name for site in sites).items():
+        if uses > 1:
+            raise InputError(
+                f"{scenario.source}: {uses} sites come to be named {name!r}: rename one"
+            )
+    if len(sites) > MAX_SITES:
+        raise InputError(f"{scenario.source}: {len(sites):,} sites; the limit is {MAX_SITES:,}")
+    _align_dates(sites, intake)
+    for site in sites:
+        site.jobs = _jobs_of(site, scenario, intake)
+    intake.notices = list(dict.fromkeys(intake.notices))
+    return sites
+
+
+def site_spec(site: Site, scenario: Scenario) -> SiteSpec:
+    table = site.table
+    rules = scenario.scheduler.model_dump() | table.scheduler.model_dump(exclude_none=True)
+    machine = Machine(
+        site.nodes,
+        table.cpus_per_node,
+        table.speed,
+        rules.pop("allocate") == "nodes",
+        None if table.memory_per_node is None else round(table.memory_per_node),
+        None if table.disk is None else round(table.disk),
+        tuple(sorted(table.attributes.items())),
+    )
+    return SiteSpec(site.name, machine, Rules(**rules), tuple(sorted(table.node_labels.items())))
+
+
+def _copies(table: SiteTable) -> list[str]:
+    if table.count is None:
+        return [table.name]
+    return [f"{table.name}-{copy}" for copy in range(1, table.count + 1)]
+
+
+def _from_log(name: str, table: SiteTable, log: Log, intake: Intake) -> Iterator[Site]:
+    intake.skipped += log.skipped
+    intake.repaired += log.repaired
+    intake.notices += log.notices
+    if log.jobs.is_empty():
+        intake.notices.append(f"{log.path.name} has no jobs that can run")
+    parts, is_split = {name: log.jobs}, "part" in log.jobs.columns
+    if is_split:
+        groups = log.jobs.with_columns(pl.col("part").fill_null("none"))
+        parts = {
+            log.part_names.get(str(value), f"{name}-{value}"): jobs
+            for (value,), jobs in groups.group_by("part", maintain_order=True)
+        }
+    for part_name, jobs in parts.items():
+        nodes = table.nodes
+        if nodes is None:
+            cpus, how = (log.cpus, "") if log.cpus and not is_split else peak_cpus(jobs)
+            nodes = -(-cpus // table.cpus_per_node)
+            if is_split:
+                intake.notices.append(f"{name}: each of its {len(parts)} sites has its peak use")
+            elif how:
+                intake.notices.append(
+                    f"{name} gets {cpus:,} CPUs, {how}. To choose: --set site.{table.name}.nodes=N"
+                )
+        yield Site(part_name, table, nodes, jobs, table.workload, log)
+
+
+def _merge_described_parts(sites: list[Site]) -> list[Site]:
+    """A table with no workload describes the part of a split log that has its name."""
+    parts = {s.name for s in sites if s.jobs is not None and "part" in s.jobs.columns}
+    described = {s.name: s for s in sites if s.source is None and s.name in parts}
+    return [
+        replace(site, table=own.table, nodes=own.nodes)
+        if (own := described.get(site.name))
+        else site
+        for site in sites
+        if site is not described.get(site.name)
+    ]
+
+
+def _align_dates(sites: list[Site], intake: Intake) -> None:
+    spans = {
+        site.log.path.name: (times.min(), times.max())
+        for site in sites
+        if site.log and site.log.dated and len(times := site.log.jobs["submit"].to_numpy())
+    }
+    if not spans:
+        return
+    origin, end = min(first for first, _ in spans.values()), max(last for _, last in spans.values())
+    shared = min(last for _, last in spans.values()) - max(first for first, _ in spans.values())
+    if shared < 0.8 * (end - origin):
+        periods = (
+            f"{name} from {np.datetime64(int(first), 's')} to {np.datetime64(int(last), 's')}"
+            for name, (first, last) in spans.items()
+        )
+        intake.notices.append(f"the logs cover different periods: {'; '.join(periods)}")
+    for site in sites:
+        if site.log and site.log.dated and site.jobs is not None:
+            site.jobs = site.jobs.with_columns(pl.col("submit") - origin)
+
+
+def _jobs_of(site: Site, scenario: Scenario, intake: Intake) -> pl.DataFrame | None:
+    workload, source, jobs = scenario.workload, site.source, site.jobs
+    rng = np.random.default_rng(digest(scenario.seed, site.name, "workload"))
+    if isinstance(source, Bag):
+        jobs = draw_bag(source, workload.scale)
+    elif isinstance(source, Lublin):
+        cycle = workload.daily_cycle if source.daily_cycle is None else source.daily_cycle
+        try:
+            if not (nodes := source.nodes or site.nodes):
+                raise ValueError("a site without nodes must give the model some: nodes = 64")
+            jobs = draw_lublin(source, nodes, site.table.cpus_per_node, workload.scale, cycle, rng)
+        except ValueError as error:
+            key = f"site.{site.table.name}.workload"
+            raise InputError(f"{scenario.source}: {key}: {error}") from None
+    if jobs is None:
+        return None
+    if "id" not in jobs.columns:
+        jobs = jobs.with_row_index("number", offset=1)
+    if workload.from_ is not None or workload.until is not None:
+        span = (workload.from_ or 0, workload.until or np.inf)
+        within = jobs.filter(pl.col("submit").is_between(*span, closed="left"))
+        if site.log:
+            intake.skipped += Counter(outside_span=len(jobs) - len(within))
+        jobs = within
+    return resample(jobs, workload.scale, rng) if site.log and workload.scale != 1 else jobs

@@ -1,0 +1,53 @@
+"""The terminal: results go to stdout; progress, notices and errors go to stderr."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+# Without markup or emoji codes, users' names are shown as they are.
+_out = Console(markup=False, emoji=False, highlight=False)
+_err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def say(text: str = "", style: str | None = None) -> None:
+    _out.print(_plain(text), style=style, soft_wrap=True)
+
+
+def notify(notices: Iterable[str]) -> None:
+    for notice in notices:
+        _err.print(Text.assemble(("note: ", "yellow"), _plain(notice)), soft_wrap=True)
+
+
+def complain(problem: object) -> None:
+    _err.print(Text.assemble(("error: ", "bold red"), _plain(str(problem))), soft_wrap=True)
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> None:
+    """The first `labels` columns are text, and the others figures."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for column, heading in enumerate(headings):
+        table.add_column(heading, justify="left" if column < labels else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(_plain, row))
+    if _out.is_terminal:
+        _out.print(table)
+    else:  # a file has no width to fit
+        Console(markup=False, emoji=False, highlight=False, width=1000).print(table)
+
+
+@contextmanager
+def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    columns = (TextColumn(label), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=_err, transient=True, disable=not _err.is_terminal) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda done: bar.update(task, completed=done)

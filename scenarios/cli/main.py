@@ -1,0 +1,34 @@
+"""The `peergrid` command. It exits 0 when done, 1 on failure, 2 on bad input, 130 on Ctrl-C."""
+
+import signal
+import sys
+
+from typer import Typer
+
+from scenarios.cli import run
+from scenarios.cli.console import complain
+from scenarios.errors import InputError, RunError
+
+app = Typer(
+    help="A decentralized batch scheduler: sites that bid for each other's jobs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(run.run)
+app.command("list")(run.list_builtins)
+app.command()(run.init)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up alike
+    try:
+        app(prog_name="peergrid")
+    except InputError as error:
+        complain(error)
+        sys.exit(2)
+    except RunError as error:
+        complain(error)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,83 @@
+"""The short summary of a run that the terminal shows."""
+
+from typing import Any
+
+from scenarios.cli.console import say, show_table
+from scenarios.units import show_duration
+
+SITES_SHOWN = 16
+Summary = dict[str, Any]
+
+
+def show_overview(summary: Summary) -> None:
+    policy, baseline = summary["policy"], summary.get("baseline")
+    _show_sites(summary, baseline)
+    say(f"{summary['jobs']:,} jobs: {_counts(summary['states'])}")
+    for what in ("skipped", "repaired"):
+        if summary[what]:
+            say(f"Rows {what}: {_counts(summary[what])}")
+    if summary["mean_wait"] is None:
+        say("No job ran. The reason column of jobs.csv says why.", style="bold")
+        return
+    say(f"Mean wait under {policy}: {_wait(summary)}", style="bold")
+    if baseline and baseline["mean_wait"] is not None:
+        say(f"Mean wait without sharing: {_wait(baseline)}", style="bold")
+    say(
+        f"Mean response {_time(summary['mean_response'])}, makespan {_time(summary['makespan'])}, "
+        f"utilization {_share(summary['utilization'])}, "
+        f"{_share(summary['migrated_job_share'])} of jobs ran away from home"
+    )
+    run = summary["run"]
+    kills = run["real_kills"] + run["simulated_kills"]
+    if kills or run["unplanned_deaths"] or summary["replans"]:
+        say(
+            f"Kills: {kills:,} ({run['real_kills']:,} of real processes). Unplanned deaths: "
+            f"{run['unplanned_deaths']:,}. Re-plans: {summary['replans']:,}. "
+            f"Wasted: {summary['wasted_cpu_seconds'] / 3600:,.1f} CPU-hours"
+        )
+    actors = (
+        f" with {len(run['actors'])} actor{'s' * (len(run['actors']) > 1)}" if run["actors"] else ""
+    )
+    audit = "failed" if summary["violations"] else "passed"
+    say(f"Ran on {run['engine']}{actors} in {run['wall_seconds']:.1f} s. The audit {audit}.")
+
+
+def _show_sites(summary: Summary, baseline: Summary | None) -> None:
+    sites = summary["sites"]
+    busiest = set(sorted(sites, key=lambda name: -sites[name]["jobs"])[:SITES_SHOWN])
+    rows = [
+        [
+            name,
+            f"{site['cpus']:,}",
+            f"{site['jobs']:,}",
+            *([_time(baseline["sites"][name]["mean_wait"])] if baseline else []),
+            _time(site["mean_wait"]),
+            _share(site["utilization"]),
+            f"{site['lent_cpu_seconds'] / 3600:,.0f}",
+            f"{site['borrowed_cpu_seconds'] / 3600:,.0f}",
+        ]
+        for name, site in sites.items()
+        if name in busiest
+    ]
+    waits = ["wait\nalone", f"wait\n{summary['policy']}"] if baseline else ["wait"]
+    show_table(["site", "CPUs", "jobs", *waits, "used", "lent\nCPU-h", "borrowed\nCPU-h"], rows)
+    if len(sites) > SITES_SHOWN:
+        say(f"These are the {SITES_SHOWN} busiest of {len(sites):,} sites; summary.json has all.")
+
+
+def _wait(summary: Summary) -> str:
+    return f"{_time(summary['mean_wait'])} ({_share(summary['ran_share'])} of jobs ran)"
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
+
+
+def _time(seconds: float | None) -> str:
+    return "-" if seconds is None else show_duration(seconds)
+
+
+def _share(share: float | None) -> str:
+    if share is None:
+        return "-"
+    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}".replace(".0%", "%")

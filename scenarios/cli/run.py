@@ -1,0 +1,81 @@
+"""`peergrid run`, `list` and `init`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from scenarios import builtin
+from scenarios.cli import options
+from scenarios.cli.console import notify, progress_bar, say, show_table
+from scenarios.cli.overview import show_overview
+from scenarios.errors import InputError
+from scenarios.spec.overrides import parse_settings
+
+_BASELINE_KEYS = ("ran_share", "mean_wait", "mean_response")
+
+
+def run(
+    inputs: options.Inputs,
+    engine: options.Engine = "ray",
+    actors: options.Actors = "auto",
+    time_scale: options.TimeScale = None,
+    address: options.Address = None,
+    seed: options.Seed = None,
+    settings: options.Settings = None,
+    no_report: options.NoReport = False,
+    out: options.Out = None,
+) -> None:
+    """Run a scenario, and write its results."""
+    from scenarios import running
+    from scenarios.results.folder import RUN_FILES, check_writable, new_folder
+    from scenarios.spec.loading import load, revise
+
+    how = running.Options(engine, actors, time_scale, address)
+    changes = parse_settings(settings or ()) | ({} if seed is None else {"seed": seed})
+    scenario = load(*inputs, set=changes)
+    check_writable(out or new_folder(scenario.source), RUN_FILES)
+    setup = running.prepare(scenario, how)
+    notify(setup.intake.notices)
+    with progress_bar(f"{scenario.grid.policy} on {engine}", len(setup.jobs)) as progress:
+        result = running.execute(setup, how, progress)
+    notify(result.summary["notices"][len(setup.intake.notices) :])
+    if not no_report and scenario.grid.policy != "local" and len(setup.grid.sites) > 1:
+        inline = running.Options("inline")
+        alone = running.prepare(revise(scenario, {"grid.policy": "local"}), inline)
+        with progress_bar("local, to compare", len(alone.jobs)) as progress:
+            baseline = running.execute(alone, inline, progress).summary
+        waits = {name: {"mean_wait": s["mean_wait"]} for name, s in baseline["sites"].items()}
+        result.summary["baseline"] = {key: baseline[key] for key in _BASELINE_KEYS} | {
+            "sites": waits
+        }
+    out = out or new_folder(scenario.source)
+    result.save(out)
+    show_overview(result.summary)
+    say(f"Results are in {out}")
+    running.require_clean_audit(result)
+
+
+def list_builtins() -> None:
+    """List the built-in scenarios and studies."""
+    from scenarios.studies import STUDIES
+
+    scenarios = [(f"run {name}", builtin.description(name)) for name in builtin.names()]
+    studies = [(f"study {name}", about) for name, about in STUDIES.items()]
+    show_table(["peergrid ...", "what it is"], scenarios + studies, labels=2)
+
+
+def init(
+    name: Annotated[str, Argument(help="A built-in to copy; any other name starts from demo.")],
+) -> None:
+    """Write NAME.toml, a scenario to edit."""
+    path = Path(name if name.lower().endswith(".toml") else f"{name}.toml")
+    template = builtin.path(path.stem if path.stem in builtin.names() else "demo")
+    try:
+        with path.open("xb") as file:
+            file.write(template.read_bytes())
+    except FileExistsError:
+        raise InputError(f"{path} exists already: choose another name") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+    say(f"Wrote {path}. Edit it, then: peergrid run {path}")

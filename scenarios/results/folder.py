@@ -1,0 +1,78 @@
+"""Result folders: new results replace old ones whole, and nothing else is touched."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from scenarios.errors import InputError, RunError
+
+# The last of each marks the folder as ours, and is put in place last.
+RUN_FILES = (
+    "jobs.csv",
+    "allocations.csv",
+    "history.parquet",
+    "scenario.resolved.toml",
+    "summary.json",
+)
+SWEEP_FILES = ("sweep.csv", "sweep.json")
+
+
+def new_folder(source: str) -> Path:
+    """A folder under results/ that does not exist yet."""
+    name = re.sub(r"[^\w-]+", "-", Path(source.split(", ")[0]).name.split(".")[0]) or "run"
+    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
+    candidates = (Path("results", f"{stem}-{n}" if n > 1 else stem) for n in count(1))
+    return next(folder for folder in candidates if not folder.exists())
+
+
+def check_writable(folder: Path, files: Sequence[str]) -> None:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"--out {folder}: {nearest} is a file: name a folder")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"--out {folder}: no permission to write in {nearest}")
+    in_the_way = [name for name in files if (folder / name).exists()]
+    if in_the_way and not _is_ours(folder / files[-1]):
+        raise InputError(
+            f"--out {folder}: its {in_the_way[0]} is not from an earlier result, and would be "
+            "overwritten: choose another folder"
+        )
+
+
+@contextmanager
+def replacing(folder: Path, files: Sequence[str]) -> Iterator[Path]:
+    """Yields a folder to write the files in. They are moved into place if all goes well."""
+    check_writable(folder, files)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".draft-", dir=folder) as draft:
+            yield Path(draft)
+            try:
+                _move(Path(draft), folder, files)
+            except KeyboardInterrupt:  # too late to stop: half of two results is no result
+                _move(Path(draft), folder, files)
+                raise
+    except OSError as error:
+        raise RunError(f"cannot write the results in {folder}: {error}") from None
+
+
+def _move(draft: Path, folder: Path, files: Sequence[str]) -> None:
+    for name in files:
+        if (draft / name).exists():
+            (draft / name).replace(folder / name)
+
+
+def _is_ours(marker: Path) -> bool:
+    try:
+        content = json.loads(marker.read_bytes())
+    except (OSError, ValueError):
+        return False
+    return (
+        isinstance(content, dict) and "format" in content and bool({"run", "runs"} & set(content))
+    )

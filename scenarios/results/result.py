@@ -1,0 +1,52 @@
+"""What a run gives back."""
+
+import json
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import tomli_w
+
+from scenarios.build.setup import Setup
+from scenarios.results import history as history_file
+from scenarios.results.folder import RUN_FILES, replacing
+from scenarios.results.history import History
+from scenarios.results.tables import Tables, allocations_table, as_csv_cells, in_seconds, jobs_table
+from scenarios.spec.loading import as_document
+
+
+class Result:
+    """`summary`, `jobs` and `allocations` hold what the files of the same names do."""
+
+    def __init__(
+        self, setup: Setup, history: History, tables: Tables, summary: dict[str, Any]
+    ) -> None:
+        self.summary = summary
+        self._setup = setup
+        self._history = history
+        self._tables = tables
+
+    @cached_property
+    def jobs(self) -> pl.DataFrame:
+        return in_seconds(jobs_table(self._setup, self._tables))
+
+    @cached_property
+    def allocations(self) -> pl.DataFrame:
+        return in_seconds(allocations_table(self._setup, self._tables))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the result folder. An earlier result is replaced only once this one is whole."""
+        setup, tables = self._setup, self._tables
+        with replacing(Path(folder), RUN_FILES) as draft:
+            as_csv_cells(jobs_table(setup, tables)).write_csv(draft / "jobs.csv")
+            as_csv_cells(allocations_table(setup, tables)).write_csv(draft / "allocations.csv")
+            self._history.write(draft / history_file.FILE)
+            resolved = tomli_w.dumps(as_document(setup.scenario))
+            (draft / "scenario.resolved.toml").write_text(resolved, encoding="utf-8")
+            summary = json.dumps(self.summary, indent=2, allow_nan=False)
+            (draft / "summary.json").write_text(summary + "\n", encoding="utf-8")
+
+    def __repr__(self) -> str:
+        return "<Result of {policy}: {states}, mean wait {mean_wait}>".format_map(self.summary)

@@ -1,0 +1,82 @@
+"""Jobs that are still open when a run stops: stranded by lasting faults, or else a stall."""
+
+from functools import cache
+
+import polars as pl
+from msgspec import structs
+
+from peers.plan import Plan
+from peers.records import NOBODY, Kind, Record, State
+from policies.job import Job
+from policies.timebase import NEVER, SECOND
+from scenarios.errors import RunError, some
+from scenarios.results.history import History
+from scenarios.units import show_duration
+
+
+class _Aftermath:
+    """The grid once every fault that ends has ended."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.grid = plan.grid
+        lasting = [fault for fault in plan.faults if fault.end == NEVER]
+        self.gone = {p for f in lasting if f.kind in ("kill", "pause") for p in f.peers}
+        self.cuts = [f for f in lasting if f.kind == "partition" or (f.kind == "loss" and f.rate)]
+        self.machines = [site.machine for site in self.grid.sites]
+        for fault in lasting:
+            if fault.kind == "nodes":
+                machine = self.machines[fault.peers[0]]
+                nodes = max(0, machine.nodes - fault.nodes)
+                self.machines[fault.peers[0]] = structs.replace(machine, nodes=nodes)
+        self.within_reach = cache(self._within_reach)
+
+    def strands(self, job: Job) -> bool:
+        if job.home in self.gone:
+            return True
+        scheduler = self.grid.first("scheduler")
+        if scheduler is not None and not self._can_talk(job.home, scheduler):
+            return True
+        return all(self.machines[site].width(job) is None for site in self.within_reach(job.home))
+
+    def _can_talk(self, a: int, b: int) -> bool:
+        return b not in self.gone and not any(
+            (a in cut.peers) != (b in cut.peers)
+            if cut.kind == "partition"
+            else not cut.peers or a in cut.peers or b in cut.peers
+            for cut in self.cuts
+        )
+
+    def _within_reach(self, home: int) -> set[int]:
+        reached, frontier = {home}, [home]
+        directory = self.grid.first("directory")
+        if directory is not None and not self._can_talk(home, directory):
+            return reached
+        while frontier and self.grid.settings.policy != "local":
+            for partner in self.grid.atlas.partners(frontier.pop()):
+                if partner not in reached and self._can_talk(home, partner):
+                    reached.add(partner)
+                    frontier.append(partner)
+        return reached
+
+
+def with_stranded(plan: Plan, history: History) -> History:
+    settled = history.select(Kind.OUTCOME)["job"]
+    if len(settled) >= history.header.jobs:
+        return history
+    is_open = pl.int_range(history.header.jobs, eager=True).is_in(settled.implode()).not_()
+    open_ids = set(is_open.arg_true())
+    aftermath = _Aftermath(plan)
+    stranded: list[Record] = []
+    for home, submissions in plan.submissions.items():
+        for job in submissions.jobs(home, 1.0):
+            if job.id in open_ids and aftermath.strands(job):
+                open_ids.remove(job.id)
+                end = history.header.end
+                stranded.append((end, Kind.OUTCOME, home, job.id, 0, NOBODY, State.STRANDED))
+    if open_ids:
+        limit = show_duration(plan.stall_limit / SECOND)
+        raise RunError(
+            f"no job made progress for {limit}, the stall limit, "
+            f"and these are still open: {some(history.job_names.gather(sorted(open_ids)))}"
+        )
+    return history.with_records(stranded)

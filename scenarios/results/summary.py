@@ -1,0 +1,124 @@
+"""The figures of summary.json. docs/results.md defines each."""
+
+from typing import Any
+
+import polars as pl
+
+from peers.records import State
+from policies.timebase import HOUR, SECOND
+from scenarios.build.setup import Setup
+from scenarios.results.tables import RAN, Tables
+
+FORMAT = 1
+SLOWDOWN_BOUND = 10 * SECOND
+PARTNER_LISTS_UP_TO = 500  # sites; beyond it, a complete graph's lists would swamp the file
+
+_WAIT = (pl.col("start") - pl.col("submit")) / SECOND
+_RESPONSE = (pl.col("returned") - pl.col("submit")) / SECOND
+_RUN = pl.col("finish") - pl.col("start")
+_WORK = _RUN / SECOND * pl.col("cpus")
+_SLOWDOWN = ((pl.col("finish") - pl.col("submit")) / _RUN.clip(SLOWDOWN_BOUND)).clip(1)
+_AWAY = pl.col("away")
+_BYTES = pl.col("input").cast(pl.Float64) + pl.col("output")
+
+
+def summarize(setup: Setup, tables: Tables, messages: dict[str, int]) -> dict[str, Any]:
+    jobs, machines = tables.jobs, [site.machine for site in setup.plan.grid.sites]
+    is_pooled = setup.scenario.grid.policy == "ideal"
+    ran = jobs.filter(RAN).with_columns(away=(pl.col("site") != pl.col("home")) & (not is_pooled))
+    states = dict(jobs["state"].value_counts().rows())
+    makespan = None
+    if len(ran):
+        makespan = (
+            ran["finish"].to_numpy().max() - jobs["submit"].to_numpy().min()
+        ).item() / SECOND
+    speeds = pl.Series([machine.speed for machine in machines]).gather(ran["site"])
+    figures = ran.select(
+        mean_wait=_WAIT.mean(),
+        max_wait=_WAIT.max(),
+        mean_response=_RESPONSE.mean(),
+        mean_bounded_slowdown=_SLOWDOWN.mean(),
+        makespan=makespan,
+        throughput=_ratio(pl.len() * (HOUR / SECOND), makespan),
+        utilization=_ratio(_WORK.sum(), makespan and makespan * sum(m.cpus for m in machines)),
+        weighted_utilization=_ratio(
+            (_WORK * speeds).sum(), makespan and makespan * sum(m.cpus * m.speed for m in machines)
+        ),
+        migrated_job_share=_AWAY.mean().fill_null(0),
+        migrated_data_share=(_BYTES.filter(_AWAY).sum() / _BYTES.sum()).fill_nan(0),
+        transfer_share=((pl.col("transfer") / SECOND).sum() / _RESPONSE.sum()).fill_nan(0),
+        blocked_job_share=(pl.col("blocked") > 0).mean().fill_null(0),
+        mean_blocked=(pl.col("blocked") / SECOND).mean(),
+    ).row(0, named=True)
+    wasted = tables.allocations.filter(~pl.col("counted")).select(
+        ((pl.col("end") - pl.col("start")) / SECOND * pl.col("cpus")).sum()
+    )
+    return _rounded(
+        {
+            "format": FORMAT,
+            "policy": setup.scenario.grid.policy,
+            "jobs": len(jobs),
+            "states": {state.name.lower(): states[state] for state in State if state in states},
+            "skipped": dict(setup.intake.skipped),
+            "repaired": dict(setup.intake.repaired),
+            "completed_share": states.get(State.COMPLETED, 0) / len(jobs),
+            "ran_share": len(ran) / len(jobs),
+            **figures,
+            "replans": int(jobs["losses"].sum()) - states.get(State.FAILED, 0),
+            "wasted_cpu_seconds": wasted.item(),
+            "messages": dict(sorted(messages.items())),
+            "sites": _sites(setup, jobs, ran, None if is_pooled else makespan),
+        }
+    )
+
+
+def _ratio(amount: pl.Expr, whole: float | None) -> pl.Expr:
+    return amount / whole if whole else pl.lit(None)
+
+
+def _sites(
+    setup: Setup, jobs: pl.DataFrame, ran: pl.DataFrame, makespan: float | None
+) -> dict[str, dict[str, Any]]:
+    grid = setup.grid
+    submitted = dict(jobs["home"].value_counts().rows())
+    as_home = ran.group_by("home").agg(
+        ran=pl.len(),
+        mean_wait=_WAIT.mean(),
+        max_wait=_WAIT.max(),
+        mean_response=_RESPONSE.mean(),
+        borrowed=_WORK.filter(_AWAY).sum(),
+    )
+    as_runner = ran.group_by("site").agg(work=_WORK.sum(), lent=_WORK.filter(_AWAY).sum())
+    homes = {row["home"]: row for row in as_home.iter_rows(named=True)}
+    runners = {row["site"]: row for row in as_runner.iter_rows(named=True)}
+    sites = {}
+    for number, site in enumerate(grid.sites):
+        home, runner = homes.get(number, {}), runners.get(number, {})
+        partners = grid.atlas.partners(number)
+        capacity = site.machine.cpus * (makespan or 0)
+        sites[site.name] = {
+            "nodes": site.machine.nodes,
+            "cpus": site.machine.cpus,
+            "partners": "all"
+            if len(partners) == len(grid.sites) - 1 >= PARTNER_LISTS_UP_TO
+            else [grid.names[partner] for partner in partners],
+            "jobs": submitted.get(number, 0),
+            "ran": home.get("ran", 0),
+            **{key: home.get(key) for key in ("mean_wait", "max_wait", "mean_response")},
+            "utilization": runner.get("work", 0) / capacity if capacity else None,
+            "lent_cpu_seconds": runner.get("lent", 0.0),
+            "borrowed_cpu_seconds": home.get("borrowed", 0.0),
+        }
+    return sites
+
+
+def _rounded(figures: dict[str, Any]) -> dict[str, Any]:
+    """To 13 digits, since the last ones of a sum depend on how threads share it out."""
+    return {
+        key: _rounded(value)
+        if isinstance(value, dict)
+        else float(f"{value:.13g}")
+        if isinstance(value, float)
+        else value
+        for key, value in figures.items()
+    }

@@ -1,0 +1,170 @@
+"""jobs.csv and allocations.csv, derived from the history."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import polars as pl
+
+from peers.records import LOSSES, Ending, Kind, State
+from policies.timebase import SECOND
+from scenarios.build.setup import Setup
+from scenarios.results.history import History
+
+ATTEMPT = ["job", "attempt"]
+RAN = pl.col("state").is_in([State.COMPLETED, State.TIMEOUT])
+_TIMES = ("submit", "start", "finish", "returned", "end")
+_USERS_TEXT = ("job", "home", "site", "user", "vo")
+
+
+@dataclass(frozen=True)
+class Tables:
+    """In ids and microseconds, with every column that the summary needs."""
+
+    jobs: pl.DataFrame
+    allocations: pl.DataFrame
+
+    @classmethod
+    def of(cls, setup: Setup, history: History) -> "Tables":
+        stays = history.select(
+            Kind.STARTED, site="peer", start="time", slots="other", blocked="value"
+        ).join(history.select(Kind.ENDED, end="time", ending="value"), on=ATTEMPT, how="left")
+        outcomes = history.select(Kind.OUTCOME, state="value", returned="time")
+        losses = history.select(Kind.REPLACED, why="value").filter(pl.col("why").is_in(LOSSES))
+        counted = (
+            outcomes.filter(RAN)
+            .join(stays, on=ATTEMPT)
+            .select(*ATTEMPT, "site", "start", "returned", "blocked", finish="end")
+        )
+        transfers = pl.concat(
+            history.select(kind, transfer="value") for kind in (Kind.STAGED, Kind.SHIPPED)
+        )
+        jobs = setup.jobs.rename({"id": "job"})
+        for table, on in (
+            (outcomes.select("job", "state"), ["job"]),
+            (counted, ["job"]),
+            (losses.group_by("job").len("losses"), ["job"]),
+            (transfers.group_by(ATTEMPT).sum(), ATTEMPT),
+        ):
+            jobs = jobs.join(table, on=on, how="left", maintain_order="left")
+        jobs = jobs.with_columns(pl.col("losses", "transfer").fill_null(0).cast(pl.Int64))
+        return cls(jobs, _allocations(stays, losses, jobs))
+
+
+def _allocations(stays: pl.DataFrame, losses: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
+    # The protocol numbers refused awards too. Users count only attempts that were taken up.
+    earlier_losses = (
+        stays.join(losses, on="job", suffix="_lost")
+        .filter(pl.col("attempt_lost") < pl.col("attempt"))
+        .group_by(ATTEMPT)
+        .len("earlier")
+    )
+    of_job = jobs.select("name", "home", "cpus", counted_attempt="attempt")[stays["job"]]
+    return (
+        stays.hstack(of_job)
+        .join(earlier_losses, on=ATTEMPT, how="left")
+        .with_columns(
+            counted=pl.col("attempt").eq_missing(pl.col("counted_attempt")),
+            attempt=pl.col("earlier").fill_null(0).cast(pl.Int64) + 1,
+        )
+        .sort("start", "site", *ATTEMPT)
+    )
+
+
+def jobs_table(setup: Setup, tables: Tables) -> pl.DataFrame:
+    return tables.jobs.select(
+        job="name",
+        home=_named("home", setup.grid.names),
+        site=_named("site", setup.plan.grid.names),
+        state=_label("state", State),
+        submit="submit",
+        start="start",
+        finish="finish",
+        returned="returned",
+        cpus="cpus",
+        attempts=pl.col("losses") + RAN,
+        user="user",
+        vo="vo",
+        reason=_reason(setup),
+    )
+
+
+def allocations_table(setup: Setup, tables: Tables) -> pl.DataFrame:
+    machines = [site.machine for site in setup.plan.grid.sites]
+    nodes = pl.col("slots")
+    if any(machine.slots != machine.nodes for machine in machines):  # CPUs, as parts of a node
+        per_node = pl.Series([m.cpus_per_node // m.cpus_per_slot for m in machines])
+        nodes = nodes / pl.lit(per_node).gather("site")
+    has_result = pl.col("ending").is_in([Ending.COMPLETED, Ending.TIMEOUT])
+    return tables.allocations.select(
+        job="name",
+        home=_named("home", setup.grid.names),
+        attempt="attempt",
+        site=_named("site", setup.plan.grid.names),
+        nodes=nodes,
+        cpus="cpus",
+        start="start",
+        end="end",
+        outcome=pl.when(has_result & ~pl.col("counted"))
+        .then(pl.lit("discarded"))
+        .otherwise(_label("ending", Ending)),
+    )
+
+
+def in_seconds(table: pl.DataFrame) -> pl.DataFrame:
+    return table.with_columns(pl.col(c) / SECOND for c in _TIMES if c in table.columns)
+
+
+def as_csv_cells(table: pl.DataFrame) -> pl.DataFrame:
+    """Exact decimal seconds, and users' text in a form that no spreadsheet takes for a formula."""
+
+    def seconds(column: str) -> pl.Expr:
+        whole, micros = pl.col(column) // SECOND, pl.col(column) % SECOND
+        if not table.select((micros != 0).any()).item():
+            return whole
+        decimals = micros.cast(pl.String).str.zfill(6).str.strip_chars_end("0")
+        return pl.format("{}.{}", whole, decimals).str.strip_suffix(".").alias(column)
+
+    return table.with_columns(
+        *(seconds(column) for column in _TIMES if column in table.columns),
+        *(defused(column) for column in _USERS_TEXT if column in table.columns),
+    )
+
+
+def defused(column: str) -> pl.Expr:
+    return pl.col(column).str.replace(r"^([=+@\t\r]|-.*[^\d.])", "'${1}")
+
+
+def _named(column: str, names: list[str]) -> pl.Expr:
+    return pl.lit(pl.Series(names)).gather(column)
+
+
+def _label(column: str, codes: type[IntEnum]) -> pl.Expr:
+    labels = {code.value: code.name.lower() for code in codes}
+    return pl.col(column).replace_strict(labels, return_dtype=pl.String)
+
+
+def _reason(setup: Setup) -> pl.Expr:
+    def need(column: str, text: str) -> pl.Expr:
+        return pl.when(pl.col(column) > 0).then(pl.format(text, column))
+
+    attributes = pl.col("requires").str.replace_all("\n", " ")
+    needs = pl.concat_str(
+        need("cpus", "{} CPUs"),
+        need("memory", "{} bytes of memory"),
+        need("disk", "{} bytes of disk"),
+        pl.when(attributes != "").then(attributes),
+        separator=" and ",
+        ignore_nulls=True,
+    )
+    where = "its home" if setup.scenario.grid.policy == "local" else "any site within reach"
+    state = pl.col("state")
+    return (
+        pl.when(state == State.TIMEOUT)
+        .then(pl.lit("outlasted its estimate"))
+        .when(state == State.REJECTED)
+        .then(pl.format(f"does not fit {where}: needs {{}}", needs))
+        .when(state == State.FAILED)
+        .then(pl.format("lost {} attempts", "losses"))
+        .when(state == State.STRANDED)
+        .then(pl.lit("its home, its scheduler or every site that fits it is out of reach"))
+    )

@@ -1,0 +1,140 @@
+"""Runs one scenario on one engine, and audits it."""
+
+import os
+import platform
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from peers.engines.inline import run_inline
+from peers.engines.launcher import ray_session
+from peers.engines.outcome import EngineError, Outcome, Progress
+from peers.plan import Plan
+from peers.records import Kind
+from scenarios.build.actors import group_peers, parse_actors
+from scenarios.build.pace import with_pace
+from scenarios.build.setup import Setup, set_up
+from scenarios.errors import InputError, RunError, unknown
+from scenarios.results.audit import audit
+from scenarios.results.folder import RUN_FILES, check_writable
+from scenarios.results.history import History
+from scenarios.results.result import Result
+from scenarios.results.stranding import with_stranded
+from scenarios.results.summary import summarize
+from scenarios.results.tables import Tables
+from scenarios.spec.loading import revise
+from scenarios.spec.schema import Scenario
+
+ENGINES = ("ray", "inline", "realtime")
+
+
+@dataclass(frozen=True)
+class Options:
+    engine: str = "ray"
+    actors: str | int = "auto"
+    time_scale: float | None = None
+    address: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.engine not in ENGINES:
+            raise InputError(f"--engine: {unknown('engine', self.engine, ENGINES)}")
+        object.__setattr__(self, "actors", parse_actors(self.actors))
+
+
+def run(
+    scenario: Scenario,
+    *,
+    engine: str = "ray",
+    actors: str | int = "auto",
+    time_scale: float | None = None,
+    address: str | None = None,
+    seed: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+) -> Result:
+    """Run a scenario. The arguments are those of `peergrid run`; only `out` writes files."""
+    options = Options(engine, actors, time_scale, address)
+    if out is not None:
+        check_writable(Path(out), RUN_FILES)
+    setup = prepare(scenario if seed is None else revise(scenario, {"seed": seed}), options)
+    result = execute(setup, options)
+    if out is not None:
+        result.save(out)
+    require_clean_audit(result)
+    return result
+
+
+def prepare(scenario: Scenario, options: Options) -> Setup:
+    setup = set_up(scenario)
+    if options.engine == "inline":
+        return setup
+    groups, notice = group_peers(setup, options.actors, in_steps=options.engine == "ray")
+    if notice:
+        setup.intake.notices.append(notice)
+    setup = replace(setup, plan=replace(setup.plan, groups=groups))
+    return with_pace(setup, options.time_scale) if options.engine == "realtime" else setup
+
+
+def execute(setup: Setup, options: Options, progress: Progress = lambda done: None) -> Result:
+    began = time.perf_counter()
+    outcome = _run_engine(setup.plan, options, progress)
+    history = with_stranded(setup.plan, History.of(setup, outcome))
+    outcome.history.clear()
+    tables = Tables.of(setup, history)
+    summary = summarize(setup, tables, outcome.messages)
+    summary["violations"] = [str(violation) for violation in audit(history)]
+    summary["notices"] = setup.intake.notices + outcome.notices
+    summary["run"] = _about_run(setup, options, outcome, history, time.perf_counter() - began)
+    return Result(setup, history, tables, summary)
+
+
+def require_clean_audit(result: Result) -> None:
+    if violations := result.summary["violations"]:
+        raise RunError("the run failed its audit:\n  " + "\n  ".join(violations))
+
+
+@contextmanager
+def on_ray(address: str | None) -> Iterator[None]:
+    try:
+        with ray_session(address):
+            yield
+    except EngineError as error:
+        raise RunError(str(error)) from error
+
+
+def _run_engine(plan: Plan, options: Options, progress: Progress) -> Outcome:
+    if options.engine == "inline":
+        return run_inline(plan, progress)
+    with on_ray(options.address):
+        if options.engine == "realtime":
+            from peers.engines.realtime.driver import run_in_real_time
+
+            return run_in_real_time(plan, progress)
+        from peers.engines.on_ray import run_on_ray
+
+        return run_on_ray(plan, progress)
+
+
+def _about_run(
+    setup: Setup, options: Options, outcome: Outcome, history: History, seconds: float
+) -> dict[str, Any]:
+    names = setup.plan.grid.names
+    actors = [
+        {"sites": [names[peer] for peer in actor.peers], "node": actor.node, "pids": actor.pids}
+        for actor in outcome.actors
+    ]
+    return {
+        "engine": options.engine,
+        "wall_seconds": round(seconds, 3),
+        "actor_calls": outcome.actor_calls,
+        "real_kills": outcome.real_kills,
+        "simulated_kills": max(0, len(history.select(Kind.KILLED)) - outcome.real_kills),
+        "unplanned_deaths": outcome.unplanned_deaths,
+        **({"time_scale": setup.plan.time_scale, "lag": outcome.lag} if outcome.lag else {}),
+        "versions": {"python": platform.python_version()}
+        | {package: version(package) for package in ("peergrid", "ray", "numpy", "networkx")},
+        "actors": actors,
+    }

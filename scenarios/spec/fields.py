@@ -1,0 +1,73 @@
+"""The kinds of value that scenario keys take."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from scenarios import units
+from scenarios.errors import unknown
+
+MAX_SECONDS = 1e10  # over 300 years; keeps microseconds within 64 bits
+MAX_BYTES = 1e18
+MAX_JOBS = 100_000_000
+MAX_SITES = 100_000
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_known_keys(cls, table: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in table if isinstance(table, dict) else ():
+            if key not in known:
+                raise ValueError(unknown("key", key, known))
+        return table
+
+
+def one_of(names: Collection[str]) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in names:
+            raise ValueError(unknown("value", name, names))
+        return name
+
+    return AfterValidator(check)
+
+
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number, not true or false")
+    return value
+
+
+def _fraction(value: object) -> object:
+    if isinstance(value, str) and value.strip().endswith("%"):
+        return float(value.strip()[:-1]) / 100
+    return _not_a_flag(value)
+
+
+def _name(name: str) -> str:
+    if not name.strip() or not name.isprintable():
+        raise ValueError(f"{name!r} is not a name: use visible characters")
+    return name
+
+
+def _as_text(value: object) -> object:
+    """Attributes match as text, so `gpu = true` here equals `gpu=true` in a job table."""
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0, le=10**9)]
+Several = Annotated[Count, Field(ge=1)]
+Positive = Annotated[float, BeforeValidator(_not_a_flag), Field(gt=0, le=1e6)]
+Fraction = Annotated[float, BeforeValidator(_fraction), Field(ge=0, le=1)]
+Duration = Annotated[float, BeforeValidator(units.duration), Field(ge=0, le=MAX_SECONDS)]
+Period = Annotated[Duration, Field(ge=0.001)]
+Size = Annotated[float, BeforeValidator(units.size), Field(ge=0, le=MAX_BYTES)]
+Rate = Annotated[float, BeforeValidator(units.rate), Field(ge=1)]
+Name = Annotated[str, AfterValidator(_name)]
+File = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Labels = dict[str, Annotated[str, BeforeValidator(_as_text)]]

@@ -1,0 +1,111 @@
+"""From what the user names (a scenario file, a built-in, or logs) to a checked scenario."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from scenarios import builtin
+from scenarios.errors import InputError, unknown
+from scenarios.files import read_text
+from scenarios.spec.overrides import Document, apply
+from scenarios.spec.schema import Scenario
+
+_PLAIN_WORDS = {
+    "missing": "is missing",
+    "list_type": "should be a list; sites and faults are written [[site]] and [[fault]]",
+    "model_type": "should be a table of keys",
+}
+
+
+def load(*inputs: str | os.PathLike[str], set: Mapping[str, object] | None = None) -> Scenario:
+    """Load a scenario file, a built-in by name, or workload files that each become a site.
+
+    `set` overrides keys as `--set` does: `{"grid.policy": "local"}`.
+    """
+    if not inputs:
+        raise InputError("name a scenario file, a built-in scenario, or workload files")
+    names = [os.fspath(name) for name in inputs]
+    return check(_document(names), ", ".join(names), set or {})
+
+
+def revise(scenario: Scenario, changes: Mapping[str, object]) -> Scenario:
+    return check(as_document(scenario), scenario.source, changes)
+
+
+def as_document(scenario: Scenario) -> Document:
+    return scenario.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def check(document: Document, source: str, changes: Mapping[str, object]) -> Scenario:
+    for key, value in changes.items():
+        apply(document, key, value)
+    try:
+        scenario = Scenario.model_validate(document)
+    except ValidationError as error:
+        raise InputError(f"{source}: {_describe(error, document)}") from None
+    scenario._source = source
+    return scenario
+
+
+def _document(names: list[str]) -> Document:
+    first = Path(names[0])
+    if len(names) == 1 and names[0] in builtin.names() and not first.is_file():
+        return _read_scenario(builtin.path(names[0]))
+    if len(names) == 1 and not first.suffix and not first.exists():
+        raise InputError(unknown("file or built-in scenario", names[0], builtin.names()))
+    if any(Path(name).suffix.lower() == ".toml" for name in names):
+        if len(names) > 1:
+            raise InputError(f"{', '.join(names)}: give one scenario file, or only workload files")
+        return _read_scenario(first)
+    return {"site": [{"name": _site_name(name), "workload": {"file": name}} for name in names]}
+
+
+def _site_name(file: str) -> str:
+    return Path(re.sub(r"(?i)\.gz$", "", file)).stem
+
+
+def _read_scenario(path: Path) -> Document:
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None
+    sites = document.get("site")
+    tables = [document.get("topology")]
+    for site in sites if isinstance(sites, list) else ():
+        if isinstance(site, dict):
+            if isinstance(site.get("workload"), str):
+                site["workload"] = {"file": site["workload"]}
+            tables.append(site.get("workload"))
+    for table in tables:
+        if isinstance(table, dict) and isinstance(table.get("file"), str):
+            table["file"] = str(path.parent / Path(table["file"]).expanduser())
+    return document
+
+
+def _describe(error: ValidationError, document: Document) -> str:
+    problem = error.errors()[0]
+    key, table = [], document
+    for part in problem["loc"]:
+        if str(part).startswith("<"):  # pydantic's name for a branch of a union
+            continue
+        table = _step(table, part)
+        is_named = isinstance(part, int) and isinstance(table, dict) and "name" in table
+        key.append(str(table["name"] if is_named else part + 1 if isinstance(part, int) else part))
+    if problem["type"] == "value_error":
+        cause = str(problem["ctx"]["error"])
+    else:
+        wanted = problem["msg"].removeprefix("Input ")
+        cause = _PLAIN_WORDS.get(problem["type"], f"{wanted}, not {problem['input']!r}")
+    return f"{'.'.join(key)}: {cause}" if key else cause
+
+
+def _step(table: Any, part: str | int) -> Any:
+    try:
+        return table[part]
+    except (LookupError, TypeError):
+        return None

@@ -1,0 +1,153 @@
+"""The scenario file. docs/scenario.md explains each key."""
+
+from collections import Counter
+from typing import Annotated, Self
+
+from pydantic import Field, PrivateAttr, model_validator
+
+from policies.grid.registry import POLICIES
+from policies.local.order import ORDERS
+from policies.local.scheduler import BACKFILLS
+from policies.selectors import SELECTORS
+from scenarios.spec.fault import FaultSpec
+from scenarios.spec.fields import (
+    MAX_SITES,
+    Count,
+    Duration,
+    File,
+    Fraction,
+    Labels,
+    Name,
+    Period,
+    Positive,
+    Rate,
+    Several,
+    Size,
+    Table,
+    one_of,
+)
+from scenarios.spec.workload import LogFile, Workload
+
+FORMAT = 1
+KINDS = ("complete", "ring", "star", "tree", "lattice", "regular", "small-world", "scale-free")
+Order = Annotated[str, one_of(ORDERS)]
+Backfill = Annotated[str, one_of(BACKFILLS)]
+Allocate = Annotated[str, one_of(["nodes", "cpus"])]
+
+
+class GridTable(Table):
+    policy: Annotated[str, one_of([*POLICIES, "ideal"])] = "sender"
+    threshold: Duration = 60
+    fanout: Count = 0
+    bid_timeout: Period | None = None
+    data_aware: bool = True
+    free_below: Fraction = 0.7
+    interval: Period = 300
+    hold: Period = 3600
+    partners: Annotated[str, one_of(["graph", "directory"])] = "graph"
+    discovery: Annotated[str, one_of(["push", "pull", "push-pull"])] = "push"
+    selector: Annotated[str, one_of(SELECTORS)] = "art"
+    branching: Annotated[Count, Field(ge=2)] = 4
+    lease: Period = 2400
+    max_replans: Count = 4
+
+
+class SchedulerTable(Table):
+    order: Order = "fcfs"
+    backfill: Backfill = "easy"
+    allocate: Allocate = "nodes"
+
+
+class SchedulerOverrides(Table):
+    order: Order | None = None
+    backfill: Backfill | None = None
+    allocate: Allocate | None = None
+
+
+class TopologyTable(Table):
+    kind: Annotated[str, one_of(KINDS)] | None = None
+    degree: Several | None = None
+    file: File | None = None
+    edges: list[tuple[Name, Name]] | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if sum(source is not None for source in (self.kind, self.file, self.edges)) > 1:
+            raise ValueError("give only one of kind, file and edges")
+        return self
+
+
+class NetworkTable(Table):
+    latency: Duration = 0.05
+    wan_bandwidth: Rate = 5e6
+    lan_bandwidth: Rate = 1e8
+
+
+class WorkloadTable(Table):
+    data_per_cpu_second: Size = 0
+    output_ratio: Annotated[float, Field(ge=0, le=1e6)] = 1.0
+    scale: Annotated[Positive, Field(le=1000)] = 1.0
+    from_: Duration | None = Field(None, alias="from")
+    until: Duration | None = None
+    daily_cycle: bool = True
+    split: str | None = None
+
+    @model_validator(mode="after")
+    def _span_is_not_empty(self) -> Self:
+        if self.until is not None and self.until <= (self.from_ or 0):
+            raise ValueError("until must be later than from")
+        return self
+
+
+class SiteTable(Table):
+    name: Name
+    nodes: Count | None = None
+    cpus_per_node: Several = 1
+    speed: Positive = 1.0
+    count: Annotated[Several, Field(le=MAX_SITES)] | None = None
+    lan: Name | None = None
+    memory_per_node: Size | None = None
+    disk: Size | None = None
+    attributes: Labels = Field(default_factory=dict)
+    partners: list[Name] | None = None
+    node_labels: Labels = Field(default_factory=dict)
+    scheduler: SchedulerOverrides = SchedulerOverrides()
+    workload: Workload | None = None
+
+    @model_validator(mode="after")
+    def _has_a_size(self) -> Self:
+        if self.nodes is None and not isinstance(self.workload, LogFile):
+            raise ValueError("needs nodes (0 for a host that only submits)")
+        return self
+
+
+class Scenario(Table):
+    """A checked scenario. Get one from `peergrid.load`; its fields are not a public interface."""
+
+    format: int = FORMAT
+    seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 1
+    grid: GridTable = GridTable()
+    scheduler: SchedulerTable = SchedulerTable()
+    topology: TopologyTable = TopologyTable()
+    network: NetworkTable = NetworkTable()
+    workload: WorkloadTable = WorkloadTable()
+    site: list[SiteTable] = Field(default_factory=list)
+    fault: list[FaultSpec] = Field(default_factory=list)
+    _source: str = PrivateAttr("scenario")
+
+    @property
+    def source(self) -> str:
+        """What the user named to get this scenario, for messages."""
+        return self._source
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.format != FORMAT:
+            raise ValueError(f"format {self.format} is not known to this version: upgrade peergrid")
+        if not self.site:
+            raise ValueError("there are no sites: add a [[site]] table with a name and nodes")
+        for what, tables in (("sites", self.site), ("faults", self.fault)):
+            for name, uses in Counter(table.name for table in tables if table.name).items():
+                if uses > 1:
+                    raise ValueError(f"{uses} {what} are named {name!r}: give each its own name")
+        return self

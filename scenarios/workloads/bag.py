@@ -1,0 +1,17 @@
+"""A bag of equal jobs, submitted together."""
+
+import numpy as np
+import polars as pl
+
+from scenarios.spec.workload import Bag
+
+
+def draw_bag(spec: Bag, scale: float) -> pl.DataFrame:
+    each = {
+        "submit": spec.at,
+        "runtime": spec.runtime,
+        "estimate": spec.estimate or spec.runtime,
+        "cpus": spec.cpus,
+    }
+    count = round(spec.jobs * scale)
+    return pl.DataFrame({column: np.full(count, float(value)) for column, value in each.items()})
