@@ -35,6 +35,8 @@ class Kind(IntEnum):
     PAUSED = 32
     RESUMED = 33
     RESIZED = 34  # value: the slots that are up
+    # Written by the directory.
+    LISTED = 40  # other: the site
 
 
 class Ending(IntEnum):

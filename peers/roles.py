@@ -3,11 +3,19 @@
 from peers.grid import Grid
 from peers.outbox import Outbox
 from peers.peer import Peer
+from peers.services.aggregator import Aggregator
+from peers.services.directory import Directory
 from peers.services.network import Network
+from peers.services.pool import Pool
+from peers.services.scheduler import Scheduler
 from peers.site.site import Site
 
 _SERVICES: dict[str, type[Peer]] = {
+    "aggregator": Aggregator,
+    "directory": Directory,
     "network": Network,
+    "pool": Pool,
+    "scheduler": Scheduler,
 }
 
 

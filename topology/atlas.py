@@ -25,6 +25,9 @@ class Others(Sequence[int]):
     def __iter__(self) -> Iterator[int]:
         return chain(range(self._but), range(self._but + 1, self._sites))
 
+    def __contains__(self, site: object) -> bool:
+        return site != self._but and site in range(self._sites)
+
     @overload
     def __getitem__(self, index: int) -> int: ...
     @overload

@@ -36,11 +36,10 @@ class Network(Peer):
     def __init__(self, grid: Grid, out: Outbox, life: int) -> None:
         super().__init__(grid, out, life)
         self.handlers |= {Transfer: self._start, AbortTransfer: self._abort}
-        self._life = life
         self._flows: Flows[tuple[int, Transferred]] = Flows()
 
     def boot(self, sender: int, boot: Boot) -> None:
-        if self._life:
+        if self.life:
             self.out.messages.append((range(len(self.grid.sites)), NetworkRestarted()))
 
     @property

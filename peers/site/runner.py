@@ -66,6 +66,9 @@ class Runner:
                 Start(job, held.attempt, entry.width, entry.duration, held.deadline)
             )
 
+    def memory_in_use(self) -> int:
+        return sum(held.job.memory for held in self.held.values() if held.stage is Stage.RUNNING)
+
     def on_handover(self, home: int, handover: Handover) -> None:
         job, attempt, out = handover.job, handover.attempt, self.out
         if earlier := self.held.get(job.id):

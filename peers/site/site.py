@@ -16,7 +16,8 @@ from peers.site.runner import Runner
 from policies.chance import digest
 from policies.grid.intents import Award, Intents, Reject, Send, Wake
 from policies.grid.quote import Quote
-from policies.grid.registry import POLICIES
+from policies.grid.registry import create_policy
+from policies.grid.status import Status
 from policies.job import Job
 from policies.local.scheduler import LocalScheduler
 
@@ -27,12 +28,13 @@ class Site(Peer):
         spec = grid.sites[self.id]
         self.grid_size = len(grid.sites)
         self.partners = grid.atlas.partners(self.id)
+        self.knows_all_partners = True
         self.scheduler = LocalScheduler(spec.machine, spec.rules, digest(grid.seed, spec.name))
         self.runner: Runner = Runner(
             grid, out, life, self.scheduler, lambda *ending: self.home.settle(*ending)
         )
         self.home = Home(grid, out, self._place, self.runner.admit_own)
-        self.policy = POLICIES[grid.settings.policy](self, grid.settings, self.random)
+        self.policy = create_policy(self, grid.settings, self.random)
         self._changes_seen = 0
         self.handlers |= {
             Submitted: self._on_submitted,
@@ -64,7 +66,7 @@ class Site(Peer):
                 self._carry_out(intents)
 
     def boot(self, sender: int, boot: Boot) -> None:
-        self._carry_out(self.policy.start(self.out.now))
+        self._carry_out(self.policy.start(self.out.now, restarted=self.life > 0))
         recover(self.home, self.runner, boot)
 
     def needs(self, job: int) -> bool:
@@ -78,6 +80,31 @@ class Site(Peer):
         transfers = self.runner.staging.estimate(job) if self.grid.settings.data_aware else (0, 0)
         run = machine.duration(job, job.estimate)
         return Quote.of(wait, run, width / scheduler.floor.slots, scheduler.utilization, *transfers)
+
+    def status(self, now: int) -> Status:
+        scheduler, machine = self.scheduler, self.scheduler.machine
+        profile = scheduler.outlook(now)
+        memory = (machine.memory_per_node or 0) * machine.nodes
+        return Status(
+            self.id,
+            now,
+            machine,
+            scheduler.floor.slots,
+            tuple(profile.times),
+            tuple(profile.free),
+            self.runner.memory_in_use() / memory if memory else 0.0,
+            tuple((+self.runner.staging.flows).items()),
+        )
+
+    def service(self, role: str) -> int:
+        service = self.grid.first(role)
+        assert service is not None
+        return service
+
+    def supervisor(self) -> int:
+        supervisor = self.grid.supervisor(self.id)
+        assert supervisor is not None
+        return supervisor
 
     def latency(self, peer: int) -> int:
         return self.grid.atlas.delay(self.id, peer)

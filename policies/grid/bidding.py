@@ -79,6 +79,10 @@ class Bidding(GridPolicy):
         """An auction has a winner."""
         return (award,)
 
+    def unplaced(self, job: Job) -> Intents:
+        """An auction has ended without any bid."""
+        return ()
+
     def _call(self, now: int, auction: Auction, sites: Sequence[int]) -> Intents:
         site, job = self.site, auction.job
         auction.asked = now
@@ -157,7 +161,9 @@ class Bidding(GridPolicy):
             yield from self._call(now, auction, ring)
             return
         del self.auctions[job.id]
-        if auction.may_fit_later or site.scheduler.machine.width(job) is not None:
+        yield from self.unplaced(job)
+        fits_when_repaired = site.scheduler.machine.width(job) is not None
+        if auction.may_fit_later or fits_when_repaired or not site.knows_all_partners:
             yield Wake(now + self.settings.interval, self._try_again, job)
         else:
             yield Reject(job)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from policies.grid.intents import Intents
 from policies.grid.quote import Quote
 from policies.grid.settings import Settings
+from policies.grid.status import Status
 from policies.job import Job
 from policies.local.scheduler import LocalScheduler
 
@@ -17,12 +18,21 @@ class SiteView(Protocol):
     id: int
     grid_size: int
     partners: Sequence[int]
+    knows_all_partners: bool
     scheduler: LocalScheduler
 
     def quote(self, job: Job, now: int) -> Quote | None:
         """This site's bid, or None if the job does not fit."""
 
+    def status(self, now: int) -> Status: ...
+
     def latency(self, peer: int) -> int: ...
+
+    def service(self, role: str) -> int:
+        """The pool, the directory, or the topmost scheduler."""
+
+    def supervisor(self) -> int:
+        """The service that this site reports to."""
 
 
 class GridPolicy:
@@ -35,8 +45,7 @@ class GridPolicy:
         # By message type: handler(now, sender, message).
         self.handlers: dict[type, Callable[[int, int, Any], Intents]] = {}
 
-    def start(self, now: int) -> Intents:
-        """The site has started or restarted."""
+    def start(self, now: int, restarted: bool) -> Intents:
         return ()
 
     def place(self, now: int, job: Job, shun: int | None) -> Intents:

@@ -1,0 +1,54 @@
+"""The job pool holds offers until some site has room.
+
+A site's report is its standing claim on any job that it can start without delaying a queued
+one. That takes one message for each change at a site, and none for each job and site.
+"""
+
+from collections.abc import Iterable
+
+from peers.services.placer import Placer
+from policies.grid.outlook import Outlook
+from policies.grid.status import Offer, Report
+
+
+class Pool(Placer):
+    def on_offer(self, sender: int, offer: Offer) -> None:
+        self.view.unbook(offer.job, self.out.now)
+        self.offers[offer.job.id] = offer
+        self.refresh(pull=False)
+        if not self.awaited:
+            self._match_anywhere(offer)
+
+    def on_report(self, member: int, report: Report) -> None:
+        super().on_report(member, report)
+        outlook, now = self.view.outlooks.get(member), self.out.now
+        if self.awaited or outlook is None:
+            return
+        for offer in list(self.offers.values()):
+            room = outlook.profile.free_at(max(now, outlook.status.as_of))
+            if room <= 0:
+                return
+            if (outlook.width(offer.job) or room + 1) <= room:
+                self._match(offer, [outlook])
+
+    def decide(self) -> None:
+        for offer in list(self.offers.values()):
+            self._match_anywhere(offer)
+
+    def _match_anywhere(self, offer: Offer) -> None:
+        fits_somewhere = self._match(offer, self.view.outlooks.values())
+        if not fits_somewhere and offer.job.id in self.offers:
+            del self.offers[offer.job.id]
+            self.place(offer.job, None)
+
+    def _match(self, offer: Offer, sites: Iterable[Outlook]) -> bool:
+        """Hand the job to one of the sites with room. Returns whether any fits it at all."""
+        job, now = offer.job, self.out.now
+        if offer.expires <= now:
+            del self.offers[job.id]
+            return False
+        candidates = self.view.candidates(job, now, sites)
+        if claims := [candidate for candidate in candidates if candidate.quote.wait == 0]:
+            del self.offers[job.id]
+            self.place(job, self.selector.pick(claims, job.home).site)
+        return bool(candidates)

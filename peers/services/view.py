@@ -1,0 +1,79 @@
+"""A service's view of the sites below it. It is only as fresh as their last reports."""
+
+from collections.abc import Iterable
+
+from peers.grid import Grid
+from policies.grid.outlook import Booking, Outlook, Route
+from policies.grid.status import Report
+from policies.job import Job
+from policies.selectors import Candidate
+
+
+class View:
+    def __init__(self, grid: Grid, members: Iterable[int]) -> None:
+        self.grid = grid
+        self.outlooks: dict[int, Outlook] = {}  # by site
+        self.missing = dict.fromkeys(members, 0)  # peers to poll, with since when
+        self._sites_via: dict[int, list[int]] = {}
+        self._booked: dict[int, int] = {}  # job: site
+
+    def update(self, member: int, report: Report, now: int) -> None:
+        self.missing.pop(member, None)
+        earlier = self._remove(member)
+        for status in report.statuses:
+            site = status.site
+            if status.as_of < self.missing.get(site, 0):
+                continue  # an aggregator's memory of a site that has gone silent since
+            self.missing.pop(site, None)
+            bookings = earlier[site].bookings if site in earlier else ()
+            unseen = [booking for booking in bookings if booking.known_by >= status.as_of]
+            self._add(Outlook(status, member, unseen, now))
+
+    def shun(self, peer: int, now: int) -> None:
+        """Leave out a site, or all that a member reports, until it is heard from again."""
+        self.missing[peer] = now
+        via = self.outlooks[peer].via if peer in self.outlooks else peer
+        for site, outlook in self._remove(via).items():
+            if peer not in (site, via):
+                self._add(outlook)
+
+    def candidates(self, job: Job, now: int, among: Iterable[Outlook]) -> list[Candidate]:
+        island = self.grid.atlas.island
+        return [
+            candidate
+            for outlook in among
+            if island(site := outlook.status.site) == island(job.home)
+            and (candidate := outlook.candidate(job, self._route(job, site), now))
+        ]
+
+    def book(self, job: Job, site: int, now: int, known_by: int) -> None:
+        self.outlooks[site].book(Booking(job, self._route(job, site), known_by), now)
+        self._booked[job.id] = site
+
+    def unbook(self, job: Job, now: int) -> int | None:
+        """Take back a booking that came to nothing. Returns the member that it was made with."""
+        site = self._booked.pop(job.id, None)
+        if site is None:
+            return None
+        old = self.outlooks[site]
+        others = [booking for booking in old.bookings if booking.job.id != job.id]
+        self.outlooks[site] = Outlook(old.status, old.via, others, now)
+        return old.via
+
+    def _route(self, job: Job, site: int) -> Route:
+        counts = self.grid.settings.data_aware and site != job.home and (job.input or job.output)
+        return self.grid.atlas.route(job.home, site) if counts else ()
+
+    def _add(self, outlook: Outlook) -> None:
+        site = outlook.status.site
+        self.outlooks[site] = outlook
+        self._sites_via.setdefault(outlook.via, []).append(site)
+        for booking in outlook.bookings:
+            self._booked[booking.job.id] = site
+
+    def _remove(self, member: int) -> dict[int, Outlook]:
+        removed = {site: self.outlooks.pop(site) for site in self._sites_via.pop(member, ())}
+        for outlook in removed.values():
+            for booking in outlook.bookings:
+                self._booked.pop(booking.job.id, None)
+        return removed

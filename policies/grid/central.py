@@ -1,0 +1,22 @@
+"""Central and hierarchical scheduling: every job is placed by a scheduler, or a tree of them."""
+
+from random import Random
+
+from policies.grid.intents import Intents
+from policies.grid.offering import Offering
+from policies.grid.policy import SiteView
+from policies.grid.settings import Settings
+from policies.job import Job
+from policies.timebase import NEVER
+
+
+class Delegating(Offering):
+    def __init__(self, site: SiteView, settings: Settings, random: Random) -> None:
+        push_gap = None if settings.discovery == "pull" else settings.interval
+        super().__init__(site, settings, random, "scheduler", push_gap)
+
+    def place(self, now: int, job: Job, shun: int | None) -> Intents:
+        return self.offer(now, job, shun)
+
+    def last_chance(self, job: Job) -> int:
+        return NEVER  # while the scheduler is down, nothing is placed

@@ -1,0 +1,27 @@
+"""Job pool: a job that would wait too long is posted, for the first site with room to claim."""
+
+from random import Random
+
+from policies.grid.intents import Award, Intents
+from policies.grid.offering import Offering
+from policies.grid.policy import SiteView
+from policies.grid.settings import Settings
+from policies.job import Job
+
+
+class Pooling(Offering):
+    max_wait = 0  # a claim holds only if the job can start without delaying a queued one
+
+    def __init__(self, site: SiteView, settings: Settings, random: Random) -> None:
+        super().__init__(site, settings, random, "pool", push_gap=0)
+
+    def place(self, now: int, job: Job, shun: int | None) -> Intents:
+        if self.stays_home(now, job):
+            return (Award(job, self.site.id),)
+        if now >= self.last_chance(job):
+            return self.auction(now, job, self.site.partners)
+        return self.offer(now, job, shun)
+
+    def last_chance(self, job: Job) -> int:
+        # Small jobs can keep every site from ever having room for a wide one.
+        return job.submit + self.settings.hold
