@@ -13,6 +13,7 @@ from policies.chance import digest
 class Peer:
     def __init__(self, grid: Grid, out: Outbox, life: int) -> None:
         self.id = out.peer
+        self.life = life
         self.grid = grid
         self.out = out
         self.random = Random(digest(grid.seed, grid.names[self.id], life))

@@ -37,6 +37,7 @@ class Plan:
     submissions: Mapping[int, Submissions]  # by site
     runtimes: "array[int]"  # true run times at home's speed, by job id
     faults: Sequence[Fault] = ()
+    origin: int = 0  # when peers start: at the first submission or fault
     last_input: int = 0  # the last submission, or start or end of a fault
     groups: Sequence[Sequence[int]] = ()  # the peers of each host
     time_scale: float = 1.0  # for the real-time engine

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 
 from peers.engines import shell
 from peers.engines.outcome import EngineError
@@ -43,6 +43,7 @@ def isolated(home: Path) -> Iterator[None]:
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     settings = {
         "HOME": str(home),
+        "TMPDIR": str(home),
         "PYTHONUSERBASE": site.getuserbase(),  # keeps `pip install --user` packages in reach
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on Linux too
         "RAY_USAGE_STATS_ENABLED": "0",
@@ -52,6 +53,7 @@ def isolated(home: Path) -> Iterator[None]:
         "no_proxy": "*",
         "no_grpc_proxy": "127.0.0.1,localhost",
     }
+    gettempdir()  # remembered from the first call, so this process keeps its own
     with _environment(settings):
         from ray._private import ray_constants
 
@@ -67,11 +69,10 @@ def _start_private(stack: ExitStack) -> None:
     # Not under TMPDIR, whose length could push Ray's socket paths past the system's limit.
     folder = TemporaryDirectory(prefix="peergrid-", dir="/tmp", ignore_cleanup_errors=True)
     home = Path(stack.enter_context(folder))
-    stack.enter_context(isolated(home))
-    import ray
+    with _interrupts_deferred(), isolated(home):
+        import ray
 
-    stack.callback(_shut_down)
-    with _interrupts_deferred():
+        stack.callback(_shut_down)
         ray.init(
             address="local",
             include_dashboard=False,

@@ -29,7 +29,7 @@ def drive(plan: Plan, hosts: Hosts, progress: Progress) -> Outcome:
     is_quiet = plan.grid.settings.policy == "local" and not plan.grid.services and not plan.faults
     lookahead = NEVER if is_quiet else latency
     stall_limit = plan.stall_limit
-    next_times = [0] * count
+    next_times = [plan.origin] * count
     inboxes: list[list[bytes]] = [[] for _ in range(count)]
     latest: dict[int, Report] = {}
     history = []

@@ -55,7 +55,8 @@ class Host:
         """Take in messages, and run events before `until`; stop sooner if an answer may come."""
         agenda, ledger = self.agenda, self.ledger
         for batch in batches:
-            self.receive(batch)
+            for letter in codec.decode(batch):
+                self.accept(letter)
         agenda.until, ledger.killed = until, False
         agenda.run(EVENTS_PER_STEP)
         outgoing = [
@@ -74,11 +75,10 @@ class Host:
             ledger.killed,
         )
 
-    def receive(self, batch: bytes) -> None:
-        for letter in codec.decode(batch):
-            if letter and letter[3] in self.wire.receivers and 0 <= letter[1] < self._peers:
-                arrival, sender, number, receiver, message = letter
-                deliver = self.wire.receivers[receiver]
-                self.agenda.add(arrival, MESSAGE, sender, number, deliver, message)
-            else:
-                self.ledger.malformed += 1
+    def accept(self, letter: codec.Letter | None) -> None:
+        if letter and letter[3] in self.wire.receivers and 0 <= letter[1] < self._peers:
+            arrival, sender, number, receiver, message = letter
+            deliver = self.wire.receivers[receiver]
+            self.agenda.add(arrival, MESSAGE, sender, number, deliver, message)
+        else:
+            self.ledger.malformed += 1

@@ -21,4 +21,4 @@ class Journal:
     def compact(self, needed: Callable[[int], bool]) -> None:
         """Forget the jobs that are over, so that a restart costs only what is open."""
         self.jobs = {id_: job for id_, job in self.jobs.items() if needed(id_)}
-        self.records = [record for record in self.records if record[3] in self.jobs]
+        self.records = [record for record in self.records if needed(record[3])]

@@ -9,7 +9,7 @@ from peers.host.executor import Executor, Run
 from peers.host.journal import Journal
 from peers.host.ledger import Ledger
 from peers.host.wire import Wire
-from peers.outbox import Extend, Outbox, Start
+from peers.outbox import Extend, Outbox, Start, Stop
 from peers.peer import Peer
 from peers.plan import Plan
 from peers.records import NOBODY, Ending, Kind, Record
@@ -44,7 +44,7 @@ class Station:
         wire.receivers[peer] = self.deliver
 
     def begin(self) -> None:
-        self.agenda.add(0, FAULT, self.id, self.number(), self._first_boot, None)
+        self.agenda.add(self.plan.origin, FAULT, self.id, self.number(), self._first_boot, None)
         self.expect(next(self.future_jobs, None))
 
     def deliver(self, now: int, sender: int, event: object) -> None:
@@ -95,7 +95,7 @@ class Station:
             elif type(command) is Extend:
                 executor.extend(command.job, command.deadline)
                 self._save_deadline(now, command.job, command.deadline)
-            elif run := executor.runs.get(command.job):
+            elif type(command) is Stop and (run := executor.runs.get(command.job)):
                 executor.cut_short(run, now, Ending.EXPIRED)
         self.out.commands.clear()
 

@@ -52,7 +52,7 @@ def set_up(scenario: Scenario) -> Setup:
     )
     faults = build_faults(scenario, grid, SiteNames(sites, scenario.source), jobs, intake.notices)
     edges = [time for fault in faults for time in (fault.start, fault.end) if time != NEVER]
-    last_input = max([jobs.select(pl.max("submit")).item(), *edges])
+    inputs = [*jobs.select(first=pl.min("submit"), last=pl.max("submit")).row(0), *edges]
     if is_ideal:
         if faults:
             intake.notices.append("policy ideal has no faults, so they are skipped")
@@ -60,7 +60,8 @@ def set_up(scenario: Scenario) -> Setup:
     else:
         _check_timing(scenario, grid, intake.notices)
         plan = Plan(grid, submissions(jobs), runtimes(jobs), faults)
-    plan = replace(plan, last_input=last_input, groups=[range(len(plan.grid.names))])
+    everyone = range(len(plan.grid.names))
+    plan = replace(plan, origin=min(inputs), last_input=max(inputs), groups=[everyone])
     return Setup(scenario, grid, jobs, plan, intake)
 
 
@@ -73,7 +74,8 @@ def _why_no_jobs(intake: Intake) -> str:
 
 def _settings(grid: GridTable) -> Settings:
     values = grid.model_dump(exclude={"branching"}, exclude_none=True)
-    return Settings(**values | {key: from_seconds(values[key]) for key in _TIMES if key in values})
+    values |= {key: from_seconds(values[key]) for key in _TIMES if key in values}
+    return Settings(**values)
 
 
 def _check_timing(scenario: Scenario, grid: Grid, notices: list[str]) -> None:

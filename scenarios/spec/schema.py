@@ -87,7 +87,7 @@ class WorkloadTable(Table):
     data_per_cpu_second: Size = 0
     output_ratio: Annotated[float, Field(ge=0, le=1e6)] = 1.0
     scale: Annotated[Positive, Field(le=1000)] = 1.0
-    from_: Duration | None = Field(None, alias="from")
+    from_: Duration | None = Field(default=None, alias="from")
     until: Duration | None = None
     daily_cycle: bool = True
     split: str | None = None

@@ -135,7 +135,7 @@ def _daily_activity() -> Floats:
     for i in range(11, 59):
         points = np.linspace(i - 0.5, i + 0.5, 101)
         weights[(i - 1) % 48] = np.trapezoid(_gamma_density(points, 8.1737, 3.9631), points)
-    return np.append(0, weights.cumsum()) / float(weights.sum()) * _DAY
+    return np.asarray(np.append(0, weights.cumsum()) / weights.sum() * _DAY)
 
 
 def _gamma_density(x: Floats, shape: float, scale: float) -> Floats:

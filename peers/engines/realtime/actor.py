@@ -1,0 +1,80 @@
+"""What lives in each real-time actor. Ray restarts it after any death, and calls `run` again."""
+
+import asyncio
+import os
+import signal
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import gettempdir
+from typing import Any
+
+from peers.engines.realtime.clocked import ClockedHost
+from peers.engines.realtime.store import HostState, Store
+from peers.plan import Plan
+from policies.timebase import SECOND
+
+LAST_WORDS_SECONDS = 0.5  # for messages that were sent before a planned kill to leave
+
+
+@dataclass(frozen=True)
+class WallClock:
+    epoch: float  # the wall time at which the scenario's clock shows `origin`
+    origin: int
+    scale: float
+
+    def now(self) -> int:
+        return self.origin + round((time.time() - self.epoch) * self.scale * SECOND)
+
+    def seconds_until(self, time: int) -> float:
+        return max(0.0, (time - self.now()) / self.scale / SECOND)
+
+
+class RealTimeActor:
+    def __init__(self, plan: Plan, index: int, run_id: str) -> None:
+        self._plan, self._index = plan, index
+        self._path = Path(gettempdir(), f"peergrid-{run_id}-{index}", "journal.sqlite")
+        self._path.parent.mkdir(mode=0o700, exist_ok=True)
+        self._store = Store(self._path)
+        self._host: ClockedHost | None = None
+        self._early: list[bytes] = []
+
+    async def ready(self) -> None:
+        pass
+
+    async def run(self, clock: WallClock, actors: Sequence[Any]) -> None:
+        recent: deque[Any] = deque(maxlen=64)
+
+        def send(receiver: int, batch: bytes) -> None:
+            recent.append(actors[receiver].call.remote("deliver", batch))
+
+        self._host = ClockedHost(self._plan, self._index, self._store, clock, send)
+        for batch in self._early:
+            self._host.deliver(batch)
+        await self._host.run()
+        if recent:
+            await asyncio.wait(map(asyncio.ensure_future, recent), timeout=LAST_WORDS_SECONDS)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    async def deliver(self, batch: bytes) -> None:
+        if self._host:
+            self._host.deliver(batch)
+        else:
+            self._early.append(batch)
+
+    async def standing(self) -> tuple[int, int, HostState] | None:
+        """Open jobs and allocations, outcomes, and the host's state; None while it restarts."""
+        if self._host is None or self._host.state.dying:
+            return None
+        ledger = self._host.host.ledger
+        return ledger.open, ledger.outcomes, self._host.state
+
+    async def history(self) -> tuple[bytes, HostState]:
+        return self._store.history(), self._store.state()
+
+    async def discard(self) -> None:
+        for file in self._path.parent.iterdir():
+            file.unlink()
+        self._path.parent.rmdir()

@@ -1,0 +1,95 @@
+"""A host on a real clock. It knows nothing of Ray, and never waits for another host."""
+
+import asyncio
+import os
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+from peers import codec
+from peers.engines.realtime.store import Store
+from peers.host.fallible import FallibleStation
+from peers.host.host import Host
+from peers.host.revival import revive
+from peers.plan import Plan
+from policies.timebase import NEVER
+
+
+class Clock(Protocol):
+    def now(self) -> int:
+        """The scenario's time."""
+
+    def seconds_until(self, time: int) -> float: ...
+
+
+class ClockedHost:
+    """Its own events run at the times they were due; a message, when it has really arrived."""
+
+    def __init__(
+        self, plan: Plan, index: int, store: Store, clock: Clock, send: Callable[[int, bytes], None]
+    ) -> None:
+        self.state = state = store.state()
+        self.host = Host(plan, index, store.journal)
+        self._store, self._clock, self._send = store, clock, send
+        self._is_alone = len(plan.groups[index]) == 1
+        self._inbox: list[bytes] = []
+        self._woken = asyncio.Event()
+        self._earlier_messages = Counter(state.messages)
+        self._began = plan.origin
+        if state.clock is None:
+            self.host.begin()
+        else:
+            self._began = max(state.clock, clock.now())
+            for station in self.host.stations:
+                assert isinstance(station, FallibleStation)
+                revive(station, state.clock, self._began, state.dying)
+            self.host.ledger.last_close = state.last_close
+            state.active_until = max(state.active_until, self._began)
+        state.dying = False
+        state.pids.append(os.getpid())
+        store.commit(state)
+
+    def deliver(self, batch: bytes) -> None:
+        self._inbox.append(batch)
+        self._woken.set()
+
+    async def run(self) -> None:
+        """Returns when a fault has ordered this process to die."""
+        while True:
+            self._woken.clear()
+            self.catch_up()
+            if self.state.dying:
+                return
+            due = self.host.agenda.next_time
+            pause = None if due == NEVER else self._clock.seconds_until(due)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._woken.wait(), pause)
+            await asyncio.sleep(0)  # lets calls in, even when always behind
+
+    def catch_up(self) -> None:
+        """Run what is due, save it, and only then send."""
+        host, state = self.host, self.state
+        now = max(self._clock.now(), state.clock or 0)
+        if self._began <= host.agenda.next_time <= now:
+            state.lag.add(now - host.agenda.next_time)
+        for batch in self._inbox:
+            for letter in codec.decode(batch):
+                host.accept(letter and (max(letter[0], now), *letter[1:]))
+                if letter and letter[0] >= self._began:
+                    state.lag.add(max(0, now - letter[0]))
+        self._inbox.clear()
+        outgoing = []
+        while host.agenda.next_time <= now and not state.dying:
+            report = host.step(now + 1, ())
+            outgoing += report.batches
+            state.clock = min(report.next_time, host.agenda.until)
+            state.last_close = report.last_close
+            state.active_until = max(state.active_until, report.active_until)
+            state.dying = report.killed and self._is_alone
+        state.real_kills += state.dying
+        state.calls += len(outgoing)
+        state.messages = dict(self._earlier_messages + Counter(host.ledger.message_counts()))
+        self._store.commit(state)
+        for receiver, _, batch in outgoing:
+            self._send(receiver, batch)
