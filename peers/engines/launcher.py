@@ -30,6 +30,7 @@ def ray_session(address: str | None = None) -> Iterator[None]:
                 _join(address, stack)
             else:
                 _start_private(stack)
+            _mute_worker_reports(stack)
         import ray.cloudpickle
 
         ray.cloudpickle.register_pickle_by_value(shell)  # type: ignore[no-untyped-call]
@@ -91,6 +92,14 @@ def _join(address: str, stack: ExitStack) -> None:
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         raise EngineError(f"cannot join the Ray cluster at {address}: {error}") from error
+
+
+def _mute_worker_reports(stack: ExitStack) -> None:
+    """Ray prints a paragraph on stdout for each actor that dies. The summary counts them."""
+    from ray._private import worker
+
+    stack.callback(setattr, worker, "_worker_logs_enabled", worker._worker_logs_enabled)
+    worker._worker_logs_enabled = False
 
 
 def _shut_down() -> None:

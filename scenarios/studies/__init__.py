@@ -1,3 +1,6 @@
 """Ready-made experiments. Each is a module of this package, imported only when it is run."""
 
-STUDIES: dict[str, str] = {}
+STUDIES = {
+    "migration": "The twelve-server study of Shan et al., our figures beside the paper's.",
+    "failures": "What each paradigm completes, and wastes, as sites fail more often.",
+}

@@ -1,0 +1,41 @@
+"""Calls a function many times, as Ray tasks. One that fails does not disturb the others."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any, TypeVar
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from peers.engines import shell
+
+Key = TypeVar("Key")
+RETRIES = 5  # after the death of a task's process or node
+
+
+def map_tasks(
+    function: Callable[..., Any], calls: Iterable[tuple[Key, tuple[Any, ...]]]
+) -> Iterator[tuple[Key, Any]]:
+    """Yields each call's key with its value or its exception, as they end.
+
+    Calls are taken only as CPUs come free, since their arguments may be large.
+    """
+    task = ray.remote(num_cpus=1, max_retries=RETRIES, scheduling_strategy="SPREAD")(shell.task)
+    remaining = iter(calls)
+    running: dict[Any, Key] = {}
+    try:
+        while True:
+            cpus = int(ray.cluster_resources().get("CPU", 1))
+            for key, arguments in islice(remaining, max(0, max(cpus, 1) - len(running))):
+                running[task.remote(shell.pack(function, *arguments))] = key
+            if not running:
+                return
+            (done,), _ = ray.wait(list(running))
+            try:
+                value = ray.get(done)
+            except RayError as error:
+                value = error.cause if isinstance(error, RayTaskError) else error
+            yield running.pop(done), value
+    finally:
+        for unfinished in running:
+            ray.cancel(unfinished, force=True)

@@ -1,0 +1,41 @@
+"""What a study is made of."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from scenarios.sweeps.comparison import Row
+from scenarios.sweeps.intervals import Estimate
+
+Changes = Mapping[str, object]
+
+
+class Figures:
+    """A study's results, by variant name. Ratios are taken within each seed, then averaged."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._rows = {(row["variant"], row["seed"]): row for row in rows}
+        self._seeds = list(dict.fromkeys(row["seed"] for row in rows))
+
+    def value(self, variant: str, figure: str) -> Estimate:
+        return Estimate.of(self._values(variant, figure))
+
+    def ratio(self, variant: str, base: str, figure: str) -> Estimate:
+        pairs = zip(self._values(variant, figure), self._values(base, figure), strict=True)
+        return Estimate.of(a / b for a, b in pairs if a is not None and b)
+
+    def cut(self, variant: str, base: str, figure: str) -> Estimate:
+        """The share by which a figure is lower than the base's."""
+        ratio = self.ratio(variant, base, figure)
+        return Estimate(None if ratio.mean is None else 1 - ratio.mean, ratio.margin)
+
+    def _values(self, variant: str, figure: str) -> list[float | None]:
+        return [self._rows[variant, seed].get(figure) for seed in self._seeds]
+
+
+@dataclass(frozen=True)
+class Study:
+    scenario: str  # a built-in
+    variants: Mapping[str, Changes]
+    headings: Sequence[str]
+    findings: Callable[[Figures], Sequence[Sequence[str]]]
+    labels: int  # how many columns are text
