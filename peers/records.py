@@ -30,7 +30,7 @@ class Kind(IntEnum):
     ENDED = 20  # value: Ending
     DEADLINE = 21  # in journals only; value: when the grant ends
     # Written by the host.
-    KILLED = 30  # value: 1 if running jobs go on
+    KILLED = 30  # other: 1 if between a save and a send; value: 1 if running jobs go on
     RESTARTED = 31  # value: 1 after a death that no fault asked for
     PAUSED = 32
     RESUMED = 33

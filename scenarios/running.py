@@ -28,6 +28,7 @@ from scenarios.results.summary import summarize
 from scenarios.results.tables import Tables
 from scenarios.spec.loading import revise
 from scenarios.spec.schema import Scenario
+from scenarios.workloads.readers import Reader
 
 ENGINES = ("ray", "inline", "realtime")
 
@@ -67,8 +68,8 @@ def run(
     return result
 
 
-def prepare(scenario: Scenario, options: Options) -> Setup:
-    setup = set_up(scenario)
+def prepare(scenario: Scenario, options: Options, read: Reader | None = None) -> Setup:
+    setup = set_up(scenario, read)
     if options.engine == "inline":
         return setup
     groups, notice = group_peers(setup, options.actors, in_steps=options.engine == "ray")

@@ -74,10 +74,10 @@ class FallibleStation(Station):
         if self.out.commands:
             self.execute(now)
         self.outages += 1
-        self.kill(now, self._armed.pop(0).keep_jobs)
+        self.kill(now, self._armed.pop(0).keep_jobs, mid_step=True)
 
-    def kill(self, now: int, keep_jobs: bool) -> None:
-        self._mark(now, Kind.KILLED, keep_jobs)
+    def kill(self, now: int, keep_jobs: bool, mid_step: bool = False) -> None:
+        self.note((now, Kind.KILLED, self.id, NOBODY, 0, int(mid_step), int(keep_jobs)))
         if self.peer:
             self.peer = None
             self.ledger.killed = True

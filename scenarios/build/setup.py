@@ -1,6 +1,7 @@
 """Puts a scenario's parts together. Every fault in the input is found here, before Ray starts."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import polars as pl
 from msgspec import structs
@@ -19,6 +20,7 @@ from scenarios.build.sites import Intake, expand_sites, site_spec
 from scenarios.errors import InputError
 from scenarios.spec.schema import GridTable, Scenario
 from scenarios.units import show_duration
+from scenarios.workloads.readers import Reader, read_log
 from topology.atlas import Atlas
 
 ROUND_TRIPS_PER_LEASE = 4  # with fewer, grants would lapse before they could be renewed
@@ -35,9 +37,10 @@ class Setup:
     intake: Intake
 
 
-def set_up(scenario: Scenario) -> Setup:
+def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
+    """Pass a caching `read` to share logs among several scenarios."""
     intake = Intake()
-    sites = expand_sites(scenario, intake)
+    sites = expand_sites(scenario, intake, read or cache(read_log))
     jobs = job_table(sites, scenario.workload)
     if jobs.is_empty():
         raise InputError(f"{scenario.source}: {_why_no_jobs(intake)}")

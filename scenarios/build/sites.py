@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
 
 import numpy as np
 import polars as pl
@@ -19,7 +18,7 @@ from scenarios.spec.workload import Bag, LogFile, Lublin, Source
 from scenarios.workloads.bag import draw_bag
 from scenarios.workloads.log import Log, peak_cpus
 from scenarios.workloads.lublin import draw_lublin
-from scenarios.workloads.readers import read_log
+from scenarios.workloads.readers import Reader
 from scenarios.workloads.resample import resample
 
 
@@ -42,8 +41,7 @@ class Site:
     log: Log | None = None
 
 
-def expand_sites(scenario: Scenario, intake: Intake) -> list[Site]:
-    read = cache(read_log)
+def expand_sites(scenario: Scenario, intake: Intake, read: Reader) -> list[Site]:
     sites: list[Site] = []
     for table in scenario.site:
         for name in _copies(table):

@@ -5,7 +5,7 @@ import sys
 
 from typer import Typer
 
-from scenarios.cli import run
+from scenarios.cli import run, sweep, verify
 from scenarios.cli.console import complain
 from scenarios.errors import InputError, RunError
 
@@ -16,6 +16,11 @@ app = Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(run.run)
+app.command()(sweep.sweep)
+app.command()(sweep.study)
+app.command()(verify.chaos)
+app.command()(verify.audit)
+app.command()(verify.explain)
 app.command("list")(run.list_builtins)
 app.command()(run.init)
 

@@ -30,6 +30,7 @@ Settings = Annotated[
 NoReport = Annotated[
     bool, Option("--no-report", help="Skip the run without sharing that a run is compared with.")
 ]
+NoTable = Annotated[bool, Option("--no-report", help="Write the results, and print no table.")]
 Out = Annotated[
     Path | None, Option(metavar="DIR", help="Where results go. By default, under results/.")
 ]

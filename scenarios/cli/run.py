@@ -32,8 +32,7 @@ def run(
     from scenarios.spec.loading import load, revise
 
     how = running.Options(engine, actors, time_scale, address)
-    changes = parse_settings(settings or ()) | ({} if seed is None else {"seed": seed})
-    scenario = load(*inputs, set=changes)
+    scenario = load(*inputs, set=parse_settings(settings, seed))
     check_writable(out or new_folder(scenario.source), RUN_FILES)
     setup = running.prepare(scenario, how)
     notify(setup.intake.notices)

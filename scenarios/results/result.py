@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-import tomli_w
 
 from scenarios.build.setup import Setup
 from scenarios.results import history as history_file
 from scenarios.results.folder import RUN_FILES, replacing
 from scenarios.results.history import History
 from scenarios.results.tables import Tables, allocations_table, as_csv_cells, in_seconds, jobs_table
-from scenarios.spec.loading import as_document
+from scenarios.spec.loading import as_toml
 
 
 class Result:
@@ -43,8 +42,7 @@ class Result:
             as_csv_cells(jobs_table(setup, tables)).write_csv(draft / "jobs.csv")
             as_csv_cells(allocations_table(setup, tables)).write_csv(draft / "allocations.csv")
             self._history.write(draft / history_file.FILE)
-            resolved = tomli_w.dumps(as_document(setup.scenario))
-            (draft / "scenario.resolved.toml").write_text(resolved, encoding="utf-8")
+            (draft / "scenario.resolved.toml").write_text(as_toml(setup.scenario), encoding="utf-8")
             summary = json.dumps(self.summary, indent=2, allow_nan=False)
             (draft / "summary.json").write_text(summary + "\n", encoding="utf-8")
 

@@ -50,8 +50,10 @@ def summarize(setup: Setup, tables: Tables, messages: dict[str, int]) -> dict[st
         blocked_job_share=(pl.col("blocked") > 0).mean().fill_null(0),
         mean_blocked=(pl.col("blocked") / SECOND).mean(),
     ).row(0, named=True)
-    wasted = tables.allocations.filter(~pl.col("counted")).select(
-        ((pl.col("end") - pl.col("start")) / SECOND * pl.col("cpus")).sum()
+    wasted = (
+        tables.allocations.filter(~pl.col("counted"))
+        .select(((pl.col("end") - pl.col("start")) / SECOND * pl.col("cpus")).sum())
+        .item()
     )
     return _rounded(
         {
@@ -65,7 +67,8 @@ def summarize(setup: Setup, tables: Tables, messages: dict[str, int]) -> dict[st
             "ran_share": len(ran) / len(jobs),
             **figures,
             "replans": int(jobs["losses"].sum()) - states.get(State.FAILED, 0),
-            "wasted_cpu_seconds": wasted.item(),
+            "wasted_cpu_seconds": wasted,
+            "wasted_share": wasted and wasted / (wasted + ran.select(_WORK.sum()).item()),
             "messages": dict(sorted(messages.items())),
             "sites": _sites(setup, jobs, ran, None if is_pooled else makespan),
         }

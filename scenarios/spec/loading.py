@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import tomli_w
 from pydantic import ValidationError
 
 from scenarios import builtin
@@ -39,6 +40,10 @@ def revise(scenario: Scenario, changes: Mapping[str, object]) -> Scenario:
 
 def as_document(scenario: Scenario) -> Document:
     return scenario.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def as_toml(scenario: Scenario) -> str:
+    return tomli_w.dumps(as_document(scenario))
 
 
 def check(document: Document, source: str, changes: Mapping[str, object]) -> Scenario:

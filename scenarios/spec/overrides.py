@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import Any
 
 from scenarios.errors import InputError, unknown
@@ -10,9 +11,10 @@ Document = dict[str, Any]
 _TOPOLOGY_SOURCES = ("kind", "file", "edges")
 
 
-def parse_settings(settings: Iterable[str]) -> dict[str, object]:
-    pairs = (split_setting("--set", setting) for setting in settings)
-    return {key: parse_value(value) for key, value in pairs}
+def parse_settings(settings: Iterable[str] | None, seed: int | None) -> dict[str, object]:
+    pairs = (split_setting("--set", setting) for setting in settings or ())
+    changes = {key: parse_value(value) for key, value in pairs}
+    return changes if seed is None else changes | {"seed": seed}
 
 
 def split_setting(option: str, setting: str) -> tuple[str, str]:
@@ -41,7 +43,7 @@ def apply(document: Document, key: str, value: object) -> None:
     *parents, last = path.split(".")
     for parent in parents:
         table = _subtable(table, parent, key)
-    table[last] = value
+    table[last] = deepcopy(value)  # later changes must not reach into the caller's own
 
 
 def _subtable(table: Document, name: str, key: str) -> Document:

@@ -1,5 +1,6 @@
 """Which reader takes which file."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from scenarios.errors import InputError
@@ -7,6 +8,7 @@ from scenarios.workloads.log import Log, clean
 from scenarios.workloads.swf import read_swf
 from scenarios.workloads.table import read_table
 
+Reader = Callable[[Path, str | None], Log]
 _READERS = {".swf": read_swf, ".csv": read_table, ".tsv": read_table, ".txt": read_table}
 
 

@@ -1,0 +1,1 @@
+"""Seeded random scenarios with random faults, each of which must keep the promise."""

@@ -1,0 +1,96 @@
+"""One chaos run: faults strike, then stop, and all the work must finish."""
+
+import traceback
+from collections import Counter
+from dataclasses import dataclass
+from random import Random
+
+import polars as pl
+
+from peers.engines.inline import run_inline
+from peers.records import Kind, State
+from policies.timebase import SECOND
+from scenarios.build.services import build_services
+from scenarios.build.setup import Setup, set_up
+from scenarios.chaos.draw import SPAN, draw_faults, draw_scenario
+from scenarios.errors import InputError, some
+from scenarios.results.audit import audit
+from scenarios.results.history import History
+from scenarios.spec.loading import check, revise
+from scenarios.spec.schema import Scenario
+
+
+@dataclass(frozen=True)
+class Verdict:
+    scenario: Scenario
+    problems: list[str]
+    fired: Counter[str]  # the faults that struck before the run ended
+    seen: Counter[str]  # what they did to jobs
+
+
+def chaos_scenario(seed: int, base: Scenario | None = None) -> Scenario:
+    """With a base, the seed draws its model workloads and its faults, and keeps the rest."""
+    random = Random(seed)
+    if base is None:
+        scenario = check(draw_scenario(random, seed), f"chaos seed {seed}", {})
+        sites, span = [site.name for site in scenario.site], (0.0, 1.2 * SPAN)
+    else:
+        if base.grid.policy == "ideal":
+            raise InputError(f"{base.source}: policy ideal has no faults: choose another")
+        scenario = revise(base, {"seed": seed, "fault": []})
+        setup = set_up(scenario)
+        sites = [site.name for site in setup.grid.sites]
+        last = setup.jobs.select((pl.col("submit") + pl.col("runtime")).max()).item()
+        span = (setup.plan.origin / SECOND, last / SECOND)
+    services = [service.name for service in build_services(scenario.grid, len(sites), False)]
+    return revise(
+        scenario, {"fault": draw_faults(random, sites, services, span, scenario.grid.lease)}
+    )
+
+
+def judge(scenario: Scenario) -> Verdict:
+    setup = set_up(scenario)
+    try:
+        history = History.of(setup, run_inline(setup.plan, lambda done: None))
+    except Exception:  # a crash is a finding like any other
+        return Verdict(scenario, [traceback.format_exc()], Counter(), Counter())
+    problems = [str(violation) for violation in audit(history)]
+    if wrong := _rejected_but_fit(setup, history):
+        problems.append(f"rejected, though a site fits: {some(history.job_names.gather(wrong))}")
+    states = history.select(Kind.OUTCOME, state="value")["state"]
+    seen = Counter(f"jobs {State(state).name.lower()}" for state in states)
+    seen["attempts replaced"] = len(history.select(Kind.REPLACED))
+    return Verdict(scenario, problems, _fired(setup, history), seen)
+
+
+def _rejected_but_fit(setup: Setup, history: History) -> list[int]:
+    outcomes = history.select(Kind.OUTCOME, state="value")
+    rejected = set(outcomes.filter(pl.col("state") == State.REJECTED)["job"])
+    grid = setup.grid
+    if not rejected or grid.atlas.chosen_partners:  # partner lists can hide a site on purpose
+        return []
+    wrong = []
+    for home, submissions in setup.plan.submissions.items():
+        near = [
+            s for s in range(len(grid.sites)) if grid.atlas.island(s) == grid.atlas.island(home)
+        ]
+        machines = [
+            grid.sites[s].machine for s in ([home] if grid.settings.policy == "local" else near)
+        ]
+        wrong += [
+            job.id
+            for job in submissions.jobs(home, 1.0)
+            if job.id in rejected and any(machine.width(job) for machine in machines)
+        ]
+    return wrong
+
+
+def _fired(setup: Setup, history: History) -> Counter[str]:
+    fired = Counter[str]()
+    for fault in setup.plan.faults:
+        if fault.start <= history.header.end and not fault.after_save:
+            flags = {"keep_jobs": fault.keep_jobs, "one way": fault.one_way, "hang": fault.hang}
+            fired[", ".join([fault.kind, *(flag for flag in flags if flags[flag])])] += 1
+    kills = history.select(Kind.KILLED, mid_step="other")
+    fired["kill between save and send"] = len(kills.filter(pl.col("mid_step") == 1))
+    return fired
