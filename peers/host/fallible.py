@@ -122,6 +122,8 @@ class FallibleStation(Station):
             self._mark(now, Kind.PAUSED)
         elif fault.kind == "jobs":
             self.executor.strike(now, fault)
+            finishes = (run.finish for run in self.executor.runs.values())  # a hang is longer
+            self.ledger.active_until = max([self.ledger.active_until, *finishes])
         else:
             failed = slots_before - self._slots_up()
             hit = self.executor.on_failed_slots(now, slots_before, failed)
