@@ -4,11 +4,19 @@ A record is seven whole numbers, so that millions of them stay cheap. The number
 enums below are stored in result folders and journals: add to them, and never change one.
 """
 
+from collections.abc import Iterable
 from enum import IntEnum
+from itertools import starmap
+from struct import Struct
 
 FIELDS = ("time", "kind", "peer", "job", "attempt", "other", "value")
 Record = tuple[int, int, int, int, int, int, int]
 NOBODY = -1
+_PACKED = Struct(f"<{len(FIELDS)}q")
+
+
+def pack_records(records: Iterable[Record]) -> bytes:
+    return b"".join(starmap(_PACKED.pack, records))
 
 
 class Kind(IntEnum):

@@ -1,6 +1,6 @@
 """Free capacity over time: the one planner behind reservations and wait forecasts."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 
 from policies.timebase import NEVER
@@ -69,7 +69,14 @@ class Profile:
     def add(self, start: int, end: int, slots: int) -> None:
         """Give back slots from `start` until `end`, or take them if `slots` is negative."""
         times, free = self.times, self.free
-        first, last = self._split(start), self._split(end)
+        first = bisect_left(times, start)
+        if times[first] != start:
+            times.insert(first, start)
+            free.insert(first, free[first - 1])
+        last = bisect_left(times, end, first)
+        if times[last] != end:
+            times.insert(last, end)
+            free.insert(last, free[last - 1])
         for step in range(first, last):
             free[step] += slots
         if free[last] == free[last - 1]:
@@ -80,11 +87,3 @@ class Profile:
     def forget_before(self, now: int) -> None:
         past = bisect_right(self.times, now) - 1
         del self.times[:past], self.free[:past]
-
-    def _split(self, time: int) -> int:
-        step = bisect_right(self.times, time) - 1
-        if self.times[step] == time:
-            return step
-        self.times.insert(step + 1, time)
-        self.free.insert(step + 1, self.free[step])
-        return step + 1

@@ -1,6 +1,8 @@
 """A host holds some peers, and runs their events up to the time that its engine allows."""
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from msgspec import Struct
 
@@ -58,7 +60,9 @@ class Host:
             for letter in codec.decode(batch):
                 self.accept(letter)
         agenda.until, ledger.killed = until, False
-        agenda.run(EVENTS_PER_STEP)
+        with _collector_paused():
+            agenda.run(EVENTS_PER_STEP)
+            history = ledger.take_history()
         outgoing = [
             (host, min(letter[0] for letter in letters), codec.encode(letters))
             for host, letters in self.wire.outgoing.items()
@@ -67,7 +71,7 @@ class Host:
         return Report(
             agenda.next_time,
             outgoing,
-            ledger.take_history(),
+            history,
             ledger.open,
             ledger.outcomes,
             ledger.last_close,
@@ -82,3 +86,15 @@ class Host:
             self.agenda.add(arrival, MESSAGE, sender, number, deliver, message)
         else:
             self.ledger.malformed += 1
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A step makes many records and no cycles, so collecting during it is time lost."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,10 +1,8 @@
 """What a host remembers for its engine, whatever happens to its peers."""
 
-from array import array
 from collections import Counter
-from itertools import chain
 
-from peers.records import Record
+from peers.records import Record, pack_records
 from policies.message import Message
 
 
@@ -20,7 +18,7 @@ class Ledger:
         self.killed = False  # a peer died in this step
 
     def take_history(self) -> bytes:
-        packed = array("q", chain.from_iterable(self.history)).tobytes()
+        packed = pack_records(self.history)
         self.history.clear()
         return packed
 

@@ -7,22 +7,20 @@ from policies.local.strict import Strict
 class Easy(Strict):
     overtakes = True
 
-    def start_jobs(self, now: int) -> list[Entry]:
-        started = super().start_jobs(now)
-        floor = self.floor
+    def backfill(self, now: int, started: list[Entry]) -> None:
+        floor, queue = self.floor, self.queue
         idle = floor.idle
-        narrow = [entry for entry in self.queue if entry.width <= idle] if idle > 0 else None
-        if not narrow:
-            return started
-        shadow, extra = floor.shadow(self.queue[0].width)
+        if not (narrow := [entry for entry in queue if entry.width <= idle]):
+            return
+        shadow, extra = floor.shadow(queue[0].width)
+        window = shadow - now
         for entry in narrow:
-            if entry.width > floor.idle:
-                continue
-            if now + entry.duration > shadow:
-                if entry.width > extra:
+            if entry.duration > window:
+                if entry.width > extra or entry.width > floor.idle:
                     continue
                 extra -= entry.width
+            elif entry.width > floor.idle:
+                continue
             self.remove(entry)
             floor.occupy(entry, now)
             started.append(entry)
-        return started

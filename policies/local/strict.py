@@ -34,11 +34,15 @@ class Strict:
         queue, floor = self.queue, self.floor
         started = []
         while queue and queue[0].width <= floor.idle:
-            entry = queue[0]
-            self.remove(entry)
+            entry = queue.pop(0)
             floor.occupy(entry, now)
             started.append(entry)
+        if len(queue) > 1 and floor.idle > 0:
+            self.backfill(now, started)
         return started
+
+    def backfill(self, now: int, started: list[Entry]) -> None:
+        """Start jobs from behind a head that does not fit."""
 
     def withdraw(self, entry: Entry, now: int) -> None:
         """A job leaves the queue without starting."""

@@ -1,16 +1,14 @@
 """An actor's SQLite file: its peers' journals, and what its host must remember."""
 
 import sqlite3
-from array import array
 from collections.abc import Iterable
-from itertools import chain
 from pathlib import Path
 
 from msgspec import Struct, field, msgpack
 
 from peers.engines.outcome import EngineError
 from peers.host.journal import Journal
-from peers.records import FIELDS, Kind, Record
+from peers.records import FIELDS, Kind, Record, pack_records
 from policies.job import Job
 
 FORMAT = 1
@@ -73,7 +71,7 @@ class Store:
     def history(self) -> bytes:
         query = "SELECT * FROM records WHERE kind != ? ORDER BY rowid"
         rows = self.database.execute(query, (int(Kind.DEADLINE),))
-        return array("q", chain.from_iterable(rows)).tobytes()
+        return pack_records(rows)
 
 
 class _StoredJournal(Journal):
