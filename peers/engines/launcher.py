@@ -38,6 +38,13 @@ def ray_session(address: str | None = None) -> Iterator[None]:
 
 
 @contextmanager
+def private_home() -> Iterator[Path]:
+    # Not under TMPDIR, whose length could push Ray's socket paths past the system's limit.
+    with TemporaryDirectory(prefix="peergrid-", dir="/tmp", ignore_cleanup_errors=True) as home:
+        yield Path(home)
+
+
+@contextmanager
 def isolated(home: Path) -> Iterator[None]:
     """Ray processes that are started in here stay on loopback, and make no outside request."""
     # Without this file, Ray asks cloud metadata services where it is, even with statistics off.
@@ -67,9 +74,7 @@ def isolated(home: Path) -> Iterator[None]:
 
 
 def _start_private(stack: ExitStack) -> None:
-    # Not under TMPDIR, whose length could push Ray's socket paths past the system's limit.
-    folder = TemporaryDirectory(prefix="peergrid-", dir="/tmp", ignore_cleanup_errors=True)
-    home = Path(stack.enter_context(folder))
+    home = stack.enter_context(private_home())
     with _interrupts_deferred(), isolated(home):
         import ray
 

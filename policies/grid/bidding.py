@@ -58,8 +58,8 @@ class Bidding(GridPolicy):
         self._burdens: dict[int, int] = {}
 
     def stays_home(self, now: int, job: Job) -> bool:
-        if not self.site.partners:
-            return self.fits_home(job)
+        if not self.site.partners and self.site.knows_all_partners:
+            return self.site.scheduler.machine.width(job) is not None
         wait = self.site.scheduler.wait(job, now)
         return wait is not None and wait <= self.settings.threshold
 
