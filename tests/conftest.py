@@ -1,0 +1,38 @@
+import pytest
+from hypothesis import settings
+
+import peergrid
+from peers.engines.launcher import isolated, private_home
+from tests.helpers import make_scenario
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def scenario(tmp_path):
+    """`scenario({"a": {"nodes": 4, "jobs": [(submit, runtime, cpus)]}}, {"grid.fanout": 1})`"""
+    return lambda sites, changes=None: make_scenario(tmp_path, sites, changes or {})
+
+
+@pytest.fixture
+def run(scenario):
+    return lambda sites, changes=None: peergrid.run(scenario(sites, changes), engine="inline")
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """The one Ray of the test run: two nodes on loopback, the second labelled `zone=b`."""
+    with private_home() as home, isolated(home):
+        import ray
+        from ray.cluster_utils import Cluster
+
+        head = {"num_cpus": 1, "include_dashboard": False, "object_store_memory": 200_000_000}
+        nodes = Cluster(initialize_head=True, head_node_args=head)
+        try:
+            nodes.add_node(num_cpus=1, labels={"zone": "b"}, object_store_memory=200_000_000)
+            ray.init(address=nodes.address, log_to_driver=False)
+            yield nodes
+        finally:
+            ray.shutdown()
+            nodes.shutdown()

@@ -1,0 +1,78 @@
+"""Small scenarios for tests, and readable views of their results."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from peers.engines.inline import run_inline
+from scenarios.build.setup import set_up
+from scenarios.results.history import History
+from scenarios.spec.loading import check
+from topology.split import split
+
+SHARED = Path(__file__).parents[2] / "shared"
+COMMAND = Path(sys.executable).with_name("peergrid")
+POLICIES = ["local", "sender", "receiver", "symmetric", "pool", "central", "hierarchical"]
+SHARING = POLICIES[1:]
+_COLUMNS = [
+    "submit",
+    "runtime",
+    "cpus",
+    "estimate",
+    "input",
+    "output",
+    "memory",
+    "disk",
+    "requires",
+]
+
+
+def shared(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"needs the public data in ../shared/{name}")
+    return SHARED / name
+
+
+def make_scenario(folder, sites, changes):
+    """A job is (submit, runtime, cpus[, estimate]), or a dict of job table columns."""
+    tables = []
+    for name, keys in sites.items():
+        table = {"name": name, **keys}
+        if jobs := table.pop("jobs", None):
+            rows = [
+                job if isinstance(job, dict) else dict(zip(_COLUMNS, job, strict=False))
+                for job in jobs
+            ]
+            lines = [_COLUMNS, *([str(row.get(c, "")) for c in _COLUMNS] for row in rows)]
+            table["workload"] = folder / f"site-{len(tables)}.csv"
+            table["workload"].write_text("".join(",".join(line) + "\n" for line in lines))
+        tables.append(table)
+    return check({"site": tables}, "test", changes)
+
+
+def column(result, name, home=None):
+    jobs = result.jobs
+    return (jobs if home is None else jobs.filter(home=home))[name].to_list()
+
+
+def history_on(scenario, hosts):
+    """Each peer's records and the messages sent, with the peers split among hosts."""
+    setup = set_up(scenario)
+    plan = replace(setup.plan, groups=split([1] * len(setup.plan.grid.names), hosts))
+    outcome = run_inline(plan, lambda done: None)
+    records = History.of(setup, outcome).records.sort("peer", maintain_order=True)
+    return records.rows(), outcome.messages
+
+
+def saved_tables(result, folder):
+    result.save(folder)
+    return [(folder / name).read_bytes() for name in ("jobs.csv", "allocations.csv")]
+
+
+def peergrid_process(*arguments, **options):
+    return subprocess.run(
+        [COMMAND, *map(str, arguments)], capture_output=True, text=True, check=False, **options
+    )

@@ -1,0 +1,101 @@
+"""These share the one Ray of the `cluster` fixture."""
+
+import os
+import signal
+
+import psutil
+import pytest
+
+import peergrid
+from scenarios.running import Options, execute, prepare
+from tests.helpers import saved_tables
+
+LOAD = {"model": "lublin", "duration": "3h", "jobs": 40, "mean_work": 3000}
+SITES = {
+    "a": {"nodes": 8, "workload": LOAD},
+    "b": {"nodes": 8, "speed": 2, "workload": LOAD},
+    "c": {"nodes": 16},
+}
+pytestmark = pytest.mark.usefixtures("cluster")
+
+
+def assert_same_as_inline(result, scenario, tmp_path):
+    inline = peergrid.run(scenario, engine="inline")
+    assert saved_tables(result, tmp_path / "ray") == saved_tables(inline, tmp_path / "inline")
+    assert result.summary["messages"] == inline.summary["messages"]
+    assert result.summary["migrated_job_share"] > 0
+
+
+def actor_processes():
+    children = psutil.Process().children(recursive=True)
+    return [p for p in children if p.status() != "zombie" and "Shell" in " ".join(p.cmdline())]
+
+
+@pytest.mark.parametrize(
+    ("policy", "actors", "count"), [("sender", 1, 1), ("receiver", 2, 2), ("pool", "per-site", 5)]
+)
+def test_ray_writes_the_bytes_that_inline_does(scenario, tmp_path, policy, actors, count):
+    grid = scenario(SITES, {"grid.policy": policy, "workload.data_per_cpu_second": "10kB"})
+    result = peergrid.run(grid, actors=actors)
+    assert_same_as_inline(result, grid, tmp_path)
+    pids = {pid for actor in result.summary["run"]["actors"] for pid in actor["pids"]}
+    assert len(pids - {os.getpid()}) == count
+
+
+def test_a_kill_ends_a_real_process_and_labels_pin_sites(scenario, tmp_path, cluster):
+    sites = SITES | {"c": {"nodes": 16, "node_labels": {"zone": "b"}}}
+    grid = scenario(sites, {"fault": [{"site": "c", "at": "1h", "duration": "5m"}]})
+    result = peergrid.run(grid)
+    assert_same_as_inline(result, grid, tmp_path)
+    about = result.summary["run"]
+    assert [len(set(actor["pids"])) for actor in about["actors"]] == [1, 1, 2]
+    assert (about["real_kills"], about["simulated_kills"]) == (1, 0)
+    assert about["actors"][0]["node"] != about["actors"][1]["node"]
+    assert about["actors"][2]["node"] != cluster.head_node.node_id
+
+
+def test_a_label_that_no_node_has_is_an_error(scenario):
+    with pytest.raises(peergrid.RunError, match="no living Ray node has the labels"):
+        peergrid.run(scenario({"a": SITES["a"] | {"node_labels": {"zone": "mars"}}}))
+
+
+def disturbed(grid, options, disturb):
+    """Calls `disturb` once a quarter of the jobs have ended."""
+    pending = [disturb]
+
+    def progress(done):
+        if done >= 20 and pending:
+            pending.pop()()
+
+    return execute(prepare(grid, options), options, progress)
+
+
+def kill_every_actor():
+    for process in actor_processes():
+        process.send_signal(signal.SIGKILL)
+
+
+def test_sigkill_from_outside_leaves_the_result_unchanged(scenario, tmp_path):
+    grid = scenario(SITES)
+    result = disturbed(grid, Options(), kill_every_actor)
+    assert_same_as_inline(result, grid, tmp_path)
+    assert result.summary["run"]["unplanned_deaths"] >= 3
+
+
+def test_a_lost_node_leaves_the_result_unchanged(scenario, tmp_path, cluster):
+    grid = scenario(SITES)
+    doomed = cluster.add_node(num_cpus=1, object_store_memory=200_000_000)
+    result = disturbed(grid, Options(), lambda: cluster.remove_node(doomed))
+    assert_same_as_inline(result, grid, tmp_path)
+    assert result.summary["run"]["unplanned_deaths"] >= 1
+    assert doomed.node_id not in {actor["node"] for actor in result.summary["run"]["actors"]}
+
+
+def test_real_time_survives_planned_and_unplanned_deaths(scenario):
+    changes = {"grid.lease": "2h", "fault": [{"site": "c", "at": "5m", "duration": "1m"}]}
+    options = Options("realtime", time_scale=1500)
+    summary = disturbed(scenario(SITES, changes), options, kill_every_actor).summary
+    assert (summary["states"], summary["violations"]) == ({"completed": 80}, [])
+    assert summary["run"]["real_kills"] == 1
+    assert summary["run"]["unplanned_deaths"] >= 2
+    assert summary["run"]["lag"]["max"] > 0

@@ -1,0 +1,123 @@
+"""Clocked hosts without Ray, on a clock that the test moves."""
+
+import asyncio
+import sqlite3
+from dataclasses import replace
+
+import pytest
+
+import peergrid
+from peers.engines.outcome import EngineError, Outcome
+from peers.engines.realtime.clocked import ClockedHost
+from peers.engines.realtime.driver import lag_warnings
+from peers.engines.realtime.store import Store
+from peers.records import Ending, Kind
+from policies.timebase import SECOND
+from scenarios.build.setup import set_up
+from scenarios.results.audit import audit
+from scenarios.results.history import History
+
+SITES = {"a": {"nodes": 0, "jobs": [(0, 100, 1), (60, 5, 1)]}, "b": {"nodes": 2}}
+
+
+class Rig:
+    def __init__(self, scenario, folder):
+        self.setup = set_up(scenario)
+        self.plan = replace(self.setup.plan, groups=[[0], [1]])
+        self.folder, self.time = folder, 0
+        self.hosts, self.stores, self.tasks = {}, {}, {}
+        self.start(0), self.start(1)
+
+    def now(self):
+        return self.time
+
+    def seconds_until(self, time):
+        return 0
+
+    def start(self, index):
+        store = self.stores[index] = Store(self.folder / f"{index}.sqlite")
+        self.hosts[index] = ClockedHost(self.plan, index, store, self, self.send)
+        self.tasks[index] = asyncio.create_task(self.hosts[index].run())
+
+    def send(self, receiver, batch):
+        assert not self.stores[1 - receiver].database.in_transaction, "sent before it was saved"
+        self.hosts[receiver].deliver(batch)
+
+    def crash(self, index):
+        self.tasks[index].cancel()
+        self.stores[index].database.close()
+
+    async def until(self, seconds):
+        while self.time < seconds * SECOND:
+            self.time += SECOND // 4
+            for _ in range(8):
+                await asyncio.sleep(0)
+
+    def endings(self):
+        for task in self.tasks.values():
+            task.cancel()
+        histories = [store.history() for store in self.stores.values()]
+        history = History.of(self.setup, Outcome(histories, self.time, {}))
+        assert audit(history) == []
+        ends = history.select(Kind.ENDED, time="time", ending="value").filter(job=0)
+        return [(round(time / SECOND), Ending(ending)) for _, _, time, ending in ends.rows()]
+
+
+async def test_hosts_hand_jobs_straight_to_each_other(scenario, tmp_path):
+    rig = Rig(scenario(SITES), tmp_path)
+    await rig.until(110)
+    assert rig.endings() == [(101, Ending.COMPLETED)]
+    assert 0 < rig.hosts[1].state.lag.worst <= SECOND // 4
+
+
+@pytest.mark.parametrize(
+    ("lease", "back_at", "closed_at"), [(900, 70, 70), (900, 150, 101), (60, 90, 60)]
+)
+async def test_an_unseen_death_closes_at_the_finish_the_deadline_or_the_restart(
+    scenario, tmp_path, lease, back_at, closed_at
+):
+    rig = Rig(scenario(SITES, {"grid.lease": lease, "grid.interval": 10}), tmp_path)
+    await rig.until(20)
+    rig.crash(1)
+    await rig.until(back_at)
+    rig.start(1)
+    await rig.until(back_at + 120)
+    first, second = rig.endings()
+    assert (first[0], second[1]) == (closed_at, Ending.COMPLETED)
+
+
+async def test_a_home_that_died_takes_up_its_jobs_and_its_missed_submissions(scenario, tmp_path):
+    rig = Rig(scenario(SITES), tmp_path)
+    await rig.until(20)
+    rig.crash(0)
+    await rig.until(70)
+    rig.start(0)
+    await rig.until(110)
+    assert rig.endings() == [(101, Ending.COMPLETED)]
+
+
+async def test_jobs_that_are_kept_go_on_in_the_next_process(scenario, tmp_path):
+    fault = {"site": "b", "at": 20, "duration": 10, "keep_jobs": True}
+    rig = Rig(scenario(SITES, {"fault": [fault]}), tmp_path)
+    await rig.until(25)
+    assert rig.tasks[1].done() and rig.hosts[1].state.dying
+    rig.crash(1)
+    rig.start(1)
+    await rig.until(110)
+    assert rig.endings() == [(101, Ending.COMPLETED)]
+
+
+def test_a_journal_of_a_later_format_is_refused(tmp_path):
+    sqlite3.connect(tmp_path / "j").execute("PRAGMA user_version = 2").close()
+    with pytest.raises(EngineError, match="format 2"):
+        Store(tmp_path / "j")
+
+
+def test_a_time_scale_that_shrinks_the_lease_too_far_is_refused(scenario):
+    with pytest.raises(peergrid.InputError, match="use at most 1200"):
+        peergrid.run(scenario(SITES), engine="realtime", time_scale=5000)
+
+
+@pytest.mark.parametrize(("mean", "worst", "warnings"), [(1, 100, 0), (7, 100, 1), (1, 1300, 1)])
+def test_lag_that_distorts_the_result_is_a_warning(scenario, mean, worst, warnings):
+    assert len(lag_warnings(set_up(scenario(SITES)).plan, {"mean": mean, "max": worst})) == warnings

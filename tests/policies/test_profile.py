@@ -1,0 +1,35 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from policies.profile import Profile
+
+SLOTS = 6
+jobs = st.tuples(st.integers(1, SLOTS), st.integers(1, 8), st.integers(0, 10))
+
+
+@given(st.lists(jobs, max_size=20))
+def test_placing_matches_a_search_of_every_instant(requests):
+    profile, free = Profile.of_running(0, SLOTS, []), [SLOTS] * 200
+    for width, duration, not_before in requests:
+        start = next(t for t in range(not_before, 200) if min(free[t : t + duration]) >= width)
+        assert profile.place(width, duration, not_before) == start
+        free[start : start + duration] = [f - width for f in free[start : start + duration]]
+    assert [profile.free_at(time) for time in range(200)] == free
+
+
+@given(st.lists(jobs, min_size=1, max_size=12), st.data())
+def test_moving_a_reservation_is_like_giving_it_back_and_asking_again(requests, data):
+    profile = Profile.of_running(0, SLOTS, [])
+    placed = [(w, d, profile.place(w, d, not_before)) for w, d, not_before in requests]
+    width, duration, start = data.draw(st.sampled_from(placed))
+    moved = profile.earliest(width, duration, 0, held_from=start)
+    profile.add(start, start + duration, width)
+    assert moved == profile.earliest(width, duration, 0)
+
+
+def test_giving_everything_back_leaves_one_step():
+    profile = Profile.of_running(0, 1, [(5, 2), (5, 1), (9, 2)])
+    assert profile.free == [1, 4, 6]
+    profile.add(0, 5, 3)
+    profile.add(0, 9, 2)
+    assert profile.free == [6]

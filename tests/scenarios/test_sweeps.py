@@ -1,0 +1,100 @@
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from scenarios.running import Options
+from scenarios.sweeps.intervals import Estimate, t_975
+from scenarios.sweeps.sweep import Sweep
+from scenarios.sweeps.variants import vary
+
+SCENARIO = """
+[[site]]
+name = "a"
+nodes = 1
+workload = "a.csv"
+
+[[site]]
+name = "b"
+nodes = 2
+"""
+JOBS = "submit,runtime,cpus\n0,1000,1\n0,100,1\n5000,10,2\n"
+SWEEP = ["sweep", "x.toml", "--vary", "grid.policy=local,sender", "--seeds", 2, "--out", "out"]
+
+
+@pytest.fixture
+def files(cli, cluster):
+    Path("x.toml").write_text(SCENARIO)
+    Path("a.csv").write_text(JOBS)
+
+
+@pytest.mark.parametrize(("freedom", "t"), [(1, 12.706), (2, 4.303), (9, 2.262), (1000, 1.962)])
+def test_students_t(freedom, t):
+    assert t_975(freedom) == pytest.approx(t, abs=1e-3)
+
+
+def test_estimates():
+    assert Estimate.of([10, 12, 14, None]).show() == "12.0 ± 5.0"
+    assert (Estimate.of([0.25]).show("%"), Estimate.of([]).show()) == ("25.0%", "-")
+
+
+def test_variants_are_the_product_and_lists_keep_their_commas(scenario):
+    base = scenario({"a": {"nodes": 1}, "b": {"nodes": 1}})
+    variants = vary(base, Options("inline"), ['site.a.partners=["a","b"],[]', "engine=inline,ray"])
+    assert [(v.scenario.site[0].partners, v.options.engine) for v in variants] == [
+        (["a", "b"], "inline"),
+        (["a", "b"], "ray"),
+        ([], "inline"),
+        ([], "ray"),
+    ]
+
+
+def test_variants_are_compared_on_the_jobs_that_all_ran(cli, files):
+    code, out, _ = cli(*SWEEP)
+    assert (code, "NAWT" in out, "±" in out) == (0, True, True)
+    rows = pl.read_csv("out/sweep.csv").filter(seed=2)
+    assert rows["ran_share"].to_list() == pytest.approx([2 / 3, 1])
+    assert rows.select("common_jobs", "common_mean_wait").rows() == [(2, 500), (2, 0.125)]
+    assert rows["nawt"].to_list() == [1, 0.125 / 500]
+
+
+def test_a_sweep_resumes_unless_its_inputs_changed(cli, files):
+    cli(*SWEEP)
+    first = pl.read_csv("out/sweep.csv")
+    next(Path("out/sweep-runs").iterdir()).write_text("cut short")
+    assert "3 of 4 runs are done" in cli(*SWEEP)[2]
+    assert pl.read_csv("out/sweep.csv").drop("wall_seconds").equals(first.drop("wall_seconds"))
+    Path("a.csv").write_text(JOBS.replace("1000", "2000"))
+    assert "resuming" not in cli(*SWEEP)[2]
+
+
+def test_one_failed_run_does_not_lose_the_others(cli, files):
+    labels = 'site.b.node_labels={zone="b"},{zone="mars"}'
+    code, _, err = cli(
+        "sweep", "x.toml", "--vary", labels, "--engine", "ray", "--seeds", 1, "--out", "out"
+    )
+    assert (code, "1 of 2 runs failed" in err) == (1, True)
+    good, bad = pl.read_csv("out/sweep.csv").rows(named=True)
+    assert (good["completed_share"], good["actor_calls"] > 0, good["error"]) == (1, True, None)
+    assert "no living Ray node" in bad["error"]
+
+
+def test_a_sweep_survives_the_loss_of_a_node(scenario, cluster, tmp_path):
+    doomed = [cluster.add_node(num_cpus=2, object_store_memory=200_000_000)]
+    site = {"nodes": 8, "count": 2, "workload": {"model": "lublin", "jobs": 500}}
+    sweep = Sweep(vary(scenario({"a": site}), Options("inline"), []), range(8), tmp_path / "out")
+    sweep.finish(None, lambda done: done and doomed and cluster.remove_node(doomed.pop()))
+    assert [run.error or run.trial.summary["completed_share"] for run in sweep.runs] == [1] * 8
+
+
+@pytest.mark.parametrize(("name", "rows"), [("migration", 42), ("failures", 34)])
+def test_studies_fill_every_row(cli, cluster, name, rows):
+    short = ["--set", "workload.until=9h"]
+    if name == "migration":
+        day = '{model="lublin", duration="9h", load=0.7}'
+        short = [f"--set=site.S{number}.workload={day}" for number in range(1, 13)]
+    assert cli("study", name, "--seeds", 1, *short, "--out", "out")[0] == 0
+    table = json.loads(Path("out/sweep.json").read_text())["table"]
+    assert len(table) - 1 == rows
+    assert [row for row in table if row[-1] == "-"] == []

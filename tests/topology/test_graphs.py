@@ -1,0 +1,65 @@
+import networkx as nx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from scenarios.spec.schema import KINDS
+from topology.atlas import Atlas
+from topology.kinds import generate
+from topology.split import split
+
+
+@pytest.mark.parametrize("kind", KINDS[1:])
+@pytest.mark.parametrize("sites", [1, 2, 3, 5, 6, 17, 100])
+def test_every_kind_joins_all_sites(kind, sites):
+    graph = generate(kind, sites, None, seed=1)
+    assert sorted(graph) == list(range(sites))
+    assert nx.is_connected(graph)
+    assert nx.number_of_selfloops(graph) == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "degree", "degrees"),
+    [
+        ("ring", None, [2] * 6),
+        ("star", None, [5, 1, 1, 1, 1, 1]),
+        ("tree", 2, [2, 3, 2, 1, 1, 1]),
+        ("lattice", None, [2, 3, 2, 2, 3, 2]),
+        ("regular", 3, [3] * 6),
+    ],
+)
+def test_degrees(kind, degree, degrees):
+    graph = generate(kind, 6, degree, seed=1)
+    assert [graph.degree(site) for site in range(6)] == degrees
+
+
+def test_a_complete_graph_is_implicit():
+    partners = Atlas(10**9, 1).partners(2)
+    assert (len(partners), partners[1], partners[2], partners[-1]) == (10**9 - 1, 1, 3, 10**9 - 1)
+    assert (2 in partners, 10**8 in partners) == (False, True)
+
+
+def test_partners_are_reached_through_routers_but_not_through_sites():
+    atlas = Atlas(3, 7, nx.Graph([(0, 3), (3, 4, {"latency": 2}), (4, 1), (1, 2)]))
+    assert [atlas.partners(site) for site in range(3)] == [[1], [0, 2], [1]]
+    assert (atlas.delay(0, 1), atlas.delay(2, 0), atlas.least_latency) == (16, 23, 2)
+
+
+def test_routes_cross_both_lans_and_the_link_between():
+    atlas = Atlas(3, 1, lans=[0, 0, 2], wan_bandwidth=5, lan_bandwidth=100)
+    assert dict(atlas.route(1, 0)) == {(0, 0): 100}
+    assert (
+        dict(atlas.route(2, 1)) == dict(atlas.route(0, 2)) == {(0, 0): 100, (2, 2): 100, (0, 2): 5}
+    )
+
+
+@given(st.lists(st.integers(1, 1000), min_size=1, max_size=20), st.integers(1, 25))
+def test_a_split_has_every_site_once_and_no_empty_group(weights, count):
+    groups = split(weights, count)
+    assert [site for group in groups for site in group] == list(range(len(weights)))
+    assert len(groups) == min(count, len(weights))
+    assert all(groups)
+
+
+def test_a_split_balances_weight():
+    assert split([6, 1, 1, 2, 2], 2) == [[0], [1, 2, 3, 4]]
