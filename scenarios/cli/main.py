@@ -1,5 +1,6 @@
 """The `peergrid` command. It exits 0 when done, 1 on failure, 2 on bad input, 130 on Ctrl-C."""
 
+import io
 import signal
 import sys
 
@@ -27,6 +28,8 @@ app.command()(run.init)
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up alike
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a name must not crash an ASCII terminal
     try:
         app(prog_name="peergrid")
     except InputError as error:

@@ -40,7 +40,7 @@ class Log:
 
 def clean(log: Log) -> Log:
     """Apply the rules that every format shares, and count each row that they touch."""
-    jobs, skipped, repaired = log.jobs, Counter[str](), Counter[str]()
+    jobs, skipped, repaired = log.jobs, log.skipped.copy(), Counter[str]()
     _check_limits(log)
     for reason, is_usable in (
         ("never_ran", pl.col("runtime") > 0),

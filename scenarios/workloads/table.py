@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
@@ -24,6 +25,7 @@ _NUMBERS: dict[str, Callable[[str], float | None]] = {
 _TEXTS = ("id", "user", "vo")
 _KNOWN = (*_NUMBERS, *_TEXTS, "requires")
 _DELIMITERS = ",;\t|"
+_TOTAL = re.compile(r"(?i)(grand |sub)?totals?:?")
 _HEADER_WITHIN = 50  # rows
 
 
@@ -33,6 +35,7 @@ class _Sheet:
     def __init__(self, path: Path, text: str) -> None:
         self.path = path
         self.delimiter, above, self.header = _find_header(path, text)
+        self.totals = 0
         self.lines: list[int] = []
         self.rows: list[list[str]] = []
         width = len(self.header)
@@ -41,7 +44,10 @@ class _Sheet:
         )
         for row in islice(reader, above + 1, None):
             row = [cell.strip() for cell in row]
-            if not any(row) or (row[0].startswith("#") and not any(row[1:])):
+            if not any(row) or (row[0].startswith(("#", "```")) and not any(row[1:])):
+                continue
+            if _TOTAL.fullmatch(row[0]) and self.header[0] not in ("user", "vo"):
+                self.totals += 1
                 continue
             if "submit" in map(str.lower, row) and list(map(_key, row)) == self.header:
                 continue  # files that were joined
@@ -102,10 +108,19 @@ def read_table(path: Path, split: str | None) -> Log:
         if split not in sheet.header:
             raise InputError(f"{path}: split: {unknown('column', split, sheet.header)}")
         columns["part"] = sheet.text(split)
-    log = Log(path, pl.DataFrame(columns), dated=dated)
+    log = Log(path, pl.DataFrame(columns), dated=dated, skipped=Counter(total_row=sheet.totals))
+    if _looks_like_serial_dates(log.jobs["submit"]):
+        log.notices.append(
+            f"{path.name}: submit is read as seconds. If it holds a spreadsheet's day numbers, "
+            "format that column as ISO dates"
+        )
     if unused := [name for name in sheet.header if name and name not in (*_KNOWN, split)]:
         log.notices.append(f"{path.name}: these columns are not used: {some(unused)}")
     return log
+
+
+def _looks_like_serial_dates(submit: pl.Series) -> bool:
+    return bool(submit.is_between(30_000, 60_000).all() and (submit % 1 > 0).any())
 
 
 def _key(heading: str) -> str:

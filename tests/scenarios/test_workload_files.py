@@ -156,3 +156,13 @@ def test_the_lcg_log_is_170_sites():
     )
     assert (len(setup.grid.sites), setup.grid.names[1]) == (170, "lancs.ac.uk")
     assert len(setup.jobs) + setup.intake.skipped.total() == 188_041
+
+
+def test_a_row_of_totals_is_not_a_job(write):
+    log = read_log(write(CLEAN + "Total,1.5,3690,6\n"))
+    assert (len(log.jobs), log.skipped) == (2, {"total_row": 1})
+
+
+def test_day_numbers_from_a_spreadsheet_get_a_notice(write):
+    assert "day numbers" in read_log(write("submit,runtime,cpus\n45352.41,5,1\n")).notices[0]
+    assert read_log(write(CLEAN)).notices == []
