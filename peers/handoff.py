@@ -29,6 +29,13 @@ class Refusal(Message, frozen=True):
     fits: bool  # if so, the wait has only grown too long
 
 
+class Recalling(Message, frozen=True, tag="recall"):
+    """A wish, sent once: the runner answers with a result, or has started the job."""
+
+    job: int
+    attempt: int
+
+
 class GrantRequest(Message, frozen=True):
     life: int
     sent: int

@@ -9,7 +9,18 @@ from peers.faults import Fault
 from peers.grid import Grid
 from policies.job import Attributes, Job
 
-COLUMNS = ("id", "submit", "cpus", "estimate", "memory", "disk", "input", "output", "requires")
+COLUMNS = (
+    "id",
+    "submit",
+    "cpus",
+    "estimate",
+    "memory",
+    "disk",
+    "input",
+    "output",
+    "requires",
+    "user",
+)
 _ROW = struct.Struct(f"<{len(COLUMNS)}q")
 
 
@@ -24,11 +35,9 @@ class Submissions:
         return len(self.rows) // _ROW.size
 
     def jobs(self, home: int, speed: float) -> Iterator[Job]:
-        for id_, submit, cpus, estimate, memory, disk, in_, out, needs in _ROW.iter_unpack(
-            self.rows
-        ):
-            requires = self.requirements[needs]
-            yield Job(id_, home, submit, cpus, estimate, speed, memory, disk, in_, out, requires)
+        rows, kinds = _ROW.iter_unpack(self.rows), self.requirements
+        for id_, at, cpus, limit, memory, disk, in_, out, kind, user in rows:
+            yield Job(id_, home, at, cpus, limit, speed, memory, disk, in_, out, kinds[kind], user)
 
 
 @dataclass(frozen=True)
@@ -52,4 +61,9 @@ class Plan:
         settings = self.grid.settings
         answer = settings.bid_timeout or 0
         answer += settings.patience(self.grid.atlas.latency)
-        return 4 * settings.lease + 2 * settings.hold + 8 * settings.interval + 100 * answer
+        return (
+            4 * settings.lease
+            + 2 * max(settings.hold, settings.reoffer or 0)
+            + 8 * settings.interval
+            + 100 * answer
+        )

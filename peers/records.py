@@ -57,6 +57,7 @@ class Ending(IntEnum):
     CRASHED = 5
     HUNG = 6
     RETURNED = 7  # not started, and it no longer fits
+    RECALLED = 8  # not started, and home asked for it
 
 
 class Setback(IntEnum):
@@ -67,6 +68,7 @@ class Setback(IntEnum):
     RETURNED = 3
     STOPPED = 4  # the runner reported that it ended without a result
     SILENT = 5  # home's wait for a renewal ran out
+    RECALLED = 6
 
 
 LOSSES = (Setback.STOPPED, Setback.SILENT)  # these count towards max_replans

@@ -17,3 +17,4 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     input: int = 0
     output: int = 0
     requires: Attributes = ()
+    user: int = 0  # unique in the grid; 0 if not known

@@ -85,7 +85,7 @@ def execute(setup: Setup, options: Options, progress: Progress = lambda done: No
     history = with_stranded(setup.plan, History.of(setup, outcome))
     outcome.history.clear()
     tables = Tables.of(setup, history)
-    summary = summarize(setup, tables, outcome.messages)
+    summary = summarize(setup, tables, outcome.traffic)
     summary["violations"] = [str(violation) for violation in audit(history)]
     summary["notices"] = setup.intake.notices + outcome.notices
     summary["run"] = _about_run(setup, options, outcome, history, time.perf_counter() - began)

@@ -15,7 +15,7 @@ from topology.split import split
 
 SHARED = Path(__file__).parents[2] / "shared"
 COMMAND = Path(sys.executable).with_name("peergrid")
-POLICIES = ["local", "sender", "receiver", "symmetric", "pool", "central", "hierarchical"]
+POLICIES = ["local", "sender", "receiver", "symmetric", "pool", "central", "hierarchical", "late"]
 SHARING = POLICIES[1:]
 _COLUMNS = [
     "submit",
@@ -64,7 +64,7 @@ def history_on(scenario, hosts):
     plan = replace(setup.plan, groups=split([1] * len(setup.plan.grid.names), hosts))
     outcome = run_inline(plan, lambda done: None)
     records = History.of(setup, outcome).records.sort("peer", maintain_order=True)
-    return records.rows(), outcome.messages
+    return records.rows(), outcome.traffic
 
 
 def saved_tables(result, folder):

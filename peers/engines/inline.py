@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from peers.engines.outcome import Outcome, Progress
 from peers.engines.windows import Step, drive
 from peers.host.host import Host, Report
+from peers.host.ledger import Traffic
 from peers.plan import Plan
 
 
@@ -17,8 +18,8 @@ class LocalHosts:
     def step(self, steps: Sequence[Step]) -> list[Report]:
         return [self.hosts[host].step(until, batches) for host, until, batches in steps]
 
-    def message_counts(self) -> list[dict[str, int]]:
-        return [host.ledger.message_counts() for host in self.hosts]
+    def traffic(self) -> list[Traffic]:
+        return [host.ledger.traffic() for host in self.hosts]
 
 
 def run_inline(plan: Plan, progress: Progress) -> Outcome:

@@ -18,6 +18,7 @@ from peers.engines.placement import node_for, on_node
 from peers.engines.shell import Shell, pack
 from peers.engines.windows import Step, drive
 from peers.host.host import Host, Report
+from peers.host.ledger import Traffic
 from peers.plan import Plan
 
 MAX_DEATHS_IN_A_ROW = 20
@@ -39,8 +40,8 @@ class SteppedHost:
     def step(self, until: int, batches: list[bytes]) -> bytes:
         return msgpack.encode(self._host.step(until, batches))
 
-    def message_counts(self) -> dict[str, int]:
-        return self._host.ledger.message_counts()
+    def traffic(self) -> Traffic:
+        return self._host.ledger.traffic()
 
 
 class RayHosts:
@@ -67,8 +68,8 @@ class RayHosts:
                 self._spawn(host)
         return reports
 
-    def message_counts(self) -> list[dict[str, int]]:
-        return self._call_all([(host, ("message_counts",)) for host in self._handles])
+    def traffic(self) -> list[Traffic]:
+        return self._call_all([(host, ("traffic",)) for host in self._handles])
 
     def close(self) -> None:
         for handle in self._handles.values():

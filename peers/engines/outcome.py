@@ -1,8 +1,9 @@
 """What every engine gives back."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+
+from peers.host.ledger import Traffic
 
 Progress = Callable[[int], None]  # called with the number of jobs that have an outcome
 
@@ -22,7 +23,7 @@ class Actor:
 class Outcome:
     history: list[bytes]  # packed records, each peer's in order
     end: int  # later records do not count
-    messages: Counter[str]
+    traffic: Traffic
     actors: list[Actor] = field(default_factory=list)
     actor_calls: int = 0
     real_kills: int = 0

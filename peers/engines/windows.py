@@ -4,13 +4,13 @@ No message takes less than the least latency. So a host may run until the earlie
 which any other could act, plus that latency. Only hosts with work in their window are called.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from heapq import nsmallest
 from typing import Protocol
 
 from peers.engines.outcome import Outcome, Progress
 from peers.host.host import Report
+from peers.host.ledger import Traffic
 from peers.plan import Plan
 from policies.timebase import NEVER
 
@@ -20,7 +20,7 @@ Step = tuple[int, int, list[bytes]]  # host, until, messages for it
 class Hosts(Protocol):
     def step(self, steps: Sequence[Step]) -> list[Report]: ...
 
-    def message_counts(self) -> list[dict[str, int]]: ...
+    def traffic(self) -> list[Traffic]: ...
 
 
 def drive(plan: Plan, hosts: Hosts, progress: Progress) -> Outcome:
@@ -60,5 +60,5 @@ def drive(plan: Plan, hosts: Hosts, progress: Progress) -> Outcome:
                 next_times[host] = min(next_times[host], arrival)
         is_settled = not any(report.open for report in latest.values())
         progress(sum(report.outcomes for report in latest.values()))
-    messages = sum(map(Counter, hosts.message_counts()), Counter[str]())
-    return Outcome(history, last_close if is_settled else limit, messages)
+    traffic = sum(hosts.traffic(), Traffic())
+    return Outcome(history, last_close if is_settled else limit, traffic)

@@ -7,7 +7,7 @@ from typing import Any
 from policies.timebase import NEVER
 
 # The phases of one instant.
-FAULT, SUBMIT, FINISH, MESSAGE, TIMER = range(5)
+FAULT, SUBMIT, FINISH, MESSAGE, SERVE, TIMER = range(6)
 
 Action = Callable[[int, int, Any], None]  # (time, sender, argument)
 # [time, phase, sender, sequence, action, argument]. A sender's sequence runs on across its

@@ -2,8 +2,19 @@
 
 from collections import Counter
 
+from msgspec import Struct, field
+
 from peers.records import Record, pack_records
 from policies.message import Message
+
+
+class Traffic(Struct, frozen=True):
+    sent: dict[str, int] = field(default_factory=dict)  # by kind
+    served: dict[int, int] = field(default_factory=dict)  # by peer, where there is a service time
+
+    def __add__(self, other: "Traffic") -> "Traffic":
+        sent, served = Counter(self.sent), Counter(self.served)
+        return Traffic(dict(sent + Counter(other.sent)), dict(served + Counter(other.served)))
 
 
 class Ledger:
@@ -14,6 +25,7 @@ class Ledger:
         self.last_close = 0
         self.active_until = 0  # no real work is known to go on past this
         self.messages: Counter[type[Message]] = Counter()
+        self.served: Counter[int] = Counter()
         self.malformed = 0
         self.killed = False  # a peer died in this step
 
@@ -22,6 +34,6 @@ class Ledger:
         self.history.clear()
         return packed
 
-    def message_counts(self) -> dict[str, int]:
-        counts = {str(kind.__struct_config__.tag): sent for kind, sent in self.messages.items()}
-        return (counts | {"malformed": self.malformed}) if self.malformed else counts
+    def traffic(self) -> Traffic:
+        sent = Counter({str(kind.__struct_config__.tag): n for kind, n in self.messages.items()})
+        return Traffic(dict(sent + Counter(malformed=self.malformed)), dict(self.served))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import count
 
 from peers.events import Alarm, Boot, Ended, Submitted
-from peers.host.agenda import FAULT, SUBMIT, TIMER, Agenda, Item
+from peers.host.agenda import FAULT, SERVE, SUBMIT, TIMER, Agenda, Item
 from peers.host.executor import Executor, Run
 from peers.host.journal import Journal
 from peers.host.ledger import Ledger
@@ -41,7 +41,9 @@ class Station:
         if submissions := plan.submissions.get(peer):
             self.future_jobs = submissions.jobs(peer, plan.grid.sites[peer].machine.speed)
             ledger.open += len(submissions)
-        wire.receivers[peer] = self.deliver
+        self._service_time = plan.grid.settings.service_time
+        self._free_at = 0
+        wire.receivers[peer] = self._line_up if self._service_time else self.deliver
 
     def begin(self) -> None:
         self.agenda.add(self.plan.origin, FAULT, self.id, self.number(), self._first_boot, None)
@@ -131,6 +133,17 @@ class Station:
     def expect(self, job: Job | None) -> None:
         if job:
             self.agenda.add(job.submit, SUBMIT, self.id, self.number(), self._submit, job)
+
+    def _line_up(self, now: int, sender: int, message: object) -> None:
+        """The peer takes one message at a time, and each takes a while."""
+        self._free_at = max(now, self._free_at) + self._service_time
+        self.ledger.served[self.id] += 1
+        self.agenda.add(
+            self._free_at, SERVE, self.id, self.number(), self._serve, (sender, message)
+        )
+
+    def _serve(self, now: int, _: int, letter: tuple[int, object]) -> None:
+        self.deliver(now, *letter)
 
     def _first_boot(self, now: int, sender: int, _: None) -> None:
         self.boot(now, 0, Boot())

@@ -18,6 +18,9 @@ class Stage(Enum):
     REPORTING = auto()  # its result awaits a receipt
 
 
+WAITING = (Stage.BLOCKED, Stage.READY)
+
+
 class Held(Struct, gc=False):
     job: Job
     attempt: int

@@ -32,6 +32,7 @@ class Owned(Struct, gc=False):
     sends: int = 0
     refusals: int = 0
     losses: int = 0
+    recalls: int = 0
 
 
 class Home:
@@ -122,6 +123,9 @@ class Home:
             self._conclude(owned, state)
         elif ending is Ending.RETURNED:
             self._replace(owned, Setback.RETURNED)
+        elif ending is Ending.RECALLED:
+            owned.recalls += 1
+            self._replace(owned, Setback.RECALLED)
         elif owned.granted:
             self._replace(owned, Setback.STOPPED, shun=False)
         else:

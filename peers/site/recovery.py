@@ -67,6 +67,7 @@ def _owned(boot: Boot, me: int) -> dict[int, Owned]:
             jobs[job].runner = NOBODY
             jobs[job].losses += value in LOSSES
             jobs[job].refusals += value == Setback.REFUSED
+            jobs[job].recalls += value == Setback.RECALLED
         elif kind == Kind.OUTCOME:
             del jobs[job]
     return jobs

@@ -8,18 +8,19 @@ from collections.abc import Callable
 
 from peers.events import Ended
 from peers.grid import Grid
-from peers.handoff import Grant, Handover, Receipt, Refusal, Result
+from peers.handoff import Grant, Handover, Recalling, Receipt, Refusal, Result
 from peers.outbox import Extend, Outbox, Start, Stop
 from peers.records import Ending, Kind
 from peers.services.network import Transferred
-from peers.site.held import Held, Stage
+from peers.site.held import WAITING, Held, Stage
 from peers.site.leases import Leases, retry_after
+from peers.site.placeholders import Placeholders
 from peers.site.staging import Staging
 from policies.job import Job
+from policies.local.floor import Entry
 from policies.local.scheduler import LocalScheduler
 from policies.timebase import NEVER
 
-_WAITING = (Stage.BLOCKED, Stage.READY)
 _WITH_OUTPUT = (Ending.COMPLETED, Ending.TIMEOUT)
 
 
@@ -38,11 +39,17 @@ class Runner:
         self.held: dict[int, Held] = {}
         self.leases = Leases(grid, out, life)
         self.staging = Staging(grid, out)
+        self.placeholders = Placeholders(grid, out, scheduler)
         self.next_lapse = NEVER  # no waiting attempt's deadline is earlier
         self._settle_own = settle_own
 
     def admit_own(self, job: Job, attempt: int) -> None:
         scheduler = self.scheduler
+        if job.id in self.placeholders.entries:
+            entry = scheduler.admit(job, self.out.now, blocked=True)
+            self.held[job.id] = Held(job, attempt, Stage.BLOCKED, entry)
+            self._unblock(self.held[job.id])
+            return
         self.held[job.id] = Held(job, attempt, Stage.READY, scheduler.admit(job, self.out.now))
         if scheduler.needs_pass and scheduler.in_arrival_order:
             self.start_jobs()
@@ -56,15 +63,26 @@ class Runner:
             self.staging.begin(held, outward=False)
 
     def start_jobs(self) -> None:
-        out = self.out
-        for entry in self.scheduler.start_jobs(out.now):
-            job = entry.job
-            held = self.held[job.id]
-            held.stage = Stage.RUNNING
-            out.save(Kind.STARTED, job.id, held.attempt, entry.width, held.blocked_on_input)
-            out.commands.append(
-                Start(job, held.attempt, entry.width, entry.duration, held.deadline)
-            )
+        for entry in self.scheduler.start_jobs(self.out.now):
+            if entry.lead:
+                self.placeholders.on_start(entry)
+            else:
+                self._start(entry)
+
+    def wait(self, job: Job) -> int | None:
+        """The job's AWT here, from the place that it or its placeholder has already."""
+        held = self.held.get(job.id)
+        if held and held.stage not in WAITING:
+            return 0 if held.stage is Stage.RUNNING else self.scheduler.wait(job, self.out.now)
+        entry = held.entry if held else self.placeholders.entries.get(job.id)
+        if entry and entry.end is not None:
+            return 0
+        return self.scheduler.wait(job, self.out.now, entry)
+
+    def on_recall(self, home: int, recall: Recalling) -> None:
+        held = self.held.get(recall.job)
+        if held and held.attempt == recall.attempt and held.stage in WAITING:
+            self._give_back(held, Ending.RECALLED)
 
     def memory_in_use(self) -> int:
         return sum(held.job.memory for held in self.held.values() if held.stage is Stage.RUNNING)
@@ -76,7 +94,9 @@ class Runner:
                 self.leases.request_now(home)
                 return
             self._drop(earlier)
-        wait = self.scheduler.wait(job, out.now)
+        if not self.placeholders.holds_nodes(job.id):
+            self.placeholders.remove(job.id)
+        wait = self.wait(job)
         if wait is None or (handover.max_wait is not None and wait > handover.max_wait):
             out.send(home, Refusal(job.id, attempt, fits=wait is not None))
             return
@@ -123,6 +143,7 @@ class Runner:
 
     def resize(self, slots: int) -> None:
         """Nodes went down or came back. Jobs that no longer fit go back to their homes."""
+        self.placeholders.make_room(slots)
         for entry in self.scheduler.resize(slots, self.out.now):
             self._give_back(self.held[entry.job.id], Ending.RETURNED)
 
@@ -146,7 +167,7 @@ class Runner:
         self.next_lapse = NEVER
         for attempts in self.leases.by_home.values():
             for held in attempts.values():
-                if held.stage not in _WAITING:
+                if held.stage not in WAITING:
                     continue
                 if held.deadline <= now:
                     self._give_back(held, Ending.EXPIRED)
@@ -156,8 +177,18 @@ class Runner:
     def _unblock(self, held: Held) -> None:
         if held.stage is Stage.BLOCKED and held.granted and held.has_input:
             assert held.entry
-            held.stage = Stage.READY
-            self.scheduler.unblock(held.entry, self.out.now)
+            if self.placeholders.give_nodes_to(held.entry):
+                self._start(held.entry)
+            else:
+                held.stage = Stage.READY
+                self.scheduler.unblock(held.entry, self.out.now)
+
+    def _start(self, entry: Entry) -> None:
+        job, out = entry.job, self.out
+        held = self.held[job.id]
+        held.stage = Stage.RUNNING
+        out.save(Kind.STARTED, job.id, held.attempt, entry.width, held.blocked_on_input)
+        out.commands.append(Start(job, held.attempt, entry.width, entry.duration, held.deadline))
 
     def _give_back(self, held: Held, ending: Ending) -> None:
         self._withdraw(held)
@@ -181,7 +212,7 @@ class Runner:
     def _drop(self, held: Held) -> None:
         """Forget another home's attempt that is acknowledged, or no longer current."""
         job, out = held.job.id, self.out
-        if held.stage in _WAITING:
+        if held.stage in WAITING:
             self._withdraw(held)
         elif held.stage is Stage.RUNNING:
             assert held.entry

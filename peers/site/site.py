@@ -6,15 +6,17 @@ from typing import Any
 
 from peers.events import Boot, Ended, Resized, Submitted
 from peers.grid import Grid
-from peers.handoff import Grant, GrantRequest, Handover, Receipt, Refusal, Result
+from peers.handoff import Grant, GrantRequest, Handover, Recalling, Receipt, Refusal, Result
 from peers.outbox import Outbox
 from peers.peer import Peer
+from peers.records import NOBODY
 from peers.services.network import NetworkRestarted, Transferred
+from peers.site.held import WAITING
 from peers.site.home import Home
 from peers.site.recovery import recover
 from peers.site.runner import Runner
 from policies.chance import digest
-from policies.grid.intents import Award, Intents, Reject, Send, Wake
+from policies.grid.intents import Award, Intents, Recall, Reject, Reserve, Send, Unreserve, Wake
 from policies.grid.quote import Quote
 from policies.grid.registry import create_policy
 from policies.grid.status import Status
@@ -43,6 +45,7 @@ class Site(Peer):
             Result: self.home.on_result,
             Handover: self.runner.on_handover,
             Grant: self.runner.on_grant,
+            Recalling: self.runner.on_recall,
             Receipt: self.runner.on_receipt,
             Ended: self.runner.on_ended,
             Resized: lambda host, resized: self.runner.resize(resized.slots),
@@ -61,6 +64,8 @@ class Site(Peer):
         while scheduler.needs_pass or scheduler.changes != self._changes_seen:
             if scheduler.needs_pass:
                 runner.start_jobs()
+            while reached := runner.placeholders.reached:
+                self._carry_out(self.policy.reached(now, reached.pop(0)))
             self._changes_seen = scheduler.changes
             if intents := self.policy.load_changed(now):
                 self._carry_out(intents)
@@ -74,12 +79,18 @@ class Site(Peer):
 
     def quote(self, job: Job, now: int) -> Quote | None:
         scheduler, machine = self.scheduler, self.scheduler.machine
-        wait, width = scheduler.wait(job, now), machine.width(job)
+        wait, width = self.runner.wait(job), machine.width(job)
         if wait is None or width is None:
             return None
         transfers = self.runner.staging.estimate(job) if self.grid.settings.data_aware else (0, 0)
         run = machine.duration(job, job.estimate)
         return Quote.of(wait, run, width / scheduler.floor.slots, scheduler.utilization, *transfers)
+
+    def recallable_from(self, job: int) -> int | None:
+        owned, held = self.home.owned.get(job), self.runner.held.get(job)
+        if not owned or owned.runner == NOBODY or owned.recalls >= self.grid.settings.max_hops:
+            return None
+        return None if held and held.stage not in WAITING else owned.runner
 
     def status(self, now: int) -> Status:
         scheduler, machine = self.scheduler, self.scheduler.machine
@@ -135,3 +146,16 @@ class Site(Peer):
                 self.out.wake(intent.at, self._on_policy_timer, (intent.action, intent.argument))
             elif type(intent) is Reject:
                 self.home.reject(intent.job)
+            elif type(intent) is Reserve:
+                self.runner.placeholders.reserve(intent)
+            elif type(intent) is Unreserve:
+                self.runner.placeholders.remove(intent.job)
+            elif type(intent) is Recall:
+                self._recall(intent.job)
+
+    def _recall(self, job: int) -> None:
+        owned = self.home.owned[job]
+        if owned.runner == self.id:
+            self.runner.on_recall(self.id, Recalling(job, owned.attempt))
+        else:
+            self.out.send(owned.runner, Recalling(job, owned.attempt))

@@ -5,7 +5,7 @@ A job that fits neither home nor any bidder is taken outward through the graph, 
 partners at a time, and is rejected only when every site that can be reached has declined it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 
 from policies.grid.intents import Award, Intents, Reject, Send, Wake
@@ -36,8 +36,9 @@ class Decline(Message, frozen=True):
 
 
 class Auction:
-    def __init__(self, job: Job, fits_home: bool) -> None:
+    def __init__(self, job: Job, fits_home: bool, then: "Conclusion | None") -> None:
         self.job = job
+        self.then = then
         self.fits_home = fits_home
         self.asked = 0
         self.invited: set[int] = set()
@@ -46,6 +47,9 @@ class Auction:
         self.leads: list[int] = []
         self.may_fit_later = False
         self.burdens_at_call: dict[int, int] = {}
+
+
+Conclusion = Callable[[int, Auction], Intents]
 
 
 class Bidding(GridPolicy):
@@ -63,19 +67,22 @@ class Bidding(GridPolicy):
         wait = self.site.scheduler.wait(job, now)
         return wait is not None and wait <= self.settings.threshold
 
-    def fits_home(self, job: Job) -> bool:
-        width = self.site.scheduler.machine.width(job)
-        return width is not None and width <= self.site.scheduler.floor.slots
-
     def some_of(self, sites: Sequence[int]) -> Sequence[int]:
         fanout = self.settings.fanout
         return self.random.sample(sites, fanout) if 0 < fanout < len(sites) else sites
 
-    def auction(self, now: int, job: Job, invited: Sequence[int]) -> Intents:
-        auction = self.auctions[job.id] = Auction(job, self.fits_home(job))
+    def auction(
+        self, now: int, job: Job, invited: Sequence[int], then: Conclusion | None = None
+    ) -> Intents:
+        """With `then`, it only gathers bids, and passes them there."""
+        auction = self.auctions[job.id] = Auction(job, self.site.scheduler.fits(job), then)
         return self._call(now, auction, invited) if invited else self._close(now, job.id)
 
-    def decided(self, now: int, award: Award) -> Intents:
+    def call_off(self, job: int) -> Intents:
+        if self.auctions.pop(job, None):
+            yield Wake(None, self._close, job)
+
+    def decided(self, now: int, auction: Auction, award: Award) -> Intents:
         """An auction has a winner."""
         return (award,)
 
@@ -129,11 +136,14 @@ class Bidding(GridPolicy):
         yield Wake(None, self._close, job)
         if own := self.site.quote(auction.job, now):
             auction.quotes[self.site.id] = own
-        if not auction.quotes:
+        if not auction.quotes and not auction.then:
             yield from self._search_on(now, auction)
             return
         del self.auctions[job]
-        yield from self.decided(now, self._choose(auction))
+        if auction.then:
+            yield from auction.then(now, auction)
+        else:
+            yield from self.decided(now, auction, self._choose(auction))
         if not self.auctions:
             self._burdens.clear()
 

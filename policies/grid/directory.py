@@ -41,6 +41,9 @@ class ViaDirectory(GridPolicy):
             yield from self._look_up(now, None)
         yield from self._inner.place(now, job, shun)
 
+    def reached(self, now: int, job: Job) -> Intents:
+        return self._inner.reached(now, job)
+
     def load_changed(self, now: int) -> Intents:
         return self._inner.load_changed(now) if self._waiting is None else ()
 

@@ -29,6 +29,25 @@ class Reject(Struct, frozen=True, gc=False):
     job: Job
 
 
+class Recall(Struct, frozen=True, gc=False):
+    """Ask for a waiting attempt back. If it comes, the policy is asked to place the job again."""
+
+    job: int
+
+
+class Reserve(Struct, frozen=True, gc=False):
+    """Queue a placeholder here, or renew one."""
+
+    job: Job
+    counts: bool  # in this site's forecasts
+    inward: int  # how long its input should take
+    expires: int
+
+
+class Unreserve(Struct, frozen=True, gc=False):
+    job: int
+
+
 class Wake(Struct, frozen=True):
     """Call `action(now, argument)` at a time. It replaces a timer of the same two."""
 
@@ -37,5 +56,5 @@ class Wake(Struct, frozen=True):
     argument: Hashable = None
 
 
-Intent = Send | Award | Reject | Wake
+Intent = Send | Award | Reject | Recall | Reserve | Unreserve | Wake
 Intents = Iterable[Intent]

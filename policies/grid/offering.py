@@ -60,7 +60,9 @@ class Offering(Bidding):
         if job is None:
             return
         yield Wake(None, self._unanswered, job.id)
-        if placement.site is None or (placement.site == self.site.id and not self.fits_home(job)):
+        if placement.site is None or (
+            placement.site == self.site.id and not self.site.scheduler.fits(job)
+        ):
             yield from self.auction(now, job, self.some_of(self.site.partners))
         else:
             yield Award(job, placement.site, self.max_wait)

@@ -22,7 +22,10 @@ class SiteView(Protocol):
     scheduler: LocalScheduler
 
     def quote(self, job: Job, now: int) -> Quote | None:
-        """This site's bid, or None if the job does not fit."""
+        """This site's bid, or None if the job does not fit. A job that is here keeps its place."""
+
+    def recallable_from(self, job: int) -> int | None:
+        """Where one of home's jobs is, unless it is known to have started or is out of hops."""
 
     def status(self, now: int) -> Status: ...
 
@@ -51,6 +54,10 @@ class GridPolicy:
     def place(self, now: int, job: Job, shun: int | None) -> Intents:
         """Find a site for one of home's jobs. `shun` has just failed to run it."""
         raise NotImplementedError
+
+    def reached(self, now: int, job: Job) -> Intents:
+        """A placeholder here has got its nodes, and holds them for a moment."""
+        return ()
 
     def load_changed(self, now: int) -> Intents:
         """A job was queued, started or ended at this site."""

@@ -14,6 +14,7 @@ class Quote(Struct, frozen=True, array_like=True, gc=False):
     wait: int  # AWT
     response: int  # ART
     utilization: float  # CRU
+    inward: int  # the input transfer
     burden: int  # about how much later the next job would be if this one came
 
     @classmethod
@@ -22,7 +23,7 @@ class Quote(Struct, frozen=True, array_like=True, gc=False):
     ) -> "Quote":
         """`share` is the part of the machine that the job takes; the last two are transfers."""
         response = max(wait, inward) + run + outward
-        return cls(wait, response, utilization, max(round(run * share), inward))
+        return cls(wait, response, utilization, inward, max(round(run * share), inward))
 
 
 def transfer_times(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from random import Random
 
 from policies.grid.announcer import Announcer
-from policies.grid.bidding import Bidding
+from policies.grid.bidding import Auction, Bidding
 from policies.grid.intents import Award, Intents, Send, Wake
 from policies.grid.policy import SiteView
 from policies.grid.settings import Settings
@@ -47,7 +47,7 @@ class Receiver(Bidding):
             self.volunteers.pop(shun, None)
         if self.stays_home(now, job):
             yield Award(job, self.site.id)
-        elif not self.fits_home(job) or not self.waits_for_volunteers():
+        elif not self.site.scheduler.fits(job) or not self.waits_for_volunteers():
             yield from self.auction(now, job, self.some_of(self.site.partners))
         else:
             self.grid_queue[job.id] = (job, now + self.settings.hold)
@@ -64,7 +64,7 @@ class Receiver(Bidding):
             if job.id not in self.auctions and self.stays_home(now, job):
                 yield from self._release(Award(job, self.site.id))
 
-    def decided(self, now: int, award: Award) -> Intents:
+    def decided(self, now: int, auction: Auction, award: Award) -> Intents:
         held = self.grid_queue.get(award.job.id)
         if held is None:
             return (award,)

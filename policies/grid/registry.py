@@ -4,6 +4,7 @@ from random import Random
 
 from policies.grid.central import Delegating
 from policies.grid.directory import ViaDirectory
+from policies.grid.late import Late
 from policies.grid.local import Local
 from policies.grid.policy import GridPolicy, SiteView
 from policies.grid.pool import Pooling
@@ -20,6 +21,7 @@ POLICIES: dict[str, type[GridPolicy]] = {
     "pool": Pooling,
     "central": Delegating,
     "hierarchical": Delegating,
+    "late": Late,
 }
 
 

@@ -21,6 +21,9 @@ class Conservative(Strict):
         super().add(entry)
         return True
 
+    def promised(self, entry: Entry) -> int | None:
+        return self._starts.get(entry)
+
     def withdraw(self, entry: Entry, now: int) -> None:
         self._catch_up(now)
         self.remove(entry)
@@ -30,9 +33,9 @@ class Conservative(Strict):
             self._has_gaps = True
             self._compress(now)
 
-    def ended(self, now: int, end: int, width: int) -> None:
-        if end > now:
-            self._profile.add(now, end, width)
+    def ended(self, now: int, free_from: int, end: int, width: int) -> None:
+        if end > free_from:
+            self._profile.add(free_from, end, width)
             self._has_gaps = True
         self._catch_up(now)
         self._compress(now)

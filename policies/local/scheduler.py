@@ -1,6 +1,7 @@
 """One site's queue and machine. It sees estimates only, and asking it changes nothing."""
 
 from collections.abc import Sequence
+from heapq import heappop, heappush
 
 from msgspec import Struct
 
@@ -10,9 +11,11 @@ from policies.local.easy import Easy
 from policies.local.floor import Entry, Floor
 from policies.local.forecast import Forecast
 from policies.local.order import ORDERS, first_come
+from policies.local.prediction import Predictor
 from policies.local.strict import Strict, by_rank
 from policies.machine import Machine
 from policies.profile import Profile
+from policies.timebase import NEVER
 
 BACKFILLS: dict[str, type[Strict]] = {"none": Strict, "easy": Easy, "conservative": Conservative}
 
@@ -20,6 +23,13 @@ BACKFILLS: dict[str, type[Strict]] = {"none": Strict, "easy": Easy, "conservativ
 class Rules(Struct, frozen=True):
     order: str = "fcfs"
     backfill: str = "easy"
+    ageing: int | None = None  # jobs that have waited this long go first, oldest first
+    predict: bool = False
+
+
+def _aged_key(job: Job) -> int:
+    """Below every order's keys."""
+    return job.submit - NEVER // 2
 
 
 class LocalScheduler:
@@ -31,6 +41,9 @@ class LocalScheduler:
         self._order = ORDERS[rules.order]
         self.in_arrival_order = self._order is first_come
         self._seed = seed
+        self._predictor = Predictor() if rules.predict else None
+        self._ageing = None if self.in_arrival_order else rules.ageing
+        self._coming_of_age: list[tuple[int, int, Entry]] = []
         self._discipline = BACKFILLS[rules.backfill](self.floor)
         # Passed over, but counted in forecasts: a job that lacks its grant or its input.
         self._blocked: dict[Entry, None] = {}
@@ -43,32 +56,52 @@ class LocalScheduler:
         floor = self.floor
         return 1 - floor.idle / floor.slots if floor.slots else 1.0
 
-    def admit(self, job: Job, now: int, blocked: bool = False) -> Entry:
-        """Queue a job that the machine can run."""
-        entry = self._entry(job)
+    def fits(self, job: Job) -> bool:
+        width = self.machine.width(job)
+        return width is not None and width <= self.floor.slots
+
+    def admit(
+        self, job: Job, now: int, blocked: bool = False, lead: int = 0, counts: bool = True
+    ) -> Entry:
+        """Queue a job that the machine can run. `lead` and `counts` are for placeholders."""
+        entry = self._entry(job, now)
         assert entry is not None
+        if lead:
+            entry.duration += lead
+            entry.lead, entry.counts = lead, counts
+        if self._ageing is not None:
+            heappush(self._coming_of_age, (job.submit + self._ageing, self._arrivals, entry))
         self._arrivals += 1
         self.changes += 1
         if blocked:
             self._blocked[entry] = None
         else:
             self._enqueue(entry, now)
-        forecast = self._forecast
-        if forecast and entry.rank > forecast.last_rank and entry.width <= self.floor.slots:
-            forecast.append(entry, now)
-        else:
-            self._forecast = None
+        if (forecast := self._forecast) and counts:
+            if entry.rank > forecast.last_rank and entry.width <= self.floor.slots:
+                forecast.append(entry, now)
+            else:
+                self._forecast = None
         return entry
 
     def adopt(self, job: Job, start: int, now: int) -> Entry:
         """Take on a job that an earlier life of this scheduler started."""
-        entry = self._entry(job)
+        entry = self._entry(job, now)
         assert entry is not None
         self.floor.occupy(entry, start)
         self.floor.expire(now)
         self._discipline.floor_changed(now)
         self._disturbed()
         return entry
+
+    def swap(self, placeholder: Entry, entry: Entry, now: int) -> None:
+        """Start a blocked job on its placeholder's slots, which are held for at least as long."""
+        assert placeholder.end is not None
+        del self._blocked[entry]
+        self.floor.vacate(placeholder.end, placeholder.width)
+        self.floor.occupy(entry, now)
+        self._discipline.ended(now, now + entry.duration, placeholder.end, entry.width)
+        self._disturbed()
 
     def resize(self, slots: int, now: int) -> list[Entry]:
         """Change the slots that are up. Returns the waiting jobs that have stopped fitting."""
@@ -109,7 +142,9 @@ class LocalScheduler:
         if entry.end > now:
             self.floor.vacate(entry.end, entry.width)
             self._forecast = None
-        self._discipline.ended(now, entry.end, entry.width)
+        self._discipline.ended(now, now, entry.end, entry.width)
+        if self._predictor and not entry.lead:
+            self._predictor.learn(entry.job, min(entry.duration, now - entry.end + entry.duration))
         self.needs_pass = True
         self.changes += 1
 
@@ -117,6 +152,8 @@ class LocalScheduler:
         """One pass over the queue."""
         self.needs_pass = False
         self.floor.expire(now)
+        if self._coming_of_age:
+            self._age(now)
         started = self._discipline.start_jobs(now)
         forecast = self._forecast
         if forecast and not all(forecast.absorb_start(entry, now) for entry in started):
@@ -124,15 +161,21 @@ class LocalScheduler:
         self.changes += len(started)
         return started
 
-    def wait(self, job: Job, now: int) -> int | None:
-        """The job's approximate wait (AWT) here, or None if it does not fit."""
-        entry = self._entry(job)
+    def wait(self, job: Job, now: int, queued: Entry | None = None) -> int | None:
+        """The job's approximate wait (AWT), or None if it does not fit. It may be `queued` here."""
+        entry = queued or self._entry(job, now)
         if entry is None or entry.width > self.floor.slots:
             return None
         self.floor.expire(now)
         if entry.width <= self.floor.idle and not (self._discipline.queue or self._blocked):
             return 0
         forecast = self._full_forecast(now)
+        if (
+            queued
+            and (start := forecast.starts.get(queued, self._discipline.promised(queued)))
+            is not None
+        ):
+            return start - now
         if entry.rank < forecast.last_rank:
             profile, waiting = self._unplaced(now)
             ahead = [other for other in waiting if other.rank < entry.rank]
@@ -146,12 +189,27 @@ class LocalScheduler:
         profile.forget_before(now)
         return profile
 
-    def _entry(self, job: Job) -> Entry | None:
+    def _entry(self, job: Job, now: int) -> Entry | None:
         width = self.machine.width(job)
         if width is None:
             return None
         duration = self.machine.duration(job, job.estimate)
-        return Entry(job, width, duration, (self._order(job, duration, self._seed), self._arrivals))
+        if self.in_arrival_order:
+            key = 0
+        elif self._ageing is not None and now >= job.submit + self._ageing:
+            key = _aged_key(job)
+        else:
+            guess = self._predictor.guess(job, duration) if self._predictor else duration
+            key = self._order(job, guess, self._seed)
+        return Entry(job, width, duration, (key, self._arrivals))
+
+    def _age(self, now: int) -> None:
+        coming = self._coming_of_age
+        while coming and coming[0][0] <= now:
+            _, arrival, entry = heappop(coming)
+            if entry.end is None:
+                self._discipline.rerank(entry, (_aged_key(entry.job), arrival))
+                self._forecast = None
 
     def _enqueue(self, entry: Entry, now: int) -> None:
         self.floor.expire(now)
@@ -166,6 +224,8 @@ class LocalScheduler:
         self.changes += 1
 
     def _full_forecast(self, now: int) -> Forecast:
+        if self._coming_of_age:
+            self._age(now)
         if self._forecast and self._forecast.holds_at(now):
             return self._forecast
         forecast = Forecast(now, *self._unplaced(now), self._discipline.overtakes)
@@ -174,6 +234,7 @@ class LocalScheduler:
 
     def _unplaced(self, now: int) -> tuple[Profile, Sequence[Entry]]:
         profile, waiting = self._discipline.commitments(now)
+        waiting = [entry for entry in waiting if entry.counts]
         if not self._blocked:
             return profile, waiting
         blocked = [entry for entry in self._blocked if entry.width <= self.floor.slots]

@@ -44,12 +44,23 @@ class Strict:
     def backfill(self, now: int, started: list[Entry]) -> None:
         """Start jobs from behind a head that does not fit."""
 
+    def rerank(self, entry: Entry, rank: tuple[int, int]) -> None:
+        index = bisect_left(self.queue, entry.rank, key=by_rank)
+        is_queued = index < len(self.queue) and self.queue[index] is entry
+        entry.rank = rank
+        if is_queued:
+            insort(self.queue, self.queue.pop(index), key=by_rank)
+
+    def promised(self, entry: Entry) -> int | None:
+        """The start that is reserved for a job, if any."""
+        return None
+
     def withdraw(self, entry: Entry, now: int) -> None:
         """A job leaves the queue without starting."""
         self.remove(entry)
 
-    def ended(self, now: int, end: int, width: int) -> None:
-        """A job whose limit was at `end` has left the floor."""
+    def ended(self, now: int, free_from: int, end: int, width: int) -> None:
+        """Slots that were taken until `end` are free from `free_from`, now or later."""
 
     def floor_changed(self, now: int) -> None:
         """The floor changed other than by a start or an end."""

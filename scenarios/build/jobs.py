@@ -10,7 +10,7 @@ from peers.plan import COLUMNS, Submissions
 from policies.job import Attributes
 from policies.timebase import SECOND
 from scenarios.build.sites import Site
-from scenarios.spec.fields import MAX_BYTES
+from scenarios.spec.fields import MAX_BYTES, MAX_SITES
 from scenarios.spec.schema import WorkloadTable
 from scenarios.workloads.log import SCHEMA
 
@@ -60,7 +60,12 @@ def submissions(jobs: pl.DataFrame) -> dict[int, Submissions]:
     """By home. `jobs` is sorted by home and submit time."""
     kinds = jobs["requires"].unique().sort().to_list()
     requirements = [attributes(kind) for kind in kinds]
-    numbered = jobs.with_columns(pl.col("requires").cast(pl.Enum(kinds)).to_physical())
+    numbered = jobs.with_columns(
+        pl.col("requires").cast(pl.Enum(kinds)).to_physical(),
+        user=(pl.col("user").rank("dense").cast(pl.Int64) * MAX_SITES + pl.col("home")).fill_null(
+            0
+        ),
+    )
     rows = (
         numbered.select(pl.col(COLUMNS).cast(pl.Int64))
         .to_numpy(order="c")

@@ -25,7 +25,7 @@ from topology.atlas import Atlas
 
 ROUND_TRIPS_PER_LEASE = 4  # with fewer, grants would lapse before they could be renewed
 MANY_PARTNERS = 200
-_TIMES = ("threshold", "bid_timeout", "interval", "hold", "lease")
+_TIMES = ("threshold", "bid_timeout", "interval", "hold", "lease", "reoffer", "service_time")
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def _check_timing(scenario: Scenario, grid: Grid, notices: list[str]) -> None:
         )
     if settings.bid_timeout and settings.bid_timeout < round_trip:
         notices.append(f"grid.bid_timeout is under the round trip of {shown}, so bids come late")
-    asks_partners = settings.policy in ("sender", "receiver", "symmetric")
+    asks_partners = settings.policy in ("sender", "receiver", "symmetric", "late")
     if asks_partners and not settings.fanout and len(atlas.partners(0)) > MANY_PARTNERS:
         notices.append(
             f"each site asks all its {len(atlas.partners(0)):,} partners, so cost grows with the "

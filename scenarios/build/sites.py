@@ -11,6 +11,7 @@ from peers.grid import SiteSpec
 from policies.chance import digest
 from policies.local.scheduler import Rules
 from policies.machine import Machine
+from policies.timebase import from_seconds
 from scenarios.errors import InputError
 from scenarios.spec.fields import MAX_SITES
 from scenarios.spec.schema import Scenario, SiteTable
@@ -68,6 +69,8 @@ def expand_sites(scenario: Scenario, intake: Intake, read: Reader) -> list[Site]
 def site_spec(site: Site, scenario: Scenario) -> SiteSpec:
     table = site.table
     rules = scenario.scheduler.model_dump() | table.scheduler.model_dump(exclude_none=True)
+    if rules["ageing"] is not None:
+        rules["ageing"] = from_seconds(rules["ageing"])
     machine = Machine(
         site.nodes,
         table.cpus_per_node,

@@ -19,7 +19,7 @@ def draw_scenario(random: Random, seed: int) -> Document:
     return {
         "seed": seed,
         "grid": {
-            "policy": random.choice([*POLICIES, "sender"]),
+            "policy": random.choice([*POLICIES, "sender", "late"]),
             "threshold": random.choice([0, 10, 60]),
             "fanout": random.choice([0, 0, 1, 2]),
             "interval": random.choice([30, 120, 300]),
@@ -29,6 +29,8 @@ def draw_scenario(random: Random, seed: int) -> Document:
             "discovery": random.choice(["push", "pull", "push-pull"]),
             "selector": random.choice(list(SELECTORS)),
             "branching": 2,
+            "reoffer": random.choice([60, 300, None]),
+            "service_time": random.choice([0, 0, 0.01]),
             "lease": random.choice([180, 300, 900]),
             "max_replans": random.choice([0, 2, 4, 20]),
         },
@@ -49,6 +51,7 @@ def _site(random: Random, number: int) -> Document:
         "scheduler": {
             "order": random.choice(list(ORDERS)),
             "backfill": random.choice(list(BACKFILLS)),
+            "ageing": random.choice([300, None]),
             "allocate": random.choice(["nodes", "cpus"]),
         },
     }

@@ -18,11 +18,13 @@ _ENDINGS = {
     Ending.CRASHED: "it crashed",
     Ending.HUNG: "it hung until its time limit",
     Ending.RETURNED: "it no longer fits the nodes that are up",
+    Ending.RECALLED: "gave it up, as home asked",
 }
 _SETBACKS = {
     Setback.REFUSED: "{} refused it",
     Setback.UNANSWERED: "{} never took it up",
     Setback.RETURNED: "{} gave it back",
+    Setback.RECALLED: "{} let it go for a better bid",
     Setback.STOPPED: "{} reported it lost",
     Setback.SILENT: "{} has not renewed its lease, so it has stopped",
 }

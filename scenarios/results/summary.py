@@ -4,6 +4,7 @@ from typing import Any
 
 import polars as pl
 
+from peers.host.ledger import Traffic
 from peers.records import State
 from policies.timebase import HOUR, SECOND
 from scenarios.build.setup import Setup
@@ -22,7 +23,7 @@ _AWAY = pl.col("away")
 _BYTES = pl.col("input").cast(pl.Float64) + pl.col("output")
 
 
-def summarize(setup: Setup, tables: Tables, messages: dict[str, int]) -> dict[str, Any]:
+def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
     jobs, machines = tables.jobs, [site.machine for site in setup.plan.grid.sites]
     is_pooled = setup.scenario.grid.policy == "ideal"
     ran = jobs.filter(RAN).with_columns(away=(pl.col("site") != pl.col("home")) & (not is_pooled))
@@ -69,10 +70,19 @@ def summarize(setup: Setup, tables: Tables, messages: dict[str, int]) -> dict[st
             "replans": int(jobs["losses"].sum()) - states.get(State.FAILED, 0),
             "wasted_cpu_seconds": wasted,
             "wasted_share": wasted and wasted / (wasted + ran.select(_WORK.sum()).item()),
-            "messages": dict(sorted(messages.items())),
+            "messages": dict(sorted(traffic.sent.items())),
+            **_busiest(setup, traffic, makespan),
             "sites": _sites(setup, jobs, ran, None if is_pooled else makespan),
         }
     )
+
+
+def _busiest(setup: Setup, traffic: Traffic, makespan: float | None) -> dict[str, Any]:
+    if not traffic.served or not makespan:
+        return {}
+    peer = max(sorted(traffic.served), key=traffic.served.__getitem__)
+    busy = traffic.served[peer] * setup.grid.settings.service_time / SECOND
+    return {"busiest_peer": setup.grid.names[peer], "busiest_peer_load": busy / makespan}
 
 
 def _ratio(amount: pl.Expr, whole: float | None) -> pl.Expr:

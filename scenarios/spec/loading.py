@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ def load(*inputs: str | os.PathLike[str], set: Mapping[str, object] | None = Non
 
 
 def revise(scenario: Scenario, changes: Mapping[str, object]) -> Scenario:
-    return check(as_document(scenario), scenario.source, changes)
+    return check(deepcopy(scenario._as_given), scenario.source, changes)
 
 
 def as_document(scenario: Scenario) -> Document:
@@ -53,7 +54,7 @@ def check(document: Document, source: str, changes: Mapping[str, object]) -> Sce
         scenario = Scenario.model_validate(document)
     except ValidationError as error:
         raise InputError(f"{source}: {_describe(error, document)}") from None
-    scenario._source = source
+    scenario._source, scenario._as_given = source, document
     return scenario
 
 

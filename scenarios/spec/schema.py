@@ -1,7 +1,7 @@
 """The scenario file. docs/scenario.md explains each key."""
 
 from collections import Counter
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
@@ -30,6 +30,10 @@ from scenarios.spec.workload import LogFile, Workload
 
 FORMAT = 1
 KINDS = ("complete", "ring", "star", "tree", "lattice", "regular", "small-world", "scale-free")
+PRESETS: dict[str, dict[str, dict[str, object]]] = {
+    "none": {},
+    "responsive": {"grid": {"policy": "late"}, "scheduler": {"order": "sjf", "ageing": "12h"}},
+}
 Order = Annotated[str, one_of(ORDERS)]
 Backfill = Annotated[str, one_of(BACKFILLS)]
 Allocate = Annotated[str, one_of(["nodes", "cpus"])]
@@ -40,6 +44,10 @@ class GridTable(Table):
     threshold: Duration = 60
     fanout: Count = 0
     bid_timeout: Period | None = None
+    reoffer: Period | None = None
+    max_hops: Count = 3
+    placeholders: Several = 3
+    service_time: Duration = 0
     data_aware: bool = True
     free_below: Fraction = 0.7
     interval: Period = 300
@@ -56,12 +64,16 @@ class SchedulerTable(Table):
     order: Order = "fcfs"
     backfill: Backfill = "easy"
     allocate: Allocate = "nodes"
+    ageing: Duration | None = None
+    predict: bool = False
 
 
 class SchedulerOverrides(Table):
     order: Order | None = None
     backfill: Backfill | None = None
     allocate: Allocate | None = None
+    ageing: Duration | None = None
+    predict: bool | None = None
 
 
 class TopologyTable(Table):
@@ -126,6 +138,7 @@ class Scenario(Table):
 
     format: int = FORMAT
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 1
+    preset: Annotated[str, one_of(PRESETS)] = "none"
     grid: GridTable = GridTable()
     scheduler: SchedulerTable = SchedulerTable()
     topology: TopologyTable = TopologyTable()
@@ -134,11 +147,21 @@ class Scenario(Table):
     site: list[SiteTable] = Field(default_factory=list)
     fault: list[FaultSpec] = Field(default_factory=list)
     _source: str = PrivateAttr("scenario")
+    _as_given: dict[str, Any] = PrivateAttr(default_factory=dict)  # without defaults or preset
 
     @property
     def source(self) -> str:
         """What the user named to get this scenario, for messages."""
         return self._source
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_preset(cls, document: Any) -> Any:
+        preset = PRESETS.get(str(document.get("preset")), {}) if isinstance(document, dict) else {}
+        for name, keys in preset.items():
+            if isinstance(own := document.get(name, {}), dict):
+                document = document | {name: keys | own}
+        return document
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

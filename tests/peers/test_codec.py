@@ -49,5 +49,5 @@ def test_a_host_counts_what_it_drops(scenario):
     host.begin()
     stray = codec.encode([(5, 0, 99, 42, Poll()), (5, 0, 98, 0, Poll())])
     report = host.step(10**9, [b"\xc1", msgpack.packb([2, [GOOD]]), stray])
-    assert host.ledger.message_counts() == {"malformed": 4}
+    assert host.ledger.traffic().sent == {"malformed": 4}
     assert report.outcomes == 1

@@ -117,7 +117,7 @@ def test_scores_of_li_and_baker():
 
 def candidate(site, response, utilization, free, speed=1.0):
     return Candidate(
-        site, Machine(99, speed=speed), Quote(0, response, utilization, 0), free, free - 4, 0
+        site, Machine(99, speed=speed), Quote(0, response, utilization, 0, 0), free, free - 4, 0
     )
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
@@ -35,7 +34,7 @@ class ClockedHost:
         self._is_alone = len(plan.groups[index]) == 1
         self._inbox: list[bytes] = []
         self._woken = asyncio.Event()
-        self._earlier_messages = Counter(state.messages)
+        self._earlier_traffic = state.traffic
         self._began = plan.origin
         if state.clock is None:
             self.host.begin()
@@ -89,7 +88,7 @@ class ClockedHost:
             state.dying = report.killed and self._is_alone
         state.real_kills += state.dying
         state.calls += len(outgoing)
-        state.messages = dict(self._earlier_messages + Counter(host.ledger.message_counts()))
+        state.traffic = self._earlier_traffic + host.ledger.traffic()
         self._store.commit(state)
         for receiver, _, batch in outgoing:
             self._send(receiver, batch)

@@ -2,7 +2,6 @@
 
 import secrets
 import time
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from peers.engines.placement import node_for, on_node
 from peers.engines.realtime.actor import RealTimeActor, WallClock
 from peers.engines.realtime.store import HostState
 from peers.engines.shell import AsyncShell, pack
+from peers.host.ledger import Traffic
 from peers.plan import Plan
 from policies.timebase import SECOND
 
@@ -48,7 +48,7 @@ def run_in_real_time(plan: Plan, progress: Progress) -> Outcome:
     return Outcome(
         list(histories),
         end,
-        sum((Counter(state.messages) for state in states), Counter[str]()),
+        sum((state.traffic for state in states), Traffic()),
         [
             Actor(list(group), node, state.pids)
             for group, node, state in zip(plan.groups, nodes, states, strict=True)

@@ -8,6 +8,7 @@ from msgspec import Struct, field, msgpack
 
 from peers.engines.outcome import EngineError
 from peers.host.journal import Journal
+from peers.host.ledger import Traffic
 from peers.records import FIELDS, Kind, Record, pack_records
 from policies.job import Job
 
@@ -35,7 +36,7 @@ class HostState(Struct):
     dying: bool = False  # a fault has ordered this process's death
     real_kills: int = 0
     calls: int = 0
-    messages: dict[str, int] = field(default_factory=dict)
+    traffic: Traffic = field(default_factory=Traffic)
     lag: Lag = field(default_factory=Lag)
 
 

@@ -1,0 +1,69 @@
+"""Late binding at a site: stand-ins that queue for jobs which this site may or may not get.
+
+When one reaches its nodes, it holds them for a short, fixed time while the job is claimed. None
+of this is saved: a placeholder is only an offer, and home renews it.
+"""
+
+from peers.grid import Grid
+from peers.outbox import Outbox
+from policies.grid.intents import Reserve
+from policies.job import Job
+from policies.local.floor import Entry
+from policies.local.scheduler import LocalScheduler
+
+ANSWERS_PER_HOLD = 2  # a claim and its award; a grant request and its grant
+
+
+class Placeholders:
+    def __init__(self, grid: Grid, out: Outbox, scheduler: LocalScheduler) -> None:
+        self.grid = grid
+        self.out = out
+        self.scheduler = scheduler
+        self.entries: dict[int, Entry] = {}  # by job; one that has an `end` holds nodes
+        self.reached: list[Job] = []  # for the policy to claim
+
+    def reserve(self, reserve: Reserve) -> None:
+        job, out, scheduler = reserve.job, self.out, self.scheduler
+        entry = self.entries.get(job.id)
+        if entry is None and scheduler.fits(job):
+            # The hold counts as part of the job, so that it delays no reservation.
+            hold = ANSWERS_PER_HOLD * self.grid.patience(out.peer, job.home) + 2 * reserve.inward
+            entry = self.entries[job.id] = scheduler.admit(
+                job, out.now, lead=hold, counts=reserve.counts
+            )
+        if entry and entry.end is None:
+            out.wake(reserve.expires, self.remove, job.id)
+
+    def on_start(self, entry: Entry) -> None:
+        self.reached.append(entry.job)
+        self.out.wake(self.out.now + entry.lead, self.remove, entry.job.id)
+
+    def holds_nodes(self, job: int) -> bool:
+        entry = self.entries.get(job)
+        return entry is not None and entry.end is not None
+
+    def give_nodes_to(self, entry: Entry) -> bool:
+        """Start a blocked job on the nodes that are held for it, if they still are."""
+        job, now = entry.job.id, self.out.now
+        hold = self.entries.get(job)
+        if hold is None or hold.end is None or hold.end < now + entry.duration:
+            self.remove(job)
+            return False
+        del self.entries[job]
+        self.out.wake(None, self.remove, job)
+        self.scheduler.swap(hold, entry, now)
+        return True
+
+    def remove(self, job: int) -> None:
+        if entry := self.entries.pop(job, None):
+            self.out.wake(None, self.remove, job)
+            if entry.end is None:
+                self.scheduler.withdraw(entry, self.out.now)
+            else:
+                self.scheduler.release(entry, self.out.now)
+
+    def make_room(self, slots: int) -> None:
+        """Before nodes go down: the executor does not know of holds, so it may take any."""
+        for job, entry in list(self.entries.items()):
+            if entry.end is not None or entry.width > slots:
+                self.remove(job)

@@ -1,0 +1,131 @@
+"""Late binding: the best few bidders queue a placeholder, and the first to reach it gets the job.
+
+Only the best bidder counts its placeholder in later bids, so the grid counts each job once.
+A site's nodes stand idle while it fetches the input, so only cheap transfers bind late.
+"""
+
+from random import Random
+
+from msgspec import Struct
+
+from policies.grid.bidding import Auction, Bidding
+from policies.grid.intents import Award, Intents, Reserve, Send, Unreserve, Wake
+from policies.grid.policy import SiteView
+from policies.grid.settings import Settings
+from policies.job import Job
+from policies.message import Message
+
+
+class Placeholder(Message, frozen=True):
+    job: Job
+    counts: bool
+    inward: int
+    expires: int
+
+
+class Withdrawal(Message, frozen=True):
+    job: int
+
+
+class Claim(Message, frozen=True):
+    job: int
+
+
+class Standing(Struct):
+    job: Job
+    sites: list[int]
+    hops: int = 0
+
+
+class Late(Bidding):
+    def __init__(self, site: SiteView, settings: Settings, random: Random) -> None:
+        super().__init__(site, settings, random)
+        self.handlers |= {
+            Placeholder: self._on_placeholder,
+            Withdrawal: self._on_withdrawal,
+            Claim: self._on_claim,
+        }
+        self.standing: dict[int, Standing] = {}
+        self._period = settings.reoffer or settings.hold
+
+    def place(self, now: int, job: Job, shun: int | None) -> Intents:
+        if self.stays_home(now, job):
+            return (Award(job, self.site.id),)
+        return self.auction(now, job, self.some_of(self.site.partners))
+
+    def decided(self, now: int, auction: Auction, award: Award) -> Intents:
+        quotes, best = auction.quotes, auction.quotes[award.site]
+        worth_trying = [
+            site
+            for site, _ in award.bids
+            if quotes[site].inward <= self.settings.threshold
+            and quotes[site].response - max(quotes[site].wait, quotes[site].inward) < best.response
+        ]
+        standing = self.standing.setdefault(award.job.id, Standing(award.job, []))
+        if not best.wait or award.site not in worth_trying:
+            yield from self._bind(standing, award)
+            return
+        chosen = self._shortlist(standing, worth_trying)
+        yield from self._withdraw(standing, keep=chosen)
+        standing.sites = chosen
+        for site in chosen:
+            placeholder = Placeholder(
+                award.job, site == chosen[0], quotes[site].inward, now + 2 * self._period
+            )
+            yield from self._tell(now, site, placeholder)
+        yield Wake(now + self._period, self._review, award.job.id)
+
+    def unplaced(self, job: Job) -> Intents:
+        if standing := self.standing.pop(job.id, None):
+            yield from self._withdraw(standing, keep=[])
+
+    def reached(self, now: int, job: Job) -> Intents:
+        if job.home == self.site.id:
+            return self._on_claim(now, job.home, Claim(job.id))
+        return (Send((job.home,), Claim(job.id)),)
+
+    def _shortlist(self, standing: Standing, ranked: list[int]) -> list[int]:
+        """Past the hop limit, a job keeps its places, and only fills those that fell empty."""
+        copies = self.settings.placeholders
+        if standing.hops >= self.settings.max_hops:
+            ranked = sorted(ranked, key=lambda site: site not in standing.sites)
+        standing.hops += not set(ranked[:copies]) >= set(standing.sites)
+        return ranked[:copies]
+
+    def _review(self, now: int, job: int) -> Intents:
+        standing = self.standing[job]
+        invited = {*self.some_of(self.site.partners), *standing.sites} - {self.site.id}
+        return self.auction(now, standing.job, sorted(invited))
+
+    def _bind(self, standing: Standing, award: Award) -> Intents:
+        job = standing.job.id
+        del self.standing[job]
+        yield Wake(None, self._review, job)
+        yield from self.call_off(job)
+        yield from self._withdraw(standing, keep=[award.site])
+        yield award
+
+    def _withdraw(self, standing: Standing, keep: list[int]) -> Intents:
+        for site in standing.sites:
+            if site not in keep:
+                job = standing.job.id
+                yield Unreserve(job) if site == self.site.id else Send((site,), Withdrawal(job))
+
+    def _tell(self, now: int, site: int, placeholder: Placeholder) -> Intents:
+        if site == self.site.id:
+            return self._on_placeholder(now, site, placeholder)
+        return (Send((site,), placeholder),)
+
+    def _on_placeholder(self, now: int, home: int, message: Placeholder) -> Intents:
+        if message.expires > now:
+            yield Reserve(message.job, message.counts, message.inward, message.expires)
+
+    def _on_withdrawal(self, now: int, home: int, withdrawal: Withdrawal) -> Intents:
+        return (Unreserve(withdrawal.job),)
+
+    def _on_claim(self, now: int, site: int, claim: Claim) -> Intents:
+        if standing := self.standing.get(claim.job):
+            return self._bind(standing, Award(standing.job, site))
+        return (
+            Unreserve(claim.job) if site == self.site.id else Send((site,), Withdrawal(claim.job)),
+        )
