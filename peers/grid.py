@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from policies.chance import digest
 from policies.grid.settings import Settings
 from policies.job import Attributes
-from policies.local.scheduler import Rules
+from policies.local.scheduler import LocalScheduler, Rules
 from policies.machine import Machine
 from topology.atlas import Atlas
 
@@ -40,6 +41,10 @@ class Grid:
     @cached_property
     def names(self) -> list[str]:
         return [site.name for site in self.sites] + [service.name for service in self.services]
+
+    def scheduler_for(self, site: int) -> LocalScheduler:
+        spec = self.sites[site]
+        return LocalScheduler(spec.machine, spec.rules, digest(self.seed, spec.name))
 
     def service(self, peer: int) -> ServiceSpec:
         return self.services[peer - len(self.sites)]

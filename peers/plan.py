@@ -1,43 +1,34 @@
 """Everything an engine needs for a run, and the part of it that one host needs."""
 
-import struct
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 
 from peers.faults import Fault
 from peers.grid import Grid
 from policies.job import Attributes, Job
 
-COLUMNS = (
-    "id",
-    "submit",
-    "cpus",
-    "estimate",
-    "memory",
-    "disk",
-    "input",
-    "output",
-    "requires",
-    "user",
-)
-_ROW = struct.Struct(f"<{len(COLUMNS)}q")
+COLUMNS = ("id", "submit", "cpus", "estimate", "memory", "disk", "input", "output", "user")
 
 
 @dataclass(frozen=True)
 class Submissions:
     """One site's jobs in order of submission, packed so that a job exists only once it is due."""
 
-    rows: bytes  # COLUMNS as little-endian 64-bit numbers
+    columns: Mapping[str, "array[int]"]  # COLUMNS and `requires`; one that is all 0 is left out
     requirements: Sequence[Attributes] = ((),)  # what the `requires` column indexes
 
     def __len__(self) -> int:
-        return len(self.rows) // _ROW.size
+        return len(self.columns["cpus"])
 
     def jobs(self, home: int, speed: float) -> Iterator[Job]:
-        rows, kinds = _ROW.iter_unpack(self.rows), self.requirements
-        for id_, at, cpus, limit, memory, disk, in_, out, kind, user in rows:
-            yield Job(id_, home, at, cpus, limit, speed, memory, disk, in_, out, kinds[kind], user)
+        ids, submit, cpus, estimate, *sizes, user, kinds = (
+            self.columns.get(name, repeat(0)) for name in (*COLUMNS, "requires")
+        )
+        requires = map(self.requirements.__getitem__, kinds)
+        fields = (ids, repeat(home), submit, cpus, estimate, repeat(speed), *sizes, requires, user)
+        return map(Job, *fields)
 
 
 @dataclass(frozen=True)
@@ -54,6 +45,11 @@ class Plan:
     def for_host(self, host: int) -> "Plan":
         mine = {p: self.submissions[p] for p in self.groups[host] if p in self.submissions}
         return replace(self, submissions=mine)
+
+    @property
+    def is_solitary(self) -> bool:
+        """Whether sites can neither talk nor fail."""
+        return self.grid.settings.policy == "local" and not self.faults
 
     @property
     def stall_limit(self) -> int:

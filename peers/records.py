@@ -4,7 +4,7 @@ A record is seven whole numbers, so that millions of them stay cheap. The number
 enums below are stored in result folders and journals: add to them, and never change one.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
 from itertools import starmap
 from struct import Struct
@@ -12,11 +12,15 @@ from struct import Struct
 FIELDS = ("time", "kind", "peer", "job", "attempt", "other", "value")
 Record = tuple[int, int, int, int, int, int, int]
 NOBODY = -1
-_PACKED = Struct(f"<{len(FIELDS)}q")
+
+
+def packer(records: int) -> Callable[..., bytes]:
+    """Packs the fields of that many records, given one after the other."""
+    return Struct(f"{records * len(FIELDS)}q").pack
 
 
 def pack_records(records: Iterable[Record]) -> bytes:
-    return b"".join(starmap(_PACKED.pack, records))
+    return b"".join(starmap(packer(1), records))
 
 
 class Kind(IntEnum):

@@ -46,7 +46,7 @@ class Machine(Struct, frozen=True, array_like=True):
         """How long work takes here that takes `at_home` at the job's own speed."""
         if job.speed == self.speed:
             return at_home
-        return max(1, round(at_home * job.speed / self.speed))
+        return round(at_home * job.speed / self.speed) or 1
 
     def _provides(self, job: Job, nodes: int) -> bool:
         return (

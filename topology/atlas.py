@@ -54,6 +54,7 @@ class Atlas:
     wan_bandwidth: float = 5e6
     lan_bandwidth: float = 1e8
     _paths: dict[tuple[int, int], list[int]] = field(default_factory=dict, repr=False)
+    _delays: dict[tuple[int, int], int] = field(default_factory=dict, repr=False)
     _routes: dict[tuple[int, int], Route] = field(default_factory=dict, repr=False)
 
     def partners(self, site: int) -> Sequence[int]:
@@ -84,13 +85,16 @@ class Atlas:
         """How long a message takes between two peers."""
         if self.graph is None or source >= self.sites or target >= self.sites:
             return self.latency
-        hops = pairwise(self._path(source, target))
-        return sum(self.graph[a][b].get("latency", self.latency) for a, b in hops)
+        if (delay := self._delays.get((source, target))) is None:
+            hops = pairwise(self._path(source, target))
+            delay = sum(self.graph[a][b].get("latency", self.latency) for a, b in hops)
+            self._delays[source, target] = delay
+        return delay
 
     def route(self, source: int, target: int) -> Route:
         """The links that data crosses between two sites, in either direction."""
         ends = (source, target) if source < target else (target, source)
-        if ends not in self._routes:
+        if (route := self._routes.get(ends)) is None:
             links = {(lan, lan): self.lan_bandwidth for lan in map(self._lan, ends)}
             if len(links) == 2:
                 for a, b in pairwise(self._path(*ends)):
@@ -98,8 +102,8 @@ class Atlas:
                     stated = self.graph[a][b].get("bandwidth") if self.graph else None
                     if first != second:
                         links[first, second] = stated or self.wan_bandwidth
-            self._routes[ends] = tuple(links.items())
-        return self._routes[ends]
+            route = self._routes[ends] = tuple(links.items())
+        return route
 
     def _lan(self, node: int) -> int:
         return self.lans[node] if node < len(self.lans) else node

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 
 from peers.engines.outcome import Outcome, Progress
 from peers.engines.windows import Step, drive
-from peers.host.host import Host, Report
+from peers.host.host import start_host
 from peers.host.ledger import Traffic
+from peers.host.report import Report
 from peers.plan import Plan
 
 
 class LocalHosts:
     def __init__(self, plan: Plan) -> None:
-        self.hosts = [Host(plan, index) for index in range(len(plan.groups))]
-        for host in self.hosts:
-            host.begin()
+        self.hosts = [start_host(plan, index) for index in range(len(plan.groups))]
 
     def step(self, steps: Sequence[Step]) -> list[Report]:
         return [self.hosts[host].step(until, batches) for host, until, batches in steps]

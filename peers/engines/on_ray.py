@@ -17,8 +17,9 @@ from peers.engines.outcome import Actor, EngineError, Outcome, Progress
 from peers.engines.placement import node_for, on_node
 from peers.engines.shell import Shell, pack
 from peers.engines.windows import Step, drive
-from peers.host.host import Host, Report
+from peers.host.host import start_host
 from peers.host.ledger import Traffic
+from peers.host.report import Report
 from peers.plan import Plan
 
 MAX_DEATHS_IN_A_ROW = 20
@@ -29,8 +30,7 @@ class SteppedHost:
     """Lives in the actor."""
 
     def __init__(self, plan: Plan, index: int, inputs: Sequence[tuple[int, list[bytes]]]) -> None:
-        self._host = Host(plan, index)
-        self._host.begin()
+        self._host = start_host(plan, index)
         for until, batches in inputs:
             self._host.step(until, batches)
 

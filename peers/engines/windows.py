@@ -9,8 +9,8 @@ from heapq import nsmallest
 from typing import Protocol
 
 from peers.engines.outcome import Outcome, Progress
-from peers.host.host import Report
 from peers.host.ledger import Traffic
+from peers.host.report import Report
 from peers.plan import Plan
 from policies.timebase import NEVER
 
@@ -25,9 +25,6 @@ class Hosts(Protocol):
 
 def drive(plan: Plan, hosts: Hosts, progress: Progress) -> Outcome:
     count, latency = len(plan.groups), plan.grid.atlas.least_latency
-    # Hosts that can neither talk nor fail need not wait for each other.
-    is_quiet = plan.grid.settings.policy == "local" and not plan.grid.services and not plan.faults
-    lookahead = NEVER if is_quiet else latency
     stall_limit = plan.stall_limit
     next_times = [plan.origin] * count
     inboxes: list[list[bytes]] = [[] for _ in range(count)]
@@ -43,7 +40,7 @@ def drive(plan: Plan, hosts: Hosts, progress: Progress) -> Outcome:
             break
         steps = []
         for host, time in enumerate(next_times):
-            until = min(limit, (second if time == first else first) + lookahead)
+            until = min(limit, (second if time == first else first) + latency)
             if time < until:
                 steps.append((host, until, inboxes[host]))
                 inboxes[host] = []

@@ -4,30 +4,19 @@ import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from msgspec import Struct
-
 from peers import codec
 from peers.faults import WIRE_FAULTS
 from peers.host.agenda import MESSAGE, Agenda
 from peers.host.fallible import FallibleStation
 from peers.host.journal import Journal
 from peers.host.ledger import Ledger
+from peers.host.report import Report
+from peers.host.solitary import SolitaryHost
 from peers.host.station import Station
 from peers.host.wire import Wire
 from peers.plan import Plan
 
 EVENTS_PER_STEP = 50_000  # so that progress shows, and Ctrl-C is heard
-
-
-class Report(Struct, array_like=True):
-    next_time: int
-    batches: list[tuple[int, int, bytes]]  # (host, first arrival, messages)
-    history: bytes
-    open: int
-    outcomes: int
-    last_close: int
-    active_until: int
-    killed: bool
 
 
 class Host:
@@ -68,16 +57,7 @@ class Host:
             for host, letters in self.wire.outgoing.items()
         ]
         self.wire.outgoing.clear()
-        return Report(
-            agenda.next_time,
-            outgoing,
-            history,
-            ledger.open,
-            ledger.outcomes,
-            ledger.last_close,
-            max(ledger.active_until, ledger.last_close),
-            ledger.killed,
-        )
+        return Report.of(ledger, agenda.next_time, outgoing, history)
 
     def accept(self, letter: codec.Letter | None) -> None:
         if letter and letter[3] in self.wire.receivers and 0 <= letter[1] < self._peers:
@@ -86,6 +66,15 @@ class Host:
             self.agenda.add(arrival, MESSAGE, sender, number, deliver, message)
         else:
             self.ledger.malformed += 1
+
+
+def start_host(plan: Plan, index: int) -> Host | SolitaryHost:
+    """A host that is ready to be stepped through virtual time."""
+    if plan.is_solitary:
+        return SolitaryHost(plan, index)
+    host = Host(plan, index)
+    host.begin()
+    return host
 
 
 @contextmanager

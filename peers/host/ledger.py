@@ -1,6 +1,6 @@
 """What a host remembers for its engine, whatever happens to its peers."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from msgspec import Struct, field
 
@@ -24,8 +24,8 @@ class Ledger:
         self.outcomes = 0
         self.last_close = 0
         self.active_until = 0  # no real work is known to go on past this
-        self.messages: Counter[type[Message]] = Counter()
-        self.served: Counter[int] = Counter()
+        self.messages: defaultdict[type[Message], int] = defaultdict(int)
+        self.served: defaultdict[int, int] = defaultdict(int)
         self.malformed = 0
         self.killed = False  # a peer died in this step
 

@@ -111,10 +111,11 @@ class Station:
         self.out.timers.clear()
 
     def send(self, now: int) -> None:
-        for to, message in self.out.messages:
+        messages = self.out.messages
+        for to, message in messages:
             self.ledger.messages[type(message)] += len(to)
             self.wire.send(now, self.id, self.number, to, message)
-        self.out.messages.clear()
+        messages.clear()
 
     def ring(self, now: int, sender: int, alarm: Alarm) -> None:
         del self.timers[alarm]

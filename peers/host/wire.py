@@ -1,6 +1,7 @@
 """Carries messages to their receivers, through any partitions and loss."""
 
 from collections.abc import Callable, Sequence
+from heapq import heappush
 
 from peers.codec import Letter
 from peers.faults import WIRE_FAULTS, Fault
@@ -17,7 +18,7 @@ class Wire:
         self._agenda = agenda
         self._seed = plan.grid.seed
         self._atlas = plan.grid.atlas
-        self._delays: dict[tuple[int, int], int] = {}
+        self._has_graph = plan.grid.atlas.graph is not None
         self._network = plan.grid.first("network")
         self._host_of = {peer: host for host, group in enumerate(plan.groups) for peer in group}
         faults = [fault for fault in plan.faults if fault.kind in WIRE_FAULTS]
@@ -28,20 +29,16 @@ class Wire:
         self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
     ) -> None:
         faults = self._faults_at(now) if self._coming or self._active else None
+        atlas, receivers, heap = self._atlas, self.receivers, self._agenda.heap
         for receiver in to:
-            arrival = now + self._delay(sender, receiver)
-            if not faults or self._network in (sender, receiver):
+            arrival = now + (atlas.delay(sender, receiver) if self._has_graph else atlas.latency)
+            if faults and self._network not in (sender, receiver):
+                for lateness in self._copies(faults, sender, number(), receiver):
+                    self._post(arrival + lateness, sender, number(), receiver, message)
+            elif receiver in receivers:  # as `_post` would, for nearly every message of a run
+                heappush(heap, [arrival, MESSAGE, sender, number(), receivers[receiver], message])
+            else:
                 self._post(arrival, sender, number(), receiver, message)
-                continue
-            for lateness in self._copies(faults, sender, number(), receiver):
-                self._post(arrival + lateness, sender, number(), receiver, message)
-
-    def _delay(self, sender: int, receiver: int) -> int:
-        if self._atlas.graph is None:
-            return self._atlas.latency
-        if (sender, receiver) not in self._delays:
-            self._delays[sender, receiver] = self._atlas.delay(sender, receiver)
-        return self._delays[sender, receiver]
 
     def _post(
         self, arrival: int, sender: int, number: int, receiver: int, message: Message

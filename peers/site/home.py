@@ -74,8 +74,9 @@ class Home:
         assert owned.runner == NOBODY, f"job {job.id} already has a current attempt"
         owned.attempt += 1
         owned.runner = award.site
-        for bidder, response in award.bids:
-            out.save(Kind.BID, job.id, owned.attempt, bidder, response)
+        if award.bids:
+            about = (out.now, Kind.BID, out.peer, job.id, owned.attempt)
+            out.records += [about + bid for bid in award.bids]
         out.save(Kind.AWARDED, job.id, owned.attempt, award.site)
         owned.granted = award.site == out.peer
         if owned.granted:

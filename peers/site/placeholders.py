@@ -25,12 +25,12 @@ class Placeholders:
     def reserve(self, reserve: Reserve) -> None:
         job, out, scheduler = reserve.job, self.out, self.scheduler
         entry = self.entries.get(job.id)
-        if entry is None and scheduler.fits(job):
-            # The hold counts as part of the job, so that it delays no reservation.
-            hold = ANSWERS_PER_HOLD * self.grid.patience(out.peer, job.home) + 2 * reserve.inward
-            entry = self.entries[job.id] = scheduler.admit(
-                job, out.now, lead=hold, counts=reserve.counts
-            )
+        if entry is None and scheduler.fits(job) and (entry := scheduler.entry_for(job, out.now)):
+            answers = ANSWERS_PER_HOLD * self.grid.patience(out.peer, job.home)
+            entry.lead, entry.counts = answers + 2 * reserve.inward, reserve.counts
+            entry.duration += entry.lead  # so that the hold delays no reservation
+            scheduler.queue(entry, out.now)
+            self.entries[job.id] = entry
         if entry and entry.end is None:
             out.wake(reserve.expires, self.remove, job.id)
 

@@ -69,15 +69,16 @@ class Runner:
             else:
                 self._start(entry)
 
-    def wait(self, job: Job) -> int | None:
-        """The job's AWT here, from the place that it or its placeholder has already."""
-        held = self.held.get(job.id)
-        if held and held.stage not in WAITING:
-            return 0 if held.stage is Stage.RUNNING else self.scheduler.wait(job, self.out.now)
-        entry = held.entry if held else self.placeholders.entries.get(job.id)
-        if entry and entry.end is not None:
+    def wait(self, newcomer: Entry) -> int:
+        """A job's AWT here, from the place that it or its placeholder has already, if any."""
+        job = newcomer.job.id
+        if held := self.held.get(job):
+            placed = held.entry if held.stage in WAITING or held.stage is Stage.RUNNING else None
+        else:
+            placed = self.placeholders.entries.get(job)
+        if placed and placed.end is not None:
             return 0
-        return self.scheduler.wait(job, self.out.now, entry)
+        return self.scheduler.wait_of(placed or newcomer, self.out.now, is_queued=bool(placed))
 
     def on_recall(self, home: int, recall: Recalling) -> None:
         held = self.held.get(recall.job)
@@ -96,7 +97,8 @@ class Runner:
             self._drop(earlier)
         if not self.placeholders.holds_nodes(job.id):
             self.placeholders.remove(job.id)
-        wait = self.wait(job)
+        entry = self.scheduler.entry_for(job, out.now)
+        wait = self.wait(entry) if entry and entry.width <= self.scheduler.floor.slots else None
         if wait is None or (handover.max_wait is not None and wait > handover.max_wait):
             out.send(home, Refusal(job.id, attempt, fits=wait is not None))
             return

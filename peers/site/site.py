@@ -15,23 +15,20 @@ from peers.site.held import WAITING
 from peers.site.home import Home
 from peers.site.recovery import recover
 from peers.site.runner import Runner
-from policies.chance import digest
 from policies.grid.intents import Award, Intents, Recall, Reject, Reserve, Send, Unreserve, Wake
 from policies.grid.quote import Quote
 from policies.grid.registry import create_policy
 from policies.grid.status import Status
 from policies.job import Job
-from policies.local.scheduler import LocalScheduler
 
 
 class Site(Peer):
     def __init__(self, grid: Grid, out: Outbox, life: int) -> None:
         super().__init__(grid, out, life)
-        spec = grid.sites[self.id]
         self.grid_size = len(grid.sites)
         self.partners = grid.atlas.partners(self.id)
         self.knows_all_partners = True
-        self.scheduler = LocalScheduler(spec.machine, spec.rules, digest(grid.seed, spec.name))
+        self.scheduler = grid.scheduler_for(self.id)
         self.runner: Runner = Runner(
             grid, out, life, self.scheduler, lambda *ending: self.home.settle(*ending)
         )
@@ -78,13 +75,14 @@ class Site(Peer):
         return job in self.home.owned or job in self.runner.held
 
     def quote(self, job: Job, now: int) -> Quote | None:
-        scheduler, machine = self.scheduler, self.scheduler.machine
-        wait, width = self.runner.wait(job), machine.width(job)
-        if wait is None or width is None:
+        scheduler, floor = self.scheduler, self.scheduler.floor
+        entry = scheduler.entry_for(job, now)
+        if entry is None or entry.width > floor.slots:
             return None
-        transfers = self.runner.staging.estimate(job) if self.grid.settings.data_aware else (0, 0)
-        run = machine.duration(job, job.estimate)
-        return Quote.of(wait, run, width / scheduler.floor.slots, scheduler.utilization, *transfers)
+        wait = self.runner.wait(entry)
+        inward, outward = self.runner.staging.estimate(job)
+        share, utilization = entry.width / floor.slots, 1 - floor.idle / floor.slots
+        return Quote.of(wait, entry.duration, share, utilization, inward, outward)
 
     def recallable_from(self, job: int) -> int | None:
         owned, held = self.home.owned.get(job), self.runner.held.get(job)
@@ -104,7 +102,7 @@ class Site(Peer):
             tuple(profile.times),
             tuple(profile.free),
             self.runner.memory_in_use() / memory if memory else 0.0,
-            tuple((+self.runner.staging.flows).items()),
+            tuple(self.runner.staging.flows.items()),
         )
 
     def service(self, role: str) -> int:
@@ -130,7 +128,8 @@ class Site(Peer):
     def _on_policy_message(
         self, handler: Callable[[int, int, Any], Intents], sender: int, message: object
     ) -> None:
-        self._carry_out(handler(self.out.now, sender, message))
+        if intents := handler(self.out.now, sender, message):
+            self._carry_out(intents)
 
     def _on_policy_timer(self, timer: tuple[Callable[[int, Any], Intents], Hashable]) -> None:
         action, argument = timer

@@ -1,7 +1,5 @@
 """A runner's transfers: input from a job's home, and output back to it."""
 
-from collections import Counter
-
 from peers.grid import Grid
 from peers.outbox import Outbox
 from peers.services.network import AbortTransfer, Transfer, Transferred
@@ -15,13 +13,14 @@ class Staging:
     def __init__(self, grid: Grid, out: Outbox) -> None:
         self.atlas = grid.atlas
         self.out = out
-        self.flows: Counter[Link] = Counter()  # the only traffic that this site knows of
+        self.flows: dict[Link, int] = {}  # the only traffic that this site knows of
+        self._is_aware = grid.settings.data_aware
         self._network = grid.first("network")
         self._moving: dict[int, tuple[Transfer, int]] = {}  # by job, with when it began
 
     def estimate(self, job: Job) -> tuple[int, int]:
-        """How long the job's input and output would take."""
-        if job.home == self.out.peer or not (job.input or job.output):
+        """How long the job's input and output would take, as far as bids count that."""
+        if not (job.input or job.output) or job.home == self.out.peer or not self._is_aware:
             return 0, 0
         return transfer_times(job, self.atlas.route(job.home, self.out.peer), self.flows)
 
@@ -58,4 +57,5 @@ class Staging:
 
     def _count(self, transfer: Transfer, change: int) -> None:
         for link, _ in self.atlas.route(transfer.home, self.out.peer):
-            self.flows[link] += change
+            if flows := self.flows.pop(link, 0) + change:
+                self.flows[link] = flows

@@ -37,5 +37,6 @@ class Announcer:
     def _refresh(self, now: int, _: None) -> Intents:
         self._last = now
         yield from self._announce(now, True)
-        if self._floor.ends:  # an idle site has nothing more to say, and lets the run end
+        # An idle site has nothing more to say, and lets the run end.
+        if self._floor.idle < self._floor.slots:
             yield Wake(now + self._refresh_after, self._refresh)

@@ -55,7 +55,7 @@ Conclusion = Callable[[int, Auction], Intents]
 class Bidding(GridPolicy):
     def __init__(self, site: SiteView, settings: Settings, random: Random) -> None:
         super().__init__(site, settings, random)
-        self.handlers |= {CallForBids: self._answer, Bid: self._on_bid, Decline: self._on_decline}
+        self.handlers |= {CallForBids: self._answer, Bid: self._on_answer, Decline: self._on_answer}
         self.auctions: dict[int, Auction] = {}
         # What overlapping auctions have awarded to each site. Bids made before an award do not
         # count it, and a burst of jobs would otherwise all pick the same winner.
@@ -111,25 +111,17 @@ class Bidding(GridPolicy):
         partners = tuple(site.partners) if call.refer else ()
         return (Send((home,), Decline(job.id, call.asked, for_good, partners)),)
 
-    def _awaiting(self, sender: int, answer: Bid | Decline) -> Auction | None:
+    def _on_answer(self, now: int, sender: int, answer: Bid | Decline) -> Intents:
         auction = self.auctions.get(answer.job)
         if auction is None or auction.asked != answer.asked or sender not in auction.awaited:
-            return None
+            return ()
         auction.awaited.remove(sender)
-        return auction
-
-    def _on_bid(self, now: int, sender: int, bid: Bid) -> Intents:
-        if not (auction := self._awaiting(sender, bid)):
-            return ()
-        auction.quotes[sender] = bid.quote
-        return () if auction.awaited else self._close(now, bid.job)
-
-    def _on_decline(self, now: int, sender: int, decline: Decline) -> Intents:
-        if not (auction := self._awaiting(sender, decline)):
-            return ()
-        auction.leads += decline.partners
-        auction.may_fit_later |= not decline.for_good
-        return () if auction.awaited else self._close(now, decline.job)
+        if isinstance(answer, Bid):
+            auction.quotes[sender] = answer.quote
+        else:
+            auction.leads += answer.partners
+            auction.may_fit_later |= not answer.for_good
+        return () if auction.awaited else self._close(now, answer.job)
 
     def _close(self, now: int, job: int) -> Intents:
         auction = self.auctions[job]
@@ -153,7 +145,8 @@ class Bidding(GridPolicy):
             (q.response + burdens.get(s, 0) - before.get(s, 0), q.utilization, s != home, s)
             for s, q in auction.quotes.items()
         )
-        tied = [bid[3] for bid in ranked if bid[:3] == ranked[0][:3]]
+        best = ranked[0]
+        tied = [bid[3] for bid in ranked if bid[0] == best[0] and bid[:3] == best[:3]]
         winner = tied[0] if len(tied) == 1 else self.random.choice(tied)
         quote = auction.quotes[winner]
         if winner != home:

@@ -1,11 +1,12 @@
 """What a site expects for a job: the content of a bid."""
 
 from collections.abc import Iterable, Mapping
+from math import inf
 
 from msgspec import Struct
 
 from policies.job import Job
-from policies.timebase import from_seconds
+from policies.timebase import SECOND
 
 Link = tuple[int, int]
 
@@ -22,13 +23,16 @@ class Quote(Struct, frozen=True, array_like=True, gc=False):
         cls, wait: int, run: int, share: float, utilization: float, inward: int, outward: int
     ) -> "Quote":
         """`share` is the part of the machine that the job takes; the last two are transfers."""
-        response = max(wait, inward) + run + outward
-        return cls(wait, response, utilization, inward, max(round(run * share), inward))
+        response, load = (wait if wait > inward else inward) + run + outward, round(run * share)
+        return cls(wait, response, utilization, inward, load if load > inward else inward)
 
 
 def transfer_times(
     job: Job, route: Iterable[tuple[Link, float]], flows: Mapping[Link, int]
 ) -> tuple[int, int]:
     """For input and output, taking each link's rate as its bandwidth over known flows + 1."""
-    rate = min([bandwidth / (flows.get(link, 0) + 1) for link, bandwidth in route])
-    return from_seconds(job.input / rate), from_seconds(job.output / rate)
+    rate = inf
+    for link, bandwidth in route:
+        if (share := bandwidth / (flows[link] + 1) if link in flows else bandwidth) < rate:
+            rate = share
+    return round(job.input / rate * SECOND), round(job.output / rate * SECOND)

@@ -10,17 +10,21 @@ class Easy(Strict):
     def backfill(self, now: int, started: list[Entry]) -> None:
         floor, queue = self.floor, self.queue
         idle = floor.idle
-        if not (narrow := [entry for entry in queue if entry.width <= idle]):
-            return
-        shadow, extra = floor.shadow(queue[0].width)
-        window = shadow - now
-        for entry in narrow:
+        window, chosen = None, []
+        for entry in queue:
+            if entry.width > idle:
+                continue
+            if window is None:
+                shadow, extra = floor.shadow(queue[0].width)
+                window = shadow - now
             if entry.duration > window:
-                if entry.width > extra or entry.width > floor.idle:
+                if entry.width > extra:
                     continue
                 extra -= entry.width
-            elif entry.width > floor.idle:
-                continue
-            self.remove(entry)
+            chosen.append(entry)
+            if not (idle := idle - entry.width):
+                break
+        for entry in chosen:
+            queue.remove(entry)
             floor.occupy(entry, now)
             started.append(entry)

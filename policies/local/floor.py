@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from policies.job import Job
 from policies.profile import Profile
+from policies.timebase import NEVER
 
 
 class Entry(Struct, eq=False, gc=False):
@@ -24,7 +25,7 @@ class Floor:
     def __init__(self, slots: int) -> None:
         self.slots = slots
         self.idle = slots
-        self.ends: list[tuple[int, int]] = []  # (end, width), sorted
+        self.ends = [(NEVER, 0)]  # (end, width), sorted; the last stands for no job
 
     def occupy(self, entry: Entry, start: int) -> None:
         entry.end = start + entry.duration
@@ -38,7 +39,7 @@ class Floor:
     def expire(self, now: int) -> None:
         """Free the slots of jobs at their time limit: they cannot be running any longer."""
         ends = self.ends
-        while ends and ends[0][0] <= now:
+        while ends[0][0] <= now:
             self.idle += ends.pop(0)[1]
 
     def resize(self, slots: int) -> None:
@@ -56,4 +57,4 @@ class Floor:
         return shadow, free - width
 
     def profile(self, now: int) -> Profile:
-        return Profile.of_running(now, self.idle, self.ends)
+        return Profile.of_running(now, self.idle, self.ends[:-1])

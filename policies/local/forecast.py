@@ -40,10 +40,10 @@ class Forecast:
             not_before = bound[1]
         return self.profile.earliest(width, duration, not_before)
 
-    def absorb_start(self, entry: Entry, now: int) -> bool:
-        """Note a start, and say whether it was foreseen, so that the rest still holds."""
+    def absorb_starts(self, started: list[Entry], now: int) -> bool:
+        """Note starts, and say whether they were foreseen, so that the rest still holds."""
         self._first_start = None
-        return self.starts.pop(entry, None) == now
+        return all(self.starts.pop(entry, None) == now for entry in started)
 
     def holds_at(self, now: int) -> bool:
         """False once a job has missed the start that was foreseen for it."""

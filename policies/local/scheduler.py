@@ -60,33 +60,49 @@ class LocalScheduler:
         width = self.machine.width(job)
         return width is not None and width <= self.floor.slots
 
-    def admit(
-        self, job: Job, now: int, blocked: bool = False, lead: int = 0, counts: bool = True
-    ) -> Entry:
-        """Queue a job that the machine can run. `lead` and `counts` are for placeholders."""
-        entry = self._entry(job, now)
+    def entry_for(self, job: Job, now: int) -> Entry | None:
+        """The job as it would stand here if it came next, or None if it can never run here."""
+        machine = self.machine
+        width = machine.width(job)
+        if width is None:
+            return None
+        duration = job.estimate
+        if job.speed != machine.speed:
+            duration = machine.duration(job, duration)
+        if self.in_arrival_order:
+            key = 0
+        elif self._ageing is not None and now >= job.submit + self._ageing:
+            key = _aged_key(job)
+        else:
+            guess = self._predictor.guess(job, duration) if self._predictor else duration
+            key = self._order(job, guess, self._seed)
+        return Entry(job, width, duration, (key, self._arrivals))
+
+    def admit(self, job: Job, now: int, blocked: bool = False) -> Entry:
+        """Queue a job that the machine can run."""
+        entry = self.entry_for(job, now)
         assert entry is not None
-        if lead:
-            entry.duration += lead
-            entry.lead, entry.counts = lead, counts
+        self.queue(entry, now, blocked)
+        return entry
+
+    def queue(self, entry: Entry, now: int, blocked: bool = False) -> None:
         if self._ageing is not None:
-            heappush(self._coming_of_age, (job.submit + self._ageing, self._arrivals, entry))
+            heappush(self._coming_of_age, (entry.job.submit + self._ageing, self._arrivals, entry))
         self._arrivals += 1
         self.changes += 1
         if blocked:
             self._blocked[entry] = None
         else:
             self._enqueue(entry, now)
-        if (forecast := self._forecast) and counts:
+        if (forecast := self._forecast) and entry.counts:
             if entry.rank > forecast.last_rank and entry.width <= self.floor.slots:
                 forecast.append(entry, now)
             else:
                 self._forecast = None
-        return entry
 
     def adopt(self, job: Job, start: int, now: int) -> Entry:
         """Take on a job that an earlier life of this scheduler started."""
-        entry = self._entry(job, now)
+        entry = self.entry_for(job, now)
         assert entry is not None
         self.floor.occupy(entry, start)
         self.floor.expire(now)
@@ -137,44 +153,48 @@ class LocalScheduler:
 
     def release(self, entry: Entry, now: int) -> None:
         """Free the slots of a job that has ended."""
-        assert entry.end is not None
-        self.floor.expire(now)
-        if entry.end > now:
-            self.floor.vacate(entry.end, entry.width)
+        floor, discipline, end = self.floor, self._discipline, entry.end
+        assert end is not None
+        if floor.ends[0][0] <= now:
+            floor.expire(now)
+        if end > now:
+            floor.vacate(end, entry.width)
             self._forecast = None
-        self._discipline.ended(now, now, entry.end, entry.width)
+        if discipline.reserves:
+            discipline.ended(now, now, end, entry.width)
         if self._predictor and not entry.lead:
-            self._predictor.learn(entry.job, min(entry.duration, now - entry.end + entry.duration))
-        self.needs_pass = True
+            self._predictor.learn(entry.job, min(entry.duration, now - end + entry.duration))
+        if discipline.queue:
+            self.needs_pass = True
         self.changes += 1
 
     def start_jobs(self, now: int) -> list[Entry]:
         """One pass over the queue."""
         self.needs_pass = False
-        self.floor.expire(now)
+        if self.floor.ends[0][0] <= now:
+            self.floor.expire(now)
         if self._coming_of_age:
             self._age(now)
-        started = self._discipline.start_jobs(now)
-        forecast = self._forecast
-        if forecast and not all(forecast.absorb_start(entry, now) for entry in started):
-            self._forecast = None
-        self.changes += len(started)
+        if started := self._discipline.start_jobs(now):
+            self.changes += len(started)
+            if self._forecast and not self._forecast.absorb_starts(started, now):
+                self._forecast = None
         return started
 
-    def wait(self, job: Job, now: int, queued: Entry | None = None) -> int | None:
-        """The job's approximate wait (AWT), or None if it does not fit. It may be `queued` here."""
-        entry = queued or self._entry(job, now)
-        if entry is None or entry.width > self.floor.slots:
-            return None
-        self.floor.expire(now)
-        if entry.width <= self.floor.idle and not (self._discipline.queue or self._blocked):
+    def wait(self, job: Job, now: int) -> int | None:
+        """One more job's approximate wait (AWT), or None if it does not fit."""
+        entry = self.entry_for(job, now)
+        return self.wait_of(entry, now) if entry and entry.width <= self.floor.slots else None
+
+    def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
+        floor, discipline = self.floor, self._discipline
+        if floor.ends[0][0] <= now:
+            floor.expire(now)
+        if entry.width <= floor.idle and not (discipline.queue or self._blocked):
             return 0
         forecast = self._full_forecast(now)
-        if (
-            queued
-            and (start := forecast.starts.get(queued, self._discipline.promised(queued)))
-            is not None
-        ):
+        start = forecast.starts.get(entry, discipline.promised(entry)) if is_queued else None
+        if start is not None:
             return start - now
         if entry.rank < forecast.last_rank:
             profile, waiting = self._unplaced(now)
@@ -189,20 +209,6 @@ class LocalScheduler:
         profile.forget_before(now)
         return profile
 
-    def _entry(self, job: Job, now: int) -> Entry | None:
-        width = self.machine.width(job)
-        if width is None:
-            return None
-        duration = self.machine.duration(job, job.estimate)
-        if self.in_arrival_order:
-            key = 0
-        elif self._ageing is not None and now >= job.submit + self._ageing:
-            key = _aged_key(job)
-        else:
-            guess = self._predictor.guess(job, duration) if self._predictor else duration
-            key = self._order(job, guess, self._seed)
-        return Entry(job, width, duration, (key, self._arrivals))
-
     def _age(self, now: int) -> None:
         coming = self._coming_of_age
         while coming and coming[0][0] <= now:
@@ -212,8 +218,10 @@ class LocalScheduler:
                 self._forecast = None
 
     def _enqueue(self, entry: Entry, now: int) -> None:
-        self.floor.expire(now)
-        if entry.width > self.floor.slots:
+        floor = self.floor
+        if floor.ends[0][0] <= now:
+            floor.expire(now)
+        if entry.width > floor.slots:
             self._oversize.append(entry)
         elif self._discipline.add(entry) or not self.in_arrival_order:
             self.needs_pass = True

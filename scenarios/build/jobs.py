@@ -66,15 +66,15 @@ def submissions(jobs: pl.DataFrame) -> dict[int, Submissions]:
             0
         ),
     )
-    rows = (
-        numbered.select(pl.col(COLUMNS).cast(pl.Int64))
-        .to_numpy(order="c")
-        .astype("<i8", copy=False)
-    )
     homes, firsts = np.unique(jobs["home"].to_numpy(), return_index=True)
+    columns: list[dict[str, array[int]]] = [{} for _ in homes]
+    for name in (*COLUMNS, "requires"):
+        if (numbered[name] != 0).any():
+            values = numbered[name].cast(pl.Int64).to_numpy()
+            for own, part in zip(columns, np.split(values, firsts[1:]), strict=True):
+                own[name] = array("q", part.tobytes())
     return {
-        int(home): Submissions(part.tobytes(), requirements)
-        for home, part in zip(homes, np.split(rows, firsts[1:]), strict=True)
+        int(home): Submissions(own, requirements) for home, own in zip(homes, columns, strict=True)
     }
 
 

@@ -9,6 +9,7 @@ import pytest
 import peergrid
 from peers.engines.outcome import EngineError, Outcome
 from peers.engines.realtime.clocked import ClockedHost
+from peers.engines.realtime.courier import Courier
 from peers.engines.realtime.driver import lag_warnings
 from peers.engines.realtime.store import Store
 from peers.records import Ending, Kind
@@ -42,6 +43,7 @@ class Rig:
     def send(self, receiver, batch):
         assert not self.stores[1 - receiver].database.in_transaction, "sent before it was saved"
         self.hosts[receiver].deliver(batch)
+        return True
 
     def crash(self, index):
         self.tasks[index].cancel()
@@ -61,6 +63,22 @@ class Rig:
         assert audit(history) == []
         ends = history.select(Kind.ENDED, time="time", ending="value").filter(job=0)
         return [(round(time / SECOND), Ending(ending)) for _, _, time, ending in ends.rows()]
+
+
+async def test_what_gathers_behind_a_slow_call_leaves_in_one():
+    calls, answered = [], asyncio.Event()
+
+    async def call(batches):
+        calls.append(batches)
+        await answered.wait()
+
+    courier = Courier(call)
+    assert courier.send(b"1")
+    await asyncio.sleep(0)
+    assert [courier.send(batch) for batch in (b"2", b"3", b"4")] == [True, False, False]
+    answered.set()
+    await courier.trip
+    assert calls == [[b"1"], [b"2", b"3", b"4"]]
 
 
 async def test_hosts_hand_jobs_straight_to_each_other(scenario, tmp_path):

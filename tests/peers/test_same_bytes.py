@@ -2,7 +2,9 @@ import os
 
 import pytest
 
+from peers.plan import Plan
 from scenarios.chaos.trial import chaos_scenario
+from scenarios.spec.loading import revise
 from tests.helpers import history_on, peergrid_process
 
 
@@ -10,6 +12,15 @@ from tests.helpers import history_on, peergrid_process
 def test_the_history_does_not_depend_on_how_peers_are_split(seed):
     scenario = chaos_scenario(seed)
     assert history_on(scenario, 1) == history_on(scenario, 2) == history_on(scenario, 99)
+
+
+@pytest.mark.parametrize("seed", range(1, 31))
+def test_solitary_sites_write_the_records_of_whole_peers(seed, monkeypatch):
+    scenario = revise(chaos_scenario(seed), {"grid.policy": "local", "fault": []})
+    monkeypatch.setattr("peers.host.solitary.JOBS_PER_STEP", 7)
+    direct = history_on(scenario, 2)
+    monkeypatch.setattr(Plan, "is_solitary", False)
+    assert direct == history_on(scenario, 1)
 
 
 def test_results_do_not_depend_on_the_hash_seed(tmp_path):

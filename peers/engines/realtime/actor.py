@@ -4,14 +4,15 @@ import asyncio
 import os
 import signal
 import time
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
 
 from peers.engines.realtime.clocked import ClockedHost
+from peers.engines.realtime.courier import Courier
 from peers.engines.realtime.store import HostState, Store
 from peers.plan import Plan
 from policies.timebase import SECOND
@@ -45,24 +46,24 @@ class RealTimeActor:
         pass
 
     async def run(self, clock: WallClock, actors: Sequence[Any]) -> None:
-        recent: deque[Any] = deque(maxlen=64)
+        couriers = [Courier(partial(actor.call.remote, "deliver")) for actor in actors]
 
-        def send(receiver: int, batch: bytes) -> None:
-            recent.append(actors[receiver].call.remote("deliver", batch))
+        def send(receiver: int, batch: bytes) -> bool:
+            return couriers[receiver].send(batch)
 
         self._host = ClockedHost(self._plan, self._index, self._store, clock, send)
-        for batch in self._early:
-            self._host.deliver(batch)
+        await self.deliver(self._early)
         await self._host.run()
-        if recent:
-            await asyncio.wait(map(asyncio.ensure_future, recent), timeout=LAST_WORDS_SECONDS)
+        if trips := [courier.trip for courier in couriers if courier.trip]:
+            await asyncio.wait(trips, timeout=LAST_WORDS_SECONDS)
         os.kill(os.getpid(), signal.SIGKILL)
 
-    async def deliver(self, batch: bytes) -> None:
-        if self._host:
+    async def deliver(self, batches: list[bytes]) -> None:
+        if self._host is None:
+            self._early += batches
+            return
+        for batch in batches:
             self._host.deliver(batch)
-        else:
-            self._early.append(batch)
 
     async def standing(self) -> tuple[int, int, HostState] | None:
         """Open jobs and allocations, outcomes, and the host's state; None while it restarts."""

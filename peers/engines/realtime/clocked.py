@@ -26,8 +26,9 @@ class ClockedHost:
     """Its own events run at the times they were due; a message, when it has really arrived."""
 
     def __init__(
-        self, plan: Plan, index: int, store: Store, clock: Clock, send: Callable[[int, bytes], None]
+        self, plan: Plan, index: int, store: Store, clock: Clock, send: Callable[[int, bytes], bool]
     ) -> None:
+        """`send(host, batch)` says whether it made a call."""
         self.state = state = store.state()
         self.host = Host(plan, index, store.journal)
         self._store, self._clock, self._send = store, clock, send
@@ -87,8 +88,7 @@ class ClockedHost:
             state.active_until = max(state.active_until, report.active_until)
             state.dying = report.killed and self._is_alone
         state.real_kills += state.dying
-        state.calls += len(outgoing)
         state.traffic = self._earlier_traffic + host.ledger.traffic()
         self._store.commit(state)
         for receiver, _, batch in outgoing:
-            self._send(receiver, batch)
+            state.calls += self._send(receiver, batch)
