@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test lint bench
 
 run: .venv/.run
 	$(BIN)/peergrid run demo
@@ -15,6 +15,9 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: .venv/.bench
+	$(BIN)/python tests/benchmarks/bench.py $(ONLY)
+
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "peergrid needs Python 3.11 or newer: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
@@ -25,4 +28,8 @@ $(BIN)/pip:
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@ .venv/.run
+
+.venv/.bench: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[bench]'
 	@touch $@ .venv/.run

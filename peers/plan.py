@@ -49,7 +49,8 @@ class Plan:
     @property
     def is_solitary(self) -> bool:
         """Whether sites can neither talk nor fail."""
-        return self.grid.settings.policy == "local" and not self.faults
+        grid = self.grid
+        return not self.faults and (grid.settings.policy == "local" or len(grid.names) == 1)
 
     @property
     def stall_limit(self) -> int:

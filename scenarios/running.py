@@ -12,7 +12,7 @@ from typing import Any
 
 from peers.engines.inline import run_inline
 from peers.engines.launcher import ray_session
-from peers.engines.outcome import EngineError, Outcome, Progress
+from peers.engines.outcome import EngineError, Keep, Outcome, Progress
 from peers.plan import Plan
 from peers.records import Kind
 from scenarios.build.actors import group_peers, parse_actors
@@ -22,6 +22,7 @@ from scenarios.errors import InputError, RunError, unknown
 from scenarios.results.audit import audit
 from scenarios.results.folder import RUN_FILES, check_writable
 from scenarios.results.history import History
+from scenarios.results.recorder import Recorder
 from scenarios.results.result import Result
 from scenarios.results.stranding import with_stranded
 from scenarios.results.summary import summarize
@@ -81,12 +82,13 @@ def prepare(scenario: Scenario, options: Options, read: Reader | None = None) ->
 
 def execute(setup: Setup, options: Options, progress: Progress = lambda done: None) -> Result:
     began = time.perf_counter()
-    outcome = _run_engine(setup.plan, options, progress)
-    history = with_stranded(setup.plan, History.of(setup, outcome))
-    outcome.history.clear()
+    recorder = Recorder(setup)
+    outcome = _run_engine(setup.plan, options, recorder, progress)
+    history = with_stranded(setup.plan, recorder.history(outcome.end))
+    violations = audit(history)
     tables = Tables.of(setup, history)
     summary = summarize(setup, tables, outcome.traffic)
-    summary["violations"] = [str(violation) for violation in audit(history)]
+    summary["violations"] = [str(violation) for violation in violations]
     summary["notices"] = setup.intake.notices + outcome.notices
     summary["run"] = _about_run(setup, options, outcome, history, time.perf_counter() - began)
     return Result(setup, history, tables, summary)
@@ -106,17 +108,17 @@ def on_ray(address: str | None) -> Iterator[None]:
         raise RunError(str(error)) from error
 
 
-def _run_engine(plan: Plan, options: Options, progress: Progress) -> Outcome:
+def _run_engine(plan: Plan, options: Options, keep: Keep, progress: Progress) -> Outcome:
     if options.engine == "inline":
-        return run_inline(plan, progress)
+        return run_inline(plan, keep, progress)
     with on_ray(options.address):
         if options.engine == "realtime":
             from peers.engines.realtime.driver import run_in_real_time
 
-            return run_in_real_time(plan, progress)
+            return run_in_real_time(plan, keep, progress)
         from peers.engines.on_ray import run_on_ray
 
-        return run_on_ray(plan, progress)
+        return run_on_ray(plan, keep, progress)
 
 
 def _about_run(

@@ -9,7 +9,7 @@ import pytest
 
 from peers.engines.inline import run_inline
 from scenarios.build.setup import set_up
-from scenarios.results.history import History
+from scenarios.results.recorder import Recorder
 from scenarios.spec.loading import check
 from topology.split import split
 
@@ -62,9 +62,9 @@ def history_on(scenario, hosts):
     """Each peer's records and the messages sent, with the peers split among hosts."""
     setup = set_up(scenario)
     plan = replace(setup.plan, groups=split([1] * len(setup.plan.grid.names), hosts))
-    outcome = run_inline(plan, lambda done: None)
-    records = History.of(setup, outcome).records.sort("peer", maintain_order=True)
-    return records.rows(), outcome.traffic
+    outcome = run_inline(plan, recorder := Recorder(setup))
+    records = recorder.history(outcome.end).records.sort("peer", maintain_order=True)
+    return records.collect().rows(), outcome.traffic
 
 
 def saved_tables(result, folder):

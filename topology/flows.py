@@ -2,7 +2,8 @@
 
 Flows on one route always have the same rate, so each route keeps one odometer of the bytes
 that each of its flows has been served, and a heap of the readings at which they end. A change
-then costs work for each route that it touches, and not for each flow.
+then costs work for each route that it touches, and not for each flow. It touches none through a
+link that is wider than all its routes together could fill, as a LAN mostly is.
 """
 
 import math
@@ -21,6 +22,7 @@ class _Bundle(Generic[Key]):
 
     def __init__(self, route: Route, now: int) -> None:
         self.route = route
+        self.ceiling = math.ceil(min(bandwidth for _, bandwidth in route))
         self.flows = 0
         self.ends: list[tuple[float, int, Key]] = []  # may hold flows that were dropped
         self.served = 0.0
@@ -44,14 +46,12 @@ class Flows(Generic[Key]):
         self._users: dict[Link, dict[_Bundle[Key], None]] = {}
         self._flows: dict[Key, tuple[_Bundle[Key], int]] = {}
         self._next_ends: dict[_Bundle[Key], int] = {}
+        self._ceilings: dict[Link, int] = {}  # the most that its routes could carry
         self._started = 0
+        self.next_end: int | None = None
 
     def __contains__(self, key: Key) -> bool:
         return key in self._flows
-
-    @property
-    def next_end(self) -> int | None:
-        return min(self._next_ends.values(), default=None)
 
     def start(self, now: int, key: Key, route: Route, size: int) -> None:
         bundle = self._bundles.get(route)
@@ -59,6 +59,7 @@ class Flows(Generic[Key]):
             bundle = self._bundles[route] = _Bundle(route, now)
             for link, _ in route:
                 self._users.setdefault(link, {})[bundle] = None
+                self._ceilings[link] = self._ceilings.get(link, 0) + bundle.ceiling
         bundle.advance(now)
         self._started += 1
         self._flows[key] = (bundle, self._started)
@@ -97,8 +98,9 @@ class Flows(Generic[Key]):
         for bundle in changed:
             if not bundle.flows:
                 self._retire(bundle)
-        demand = {link: sum(b.flows for b in self._users[link]) for link in spare}
-        demand = {link: flows for link, flows in demand.items() if flows}
+        demand = {
+            link: flows for link in spare if (flows := sum([b.flows for b in self._users[link]]))
+        }
         fixed: set[_Bundle[Key]] = set()
         while demand:
             rate, tightest = min([(spare[link] / flows, link) for link, flows in demand.items()])
@@ -110,10 +112,12 @@ class Flows(Generic[Key]):
                 bundle.rate = rate
                 self._next_ends[bundle] = bundle.time_of(self._first_end(bundle))
                 for link, _ in bundle.route:
-                    spare[link] -= rate * bundle.flows
-                    demand[link] -= bundle.flows
-                    if not demand[link]:
-                        del demand[link]
+                    if link in spare:
+                        spare[link] -= rate * bundle.flows
+                        demand[link] -= bundle.flows
+                        if not demand[link]:
+                            del demand[link]
+        self.next_end = min(self._next_ends.values()) if self._next_ends else None
 
     def _links_around(self, changed: list[_Bundle[Key]]) -> dict[Link, float]:
         """The capacity, in bytes a tick, of each link whose rates the change can affect."""
@@ -121,7 +125,7 @@ class Flows(Generic[Key]):
         frontier = list(changed)
         while frontier:
             for link, bandwidth in frontier.pop().route:
-                if link not in links:
+                if link not in links and self._ceilings[link] >= bandwidth:
                     links[link] = bandwidth / _TICKS_PER_SECOND
                     frontier += self._users[link]
         return links
@@ -130,3 +134,4 @@ class Flows(Generic[Key]):
         del self._bundles[bundle.route], self._next_ends[bundle]
         for link, _ in bundle.route:
             del self._users[link][bundle]
+            self._ceilings[link] -= bundle.ceiling

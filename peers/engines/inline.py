@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from peers.engines.outcome import Outcome, Progress
+from peers.engines.outcome import Keep, Outcome, Progress
 from peers.engines.windows import Step, drive
 from peers.host.host import start_host
 from peers.host.ledger import Traffic
@@ -21,5 +21,5 @@ class LocalHosts:
         return [host.ledger.traffic() for host in self.hosts]
 
 
-def run_inline(plan: Plan, progress: Progress) -> Outcome:
-    return drive(plan, LocalHosts(plan), progress)
+def run_inline(plan: Plan, keep: Keep, progress: Progress = lambda done: None) -> Outcome:
+    return drive(plan, LocalHosts(plan), keep, progress)

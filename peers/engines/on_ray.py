@@ -13,7 +13,7 @@ import ray
 from msgspec import msgpack
 from ray.exceptions import ActorUnschedulableError, RayActorError, RayError
 
-from peers.engines.outcome import Actor, EngineError, Outcome, Progress
+from peers.engines.outcome import Actor, EngineError, Keep, Outcome, Progress
 from peers.engines.placement import node_for, on_node
 from peers.engines.shell import Shell, pack
 from peers.engines.windows import Step, drive
@@ -107,11 +107,11 @@ class RayHosts:
         raise EngineError(f"the actor of {name} keeps dying: {last_death}")
 
 
-def run_on_ray(plan: Plan, progress: Progress) -> Outcome:
+def run_on_ray(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
     hosts = RayHosts(plan)
     try:
         hosts.start()
-        outcome = drive(plan, hosts, progress)
+        outcome = drive(plan, hosts, keep, progress)
     finally:
         hosts.close()
     return replace(

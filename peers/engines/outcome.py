@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from peers.host.ledger import Traffic
 
+Keep = Callable[[bytes], None]  # called with packed records, each peer's in order
 Progress = Callable[[int], None]  # called with the number of jobs that have an outcome
 
 
@@ -21,7 +22,6 @@ class Actor:
 
 @dataclass
 class Outcome:
-    history: list[bytes]  # packed records, each peer's in order
     end: int  # later records do not count
     traffic: Traffic
     actors: list[Actor] = field(default_factory=list)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from heapq import nsmallest
 from typing import Protocol
 
-from peers.engines.outcome import Outcome, Progress
+from peers.engines.outcome import Keep, Outcome, Progress
 from peers.host.ledger import Traffic
 from peers.host.report import Report
 from peers.plan import Plan
@@ -23,13 +23,12 @@ class Hosts(Protocol):
     def traffic(self) -> list[Traffic]: ...
 
 
-def drive(plan: Plan, hosts: Hosts, progress: Progress) -> Outcome:
+def drive(plan: Plan, hosts: Hosts, keep: Keep, progress: Progress) -> Outcome:
     count, latency = len(plan.groups), plan.grid.atlas.least_latency
     stall_limit = plan.stall_limit
     next_times = [plan.origin] * count
     inboxes: list[list[bytes]] = [[] for _ in range(count)]
     latest: dict[int, Report] = {}
-    history = []
     active_until, last_close = plan.last_input, 0
     is_settled = False
     while True:
@@ -49,8 +48,7 @@ def drive(plan: Plan, hosts: Hosts, progress: Progress) -> Outcome:
             next_times[host], latest[host] = report.next_time, report
             active_until = max(active_until, report.active_until)
             last_close = max(last_close, report.last_close)
-            if report.history:
-                history.append(report.history)
+            keep(report.history)
         for report in reports:
             for host, arrival, batch in report.batches:
                 inboxes[host].append(batch)
@@ -58,4 +56,4 @@ def drive(plan: Plan, hosts: Hosts, progress: Progress) -> Outcome:
         is_settled = not any(report.open for report in latest.values())
         progress(sum(report.outcomes for report in latest.values()))
     traffic = sum(hosts.traffic(), Traffic())
-    return Outcome(history, last_close if is_settled else limit, traffic)
+    return Outcome(last_close if is_settled else limit, traffic)

@@ -29,14 +29,12 @@ class Wire:
         self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
     ) -> None:
         faults = self._faults_at(now) if self._coming or self._active else None
-        atlas, receivers, heap = self._atlas, self.receivers, self._agenda.heap
+        atlas = self._atlas
         for receiver in to:
             arrival = now + (atlas.delay(sender, receiver) if self._has_graph else atlas.latency)
             if faults and self._network not in (sender, receiver):
                 for lateness in self._copies(faults, sender, number(), receiver):
                     self._post(arrival + lateness, sender, number(), receiver, message)
-            elif receiver in receivers:  # as `_post` would, for nearly every message of a run
-                heappush(heap, [arrival, MESSAGE, sender, number(), receivers[receiver], message])
             else:
                 self._post(arrival, sender, number(), receiver, message)
 
@@ -44,7 +42,7 @@ class Wire:
         self, arrival: int, sender: int, number: int, receiver: int, message: Message
     ) -> None:
         if receive := self.receivers.get(receiver):
-            self._agenda.add(arrival, MESSAGE, sender, number, receive, message)
+            heappush(self._agenda.heap, [arrival, MESSAGE, sender, number, receive, message])
             return
         letters = self.outgoing.setdefault(self._host_of[receiver], [])
         letters.append((arrival, sender, number, receiver, message))

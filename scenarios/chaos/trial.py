@@ -16,6 +16,7 @@ from scenarios.chaos.draw import SPAN, draw_faults, draw_scenario
 from scenarios.errors import InputError, some
 from scenarios.results.audit import audit
 from scenarios.results.history import History
+from scenarios.results.recorder import Recorder
 from scenarios.spec.loading import check, revise
 from scenarios.spec.schema import Scenario
 
@@ -50,8 +51,9 @@ def chaos_scenario(seed: int, base: Scenario | None = None) -> Scenario:
 
 def judge(scenario: Scenario) -> Verdict:
     setup = set_up(scenario)
+    recorder = Recorder(setup)
     try:
-        history = History.of(setup, run_inline(setup.plan, lambda done: None))
+        history = recorder.history(run_inline(setup.plan, recorder).end)
     except Exception:  # a crash is a finding like any other
         return Verdict(scenario, [traceback.format_exc()], Counter(), Counter())
     problems = [str(violation) for violation in audit(history)]

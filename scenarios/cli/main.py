@@ -1,6 +1,8 @@
 """The `peergrid` command. It exits 0 when done, 1 on failure, 2 on bad input, 130 on Ctrl-C."""
 
+import gc
 import io
+import os
 import signal
 import sys
 
@@ -27,6 +29,8 @@ app.command()(run.init)
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # imports and runs make many objects, and few cycles
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and none is used
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up alike
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a name must not crash an ASCII terminal
@@ -40,3 +44,5 @@ def main() -> None:
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        gc.freeze()  # nothing is gained by collecting on the way out

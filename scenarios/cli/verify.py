@@ -22,8 +22,9 @@ def audit(folder: options.Folder) -> None:
     history = History.read(folder)
     if violations := audit(history):
         raise RunError("the audit failed:\n  " + "\n  ".join(map(str, violations)))
+    records = history.records.count().collect()["time"].item()
     say(
-        f"The audit passed: {history.header.jobs:,} jobs, {len(history.records):,} records. "
+        f"The audit passed: {history.header.jobs:,} jobs, {records:,} records. "
         "Each job has one outcome, none ran twice at once, and no site was over its capacity."
     )
 

@@ -7,14 +7,16 @@ no site runs more than it has.
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from peers.records import LOSSES, Ending, Kind, State
 from policies.timebase import NEVER
 from scenarios.errors import some
-from scenarios.results.history import History
+from scenarios.results.history import ATTEMPT, History, Part, beside
 
-_ATTEMPT = ["job", "attempt"]
+Numbers = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -27,119 +29,127 @@ class Violation:
 
 
 class _Facts:
-    def __init__(self, history: History) -> None:
-        self.history = history
-        self.awards = history.select(Kind.AWARDED, home="peer", site="other", awarded="time")
-        self.replaced = history.select(Kind.REPLACED, replaced="time", why="value")
-        self.outcomes = history.select(Kind.OUTCOME, state="value", site="other", settled="time")
-        self.starts = history.select(Kind.STARTED, site="peer", start="time", slots="other")
-        self.ends = history.select(Kind.ENDED, site="peer", end="time", ending="value")
-        self.stays = self.starts.join(self.ends, on=[*_ATTEMPT, "site"], how="left").with_columns(
-            pl.col("end").fill_null(NEVER)
-        )
+    """Of one part of the history."""
+
+    def __init__(self, part: Part, max_replans: int) -> None:
+        self.part = part
+        self.max_replans = max_replans
+        self.awards = part.select(Kind.AWARDED, home="peer", awardee="other", awarded="time")
+        self.replaced = part.select(Kind.REPLACED, replaced="time", why="value")
+        self.outcomes = part.select(Kind.OUTCOME, state="value", credited="other", settled="time")
+        self.starts = part.select(Kind.STARTED, site="peer", start="time", slots="other")
+        self.ends = part.select(Kind.ENDED, ended_at="peer", end="time", ending="value")
+        self.stays = beside(self.starts, self.ends).with_columns(pl.col("end").fill_null(NEVER))
+
+    def counts(self, table: pl.DataFrame) -> pl.Series:
+        """How many rows each job has, in order of id."""
+        jobs = self.part.jobs
+        return pl.Series(np.bincount(table["job"].to_numpy() - jobs.start, minlength=len(jobs)))
+
+    def count_for(self, rows: pl.DataFrame, table: pl.DataFrame) -> pl.Series:
+        """For each of the rows, how many its job has in the table."""
+        return self.counts(table).gather(rows["job"] - self.part.jobs.start)
+
+    def of_repeated_jobs(self, table: pl.DataFrame) -> pl.DataFrame:
+        return table.filter(self.count_for(table, table) > 1)
+
+    def jobs_where(self, is_wrong: pl.Series) -> pl.DataFrame:
+        return pl.DataFrame({"job": is_wrong.arg_true().cast(pl.Int64) + self.part.jobs.start})
+
+
+def _unless(table: pl.DataFrame, is_sound: pl.Expr) -> pl.DataFrame:
+    return table.filter(is_sound.fill_null(False).not_())
 
 
 def _without_one_outcome(facts: _Facts) -> pl.DataFrame:
-    everyone = pl.DataFrame({"job": pl.int_range(facts.history.header.jobs, eager=True)})
-    return everyone.join(facts.outcomes.filter(pl.col("job").is_unique()), on="job", how="anti")
+    return facts.jobs_where(facts.counts(facts.outcomes) != 1)
 
 
 def _not_accepted_once(facts: _Facts) -> pl.DataFrame:
-    once = facts.history.select(Kind.ACCEPTED).filter(pl.col("job").is_unique())
-    return facts.outcomes.filter(pl.col("state") != State.STRANDED).join(once, on="job", how="anti")
+    outcomes = facts.outcomes.filter(pl.col("state") != State.STRANDED)
+    return outcomes.filter(facts.count_for(outcomes, facts.part.select(Kind.ACCEPTED)) != 1)
 
 
 def _overlapping(facts: _Facts) -> pl.DataFrame:
-    repeated = facts.stays.filter(pl.col("job").is_duplicated()).sort("job", "start", "end")
+    repeated = facts.of_repeated_jobs(facts.stays).sort("job", "start", "end")
     return repeated.filter(pl.col("start") < pl.col("end").cum_max().shift().over("job"))
 
 
 def _repeated_attempt(facts: _Facts) -> pl.DataFrame:
     return pl.concat(
-        table.filter(pl.col("job").is_duplicated())
-        .filter(pl.struct(_ATTEMPT).is_duplicated())
-        .select("job")
+        facts.of_repeated_jobs(table).filter(pl.struct(ATTEMPT).is_duplicated()).select("job")
         for table in (facts.awards, facts.starts, facts.ends)
     )
 
 
 def _unclosed(facts: _Facts) -> pl.DataFrame:
-    never_started = facts.ends.join(facts.starts, on=[*_ATTEMPT, "site"], how="anti")
-    unended = facts.stays.filter((pl.col("end") == NEVER) | (pl.col("end") < pl.col("start")))
-    return pl.concat([never_started.select("job"), unended.select("job")])
+    is_closed = (pl.col("ended_at") == pl.col("site")) & (pl.col("start") <= pl.col("end"))
+    never_started = facts.jobs_where(facts.counts(facts.ends) > facts.counts(facts.stays))
+    return pl.concat([_unless(facts.stays, is_closed).select("job"), never_started])
 
 
 def _without_permission(facts: _Facts) -> pl.DataFrame:
-    grants = facts.history.select(Kind.GRANTED, site="other", granted="time")
-    on = [*_ATTEMPT, "site"]
-    stays = facts.stays.join(facts.awards, on=on, how="left").join(grants, on=on, how="left")
-    permitted = pl.when(pl.col("home") == pl.col("site")).then("awarded").otherwise("granted")
-    return stays.filter(
-        pl.col("awarded").is_null() | (permitted <= pl.col("start")).fill_null(False).not_()
-    )
+    grants = facts.part.select(Kind.GRANTED, grantee="other", granted="time")
+    site, start = pl.col("site"), pl.col("start")
+    is_own = (pl.col("home") == site) & (pl.col("awarded") <= start)
+    is_granted = (pl.col("grantee") == site) & (pl.col("granted") <= start)
+    starts = beside(beside(facts.starts, facts.awards), grants)
+    return _unless(starts, (pl.col("awardee") == site) & (is_own | is_granted))
 
 
 def _outlived_replacement(facts: _Facts) -> pl.DataFrame:
-    return facts.stays.join(facts.replaced, on=_ATTEMPT).filter(pl.col("end") > pl.col("replaced"))
+    return facts.stays.join(facts.replaced, on=ATTEMPT).filter(pl.col("end") > pl.col("replaced"))
 
 
 def _unfounded_result(facts: _Facts) -> pl.DataFrame:
     results = facts.outcomes.filter(pl.col("state").is_in([State.COMPLETED, State.TIMEOUT]))
-    last = facts.awards.group_by("job").agg(last=pl.max("attempt"))
-    checked = (
-        results.join(facts.ends, on=[*_ATTEMPT, "site"], how="left")
-        .join(last, on="job", how="left")
-        .join(facts.replaced, on=_ATTEMPT, how="left")
-    )
+    last = facts.of_repeated_jobs(facts.awards).group_by("job").agg(last=pl.max("attempt"))
+    checked = beside(beside(results, facts.ends), facts.replaced).join(last, on="job", how="left")
     matches = pl.when(pl.col("state") == State.COMPLETED).then(Ending.COMPLETED.value)
-    is_sound = (
+    return _unless(
+        checked,
         (pl.col("ending") == matches.otherwise(Ending.TIMEOUT.value))
+        & (pl.col("ended_at") == pl.col("credited"))
         & (pl.col("end") <= pl.col("settled"))
-        & (pl.col("attempt") == pl.col("last"))
-        & pl.col("replaced").is_null()
+        & (pl.col("attempt") == pl.coalesce("last", "attempt"))
+        & pl.col("replaced").is_null(),
     )
-    return checked.filter(is_sound.fill_null(False).not_())
 
 
 def _wrong_failure(facts: _Facts) -> pl.DataFrame:
-    losses = facts.replaced.filter(pl.col("why").is_in(LOSSES)).group_by("job").len()
-    is_used_up = pl.col("len").fill_null(0) > facts.history.header.max_replans
-    jobs = facts.outcomes.join(losses, on="job", how="left")
-    return jobs.filter(is_used_up != (pl.col("state") == State.FAILED))
+    losses = facts.replaced.filter(pl.col("why").is_in(LOSSES))
+    is_used_up = facts.count_for(facts.outcomes, losses) > facts.max_replans
+    return facts.outcomes.filter(is_used_up != (facts.outcomes["state"] == State.FAILED))
 
 
-def _over_capacity(facts: _Facts) -> pl.DataFrame:
+def _over_capacity(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     """The jobs that are running at the first instant when a site holds more than is up."""
-    history, stays = facts.history, facts.stays
-    full = pl.Series(history.header.slots, dtype=pl.Int64)
     resizes = history.select(Kind.RESIZED, site="peer", time="time", up="value")
-    lost_slots = pl.col("up").shift().over("site").fill_null(pl.lit(full).gather("site")) - pl.col(
-        "up"
-    )
-    changes = pl.concat(
-        [
-            stays.select("site", time="start", change="slots"),
-            stays.select("site", time="end", change=-pl.col("slots")),
-            resizes.select("site", "time", change=lost_slots),
-        ]
-    )
-    excess = (
-        changes.sort("site", "time", "change")
-        .filter(pl.col("change").cum_sum().over("site") > pl.lit(full).gather("site"))
-        .unique("site", keep="first")
-    )
-    return stays.join(excess, on="site").filter(
-        (pl.col("start") <= pl.col("time")) & (pl.col("time") < pl.col("end"))
-    )
+    resizes_at = resizes.partition_by("site", as_dict=True)
+    offenders = [stays.clear()]
+    for (site,), own in stays.group_by("site"):
+        start, end, slots = (own[column].to_numpy() for column in ("start", "end", "slots"))
+        sizes = resizes_at.get((site,), resizes.clear())
+        resized = sizes["time"].to_numpy()
+        moments = np.sort(np.append(start, resized), kind="stable")
+        up = np.append(history.header.slots[site], sizes["up"].to_numpy())
+        taken = _total_by(moments, start, slots) - _total_by(moments, end, slots)
+        for first in moments[taken > up[np.searchsorted(resized, moments, "right")]][:1]:
+            offenders.append(own.filter((start <= first) & (first < end)))
+    return pl.concat(offenders)
 
 
-def _running_while_down(facts: _Facts) -> pl.DataFrame:
-    history = facts.history
-    kills = history.select(Kind.KILLED, site="peer", time="time", keeps="value").drop(_ATTEMPT)
+def _total_by(moments: Numbers, times: Numbers, amounts: Numbers) -> Numbers:
+    """For each moment, the sum of the amounts whose time has come."""
+    order = np.argsort(times, kind="stable")
+    return np.append(0, amounts[order].cumsum())[np.searchsorted(times[order], moments, "right")]
+
+
+def _running_while_down(stays: pl.DataFrame, history: History) -> pl.DataFrame:
+    kills = history.select(Kind.KILLED, site="peer", time="time", keeps="value").drop(ATTEMPT)
     if kills.is_empty():
-        return facts.stays.clear()
-    stays = facts.stays.sort("start")
-    next_kill = stays.join_asof(
+        return stays.clear()
+    next_kill = stays.sort("start").join_asof(
         kills.filter(pl.col("keeps") == 0).sort("time"),
         left_on="start",
         right_on="time",
@@ -151,7 +161,7 @@ def _running_while_down(facts: _Facts) -> pl.DataFrame:
     return next_kill.filter(pl.col("time") < pl.col("end"))
 
 
-_RULES: dict[str, Callable[[_Facts], pl.DataFrame]] = {
+_JOB_RULES: dict[str, Callable[[_Facts], pl.DataFrame]] = {
     "lost, or given more than one outcome": _without_one_outcome,
     "not accepted exactly once": _not_accepted_once,
     "ran in two places at once": _overlapping,
@@ -161,18 +171,27 @@ _RULES: dict[str, Callable[[_Facts], pl.DataFrame]] = {
     "still running after home replaced the attempt": _outlived_replacement,
     "the outcome is not the result of the current attempt": _unfounded_result,
     "failed before, or went on after, losing max_replans + 1 attempts": _wrong_failure,
+}
+_SITE_RULES = {
     "running on a site that was over its capacity": _over_capacity,
     "kept running through a kill of the site": _running_while_down,
 }
 
 
 def audit(history: History) -> list[Violation]:
-    if history.records.is_empty():
+    if history.records.head(1).collect().is_empty():
         return [Violation("the history is empty, which proves nothing", [])]
-    facts = _Facts(history)
-    offenders = {rule: find(facts)["job"].unique().sort() for rule, find in _RULES.items()}
+    offenders: dict[str, list[pl.Series]] = {rule: [] for rule in _JOB_RULES}
+    stays = []
+    for part in history.parts():
+        facts = _Facts(part, history.header.max_replans)
+        for rule, find in _JOB_RULES.items():
+            offenders[rule].append(find(facts)["job"])
+        stays.append(facts.stays.select("job", "site", "start", "end", "slots"))
+    for rule, find_at_sites in _SITE_RULES.items():
+        offenders[rule] = [find_at_sites(pl.concat(stays), history)["job"]]
     return [
         Violation(rule, history.job_names.gather(jobs).to_list())
-        for rule, jobs in offenders.items()
-        if len(jobs)
+        for rule, found in offenders.items()
+        if len(jobs := pl.concat(found).unique().sort())
     ]

@@ -1,22 +1,25 @@
-"""The history of a run as a table, with what is needed to read it on its own."""
+"""The history of a run, with what is needed to read it on its own.
+
+It comes in parts, each with all the records of a range of jobs, so that a long run never has to
+be unpacked at once. Records that name no job are in the first part.
+"""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
-from peers.engines.outcome import Outcome
 from peers.records import FIELDS, Kind, Record
-from scenarios.build.setup import Setup
 from scenarios.errors import InputError
 
 FORMAT = 1
 FILE = "history.parquet"
-_SCHEMA = dict.fromkeys(FIELDS, pl.Int64)
+JOBS_PER_PART = 300_000
+ATTEMPT = ["job", "attempt"]
+SCHEMA = dict.fromkeys(FIELDS, pl.Int64)
 
 
 @dataclass(frozen=True)
@@ -29,38 +32,74 @@ class Header:
     format: int = FORMAT
 
 
-@dataclass(frozen=True)
-class History:
-    header: Header
-    records: pl.DataFrame  # FIELDS; each peer's are in the order it wrote them
-    job_names: pl.Series = field(repr=False)  # HOME/JOB, by id
+def part_count(jobs: int) -> int:
+    return max(1, -(-jobs // JOBS_PER_PART))
 
-    @classmethod
-    def of(cls, setup: Setup, outcome: Outcome) -> "History":
-        grid = setup.plan.grid
-        rows = np.frombuffer(b"".join(outcome.history), np.int64).reshape(-1, len(FIELDS))
-        records = pl.DataFrame(dict(zip(FIELDS, rows.T, strict=True)))
-        if (records["time"] > outcome.end).any():
-            records = records.filter(pl.col("time") <= outcome.end)
-        slots = [site.machine.slots for site in grid.sites]
-        header = Header(grid.names, slots, len(setup.jobs), grid.settings.max_replans, outcome.end)
-        homes = pl.Series(setup.grid.names).gather(setup.jobs["home"])
-        return cls(header, records, homes + "/" + setup.jobs["name"])
 
-    def with_records(self, more: Sequence[Record]) -> "History":
-        added = pl.DataFrame(more, _SCHEMA, orient="row")
-        return replace(self, records=pl.concat([self.records, added]))
+def part_of_record(jobs: int) -> pl.Expr:
+    return (pl.col("job") // JOBS_PER_PART).clip(0, part_count(jobs) - 1)
+
+
+def beside(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
+    """A left join on job and attempt that takes one match at most. Searching beats hashing here."""
+    wanted, keys = ((t["job"] * 2**31 + t["attempt"]).to_numpy() for t in (left, right))
+    if not len(keys):
+        return left.hstack(right.drop(ATTEMPT).clear(len(left)))
+    order = keys.argsort(kind="stable")
+    rows = order[keys[order].searchsorted(wanted).clip(max=len(keys) - 1)]
+    matches = pl.Series(rows, dtype=pl.UInt32).set(pl.Series(keys[rows] != wanted), None)
+    return left.hstack(right.drop(ATTEMPT)[matches])
+
+
+class Part:
+    def __init__(self, jobs: range, records: pl.DataFrame) -> None:
+        self.jobs = jobs
+        self._of_kind = cache(lambda kind: records.filter(kind=kind))
 
     def select(self, kind: Kind, **renamed: str) -> pl.DataFrame:
         """The job and attempt of each record of one kind, with `new_name="field"` columns."""
-        records = self._by_kind.get((kind,), self.records.clear())
-        return records.select("job", "attempt", **renamed)
+        return self._of_kind(kind).select("job", "attempt", **renamed)
+
+
+@dataclass(frozen=True)
+class History:
+    header: Header
+    stored: Sequence[pl.LazyFrame]  # by part: FIELDS, each peer's in the order it wrote them
+    job_names: pl.Series = field(repr=False)  # HOME/JOB, by id
+
+    @property
+    def records(self) -> pl.LazyFrame:
+        return pl.concat(self.stored)
+
+    def parts(self) -> Iterator[Part]:
+        yield self._first_part
+        yield from map(self._part, range(1, len(self.stored)))
+
+    def select(self, kind: Kind, **renamed: str) -> pl.DataFrame:
+        """As `Part.select`, over all parts."""
+        later = (
+            part.filter(kind=kind).select("job", "attempt", **renamed).collect()
+            for part in self.stored[1:]
+        )
+        return pl.concat([self._first_part.select(kind, **renamed), *later])
+
+    def with_records(self, more: Sequence[Record]) -> "History":
+        added, part = pl.LazyFrame(more, SCHEMA, orient="row"), part_of_record(self.header.jobs)
+        stored = [pl.concat([old, added.filter(part == n)]) for n, old in enumerate(self.stored)]
+        return replace(self, stored=stored)
 
     def write(self, path: Path) -> None:
         is_named = pl.col("kind").is_in([Kind.ACCEPTED, Kind.OUTCOME])
-        name = pl.lit(self.job_names).gather(pl.when(is_named).then("job"))
-        self.records.with_columns(name=name).write_parquet(
-            path, compression_level=1, metadata={"peergrid": json.dumps(asdict(self.header))}
+        name = (
+            pl.when(is_named)
+            .then("job")
+            .map_batches(self.job_names.gather, pl.String, is_elementwise=True)
+        )
+        self.records.with_columns(name=name).sink_parquet(
+            path,
+            compression="lz4",
+            statistics=False,
+            metadata={"peergrid": json.dumps(asdict(self.header))},
         )
 
     @classmethod
@@ -73,17 +112,27 @@ class History:
                 stated = json.loads(pl.read_parquet_metadata(file)["peergrid"])
             if stated["format"] != FORMAT:
                 raise InputError(f"{path}: has format {stated['format']}: upgrade peergrid")
-            table = pl.read_parquet(path, glob=False)
+            table = pl.scan_parquet(path, glob=False)
+            # Reads every column, so that damage is found now and not half-way.
+            if table.select(pl.col(FIELDS).max()).collect()["job"].ge(stated["jobs"]).any():
+                raise InputError(f"{path}: is damaged: it has records of jobs that do not exist")
+            named = table.select("job", "name").drop_nulls().unique("job").collect()
         except (pl.exceptions.PolarsError, OSError, KeyError) as error:
             raise InputError(f"{path}: is damaged: {error}") from None
         header = Header(**stated)
-        named = table.select("job", "name").drop_nulls().unique("job")
         ids = pl.DataFrame({"job": pl.int_range(header.jobs, eager=True)})
         names = ids.join(named, on="job", how="left", maintain_order="left").select(
             pl.coalesce("name", pl.format("#{}", "job"))
         )
-        return cls(header, table.select(FIELDS), names.to_series())
+        records, part = table.select(FIELDS), part_of_record(header.jobs)
+        stored = [records.filter(part == number) for number in range(part_count(header.jobs))]
+        return cls(header, stored, names.to_series())
 
     @cached_property
-    def _by_kind(self) -> dict[tuple[object, ...], pl.DataFrame]:
-        return self.records.partition_by("kind", as_dict=True)
+    def _first_part(self) -> Part:
+        """Kept, since it is the only one of most runs."""
+        return self._part(0)
+
+    def _part(self, number: int) -> Part:
+        jobs = range(self.header.jobs)[number * JOBS_PER_PART :][:JOBS_PER_PART]
+        return Part(jobs, self.stored[number].collect())

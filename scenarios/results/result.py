@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,13 @@ from scenarios.build.setup import Setup
 from scenarios.results import history as history_file
 from scenarios.results.folder import RUN_FILES, replacing
 from scenarios.results.history import History
-from scenarios.results.tables import Tables, allocations_table, as_csv_cells, in_seconds, jobs_table
+from scenarios.results.tables import (
+    Tables,
+    allocations_tables,
+    as_csv_cells,
+    in_seconds,
+    jobs_tables,
+)
 from scenarios.spec.loading import as_toml
 
 
@@ -29,18 +36,18 @@ class Result:
 
     @cached_property
     def jobs(self) -> pl.DataFrame:
-        return in_seconds(jobs_table(self._setup, self._tables))
+        return in_seconds(pl.concat(jobs_tables(self._setup, self._tables)))
 
     @cached_property
     def allocations(self) -> pl.DataFrame:
-        return in_seconds(allocations_table(self._setup, self._tables))
+        return in_seconds(pl.concat(allocations_tables(self._setup, self._tables)))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the result folder. An earlier result is replaced only once this one is whole."""
         setup, tables = self._setup, self._tables
         with replacing(Path(folder), RUN_FILES) as draft:
-            as_csv_cells(jobs_table(setup, tables)).write_csv(draft / "jobs.csv")
-            as_csv_cells(allocations_table(setup, tables)).write_csv(draft / "allocations.csv")
+            _write_csv(jobs_tables(setup, tables), draft / "jobs.csv")
+            _write_csv(allocations_tables(setup, tables), draft / "allocations.csv")
             self._history.write(draft / history_file.FILE)
             (draft / "scenario.resolved.toml").write_text(as_toml(setup.scenario), encoding="utf-8")
             summary = json.dumps(self.summary, indent=2, allow_nan=False)
@@ -48,3 +55,9 @@ class Result:
 
     def __repr__(self) -> str:
         return "<Result of {policy}: {states}, mean wait {mean_wait}>".format_map(self.summary)
+
+
+def _write_csv(tables: Iterable[pl.DataFrame], path: Path) -> None:
+    with path.open("wb") as file:
+        for number, table in enumerate(tables):
+            as_csv_cells(table).write_csv(file, include_header=not number)

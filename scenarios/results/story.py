@@ -39,7 +39,8 @@ def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
         raise InputError(
             unknown("HOME/JOB", name, [*similar.head(500), *history.job_names.head(12)])
         )
-    records = history.records.with_row_index()
+    is_told = (pl.col("job") == job) | pl.col("kind").is_in(_SITE_EVENTS)
+    records = history.records.filter(is_told).collect().with_row_index()
     own = records.filter(pl.col("job") == job)
     stays = own.group_by("peer").agg(first=pl.min("time"), last=pl.max("time"))
     faults = (

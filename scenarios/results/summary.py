@@ -26,7 +26,8 @@ _BYTES = pl.col("input").cast(pl.Float64) + pl.col("output")
 def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
     jobs, machines = tables.jobs, [site.machine for site in setup.plan.grid.sites]
     is_pooled = setup.scenario.grid.policy == "ideal"
-    ran = jobs.filter(RAN).with_columns(away=(pl.col("site") != pl.col("home")) & (not is_pooled))
+    ran = jobs if jobs.select(RAN.all()).item() else jobs.drop(pl.selectors.string()).filter(RAN)
+    ran = ran.with_columns(away=(pl.col("site") != pl.col("home")) & (not is_pooled))
     states = dict(jobs["state"].value_counts().rows())
     makespan = None
     if len(ran):
@@ -51,11 +52,8 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
         blocked_job_share=(pl.col("blocked") > 0).mean().fill_null(0),
         mean_blocked=(pl.col("blocked") / SECOND).mean(),
     ).row(0, named=True)
-    wasted = (
-        tables.allocations.filter(~pl.col("counted"))
-        .select(((pl.col("end") - pl.col("start")) / SECOND * pl.col("cpus")).sum())
-        .item()
-    )
+    in_vain = tables.allocations.filter(~pl.col("counted"))
+    wasted = ((in_vain["end"] - in_vain["start"]) / SECOND * jobs["cpus"][in_vain["job"]]).sum()
     return _rounded(
         {
             "format": FORMAT,

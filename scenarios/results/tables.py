@@ -1,16 +1,18 @@
 """jobs.csv and allocations.csv, derived from the history."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
+import numpy as np
 import polars as pl
 
 from peers.records import LOSSES, Ending, Kind, State
 from policies.timebase import SECOND
 from scenarios.build.setup import Setup
-from scenarios.results.history import History
+from scenarios.results.history import ATTEMPT, History, Part, beside
 
-ATTEMPT = ["job", "attempt"]
+ROWS_AT_ONCE = 300_000
 RAN = pl.col("state").is_in([State.COMPLETED, State.TIMEOUT])
 _TIMES = ("submit", "start", "finish", "returned", "end")
 _USERS_TEXT = ("job", "home", "site", "user", "vo")
@@ -25,32 +27,36 @@ class Tables:
 
     @classmethod
     def of(cls, setup: Setup, history: History) -> "Tables":
-        stays = history.select(
-            Kind.STARTED, site="peer", start="time", slots="other", blocked="value"
-        ).join(history.select(Kind.ENDED, end="time", ending="value"), on=ATTEMPT, how="left")
-        outcomes = history.select(Kind.OUTCOME, state="value", returned="time")
-        losses = history.select(Kind.REPLACED, why="value").filter(pl.col("why").is_in(LOSSES))
-        counted = (
-            outcomes.filter(RAN)
-            .join(stays, on=ATTEMPT)
-            .select(*ATTEMPT, "site", "start", "returned", "blocked", finish="end")
-        )
-        transfers = pl.concat(
-            history.select(kind, transfer="value") for kind in (Kind.STAGED, Kind.SHIPPED)
-        )
-        jobs = setup.jobs.rename({"id": "job"})
-        for table, on in (
-            (outcomes.select("job", "state"), ["job"]),
-            (counted, ["job"]),
-            (losses.group_by("job").len("losses"), ["job"]),
-            (transfers.group_by(ATTEMPT).sum(), ATTEMPT),
-        ):
-            jobs = jobs.join(table, on=on, how="left", maintain_order="left")
-        jobs = jobs.with_columns(pl.col("losses", "transfer").fill_null(0).cast(pl.Int64))
-        return cls(jobs, _allocations(stays, losses, jobs))
+        fates, stays = zip(*map(_fates_and_stays, history.parts()), strict=True)
+        jobs = setup.jobs.hstack(pl.concat(fates))
+        return cls(jobs, pl.concat(stays))
 
 
-def _allocations(stays: pl.DataFrame, losses: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
+def _fates_and_stays(part: Part) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """What became of each job, in order of id; and each stay on nodes."""
+    stays = part.select(Kind.STARTED, site="peer", start="time", slots="other", blocked="value")
+    stays = beside(stays, part.select(Kind.ENDED, end="time", ending="value"))
+    outcomes = part.select(Kind.OUTCOME, state="value", returned="time")
+    stays = beside(stays, outcomes.filter(RAN).drop("state"))
+    counted = stays.filter(pl.col("returned").is_not_null())
+    losses = part.select(Kind.REPLACED, why="value").filter(pl.col("why").is_in(LOSSES))
+    transfers = pl.concat(part.select(k, transfer="value") for k in (Kind.STAGED, Kind.SHIPPED))
+    counted = beside(counted, transfers.group_by(ATTEMPT).sum())
+
+    def by_job(table: pl.DataFrame) -> pl.DataFrame:
+        rows = pl.repeat(None, len(part.jobs), dtype=pl.UInt32, eager=True)
+        return table.drop("job")[rows.scatter(table["job"] - part.jobs.start, range(len(table)))]
+
+    fates = pl.concat(
+        [
+            by_job(outcomes.select("job", pl.col("state").cast(pl.Int8))),
+            by_job(counted).select(
+                "site", "start", "returned", "blocked", "transfer", finish="end"
+            ),
+            by_job(losses.group_by("job").len("losses")),
+        ],
+        how="horizontal",
+    )
     # The protocol numbers refused awards too. Users count only attempts that were taken up.
     earlier_losses = (
         stays.join(losses, on="job", suffix="_lost")
@@ -58,56 +64,65 @@ def _allocations(stays: pl.DataFrame, losses: pl.DataFrame, jobs: pl.DataFrame) 
         .group_by(ATTEMPT)
         .len("earlier")
     )
-    of_job = jobs.select("name", "home", "cpus", counted_attempt="attempt")[stays["job"]]
-    return (
-        stays.hstack(of_job)
-        .join(earlier_losses, on=ATTEMPT, how="left")
-        .with_columns(
-            counted=pl.col("attempt").eq_missing(pl.col("counted_attempt")),
-            attempt=pl.col("earlier").fill_null(0).cast(pl.Int64) + 1,
+    stays = beside(stays, earlier_losses).select(
+        pl.col("job", "site").cast(pl.Int32),
+        "slots",
+        "start",
+        "end",
+        pl.col("ending").cast(pl.Int8),
+        counted=pl.col("returned").is_not_null(),
+        attempt=pl.col("earlier").fill_null(0) + 1,
+    )
+    return fates.with_columns(
+        pl.col("site").cast(pl.Int32), pl.col("losses", "transfer").fill_null(0)
+    ), stays
+
+
+def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
+    """The rows of jobs.csv, some at a time."""
+    for rows in tables.jobs.iter_slices(ROWS_AT_ONCE):
+        yield rows.select(
+            job="name",
+            home=_named("home", setup.grid.names),
+            site=_named("site", setup.plan.grid.names),
+            state=_label("state", State),
+            submit="submit",
+            start="start",
+            finish="finish",
+            returned="returned",
+            cpus="cpus",
+            attempts=pl.col("losses").cast(pl.Int64) + RAN,
+            user="user",
+            vo="vo",
+            reason=_reason(setup),
         )
-        .sort("start", "site", *ATTEMPT)
-    )
 
 
-def jobs_table(setup: Setup, tables: Tables) -> pl.DataFrame:
-    return tables.jobs.select(
-        job="name",
-        home=_named("home", setup.grid.names),
-        site=_named("site", setup.plan.grid.names),
-        state=_label("state", State),
-        submit="submit",
-        start="start",
-        finish="finish",
-        returned="returned",
-        cpus="cpus",
-        attempts=pl.col("losses") + RAN,
-        user="user",
-        vo="vo",
-        reason=_reason(setup),
-    )
-
-
-def allocations_table(setup: Setup, tables: Tables) -> pl.DataFrame:
+def allocations_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
+    """The rows of allocations.csv, some at a time."""
     machines = [site.machine for site in setup.plan.grid.sites]
     nodes = pl.col("slots")
     if any(machine.slots != machine.nodes for machine in machines):  # CPUs, as parts of a node
         per_node = pl.Series([m.cpus_per_node // m.cpus_per_slot for m in machines])
         nodes = nodes / pl.lit(per_node).gather("site")
     has_result = pl.col("ending").is_in([Ending.COMPLETED, Ending.TIMEOUT])
-    return tables.allocations.select(
-        job="name",
-        home=_named("home", setup.grid.names),
-        attempt="attempt",
-        site=_named("site", setup.plan.grid.names),
-        nodes=nodes,
-        cpus="cpus",
-        start="start",
-        end="end",
-        outcome=pl.when(has_result & ~pl.col("counted"))
-        .then(pl.lit("discarded"))
-        .otherwise(_label("ending", Ending)),
-    )
+    stays, jobs = tables.allocations, tables.jobs.select("name", "home", "cpus")
+    order = np.lexsort([stays[key].to_numpy() for key in ("attempt", "job", "site", "start")])
+    for first in range(0, len(stays) or 1, ROWS_AT_ONCE):
+        rows = stays[order[first : first + ROWS_AT_ONCE]]
+        yield rows.hstack(jobs[rows["job"]]).select(
+            job="name",
+            home=_named("home", setup.grid.names),
+            attempt=pl.col("attempt").cast(pl.Int64),
+            site=_named("site", setup.plan.grid.names),
+            nodes=nodes,
+            cpus="cpus",
+            start="start",
+            end="end",
+            outcome=pl.when(has_result & ~pl.col("counted"))
+            .then(pl.lit("discarded"))
+            .otherwise(_label("ending", Ending)),
+        )
 
 
 def in_seconds(table: pl.DataFrame) -> pl.DataFrame:

@@ -9,69 +9,78 @@ import numpy as np
 import polars as pl
 
 from scenarios.errors import InputError, unknown
-from scenarios.files import read_text
+from scenarios.files import read_lines
 from scenarios.workloads.log import Log
 
 _FIELDS = 18
+_USED = (1, 2, 3, 4, 5, 8, 9, 10, 12)
 _SPLITS = {"user": 12, "group": 13, "executable": 14, "queue": 15, "partition": 16}
 
 
 def read_swf(path: Path, split: str | None) -> Log:
-    # Only comments can hold letters, so their encoding does not matter.
-    lines = read_text(path, errors="replace").splitlines()
-    header = "\n".join(line for line in lines if ";" in line)
-    rows = _numbers(path, lines)
-
-    def field(number: int) -> pl.Series:
-        return pl.Series(
-            np.where(rows[:, number - 1] < 0, np.nan, rows[:, number - 1]), nan_to_null=True
-        )
-
-    def label(number: int) -> pl.Series:
-        return field(number).cast(pl.Int64, strict=False).cast(pl.String)
-
-    cpus = pl.Series(np.ceil(np.where(rows[:, 7] > 0, rows[:, 7], rows[:, 4])))
-    jobs = pl.DataFrame(
-        {
-            "id": label(1).fill_null("-1"),
-            "submit": field(2),
-            "wait": field(3),
-            "runtime": field(4),
-            "cpus": cpus,
-            "estimate": field(9),
-            "memory": field(10) * cpus * 1024,
-            "user": label(12),
-        }
-    )
-    log = Log(path, jobs, _stated(header, "MaxProcs") or _stated(header, "MaxNodes"))
     if split:
         by_number = {str(number): name for name, number in _SPLITS.items()}
         split = by_number.get(split, split.lower())
         if split not in _SPLITS:
             raise InputError(f"{path}: split: {unknown('column', split, _SPLITS)}")
-        log.jobs = jobs.with_columns(part=label(_SPLITS[split]))
-        log.part_names = _names(header, split)
+    used = [*_USED, *([_SPLITS[split]] if split else [])]
+    comments: list[str] = []
+    blocks, width, lines_read = [], 0, 0
+    # Only comments can hold letters, so their encoding does not matter.
+    for lines in read_lines(path):
+        comments += [line for line in lines if ";" in line]
+        if first := next(filter(None, map(_fields, lines)), None):
+            width = width or max(len(first), _FIELDS)
+            try:
+                blocks.append(_jobs(_numbers(lines, width, used), split))
+            except ValueError:
+                raise InputError(f"{path}, {_first_fault(lines, lines_read, width)}") from None
+        lines_read += len(lines)
+    nothing = pl.DataFrame(schema=dict.fromkeys(map(str, used), pl.Float64))
+    header = "".join(comments)
+    log = Log(path, pl.concat(blocks or [_jobs(nothing, split)], rechunk=True))
+    log.cpus = _stated(header, "MaxProcs") or _stated(header, "MaxNodes")
+    log.part_names = _names(header, split) if split else {}
     return log
 
 
-def _numbers(path: Path, lines: list[str]) -> "np.ndarray[tuple[int, int], np.dtype[np.float64]]":
-    if not any(line.partition(";")[0].strip() for line in lines):
-        return np.empty((0, _FIELDS))
-    try:
-        rows = np.loadtxt(lines, comments=";", ndmin=2)
-        if rows.shape[1] >= _FIELDS and np.isfinite(rows).all():
-            return rows
-    except ValueError:
-        pass
-    raise InputError(f"{path}, {_first_fault(lines)}")
+def _fields(line: str) -> list[str]:
+    return line.partition(";")[0].split()
 
 
-def _first_fault(lines: list[str]) -> str:
-    expected = 0
-    for number, line in enumerate(lines, 1):
+def _numbers(lines: list[str], width: int, used: list[int]) -> pl.DataFrame:
+    """The fields that are used, named by their numbers. The others are only counted."""
+    layout = [(str(number), "f8" if number in used else "S1") for number in range(1, width + 1)]
+    rows = np.loadtxt(lines, layout, comments=";", ndmin=1)
+    return pl.DataFrame({str(number): np.asarray_chkfinite(rows[str(number)]) for number in used})
+
+
+def _jobs(rows: pl.DataFrame, split: str | None) -> pl.DataFrame:
+    def field(number: int) -> pl.Expr:
+        return pl.when(pl.col(str(number)) >= 0).then(str(number))
+
+    def label(number: int) -> pl.Expr:
+        return field(number).cast(pl.Int64, strict=False).cast(pl.String)
+
+    cpus = pl.when(pl.col("8") > 0).then("8").otherwise("5").ceil()
+    return rows.select(
+        id=label(1).fill_null("-1"),
+        submit=field(2),
+        wait=field(3),
+        runtime=field(4),
+        cpus=cpus,
+        estimate=field(9),
+        memory=field(10) * cpus * 1024,
+        user=label(12),
+        **({"part": label(_SPLITS[split])} if split else {}),
+    )
+
+
+def _first_fault(lines: list[str], lines_before: int, width: int) -> str:
+    for number, line in enumerate(lines, lines_before + 1):
         if "\0" in line:
             return f"line {number}: not plain text: unpack it, or save it as UTF-8"
-        fields = line.partition(";")[0].split()
+        fields = _fields(line)
         for text in fields:
             if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text, re.ASCII) or (
                 not math.isfinite(float(text))
@@ -80,8 +89,8 @@ def _first_fault(lines: list[str]) -> str:
                     f"line {number}: {text[:40]!r} is not a number. An SWF row is {_FIELDS} "
                     "numbers with spaces between, and a comment starts with ';'"
                 )
-        if fields and len(fields) != (expected := expected or max(len(fields), _FIELDS)):
-            return f"line {number}: has {len(fields)} fields and not {expected}: use -1 for unknown"
+        if fields and len(fields) != width:
+            return f"line {number}: has {len(fields)} fields and not {width}: use -1 for unknown"
     return "not an SWF file"
 
 

@@ -45,7 +45,7 @@ def race(scenario, monkeypatch):
         }
         result = peergrid.run(scenario(sites, settings), engine="inline")  # which audits it
         names = result._history.header.peers
-        records = result._history.records.sort("time", "peer", maintain_order=True).rows()
+        records = result._history.records.sort("time", "peer", maintain_order=True).collect().rows()
         return [
             f"{time / SECOND:g} {names[peer]} {Kind(kind).name.lower()} #{attempt}"
             + (f" {_VALUES[kind](value).name.lower()}" if kind in _VALUES else "")

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import peergrid
-from peers.engines.outcome import EngineError, Outcome
+from peers.engines.outcome import EngineError
 from peers.engines.realtime.clocked import ClockedHost
 from peers.engines.realtime.courier import Courier
 from peers.engines.realtime.driver import lag_warnings
@@ -16,7 +16,7 @@ from peers.records import Ending, Kind
 from policies.timebase import SECOND
 from scenarios.build.setup import set_up
 from scenarios.results.audit import audit
-from scenarios.results.history import History
+from scenarios.results.recorder import Recorder
 
 SITES = {"a": {"nodes": 0, "jobs": [(0, 100, 1), (60, 5, 1)]}, "b": {"nodes": 2}}
 
@@ -58,8 +58,10 @@ class Rig:
     def endings(self):
         for task in self.tasks.values():
             task.cancel()
-        histories = [store.history() for store in self.stores.values()]
-        history = History.of(self.setup, Outcome(histories, self.time, {}))
+        recorder = Recorder(self.setup)
+        for store in self.stores.values():
+            recorder(store.history())
+        history = recorder.history(self.time)
         assert audit(history) == []
         ends = history.select(Kind.ENDED, time="time", ending="value").filter(job=0)
         return [(round(time / SECOND), Ending(ending)) for _, _, time, ending in ends.rows()]

@@ -17,6 +17,9 @@ def test_the_history_does_not_depend_on_how_peers_are_split(seed):
 @pytest.mark.parametrize("seed", range(1, 31))
 def test_solitary_sites_write_the_records_of_whole_peers(seed, monkeypatch):
     scenario = revise(chaos_scenario(seed), {"grid.policy": "local", "fault": []})
+    if seed % 3 == 0:
+        alone = {"site": scenario._as_given["site"][:1], "grid.partners": "graph"}
+        scenario = revise(scenario, alone | {"grid.policy": ["sender", "receiver"][seed % 2]})
     monkeypatch.setattr("peers.host.solitary.JOBS_PER_STEP", 7)
     direct = history_on(scenario, 2)
     monkeypatch.setattr(Plan, "is_solitary", False)

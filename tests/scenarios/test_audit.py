@@ -24,8 +24,8 @@ GOOD = {
 
 def verdict(records, max_replans=1):
     rows = [tuple(map(int, record)) for record in records.values() if record]
-    table = pl.DataFrame(rows, dict.fromkeys(FIELDS, pl.Int64), orient="row")
-    history = History(Header(["a", "b"], [2, 2], 1, max_replans, 20), table, pl.Series(["a/x"]))
+    table = pl.LazyFrame(rows, dict.fromkeys(FIELDS, pl.Int64), orient="row")
+    history = History(Header(["a", "b"], [2, 2], 1, max_replans, 20), [table], pl.Series(["a/x"]))
     return [str(violation) for violation in audit(history)]
 
 

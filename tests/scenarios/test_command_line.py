@@ -78,8 +78,12 @@ def test_audit_and_explain_read_the_history_alone(cli, run):
     assert cli("explain", "out", "a/22")[0] == 2
 
     history = History.read(Path("out"))
-    spoiled = history.records.filter((pl.col("kind") != Kind.OUTCOME) | (pl.col("job") != 1))
-    History(history.header, spoiled, history.job_names).write(Path("out/history.parquet"))
+    spoiled = (
+        history.records.filter((pl.col("kind") != Kind.OUTCOME) | (pl.col("job") != 1))
+        .collect()
+        .lazy()
+    )
+    History(history.header, [spoiled], history.job_names).write(Path("out/history.parquet"))
     code, _, err = cli("audit", "out")
     assert (code, "lost, or given more than one outcome: a/2" in err) == (1, True)
 

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 from ray.exceptions import ActorUnschedulableError, RayActorError
 
-from peers.engines.outcome import Actor, EngineError, Outcome, Progress
+from peers.engines.outcome import Actor, EngineError, Keep, Outcome, Progress
 from peers.engines.placement import node_for, on_node
 from peers.engines.realtime.actor import RealTimeActor, WallClock
 from peers.engines.realtime.store import HostState
@@ -22,7 +22,7 @@ HEAD_START_SECONDS = 0.3  # for every actor to have the clock before it starts
 TOLERATED_LAG = 0.1  # of the threshold, or of ten seconds if that is more
 
 
-def run_in_real_time(plan: Plan, progress: Progress) -> Outcome:
+def run_in_real_time(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
     shell = ray.remote(max_restarts=-1, max_task_retries=-1)(AsyncShell)
     run_id = secrets.token_hex(8)
     nodes = [node_for(plan, host) for host in range(len(plan.groups))]
@@ -44,9 +44,10 @@ def run_in_real_time(plan: Plan, progress: Progress) -> Outcome:
         ray.wait(_call_all(actors, "discard"), num_returns=len(actors), timeout=3)
         for actor in actors:
             ray.kill(actor)
+    for history in histories:
+        keep(history)
     real_kills = sum(state.real_kills for state in states)
     return Outcome(
-        list(histories),
         end,
         sum((state.traffic for state in states), Traffic()),
         [

@@ -1,0 +1,45 @@
+"""Takes a run's records as they come. Those of a long run are kept compressed."""
+
+from io import BytesIO
+
+import numpy as np
+import polars as pl
+
+from peers.records import FIELDS
+from scenarios.build.setup import Setup
+from scenarios.results.history import SCHEMA, Header, History, part_count, part_of_record
+
+BLOCK_BYTES = 2**24
+
+
+class Recorder:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._packed = bytearray()
+        self._blocks = [[pl.LazyFrame(schema=SCHEMA)] for _ in range(part_count(len(setup.jobs)))]
+
+    def __call__(self, packed: bytes) -> None:
+        self._packed += packed
+        if len(self._packed) >= BLOCK_BYTES:
+            self._close_block()
+
+    def history(self, end: int) -> History:
+        """Records after the `end` do not count."""
+        self._close_block()
+        setup, grid = self._setup, self._setup.plan.grid
+        slots = [site.machine.slots for site in grid.sites]
+        header = Header(grid.names, slots, len(setup.jobs), grid.settings.max_replans, end)
+        stored = [pl.concat(blocks).filter(pl.col("time") <= end) for blocks in self._blocks]
+        homes = pl.Series(setup.grid.names).gather(setup.jobs["home"])
+        return History(header, stored, homes + "/" + setup.jobs["name"])
+
+    def _close_block(self) -> None:
+        rows = np.frombuffer(self._packed, np.int64).reshape(-1, len(FIELDS))
+        records = pl.DataFrame(dict(zip(FIELDS, rows.T, strict=True)))
+        self._packed = bytearray()
+        if len(self._blocks) == 1:
+            self._blocks[0].append(records.lazy())
+            return
+        for (part,), block in records.group_by(part_of_record(len(self._setup.jobs)).alias("part")):
+            block.select(FIELDS).write_parquet(file := BytesIO(), compression_level=1)
+            self._blocks[part].append(pl.scan_parquet(file.getvalue()))

@@ -1,0 +1,123 @@
+"""`make bench`, or: python tests/benchmarks/bench.py [NAME...]. It wants an idle machine.
+
+The public logs and cases are read from $PEERGRID_DATA, by default ../shared.
+"""
+
+import gzip
+import os
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from measure import PEERGRID, judge, measure, run, sets
+
+HERE = Path(__file__).parent
+SHARED = Path(os.environ.get("PEERGRID_DATA", HERE.parents[2] / "shared"))
+
+
+def shared(name):
+    if not (SHARED / name).exists():
+        raise FileNotFoundError(f"it needs {SHARED / name}")
+    return SHARED / name
+
+
+def accasim(log, cpus):
+    """On the rows that peergrid runs too, sorted, and with their missing fields filled."""
+    rows = [line.split() for line in gzip.decompress(log.read_bytes()).decode().splitlines()]
+    rows = [row for row in rows if row and row[0][0] != ";" and float(row[3]) > 0]
+    for row in rows:
+        row[4] = row[7] = row[7] if int(row[7]) > 0 else row[4]
+        row[8] = row[8] if int(row[8]) > 0 else row[3]
+        row[6] = row[9] = "1"
+    with TemporaryDirectory() as folder:
+        lines = (" ".join(row) + "\n" for row in sorted(rows, key=lambda row: int(row[1])))
+        Path(folder, "log.swf").write_text("".join(lines))
+        script = HERE / "accasim_easy.py"
+        cost = measure("AccaSim", sys.executable, script, Path(folder, "log.swf"), cpus, folder)
+    cost.summary = {"jobs": len(rows)}
+    print(f"  AccaSim: {cost}")
+    return cost
+
+
+def logs():
+    blue = shared("data/swf/SDSC-BLUE-2000-4.2-cln.swf.gz")
+    easy = run("SDSC-BLUE, EASY", blue)
+    conservative = run("SDSC-BLUE, conservative", blue, *sets(scheduler__backfill="conservative"))
+    curie = run("CEA-Curie, EASY", shared("data/swf/CEA-Curie-2011-2.1-cln.swf.gz"))
+    (site,) = easy.summary["sites"].values()
+    judge("AccaSim over EASY", accasim(blue, site["cpus"]).per_job / easy.per_job, at_least=15)
+    judge("conservative over EASY", conservative.cpu / easy.cpu, at_most=5)
+    judge("CEA-Curie over SDSC-BLUE, a job", curie.per_job / easy.per_job, at_most=4)
+
+
+def bidding():
+    local = run("twelve-servers, local", "twelve-servers", *sets(grid__policy="local"))
+    sender = run("twelve-servers, sender", "twelve-servers")
+    judge("sender over local", sender.cpu / local.cpu, at_most=3)
+    judge("MB for sender", sender.megabytes, at_most=600)
+
+
+def _grid(sites, jobs, policy="sender"):
+    keys = sets(grid__policy=policy, site__site__count=sites, site__site__workload__jobs=jobs)
+    return run(f"{sites:,} sites, {policy}", "many-sites", *keys)
+
+
+def growth():
+    small = _grid(200, 100)
+    judge("ten times the jobs", _grid(200, 1000).cpu / small.cpu, at_most=13)
+    judge("ten times the sites", _grid(2000, 100).cpu / small.cpu, at_most=13)
+
+
+def memory():
+    judge("MB for ten million jobs", _grid(100, 100_000, "local").megabytes, at_most=4000)
+
+
+def actors():
+    days = ("twelve-servers", *sets(workload__until="30d"))
+    instant = ("demo", "--actors", 1, *sets(workload__until="1h"))
+    start = run("next to nothing, 1 actor", *instant, engine="ray").wall
+    start -= run("next to nothing, inline", *instant).wall
+    inline, one = run("inline", *days), run("1 actor", *days, "--actors", 1, engine="ray")
+    judge("1 actor, less Ray's start, over inline", (one.wall - start) / inline.wall, at_most=1.2)
+    each = run("demo, per site", "demo", "--actors", "per-site", engine="ray").summary
+    allowed = 2 * each["jobs"] + sum(each["messages"].values())  # and none for timers
+    judge("calls over those allowed", each["run"]["actor_calls"] / allowed, at_most=1)
+
+
+def _two_actors(*arguments):
+    large = shared("cases/large.toml")
+    inline = run("inline", large, *arguments)
+    print(f"  {inline.summary['migrated_job_share']:.0%} of the jobs moved")
+    return inline.wall / run("2 actors", large, *arguments, "--actors", 2, engine="ray").wall
+
+
+def parallel():
+    judge("inline over 2 actors", _two_actors(), at_least=1.3)
+
+
+def short_latency():
+    hours = sets(network__latency="50ms", workload__until="4h")
+    print(f"inline over 2 actors, at 50 ms: {_two_actors(*hours):.2f}")
+
+
+def sweep():
+    days = ("twelve-servers", *sets(workload__until="40d"))
+    in_turn = sum(run(f"seed {seed}", *days, "--seed", seed).wall for seed in range(1, 9))
+    with TemporaryDirectory() as out:
+        swept = measure("sweep", PEERGRID, "sweep", *days, "--seeds", 8, "--out", out)
+    print(f"  sweep: {swept.wall:.1f} s")
+    judge("8 runs in turn over a sweep", in_turn / swept.wall, at_least=1.6)
+
+
+BENCHMARKS = [logs, bidding, growth, memory, actors, parallel, short_latency, sweep]
+
+if __name__ == "__main__":
+    by_name = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
+    if not set(sys.argv[1:]) <= set(by_name):
+        sys.exit(f"the benchmarks are: {', '.join(by_name)}")
+    for name in sys.argv[1:] or by_name:
+        print(f"\n{name}", flush=True)
+        try:
+            by_name[name]()
+        except FileNotFoundError as missing:
+            print(f"  skipped: {missing}")

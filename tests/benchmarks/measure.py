@@ -1,0 +1,61 @@
+"""Times whole processes, from their start until their results are written."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+
+PEERGRID = Path(sys.executable).with_name("peergrid")
+
+
+@dataclass
+class Cost:
+    wall: float
+    cpu: float  # without Ray's own processes
+    megabytes: float
+    summary: dict = field(default_factory=dict)
+
+    @property
+    def per_job(self):
+        return self.cpu / self.summary["jobs"]
+
+    def __str__(self):
+        jobs = f"{self.summary['jobs']:,} jobs, " if self.summary else ""
+        return f"{jobs}{self.wall:.1f} s, {self.cpu:.1f} CPU-s, {self.megabytes:,.0f} MB"
+
+
+def measure(label, *command):
+    began = time.perf_counter()
+    with TemporaryFile("w+") as output:
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            output.seek(0)
+            sys.exit(f"{label} failed:\n{output.read()}")
+    unit = 1e6 if sys.platform == "darwin" else 1e6 / 1024
+    cpu = usage.ru_utime + usage.ru_stime
+    return Cost(time.perf_counter() - began, cpu, usage.ru_maxrss / unit)
+
+
+def run(label, *arguments, engine="inline"):
+    with TemporaryDirectory() as out:
+        options = ("--engine", engine, "--no-report", "--out", out)
+        cost = measure(label, PEERGRID, "run", *arguments, *options)
+        cost.summary = json.loads(Path(out, "summary.json").read_bytes())
+    print(f"  {label}: {cost}", flush=True)
+    return cost
+
+
+def sets(**keys):
+    """`--set` options, with `__` for a dot."""
+    return [f"--set={key.replace('__', '.')}={value}" for key, value in keys.items()]
+
+
+def judge(what, figure, at_least=None, at_most=None):
+    is_met = figure >= at_least if at_least else figure <= at_most
+    target = f"at least {at_least:,}" if at_least else f"at most {at_most:,}"
+    print(f"{what}: {figure:,.2f} ({'met' if is_met else 'MISSED'}: {target})", flush=True)
