@@ -15,40 +15,52 @@ from scenarios.spec.schema import WorkloadTable
 from scenarios.workloads.log import SCHEMA
 
 _SIZES = ("memory", "disk", "input", "output")
+_ALWAYS = {key: SCHEMA[key] for key in ("id", "submit", "runtime", "estimate", "cpus")} | {
+    "number": pl.UInt32()
+}
 
 
 def job_table(sites: Sequence[Site], workload: WorkloadTable) -> pl.DataFrame:
     """Sorted by home, then submit time, then file order. Times are microseconds."""
     frames = [_with_defaults(site, site.jobs) for site in sites if site.jobs is not None]
-    homes = [home for home, site in enumerate(sites) if site.jobs is not None]
-    blank = pl.DataFrame(schema={**SCHEMA, "number": pl.UInt32})
-    jobs = pl.concat([blank, *frames], how="diagonal")
-    jobs = jobs.with_columns(
-        home=pl.Series(np.repeat(homes, [len(frame) for frame in frames]), dtype=pl.Int64),
-        input=pl.col("input").fill_null(
-            pl.col("cpus") * pl.col("runtime") * workload.data_per_cpu_second
-        ),
-    ).with_columns(pl.col("output").fill_null(pl.col("input") * workload.output_ratio))
+    homes = np.flatnonzero([site.jobs is not None for site in sites]).astype(np.int32)
+    frames = [
+        frame if frame["submit"].is_sorted() else frame.sort("submit", maintain_order=True)
+        for frame in frames
+    ]
+    stated = pl.concat([pl.DataFrame(schema=_ALWAYS), *frames], how="diagonal")
+
+    def given(column: str) -> pl.Expr:
+        nulls = pl.repeat(None, pl.len(), dtype=SCHEMA[column])
+        return pl.col(column) if column in stated.columns else nulls
 
     def microseconds(column: str) -> pl.Expr:
         return (pl.col(column) * SECOND).round().cast(pl.Int64)
 
-    return (
-        jobs.select(
-            pl.coalesce("id", pl.col("number").cast(pl.String)).alias("name"),
-            "home",
-            microseconds("submit"),
-            microseconds("runtime").clip(1),
-            microseconds("estimate").clip(1),
-            pl.col("cpus").cast(pl.Int64),
-            pl.col(_SIZES).fill_null(0).clip(0, MAX_BYTES).round().cast(pl.Int64),
-            pl.col("requires").fill_null(""),
-            "user",
-            "vo",
-        )
-        .sort("home", "submit", maintain_order=True)
-        .with_columns(id=pl.int_range(pl.len(), dtype=pl.Int64))
-    )
+    sizes = {size: given(size) for size in _SIZES}
+    work = pl.col("cpus") * pl.col("runtime")
+    sizes["input"] = pl.coalesce(sizes["input"], work * workload.data_per_cpu_second)
+    sizes["output"] = pl.coalesce(sizes["output"], sizes["input"] * workload.output_ratio)
+    columns = {
+        "name": pl.coalesce("id", pl.col("number").cast(pl.String)),
+        "submit": microseconds("submit"),
+        "runtime": microseconds("runtime").clip(1),
+        "estimate": microseconds("estimate").clip(1),
+        "cpus": pl.col("cpus").cast(pl.Int64),
+        **{
+            name: size.fill_null(0).clip(0, MAX_BYTES).round().cast(pl.Int64)
+            for name, size in sizes.items()
+        },
+        "requires": given("requires").fill_null("").cast(pl.Categorical),
+        "user": given("user"),
+        "vo": given("vo"),
+    }
+    jobs = pl.DataFrame({"home": np.repeat(homes, [len(frame) for frame in frames])})
+    for name, values in columns.items():  # one at a time, which keeps the peak of memory low
+        column = stated.select(values.alias(name)).to_series().rechunk()
+        is_unused = name in _SIZES and not column.max()
+        jobs = jobs.with_columns(column.cast(pl.Int8) if is_unused else column)
+    return jobs.with_row_index("id")
 
 
 def attributes(requires: str) -> Attributes:
@@ -58,20 +70,19 @@ def attributes(requires: str) -> Attributes:
 
 def submissions(jobs: pl.DataFrame) -> dict[int, Submissions]:
     """By home. `jobs` is sorted by home and submit time."""
-    kinds = jobs["requires"].unique().sort().to_list()
+    kinds = jobs["requires"].unique().cast(pl.String).sort().to_list()
     requirements = [attributes(kind) for kind in kinds]
-    numbered = jobs.with_columns(
-        pl.col("requires").cast(pl.Enum(kinds)).to_physical(),
-        user=(pl.col("user").rank("dense").cast(pl.Int64) * MAX_SITES + pl.col("home")).fill_null(
-            0
-        ),
-    )
+    user = pl.col("user").rank("dense").cast(pl.Int64) * MAX_SITES + pl.col("home")
+    numbers = {name: pl.col(name) for name in COLUMNS} | {
+        "requires": pl.col("requires").cast(pl.Enum(kinds)).to_physical(),
+        "user": user.fill_null(0),
+    }
     homes, firsts = np.unique(jobs["home"].to_numpy(), return_index=True)
     columns: list[dict[str, array[int]]] = [{} for _ in homes]
-    for name in (*COLUMNS, "requires"):
-        if (numbered[name] != 0).any():
-            values = numbered[name].cast(pl.Int64).to_numpy()
-            for own, part in zip(columns, np.split(values, firsts[1:]), strict=True):
+    for name, number in numbers.items():
+        if (values := jobs.select(number).to_series()).max():
+            parts = np.split(values.cast(pl.Int64).to_numpy(), firsts[1:])
+            for own, part in zip(columns, parts, strict=True):
                 own[name] = array("q", part.tobytes())
     return {
         int(home): Submissions(own, requirements) for home, own in zip(homes, columns, strict=True)

@@ -162,7 +162,7 @@ def _reason(setup: Setup) -> pl.Expr:
     def need(column: str, text: str) -> pl.Expr:
         return pl.when(pl.col(column) > 0).then(pl.format(text, column))
 
-    attributes = pl.col("requires").str.replace_all("\n", " ")
+    attributes = pl.col("requires").cast(pl.String).str.replace_all("\n", " ")
     needs = pl.concat_str(
         need("cpus", "{} CPUs"),
         need("memory", "{} bytes of memory"),
