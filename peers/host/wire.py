@@ -1,7 +1,6 @@
 """Carries messages to their receivers, through any partitions and loss."""
 
 from collections.abc import Callable, Sequence
-from heapq import heappush
 
 from peers.codec import Letter
 from peers.faults import WIRE_FAULTS, Fault
@@ -42,7 +41,7 @@ class Wire:
         self, arrival: int, sender: int, number: int, receiver: int, message: Message
     ) -> None:
         if receive := self.receivers.get(receiver):
-            heappush(self._agenda.heap, [arrival, MESSAGE, sender, number, receive, message])
+            self._agenda.add(arrival, MESSAGE, sender, number, receive, message)
             return
         letters = self.outgoing.setdefault(self._host_of[receiver], [])
         letters.append((arrival, sender, number, receiver, message))
