@@ -116,9 +116,8 @@ class Atlas:
         if ends not in self._paths:
             import networkx as nx
 
-            self._paths[ends] = nx.shortest_path(
-                self.graph, *ends, weight=lambda a, b, edge: edge.get("latency", self.latency)
-            )
+            weight = None if self._is_uniform else lambda a, b, e: e.get("latency", self.latency)
+            self._paths[ends] = nx.shortest_path(self.graph, *ends, weight=weight)
         return self._paths[ends]
 
     @cached_property

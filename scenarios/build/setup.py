@@ -1,5 +1,6 @@
 """Puts a scenario's parts together. Every fault in the input is found here, before Ray starts."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -24,7 +25,7 @@ from scenarios.workloads.readers import Reader, read_log
 from topology.atlas import Atlas
 
 ROUND_TRIPS_PER_LEASE = 4  # with fewer, grants would lapse before they could be renewed
-MANY_PARTNERS = 200
+MANY_SITES = 200
 _TIMES = ("threshold", "bid_timeout", "interval", "hold", "lease", "reoffer", "service_time")
 
 
@@ -62,6 +63,7 @@ def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
         plan = _ideal_plan(grid, jobs)
     else:
         _check_timing(scenario, grid, intake.notices)
+        intake.notices += _quadratic_costs(grid)
         plan = Plan(grid, submissions(jobs), runtimes(jobs), faults)
     everyone = range(len(plan.grid.names))
     plan = replace(plan, origin=min(inputs), last_input=max(inputs), groups=[everyone])
@@ -97,12 +99,24 @@ def _check_timing(scenario: Scenario, grid: Grid, notices: list[str]) -> None:
         )
     if settings.bid_timeout and settings.bid_timeout < round_trip:
         notices.append(f"grid.bid_timeout is under the round trip of {shown}, so bids come late")
-    asks_partners = settings.policy in ("sender", "receiver", "symmetric", "late")
-    if asks_partners and not settings.fanout and len(atlas.partners(0)) > MANY_PARTNERS:
-        notices.append(
-            f"each site asks all its {len(atlas.partners(0)):,} partners, so cost grows with the "
-            "square of the sites. grid.fanout limits that"
-        )
+
+
+def _quadratic_costs(grid: Grid) -> Iterator[str]:
+    settings, sites = grid.settings, len(grid.sites)
+    if settings.policy == "local" or sites <= MANY_SITES:
+        return
+    growth = "so cost grows with the square of the sites"
+    if settings.partners == "directory":
+        yield f"the directory lists all {sites:,} sites to each, {growth}. A topology avoids that"
+    if settings.policy in ("pool", "central"):
+        yield f"one peer weighs {sites:,} sites for each job, {growth}. hierarchical avoids that"
+    elif settings.policy == "hierarchical":
+        if (kinds := len({site.machine for site in grid.sites})) > MANY_SITES:
+            yield f"the top scheduler weighs {kinds:,} kinds of machine for each job, {growth}"
+    elif not settings.fanout:
+        most = max(len(grid.atlas.partners(site)) for site in range(sites))
+        if most > MANY_SITES:
+            yield f"a site asks all its {most:,} partners, {growth}. grid.fanout limits that"
 
 
 def _ideal_plan(grid: Grid, jobs: pl.DataFrame) -> Plan:

@@ -79,11 +79,11 @@ def study(
     from scenarios.sweeps.variants import Variant
 
     plan: Study = import_module(f"scenarios.studies.{name}").STUDY
-    base = load(path(plan.scenario), set=parse_settings(settings, seed))
+    base = load(path(plan.scenario), set={**plan.settings, **parse_settings(settings, seed)})
     how = Options(engine, actors, time_scale, address)
     variants = [
         Variant({"variant": label}, revise(base, changes), how)
-        for label, changes in plan.variants.items()
+        for label, changes in plan.variants(base)
     ]
 
     def findings(rows: "Sequence[Row]") -> Table:

@@ -31,7 +31,7 @@ def _findings(figures: Figures) -> Sequence[Sequence[str]]:
 
 STUDY = Study(
     "unreliable",
-    {": ".join(case): {"grid.policy": case[1], **changes} for case, changes in _CASES.items()},
+    lambda base: [(": ".join(c), {"grid.policy": c[1], **keys}) for c, keys in _CASES.items()],
     ("what fails", "policy", "completed", "mean wait (s)", "re-plans", "work wasted"),
     _findings,
     labels=2,

@@ -110,4 +110,10 @@ def _findings(figures: Figures) -> Sequence[Finding]:
     return [row for part in (_sharing, _volume, _lans, _blindness, _load) for row in part(figures)]
 
 
-STUDY = Study("twelve-servers", _VARIANTS, ("finding", "paper", "ours"), _findings, labels=1)
+STUDY = Study(
+    "twelve-servers",
+    lambda base: _VARIANTS.items(),
+    ("finding", "paper", "ours"),
+    _findings,
+    labels=1,
+)

@@ -1,8 +1,9 @@
 """What a study is made of."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
+from scenarios.spec.schema import Scenario
 from scenarios.sweeps.comparison import Row
 from scenarios.sweeps.intervals import Estimate
 
@@ -15,6 +16,13 @@ class Figures:
     def __init__(self, rows: Sequence[Row]) -> None:
         self._rows = {(row["variant"], row["seed"]): row for row in rows}
         self._seeds = list(dict.fromkeys(row["seed"] for row in rows))
+
+    def __contains__(self, variant: str) -> bool:
+        return (variant, self._seeds[0]) in self._rows
+
+    def per_job(self, variant: str, figure: str, times: float = 1) -> Estimate:
+        pairs = zip(self._values(variant, figure), self._values(variant, "jobs"), strict=True)
+        return Estimate.of(times * a / jobs for a, jobs in pairs if a is not None and jobs)
 
     def value(self, variant: str, figure: str) -> Estimate:
         return Estimate.of(self._values(variant, figure))
@@ -35,7 +43,8 @@ class Figures:
 @dataclass(frozen=True)
 class Study:
     scenario: str  # a built-in
-    variants: Mapping[str, Changes]
+    variants: Callable[[Scenario], Iterable[tuple[str, Changes]]]
     headings: Sequence[str]
     findings: Callable[[Figures], Sequence[Sequence[str]]]
     labels: int  # how many columns are text
+    settings: Changes = field(default_factory=dict)  # those of the user win

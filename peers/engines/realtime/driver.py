@@ -17,7 +17,7 @@ from peers.host.ledger import Traffic
 from peers.plan import Plan
 from policies.timebase import SECOND
 
-WATCH_EVERY_SECONDS = 0.25
+WATCH_EVERY_SECONDS = 0.5
 HEAD_START_SECONDS = 0.3  # for every actor to have the clock before it starts
 TOLERATED_LAG = 0.1  # of the threshold, or of ten seconds if that is more
 
