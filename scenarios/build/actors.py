@@ -8,7 +8,7 @@ import polars as pl
 from policies.job import Attributes
 from scenarios.build.setup import Setup
 from scenarios.errors import InputError
-from topology.split import split
+from topology.split import partners_together, split
 
 # What `auto` assumes, as measured on two cores.
 SECONDS_PER_CALL = 0.002
@@ -70,11 +70,17 @@ def _packed(setup: Setup, count: int, apart: Sequence[int]) -> Groups:
     """Sites that ask for different node labels cannot share, so there may be more groups."""
     plan, sites = setup.plan, setup.plan.grid.sites
     by_labels: dict[Attributes, list[int]] = {}
-    for peer in sorted(set(range(len(plan.grid.names))) - set(apart)):
-        by_labels.setdefault(sites[peer].node_labels if peer < len(sites) else (), []).append(peer)
+    graph = plan.grid.atlas.graph
+    in_order = partners_together(graph) if graph and count > 1 else range(len(sites))
+    for site in in_order:
+        if site < len(sites) and site not in apart:  # the others are routers
+            by_labels.setdefault(sites[site].node_labels, []).append(site)
+    for service in range(len(sites), len(plan.grid.names)):
+        if service not in apart:
+            by_labels.setdefault((), []).append(service)
     groups = [[peer] for peer in apart]
     for peers in by_labels.values():
         weights = [len(plan.submissions.get(peer, ())) + 1 for peer in peers]
         runs = split(weights, max(1, count // len(by_labels)))
-        groups += [[peers[index] for index in run] for run in runs]
+        groups += [sorted(peers[index] for index in run) for run in runs]
     return sorted(groups)

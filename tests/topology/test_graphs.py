@@ -1,3 +1,5 @@
+from random import Random
+
 import networkx as nx
 import pytest
 from hypothesis import given
@@ -6,7 +8,7 @@ from hypothesis import strategies as st
 from scenarios.spec.schema import KINDS
 from topology.atlas import Atlas
 from topology.kinds import generate
-from topology.split import split
+from topology.split import partners_together, split
 
 
 @pytest.mark.parametrize("kind", KINDS[1:])
@@ -63,3 +65,12 @@ def test_a_split_has_every_site_once_and_no_empty_group(weights, count):
 
 def test_a_split_balances_weight():
     assert split([6, 1, 1, 2, 2], 2) == [[0], [1, 2, 3, 4]]
+
+
+@pytest.mark.parametrize("kind", ["ring", "tree", "lattice", "small-world"])
+def test_a_split_keeps_partners_together_however_sites_are_numbered(kind):
+    graph = generate(kind, 400, None, 1)
+    if kind != "small-world":
+        graph = nx.relabel_nodes(graph, dict(enumerate(Random(1).sample(range(400), 400))))
+    half = partners_together(graph)[:200]
+    assert nx.cut_size(graph, half) < 0.1 * len(graph.edges)

@@ -1,0 +1,86 @@
+"""What only long runs need, shown on short ones by making the parts tiny."""
+
+import pytest
+
+import peergrid
+from scenarios.build.setup import set_up
+from scenarios.chaos.trial import chaos_scenario
+from scenarios.results.audit import audit
+from scenarios.results.history import History
+from scenarios.results.story import tell
+from tests.helpers import saved_tables
+
+
+@pytest.fixture
+def in_small_parts(monkeypatch):
+    def shrink():
+        monkeypatch.setattr("scenarios.results.history.JOBS_PER_PART", 16)
+        monkeypatch.setattr("scenarios.results.tables.ROWS_AT_ONCE", 7)
+        monkeypatch.setattr("scenarios.results.recorder.BLOCK_BYTES", 5000)
+        monkeypatch.setattr("peers.host.host.EVENTS_PER_STEP", 200)
+
+    return shrink
+
+
+@pytest.mark.parametrize("seed", range(1, 7))
+def test_results_do_not_depend_on_the_size_of_the_parts(seed, tmp_path, in_small_parts):
+    whole = peergrid.run(chaos_scenario(seed), engine="inline")
+    expected = saved_tables(whole, tmp_path / "whole")
+    name = whole._history.job_names[-1]
+    story = sorted(tell(whole._history, name))
+    in_small_parts()
+    parted = peergrid.run(chaos_scenario(seed), engine="inline")
+    assert len(parted._history.stored) > 1
+    assert saved_tables(parted, tmp_path / "parted") == expected
+    assert parted.summary["wasted_cpu_seconds"] == whole.summary["wasted_cpu_seconds"]
+    stored = History.read(tmp_path / "parted")
+    assert (audit(stored), sorted(tell(stored, name))) == ([], story)
+
+
+def test_the_audit_sees_a_fault_in_a_later_part(run, in_small_parts):
+    in_small_parts()
+    history = run({"a": {"nodes": 1, "jobs": [(0, 5, 1)] * 40}})._history
+    last = history.stored[-1].collect()
+    spoiled = History(history.header, [*history.stored[:-1], last[:-1].lazy()], history.job_names)
+    assert list(map(str, audit(spoiled))) == ["lost, or given more than one outcome: a/40"]
+
+
+def test_a_log_is_the_same_in_blocks_and_errors_keep_their_lines(tmp_path, monkeypatch):
+    log = tmp_path / "x.swf"
+    rows = [f"{n} {n} 0 5 1" + " -1" * 13 + "\n" for n in range(1, 30)]
+    log.write_text("; MaxProcs: 2\n" * 9 + "".join(rows))
+    whole = peergrid.run(peergrid.load(log), engine="inline").jobs
+    monkeypatch.setattr("scenarios.files.BLOCK_CHARACTERS", 100)
+    assert peergrid.run(peergrid.load(log), engine="inline").jobs.equals(whole)
+    log.write_text(log.read_text() + "30 30 0 5\n")
+    with pytest.raises(peergrid.InputError, match="line 39: has 4 fields"):
+        peergrid.run(peergrid.load(log), engine="inline")
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_quadratic"),
+    [
+        ({}, False),
+        ({"topology.kind": "complete"}, False),
+        ({"grid.policy": "hierarchical"}, False),
+        ({"topology.kind": "complete", "grid.fanout": 0}, True),
+        ({"grid.partners": "directory"}, True),
+        ({"grid.policy": "central"}, True),
+        ({"grid.policy": "pool"}, True),
+    ],
+)
+def test_a_cost_that_grows_with_the_square_of_the_sites_is_announced(settings, is_quadratic):
+    many = {"site.site.count": 202, "site.site.workload": {"model": "bag", "jobs": 1, "runtime": 1}}
+    notices = set_up(peergrid.load("many-sites", set=many | settings)).intake.notices
+    assert any("square" in notice for notice in notices) == is_quadratic
+
+
+def test_a_peer_serves_one_message_at_a_time(run):
+    sites = {name: {"nodes": 1, "jobs": [(100, 50, 1)]} for name in "abc"}
+    sites["early"] = {"nodes": 0, "jobs": [(0, 1, 1)]}  # so that the first reports are over by then
+    result = run(sites, {"grid.policy": "central", "grid.service_time": 0.25})
+    # The offer travels, waits its turn and is served; then so is the answer.
+    assert result.jobs["start"].to_list()[:3] == pytest.approx([100.6, 100.85, 101.1])
+    assert result.summary["busiest_peer"] == "central"
+    served = sum(result.summary["messages"][kind] for kind in ("offer", "report"))
+    assert result.summary["busiest_peer_load"] == pytest.approx(served * 0.25 / 151.1)
