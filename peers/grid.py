@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from policies.batch.scheduler import BatchScheduler
 from policies.chance import digest
 from policies.grid.settings import Settings
 from policies.job import Attributes
-from policies.local.scheduler import LocalScheduler, Rules
+from policies.local.plain import PlainScheduler
+from policies.local.rules import Rules
+from policies.local.scheduler import LocalScheduler
 from policies.machine import Machine
 from topology.atlas import Atlas
 
@@ -44,7 +47,8 @@ class Grid:
 
     def scheduler_for(self, site: int) -> LocalScheduler:
         spec = self.sites[site]
-        return LocalScheduler(spec.machine, spec.rules, digest(self.seed, spec.name))
+        kind = BatchScheduler if spec.rules.is_batch else PlainScheduler
+        return kind(spec.machine, spec.rules, digest(self.seed, spec.name))
 
     def service(self, peer: int) -> ServiceSpec:
         return self.services[peer - len(self.sites)]

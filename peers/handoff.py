@@ -53,6 +53,7 @@ class Result(Message, frozen=True):
     job: int
     attempt: int
     ending: Ending
+    saved: int = 0  # if it was preempted, the work that its checkpoint keeps
 
 
 class Receipt(Message, frozen=True):

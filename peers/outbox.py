@@ -6,8 +6,9 @@ from typing import Any
 from msgspec import Struct
 
 from peers.events import Alarm
-from peers.records import NOBODY, Kind, Record
+from peers.records import NOBODY, Ending, Kind, Record
 from policies.job import Job
+from policies.local.scheduler import Pace
 from policies.message import Message
 
 
@@ -26,9 +27,16 @@ class Extend(Struct, frozen=True, gc=False):
 
 class Stop(Struct, frozen=True, gc=False):
     job: int
+    ending: Ending = Ending.EXPIRED
 
 
-Command = Start | Extend | Stop
+class Await(Struct, frozen=True, gc=False):
+    """A job waits for the calendar, so nothing happening until then is not a stall."""
+
+    time: int
+
+
+Command = Start | Extend | Pace | Stop | Await
 
 
 class Outbox:

@@ -7,7 +7,7 @@ from itertools import repeat
 
 from peers.faults import Fault
 from peers.grid import Grid
-from policies.job import Attributes, Job
+from policies.job import Attributes, Job, Terms
 
 COLUMNS = ("id", "submit", "cpus", "estimate", "memory", "disk", "input", "output", "user")
 
@@ -16,19 +16,20 @@ COLUMNS = ("id", "submit", "cpus", "estimate", "memory", "disk", "input", "outpu
 class Submissions:
     """One site's jobs in order of submission, packed so that a job exists only once it is due."""
 
-    columns: Mapping[str, "array[int]"]  # COLUMNS and `requires`; one that is all 0 is left out
+    columns: Mapping[str, "array[int]"]  # COLUMNS and the two below; one that is all 0 is left out
     requirements: Sequence[Attributes] = ((),)  # what the `requires` column indexes
+    terms: Sequence[Terms | None] = (None,)  # what the `terms` column indexes
 
     def __len__(self) -> int:
         return len(self.columns["cpus"])
 
     def jobs(self, home: int, speed: float) -> Iterator[Job]:
-        ids, submit, cpus, estimate, *sizes, user, kinds = (
-            self.columns.get(name, repeat(0)) for name in (*COLUMNS, "requires")
+        ids, submit, cpus, estimate, *sizes, user, kinds, terms = (
+            self.columns.get(name, repeat(0)) for name in (*COLUMNS, "requires", "terms")
         )
         requires = map(self.requirements.__getitem__, kinds)
         fields = (ids, repeat(home), submit, cpus, estimate, repeat(speed), *sizes, requires, user)
-        return map(Job, *fields)
+        return map(Job, *fields, map(self.terms.__getitem__, terms))
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Plan:
     last_input: int = 0  # the last submission, or start or end of a fault
     groups: Sequence[Sequence[int]] = ()  # the peers of each host
     time_scale: float = 1.0  # for the real-time engine
+    has_terms: bool = False  # some job does
 
     def for_host(self, host: int) -> "Plan":
         mine = {p: self.submissions[p] for p in self.groups[host] if p in self.submissions}
@@ -48,9 +50,13 @@ class Plan:
 
     @property
     def is_solitary(self) -> bool:
-        """Whether sites can neither talk nor fail."""
+        """Whether sites can neither talk nor fail, and only start jobs and see them end."""
         grid = self.grid
-        return not self.faults and (grid.settings.policy == "local" or len(grid.names) == 1)
+        return (
+            (grid.settings.policy == "local" or len(grid.names) == 1)
+            and not (self.faults or self.has_terms)
+            and not any(site.rules.is_batch for site in grid.sites)
+        )
 
     @property
     def stall_limit(self) -> int:

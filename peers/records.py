@@ -31,6 +31,7 @@ class Kind(IntEnum):
     GRANTED = 4  # other: the runner. Only the first grant of an attempt is recorded.
     REPLACED = 5  # other: the runner; value: Setback
     OUTCOME = 6  # other: the runner; value: State
+    CHECKPOINTED = 7  # other: the runner; value: the time of work that is kept, at home's speed
     # Written by the site that holds an attempt.
     QUEUED = 10  # home's award to itself stands for this
     STAGED = 11  # the input is here; value: how long it took
@@ -38,9 +39,11 @@ class Kind(IntEnum):
     SHIPPED = 13  # the output is home; value: how long it took
     RELEASED = 14  # given up before it started; value: Ending
     DROPPED = 15  # the runner has forgotten another home's attempt
+    EVICTED = 16  # value: as CHECKPOINTED, which home has yet to accept
     # Written by the executor, whatever state the peer is in.
     ENDED = 20  # value: Ending
     DEADLINE = 21  # in journals only; value: when the grant ends
+    PACED = 22  # other: the slots that it has now; value: its rate, out of FULL_RATE
     # Written by the host.
     KILLED = 30  # other: 1 if between a save and a send; value: 1 if running jobs go on
     RESTARTED = 31  # value: 1 after a death that no fault asked for
@@ -62,6 +65,7 @@ class Ending(IntEnum):
     HUNG = 6
     RETURNED = 7  # not started, and it no longer fits
     RECALLED = 8  # not started, and home asked for it
+    PREEMPTED = 9
 
 
 class Setback(IntEnum):
@@ -73,6 +77,7 @@ class Setback(IntEnum):
     STOPPED = 4  # the runner reported that it ended without a result
     SILENT = 5  # home's wait for a renewal ran out
     RECALLED = 6
+    PREEMPTED = 7
 
 
 LOSSES = (Setback.STOPPED, Setback.SILENT)  # these count towards max_replans
@@ -84,3 +89,4 @@ class State(IntEnum):
     FAILED = 3
     REJECTED = 4
     STRANDED = 5
+    CANCELLED = 6

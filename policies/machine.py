@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from policies import matching
+from policies.admission import Admission
 from policies.job import Attributes, Job
 
 
@@ -15,6 +17,7 @@ class Machine(Struct, frozen=True, array_like=True):
     memory_per_node: int | None = None  # None: not stated, so never a limit
     disk: int | None = None
     attributes: Attributes = ()
+    admission: Admission | None = None
 
     @property
     def cpus(self) -> int:
@@ -35,18 +38,35 @@ class Machine(Struct, frozen=True, array_like=True):
             return None
         if (job.memory or job.disk or job.requires) and not self._provides(job, nodes):
             return None
-        if self.whole_nodes:
-            return nodes
-        if self.memory_per_node:
+        width = nodes if self.whole_nodes else job.cpus
+        if not self.whole_nodes and self.memory_per_node:
             # Each CPU comes with its share of the node's memory, so memory is never overbooked.
-            return max(job.cpus, -(-job.memory * self.cpus_per_node // self.memory_per_node))
-        return job.cpus
+            width = max(width, -(-job.memory * self.cpus_per_node // self.memory_per_node))
+        return None if (job.terms or self.admission) and not self._agrees(job, width) else width
+
+    def facts(self) -> matching.Facts:
+        """What expressions can ask of the site."""
+        hardware = {"nodes": self.nodes, "cpus": self.cpus, "speed": self.speed}
+        sizes = {"memory_per_node": self.memory_per_node, "disk": self.disk}
+        stated = {name: matching.typed(text) for name, text in self.attributes}
+        return hardware | {name: size for name, size in sizes.items() if size is not None} | stated
+
+    def rank(self, job: Job) -> float:
+        """How much the job wants this site."""
+        return matching.rank(job.terms.rank, job, self.facts()) if job.terms else 0.0
 
     def duration(self, job: Job, at_home: int) -> int:
         """How long work takes here that takes `at_home` at the job's own speed."""
         if job.speed == self.speed:
             return at_home
         return round(at_home * job.speed / self.speed) or 1
+
+    def _agrees(self, job: Job, width: int) -> bool:
+        admission = self.admission
+        if admission and not admission.has_room(job, width, self.duration(job, job.estimate)):
+            return False
+        sides = (job.terms and job.terms.requirements, admission and admission.requirements)
+        return all(matching.matches(side, job, self.facts()) for side in sides if side)
 
     def _provides(self, job: Job, nodes: int) -> bool:
         return (

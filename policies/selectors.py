@@ -41,6 +41,9 @@ class Selector:
         self._turn = 0
 
     def pick(self, candidates: Sequence[Candidate], home: int) -> Candidate:
+        if any(candidate.quote.rank for candidate in candidates):
+            best_rank = max(candidate.quote.rank for candidate in candidates)
+            candidates = [c for c in candidates if c.quote.rank == best_rank]
         keys = self._rule(self, candidates, home)
         best = min(keys)
         tied = [candidate for candidate, key in zip(candidates, keys, strict=True) if key == best]

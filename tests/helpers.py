@@ -17,17 +17,7 @@ SHARED = Path(__file__).parents[2] / "shared"
 COMMAND = Path(sys.executable).with_name("peergrid")
 POLICIES = ["local", "sender", "receiver", "symmetric", "pool", "central", "hierarchical", "late"]
 SHARING = POLICIES[1:]
-_COLUMNS = [
-    "submit",
-    "runtime",
-    "cpus",
-    "estimate",
-    "input",
-    "output",
-    "memory",
-    "disk",
-    "requires",
-]
+_COLUMNS = ["submit", "runtime", "cpus", "estimate", "input", "output", "memory", "disk"]
 
 
 def shared(name):
@@ -46,11 +36,16 @@ def make_scenario(folder, sites, changes):
                 job if isinstance(job, dict) else dict(zip(_COLUMNS, job, strict=False))
                 for job in jobs
             ]
-            lines = [_COLUMNS, *([str(row.get(c, "")) for c in _COLUMNS] for row in rows)]
+            columns = list(dict.fromkeys([*_COLUMNS[:3], *(key for row in rows for key in row)]))
+            lines = [columns, *([str(row.get(c, "")) for c in columns] for row in rows)]
             table["workload"] = folder / f"site-{len(tables)}.csv"
             table["workload"].write_text("".join(",".join(line) + "\n" for line in lines))
         tables.append(table)
     return check({"site": tables}, "test", changes)
+
+
+def job(submit, runtime, cpus=1, **columns):
+    return {"submit": submit, "runtime": runtime, "cpus": cpus, **columns}
 
 
 def column(result, name, home=None):

@@ -35,7 +35,7 @@ class Agenda:
             heappush(self._near, item)
         elif page := self._pages.get(number := time // PAGE):
             page.append(item)
-        else:
+        elif time < NEVER:
             self._pages[number] = [item]
             heappush(self._page_numbers, number)
         return item

@@ -11,6 +11,7 @@ from peers.outbox import Start
 from peers.plan import Plan
 from peers.records import Ending
 from policies.chance import digest, fraction
+from policies.timebase import FULL_RATE, NEVER
 
 
 class Run(Struct, gc=False):
@@ -22,6 +23,8 @@ class Run(Struct, gc=False):
     deadline: int
     ending: Ending  # if it reaches `finish`
     item: Item | None = None
+    rate: int = FULL_RATE
+    owed: tuple[int, int] = (0, 0)  # while suspended: time to its finish and its limit, times rate
 
 
 class Executor:
@@ -45,7 +48,10 @@ class Executor:
 
     def start(self, now: int, start: Start) -> Run:
         job = start.job
-        work, ending = self._machine.duration(job, self._runtimes[job.id]), Ending.COMPLETED
+        work = self._runtimes[job.id]
+        if job.terms:
+            work = max(1, work - job.terms.done)
+        work, ending = self._machine.duration(job, work), Ending.COMPLETED
         if work > start.limit:
             work, ending = start.limit, Ending.TIMEOUT
         run = self.runs[job.id] = Run(
@@ -67,6 +73,18 @@ class Executor:
             run.deadline = deadline
             assert run.item
             self._reschedule(run, run.item[3])  # its old number: finishes go in order of start
+
+    def pace(self, now: int, run: Run, width: int, rate: int) -> None:
+        """Limits count service received, so both ends move with the rate."""
+        if run.rate:
+            run.owed = (run.finish - now) * run.rate, (run.limit - now) * run.rate
+        work, limit = run.owed
+        run.width, run.rate = width, rate
+        run.finish, run.limit = (
+            min(now - (-owed // rate), NEVER - 1) if rate else NEVER
+            for owed in (limit if run.ending is Ending.HUNG else work, limit)
+        )
+        self._reschedule(run, self._number())
 
     def cut_short(self, run: Run, time: int, ending: Ending) -> None:
         """End a run with this ending at this time, or at its own finish if that is sooner."""
@@ -90,7 +108,8 @@ class Executor:
         """The runs that are hit when `failed` of the `slots` that are up fail at random."""
         owners = [run for run in self.runs.values() for _ in range(run.width)]
         places = Random(digest(self._seed, self._site, now)).sample(range(slots), failed)
-        return list({owners[p].job: owners[p] for p in sorted(places) if p < len(owners)}.values())
+        sharers = (run for place in sorted(places) for run in owners[place::slots])
+        return list({run.job: run for run in sharers}.values())
 
     def _expose(self, run: Run, fault: Fault, crash_at: int) -> None:
         if fraction(self._seed, run.job, run.attempt, fault.start) >= fault.rate:

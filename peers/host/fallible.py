@@ -122,8 +122,8 @@ class FallibleStation(Station):
             self._mark(now, Kind.PAUSED)
         elif fault.kind == "jobs":
             self.executor.strike(now, fault)
-            finishes = (run.finish for run in self.executor.runs.values())  # a hang is longer
-            self.ledger.active_until = max([self.ledger.active_until, *finishes])
+            for run in self.executor.runs.values():
+                self.ledger.expect_work_until(run.finish)  # a hang is longer
         else:
             failed = slots_before - self._slots_up()
             hit = self.executor.on_failed_slots(now, slots_before, failed)

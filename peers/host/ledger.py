@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from peers.records import Record, pack_records
 from policies.message import Message
+from policies.timebase import NEVER
 
 
 class Traffic(Struct, frozen=True):
@@ -28,6 +29,10 @@ class Ledger:
         self.served: defaultdict[int, int] = defaultdict(int)
         self.malformed = 0
         self.killed = False  # a peer died in this step
+
+    def expect_work_until(self, time: int) -> None:
+        if self.active_until < time < NEVER:
+            self.active_until = time
 
     def take_history(self) -> bytes:
         packed = pack_records(self.history)

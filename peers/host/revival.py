@@ -19,12 +19,18 @@ def revive(station: FallibleStation, since: int, now: int, was_planned: bool) ->
     accepted = {record[3] for record in records if record[1] == Kind.ACCEPTED}
     station.expect(next((job for job in station.future_jobs if job.id not in accepted), None))
 
+    paces: dict[tuple[int, int], list[tuple[int, int, int]]] = {}
+    for time, kind, _, job, attempt, slots, rate in records:
+        if kind == Kind.PACED:
+            paces.setdefault((job, attempt), []).append((time, slots, rate))
     for started, start in _open_allocations(station):
         run = station.executor.start(started, start)
+        for time, slots, rate in paces.get((run.job, run.attempt), ()):
+            station.executor.pace(time, run, slots, rate)
         if not was_planned:  # the work died too, at a time that nobody knows
             station.executor.cut_short(run, now, Ending.LOST)
         ledger.open += 1
-        ledger.active_until = max(ledger.active_until, run.finish)
+        ledger.expect_work_until(run.finish)
 
     station.schedule_faults(since)
     station.outages += 1

@@ -9,12 +9,13 @@ from peers.host.executor import Executor, Run
 from peers.host.journal import Journal
 from peers.host.ledger import Ledger
 from peers.host.wire import Wire
-from peers.outbox import Extend, Outbox, Start, Stop
+from peers.outbox import Await, Extend, Outbox, Start, Stop
 from peers.peer import Peer
 from peers.plan import Plan
 from peers.records import NOBODY, Ending, Kind, Record
 from peers.roles import create_peer
 from policies.job import Job
+from policies.local.scheduler import Pace
 from policies.timebase import NEVER
 
 _OUTCOME, _ENDED = Kind.OUTCOME, Kind.ENDED
@@ -97,8 +98,10 @@ class Station:
             elif type(command) is Extend:
                 executor.extend(command.job, command.deadline)
                 self._save_deadline(now, command.job, command.deadline)
-            elif type(command) is Stop and (run := executor.runs.get(command.job)):
-                executor.cut_short(run, now, Ending.EXPIRED)
+            elif type(command) is Await:
+                ledger.expect_work_until(command.time)
+            elif isinstance(command, Pace | Stop) and (run := executor.runs.get(command.job)):
+                self._steer(now, run, command)
         self.out.commands.clear()
 
     def set_timers(self) -> None:
@@ -134,6 +137,16 @@ class Station:
     def expect(self, job: Job | None) -> None:
         if job:
             self.agenda.add(job.submit, SUBMIT, self.id, self.number(), self._submit, job)
+
+    def _steer(self, now: int, run: Run, command: Pace | Stop) -> None:
+        is_over = run.finish <= now  # and it is too late to preempt it
+        if isinstance(command, Stop):
+            if command.ending is Ending.EXPIRED or not is_over:
+                self.executor.cut_short(run, now, command.ending)
+        elif not is_over:
+            self.note((now, Kind.PACED, self.id, run.job, run.attempt, command.slots, command.rate))
+            self.executor.pace(now, run, command.slots, command.rate)
+            self.ledger.expect_work_until(run.finish)
 
     def _line_up(self, now: int, sender: int, message: object) -> None:
         """The peer takes one message at a time, and each takes a while."""

@@ -33,4 +33,5 @@ class Held(Struct, gc=False):
     blocked_on_input: int = 0
     could_start: int = 0  # when it would have started if its input had been here
     ending: Ending | None = None
+    saved: int = 0  # at its eviction
     reports: int = 0  # times its result was sent

@@ -7,14 +7,15 @@ has stopped, or when home has waited longer than any grant can last.
 
 from collections.abc import Callable
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from peers.grid import Grid
 from peers.handoff import Grant, GrantRequest, Handover, Receipt, Refusal, Result
 from peers.outbox import Outbox
 from peers.records import LOSSES, NOBODY, Ending, Kind, Setback, State
+from peers.site.gate import Gate
 from policies.grid.intents import Award
-from policies.job import Job
+from policies.job import PLAIN, Job
 
 AWARD_SENDS = 3  # an award is dropped once this many go unanswered
 MAX_REFUSALS = 3  # after these, a winner must take the job however long its wait has grown
@@ -48,6 +49,11 @@ class Home:
         self.owned: dict[int, Owned] = {}
         self._place = place
         self._run_here = run_here
+        self.gate = Gate(
+            out,
+            release=lambda job: place(job, None),
+            cancel=lambda job: self._conclude(self.owned[job.id], State.CANCELLED),
+        )
         lease = grid.settings.lease
         self._full_wait = lease + lease // DRIFT_MARGIN
 
@@ -55,7 +61,7 @@ class Home:
         self.owned[job.id] = Owned(job)
         self.out.jobs.append(job)
         self.out.save(Kind.ACCEPTED, job.id)
-        self._place(job, None)
+        self._admit(job)
 
     def resume(self, unplaced: list[Job]) -> None:
         """After a restart: when each lease was last renewed is not on record, so wait in full."""
@@ -66,7 +72,7 @@ class Home:
                 if not owned.granted:
                     out.send(owned.runner, Handover(owned.job, owned.attempt, None))
         for job in unplaced:
-            self._place(job, None)
+            self._admit(job)
 
     def award(self, award: Award) -> None:
         job, out = award.job, self.out
@@ -80,7 +86,7 @@ class Home:
         out.save(Kind.AWARDED, job.id, owned.attempt, award.site)
         owned.granted = award.site == out.peer
         if owned.granted:
-            self._run_here(job, owned.attempt)
+            self._run_here(owned.job, owned.attempt)
         else:
             owned.max_wait = award.max_wait if owned.refusals < MAX_REFUSALS else None
             owned.sends = 0
@@ -112,10 +118,10 @@ class Home:
         out.send(runner, Grant(request.life, request.sent, tuple(current), tuple(void)))
 
     def on_result(self, runner: int, result: Result) -> None:
-        self.settle(runner, result.job, result.attempt, result.ending)
+        self.settle(runner, result.job, result.attempt, result.ending, result.saved)
         self.out.send(runner, Receipt(result.job, result.attempt))
 
-    def settle(self, runner: int, job: int, attempt: int, ending: Ending) -> None:
+    def settle(self, runner: int, job: int, attempt: int, ending: Ending, saved: int) -> None:
         """An attempt is over. Only the current one's ending counts."""
         owned = self._current(runner, job, attempt)
         if owned is None:
@@ -127,10 +133,29 @@ class Home:
         elif ending is Ending.RECALLED:
             owned.recalls += 1
             self._replace(owned, Setback.RECALLED)
+        elif ending is Ending.PREEMPTED:
+            if saved:
+                self._keep(owned, saved)
+            self._replace(owned, Setback.PREEMPTED, shun=False)
         elif owned.granted:
             self._replace(owned, Setback.STOPPED, shun=False)
         else:
             self._replace(owned, Setback.UNANSWERED)
+
+    def _admit(self, job: Job) -> None:
+        if job.terms:
+            self.gate.enter(job)
+        else:
+            self._place(job, None)
+
+    def _keep(self, owned: Owned, saved: int) -> None:
+        """From now on, the job is what its checkpoint leaves to be done."""
+        job = owned.job
+        saved = min(saved, job.estimate - 1)
+        terms = structs.replace(job.terms or PLAIN, done=(job.terms or PLAIN).done + saved)
+        owned.job = structs.replace(job, estimate=job.estimate - saved, terms=terms)
+        self.out.jobs.append(owned.job)
+        self.out.save(Kind.CHECKPOINTED, job.id, owned.attempt, owned.runner, saved)
 
     def _current(self, runner: int, job: int, attempt: int) -> Owned | None:
         owned = self.owned.get(job)
@@ -164,6 +189,8 @@ class Home:
         self.out.save(Kind.OUTCOME, owned.job.id, owned.attempt, owned.runner, state)
         self._cancel_timer(owned)
         del self.owned[owned.job.id]
+        if owned.job.terms and owned.job.terms.is_parent:
+            self.gate.parent_ended(owned.job.id, state is State.COMPLETED)
 
     def _cancel_timer(self, owned: Owned) -> None:
         if owned.runner != self.out.peer and owned.runner != NOBODY:

@@ -1,9 +1,9 @@
 """Rebuilding a site from its journal."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from peers.events import Boot
-from peers.records import LOSSES, NOBODY, Ending, Kind, Setback
+from peers.records import LOSSES, NOBODY, Ending, Kind, Setback, State
 from peers.site.held import Held, Stage
 from peers.site.home import Home, Owned
 from peers.site.runner import Runner
@@ -18,10 +18,13 @@ class _Saved(Struct):
     started: int | None = None
     ending: Ending | None = None
     shipped: bool = False
+    paces: list[tuple[int, int, int]] = field(default_factory=list)
+    kept: int = 0
 
 
 def recover(home: Home, runner: Runner, boot: Boot) -> None:
     home.owned = _owned(boot, runner.out.peer)
+    home.gate.completed = _parents(boot)
     unplaced = [owned.job for owned in home.owned.values() if owned.runner == NOBODY]
     attempts = _held(boot, runner.out.peer)
     for job, saved in attempts.items():
@@ -37,10 +40,10 @@ def recover(home: Home, runner: Runner, boot: Boot) -> None:
 
 def _restore(runner: Runner, job: Job, saved: _Saved) -> None:
     now, is_own = runner.out.now, job.home == runner.out.peer
-    held = runner.held[job.id] = Held(job, saved.attempt, Stage.REPORTING)
+    held = runner.held[job.id] = Held(job, saved.attempt, Stage.REPORTING, saved=saved.kept)
     if saved.ending is None and saved.started is not None:
         held.stage = Stage.RUNNING  # only the scheduler died: the executor still has it
-        held.entry = runner.scheduler.adopt(job, saved.started, now)
+        held.entry = runner.scheduler.adopt(job, saved.started, saved.paces, now)
     elif saved.ending is None and is_own:
         held.stage = Stage.READY
         held.entry = runner.scheduler.admit(job, now)
@@ -52,6 +55,14 @@ def _restore(runner: Runner, job: Job, saved: _Saved) -> None:
         return
     if not is_own:
         runner.leases.add(held)
+
+
+def _parents(boot: Boot) -> dict[int, bool]:
+    return {
+        job: value == State.COMPLETED
+        for _, kind, _, job, _, _, value in boot.records
+        if kind == Kind.OUTCOME and (terms := boot.jobs[job].terms) and terms.is_parent
+    }
 
 
 def _owned(boot: Boot, me: int) -> dict[int, Owned]:
@@ -85,6 +96,10 @@ def _held(boot: Boot, me: int) -> dict[int, _Saved]:
             saved.staged = True
         elif kind == Kind.STARTED:
             saved.started = time
+        elif kind == Kind.PACED:
+            saved.paces.append((time, other, value))
+        elif kind == Kind.EVICTED:
+            saved.kept = value
         elif kind in (Kind.ENDED, Kind.RELEASED):
             saved.ending = Ending(value)
         elif kind == Kind.SHIPPED:

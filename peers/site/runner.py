@@ -9,7 +9,7 @@ from collections.abc import Callable
 from peers.events import Ended
 from peers.grid import Grid
 from peers.handoff import Grant, Handover, Recalling, Receipt, Refusal, Result
-from peers.outbox import Extend, Outbox, Start, Stop
+from peers.outbox import Await, Extend, Outbox, Start, Stop
 from peers.records import Ending, Kind
 from peers.services.network import Transferred
 from peers.site.held import WAITING, Held, Stage
@@ -18,7 +18,7 @@ from peers.site.placeholders import Placeholders
 from peers.site.staging import Staging
 from policies.job import Job
 from policies.local.floor import Entry
-from policies.local.scheduler import LocalScheduler
+from policies.local.scheduler import Evict, LocalScheduler, Pace
 from policies.timebase import NEVER
 
 _WITH_OUTPUT = (Ending.COMPLETED, Ending.TIMEOUT)
@@ -31,7 +31,7 @@ class Runner:
         out: Outbox,
         life: int,
         scheduler: LocalScheduler,
-        settle_own: Callable[[int, int, int, Ending], None],
+        settle_own: Callable[[int, int, int, Ending, int], None],
     ) -> None:
         self.grid = grid
         self.out = out
@@ -68,6 +68,8 @@ class Runner:
                 self.placeholders.on_start(entry)
             else:
                 self._start(entry)
+        if self.scheduler.orders:
+            self._carry_out_orders()
 
     def wait(self, newcomer: Entry) -> int:
         """A job's AWT here, from the place that it or its placeholder has already, if any."""
@@ -98,7 +100,7 @@ class Runner:
         if not self.placeholders.holds_nodes(job.id):
             self.placeholders.remove(job.id)
         entry = self.scheduler.entry_for(job, out.now)
-        wait = self.wait(entry) if entry and entry.width <= self.scheduler.floor.slots else None
+        wait = self.wait(entry) if entry and entry.width <= self.scheduler.slots else None
         if wait is None or (handover.max_wait is not None and wait > handover.max_wait):
             out.send(home, Refusal(job.id, attempt, fits=wait is not None))
             return
@@ -148,13 +150,14 @@ class Runner:
         self.placeholders.make_room(slots)
         for entry in self.scheduler.resize(slots, self.out.now):
             self._give_back(self.held[entry.job.id], Ending.RETURNED)
+        self._carry_out_orders()
 
     def wrap_up(self, held: Held, ending: Ending, shipped: bool = False) -> None:
         """Tell home about an attempt that has left the scheduler."""
         job = held.job
         if job.home == self.out.peer:
             del self.held[job.id]
-            self._settle_own(job.home, job.id, held.attempt, ending)
+            self._settle_own(job.home, job.id, held.attempt, ending, held.saved)
             return
         held.ending = ending
         if job.output and ending in _WITH_OUTPUT and not shipped:
@@ -192,6 +195,26 @@ class Runner:
         out.save(Kind.STARTED, job.id, held.attempt, entry.width, held.blocked_on_input)
         out.commands.append(Start(job, held.attempt, entry.width, entry.duration, held.deadline))
 
+    def _carry_out_orders(self) -> None:
+        out, scheduler = self.out, self.scheduler
+        for order in scheduler.orders:
+            if isinstance(order, Pace):
+                out.commands.append(order)
+            elif isinstance(order, Evict):
+                held = self.held[order.job]
+                held.saved = int(order.saved * scheduler.machine.speed / held.job.speed)
+                out.save(Kind.EVICTED, order.job, held.attempt, value=held.saved)
+                out.commands.append(Stop(order.job, Ending.PREEMPTED))
+            else:
+                out.wake(order.at, self._revisit, None)
+                if order.at and order.is_awaited:
+                    out.commands.append(Await(order.at))
+        scheduler.orders.clear()
+
+    def _revisit(self, _: None) -> None:
+        self.scheduler.needs_pass = True
+        self.scheduler.changes += 1
+
     def _give_back(self, held: Held, ending: Ending) -> None:
         self._withdraw(held)
         self.out.save(Kind.RELEASED, held.job.id, held.attempt, value=ending)
@@ -208,7 +231,7 @@ class Runner:
         held.stage = Stage.REPORTING
         held.reports += 1
         home = held.job.home
-        out.send(home, Result(job, held.attempt, held.ending))
+        out.send(home, Result(job, held.attempt, held.ending, held.saved))
         out.wake(out.now + retry_after(self.grid, out.peer, home, held.reports), self._report, job)
 
     def _drop(self, held: Held) -> None:

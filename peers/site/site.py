@@ -72,17 +72,18 @@ class Site(Peer):
         recover(self.home, self.runner, boot)
 
     def needs(self, job: int) -> bool:
-        return job in self.home.owned or job in self.runner.held
+        return job in self.home.owned or job in self.runner.held or job in self.home.gate.completed
 
     def quote(self, job: Job, now: int) -> Quote | None:
-        scheduler, floor = self.scheduler, self.scheduler.floor
+        scheduler = self.scheduler
         entry = scheduler.entry_for(job, now)
-        if entry is None or entry.width > floor.slots:
+        if entry is None or entry.width > scheduler.slots:
             return None
         wait = self.runner.wait(entry)
         inward, outward = self.runner.staging.estimate(job)
-        share, utilization = entry.width / floor.slots, 1 - floor.idle / floor.slots
-        return Quote.of(wait, entry.duration, share, utilization, inward, outward)
+        share, utilization = entry.width / scheduler.slots, 1 - scheduler.idle / scheduler.slots
+        quote = Quote.of(wait, entry.duration, share, utilization, inward, outward)
+        return quote.ranked(job, scheduler.machine) if job.terms and job.terms.rank else quote
 
     def recallable_from(self, job: int) -> int | None:
         owned, held = self.home.owned.get(job), self.runner.held.get(job)
@@ -98,7 +99,7 @@ class Site(Peer):
             self.id,
             now,
             machine,
-            scheduler.floor.slots,
+            scheduler.slots,
             tuple(profile.times),
             tuple(profile.free),
             self.runner.memory_in_use() / memory if memory else 0.0,

@@ -14,7 +14,7 @@ class Announcer:
         self, policy: GridPolicy, gap: int, announce: Callable[[int, bool], Intents]
     ) -> None:
         """`announce(now, is_refresh)` sends the news."""
-        self._floor = policy.site.scheduler.floor
+        self._scheduler = policy.site.scheduler
         self._refresh_after = REFRESH_INTERVALS * policy.settings.interval
         self._gap = gap
         self._announce = announce
@@ -38,5 +38,5 @@ class Announcer:
         self._last = now
         yield from self._announce(now, True)
         # An idle site has nothing more to say, and lets the run end.
-        if self._floor.idle < self._floor.slots:
+        if self._scheduler.idle < self._scheduler.slots:
             yield Wake(now + self._refresh_after, self._refresh)

@@ -1,6 +1,8 @@
 """Auctions: asking for bids, answering such calls, and choosing a winner.
 
-The lowest ART wins, then the lowest CRU, then home, then a seeded draw. Late bids are ignored.
+Of the sites that the job ranks highest, the lowest ART wins; then the lowest CRU, then home, then
+a seeded draw. Late bids are ignored.
+
 A job that fits neither home nor any bidder is taken outward through the graph, one ring of
 partners at a time, and is rejected only when every site that can be reached has declined it.
 """
@@ -64,8 +66,14 @@ class Bidding(GridPolicy):
     def stays_home(self, now: int, job: Job) -> bool:
         if not self.site.partners and self.site.knows_all_partners:
             return self.site.scheduler.machine.width(job) is not None
+        if job.terms and job.terms.rank:  # it may like another site better
+            return False
         wait = self.site.scheduler.wait(job, now)
         return wait is not None and wait <= self.settings.threshold
+
+    def must_ask(self, job: Job) -> bool:
+        """Whether waiting at home is no option, or not the one that the job prefers."""
+        return not self.site.scheduler.fits(job) or bool(job.terms and job.terms.rank)
 
     def some_of(self, sites: Sequence[int]) -> Sequence[int]:
         fanout = self.settings.fanout
@@ -132,6 +140,9 @@ class Bidding(GridPolicy):
             yield from self._search_on(now, auction)
             return
         del self.auctions[job]
+        if auction.job.terms and auction.job.terms.rank:
+            best = max((quote.rank for quote in auction.quotes.values()), default=0)
+            auction.quotes = {s: quote for s, quote in auction.quotes.items() if quote.rank == best}
         if auction.then:
             yield from auction.then(now, auction)
         else:

@@ -46,6 +46,8 @@ class Outlook:
         free = self.profile.free_at(now)
         transfers = transfer_times(job, route, self.flows) if route else (0, 0)
         quote = Quote.of(wait, run, width / status.slots, 1 - free / status.slots, *transfers)
+        if job.terms and job.terms.rank:
+            quote = quote.ranked(job, machine)
         per_slot = machine.cpus_per_slot
         return Candidate(
             status.site,

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 from math import inf
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from policies.job import Job
+from policies.machine import Machine
 from policies.timebase import SECOND
 
 Link = tuple[int, int]
@@ -17,6 +18,7 @@ class Quote(Struct, frozen=True, array_like=True, gc=False):
     utilization: float  # CRU
     inward: int  # the input transfer
     burden: int  # about how much later the next job would be if this one came
+    rank: float = 0.0  # how much the job wants the site
 
     @classmethod
     def of(
@@ -25,6 +27,9 @@ class Quote(Struct, frozen=True, array_like=True, gc=False):
         """`share` is the part of the machine that the job takes; the last two are transfers."""
         response, load = (wait if wait > inward else inward) + run + outward, round(run * share)
         return cls(wait, response, utilization, inward, load if load > inward else inward)
+
+    def ranked(self, job: Job, machine: Machine) -> "Quote":
+        return structs.replace(self, rank=machine.rank(job))
 
 
 def transfer_times(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from policies.chance import digest
 from policies.job import Job
+from policies.timebase import NEVER
 
 Order = Callable[[Job, int, int], int]  # (job, its duration here, the site's seed)
 
@@ -19,6 +20,11 @@ def shortest_first(job: Job, duration: int, seed: int) -> int:
 def shuffled(job: Job, duration: int, seed: int) -> int:
     # A digest and not a draw, so that a bid sees the place that the job will get.
     return digest(seed, job.id)
+
+
+def aged_key(job: Job) -> int:
+    """Below every order's keys."""
+    return job.submit - NEVER // 2
 
 
 ORDERS: dict[str, Order] = {"fcfs": first_come, "sjf": shortest_first, "random": shuffled}

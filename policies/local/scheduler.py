@@ -1,64 +1,66 @@
-"""One site's queue and machine. It sees estimates only, and asking it changes nothing."""
+"""What a site can ask of its scheduler, which sees estimates only. Asking changes nothing."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from heapq import heappop, heappush
 
 from msgspec import Struct
 
 from policies.job import Job
-from policies.local.conservative import Conservative
-from policies.local.easy import Easy
-from policies.local.floor import Entry, Floor
-from policies.local.forecast import Forecast
-from policies.local.order import ORDERS, first_come
+from policies.local.floor import Entry
+from policies.local.order import ORDERS, aged_key, first_come
 from policies.local.prediction import Predictor
-from policies.local.strict import Strict, by_rank
+from policies.local.rules import Rules
 from policies.machine import Machine
 from policies.profile import Profile
-from policies.timebase import NEVER
 
-BACKFILLS: dict[str, type[Strict]] = {"none": Strict, "easy": Easy, "conservative": Conservative}
-
-
-class Rules(Struct, frozen=True):
-    order: str = "fcfs"
-    backfill: str = "easy"
-    ageing: int | None = None  # jobs that have waited this long go first, oldest first
-    predict: bool = False
+Paces = Sequence[tuple[int, int, int]]  # each (time, slots, rate) since a job's start
 
 
-def _aged_key(job: Job) -> int:
-    """Below every order's keys."""
-    return job.submit - NEVER // 2
+class Pace(Struct, frozen=True, gc=False):
+    """A started job goes on with these slots, at this rate. None of either suspends it."""
+
+    job: int
+    slots: int
+    rate: int
 
 
-class LocalScheduler:
+class Evict(Struct, frozen=True, gc=False):
+    job: int
+    saved: int  # the time of service that its last checkpoint keeps
+
+
+class Revisit(Struct, frozen=True, gc=False):
+    """The calendar calls for a pass."""
+
+    at: int | None
+    is_awaited: bool  # a job can start only after it
+
+
+class LocalScheduler(ABC):
     def __init__(self, machine: Machine, rules: Rules, seed: int = 0) -> None:
         self.machine = machine
-        self.floor = Floor(machine.slots)
+        self.slots = machine.slots  # that are up
         self.needs_pass = False
         self.changes = 0  # goes up with every change of load
-        self._order = ORDERS[rules.order]
-        self.in_arrival_order = self._order is first_come
+        self.orders: list[Pace | Evict | Revisit] = []  # what passes decided, besides starts
+        self._order = ORDERS.get(rules.order, first_come)
+        self.in_arrival_order = self._order is first_come and not rules.is_batch
         self._seed = seed
         self._predictor = Predictor() if rules.predict else None
         self._ageing = None if self.in_arrival_order else rules.ageing
-        self._coming_of_age: list[tuple[int, int, Entry]] = []
-        self._discipline = BACKFILLS[rules.backfill](self.floor)
-        # Passed over, but counted in forecasts: a job that lacks its grant or its input.
-        self._blocked: dict[Entry, None] = {}
-        self._oversize: list[Entry] = []  # wider than the nodes that are up
         self._arrivals = 0
-        self._forecast: Forecast | None = None
+
+    @property
+    @abstractmethod
+    def idle(self) -> int: ...
 
     @property
     def utilization(self) -> float:
-        floor = self.floor
-        return 1 - floor.idle / floor.slots if floor.slots else 1.0
+        return 1 - self.idle / self.slots if self.slots else 1.0
 
     def fits(self, job: Job) -> bool:
         width = self.machine.width(job)
-        return width is not None and width <= self.floor.slots
+        return width is not None and width <= self.slots
 
     def entry_for(self, job: Job, now: int) -> Entry | None:
         """The job as it would stand here if it came next, or None if it can never run here."""
@@ -72,7 +74,7 @@ class LocalScheduler:
         if self.in_arrival_order:
             key = 0
         elif self._ageing is not None and now >= job.submit + self._ageing:
-            key = _aged_key(job)
+            key = aged_key(job)
         else:
             guess = self._predictor.guess(job, duration) if self._predictor else duration
             key = self._order(job, guess, self._seed)
@@ -85,165 +87,45 @@ class LocalScheduler:
         self.queue(entry, now, blocked)
         return entry
 
-    def queue(self, entry: Entry, now: int, blocked: bool = False) -> None:
-        if self._ageing is not None:
-            heappush(self._coming_of_age, (entry.job.submit + self._ageing, self._arrivals, entry))
-        self._arrivals += 1
-        self.changes += 1
-        if blocked:
-            self._blocked[entry] = None
-        else:
-            self._enqueue(entry, now)
-        if (forecast := self._forecast) and entry.counts:
-            if entry.rank > forecast.last_rank and entry.width <= self.floor.slots:
-                forecast.append(entry, now)
-            else:
-                self._forecast = None
-
-    def adopt(self, job: Job, start: int, now: int) -> Entry:
-        """Take on a job that an earlier life of this scheduler started."""
-        entry = self.entry_for(job, now)
-        assert entry is not None
-        self.floor.occupy(entry, start)
-        self.floor.expire(now)
-        self._discipline.floor_changed(now)
-        self._disturbed()
-        return entry
-
-    def swap(self, placeholder: Entry, entry: Entry, now: int) -> None:
-        """Start a blocked job on its placeholder's slots, which are held for at least as long."""
-        assert placeholder.end is not None
-        del self._blocked[entry]
-        self.floor.vacate(placeholder.end, placeholder.width)
-        self.floor.occupy(entry, now)
-        self._discipline.ended(now, now + entry.duration, placeholder.end, entry.width)
-        self._disturbed()
-
-    def resize(self, slots: int, now: int) -> list[Entry]:
-        """Change the slots that are up. Returns the waiting jobs that have stopped fitting."""
-        floor, discipline = self.floor, self._discipline
-        waiting = [*discipline.queue, *self._blocked]
-        unfit = [entry for entry in waiting if slots < entry.width <= floor.slots]
-        set_aside = self._oversize + [entry for entry in discipline.queue if entry.width > slots]
-        for entry in set_aside[len(self._oversize) :]:
-            discipline.remove(entry)
-        floor.expire(now)
-        floor.resize(slots)
-        discipline.floor_changed(now)
-        self._oversize = []
-        for entry in set_aside:
-            self._enqueue(entry, now)
-        self._disturbed()
-        return unfit
-
-    def unblock(self, entry: Entry, now: int) -> None:
-        del self._blocked[entry]
-        self._enqueue(entry, now)
-
-    def withdraw(self, entry: Entry, now: int) -> None:
-        """Take out a job that has not started."""
-        self.floor.expire(now)
-        if entry in self._blocked:
-            del self._blocked[entry]
-        elif entry in self._oversize:
-            self._oversize.remove(entry)
-        else:
-            self._discipline.withdraw(entry, now)
-        self._disturbed()
-
-    def release(self, entry: Entry, now: int) -> None:
-        """Free the slots of a job that has ended."""
-        floor, discipline, end = self.floor, self._discipline, entry.end
-        assert end is not None
-        if floor.ends[0][0] <= now:
-            floor.expire(now)
-        if end > now:
-            floor.vacate(end, entry.width)
-            self._forecast = None
-        if discipline.reserves:
-            discipline.ended(now, now, end, entry.width)
-        if self._predictor and not entry.lead:
-            self._predictor.learn(entry.job, min(entry.duration, now - end + entry.duration))
-        if discipline.queue:
-            self.needs_pass = True
-        self.changes += 1
-
-    def start_jobs(self, now: int) -> list[Entry]:
-        """One pass over the queue."""
-        self.needs_pass = False
-        if self.floor.ends[0][0] <= now:
-            self.floor.expire(now)
-        if self._coming_of_age:
-            self._age(now)
-        if started := self._discipline.start_jobs(now):
-            self.changes += len(started)
-            if self._forecast and not self._forecast.absorb_starts(started, now):
-                self._forecast = None
-        return started
-
     def wait(self, job: Job, now: int) -> int | None:
         """One more job's approximate wait (AWT), or None if it does not fit."""
         entry = self.entry_for(job, now)
-        return self.wait_of(entry, now) if entry and entry.width <= self.floor.slots else None
+        return self.wait_of(entry, now) if entry and entry.width <= self.slots else None
 
-    def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
-        floor, discipline = self.floor, self._discipline
-        if floor.ends[0][0] <= now:
-            floor.expire(now)
-        if entry.width <= floor.idle and not (discipline.queue or self._blocked):
-            return 0
-        forecast = self._full_forecast(now)
-        start = forecast.starts.get(entry, discipline.promised(entry)) if is_queued else None
-        if start is not None:
-            return start - now
-        if entry.rank < forecast.last_rank:
-            profile, waiting = self._unplaced(now)
-            ahead = [other for other in waiting if other.rank < entry.rank]
-            forecast = Forecast(now, profile, ahead, self._discipline.overtakes)
-        return forecast.earliest(entry.width, entry.duration, now) - now
+    @abstractmethod
+    def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int: ...
 
+    @abstractmethod
     def outlook(self, now: int) -> Profile:
         """What is left of the machine once every job here has its turn."""
-        self.floor.expire(now)
-        profile = self._full_forecast(now).profile.copy()
-        profile.forget_before(now)
-        return profile
 
-    def _age(self, now: int) -> None:
-        coming = self._coming_of_age
-        while coming and coming[0][0] <= now:
-            _, arrival, entry = heappop(coming)
-            if entry.end is None:
-                self._discipline.rerank(entry, (_aged_key(entry.job), arrival))
-                self._forecast = None
+    @abstractmethod
+    def queue(self, entry: Entry, now: int, blocked: bool = False) -> None:
+        """A blocked job lacks its grant or its input. Passes skip it; forecasts count it."""
 
-    def _enqueue(self, entry: Entry, now: int) -> None:
-        floor = self.floor
-        if floor.ends[0][0] <= now:
-            floor.expire(now)
-        if entry.width > floor.slots:
-            self._oversize.append(entry)
-        elif self._discipline.add(entry) or not self.in_arrival_order:
-            self.needs_pass = True
+    @abstractmethod
+    def unblock(self, entry: Entry, now: int) -> None: ...
 
-    def _disturbed(self) -> None:
-        self._forecast = None
-        self.needs_pass = True
-        self.changes += 1
+    @abstractmethod
+    def withdraw(self, entry: Entry, now: int) -> None:
+        """Take out a job that has not started."""
 
-    def _full_forecast(self, now: int) -> Forecast:
-        if self._coming_of_age:
-            self._age(now)
-        if self._forecast and self._forecast.holds_at(now):
-            return self._forecast
-        forecast = Forecast(now, *self._unplaced(now), self._discipline.overtakes)
-        self._forecast = None if self._discipline.reserves else forecast
-        return forecast
+    @abstractmethod
+    def start_jobs(self, now: int) -> list[Entry]:
+        """One pass over the queue."""
 
-    def _unplaced(self, now: int) -> tuple[Profile, Sequence[Entry]]:
-        profile, waiting = self._discipline.commitments(now)
-        waiting = [entry for entry in waiting if entry.counts]
-        if not self._blocked:
-            return profile, waiting
-        blocked = [entry for entry in self._blocked if entry.width <= self.floor.slots]
-        return profile, sorted([*waiting, *blocked], key=by_rank)
+    @abstractmethod
+    def release(self, entry: Entry, now: int) -> None:
+        """Free the slots of a job that has ended."""
+
+    @abstractmethod
+    def adopt(self, job: Job, start: int, paces: Paces, now: int) -> Entry:
+        """Take on a job that an earlier life of this scheduler started."""
+
+    @abstractmethod
+    def swap(self, placeholder: Entry, entry: Entry, now: int) -> None:
+        """Start a blocked job on its placeholder's slots, which are held for at least as long."""
+
+    @abstractmethod
+    def resize(self, slots: int, now: int) -> list[Entry]:
+        """Change the slots that are up. Returns the waiting jobs that have stopped fitting."""

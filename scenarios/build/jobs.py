@@ -7,14 +7,16 @@ import numpy as np
 import polars as pl
 
 from peers.plan import COLUMNS, Submissions
-from policies.job import Attributes
+from policies.job import Attributes, Terms, speed_up
 from policies.timebase import SECOND
 from scenarios.build.sites import Site
+from scenarios.build.terms import ALWAYS_HEEDED, LABELS
 from scenarios.spec.fields import MAX_BYTES, MAX_SITES
 from scenarios.spec.schema import WorkloadTable
 from scenarios.workloads.log import SCHEMA
 
 _SIZES = ("memory", "disk", "input", "output")
+_DEFAULTS = (*_SIZES, *LABELS, "requirements", "rank", "not_before", "min_cpus", "max_cpus")
 _ALWAYS = {key: SCHEMA[key] for key in ("id", "submit", "runtime", "estimate", "cpus")} | {
     "number": pl.UInt32()
 }
@@ -29,6 +31,8 @@ def job_table(sites: Sequence[Site], workload: WorkloadTable) -> pl.DataFrame:
         for frame in frames
     ]
     stated = pl.concat([pl.DataFrame(schema=_ALWAYS), *frames], how="diagonal")
+    if {"min_cpus", "max_cpus"} & set(stated.columns):
+        stated = _at_least_width(stated, workload.serial)
 
     def given(column: str) -> pl.Expr:
         nulls = pl.repeat(None, pl.len(), dtype=SCHEMA[column])
@@ -55,6 +59,9 @@ def job_table(sites: Sequence[Site], workload: WorkloadTable) -> pl.DataFrame:
         "user": given("user"),
         "vo": given("vo"),
     }
+    for term in (*ALWAYS_HEEDED, *LABELS):
+        if term in stated.columns and stated[term].count():
+            columns[term] = pl.col(term)
     jobs = pl.DataFrame({"home": np.repeat(homes, [len(frame) for frame in frames])})
     for name, values in columns.items():  # one at a time, which keeps the peak of memory low
         column = stated.select(values.alias(name)).to_series().rechunk()
@@ -63,17 +70,34 @@ def job_table(sites: Sequence[Site], workload: WorkloadTable) -> pl.DataFrame:
     return jobs.with_row_index("id")
 
 
+def _at_least_width(jobs: pl.DataFrame, serial: float) -> pl.DataFrame:
+    """A job that can grow and shrink queues as its narrowest self, and takes longer so."""
+    cpus = pl.col("cpus")
+    least, most = (
+        pl.when(pl.col(column) > 0).then(column).otherwise(cpus) if column in jobs.columns else cpus
+        for column in ("min_cpus", "max_cpus")
+    )
+    least, most = pl.min_horizontal(least, cpus), pl.max_horizontal(most, cpus)
+    widths = jobs.select(cpus, least=least)
+    stretch = speed_up(widths["cpus"], serial) / speed_up(widths["least"], serial)
+    return jobs.with_columns(
+        pl.col("runtime", "estimate") * stretch,
+        cpus=least,
+        max_cpus=pl.when(most > least).then(most),
+    )
+
+
 def attributes(requires: str) -> Attributes:
     terms = (term.partition("=") for term in requires.splitlines())
     return tuple((name, value) for name, _, value in terms)
 
 
-def submissions(jobs: pl.DataFrame) -> dict[int, Submissions]:
+def submissions(jobs: pl.DataFrame, terms: Sequence[Terms | None]) -> dict[int, Submissions]:
     """By home. `jobs` is sorted by home and submit time."""
     kinds = jobs["requires"].unique().cast(pl.String).sort().to_list()
     requirements = [attributes(kind) for kind in kinds]
     user = pl.col("user").rank("dense").cast(pl.Int64) * MAX_SITES + pl.col("home")
-    numbers = {name: pl.col(name) for name in COLUMNS} | {
+    numbers = {name: pl.col(name) for name in (*COLUMNS, "terms")} | {
         "requires": pl.col("requires").cast(pl.Enum(kinds)).to_physical(),
         "user": user.fill_null(0),
     }
@@ -85,7 +109,8 @@ def submissions(jobs: pl.DataFrame) -> dict[int, Submissions]:
             for own, part in zip(columns, parts, strict=True):
                 own[name] = array("q", part.tobytes())
     return {
-        int(home): Submissions(own, requirements) for home, own in zip(homes, columns, strict=True)
+        int(home): Submissions(own, requirements, terms)
+        for home, own in zip(homes, columns, strict=True)
     }
 
 
@@ -96,7 +121,7 @@ def runtimes(jobs: pl.DataFrame) -> "array[int]":
 def _with_defaults(site: Site, jobs: pl.DataFrame) -> pl.DataFrame:
     source = site.source
     assert source
-    defaults: dict[str, float | str | None] = {size: getattr(source, size) for size in _SIZES}
+    defaults: dict[str, float | str | None] = {key: getattr(source, key) for key in _DEFAULTS}
     defaults["requires"] = "\n".join(sorted(f"{k}={v}" for k, v in source.requires.items())) or None
     for column, value in defaults.items():
         if value is not None:

@@ -10,14 +10,17 @@ from msgspec import structs
 from peers.grid import Grid, SiteSpec
 from peers.plan import Plan
 from policies.grid.settings import Settings
-from policies.local.scheduler import Rules
+from policies.job import Terms
+from policies.local.rules import Rules
 from policies.machine import Machine
 from policies.timebase import NEVER, SECOND, from_seconds
 from scenarios.build.atlas import SiteNames, build_atlas
 from scenarios.build.faults import build_faults
 from scenarios.build.jobs import job_table, runtimes, submissions
+from scenarios.build.rules import site_spec
 from scenarios.build.services import build_services
-from scenarios.build.sites import Intake, expand_sites, site_spec
+from scenarios.build.sites import Intake, expand_sites
+from scenarios.build.terms import with_terms
 from scenarios.errors import InputError
 from scenarios.spec.schema import GridTable, Scenario
 from scenarios.units import show_duration
@@ -51,22 +54,24 @@ def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
         scenario.seed,
         _settings(scenario.grid),
         build_atlas(scenario, sites, intake.notices),
-        [site_spec(site, scenario) for site in sites],
+        [site_spec(site, scenario, "max_cpus" in jobs.columns) for site in sites],
         [] if is_ideal else build_services(scenario.grid, len(sites), moves_data),
     )
+    jobs, terms = with_terms(jobs, grid.sites, scenario.workload.serial, intake.notices)
     faults = build_faults(scenario, grid, SiteNames(sites, scenario.source), jobs, intake.notices)
     edges = [time for fault in faults for time in (fault.start, fault.end) if time != NEVER]
     inputs = [*jobs.select(first=pl.min("submit"), last=pl.max("submit")).row(0), *edges]
     if is_ideal:
         if faults:
             intake.notices.append("policy ideal has no faults, so they are skipped")
-        plan = _ideal_plan(grid, jobs)
+        plan = _ideal_plan(grid, jobs, terms)
     else:
         _check_timing(scenario, grid, intake.notices)
         intake.notices += _quadratic_costs(grid)
-        plan = Plan(grid, submissions(jobs), runtimes(jobs), faults)
+        plan = Plan(grid, submissions(jobs, terms), runtimes(jobs), faults)
     everyone = range(len(plan.grid.names))
     plan = replace(plan, origin=min(inputs), last_input=max(inputs), groups=[everyone])
+    plan = replace(plan, has_terms=any(terms))
     return Setup(scenario, grid, jobs, plan, intake)
 
 
@@ -119,7 +124,7 @@ def _quadratic_costs(grid: Grid) -> Iterator[str]:
             yield f"a site asks all its {most:,} partners, {growth}. grid.fanout limits that"
 
 
-def _ideal_plan(grid: Grid, jobs: pl.DataFrame) -> Plan:
+def _ideal_plan(grid: Grid, jobs: pl.DataFrame, terms: list[Terms | None]) -> Plan:
     """All CPUs as one machine at the fastest speed, under EASY."""
     machines = [site.machine for site in grid.sites]
     fastest = max((machine.speed for machine in machines if machine.nodes), default=1.0)
@@ -132,4 +137,5 @@ def _ideal_plan(grid: Grid, jobs: pl.DataFrame) -> Plan:
     )
     settings = structs.replace(grid.settings, policy="local", partners="graph")
     alone = Grid(grid.seed, settings, Atlas(1, grid.atlas.latency), [pooled])
-    return Plan(alone, submissions(jobs.sort("submit", maintain_order=True)), runtimes(jobs))
+    terms = [own and structs.replace(own, requirements="", rank="") for own in terms]
+    return Plan(alone, submissions(jobs.sort("submit", maintain_order=True), terms), runtimes(jobs))

@@ -7,11 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from peers.grid import SiteSpec
 from policies.chance import digest
-from policies.local.scheduler import Rules
-from policies.machine import Machine
-from policies.timebase import from_seconds
 from scenarios.errors import InputError
 from scenarios.spec.fields import MAX_SITES
 from scenarios.spec.schema import Scenario, SiteTable
@@ -64,23 +60,6 @@ def expand_sites(scenario: Scenario, intake: Intake, read: Reader) -> list[Site]
         site.jobs = _jobs_of(site, scenario, intake)
     intake.notices = list(dict.fromkeys(intake.notices))
     return sites
-
-
-def site_spec(site: Site, scenario: Scenario) -> SiteSpec:
-    table = site.table
-    rules = scenario.scheduler.model_dump() | table.scheduler.model_dump(exclude_none=True)
-    if rules["ageing"] is not None:
-        rules["ageing"] = from_seconds(rules["ageing"])
-    machine = Machine(
-        site.nodes,
-        table.cpus_per_node,
-        table.speed,
-        rules.pop("allocate") == "nodes",
-        None if table.memory_per_node is None else round(table.memory_per_node),
-        None if table.disk is None else round(table.disk),
-        tuple(sorted(table.attributes.items())),
-    )
-    return SiteSpec(site.name, machine, Rules(**rules), tuple(sorted(table.node_labels.items())))
 
 
 def _copies(table: SiteTable) -> list[str]:
@@ -147,7 +126,7 @@ def _align_dates(sites: list[Site], intake: Intake) -> None:
         intake.notices.append(f"the logs cover different periods: {'; '.join(periods)}")
     for site in sites:
         if site.log and site.log.dated and site.jobs is not None:
-            site.jobs = site.jobs.with_columns(pl.col("submit") - origin)
+            site.jobs = site.jobs.with_columns(pl.col("^(submit|not_before)$") - origin)
 
 
 def _jobs_of(site: Site, scenario: Scenario, intake: Intake) -> pl.DataFrame | None:

@@ -6,8 +6,9 @@ from typing import Any
 
 from policies.grid.registry import POLICIES
 from policies.local.order import ORDERS
-from policies.local.scheduler import BACKFILLS
+from policies.local.plain import BACKFILLS
 from policies.selectors import SELECTORS
+from scenarios.chaos.batch import draw_job_terms, draw_rules, draw_site_terms
 from scenarios.spec.overrides import Document
 from scenarios.spec.schema import KINDS
 
@@ -16,6 +17,8 @@ SPAN = 3600  # seconds in which jobs are submitted
 
 def draw_scenario(random: Random, seed: int) -> Document:
     sites = [_site(random, number) for number in range(random.randint(2, 6))]
+    if seed % 3 == 0:
+        _make_batch_systems(Random(-seed), sites)
     return {
         "seed": seed,
         "grid": {
@@ -39,6 +42,15 @@ def draw_scenario(random: Random, seed: int) -> Document:
         "workload": {"data_per_cpu_second": random.choice([0, 0, 1e3, 1e5]), "daily_cycle": False},
         "site": sites,
     }
+
+
+def _make_batch_systems(random: Random, sites: list[Document]) -> None:
+    for site in sites:
+        if random.random() < 0.8:
+            site["scheduler"] |= draw_rules(random, site["nodes"])
+        site |= draw_site_terms(random)
+        if workload := site.get("workload"):
+            workload |= draw_job_terms(random, workload["model"])
 
 
 def _site(random: Random, number: int) -> Document:

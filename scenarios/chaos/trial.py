@@ -81,7 +81,7 @@ def _rejected_but_fit(setup: Setup, history: History) -> list[int]:
         ]
         wrong += [
             job.id
-            for job in submissions.jobs(home, 1.0)
+            for job in submissions.jobs(home, grid.sites[home].machine.speed)
             if job.id in rejected and any(machine.width(job) for machine in machines)
         ]
     return wrong

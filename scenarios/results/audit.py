@@ -15,6 +15,7 @@ from peers.records import LOSSES, Ending, Kind, State
 from policies.timebase import NEVER
 from scenarios.errors import some
 from scenarios.results.history import ATTEMPT, History, Part, beside
+from scenarios.results.stays import stays_of
 
 Numbers = NDArray[np.int64]
 
@@ -133,6 +134,7 @@ def _over_capacity(stays: pl.DataFrame, history: History) -> pl.DataFrame:
         resized = sizes["time"].to_numpy()
         moments = np.sort(np.append(start, resized), kind="stable")
         up = np.append(history.header.slots[site], sizes["up"].to_numpy())
+        up *= history.header.layers[site]
         taken = _total_by(moments, start, slots) - _total_by(moments, end, slots)
         for first in moments[taken > up[np.searchsorted(resized, moments, "right")]][:1]:
             offenders.append(own.filter((start <= first) & (first < end)))
@@ -187,7 +189,7 @@ def audit(history: History) -> list[Violation]:
         facts = _Facts(part, history.header.max_replans)
         for rule, find in _JOB_RULES.items():
             offenders[rule].append(find(facts)["job"])
-        stays.append(facts.stays.select("job", "site", "start", "end", "slots"))
+        stays.append(stays_of(facts.stays, part).select("job", "site", "start", "end", "slots"))
     for rule, find_at_sites in _SITE_RULES.items():
         offenders[rule] = [find_at_sites(pl.concat(stays), history)["job"]]
     return [

@@ -29,6 +29,7 @@ class Header:
     jobs: int
     max_replans: int
     end: int
+    layers: list[int]  # by site, how many jobs may share a slot in time
     format: int = FORMAT
 
 

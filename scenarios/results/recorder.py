@@ -28,7 +28,8 @@ class Recorder:
         self._close_block()
         setup, grid = self._setup, self._setup.plan.grid
         slots = [site.machine.slots for site in grid.sites]
-        header = Header(grid.names, slots, len(setup.jobs), grid.settings.max_replans, end)
+        layers = [site.rules.layers for site in grid.sites]
+        header = Header(grid.names, slots, len(setup.jobs), grid.settings.max_replans, end, layers)
         stored = [pl.concat(blocks).filter(pl.col("time") <= end) for blocks in self._blocks]
         homes = pl.Series(setup.grid.names).gather(setup.jobs["home"])
         return History(header, stored, homes + "/" + setup.jobs["name"])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from peers.records import FIELDS, Ending, Kind, Record, Setback, State
-from policies.timebase import SECOND
+from policies.timebase import FULL_RATE, SECOND
 from scenarios.errors import InputError, unknown
 from scenarios.results.history import History
 from scenarios.units import show_duration
@@ -19,12 +19,14 @@ _ENDINGS = {
     Ending.HUNG: "it hung until its time limit",
     Ending.RETURNED: "it no longer fits the nodes that are up",
     Ending.RECALLED: "gave it up, as home asked",
+    Ending.PREEMPTED: "it had to make way",
 }
 _SETBACKS = {
     Setback.REFUSED: "{} refused it",
     Setback.UNANSWERED: "{} never took it up",
     Setback.RETURNED: "{} gave it back",
     Setback.RECALLED: "{} let it go for a better bid",
+    Setback.PREEMPTED: "{} preempted it",
     Setback.STOPPED: "{} reported it lost",
     Setback.SILENT: "{} has not renewed its lease, so it has stopped",
 }
@@ -82,6 +84,12 @@ def _line(record: Record, names: list[str]) -> str | None:
             return "started it" + (f", {span} late for want of its input" if value else "")
         case Kind.ENDED | Kind.RELEASED:
             return _ENDINGS[Ending(value)]
+        case Kind.PACED if not other:
+            return "suspended it"
+        case Kind.PACED:
+            return f"runs it at {value / FULL_RATE:.0%} speed on {other} slot{'s' * (other > 1)}"
+        case Kind.CHECKPOINTED:
+            return f"keeps its checkpoint, with {span} of work"
         case Kind.SHIPPED:
             return f"has sent its output home, in {span}"
         case Kind.REPLACED:

@@ -1,13 +1,14 @@
 """Jobs that are still open when a run stops: stranded by lasting faults, or else a stall."""
 
 from functools import cache
+from graphlib import TopologicalSorter
 
 import polars as pl
 from msgspec import structs
 
 from peers.plan import Plan
 from peers.records import NOBODY, Kind, Record, State
-from policies.job import Job
+from policies.job import PLAIN, Job
 from policies.timebase import NEVER, SECOND
 from scenarios.errors import RunError, some
 from scenarios.results.history import History
@@ -68,11 +69,14 @@ def with_stranded(plan: Plan, history: History) -> History:
     aftermath = _Aftermath(plan)
     stranded: list[Record] = []
     for home, submissions in plan.submissions.items():
-        for job in submissions.jobs(home, 1.0):
-            if job.id in open_ids and aftermath.strands(job):
-                open_ids.remove(job.id)
+        speed = plan.grid.sites[home].machine.speed
+        jobs = {job.id: job for job in submissions.jobs(home, speed) if job.id in open_ids}
+        parents = {id_: set((job.terms or PLAIN).after) & jobs.keys() for id_, job in jobs.items()}
+        for id_ in TopologicalSorter(parents).static_order():
+            if not parents[id_] <= open_ids or aftermath.strands(jobs[id_]):
+                open_ids.remove(id_)
                 end = history.header.end
-                stranded.append((end, Kind.OUTCOME, home, job.id, 0, NOBODY, State.STRANDED))
+                stranded.append((end, Kind.OUTCOME, home, id_, 0, NOBODY, State.STRANDED))
     if open_ids:
         limit = show_duration(plan.stall_limit / SECOND)
         raise RunError(

@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from peers.host.ledger import Traffic
-from peers.records import State
+from peers.records import Ending, State
 from policies.timebase import HOUR, SECOND
 from scenarios.build.setup import Setup
 from scenarios.results.tables import RAN, Tables
@@ -16,7 +16,7 @@ PARTNER_LISTS_UP_TO = 500  # sites; beyond it, a complete graph's lists would sw
 
 _WAIT = (pl.col("start") - pl.col("submit")) / SECOND
 _RESPONSE = (pl.col("returned") - pl.col("submit")) / SECOND
-_RUN = pl.col("finish") - pl.col("start")
+_RUN = pl.col("served")
 _WORK = _RUN / SECOND * pl.col("cpus")
 _SLOWDOWN = ((pl.col("finish") - pl.col("submit")) / _RUN.clip(SLOWDOWN_BOUND)).clip(1)
 _AWAY = pl.col("away")
@@ -34,7 +34,15 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
         makespan = (
             ran["finish"].to_numpy().max() - jobs["submit"].to_numpy().min()
         ).item() / SECOND
-    speeds = pl.Series([machine.speed for machine in machines]).gather(ran["site"])
+    kept = tables.checkpoints.hstack(
+        jobs.select("home", "cpus", "state")[tables.checkpoints["job"]]
+    )
+    kept = kept.filter(RAN).with_columns(away=pl.col("site") != pl.col("home"))
+    work = pl.concat(
+        (table.select("home", "site", "away", work=_WORK) for table in (ran, kept)),
+        how="vertical_relaxed",
+    )
+    useful, speeds = work["work"], pl.Series([machine.speed for machine in machines])
     figures = ran.select(
         mean_wait=_WAIT.mean(),
         max_wait=_WAIT.max(),
@@ -42,9 +50,12 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
         mean_bounded_slowdown=_SLOWDOWN.mean(),
         makespan=makespan,
         throughput=_ratio(pl.len() * (HOUR / SECOND), makespan),
-        utilization=_ratio(_WORK.sum(), makespan and makespan * sum(m.cpus for m in machines)),
+        utilization=_ratio(
+            pl.lit(useful.sum()), makespan and makespan * sum(m.cpus for m in machines)
+        ),
         weighted_utilization=_ratio(
-            (_WORK * speeds).sum(), makespan and makespan * sum(m.cpus * m.speed for m in machines)
+            pl.lit(useful.dot(speeds.gather(work["site"]))),
+            makespan and makespan * sum(m.cpus * m.speed for m in machines),
         ),
         migrated_job_share=_AWAY.mean().fill_null(0),
         migrated_data_share=(_BYTES.filter(_AWAY).sum() / _BYTES.sum()).fill_nan(0),
@@ -52,8 +63,12 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
         blocked_job_share=(pl.col("blocked") > 0).mean().fill_null(0),
         mean_blocked=(pl.col("blocked") / SECOND).mean(),
     ).row(0, named=True)
-    in_vain = tables.allocations.filter(~pl.col("counted"))
-    wasted = ((in_vain["end"] - in_vain["start"]) / SECOND * jobs["cpus"][in_vain["job"]]).sum()
+    stays = tables.allocations
+    lost = stays.drop_nulls("in_vain")
+    wasted = float((lost["in_vain"] / SECOND * jobs["cpus"][lost["job"]]).sum())
+    if len(kept):  # to the millisecond, since checkpoints are whole microseconds
+        wasted = max(0.0, round(wasted - kept.select(_WORK.sum()).item(), 3))
+    is_preempted = pl.col("is_suspended").fill_null(pl.col("ending") == Ending.PREEMPTED)
     return _rounded(
         {
             "format": FORMAT,
@@ -66,11 +81,12 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
             "ran_share": len(ran) / len(jobs),
             **figures,
             "replans": int(jobs["losses"].sum()) - states.get(State.FAILED, 0),
+            "preemptions": stays.select(is_preempted.sum()).item(),
             "wasted_cpu_seconds": wasted,
-            "wasted_share": wasted and wasted / (wasted + ran.select(_WORK.sum()).item()),
+            "wasted_share": wasted and wasted / (wasted + float(useful.sum())),
             "messages": dict(sorted(traffic.sent.items())),
             **_busiest(setup, traffic, makespan),
-            "sites": _sites(setup, jobs, ran, None if is_pooled else makespan),
+            "sites": _sites(setup, jobs, ran, work, None if is_pooled else makespan),
         }
     )
 
@@ -88,7 +104,7 @@ def _ratio(amount: pl.Expr, whole: float | None) -> pl.Expr:
 
 
 def _sites(
-    setup: Setup, jobs: pl.DataFrame, ran: pl.DataFrame, makespan: float | None
+    setup: Setup, jobs: pl.DataFrame, ran: pl.DataFrame, work: pl.DataFrame, makespan: float | None
 ) -> dict[str, dict[str, Any]]:
     grid = setup.grid
     submitted = dict(jobs["home"].value_counts().rows())
@@ -97,9 +113,10 @@ def _sites(
         mean_wait=_WAIT.mean(),
         max_wait=_WAIT.max(),
         mean_response=_RESPONSE.mean(),
-        borrowed=_WORK.filter(_AWAY).sum(),
     )
-    as_runner = ran.group_by("site").agg(work=_WORK.sum(), lent=_WORK.filter(_AWAY).sum())
+    away = pl.col("work").filter(_AWAY).sum()
+    borrowed = dict(work.group_by("home").agg(away).rows())
+    as_runner = work.group_by("site").agg(pl.sum("work"), lent=away)
     homes = {row["home"]: row for row in as_home.iter_rows(named=True)}
     runners = {row["site"]: row for row in as_runner.iter_rows(named=True)}
     sites = {}
@@ -118,7 +135,7 @@ def _sites(
             **{key: home.get(key) for key in ("mean_wait", "max_wait", "mean_response")},
             "utilization": runner.get("work", 0) / capacity if capacity else None,
             "lent_cpu_seconds": runner.get("lent", 0.0),
-            "borrowed_cpu_seconds": home.get("borrowed", 0.0),
+            "borrowed_cpu_seconds": borrowed.get(number, 0.0),
         }
     return sites
 

@@ -7,13 +7,15 @@ from enum import IntEnum
 import numpy as np
 import polars as pl
 
-from peers.records import LOSSES, Ending, Kind, State
+from peers.records import LOSSES, Ending, Kind, Setback, State
 from policies.timebase import SECOND
 from scenarios.build.setup import Setup
 from scenarios.results.history import ATTEMPT, History, Part, beside
+from scenarios.results.stays import stays_of
 
 ROWS_AT_ONCE = 300_000
 RAN = pl.col("state").is_in([State.COMPLETED, State.TIMEOUT])
+_TAKEN_UP = (*LOSSES, Setback.PREEMPTED)
 _TIMES = ("submit", "start", "finish", "returned", "end")
 _USERS_TEXT = ("job", "home", "site", "user", "vo")
 
@@ -24,58 +26,68 @@ class Tables:
 
     jobs: pl.DataFrame
     allocations: pl.DataFrame
+    checkpoints: pl.DataFrame  # the work that preempted attempts kept, as time at their sites
 
     @classmethod
     def of(cls, setup: Setup, history: History) -> "Tables":
         fates, stays = zip(*map(_fates_and_stays, history.parts()), strict=True)
         jobs = setup.jobs.hstack(pl.concat(fates))
-        return cls(jobs, pl.concat(stays))
+        kept = history.select(Kind.CHECKPOINTED, home="peer", site="other", kept="value")
+        speeds = pl.lit(pl.Series([site.machine.speed for site in setup.plan.grid.sites]))
+        kept = kept.select(
+            "job", "site", served=pl.col("kept") * speeds.gather("home") / speeds.gather("site")
+        )
+        return cls(jobs, pl.concat(stays), kept)
 
 
 def _fates_and_stays(part: Part) -> tuple[pl.DataFrame, pl.DataFrame]:
     """What became of each job, in order of id; and each stay on nodes."""
-    stays = part.select(Kind.STARTED, site="peer", start="time", slots="other", blocked="value")
-    stays = beside(stays, part.select(Kind.ENDED, end="time", ending="value"))
+    tries = part.select(Kind.STARTED, site="peer", start="time", slots="other", blocked="value")
+    tries = beside(tries, part.select(Kind.ENDED, end="time", ending="value"))
     outcomes = part.select(Kind.OUTCOME, state="value", returned="time")
-    stays = beside(stays, outcomes.filter(RAN).drop("state"))
-    counted = stays.filter(pl.col("returned").is_not_null())
-    losses = part.select(Kind.REPLACED, why="value").filter(pl.col("why").is_in(LOSSES))
+    tries = beside(tries, outcomes.filter(RAN).drop("state"))
+    # The protocol numbers refused awards too. Users count only attempts that were taken up.
+    setbacks = part.select(Kind.REPLACED, why="value").filter(pl.col("why").is_in(_TAKEN_UP))
+    earlier = (
+        tries.join(setbacks, on="job", suffix="_lost")
+        .filter(pl.col("attempt_lost") < pl.col("attempt"))
+        .group_by(ATTEMPT)
+        .len("earlier")
+    )
+    stays = stays_of(beside(tries, earlier), part)
+    is_counted = pl.col("returned").is_not_null()
     transfers = pl.concat(part.select(k, transfer="value") for k in (Kind.STAGED, Kind.SHIPPED))
-    counted = beside(counted, transfers.group_by(ATTEMPT).sum())
+    counted = beside(tries.filter(is_counted), transfers.group_by(ATTEMPT).sum())
+    served = stays.filter(is_counted).select("job", "served")
 
     def by_job(table: pl.DataFrame) -> pl.DataFrame:
         rows = pl.repeat(None, len(part.jobs), dtype=pl.UInt32, eager=True)
         return table.drop("job")[rows.scatter(table["job"] - part.jobs.start, range(len(table)))]
 
-    fates = pl.concat(
-        [
-            by_job(outcomes.select("job", pl.col("state").cast(pl.Int8))),
-            by_job(counted).select(
-                "site", "start", "returned", "blocked", "transfer", finish="end"
-            ),
-            by_job(losses.group_by("job").len("losses")),
-        ],
-        how="horizontal",
+    fates = (
+        by_job(outcomes.select("job", pl.col("state").cast(pl.Int8))),
+        by_job(counted).select(
+            pl.col("site").cast(pl.Int32),
+            *("start", "returned", "blocked"),
+            pl.col("transfer").fill_null(0),
+            finish="end",
+        ),
+        by_job(served if len(served) == len(counted) else served.group_by("job").sum()),
+        by_job(
+            setbacks.group_by("job").agg(
+                setbacks=pl.len(), losses=pl.col("why").is_in(LOSSES).sum()
+            )
+        ).fill_null(0),
     )
-    # The protocol numbers refused awards too. Users count only attempts that were taken up.
-    earlier_losses = (
-        stays.join(losses, on="job", suffix="_lost")
-        .filter(pl.col("attempt_lost") < pl.col("attempt"))
-        .group_by(ATTEMPT)
-        .len("earlier")
-    )
-    stays = beside(stays, earlier_losses).select(
-        pl.col("job", "site").cast(pl.Int32),
-        "slots",
+    return pl.concat(fates, how="horizontal"), stays.select(
+        pl.col("job", "site", "slots").cast(pl.Int32),
         "start",
         "end",
         pl.col("ending").cast(pl.Int8),
-        counted=pl.col("returned").is_not_null(),
+        in_vain=pl.when(~is_counted).then("served"),
+        is_suspended=pl.col("then") == 0,  # else resized; null after an attempt's last stay
         attempt=pl.col("earlier").fill_null(0) + 1,
     )
-    return fates.with_columns(
-        pl.col("site").cast(pl.Int32), pl.col("losses", "transfer").fill_null(0)
-    ), stays
 
 
 def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
@@ -91,7 +103,7 @@ def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
             finish="finish",
             returned="returned",
             cpus="cpus",
-            attempts=pl.col("losses").cast(pl.Int64) + RAN,
+            attempts=pl.col("setbacks").cast(pl.Int64) + RAN,
             user="user",
             vo="vo",
             reason=_reason(setup),
@@ -101,12 +113,15 @@ def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
 def allocations_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
     """The rows of allocations.csv, some at a time."""
     machines = [site.machine for site in setup.plan.grid.sites]
-    nodes = pl.col("slots")
+    nodes, cpus = pl.col("slots").cast(pl.Int64), pl.col("cpus")
+    if "max_cpus" in tables.jobs.columns:
+        held = nodes * pl.lit(pl.Series([m.cpus_per_slot for m in machines])).gather("site")
+        cpus = pl.min_horizontal(held, pl.coalesce("max_cpus", cpus).cast(pl.Int64))
     if any(machine.slots != machine.nodes for machine in machines):  # CPUs, as parts of a node
         per_node = pl.Series([m.cpus_per_node // m.cpus_per_slot for m in machines])
         nodes = nodes / pl.lit(per_node).gather("site")
     has_result = pl.col("ending").is_in([Ending.COMPLETED, Ending.TIMEOUT])
-    stays, jobs = tables.allocations, tables.jobs.select("name", "home", "cpus")
+    stays, jobs = tables.allocations, tables.jobs.select("name", "home", "^(max_)?cpus$")
     order = np.lexsort([stays[key].to_numpy() for key in ("attempt", "job", "site", "start")])
     for first in range(0, len(stays) or 1, ROWS_AT_ONCE):
         rows = stays[order[first : first + ROWS_AT_ONCE]]
@@ -116,10 +131,14 @@ def allocations_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
             attempt=pl.col("attempt").cast(pl.Int64),
             site=_named("site", setup.plan.grid.names),
             nodes=nodes,
-            cpus="cpus",
+            cpus=cpus,
             start="start",
             end="end",
-            outcome=pl.when(has_result & ~pl.col("counted"))
+            outcome=pl.when("is_suspended")
+            .then(pl.lit("suspended"))
+            .when(~pl.col("is_suspended"))
+            .then(pl.lit("resized"))
+            .when(has_result & pl.col("in_vain").is_not_null())
             .then(pl.lit("discarded"))
             .otherwise(_label("ending", Ending)),
         )
@@ -168,10 +187,13 @@ def _reason(setup: Setup) -> pl.Expr:
         need("memory", "{} bytes of memory"),
         need("disk", "{} bytes of disk"),
         pl.when(attributes != "").then(attributes),
+        *(["requirements"] if "requirements" in setup.jobs.columns else []),
         separator=" and ",
         ignore_nulls=True,
     )
     where = "its home" if setup.scenario.grid.policy == "local" else "any site within reach"
+    has_rules = any(site.machine.admission for site in setup.grid.sites)
+    where += " (with its queues, reservations and requirements)" * has_rules
     state = pl.col("state")
     return (
         pl.when(state == State.TIMEOUT)
@@ -180,6 +202,8 @@ def _reason(setup: Setup) -> pl.Expr:
         .then(pl.format(f"does not fit {where}: needs {{}}", needs))
         .when(state == State.FAILED)
         .then(pl.format("lost {} attempts", "losses"))
+        .when(state == State.CANCELLED)
+        .then(pl.lit("a job that it waited for did not complete"))
         .when(state == State.STRANDED)
         .then(pl.lit("its home, its scheduler or every site that fits it is out of reach"))
     )

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from policies import matching
 from scenarios import units
 from scenarios.errors import unknown
 
@@ -60,6 +61,13 @@ def _as_text(value: object) -> object:
     return str(value).lower() if isinstance(value, bool) else value
 
 
+def expression(text: str) -> str:
+    matching.parse(text)
+    return text
+
+
+Number = Annotated[float, BeforeValidator(_not_a_flag), Field(ge=-1e12, le=1e12)]
+Expression = Annotated[str, AfterValidator(expression)]
 Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0, le=10**9)]
 Several = Annotated[Count, Field(ge=1)]
 Positive = Annotated[float, BeforeValidator(_not_a_flag), Field(gt=0, le=1e6)]

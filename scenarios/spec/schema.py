@@ -6,14 +6,14 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from policies.grid.registry import POLICIES
-from policies.local.order import ORDERS
-from policies.local.scheduler import BACKFILLS
 from policies.selectors import SELECTORS
+from scenarios.spec import presets
 from scenarios.spec.fault import FaultSpec
 from scenarios.spec.fields import (
     MAX_SITES,
     Count,
     Duration,
+    Expression,
     File,
     Fraction,
     Labels,
@@ -26,17 +26,11 @@ from scenarios.spec.fields import (
     Table,
     one_of,
 )
+from scenarios.spec.scheduler import SchedulerOverrides, SchedulerTable
 from scenarios.spec.workload import LogFile, Workload
 
 FORMAT = 1
 KINDS = ("complete", "ring", "star", "tree", "lattice", "regular", "small-world", "scale-free")
-PRESETS: dict[str, dict[str, dict[str, object]]] = {
-    "none": {},
-    "responsive": {"grid": {"policy": "late"}, "scheduler": {"order": "sjf", "ageing": "12h"}},
-}
-Order = Annotated[str, one_of(ORDERS)]
-Backfill = Annotated[str, one_of(BACKFILLS)]
-Allocate = Annotated[str, one_of(["nodes", "cpus"])]
 
 
 class GridTable(Table):
@@ -58,22 +52,6 @@ class GridTable(Table):
     branching: Annotated[Count, Field(ge=2)] = 4
     lease: Period = 2400
     max_replans: Count = 4
-
-
-class SchedulerTable(Table):
-    order: Order = "fcfs"
-    backfill: Backfill = "easy"
-    allocate: Allocate = "nodes"
-    ageing: Duration | None = None
-    predict: bool = False
-
-
-class SchedulerOverrides(Table):
-    order: Order | None = None
-    backfill: Backfill | None = None
-    allocate: Allocate | None = None
-    ageing: Duration | None = None
-    predict: bool | None = None
 
 
 class TopologyTable(Table):
@@ -102,6 +80,7 @@ class WorkloadTable(Table):
     from_: Duration | None = Field(default=None, alias="from")
     until: Duration | None = None
     daily_cycle: bool = True
+    serial: Fraction = 0.05
     split: str | None = None
 
     @model_validator(mode="after")
@@ -121,6 +100,8 @@ class SiteTable(Table):
     memory_per_node: Size | None = None
     disk: Size | None = None
     attributes: Labels = Field(default_factory=dict)
+    requirements: Expression | None = None
+    rank: Expression | None = None
     partners: list[Name] | None = None
     node_labels: Labels = Field(default_factory=dict)
     scheduler: SchedulerOverrides = SchedulerOverrides()
@@ -138,7 +119,7 @@ class Scenario(Table):
 
     format: int = FORMAT
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 1
-    preset: Annotated[str, one_of(PRESETS)] = "none"
+    preset: Annotated[str, one_of(presets.SCENARIOS)] = "none"
     grid: GridTable = GridTable()
     scheduler: SchedulerTable = SchedulerTable()
     topology: TopologyTable = TopologyTable()
@@ -157,11 +138,8 @@ class Scenario(Table):
     @model_validator(mode="before")
     @classmethod
     def _with_preset(cls, document: Any) -> Any:
-        preset = PRESETS.get(str(document.get("preset")), {}) if isinstance(document, dict) else {}
-        for name, keys in preset.items():
-            if isinstance(own := document.get(name, {}), dict):
-                document = document | {name: keys | own}
-        return document
+        name = str(document.get("preset")) if isinstance(document, dict) else ""
+        return presets.under(presets.SCENARIOS.get(name, {}), document)
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

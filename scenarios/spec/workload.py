@@ -10,8 +10,12 @@ from scenarios.spec.fields import (
     MAX_JOBS,
     Count,
     Duration,
+    Expression,
     File,
+    Fraction,
     Labels,
+    Name,
+    Number,
     Period,
     Positive,
     Several,
@@ -31,6 +35,15 @@ class Source(Table):
     input: Size | None = None
     output: Size | None = None
     requires: Labels = Field(default_factory=dict)
+    requirements: Expression | None = None
+    rank: Expression | None = None
+    user: Name | None = None
+    queue: Name | None = None
+    priority: Number | None = None
+    preemptible: bool | None = None
+    not_before: Duration | None = None
+    min_cpus: Several | None = None
+    max_cpus: Several | None = None
 
 
 class LogFile(Source):
@@ -47,6 +60,8 @@ class Lublin(Source):
     nodes: Several | None = None
     estimates: Annotated[str, one_of(["exact", "inflated"])] = "exact"
     daily_cycle: bool | None = None
+    users: Annotated[Several, Field(le=10**6)] | None = None
+    urgent: Fraction | None = None
 
     @model_validator(mode="after")
     def _is_determined(self) -> Self:
@@ -64,6 +79,7 @@ class Bag(Source):
     cpus: Several = 1
     estimate: Period | None = None
     at: Duration = 0
+    chained: bool = False
 
 
 def _as_table(workload: Any) -> Any:

@@ -4,4 +4,5 @@ STUDIES = {
     "migration": "The twelve-server study of Shan et al., our figures beside the paper's.",
     "failures": "What each paradigm completes, and wastes, as sites fail more often.",
     "scaling": "Wait, messages and cost of each paradigm, from 12 to 10,000 sites.",
+    "sharing": "One cluster under each way of sharing nodes, and each batch system's preset.",
 }

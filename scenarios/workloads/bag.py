@@ -14,4 +14,7 @@ def draw_bag(spec: Bag, scale: float) -> pl.DataFrame:
         "cpus": spec.cpus,
     }
     count = round(spec.jobs * scale)
-    return pl.DataFrame({column: np.full(count, float(value)) for column, value in each.items()})
+    jobs = pl.DataFrame({column: np.full(count, float(value)) for column, value in each.items()})
+    if spec.chained:
+        return jobs.with_columns(after=pl.int_range(1, pl.len() + 1).shift().cast(pl.String))
+    return jobs

@@ -7,6 +7,9 @@ from datetime import UTC, datetime
 from scenarios import units
 
 MISSING = ["", "-", "na", "n/a", "#n/a", "null", "none", "unknown"]
+_FLAGS = dict.fromkeys(["true", "yes", "y", "1", "1.0"], True) | dict.fromkeys(
+    ["false", "no", "n", "0", "0.0"], False
+)
 
 
 def is_date(text: str) -> bool:
@@ -29,6 +32,18 @@ def count(text: str) -> float:
     if not re.fullmatch(r"\+?\d+(\.0*)?|-1(\.0*)?", text):
         raise ValueError(f"{text!r} is not a number of CPUs: write a whole number, 1 or more")
     return float(text)
+
+
+def number(text: str) -> float:
+    if not re.fullmatch(r"[-+]?(\d{1,12}(\.\d*)?|\.\d+)", text):
+        raise ValueError(f"{text!r} is not a number: write like 10 or -2.5")
+    return float(text)
+
+
+def flag(text: str) -> bool:
+    if text.lower() not in _FLAGS:
+        raise ValueError(f"{text!r} is neither true nor false")
+    return _FLAGS[text.lower()]
 
 
 def size(text: str) -> float | None:

@@ -17,12 +17,15 @@ SCHEMA = pl.Schema(
         **dict.fromkeys(["submit", "runtime", "estimate", "cpus"], pl.Float64()),
         **dict.fromkeys(["memory", "disk", "input", "output"], pl.Float64()),
         **dict.fromkeys(["user", "vo", "requires"], pl.String()),
+        **dict.fromkeys(["priority", "not_before", "min_cpus", "max_cpus"], pl.Float64()),
+        **dict.fromkeys(["queue", "after", "requirements", "rank"], pl.String()),
+        "preemptible": pl.Boolean(),
     }
 )
 _LIMITS = {
-    **dict.fromkeys(["submit", "runtime", "estimate"], MAX_SECONDS),
+    **dict.fromkeys(["submit", "runtime", "estimate", "not_before"], MAX_SECONDS),
     **dict.fromkeys(["memory", "disk", "input", "output"], MAX_BYTES),
-    "cpus": 1e9,
+    **dict.fromkeys(["cpus", "min_cpus", "max_cpus"], 1e9),
 }
 
 

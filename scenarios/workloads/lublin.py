@@ -16,6 +16,7 @@ _DAY, _HALF_HOUR = 86_400, 1_800
 _SERIAL, _POWER_OF_TWO = 0.244, 0.576
 _MOST_INFLATED = 5  # ours: inflated estimates are 1 to 5 times the run time
 _SAMPLE = 512
+URGENT = 10.0  # a priority
 
 
 def draw_lublin(
@@ -53,7 +54,20 @@ def draw_lublin(
     estimate = runtime
     if spec.estimates == "inflated":
         estimate = np.ceil(runtime * rng.uniform(1, _MOST_INFLATED, len(runtime)))
-    return pl.DataFrame({"submit": submit, "runtime": runtime, "estimate": estimate, "cpus": cpus})
+    jobs = pl.DataFrame({"submit": submit, "runtime": runtime, "estimate": estimate, "cpus": cpus})
+    return _with_users(jobs, spec, rng)
+
+
+def _with_users(jobs: pl.DataFrame, spec: Lublin, rng: np.random.Generator) -> pl.DataFrame:
+    """Ours, and not the model's: the nth user submits in proportion to 1 / n."""
+    if spec.users:
+        activity = 1 / np.arange(1, spec.users + 1)
+        users = rng.choice(spec.users, len(jobs), p=activity / activity.sum()) + 1
+        jobs = jobs.with_columns(user="u" + pl.Series(users).cast(pl.String))
+    if spec.urgent:
+        is_urgent = pl.Series(rng.random(len(jobs)) < spec.urgent)
+        jobs = jobs.with_columns(priority=pl.when(is_urgent).then(URGENT))
+    return jobs
 
 
 def _checked(count: float) -> int:

@@ -13,17 +13,29 @@ import polars as pl
 from scenarios import units
 from scenarios.errors import InputError, some, unknown
 from scenarios.files import read_text
+from scenarios.spec.fields import expression
 from scenarios.workloads import cells
+from scenarios.workloads.chains import with_parents, with_recurrences
 from scenarios.workloads.log import Log
 
 _REQUIRED = ("submit", "runtime", "cpus")
 _NUMBERS: dict[str, Callable[[str], float | None]] = {
-    **dict.fromkeys(["submit", "runtime", "estimate", "wait"], units.duration),
+    **dict.fromkeys(
+        ["submit", "runtime", "estimate", "wait", "not_before", "every"], units.duration
+    ),
     **dict.fromkeys(["memory", "disk", "input", "output"], cells.size),
-    "cpus": cells.count,
+    **dict.fromkeys(["cpus", "min_cpus", "max_cpus"], cells.count),
+    **dict.fromkeys(["priority", "times"], cells.number),
 }
-_TEXTS = ("id", "user", "vo")
-_KNOWN = (*_NUMBERS, *_TEXTS, "requires")
+_OTHERS: dict[str, tuple[Callable[[str], object], type[pl.DataType]]] = {
+    "requires": (cells.requirements, pl.String),
+    "requirements": (expression, pl.String),
+    "rank": (expression, pl.String),
+    "preemptible": (cells.flag, pl.Boolean),
+    "after": (str, pl.String),
+}
+_TEXTS = ("id", "user", "vo", "queue")
+_KNOWN = (*_NUMBERS, *_TEXTS, *_OTHERS)
 _DELIMITERS = ",;\t|"
 _TOTAL = re.compile(r"(?i)(grand |sub)?totals?:?")
 _HEADER_WITHIN = 50  # rows
@@ -93,13 +105,13 @@ def read_table(path: Path, split: str | None) -> Log:
     dated = any(map(cells.is_date, sheet.text("submit").drop_nulls().head(1000)))
     columns = {"estimate": pl.Series([None] * len(sheet.rows), dtype=pl.Float64)}
     for name in sheet.header:
-        if name == "submit" and dated:
+        if name in ("submit", "not_before") and dated:
             columns[name] = sheet.parsed(name, cells.date, pl.Float64)
         elif name in _NUMBERS:
             parse = cells.with_local_digits(_NUMBERS[name], sheet.delimiter)
             columns[name] = sheet.parsed(name, parse, pl.Float64)
-        elif name == "requires":
-            columns[name] = sheet.parsed(name, cells.requirements, pl.String)
+        elif name in _OTHERS:
+            columns[name] = sheet.parsed(name, *_OTHERS[name])
         elif name in _TEXTS:
             columns[name] = sheet.text(name)
     row_numbers = pl.int_range(1, len(sheet.rows) + 1, eager=True).cast(pl.String)
@@ -108,7 +120,12 @@ def read_table(path: Path, split: str | None) -> Log:
         if split not in sheet.header:
             raise InputError(f"{path}: split: {unknown('column', split, sheet.header)}")
         columns["part"] = sheet.text(split)
-    log = Log(path, pl.DataFrame(columns), dated=dated, skipped=Counter(total_row=sheet.totals))
+    jobs = pl.DataFrame(columns)
+    if "after" in columns:
+        jobs = with_parents(path, jobs)
+    if "every" in columns or "times" in columns:
+        jobs = with_recurrences(path, jobs)
+    log = Log(path, jobs, dated=dated, skipped=Counter(total_row=sheet.totals))
     if _looks_like_serial_dates(log.jobs["submit"]):
         log.notices.append(
             f"{path.name}: submit is read as seconds. If it holds a spreadsheet's day numbers, "

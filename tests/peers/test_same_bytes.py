@@ -3,6 +3,7 @@ import os
 import pytest
 
 from peers.plan import Plan
+from scenarios.build.setup import set_up
 from scenarios.chaos.trial import chaos_scenario
 from scenarios.spec.loading import revise
 from tests.helpers import history_on, peergrid_process
@@ -16,10 +17,12 @@ def test_the_history_does_not_depend_on_how_peers_are_split(seed):
 
 @pytest.mark.parametrize("seed", range(1, 31))
 def test_solitary_sites_write_the_records_of_whole_peers(seed, monkeypatch):
-    scenario = revise(chaos_scenario(seed), {"grid.policy": "local", "fault": []})
+    plain = chaos_scenario(3 * seed + 1)
+    scenario = revise(plain, {"grid.policy": "local", "fault": []})
     if seed % 3 == 0:
         alone = {"site": scenario._as_given["site"][:1], "grid.partners": "graph"}
         scenario = revise(scenario, alone | {"grid.policy": ["sender", "receiver"][seed % 2]})
+    assert set_up(scenario).plan.is_solitary
     monkeypatch.setattr("peers.host.solitary.JOBS_PER_STEP", 7)
     direct = history_on(scenario, 2)
     monkeypatch.setattr(Plan, "is_solitary", False)

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 import peergrid
 from policies.job import Job
-from policies.local.scheduler import LocalScheduler, Rules
+from policies.local.plain import PlainScheduler
+from policies.local.rules import Rules
 from policies.machine import Machine
 from tests.helpers import column, make_scenario, shared
 
@@ -133,7 +134,7 @@ def test_easy_matches_a_plain_implementation_when_events_coincide(tmp_path_facto
 def test_asking_for_a_wait_changes_nothing(order, backfill, arrivals):
     def replay(upto, keep_asking):
         scheduler, now, running, answers = (
-            LocalScheduler(Machine(6), Rules(order, backfill)),
+            PlainScheduler(Machine(6), Rules(order, backfill)),
             0,
             [],
             [],
@@ -165,7 +166,7 @@ def test_asking_for_a_wait_changes_nothing(order, backfill, arrivals):
     ("rules", "wait"), [(Rules(), 0), (Rules(backfill="none"), 150), (Rules("sjf", "none"), 0)]
 )
 def test_the_wait_follows_the_sites_own_rules(rules, wait):
-    scheduler = LocalScheduler(Machine(4), rules)
+    scheduler = PlainScheduler(Machine(4), rules)
     for number, (cpus, estimate) in enumerate([(3, 100), (4, 50)]):
         scheduler.admit(Job(number, 0, 0, cpus, estimate), 0)
         scheduler.start_jobs(0)

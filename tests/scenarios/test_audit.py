@@ -25,7 +25,9 @@ GOOD = {
 def verdict(records, max_replans=1):
     rows = [tuple(map(int, record)) for record in records.values() if record]
     table = pl.LazyFrame(rows, dict.fromkeys(FIELDS, pl.Int64), orient="row")
-    history = History(Header(["a", "b"], [2, 2], 1, max_replans, 20), [table], pl.Series(["a/x"]))
+    history = History(
+        Header(["a", "b"], [2, 2], 1, max_replans, 20, [1, 1]), [table], pl.Series(["a/x"])
+    )
     return [str(violation) for violation in audit(history)]
 
 

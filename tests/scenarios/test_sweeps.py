@@ -88,7 +88,9 @@ def test_a_sweep_survives_the_loss_of_a_node(scenario, cluster, tmp_path):
     assert [run.error or run.trial.summary["completed_share"] for run in sweep.runs] == [1] * 8
 
 
-@pytest.mark.parametrize(("name", "rows"), [("migration", 42), ("failures", 38), ("scaling", 13)])
+@pytest.mark.parametrize(
+    ("name", "rows"), [("migration", 42), ("failures", 38), ("scaling", 13), ("sharing", 13)]
+)
 def test_studies_fill_every_row(cli, cluster, name, rows):
     short = ["--set", "workload.until=9h"]
     if name == "scaling":

@@ -1,0 +1,39 @@
+"""What a site's administrator lets in, apart from what its hardware can run."""
+
+from msgspec import Struct
+
+from policies.job import PLAIN, Job
+
+
+class Queue(Struct, frozen=True, array_like=True):
+    name: str
+    max_cpus: int | None = None
+    max_time: int | None = None
+    max_running: int | None = None
+    max_running_per_user: int | None = None
+    priority: float = 0.0
+    preemptible: bool = True
+
+    def takes(self, job: Job, duration: int) -> bool:
+        return job.cpus <= (self.max_cpus or job.cpus) and duration <= (self.max_time or duration)
+
+
+_OPEN = Queue("")
+
+
+class Admission(Struct, frozen=True, array_like=True):
+    requirements: str = ""
+    queues: tuple[Queue, ...] = ()
+    # The (slots, duration) of the gaps between recurring reservations. A job must fit in one.
+    gaps: tuple[tuple[int, int], ...] | None = None
+
+    def route(self, job: Job, duration: int) -> Queue | None:
+        """The queue that the job names, or else the first that takes it."""
+        wanted = (job.terms or PLAIN).queue
+        queues = [queue for queue in self.queues if queue.name == wanted] or self.queues or [_OPEN]
+        return next((queue for queue in queues if queue.takes(job, duration)), None)
+
+    def has_room(self, job: Job, width: int, duration: int) -> bool:
+        return self.route(job, duration) is not None and (
+            self.gaps is None or any(width <= w and duration <= d for w, d in self.gaps)
+        )

@@ -1,0 +1,101 @@
+"""Requirements and ranks: expressions over the attributes of a job and of a site.
+
+A missing attribute, or a value of the wrong type, makes an expression undefined. An undefined
+requirement does not match, and an undefined rank is 0.
+"""
+
+import ast
+from collections.abc import Mapping
+from functools import cache
+
+from simpleeval import EvalWithCompoundTypes, InvalidExpression
+
+from policies.job import PLAIN, Job
+from policies.timebase import SECOND
+
+Facts = Mapping[str, object]
+MAX_CHARACTERS = 1000
+JOB_FACTS = ("cpus", "estimate", "memory", "disk", "user", "queue", "priority")
+_ALLOWED = (
+    *(ast.Expression, ast.Constant, ast.List, ast.Tuple, ast.Load, ast.IfExp),
+    *(ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.USub, ast.UAdd),
+    *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div),
+    *(ast.Compare, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn),
+)
+_FLAGS = {"true": True, "false": False}
+_UNDEFINED = (KeyError, TypeError, ArithmeticError, InvalidExpression)
+_EXAMPLE = "write like site.os == 'linux' and job.cpus <= 8"
+
+
+@cache
+def parse(text: str) -> ast.expr:
+    """Raises ValueError with the cause."""
+    if len(text) > MAX_CHARACTERS:
+        raise ValueError(f"an expression has at most {MAX_CHARACTERS:,} characters")
+    try:
+        tree = ast.parse(" ".join(text.splitlines()).strip(), mode="eval")
+    except (SyntaxError, ValueError, RecursionError):
+        raise ValueError(f"{text!r} is not an expression: {_EXAMPLE}") from None
+    _check(tree, text, depth=0)
+    return tree.body
+
+
+def _check(node: ast.AST, text: str, depth: int) -> None:
+    match node:
+        case ast.Attribute(ast.Name("job"), name) if name not in JOB_FACTS:
+            raise ValueError(f"{text!r}: a job has no {name}, only {', '.join(JOB_FACTS)}")
+        case ast.Attribute(ast.Name("job" | "site")) | ast.Name("true" | "false"):
+            return
+        case ast.Name(name):
+            raise ValueError(f"{text!r}: write site.{name} or job.{name}, or put text in quotes")
+    if not isinstance(node, _ALLOWED) or depth > 50:
+        raise ValueError(f"{text!r} has more than comparisons and arithmetic: {_EXAMPLE}")
+    for child in ast.iter_child_nodes(node):
+        _check(child, text, depth + 1)
+
+
+def matches(requirements: str, job: Job, site: Facts) -> bool:
+    return not requirements or bool(_value(requirements, job, site))
+
+
+def rank(expression: str, job: Job, site: Facts) -> float:
+    value = _value(expression, job, site) if expression else 0
+    return float(value) if isinstance(value, int | float) and abs(value) < 1e300 else 0.0
+
+
+def typed(text: str) -> object:
+    """An attribute as a flag or a number, if it reads as one."""
+    try:
+        return _FLAGS[text] if text in _FLAGS else float(text)
+    except ValueError:
+        return text
+
+
+def _value(expression: str, job: Job, site: Facts) -> object:
+    terms = job.terms or PLAIN
+    values = (job.cpus, job.estimate / SECOND, job.memory, job.disk)
+    facts = dict(zip(JOB_FACTS, (*values, terms.user, terms.queue, terms.priority), strict=True))
+    try:
+        return _Evaluator({"job": facts, "site": site}).eval(expression, parse(expression))
+    except _UNDEFINED:
+        return None
+
+
+class _Evaluator(EvalWithCompoundTypes):  # type: ignore[misc]
+    def __init__(self, facts: Mapping[str, Facts]) -> None:
+        super().__init__(names=_FLAGS)
+        self.nodes[ast.Attribute] = lambda node: facts[node.value.id][node.attr]
+        self.nodes[ast.BoolOp] = self._either_way_round
+
+    def _either_way_round(self, node: ast.BoolOp) -> bool:
+        """One true side decides an `or`, and one false side an `and`, whatever the others are."""
+        decisive, undefined = isinstance(node.op, ast.Or), None
+        for side in node.values:
+            try:
+                if bool(self._eval(side)) == decisive:
+                    return decisive
+            except _UNDEFINED as error:
+                undefined = error
+        if undefined:
+            raise undefined
+        return not decisive
