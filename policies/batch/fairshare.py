@@ -41,28 +41,31 @@ class Usage:
         self._use: dict[User, float] = {}
         self._since = 0
         self._waiting: set[User] = set()
-        self.held = Counter[User]()
+        self._held = Counter[User]()
+        self.committed: dict[User, float] = {}  # what running jobs have yet to add to a standing
 
     def settle(self, now: int, tasks: Iterable[Task]) -> None:
         """Count use up to now, and go on from these jobs."""
-        users = [*self._use, *self.held, *self._waiting]
+        users = [*self._use, *self._held, *self._waiting]
         self._use = {user: use for user in users if (use := self._use_at(user, now))}
-        self._since, self.held, self._waiting = now, Counter(), set()
+        self._since, self._held, self._waiting = now, Counter(), set()
+        self.committed = {}
         for task in tasks:
             if task.slots:
-                self.held[task.user] += task.slots
+                self._held[task.user] += task.slots
+                to_come = self.charge(task, task.left_at(now)) - self.charge(task, 0)
+                self.committed[task.user] = self.committed.get(task.user, 0) + to_come
             else:
                 self._waiting.add(task.user)
 
     def standing(self, user: User, now: int) -> float:
         return self._use_at(user, now) / self._shares.get(user[1], 1)
 
-    def charge(self, task: Task) -> float:
-        """What running the job would add to its user's standing."""
-        entry = task.entry
-        use = self._accrue(0, entry.width, False, entry.duration / SECOND, self._half_life)
+    def charge(self, task: Task, time: int) -> float:
+        """What running the job for that long would add to its user's standing."""
+        use = self._accrue(0, task.entry.width, False, time / SECOND, self._half_life)
         return use / self._shares.get(task.terms.user, 1)
 
     def _use_at(self, user: User, now: int) -> float:
         use, seconds = self._use.get(user, 0.0), (now - self._since) / SECOND
-        return self._accrue(use, self.held[user], user in self._waiting, seconds, self._half_life)
+        return self._accrue(use, self._held[user], user in self._waiting, seconds, self._half_life)

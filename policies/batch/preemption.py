@@ -13,7 +13,7 @@ def make_way(plan: Planner, task: Task, running: Sequence[Task], protected: int)
     """
     lesser = [other for other in _exposed(running, protected) if other.priority < task.priority]
     victims: list[Task] = []
-    for victim in sorted(lesser[::-1], key=lambda other: other.priority):
+    for victim in sorted(lesser, key=lambda other: -other.priority)[::-1]:
         _set(plan, victim, -1)
         victims.append(victim)
         if plan.lane_now(task) is not None:

@@ -63,12 +63,13 @@ def _scores(
 
 
 def _in_turns(tasks: Sequence[Task], now: int, usage: Usage) -> dict[Task, tuple[float, ...]]:
-    """Each job is ranked as if its user's earlier ones had run, so that users take turns."""
+    """Each job is ranked as if its user's earlier ones had ended, so that users take turns."""
     standings: dict[User, float] = {}
     keys: dict[Task, tuple[float, ...]] = {}
     for place, task in enumerate(tasks):
         user = task.user
-        standing = standings[user] if user in standings else usage.standing(user, now)
-        keys[task] = (standing, usage.held[user], place)
-        standings[user] = standing + usage.charge(task)
+        if user not in standings:
+            standings[user] = usage.standing(user, now) + usage.committed.get(user, 0)
+        keys[task] = (standings[user], place)
+        standings[user] += usage.charge(task, task.left_at(now))
     return keys

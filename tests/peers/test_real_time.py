@@ -83,6 +83,17 @@ async def test_what_gathers_behind_a_slow_call_leaves_in_one():
     assert calls == [[b"1"], [b"2", b"3", b"4"]]
 
 
+async def test_a_new_process_knows_the_pace_of_the_old_ones_jobs(scenario, tmp_path):
+    gang = {"nodes": 1, "scheduler": {"sharing": "gang"}}
+    rig = Rig(scenario({"a": {"nodes": 0, "jobs": [(0, 100, 1)] * 2}, "b": gang}), tmp_path)
+    await rig.until(50)
+    rig.crash(1)
+    await rig.until(150)
+    rig.start(1)
+    await rig.until(400)
+    assert rig.endings() == [(150, Ending.LOST), (351, Ending.COMPLETED)]  # not lost at 101
+
+
 async def test_hosts_hand_jobs_straight_to_each_other(scenario, tmp_path):
     rig = Rig(scenario(SITES), tmp_path)
     await rig.until(110)
