@@ -113,11 +113,11 @@ class BatchScheduler(LocalScheduler):
         return Profile(lane.times, (max(free, 0) for free in lane.free))
 
     def _fill(self, plan: Planner) -> bool:
-        """Put jobs on nodes. Says whether one is planned to start later."""
+        """Put jobs on nodes. Says whether one awaits the calendar, if no end will come first."""
         rules, now = self._rules, plan.now
         waiting = deque(task for task in self._waiting(now) if not task.is_blocked)
         depth, is_closed, is_tiled, is_awaited = DEPTHS[rules.backfill], False, False, False
-        while waiting:
+        while waiting and (plan.room or not self._running or rules.preempt != "none"):
             task = waiting.popleft()
             lane = plan.lane_now(task, reserved_only=is_closed)
             if lane is None and not is_closed and (victims := self._victims(plan, task)):
