@@ -30,7 +30,6 @@ def ray_session(address: str | None = None) -> Iterator[None]:
                 _join(address, stack)
             else:
                 _start_private(stack)
-            _mute_worker_reports(stack)
         import ray.cloudpickle
 
         ray.cloudpickle.register_pickle_by_value(shell)  # type: ignore[no-untyped-call]
@@ -78,6 +77,7 @@ def _start_private(stack: ExitStack) -> None:
     with _interrupts_deferred(), isolated(home):
         import ray
 
+        _mute_worker_reports(stack)
         stack.callback(_shut_down)
         ray.init(
             address="local",
@@ -92,6 +92,7 @@ def _start_private(stack: ExitStack) -> None:
 def _join(address: str, stack: ExitStack) -> None:
     import ray
 
+    _mute_worker_reports(stack)
     stack.callback(_shut_down)
     try:
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
@@ -100,7 +101,7 @@ def _join(address: str, stack: ExitStack) -> None:
 
 
 def _mute_worker_reports(stack: ExitStack) -> None:
-    """Ray prints a paragraph on stdout for each actor that dies. The summary counts them."""
+    """Ray prints a paragraph for each actor that dies, some at shutdown. We count them."""
     from ray._private import worker
 
     stack.callback(setattr, worker, "_worker_logs_enabled", worker._worker_logs_enabled)
