@@ -12,6 +12,7 @@ from scenarios.errors import unknown
 
 MAX_SECONDS = 1e10  # over 300 years; keeps microseconds within 64 bits
 MAX_BYTES = 1e18
+MAX_NUMBER = 1e12
 MAX_JOBS = 100_000_000
 MAX_SITES = 100_000
 
@@ -66,7 +67,7 @@ def expression(text: str) -> str:
     return text
 
 
-Number = Annotated[float, BeforeValidator(_not_a_flag), Field(ge=-1e12, le=1e12)]
+Number = Annotated[float, BeforeValidator(_not_a_flag), Field(ge=-MAX_NUMBER, le=MAX_NUMBER)]
 Expression = Annotated[str, AfterValidator(expression)]
 Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0, le=10**9)]
 Several = Annotated[Count, Field(ge=1)]

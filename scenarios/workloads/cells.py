@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from scenarios import units
+from scenarios.spec.fields import MAX_NUMBER
 
 MISSING = ["", "-", "na", "n/a", "#n/a", "null", "none", "unknown"]
 _FLAGS = dict.fromkeys(["true", "yes", "y", "1", "1.0"], True) | dict.fromkeys(
@@ -35,9 +37,10 @@ def count(text: str) -> float:
 
 
 def number(text: str) -> float:
-    if not re.fullmatch(r"[-+]?(\d{1,12}(\.\d*)?|\.\d+)", text):
-        raise ValueError(f"{text!r} is not a number: write like 10 or -2.5")
-    return float(text)
+    with suppress(ValueError):
+        if abs(value := float(text.replace("\N{MINUS SIGN}", "-"))) <= MAX_NUMBER:
+            return value
+    raise ValueError(f"{text!r} is not a number up to {MAX_NUMBER:g}: write like 10 or -2.5")
 
 
 def flag(text: str) -> bool:

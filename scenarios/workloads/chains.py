@@ -17,6 +17,8 @@ def with_parents(path: Path, jobs: pl.DataFrame) -> pl.DataFrame:
     cells: list[str | None] = []
     for job, cell in jobs.select("id", "after").rows():
         parents = [cell] if cell in ids else re.findall(r"[^\s,;|]+", cell or "")
+        # A column of whole numbers with gaps is often saved as decimals.
+        parents = [parent if parent in ids else parent.removesuffix(".0") for parent in parents]
         for parent in parents:
             if parent not in ids:
                 raise InputError(f"{path}: job {job}, after: {unknown('job', parent, sorted(ids))}")

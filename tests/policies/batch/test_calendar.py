@@ -54,6 +54,15 @@ def test_a_child_waits_for_all_its_parents_whenever_they_come(starts):
     assert starts(4, [job(0, 10), job(5, 10, after="1 3"), job(50, 10)]) == [0, 60, 50]
 
 
+def test_numbers_are_read_as_spreadsheets_save_them(starts):
+    jobs = [
+        job(0, 10, priority="\N{MINUS SIGN}1"),
+        job(0, 10, priority="1E+01"),
+        job(0, 1, after=1.0),
+    ]
+    assert starts(1, jobs, order="priority") == [10, 0, 20]
+
+
 def test_a_failed_parent_cancels_all_its_descendants(cluster_of):
     chain = [job(0, 10, after=n) for n in range(1, 2000)]
     result = cluster_of(1, [job(0, 10, estimate=5), *chain, job(99, 1, after=1)])
