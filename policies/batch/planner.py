@@ -29,7 +29,7 @@ class Planner:
         running = [task for task in tasks if task.lane is not None]
         # With reservations to keep, a job must fit even if every layer fills up later.
         self._stretch = rules.layers if rules.reservations else len({t.lane for t in running}) or 1
-        self.horizon = max(now, steady_from(rules.reservations)) + WEEK
+        self.horizon = max(now, owned[1], steady_from(rules.reservations)) + WEEK
         until = self.horizon + self._stretch * max((t.entry.duration for t in tasks), default=0)
         common, *reserved = _empty_lanes(rules.reservations, slots, now // DAY, until // DAY + 1)
         self.lanes = [lane.copy() for lane in (*[common] * rules.layers, *reserved)]

@@ -109,6 +109,10 @@ def test_a_guest_migrates_with_its_work(run):
     assert (result.summary["wasted_cpu_seconds"], result.summary["replans"]) == (0, 0)
 
 
+def test_a_job_waits_for_owners_who_stay_for_weeks(starts):
+    assert starts(1, [job(0, 10)], owners={"duration": "20d", "every": "30d"}) == [20 * 86_400]
+
+
 def test_owners_come_by_chance(starts):
     owners = {"duration": 100, "chance": "25%"}
     at_once = starts(400, [job(0, 500)] * 400, owners=owners).count(0)
