@@ -81,7 +81,7 @@ def prepare(scenario: Scenario, options: Options, read: Reader | None = None) ->
 
 
 def execute(setup: Setup, options: Options, progress: Progress = lambda done: None) -> Result:
-    began = time.perf_counter()
+    began = time.perf_counter(), time.process_time()
     recorder = Recorder(setup)
     outcome = _run_engine(setup.plan, options, recorder, progress)
     history = with_stranded(setup.plan, recorder.history(outcome.end))
@@ -90,7 +90,7 @@ def execute(setup: Setup, options: Options, progress: Progress = lambda done: No
     summary = summarize(setup, tables, outcome.traffic)
     summary["violations"] = [str(violation) for violation in violations]
     summary["notices"] = setup.intake.notices + outcome.notices
-    summary["run"] = _about_run(setup, options, outcome, history, time.perf_counter() - began)
+    summary["run"] = _about_run(setup, options, outcome, history, began)
     return Result(setup, history, tables, summary)
 
 
@@ -122,7 +122,7 @@ def _run_engine(plan: Plan, options: Options, keep: Keep, progress: Progress) ->
 
 
 def _about_run(
-    setup: Setup, options: Options, outcome: Outcome, history: History, seconds: float
+    setup: Setup, options: Options, outcome: Outcome, history: History, began: tuple[float, float]
 ) -> dict[str, Any]:
     names = setup.plan.grid.names
     actors = [
@@ -131,7 +131,8 @@ def _about_run(
     ]
     return {
         "engine": options.engine,
-        "wall_seconds": round(seconds, 3),
+        "wall_seconds": round(time.perf_counter() - began[0], 3),
+        "cpu_seconds": round(time.process_time() - began[1], 3),
         "actor_calls": outcome.actor_calls,
         "real_kills": outcome.real_kills,
         "simulated_kills": max(0, len(history.select(Kind.KILLED)) - outcome.real_kills),

@@ -15,7 +15,14 @@ from scenarios.sweeps.trial import FORMAT
 
 Row = dict[str, Any]
 _POLICY = "grid.policy"
-_RUN_FIGURES = ("wall_seconds", "actor_calls", "real_kills", "simulated_kills", "unplanned_deaths")
+_RUN_FIGURES = (
+    "wall_seconds",
+    "cpu_seconds",
+    "actor_calls",
+    "real_kills",
+    "simulated_kills",
+    "unplanned_deaths",
+)
 
 
 def compare(runs: Sequence[Run]) -> list[Row]:

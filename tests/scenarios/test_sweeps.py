@@ -20,6 +20,7 @@ name = "b"
 nodes = 2
 """
 JOBS = "submit,runtime,cpus\n0,1000,1\n0,100,1\n5000,10,2\n"
+TIMINGS = ["wall_seconds", "cpu_seconds"]
 SWEEP = ["sweep", "x.toml", "--vary", "grid.policy=local,sender", "--seeds", 2, "--out", "out"]
 
 
@@ -64,7 +65,7 @@ def test_a_sweep_resumes_unless_its_inputs_changed(cli, files):
     first = pl.read_csv("out/sweep.csv")
     next(Path("out/sweep-runs").iterdir()).write_text("cut short")
     assert "3 of 4 runs are done" in cli(*SWEEP)[2]
-    assert pl.read_csv("out/sweep.csv").drop("wall_seconds").equals(first.drop("wall_seconds"))
+    assert pl.read_csv("out/sweep.csv").drop(TIMINGS).equals(first.drop(TIMINGS))
     Path("a.csv").write_text(JOBS.replace("1000", "2000"))
     assert "resuming" not in cli(*SWEEP)[2]
 
