@@ -93,10 +93,11 @@ class Executor:
 
     def stop(self, now: int, runs: Iterable[Run], ending: Ending) -> None:
         for run in list(runs):
-            assert run.item
-            self._agenda.cancel(run.item)
-            del self.runs[run.job]
-            self._on_end(now, run, ending)
+            if run.item:  # or the peer crashed on hearing of an earlier one, and took this along
+                self._agenda.cancel(run.item)
+                del self.runs[run.job]
+                run.item = None
+                self._on_end(now, run, ending)
 
     def strike(self, now: int, fault: Fault) -> None:
         """A `jobs` fault begins."""

@@ -128,7 +128,7 @@ class FallibleStation(Station):
             failed = slots_before - self._slots_up()
             hit = self.executor.on_failed_slots(now, slots_before, failed)
             self._resize(now)
-            self.executor.stop(now, [r for r in hit if r.job in self.executor.runs], Ending.LOST)
+            self.executor.stop(now, hit, Ending.LOST)
 
     def _heal(self, now: int, sender: int, fault: Fault) -> None:
         if fault in self._armed:

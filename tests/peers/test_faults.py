@@ -136,3 +136,13 @@ def test_drawn_faults_have_their_means_and_ignore_the_policy(scenario):
 def test_the_outage_example_loses_nothing(policy):
     scenario = peergrid.load(shared("cases/outage.toml"), set={"grid.policy": policy})
     assert peergrid.run(scenario, engine="inline").summary["completed_share"] == 1
+
+
+def test_a_site_may_crash_while_it_hears_of_the_jobs_that_its_failed_nodes_took(run):
+    sites = {"a": {"nodes": 2}, "b": {"nodes": 2, "jobs": [(0, 100, 1)] * 2}}
+    faults = [
+        {"site": "b", "at": 40, "duration": 20, "after_save": True},
+        {"kind": "nodes", "site": "b", "at": 50, "duration": 20, "share": 1},
+    ]
+    result = run(sites, {"fault": faults})
+    assert sorted(result.allocations["outcome"]) == ["completed"] * 2 + ["lost"] * 2
