@@ -7,12 +7,12 @@ from functools import cached_property
 from policies.batch.scheduler import BatchScheduler
 from policies.chance import digest
 from policies.grid.settings import Settings
-from policies.job import Attributes
+from policies.job import PLAIN, Attributes, Job
 from policies.local.plain import PlainScheduler
 from policies.local.rules import Rules
 from policies.local.scheduler import LocalScheduler
 from policies.machine import Machine
-from topology.atlas import Atlas
+from topology.atlas import Atlas, Route
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,23 @@ class Grid:
     def supervisor(self, peer: int) -> int | None:
         """The service that a peer reports to."""
         return self._supervisors.get(peer)
+
+    def route(self, home: int, site: int, account: str, now: int) -> Route:
+        """A share of bandwidth is one more link, which only that account's transfers cross."""
+        route, agreement = self.atlas.route(home, site), self.sites[site].machine.agreement
+        if agreement and agreement.bandwidth:
+            route += tuple(
+                ((*link, *key), bandwidth * share)
+                for key, share in agreement.bandwidth_caps(account, now)
+                for link, bandwidth in route
+            )
+        return route
+
+    def forecast_route(self, job: Job, site: int, now: int) -> Route:
+        """Empty where transfers do not count in bids."""
+        if not (job.input or job.output) or site == job.home or not self.settings.data_aware:
+            return ()
+        return self.route(job.home, site, (job.terms or PLAIN).account, now)
 
     def patience(self, asker: int, asked: int) -> int:
         return self.settings.patience(self.atlas.delay(asker, asked))

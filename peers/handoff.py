@@ -34,12 +34,14 @@ class Recalling(Message, frozen=True, tag="recall"):
 
     job: int
     attempt: int
+    even_if_running: bool = False
 
 
 class GrantRequest(Message, frozen=True):
     life: int
     sent: int
     held: Attempts
+    unready: tuple[int, ...] = ()  # jobs whose part here lacks its input, and could not start
 
 
 class Grant(Message, frozen=True):

@@ -54,7 +54,7 @@ class Plan:
         grid = self.grid
         return (
             (grid.settings.policy == "local" or len(grid.names) == 1)
-            and not (self.faults or self.has_terms)
+            and not (self.faults or self.has_terms or grid.settings.mapping != "none")
             and not any(site.rules.is_batch for site in grid.sites)
         )
 
@@ -67,6 +67,7 @@ class Plan:
         return (
             4 * settings.lease
             + 2 * max(settings.hold, settings.reoffer or 0)
+            + 2 * settings.batch
             + 8 * settings.interval
             + 100 * answer
         )

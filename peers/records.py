@@ -32,6 +32,8 @@ class Kind(IntEnum):
     REPLACED = 5  # other: the runner; value: Setback
     OUTCOME = 6  # other: the runner; value: State
     CHECKPOINTED = 7  # other: the runner; value: the time of work that is kept, at home's speed
+    PART = 8  # this attempt is one of several at once; other: the first of them; value: its CPUs
+    COUNTERED = 9  # a refused job would have done with these; other: deadline; value: budget
     # Written by the site that holds an attempt.
     QUEUED = 10  # home's award to itself stands for this
     STAGED = 11  # the input is here; value: how long it took
@@ -40,6 +42,8 @@ class Kind(IntEnum):
     RELEASED = 14  # given up before it started; value: Ending
     DROPPED = 15  # the runner has forgotten another home's attempt
     EVICTED = 16  # value: as CHECKPOINTED, which home has yet to accept
+    DISK_TAKEN = 17  # under a quota; value: bytes
+    DISK_FREED = 18
     # Written by the executor, whatever state the peer is in.
     ENDED = 20  # value: Ending
     DEADLINE = 21  # in journals only; value: when the grant ends
@@ -78,6 +82,7 @@ class Setback(IntEnum):
     SILENT = 5  # home's wait for a renewal ran out
     RECALLED = 6
     PREEMPTED = 7
+    WITH_OTHER_PARTS = 8  # the last of them to be replaced gives the cause
 
 
 LOSSES = (Setback.STOPPED, Setback.SILENT)  # these count towards max_replans

@@ -4,6 +4,7 @@ from peers.grid import Grid
 from peers.outbox import Outbox
 from peers.peer import Peer
 from peers.services.aggregator import Aggregator
+from peers.services.broker import Broker
 from peers.services.directory import Directory
 from peers.services.network import Network
 from peers.services.pool import Pool
@@ -12,6 +13,7 @@ from peers.site.site import Site
 
 _SERVICES: dict[str, type[Peer]] = {
     "aggregator": Aggregator,
+    "broker": Broker,
     "directory": Directory,
     "network": Network,
     "pool": Pool,

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from policies.job import PLAIN, Job
+from policies.shares.agreement import Agreement
 
 
 class Queue(Struct, frozen=True, array_like=True):
@@ -26,6 +27,7 @@ class Admission(Struct, frozen=True, array_like=True):
     queues: tuple[Queue, ...] = ()
     # The (slots, duration) of the gaps between recurring reservations. A job must fit in one.
     gaps: tuple[tuple[int, int], ...] | None = None
+    agreement: Agreement | None = None
 
     def route(self, job: Job, duration: int) -> Queue | None:
         """The queue that the job names, or else the first that takes it."""
@@ -34,6 +36,8 @@ class Admission(Struct, frozen=True, array_like=True):
         return next((queue for queue in queues if queue.takes(job, duration)), None)
 
     def has_room(self, job: Job, width: int, duration: int) -> bool:
+        if self.agreement and self.agreement.obstacle(job, width, duration):
+            return False
         return self.route(job, duration) is not None and (
             self.gaps is None or any(width <= w and duration <= d for w, d in self.gaps)
         )

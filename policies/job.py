@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 Attributes = tuple[tuple[str, str], ...]
+MONEY = 1_000_000  # money is whole millionths, so that sums are exact
 
 
 class Terms(Struct, frozen=True, array_like=True, gc=False):
@@ -22,6 +23,12 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     max_cpus: int = 0  # if it can grow beyond its `cpus`
     serial: float = 0.0  # the share of its work that more CPUs do not speed up
     done: int = 0  # in checkpoints, which its estimate no longer includes
+    account: str = ""  # its VO, and then its groups: `atlas/higgs`
+    deadline: int | None = None
+    budget: int | None = None  # in a bag, this job's part of it
+    bag: int = 0  # jobs of one home and bag are agreed to together
+    is_agreed: bool = False  # home has accepted its deadline and budget
+    is_part: bool = False  # of a job that runs across several sites
 
 
 PLAIN = Terms()
@@ -46,3 +53,17 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     requires: Attributes = ()
     user: int = 0  # unique in the grid; 0 if not known
     terms: Terms | None = None
+
+    @property
+    def is_part(self) -> bool:
+        return self.terms is not None and self.terms.is_part
+
+    def with_terms(self, **changes: Any) -> "Job":
+        return structs.replace(self, terms=structs.replace(self.terms or PLAIN, **changes))
+
+    def after_checkpoint(self, saved: int) -> "Job":
+        """What is left to be done. The work that is kept has used up its part of the budget."""
+        terms, left = self.terms or PLAIN, max(1, self.estimate - saved)
+        budget = terms.budget and terms.budget * left // self.estimate
+        rest = self.with_terms(done=terms.done + self.estimate - left, budget=budget)
+        return structs.replace(rest, estimate=left)

@@ -5,6 +5,7 @@ from msgspec import Struct
 from policies import matching
 from policies.admission import Admission
 from policies.job import Attributes, Job
+from policies.shares.agreement import Agreement
 
 
 class Machine(Struct, frozen=True, array_like=True):
@@ -18,6 +19,11 @@ class Machine(Struct, frozen=True, array_like=True):
     disk: int | None = None
     attributes: Attributes = ()
     admission: Admission | None = None
+    price: float = 0.0  # of a CPU-second
+
+    @property
+    def agreement(self) -> Agreement | None:
+        return self.admission.agreement if self.admission else None
 
     @property
     def cpus(self) -> int:
@@ -47,13 +53,18 @@ class Machine(Struct, frozen=True, array_like=True):
     def facts(self) -> matching.Facts:
         """What expressions can ask of the site."""
         hardware = {"nodes": self.nodes, "cpus": self.cpus, "speed": self.speed}
+        hardware["price"] = self.price
         sizes = {"memory_per_node": self.memory_per_node, "disk": self.disk}
         stated = {name: matching.typed(text) for name, text in self.attributes}
         return hardware | {name: size for name, size in sizes.items() if size is not None} | stated
 
-    def rank(self, job: Job) -> float:
+    def rank(self, job: Job, forecasts: matching.Facts) -> float:
         """How much the job wants this site."""
-        return matching.rank(job.terms.rank, job, self.facts()) if job.terms else 0.0
+        return matching.rank(job.terms.rank, job, {**forecasts, **self.facts()}) if job.terms else 0
+
+    def cost(self, job: Job) -> int:
+        """The most that the job can cost here, in millionths: it is stopped at its estimate."""
+        return round(self.price * job.cpus * self.duration(job, job.estimate))
 
     def duration(self, job: Job, at_home: int) -> int:
         """How long work takes here that takes `at_home` at the job's own speed."""
@@ -64,6 +75,8 @@ class Machine(Struct, frozen=True, array_like=True):
     def _agrees(self, job: Job, width: int) -> bool:
         admission = self.admission
         if admission and not admission.has_room(job, width, self.duration(job, job.estimate)):
+            return False
+        if job.terms and job.terms.budget is not None and self.cost(job) > job.terms.budget:
             return False
         sides = (job.terms and job.terms.requirements, admission and admission.requirements)
         return all(matching.matches(side, job, self.facts()) for side in sides if side)

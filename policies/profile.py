@@ -84,6 +84,11 @@ class Profile:
         if first and free[first] == free[first - 1]:
             del times[first], free[first]
 
+    def within(self, other: "Profile") -> "Profile":
+        """The lesser of the two at each time. They begin together."""
+        times = sorted({*self.times, *other.times})
+        return Profile(times, (min(self.free_at(t), other.free_at(t)) for t in times[:-1]))
+
     def forget_before(self, now: int) -> None:
         past = bisect_right(self.times, now) - 1
         del self.times[:past], self.free[:past]

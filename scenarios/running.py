@@ -27,6 +27,7 @@ from scenarios.results.result import Result
 from scenarios.results.stranding import with_stranded
 from scenarios.results.summary import summarize
 from scenarios.results.tables import Tables
+from scenarios.results.verifier import delivered_shares, over_the_run
 from scenarios.spec.loading import revise
 from scenarios.spec.schema import Scenario
 from scenarios.workloads.readers import Reader
@@ -88,10 +89,12 @@ def execute(setup: Setup, options: Options, progress: Progress = lambda done: No
     violations = audit(history)
     tables = Tables.of(setup, history)
     summary = summarize(setup, tables, outcome.traffic)
+    if (shares := delivered_shares(setup, history, tables)) is not None:
+        summary["shares"] = over_the_run(shares)
     summary["violations"] = [str(violation) for violation in violations]
     summary["notices"] = setup.intake.notices + outcome.notices
     summary["run"] = _about_run(setup, options, outcome, history, began)
-    return Result(setup, history, tables, summary)
+    return Result(setup, history, tables, shares, summary)
 
 
 def require_clean_audit(result: Result) -> None:

@@ -15,7 +15,17 @@ from topology.split import split
 
 SHARED = Path(__file__).parents[2] / "shared"
 COMMAND = Path(sys.executable).with_name("peergrid")
-POLICIES = ["local", "sender", "receiver", "symmetric", "pool", "central", "hierarchical", "late"]
+POLICIES = [
+    "local",
+    "sender",
+    "receiver",
+    "symmetric",
+    "pool",
+    "central",
+    "hierarchical",
+    "late",
+    "broker",
+]
 SHARING = POLICIES[1:]
 _COLUMNS = ["submit", "runtime", "cpus", "estimate", "input", "output", "memory", "disk"]
 
@@ -71,3 +81,14 @@ def peergrid_process(*arguments, **options):
     return subprocess.run(
         [COMMAND, *map(str, arguments)], capture_output=True, text=True, check=False, **options
     )
+
+
+def held(result, time, site="site", **whose):
+    """The nodes that some jobs hold, chosen by columns of jobs.csv."""
+    jobs = result.jobs.filter(**whose) if whose else result.jobs
+    stays = result.allocations.filter(site=site).join(jobs, on=["home", "job"], how="semi")
+    return sum(n for n, a, b in stays["nodes", "start", "end"].rows() if a <= time < b)
+
+
+def most_held(result, site="site", **whose):
+    return max(held(result, time, site, **whose) for time in set(result.allocations["start"]))

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, overload
 if TYPE_CHECKING:
     import networkx as nx
 
-Link = tuple[int, int]  # two LANs or routers; a LAN itself is (lan, lan)
+# Two LANs or routers; a LAN itself is (lan, lan). Any further numbers name a share of that link.
+Link = tuple[int, ...]
 Route = tuple[tuple[Link, float], ...]  # each link with its bytes per second
 
 
@@ -95,7 +96,9 @@ class Atlas:
         """The links that data crosses between two sites, in either direction."""
         ends = (source, target) if source < target else (target, source)
         if (route := self._routes.get(ends)) is None:
-            links = {(lan, lan): self.lan_bandwidth for lan in map(self._lan, ends)}
+            links: dict[Link, float] = {
+                (lan, lan): self.lan_bandwidth for lan in map(self._lan, ends)
+            }
             if len(links) == 2:
                 for a, b in pairwise(self._path(*ends)):
                     first, second = sorted((self._lan(a), self._lan(b)))

@@ -5,7 +5,7 @@ from peers.grid import Grid
 from peers.outbox import Outbox
 from peers.peer import Peer
 from peers.records import NOBODY, Kind
-from policies.grid.directory import Listing, Lookup
+from policies.layers.directory import Listing, Lookup
 
 
 class Directory(Peer):

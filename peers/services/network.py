@@ -14,6 +14,7 @@ class Transfer(Message, frozen=True):
     outward: bool  # output to home; else input from it
     home: int
     size: int
+    account: str = ""
 
 
 class AbortTransfer(Message, frozen=True):
@@ -50,7 +51,7 @@ class Network(Peer):
         self._deliver()
         key = (site, Transferred(transfer.job, transfer.attempt, transfer.outward))
         if key not in self._flows:
-            route = self.grid.atlas.route(transfer.home, site)
+            route = self.grid.route(transfer.home, site, transfer.account, self.out.now)
             self._flows.start(self.out.now, key, route, transfer.size)
         self._set_timer()
 

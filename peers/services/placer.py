@@ -33,6 +33,9 @@ class Placer(Peer):
         """No more reports are awaited."""
         raise NotImplementedError
 
+    def give_up_on(self, silent: set[int]) -> None:
+        """These have not answered a poll in time."""
+
     def on_report(self, member: int, report: Report) -> None:
         self.view.update(member, report, self.out.now)
         if member in self.awaited:
@@ -71,5 +74,6 @@ class Placer(Peer):
             self.view.book(job, site, now, known_by=now + journey - 1)
 
     def _stop_waiting(self, _: None) -> None:
+        self.give_up_on(self.awaited)
         self.awaited.clear()
         self.decide()

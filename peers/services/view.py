@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from peers.grid import Grid
-from policies.grid.outlook import Booking, Outlook, Route
+from policies.grid.outlook import Booking, Outlook
 from policies.grid.status import Report
 from policies.job import Job
 from policies.selectors import Candidate
@@ -43,11 +43,21 @@ class View:
             candidate
             for outlook in among
             if island(site := outlook.status.site) == island(job.home)
-            and (candidate := outlook.candidate(job, self._route(job, site), now))
+            and (candidate := outlook.candidate(job, self.grid.forecast_route(job, site, now), now))
         ]
 
+    def widths(self, job: Job) -> dict[int, int]:
+        """By site, for those that fit the job."""
+        island = self.grid.atlas.island
+        return {
+            site: width
+            for site, outlook in self.outlooks.items()
+            if island(site) == island(job.home) and (width := outlook.width(job))
+        }
+
     def book(self, job: Job, site: int, now: int, known_by: int) -> None:
-        self.outlooks[site].book(Booking(job, self._route(job, site), known_by), now)
+        route = self.grid.forecast_route(job, site, now)
+        self.outlooks[site].book(Booking(job, route, known_by), now)
         self._booked[job.id] = site
 
     def unbook(self, job: Job, now: int) -> int | None:
@@ -59,10 +69,6 @@ class View:
         others = [booking for booking in old.bookings if booking.job.id != job.id]
         self.outlooks[site] = Outlook(old.status, old.via, others, now)
         return old.via
-
-    def _route(self, job: Job, site: int) -> Route:
-        counts = self.grid.settings.data_aware and site != job.home and (job.input or job.output)
-        return self.grid.atlas.route(job.home, site) if counts else ()
 
     def _add(self, outlook: Outlook) -> None:
         site = outlook.status.site

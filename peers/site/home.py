@@ -5,9 +5,9 @@ running, and is dropped freely. A granted one is replaced only when its runner r
 has stopped, or when home has waited longer than any grant can last.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from peers.grid import Grid
 from peers.handoff import Grant, GrantRequest, Handover, Receipt, Refusal, Result
@@ -15,13 +15,14 @@ from peers.outbox import Outbox
 from peers.records import LOSSES, NOBODY, Ending, Kind, Setback, State
 from peers.site.gate import Gate
 from policies.grid.intents import Award
-from policies.job import PLAIN, Job
+from policies.job import Job
+from policies.timebase import NEVER
 
 AWARD_SENDS = 3  # an award is dropped once this many go unanswered
 MAX_REFUSALS = 3  # after these, a winner must take the job however long its wait has grown
 DRIFT_MARGIN = 8  # home waits a lease and this fraction of one (1/8) more
 
-_STATES = {Ending.COMPLETED: State.COMPLETED, Ending.TIMEOUT: State.TIMEOUT}
+STATES = {Ending.COMPLETED: State.COMPLETED, Ending.TIMEOUT: State.TIMEOUT}
 
 
 class Owned(Struct, gc=False):
@@ -92,7 +93,13 @@ class Home:
             owned.sends = 0
             self._hand_over(job.id)
 
-    def reject(self, job: Job) -> None:
+    def revise(self, job: Job) -> None:
+        self.owned[job.id].job = job
+        self.out.jobs.append(job)
+
+    def reject(self, job: Job, offers: Sequence[tuple[int, int]]) -> None:
+        for deadline, budget in offers:
+            self.out.save(Kind.COUNTERED, job.id, other=deadline, value=min(budget, NEVER))
         self._conclude(self.owned[job.id], State.REJECTED)
 
     def on_refusal(self, runner: int, refusal: Refusal) -> None:
@@ -126,7 +133,7 @@ class Home:
         owned = self._current(runner, job, attempt)
         if owned is None:
             return
-        if state := _STATES.get(ending):
+        if state := STATES.get(ending):
             self._conclude(owned, state)
         elif ending is Ending.RETURNED:
             self._replace(owned, Setback.RETURNED)
@@ -152,9 +159,7 @@ class Home:
         """From now on, the job is what its checkpoint leaves to be done."""
         job = owned.job
         saved = min(saved, job.estimate - 1)
-        terms = structs.replace(job.terms or PLAIN, done=(job.terms or PLAIN).done + saved)
-        owned.job = structs.replace(job, estimate=job.estimate - saved, terms=terms)
-        self.out.jobs.append(owned.job)
+        self.revise(job.after_checkpoint(saved))
         self.out.save(Kind.CHECKPOINTED, job.id, owned.attempt, owned.runner, saved)
 
     def _current(self, runner: int, job: int, attempt: int) -> Owned | None:
@@ -178,12 +183,15 @@ class Home:
         runner = owned.runner
         self.out.save(Kind.REPLACED, owned.job.id, owned.attempt, runner, setback)
         self._cancel_timer(owned)
+        self._plan_again(owned, setback, runner if shun else None)
+
+    def _plan_again(self, owned: Owned, setback: Setback, shun: int | None) -> None:
         owned.runner = NOBODY
         owned.losses += setback in LOSSES
         if owned.losses > self.grid.settings.max_replans:
             self._conclude(owned, State.FAILED)
         else:
-            self._place(owned.job, runner if shun else None)
+            self._place(owned.job, shun)
 
     def _conclude(self, owned: Owned, state: State) -> None:
         self.out.save(Kind.OUTCOME, owned.job.id, owned.attempt, owned.runner, state)

@@ -68,7 +68,10 @@ class Leases:
     def _request(self, home: int) -> None:
         out = self.out
         attempts = tuple((job, held.attempt) for job, held in self.by_home[home].items())
-        out.send(home, GrantRequest(self.life, out.now, attempts))
+        unready: tuple[int, ...] = ()
+        if self.grid.settings.coallocate:
+            unready = tuple(job for job, held in self.by_home[home].items() if not held.has_input)
+        out.send(home, GrantRequest(self.life, out.now, attempts, unready))
         tries = self._unanswered[home] = self._unanswered.get(home, 0) + 1
         out.wake(out.now + retry_after(self.grid, out.peer, home, tries), self._request, home)
 

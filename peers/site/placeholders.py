@@ -25,9 +25,15 @@ class Placeholders:
     def reserve(self, reserve: Reserve) -> None:
         job, out, scheduler = reserve.job, self.out, self.scheduler
         entry = self.entries.get(job.id)
-        if entry is None and scheduler.fits(job) and (entry := scheduler.entry_for(job, out.now)):
+        if entry and entry.end is not None and reserve.hold:  # home has not heard
+            self.reached.append(job)
+        if (
+            not entry
+            and scheduler.fits(job, out.now)
+            and (entry := scheduler.entry_for(job, out.now))
+        ):
             answers = ANSWERS_PER_HOLD * self.grid.patience(out.peer, job.home)
-            entry.lead, entry.counts = answers + 2 * reserve.inward, reserve.counts
+            entry.lead, entry.counts = answers + 2 * reserve.inward + reserve.hold, reserve.counts
             entry.duration += entry.lead  # so that the hold delays no reservation
             scheduler.queue(entry, out.now)
             self.entries[job.id] = entry
@@ -38,14 +44,21 @@ class Placeholders:
         self.reached.append(entry.job)
         self.out.wake(self.out.now + entry.lead, self.remove, entry.job.id)
 
-    def holds_nodes(self, job: int) -> bool:
-        entry = self.entries.get(job)
-        return entry is not None and entry.end is not None
+    def held_until(self, job: Job) -> int | None:
+        """When the nodes that are held for just this job, or just this part, will be let go."""
+        entry = self.entries.get(job.id)
+        if (
+            entry is None
+            or entry.end is None
+            or (entry.job != job and (job.is_part or entry.job.is_part))
+        ):
+            return None
+        return entry.end - entry.duration + entry.lead
 
     def give_nodes_to(self, entry: Entry) -> bool:
         """Start a blocked job on the nodes that are held for it, if they still are."""
         job, now = entry.job.id, self.out.now
-        hold = self.entries.get(job)
+        hold = self.entries.get(job) if self.held_until(entry.job) else None
         if hold is None or hold.end is None or hold.end < now + entry.duration:
             self.remove(job)
             return False

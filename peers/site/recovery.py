@@ -3,9 +3,11 @@
 from msgspec import Struct, field
 
 from peers.events import Boot
+from peers.outbox import Stop
 from peers.records import LOSSES, NOBODY, Ending, Kind, Setback, State
 from peers.site.held import Held, Stage
 from peers.site.home import Home, Owned
+from peers.site.parts import Part, Spread, SpreadingHome
 from peers.site.runner import Runner
 from policies.job import Job
 
@@ -20,13 +22,24 @@ class _Saved(Struct):
     shipped: bool = False
     paces: list[tuple[int, int, int]] = field(default_factory=list)
     kept: int = 0
+    has_disk: bool = False
+    is_own_part: bool = False
 
 
 def recover(home: Home, runner: Runner, boot: Boot) -> None:
     home.owned = _owned(boot, runner.out.peer)
     home.gate.completed = _parents(boot)
+    if isinstance(home, SpreadingHome):
+        home.spreads = _spreads(boot, runner.out.peer)
+        for job in home.spreads:
+            home.owned[job].runner = NOBODY
     unplaced = [owned.job for owned in home.owned.values() if owned.runner == NOBODY]
     attempts = _held(boot, runner.out.peer)
+    for job, saved in list(attempts.items()):
+        if saved.is_own_part:  # home voids it
+            _abandon(runner, job, attempts.pop(job))
+        elif saved.has_disk and runner.quota:
+            runner.quota.restore(Held(boot.jobs[job], saved.attempt, Stage.BLOCKED))
     for job, saved in attempts.items():
         _restore(runner, boot.jobs[job], saved)
     # Only now is the machine's true state known, so only now may anything be placed.
@@ -38,20 +51,27 @@ def recover(home: Home, runner: Runner, boot: Boot) -> None:
             runner.wrap_up(runner.held[job], saved.ending, saved.shipped)
 
 
+def _abandon(runner: Runner, job: int, saved: _Saved) -> None:
+    if saved.started is not None and saved.ending is None:
+        runner.out.commands.append(Stop(job))
+    if saved.has_disk:
+        runner.out.save(Kind.DISK_FREED, job, saved.attempt)
+
+
 def _restore(runner: Runner, job: Job, saved: _Saved) -> None:
     now, is_own = runner.out.now, job.home == runner.out.peer
     held = runner.held[job.id] = Held(job, saved.attempt, Stage.REPORTING, saved=saved.kept)
     if saved.ending is None and saved.started is not None:
         held.stage = Stage.RUNNING  # only the scheduler died: the executor still has it
         held.entry = runner.scheduler.adopt(job, saved.started, saved.paces, now)
-    elif saved.ending is None and is_own:
+    elif saved.ending is None and is_own and not runner.quota:
         held.stage = Stage.READY
         held.entry = runner.scheduler.admit(job, now)
     elif saved.ending is None:
         held.stage = Stage.BLOCKED
-        held.has_input = saved.staged or not job.input
+        held.is_staged = saved.staged
         held.could_start = now
-        runner.admit_guest(held)
+        runner.admit_blocked(held)
         return
     if not is_own:
         runner.leases.add(held)
@@ -84,6 +104,28 @@ def _owned(boot: Boot, me: int) -> dict[int, Owned]:
     return jobs
 
 
+def _spreads(boot: Boot, me: int) -> dict[int, Spread]:
+    spreads: dict[int, Spread] = {}
+    runner = NOBODY
+    for _, kind, _, job, attempt, other, _ in boot.records:
+        if kind == Kind.AWARDED:
+            runner = other
+        elif kind == Kind.PART:
+            spread = spreads.setdefault(job, Spread({}))
+            spread.parts[attempt] = Part(
+                boot.jobs[job], runner, ending=Ending.LOST if runner == me else None
+            )
+        elif job not in spreads:
+            continue
+        elif kind == Kind.GRANTED or kind == Kind.STARTED:
+            spreads[job].granted = True
+        elif kind == Kind.OUTCOME or (kind == Kind.REPLACED and len(spreads[job].parts) == 1):
+            del spreads[job]
+        elif kind == Kind.REPLACED:
+            del spreads[job].parts[attempt]
+    return spreads
+
+
 def _held(boot: Boot, me: int) -> dict[int, _Saved]:
     """By job, in order of arrival."""
     attempts: dict[int, _Saved] = {}
@@ -92,6 +134,10 @@ def _held(boot: Boot, me: int) -> dict[int, _Saved]:
             attempts[job] = _Saved(attempt)
         elif (saved := attempts.get(job)) is None or saved.attempt != attempt:
             continue
+        elif kind == Kind.PART:
+            saved.is_own_part = True
+        elif kind in (Kind.DISK_TAKEN, Kind.DISK_FREED):
+            saved.has_disk = kind == Kind.DISK_TAKEN
         elif kind == Kind.STAGED:
             saved.staged = True
         elif kind == Kind.STARTED:

@@ -4,6 +4,7 @@ An award lets it queue an attempt; only a grant lets it run one. It keeps a resu
 has acknowledged it.
 """
 
+from collections import Counter
 from collections.abc import Callable
 
 from peers.events import Ended
@@ -15,10 +16,12 @@ from peers.services.network import Transferred
 from peers.site.held import WAITING, Held, Stage
 from peers.site.leases import Leases, retry_after
 from peers.site.placeholders import Placeholders
+from peers.site.quota import Quota
 from peers.site.staging import Staging
-from policies.job import Job
+from policies.grid.status import Demand
+from policies.job import PLAIN, Job
 from policies.local.floor import Entry
-from policies.local.scheduler import Evict, LocalScheduler, Pace
+from policies.local.scheduler import Evict, Lapse, LocalScheduler, Pace
 from policies.timebase import NEVER
 
 _WITH_OUTPUT = (Ending.COMPLETED, Ending.TIMEOUT)
@@ -40,29 +43,42 @@ class Runner:
         self.leases = Leases(grid, out, life)
         self.staging = Staging(grid, out)
         self.placeholders = Placeholders(grid, out, scheduler)
+        agreement = scheduler.machine.agreement
+        self.quota = Quota(agreement, out, self._stage) if agreement and agreement.disk else None
         self.next_lapse = NEVER  # no waiting attempt's deadline is earlier
         self._settle_own = settle_own
 
     def admit_own(self, job: Job, attempt: int) -> None:
         scheduler = self.scheduler
-        if job.id in self.placeholders.entries:
-            entry = scheduler.admit(job, self.out.now, blocked=True)
-            self.held[job.id] = Held(job, attempt, Stage.BLOCKED, entry)
-            self._unblock(self.held[job.id])
+        if self.quota or job.id in self.placeholders.entries or (job.terms and job.is_part):
+            held = self.held[job.id] = Held(job, attempt, Stage.BLOCKED)
+            self.admit_blocked(held)
+            if job.is_part and held.stage is Stage.BLOCKED and held is self.held.get(job.id):
+                self._give_back(held, Ending.RETURNED)  # it cannot wait for its disk
             return
         self.held[job.id] = Held(job, attempt, Stage.READY, scheduler.admit(job, self.out.now))
         if scheduler.needs_pass and scheduler.in_arrival_order:
             self.start_jobs()
 
-    def admit_guest(self, held: Held) -> None:
-        held.entry = self.scheduler.admit(held.job, self.out.now, blocked=True)
-        self.held[held.job.id] = held
-        self.leases.add(held)
-        self.next_lapse = min(self.next_lapse, held.deadline)
-        if not held.has_input:
-            self.staging.begin(held, outward=False)
+    def admit_blocked(self, held: Held) -> None:
+        """Queue an attempt that may yet lack its grant, its disk or its input."""
+        job = held.job
+        held.entry = self.scheduler.admit(job, self.out.now, blocked=True)
+        self.held[job.id] = held
+        if job.home != self.out.peer:
+            self.leases.add(held)
+            if job.terms and job.is_part:  # it waits for the others for as long as it has nodes
+                held.deadline = max(held.deadline, self.placeholders.held_until(job) or 0)
+            self.next_lapse = min(self.next_lapse, held.deadline)
+        held.has_input = False
+        if self.quota:
+            self.quota.request(held)
+        else:
+            self._stage(held)
 
     def start_jobs(self) -> None:
+        if self.quota:
+            self.quota.serve()
         for entry in self.scheduler.start_jobs(self.out.now):
             if entry.lead:
                 self.placeholders.on_start(entry)
@@ -84,8 +100,22 @@ class Runner:
 
     def on_recall(self, home: int, recall: Recalling) -> None:
         held = self.held.get(recall.job)
-        if held and held.attempt == recall.attempt and held.stage in WAITING:
+        if not held or held.attempt != recall.attempt:
+            return
+        if held.stage in WAITING:
             self._give_back(held, Ending.RECALLED)
+        elif held.stage is Stage.RUNNING and held.job.is_part:
+            self.out.commands.append(Stop(recall.job))
+        elif held.stage is Stage.RUNNING and recall.even_if_running:
+            assert held.entry
+            self.scheduler.evict(held.entry, self.out.now, self.grid.settings.move_cost)
+
+    def demand(self) -> tuple[Demand, ...]:
+        slots = Counter[tuple[str, int]]()
+        for held in self.held.values():
+            if held.entry and (held.stage in WAITING or held.stage is Stage.RUNNING):
+                slots[(held.job.terms or PLAIN).account, held.job.home] += held.entry.width
+        return tuple(Demand(*whose, taken) for whose, taken in slots.items())
 
     def memory_in_use(self) -> int:
         return sum(held.job.memory for held in self.held.values() if held.stage is Stage.RUNNING)
@@ -97,18 +127,17 @@ class Runner:
                 self.leases.request_now(home)
                 return
             self._drop(earlier)
-        if not self.placeholders.holds_nodes(job.id):
+        has_nodes = self.placeholders.held_until(job) is not None
+        if not has_nodes:
             self.placeholders.remove(job.id)
-        entry = self.scheduler.entry_for(job, out.now)
-        wait = self.wait(entry) if entry and entry.width <= self.scheduler.slots else None
+        entry = self.scheduler.offer(job, out.now) if has_nodes or not job.is_part else None
+        wait = self.wait(entry) if entry else None
         if wait is None or (handover.max_wait is not None and wait > handover.max_wait):
             out.send(home, Refusal(job.id, attempt, fits=wait is not None))
             return
         out.jobs.append(job)
         out.save(Kind.QUEUED, job.id, attempt)
-        self.admit_guest(
-            Held(job, attempt, Stage.BLOCKED, has_input=not job.input, could_start=out.now + wait)
-        )
+        self.admit_blocked(Held(job, attempt, Stage.BLOCKED, could_start=out.now + wait))
 
     def on_grant(self, home: int, grant: Grant) -> None:
         for held in self.leases.voided(home, grant):
@@ -129,9 +158,9 @@ class Runner:
             self._report(done.job)
         else:
             self.out.save(Kind.STAGED, done.job, done.attempt, value=took)
-            held.has_input = True
+            held.is_staged = True
             held.blocked_on_input = max(0, self.out.now - held.could_start)
-            self._unblock(held)
+            self._stage(held)
 
     def on_ended(self, executor: int, ended: Ended) -> None:
         held = self.held.get(ended.job)
@@ -157,6 +186,7 @@ class Runner:
         job = held.job
         if job.home == self.out.peer:
             del self.held[job.id]
+            self._free_disk(job.id)
             self._settle_own(job.home, job.id, held.attempt, ending, held.saved)
             return
         held.ending = ending
@@ -179,11 +209,29 @@ class Runner:
                 else:
                     self.next_lapse = min(self.next_lapse, held.deadline)
 
+    def _stage(self, held: Held) -> None:
+        """The attempt has its disk."""
+        job = held.job
+        if job.input and job.home != self.out.peer and not held.is_staged:
+            self.staging.begin(held, outward=False)
+            return
+        held.has_input = True
+        if job.terms and job.is_part and job.home != self.out.peer:
+            self.leases.request_now(job.home)
+        self._unblock(held)
+
+    def _free_disk(self, job: int) -> None:
+        if self.quota:
+            self.quota.free(job)
+            self.scheduler.needs_pass = True
+
     def _unblock(self, held: Held) -> None:
         if held.stage is Stage.BLOCKED and held.granted and held.has_input:
             assert held.entry
             if self.placeholders.give_nodes_to(held.entry):
                 self._start(held.entry)
+            elif held.job.terms and held.job.is_part:
+                self._give_back(held, Ending.RETURNED)
             else:
                 held.stage = Stage.READY
                 self.scheduler.unblock(held.entry, self.out.now)
@@ -205,11 +253,20 @@ class Runner:
                 held.saved = int(order.saved * scheduler.machine.speed / held.job.speed)
                 out.save(Kind.EVICTED, order.job, held.attempt, value=held.saved)
                 out.commands.append(Stop(order.job, Ending.PREEMPTED))
+            elif isinstance(order, Lapse):
+                self._let_lapse(order.entry)
             else:
                 out.wake(order.at, self._revisit, None)
                 if order.at and order.is_awaited:
                     out.commands.append(Await(order.at))
         scheduler.orders.clear()
+
+    def _let_lapse(self, entry: Entry) -> None:
+        held = self.held.get(entry.job.id)
+        if held and held.entry is entry and held.stage in WAITING:
+            self._give_back(held, Ending.RETURNED)
+        elif self.placeholders.entries.get(entry.job.id) is entry:
+            self.placeholders.remove(entry.job.id)
 
     def _revisit(self, _: None) -> None:
         self.scheduler.needs_pass = True
@@ -224,12 +281,15 @@ class Runner:
         assert held.entry
         self.scheduler.withdraw(held.entry, self.out.now)
         self.staging.abort(held.job.id)
+        if held.job.is_part:
+            self.placeholders.remove(held.job.id)
 
     def _report(self, job: int) -> None:
         held, out = self.held[job], self.out
         assert held.ending
         held.stage = Stage.REPORTING
         held.reports += 1
+        self._free_disk(job)
         home = held.job.home
         out.send(home, Result(job, held.attempt, held.ending, held.saved))
         out.wake(out.now + retry_after(self.grid, out.peer, home, held.reports), self._report, job)
@@ -247,6 +307,7 @@ class Runner:
             self.staging.abort(job)
         else:
             out.wake(None, self._report, job)
+        self._free_disk(job)
         out.save(Kind.DROPPED, job, held.attempt)
         del self.held[job]
         self.leases.remove(held)

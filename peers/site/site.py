@@ -7,19 +7,35 @@ from typing import Any
 from peers.events import Boot, Ended, Resized, Submitted
 from peers.grid import Grid
 from peers.handoff import Grant, GrantRequest, Handover, Recalling, Receipt, Refusal, Result
-from peers.outbox import Outbox
+from peers.outbox import Await, Outbox
 from peers.peer import Peer
 from peers.records import NOBODY
 from peers.services.network import NetworkRestarted, Transferred
 from peers.site.held import WAITING
 from peers.site.home import Home
+from peers.site.parts import SpreadingHome
 from peers.site.recovery import recover
 from peers.site.runner import Runner
-from policies.grid.intents import Award, Intents, Recall, Reject, Reserve, Send, Unreserve, Wake
+from policies.grid.intents import (
+    Award,
+    AwardParts,
+    Expect,
+    Intent,
+    Intents,
+    Recall,
+    Refuse,
+    Reject,
+    Reserve,
+    Revise,
+    Send,
+    Unreserve,
+    Wake,
+)
 from policies.grid.quote import Quote
 from policies.grid.registry import create_policy
-from policies.grid.status import Status
+from policies.grid.status import Demand, Status
 from policies.job import Job
+from topology.atlas import Route
 
 
 class Site(Peer):
@@ -32,7 +48,10 @@ class Site(Peer):
         self.runner: Runner = Runner(
             grid, out, life, self.scheduler, lambda *ending: self.home.settle(*ending)
         )
-        self.home = Home(grid, out, self._place, self.runner.admit_own)
+        given = (grid, out, self._place, self.runner.admit_own)
+        self.home = (
+            SpreadingHome(*given, self._recall) if grid.settings.coallocate else Home(*given)
+        )
         self.policy = create_policy(self, grid.settings, self.random)
         self._changes_seen = 0
         self.handlers |= {
@@ -58,10 +77,11 @@ class Site(Peer):
         if now >= runner.next_lapse:
             runner.expire_waiting()
         self.handlers[type(event)](sender, event)
-        while scheduler.needs_pass or scheduler.changes != self._changes_seen:
+        reached = runner.placeholders.reached
+        while scheduler.needs_pass or scheduler.changes != self._changes_seen or reached:
             if scheduler.needs_pass:
                 runner.start_jobs()
-            while reached := runner.placeholders.reached:
+            while reached:
                 self._carry_out(self.policy.reached(now, reached.pop(0)))
             self._changes_seen = scheduler.changes
             if intents := self.policy.load_changed(now):
@@ -76,14 +96,16 @@ class Site(Peer):
 
     def quote(self, job: Job, now: int) -> Quote | None:
         scheduler = self.scheduler
-        entry = scheduler.entry_for(job, now)
-        if entry is None or entry.width > scheduler.slots:
+        entry = scheduler.offer(job, now)
+        if entry is None:
             return None
         wait = self.runner.wait(entry)
         inward, outward = self.runner.staging.estimate(job)
         share, utilization = entry.width / scheduler.slots, 1 - scheduler.idle / scheduler.slots
         quote = Quote.of(wait, entry.duration, share, utilization, inward, outward)
-        return quote.ranked(job, scheduler.machine) if job.terms and job.terms.rank else quote
+        if job.terms and job.terms.rank:
+            return quote.ranked(job, scheduler.machine, scheduler.pace)
+        return quote
 
     def recallable_from(self, job: int) -> int | None:
         owned, held = self.home.owned.get(job), self.runner.held.get(job)
@@ -91,9 +113,19 @@ class Site(Peer):
             return None
         return None if held and held.stage not in WAITING else owned.runner
 
-    def status(self, now: int) -> Status:
+    def runner_of(self, job: int) -> int | None:
+        owned = self.home.owned.get(job)
+        return owned.runner if owned and owned.runner != NOBODY else None
+
+    def demand(self) -> tuple[Demand, ...]:
+        return self.runner.demand()
+
+    def route(self, job: Job, site: int) -> Route:
+        return self.grid.forecast_route(job, site, self.out.now)
+
+    def status(self, now: int, job: Job | None = None) -> Status:
         scheduler, machine = self.scheduler, self.scheduler.machine
-        profile = scheduler.outlook(now)
+        profile = scheduler.outlook(now, job)
         memory = (machine.memory_per_node or 0) * machine.nodes
         return Status(
             self.id,
@@ -104,6 +136,7 @@ class Site(Peer):
             tuple(profile.free),
             self.runner.memory_in_use() / memory if memory else 0.0,
             tuple(self.runner.staging.flows.items()),
+            scheduler.pace,
         )
 
     def service(self, role: str) -> int:
@@ -144,18 +177,32 @@ class Site(Peer):
                 self.home.award(intent)
             elif type(intent) is Wake:
                 self.out.wake(intent.at, self._on_policy_timer, (intent.action, intent.argument))
-            elif type(intent) is Reject:
-                self.home.reject(intent.job)
-            elif type(intent) is Reserve:
-                self.runner.placeholders.reserve(intent)
-            elif type(intent) is Unreserve:
-                self.runner.placeholders.remove(intent.job)
-            elif type(intent) is Recall:
-                self._recall(intent.job)
+            else:
+                self._carry_out_rarer(intent)
 
-    def _recall(self, job: int) -> None:
-        owned = self.home.owned[job]
-        if owned.runner == self.id:
-            self.runner.on_recall(self.id, Recalling(job, owned.attempt))
+    def _carry_out_rarer(self, intent: Intent) -> None:
+        match intent:
+            case Reserve():
+                self.runner.placeholders.reserve(intent)
+            case Unreserve(job):
+                self.runner.placeholders.remove(job)
+            case Recall(job, even_if_running):
+                owned = self.home.owned[job]
+                self._recall(owned.runner, Recalling(job, owned.attempt, even_if_running))
+            case Reject(unfit):
+                self._carry_out(self.policy.fits_nowhere(self.out.now, unfit))
+            case Refuse(refused, offers):
+                self.home.reject(refused, offers)
+            case Revise(revised):
+                self.home.revise(revised)
+            case AwardParts(whole, parts):
+                assert isinstance(self.home, SpreadingHome)
+                self.home.award_parts(whole.id, parts)
+            case Expect(time):
+                self.out.commands.append(Await(time))
+
+    def _recall(self, runner: int, recall: Recalling) -> None:
+        if runner == self.id:
+            self.runner.on_recall(self.id, recall)
         else:
-            self.out.send(owned.runner, Recalling(job, owned.attempt))
+            self.out.send(runner, recall)

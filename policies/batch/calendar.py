@@ -5,23 +5,26 @@ from functools import lru_cache
 from random import Random
 
 from policies.chance import digest
-from policies.local.rules import Owners, Period, Reservation, Rules
+from policies.local.rules import Owners, Period, Reservation, Rules, Window
 from policies.profile import Profile
+from policies.shares.agreement import Agreement
 from policies.timebase import DAY, NEVER
 
 WEEK = 7 * DAY  # every recurring reservation repeats within it
 
 
-def next_edge(rules: Rules, now: int) -> int | None:
+def next_edge(rules: Rules, agreement: Agreement | None, now: int) -> int | None:
     parts: list[Reservation | Period | Owners] = [*rules.reservations, *rules.periods]
     parts += [rules.owners] if rules.owners else []
     edge = min((part.window.next_edge(now) for part in parts), default=NEVER)
+    edge = min(edge, agreement.next_edge(now)) if agreement else edge
     return edge if edge < NEVER else None
 
 
-def steady_from(reservations: Sequence[Reservation]) -> int:
+def steady_from(reservations: Sequence[Reservation], periods: Sequence[Window] = ()) -> int:
     """After this, each week is like the last."""
-    return max((r.window.at + r.window.duration for r in reservations), default=0)
+    windows = (*periods, *(reservation.window for reservation in reservations))
+    return max((window.at + window.duration for window in windows), default=0)
 
 
 def unreserved(reservations: Sequence[Reservation], slots: int, since: int, until: int) -> Profile:

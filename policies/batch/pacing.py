@@ -33,7 +33,7 @@ def paces(
             continue
         speed = _share_of_time(task, rules, rows, load)
         if most:
-            more = max(0, min(spare, -(-most // machine.cpus_per_slot) - width))
+            more = plan.grow(task, min(spare, -(-most // machine.cpus_per_slot) - width))
             width, spare = width + more, spare - more
             cpus, serial = min(most, width * machine.cpus_per_slot), task.terms.serial
             speed *= speed_up(cpus, serial) / speed_up(job.cpus, serial)

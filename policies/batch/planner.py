@@ -2,24 +2,31 @@
 
 Capacity comes in *lanes*: one for each layer of time sharing, and then one for each reservation,
 whose nodes belong to the first layer. A limit on running jobs is planned like a lane in which
-each job takes one slot.
+each job takes one slot, and so is each limit of the site's agreement.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 
 from policies.batch.calendar import WEEK, steady_from, unreserved
 from policies.batch.task import Task
 from policies.local.rules import Reservation, Rules
 from policies.profile import Profile
-from policies.timebase import DAY, FULL_RATE, NEVER
-
-FAR = NEVER // 2  # a start from here on stands for none
+from policies.shares.agreement import CPU, EPOCH, LENT, Agreement, Limit
+from policies.shares.headroom import Budget, cap_over_time
+from policies.timebase import DAY, FAR, FULL_RATE, NEVER
 
 
 class Planner:
     def __init__(
-        self, now: int, rules: Rules, slots: int, owned: tuple[int, int], tasks: Sequence[Task]
+        self,
+        now: int,
+        rules: Rules,
+        slots: int,
+        owned: tuple[int, int],
+        tasks: Sequence[Task],
+        agreement: Agreement | None,
+        spent: Callable[[str, int], int] = lambda account, now: 0,
     ) -> None:
         """`owned` is the slots that owners have, and until when. `tasks` are all the jobs."""
         self.now = now
@@ -29,8 +36,12 @@ class Planner:
         running = [task for task in tasks if task.lane is not None]
         # With reservations to keep, a job must fit even if every layer fills up later.
         self._stretch = rules.layers if rules.reservations else len({t.lane for t in running}) or 1
-        self.horizon = max(now, owned[1], steady_from(rules.reservations)) + WEEK
-        until = self.horizon + self._stretch * max((t.entry.duration for t in tasks), default=0)
+        self._periods, self._epoch = (agreement.periods, agreement.epoch) if agreement else ((), 0)
+        self._spent = spent
+        longest = self._stretch * max((task.entry.duration for task in tasks), default=0)
+        self.horizon = max(now, owned[1], steady_from(rules.reservations, self._periods)) + WEEK
+        self.horizon += self._epoch
+        until = self._until = self.horizon + longest
         common, *reserved = _empty_lanes(rules.reservations, slots, now // DAY, until // DAY + 1)
         self.lanes = [lane.copy() for lane in (*[common] * rules.layers, *reserved)]
         for lane in self.lanes:
@@ -39,6 +50,7 @@ class Planner:
         for lane in self.lanes[: rules.layers] if owned[0] else ():
             lane.add(now, owned[1], -owned[0])
         self._limits: dict[Hashable, Profile] = {}
+        self._caps: dict[Limit, Profile | Budget] = {}
         self._durations: dict[Task, int] = {}
         for task in running:
             assert task.lane is not None
@@ -55,6 +67,28 @@ class Planner:
 
     def is_at_limit(self, task: Task) -> bool:
         return any(limit.free[0] < 1 for limit in self._limits_on(task))
+
+    def caps_reached(self, task: Task) -> set[Limit]:
+        """Those of the agreement that keep the job from starting now."""
+        return {
+            limit
+            for limit, amount in task.claims
+            if self._cap(limit).earliest(amount, self._duration(task), self.now) > self.now
+        }
+
+    def slot_caps(self, task: Task) -> list[Profile]:
+        caps = (self._cap(limit) for limit, _ in task.claims if limit.what in (CPU, LENT))
+        return [cap for cap in caps if isinstance(cap, Profile)]
+
+    def grow(self, task: Task, slots: int) -> int:
+        """Up to that many more for a running job, within its caps. Epochs pay for no growth."""
+        caps = self.slot_caps(task)
+        slots = max(0, min([slots, *(cap.free[0] for cap in caps)]))
+        if not slots or any(limit.what == EPOCH for limit, _ in task.claims):
+            return 0
+        for cap in caps:
+            cap.add(self.now, self.now + 1, -slots)
+        return slots
 
     def lane_now(self, task: Task, reserved_only: bool = False) -> int | None:
         """Where the job can start at once, without delaying anything that is planned."""
@@ -89,15 +123,15 @@ class Planner:
     def _take(self, task: Task, lane: int, start: int, times: int) -> None:
         end = start + self._duration(task)
         self.lanes[lane].add(start, end, -times * task.entry.width)
-        for limit in self._limits_on(task):
-            limit.add(start, end, -times)
+        for limit, amount in self._claims_of(task):
+            limit.add(start, end, -times * amount)
 
     def _earliest_in(self, lane: int, task: Task, start: int) -> int:
-        duration, limits = self._duration(task), list(self._limits_on(task))
+        duration, limits = self._duration(task), self._claims_of(task)
         while True:
             found = start = self.lanes[lane].earliest(task.entry.width, duration, start)
-            for limit in limits:
-                start = limit.earliest(1, duration, start)
+            for limit, amount in limits:
+                start = limit.earliest(amount, duration, start)
             if start == found:
                 return start
 
@@ -115,7 +149,21 @@ class Planner:
         own = [lane for lane, r in reservations if r.name and r.name == task.terms.queue]
         return own + sorted(range(layers), key=lambda layer: -self.used[layer])
 
-    def _limits_on(self, task: Task) -> Iterable[Profile]:
+    def _claims_of(self, task: Task) -> list[tuple[Profile | Budget, int]]:
+        caps = [(self._cap(limit), amount) for limit, amount in task.claims]
+        return caps + [(limit, 1) for limit in self._limits_on(task)]
+
+    def _cap(self, limit: Limit) -> Profile | Budget:
+        if (cap := self._caps.get(limit)) is None:
+            now = self.now
+            if limit.what == EPOCH:
+                cap = Budget(limit.most[0], self._epoch, now, self._spent(str(limit.whose), now))
+            else:
+                cap = cap_over_time(limit.most, self._periods, now, self._until)
+            self._caps[limit] = cap
+        return cap
+
+    def _limits_on(self, task: Task) -> Iterator[Profile]:
         queue = task.queue
         for key, most in (
             (None, int(self._rules.sharing == "dedicated")),

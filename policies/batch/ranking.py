@@ -1,9 +1,10 @@
 """The order of a batch scheduler's queue at one moment.
 
 The site's `rank` comes first. Then come jobs past their `ageing`, and then the `order`.
+Shares are a term of the priority, or under an order without priorities, come before it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import fsum
 
 from policies.batch.fairshare import Usage, User
@@ -15,11 +16,25 @@ from policies.timebase import HOUR
 BATCH_ORDERS = ("priority", "fairshare")
 
 
-def in_order(tasks: Sequence[Task], now: int, rules: Rules, usage: Usage, slots: int) -> list[Task]:
-    keys: dict[Task, tuple[float, ...]] = {task: task.entry.rank for task in tasks}
+def in_order(
+    tasks: Sequence[Task],
+    now: int,
+    rules: Rules,
+    usage: Usage,
+    slots: int,
+    by_account: Mapping[str, float],
+) -> list[Task]:
+    def owed(task: Task) -> float:
+        return rules.weights.shares * sum(by_account[account.name] for account in task.accounts)
+
+    keys: dict[Task, tuple[float, ...]]
     if rules.order in BATCH_ORDERS:
         scores = _scores(tasks, now, rules, usage, slots)
-        keys = {task: (-scores[task], task.entry.rank[1]) for task in tasks}
+        keys = {task: (-scores[task] - owed(task), task.entry.rank[1]) for task in tasks}
+    elif by_account:
+        keys = {task: (-owed(task), *task.entry.rank) for task in tasks}
+    else:
+        keys = {task: task.entry.rank for task in tasks}
     if rules.order == "fairshare":
         keys = _in_turns(sorted(tasks, key=keys.__getitem__), now, usage)
 

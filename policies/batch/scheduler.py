@@ -1,28 +1,28 @@
 """The batch scheduler. Its order can change with time, so each pass plans afresh."""
 
-from collections import deque
 from collections.abc import Sequence
+from functools import reduce
 
 from policies import matching
 from policies.admission import Admission
 from policies.batch import calendar
+from policies.batch.accounts import Accounts
 from policies.batch.fairshare import Usage
+from policies.batch.filling import fill
 from policies.batch.pacing import paces
-from policies.batch.planner import FAR, Planner
+from policies.batch.planner import Planner
 from policies.batch.preemption import crowded_out, make_way
-from policies.batch.ranking import in_order
+from policies.batch.ranking import BATCH_ORDERS, in_order
 from policies.batch.task import Task
-from policies.batch.tiling import best_fitting_first, repack_layers
+from policies.batch.tiling import repack_layers
+from policies.batch.weather import PaceForecast
 from policies.job import PLAIN, Job
 from policies.local.floor import Entry
 from policies.local.rules import Rules
-from policies.local.scheduler import Evict, LocalScheduler, Pace, Paces, Revisit
+from policies.local.scheduler import Evict, Laggard, Lapse, LocalScheduler, Pace, Paces, Revisit
 from policies.machine import Machine
 from policies.profile import Profile
-from policies.timebase import FULL_RATE, NEVER
-
-# How many blocked jobs get a reservation in a pass.
-DEPTHS = {"none": 0, "greedy": 0, "easy": 1, "conservative": NEVER}
+from policies.timebase import FAR, FULL_RATE
 
 
 class BatchScheduler(LocalScheduler):
@@ -33,10 +33,38 @@ class BatchScheduler(LocalScheduler):
         self._tasks: dict[Entry, Task] = {}
         self._running: list[Task] = []  # in order of start
         self._usage = Usage(rules)
+        self._agreement = agreement = machine.agreement
+        self._accounts = (
+            Accounts(agreement, rules.half_life) if agreement and agreement.cpu else None
+        )
+        self._weather = PaceForecast()
+        self._next_edge = 0  # of the agreement's calendar
 
     @property
     def idle(self) -> int:
         return max(0, self.slots - sum(task.entry.width for task in self._running))
+
+    @property
+    def pace(self) -> float:
+        return self._weather.pace
+
+    def has_lapsed(self, job: Job, now: int) -> bool:
+        entry = self._agreement and self._agreement.periods and self.entry_for(job, now)
+        return self._has_lapsed(self._task(entry), now) if entry else False
+
+    def laggards(self, now: int) -> list[Laggard]:
+        return [
+            Laggard(task.entry.job, task.served_at(now), self._finish(task, now))
+            for task in self._tasks.values()
+            if task.has_started and task.rate < FULL_RATE and task.terms.preemptible
+        ]
+
+    def evict(self, entry: Entry, now: int, loss: int) -> None:
+        if (task := self._tasks.get(entry)) and task.rate < FULL_RATE:
+            if task.lane is not None:
+                self._take_off(task)
+            self._evict(task, now, max(0, task.served_at(now) - loss))
+            self._changed()
 
     def queue(self, entry: Entry, now: int, blocked: bool = False) -> None:
         self._arrivals += 1
@@ -58,6 +86,7 @@ class BatchScheduler(LocalScheduler):
                 self._running.remove(task)
             if self._predictor and not task.is_placeholder:
                 self._predictor.learn(entry.job, min(entry.duration, task.served_at(now)))
+            self._observe(task, now)
             self._changed()
 
     def adopt(self, job: Job, start: int, paces: Paces, now: int) -> Entry:
@@ -83,7 +112,7 @@ class BatchScheduler(LocalScheduler):
         unfit = [t for t in self._tasks.values() if t.lane is None and t.entry.width > slots]
         for task in unfit:
             if task.has_started:
-                self._evict(task, self._checkpointed(task, now))
+                self._evict(task, now, self._checkpointed(task, now))
         before, self.slots = self.slots, slots
         self._changed()
         return [task.entry for task in unfit if not task.has_started and task.entry.width <= before]
@@ -92,14 +121,20 @@ class BatchScheduler(LocalScheduler):
         rules, self.needs_pass = self._rules, False
         if rules.tiling and rules.layers > 1:
             repack_layers(self._running, rules.layers, self.slots - self._owned(now)[0])
+        if self._agreement and self._agreement.periods and now >= self._next_edge:
+            self._next_edge = self._agreement.next_edge(now)
+            self._drop_lapsed(now)
         self._count_use(now)
         plan = self._plan(now)
         if rules.owners and rules.owners.guests != "stay" and plan.available < self.slots:
             self._yield_to_owners(plan)
-        is_awaited = self._fill(plan)
+        queue = self._waiting(now, blocked_too=False)
+        is_awaited = fill(plan, queue, rules, self._place, lambda task: self._make_way(plan, task))
+        if self._agreement and self._agreement.disk:  # a job may be blocked until its quota grows
+            is_awaited |= any(task.is_blocked for task in self._tasks.values())
         started = self._give_orders(plan)
         self._count_use(now)
-        if edge := calendar.next_edge(rules, now):
+        if edge := calendar.next_edge(rules, self._agreement, now):
             self.orders.append(Revisit(edge if self._tasks else None, is_awaited))
         return started
 
@@ -107,48 +142,32 @@ class BatchScheduler(LocalScheduler):
         task = self._tasks[entry] if is_queued else self._task(entry)
         return min(self._forecast(now, task)[1], FAR // 2) - now
 
-    def outlook(self, now: int) -> Profile:
+    def outlook(self, now: int, job: Job | None = None) -> Profile:
         plan = self._forecast(now)[0]
         lane = plan.lanes[plan.used.index(min(plan.used))]
+        if job and (entry := self.entry_for(job, now)):
+            lane = reduce(Profile.within, plan.slot_caps(self._task(entry)), lane)
         return Profile(lane.times, (max(free, 0) for free in lane.free))
-
-    def _fill(self, plan: Planner) -> bool:
-        """Put jobs on nodes. Says whether one awaits the calendar, if no end will come first."""
-        rules, now = self._rules, plan.now
-        waiting = deque(task for task in self._waiting(now) if not task.is_blocked)
-        depth, is_closed, is_tiled, is_awaited = DEPTHS[rules.backfill], False, False, False
-        while waiting and (plan.room or not self._running or rules.preempt != "none"):
-            task = waiting.popleft()
-            lane = plan.lane_now(task, reserved_only=is_closed)
-            if lane is None and not is_closed and (victims := self._victims(plan, task)):
-                for victim in victims:
-                    self._preempt(victim, now)
-                lane = plan.lane_now(task)
-            if lane is not None:
-                plan.occupy(task, lane)
-                self._place(task, lane)
-            elif not plan.is_at_limit(task):  # which holds up nobody else
-                is_awaited = is_awaited or plan.earliest(task, now)[0] <= plan.horizon
-                is_closed = rules.backfill == "none"
-                if depth:
-                    plan.reserve(task, now)
-                    depth -= 1
-                if rules.tiling and not (depth or is_tiled or is_closed):
-                    waiting, is_tiled = deque(best_fitting_first(plan, waiting)), True
-        return is_awaited
 
     def _forecast(self, now: int, until: Task | None = None) -> tuple[Planner, int]:
         """The plan once the jobs ahead of one, or all, are placed in order; and its start."""
         plan, start = self._plan(now, until), now
+        tier: tuple[bool, ...] = ()
+        opens = latest = now  # a tier opens once the earlier ones have started
         for task in self._waiting(now, until):
+            if task.tier != tier:
+                tier, opens = task.tier, latest
             if self._rules.backfill != "none":
-                start = now
+                start = opens
             if start == now and plan.lane_now(task) is None and task is until:
                 self._victims(plan, task)
             if task is until:
                 return plan, plan.earliest(task, start)[0]
             if task.entry.counts:
-                start = min(plan.reserve(task, start), FAR)
+                is_capped = plan.caps_reached(task)
+                planned = min(plan.reserve(task, start), FAR)
+                if not is_capped:
+                    start, latest = planned, max(latest, planned)
         return plan, now
 
     def _give_orders(self, plan: Planner) -> list[Entry]:
@@ -166,10 +185,39 @@ class BatchScheduler(LocalScheduler):
         protected = self._rules.protected_nodes * self._slots_per_node
         return make_way(plan, task, self._running, protected)
 
+    def _make_way(self, plan: Planner, task: Task) -> bool:
+        victims = self._victims(plan, task)
+        for victim in victims:
+            self._preempt(victim, plan.now)
+        return bool(victims)
+
+    def _has_lapsed(self, task: Task, now: int) -> bool:
+        alone = Planner(now, self._rules, self.machine.slots, (0, now), [task], self._agreement)
+        return alone.earliest(task, now)[0] > alone.horizon
+
+    def _drop_lapsed(self, now: int) -> None:
+        for task in list(self._tasks.values()):
+            if task.lane is None and self._has_lapsed(task, now):
+                if task.has_started:
+                    self._evict(task, now, self._checkpointed(task, now))
+                else:
+                    task.is_blocked = True
+                    self.orders.append(Lapse(task.entry))
+
+    def _finish(self, task: Task, now: int) -> int:
+        if task.rate:
+            return now + min(task.left_at(now) * FULL_RATE // task.rate, FAR)
+        return now + self.wait_of(task.entry, now, is_queued=True) + task.left_at(now)
+
+    def _observe(self, task: Task, now: int) -> None:
+        if task.entry.end is not None and not task.is_placeholder:
+            took = now - task.entry.end + task.entry.duration
+            self._weather.observe(task.served_at(now) / took if took else 1)
+
     def _preempt(self, task: Task, now: int) -> None:
         self._take_off(task)
         if task.has_started and self._rules.preempt == "requeue":
-            self._evict(task, self._checkpointed(task, now))
+            self._evict(task, now, self._checkpointed(task, now))
         elif task.has_started:
             self._pace(task, now, 0, 0)
 
@@ -180,13 +228,15 @@ class BatchScheduler(LocalScheduler):
             plan.occupy(task, task.lane, -1)
             self._take_off(task)
             if self._rules.owners.guests == "migrate":
-                self._evict(task, task.served_at(plan.now))
+                self._evict(task, plan.now, task.served_at(plan.now))
             else:
                 self._pace(task, plan.now, 0, 0)
 
     def _count_use(self, now: int) -> None:
         if self._rules.order == "fairshare" or self._rules.weights.fairshare:
             self._usage.settle(now, self._tasks.values())
+        if self._accounts:
+            self._accounts.settle(now, self._running)
 
     def _checkpointed(self, task: Task, now: int) -> int:
         served, interval = task.served_at(now), self._rules.checkpoint
@@ -199,18 +249,42 @@ class BatchScheduler(LocalScheduler):
         assert queue
         priority = terms.priority + rules.user_priority.get(terms.user, 0) + queue.priority
         rank = matching.rank(rules.rank, job, machine.facts()) if rules.rank else 0.0
-        return Task(entry, terms, queue, priority, rank)
+        task = Task(entry, terms, queue, priority, rank)
+        if agreement := self._agreement:
+            task.claims = agreement.claims(job, entry.width)
+            task.accounts = agreement.cpu.charged(terms.account) if agreement.cpu else ()
+        return task
 
     def _plan(self, now: int, newcomer: Task | None = None) -> Planner:
-        return Planner(now, self._rules, self.slots, self._owned(now), self._with(newcomer))
+        given = (
+            now,
+            self._rules,
+            self.slots,
+            self._owned(now),
+            self._with(newcomer),
+            self._agreement,
+        )
+        return Planner(*given, self._accounts.spent) if self._accounts else Planner(*given)
 
     def _owned(self, now: int) -> tuple[int, int]:
         nodes, until = calendar.reclaimed(self._rules.owners, self._seed, now)
         return nodes * self._slots_per_node, until
 
-    def _waiting(self, now: int, newcomer: Task | None = None) -> list[Task]:
+    def _waiting(
+        self, now: int, newcomer: Task | None = None, blocked_too: bool = True
+    ) -> list[Task]:
         tasks = [t for t in self._with(newcomer) if t.lane is None and t.entry.width <= self.slots]
-        return in_order(tasks, now, self._rules, self._usage, self.slots)
+        accounts = self._accounts
+        is_enforced = self._agreement is not None and self._agreement.sla != "none"
+        # Where shares are enforced, a large one must not also outrank a small one's older jobs.
+        is_weighed = not is_enforced or self._rules.order in BATCH_ORDERS
+        owed = accounts.priorities(now) if accounts and is_weighed else {}
+        tasks = in_order(tasks, now, self._rules, self._usage, self.slots, owed)
+        if not blocked_too:
+            tasks = [task for task in tasks if not task.is_blocked]
+        if accounts and is_enforced:
+            return accounts.entitled_first(tasks, self._running, now)
+        return tasks
 
     def _with(self, newcomer: Task | None) -> Sequence[Task]:
         is_new = newcomer and newcomer.entry not in self._tasks
@@ -235,7 +309,8 @@ class BatchScheduler(LocalScheduler):
             task.pace(now, slots, rate)
             self.orders.append(Pace(task.entry.job.id, slots, rate))
 
-    def _evict(self, task: Task, saved: int) -> None:
+    def _evict(self, task: Task, now: int, saved: int) -> None:
+        self._observe(task, now)
         del self._tasks[task.entry]
         self.orders.append(Evict(task.entry.job.id, saved))
 

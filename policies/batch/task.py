@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from policies.admission import Queue
 from policies.job import Terms
 from policies.local.floor import Entry
+from policies.shares.agreement import Claims
+from policies.shares.division import Account
 from policies.timebase import FULL_RATE
 
 
@@ -15,6 +17,9 @@ class Task:
     queue: Queue
     priority: float  # the static part: of the job, its user and its queue
     rank: float  # how much the site wants it
+    accounts: tuple[Account, ...] = ()
+    claims: Claims = ()
+    tier: tuple[bool, ...] = ()  # for each of its accounts, whether it would pass that share
     is_blocked: bool = False
     lane: int | None = None  # while it is on nodes; see `Planner`
     # What the executor was last told, and the service that the job had received by then.

@@ -65,15 +65,15 @@ class Bidding(GridPolicy):
 
     def stays_home(self, now: int, job: Job) -> bool:
         if not self.site.partners and self.site.knows_all_partners:
-            return self.site.scheduler.machine.width(job) is not None
+            return not self.site.scheduler.never_fits(job, now)
         if job.terms and job.terms.rank:  # it may like another site better
             return False
         wait = self.site.scheduler.wait(job, now)
         return wait is not None and wait <= self.settings.threshold
 
-    def must_ask(self, job: Job) -> bool:
+    def must_ask(self, now: int, job: Job) -> bool:
         """Whether waiting at home is no option, or not the one that the job prefers."""
-        return not self.site.scheduler.fits(job) or bool(job.terms and job.terms.rank)
+        return not self.site.scheduler.fits(job, now) or bool(job.terms and job.terms.rank)
 
     def some_of(self, sites: Sequence[int]) -> Sequence[int]:
         fanout = self.settings.fanout
@@ -83,7 +83,7 @@ class Bidding(GridPolicy):
         self, now: int, job: Job, invited: Sequence[int], then: Conclusion | None = None
     ) -> Intents:
         """With `then`, it only gathers bids, and passes them there."""
-        auction = self.auctions[job.id] = Auction(job, self.site.scheduler.fits(job), then)
+        auction = self.auctions[job.id] = Auction(job, self.site.scheduler.fits(job, now), then)
         return self._call(now, auction, invited) if invited else self._close(now, job.id)
 
     def call_off(self, job: int) -> Intents:
@@ -115,7 +115,7 @@ class Bidding(GridPolicy):
         job, site = call.job, self.site
         if quote := site.quote(job, now):
             return (Send((home,), Bid(job.id, call.asked, quote)),)
-        for_good = site.scheduler.machine.width(job) is None
+        for_good = site.scheduler.never_fits(job, now)
         partners = tuple(site.partners) if call.refer else ()
         return (Send((home,), Decline(job.id, call.asked, for_good, partners)),)
 
@@ -176,7 +176,7 @@ class Bidding(GridPolicy):
             return
         del self.auctions[job.id]
         yield from self.unplaced(job)
-        fits_when_repaired = site.scheduler.machine.width(job) is not None
+        fits_when_repaired = not site.scheduler.never_fits(job, now)
         if auction.may_fit_later or fits_when_repaired or not site.knows_all_partners:
             yield Wake(now + self.settings.interval, self._try_again, job)
         else:

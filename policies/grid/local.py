@@ -7,6 +7,6 @@ from policies.job import Job
 
 class Local(GridPolicy):
     def place(self, now: int, job: Job, shun: int | None) -> Intents:
-        if self.site.scheduler.machine.width(job) is None:
+        if self.site.scheduler.never_fits(job, now):
             return (Reject(job),)
         return (Award(job, self.site.id),)

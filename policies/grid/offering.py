@@ -23,9 +23,10 @@ class Offering(Bidding):
     ) -> None:
         """The site pushes its status at most once in `push_gap`; if None, only when polled."""
         super().__init__(site, settings, random)
-        self.handlers |= {Poll: self._on_poll, Placement: self._on_placement}
+        self.handlers |= {Poll: self.on_poll, Placement: self.on_placement}
         self.offered: dict[int, Job] = {}
-        self._service = site.service(role)
+        self.service = site.service(role)
+        self.pause = max(settings.interval, 4 * settings.patience(site.latency(self.service)))
         self._announcer = None if push_gap is None else Announcer(self, push_gap, self._report)
 
     def start(self, now: int, restarted: bool) -> Intents:
@@ -36,13 +37,10 @@ class Offering(Bidding):
 
     def offer(self, now: int, job: Job, shun: int | None, is_repeat: bool = False) -> Intents:
         if shun is not None:
-            yield Send((self._service,), Shun(shun))
+            yield Send((self.service,), Shun(shun))
         self.offered[job.id] = job
-        pause = max(
-            self.settings.interval, 4 * self.settings.patience(self.site.latency(self._service))
-        )
-        last_chance = self.last_chance(job)
-        yield Send((self._service,), Offer(job, min(now + 2 * pause, last_chance), is_repeat))
+        pause, last_chance = self.pause, self.last_chance(job)
+        yield Send((self.service,), Offer(job, min(now + 2 * pause, last_chance), is_repeat))
         yield Wake(min(now + pause, last_chance), self._unanswered, job.id)
 
     def last_chance(self, job: Job) -> int:
@@ -55,19 +53,19 @@ class Offering(Bidding):
             return self.auction(now, job, self.site.partners)
         return self.offer(now, job, None, is_repeat=True)
 
-    def _on_placement(self, now: int, sender: int, placement: Placement) -> Intents:
+    def on_placement(self, now: int, sender: int, placement: Placement) -> Intents:
         job = self.offered.pop(placement.job, None)
         if job is None:
             return
         yield Wake(None, self._unanswered, job.id)
         if placement.site is None or (
-            placement.site == self.site.id and not self.site.scheduler.fits(job)
+            placement.site == self.site.id and not self.site.scheduler.fits(job, now)
         ):
             yield from self.auction(now, job, self.some_of(self.site.partners))
         else:
             yield Award(job, placement.site, self.max_wait)
 
-    def _on_poll(self, now: int, sender: int, poll: Poll) -> Intents:
+    def on_poll(self, now: int, sender: int, poll: Poll) -> Intents:
         return self._report(now, True)
 
     def _report(self, now: int, is_refresh: bool) -> Intents:

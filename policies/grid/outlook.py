@@ -47,7 +47,7 @@ class Outlook:
         transfers = transfer_times(job, route, self.flows) if route else (0, 0)
         quote = Quote.of(wait, run, width / status.slots, 1 - free / status.slots, *transfers)
         if job.terms and job.terms.rank:
-            quote = quote.ranked(job, machine)
+            quote = quote.ranked(job, machine, status.pace)
         per_slot = machine.cpus_per_slot
         return Candidate(
             status.site,

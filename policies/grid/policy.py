@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any, Protocol
 
-from policies.grid.intents import Intents
-from policies.grid.quote import Quote
+from policies.grid.intents import Intents, Refuse
+from policies.grid.quote import Link, Quote
 from policies.grid.settings import Settings
-from policies.grid.status import Status
+from policies.grid.status import Demand, Status
 from policies.job import Job
 from policies.local.scheduler import LocalScheduler
 
@@ -27,12 +27,21 @@ class SiteView(Protocol):
     def recallable_from(self, job: int) -> int | None:
         """Where one of home's jobs is, unless it is known to have started or is out of hops."""
 
-    def status(self, now: int) -> Status: ...
+    def runner_of(self, job: int) -> int | None:
+        """Which site has the current attempt of one of home's jobs."""
+
+    def status(self, now: int, job: Job | None = None) -> Status:
+        """With a job, only what the caps on that job leave."""
+
+    def demand(self) -> tuple[Demand, ...]: ...
+
+    def route(self, job: Job, site: int) -> Sequence[tuple[Link, float]]:
+        """The links that count in a forecast of the job's transfers."""
 
     def latency(self, peer: int) -> int: ...
 
     def service(self, role: str) -> int:
-        """The pool, the directory, or the topmost scheduler."""
+        """The pool, the directory, the first broker, or the topmost scheduler."""
 
     def supervisor(self) -> int:
         """The service that this site reports to."""
@@ -58,6 +67,10 @@ class GridPolicy:
     def reached(self, now: int, job: Job) -> Intents:
         """A placeholder here has got its nodes, and holds them for a moment."""
         return ()
+
+    def fits_nowhere(self, now: int, job: Job) -> Intents:
+        """The last word on a job that was rejected."""
+        return (Refuse(job),)
 
     def load_changed(self, now: int) -> Intents:
         """A job was queued, started or ended at this site."""

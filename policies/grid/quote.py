@@ -9,7 +9,7 @@ from policies.job import Job
 from policies.machine import Machine
 from policies.timebase import SECOND
 
-Link = tuple[int, int]
+Link = tuple[int, ...]
 
 
 class Quote(Struct, frozen=True, array_like=True, gc=False):
@@ -28,8 +28,10 @@ class Quote(Struct, frozen=True, array_like=True, gc=False):
         response, load = (wait if wait > inward else inward) + run + outward, round(run * share)
         return cls(wait, response, utilization, inward, load if load > inward else inward)
 
-    def ranked(self, job: Job, machine: Machine) -> "Quote":
-        return structs.replace(self, rank=machine.rank(job))
+    def ranked(self, job: Job, machine: Machine, pace: float) -> "Quote":
+        forecasts = {"wait": self.wait / SECOND, "transfer": self.inward / SECOND, "pace": pace}
+        forecasts["run"] = machine.duration(job, job.estimate) / SECOND
+        return structs.replace(self, rank=machine.rank(job, forecasts))
 
 
 def transfer_times(

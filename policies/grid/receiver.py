@@ -47,7 +47,7 @@ class Receiver(Bidding):
             self.volunteers.pop(shun, None)
         if self.stays_home(now, job):
             yield Award(job, self.site.id)
-        elif self.must_ask(job) or not self.waits_for_volunteers():
+        elif self.must_ask(now, job) or not self.waits_for_volunteers():
             yield from self.auction(now, job, self.some_of(self.site.partners))
         else:
             self.grid_queue[job.id] = (job, now + self.settings.hold)

@@ -23,6 +23,16 @@ class Settings(Struct, frozen=True):
     selector: str = "art"
     lease: int = 40 * MINUTE
     max_replans: int = 4
+    brokers: int = 1
+    mapping: str = "none"
+    batch: int = 0
+    steps: int = 5000
+    strategy: str = "cost"
+    has_requests: bool = False  # some job has a deadline or a budget
+    reschedule: int | None = None
+    move_cost: int = MINUTE
+    coallocate: bool = False
+    coallocation_overhead: float = 0.25
     slack: int = SECOND  # allowed for an answer, on top of its time on the wire
 
     def patience(self, latency: int) -> int:

@@ -8,6 +8,14 @@ from policies.machine import Machine
 from policies.message import Message
 
 
+class Demand(Struct, frozen=True, array_like=True, gc=False):
+    """The slots that one account's jobs from one home hold at a site, or wait for."""
+
+    account: str
+    home: int
+    slots: int
+
+
 class Status(Struct, frozen=True, array_like=True, gc=False):
     site: int
     as_of: int
@@ -17,6 +25,8 @@ class Status(Struct, frozen=True, array_like=True, gc=False):
     free: tuple[int, ...]
     memory_use: float
     flows: tuple[tuple[Link, int], ...]
+    pace: float = 1.0  # its forecast of how fast work goes
+    demand: tuple[Demand, ...] = ()  # only brokers are told
 
 
 class Poll(Message, frozen=True):

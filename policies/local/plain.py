@@ -139,7 +139,7 @@ class PlainScheduler(LocalScheduler):
             forecast = Forecast(now, profile, ahead, self._discipline.overtakes)
         return forecast.earliest(entry.width, entry.duration, now) - now
 
-    def outlook(self, now: int) -> Profile:
+    def outlook(self, now: int, job: Job | None = None) -> Profile:
         self.floor.expire(now)
         profile = self._full_forecast(now).profile.copy()
         profile.forget_before(now)

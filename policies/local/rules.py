@@ -58,6 +58,7 @@ class Weights(Struct, frozen=True):
     size: float = 0.0
     expansion: float = 0.0
     fairshare: float = 0.0
+    shares: float = 1.0
 
 
 class Rules(Struct, frozen=True):

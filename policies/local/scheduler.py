@@ -29,6 +29,20 @@ class Evict(Struct, frozen=True, gc=False):
     saved: int  # the time of service that its last checkpoint keeps
 
 
+class Lapse(Struct, frozen=True, gc=False):
+    """The periods in which a waiting job could have run here are over."""
+
+    entry: Entry
+
+
+class Laggard(Struct, frozen=True, gc=False):
+    """A started job that is slowed or suspended."""
+
+    job: Job
+    served: int
+    finish: int  # by its limit, if nothing changes
+
+
 class Revisit(Struct, frozen=True, gc=False):
     """The calendar calls for a pass."""
 
@@ -42,7 +56,7 @@ class LocalScheduler(ABC):
         self.slots = machine.slots  # that are up
         self.needs_pass = False
         self.changes = 0  # goes up with every change of load
-        self.orders: list[Pace | Evict | Revisit] = []  # what passes decided, besides starts
+        self.orders: list[Pace | Evict | Lapse | Revisit] = []  # decisions besides starts
         self._order = ORDERS.get(rules.order, first_come)
         self.in_arrival_order = self._order is first_come and not rules.is_batch
         self._seed = seed
@@ -58,9 +72,29 @@ class LocalScheduler(ABC):
     def utilization(self) -> float:
         return 1 - self.idle / self.slots if self.slots else 1.0
 
-    def fits(self, job: Job) -> bool:
+    @property
+    def pace(self) -> float:
+        """A forecast of work done over the time that it takes."""
+        return 1.0
+
+    def fits(self, job: Job, now: int) -> bool:
         width = self.machine.width(job)
-        return width is not None and width <= self.slots
+        return width is not None and width <= self.slots and not self.has_lapsed(job, now)
+
+    def never_fits(self, job: Job, now: int) -> bool:
+        """Not even with all nodes up."""
+        return self.machine.width(job) is None or self.has_lapsed(job, now)
+
+    def has_lapsed(self, job: Job, now: int) -> bool:
+        """Whether no period is left in which the site's agreement would let the job run."""
+        return False
+
+    def laggards(self, now: int) -> list[Laggard]:
+        return []
+
+    def evict(self, entry: Entry, now: int, loss: int) -> None:
+        """Let a laggard go, with all its work but `loss`."""
+        return
 
     def entry_for(self, job: Job, now: int) -> Entry | None:
         """The job as it would stand here if it came next, or None if it can never run here."""
@@ -80,6 +114,13 @@ class LocalScheduler(ABC):
             key = self._order(job, guess, self._seed)
         return Entry(job, width, duration, (key, self._arrivals))
 
+    def offer(self, job: Job, now: int) -> Entry | None:
+        """As `entry_for`, but only if the job fits as things stand."""
+        entry = self.entry_for(job, now)
+        if entry is None or entry.width > self.slots:
+            return None
+        return None if self.machine.admission and self.has_lapsed(job, now) else entry
+
     def admit(self, job: Job, now: int, blocked: bool = False) -> Entry:
         """Queue a job that the machine can run."""
         entry = self.entry_for(job, now)
@@ -89,15 +130,15 @@ class LocalScheduler(ABC):
 
     def wait(self, job: Job, now: int) -> int | None:
         """One more job's approximate wait (AWT), or None if it does not fit."""
-        entry = self.entry_for(job, now)
-        return self.wait_of(entry, now) if entry and entry.width <= self.slots else None
+        entry = self.offer(job, now)
+        return self.wait_of(entry, now) if entry else None
 
     @abstractmethod
     def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int: ...
 
     @abstractmethod
-    def outlook(self, now: int) -> Profile:
-        """What is left of the machine once every job here has its turn."""
+    def outlook(self, now: int, job: Job | None = None) -> Profile:
+        """What is left once every job here has its turn: of the machine, or of this job's caps."""
 
     @abstractmethod
     def queue(self, entry: Entry, now: int, blocked: bool = False) -> None:

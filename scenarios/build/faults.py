@@ -16,7 +16,7 @@ from scenarios.spec.fault import FaultSpec
 from scenarios.spec.schema import Scenario
 
 MAX_FAULTS = 1_000_000
-_SERVICE_NAME = re.compile(r"pool|directory|(central|meta)(-\d+)*(-aggregator-\d+)?")
+_SERVICE_NAME = re.compile(r"pool|directory|(central|meta|broker)(-\d+)*(-aggregator-\d+)?")
 
 
 def build_faults(
@@ -52,6 +52,8 @@ def _targets(
             peers += names.find(name, key)
         elif name in grid.names:
             peers.append(grid.names.index(name))
+        elif name == "broker" and grid.settings.policy == name:
+            peers += [n for n, s in enumerate(grid.services, len(grid.sites)) if s.role == name]
         else:
             notices.append(f"{key} skips {name}: policy {grid.settings.policy} has no such peer")
     peers = sorted(set(peers))

@@ -16,7 +16,10 @@ from scenarios.spec.schema import WorkloadTable
 from scenarios.workloads.log import SCHEMA
 
 _SIZES = ("memory", "disk", "input", "output")
-_DEFAULTS = (*_SIZES, *LABELS, "requirements", "rank", "not_before", "min_cpus", "max_cpus")
+_DEFAULTS = (
+    *(*_SIZES, *LABELS, "vo", "group"),
+    *("requirements", "rank", "not_before", "min_cpus", "max_cpus"),
+)
 _ALWAYS = {key: SCHEMA[key] for key in ("id", "submit", "runtime", "estimate", "cpus")} | {
     "number": pl.UInt32()
 }
@@ -59,9 +62,13 @@ def job_table(sites: Sequence[Site], workload: WorkloadTable) -> pl.DataFrame:
         "user": given("user"),
         "vo": given("vo"),
     }
-    for term in (*ALWAYS_HEEDED, *LABELS):
+    for term in (*ALWAYS_HEEDED, *LABELS, "bag"):
         if term in stated.columns and stated[term].count():
             columns[term] = pl.col(term)
+    if "vo" in stated.columns and stated["vo"].count():
+        path = pl.concat_str("vo", given("group"), separator="/", ignore_nulls=True)
+        tidy = path.str.replace_all(r"\s*(/\s*)+", "/").str.strip_chars("/ ")
+        columns["account"] = pl.when(pl.col("vo").is_not_null()).then(tidy)
     jobs = pl.DataFrame({"home": np.repeat(homes, [len(frame) for frame in frames])})
     for name, values in columns.items():  # one at a time, which keeps the peak of memory low
         column = stated.select(values.alias(name)).to_series().rechunk()

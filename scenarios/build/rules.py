@@ -13,6 +13,8 @@ from policies.local.plain import BACKFILLS
 from policies.local.rules import Owners, Period, Reservation, Rules, Weights, Window
 from policies.machine import Machine
 from policies.timebase import from_seconds
+from scenarios.build.agreements import build_agreement
+from scenarios.build.atlas import SiteNames
 from scenarios.build.sites import Site
 from scenarios.errors import InputError
 from scenarios.spec.schema import Scenario
@@ -24,7 +26,9 @@ _TIMES = (
 )
 
 
-def site_spec(site: Site, scenario: Scenario, has_malleable_jobs: bool) -> SiteSpec:
+def site_spec(
+    number: int, site: Site, scenario: Scenario, names: SiteNames, has_malleable_jobs: bool
+) -> SiteSpec:
     table = site.table
     keys = _in_microseconds(scenario.scheduler.model_dump() | table.scheduler.model_dump())
     machine = Machine(
@@ -35,17 +39,19 @@ def site_spec(site: Site, scenario: Scenario, has_malleable_jobs: bool) -> SiteS
         None if table.memory_per_node is None else round(table.memory_per_node),
         None if table.disk is None else round(table.disk),
         tuple(sorted(table.attributes.items())),
+        price=table.price,
     )
+    agreement = build_agreement(number, table, machine, scenario, names)
     queues = tuple(Queue(**_in_microseconds(queue)) for queue in keys.pop("queues"))
     rules = _rules(keys | {"rank": table.rank or ""}, machine)
     if problem := _contradiction(rules, machine):
         raise InputError(f"{scenario.source}: site.{table.name}.scheduler: {problem}")
-    if has_malleable_jobs or queues or not _is_plain(rules):
+    if has_malleable_jobs or queues or agreement or not _is_plain(rules):
         rules = structs.replace(rules, is_batch=True)
     recurring = tuple(reservation for reservation in rules.reservations if reservation.window.every)
-    if queues or recurring or table.requirements:
+    if queues or recurring or table.requirements or agreement:
         room = _gaps(recurring, machine.slots, rules.layers) if recurring else None
-        admission = Admission(table.requirements or "", queues, room)
+        admission = Admission(table.requirements or "", queues, room, agreement)
         machine = structs.replace(machine, admission=admission)
     return SiteSpec(site.name, machine, rules, tuple(sorted(table.node_labels.items())))
 

@@ -53,6 +53,10 @@ def build_services(grid: GridTable, sites: int, moves_data: bool) -> list[Servic
         services.add_scheduler("central", range(sites), is_tree=False)
     elif grid.policy == "hierarchical":
         services.add_scheduler("meta", range(sites), is_tree=True)
+    elif grid.policy == "broker":
+        for number in range(1, grid.brokers + 1):
+            name = f"broker-{number}" if grid.brokers > 1 else "broker"
+            services.add(ServiceSpec(name, "broker", range(sites)))
     if grid.partners == "directory":
         services.add(ServiceSpec("directory", "directory"))
     if moves_data and sites > 1:

@@ -14,7 +14,9 @@ from policies.job import Terms
 from policies.local.rules import Rules
 from policies.machine import Machine
 from policies.timebase import NEVER, SECOND, from_seconds
+from scenarios.build.agreements import likely_slips
 from scenarios.build.atlas import SiteNames, build_atlas
+from scenarios.build.bags import with_whole_bags
 from scenarios.build.faults import build_faults
 from scenarios.build.jobs import job_table, runtimes, submissions
 from scenarios.build.rules import site_spec
@@ -29,7 +31,10 @@ from topology.atlas import Atlas
 
 ROUND_TRIPS_PER_LEASE = 4  # with fewer, grants would lapse before they could be renewed
 MANY_SITES = 200
-_TIMES = ("threshold", "bid_timeout", "interval", "hold", "lease", "reoffer", "service_time")
+_TIMES = (
+    *("threshold", "bid_timeout", "interval", "hold", "lease", "reoffer", "service_time"),
+    *("batch", "reschedule", "move_cost"),
+)
 
 
 @dataclass(frozen=True)
@@ -50,15 +55,21 @@ def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
         raise InputError(f"{scenario.source}: {_why_no_jobs(intake)}")
     moves_data = jobs.select((pl.col("input") + pl.col("output") > 0).any()).item()
     is_ideal = scenario.grid.policy == "ideal"
+    names = SiteNames(sites, scenario.source)
     grid = Grid(
         scenario.seed,
-        _settings(scenario.grid),
+        _settings(scenario.grid, has_requests=bool({"deadline", "budget"} & set(jobs.columns))),
         build_atlas(scenario, sites, intake.notices),
-        [site_spec(site, scenario, "max_cpus" in jobs.columns) for site in sites],
+        [
+            site_spec(*site, scenario, names, "max_cpus" in jobs.columns)
+            for site in enumerate(sites)
+        ],
         [] if is_ideal else build_services(scenario.grid, len(sites), moves_data),
     )
-    jobs, terms = with_terms(jobs, grid.sites, scenario.workload.serial, intake.notices)
-    faults = build_faults(scenario, grid, SiteNames(sites, scenario.source), jobs, intake.notices)
+    intake.notices += likely_slips(jobs, scenario, [site.machine for site in grid.sites])
+    jobs = with_whole_bags(jobs, grid.names, intake.notices)
+    jobs, terms = with_terms(jobs, grid, scenario.workload.serial, intake.notices)
+    faults = build_faults(scenario, grid, names, jobs, intake.notices)
     edges = [time for fault in faults for time in (fault.start, fault.end) if time != NEVER]
     inputs = [*jobs.select(first=pl.min("submit"), last=pl.max("submit")).row(0), *edges]
     if is_ideal:
@@ -82,10 +93,10 @@ def _why_no_jobs(intake: Intake) -> str:
     return f"there are no jobs to run: every row was skipped ({reasons})"
 
 
-def _settings(grid: GridTable) -> Settings:
+def _settings(grid: GridTable, has_requests: bool) -> Settings:
     values = grid.model_dump(exclude={"branching"}, exclude_none=True)
     values |= {key: from_seconds(values[key]) for key in _TIMES if key in values}
-    return Settings(**values)
+    return Settings(**values, has_requests=has_requests)
 
 
 def _check_timing(scenario: Scenario, grid: Grid, notices: list[str]) -> None:
@@ -113,7 +124,7 @@ def _quadratic_costs(grid: Grid) -> Iterator[str]:
     growth = "so cost grows with the square of the sites"
     if settings.partners == "directory":
         yield f"the directory lists all {sites:,} sites to each, {growth}. A topology avoids that"
-    if settings.policy in ("pool", "central"):
+    if settings.policy in ("pool", "central", "broker"):
         yield f"one peer weighs {sites:,} sites for each job, {growth}. hierarchical avoids that"
     elif settings.policy == "hierarchical":
         if (kinds := len({site.machine for site in grid.sites})) > MANY_SITES:
@@ -135,7 +146,7 @@ def _ideal_plan(grid: Grid, jobs: pl.DataFrame, terms: list[Terms | None]) -> Pl
         home=0,
         requires=pl.lit(""),
     )
-    settings = structs.replace(grid.settings, policy="local", partners="graph")
+    settings = Settings(policy="local")
     alone = Grid(grid.seed, settings, Atlas(1, grid.atlas.latency), [pooled])
-    terms = [own and structs.replace(own, requirements="", rank="") for own in terms]
+    terms = [own and structs.replace(own, requirements="", rank="", budget=None) for own in terms]
     return Plan(alone, submissions(jobs.sort("submit", maintain_order=True), terms), runtimes(jobs))

@@ -11,10 +11,11 @@ from policies.chance import digest
 from scenarios.errors import InputError
 from scenarios.spec.fields import MAX_SITES
 from scenarios.spec.schema import Scenario, SiteTable
-from scenarios.spec.workload import Bag, LogFile, Lublin, Source
+from scenarios.spec.workload import Bag, LogFile, Lublin, Model, Source
 from scenarios.workloads.bag import draw_bag
-from scenarios.workloads.log import Log, peak_cpus
+from scenarios.workloads.log import MOMENTS, Log, peak_cpus
 from scenarios.workloads.lublin import draw_lublin
+from scenarios.workloads.members import with_drawn_vos, with_mapped_vos
 from scenarios.workloads.readers import Reader
 from scenarios.workloads.resample import resample
 
@@ -126,11 +127,12 @@ def _align_dates(sites: list[Site], intake: Intake) -> None:
         intake.notices.append(f"the logs cover different periods: {'; '.join(periods)}")
     for site in sites:
         if site.log and site.log.dated and site.jobs is not None:
-            site.jobs = site.jobs.with_columns(pl.col("^(submit|not_before)$") - origin)
+            site.jobs = site.jobs.with_columns(pl.col(f"^({'|'.join(MOMENTS)})$") - origin)
 
 
 def _jobs_of(site: Site, scenario: Scenario, intake: Intake) -> pl.DataFrame | None:
     workload, source, jobs = scenario.workload, site.source, site.jobs
+    key = f"site.{site.table.name}.workload"
     rng = np.random.default_rng(digest(scenario.seed, site.name, "workload"))
     if isinstance(source, Bag):
         jobs = draw_bag(source, workload.scale)
@@ -141,10 +143,16 @@ def _jobs_of(site: Site, scenario: Scenario, intake: Intake) -> pl.DataFrame | N
                 raise ValueError("a site without nodes must give the model some: nodes = 64")
             jobs = draw_lublin(source, nodes, site.table.cpus_per_node, workload.scale, cycle, rng)
         except ValueError as error:
-            key = f"site.{site.table.name}.workload"
             raise InputError(f"{scenario.source}: {key}: {error}") from None
     if jobs is None:
         return None
+    if isinstance(source, Model) and source.vos and len(jobs):
+        jobs = with_drawn_vos(jobs, source.vos, rng)
+    elif isinstance(source, LogFile) and source.vos:
+        try:
+            jobs = with_mapped_vos(jobs, source.vos)
+        except ValueError as error:
+            raise InputError(f"{scenario.source}: {key}.vos: {error}") from None
     if "id" not in jobs.columns:
         jobs = jobs.with_row_index("number", offset=1)
     if workload.from_ is not None or workload.until is not None:

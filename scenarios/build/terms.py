@@ -1,33 +1,35 @@
 """What jobs state besides their size: priorities, queues, calendars, parents and expressions."""
 
-from collections.abc import Sequence
-
 import polars as pl
 
-from peers.grid import SiteSpec
+from peers.grid import Grid
 from policies.job import Terms
 from policies.timebase import SECOND
+from scenarios.build.bags import bag_terms
 
 # Every site heeds the first; only a batch scheduler or an admission rule needs the second.
-ALWAYS_HEEDED = ("requirements", "rank", "not_before", "after", "max_cpus")
+ALWAYS_HEEDED = ("requirements", "rank", "not_before", "after", "max_cpus", "deadline", "budget")
 LABELS = ("user", "queue", "priority", "preemptible")
 
 
 def with_terms(
-    jobs: pl.DataFrame, sites: Sequence[SiteSpec], serial: float, notices: list[str]
+    jobs: pl.DataFrame, grid: Grid, serial: float, notices: list[str]
 ) -> tuple[pl.DataFrame, list[Terms | None]]:
     """Adds the column `terms`, which indexes the list."""
     stated = [column for column in ALWAYS_HEEDED if column in jobs.columns]
-    has_rules = any(site.rules.is_batch or site.machine.admission for site in sites)
+    has_rules = any(site.rules.is_batch or site.machine.admission for site in grid.sites)
     if has_rules or {"requirements", "rank"} & set(stated):
         stated += [column for column in LABELS if column in jobs.columns]
     elif "priority" in jobs.columns:
         notices.append('priorities are not used: set scheduler.order = "priority", or preempt')
+    if "account" in jobs.columns and (has_rules or grid.settings.policy == "broker"):
+        stated.append("account")
     if not stated:
         return jobs.with_columns(terms=pl.lit(0, pl.Int8)), [None]
     table = jobs.select(stated)
-    if "not_before" in stated:
-        table = table.with_columns((pl.col("not_before") * SECOND).round().cast(pl.Int64))
+    table = table.with_columns((pl.col("^(not_before|deadline)$") * SECOND).round().cast(pl.Int64))
+    if "budget" in stated or "deadline" in stated:
+        table = table.with_columns(bag_terms(jobs))
     if "after" in stated:
         table = table.with_columns(_family(jobs, notices))
     numbers: dict[Terms | None, int] = {None: 0}

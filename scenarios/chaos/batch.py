@@ -4,12 +4,12 @@ from random import Random
 from typing import Any
 
 from policies.batch.fairshare import ACCRUALS
-from policies.batch.scheduler import DEPTHS
+from policies.batch.filling import DEPTHS
 from scenarios.spec.overrides import Document
 from scenarios.spec.presets import SCHEDULERS
 
 
-def _some(random: Random, chance: float, keys: dict[str, Any]) -> Document:
+def some_of(random: Random, chance: float, keys: dict[str, Any]) -> Document:
     return {key: value for key, value in keys.items() if random.random() < chance}
 
 
@@ -18,7 +18,7 @@ def draw_rules(random: Random, nodes: int) -> Document:
     pick = random.choice
     window = {"at": 60 * random.randrange(30), "duration": pick([120, 600])}
     recurring = window | {"every": pick([1800, 3600])}
-    return _some(
+    return some_of(
         random,
         0.35,
         {
@@ -54,7 +54,7 @@ def draw_rules(random: Random, nodes: int) -> Document:
 
 
 def draw_site_terms(random: Random) -> Document:
-    return _some(
+    return some_of(
         random,
         0.2,
         {"attributes": {"gpu": True}, "requirements": "job.cpus <= 4", "rank": "job.user == 'u1'"},
@@ -72,5 +72,5 @@ def draw_job_terms(random: Random, model: str) -> Document:
         "max_cpus": 8,
     }
     if model == "lublin":
-        return _some(random, 0.2, terms) | {"users": 3, "urgent": 0.3}
-    return _some(random, 0.2, terms) | {"chained": random.random() < 0.3}
+        return some_of(random, 0.2, terms) | {"users": 3, "urgent": 0.3}
+    return some_of(random, 0.2, terms) | {"chained": random.random() < 0.3}

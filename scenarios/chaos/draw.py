@@ -8,6 +8,7 @@ from policies.grid.registry import POLICIES
 from policies.local.order import ORDERS
 from policies.local.plain import BACKFILLS
 from policies.selectors import SELECTORS
+from scenarios.chaos.agreements import add_agreements
 from scenarios.chaos.batch import draw_job_terms, draw_rules, draw_site_terms
 from scenarios.spec.overrides import Document
 from scenarios.spec.schema import KINDS
@@ -19,7 +20,7 @@ def draw_scenario(random: Random, seed: int) -> Document:
     sites = [_site(random, number) for number in range(random.randint(2, 6))]
     if seed % 3 == 0:
         _make_batch_systems(Random(-seed), sites)
-    return {
+    scenario = {
         "seed": seed,
         "grid": {
             "policy": random.choice([*POLICIES, "sender", "late"]),
@@ -42,6 +43,9 @@ def draw_scenario(random: Random, seed: int) -> Document:
         "workload": {"data_per_cpu_second": random.choice([0, 0, 1e3, 1e5]), "daily_cycle": False},
         "site": sites,
     }
+    if seed % 4 == 1:
+        add_agreements(Random(f"agreements {seed}"), scenario)
+    return scenario
 
 
 def _make_batch_systems(random: Random, sites: list[Document]) -> None:

@@ -15,8 +15,9 @@ from scenarios.build.setup import Setup, set_up
 from scenarios.chaos.draw import SPAN, draw_faults, draw_scenario
 from scenarios.errors import InputError, some
 from scenarios.results.audit import audit
-from scenarios.results.history import History
+from scenarios.results.history import ATTEMPT, History
 from scenarios.results.recorder import Recorder
+from scenarios.results.tables import Tables
 from scenarios.spec.loading import check, revise
 from scenarios.spec.schema import Scenario
 
@@ -59,15 +60,25 @@ def judge(scenario: Scenario) -> Verdict:
     problems = [str(violation) for violation in audit(history)]
     if wrong := _rejected_but_fit(setup, history):
         problems.append(f"rejected, though a site fits: {some(history.job_names.gather(wrong))}")
+    if "budget" in setup.jobs.columns and (over := _over_budget(setup, history)):
+        problems.append(f"cost more than their budget: {some(history.job_names.gather(over))}")
     states = history.select(Kind.OUTCOME, state="value")["state"]
     seen = Counter(f"jobs {State(state).name.lower()}" for state in states)
     seen["attempts replaced"] = len(history.select(Kind.REPLACED))
+    seen["parts run"] = len(history.select(Kind.PART).join(history.select(Kind.STARTED), ATTEMPT))
     return Verdict(scenario, problems, _fired(setup, history), seen)
+
+
+def _over_budget(setup: Setup, history: History) -> list[int]:
+    jobs = Tables.of(setup, history).jobs
+    spent = pl.coalesce("^cost$", 0).sum().over("home", pl.coalesce("^bag$", "name"))
+    return jobs.filter(spent > pl.col("budget") + 1e-3)["id"].to_list()
 
 
 def _rejected_but_fit(setup: Setup, history: History) -> list[int]:
     outcomes = history.select(Kind.OUTCOME, state="value")
     rejected = set(outcomes.filter(pl.col("state") == State.REJECTED)["job"])
+    rejected -= set(history.select(Kind.COUNTERED)["job"])
     grid = setup.grid
     if not rejected or grid.atlas.chosen_partners:  # partner lists can hide a site on purpose
         return []
@@ -79,6 +90,7 @@ def _rejected_but_fit(setup: Setup, history: History) -> list[int]:
         machines = [
             grid.sites[s].machine for s in ([home] if grid.settings.policy == "local" else near)
         ]
+        machines = [m for m in machines if not (m.agreement and m.agreement.periods)]  # they lapse
         wrong += [
             job.id
             for job in submissions.jobs(home, grid.sites[home].machine.speed)

@@ -8,7 +8,7 @@ import sys
 
 from typer import Typer
 
-from scenarios.cli import run, sweep, verify
+from scenarios.cli import export, run, sweep, verify
 from scenarios.cli.console import complain
 from scenarios.errors import InputError, RunError
 
@@ -24,6 +24,7 @@ app.command()(sweep.study)
 app.command()(verify.chaos)
 app.command()(verify.audit)
 app.command()(verify.explain)
+app.command()(export.export)
 app.command("list")(run.list_builtins)
 app.command()(run.init)
 

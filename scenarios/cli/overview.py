@@ -12,6 +12,7 @@ Summary = dict[str, Any]
 def show_overview(summary: Summary) -> None:
     policy, baseline = summary["policy"], summary.get("baseline")
     _show_sites(summary, baseline)
+    _show_shares([s for s in summary.get("shares", ()) if s["promised"] or s["delivered"]])
     say(f"{summary['jobs']:,} jobs: {_counts(summary['states'])}")
     for what in ("skipped", "repaired"):
         if summary[what]:
@@ -27,6 +28,10 @@ def show_overview(summary: Summary) -> None:
         f"utilization {_share(summary['utilization'])}, "
         f"{_share(summary['migrated_job_share'])} of jobs ran away from home"
     )
+    if "cost" in summary:
+        say(f"Cost: {summary['cost']:,.2f}")
+    if "deadlines" in summary:
+        say(f"Deadlines met: {summary['deadlines_met']:,} of {summary['deadlines']:,}")
     run = summary["run"]
     kills = run["real_kills"] + run["simulated_kills"]
     if kills or run["unplanned_deaths"] or summary["replans"]:
@@ -63,6 +68,15 @@ def _show_sites(summary: Summary, baseline: Summary | None) -> None:
     show_table(["site", "CPUs", "jobs", *waits, "used", "lent\nCPU-h", "borrowed\nCPU-h"], rows)
     if len(sites) > SITES_SHOWN:
         say(f"These are the {SITES_SHOWN} busiest of {len(sites):,} sites; summary.json has all.")
+
+
+def _show_shares(shares: list[Summary]) -> None:
+    labels, figures = ("site", "resource", "account"), ("promised", "delivered")
+    rows = [[*(s[key] for key in labels), *(_share(s[key]) for key in figures)] for s in shares]
+    if rows:
+        show_table([*labels, *figures], rows[:SITES_SHOWN], labels=3)
+    if len(rows) > SITES_SHOWN:
+        say(f"These are the first of {len(rows):,} shares; shares.csv has all.")
 
 
 def _wait(summary: Summary) -> str:

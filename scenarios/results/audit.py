@@ -1,23 +1,22 @@
 """Judges a run's promise from its history alone. It shares no logic with the peers.
 
 No accepted job is lost, each has exactly one outcome, no two of its attempts run at once, and
-no site runs more than it has.
+no site runs more than it has, or than its hard caps allow.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from peers.records import LOSSES, Ending, Kind, State
 from policies.timebase import NEVER
 from scenarios.errors import some
 from scenarios.results.history import ATTEMPT, History, Part, beside
+from scenarios.results.site_rules import SITE_RULES
 from scenarios.results.stays import stays_of
-
-Numbers = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,7 @@ class _Facts:
         self.starts = part.select(Kind.STARTED, site="peer", start="time", slots="other")
         self.ends = part.select(Kind.ENDED, ended_at="peer", end="time", ending="value")
         self.stays = beside(self.starts, self.ends).with_columns(pl.col("end").fill_null(NEVER))
+        self.parts = part.select(Kind.PART, first="other")
 
     def counts(self, table: pl.DataFrame) -> pl.Series:
         """How many rows each job has, in order of id."""
@@ -72,7 +72,13 @@ def _not_accepted_once(facts: _Facts) -> pl.DataFrame:
 
 
 def _overlapping(facts: _Facts) -> pl.DataFrame:
-    repeated = facts.of_repeated_jobs(facts.stays).sort("job", "start", "end")
+    repeated = (
+        beside(facts.of_repeated_jobs(facts.stays), facts.parts)
+        .with_columns(parts=pl.coalesce("first", "attempt"))
+        .group_by("job", "parts")
+        .agg(pl.min("start"), pl.max("end"))
+        .sort("job", "start", "end")
+    )
     return repeated.filter(pl.col("start") < pl.col("end").cum_max().shift().over("job"))
 
 
@@ -123,44 +129,18 @@ def _wrong_failure(facts: _Facts) -> pl.DataFrame:
     return facts.outcomes.filter(is_used_up != (facts.outcomes["state"] == State.FAILED))
 
 
-def _over_capacity(stays: pl.DataFrame, history: History) -> pl.DataFrame:
-    """The jobs that are running at the first instant when a site holds more than is up."""
-    resizes = history.select(Kind.RESIZED, site="peer", time="time", up="value")
-    resizes_at = resizes.partition_by("site", as_dict=True)
-    offenders = [stays.clear()]
-    for (site,), own in stays.group_by("site"):
-        start, end, slots = (own[column].to_numpy() for column in ("start", "end", "slots"))
-        sizes = resizes_at.get((site,), resizes.clear())
-        resized = sizes["time"].to_numpy()
-        moments = np.sort(np.append(start, resized), kind="stable")
-        up = np.append(history.header.slots[site], sizes["up"].to_numpy())
-        up *= history.header.layers[site]
-        taken = _total_by(moments, start, slots) - _total_by(moments, end, slots)
-        for first in moments[taken > up[np.searchsorted(resized, moments, "right")]][:1]:
-            offenders.append(own.filter((start <= first) & (first < end)))
-    return pl.concat(offenders)
-
-
-def _total_by(moments: Numbers, times: Numbers, amounts: Numbers) -> Numbers:
-    """For each moment, the sum of the amounts whose time has come."""
-    order = np.argsort(times, kind="stable")
-    return np.append(0, amounts[order].cumsum())[np.searchsorted(times[order], moments, "right")]
-
-
-def _running_while_down(stays: pl.DataFrame, history: History) -> pl.DataFrame:
-    kills = history.select(Kind.KILLED, site="peer", time="time", keeps="value").drop(ATTEMPT)
-    if kills.is_empty():
-        return stays.clear()
-    next_kill = stays.sort("start").join_asof(
-        kills.filter(pl.col("keeps") == 0).sort("time"),
-        left_on="start",
-        right_on="time",
-        by="site",
-        strategy="forward",
-        allow_exact_matches=False,
-        check_sortedness=False,
-    )
-    return next_kill.filter(pl.col("time") < pl.col("end"))
+def _parts_not_together(facts: _Facts) -> pl.DataFrame:
+    """A part started before each was in its site's hands, or a result lacks one of them."""
+    if facts.parts.is_empty():
+        return facts.parts
+    queued = facts.part.select(Kind.QUEUED, queued="time")
+    parts = reduce(beside, (facts.awards, queued, facts.stays, facts.outcomes), facts.parts)
+    together = ["job", "first"]
+    held = pl.when(pl.col("awardee") == pl.col("home")).then("awarded").otherwise("queued")
+    has_result = pl.col("state").is_in([State.COMPLETED, State.TIMEOUT]).any().over(together)
+    has_ended = pl.col("ending").is_in([Ending.COMPLETED, Ending.TIMEOUT]).fill_null(False)
+    is_early = pl.col("start") < held.fill_null(NEVER).max().over(together)
+    return parts.filter(is_early | (has_result & ~has_ended))
 
 
 _JOB_RULES: dict[str, Callable[[_Facts], pl.DataFrame]] = {
@@ -173,10 +153,7 @@ _JOB_RULES: dict[str, Callable[[_Facts], pl.DataFrame]] = {
     "still running after home replaced the attempt": _outlived_replacement,
     "the outcome is not the result of the current attempt": _unfounded_result,
     "failed before, or went on after, losing max_replans + 1 attempts": _wrong_failure,
-}
-_SITE_RULES = {
-    "running on a site that was over its capacity": _over_capacity,
-    "kept running through a kill of the site": _running_while_down,
+    "its parts did not run together": _parts_not_together,
 }
 
 
@@ -190,7 +167,7 @@ def audit(history: History) -> list[Violation]:
         for rule, find in _JOB_RULES.items():
             offenders[rule].append(find(facts)["job"])
         stays.append(stays_of(facts.stays, part).select("job", "site", "start", "end", "slots"))
-    for rule, find_at_sites in _SITE_RULES.items():
+    for rule, find_at_sites in SITE_RULES.items():
         offenders[rule] = [find_at_sites(pl.concat(stays), history)["job"]]
     return [
         Violation(rule, history.job_names.gather(jobs).to_list())

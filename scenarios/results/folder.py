@@ -12,12 +12,14 @@ from tempfile import TemporaryDirectory
 
 from scenarios.errors import InputError, RunError
 
+SCENARIO_FILE = "scenario.resolved.toml"
 # The last of each marks the folder as ours, and is put in place last.
 RUN_FILES = (
     "jobs.csv",
     "allocations.csv",
+    "shares.csv",
     "history.parquet",
-    "scenario.resolved.toml",
+    SCENARIO_FILE,
     "summary.json",
 )
 SWEEP_FILES = ("sweep.csv", "sweep.json")
@@ -53,18 +55,21 @@ def replacing(folder: Path, files: Sequence[str]) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".draft-", dir=folder) as draft:
             yield Path(draft)
+            stale = [name for name in files if not Path(draft, name).exists()]
             try:
-                _move(Path(draft), folder, files)
+                _move(Path(draft), folder, files, stale)
             except KeyboardInterrupt:  # too late to stop: half of two results is no result
-                _move(Path(draft), folder, files)
+                _move(Path(draft), folder, files, stale)
                 raise
     except OSError as error:
         raise RunError(f"cannot write the results in {folder}: {error}") from None
 
 
-def _move(draft: Path, folder: Path, files: Sequence[str]) -> None:
+def _move(draft: Path, folder: Path, files: Sequence[str], stale: Sequence[str]) -> None:
     for name in files:
-        if (draft / name).exists():
+        if name in stale:
+            (folder / name).unlink(missing_ok=True)
+        elif (draft / name).exists():
             (draft / name).replace(folder / name)
 
 

@@ -13,7 +13,9 @@ from pathlib import Path
 import polars as pl
 
 from peers.records import FIELDS, Kind, Record
+from policies.timebase import NEVER
 from scenarios.errors import InputError
+from scenarios.results.holdings import Promise
 
 FORMAT = 1
 FILE = "history.parquet"
@@ -30,6 +32,7 @@ class Header:
     max_replans: int
     end: int
     layers: list[int]  # by site, how many jobs may share a slot in time
+    promises: list[Promise] = field(default_factory=list)
     format: int = FORMAT
 
 
@@ -67,6 +70,7 @@ class History:
     header: Header
     stored: Sequence[pl.LazyFrame]  # by part: FIELDS, each peer's in the order it wrote them
     job_names: pl.Series = field(repr=False)  # HOME/JOB, by id
+    accounts: pl.Series | None = field(default=None, repr=False)  # by id, if sites have promises
 
     @property
     def records(self) -> pl.LazyFrame:
@@ -84,6 +88,21 @@ class History:
         )
         return pl.concat([self._first_part.select(kind, **renamed), *later])
 
+    def with_owners(self, table: pl.DataFrame) -> pl.DataFrame:
+        """Adds each job's `home` and `account`."""
+        assert self.accounts is not None
+        homes = self.select(Kind.ACCEPTED, home="peer").drop("attempt").unique("job")
+        owned = table.cast({"job": pl.Int64}).join(homes, "job", "left", maintain_order="left")
+        return owned.with_columns(account=self.accounts.gather(table["job"]))
+
+    def disk_holdings(self) -> pl.DataFrame:
+        # An award that is repeated after its attempt was dropped takes disk a second time.
+        nth = pl.int_range(pl.len()).over(ATTEMPT).alias("nth")
+        taken = self.select(Kind.DISK_TAKEN, site="peer", start="time", amount="value")
+        freed = self.select(Kind.DISK_FREED, end="time").with_columns(nth)
+        held = taken.with_columns(nth).join(freed, [*ATTEMPT, "nth"], "left", maintain_order="left")
+        return held.with_columns(pl.col("end").fill_null(NEVER))
+
     def with_records(self, more: Sequence[Record]) -> "History":
         added, part = pl.LazyFrame(more, SCHEMA, orient="row"), part_of_record(self.header.jobs)
         stored = [pl.concat([old, added.filter(part == n)]) for n, old in enumerate(self.stored)]
@@ -91,12 +110,13 @@ class History:
 
     def write(self, path: Path) -> None:
         is_named = pl.col("kind").is_in([Kind.ACCEPTED, Kind.OUTCOME])
-        name = (
-            pl.when(is_named)
-            .then("job")
-            .map_batches(self.job_names.gather, pl.String, is_elementwise=True)
-        )
-        self.records.with_columns(name=name).sink_parquet(
+        job = pl.when(is_named).then("job")
+        texts = {
+            column: job.map_batches(by_id.gather, pl.String, is_elementwise=True)
+            for column, by_id in (("name", self.job_names), ("account", self.accounts))
+            if by_id is not None
+        }
+        self.records.with_columns(**texts).sink_parquet(
             path,
             compression="lz4",
             statistics=False,
@@ -117,17 +137,19 @@ class History:
             # Reads every column, so that damage is found now and not half-way.
             if table.select(pl.col(FIELDS).max()).collect()["job"].ge(stated["jobs"]).any():
                 raise InputError(f"{path}: is damaged: it has records of jobs that do not exist")
-            named = table.select("job", "name").drop_nulls().unique("job").collect()
+            named = (
+                table.select("job", "name", "^account$").drop_nulls("name").unique("job").collect()
+            )
         except (pl.exceptions.PolarsError, OSError, KeyError) as error:
             raise InputError(f"{path}: is damaged: {error}") from None
-        header = Header(**stated)
+        promises = [Promise(**promise) for promise in stated.pop("promises", ())]
+        header = Header(**stated, promises=promises)
         ids = pl.DataFrame({"job": pl.int_range(header.jobs, eager=True)})
-        names = ids.join(named, on="job", how="left", maintain_order="left").select(
-            pl.coalesce("name", pl.format("#{}", "job"))
-        )
+        named = ids.join(named, on="job", how="left", maintain_order="left")
+        names = named.select(pl.coalesce("name", pl.format("#{}", "job")))
         records, part = table.select(FIELDS), part_of_record(header.jobs)
         stored = [records.filter(part == number) for number in range(part_count(header.jobs))]
-        return cls(header, stored, names.to_series())
+        return cls(header, stored, names.to_series(), named.get_column("account", default=None))
 
     @cached_property
     def _first_part(self) -> Part:

@@ -8,6 +8,7 @@ import polars as pl
 from peers.records import FIELDS
 from scenarios.build.setup import Setup
 from scenarios.results.history import SCHEMA, Header, History, part_count, part_of_record
+from scenarios.results.holdings import promises_of
 
 BLOCK_BYTES = 2**24
 
@@ -29,10 +30,15 @@ class Recorder:
         setup, grid = self._setup, self._setup.plan.grid
         slots = [site.machine.slots for site in grid.sites]
         layers = [site.rules.layers for site in grid.sites]
-        header = Header(grid.names, slots, len(setup.jobs), grid.settings.max_replans, end, layers)
+        agreements = filter(None, (site.machine.agreement for site in grid.sites))
+        promises = [promise for a in agreements for promise in promises_of(a, slots[a.site])]
+        jobs, accounts = len(setup.jobs), None
+        header = Header(grid.names, slots, jobs, grid.settings.max_replans, end, layers, promises)
+        if promises:
+            accounts = setup.jobs.get_column("account", default=pl.repeat("", jobs, eager=True))
         stored = [pl.concat(blocks).filter(pl.col("time") <= end) for blocks in self._blocks]
         homes = pl.Series(setup.grid.names).gather(setup.jobs["home"])
-        return History(header, stored, homes + "/" + setup.jobs["name"])
+        return History(header, stored, homes + "/" + setup.jobs["name"], accounts)
 
     def _close_block(self) -> None:
         rows = np.frombuffer(self._packed, np.int64).reshape(-1, len(FIELDS))

@@ -11,7 +11,7 @@ import polars as pl
 
 from scenarios.build.setup import Setup
 from scenarios.results import history as history_file
-from scenarios.results.folder import RUN_FILES, replacing
+from scenarios.results.folder import RUN_FILES, SCENARIO_FILE, replacing
 from scenarios.results.history import History
 from scenarios.results.tables import (
     Tables,
@@ -24,15 +24,21 @@ from scenarios.spec.loading import as_toml
 
 
 class Result:
-    """`summary`, `jobs` and `allocations` hold what the files of the same names do."""
+    """`summary`, `jobs`, `allocations` and `shares` hold what the files of the same names do."""
 
     def __init__(
-        self, setup: Setup, history: History, tables: Tables, summary: dict[str, Any]
+        self,
+        setup: Setup,
+        history: History,
+        tables: Tables,
+        shares: pl.DataFrame | None,
+        summary: dict[str, Any],
     ) -> None:
         self.summary = summary
         self._setup = setup
         self._history = history
         self._tables = tables
+        self._shares = shares
 
     @cached_property
     def jobs(self) -> pl.DataFrame:
@@ -42,14 +48,20 @@ class Result:
     def allocations(self) -> pl.DataFrame:
         return in_seconds(pl.concat(allocations_tables(self._setup, self._tables)))
 
+    @property
+    def shares(self) -> pl.DataFrame | None:
+        return None if self._shares is None else in_seconds(self._shares)
+
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the result folder. An earlier result is replaced only once this one is whole."""
         setup, tables = self._setup, self._tables
         with replacing(Path(folder), RUN_FILES) as draft:
             _write_csv(jobs_tables(setup, tables), draft / "jobs.csv")
             _write_csv(allocations_tables(setup, tables), draft / "allocations.csv")
+            if self._shares is not None:
+                _write_csv([self._shares], draft / "shares.csv")
             self._history.write(draft / history_file.FILE)
-            (draft / "scenario.resolved.toml").write_text(as_toml(setup.scenario), encoding="utf-8")
+            (draft / SCENARIO_FILE).write_text(as_toml(setup.scenario), encoding="utf-8")
             summary = json.dumps(self.summary, indent=2, allow_nan=False)
             (draft / "summary.json").write_text(summary + "\n", encoding="utf-8")
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from peers.records import FIELDS, Ending, Kind, Record, Setback, State
+from policies.job import MONEY
 from policies.timebase import FULL_RATE, SECOND
 from scenarios.errors import InputError, unknown
 from scenarios.results.history import History
@@ -27,6 +28,7 @@ _SETBACKS = {
     Setback.RETURNED: "{} gave it back",
     Setback.RECALLED: "{} let it go for a better bid",
     Setback.PREEMPTED: "{} preempted it",
+    Setback.WITH_OTHER_PARTS: "the part at {} is void, as all its parts are",
     Setback.STOPPED: "{} reported it lost",
     Setback.SILENT: "{} has not renewed its lease, so it has stopped",
 }
@@ -74,6 +76,12 @@ def _line(record: Record, names: list[str]) -> str | None:
             return "accepted the job"
         case Kind.AWARDED:
             return "queued it at home" if other == peer else f"awarded it to {names[other]}"
+        case Kind.PART:
+            return f"that is a part of {value:,} CPUs"
+        case Kind.COUNTERED:
+            return f"it could do with deadline {other // SECOND:,} and budget {value / MONEY:,.2f}"
+        case Kind.DISK_TAKEN:
+            return f"set aside {value:,} bytes of disk for it"
         case Kind.QUEUED:
             return "queued it, and asked home for a grant"
         case Kind.GRANTED:

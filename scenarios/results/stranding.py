@@ -29,13 +29,17 @@ class _Aftermath:
                 machine = self.machines[fault.peers[0]]
                 nodes = max(0, machine.nodes - fault.nodes)
                 self.machines[fault.peers[0]] = structs.replace(machine, nodes=nodes)
+        self.has_lost_any = bool(lasting)
         self.within_reach = cache(self._within_reach)
 
     def strands(self, job: Job) -> bool:
         if job.home in self.gone:
             return True
-        scheduler = self.grid.first("scheduler")
-        if scheduler is not None and not self._can_talk(job.home, scheduler):
+        first = self.grid.first("scheduler") or self.grid.first("broker")
+        count = self.grid.settings.brokers if self.grid.first("broker") else 1
+        if first and not any(self._can_talk(job.home, first + n) for n in range(count)):
+            return True
+        if job.terms and job.terms.bag and self.has_lost_any:  # its part of the budget is not known
             return True
         return all(self.machines[site].width(job) is None for site in self.within_reach(job.home))
 

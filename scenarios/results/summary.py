@@ -27,21 +27,15 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
     jobs, machines = tables.jobs, [site.machine for site in setup.plan.grid.sites]
     is_pooled = setup.scenario.grid.policy == "ideal"
     ran = jobs if jobs.select(RAN.all()).item() else jobs.drop(pl.selectors.string()).filter(RAN)
-    ran = ran.with_columns(away=(pl.col("site") != pl.col("home")) & (not is_pooled))
+    is_away = (pl.col("site") != pl.col("home")) & (not is_pooled)
+    ran = ran.with_columns(away=is_away)
     states = dict(jobs["state"].value_counts().rows())
     makespan = None
     if len(ran):
         makespan = (
             ran["finish"].to_numpy().max() - jobs["submit"].to_numpy().min()
         ).item() / SECOND
-    kept = tables.checkpoints.hstack(
-        jobs.select("home", "cpus", "state")[tables.checkpoints["job"]]
-    )
-    kept = kept.filter(RAN).with_columns(away=pl.col("site") != pl.col("home"))
-    work = pl.concat(
-        (table.select("home", "site", "away", work=_WORK) for table in (ran, kept)),
-        how="vertical_relaxed",
-    )
+    work = tables.work().select("home", "site", "work", away=is_away)
     useful, speeds = work["work"], pl.Series([machine.speed for machine in machines])
     figures = ran.select(
         mean_wait=_WAIT.mean(),
@@ -63,11 +57,7 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
         blocked_job_share=(pl.col("blocked") > 0).mean().fill_null(0),
         mean_blocked=(pl.col("blocked") / SECOND).mean(),
     ).row(0, named=True)
-    stays = tables.allocations
-    lost = stays.drop_nulls("in_vain")
-    wasted = float((lost["in_vain"] / SECOND * jobs["cpus"][lost["job"]]).sum())
-    if len(kept):  # to the millisecond, since checkpoints are whole microseconds
-        wasted = max(0.0, round(wasted - kept.select(_WORK.sum()).item(), 3))
+    stays, wasted = tables.allocations, _wasted(tables)
     is_preempted = pl.col("is_suspended").fill_null(pl.col("ending") == Ending.PREEMPTED)
     return _rounded(
         {
@@ -84,11 +74,31 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
             "preemptions": stays.select(is_preempted.sum()).item(),
             "wasted_cpu_seconds": wasted,
             "wasted_share": wasted and wasted / (wasted + float(useful.sum())),
+            **_service(jobs),
             "messages": dict(sorted(traffic.sent.items())),
             **_busiest(setup, traffic, makespan),
             "sites": _sites(setup, jobs, ran, work, None if is_pooled else makespan),
         }
     )
+
+
+def _wasted(tables: Tables) -> float:
+    jobs, lost = tables.jobs.select("cpus", "state"), tables.allocations.drop_nulls("in_vain")
+    in_vain = pl.col("in_vain") / SECOND * pl.coalesce("^part_cpus$", "cpus")
+    wasted = float(lost.hstack(jobs[lost["job"]]).select(in_vain.sum()).item())
+    kept = tables.checkpoints.hstack(jobs[tables.checkpoints["job"]]).filter(RAN)
+    # To the millisecond, since checkpoints are whole microseconds.
+    return max(0.0, round(wasted - kept.select(_WORK.sum()).item(), 3)) if len(kept) else wasted
+
+
+def _service(jobs: pl.DataFrame) -> dict[str, Any]:
+    """What the jobs cost, and whether they were in time."""
+    figures: dict[str, Any] = {"cost": jobs["cost"].sum()} if "cost" in jobs.columns else {}
+    if "deadline" in jobs.columns:
+        is_in_time = pl.col("returned") <= (pl.col("deadline") * SECOND).round()
+        met = jobs.filter(is_in_time, state=State.COMPLETED)
+        figures |= {"deadlines": jobs["deadline"].count(), "deadlines_met": len(met)}
+    return figures
 
 
 def _busiest(setup: Setup, traffic: Traffic, makespan: float | None) -> dict[str, Any]:
@@ -109,6 +119,7 @@ def _sites(
     grid = setup.grid
     submitted = dict(jobs["home"].value_counts().rows())
     as_home = ran.group_by("home").agg(
+        pl.col("^cost$").sum(),
         ran=pl.len(),
         mean_wait=_WAIT.mean(),
         max_wait=_WAIT.max(),
@@ -137,6 +148,9 @@ def _sites(
             "lent_cpu_seconds": runner.get("lent", 0.0),
             "borrowed_cpu_seconds": borrowed.get(number, 0.0),
         }
+        if "cost" in jobs.columns:
+            earned = runner.get("work", 0.0) * site.machine.price
+            sites[site.name] |= {"earned": earned, "spent": home.get("cost", 0.0)}
     return sites
 
 

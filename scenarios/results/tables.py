@@ -1,7 +1,7 @@
 """jobs.csv and allocations.csv, derived from the history."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -11,13 +11,14 @@ from peers.records import LOSSES, Ending, Kind, Setback, State
 from policies.timebase import SECOND
 from scenarios.build.setup import Setup
 from scenarios.results.history import ATTEMPT, History, Part, beside
+from scenarios.results.reasons import reason, refusals
 from scenarios.results.stays import stays_of
 
 ROWS_AT_ONCE = 300_000
 RAN = pl.col("state").is_in([State.COMPLETED, State.TIMEOUT])
 _TAKEN_UP = (*LOSSES, Setback.PREEMPTED)
 _TIMES = ("submit", "start", "finish", "returned", "end")
-_USERS_TEXT = ("job", "home", "site", "user", "vo")
+_USERS_TEXT = ("job", "home", "site", "user", "vo", "account")
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Tables:
     jobs: pl.DataFrame
     allocations: pl.DataFrame
     checkpoints: pl.DataFrame  # the work that preempted attempts kept, as time at their sites
+    refusals: dict[int, str]
 
     @classmethod
     def of(cls, setup: Setup, history: History) -> "Tables":
@@ -37,7 +39,27 @@ class Tables:
         kept = kept.select(
             "job", "site", served=pl.col("kept") * speeds.gather("home") / speeds.gather("site")
         )
-        return cls(jobs, pl.concat(stays), kept)
+        refused = refusals(setup, history, jobs["state"])
+        tables = cls(jobs, pl.concat(stays, how="diagonal"), kept, refused)
+        prices = pl.Series([float(site.machine.price) for site in setup.plan.grid.sites])
+        if not prices.max():
+            return tables
+        cost = (pl.col("work") * pl.lit(prices).gather("site")).alias("cost")
+        costs = tables.work().select(cost, id="job").group_by("id").agg(pl.sum("cost").round(6))
+        return replace(tables, jobs=jobs.join(costs, on="id", how="left", maintain_order="left"))
+
+    def work(self) -> pl.DataFrame:
+        """The CPU-seconds that counted, as rows of `job`, `home`, `site` and `work`."""
+        jobs = self.jobs.select("home", "site", "cpus", "served", "state", job="id")
+        whole, others = jobs, [self.checkpoints]
+        if "part_cpus" in self.allocations.columns:
+            parts = self.allocations.drop_nulls("part_cpus").filter(pl.col("in_vain").is_null())
+            others.append(parts.select("job", "site", cpus="part_cpus", served="part_served"))
+            whole = jobs.filter(~pl.col("job").is_in(parts["job"].cast(pl.UInt32).implode()))
+        pieces = [whole, *(own.hstack(jobs.drop(own.columns)[own["job"]]) for own in others)]
+        where = pl.col("job").cast(pl.UInt32), pl.col("home", "site").cast(pl.Int32)
+        work = pl.col("served") / SECOND * pl.col("cpus")
+        return pl.concat(p.lazy().filter(RAN).select(*where, work=work) for p in pieces).collect()
 
 
 def _fates_and_stays(part: Part) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -45,12 +67,15 @@ def _fates_and_stays(part: Part) -> tuple[pl.DataFrame, pl.DataFrame]:
     tries = part.select(Kind.STARTED, site="peer", start="time", slots="other", blocked="value")
     tries = beside(tries, part.select(Kind.ENDED, end="time", ending="value"))
     outcomes = part.select(Kind.OUTCOME, state="value", returned="time")
-    tries = beside(tries, outcomes.filter(RAN).drop("state"))
+    results = outcomes.filter(RAN).drop("state")
+    if len(parts := part.select(Kind.PART, first="other", part_cpus="value")):
+        tries, results = beside(tries, parts), _for_each_part(results, parts)
+    tries = beside(tries, results)
     # The protocol numbers refused awards too. Users count only attempts that were taken up.
     setbacks = part.select(Kind.REPLACED, why="value").filter(pl.col("why").is_in(_TAKEN_UP))
     earlier = (
         tries.join(setbacks, on="job", suffix="_lost")
-        .filter(pl.col("attempt_lost") < pl.col("attempt"))
+        .filter(pl.col("attempt_lost") < pl.coalesce("^first$", "attempt"))
         .group_by(ATTEMPT)
         .len("earlier")
     )
@@ -59,6 +84,11 @@ def _fates_and_stays(part: Part) -> tuple[pl.DataFrame, pl.DataFrame]:
     transfers = pl.concat(part.select(k, transfer="value") for k in (Kind.STAGED, Kind.SHIPPED))
     counted = beside(tries.filter(is_counted), transfers.group_by(ATTEMPT).sum())
     served = stays.filter(is_counted).select("job", "served")
+    if len(parts):  # the job is at its widest part's site, and lasts until the last has ended
+        by_parts = counted.sort(ATTEMPT).group_by("job")
+        counted = by_parts.agg(pl.first("site"), pl.exclude("site").max())
+        by_attempt = stays.filter(is_counted).group_by(ATTEMPT).agg(pl.sum("served"))
+        served = by_attempt.group_by("job").agg(pl.max("served"))
 
     def by_job(table: pl.DataFrame) -> pl.DataFrame:
         rows = pl.repeat(None, len(part.jobs), dtype=pl.UInt32, eager=True)
@@ -87,11 +117,19 @@ def _fates_and_stays(part: Part) -> tuple[pl.DataFrame, pl.DataFrame]:
         in_vain=pl.when(~is_counted).then("served"),
         is_suspended=pl.col("then") == 0,  # else resized; null after an attempt's last stay
         attempt=pl.col("earlier").fill_null(0) + 1,
+        **({"part_cpus": "part_cpus", "part_served": "served"} if len(parts) else {}),
     )
+
+
+def _for_each_part(results: pl.DataFrame, parts: pl.DataFrame) -> pl.DataFrame:
+    """An outcome names the last part alone."""
+    others = beside(results, parts).drop("attempt", "part_cpus").join(parts, on=["job", "first"])
+    return pl.concat([results, others.select(results.columns)]).unique(ATTEMPT)
 
 
 def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
     """The rows of jobs.csv, some at a time."""
+    money = {term: term for term in ("cost", "budget", "deadline") if term in tables.jobs.columns}
     for rows in tables.jobs.iter_slices(ROWS_AT_ONCE):
         yield rows.select(
             job="name",
@@ -106,7 +144,8 @@ def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
             attempts=pl.col("setbacks").cast(pl.Int64) + RAN,
             user="user",
             vo="vo",
-            reason=_reason(setup),
+            reason=reason(setup, tables.refusals),
+            **money,
         )
 
 
@@ -131,7 +170,7 @@ def allocations_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
             attempt=pl.col("attempt").cast(pl.Int64),
             site=_named("site", setup.plan.grid.names),
             nodes=nodes,
-            cpus=cpus,
+            cpus=pl.coalesce("^part_cpus$", cpus),
             start="start",
             end="end",
             outcome=pl.when("is_suspended")
@@ -175,35 +214,3 @@ def _named(column: str, names: list[str]) -> pl.Expr:
 def _label(column: str, codes: type[IntEnum]) -> pl.Expr:
     labels = {code.value: code.name.lower() for code in codes}
     return pl.col(column).replace_strict(labels, return_dtype=pl.String)
-
-
-def _reason(setup: Setup) -> pl.Expr:
-    def need(column: str, text: str) -> pl.Expr:
-        return pl.when(pl.col(column) > 0).then(pl.format(text, column))
-
-    attributes = pl.col("requires").cast(pl.String).str.replace_all("\n", " ")
-    needs = pl.concat_str(
-        need("cpus", "{} CPUs"),
-        need("memory", "{} bytes of memory"),
-        need("disk", "{} bytes of disk"),
-        pl.when(attributes != "").then(attributes),
-        *(["requirements"] if "requirements" in setup.jobs.columns else []),
-        separator=" and ",
-        ignore_nulls=True,
-    )
-    where = "its home" if setup.scenario.grid.policy == "local" else "any site within reach"
-    has_rules = any(site.machine.admission for site in setup.grid.sites)
-    where += " (with its queues, reservations and requirements)" * has_rules
-    state = pl.col("state")
-    return (
-        pl.when(state == State.TIMEOUT)
-        .then(pl.lit("outlasted its estimate"))
-        .when(state == State.REJECTED)
-        .then(pl.format(f"does not fit {where}: needs {{}}", needs))
-        .when(state == State.FAILED)
-        .then(pl.format("lost {} attempts", "losses"))
-        .when(state == State.CANCELLED)
-        .then(pl.lit("a job that it waited for did not complete"))
-        .when(state == State.STRANDED)
-        .then(pl.lit("its home, its scheduler or every site that fits it is out of reach"))
-    )

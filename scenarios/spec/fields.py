@@ -1,6 +1,7 @@
 """The kinds of value that scenario keys take."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -47,7 +48,10 @@ def _not_a_flag(value: object) -> object:
 
 def _fraction(value: object) -> object:
     if isinstance(value, str) and value.strip().endswith("%"):
-        return float(value.strip()[:-1]) / 100
+        with suppress(ValueError):
+            return float(value.strip()[:-1]) / 100
+    if isinstance(value, int | float) and 1 < value <= 100:
+        raise ValueError(f'is a fraction, up to 1: write "{value:g}%" or {value / 100:g}')
     return _not_a_flag(value)
 
 
@@ -69,6 +73,7 @@ def expression(text: str) -> str:
 
 Number = Annotated[float, BeforeValidator(_not_a_flag), Field(ge=-MAX_NUMBER, le=MAX_NUMBER)]
 Expression = Annotated[str, AfterValidator(expression)]
+Money = Annotated[Number, Field(ge=0)]
 Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0, le=10**9)]
 Several = Annotated[Count, Field(ge=1)]
 Positive = Annotated[float, BeforeValidator(_not_a_flag), Field(gt=0, le=1e6)]

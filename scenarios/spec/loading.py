@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import tomli_w
 from pydantic import ValidationError
@@ -14,9 +14,11 @@ from pydantic import ValidationError
 from scenarios import builtin
 from scenarios.errors import InputError, unknown
 from scenarios.files import read_text
+from scenarios.spec.fields import Table
 from scenarios.spec.overrides import Document, apply
 from scenarios.spec.schema import Scenario
 
+_Table = TypeVar("_Table", bound=Table)
 _PLAIN_WORDS = {
     "missing": "is missing",
     "list_type": "should be a list; sites and faults are written [[site]] and [[fault]]",
@@ -50,12 +52,16 @@ def as_toml(scenario: Scenario) -> str:
 def check(document: Document, source: str, changes: Mapping[str, object]) -> Scenario:
     for key, value in changes.items():
         apply(document, key, value)
-    try:
-        scenario = Scenario.model_validate(document)
-    except ValidationError as error:
-        raise InputError(f"{source}: {_describe(error, document)}") from None
+    scenario = validated(Scenario, document, source)
     scenario._source, scenario._as_given = source, document
     return scenario
+
+
+def validated(schema: type[_Table], document: Document, source: str) -> _Table:
+    try:
+        return schema.model_validate(document)
+    except ValidationError as error:
+        raise InputError(f"{source}: {_describe(error, document)}") from None
 
 
 def _document(names: list[str]) -> Document:
@@ -87,6 +93,8 @@ def _read_scenario(path: Path) -> Document:
             if isinstance(site.get("workload"), str):
                 site["workload"] = {"file": site["workload"]}
             tables.append(site.get("workload"))
+            if isinstance(site.get("agreement"), str):
+                site["agreement"] = str(path.parent / Path(site["agreement"]).expanduser())
     for table in tables:
         if isinstance(table, dict) and isinstance(table.get("file"), str):
             table["file"] = str(path.parent / Path(table["file"]).expanduser())
@@ -97,7 +105,7 @@ def _describe(error: ValidationError, document: Document) -> str:
     problem = error.errors()[0]
     key, table = [], document
     for part in problem["loc"]:
-        if str(part).startswith("<"):  # pydantic's name for a branch of a union
+        if str(part).startswith(("<", "*")):  # a branch of a union, or `lend` as one value
             continue
         table = _step(table, part)
         is_named = isinstance(part, int) and isinstance(table, dict) and "name" in table

@@ -7,8 +7,8 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, mod
 
 from policies.batch.calendar import WEEK
 from policies.batch.fairshare import ACCRUALS
+from policies.batch.filling import DEPTHS
 from policies.batch.ranking import BATCH_ORDERS
-from policies.batch.scheduler import DEPTHS
 from policies.local.order import ORDERS
 from policies.timebase import from_seconds
 from scenarios.spec import presets
@@ -40,15 +40,17 @@ class WindowTable(Table):
         return self
 
 
-class ReservationTable(WindowTable):
-    name: Name | None = None
-    nodes: Several | None = None
-
+class WeeklyWindowTable(WindowTable):
     @model_validator(mode="after")
     def _repeats_weekly(self) -> Self:
         if self.every and WEEK % from_seconds(self.every):
             raise ValueError("every must divide a week, as 6h, 1d and 7d do")
         return self
+
+
+class ReservationTable(WeeklyWindowTable):
+    name: Name | None = None
+    nodes: Several | None = None
 
 
 class PeriodTable(WindowTable):
@@ -82,6 +84,7 @@ class WeightsTable(Table):
     size: Number = 0
     expansion: Number = 0
     fairshare: Number = 0
+    shares: Number = 1
 
 
 class SchedulerTable(Table):

@@ -3,11 +3,15 @@
 from collections import Counter
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from policies.grid.registry import POLICIES
+from policies.mapping.market import STRATEGIES
+from policies.mapping.search import MAPPINGS
 from policies.selectors import SELECTORS
+from policies.shares.syntax import REST
 from scenarios.spec import presets
+from scenarios.spec.agreement import AgreementTable, SharesTable
 from scenarios.spec.fault import FaultSpec
 from scenarios.spec.fields import (
     MAX_SITES,
@@ -17,6 +21,7 @@ from scenarios.spec.fields import (
     File,
     Fraction,
     Labels,
+    Money,
     Name,
     Period,
     Positive,
@@ -52,6 +57,15 @@ class GridTable(Table):
     branching: Annotated[Count, Field(ge=2)] = 4
     lease: Period = 2400
     max_replans: Count = 4
+    brokers: Annotated[Several, Field(le=1000)] = 1
+    strategy: Annotated[str, one_of(STRATEGIES)] = "cost"
+    mapping: Annotated[str, one_of(["none", *MAPPINGS])] = "none"
+    batch: Duration = 0
+    steps: Annotated[Count, Field(le=10**7)] = 5000
+    reschedule: Annotated[Duration, Field(ge=1)] | None = None
+    move_cost: Duration = 60
+    coallocate: bool = False
+    coallocation_overhead: Fraction = 0.25
 
 
 class TopologyTable(Table):
@@ -90,7 +104,7 @@ class WorkloadTable(Table):
         return self
 
 
-class SiteTable(Table):
+class SiteTable(AgreementTable):
     name: Name
     nodes: Count | None = None
     cpus_per_node: Several = 1
@@ -102,10 +116,18 @@ class SiteTable(Table):
     attributes: Labels = Field(default_factory=dict)
     requirements: Expression | None = None
     rank: Expression | None = None
+    price: Annotated[Money, Field(le=1e6)] = 0
+    lend: dict[Name, Fraction] | None = None
+    agreement: File | None = None
     partners: list[Name] | None = None
     node_labels: Labels = Field(default_factory=dict)
     scheduler: SchedulerOverrides = SchedulerOverrides()
     workload: Workload | None = None
+
+    @field_validator("lend", mode="before")
+    @classmethod
+    def _by_home(cls, lend: Any) -> Any:
+        return lend if isinstance(lend, dict | None) else {REST: lend}
 
     @model_validator(mode="after")
     def _has_a_size(self) -> Self:
@@ -125,6 +147,7 @@ class Scenario(Table):
     topology: TopologyTable = TopologyTable()
     network: NetworkTable = NetworkTable()
     workload: WorkloadTable = WorkloadTable()
+    vo: dict[Name, SharesTable] = Field(default_factory=dict)
     site: list[SiteTable] = Field(default_factory=list)
     fault: list[FaultSpec] = Field(default_factory=list)
     _source: str = PrivateAttr("scenario")

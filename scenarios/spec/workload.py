@@ -14,6 +14,7 @@ from scenarios.spec.fields import (
     File,
     Fraction,
     Labels,
+    Money,
     Name,
     Number,
     Period,
@@ -27,6 +28,14 @@ from scenarios.spec.fields import (
 Jobs = Annotated[Count, Field(le=MAX_JOBS)]
 
 
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _as_weights(value: Any) -> Any:
+    return dict.fromkeys(map(str, value), 1) if isinstance(value, list) else value
+
+
 class Source(Table):
     """These apply to jobs that do not state their own."""
 
@@ -38,6 +47,8 @@ class Source(Table):
     requirements: Expression | None = None
     rank: Expression | None = None
     user: Name | None = None
+    vo: Name | None = None
+    group: Name | None = None
     queue: Name | None = None
     priority: Number | None = None
     preemptible: bool | None = None
@@ -49,9 +60,14 @@ class Source(Table):
 class LogFile(Source):
     file: File
     split: str | None = None
+    vos: dict[Name, Annotated[list[Name], BeforeValidator(_as_list)]] | None = None
 
 
-class Lublin(Source):
+class Model(Source):
+    vos: Annotated[dict[Name, Positive], BeforeValidator(_as_weights)] | None = None
+
+
+class Lublin(Model):
     model: Literal["lublin"]
     duration: Period | None = None
     load: Annotated[Positive, Field(le=1000)] | None = None
@@ -72,7 +88,7 @@ class Lublin(Source):
         return self
 
 
-class Bag(Source):
+class Bag(Model):
     model: Literal["bag"]
     jobs: Jobs
     runtime: Period
@@ -80,6 +96,8 @@ class Bag(Source):
     estimate: Period | None = None
     at: Duration = 0
     chained: bool = False
+    deadline: Duration | None = None
+    budget: Money | None = None
 
 
 def _as_table(workload: Any) -> Any:

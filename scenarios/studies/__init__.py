@@ -5,4 +5,5 @@ STUDIES = {
     "failures": "What each paradigm completes, and wastes, as sites fail more often.",
     "scaling": "Wait, messages and cost of each paradigm, from 12 to 10,000 sites.",
     "sharing": "One cluster under each way of sharing nodes, and each batch system's preset.",
+    "agreements": "GRUBER's 1x1K and 4x1K trials, under each selector and each kind of agreement.",
 }

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from policies.grid.registry import POLICIES
 from scenarios.studies.study import Changes, Figures, Study
 
-_HUBS = {"pool": "pool", "central": "central", "hierarchical": "meta"}
+_HUBS = {"pool": "pool", "central": "central", "hierarchical": "meta", "broker": "broker"}
 _CASES: dict[tuple[str, str], Changes] = {
     **{("none", policy): {"fault": []} for policy in POLICIES},
     **{

@@ -1,5 +1,6 @@
 """Runs every variant under every seed, or takes the run from an earlier try."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -30,12 +31,17 @@ class Sweep:
         """Checks every variant, and finds the runs that are done already."""
         check_writable(out, SWEEP_FILES)
         self._read = cache(read_log)
-        notices = [
+        notices = Counter(
             notice
             for variant in variants
             for notice in prepare(variant.scenario, variant.options, self._read).intake.notices
+        )
+        self.notices = [
+            notice
+            if count >= len(variants)
+            else f"in {count} of {len(variants)} variants, {notice}"
+            for notice, count in notices.items()
         ]
-        self.notices = list(dict.fromkeys(notices))
         paths = TrialPaths(out)
         self.runs = []
         for seed in seeds:

@@ -66,6 +66,7 @@ class TrialPaths:
 
     def of(self, scenario: Scenario, options: Options) -> Path:
         files = [s.workload.file for s in scenario.site if isinstance(s.workload, LogFile)]
+        files += [site.agreement for site in scenario.site if site.agreement]
         contents = [self._digest(file) for file in (*files, scenario.topology.file) if file]
         how = (options.engine, options.actors, options.time_scale)
         key = json.dumps([FORMAT, self._version, as_document(scenario), contents, how])

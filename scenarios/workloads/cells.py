@@ -43,6 +43,13 @@ def number(text: str) -> float:
     raise ValueError(f"{text!r} is not a number up to {MAX_NUMBER:g}: write like 10 or -2.5")
 
 
+def money(text: str) -> float | None:
+    amount = number(text)
+    if amount < 0 and amount != -1:
+        raise ValueError(f"{text!r} is negative: write an amount, or leave the cell empty")
+    return None if amount < 0 else amount
+
+
 def flag(text: str) -> bool:
     if text.lower() not in _FLAGS:
         raise ValueError(f"{text!r} is neither true nor false")

@@ -8,6 +8,7 @@ import polars as pl
 
 from scenarios.errors import InputError, some, unknown
 from scenarios.spec.fields import MAX_JOBS
+from scenarios.workloads.log import MOMENTS
 
 
 def with_parents(path: Path, jobs: pl.DataFrame) -> pl.DataFrame:
@@ -50,8 +51,12 @@ def with_recurrences(path: Path, jobs: pl.DataFrame) -> pl.DataFrame:
     copies = jobs.with_columns(time=pl.int_ranges(1, times + 1)).explode("time")
     shift = (pl.col("time") - 1) * pl.col("every").fill_null(0)
     copies = copies.with_columns(
-        *(pl.col(c) + shift for c in ("submit", "not_before") if c in jobs.columns),
-        id=pl.when(pl.col("time") > 1).then(pl.format("{}@{}", "id", "time")).otherwise("id"),
+        *(pl.col(c) + shift for c in MOMENTS if c in jobs.columns),
+        *(
+            pl.when(pl.col("time") > 1).then(pl.format("{}@{}", c, "time")).otherwise(c).alias(c)
+            for c in ("id", "bag")
+            if c in jobs.columns
+        ),
     )
     if "after" in jobs.columns:
         cells = [

@@ -16,14 +16,16 @@ SCHEMA = pl.Schema(
         "id": pl.String(),
         **dict.fromkeys(["submit", "runtime", "estimate", "cpus"], pl.Float64()),
         **dict.fromkeys(["memory", "disk", "input", "output"], pl.Float64()),
-        **dict.fromkeys(["user", "vo", "requires"], pl.String()),
+        **dict.fromkeys(["user", "vo", "group", "bag", "requires"], pl.String()),
         **dict.fromkeys(["priority", "not_before", "min_cpus", "max_cpus"], pl.Float64()),
         **dict.fromkeys(["queue", "after", "requirements", "rank"], pl.String()),
+        **dict.fromkeys(["deadline", "budget"], pl.Float64()),
         "preemptible": pl.Boolean(),
     }
 )
+MOMENTS = ("submit", "not_before", "deadline")  # on the scenario's clock
 _LIMITS = {
-    **dict.fromkeys(["submit", "runtime", "estimate", "not_before"], MAX_SECONDS),
+    **dict.fromkeys([*MOMENTS, "runtime", "estimate"], MAX_SECONDS),
     **dict.fromkeys(["memory", "disk", "input", "output"], MAX_BYTES),
     **dict.fromkeys(["cpus", "min_cpus", "max_cpus"], 1e9),
 }

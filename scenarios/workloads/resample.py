@@ -3,6 +3,8 @@
 import numpy as np
 import polars as pl
 
+from scenarios.workloads.log import MOMENTS
+
 _DAY = 86_400
 
 
@@ -20,6 +22,5 @@ def resample(jobs: pl.DataFrame, scale: float, rng: np.random.Generator) -> pl.D
     else:
         new = first + np.floor(rng.random(len(old)) * (last - first))
     copy_number = pl.int_range(pl.len()) // len(jobs) + 1
-    return pl.concat(
-        [jobs, copies.with_columns(submit=new, id=pl.format("{}+{}", "id", copy_number))]
-    )
+    moved = (pl.col(moment) + (new - old) for moment in MOMENTS if moment in jobs.columns)
+    return pl.concat([jobs, copies.with_columns(*moved, id=pl.format("{}+{}", "id", copy_number))])

@@ -13,7 +13,7 @@ from scenarios.files import read_lines
 from scenarios.workloads.log import Log
 
 _FIELDS = 18
-_USED = (1, 2, 3, 4, 5, 8, 9, 10, 12, 15)
+_USED = (1, 2, 3, 4, 5, 8, 9, 10, 12, 13, 15)
 _SPLITS = {"user": 12, "group": 13, "executable": 14, "queue": 15, "partition": 16}
 
 
@@ -72,6 +72,7 @@ def _jobs(rows: pl.DataFrame, split: str | None) -> pl.DataFrame:
         estimate=field(9),
         memory=field(10) * cpus * 1024,
         user=label(12),
+        group=label(13),
         queue=label(15),
         **({"part": label(_SPLITS[split])} if split else {}),
     )

@@ -16,16 +16,15 @@ from scenarios.files import read_text
 from scenarios.spec.fields import expression
 from scenarios.workloads import cells
 from scenarios.workloads.chains import with_parents, with_recurrences
-from scenarios.workloads.log import Log
+from scenarios.workloads.log import MOMENTS, Log
 
 _REQUIRED = ("submit", "runtime", "cpus")
 _NUMBERS: dict[str, Callable[[str], float | None]] = {
-    **dict.fromkeys(
-        ["submit", "runtime", "estimate", "wait", "not_before", "every"], units.duration
-    ),
+    **dict.fromkeys([*MOMENTS, "runtime", "estimate", "wait", "every"], units.duration),
     **dict.fromkeys(["memory", "disk", "input", "output"], cells.size),
     **dict.fromkeys(["cpus", "min_cpus", "max_cpus"], cells.count),
     **dict.fromkeys(["priority", "times"], cells.number),
+    "budget": cells.money,
 }
 _OTHERS: dict[str, tuple[Callable[[str], object], type[pl.DataType]]] = {
     "requires": (cells.requirements, pl.String),
@@ -34,7 +33,7 @@ _OTHERS: dict[str, tuple[Callable[[str], object], type[pl.DataType]]] = {
     "preemptible": (cells.flag, pl.Boolean),
     "after": (str, pl.String),
 }
-_TEXTS = ("id", "user", "vo", "queue")
+_TEXTS = ("id", "user", "vo", "group", "queue", "bag")
 _KNOWN = (*_NUMBERS, *_TEXTS, *_OTHERS)
 _DELIMITERS = ",;\t|"
 _TOTAL = re.compile(r"(?i)(grand |sub)?totals?:?")
@@ -58,7 +57,7 @@ class _Sheet:
             row = [cell.strip() for cell in row]
             if not any(row) or (row[0].startswith(("#", "```")) and not any(row[1:])):
                 continue
-            if _TOTAL.fullmatch(row[0]) and self.header[0] not in ("user", "vo"):
+            if _TOTAL.fullmatch(row[0]) and self.header[0] not in ("user", "vo", "group"):
                 self.totals += 1
                 continue
             if "submit" in map(str.lower, row) and list(map(_key, row)) == self.header:
@@ -105,7 +104,7 @@ def read_table(path: Path, split: str | None) -> Log:
     dated = any(map(cells.is_date, sheet.text("submit").drop_nulls().head(1000)))
     columns = {"estimate": pl.Series([None] * len(sheet.rows), dtype=pl.Float64)}
     for name in sheet.header:
-        if name in ("submit", "not_before") and dated:
+        if name in MOMENTS and dated:
             columns[name] = sheet.parsed(name, cells.date, pl.Float64)
         elif name in _NUMBERS:
             parse = cells.with_local_digits(_NUMBERS[name], sheet.delimiter)

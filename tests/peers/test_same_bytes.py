@@ -17,7 +17,7 @@ def test_the_history_does_not_depend_on_how_peers_are_split(seed):
 
 @pytest.mark.parametrize("seed", range(1, 31))
 def test_solitary_sites_write_the_records_of_whole_peers(seed, monkeypatch):
-    plain = chaos_scenario(3 * seed + 1)
+    plain = chaos_scenario(12 * seed + 2)
     scenario = revise(plain, {"grid.policy": "local", "fault": []})
     if seed % 3 == 0:
         alone = {"site": scenario._as_given["site"][:1], "grid.partners": "graph"}

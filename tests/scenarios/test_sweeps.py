@@ -90,12 +90,15 @@ def test_a_sweep_survives_the_loss_of_a_node(scenario, cluster, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "rows"), [("migration", 42), ("failures", 38), ("scaling", 13), ("sharing", 13)]
+    ("name", "rows"),
+    [("migration", 42), ("failures", 44), ("scaling", 13), ("sharing", 13), ("agreements", 64)],
 )
 def test_studies_fill_every_row(cli, cluster, name, rows):
     short = ["--set", "workload.until=9h"]
     if name == "scaling":
         short = ["--set", "site.site.count=12"]
+    if name == "agreements":
+        short = [f"--set=site.{vo}.workload.jobs=9" for vo in ("atlas", "cms", "ligo", "sdss")]
     if name == "migration":
         day = '{model="lublin", duration="9h", load=0.7}'
         short = [f"--set=site.S{number}.workload={day}" for number in range(1, 13)]

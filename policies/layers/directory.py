@@ -3,6 +3,7 @@
 from policies.grid.intents import Intents, Send, Wake
 from policies.grid.policy import GridPolicy
 from policies.job import Job
+from policies.layers.layer import Layer
 from policies.message import Message
 
 
@@ -15,13 +16,12 @@ class Listing(Message, frozen=True):
     is_whole: bool  # every site that could enter itself has
 
 
-class ViaDirectory(GridPolicy):
+class ViaDirectory(Layer):
     """Jobs wait for the first listing. Later ones are fetched in passing, as jobs come."""
 
     def __init__(self, inner: GridPolicy) -> None:
-        super().__init__(inner.site, inner.settings, inner.random)
-        self.handlers = inner.handlers | {Listing: self._on_listing}
-        self._inner = inner
+        super().__init__(inner)
+        self.handlers[Listing] = self._on_listing
         self._directory = self.site.service("directory")
         self._asked = 0
         self._restarted = False
@@ -39,13 +39,10 @@ class ViaDirectory(GridPolicy):
             return
         if now - self._asked >= self.settings.interval:
             yield from self._look_up(now, None)
-        yield from self._inner.place(now, job, shun)
-
-    def reached(self, now: int, job: Job) -> Intents:
-        return self._inner.reached(now, job)
+        yield from self.inner.place(now, job, shun)
 
     def load_changed(self, now: int) -> Intents:
-        return self._inner.load_changed(now) if self._waiting is None else ()
+        return self.inner.load_changed(now) if self._waiting is None else ()
 
     def _look_up(self, now: int, _: None) -> Intents:
         self._asked = now
@@ -65,6 +62,6 @@ class ViaDirectory(GridPolicy):
             return
         waiting, self._waiting = self._waiting, None
         yield Wake(None, self._begin)
-        yield from self._inner.start(now, self._restarted)
+        yield from self.inner.start(now, self._restarted)
         for job, shun in waiting:
-            yield from self._inner.place(now, job, shun)
+            yield from self.inner.place(now, job, shun)

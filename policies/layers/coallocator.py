@@ -1,0 +1,198 @@
+"""Co-allocation: a job that fits no one site is cut into parts, which run at the same time.
+
+Each part queues a placeholder, and is awarded only once all of them hold their nodes. Two homes may
+each hold what the other needs, so a gathering that takes too long lets go. From then on, its home
+takes sites one at a time in a fixed order, in which no two can block each other.
+"""
+
+from bisect import bisect_left
+from collections import Counter, deque
+
+from msgspec import Struct, structs
+
+from policies.grid.intents import (
+    AwardParts,
+    Expect,
+    Intents,
+    Refuse,
+    Reserve,
+    Send,
+    Unreserve,
+    Wake,
+)
+from policies.grid.policy import GridPolicy
+from policies.grid.status import Status
+from policies.job import PLAIN, Job
+from policies.layers.layer import Layer
+from policies.layers.survey import Survey, Surveyor
+from policies.message import Message
+
+MAX_GATHERINGS = 10  # for one job, besides one for each re-plan
+
+
+class HoldNodes(Message, frozen=True):
+    part: Job
+    until: int
+
+
+class NodesHeld(Message, frozen=True):
+    job: int
+
+
+class ReleaseNodes(Message, frozen=True):
+    job: int
+
+
+class _Gathering(Struct):
+    job: Job
+    parts: dict[int, Job]  # by site
+    until: int
+    awaited: list[int]
+
+
+class Coallocator(Layer):
+    def __init__(self, inner: GridPolicy, surveyor: Surveyor) -> None:
+        super().__init__(inner)
+        self.handlers |= {
+            HoldNodes: self._hold,
+            NodesHeld: self._on_held,
+            ReleaseNodes: self._release,
+        }
+        self._surveyor = surveyor
+        self._queue: deque[Job] = deque()  # one at a time, so that home's own never collide
+        self._gathering: _Gathering | None = None
+        self._tries = Counter[int]()
+        self._in_turn = False
+
+    def fits_nowhere(self, now: int, job: Job) -> Intents:
+        self._queue.append(job)
+        return (Wake(now, self._survey),) if len(self._queue) == 1 else ()
+
+    def reached(self, now: int, job: Job) -> Intents:
+        if not job.is_part:
+            return self.inner.reached(now, job)
+        return self._tell(now, job.home, NodesHeld(job.id))
+
+    def _survey(self, now: int, _: None) -> Intents:
+        return self._surveyor.survey(now, self._part(self._queue[0], 1, 1, 1), self._gather)
+
+    def _gather(self, now: int, survey: Survey) -> Intents:
+        job, interval = self._queue[0], self.settings.interval
+        parts = self._cut(job, survey)
+        all_up = survey.is_whole and all(s.slots == s.machine.slots for s in survey.statuses)
+        if not parts and not all_up:
+            yield Wake(now + interval, self._try_again, job)
+            yield from self._next(now)
+            return
+        if not parts or self._tries[job.id] >= MAX_GATHERINGS + self.settings.max_replans:
+            yield Refuse(job)
+            yield from self._next(now)
+            return
+        options = [
+            o for s in survey.statuses if s.site in parts and (o := survey.option(parts[s.site], s))
+        ]
+        waits = [survey.slates[o.site].start(o) + o.inward - now for o in options]
+        ready = now + (sum(waits) if self._in_turn else max(waits, default=0))
+        until = ready + (interval << min(self._tries[job.id], 8))
+        self._tries[job.id] += 1
+        self._gathering = _Gathering(job, parts, until, sorted(parts))
+        yield Expect(until)
+        for site in parts:
+            yield from self._tell(now, site, ReleaseNodes(job.id))
+        yield from self._ask(now, None)
+
+    def _ask(self, now: int, _: None) -> Intents:
+        gathering = self._gathering
+        assert gathering
+        if now < gathering.until:
+            yield Wake(min(now + self.settings.interval, gathering.until), self._ask)
+            for site in gathering.awaited[: 1 if self._in_turn else None]:
+                yield from self._tell(now, site, HoldNodes(gathering.parts[site], gathering.until))
+            return
+        for site in gathering.parts:
+            yield from self._tell(now, site, ReleaseNodes(gathering.job.id))
+        self._in_turn = True
+        pause = self.random.randrange(self.settings.interval)
+        yield Wake(now + pause, self._try_again, gathering.job)
+        yield from self._next(now)
+
+    def _on_held(self, now: int, site: int, held: NodesHeld) -> Intents:
+        gathering = self._gathering
+        if gathering and gathering.job.id == held.job and site in gathering.awaited:
+            gathering.awaited.remove(site)
+            if not gathering.awaited:
+                yield Wake(None, self._ask)
+                yield from self._next(now)
+                yield AwardParts(gathering.job, gathering.parts)
+            elif self._in_turn:
+                yield Wake(now, self._ask)
+
+    def _next(self, now: int) -> Intents:
+        self._gathering = None
+        self._queue.popleft()
+        if self._queue:
+            yield Wake(now, self._survey)
+
+    def _try_again(self, now: int, job: Job) -> Intents:
+        return self.fits_nowhere(now, job)
+
+    def _hold(self, now: int, home: int, hold: HoldNodes) -> Intents:
+        if hold.until > now:
+            yield Reserve(hold.part, True, 0, hold.until, hold=hold.until - now)
+
+    def _release(self, now: int, home: int, release: ReleaseNodes) -> Intents:
+        return (Unreserve(release.job),)
+
+    def _tell(self, now: int, site: int, message: Message) -> Intents:
+        if site == self.site.id:
+            return self.handlers[type(message)](now, site, message)
+        return (Send((site,), message),)
+
+    def _cut(self, job: Job, survey: Survey) -> dict[int, Job]:
+        """Among the sites that are free soonest, as few as will do. Empty if all are too few."""
+        slowest = min((s.machine.speed for s in survey.statuses if s.slots), default=1)
+        offers = [self._most(job, status, slowest, survey) for status in survey.statuses]
+        chosen: list[tuple[int, Status]] = []
+        for _, cpus, status in sorted(filter(None, offers), key=lambda o: (o[0], -o[1])):
+            if sum(cpus for cpus, _ in chosen) < job.cpus:
+                chosen.append((cpus, status))
+        left, taken = job.cpus, []
+        for cpus, status in sorted(chosen, key=lambda offer: -offer[0]):
+            if left:
+                taken.append((min(cpus, left), status))
+                left -= taken[-1][0]
+        if left:
+            return {}
+        slowest = min(status.machine.speed for _, status in taken)
+        return {s.site: self._part(job, cpus, s.machine.speed, slowest) for cpus, s in taken}
+
+    def _most(
+        self, job: Job, status: Status, slowest: float, survey: Survey
+    ) -> tuple[int, int, Status] | None:
+        """When a site could start the widest part that it takes, and how wide that is."""
+
+        def part(cpus: int) -> Job:
+            return self._part(job, cpus, status.machine.speed, slowest)
+
+        widths = range(1, job.cpus + 1)
+        cpus = bisect_left(widths, True, key=lambda cpus: not survey.option(part(cpus), status))
+        option = survey.option(part(cpus), status) if cpus else None
+        return (survey.slates[status.site].start(option), cpus, status) if option else None
+
+    def _part(self, job: Job, cpus: int, speed: float, slowest: float) -> Job:
+        """Its `speed` makes it take as long as the slowest part does, with the overhead."""
+        budget = (job.terms or PLAIN).budget
+        return structs.replace(
+            job.with_terms(
+                is_part=True,
+                preemptible=False,
+                max_cpus=0,
+                budget=budget and budget * cpus // job.cpus,
+            ),
+            cpus=cpus,
+            speed=job.speed * (1 + self.settings.coallocation_overhead) * speed / slowest,
+            memory=job.memory * cpus // job.cpus,
+            disk=job.disk * cpus // job.cpus,
+            input=job.input * cpus // job.cpus,
+            output=job.output * cpus // job.cpus,
+        )

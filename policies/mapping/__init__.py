@@ -1,0 +1,1 @@
+"""Planning many jobs at once over a view of the sites."""

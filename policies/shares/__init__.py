@@ -1,0 +1,1 @@
+"""Usage agreements: who may take how much of a site."""

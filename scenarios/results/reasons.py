@@ -1,0 +1,105 @@
+"""Why a job did not complete, in words."""
+
+from collections.abc import Iterator
+
+import polars as pl
+from msgspec import structs
+
+from peers.grid import SiteSpec
+from peers.records import Kind, State
+from policies.job import MONEY, Job
+from policies.shares.agreement import ALL_HOMES, BANDWIDTH, DISK, EPOCH, LENT, Limit
+from policies.shares.syntax import REST
+from policies.timebase import SECOND
+from scenarios.build.setup import Setup
+from scenarios.results.history import History
+
+
+def reason(setup: Setup, refusals: dict[int, str]) -> pl.Expr:
+    def need(column: str, text: str) -> pl.Expr:
+        return pl.when(pl.col(column) > 0).then(pl.format(text, column))
+
+    attributes = pl.col("requires").cast(pl.String).str.replace_all("\n", " ")
+    needs = pl.concat_str(
+        need("cpus", "{} CPUs"),
+        need("memory", "{} bytes of memory"),
+        need("disk", "{} bytes of disk"),
+        pl.when(attributes != "").then(attributes),
+        *(["requirements"] if "requirements" in setup.jobs.columns else []),
+        separator=" and ",
+        ignore_nulls=True,
+    )
+    where = "its home" if setup.scenario.grid.policy == "local" else "any site within reach"
+    has_rules = any(site.machine.admission for site in setup.grid.sites)
+    where += " (with its queues, reservations and requirements)" * has_rules
+    state = pl.col("state")
+    return (
+        pl.when(state == State.TIMEOUT)
+        .then(pl.lit("outlasted its estimate"))
+        .when(pl.col("id").is_in(list(refusals)))
+        .then(pl.col("id").replace_strict(refusals, default=None, return_dtype=pl.String))
+        .when(state == State.REJECTED)
+        .then(pl.format(f"does not fit {where}: needs {{}}", needs))
+        .when(state == State.FAILED)
+        .then(pl.format("lost {} attempts", "losses"))
+        .when(state == State.CANCELLED)
+        .then(pl.lit("a job that it waited for did not complete"))
+        .when(state == State.STRANDED)
+        .then(pl.lit("its home, its scheduler or every site that fits it is out of reach"))
+    )
+
+
+def refusals(setup: Setup, history: History, states: pl.Series) -> dict[int, str]:
+    """By id, for the rejected jobs that have more to be said than that they do not fit."""
+    found = {}
+    if history.header.promises:
+        rejected = set((states == State.REJECTED).arg_true())
+        found = {job.id: why for job in _jobs(setup, rejected) if (why := _no_share(setup, job))}
+    if setup.grid.settings.coallocate:
+        gathered = history.select(Kind.PART)["job"].unique()
+        never = gathered.filter(states.gather(gathered) == State.REJECTED)
+        found |= dict.fromkeys(never, "its parts never got to run together")
+    if setup.grid.settings.has_requests:
+        offers = history.select(Kind.COUNTERED, deadline="other", budget="value")
+        for job, times, sums in offers.group_by("job").agg("deadline", "budget").rows():
+            pairs = zip(times, sums, strict=True)
+            nearest = ", or ".join(
+                f"deadline {t // SECOND} with budget {_money(m)}" for t, m in pairs
+            )
+            found[job] = f"impossible within its deadline and budget: nearest is {nearest}"
+    return found
+
+
+def _money(millionths: int) -> str:
+    return f"{millionths // MONEY}.{millionths % MONEY:06}".rstrip("0").rstrip(".")
+
+
+def _jobs(setup: Setup, ids: set[int]) -> Iterator[Job]:
+    for home in setup.jobs["home"].gather(list(ids)).unique():
+        jobs = setup.plan.submissions[home].jobs(home, setup.grid.sites[home].machine.speed)
+        yield from (job for job in jobs if job.id in ids)
+
+
+def _no_share(setup: Setup, job: Job) -> str | None:
+    """Told for the first site whose hardware would do, beginning at home."""
+    sites = setup.grid.sites
+    for site in [sites[job.home], *(sites if setup.grid.settings.policy != "local" else ())]:
+        machine, agreement = site.machine, site.machine.agreement
+        if agreement and (width := structs.replace(machine, admission=None).width(job)):
+            if limit := agreement.obstacle(job, width, machine.duration(job, job.estimate)):
+                return f"no share could ever admit it: at {site.name}, {_told(limit, site, setup)}"
+            if agreement.periods:
+                return f"no share could admit it: at {site.name}, no period that is left would do"
+    return None
+
+
+def _told(limit: Limit, site: SiteSpec, setup: Setup) -> str:
+    most, slots = max(limit.most), "nodes" if site.machine.whole_nodes else "CPUs"
+    if limit.what == LENT:
+        whose = "other homes" if limit.whose == ALL_HOMES else setup.grid.names[int(limit.whose)]
+        return f"{whose} may borrow {most} {slots}"
+    whose = {REST: "unlisted VOs", "": "all jobs"}.get(str(limit.whose), str(limit.whose))
+    if limit.what == EPOCH:
+        return f"{whose} may use {most // SECOND} {slots[:-1]}-seconds in an epoch"
+    unit = {DISK: "bytes of disk", BANDWIDTH: "bandwidth"}.get(limit.what, slots)
+    return f"{whose} may have {most} {unit}"

@@ -1,0 +1,69 @@
+"""The audit's rules for sites. Each takes every stay on nodes, and gives those at fault."""
+
+import numpy as np
+import polars as pl
+
+from peers.records import Kind
+from policies.shares.agreement import BANDWIDTH, DISK
+from scenarios.results.history import ATTEMPT, History
+from scenarios.results.holdings import held_at
+
+
+def _over_capacity(stays: pl.DataFrame, history: History) -> pl.DataFrame:
+    """The jobs that are running at the first instant when a site holds more than is up."""
+    resizes = history.select(Kind.RESIZED, site="peer", time="time", up="value")
+    resizes_at = resizes.partition_by("site", as_dict=True)
+    offenders = [stays.clear()]
+    for (site,), own in stays.group_by("site"):
+        start, end = own["start"].to_numpy(), own["end"].to_numpy()
+        sizes = resizes_at.get((site,), resizes.clear())
+        resized = sizes["time"].to_numpy()
+        moments = np.sort(np.append(start, resized), kind="stable")
+        up = np.append(history.header.slots[site], sizes["up"].to_numpy())
+        up *= history.header.layers[site]
+        taken = held_at(moments, own, "slots")
+        for first in moments[taken > up[np.searchsorted(resized, moments, "right")]][:1]:
+            offenders.append(own.filter((start <= first) & (first < end)))
+    return pl.concat(offenders)
+
+
+def _over_cap(stays: pl.DataFrame, history: History) -> pl.DataFrame:
+    """Those that took an account past a hard cap. One that has since been lowered is no fault."""
+    offenders = [stays.select("job").clear()]
+    if not history.header.promises:
+        return offenders[0]
+    nodes = history.with_owners(stays.rename({"slots": "amount"}))
+    disk = history.with_owners(history.disk_holdings())
+    for promise in history.header.promises:
+        if promise.resource == BANDWIDTH:
+            continue
+        own = (disk if promise.resource == DISK else nodes).filter(promise.covers())
+        starts = own["start"].to_numpy()
+        caps = np.array([np.inf if cap is None else cap * promise.whole for cap in promise.caps])
+        held, before = held_at(starts, own, "amount"), held_at(starts - 1, own, "amount")
+        is_over = held > caps[promise.period_at(starts)] + 1e-6
+        offenders.append(own.filter(is_over & (held > before)).select("job"))
+    return pl.concat(offenders)
+
+
+def _running_while_down(stays: pl.DataFrame, history: History) -> pl.DataFrame:
+    kills = history.select(Kind.KILLED, site="peer", time="time", keeps="value").drop(ATTEMPT)
+    if kills.is_empty():
+        return stays.clear()
+    next_kill = stays.sort("start").join_asof(
+        kills.filter(pl.col("keeps") == 0).sort("time"),
+        left_on="start",
+        right_on="time",
+        by="site",
+        strategy="forward",
+        allow_exact_matches=False,
+        check_sortedness=False,
+    )
+    return next_kill.filter(pl.col("time") < pl.col("end"))
+
+
+SITE_RULES = {
+    "running on a site that was over its capacity": _over_capacity,
+    "kept running through a kill of the site": _running_while_down,
+    "took a VO, a group or a borrower past its hard cap": _over_cap,
+}
