@@ -10,12 +10,27 @@ from pathlib import Path
 from scenarios.errors import InputError
 
 BLOCK_CHARACTERS = 2**21
+MAX_FILE_BYTES = 4 * 10**9
+MAX_LINES = 100_000_000
+MAX_LINE_BYTES = 10**7
+_SCAN_BYTES = 2**20  # under the longest line, so that only lines that span blocks can be too long
 
 
 def read_bytes(path: Path) -> bytes:
     """The file's contents, unpacked if its name ends in .gz."""
+    for _ in _blocks(path):  # finds one that is too large before it fills the memory
+        pass
     with _opened(path) as file:
         return file.read()
+
+
+def read_text(path: Path) -> str:
+    data = read_bytes(path)
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8 text: save it as UTF-8") from None
 
 
 def read_lines(path: Path) -> Iterator[list[str]]:
@@ -23,6 +38,34 @@ def read_lines(path: Path) -> Iterator[list[str]]:
     with _opened(path) as file, TextIOWrapper(file, "utf-8-sig", "replace") as text:
         while lines := text.readlines(BLOCK_CHARACTERS):
             yield lines
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    return enumerate((line.rstrip("\n") for lines in read_lines(path) for line in lines), 1)
+
+
+def check_lines(path: Path) -> None:
+    """Refuses a text file that is past a limit, in far less time than parsing it would take."""
+    lines = length = 0
+    for block in _blocks(path):
+        lines += block.count(b"\n")
+        last_end = max(block.rfind(b"\n"), block.rfind(b"\r"))
+        length = length + len(block) if last_end < 0 else len(block) - last_end
+        if length > MAX_LINE_BYTES:
+            raise InputError(
+                f"{path}, line {lines + 1}: over the limit of {MAX_LINE_BYTES:,} bytes in a line"
+            )
+        if lines > MAX_LINES:
+            raise InputError(f"{path}: over the limit of {MAX_LINES:,} lines")
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    with _opened(path) as file:
+        size = path.stat().st_size
+        while block := file.read(_SCAN_BYTES):
+            if max(size, file.tell()) > MAX_FILE_BYTES:
+                raise InputError(f"{path}: over the limit of {MAX_FILE_BYTES:,} bytes, unpacked")
+            yield block
 
 
 @contextmanager
@@ -33,13 +76,5 @@ def _opened(path: Path) -> Iterator[BufferedReader | gzip.GzipFile]:
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path}: not a whole gzip file ({error}): copy it again") from None
     except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
-
-
-def read_text(path: Path) -> str:
-    data = read_bytes(path)
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text: save it as UTF-8") from None
+        cause = error.strerror or "it is not a regular file"
+        raise InputError(f"{path}: cannot be read: {cause}") from None

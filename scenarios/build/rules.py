@@ -31,11 +31,12 @@ def site_spec(
 ) -> SiteSpec:
     table = site.table
     keys = _in_microseconds(scenario.scheduler.model_dump() | table.scheduler.model_dump())
+    allocate = keys.pop("allocate") or (site.log.allocate if site.log else "nodes")
     machine = Machine(
         site.nodes,
         table.cpus_per_node,
         table.speed,
-        keys.pop("allocate") == "nodes",
+        allocate == "nodes",
         None if table.memory_per_node is None else round(table.memory_per_node),
         None if table.disk is None else round(table.disk),
         tuple(sorted(table.attributes.items())),

@@ -9,12 +9,12 @@ import polars as pl
 
 from policies.chance import digest
 from scenarios.errors import InputError
-from scenarios.spec.fields import MAX_SITES
+from scenarios.spec.fields import MAX_JOBS, MAX_SITES
 from scenarios.spec.schema import Scenario, SiteTable
 from scenarios.spec.workload import Bag, LogFile, Lublin, Model, Source
 from scenarios.workloads.bag import draw_bag
 from scenarios.workloads.log import MOMENTS, Log, peak_cpus
-from scenarios.workloads.lublin import draw_lublin
+from scenarios.workloads.lublin import draw_lublin, expected_jobs
 from scenarios.workloads.members import with_drawn_vos, with_mapped_vos
 from scenarios.workloads.readers import Reader
 from scenarios.workloads.resample import resample
@@ -41,6 +41,7 @@ class Site:
 
 def expand_sites(scenario: Scenario, intake: Intake, read: Reader) -> list[Site]:
     sites: list[Site] = []
+    _check_size(scenario, sum(table.count or 1 for table in scenario.site), "sites", MAX_SITES)
     for table in scenario.site:
         for name in _copies(table):
             if isinstance(table.workload, LogFile):
@@ -54,13 +55,27 @@ def expand_sites(scenario: Scenario, intake: Intake, read: Reader) -> list[Site]
             raise InputError(
                 f"{scenario.source}: {uses} sites come to be named {name!r}: rename one"
             )
-    if len(sites) > MAX_SITES:
-        raise InputError(f"{scenario.source}: {len(sites):,} sites; the limit is {MAX_SITES:,}")
+    _check_size(scenario, len(sites), "sites", MAX_SITES)
+    jobs = sum(map(_jobs_expected, sites)) * scenario.workload.scale
+    _check_size(scenario, round(jobs), "jobs", MAX_JOBS)
     _align_dates(sites, intake)
     for site in sites:
         site.jobs = _jobs_of(site, scenario, intake)
     intake.notices = list(dict.fromkeys(intake.notices))
     return sites
+
+
+def _check_size(scenario: Scenario, count: int, what: str, limit: int) -> None:
+    if count > limit:
+        raise InputError(f"{scenario.source}: {count:,} {what}; the limit is {limit:,}")
+
+
+def _jobs_expected(site: Site) -> float:
+    if isinstance(site.source, Lublin):
+        return expected_jobs(site.source)
+    if isinstance(site.source, Bag):
+        return site.source.jobs
+    return 0 if site.jobs is None else len(site.jobs)
 
 
 def _copies(table: SiteTable) -> list[str]:

@@ -8,7 +8,8 @@ from typer import Argument, Option
 Inputs = Annotated[
     list[str],
     Argument(
-        metavar="INPUT...", help="A scenario file, a built-in's name, or workload files (SWF, CSV)."
+        metavar="INPUT...",
+        help="A scenario file, a built-in's name, or logs (sacct, PBS, SWF, Batsim, tables).",
     ),
 ]
 Engine = Annotated[str, Option(metavar="ray|inline|realtime", help="What runs the sites.")]

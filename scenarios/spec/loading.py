@@ -74,11 +74,16 @@ def _document(names: list[str]) -> Document:
         if len(names) > 1:
             raise InputError(f"{', '.join(names)}: give one scenario file, or only workload files")
         return _read_scenario(first)
-    return {"site": [{"name": _site_name(name), "workload": {"file": name}} for name in names]}
+    files = zip(_site_names(names), names, strict=True)
+    return {"site": [{"name": site, "workload": {"file": file}} for site, file in files]}
 
 
-def _site_name(file: str) -> str:
-    return Path(re.sub(r"(?i)\.gz$", "", file)).stem
+def _site_names(files: list[str]) -> list[str]:
+    """Files of one name are told apart by their folders, or else by their endings."""
+    paths = [Path(re.sub(r"(?i)\.gz$", "", file)).absolute() for file in files]
+    stems = [path.stem for path in paths]
+    choices = stems, [f"{p.parent.name}-{p.stem}" for p in paths], [path.name for path in paths]
+    return next((names for names in choices if len(set(names)) == len(names)), stems)
 
 
 def _read_scenario(path: Path) -> Document:

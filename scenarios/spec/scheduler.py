@@ -91,7 +91,7 @@ class SchedulerTable(Table):
     preset: Annotated[str, one_of(presets.SCHEDULERS)] = "none"
     order: Annotated[str, one_of([*ORDERS, *BATCH_ORDERS])] = "fcfs"
     backfill: Annotated[str, one_of(DEPTHS)] = "easy"
-    allocate: Annotated[str, one_of(["nodes", "cpus"])] = "nodes"
+    allocate: Annotated[str, one_of(["nodes", "cpus"])] | None = None
     ageing: Duration | None = None
     predict: bool = False
     weights: WeightsTable = WeightsTable()

@@ -63,6 +63,11 @@ def size(text: str) -> float | None:
     return None if amount < 0 else amount
 
 
+def binary_size(amount: str, prefix: str) -> float:
+    """Batch systems count in powers of 1,024."""
+    return float(amount) * float(1024 ** " kmgtp".index(prefix.lower() or " "))
+
+
 def requirements(text: str) -> str:
     """`os=linux gpu` as the sorted lines `gpu=true` and `os=linux`."""
     terms = re.split(r"[\s,;]+", re.sub(r"\s*=\s*", "=", text).strip(" ,;"))

@@ -37,6 +37,7 @@ class Log:
     jobs: pl.DataFrame  # some of SCHEMA; `wait` if it is recorded; `part` if it is to be split
     cpus: int | None = None  # of the machine, if the file says
     dated: bool = False  # submit times are seconds since 1970
+    allocate: str = "nodes"  # as its batch system does
     part_names: dict[str, str] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
@@ -45,7 +46,7 @@ class Log:
 
 def clean(log: Log) -> Log:
     """Apply the rules that every format shares, and count each row that they touch."""
-    jobs, skipped, repaired = log.jobs, log.skipped.copy(), Counter[str]()
+    jobs, skipped, repaired = log.jobs, log.skipped.copy(), log.repaired.copy()
     _check_limits(log)
     for reason, is_usable in (
         ("never_ran", pl.col("runtime") > 0),

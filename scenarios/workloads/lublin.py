@@ -58,6 +58,11 @@ def draw_lublin(
     return _with_users(jobs, spec, rng)
 
 
+def expected_jobs(spec: Lublin) -> float:
+    """Roughly, before any is drawn."""
+    return spec.jobs or (spec.duration or 0) / _mean_gap()
+
+
 def _with_users(jobs: pl.DataFrame, spec: Lublin, rng: np.random.Generator) -> pl.DataFrame:
     """Ours, and not the model's: the nth user submits in proportion to 1 / n."""
     if spec.users:

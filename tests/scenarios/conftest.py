@@ -19,3 +19,12 @@ def cli(monkeypatch, capsys, tmp_path):
         return (exit_.value.code, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture
+def write(tmp_path):
+    def to_file(content, name="w.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return to_file

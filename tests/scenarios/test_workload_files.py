@@ -16,15 +16,6 @@ def swf(job, submit, runtime, used=1, asked=-1, estimate=-1, wait=-1, partition=
     return f"{job} {submit} {wait} {runtime} {used} -1 -1 {request} 1 7 1 1 1 {partition} -1 -1\n"
 
 
-@pytest.fixture
-def write(tmp_path):
-    def to_file(content, name="w.csv"):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return to_file
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -65,7 +56,7 @@ def test_tables_as_people_save_them(write, text):
             "line 2: has 36 fields",
         ),
         ("; note\n" + swf(1, 0, "nan"), "w.swf", "line 2: 'nan' is not a number"),
-        (CLEAN, "w.xlsx", "not a known kind of workload file"),
+        (b"PK\3\4\0\0", "w.xlsx", "save it as UTF-8 text or CSV"),
         ("", "w.csv", "there are no jobs to run"),
         ("; MaxProcs: 8\n", "w.swf", "there are no jobs to run"),
         (swf(1, 0, 0), "w.swf", "1 never ran"),

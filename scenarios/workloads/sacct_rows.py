@@ -1,0 +1,119 @@
+"""Splits sacct's output into rows. It escapes nothing, so a `|` or a line break may be a user's.
+
+Those can stand only in columns of free text. The forms of the other columns then tell which
+pieces belong where.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from scenarios.errors import InputError
+
+_FREE_TEXT = {
+    *("jobname", "comment", "admincomment", "systemcomment", "constraints", "submitline"),
+    *("workdir", "wckey", "extra", "container", "licenses", "stdin", "stdout", "stderr"),
+}
+_DURATION = r"(\d+-)?\d+(:\d\d)+(\.\d+)?|invalid"
+_FORMS = {
+    name: re.compile(form, re.IGNORECASE)
+    for names, form in {
+        "jobid jobidraw": r"\d+([_+.]\S*)?",
+        "submit eligible start end": r"\d{4}-\d\d-\d\d[T ][\d:]+\S*|\d{9,}|unknown|none|",
+        "elapsed suspended cputime totalcpu systemcpu usercpu": _DURATION,
+        "planned reserved": f"{_DURATION}|",
+        "timelimit timelimitraw": r"[\d:-]*|unlimited|partition_limit|invalid",
+        "elapsedraw cputimeraw uid gid wckeyid associd dbindex": r"\d*",
+        "alloccpus ncpus reqcpus allocnodes": r"[\d.]+[KM]?",
+        "exitcode derivedexitcode": r"(\d+:\d+)?",
+        "state": r"[a-z_]+( by \S+|\+)?",
+        "alloctres reqtres": r"(\S+=\S+)?",
+    }.items()
+    for name in names.split()
+}
+_START_OF_A_ROW = 3  # fields in the right forms; fewer may be chance
+
+
+class Splitter:
+    def __init__(self, path: Path, header: Sequence[str]) -> None:
+        self.path, self.header = path, header
+        self.continued_lines = 0
+        self._is_free = [name in _FREE_TEXT for name in header]
+        self._forms = [_FORMS.get(name) for name in header]
+
+    def rows(
+        self, lines: Iterable[tuple[int, list[str]]]
+    ) -> Iterator[tuple[int, list[str | None]]]:
+        """A cell is None if more than one piece of its row could be it."""
+        begun: list[str] = []  # a row that a line break has interrupted
+        began = rows = 0
+        for number, pieces in lines:
+            row: Sequence[str | None] | None = None
+            if begun and len(pieces) > 1:
+                joined = [*begun[:-1], f"{begun[-1]}\n{pieces[0]}", *pieces[1:]]
+                if len(pieces) < len(self.header) or not self._aligned(pieces):
+                    if row := self._aligned(joined):
+                        number = began
+                    elif self._breaks_off(joined):
+                        begun = joined
+                        self.continued_lines += 1
+                        continue
+                if row:
+                    self.continued_lines += 1
+                else:
+                    self._end_of_last_row(began, begun, rows)
+                begun = []
+            elif begun:
+                self.continued_lines += 1
+                continue
+            row = row or (pieces if len(pieces) == len(self.header) else self._aligned(pieces))
+            if row:
+                rows += 1
+                yield number, list(row)
+            elif self._breaks_off(pieces):
+                begun, began = pieces, number
+            else:
+                self._end_of_last_row(number, pieces, rows)
+        if begun:
+            self._end_of_last_row(began, begun, rows)
+
+    def _end_of_last_row(self, number: int, pieces: list[str], rows: int) -> None:
+        """Text that is no row can only go on from the last column of the row before."""
+        has_anchor = any(self._forms[: len(pieces)])
+        is_row = len(pieces) >= _START_OF_A_ROW and has_anchor and bool(self._reach(pieces)[-1])
+        if is_row or len(pieces) >= len(self.header) or not (rows and self._is_free[-1]):
+            raise InputError(
+                f"{self.path}, line {number}: its {len(pieces)} fields do not fit the "
+                f"{len(self.header)} columns: the line is cut off, or is not sacct's. Remove it"
+            )
+        self.continued_lines += 1
+
+    def _breaks_off(self, pieces: list[str]) -> bool:
+        """Whether the pieces are the start of a row, up to the middle of some free text."""
+        return any(self._is_free[column] for column in self._reach(pieces)[-1])
+
+    def _aligned(self, pieces: list[str]) -> list[str | None] | None:
+        if len(pieces) < len(self.header):
+            return None
+        reach, columns = self._reach(pieces), {len(self.header) - 1}
+        readings: list[set[str]] = [set() for _ in self.header]
+        for piece, possible in zip(reversed(pieces), reversed(reach), strict=True):
+            if not (columns := columns & possible):
+                return None
+            for column in columns:
+                readings[column].add(piece)
+            columns = {c - 1 for c in columns} | {c for c in columns if self._is_free[c]}
+        return [cells.pop() if len(cells) == 1 else None for cells in readings]
+
+    def _reach(self, pieces: list[str]) -> list[set[int]]:
+        """For each piece, the columns that it can be in, given those before it."""
+        reach, columns = [], {0}
+        for piece in pieces:
+            columns = {c for c in columns if c < len(self.header) and self._fits(piece, c)}
+            reach.append(columns)
+            columns = {c + 1 for c in columns} | {c for c in columns if self._is_free[c]}
+        return reach
+
+    def _fits(self, piece: str, column: int) -> bool:
+        form = self._forms[column]
+        return bool(form.fullmatch(piece.strip())) if form else True
