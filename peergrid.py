@@ -12,6 +12,7 @@ _HERE = str(Path(__file__).parent)
 sys.path.insert(0, _HERE)
 try:
     from scenarios.errors import InputError, RunError
+    from scenarios.reporting import report
     from scenarios.results.result import Result
     from scenarios.running import run
     from scenarios.spec.loading import load
@@ -27,7 +28,7 @@ except ModuleNotFoundError as error:
 finally:
     sys.path.remove(_HERE)
 
-__all__ = ["InputError", "Result", "RunError", "Scenario", "load", "run"]
+__all__ = ["InputError", "Result", "RunError", "Scenario", "load", "report", "run"]
 
 if __name__ == "__main__":
     from scenarios.cli.main import main

@@ -25,7 +25,7 @@ from scenarios.results.history import History
 from scenarios.results.recorder import Recorder
 from scenarios.results.result import Result
 from scenarios.results.stranding import with_stranded
-from scenarios.results.summary import summarize
+from scenarios.results.summary import is_shared, summarize
 from scenarios.results.tables import Tables
 from scenarios.results.verifier import delivered_shares, over_the_run
 from scenarios.spec.loading import revise
@@ -57,6 +57,7 @@ def run(
     address: str | None = None,
     seed: int | None = None,
     out: str | os.PathLike[str] | None = None,
+    report: bool = True,
 ) -> Result:
     """Run a scenario. The arguments are those of `peergrid run`; only `out` writes files."""
     options = Options(engine, actors, time_scale, address)
@@ -65,7 +66,9 @@ def run(
     setup = prepare(scenario if seed is None else revise(scenario, {"seed": seed}), options)
     result = execute(setup, options)
     if out is not None:
-        result.save(out)
+        if report:
+            add_baseline(result)
+        result.save(out, report=report)
     require_clean_audit(result)
     return result
 
@@ -95,6 +98,22 @@ def execute(setup: Setup, options: Options, progress: Progress = lambda done: No
     summary["notices"] = setup.intake.notices + outcome.notices
     summary["run"] = _about_run(setup, options, outcome, history, began)
     return Result(setup, history, tables, shares, summary)
+
+
+def run_alone(scenario: Scenario, progress: Progress = lambda done: None) -> Result:
+    """The same jobs with no sharing."""
+    inline = Options("inline")
+    return execute(prepare(revise(scenario, {"grid.policy": "local"}), inline), inline, progress)
+
+
+def add_baseline(result: Result, progress: Progress = lambda done: None) -> None:
+    if not is_shared(result.summary):
+        return
+    alone = run_alone(result._setup.scenario, progress)
+    waits = {name: {"mean_wait": s["mean_wait"]} for name, s in alone.summary["sites"].items()}
+    means = {key: alone.summary[key] for key in ("ran_share", "mean_wait", "mean_response")}
+    result.summary["baseline"] = means | {"sites": waits}
+    result._baseline = alone._times()
 
 
 def require_clean_audit(result: Result) -> None:

@@ -58,7 +58,17 @@ def show_duration(seconds: float) -> str:
     for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:,.1f} {unit}"
-    return f"{seconds:.3g} s"
+    return f"{seconds * 1000:.3g} ms" if 0 < seconds < 0.9995 else f"{seconds:.3g} s"
+
+
+def show_time(seconds: float | None) -> str:
+    return "-" if seconds is None else show_duration(seconds)
+
+
+def show_share(share: float | None) -> str:
+    if share is None:
+        return "-"
+    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}".replace(".0%", "%")
 
 
 def _plain(value: object) -> float | None:

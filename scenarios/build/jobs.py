@@ -62,7 +62,7 @@ def job_table(sites: Sequence[Site], workload: WorkloadTable) -> pl.DataFrame:
         "user": given("user"),
         "vo": given("vo"),
     }
-    for term in (*ALWAYS_HEEDED, *LABELS, "bag"):
+    for term in (*ALWAYS_HEEDED, *LABELS, "bag", "group", "wait"):
         if term in stated.columns and stated[term].count():
             columns[term] = pl.col(term)
     if "vo" in stated.columns and stated["vo"].count():
@@ -92,6 +92,10 @@ def _at_least_width(jobs: pl.DataFrame, serial: float) -> pl.DataFrame:
         cpus=least,
         max_cpus=pl.when(most > least).then(most),
     )
+
+
+def has_data(jobs: pl.DataFrame) -> bool:
+    return bool(jobs["input"].max() or jobs["output"].max())
 
 
 def attributes(requires: str) -> Attributes:

@@ -18,7 +18,7 @@ from scenarios.build.agreements import likely_slips
 from scenarios.build.atlas import SiteNames, build_atlas
 from scenarios.build.bags import with_whole_bags
 from scenarios.build.faults import build_faults
-from scenarios.build.jobs import job_table, runtimes, submissions
+from scenarios.build.jobs import has_data, job_table, runtimes, submissions
 from scenarios.build.rules import site_spec
 from scenarios.build.services import build_services
 from scenarios.build.sites import Intake, expand_sites
@@ -53,7 +53,6 @@ def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
     jobs = job_table(sites, scenario.workload)
     if jobs.is_empty():
         raise InputError(f"{scenario.source}: {_why_no_jobs(intake)}")
-    moves_data = jobs.select((pl.col("input") + pl.col("output") > 0).any()).item()
     is_ideal = scenario.grid.policy == "ideal"
     names = SiteNames(sites, scenario.source)
     grid = Grid(
@@ -64,7 +63,7 @@ def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
             site_spec(*site, scenario, names, "max_cpus" in jobs.columns)
             for site in enumerate(sites)
         ],
-        [] if is_ideal else build_services(scenario.grid, len(sites), moves_data),
+        [] if is_ideal else build_services(scenario.grid, len(sites), has_data(jobs)),
     )
     intake.notices += likely_slips(jobs, scenario, [site.machine for site in grid.sites])
     jobs = with_whole_bags(jobs, grid.names, intake.notices)

@@ -90,19 +90,21 @@ def _from_log(name: str, table: SiteTable, log: Log, intake: Intake) -> Iterator
     intake.notices += log.notices
     if log.jobs.is_empty():
         intake.notices.append(f"{log.path.name} has no jobs that can run")
-    parts, is_split = {name: log.jobs}, "part" in log.jobs.columns
+    parts, is_split = [(name, log.jobs, log.cpus or None)], "part" in log.jobs.columns
     if is_split:
         groups = log.jobs.with_columns(pl.col("part").fill_null("none"))
-        parts = {
-            log.part_names.get(str(value), f"{name}-{value}"): jobs
-            for (value,), jobs in groups.group_by("part", maintain_order=True)
-        }
-    for part_name, jobs in parts.items():
+        by_value = {value: log.jobs.clear() for value in log.part_cpus}
+        by_value |= {value: jobs for (value,), jobs in groups.group_by("part", maintain_order=True)}
+        parts = [
+            (log.part_names.get(value, f"{name}-{value}"), jobs, log.part_cpus.get(value))
+            for value, jobs in by_value.items()
+        ]
+    for part_name, jobs, stated in parts:
         nodes = table.nodes
         if nodes is None:
-            cpus, how = (log.cpus, "") if log.cpus and not is_split else peak_cpus(jobs)
+            cpus, how = peak_cpus(jobs) if stated is None else (stated, "")
             nodes = -(-cpus // table.cpus_per_node)
-            if is_split:
+            if how and is_split:
                 intake.notices.append(f"{name}: each of its {len(parts)} sites has its peak use")
             elif how:
                 intake.notices.append(
@@ -176,4 +178,6 @@ def _jobs_of(site: Site, scenario: Scenario, intake: Intake) -> pl.DataFrame | N
         if site.log:
             intake.skipped += Counter(outside_span=len(jobs) - len(within))
         jobs = within
-    return resample(jobs, workload.scale, rng) if site.log and workload.scale != 1 else jobs
+    if site.log and workload.scale != 1:  # the recorded waits are those of another load
+        return resample(jobs.drop("wait", strict=False), workload.scale, rng)
+    return jobs

@@ -16,7 +16,8 @@ _err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 
 def _plain(text: str) -> str:
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text)
+    """Without the characters that move the cursor, or turn the line's direction."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", "?", text)
 
 
 def say(text: str = "", style: str | None = None) -> None:

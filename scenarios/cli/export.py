@@ -1,27 +1,59 @@
-"""`peergrid export`."""
+"""`peergrid report`, `export` and `schema`."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from scenarios.cli.console import say
+from scenarios.cli import options
+from scenarios.cli.console import notify, say
 from scenarios.errors import InputError, some, unknown
 
-_ENDINGS = {"ws-agreement": ".xml"}
+_ENDINGS = {"batsim": "_jobs.csv", "swf": ".swf", "ws-agreement": ".xml"}
+
+
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The result of a run, sweep or study.")],
+) -> None:
+    """Write report.html for a result."""
+    from scenarios.reporting import report
+
+    say(f"Wrote {report(folder)}")
 
 
 def export(
     source: Annotated[
         Path, Argument(metavar="DIR", help="A result folder; for ws-agreement, or a scenario.")
     ],
-    format_: Annotated[str, Option("--format", metavar="|".join(_ENDINGS))],
+    format_: Annotated[
+        str,
+        Option("--format", metavar="|".join(_ENDINGS), autocompletion=options.among(_ENDINGS)),
+    ],
     out: Annotated[Path, Option(metavar="PATH", help="A folder, which gets a file for each site.")],
 ) -> None:
     """Write a result in another tool's format."""
-    from scenarios.exports.agreements import agreement_files
-    from scenarios.exports.writing import write_files
+    from scenarios.exports import agreements, batsim, swf
+    from scenarios.exports.writing import names_one_file, write_files
+    from scenarios.results.stored import StoredRun
 
     if format_ not in _ENDINGS:
         raise InputError(f"--format: {unknown('format', format_, _ENDINGS)}")
-    say(f"Wrote {some(map(str, write_files(agreement_files(source), _ENDINGS[format_], out)))}")
+    ending = _ENDINGS[format_]
+    if format_ == "ws-agreement":
+        files = agreements.agreement_files(source)
+    elif format_ == "batsim":
+        files = batsim.schedule_files(StoredRun(source))
+    else:
+        run = StoredRun(source)
+        files = swf.workload_files(run, as_one=names_one_file(out, ending))
+        notify(swf.left_out(run))
+    say(f"Wrote {some(map(str, write_files(files, ending, out)))}")
+
+
+def schema() -> None:
+    """Print the JSON Schema of scenario files, for editors."""
+    from scenarios.spec.schema import Scenario
+
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    print(json.dumps(dialect | Scenario.model_json_schema(), indent=2))

@@ -15,7 +15,6 @@ from scenarios.errors import InputError, RunError
 app = Typer(
     help="A decentralized batch scheduler: sites that bid for each other's jobs.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
 )
 app.command()(run.run)
@@ -24,9 +23,11 @@ app.command()(sweep.study)
 app.command()(verify.chaos)
 app.command()(verify.audit)
 app.command()(verify.explain)
+app.command()(export.report)
 app.command()(export.export)
 app.command("list")(run.list_builtins)
 app.command()(run.init)
+app.command()(export.schema)
 
 
 def main() -> None:

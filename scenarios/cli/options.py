@@ -1,18 +1,42 @@
 """The options that several commands share."""
 
+from collections.abc import Callable, Iterable
+from glob import escape, glob
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from scenarios import builtin
+
+
+def among(names: Iterable[str]) -> Callable[[str], list[str]]:
+    """Completes a word in the shell."""
+    return lambda incomplete: [name for name in names if name.startswith(incomplete)]
+
+
+def _inputs(incomplete: str) -> list[str]:
+    """Where no built-in matches, the shell completes file names."""
+    names = among(builtin.names())(incomplete)
+    return names + sorted(glob(f"{escape(incomplete)}*")) if names else []  # noqa: PTH207
+
+
 Inputs = Annotated[
     list[str],
     Argument(
         metavar="INPUT...",
+        autocompletion=_inputs,
         help="A scenario file, a built-in's name, or logs (sacct, PBS, SWF, Batsim, tables).",
     ),
 ]
-Engine = Annotated[str, Option(metavar="ray|inline|realtime", help="What runs the sites.")]
+Engine = Annotated[
+    str,
+    Option(
+        metavar="ray|inline|realtime",
+        help="What runs the sites.",
+        autocompletion=among(["ray", "inline", "realtime"]),
+    ),
+]
 Actors = Annotated[
     str, Option(metavar="auto|per-site|N", help="How many Ray actors share the sites.")
 ]
@@ -29,9 +53,9 @@ Settings = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change a scenario key, such as grid.policy=local."),
 ]
 NoReport = Annotated[
-    bool, Option("--no-report", help="Skip the run without sharing that a run is compared with.")
+    bool,
+    Option("--no-report", help="Skip report.html, and the run under local that it compares with."),
 ]
-NoTable = Annotated[bool, Option("--no-report", help="Write the results, and print no table.")]
 Out = Annotated[
     Path | None, Option(metavar="DIR", help="Where results go. By default, under results/.")
 ]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from scenarios.cli.console import say, show_table
-from scenarios.units import show_duration
+from scenarios.units import show_share, show_time
 
 SITES_SHOWN = 16
 Summary = dict[str, Any]
@@ -24,9 +24,10 @@ def show_overview(summary: Summary) -> None:
     if baseline and baseline["mean_wait"] is not None:
         say(f"Mean wait without sharing: {_wait(baseline)}", style="bold")
     say(
-        f"Mean response {_time(summary['mean_response'])}, makespan {_time(summary['makespan'])}, "
-        f"utilization {_share(summary['utilization'])}, "
-        f"{_share(summary['migrated_job_share'])} of jobs ran away from home"
+        f"Mean response {show_time(summary['mean_response'])}, "
+        f"makespan {show_time(summary['makespan'])}, "
+        f"utilization {show_share(summary['utilization'])}, "
+        f"{show_share(summary['migrated_job_share'])} of jobs ran away from home"
     )
     if "cost" in summary:
         say(f"Cost: {summary['cost']:,.2f}")
@@ -55,9 +56,9 @@ def _show_sites(summary: Summary, baseline: Summary | None) -> None:
             name,
             f"{site['cpus']:,}",
             f"{site['jobs']:,}",
-            *([_time(baseline["sites"][name]["mean_wait"])] if baseline else []),
-            _time(site["mean_wait"]),
-            _share(site["utilization"]),
+            *([show_time(baseline["sites"][name]["mean_wait"])] if baseline else []),
+            show_time(site["mean_wait"]),
+            show_share(site["utilization"]),
             f"{site['lent_cpu_seconds'] / 3600:,.0f}",
             f"{site['borrowed_cpu_seconds'] / 3600:,.0f}",
         ]
@@ -72,7 +73,7 @@ def _show_sites(summary: Summary, baseline: Summary | None) -> None:
 
 def _show_shares(shares: list[Summary]) -> None:
     labels, figures = ("site", "resource", "account"), ("promised", "delivered")
-    rows = [[*(s[key] for key in labels), *(_share(s[key]) for key in figures)] for s in shares]
+    rows = [[*(s[key] for key in labels), *(show_share(s[key]) for key in figures)] for s in shares]
     if rows:
         show_table([*labels, *figures], rows[:SITES_SHOWN], labels=3)
     if len(rows) > SITES_SHOWN:
@@ -80,18 +81,8 @@ def _show_shares(shares: list[Summary]) -> None:
 
 
 def _wait(summary: Summary) -> str:
-    return f"{_time(summary['mean_wait'])} ({_share(summary['ran_share'])} of jobs ran)"
+    return f"{show_time(summary['mean_wait'])} ({show_share(summary['ran_share'])} of jobs ran)"
 
 
 def _counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
-
-
-def _time(seconds: float | None) -> str:
-    return "-" if seconds is None else show_duration(seconds)
-
-
-def _share(share: float | None) -> str:
-    if share is None:
-        return "-"
-    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}".replace(".0%", "%")

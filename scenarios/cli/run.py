@@ -12,8 +12,6 @@ from scenarios.cli.overview import show_overview
 from scenarios.errors import InputError
 from scenarios.spec.overrides import parse_settings
 
-_BASELINE_KEYS = ("ran_share", "mean_wait", "mean_response")
-
 
 def run(
     inputs: options.Inputs,
@@ -28,8 +26,8 @@ def run(
 ) -> None:
     """Run a scenario, and write its results."""
     from scenarios import running
-    from scenarios.results.folder import RUN_FILES, check_writable, new_folder
-    from scenarios.spec.loading import load, revise
+    from scenarios.results.folder import REPORT_FILE, RUN_FILES, check_writable, new_folder
+    from scenarios.spec.loading import load
 
     how = running.Options(engine, actors, time_scale, address)
     scenario = load(*inputs, set=parse_settings(settings, seed))
@@ -39,19 +37,13 @@ def run(
     with progress_bar(f"{scenario.grid.policy} on {engine}", len(setup.jobs)) as progress:
         result = running.execute(setup, how, progress)
     notify(result.summary["notices"][len(setup.intake.notices) :])
-    if not no_report and scenario.grid.policy != "local" and len(setup.grid.sites) > 1:
-        inline = running.Options("inline")
-        alone = running.prepare(revise(scenario, {"grid.policy": "local"}), inline)
-        with progress_bar("local, to compare", len(alone.jobs)) as progress:
-            baseline = running.execute(alone, inline, progress).summary
-        waits = {name: {"mean_wait": s["mean_wait"]} for name, s in baseline["sites"].items()}
-        result.summary["baseline"] = {key: baseline[key] for key in _BASELINE_KEYS} | {
-            "sites": waits
-        }
+    if not no_report:
+        with progress_bar("local, to compare", len(setup.jobs)) as progress:
+            running.add_baseline(result, progress)
     out = out or new_folder(scenario.source)
-    result.save(out)
+    result.save(out, report=not no_report)
     show_overview(result.summary)
-    say(f"Results are in {out}")
+    say(f"Results are in {out}" + ("" if no_report else f". Open {out / REPORT_FILE}"))
     running.require_clean_audit(result)
 
 

@@ -41,23 +41,29 @@ def sweep(
     address: options.Address = None,
     seed: options.Seed = None,
     settings: options.Settings = None,
-    no_report: options.NoTable = False,
+    no_report: options.NoReport = False,
     out: options.Out = None,
 ) -> None:
     """Run every combination of some values under several seeds, and compare them."""
     from scenarios.running import Options
-    from scenarios.spec.loading import load
+    from scenarios.spec.loading import load, short_source
     from scenarios.sweeps.variants import vary
 
     base = load(*inputs, set=parse_settings(settings, seed))
     variants = vary(base, Options(engine, actors, time_scale, address), varied or ())
-    _run(variants, seeds, out, lambda rows: _means(variants, rows), no_report)
-    if not no_report:
-        say("Wait and response cover the jobs that ran in every variant with the same workload.")
+    _run(
+        f"Sweep of {short_source(base.source)}",
+        variants,
+        seeds,
+        out,
+        lambda rows: _means(variants, rows),
+        no_report,
+    )
+    say("Wait and response cover the jobs that ran in every variant with the same workload.")
 
 
 def study(
-    name: Annotated[str, Argument(help=", ".join(STUDIES))],
+    name: Annotated[str, Argument(help=", ".join(STUDIES), autocompletion=options.among(STUDIES))],
     seeds: options.Seeds = 3,
     engine: options.Engine = "inline",
     actors: options.Actors = "auto",
@@ -65,7 +71,7 @@ def study(
     address: options.Address = None,
     seed: options.Seed = None,
     settings: options.Settings = None,
-    no_report: options.NoTable = False,
+    no_report: options.NoReport = False,
     out: options.Out = None,
 ) -> None:
     """Run a ready-made experiment, and show its findings."""
@@ -89,17 +95,18 @@ def study(
     def findings(rows: "Sequence[Row]") -> Table:
         return plan.headings, plan.findings(Figures(rows)), plan.labels
 
-    _run(variants, seeds, out or new_folder(name), findings, no_report)
+    _run(f"Study: {name}", variants, seeds, out or new_folder(name), findings, no_report)
 
 
 def _run(
+    title: str,
     variants: "Sequence[Variant]",
     seeds: int,
     out: Path | None,
     tabulate: "Callable[[Sequence[Row]], Table]",
-    quiet: bool,
+    no_report: bool,
 ) -> None:
-    from scenarios.results.folder import new_folder
+    from scenarios.results.folder import REPORT_FILE, new_folder
     from scenarios.sweeps.comparison import compare, write_sweep
     from scenarios.sweeps.sweep import Sweep
 
@@ -117,15 +124,12 @@ def _run(
         raise
     rows = compare(runs.runs)
     headings, cells, labels = tabulate(rows)
-    write_sweep(out, runs.runs, rows, {"table": [headings, *cells]})
-    if not quiet:
-        show_table(headings, cells, labels)
-        say(
-            f"Means of {seeds} seeds, with 95% intervals."
-            if seeds > 1
-            else "One seed: no intervals."
-        )
-    say(f"Results are in {out}")
+    about: dict[str, object] = {"title": title, "table": [headings, *cells], "labels": labels}
+    about |= {"notices": runs.notices, "moves_data": runs.moves_data}
+    write_sweep(out, runs.runs, rows, about, report=not no_report)
+    show_table(headings, cells, labels)
+    say(f"Means of {seeds} seeds, with 95% intervals." if seeds > 1 else "One seed: no intervals.")
+    say(f"Results are in {out}" + ("" if no_report else f". Open {out / REPORT_FILE}"))
     if failed := [run for run in runs.runs if run.error]:
         lines = (f"{dict(r.variant.label)}, seed {r.scenario.seed}: {r.error}" for r in failed[:10])
         raise RunError(f"{len(failed)} of {len(rows)} runs failed:\n  " + "\n  ".join(lines))

@@ -8,9 +8,15 @@ from pathlib import Path
 from scenarios.errors import InputError, RunError, some
 
 
+def names_one_file(out: Path, ending: str) -> bool:
+    return out.suffix.lower() == Path(f"x{ending}").suffix and not out.is_dir()
+
+
 def write_files(by_site: Mapping[str, bytes], ending: str, out: Path) -> list[Path]:
     """Overwrites nothing, since an export has no mark by which to tell it from a user's log."""
-    if out.suffix.lower() == Path(f"x{ending}").suffix and not out.is_dir():
+    if not by_site:
+        raise InputError("no job ran, so there is nothing to export")
+    if names_one_file(out, ending):
         if len(by_site) > 1:
             raise InputError(f"--out {out}: each of {some(by_site)} gets a file: name a folder")
         paths = [out]

@@ -13,16 +13,21 @@ from tempfile import TemporaryDirectory
 from scenarios.errors import InputError, RunError
 
 SCENARIO_FILE = "scenario.resolved.toml"
+WORKLOAD_FILE, BASELINE_FILE, REPORT_FILE = "workload.parquet", "baseline.parquet", "report.html"
 # The last of each marks the folder as ours, and is put in place last.
 RUN_FILES = (
     "jobs.csv",
     "allocations.csv",
     "shares.csv",
+    "faults.csv",
     "history.parquet",
+    WORKLOAD_FILE,
+    BASELINE_FILE,
     SCENARIO_FILE,
+    REPORT_FILE,
     "summary.json",
 )
-SWEEP_FILES = ("sweep.csv", "sweep.json")
+SWEEP_FILES = ("sweep.csv", REPORT_FILE, "sweep.json")
 
 
 def new_folder(source: str) -> Path:
@@ -39,6 +44,9 @@ def check_writable(folder: Path, files: Sequence[str]) -> None:
         raise InputError(f"--out {folder}: {nearest} is a file: name a folder")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"--out {folder}: no permission to write in {nearest}")
+    for marker, kind in ((RUN_FILES[-1], "run"), (SWEEP_FILES[-1], "sweep")):
+        if files and marker != files[-1] and _is_ours(folder / marker):
+            raise InputError(f"--out {folder}: it holds a {kind}'s result: choose another folder")
     in_the_way = [name for name in files if (folder / name).exists()]
     if in_the_way and not _is_ours(folder / files[-1]):
         raise InputError(

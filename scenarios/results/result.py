@@ -9,10 +9,18 @@ from typing import Any
 
 import polars as pl
 
+from policies.timebase import SECOND
 from scenarios.build.setup import Setup
 from scenarios.results import history as history_file
-from scenarios.results.folder import RUN_FILES, SCENARIO_FILE, replacing
+from scenarios.results.folder import (
+    BASELINE_FILE,
+    RUN_FILES,
+    SCENARIO_FILE,
+    WORKLOAD_FILE,
+    replacing,
+)
 from scenarios.results.history import History
+from scenarios.results.inputs import faults_table, workload_table
 from scenarios.results.tables import (
     Tables,
     allocations_tables,
@@ -39,6 +47,7 @@ class Result:
         self._history = history
         self._tables = tables
         self._shares = shares
+        self._baseline: pl.DataFrame | None = None
 
     @cached_property
     def jobs(self) -> pl.DataFrame:
@@ -52,7 +61,7 @@ class Result:
     def shares(self) -> pl.DataFrame | None:
         return None if self._shares is None else in_seconds(self._shares)
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
+    def save(self, folder: str | os.PathLike[str], *, report: bool = False) -> None:
         """Write the result folder. An earlier result is replaced only once this one is whole."""
         setup, tables = self._setup, self._tables
         with replacing(Path(folder), RUN_FILES) as draft:
@@ -60,10 +69,26 @@ class Result:
             _write_csv(allocations_tables(setup, tables), draft / "allocations.csv")
             if self._shares is not None:
                 _write_csv([self._shares], draft / "shares.csv")
+            if len(faults := faults_table(setup, self._history)):
+                _write_csv([faults], draft / "faults.csv")
+            if self._baseline is not None:
+                self._baseline.write_parquet(draft / BASELINE_FILE)
+            workload_table(setup).sink_parquet(draft / WORKLOAD_FILE, compression="lz4")
             self._history.write(draft / history_file.FILE)
             (draft / SCENARIO_FILE).write_text(as_toml(setup.scenario), encoding="utf-8")
             summary = json.dumps(self.summary, indent=2, allow_nan=False)
             (draft / "summary.json").write_text(summary + "\n", encoding="utf-8")
+            if report:
+                from scenarios.report.writing import write_report
+
+                write_report(draft)
+
+    def _times(self) -> pl.DataFrame:
+        """Each job's wait and response, in seconds; null unless it ran."""
+        since_submit = pl.col("start", "returned") / SECOND - pl.col("submit") / SECOND
+        return self._tables.jobs.select(since_submit).rename(
+            {"start": "wait", "returned": "response"}
+        )
 
     def __repr__(self) -> str:
         return "<Result of {policy}: {states}, mean wait {mean_wait}>".format_map(self.summary)

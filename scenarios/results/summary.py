@@ -9,6 +9,7 @@ from peers.records import Ending, State
 from policies.timebase import HOUR, SECOND
 from scenarios.build.setup import Setup
 from scenarios.results.tables import RAN, Tables
+from scenarios.spec.loading import short_source
 
 FORMAT = 1
 SLOWDOWN_BOUND = 10 * SECOND
@@ -62,6 +63,7 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
     return _rounded(
         {
             "format": FORMAT,
+            "source": short_source(setup.scenario.source),
             "policy": setup.scenario.grid.policy,
             "jobs": len(jobs),
             "states": {state.name.lower(): states[state] for state in State if state in states},
@@ -80,6 +82,11 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
             "sites": _sites(setup, jobs, ran, work, None if is_pooled else makespan),
         }
     )
+
+
+def is_shared(summary: dict[str, Any]) -> bool:
+    """Whether the run could differ from one under `local`."""
+    return bool(summary["policy"] != "local" and len(summary["sites"]) > 1)
 
 
 def _wasted(tables: Tables) -> float:

@@ -19,6 +19,7 @@ RAN = pl.col("state").is_in([State.COMPLETED, State.TIMEOUT])
 _TAKEN_UP = (*LOSSES, Setback.PREEMPTED)
 _TIMES = ("submit", "start", "finish", "returned", "end")
 _USERS_TEXT = ("job", "home", "site", "user", "vo", "account")
+_LIKE_A_FORMULA = r"(?s)'*(?:[=+@\t\r]|-.*[^\d.])"  # or like one that has been defused
 
 
 @dataclass(frozen=True)
@@ -204,7 +205,11 @@ def as_csv_cells(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def defused(column: str) -> pl.Expr:
-    return pl.col(column).str.replace(r"^([=+@\t\r]|-.*[^\d.])", "'${1}")
+    return pl.col(column).str.replace(f"^({_LIKE_A_FORMULA})", "'${1}")
+
+
+def restored(column: str) -> pl.Expr:
+    return pl.col(column).str.replace(f"^'({_LIKE_A_FORMULA})", "${1}")
 
 
 def _named(column: str, names: list[str]) -> pl.Expr:

@@ -13,6 +13,7 @@ from policies.timebase import DAY, HOUR, MINUTE, SECOND
 from scenarios.build.setup import Setup
 from scenarios.results.history import History
 from scenarios.results.holdings import Numbers, Promise
+from scenarios.results.series import mean_between
 from scenarios.results.tables import Tables
 
 MOST_SPANS = 100
@@ -46,13 +47,6 @@ def over_the_run(shares: pl.DataFrame) -> list[dict[str, Any]]:
     span = pl.col("end") - pl.col("start")
     means = ((pl.col("promised", "delivered") * span).sum() / span.sum()).round(6)
     return shares.group_by("site", "resource", "account", maintain_order=True).agg(means).to_dicts()
-
-
-def mean_between(edges: Numbers, holdings: pl.DataFrame) -> NDArray[np.float64]:
-    """Of the sum of `amount` over rows with a `start` and an `end`."""
-    start, end, amount = (holdings[column].to_numpy() for column in ("start", "end", "amount"))
-    totals = [(amount * (end.clip(max=edge) - start).clip(0).astype(float)).sum() for edge in edges]
-    return np.asarray(np.diff(totals) / np.diff(edges))
 
 
 def _promised(promise: Promise, edges: Numbers) -> NDArray[np.float64]:

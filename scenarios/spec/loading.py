@@ -12,7 +12,7 @@ import tomli_w
 from pydantic import ValidationError
 
 from scenarios import builtin
-from scenarios.errors import InputError, unknown
+from scenarios.errors import InputError, some, unknown
 from scenarios.files import read_text
 from scenarios.spec.fields import Table
 from scenarios.spec.overrides import Document, apply
@@ -39,6 +39,11 @@ def load(*inputs: str | os.PathLike[str], set: Mapping[str, object] | None = Non
 
 def revise(scenario: Scenario, changes: Mapping[str, object]) -> Scenario:
     return check(deepcopy(scenario._as_given), scenario.source, changes)
+
+
+def short_source(source: str) -> str:
+    """Without folders, for a title."""
+    return some(Path(name).name for name in source.split(", "))
 
 
 def as_document(scenario: Scenario) -> Document:

@@ -47,7 +47,9 @@ def compare(runs: Sequence[Run]) -> list[Row]:
     return [row | {"error": run.error} for run, row in zip(runs, rows, strict=True)]
 
 
-def write_sweep(out: Path, runs: Sequence[Run], rows: Sequence[Row], more: Row) -> None:
+def write_sweep(
+    out: Path, runs: Sequence[Run], rows: Sequence[Row], more: Row, report: bool
+) -> None:
     table = pl.DataFrame(rows, infer_schema_length=None)
     table = table.select(pl.exclude("error"), pl.col("error").cast(pl.String))
     described = [
@@ -59,6 +61,10 @@ def write_sweep(out: Path, runs: Sequence[Run], rows: Sequence[Row], more: Row) 
         table.with_columns(map(defused, text)).write_csv(draft / "sweep.csv")
         about = json.dumps({"format": FORMAT, **more, "runs": described}, indent=1)
         (draft / "sweep.json").write_text(about + "\n", encoding="utf-8")
+        if report:
+            from scenarios.report.writing import write_report
+
+            write_report(draft)
 
 
 def _numbers(summary: dict[str, Any]) -> Row:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from scenarios.build.jobs import has_data
 from scenarios.build.setup import Setup
 from scenarios.errors import InputError, RunError
 from scenarios.results.folder import SWEEP_FILES, check_writable
@@ -31,11 +32,11 @@ class Sweep:
         """Checks every variant, and finds the runs that are done already."""
         check_writable(out, SWEEP_FILES)
         self._read = cache(read_log)
-        notices = Counter(
-            notice
-            for variant in variants
-            for notice in prepare(variant.scenario, variant.options, self._read).intake.notices
-        )
+        notices, self.moves_data = Counter[str](), False
+        for variant in variants:
+            setup = prepare(variant.scenario, variant.options, self._read)
+            notices.update(setup.intake.notices)
+            self.moves_data |= has_data(setup.jobs)
         self.notices = [
             notice
             if count >= len(variants)

@@ -50,10 +50,7 @@ def run_trial(setup: Setup, options: Options) -> Trial:
     result = execute(setup, options)
     require_clean_audit(result)
     identity = setup.jobs.select("home", "submit", "cpus", "runtime").to_numpy(order="c")
-    jobs = result.jobs.select(
-        wait=pl.col("start") - pl.col("submit"), response=pl.col("returned") - pl.col("submit")
-    )
-    return Trial(result.summary, hashlib.sha256(identity.tobytes()).hexdigest(), jobs)
+    return Trial(result.summary, hashlib.sha256(identity.tobytes()).hexdigest(), result._times())
 
 
 class TrialPaths:

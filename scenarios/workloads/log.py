@@ -39,6 +39,7 @@ class Log:
     dated: bool = False  # submit times are seconds since 1970
     allocate: str = "nodes"  # as its batch system does
     part_names: dict[str, str] = field(default_factory=dict)
+    part_cpus: dict[str, int] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     repaired: Counter[str] = field(default_factory=Counter)

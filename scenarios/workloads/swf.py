@@ -1,8 +1,10 @@
 """The Standard Workload Format of the Parallel Workloads Archive."""
 
+import json
 import math
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +43,14 @@ def read_swf(path: Path, split: str | None) -> Log:
     log = Log(path, pl.concat(blocks or [_jobs(nothing, split)], rechunk=True))
     log.cpus = _stated(header, "MaxProcs") or _stated(header, "MaxNodes")
     log.part_names = _names(header, split) if split else {}
+    for column, names in _exported_names(header).items():
+        if column in log.jobs.columns:
+            log.jobs = log.jobs.with_columns(pl.col(column).replace(names))
+        if column == split:
+            log.part_names = names
+    if split == "partition":
+        sizes = re.findall(r"(?m)^; PartitionProcs: (\d+) (\d+)$", header)
+        log.part_cpus = {number: int(cpus) for number, cpus in sizes}
     return log
 
 
@@ -106,3 +116,13 @@ def _names(header: str, column: str) -> dict[str, str]:
     names = dict(re.findall(rf"(?im)^\s*;\s*{column}\s*:\s*(\d+)[ \t]+(\S+)", header))
     uses = Counter(names.values())
     return {n: name if uses[name] == 1 else f"{name}-{n}" for n, name in names.items()}
+
+
+def _exported_names(header: str) -> dict[str, dict[str, str]]:
+    """From the lines that `peergrid export` writes, such as `; Name: user 3 "ann"`."""
+    names: dict[str, dict[str, str]] = {}
+    line = r'(?m)^; Name: (id|user|group|queue|partition) (\d+) (".*")$'
+    for column, number, name in re.findall(line, header):
+        with suppress(ValueError):  # then it is a comment like any other
+            names.setdefault(column, {})[number] = json.loads(name)
+    return names

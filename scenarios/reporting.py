@@ -1,0 +1,30 @@
+"""The report of a result that was saved earlier."""
+
+import os
+from pathlib import Path
+
+import polars as pl
+
+from scenarios.errors import InputError
+from scenarios.results.folder import SCENARIO_FILE
+from scenarios.results.inputs import workload_table
+from scenarios.results.stored import StoredRun
+from scenarios.running import run_alone
+from scenarios.spec.loading import load
+
+
+def report(folder: str | os.PathLike[str]) -> Path:
+    """Write report.html in the result folder of a run, sweep or study, and return its path.
+
+    A run that was saved without its comparison under `local` is compared now.
+    """
+    from scenarios.report.writing import write_report
+
+    return write_report(Path(folder), _baseline)
+
+
+def _baseline(run: StoredRun) -> pl.DataFrame:
+    alone = run_alone(load(run.folder / SCENARIO_FILE))
+    if not workload_table(alone._setup).collect().equals(run.workload):
+        raise InputError("its workload files have changed since the run")
+    return alone._times()

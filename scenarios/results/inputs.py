@@ -1,0 +1,43 @@
+"""What went into a run, as tables for its result folder: the jobs and the faults."""
+
+import polars as pl
+
+from peers.records import Kind
+from policies.timebase import SECOND
+from scenarios.build.setup import Setup
+from scenarios.results.history import History
+from scenarios.workloads.log import SCHEMA
+
+_FAULTS = {"kind": pl.String, "site": pl.String, "start": pl.Int64, "end": pl.Int64}
+_AS_THEY_ARE = {*SCHEMA, "wait"} - {"id", "submit", "runtime", "estimate", "requires"}
+
+
+def workload_table(setup: Setup) -> pl.LazyFrame:
+    """A job table, in the order of jobs.csv."""
+    jobs = setup.jobs
+    stated = [column for column in jobs.columns if column in _AS_THEY_ARE and jobs[column].count()]
+    requires = pl.col("requires").cast(pl.String).str.replace_all("\n", " ").replace("", None)
+    return jobs.lazy().select(
+        pl.col("name").alias("id"),
+        pl.col("home").map_batches(
+            pl.Series(setup.grid.names).gather, pl.String, is_elementwise=True
+        ),
+        pl.col("submit", "runtime", "estimate") / SECOND,
+        *stated,
+        *([requires] if (jobs["requires"] != "").any() else []),
+    )
+
+
+def faults_table(setup: Setup, history: History) -> pl.DataFrame:
+    """A row for each peer that a fault hit before the run ended. Times are microseconds."""
+    names, end = history.header.peers, history.header.end
+    rows: list[tuple[str, str | None, int, int]] = [
+        (fault.kind, None if peer is None else names[peer], fault.start, min(fault.end, end))
+        for fault in setup.plan.faults
+        if fault.start <= end
+        for peer in fault.peers or [None]
+    ]
+    restarts = history.select(Kind.RESTARTED, peer="peer", time="time", is_unplanned="value")
+    for peer, time in restarts.filter(is_unplanned=1).select("peer", "time").rows():
+        rows.append(("unplanned", names[peer], time, time))
+    return pl.DataFrame(rows, _FAULTS, orient="row").sort("start", maintain_order=True)

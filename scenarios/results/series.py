@@ -1,0 +1,21 @@
+"""Amounts that are held over spans of time, as a series."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike, NDArray
+
+
+def mean_between(edges: ArrayLike, holdings: pl.DataFrame) -> NDArray[np.float64]:
+    """Of the sum of `amount` over rows with a `start` and an `end`."""
+    edges = np.asarray(edges)
+    lengths, amount = np.diff(edges), holdings["amount"].to_numpy().astype(float)
+    means = np.zeros(len(lengths))
+    for column, sign in (("start", 1), ("end", -1)):
+        times = holdings[column].to_numpy().clip(edges[0], edges[-1])
+        spans = (edges.searchsorted(times, "right") - 1).clip(max=len(lengths) - 1)
+        # A change counts for the rest of its own span, and for the whole of each later one.
+        rest = (edges[spans + 1] - times) / lengths[spans]
+        changes = np.bincount(spans, amount, len(lengths))
+        within = np.bincount(spans, amount * rest, len(lengths))
+        means += sign * (within + changes.cumsum() - changes)
+    return means

@@ -1,0 +1,94 @@
+"""A run's result folder, read back."""
+
+import json
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from scenarios.errors import InputError
+from scenarios.files import read_text
+from scenarios.results.folder import BASELINE_FILE, WORKLOAD_FILE
+from scenarios.results.summary import FORMAT
+from scenarios.results.tables import restored
+
+_SPAN = {"start": pl.Float64, "end": pl.Float64}
+
+
+def read_marker(folder: Path, name: str, known_format: int) -> dict[str, Any]:
+    """The JSON file that marks a folder as a result."""
+    if not (folder / name).is_file():
+        raise InputError(f"{folder}: not the result of a run: it has no {name}")
+    try:
+        content: dict[str, Any] = json.loads(read_text(folder / name))
+        if content["format"] != known_format:
+            raise InputError(f"{folder / name}: has format {content['format']}: upgrade peergrid")
+    except (json.JSONDecodeError, KeyError, TypeError) as error:
+        raise InputError(f"{folder / name}: is damaged: {error}") from None
+    return content
+
+
+def read_stored(path: Path, read: Callable[[Any], pl.DataFrame]) -> pl.DataFrame:
+    try:
+        with path.open("rb") as file:
+            return read(file)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror or error}") from None
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{path}: is not as peergrid wrote it: {cause}") from None
+
+
+class StoredRun:
+    """Times are seconds."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.summary = read_marker(folder, "summary.json", FORMAT)
+
+    @cached_property
+    def workload(self) -> pl.DataFrame:
+        return read_stored(self.folder / WORKLOAD_FILE, pl.read_parquet)
+
+    @cached_property
+    def jobs(self) -> pl.DataFrame:
+        times = dict.fromkeys(["submit", "start", "finish", "returned"], pl.Float64)
+        jobs = self._csv("jobs.csv", ["job", "home", "site", "state"], times)
+        if len(jobs) != len(self.workload) or (
+            (jobs["submit"] - self.workload["submit"]).abs().gt(1e-3).any()
+        ):
+            raise InputError(f"{self.folder / 'jobs.csv'}: its rows have been removed or sorted")
+        return jobs.with_columns(job=self.workload["id"], home=self.workload["home"])
+
+    @cached_property
+    def allocations(self) -> pl.DataFrame:
+        numbers = {"nodes": pl.Float64, "cpus": pl.Int64, **_SPAN}
+        return self._csv("allocations.csv", ["job", "home", "site", "outcome"], numbers)
+
+    @cached_property
+    def baseline(self) -> pl.DataFrame | None:
+        path = self.folder / BASELINE_FILE
+        return read_stored(path, pl.read_parquet) if path.exists() else None
+
+    @cached_property
+    def faults(self) -> pl.DataFrame:
+        return self._csv_if_any("faults.csv", ["kind", "site"], _SPAN)
+
+    @cached_property
+    def shares(self) -> pl.DataFrame:
+        numbers = {"promised": pl.Float64, "delivered": pl.Float64, **_SPAN}
+        return self._csv_if_any("shares.csv", ["site", "resource", "account"], numbers)
+
+    def _csv_if_any(self, name: str, texts: list[str], numbers: Mapping[str, Any]) -> pl.DataFrame:
+        if (self.folder / name).exists():
+            return self._csv(name, texts, numbers)
+        return pl.DataFrame(schema={**dict.fromkeys(texts, pl.String), **numbers})
+
+    def _csv(self, name: str, texts: list[str], numbers: Mapping[str, Any]) -> pl.DataFrame:
+        def read(file: Any) -> pl.DataFrame:
+            columns = [*texts, *numbers]
+            return pl.read_csv(file, columns=columns, schema_overrides=numbers, infer_schema=False)
+
+        return read_stored(self.folder / name, read).with_columns(map(restored, texts))
