@@ -11,6 +11,7 @@ from pathlib import Path
 _HERE = str(Path(__file__).parent)
 sys.path.insert(0, _HERE)
 try:
+    from policies.own.api import Bid, Job, Policy
     from scenarios.errors import InputError, RunError
     from scenarios.reporting import report
     from scenarios.results.result import Result
@@ -28,7 +29,18 @@ except ModuleNotFoundError as error:
 finally:
     sys.path.remove(_HERE)
 
-__all__ = ["InputError", "Result", "RunError", "Scenario", "load", "report", "run"]
+__all__ = [
+    "Bid",
+    "InputError",
+    "Job",
+    "Policy",
+    "Result",
+    "RunError",
+    "Scenario",
+    "load",
+    "report",
+    "run",
+]
 
 if __name__ == "__main__":
     from scenarios.cli.main import main

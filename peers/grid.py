@@ -1,7 +1,7 @@
 """The configuration that all peers share. Peers are numbered: sites first, then services."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from policies.batch.scheduler import BatchScheduler
@@ -12,6 +12,7 @@ from policies.local.plain import PlainScheduler
 from policies.local.rules import Rules
 from policies.local.scheduler import LocalScheduler
 from policies.machine import Machine
+from policies.own.code import Code, Guarded
 from topology.atlas import Atlas, Route
 
 
@@ -40,6 +41,7 @@ class Grid:
     atlas: Atlas
     sites: Sequence[SiteSpec]
     services: Sequence[ServiceSpec] = ()
+    code: Mapping[tuple[str, str], Code] = field(default_factory=dict)  # by scenario key and value
 
     @cached_property
     def names(self) -> list[str]:
@@ -48,7 +50,14 @@ class Grid:
     def scheduler_for(self, site: int) -> LocalScheduler:
         spec = self.sites[site]
         kind = BatchScheduler if spec.rules.is_batch else PlainScheduler
-        return kind(spec.machine, spec.rules, digest(self.seed, spec.name))
+        own = self.own("order", spec.rules.order)
+        order = own.order_key if own else None
+        return kind(spec.machine, spec.rules, digest(self.seed, spec.name), order)
+
+    def own(self, key: str, name: str) -> Guarded | None:
+        """The user's code by that name; None for a built-in."""
+        code = self.code.get((key, name))
+        return Guarded(code, self.names, self._machines) if code else None
 
     def service(self, peer: int) -> ServiceSpec:
         return self.services[peer - len(self.sites)]
@@ -80,6 +89,10 @@ class Grid:
 
     def patience(self, asker: int, asked: int) -> int:
         return self.settings.patience(self.atlas.delay(asker, asked))
+
+    @cached_property
+    def _machines(self) -> list[Machine]:
+        return [site.machine for site in self.sites]
 
     @cached_property
     def _first_by_role(self) -> dict[str, int]:

@@ -55,6 +55,7 @@ class Plan:
         return (
             (grid.settings.policy == "local" or len(grid.names) == 1)
             and not (self.faults or self.has_terms or grid.settings.mapping != "none")
+            and ("policy", grid.settings.policy) not in grid.code
             and not any(site.rules.is_batch for site in grid.sites)
         )
 

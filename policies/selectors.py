@@ -6,7 +6,9 @@ from random import Random
 from msgspec import Struct
 
 from policies.grid.quote import Quote
+from policies.job import Job
 from policies.machine import Machine
+from policies.own.code import Guarded
 
 CPU_WEIGHT, MEMORY_WEIGHT = 6, 4
 
@@ -32,19 +34,22 @@ def score(
 class Selector:
     """Remembers its own choices, which some rules depend on. Ties go to a seeded draw."""
 
-    def __init__(self, name: str, random: Random) -> None:
-        self._rule = SELECTORS[name]
+    def __init__(self, name: str, random: Random, own: Guarded | None = None) -> None:
+        self._name, self._own = name, own
         self._random = random
         self.uses: dict[int, int] = {}
         self.last_use: dict[int, int] = {}
         self.last_site = -1
         self._turn = 0
 
-    def pick(self, candidates: Sequence[Candidate], home: int) -> Candidate:
+    def pick(self, candidates: Sequence[Candidate], job: Job) -> Candidate:
         if any(candidate.quote.rank for candidate in candidates):
             best_rank = max(candidate.quote.rank for candidate in candidates)
             candidates = [c for c in candidates if c.quote.rank == best_rank]
-        keys = self._rule(self, candidates, home)
+        if own := self._own:
+            bids = [own.bid(candidate.site, candidate.quote) for candidate in candidates]
+            return candidates[own.choice(own.target, job, bids)]
+        keys = SELECTORS[self._name](self, candidates, job.home)
         best = min(keys)
         tied = [candidate for candidate, key in zip(candidates, keys, strict=True) if key == best]
         choice = tied[0] if len(tied) == 1 else self._random.choice(tied)

@@ -15,6 +15,7 @@ from peers.engines.launcher import ray_session
 from peers.engines.outcome import EngineError, Keep, Outcome, Progress
 from peers.plan import Plan
 from peers.records import Kind
+from policies.own.code import PolicyError
 from scenarios.build.actors import group_peers, parse_actors
 from scenarios.build.pace import with_pace
 from scenarios.build.setup import Setup, set_up
@@ -87,7 +88,10 @@ def prepare(scenario: Scenario, options: Options, read: Reader | None = None) ->
 def execute(setup: Setup, options: Options, progress: Progress = lambda done: None) -> Result:
     began = time.perf_counter(), time.process_time()
     recorder = Recorder(setup)
-    outcome = _run_engine(setup.plan, options, recorder, progress)
+    try:
+        outcome = _run_engine(setup.plan, options, recorder, progress)
+    except PolicyError as error:
+        raise _policy_failure(setup, error) from error
     history = with_stranded(setup.plan, recorder.history(outcome.end))
     violations = audit(history)
     tables = Tables.of(setup, history)
@@ -141,6 +145,14 @@ def _run_engine(plan: Plan, options: Options, keep: Keep, progress: Progress) ->
         from peers.engines.on_ray import run_on_ray
 
         return run_on_ray(plan, keep, progress)
+
+
+def _policy_failure(setup: Setup, error: PolicyError) -> RunError:
+    label, job, problem = getattr(error, "cause", error).args  # Ray wraps what an actor raises
+    if job is None:
+        return RunError(f"{label} {problem}")
+    home, name = setup.jobs.select("home", "name").row(job)
+    return RunError(f"{label}, on job {setup.grid.names[home]}/{name}, {problem}")
 
 
 def _about_run(

@@ -60,7 +60,7 @@ class Broker(Placer):
                 continue
             del self.offers[job.id]
             candidates = view.candidates(job, now, open_)
-            site = self.selector.pick(candidates, job.home).site if candidates else None
+            site = self.selector.pick(candidates, job).site if candidates else None
             self.place(job, site)
             if site is not None:
                 doors[site].admit(account, job.home, widths[site])

@@ -18,7 +18,8 @@ class Placer(Peer):
         self.handlers |= {Offer: self.on_offer, Report: self.on_report, Shun: self.on_shun}
         self.spec = grid.service(self.id)
         self.view = View(grid, self.spec.members)
-        self.selector = Selector(grid.settings.selector, self.random)
+        name = grid.settings.selector
+        self.selector = Selector(name, self.random, grid.own("selector", name))
         self.offers: dict[int, Offer] = {}
         self.awaited: set[int] = set()  # decisions wait a moment for these reports
         self._polled = 0

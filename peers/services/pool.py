@@ -50,5 +50,5 @@ class Pool(Placer):
         candidates = self.view.candidates(job, now, sites)
         if claims := [candidate for candidate in candidates if candidate.quote.wait == 0]:
             del self.offers[job.id]
-            self.place(job, self.selector.pick(claims, job.home).site)
+            self.place(job, self.selector.pick(claims, job).site)
         return bool(candidates)

@@ -47,7 +47,7 @@ class Scheduler(Placer):
         for offer in self.offers.values():
             job = offer.job
             candidates = view.candidates(job, now, view.outlooks.values())
-            site = self.selector.pick(candidates, job.home).site if candidates else None
+            site = self.selector.pick(candidates, job).site if candidates else None
             if site is None or self._is_leaf:
                 self.place(job, site)
             else:

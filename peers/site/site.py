@@ -52,7 +52,8 @@ class Site(Peer):
         self.home = (
             SpreadingHome(*given, self._recall) if grid.settings.coallocate else Home(*given)
         )
-        self.policy = create_policy(self, grid.settings, self.random)
+        own = grid.own("policy", grid.settings.policy)
+        self.policy = create_policy(self, grid.settings, self.random, own)
         self._changes_seen = 0
         self.handlers |= {
             Submitted: self._on_submitted,

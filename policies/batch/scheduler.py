@@ -18,6 +18,7 @@ from policies.batch.tiling import repack_layers
 from policies.batch.weather import PaceForecast
 from policies.job import PLAIN, Job
 from policies.local.floor import Entry
+from policies.local.order import Order
 from policies.local.rules import Rules
 from policies.local.scheduler import Evict, Laggard, Lapse, LocalScheduler, Pace, Paces, Revisit
 from policies.machine import Machine
@@ -26,8 +27,10 @@ from policies.timebase import FAR, FULL_RATE
 
 
 class BatchScheduler(LocalScheduler):
-    def __init__(self, machine: Machine, rules: Rules, seed: int = 0) -> None:
-        super().__init__(machine, rules, seed)
+    def __init__(
+        self, machine: Machine, rules: Rules, seed: int = 0, order: Order | None = None
+    ) -> None:
+        super().__init__(machine, rules, seed, order)
         self._rules = rules
         self._slots_per_node = machine.cpus_per_node // machine.cpus_per_slot
         self._tasks: dict[Entry, Task] = {}

@@ -98,6 +98,10 @@ class Bidding(GridPolicy):
         """An auction has ended without any bid."""
         return ()
 
+    def awarded_since(self, auction: Auction, site: int) -> int:
+        """How much later than its bid a site is, by this home's awards since the call."""
+        return self._burdens.get(site, 0) - auction.burdens_at_call.get(site, 0)
+
     def _call(self, now: int, auction: Auction, sites: Sequence[int]) -> Intents:
         site, job = self.site, auction.job
         auction.asked = now
@@ -146,22 +150,24 @@ class Bidding(GridPolicy):
         if auction.then:
             yield from auction.then(now, auction)
         else:
-            yield from self.decided(now, auction, self._choose(auction))
+            award = self.choose(now, auction)
+            if award.site != self.site.id:
+                burden = auction.quotes[award.site].burden
+                self._burdens[award.site] = self._burdens.get(award.site, 0) + burden
+            yield from self.decided(now, auction, award)
         if not self.auctions:
             self._burdens.clear()
 
-    def _choose(self, auction: Auction) -> Award:
-        home, burdens, before = self.site.id, self._burdens, auction.burdens_at_call
+    def choose(self, now: int, auction: Auction) -> Award:
+        home = self.site.id
         ranked = sorted(
-            (q.response + burdens.get(s, 0) - before.get(s, 0), q.utilization, s != home, s)
+            (q.response + self.awarded_since(auction, s), q.utilization, s != home, s)
             for s, q in auction.quotes.items()
         )
         best = ranked[0]
         tied = [bid[3] for bid in ranked if bid[0] == best[0] and bid[:3] == best[:3]]
         winner = tied[0] if len(tied) == 1 else self.random.choice(tied)
         quote = auction.quotes[winner]
-        if winner != home:
-            burdens[winner] = burdens.get(winner, 0) + quote.burden
         max_wait = None
         if len(ranked) > 1:  # the winner may slip until the runner-up would be clearly better
             max_wait = quote.wait + ranked[1][0] - quote.response + self.settings.threshold

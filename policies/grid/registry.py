@@ -17,6 +17,8 @@ from policies.layers.directory import ViaDirectory
 from policies.layers.mapper import Mapper
 from policies.layers.rescheduler import Rescheduler
 from policies.layers.survey import Surveyor
+from policies.own.code import Guarded
+from policies.own.grid import OwnPolicy
 
 POLICIES: dict[str, type[GridPolicy]] = {
     "local": Local,
@@ -31,8 +33,11 @@ POLICIES: dict[str, type[GridPolicy]] = {
 }
 
 
-def create_policy(site: SiteView, settings: Settings, random: Random) -> GridPolicy:
-    policy = POLICIES[settings.policy](site, settings, random)
+def create_policy(
+    site: SiteView, settings: Settings, random: Random, own: Guarded | None
+) -> GridPolicy:
+    given = (site, settings, random)
+    policy = OwnPolicy(*given, own) if own else POLICIES[settings.policy](*given)
     is_mapped = settings.has_requests or settings.mapping != "none"
     if is_mapped or settings.reschedule or settings.coallocate:
         policy = surveyor = Surveyor(policy)

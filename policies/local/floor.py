@@ -15,7 +15,7 @@ class Entry(Struct, eq=False, gc=False):
     job: Job
     width: int
     duration: int  # its time limit at this site's speed
-    rank: tuple[int, int]  # (the order's key, arrival number): lowest goes first
+    rank: tuple[float, int]  # (the order's key, arrival number): lowest goes first
     lead: int = 0  # of a placeholder's duration, the time for which it may hold nodes idle
     counts: bool = True  # in forecasts
     end: int | None = None  # set when it starts

@@ -13,7 +13,7 @@ class Forecast:
     def __init__(self, now: int, profile: Profile, queue: Iterable[Entry], overtakes: bool) -> None:
         self.profile = profile
         self.starts: dict[Entry, int] = {}
-        self.last_rank = (-NEVER, 0)
+        self.last_rank: tuple[float, int] = (-NEVER, 0)
         self._overtakes = overtakes
         self._opens = now  # without backfilling, nothing starts before the job ahead of it
         self._first_start: int | None = NEVER

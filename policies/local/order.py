@@ -6,7 +6,7 @@ from policies.chance import digest
 from policies.job import Job
 from policies.timebase import NEVER
 
-Order = Callable[[Job, int, int], int]  # (job, its duration here, the site's seed)
+Order = Callable[[Job, int, int], float]  # (job, its duration here, the site's seed)
 
 
 def first_come(job: Job, duration: int, seed: int) -> int:

@@ -8,7 +8,7 @@ from policies.local.conservative import Conservative
 from policies.local.easy import Easy
 from policies.local.floor import Entry, Floor
 from policies.local.forecast import Forecast
-from policies.local.order import aged_key
+from policies.local.order import Order, aged_key
 from policies.local.rules import Rules
 from policies.local.scheduler import LocalScheduler, Paces
 from policies.local.strict import Strict, by_rank
@@ -19,8 +19,10 @@ BACKFILLS: dict[str, type[Strict]] = {"none": Strict, "easy": Easy, "conservativ
 
 
 class PlainScheduler(LocalScheduler):
-    def __init__(self, machine: Machine, rules: Rules, seed: int = 0) -> None:
-        super().__init__(machine, rules, seed)
+    def __init__(
+        self, machine: Machine, rules: Rules, seed: int = 0, order: Order | None = None
+    ) -> None:
+        super().__init__(machine, rules, seed, order)
         self.floor = Floor(machine.slots)
         self._coming_of_age: list[tuple[int, int, Entry]] = []
         self._discipline = BACKFILLS[rules.backfill](self.floor)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from policies.job import Job
 from policies.local.floor import Entry
-from policies.local.order import ORDERS, aged_key, first_come
+from policies.local.order import ORDERS, Order, aged_key, first_come
 from policies.local.prediction import Predictor
 from policies.local.rules import Rules
 from policies.machine import Machine
@@ -51,13 +51,15 @@ class Revisit(Struct, frozen=True, gc=False):
 
 
 class LocalScheduler(ABC):
-    def __init__(self, machine: Machine, rules: Rules, seed: int = 0) -> None:
+    def __init__(
+        self, machine: Machine, rules: Rules, seed: int = 0, order: Order | None = None
+    ) -> None:
         self.machine = machine
         self.slots = machine.slots  # that are up
         self.needs_pass = False
         self.changes = 0  # goes up with every change of load
         self.orders: list[Pace | Evict | Lapse | Revisit] = []  # decisions besides starts
-        self._order = ORDERS.get(rules.order, first_come)
+        self._order = order or ORDERS.get(rules.order, first_come)
         self.in_arrival_order = self._order is first_come and not rules.is_batch
         self._seed = seed
         self._predictor = Predictor() if rules.predict else None
@@ -106,7 +108,7 @@ class LocalScheduler(ABC):
         if job.speed != machine.speed:
             duration = machine.duration(job, duration)
         if self.in_arrival_order:
-            key = 0
+            key: float = 0
         elif self._ageing is not None and now >= job.submit + self._ageing:
             key = aged_key(job)
         else:

@@ -44,7 +44,7 @@ class Strict:
     def backfill(self, now: int, started: list[Entry]) -> None:
         """Start jobs from behind a head that does not fit."""
 
-    def rerank(self, entry: Entry, rank: tuple[int, int]) -> None:
+    def rerank(self, entry: Entry, rank: tuple[float, int]) -> None:
         index = bisect_left(self.queue, entry.rank, key=by_rank)
         is_queued = index < len(self.queue) and self.queue[index] is entry
         entry.rank = rank

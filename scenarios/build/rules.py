@@ -8,7 +8,7 @@ from msgspec import structs
 from peers.grid import SiteSpec
 from policies.admission import Admission, Queue
 from policies.batch.calendar import WEEK, gaps, steady_from, unreserved
-from policies.local.order import ORDERS
+from policies.batch.ranking import BATCH_ORDERS
 from policies.local.plain import BACKFILLS
 from policies.local.rules import Owners, Period, Reservation, Rules, Weights, Window
 from policies.machine import Machine
@@ -84,7 +84,7 @@ def _rules(keys: Keys, machine: Machine) -> Rules:
 
 def _is_plain(rules: Rules) -> bool:
     return (
-        rules.order in ORDERS
+        rules.order not in BATCH_ORDERS
         and rules.backfill in BACKFILLS
         and (rules.preempt, rules.sharing) == ("none", "space")
         and not (rules.rank or rules.reservations or rules.tiling or rules.owners)

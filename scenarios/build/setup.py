@@ -19,6 +19,7 @@ from scenarios.build.atlas import SiteNames, build_atlas
 from scenarios.build.bags import with_whole_bags
 from scenarios.build.faults import build_faults
 from scenarios.build.jobs import has_data, job_table, runtimes, submissions
+from scenarios.build.own_code import own_code, unused_selector
 from scenarios.build.rules import site_spec
 from scenarios.build.services import build_services
 from scenarios.build.sites import Intake, expand_sites
@@ -64,7 +65,9 @@ def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
             for site in enumerate(sites)
         ],
         [] if is_ideal else build_services(scenario.grid, len(sites), has_data(jobs)),
+        own_code(scenario),
     )
+    intake.notices += unused_selector(scenario)
     intake.notices += likely_slips(jobs, scenario, [site.machine for site in grid.sites])
     jobs = with_whole_bags(jobs, grid.names, intake.notices)
     jobs, terms = with_terms(jobs, grid, scenario.workload.serial, intake.notices)

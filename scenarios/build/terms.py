@@ -7,7 +7,7 @@ from policies.job import Terms
 from policies.timebase import SECOND
 from scenarios.build.bags import bag_terms
 
-# Every site heeds the first; only a batch scheduler or an admission rule needs the second.
+# Every site heeds the first; only batch rules, admission and users' code need the second.
 ALWAYS_HEEDED = ("requirements", "rank", "not_before", "after", "max_cpus", "deadline", "budget")
 LABELS = ("user", "queue", "priority", "preemptible")
 
@@ -17,7 +17,9 @@ def with_terms(
 ) -> tuple[pl.DataFrame, list[Terms | None]]:
     """Adds the column `terms`, which indexes the list."""
     stated = [column for column in ALWAYS_HEEDED if column in jobs.columns]
-    has_rules = any(site.rules.is_batch or site.machine.admission for site in grid.sites)
+    has_rules = bool(grid.code) or any(
+        site.rules.is_batch or site.machine.admission for site in grid.sites
+    )
     if has_rules or {"requirements", "rank"} & set(stated):
         stated += [column for column in LABELS if column in jobs.columns]
     elif "priority" in jobs.columns:

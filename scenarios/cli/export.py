@@ -53,7 +53,6 @@ def export(
 
 def schema() -> None:
     """Print the JSON Schema of scenario files, for editors."""
-    from scenarios.spec.schema import Scenario
+    from scenarios.spec.json_schema import json_schema
 
-    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    print(json.dumps(dialect | Scenario.model_json_schema(), indent=2))
+    print(json.dumps(json_schema(), indent=2))

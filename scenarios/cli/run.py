@@ -28,13 +28,14 @@ def run(
     from scenarios import running
     from scenarios.results.folder import REPORT_FILE, RUN_FILES, check_writable, new_folder
     from scenarios.spec.loading import load
+    from scenarios.spec.own import label
 
     how = running.Options(engine, actors, time_scale, address)
     scenario = load(*inputs, set=parse_settings(settings, seed))
     check_writable(out or new_folder(scenario.source), RUN_FILES)
     setup = running.prepare(scenario, how)
     notify(setup.intake.notices)
-    with progress_bar(f"{scenario.grid.policy} on {engine}", len(setup.jobs)) as progress:
+    with progress_bar(f"{label(scenario.grid.policy)} on {engine}", len(setup.jobs)) as progress:
         result = running.execute(setup, how, progress)
     notify(result.summary["notices"][len(setup.intake.notices) :])
     if not no_report:

@@ -10,6 +10,7 @@ from policies.timebase import HOUR, SECOND
 from scenarios.build.setup import Setup
 from scenarios.results.tables import RAN, Tables
 from scenarios.spec.loading import short_source
+from scenarios.spec.own import label
 
 FORMAT = 1
 SLOWDOWN_BOUND = 10 * SECOND
@@ -64,7 +65,7 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
         {
             "format": FORMAT,
             "source": short_source(setup.scenario.source),
-            "policy": setup.scenario.grid.policy,
+            "policy": label(setup.scenario.grid.policy),
             "jobs": len(jobs),
             "states": {state.name.lower(): states[state] for state in State if state in states},
             "skipped": dict(setup.intake.skipped),

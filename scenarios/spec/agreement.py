@@ -20,7 +20,9 @@ def _shares(value: Any) -> str:
     return show_shares(parse_shares(value))
 
 
-SharesText = Annotated[str, BeforeValidator(_shares)]
+SharesText = Annotated[
+    str, BeforeValidator(_shares, json_schema_input_type=str | dict[str, float | str])
+]
 
 
 class SharesTable(Table):

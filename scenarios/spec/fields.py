@@ -1,11 +1,21 @@
 """The kinds of value that scenario keys take."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    WithJsonSchema,
+    model_validator,
+)
 
 from policies import matching
 from scenarios import units
@@ -19,7 +29,9 @@ MAX_SITES = 100_000
 
 
 class Table(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -31,13 +43,27 @@ class Table(BaseModel):
         return table
 
 
-def one_of(names: Collection[str]) -> AfterValidator:
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """Annotates text with a check, and with what editors should offer for it."""
+
+    check: Callable[[str], str]
+    json_schema: dict[str, Any]
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        return AfterValidator(self.check).__get_pydantic_core_schema__(source, handler)
+
+    def __get_pydantic_json_schema__(self, *_: Any) -> dict[str, Any]:
+        return dict(self.json_schema)
+
+
+def one_of(names: Collection[str]) -> Choice:
     def check(name: str) -> str:
         if name not in names:
             raise ValueError(unknown("value", name, names))
         return name
 
-    return AfterValidator(check)
+    return Choice(check, {"enum": list(names)})
 
 
 def _not_a_flag(value: object) -> object:
@@ -71,17 +97,30 @@ def expression(text: str) -> str:
     return text
 
 
+def _number_or_text(*examples: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": ["number", "string"], "minimum": 0, "examples": list(examples)})
+
+
 Number = Annotated[float, BeforeValidator(_not_a_flag), Field(ge=-MAX_NUMBER, le=MAX_NUMBER)]
 Expression = Annotated[str, AfterValidator(expression)]
 Money = Annotated[Number, Field(ge=0)]
 Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0, le=10**9)]
 Several = Annotated[Count, Field(ge=1)]
 Positive = Annotated[float, BeforeValidator(_not_a_flag), Field(gt=0, le=1e6)]
-Fraction = Annotated[float, BeforeValidator(_fraction), Field(ge=0, le=1)]
-Duration = Annotated[float, BeforeValidator(units.duration), Field(ge=0, le=MAX_SECONDS)]
+Fraction = Annotated[float, BeforeValidator(_fraction), Field(ge=0, le=1), _number_or_text("20%")]
+Duration = Annotated[
+    float,
+    BeforeValidator(units.duration),
+    Field(ge=0, le=MAX_SECONDS),
+    _number_or_text("90s", "2h"),
+]
 Period = Annotated[Duration, Field(ge=0.001)]
-Size = Annotated[float, BeforeValidator(units.size), Field(ge=0, le=MAX_BYTES)]
-Rate = Annotated[float, BeforeValidator(units.rate), Field(ge=1)]
+Size = Annotated[
+    float, BeforeValidator(units.size), Field(ge=0, le=MAX_BYTES), _number_or_text("1.5GB")
+]
+Rate = Annotated[float, BeforeValidator(units.rate), Field(ge=1), _number_or_text("40Mb/s")]
 Name = Annotated[str, AfterValidator(_name)]
 File = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
-Labels = dict[str, Annotated[str, BeforeValidator(_as_text)]]
+Labels = dict[
+    str, Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
+]

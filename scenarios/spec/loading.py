@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from scenarios import builtin
 from scenarios.errors import InputError, some, unknown
 from scenarios.files import read_text
+from scenarios.spec import own
 from scenarios.spec.fields import Table
 from scenarios.spec.overrides import Document, apply
 from scenarios.spec.schema import Scenario
@@ -97,17 +98,18 @@ def _read_scenario(path: Path) -> Document:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
     sites = document.get("site")
-    tables = [document.get("topology")]
+    tables = [document.get(name) for name in ("topology", "grid", "scheduler")]
     for site in sites if isinstance(sites, list) else ():
         if isinstance(site, dict):
             if isinstance(site.get("workload"), str):
                 site["workload"] = {"file": site["workload"]}
-            tables.append(site.get("workload"))
+            tables += [site.get("workload"), site.get("scheduler")]
             if isinstance(site.get("agreement"), str):
                 site["agreement"] = str(path.parent / Path(site["agreement"]).expanduser())
-    for table in tables:
-        if isinstance(table, dict) and isinstance(table.get("file"), str):
+    for table in (table for table in tables if isinstance(table, dict)):
+        if isinstance(table.get("file"), str):
             table["file"] = str(path.parent / Path(table["file"]).expanduser())
+        table |= {key: own.anchored(table[key], path.parent) for key in own.GROUPS if key in table}
     return document
 
 

@@ -24,7 +24,9 @@ from scenarios.spec.fields import (
     Table,
     one_of,
 )
+from scenarios.spec.own import built_in_or_own
 
+ORDER_NAMES = (*ORDERS, *BATCH_ORDERS)
 Recurrence = Annotated[Duration, Field(ge=60)]
 
 
@@ -89,7 +91,7 @@ class WeightsTable(Table):
 
 class SchedulerTable(Table):
     preset: Annotated[str, one_of(presets.SCHEDULERS)] = "none"
-    order: Annotated[str, one_of([*ORDERS, *BATCH_ORDERS])] = "fcfs"
+    order: Annotated[str, built_in_or_own("order", ORDER_NAMES)] = "fcfs"
     backfill: Annotated[str, one_of(DEPTHS)] = "easy"
     allocate: Annotated[str, one_of(["nodes", "cpus"])] | None = None
     ageing: Duration | None = None

@@ -31,15 +31,17 @@ from scenarios.spec.fields import (
     Table,
     one_of,
 )
+from scenarios.spec.own import built_in_or_own
 from scenarios.spec.scheduler import SchedulerOverrides, SchedulerTable
 from scenarios.spec.workload import LogFile, Workload
 
 FORMAT = 1
+POLICY_NAMES = (*POLICIES, "ideal")
 KINDS = ("complete", "ring", "star", "tree", "lattice", "regular", "small-world", "scale-free")
 
 
 class GridTable(Table):
-    policy: Annotated[str, one_of([*POLICIES, "ideal"])] = "sender"
+    policy: Annotated[str, built_in_or_own("policy", POLICY_NAMES)] = "sender"
     threshold: Duration = 60
     fanout: Count = 0
     bid_timeout: Period | None = None
@@ -53,7 +55,7 @@ class GridTable(Table):
     hold: Period = 3600
     partners: Annotated[str, one_of(["graph", "directory"])] = "graph"
     discovery: Annotated[str, one_of(["push", "pull", "push-pull"])] = "push"
-    selector: Annotated[str, one_of(SELECTORS)] = "art"
+    selector: Annotated[str, built_in_or_own("selector", SELECTORS)] = "art"
     branching: Annotated[Count, Field(ge=2)] = 4
     lease: Period = 2400
     max_replans: Count = 4
@@ -124,7 +126,7 @@ class SiteTable(AgreementTable):
     scheduler: SchedulerOverrides = SchedulerOverrides()
     workload: Workload | None = None
 
-    @field_validator("lend", mode="before")
+    @field_validator("lend", mode="before", json_schema_input_type=Fraction | dict[Name, Fraction])
     @classmethod
     def _by_home(cls, lend: Any) -> Any:
         return lend if isinstance(lend, dict | None) else {REST: lend}

@@ -25,6 +25,7 @@ from scenarios.spec.fields import (
     one_of,
 )
 
+_Groups = str | int
 Jobs = Annotated[Count, Field(le=MAX_JOBS)]
 
 
@@ -34,6 +35,12 @@ def _as_list(value: Any) -> Any:
 
 def _as_weights(value: Any) -> Any:
     return dict.fromkeys(map(str, value), 1) if isinstance(value, list) else value
+
+
+_Weights = Annotated[
+    dict[Name, Positive],
+    BeforeValidator(_as_weights, json_schema_input_type=list[Name] | dict[Name, Positive]),
+]
 
 
 class Source(Table):
@@ -60,11 +67,20 @@ class Source(Table):
 class LogFile(Source):
     file: File
     split: str | None = None
-    vos: dict[Name, Annotated[list[Name], BeforeValidator(_as_list)]] | None = None
+    vos: (
+        dict[
+            Name,
+            Annotated[
+                list[Name],
+                BeforeValidator(_as_list, json_schema_input_type=_Groups | list[_Groups]),
+            ],
+        ]
+        | None
+    ) = None
 
 
 class Model(Source):
-    vos: Annotated[dict[Name, Positive], BeforeValidator(_as_weights)] | None = None
+    vos: _Weights | None = None
 
 
 class Lublin(Model):
@@ -123,5 +139,5 @@ Workload = Annotated[
     | Annotated[Lublin, Tag("<lublin>")]
     | Annotated[Bag, Tag("<bag>")],
     Discriminator(_tag),
-    BeforeValidator(_as_table),
+    BeforeValidator(_as_table, json_schema_input_type=str | LogFile | Lublin | Bag),
 ]

@@ -10,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from scenarios.build.own_code import own_code
 from scenarios.build.setup import Setup
 from scenarios.files import read_bytes
 from scenarios.running import Options, execute, require_clean_audit
@@ -65,6 +66,7 @@ class TrialPaths:
         files = [s.workload.file for s in scenario.site if isinstance(s.workload, LogFile)]
         files += [site.agreement for site in scenario.site if site.agreement]
         contents = [self._digest(file) for file in (*files, scenario.topology.file) if file]
+        contents += [code.digest for code in own_code(scenario).values()]
         how = (options.engine, options.actors, options.time_scale)
         key = json.dumps([FORMAT, self._version, as_document(scenario), contents, how])
         return self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.parquet"

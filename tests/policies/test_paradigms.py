@@ -4,11 +4,13 @@ import pytest
 
 import peergrid
 from policies.grid.quote import Quote
+from policies.job import Job
 from policies.machine import Machine
 from policies.selectors import Candidate, Selector, score
 from tests.helpers import POLICIES, column
 
 BUSY = {"nodes": 4, "jobs": [(0, 9000, 4), (10, 100, 4)]}
+FAR_JOB = Job(id=0, home=9, submit=0, cpus=1, estimate=1)
 FULL = {"nodes": 4, "jobs": [(0, 8000, 3)]}
 
 
@@ -135,13 +137,13 @@ CANDIDATES = [
     [("art", 0), ("least-used", 1), ("most-free", 2), ("best-fit", 3), ("score", 4)],
 )
 def test_each_selector_has_its_own_favourite(name, site):
-    assert Selector(name, Random(1)).pick(CANDIDATES, home=9).site == site
+    assert Selector(name, Random(1)).pick(CANDIDATES, FAR_JOB).site == site
 
 
 def test_selectors_that_take_turns():
     def picks(name, count=10):
         selector = Selector(name, Random(1))
-        return [selector.pick(CANDIDATES, home=9).site for _ in range(count)]
+        return [selector.pick(CANDIDATES, FAR_JOB).site for _ in range(count)]
 
     assert picks("round-robin") == [0, 1, 2, 3, 4] * 2
     assert sorted(picks("least-recently-used")[:5]) == [0, 1, 2, 3, 4]
