@@ -20,13 +20,12 @@ SITES = {
 SAVE_ALL = """<script>
 const saved = [];
 let made;
-// Reading a blob back takes real time, which the browser's virtual clock would not wait for.
 window.Blob = class extends Blob { constructor(parts, as) { super(parts, as); made = parts[0]; } };
 HTMLAnchorElement.prototype.click = () => saved.push(made);
 (async () => {
   const pause = () => new Promise((resolve) => setTimeout(resolve, 50));
   while (!document.body.dataset.drawn) await pause();
-  for (const [number, button] of document.querySelectorAll("button").entries()) {
+  for (const [number, button] of document.querySelectorAll("header button").entries()) {
     button.click();
     while (saved.length <= number) await pause();
   }
