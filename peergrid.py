@@ -13,6 +13,7 @@ sys.path.insert(0, _HERE)
 try:
     from policies.own.api import Bid, Job, Policy
     from scenarios.errors import InputError, RunError
+    from scenarios.live.grid import LiveGrid
     from scenarios.reporting import report
     from scenarios.results.result import Result
     from scenarios.running import run
@@ -33,6 +34,7 @@ __all__ = [
     "Bid",
     "InputError",
     "Job",
+    "LiveGrid",
     "Policy",
     "Result",
     "RunError",

@@ -21,6 +21,10 @@ class Submitted(Struct, frozen=True, gc=False):
     jobs: list[Job]  # all of one instant, in file order
 
 
+class Cancelled(Struct, frozen=True, gc=False):
+    job: int
+
+
 class Ended(Struct, frozen=True, gc=False):
     job: int
     attempt: int

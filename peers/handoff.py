@@ -30,11 +30,12 @@ class Refusal(Message, frozen=True):
 
 
 class Recalling(Message, frozen=True, tag="recall"):
-    """A wish, sent once: the runner answers with a result, or has started the job."""
+    """The runner answers with a result, or has started the job. Only a cancel is sent again."""
 
     job: int
     attempt: int
     even_if_running: bool = False
+    is_cancelled: bool = False
 
 
 class GrantRequest(Message, frozen=True):

@@ -25,7 +25,7 @@ def pack_records(records: Iterable[Record]) -> bytes:
 
 class Kind(IntEnum):
     # Written by a job's home.
-    ACCEPTED = 1
+    ACCEPTED = 1  # value: the losses at which it fails, if not the grid's max_replans + 1
     BID = 2  # other: the bidder; value: its ART
     AWARDED = 3  # other: the runner
     GRANTED = 4  # other: the runner. Only the first grant of an attempt is recorded.
@@ -34,6 +34,7 @@ class Kind(IntEnum):
     CHECKPOINTED = 7  # other: the runner; value: the time of work that is kept, at home's speed
     PART = 8  # this attempt is one of several at once; other: the first of them; value: its CPUs
     COUNTERED = 9  # a refused job would have done with these; other: deadline; value: budget
+    CALLED_OFF = 50  # its user has cancelled it
     # Written by the site that holds an attempt.
     QUEUED = 10  # home's award to itself stands for this
     STAGED = 11  # the input is here; value: how long it took
@@ -70,6 +71,9 @@ class Ending(IntEnum):
     RETURNED = 7  # not started, and it no longer fits
     RECALLED = 8  # not started, and home asked for it
     PREEMPTED = 9
+    ERRED = 10  # a real command ran to its end, and failed
+    CANCELLED = 11
+    RUNNING = 12  # not yet over, in a view of a live grid
 
 
 class Setback(IntEnum):
@@ -86,6 +90,7 @@ class Setback(IntEnum):
 
 
 LOSSES = (Setback.STOPPED, Setback.SILENT)  # these count towards max_replans
+TAKEN_UP = (*LOSSES, Setback.PREEMPTED)  # users count only these as attempts
 
 
 class State(IntEnum):
@@ -95,3 +100,19 @@ class State(IntEnum):
     REJECTED = 4
     STRANDED = 5
     CANCELLED = 6
+    ERRED = 7
+    # In a view of a live grid, these stand in for the outcomes that are still to come.
+    QUEUED = 8
+    RUNNING = 9
+
+    @property
+    def label(self) -> str:
+        """To users, a command that exits with an error has failed too."""
+        return "failed" if self is State.ERRED else self.name.lower()
+
+
+RESULTS = {
+    Ending.COMPLETED: State.COMPLETED,
+    Ending.TIMEOUT: State.TIMEOUT,
+    Ending.ERRED: State.ERRED,
+}

@@ -29,6 +29,7 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     bag: int = 0  # jobs of one home and bag are agreed to together
     is_agreed: bool = False  # home has accepted its deadline and budget
     is_part: bool = False  # of a job that runs across several sites
+    max_replans: int | None = None  # instead of the grid's; with 0, it never starts twice
 
 
 PLAIN = Terms()

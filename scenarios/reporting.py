@@ -6,6 +6,8 @@ from pathlib import Path
 import polars as pl
 
 from scenarios.errors import InputError
+from scenarios.live.history import LiveHistory
+from scenarios.live.state import is_state
 from scenarios.results.folder import SCENARIO_FILE
 from scenarios.results.inputs import workload_table
 from scenarios.results.stored import StoredRun
@@ -14,12 +16,14 @@ from scenarios.spec.loading import load
 
 
 def report(folder: str | os.PathLike[str]) -> Path:
-    """Write report.html in the result folder of a run, sweep or study, and return its path.
+    """Write report.html in the folder of a run, sweep, study or live grid, and return its path.
 
     A run that was saved without its comparison under `local` is compared now.
     """
     from scenarios.report.writing import write_report
 
+    if is_state(Path(folder)):
+        return LiveHistory(Path(folder)).report()
     return write_report(Path(folder), _baseline)
 
 

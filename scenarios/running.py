@@ -93,6 +93,12 @@ def execute(setup: Setup, options: Options, progress: Progress = lambda done: No
     except PolicyError as error:
         raise _policy_failure(setup, error) from error
     history = with_stranded(setup.plan, recorder.history(outcome.end))
+    return sum_up(setup, history, outcome, options.engine, began)
+
+
+def sum_up(
+    setup: Setup, history: History, outcome: Outcome, engine: str, began: tuple[float, float]
+) -> Result:
     violations = audit(history)
     tables = Tables.of(setup, history)
     summary = summarize(setup, tables, outcome.traffic)
@@ -100,20 +106,25 @@ def execute(setup: Setup, options: Options, progress: Progress = lambda done: No
         summary["shares"] = over_the_run(shares)
     summary["violations"] = [str(violation) for violation in violations]
     summary["notices"] = setup.intake.notices + outcome.notices
-    summary["run"] = _about_run(setup, options, outcome, history, began)
+    summary["run"] = _about_run(setup, engine, outcome, history, began)
     return Result(setup, history, tables, shares, summary)
 
 
-def run_alone(scenario: Scenario, progress: Progress = lambda done: None) -> Result:
+def run_alone(
+    scenario: Scenario, progress: Progress = lambda done: None, read: Reader | None = None
+) -> Result:
     """The same jobs with no sharing."""
     inline = Options("inline")
-    return execute(prepare(revise(scenario, {"grid.policy": "local"}), inline), inline, progress)
+    setup = prepare(revise(scenario, {"grid.policy": "local"}), inline, read)
+    return execute(setup, inline, progress)
 
 
-def add_baseline(result: Result, progress: Progress = lambda done: None) -> None:
+def add_baseline(
+    result: Result, progress: Progress = lambda done: None, read: Reader | None = None
+) -> None:
     if not is_shared(result.summary):
         return
-    alone = run_alone(result._setup.scenario, progress)
+    alone = run_alone(result._setup.scenario, progress, read)
     waits = {name: {"mean_wait": s["mean_wait"]} for name, s in alone.summary["sites"].items()}
     means = {key: alone.summary[key] for key in ("ran_share", "mean_wait", "mean_response")}
     result.summary["baseline"] = means | {"sites": waits}
@@ -156,7 +167,7 @@ def _policy_failure(setup: Setup, error: PolicyError) -> RunError:
 
 
 def _about_run(
-    setup: Setup, options: Options, outcome: Outcome, history: History, began: tuple[float, float]
+    setup: Setup, engine: str, outcome: Outcome, history: History, began: tuple[float, float]
 ) -> dict[str, Any]:
     names = setup.plan.grid.names
     actors = [
@@ -164,7 +175,7 @@ def _about_run(
         for actor in outcome.actors
     ]
     return {
-        "engine": options.engine,
+        "engine": engine,
         "wall_seconds": round(time.perf_counter() - began[0], 3),
         "cpu_seconds": round(time.process_time() - began[1], 3),
         "actor_calls": outcome.actor_calls,

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -75,6 +76,15 @@ def history_on(scenario, hosts):
 def saved_tables(result, folder):
     result.save(folder)
     return [(folder / name).read_bytes() for name in ("jobs.csv", "allocations.csv")]
+
+
+def eventually(look, seconds=60):
+    """What `look` returns once that is true. For real processes, which take their own time."""
+    give_up = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < give_up
+        time.sleep(0.02)
+    return found
 
 
 def peergrid_process(*arguments, **options):

@@ -51,6 +51,7 @@ def isolated(home: Path) -> Iterator[None]:
     settings = {
         "HOME": str(home),
         "TMPDIR": str(home),
+        "RAY_TMPDIR": str(home),
         "PYTHONUSERBASE": site.getuserbase(),  # keeps `pip install --user` packages in reach
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on Linux too
         "RAY_USAGE_STATS_ENABLED": "0",
@@ -70,6 +71,24 @@ def isolated(home: Path) -> Iterator[None]:
             yield
         finally:
             ray_constants.ENABLE_RAY_CLUSTER = was_enabled
+
+
+def start_lasting(home: Path) -> None:
+    """Start a private Ray that outlives this process, and join it."""
+    with isolated(home):
+        import ray
+        from ray.cluster_utils import Cluster
+
+        head = {
+            "num_cpus": 1,
+            "object_store_memory": _OBJECT_STORE_BYTES,
+            "temp_dir": str(home / "ray"),
+            "include_dashboard": False,
+            "include_log_monitor": False,
+            "no_monitor": True,
+        }
+        address = Cluster(initialize_head=True, shutdown_at_exit=False, head_node_args=head).address
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
 
 
 def _start_private(stack: ExitStack) -> None:

@@ -14,16 +14,25 @@ def labels_of(plan: Plan, host: int) -> dict[str, str]:
 
 
 def node_for(plan: Plan, host: int) -> str:
-    """One of the living nodes that have the labels that the host's sites ask for, in turn."""
-    wanted = labels_of(plan, host)
+    return node_with(labels_of(plan, host), plan.grid.names[plan.groups[host][0]], turn=host)
+
+
+def living_nodes() -> dict[str, dict[str, Any]]:
     nodes: list[dict[str, Any]] = ray.nodes()  # type: ignore[no-untyped-call]
-    fitting = [n for n in nodes if n["Alive"] and wanted.items() <= n["Labels"].items()]
+    return {node["NodeID"]: node for node in nodes if node["Alive"]}
+
+
+def node_with(wanted: dict[str, str], name: str, turn: int, hostname: str | None = None) -> str:
+    """One of the living nodes that have the labels that a peer asks for, in turn."""
+    fitting = [n for n in living_nodes().values() if wanted.items() <= n["Labels"].items()]
     if not fitting:
-        name = plan.grid.names[plan.groups[host][0]]
         raise EngineError(f"no living Ray node has the labels {wanted}, which {name} asks for")
+    fitting = [n for n in fitting if hostname in (None, n["NodeManagerHostname"])]
+    if not fitting:
+        raise EngineError(f"the journal of {name} is on {hostname}, which has no Ray node for it")
     # A head node without CPUs is not meant to do work.
     workers = [n for n in fitting if n["Resources"].get("CPU")] or fitting
-    return str(sorted(node["NodeID"] for node in workers)[host % len(workers)])
+    return str(sorted(node["NodeID"] for node in workers)[turn % len(workers)])
 
 
 def on_node(node: str) -> dict[str, Any]:

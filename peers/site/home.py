@@ -10,10 +10,11 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from peers.grid import Grid
-from peers.handoff import Grant, GrantRequest, Handover, Receipt, Refusal, Result
+from peers.handoff import Grant, GrantRequest, Handover, Recalling, Receipt, Refusal, Result
 from peers.outbox import Outbox
-from peers.records import LOSSES, NOBODY, Ending, Kind, Setback, State
+from peers.records import LOSSES, NOBODY, RESULTS, Ending, Kind, Setback, State
 from peers.site.gate import Gate
+from peers.site.leases import retry_after
 from policies.grid.intents import Award
 from policies.job import Job
 from policies.timebase import NEVER
@@ -21,8 +22,6 @@ from policies.timebase import NEVER
 AWARD_SENDS = 3  # an award is dropped once this many go unanswered
 MAX_REFUSALS = 3  # after these, a winner must take the job however long its wait has grown
 DRIFT_MARGIN = 8  # home waits a lease and this fraction of one (1/8) more
-
-STATES = {Ending.COMPLETED: State.COMPLETED, Ending.TIMEOUT: State.TIMEOUT}
 
 
 class Owned(Struct, gc=False):
@@ -35,6 +34,11 @@ class Owned(Struct, gc=False):
     refusals: int = 0
     losses: int = 0
     recalls: int = 0
+    is_cancelled: bool = False
+
+    @property
+    def max_replans(self) -> int | None:
+        return self.job.terms.max_replans if self.job.terms else None
 
 
 class Home:
@@ -44,12 +48,14 @@ class Home:
         out: Outbox,
         place: Callable[[Job, int | None], None],
         run_here: Callable[[Job, int], None],
+        recall: Callable[[int, Recalling], None],
     ) -> None:
         self.grid = grid
         self.out = out
         self.owned: dict[int, Owned] = {}
         self._place = place
         self._run_here = run_here
+        self._recall = recall
         self.gate = Gate(
             out,
             release=lambda job: place(job, None),
@@ -61,23 +67,40 @@ class Home:
     def accept(self, job: Job) -> None:
         self.owned[job.id] = Owned(job)
         self.out.jobs.append(job)
-        self.out.save(Kind.ACCEPTED, job.id)
+        allowed = job.terms.max_replans if job.terms else None
+        self.out.save(Kind.ACCEPTED, job.id, value=0 if allowed is None else allowed + 1)
         self._admit(job)
+
+    def cancel(self, job: int) -> None:
+        """The outcome waits until the job is known to have stopped, and a result may come first."""
+        owned = self.owned.get(job)
+        if not owned or owned.is_cancelled:
+            return
+        owned.is_cancelled = True
+        self.out.save(Kind.CALLED_OFF, job)
+        if owned.runner == NOBODY:
+            self._conclude(owned, State.CANCELLED)
+            return
+        self._insist((job, owned.attempt, 1))
+        if not owned.granted:
+            self._replace(owned, Setback.RECALLED)
 
     def resume(self, unplaced: list[Job]) -> None:
         """After a restart: when each lease was last renewed is not on record, so wait in full."""
         out = self.out
-        for owned in self.owned.values():
+        for owned in list(self.owned.values()):
             if owned.runner not in (NOBODY, out.peer):
                 out.wake(out.now + self._full_wait, self._give_up, owned.job.id)
-                if not owned.granted:
-                    out.send(owned.runner, Handover(owned.job, owned.attempt, None))
+            if owned.runner != NOBODY:
+                self._insist((owned.job.id, owned.attempt, 1))
         for job in unplaced:
             self._admit(job)
 
     def award(self, award: Award) -> None:
         job, out = award.job, self.out
-        owned = self.owned[job.id]
+        owned = self.owned.get(job.id)
+        if owned is None:  # policies are not told of a cancel
+            return
         assert owned.runner == NOBODY, f"job {job.id} already has a current attempt"
         owned.attempt += 1
         owned.runner = award.site
@@ -94,10 +117,13 @@ class Home:
             self._hand_over(job.id)
 
     def revise(self, job: Job) -> None:
-        self.owned[job.id].job = job
-        self.out.jobs.append(job)
+        if job.id in self.owned:
+            self.owned[job.id].job = job
+            self.out.jobs.append(job)
 
     def reject(self, job: Job, offers: Sequence[tuple[int, int]]) -> None:
+        if job.id not in self.owned:
+            return
         for deadline, budget in offers:
             self.out.save(Kind.COUNTERED, job.id, other=deadline, value=min(budget, NEVER))
         self._conclude(self.owned[job.id], State.REJECTED)
@@ -133,14 +159,16 @@ class Home:
         owned = self._current(runner, job, attempt)
         if owned is None:
             return
-        if state := STATES.get(ending):
+        if state := RESULTS.get(ending):
             self._conclude(owned, state)
+        elif ending is Ending.CANCELLED:
+            self._conclude(owned, State.CANCELLED)
         elif ending is Ending.RETURNED:
             self._replace(owned, Setback.RETURNED)
         elif ending is Ending.RECALLED:
             owned.recalls += 1
             self._replace(owned, Setback.RECALLED)
-        elif ending is Ending.PREEMPTED:
+        elif ending is Ending.PREEMPTED and owned.max_replans != 0:
             if saved:
                 self._keep(owned, saved)
             self._replace(owned, Setback.PREEMPTED, shun=False)
@@ -175,6 +203,22 @@ class Home:
         out.send(owned.runner, Handover(owned.job, owned.attempt, owned.max_wait))
         out.wake(out.now + self.grid.patience(out.peer, owned.runner), self._hand_over, job)
 
+    def _insist(self, about: tuple[int, int, int]) -> None:
+        """Repeats a cancel, or an award from before a restart, until it has had its effect."""
+        (job, attempt, tries), out = about, self.out
+        owned = self.owned.get(job)
+        if not owned or owned.attempt != attempt or (runner := owned.runner) == NOBODY:
+            return
+        if owned.is_cancelled:
+            self._recall(runner, Recalling(job, attempt, is_cancelled=True))
+        elif owned.granted:
+            return
+        else:
+            out.send(runner, Handover(owned.job, attempt, None))
+        if runner != out.peer:
+            again = out.now + retry_after(self.grid, out.peer, runner, tries)
+            out.wake(again, self._insist, (job, attempt, tries + 1))
+
     def _give_up(self, job: int) -> None:
         owned = self.owned[job]
         self._replace(owned, Setback.SILENT if owned.granted else Setback.UNANSWERED)
@@ -188,8 +232,11 @@ class Home:
     def _plan_again(self, owned: Owned, setback: Setback, shun: int | None) -> None:
         owned.runner = NOBODY
         owned.losses += setback in LOSSES
-        if owned.losses > self.grid.settings.max_replans:
+        allowed = owned.max_replans
+        if owned.losses > (self.grid.settings.max_replans if allowed is None else allowed):
             self._conclude(owned, State.FAILED)
+        elif owned.is_cancelled:
+            self._conclude(owned, State.CANCELLED)
         else:
             self._place(owned.job, shun)
 

@@ -12,8 +12,8 @@ from msgspec import Struct
 from peers.grid import Grid
 from peers.handoff import Grant, GrantRequest, Handover, Recalling, Refusal
 from peers.outbox import Outbox
-from peers.records import Ending, Kind, Setback
-from peers.site.home import AWARD_SENDS, STATES, Home
+from peers.records import RESULTS, Ending, Kind, Setback
+from peers.site.home import AWARD_SENDS, Home
 from policies.job import Job
 
 _SETBACKS = {Ending.RETURNED: Setback.RETURNED, Ending.PREEMPTED: Setback.PREEMPTED}
@@ -44,9 +44,8 @@ class SpreadingHome(Home):
         run_here: Callable[[Job, int], None],
         recall: Callable[[int, Recalling], None],
     ) -> None:
-        super().__init__(grid, out, place, run_here)
+        super().__init__(grid, out, place, run_here, recall)
         self.spreads: dict[int, Spread] = {}
-        self._recall = recall
 
     def resume(self, unplaced: list[Job]) -> None:
         """A restart voids the parts, since which of them had finished is not on record."""
@@ -97,13 +96,13 @@ class SpreadingHome(Home):
             return
         spread, owned, part.ending = self.spreads[job], self.owned[job], ending
         self.out.wake(None, self._on_silence, (job, attempt))
-        if spread.setback or ending not in STATES:
+        if spread.setback or ending not in RESULTS:
             self._void(job, _SETBACKS.get(ending, Setback.STOPPED))
         elif all(other.ending for other in spread.parts.values()):
             last = self.spreads.pop(job).parts[owned.attempt]
             assert last.ending
             owned.runner = last.runner
-            self._conclude(owned, STATES[last.ending])
+            self._conclude(owned, RESULTS[last.ending])
 
     def _part(self, runner: int, job: int, attempt: int) -> Part | None:
         part = self.spreads[job].parts.get(attempt) if job in self.spreads else None

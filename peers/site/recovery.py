@@ -61,6 +61,9 @@ def _abandon(runner: Runner, job: int, saved: _Saved) -> None:
 def _restore(runner: Runner, job: Job, saved: _Saved) -> None:
     now, is_own = runner.out.now, job.home == runner.out.peer
     held = runner.held[job.id] = Held(job, saved.attempt, Stage.REPORTING, saved=saved.kept)
+    if saved.ending is None and saved.started is None and not runner.scheduler.machine.width(job):
+        saved.ending = Ending.RETURNED  # a live site came up again with less than it had
+        runner.out.save(Kind.RELEASED, job.id, saved.attempt, value=saved.ending)
     if saved.ending is None and saved.started is not None:
         held.stage = Stage.RUNNING  # only the scheduler died: the executor still has it
         held.entry = runner.scheduler.adopt(job, saved.started, saved.paces, now)
@@ -99,6 +102,8 @@ def _owned(boot: Boot, me: int) -> dict[int, Owned]:
             jobs[job].losses += value in LOSSES
             jobs[job].refusals += value == Setback.REFUSED
             jobs[job].recalls += value == Setback.RECALLED
+        elif kind == Kind.CALLED_OFF:
+            jobs[job].is_cancelled = True
         elif kind == Kind.OUTCOME:
             del jobs[job]
     return jobs

@@ -11,7 +11,7 @@ from peers.events import Ended
 from peers.grid import Grid
 from peers.handoff import Grant, Handover, Recalling, Receipt, Refusal, Result
 from peers.outbox import Await, Extend, Outbox, Start, Stop
-from peers.records import Ending, Kind
+from peers.records import RESULTS, Ending, Kind
 from peers.services.network import Transferred
 from peers.site.held import WAITING, Held, Stage
 from peers.site.leases import Leases, retry_after
@@ -24,7 +24,7 @@ from policies.local.floor import Entry
 from policies.local.scheduler import Evict, Lapse, LocalScheduler, Pace
 from policies.timebase import NEVER
 
-_WITH_OUTPUT = (Ending.COMPLETED, Ending.TIMEOUT)
+_WITH_OUTPUT = (*RESULTS, Ending.CANCELLED)
 
 
 class Runner:
@@ -104,6 +104,8 @@ class Runner:
             return
         if held.stage in WAITING:
             self._give_back(held, Ending.RECALLED)
+        elif held.stage is Stage.RUNNING and recall.is_cancelled:
+            self.out.commands.append(Stop(recall.job, Ending.CANCELLED))
         elif held.stage is Stage.RUNNING and held.job.is_part:
             self.out.commands.append(Stop(recall.job))
         elif held.stage is Stage.RUNNING and recall.even_if_running:

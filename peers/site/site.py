@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
-from peers.events import Boot, Ended, Resized, Submitted
+from peers.events import Boot, Cancelled, Ended, Resized, Submitted
 from peers.grid import Grid
 from peers.handoff import Grant, GrantRequest, Handover, Recalling, Receipt, Refusal, Result
 from peers.outbox import Await, Outbox
@@ -48,15 +48,14 @@ class Site(Peer):
         self.runner: Runner = Runner(
             grid, out, life, self.scheduler, lambda *ending: self.home.settle(*ending)
         )
-        given = (grid, out, self._place, self.runner.admit_own)
-        self.home = (
-            SpreadingHome(*given, self._recall) if grid.settings.coallocate else Home(*given)
-        )
+        kind_of_home = SpreadingHome if grid.settings.coallocate else Home
+        self.home = kind_of_home(grid, out, self._place, self.runner.admit_own, self._recall)
         own = grid.own("policy", grid.settings.policy)
         self.policy = create_policy(self, grid.settings, self.random, own)
         self._changes_seen = 0
         self.handlers |= {
             Submitted: self._on_submitted,
+            Cancelled: lambda host, cancelled: self.home.cancel(cancelled.job),
             Refusal: self.home.on_refusal,
             GrantRequest: self.home.on_grant_request,
             Result: self.home.on_result,

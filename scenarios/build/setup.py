@@ -22,7 +22,7 @@ from scenarios.build.jobs import has_data, job_table, runtimes, submissions
 from scenarios.build.own_code import own_code, unused_selector
 from scenarios.build.rules import site_spec
 from scenarios.build.services import build_services
-from scenarios.build.sites import Intake, expand_sites
+from scenarios.build.sites import Intake, Site, expand_sites
 from scenarios.build.terms import with_terms
 from scenarios.errors import InputError
 from scenarios.spec.schema import GridTable, Scenario
@@ -56,18 +56,7 @@ def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
         raise InputError(f"{scenario.source}: {_why_no_jobs(intake)}")
     is_ideal = scenario.grid.policy == "ideal"
     names = SiteNames(sites, scenario.source)
-    grid = Grid(
-        scenario.seed,
-        _settings(scenario.grid, has_requests=bool({"deadline", "budget"} & set(jobs.columns))),
-        build_atlas(scenario, sites, intake.notices),
-        [
-            site_spec(*site, scenario, names, "max_cpus" in jobs.columns)
-            for site in enumerate(sites)
-        ],
-        [] if is_ideal else build_services(scenario.grid, len(sites), has_data(jobs)),
-        own_code(scenario),
-    )
-    intake.notices += unused_selector(scenario)
+    grid = build_grid(scenario, sites, intake.notices, jobs.columns, has_data(jobs))
     intake.notices += likely_slips(jobs, scenario, [site.machine for site in grid.sites])
     jobs = with_whole_bags(jobs, grid.names, intake.notices)
     jobs, terms = with_terms(jobs, grid, scenario.workload.serial, intake.notices)
@@ -79,13 +68,32 @@ def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
             intake.notices.append("policy ideal has no faults, so they are skipped")
         plan = _ideal_plan(grid, jobs, terms)
     else:
-        _check_timing(scenario, grid, intake.notices)
-        intake.notices += _quadratic_costs(grid)
         plan = Plan(grid, submissions(jobs, terms), runtimes(jobs), faults)
     everyone = range(len(plan.grid.names))
     plan = replace(plan, origin=min(inputs), last_input=max(inputs), groups=[everyone])
     plan = replace(plan, has_terms=any(terms))
     return Setup(scenario, grid, jobs, plan, intake)
+
+
+def build_grid(
+    scenario: Scenario, sites: list[Site], notices: list[str], stated: list[str], moves_data: bool
+) -> Grid:
+    """`stated` are the columns that jobs have."""
+    is_ideal = scenario.grid.policy == "ideal"
+    names = SiteNames(sites, scenario.source)
+    grid = Grid(
+        scenario.seed,
+        _settings(scenario.grid, has_requests=bool({"deadline", "budget"} & set(stated))),
+        build_atlas(scenario, sites, notices),
+        [site_spec(*site, scenario, names, "max_cpus" in stated) for site in enumerate(sites)],
+        [] if is_ideal else build_services(scenario.grid, len(sites), moves_data),
+        own_code(scenario),
+    )
+    notices += unused_selector(scenario)
+    if not is_ideal:
+        _check_timing(scenario, grid, notices)
+        notices += _quadratic_costs(grid)
+    return grid
 
 
 def _why_no_jobs(intake: Intake) -> str:

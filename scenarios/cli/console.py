@@ -24,6 +24,10 @@ def say(text: str = "", style: str | None = None) -> None:
     _out.print(_plain(text), style=style, soft_wrap=True)
 
 
+def clear() -> None:
+    _out.clear()
+
+
 def notify(notices: Iterable[str]) -> None:
     for notice in notices:
         _err.print(Text.assemble(("note: ", "yellow"), _plain(notice)), soft_wrap=True)

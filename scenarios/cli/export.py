@@ -14,7 +14,7 @@ _ENDINGS = {"batsim": "_jobs.csv", "swf": ".swf", "ws-agreement": ".xml"}
 
 
 def report(
-    folder: Annotated[Path, Argument(metavar="DIR", help="The result of a run, sweep or study.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="A result, or a live grid's state.")],
 ) -> None:
     """Write report.html for a result."""
     from scenarios.reporting import report
@@ -35,19 +35,21 @@ def export(
     """Write a result in another tool's format."""
     from scenarios.exports import agreements, batsim, swf
     from scenarios.exports.writing import names_one_file, write_files
+    from scenarios.opening import as_result
     from scenarios.results.stored import StoredRun
 
     if format_ not in _ENDINGS:
         raise InputError(f"--format: {unknown('format', format_, _ENDINGS)}")
     ending = _ENDINGS[format_]
-    if format_ == "ws-agreement":
-        files = agreements.agreement_files(source)
-    elif format_ == "batsim":
-        files = batsim.schedule_files(StoredRun(source))
-    else:
-        run = StoredRun(source)
-        files = swf.workload_files(run, as_one=names_one_file(out, ending))
-        notify(swf.left_out(run))
+    with as_result(source) as folder:
+        if format_ == "ws-agreement":
+            files = agreements.agreement_files(folder)
+        elif format_ == "batsim":
+            files = batsim.schedule_files(StoredRun(folder))
+        else:
+            run = StoredRun(folder)
+            files = swf.workload_files(run, as_one=names_one_file(out, ending))
+            notify(swf.left_out(run))
     say(f"Wrote {some(map(str, write_files(files, ending, out)))}")
 
 

@@ -8,7 +8,7 @@ import sys
 
 from typer import Typer
 
-from scenarios.cli import export, run, sweep, verify
+from scenarios.cli import export, live_grid, live_jobs, run, sweep, verify
 from scenarios.cli.console import complain
 from scenarios.errors import InputError, RunError
 
@@ -28,6 +28,18 @@ app.command()(export.export)
 app.command("list")(run.list_builtins)
 app.command()(run.init)
 app.command()(export.schema)
+_LIVE = "Live grid"
+app.command(rich_help_panel=_LIVE)(live_grid.up)
+# What follows the command's first word is its own, even without `--`.
+app.command(rich_help_panel=_LIVE, context_settings={"allow_interspersed_args": False})(
+    live_jobs.submit
+)
+for _command in (
+    *(live_jobs.status, live_jobs.wait, live_jobs.cancel, live_jobs.logs),
+    *(live_jobs.fetch, live_jobs.purge),
+    *(live_grid.join, live_grid.drain, live_grid.leave, live_grid.down),
+):
+    app.command(rich_help_panel=_LIVE)(_command)
 
 
 def main() -> None:

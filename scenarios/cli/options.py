@@ -59,4 +59,4 @@ NoReport = Annotated[
 Out = Annotated[
     Path | None, Option(metavar="DIR", help="Where results go. By default, under results/.")
 ]
-Folder = Annotated[Path, Argument(metavar="DIR", help="The result folder of a run.")]
+Folder = Annotated[Path, Argument(metavar="DIR", help="A run's result, or a live grid's state.")]

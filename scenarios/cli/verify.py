@@ -16,16 +16,20 @@ FAILURES_SHOWN = 5
 
 def audit(folder: options.Folder) -> None:
     """Check from a run's history that no job was lost or run twice, and no site overfilled."""
+    from peers.records import Kind, State
+    from scenarios.opening import history_in
     from scenarios.results.audit import audit
-    from scenarios.results.history import History
 
-    history = History.read(folder)
+    history = history_in(folder)
     if violations := audit(history):
         raise RunError("the audit failed:\n  " + "\n  ".join(map(str, violations)))
     records = history.records.count().collect()["time"].item()
+    states = history.select(Kind.OUTCOME, state="value")["state"]
+    still_open = states.is_in([State.QUEUED, State.RUNNING]).sum()
+    each = f"{still_open:,} are still open. Each other job" if still_open else "Each job"
     say(
         f"The audit passed: {history.header.jobs:,} jobs, {records:,} records. "
-        "Each job has one outcome, none ran twice at once, and no site was over its capacity."
+        f"{each} has one outcome, none ran twice at once, and no site was over its capacity."
     )
 
 
@@ -34,10 +38,10 @@ def explain(
     job: Annotated[str, Argument(metavar="HOME/JOB", help="As in jobs.csv, such as kth/1042.")],
 ) -> None:
     """Tell one job's story: bids, choice, moves and failures."""
-    from scenarios.results.history import History
+    from scenarios.opening import history_in
     from scenarios.results.story import tell
 
-    show_table(["time (s)", "site", job], list(tell(History.read(folder), job)), labels=3)
+    show_table(["time (s)", "site", job], list(tell(history_in(folder), job)), labels=3)
 
 
 def chaos(

@@ -11,7 +11,7 @@ from functools import reduce
 import numpy as np
 import polars as pl
 
-from peers.records import LOSSES, Ending, Kind, State
+from peers.records import LOSSES, RESULTS, Ending, Kind, State
 from policies.timebase import NEVER
 from scenarios.errors import some
 from scenarios.results.history import ATTEMPT, History, Part, beside
@@ -41,6 +41,7 @@ class _Facts:
         self.ends = part.select(Kind.ENDED, ended_at="peer", end="time", ending="value")
         self.stays = beside(self.starts, self.ends).with_columns(pl.col("end").fill_null(NEVER))
         self.parts = part.select(Kind.PART, first="other")
+        self.own_limits = part.select(Kind.ACCEPTED, fatal="value").filter(pl.col("fatal") > 0)
 
     def counts(self, table: pl.DataFrame) -> pl.Series:
         """How many rows each job has, in order of id."""
@@ -109,13 +110,13 @@ def _outlived_replacement(facts: _Facts) -> pl.DataFrame:
 
 
 def _unfounded_result(facts: _Facts) -> pl.DataFrame:
-    results = facts.outcomes.filter(pl.col("state").is_in([State.COMPLETED, State.TIMEOUT]))
+    results = facts.outcomes.filter(pl.col("state").is_in(list(RESULTS.values())))
     last = facts.of_repeated_jobs(facts.awards).group_by("job").agg(last=pl.max("attempt"))
     checked = beside(beside(results, facts.ends), facts.replaced).join(last, on="job", how="left")
-    matches = pl.when(pl.col("state") == State.COMPLETED).then(Ending.COMPLETED.value)
+    endings = {state.value: ending.value for ending, state in RESULTS.items()}
     return _unless(
         checked,
-        (pl.col("ending") == matches.otherwise(Ending.TIMEOUT.value))
+        (pl.col("ending") == pl.col("state").replace(endings))
         & (pl.col("ended_at") == pl.col("credited"))
         & (pl.col("end") <= pl.col("settled"))
         & (pl.col("attempt") == pl.coalesce("last", "attempt"))
@@ -125,8 +126,24 @@ def _unfounded_result(facts: _Facts) -> pl.DataFrame:
 
 def _wrong_failure(facts: _Facts) -> pl.DataFrame:
     losses = facts.replaced.filter(pl.col("why").is_in(LOSSES))
-    is_used_up = facts.count_for(facts.outcomes, losses) > facts.max_replans
+    fatal = pl.repeat(facts.max_replans + 1, len(facts.part.jobs), eager=True)
+    fatal = fatal.scatter(
+        facts.own_limits["job"] - facts.part.jobs.start, facts.own_limits["fatal"]
+    )
+    fatal = fatal.gather(facts.outcomes["job"] - facts.part.jobs.start)
+    is_used_up = facts.count_for(facts.outcomes, losses) >= fatal
     return facts.outcomes.filter(is_used_up != (facts.outcomes["state"] == State.FAILED))
+
+
+def _ran_again(facts: _Facts) -> pl.DataFrame:
+    once = facts.own_limits.filter(fatal=1)
+    launched = facts.stays.filter(pl.col("ending").ne_missing(Ending.RETURNED.value))
+    return once.filter(facts.count_for(once, launched) > 1)
+
+
+def _outlived_cancel(facts: _Facts) -> pl.DataFrame:
+    stays = facts.stays.join(facts.outcomes.filter(state=State.CANCELLED), on="job")
+    return stays.filter(pl.col("end") > pl.col("settled"))
 
 
 def _parts_not_together(facts: _Facts) -> pl.DataFrame:
@@ -153,6 +170,8 @@ _JOB_RULES: dict[str, Callable[[_Facts], pl.DataFrame]] = {
     "still running after home replaced the attempt": _outlived_replacement,
     "the outcome is not the result of the current attempt": _unfounded_result,
     "failed before, or went on after, losing max_replans + 1 attempts": _wrong_failure,
+    "started again, though it was not to be rerun": _ran_again,
+    "still running after it counted as cancelled": _outlived_cancel,
     "its parts did not run together": _parts_not_together,
 }
 

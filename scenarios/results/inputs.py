@@ -22,7 +22,7 @@ def workload_table(setup: Setup) -> pl.LazyFrame:
         pl.col("home").map_batches(
             pl.Series(setup.grid.names).gather, pl.String, is_elementwise=True
         ),
-        pl.col("submit", "runtime", "estimate") / SECOND,
+        (pl.col("submit", "runtime", "estimate") / SECOND).round(6),
         *stated,
         *([requires] if (jobs["requires"] != "").any() else []),
     )

@@ -42,6 +42,8 @@ def reason(setup: Setup, refusals: dict[int, str]) -> pl.Expr:
         .then(pl.format(f"does not fit {where}: needs {{}}", needs))
         .when(state == State.FAILED)
         .then(pl.format("lost {} attempts", "losses"))
+        .when(state == State.ERRED)
+        .then(pl.lit("its command failed"))
         .when(state == State.CANCELLED)
         .then(pl.lit("a job that it waited for did not complete"))
         .when(state == State.STRANDED)
@@ -50,11 +52,14 @@ def reason(setup: Setup, refusals: dict[int, str]) -> pl.Expr:
 
 
 def refusals(setup: Setup, history: History, states: pl.Series) -> dict[int, str]:
-    """By id, for the rejected jobs that have more to be said than that they do not fit."""
+    """By id, for the jobs of which there is more to be said than their state tells."""
     found = {}
     if history.header.promises:
         rejected = set((states == State.REJECTED).arg_true())
         found = {job.id: why for job in _jobs(setup, rejected) if (why := _no_share(setup, job))}
+    if (is_cancelled := states == State.CANCELLED).any():
+        asked = history.select(Kind.CALLED_OFF)["job"]
+        found |= dict.fromkeys(asked.filter(is_cancelled.gather(asked)), "its user cancelled it")
     if setup.grid.settings.coallocate:
         gathered = history.select(Kind.PART)["job"].unique()
         never = gathered.filter(states.gather(gathered) == State.REJECTED)

@@ -21,12 +21,15 @@ _ENDINGS = {
     Ending.RETURNED: "it no longer fits the nodes that are up",
     Ending.RECALLED: "gave it up, as home asked",
     Ending.PREEMPTED: "it had to make way",
+    Ending.ERRED: "its command failed",
+    Ending.CANCELLED: "stopped it, as it is cancelled",
+    Ending.RUNNING: "it has not ended yet",
 }
 _SETBACKS = {
     Setback.REFUSED: "{} refused it",
     Setback.UNANSWERED: "{} never took it up",
     Setback.RETURNED: "{} gave it back",
-    Setback.RECALLED: "{} let it go for a better bid",
+    Setback.RECALLED: "{} let it go",
     Setback.PREEMPTED: "{} preempted it",
     Setback.WITH_OTHER_PARTS: "the part at {} is void, as all its parts are",
     Setback.STOPPED: "{} reported it lost",
@@ -38,6 +41,8 @@ _SITE_EVENTS = (Kind.KILLED, Kind.RESTARTED, Kind.PAUSED, Kind.RESUMED, Kind.RES
 def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
     """(time, site, what happened), with the faults of the sites that had the job at the time."""
     job = history.job_names.index_of(name)
+    if job is None and len(alike := history.job_names.str.ends_with(f"/{name}").arg_true()) == 1:
+        job = alike.item()
     if job is None:
         similar = history.job_names.filter(history.job_names.str.ends_with(name.rpartition("/")[2]))
         raise InputError(
@@ -103,7 +108,10 @@ def _line(record: Record, names: list[str]) -> str | None:
         case Kind.REPLACED:
             return "took it back: " + _SETBACKS[Setback(value)].format(names[other])
         case Kind.OUTCOME:
-            return f"outcome: {State(value).name.lower()}"
+            is_open = value in (State.QUEUED, State.RUNNING)
+            return f"{'no outcome yet' if is_open else 'outcome'}: {State(value).label}"
+        case Kind.CALLED_OFF:
+            return "its user cancelled it"
         case Kind.KILLED:
             return "[its scheduler was killed]" if value else "[was killed]"
         case Kind.RESTARTED:

@@ -1,5 +1,6 @@
 """The figures of summary.json. docs/results.md defines each."""
 
+from collections import Counter
 from typing import Any
 
 import polars as pl
@@ -67,7 +68,7 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
             "source": short_source(setup.scenario.source),
             "policy": label(setup.scenario.grid.policy),
             "jobs": len(jobs),
-            "states": {state.name.lower(): states[state] for state in State if state in states},
+            "states": dict(sum((Counter({s.label: states.get(s, 0)}) for s in State), Counter())),
             "skipped": dict(setup.intake.skipped),
             "repaired": dict(setup.intake.repaired),
             "completed_share": states.get(State.COMPLETED, 0) / len(jobs),

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from enum import IntEnum
 
 import numpy as np
 import polars as pl
 
-from peers.records import LOSSES, Ending, Kind, Setback, State
+from peers.records import LOSSES, RESULTS, TAKEN_UP, Ending, Kind, State
 from policies.timebase import SECOND
 from scenarios.build.setup import Setup
 from scenarios.results.history import ATTEMPT, History, Part, beside
@@ -15,8 +14,7 @@ from scenarios.results.reasons import reason, refusals
 from scenarios.results.stays import stays_of
 
 ROWS_AT_ONCE = 300_000
-RAN = pl.col("state").is_in([State.COMPLETED, State.TIMEOUT])
-_TAKEN_UP = (*LOSSES, Setback.PREEMPTED)
+RAN = pl.col("state").is_in(list(RESULTS.values()))
 _TIMES = ("submit", "start", "finish", "returned", "end")
 _USERS_TEXT = ("job", "home", "site", "user", "vo", "account")
 _LIKE_A_FORMULA = r"(?s)'*(?:[=+@\t\r]|-.*[^\d.])"  # or like one that has been defused
@@ -73,7 +71,7 @@ def _fates_and_stays(part: Part) -> tuple[pl.DataFrame, pl.DataFrame]:
         tries, results = beside(tries, parts), _for_each_part(results, parts)
     tries = beside(tries, results)
     # The protocol numbers refused awards too. Users count only attempts that were taken up.
-    setbacks = part.select(Kind.REPLACED, why="value").filter(pl.col("why").is_in(_TAKEN_UP))
+    setbacks = part.select(Kind.REPLACED, why="value").filter(pl.col("why").is_in(TAKEN_UP))
     earlier = (
         tries.join(setbacks, on="job", suffix="_lost")
         .filter(pl.col("attempt_lost") < pl.coalesce("^first$", "attempt"))
@@ -115,7 +113,7 @@ def _fates_and_stays(part: Part) -> tuple[pl.DataFrame, pl.DataFrame]:
         "start",
         "end",
         pl.col("ending").cast(pl.Int8),
-        in_vain=pl.when(~is_counted).then("served"),
+        in_vain=pl.when(~is_counted & (pl.col("ending") != Ending.RUNNING)).then("served"),
         is_suspended=pl.col("then") == 0,  # else resized; null after an attempt's last stay
         attempt=pl.col("earlier").fill_null(0) + 1,
         **({"part_cpus": "part_cpus", "part_served": "served"} if len(parts) else {}),
@@ -136,7 +134,7 @@ def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
             job="name",
             home=_named("home", setup.grid.names),
             site=_named("site", setup.plan.grid.names),
-            state=_label("state", State),
+            state=_label("state", {state.value: state.label for state in State}),
             submit="submit",
             start="start",
             finish="finish",
@@ -160,7 +158,7 @@ def allocations_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
     if any(machine.slots != machine.nodes for machine in machines):  # CPUs, as parts of a node
         per_node = pl.Series([m.cpus_per_node // m.cpus_per_slot for m in machines])
         nodes = nodes / pl.lit(per_node).gather("site")
-    has_result = pl.col("ending").is_in([Ending.COMPLETED, Ending.TIMEOUT])
+    has_result = pl.col("ending").is_in(list(RESULTS))
     stays, jobs = tables.allocations, tables.jobs.select("name", "home", "^(max_)?cpus$")
     order = np.lexsort([stays[key].to_numpy() for key in ("attempt", "job", "site", "start")])
     for first in range(0, len(stays) or 1, ROWS_AT_ONCE):
@@ -180,7 +178,7 @@ def allocations_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
             .then(pl.lit("resized"))
             .when(has_result & pl.col("in_vain").is_not_null())
             .then(pl.lit("discarded"))
-            .otherwise(_label("ending", Ending)),
+            .otherwise(_label("ending", {ending.value: ending.name.lower() for ending in Ending})),
         )
 
 
@@ -216,6 +214,5 @@ def _named(column: str, names: list[str]) -> pl.Expr:
     return pl.lit(pl.Series(names)).gather(column)
 
 
-def _label(column: str, codes: type[IntEnum]) -> pl.Expr:
-    labels = {code.value: code.name.lower() for code in codes}
+def _label(column: str, labels: dict[int, str]) -> pl.Expr:
     return pl.col(column).replace_strict(labels, return_dtype=pl.String)

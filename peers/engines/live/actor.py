@@ -1,0 +1,248 @@
+"""The process of one live peer. Ray restarts it after any death, and it carries on by itself."""
+
+import asyncio
+import fcntl
+import os
+import pickle
+import shutil
+import signal
+import sqlite3
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec import msgpack
+
+from peers.engines.live import desk
+from peers.engines.live.executor import Executor, Key
+from peers.engines.live.host import LiveHost
+from peers.engines.live.layout import Layout, job_name, make_private
+from peers.engines.live.links import Links
+from peers.engines.live.requests import Request, Standing
+from peers.engines.live.runs import Runs
+from peers.engines.live.store import FILE, Parcel, Store
+from peers.engines.outcome import EngineError
+from peers.events import Cancelled
+from peers.outbox import Command
+from peers.records import Record
+from peers.site.held import WAITING, Stage
+from policies.message import Message
+from policies.own.code import PolicyError
+from policies.timebase import SECOND
+
+LONGEST_PAUSE_SECONDS = 1.0
+
+
+class LiveActor:
+    def __init__(self, folder: str, run: str, peer: int) -> None:
+        """Nothing here may fail, or Ray would give the actor up."""
+        self._folder, self._run, self._peer = Path(folder), run, peer
+        self._layout_file = self._folder / f"layout-{run}.pickle"
+        self._host: LiveHost | None = None
+        self._runs: Runs | None = None
+        self._lock: int | None = None
+        self._problem: str | None = None
+        self._is_halted = False
+        self._woken = asyncio.Event()
+        self._life = asyncio.create_task(self._live())
+
+    async def configure(self, packed: bytes, has_journal: bool) -> None:
+        """The peer is rebuilt from its journal, while its running jobs go on."""
+        layout: Layout = pickle.loads(packed)
+        if self._host and self._host.layout.version >= layout.version:
+            return
+        if has_journal and not (self._folder / FILE).exists():
+            raise EngineError(f"its journal is gone from {self._folder}")
+        try:
+            make_private(self._folder)
+            draft = self._folder / "layout.draft"
+            draft.write_bytes(packed)
+            for earlier in set(self._folder.glob("layout-*")) - {self._layout_file}:
+                earlier.unlink()
+            draft.replace(self._layout_file)
+        except OSError as error:
+            raise EngineError(f"cannot write in {self._folder}: {error.strerror}") from None
+        if self._host:
+            self._settle()
+            self._boot(layout, self._host.store)
+        self._settle()
+
+    async def deliver(self, version: int, batches: list[bytes]) -> None:
+        while self._problem or not self._host or self._host.layout.version < version:
+            await asyncio.sleep(0.1)
+        if self._host.layout.version == version:
+            for batch in batches:
+                self._host.deliver(batch)
+            self._woken.set()
+
+    async def submit(self, request: Request) -> tuple[int, bool]:
+        host = self._ready()
+        if self._problem:
+            raise EngineError(f"the job was not accepted: {self._problem}")
+        self._woken.set()
+        return desk.accept(host, request, self._folder)
+
+    async def cancel(self, job: int) -> None:
+        self._ready().post(Cancelled(job))
+        self._settle()
+
+    async def set_mode(self, mode: str) -> None:
+        self._ready().set_mode(mode)
+        self._settle()
+
+    async def keep(self, harvest: Parcel) -> None:
+        host = self._ready()
+        if host.site and harvest[0] in host.site.home.owned:
+            host.store.keep(harvest)
+
+    async def purge(self, age: int) -> int:
+        host = self._ready()
+        return host.store.purge(host.now() - age)
+
+    async def read(self, method: str, *arguments: object) -> Any:
+        return getattr(self._ready().store, method)(*arguments)
+
+    async def logs(self, key: Key) -> bytes | None:
+        """Of an attempt that runs here, or whose harvest has yet to go home."""
+        parcel = self._ready().store.parcel(*key)
+        if self._runs and key in self._runs.open:
+            return msgpack.encode(self._runs.executor.logs(key))
+        return parcel[3] if parcel else None
+
+    async def standing(self) -> Standing:
+        host = self._ready()
+        assert host.site
+        held = host.site.runner.held.values()
+        begun = [(own.job.id, own.attempt) for own in held if own.stage not in WAITING]
+        busy = sum(own.job.cpus for own in held if own.stage is Stage.RUNNING)
+        counts = host.store.count_open(), len(held), begun, busy
+        return Standing(host.state, *counts, self._problem, self._is_halted)
+
+    async def shut_down(self) -> None:
+        """It still answers `read` afterwards."""
+        self._layout_file.unlink(missing_ok=True)
+        host, runs, self._runs = self._host, self._runs, None
+        if self._is_halted and host:  # what its peer had in hand is not to be trusted
+            host.out.clear()
+        self._halt("it is shutting down", runs)
+        if host and runs:
+            try:
+                runs.stop_all()
+                host.state.is_running = False
+                host.save()
+                runs.executor.clear_all()
+            finally:
+                runs.executor.close()
+        elif host and not host.site:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    async def _live(self) -> None:
+        while not self._is_halted:
+            self._woken.clear()
+            self._advance()
+            pause = LONGEST_PAUSE_SECONDS
+            if self._host and not self._problem:
+                pause = min(pause, (self._host.next_time - self._host.now()) / SECOND)
+            await asyncio.sleep(0)  # lets calls in, even when always behind
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._woken.wait(), max(pause, 1e-4))
+
+    def _advance(self) -> None:
+        if self._is_halted:
+            return
+        try:
+            if not self._host and self._layout_file.exists():
+                self._come_up()
+            if self._host:
+                self._step(self._host)
+            self._problem = None
+        except (EOFError, ConnectionError):  # the watchdog has died, and a restart mends that
+            assert self._runs
+            self._runs.executor.close()
+            os.kill(os.getpid(), signal.SIGKILL)
+        except (OSError, sqlite3.OperationalError) as error:
+            self._problem = f"cannot write its journal ({error}), and waits until it can"
+        except PolicyError as error:
+            label, job, problem = error.args
+            assert self._host
+            where = (
+                "" if job is None else f", on job {job_name(self._host.layout.grid.names, job)},"
+            )
+            self._halt(f"{label}{where} {problem}", self._runs)
+        except Exception as error:  # a restart would only meet it again
+            self._halt(f"it has stopped: {error!r}", self._runs)
+
+    def _step(self, host: LiveHost) -> None:
+        if self._runs:
+            self._runs.collect()
+        host.step()
+        while self._runs and self._runs.spent:
+            self._runs.executor.clear(self._runs.spent.pop())
+
+    def _settle(self) -> None:
+        """Returns once all that was posted has been handled and saved."""
+        self._advance()
+        while self._host and not self._host.next_time and not self._problem:
+            self._advance()
+        self._woken.set()
+        if self._problem:
+            raise EngineError(self._problem)
+
+    def _ready(self) -> LiveHost:
+        if not self._host:
+            self._advance()
+        if not self._host:
+            raise EngineError(self._problem or "it has not been configured: run peergrid up")
+        return self._host
+
+    def _come_up(self) -> None:
+        layout: Layout = pickle.loads(self._layout_file.read_bytes())
+        self._lock = self._lock or os.open(self._folder, os.O_RDONLY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OSError("another process has it open") from None
+        store = Store.open(self._folder / FILE, to_write=True)
+        if self._peer < len(layout.grid.sites) and not self._runs:
+            self._runs = Runs(Executor(self._folder, f"{self._run}/{self._peer}/"))
+            asyncio.get_running_loop().add_reader(self._runs.executor.watchdog, self._woken.set)
+        self._boot(layout, store)
+
+    def _boot(self, layout: Layout, store: Store) -> None:
+        is_new_process = self._host is None
+        if self._host:
+            self._links.close()
+        host = self._host = LiveHost(layout, self._peer, store, layout.now, self)
+        self._links: Links = Links(host, self._woken)
+        host.state.pid = os.getpid()
+        if self._runs:
+            self._runs.host = host
+            if is_new_process:
+                self._runs.close_earlier_ones()
+        host.boot(has_died=is_new_process and host.state.is_running)
+
+    def _halt(self, problem: str, runs: Runs | None) -> None:
+        self._problem, self._is_halted = problem, True
+        if self._host:
+            self._links.close()
+        if runs:
+            asyncio.get_running_loop().remove_reader(runs.executor.watchdog)
+
+    # The host's surroundings.
+
+    def saved(self, records: list[Record]) -> None:
+        if self._runs:
+            self._runs.observe(records)
+
+    def execute(self, command: Command) -> None:
+        if self._runs:
+            self._runs.execute(command)
+
+    def is_running(self, job: int) -> bool:
+        return self._runs is not None and any(key[0] == job for key in self._runs.open)
+
+    def transfer(self, request: Message) -> None:
+        self._links.transfer(request)
+
+    def send(self, receiver: int, batch: bytes) -> None:
+        self._links.send(receiver, batch)

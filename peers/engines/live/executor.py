@@ -1,0 +1,126 @@
+"""Runs a site's attempts as real commands, each in a folder of its own, under the watchdog."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from multiprocessing import Pipe
+from pathlib import Path
+
+from msgspec import DecodeError, msgpack
+
+from peers.engines.live import marks
+from peers.engines.live.layout import Layout, job_name
+from peers.engines.live.parcels import STREAMS, Harvest, Note, Order, gather, scatter
+from peers.engines.live.watchdog import NOTE, WORK, Launch, Steer
+from peers.outbox import Start
+from peers.records import Ending
+
+Key = tuple[int, int]  # job and attempt
+
+
+class Executor:
+    def __init__(self, folder: Path, mark: str) -> None:
+        marks.end_marked(mark)  # whatever an earlier life left, if its watchdog died with it
+        self._folder, self._mark = folder / "attempts", mark
+        self.watchdog, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "peers.engines.live.watchdog", str(theirs.fileno())],
+                env=os.environ | {marks.VARIABLE: mark},
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+
+    def start(self, start: Start, order: Order, layout: Layout, site: int) -> None:
+        job, folder = start.job, self._folder_of((start.job.id, start.attempt))
+        (folder / WORK).mkdir(parents=True, exist_ok=True)
+        scatter(order.inputs, folder / WORK)
+        inherited = layout.environment
+        if inherited is None:
+            inherited = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")}
+        ours = {
+            "PWD": str(folder / WORK),
+            "PEERGRID_JOB": job_name(layout.grid.names, job.id),
+            "PEERGRID_SITE": layout.grid.names[site],
+            "PEERGRID_CPUS": str(job.cpus),
+            marks.VARIABLE: f"{self._mark}{folder.name}/",
+        }
+        environment = _encoded(inherited) | order.environment | _encoded(ours)
+        # A faster site plans for less, but a real command may gain nothing from its speed.
+        limit = max(start.limit, job.estimate)
+        deadline = start.deadline + layout.epoch
+        self._tell(Launch(str(folder), order.command, environment, limit, deadline))
+
+    def extend(self, key: Key, deadline: int) -> None:
+        self._tell(Steer(str(self._folder_of(key)), deadline=deadline))
+
+    def pace(self, key: Key, rate: int) -> None:
+        self._tell(Steer(str(self._folder_of(key)), rate=rate))
+
+    def stop(self, key: Key, ending: Ending) -> None:
+        self._tell(Steer(str(self._folder_of(key)), ending=ending))
+
+    def endings(self) -> Iterator[tuple[Key, Note]]:
+        """Raises EOFError if the watchdog is dead."""
+        while self.watchdog.poll():
+            folder, note = msgpack.decode(self.watchdog.recv_bytes(), type=tuple[str, Note])
+            job, attempt = Path(folder).name.split(".")
+            yield (int(job), int(attempt)), note
+
+    def last_note(self, key: Key) -> Note | None:
+        """Of an attempt that an earlier life started."""
+        try:
+            return msgpack.decode((self._folder_of(key) / NOTE).read_bytes(), type=Note)
+        except (OSError, DecodeError):
+            return None
+
+    def logs(self, key: Key) -> Harvest:
+        harvest = Harvest()
+        for name in STREAMS:
+            with suppress(OSError):
+                setattr(harvest, name, (self._folder_of(key) / name).read_bytes())
+        return harvest
+
+    def harvest(self, key: Key, order: Order, note: Note) -> Harvest:
+        """A command that does not deliver its outputs has failed, and the note then says so."""
+        harvest, work = self.logs(key), self._folder_of(key) / WORK
+        names = [Path(os.fsdecode(name)) for name in order.outputs]
+        made = [name for name in names if os.path.lexists(work / name)]
+        problems = [f"it made no {_shown(name)}" for name in names if name not in made]
+        try:
+            harvest.outputs = gather((work / name, name) for name in made)
+        except (OSError, ValueError) as error:
+            problems.append(f"its outputs were not kept: {_shown(error)}")
+        if problems and note.ending is Ending.COMPLETED:
+            note.ending = Ending.ERRED
+        note.remarks += problems
+        return harvest
+
+    def clear(self, key: Key) -> None:
+        shutil.rmtree(self._folder_of(key), ignore_errors=True)
+
+    def clear_all(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def close(self) -> None:
+        self.watchdog.close()
+        marks.end_marked(self._mark)
+        self._process.wait()
+
+    def _folder_of(self, key: Key) -> Path:
+        return self._folder / f"{key[0]}.{key[1]}"
+
+    def _tell(self, order: Launch | Steer) -> None:
+        self.watchdog.send_bytes(msgpack.encode(order))
+
+
+def _encoded(environment: dict[str, str]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
+
+
+def _shown(thing: object) -> str:
+    return str(thing).encode(errors="replace").decode()

@@ -1,0 +1,173 @@
+"""One peer of a live grid, with its journal. It has no clock, Ray or processes of its own.
+
+Events wait in its inbox. A step handles them and its due timers, saves, and only then acts and
+sends. While it cannot save it does nothing more, so a full disk delays work and loses none.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+from typing import Protocol
+
+from peers import codec
+from peers.engines.live.layout import Layout
+from peers.engines.live.store import Parcel, Store
+from peers.events import Alarm, Boot, Resized, Submitted
+from peers.host.agenda import TIMER, Agenda, Item
+from peers.outbox import Command, Outbox
+from peers.records import NOBODY, Kind, Record
+from peers.roles import create_peer
+from peers.site.site import Site
+from policies.local.scheduler import Pace
+from policies.message import Message
+
+EVENTS_PER_STEP = 500
+COMPACT_EVERY = 5000  # records
+
+
+class Surroundings(Protocol):
+    def saved(self, records: list[Record]) -> None: ...
+
+    def execute(self, command: Command) -> None: ...
+
+    def transfer(self, request: Message) -> None:
+        """What the peer asks of the network."""
+
+    def send(self, receiver: int, batch: bytes) -> None: ...
+
+    def is_running(self, job: int) -> bool: ...
+
+
+class LiveHost:
+    def __init__(
+        self, layout: Layout, peer: int, store: Store, clock: Callable[[], int], world: Surroundings
+    ) -> None:
+        self.layout, self.id, self.store = layout, peer, store
+        self.state = store.state()
+        self.out = Outbox(peer)
+        self.parcels: list[Parcel] = []  # saved with the next records
+        self._clock, self._world = clock, world
+        self._inbox: deque[tuple[int, object]] = deque()
+        self._agenda, self._number = Agenda(), count().__next__
+        self._timers: dict[Alarm, Item] = {}
+        self._uncompacted = COMPACT_EVERY
+        self.state.life += 1
+        self.peer = create_peer(layout.grid, self.out, self.state.life)
+        self.site = self.peer if isinstance(self.peer, Site) else None
+
+    def boot(self, has_died: bool) -> None:
+        """Records noted before this count as part of the journal."""
+        state, (records, jobs) = self.state, self.store.journal()
+        records += self.out.records
+        if state.life:
+            self._mark(Kind.RESTARTED, has_died)
+        if self.site and state.slots != (slots := self.site.scheduler.machine.slots):
+            state.slots = slots
+            self._mark(Kind.RESIZED, slots)
+        state.is_running = True
+        self._handle(self.id, Boot(records, jobs, None if state.mode == "up" else 0))
+        for ticket in self.store.tickets(only_open=True):
+            if ticket.job.id not in jobs:  # it was saved, but the peer had not heard of it yet
+                self.post(Submitted([ticket.job]))
+
+    def now(self) -> int:
+        """Never earlier than anything that it has seen, whatever the clocks do."""
+        self.state.clock = max(self.state.clock + 1, self._clock())
+        return self.state.clock
+
+    @property
+    def next_time(self) -> int:
+        out = self.out
+        is_behind = self._inbox or out.records or out.commands or out.messages
+        return 0 if is_behind else self._agenda.next_time
+
+    def post(self, event: object) -> None:
+        self._inbox.append((self.id, event))
+
+    def note(self, record: Record) -> None:
+        self.state.clock = max(self.state.clock, record[0])
+        self.out.records.append(record)
+
+    def deliver(self, batch: bytes) -> None:
+        for letter in codec.decode(batch):
+            if letter and type(letter[4]) in self.peer.handlers:
+                self.state.clock = max(self.state.clock, letter[0])
+                self._inbox.append((letter[1], letter[4]))
+            else:
+                self._count("malformed", 1)
+
+    def set_mode(self, mode: str) -> None:
+        """To its peers, a draining site is one whose nodes are all down."""
+        assert self.site
+        self.state.mode = mode
+        self.post(Resized(self.site.scheduler.machine.slots if mode == "up" else 0))
+        self.save()
+
+    def step(self) -> None:
+        self._commit()
+        for _ in range(min(len(self._inbox), EVENTS_PER_STEP)):
+            self._handle(*self._inbox.popleft())
+        if not self._inbox:  # an answer that is already here must not count as late
+            self._agenda.until = self.now() + 1
+            self._agenda.run(EVENTS_PER_STEP)
+        self._commit()
+        if self._uncompacted >= COMPACT_EVERY:
+            self.store.compact(lambda job: self.peer.needs(job) or self._world.is_running(job))
+            self._uncompacted = 0
+
+    def save(self) -> None:
+        out = self.out
+        self.store.save(out.records, out.jobs, self.parcels, self.state)
+        self._world.saved(out.records)
+        self._uncompacted += len(out.records)
+        for saved in (out.records, out.jobs, self.parcels):
+            saved.clear()
+
+    def _commit(self) -> None:
+        out = self.out
+        if out.records or out.jobs or self.parcels:
+            self.save()
+        commands, out.commands = out.commands, []
+        for command in commands:
+            self._world.execute(command)
+        letters: dict[int, list[codec.Letter]] = {}
+        for receivers, message in out.messages:
+            self._count(str(message.__struct_config__.tag), len(receivers))
+            for receiver in receivers:
+                if receiver == self.layout.grid.first("network"):
+                    self._world.transfer(message)
+                elif receiver not in self.layout.left:
+                    letter = (self.state.clock, self.id, 0, receiver, message)
+                    letters.setdefault(receiver, []).append(letter)
+        out.messages.clear()
+        for receiver, batch in letters.items():
+            self._world.send(receiver, codec.encode(batch))
+
+    def _handle(self, sender: int, event: object) -> None:
+        now, earlier_commands = self.now(), len(self.out.commands)
+        self.peer.handle(now, sender, event)
+        for pace in self.out.commands[earlier_commands:]:
+            # Recorded at the instant of the start that it makes room for.
+            if (
+                isinstance(pace, Pace)
+                and self.site
+                and (held := self.site.runner.held.get(pace.job))
+            ):
+                self.out.save(Kind.PACED, pace.job, held.attempt, pace.slots, pace.rate)
+        for at, alarm in self.out.timers:
+            if earlier := self._timers.pop(alarm, None):
+                self._agenda.cancel(earlier)
+            if at is not None:
+                item = self._agenda.add(at, TIMER, self.id, self._number(), self._ring, alarm)
+                self._timers[alarm] = item
+        self.out.timers.clear()
+
+    def _ring(self, due: int, sender: int, alarm: Alarm) -> None:
+        del self._timers[alarm]
+        self._handle(sender, alarm)
+
+    def _mark(self, kind: Kind, value: int) -> None:
+        self.note((self.now(), kind, self.id, NOBODY, 0, NOBODY, int(value)))
+
+    def _count(self, kind: str, more: int) -> None:
+        self.state.sent[kind] = self.state.sent.get(kind, 0) + more

@@ -1,0 +1,58 @@
+"""What each actor of a live grid is told. It is written anew by every `up`, `join` and `leave`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from time import time_ns
+
+from peers.grid import Grid
+
+MAX_SITES = 256
+
+
+@dataclass(frozen=True)
+class Layout:
+    grid: Grid
+    version: int  # services are numbered after the sites, so their numbers change with it
+    epoch: int  # the wall time at which the grid's clock shows 0, in microseconds
+    left: frozenset[int]  # sites keep their numbers for good
+    environment: dict[str, str] | None  # of jobs; None for that of each site's node
+
+    @property
+    def peers(self) -> list[int]:
+        """Those that have an actor. The real network stands in for the peer that models it."""
+        absent = {*self.left, self.grid.first("network")}
+        return [peer for peer in range(len(self.grid.names)) if peer not in absent]
+
+    def now(self) -> int:
+        return wall_time() - self.epoch
+
+    def place_of(self, peer: int) -> str:
+        """Names the peer's actor, and its folder within the state folder."""
+        is_site = peer < len(self.grid.sites)
+        return site_place(peer) if is_site else f"services/{self.version}-{peer}"
+
+
+def wall_time() -> int:
+    return time_ns() // 1000
+
+
+def site_place(site: int) -> str:
+    return f"sites/{site}"
+
+
+def job_id(site: int, serial: int) -> int:
+    return serial * MAX_SITES + site
+
+
+def home_and_serial(job: int) -> tuple[int, int]:
+    return job % MAX_SITES, job // MAX_SITES
+
+
+def job_name(names: list[str], job: int) -> str:
+    home, serial = home_and_serial(job)
+    return f"{names[home]}-{serial}"
+
+
+def make_private(folder: Path) -> None:
+    for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
+        missing.mkdir(mode=0o700, exist_ok=True)

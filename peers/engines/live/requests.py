@@ -1,0 +1,28 @@
+"""What commands ask of a live site, and what it answers."""
+
+from msgspec import Struct
+
+from peers.engines.live.store import HostState
+from peers.engines.outcome import EngineError
+from policies.job import Job
+
+
+class Unacceptable(EngineError):
+    """The submission itself is at fault."""
+
+
+class Request(Struct):
+    key: str
+    job: Job  # its home gives it an id and a time
+    command: list[bytes]
+    order: bytes
+
+
+class Standing(Struct):
+    state: HostState
+    open: int  # of the jobs that were submitted here
+    held: int = 0
+    begun: list[tuple[int, int]] = []  # jobs and attempts that run, or whose result is on its way
+    busy_cpus: int = 0
+    problem: str | None = None
+    is_halted: bool = False  # else the problem may pass

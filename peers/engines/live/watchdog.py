@@ -1,0 +1,189 @@
+"""A site's jobs are children of this process, so that they stop even if the site cannot stop them.
+
+It kills each at its time limit or the end of its grant, and all of them when the site is gone.
+"""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
+from threading import Lock, Thread
+from typing import IO
+
+from msgspec import Struct, msgpack
+
+from peers.engines.live import marks
+from peers.engines.live.layout import wall_time
+from peers.engines.live.parcels import MAX_STREAM_BYTES, STREAMS, Note
+from peers.records import Ending
+from policies.timebase import FULL_RATE, NEVER, SECOND
+
+WORK, NOTE = "work", "note"  # within an attempt's folder
+
+
+class Launch(Struct, tag=True):
+    folder: str  # names the attempt
+    command: list[bytes]
+    environment: dict[bytes, bytes]
+    limit: int
+    deadline: int  # a wall time
+
+
+class Steer(Struct, tag=True):
+    folder: str
+    deadline: int | None = None
+    rate: int | None = None
+    ending: Ending | None = None
+
+
+class Attempt:
+    def __init__(self, launch: Launch) -> None:
+        self.folder = Path(launch.folder)
+        self.deadline = launch.deadline
+        self._launch = launch
+        self._process: Popen[bytes] | None = None
+        self._started = self._paced = wall_time()
+        self._rate, self._owed = FULL_RATE, launch.limit * FULL_RATE
+        self._note: Note | None = None  # set once, when it is over or has been killed
+        self._lock = Lock()
+
+    @property
+    def due(self) -> tuple[int, Ending]:
+        """When and why it must be stopped."""
+        if self._note:
+            return NEVER, self._note.ending
+        limit = self._paced + self._owed // self._rate if self._rate else NEVER
+        return min((limit, Ending.TIMEOUT), (self.deadline, Ending.EXPIRED))
+
+    def start(self) -> None:
+        if self.deadline <= self._started:
+            self._note = Note(Ending.EXPIRED, self.deadline, self.deadline)
+            return
+        command = self._launch.command
+        try:
+            self._process = Popen(
+                command,
+                cwd=self.folder / WORK,
+                env=self._launch.environment,
+                stdin=DEVNULL,
+                stdout=PIPE,
+                stderr=PIPE,
+                start_new_session=True,
+            )
+        except OSError as error:
+            problem = f"cannot run {command[0].decode(errors='replace')}: {error.strerror}"
+            code = 127 if isinstance(error, FileNotFoundError) else 126  # as shells have it
+            self._note = Note(Ending.ERRED, self._started, wall_time(), code, [problem])
+
+    def pace(self, rate: int) -> None:
+        """Limits count service received. The operating system does the sharing of CPUs."""
+        now = wall_time()
+        self._owed -= (now - self._paced) * self._rate
+        self._paced, self._rate = now, rate
+        self._signal(signal.SIGCONT if rate else signal.SIGSTOP)
+
+    def stop(self, ending: Ending) -> None:
+        with self._lock:
+            if not self._note and not (self._process and self._process.poll() is not None):
+                self._signal(signal.SIGKILL)
+                self._note = Note(ending, self._started, wall_time())
+
+    def follow(self) -> Note:
+        """Returns once nothing of the attempt is left running."""
+        if process := self._process:
+            remarks: list[str] = []
+            pumps = [
+                Thread(target=_copy, args=(stream, self.folder / name, remarks), daemon=True)
+                for stream, name in zip((process.stdout, process.stderr), STREAMS, strict=True)
+            ]
+            for pump in pumps:
+                pump.start()
+            code = process.wait()
+            with self._lock:
+                self._signal(signal.SIGKILL)
+                ending = Ending.ERRED if code else Ending.COMPLETED
+                code = code if code >= 0 else 128 - code
+                self._note = self._note or Note(ending, self._started, wall_time(), code)
+                self._process = None
+            marks.end_marked(os.fsdecode(self._launch.environment[marks.VARIABLE.encode()]))
+            for pump in pumps:
+                pump.join(timeout=2)
+            self._note.remarks += remarks
+        assert self._note
+        with suppress(OSError):  # for a site that dies before it has saved the note
+            (self.folder / NOTE).write_bytes(msgpack.encode(self._note))
+        return self._note
+
+    def _signal(self, number: int) -> None:
+        if process := self._process:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, number)
+
+
+def _copy(stream: IO[bytes], path: Path, remarks: list[str]) -> None:
+    """Past the limit, or on a full disk, the rest is read and dropped, so that the job goes on."""
+    room = MAX_STREAM_BYTES
+    with stream:
+        while chunk := os.read(stream.fileno(), 2**16):
+            if room < 0:
+                continue
+            try:
+                with path.open("ab") as file:
+                    file.write(chunk[:room])
+                room -= len(chunk)
+                if room < 0:
+                    remarks.append(f"its {path.name} was cut at {MAX_STREAM_BYTES // 10**6} MB")
+            except OSError as error:
+                room = -1
+                remarks.append(f"its {path.name} was cut short: {error.strerror}")
+
+
+def watch(site: Connection) -> None:
+    attempts: dict[str, Attempt] = {}
+    sending = Lock()
+
+    def report(folder: str) -> None:
+        note = attempts[folder].follow()
+        del attempts[folder]
+        with sending, suppress(OSError):
+            site.send_bytes(msgpack.encode((folder, note)))
+
+    try:
+        while True:
+            pause = SECOND  # so that a step of the wall clock is noticed
+            for attempt in list(attempts.values()):
+                time, ending = attempt.due
+                if time <= wall_time():
+                    attempt.stop(ending)
+                pause = min(pause, time - wall_time())
+            if not site.poll(max(0, pause) / SECOND):
+                continue
+            order = msgpack.decode(site.recv_bytes(), type=Launch | Steer)
+            if isinstance(order, Launch):
+                attempts[order.folder] = Attempt(order)
+                attempts[order.folder].start()
+                Thread(target=report, args=(order.folder,)).start()
+            elif steered := attempts.get(order.folder):
+                _steer(steered, order)
+    except (EOFError, ConnectionError, KeyboardInterrupt):
+        pass
+    finally:
+        for attempt in list(attempts.values()):
+            attempt.stop(Ending.LOST)
+
+
+def _steer(attempt: Attempt, order: Steer) -> None:
+    if order.deadline is not None:
+        attempt.deadline = order.deadline
+    if order.rate is not None:
+        attempt.pace(order.rate)
+    if order.ending is not None:
+        attempt.stop(order.ending)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    watch(Connection(int(sys.argv[1])))

@@ -1,0 +1,98 @@
+"""`peergrid up`, `down`, `join`, `drain` and `leave`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from scenarios.cli import options
+from scenarios.cli.console import notify, say
+from scenarios.errors import InputError, RunError, some
+from scenarios.spec.overrides import parse_settings
+
+if TYPE_CHECKING:
+    from scenarios.live.grid import LiveGrid
+
+State = Annotated[
+    str | None,
+    Option(metavar="DIR", envvar="PEERGRID_STATE", help="The grid's folder; by default .peergrid."),
+]
+Site = Annotated[str, Argument(metavar="SITE")]
+Timeout = Annotated[
+    str | None, Option(metavar="LIMIT", help="Give up after this long, with exit 1.")
+]
+
+
+def grid_in(state: str | None) -> "LiveGrid":
+    from scenarios.live.grid import LiveGrid
+    from scenarios.live.state import DEFAULT
+
+    return LiveGrid(state or DEFAULT, notify=lambda notice: notify([notice]))
+
+
+def seconds(timeout: str | None) -> float | None:
+    from scenarios import units
+    from scenarios.live.submission import amount
+
+    return None if timeout is None else amount("--timeout", timeout, units.duration, 1e10)
+
+
+def up(
+    scenario: Annotated[
+        str | None, Argument(metavar="[SCENARIO]", help="By default, the one that it last had.")
+    ] = None,
+    state: State = None,
+    address: options.Address = None,
+    settings: options.Settings = None,
+) -> None:
+    """Start a live grid, which runs real commands, or carry on with a stored one."""
+    from scenarios.spec.loading import load
+
+    if settings and not scenario:
+        raise InputError("--set changes a scenario: name one")
+    grid = grid_in(state)
+    grid.up(
+        load(scenario, set=parse_settings(settings, None)) if scenario else None, address=address
+    )
+    status = grid.status()
+    still_open = sum(job["state"] in ("queued", "running") for job in status["jobs"])
+    stored = f" It carries on with {still_open:,} open jobs." if still_open else ""
+    say(f"The grid is up: {some(site['name'] for site in status['sites'])}.{stored}")
+
+
+def down(state: State = None) -> None:
+    """Stop a live grid. Its queue is kept, and running jobs start again after the next up."""
+    grid_in(state).down()
+    say("The grid is down.")
+
+
+def join(
+    site: Site,
+    nodes: Annotated[int | None, Option(metavar="N", help="Needed for a new site.")] = None,
+    partner: Annotated[
+        list[str] | None, Option(metavar="SITE", help="By default, as the topology has it.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A site's key, such as speed=2."),
+    ] = None,
+    state: State = None,
+) -> None:
+    """Add a site to a live grid, or bring back one that has drained or left."""
+    keys = parse_settings(settings, None) | ({} if nodes is None else {"nodes": nodes})
+    grid_in(state).join(site, set=keys, partners=partner or ())
+    say(f"{site} is up.")
+
+
+def drain(site: Site, state: State = None) -> None:
+    """Let a site finish its running jobs, and start no more."""
+    grid_in(state).drain(site)
+    say(f"{site} starts no more jobs. To undo that: peergrid join {site}")
+
+
+def leave(site: Site, timeout: Timeout = None, state: State = None) -> None:
+    """Drain a site, wait for its jobs, and take it out of the grid."""
+    try:
+        grid_in(state).leave(site, timeout=seconds(timeout))
+    except TimeoutError as error:
+        raise RunError(f"{error}. {site} goes on draining: run leave again, or join") from None
+    say(f"{site} has left.")

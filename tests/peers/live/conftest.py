@@ -1,0 +1,180 @@
+"""A live grid on a pretend clock: real hosts and journals, with no Ray and no processes.
+
+A command is `[seconds]`, or `[seconds, exit code]`.
+"""
+
+from heapq import heappop, heappush
+from itertools import count
+
+import pytest
+from msgspec import msgpack
+
+from peers.engines.live import desk
+from peers.engines.live.host import LiveHost
+from peers.engines.live.parcels import Harvest, Note, Order
+from peers.engines.live.requests import Request
+from peers.engines.live.runs import Runs
+from peers.engines.live.store import FILE, ORDER, Store
+from peers.events import Cancelled
+from peers.records import Ending
+from peers.services.network import Transfer, Transferred
+from policies.job import Job, Terms
+from policies.timebase import NEVER, SECOND
+from scenarios.live.history import LiveHistory
+from scenarios.live.roster import layout_of, roster_for
+from scenarios.live.state import StateFolder
+
+LATENCY = SECOND // 100
+
+
+class PretendExecutor:
+    def __init__(self, grid):
+        self.grid, self.runs = grid, {}
+
+    def start(self, start, order, layout, site):
+        seconds, code = map(int, [*order.command, 0][:2])
+        now = self.grid.now
+        ends = (now + seconds * SECOND, Ending.ERRED if code else Ending.COMPLETED)
+        ends = min(ends, (now + start.limit, Ending.TIMEOUT))
+        self.runs[start.job.id, start.attempt] = [now, ends, start.deadline, code]
+        self.grid.starts.append(start.job.id)
+
+    def extend(self, key, deadline):
+        if self.end(key)[0] > self.grid.now:
+            self.runs[key][2] = deadline
+
+    def pace(self, key, rate):
+        pass
+
+    def stop(self, key, ending):
+        self.runs[key][1] = min(self.runs[key][1], (self.grid.now, ending))
+
+    def end(self, key):
+        return min(self.runs[key][1], (self.runs[key][2], Ending.EXPIRED))
+
+    def last_note(self, key):
+        if key in self.runs:
+            (time, ending), (started, _, _, code) = self.end(key), self.runs.pop(key)
+            return Note(ending, started, time, code)
+        return None
+
+    def endings(self):
+        return [(k, self.last_note(k)) for k in list(self.runs) if self.end(k)[0] <= self.grid.now]
+
+    def harvest(self, key, order, note):
+        return Harvest()
+
+
+class Process:
+    def __init__(self, grid, peer):
+        self.grid, self.peer = grid, peer
+        folder = grid.state.path / grid.layout.place_of(peer)
+        folder.mkdir(parents=True, exist_ok=True)
+        self.store = Store.open(folder / FILE, to_write=True)
+        self.store.database.execute("PRAGMA synchronous = OFF")
+        self.executor = PretendExecutor(grid)
+        self.boot()
+
+    def boot(self):
+        for key in self.executor.runs:
+            self.executor.stop(key, Ending.LOST)
+        self.runs = Runs(self.executor)
+        self.host = LiveHost(self.grid.layout, self.peer, self.store, lambda: self.grid.now, self)
+        self.runs.host, self.execute, self.saved = self.host, self.runs.execute, self.runs.observe
+        self.runs.close_earlier_ones()
+        self.host.boot(has_died=True)
+
+    def next_time(self):
+        return min([self.host.next_time, *(self.executor.end(k)[0] for k in self.executor.runs)])
+
+    def is_running(self, job):
+        return any(key[0] == job for key in self.runs.open)
+
+    def send(self, receiver, batch):
+        if self.grid.can_talk(self.peer, receiver):
+            self.grid.later(LATENCY, lambda: self.grid.processes[receiver].host.deliver(batch))
+
+    def transfer(self, request):
+        host = self.host
+
+        def carry():
+            if host is not self.host:
+                return
+            if not self.grid.can_talk(self.peer, request.home):
+                self.grid.later(SECOND, carry)
+                return
+            home = self.grid.processes[request.home].store
+            if request.outward and (parcel := self.store.parcel(request.job, request.attempt)):
+                home.keep(parcel)
+            elif not request.outward and (parcel := home.parcel(request.job, ORDER)):
+                host.parcels.append(parcel)
+            host.post(Transferred(request.job, request.attempt, request.outward))
+
+        if isinstance(request, Transfer):
+            self.grid.later(LATENCY, carry)
+
+
+class PretendGrid:
+    def __init__(self, scenario, folder):
+        self.now, self.cut_off, self.starts = 0, set(), []
+        self._coming, self._number = [], count()
+        self.state = StateFolder(folder)
+        self.processes = {}
+        self.up(scenario, None)
+
+    def up(self, scenario, earlier):
+        roster = roster_for(scenario, earlier, [])
+        roster.epoch = 0
+        for member in roster.members:
+            member.host = "here"
+        self.state.save(roster)
+        self.layout = layout_of(roster, None, [])
+        self.processes = {peer: Process(self, peer) for peer in self.layout.peers}
+
+    def can_talk(self, a, b):
+        return (a in self.cut_off) == (b in self.cut_off)
+
+    def later(self, delay, action):
+        heappush(self._coming, (self.now + delay, next(self._number), action))
+
+    def run(self, seconds):
+        until = self.now + round(seconds * SECOND)
+        while True:
+            due = {process: process.next_time() for process in self.processes.values()}
+            time = min(*due.values(), self._coming[0][0] if self._coming else NEVER)
+            self.now = max(self.now + 1, min(time, until))
+            if time > until:
+                return
+            for process in (process for process in due if due[process] <= self.now):
+                process.runs.collect()
+                process.host.step()
+            while self._coming and self._coming[0][0] <= self.now:
+                heappop(self._coming)[2]()
+
+    def submit(self, site, *command, cpus=1, limit=1000, **terms):
+        words = [str(word).encode() for word in command]
+        job = Job(0, site, 0, cpus, limit * SECOND, terms=Terms(**terms))
+        order = msgpack.encode(Order(words, {}, [], []))
+        request = Request(str(next(self._number)), job, words, order)
+        return desk.accept(self.processes[site].host, request, self.state.path)[0]
+
+    def cancel(self, job):
+        self.processes[self.ticket(job).job.home].host.post(Cancelled(job))
+        self.run(0.001)
+
+    def ticket(self, job):
+        return next(t for p in self.processes.values() for t in p.store.tickets([job]))
+
+    def fate(self, job):
+        state = self.ticket(job).state
+        return state and state.label
+
+    def result(self):
+        result = LiveHistory(self.state.path).result
+        assert result.summary["violations"] == []
+        return result
+
+
+@pytest.fixture
+def pretend(scenario, tmp_path):
+    return lambda sites, changes=None: PretendGrid(scenario(sites, changes), tmp_path / "state")

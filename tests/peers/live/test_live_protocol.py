@@ -1,0 +1,220 @@
+import sqlite3
+from random import Random
+
+import pytest
+
+from peers.engines.live import host
+from peers.engines.live.store import FILE, Store
+from peers.engines.outcome import EngineError
+from peers.records import Kind
+from scenarios.errors import RunError
+from scenarios.live.history import LiveHistory
+from scenarios.results.story import tell
+from tests.helpers import POLICIES
+
+HOME, RUNNER = 0, 1
+AWAY = {"home": {"nodes": 0}, "runner": {"nodes": 1}}
+LEASE = {"grid.lease": 80}
+
+
+@pytest.mark.parametrize("after", [0.001, 0.015, 0.025, 0.035, 0.045, 0.055, 5])
+def test_a_cancel_reaches_a_job_at_each_step_of_its_hand_off(pretend, after):
+    grid = pretend(AWAY)
+    job = grid.submit(HOME, 100)
+    grid.run(after)
+    grid.cancel(job)
+    grid.run(0.2)
+    assert grid.fate(job) == "cancelled"
+    assert not grid.processes[RUNNER].host.site.runner.held
+    assert grid.result().jobs["reason"].to_list() == ["its user cancelled it"]
+
+
+def test_a_cancel_crosses_a_partition_once_it_heals_and_outlives_a_restart(pretend):
+    grid = pretend(AWAY, LEASE)
+    job = grid.submit(HOME, 500)
+    grid.run(1)
+    grid.cut_off = {RUNNER}
+    grid.cancel(job)
+    grid.run(10)
+    grid.processes[HOME].boot()
+    grid.run(10)
+    assert grid.fate(job) is None
+    grid.cut_off = set()
+    grid.run(6)
+    assert (grid.fate(job), grid.starts) == ("cancelled", [job])
+    grid.result()
+
+
+def test_a_cancelled_job_is_not_planned_again_when_its_lease_ends(pretend):
+    grid = pretend(AWAY | {"spare": {"nodes": 1, "speed": 0.5}}, LEASE)
+    job = grid.submit(HOME, 500)
+    grid.run(1)
+    grid.cut_off = {RUNNER}
+    grid.cancel(job)
+    grid.run(91)
+    assert (grid.fate(job), grid.starts) == ("cancelled", [job])
+    grid.result()
+
+
+@pytest.mark.parametrize(("allowed", "fate", "starts"), [(0, "failed", 1), (None, "completed", 2)])
+@pytest.mark.parametrize("site", [HOME, RUNNER])
+def test_a_job_that_is_not_to_be_rerun_fails_instead(pretend, site, allowed, fate, starts):
+    grid = pretend(AWAY)
+    job = grid.submit(site, 10, max_replans=allowed)
+    grid.run(1)
+    grid.processes[RUNNER].boot()
+    grid.run(20)
+    assert (grid.fate(job), len(grid.starts)) == (fate, starts)
+    assert grid.result().jobs["attempts"].to_list() == [grid.ticket(job).attempts] == [starts]
+
+
+def test_a_command_that_fails_is_not_run_again(pretend):
+    grid = pretend(AWAY)
+    job = grid.submit(HOME, 1, 3)
+    grid.run(5)
+    assert (grid.fate(job), grid.ticket(job).note.exit_code, grid.starts) == ("failed", 3, [job])
+    summary = grid.result().summary
+    assert (summary["states"], summary["replans"], summary["ran_share"]) == ({"failed": 1}, 0, 1)
+
+
+def test_an_award_that_is_lost_across_a_restart_is_sent_again(pretend):
+    grid = pretend(AWAY)
+    job = grid.submit(HOME, 1)
+    grid.run(0.015)
+    grid.cut_off = {RUNNER}
+    grid.run(0.01)
+    assert grid.ticket(job).site == RUNNER
+    grid.processes[HOME].boot()
+    grid.run(1)
+    grid.cut_off = set()
+    grid.run(5)
+    assert grid.fate(job) == "completed"
+
+
+def test_a_job_whose_home_dies_right_after_saying_yes_still_runs(pretend):
+    grid = pretend(AWAY)
+    job = grid.submit(HOME, 1)
+    grid.processes[HOME].boot()
+    grid.run(2)
+    assert grid.fate(job) == "completed"
+
+
+def test_a_draining_site_finishes_what_runs_and_hands_back_the_rest(pretend):
+    grid = pretend({"a": {"nodes": 1}, "b": {"nodes": 1}}, {"grid.threshold": "1h"})
+    jobs = [grid.submit(0, 10) for _ in range(2)]
+    grid.run(1)
+    grid.processes[0].host.set_mode("draining")
+    grid.run(11)
+    assert [(grid.fate(j), grid.ticket(j).site) for j in jobs] == [
+        ("completed", 0),
+        ("completed", 1),
+    ]
+    grid.result()
+
+
+def test_a_stored_job_that_no_longer_fits_its_site_goes_elsewhere(pretend, scenario):
+    grid = pretend({"a": {"nodes": 2}, "b": {"nodes": 2}}, {"grid.threshold": "1h"})
+    grid.submit(0, 10)
+    wide = grid.submit(0, 10, cpus=2)
+    grid.run(1)
+    grid.up(scenario({"a": {"nodes": 1}, "b": {"nodes": 2}}), grid.state.roster())
+    grid.run(30)
+    assert (grid.fate(wide), grid.ticket(wide).site) == ("completed", 1)
+    grid.result()
+
+
+def test_a_full_disk_refuses_new_jobs_and_starts_nothing_that_is_not_saved(pretend):
+    grid = pretend({"a": {"nodes": 1}})
+    grid.run(1)
+    accepted, database = grid.submit(0, 1, *["0"] * 5000), grid.processes[0].store.database
+    database.execute("PRAGMA max_page_count = 1")  # which keeps it at its present size
+    with pytest.raises(EngineError, match="not accepted: database or disk is full"):
+        grid.submit(0, 1, *["0"] * 5000)
+    grid.processes[0].host.parcels.append((-5, 0, None, bytes(50_000)))
+    with pytest.raises(sqlite3.OperationalError):
+        grid.run(5)
+    assert grid.starts == []
+    database.execute("PRAGMA max_page_count = 100000")
+    grid.run(5)
+    assert (grid.fate(accepted), grid.result().summary["jobs"]) == ("completed", 1)
+
+
+def test_the_journal_keeps_only_open_jobs_and_the_history_keeps_all(pretend, monkeypatch):
+    monkeypatch.setattr(host, "COMPACT_EVERY", 1)
+    grid = pretend(AWAY)
+    jobs = [grid.submit(HOME, seconds) for seconds in (1, 1, 500, 1)]
+    grid.run(5)
+    for site in (HOME, RUNNER):
+        records, kept = grid.processes[site].store.journal()
+        assert {record[3] for record in records} == set(kept) == set(jobs[2:])
+    result = grid.result()
+    assert result.jobs["state"].to_list() == ["completed", "completed", "running", "queued"]
+    assert list(tell(result._history, "home-4"))[-1][2] == "no outcome yet: queued"
+
+
+def test_the_audit_of_a_live_grid_can_fail(pretend):
+    grid = pretend(AWAY)
+    grid.submit(HOME, 1)
+    grid.run(5)
+    with grid.processes[HOME].store.database as database:
+        database.execute("DELETE FROM records WHERE kind = ?", (Kind.OUTCOME,))
+    (violation,) = LiveHistory(grid.state.path).result.summary["violations"]
+    assert violation == "lost, or given more than one outcome: home/home-1"
+
+
+def test_a_journal_of_a_later_format_is_refused(pretend):
+    grid = pretend(AWAY)
+    grid.processes[HOME].store.database.execute("PRAGMA user_version = 2")
+    with pytest.raises(EngineError, match="format 2: upgrade"):
+        Store.open(grid.state.path / "sites/0" / FILE, to_write=True)
+    with pytest.raises(RunError, match="format 2: upgrade"):
+        LiveHistory(grid.state.path)
+
+
+SCHEDULERS = [
+    {},
+    {"scheduler.backfill": "conservative"},
+    {"scheduler.preset": "lsf"},
+    {"scheduler.preempt": "requeue", "scheduler.order": "fairshare"},
+    {"scheduler.sharing": "independent"},
+    {"grid.mapping": "min-min", "grid.batch": 2},
+    {"grid.partners": "directory", "topology.kind": "ring"},
+]
+
+
+@pytest.mark.parametrize("seed", range(63))
+def test_every_policy_keeps_its_promise_through_cancels_drains_kills_and_partitions(pretend, seed):
+    random, policy = Random(seed), POLICIES[seed % len(POLICIES)]
+    sites = {name: {"nodes": random.randint(2, 4)} for name in "abcd"}
+    settings = {"grid.policy": policy, "grid.lease": 20, "grid.threshold": 0, "grid.hold": 30}
+    grid = pretend(sites, settings | {"grid.max_replans": 50} | SCHEDULERS[seed % len(SCHEDULERS)])
+    jobs, once, cancelled = [], set(), set()
+    for _ in range(60):
+        site, draw = random.randrange(4), random.random()
+        if draw < 0.55 or not jobs:
+            allowed = random.choice([None, None, 0])
+            terms = {"max_replans": allowed, "priority": random.choice([0, 10])}
+            jobs.append(grid.submit(site % 2, random.randint(0, 25), cpus=site // 2 + 1, **terms))
+            once |= {jobs[-1]} if allowed == 0 else set()
+        elif draw < 0.7:
+            cancelled.add(job := random.choice(jobs[-5:]))
+            grid.cancel(job)
+        elif draw < 0.8:
+            grid.processes[site].host.set_mode(random.choice(["up", "draining"]))
+        elif draw < 0.92:
+            random.choice(list(grid.processes.values())).boot()
+        else:
+            grid.cut_off = random.choice([set(), {site}])
+        grid.run(random.choice([0.005, 0.02, 0.5, 4]))
+    grid.result()
+    grid.cut_off = set()
+    for site in range(4):
+        grid.processes[site].host.set_mode("up")
+    grid.run(700)
+    for job in jobs:
+        allowed = {"completed", *["failed"] * (job in once), *["cancelled"] * (job in cancelled)}
+        assert grid.fate(job) in allowed
+        assert job not in once or grid.starts.count(job) <= 1
+    assert grid.result().jobs["state"].to_list() == [
+        grid.fate(job) for job in sorted(jobs, key=lambda job: grid.ticket(job).job.home)
+    ]

@@ -1,0 +1,142 @@
+"""Real commands under a real watchdog, with no Ray."""
+
+import os
+import secrets
+import sys
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from peers.engines.live import parcels
+from peers.engines.live.executor import Executor
+from peers.engines.live.layout import wall_time
+from peers.engines.live.marks import marked
+from peers.engines.live.parcels import MAX_STREAM_BYTES, File, Order
+from peers.outbox import Start
+from peers.records import Ending
+from policies.job import Job
+from policies.timebase import FULL_RATE, HOUR, MILLISECOND, NEVER
+from tests.helpers import eventually
+
+KEY = (256, 1)
+LAYOUT = SimpleNamespace(environment=None, epoch=0, grid=SimpleNamespace(names=["a"]))
+ESCAPE = "import os, time\nif not os.fork(): os.setsid(); print(1, flush=True); time.sleep(600)"
+
+
+class Bench:
+    def __init__(self, folder):
+        self.folder, self.mark = folder, f"{secrets.token_hex(8)}/0/"
+        self.executor = Executor(folder, self.mark)
+
+    def start(self, *command, limit=HOUR, deadline=NEVER, inputs=(), outputs=()):
+        self.order = Order(list(map(os.fsencode, command)), {}, list(inputs), list(outputs))
+        start = Start(Job(KEY[0], 0, 0, 1, limit), KEY[1], 1, limit, deadline)
+        self.executor.start(start, self.order, LAYOUT, 0)
+
+    def finish(self):
+        assert self.executor.watchdog.poll(60)
+        ((_, note),) = self.executor.endings()
+        assert not self.processes()
+        return note, self.executor.harvest(KEY, self.order, note)
+
+    def processes(self):
+        return marked(f"{self.mark}{KEY[0]}.")
+
+
+@pytest.fixture
+def bench(tmp_path):
+    yield (bench := Bench(tmp_path))
+    bench.executor.close()
+
+
+def test_arguments_reach_the_command_as_they_are(bench):
+    words = ["$HOME; touch x", "*", "a b", "", "`id`", os.fsdecode(b"\xff")]
+    bench.start("printf", "%s|", *words)
+    note, harvest = bench.finish()
+    assert (note.ending, note.exit_code) == (Ending.COMPLETED, 0)
+    assert harvest.stdout == b"$HOME; touch x|*|a b||`id`|\xff|"
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [
+        (["sh", "-c", "exit 3"], 3),
+        (["sh", "-c", "kill -9 $$"], 137),
+        (["no-such"], 127),
+        (["."], 126),
+    ],
+)
+def test_exit_codes_are_those_of_a_shell(bench, command, code):
+    bench.start(*command)
+    note, _ = bench.finish()
+    assert (note.ending, note.exit_code) == (Ending.ERRED, code)
+
+
+def test_it_is_killed_at_its_limit_with_its_children_whatever_they_ignore(bench):
+    bench.start("sh", "-c", "trap '' TERM; sleep 600 & sleep 600", limit=200 * MILLISECOND)
+    note, _ = bench.finish()
+    assert (note.ending, note.exit_code) == (Ending.TIMEOUT, None)
+    assert note.ended - note.started >= 200 * MILLISECOND
+
+
+def test_it_is_killed_when_its_grant_ends_and_never_starts_after(bench):
+    bench.start("sleep", "600", deadline=wall_time() + 500 * MILLISECOND)
+    assert bench.finish()[0].ending is Ending.EXPIRED
+    bench.start("echo", "ran", deadline=wall_time())
+    note, harvest = bench.finish()
+    assert (note.ending, harvest.stdout) == (Ending.EXPIRED, b"")
+
+
+def test_a_child_that_leaves_the_process_group_ends_with_the_job(bench):
+    bench.start("sh", "-c", '"$0" -c "$1" | head -1', sys.executable, ESCAPE)
+    assert bench.finish()[1].stdout == b"1\n"
+
+
+def test_jobs_end_with_their_site(bench):
+    bench.start("sleep", "600")
+    eventually(bench.processes)
+    bench.executor.watchdog.close()  # as its death would
+    assert eventually(lambda: bench.executor.last_note(KEY)).ending is Ending.LOST
+    assert not bench.processes()
+
+
+def test_a_sites_next_life_ends_what_a_killed_watchdog_left(bench):
+    bench.start("sleep", "600")
+    eventually(bench.processes)
+    bench.executor._process.kill()
+    Executor(bench.folder, bench.mark).close()
+    assert not marked(bench.mark)
+
+
+def test_a_suspended_job_is_stopped_and_goes_on(bench):
+    bench.start("sleep", "600")
+    (process,) = eventually(bench.processes)
+    bench.executor.pace(KEY, 0)
+    eventually(lambda: process.status() == psutil.STATUS_STOPPED)
+    bench.executor.pace(KEY, FULL_RATE)
+    eventually(lambda: process.status() == psutil.STATUS_SLEEPING)
+
+
+def test_output_past_the_limit_is_dropped_and_the_job_goes_on(bench):
+    bench.start("head", "-c", str(2 * MAX_STREAM_BYTES), "/dev/zero")
+    note, harvest = bench.finish()
+    assert (note.ending, len(harvest.stdout)) == (Ending.COMPLETED, MAX_STREAM_BYTES)
+    assert note.remarks == ["its stdout was cut at 8 MB"]
+
+
+def test_inputs_keep_their_folders_and_can_be_run(bench):
+    script = File(b"bin/go", b"#!/bin/sh\nmkdir out; echo $PEERGRID_JOB > out/id", True)
+    bench.start("bin/go", inputs=[script], outputs=[b"out"])
+    assert bench.finish()[1].outputs == [File(b"out", None, True), File(b"out/id", b"a-1\n")]
+
+
+@pytest.mark.parametrize(
+    ("script", "remark"),
+    [("true", "it made no o"), ("seq 99 > o", "over the limit"), ("mkfifo o", "neither a file")],
+)
+def test_a_job_without_its_outputs_has_failed(bench, monkeypatch, script, remark):
+    monkeypatch.setattr(parcels, "MAX_FILES_BYTES", 100)
+    bench.start("sh", "-c", script, outputs=[b"o"])
+    note, _ = bench.finish()
+    assert note.ending is Ending.ERRED and remark in note.remarks[0]

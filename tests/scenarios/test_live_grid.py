@@ -1,0 +1,249 @@
+"""Live grids of real processes: one on the shared Ray, and one on a private Ray."""
+
+import json
+import os
+import resource
+import shutil
+import signal
+import stat
+from ipaddress import ip_address
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Client
+
+import polars as pl
+import psutil
+import pytest
+
+import peergrid
+from peers.engines.live.marks import marked
+from scenarios.live.state import StateFolder
+from tests.helpers import eventually, make_scenario, peergrid_process
+
+SITES = {
+    "home": {"nodes": 0},
+    "near": {"nodes": 1, "attributes": {"is": "near"}},
+    "far": {"nodes": 2, "attributes": {"is": "far"}, "node_labels": {"zone": "b"}},
+}
+SETTINGS = {"grid.lease": 4, "grid.threshold": 0, "grid.interval": 1}
+NEAR, FAR = {"requires": {"is": "near"}}, {"requires": {"is": "far"}}
+
+
+@pytest.fixture(scope="module")
+def state(cluster, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("live") / ("a long name " * 12)
+    grid = peergrid.LiveGrid(folder)
+    grid.up(make_scenario(folder, SITES, SETTINGS), address=cluster.address)
+    yield folder
+    pids = [site["pid"] for site in grid.status()["sites"]]
+    grid.down()
+    eventually(lambda: not any(map(is_alive, pids)))
+
+
+@pytest.fixture
+def grid(state, monkeypatch):
+    monkeypatch.setenv("PEERGRID_STATE", str(state))
+    return peergrid.LiveGrid(state)
+
+
+def is_alive(pid):
+    return psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+
+
+def site(grid, name):
+    return next(site for site in grid.status()["sites"] if site["name"] == name)
+
+
+def sleeper(grid, flag, **options):
+    """Its id and pid. Its first attempt sleeps, and any other completes."""
+    script = 'test -e "$0" && exit; touch "$0"; echo $$; exec sleep 600'
+    id_ = grid.submit(["sh", "-c", script, flag], **options)
+    return id_, int(eventually(lambda: grid.logs(id_)[0]))
+
+
+def fate(grid, id_):
+    (job,) = grid.wait(id_, timeout=90)
+    return job["state"], job["attempts"]
+
+
+def test_a_command_and_its_files_go_to_the_winner_and_come_back(grid, cli, write, tmp_path):
+    write("some data", "in.txt")
+    script = 'tr a-z A-Z < in.txt > out.txt; echo "$PEERGRID_SITE $X"; echo oops >&2; exit 3'
+    files = ["--input", "in.txt", "--output", "out.txt", "--env", "X=a=b"]
+    code, id_, _ = cli("submit", "--site", "home", "--cpus", 2, *files, "--", "sh", "-c", script)
+    id_ = id_.strip()
+    assert (code, cli("wait", id_)[:2]) == (0, (0, "1 failed\n"))
+    assert cli("wait", "--check", id_)[0] == 1
+    job = next(job for job in json.loads(cli("status", "--json")[1])["jobs"] if job["id"] == id_)
+    assert [job[key] for key in ("site", "attempts", "exit_code")] == ["far", 1, 3]
+    assert cli("logs", id_) == (0, "far a=b\n", "oops\n")
+    write("mine", "out.txt")
+    assert cli("fetch", id_)[0] == 2
+    assert cli("fetch", id_, "--to", "back")[0] == 0
+    assert (tmp_path / "back/out.txt").read_text() == "SOME DATA"
+    assert "exit code 3" in cli("status")[1]
+    assert grid.purge("1d") == 0 < grid.purge(0)
+    assert "purged" in cli("logs", id_)[2]
+
+
+def test_a_key_makes_one_job(grid):
+    ids = [grid.submit(["true"], key=key) for key in ("k", "k", "other")]
+    assert ids[0] == ids[1] != ids[2]
+    grid.wait()
+    assert grid.submit(["true"], key="k") == ids[0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("submit --site nera true", "did you mean 'near'"),
+        ("submit --cpus 3 true", "it needs 3 CPUs, and the most is 2"),
+        ("submit --cpus 0 true", "above 0"),
+        ("submit --requires gpu true", "does not fit any site"),
+        ("submit --time 30:00 true", "hours or minutes"),
+        ("submit --time nan true", "--time"),
+        ("submit --input none.txt true", "none.txt: No such file"),
+        ("submit --output ../x true", "within the job's own folder"),
+        ("wait home-999", "unknown job 'home-999'"),
+        ("cancel 7", "an id is like"),
+        ("logs home-1 --state nowhere", "no grid here"),
+        ("join new", "needs nodes"),
+        ("join new --nodes 1 --set node_labels.zone=mars", "no living Ray node"),
+        ("up demo", "is up with another scenario"),
+        ("up demo --state . ", "holds other files"),
+        ("up demo --state new --set grid.policy=ideal", "can only be simulated"),
+    ],
+)
+def test_bad_input_is_named_and_changes_nothing(grid, cli, write, arguments, complaint, tmp_path):
+    write("", "precious")
+    before = grid.wait(), [site["pid"] for site in grid.status()["sites"]]
+    code, out, err = cli(*arguments.split())
+    assert (code, out) == (1 if "mars" in arguments else 2, "") and complaint in err
+    assert (grid.wait(), [site["pid"] for site in grid.status()["sites"]]) == before
+    assert [path.name for path in tmp_path.iterdir()] == ["precious"]
+
+
+def test_a_cancel_ends_the_process_before_it_counts(grid, cli, tmp_path):
+    id_, pid = sleeper(grid, tmp_path / "ran", **NEAR)
+    queued = grid.submit(["true"], **NEAR)
+    assert cli("cancel", queued)[0] == cli("cancel", id_)[0] == 0
+    assert [fate(grid, job) for job in (id_, queued)] == [("cancelled", 1), ("cancelled", 0)]
+    assert not is_alive(pid)
+
+
+def test_a_killed_site_takes_its_jobs_along_and_comes_back(grid, tmp_path):
+    again, first = sleeper(grid, tmp_path / "a", **FAR)
+    once, second = sleeper(grid, tmp_path / "b", rerun=False, **FAR)
+    os.kill(old := site(grid, "far")["pid"], signal.SIGKILL)
+    assert [fate(grid, id_) for id_ in (again, once)] == [("completed", 2), ("failed", 1)]
+    assert not is_alive(first) and not is_alive(second) and site(grid, "far")["pid"] != old
+
+
+def test_a_frozen_sites_job_ends_with_its_lease(grid, tmp_path):
+    id_, pid = sleeper(grid, tmp_path / "ran", **NEAR)
+    os.kill(frozen := site(grid, "near")["pid"], signal.SIGSTOP)
+    try:
+        eventually(lambda: not is_alive(pid))
+        assert site(grid, "near")["state"] == "unreachable"
+    finally:
+        os.kill(frozen, signal.SIGCONT)
+    assert fate(grid, id_) == ("completed", 2)
+
+
+def test_a_site_that_cannot_write_refuses_jobs_and_keeps_those_it_has(grid, tmp_path):
+    id_, pid = sleeper(grid, tmp_path / "ran", site="near", **NEAR)
+    process = psutil.Process(site(grid, "near")["pid"])
+    limits = process.rlimit(resource.RLIMIT_FSIZE)
+    process.rlimit(resource.RLIMIT_FSIZE, (1, limits[1]))
+    try:
+        with pytest.raises(peergrid.RunError, match="not accepted"):
+            grid.submit(["true"], site="near")
+        os.kill(pid, signal.SIGTERM)
+        assert "cannot write its journal" in eventually(lambda: site(grid, "near")["problem"])
+    finally:
+        process.rlimit(resource.RLIMIT_FSIZE, limits)
+    assert grid.wait(id_, timeout=30)[0]["exit_code"] == 143
+
+
+def test_sites_join_drain_and_leave_while_jobs_run(grid, cli, tmp_path):
+    running, pid = sleeper(grid, tmp_path / "ran", site="near", **NEAR)
+    assert cli("join", "extra", "--nodes", 3)[0] == 0
+    assert grid.wait(grid.submit(["true"], cpus=3))[0]["site"] == "extra"
+    assert cli("drain", "extra")[0] == 0
+    own = grid.submit(["echo", "kept"], site="extra")
+    assert (grid.wait(own)[0]["site"], site(grid, "extra")["state"]) == ("far", "drained")
+    leaver = site(grid, "extra")["pid"]
+    assert cli("leave", "extra")[0] == 0
+    eventually(lambda: not is_alive(leaver))
+    assert [site["name"] for site in grid.status()["sites"]] == list(SITES)
+    assert cli("submit", "--site", "extra", "true")[0] == 2
+    assert grid.logs(own)[0] == b"kept\n" and is_alive(pid)
+    grid.cancel(running)
+    assert fate(grid, running) == ("cancelled", 1)
+
+
+def test_its_history_is_audited_told_reported_and_replayed(grid, cli, state, tmp_path):
+    id_ = grid.submit(["sleep", "0.2"], **FAR)
+    jobs = grid.wait()
+    assert "The audit passed" in cli("audit", state)[1]
+    assert "awarded it to far" in cli("explain", state, id_)[1]
+    assert cli("report", state)[0] == 0 and (state / "report.html").exists()
+    real = pl.read_csv(state / "jobs.csv")
+    assert dict(real["job", "state"].rows()) == {job["id"]: job["state"] for job in jobs}
+    ran = real.filter(pl.col("start").is_not_null())["job"].to_list()
+    assert cli("export", state, "--format", "swf", "--out", "all.swf")[0] == 0
+    for replay in (tmp_path / "all.swf", state / "scenario.resolved.toml"):
+        result = peergrid.run(peergrid.load(replay, set={"grid.policy": "pool"}), engine="inline")
+        assert sorted(result.jobs["job"]) == sorted(ran)
+        took = result.jobs.filter(job=id_).select(pl.col("finish") - pl.col("start")).item()
+        assert took == pytest.approx(jobs[-1]["finish"] - jobs[-1]["start"], abs=1e-3)
+
+
+def test_only_who_has_the_key_gets_in_and_a_copy_of_the_folder_does_not(grid, state, tmp_path):
+    address = StateFolder(state).address()
+    assert [stat.S_IMODE(os.lstat(f).st_mode) for f in (state, address.home)] == [0o700, 0o700]
+    with pytest.raises(AuthenticationError):
+        Client(str(address.socket), authkey=b"a guess")
+    shutil.copytree(state, tmp_path / "copy")
+    peergrid.LiveGrid(tmp_path / "copy").down()
+    assert site(grid, "home")["state"] == "up"
+
+
+def test_a_private_grid_stays_on_loopback_leaves_nothing_and_carries_on(tmp_path):
+    (tmp_path / "peers.py").write_text("raise SystemExit('the wrong module')")
+    (tmp_path / "mine.py").write_text(
+        "import peergrid\nclass Broken(peergrid.Policy):\n"
+        "    def ask(self, job, home): return 1 / (2 - job.cpus) and []"
+    )
+    (tmp_path / "g.toml").write_text('[[site]]\nname = "a"\nnodes = 2')
+    (tmp_path / "home").mkdir()
+    environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path / "home")}
+    grid = peergrid.LiveGrid(tmp_path / ".peergrid")
+
+    def command(*arguments):
+        done = peergrid_process(*arguments, cwd=tmp_path, env=environment)
+        assert done.returncode == 0, done.stderr
+
+    try:
+        command("up", "g.toml", "--set", "grid.policy=mine.py:Broken")
+        address = StateFolder(tmp_path / ".peergrid").address()
+        shown = grid.submit(["env"])
+        grid.wait(shown)
+        assert f"HOME={tmp_path}/home\n".encode() in (seen := grid.logs(shown)[0])
+        assert b"RAY_" not in seen
+        running, pid = sleeper(grid, tmp_path / "ran")
+        stuck = grid.submit(["true"], cpus=2)
+        with pytest.raises(peergrid.RunError, match=f"mine.py:Broken, on job {stuck},"):
+            grid.wait()
+        family = marked(f"{address.run}/")
+        ends = [e for p in family for s in p.net_connections() for e in (s.laddr, s.raddr) if e]
+        assert ends and all(ip_address(e.ip.removeprefix("::ffff:")).is_loopback for e in ends)
+        assert {pid, site(grid, "a")["pid"]} <= {process.pid for process in family}
+        command("down")
+        assert not any(is_alive(process.pid) for process in family)
+        assert not os.path.lexists(address.home) and not list((tmp_path / "home").iterdir())
+        assert [job["state"] for job in grid.status()["jobs"]] == ["completed", "queued", "queued"]
+        command("up", "g.toml", "--set", "grid.policy=pool", "--set", "grid.max_replans=0")
+        assert [fate(grid, id_) for id_ in (running, stuck)] == [("completed", 2), ("completed", 1)]
+    finally:
+        command("down")
+    command("audit", ".peergrid")
