@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from live import live, live_kills, live_replay
 from measure import PEERGRID, judge, measure, run, sets
 
 HERE = Path(__file__).parent
@@ -110,6 +111,7 @@ def sweep():
 
 
 BENCHMARKS = [logs, bidding, growth, memory, actors, parallel, short_latency, sweep]
+BENCHMARKS += [live, live_kills, live_replay]
 
 if __name__ == "__main__":
     by_name = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}

@@ -22,7 +22,6 @@ from peers.engines.live.requests import Request, Standing
 from peers.engines.live.runs import Runs
 from peers.engines.live.store import FILE, Parcel, Store
 from peers.engines.outcome import EngineError
-from peers.events import Cancelled
 from peers.outbox import Command
 from peers.records import Record
 from peers.site.held import WAITING, Stage
@@ -83,7 +82,7 @@ class LiveActor:
         return desk.accept(host, request, self._folder)
 
     async def cancel(self, job: int) -> None:
-        self._ready().post(Cancelled(job))
+        self._ready().cancel(job)
         self._settle()
 
     async def set_mode(self, mode: str) -> None:

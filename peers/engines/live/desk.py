@@ -10,7 +10,6 @@ from peers.engines.live.host import LiveHost
 from peers.engines.live.layout import home_and_serial, job_id
 from peers.engines.live.requests import Request, Unacceptable
 from peers.engines.outcome import EngineError
-from peers.events import Submitted
 from policies.job import PLAIN, Job
 
 # Kept free for the records and results of the jobs that are accepted already.
@@ -44,7 +43,7 @@ def accept(host: LiveHost, request: Request, folder: Path) -> tuple[int, bool]:
         store.issue(job, request.key, request.command, request.order)
     except sqlite3.OperationalError as error:
         raise EngineError(f"{name} cannot save the job, so it was not accepted: {error}") from None
-    host.post(Submitted([job]))
+    host.submit(job)
     return job.id, True
 
 

@@ -27,6 +27,7 @@ NAME = "door"
 START_SECONDS = 120
 SHUT_DOWN_SECONDS = 15
 LASTING = {"lifetime": "detached", "max_restarts": -1, "max_task_retries": -1}
+_UNTRACED = {"enable_task_events": False}  # or Ray would keep a record of each call
 
 
 class Door:
@@ -57,7 +58,8 @@ class Door:
         self._retire(_names() - set(places.values()))
         nodes, sites = self.place(layout, hosts), len(grid.sites)
         for peer, place in places.items():
-            options = {"name": place, "get_if_exists": True, **LASTING, **on_node(nodes[peer])}
+            options = {"name": place, "get_if_exists": True, **on_node(nodes[peer])}
+            options |= LASTING | _UNTRACED
             arguments = str(Path(self._address.state, place)), self._address.run, peer
             self._actors[place] = ray.remote(LiveActor).options(**options).remote(*arguments)
         packed, give_up = pickle.dumps(layout), time.monotonic() + START_SECONDS + len(places)

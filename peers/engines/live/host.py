@@ -12,17 +12,20 @@ from typing import Protocol
 from peers import codec
 from peers.engines.live.layout import Layout
 from peers.engines.live.store import Parcel, Store
-from peers.events import Alarm, Boot, Resized, Submitted
+from peers.events import Alarm, Boot, Cancelled, Resized, Submitted
 from peers.host.agenda import TIMER, Agenda, Item
 from peers.outbox import Command, Outbox
 from peers.records import NOBODY, Kind, Record
 from peers.roles import create_peer
 from peers.site.site import Site
+from policies.job import Job
 from policies.local.scheduler import Pace
 from policies.message import Message
+from policies.timebase import MILLISECOND, NEVER
 
 EVENTS_PER_STEP = 500
 COMPACT_EVERY = 5000  # records
+INTAKE_EVERY = 40 * MILLISECOND  # the jobs of a burst go in together, and share their calls
 
 
 class Surroundings(Protocol):
@@ -48,6 +51,8 @@ class LiveHost:
         self.parcels: list[Parcel] = []  # saved with the next records
         self._clock, self._world = clock, world
         self._inbox: deque[tuple[int, object]] = deque()
+        self._submitted: list[Job] = []
+        self._next_intake = 0
         self._agenda, self._number = Agenda(), count().__next__
         self._timers: dict[Alarm, Item] = {}
         self._uncompacted = COMPACT_EVERY
@@ -68,7 +73,7 @@ class LiveHost:
         self._handle(self.id, Boot(records, jobs, None if state.mode == "up" else 0))
         for ticket in self.store.tickets(only_open=True):
             if ticket.job.id not in jobs:  # it was saved, but the peer had not heard of it yet
-                self.post(Submitted([ticket.job]))
+                self.submit(ticket.job)
 
     def now(self) -> int:
         """Never earlier than anything that it has seen, whatever the clocks do."""
@@ -79,10 +84,18 @@ class LiveHost:
     def next_time(self) -> int:
         out = self.out
         is_behind = self._inbox or out.records or out.commands or out.messages
-        return 0 if is_behind else self._agenda.next_time
+        intake = self._next_intake if self._submitted else NEVER
+        return 0 if is_behind else min(intake, self._agenda.next_time)
 
     def post(self, event: object) -> None:
         self._inbox.append((self.id, event))
+
+    def submit(self, job: Job) -> None:
+        self._submitted.append(job)
+
+    def cancel(self, job: int) -> None:
+        self._take_in()
+        self.post(Cancelled(job))
 
     def note(self, record: Record) -> None:
         self.state.clock = max(self.state.clock, record[0])
@@ -105,6 +118,8 @@ class LiveHost:
 
     def step(self) -> None:
         self._commit()
+        if self.now() >= self._next_intake:
+            self._take_in()
         for _ in range(min(len(self._inbox), EVENTS_PER_STEP)):
             self._handle(*self._inbox.popleft())
         if not self._inbox:  # an answer that is already here must not count as late
@@ -122,6 +137,11 @@ class LiveHost:
         self._uncompacted += len(out.records)
         for saved in (out.records, out.jobs, self.parcels):
             saved.clear()
+
+    def _take_in(self) -> None:
+        if self._submitted:
+            self.post(Submitted(self._submitted))
+            self._submitted, self._next_intake = [], self.now() + INTAKE_EVERY
 
     def _commit(self) -> None:
         out = self.out

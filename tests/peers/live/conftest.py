@@ -15,7 +15,6 @@ from peers.engines.live.parcels import Harvest, Note, Order
 from peers.engines.live.requests import Request
 from peers.engines.live.runs import Runs
 from peers.engines.live.store import FILE, ORDER, Store
-from peers.events import Cancelled
 from peers.records import Ending
 from peers.services.network import Transfer, Transferred
 from policies.job import Job, Terms
@@ -159,7 +158,7 @@ class PretendGrid:
         return desk.accept(self.processes[site].host, request, self.state.path)[0]
 
     def cancel(self, job):
-        self.processes[self.ticket(job).job.home].host.post(Cancelled(job))
+        self.processes[self.ticket(job).job.home].host.cancel(job)
         self.run(0.001)
 
     def ticket(self, job):

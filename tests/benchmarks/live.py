@@ -1,0 +1,105 @@
+"""A live grid of three sites with two CPUs each, on a private Ray. Jobs all go to the first."""
+
+import os
+import signal
+import statistics
+import time
+from collections import Counter
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+from threading import Event, Thread
+
+import psutil
+from measure import PEERGRID, judge, measure
+
+import peergrid
+
+SCENARIO = '[grid]\nthreshold = 0\n[[site]]\nname = "site"\ncount = 3\nnodes = 2'
+
+
+@contextmanager
+def grid_up(**settings):
+    with TemporaryDirectory() as folder:
+        Path(folder, "grid.toml").write_text(SCENARIO)
+        changes = {f"grid.{key}": value for key, value in settings.items()}
+        grid = peergrid.LiveGrid(state := Path(folder, "state"))
+        before = set(psutil.pids())
+        grid.up(peergrid.load(Path(folder, "grid.toml"), set=changes))
+        try:
+            yield grid, state
+        finally:
+            grid.down()
+        new = [p for p in psutil.process_iter(["cmdline"]) if p.pid not in before]
+        judge("processes left after down", sum(bool(p.info["cmdline"]) for p in new), at_most=0)
+        measure("audit", PEERGRID, "audit", state)
+
+
+def tally(jobs, key):
+    return dict(sorted(Counter(job[key] for job in jobs).items()))
+
+
+def live():
+    with grid_up() as (grid, state):
+        delays = []
+        for _ in range(50):
+            began = time.time()
+            grid.wait(job := grid.submit(["date", "+%s.%N"]))
+            delays.append(1000 * (float(grid.logs(job)[0]) - began))
+        print(
+            f"  from the call to the command's own clock: median {statistics.median(delays):.0f} ms"
+        )
+        judge("the slowest of 50 starts, in ms", max(delays), at_most=200)
+        began = time.perf_counter()
+        ids = [grid.submit(["sleep", "0.2"], time="10s") for _ in range(200)]
+        judge("jobs accepted a second", 200 / (time.perf_counter() - began), at_least=50)
+        jobs = grid.wait(*ids)
+        took = time.perf_counter() - began
+        print(f"  {tally(jobs, 'state')} in {took:.1f} s: {tally(jobs, 'site')}")
+        one = measure("submit", PEERGRID, "submit", "--state", state, "true")
+        print(f"  peergrid submit: {one.wall:.2f} s")
+
+
+def live_kills():
+    for policy in ("sender", "pool", "late"):
+        with grid_up(policy=policy) as (grid, _):
+            done, kills = Event(), []
+            killer = Thread(target=_kill_at_random, args=(grid, done, kills))
+            killer.start()
+            try:
+                ids = [grid.submit(["sleep", "1"], time="10s") for _ in range(200)]
+                jobs = grid.wait(*ids, timeout=400)
+            finally:
+                done.set()
+                killer.join()
+            print(f"  {policy}, {len(kills)} kills: attempts {tally(jobs, 'attempts')}")
+            judge("jobs completed", tally(jobs, "state").get("completed", 0), at_least=200)
+
+
+def _kill_at_random(grid, done, kills):
+    random = Random(1)
+    while not done.wait(random.uniform(0.5, 3)):
+        if pids := [site["pid"] for site in grid.status()["sites"] if site["state"] == "up"]:
+            with suppress(ProcessLookupError):
+                os.kill(pid := random.choice(pids), signal.SIGKILL)
+                kills.append(pid)
+
+
+def live_replay():
+    for policy in ("local", "sender", "pool"):
+        random = Random(1)
+        with grid_up(policy=policy) as (grid, state):
+            for _ in range(40):
+                seconds, cpus = round(random.uniform(0.5, 4), 1), random.choice([1, 1, 2])
+                grid.submit(["sleep", str(seconds)], cpus=cpus, time=seconds + 1)
+                time.sleep(random.expovariate(5))
+            jobs = grid.wait()
+            peergrid.report(state)
+            replay = peergrid.run(peergrid.load(state / "scenario.resolved.toml"), engine="inline")
+        real = max(job["finish"] for job in jobs) - jobs[0]["submit"]
+        wait = statistics.mean(job["start"] - job["submit"] for job in jobs)
+        simulated = replay.summary["makespan"]
+        print(f"  {policy}: makespan {real:.2f} s live, {simulated:.2f} s replayed")
+        print(f"  mean wait {wait:.2f} s live, {replay.summary['mean_wait']:.2f} s replayed")
+        judge("difference in makespan, in %", abs(100 * simulated / real - 100), at_most=10)
