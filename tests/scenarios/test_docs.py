@@ -7,13 +7,24 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
+import peergrid
 from scenarios.cli.main import app
+from scenarios.live.state import is_state
 from scenarios.workloads import sacct
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 # These take minutes, or need a cluster, a public log or an earlier result. They are only parsed.
 NOT_RUN = re.compile(r"study|twelve-servers|--runs|--address|\.swf\.gz|results/outage")
+
+
+@pytest.fixture
+def live_grids(cluster, monkeypatch, tmp_path):
+    """They go on the shared Ray, and none stays up after a failure."""
+    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+    yield
+    for folder in filter(is_state, tmp_path.iterdir()):
+        peergrid.LiveGrid(folder).down()
 
 
 def blocks(page):
@@ -25,8 +36,8 @@ def commands(script):
     return [shlex.split(line, comments=True) for line in script.replace("\\\n", "").splitlines()]
 
 
-@pytest.mark.parametrize("page", [name for name in PAGES if name != "live.md" and blocks(name)])
-def test_the_examples_work(page, cli, cluster, write):
+@pytest.mark.parametrize("page", [name for name in PAGES if blocks(name)])
+def test_the_examples_work(page, cli, cluster, write, live_grids):
     for _, title, text in blocks("tutorial.md") + blocks(page):
         if title:
             write(text, title)
