@@ -44,7 +44,8 @@ for _command in (
 
 def main() -> None:
     gc.set_threshold(100_000)  # imports and runs make many objects, and few cycles
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and none is used
+    if sys.argv[1:2] != ["up"]:  # whose environment the grid's jobs inherit
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin, and none is used
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up alike
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a name must not crash an ASCII terminal

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from scenarios.spec.schema import Scenario
 
 _ENVIRONMENT = "environment.json"  # of the `up` that started a private grid, for its jobs
+_BYTES_PER_PEER = 125 * 10**6  # its actor and its watchdog
 
 
 def up(state: StateFolder, scenario: "Scenario | None", cluster: str | None) -> list[str]:
@@ -35,8 +36,11 @@ def up(state: StateFolder, scenario: "Scenario | None", cluster: str | None) -> 
         roster = roster_for(scenario, earlier, notices) if scenario else state.roster()
         return roster, layout_of(roster, None, notices)
 
-    planned([])  # so that bad input leaves no folder behind
     cluster = cluster or os.environ.get("RAY_ADDRESS")
+    joined = None if cluster == "local" else cluster or None
+    _, layout = planned([])  # so that bad input leaves no folder behind
+    if not joined:
+        _check_memory(layout)
     state.claim()
     with state.locked(), translated():
         roster, layout = planned(notices := list[str]())
@@ -48,7 +52,6 @@ def up(state: StateFolder, scenario: "Scenario | None", cluster: str | None) -> 
         if address:
             _clean_up(state, address)
         home = mkdtemp(prefix="peergrid-", dir="/tmp")
-        joined = None if cluster == "local" else cluster or None
         address = Address(
             secrets.token_hex(8), secrets.token_hex(32), str(state.path), home, joined
         )
@@ -135,6 +138,15 @@ def _change(sites: Sites, roster: Roster) -> list[str]:
         sites.state.save(roster)
         _configure(sites.state, sites.address, roster, layout)
     return notices
+
+
+def _check_memory(layout: Layout) -> None:
+    needed, there = len(layout.peers) * _BYTES_PER_PEER, psutil.virtual_memory().total
+    if needed > there:
+        raise InputError(
+            f"{len(layout.peers)} actors need about {needed / 1e9:.1f} GB, and this machine has "
+            f"{there / 1e9:.1f} GB: use fewer sites, or a cluster with --address"
+        )
 
 
 def _configure(state: StateFolder, address: Address, roster: Roster, layout: Layout) -> None:

@@ -56,7 +56,8 @@ def with_site(
     for partner in partners:
         roster.number(partner)
     if "edges" in document["topology"]:
-        document["topology"]["edges"] += [[name, other] for other in partners or roster.names]
+        others = partners if partners or name in roster.names else roster.names
+        document["topology"]["edges"] += [[name, other] for other in others]
     elif partners:
         changes["partners"] = list(partners)
     members = list(roster.members)

@@ -9,6 +9,7 @@ import stat
 from ipaddress import ip_address
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client
+from types import SimpleNamespace
 
 import polars as pl
 import psutil
@@ -16,6 +17,7 @@ import pytest
 
 import peergrid
 from peers.engines.live.marks import marked
+from scenarios.live.roster import roster_for, with_site
 from scenarios.live.state import StateFolder
 from tests.helpers import eventually, make_scenario, peergrid_process
 
@@ -208,6 +210,27 @@ def test_only_who_has_the_key_gets_in_and_a_copy_of_the_folder_does_not(grid, st
     assert site(grid, "home")["state"] == "up"
 
 
+def test_a_private_grid_that_cannot_fit_in_memory_is_refused(cli, monkeypatch, tmp_path):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=10**9))
+    code, _, err = cli("up", "twelve-servers", "--state", "new")
+    assert code == 2 and "12 actors need about 1.5 GB, and this machine has 1.0 GB" in err
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_site_that_comes_back_keeps_its_edges_and_a_new_one_meets_all(tmp_path):
+    sites = {name: {"nodes": 1} for name in "abc"}
+    line = [["a", "b"], ["b", "c"]]
+    roster = roster_for(make_scenario(tmp_path, sites, {"topology.edges": line}), None, [])
+
+    def edges(*joining):
+        return with_site(roster, *joining).scenario["topology"]["edges"]
+
+    assert edges("c", {}, []) == line
+    assert edges("c", {}, ["a"]) == [*line, ["c", "a"]]
+    assert edges("d", {"nodes": 1}, []) == [*line, ["d", "a"], ["d", "b"], ["d", "c"]]
+
+
 def test_a_private_grid_stays_on_loopback_leaves_nothing_and_carries_on(tmp_path):
     (tmp_path / "peers.py").write_text("raise SystemExit('the wrong module')")
     (tmp_path / "mine.py").write_text(
@@ -229,7 +252,7 @@ def test_a_private_grid_stays_on_loopback_leaves_nothing_and_carries_on(tmp_path
         shown = grid.submit(["env"])
         grid.wait(shown)
         assert f"HOME={tmp_path}/home\n".encode() in (seen := grid.logs(shown)[0])
-        assert b"RAY_" not in seen
+        assert b"RAY_" not in seen and b"_NUM_THREADS" not in seen
         running, pid = sleeper(grid, tmp_path / "ran")
         stuck = grid.submit(["true"], cpus=2)
         with pytest.raises(peergrid.RunError, match=f"mine.py:Broken, on job {stuck},"):

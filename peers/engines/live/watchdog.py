@@ -184,6 +184,15 @@ def _steer(attempt: Attempt, order: Steer) -> None:
         attempt.stop(order.ending)
 
 
+def _reset_signals() -> None:
+    """Jobs would inherit what Ray's worker blocks, and what `nohup` or a shell's `&` ignores."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:  # Popen resets these
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+
+
 if __name__ == "__main__":
+    _reset_signals()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     watch(Connection(int(sys.argv[1])))

@@ -2,7 +2,9 @@
 
 import os
 import secrets
+import signal
 import sys
+from contextlib import closing
 from types import SimpleNamespace
 
 import psutil
@@ -71,6 +73,20 @@ def test_exit_codes_are_those_of_a_shell(bench, command, code):
     bench.start(*command)
     note, _ = bench.finish()
     assert (note.ending, note.exit_code) == (Ending.ERRED, code)
+
+
+@pytest.mark.parametrize("name", ["INT", "HUP"])
+def test_a_job_does_not_inherit_blocked_or_ignored_signals(tmp_path, name):
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    handler = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        bench = Bench(tmp_path)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.signal(signal.SIGHUP, handler)
+    with closing(bench.executor):
+        bench.start("sh", "-c", f"kill -{name} $$")
+        assert bench.finish()[0].exit_code == 128 + signal.Signals[f"SIG{name}"]
 
 
 def test_it_is_killed_at_its_limit_with_its_children_whatever_they_ignore(bench):
