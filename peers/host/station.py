@@ -14,6 +14,7 @@ from peers.peer import Peer
 from peers.plan import Plan
 from peers.records import NOBODY, Ending, Kind, Record
 from peers.roles import create_peer
+from policies.grid.status import Offer
 from policies.job import Job
 from policies.local.scheduler import Pace
 from policies.timebase import NEVER
@@ -44,6 +45,7 @@ class Station:
             ledger.open += len(submissions)
         self._service_time = plan.grid.settings.service_time
         self._free_at = 0
+        self._offers_in_line: dict[int, Offer] = {}
         wire.receivers[peer] = self._line_up if self._service_time else self.deliver
 
     def begin(self) -> None:
@@ -150,6 +152,12 @@ class Station:
 
     def _line_up(self, now: int, sender: int, message: object) -> None:
         """The peer takes one message at a time, and each takes a while."""
+        if type(message) is Offer:
+            # A repeat takes the place of the first, or a busy hub would drown in repeats.
+            is_in_line = message.job.id in self._offers_in_line
+            self._offers_in_line[message.job.id] = message
+            if is_in_line:
+                return
         self._free_at = max(now, self._free_at) + self._service_time
         self.ledger.served[self.id] += 1
         self.agenda.add(
@@ -157,7 +165,10 @@ class Station:
         )
 
     def _serve(self, now: int, _: int, letter: tuple[int, object]) -> None:
-        self.deliver(now, *letter)
+        sender, message = letter
+        if type(message) is Offer:
+            message = self._offers_in_line.pop(message.job.id)
+        self.deliver(now, sender, message)
 
     def _first_boot(self, now: int, sender: int, _: None) -> None:
         self.boot(now, 0, Boot())

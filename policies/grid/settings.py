@@ -37,4 +37,5 @@ class Settings(Struct, frozen=True):
 
     def patience(self, latency: int) -> int:
         """How long to wait for an answer from a peer that is `latency` away."""
-        return 4 * latency + self.slack
+        # The question and the answer must each be served, perhaps behind a few others.
+        return 4 * latency + max(self.slack, 8 * self.service_time)

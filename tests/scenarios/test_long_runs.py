@@ -84,3 +84,19 @@ def test_a_peer_serves_one_message_at_a_time(run):
     assert result.summary["busiest_peer"] == "central"
     served = sum(result.summary["messages"][kind] for kind in ("offer", "report"))
     assert result.summary["busiest_peer_load"] == pytest.approx(served * 0.25 / 151.1)
+
+
+@pytest.mark.parametrize("policy", ["sender", "central"])
+def test_timeouts_allow_for_slow_peers(run, policy):
+    sites = {"home": {"nodes": 0, "jobs": [(1000, 50, 1)]}, "other": {"nodes": 1}}
+    result = run(sites, {"grid.policy": policy, "grid.service_time": 5})
+    assert result.jobs["state"].to_list() == ["completed"]
+    assert result.summary["messages"]["award"] == 1
+
+
+def test_a_swamped_scheduler_does_not_serve_the_repeats_of_an_offer_in_line(run):
+    sites = {f"s{n}": {"nodes": 20, "jobs": [(0, 1, 1)] * 20} for n in range(10)}
+    result = run(sites, {"grid.policy": "central", "grid.service_time": 5})
+    messages = result.summary["messages"]
+    assert messages["offer"] > 400 and messages["placement"] < 250  # a repeat may cross its answer
+    assert result.summary["completed_share"] == 1
