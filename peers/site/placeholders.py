@@ -35,6 +35,10 @@ class Placeholders:
             answers = ANSWERS_PER_HOLD * self.grid.patience(out.peer, job.home)
             entry.lead, entry.counts = answers + 2 * reserve.inward + reserve.hold, reserve.counts
             entry.duration += entry.lead  # so that the hold delays no reservation
+            if scheduler.can_never_start(entry, out.now):  # only the job itself fits a gap
+                if reserve.counts and not job.is_part:
+                    self.reached.append(job)
+                return
             scheduler.queue(entry, out.now)
             self.entries[job.id] = entry
         if entry and entry.end is None:

@@ -41,11 +41,11 @@ def fill(
         elif caps := plan.caps_reached(task):  # which holds up only those under the same cap
             if not caps <= queued_at:
                 queued_at |= caps
-                is_awaited = is_awaited or plan.earliest(task, now)[0] <= plan.horizon
+                is_awaited = is_awaited or plan.foresees(task, reserved_only=is_shut_out)
                 if rules.backfill != "greedy":
                     plan.reserve(task, now)
         else:
-            is_awaited = is_awaited or plan.earliest(task, now)[0] <= plan.horizon
+            is_awaited = is_awaited or plan.foresees(task, reserved_only=is_shut_out)
             is_closed = rules.backfill == "none"
             waiting_tier = task.tier if waiting_tier is None else min(waiting_tier, task.tier)
             if depth:

@@ -109,6 +109,14 @@ class Planner:
         starts = ((self._earliest_in(n, task, not_before), n) for n in self._lanes_for(task))
         return min(starts, key=lambda found: found[0])
 
+    def foresees(self, task: Task, reserved_only: bool) -> bool:
+        """Whether the job has a start within the horizon."""
+        return any(
+            self._earliest_in(lane, task, self.now) <= self.horizon
+            for lane in self._lanes_for(task)
+            if not (reserved_only and lane < len(self.used))
+        )
+
     def reserve(self, task: Task, not_before: int) -> int:
         start, lane = self.earliest(task, not_before)
         if start < FAR:

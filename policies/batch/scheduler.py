@@ -53,7 +53,10 @@ class BatchScheduler(LocalScheduler):
 
     def has_lapsed(self, job: Job, now: int) -> bool:
         entry = self._agreement and self._agreement.periods and self.entry_for(job, now)
-        return self._has_lapsed(self._task(entry), now) if entry else False
+        return self.can_never_start(entry, now) if entry else False
+
+    def can_never_start(self, entry: Entry, now: int) -> bool:
+        return self._has_lapsed(self._task(entry), now)
 
     def laggards(self, now: int) -> list[Laggard]:
         return [

@@ -91,6 +91,10 @@ class LocalScheduler(ABC):
         """Whether no period is left in which the site's agreement would let the job run."""
         return False
 
+    def can_never_start(self, entry: Entry, now: int) -> bool:
+        """Even alone on the machine, for want of a long enough gap in its calendar."""
+        return False
+
     def laggards(self, now: int) -> list[Laggard]:
         return []
 

@@ -93,3 +93,10 @@ def test_the_preset_yields_to_keys_that_are_set(scenario):
     preset = scenario(SITES, {"preset": "responsive", "scheduler.ageing": "1h"})
     chosen = (preset.grid.policy, preset.scheduler.order, preset.scheduler.ageing)
     assert chosen == ("late", "sjf", 3600)
+
+
+def test_a_job_that_just_fills_a_gap_in_the_calendar_is_bound_without_a_placeholder(run):
+    hourly = {"duration": "40m", "every": "1h"}
+    jobs = [(0, 1200, 4), (1, 10, 1)]
+    site = {"nodes": 4, "jobs": jobs, "scheduler": {"backfill": "none", "reservations": [hourly]}}
+    assert column(run({"a": site, "b": {"nodes": 0}}, LATE), "start") == [2400, 6000]
