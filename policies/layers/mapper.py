@@ -28,12 +28,14 @@ class Mapper(Layer):
         super().__init__(inner)
         self._surveyor = surveyor
         self._pending: dict[str, list[Job]] = {}  # by account, since each has its own caps
+        self._shunned: dict[int, int | None] = {}  # by pending job, for if it is passed on
         self._is_busy = False  # one survey at a time, so that each sees the last one's awards
 
     def place(self, now: int, job: Job, shun: int | None) -> Intents:
         if not _is_request(job) and (self.settings.mapping == "none" or shun is not None):
             return self.inner.place(now, job, shun)
         self._pending.setdefault((job.terms or PLAIN).account, []).append(job)
+        self._shunned[job.id] = shun
         was_busy, self._is_busy = self._is_busy, True
         return () if was_busy else (Wake(now + self.settings.batch, self._survey),)
 
@@ -46,10 +48,11 @@ class Mapper(Layer):
         requests: dict[tuple[int, int], list[tuple[Job, Options]]] = {}
         batch, unfit = [], []
         for job in jobs:
+            shun = self._shunned.pop(job.id)
             is_request, bag = _is_request(job), (job.terms or PLAIN).bag
             options = survey.options(job.with_terms(budget=None) if is_request else job)
             if not options:
-                unfit.append(job)
+                unfit.append((job, shun))
             elif is_request:
                 requests.setdefault((bag, 0 if bag else job.id), []).append((job, options))
             else:
@@ -61,8 +64,8 @@ class Mapper(Layer):
             name, steps = self.settings.mapping, self.settings.steps
             picks = map_batch(name, options_of, survey.slates, self.random, steps)
             yield from _awards(some, picks, survey)
-        for job in unfit:
-            yield from self.inner.place(now, job, None)
+        for job, shun in unfit:
+            yield from self.inner.place(now, job, shun)
         self._is_busy = bool(self._pending)
         if self._is_busy:
             yield Wake(now, self._survey)
