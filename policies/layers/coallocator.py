@@ -46,6 +46,7 @@ class ReleaseNodes(Message, frozen=True):
 class _Gathering(Struct):
     job: Job
     parts: dict[int, Job]  # by site
+    began: int
     until: int
     awaited: list[int]
 
@@ -95,7 +96,7 @@ class Coallocator(Layer):
         ready = now + (sum(waits) if self._in_turn else max(waits, default=0))
         until = ready + (interval << min(self._tries[job.id], 8))
         self._tries[job.id] += 1
-        self._gathering = _Gathering(job, parts, until, sorted(parts))
+        self._gathering = _Gathering(job, parts, now, until, sorted(parts))
         yield Expect(until)
         for site in parts:
             yield from self._tell(now, site, ReleaseNodes(job.id))
@@ -105,7 +106,8 @@ class Coallocator(Layer):
         gathering = self._gathering
         assert gathering
         if now < gathering.until:
-            yield Wake(min(now + self.settings.interval, gathering.until), self._ask)
+            pause = max(self.settings.interval, (now - gathering.began) // 8)  # it may take weeks
+            yield Wake(min(now + pause, gathering.until), self._ask)
             for site in gathering.awaited[: 1 if self._in_turn else None]:
                 yield from self._tell(now, site, HoldNodes(gathering.parts[site], gathering.until))
             return

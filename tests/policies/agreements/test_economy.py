@@ -80,3 +80,20 @@ def test_rows_of_a_bag_must_agree(run):
     jobs = [job(0, 1, bag="x", budget=5), job(0, 1, bag="x", budget=6)]
     with pytest.raises(peergrid.InputError, match="differ in budget"):
         run({"a": {"nodes": 1, "jobs": jobs}})
+
+
+def test_a_request_that_a_distant_site_refuses_is_not_sent_there_for_ever(run):
+    """The site's gaps and its period of larger shares never meet, which only the site can tell."""
+    far = {
+        "nodes": 10,
+        "shares": "a=10",
+        "sla": "fixed",
+        "share_periods": [{"duration": "30m", "every": "1h", "shares": "a=100"}],
+        "scheduler": {"reservations": [{"duration": "30m", "every": "1h"}]},
+    }
+    home = {"nodes": 0, "jobs": [job(0, 100, 5, vo="a", deadline=9000)]}
+    sites = {"home": home, "between": {"nodes": 0}, "far": far}
+    line = [["home", "between"], ["between", "far"]]
+    result = run(sites, {"grid.policy": "broker", "topology.edges": line})
+    assert column(result, "state") == ["rejected"]
+    assert result.summary["messages"]["refusal"] <= 2
