@@ -21,6 +21,12 @@ from scenarios.results.tables import Tables
 from scenarios.spec.loading import check, revise
 from scenarios.spec.schema import Scenario
 
+MAX_IDLE_STEPS = 200  # of the engine, in a row, in which no job gets an outcome
+
+
+class _Endless(Exception):
+    """Peers keep each other busy, so the stall limit never comes."""
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -53,8 +59,17 @@ def chaos_scenario(seed: int, base: Scenario | None = None) -> Scenario:
 def judge(scenario: Scenario) -> Verdict:
     setup = set_up(scenario)
     recorder = Recorder(setup)
+    steps = Counter[int]()
+
+    def watch(outcomes: int) -> None:
+        steps[outcomes] += 1
+        if steps[outcomes] > MAX_IDLE_STEPS:
+            raise _Endless(f"it seems endless: {outcomes} of {len(setup.jobs)} jobs have ended")
+
     try:
-        history = recorder.history(run_inline(setup.plan, recorder).end)
+        history = recorder.history(run_inline(setup.plan, recorder, watch).end)
+    except _Endless as error:
+        return Verdict(scenario, [str(error)], Counter(), Counter())
     except Exception:  # a crash is a finding like any other
         return Verdict(scenario, [traceback.format_exc()], Counter(), Counter())
     problems = [str(violation) for violation in audit(history)]
