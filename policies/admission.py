@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from policies.job import PLAIN, Job
-from policies.shares.agreement import Agreement
+from policies.shares.agreement import Agreement, Limit
 
 
 class Queue(Struct, frozen=True, array_like=True):
@@ -28,6 +28,7 @@ class Admission(Struct, frozen=True, array_like=True):
     # The (slots, duration) of the gaps between recurring reservations. A job must fit in one.
     gaps: tuple[tuple[int, int], ...] | None = None
     agreement: Agreement | None = None
+    stretch: int = 1  # how many times its duration a job is planned for
 
     def route(self, job: Job, duration: int) -> Queue | None:
         """The queue that the job names, or else the first that takes it."""
@@ -35,8 +36,12 @@ class Admission(Struct, frozen=True, array_like=True):
         queues = [queue for queue in self.queues if queue.name == wanted] or self.queues or [_OPEN]
         return next((queue for queue in queues if queue.takes(job, duration)), None)
 
+    def obstacle(self, job: Job, width: int, duration: int) -> Limit | None:
+        agreement = self.agreement
+        return agreement.obstacle(job, width, duration * self.stretch) if agreement else None
+
     def has_room(self, job: Job, width: int, duration: int) -> bool:
-        if self.agreement and self.agreement.obstacle(job, width, duration):
+        if self.obstacle(job, width, duration):
             return False
         return self.route(job, duration) is not None and (
             self.gaps is None or any(width <= w and duration <= d for w, d in self.gaps)

@@ -52,7 +52,8 @@ def site_spec(
     recurring = tuple(reservation for reservation in rules.reservations if reservation.window.every)
     if queues or recurring or table.requirements or agreement:
         room = _gaps(recurring, machine.slots, rules.layers) if recurring else None
-        admission = Admission(table.requirements or "", queues, room, agreement)
+        stretch = rules.layers if rules.reservations else 1
+        admission = Admission(table.requirements or "", queues, room, agreement, stretch)
         machine = structs.replace(machine, admission=admission)
     return SiteSpec(site.name, machine, rules, tuple(sorted(table.node_labels.items())))
 

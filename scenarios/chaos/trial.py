@@ -21,7 +21,7 @@ from scenarios.results.tables import Tables
 from scenarios.spec.loading import check, revise
 from scenarios.spec.schema import Scenario
 
-MAX_IDLE_STEPS = 200  # of the engine, in a row, in which no job gets an outcome
+MAX_IDLE_STEPS = 2000  # of the engine, in a row, in which no job gets an outcome
 
 
 class _Endless(Exception):

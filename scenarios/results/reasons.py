@@ -91,7 +91,8 @@ def _no_share(setup: Setup, job: Job) -> str | None:
     for site in [sites[job.home], *(sites if setup.grid.settings.policy != "local" else ())]:
         machine, agreement = site.machine, site.machine.agreement
         if agreement and (width := structs.replace(machine, admission=None).width(job)):
-            if limit := agreement.obstacle(job, width, machine.duration(job, job.estimate)):
+            assert machine.admission
+            if limit := machine.admission.obstacle(job, width, machine.duration(job, job.estimate)):
                 return f"no share could ever admit it: at {site.name}, {_told(limit, site, setup)}"
             if agreement.periods:
                 return f"no share could admit it: at {site.name}, no period that is left would do"

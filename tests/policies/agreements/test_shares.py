@@ -107,6 +107,15 @@ def test_commitment_allows_a_burst_within_the_epochs_share(site_of):
     assert column(result, "start") == [0, 0, 250, 250, 1000, 1000, 1250, 1250, 2000]
 
 
+def test_an_epoch_must_pay_for_a_job_as_it_is_planned(site_of):
+    # With a reservation to keep, a gang job is planned for twice its time: 2 x 200 x 100 > 30,000.
+    gang = {"sharing": "gang", "reservations": [{"at": 5000, "duration": 10}]}
+    jobs = [job(0, runtime, 100, vo="a") for runtime in (200, 150)]
+    result = site_of(jobs, sla="commitment", epoch=1000, burst=4, scheduler=gang)
+    assert column(result, "state") == ["rejected", "completed"]
+    assert "no share could ever admit it" in column(result, "reason")[0]
+
+
 def test_shares_for_a_period(site_of):
     night = {"at": 1000, "duration": 100, "shares": "a=80"}
     result = site_of(many(2, "a", cpus=80) + many(1, "a"), sla="fixed", share_periods=[night])
