@@ -26,6 +26,14 @@ from policies.profile import Profile
 from policies.timebase import FAR, FULL_RATE
 
 
+def may_lapse(machine: Machine, rules: Rules) -> bool:
+    """Whether the site's calendar can shut out a job that its admission lets in."""
+    if machine.agreement and machine.agreement.periods:
+        return True
+    is_certain = rules.owners is not None and rules.owners.chance == 1
+    return is_certain and any(reservation.window.every for reservation in rules.reservations)
+
+
 class BatchScheduler(LocalScheduler):
     def __init__(
         self, machine: Machine, rules: Rules, seed: int = 0, order: Order | None = None
@@ -52,7 +60,7 @@ class BatchScheduler(LocalScheduler):
         return self._weather.pace
 
     def has_lapsed(self, job: Job, now: int) -> bool:
-        entry = self._agreement and self._agreement.periods and self.entry_for(job, now)
+        entry = may_lapse(self.machine, self._rules) and self.entry_for(job, now)
         return self.can_never_start(entry, now) if entry else False
 
     def can_never_start(self, entry: Entry, now: int) -> bool:
@@ -199,7 +207,13 @@ class BatchScheduler(LocalScheduler):
 
     def _has_lapsed(self, task: Task, now: int) -> bool:
         alone = Planner(now, self._rules, self.machine.slots, (0, now), [task], self._agreement)
-        return alone.earliest(task, now)[0] > alone.horizon
+        start, owners = now, self._rules.owners
+        while (start := alone.earliest(task, start)[0]) <= alone.horizon:
+            # Owners who always come can take the beginning of every gap.
+            taken, start = self._owned(start) if owners and owners.chance == 1 else (0, start)
+            if task.entry.width + taken <= self.machine.slots:
+                return False
+        return True
 
     def _drop_lapsed(self, now: int) -> None:
         for task in list(self._tasks.values()):

@@ -88,7 +88,7 @@ class LocalScheduler(ABC):
         return self.machine.width(job) is None or self.has_lapsed(job, now)
 
     def has_lapsed(self, job: Job, now: int) -> bool:
-        """Whether no period is left in which the site's agreement would let the job run."""
+        """Whether the site's calendar has no time left in which the job could run."""
         return False
 
     def can_never_start(self, entry: Entry, now: int) -> bool:

@@ -9,6 +9,7 @@ import polars as pl
 
 from peers.engines.inline import run_inline
 from peers.records import Kind, State
+from policies.batch.scheduler import may_lapse
 from policies.timebase import SECOND
 from scenarios.build.services import build_services
 from scenarios.build.setup import Setup, set_up
@@ -102,10 +103,8 @@ def _rejected_but_fit(setup: Setup, history: History) -> list[int]:
         near = [
             s for s in range(len(grid.sites)) if grid.atlas.island(s) == grid.atlas.island(home)
         ]
-        machines = [
-            grid.sites[s].machine for s in ([home] if grid.settings.policy == "local" else near)
-        ]
-        machines = [m for m in machines if not (m.agreement and m.agreement.periods)]  # they lapse
+        sites = [grid.sites[s] for s in ([home] if grid.settings.policy == "local" else near)]
+        machines = [site.machine for site in sites if not may_lapse(site.machine, site.rules)]
         wrong += [
             job.id
             for job in submissions.jobs(home, grid.sites[home].machine.speed)

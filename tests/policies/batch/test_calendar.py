@@ -27,6 +27,14 @@ def test_a_job_too_long_for_any_gap_is_rejected(cluster_of):
     assert column(cluster_of(4, jobs, reservations=[nightly]), "start") == [14_400, None, 0]
 
 
+def test_a_job_whose_every_gap_begins_with_the_owners_is_rejected(cluster_of):
+    hourly = {"duration": "30m", "every": "1h"}
+    owners = {"at": "30m", "duration": "10m", "every": "1h", "chance": 1}
+    result = cluster_of(4, [job(0, "25m"), job(0, "20m")], reservations=[hourly], owners=owners)
+    assert column(result, "start") == [None, 2400]
+    assert column(result, "state") == ["rejected", "completed"]
+
+
 def test_a_bid_counts_the_reservation(run):
     a = {"nodes": 4, "jobs": [job(0, 500, 4)], "scheduler": {"reservations": [COURSE]}}
     assert column(run({"a": a, "b": {"nodes": 4}}), "site") == ["b"]
