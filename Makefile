@@ -7,7 +7,7 @@ run: .venv/.run
 	$(BIN)/peergrid run demo
 
 test: .venv/.dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -9,6 +9,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker gets all the tests that share the Ray. The others are dealt out by file."""
+    for item in items:
+        uses_ray = "cluster" in item.fixturenames
+        item.add_marker(pytest.mark.xdist_group("ray" if uses_ray else item.path.stem))
+
+
 @pytest.fixture
 def scenario(tmp_path):
     """`scenario({"a": {"nodes": 4, "jobs": [(submit, runtime, cpus)]}}, {"grid.fanout": 1})`"""

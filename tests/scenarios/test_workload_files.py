@@ -48,7 +48,7 @@ def test_tables_as_people_save_them(write, text):
         (CLEAN.replace("\n1", '\n"1'), "w.csv", "quote is not closed"),
         (CLEAN.replace(",0,", ",01/02/2024,"), "w.csv", "not an ISO date"),
         (CLEAN.encode("utf-16"), "w.csv", "save it as UTF-8"),
-        (gzip.compress(CLEAN.encode())[:-9], "w.csv.gz", "not a whole gzip file"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "w.csv.gz", "not a whole gzip file"),
         (swf(1, 0, 5) + "2 0 5\n", "w.swf", "line 2: has 3 fields and not 18"),
         (
             swf(1, 0, 5) + swf(2, 0, 5).strip() + " " + swf(3, 0, 5),
