@@ -9,7 +9,6 @@ from peers.host.fallible import FallibleStation
 from peers.site import home, leases
 from policies.batch.planner import Planner
 from scenarios.chaos.trial import chaos_scenario, judge
-from tests.helpers import make_scenario
 
 SEEDS = range(1, 301)
 
@@ -77,9 +76,9 @@ def test_the_audit_catches_a_broken_protocol(monkeypatch, sabotage):
     assert any("Traceback" not in problem for problem in problems)
 
 
-def test_a_run_that_would_never_end_is_a_failure(monkeypatch, tmp_path):
+def test_a_run_that_would_never_end_is_a_failure(monkeypatch, scenario):
     monkeypatch.setattr(Planner, "lane_now", lambda *arguments, **options: None)
     hourly = {"reservations": [{"duration": "10m", "every": "1h"}]}
     sites = {"a": {"nodes": 1, "jobs": [(0, 1, 1)], "scheduler": hourly}}
-    problems = judge(make_scenario(tmp_path, sites, {})).problems
+    problems = judge(scenario(sites)).problems
     assert problems == ["it seems endless: 0 of 1 jobs have ended"]

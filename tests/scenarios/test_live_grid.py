@@ -218,10 +218,10 @@ def test_a_private_grid_that_cannot_fit_in_memory_is_refused(cli, monkeypatch, t
     assert not list(tmp_path.iterdir())
 
 
-def test_a_site_that_comes_back_keeps_its_edges_and_a_new_one_meets_all(tmp_path):
+def test_a_site_that_comes_back_keeps_its_edges_and_a_new_one_meets_all(scenario):
     sites = {name: {"nodes": 1} for name in "abc"}
     line = [["a", "b"], ["b", "c"]]
-    roster = roster_for(make_scenario(tmp_path, sites, {"topology.edges": line}), None, [])
+    roster = roster_for(scenario(sites, {"topology.edges": line}), None, [])
 
     def edges(*joining):
         return with_site(roster, *joining).scenario["topology"]["edges"]
