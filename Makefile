@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench compare
 
 run: .venv/.run
 	$(BIN)/peergrid run demo
@@ -17,6 +17,9 @@ lint: .venv/.dev
 
 bench: .venv/.bench
 	$(BIN)/python tests/benchmarks/bench.py $(ONLY)
+
+compare: .venv/.run
+	$(BIN)/python tests/compatibility/compare.py $(ONLY)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "peergrid needs Python 3.11 or newer: try make PYTHON=python3.11")'

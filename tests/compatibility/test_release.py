@@ -1,0 +1,86 @@
+"""The two promises: programs written for the release still work, and what it stored still opens."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import polars as pl
+import pytest
+from typer.main import get_command
+
+import peergrid
+from scenarios.cli.main import app
+from tests.helpers import saved_tables
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def stored(tmp_path):
+    with tarfile.open(HERE / "stored.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    shutil.copy(HERE / "scenario.toml", tmp_path)
+    return tmp_path
+
+
+def test_a_program_that_uses_every_public_name_still_works(tmp_path):
+    program = [sys.executable, HERE / "public_names.py"]
+    ran = subprocess.run(program, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert ran.stdout == "all names work\n", ran.stderr
+
+
+def test_every_command_and_flag_is_still_there():
+    commands = get_command(app).commands
+    for name, flags in json.loads((HERE / "flags.json").read_text()).items():
+        assert set(flags) <= {flag for option in commands[name].params for flag in option.opts}
+
+
+@pytest.mark.parametrize("name", ["scenario.toml", "result/scenario.resolved.toml"])
+def test_a_scenario_gives_the_stored_tables(stored, name):
+    result = peergrid.run(peergrid.load(stored / name), engine="inline")
+    released = [(stored / "result" / file).read_bytes() for file in ("jobs.csv", "allocations.csv")]
+    assert saved_tables(result, stored / "new") == released
+
+
+def test_a_result_folder_is_audited_explained_reported_and_exported(stored, cli):
+    assert "52 jobs" in cli("audit", "result")[1]
+    assert "[was killed]" in cli("explain", "result", "small/9")[1]
+    assert "no comparison" not in peergrid.report("result").read_text()
+    assert cli("export", "result", "--format", "swf", "--out", "all.swf")[0] == 0
+    assert peergrid.run(peergrid.load("all.swf"), engine="inline").summary["jobs"] == 52
+
+
+def test_a_sweep_is_reported_and_resumed(stored, cli):
+    released = pl.read_csv("sweep/sweep.csv")
+    assert "grid.policy" in peergrid.report("sweep").read_text()
+    options = ["--vary", "grid.policy=local,pool", "--seeds", 2, "--no-report", "--out", "sweep"]
+    assert "4 of 4 runs are done already" in cli("sweep", "scenario.toml", *options)[2]
+    assert pl.read_csv("sweep/sweep.csv").equals(released)
+
+
+def test_a_live_grid_that_is_down_shows_all_that_it_had(stored, cli):
+    grid = peergrid.LiveGrid("state")
+    assert grid.status()["jobs"] == json.loads((stored / "status.json").read_text())
+    assert grid.logs("north-1") == (b"said\n", b"")
+    assert grid.fetch("north-1")[0].read_text() == "made\n"
+    assert "4 are still open" in cli("audit", "state")[1]
+
+
+def test_a_live_grid_carries_on_with_its_open_jobs(stored, cli, monkeypatch):
+    monkeypatch.setenv("CARRY_ON", "1")
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    grid = peergrid.LiveGrid("state")
+    grid.up()
+    try:
+        assert grid.submit(["true"], key="first") == "north-1"
+        assert grid.submit(["true"]) == "north-7"
+        states = {job["id"]: job["state"] for job in grid.wait(timeout=90)}
+        assert grid.fetch("north-3")[0].read_text() == "pear\n"
+    finally:
+        grid.down()
+    not_completed = {id_: state for id_, state in states.items() if state != "completed"}
+    assert (len(states), not_completed) == (8, {"north-2": "failed", "north-6": "cancelled"})
+    assert cli("audit", "state")[0] == 0
