@@ -6,8 +6,8 @@ from operator import or_
 
 from msgspec import DecodeError, Raw, msgpack
 
-import peers.roles  # noqa: F401  (defines every message)
-from policies.message import Message
+import peergrid.peers.roles  # noqa: F401  (defines every message)
+from peergrid.policies.message import Message
 
 VERSION = 1
 Letter = tuple[int, int, int, int, Message]  # arrival, sender, sequence, receiver, message

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from peers.records import Ending, Record
-from policies.job import Job
+from peergrid.peers.records import Ending, Record
+from peergrid.policies.job import Job
 
 
 class Boot(Struct, frozen=True):

@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from policies.batch.scheduler import BatchScheduler
-from policies.chance import digest
-from policies.grid.settings import Settings
-from policies.job import PLAIN, Attributes, Job
-from policies.local.plain import PlainScheduler
-from policies.local.rules import Rules
-from policies.local.scheduler import LocalScheduler
-from policies.machine import Machine
-from policies.own.code import Code, Guarded
-from topology.atlas import Atlas, Route
+from peergrid.policies.batch.scheduler import BatchScheduler
+from peergrid.policies.chance import digest
+from peergrid.policies.grid.settings import Settings
+from peergrid.policies.job import PLAIN, Attributes, Job
+from peergrid.policies.local.plain import PlainScheduler
+from peergrid.policies.local.rules import Rules
+from peergrid.policies.local.scheduler import LocalScheduler
+from peergrid.policies.machine import Machine
+from peergrid.policies.own.code import Code, Guarded
+from peergrid.topology.atlas import Atlas, Route
 
 
 @dataclass(frozen=True)

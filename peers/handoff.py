@@ -10,9 +10,9 @@
 Each is sent again until it is answered, and repeating or delaying one is harmless.
 """
 
-from peers.records import Ending
-from policies.job import Job
-from policies.message import Message
+from peergrid.peers.records import Ending
+from peergrid.policies.job import Job
+from peergrid.policies.message import Message
 
 Attempts = tuple[tuple[int, int], ...]  # (job, attempt)
 

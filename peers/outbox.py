@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from peers.events import Alarm
-from peers.records import NOBODY, Ending, Kind, Record
-from policies.job import Job
-from policies.local.scheduler import Pace
-from policies.message import Message
+from peergrid.peers.events import Alarm
+from peergrid.peers.records import NOBODY, Ending, Kind, Record
+from peergrid.policies.job import Job
+from peergrid.policies.local.scheduler import Pace
+from peergrid.policies.message import Message
 
 
 class Start(Struct, frozen=True, gc=False):

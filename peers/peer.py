@@ -4,10 +4,10 @@ from collections.abc import Callable
 from random import Random
 from typing import Any
 
-from peers.events import Alarm, Boot
-from peers.grid import Grid
-from peers.outbox import Outbox
-from policies.chance import digest
+from peergrid.peers.events import Alarm, Boot
+from peergrid.peers.grid import Grid
+from peergrid.peers.outbox import Outbox
+from peergrid.policies.chance import digest
 
 
 class Peer:

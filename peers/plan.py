@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
 
-from peers.faults import Fault
-from peers.grid import Grid
-from policies.job import Attributes, Job, Terms
+from peergrid.peers.faults import Fault
+from peergrid.peers.grid import Grid
+from peergrid.policies.job import Attributes, Job, Terms
 
 COLUMNS = ("id", "submit", "cpus", "estimate", "memory", "disk", "input", "output", "user")
 

@@ -1,15 +1,15 @@
 """Which class plays each peer."""
 
-from peers.grid import Grid
-from peers.outbox import Outbox
-from peers.peer import Peer
-from peers.services.aggregator import Aggregator
-from peers.services.broker import Broker
-from peers.services.directory import Directory
-from peers.services.network import Network
-from peers.services.pool import Pool
-from peers.services.scheduler import Scheduler
-from peers.site.site import Site
+from peergrid.peers.grid import Grid
+from peergrid.peers.outbox import Outbox
+from peergrid.peers.peer import Peer
+from peergrid.peers.services.aggregator import Aggregator
+from peergrid.peers.services.broker import Broker
+from peergrid.peers.services.directory import Directory
+from peergrid.peers.services.network import Network
+from peergrid.peers.services.pool import Pool
+from peergrid.peers.services.scheduler import Scheduler
+from peergrid.peers.site.site import Site
 
 _SERVICES: dict[str, type[Peer]] = {
     "aggregator": Aggregator,

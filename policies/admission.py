@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from policies.job import PLAIN, Job
-from policies.shares.agreement import Agreement, Limit
+from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.shares.agreement import Agreement, Limit
 
 
 class Queue(Struct, frozen=True, array_like=True):

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from policies import matching
-from policies.admission import Admission
-from policies.job import Attributes, Job
-from policies.shares.agreement import Agreement
+from peergrid.policies import matching
+from peergrid.policies.admission import Admission
+from peergrid.policies.job import Attributes, Job
+from peergrid.policies.shares.agreement import Agreement
 
 
 class Machine(Struct, frozen=True, array_like=True):

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 
-from policies.timebase import NEVER
+from peergrid.policies.timebase import NEVER
 
 
 class Profile:

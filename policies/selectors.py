@@ -5,10 +5,10 @@ from random import Random
 
 from msgspec import Struct
 
-from policies.grid.quote import Quote
-from policies.job import Job
-from policies.machine import Machine
-from policies.own.code import Guarded
+from peergrid.policies.grid.quote import Quote
+from peergrid.policies.job import Job
+from peergrid.policies.machine import Machine
+from peergrid.policies.own.code import Guarded
 
 CPU_WEIGHT, MEMORY_WEIGHT = 6, 4
 

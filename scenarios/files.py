@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from io import BufferedReader, TextIOWrapper
 from pathlib import Path
 
-from scenarios.errors import InputError
+from peergrid.scenarios.errors import InputError
 
 BLOCK_CHARACTERS = 2**21
 MAX_FILE_BYTES = 4 * 10**9

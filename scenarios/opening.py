@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from scenarios.live.history import LiveHistory
-from scenarios.live.state import is_state
-from scenarios.results.history import History
+from peergrid.scenarios.live.history import LiveHistory
+from peergrid.scenarios.live.state import is_state
+from peergrid.scenarios.results.history import History
 
 
 def history_in(folder: Path) -> History:

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import polars as pl
 
-from scenarios.errors import InputError
-from scenarios.live.history import LiveHistory
-from scenarios.live.state import is_state
-from scenarios.results.folder import SCENARIO_FILE
-from scenarios.results.inputs import workload_table
-from scenarios.results.stored import StoredRun
-from scenarios.running import run_alone
-from scenarios.spec.loading import load
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.live.history import LiveHistory
+from peergrid.scenarios.live.state import is_state
+from peergrid.scenarios.results.folder import SCENARIO_FILE
+from peergrid.scenarios.results.inputs import workload_table
+from peergrid.scenarios.results.stored import StoredRun
+from peergrid.scenarios.running import run_alone
+from peergrid.scenarios.spec.loading import load
 
 
 def report(folder: str | os.PathLike[str]) -> Path:
@@ -20,7 +20,7 @@ def report(folder: str | os.PathLike[str]) -> Path:
 
     A run that was saved without its comparison under `local` is compared now.
     """
-    from scenarios.report.writing import write_report
+    from peergrid.scenarios.report.writing import write_report
 
     if is_state(Path(folder)):
         return LiveHistory(Path(folder)).report()

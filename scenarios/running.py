@@ -10,28 +10,28 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from peers.engines.inline import run_inline
-from peers.engines.launcher import ray_session
-from peers.engines.outcome import EngineError, Keep, Outcome, Progress
-from peers.plan import Plan
-from peers.records import Kind
-from policies.own.code import PolicyError
-from scenarios.build.actors import group_peers, parse_actors
-from scenarios.build.pace import with_pace
-from scenarios.build.setup import Setup, set_up
-from scenarios.errors import InputError, RunError, unknown
-from scenarios.results.audit import audit
-from scenarios.results.folder import RUN_FILES, check_writable
-from scenarios.results.history import History
-from scenarios.results.recorder import Recorder
-from scenarios.results.result import Result
-from scenarios.results.stranding import with_stranded
-from scenarios.results.summary import is_shared, summarize
-from scenarios.results.tables import Tables
-from scenarios.results.verifier import delivered_shares, over_the_run
-from scenarios.spec.loading import revise
-from scenarios.spec.schema import Scenario
-from scenarios.workloads.readers import Reader
+from peergrid.peers.engines.inline import run_inline
+from peergrid.peers.engines.launcher import ray_session
+from peergrid.peers.engines.outcome import EngineError, Keep, Outcome, Progress
+from peergrid.peers.plan import Plan
+from peergrid.peers.records import Kind
+from peergrid.policies.own.code import PolicyError
+from peergrid.scenarios.build.actors import group_peers, parse_actors
+from peergrid.scenarios.build.pace import with_pace
+from peergrid.scenarios.build.setup import Setup, set_up
+from peergrid.scenarios.errors import InputError, RunError, unknown
+from peergrid.scenarios.results.audit import audit
+from peergrid.scenarios.results.folder import RUN_FILES, check_writable
+from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.results.result import Result
+from peergrid.scenarios.results.stranding import with_stranded
+from peergrid.scenarios.results.summary import is_shared, summarize
+from peergrid.scenarios.results.tables import Tables
+from peergrid.scenarios.results.verifier import delivered_shares, over_the_run
+from peergrid.scenarios.spec.loading import revise
+from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.workloads.readers import Reader
 
 ENGINES = ("ray", "inline", "realtime")
 
@@ -150,10 +150,10 @@ def _run_engine(plan: Plan, options: Options, keep: Keep, progress: Progress) ->
         return run_inline(plan, keep, progress)
     with on_ray(options.address):
         if options.engine == "realtime":
-            from peers.engines.realtime.driver import run_in_real_time
+            from peergrid.peers.engines.realtime.driver import run_in_real_time
 
             return run_in_real_time(plan, keep, progress)
-        from peers.engines.on_ray import run_on_ray
+        from peergrid.peers.engines.on_ray import run_on_ray
 
         return run_on_ray(plan, keep, progress)
 

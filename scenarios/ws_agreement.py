@@ -14,11 +14,11 @@ from xml.etree.ElementTree import (
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
-from policies.shares.syntax import CEILING, FLOOR, TARGET, parse_shares
-from scenarios.errors import InputError, unknown
-from scenarios.files import read_bytes
-from scenarios.spec.agreement import RESOURCES, AgreementTable, SharesTable
-from scenarios.spec.loading import validated
+from peergrid.policies.shares.syntax import CEILING, FLOOR, TARGET, parse_shares
+from peergrid.scenarios.errors import InputError, unknown
+from peergrid.scenarios.files import read_bytes
+from peergrid.scenarios.spec.agreement import RESOURCES, AgreementTable, SharesTable
+from peergrid.scenarios.spec.loading import validated
 
 WSAG, OURS = "http://schemas.ggf.org/graap/2007/03/ws-agreement", "urn:peergrid:shares:1"
 _PREFIXES = {"wsag": WSAG, "pg": OURS}

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from peers.engines.inline import run_inline
-from scenarios.build.setup import set_up
-from scenarios.results.recorder import Recorder
-from scenarios.spec.loading import check
-from topology.split import split
+from peergrid.peers.engines.inline import run_inline
+from peergrid.scenarios.build.setup import set_up
+from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.spec.loading import check
+from peergrid.topology.split import split
 
 SHARED = Path(__file__).parents[2] / "shared"
 COMMAND = Path(sys.executable).with_name("peergrid")

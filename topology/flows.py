@@ -11,7 +11,7 @@ from collections.abc import Hashable
 from heapq import heappop, heappush
 from typing import Generic, TypeVar
 
-from topology.atlas import Link, Route
+from peergrid.topology.atlas import Link, Route
 
 Key = TypeVar("Key", bound=Hashable)
 _TICKS_PER_SECOND = 1_000_000

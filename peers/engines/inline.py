@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from peers.engines.outcome import Keep, Outcome, Progress
-from peers.engines.windows import Step, drive
-from peers.host.host import start_host
-from peers.host.ledger import Traffic
-from peers.host.report import Report
-from peers.plan import Plan
+from peergrid.peers.engines.outcome import Keep, Outcome, Progress
+from peergrid.peers.engines.windows import Step, drive
+from peergrid.peers.host.host import start_host
+from peergrid.peers.host.ledger import Traffic
+from peergrid.peers.host.report import Report
+from peergrid.peers.plan import Plan
 
 
 class LocalHosts:

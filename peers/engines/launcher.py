@@ -12,8 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 
-from peers.engines import shell
-from peers.engines.outcome import EngineError
+from peergrid.peers.engines.outcome import EngineError
 
 # One for the process, because Ray reads its token only once.
 _TOKEN = secrets.token_hex(32)
@@ -30,9 +29,6 @@ def ray_session(address: str | None = None) -> Iterator[None]:
                 _join(address, stack)
             else:
                 _start_private(stack)
-        import ray.cloudpickle
-
-        ray.cloudpickle.register_pickle_by_value(shell)  # type: ignore[no-untyped-call]
         yield
 
 

@@ -13,14 +13,13 @@ import ray
 from msgspec import msgpack
 from ray.exceptions import ActorUnschedulableError, RayActorError, RayError
 
-from peers.engines.outcome import Actor, EngineError, Keep, Outcome, Progress
-from peers.engines.placement import node_for, on_node
-from peers.engines.shell import Shell, pack
-from peers.engines.windows import Step, drive
-from peers.host.host import start_host
-from peers.host.ledger import Traffic
-from peers.host.report import Report
-from peers.plan import Plan
+from peergrid.peers.engines.outcome import Actor, EngineError, Keep, Outcome, Progress
+from peergrid.peers.engines.placement import node_for, on_node
+from peergrid.peers.engines.windows import Step, drive
+from peergrid.peers.host.host import start_host
+from peergrid.peers.host.ledger import Traffic
+from peergrid.peers.host.report import Report
+from peergrid.peers.plan import Plan
 
 MAX_DEATHS_IN_A_ROW = 20
 _reports = msgpack.Decoder(Report)
@@ -49,7 +48,7 @@ class RayHosts:
         self.plan = plan
         self.actors = [Actor(list(group)) for group in plan.groups]
         self.calls = self.real_kills = self.unplanned_deaths = 0
-        self._shell = ray.remote(Shell)
+        self._actor_class = ray.remote(SteppedHost)
         self._inputs: list[list[tuple[int, list[bytes]]]] = [[] for _ in plan.groups]
         self._handles: dict[int, Any] = {}
         self._pids: dict[int, Any] = {}  # asked for, and not yet collected
@@ -79,13 +78,16 @@ class RayHosts:
         if host in self._handles:
             ray.kill(self._handles[host])
         node = self.actors[host].node = node_for(self.plan, host)
-        parcel = pack(SteppedHost, self.plan.for_host(host), host, self._inputs[host])
-        self._handles[host] = self._shell.options(**on_node(node)).remote(parcel)
-        self._pids[host] = self._handles[host].call.remote("pid")
+        arguments = self.plan.for_host(host), host, self._inputs[host]
+        self._handles[host] = self._actor_class.options(**on_node(node)).remote(*arguments)
+        self._pids[host] = self._call(host, "pid")
+
+    def _call(self, host: int, method: str, *arguments: object) -> Any:
+        return getattr(self._handles[host], method).remote(*arguments)
 
     def _call_all(self, calls: Sequence[tuple[int, tuple[Any, ...]]]) -> list[Any]:
         self.calls += len(calls)
-        pending = [self._handles[host].call.remote(*call) for host, call in calls]
+        pending = [self._call(host, *call) for host, call in calls]
         return [self._answer(*call, sent) for call, sent in zip(calls, pending, strict=True)]
 
     def _answer(self, host: int, call: tuple[Any, ...], pending: Any) -> Any:
@@ -102,7 +104,7 @@ class RayHosts:
                 last_death: RayError = death
             self.unplanned_deaths += 1
             self._spawn(host)
-            pending = self._handles[host].call.remote(*call)
+            pending = self._call(host, *call)
         name = self.plan.grid.names[self.plan.groups[host][0]]
         raise EngineError(f"the actor of {name} keeps dying: {last_death}")
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from peers.host.ledger import Traffic
+from peergrid.peers.host.ledger import Traffic
 
 Keep = Callable[[bytes], None]  # called with packed records, each peer's in order
 Progress = Callable[[int], None]  # called with the number of jobs that have an outcome

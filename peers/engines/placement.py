@@ -4,8 +4,8 @@ from typing import Any
 
 import ray
 
-from peers.engines.outcome import EngineError
-from peers.plan import Plan
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.plan import Plan
 
 
 def labels_of(plan: Plan, host: int) -> dict[str, str]:

@@ -7,8 +7,6 @@ from typing import Any, TypeVar
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from peers.engines import shell
-
 Key = TypeVar("Key")
 RETRIES = 5  # after the death of a task's process or node
 
@@ -20,14 +18,14 @@ def map_tasks(
 
     Calls are taken only as CPUs come free, since their arguments may be large.
     """
-    task = ray.remote(num_cpus=1, max_retries=RETRIES, scheduling_strategy="SPREAD")(shell.task)
+    task = ray.remote(num_cpus=1, max_retries=RETRIES, scheduling_strategy="SPREAD")(function)
     remaining = iter(calls)
     running: dict[Any, Key] = {}
     try:
         while True:
             cpus = int(ray.cluster_resources().get("CPU", 1))
             for key, arguments in islice(remaining, max(0, max(cpus, 1) - len(running))):
-                running[task.remote(shell.pack(function, *arguments))] = key
+                running[task.remote(*arguments)] = key
             if not running:
                 return
             (done,), _ = ray.wait(list(running))

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from heapq import nsmallest
 from typing import Protocol
 
-from peers.engines.outcome import Keep, Outcome, Progress
-from peers.host.ledger import Traffic
-from peers.host.report import Report
-from peers.plan import Plan
-from policies.timebase import NEVER
+from peergrid.peers.engines.outcome import Keep, Outcome, Progress
+from peergrid.peers.host.ledger import Traffic
+from peergrid.peers.host.report import Report
+from peergrid.peers.plan import Plan
+from peergrid.policies.timebase import NEVER
 
 Step = tuple[int, int, list[bytes]]  # host, until, messages for it
 

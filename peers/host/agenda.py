@@ -4,7 +4,7 @@ from collections.abc import Callable
 from heapq import heapify, heappop, heappush
 from typing import Any
 
-from policies.timebase import NEVER, SECOND
+from peergrid.policies.timebase import NEVER, SECOND
 
 PAGE = 20 * SECOND
 

@@ -5,13 +5,13 @@ from random import Random
 
 from msgspec import Struct
 
-from peers.faults import Fault
-from peers.host.agenda import FINISH, Agenda, Item
-from peers.outbox import Start
-from peers.plan import Plan
-from peers.records import Ending
-from policies.chance import digest, fraction
-from policies.timebase import FULL_RATE, NEVER
+from peergrid.peers.faults import Fault
+from peergrid.peers.host.agenda import FINISH, Agenda, Item
+from peergrid.peers.outbox import Start
+from peergrid.peers.plan import Plan
+from peergrid.peers.records import Ending
+from peergrid.policies.chance import digest, fraction
+from peergrid.policies.timebase import FULL_RATE, NEVER
 
 
 class Run(Struct, gc=False):

@@ -1,16 +1,16 @@
 """A station whose peer can be killed or paused, and whose nodes and jobs can fail."""
 
-from peers.events import Alarm, Boot, Resized, Submitted
-from peers.faults import WIRE_FAULTS, Fault
-from peers.host.agenda import FAULT, Agenda
-from peers.host.journal import Journal
-from peers.host.ledger import Ledger
-from peers.host.station import Station
-from peers.host.wire import Wire
-from peers.plan import Plan
-from peers.records import NOBODY, Ending, Kind
-from policies.job import Job
-from policies.timebase import NEVER
+from peergrid.peers.events import Alarm, Boot, Resized, Submitted
+from peergrid.peers.faults import WIRE_FAULTS, Fault
+from peergrid.peers.host.agenda import FAULT, Agenda
+from peergrid.peers.host.journal import Journal
+from peergrid.peers.host.ledger import Ledger
+from peergrid.peers.host.station import Station
+from peergrid.peers.host.wire import Wire
+from peergrid.peers.plan import Plan
+from peergrid.peers.records import NOBODY, Ending, Kind
+from peergrid.policies.job import Job
+from peergrid.policies.timebase import NEVER
 
 
 class FallibleStation(Station):

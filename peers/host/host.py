@@ -4,17 +4,17 @@ import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from peers import codec
-from peers.faults import WIRE_FAULTS
-from peers.host.agenda import MESSAGE, Agenda
-from peers.host.fallible import FallibleStation
-from peers.host.journal import Journal
-from peers.host.ledger import Ledger
-from peers.host.report import Report
-from peers.host.solitary import SolitaryHost
-from peers.host.station import Station
-from peers.host.wire import Wire
-from peers.plan import Plan
+from peergrid.peers import codec
+from peergrid.peers.faults import WIRE_FAULTS
+from peergrid.peers.host.agenda import MESSAGE, Agenda
+from peergrid.peers.host.fallible import FallibleStation
+from peergrid.peers.host.journal import Journal
+from peergrid.peers.host.ledger import Ledger
+from peergrid.peers.host.report import Report
+from peergrid.peers.host.solitary import SolitaryHost
+from peergrid.peers.host.station import Station
+from peergrid.peers.host.wire import Wire
+from peergrid.peers.plan import Plan
 
 EVENTS_PER_STEP = 50_000  # so that progress shows, and Ctrl-C is heard
 

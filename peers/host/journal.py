@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from peers.records import Record
-from policies.job import Job
+from peergrid.peers.records import Record
+from peergrid.policies.job import Job
 
 
 class Journal:

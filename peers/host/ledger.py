@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 
 from msgspec import Struct, field
 
-from peers.records import Record, pack_records
-from policies.message import Message
-from policies.timebase import NEVER
+from peergrid.peers.records import Record, pack_records
+from peergrid.policies.message import Message
+from peergrid.policies.timebase import NEVER
 
 
 class Traffic(Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from peers.host.ledger import Ledger
+from peergrid.peers.host.ledger import Ledger
 
 Batches = list[tuple[int, int, bytes]]  # (host, first arrival, messages)
 

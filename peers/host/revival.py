@@ -2,11 +2,11 @@
 
 from msgspec import structs
 
-from peers.host.agenda import FAULT
-from peers.host.fallible import FallibleStation
-from peers.outbox import Start
-from peers.records import Ending, Kind
-from policies.timebase import NEVER
+from peergrid.peers.host.agenda import FAULT
+from peergrid.peers.host.fallible import FallibleStation
+from peergrid.peers.outbox import Start
+from peergrid.peers.records import Ending, Kind
+from peergrid.policies.timebase import NEVER
 
 
 def revive(station: FallibleStation, since: int, now: int, was_planned: bool) -> None:

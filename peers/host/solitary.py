@@ -8,12 +8,12 @@ whole peer writes, in the same order, and a test holds the two together.
 from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
 
-from peers.host.ledger import Ledger
-from peers.host.report import Report
-from peers.plan import Plan
-from peers.records import NOBODY, Ending, Kind, State, packer
-from policies.local.floor import Entry
-from policies.timebase import NEVER
+from peergrid.peers.host.ledger import Ledger
+from peergrid.peers.host.report import Report
+from peergrid.peers.plan import Plan
+from peergrid.peers.records import NOBODY, Ending, Kind, State, packer
+from peergrid.policies.local.floor import Entry
+from peergrid.policies.timebase import NEVER
 
 JOBS_PER_STEP = 25_000
 

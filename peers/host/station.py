@@ -3,21 +3,21 @@
 from collections.abc import Iterator
 from itertools import count
 
-from peers.events import Alarm, Boot, Ended, Submitted
-from peers.host.agenda import FAULT, SERVE, SUBMIT, TIMER, Agenda, Item
-from peers.host.executor import Executor, Run
-from peers.host.journal import Journal
-from peers.host.ledger import Ledger
-from peers.host.wire import Wire
-from peers.outbox import Await, Extend, Outbox, Start, Stop
-from peers.peer import Peer
-from peers.plan import Plan
-from peers.records import NOBODY, Ending, Kind, Record
-from peers.roles import create_peer
-from policies.grid.status import Offer
-from policies.job import Job
-from policies.local.scheduler import Pace
-from policies.timebase import NEVER
+from peergrid.peers.events import Alarm, Boot, Ended, Submitted
+from peergrid.peers.host.agenda import FAULT, SERVE, SUBMIT, TIMER, Agenda, Item
+from peergrid.peers.host.executor import Executor, Run
+from peergrid.peers.host.journal import Journal
+from peergrid.peers.host.ledger import Ledger
+from peergrid.peers.host.wire import Wire
+from peergrid.peers.outbox import Await, Extend, Outbox, Start, Stop
+from peergrid.peers.peer import Peer
+from peergrid.peers.plan import Plan
+from peergrid.peers.records import NOBODY, Ending, Kind, Record
+from peergrid.peers.roles import create_peer
+from peergrid.policies.grid.status import Offer
+from peergrid.policies.job import Job
+from peergrid.policies.local.scheduler import Pace
+from peergrid.policies.timebase import NEVER
 
 _OUTCOME, _ENDED = Kind.OUTCOME, Kind.ENDED
 

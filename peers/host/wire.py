@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from peers.codec import Letter
-from peers.faults import WIRE_FAULTS, Fault
-from peers.host.agenda import MESSAGE, Action, Agenda
-from peers.plan import Plan
-from policies.chance import fraction
-from policies.message import Message
+from peergrid.peers.codec import Letter
+from peergrid.peers.faults import WIRE_FAULTS, Fault
+from peergrid.peers.host.agenda import MESSAGE, Action, Agenda
+from peergrid.peers.plan import Plan
+from peergrid.policies.chance import fraction
+from peergrid.policies.message import Message
 
 
 class Wire:

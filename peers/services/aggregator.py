@@ -1,10 +1,10 @@
 """Push-pull discovery: an aggregator keeps what some sites push, until a scheduler pulls it."""
 
-from peers.events import Boot
-from peers.grid import Grid
-from peers.outbox import Outbox
-from peers.peer import Peer
-from policies.grid.status import Poll, Report, Status
+from peergrid.peers.events import Boot
+from peergrid.peers.grid import Grid
+from peergrid.peers.outbox import Outbox
+from peergrid.peers.peer import Peer
+from peergrid.policies.grid.status import Poll, Report, Status
 
 
 class Aggregator(Peer):

@@ -4,15 +4,15 @@ It holds each offer until a site is open to it. Brokers tell each other what the
 no poll shows that until the next.
 """
 
-from peers.events import Boot
-from peers.grid import Grid
-from peers.outbox import Outbox
-from peers.services.placer import Placer
-from policies.grid.outlook import Outlook
-from policies.grid.status import Offer
-from policies.job import PLAIN, Job
-from policies.message import Message
-from policies.shares.engine import Door
+from peergrid.peers.events import Boot
+from peergrid.peers.grid import Grid
+from peergrid.peers.outbox import Outbox
+from peergrid.peers.services.placer import Placer
+from peergrid.policies.grid.outlook import Outlook
+from peergrid.policies.grid.status import Offer
+from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.message import Message
+from peergrid.policies.shares.engine import Door
 
 
 class Placed(Message, frozen=True):

@@ -1,11 +1,11 @@
 """The directory lists the sites that have entered themselves. It saves its entries."""
 
-from peers.events import Boot
-from peers.grid import Grid
-from peers.outbox import Outbox
-from peers.peer import Peer
-from peers.records import NOBODY, Kind
-from policies.layers.directory import Listing, Lookup
+from peergrid.peers.events import Boot
+from peergrid.peers.grid import Grid
+from peergrid.peers.outbox import Outbox
+from peergrid.peers.peer import Peer
+from peergrid.peers.records import NOBODY, Kind
+from peergrid.policies.layers.directory import Listing, Lookup
 
 
 class Directory(Peer):

@@ -1,11 +1,11 @@
 """The one peer that knows how bandwidth is shared. Sites see only when their transfers end."""
 
-from peers.events import Boot
-from peers.grid import Grid
-from peers.outbox import Outbox
-from peers.peer import Peer
-from policies.message import Message
-from topology.flows import Flows
+from peergrid.peers.events import Boot
+from peergrid.peers.grid import Grid
+from peergrid.peers.outbox import Outbox
+from peergrid.peers.peer import Peer
+from peergrid.policies.message import Message
+from peergrid.topology.flows import Flows
 
 
 class Transfer(Message, frozen=True):

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from peers.events import Boot
-from peers.grid import Grid
-from peers.outbox import Outbox
-from peers.peer import Peer
-from peers.services.view import View
-from policies.grid.status import Offer, Placement, Poll, Report, Shun
-from policies.job import Job
-from policies.selectors import Selector
+from peergrid.peers.events import Boot
+from peergrid.peers.grid import Grid
+from peergrid.peers.outbox import Outbox
+from peergrid.peers.peer import Peer
+from peergrid.peers.services.view import View
+from peergrid.policies.grid.status import Offer, Placement, Poll, Report, Shun
+from peergrid.policies.job import Job
+from peergrid.policies.selectors import Selector
 
 
 class Placer(Peer):

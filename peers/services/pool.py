@@ -6,9 +6,9 @@ one. That takes one message for each change at a site, and none for each job and
 
 from collections.abc import Iterable
 
-from peers.services.placer import Placer
-from policies.grid.outlook import Outlook
-from policies.grid.status import Offer, Report
+from peergrid.peers.services.placer import Placer
+from peergrid.policies.grid.outlook import Outlook
+from peergrid.policies.grid.status import Offer, Report
 
 
 class Pool(Placer):

@@ -6,12 +6,12 @@ parent knows exactly what fits, and its view does not grow with the number of li
 
 from collections.abc import Hashable
 
-from peers.grid import Grid
-from peers.outbox import Outbox
-from peers.services.placer import Placer
-from policies.grid.outlook import Outlook
-from policies.grid.status import Offer, Poll, Report, Shun
-from policies.timebase import NEVER
+from peergrid.peers.grid import Grid
+from peergrid.peers.outbox import Outbox
+from peergrid.peers.services.placer import Placer
+from peergrid.policies.grid.outlook import Outlook
+from peergrid.policies.grid.status import Offer, Poll, Report, Shun
+from peergrid.policies.timebase import NEVER
 
 
 class Scheduler(Placer):

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from peers.grid import Grid
-from policies.grid.outlook import Booking, Outlook
-from policies.grid.status import Report
-from policies.job import Job
-from policies.selectors import Candidate
+from peergrid.peers.grid import Grid
+from peergrid.policies.grid.outlook import Booking, Outlook
+from peergrid.policies.grid.status import Report
+from peergrid.policies.job import Job
+from peergrid.policies.selectors import Candidate
 
 
 class View:

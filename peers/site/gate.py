@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Callable
 
-from peers.outbox import Await, Outbox
-from policies.job import Job
+from peergrid.peers.outbox import Await, Outbox
+from peergrid.policies.job import Job
 
 
 class Gate:

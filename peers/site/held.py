@@ -4,10 +4,10 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from peers.records import Ending
-from policies.job import Job
-from policies.local.floor import Entry
-from policies.timebase import NEVER
+from peergrid.peers.records import Ending
+from peergrid.policies.job import Job
+from peergrid.policies.local.floor import Entry
+from peergrid.policies.timebase import NEVER
 
 
 class Stage(Enum):

@@ -9,15 +9,23 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from peers.grid import Grid
-from peers.handoff import Grant, GrantRequest, Handover, Recalling, Receipt, Refusal, Result
-from peers.outbox import Outbox
-from peers.records import LOSSES, NOBODY, RESULTS, Ending, Kind, Setback, State
-from peers.site.gate import Gate
-from peers.site.leases import retry_after
-from policies.grid.intents import Award
-from policies.job import Job
-from policies.timebase import NEVER
+from peergrid.peers.grid import Grid
+from peergrid.peers.handoff import (
+    Grant,
+    GrantRequest,
+    Handover,
+    Recalling,
+    Receipt,
+    Refusal,
+    Result,
+)
+from peergrid.peers.outbox import Outbox
+from peergrid.peers.records import LOSSES, NOBODY, RESULTS, Ending, Kind, Setback, State
+from peergrid.peers.site.gate import Gate
+from peergrid.peers.site.leases import retry_after
+from peergrid.policies.grid.intents import Award
+from peergrid.policies.job import Job
+from peergrid.policies.timebase import NEVER
 
 AWARD_SENDS = 3  # an award is dropped once this many go unanswered
 MAX_REFUSALS = 3  # after these, a winner must take the job however long its wait has grown

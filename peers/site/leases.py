@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from peers.grid import Grid
-from peers.handoff import RETRIES_PER_LEASE, Attempts, Grant, GrantRequest
-from peers.outbox import Outbox
-from peers.site.held import Held
+from peergrid.peers.grid import Grid
+from peergrid.peers.handoff import RETRIES_PER_LEASE, Attempts, Grant, GrantRequest
+from peergrid.peers.outbox import Outbox
+from peergrid.peers.site.held import Held
 
 
 class Leases:

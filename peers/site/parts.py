@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
-from peers.grid import Grid
-from peers.handoff import Grant, GrantRequest, Handover, Recalling, Refusal
-from peers.outbox import Outbox
-from peers.records import RESULTS, Ending, Kind, Setback
-from peers.site.home import AWARD_SENDS, Home
-from policies.job import Job
+from peergrid.peers.grid import Grid
+from peergrid.peers.handoff import Grant, GrantRequest, Handover, Recalling, Refusal
+from peergrid.peers.outbox import Outbox
+from peergrid.peers.records import RESULTS, Ending, Kind, Setback
+from peergrid.peers.site.home import AWARD_SENDS, Home
+from peergrid.policies.job import Job
 
 _SETBACKS = {Ending.RETURNED: Setback.RETURNED, Ending.PREEMPTED: Setback.PREEMPTED}
 

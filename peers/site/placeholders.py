@@ -4,12 +4,12 @@ When one reaches its nodes, it holds them for a short, fixed time while the job 
 of this is saved: a placeholder is only an offer, and home renews it.
 """
 
-from peers.grid import Grid
-from peers.outbox import Outbox
-from policies.grid.intents import Reserve
-from policies.job import Job
-from policies.local.floor import Entry
-from policies.local.scheduler import LocalScheduler
+from peergrid.peers.grid import Grid
+from peergrid.peers.outbox import Outbox
+from peergrid.policies.grid.intents import Reserve
+from peergrid.policies.job import Job
+from peergrid.policies.local.floor import Entry
+from peergrid.policies.local.scheduler import LocalScheduler
 
 ANSWERS_PER_HOLD = 2  # a claim and its award; a grant request and its grant
 

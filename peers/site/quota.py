@@ -7,10 +7,10 @@ same quota get it in order of arrival.
 from collections import Counter
 from collections.abc import Callable
 
-from peers.outbox import Outbox
-from peers.records import Kind
-from peers.site.held import Held
-from policies.shares.agreement import DISK, Agreement, Limit
+from peergrid.peers.outbox import Outbox
+from peergrid.peers.records import Kind
+from peergrid.peers.site.held import Held
+from peergrid.policies.shares.agreement import DISK, Agreement, Limit
 
 
 class Quota:

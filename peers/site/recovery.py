@@ -2,14 +2,14 @@
 
 from msgspec import Struct, field
 
-from peers.events import Boot
-from peers.outbox import Stop
-from peers.records import LOSSES, NOBODY, Ending, Kind, Setback, State
-from peers.site.held import Held, Stage
-from peers.site.home import Home, Owned
-from peers.site.parts import Part, Spread, SpreadingHome
-from peers.site.runner import Runner
-from policies.job import Job
+from peergrid.peers.events import Boot
+from peergrid.peers.outbox import Stop
+from peergrid.peers.records import LOSSES, NOBODY, Ending, Kind, Setback, State
+from peergrid.peers.site.held import Held, Stage
+from peergrid.peers.site.home import Home, Owned
+from peergrid.peers.site.parts import Part, Spread, SpreadingHome
+from peergrid.peers.site.runner import Runner
+from peergrid.policies.job import Job
 
 
 class _Saved(Struct):

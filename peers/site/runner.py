@@ -7,22 +7,22 @@ has acknowledged it.
 from collections import Counter
 from collections.abc import Callable
 
-from peers.events import Ended
-from peers.grid import Grid
-from peers.handoff import Grant, Handover, Recalling, Receipt, Refusal, Result
-from peers.outbox import Await, Extend, Outbox, Start, Stop
-from peers.records import RESULTS, Ending, Kind
-from peers.services.network import Transferred
-from peers.site.held import WAITING, Held, Stage
-from peers.site.leases import Leases, retry_after
-from peers.site.placeholders import Placeholders
-from peers.site.quota import Quota
-from peers.site.staging import Staging
-from policies.grid.status import Demand
-from policies.job import PLAIN, Job
-from policies.local.floor import Entry
-from policies.local.scheduler import Evict, Lapse, LocalScheduler, Pace
-from policies.timebase import NEVER
+from peergrid.peers.events import Ended
+from peergrid.peers.grid import Grid
+from peergrid.peers.handoff import Grant, Handover, Recalling, Receipt, Refusal, Result
+from peergrid.peers.outbox import Await, Extend, Outbox, Start, Stop
+from peergrid.peers.records import RESULTS, Ending, Kind
+from peergrid.peers.services.network import Transferred
+from peergrid.peers.site.held import WAITING, Held, Stage
+from peergrid.peers.site.leases import Leases, retry_after
+from peergrid.peers.site.placeholders import Placeholders
+from peergrid.peers.site.quota import Quota
+from peergrid.peers.site.staging import Staging
+from peergrid.policies.grid.status import Demand
+from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.local.floor import Entry
+from peergrid.policies.local.scheduler import Evict, Lapse, LocalScheduler, Pace
+from peergrid.policies.timebase import NEVER
 
 _WITH_OUTPUT = (*RESULTS, Ending.CANCELLED)
 

@@ -4,19 +4,27 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
-from peers.events import Boot, Cancelled, Ended, Resized, Submitted
-from peers.grid import Grid
-from peers.handoff import Grant, GrantRequest, Handover, Recalling, Receipt, Refusal, Result
-from peers.outbox import Await, Outbox
-from peers.peer import Peer
-from peers.records import NOBODY
-from peers.services.network import NetworkRestarted, Transferred
-from peers.site.held import WAITING
-from peers.site.home import Home
-from peers.site.parts import SpreadingHome
-from peers.site.recovery import recover
-from peers.site.runner import Runner
-from policies.grid.intents import (
+from peergrid.peers.events import Boot, Cancelled, Ended, Resized, Submitted
+from peergrid.peers.grid import Grid
+from peergrid.peers.handoff import (
+    Grant,
+    GrantRequest,
+    Handover,
+    Recalling,
+    Receipt,
+    Refusal,
+    Result,
+)
+from peergrid.peers.outbox import Await, Outbox
+from peergrid.peers.peer import Peer
+from peergrid.peers.records import NOBODY
+from peergrid.peers.services.network import NetworkRestarted, Transferred
+from peergrid.peers.site.held import WAITING
+from peergrid.peers.site.home import Home
+from peergrid.peers.site.parts import SpreadingHome
+from peergrid.peers.site.recovery import recover
+from peergrid.peers.site.runner import Runner
+from peergrid.policies.grid.intents import (
     Award,
     AwardParts,
     Expect,
@@ -31,11 +39,11 @@ from policies.grid.intents import (
     Unreserve,
     Wake,
 )
-from policies.grid.quote import Quote
-from policies.grid.registry import create_policy
-from policies.grid.status import Demand, Status
-from policies.job import Job
-from topology.atlas import Route
+from peergrid.policies.grid.quote import Quote
+from peergrid.policies.grid.registry import create_policy
+from peergrid.policies.grid.status import Demand, Status
+from peergrid.policies.job import Job
+from peergrid.topology.atlas import Route
 
 
 class Site(Peer):

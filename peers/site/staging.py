@@ -1,12 +1,12 @@
 """A runner's transfers: input from a job's home, and output back to it."""
 
-from peers.grid import Grid
-from peers.outbox import Outbox
-from peers.services.network import AbortTransfer, Transfer, Transferred
-from peers.site.held import Held
-from policies.grid.quote import transfer_times
-from policies.job import PLAIN, Job
-from topology.atlas import Link, Route
+from peergrid.peers.grid import Grid
+from peergrid.peers.outbox import Outbox
+from peergrid.peers.services.network import AbortTransfer, Transfer, Transferred
+from peergrid.peers.site.held import Held
+from peergrid.policies.grid.quote import transfer_times
+from peergrid.policies.job import PLAIN, Job
+from peergrid.topology.atlas import Link, Route
 
 
 class Staging:

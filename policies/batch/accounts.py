@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from math import exp2, inf
 
-from policies.batch.task import Task
-from policies.shares.agreement import Agreement
-from policies.shares.division import Account
-from policies.shares.syntax import CEILING, FLOOR
+from peergrid.policies.batch.task import Task
+from peergrid.policies.shares.agreement import Agreement
+from peergrid.policies.shares.division import Account
+from peergrid.policies.shares.syntax import CEILING, FLOOR
 
 
 class Accounts:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from random import Random
 
-from policies.chance import digest
-from policies.local.rules import Owners, Period, Reservation, Rules, Window
-from policies.profile import Profile
-from policies.shares.agreement import Agreement
-from policies.timebase import DAY, NEVER
+from peergrid.policies.chance import digest
+from peergrid.policies.local.rules import Owners, Period, Reservation, Rules, Window
+from peergrid.policies.profile import Profile
+from peergrid.policies.shares.agreement import Agreement
+from peergrid.policies.timebase import DAY, NEVER
 
 WEEK = 7 * DAY  # every recurring reservation repeats within it
 

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from math import exp2
 
-from policies.batch.task import Task
-from policies.local.rules import Rules
-from policies.timebase import SECOND
+from peergrid.policies.batch.task import Task
+from peergrid.policies.local.rules import Rules
+from peergrid.policies.timebase import SECOND
 
 User = tuple[int, str]
 # A user's use after some seconds: (use, slots held, whether a job waits, seconds, half-life).

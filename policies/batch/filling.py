@@ -3,12 +3,12 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from policies.batch.planner import Planner
-from policies.batch.task import Task
-from policies.batch.tiling import best_fitting_first
-from policies.local.rules import Rules
-from policies.shares.agreement import Limit
-from policies.timebase import NEVER
+from peergrid.policies.batch.planner import Planner
+from peergrid.policies.batch.task import Task
+from peergrid.policies.batch.tiling import best_fitting_first
+from peergrid.policies.local.rules import Rules
+from peergrid.policies.shares.agreement import Limit
+from peergrid.policies.timebase import NEVER
 
 # How many blocked jobs get a reservation in a pass.
 DEPTHS = {"none": 0, "greedy": 0, "easy": 1, "conservative": NEVER}

@@ -6,13 +6,13 @@ Time sharing is fluid: a job that would run one quantum in two runs steadily at 
 from collections.abc import Iterator, Sequence
 from math import ceil
 
-from policies.batch.planner import Planner
-from policies.batch.preemption import crowded_out
-from policies.batch.task import Task
-from policies.job import speed_up
-from policies.local.rules import Rules
-from policies.machine import Machine
-from policies.timebase import FULL_RATE
+from peergrid.policies.batch.planner import Planner
+from peergrid.policies.batch.preemption import crowded_out
+from peergrid.policies.batch.task import Task
+from peergrid.policies.job import speed_up
+from peergrid.policies.local.rules import Rules
+from peergrid.policies.machine import Machine
+from peergrid.policies.timebase import FULL_RATE
 
 
 def paces(

@@ -8,13 +8,13 @@ each job takes one slot, and so is each limit of the site's agreement.
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 
-from policies.batch.calendar import WEEK, steady_from, unreserved
-from policies.batch.task import Task
-from policies.local.rules import Reservation, Rules
-from policies.profile import Profile
-from policies.shares.agreement import CPU, EPOCH, LENT, Agreement, Limit
-from policies.shares.headroom import Budget, cap_over_time
-from policies.timebase import DAY, FAR, FULL_RATE, NEVER
+from peergrid.policies.batch.calendar import WEEK, steady_from, unreserved
+from peergrid.policies.batch.task import Task
+from peergrid.policies.local.rules import Reservation, Rules
+from peergrid.policies.profile import Profile
+from peergrid.policies.shares.agreement import CPU, EPOCH, LENT, Agreement, Limit
+from peergrid.policies.shares.headroom import Budget, cap_over_time
+from peergrid.policies.timebase import DAY, FAR, FULL_RATE, NEVER
 
 
 class Planner:

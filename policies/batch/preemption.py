@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from policies.batch.planner import Planner
-from policies.batch.task import Task
+from peergrid.policies.batch.planner import Planner
+from peergrid.policies.batch.task import Task
 
 
 def make_way(plan: Planner, task: Task, running: Sequence[Task], protected: int) -> list[Task]:

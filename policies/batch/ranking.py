@@ -7,11 +7,11 @@ Shares are a term of the priority, or under an order without priorities, come be
 from collections.abc import Mapping, Sequence
 from math import fsum
 
-from policies.batch.fairshare import Usage, User
-from policies.batch.task import Task
-from policies.local.order import aged_key
-from policies.local.rules import Rules
-from policies.timebase import HOUR
+from peergrid.policies.batch.fairshare import Usage, User
+from peergrid.policies.batch.task import Task
+from peergrid.policies.local.order import aged_key
+from peergrid.policies.local.rules import Rules
+from peergrid.policies.timebase import HOUR
 
 BATCH_ORDERS = ("priority", "fairshare")
 

@@ -3,27 +3,35 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from policies import matching
-from policies.admission import Admission
-from policies.batch import calendar
-from policies.batch.accounts import Accounts
-from policies.batch.fairshare import Usage
-from policies.batch.filling import fill
-from policies.batch.pacing import paces
-from policies.batch.planner import Planner
-from policies.batch.preemption import crowded_out, make_way
-from policies.batch.ranking import BATCH_ORDERS, in_order
-from policies.batch.task import Task
-from policies.batch.tiling import repack_layers
-from policies.batch.weather import PaceForecast
-from policies.job import PLAIN, Job
-from policies.local.floor import Entry
-from policies.local.order import Order
-from policies.local.rules import Rules
-from policies.local.scheduler import Evict, Laggard, Lapse, LocalScheduler, Pace, Paces, Revisit
-from policies.machine import Machine
-from policies.profile import Profile
-from policies.timebase import FAR, FULL_RATE
+from peergrid.policies import matching
+from peergrid.policies.admission import Admission
+from peergrid.policies.batch import calendar
+from peergrid.policies.batch.accounts import Accounts
+from peergrid.policies.batch.fairshare import Usage
+from peergrid.policies.batch.filling import fill
+from peergrid.policies.batch.pacing import paces
+from peergrid.policies.batch.planner import Planner
+from peergrid.policies.batch.preemption import crowded_out, make_way
+from peergrid.policies.batch.ranking import BATCH_ORDERS, in_order
+from peergrid.policies.batch.task import Task
+from peergrid.policies.batch.tiling import repack_layers
+from peergrid.policies.batch.weather import PaceForecast
+from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.local.floor import Entry
+from peergrid.policies.local.order import Order
+from peergrid.policies.local.rules import Rules
+from peergrid.policies.local.scheduler import (
+    Evict,
+    Laggard,
+    Lapse,
+    LocalScheduler,
+    Pace,
+    Paces,
+    Revisit,
+)
+from peergrid.policies.machine import Machine
+from peergrid.policies.profile import Profile
+from peergrid.policies.timebase import FAR, FULL_RATE
 
 
 def may_lapse(machine: Machine, rules: Rules) -> bool:

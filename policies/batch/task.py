@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from policies.admission import Queue
-from policies.job import Terms
-from policies.local.floor import Entry
-from policies.shares.agreement import Claims
-from policies.shares.division import Account
-from policies.timebase import FULL_RATE
+from peergrid.policies.admission import Queue
+from peergrid.policies.job import Terms
+from peergrid.policies.local.floor import Entry
+from peergrid.policies.shares.agreement import Claims
+from peergrid.policies.shares.division import Account
+from peergrid.policies.timebase import FULL_RATE
 
 
 @dataclass(eq=False, slots=True)

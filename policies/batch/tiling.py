@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from policies.batch.planner import Planner
-from policies.batch.task import Task
+from peergrid.policies.batch.planner import Planner
+from peergrid.policies.batch.task import Task
 
 MAX_TILES = 100  # waiting jobs that one pass tries to combine
 

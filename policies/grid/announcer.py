@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from policies.grid.intents import Intents, Wake
-from policies.grid.policy import GridPolicy
-from policies.timebase import NEVER
+from peergrid.policies.grid.intents import Intents, Wake
+from peergrid.policies.grid.policy import GridPolicy
+from peergrid.policies.timebase import NEVER
 
 REFRESH_INTERVALS = 72  # repairs a lost message: six hours at the default interval
 

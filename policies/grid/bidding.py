@@ -10,12 +10,12 @@ partners at a time, and is rejected only when every site that can be reached has
 from collections.abc import Callable, Sequence
 from random import Random
 
-from policies.grid.intents import Award, Intents, Reject, Send, Wake
-from policies.grid.policy import GridPolicy, SiteView
-from policies.grid.quote import Quote
-from policies.grid.settings import Settings
-from policies.job import Job
-from policies.message import Message
+from peergrid.policies.grid.intents import Award, Intents, Reject, Send, Wake
+from peergrid.policies.grid.policy import GridPolicy, SiteView
+from peergrid.policies.grid.quote import Quote
+from peergrid.policies.grid.settings import Settings
+from peergrid.policies.job import Job
+from peergrid.policies.message import Message
 
 
 class CallForBids(Message, frozen=True):

@@ -8,13 +8,13 @@ from random import Random
 
 from msgspec import structs
 
-from policies.grid.intents import Intents, Send
-from policies.grid.offering import Offering
-from policies.grid.policy import SiteView
-from policies.grid.settings import Settings
-from policies.grid.status import Placement, Poll, Report
-from policies.job import PLAIN, Job
-from policies.timebase import NEVER
+from peergrid.policies.grid.intents import Intents, Send
+from peergrid.policies.grid.offering import Offering
+from peergrid.policies.grid.policy import SiteView
+from peergrid.policies.grid.settings import Settings
+from peergrid.policies.grid.status import Placement, Poll, Report
+from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.timebase import NEVER
 
 WINDOW = 32  # offers that are open at once, for each account
 

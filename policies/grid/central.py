@@ -2,12 +2,12 @@
 
 from random import Random
 
-from policies.grid.intents import Intents
-from policies.grid.offering import Offering
-from policies.grid.policy import SiteView
-from policies.grid.settings import Settings
-from policies.job import Job
-from policies.timebase import NEVER
+from peergrid.policies.grid.intents import Intents
+from peergrid.policies.grid.offering import Offering
+from peergrid.policies.grid.policy import SiteView
+from peergrid.policies.grid.settings import Settings
+from peergrid.policies.job import Job
+from peergrid.policies.timebase import NEVER
 
 
 class Delegating(Offering):

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from policies.job import Job
-from policies.message import Message
+from peergrid.policies.job import Job
+from peergrid.policies.message import Message
 
 
 class Send(Struct, frozen=True, gc=False):

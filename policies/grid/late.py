@@ -8,12 +8,12 @@ from random import Random
 
 from msgspec import Struct
 
-from policies.grid.bidding import Auction, Bidding
-from policies.grid.intents import Award, Intents, Reserve, Send, Unreserve, Wake
-from policies.grid.policy import SiteView
-from policies.grid.settings import Settings
-from policies.job import Job
-from policies.message import Message
+from peergrid.policies.grid.bidding import Auction, Bidding
+from peergrid.policies.grid.intents import Award, Intents, Reserve, Send, Unreserve, Wake
+from peergrid.policies.grid.policy import SiteView
+from peergrid.policies.grid.settings import Settings
+from peergrid.policies.job import Job
+from peergrid.policies.message import Message
 
 
 class Placeholder(Message, frozen=True):

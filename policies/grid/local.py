@@ -1,8 +1,8 @@
 """The baseline: every job stays at home."""
 
-from policies.grid.intents import Award, Intents, Reject
-from policies.grid.policy import GridPolicy
-from policies.job import Job
+from peergrid.policies.grid.intents import Award, Intents, Reject
+from peergrid.policies.grid.policy import GridPolicy
+from peergrid.policies.job import Job
 
 
 class Local(GridPolicy):

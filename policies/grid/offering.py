@@ -6,13 +6,13 @@ knows of no site that fits, home looks for one itself, so that only a full searc
 
 from random import Random
 
-from policies.grid.announcer import Announcer
-from policies.grid.bidding import Bidding
-from policies.grid.intents import Award, Intents, Send, Wake
-from policies.grid.policy import SiteView
-from policies.grid.settings import Settings
-from policies.grid.status import Offer, Placement, Poll, Report, Shun
-from policies.job import Job
+from peergrid.policies.grid.announcer import Announcer
+from peergrid.policies.grid.bidding import Bidding
+from peergrid.policies.grid.intents import Award, Intents, Send, Wake
+from peergrid.policies.grid.policy import SiteView
+from peergrid.policies.grid.settings import Settings
+from peergrid.policies.grid.status import Offer, Placement, Poll, Report, Shun
+from peergrid.policies.job import Job
 
 
 class Offering(Bidding):

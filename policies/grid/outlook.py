@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from msgspec import Struct, structs
 
-from policies.grid.quote import Link, Quote, transfer_times
-from policies.grid.status import Status
-from policies.job import Job
-from policies.profile import Profile
-from policies.selectors import Candidate
+from peergrid.policies.grid.quote import Link, Quote, transfer_times
+from peergrid.policies.grid.status import Status
+from peergrid.policies.job import Job
+from peergrid.policies.profile import Profile
+from peergrid.policies.selectors import Candidate
 
 Route = Sequence[tuple[Link, float]]
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any, Protocol
 
-from policies.grid.intents import Intents, Refuse
-from policies.grid.quote import Link, Quote
-from policies.grid.settings import Settings
-from policies.grid.status import Demand, Status
-from policies.job import Job
-from policies.local.scheduler import LocalScheduler
+from peergrid.policies.grid.intents import Intents, Refuse
+from peergrid.policies.grid.quote import Link, Quote
+from peergrid.policies.grid.settings import Settings
+from peergrid.policies.grid.status import Demand, Status
+from peergrid.policies.job import Job
+from peergrid.policies.local.scheduler import LocalScheduler
 
 
 class SiteView(Protocol):

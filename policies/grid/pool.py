@@ -2,11 +2,11 @@
 
 from random import Random
 
-from policies.grid.intents import Award, Intents
-from policies.grid.offering import Offering
-from policies.grid.policy import SiteView
-from policies.grid.settings import Settings
-from policies.job import Job
+from peergrid.policies.grid.intents import Award, Intents
+from peergrid.policies.grid.offering import Offering
+from peergrid.policies.grid.policy import SiteView
+from peergrid.policies.grid.settings import Settings
+from peergrid.policies.job import Job
 
 
 class Pooling(Offering):

@@ -5,9 +5,9 @@ from math import inf
 
 from msgspec import Struct, structs
 
-from policies.job import Job
-from policies.machine import Machine
-from policies.timebase import SECOND
+from peergrid.policies.job import Job
+from peergrid.policies.machine import Machine
+from peergrid.policies.timebase import SECOND
 
 Link = tuple[int, ...]
 

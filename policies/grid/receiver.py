@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from random import Random
 
-from policies.grid.announcer import Announcer
-from policies.grid.bidding import Auction, Bidding
-from policies.grid.intents import Award, Intents, Send, Wake
-from policies.grid.policy import SiteView
-from policies.grid.settings import Settings
-from policies.job import Job
-from policies.message import Message
+from peergrid.policies.grid.announcer import Announcer
+from peergrid.policies.grid.bidding import Auction, Bidding
+from peergrid.policies.grid.intents import Award, Intents, Send, Wake
+from peergrid.policies.grid.policy import SiteView
+from peergrid.policies.grid.settings import Settings
+from peergrid.policies.job import Job
+from peergrid.policies.message import Message
 
 
 class Hello(Message, frozen=True):

@@ -2,23 +2,23 @@
 
 from random import Random
 
-from policies.grid.broker import Brokered
-from policies.grid.central import Delegating
-from policies.grid.late import Late
-from policies.grid.local import Local
-from policies.grid.policy import GridPolicy, SiteView
-from policies.grid.pool import Pooling
-from policies.grid.receiver import Receiver
-from policies.grid.sender import Sender
-from policies.grid.settings import Settings
-from policies.grid.symmetric import Symmetric
-from policies.layers.coallocator import Coallocator
-from policies.layers.directory import ViaDirectory
-from policies.layers.mapper import Mapper
-from policies.layers.rescheduler import Rescheduler
-from policies.layers.survey import Surveyor
-from policies.own.code import Guarded
-from policies.own.grid import OwnPolicy
+from peergrid.policies.grid.broker import Brokered
+from peergrid.policies.grid.central import Delegating
+from peergrid.policies.grid.late import Late
+from peergrid.policies.grid.local import Local
+from peergrid.policies.grid.policy import GridPolicy, SiteView
+from peergrid.policies.grid.pool import Pooling
+from peergrid.policies.grid.receiver import Receiver
+from peergrid.policies.grid.sender import Sender
+from peergrid.policies.grid.settings import Settings
+from peergrid.policies.grid.symmetric import Symmetric
+from peergrid.policies.layers.coallocator import Coallocator
+from peergrid.policies.layers.directory import ViaDirectory
+from peergrid.policies.layers.mapper import Mapper
+from peergrid.policies.layers.rescheduler import Rescheduler
+from peergrid.policies.layers.survey import Surveyor
+from peergrid.policies.own.code import Guarded
+from peergrid.policies.own.grid import OwnPolicy
 
 POLICIES: dict[str, type[GridPolicy]] = {
     "local": Local,

@@ -6,9 +6,9 @@ gain is clear.
 
 from functools import partial
 
-from policies.grid.bidding import Auction, Bidding
-from policies.grid.intents import Award, Intents, Recall, Wake
-from policies.job import Job
+from peergrid.policies.grid.bidding import Auction, Bidding
+from peergrid.policies.grid.intents import Award, Intents, Recall, Wake
+from peergrid.policies.job import Job
 
 CLEAR_GAIN = 0.25  # of the wait that is left, and at least the threshold
 

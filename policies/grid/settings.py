@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from policies.timebase import HOUR, MINUTE, SECOND
+from peergrid.policies.timebase import HOUR, MINUTE, SECOND
 
 
 class Settings(Struct, frozen=True):

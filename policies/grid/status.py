@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from policies.grid.quote import Link
-from policies.job import Job
-from policies.machine import Machine
-from policies.message import Message
+from peergrid.policies.grid.quote import Link
+from peergrid.policies.job import Job
+from peergrid.policies.machine import Machine
+from peergrid.policies.message import Message
 
 
 class Demand(Struct, frozen=True, array_like=True, gc=False):

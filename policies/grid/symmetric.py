@@ -1,6 +1,6 @@
 """Symmetrically initiated: as `receiver` while there are volunteers, else as `sender`."""
 
-from policies.grid.receiver import Receiver
+from peergrid.policies.grid.receiver import Receiver
 
 
 class Symmetric(Receiver):

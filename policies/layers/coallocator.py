@@ -10,7 +10,7 @@ from collections import Counter, deque
 
 from msgspec import Struct, structs
 
-from policies.grid.intents import (
+from peergrid.policies.grid.intents import (
     AwardParts,
     Expect,
     Intents,
@@ -20,12 +20,12 @@ from policies.grid.intents import (
     Unreserve,
     Wake,
 )
-from policies.grid.policy import GridPolicy
-from policies.grid.status import Status
-from policies.job import PLAIN, Job
-from policies.layers.layer import Layer
-from policies.layers.survey import Survey, Surveyor
-from policies.message import Message
+from peergrid.policies.grid.policy import GridPolicy
+from peergrid.policies.grid.status import Status
+from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.layers.layer import Layer
+from peergrid.policies.layers.survey import Survey, Surveyor
+from peergrid.policies.message import Message
 
 MAX_GATHERINGS = 10  # for one job, besides one for each re-plan
 

@@ -1,10 +1,10 @@
 """Partners from a directory: wraps any policy, and keeps its site's partner list fresh."""
 
-from policies.grid.intents import Intents, Send, Wake
-from policies.grid.policy import GridPolicy
-from policies.job import Job
-from policies.layers.layer import Layer
-from policies.message import Message
+from peergrid.policies.grid.intents import Intents, Send, Wake
+from peergrid.policies.grid.policy import GridPolicy
+from peergrid.policies.job import Job
+from peergrid.policies.layers.layer import Layer
+from peergrid.policies.message import Message
 
 
 class Lookup(Message, frozen=True):

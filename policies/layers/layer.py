@@ -1,8 +1,8 @@
 """A policy that passes on whatever it does not handle itself."""
 
-from policies.grid.intents import Intents
-from policies.grid.policy import GridPolicy
-from policies.job import Job
+from peergrid.policies.grid.intents import Intents
+from peergrid.policies.grid.policy import GridPolicy
+from peergrid.policies.job import Job
 
 
 class Layer(GridPolicy):

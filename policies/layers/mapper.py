@@ -5,15 +5,15 @@ A job that has been agreed to, or that no site in view fits, is left to the grid
 
 from collections.abc import Sequence
 
-from policies.grid.intents import Award, Intents, Refuse, Revise, Wake
-from policies.grid.policy import GridPolicy
-from policies.job import PLAIN, Job
-from policies.layers.layer import Layer
-from policies.layers.survey import Survey, Surveyor
-from policies.mapping.market import Market
-from policies.mapping.search import map_batch
-from policies.mapping.slate import Options, Pick, pencil_in
-from policies.timebase import NEVER
+from peergrid.policies.grid.intents import Award, Intents, Refuse, Revise, Wake
+from peergrid.policies.grid.policy import GridPolicy
+from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.layers.layer import Layer
+from peergrid.policies.layers.survey import Survey, Surveyor
+from peergrid.policies.mapping.market import Market
+from peergrid.policies.mapping.search import map_batch
+from peergrid.policies.mapping.slate import Options, Pick, pencil_in
+from peergrid.policies.timebase import NEVER
 
 MAX_BATCH = 500  # jobs that are mapped together; the cost grows with their square
 

@@ -6,12 +6,12 @@ the work that a move loses, and the transfers, at each other site.
 
 from collections import Counter
 
-from policies.grid.intents import Award, Intents, Recall, Send, Wake
-from policies.grid.policy import GridPolicy
-from policies.job import Job
-from policies.layers.layer import Layer
-from policies.layers.survey import Survey, Surveyor
-from policies.message import Message
+from peergrid.policies.grid.intents import Award, Intents, Recall, Send, Wake
+from peergrid.policies.grid.policy import GridPolicy
+from peergrid.policies.job import Job
+from peergrid.policies.layers.layer import Layer
+from peergrid.policies.layers.survey import Survey, Surveyor
+from peergrid.policies.message import Message
 
 
 class Behind(Message, frozen=True):

@@ -5,16 +5,16 @@ from itertools import count
 
 from msgspec import Struct
 
-from policies.grid.intents import Intents, Send, Wake
-from policies.grid.policy import GridPolicy, SiteView
-from policies.grid.quote import Quote, transfer_times
-from policies.grid.status import Status
-from policies.job import Job
-from policies.layers.layer import Layer
-from policies.mapping.slate import Option, Options, Slate
-from policies.message import Message
-from policies.profile import Profile
-from policies.timebase import FAR
+from peergrid.policies.grid.intents import Intents, Send, Wake
+from peergrid.policies.grid.policy import GridPolicy, SiteView
+from peergrid.policies.grid.quote import Quote, transfer_times
+from peergrid.policies.grid.status import Status
+from peergrid.policies.job import Job
+from peergrid.policies.layers.layer import Layer
+from peergrid.policies.mapping.slate import Option, Options, Slate
+from peergrid.policies.message import Message
+from peergrid.policies.profile import Profile
+from peergrid.policies.timebase import FAR
 
 TRIPS_TO_START = 3  # the award, the request for a grant, and the grant
 

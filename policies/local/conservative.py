@@ -1,8 +1,8 @@
 """Conservative backfilling: every job gets a reservation, and no reservation gets later."""
 
-from policies.local.floor import Entry, Floor
-from policies.local.strict import Strict
-from policies.profile import Profile
+from peergrid.policies.local.floor import Entry, Floor
+from peergrid.policies.local.strict import Strict
+from peergrid.policies.profile import Profile
 
 
 class Conservative(Strict):

@@ -1,7 +1,7 @@
 """EASY backfilling: later jobs may start if they do not delay the head of the queue."""
 
-from policies.local.floor import Entry
-from policies.local.strict import Strict
+from peergrid.policies.local.floor import Entry
+from peergrid.policies.local.strict import Strict
 
 
 class Easy(Strict):

@@ -4,9 +4,9 @@ from bisect import bisect_left, insort
 
 from msgspec import Struct
 
-from policies.job import Job
-from policies.profile import Profile
-from policies.timebase import NEVER
+from peergrid.policies.job import Job
+from peergrid.policies.profile import Profile
+from peergrid.policies.timebase import NEVER
 
 
 class Entry(Struct, eq=False, gc=False):

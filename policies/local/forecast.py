@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from policies.local.floor import Entry
-from policies.profile import Profile
-from policies.timebase import NEVER
+from peergrid.policies.local.floor import Entry
+from peergrid.policies.profile import Profile
+from peergrid.policies.timebase import NEVER
 
 
 class Forecast:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from policies.chance import digest
-from policies.job import Job
-from policies.timebase import NEVER
+from peergrid.policies.chance import digest
+from peergrid.policies.job import Job
+from peergrid.policies.timebase import NEVER
 
 Order = Callable[[Job, int, int], float]  # (job, its duration here, the site's seed)
 

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from heapq import heappop, heappush
 
-from policies.job import Job
-from policies.local.conservative import Conservative
-from policies.local.easy import Easy
-from policies.local.floor import Entry, Floor
-from policies.local.forecast import Forecast
-from policies.local.order import Order, aged_key
-from policies.local.rules import Rules
-from policies.local.scheduler import LocalScheduler, Paces
-from policies.local.strict import Strict, by_rank
-from policies.machine import Machine
-from policies.profile import Profile
+from peergrid.policies.job import Job
+from peergrid.policies.local.conservative import Conservative
+from peergrid.policies.local.easy import Easy
+from peergrid.policies.local.floor import Entry, Floor
+from peergrid.policies.local.forecast import Forecast
+from peergrid.policies.local.order import Order, aged_key
+from peergrid.policies.local.rules import Rules
+from peergrid.policies.local.scheduler import LocalScheduler, Paces
+from peergrid.policies.local.strict import Strict, by_rank
+from peergrid.policies.machine import Machine
+from peergrid.policies.profile import Profile
 
 BACKFILLS: dict[str, type[Strict]] = {"none": Strict, "easy": Easy, "conservative": Conservative}
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct, field
 
-from policies.timebase import DAY, MINUTE, NEVER
+from peergrid.policies.timebase import DAY, MINUTE, NEVER
 
 
 class Window(Struct, frozen=True):

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from policies.job import Job
-from policies.local.floor import Entry
-from policies.local.order import ORDERS, Order, aged_key, first_come
-from policies.local.prediction import Predictor
-from policies.local.rules import Rules
-from policies.machine import Machine
-from policies.profile import Profile
+from peergrid.policies.job import Job
+from peergrid.policies.local.floor import Entry
+from peergrid.policies.local.order import ORDERS, Order, aged_key, first_come
+from peergrid.policies.local.prediction import Predictor
+from peergrid.policies.local.rules import Rules
+from peergrid.policies.machine import Machine
+from peergrid.policies.profile import Profile
 
 Paces = Sequence[tuple[int, int, int]]  # each (time, slots, rate) since a job's start
 

@@ -3,8 +3,8 @@
 from bisect import bisect_left, insort
 from operator import attrgetter
 
-from policies.local.floor import Entry, Floor
-from policies.profile import Profile
+from peergrid.policies.local.floor import Entry, Floor
+from peergrid.policies.profile import Profile
 
 by_rank = attrgetter("rank")
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from heapq import nsmallest
 
-from policies.mapping.slate import Options, Pick, Slates, copied
+from peergrid.policies.mapping.slate import Options, Pick, Slates, copied
 
 # From the finish of a job at each site: the job with the lowest goes next.
 Urgency = Callable[[list[int]], int]

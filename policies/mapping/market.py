@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from policies.mapping.slate import Option, Options, Pick, Slates, copied
-from policies.timebase import NEVER, SECOND
+from peergrid.policies.mapping.slate import Option, Options, Pick, Slates, copied
+from peergrid.policies.timebase import NEVER, SECOND
 
 # From an option, its finish and the job's other options: the lowest wins.
 Strategy = Callable[[Option, int, Options], tuple[int, ...]]

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from math import exp
 from random import Random
 
-from policies.mapping.greedy import GREEDY, greedy
-from policies.mapping.slate import Option, Options, Pick, Slates
+from peergrid.policies.mapping.greedy import GREEDY, greedy
+from peergrid.policies.mapping.slate import Option, Options, Pick, Slates
 
 POPULATION = 24
 NEIGHBOURS = 12  # that tabu search weighs for each move

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from policies.profile import Profile
-from policies.timebase import FAR
+from peergrid.policies.profile import Profile
+from peergrid.policies.timebase import FAR
 
 
 class Option(Struct, frozen=True, gc=False):

@@ -9,11 +9,11 @@ from reprlib import repr as short_repr
 from traceback import extract_tb
 from typing import Any, TypeVar
 
-from policies.grid.quote import Quote
-from policies.job import PLAIN, Job
-from policies.machine import Machine
-from policies.own import api
-from policies.timebase import SECOND
+from peergrid.policies.grid.quote import Quote
+from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.machine import Machine
+from peergrid.policies.own import api
+from peergrid.policies.timebase import SECOND
 
 Answer = TypeVar("Answer")
 MAX_KEY = 1e18  # so that the keys of aged jobs are lower than any

@@ -5,17 +5,17 @@ from random import Random
 
 from msgspec import msgpack
 
-from policies.grid.bidding import Auction
-from policies.grid.intents import Award, Intents, Send
-from policies.grid.policy import SiteView
-from policies.grid.quote import Quote
-from policies.grid.sender import Sender
-from policies.grid.settings import Settings
-from policies.job import Job
-from policies.message import Message
-from policies.own.api import Policy
-from policies.own.code import Guarded
-from policies.timebase import SECOND
+from peergrid.policies.grid.bidding import Auction
+from peergrid.policies.grid.intents import Award, Intents, Send
+from peergrid.policies.grid.policy import SiteView
+from peergrid.policies.grid.quote import Quote
+from peergrid.policies.grid.sender import Sender
+from peergrid.policies.grid.settings import Settings
+from peergrid.policies.job import Job
+from peergrid.policies.message import Message
+from peergrid.policies.own.api import Policy
+from peergrid.policies.own.code import Guarded
+from peergrid.policies.timebase import SECOND
 
 
 class News(Message, frozen=True):

@@ -5,11 +5,11 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from policies.job import PLAIN, Job
-from policies.local.rules import Window
-from policies.shares.division import Division
-from policies.shares.syntax import FLOOR
-from policies.timebase import NEVER
+from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.local.rules import Window
+from peergrid.policies.shares.division import Division
+from peergrid.policies.shares.syntax import FLOOR
+from peergrid.policies.timebase import NEVER
 
 ALL_HOMES = -1
 CPU, DISK, BANDWIDTH, LENT, EPOCH = "cpu", "disk", "bandwidth", "lent", "epoch"

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from policies.grid.status import Status
-from policies.shares.agreement import ALL_HOMES, Agreement
-from policies.shares.syntax import REST
+from peergrid.policies.grid.status import Status
+from peergrid.policies.shares.agreement import ALL_HOMES, Agreement
+from peergrid.policies.shares.syntax import REST
 
 Tally = str | int | None  # an account; a borrowing home, or ALL_HOMES; None for every job
 

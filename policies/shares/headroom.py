@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 
-from policies.local.rules import Window
-from policies.profile import Profile
-from policies.timebase import DAY, FAR, NEVER
+from peergrid.policies.local.rules import Window
+from peergrid.policies.profile import Profile
+from peergrid.policies.timebase import DAY, FAR, NEVER
 
 
 def cap_over_time(

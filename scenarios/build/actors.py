@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from policies.job import Attributes
-from scenarios.build.setup import Setup
-from scenarios.errors import InputError
-from topology.split import partners_together, split
+from peergrid.policies.job import Attributes
+from peergrid.scenarios.build.setup import Setup
+from peergrid.scenarios.errors import InputError
+from peergrid.topology.split import partners_together, split
 
 # What `auto` assumes, as measured on two cores.
 SECONDS_PER_CALL = 0.002

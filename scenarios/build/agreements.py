@@ -4,17 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from policies.batch.calendar import WEEK, steady_from, unreserved
-from policies.local.rules import Reservation, Window
-from policies.machine import Machine
-from policies.shares.agreement import ALL_HOMES, Agreement
-from policies.shares.division import Division
-from policies.shares.syntax import REST, Shares, parse_shares
-from policies.timebase import from_seconds
-from scenarios.build.atlas import SiteNames
-from scenarios.errors import InputError, some
-from scenarios.spec.agreement import RESOURCES, AgreementTable, SharesTable
-from scenarios.spec.schema import Scenario, SiteTable
+from peergrid.policies.batch.calendar import WEEK, steady_from, unreserved
+from peergrid.policies.local.rules import Reservation, Window
+from peergrid.policies.machine import Machine
+from peergrid.policies.shares.agreement import ALL_HOMES, Agreement
+from peergrid.policies.shares.division import Division
+from peergrid.policies.shares.syntax import REST, Shares, parse_shares
+from peergrid.policies.timebase import from_seconds
+from peergrid.scenarios.build.atlas import SiteNames
+from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.spec.agreement import RESOURCES, AgreementTable, SharesTable
+from peergrid.scenarios.spec.schema import Scenario, SiteTable
 
 EPOCH_SECONDS, BURST = 86_400, 2.0
 
@@ -23,7 +23,7 @@ def terms_of(table: SiteTable) -> AgreementTable:
     """Keys that the site sets win over those of its file."""
     if table.agreement is None:
         return table
-    from scenarios.ws_agreement import read_agreement
+    from peergrid.scenarios.ws_agreement import read_agreement
 
     own = {key: value for key, value in table if key in AgreementTable.model_fields and value}
     return read_agreement(table.agreement).model_copy(update=own)

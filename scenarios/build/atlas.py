@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from policies.chance import digest
-from policies.timebase import MILLISECOND, from_seconds
-from scenarios.build.sites import Site
-from scenarios.errors import InputError, some, unknown
-from scenarios.spec.schema import Scenario
-from topology.atlas import Atlas
+from peergrid.policies.chance import digest
+from peergrid.policies.timebase import MILLISECOND, from_seconds
+from peergrid.scenarios.build.sites import Site
+from peergrid.scenarios.errors import InputError, some, unknown
+from peergrid.scenarios.spec.schema import Scenario
+from peergrid.topology.atlas import Atlas
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -71,7 +71,7 @@ def _graph(
 ) -> "nx.Graph[int] | None":
     topology = scenario.topology
     if topology.file:
-        from scenarios.build.topology_file import read_topology
+        from peergrid.scenarios.build.topology_file import read_topology
 
         return read_topology(topology.file, [site.name for site in sites], notices)
     if topology.edges is not None:
@@ -84,7 +84,7 @@ def _graph(
         return graph
     if topology.kind in (None, "complete"):
         return None
-    from topology.kinds import generate
+    from peergrid.topology.kinds import generate
 
     assert topology.kind
     try:

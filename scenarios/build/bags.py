@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from policies.job import MONEY
-from policies.timebase import SECOND
-from scenarios.errors import InputError
+from peergrid.policies.job import MONEY
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.errors import InputError
 
 _BAG = ("home", "bag")
 

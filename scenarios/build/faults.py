@@ -6,14 +6,14 @@ from random import Random
 
 import polars as pl
 
-from peers.faults import Fault
-from peers.grid import Grid
-from policies.chance import digest
-from policies.timebase import NEVER, from_seconds
-from scenarios.build.atlas import SiteNames
-from scenarios.errors import InputError
-from scenarios.spec.fault import FaultSpec
-from scenarios.spec.schema import Scenario
+from peergrid.peers.faults import Fault
+from peergrid.peers.grid import Grid
+from peergrid.policies.chance import digest
+from peergrid.policies.timebase import NEVER, from_seconds
+from peergrid.scenarios.build.atlas import SiteNames
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.spec.fault import FaultSpec
+from peergrid.scenarios.spec.schema import Scenario
 
 MAX_FAULTS = 1_000_000
 _SERVICE_NAME = re.compile(r"pool|directory|(central|meta|broker)(-\d+)*(-aggregator-\d+)?")

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from peers.plan import COLUMNS, Submissions
-from policies.job import Attributes, Terms, speed_up
-from policies.timebase import SECOND
-from scenarios.build.sites import Site
-from scenarios.build.terms import ALWAYS_HEEDED, LABELS
-from scenarios.spec.fields import MAX_BYTES, MAX_SITES
-from scenarios.spec.schema import WorkloadTable
-from scenarios.workloads.log import SCHEMA
+from peergrid.peers.plan import COLUMNS, Submissions
+from peergrid.policies.job import Attributes, Terms, speed_up
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.build.sites import Site
+from peergrid.scenarios.build.terms import ALWAYS_HEEDED, LABELS
+from peergrid.scenarios.spec.fields import MAX_BYTES, MAX_SITES
+from peergrid.scenarios.spec.schema import WorkloadTable
+from peergrid.scenarios.workloads.log import SCHEMA
 
 _SIZES = ("memory", "disk", "input", "output")
 _DEFAULTS = (

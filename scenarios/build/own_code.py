@@ -12,18 +12,18 @@ from typing import Any
 
 import cloudpickle
 
-from policies.own.api import Policy
-from policies.own.code import Code, describe
-from policies.selectors import SELECTORS
-from scenarios.errors import InputError, unknown
-from scenarios.files import read_bytes
-from scenarios.spec.own import GROUPS, file_and_name, label
-from scenarios.spec.scheduler import ORDER_NAMES
-from scenarios.spec.schema import POLICY_NAMES, Scenario
+from peergrid.policies.own.api import Policy
+from peergrid.policies.own.code import Code, describe
+from peergrid.policies.selectors import SELECTORS
+from peergrid.scenarios.errors import InputError, unknown
+from peergrid.scenarios.files import read_bytes
+from peergrid.scenarios.spec.own import GROUPS, file_and_name, label
+from peergrid.scenarios.spec.scheduler import ORDER_NAMES
+from peergrid.scenarios.spec.schema import POLICY_NAMES, Scenario
 
 _BUILT_IN = {"policy": POLICY_NAMES, "order": ORDER_NAMES, "selector": SELECTORS}
 _ARGUMENTS = {"order": ("job",), "selector": ("job", "bids")}
-_NOT_THE_USERS = ("__main__", "peergrid", "scenarios", "peers", "policies", "topology")
+_NOT_THE_USERS = ("__main__", "peergrid")
 _WITH_SELECTOR = ("pool", "central", "hierarchical", "broker")
 
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import polars as pl
 from msgspec import structs
 
-from policies.timebase import SECOND, from_seconds
-from scenarios.build.setup import Setup
-from scenarios.errors import InputError
-from scenarios.units import show_duration
+from peergrid.policies.timebase import SECOND, from_seconds
+from peergrid.scenarios.build.setup import Setup
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.units import show_duration
 
 # In real seconds.
 SHORTEST_LEASE = 2.0  # below this, an ordinary hiccup would cost jobs their grants

@@ -5,19 +5,19 @@ from typing import Any
 
 from msgspec import structs
 
-from peers.grid import SiteSpec
-from policies.admission import Admission, Queue
-from policies.batch.calendar import WEEK, gaps, steady_from, unreserved
-from policies.batch.ranking import BATCH_ORDERS
-from policies.local.plain import BACKFILLS
-from policies.local.rules import Owners, Period, Reservation, Rules, Weights, Window
-from policies.machine import Machine
-from policies.timebase import from_seconds
-from scenarios.build.agreements import build_agreement
-from scenarios.build.atlas import SiteNames
-from scenarios.build.sites import Site
-from scenarios.errors import InputError
-from scenarios.spec.schema import Scenario
+from peergrid.peers.grid import SiteSpec
+from peergrid.policies.admission import Admission, Queue
+from peergrid.policies.batch.calendar import WEEK, gaps, steady_from, unreserved
+from peergrid.policies.batch.ranking import BATCH_ORDERS
+from peergrid.policies.local.plain import BACKFILLS
+from peergrid.policies.local.rules import Owners, Period, Reservation, Rules, Weights, Window
+from peergrid.policies.machine import Machine
+from peergrid.policies.timebase import from_seconds
+from peergrid.scenarios.build.agreements import build_agreement
+from peergrid.scenarios.build.atlas import SiteNames
+from peergrid.scenarios.build.sites import Site
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.spec.schema import Scenario
 
 Keys = dict[str, Any]
 _TIMES = (

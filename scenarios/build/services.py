@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from peers.grid import ServiceSpec
-from scenarios.spec.schema import GridTable
+from peergrid.peers.grid import ServiceSpec
+from peergrid.scenarios.spec.schema import GridTable
 
 
 class _Services:

@@ -7,28 +7,28 @@ from functools import cache
 import polars as pl
 from msgspec import structs
 
-from peers.grid import Grid, SiteSpec
-from peers.plan import Plan
-from policies.grid.settings import Settings
-from policies.job import Terms
-from policies.local.rules import Rules
-from policies.machine import Machine
-from policies.timebase import NEVER, SECOND, from_seconds
-from scenarios.build.agreements import likely_slips
-from scenarios.build.atlas import SiteNames, build_atlas
-from scenarios.build.bags import with_whole_bags
-from scenarios.build.faults import build_faults
-from scenarios.build.jobs import has_data, job_table, runtimes, submissions
-from scenarios.build.own_code import own_code, unused_selector
-from scenarios.build.rules import site_spec
-from scenarios.build.services import build_services
-from scenarios.build.sites import Intake, Site, expand_sites
-from scenarios.build.terms import with_terms
-from scenarios.errors import InputError
-from scenarios.spec.schema import GridTable, Scenario
-from scenarios.units import show_duration
-from scenarios.workloads.readers import Reader, read_log
-from topology.atlas import Atlas
+from peergrid.peers.grid import Grid, SiteSpec
+from peergrid.peers.plan import Plan
+from peergrid.policies.grid.settings import Settings
+from peergrid.policies.job import Terms
+from peergrid.policies.local.rules import Rules
+from peergrid.policies.machine import Machine
+from peergrid.policies.timebase import NEVER, SECOND, from_seconds
+from peergrid.scenarios.build.agreements import likely_slips
+from peergrid.scenarios.build.atlas import SiteNames, build_atlas
+from peergrid.scenarios.build.bags import with_whole_bags
+from peergrid.scenarios.build.faults import build_faults
+from peergrid.scenarios.build.jobs import has_data, job_table, runtimes, submissions
+from peergrid.scenarios.build.own_code import own_code, unused_selector
+from peergrid.scenarios.build.rules import site_spec
+from peergrid.scenarios.build.services import build_services
+from peergrid.scenarios.build.sites import Intake, Site, expand_sites
+from peergrid.scenarios.build.terms import with_terms
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.spec.schema import GridTable, Scenario
+from peergrid.scenarios.units import show_duration
+from peergrid.scenarios.workloads.readers import Reader, read_log
+from peergrid.topology.atlas import Atlas
 
 ROUND_TRIPS_PER_LEASE = 4  # with fewer, grants would lapse before they could be renewed
 MANY_SITES = 200

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from policies.chance import digest
-from scenarios.errors import InputError
-from scenarios.spec.fields import MAX_JOBS, MAX_SITES
-from scenarios.spec.schema import Scenario, SiteTable
-from scenarios.spec.workload import Bag, LogFile, Lublin, Model, Source
-from scenarios.workloads.bag import draw_bag
-from scenarios.workloads.log import MOMENTS, Log, peak_cpus
-from scenarios.workloads.lublin import draw_lublin, expected_jobs
-from scenarios.workloads.members import with_drawn_vos, with_mapped_vos
-from scenarios.workloads.readers import Reader
-from scenarios.workloads.resample import resample
+from peergrid.policies.chance import digest
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.spec.fields import MAX_JOBS, MAX_SITES
+from peergrid.scenarios.spec.schema import Scenario, SiteTable
+from peergrid.scenarios.spec.workload import Bag, LogFile, Lublin, Model, Source
+from peergrid.scenarios.workloads.bag import draw_bag
+from peergrid.scenarios.workloads.log import MOMENTS, Log, peak_cpus
+from peergrid.scenarios.workloads.lublin import draw_lublin, expected_jobs
+from peergrid.scenarios.workloads.members import with_drawn_vos, with_mapped_vos
+from peergrid.scenarios.workloads.readers import Reader
+from peergrid.scenarios.workloads.resample import resample
 
 
 @dataclass

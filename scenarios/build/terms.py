@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from peers.grid import Grid
-from policies.job import Terms
-from policies.timebase import SECOND
-from scenarios.build.bags import bag_terms
+from peergrid.peers.grid import Grid
+from peergrid.policies.job import Terms
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.build.bags import bag_terms
 
 # Every site heeds the first; only batch rules, admission and users' code need the second.
 ALWAYS_HEEDED = ("requirements", "rank", "not_before", "after", "max_cpus", "deadline", "budget")

@@ -11,10 +11,10 @@ from xml.etree.ElementTree import ParseError
 
 import networkx as nx
 
-from policies.timebase import MILLISECOND, from_seconds
-from scenarios import units
-from scenarios.errors import InputError, some
-from scenarios.files import read_bytes, read_text
+from peergrid.policies.timebase import MILLISECOND, from_seconds
+from peergrid.scenarios import units
+from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.files import read_bytes, read_text
 
 _EARTH_RADIUS_KM = 6371
 _FIBRE_KM_PER_SECOND = 200_000

@@ -2,11 +2,11 @@
 
 from random import Random
 
-from policies.mapping.market import STRATEGIES
-from policies.mapping.search import MAPPINGS
-from policies.shares.division import SLAS
-from scenarios.chaos.batch import some_of
-from scenarios.spec.overrides import Document
+from peergrid.policies.mapping.market import STRATEGIES
+from peergrid.policies.mapping.search import MAPPINGS
+from peergrid.policies.shares.division import SLAS
+from peergrid.scenarios.chaos.batch import some_of
+from peergrid.scenarios.spec.overrides import Document
 
 _ACCOUNTS = ["a/x", "a/y", "b", "c"]
 

@@ -3,10 +3,10 @@
 from random import Random
 from typing import Any
 
-from policies.batch.fairshare import ACCRUALS
-from policies.batch.filling import DEPTHS
-from scenarios.spec.overrides import Document
-from scenarios.spec.presets import SCHEDULERS
+from peergrid.policies.batch.fairshare import ACCRUALS
+from peergrid.policies.batch.filling import DEPTHS
+from peergrid.scenarios.spec.overrides import Document
+from peergrid.scenarios.spec.presets import SCHEDULERS
 
 
 def some_of(random: Random, chance: float, keys: dict[str, Any]) -> Document:

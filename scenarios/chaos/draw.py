@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from random import Random
 from typing import Any
 
-from policies.grid.registry import POLICIES
-from policies.local.order import ORDERS
-from policies.local.plain import BACKFILLS
-from policies.selectors import SELECTORS
-from scenarios.chaos.agreements import add_agreements
-from scenarios.chaos.batch import draw_job_terms, draw_rules, draw_site_terms
-from scenarios.spec.overrides import Document
-from scenarios.spec.schema import KINDS
+from peergrid.policies.grid.registry import POLICIES
+from peergrid.policies.local.order import ORDERS
+from peergrid.policies.local.plain import BACKFILLS
+from peergrid.policies.selectors import SELECTORS
+from peergrid.scenarios.chaos.agreements import add_agreements
+from peergrid.scenarios.chaos.batch import draw_job_terms, draw_rules, draw_site_terms
+from peergrid.scenarios.spec.overrides import Document
+from peergrid.scenarios.spec.schema import KINDS
 
 SPAN = 3600  # seconds in which jobs are submitted
 

@@ -7,20 +7,20 @@ from random import Random
 
 import polars as pl
 
-from peers.engines.inline import run_inline
-from peers.records import Kind, State
-from policies.batch.scheduler import may_lapse
-from policies.timebase import SECOND
-from scenarios.build.services import build_services
-from scenarios.build.setup import Setup, set_up
-from scenarios.chaos.draw import SPAN, draw_faults, draw_scenario
-from scenarios.errors import InputError, some
-from scenarios.results.audit import audit
-from scenarios.results.history import ATTEMPT, History
-from scenarios.results.recorder import Recorder
-from scenarios.results.tables import Tables
-from scenarios.spec.loading import check, revise
-from scenarios.spec.schema import Scenario
+from peergrid.peers.engines.inline import run_inline
+from peergrid.peers.records import Kind, State
+from peergrid.policies.batch.scheduler import may_lapse
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.build.services import build_services
+from peergrid.scenarios.build.setup import Setup, set_up
+from peergrid.scenarios.chaos.draw import SPAN, draw_faults, draw_scenario
+from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.results.audit import audit
+from peergrid.scenarios.results.history import ATTEMPT, History
+from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.results.tables import Tables
+from peergrid.scenarios.spec.loading import check, revise
+from peergrid.scenarios.spec.schema import Scenario
 
 MAX_IDLE_STEPS = 2000  # of the engine, in a row, in which no job gets an outcome
 

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from scenarios.cli import options
-from scenarios.cli.console import notify, say
-from scenarios.errors import InputError, RunError, some
-from scenarios.spec.overrides import parse_settings
+from peergrid.scenarios.cli import options
+from peergrid.scenarios.cli.console import notify, say
+from peergrid.scenarios.errors import InputError, RunError, some
+from peergrid.scenarios.spec.overrides import parse_settings
 
 if TYPE_CHECKING:
-    from scenarios.live.grid import LiveGrid
+    from peergrid.scenarios.live.grid import LiveGrid
 
 State = Annotated[
     str | None,
@@ -23,15 +23,15 @@ Timeout = Annotated[
 
 
 def grid_in(state: str | None) -> "LiveGrid":
-    from scenarios.live.grid import LiveGrid
-    from scenarios.live.state import DEFAULT
+    from peergrid.scenarios.live.grid import LiveGrid
+    from peergrid.scenarios.live.state import DEFAULT
 
     return LiveGrid(state or DEFAULT, notify=lambda notice: notify([notice]))
 
 
 def seconds(timeout: str | None) -> float | None:
-    from scenarios import units
-    from scenarios.live.submission import amount
+    from peergrid.scenarios import units
+    from peergrid.scenarios.live.submission import amount
 
     return None if timeout is None else amount("--timeout", timeout, units.duration, 1e10)
 
@@ -45,7 +45,7 @@ def up(
     settings: options.Settings = None,
 ) -> None:
     """Start a live grid, which runs real commands, or carry on with a stored one."""
-    from scenarios.spec.loading import load
+    from peergrid.scenarios.spec.loading import load
 
     if settings and not scenario:
         raise InputError("--set changes a scenario: name one")

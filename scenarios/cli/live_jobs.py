@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from scenarios.cli.console import clear, notify, say, show_table
-from scenarios.cli.live_grid import State, Timeout, grid_in, seconds
-from scenarios.errors import InputError, RunError, some
+from peergrid.scenarios.cli.console import clear, notify, say, show_table
+from peergrid.scenarios.cli.live_grid import State, Timeout, grid_in, seconds
+from peergrid.scenarios.errors import InputError, RunError, some
 
 if TYPE_CHECKING:
-    from scenarios.live.status import JobStatus, Status
+    from peergrid.scenarios.live.status import JobStatus, Status
 
 JOBS_SHOWN = 20
 WATCH_EVERY_SECONDS = 1.0

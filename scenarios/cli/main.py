@@ -8,9 +8,9 @@ import sys
 
 from typer import Typer
 
-from scenarios.cli import export, live_grid, live_jobs, run, sweep, verify
-from scenarios.cli.console import complain
-from scenarios.errors import InputError, RunError
+from peergrid.scenarios.cli import export, live_grid, live_jobs, run, sweep, verify
+from peergrid.scenarios.cli.console import complain
+from peergrid.scenarios.errors import InputError, RunError
 
 app = Typer(
     help="A decentralized batch scheduler: sites that bid for each other's jobs.",

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from scenarios import builtin
+from peergrid.scenarios import builtin
 
 
 def among(names: Iterable[str]) -> Callable[[str], list[str]]:

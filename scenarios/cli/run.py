@@ -5,12 +5,12 @@ from typing import Annotated
 
 from typer import Argument
 
-from scenarios import builtin
-from scenarios.cli import options
-from scenarios.cli.console import notify, progress_bar, say, show_table
-from scenarios.cli.overview import show_overview
-from scenarios.errors import InputError
-from scenarios.spec.overrides import parse_settings
+from peergrid.scenarios import builtin
+from peergrid.scenarios.cli import options
+from peergrid.scenarios.cli.console import notify, progress_bar, say, show_table
+from peergrid.scenarios.cli.overview import show_overview
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.spec.overrides import parse_settings
 
 
 def run(
@@ -25,10 +25,10 @@ def run(
     out: options.Out = None,
 ) -> None:
     """Run a scenario, and write its results."""
-    from scenarios import running
-    from scenarios.results.folder import REPORT_FILE, RUN_FILES, check_writable, new_folder
-    from scenarios.spec.loading import load
-    from scenarios.spec.own import label
+    from peergrid.scenarios import running
+    from peergrid.scenarios.results.folder import REPORT_FILE, RUN_FILES, check_writable, new_folder
+    from peergrid.scenarios.spec.loading import load
+    from peergrid.scenarios.spec.own import label
 
     how = running.Options(engine, actors, time_scale, address)
     scenario = load(*inputs, set=parse_settings(settings, seed))
@@ -50,7 +50,7 @@ def run(
 
 def list_builtins() -> None:
     """List the built-in scenarios and studies."""
-    from scenarios.studies import STUDIES
+    from peergrid.scenarios.studies import STUDIES
 
     scenarios = [(f"run {name}", builtin.description(name)) for name in builtin.names()]
     studies = [(f"study {name}", about) for name, about in STUDIES.items()]

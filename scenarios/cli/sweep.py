@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from scenarios.cli import options
-from scenarios.cli.console import notify, progress_bar, say, show_table
-from scenarios.errors import InputError, RunError, unknown
-from scenarios.spec.overrides import parse_settings
-from scenarios.studies import STUDIES
+from peergrid.scenarios.cli import options
+from peergrid.scenarios.cli.console import notify, progress_bar, say, show_table
+from peergrid.scenarios.errors import InputError, RunError, unknown
+from peergrid.scenarios.spec.overrides import parse_settings
+from peergrid.scenarios.studies import STUDIES
 
 if TYPE_CHECKING:
-    from scenarios.sweeps.comparison import Row
-    from scenarios.sweeps.variants import Variant
+    from peergrid.scenarios.sweeps.comparison import Row
+    from peergrid.scenarios.sweeps.variants import Variant
 
 Table = tuple[Sequence[str], Sequence[Sequence[str]], int]  # headings, rows, columns of text
 _SHOWN = {
@@ -45,9 +45,9 @@ def sweep(
     out: options.Out = None,
 ) -> None:
     """Run every combination of some values under several seeds, and compare them."""
-    from scenarios.running import Options
-    from scenarios.spec.loading import load, short_source
-    from scenarios.sweeps.variants import vary
+    from peergrid.scenarios.running import Options
+    from peergrid.scenarios.spec.loading import load, short_source
+    from peergrid.scenarios.sweeps.variants import vary
 
     base = load(*inputs, set=parse_settings(settings, seed))
     variants = vary(base, Options(engine, actors, time_scale, address), varied or ())
@@ -77,14 +77,14 @@ def study(
     """Run a ready-made experiment, and show its findings."""
     if name not in STUDIES:
         raise InputError(unknown("study", name, STUDIES))
-    from scenarios.builtin import path
-    from scenarios.results.folder import new_folder
-    from scenarios.running import Options
-    from scenarios.spec.loading import load, revise
-    from scenarios.studies.study import Figures, Study
-    from scenarios.sweeps.variants import Variant
+    from peergrid.scenarios.builtin import path
+    from peergrid.scenarios.results.folder import new_folder
+    from peergrid.scenarios.running import Options
+    from peergrid.scenarios.spec.loading import load, revise
+    from peergrid.scenarios.studies.study import Figures, Study
+    from peergrid.scenarios.sweeps.variants import Variant
 
-    plan: Study = import_module(f"scenarios.studies.{name}").STUDY
+    plan: Study = import_module(f"peergrid.scenarios.studies.{name}").STUDY
     base = load(path(plan.scenario), set={**plan.settings, **parse_settings(settings, seed)})
     how = Options(engine, actors, time_scale, address)
     variants = [
@@ -106,9 +106,9 @@ def _run(
     tabulate: "Callable[[Sequence[Row]], Table]",
     no_report: bool,
 ) -> None:
-    from scenarios.results.folder import REPORT_FILE, new_folder
-    from scenarios.sweeps.comparison import compare, write_sweep
-    from scenarios.sweeps.sweep import Sweep
+    from peergrid.scenarios.results.folder import REPORT_FILE, new_folder
+    from peergrid.scenarios.sweeps.comparison import compare, write_sweep
+    from peergrid.scenarios.sweeps.sweep import Sweep
 
     first = variants[0]
     out = out or new_folder(first.scenario.source)
@@ -136,7 +136,7 @@ def _run(
 
 
 def _means(variants: "Sequence[Variant]", rows: "Sequence[Row]") -> Table:
-    from scenarios.sweeps.intervals import Estimate
+    from peergrid.scenarios.sweeps.intervals import Estimate
 
     shown = {key: how for key, how in _SHOWN.items() if any(key in row for row in rows)}
     cells = []

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from scenarios.build.agreements import has_shares, terms_of
-from scenarios.errors import InputError
-from scenarios.results.folder import SCENARIO_FILE
-from scenarios.spec.loading import load
-from scenarios.ws_agreement import as_xml
+from peergrid.scenarios.build.agreements import has_shares, terms_of
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.results.folder import SCENARIO_FILE
+from peergrid.scenarios.spec.loading import load
+from peergrid.scenarios.ws_agreement import as_xml
 
 
 def agreement_files(source: Path) -> dict[str, bytes]:

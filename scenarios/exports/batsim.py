@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from scenarios.results.processors import Ranges, lowest_free
-from scenarios.results.stored import StoredRun
-from scenarios.results.tables import defused
+from peergrid.scenarios.results.processors import Ranges, lowest_free
+from peergrid.scenarios.results.stored import StoredRun
+from peergrid.scenarios.results.tables import defused
 
 
 def schedule_files(run: StoredRun) -> dict[str, bytes]:

@@ -4,8 +4,8 @@ import json
 
 import polars as pl
 
-from scenarios.errors import some
-from scenarios.results.stored import StoredRun
+from peergrid.scenarios.errors import some
+from peergrid.scenarios.results.stored import StoredRun
 
 _LABELS = ("id", "user", "group", "queue")
 _HELD = {*_LABELS, "home", "submit", "runtime", "estimate", "cpus", "memory", "wait"}

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-from scenarios.errors import InputError, RunError, some
+from peergrid.scenarios.errors import InputError, RunError, some
 
 
 def names_one_file(out: Path, ending: str) -> bool:

@@ -12,22 +12,22 @@ from zlib import crc32
 
 from msgspec import msgpack
 
-from peers.engines.live.knock import Silent
-from peers.engines.live.layout import job_name
-from peers.engines.live.parcels import Harvest, scatter
-from peers.engines.live.requests import Request
-from policies.job import Job, Terms
-from policies.timebase import from_seconds
-from scenarios import units
-from scenarios.errors import InputError, RunError, some
-from scenarios.live import lifecycle
-from scenarios.live.sites import Sites
-from scenarios.live.state import DEFAULT, StateFolder
-from scenarios.live.status import JobStatus, Status, job_status, status_of
-from scenarios.live.submission import Name, amount, order_of
+from peergrid.peers.engines.live.knock import Silent
+from peergrid.peers.engines.live.layout import job_name
+from peergrid.peers.engines.live.parcels import Harvest, scatter
+from peergrid.peers.engines.live.requests import Request
+from peergrid.policies.job import Job, Terms
+from peergrid.policies.timebase import from_seconds
+from peergrid.scenarios import units
+from peergrid.scenarios.errors import InputError, RunError, some
+from peergrid.scenarios.live import lifecycle
+from peergrid.scenarios.live.sites import Sites
+from peergrid.scenarios.live.state import DEFAULT, StateFolder
+from peergrid.scenarios.live.status import JobStatus, Status, job_status, status_of
+from peergrid.scenarios.live.submission import Name, amount, order_of
 
 if TYPE_CHECKING:
-    from scenarios.spec.schema import Scenario
+    from peergrid.scenarios.spec.schema import Scenario
 
 _YEAR = 365 * 86400
 

@@ -8,24 +8,24 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from peers.engines.live.layout import job_name, wall_time
-from peers.engines.live.store import HostState, Ticket
-from peers.engines.outcome import Actor, Outcome
-from peers.host.ledger import Traffic
-from peers.records import FIELDS, NOBODY, RESULTS, Ending, Kind, Record, State
-from policies.job import PLAIN
-from policies.timebase import SECOND
-from scenarios.build.setup import set_up
-from scenarios.errors import InputError, RunError
-from scenarios.live.sites import Sites
-from scenarios.live.state import StateFolder
-from scenarios.results.folder import REPORT_FILE
-from scenarios.results.history import ATTEMPT, SCHEMA
-from scenarios.results.recorder import Recorder
-from scenarios.results.result import Result
-from scenarios.running import add_baseline, sum_up
-from scenarios.spec.loading import check
-from scenarios.workloads import log
+from peergrid.peers.engines.live.layout import job_name, wall_time
+from peergrid.peers.engines.live.store import HostState, Ticket
+from peergrid.peers.engines.outcome import Actor, Outcome
+from peergrid.peers.host.ledger import Traffic
+from peergrid.peers.records import FIELDS, NOBODY, RESULTS, Ending, Kind, Record, State
+from peergrid.policies.job import PLAIN
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.build.setup import set_up
+from peergrid.scenarios.errors import InputError, RunError
+from peergrid.scenarios.live.sites import Sites
+from peergrid.scenarios.live.state import StateFolder
+from peergrid.scenarios.results.folder import REPORT_FILE
+from peergrid.scenarios.results.history import ATTEMPT, SCHEMA
+from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.results.result import Result
+from peergrid.scenarios.running import add_baseline, sum_up
+from peergrid.scenarios.spec.loading import check
+from peergrid.scenarios.workloads import log
 
 _COLUMNS = (
     *("id", "submit", "runtime", "estimate", "cpus", "memory", "input", "output"),

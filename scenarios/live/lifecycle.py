@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING
 import psutil
 from msgspec import structs
 
-from peers.engines.live.knock import Address, Silent, open_door
-from peers.engines.live.layout import Layout
-from peers.engines.live.marks import end_marked, marked
-from scenarios.errors import InputError, RunError, some
-from scenarios.live.sites import Sites, translated
-from scenarios.live.state import Roster, StateFolder, is_state
+from peergrid.peers.engines.live.knock import Address, Silent, open_door
+from peergrid.peers.engines.live.layout import Layout
+from peergrid.peers.engines.live.marks import end_marked, marked
+from peergrid.scenarios.errors import InputError, RunError, some
+from peergrid.scenarios.live.sites import Sites, translated
+from peergrid.scenarios.live.state import Roster, StateFolder, is_state
 
 if TYPE_CHECKING:
-    from scenarios.spec.schema import Scenario
+    from peergrid.scenarios.spec.schema import Scenario
 
 _ENVIRONMENT = "environment.json"  # of the `up` that started a private grid, for its jobs
 _BYTES_PER_PEER = 125 * 10**6  # its actor and its watchdog
@@ -29,7 +29,7 @@ _BYTES_PER_PEER = 125 * 10**6  # its actor and its watchdog
 
 def up(state: StateFolder, scenario: "Scenario | None", cluster: str | None) -> list[str]:
     """Returns notices."""
-    from scenarios.live.roster import layout_of, roster_for
+    from peergrid.scenarios.live.roster import layout_of, roster_for
 
     def planned(notices: list[str]) -> tuple[Roster, Layout]:
         earlier = state.roster() if is_state(state.path) or not scenario else None
@@ -99,7 +99,7 @@ def down(state: StateFolder) -> list[str]:
 def join(
     state: StateFolder, name: str, keys: Mapping[str, object], partners: Sequence[str]
 ) -> list[str]:
-    from scenarios.live.roster import with_site
+    from peergrid.scenarios.live.roster import with_site
 
     state.roster()
     with state.locked():
@@ -126,7 +126,7 @@ def remove(state: StateFolder, name: str) -> None:
 
 
 def _change(sites: Sites, roster: Roster) -> list[str]:
-    from scenarios.live.roster import layout_of
+    from peergrid.scenarios.live.roster import layout_of
 
     if not sites.address:
         raise RunError(f"the grid in {sites.state.shown} is down: run peergrid up")

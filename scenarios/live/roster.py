@@ -8,20 +8,20 @@ from functools import cache
 
 from msgspec import structs
 
-from peers.engines.live.layout import MAX_SITES, Layout
-from peers.grid import Grid
-from policies.timebase import SECOND, from_seconds
-from scenarios.build.atlas import SiteNames
-from scenarios.build.pace import ANSWER_ALLOWANCE, SHORTEST_LEASE
-from scenarios.build.setup import build_grid
-from scenarios.build.sites import Intake, expand_sites
-from scenarios.errors import InputError, some
-from scenarios.live.state import FORMAT, Member, Roster
-from scenarios.spec.loading import as_document, check, revise, short_source
-from scenarios.spec.overrides import Document
-from scenarios.spec.schema import Scenario
-from scenarios.spec.workload import LogFile
-from scenarios.workloads.readers import read_log
+from peergrid.peers.engines.live.layout import MAX_SITES, Layout
+from peergrid.peers.grid import Grid
+from peergrid.policies.timebase import SECOND, from_seconds
+from peergrid.scenarios.build.atlas import SiteNames
+from peergrid.scenarios.build.pace import ANSWER_ALLOWANCE, SHORTEST_LEASE
+from peergrid.scenarios.build.setup import build_grid
+from peergrid.scenarios.build.sites import Intake, expand_sites
+from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.live.state import FORMAT, Member, Roster
+from peergrid.scenarios.spec.loading import as_document, check, revise, short_source
+from peergrid.scenarios.spec.overrides import Document
+from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.spec.workload import LogFile
+from peergrid.scenarios.workloads.readers import read_log
 
 # Where a scenario is silent. Its usual defaults suit jobs of hours, on a wide-area network.
 DEFAULTS = {("grid", "interval"): "5s", ("network", "latency"): "2ms"}

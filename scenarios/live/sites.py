@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
-from peers.engines.live.knock import Silent
-from peers.engines.live.layout import home_and_serial, job_id, job_name, site_place
-from peers.engines.live.requests import Standing, Unacceptable
-from peers.engines.live.store import FILE, Store, Ticket
-from peers.engines.outcome import EngineError
-from scenarios.errors import InputError, RunError
-from scenarios.live.state import StateFolder
+from peergrid.peers.engines.live.knock import Silent
+from peergrid.peers.engines.live.layout import home_and_serial, job_id, job_name, site_place
+from peergrid.peers.engines.live.requests import Standing, Unacceptable
+from peergrid.peers.engines.live.store import FILE, Store, Ticket
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.scenarios.errors import InputError, RunError
+from peergrid.scenarios.live.state import StateFolder
 
 GLANCE_SECONDS = 2.0  # after this, what a site has saved stands in for its answer
 PATIENCE_SECONDS = 60.0

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from msgspec import DecodeError, Struct, json
 
-from peers.engines.live.knock import Address
-from scenarios.errors import InputError, RunError, unknown
+from peergrid.peers.engines.live.knock import Address
+from peergrid.scenarios.errors import InputError, RunError, unknown
 
 FORMAT = 1
 DEFAULT = ".peergrid"

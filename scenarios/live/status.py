@@ -4,12 +4,12 @@ import os
 from collections.abc import Collection
 from typing import TypedDict
 
-from peers.engines.live.layout import job_name
-from peers.engines.live.requests import Standing
-from peers.engines.live.store import Ticket
-from peers.records import State
-from policies.timebase import SECOND
-from scenarios.live.sites import Sites
+from peergrid.peers.engines.live.layout import job_name
+from peergrid.peers.engines.live.requests import Standing
+from peergrid.peers.engines.live.store import Ticket
+from peergrid.peers.records import State
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.live.sites import Sites
 
 
 class SiteStatus(TypedDict):

@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from peers.engines.live.parcels import File, Order, gather
-from scenarios.errors import InputError
+from peergrid.peers.engines.live.parcels import File, Order, gather
+from peergrid.scenarios.errors import InputError
 
 Name = str | os.PathLike[str]
 MAX_COMMAND_BYTES = 100_000

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from scenarios.report.figure import (
+from peergrid.scenarios.report.figure import (
     BLUE,
     GREY,
     ORANGE,
@@ -17,8 +17,8 @@ from scenarios.report.figure import (
     text,
     unit_for,
 )
-from scenarios.results.stored import StoredRun
-from scenarios.units import show_time
+from peergrid.scenarios.results.stored import StoredRun
+from peergrid.scenarios.units import show_time
 
 ROWS_SHOWN, BARS_SHOWN, POINTS = 100, 20, 120
 NOTICEABLE_SECONDS, NOTICEABLE_SHARE = 1, 0.01

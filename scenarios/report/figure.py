@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
-from scenarios.results.stored import StoredRun
+from peergrid.scenarios.results.stored import StoredRun
 
 Trace = dict[str, Any]
 # Okabe and Ito's, which readers with any common colour blindness can tell apart.

@@ -3,9 +3,19 @@
 import numpy as np
 import polars as pl
 
-from scenarios.report.figure import BLUE, ORANGE, RED, Figure, Trace, axis, rounded, text, unit_for
-from scenarios.results.processors import lowest_free
-from scenarios.results.stored import StoredRun
+from peergrid.scenarios.report.figure import (
+    BLUE,
+    ORANGE,
+    RED,
+    Figure,
+    Trace,
+    axis,
+    rounded,
+    text,
+    unit_for,
+)
+from peergrid.scenarios.results.processors import lowest_free
+from peergrid.scenarios.results.stored import StoredRun
 
 SITES_SHOWN, STARTS_SHOWN, MOST_BOXES, NAME_LENGTH = 8, 1_000, 2_000, 40
 _KINDS = {"own job": BLUE, "guest": ORANGE, "lost or discarded": RED}

@@ -3,7 +3,7 @@
 import networkx as nx
 import polars as pl
 
-from scenarios.report.figure import (
+from peergrid.scenarios.report.figure import (
     BLUE,
     GREY,
     Figure,
@@ -14,7 +14,7 @@ from scenarios.report.figure import (
     rounded,
     text,
 )
-from scenarios.results.stored import StoredRun
+from peergrid.scenarios.results.stored import StoredRun
 
 CELLS_ACROSS, SITES_DRAWN, SITES_LABELLED, EDGES_DRAWN = 24, 300, 30, 3_000
 

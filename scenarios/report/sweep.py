@@ -6,12 +6,20 @@ from typing import Any
 
 import polars as pl
 
-from scenarios.report.figure import Figure, Trace, axis, names_axis, rounded, text, unit_for
-from scenarios.results.stored import read_marker, read_stored
-from scenarios.results.tables import restored
-from scenarios.sweeps.intervals import Estimate
-from scenarios.sweeps.trial import FORMAT
-from scenarios.units import show_time
+from peergrid.scenarios.report.figure import (
+    Figure,
+    Trace,
+    axis,
+    names_axis,
+    rounded,
+    text,
+    unit_for,
+)
+from peergrid.scenarios.results.stored import read_marker, read_stored
+from peergrid.scenarios.results.tables import restored
+from peergrid.scenarios.sweeps.intervals import Estimate
+from peergrid.scenarios.sweeps.trial import FORMAT
+from peergrid.scenarios.units import show_time
 
 Variants = dict[tuple[Any, ...], pl.DataFrame]
 LOG_ABOVE = 100  # the ratio of the largest mean to the least

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from scenarios.report.figure import (
+from peergrid.scenarios.report.figure import (
     COLOURS,
     RED,
     Figure,
@@ -17,8 +17,8 @@ from scenarios.report.figure import (
     text,
     unit_for,
 )
-from scenarios.results.series import mean_between
-from scenarios.results.stored import StoredRun
+from peergrid.scenarios.results.series import mean_between
+from peergrid.scenarios.results.stored import StoredRun
 
 SPANS, SITES_SHOWN, FAULTS_MARKED = 400, 20, 150
 AGREEMENTS_SHOWN, ACCOUNTS_SHOWN = 40, 14

@@ -8,13 +8,13 @@ import polars as pl
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
-from scenarios import units
-from scenarios.build.jobs import has_data
-from scenarios.errors import InputError, RunError
-from scenarios.report import answer, gantt, sharing, sweep, timelines
-from scenarios.results.folder import REPORT_FILE, SWEEP_FILES
-from scenarios.results.stored import StoredRun
-from scenarios.results.summary import is_shared
+from peergrid.scenarios import units
+from peergrid.scenarios.build.jobs import has_data
+from peergrid.scenarios.errors import InputError, RunError
+from peergrid.scenarios.report import answer, gantt, sharing, sweep, timelines
+from peergrid.scenarios.results.folder import REPORT_FILE, SWEEP_FILES
+from peergrid.scenarios.results.stored import StoredRun
+from peergrid.scenarios.results.summary import is_shared
 
 FindBaseline = Callable[[StoredRun], pl.DataFrame]
 

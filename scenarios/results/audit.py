@@ -11,12 +11,12 @@ from functools import reduce
 import numpy as np
 import polars as pl
 
-from peers.records import LOSSES, RESULTS, Ending, Kind, State
-from policies.timebase import NEVER
-from scenarios.errors import some
-from scenarios.results.history import ATTEMPT, History, Part, beside
-from scenarios.results.site_rules import SITE_RULES
-from scenarios.results.stays import stays_of
+from peergrid.peers.records import LOSSES, RESULTS, Ending, Kind, State
+from peergrid.policies.timebase import NEVER
+from peergrid.scenarios.errors import some
+from peergrid.scenarios.results.history import ATTEMPT, History, Part, beside
+from peergrid.scenarios.results.site_rules import SITE_RULES
+from peergrid.scenarios.results.stays import stays_of
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from scenarios.errors import InputError, RunError
+from peergrid.scenarios.errors import InputError, RunError
 
 SCENARIO_FILE = "scenario.resolved.toml"
 WORKLOAD_FILE, BASELINE_FILE, REPORT_FILE = "workload.parquet", "baseline.parquet", "report.html"

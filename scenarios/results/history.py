@@ -12,10 +12,10 @@ from pathlib import Path
 
 import polars as pl
 
-from peers.records import FIELDS, Kind, Record
-from policies.timebase import NEVER
-from scenarios.errors import InputError
-from scenarios.results.holdings import Promise
+from peergrid.peers.records import FIELDS, Kind, Record
+from peergrid.policies.timebase import NEVER
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.results.holdings import Promise
 
 FORMAT = 1
 FILE = "history.parquet"

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from policies.shares.agreement import ALL_HOMES, BANDWIDTH, CPU, DISK, LENT, Agreement
-from policies.shares.syntax import REST
-from policies.timebase import NEVER
+from peergrid.policies.shares.agreement import ALL_HOMES, BANDWIDTH, CPU, DISK, LENT, Agreement
+from peergrid.policies.shares.syntax import REST
+from peergrid.policies.timebase import NEVER
 
 Numbers = NDArray[np.int64]
 

@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from peers.records import Kind
-from policies.timebase import SECOND
-from scenarios.build.setup import Setup
-from scenarios.results.history import History
-from scenarios.workloads.log import SCHEMA
+from peergrid.peers.records import Kind
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.build.setup import Setup
+from peergrid.scenarios.results.history import History
+from peergrid.scenarios.workloads.log import SCHEMA
 
 _FAULTS = {"kind": pl.String, "site": pl.String, "start": pl.Int64, "end": pl.Int64}
 _AS_THEY_ARE = {*SCHEMA, "wait"} - {"id", "submit", "runtime", "estimate", "requires"}

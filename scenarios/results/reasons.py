@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import polars as pl
 from msgspec import structs
 
-from peers.grid import SiteSpec
-from peers.records import Kind, State
-from policies.job import MONEY, Job
-from policies.shares.agreement import ALL_HOMES, BANDWIDTH, DISK, EPOCH, LENT, Limit
-from policies.shares.syntax import REST
-from policies.timebase import SECOND
-from scenarios.build.setup import Setup
-from scenarios.results.history import History
+from peergrid.peers.grid import SiteSpec
+from peergrid.peers.records import Kind, State
+from peergrid.policies.job import MONEY, Job
+from peergrid.policies.shares.agreement import ALL_HOMES, BANDWIDTH, DISK, EPOCH, LENT, Limit
+from peergrid.policies.shares.syntax import REST
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.build.setup import Setup
+from peergrid.scenarios.results.history import History
 
 
 def reason(setup: Setup, refusals: dict[int, str]) -> pl.Expr:

@@ -5,10 +5,10 @@ from io import BytesIO
 import numpy as np
 import polars as pl
 
-from peers.records import FIELDS
-from scenarios.build.setup import Setup
-from scenarios.results.history import SCHEMA, Header, History, part_count, part_of_record
-from scenarios.results.holdings import promises_of
+from peergrid.peers.records import FIELDS
+from peergrid.scenarios.build.setup import Setup
+from peergrid.scenarios.results.history import SCHEMA, Header, History, part_count, part_of_record
+from peergrid.scenarios.results.holdings import promises_of
 
 BLOCK_BYTES = 2**24
 

@@ -9,26 +9,26 @@ from typing import Any
 
 import polars as pl
 
-from policies.timebase import SECOND
-from scenarios.build.setup import Setup
-from scenarios.results import history as history_file
-from scenarios.results.folder import (
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.build.setup import Setup
+from peergrid.scenarios.results import history as history_file
+from peergrid.scenarios.results.folder import (
     BASELINE_FILE,
     RUN_FILES,
     SCENARIO_FILE,
     WORKLOAD_FILE,
     replacing,
 )
-from scenarios.results.history import History
-from scenarios.results.inputs import faults_table, workload_table
-from scenarios.results.tables import (
+from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.inputs import faults_table, workload_table
+from peergrid.scenarios.results.tables import (
     Tables,
     allocations_tables,
     as_csv_cells,
     in_seconds,
     jobs_tables,
 )
-from scenarios.spec.loading import as_toml
+from peergrid.scenarios.spec.loading import as_toml
 
 
 class Result:
@@ -79,7 +79,7 @@ class Result:
             summary = json.dumps(self.summary, indent=2, allow_nan=False)
             (draft / "summary.json").write_text(summary + "\n", encoding="utf-8")
             if report:
-                from scenarios.report.writing import write_report
+                from peergrid.scenarios.report.writing import write_report
 
                 write_report(draft)
 

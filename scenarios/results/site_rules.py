@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 
-from peers.records import Kind
-from policies.shares.agreement import BANDWIDTH, DISK
-from scenarios.results.history import ATTEMPT, History
-from scenarios.results.holdings import held_at
+from peergrid.peers.records import Kind
+from peergrid.policies.shares.agreement import BANDWIDTH, DISK
+from peergrid.scenarios.results.history import ATTEMPT, History
+from peergrid.scenarios.results.holdings import held_at
 
 
 def _over_capacity(stays: pl.DataFrame, history: History) -> pl.DataFrame:

@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from peers.records import Kind
-from policies.timebase import FULL_RATE
-from scenarios.results.history import ATTEMPT, Part
+from peergrid.peers.records import Kind
+from peergrid.policies.timebase import FULL_RATE
+from peergrid.scenarios.results.history import ATTEMPT, Part
 
 
 def stays_of(attempts: pl.DataFrame, part: Part) -> pl.DataFrame:

@@ -8,11 +8,11 @@ from typing import Any
 
 import polars as pl
 
-from scenarios.errors import InputError
-from scenarios.files import read_text
-from scenarios.results.folder import BASELINE_FILE, WORKLOAD_FILE
-from scenarios.results.summary import FORMAT
-from scenarios.results.tables import restored
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.files import read_text
+from peergrid.scenarios.results.folder import BASELINE_FILE, WORKLOAD_FILE
+from peergrid.scenarios.results.summary import FORMAT
+from peergrid.scenarios.results.tables import restored
 
 _SPAN = {"start": pl.Float64, "end": pl.Float64}
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from peers.records import FIELDS, Ending, Kind, Record, Setback, State
-from policies.job import MONEY
-from policies.timebase import FULL_RATE, SECOND
-from scenarios.errors import InputError, unknown
-from scenarios.results.history import History
-from scenarios.units import show_duration
+from peergrid.peers.records import FIELDS, Ending, Kind, Record, Setback, State
+from peergrid.policies.job import MONEY
+from peergrid.policies.timebase import FULL_RATE, SECOND
+from peergrid.scenarios.errors import InputError, unknown
+from peergrid.scenarios.results.history import History
+from peergrid.scenarios.units import show_duration
 
 _ENDINGS = {
     Ending.COMPLETED: "it completed",

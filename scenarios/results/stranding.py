@@ -6,13 +6,13 @@ from graphlib import TopologicalSorter
 import polars as pl
 from msgspec import structs
 
-from peers.plan import Plan
-from peers.records import NOBODY, Kind, Record, State
-from policies.job import PLAIN, Job
-from policies.timebase import NEVER, SECOND
-from scenarios.errors import RunError, some
-from scenarios.results.history import History
-from scenarios.units import show_duration
+from peergrid.peers.plan import Plan
+from peergrid.peers.records import NOBODY, Kind, Record, State
+from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.timebase import NEVER, SECOND
+from peergrid.scenarios.errors import RunError, some
+from peergrid.scenarios.results.history import History
+from peergrid.scenarios.units import show_duration
 
 
 class _Aftermath:

@@ -5,13 +5,13 @@ from typing import Any
 
 import polars as pl
 
-from peers.host.ledger import Traffic
-from peers.records import Ending, State
-from policies.timebase import HOUR, SECOND
-from scenarios.build.setup import Setup
-from scenarios.results.tables import RAN, Tables
-from scenarios.spec.loading import short_source
-from scenarios.spec.own import label
+from peergrid.peers.host.ledger import Traffic
+from peergrid.peers.records import Ending, State
+from peergrid.policies.timebase import HOUR, SECOND
+from peergrid.scenarios.build.setup import Setup
+from peergrid.scenarios.results.tables import RAN, Tables
+from peergrid.scenarios.spec.loading import short_source
+from peergrid.scenarios.spec.own import label
 
 FORMAT = 1
 SLOWDOWN_BOUND = 10 * SECOND

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from peers.records import LOSSES, RESULTS, TAKEN_UP, Ending, Kind, State
-from policies.timebase import SECOND
-from scenarios.build.setup import Setup
-from scenarios.results.history import ATTEMPT, History, Part, beside
-from scenarios.results.reasons import reason, refusals
-from scenarios.results.stays import stays_of
+from peergrid.peers.records import LOSSES, RESULTS, TAKEN_UP, Ending, Kind, State
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.build.setup import Setup
+from peergrid.scenarios.results.history import ATTEMPT, History, Part, beside
+from peergrid.scenarios.results.reasons import reason, refusals
+from peergrid.scenarios.results.stays import stays_of
 
 ROWS_AT_ONCE = 300_000
 RAN = pl.col("state").is_in(list(RESULTS.values()))

@@ -6,15 +6,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from peers.records import Kind
-from policies.shares.agreement import ALL_HOMES, BANDWIDTH, CPU, DISK, LENT
-from policies.shares.syntax import REST
-from policies.timebase import DAY, HOUR, MINUTE, SECOND
-from scenarios.build.setup import Setup
-from scenarios.results.history import History
-from scenarios.results.holdings import Numbers, Promise
-from scenarios.results.series import mean_between
-from scenarios.results.tables import Tables
+from peergrid.peers.records import Kind
+from peergrid.policies.shares.agreement import ALL_HOMES, BANDWIDTH, CPU, DISK, LENT
+from peergrid.policies.shares.syntax import REST
+from peergrid.policies.timebase import DAY, HOUR, MINUTE, SECOND
+from peergrid.scenarios.build.setup import Setup
+from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.holdings import Numbers, Promise
+from peergrid.scenarios.results.series import mean_between
+from peergrid.scenarios.results.tables import Tables
 
 MOST_SPANS = 100
 _STEPS = (SECOND, 10 * SECOND, MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY)

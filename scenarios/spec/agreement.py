@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from policies.shares.division import SLAS
-from policies.shares.syntax import parse_shares, show_shares
-from scenarios.spec.fields import Positive, Table, one_of
-from scenarios.spec.scheduler import Recurrence, WeeklyWindowTable
+from peergrid.policies.shares.division import SLAS
+from peergrid.policies.shares.syntax import parse_shares, show_shares
+from peergrid.scenarios.spec.fields import Positive, Table, one_of
+from peergrid.scenarios.spec.scheduler import Recurrence, WeeklyWindowTable
 
 RESOURCES = {"cpu": "shares", "disk": "disk_shares", "bandwidth": "bandwidth_shares"}
 

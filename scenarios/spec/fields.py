@@ -17,9 +17,9 @@ from pydantic import (
     model_validator,
 )
 
-from policies import matching
-from scenarios import units
-from scenarios.errors import unknown
+from peergrid.policies import matching
+from peergrid.scenarios import units
+from peergrid.scenarios.errors import unknown
 
 MAX_SECONDS = 1e10  # over 300 years; keeps microseconds within 64 bits
 MAX_BYTES = 1e18

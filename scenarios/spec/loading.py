@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 import tomli_w
 from pydantic import ValidationError
 
-from scenarios import builtin
-from scenarios.errors import InputError, some, unknown
-from scenarios.files import read_text
-from scenarios.spec import own
-from scenarios.spec.fields import Table
-from scenarios.spec.overrides import Document, apply
-from scenarios.spec.schema import Scenario
+from peergrid.scenarios import builtin
+from peergrid.scenarios.errors import InputError, some, unknown
+from peergrid.scenarios.files import read_text
+from peergrid.scenarios.spec import own
+from peergrid.scenarios.spec.fields import Table
+from peergrid.scenarios.spec.overrides import Document, apply
+from peergrid.scenarios.spec.schema import Scenario
 
 _Table = TypeVar("_Table", bound=Table)
 _PLAIN_WORDS = {

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any
 
-from scenarios.errors import InputError, unknown
+from peergrid.scenarios.errors import InputError, unknown
 
 Document = dict[str, Any]
 _TOPOLOGY_SOURCES = ("kind", "file", "edges")

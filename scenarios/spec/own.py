@@ -6,8 +6,8 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from scenarios.errors import unknown
-from scenarios.spec.fields import Choice
+from peergrid.scenarios.errors import unknown
+from peergrid.scenarios.spec.fields import Choice
 
 GROUPS = {
     "policy": "peergrid.policies",

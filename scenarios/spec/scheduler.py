@@ -5,14 +5,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from policies.batch.calendar import WEEK
-from policies.batch.fairshare import ACCRUALS
-from policies.batch.filling import DEPTHS
-from policies.batch.ranking import BATCH_ORDERS
-from policies.local.order import ORDERS
-from policies.timebase import from_seconds
-from scenarios.spec import presets
-from scenarios.spec.fields import (
+from peergrid.policies.batch.calendar import WEEK
+from peergrid.policies.batch.fairshare import ACCRUALS
+from peergrid.policies.batch.filling import DEPTHS
+from peergrid.policies.batch.ranking import BATCH_ORDERS
+from peergrid.policies.local.order import ORDERS
+from peergrid.policies.timebase import from_seconds
+from peergrid.scenarios.spec import presets
+from peergrid.scenarios.spec.fields import (
     Count,
     Duration,
     Fraction,
@@ -24,7 +24,7 @@ from scenarios.spec.fields import (
     Table,
     one_of,
 )
-from scenarios.spec.own import built_in_or_own
+from peergrid.scenarios.spec.own import built_in_or_own
 
 ORDER_NAMES = (*ORDERS, *BATCH_ORDERS)
 Recurrence = Annotated[Duration, Field(ge=60)]

@@ -5,15 +5,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
-from policies.grid.registry import POLICIES
-from policies.mapping.market import STRATEGIES
-from policies.mapping.search import MAPPINGS
-from policies.selectors import SELECTORS
-from policies.shares.syntax import REST
-from scenarios.spec import presets
-from scenarios.spec.agreement import AgreementTable, SharesTable
-from scenarios.spec.fault import FaultSpec
-from scenarios.spec.fields import (
+from peergrid.policies.grid.registry import POLICIES
+from peergrid.policies.mapping.market import STRATEGIES
+from peergrid.policies.mapping.search import MAPPINGS
+from peergrid.policies.selectors import SELECTORS
+from peergrid.policies.shares.syntax import REST
+from peergrid.scenarios.spec import presets
+from peergrid.scenarios.spec.agreement import AgreementTable, SharesTable
+from peergrid.scenarios.spec.fault import FaultSpec
+from peergrid.scenarios.spec.fields import (
     MAX_SITES,
     Count,
     Duration,
@@ -31,9 +31,9 @@ from scenarios.spec.fields import (
     Table,
     one_of,
 )
-from scenarios.spec.own import built_in_or_own
-from scenarios.spec.scheduler import SchedulerOverrides, SchedulerTable
-from scenarios.spec.workload import LogFile, Workload
+from peergrid.scenarios.spec.own import built_in_or_own
+from peergrid.scenarios.spec.scheduler import SchedulerOverrides, SchedulerTable
+from peergrid.scenarios.spec.workload import LogFile, Workload
 
 FORMAT = 1
 POLICY_NAMES = (*POLICIES, "ideal")

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from scenarios.errors import unknown
-from scenarios.spec.fields import (
+from peergrid.scenarios.errors import unknown
+from peergrid.scenarios.spec.fields import (
     MAX_JOBS,
     Count,
     Duration,

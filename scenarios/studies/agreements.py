@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from policies.selectors import SELECTORS
-from policies.shares.division import SLAS
-from scenarios.spec.schema import Scenario
-from scenarios.studies.study import Changes, Figures, Study
+from peergrid.policies.selectors import SELECTORS
+from peergrid.policies.shares.division import SLAS
+from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.studies.study import Changes, Figures, Study
 
 _HOSTS = {"1x1K": 1, "4x1K": 4}
 _CASES = list(product(_HOSTS, SLAS, SELECTORS))

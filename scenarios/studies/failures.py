@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from policies.grid.registry import POLICIES
-from scenarios.studies.study import Changes, Figures, Study
+from peergrid.policies.grid.registry import POLICIES
+from peergrid.scenarios.studies.study import Changes, Figures, Study
 
 _HUBS = {"pool": "pool", "central": "central", "hierarchical": "meta", "broker": "broker"}
 _CASES: dict[tuple[str, str], Changes] = {

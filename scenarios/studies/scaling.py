@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from scenarios.spec.schema import Scenario
-from scenarios.studies.study import Changes, Figures, Study
+from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.studies.study import Changes, Figures, Study
 
 _FEW, _MANY, _ALL = (12, 100, 400), (12, 100, 1_000), (12, 100, 1_000, 10_000)
 _TOPOLOGIES = ("ring", "lattice", "regular", "scale-free", "complete")

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from scenarios.spec.presets import SCHEDULERS
-from scenarios.studies.study import Changes, Figures, Study
+from peergrid.scenarios.spec.presets import SCHEDULERS
+from peergrid.scenarios.studies.study import Changes, Figures, Study
 
 _GANG = {"sharing": "gang", "switch_cost": "1s", "skew": "1s"}
 _SCHEDULERS: dict[str, Changes] = {

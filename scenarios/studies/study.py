@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from scenarios.spec.schema import Scenario
-from scenarios.sweeps.comparison import Row
-from scenarios.sweeps.intervals import Estimate
+from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.sweeps.comparison import Row
+from peergrid.scenarios.sweeps.intervals import Estimate
 
 Changes = Mapping[str, object]
 

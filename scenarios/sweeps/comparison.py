@@ -7,11 +7,11 @@ from typing import Any
 
 import polars as pl
 
-from scenarios.results.folder import SWEEP_FILES, replacing
-from scenarios.results.tables import defused
-from scenarios.spec.loading import as_document
-from scenarios.sweeps.sweep import Run
-from scenarios.sweeps.trial import FORMAT
+from peergrid.scenarios.results.folder import SWEEP_FILES, replacing
+from peergrid.scenarios.results.tables import defused
+from peergrid.scenarios.spec.loading import as_document
+from peergrid.scenarios.sweeps.sweep import Run
+from peergrid.scenarios.sweeps.trial import FORMAT
 
 Row = dict[str, Any]
 _POLICY = "grid.policy"
@@ -62,7 +62,7 @@ def write_sweep(
         about = json.dumps({"format": FORMAT, **more, "runs": described}, indent=1)
         (draft / "sweep.json").write_text(about + "\n", encoding="utf-8")
         if report:
-            from scenarios.report.writing import write_report
+            from peergrid.scenarios.report.writing import write_report
 
             write_report(draft)
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from scenarios.build.jobs import has_data
-from scenarios.build.setup import Setup
-from scenarios.errors import InputError, RunError
-from scenarios.results.folder import SWEEP_FILES, check_writable
-from scenarios.running import Options, on_ray, prepare
-from scenarios.spec.loading import revise
-from scenarios.spec.schema import Scenario
-from scenarios.sweeps.trial import Trial, TrialPaths, run_trial
-from scenarios.sweeps.variants import Variant
-from scenarios.workloads.readers import read_log
+from peergrid.scenarios.build.jobs import has_data
+from peergrid.scenarios.build.setup import Setup
+from peergrid.scenarios.errors import InputError, RunError
+from peergrid.scenarios.results.folder import SWEEP_FILES, check_writable
+from peergrid.scenarios.running import Options, on_ray, prepare
+from peergrid.scenarios.spec.loading import revise
+from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.sweeps.trial import Trial, TrialPaths, run_trial
+from peergrid.scenarios.sweeps.variants import Variant
+from peergrid.scenarios.workloads.readers import read_log
 
 
 @dataclass
@@ -60,7 +60,7 @@ class Sweep:
         if self.done == len(self.runs):
             return
         with on_ray(address):
-            from peers.engines.tasks import map_tasks
+            from peergrid.peers.engines.tasks import map_tasks
 
             for run, value in map_tasks(run_trial, self._calls()):
                 if isinstance(value, Trial):

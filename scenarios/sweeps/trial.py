@@ -10,13 +10,13 @@ from typing import Any
 
 import polars as pl
 
-from scenarios.build.own_code import own_code
-from scenarios.build.setup import Setup
-from scenarios.files import read_bytes
-from scenarios.running import Options, execute, require_clean_audit
-from scenarios.spec.loading import as_document
-from scenarios.spec.schema import Scenario
-from scenarios.spec.workload import LogFile
+from peergrid.scenarios.build.own_code import own_code
+from peergrid.scenarios.build.setup import Setup
+from peergrid.scenarios.files import read_bytes
+from peergrid.scenarios.running import Options, execute, require_clean_audit
+from peergrid.scenarios.spec.loading import as_document
+from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.spec.workload import LogFile
 
 FORMAT = 1
 FOLDER = "sweep-runs"

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from scenarios.errors import InputError
-from scenarios.running import Options
-from scenarios.spec.loading import revise
-from scenarios.spec.overrides import parse_value, split_setting
-from scenarios.spec.schema import Scenario
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.running import Options
+from peergrid.scenarios.spec.loading import revise
+from peergrid.scenarios.spec.overrides import parse_value, split_setting
+from peergrid.scenarios.spec.schema import Scenario
 
 _OPTIONS = ("engine", "actors")
 

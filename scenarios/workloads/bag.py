@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from scenarios.spec.workload import Bag
+from peergrid.scenarios.spec.workload import Bag
 
 
 def draw_bag(spec: Bag, scale: float) -> pl.DataFrame:

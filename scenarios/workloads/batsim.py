@@ -8,9 +8,9 @@ import msgspec
 import polars as pl
 from msgspec import Meta, Struct
 
-from scenarios.errors import InputError, unknown
-from scenarios.files import read_text
-from scenarios.workloads.log import SCHEMA, Log
+from peergrid.scenarios.errors import InputError, unknown
+from peergrid.scenarios.files import read_text
+from peergrid.scenarios.workloads.log import SCHEMA, Log
 
 _DELAY_TYPES = ("delay", "DelayProfile")
 _COLUMNS = ("id", "submit", "runtime", "estimate", "cpus", "user")

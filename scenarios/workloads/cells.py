@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from scenarios import units
-from scenarios.spec.fields import MAX_NUMBER
+from peergrid.scenarios import units
+from peergrid.scenarios.spec.fields import MAX_NUMBER
 
 MISSING = ["", "-", "na", "n/a", "#n/a", "null", "none", "unknown"]
 _FLAGS = dict.fromkeys(["true", "yes", "y", "1", "1.0"], True) | dict.fromkeys(

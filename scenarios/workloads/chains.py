@@ -6,9 +6,9 @@ from pathlib import Path
 
 import polars as pl
 
-from scenarios.errors import InputError, some, unknown
-from scenarios.spec.fields import MAX_JOBS
-from scenarios.workloads.log import MOMENTS
+from peergrid.scenarios.errors import InputError, some, unknown
+from peergrid.scenarios.spec.fields import MAX_JOBS
+from peergrid.scenarios.workloads.log import MOMENTS
 
 
 def with_parents(path: Path, jobs: pl.DataFrame) -> pl.DataFrame:

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from scenarios.errors import InputError
-from scenarios.files import read_text
-from scenarios.workloads.log import Log
-from scenarios.workloads.sheet import Sheet, heading_key
-from scenarios.workloads.table import REQUIRED, job_table_log, require_columns
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.files import read_text
+from peergrid.scenarios.workloads.log import Log
+from peergrid.scenarios.workloads.sheet import Sheet, heading_key
+from peergrid.scenarios.workloads.table import REQUIRED, job_table_log, require_columns
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 50  # rows

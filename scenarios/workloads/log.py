@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from scenarios.errors import InputError
-from scenarios.spec.fields import MAX_BYTES, MAX_SECONDS
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.spec.fields import MAX_BYTES, MAX_SECONDS
 
 # Times are seconds and sizes are bytes. Null is a value that the file does not give.
 SCHEMA = pl.Schema(

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from scenarios.spec.fields import MAX_JOBS
-from scenarios.spec.workload import Lublin
+from peergrid.scenarios.spec.fields import MAX_JOBS
+from peergrid.scenarios.spec.workload import Lublin
 
 Floats = NDArray[np.float64]
 _DAY, _HALF_HOUR = 86_400, 1_800

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import polars as pl
 
-from scenarios.errors import InputError
-from scenarios.files import read_bytes
-from scenarios.spec.fields import MAX_JOBS
-from scenarios.workloads.log import Log
-from scenarios.workloads.sheet import Sheet, heading_key
-from scenarios.workloads.table import job_table_log, require_columns
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.files import read_bytes
+from peergrid.scenarios.spec.fields import MAX_JOBS
+from peergrid.scenarios.workloads.log import Log
+from peergrid.scenarios.workloads.sheet import Sheet, heading_key
+from peergrid.scenarios.workloads.table import job_table_log, require_columns
 
 
 def read_parquet(path: Path, split: str | None) -> Log:

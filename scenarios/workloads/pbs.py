@@ -7,11 +7,11 @@ from pathlib import Path
 
 import polars as pl
 
-from scenarios.errors import InputError
-from scenarios.files import numbered_lines
-from scenarios.workloads import cells
-from scenarios.workloads.log import Log
-from scenarios.workloads.sheet import Sheet
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.files import numbered_lines
+from peergrid.scenarios.workloads import cells
+from peergrid.scenarios.workloads.log import Log
+from peergrid.scenarios.workloads.sheet import Sheet
 
 RECORD = re.compile(r"\s*\ufeff?\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;(\w);([^;]*);(.*)")
 _PAIR = re.compile(r"""([^\s=]+)=("[^"]*"|'[^']*'|\S*)""")

@@ -6,14 +6,14 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from scenarios.errors import InputError
-from scenarios.files import check_lines, numbered_lines
-from scenarios.workloads import pbs, sacct
-from scenarios.workloads.batsim import read_batsim
-from scenarios.workloads.delimited import HEADER_WITHIN, read_delimited
-from scenarios.workloads.log import Log, clean
-from scenarios.workloads.parquet import read_parquet
-from scenarios.workloads.swf import read_swf
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.files import check_lines, numbered_lines
+from peergrid.scenarios.workloads import pbs, sacct
+from peergrid.scenarios.workloads.batsim import read_batsim
+from peergrid.scenarios.workloads.delimited import HEADER_WITHIN, read_delimited
+from peergrid.scenarios.workloads.log import Log, clean
+from peergrid.scenarios.workloads.parquet import read_parquet
+from peergrid.scenarios.workloads.swf import read_swf
 
 Reader = Callable[[Path, str | None], Log]
 _NOT_BY_LINE = {".json": read_batsim, ".parquet": read_parquet, ".pq": read_parquet}

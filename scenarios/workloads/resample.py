@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from scenarios.workloads.log import MOMENTS
+from peergrid.scenarios.workloads.log import MOMENTS
 
 _DAY = 86_400
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import polars as pl
 
-from scenarios.errors import InputError, some, unknown
-from scenarios.files import numbered_lines
-from scenarios.workloads import cells
-from scenarios.workloads.delimited import DELIMITERS
-from scenarios.workloads.log import Log
-from scenarios.workloads.sacct_rows import Splitter
-from scenarios.workloads.sheet import Sheet
+from peergrid.scenarios.errors import InputError, some, unknown
+from peergrid.scenarios.files import numbered_lines
+from peergrid.scenarios.workloads import cells
+from peergrid.scenarios.workloads.delimited import DELIMITERS
+from peergrid.scenarios.workloads.log import Log
+from peergrid.scenarios.workloads.sacct_rows import Splitter
+from peergrid.scenarios.workloads.sheet import Sheet
 
 COMMAND = (
     "sacct --allusers --allocations --duplicates --parsable2 --starttime now-30days "

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from scenarios.errors import InputError
+from peergrid.scenarios.errors import InputError
 
 _FREE_TEXT = {
     *("jobname", "comment", "admincomment", "systemcomment", "constraints", "submitline"),

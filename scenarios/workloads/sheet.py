@@ -7,8 +7,8 @@ from pathlib import Path
 
 import polars as pl
 
-from scenarios.errors import InputError, unknown
-from scenarios.workloads.cells import MISSING
+from peergrid.scenarios.errors import InputError, unknown
+from peergrid.scenarios.workloads.cells import MISSING
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from scenarios.errors import InputError, unknown
-from scenarios.files import read_lines
-from scenarios.workloads.log import Log
+from peergrid.scenarios.errors import InputError, unknown
+from peergrid.scenarios.files import read_lines
+from peergrid.scenarios.workloads.log import Log
 
 _FIELDS = 18
 _USED = (1, 2, 3, 4, 5, 8, 9, 10, 12, 13, 15)

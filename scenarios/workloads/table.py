@@ -5,13 +5,13 @@ from pathlib import Path
 
 import polars as pl
 
-from scenarios import units
-from scenarios.errors import InputError, some
-from scenarios.spec.fields import expression
-from scenarios.workloads import cells
-from scenarios.workloads.chains import with_parents, with_recurrences
-from scenarios.workloads.log import MOMENTS, Log
-from scenarios.workloads.sheet import Sheet, heading_key
+from peergrid.scenarios import units
+from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.spec.fields import expression
+from peergrid.scenarios.workloads import cells
+from peergrid.scenarios.workloads.chains import with_parents, with_recurrences
+from peergrid.scenarios.workloads.log import MOMENTS, Log
+from peergrid.scenarios.workloads.sheet import Sheet, heading_key
 
 REQUIRED = ("submit", "runtime", "cpus")
 _NUMBERS: dict[str, Callable[[str], float | None]] = {

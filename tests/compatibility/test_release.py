@@ -12,7 +12,7 @@ import pytest
 from typer.main import get_command
 
 import peergrid
-from scenarios.cli.main import app
+from peergrid.scenarios.cli.main import app
 from tests.helpers import saved_tables
 
 HERE = Path(__file__).parent

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from peers.host.agenda import PAGE, TIMER, Agenda
-from policies.timebase import NEVER
+from peergrid.peers.host.agenda import PAGE, TIMER, Agenda
+from peergrid.policies.timebase import NEVER
 
 DELAYS = st.sampled_from([0, 1, PAGE - 1, PAGE, PAGE + 1, 7 * PAGE])
 

@@ -3,13 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from peers import codec
-from peers.handoff import Handover, Receipt, Result
-from peers.host.host import Host
-from peers.records import Ending
-from policies.grid.status import Poll
-from policies.job import Job
-from scenarios.build.setup import set_up
+from peergrid.peers import codec
+from peergrid.peers.handoff import Handover, Receipt, Result
+from peergrid.peers.host.host import Host
+from peergrid.peers.records import Ending
+from peergrid.policies.grid.status import Poll
+from peergrid.policies.job import Job
+from peergrid.scenarios.build.setup import set_up
 
 GOOD = [5, 0, 1, 1, ["receipt", 7, 1]]
 

@@ -6,9 +6,9 @@ Undisturbed, home's job is awarded at 2, queued at 3, granted at 4 and started a
 import pytest
 
 import peergrid
-from peers.host.wire import Wire
-from peers.records import Ending, Kind, Setback, State
-from policies.timebase import SECOND
+from peergrid.peers.host.wire import Wire
+from peergrid.peers.records import Ending, Kind, Setback, State
+from peergrid.policies.timebase import SECOND
 
 LOSE, TWICE = [], [0, 0.5]
 _VALUES = {Kind.ENDED: Ending, Kind.RELEASED: Ending, Kind.REPLACED: Setback, Kind.OUTCOME: State}

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 import peergrid
-from scenarios.running import Options, execute, prepare
+from peergrid.scenarios.running import Options, execute, prepare
 from tests.helpers import saved_tables
 
 LOAD = {"model": "lublin", "duration": "3h", "jobs": 40, "mean_work": 3000}

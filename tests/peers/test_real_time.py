@@ -7,16 +7,16 @@ from dataclasses import replace
 import pytest
 
 import peergrid
-from peers.engines.outcome import EngineError
-from peers.engines.realtime.clocked import ClockedHost
-from peers.engines.realtime.courier import Courier
-from peers.engines.realtime.driver import lag_warnings
-from peers.engines.realtime.store import Store
-from peers.records import Ending, Kind
-from policies.timebase import SECOND
-from scenarios.build.setup import set_up
-from scenarios.results.audit import audit
-from scenarios.results.recorder import Recorder
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.engines.realtime.clocked import ClockedHost
+from peergrid.peers.engines.realtime.courier import Courier
+from peergrid.peers.engines.realtime.driver import lag_warnings
+from peergrid.peers.engines.realtime.store import Store
+from peergrid.peers.records import Ending, Kind
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.build.setup import set_up
+from peergrid.scenarios.results.audit import audit
+from peergrid.scenarios.results.recorder import Recorder
 
 SITES = {"a": {"nodes": 0, "jobs": [(0, 100, 1), (60, 5, 1)]}, "b": {"nodes": 2}}
 

@@ -2,10 +2,10 @@ import os
 
 import pytest
 
-from peers.plan import Plan
-from scenarios.build.setup import set_up
-from scenarios.chaos.trial import chaos_scenario
-from scenarios.spec.loading import revise
+from peergrid.peers.plan import Plan
+from peergrid.scenarios.build.setup import set_up
+from peergrid.scenarios.chaos.trial import chaos_scenario
+from peergrid.scenarios.spec.loading import revise
 from tests.helpers import history_on, peergrid_process
 
 
@@ -23,7 +23,7 @@ def test_solitary_sites_write_the_records_of_whole_peers(seed, monkeypatch):
         alone = {"site": scenario._as_given["site"][:1], "grid.partners": "graph"}
         scenario = revise(scenario, alone | {"grid.policy": ["sender", "receiver"][seed % 2]})
     assert set_up(scenario).plan.is_solitary
-    monkeypatch.setattr("peers.host.solitary.JOBS_PER_STEP", 7)
+    monkeypatch.setattr("peergrid.peers.host.solitary.JOBS_PER_STEP", 7)
     direct = history_on(scenario, 2)
     monkeypatch.setattr(Plan, "is_solitary", False)
     assert direct == history_on(scenario, 1)

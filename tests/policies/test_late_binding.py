@@ -2,7 +2,7 @@
 
 import pytest
 
-from peers.records import Kind, Setback
+from peergrid.peers.records import Kind, Setback
 from tests.helpers import column
 
 HOME = {"nodes": 0, "jobs": [(10, 100, 4)]}

@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import peergrid
-from policies.job import Job
-from policies.local.plain import PlainScheduler
-from policies.local.rules import Rules
-from policies.machine import Machine
+from peergrid.policies.job import Job
+from peergrid.policies.local.plain import PlainScheduler
+from peergrid.policies.local.rules import Rules
+from peergrid.policies.machine import Machine
 from tests.helpers import column, make_scenario, shared
 
 FOUR_JOBS = [(0, 600, 8), (0, 3000, 8), (0, 300, 8), (0, 300, 8)]

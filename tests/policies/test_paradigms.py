@@ -3,10 +3,10 @@ from random import Random
 import pytest
 
 import peergrid
-from policies.grid.quote import Quote
-from policies.job import Job
-from policies.machine import Machine
-from policies.selectors import Candidate, Selector, score
+from peergrid.policies.grid.quote import Quote
+from peergrid.policies.job import Job
+from peergrid.policies.machine import Machine
+from peergrid.policies.selectors import Candidate, Selector, score
 from tests.helpers import POLICIES, column
 
 BUSY = {"nodes": 4, "jobs": [(0, 9000, 4), (10, 100, 4)]}

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from policies.profile import Profile
+from peergrid.policies.profile import Profile
 
 SLOTS = 6
 jobs = st.tuples(st.integers(1, SLOTS), st.integers(1, 8), st.integers(0, 10))

@@ -3,9 +3,9 @@
 import polars as pl
 import pytest
 
-from peers.records import FIELDS, Ending, Kind, Setback, State
-from scenarios.results.audit import audit
-from scenarios.results.history import Header, History
+from peergrid.peers.records import FIELDS, Ending, Kind, Setback, State
+from peergrid.scenarios.results.audit import audit
+from peergrid.scenarios.results.history import Header, History
 
 A, B = 0, 1
 GOOD = {

@@ -5,10 +5,10 @@ from collections import Counter
 import pytest
 
 import peergrid
-from peers.host.fallible import FallibleStation
-from peers.site import home, leases
-from policies.batch.planner import Planner
-from scenarios.chaos.trial import chaos_scenario, judge
+from peergrid.peers.host.fallible import FallibleStation
+from peergrid.peers.site import home, leases
+from peergrid.policies.batch.planner import Planner
+from peergrid.scenarios.chaos.trial import chaos_scenario, judge
 
 SEEDS = range(1, 301)
 

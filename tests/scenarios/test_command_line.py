@@ -5,8 +5,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from peers.records import Kind
-from scenarios.results.history import History
+from peergrid.peers.records import Kind
+from peergrid.scenarios.results.history import History
 from tests.helpers import shared
 
 INLINE = ["--engine", "inline"]
@@ -90,7 +90,7 @@ def test_audit_and_explain_read_the_history_alone(cli, run):
 
 def test_a_chaos_failure_prints_a_command_that_repeats_it(cli, monkeypatch):
     assert cli("chaos", "--runs", 3)[0] == 0
-    monkeypatch.setattr("peers.site.home.DRIFT_MARGIN", -4)
+    monkeypatch.setattr("peergrid.peers.site.home.DRIFT_MARGIN", -4)
     code, out, _ = cli("chaos", "--runs", 20, "--out", "failed")
     again = out.split("To repeat it: peergrid ")[1].splitlines()[0].split()
     assert (code, cli(*again)[0]) == (1, 1)
@@ -101,14 +101,16 @@ def python(code, folder):
     return subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True)
 
 
-def test_inline_runs_load_no_ray_and_survive_a_users_policies_py(tmp_path):
-    (tmp_path / "policies.py").write_text("")
-    code = "import sys, peergrid; peergrid.run(peergrid.load('demo'), engine='inline')"
-    assert python(code + "; print('ray' in sys.modules)", tmp_path).stdout == "False\n"
-    assert "rename that one" in python("import policies, peergrid", tmp_path).stderr
+def test_inline_runs_load_no_ray_and_leave_everyday_names_to_the_user(tmp_path):
+    (tmp_path / "policies.py").write_text("MINE = 1")
+    (tmp_path / "scenarios").mkdir()
+    (tmp_path / "scenarios/small.py").write_text("MINE = 2")
+    code = "import sys, policies, peergrid; peergrid.run(peergrid.load('demo'), engine='inline')"
+    code += "; from scenarios import small; print('ray' in sys.modules, policies.MINE, small.MINE)"
+    assert python(code, tmp_path).stdout == "False 1 2\n"
 
 
 def test_help_loads_nothing_heavy(tmp_path):
     heavy = {"ray", "polars", "numpy", "pydantic"}
-    code = f"import sys, scenarios.cli.main; print({heavy} & set(sys.modules))"
+    code = f"import sys, peergrid.scenarios.cli.main; print({heavy} & set(sys.modules))"
     assert python(code, tmp_path).stdout == "set()\n"

@@ -8,9 +8,9 @@ import pytest
 from typer.main import get_command
 
 import peergrid
-from scenarios.cli.main import app
-from scenarios.live.state import is_state
-from scenarios.workloads import sacct
+from peergrid.scenarios.cli.main import app
+from peergrid.scenarios.live.state import is_state
+from peergrid.scenarios.workloads import sacct
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

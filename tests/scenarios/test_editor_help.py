@@ -5,9 +5,9 @@ import tomllib
 import pytest
 from jsonschema import Draft202012Validator
 
-from scenarios import builtin
-from scenarios.chaos.trial import chaos_scenario
-from scenarios.spec.loading import as_document
+from peergrid.scenarios import builtin
+from peergrid.scenarios.chaos.trial import chaos_scenario
+from peergrid.scenarios.spec.loading import as_document
 from tests.helpers import peergrid_process
 
 

@@ -16,9 +16,9 @@ import psutil
 import pytest
 
 import peergrid
-from peers.engines.live.marks import marked
-from scenarios.live.roster import roster_for, with_site
-from scenarios.live.state import StateFolder
+from peergrid.peers.engines.live.marks import marked
+from peergrid.scenarios.live.roster import roster_for, with_site
+from peergrid.scenarios.live.state import StateFolder
 from tests.helpers import eventually, make_scenario, peergrid_process
 
 SITES = {

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import peergrid
-from scenarios.build.setup import set_up
+from peergrid.scenarios.build.setup import set_up
 
 
 @pytest.fixture

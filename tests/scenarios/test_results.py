@@ -4,7 +4,7 @@ import json
 import pytest
 
 import peergrid
-from scenarios.results.history import History
+from peergrid.scenarios.results.history import History
 
 SITES = {
     "a": {"nodes": 2, "jobs": [(0, 1000, 2), (100, 400, 2), (200, 5, 9)]},

@@ -1,11 +1,11 @@
 import pytest
 
 import peergrid
-from scenarios import units
-from scenarios.build.actors import group_peers
-from scenarios.build.setup import set_up
-from scenarios.spec.loading import as_document
-from scenarios.spec.overrides import parse_settings
+from peergrid.scenarios import units
+from peergrid.scenarios.build.actors import group_peers
+from peergrid.scenarios.build.setup import set_up
+from peergrid.scenarios.spec.loading import as_document
+from peergrid.scenarios.spec.overrides import parse_settings
 
 SITE = '[[site]]\nname = "a"\nnodes = 4\nworkload = { model = "bag", jobs = 2, runtime = 9 }\n'
 

@@ -1,7 +1,7 @@
 import pytest
 
 import peergrid
-from scenarios.ws_agreement import read_agreement
+from peergrid.scenarios.ws_agreement import read_agreement
 
 SITE = """
 [[site]]

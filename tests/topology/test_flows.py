@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from topology.flows import Flows
+from peergrid.topology.flows import Flows
 
 A, B, C = ((0, 1), 10.0), ((1, 2), 4.0), ((2, 3), 7.0)
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scenarios.spec.schema import KINDS
-from topology.atlas import Atlas
-from topology.kinds import generate
-from topology.split import partners_together, split
+from peergrid.scenarios.spec.schema import KINDS
+from peergrid.topology.atlas import Atlas
+from peergrid.topology.kinds import generate
+from peergrid.topology.split import partners_together, split
 
 
 @pytest.mark.parametrize("kind", KINDS[1:])

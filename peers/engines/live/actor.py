@@ -13,21 +13,21 @@ from typing import Any
 
 from msgspec import msgpack
 
-from peers.engines.live import desk
-from peers.engines.live.executor import Executor, Key
-from peers.engines.live.host import LiveHost
-from peers.engines.live.layout import Layout, job_name, make_private
-from peers.engines.live.links import Links
-from peers.engines.live.requests import Request, Standing
-from peers.engines.live.runs import Runs
-from peers.engines.live.store import FILE, Parcel, Store
-from peers.engines.outcome import EngineError
-from peers.outbox import Command
-from peers.records import Record
-from peers.site.held import WAITING, Stage
-from policies.message import Message
-from policies.own.code import PolicyError
-from policies.timebase import SECOND
+from peergrid.peers.engines.live import desk
+from peergrid.peers.engines.live.executor import Executor, Key
+from peergrid.peers.engines.live.host import LiveHost
+from peergrid.peers.engines.live.layout import Layout, job_name, make_private
+from peergrid.peers.engines.live.links import Links
+from peergrid.peers.engines.live.requests import Request, Standing
+from peergrid.peers.engines.live.runs import Runs
+from peergrid.peers.engines.live.store import FILE, Parcel, Store
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.outbox import Command
+from peergrid.peers.records import Record
+from peergrid.peers.site.held import WAITING, Stage
+from peergrid.policies.message import Message
+from peergrid.policies.own.code import PolicyError
+from peergrid.policies.timebase import SECOND
 
 LONGEST_PAUSE_SECONDS = 1.0
 

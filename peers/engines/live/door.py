@@ -17,11 +17,11 @@ from typing import Any
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from peers.engines.live.actor import LiveActor
-from peers.engines.live.knock import Address, Silent
-from peers.engines.live.layout import Layout
-from peers.engines.outcome import EngineError
-from peers.engines.placement import living_nodes, node_with, on_node
+from peergrid.peers.engines.live.actor import LiveActor
+from peergrid.peers.engines.live.knock import Address, Silent
+from peergrid.peers.engines.live.layout import Layout
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.engines.placement import living_nodes, node_with, on_node
 
 NAME = "door"
 START_SECONDS = 120

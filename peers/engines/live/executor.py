@@ -11,12 +11,12 @@ from pathlib import Path
 
 from msgspec import DecodeError, msgpack
 
-from peers.engines.live import marks
-from peers.engines.live.layout import Layout, job_name
-from peers.engines.live.parcels import STREAMS, Harvest, Note, Order, gather, scatter
-from peers.engines.live.watchdog import NOTE, WORK, Launch, Steer
-from peers.outbox import Start
-from peers.records import Ending
+from peergrid.peers.engines.live import marks
+from peergrid.peers.engines.live.layout import Layout, job_name
+from peergrid.peers.engines.live.parcels import STREAMS, Harvest, Note, Order, gather, scatter
+from peergrid.peers.engines.live.watchdog import NOTE, WORK, Launch, Steer
+from peergrid.peers.outbox import Start
+from peergrid.peers.records import Ending
 
 Key = tuple[int, int]  # job and attempt
 
@@ -28,7 +28,13 @@ class Executor:
         self.watchdog, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "peers.engines.live.watchdog", str(theirs.fileno())],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "peergrid.peers.engines.live.watchdog",
+                    str(theirs.fileno()),
+                ],
                 env=os.environ | {marks.VARIABLE: mark},
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],

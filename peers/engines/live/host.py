@@ -9,19 +9,19 @@ from collections.abc import Callable
 from itertools import count
 from typing import Protocol
 
-from peers import codec
-from peers.engines.live.layout import Layout
-from peers.engines.live.store import Parcel, Store
-from peers.events import Alarm, Boot, Cancelled, Resized, Submitted
-from peers.host.agenda import TIMER, Agenda, Item
-from peers.outbox import Command, Outbox
-from peers.records import NOBODY, Kind, Record
-from peers.roles import create_peer
-from peers.site.site import Site
-from policies.job import Job
-from policies.local.scheduler import Pace
-from policies.message import Message
-from policies.timebase import MILLISECOND, NEVER
+from peergrid.peers import codec
+from peergrid.peers.engines.live.layout import Layout
+from peergrid.peers.engines.live.store import Parcel, Store
+from peergrid.peers.events import Alarm, Boot, Cancelled, Resized, Submitted
+from peergrid.peers.host.agenda import TIMER, Agenda, Item
+from peergrid.peers.outbox import Command, Outbox
+from peergrid.peers.records import NOBODY, Kind, Record
+from peergrid.peers.roles import create_peer
+from peergrid.peers.site.site import Site
+from peergrid.policies.job import Job
+from peergrid.policies.local.scheduler import Pace
+from peergrid.policies.message import Message
+from peergrid.policies.timebase import MILLISECOND, NEVER
 
 EVENTS_PER_STEP = 500
 COMPACT_EVERY = 5000  # records

@@ -12,8 +12,8 @@ from typing import Any
 
 from msgspec import Struct, json
 
-from peers.engines.live import marks
-from peers.engines.outcome import EngineError
+from peergrid.peers.engines.live import marks
+from peergrid.peers.engines.outcome import EngineError
 
 RESTART_SECONDS = 10  # for Ray to bring a door back
 OPEN_SECONDS = 120
@@ -88,7 +88,7 @@ def open_door(address: Address) -> None:
 def _open() -> None:
     from contextlib import ExitStack
 
-    from peers.engines.launcher import ray_session, start_lasting
+    from peergrid.peers.engines.launcher import ray_session, start_lasting
 
     address = json.decode(sys.stdin.buffer.read(), type=Address)
     with ExitStack() as stack:
@@ -98,8 +98,8 @@ def _open() -> None:
             start_lasting(Path(address.home))
         import ray
 
-        from peers.engines.live import door
-        from peers.engines.placement import on_node
+        from peergrid.peers.engines.live import door
+        from peergrid.peers.engines.placement import on_node
 
         here = on_node(ray.get_runtime_context().get_node_id())
         where = {"name": door.NAME, **here}  # in this driver's namespace, which no other has

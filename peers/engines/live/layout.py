@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from time import time_ns
 
-from peers.grid import Grid
+from peergrid.peers.grid import Grid
 
 MAX_SITES = 256
 

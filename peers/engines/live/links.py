@@ -8,11 +8,11 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from peers.engines.live.host import LiveHost
-from peers.engines.live.store import ORDER, Parcel
-from peers.engines.realtime.courier import Courier
-from peers.services.network import AbortTransfer, Transfer, Transferred
-from policies.message import Message
+from peergrid.peers.engines.live.host import LiveHost
+from peergrid.peers.engines.live.store import ORDER, Parcel
+from peergrid.peers.engines.realtime.courier import Courier
+from peergrid.peers.services.network import AbortTransfer, Transfer, Transferred
+from peergrid.policies.message import Message
 
 RETRY_SECONDS = 1.0
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from peers.records import Ending
+from peergrid.peers.records import Ending
 
 MAX_FILES_BYTES = 64_000_000  # of a job's inputs, and again of its outputs
 MAX_STREAM_BYTES = 8_000_000  # of its standard output, and again of its standard error

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from peers.engines.live.store import HostState
-from peers.engines.outcome import EngineError
-from policies.job import Job
+from peergrid.peers.engines.live.store import HostState
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.policies.job import Job
 
 
 class Unacceptable(EngineError):

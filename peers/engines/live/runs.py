@@ -2,15 +2,15 @@
 
 from msgspec import Struct, msgpack
 
-from peers.engines.live.executor import Executor, Key
-from peers.engines.live.host import LiveHost
-from peers.engines.live.parcels import Note, Order
-from peers.engines.live.store import ORDER
-from peers.events import Ended
-from peers.outbox import Command, Extend, Start, Stop
-from peers.records import NOBODY, RESULTS, Ending, Kind, Record
-from policies.local.scheduler import Pace
-from policies.timebase import NEVER, SECOND
+from peergrid.peers.engines.live.executor import Executor, Key
+from peergrid.peers.engines.live.host import LiveHost
+from peergrid.peers.engines.live.parcels import Note, Order
+from peergrid.peers.engines.live.store import ORDER
+from peergrid.peers.events import Ended
+from peergrid.peers.outbox import Command, Extend, Start, Stop
+from peergrid.peers.records import NOBODY, RESULTS, Ending, Kind, Record
+from peergrid.policies.local.scheduler import Pace
+from peergrid.policies.timebase import NEVER, SECOND
 
 PAUSE_AFTER_NO_ROOM = 5 * SECOND  # before the job is planned again, perhaps here
 _UNSTARTED = Note(Ending.RETURNED, 0, 0)

@@ -13,10 +13,10 @@ from typing import Any, Self
 
 from msgspec import Struct, field, msgpack
 
-from peers.engines.live.parcels import Note
-from peers.engines.outcome import EngineError
-from peers.records import FIELDS, NOBODY, TAKEN_UP, Kind, Record, State, pack_records
-from policies.job import Job
+from peergrid.peers.engines.live.parcels import Note
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.records import FIELDS, NOBODY, TAKEN_UP, Kind, Record, State, pack_records
+from peergrid.policies.job import Job
 
 FORMAT = 1
 FILE = "journal.sqlite"

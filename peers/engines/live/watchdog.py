@@ -15,11 +15,11 @@ from typing import IO
 
 from msgspec import Struct, msgpack
 
-from peers.engines.live import marks
-from peers.engines.live.layout import wall_time
-from peers.engines.live.parcels import MAX_STREAM_BYTES, STREAMS, Note
-from peers.records import Ending
-from policies.timebase import FULL_RATE, NEVER, SECOND
+from peergrid.peers.engines.live import marks
+from peergrid.peers.engines.live.layout import wall_time
+from peergrid.peers.engines.live.parcels import MAX_STREAM_BYTES, STREAMS, Note
+from peergrid.peers.records import Ending
+from peergrid.policies.timebase import FULL_RATE, NEVER, SECOND
 
 WORK, NOTE = "work", "note"  # within an attempt's folder
 

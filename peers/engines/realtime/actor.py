@@ -6,16 +6,15 @@ import signal
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
 
-from peers.engines.realtime.clocked import ClockedHost
-from peers.engines.realtime.courier import Courier
-from peers.engines.realtime.store import HostState, Store
-from peers.plan import Plan
-from policies.timebase import SECOND
+from peergrid.peers.engines.realtime.clocked import ClockedHost
+from peergrid.peers.engines.realtime.courier import Courier
+from peergrid.peers.engines.realtime.store import HostState, Store
+from peergrid.peers.plan import Plan
+from peergrid.policies.timebase import SECOND
 
 LAST_WORDS_SECONDS = 0.5  # for messages that were sent before a planned kill to leave
 
@@ -46,7 +45,7 @@ class RealTimeActor:
         pass
 
     async def run(self, clock: WallClock, actors: Sequence[Any]) -> None:
-        couriers = [Courier(partial(actor.call.remote, "deliver")) for actor in actors]
+        couriers = [Courier(actor.deliver.remote) for actor in actors]
 
         def send(receiver: int, batch: bytes) -> bool:
             return couriers[receiver].send(batch)

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
-from peers import codec
-from peers.engines.realtime.store import Store
-from peers.host.fallible import FallibleStation
-from peers.host.host import Host
-from peers.host.revival import revive
-from peers.plan import Plan
-from policies.timebase import NEVER
+from peergrid.peers import codec
+from peergrid.peers.engines.realtime.store import Store
+from peergrid.peers.host.fallible import FallibleStation
+from peergrid.peers.host.host import Host
+from peergrid.peers.host.revival import revive
+from peergrid.peers.plan import Plan
+from peergrid.policies.timebase import NEVER
 
 
 class Clock(Protocol):

@@ -8,14 +8,13 @@ from typing import Any
 import ray
 from ray.exceptions import ActorUnschedulableError, RayActorError
 
-from peers.engines.outcome import Actor, EngineError, Keep, Outcome, Progress
-from peers.engines.placement import node_for, on_node
-from peers.engines.realtime.actor import RealTimeActor, WallClock
-from peers.engines.realtime.store import HostState
-from peers.engines.shell import AsyncShell, pack
-from peers.host.ledger import Traffic
-from peers.plan import Plan
-from policies.timebase import SECOND
+from peergrid.peers.engines.outcome import Actor, EngineError, Keep, Outcome, Progress
+from peergrid.peers.engines.placement import node_for, on_node
+from peergrid.peers.engines.realtime.actor import RealTimeActor, WallClock
+from peergrid.peers.engines.realtime.store import HostState
+from peergrid.peers.host.ledger import Traffic
+from peergrid.peers.plan import Plan
+from peergrid.policies.timebase import SECOND
 
 WATCH_EVERY_SECONDS = 0.5
 HEAD_START_SECONDS = 0.3  # for every actor to have the clock before it starts
@@ -23,14 +22,14 @@ TOLERATED_LAG = 0.1  # of the threshold, or of ten seconds if that is more
 
 
 def run_in_real_time(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
-    shell = ray.remote(max_restarts=-1, max_task_retries=-1)(AsyncShell)
+    actor_class = ray.remote(max_restarts=-1, max_task_retries=-1)(RealTimeActor)
     run_id = secrets.token_hex(8)
     nodes = [node_for(plan, host) for host in range(len(plan.groups))]
     actors: list[Any] = []
     try:
         for host, node in enumerate(nodes):
-            parcel = pack(RealTimeActor, plan.for_host(host), host, run_id)
-            actors.append(shell.options(**on_node(node)).remote(parcel))
+            arguments = plan.for_host(host), host, run_id
+            actors.append(actor_class.options(**on_node(node)).remote(*arguments))
         ray.get(_call_all(actors, "ready"))
         clock = WallClock(time.time() + HEAD_START_SECONDS, plan.origin, plan.time_scale)
         end = _watch(plan, actors, clock, progress)
@@ -62,8 +61,8 @@ def run_in_real_time(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
     )
 
 
-def _call_all(actors: Sequence[Any], *call: object) -> list[Any]:
-    return [actor.call.remote(*call) for actor in actors]
+def _call_all(actors: Sequence[Any], method: str, *arguments: object) -> list[Any]:
+    return [getattr(actor, method).remote(*arguments) for actor in actors]
 
 
 def _watch(plan: Plan, actors: Sequence[Any], clock: WallClock, progress: Progress) -> int:

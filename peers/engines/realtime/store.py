@@ -6,11 +6,11 @@ from pathlib import Path
 
 from msgspec import Struct, field, msgpack
 
-from peers.engines.outcome import EngineError
-from peers.host.journal import Journal
-from peers.host.ledger import Traffic
-from peers.records import FIELDS, Kind, Record, pack_records
-from policies.job import Job
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.host.journal import Journal
+from peergrid.peers.host.ledger import Traffic
+from peergrid.peers.records import FIELDS, Kind, Record, pack_records
+from peergrid.policies.job import Job
 
 FORMAT = 1
 

@@ -9,19 +9,19 @@ from itertools import count
 import pytest
 from msgspec import msgpack
 
-from peers.engines.live import desk
-from peers.engines.live.host import LiveHost
-from peers.engines.live.parcels import Harvest, Note, Order
-from peers.engines.live.requests import Request
-from peers.engines.live.runs import Runs
-from peers.engines.live.store import FILE, ORDER, Store
-from peers.records import Ending
-from peers.services.network import Transfer, Transferred
-from policies.job import Job, Terms
-from policies.timebase import NEVER, SECOND
-from scenarios.live.history import LiveHistory
-from scenarios.live.roster import layout_of, roster_for
-from scenarios.live.state import StateFolder
+from peergrid.peers.engines.live import desk
+from peergrid.peers.engines.live.host import LiveHost
+from peergrid.peers.engines.live.parcels import Harvest, Note, Order
+from peergrid.peers.engines.live.requests import Request
+from peergrid.peers.engines.live.runs import Runs
+from peergrid.peers.engines.live.store import FILE, ORDER, Store
+from peergrid.peers.records import Ending
+from peergrid.peers.services.network import Transfer, Transferred
+from peergrid.policies.job import Job, Terms
+from peergrid.policies.timebase import NEVER, SECOND
+from peergrid.scenarios.live.history import LiveHistory
+from peergrid.scenarios.live.roster import layout_of, roster_for
+from peergrid.scenarios.live.state import StateFolder
 
 LATENCY = SECOND // 100
 

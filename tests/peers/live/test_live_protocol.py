@@ -3,13 +3,13 @@ from random import Random
 
 import pytest
 
-from peers.engines.live import host
-from peers.engines.live.store import FILE, Store
-from peers.engines.outcome import EngineError
-from peers.records import Kind
-from scenarios.errors import RunError
-from scenarios.live.history import LiveHistory
-from scenarios.results.story import tell
+from peergrid.peers.engines.live import host
+from peergrid.peers.engines.live.store import FILE, Store
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.records import Kind
+from peergrid.scenarios.errors import RunError
+from peergrid.scenarios.live.history import LiveHistory
+from peergrid.scenarios.results.story import tell
 from tests.helpers import POLICIES
 
 HOME, RUNNER = 0, 1

@@ -10,15 +10,15 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from peers.engines.live import parcels
-from peers.engines.live.executor import Executor
-from peers.engines.live.layout import wall_time
-from peers.engines.live.marks import marked
-from peers.engines.live.parcels import MAX_STREAM_BYTES, File, Order
-from peers.outbox import Start
-from peers.records import Ending
-from policies.job import Job
-from policies.timebase import FULL_RATE, HOUR, MILLISECOND, NEVER
+from peergrid.peers.engines.live import parcels
+from peergrid.peers.engines.live.executor import Executor
+from peergrid.peers.engines.live.layout import wall_time
+from peergrid.peers.engines.live.marks import marked
+from peergrid.peers.engines.live.parcels import MAX_STREAM_BYTES, File, Order
+from peergrid.peers.outbox import Start
+from peergrid.peers.records import Ending
+from peergrid.policies.job import Job
+from peergrid.policies.timebase import FULL_RATE, HOUR, MILLISECOND, NEVER
 from tests.helpers import eventually
 
 KEY = (256, 1)

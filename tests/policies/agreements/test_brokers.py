@@ -1,6 +1,6 @@
 import pytest
 
-from policies.selectors import SELECTORS
+from peergrid.policies.selectors import SELECTORS
 from tests.helpers import column, job, most_held
 
 BROKER = {"grid.policy": "broker"}

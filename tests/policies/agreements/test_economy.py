@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import peergrid
-from policies.mapping.market import STRATEGIES
+from peergrid.policies.mapping.market import STRATEGIES
 from tests.helpers import POLICIES, column, job, make_scenario
 
 SITES = {

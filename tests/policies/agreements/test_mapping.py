@@ -3,10 +3,10 @@ from random import Random
 
 import pytest
 
-from policies.mapping.search import MAPPINGS, SEARCHES, map_batch
-from policies.mapping.slate import Option, Slate
-from policies.profile import Profile
-from policies.timebase import NEVER
+from peergrid.policies.mapping.search import MAPPINGS, SEARCHES, map_batch
+from peergrid.policies.mapping.slate import Option, Slate
+from peergrid.policies.profile import Profile
+from peergrid.policies.timebase import NEVER
 from tests.helpers import column, job
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 import peergrid
-from policies.shares.syntax import parse_shares
+from peergrid.policies.shares.syntax import parse_shares
 from tests.helpers import SHARING, column, held, job, most_held
 
 
@@ -176,7 +176,7 @@ def test_the_verifier_sets_delivered_beside_promised(site_of, tmp_path):
 
 @pytest.mark.parametrize("keys", [{"sla": "fixed"}, {"lend": 0.3}])
 def test_the_audit_catches_a_site_that_ignores_its_caps(run, monkeypatch, keys):
-    monkeypatch.setattr("policies.shares.agreement.Agreement.claims", lambda *_: ())
+    monkeypatch.setattr("peergrid.policies.shares.agreement.Agreement.claims", lambda *_: ())
     site = {"nodes": 100, "shares": "a=30", **keys}
     with pytest.raises(peergrid.RunError, match="past its hard cap: home/"):
         run({"site": site, "home": {"nodes": 0, "jobs": many(2, "a", cpus=20)}})

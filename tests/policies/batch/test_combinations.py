@@ -7,9 +7,9 @@ from random import Random
 import pytest
 
 import peergrid
-from peers.records import Kind
-from policies.timebase import FULL_RATE, SECOND
-from scenarios.chaos.batch import draw_rules
+from peergrid.peers.records import Kind
+from peergrid.policies.timebase import FULL_RATE, SECOND
+from peergrid.scenarios.chaos.batch import draw_rules
 from tests.helpers import column, job
 
 NODES = 8

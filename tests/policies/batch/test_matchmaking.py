@@ -2,9 +2,9 @@ import tomllib
 
 import pytest
 
-from policies import matching
-from policies.job import Job
-from scenarios.spec.loading import as_toml, check
+from peergrid.policies import matching
+from peergrid.policies.job import Job
+from peergrid.scenarios.spec.loading import as_toml, check
 from tests.helpers import SHARING, column, job
 
 SITE = {"os": "linux", "gpus": 2.0, "keys": 1.0}

@@ -1,0 +1,43 @@
+"""peergrid: a decentralized batch scheduler. These names are its whole public interface.
+
+result = peergrid.run(peergrid.load("demo"), engine="inline")
+result.summary["mean_wait"]
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from peergrid.policies.own.api import Bid, Job, Policy
+    from peergrid.scenarios.errors import InputError, RunError
+    from peergrid.scenarios.live.grid import LiveGrid
+    from peergrid.scenarios.reporting import report
+    from peergrid.scenarios.results.result import Result
+    from peergrid.scenarios.running import run
+    from peergrid.scenarios.spec.loading import load
+    from peergrid.scenarios.spec.schema import Scenario
+
+__all__ = ["Bid", "InputError", "Job", "LiveGrid", "Policy", "Result", "RunError", "Scenario"]
+__all__ += ["load", "report", "run"]
+
+# Every actor and command imports this file, so each name is loaded only when it is first used.
+_MODULES = {
+    **dict.fromkeys(["Bid", "Job", "Policy"], "peergrid.policies.own.api"),
+    **dict.fromkeys(["InputError", "RunError"], "peergrid.scenarios.errors"),
+    "LiveGrid": "peergrid.scenarios.live.grid",
+    "Result": "peergrid.scenarios.results.result",
+    "Scenario": "peergrid.scenarios.spec.schema",
+    "load": "peergrid.scenarios.spec.loading",
+    "report": "peergrid.scenarios.reporting",
+    "run": "peergrid.scenarios.running",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'peergrid' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
