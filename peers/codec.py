@@ -10,33 +10,33 @@ import peergrid.peers.roles  # noqa: F401  (defines every message)
 from peergrid.policies.message import Message
 
 VERSION = 1
-Letter = tuple[int, int, int, int, Message]  # arrival, sender, sequence, receiver, message
+Envelope = tuple[int, int, int, int, Message]  # arrival, sender, sequence, receiver, message
 
 _batch_decoder = msgpack.Decoder(tuple[int, list[Raw]])
 
 
-def encode(letters: list[Letter]) -> bytes:
-    return msgpack.encode((VERSION, letters))
+def encode(envelopes: list[Envelope]) -> bytes:
+    return msgpack.encode((VERSION, envelopes))
 
 
-def decode(batch: bytes) -> Iterator[Letter | None]:
-    """Yields None for each malformed letter, or once for a batch that cannot be read."""
+def decode(batch: bytes) -> Iterator[Envelope | None]:
+    """Yields None for each malformed envelope, or once for a batch that cannot be read."""
     try:
-        version, letters = _batch_decoder.decode(batch)
+        version, envelopes = _batch_decoder.decode(batch)
     except DecodeError:
         version = None
     if version != VERSION:
         yield None
         return
-    decode_letter = _letter_decoder().decode
-    for letter in letters:
+    decode_envelope = _envelope_decoder().decode
+    for envelope in envelopes:
         try:
-            yield decode_letter(letter)
+            yield decode_envelope(envelope)
         except (DecodeError, UnicodeDecodeError):
             yield None
 
 
 @cache
-def _letter_decoder() -> "msgpack.Decoder[Letter]":
+def _envelope_decoder() -> "msgpack.Decoder[Envelope]":
     any_message = reduce(or_, Message.__subclasses__())
     return msgpack.Decoder(tuple[int, int, int, int, any_message])  # type: ignore[valid-type]

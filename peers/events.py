@@ -10,7 +10,7 @@ from peergrid.policies.job import Job
 
 
 class Boot(Struct, frozen=True):
-    """The first event of each life. After a kill it carries what the peer had saved."""
+    """The first event of each incarnation. After a kill it carries what the peer had saved."""
 
     records: Sequence[Record] = ()
     jobs: dict[int, Job] = field(default_factory=dict)
@@ -35,7 +35,7 @@ class Resized(Struct, frozen=True, gc=False):
     slots: int
 
 
-class Alarm(Struct, frozen=True):
+class Timer(Struct, frozen=True):
     """A timer, which dies with the peer that set it."""
 
     action: Callable[[Any], None]

@@ -20,4 +20,4 @@ class Fault(Struct, frozen=True):
     hang: bool = False
 
 
-WIRE_FAULTS = ("partition", "loss")
+MESSAGE_FAULTS = ("partition", "loss")

@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from peergrid.policies.batch.scheduler import BatchScheduler
 from peergrid.policies.chance import digest
-from peergrid.policies.grid.settings import Settings
 from peergrid.policies.job import PLAIN, Attributes, Job
-from peergrid.policies.local.plain import PlainScheduler
-from peergrid.policies.local.rules import Rules
-from peergrid.policies.local.scheduler import LocalScheduler
 from peergrid.policies.machine import Machine
 from peergrid.policies.own.code import Code, Guarded
-from peergrid.topology.atlas import Atlas, Route
+from peergrid.policies.protocols.settings import Settings
+from peergrid.policies.scheduler.general import BatchScheduler
+from peergrid.policies.scheduler.plain import PlainScheduler
+from peergrid.policies.scheduler.rules import Rules
+from peergrid.policies.scheduler.scheduler import LocalScheduler
+from peergrid.topology.routes import Route, Topology
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class ServiceSpec:
 class Grid:
     seed: int
     settings: Settings
-    atlas: Atlas
+    topology: Topology
     sites: Sequence[SiteSpec]
     services: Sequence[ServiceSpec] = ()
     code: Mapping[tuple[str, str], Code] = field(default_factory=dict)  # by scenario key and value
@@ -72,7 +72,7 @@ class Grid:
 
     def route(self, home: int, site: int, account: str, now: int) -> Route:
         """A share of bandwidth is one more link, which only that account's transfers cross."""
-        route, agreement = self.atlas.route(home, site), self.sites[site].machine.agreement
+        route, agreement = self.topology.route(home, site), self.sites[site].machine.agreement
         if agreement and agreement.bandwidth:
             route += tuple(
                 ((*link, *key), bandwidth * share)
@@ -87,8 +87,8 @@ class Grid:
             return ()
         return self.route(job.home, site, (job.terms or PLAIN).account, now)
 
-    def patience(self, asker: int, asked: int) -> int:
-        return self.settings.patience(self.atlas.delay(asker, asked))
+    def timeout(self, asker: int, asked: int) -> int:
+        return self.settings.timeout(self.topology.delay(asker, asked))
 
     @cached_property
     def _machines(self) -> list[Machine]:

@@ -4,7 +4,7 @@
     Handover   ------------>  queues the attempt, or sends Refusal
                <------------  GrantRequest: on acceptance, and again to renew
     Grant      ------------>  may now run it, until the request's send time plus the lease
-               <------------  Result, until it gets a
+               <------------  AttemptResult, until it gets a
     Receipt    ------------>
 
 Each is sent again until it is answered, and repeating or delaying one is harmless.
@@ -39,20 +39,20 @@ class Recalling(Message, frozen=True, tag="recall"):
 
 
 class GrantRequest(Message, frozen=True):
-    life: int
+    incarnation: int
     sent: int
     held: Attempts
     unready: tuple[int, ...] = ()  # jobs whose part here lacks its input, and could not start
 
 
 class Grant(Message, frozen=True):
-    life: int
+    incarnation: int
     sent: int
     current: Attempts
     void: Attempts
 
 
-class Result(Message, frozen=True):
+class AttemptResult(Message, frozen=True, tag="result"):
     job: int
     attempt: int
     ending: Ending

@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from peergrid.peers.events import Alarm
+from peergrid.peers.events import Timer
 from peergrid.peers.records import NOBODY, Ending, Kind, Record
 from peergrid.policies.job import Job
-from peergrid.policies.local.scheduler import Pace
 from peergrid.policies.message import Message
+from peergrid.policies.scheduler.scheduler import Pace
 
 
 class Start(Struct, frozen=True, gc=False):
@@ -49,7 +49,7 @@ class Outbox:
         self.jobs: list[Job] = []  # saved with the records, which name them by id
         self.commands: list[Command] = []
         self.messages: list[tuple[Sequence[int], Message]] = []
-        self.timers: list[tuple[int | None, Alarm]] = []
+        self.timers: list[tuple[int | None, Timer]] = []
 
     def save(
         self, kind: Kind, job: int, attempt: int = 0, other: int = NOBODY, value: int = 0
@@ -61,7 +61,7 @@ class Outbox:
 
     def wake(self, at: int | None, action: Callable[[Any], None], argument: Hashable) -> None:
         """Call `action(argument)` at a time, instead of at any earlier setting. None cancels."""
-        self.timers.append((at, Alarm(action, argument)))
+        self.timers.append((at, Timer(action, argument)))
 
     def clear(self) -> None:
         for asked in (self.records, self.jobs, self.commands, self.messages, self.timers):

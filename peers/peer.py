@@ -4,22 +4,22 @@ from collections.abc import Callable
 from random import Random
 from typing import Any
 
-from peergrid.peers.events import Alarm, Boot
+from peergrid.peers.events import Boot, Timer
 from peergrid.peers.grid import Grid
 from peergrid.peers.outbox import Outbox
 from peergrid.policies.chance import digest
 
 
 class Peer:
-    def __init__(self, grid: Grid, out: Outbox, life: int) -> None:
+    def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
         self.id = out.peer
-        self.life = life
+        self.incarnation = incarnation
         self.grid = grid
         self.out = out
-        self.random = Random(digest(grid.seed, grid.names[self.id], life))
+        self.random = Random(digest(grid.seed, grid.names[self.id], incarnation))
         # By type of event: handler(sender, event).
         self.handlers: dict[type, Callable[[int, Any], None]] = {
-            Alarm: self._ring,
+            Timer: self._ring,
             Boot: self.boot,
         }
 
@@ -28,7 +28,7 @@ class Peer:
         self.handlers[type(event)](sender, event)
 
     def boot(self, sender: int, boot: Boot) -> None:
-        """Begin a life."""
+        """Begin an incarnation."""
 
     @property
     def busy_until(self) -> int:
@@ -39,5 +39,5 @@ class Peer:
         """Whether the journal must keep this job's records."""
         return False
 
-    def _ring(self, sender: int, alarm: Alarm) -> None:
-        alarm.action(alarm.argument)
+    def _ring(self, sender: int, timer: Timer) -> None:
+        timer.action(timer.argument)

@@ -49,7 +49,7 @@ class Plan:
         return replace(self, submissions=mine)
 
     @property
-    def is_solitary(self) -> bool:
+    def is_isolated(self) -> bool:
         """Whether sites can neither talk nor fail, and only start jobs and see them end."""
         grid = self.grid
         return (
@@ -64,7 +64,7 @@ class Plan:
         """With no work under way for this long, only retries are left, and the run ends."""
         settings = self.grid.settings
         answer = settings.bid_timeout or 0
-        answer += settings.patience(self.grid.atlas.latency)
+        answer += settings.timeout(self.grid.topology.latency)
         return (
             4 * settings.lease
             + 2 * max(settings.hold, settings.reoffer or 0)

@@ -29,7 +29,7 @@ class Kind(IntEnum):
     BID = 2  # other: the bidder; value: its ART
     AWARDED = 3  # other: the runner
     GRANTED = 4  # other: the runner. Only the first grant of an attempt is recorded.
-    REPLACED = 5  # other: the runner; value: Setback
+    REPLACED = 5  # other: the runner; value: Cause
     OUTCOME = 6  # other: the runner; value: State
     CHECKPOINTED = 7  # other: the runner; value: the time of work that is kept, at home's speed
     PART = 8  # this attempt is one of several at once; other: the first of them; value: its CPUs
@@ -76,7 +76,7 @@ class Ending(IntEnum):
     RUNNING = 12  # not yet over, in a view of a live grid
 
 
-class Setback(IntEnum):
+class Cause(IntEnum):
     """Why home replaced an attempt."""
 
     REFUSED = 1
@@ -89,8 +89,8 @@ class Setback(IntEnum):
     WITH_OTHER_PARTS = 8  # the last of them to be replaced gives the cause
 
 
-LOSSES = (Setback.STOPPED, Setback.SILENT)  # these count towards max_replans
-TAKEN_UP = (*LOSSES, Setback.PREEMPTED)  # users count only these as attempts
+LOSSES = (Cause.STOPPED, Cause.SILENT)  # these count towards max_replans
+TAKEN_UP = (*LOSSES, Cause.PREEMPTED)  # users count only these as attempts
 
 
 class State(IntEnum):

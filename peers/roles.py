@@ -21,6 +21,6 @@ _SERVICES: dict[str, type[Peer]] = {
 }
 
 
-def create_peer(grid: Grid, out: Outbox, life: int) -> Peer:
+def create_peer(grid: Grid, out: Outbox, incarnation: int) -> Peer:
     role = Site if out.peer < len(grid.sites) else _SERVICES[grid.service(out.peer).role]
-    return role(grid, out, life)
+    return role(grid, out, incarnation)

@@ -5,10 +5,10 @@ from random import Random
 
 from msgspec import Struct
 
-from peergrid.policies.grid.quote import Quote
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.own.code import Guarded
+from peergrid.policies.protocols.quote import Quote
 
 CPU_WEIGHT, MEMORY_WEIGHT = 6, 4
 
@@ -60,38 +60,38 @@ class Selector:
         return choice
 
 
-Keys = list[tuple[float, ...]]
+SortKeys = list[tuple[float, ...]]
 
 
-def _lowest_art(selector: Selector, sites: Sequence[Candidate], home: int) -> Keys:
+def _lowest_art(selector: Selector, sites: Sequence[Candidate], home: int) -> SortKeys:
     return [(c.quote.response, c.quote.utilization, c.site != home) for c in sites]
 
 
-def _random(selector: Selector, sites: Sequence[Candidate], home: int) -> Keys:
+def _random(selector: Selector, sites: Sequence[Candidate], home: int) -> SortKeys:
     return [()] * len(sites)
 
 
-def _round_robin(selector: Selector, sites: Sequence[Candidate], home: int) -> Keys:
+def _round_robin(selector: Selector, sites: Sequence[Candidate], home: int) -> SortKeys:
     return [(c.site <= selector.last_site, c.site) for c in sites]
 
 
-def _least_used(selector: Selector, sites: Sequence[Candidate], home: int) -> Keys:
+def _least_used(selector: Selector, sites: Sequence[Candidate], home: int) -> SortKeys:
     return [(c.quote.utilization, selector.uses.get(c.site, 0)) for c in sites]
 
 
-def _least_recently_used(selector: Selector, sites: Sequence[Candidate], home: int) -> Keys:
+def _least_recently_used(selector: Selector, sites: Sequence[Candidate], home: int) -> SortKeys:
     return [(selector.last_use.get(c.site, 0),) for c in sites]
 
 
-def _most_free(selector: Selector, sites: Sequence[Candidate], home: int) -> Keys:
+def _most_free(selector: Selector, sites: Sequence[Candidate], home: int) -> SortKeys:
     return [(-c.free_cpus, c.quote.wait) for c in sites]
 
 
-def _best_fit(selector: Selector, sites: Sequence[Candidate], home: int) -> Keys:
+def _best_fit(selector: Selector, sites: Sequence[Candidate], home: int) -> SortKeys:
     return [(c.quote.wait, abs(c.spare_cpus)) for c in sites]
 
 
-def _highest_score(selector: Selector, sites: Sequence[Candidate], home: int) -> Keys:
+def _highest_score(selector: Selector, sites: Sequence[Candidate], home: int) -> SortKeys:
     min_speed = min(c.machine.speed for c in sites)
     min_memory = min(filter(None, (c.machine.memory_per_node for c in sites)), default=1)
 
@@ -102,7 +102,7 @@ def _highest_score(selector: Selector, sites: Sequence[Candidate], home: int) ->
     return [(-of(c), c.quote.wait) for c in sites]
 
 
-SELECTORS: dict[str, Callable[[Selector, Sequence[Candidate], int], Keys]] = {
+SELECTORS: dict[str, Callable[[Selector, Sequence[Candidate], int], SortKeys]] = {
     "art": _lowest_art,
     "random": _random,
     "round-robin": _round_robin,

@@ -1,1 +1,1 @@
-"""What users touch: the command line, scenario files, workloads and results."""
+"""What users touch, in stages: `read`, `setup`, `run`, `results` and `show`. `cli` calls them."""

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from peergrid.peers.engines.inline import run_inline
-from peergrid.scenarios.build.setup import set_up
+from peergrid.scenarios.read.spec.loading import check
 from peergrid.scenarios.results.recorder import Recorder
-from peergrid.scenarios.spec.loading import check
+from peergrid.scenarios.setup.setup import set_up
 from peergrid.topology.split import split
 
 SHARED = Path(__file__).parents[2] / "shared"

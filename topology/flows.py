@@ -11,20 +11,20 @@ from collections.abc import Hashable
 from heapq import heappop, heappush
 from typing import Generic, TypeVar
 
-from peergrid.topology.atlas import Link, Route
+from peergrid.topology.routes import Link, Route
 
-Key = TypeVar("Key", bound=Hashable)
+FlowId = TypeVar("FlowId", bound=Hashable)
 _TICKS_PER_SECOND = 1_000_000
 
 
-class _Bundle(Generic[Key]):
+class _Bundle(Generic[FlowId]):
     """The flows on one route."""
 
     def __init__(self, route: Route, now: int) -> None:
         self.route = route
         self.ceiling = math.ceil(min(bandwidth for _, bandwidth in route))
         self.flows = 0
-        self.ends: list[tuple[float, int, Key]] = []  # may hold flows that were dropped
+        self.ends: list[tuple[float, int, FlowId]] = []  # may hold flows that were dropped
         self.served = 0.0
         self.read_at = now
         self.rate = 0.0  # bytes a tick, for each flow
@@ -38,22 +38,22 @@ class _Bundle(Generic[Key]):
         return self.read_at + max(0, math.ceil((reading - self.served) / self.rate - 1e-3))
 
 
-class Flows(Generic[Key]):
+class Flows(Generic[FlowId]):
     """Times are microseconds. Call `finish` at each `next_end` before anything later."""
 
     def __init__(self) -> None:
-        self._bundles: dict[Route, _Bundle[Key]] = {}
-        self._users: dict[Link, dict[_Bundle[Key], None]] = {}
-        self._flows: dict[Key, tuple[_Bundle[Key], int]] = {}
-        self._next_ends: dict[_Bundle[Key], int] = {}
+        self._bundles: dict[Route, _Bundle[FlowId]] = {}
+        self._users: dict[Link, dict[_Bundle[FlowId], None]] = {}
+        self._flows: dict[FlowId, tuple[_Bundle[FlowId], int]] = {}
+        self._next_ends: dict[_Bundle[FlowId], int] = {}
         self._ceilings: dict[Link, int] = {}  # the most that its routes could carry
         self._started = 0
         self.next_end: int | None = None
 
-    def __contains__(self, key: Key) -> bool:
+    def __contains__(self, key: FlowId) -> bool:
         return key in self._flows
 
-    def start(self, now: int, key: Key, route: Route, size: int) -> None:
+    def start(self, now: int, key: FlowId, route: Route, size: int) -> None:
         bundle = self._bundles.get(route)
         if bundle is None:
             bundle = self._bundles[route] = _Bundle(route, now)
@@ -67,12 +67,12 @@ class Flows(Generic[Key]):
         heappush(bundle.ends, (bundle.served + size, self._started, key))
         self._share(now, [bundle])
 
-    def drop(self, now: int, key: Key) -> None:
+    def drop(self, now: int, key: FlowId) -> None:
         bundle, _ = self._flows.pop(key)
         bundle.flows -= 1
         self._share(now, [bundle])
 
-    def finish(self, now: int) -> list[Key]:
+    def finish(self, now: int) -> list[FlowId]:
         """Remove and return the flows that have ended."""
         due = [bundle for bundle, end in self._next_ends.items() if end <= now]
         finished = []
@@ -85,14 +85,14 @@ class Flows(Generic[Key]):
         self._share(now, due)
         return finished
 
-    def _first_end(self, bundle: _Bundle[Key]) -> float:
+    def _first_end(self, bundle: _Bundle[FlowId]) -> float:
         while True:
             reading, number, key = bundle.ends[0]
             if self._flows.get(key) == (bundle, number):
                 return reading
             heappop(bundle.ends)
 
-    def _share(self, now: int, changed: list[_Bundle[Key]]) -> None:
+    def _share(self, now: int, changed: list[_Bundle[FlowId]]) -> None:
         """Progressive filling: the tightest link fixes the rate of its flows, and so on."""
         spare = self._links_around(changed)
         for bundle in changed:
@@ -101,7 +101,7 @@ class Flows(Generic[Key]):
         demand = {
             link: flows for link in spare if (flows := sum([b.flows for b in self._users[link]]))
         }
-        fixed: set[_Bundle[Key]] = set()
+        fixed: set[_Bundle[FlowId]] = set()
         while demand:
             rate, tightest = min([(spare[link] / flows, link) for link, flows in demand.items()])
             for bundle in self._users[tightest]:
@@ -119,7 +119,7 @@ class Flows(Generic[Key]):
                             del demand[link]
         self.next_end = min(self._next_ends.values()) if self._next_ends else None
 
-    def _links_around(self, changed: list[_Bundle[Key]]) -> dict[Link, float]:
+    def _links_around(self, changed: list[_Bundle[FlowId]]) -> dict[Link, float]:
         """The capacity, in bytes a tick, of each link whose rates the change can affect."""
         links: dict[Link, float] = {}
         frontier = list(changed)
@@ -130,7 +130,7 @@ class Flows(Generic[Key]):
                     frontier += self._users[link]
         return links
 
-    def _retire(self, bundle: _Bundle[Key]) -> None:
+    def _retire(self, bundle: _Bundle[FlowId]) -> None:
         del self._bundles[bundle.route], self._next_ends[bundle]
         for link, _ in bundle.route:
             del self._users[link][bundle]

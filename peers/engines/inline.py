@@ -4,21 +4,21 @@ from collections.abc import Sequence
 
 from peergrid.peers.engines.outcome import Keep, Outcome, Progress
 from peergrid.peers.engines.windows import Step, drive
-from peergrid.peers.host.host import start_host
-from peergrid.peers.host.ledger import Traffic
-from peergrid.peers.host.report import Report
 from peergrid.peers.plan import Plan
+from peergrid.peers.simulation.counters import Traffic
+from peergrid.peers.simulation.host import start_host
+from peergrid.peers.simulation.step_report import StepReport
 
 
 class LocalHosts:
     def __init__(self, plan: Plan) -> None:
         self.hosts = [start_host(plan, index) for index in range(len(plan.groups))]
 
-    def step(self, steps: Sequence[Step]) -> list[Report]:
+    def step(self, steps: Sequence[Step]) -> list[StepReport]:
         return [self.hosts[host].step(until, batches) for host, until, batches in steps]
 
     def traffic(self) -> list[Traffic]:
-        return [host.ledger.traffic() for host in self.hosts]
+        return [host.counters.traffic() for host in self.hosts]
 
 
 def run_inline(plan: Plan, keep: Keep, progress: Progress = lambda done: None) -> Outcome:

@@ -16,13 +16,13 @@ from ray.exceptions import ActorUnschedulableError, RayActorError, RayError
 from peergrid.peers.engines.outcome import Actor, EngineError, Keep, Outcome, Progress
 from peergrid.peers.engines.placement import node_for, on_node
 from peergrid.peers.engines.windows import Step, drive
-from peergrid.peers.host.host import start_host
-from peergrid.peers.host.ledger import Traffic
-from peergrid.peers.host.report import Report
 from peergrid.peers.plan import Plan
+from peergrid.peers.simulation.counters import Traffic
+from peergrid.peers.simulation.host import start_host
+from peergrid.peers.simulation.step_report import StepReport
 
 MAX_DEATHS_IN_A_ROW = 20
-_reports = msgpack.Decoder(Report)
+_reports = msgpack.Decoder(StepReport)
 
 
 class SteppedHost:
@@ -40,7 +40,7 @@ class SteppedHost:
         return msgpack.encode(self._host.step(until, batches))
 
     def traffic(self) -> Traffic:
-        return self._host.ledger.traffic()
+        return self._host.counters.traffic()
 
 
 class RayHosts:
@@ -57,7 +57,7 @@ class RayHosts:
         for host in range(len(self.plan.groups)):
             self._spawn(host)
 
-    def step(self, steps: Sequence[Step]) -> list[Report]:
+    def step(self, steps: Sequence[Step]) -> list[StepReport]:
         answers = self._call_all([(host, ("step", until, inbox)) for host, until, inbox in steps])
         reports = [_reports.decode(answer) for answer in answers]
         for (host, until, inbox), report in zip(steps, reports, strict=True):

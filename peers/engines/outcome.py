@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from peergrid.peers.host.ledger import Traffic
+from peergrid.peers.simulation.counters import Traffic
 
 Keep = Callable[[bytes], None]  # called with packed records, each peer's in order
 Progress = Callable[[int], None]  # called with the number of jobs that have an outcome
@@ -17,7 +17,7 @@ class EngineError(Exception):
 class Actor:
     peers: list[int]
     node: str = ""
-    pids: list[int] = field(default_factory=list)  # one for each life
+    pids: list[int] = field(default_factory=list)  # one for each incarnation
 
 
 @dataclass

@@ -7,20 +7,20 @@ from typing import Any, TypeVar
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-Key = TypeVar("Key")
+Label = TypeVar("Label")
 RETRIES = 5  # after the death of a task's process or node
 
 
 def map_tasks(
-    function: Callable[..., Any], calls: Iterable[tuple[Key, tuple[Any, ...]]]
-) -> Iterator[tuple[Key, Any]]:
+    function: Callable[..., Any], calls: Iterable[tuple[Label, tuple[Any, ...]]]
+) -> Iterator[tuple[Label, Any]]:
     """Yields each call's key with its value or its exception, as they end.
 
     Calls are taken only as CPUs come free, since their arguments may be large.
     """
     task = ray.remote(num_cpus=1, max_retries=RETRIES, scheduling_strategy="SPREAD")(function)
     remaining = iter(calls)
-    running: dict[Any, Key] = {}
+    running: dict[Any, Label] = {}
     try:
         while True:
             cpus = int(ray.cluster_resources().get("CPU", 1))

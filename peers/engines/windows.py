@@ -9,26 +9,26 @@ from heapq import nsmallest
 from typing import Protocol
 
 from peergrid.peers.engines.outcome import Keep, Outcome, Progress
-from peergrid.peers.host.ledger import Traffic
-from peergrid.peers.host.report import Report
 from peergrid.peers.plan import Plan
+from peergrid.peers.simulation.counters import Traffic
+from peergrid.peers.simulation.step_report import StepReport
 from peergrid.policies.timebase import NEVER
 
 Step = tuple[int, int, list[bytes]]  # host, until, messages for it
 
 
 class Hosts(Protocol):
-    def step(self, steps: Sequence[Step]) -> list[Report]: ...
+    def step(self, steps: Sequence[Step]) -> list[StepReport]: ...
 
     def traffic(self) -> list[Traffic]: ...
 
 
 def drive(plan: Plan, hosts: Hosts, keep: Keep, progress: Progress) -> Outcome:
-    count, latency = len(plan.groups), plan.grid.atlas.least_latency
+    count, latency = len(plan.groups), plan.grid.topology.least_latency
     stall_limit = plan.stall_limit
     next_times = [plan.origin] * count
     inboxes: list[list[bytes]] = [[] for _ in range(count)]
-    latest: dict[int, Report] = {}
+    latest: dict[int, StepReport] = {}
     active_until, last_close = plan.last_input, 0
     is_settled = False
     while True:

@@ -4,12 +4,12 @@ from peergrid.peers.events import Boot
 from peergrid.peers.grid import Grid
 from peergrid.peers.outbox import Outbox
 from peergrid.peers.peer import Peer
-from peergrid.policies.grid.status import Poll, Report, Status
+from peergrid.policies.protocols.status import Poll, Report, Status
 
 
 class Aggregator(Peer):
-    def __init__(self, grid: Grid, out: Outbox, life: int) -> None:
-        super().__init__(grid, out, life)
+    def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
+        super().__init__(grid, out, incarnation)
         self.handlers |= {Report: self._on_report, Poll: self._on_poll}
         self._members = grid.service(self.id).members
         self._statuses: dict[int, Status] = {}
@@ -27,9 +27,7 @@ class Aggregator(Peer):
         self._asker = scheduler
         if unheard := [site for site in self._members if site not in self._statuses]:
             self.out.messages.append((unheard, poll))
-            self.out.wake(
-                self.out.now + self.grid.patience(self.id, unheard[0]), self._answer, None
-            )
+            self.out.wake(self.out.now + self.grid.timeout(self.id, unheard[0]), self._answer, None)
         else:
             self._answer(None)
 

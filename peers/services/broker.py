@@ -8,11 +8,11 @@ from peergrid.peers.events import Boot
 from peergrid.peers.grid import Grid
 from peergrid.peers.outbox import Outbox
 from peergrid.peers.services.placer import Placer
-from peergrid.policies.grid.outlook import Outlook
-from peergrid.policies.grid.status import Offer
 from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.message import Message
-from peergrid.policies.shares.engine import Door
+from peergrid.policies.protocols.site_forecast import SiteForecast
+from peergrid.policies.protocols.status import Offer
+from peergrid.policies.shares.site_demand import SiteDemand
 
 
 class Placed(Message, frozen=True):
@@ -20,8 +20,8 @@ class Placed(Message, frozen=True):
 
 
 class Broker(Placer):
-    def __init__(self, grid: Grid, out: Outbox, life: int) -> None:
-        super().__init__(grid, out, life)
+    def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
+        super().__init__(grid, out, incarnation)
         self.handlers[Placed] = self._on_placed
         first = grid.first("broker") or 0
         self._others = [p for p in range(first, first + grid.settings.brokers) if p != self.id]
@@ -40,7 +40,7 @@ class Broker(Placer):
 
     def decide(self) -> None:
         now, view = self.out.now, self.view
-        doors = {site: self._door(outlook) for site, outlook in view.outlooks.items()}
+        demands = {site: self._demand(forecast) for site, forecast in view.forecasts.items()}
         kept: dict[str, set[int]] = {}  # by account: sites that an earlier job of its waits for
         placed = []
         for offer in list(self.offers.values()):
@@ -50,9 +50,9 @@ class Broker(Placer):
                 continue
             widths, closed = view.widths(job), kept.setdefault(account, set())
             open_ = [
-                view.outlooks[site]
+                view.forecasts[site]
                 for site, width in widths.items()
-                if site not in closed and doors[site].is_open(account, job.home, width)
+                if site not in closed and demands[site].is_open(account, job.home, width)
             ]
             if widths and not open_:
                 if closed.isdisjoint(widths):
@@ -63,18 +63,18 @@ class Broker(Placer):
             site = self.selector.pick(candidates, job).site if candidates else None
             self.place(job, site)
             if site is not None:
-                doors[site].admit(account, job.home, widths[site])
+                demands[site].admit(account, job.home, widths[site])
                 placed.append((job, site))
         if placed and self._others:
             self.out.messages.append((self._others, Placed(tuple(placed))))
 
     def give_up_on(self, silent: set[int]) -> None:
         for site in sorted(silent):
-            self.view.shun(site, self.out.now)
+            self.view.avoid(site, self.out.now)
 
     def _soonest(self, job: Job) -> list[int]:
         """The one site that is kept for a held job, so that narrower ones cannot starve it."""
-        candidates = self.view.candidates(job, self.out.now, self.view.outlooks.values())
+        candidates = self.view.candidates(job, self.out.now, self.view.forecasts.values())
         return [c.site for c in sorted(candidates, key=lambda c: (c.quote.wait, c.site))[:1]]
 
     def _monitor(self, _: None) -> None:
@@ -89,15 +89,15 @@ class Broker(Placer):
             self.decide()
 
     def _on_placed(self, broker: int, placed: Placed) -> None:
-        now, atlas = self.out.now, self.grid.atlas
+        now, topology = self.out.now, self.grid.topology
         for job, site in placed.jobs:
-            if site in self.view.outlooks:
-                journey = atlas.delay(job.home, site) if site != job.home else 0
+            if site in self.view.forecasts:
+                journey = topology.delay(job.home, site) if site != job.home else 0
                 self.view.book(job, site, now, known_by=now + journey - 1)
 
-    def _door(self, outlook: Outlook) -> Door:
-        door = Door(outlook.status, self.out.now)
-        for booking in outlook.bookings:
+    def _demand(self, forecast: SiteForecast) -> SiteDemand:
+        demand = SiteDemand(forecast.status, self.out.now)
+        for booking in forecast.bookings:
             job = booking.job
-            door.admit((job.terms or PLAIN).account, job.home, outlook.width(job) or 0)
-        return door
+            demand.admit((job.terms or PLAIN).account, job.home, forecast.width(job) or 0)
+        return demand

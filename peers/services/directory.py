@@ -9,8 +9,8 @@ from peergrid.policies.layers.directory import Listing, Lookup
 
 
 class Directory(Peer):
-    def __init__(self, grid: Grid, out: Outbox, life: int) -> None:
-        super().__init__(grid, out, life)
+    def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
+        super().__init__(grid, out, incarnation)
         self.handlers[Lookup] = self._on_lookup
         self._entries: set[int] = set()
         self._askers: list[int] = []
@@ -29,7 +29,7 @@ class Directory(Peer):
         self.out.wake(self.out.now, self._answer, None)  # sites that start together see each other
 
     def _answer(self, _: None) -> None:
-        island = self.grid.atlas.island
+        island = self.grid.topology.island
         is_whole = len(self._entries) == len(self.grid.sites)
         for number in sorted(set(map(island, self._askers))):
             listing = Listing(

@@ -34,13 +34,13 @@ class NetworkRestarted(Message, frozen=True):
 
 
 class Network(Peer):
-    def __init__(self, grid: Grid, out: Outbox, life: int) -> None:
-        super().__init__(grid, out, life)
+    def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
+        super().__init__(grid, out, incarnation)
         self.handlers |= {Transfer: self._start, AbortTransfer: self._abort}
         self._flows: Flows[tuple[int, Transferred]] = Flows()
 
     def boot(self, sender: int, boot: Boot) -> None:
-        if self.life:
+        if self.incarnation:
             self.out.messages.append((range(len(self.grid.sites)), NetworkRestarted()))
 
     @property

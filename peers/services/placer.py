@@ -7,15 +7,15 @@ from peergrid.peers.grid import Grid
 from peergrid.peers.outbox import Outbox
 from peergrid.peers.peer import Peer
 from peergrid.peers.services.view import View
-from peergrid.policies.grid.status import Offer, Placement, Poll, Report, Shun
 from peergrid.policies.job import Job
+from peergrid.policies.protocols.status import Avoid, Offer, Placement, Poll, Report
 from peergrid.policies.selectors import Selector
 
 
 class Placer(Peer):
-    def __init__(self, grid: Grid, out: Outbox, life: int) -> None:
-        super().__init__(grid, out, life)
-        self.handlers |= {Offer: self.on_offer, Report: self.on_report, Shun: self.on_shun}
+    def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
+        super().__init__(grid, out, incarnation)
+        self.handlers |= {Offer: self.on_offer, Report: self.on_report, Avoid: self.on_avoid}
         self.spec = grid.service(self.id)
         self.view = View(grid, self.spec.members)
         name = grid.settings.selector
@@ -45,8 +45,8 @@ class Placer(Peer):
                 self.out.wake(None, self._stop_waiting, None)
                 self.decide()
 
-    def on_shun(self, sender: int, shun: Shun) -> None:
-        self.view.shun(shun.site, self.out.now)
+    def on_avoid(self, sender: int, avoid: Avoid) -> None:
+        self.view.avoid(avoid.site, self.out.now)
 
     def refresh(self, pull: bool) -> None:
         """Polls follow work, at most once an interval, so an idle grid is silent."""
@@ -64,14 +64,14 @@ class Placer(Peer):
         out.messages.append((peers, Poll()))
         if wait:
             self.awaited = set(peers)
-            patience = self.grid.patience(self.id, peers[0]) * (self.spec.height + 1)
-            out.wake(out.now + patience, self._stop_waiting, None)
+            timeout = self.grid.timeout(self.id, peers[0]) * (self.spec.height + 1)
+            out.wake(out.now + timeout, self._stop_waiting, None)
 
     def place(self, job: Job, site: int | None) -> None:
         self.out.send(job.home, Placement(job.id, site))
         if site is not None:
-            atlas, now = self.grid.atlas, self.out.now
-            journey = atlas.latency + (atlas.delay(job.home, site) if site != job.home else 0)
+            topology, now = self.grid.topology, self.out.now
+            journey = topology.latency + (topology.delay(job.home, site) if site != job.home else 0)
             self.view.book(job, site, now, known_by=now + journey - 1)
 
     def _stop_waiting(self, _: None) -> None:

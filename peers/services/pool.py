@@ -7,8 +7,8 @@ one. That takes one message for each change at a site, and none for each job and
 from collections.abc import Iterable
 
 from peergrid.peers.services.placer import Placer
-from peergrid.policies.grid.outlook import Outlook
-from peergrid.policies.grid.status import Offer, Report
+from peergrid.policies.protocols.site_forecast import SiteForecast
+from peergrid.policies.protocols.status import Offer, Report
 
 
 class Pool(Placer):
@@ -21,27 +21,27 @@ class Pool(Placer):
 
     def on_report(self, member: int, report: Report) -> None:
         super().on_report(member, report)
-        outlook, now = self.view.outlooks.get(member), self.out.now
-        if self.awaited or outlook is None:
+        forecast, now = self.view.forecasts.get(member), self.out.now
+        if self.awaited or forecast is None:
             return
         for offer in list(self.offers.values()):
-            room = outlook.profile.free_at(max(now, outlook.status.as_of))
+            room = forecast.profile.free_at(max(now, forecast.status.as_of))
             if room <= 0:
                 return
-            if (outlook.width(offer.job) or room + 1) <= room:
-                self._match(offer, [outlook])
+            if (forecast.width(offer.job) or room + 1) <= room:
+                self._match(offer, [forecast])
 
     def decide(self) -> None:
         for offer in list(self.offers.values()):
             self._match_anywhere(offer)
 
     def _match_anywhere(self, offer: Offer) -> None:
-        fits_somewhere = self._match(offer, self.view.outlooks.values())
+        fits_somewhere = self._match(offer, self.view.forecasts.values())
         if not fits_somewhere and offer.job.id in self.offers:
             del self.offers[offer.job.id]
             self.place(offer.job, None)
 
-    def _match(self, offer: Offer, sites: Iterable[Outlook]) -> bool:
+    def _match(self, offer: Offer, sites: Iterable[SiteForecast]) -> bool:
         """Hand the job to one of the sites with room. Returns whether any fits it at all."""
         job, now = offer.job, self.out.now
         if offer.expires <= now:

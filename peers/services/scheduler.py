@@ -9,14 +9,14 @@ from collections.abc import Hashable
 from peergrid.peers.grid import Grid
 from peergrid.peers.outbox import Outbox
 from peergrid.peers.services.placer import Placer
-from peergrid.policies.grid.outlook import Outlook
-from peergrid.policies.grid.status import Offer, Poll, Report, Shun
+from peergrid.policies.protocols.site_forecast import SiteForecast
+from peergrid.policies.protocols.status import Avoid, Offer, Poll, Report
 from peergrid.policies.timebase import NEVER
 
 
 class Scheduler(Placer):
-    def __init__(self, grid: Grid, out: Outbox, life: int) -> None:
-        super().__init__(grid, out, life)
+    def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
+        super().__init__(grid, out, incarnation)
         self.handlers[Poll] = self._on_poll
         self._parent = grid.supervisor(self.id)
         self._pulls = grid.settings.discovery != "push"
@@ -27,7 +27,7 @@ class Scheduler(Placer):
     def on_offer(self, sender: int, offer: Offer) -> None:
         member = self.view.unbook(offer.job, self.out.now)
         if offer.is_repeat and member is not None and not self._is_leaf:
-            self.view.shun(member, self.out.now)  # it got this job, and has said nothing since
+            self.view.avoid(member, self.out.now)  # it got this job, and has said nothing since
         self.offers[offer.job.id] = offer
         self._decide_when_fresh()
 
@@ -35,24 +35,24 @@ class Scheduler(Placer):
         super().on_report(member, report)
         self._view_changed()
 
-    def on_shun(self, sender: int, shun: Shun) -> None:
+    def on_avoid(self, sender: int, avoid: Avoid) -> None:
         if not self._is_leaf:
-            self.out.messages.append((self.spec.members, shun))
-        elif shun.site in self.view.outlooks:
-            super().on_shun(sender, shun)
+            self.out.messages.append((self.spec.members, avoid))
+        elif avoid.site in self.view.forecasts:
+            super().on_avoid(sender, avoid)
             self._view_changed()
 
     def decide(self) -> None:
         now, view = self.out.now, self.view
         for offer in self.offers.values():
             job = offer.job
-            candidates = view.candidates(job, now, view.outlooks.values())
+            candidates = view.candidates(job, now, view.forecasts.values())
             site = self.selector.pick(candidates, job).site if candidates else None
             if site is None or self._is_leaf:
                 self.place(job, site)
             else:
-                self.out.send(view.outlooks[site].via, offer)
-                view.book(job, site, now, known_by=now + self.grid.atlas.latency - 1)
+                self.out.send(view.forecasts[site].via, offer)
+                view.book(job, site, now, known_by=now + self.grid.topology.latency - 1)
         self.offers.clear()
         if self._owes_report:
             self._report(None)
@@ -77,9 +77,9 @@ class Scheduler(Placer):
         if self._parent is None:
             return
         now = self._reported = self.out.now
-        kinds: dict[Hashable, list[Outlook]] = {}
-        for site, outlook in self.view.outlooks.items():
-            kind = (outlook.status.machine, outlook.status.slots, self.grid.atlas.island(site))
-            kinds.setdefault(kind, []).append(outlook)
+        kinds: dict[Hashable, list[SiteForecast]] = {}
+        for site, forecast in self.view.forecasts.items():
+            kind = (forecast.status.machine, forecast.status.slots, self.grid.topology.island(site))
+            kinds.setdefault(kind, []).append(forecast)
         best = (min(alike, key=lambda o: o.backlog(now)) for alike in kinds.values())
-        self.out.send(self._parent, Report(tuple(outlook.as_status(now) for outlook in best)))
+        self.out.send(self._parent, Report(tuple(forecast.as_status(now) for forecast in best)))

@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 
 from peergrid.peers.grid import Grid
-from peergrid.policies.grid.outlook import Booking, Outlook
-from peergrid.policies.grid.status import Report
 from peergrid.policies.job import Job
+from peergrid.policies.protocols.site_forecast import Booking, SiteForecast
+from peergrid.policies.protocols.status import Report
 from peergrid.policies.selectors import Candidate
 
 
 class View:
     def __init__(self, grid: Grid, members: Iterable[int]) -> None:
         self.grid = grid
-        self.outlooks: dict[int, Outlook] = {}  # by site
+        self.forecasts: dict[int, SiteForecast] = {}  # by site
         self.missing = dict.fromkeys(members, 0)  # peers to poll, with since when
         self._sites_via: dict[int, list[int]] = {}
         self._booked: dict[int, int] = {}  # job: site
@@ -27,37 +27,39 @@ class View:
             self.missing.pop(site, None)
             bookings = earlier[site].bookings if site in earlier else ()
             unseen = [booking for booking in bookings if booking.known_by >= status.as_of]
-            self._add(Outlook(status, member, unseen, now))
+            self._add(SiteForecast(status, member, unseen, now))
 
-    def shun(self, peer: int, now: int) -> None:
+    def avoid(self, peer: int, now: int) -> None:
         """Leave out a site, or all that a member reports, until it is heard from again."""
         self.missing[peer] = now
-        via = self.outlooks[peer].via if peer in self.outlooks else peer
-        for site, outlook in self._remove(via).items():
+        via = self.forecasts[peer].via if peer in self.forecasts else peer
+        for site, forecast in self._remove(via).items():
             if peer not in (site, via):
-                self._add(outlook)
+                self._add(forecast)
 
-    def candidates(self, job: Job, now: int, among: Iterable[Outlook]) -> list[Candidate]:
-        island = self.grid.atlas.island
+    def candidates(self, job: Job, now: int, among: Iterable[SiteForecast]) -> list[Candidate]:
+        island = self.grid.topology.island
         return [
             candidate
-            for outlook in among
-            if island(site := outlook.status.site) == island(job.home)
-            and (candidate := outlook.candidate(job, self.grid.forecast_route(job, site, now), now))
+            for forecast in among
+            if island(site := forecast.status.site) == island(job.home)
+            and (
+                candidate := forecast.candidate(job, self.grid.forecast_route(job, site, now), now)
+            )
         ]
 
     def widths(self, job: Job) -> dict[int, int]:
         """By site, for those that fit the job."""
-        island = self.grid.atlas.island
+        island = self.grid.topology.island
         return {
             site: width
-            for site, outlook in self.outlooks.items()
-            if island(site) == island(job.home) and (width := outlook.width(job))
+            for site, forecast in self.forecasts.items()
+            if island(site) == island(job.home) and (width := forecast.width(job))
         }
 
     def book(self, job: Job, site: int, now: int, known_by: int) -> None:
         route = self.grid.forecast_route(job, site, now)
-        self.outlooks[site].book(Booking(job, route, known_by), now)
+        self.forecasts[site].book(Booking(job, route, known_by), now)
         self._booked[job.id] = site
 
     def unbook(self, job: Job, now: int) -> int | None:
@@ -65,21 +67,21 @@ class View:
         site = self._booked.pop(job.id, None)
         if site is None:
             return None
-        old = self.outlooks[site]
+        old = self.forecasts[site]
         others = [booking for booking in old.bookings if booking.job.id != job.id]
-        self.outlooks[site] = Outlook(old.status, old.via, others, now)
+        self.forecasts[site] = SiteForecast(old.status, old.via, others, now)
         return old.via
 
-    def _add(self, outlook: Outlook) -> None:
-        site = outlook.status.site
-        self.outlooks[site] = outlook
-        self._sites_via.setdefault(outlook.via, []).append(site)
-        for booking in outlook.bookings:
+    def _add(self, forecast: SiteForecast) -> None:
+        site = forecast.status.site
+        self.forecasts[site] = forecast
+        self._sites_via.setdefault(forecast.via, []).append(site)
+        for booking in forecast.bookings:
             self._booked[booking.job.id] = site
 
-    def _remove(self, member: int) -> dict[int, Outlook]:
-        removed = {site: self.outlooks.pop(site) for site in self._sites_via.pop(member, ())}
-        for outlook in removed.values():
-            for booking in outlook.bookings:
+    def _remove(self, member: int) -> dict[int, SiteForecast]:
+        removed = {site: self.forecasts.pop(site) for site in self._sites_via.pop(member, ())}
+        for forecast in removed.values():
+            for booking in forecast.bookings:
                 self._booked.pop(booking.job.id, None)
         return removed

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from peergrid.peers.records import Ending
 from peergrid.policies.job import Job
-from peergrid.policies.local.floor import Entry
+from peergrid.policies.scheduler.free_slots import Entry
 from peergrid.policies.timebase import NEVER
 
 

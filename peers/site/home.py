@@ -11,20 +11,20 @@ from msgspec import Struct
 
 from peergrid.peers.grid import Grid
 from peergrid.peers.handoff import (
+    AttemptResult,
     Grant,
     GrantRequest,
     Handover,
     Recalling,
     Receipt,
     Refusal,
-    Result,
 )
 from peergrid.peers.outbox import Outbox
-from peergrid.peers.records import LOSSES, NOBODY, RESULTS, Ending, Kind, Setback, State
-from peergrid.peers.site.gate import Gate
+from peergrid.peers.records import LOSSES, NOBODY, RESULTS, Cause, Ending, Kind, State
+from peergrid.peers.site.dependencies import Dependencies
 from peergrid.peers.site.leases import retry_after
-from peergrid.policies.grid.intents import Award
 from peergrid.policies.job import Job
+from peergrid.policies.protocols.intents import Award
 from peergrid.policies.timebase import NEVER
 
 AWARD_SENDS = 3  # an award is dropped once this many go unanswered
@@ -64,7 +64,7 @@ class Home:
         self._place = place
         self._run_here = run_here
         self._recall = recall
-        self.gate = Gate(
+        self.dependencies = Dependencies(
             out,
             release=lambda job: place(job, None),
             cancel=lambda job: self._conclude(self.owned[job.id], State.CANCELLED),
@@ -91,7 +91,7 @@ class Home:
             return
         self._insist((job, owned.attempt, 1))
         if not owned.granted:
-            self._replace(owned, Setback.RECALLED)
+            self._replace(owned, Cause.RECALLED)
 
     def resume(self, unplaced: list[Job]) -> None:
         """After a restart: when each lease was last renewed is not on record, so wait in full."""
@@ -140,7 +140,7 @@ class Home:
         owned = self._current(runner, refusal.job, refusal.attempt)
         if owned and not owned.granted:
             owned.refusals += 1
-            self._replace(owned, Setback.REFUSED, shun=not refusal.fits)
+            self._replace(owned, Cause.REFUSED, avoid=not refusal.fits)
 
     def on_grant_request(self, runner: int, request: GrantRequest) -> None:
         out = self.out
@@ -156,9 +156,9 @@ class Home:
                 out.wake(None, self._hand_over, held[0])
             out.wake(out.now + self._full_wait, self._give_up, held[0])
             current.append(held)
-        out.send(runner, Grant(request.life, request.sent, tuple(current), tuple(void)))
+        out.send(runner, Grant(request.incarnation, request.sent, tuple(current), tuple(void)))
 
-    def on_result(self, runner: int, result: Result) -> None:
+    def on_result(self, runner: int, result: AttemptResult) -> None:
         self.settle(runner, result.job, result.attempt, result.ending, result.saved)
         self.out.send(runner, Receipt(result.job, result.attempt))
 
@@ -172,22 +172,22 @@ class Home:
         elif ending is Ending.CANCELLED:
             self._conclude(owned, State.CANCELLED)
         elif ending is Ending.RETURNED:
-            self._replace(owned, Setback.RETURNED)
+            self._replace(owned, Cause.RETURNED)
         elif ending is Ending.RECALLED:
             owned.recalls += 1
-            self._replace(owned, Setback.RECALLED)
+            self._replace(owned, Cause.RECALLED)
         elif ending is Ending.PREEMPTED and owned.max_replans != 0:
             if saved:
                 self._keep(owned, saved)
-            self._replace(owned, Setback.PREEMPTED, shun=False)
+            self._replace(owned, Cause.PREEMPTED, avoid=False)
         elif owned.granted:
-            self._replace(owned, Setback.STOPPED, shun=False)
+            self._replace(owned, Cause.STOPPED, avoid=False)
         else:
-            self._replace(owned, Setback.UNANSWERED)
+            self._replace(owned, Cause.UNANSWERED)
 
     def _admit(self, job: Job) -> None:
         if job.terms:
-            self.gate.enter(job)
+            self.dependencies.enter(job)
         else:
             self._place(job, None)
 
@@ -205,11 +205,11 @@ class Home:
     def _hand_over(self, job: int) -> None:
         owned, out = self.owned[job], self.out
         if owned.sends == AWARD_SENDS:
-            self._replace(owned, Setback.UNANSWERED)
+            self._replace(owned, Cause.UNANSWERED)
             return
         owned.sends += 1
         out.send(owned.runner, Handover(owned.job, owned.attempt, owned.max_wait))
-        out.wake(out.now + self.grid.patience(out.peer, owned.runner), self._hand_over, job)
+        out.wake(out.now + self.grid.timeout(out.peer, owned.runner), self._hand_over, job)
 
     def _insist(self, about: tuple[int, int, int]) -> None:
         """Repeats a cancel, or an award from before a restart, until it has had its effect."""
@@ -229,31 +229,31 @@ class Home:
 
     def _give_up(self, job: int) -> None:
         owned = self.owned[job]
-        self._replace(owned, Setback.SILENT if owned.granted else Setback.UNANSWERED)
+        self._replace(owned, Cause.SILENT if owned.granted else Cause.UNANSWERED)
 
-    def _replace(self, owned: Owned, setback: Setback, shun: bool = True) -> None:
+    def _replace(self, owned: Owned, cause: Cause, avoid: bool = True) -> None:
         runner = owned.runner
-        self.out.save(Kind.REPLACED, owned.job.id, owned.attempt, runner, setback)
+        self.out.save(Kind.REPLACED, owned.job.id, owned.attempt, runner, cause)
         self._cancel_timer(owned)
-        self._plan_again(owned, setback, runner if shun else None)
+        self._plan_again(owned, cause, runner if avoid else None)
 
-    def _plan_again(self, owned: Owned, setback: Setback, shun: int | None) -> None:
+    def _plan_again(self, owned: Owned, cause: Cause, avoid: int | None) -> None:
         owned.runner = NOBODY
-        owned.losses += setback in LOSSES
+        owned.losses += cause in LOSSES
         allowed = owned.max_replans
         if owned.losses > (self.grid.settings.max_replans if allowed is None else allowed):
             self._conclude(owned, State.FAILED)
         elif owned.is_cancelled:
             self._conclude(owned, State.CANCELLED)
         else:
-            self._place(owned.job, shun)
+            self._place(owned.job, avoid)
 
     def _conclude(self, owned: Owned, state: State) -> None:
         self.out.save(Kind.OUTCOME, owned.job.id, owned.attempt, owned.runner, state)
         self._cancel_timer(owned)
         del self.owned[owned.job.id]
         if owned.job.terms and owned.job.terms.is_parent:
-            self.gate.parent_ended(owned.job.id, state is State.COMPLETED)
+            self.dependencies.parent_ended(owned.job.id, state is State.COMPLETED)
 
     def _cancel_timer(self, owned: Owned) -> None:
         if owned.runner != self.out.peer and owned.runner != NOBODY:

@@ -9,10 +9,10 @@ from peergrid.peers.site.held import Held
 
 
 class Leases:
-    def __init__(self, grid: Grid, out: Outbox, life: int) -> None:
+    def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
         self.grid = grid
         self.out = out
-        self.life = life
+        self.incarnation = incarnation
         self.by_home: dict[int, dict[int, Held]] = {}
         self._unanswered: dict[int, int] = {}
 
@@ -56,7 +56,7 @@ class Leases:
 
     def _named(self, home: int, grant: Grant, named: Attempts) -> list[Held]:
         """The named attempts that the grant's request was really about."""
-        if grant.life != self.life:
+        if grant.incarnation != self.incarnation:
             return []
         attempts = self.by_home.get(home, {})
         return [
@@ -71,12 +71,12 @@ class Leases:
         unready: tuple[int, ...] = ()
         if self.grid.settings.coallocate:
             unready = tuple(job for job, held in self.by_home[home].items() if not held.has_input)
-        out.send(home, GrantRequest(self.life, out.now, attempts, unready))
+        out.send(home, GrantRequest(self.incarnation, out.now, attempts, unready))
         tries = self._unanswered[home] = self._unanswered.get(home, 0) + 1
         out.wake(out.now + retry_after(self.grid, out.peer, home, tries), self._request, home)
 
 
 def retry_after(grid: Grid, sender: int, receiver: int, tries: int) -> int:
     """Doubles with each try, up to a small part of the lease."""
-    first = grid.patience(sender, receiver)
+    first = grid.timeout(sender, receiver)
     return max(first, min(first << min(tries - 1, 30), grid.settings.lease // RETRIES_PER_LEASE))

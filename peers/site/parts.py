@@ -12,11 +12,11 @@ from msgspec import Struct
 from peergrid.peers.grid import Grid
 from peergrid.peers.handoff import Grant, GrantRequest, Handover, Recalling, Refusal
 from peergrid.peers.outbox import Outbox
-from peergrid.peers.records import RESULTS, Ending, Kind, Setback
+from peergrid.peers.records import RESULTS, Cause, Ending, Kind
 from peergrid.peers.site.home import AWARD_SENDS, Home
 from peergrid.policies.job import Job
 
-_SETBACKS = {Ending.RETURNED: Setback.RETURNED, Ending.PREEMPTED: Setback.PREEMPTED}
+_CAUSES = {Ending.RETURNED: Cause.RETURNED, Ending.PREEMPTED: Cause.PREEMPTED}
 
 
 class Part(Struct):
@@ -31,7 +31,7 @@ class Spread(Struct):
 
     parts: dict[int, Part]  # by attempt
     granted: bool = False
-    setback: Setback | None = None  # set once it is void
+    cause: Cause | None = None  # set once it is void
     sends: int = 0
 
 
@@ -53,7 +53,7 @@ class SpreadingHome(Home):
         for job, spread in list(self.spreads.items()):
             for attempt in spread.parts:
                 self.out.wake(self.out.now + self._full_wait, self._on_silence, (job, attempt))
-            self._void(job, Setback.SILENT)
+            self._void(job, Cause.SILENT)
 
     def award_parts(self, job: int, parts: Mapping[int, Job]) -> None:
         owned, out = self.owned[job], self.out
@@ -70,16 +70,16 @@ class SpreadingHome(Home):
         if not self._part(runner, refusal.job, refusal.attempt):
             super().on_refusal(runner, refusal)
         elif not self.spreads[refusal.job].granted:
-            self._void(refusal.job, Setback.REFUSED)
+            self._void(refusal.job, Cause.REFUSED)
 
     def on_grant_request(self, runner: int, request: GrantRequest) -> None:
         whole = tuple(held for held in request.held if not self._part(runner, *held))
-        super().on_grant_request(runner, GrantRequest(request.life, request.sent, whole))
+        super().on_grant_request(runner, GrantRequest(request.incarnation, request.sent, whole))
         for job, attempt in request.held:
             if (part := self._part(runner, job, attempt)) is None or part.ending:
                 continue
             spread = self.spreads[job]
-            if spread.setback:
+            if spread.cause:
                 self._recall(runner, Recalling(job, attempt))
                 continue
             part.request = request
@@ -96,8 +96,8 @@ class SpreadingHome(Home):
             return
         spread, owned, part.ending = self.spreads[job], self.owned[job], ending
         self.out.wake(None, self._on_silence, (job, attempt))
-        if spread.setback or ending not in RESULTS:
-            self._void(job, _SETBACKS.get(ending, Setback.STOPPED))
+        if spread.cause or ending not in RESULTS:
+            self._void(job, _CAUSES.get(ending, Cause.STOPPED))
         elif all(other.ending for other in spread.parts.values()):
             last = self.spreads.pop(job).parts[owned.attempt]
             assert last.ending
@@ -115,13 +115,13 @@ class SpreadingHome(Home):
         spread, out = self.spreads[job], self.out
         silent = {attempt: part for attempt, part in self._away(job).items() if not part.request}
         if silent and spread.sends == AWARD_SENDS:
-            self._void(job, Setback.UNANSWERED)
+            self._void(job, Cause.UNANSWERED)
         elif silent:
             spread.sends += 1
             for attempt, part in silent.items():
                 out.send(part.runner, Handover(part.job, attempt, None))
-            patience = max(self.grid.patience(out.peer, part.runner) for part in silent.values())
-            out.wake(out.now + patience, self._hand_over_parts, job)
+            timeout = max(self.grid.timeout(out.peer, part.runner) for part in silent.values())
+            out.wake(out.now + timeout, self._hand_over_parts, job)
 
     def _grant_if_ready(self, job: int) -> None:
         spread, away = self.spreads[job], self._away(job)
@@ -131,7 +131,7 @@ class SpreadingHome(Home):
         for attempt, part in list(spread.parts.items()):
             if attempt not in away:
                 self._run_here(part.job, attempt)
-        if spread.setback is None:  # or home's own part has lost its nodes
+        if spread.cause is None:  # or home's own part has lost its nodes
             spread.granted = True
             for attempt, part in away.items():
                 self.out.save(Kind.GRANTED, job, attempt, part.runner)
@@ -140,25 +140,25 @@ class SpreadingHome(Home):
     def _grant(self, attempt: int, part: Part) -> None:
         assert part.request
         current = ((part.job.id, attempt),)
-        self.out.send(part.runner, Grant(part.request.life, part.request.sent, current, ()))
+        self.out.send(part.runner, Grant(part.request.incarnation, part.request.sent, current, ()))
 
     def _on_silence(self, held: tuple[int, int]) -> None:
         job, attempt = held
         self.spreads[job].parts[attempt].ending = Ending.EXPIRED
-        self._void(job, Setback.SILENT)
+        self._void(job, Cause.SILENT)
 
-    def _void(self, job: int, why: Setback) -> None:
+    def _void(self, job: int, why: Cause) -> None:
         """Stop the parts that may be running, and replace those that cannot be."""
         spread, out = self.spreads[job], self.out
-        is_news = spread.setback is None
-        spread.setback = spread.setback or (why if spread.granted else Setback.UNANSWERED)
+        is_news = spread.cause is None
+        spread.cause = spread.cause or (why if spread.granted else Cause.UNANSWERED)
         out.wake(None, self._hand_over_parts, job)
         stopping = [(n, part.runner) for n, part in spread.parts.items() if not part.ending]
         for attempt, part in list(spread.parts.items()):
             if part.ending or not spread.granted:
                 del spread.parts[attempt]
                 out.wake(None, self._on_silence, (job, attempt))
-                cause = Setback.WITH_OTHER_PARTS if spread.parts else spread.setback
+                cause = Cause.WITH_OTHER_PARTS if spread.parts else spread.cause
                 out.save(Kind.REPLACED, job, attempt, part.runner, cause)
         is_over = not spread.parts
         if is_over:
@@ -166,4 +166,4 @@ class SpreadingHome(Home):
         for attempt, runner in stopping if is_news else ():
             self._recall(runner, Recalling(job, attempt))
         if is_over:
-            self._plan_again(self.owned[job], spread.setback, None)
+            self._plan_again(self.owned[job], spread.cause, None)

@@ -6,10 +6,10 @@ of this is saved: a placeholder is only an offer, and home renews it.
 
 from peergrid.peers.grid import Grid
 from peergrid.peers.outbox import Outbox
-from peergrid.policies.grid.intents import Reserve
 from peergrid.policies.job import Job
-from peergrid.policies.local.floor import Entry
-from peergrid.policies.local.scheduler import LocalScheduler
+from peergrid.policies.protocols.intents import Reserve
+from peergrid.policies.scheduler.free_slots import Entry
+from peergrid.policies.scheduler.scheduler import LocalScheduler
 
 ANSWERS_PER_HOLD = 2  # a claim and its award; a grant request and its grant
 
@@ -32,7 +32,7 @@ class Placeholders:
             and scheduler.fits(job, out.now)
             and (entry := scheduler.entry_for(job, out.now))
         ):
-            answers = ANSWERS_PER_HOLD * self.grid.patience(out.peer, job.home)
+            answers = ANSWERS_PER_HOLD * self.grid.timeout(out.peer, job.home)
             entry.lead, entry.counts = answers + 2 * reserve.inward + reserve.hold, reserve.counts
             entry.duration += entry.lead  # so that the hold delays no reservation
             if scheduler.can_never_start(entry, out.now):  # only the job itself fits a gap

@@ -4,7 +4,7 @@ from msgspec import Struct, field
 
 from peergrid.peers.events import Boot
 from peergrid.peers.outbox import Stop
-from peergrid.peers.records import LOSSES, NOBODY, Ending, Kind, Setback, State
+from peergrid.peers.records import LOSSES, NOBODY, Cause, Ending, Kind, State
 from peergrid.peers.site.held import Held, Stage
 from peergrid.peers.site.home import Home, Owned
 from peergrid.peers.site.parts import Part, Spread, SpreadingHome
@@ -28,7 +28,7 @@ class _Saved(Struct):
 
 def recover(home: Home, runner: Runner, boot: Boot) -> None:
     home.owned = _owned(boot, runner.out.peer)
-    home.gate.completed = _parents(boot)
+    home.dependencies.completed = _parents(boot)
     if isinstance(home, SpreadingHome):
         home.spreads = _spreads(boot, runner.out.peer)
         for job in home.spreads:
@@ -100,8 +100,8 @@ def _owned(boot: Boot, me: int) -> dict[int, Owned]:
         elif kind == Kind.REPLACED:
             jobs[job].runner = NOBODY
             jobs[job].losses += value in LOSSES
-            jobs[job].refusals += value == Setback.REFUSED
-            jobs[job].recalls += value == Setback.RECALLED
+            jobs[job].refusals += value == Cause.REFUSED
+            jobs[job].recalls += value == Cause.RECALLED
         elif kind == Kind.CALLED_OFF:
             jobs[job].is_cancelled = True
         elif kind == Kind.OUTCOME:

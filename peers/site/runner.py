@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from peergrid.peers.events import Ended
 from peergrid.peers.grid import Grid
-from peergrid.peers.handoff import Grant, Handover, Recalling, Receipt, Refusal, Result
+from peergrid.peers.handoff import AttemptResult, Grant, Handover, Recalling, Receipt, Refusal
 from peergrid.peers.outbox import Await, Extend, Outbox, Start, Stop
 from peergrid.peers.records import RESULTS, Ending, Kind
 from peergrid.peers.services.network import Transferred
@@ -17,11 +17,11 @@ from peergrid.peers.site.held import WAITING, Held, Stage
 from peergrid.peers.site.leases import Leases, retry_after
 from peergrid.peers.site.placeholders import Placeholders
 from peergrid.peers.site.quota import Quota
-from peergrid.peers.site.staging import Staging
-from peergrid.policies.grid.status import Demand
+from peergrid.peers.site.transfers import Transfers
 from peergrid.policies.job import PLAIN, Job
-from peergrid.policies.local.floor import Entry
-from peergrid.policies.local.scheduler import Evict, Lapse, LocalScheduler, Pace
+from peergrid.policies.protocols.status import Demand
+from peergrid.policies.scheduler.free_slots import Entry
+from peergrid.policies.scheduler.scheduler import Evict, Lapse, LocalScheduler, Pace
 from peergrid.policies.timebase import NEVER
 
 _WITH_OUTPUT = (*RESULTS, Ending.CANCELLED)
@@ -32,7 +32,7 @@ class Runner:
         self,
         grid: Grid,
         out: Outbox,
-        life: int,
+        incarnation: int,
         scheduler: LocalScheduler,
         settle_own: Callable[[int, int, int, Ending, int], None],
     ) -> None:
@@ -40,8 +40,8 @@ class Runner:
         self.out = out
         self.scheduler = scheduler
         self.held: dict[int, Held] = {}
-        self.leases = Leases(grid, out, life)
-        self.staging = Staging(grid, out)
+        self.leases = Leases(grid, out, incarnation)
+        self.transfers = Transfers(grid, out)
         self.placeholders = Placeholders(grid, out, scheduler)
         agreement = scheduler.machine.agreement
         self.quota = Quota(agreement, out, self._stage) if agreement and agreement.disk else None
@@ -151,7 +151,7 @@ class Runner:
                 self._unblock(held)
 
     def on_transferred(self, network: int, done: Transferred) -> None:
-        took = self.staging.finish(done)
+        took = self.transfers.finish(done)
         if took is None:
             return
         held = self.held[done.job]
@@ -194,7 +194,7 @@ class Runner:
         held.ending = ending
         if job.output and ending in _WITH_OUTPUT and not shipped:
             held.stage = Stage.SHIPPING
-            self.staging.begin(held, outward=True)
+            self.transfers.begin(held, outward=True)
         else:
             self._report(job.id)
 
@@ -215,7 +215,7 @@ class Runner:
         """The attempt has its disk."""
         job = held.job
         if job.input and job.home != self.out.peer and not held.is_staged:
-            self.staging.begin(held, outward=False)
+            self.transfers.begin(held, outward=False)
             return
         held.has_input = True
         if job.terms and job.is_part and job.home != self.out.peer:
@@ -282,7 +282,7 @@ class Runner:
     def _withdraw(self, held: Held) -> None:
         assert held.entry
         self.scheduler.withdraw(held.entry, self.out.now)
-        self.staging.abort(held.job.id)
+        self.transfers.abort(held.job.id)
         if held.job.is_part:
             self.placeholders.remove(held.job.id)
 
@@ -293,7 +293,7 @@ class Runner:
         held.reports += 1
         self._free_disk(job)
         home = held.job.home
-        out.send(home, Result(job, held.attempt, held.ending, held.saved))
+        out.send(home, AttemptResult(job, held.attempt, held.ending, held.saved))
         out.wake(out.now + retry_after(self.grid, out.peer, home, held.reports), self._report, job)
 
     def _drop(self, held: Held) -> None:
@@ -306,7 +306,7 @@ class Runner:
             out.commands.append(Stop(job))
             self.scheduler.release(held.entry, out.now)
         elif held.stage is Stage.SHIPPING:
-            self.staging.abort(job)
+            self.transfers.abort(job)
         else:
             out.wake(None, self._report, job)
         self._free_disk(job)

@@ -7,13 +7,13 @@ from typing import Any
 from peergrid.peers.events import Boot, Cancelled, Ended, Resized, Submitted
 from peergrid.peers.grid import Grid
 from peergrid.peers.handoff import (
+    AttemptResult,
     Grant,
     GrantRequest,
     Handover,
     Recalling,
     Receipt,
     Refusal,
-    Result,
 )
 from peergrid.peers.outbox import Await, Outbox
 from peergrid.peers.peer import Peer
@@ -24,7 +24,8 @@ from peergrid.peers.site.home import Home
 from peergrid.peers.site.parts import SpreadingHome
 from peergrid.peers.site.recovery import recover
 from peergrid.peers.site.runner import Runner
-from peergrid.policies.grid.intents import (
+from peergrid.policies.job import Job
+from peergrid.policies.protocols.intents import (
     Award,
     AwardParts,
     Expect,
@@ -39,22 +40,21 @@ from peergrid.policies.grid.intents import (
     Unreserve,
     Wake,
 )
-from peergrid.policies.grid.quote import Quote
-from peergrid.policies.grid.registry import create_policy
-from peergrid.policies.grid.status import Demand, Status
-from peergrid.policies.job import Job
-from peergrid.topology.atlas import Route
+from peergrid.policies.protocols.quote import Quote
+from peergrid.policies.protocols.registry import create_policy
+from peergrid.policies.protocols.status import Demand, Status
+from peergrid.topology.routes import Route
 
 
 class Site(Peer):
-    def __init__(self, grid: Grid, out: Outbox, life: int) -> None:
-        super().__init__(grid, out, life)
+    def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
+        super().__init__(grid, out, incarnation)
         self.grid_size = len(grid.sites)
-        self.partners = grid.atlas.partners(self.id)
+        self.partners = grid.topology.partners(self.id)
         self.knows_all_partners = True
         self.scheduler = grid.scheduler_for(self.id)
         self.runner: Runner = Runner(
-            grid, out, life, self.scheduler, lambda *ending: self.home.settle(*ending)
+            grid, out, incarnation, self.scheduler, lambda *ending: self.home.settle(*ending)
         )
         kind_of_home = SpreadingHome if grid.settings.coallocate else Home
         self.home = kind_of_home(grid, out, self._place, self.runner.admit_own, self._recall)
@@ -66,7 +66,7 @@ class Site(Peer):
             Cancelled: lambda host, cancelled: self.home.cancel(cancelled.job),
             Refusal: self.home.on_refusal,
             GrantRequest: self.home.on_grant_request,
-            Result: self.home.on_result,
+            AttemptResult: self.home.on_result,
             Handover: self.runner.on_handover,
             Grant: self.runner.on_grant,
             Recalling: self.runner.on_recall,
@@ -74,7 +74,7 @@ class Site(Peer):
             Ended: self.runner.on_ended,
             Resized: lambda host, resized: self.runner.resize(resized.slots),
             Transferred: self.runner.on_transferred,
-            NetworkRestarted: lambda network, _: self.runner.staging.resend(),
+            NetworkRestarted: lambda network, _: self.runner.transfers.resend(),
         }
         for kind, handler in self.policy.handlers.items():
             self.handlers[kind] = partial(self._on_policy_message, handler)
@@ -96,11 +96,15 @@ class Site(Peer):
                 self._carry_out(intents)
 
     def boot(self, sender: int, boot: Boot) -> None:
-        self._carry_out(self.policy.start(self.out.now, restarted=self.life > 0))
+        self._carry_out(self.policy.start(self.out.now, restarted=self.incarnation > 0))
         recover(self.home, self.runner, boot)
 
     def needs(self, job: int) -> bool:
-        return job in self.home.owned or job in self.runner.held or job in self.home.gate.completed
+        return (
+            job in self.home.owned
+            or job in self.runner.held
+            or job in self.home.dependencies.completed
+        )
 
     def quote(self, job: Job, now: int) -> Quote | None:
         scheduler = self.scheduler
@@ -108,7 +112,7 @@ class Site(Peer):
         if entry is None:
             return None
         wait = self.runner.wait(entry)
-        inward, outward = self.runner.staging.estimate(job)
+        inward, outward = self.runner.transfers.estimate(job)
         share, utilization = entry.width / scheduler.slots, 1 - scheduler.idle / scheduler.slots
         quote = Quote.of(wait, entry.duration, share, utilization, inward, outward)
         if job.terms and job.terms.rank:
@@ -133,7 +137,7 @@ class Site(Peer):
 
     def status(self, now: int, job: Job | None = None) -> Status:
         scheduler, machine = self.scheduler, self.scheduler.machine
-        profile = scheduler.outlook(now, job)
+        profile = scheduler.free_after_queue(now, job)
         memory = (machine.memory_per_node or 0) * machine.nodes
         return Status(
             self.id,
@@ -143,7 +147,7 @@ class Site(Peer):
             tuple(profile.times),
             tuple(profile.free),
             self.runner.memory_in_use() / memory if memory else 0.0,
-            tuple(self.runner.staging.flows.items()),
+            tuple(self.runner.transfers.flows.items()),
             scheduler.pace,
         )
 
@@ -158,14 +162,14 @@ class Site(Peer):
         return supervisor
 
     def latency(self, peer: int) -> int:
-        return self.grid.atlas.delay(self.id, peer)
+        return self.grid.topology.delay(self.id, peer)
 
     def _on_submitted(self, sender: int, submitted: Submitted) -> None:
         for job in submitted.jobs:
             self.home.accept(job)
 
-    def _place(self, job: Job, shun: int | None) -> None:
-        self._carry_out(self.policy.place(self.out.now, job, shun))
+    def _place(self, job: Job, avoid: int | None) -> None:
+        self._carry_out(self.policy.place(self.out.now, job, avoid))
 
     def _on_policy_message(
         self, handler: Callable[[int, int, Any], Intents], sender: int, message: object

@@ -10,7 +10,11 @@ from collections import Counter, deque
 
 from msgspec import Struct, structs
 
-from peergrid.policies.grid.intents import (
+from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.layers.layer import Layer
+from peergrid.policies.layers.survey import Survey, Surveyor
+from peergrid.policies.message import Message
+from peergrid.policies.protocols.intents import (
     AwardParts,
     Expect,
     Intents,
@@ -20,12 +24,8 @@ from peergrid.policies.grid.intents import (
     Unreserve,
     Wake,
 )
-from peergrid.policies.grid.policy import GridPolicy
-from peergrid.policies.grid.status import Status
-from peergrid.policies.job import PLAIN, Job
-from peergrid.policies.layers.layer import Layer
-from peergrid.policies.layers.survey import Survey, Surveyor
-from peergrid.policies.message import Message
+from peergrid.policies.protocols.interface import GridPolicy
+from peergrid.policies.protocols.status import Status
 
 MAX_GATHERINGS = 10  # for one job, besides one for each re-plan
 
@@ -92,7 +92,7 @@ class Coallocator(Layer):
         options = [
             o for s in survey.statuses if s.site in parts and (o := survey.option(parts[s.site], s))
         ]
-        waits = [survey.slates[o.site].start(o) + o.inward - now for o in options]
+        waits = [survey.plans[o.site].start(o) + o.inward - now for o in options]
         ready = now + (sum(waits) if self._in_turn else max(waits, default=0))
         until = ready + (interval << min(self._tries[job.id], 8))
         self._tries[job.id] += 1
@@ -179,7 +179,7 @@ class Coallocator(Layer):
         widths = range(1, job.cpus + 1)
         cpus = bisect_left(widths, True, key=lambda cpus: not survey.option(part(cpus), status))
         option = survey.option(part(cpus), status) if cpus else None
-        return (survey.slates[status.site].start(option), cpus, status) if option else None
+        return (survey.plans[status.site].start(option), cpus, status) if option else None
 
     def _part(self, job: Job, cpus: int, speed: float, slowest: float) -> Job:
         """Its `speed` makes it take as long as the slowest part does, with the overhead."""

@@ -1,10 +1,10 @@
 """Partners from a directory: wraps any policy, and keeps its site's partner list fresh."""
 
-from peergrid.policies.grid.intents import Intents, Send, Wake
-from peergrid.policies.grid.policy import GridPolicy
 from peergrid.policies.job import Job
 from peergrid.policies.layers.layer import Layer
 from peergrid.policies.message import Message
+from peergrid.policies.protocols.intents import Intents, Send, Wake
+from peergrid.policies.protocols.interface import GridPolicy
 
 
 class Lookup(Message, frozen=True):
@@ -31,15 +31,15 @@ class ViaDirectory(Layer):
     def start(self, now: int, restarted: bool) -> Intents:
         self._restarted = restarted
         yield from self._look_up(now, None)
-        yield Wake(now + self.settings.patience(self.site.latency(self._directory)), self._begin)
+        yield Wake(now + self.settings.timeout(self.site.latency(self._directory)), self._begin)
 
-    def place(self, now: int, job: Job, shun: int | None) -> Intents:
+    def place(self, now: int, job: Job, avoid: int | None) -> Intents:
         if self._waiting is not None:
-            self._waiting.append((job, shun))
+            self._waiting.append((job, avoid))
             return
         if now - self._asked >= self.settings.interval:
             yield from self._look_up(now, None)
-        yield from self.inner.place(now, job, shun)
+        yield from self.inner.place(now, job, avoid)
 
     def load_changed(self, now: int) -> Intents:
         return self.inner.load_changed(now) if self._waiting is None else ()
@@ -63,5 +63,5 @@ class ViaDirectory(Layer):
         waiting, self._waiting = self._waiting, None
         yield Wake(None, self._begin)
         yield from self.inner.start(now, self._restarted)
-        for job, shun in waiting:
-            yield from self.inner.place(now, job, shun)
+        for job, avoid in waiting:
+            yield from self.inner.place(now, job, avoid)

@@ -1,8 +1,8 @@
 """A policy that passes on whatever it does not handle itself."""
 
-from peergrid.policies.grid.intents import Intents
-from peergrid.policies.grid.policy import GridPolicy
 from peergrid.policies.job import Job
+from peergrid.policies.protocols.intents import Intents
+from peergrid.policies.protocols.interface import GridPolicy
 
 
 class Layer(GridPolicy):
@@ -14,8 +14,8 @@ class Layer(GridPolicy):
     def start(self, now: int, restarted: bool) -> Intents:
         return self.inner.start(now, restarted)
 
-    def place(self, now: int, job: Job, shun: int | None) -> Intents:
-        return self.inner.place(now, job, shun)
+    def place(self, now: int, job: Job, avoid: int | None) -> Intents:
+        return self.inner.place(now, job, avoid)
 
     def reached(self, now: int, job: Job) -> Intents:
         return self.inner.reached(now, job)

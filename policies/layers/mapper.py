@@ -5,14 +5,14 @@ A job that has been agreed to, or that no site in view fits, is left to the grid
 
 from collections.abc import Sequence
 
-from peergrid.policies.grid.intents import Award, Intents, Refuse, Revise, Wake
-from peergrid.policies.grid.policy import GridPolicy
 from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.layers.layer import Layer
 from peergrid.policies.layers.survey import Survey, Surveyor
 from peergrid.policies.mapping.market import Market
 from peergrid.policies.mapping.search import map_batch
-from peergrid.policies.mapping.slate import Options, Pick, pencil_in
+from peergrid.policies.mapping.site_plan import JobOptions, Pick, pencil_in
+from peergrid.policies.protocols.intents import Award, Intents, Refuse, Revise, Wake
+from peergrid.policies.protocols.interface import GridPolicy
 from peergrid.policies.timebase import NEVER
 
 MAX_BATCH = 500  # jobs that are mapped together; the cost grows with their square
@@ -28,14 +28,14 @@ class Mapper(Layer):
         super().__init__(inner)
         self._surveyor = surveyor
         self._pending: dict[str, list[Job]] = {}  # by account, since each has its own caps
-        self._shunned: dict[int, int | None] = {}  # by pending job, for if it is passed on
+        self._avoided: dict[int, int | None] = {}  # by pending job, for if it is passed on
         self._is_busy = False  # one survey at a time, so that each sees the last one's awards
 
-    def place(self, now: int, job: Job, shun: int | None) -> Intents:
-        if not _is_request(job) and (self.settings.mapping == "none" or shun is not None):
-            return self.inner.place(now, job, shun)
+    def place(self, now: int, job: Job, avoid: int | None) -> Intents:
+        if not _is_request(job) and (self.settings.mapping == "none" or avoid is not None):
+            return self.inner.place(now, job, avoid)
         self._pending.setdefault((job.terms or PLAIN).account, []).append(job)
-        self._shunned[job.id] = shun
+        self._avoided[job.id] = avoid
         was_busy, self._is_busy = self._is_busy, True
         return () if was_busy else (Wake(now + self.settings.batch, self._survey),)
 
@@ -45,14 +45,14 @@ class Mapper(Layer):
         return self._surveyor.survey(now, sample, lambda now, survey: self._plan(now, jobs, survey))
 
     def _plan(self, now: int, jobs: Sequence[Job], survey: Survey) -> Intents:
-        requests: dict[tuple[int, int], list[tuple[Job, Options]]] = {}
+        requests: dict[tuple[int, int], list[tuple[Job, JobOptions]]] = {}
         batch, unfit = [], []
         for job in jobs:
-            shun = self._shunned.pop(job.id)
+            avoid = self._avoided.pop(job.id)
             is_request, bag = _is_request(job), (job.terms or PLAIN).bag
             options = survey.options(job.with_terms(budget=None) if is_request else job)
             if not options:
-                unfit.append((job, shun))
+                unfit.append((job, avoid))
             elif is_request:
                 requests.setdefault((bag, 0 if bag else job.id), []).append((job, options))
             else:
@@ -62,22 +62,22 @@ class Mapper(Layer):
         for first in range(0, len(batch), MAX_BATCH):
             some, options_of = zip(*batch[first : first + MAX_BATCH], strict=True)
             name, steps = self.settings.mapping, self.settings.steps
-            picks = map_batch(name, options_of, survey.slates, self.random, steps)
+            picks = map_batch(name, options_of, survey.plans, self.random, steps)
             yield from _awards(some, picks, survey)
-        for job, shun in unfit:
-            yield from self.inner.place(now, job, shun)
+        for job, avoid in unfit:
+            yield from self.inner.place(now, job, avoid)
         self._is_busy = bool(self._pending)
         if self._is_busy:
             yield Wake(now, self._survey)
 
-    def _negotiate(self, request: Sequence[tuple[Job, Options]], survey: Survey) -> Intents:
+    def _negotiate(self, request: Sequence[tuple[Job, JobOptions]], survey: Survey) -> Intents:
         jobs = [job for job, _ in request]
         terms = jobs[0].terms or PLAIN
         deadline = NEVER if terms.deadline is None else terms.deadline
         budget = (
             NEVER if terms.budget is None else sum((j.terms or PLAIN).budget or 0 for j in jobs)
         )
-        market = Market([options for _, options in request], survey.slates)
+        market = Market([options for _, options in request], survey.plans)
         deal = market.deal(self.settings.strategy, deadline, budget)
         if deal is None:
             offers = market.nearest(deadline, budget)
@@ -93,4 +93,4 @@ class Mapper(Layer):
 
 
 def _awards(jobs: Sequence[Job], picks: Sequence[Pick], survey: Survey) -> Intents:
-    return [Award(jobs[job], option.site) for job, option in pencil_in(survey.slates, picks)]
+    return [Award(jobs[job], option.site) for job, option in pencil_in(survey.plans, picks)]

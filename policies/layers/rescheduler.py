@@ -6,12 +6,12 @@ the work that a move loses, and the transfers, at each other site.
 
 from collections import Counter
 
-from peergrid.policies.grid.intents import Award, Intents, Recall, Send, Wake
-from peergrid.policies.grid.policy import GridPolicy
 from peergrid.policies.job import Job
 from peergrid.policies.layers.layer import Layer
 from peergrid.policies.layers.survey import Survey, Surveyor
 from peergrid.policies.message import Message
+from peergrid.policies.protocols.intents import Award, Intents, Recall, Send, Wake
+from peergrid.policies.protocols.interface import GridPolicy
 
 
 class Behind(Message, frozen=True):
@@ -27,10 +27,10 @@ class Rescheduler(Layer):
         self._moves = Counter[int]()
         self._targets: dict[int, tuple[int, int]] = {}  # by job: the site, and until when it holds
 
-    def place(self, now: int, job: Job, shun: int | None) -> Intents:
+    def place(self, now: int, job: Job, avoid: int | None) -> Intents:
         site, until = self._targets.pop(job.id, (None, 0))
         if site is None or now > until or (site == self.site.id and not self.site.quote(job, now)):
-            return self.inner.place(now, job, shun)
+            return self.inner.place(now, job, avoid)
         self._moves[job.id] += 1
         return (Award(job, site),)
 
@@ -64,9 +64,9 @@ class Rescheduler(Layer):
                 options = [option for option in survey.options(rest) if option.site != runner]
                 if not options or self.site.runner_of(rest.id) != runner:
                     continue
-                best = min(options, key=lambda option: survey.slates[option.site].finish(option))
-                if staying - survey.slates[best.site].finish(best) > self.settings.threshold:
-                    survey.slates[best.site].take(best)
+                best = min(options, key=lambda option: survey.plans[option.site].finish(option))
+                if staying - survey.plans[best.site].finish(best) > self.settings.threshold:
+                    survey.plans[best.site].take(best)
                     self._targets[rest.id] = best.site, now + self._period
                     yield Recall(rest.id, even_if_running=True)
 

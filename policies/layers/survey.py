@@ -1,19 +1,19 @@
-"""Asking partners for their whole outlook, which planning several jobs takes, and a bid is not."""
+"""Asking partners for their whole forecast, which planning several jobs takes, and a bid is not."""
 
 from collections.abc import Callable
 from itertools import count
 
 from msgspec import Struct
 
-from peergrid.policies.grid.intents import Intents, Send, Wake
-from peergrid.policies.grid.policy import GridPolicy, SiteView
-from peergrid.policies.grid.quote import Quote, transfer_times
-from peergrid.policies.grid.status import Status
 from peergrid.policies.job import Job
 from peergrid.policies.layers.layer import Layer
-from peergrid.policies.mapping.slate import Option, Options, Slate
+from peergrid.policies.mapping.site_plan import JobOptions, Option, SitePlan
 from peergrid.policies.message import Message
 from peergrid.policies.profile import Profile
+from peergrid.policies.protocols.intents import Intents, Send, Wake
+from peergrid.policies.protocols.interface import GridPolicy, SiteView
+from peergrid.policies.protocols.quote import Quote, transfer_times
+from peergrid.policies.protocols.status import Status
 from peergrid.policies.timebase import FAR
 
 TRIPS_TO_START = 3  # the award, the request for a grant, and the grant
@@ -34,15 +34,15 @@ class Survey:
         self.site = site
         self.statuses = statuses
         self.is_whole = is_whole  # every partner answered
-        self.slates = {
-            s.site: Slate(
+        self.plans = {
+            s.site: SitePlan(
                 Profile(s.times, s.free), max(now, s.as_of) + TRIPS_TO_START * self._delay(s.site)
             )
             for s in statuses
         }
         self._now = now
 
-    def options(self, job: Job) -> Options:
+    def options(self, job: Job) -> JobOptions:
         """At the sites that the job ranks highest."""
         options = {o: s for s in self.statuses if (o := self.option(job, s))}
         if not (job.terms and job.terms.rank):
@@ -61,22 +61,22 @@ class Survey:
         option = Option(
             site, width, duration, inward, outward + self._delay(site), cost, machine.price
         )
-        return option if self.slates[site].start(option) < FAR else None
+        return option if self.plans[site].start(option) < FAR else None
 
     def _rank(self, job: Job, option: Option, status: Status) -> float:
-        quote = Quote(self.slates[option.site].start(option) - self._now, 0, 0, option.inward, 0)
+        quote = Quote(self.plans[option.site].start(option) - self._now, 0, 0, option.inward, 0)
         return quote.ranked(job, status.machine, status.pace).rank
 
     def _delay(self, site: int) -> int:
         return 0 if site == self.site.id else self.site.latency(site)
 
 
-Conclusion = Callable[[int, Survey], Intents]
+AfterSurvey = Callable[[int, Survey], Intents]
 
 
 class _Round(Struct):
     job: Job
-    then: Conclusion
+    then: AfterSurvey
     awaited: set[int]
     statuses: list[Status]
 
@@ -88,11 +88,11 @@ class Surveyor(Layer):
         self._rounds: dict[tuple[int, int], _Round] = {}
         self._numbers = count()
 
-    def survey(self, now: int, job: Job, then: Conclusion) -> Intents:
+    def survey(self, now: int, job: Job, then: AfterSurvey) -> Intents:
         asked = () if self.settings.policy == "local" else self.site.partners
         key = (now, next(self._numbers))
         self._rounds[key] = _Round(job, then, set(asked), [])
-        timeout = self.settings.patience(max(map(self.site.latency, asked))) if asked else 0
+        timeout = self.settings.timeout(max(map(self.site.latency, asked))) if asked else 0
         yield Send(asked, SurveyCall(key, job))
         yield Wake(now + timeout, self._close, key)
 

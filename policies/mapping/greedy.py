@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from heapq import nsmallest
 
-from peergrid.policies.mapping.slate import Options, Pick, Slates, copied
+from peergrid.policies.mapping.site_plan import JobOptions, Pick, SitePlans, copied
 
 # From the finish of a job at each site: the job with the lowest goes next.
 Urgency = Callable[[list[int]], int]
@@ -22,22 +22,22 @@ GREEDY: dict[str, Urgency] = {
 }
 
 
-def greedy(urgency: Urgency, jobs: Sequence[Options], slates: Slates) -> list[Pick]:
-    slates = copied(slates)
-    alike: dict[Options, deque[int]] = {}
+def greedy(urgency: Urgency, jobs: Sequence[JobOptions], plans: SitePlans) -> list[Pick]:
+    plans = copied(plans)
+    alike: dict[JobOptions, deque[int]] = {}
     for job, options in enumerate(jobs):
         alike.setdefault(options, deque()).append(job)
-    kinds = [(left, own, [slates[o.site].finish(o) for o in own]) for own, left in alike.items()]
+    kinds = [(left, own, [plans[o.site].finish(o) for o in own]) for own, left in alike.items()]
     picks = []
     while kinds:
         left, own, finishes = min(kinds, key=lambda kind: urgency(kind[2]))
         chosen = own[finishes.index(min(finishes))]
         picks.append((left.popleft(), chosen))
-        slate = slates[chosen.site]
-        slate.take(chosen)
+        plan = plans[chosen.site]
+        plan.take(chosen)
         kinds = [kind for kind in kinds if kind[0]]
         for _, own, finishes in kinds:
             for number, option in enumerate(own):
                 if option.site == chosen.site:
-                    finishes[number] = slate.finish(option)
+                    finishes[number] = plan.finish(option)
     return picks

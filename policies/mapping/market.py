@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from peergrid.policies.mapping.slate import Option, Options, Pick, Slates, copied
+from peergrid.policies.mapping.site_plan import JobOptions, Option, Pick, SitePlans, copied
 from peergrid.policies.timebase import NEVER, SECOND
 
 # From an option, its finish and the job's other options: the lowest wins.
-Strategy = Callable[[Option, int, Options], tuple[int, ...]]
+Strategy = Callable[[Option, int, JobOptions], tuple[int, ...]]
 STRATEGIES: dict[str, Strategy] = {
     "cost": lambda option, finish, others: (option.cost, option.site),
     "time": lambda option, finish, others: (finish, option.cost),
@@ -26,8 +26,8 @@ class Deal(Struct, frozen=True):
 
 
 class Market:
-    def __init__(self, jobs: Sequence[Options], slates: Slates) -> None:
-        self._jobs, self._slates = jobs, slates
+    def __init__(self, jobs: Sequence[JobOptions], plans: SitePlans) -> None:
+        self._jobs, self._plans = jobs, plans
         self._cheapest = [min(option.cost for option in options) for options in jobs]
         self._largest_first = sorted(
             range(len(jobs)), key=lambda job: -min(o.width * o.duration for o in jobs[job])
@@ -60,7 +60,7 @@ class Market:
         return offers
 
     def _try(self, strategy: str, deadline: int, budget: int) -> Deal | None:
-        prefer, slates = STRATEGIES[strategy], copied(self._slates)
+        prefer, plans = STRATEGIES[strategy], copied(self._plans)
         spare = budget - sum(self._cheapest)  # once every job is sure of its cheapest site
         picks, last = [], 0
         for job in self._largest_first:
@@ -68,14 +68,13 @@ class Market:
             able = [
                 (prefer(option, finish, options), number)
                 for number, option in enumerate(options)
-                if option.cost <= most
-                and (finish := slates[option.site].finish(option)) <= deadline
+                if option.cost <= most and (finish := plans[option.site].finish(option)) <= deadline
             ]
             if not able:
                 return None
             chosen = options[min(able)[1]]
             spare = most - chosen.cost
-            last = max(last, slates[chosen.site].take(chosen))
+            last = max(last, plans[chosen.site].take(chosen))
             picks.append((job, chosen))
         return Deal(picks, last, sum(option.cost for _, option in picks))
 

@@ -9,7 +9,7 @@ from math import exp
 from random import Random
 
 from peergrid.policies.mapping.greedy import GREEDY, greedy
-from peergrid.policies.mapping.slate import Option, Options, Pick, Slates
+from peergrid.policies.mapping.site_plan import JobOptions, Option, Pick, SitePlans
 
 POPULATION = 24
 NEIGHBOURS = 12  # that tabu search weighs for each move
@@ -18,11 +18,13 @@ Scored = tuple[Score, list[Pick]]
 
 
 class Space:
-    def __init__(self, jobs: Sequence[Options], slates: Slates, random: Random, steps: int) -> None:
+    def __init__(
+        self, jobs: Sequence[JobOptions], plans: SitePlans, random: Random, steps: int
+    ) -> None:
         self.jobs, self.random, self.steps = jobs, random, steps
-        self._slates = slates
+        self._plans = plans
         self._known: dict[tuple[Option, ...], Score] = {}  # for what one site is given
-        self.best = self._scored(greedy(GREEDY["min-min"], jobs, slates))
+        self.best = self._scored(greedy(GREEDY["min-min"], jobs, plans))
 
     def step(self, picks: list[Pick]) -> Scored:
         self.steps -= 1
@@ -57,7 +59,7 @@ class Space:
 
     def _score_at(self, site: int, options: tuple[Option, ...]) -> Score:
         if (score := self._known.get(options)) is None:
-            finishes = list(map(self._slates[site].copy().take, options))
+            finishes = list(map(self._plans[site].copy().take, options))
             score = self._known[options] = max(finishes), sum(finishes)
         return score
 
@@ -112,11 +114,11 @@ MAPPINGS = (*GREEDY, *SEARCHES)
 
 
 def map_batch(
-    name: str, jobs: Sequence[Options], slates: Slates, random: Random, steps: int
+    name: str, jobs: Sequence[JobOptions], plans: SitePlans, random: Random, steps: int
 ) -> list[Pick]:
     if name in GREEDY:
-        return greedy(GREEDY[name], jobs, slates)
-    space = Space(jobs, slates, random, steps)
+        return greedy(GREEDY[name], jobs, plans)
+    space = Space(jobs, plans, random, steps)
     if len(set(jobs)) > 1:  # among equal jobs there is nothing to gain
         SEARCHES[name](space)
     return space.best[1]

@@ -38,7 +38,7 @@ class Bid:
     price: float
 
 
-class Site(Protocol):
+class PolicySite(Protocol):
     @property
     def name(self) -> str: ...
 
@@ -64,7 +64,7 @@ class Site(Protocol):
 class Policy:
     """Override what you need. Each site makes its own instance, and a new one after a restart."""
 
-    site: Site  # set before `__init__` is called
+    site: PolicySite  # set before `__init__` is called
 
     def ask(self, job: Job, home: Bid | None) -> Sequence[str]:
         """The partners to ask for bids; none keeps the job. `home` is None if it does not fit."""

@@ -9,10 +9,10 @@ from reprlib import repr as short_repr
 from traceback import extract_tb
 from typing import Any, TypeVar
 
-from peergrid.policies.grid.quote import Quote
 from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.own import api
+from peergrid.policies.protocols.quote import Quote
 from peergrid.policies.timebase import SECOND
 
 Answer = TypeVar("Answer")

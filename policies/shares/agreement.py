@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from peergrid.policies.job import PLAIN, Job
-from peergrid.policies.local.rules import Window
+from peergrid.policies.scheduler.rules import Window
 from peergrid.policies.shares.division import Division
 from peergrid.policies.shares.syntax import FLOOR
 from peergrid.policies.timebase import NEVER

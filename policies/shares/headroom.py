@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 
-from peergrid.policies.local.rules import Window
 from peergrid.policies.profile import Profile
+from peergrid.policies.scheduler.rules import Window
 from peergrid.policies.timebase import DAY, FAR, NEVER
 
 

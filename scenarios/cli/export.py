@@ -17,7 +17,7 @@ def report(
     folder: Annotated[Path, Argument(metavar="DIR", help="A result, or a live grid's state.")],
 ) -> None:
     """Write report.html for a result."""
-    from peergrid.scenarios.reporting import report
+    from peergrid.scenarios.run.reporting import report
 
     say(f"Wrote {report(folder)}")
 
@@ -33,10 +33,10 @@ def export(
     out: Annotated[Path, Option(metavar="PATH", help="A folder, which gets a file for each site.")],
 ) -> None:
     """Write a result in another tool's format."""
-    from peergrid.scenarios.exports import agreements, batsim, swf
-    from peergrid.scenarios.exports.writing import names_one_file, write_files
-    from peergrid.scenarios.opening import as_result
     from peergrid.scenarios.results.stored import StoredRun
+    from peergrid.scenarios.run.opening import as_result
+    from peergrid.scenarios.show.exports import agreements, batsim, swf
+    from peergrid.scenarios.show.exports.writing import names_one_file, write_files
 
     if format_ not in _ENDINGS:
         raise InputError(f"--format: {unknown('format', format_, _ENDINGS)}")
@@ -55,6 +55,6 @@ def export(
 
 def schema() -> None:
     """Print the JSON Schema of scenario files, for editors."""
-    from peergrid.scenarios.spec.json_schema import json_schema
+    from peergrid.scenarios.read.spec.json_schema import json_schema
 
     print(json.dumps(json_schema(), indent=2))

@@ -7,31 +7,31 @@ from typer import Argument, Option
 from peergrid.scenarios.cli import options
 from peergrid.scenarios.cli.console import notify, say
 from peergrid.scenarios.errors import InputError, RunError, some
-from peergrid.scenarios.spec.overrides import parse_settings
+from peergrid.scenarios.read.spec.overrides import parse_settings
 
 if TYPE_CHECKING:
-    from peergrid.scenarios.live.grid import LiveGrid
+    from peergrid.scenarios.run.live.grid import LiveGrid
 
-State = Annotated[
+StateOption = Annotated[
     str | None,
     Option(metavar="DIR", envvar="PEERGRID_STATE", help="The grid's folder; by default .peergrid."),
 ]
-Site = Annotated[str, Argument(metavar="SITE")]
+SiteArgument = Annotated[str, Argument(metavar="SITE")]
 Timeout = Annotated[
     str | None, Option(metavar="LIMIT", help="Give up after this long, with exit 1.")
 ]
 
 
 def grid_in(state: str | None) -> "LiveGrid":
-    from peergrid.scenarios.live.grid import LiveGrid
-    from peergrid.scenarios.live.state import DEFAULT
+    from peergrid.scenarios.run.live.grid import LiveGrid
+    from peergrid.scenarios.run.live.state import DEFAULT
 
     return LiveGrid(state or DEFAULT, notify=lambda notice: notify([notice]))
 
 
 def seconds(timeout: str | None) -> float | None:
     from peergrid.scenarios import units
-    from peergrid.scenarios.live.submission import amount
+    from peergrid.scenarios.run.live.submission import amount
 
     return None if timeout is None else amount("--timeout", timeout, units.duration, 1e10)
 
@@ -40,12 +40,12 @@ def up(
     scenario: Annotated[
         str | None, Argument(metavar="[SCENARIO]", help="By default, the one that it last had.")
     ] = None,
-    state: State = None,
-    address: options.Address = None,
-    settings: options.Settings = None,
+    state: StateOption = None,
+    address: options.AddressOption = None,
+    settings: options.SettingsOption = None,
 ) -> None:
     """Start a live grid, which runs real commands, or carry on with a stored one."""
-    from peergrid.scenarios.spec.loading import load
+    from peergrid.scenarios.read.spec.loading import load
 
     if settings and not scenario:
         raise InputError("--set changes a scenario: name one")
@@ -59,14 +59,14 @@ def up(
     say(f"The grid is up: {some(site['name'] for site in status['sites'])}.{stored}")
 
 
-def down(state: State = None) -> None:
+def down(state: StateOption = None) -> None:
     """Stop a live grid. Its queue is kept, and running jobs start again after the next up."""
     grid_in(state).down()
     say("The grid is down.")
 
 
 def join(
-    site: Site,
+    site: SiteArgument,
     nodes: Annotated[int | None, Option(metavar="N", help="Needed for a new site.")] = None,
     partner: Annotated[
         list[str] | None, Option(metavar="SITE", help="By default, as the topology has it.")
@@ -75,7 +75,7 @@ def join(
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="A site's key, such as speed=2."),
     ] = None,
-    state: State = None,
+    state: StateOption = None,
 ) -> None:
     """Add a site to a live grid, or bring back one that has drained or left."""
     keys = parse_settings(settings, None) | ({} if nodes is None else {"nodes": nodes})
@@ -83,13 +83,13 @@ def join(
     say(f"{site} is up.")
 
 
-def drain(site: Site, state: State = None) -> None:
+def drain(site: SiteArgument, state: StateOption = None) -> None:
     """Let a site finish its running jobs, and start no more."""
     grid_in(state).drain(site)
     say(f"{site} starts no more jobs. To undo that: peergrid join {site}")
 
 
-def leave(site: Site, timeout: Timeout = None, state: State = None) -> None:
+def leave(site: SiteArgument, timeout: Timeout = None, state: StateOption = None) -> None:
     """Drain a site, wait for its jobs, and take it out of the grid."""
     try:
         grid_in(state).leave(site, timeout=seconds(timeout))

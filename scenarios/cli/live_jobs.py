@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from peergrid.scenarios.cli.console import clear, notify, say, show_table
-from peergrid.scenarios.cli.live_grid import State, Timeout, grid_in, seconds
+from peergrid.scenarios.cli.live_grid import StateOption, Timeout, grid_in, seconds
 from peergrid.scenarios.errors import InputError, RunError, some
 
 if TYPE_CHECKING:
-    from peergrid.scenarios.live.status import JobStatus, Status
+    from peergrid.scenarios.run.live.status import GridStatus, JobStatus
 
 JOBS_SHOWN = 20
 WATCH_EVERY_SECONDS = 1.0
@@ -50,7 +50,7 @@ def submit(
     queue: Annotated[str, Option(metavar="NAME")] = "",
     priority: Annotated[float, Option(metavar="X")] = 0.0,
     vo: Annotated[str, Option(metavar="VO[/GROUP]", help="Whose share it uses.")] = "",
-    state: State = None,
+    state: StateOption = None,
 ) -> None:
     """Submit a command to a live grid, and print the job's id once it is safe."""
     if bare := [setting for setting in env or () if "=" not in setting]:
@@ -78,7 +78,7 @@ def submit(
 def status(
     watch: Annotated[bool, Option("--watch", help="Again each second, until Ctrl-C.")] = False,
     as_json: Annotated[bool, Option("--json", help="All jobs, as one line of JSON.")] = False,
-    state: State = None,
+    state: StateOption = None,
 ) -> None:
     """Show a live grid's sites and jobs."""
     grid = grid_in(state)
@@ -99,7 +99,7 @@ def wait(
     ids: Annotated[list[str] | None, Argument(metavar="[ID...]", help="By default, all.")] = None,
     check: Annotated[bool, Option("--check", help="Exit 1 unless they all completed.")] = False,
     timeout: Timeout = None,
-    state: State = None,
+    state: StateOption = None,
 ) -> None:
     """Wait until jobs have ended."""
     try:
@@ -111,7 +111,7 @@ def wait(
         raise RunError(f"these did not complete: {some(others)}")
 
 
-def cancel(ids: Annotated[list[str], Argument(metavar="ID...")], state: State = None) -> None:
+def cancel(ids: Annotated[list[str], Argument(metavar="ID...")], state: StateOption = None) -> None:
     """Cancel jobs, wherever they are."""
     grid = grid_in(state)
     grid.cancel(*ids)
@@ -122,7 +122,7 @@ def cancel(ids: Annotated[list[str], Argument(metavar="ID...")], state: State = 
     say("The cancel is saved. It takes effect once the job's site can be reached.")
 
 
-def logs(id_: Id, state: State = None) -> None:
+def logs(id_: Id, state: StateOption = None) -> None:
     """Print a job's standard output and error, each to its own stream."""
     for stream, content in zip((sys.stdout, sys.stderr), grid_in(state).logs(id_), strict=True):
         stream.buffer.write(content)
@@ -133,7 +133,7 @@ def fetch(
     id_: Id,
     to: Annotated[str, Option(metavar="DIR")] = ".",
     overwrite: Annotated[bool, Option("--overwrite")] = False,
-    state: State = None,
+    state: StateOption = None,
 ) -> None:
     """Copy a job's output files from its home."""
     written = grid_in(state).fetch(id_, to, overwrite=overwrite)
@@ -142,13 +142,13 @@ def fetch(
 
 def purge(
     older_than: Annotated[str, Option(metavar="AGE", help="Since they ended, such as 7d.")],
-    state: State = None,
+    state: StateOption = None,
 ) -> None:
     """Delete the logs and output files of old jobs. Their history is kept."""
     say(f"Jobs whose output was deleted: {grid_in(state).purge(older_than):,}")
 
 
-def _show(now: "Status") -> None:
+def _show(now: "GridStatus") -> None:
     show_table(
         ["site", "state", "pid", "CPUs in use", "running", "queued"],
         [

@@ -43,12 +43,12 @@ Actors = Annotated[
 TimeScale = Annotated[
     float | None, Option(metavar="X", help="For realtime: scenario seconds per real second.")
 ]
-Address = Annotated[
+AddressOption = Annotated[
     str | None, Option(help="Join this Ray cluster (or RAY_ADDRESS), instead of a private Ray.")
 ]
 Seed = Annotated[int | None, Option(metavar="N", help="Instead of the scenario's seed.")]
 Seeds = Annotated[int, Option(metavar="N", min=1, help="How many seeds, counting up from --seed.")]
-Settings = Annotated[
+SettingsOption = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a scenario key, such as grid.policy=local."),
 ]

@@ -10,7 +10,7 @@ from peergrid.scenarios.cli import options
 from peergrid.scenarios.cli.console import notify, progress_bar, say, show_table
 from peergrid.scenarios.cli.overview import show_overview
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.spec.overrides import parse_settings
+from peergrid.scenarios.read.spec.overrides import parse_settings
 
 
 def run(
@@ -18,17 +18,17 @@ def run(
     engine: options.Engine = "ray",
     actors: options.Actors = "auto",
     time_scale: options.TimeScale = None,
-    address: options.Address = None,
+    address: options.AddressOption = None,
     seed: options.Seed = None,
-    settings: options.Settings = None,
+    settings: options.SettingsOption = None,
     no_report: options.NoReport = False,
     out: options.Out = None,
 ) -> None:
     """Run a scenario, and write its results."""
-    from peergrid.scenarios import running
+    from peergrid.scenarios.read.spec.loading import load
+    from peergrid.scenarios.read.spec.own import label
     from peergrid.scenarios.results.folder import REPORT_FILE, RUN_FILES, check_writable, new_folder
-    from peergrid.scenarios.spec.loading import load
-    from peergrid.scenarios.spec.own import label
+    from peergrid.scenarios.run import running
 
     how = running.Options(engine, actors, time_scale, address)
     scenario = load(*inputs, set=parse_settings(settings, seed))
@@ -50,7 +50,7 @@ def run(
 
 def list_builtins() -> None:
     """List the built-in scenarios and studies."""
-    from peergrid.scenarios.studies import STUDIES
+    from peergrid.scenarios.run.studies import STUDIES
 
     scenarios = [(f"run {name}", builtin.description(name)) for name in builtin.names()]
     studies = [(f"study {name}", about) for name, about in STUDIES.items()]

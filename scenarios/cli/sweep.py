@@ -10,14 +10,14 @@ from typer import Argument, Option
 from peergrid.scenarios.cli import options
 from peergrid.scenarios.cli.console import notify, progress_bar, say, show_table
 from peergrid.scenarios.errors import InputError, RunError, unknown
-from peergrid.scenarios.spec.overrides import parse_settings
-from peergrid.scenarios.studies import STUDIES
+from peergrid.scenarios.read.spec.overrides import parse_settings
+from peergrid.scenarios.run.studies import STUDIES
 
 if TYPE_CHECKING:
-    from peergrid.scenarios.sweeps.comparison import Row
-    from peergrid.scenarios.sweeps.variants import Variant
+    from peergrid.scenarios.run.sweeps.comparison import Row
+    from peergrid.scenarios.run.sweeps.variants import Variant
 
-Table = tuple[Sequence[str], Sequence[Sequence[str]], int]  # headings, rows, columns of text
+Findings = tuple[Sequence[str], Sequence[Sequence[str]], int]  # headings, rows, columns of text
 _SHOWN = {
     "ran_share": ("jobs that ran", "%"),
     "common_mean_wait": ("wait (s)", ""),
@@ -38,16 +38,16 @@ def sweep(
     engine: options.Engine = "inline",
     actors: options.Actors = "auto",
     time_scale: options.TimeScale = None,
-    address: options.Address = None,
+    address: options.AddressOption = None,
     seed: options.Seed = None,
-    settings: options.Settings = None,
+    settings: options.SettingsOption = None,
     no_report: options.NoReport = False,
     out: options.Out = None,
 ) -> None:
     """Run every combination of some values under several seeds, and compare them."""
-    from peergrid.scenarios.running import Options
-    from peergrid.scenarios.spec.loading import load, short_source
-    from peergrid.scenarios.sweeps.variants import vary
+    from peergrid.scenarios.read.spec.loading import load, short_source
+    from peergrid.scenarios.run.running import Options
+    from peergrid.scenarios.run.sweeps.variants import vary
 
     base = load(*inputs, set=parse_settings(settings, seed))
     variants = vary(base, Options(engine, actors, time_scale, address), varied or ())
@@ -68,9 +68,9 @@ def study(
     engine: options.Engine = "inline",
     actors: options.Actors = "auto",
     time_scale: options.TimeScale = None,
-    address: options.Address = None,
+    address: options.AddressOption = None,
     seed: options.Seed = None,
-    settings: options.Settings = None,
+    settings: options.SettingsOption = None,
     no_report: options.NoReport = False,
     out: options.Out = None,
 ) -> None:
@@ -78,13 +78,13 @@ def study(
     if name not in STUDIES:
         raise InputError(unknown("study", name, STUDIES))
     from peergrid.scenarios.builtin import path
+    from peergrid.scenarios.read.spec.loading import load, revise
     from peergrid.scenarios.results.folder import new_folder
-    from peergrid.scenarios.running import Options
-    from peergrid.scenarios.spec.loading import load, revise
-    from peergrid.scenarios.studies.study import Figures, Study
-    from peergrid.scenarios.sweeps.variants import Variant
+    from peergrid.scenarios.run.running import Options
+    from peergrid.scenarios.run.studies.study import Figures, Study
+    from peergrid.scenarios.run.sweeps.variants import Variant
 
-    plan: Study = import_module(f"peergrid.scenarios.studies.{name}").STUDY
+    plan: Study = import_module(f"peergrid.scenarios.run.studies.{name}").STUDY
     base = load(path(plan.scenario), set={**plan.settings, **parse_settings(settings, seed)})
     how = Options(engine, actors, time_scale, address)
     variants = [
@@ -92,7 +92,7 @@ def study(
         for label, changes in plan.variants(base)
     ]
 
-    def findings(rows: "Sequence[Row]") -> Table:
+    def findings(rows: "Sequence[Row]") -> Findings:
         return plan.headings, plan.findings(Figures(rows)), plan.labels
 
     _run(f"Study: {name}", variants, seeds, out or new_folder(name), findings, no_report)
@@ -103,12 +103,12 @@ def _run(
     variants: "Sequence[Variant]",
     seeds: int,
     out: Path | None,
-    tabulate: "Callable[[Sequence[Row]], Table]",
+    tabulate: "Callable[[Sequence[Row]], Findings]",
     no_report: bool,
 ) -> None:
     from peergrid.scenarios.results.folder import REPORT_FILE, new_folder
-    from peergrid.scenarios.sweeps.comparison import compare, write_sweep
-    from peergrid.scenarios.sweeps.sweep import Sweep
+    from peergrid.scenarios.run.sweeps.comparison import compare, write_sweep
+    from peergrid.scenarios.run.sweeps.sweep import Sweep
 
     first = variants[0]
     out = out or new_folder(first.scenario.source)
@@ -135,8 +135,8 @@ def _run(
         raise RunError(f"{len(failed)} of {len(rows)} runs failed:\n  " + "\n  ".join(lines))
 
 
-def _means(variants: "Sequence[Variant]", rows: "Sequence[Row]") -> Table:
-    from peergrid.scenarios.sweeps.intervals import Estimate
+def _means(variants: "Sequence[Variant]", rows: "Sequence[Row]") -> Findings:
+    from peergrid.scenarios.results.intervals import Estimate
 
     shown = {key: how for key, how in _SHOWN.items() if any(key in row for row in rows)}
     cells = []

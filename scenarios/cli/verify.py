@@ -17,8 +17,8 @@ FAILURES_SHOWN = 5
 def audit(folder: options.Folder) -> None:
     """Check from a run's history that no job was lost or run twice, and no site overfilled."""
     from peergrid.peers.records import Kind, State
-    from peergrid.scenarios.opening import history_in
     from peergrid.scenarios.results.audit import audit
+    from peergrid.scenarios.run.opening import history_in
 
     history = history_in(folder)
     if violations := audit(history):
@@ -38,8 +38,8 @@ def explain(
     job: Annotated[str, Argument(metavar="HOME/JOB", help="As in jobs.csv, such as kth/1042.")],
 ) -> None:
     """Tell one job's story: bids, choice, moves and failures."""
-    from peergrid.scenarios.opening import history_in
-    from peergrid.scenarios.results.story import tell
+    from peergrid.scenarios.run.opening import history_in
+    from peergrid.scenarios.show.explain import tell
 
     show_table(["time (s)", "site", job], list(tell(history_in(folder), job)), labels=3)
 
@@ -55,9 +55,9 @@ def chaos(
     ] = None,
 ) -> None:
     """Run random grids under random faults, and check that each keeps the promise."""
-    from peergrid.scenarios.chaos.trial import chaos_scenario, judge
+    from peergrid.scenarios.read.spec.loading import as_toml, load
     from peergrid.scenarios.results.folder import check_writable
-    from peergrid.scenarios.spec.loading import as_toml, load
+    from peergrid.scenarios.run.chaos.trial import chaos_scenario, judge
 
     base = load(source) if source else None
     if out:

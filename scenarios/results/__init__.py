@@ -1,1 +1,1 @@
-"""From the history of a run to its tables, summary and folder."""
+"""The fourth stage: from the history of a run to its audit, tables, summary and folder."""

@@ -14,9 +14,9 @@ import polars as pl
 from peergrid.peers.records import LOSSES, RESULTS, Ending, Kind, State
 from peergrid.policies.timebase import NEVER
 from peergrid.scenarios.errors import some
-from peergrid.scenarios.results.history import ATTEMPT, History, Part, beside
-from peergrid.scenarios.results.site_rules import SITE_RULES
-from peergrid.scenarios.results.stays import stays_of
+from peergrid.scenarios.results.allocations import stays_of
+from peergrid.scenarios.results.history import ATTEMPT, Chunk, History, beside
+from peergrid.scenarios.results.site_audit import SITE_RULES
 
 
 @dataclass(frozen=True)
@@ -28,53 +28,53 @@ class Violation:
         return f"{self.rule}: {some(self.jobs)}" if self.jobs else self.rule
 
 
-class _Facts:
-    """Of one part of the history."""
+class _Evidence:
+    """Of one chunk of the history."""
 
-    def __init__(self, part: Part, max_replans: int) -> None:
-        self.part = part
+    def __init__(self, chunk: Chunk, max_replans: int) -> None:
+        self.chunk = chunk
         self.max_replans = max_replans
-        self.awards = part.select(Kind.AWARDED, home="peer", awardee="other", awarded="time")
-        self.replaced = part.select(Kind.REPLACED, replaced="time", why="value")
-        self.outcomes = part.select(Kind.OUTCOME, state="value", credited="other", settled="time")
-        self.starts = part.select(Kind.STARTED, site="peer", start="time", slots="other")
-        self.ends = part.select(Kind.ENDED, ended_at="peer", end="time", ending="value")
+        self.awards = chunk.select(Kind.AWARDED, home="peer", awardee="other", awarded="time")
+        self.replaced = chunk.select(Kind.REPLACED, replaced="time", why="value")
+        self.outcomes = chunk.select(Kind.OUTCOME, state="value", credited="other", settled="time")
+        self.starts = chunk.select(Kind.STARTED, site="peer", start="time", slots="other")
+        self.ends = chunk.select(Kind.ENDED, ended_at="peer", end="time", ending="value")
         self.stays = beside(self.starts, self.ends).with_columns(pl.col("end").fill_null(NEVER))
-        self.parts = part.select(Kind.PART, first="other")
-        self.own_limits = part.select(Kind.ACCEPTED, fatal="value").filter(pl.col("fatal") > 0)
+        self.parts = chunk.select(Kind.PART, first="other")
+        self.own_limits = chunk.select(Kind.ACCEPTED, fatal="value").filter(pl.col("fatal") > 0)
 
     def counts(self, table: pl.DataFrame) -> pl.Series:
         """How many rows each job has, in order of id."""
-        jobs = self.part.jobs
+        jobs = self.chunk.jobs
         return pl.Series(np.bincount(table["job"].to_numpy() - jobs.start, minlength=len(jobs)))
 
     def count_for(self, rows: pl.DataFrame, table: pl.DataFrame) -> pl.Series:
         """For each of the rows, how many its job has in the table."""
-        return self.counts(table).gather(rows["job"] - self.part.jobs.start)
+        return self.counts(table).gather(rows["job"] - self.chunk.jobs.start)
 
     def of_repeated_jobs(self, table: pl.DataFrame) -> pl.DataFrame:
         return table.filter(self.count_for(table, table) > 1)
 
     def jobs_where(self, is_wrong: pl.Series) -> pl.DataFrame:
-        return pl.DataFrame({"job": is_wrong.arg_true().cast(pl.Int64) + self.part.jobs.start})
+        return pl.DataFrame({"job": is_wrong.arg_true().cast(pl.Int64) + self.chunk.jobs.start})
 
 
 def _unless(table: pl.DataFrame, is_sound: pl.Expr) -> pl.DataFrame:
     return table.filter(is_sound.fill_null(False).not_())
 
 
-def _without_one_outcome(facts: _Facts) -> pl.DataFrame:
-    return facts.jobs_where(facts.counts(facts.outcomes) != 1)
+def _without_one_outcome(evidence: _Evidence) -> pl.DataFrame:
+    return evidence.jobs_where(evidence.counts(evidence.outcomes) != 1)
 
 
-def _not_accepted_once(facts: _Facts) -> pl.DataFrame:
-    outcomes = facts.outcomes.filter(pl.col("state") != State.STRANDED)
-    return outcomes.filter(facts.count_for(outcomes, facts.part.select(Kind.ACCEPTED)) != 1)
+def _not_accepted_once(evidence: _Evidence) -> pl.DataFrame:
+    outcomes = evidence.outcomes.filter(pl.col("state") != State.STRANDED)
+    return outcomes.filter(evidence.count_for(outcomes, evidence.chunk.select(Kind.ACCEPTED)) != 1)
 
 
-def _overlapping(facts: _Facts) -> pl.DataFrame:
+def _overlapping(evidence: _Evidence) -> pl.DataFrame:
     repeated = (
-        beside(facts.of_repeated_jobs(facts.stays), facts.parts)
+        beside(evidence.of_repeated_jobs(evidence.stays), evidence.parts)
         .with_columns(parts=pl.coalesce("first", "attempt"))
         .group_by("job", "parts")
         .agg(pl.min("start"), pl.max("end"))
@@ -83,36 +83,42 @@ def _overlapping(facts: _Facts) -> pl.DataFrame:
     return repeated.filter(pl.col("start") < pl.col("end").cum_max().shift().over("job"))
 
 
-def _repeated_attempt(facts: _Facts) -> pl.DataFrame:
+def _repeated_attempt(evidence: _Evidence) -> pl.DataFrame:
     return pl.concat(
-        facts.of_repeated_jobs(table).filter(pl.struct(ATTEMPT).is_duplicated()).select("job")
-        for table in (facts.awards, facts.starts, facts.ends)
+        evidence.of_repeated_jobs(table).filter(pl.struct(ATTEMPT).is_duplicated()).select("job")
+        for table in (evidence.awards, evidence.starts, evidence.ends)
     )
 
 
-def _unclosed(facts: _Facts) -> pl.DataFrame:
+def _unclosed(evidence: _Evidence) -> pl.DataFrame:
     is_closed = (pl.col("ended_at") == pl.col("site")) & (pl.col("start") <= pl.col("end"))
-    never_started = facts.jobs_where(facts.counts(facts.ends) > facts.counts(facts.stays))
-    return pl.concat([_unless(facts.stays, is_closed).select("job"), never_started])
+    never_started = evidence.jobs_where(
+        evidence.counts(evidence.ends) > evidence.counts(evidence.stays)
+    )
+    return pl.concat([_unless(evidence.stays, is_closed).select("job"), never_started])
 
 
-def _without_permission(facts: _Facts) -> pl.DataFrame:
-    grants = facts.part.select(Kind.GRANTED, grantee="other", granted="time")
+def _without_permission(evidence: _Evidence) -> pl.DataFrame:
+    grants = evidence.chunk.select(Kind.GRANTED, grantee="other", granted="time")
     site, start = pl.col("site"), pl.col("start")
     is_own = (pl.col("home") == site) & (pl.col("awarded") <= start)
     is_granted = (pl.col("grantee") == site) & (pl.col("granted") <= start)
-    starts = beside(beside(facts.starts, facts.awards), grants)
+    starts = beside(beside(evidence.starts, evidence.awards), grants)
     return _unless(starts, (pl.col("awardee") == site) & (is_own | is_granted))
 
 
-def _outlived_replacement(facts: _Facts) -> pl.DataFrame:
-    return facts.stays.join(facts.replaced, on=ATTEMPT).filter(pl.col("end") > pl.col("replaced"))
+def _outlived_replacement(evidence: _Evidence) -> pl.DataFrame:
+    return evidence.stays.join(evidence.replaced, on=ATTEMPT).filter(
+        pl.col("end") > pl.col("replaced")
+    )
 
 
-def _unfounded_result(facts: _Facts) -> pl.DataFrame:
-    results = facts.outcomes.filter(pl.col("state").is_in(list(RESULTS.values())))
-    last = facts.of_repeated_jobs(facts.awards).group_by("job").agg(last=pl.max("attempt"))
-    checked = beside(beside(results, facts.ends), facts.replaced).join(last, on="job", how="left")
+def _unfounded_result(evidence: _Evidence) -> pl.DataFrame:
+    results = evidence.outcomes.filter(pl.col("state").is_in(list(RESULTS.values())))
+    last = evidence.of_repeated_jobs(evidence.awards).group_by("job").agg(last=pl.max("attempt"))
+    checked = beside(beside(results, evidence.ends), evidence.replaced).join(
+        last, on="job", how="left"
+    )
     endings = {state.value: ending.value for ending, state in RESULTS.items()}
     return _unless(
         checked,
@@ -124,34 +130,36 @@ def _unfounded_result(facts: _Facts) -> pl.DataFrame:
     )
 
 
-def _wrong_failure(facts: _Facts) -> pl.DataFrame:
-    losses = facts.replaced.filter(pl.col("why").is_in(LOSSES))
-    fatal = pl.repeat(facts.max_replans + 1, len(facts.part.jobs), eager=True)
+def _wrong_failure(evidence: _Evidence) -> pl.DataFrame:
+    losses = evidence.replaced.filter(pl.col("why").is_in(LOSSES))
+    fatal = pl.repeat(evidence.max_replans + 1, len(evidence.chunk.jobs), eager=True)
     fatal = fatal.scatter(
-        facts.own_limits["job"] - facts.part.jobs.start, facts.own_limits["fatal"]
+        evidence.own_limits["job"] - evidence.chunk.jobs.start, evidence.own_limits["fatal"]
     )
-    fatal = fatal.gather(facts.outcomes["job"] - facts.part.jobs.start)
-    is_used_up = facts.count_for(facts.outcomes, losses) >= fatal
-    return facts.outcomes.filter(is_used_up != (facts.outcomes["state"] == State.FAILED))
+    fatal = fatal.gather(evidence.outcomes["job"] - evidence.chunk.jobs.start)
+    is_used_up = evidence.count_for(evidence.outcomes, losses) >= fatal
+    return evidence.outcomes.filter(is_used_up != (evidence.outcomes["state"] == State.FAILED))
 
 
-def _ran_again(facts: _Facts) -> pl.DataFrame:
-    once = facts.own_limits.filter(fatal=1)
-    launched = facts.stays.filter(pl.col("ending").ne_missing(Ending.RETURNED.value))
-    return once.filter(facts.count_for(once, launched) > 1)
+def _ran_again(evidence: _Evidence) -> pl.DataFrame:
+    once = evidence.own_limits.filter(fatal=1)
+    launched = evidence.stays.filter(pl.col("ending").ne_missing(Ending.RETURNED.value))
+    return once.filter(evidence.count_for(once, launched) > 1)
 
 
-def _outlived_cancel(facts: _Facts) -> pl.DataFrame:
-    stays = facts.stays.join(facts.outcomes.filter(state=State.CANCELLED), on="job")
+def _outlived_cancel(evidence: _Evidence) -> pl.DataFrame:
+    stays = evidence.stays.join(evidence.outcomes.filter(state=State.CANCELLED), on="job")
     return stays.filter(pl.col("end") > pl.col("settled"))
 
 
-def _parts_not_together(facts: _Facts) -> pl.DataFrame:
+def _parts_not_together(evidence: _Evidence) -> pl.DataFrame:
     """A part started before each was in its site's hands, or a result lacks one of them."""
-    if facts.parts.is_empty():
-        return facts.parts
-    queued = facts.part.select(Kind.QUEUED, queued="time")
-    parts = reduce(beside, (facts.awards, queued, facts.stays, facts.outcomes), facts.parts)
+    if evidence.parts.is_empty():
+        return evidence.parts
+    queued = evidence.chunk.select(Kind.QUEUED, queued="time")
+    parts = reduce(
+        beside, (evidence.awards, queued, evidence.stays, evidence.outcomes), evidence.parts
+    )
     together = ["job", "first"]
     held = pl.when(pl.col("awardee") == pl.col("home")).then("awarded").otherwise("queued")
     has_result = pl.col("state").is_in([State.COMPLETED, State.TIMEOUT]).any().over(together)
@@ -160,7 +168,7 @@ def _parts_not_together(facts: _Facts) -> pl.DataFrame:
     return parts.filter(is_early | (has_result & ~has_ended))
 
 
-_JOB_RULES: dict[str, Callable[[_Facts], pl.DataFrame]] = {
+_JOB_RULES: dict[str, Callable[[_Evidence], pl.DataFrame]] = {
     "lost, or given more than one outcome": _without_one_outcome,
     "not accepted exactly once": _not_accepted_once,
     "ran in two places at once": _overlapping,
@@ -181,11 +189,11 @@ def audit(history: History) -> list[Violation]:
         return [Violation("the history is empty, which proves nothing", [])]
     offenders: dict[str, list[pl.Series]] = {rule: [] for rule in _JOB_RULES}
     stays = []
-    for part in history.parts():
-        facts = _Facts(part, history.header.max_replans)
+    for chunk in history.chunks():
+        evidence = _Evidence(chunk, history.header.max_replans)
         for rule, find in _JOB_RULES.items():
-            offenders[rule].append(find(facts)["job"])
-        stays.append(stays_of(facts.stays, part).select("job", "site", "start", "end", "slots"))
+            offenders[rule].append(find(evidence)["job"])
+        stays.append(stays_of(evidence.stays, chunk).select("job", "site", "start", "end", "slots"))
     for rule, find_at_sites in SITE_RULES.items():
         offenders[rule] = [find_at_sites(pl.concat(stays), history)["job"]]
     return [

@@ -28,6 +28,7 @@ RUN_FILES = (
     "summary.json",
 )
 SWEEP_FILES = ("sweep.csv", REPORT_FILE, "sweep.json")
+SWEEP_FORMAT = 1
 
 
 def new_folder(source: str) -> Path:

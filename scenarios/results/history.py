@@ -1,7 +1,7 @@
 """The history of a run, with what is needed to read it on its own.
 
-It comes in parts, each with all the records of a range of jobs, so that a long run never has to
-be unpacked at once. Records that name no job are in the first part.
+It comes in chunks, each with all the records of a range of jobs, so that a long run never has to
+be unpacked at once. Records that name no job are in the first chunk.
 """
 
 import json
@@ -19,7 +19,7 @@ from peergrid.scenarios.results.holdings import Promise
 
 FORMAT = 1
 FILE = "history.parquet"
-JOBS_PER_PART = 300_000
+JOBS_PER_CHUNK = 300_000
 ATTEMPT = ["job", "attempt"]
 SCHEMA = dict.fromkeys(FIELDS, pl.Int64)
 
@@ -36,12 +36,12 @@ class Header:
     format: int = FORMAT
 
 
-def part_count(jobs: int) -> int:
-    return max(1, -(-jobs // JOBS_PER_PART))
+def chunk_count(jobs: int) -> int:
+    return max(1, -(-jobs // JOBS_PER_CHUNK))
 
 
-def part_of_record(jobs: int) -> pl.Expr:
-    return (pl.col("job") // JOBS_PER_PART).clip(0, part_count(jobs) - 1)
+def chunk_of_record(jobs: int) -> pl.Expr:
+    return (pl.col("job") // JOBS_PER_CHUNK).clip(0, chunk_count(jobs) - 1)
 
 
 def beside(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
@@ -55,7 +55,7 @@ def beside(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
     return left.hstack(right.drop(ATTEMPT)[matches])
 
 
-class Part:
+class Chunk:
     def __init__(self, jobs: range, records: pl.DataFrame) -> None:
         self.jobs = jobs
         self._of_kind = cache(lambda kind: records.filter(kind=kind))
@@ -68,7 +68,7 @@ class Part:
 @dataclass(frozen=True)
 class History:
     header: Header
-    stored: Sequence[pl.LazyFrame]  # by part: FIELDS, each peer's in the order it wrote them
+    stored: Sequence[pl.LazyFrame]  # by chunk: FIELDS, each peer's in the order it wrote them
     job_names: pl.Series = field(repr=False)  # HOME/JOB, by id
     accounts: pl.Series | None = field(default=None, repr=False)  # by id, if sites have promises
 
@@ -76,17 +76,17 @@ class History:
     def records(self) -> pl.LazyFrame:
         return pl.concat(self.stored)
 
-    def parts(self) -> Iterator[Part]:
-        yield self._first_part
-        yield from map(self._part, range(1, len(self.stored)))
+    def chunks(self) -> Iterator[Chunk]:
+        yield self._first_chunk
+        yield from map(self._chunk, range(1, len(self.stored)))
 
     def select(self, kind: Kind, **renamed: str) -> pl.DataFrame:
-        """As `Part.select`, over all parts."""
+        """As `Chunk.select`, over all chunks."""
         later = (
-            part.filter(kind=kind).select("job", "attempt", **renamed).collect()
-            for part in self.stored[1:]
+            chunk.filter(kind=kind).select("job", "attempt", **renamed).collect()
+            for chunk in self.stored[1:]
         )
-        return pl.concat([self._first_part.select(kind, **renamed), *later])
+        return pl.concat([self._first_chunk.select(kind, **renamed), *later])
 
     def with_owners(self, table: pl.DataFrame) -> pl.DataFrame:
         """Adds each job's `home` and `account`."""
@@ -104,8 +104,8 @@ class History:
         return held.with_columns(pl.col("end").fill_null(NEVER))
 
     def with_records(self, more: Sequence[Record]) -> "History":
-        added, part = pl.LazyFrame(more, SCHEMA, orient="row"), part_of_record(self.header.jobs)
-        stored = [pl.concat([old, added.filter(part == n)]) for n, old in enumerate(self.stored)]
+        added, chunk = pl.LazyFrame(more, SCHEMA, orient="row"), chunk_of_record(self.header.jobs)
+        stored = [pl.concat([old, added.filter(chunk == n)]) for n, old in enumerate(self.stored)]
         return replace(self, stored=stored)
 
     def write(self, path: Path) -> None:
@@ -147,15 +147,15 @@ class History:
         ids = pl.DataFrame({"job": pl.int_range(header.jobs, eager=True)})
         named = ids.join(named, on="job", how="left", maintain_order="left")
         names = named.select(pl.coalesce("name", pl.format("#{}", "job")))
-        records, part = table.select(FIELDS), part_of_record(header.jobs)
-        stored = [records.filter(part == number) for number in range(part_count(header.jobs))]
+        records, chunk = table.select(FIELDS), chunk_of_record(header.jobs)
+        stored = [records.filter(chunk == number) for number in range(chunk_count(header.jobs))]
         return cls(header, stored, names.to_series(), named.get_column("account", default=None))
 
     @cached_property
-    def _first_part(self) -> Part:
+    def _first_chunk(self) -> Chunk:
         """Kept, since it is the only one of most runs."""
-        return self._part(0)
+        return self._chunk(0)
 
-    def _part(self, number: int) -> Part:
-        jobs = range(self.header.jobs)[number * JOBS_PER_PART :][:JOBS_PER_PART]
-        return Part(jobs, self.stored[number].collect())
+    def _chunk(self, number: int) -> Chunk:
+        jobs = range(self.header.jobs)[number * JOBS_PER_CHUNK :][:JOBS_PER_CHUNK]
+        return Chunk(jobs, self.stored[number].collect())

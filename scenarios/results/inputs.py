@@ -4,9 +4,9 @@ import polars as pl
 
 from peergrid.peers.records import Kind
 from peergrid.policies.timebase import SECOND
-from peergrid.scenarios.build.setup import Setup
+from peergrid.scenarios.read.workloads.log import SCHEMA
 from peergrid.scenarios.results.history import History
-from peergrid.scenarios.workloads.log import SCHEMA
+from peergrid.scenarios.setup.setup import Setup
 
 _FAULTS = {"kind": pl.String, "site": pl.String, "start": pl.Int64, "end": pl.Int64}
 _AS_THEY_ARE = {*SCHEMA, "wait"} - {"id", "submit", "runtime", "estimate", "requires"}

@@ -11,8 +11,8 @@ from peergrid.policies.job import MONEY, Job
 from peergrid.policies.shares.agreement import ALL_HOMES, BANDWIDTH, DISK, EPOCH, LENT, Limit
 from peergrid.policies.shares.syntax import REST
 from peergrid.policies.timebase import SECOND
-from peergrid.scenarios.build.setup import Setup
 from peergrid.scenarios.results.history import History
+from peergrid.scenarios.setup.setup import Setup
 
 
 def reason(setup: Setup, refusals: dict[int, str]) -> pl.Expr:

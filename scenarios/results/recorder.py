@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from peergrid.peers.records import FIELDS
-from peergrid.scenarios.build.setup import Setup
-from peergrid.scenarios.results.history import SCHEMA, Header, History, part_count, part_of_record
+from peergrid.scenarios.results.history import SCHEMA, Header, History, chunk_count, chunk_of_record
 from peergrid.scenarios.results.holdings import promises_of
+from peergrid.scenarios.setup.setup import Setup
 
 BLOCK_BYTES = 2**24
 
@@ -17,7 +17,7 @@ class Recorder:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._packed = bytearray()
-        self._blocks = [[pl.LazyFrame(schema=SCHEMA)] for _ in range(part_count(len(setup.jobs)))]
+        self._blocks = [[pl.LazyFrame(schema=SCHEMA)] for _ in range(chunk_count(len(setup.jobs)))]
 
     def __call__(self, packed: bytes) -> None:
         self._packed += packed
@@ -47,6 +47,8 @@ class Recorder:
         if len(self._blocks) == 1:
             self._blocks[0].append(records.lazy())
             return
-        for (part,), block in records.group_by(part_of_record(len(self._setup.jobs)).alias("part")):
+        for (chunk,), block in records.group_by(
+            chunk_of_record(len(self._setup.jobs)).alias("chunk")
+        ):
             block.select(FIELDS).write_parquet(file := BytesIO(), compression_level=1)
-            self._blocks[part].append(pl.scan_parquet(file.getvalue()))
+            self._blocks[chunk].append(pl.scan_parquet(file.getvalue()))

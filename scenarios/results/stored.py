@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.files import read_text
+from peergrid.scenarios.read.files import read_text
 from peergrid.scenarios.results.folder import BASELINE_FILE, WORKLOAD_FILE
 from peergrid.scenarios.results.summary import FORMAT
 from peergrid.scenarios.results.tables import restored

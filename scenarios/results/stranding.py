@@ -57,7 +57,7 @@ class _Aftermath:
         if directory is not None and not self._can_talk(home, directory):
             return reached
         while frontier and self.grid.settings.policy != "local":
-            for partner in self.grid.atlas.partners(frontier.pop()):
+            for partner in self.grid.topology.partners(frontier.pop()):
                 if partner not in reached and self._can_talk(home, partner):
                     reached.add(partner)
                     frontier.append(partner)

@@ -5,13 +5,13 @@ from typing import Any
 
 import polars as pl
 
-from peergrid.peers.host.ledger import Traffic
 from peergrid.peers.records import Ending, State
+from peergrid.peers.simulation.counters import Traffic
 from peergrid.policies.timebase import HOUR, SECOND
-from peergrid.scenarios.build.setup import Setup
+from peergrid.scenarios.read.spec.loading import short_source
+from peergrid.scenarios.read.spec.own import label
 from peergrid.scenarios.results.tables import RAN, Tables
-from peergrid.scenarios.spec.loading import short_source
-from peergrid.scenarios.spec.own import label
+from peergrid.scenarios.setup.setup import Setup
 
 FORMAT = 1
 SLOWDOWN_BOUND = 10 * SECOND
@@ -142,7 +142,7 @@ def _sites(
     sites = {}
     for number, site in enumerate(grid.sites):
         home, runner = homes.get(number, {}), runners.get(number, {})
-        partners = grid.atlas.partners(number)
+        partners = grid.topology.partners(number)
         capacity = site.machine.cpus * (makespan or 0)
         sites[site.name] = {
             "nodes": site.machine.nodes,

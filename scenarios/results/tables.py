@@ -8,10 +8,10 @@ import polars as pl
 
 from peergrid.peers.records import LOSSES, RESULTS, TAKEN_UP, Ending, Kind, State
 from peergrid.policies.timebase import SECOND
-from peergrid.scenarios.build.setup import Setup
-from peergrid.scenarios.results.history import ATTEMPT, History, Part, beside
+from peergrid.scenarios.results.allocations import stays_of
+from peergrid.scenarios.results.history import ATTEMPT, Chunk, History, beside
 from peergrid.scenarios.results.reasons import reason, refusals
-from peergrid.scenarios.results.stays import stays_of
+from peergrid.scenarios.setup.setup import Setup
 
 ROWS_AT_ONCE = 300_000
 RAN = pl.col("state").is_in(list(RESULTS.values()))
@@ -31,7 +31,7 @@ class Tables:
 
     @classmethod
     def of(cls, setup: Setup, history: History) -> "Tables":
-        fates, stays = zip(*map(_fates_and_stays, history.parts()), strict=True)
+        fates, stays = zip(*map(_fates_and_stays, history.chunks()), strict=True)
         jobs = setup.jobs.hstack(pl.concat(fates))
         kept = history.select(Kind.CHECKPOINTED, home="peer", site="other", kept="value")
         speeds = pl.lit(pl.Series([site.machine.speed for site in setup.plan.grid.sites]))
@@ -61,26 +61,26 @@ class Tables:
         return pl.concat(p.lazy().filter(RAN).select(*where, work=work) for p in pieces).collect()
 
 
-def _fates_and_stays(part: Part) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _fates_and_stays(chunk: Chunk) -> tuple[pl.DataFrame, pl.DataFrame]:
     """What became of each job, in order of id; and each stay on nodes."""
-    tries = part.select(Kind.STARTED, site="peer", start="time", slots="other", blocked="value")
-    tries = beside(tries, part.select(Kind.ENDED, end="time", ending="value"))
-    outcomes = part.select(Kind.OUTCOME, state="value", returned="time")
+    tries = chunk.select(Kind.STARTED, site="peer", start="time", slots="other", blocked="value")
+    tries = beside(tries, chunk.select(Kind.ENDED, end="time", ending="value"))
+    outcomes = chunk.select(Kind.OUTCOME, state="value", returned="time")
     results = outcomes.filter(RAN).drop("state")
-    if len(parts := part.select(Kind.PART, first="other", part_cpus="value")):
+    if len(parts := chunk.select(Kind.PART, first="other", part_cpus="value")):
         tries, results = beside(tries, parts), _for_each_part(results, parts)
     tries = beside(tries, results)
     # The protocol numbers refused awards too. Users count only attempts that were taken up.
-    setbacks = part.select(Kind.REPLACED, why="value").filter(pl.col("why").is_in(TAKEN_UP))
+    replacements = chunk.select(Kind.REPLACED, why="value").filter(pl.col("why").is_in(TAKEN_UP))
     earlier = (
-        tries.join(setbacks, on="job", suffix="_lost")
+        tries.join(replacements, on="job", suffix="_lost")
         .filter(pl.col("attempt_lost") < pl.coalesce("^first$", "attempt"))
         .group_by(ATTEMPT)
         .len("earlier")
     )
-    stays = stays_of(beside(tries, earlier), part)
+    stays = stays_of(beside(tries, earlier), chunk)
     is_counted = pl.col("returned").is_not_null()
-    transfers = pl.concat(part.select(k, transfer="value") for k in (Kind.STAGED, Kind.SHIPPED))
+    transfers = pl.concat(chunk.select(k, transfer="value") for k in (Kind.STAGED, Kind.SHIPPED))
     counted = beside(tries.filter(is_counted), transfers.group_by(ATTEMPT).sum())
     served = stays.filter(is_counted).select("job", "served")
     if len(parts):  # the job is at its widest part's site, and lasts until the last has ended
@@ -90,8 +90,8 @@ def _fates_and_stays(part: Part) -> tuple[pl.DataFrame, pl.DataFrame]:
         served = by_attempt.group_by("job").agg(pl.max("served"))
 
     def by_job(table: pl.DataFrame) -> pl.DataFrame:
-        rows = pl.repeat(None, len(part.jobs), dtype=pl.UInt32, eager=True)
-        return table.drop("job")[rows.scatter(table["job"] - part.jobs.start, range(len(table)))]
+        rows = pl.repeat(None, len(chunk.jobs), dtype=pl.UInt32, eager=True)
+        return table.drop("job")[rows.scatter(table["job"] - chunk.jobs.start, range(len(table)))]
 
     fates = (
         by_job(outcomes.select("job", pl.col("state").cast(pl.Int8))),
@@ -103,8 +103,8 @@ def _fates_and_stays(part: Part) -> tuple[pl.DataFrame, pl.DataFrame]:
         ),
         by_job(served if len(served) == len(counted) else served.group_by("job").sum()),
         by_job(
-            setbacks.group_by("job").agg(
-                setbacks=pl.len(), losses=pl.col("why").is_in(LOSSES).sum()
+            replacements.group_by("job").agg(
+                replacements=pl.len(), losses=pl.col("why").is_in(LOSSES).sum()
             )
         ).fill_null(0),
     )
@@ -140,7 +140,7 @@ def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
             finish="finish",
             returned="returned",
             cpus="cpus",
-            attempts=pl.col("setbacks").cast(pl.Int64) + RAN,
+            attempts=pl.col("replacements").cast(pl.Int64) + RAN,
             user="user",
             vo="vo",
             reason=reason(setup, tables.refusals),

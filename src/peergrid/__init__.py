@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from peergrid.policies.own.api import Bid, Job, Policy
     from peergrid.scenarios.errors import InputError, RunError
-    from peergrid.scenarios.live.grid import LiveGrid
-    from peergrid.scenarios.reporting import report
-    from peergrid.scenarios.results.result import Result
-    from peergrid.scenarios.running import run
-    from peergrid.scenarios.spec.loading import load
-    from peergrid.scenarios.spec.schema import Scenario
+    from peergrid.scenarios.read.spec.loading import load
+    from peergrid.scenarios.read.spec.schema import Scenario
+    from peergrid.scenarios.run.live.grid import LiveGrid
+    from peergrid.scenarios.run.reporting import report
+    from peergrid.scenarios.run.result import Result
+    from peergrid.scenarios.run.running import run
 
 __all__ = ["Bid", "InputError", "Job", "LiveGrid", "Policy", "Result", "RunError", "Scenario"]
 __all__ += ["load", "report", "run"]
@@ -24,12 +24,12 @@ __all__ += ["load", "report", "run"]
 _MODULES = {
     **dict.fromkeys(["Bid", "Job", "Policy"], "peergrid.policies.own.api"),
     **dict.fromkeys(["InputError", "RunError"], "peergrid.scenarios.errors"),
-    "LiveGrid": "peergrid.scenarios.live.grid",
-    "Result": "peergrid.scenarios.results.result",
-    "Scenario": "peergrid.scenarios.spec.schema",
-    "load": "peergrid.scenarios.spec.loading",
-    "report": "peergrid.scenarios.reporting",
-    "run": "peergrid.scenarios.running",
+    "LiveGrid": "peergrid.scenarios.run.live.grid",
+    "Result": "peergrid.scenarios.run.result",
+    "Scenario": "peergrid.scenarios.read.spec.schema",
+    "load": "peergrid.scenarios.read.spec.loading",
+    "report": "peergrid.scenarios.run.reporting",
+    "run": "peergrid.scenarios.run.running",
 }
 
 

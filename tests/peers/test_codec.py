@@ -4,21 +4,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from peergrid.peers import codec
-from peergrid.peers.handoff import Handover, Receipt, Result
-from peergrid.peers.host.host import Host
+from peergrid.peers.handoff import AttemptResult, Handover, Receipt
 from peergrid.peers.records import Ending
-from peergrid.policies.grid.status import Poll
+from peergrid.peers.simulation.host import Host
 from peergrid.policies.job import Job
-from peergrid.scenarios.build.setup import set_up
+from peergrid.policies.protocols.status import Poll
+from peergrid.scenarios.setup.setup import set_up
 
 GOOD = [5, 0, 1, 1, ["receipt", 7, 1]]
 
 
 def test_messages_come_back_with_their_types():
     job = Job(7, 0, 5, 2, 99, 1.5, requires=(("os", "linux"),))
-    letters = [(5, 0, 1, 1, Handover(job, 2, None)), (6, 1, 2, 0, Result(7, 2, Ending.LOST))]
-    decoded = list(codec.decode(codec.encode(letters)))
-    assert decoded == letters
+    envelopes = [
+        (5, 0, 1, 1, Handover(job, 2, None)),
+        (6, 1, 2, 0, AttemptResult(7, 2, Ending.LOST)),
+    ]
+    decoded = list(codec.decode(codec.encode(envelopes)))
+    assert decoded == envelopes
     assert decoded[1][4].ending is Ending.LOST
 
 
@@ -49,5 +52,5 @@ def test_a_host_counts_what_it_drops(scenario):
     host.begin()
     stray = codec.encode([(5, 0, 99, 42, Poll()), (5, 0, 98, 0, Poll())])
     report = host.step(10**9, [b"\xc1", msgpack.packb([2, [GOOD]]), stray])
-    assert host.ledger.traffic().sent == {"malformed": 4}
+    assert host.counters.traffic().sent == {"malformed": 4}
     assert report.outcomes == 1

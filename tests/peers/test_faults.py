@@ -1,8 +1,8 @@
 import pytest
 
 import peergrid
-from peergrid.policies.grid.local import Local
-from peergrid.scenarios.build.setup import set_up
+from peergrid.policies.protocols.local import Local
+from peergrid.scenarios.setup.setup import set_up
 from tests.helpers import POLICIES, column, shared
 
 ALONE = {"a": {"nodes": 2, "jobs": [(0, 100, 2), (10, 50, 2), (70, 10, 2)]}}
@@ -113,7 +113,7 @@ def test_a_fault_on_a_peer_that_the_policy_lacks_is_skipped_with_a_notice(run):
 
 def test_a_stall_that_no_fault_explains_is_an_error_that_names_the_jobs(run, monkeypatch):
     monkeypatch.setattr(Local, "place", lambda *_: ())
-    monkeypatch.setattr("peergrid.peers.plan.Plan.is_solitary", False)
+    monkeypatch.setattr("peergrid.peers.plan.Plan.is_isolated", False)
     with pytest.raises(peergrid.RunError, match="still open: a/1, a/2, a/3"):
         run(ALONE, {"grid.policy": "local"})
 

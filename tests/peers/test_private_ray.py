@@ -30,7 +30,7 @@ def test_it_stays_on_loopback_and_ctrl_c_leaves_no_process(tmp_path):
     with psutil.Popen(
         command, start_new_session=True, stderr=subprocess.PIPE, text=True
     ) as process:
-        while not any("Shell" in child.name() for child in process.children(recursive=True)):
+        while not any("Stepped" in child.name() for child in process.children(recursive=True)):
             assert psutil.wait_procs([process], timeout=0.1)[1], process.stderr.read()
         family = process.children(recursive=True)
         sockets = [

@@ -6,12 +6,12 @@ Undisturbed, home's job is awarded at 2, queued at 3, granted at 4 and started a
 import pytest
 
 import peergrid
-from peergrid.peers.host.wire import Wire
-from peergrid.peers.records import Ending, Kind, Setback, State
+from peergrid.peers.records import Cause, Ending, Kind, State
+from peergrid.peers.simulation.transport import SimulatedTransport
 from peergrid.policies.timebase import SECOND
 
 LOSE, TWICE = [], [0, 0.5]
-_VALUES = {Kind.ENDED: Ending, Kind.RELEASED: Ending, Kind.REPLACED: Setback, Kind.OUTCOME: State}
+_VALUES = {Kind.ENDED: Ending, Kind.RELEASED: Ending, Kind.REPLACED: Cause, Kind.OUTCOME: State}
 _SHOWN = {Kind.AWARDED, Kind.QUEUED, Kind.GRANTED, Kind.STARTED, *_VALUES}
 
 
@@ -28,14 +28,14 @@ def race(scenario, monkeypatch):
     """`award=[LOSE, late(9)]` gives the fates of the first messages of that kind."""
 
     def run(runtime=30, faults=(), sites=None, **fates):
-        real_post = Wire._post
+        real_post = SimulatedTransport._post
 
         def post(wire, arrival, sender, number, receiver, message):
             script = fates.get(type(message).__struct_config__.tag)
             for delay in script.pop(0) if script else [0]:
                 real_post(wire, arrival + round(delay * SECOND), sender, number, receiver, message)
 
-        monkeypatch.setattr(Wire, "_post", post)
+        monkeypatch.setattr(SimulatedTransport, "_post", post)
         sites = sites or {"home": {"nodes": 0, "jobs": [(0, runtime, 1)]}, "b": {"nodes": 1}}
         settings = {
             "network.latency": 1,

@@ -1,13 +1,14 @@
 """These share the one Ray of the `cluster` fixture."""
 
 import os
+import re
 import signal
 
 import psutil
 import pytest
 
 import peergrid
-from peergrid.scenarios.running import Options, execute, prepare
+from peergrid.scenarios.run.running import Options, execute, prepare
 from tests.helpers import saved_tables
 
 LOAD = {"model": "lublin", "duration": "3h", "jobs": 40, "mean_work": 3000}
@@ -28,7 +29,11 @@ def assert_same_as_inline(result, scenario, tmp_path):
 
 def actor_processes():
     children = psutil.Process().children(recursive=True)
-    return [p for p in children if p.status() != "zombie" and "Shell" in " ".join(p.cmdline())]
+    return [
+        p
+        for p in children
+        if p.status() != "zombie" and re.search("SteppedHost|RealTimeActor", " ".join(p.cmdline()))
+    ]
 
 
 @pytest.mark.parametrize(

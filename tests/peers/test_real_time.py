@@ -7,16 +7,16 @@ from dataclasses import replace
 import pytest
 
 import peergrid
+from peergrid.peers.engines.batcher import Batcher
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.engines.realtime.clocked import ClockedHost
-from peergrid.peers.engines.realtime.courier import Courier
 from peergrid.peers.engines.realtime.driver import lag_warnings
+from peergrid.peers.engines.realtime.host import RealTimeHost
 from peergrid.peers.engines.realtime.store import Store
 from peergrid.peers.records import Ending, Kind
 from peergrid.policies.timebase import SECOND
-from peergrid.scenarios.build.setup import set_up
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.setup.setup import set_up
 
 SITES = {"a": {"nodes": 0, "jobs": [(0, 100, 1), (60, 5, 1)]}, "b": {"nodes": 2}}
 
@@ -37,7 +37,7 @@ class Rig:
 
     def start(self, index):
         store = self.stores[index] = Store(self.folder / f"{index}.sqlite")
-        self.hosts[index] = ClockedHost(self.plan, index, store, self, self.send)
+        self.hosts[index] = RealTimeHost(self.plan, index, store, self, self.send)
         self.tasks[index] = asyncio.create_task(self.hosts[index].run())
 
     def send(self, receiver, batch):
@@ -74,12 +74,12 @@ async def test_what_gathers_behind_a_slow_call_leaves_in_one():
         calls.append(batches)
         await answered.wait()
 
-    courier = Courier(call)
-    assert courier.send(b"1")
+    batcher = Batcher(call)
+    assert batcher.send(b"1")
     await asyncio.sleep(0)
-    assert [courier.send(batch) for batch in (b"2", b"3", b"4")] == [True, False, False]
+    assert [batcher.send(batch) for batch in (b"2", b"3", b"4")] == [True, False, False]
     answered.set()
-    await courier.trip
+    await batcher.trip
     assert calls == [[b"1"], [b"2", b"3", b"4"]]
 
 

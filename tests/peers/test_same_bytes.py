@@ -3,9 +3,9 @@ import os
 import pytest
 
 from peergrid.peers.plan import Plan
-from peergrid.scenarios.build.setup import set_up
-from peergrid.scenarios.chaos.trial import chaos_scenario
-from peergrid.scenarios.spec.loading import revise
+from peergrid.scenarios.read.spec.loading import revise
+from peergrid.scenarios.run.chaos.trial import chaos_scenario
+from peergrid.scenarios.setup.setup import set_up
 from tests.helpers import history_on, peergrid_process
 
 
@@ -22,10 +22,10 @@ def test_solitary_sites_write_the_records_of_whole_peers(seed, monkeypatch):
     if seed % 3 == 0:
         alone = {"site": scenario._as_given["site"][:1], "grid.partners": "graph"}
         scenario = revise(scenario, alone | {"grid.policy": ["sender", "receiver"][seed % 2]})
-    assert set_up(scenario).plan.is_solitary
-    monkeypatch.setattr("peergrid.peers.host.solitary.JOBS_PER_STEP", 7)
+    assert set_up(scenario).plan.is_isolated
+    monkeypatch.setattr("peergrid.peers.simulation.isolated.JOBS_PER_STEP", 7)
     direct = history_on(scenario, 2)
-    monkeypatch.setattr(Plan, "is_solitary", False)
+    monkeypatch.setattr(Plan, "is_isolated", False)
     assert direct == history_on(scenario, 1)
 
 

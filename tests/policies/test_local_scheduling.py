@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 import peergrid
 from peergrid.policies.job import Job
-from peergrid.policies.local.plain import PlainScheduler
-from peergrid.policies.local.rules import Rules
 from peergrid.policies.machine import Machine
+from peergrid.policies.scheduler.plain import PlainScheduler
+from peergrid.policies.scheduler.rules import Rules
 from tests.helpers import column, make_scenario, shared
 
 FOUR_JOBS = [(0, 600, 8), (0, 3000, 8), (0, 300, 8), (0, 300, 8)]

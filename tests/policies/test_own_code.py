@@ -4,8 +4,8 @@ from textwrap import dedent
 import pytest
 
 import peergrid
-from peergrid.scenarios.running import Options
-from peergrid.scenarios.sweeps.trial import TrialPaths
+from peergrid.scenarios.run.running import Options
+from peergrid.scenarios.run.sweeps.trial import TrialPaths
 from tests.helpers import column, job, saved_tables
 
 SITES = {

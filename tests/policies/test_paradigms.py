@@ -3,9 +3,9 @@ from random import Random
 import pytest
 
 import peergrid
-from peergrid.policies.grid.quote import Quote
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
+from peergrid.policies.protocols.quote import Quote
 from peergrid.policies.selectors import Candidate, Selector, score
 from tests.helpers import POLICIES, column
 

@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from peergrid.peers.records import FIELDS, Ending, Kind, Setback, State
+from peergrid.peers.records import FIELDS, Cause, Ending, Kind, State
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.history import Header, History
 
@@ -14,7 +14,7 @@ GOOD = {
     "grant": (2, Kind.GRANTED, A, 0, 1, B, 0),
     "start": (3, Kind.STARTED, B, 0, 1, 2, 0),
     "end": (10, Kind.ENDED, B, 0, 1, -1, Ending.LOST),
-    "replace": (12, Kind.REPLACED, A, 0, 1, B, Setback.SILENT),
+    "replace": (12, Kind.REPLACED, A, 0, 1, B, Cause.SILENT),
     "award2": (12, Kind.AWARDED, A, 0, 2, A, 0),
     "start2": (13, Kind.STARTED, A, 0, 2, 2, 0),
     "end2": (20, Kind.ENDED, A, 0, 2, -1, Ending.COMPLETED),

@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 
 import peergrid
-from peergrid.scenarios import files
-from peergrid.scenarios.build.setup import set_up
-from peergrid.scenarios.workloads.readers import read_log
+from peergrid.scenarios.read import files
+from peergrid.scenarios.read.workloads.readers import read_log
+from peergrid.scenarios.setup.setup import set_up
 from tests.helpers import shared
 
 HEADER = "JobID|JobName|User|Submit|Start|Elapsed|Timelimit|NCPUS|State|Comment"

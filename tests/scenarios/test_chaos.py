@@ -5,10 +5,10 @@ from collections import Counter
 import pytest
 
 import peergrid
-from peergrid.peers.host.fallible import FallibleStation
+from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
 from peergrid.peers.site import home, leases
-from peergrid.policies.batch.planner import Planner
-from peergrid.scenarios.chaos.trial import chaos_scenario, judge
+from peergrid.policies.scheduler.planner import Planner
+from peergrid.scenarios.run.chaos.trial import chaos_scenario, judge
 
 SEEDS = range(1, 301)
 
@@ -48,7 +48,7 @@ def sending_before_saving(patch):
         self.outages += 1
         self.kill(now, self._armed.pop(0).keep_jobs)
 
-    patch.setattr(FallibleStation, "crash_between_save_and_send", crash)
+    patch.setattr(FaultyRuntime, "crash_between_save_and_send", crash)
 
 
 def with_endless_grants(patch):

@@ -6,8 +6,8 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from peergrid.scenarios import builtin
-from peergrid.scenarios.chaos.trial import chaos_scenario
-from peergrid.scenarios.spec.loading import as_document
+from peergrid.scenarios.read.spec.loading import as_document
+from peergrid.scenarios.run.chaos.trial import chaos_scenario
 from tests.helpers import peergrid_process
 
 

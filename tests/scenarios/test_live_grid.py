@@ -16,9 +16,9 @@ import psutil
 import pytest
 
 import peergrid
-from peergrid.peers.engines.live.marks import marked
-from peergrid.scenarios.live.roster import roster_for, with_site
-from peergrid.scenarios.live.state import StateFolder
+from peergrid.peers.engines.live.process_tags import tagged
+from peergrid.scenarios.run.live.roster import roster_for, with_site
+from peergrid.scenarios.run.live.state import StateFolder
 from tests.helpers import eventually, make_scenario, peergrid_process
 
 SITES = {
@@ -257,7 +257,7 @@ def test_a_private_grid_stays_on_loopback_leaves_nothing_and_carries_on(tmp_path
         stuck = grid.submit(["true"], cpus=2)
         with pytest.raises(peergrid.RunError, match=f"mine.py:Broken, on job {stuck},"):
             grid.wait()
-        family = marked(f"{address.run}/")
+        family = tagged(f"{address.run}/")
         ends = [e for p in family for s in p.net_connections() for e in (s.laddr, s.raddr) if e]
         assert ends and all(ip_address(e.ip.removeprefix("::ffff:")).is_loopback for e in ends)
         assert {pid, site(grid, "a")["pid"]} <= {process.pid for process in family}

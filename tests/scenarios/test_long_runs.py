@@ -3,21 +3,21 @@
 import pytest
 
 import peergrid
-from peergrid.scenarios.build.setup import set_up
-from peergrid.scenarios.chaos.trial import chaos_scenario
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.history import History
-from peergrid.scenarios.results.story import tell
+from peergrid.scenarios.run.chaos.trial import chaos_scenario
+from peergrid.scenarios.setup.setup import set_up
+from peergrid.scenarios.show.explain import tell
 from tests.helpers import saved_tables
 
 
 @pytest.fixture
 def in_small_parts(monkeypatch):
     def shrink():
-        monkeypatch.setattr("peergrid.scenarios.results.history.JOBS_PER_PART", 16)
+        monkeypatch.setattr("peergrid.scenarios.results.history.JOBS_PER_CHUNK", 16)
         monkeypatch.setattr("peergrid.scenarios.results.tables.ROWS_AT_ONCE", 7)
         monkeypatch.setattr("peergrid.scenarios.results.recorder.BLOCK_BYTES", 5000)
-        monkeypatch.setattr("peergrid.peers.host.host.EVENTS_PER_STEP", 200)
+        monkeypatch.setattr("peergrid.peers.simulation.host.EVENTS_PER_STEP", 200)
 
     return shrink
 
@@ -50,7 +50,7 @@ def test_a_log_is_the_same_in_blocks_and_errors_keep_their_lines(tmp_path, monke
     rows = [f"{n} {n} 0 5 1" + " -1" * 13 + "\n" for n in range(1, 30)]
     log.write_text("; MaxProcs: 2\n" * 9 + "".join(rows))
     whole = peergrid.run(peergrid.load(log), engine="inline").jobs
-    monkeypatch.setattr("peergrid.scenarios.files.BLOCK_CHARACTERS", 100)
+    monkeypatch.setattr("peergrid.scenarios.read.files.BLOCK_CHARACTERS", 100)
     assert peergrid.run(peergrid.load(log), engine="inline").jobs.equals(whole)
     log.write_text(log.read_text() + "30 30 0 5\n")
     with pytest.raises(peergrid.InputError, match="line 39: has 4 fields"):

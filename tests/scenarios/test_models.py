@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import peergrid
-from peergrid.scenarios.build.setup import set_up
+from peergrid.scenarios.setup.setup import set_up
 
 
 @pytest.fixture

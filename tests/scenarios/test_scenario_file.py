@@ -2,10 +2,10 @@ import pytest
 
 import peergrid
 from peergrid.scenarios import units
-from peergrid.scenarios.build.actors import group_peers
-from peergrid.scenarios.build.setup import set_up
-from peergrid.scenarios.spec.loading import as_document
-from peergrid.scenarios.spec.overrides import parse_settings
+from peergrid.scenarios.read.spec.loading import as_document
+from peergrid.scenarios.read.spec.overrides import parse_settings
+from peergrid.scenarios.setup.actors import group_peers
+from peergrid.scenarios.setup.setup import set_up
 
 SITE = '[[site]]\nname = "a"\nnodes = 4\nworkload = { model = "bag", jobs = 2, runtime = 9 }\n'
 

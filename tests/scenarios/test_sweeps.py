@@ -4,10 +4,10 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from peergrid.scenarios.running import Options
-from peergrid.scenarios.sweeps.intervals import Estimate, t_975
-from peergrid.scenarios.sweeps.sweep import Sweep
-from peergrid.scenarios.sweeps.variants import vary
+from peergrid.scenarios.results.intervals import Estimate, t_975
+from peergrid.scenarios.run.running import Options
+from peergrid.scenarios.run.sweeps.sweep import Sweep
+from peergrid.scenarios.run.sweeps.variants import vary
 
 SCENARIO = """
 [[site]]

@@ -2,7 +2,7 @@ import networkx as nx
 import pytest
 
 import peergrid
-from peergrid.scenarios.build.topology_file import read_topology
+from peergrid.scenarios.read.topology_file import read_topology
 from tests.helpers import column, shared
 
 GML = """graph [

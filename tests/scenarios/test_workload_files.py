@@ -3,8 +3,8 @@ import gzip
 import pytest
 
 import peergrid
-from peergrid.scenarios.build.setup import set_up
-from peergrid.scenarios.workloads.readers import read_log
+from peergrid.scenarios.read.workloads.readers import read_log
+from peergrid.scenarios.setup.setup import set_up
 from tests.helpers import column, shared
 
 CLEAN = "id,submit,runtime,cpus\n1,0,90,2\n2,1.5,3600,4\n"

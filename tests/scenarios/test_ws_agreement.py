@@ -1,7 +1,7 @@
 import pytest
 
 import peergrid
-from peergrid.scenarios.ws_agreement import read_agreement
+from peergrid.scenarios.read.ws_agreement import read_agreement
 
 SITE = """
 [[site]]

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from peergrid.scenarios.spec.schema import KINDS
-from peergrid.topology.atlas import Atlas
+from peergrid.scenarios.read.spec.schema import KINDS
 from peergrid.topology.kinds import generate
+from peergrid.topology.routes import Topology
 from peergrid.topology.split import partners_together, split
 
 
@@ -36,22 +36,24 @@ def test_degrees(kind, degree, degrees):
 
 
 def test_a_complete_graph_is_implicit():
-    partners = Atlas(10**9, 1).partners(2)
+    partners = Topology(10**9, 1).partners(2)
     assert (len(partners), partners[1], partners[2], partners[-1]) == (10**9 - 1, 1, 3, 10**9 - 1)
     assert (2 in partners, 10**8 in partners) == (False, True)
 
 
 def test_partners_are_reached_through_routers_but_not_through_sites():
-    atlas = Atlas(3, 7, nx.Graph([(0, 3), (3, 4, {"latency": 2}), (4, 1), (1, 2)]))
-    assert [atlas.partners(site) for site in range(3)] == [[1], [0, 2], [1]]
-    assert (atlas.delay(0, 1), atlas.delay(2, 0), atlas.least_latency) == (16, 23, 2)
+    topology = Topology(3, 7, nx.Graph([(0, 3), (3, 4, {"latency": 2}), (4, 1), (1, 2)]))
+    assert [topology.partners(site) for site in range(3)] == [[1], [0, 2], [1]]
+    assert (topology.delay(0, 1), topology.delay(2, 0), topology.least_latency) == (16, 23, 2)
 
 
 def test_routes_cross_both_lans_and_the_link_between():
-    atlas = Atlas(3, 1, lans=[0, 0, 2], wan_bandwidth=5, lan_bandwidth=100)
-    assert dict(atlas.route(1, 0)) == {(0, 0): 100}
+    topology = Topology(3, 1, lans=[0, 0, 2], wan_bandwidth=5, lan_bandwidth=100)
+    assert dict(topology.route(1, 0)) == {(0, 0): 100}
     assert (
-        dict(atlas.route(2, 1)) == dict(atlas.route(0, 2)) == {(0, 0): 100, (2, 2): 100, (0, 2): 5}
+        dict(topology.route(2, 1))
+        == dict(topology.route(0, 2))
+        == {(0, 0): 100, (2, 2): 100, (0, 2): 5}
     )
 
 

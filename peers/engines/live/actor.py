@@ -13,14 +13,14 @@ from typing import Any
 
 from msgspec import msgpack
 
-from peergrid.peers.engines.live import desk
-from peergrid.peers.engines.live.executor import Executor, Key
+from peergrid.peers.engines.live import submission
+from peergrid.peers.engines.live.backend import LiveBackend
 from peergrid.peers.engines.live.host import LiveHost
 from peergrid.peers.engines.live.layout import Layout, job_name, make_private
-from peergrid.peers.engines.live.links import Links
-from peergrid.peers.engines.live.requests import Request, Standing
-from peergrid.peers.engines.live.runs import Runs
-from peergrid.peers.engines.live.store import FILE, Parcel, Store
+from peergrid.peers.engines.live.processes import AttemptKey, Processes
+from peergrid.peers.engines.live.requests import SiteCondition, Submission
+from peergrid.peers.engines.live.store import FILE, Payload, Store
+from peergrid.peers.engines.live.transport import LiveTransport
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.outbox import Command
 from peergrid.peers.records import Record
@@ -38,7 +38,7 @@ class LiveActor:
         self._folder, self._run, self._peer = Path(folder), run, peer
         self._layout_file = self._folder / f"layout-{run}.pickle"
         self._host: LiveHost | None = None
-        self._runs: Runs | None = None
+        self._runs: LiveBackend | None = None
         self._lock: int | None = None
         self._problem: str | None = None
         self._is_halted = False
@@ -74,12 +74,12 @@ class LiveActor:
                 self._host.deliver(batch)
             self._woken.set()
 
-    async def submit(self, request: Request) -> tuple[int, bool]:
+    async def submit(self, request: Submission) -> tuple[int, bool]:
         host = self._ready()
         if self._problem:
             raise EngineError(f"the job was not accepted: {self._problem}")
         self._woken.set()
-        return desk.accept(host, request, self._folder)
+        return submission.accept(host, request, self._folder)
 
     async def cancel(self, job: int) -> None:
         self._ready().cancel(job)
@@ -89,10 +89,10 @@ class LiveActor:
         self._ready().set_mode(mode)
         self._settle()
 
-    async def keep(self, harvest: Parcel) -> None:
+    async def keep(self, output: Payload) -> None:
         host = self._ready()
-        if host.site and harvest[0] in host.site.home.owned:
-            host.store.keep(harvest)
+        if host.site and output[0] in host.site.home.owned:
+            host.store.keep(output)
 
     async def purge(self, age: int) -> int:
         host = self._ready()
@@ -101,21 +101,21 @@ class LiveActor:
     async def read(self, method: str, *arguments: object) -> Any:
         return getattr(self._ready().store, method)(*arguments)
 
-    async def logs(self, key: Key) -> bytes | None:
-        """Of an attempt that runs here, or whose harvest has yet to go home."""
-        parcel = self._ready().store.parcel(*key)
+    async def logs(self, key: AttemptKey) -> bytes | None:
+        """Of an attempt that runs here, or whose output has yet to go home."""
+        payload = self._ready().store.payload(*key)
         if self._runs and key in self._runs.open:
             return msgpack.encode(self._runs.executor.logs(key))
-        return parcel[3] if parcel else None
+        return payload[3] if payload else None
 
-    async def standing(self) -> Standing:
+    async def condition(self) -> SiteCondition:
         host = self._ready()
         assert host.site
         held = host.site.runner.held.values()
         begun = [(own.job.id, own.attempt) for own in held if own.stage not in WAITING]
         busy = sum(own.job.cpus for own in held if own.stage is Stage.RUNNING)
         counts = host.store.count_open(), len(held), begun, busy
-        return Standing(host.state, *counts, self._problem, self._is_halted)
+        return SiteCondition(host.state, *counts, self._problem, self._is_halted)
 
     async def shut_down(self) -> None:
         """It still answers `read` afterwards."""
@@ -203,7 +203,7 @@ class LiveActor:
             raise OSError("another process has it open") from None
         store = Store.open(self._folder / FILE, to_write=True)
         if self._peer < len(layout.grid.sites) and not self._runs:
-            self._runs = Runs(Executor(self._folder, f"{self._run}/{self._peer}/"))
+            self._runs = LiveBackend(Processes(self._folder, f"{self._run}/{self._peer}/"))
             asyncio.get_running_loop().add_reader(self._runs.executor.watchdog, self._woken.set)
         self._boot(layout, store)
 
@@ -212,7 +212,7 @@ class LiveActor:
         if self._host:
             self._links.close()
         host = self._host = LiveHost(layout, self._peer, store, layout.now, self)
-        self._links: Links = Links(host, self._woken)
+        self._links: LiveTransport = LiveTransport(host, self._woken)
         host.state.pid = os.getpid()
         if self._runs:
             self._runs.host = host
@@ -220,7 +220,7 @@ class LiveActor:
                 self._runs.close_earlier_ones()
         host.boot(has_died=is_new_process and host.state.is_running)
 
-    def _halt(self, problem: str, runs: Runs | None) -> None:
+    def _halt(self, problem: str, runs: LiveBackend | None) -> None:
         self._problem, self._is_halted = problem, True
         if self._host:
             self._links.close()

@@ -11,16 +11,16 @@ from typing import Protocol
 
 from peergrid.peers import codec
 from peergrid.peers.engines.live.layout import Layout
-from peergrid.peers.engines.live.store import Parcel, Store
-from peergrid.peers.events import Alarm, Boot, Cancelled, Resized, Submitted
-from peergrid.peers.host.agenda import TIMER, Agenda, Item
+from peergrid.peers.engines.live.store import Payload, Store
+from peergrid.peers.event_queue import TIMER, EventQueue, Item
+from peergrid.peers.events import Boot, Cancelled, Resized, Submitted, Timer
 from peergrid.peers.outbox import Command, Outbox
 from peergrid.peers.records import NOBODY, Kind, Record
 from peergrid.peers.roles import create_peer
 from peergrid.peers.site.site import Site
 from peergrid.policies.job import Job
-from peergrid.policies.local.scheduler import Pace
 from peergrid.policies.message import Message
+from peergrid.policies.scheduler.scheduler import Pace
 from peergrid.policies.timebase import MILLISECOND, NEVER
 
 EVENTS_PER_STEP = 500
@@ -48,23 +48,23 @@ class LiveHost:
         self.layout, self.id, self.store = layout, peer, store
         self.state = store.state()
         self.out = Outbox(peer)
-        self.parcels: list[Parcel] = []  # saved with the next records
+        self.payloads: list[Payload] = []  # saved with the next records
         self._clock, self._world = clock, world
         self._inbox: deque[tuple[int, object]] = deque()
         self._submitted: list[Job] = []
         self._next_intake = 0
-        self._agenda, self._number = Agenda(), count().__next__
-        self._timers: dict[Alarm, Item] = {}
+        self._events, self._number = EventQueue(), count().__next__
+        self._timers: dict[Timer, Item] = {}
         self._uncompacted = COMPACT_EVERY
-        self.state.life += 1
-        self.peer = create_peer(layout.grid, self.out, self.state.life)
+        self.state.incarnation += 1
+        self.peer = create_peer(layout.grid, self.out, self.state.incarnation)
         self.site = self.peer if isinstance(self.peer, Site) else None
 
     def boot(self, has_died: bool) -> None:
         """Records noted before this count as part of the journal."""
         state, (records, jobs) = self.state, self.store.journal()
         records += self.out.records
-        if state.life:
+        if state.incarnation:
             self._mark(Kind.RESTARTED, has_died)
         if self.site and state.slots != (slots := self.site.scheduler.machine.slots):
             state.slots = slots
@@ -85,7 +85,7 @@ class LiveHost:
         out = self.out
         is_behind = self._inbox or out.records or out.commands or out.messages
         intake = self._next_intake if self._submitted else NEVER
-        return 0 if is_behind else min(intake, self._agenda.next_time)
+        return 0 if is_behind else min(intake, self._events.next_time)
 
     def post(self, event: object) -> None:
         self._inbox.append((self.id, event))
@@ -102,10 +102,10 @@ class LiveHost:
         self.out.records.append(record)
 
     def deliver(self, batch: bytes) -> None:
-        for letter in codec.decode(batch):
-            if letter and type(letter[4]) in self.peer.handlers:
-                self.state.clock = max(self.state.clock, letter[0])
-                self._inbox.append((letter[1], letter[4]))
+        for envelope in codec.decode(batch):
+            if envelope and type(envelope[4]) in self.peer.handlers:
+                self.state.clock = max(self.state.clock, envelope[0])
+                self._inbox.append((envelope[1], envelope[4]))
             else:
                 self._count("malformed", 1)
 
@@ -123,8 +123,8 @@ class LiveHost:
         for _ in range(min(len(self._inbox), EVENTS_PER_STEP)):
             self._handle(*self._inbox.popleft())
         if not self._inbox:  # an answer that is already here must not count as late
-            self._agenda.until = self.now() + 1
-            self._agenda.run(EVENTS_PER_STEP)
+            self._events.until = self.now() + 1
+            self._events.run(EVENTS_PER_STEP)
         self._commit()
         if self._uncompacted >= COMPACT_EVERY:
             self.store.compact(lambda job: self.peer.needs(job) or self._world.is_running(job))
@@ -132,10 +132,10 @@ class LiveHost:
 
     def save(self) -> None:
         out = self.out
-        self.store.save(out.records, out.jobs, self.parcels, self.state)
+        self.store.save(out.records, out.jobs, self.payloads, self.state)
         self._world.saved(out.records)
         self._uncompacted += len(out.records)
-        for saved in (out.records, out.jobs, self.parcels):
+        for saved in (out.records, out.jobs, self.payloads):
             saved.clear()
 
     def _take_in(self) -> None:
@@ -145,22 +145,22 @@ class LiveHost:
 
     def _commit(self) -> None:
         out = self.out
-        if out.records or out.jobs or self.parcels:
+        if out.records or out.jobs or self.payloads:
             self.save()
         commands, out.commands = out.commands, []
         for command in commands:
             self._world.execute(command)
-        letters: dict[int, list[codec.Letter]] = {}
+        envelopes: dict[int, list[codec.Envelope]] = {}
         for receivers, message in out.messages:
             self._count(str(message.__struct_config__.tag), len(receivers))
             for receiver in receivers:
                 if receiver == self.layout.grid.first("network"):
                     self._world.transfer(message)
                 elif receiver not in self.layout.left:
-                    letter = (self.state.clock, self.id, 0, receiver, message)
-                    letters.setdefault(receiver, []).append(letter)
+                    envelope = (self.state.clock, self.id, 0, receiver, message)
+                    envelopes.setdefault(receiver, []).append(envelope)
         out.messages.clear()
-        for receiver, batch in letters.items():
+        for receiver, batch in envelopes.items():
             self._world.send(receiver, codec.encode(batch))
 
     def _handle(self, sender: int, event: object) -> None:
@@ -174,17 +174,17 @@ class LiveHost:
                 and (held := self.site.runner.held.get(pace.job))
             ):
                 self.out.save(Kind.PACED, pace.job, held.attempt, pace.slots, pace.rate)
-        for at, alarm in self.out.timers:
-            if earlier := self._timers.pop(alarm, None):
-                self._agenda.cancel(earlier)
+        for at, timer in self.out.timers:
+            if earlier := self._timers.pop(timer, None):
+                self._events.cancel(earlier)
             if at is not None:
-                item = self._agenda.add(at, TIMER, self.id, self._number(), self._ring, alarm)
-                self._timers[alarm] = item
+                item = self._events.add(at, TIMER, self.id, self._number(), self._ring, timer)
+                self._timers[timer] = item
         self.out.timers.clear()
 
-    def _ring(self, due: int, sender: int, alarm: Alarm) -> None:
-        del self._timers[alarm]
-        self._handle(sender, alarm)
+    def _ring(self, due: int, sender: int, timer: Timer) -> None:
+        del self._timers[timer]
+        self._handle(sender, timer)
 
     def _mark(self, kind: Kind, value: int) -> None:
         self.note((self.now(), kind, self.id, NOBODY, 0, NOBODY, int(value)))

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from peergrid.peers.engines.live.store import HostState
+from peergrid.peers.engines.live.store import LiveState
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.policies.job import Job
 
@@ -11,15 +11,15 @@ class Unacceptable(EngineError):
     """The submission itself is at fault."""
 
 
-class Request(Struct):
+class Submission(Struct):
     key: str
     job: Job  # its home gives it an id and a time
     command: list[bytes]
-    order: bytes
+    invocation: bytes
 
 
-class Standing(Struct):
-    state: HostState
+class SiteCondition(Struct):
+    state: LiveState
     open: int  # of the jobs that were submitted here
     held: int = 0
     begun: list[tuple[int, int]] = []  # jobs and attempts that run, or whose result is on its way

@@ -1,8 +1,8 @@
 """A live site's SQLite file. All that it says it has saved is on the disk.
 
 `records` and `jobs` are the journal, which holds only what a restart needs; older records move to
-`archive`. `tickets` has a row for each job that was submitted here. `parcels` has a job's order, as
-attempt 0, and the harvests of its attempts.
+`archive`. `tickets` has a row for each job that was submitted here. `parcels` has a job's
+invocation, as attempt 0, and the outputs of its attempts.
 """
 
 import sqlite3
@@ -13,14 +13,14 @@ from typing import Any, Self
 
 from msgspec import Struct, field, msgpack
 
-from peergrid.peers.engines.live.parcels import Note
+from peergrid.peers.engines.live.file_transfer import ExitStatus
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.records import FIELDS, NOBODY, TAKEN_UP, Kind, Record, State, pack_records
 from peergrid.policies.job import Job
 
 FORMAT = 1
 FILE = "journal.sqlite"
-ORDER = 0
+INVOCATION = 0
 _TABLES = {
     "records": ", ".join(FIELDS),
     "jobs": "id INTEGER PRIMARY KEY, job",
@@ -31,12 +31,12 @@ _TABLES = {
     "host": "id PRIMARY KEY, state",
 }
 
-Parcel = tuple[int, int, bytes | None, bytes]  # job, attempt, note, body
+Payload = tuple[int, int, bytes | None, bytes]  # job, attempt, note, body
 
 
-class HostState(Struct):
+class LiveState(Struct):
     pid: int | None = None
-    life: int = -1
+    incarnation: int = field(default=-1, name="life")
     clock: int = 0
     is_running: bool = False  # at a start, this means that it died
     mode: str = "up"  # or draining, or leaving
@@ -54,7 +54,7 @@ class Ticket(Struct):
     is_cancelled: bool
     state: State | None
     ended: int | None
-    note: Note | None
+    note: ExitStatus | None
 
 
 class Store:
@@ -74,9 +74,9 @@ class Store:
         database.executescript("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8000000")
         return cls(database)
 
-    def state(self) -> HostState:
+    def state(self) -> LiveState:
         state = self._one("SELECT state FROM host")
-        return msgpack.decode(state, type=HostState) if state else HostState()
+        return msgpack.decode(state, type=LiveState) if state else LiveState()
 
     def journal(self) -> tuple[list[Record], dict[int, Job]]:
         records = self.database.execute("SELECT * FROM records ORDER BY rowid").fetchall()
@@ -105,12 +105,12 @@ class Store:
     def id_of(self, key: str) -> int | None:
         return self._one("SELECT id FROM tickets WHERE key = ?", key)  # type: ignore[no-any-return]
 
-    def parcel(self, job: int, attempt: int) -> Parcel | None:
+    def payload(self, job: int, attempt: int) -> Payload | None:
         query = "SELECT * FROM parcels WHERE job = ? AND attempt = ?"
         return self.database.execute(query, (job, attempt)).fetchone()  # type: ignore[no-any-return]
 
     def copy(self) -> bytes:
-        """A database with all but the parcels."""
+        """A database with all but the payloads."""
         copy = sqlite3.connect(":memory:")
         _create_tables(copy)
         for table in _TABLES.keys() - {"parcels"}:
@@ -118,21 +118,21 @@ class Store:
         copy.commit()
         return copy.serialize()
 
-    def issue(self, job: Job, key: str, command: list[bytes], order: bytes) -> None:
+    def issue(self, job: Job, key: str, command: list[bytes], invocation: bytes) -> None:
         packed = msgpack.encode(job), msgpack.encode(command)
         with self.database:
             _insert(self.database, "tickets", [(job.id, key, *packed, None, 0, 0, 0, *[None] * 3)])
-            _insert(self.database, "parcels", [(job.id, ORDER, None, order)])
+            _insert(self.database, "parcels", [(job.id, INVOCATION, None, invocation)])
 
-    def keep(self, parcel: Parcel) -> None:
+    def keep(self, payload: Payload) -> None:
         with self.database:
-            _insert(self.database, "parcels", [parcel])
+            _insert(self.database, "parcels", [payload])
 
     def save(
-        self, records: list[Record], jobs: Iterable[Job], parcels: list[Parcel], state: HostState
+        self, records: list[Record], jobs: Iterable[Job], payloads: list[Payload], state: LiveState
     ) -> None:
         with self.database:
-            _insert(self.database, "parcels", parcels)
+            _insert(self.database, "parcels", payloads)
             _insert(self.database, "jobs", [(job.id, msgpack.encode(job)) for job in jobs])
             _insert(self.database, "records", records)
             _insert(self.database, "host", [(0, msgpack.encode(state))])
@@ -157,7 +157,7 @@ class Store:
             return self.database.execute(query, (before,)).rowcount
 
     def _follow(self, record: Record) -> None:
-        """Keeps a job's ticket and parcels in step with its records."""
+        """Keeps a job's ticket and payloads in step with its records."""
         time, kind, _, job, attempt, other, value = record
 
         def update(changes: str, *values: object) -> None:
@@ -206,5 +206,5 @@ def _ticket(_: int, key: str, job: bytes, command: bytes, *rest: Any) -> Ticket:
         bool(is_cancelled),
         state and State(state),
         ended,
-        note and msgpack.decode(note, type=Note),
+        note and msgpack.decode(note, type=ExitStatus),
     )

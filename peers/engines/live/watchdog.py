@@ -15,9 +15,9 @@ from typing import IO
 
 from msgspec import Struct, msgpack
 
-from peergrid.peers.engines.live import marks
+from peergrid.peers.engines.live import process_tags
+from peergrid.peers.engines.live.file_transfer import MAX_STREAM_BYTES, STREAMS, ExitStatus
 from peergrid.peers.engines.live.layout import wall_time
-from peergrid.peers.engines.live.parcels import MAX_STREAM_BYTES, STREAMS, Note
 from peergrid.peers.records import Ending
 from peergrid.policies.timebase import FULL_RATE, NEVER, SECOND
 
@@ -47,7 +47,7 @@ class Attempt:
         self._process: Popen[bytes] | None = None
         self._started = self._paced = wall_time()
         self._rate, self._owed = FULL_RATE, launch.limit * FULL_RATE
-        self._note: Note | None = None  # set once, when it is over or has been killed
+        self._note: ExitStatus | None = None  # set once, when it is over or has been killed
         self._lock = Lock()
 
     @property
@@ -60,7 +60,7 @@ class Attempt:
 
     def start(self) -> None:
         if self.deadline <= self._started:
-            self._note = Note(Ending.EXPIRED, self.deadline, self.deadline)
+            self._note = ExitStatus(Ending.EXPIRED, self.deadline, self.deadline)
             return
         command = self._launch.command
         try:
@@ -76,7 +76,7 @@ class Attempt:
         except OSError as error:
             problem = f"cannot run {command[0].decode(errors='replace')}: {error.strerror}"
             code = 127 if isinstance(error, FileNotFoundError) else 126  # as shells have it
-            self._note = Note(Ending.ERRED, self._started, wall_time(), code, [problem])
+            self._note = ExitStatus(Ending.ERRED, self._started, wall_time(), code, [problem])
 
     def pace(self, rate: int) -> None:
         """Limits count service received. The operating system does the sharing of CPUs."""
@@ -89,9 +89,9 @@ class Attempt:
         with self._lock:
             if not self._note and not (self._process and self._process.poll() is not None):
                 self._signal(signal.SIGKILL)
-                self._note = Note(ending, self._started, wall_time())
+                self._note = ExitStatus(ending, self._started, wall_time())
 
-    def follow(self) -> Note:
+    def follow(self) -> ExitStatus:
         """Returns once nothing of the attempt is left running."""
         if process := self._process:
             remarks: list[str] = []
@@ -106,9 +106,11 @@ class Attempt:
                 self._signal(signal.SIGKILL)
                 ending = Ending.ERRED if code else Ending.COMPLETED
                 code = code if code >= 0 else 128 - code
-                self._note = self._note or Note(ending, self._started, wall_time(), code)
+                self._note = self._note or ExitStatus(ending, self._started, wall_time(), code)
                 self._process = None
-            marks.end_marked(os.fsdecode(self._launch.environment[marks.VARIABLE.encode()]))
+            process_tags.kill_tagged(
+                os.fsdecode(self._launch.environment[process_tags.VARIABLE.encode()])
+            )
             for pump in pumps:
                 pump.join(timeout=2)
             self._note.remarks += remarks

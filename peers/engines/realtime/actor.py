@@ -10,9 +10,9 @@ from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
 
-from peergrid.peers.engines.realtime.clocked import ClockedHost
-from peergrid.peers.engines.realtime.courier import Courier
-from peergrid.peers.engines.realtime.store import HostState, Store
+from peergrid.peers.engines.batcher import Batcher
+from peergrid.peers.engines.realtime.host import RealTimeHost
+from peergrid.peers.engines.realtime.store import RealTimeState, Store
 from peergrid.peers.plan import Plan
 from peergrid.policies.timebase import SECOND
 
@@ -38,22 +38,22 @@ class RealTimeActor:
         self._path = Path(gettempdir(), f"peergrid-{run_id}-{index}", "journal.sqlite")
         self._path.parent.mkdir(mode=0o700, exist_ok=True)
         self._store = Store(self._path)
-        self._host: ClockedHost | None = None
+        self._host: RealTimeHost | None = None
         self._early: list[bytes] = []
 
     async def ready(self) -> None:
         pass
 
     async def run(self, clock: WallClock, actors: Sequence[Any]) -> None:
-        couriers = [Courier(actor.deliver.remote) for actor in actors]
+        batchers = [Batcher(actor.deliver.remote) for actor in actors]
 
         def send(receiver: int, batch: bytes) -> bool:
-            return couriers[receiver].send(batch)
+            return batchers[receiver].send(batch)
 
-        self._host = ClockedHost(self._plan, self._index, self._store, clock, send)
+        self._host = RealTimeHost(self._plan, self._index, self._store, clock, send)
         await self.deliver(self._early)
         await self._host.run()
-        if trips := [courier.trip for courier in couriers if courier.trip]:
+        if trips := [batcher.trip for batcher in batchers if batcher.trip]:
             await asyncio.wait(trips, timeout=LAST_WORDS_SECONDS)
         os.kill(os.getpid(), signal.SIGKILL)
 
@@ -64,14 +64,14 @@ class RealTimeActor:
         for batch in batches:
             self._host.deliver(batch)
 
-    async def standing(self) -> tuple[int, int, HostState] | None:
+    async def progress_so_far(self) -> tuple[int, int, RealTimeState] | None:
         """Open jobs and allocations, outcomes, and the host's state; None while it restarts."""
         if self._host is None or self._host.state.dying:
             return None
-        ledger = self._host.host.ledger
-        return ledger.open, ledger.outcomes, self._host.state
+        counters = self._host.host.counters
+        return counters.open, counters.outcomes, self._host.state
 
-    async def history(self) -> tuple[bytes, HostState]:
+    async def history(self) -> tuple[bytes, RealTimeState]:
         return self._store.history(), self._store.state()
 
     async def discard(self) -> None:

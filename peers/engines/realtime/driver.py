@@ -11,9 +11,9 @@ from ray.exceptions import ActorUnschedulableError, RayActorError
 from peergrid.peers.engines.outcome import Actor, EngineError, Keep, Outcome, Progress
 from peergrid.peers.engines.placement import node_for, on_node
 from peergrid.peers.engines.realtime.actor import RealTimeActor, WallClock
-from peergrid.peers.engines.realtime.store import HostState
-from peergrid.peers.host.ledger import Traffic
+from peergrid.peers.engines.realtime.store import RealTimeState
 from peergrid.peers.plan import Plan
+from peergrid.peers.simulation.counters import Traffic
 from peergrid.policies.timebase import SECOND
 
 WATCH_EVERY_SECONDS = 0.5
@@ -72,10 +72,10 @@ def _watch(plan: Plan, actors: Sequence[Any], clock: WallClock, progress: Progre
         failed, _ = ray.wait(runs, timeout=WATCH_EVERY_SECONDS)
         ray.get(failed)  # `run` ends only with an error
         asked = clock.now()
-        standings = ray.get(_call_all(actors, "standing"))
-        if not all(standings):
+        answers = ray.get(_call_all(actors, "progress_so_far"))
+        if not all(answers):
             continue
-        still_open, outcomes, states = zip(*standings, strict=True)
+        still_open, outcomes, states = zip(*answers, strict=True)
         progress(sum(outcomes))
         if not any(still_open):
             return int(max(state.last_close for state in states))
@@ -83,7 +83,7 @@ def _watch(plan: Plan, actors: Sequence[Any], clock: WallClock, progress: Progre
             return asked
 
 
-def _lag(states: Sequence[HostState]) -> dict[str, float]:
+def _lag(states: Sequence[RealTimeState]) -> dict[str, float]:
     events = sum(state.lag.events for state in states)
     return {
         "mean": sum(state.lag.total for state in states) / max(events, 1) / SECOND,

@@ -7,9 +7,9 @@ from pathlib import Path
 from msgspec import Struct, field, msgpack
 
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.host.journal import Journal
-from peergrid.peers.host.ledger import Traffic
 from peergrid.peers.records import FIELDS, Kind, Record, pack_records
+from peergrid.peers.simulation.counters import Traffic
+from peergrid.peers.simulation.journal import Journal
 from peergrid.policies.job import Job
 
 FORMAT = 1
@@ -28,7 +28,7 @@ class Lag(Struct):
         self.worst = max(self.worst, late)
 
 
-class HostState(Struct):
+class RealTimeState(Struct):
     pids: list[int] = field(default_factory=list)
     clock: int | None = None  # every event before it has run
     last_close: int = 0
@@ -58,11 +58,11 @@ class Store:
             CREATE TABLE IF NOT EXISTS host (id PRIMARY KEY, state);
         """)
 
-    def state(self) -> HostState:
+    def state(self) -> RealTimeState:
         row = self.database.execute("SELECT state FROM host").fetchone()
-        return msgpack.decode(row[0], type=HostState) if row else HostState()
+        return msgpack.decode(row[0], type=RealTimeState) if row else RealTimeState()
 
-    def commit(self, state: HostState) -> None:
+    def commit(self, state: RealTimeState) -> None:
         self.database.execute("REPLACE INTO host VALUES (0, ?)", (msgpack.encode(state),))
         self.database.commit()
 

@@ -9,19 +9,19 @@ from itertools import count
 import pytest
 from msgspec import msgpack
 
-from peergrid.peers.engines.live import desk
+from peergrid.peers.engines.live import submission
+from peergrid.peers.engines.live.backend import LiveBackend
+from peergrid.peers.engines.live.file_transfer import ExitStatus, Invocation, Output
 from peergrid.peers.engines.live.host import LiveHost
-from peergrid.peers.engines.live.parcels import Harvest, Note, Order
-from peergrid.peers.engines.live.requests import Request
-from peergrid.peers.engines.live.runs import Runs
-from peergrid.peers.engines.live.store import FILE, ORDER, Store
+from peergrid.peers.engines.live.requests import Submission
+from peergrid.peers.engines.live.store import FILE, INVOCATION, Store
 from peergrid.peers.records import Ending
 from peergrid.peers.services.network import Transfer, Transferred
 from peergrid.policies.job import Job, Terms
 from peergrid.policies.timebase import NEVER, SECOND
-from peergrid.scenarios.live.history import LiveHistory
-from peergrid.scenarios.live.roster import layout_of, roster_for
-from peergrid.scenarios.live.state import StateFolder
+from peergrid.scenarios.run.live.history import LiveHistory
+from peergrid.scenarios.run.live.roster import layout_of, roster_for
+from peergrid.scenarios.run.live.state import StateFolder
 
 LATENCY = SECOND // 100
 
@@ -30,8 +30,8 @@ class PretendExecutor:
     def __init__(self, grid):
         self.grid, self.runs = grid, {}
 
-    def start(self, start, order, layout, site):
-        seconds, code = map(int, [*order.command, 0][:2])
+    def start(self, start, invocation, layout, site):
+        seconds, code = map(int, [*invocation.command, 0][:2])
         now = self.grid.now
         ends = (now + seconds * SECOND, Ending.ERRED if code else Ending.COMPLETED)
         ends = min(ends, (now + start.limit, Ending.TIMEOUT))
@@ -54,14 +54,14 @@ class PretendExecutor:
     def last_note(self, key):
         if key in self.runs:
             (time, ending), (started, _, _, code) = self.end(key), self.runs.pop(key)
-            return Note(ending, started, time, code)
+            return ExitStatus(ending, started, time, code)
         return None
 
     def endings(self):
         return [(k, self.last_note(k)) for k in list(self.runs) if self.end(k)[0] <= self.grid.now]
 
-    def harvest(self, key, order, note):
-        return Harvest()
+    def output(self, key, invocation, note):
+        return Output()
 
 
 class Process:
@@ -77,7 +77,7 @@ class Process:
     def boot(self):
         for key in self.executor.runs:
             self.executor.stop(key, Ending.LOST)
-        self.runs = Runs(self.executor)
+        self.runs = LiveBackend(self.executor)
         self.host = LiveHost(self.grid.layout, self.peer, self.store, lambda: self.grid.now, self)
         self.runs.host, self.execute, self.saved = self.host, self.runs.execute, self.runs.observe
         self.runs.close_earlier_ones()
@@ -103,10 +103,10 @@ class Process:
                 self.grid.later(SECOND, carry)
                 return
             home = self.grid.processes[request.home].store
-            if request.outward and (parcel := self.store.parcel(request.job, request.attempt)):
-                home.keep(parcel)
-            elif not request.outward and (parcel := home.parcel(request.job, ORDER)):
-                host.parcels.append(parcel)
+            if request.outward and (payload := self.store.payload(request.job, request.attempt)):
+                home.keep(payload)
+            elif not request.outward and (payload := home.payload(request.job, INVOCATION)):
+                host.payloads.append(payload)
             host.post(Transferred(request.job, request.attempt, request.outward))
 
         if isinstance(request, Transfer):
@@ -153,9 +153,9 @@ class PretendGrid:
     def submit(self, site, *command, cpus=1, limit=1000, **terms):
         words = [str(word).encode() for word in command]
         job = Job(0, site, 0, cpus, limit * SECOND, terms=Terms(**terms))
-        order = msgpack.encode(Order(words, {}, [], []))
-        request = Request(str(next(self._number)), job, words, order)
-        return desk.accept(self.processes[site].host, request, self.state.path)[0]
+        invocation = msgpack.encode(Invocation(words, {}, [], []))
+        request = Submission(str(next(self._number)), job, words, invocation)
+        return submission.accept(self.processes[site].host, request, self.state.path)[0]
 
     def cancel(self, job):
         self.processes[self.ticket(job).job.home].host.cancel(job)

@@ -8,8 +8,8 @@ from peergrid.peers.engines.live.store import FILE, Store
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.records import Kind
 from peergrid.scenarios.errors import RunError
-from peergrid.scenarios.live.history import LiveHistory
-from peergrid.scenarios.results.story import tell
+from peergrid.scenarios.run.live.history import LiveHistory
+from peergrid.scenarios.show.explain import tell
 from tests.helpers import POLICIES
 
 HOME, RUNNER = 0, 1
@@ -130,7 +130,7 @@ def test_a_full_disk_refuses_new_jobs_and_starts_nothing_that_is_not_saved(prete
     database.execute("PRAGMA max_page_count = 1")  # which keeps it at its present size
     with pytest.raises(EngineError, match="not accepted: database or disk is full"):
         grid.submit(0, 1, *["0"] * 5000)
-    grid.processes[0].host.parcels.append((-5, 0, None, bytes(50_000)))
+    grid.processes[0].host.payloads.append((-5, 0, None, bytes(50_000)))
     with pytest.raises(sqlite3.OperationalError):
         grid.run(5)
     assert grid.starts == []

@@ -10,11 +10,11 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from peergrid.peers.engines.live import parcels
-from peergrid.peers.engines.live.executor import Executor
+from peergrid.peers.engines.live import file_transfer
+from peergrid.peers.engines.live.file_transfer import MAX_STREAM_BYTES, Invocation, PackedFile
 from peergrid.peers.engines.live.layout import wall_time
-from peergrid.peers.engines.live.marks import marked
-from peergrid.peers.engines.live.parcels import MAX_STREAM_BYTES, File, Order
+from peergrid.peers.engines.live.process_tags import tagged
+from peergrid.peers.engines.live.processes import Processes
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import Ending
 from peergrid.policies.job import Job
@@ -28,22 +28,24 @@ ESCAPE = "import os, time\nif not os.fork(): os.setsid(); print(1, flush=True); 
 
 class Bench:
     def __init__(self, folder):
-        self.folder, self.mark = folder, f"{secrets.token_hex(8)}/0/"
-        self.executor = Executor(folder, self.mark)
+        self.folder, self.tag = folder, f"{secrets.token_hex(8)}/0/"
+        self.executor = Processes(folder, self.tag)
 
     def start(self, *command, limit=HOUR, deadline=NEVER, inputs=(), outputs=()):
-        self.order = Order(list(map(os.fsencode, command)), {}, list(inputs), list(outputs))
+        self.invocation = Invocation(
+            list(map(os.fsencode, command)), {}, list(inputs), list(outputs)
+        )
         start = Start(Job(KEY[0], 0, 0, 1, limit), KEY[1], 1, limit, deadline)
-        self.executor.start(start, self.order, LAYOUT, 0)
+        self.executor.start(start, self.invocation, LAYOUT, 0)
 
     def finish(self):
         assert self.executor.watchdog.poll(60)
         ((_, note),) = self.executor.endings()
         assert not self.processes()
-        return note, self.executor.harvest(KEY, self.order, note)
+        return note, self.executor.output(KEY, self.invocation, note)
 
     def processes(self):
-        return marked(f"{self.mark}{KEY[0]}.")
+        return tagged(f"{self.tag}{KEY[0]}.")
 
 
 @pytest.fixture
@@ -55,9 +57,9 @@ def bench(tmp_path):
 def test_arguments_reach_the_command_as_they_are(bench):
     words = ["$HOME; touch x", "*", "a b", "", "`id`", os.fsdecode(b"\xff")]
     bench.start("printf", "%s|", *words)
-    note, harvest = bench.finish()
+    note, output = bench.finish()
     assert (note.ending, note.exit_code) == (Ending.COMPLETED, 0)
-    assert harvest.stdout == b"$HOME; touch x|*|a b||`id`|\xff|"
+    assert output.stdout == b"$HOME; touch x|*|a b||`id`|\xff|"
 
 
 @pytest.mark.parametrize(
@@ -100,8 +102,8 @@ def test_it_is_killed_when_its_grant_ends_and_never_starts_after(bench):
     bench.start("sleep", "600", deadline=wall_time() + 500 * MILLISECOND)
     assert bench.finish()[0].ending is Ending.EXPIRED
     bench.start("echo", "ran", deadline=wall_time())
-    note, harvest = bench.finish()
-    assert (note.ending, harvest.stdout) == (Ending.EXPIRED, b"")
+    note, output = bench.finish()
+    assert (note.ending, output.stdout) == (Ending.EXPIRED, b"")
 
 
 def test_a_child_that_leaves_the_process_group_ends_with_the_job(bench):
@@ -121,8 +123,8 @@ def test_a_sites_next_life_ends_what_a_killed_watchdog_left(bench):
     bench.start("sleep", "600")
     eventually(bench.processes)
     bench.executor._process.kill()
-    Executor(bench.folder, bench.mark).close()
-    assert not marked(bench.mark)
+    Processes(bench.folder, bench.tag).close()
+    assert not tagged(bench.tag)
 
 
 def test_a_suspended_job_is_stopped_and_goes_on(bench):
@@ -136,15 +138,18 @@ def test_a_suspended_job_is_stopped_and_goes_on(bench):
 
 def test_output_past_the_limit_is_dropped_and_the_job_goes_on(bench):
     bench.start("head", "-c", str(2 * MAX_STREAM_BYTES), "/dev/zero")
-    note, harvest = bench.finish()
-    assert (note.ending, len(harvest.stdout)) == (Ending.COMPLETED, MAX_STREAM_BYTES)
+    note, output = bench.finish()
+    assert (note.ending, len(output.stdout)) == (Ending.COMPLETED, MAX_STREAM_BYTES)
     assert note.remarks == ["its stdout was cut at 8 MB"]
 
 
 def test_inputs_keep_their_folders_and_can_be_run(bench):
-    script = File(b"bin/go", b"#!/bin/sh\nmkdir out; echo $PEERGRID_JOB > out/id", True)
+    script = PackedFile(b"bin/go", b"#!/bin/sh\nmkdir out; echo $PEERGRID_JOB > out/id", True)
     bench.start("bin/go", inputs=[script], outputs=[b"out"])
-    assert bench.finish()[1].outputs == [File(b"out", None, True), File(b"out/id", b"a-1\n")]
+    assert bench.finish()[1].outputs == [
+        PackedFile(b"out", None, True),
+        PackedFile(b"out/id", b"a-1\n"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -152,7 +157,7 @@ def test_inputs_keep_their_folders_and_can_be_run(bench):
     [("true", "it made no o"), ("seq 99 > o", "over the limit"), ("mkfifo o", "neither a file")],
 )
 def test_a_job_without_its_outputs_has_failed(bench, monkeypatch, script, remark):
-    monkeypatch.setattr(parcels, "MAX_FILES_BYTES", 100)
+    monkeypatch.setattr(file_transfer, "MAX_FILES_BYTES", 100)
     bench.start("sh", "-c", script, outputs=[b"o"])
     note, _ = bench.finish()
     assert note.ending is Ending.ERRED and remark in note.remarks[0]

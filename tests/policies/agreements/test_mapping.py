@@ -4,7 +4,7 @@ from random import Random
 import pytest
 
 from peergrid.policies.mapping.search import MAPPINGS, SEARCHES, map_batch
-from peergrid.policies.mapping.slate import Option, Slate
+from peergrid.policies.mapping.site_plan import Option, SitePlan
 from peergrid.policies.profile import Profile
 from peergrid.policies.timebase import NEVER
 from tests.helpers import column, job
@@ -16,9 +16,9 @@ def makespan(times, sites):
 
 def mapped(name, times, steps=5000):
     """`times[job][site]` on one node each. Gives each job's site."""
-    slates = {site: Slate(Profile((0, NEVER), (1, NEVER)), 0) for site in range(len(times[0]))}
+    plans = {site: SitePlan(Profile((0, NEVER), (1, NEVER)), 0) for site in range(len(times[0]))}
     jobs = [tuple(Option(site, 1, time) for site, time in enumerate(own)) for own in times]
-    picks = dict(map_batch(name, jobs, slates, Random(1), steps))
+    picks = dict(map_batch(name, jobs, plans, Random(1), steps))
     return [picks[number].site for number in range(len(times))]
 
 

@@ -9,7 +9,7 @@ import pytest
 import peergrid
 from peergrid.peers.records import Kind
 from peergrid.policies.timebase import FULL_RATE, SECOND
-from peergrid.scenarios.chaos.batch import draw_rules
+from peergrid.scenarios.run.chaos.batch import draw_rules
 from tests.helpers import column, job
 
 NODES = 8

@@ -4,7 +4,7 @@ import pytest
 
 from peergrid.policies import matching
 from peergrid.policies.job import Job
-from peergrid.scenarios.spec.loading import as_toml, check
+from peergrid.scenarios.read.spec.loading import as_toml, check
 from tests.helpers import SHARING, column, job
 
 SITE = {"os": "linux", "gpus": 2.0, "keys": 1.0}

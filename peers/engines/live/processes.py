@@ -1,0 +1,141 @@
+"""Runs a site's attempts as real commands, each in its own folder, under the watchdog."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from multiprocessing import Pipe
+from pathlib import Path
+
+from msgspec import DecodeError, msgpack
+
+from peergrid.peers.engines.live import process_tags
+from peergrid.peers.engines.live.file_transfer import (
+    STREAMS,
+    ExitStatus,
+    Invocation,
+    Output,
+    gather,
+    scatter,
+)
+from peergrid.peers.engines.live.layout import Layout, job_name
+from peergrid.peers.engines.live.watchdog import NOTE, WORK, Launch, Steer
+from peergrid.peers.outbox import Start
+from peergrid.peers.records import Ending
+
+AttemptKey = tuple[int, int]  # job and attempt
+
+
+class Processes:
+    def __init__(self, folder: Path, tag: str) -> None:
+        process_tags.kill_tagged(
+            tag
+        )  # whatever an earlier incarnation left, if its watchdog died with it
+        self._folder, self._tag = folder / "attempts", tag
+        self.watchdog, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "peergrid.peers.engines.live.watchdog",
+                    str(theirs.fileno()),
+                ],
+                env=os.environ | {process_tags.VARIABLE: tag},
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+
+    def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None:
+        job, folder = start.job, self._folder_of((start.job.id, start.attempt))
+        (folder / WORK).mkdir(parents=True, exist_ok=True)
+        scatter(invocation.inputs, folder / WORK)
+        inherited = layout.environment
+        if inherited is None:
+            inherited = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")}
+        ours = {
+            "PWD": str(folder / WORK),
+            "PEERGRID_JOB": job_name(layout.grid.names, job.id),
+            "PEERGRID_SITE": layout.grid.names[site],
+            "PEERGRID_CPUS": str(job.cpus),
+            process_tags.VARIABLE: f"{self._tag}{folder.name}/",
+        }
+        environment = _encoded(inherited) | invocation.environment | _encoded(ours)
+        # A faster site plans for less, but a real command may gain nothing from its speed.
+        limit = max(start.limit, job.estimate)
+        deadline = start.deadline + layout.epoch
+        self._tell(Launch(str(folder), invocation.command, environment, limit, deadline))
+
+    def extend(self, key: AttemptKey, deadline: int) -> None:
+        self._tell(Steer(str(self._folder_of(key)), deadline=deadline))
+
+    def pace(self, key: AttemptKey, rate: int) -> None:
+        self._tell(Steer(str(self._folder_of(key)), rate=rate))
+
+    def stop(self, key: AttemptKey, ending: Ending) -> None:
+        self._tell(Steer(str(self._folder_of(key)), ending=ending))
+
+    def endings(self) -> Iterator[tuple[AttemptKey, ExitStatus]]:
+        """Raises EOFError if the watchdog is dead."""
+        while self.watchdog.poll():
+            folder, note = msgpack.decode(self.watchdog.recv_bytes(), type=tuple[str, ExitStatus])
+            job, attempt = Path(folder).name.split(".")
+            yield (int(job), int(attempt)), note
+
+    def last_note(self, key: AttemptKey) -> ExitStatus | None:
+        """Of an attempt that an earlier incarnation started."""
+        try:
+            return msgpack.decode((self._folder_of(key) / NOTE).read_bytes(), type=ExitStatus)
+        except (OSError, DecodeError):
+            return None
+
+    def logs(self, key: AttemptKey) -> Output:
+        output = Output()
+        for name in STREAMS:
+            with suppress(OSError):
+                setattr(output, name, (self._folder_of(key) / name).read_bytes())
+        return output
+
+    def output(self, key: AttemptKey, invocation: Invocation, note: ExitStatus) -> Output:
+        """A command that does not deliver its outputs has failed, and the note then says so."""
+        output, work = self.logs(key), self._folder_of(key) / WORK
+        names = [Path(os.fsdecode(name)) for name in invocation.outputs]
+        made = [name for name in names if os.path.lexists(work / name)]
+        problems = [f"it made no {_shown(name)}" for name in names if name not in made]
+        try:
+            output.outputs = gather((work / name, name) for name in made)
+        except (OSError, ValueError) as error:
+            problems.append(f"its outputs were not kept: {_shown(error)}")
+        if problems and note.ending is Ending.COMPLETED:
+            note.ending = Ending.ERRED
+        note.remarks += problems
+        return output
+
+    def clear(self, key: AttemptKey) -> None:
+        shutil.rmtree(self._folder_of(key), ignore_errors=True)
+
+    def clear_all(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def close(self) -> None:
+        self.watchdog.close()
+        process_tags.kill_tagged(self._tag)
+        self._process.wait()
+
+    def _folder_of(self, key: AttemptKey) -> Path:
+        return self._folder / f"{key[0]}.{key[1]}"
+
+    def _tell(self, request: Launch | Steer) -> None:
+        self.watchdog.send_bytes(msgpack.encode(request))
+
+
+def _encoded(environment: dict[str, str]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
+
+
+def _shown(thing: object) -> str:
+    return str(thing).encode(errors="replace").decode()

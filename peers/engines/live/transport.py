@@ -1,0 +1,78 @@
+"""A live peer's calls to the others: its messages, and its jobs' orders and harvests."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from peergrid.peers.engines.batcher import Batcher
+from peergrid.peers.engines.live.host import LiveHost
+from peergrid.peers.engines.live.store import INVOCATION, Payload
+from peergrid.peers.services.network import AbortTransfer, Transfer, Transferred
+from peergrid.policies.message import Message
+
+RETRY_SECONDS = 1.0
+
+
+class LiveTransport:
+    def __init__(self, host: LiveHost, woken: asyncio.Event) -> None:
+        self._host, self._woken = host, woken
+        self._actors: dict[int, Any] = {}
+        self._batchers: dict[int, Batcher] = {}
+        self._transfers: dict[Transferred, asyncio.Task[None]] = {}
+
+    def send(self, receiver: int, batch: bytes) -> None:
+        if receiver not in self._batchers:
+            self._batchers[receiver] = Batcher(partial(self._deliver, receiver))
+        self._batchers[receiver].send(batch)
+
+    def transfer(self, request: Message) -> None:
+        assert isinstance(request, Transfer | AbortTransfer)
+        done = Transferred(request.job, request.attempt, request.outward)
+        if earlier := self._transfers.pop(done, None):
+            earlier.cancel()
+        if isinstance(request, Transfer):
+            self._transfers[done] = asyncio.create_task(self._carry(request.home, done))
+
+    def close(self) -> None:
+        for task in self._transfers.values():
+            task.cancel()
+
+    async def _deliver(self, receiver: int, batches: list[bytes]) -> None:
+        with suppress(RayError, ValueError):  # lost, which the protocol allows for
+            await self._call(receiver, "deliver", self._host.layout.version, batches)
+
+    async def _carry(self, home: int, done: Transferred) -> None:
+        host = self._host
+        while True:
+            with suppress(RayError, ValueError):
+                if not done.outward:
+                    self._take(
+                        await self._call(home, "read", "payload", done.job, INVOCATION), done
+                    )
+                elif output := host.store.payload(done.job, done.attempt):
+                    await self._call(home, "keep", output)
+                break
+            await asyncio.sleep(RETRY_SECONDS)
+        del self._transfers[done]
+        host.post(done)
+        self._woken.set()
+
+    def _take(self, invocation: Payload | None, done: Transferred) -> None:
+        assert self._host.site
+        held = self._host.site.runner.held.get(done.job)
+        if invocation and held and held.attempt == done.attempt:
+            self._host.payloads.append(invocation)
+
+    async def _call(self, peer: int, method: str, *arguments: object) -> Any:
+        """Waits while the peer restarts. Raises ValueError if it has no actor."""
+        if peer not in self._actors:
+            self._actors[peer] = ray.get_actor(self._host.layout.place_of(peer))
+        try:
+            return await getattr(self._actors[peer], method).remote(*arguments)
+        except RayError:
+            self._actors.pop(peer, None)
+            raise

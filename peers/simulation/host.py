@@ -1,0 +1,91 @@
+"""A host holds some peers, and runs their events up to the time that its engine allows."""
+
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from peergrid.peers import codec
+from peergrid.peers.event_queue import MESSAGE, EventQueue
+from peergrid.peers.faults import MESSAGE_FAULTS
+from peergrid.peers.plan import Plan
+from peergrid.peers.runtime import Runtime
+from peergrid.peers.simulation.counters import Counters
+from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
+from peergrid.peers.simulation.isolated import IsolatedHost
+from peergrid.peers.simulation.journal import Journal
+from peergrid.peers.simulation.step_report import StepReport
+from peergrid.peers.simulation.transport import SimulatedTransport
+
+EVENTS_PER_STEP = 50_000  # so that progress shows, and Ctrl-C is heard
+
+
+class Host:
+    def __init__(
+        self, plan: Plan, index: int, journal_for: Callable[[int], Journal] | None = None
+    ) -> None:
+        """Without `journal_for`, only peers that a fault can hit keep a journal."""
+        self.events = EventQueue()
+        self.counters = Counters()
+        self.transport = SimulatedTransport(plan, self.events)
+        self._peers = len(plan.grid.names)
+        at_risk = {
+            p for fault in plan.faults if fault.kind not in MESSAGE_FAULTS for p in fault.peers
+        }
+        self.runtimes: list[Runtime] = []
+        for peer in plan.groups[index]:
+            parts = (plan, peer, self.events, self.transport, self.counters)
+            if journal_for or peer in at_risk:
+                journal = journal_for(peer) if journal_for else Journal()
+                self.runtimes.append(FaultyRuntime(*parts, journal))
+            else:
+                self.runtimes.append(Runtime(*parts))
+
+    def begin(self) -> None:
+        for runtime in self.runtimes:
+            runtime.begin()
+
+    def step(self, until: int, batches: Sequence[bytes]) -> StepReport:
+        """Take in messages, and run events before `until`; stop sooner if an answer may come."""
+        events, counters = self.events, self.counters
+        for batch in batches:
+            for envelope in codec.decode(batch):
+                self.accept(envelope)
+        events.until, counters.killed = until, False
+        with _collector_paused():
+            events.run(EVENTS_PER_STEP)
+            history = counters.take_history()
+        outgoing = [
+            (host, min(envelope[0] for envelope in envelopes), codec.encode(envelopes))
+            for host, envelopes in self.transport.outgoing.items()
+        ]
+        self.transport.outgoing.clear()
+        return StepReport.of(counters, events.next_time, outgoing, history)
+
+    def accept(self, envelope: codec.Envelope | None) -> None:
+        if envelope and envelope[3] in self.transport.receivers and 0 <= envelope[1] < self._peers:
+            arrival, sender, number, receiver, message = envelope
+            deliver = self.transport.receivers[receiver]
+            self.events.add(arrival, MESSAGE, sender, number, deliver, message)
+        else:
+            self.counters.malformed += 1
+
+
+def start_host(plan: Plan, index: int) -> Host | IsolatedHost:
+    """A host that is ready to be stepped through virtual time."""
+    if plan.is_isolated:
+        return IsolatedHost(plan, index)
+    host = Host(plan, index)
+    host.begin()
+    return host
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A step makes many records and no cycles, so collecting during it is time lost."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,89 @@
+"""A host for sites that can neither talk nor fail, as under the `local` policy.
+
+Such a site needs no hand-off, journal or timer, and no other site's time matters to it. So its
+scheduler is driven directly, which is about twice as fast. The records are those that the
+whole peer writes, in the same order, and a test holds the two together.
+"""
+
+from collections.abc import Iterator, Sequence
+from heapq import heappop, heappush
+
+from peergrid.peers.plan import Plan
+from peergrid.peers.records import NOBODY, Ending, Kind, State, packer
+from peergrid.peers.simulation.counters import Counters
+from peergrid.peers.simulation.step_report import StepReport
+from peergrid.policies.scheduler.free_slots import Entry
+from peergrid.policies.timebase import NEVER
+
+JOBS_PER_STEP = 25_000
+
+_ACCEPTED, _AWARDED, _STARTED = Kind.ACCEPTED.value, Kind.AWARDED.value, Kind.STARTED.value
+_ENDED, _OUTCOME, _REJECTED = Kind.ENDED.value, Kind.OUTCOME.value, State.REJECTED.value
+_IN_TIME = (Ending.COMPLETED.value, State.COMPLETED.value)
+_TOO_LONG = (Ending.TIMEOUT.value, State.TIMEOUT.value)
+_one, _two = packer(1), packer(2)
+
+
+class IsolatedHost:
+    def __init__(self, plan: Plan, index: int) -> None:
+        self.counters = Counters()
+        self._plan = plan
+        self._records: list[bytes] = []
+        sites = [site for site in plan.groups[index] if site in plan.submissions]
+        self.counters.open = sum(len(plan.submissions[site]) for site in sites)
+        self._work = (pause for site in sites for pause in self._run(site))
+
+    def step(self, until: int, batches: Sequence[bytes]) -> StepReport:
+        """Runs some more jobs, however late they are."""
+        counters, before = self.counters, self.counters.outcomes
+        for outcomes, now in self._work:
+            counters.outcomes += outcomes
+            counters.open -= outcomes
+            counters.last_close = max(counters.last_close, now)
+            if counters.outcomes - before >= JOBS_PER_STEP:
+                break
+        history = b"".join(self._records)
+        self._records.clear()
+        return StepReport.of(counters, self._plan.origin if counters.open else NEVER, [], history)
+
+    def _run(self, site: int) -> Iterator[tuple[int, int]]:
+        """Pauses now and then, with the number of new outcomes and the time of the last."""
+        plan, save = self._plan, self._records.append
+        scheduler, runtimes = plan.grid.scheduler_for(site), plan.runtimes
+        machine, passes_at_once = scheduler.machine, scheduler.in_arrival_order
+        jobs = plan.submissions[site].jobs(site, machine.speed)
+        finishes: list[tuple[int, int, Entry, tuple[int, int]]] = []
+        job, now, starts, outcomes = next(jobs, None), 0, 0, 0
+        while job or finishes:
+            if job and (not finishes or job.submit <= finishes[0][0]):
+                now, id_ = job.submit, job.id
+                if entry := scheduler.entry_for(job, now):
+                    scheduler.queue(entry, now)
+                    verdict, attempt, runner, value = _AWARDED, 1, site, 0
+                else:
+                    verdict, attempt, runner, value = _OUTCOME, 0, NOBODY, _REJECTED
+                    outcomes += 1
+                save(_two(now, _ACCEPTED, site, id_, 0, NOBODY, 0,
+                          now, verdict, site, id_, attempt, runner, value))  # fmt: skip
+                job = next(jobs, None)
+                if job and job.submit == now and not passes_at_once:
+                    continue
+            else:
+                now, _, entry, (ending, state) = heappop(finishes)
+                scheduler.release(entry, now)
+                id_ = entry.job.id
+                save(_two(now, _ENDED, site, id_, 1, NOBODY, ending,
+                          now, _OUTCOME, site, id_, 1, site, state))  # fmt: skip
+                outcomes += 1
+                if outcomes >= JOBS_PER_STEP:
+                    yield outcomes, now
+                    outcomes = 0
+            if scheduler.needs_pass:
+                for entry in scheduler.start_jobs(now):
+                    id_, starts = entry.job.id, starts + 1
+                    save(_one(now, _STARTED, site, id_, 1, entry.width, 0))
+                    if (work := runtimes[id_]) <= entry.duration:
+                        heappush(finishes, (now + work, starts, entry, _IN_TIME))
+                    else:
+                        heappush(finishes, (now + entry.duration, starts, entry, _TOO_LONG))
+        yield outcomes, now

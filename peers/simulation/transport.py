@@ -1,0 +1,78 @@
+"""Carries messages to their receivers, through any partitions and loss."""
+
+from collections.abc import Callable, Sequence
+
+from peergrid.peers.codec import Envelope
+from peergrid.peers.event_queue import MESSAGE, Action, EventQueue
+from peergrid.peers.faults import MESSAGE_FAULTS, Fault
+from peergrid.peers.plan import Plan
+from peergrid.policies.chance import fraction
+from peergrid.policies.message import Message
+
+
+class SimulatedTransport:
+    def __init__(self, plan: Plan, events: EventQueue) -> None:
+        self.receivers: dict[int, Action] = {}  # the peers of this host
+        self.outgoing: dict[int, list[Envelope]] = {}  # by host
+        self._events = events
+        self._seed = plan.grid.seed
+        self._topology = plan.grid.topology
+        self._has_graph = plan.grid.topology.graph is not None
+        self._network = plan.grid.first("network")
+        self._host_of = {peer: host for host, group in enumerate(plan.groups) for peer in group}
+        faults = [fault for fault in plan.faults if fault.kind in MESSAGE_FAULTS]
+        self._coming = sorted(faults, key=lambda fault: -fault.start)
+        self._active: list[Fault] = []
+
+    def send(
+        self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
+    ) -> None:
+        faults = self._faults_at(now) if self._coming or self._active else None
+        topology = self._topology
+        for receiver in to:
+            arrival = now + (
+                topology.delay(sender, receiver) if self._has_graph else topology.latency
+            )
+            if faults and self._network not in (sender, receiver):
+                for lateness in self._copies(faults, sender, number(), receiver):
+                    self._post(arrival + lateness, sender, number(), receiver, message)
+            else:
+                self._post(arrival, sender, number(), receiver, message)
+
+    def _post(
+        self, arrival: int, sender: int, number: int, receiver: int, message: Message
+    ) -> None:
+        if receive := self.receivers.get(receiver):
+            self._events.add(arrival, MESSAGE, sender, number, receive, message)
+            return
+        envelopes = self.outgoing.setdefault(self._host_of[receiver], [])
+        envelopes.append((arrival, sender, number, receiver, message))
+        self._events.stop_at(
+            arrival + self._topology.least_latency
+        )  # an answer could be here by then
+
+    def _faults_at(self, now: int) -> list[Fault]:
+        while self._coming and self._coming[-1].start <= now:
+            self._active.append(self._coming.pop())
+        self._active = [fault for fault in self._active if now < fault.end]
+        return self._active
+
+    def _copies(self, faults: list[Fault], sender: int, number: int, receiver: int) -> list[int]:
+        """How late each copy of a message is: none if it is lost, two if it is duplicated."""
+        copies = [0]
+        for index, fault in enumerate(faults):
+            from_inside, to_inside = sender in fault.peers, receiver in fault.peers
+            if fault.kind == "partition":
+                if from_inside != to_inside and (from_inside or not fault.one_way):
+                    return []
+            elif from_inside or to_inside or not fault.peers:
+                identity = (self._seed, sender, number, index)
+                if fraction(*identity, "lost") < fault.rate:
+                    return []
+                if fraction(*identity, "twice") < fault.duplicates:
+                    copies.append(0)
+                copies = [
+                    late + round(fault.delay * fraction(*identity, copy))
+                    for copy, late in enumerate(copies)
+                ]
+        return copies

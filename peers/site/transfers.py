@@ -1,0 +1,61 @@
+"""A runner's transfers: input from a job's home, and output back to it."""
+
+from peergrid.peers.grid import Grid
+from peergrid.peers.outbox import Outbox
+from peergrid.peers.services.network import AbortTransfer, Transfer, Transferred
+from peergrid.peers.site.held import Held
+from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.protocols.quote import transfer_times
+from peergrid.topology.routes import Link, Route
+
+
+class Transfers:
+    def __init__(self, grid: Grid, out: Outbox) -> None:
+        self.grid = grid
+        self.out = out
+        self.flows: dict[Link, int] = {}  # the only traffic that this site knows of
+        self._network = grid.first("network")
+        self._moving: dict[int, tuple[Transfer, int, Route]] = {}  # by job, with when it began
+
+    def estimate(self, job: Job) -> tuple[int, int]:
+        """How long the job's input and output would take, as far as bids count that."""
+        route = self.grid.forecast_route(job, self.out.peer, self.out.now)
+        return transfer_times(job, route, self.flows) if route else (0, 0)
+
+    def begin(self, held: Held, outward: bool) -> None:
+        job = held.job
+        size = job.output if outward else job.input
+        account = (job.terms or PLAIN).account
+        transfer = Transfer(job.id, held.attempt, outward, job.home, size, account)
+        route = self.grid.route(job.home, self.out.peer, account, self.out.now)
+        self._moving[job.id] = (transfer, self.out.now, route)
+        self._count(route, +1)
+        self._send(transfer)
+
+    def finish(self, done: Transferred) -> int | None:
+        """How long the transfer took, or None if nobody is waiting for it."""
+        transfer, began, route = self._moving.get(done.job, (None, 0, ()))
+        if not transfer or (transfer.attempt, transfer.outward) != (done.attempt, done.outward):
+            return None
+        del self._moving[done.job]
+        self._count(route, -1)
+        return self.out.now - began
+
+    def abort(self, job: int) -> None:
+        if job in self._moving:
+            transfer, _, route = self._moving.pop(job)
+            self._count(route, -1)
+            self._send(AbortTransfer(job, transfer.attempt, transfer.outward))
+
+    def resend(self) -> None:
+        for transfer, _, _ in self._moving.values():
+            self._send(transfer)
+
+    def _send(self, message: Transfer | AbortTransfer) -> None:
+        assert self._network is not None
+        self.out.send(self._network, message)
+
+    def _count(self, route: Route, change: int) -> None:
+        for link, _ in route:
+            if flows := self.flows.pop(link, 0) + change:
+                self.flows[link] = flows

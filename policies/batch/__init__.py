@@ -1,1 +1,0 @@
-"""A site that behaves like a real batch system: small rules that combine in one scheduler."""

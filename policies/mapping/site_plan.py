@@ -1,0 +1,65 @@
+"""What a job would take at each site, and each site's future as jobs are pencilled in."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from peergrid.policies.profile import Profile
+from peergrid.policies.timebase import FAR
+
+
+class Option(Struct, frozen=True, gc=False):
+    """One job at one site."""
+
+    site: int
+    width: int
+    duration: int
+    inward: int = 0
+    outward: int = 0  # until its result is home
+    cost: int = 0
+    price: float = 0.0
+
+
+JobOptions = tuple[Option, ...]  # of one job
+Pick = tuple[int, Option]  # a job's place in the batch, and where it goes
+
+
+class SitePlan:
+    """Inputs are taken to arrive one after another."""
+
+    def __init__(self, profile: Profile, ready: int) -> None:
+        """`ready` is when an award made now could start."""
+        self._profile, self._ready, self._link_free = profile, ready, ready
+
+    def copy(self) -> "SitePlan":
+        plan = SitePlan(self._profile.copy(), self._ready)
+        plan._link_free = self._link_free
+        return plan
+
+    def start(self, option: Option) -> int:
+        staged = self._link_free + option.inward if option.inward else self._ready
+        return self._profile.earliest(option.width, option.duration, staged)
+
+    def finish(self, option: Option) -> int:
+        return self.start(option) + option.duration + option.outward
+
+    def take(self, option: Option) -> int:
+        """Returns the finish."""
+        start = self.start(option)
+        if start < FAR:
+            self._profile.add(start, start + option.duration, -option.width)
+        self._link_free += option.inward
+        return start + option.duration + option.outward
+
+
+SitePlans = Mapping[int, SitePlan]  # by site. Planners work on copies.
+
+
+def copied(plans: SitePlans) -> dict[int, SitePlan]:
+    return {site: plan.copy() for site, plan in plans.items()}
+
+
+def pencil_in(plans: SitePlans, picks: Sequence[Pick]) -> list[Pick]:
+    """Returns them in order of start, which is the order in which sites should get them."""
+    starts = {job: plans[o.site].take(o) - o.duration - o.outward for job, o in picks}
+    return sorted(picks, key=lambda pick: starts[pick[0]])

@@ -1,0 +1,45 @@
+"""What a site expects for a job: the content of a bid."""
+
+from collections.abc import Iterable, Mapping
+from math import inf
+
+from msgspec import Struct, structs
+
+from peergrid.policies.job import Job
+from peergrid.policies.machine import Machine
+from peergrid.policies.timebase import SECOND
+
+Link = tuple[int, ...]
+
+
+class Quote(Struct, frozen=True, array_like=True, gc=False):
+    wait: int  # AWT
+    response: int  # ART
+    utilization: float  # CRU
+    inward: int  # the input transfer
+    added_wait: int  # about how much later the next job would be if this one came
+    rank: float = 0.0  # how much the job wants the site
+
+    @classmethod
+    def of(
+        cls, wait: int, run: int, share: float, utilization: float, inward: int, outward: int
+    ) -> "Quote":
+        """`share` is the part of the machine that the job takes; the last two are transfers."""
+        response, load = (wait if wait > inward else inward) + run + outward, round(run * share)
+        return cls(wait, response, utilization, inward, load if load > inward else inward)
+
+    def ranked(self, job: Job, machine: Machine, pace: float) -> "Quote":
+        forecasts = {"wait": self.wait / SECOND, "transfer": self.inward / SECOND, "pace": pace}
+        forecasts["run"] = machine.duration(job, job.estimate) / SECOND
+        return structs.replace(self, rank=machine.rank(job, forecasts))
+
+
+def transfer_times(
+    job: Job, route: Iterable[tuple[Link, float]], flows: Mapping[Link, int]
+) -> tuple[int, int]:
+    """For input and output, taking each link's rate as its bandwidth over known flows + 1."""
+    rate = inf
+    for link, bandwidth in route:
+        if (share := bandwidth / (flows[link] + 1) if link in flows else bandwidth) < rate:
+            rate = share
+    return round(job.input / rate * SECOND), round(job.output / rate * SECOND)

@@ -1,0 +1,41 @@
+"""The grid-wide settings that every peer shares. Times are microseconds."""
+
+from msgspec import Struct
+
+from peergrid.policies.timebase import HOUR, MINUTE, SECOND
+
+
+class Settings(Struct, frozen=True):
+    policy: str = "sender"
+    threshold: int = MINUTE
+    fanout: int = 0
+    bid_timeout: int | None = None
+    reoffer: int | None = None
+    max_hops: int = 3
+    placeholders: int = 3
+    service_time: int = 0
+    interval: int = 5 * MINUTE
+    free_below: float = 0.7
+    hold: int = HOUR
+    data_aware: bool = True
+    partners: str = "graph"
+    discovery: str = "push"
+    selector: str = "art"
+    lease: int = 40 * MINUTE
+    max_replans: int = 4
+    brokers: int = 1
+    mapping: str = "none"
+    batch: int = 0
+    steps: int = 5000
+    strategy: str = "cost"
+    has_requests: bool = False  # some job has a deadline or a budget
+    reschedule: int | None = None
+    move_cost: int = MINUTE
+    coallocate: bool = False
+    coallocation_overhead: float = 0.25
+    slack: int = SECOND  # allowed for an answer, on top of its time on the wire
+
+    def timeout(self, latency: int) -> int:
+        """How long to wait for an answer from a peer that is `latency` away."""
+        # The question and the answer must each be served, perhaps behind a few others.
+        return 4 * latency + max(self.slack, 8 * self.service_time)

@@ -1,0 +1,83 @@
+"""One site as a service sees it: its last status, less what the service has sent there since."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec import Struct, structs
+
+from peergrid.policies.job import Job
+from peergrid.policies.profile import Profile
+from peergrid.policies.protocols.quote import Link, Quote, transfer_times
+from peergrid.policies.protocols.status import Status
+from peergrid.policies.selectors import Candidate
+
+Route = Sequence[tuple[Link, float]]
+
+
+class Booking(Struct, frozen=True, gc=False):
+    job: Job
+    route: Route
+    known_by: int  # a status from this time on counts the job already
+
+
+class SiteForecast:
+    def __init__(self, status: Status, via: int, bookings: Sequence[Booking], now: int) -> None:
+        self.status = status
+        self.via = via  # the member that reported it
+        self.bookings: list[Booking] = []
+        self.profile = Profile(status.times, status.free)
+        self.flows = Counter(dict(status.flows))
+        for booking in bookings:
+            self.book(booking, now)
+
+    def width(self, job: Job) -> int | None:
+        width = self.status.machine.width(job)
+        return width if width is not None and width <= self.status.slots else None
+
+    def candidate(self, job: Job, route: Route, now: int) -> Candidate | None:
+        """`route` is empty where transfers do not count."""
+        width = self.width(job)
+        if width is None:
+            return None
+        status, machine = self.status, self.status.machine
+        now = max(now, status.as_of)  # real clocks differ a little
+        run = machine.duration(job, job.estimate)
+        wait = self.profile.earliest(width, run, now) - now
+        free = self.profile.free_at(now)
+        transfers = transfer_times(job, route, self.flows) if route else (0, 0)
+        quote = Quote.of(wait, run, width / status.slots, 1 - free / status.slots, *transfers)
+        if job.terms and job.terms.rank:
+            quote = quote.ranked(job, machine, status.pace)
+        per_slot = machine.cpus_per_slot
+        return Candidate(
+            status.site,
+            machine,
+            quote,
+            free * per_slot,
+            (free - width) * per_slot,
+            status.memory_use,
+        )
+
+    def book(self, booking: Booking, now: int) -> None:
+        job, width = booking.job, self.width(booking.job)
+        if width is not None:
+            self.bookings.append(booking)
+            duration = self.status.machine.duration(job, job.estimate)
+            self.profile.place(width, duration, max(now, self.status.as_of))
+            for link, _ in booking.route:
+                self.flows[link] += 1
+
+    def backlog(self, now: int) -> float:
+        """The work ahead, in time of the whole machine."""
+        times, slots = self.profile.times, self.status.slots
+        steps = zip(times, times[1:-1], self.profile.free, strict=False)
+        work = sum(
+            (end - max(start, now)) * (slots - free) for start, end, free in steps if end > now
+        )
+        return work / max(slots, 1)
+
+    def as_status(self, now: int) -> Status:
+        """With the bookings counted, for a scheduler higher up."""
+        times, free = tuple(self.profile.times), tuple(self.profile.free)
+        as_of = max(now, self.status.as_of)
+        return structs.replace(self.status, as_of=as_of, times=times, free=free)

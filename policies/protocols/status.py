@@ -1,0 +1,56 @@
+"""What sites tell the services that keep a view of them, and what those are asked."""
+
+from msgspec import Struct
+
+from peergrid.policies.job import Job
+from peergrid.policies.machine import Machine
+from peergrid.policies.message import Message
+from peergrid.policies.protocols.quote import Link
+
+
+class Demand(Struct, frozen=True, array_like=True, gc=False):
+    """The slots that one account's jobs from one home hold at a site, or wait for."""
+
+    account: str
+    home: int
+    slots: int
+
+
+class Status(Struct, frozen=True, array_like=True, gc=False):
+    site: int
+    as_of: int
+    machine: Machine
+    slots: int  # that are up
+    times: tuple[int, ...]  # with `free`, the profile once every queued job has its turn
+    free: tuple[int, ...]
+    memory_use: float
+    flows: tuple[tuple[Link, int], ...]
+    pace: float = 1.0  # its forecast of how fast work goes
+    demand: tuple[Demand, ...] = ()  # only brokers are told
+
+
+class Poll(Message, frozen=True):
+    pass
+
+
+class Report(Message, frozen=True):
+    statuses: tuple[Status, ...]
+
+
+class Offer(Message, frozen=True):
+    """Home still owns the job, and offers it again until it hears of a site."""
+
+    job: Job
+    expires: int
+    is_repeat: bool  # the last offer had no answer
+
+
+class Placement(Message, frozen=True):
+    job: int
+    site: int | None  # None: no site in view fits the job
+
+
+class Avoid(Message, frozen=True, tag="shun"):
+    """A site did not take a job that was placed there."""
+
+    site: int

@@ -1,0 +1,89 @@
+"""What each account holds and has used of a site, and how that orders the queue."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from math import exp2, inf
+
+from peergrid.policies.scheduler.task import Task
+from peergrid.policies.shares.agreement import Agreement
+from peergrid.policies.shares.division import Account
+from peergrid.policies.shares.syntax import CEILING, FLOOR
+
+
+class Accounts:
+    def __init__(self, agreement: Agreement, half_life: int) -> None:
+        assert agreement.cpu
+        self._agreement, self._cpu = agreement, agreement.cpu
+        self._half_life = half_life
+        self._since = 0
+        self._held = Counter[str]()
+        self._recent: dict[str, float] = {}  # slots, on a decaying average
+        self._spent: dict[str, int] = {}  # slot-time, in the epoch of `_since`
+
+    def settle(self, now: int, running: Iterable[Task]) -> None:
+        """Count use up to now, and go on from these jobs."""
+        names = [account.name for account in self._cpu.accounts]
+        self._recent = {name: self._recent_at(name, now) for name in names}
+        if self._agreement.epoch:
+            self._spent = {name: self.spent(name, now) for name in names}
+        self._since, self._held = now, Counter()
+        for task in running:
+            for account in task.accounts:
+                self._held[account.name] += task.slots
+
+    def spent(self, name: str, now: int) -> int:
+        began = now - now % self._agreement.epoch
+        earlier = self._spent.get(name, 0) if self._since >= began else 0
+        return earlier + self._held[name] * (now - max(self._since, began))
+
+    def priorities(self, now: int) -> dict[str, float]:
+        """Maui's: by how many points of the machine each account is short of its share."""
+        period, priorities = self._agreement.period_at(now), {}
+        for account in self._cpu.accounts:
+            allowance = account.allowances[period]
+            used = self._recent_at(account.name, now) / max(self._cpu.whole, 1)
+            least, most = {FLOOR: (0, inf), CEILING: (-inf, 0)}.get(allowance.kind, (-inf, inf))
+            priorities[account.name] = min(max(100 * (allowance.promised - used), least), most)
+        return priorities
+
+    def entitled_first(
+        self, tasks: Sequence[Task], running: Iterable[Task], now: int
+    ) -> list[Task]:
+        """Sets each job's tier. Jobs within their shares keep their order, and the others follow.
+
+        Those go by how far over their share they would take their accounts, so that idle nodes
+        are divided as the shares are.
+        """
+        held = Counter[str]()
+        for task in running:
+            for account in task.accounts:
+                held[account.name] += task.entry.width
+        period, ordered = self._agreement.period_at(now), list(tasks)
+        depth = max((len(task.accounts) for task in tasks), default=0)
+        excess: dict[Task, tuple[float, ...]] = dict.fromkeys(tasks, ())
+        for level in reversed(range(depth)):  # a VO's share goes first to its deserving groups
+            for task in ordered:
+                over = 0.0
+                for account in task.accounts[level : level + 1]:
+                    over = self._excess(account, period, held[account.name], task.entry.width)
+                    held[account.name] += task.entry.width
+                excess[task] = (over, *excess[task])
+            ordered.sort(key=excess.__getitem__)
+        for task in tasks:
+            task.tier = tuple(map(bool, excess[task]))
+        return ordered
+
+    def _excess(self, account: Account, period: int, held: int, width: int) -> float:
+        entitled = account.allowances[period].entitled
+        if not entitled:
+            return inf
+        # One job at a time is always within a share, so that a wide one does not starve.
+        return (
+            (held + width) / entitled if held and held + width > self._cpu.amount(entitled) else 0
+        )
+
+    def _recent_at(self, name: str, now: int) -> float:
+        held = self._held[name]
+        return held + (self._recent.get(name, 0) - held) * exp2(
+            (self._since - now) / self._half_life
+        )

@@ -1,0 +1,63 @@
+"""What the clock does to a machine: reservations, owners, and the hours of the day."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from random import Random
+
+from peergrid.policies.chance import digest
+from peergrid.policies.profile import Profile
+from peergrid.policies.scheduler.rules import Owners, PriorityPeriod, Reservation, Rules, Window
+from peergrid.policies.shares.agreement import Agreement
+from peergrid.policies.timebase import DAY, NEVER
+
+WEEK = 7 * DAY  # every recurring reservation repeats within it
+
+
+def next_edge(rules: Rules, agreement: Agreement | None, now: int) -> int | None:
+    parts: list[Reservation | PriorityPeriod | Owners] = [*rules.reservations, *rules.periods]
+    parts += [rules.owners] if rules.owners else []
+    edge = min((part.window.next_edge(now) for part in parts), default=NEVER)
+    edge = min(edge, agreement.next_edge(now)) if agreement else edge
+    return edge if edge < NEVER else None
+
+
+def steady_from(reservations: Sequence[Reservation], periods: Sequence[Window] = ()) -> int:
+    """After this, each week is like the last."""
+    windows = (*periods, *(reservation.window for reservation in reservations))
+    return max((window.at + window.duration for window in windows), default=0)
+
+
+def unreserved(reservations: Sequence[Reservation], slots: int, since: int, until: int) -> Profile:
+    profile = Profile((since, NEVER), (slots,))
+    for reservation in reservations:
+        for start, end in reservation.window.spans(since, until):
+            profile.add(max(start, since), end, -reservation.slots)
+    return profile
+
+
+def gaps(reservations: Sequence[Reservation], slots: int) -> tuple[tuple[int, int], ...]:
+    """For each number of slots that recurring reservations leave, how long at most they do."""
+    since = steady_from(reservations)
+    until = since + 2 * WEEK
+    profile = unreserved(reservations, slots, since, until)
+    ends = [min(time, until) for time in profile.times[1:]]
+    steps = list(zip(profile.times, ends, profile.free, strict=False))
+    longest = {}
+    for width in set(profile.free):
+        stretch = longest[width] = 0
+        for start, end, free in steps:
+            stretch = stretch + max(0, end - start) if free >= width else 0
+            longest[width] = max(longest[width], stretch)
+    return tuple(sorted((w, NEVER if time > WEEK else time) for w, time in longest.items()))
+
+
+def reclaimed(owners: Owners | None, seed: int, now: int) -> tuple[int, int]:
+    """How many nodes their owners are using, and until when."""
+    span = owners and owners.window.span_at(now)
+    return (_present(owners, digest(seed, span[0])), span[1]) if owners and span else (0, now)
+
+
+@lru_cache(maxsize=1024)
+def _present(owners: Owners, seed: int) -> int:
+    random = Random(seed)
+    return sum(random.random() < owners.chance for _ in range(owners.nodes))

@@ -1,0 +1,60 @@
+"""The jobs that hold a machine's slots, and when their time limits end."""
+
+from bisect import bisect_left, insort
+
+from msgspec import Struct
+
+from peergrid.policies.job import Job
+from peergrid.policies.profile import Profile
+from peergrid.policies.timebase import NEVER
+
+
+class Entry(Struct, eq=False, gc=False):
+    """A job at one site."""
+
+    job: Job
+    width: int
+    duration: int  # its time limit at this site's speed
+    rank: tuple[float, int]  # (the order's key, arrival number): lowest goes first
+    lead: int = 0  # of a placeholder's duration, the time for which it may hold nodes idle
+    counts: bool = True  # in forecasts
+    end: int | None = None  # set when it starts
+
+
+class FreeSlots:
+    def __init__(self, slots: int) -> None:
+        self.slots = slots
+        self.idle = slots
+        self.ends = [(NEVER, 0)]  # (end, width), sorted; the last stands for no job
+
+    def occupy(self, entry: Entry, start: int) -> None:
+        entry.end = start + entry.duration
+        self.idle -= entry.width
+        insort(self.ends, (entry.end, entry.width))
+
+    def vacate(self, end: int, width: int) -> None:
+        del self.ends[bisect_left(self.ends, (end, width))]
+        self.idle += width
+
+    def expire(self, now: int) -> None:
+        """Free the slots of jobs at their time limit: they cannot be running any longer."""
+        ends = self.ends
+        while ends[0][0] <= now:
+            self.idle += ends.pop(0)[1]
+
+    def resize(self, slots: int) -> None:
+        self.idle += slots - self.slots
+        self.slots = slots
+
+    def shadow(self, width: int) -> tuple[int, int]:
+        """When `width` slots will be free, and how many more than that are free then."""
+        free, shadow = self.idle, 0
+        for end, freed in self.ends:
+            if free >= width and end > shadow:
+                break
+            free += freed
+            shadow = end
+        return shadow, free - width
+
+    def profile(self, now: int) -> Profile:
+        return Profile.of_running(now, self.idle, self.ends[:-1])

@@ -1,0 +1,94 @@
+"""How a site's scheduler is set up. docs/batch.md explains each rule. Times are microseconds."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct, field
+
+from peergrid.policies.timebase import DAY, MINUTE, NEVER
+
+
+class Window(Struct, frozen=True):
+    """A span of time, which may recur."""
+
+    at: int
+    duration: int
+    every: int | None = None
+
+    def spans(self, since: int, until: int) -> Iterator[tuple[int, int]]:
+        """The occurrences that are not over at `since`, and begin before `until`."""
+        start, step = self.at, self.every or NEVER
+        if since >= start + self.duration:
+            start += step * ((since - start - self.duration) // step + 1)
+        while start < until:
+            yield start, start + self.duration
+            start += step
+
+    def span_at(self, now: int) -> tuple[int, int] | None:
+        return next(self.spans(now, now + 1), None)
+
+    def next_edge(self, now: int) -> int:
+        start, end = next(self.spans(now, NEVER), (NEVER, NEVER))
+        return start if start > now else end
+
+
+class Reservation(Struct, frozen=True):
+    name: str
+    window: Window
+    slots: int
+
+
+class Owners(Struct, frozen=True):
+    window: Window
+    nodes: int
+    chance: float = 1.0
+    guests: str = "suspend"
+    guest_speed: float = 0.1
+
+
+class PriorityPeriod(Struct, frozen=True):
+    window: Window
+    priority: float
+    queue: str | None = None
+    max_time: int | None = None
+
+
+class Weights(Struct, frozen=True):
+    static: float = 1.0
+    age: float = 0.0
+    size: float = 0.0
+    expansion: float = 0.0
+    fairshare: float = 0.0
+    shares: float = 1.0
+
+
+class Rules(Struct, frozen=True):
+    order: str = "fcfs"
+    backfill: str = "easy"
+    ageing: int | None = None  # jobs that have waited this long go first, oldest first
+    predict: bool = False
+    # Only the batch scheduler knows the rest.
+    is_batch: bool = False
+    rank: str = ""
+    weights: Weights = Weights()
+    user_priority: dict[str, float] = field(default_factory=dict)
+    periods: tuple[PriorityPeriod, ...] = ()
+    fairshare: str = "decay"
+    half_life: int = DAY
+    user_shares: dict[str, float] = field(default_factory=dict)
+    preempt: str = "none"
+    checkpoint: int | None = None
+    protected_nodes: int = 0
+    reservations: tuple[Reservation, ...] = ()
+    sharing: str = "space"
+    tiling: bool = False
+    slots: int = 2
+    quantum: int = MINUTE
+    switch_cost: int = 0
+    skew: int = 0
+    parallel_slowdown: float = 2.0
+    owners: Owners | None = None
+
+    @property
+    def layers(self) -> int:
+        """How many jobs may share a node in time."""
+        return self.slots if self.sharing in ("gang", "independent") else 1

@@ -1,1 +1,0 @@
-"""From a scenario to the plan that an engine runs."""

@@ -1,0 +1,1 @@
+"""The first stage: users' scenario files, workloads, topologies and agreements."""

@@ -1,0 +1,70 @@
+"""A `[[fault]]` table."""
+
+from typing import Annotated, Self
+
+from pydantic import model_validator
+
+from peergrid.scenarios.read.spec.fields import (
+    Duration,
+    Fraction,
+    Name,
+    Period,
+    Several,
+    Table,
+    one_of,
+)
+
+_OWN_KEYS = {
+    "kill": {"keep_jobs", "after_save"},
+    "pause": set(),
+    "partition": {"one_way"},
+    "loss": {"rate", "duplicates", "delay"},
+    "nodes": {"nodes", "share"},
+    "jobs": {"rate", "mode"},
+}
+
+
+class FaultSpec(Table):
+    name: Name | None = None
+    kind: Annotated[str, one_of(_OWN_KEYS)] = "kill"
+    site: Name | None = None
+    sites: list[Name] | None = None
+    at: Duration = 0
+    duration: Period | None = None
+    mtbf: Period | None = None
+    mttr: Period | None = None
+    until: Period | None = None
+    keep_jobs: bool | None = None
+    after_save: bool | None = None
+    one_way: bool | None = None
+    rate: Fraction | None = None
+    duplicates: Fraction | None = None
+    delay: Duration | None = None
+    nodes: Several | None = None
+    share: Fraction | None = None
+    mode: Annotated[str, one_of(["crash", "hang"])] | None = None
+
+    @property
+    def targets(self) -> list[str]:
+        return [self.site] if self.site else self.sites or []
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        for key in sorted(set().union(*_OWN_KEYS.values()) - _OWN_KEYS[self.kind]):
+            if getattr(self, key):
+                raise ValueError(f"{key} does not apply to a {self.kind} fault: remove it")
+        if self.site and self.sites:
+            raise ValueError("give site or sites, not both")
+        if self.sites == []:
+            raise ValueError("sites is empty: name at least one")
+        if self.mtbf is None and (self.mttr or self.until):
+            raise ValueError("mttr and until go with mtbf; a scripted fault has at and duration")
+        if self.mtbf and not (self.mttr or self.duration):
+            raise ValueError("mtbf needs mttr, or a duration for repairs of fixed length")
+        if not self.targets and not self.mtbf and self.kind not in ("loss", "jobs"):
+            raise ValueError(f'a scripted {self.kind} fault needs site = "..." or sites = [...]')
+        if self.kind == "nodes" and (self.nodes is None) == (self.share is None):
+            raise ValueError('a nodes fault needs either nodes = 8 or share = "25%"')
+        if self.kind == "loss" and self.rate is None and not (self.duplicates or self.delay):
+            raise ValueError("a loss fault needs a rate, duplicates or a delay")
+        return self

@@ -1,0 +1,139 @@
+"""`[scheduler]`, and a site's own `scheduler = { ... }`. docs/batch.md explains the keys."""
+
+from collections import Counter
+from typing import Annotated, Any, Self
+
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+
+from peergrid.policies.scheduler.backfill import DEPTHS
+from peergrid.policies.scheduler.calendar import WEEK
+from peergrid.policies.scheduler.fairshare import ACCRUALS
+from peergrid.policies.scheduler.order import ORDERS
+from peergrid.policies.scheduler.ranking import BATCH_ORDERS
+from peergrid.policies.timebase import from_seconds
+from peergrid.scenarios.read.spec import presets
+from peergrid.scenarios.read.spec.fields import (
+    Count,
+    Duration,
+    Fraction,
+    Name,
+    Number,
+    Period,
+    Positive,
+    Several,
+    Table,
+    one_of,
+)
+from peergrid.scenarios.read.spec.own import built_in_or_own
+
+ORDER_NAMES = (*ORDERS, *BATCH_ORDERS)
+Recurrence = Annotated[Duration, Field(ge=60)]
+
+
+class WindowTable(Table):
+    at: Duration = 0
+    duration: Period
+    every: Recurrence | None = None
+
+    @model_validator(mode="after")
+    def _has_gaps(self) -> Self:
+        if self.every and self.duration >= self.every:
+            raise ValueError("duration must be shorter than every")
+        return self
+
+
+class WeeklyWindowTable(WindowTable):
+    @model_validator(mode="after")
+    def _repeats_weekly(self) -> Self:
+        if self.every and WEEK % from_seconds(self.every):
+            raise ValueError("every must divide a week, as 6h, 1d and 7d do")
+        return self
+
+
+class ReservationTable(WeeklyWindowTable):
+    name: Name | None = None
+    nodes: Several | None = None
+
+
+class PeriodTable(WindowTable):
+    every: Recurrence = 86_400
+    priority: Number
+    queue: Name | None = None
+    max_time: Period | None = None
+
+
+class OwnersTable(WindowTable):
+    every: Recurrence = 86_400
+    nodes: Annotated[Several, Field(le=10**6)] | None = None
+    chance: Fraction = 1.0
+    guests: Annotated[str, one_of(["suspend", "migrate", "stay"])] = "suspend"
+    guest_speed: Annotated[Fraction, Field(ge=0.001)] = 0.1
+
+
+class QueueTable(Table):
+    name: Name
+    max_cpus: Several | None = None
+    max_time: Period | None = None
+    max_running: Several | None = None
+    max_running_per_user: Several | None = None
+    priority: Number = 0
+    preemptible: bool = True
+
+
+class WeightsTable(Table):
+    static: Number = 1
+    age: Number = 0
+    size: Number = 0
+    expansion: Number = 0
+    fairshare: Number = 0
+    shares: Number = 1
+
+
+class SchedulerTable(Table):
+    preset: Annotated[str, one_of(presets.SCHEDULERS)] = "none"
+    order: Annotated[str, built_in_or_own("order", ORDER_NAMES)] = "fcfs"
+    backfill: Annotated[str, one_of(DEPTHS)] = "easy"
+    allocate: Annotated[str, one_of(["nodes", "cpus"])] | None = None
+    ageing: Duration | None = None
+    predict: bool = False
+    weights: WeightsTable = WeightsTable()
+    user_priority: dict[str, Number] = Field(default_factory=dict)
+    queues: list[QueueTable] = Field(default_factory=list)
+    periods: list[PeriodTable] = Field(default_factory=list)
+    fairshare: Annotated[str, one_of(ACCRUALS)] = "decay"
+    half_life: Period = 86_400
+    user_shares: dict[str, Positive] = Field(default_factory=dict)
+    preempt: Annotated[str, one_of(["none", "requeue", "suspend"])] = "none"
+    checkpoint: Duration | None = None
+    protected_nodes: Count = 0
+    reservations: list[ReservationTable] = Field(default_factory=list)
+    sharing: Annotated[str, one_of(["space", "dedicated", "gang", "independent"])] = "space"
+    tiling: bool = False
+    slots: Annotated[Several, Field(le=64)] = 2
+    quantum: Period = 60
+    switch_cost: Duration = 0
+    skew: Duration = 0
+    parallel_slowdown: Annotated[Positive, Field(ge=1, le=1000)] = 2.0
+    owners: OwnersTable | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_preset(cls, table: Any) -> Any:
+        name = str(table.get("preset")) if isinstance(table, dict) else ""
+        return presets.under(presets.SCHEDULERS.get(name, {}), table)
+
+    @model_validator(mode="after")
+    def _has_distinct_names(self) -> Self:
+        names = [*(queue.name for queue in self.queues), *(r.name for r in self.reservations)]
+        for name, uses in Counter(filter(None, names)).items():
+            if uses > 1:
+                raise ValueError(f"{uses} queues or reservations are named {name!r}: rename one")
+        return self
+
+
+class SchedulerOverrides(SchedulerTable):
+    """Only the keys that were set count."""
+
+    @model_serializer(mode="wrap")
+    def _as_set(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if key in self.model_fields_set}

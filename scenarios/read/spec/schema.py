@@ -1,0 +1,179 @@
+"""The scenario file. docs/scenario.md explains each key."""
+
+from collections import Counter
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PrivateAttr, field_validator, model_validator
+
+from peergrid.policies.mapping.market import STRATEGIES
+from peergrid.policies.mapping.search import MAPPINGS
+from peergrid.policies.protocols.registry import POLICIES
+from peergrid.policies.selectors import SELECTORS
+from peergrid.policies.shares.syntax import REST
+from peergrid.scenarios.read.spec import presets
+from peergrid.scenarios.read.spec.agreement import AgreementTable, SharesTable
+from peergrid.scenarios.read.spec.fault import FaultSpec
+from peergrid.scenarios.read.spec.fields import (
+    MAX_SITES,
+    Count,
+    Duration,
+    Expression,
+    File,
+    Fraction,
+    Labels,
+    Money,
+    Name,
+    Period,
+    Positive,
+    Rate,
+    Several,
+    Size,
+    Table,
+    one_of,
+)
+from peergrid.scenarios.read.spec.own import built_in_or_own
+from peergrid.scenarios.read.spec.scheduler import SchedulerOverrides, SchedulerTable
+from peergrid.scenarios.read.spec.workload import LogFile, Workload
+
+FORMAT = 1
+POLICY_NAMES = (*POLICIES, "ideal")
+KINDS = ("complete", "ring", "star", "tree", "lattice", "regular", "small-world", "scale-free")
+
+
+class GridTable(Table):
+    policy: Annotated[str, built_in_or_own("policy", POLICY_NAMES)] = "sender"
+    threshold: Duration = 60
+    fanout: Count = 0
+    bid_timeout: Period | None = None
+    reoffer: Period | None = None
+    max_hops: Count = 3
+    placeholders: Several = 3
+    service_time: Duration = 0
+    data_aware: bool = True
+    free_below: Fraction = 0.7
+    interval: Period = 300
+    hold: Period = 3600
+    partners: Annotated[str, one_of(["graph", "directory"])] = "graph"
+    discovery: Annotated[str, one_of(["push", "pull", "push-pull"])] = "push"
+    selector: Annotated[str, built_in_or_own("selector", SELECTORS)] = "art"
+    branching: Annotated[Count, Field(ge=2)] = 4
+    lease: Period = 2400
+    max_replans: Count = 4
+    brokers: Annotated[Several, Field(le=1000)] = 1
+    strategy: Annotated[str, one_of(STRATEGIES)] = "cost"
+    mapping: Annotated[str, one_of(["none", *MAPPINGS])] = "none"
+    batch: Duration = 0
+    steps: Annotated[Count, Field(le=10**7)] = 5000
+    reschedule: Annotated[Duration, Field(ge=1)] | None = None
+    move_cost: Duration = 60
+    coallocate: bool = False
+    coallocation_overhead: Fraction = 0.25
+
+
+class TopologyTable(Table):
+    kind: Annotated[str, one_of(KINDS)] | None = None
+    degree: Several | None = None
+    file: File | None = None
+    edges: list[tuple[Name, Name]] | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if sum(source is not None for source in (self.kind, self.file, self.edges)) > 1:
+            raise ValueError("give only one of kind, file and edges")
+        return self
+
+
+class NetworkTable(Table):
+    latency: Duration = 0.05
+    wan_bandwidth: Rate = 5e6
+    lan_bandwidth: Rate = 1e8
+
+
+class WorkloadTable(Table):
+    data_per_cpu_second: Size = 0
+    output_ratio: Annotated[float, Field(ge=0, le=1e6)] = 1.0
+    scale: Annotated[Positive, Field(le=1000)] = 1.0
+    from_: Duration | None = Field(default=None, alias="from")
+    until: Duration | None = None
+    daily_cycle: bool = True
+    serial: Fraction = 0.05
+    split: str | None = None
+
+    @model_validator(mode="after")
+    def _span_is_not_empty(self) -> Self:
+        if self.until is not None and self.until <= (self.from_ or 0):
+            raise ValueError("until must be later than from")
+        return self
+
+
+class SiteTable(AgreementTable):
+    name: Name
+    nodes: Count | None = None
+    cpus_per_node: Several = 1
+    speed: Positive = 1.0
+    count: Annotated[Several, Field(le=MAX_SITES)] | None = None
+    lan: Name | None = None
+    memory_per_node: Size | None = None
+    disk: Size | None = None
+    attributes: Labels = Field(default_factory=dict)
+    requirements: Expression | None = None
+    rank: Expression | None = None
+    price: Annotated[Money, Field(le=1e6)] = 0
+    lend: dict[Name, Fraction] | None = None
+    agreement: File | None = None
+    partners: list[Name] | None = None
+    node_labels: Labels = Field(default_factory=dict)
+    scheduler: SchedulerOverrides = SchedulerOverrides()
+    workload: Workload | None = None
+
+    @field_validator("lend", mode="before", json_schema_input_type=Fraction | dict[Name, Fraction])
+    @classmethod
+    def _by_home(cls, lend: Any) -> Any:
+        return lend if isinstance(lend, dict | None) else {REST: lend}
+
+    @model_validator(mode="after")
+    def _has_a_size(self) -> Self:
+        if self.nodes is None and not isinstance(self.workload, LogFile):
+            raise ValueError("needs nodes (0 for a host that only submits)")
+        return self
+
+
+class Scenario(Table):
+    """A checked scenario. Get one from `peergrid.load`; its fields are not a public interface."""
+
+    format: int = FORMAT
+    seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 1
+    preset: Annotated[str, one_of(presets.SCENARIOS)] = "none"
+    grid: GridTable = GridTable()
+    scheduler: SchedulerTable = SchedulerTable()
+    topology: TopologyTable = TopologyTable()
+    network: NetworkTable = NetworkTable()
+    workload: WorkloadTable = WorkloadTable()
+    vo: dict[Name, SharesTable] = Field(default_factory=dict)
+    site: list[SiteTable] = Field(default_factory=list)
+    fault: list[FaultSpec] = Field(default_factory=list)
+    _source: str = PrivateAttr("scenario")
+    _as_given: dict[str, Any] = PrivateAttr(default_factory=dict)  # without defaults or preset
+
+    @property
+    def source(self) -> str:
+        """What the user named to get this scenario, for messages."""
+        return self._source
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_preset(cls, document: Any) -> Any:
+        name = str(document.get("preset")) if isinstance(document, dict) else ""
+        return presets.under(presets.SCENARIOS.get(name, {}), document)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.format != FORMAT:
+            raise ValueError(f"format {self.format} is not known to this version: upgrade peergrid")
+        if not self.site:
+            raise ValueError("there are no sites: add a [[site]] table with a name and nodes")
+        for what, tables in (("sites", self.site), ("faults", self.fault)):
+            for name, uses in Counter(table.name for table in tables if table.name).items():
+                if uses > 1:
+                    raise ValueError(f"{uses} {what} are named {name!r}: give each its own name")
+        return self

@@ -1,0 +1,62 @@
+"""Batsim's JSON workloads, where every job has a delay profile."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import polars as pl
+from msgspec import Meta, Struct
+
+from peergrid.scenarios.errors import InputError, unknown
+from peergrid.scenarios.read.files import read_text
+from peergrid.scenarios.read.workloads.log import SCHEMA, Log
+
+_DELAY_TYPES = ("delay", "DelayProfile")
+_COLUMNS = ("id", "submit", "runtime", "estimate", "cpus", "user")
+_Seconds = Annotated[float, Meta(ge=-1)]  # which NaN is not
+
+
+class _BatsimJob(Struct):
+    id: int | str
+    subtime: _Seconds
+    res: Annotated[int, Meta(ge=0, le=10**9)]
+    profile: int | str
+    walltime: _Seconds | None = None
+    user: Any = None
+
+
+class _BatsimProfile(Struct):
+    type: str
+    delay: _Seconds | None = None
+
+
+class _BatsimFile(Struct):
+    jobs: list[_BatsimJob]
+    profiles: dict[str, _BatsimProfile]
+    nb_res: Annotated[int, Meta(ge=0, le=10**9)] | None = None
+
+
+def read_batsim(path: Path, split: str | None) -> Log:
+    if split:
+        raise InputError(f"{path}: split: a Batsim workload has no column to split by")
+    try:
+        workload = msgspec.convert(json.loads(read_text(path)), _BatsimFile, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path}: not a Batsim workload: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON: {error}") from None
+    rows = []
+    for job in workload.jobs:
+        profile = workload.profiles.get(name := str(job.profile))
+        if profile is None:
+            raise InputError(f"{path}: job {job.id}: {unknown('profile', name, workload.profiles)}")
+        if profile.type not in _DELAY_TYPES or profile.delay is None:
+            raise InputError(
+                f"{path}: job {job.id}: profile {name!r}, of type {profile.type!r}, states no run "
+                'time: only profiles of type "delay" with a delay can be run'
+            )
+        user = None if job.user is None else str(job.user)
+        rows.append((str(job.id), job.subtime, profile.delay, job.walltime, job.res, user))
+    jobs = pl.DataFrame(rows, {column: SCHEMA[column] for column in _COLUMNS}, orient="row")
+    return Log(path, jobs, cpus=workload.nb_res)

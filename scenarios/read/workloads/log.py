@@ -1,0 +1,94 @@
+"""A workload file once it is read, whatever its format."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.read.spec.fields import MAX_BYTES, MAX_SECONDS
+
+# Times are seconds and sizes are bytes. Null is a value that the file does not give.
+SCHEMA = pl.Schema(
+    {
+        "id": pl.String(),
+        **dict.fromkeys(["submit", "runtime", "estimate", "cpus"], pl.Float64()),
+        **dict.fromkeys(["memory", "disk", "input", "output"], pl.Float64()),
+        **dict.fromkeys(["user", "vo", "group", "bag", "requires"], pl.String()),
+        **dict.fromkeys(["priority", "not_before", "min_cpus", "max_cpus"], pl.Float64()),
+        **dict.fromkeys(["queue", "after", "requirements", "rank"], pl.String()),
+        **dict.fromkeys(["deadline", "budget"], pl.Float64()),
+        "preemptible": pl.Boolean(),
+    }
+)
+MOMENTS = ("submit", "not_before", "deadline")  # on the scenario's clock
+_LIMITS = {
+    **dict.fromkeys([*MOMENTS, "runtime", "estimate"], MAX_SECONDS),
+    **dict.fromkeys(["memory", "disk", "input", "output"], MAX_BYTES),
+    **dict.fromkeys(["cpus", "min_cpus", "max_cpus"], 1e9),
+}
+
+
+@dataclass
+class Log:
+    path: Path
+    jobs: pl.DataFrame  # some of SCHEMA; `wait` if it is recorded; `part` if it is to be split
+    cpus: int | None = None  # of the machine, if the file says
+    dated: bool = False  # submit times are seconds since 1970
+    allocate: str = "nodes"  # as its batch system does
+    part_names: dict[str, str] = field(default_factory=dict)
+    part_cpus: dict[str, int] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+    repaired: Counter[str] = field(default_factory=Counter)
+
+
+def clean(log: Log) -> Log:
+    """Apply the rules that every format shares, and count each row that they touch."""
+    jobs, skipped, repaired = log.jobs, log.skipped.copy(), log.repaired.copy()
+    _check_limits(log)
+    for reason, is_usable in (
+        ("never_ran", pl.col("runtime") > 0),
+        ("no_processors", pl.col("cpus") > 0),
+        ("no_submit_time", pl.col("submit") >= 0),
+    ):
+        usable = jobs.filter(is_usable)
+        skipped[reason] = len(jobs) - len(usable)
+        jobs = usable
+    has_estimate = (pl.col("estimate") > 0).fill_null(False)
+    repaired["no_estimate"] = jobs.select((~has_estimate).sum()).item()
+    jobs = jobs.with_columns(estimate=pl.when(has_estimate).then("estimate").otherwise("runtime"))
+    repaired["repeated_id"] = len(jobs) - jobs["id"].n_unique()
+    if repaired["repeated_id"]:
+        use = pl.int_range(1, pl.len() + 1).over("id")
+        jobs = jobs.with_columns(
+            id=pl.when(use > 1).then(pl.format("{}#{}", "id", use)).otherwise("id")
+        )
+    return replace(log, jobs=jobs, skipped=+skipped, repaired=+repaired)
+
+
+def peak_cpus(jobs: pl.DataFrame) -> tuple[int, str]:
+    """The size of machine that a log implies, and how it was found."""
+    if jobs.is_empty():
+        return 0, "it has no jobs"
+    submit, cpus = jobs["submit"].to_numpy(), jobs["cpus"].to_numpy()
+    has_waits = "wait" in jobs.columns and jobs["wait"].is_not_null().any()
+    if not has_waits and submit.min() == submit.max():
+        return int(cpus.max()), "its widest job, as all its jobs are queued together"
+    start = submit + jobs["wait"].fill_null(0).to_numpy() if has_waits else submit
+    times = np.concatenate([start + jobs["runtime"].to_numpy(), start])
+    changes = np.concatenate([-cpus, cpus])[np.argsort(times, kind="stable")]
+    how = "its peak use" if has_waits else "its peak use if no job waits"
+    return int(max(changes.cumsum().max(), cpus.max())), how
+
+
+def _check_limits(log: Log) -> None:
+    for column, limit in _LIMITS.items():
+        if column in log.jobs.columns:
+            for job, value in log.jobs.filter(pl.col(column) > limit).select("id", column).rows():
+                raise InputError(
+                    f"{log.path}: job {job} has {column} {value:g}, over the limit of {limit:g}: "
+                    "times are seconds, and sizes are bytes"
+                )

@@ -1,0 +1,43 @@
+"""Which reader takes which file. Batch systems' logs have no usual ending, so their lines tell."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.read.files import check_lines, numbered_lines
+from peergrid.scenarios.read.workloads import pbs, sacct
+from peergrid.scenarios.read.workloads.batsim import read_batsim
+from peergrid.scenarios.read.workloads.delimited import HEADER_WITHIN, read_delimited
+from peergrid.scenarios.read.workloads.log import Log, clean
+from peergrid.scenarios.read.workloads.parquet import read_parquet
+from peergrid.scenarios.read.workloads.swf import read_swf
+
+Reader = Callable[[Path, str | None], Log]
+_NOT_BY_LINE = {".json": read_batsim, ".parquet": read_parquet, ".pq": read_parquet}
+_SWF_LINE = re.compile(r"\s*;\s*(Version|Computer|MaxProcs)\s*:|\s*(-?[\d.]+\s+){17}-?[\d.]+\s*$")
+
+
+def read_log(path: Path, split: str | None = None) -> Log:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    return clean((_NOT_BY_LINE.get(suffix) or _reader_of_lines(path, suffix))(path, split))
+
+
+def _reader_of_lines(path: Path, suffix: str) -> Reader:
+    check_lines(path)
+    if suffix == ".swf":
+        return read_swf
+    head = [line for _, line in islice(numbered_lines(path), HEADER_WITHIN)]
+    if any("\0" in line for line in head):
+        raise InputError(f"{path}: not UTF-8 text: unpack it, or save it as UTF-8 text or CSV")
+    if any(map(pbs.RECORD.match, head)):
+        return pbs.read_pbs
+    if layout := sacct.layout_of(head):
+        return partial(sacct.read_sacct, layout=layout)
+    if suffix not in (".csv", ".tsv") and any(map(_SWF_LINE.match, head)):
+        return read_swf
+    if any(re.match(r"\d+[\w.+]*\|", line) for line in head[:1]):
+        raise InputError(f"{path}: has no header. If it is from Slurm, run:\n  {sacct.COMMAND}")
+    return read_delimited

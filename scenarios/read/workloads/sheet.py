@@ -1,0 +1,69 @@
+"""Rows of text under headings, whatever kind of file they came from."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from peergrid.scenarios.errors import InputError, unknown
+from peergrid.scenarios.read.workloads.cells import MISSING
+
+
+@dataclass(frozen=True)
+class Sheet:
+    path: Path
+    header: Sequence[str]
+    column: Callable[[int], pl.Series]  # the text under a heading, by its place; null if empty
+    places: Sequence[int]  # of each row in the file
+    unit: str = "line"  # what places count
+
+    @classmethod
+    def of_rows(
+        cls, path: Path, header: Sequence[str], rows: Sequence[Sequence[str]], lines: Sequence[int]
+    ) -> "Sheet":
+        def column(index: int) -> pl.Series:
+            return pl.Series([row[index] or None for row in rows], dtype=pl.String)
+
+        return cls(path, header, column, lines)
+
+    def text(self, name: str) -> pl.Series:
+        if self.header.count(name) > 1:
+            raise InputError(f"{self.path}: two columns are named {name!r}: remove one")
+        return self.column(self.header.index(name)).alias(name)
+
+    def parsed(
+        self, name: str, parse: Callable[[str], object], dtype: type[pl.DataType] = pl.Float64
+    ) -> pl.Series:
+        return self._parsed(self.text(name), parse, dtype)
+
+    def numbers(self, name: str, parse: Callable[[str], float | None]) -> pl.Series:
+        """For a parser that takes whole numbers as they stand. Most cells then need no call."""
+        texts = self.text(name)
+        is_whole = texts.str.contains(r"^[0-9]{1,12}(\.0)?$").fill_null(False)
+        others = self._parsed(texts.set(is_whole, None), parse, pl.Float64)
+        return texts.cast(pl.Float64, strict=False).zip_with(is_whole, others)
+
+    def parts(self, split: str) -> pl.Series:
+        if split not in self.header:
+            raise InputError(f"{self.path}: split: {unknown('column', split, self.header)}")
+        return self.text(split)
+
+    def _parsed(
+        self, texts: pl.Series, parse: Callable[[str], object], dtype: type[pl.DataType]
+    ) -> pl.Series:
+        values = {}
+        for text in texts.drop_nulls().unique(maintain_order=True):
+            try:
+                values[text] = None if text.lower() in MISSING else parse(text)
+            except ValueError as error:
+                where = f"{self.unit} {self.places[texts.index_of(text) or 0]}, {texts.name}"
+                raise InputError(f"{self.path}, {where}: {error}") from None
+        parsed = pl.Series(list(values.values()), dtype=dtype)
+        return texts.replace_strict(list(values), parsed, default=None, return_dtype=dtype)
+
+
+def heading_key(heading: str) -> str:
+    key = re.sub(r"[\s_-]+", "_", heading.strip("# \t\ufeff\xa0").lower())
+    return {"run_time": "runtime", "job_id": "id", "jobid": "id"}.get(key, key)

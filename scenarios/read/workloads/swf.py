@@ -1,0 +1,128 @@
+"""The Standard Workload Format of the Parallel Workloads Archive."""
+
+import json
+import math
+import re
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from peergrid.scenarios.errors import InputError, unknown
+from peergrid.scenarios.read.files import read_lines
+from peergrid.scenarios.read.workloads.log import Log
+
+_FIELDS = 18
+_USED = (1, 2, 3, 4, 5, 8, 9, 10, 12, 13, 15)
+_SPLITS = {"user": 12, "group": 13, "executable": 14, "queue": 15, "partition": 16}
+
+
+def read_swf(path: Path, split: str | None) -> Log:
+    if split:
+        by_number = {str(number): name for name, number in _SPLITS.items()}
+        split = by_number.get(split, split.lower())
+        if split not in _SPLITS:
+            raise InputError(f"{path}: split: {unknown('column', split, _SPLITS)}")
+    used = [*_USED, *([_SPLITS[split]] if split else [])]
+    comments: list[str] = []
+    blocks, width, lines_read = [], 0, 0
+    # Only comments can hold envelopes, so their encoding does not matter.
+    for lines in read_lines(path):
+        comments += [line for line in lines if ";" in line]
+        if first := next(filter(None, map(_fields, lines)), None):
+            width = width or max(len(first), _FIELDS)
+            try:
+                blocks.append(_jobs(_numbers(lines, width, used), split))
+            except ValueError:
+                raise InputError(f"{path}, {_first_fault(lines, lines_read, width)}") from None
+        lines_read += len(lines)
+    nothing = pl.DataFrame(schema=dict.fromkeys(map(str, used), pl.Float64))
+    header = "".join(comments)
+    log = Log(path, pl.concat(blocks or [_jobs(nothing, split)], rechunk=True))
+    log.cpus = _stated(header, "MaxProcs") or _stated(header, "MaxNodes")
+    log.part_names = _names(header, split) if split else {}
+    for column, names in _exported_names(header).items():
+        if column in log.jobs.columns:
+            log.jobs = log.jobs.with_columns(pl.col(column).replace(names))
+        if column == split:
+            log.part_names = names
+    if split == "partition":
+        sizes = re.findall(r"(?m)^; PartitionProcs: (\d+) (\d+)$", header)
+        log.part_cpus = {number: int(cpus) for number, cpus in sizes}
+    return log
+
+
+def _fields(line: str) -> list[str]:
+    return line.partition(";")[0].split()
+
+
+def _numbers(lines: list[str], width: int, used: list[int]) -> pl.DataFrame:
+    """The fields that are used, named by their numbers. The others are only counted."""
+    layout = [(str(number), "f8" if number in used else "S1") for number in range(1, width + 1)]
+    rows = np.loadtxt(lines, layout, comments=";", ndmin=1)
+    return pl.DataFrame({str(number): np.asarray_chkfinite(rows[str(number)]) for number in used})
+
+
+def _jobs(rows: pl.DataFrame, split: str | None) -> pl.DataFrame:
+    def field(number: int) -> pl.Expr:
+        return pl.when(pl.col(str(number)) >= 0).then(str(number))
+
+    def label(number: int) -> pl.Expr:
+        return field(number).cast(pl.Int64, strict=False).cast(pl.String)
+
+    cpus = pl.when(pl.col("8") > 0).then("8").otherwise("5").ceil()
+    return rows.select(
+        id=label(1).fill_null("-1"),
+        submit=field(2),
+        wait=field(3),
+        runtime=field(4),
+        cpus=cpus,
+        estimate=field(9),
+        memory=field(10) * cpus * 1024,
+        user=label(12),
+        group=label(13),
+        queue=label(15),
+        **({"part": label(_SPLITS[split])} if split else {}),
+    )
+
+
+def _first_fault(lines: list[str], lines_before: int, width: int) -> str:
+    for number, line in enumerate(lines, lines_before + 1):
+        if "\0" in line:
+            return f"line {number}: not plain text: unpack it, or save it as UTF-8"
+        fields = _fields(line)
+        for text in fields:
+            if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text, re.ASCII) or (
+                not math.isfinite(float(text))
+            ):
+                return (
+                    f"line {number}: {text[:40]!r} is not a number. An SWF row is {_FIELDS} "
+                    "numbers with spaces between, and a comment starts with ';'"
+                )
+        if fields and len(fields) != width:
+            return f"line {number}: has {len(fields)} fields and not {width}: use -1 for unknown"
+    return "not an SWF file"
+
+
+def _stated(header: str, key: str) -> int | None:
+    match = re.search(rf"(?im)^\s*;\s*{key}\s*:\s*(\d+(?:,\d{{3}})*)", header)
+    return int(match[1].replace(",", "")) if match else None
+
+
+def _names(header: str, column: str) -> dict[str, str]:
+    """From lines such as `; Partition: 3 grid.example.org`."""
+    names = dict(re.findall(rf"(?im)^\s*;\s*{column}\s*:\s*(\d+)[ \t]+(\S+)", header))
+    uses = Counter(names.values())
+    return {n: name if uses[name] == 1 else f"{name}-{n}" for n, name in names.items()}
+
+
+def _exported_names(header: str) -> dict[str, dict[str, str]]:
+    """From the lines that `peergrid export` writes, such as `; Name: user 3 "ann"`."""
+    names: dict[str, dict[str, str]] = {}
+    line = r'(?m)^; Name: (id|user|group|queue|partition) (\d+) (".*")$'
+    for column, number, name in re.findall(line, header):
+        with suppress(ValueError):  # then it is a comment like any other
+            names.setdefault(column, {})[number] = json.loads(name)
+    return names

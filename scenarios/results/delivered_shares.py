@@ -1,0 +1,72 @@
+"""shares.csv: what each agreement promised, against what was delivered, over time."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from peergrid.peers.records import Kind
+from peergrid.policies.shares.agreement import ALL_HOMES, BANDWIDTH, CPU, DISK, LENT
+from peergrid.policies.shares.syntax import REST
+from peergrid.policies.timebase import DAY, HOUR, MINUTE, SECOND
+from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.holdings import Numbers, Promise
+from peergrid.scenarios.results.series import mean_between
+from peergrid.scenarios.results.tables import Tables
+from peergrid.scenarios.setup.setup import Setup
+
+MOST_SPANS = 100
+_STEPS = (SECOND, 10 * SECOND, MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY)
+
+
+def delivered_shares(setup: Setup, history: History, tables: Tables) -> pl.DataFrame | None:
+    """None if no site has an agreement. Times are microseconds."""
+    if not history.header.promises:
+        return None
+    begin, end = setup.plan.origin, max(history.header.end, setup.plan.origin + 1)
+    step = next((s for s in _STEPS if end - begin <= MOST_SPANS * s), (end - begin) // MOST_SPANS)
+    edges = np.unique(np.append(np.arange(begin - begin % step, end, step), end).clip(begin))
+    stays = tables.allocations.select("job", "site", "start", "end", amount="slots")
+    nodes = history.with_owners(stays)
+    holdings = {CPU: nodes, LENT: nodes, DISK: history.with_owners(history.disk_holdings())}
+    if any(promise.resource == BANDWIDTH for promise in history.header.promises):
+        holdings[BANDWIDTH] = _transfers(setup, history)
+    names, rows = setup.grid.names, []
+    for promise in history.header.promises:
+        used = mean_between(edges, holdings[promise.resource].filter(promise.covers()))
+        if isinstance(whose := promise.whose, int):
+            whose = REST if whose == ALL_HOMES else names[whose]
+        columns = {"site": names[promise.site], "resource": promise.resource, "account": whose}
+        shares = {"promised": _promised(promise, edges), "delivered": used / max(promise.whole, 1)}
+        rows.append(pl.DataFrame({**columns, "start": edges[:-1], "end": edges[1:], **shares}))
+    return pl.concat(rows).with_columns(pl.col("promised", "delivered").round(6).abs())
+
+
+def over_the_run(shares: pl.DataFrame) -> list[dict[str, Any]]:
+    span = pl.col("end") - pl.col("start")
+    means = ((pl.col("promised", "delivered") * span).sum() / span.sum()).round(6)
+    return shares.group_by("site", "resource", "account", maintain_order=True).agg(means).to_dicts()
+
+
+def _promised(promise: Promise, edges: Numbers) -> NDArray[np.float64]:
+    mean = np.full(len(edges) - 1, float(promise.shares[0]))
+    for (at, duration, every), share in zip(promise.periods, promise.shares[1:], strict=True):
+        times, within = np.divmod((edges - at).clip(0), every)
+        in_force = np.diff(times * duration + within.clip(max=duration)) / np.diff(edges)
+        mean += in_force * (share - promise.shares[0])
+    return mean
+
+
+def _transfers(setup: Setup, history: History) -> pl.DataFrame:
+    """Each with the part of its route's narrowest link that it had on average."""
+    each_way = []
+    for kind, size in ((Kind.STAGED, "input"), (Kind.SHIPPED, "output")):
+        moved = history.select(kind, site="peer", end="time", took="value")
+        each_way.append(moved.with_columns(size=setup.jobs[size][moved["job"]].cast(pl.Float64)))
+    moves, route = history.with_owners(pl.concat(each_way)), setup.grid.topology.route
+    narrowest = [min(rate for _, rate in route(*ends)) for ends in moves["home", "site"].rows()]
+    rate = pl.col("size") / pl.col("took") * SECOND
+    return moves.with_columns(
+        start=pl.col("end") - pl.col("took"), amount=rate / pl.Series(narrowest, dtype=pl.Float64)
+    )

@@ -1,0 +1,1 @@
+"""The third stage: single runs, sweeps, studies, chaos runs and live grids."""

@@ -1,0 +1,151 @@
+"""A live grid's history up to now, as the result of a run. The grid may be up or down."""
+
+import time
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from peergrid.peers.engines.live.layout import job_name, wall_time
+from peergrid.peers.engines.live.store import LiveState, Ticket
+from peergrid.peers.engines.outcome import Actor, Outcome
+from peergrid.peers.records import FIELDS, NOBODY, RESULTS, Ending, Kind, Record, State
+from peergrid.peers.simulation.counters import Traffic
+from peergrid.policies.job import PLAIN
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.errors import InputError, RunError
+from peergrid.scenarios.read.spec.loading import check
+from peergrid.scenarios.read.workloads import log
+from peergrid.scenarios.results.folder import REPORT_FILE
+from peergrid.scenarios.results.history import ATTEMPT, SCHEMA
+from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.run.live.connection import Connection
+from peergrid.scenarios.run.live.state import StateFolder
+from peergrid.scenarios.run.result import Result
+from peergrid.scenarios.run.running import add_baseline, sum_up
+from peergrid.scenarios.setup.setup import set_up
+
+_COLUMNS = (
+    *("id", "submit", "runtime", "estimate", "cpus", "memory", "input", "output"),
+    *("user", "vo", "queue", "priority", "requires"),
+)
+
+
+class LiveHistory:
+    def __init__(self, folder: Path) -> None:
+        began = time.perf_counter(), time.process_time()
+        self._sites = sites = Connection(StateFolder(folder))
+        end = wall_time() - sites.roster.epoch  # a cut across all sites, before any is read
+        answering = sites.conditions()
+        started = [site for site, member in enumerate(sites.roster.members) if member.host]
+        states: dict[int, LiveState] = {site: sites.read(site, "state") for site in started}
+        records = _records(b"".join(sites.read(site, "history") for site in started), end)
+        accepted = set(records.filter(kind=Kind.ACCEPTED)["job"])
+        tickets = [
+            ticket
+            for site in started
+            for ticket in sites.read(site, "tickets")
+            if ticket.job.id in accepted or not _is_open(ticket, end)
+        ]
+        if not tickets:
+            raise InputError(f"{folder}: no job has been submitted to this grid yet")
+        last_seen = {site: end if site in answering else s.clock for site, s in states.items()}
+        records = _with_open_ends(records, tickets, last_seen, end)
+        self._logs = self._workloads(tickets, end)
+
+        document = deepcopy(sites.roster.scenario)
+        for path in self._logs:
+            document["site"][int(path.stem)]["workload"] = {"file": str(path)}
+        setup = set_up(check(document, sites.roster.source, {}), self._read)
+        has_run = pl.concat(self._logs.values())["runtime"] > 0
+        setup = replace(setup, jobs=setup.jobs.with_columns(pl.col("runtime") * has_run))
+        rows = {NOBODY: NOBODY} | {ticket.job.id: row for row, ticket in enumerate(tickets)}
+        records = records.filter(pl.col("job").is_in(list(rows)), pl.col("kind") != Kind.DEADLINE)
+        recorder = Recorder(setup)
+        recorder(records.with_columns(pl.col("job").replace(rows)).to_numpy(order="c").tobytes())
+        outcome = Outcome(
+            end,
+            sum((Traffic(state.sent) for state in states.values()), Traffic()),
+            [
+                Actor([s], str(sites.roster.members[s].host), [states[s].pid or 0])
+                for s in answering
+            ],
+            unplanned_deaths=len(records.filter(kind=Kind.RESTARTED, value=1)),
+        )
+        self.result: Result = sum_up(setup, recorder.history(end), outcome, "live", began)
+
+    def report(self) -> Path:
+        """Writes a run's files in the state folder, and the workloads that its scenario names."""
+        folder = self._sites.state.path
+        add_baseline(self.result, read=self._read)
+        self.result.summary["notices"].append("waits alone are simulated; the others were real")
+        try:
+            for path, jobs in self._logs.items():
+                path.parent.mkdir(exist_ok=True)
+                jobs.write_parquet(path)
+        except OSError as error:
+            raise RunError(f"cannot write the results in {folder}: {error}") from None
+        self.result.save(folder, report=True)
+        return folder / REPORT_FILE
+
+    def _read(self, path: Path, split: str | None) -> log.Log:
+        """Unlike a file's, it keeps the jobs that never ran."""
+        return log.Log(path, self._logs[path])
+
+    def _workloads(self, tickets: list[Ticket], end: int) -> dict[Path, pl.DataFrame]:
+        sites, by_home = self._sites, dict[int, list[tuple[object, ...]]]()
+        for ticket in tickets:
+            job, terms, note = ticket.job, ticket.job.terms or PLAIN, ticket.note
+            runtime = 0.0
+            if note and ticket.state in RESULTS.values() and not _is_open(ticket, end):
+                assert ticket.site is not None
+                speed = sites.roster.scenario["site"][ticket.site]["speed"] / job.speed
+                runtime = max(1, (note.ended - note.started) * speed)
+                if ticket.state is State.TIMEOUT:  # so that a replay stops it too
+                    runtime = max(runtime, job.estimate + 1)
+                else:
+                    runtime = min(runtime, job.estimate)
+            by_home.setdefault(job.home, []).append(
+                (
+                    job_name(sites.names, job.id),
+                    *(time / SECOND for time in (job.submit, round(runtime), job.estimate)),
+                    *(job.cpus, job.memory, job.input, job.output),
+                    *(terms.user, terms.account or None, terms.queue or None),
+                    terms.priority or None,
+                    "\n".join(map("=".join, job.requires)) or None,
+                )
+            )
+        schema = {column: log.SCHEMA[column] for column in _COLUMNS}
+        return {
+            sites.state.path / f"workloads/{home}.parquet": pl.DataFrame(rows, schema, orient="row")
+            for home, rows in by_home.items()
+        }
+
+
+def _records(packed: bytes, end: int) -> pl.DataFrame:
+    rows = np.frombuffer(packed, np.int64).reshape(-1, len(FIELDS))
+    return pl.DataFrame(dict(zip(FIELDS, rows.T, strict=True))).filter(pl.col("time") <= end)
+
+
+def _is_open(ticket: Ticket, end: int) -> bool:
+    return ticket.ended is None or ticket.ended > end
+
+
+def _with_open_ends(
+    records: pl.DataFrame, tickets: list[Ticket], last_seen: dict[int, int], end: int
+) -> pl.DataFrame:
+    """Marks the stays and jobs that go on, so that the audit can tell them from lost ones."""
+    stays = records.filter(kind=Kind.STARTED).join(records.filter(kind=Kind.ENDED), ATTEMPT, "anti")
+    grants = records.filter(kind=Kind.DEADLINE).join(stays, ATTEMPT, "semi", maintain_order="left")
+    deadlines = {(job, attempt): until for job, attempt, until in grants[*ATTEMPT, "value"].rows()}
+    more: list[Record] = []
+    for start, site, job, attempt in stays["time", "peer", *ATTEMPT].rows():
+        until = max(start, min(end, last_seen[site], deadlines.get((job, attempt), end)))
+        more.append((until, Kind.ENDED, site, job, attempt, NOBODY, Ending.RUNNING))
+    running = set(stays["job"])
+    for job in (ticket.job for ticket in tickets if _is_open(ticket, end)):
+        state = State.RUNNING if job.id in running else State.QUEUED
+        more.append((end, Kind.OUTCOME, job.home, job.id, 0, NOBODY, state))
+    return pl.concat([records, pl.DataFrame(more, SCHEMA, orient="row")])

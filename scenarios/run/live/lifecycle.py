@@ -1,0 +1,180 @@
+"""`up`, `down`, `join` and `leave`: the commands that start and end processes."""
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import TYPE_CHECKING
+
+import psutil
+from msgspec import structs
+
+from peergrid.peers.engines.live.client import Address, Silent, start_gateway
+from peergrid.peers.engines.live.layout import Layout
+from peergrid.peers.engines.live.process_tags import kill_tagged, tagged
+from peergrid.scenarios.errors import InputError, RunError, some
+from peergrid.scenarios.run.live.connection import Connection, translated
+from peergrid.scenarios.run.live.state import Roster, StateFolder, is_state
+
+if TYPE_CHECKING:
+    from peergrid.scenarios.read.spec.schema import Scenario
+
+_ENVIRONMENT = "environment.json"  # of the `up` that started a private grid, for its jobs
+_BYTES_PER_PEER = 125 * 10**6  # its actor and its watchdog
+
+
+def up(state: StateFolder, scenario: "Scenario | None", cluster: str | None) -> list[str]:
+    """Returns notices."""
+    from peergrid.scenarios.run.live.roster import layout_of, roster_for
+
+    def planned(notices: list[str]) -> tuple[Roster, Layout]:
+        earlier = state.roster() if is_state(state.path) or not scenario else None
+        roster = roster_for(scenario, earlier, notices) if scenario else state.roster()
+        return roster, layout_of(roster, None, notices)
+
+    cluster = cluster or os.environ.get("RAY_ADDRESS")
+    joined = None if cluster == "local" else cluster or None
+    _, layout = planned([])  # so that bad input leaves no folder behind
+    if not joined:
+        _check_memory(layout)
+    state.claim()
+    with state.locked(), translated():
+        roster, layout = planned(notices := list[str]())
+        if (address := state.address()) and _answers(address):
+            if roster.scenario != state.roster().scenario:
+                raise InputError(f"{state.shown} is up with another scenario: run peergrid down")
+            _configure(state, address, roster, layout)  # which replaces any actor that is lost
+            return [*notices, "it was up already"]
+        if address:
+            _clean_up(state, address)
+        home = mkdtemp(prefix="peergrid-", dir="/tmp")
+        address = Address(
+            secrets.token_hex(8), secrets.token_hex(32), str(state.path), home, joined
+        )
+        try:
+            state.save(roster)
+            state.save(address)
+            if not joined:
+                state.write(Path(home, _ENVIRONMENT), json.dumps(dict(os.environ)).encode())
+            start_gateway(address)
+            _configure(state, address, roster, layout)
+        except BaseException:
+            if address.socket.exists() and _answers(address):
+                address.call("close")
+            _clean_up(state, address)
+            raise
+        return notices
+
+
+def down(state: StateFolder) -> list[str]:
+    state.roster()
+    with state.locked():
+        sites, notices = Connection(state), []
+        if not (address := sites.address):
+            return ["it was down already"]
+        try:
+            if silent := sites.shut_down(sites.roster.present):
+                notices.append(f"these did not answer, and were killed: {some(silent)}")
+        except RunError as error:
+            notices.append(str(error))
+        except Silent:
+            if address.cluster:
+                notices.append(f"no answer from {address.cluster}: if it runs, so may the sites")
+            _clean_up(state, address)
+            return notices
+        processes = tagged(f"{address.run}/")
+        try:
+            with translated():
+                address.call("close")
+        finally:
+            _clean_up(state, address)
+        psutil.wait_procs(processes, timeout=3)  # they are dead, but listed until init reaps them
+        return notices
+
+
+def join(
+    state: StateFolder, name: str, keys: Mapping[str, object], partners: Sequence[str]
+) -> list[str]:
+    from peergrid.scenarios.run.live.roster import with_site
+
+    state.roster()
+    with state.locked():
+        sites, notices = Connection(state), []
+        roster = sites.roster
+        if name not in roster.names or roster.number(name) not in roster.present:
+            notices = _change(sites, with_site(roster, name, keys, partners))
+        elif keys or partners:
+            raise InputError(f"{name} is in the grid already. To change it, let it leave first")
+        sites = Connection(state)
+        sites.tell(sites.roster.number(name), "set_mode", "up")
+        return notices
+
+
+def remove(state: StateFolder, name: str) -> None:
+    """Of a site that has nothing left to do."""
+    with state.locked():
+        sites = Connection(state)
+        members = [
+            structs.replace(member, has_left=True) if member.name == name else member
+            for member in sites.roster.members
+        ]
+        _change(sites, structs.replace(sites.roster, members=members))
+
+
+def _change(sites: Connection, roster: Roster) -> list[str]:
+    from peergrid.scenarios.run.live.roster import layout_of
+
+    if not sites.address:
+        raise RunError(f"the grid in {sites.state.shown} is down: run peergrid up")
+    roster = structs.replace(roster, version=roster.version + 1)
+    layout = layout_of(roster, None, notices := list[str]())
+    with translated():
+        sites.address.call("place", layout, _hosts(sites.address, roster))  # or nothing changes
+        sites.shut_down(sorted(set(sites.roster.present) - set(roster.present)))
+        sites.state.save(roster)
+        _configure(sites.state, sites.address, roster, layout)
+    return notices
+
+
+def _check_memory(layout: Layout) -> None:
+    needed, there = len(layout.peers) * _BYTES_PER_PEER, psutil.virtual_memory().total
+    if needed > there:
+        raise InputError(
+            f"{len(layout.peers)} actors need about {needed / 1e9:.1f} GB, and this machine has "
+            f"{there / 1e9:.1f} GB: use fewer sites, or a cluster with --address"
+        )
+
+
+def _configure(state: StateFolder, address: Address, roster: Roster, layout: Layout) -> None:
+    if not address.cluster:
+        environment = json.loads(Path(address.home, _ENVIRONMENT).read_bytes())
+        layout = replace(layout, environment=environment)
+    for site, host in address.call("configure", layout, _hosts(address, roster)).items():
+        roster.members[site].host = host
+    state.save(roster)
+
+
+def _hosts(address: Address, roster: Roster) -> dict[int, str | None]:
+    """A private Ray has one node, whatever that is called today."""
+    members = enumerate(roster.members)
+    return {
+        site: member.host if address.cluster else None for site, member in members if member.host
+    }
+
+
+def _answers(address: Address) -> bool:
+    try:
+        address.call("ready")
+    except Silent:
+        return False
+    return True
+
+
+def _clean_up(state: StateFolder, address: Address) -> None:
+    kill_tagged(f"{address.run}/")
+    shutil.rmtree(address.home, ignore_errors=True)
+    state.forget_address()

@@ -1,0 +1,178 @@
+"""From a scenario to a live grid's roster, and from that to what its actors are told."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from datetime import datetime
+from functools import cache
+
+from msgspec import structs
+
+from peergrid.peers.engines.live.layout import MAX_SITES, Layout
+from peergrid.peers.grid import Grid
+from peergrid.policies.timebase import SECOND, from_seconds
+from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.read.spec.loading import as_document, check, revise, short_source
+from peergrid.scenarios.read.spec.overrides import Document
+from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.read.spec.workload import LogFile
+from peergrid.scenarios.read.workloads.readers import read_log
+from peergrid.scenarios.run.live.state import FORMAT, Member, Roster
+from peergrid.scenarios.setup.setup import build_grid
+from peergrid.scenarios.setup.sites import Intake, expand_sites
+from peergrid.scenarios.setup.time_scale import ANSWER_ALLOWANCE, SHORTEST_LEASE
+from peergrid.scenarios.setup.topology import SiteNames
+
+# Where a scenario is silent. Its usual defaults suit jobs of hours, on a wide-area network.
+DEFAULTS = {("grid", "interval"): "5s", ("network", "latency"): "2ms"}
+
+
+def roster_for(scenario: Scenario, earlier: Roster | None, notices: list[str]) -> Roster:
+    """Sites keep their numbers, and one that the scenario no longer names stays as it was."""
+    document = _site_by_site(_with_defaults(scenario), notices)
+    if earlier is None:
+        midnight = datetime.now().replace(hour=0, minute=0, second=0, microsecond=0)
+        epoch = round(midnight.timestamp()) * SECOND
+        earlier = Roster(FORMAT, "", epoch, 0, [], {"site": []})
+    tables = {table["name"]: table for table in earlier.scenario["site"]}
+    named = {table["name"]: table for table in document["site"]}
+    if kept := [m.name for m in earlier.members if m.name not in named and not m.has_left]:
+        notices.append(f"not in the scenario, but in the grid until they leave: {some(kept)}")
+    if left := [m.name for m in earlier.members if m.name in named and m.has_left]:
+        notices.append(f"these have left the grid, and stay out until they join: {some(left)}")
+    _keep_edges(document, earlier.scenario, set(kept))
+    document["site"] = list((tables | named).values())
+    members = earlier.members + [Member(name) for name in named if name not in tables]
+    source = short_source(scenario.source)
+    return structs.replace(earlier, source=source, members=members, scenario=document)
+
+
+def with_site(
+    roster: Roster, name: str, keys: Mapping[str, object], partners: Sequence[str]
+) -> Roster:
+    document, changes = deepcopy(roster.scenario), dict(keys)
+    if {"name", "count", "workload"} & {key.partition(".")[0] for key in changes}:
+        raise InputError("a site that joins takes no name, count or workload among its keys")
+    for partner in partners:
+        roster.number(partner)
+    if "edges" in document["topology"]:
+        others = partners if partners or name in roster.names else roster.names
+        document["topology"]["edges"] += [[name, other] for other in others]
+    elif partners:
+        changes["partners"] = list(partners)
+    members = list(roster.members)
+    if name not in roster.names:
+        document["site"].append({"name": name})
+        members.append(Member(name))
+    changes = {f"site.{name}.{key}": value for key, value in changes.items()}
+    document = as_document(check(document, roster.source, changes))
+    members = [structs.replace(m, has_left=False) if m.name == name else m for m in members]
+    return structs.replace(roster, members=members, scenario=document)
+
+
+def scenario_of(roster: Roster) -> Scenario:
+    return check(deepcopy(roster.scenario), roster.source, {})
+
+
+def layout_of(roster: Roster, environment: dict[str, str] | None, notices: list[str]) -> Layout:
+    scenario = scenario_of(roster)
+    sites = expand_sites(scenario, Intake(), read_log)
+    _check_size(scenario.source, len(sites))
+    grid = build_grid(scenario, sites, notices, stated=[], moves_data=True)
+    if problem := _only_simulated(grid):
+        raise InputError(f"{scenario.source}: {problem}")
+    if any(site.rules.checkpoint is not None for site in grid.sites):
+        notices.append("real commands have no checkpoints, so a requeued job starts again")
+    specs = [replace(s, rules=structs.replace(s.rules, checkpoint=None)) for s in grid.sites]
+    slack = grid.settings.slack + from_seconds(ANSWER_ALLOWANCE)
+    grid = replace(grid, sites=specs, settings=structs.replace(grid.settings, slack=slack))
+    left = frozenset(range(len(sites))) - set(roster.present)
+    return Layout(_without(grid, left), roster.version, roster.epoch, left, environment)
+
+
+def _with_defaults(scenario: Scenario) -> Scenario:
+    silent = (key for key in DEFAULTS if key[1] not in scenario._as_given.get(key[0], ()))
+    return revise(scenario, {".".join(key): DEFAULTS[key] for key in silent})
+
+
+def _site_by_site(scenario: Scenario, notices: list[str]) -> Document:
+    """A table for each site, with its size stated, and no workloads or faults."""
+    if scenario.fault or any(table.workload for table in scenario.site):
+        notices.append("a live grid runs what is submitted: it skips the workloads and faults")
+    _check_size(scenario.source, sum(table.count or 1 for table in scenario.site))
+    tables = [  # a log may be needed for a site's size, or for the sites that it splits into
+        table
+        if isinstance(table.workload, LogFile)
+        and (table.nodes is None or table.workload.split or scenario.workload.split)
+        else table.model_copy(update={"workload": None})
+        for table in scenario.site
+    ]
+    sites = expand_sites(scenario.model_copy(update={"site": tables}), Intake(), cache(read_log))
+    names = SiteNames(sites, scenario.source)
+
+    def each(name: str, key: str) -> list[str]:
+        return [name] if name == "*" else [sites[n].name for n in names.find(name, key)]
+
+    document = as_document(scenario)
+    document.update(site=[], fault=[], workload={})
+    for site in sites:
+        own = site.table.model_dump(mode="json", exclude={"workload", "count"}, exclude_none=True)
+        if "partners" in own:
+            own["partners"] = [one for name in own["partners"] for one in each(name, "partners")]
+        if "lend" in own:
+            own["lend"] = {
+                one: cap for name, cap in own["lend"].items() for one in each(name, "lend")
+            }
+        document["site"].append(own | {"name": site.name, "nodes": site.nodes})
+    if edges := document["topology"].get("edges"):
+        ends = [[each(name, "topology.edges") for name in edge] for edge in edges]
+        document["topology"]["edges"] = [
+            [a, b] for these, those in ends for a in these for b in those
+        ]
+    return as_document(check(document, scenario.source, {}))
+
+
+def _keep_edges(document: Document, earlier: Document, sites: set[str]) -> None:
+    if "edges" in document["topology"]:
+        edges = earlier.get("topology", {}).get("edges", ())
+        document["topology"]["edges"] += [edge for edge in edges if sites & set(edge)]
+
+
+def _check_size(source: str, sites: int) -> None:
+    if sites > MAX_SITES:
+        raise InputError(f"{source}: {sites:,} sites; a live grid has at most {MAX_SITES}")
+
+
+def _only_simulated(grid: Grid) -> str | None:
+    settings = grid.settings
+    if settings.lease < from_seconds(SHORTEST_LEASE):
+        return f"grid.lease: a live grid needs at least {SHORTEST_LEASE:g} s"
+    for what, is_used in (
+        ('grid.policy = "ideal"', settings.policy == "ideal"),
+        ("grid.coallocate", settings.coallocate),
+        ("grid.reschedule", settings.reschedule),
+        ('scheduler.sharing = "gang"', any(site.rules.sharing == "gang" for site in grid.sites)),
+    ):
+        if is_used:
+            return f"{what} can only be simulated: leave it out for a live grid"
+    return None
+
+
+def _without(grid: Grid, left: frozenset[int]) -> Grid:
+    """The partners of a site that has left become each other's."""
+    if not left:
+        return grid
+
+    def partners(site: int) -> list[int]:
+        seen, frontier = {site}, [site]
+        while frontier:
+            found = set(grid.topology.partners(frontier.pop())) - seen
+            seen |= found
+            frontier += found & left
+        return sorted(seen - left - {site})
+
+    topology = replace(
+        grid.topology, chosen_partners={s: partners(s) for s in range(len(grid.sites))}
+    )
+    services = [replace(s, members=[m for m in s.members if m not in left]) for s in grid.services]
+    return replace(grid, topology=topology, services=services)

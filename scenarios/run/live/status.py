@@ -1,0 +1,116 @@
+"""What `status --json` prints. docs/live.md defines each key."""
+
+import os
+from collections.abc import Collection
+from typing import TypedDict
+
+from peergrid.peers.engines.live.layout import job_name
+from peergrid.peers.engines.live.requests import SiteCondition
+from peergrid.peers.engines.live.store import Ticket
+from peergrid.peers.records import State
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.run.live.connection import Connection
+
+
+class SiteStatus(TypedDict):
+    name: str
+    state: str
+    pid: int | None
+    host: str | None
+    cpus: int
+    busy_cpus: int
+    running: int
+    queued: int
+    problem: str | None
+
+
+class JobStatus(TypedDict):
+    id: str
+    state: str
+    home: str
+    site: str | None
+    attempts: int
+    exit_code: int | None
+    reason: str | None
+    command: list[str]
+    cpus: int
+    submit: float
+    start: float | None
+    finish: float | None
+
+
+class GridStatus(TypedDict):
+    sites: list[SiteStatus]
+    jobs: list[JobStatus]
+
+
+def status_of(sites: Connection) -> GridStatus:
+    conditions = sites.conditions()
+    begun = {key for condition in conditions.values() for key in condition.begun}
+    started = [site for site, member in enumerate(sites.roster.members) if member.host]
+    tickets = [ticket for site in started for ticket in sites.read(site, "tickets")]
+    tickets.sort(key=lambda ticket: ticket.job.submit)
+    return {
+        "sites": [_site(sites, site, conditions.get(site)) for site in sites.roster.present],
+        "jobs": [job_status(sites, ticket, begun) for ticket in tickets],
+    }
+
+
+def job_status(
+    sites: Connection, ticket: Ticket, begun: Collection[tuple[int, int]] = ()
+) -> JobStatus:
+    job, note = ticket.job, ticket.note
+    state = ticket.state or (State.RUNNING if (job.id, ticket.attempt) in begun else State.QUEUED)
+    return {
+        "id": job_name(sites.names, job.id),
+        "state": state.label,
+        "home": sites.names[job.home],
+        "site": None if ticket.site is None else sites.names[ticket.site],
+        "attempts": ticket.attempts + (state is State.RUNNING),
+        "exit_code": note.exit_code if note else None,
+        "reason": "; ".join([*_why(ticket), *(note.remarks if note else ())]) or None,
+        "command": [os.fsdecode(word) for word in ticket.command],
+        "cpus": job.cpus,
+        "submit": (sites.roster.epoch + job.submit) / SECOND,
+        "start": note.started / SECOND if note else None,
+        "finish": note.ended / SECOND if note else None,
+    }
+
+
+def _why(ticket: Ticket) -> list[str]:
+    match ticket.state:
+        case None if ticket.is_cancelled:
+            return ["it is being cancelled"]
+        case State.ERRED if ticket.note and ticket.note.exit_code:
+            return [f"exit code {ticket.note.exit_code}"]
+        case State.TIMEOUT:
+            return ["stopped at its time limit"]
+        case State.REJECTED:
+            return ["it fits no site within reach"]
+        case State.FAILED if ticket.job.terms and ticket.job.terms.max_replans == 0:
+            return ["its attempt was lost, and it is not to be rerun"]
+        case State.FAILED:
+            return [f"lost {ticket.attempts} attempts"]
+    return []
+
+
+def _site(sites: Connection, site: int, condition: SiteCondition | None) -> SiteStatus:
+    table, host = sites.roster.scenario["site"][site], sites.roster.members[site].host
+    if condition:
+        state = "halted" if condition.is_halted else condition.state.mode
+        state = "drained" if state == "draining" and not condition.begun else state
+        pid = condition.state.pid
+    else:
+        state = "unreachable" if sites.address else "down"
+        pid = sites.read(site, "state").pid if sites.address and host else None
+    return {
+        "name": table["name"],
+        "state": state,
+        "pid": pid,
+        "host": host,
+        "cpus": table["nodes"] * table["cpus_per_node"],
+        "busy_cpus": condition.busy_cpus if condition else 0,
+        "running": len(condition.begun) if condition else 0,
+        "queued": condition.held - len(condition.begun) if condition else 0,
+        "problem": condition.problem if condition else None,
+    }

@@ -1,0 +1,100 @@
+"""What a run gives back."""
+
+import json
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.read.spec.loading import as_toml
+from peergrid.scenarios.results import history as history_file
+from peergrid.scenarios.results.folder import (
+    BASELINE_FILE,
+    RUN_FILES,
+    SCENARIO_FILE,
+    WORKLOAD_FILE,
+    replacing,
+)
+from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.inputs import faults_table, workload_table
+from peergrid.scenarios.results.tables import (
+    Tables,
+    allocations_tables,
+    as_csv_cells,
+    in_seconds,
+    jobs_tables,
+)
+from peergrid.scenarios.setup.setup import Setup
+
+
+class Result:
+    """`summary`, `jobs`, `allocations` and `shares` hold what the files of the same names do."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        history: History,
+        tables: Tables,
+        shares: pl.DataFrame | None,
+        summary: dict[str, Any],
+    ) -> None:
+        self.summary = summary
+        self._setup = setup
+        self._history = history
+        self._tables = tables
+        self._shares = shares
+        self._baseline: pl.DataFrame | None = None
+
+    @cached_property
+    def jobs(self) -> pl.DataFrame:
+        return in_seconds(pl.concat(jobs_tables(self._setup, self._tables)))
+
+    @cached_property
+    def allocations(self) -> pl.DataFrame:
+        return in_seconds(pl.concat(allocations_tables(self._setup, self._tables)))
+
+    @property
+    def shares(self) -> pl.DataFrame | None:
+        return None if self._shares is None else in_seconds(self._shares)
+
+    def save(self, folder: str | os.PathLike[str], *, report: bool = False) -> None:
+        """Write the result folder. An earlier result is replaced only once this one is whole."""
+        setup, tables = self._setup, self._tables
+        with replacing(Path(folder), RUN_FILES) as draft:
+            _write_csv(jobs_tables(setup, tables), draft / "jobs.csv")
+            _write_csv(allocations_tables(setup, tables), draft / "allocations.csv")
+            if self._shares is not None:
+                _write_csv([self._shares], draft / "shares.csv")
+            if len(faults := faults_table(setup, self._history)):
+                _write_csv([faults], draft / "faults.csv")
+            if self._baseline is not None:
+                self._baseline.write_parquet(draft / BASELINE_FILE)
+            workload_table(setup).sink_parquet(draft / WORKLOAD_FILE, compression="lz4")
+            self._history.write(draft / history_file.FILE)
+            (draft / SCENARIO_FILE).write_text(as_toml(setup.scenario), encoding="utf-8")
+            summary = json.dumps(self.summary, indent=2, allow_nan=False)
+            (draft / "summary.json").write_text(summary + "\n", encoding="utf-8")
+            if report:
+                from peergrid.scenarios.show.report.writing import write_report
+
+                write_report(draft)
+
+    def _times(self) -> pl.DataFrame:
+        """Each job's wait and response, in seconds; null unless it ran."""
+        since_submit = pl.col("start", "returned") / SECOND - pl.col("submit") / SECOND
+        return self._tables.jobs.select(since_submit).rename(
+            {"start": "wait", "returned": "response"}
+        )
+
+    def __repr__(self) -> str:
+        return "<Result of {policy}: {states}, mean wait {mean_wait}>".format_map(self.summary)
+
+
+def _write_csv(tables: Iterable[pl.DataFrame], path: Path) -> None:
+    with path.open("wb") as file:
+        for number, table in enumerate(tables):
+            as_csv_cells(table).write_csv(file, include_header=not number)

@@ -1,0 +1,189 @@
+"""Runs one scenario on one engine, and audits it."""
+
+import os
+import platform
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from peergrid.peers.engines.inline import run_inline
+from peergrid.peers.engines.launcher import ray_session
+from peergrid.peers.engines.outcome import EngineError, Keep, Outcome, Progress
+from peergrid.peers.plan import Plan
+from peergrid.peers.records import Kind
+from peergrid.policies.own.code import PolicyError
+from peergrid.scenarios.errors import InputError, RunError, unknown
+from peergrid.scenarios.read.spec.loading import revise
+from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.read.workloads.readers import Reader
+from peergrid.scenarios.results.audit import audit
+from peergrid.scenarios.results.delivered_shares import delivered_shares, over_the_run
+from peergrid.scenarios.results.folder import RUN_FILES, check_writable
+from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.results.stranding import with_stranded
+from peergrid.scenarios.results.summary import is_shared, summarize
+from peergrid.scenarios.results.tables import Tables
+from peergrid.scenarios.run.result import Result
+from peergrid.scenarios.setup.actors import group_peers, parse_actors
+from peergrid.scenarios.setup.setup import Setup, set_up
+from peergrid.scenarios.setup.time_scale import with_pace
+
+ENGINES = ("ray", "inline", "realtime")
+
+
+@dataclass(frozen=True)
+class Options:
+    engine: str = "ray"
+    actors: str | int = "auto"
+    time_scale: float | None = None
+    address: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.engine not in ENGINES:
+            raise InputError(f"--engine: {unknown('engine', self.engine, ENGINES)}")
+        object.__setattr__(self, "actors", parse_actors(self.actors))
+
+
+def run(
+    scenario: Scenario,
+    *,
+    engine: str = "ray",
+    actors: str | int = "auto",
+    time_scale: float | None = None,
+    address: str | None = None,
+    seed: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    report: bool = True,
+) -> Result:
+    """Run a scenario. The arguments are those of `peergrid run`; only `out` writes files."""
+    options = Options(engine, actors, time_scale, address)
+    if out is not None:
+        check_writable(Path(out), RUN_FILES)
+    setup = prepare(scenario if seed is None else revise(scenario, {"seed": seed}), options)
+    result = execute(setup, options)
+    if out is not None:
+        if report:
+            add_baseline(result)
+        result.save(out, report=report)
+    require_clean_audit(result)
+    return result
+
+
+def prepare(scenario: Scenario, options: Options, read: Reader | None = None) -> Setup:
+    setup = set_up(scenario, read)
+    if options.engine == "inline":
+        return setup
+    groups, notice = group_peers(setup, options.actors, in_steps=options.engine == "ray")
+    if notice:
+        setup.intake.notices.append(notice)
+    setup = replace(setup, plan=replace(setup.plan, groups=groups))
+    return with_pace(setup, options.time_scale) if options.engine == "realtime" else setup
+
+
+def execute(setup: Setup, options: Options, progress: Progress = lambda done: None) -> Result:
+    began = time.perf_counter(), time.process_time()
+    recorder = Recorder(setup)
+    try:
+        outcome = _run_engine(setup.plan, options, recorder, progress)
+    except PolicyError as error:
+        raise _policy_failure(setup, error) from error
+    history = with_stranded(setup.plan, recorder.history(outcome.end))
+    return sum_up(setup, history, outcome, options.engine, began)
+
+
+def sum_up(
+    setup: Setup, history: History, outcome: Outcome, engine: str, began: tuple[float, float]
+) -> Result:
+    violations = audit(history)
+    tables = Tables.of(setup, history)
+    summary = summarize(setup, tables, outcome.traffic)
+    if (shares := delivered_shares(setup, history, tables)) is not None:
+        summary["shares"] = over_the_run(shares)
+    summary["violations"] = [str(violation) for violation in violations]
+    summary["notices"] = setup.intake.notices + outcome.notices
+    summary["run"] = _about_run(setup, engine, outcome, history, began)
+    return Result(setup, history, tables, shares, summary)
+
+
+def run_alone(
+    scenario: Scenario, progress: Progress = lambda done: None, read: Reader | None = None
+) -> Result:
+    """The same jobs with no sharing."""
+    inline = Options("inline")
+    setup = prepare(revise(scenario, {"grid.policy": "local"}), inline, read)
+    return execute(setup, inline, progress)
+
+
+def add_baseline(
+    result: Result, progress: Progress = lambda done: None, read: Reader | None = None
+) -> None:
+    if not is_shared(result.summary):
+        return
+    alone = run_alone(result._setup.scenario, progress, read)
+    waits = {name: {"mean_wait": s["mean_wait"]} for name, s in alone.summary["sites"].items()}
+    means = {key: alone.summary[key] for key in ("ran_share", "mean_wait", "mean_response")}
+    result.summary["baseline"] = means | {"sites": waits}
+    result._baseline = alone._times()
+
+
+def require_clean_audit(result: Result) -> None:
+    if violations := result.summary["violations"]:
+        raise RunError("the run failed its audit:\n  " + "\n  ".join(violations))
+
+
+@contextmanager
+def on_ray(address: str | None) -> Iterator[None]:
+    try:
+        with ray_session(address):
+            yield
+    except EngineError as error:
+        raise RunError(str(error)) from error
+
+
+def _run_engine(plan: Plan, options: Options, keep: Keep, progress: Progress) -> Outcome:
+    if options.engine == "inline":
+        return run_inline(plan, keep, progress)
+    with on_ray(options.address):
+        if options.engine == "realtime":
+            from peergrid.peers.engines.realtime.driver import run_in_real_time
+
+            return run_in_real_time(plan, keep, progress)
+        from peergrid.peers.engines.on_ray import run_on_ray
+
+        return run_on_ray(plan, keep, progress)
+
+
+def _policy_failure(setup: Setup, error: PolicyError) -> RunError:
+    label, job, problem = getattr(error, "cause", error).args  # Ray wraps what an actor raises
+    if job is None:
+        return RunError(f"{label} {problem}")
+    home, name = setup.jobs.select("home", "name").row(job)
+    return RunError(f"{label}, on job {setup.grid.names[home]}/{name}, {problem}")
+
+
+def _about_run(
+    setup: Setup, engine: str, outcome: Outcome, history: History, began: tuple[float, float]
+) -> dict[str, Any]:
+    names = setup.plan.grid.names
+    actors = [
+        {"sites": [names[peer] for peer in actor.peers], "node": actor.node, "pids": actor.pids}
+        for actor in outcome.actors
+    ]
+    return {
+        "engine": engine,
+        "wall_seconds": round(time.perf_counter() - began[0], 3),
+        "cpu_seconds": round(time.process_time() - began[1], 3),
+        "actor_calls": outcome.actor_calls,
+        "real_kills": outcome.real_kills,
+        "simulated_kills": max(0, len(history.select(Kind.KILLED)) - outcome.real_kills),
+        "unplanned_deaths": outcome.unplanned_deaths,
+        **({"time_scale": setup.plan.time_scale, "lag": outcome.lag} if outcome.lag else {}),
+        "versions": {"python": platform.python_version()}
+        | {package: version(package) for package in ("peergrid", "ray", "numpy", "networkx")},
+        "actors": actors,
+    }

@@ -1,0 +1,38 @@
+"""Each paradigm as sites fail more often, and with its pool or scheduler down."""
+
+from collections.abc import Sequence
+
+from peergrid.policies.protocols.registry import POLICIES
+from peergrid.scenarios.run.studies.study import Changes, Figures, Study
+
+_HUBS = {"pool": "pool", "central": "central", "hierarchical": "meta", "broker": "broker"}
+_CASES: dict[tuple[str, str], Changes] = {
+    **{("none", policy): {"fault": []} for policy in POLICIES},
+    **{
+        (f"each site, every {mtbf}", policy): {"fault.outages.mtbf": mtbf}
+        for mtbf in ("2d", "12h", "3h")
+        for policy in POLICIES
+    },
+    **{
+        (f"its hub, {name}", policy): {"fault": [{"site": hub, "at": "58h", **span}]}
+        for name, span in (("for 6h", {"duration": "6h"}), ("for good", {}))
+        for policy, hub in _HUBS.items()
+    },
+}
+
+
+def _findings(figures: Figures) -> Sequence[Sequence[str]]:
+    shown = (("completed_share", "%"), ("mean_wait", ""), ("replans", ""), ("wasted_share", "%"))
+    return [
+        (*case, *(figures.value(": ".join(case), name).show(unit) for name, unit in shown))
+        for case in _CASES
+    ]
+
+
+STUDY = Study(
+    "unreliable",
+    lambda base: [(": ".join(c), {"grid.policy": c[1], **keys}) for c, keys in _CASES.items()],
+    ("what fails", "policy", "completed", "mean wait (s)", "re-plans", "work wasted"),
+    _findings,
+    labels=2,
+)

@@ -1,0 +1,90 @@
+"""sweep.csv: a row for each run, with figures that make variants comparable."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from peergrid.scenarios.read.spec.loading import as_document
+from peergrid.scenarios.results.folder import SWEEP_FILES, SWEEP_FORMAT, replacing
+from peergrid.scenarios.results.tables import defused
+from peergrid.scenarios.run.sweeps.sweep import SweepRun
+
+Row = dict[str, Any]
+_POLICY = "grid.policy"
+_RUN_FIGURES = (
+    "wall_seconds",
+    "cpu_seconds",
+    "actor_calls",
+    "real_kills",
+    "simulated_kills",
+    "unplanned_deaths",
+)
+
+
+def compare(runs: Sequence[SweepRun]) -> list[Row]:
+    """The `common_` means cover the jobs that ran in every run of the same workload and seed."""
+    ran_in_all: dict[tuple[int, str], pl.Series] = {}
+    for run in runs:
+        if run.trial:
+            key, ran = (run.scenario.seed, run.trial.workload), run.trial.jobs["wait"].is_not_null()
+            ran_in_all[key] = ran_in_all.get(key, ran) & ran
+    rows = []
+    for run in runs:
+        row: Row = {**run.variant.label, "seed": run.scenario.seed}
+        if run.trial:
+            common = run.trial.jobs.filter(ran_in_all[run.scenario.seed, run.trial.workload])
+            row |= _numbers(run.trial.summary) | {
+                "common_jobs": len(common),
+                "common_mean_wait": common["wait"].mean(),
+                "common_mean_response": common["response"].mean(),
+            }
+        rows.append(row)
+    _add_ratios_to_local(runs, rows)
+    return [row | {"error": run.error} for run, row in zip(runs, rows, strict=True)]
+
+
+def write_sweep(
+    out: Path, runs: Sequence[SweepRun], rows: Sequence[Row], more: Row, report: bool
+) -> None:
+    table = pl.DataFrame(rows, infer_schema_length=None)
+    table = table.select(pl.exclude("error"), pl.col("error").cast(pl.String))
+    described = [
+        {**run.variant.label, "scenario": as_document(run.scenario), "file": run.path.name}
+        for run in runs
+    ]
+    with replacing(out, SWEEP_FILES) as draft:
+        text = [name for name, kind in table.schema.items() if kind == pl.String]
+        table.with_columns(map(defused, text)).write_csv(draft / "sweep.csv")
+        about = json.dumps({"format": SWEEP_FORMAT, **more, "runs": described}, indent=1)
+        (draft / "sweep.json").write_text(about + "\n", encoding="utf-8")
+        if report:
+            from peergrid.scenarios.show.report.writing import write_report
+
+            write_report(draft)
+
+
+def _numbers(summary: dict[str, Any]) -> Row:
+    figures = {
+        key: value
+        for key, value in summary.items()
+        if key != "format" and (value is None or isinstance(value, int | float))
+    }
+    figures["messages"] = sum(summary["messages"].values())
+    return figures | {key: summary["run"][key] for key in _RUN_FIGURES}
+
+
+def _add_ratios_to_local(runs: Sequence[SweepRun], rows: Sequence[Row]) -> None:
+    """NAWT and NART, against the `local` run that is the same in all else."""
+
+    def all_else(run: SweepRun) -> tuple[object, ...]:
+        return (run.scenario.seed, *(v for k, v in run.variant.label.items() if k != _POLICY))
+
+    pairs = list(zip(runs, rows, strict=True))
+    local = {all_else(run): row for run, row in pairs if row.get(_POLICY) == "local"}
+    for run, row in pairs if local else ():
+        base = local.get(all_else(run), {})
+        for ratio, mean in (("nawt", "common_mean_wait"), ("nart", "common_mean_response")):
+            row[ratio] = row[mean] / base[mean] if base.get(mean) and mean in row else None

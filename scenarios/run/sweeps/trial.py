@@ -1,0 +1,72 @@
+"""One run of a sweep, and how it is kept so that an interrupted sweep can resume."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from peergrid.scenarios.read.files import read_bytes
+from peergrid.scenarios.read.spec.loading import as_document
+from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.read.spec.workload import LogFile
+from peergrid.scenarios.results.folder import SWEEP_FORMAT
+from peergrid.scenarios.run.running import Options, execute, require_clean_audit
+from peergrid.scenarios.setup.own_code import own_code
+from peergrid.scenarios.setup.setup import Setup
+
+FOLDER = "sweep-runs"
+
+
+@dataclass(frozen=True)
+class Trial:
+    summary: dict[str, Any]
+    workload: str  # equal for runs of the same jobs
+    jobs: pl.DataFrame  # by job id: wait and response, null unless it ran
+
+    def save(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        about = json.dumps({"summary": self.summary, "workload": self.workload})
+        draft = path.with_suffix(".draft")
+        self.jobs.write_parquet(draft, metadata={"peergrid": about})
+        draft.replace(path)
+
+    @classmethod
+    def read(cls, path: Path) -> "Trial | None":
+        """None if the run has to be done, or done again."""
+        try:
+            with path.open("rb") as file:
+                about = json.loads(pl.read_parquet_metadata(file)["peergrid"])
+            return cls(about["summary"], about["workload"], pl.read_parquet(path, glob=False))
+        except (OSError, pl.exceptions.PolarsError):
+            return None
+
+
+def run_trial(setup: Setup, options: Options) -> Trial:
+    """Runs in a Ray task."""
+    result = execute(setup, options)
+    require_clean_audit(result)
+    identity = setup.jobs.select("home", "submit", "cpus", "runtime").to_numpy(order="c")
+    return Trial(result.summary, hashlib.sha256(identity.tobytes()).hexdigest(), result._times())
+
+
+class TrialPaths:
+    """A run's file is named by all that decides its result, the contents of its files included."""
+
+    def __init__(self, out: Path) -> None:
+        self._folder = out / FOLDER
+        self._digest = cache(lambda file: hashlib.sha256(read_bytes(file)).hexdigest())
+        self._version = version("peergrid")
+
+    def of(self, scenario: Scenario, options: Options) -> Path:
+        files = [s.workload.file for s in scenario.site if isinstance(s.workload, LogFile)]
+        files += [site.agreement for site in scenario.site if site.agreement]
+        contents = [self._digest(file) for file in (*files, scenario.topology.file) if file]
+        contents += [code.digest for code in own_code(scenario).values()]
+        how = (options.engine, options.actors, options.time_scale)
+        key = json.dumps([SWEEP_FORMAT, self._version, as_document(scenario), contents, how])
+        return self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.parquet"

@@ -1,0 +1,113 @@
+"""A site's usage agreement, from its keys, its WS-Agreement file and the VOs' own shares."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import polars as pl
+
+from peergrid.policies.machine import Machine
+from peergrid.policies.scheduler.calendar import WEEK, steady_from, unreserved
+from peergrid.policies.scheduler.rules import Reservation, Window
+from peergrid.policies.shares.agreement import ALL_HOMES, Agreement
+from peergrid.policies.shares.division import Division
+from peergrid.policies.shares.syntax import REST, Shares, parse_shares
+from peergrid.policies.timebase import from_seconds
+from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.read.spec.agreement import RESOURCES, AgreementTable, SharesTable
+from peergrid.scenarios.read.spec.schema import Scenario, SiteTable
+from peergrid.scenarios.setup.topology import SiteNames
+
+EPOCH_SECONDS, BURST = 86_400, 2.0
+
+
+def terms_of(table: SiteTable) -> AgreementTable:
+    """Keys that the site sets win over those of its file."""
+    if table.agreement is None:
+        return table
+    from peergrid.scenarios.read.ws_agreement import read_agreement
+
+    own = {key: value for key, value in table if key in AgreementTable.model_fields and value}
+    return read_agreement(table.agreement).model_copy(update=own)
+
+
+def has_shares(terms: AgreementTable) -> bool:
+    return bool(terms.share_periods or any(getattr(terms, key) for key in RESOURCES.values()))
+
+
+def build_agreement(
+    number: int, table: SiteTable, machine: Machine, scenario: Scenario, names: SiteNames
+) -> Agreement | None:
+    terms, key = terms_of(table), f"site.{table.name}"
+    if not (table.lend or has_shares(terms)):
+        return None
+    sla = terms.sla or "none"
+    periods = tuple(
+        Window(from_seconds(p.at), from_seconds(p.duration), from_seconds(p.every or 0) or None)
+        for p in terms.share_periods or ()
+    )
+    try:
+        _check_apart(periods)
+        cpu, disk, bandwidth = (_by_period(k, terms, scenario.vo) for k in RESOURCES.values())
+        if disk and machine.disk is None:
+            raise ValueError("disk_shares: give the site a disk to share")
+    except ValueError as error:
+        raise InputError(f"{scenario.source}: {key}.{error}") from None
+    lent = {
+        home: Division(machine.slots, ()).amount(share)
+        for name, share in (table.lend or {}).items()
+        for home in ([ALL_HOMES] if name == REST else names.find(name, f"{key}.lend"))
+    }
+    return Agreement(
+        number,
+        sla,
+        Division.of(machine.slots, cpu, sla, terms.burst or BURST) if cpu else None,
+        Division.of(machine.disk or 0, disk, "fixed") if disk else None,
+        Division.of(0, bandwidth, "fixed") if bandwidth else None,
+        periods,
+        from_seconds(terms.epoch or EPOCH_SECONDS) if cpu and sla == "commitment" else 0,
+        tuple(lent.items()),
+    )
+
+
+def _check_apart(periods: Sequence[Window]) -> None:
+    each = [Reservation("", window, 1) for window in periods]
+    since = min((window.at for window in periods), default=0)
+    if min(unreserved(each, 1, since, steady_from(each) + WEEK).free) < 0:
+        raise ValueError("share_periods: two of them overlap")
+
+
+def _by_period(key: str, terms: AgreementTable, vos: Mapping[str, SharesTable]) -> list[Shares]:
+    """The standing shares of one resource, and then those of each period. Empty if it has none."""
+    own = parse_shares(getattr(terms, key) or "")
+    inner = {
+        f"{vo}/{name}": share
+        for vo, table in vos.items()
+        if vo in own
+        for name, share in parse_shares(getattr(table, key) or "").items()
+    }
+    standing = own | {name: share for name, share in inner.items() if name not in own}
+    for name in standing:
+        if (parent := name.rpartition("/")[0]) and parent not in standing:
+            raise ValueError(f"{key}: {name!r} is a share of {parent!r}, which has none")
+    changes = [parse_shares(getattr(period, key) or "") for period in terms.share_periods or ()]
+    for name in (name for change in changes for name in change if name not in standing):
+        raise ValueError(
+            f"share_periods: {name!r} needs a share for other times too: add {name}=0 to {key}"
+        )
+    return [standing, *(standing | change for change in changes)] if standing else []
+
+
+def likely_slips(
+    jobs: pl.DataFrame, scenario: Scenario, machines: Sequence[Machine]
+) -> Iterator[str]:
+    paths = jobs.get_column("account", default=pl.Series()).drop_nulls().unique()
+    used = {path.rsplit("/", up)[0] for path in paths for up in range(path.count("/") + 1)}
+    agreements = filter(None, (machine.agreement for machine in machines))
+    divisions = {d for a in agreements for d in (a.cpu, a.disk, a.bandwidth) if d}
+    named = {account.name for division in divisions for account in division.accounts}
+    if idle := sorted(name for name in named - used if not name.endswith(REST)):
+        yield f"no job belongs to these, which have shares: {some(idle)}"
+    if unlisted := sorted(scenario.vo.keys() - named):
+        yield f"no site has a share for these VOs, so theirs divide nothing: {some(unlisted)}"
+    enforcing = (site for site in scenario.site if site.sla not in (None, "none"))
+    if bare := [site.name for site in enforcing if not (site.shares or site.agreement)]:
+        yield f"sla does nothing without shares, at: {some(bare)}"

@@ -1,0 +1,107 @@
+"""The faults of a run: scripted ones, and those drawn from `mtbf` and `mttr`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from random import Random
+
+import polars as pl
+
+from peergrid.peers.faults import Fault
+from peergrid.peers.grid import Grid
+from peergrid.policies.chance import digest
+from peergrid.policies.timebase import NEVER, from_seconds
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.read.spec.fault import FaultSpec
+from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.setup.topology import SiteNames
+
+MAX_FAULTS = 1_000_000
+_SERVICE_NAME = re.compile(r"pool|directory|(central|meta|broker)(-\d+)*(-aggregator-\d+)?")
+
+
+def build_faults(
+    scenario: Scenario, grid: Grid, names: SiteNames, jobs: pl.DataFrame, notices: list[str]
+) -> list[Fault]:
+    faults: list[Fault] = []
+    busy = _busy_span(grid, jobs) if any(spec.mtbf for spec in scenario.fault) else (0, 0)
+    for number, spec in enumerate(scenario.fault, 1):
+        key = f"fault.{spec.name or number}"
+        for peers in _targets(spec, key, grid, names, notices):
+            if spec.kind in ("nodes", "jobs") and peers[0] >= len(grid.sites):
+                raise InputError(f"{scenario.source}: {key}: only sites have {spec.kind}")
+            # Seeded by names alone, so that every policy meets the same faults.
+            random = Random(digest(scenario.seed, key, *(grid.names[peer] for peer in peers)))
+            for start, end in _spans(spec, random, busy):
+                faults.append(_fault(spec, start, end, peers, grid))
+                if len(faults) > MAX_FAULTS:
+                    raise InputError(
+                        f"{scenario.source}: {key}: over {MAX_FAULTS:,} faults: raise mtbf"
+                    )
+    return sorted(faults, key=lambda fault: fault.start)
+
+
+def _targets(
+    spec: FaultSpec, key: str, grid: Grid, names: SiteNames, notices: list[str]
+) -> Sequence[tuple[int, ...]]:
+    """The groups of peers that fail together."""
+    if not spec.targets:
+        return [()] if spec.kind == "loss" else [(site,) for site in range(len(grid.sites))]
+    peers: list[int] = []
+    for name in spec.targets:
+        if name in names.numbers or not _SERVICE_NAME.fullmatch(name):
+            peers += names.find(name, key)
+        elif name in grid.names:
+            peers.append(grid.names.index(name))
+        elif name == "broker" and grid.settings.policy == name:
+            peers += [n for n, s in enumerate(grid.services, len(grid.sites)) if s.role == name]
+        else:
+            notices.append(f"{key} skips {name}: policy {grid.settings.policy} has no such peer")
+    peers = sorted(set(peers))
+    if spec.kind in ("partition", "loss"):
+        return [tuple(peers)] if peers else []
+    return [(peer,) for peer in peers]
+
+
+def _spans(spec: FaultSpec, random: Random, busy: tuple[int, int]) -> Iterator[tuple[int, int]]:
+    time = from_seconds(spec.at)
+    if spec.mtbf is None:
+        yield time, time + from_seconds(spec.duration) if spec.duration else NEVER
+        return
+    time, until = max(time, busy[0]), from_seconds(spec.until) if spec.until else busy[1]
+    while (time := time + from_seconds(random.expovariate(1) * spec.mtbf)) < until:
+        repair = random.expovariate(1) * spec.mttr if spec.mttr else spec.duration or 0
+        end = time + max(1, from_seconds(repair))
+        yield time, end
+        time = end
+
+
+def _busy_span(grid: Grid, jobs: pl.DataFrame) -> tuple[int, int]:
+    """From the first submission until, generously, the work should be done under any policy."""
+    first, last, longest = jobs.select(
+        first=pl.min("submit"), last=pl.max("submit"), longest=pl.max("runtime")
+    ).row(0)
+    work = jobs.group_by("home").agg((pl.col("cpus").cast(pl.Float64) * pl.col("runtime")).sum())
+    all_cpus = sum(site.machine.cpus for site in grid.sites) or 1
+    drain = max(cpu_time / (grid.sites[h].machine.cpus or all_cpus) for h, cpu_time in work.rows())
+    return first, max(last, first + round(2 * drain)) + 2 * longest
+
+
+def _fault(spec: FaultSpec, start: int, end: int, peers: tuple[int, ...], grid: Grid) -> Fault:
+    nodes = spec.nodes or 0
+    if spec.share is not None:
+        nodes = round(spec.share * grid.sites[peers[0]].machine.nodes)
+    usual_rate = 0.0 if spec.kind == "loss" else 1.0
+    return Fault(
+        spec.kind,
+        start,
+        end,
+        peers,
+        keep_jobs=bool(spec.keep_jobs),
+        after_save=bool(spec.after_save),
+        one_way=bool(spec.one_way),
+        rate=usual_rate if spec.rate is None else spec.rate,
+        duplicates=spec.duplicates or 0.0,
+        delay=from_seconds(spec.delay or 0),
+        nodes=nodes,
+        hang=spec.mode == "hang",
+    )

@@ -1,0 +1,141 @@
+"""One table of every job in the grid. A job's id is its row, here and in jobs.csv."""
+
+from array import array
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from peergrid.peers.plan import COLUMNS, Submissions
+from peergrid.policies.job import Attributes, Terms, speed_up
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.read.spec.fields import MAX_BYTES, MAX_SITES
+from peergrid.scenarios.read.spec.schema import WorkloadTable
+from peergrid.scenarios.read.workloads.log import SCHEMA
+from peergrid.scenarios.setup.sites import ExpandedSite
+from peergrid.scenarios.setup.terms import ALWAYS_HEEDED, LABELS
+
+_SIZES = ("memory", "disk", "input", "output")
+_DEFAULTS = (
+    *(*_SIZES, *LABELS, "vo", "group"),
+    *("requirements", "rank", "not_before", "min_cpus", "max_cpus"),
+)
+_ALWAYS = {key: SCHEMA[key] for key in ("id", "submit", "runtime", "estimate", "cpus")} | {
+    "number": pl.UInt32()
+}
+
+
+def job_table(sites: Sequence[ExpandedSite], workload: WorkloadTable) -> pl.DataFrame:
+    """Sorted by home, then submit time, then file order. Times are microseconds."""
+    frames = [_with_defaults(site, site.jobs) for site in sites if site.jobs is not None]
+    homes = np.flatnonzero([site.jobs is not None for site in sites]).astype(np.int32)
+    frames = [
+        frame if frame["submit"].is_sorted() else frame.sort("submit", maintain_order=True)
+        for frame in frames
+    ]
+    stated = pl.concat([pl.DataFrame(schema=_ALWAYS), *frames], how="diagonal")
+    if {"min_cpus", "max_cpus"} & set(stated.columns):
+        stated = _at_least_width(stated, workload.serial)
+
+    def given(column: str) -> pl.Expr:
+        nulls = pl.repeat(None, pl.len(), dtype=SCHEMA[column])
+        return pl.col(column) if column in stated.columns else nulls
+
+    def microseconds(column: str) -> pl.Expr:
+        return (pl.col(column) * SECOND).round().cast(pl.Int64)
+
+    sizes = {size: given(size) for size in _SIZES}
+    work = pl.col("cpus") * pl.col("runtime")
+    sizes["input"] = pl.coalesce(sizes["input"], work * workload.data_per_cpu_second)
+    sizes["output"] = pl.coalesce(sizes["output"], sizes["input"] * workload.output_ratio)
+    columns = {
+        "name": pl.coalesce("id", pl.col("number").cast(pl.String)),
+        "submit": microseconds("submit"),
+        "runtime": microseconds("runtime").clip(1),
+        "estimate": microseconds("estimate").clip(1),
+        "cpus": pl.col("cpus").cast(pl.Int64),
+        **{
+            name: size.fill_null(0).clip(0, MAX_BYTES).round().cast(pl.Int64)
+            for name, size in sizes.items()
+        },
+        "requires": given("requires").fill_null("").cast(pl.Categorical),
+        "user": given("user"),
+        "vo": given("vo"),
+    }
+    for term in (*ALWAYS_HEEDED, *LABELS, "bag", "group", "wait"):
+        if term in stated.columns and stated[term].count():
+            columns[term] = pl.col(term)
+    if "vo" in stated.columns and stated["vo"].count():
+        path = pl.concat_str("vo", given("group"), separator="/", ignore_nulls=True)
+        tidy = path.str.replace_all(r"\s*(/\s*)+", "/").str.strip_chars("/ ")
+        columns["account"] = pl.when(pl.col("vo").is_not_null()).then(tidy)
+    jobs = pl.DataFrame({"home": np.repeat(homes, [len(frame) for frame in frames])})
+    for name, values in columns.items():  # one at a time, which keeps the peak of memory low
+        column = stated.select(values.alias(name)).to_series().rechunk()
+        is_unused = name in _SIZES and not column.max()
+        jobs = jobs.with_columns(column.cast(pl.Int8) if is_unused else column)
+    return jobs.with_row_index("id")
+
+
+def _at_least_width(jobs: pl.DataFrame, serial: float) -> pl.DataFrame:
+    """A job that can grow and shrink queues as its narrowest self, and takes longer so."""
+    cpus = pl.col("cpus")
+    least, most = (
+        pl.when(pl.col(column) > 0).then(column).otherwise(cpus) if column in jobs.columns else cpus
+        for column in ("min_cpus", "max_cpus")
+    )
+    least, most = pl.min_horizontal(least, cpus), pl.max_horizontal(most, cpus)
+    widths = jobs.select(cpus, least=least)
+    stretch = speed_up(widths["cpus"], serial) / speed_up(widths["least"], serial)
+    return jobs.with_columns(
+        pl.col("runtime", "estimate") * stretch,
+        cpus=least,
+        max_cpus=pl.when(most > least).then(most),
+    )
+
+
+def has_data(jobs: pl.DataFrame) -> bool:
+    return bool(jobs["input"].max() or jobs["output"].max())
+
+
+def attributes(requires: str) -> Attributes:
+    terms = (term.partition("=") for term in requires.splitlines())
+    return tuple((name, value) for name, _, value in terms)
+
+
+def submissions(jobs: pl.DataFrame, terms: Sequence[Terms | None]) -> dict[int, Submissions]:
+    """By home. `jobs` is sorted by home and submit time."""
+    kinds = jobs["requires"].unique().cast(pl.String).sort().to_list()
+    requirements = [attributes(kind) for kind in kinds]
+    user = pl.col("user").rank("dense").cast(pl.Int64) * MAX_SITES + pl.col("home")
+    numbers = {name: pl.col(name) for name in (*COLUMNS, "terms")} | {
+        "requires": pl.col("requires").cast(pl.Enum(kinds)).to_physical(),
+        "user": user.fill_null(0),
+    }
+    homes, firsts = np.unique(jobs["home"].to_numpy(), return_index=True)
+    columns: list[dict[str, array[int]]] = [{} for _ in homes]
+    for name, number in numbers.items():
+        if (values := jobs.select(number).to_series()).max():
+            parts = np.split(values.cast(pl.Int64).to_numpy(), firsts[1:])
+            for own, part in zip(columns, parts, strict=True):
+                own[name] = array("q", part.tobytes())
+    return {
+        int(home): Submissions(own, requirements, terms)
+        for home, own in zip(homes, columns, strict=True)
+    }
+
+
+def runtimes(jobs: pl.DataFrame) -> "array[int]":
+    return array("q", jobs["runtime"].to_numpy().tobytes())
+
+
+def _with_defaults(site: ExpandedSite, jobs: pl.DataFrame) -> pl.DataFrame:
+    source = site.source
+    assert source
+    defaults: dict[str, float | str | None] = {key: getattr(source, key) for key in _DEFAULTS}
+    defaults["requires"] = "\n".join(sorted(f"{k}={v}" for k, v in source.requires.items())) or None
+    for column, value in defaults.items():
+        if value is not None:
+            stated = pl.col(column) if column in jobs.columns else pl.lit(None, SCHEMA[column])
+            jobs = jobs.with_columns(stated.fill_null(value).alias(column))
+    return jobs

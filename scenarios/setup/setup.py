@@ -1,0 +1,166 @@
+"""Puts a scenario's parts together. Every fault in the input is found here, before Ray starts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+
+import polars as pl
+from msgspec import structs
+
+from peergrid.peers.grid import Grid, SiteSpec
+from peergrid.peers.plan import Plan
+from peergrid.policies.job import Terms
+from peergrid.policies.machine import Machine
+from peergrid.policies.protocols.settings import Settings
+from peergrid.policies.scheduler.rules import Rules
+from peergrid.policies.timebase import NEVER, SECOND, from_seconds
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.read.spec.schema import GridTable, Scenario
+from peergrid.scenarios.read.workloads.readers import Reader, read_log
+from peergrid.scenarios.setup.agreements import likely_slips
+from peergrid.scenarios.setup.bags import with_whole_bags
+from peergrid.scenarios.setup.faults import build_faults
+from peergrid.scenarios.setup.jobs import has_data, job_table, runtimes, submissions
+from peergrid.scenarios.setup.own_code import own_code, unused_selector
+from peergrid.scenarios.setup.rules import site_spec
+from peergrid.scenarios.setup.services import build_services
+from peergrid.scenarios.setup.sites import ExpandedSite, Intake, expand_sites
+from peergrid.scenarios.setup.terms import with_terms
+from peergrid.scenarios.setup.topology import SiteNames, build_topology
+from peergrid.scenarios.units import show_duration
+from peergrid.topology.routes import Topology
+
+ROUND_TRIPS_PER_LEASE = 4  # with fewer, grants would lapse before they could be renewed
+MANY_SITES = 200
+_TIMES = (
+    *("threshold", "bid_timeout", "interval", "hold", "lease", "reoffer", "service_time"),
+    *("batch", "reschedule", "move_cost"),
+)
+
+
+@dataclass(frozen=True)
+class Setup:
+    scenario: Scenario
+    grid: Grid  # as the user described it; under `ideal`, the plan has another
+    jobs: pl.DataFrame
+    plan: Plan  # with all peers on one host
+    intake: Intake
+
+
+def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
+    """Pass a caching `read` to share logs among several scenarios."""
+    intake = Intake()
+    sites = expand_sites(scenario, intake, read or cache(read_log))
+    jobs = job_table(sites, scenario.workload)
+    if jobs.is_empty():
+        raise InputError(f"{scenario.source}: {_why_no_jobs(intake)}")
+    is_ideal = scenario.grid.policy == "ideal"
+    names = SiteNames(sites, scenario.source)
+    grid = build_grid(scenario, sites, intake.notices, jobs.columns, has_data(jobs))
+    intake.notices += likely_slips(jobs, scenario, [site.machine for site in grid.sites])
+    jobs = with_whole_bags(jobs, grid.names, intake.notices)
+    jobs, terms = with_terms(jobs, grid, scenario.workload.serial, intake.notices)
+    faults = build_faults(scenario, grid, names, jobs, intake.notices)
+    edges = [time for fault in faults for time in (fault.start, fault.end) if time != NEVER]
+    inputs = [*jobs.select(first=pl.min("submit"), last=pl.max("submit")).row(0), *edges]
+    if is_ideal:
+        if faults:
+            intake.notices.append("policy ideal has no faults, so they are skipped")
+        plan = _ideal_plan(grid, jobs, terms)
+    else:
+        plan = Plan(grid, submissions(jobs, terms), runtimes(jobs), faults)
+    everyone = range(len(plan.grid.names))
+    plan = replace(plan, origin=min(inputs), last_input=max(inputs), groups=[everyone])
+    plan = replace(plan, has_terms=any(terms))
+    return Setup(scenario, grid, jobs, plan, intake)
+
+
+def build_grid(
+    scenario: Scenario,
+    sites: list[ExpandedSite],
+    notices: list[str],
+    stated: list[str],
+    moves_data: bool,
+) -> Grid:
+    """`stated` are the columns that jobs have."""
+    is_ideal = scenario.grid.policy == "ideal"
+    names = SiteNames(sites, scenario.source)
+    grid = Grid(
+        scenario.seed,
+        _settings(scenario.grid, has_requests=bool({"deadline", "budget"} & set(stated))),
+        build_topology(scenario, sites, notices),
+        [site_spec(*site, scenario, names, "max_cpus" in stated) for site in enumerate(sites)],
+        [] if is_ideal else build_services(scenario.grid, len(sites), moves_data),
+        own_code(scenario),
+    )
+    notices += unused_selector(scenario)
+    if not is_ideal:
+        _check_timing(scenario, grid, notices)
+        notices += _quadratic_costs(grid)
+    return grid
+
+
+def _why_no_jobs(intake: Intake) -> str:
+    if not intake.skipped:
+        return "there are no jobs to run: every workload is empty, or no site has one"
+    reasons = ", ".join(f"{rows:,} {why.replace('_', ' ')}" for why, rows in intake.skipped.items())
+    return f"there are no jobs to run: every row was skipped ({reasons})"
+
+
+def _settings(grid: GridTable, has_requests: bool) -> Settings:
+    values = grid.model_dump(exclude={"branching"}, exclude_none=True)
+    values |= {key: from_seconds(values[key]) for key in _TIMES if key in values}
+    return Settings(**values, has_requests=has_requests)
+
+
+def _check_timing(scenario: Scenario, grid: Grid, notices: list[str]) -> None:
+    topology, settings, sites = grid.topology, grid.settings, len(grid.sites)
+    if settings.policy == "local" or sites == 1:
+        return
+    round_trip = 2 * topology.latency
+    if topology.graph is not None:
+        delays = (topology.delay(site, p) for site in range(sites) for p in topology.partners(site))
+        round_trip = 2 * max(delays, default=topology.latency)
+    shown = show_duration(round_trip / SECOND)
+    if settings.lease < ROUND_TRIPS_PER_LEASE * round_trip:
+        raise InputError(
+            f"{scenario.source}: grid.lease: too short to renew over a round trip of {shown}: "
+            f"make it at least {ROUND_TRIPS_PER_LEASE} times that"
+        )
+    if settings.bid_timeout and settings.bid_timeout < round_trip:
+        notices.append(f"grid.bid_timeout is under the round trip of {shown}, so bids come late")
+
+
+def _quadratic_costs(grid: Grid) -> Iterator[str]:
+    settings, sites = grid.settings, len(grid.sites)
+    if settings.policy == "local" or sites <= MANY_SITES:
+        return
+    growth = "so cost grows with the square of the sites"
+    if settings.partners == "directory":
+        yield f"the directory lists all {sites:,} sites to each, {growth}. A topology avoids that"
+    if settings.policy in ("pool", "central", "broker"):
+        yield f"one peer weighs {sites:,} sites for each job, {growth}. hierarchical avoids that"
+    elif settings.policy == "hierarchical":
+        if (kinds := len({site.machine for site in grid.sites})) > MANY_SITES:
+            yield f"the top scheduler weighs {kinds:,} kinds of machine for each job, {growth}"
+    elif not settings.fanout:
+        most = max(len(grid.topology.partners(site)) for site in range(sites))
+        if most > MANY_SITES:
+            yield f"a site asks all its {most:,} partners, {growth}. grid.fanout limits that"
+
+
+def _ideal_plan(grid: Grid, jobs: pl.DataFrame, terms: list[Terms | None]) -> Plan:
+    """All CPUs as one machine at the fastest speed, under EASY."""
+    machines = [site.machine for site in grid.sites]
+    fastest = max((machine.speed for machine in machines if machine.nodes), default=1.0)
+    pooled = SiteSpec("ideal", Machine(sum(machine.cpus for machine in machines)), Rules())
+    ratio = pl.Series([machine.speed / fastest for machine in machines]).gather(jobs["home"])
+    jobs = jobs.with_columns(
+        *((pl.col(t) * ratio).round().cast(pl.Int64).clip(1) for t in ("runtime", "estimate")),
+        home=0,
+        requires=pl.lit(""),
+    )
+    settings = Settings(policy="local")
+    alone = Grid(grid.seed, settings, Topology(1, grid.topology.latency), [pooled])
+    terms = [own and structs.replace(own, requirements="", rank="", budget=None) for own in terms]
+    return Plan(alone, submissions(jobs.sort("submit", maintain_order=True), terms), runtimes(jobs))

@@ -1,0 +1,183 @@
+"""The actual sites of a scenario, once `count` and `split` are expanded, each with its jobs."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from peergrid.policies.chance import digest
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.read.spec.fields import MAX_JOBS, MAX_SITES
+from peergrid.scenarios.read.spec.schema import Scenario, SiteTable
+from peergrid.scenarios.read.spec.workload import Bag, LogFile, Lublin, Model, Source
+from peergrid.scenarios.read.workloads.bag import draw_bag
+from peergrid.scenarios.read.workloads.log import MOMENTS, Log, peak_cpus
+from peergrid.scenarios.read.workloads.lublin import draw_lublin, expected_jobs
+from peergrid.scenarios.read.workloads.members import with_drawn_vos, with_mapped_vos
+from peergrid.scenarios.read.workloads.readers import Reader
+from peergrid.scenarios.read.workloads.resample import resample
+
+
+@dataclass
+class Intake:
+    """What became of the rows that were read."""
+
+    skipped: Counter[str] = field(default_factory=Counter)
+    repaired: Counter[str] = field(default_factory=Counter)
+    notices: list[str] = field(default_factory=list)
+
+
+@dataclass
+class ExpandedSite:
+    name: str
+    table: SiteTable
+    nodes: int
+    jobs: pl.DataFrame | None = None
+    source: Source | None = None
+    log: Log | None = None
+
+
+def expand_sites(scenario: Scenario, intake: Intake, read: Reader) -> list[ExpandedSite]:
+    sites: list[ExpandedSite] = []
+    _check_size(scenario, sum(table.count or 1 for table in scenario.site), "sites", MAX_SITES)
+    for table in scenario.site:
+        for name in _copies(table):
+            if isinstance(table.workload, LogFile):
+                log = read(table.workload.file, table.workload.split or scenario.workload.split)
+                sites += _from_log(name, table, log, intake)
+            else:
+                sites.append(ExpandedSite(name, table, table.nodes or 0, source=table.workload))
+    sites = _merge_described_parts(sites)
+    for name, uses in Counter(site.name for site in sites).items():
+        if uses > 1:
+            raise InputError(
+                f"{scenario.source}: {uses} sites come to be named {name!r}: rename one"
+            )
+    _check_size(scenario, len(sites), "sites", MAX_SITES)
+    jobs = sum(map(_jobs_expected, sites)) * scenario.workload.scale
+    _check_size(scenario, round(jobs), "jobs", MAX_JOBS)
+    _align_dates(sites, intake)
+    for site in sites:
+        site.jobs = _jobs_of(site, scenario, intake)
+    intake.notices = list(dict.fromkeys(intake.notices))
+    return sites
+
+
+def _check_size(scenario: Scenario, count: int, what: str, limit: int) -> None:
+    if count > limit:
+        raise InputError(f"{scenario.source}: {count:,} {what}; the limit is {limit:,}")
+
+
+def _jobs_expected(site: ExpandedSite) -> float:
+    if isinstance(site.source, Lublin):
+        return expected_jobs(site.source)
+    if isinstance(site.source, Bag):
+        return site.source.jobs
+    return 0 if site.jobs is None else len(site.jobs)
+
+
+def _copies(table: SiteTable) -> list[str]:
+    if table.count is None:
+        return [table.name]
+    return [f"{table.name}-{copy}" for copy in range(1, table.count + 1)]
+
+
+def _from_log(name: str, table: SiteTable, log: Log, intake: Intake) -> Iterator[ExpandedSite]:
+    intake.skipped += log.skipped
+    intake.repaired += log.repaired
+    intake.notices += log.notices
+    if log.jobs.is_empty():
+        intake.notices.append(f"{log.path.name} has no jobs that can run")
+    parts, is_split = [(name, log.jobs, log.cpus or None)], "part" in log.jobs.columns
+    if is_split:
+        groups = log.jobs.with_columns(pl.col("part").fill_null("none"))
+        by_value = {value: log.jobs.clear() for value in log.part_cpus}
+        by_value |= {value: jobs for (value,), jobs in groups.group_by("part", maintain_order=True)}
+        parts = [
+            (log.part_names.get(value, f"{name}-{value}"), jobs, log.part_cpus.get(value))
+            for value, jobs in by_value.items()
+        ]
+    for part_name, jobs, stated in parts:
+        nodes = table.nodes
+        if nodes is None:
+            cpus, how = peak_cpus(jobs) if stated is None else (stated, "")
+            nodes = -(-cpus // table.cpus_per_node)
+            if how and is_split:
+                intake.notices.append(f"{name}: each of its {len(parts)} sites has its peak use")
+            elif how:
+                intake.notices.append(
+                    f"{name} gets {cpus:,} CPUs, {how}. To choose: --set site.{table.name}.nodes=N"
+                )
+        yield ExpandedSite(part_name, table, nodes, jobs, table.workload, log)
+
+
+def _merge_described_parts(sites: list[ExpandedSite]) -> list[ExpandedSite]:
+    """A table with no workload describes the part of a split log that has its name."""
+    parts = {s.name for s in sites if s.jobs is not None and "part" in s.jobs.columns}
+    described = {s.name: s for s in sites if s.source is None and s.name in parts}
+    return [
+        replace(site, table=own.table, nodes=own.nodes)
+        if (own := described.get(site.name))
+        else site
+        for site in sites
+        if site is not described.get(site.name)
+    ]
+
+
+def _align_dates(sites: list[ExpandedSite], intake: Intake) -> None:
+    spans = {
+        site.log.path.name: (times.min(), times.max())
+        for site in sites
+        if site.log and site.log.dated and len(times := site.log.jobs["submit"].to_numpy())
+    }
+    if not spans:
+        return
+    origin, end = min(first for first, _ in spans.values()), max(last for _, last in spans.values())
+    shared = min(last for _, last in spans.values()) - max(first for first, _ in spans.values())
+    if shared < 0.8 * (end - origin):
+        periods = (
+            f"{name} from {np.datetime64(int(first), 's')} to {np.datetime64(int(last), 's')}"
+            for name, (first, last) in spans.items()
+        )
+        intake.notices.append(f"the logs cover different periods: {'; '.join(periods)}")
+    for site in sites:
+        if site.log and site.log.dated and site.jobs is not None:
+            site.jobs = site.jobs.with_columns(pl.col(f"^({'|'.join(MOMENTS)})$") - origin)
+
+
+def _jobs_of(site: ExpandedSite, scenario: Scenario, intake: Intake) -> pl.DataFrame | None:
+    workload, source, jobs = scenario.workload, site.source, site.jobs
+    key = f"site.{site.table.name}.workload"
+    rng = np.random.default_rng(digest(scenario.seed, site.name, "workload"))
+    if isinstance(source, Bag):
+        jobs = draw_bag(source, workload.scale)
+    elif isinstance(source, Lublin):
+        cycle = workload.daily_cycle if source.daily_cycle is None else source.daily_cycle
+        try:
+            if not (nodes := source.nodes or site.nodes):
+                raise ValueError("a site without nodes must give the model some: nodes = 64")
+            jobs = draw_lublin(source, nodes, site.table.cpus_per_node, workload.scale, cycle, rng)
+        except ValueError as error:
+            raise InputError(f"{scenario.source}: {key}: {error}") from None
+    if jobs is None:
+        return None
+    if isinstance(source, Model) and source.vos and len(jobs):
+        jobs = with_drawn_vos(jobs, source.vos, rng)
+    elif isinstance(source, LogFile) and source.vos:
+        try:
+            jobs = with_mapped_vos(jobs, source.vos)
+        except ValueError as error:
+            raise InputError(f"{scenario.source}: {key}.vos: {error}") from None
+    if "id" not in jobs.columns:
+        jobs = jobs.with_row_index("number", offset=1)
+    if workload.from_ is not None or workload.until is not None:
+        span = (workload.from_ or 0, workload.until or np.inf)
+        within = jobs.filter(pl.col("submit").is_between(*span, closed="left"))
+        if site.log:
+            intake.skipped += Counter(outside_span=len(jobs) - len(within))
+        jobs = within
+    if site.log and workload.scale != 1:  # the recorded waits are those of another load
+        return resample(jobs.drop("wait", strict=False), workload.scale, rng)
+    return jobs

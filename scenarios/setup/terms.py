@@ -1,0 +1,65 @@
+"""What jobs state besides their size: priorities, queues, calendars, parents and expressions."""
+
+import polars as pl
+
+from peergrid.peers.grid import Grid
+from peergrid.policies.job import Terms
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.setup.bags import bag_terms
+
+# Every site heeds the first; only batch rules, admission and users' code need the second.
+ALWAYS_HEEDED = ("requirements", "rank", "not_before", "after", "max_cpus", "deadline", "budget")
+LABELS = ("user", "queue", "priority", "preemptible")
+
+
+def with_terms(
+    jobs: pl.DataFrame, grid: Grid, serial: float, notices: list[str]
+) -> tuple[pl.DataFrame, list[Terms | None]]:
+    """Adds the column `terms`, which indexes the list."""
+    stated = [column for column in ALWAYS_HEEDED if column in jobs.columns]
+    has_rules = bool(grid.code) or any(
+        site.rules.is_batch or site.machine.admission for site in grid.sites
+    )
+    if has_rules or {"requirements", "rank"} & set(stated):
+        stated += [column for column in LABELS if column in jobs.columns]
+    elif "priority" in jobs.columns:
+        notices.append('priorities are not used: set scheduler.order = "priority", or preempt')
+    if "account" in jobs.columns and (has_rules or grid.settings.policy == "broker"):
+        stated.append("account")
+    if not stated:
+        return jobs.with_columns(terms=pl.lit(0, pl.Int8)), [None]
+    table = jobs.select(stated)
+    table = table.with_columns((pl.col("^(not_before|deadline)$") * SECOND).round().cast(pl.Int64))
+    if "budget" in stated or "deadline" in stated:
+        table = table.with_columns(bag_terms(jobs))
+    if "after" in stated:
+        table = table.with_columns(_family(jobs, notices))
+    numbers: dict[Terms | None, int] = {None: 0}
+    column = []
+    for row in table.iter_rows(named=True):
+        given = {key: value for key, value in row.items() if value is not None}
+        if "after" in given:
+            given["after"] = tuple(given["after"])
+        if "max_cpus" in given:
+            given |= {"max_cpus": int(given["max_cpus"]), "serial": serial}
+        column.append(numbers.setdefault(Terms(**given) if given else None, len(numbers)))
+    return jobs.with_columns(terms=pl.Series(column, dtype=pl.UInt32)), list(numbers)
+
+
+def _family(jobs: pl.DataFrame, notices: list[str]) -> list[pl.Series]:
+    """The columns `after`, as ids, and `is_parent`."""
+    named = (
+        jobs.select("id", "home", name=pl.col("after").str.split("\n"))
+        .drop_nulls()
+        .explode("name")
+        .join(jobs.select("home", "name", parent="id"), on=["home", "name"], how="left")
+    )
+    if missing := named["parent"].null_count():
+        notices.append(
+            f"{missing:,} of the parents named in after are not waited for: "
+            "they were skipped, or are at another site"
+        )
+    parents = named.drop_nulls().group_by("id").agg(after=pl.col("parent").sort())
+    after = jobs.select("id").join(parents, on="id", how="left", maintain_order="left")["after"]
+    is_parent = jobs["id"].is_in(named["parent"].drop_nulls().implode())
+    return [after, is_parent.replace(False, None).alias("is_parent")]

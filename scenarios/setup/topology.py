@@ -1,0 +1,95 @@
+"""The topology and network of a scenario."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from peergrid.policies.chance import digest
+from peergrid.policies.timebase import MILLISECOND, from_seconds
+from peergrid.scenarios.errors import InputError, some, unknown
+from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.setup.sites import ExpandedSite
+from peergrid.topology.routes import Topology
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+class SiteNames:
+    """Looks up sites by name. The name of a table with `count` stands for all its copies."""
+
+    def __init__(self, sites: Sequence[ExpandedSite], source: str) -> None:
+        self._source = source
+        self.numbers: dict[str, list[int]] = {}
+        for number, site in enumerate(sites):
+            self.numbers.setdefault(site.table.name, []).append(number)
+        self.numbers |= {site.name: [number] for number, site in enumerate(sites)}
+
+    def find(self, name: str, key: str) -> list[int]:
+        if name not in self.numbers:
+            raise InputError(f"{self._source}: {key}: {unknown('site', name, self.numbers)}")
+        return self.numbers[name]
+
+
+def build_topology(
+    scenario: Scenario, sites: Sequence[ExpandedSite], notices: list[str]
+) -> Topology:
+    names = SiteNames(sites, scenario.source)
+    graph = _graph(scenario, sites, names, notices)
+    chosen = {}
+    for number, site in enumerate(sites):
+        if site.table.partners is not None:
+            key = f"site.{site.table.name}.partners"
+            partners = {p for name in site.table.partners for p in names.find(name, key)}
+            chosen[number] = sorted(partners - {number})
+            if graph is not None:
+                _connect(graph, number, chosen[number])
+    first_on_lan: dict[str, int] = {}
+    lans = [
+        first_on_lan.setdefault(site.table.lan, number) if site.table.lan else number
+        for number, site in enumerate(sites)
+    ]
+    network = scenario.network
+    latency = max(MILLISECOND, from_seconds(network.latency))
+    built = Topology(
+        len(sites), latency, graph, chosen, lans, network.wan_bandwidth, network.lan_bandwidth
+    )
+    if graph is not None and len(sites) > 1:
+        alone = [site.name for number, site in enumerate(sites) if not built.partners(number)]
+        if alone:
+            notices.append(f"these sites have no partners: {some(alone)}")
+    return built
+
+
+def _connect(graph: "nx.Graph[int]", site: int, partners: Sequence[int]) -> None:
+    import networkx as nx
+
+    for partner in partners:
+        if not nx.has_path(graph, site, partner):
+            graph.add_edge(site, partner)
+
+
+def _graph(
+    scenario: Scenario, sites: Sequence[ExpandedSite], names: SiteNames, notices: list[str]
+) -> "nx.Graph[int] | None":
+    topology = scenario.topology
+    if topology.file:
+        from peergrid.scenarios.read.topology_file import read_topology
+
+        return read_topology(topology.file, [site.name for site in sites], notices)
+    if topology.edges is not None:
+        import networkx as nx
+
+        graph: nx.Graph[int] = nx.empty_graph(len(sites))
+        for ends in topology.edges:
+            these, those = (names.find(name, "topology.edges") for name in ends)
+            graph.add_edges_from((a, b) for a in these for b in those if a != b)
+        return graph
+    if topology.kind in (None, "complete"):
+        return None
+    from peergrid.topology.kinds import generate
+
+    assert topology.kind
+    try:
+        return generate(topology.kind, len(sites), topology.degree, digest(scenario.seed, "graph"))
+    except ValueError as error:
+        raise InputError(f"{scenario.source}: topology.degree: {error}") from None

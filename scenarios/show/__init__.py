@@ -1,0 +1,1 @@
+"""The last stage: reports, exports and explanations, made from stored results."""

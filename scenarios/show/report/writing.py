@@ -1,0 +1,64 @@
+"""Fills a page's template, and puts it in the result folder."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from plotly.offline import get_plotlyjs
+
+from peergrid.scenarios import units
+from peergrid.scenarios.errors import InputError, RunError
+from peergrid.scenarios.results.folder import REPORT_FILE, SWEEP_FILES
+from peergrid.scenarios.results.stored import StoredRun
+from peergrid.scenarios.results.summary import is_shared
+from peergrid.scenarios.setup.jobs import has_data
+from peergrid.scenarios.show.report import answer, gantt, sharing, sweep, timelines
+
+FindBaseline = Callable[[StoredRun], pl.DataFrame]
+
+
+def write_report(folder: Path, find_baseline: FindBaseline | None = None) -> Path:
+    if (folder / SWEEP_FILES[-1]).is_file():
+        template, content = "sweep.html", sweep.content(folder)
+    else:
+        template, content = "run.html", _run_content(StoredRun(folder), find_baseline)
+    loader = FileSystemLoader(Path(__file__).with_name("templates"))
+    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    pages.filters |= {"time": units.show_time, "share": units.show_share, "count": "{:,.0f}".format}
+    page = pages.get_template(template).render(content, plotly=get_plotlyjs())
+    path, draft = folder / REPORT_FILE, folder / f".{REPORT_FILE}.draft"
+    try:
+        draft.write_text(page, encoding="utf-8", errors="replace")
+        return draft.replace(path)
+    except OSError as error:
+        raise RunError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str, Any]:
+    summary, baseline, notes = run.summary, run.baseline, list(run.summary["notices"])
+    if baseline is None and find_baseline and is_shared(summary):
+        try:
+            baseline = find_baseline(run)
+        except InputError as error:
+            notes.append(f"There is no comparison with local: {error}")
+    waits = answer.Waits(run, baseline)
+    figures = (
+        waits.by_site(),
+        *timelines.load_over_time(run),
+        waits.distribution(),
+        gantt.gantt_chart(run),
+        sharing.who_sent_to_whom(run),
+        sharing.topology(run),
+        sharing.messages(run),
+        timelines.shares_over_time(run),
+    )
+    return {
+        "title": summary["source"],
+        "summary": summary,
+        "waits": waits,
+        "notes": notes,
+        "has_data": has_data(run.workload),
+        "figures": [figure for figure in figures if figure.views],
+    }

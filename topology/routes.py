@@ -1,0 +1,136 @@
+"""The map that every peer is configured with: partners, latencies and routes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, pairwise
+from typing import TYPE_CHECKING, overload
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+# Two LANs or routers; a LAN itself is (lan, lan). Any further numbers name a share of that link.
+Link = tuple[int, ...]
+Route = tuple[tuple[Link, float], ...]  # each link with its bytes per second
+
+
+class Others(Sequence[int]):
+    """Every site but one, without a list for each site."""
+
+    def __init__(self, sites: int, but: int) -> None:
+        self._sites, self._but = sites, but
+
+    def __len__(self) -> int:
+        return self._sites - 1
+
+    def __iter__(self) -> Iterator[int]:
+        return chain(range(self._but), range(self._but + 1, self._sites))
+
+    def __contains__(self, site: object) -> bool:
+        return site != self._but and site in range(self._sites)
+
+    @overload
+    def __getitem__(self, index: int) -> int: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[int]: ...
+    def __getitem__(self, index: int | slice) -> int | Sequence[int]:
+        if isinstance(index, slice):
+            return list(self)[index]
+        index = range(self._sites - 1)[index]
+        return index + (index >= self._but)
+
+
+@dataclass
+class Topology:
+    """Graph nodes from `sites` up are routers. An edge may state `latency` and `bandwidth`.
+
+    networkx is imported only where there is a graph, which keeps other actors light.
+    """
+
+    sites: int
+    latency: int  # of an edge that states none, and to and from peers that are not sites
+    graph: "nx.Graph[int] | None" = None  # None is the complete graph
+    chosen_partners: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    lans: Sequence[int] = ()  # by site, the first site on its LAN; by default itself
+    wan_bandwidth: float = 5e6
+    lan_bandwidth: float = 1e8
+    _paths: dict[tuple[int, int], list[int]] = field(default_factory=dict, repr=False)
+    _delays: dict[tuple[int, int], int] = field(default_factory=dict, repr=False)
+    _routes: dict[tuple[int, int], Route] = field(default_factory=dict, repr=False)
+
+    def partners(self, site: int) -> Sequence[int]:
+        """The sites that this one reaches without passing through another."""
+        if site in self.chosen_partners:
+            return self.chosen_partners[site]
+        if self.graph is None:
+            return Others(self.sites, site)
+        seen, frontier = {site}, [site]
+        while frontier:
+            for neighbour in self.graph[frontier.pop()]:
+                if neighbour not in seen:
+                    seen.add(neighbour)
+                    if neighbour >= self.sites:
+                        frontier.append(neighbour)
+        return sorted(node for node in seen if node < self.sites and node != site)
+
+    def island(self, site: int) -> int:
+        """Sites have the same number if and only if a path joins them."""
+        return 0 if self.graph is None else self._islands[site]
+
+    @cached_property
+    def least_latency(self) -> int:
+        edges = self.graph.edges(data="latency", default=self.latency) if self.graph else ()
+        return min([self.latency, *(latency for _, _, latency in edges)])
+
+    def delay(self, source: int, target: int) -> int:
+        """How long a message takes between two peers."""
+        if self.graph is None or source >= self.sites or target >= self.sites:
+            return self.latency
+        if (delay := self._delays.get((source, target))) is None:
+            hops = pairwise(self._path(source, target))
+            delay = sum(self.graph[a][b].get("latency", self.latency) for a, b in hops)
+            self._delays[source, target] = delay
+        return delay
+
+    def route(self, source: int, target: int) -> Route:
+        """The links that data crosses between two sites, in either direction."""
+        ends = (source, target) if source < target else (target, source)
+        if (route := self._routes.get(ends)) is None:
+            links: dict[Link, float] = {
+                (lan, lan): self.lan_bandwidth for lan in map(self._lan, ends)
+            }
+            if len(links) == 2:
+                for a, b in pairwise(self._path(*ends)):
+                    first, second = sorted((self._lan(a), self._lan(b)))
+                    stated = self.graph[a][b].get("bandwidth") if self.graph else None
+                    if first != second:
+                        links[first, second] = stated or self.wan_bandwidth
+            route = self._routes[ends] = tuple(links.items())
+        return route
+
+    def _lan(self, node: int) -> int:
+        return self.lans[node] if node < len(self.lans) else node
+
+    def _path(self, source: int, target: int) -> list[int]:
+        # Always searched from the lower end, so that both directions and all hosts agree.
+        ends = (source, target) if source < target else (target, source)
+        if self.graph is None or (self._is_uniform and self.graph.has_edge(*ends)):
+            return list(ends)
+        if ends not in self._paths:
+            import networkx as nx
+
+            weight = None if self._is_uniform else lambda a, b, e: e.get("latency", self.latency)
+            self._paths[ends] = nx.shortest_path(self.graph, *ends, weight=weight)
+        return self._paths[ends]
+
+    @cached_property
+    def _is_uniform(self) -> bool:
+        return not self.graph or not any("latency" in e for _, _, e in self.graph.edges(data=True))
+
+    @cached_property
+    def _islands(self) -> dict[int, int]:
+        import networkx as nx
+
+        assert self.graph is not None
+        islands = sorted(nx.connected_components(self.graph), key=min)
+        return {node: number for number, island in enumerate(islands) for node in island}
