@@ -6,7 +6,7 @@ from operator import or_
 
 from msgspec import DecodeError, Raw, msgpack
 
-import peergrid.peers.roles  # noqa: F401  (defines every message)
+import peergrid.peers.site.site  # noqa: F401  (which imports every message)
 from peergrid.policies.message import Message
 
 VERSION = 1

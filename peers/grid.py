@@ -1,19 +1,23 @@
 """The configuration that all peers share. Peers are numbered: sites first, then services."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from peergrid.policies.chance import digest
-from peergrid.policies.job import PLAIN, Attributes, Job
+from peergrid.policies.job import Attributes
 from peergrid.policies.machine import Machine
 from peergrid.policies.own.code import Code, Guarded
+from peergrid.policies.protocols.interface import Protocol, Service, ServiceSpec
+from peergrid.policies.protocols.registry import protocol_named
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.scheduler.general import BatchScheduler
 from peergrid.policies.scheduler.plain import PlainScheduler
 from peergrid.policies.scheduler.rules import Rules
-from peergrid.policies.scheduler.scheduler import LocalScheduler
+from peergrid.policies.scheduler.scheduler import Scheduler
 from peergrid.topology.routes import Route, Topology
+
+NETWORK = "network"  # the name of the service that shares out bandwidth
 
 
 @dataclass(frozen=True)
@@ -25,29 +29,35 @@ class SiteSpec:
 
 
 @dataclass(frozen=True)
-class ServiceSpec:
-    """A peer that runs no jobs."""
-
-    name: str
-    role: str
-    members: Sequence[int] = ()  # the peers that report to it
-    height: int = 1  # levels of services between it and the sites, itself included
-
-
-@dataclass(frozen=True)
 class Grid:
     seed: int
     settings: Settings
     topology: Topology
     sites: Sequence[SiteSpec]
-    services: Sequence[ServiceSpec] = ()
+    services: Mapping[int, ServiceSpec] = field(default_factory=dict)  # by peer
     code: Mapping[tuple[str, str], Code] = field(default_factory=dict)  # by scenario key and value
 
     @cached_property
     def names(self) -> list[str]:
-        return [site.name for site in self.sites] + [service.name for service in self.services]
+        return [site.name for site in self.sites] + [spec.name for spec in self.services.values()]
 
-    def scheduler_for(self, site: int) -> LocalScheduler:
+    @property
+    def protocol(self) -> type[Protocol]:
+        return protocol_named(self.settings.policy)
+
+    @cached_property
+    def network(self) -> int | None:
+        return next((peer for peer, spec in self.services.items() if spec.name == NETWORK), None)
+
+    @cached_property
+    def supervisors(self) -> dict[int, int]:
+        """The service that each peer reports to."""
+        return {member: peer for peer, spec in self.services.items() for member in spec.members}
+
+    def peers_in(self, role: type[Service]) -> Sequence[int]:
+        return self._by_role.get(role, ())
+
+    def scheduler_for(self, site: int) -> Scheduler:
         spec = self.sites[site]
         kind = BatchScheduler if spec.rules.is_batch else PlainScheduler
         own = self.own("order", spec.rules.order)
@@ -58,17 +68,6 @@ class Grid:
         """The user's code by that name; None for a built-in."""
         code = self.code.get((key, name))
         return Guarded(code, self.names, self._machines) if code else None
-
-    def service(self, peer: int) -> ServiceSpec:
-        return self.services[peer - len(self.sites)]
-
-    def first(self, role: str) -> int | None:
-        """The first service in a role; of a tree of schedulers, the root."""
-        return self._first_by_role.get(role)
-
-    def supervisor(self, peer: int) -> int | None:
-        """The service that a peer reports to."""
-        return self._supervisors.get(peer)
 
     def route(self, home: int, site: int, account: str, now: int) -> Route:
         """A share of bandwidth is one more link, which only that account's transfers cross."""
@@ -81,25 +80,35 @@ class Grid:
             )
         return route
 
-    def forecast_route(self, job: Job, site: int, now: int) -> Route:
-        """Empty where transfers do not count in bids."""
-        if not (job.input or job.output) or site == job.home or not self.settings.data_aware:
-            return ()
-        return self.route(job.home, site, (job.terms or PLAIN).account, now)
+    def timeout(self, asker: int, *asked: int) -> int:
+        return self.settings.timeout(self.topology.longest_delay(asker, asked))
 
-    def timeout(self, asker: int, asked: int) -> int:
-        return self.settings.timeout(self.topology.delay(asker, asked))
+    def without(self, absent: Set[int]) -> "Grid":
+        """Sites keep their numbers. The partners of one that has left become each other's."""
+        if not absent:
+            return self
+
+        def partners(site: int) -> list[int]:
+            seen, frontier = {site}, [site]
+            while frontier:
+                found = set(self.topology.partners(frontier.pop())) - seen
+                seen |= found
+                frontier += found & absent
+            return sorted(seen - absent - {site})
+
+        chosen = {site: partners(site) for site in range(len(self.sites))}
+        services = {
+            peer: replace(spec, members=[m for m in spec.members if m not in absent])
+            for peer, spec in self.services.items()
+        }
+        topology = replace(self.topology, chosen_partners=chosen)
+        return replace(self, topology=topology, services=services)
 
     @cached_property
     def _machines(self) -> list[Machine]:
         return [site.machine for site in self.sites]
 
     @cached_property
-    def _first_by_role(self) -> dict[str, int]:
-        numbered = list(enumerate(self.services, len(self.sites)))
-        return {service.role: peer for peer, service in reversed(numbered)}
-
-    @cached_property
-    def _supervisors(self) -> dict[int, int]:
-        numbered = enumerate(self.services, len(self.sites))
-        return {member: peer for peer, service in numbered for member in service.members}
+    def _by_role(self) -> dict[type[Service], list[int]]:
+        roles = {spec.role for spec in self.services.values()}
+        return {r: [peer for peer, spec in self.services.items() if spec.role is r] for r in roles}

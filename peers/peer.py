@@ -1,43 +1,69 @@
-"""A peer is a state machine: time and an event go in, and its outbox fills."""
+"""A peer is a state machine: the time and an event go in, and its outbox fills.
 
-from collections.abc import Callable
+It has no clock, Ray or files, and knows other peers only from their messages. This class is what
+sites and services share, and is the `PeerView` that protocols are given.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
 from random import Random
 from typing import Any
 
 from peergrid.peers.events import Boot, Timer
 from peergrid.peers.grid import Grid
-from peergrid.peers.outbox import Outbox
+from peergrid.peers.outbox import Await, Outbox
 from peergrid.policies.chance import digest
+from peergrid.policies.job import Job
+from peergrid.policies.message import Message
+from peergrid.policies.own.code import Guarded
+from peergrid.policies.protocols.interface import Service
+from peergrid.topology.routes import Route
 
 
 class Peer:
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
-        self.id = out.peer
-        self.incarnation = incarnation
-        self.grid = grid
-        self.out = out
+        self.id, self.now, self.incarnation = out.peer, 0, incarnation
+        self.grid, self.out = grid, out
+        self.settings, self.topology = grid.settings, grid.topology
+        self.supervisor = grid.supervisors.get(self.id)
         self.random = Random(digest(grid.seed, grid.names[self.id], incarnation))
-        # By type of event: handler(sender, event).
-        self.handlers: dict[type, Callable[[int, Any], None]] = {
-            Timer: self._ring,
+        self.handlers: dict[type, Callable[[int, Any], None]] = {  # each takes (sender, event)
+            Timer: lambda _, timer: timer.action(timer.argument),
             Boot: self.boot,
         }
 
     def handle(self, now: int, sender: int, event: object) -> None:
-        self.out.now = now
+        self.now = self.out.now = now
         self.handlers[type(event)](sender, event)
 
     def boot(self, sender: int, boot: Boot) -> None:
-        """Begin an incarnation."""
-
-    @property
-    def busy_until(self) -> int:
-        """A time until which the peer has real work under way, which retries are not."""
-        return 0
+        raise NotImplementedError
 
     def needs(self, job: int) -> bool:
         """Whether the journal must keep this job's records."""
-        return False
+        return True
 
-    def _ring(self, sender: int, timer: Timer) -> None:
-        timer.action(timer.argument)
+    def validate(self) -> None:
+        """Raise an AssertionError if any two parts of the state disagree."""
+
+    def send(self, to: Sequence[int], message: Message) -> None:
+        self.out.messages.append((to, message))
+
+    def wake(self, at: int | None, action: Callable[[Any], None], argument: Hashable) -> None:
+        self.out.timers.append((at, Timer(action, argument)))
+
+    def expect(self, time: int) -> None:
+        self.out.commands.append(Await(time))
+
+    def timeout(self, *peers: int) -> int:
+        return self.grid.timeout(self.id, *peers)
+
+    def route(self, job: Job, site: int) -> Route:
+        if not (job.input or job.output) or site == job.home or not self.settings.data_aware:
+            return ()
+        return self.grid.route(job.home, site, job.account, self.now)
+
+    def services(self, role: type[Service]) -> Sequence[int]:
+        return self.grid.peers_in(role)
+
+    def own_code(self, key: str) -> Guarded | None:
+        return self.grid.own(key, getattr(self.settings, key))

@@ -53,7 +53,7 @@ class Plan:
         """Whether sites can neither talk nor fail, and only start jobs and see them end."""
         grid = self.grid
         return (
-            (grid.settings.policy == "local" or len(grid.names) == 1)
+            (not grid.protocol.shares_jobs or len(grid.names) == 1)
             and not (self.faults or self.has_terms or grid.settings.mapping != "none")
             and ("policy", grid.settings.policy) not in grid.code
             and not any(site.rules.is_batch for site in grid.sites)

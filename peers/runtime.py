@@ -9,11 +9,12 @@ from peergrid.peers.outbox import Await, Extend, Outbox, Start, Stop
 from peergrid.peers.peer import Peer
 from peergrid.peers.plan import Plan
 from peergrid.peers.records import NOBODY, Ending, Kind, Record
-from peergrid.peers.roles import create_peer
+from peergrid.peers.service import ServicePeer
 from peergrid.peers.simulation.backend import SimulatedBackend, SimulatedRun
 from peergrid.peers.simulation.counters import Counters
 from peergrid.peers.simulation.journal import Journal
 from peergrid.peers.simulation.transport import SimulatedTransport
+from peergrid.peers.site.site import Site
 from peergrid.policies.job import Job
 from peergrid.policies.protocols.status import Offer
 from peergrid.policies.scheduler.scheduler import Pace
@@ -67,8 +68,6 @@ class Runtime:
             return
         peer.handle(now, sender, event)
         self.commit(now)
-        if not self.is_site and peer.busy_until > self.counters.active_until:
-            self.counters.active_until = peer.busy_until
 
     def commit(self, now: int) -> None:
         """Save, then act, then send."""
@@ -95,21 +94,21 @@ class Runtime:
         out.jobs.clear()
 
     def execute(self, now: int) -> None:
-        backend, counters = self.backend, self.counters
+        counters = self.counters
         for command in self.out.commands:
             if type(command) is Start:
-                finish = backend.start(now, command).finish
+                finish = self.backend.start(now, command).finish
                 counters.open += 1
                 if finish > counters.active_until:
                     counters.active_until = finish
                 if command.deadline != NEVER:
                     self._save_deadline(now, command.job.id, command.deadline)
             elif type(command) is Extend:
-                backend.extend(command.job, command.deadline)
+                self.backend.extend(command.job, command.deadline)
                 self._save_deadline(now, command.job, command.deadline)
             elif type(command) is Await:
                 counters.expect_work_until(command.time)
-            elif isinstance(command, Pace | Stop) and (run := backend.runs.get(command.job)):
+            elif isinstance(command, Pace | Stop) and (run := self.backend.runs.get(command.job)):
                 self._steer(now, run, command)
         self.out.commands.clear()
 
@@ -140,7 +139,7 @@ class Runtime:
             self.journal.append((record,))
 
     def boot(self, now: int, incarnation: int, boot: Boot) -> None:
-        self.peer = create_peer(self.plan.grid, self.out, incarnation)
+        self.peer = (Site if self.is_site else ServicePeer)(self.plan.grid, self.out, incarnation)
         self.deliver(now, self.id, boot)
 
     def expect(self, job: Job | None) -> None:

@@ -56,6 +56,10 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     terms: Terms | None = None
 
     @property
+    def account(self) -> str:
+        return self.terms.account if self.terms else ""
+
+    @property
     def is_part(self) -> bool:
         return self.terms is not None and self.terms.is_part
 

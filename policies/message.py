@@ -10,4 +10,8 @@ def _snake_case(name: str) -> str:
 
 
 class Message(Struct, frozen=True, array_like=True, gc=False, tag=_snake_case):
-    """On the wire, an array: the class's name in snake case, then its fields."""
+    """In msgpack, an array: the class's name in snake case, then its fields."""
+
+    def subject(self) -> int | None:
+        """At a busy peer, a message takes the place of a waiting one of its type and subject."""
+        return None

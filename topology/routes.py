@@ -92,6 +92,9 @@ class Topology:
             self._delays[source, target] = delay
         return delay
 
+    def longest_delay(self, source: int, targets: Sequence[int]) -> int:
+        return self.latency if self.graph is None else max(self.delay(source, t) for t in targets)
+
     def route(self, source: int, target: int) -> Route:
         """The links that data crosses between two sites, in either direction."""
         ends = (source, target) if source < target else (target, source)

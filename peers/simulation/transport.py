@@ -18,7 +18,7 @@ class SimulatedTransport:
         self._seed = plan.grid.seed
         self._topology = plan.grid.topology
         self._has_graph = plan.grid.topology.graph is not None
-        self._network = plan.grid.first("network")
+        self._network = plan.grid.network
         self._host_of = {peer: host for host, group in enumerate(plan.groups) for peer in group}
         faults = [fault for fault in plan.faults if fault.kind in MESSAGE_FAULTS]
         self._coming = sorted(faults, key=lambda fault: -fault.start)

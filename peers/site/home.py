@@ -24,7 +24,6 @@ from peergrid.peers.records import LOSSES, NOBODY, RESULTS, Cause, Ending, Kind,
 from peergrid.peers.site.dependencies import Dependencies
 from peergrid.peers.site.leases import retry_after
 from peergrid.policies.job import Job
-from peergrid.policies.protocols.intents import Award
 from peergrid.policies.timebase import NEVER
 
 AWARD_SENDS = 3  # an award is dropped once this many go unanswered
@@ -104,23 +103,25 @@ class Home:
         for job in unplaced:
             self._admit(job)
 
-    def award(self, award: Award) -> None:
-        job, out = award.job, self.out
+    def award(
+        self, job: Job, site: int, max_wait: int | None, bids: Sequence[tuple[int, int]]
+    ) -> None:
+        out = self.out
         owned = self.owned.get(job.id)
         if owned is None:  # policies are not told of a cancel
             return
         assert owned.runner == NOBODY, f"job {job.id} already has a current attempt"
         owned.attempt += 1
-        owned.runner = award.site
-        if award.bids:
+        owned.runner = site
+        if bids:
             about = (out.now, Kind.BID, out.peer, job.id, owned.attempt)
-            out.records += [about + bid for bid in award.bids]
-        out.save(Kind.AWARDED, job.id, owned.attempt, award.site)
-        owned.granted = award.site == out.peer
+            out.records += [about + bid for bid in bids]
+        out.save(Kind.AWARDED, job.id, owned.attempt, site)
+        owned.granted = site == out.peer
         if owned.granted:
             self._run_here(owned.job, owned.attempt)
         else:
-            owned.max_wait = award.max_wait if owned.refusals < MAX_REFUSALS else None
+            owned.max_wait = max_wait if owned.refusals < MAX_REFUSALS else None
             owned.sends = 0
             self._hand_over(job.id)
 

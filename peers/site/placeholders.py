@@ -7,25 +7,24 @@ of this is saved: a placeholder is only an offer, and home renews it.
 from peergrid.peers.grid import Grid
 from peergrid.peers.outbox import Outbox
 from peergrid.policies.job import Job
-from peergrid.policies.protocols.intents import Reserve
 from peergrid.policies.scheduler.free_slots import Entry
-from peergrid.policies.scheduler.scheduler import LocalScheduler
+from peergrid.policies.scheduler.scheduler import Scheduler
 
 ANSWERS_PER_HOLD = 2  # a claim and its award; a grant request and its grant
 
 
 class Placeholders:
-    def __init__(self, grid: Grid, out: Outbox, scheduler: LocalScheduler) -> None:
+    def __init__(self, grid: Grid, out: Outbox, scheduler: Scheduler) -> None:
         self.grid = grid
         self.out = out
         self.scheduler = scheduler
         self.entries: dict[int, Entry] = {}  # by job; one that has an `end` holds nodes
         self.reached: list[Job] = []  # for the policy to claim
 
-    def reserve(self, reserve: Reserve) -> None:
-        job, out, scheduler = reserve.job, self.out, self.scheduler
+    def reserve(self, job: Job, is_counted: bool, inward: int, expires: int, hold: int) -> None:
+        out, scheduler = self.out, self.scheduler
         entry = self.entries.get(job.id)
-        if entry and entry.end is not None and reserve.hold:  # home has not heard
+        if entry and entry.end is not None and hold:  # home has not heard
             self.reached.append(job)
         if (
             not entry
@@ -33,16 +32,16 @@ class Placeholders:
             and (entry := scheduler.entry_for(job, out.now))
         ):
             answers = ANSWERS_PER_HOLD * self.grid.timeout(out.peer, job.home)
-            entry.lead, entry.counts = answers + 2 * reserve.inward + reserve.hold, reserve.counts
+            entry.lead, entry.counts = answers + 2 * inward + hold, is_counted
             entry.duration += entry.lead  # so that the hold delays no reservation
             if scheduler.can_never_start(entry, out.now):  # only the job itself fits a gap
-                if reserve.counts and not job.is_part:
+                if is_counted and not job.is_part:
                     self.reached.append(job)
                 return
             scheduler.queue(entry, out.now)
             self.entries[job.id] = entry
         if entry and entry.end is None:
-            out.wake(reserve.expires, self.remove, job.id)
+            out.wake(expires, self.remove, job.id)
 
     def on_start(self, entry: Entry) -> None:
         self.reached.append(entry.job)

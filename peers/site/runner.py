@@ -10,18 +10,18 @@ from collections.abc import Callable
 from peergrid.peers.events import Ended
 from peergrid.peers.grid import Grid
 from peergrid.peers.handoff import AttemptResult, Grant, Handover, Recalling, Receipt, Refusal
+from peergrid.peers.network import Transferred
 from peergrid.peers.outbox import Await, Extend, Outbox, Start, Stop
 from peergrid.peers.records import RESULTS, Ending, Kind
-from peergrid.peers.services.network import Transferred
 from peergrid.peers.site.held import WAITING, Held, Stage
 from peergrid.peers.site.leases import Leases, retry_after
 from peergrid.peers.site.placeholders import Placeholders
 from peergrid.peers.site.quota import Quota
 from peergrid.peers.site.transfers import Transfers
-from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.job import Job
 from peergrid.policies.protocols.status import Demand
 from peergrid.policies.scheduler.free_slots import Entry
-from peergrid.policies.scheduler.scheduler import Evict, Lapse, LocalScheduler, Pace
+from peergrid.policies.scheduler.scheduler import Evict, Lapse, Pace, Scheduler
 from peergrid.policies.timebase import NEVER
 
 _WITH_OUTPUT = (*RESULTS, Ending.CANCELLED)
@@ -33,7 +33,7 @@ class Runner:
         grid: Grid,
         out: Outbox,
         incarnation: int,
-        scheduler: LocalScheduler,
+        scheduler: Scheduler,
         settle_own: Callable[[int, int, int, Ending, int], None],
     ) -> None:
         self.grid = grid
@@ -116,7 +116,7 @@ class Runner:
         slots = Counter[tuple[str, int]]()
         for held in self.held.values():
             if held.entry and (held.stage in WAITING or held.stage is Stage.RUNNING):
-                slots[(held.job.terms or PLAIN).account, held.job.home] += held.entry.width
+                slots[held.job.account, held.job.home] += held.entry.width
         return tuple(Demand(*whose, taken) for whose, taken in slots.items())
 
     def memory_in_use(self) -> int:

@@ -1,8 +1,6 @@
 """A site routes events among its home, its runner, its local scheduler and its grid policy."""
 
-from collections.abc import Callable, Hashable
-from functools import partial
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from peergrid.peers.events import Boot, Cancelled, Ended, Resized, Submitted
 from peergrid.peers.grid import Grid
@@ -15,42 +13,25 @@ from peergrid.peers.handoff import (
     Receipt,
     Refusal,
 )
-from peergrid.peers.outbox import Await, Outbox
+from peergrid.peers.network import NetworkRestarted, Transferred
+from peergrid.peers.outbox import Outbox
 from peergrid.peers.peer import Peer
 from peergrid.peers.records import NOBODY
-from peergrid.peers.services.network import NetworkRestarted, Transferred
 from peergrid.peers.site.held import WAITING
 from peergrid.peers.site.home import Home
 from peergrid.peers.site.parts import SpreadingHome
 from peergrid.peers.site.recovery import recover
 from peergrid.peers.site.runner import Runner
 from peergrid.policies.job import Job
-from peergrid.policies.protocols.intents import (
-    Award,
-    AwardParts,
-    Expect,
-    Intent,
-    Intents,
-    Recall,
-    Refuse,
-    Reject,
-    Reserve,
-    Revise,
-    Send,
-    Unreserve,
-    Wake,
-)
-from peergrid.policies.protocols.quote import Quote
-from peergrid.policies.protocols.registry import create_policy
+from peergrid.policies.protocols.quote import Quote, transfer_times
+from peergrid.policies.protocols.registry import create_protocol
 from peergrid.policies.protocols.status import Demand, Status
-from peergrid.topology.routes import Route
 
 
 class Site(Peer):
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
         super().__init__(grid, out, incarnation)
-        self.grid_size = len(grid.sites)
-        self.partners = grid.topology.partners(self.id)
+        self.partners: Sequence[int] = grid.topology.partners(self.id)
         self.knows_all_partners = True
         self.scheduler = grid.scheduler_for(self.id)
         self.runner: Runner = Runner(
@@ -58,8 +39,7 @@ class Site(Peer):
         )
         kind_of_home = SpreadingHome if grid.settings.coallocate else Home
         self.home = kind_of_home(grid, out, self._place, self.runner.admit_own, self._recall)
-        own = grid.own("policy", grid.settings.policy)
-        self.policy = create_policy(self, grid.settings, self.random, own)
+        self.protocol = create_protocol(self)
         self._changes_seen = 0
         self.handlers |= {
             Submitted: self._on_submitted,
@@ -76,11 +56,10 @@ class Site(Peer):
             Transferred: self.runner.on_transferred,
             NetworkRestarted: lambda network, _: self.runner.transfers.resend(),
         }
-        for kind, handler in self.policy.handlers.items():
-            self.handlers[kind] = partial(self._on_policy_message, handler)
+        self.handlers |= self.protocol.handlers
 
     def handle(self, now: int, sender: int, event: object) -> None:
-        self.out.now = now
+        self.now = self.out.now = now
         runner, scheduler = self.runner, self.scheduler
         if now >= runner.next_lapse:
             runner.expire_waiting()
@@ -90,13 +69,12 @@ class Site(Peer):
             if scheduler.needs_pass:
                 runner.start_jobs()
             while reached:
-                self._carry_out(self.policy.reached(now, reached.pop(0)))
+                self.protocol.reached(reached.pop(0))
             self._changes_seen = scheduler.changes
-            if intents := self.policy.load_changed(now):
-                self._carry_out(intents)
+            self.protocol.load_changed()
 
     def boot(self, sender: int, boot: Boot) -> None:
-        self._carry_out(self.policy.start(self.out.now, restarted=self.incarnation > 0))
+        self.protocol.start(restarted=self.incarnation > 0)
         recover(self.home, self.runner, boot)
 
     def needs(self, job: int) -> bool:
@@ -106,37 +84,34 @@ class Site(Peer):
             or job in self.home.dependencies.completed
         )
 
-    def quote(self, job: Job, now: int) -> Quote | None:
+    def quote(self, job: Job) -> Quote | None:
         scheduler = self.scheduler
-        entry = scheduler.offer(job, now)
+        entry = scheduler.offer(job, self.now)
         if entry is None:
             return None
         wait = self.runner.wait(entry)
-        inward, outward = self.runner.transfers.estimate(job)
+        route = self.route(job, self.id)
+        inward, outward = (
+            transfer_times(job, route, self.runner.transfers.flows) if route else (0, 0)
+        )
         share, utilization = entry.width / scheduler.slots, 1 - scheduler.idle / scheduler.slots
         quote = Quote.of(wait, entry.duration, share, utilization, inward, outward)
         if job.terms and job.terms.rank:
             return quote.ranked(job, scheduler.machine, scheduler.pace)
         return quote
 
-    def recallable_from(self, job: int) -> int | None:
+    def runner_of(self, job: int, if_recallable: bool = False) -> int | None:
         owned, held = self.home.owned.get(job), self.runner.held.get(job)
-        if not owned or owned.runner == NOBODY or owned.recalls >= self.grid.settings.max_hops:
+        if not owned or owned.runner == NOBODY:
             return None
-        return None if held and held.stage not in WAITING else owned.runner
-
-    def runner_of(self, job: int) -> int | None:
-        owned = self.home.owned.get(job)
-        return owned.runner if owned and owned.runner != NOBODY else None
+        is_fixed = owned.recalls >= self.settings.max_hops or (held and held.stage not in WAITING)
+        return None if if_recallable and is_fixed else owned.runner
 
     def demand(self) -> tuple[Demand, ...]:
         return self.runner.demand()
 
-    def route(self, job: Job, site: int) -> Route:
-        return self.grid.forecast_route(job, site, self.out.now)
-
-    def status(self, now: int, job: Job | None = None) -> Status:
-        scheduler, machine = self.scheduler, self.scheduler.machine
+    def status(self, job: Job | None = None) -> Status:
+        now, scheduler, machine = self.now, self.scheduler, self.scheduler.machine
         profile = scheduler.free_after_queue(now, job)
         memory = (machine.memory_per_node or 0) * machine.nodes
         return Status(
@@ -151,67 +126,40 @@ class Site(Peer):
             scheduler.pace,
         )
 
-    def service(self, role: str) -> int:
-        service = self.grid.first(role)
-        assert service is not None
-        return service
+    def award(
+        self, job: Job, site: int, max_wait: int | None = None, bids: Sequence[tuple[int, int]] = ()
+    ) -> None:
+        self.home.award(job, site, max_wait, bids)
 
-    def supervisor(self) -> int:
-        supervisor = self.grid.supervisor(self.id)
-        assert supervisor is not None
-        return supervisor
+    def award_parts(self, job: Job, parts: Mapping[int, Job]) -> None:
+        assert isinstance(self.home, SpreadingHome)
+        self.home.award_parts(job.id, parts)
 
-    def latency(self, peer: int) -> int:
-        return self.grid.topology.delay(self.id, peer)
+    def revise(self, job: Job) -> None:
+        self.home.revise(job)
+
+    def recall(self, job: int, even_if_running: bool = False) -> None:
+        owned = self.home.owned[job]
+        self._recall(owned.runner, Recalling(job, owned.attempt, even_if_running))
+
+    def give_up(self, job: Job) -> None:
+        self.protocol.fits_nowhere(job)
+
+    def reject(self, job: Job, offers: Sequence[tuple[int, int]] = ()) -> None:
+        self.home.reject(job, offers)
+
+    def reserve(self, job: Job, is_counted: bool, inward: int, expires: int, hold: int = 0) -> None:
+        self.runner.placeholders.reserve(job, is_counted, inward, expires, hold)
+
+    def unreserve(self, job: int) -> None:
+        self.runner.placeholders.remove(job)
 
     def _on_submitted(self, sender: int, submitted: Submitted) -> None:
         for job in submitted.jobs:
             self.home.accept(job)
 
     def _place(self, job: Job, avoid: int | None) -> None:
-        self._carry_out(self.policy.place(self.out.now, job, avoid))
-
-    def _on_policy_message(
-        self, handler: Callable[[int, int, Any], Intents], sender: int, message: object
-    ) -> None:
-        if intents := handler(self.out.now, sender, message):
-            self._carry_out(intents)
-
-    def _on_policy_timer(self, timer: tuple[Callable[[int, Any], Intents], Hashable]) -> None:
-        action, argument = timer
-        self._carry_out(action(self.out.now, argument))
-
-    def _carry_out(self, intents: Intents) -> None:
-        for intent in intents:
-            if type(intent) is Send:
-                self.out.messages.append((intent.to, intent.message))
-            elif type(intent) is Award:
-                self.home.award(intent)
-            elif type(intent) is Wake:
-                self.out.wake(intent.at, self._on_policy_timer, (intent.action, intent.argument))
-            else:
-                self._carry_out_rarer(intent)
-
-    def _carry_out_rarer(self, intent: Intent) -> None:
-        match intent:
-            case Reserve():
-                self.runner.placeholders.reserve(intent)
-            case Unreserve(job):
-                self.runner.placeholders.remove(job)
-            case Recall(job, even_if_running):
-                owned = self.home.owned[job]
-                self._recall(owned.runner, Recalling(job, owned.attempt, even_if_running))
-            case Reject(unfit):
-                self._carry_out(self.policy.fits_nowhere(self.out.now, unfit))
-            case Refuse(refused, offers):
-                self.home.reject(refused, offers)
-            case Revise(revised):
-                self.home.revise(revised)
-            case AwardParts(whole, parts):
-                assert isinstance(self.home, SpreadingHome)
-                self.home.award_parts(whole.id, parts)
-            case Expect(time):
-                self.out.commands.append(Await(time))
+        self.protocol.place(job, avoid)
 
     def _recall(self, runner: int, recall: Recalling) -> None:
         if runner == self.id:

@@ -1,11 +1,9 @@
 """A runner's transfers: input from a job's home, and output back to it."""
 
 from peergrid.peers.grid import Grid
+from peergrid.peers.network import AbortTransfer, Transfer, Transferred
 from peergrid.peers.outbox import Outbox
-from peergrid.peers.services.network import AbortTransfer, Transfer, Transferred
 from peergrid.peers.site.held import Held
-from peergrid.policies.job import PLAIN, Job
-from peergrid.policies.protocols.quote import transfer_times
 from peergrid.topology.routes import Link, Route
 
 
@@ -14,18 +12,13 @@ class Transfers:
         self.grid = grid
         self.out = out
         self.flows: dict[Link, int] = {}  # the only traffic that this site knows of
-        self._network = grid.first("network")
+        self._network = grid.network
         self._moving: dict[int, tuple[Transfer, int, Route]] = {}  # by job, with when it began
-
-    def estimate(self, job: Job) -> tuple[int, int]:
-        """How long the job's input and output would take, as far as bids count that."""
-        route = self.grid.forecast_route(job, self.out.peer, self.out.now)
-        return transfer_times(job, route, self.flows) if route else (0, 0)
 
     def begin(self, held: Held, outward: bool) -> None:
         job = held.job
         size = job.output if outward else job.input
-        account = (job.terms or PLAIN).account
+        account = job.account
         transfer = Transfer(job.id, held.attempt, outward, job.home, size, account)
         route = self.grid.route(job.home, self.out.peer, account, self.out.now)
         self._moving[job.id] = (transfer, self.out.now, route)

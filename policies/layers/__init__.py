@@ -1,1 +1,1 @@
-"""What a site can do on top of any grid policy. Each wraps the policy, or another layer."""
+"""What a site can do on top of any protocol. Each layer wraps the protocol, or another layer."""

@@ -14,17 +14,7 @@ from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.layers.layer import Layer
 from peergrid.policies.layers.survey import Survey, Surveyor
 from peergrid.policies.message import Message
-from peergrid.policies.protocols.intents import (
-    AwardParts,
-    Expect,
-    Intents,
-    Refuse,
-    Reserve,
-    Send,
-    Unreserve,
-    Wake,
-)
-from peergrid.policies.protocols.interface import GridPolicy
+from peergrid.policies.protocols.interface import Protocol
 from peergrid.policies.protocols.status import Status
 
 MAX_GATHERINGS = 10  # for one job, besides one for each re-plan
@@ -52,42 +42,41 @@ class _Gathering(Struct):
 
 
 class Coallocator(Layer):
-    def __init__(self, inner: GridPolicy, surveyor: Surveyor) -> None:
+    def __init__(self, inner: Protocol, surveyor: Surveyor) -> None:
         super().__init__(inner)
-        self.handlers |= {
-            HoldNodes: self._hold,
-            NodesHeld: self._on_held,
-            ReleaseNodes: self._release,
-        }
+        self.handlers |= {HoldNodes: self._hold, NodesHeld: self._on_held}
+        self.handlers[ReleaseNodes] = lambda home, release: self.site.unreserve(release.job)
         self._surveyor = surveyor
         self._queue: deque[Job] = deque()  # one at a time, so that home's own never collide
         self._gathering: _Gathering | None = None
         self._tries = Counter[int]()
         self._in_turn = False
 
-    def fits_nowhere(self, now: int, job: Job) -> Intents:
+    def fits_nowhere(self, job: Job) -> None:
         self._queue.append(job)
-        return (Wake(now, self._survey),) if len(self._queue) == 1 else ()
+        if len(self._queue) == 1:
+            self.wake(self.now, self._survey, None)
 
-    def reached(self, now: int, job: Job) -> Intents:
-        if not job.is_part:
-            return self.inner.reached(now, job)
-        return self._tell(now, job.home, NodesHeld(job.id))
+    def reached(self, job: Job) -> None:
+        if job.is_part:
+            self.tell(job.home, NodesHeld(job.id))
+        else:
+            self.inner.reached(job)
 
-    def _survey(self, now: int, _: None) -> Intents:
-        return self._surveyor.survey(now, self._part(self._queue[0], 1, 1, 1), self._gather)
+    def _survey(self, _: None) -> None:
+        self._surveyor.survey(self._part(self._queue[0], 1, 1, 1), self._gather)
 
-    def _gather(self, now: int, survey: Survey) -> Intents:
-        job, interval = self._queue[0], self.settings.interval
+    def _gather(self, survey: Survey) -> None:
+        job, now, interval = self._queue[0], self.now, self.settings.interval
         parts = self._cut(job, survey)
         all_up = survey.is_whole and all(s.slots == s.machine.slots for s in survey.statuses)
         if not parts and not all_up:
-            yield Wake(now + interval, self._try_again, job)
-            yield from self._next(now)
+            self.wake(now + interval, self.fits_nowhere, job)
+            self._next()
             return
         if not parts or self._tries[job.id] >= MAX_GATHERINGS + self.settings.max_replans:
-            yield Refuse(job)
-            yield from self._next(now)
+            self.site.reject(job)
+            self._next()
             return
         options = [
             o for s in survey.statuses if s.site in parts and (o := survey.option(parts[s.site], s))
@@ -97,58 +86,47 @@ class Coallocator(Layer):
         until = ready + (interval << min(self._tries[job.id], 8))
         self._tries[job.id] += 1
         self._gathering = _Gathering(job, parts, now, until, sorted(parts))
-        yield Expect(until)
+        self.site.expect(until)
         for site in parts:
-            yield from self._tell(now, site, ReleaseNodes(job.id))
-        yield from self._ask(now, None)
+            self.tell(site, ReleaseNodes(job.id))
+        self._ask(None)
 
-    def _ask(self, now: int, _: None) -> Intents:
-        gathering = self._gathering
+    def _ask(self, _: None) -> None:
+        gathering, now = self._gathering, self.now
         assert gathering
         if now < gathering.until:
             pause = max(self.settings.interval, (now - gathering.began) // 8)  # it may take weeks
-            yield Wake(min(now + pause, gathering.until), self._ask)
+            self.wake(min(now + pause, gathering.until), self._ask, None)
             for site in gathering.awaited[: 1 if self._in_turn else None]:
-                yield from self._tell(now, site, HoldNodes(gathering.parts[site], gathering.until))
+                self.tell(site, HoldNodes(gathering.parts[site], gathering.until))
             return
         for site in gathering.parts:
-            yield from self._tell(now, site, ReleaseNodes(gathering.job.id))
+            self.tell(site, ReleaseNodes(gathering.job.id))
         self._in_turn = True
         pause = self.random.randrange(self.settings.interval)
-        yield Wake(now + pause, self._try_again, gathering.job)
-        yield from self._next(now)
+        self.wake(now + pause, self.fits_nowhere, gathering.job)
+        self._next()
 
-    def _on_held(self, now: int, site: int, held: NodesHeld) -> Intents:
+    def _on_held(self, site: int, held: NodesHeld) -> None:
         gathering = self._gathering
         if gathering and gathering.job.id == held.job and site in gathering.awaited:
             gathering.awaited.remove(site)
             if not gathering.awaited:
-                yield Wake(None, self._ask)
-                yield from self._next(now)
-                yield AwardParts(gathering.job, gathering.parts)
+                self.wake(None, self._ask, None)
+                self._next()
+                self.site.award_parts(gathering.job, gathering.parts)
             elif self._in_turn:
-                yield Wake(now, self._ask)
+                self.wake(self.now, self._ask, None)
 
-    def _next(self, now: int) -> Intents:
+    def _next(self) -> None:
         self._gathering = None
         self._queue.popleft()
         if self._queue:
-            yield Wake(now, self._survey)
+            self.wake(self.now, self._survey, None)
 
-    def _try_again(self, now: int, job: Job) -> Intents:
-        return self.fits_nowhere(now, job)
-
-    def _hold(self, now: int, home: int, hold: HoldNodes) -> Intents:
-        if hold.until > now:
-            yield Reserve(hold.part, True, 0, hold.until, hold=hold.until - now)
-
-    def _release(self, now: int, home: int, release: ReleaseNodes) -> Intents:
-        return (Unreserve(release.job),)
-
-    def _tell(self, now: int, site: int, message: Message) -> Intents:
-        if site == self.site.id:
-            return self.handlers[type(message)](now, site, message)
-        return (Send((site,), message),)
+    def _hold(self, home: int, hold: HoldNodes) -> None:
+        if hold.until > self.now:
+            self.site.reserve(hold.part, True, 0, hold.until, hold=hold.until - self.now)
 
     def _cut(self, job: Job, survey: Survey) -> dict[int, Job]:
         """Among the sites that are free soonest, as few as will do. Empty if all are too few."""

@@ -1,10 +1,9 @@
-"""Partners from a directory: wraps any policy, and keeps its site's partner list fresh."""
+"""Partners from a directory: the service that lists sites, and the layer that asks it."""
 
 from peergrid.policies.job import Job
 from peergrid.policies.layers.layer import Layer
 from peergrid.policies.message import Message
-from peergrid.policies.protocols.intents import Intents, Send, Wake
-from peergrid.policies.protocols.interface import GridPolicy
+from peergrid.policies.protocols.interface import Protocol, Service, ServiceView
 
 
 class Lookup(Message, frozen=True):
@@ -19,49 +18,72 @@ class Listing(Message, frozen=True):
 class ViaDirectory(Layer):
     """Jobs wait for the first listing. Later ones are fetched in passing, as jobs come."""
 
-    def __init__(self, inner: GridPolicy) -> None:
+    def __init__(self, inner: Protocol) -> None:
         super().__init__(inner)
         self.handlers[Listing] = self._on_listing
-        self._directory = self.site.service("directory")
+        (self._directory,) = self.site.services(Directory)
         self._asked = 0
         self._restarted = False
-        self._waiting: list[tuple[Job, int | None]] | None = []  # None once the policy has begun
+        self._waiting: list[tuple[Job, int | None]] | None = []  # None once the protocol has begun
         self.site.partners, self.site.knows_all_partners = (), False
 
-    def start(self, now: int, restarted: bool) -> Intents:
+    def start(self, restarted: bool) -> None:
         self._restarted = restarted
-        yield from self._look_up(now, None)
-        yield Wake(now + self.settings.timeout(self.site.latency(self._directory)), self._begin)
+        self._look_up(None)
+        self.wake(self.now + self.site.timeout(self._directory), self._begin, None)
 
-    def place(self, now: int, job: Job, avoid: int | None) -> Intents:
+    def place(self, job: Job, avoid: int | None) -> None:
         if self._waiting is not None:
             self._waiting.append((job, avoid))
             return
-        if now - self._asked >= self.settings.interval:
-            yield from self._look_up(now, None)
-        yield from self.inner.place(now, job, avoid)
+        if self.now - self._asked >= self.settings.interval:
+            self._look_up(None)
+        self.inner.place(job, avoid)
 
-    def load_changed(self, now: int) -> Intents:
-        return self.inner.load_changed(now) if self._waiting is None else ()
+    def load_changed(self) -> None:
+        if self._waiting is None:
+            self.inner.load_changed()
 
-    def _look_up(self, now: int, _: None) -> Intents:
-        self._asked = now
-        yield Send((self._directory,), Lookup())
-        yield Wake(now + self.settings.interval, self._look_up)
+    def _look_up(self, _: None) -> None:
+        self._asked = self.now
+        self.send((self._directory,), Lookup())
+        self.wake(self.now + self.settings.interval, self._look_up, None)
 
-    def _on_listing(self, now: int, sender: int, listing: Listing) -> Intents:
+    def _on_listing(self, sender: int, listing: Listing) -> None:
         site = self.site
         site.partners = [other for other in listing.sites if other != site.id]
         site.knows_all_partners = listing.is_whole
         if listing.is_whole:
-            yield Wake(None, self._look_up)
-        yield from self._begin(now, None)
+            self.wake(None, self._look_up, None)
+        self._begin(None)
 
-    def _begin(self, now: int, _: None) -> Intents:
+    def _begin(self, _: None) -> None:
         if self._waiting is None:
             return
         waiting, self._waiting = self._waiting, None
-        yield Wake(None, self._begin)
-        yield from self.inner.start(now, self._restarted)
+        self.wake(None, self._begin, None)
+        self.inner.start(self._restarted)
         for job, avoid in waiting:
-            yield from self.inner.place(now, job, avoid)
+            self.inner.place(job, avoid)
+
+
+class Directory(Service):
+    peer: ServiceView
+
+    def __init__(self, peer: ServiceView) -> None:
+        super().__init__(peer)
+        self.handlers[Lookup] = self._on_lookup
+        self._askers: list[int] = []
+
+    def _on_lookup(self, site: int, lookup: Lookup) -> None:
+        self.peer.list_peer(site)
+        self._askers.append(site)
+        self.wake(self.now, self._answer, None)  # so sites that start together see each other
+
+    def _answer(self, _: None) -> None:
+        island, listed = self.peer.topology.island, sorted(self.peer.listed)
+        is_whole = len(listed) == self.peer.topology.sites
+        for number in sorted(set(map(island, self._askers))):
+            listing = Listing(tuple(site for site in listed if island(site) == number), is_whole)
+            self.send([site for site in self._askers if island(site) == number], listing)
+        self._askers = []

@@ -1,27 +1,26 @@
-"""A policy that passes on whatever it does not handle itself."""
+"""A protocol that passes on whatever it does not handle itself."""
 
 from peergrid.policies.job import Job
-from peergrid.policies.protocols.intents import Intents
-from peergrid.policies.protocols.interface import GridPolicy
+from peergrid.policies.protocols.interface import Protocol
 
 
-class Layer(GridPolicy):
-    def __init__(self, inner: GridPolicy) -> None:
-        super().__init__(inner.site, inner.settings, inner.random)
+class Layer(Protocol):
+    def __init__(self, inner: Protocol) -> None:
+        super().__init__(inner.site)
         self.handlers |= inner.handlers
-        self.inner = inner
+        self.inner, self.shares_jobs = inner, inner.shares_jobs
 
-    def start(self, now: int, restarted: bool) -> Intents:
-        return self.inner.start(now, restarted)
+    def start(self, restarted: bool) -> None:
+        self.inner.start(restarted)
 
-    def place(self, now: int, job: Job, avoid: int | None) -> Intents:
-        return self.inner.place(now, job, avoid)
+    def place(self, job: Job, avoid: int | None) -> None:
+        self.inner.place(job, avoid)
 
-    def reached(self, now: int, job: Job) -> Intents:
-        return self.inner.reached(now, job)
+    def reached(self, job: Job) -> None:
+        self.inner.reached(job)
 
-    def load_changed(self, now: int) -> Intents:
-        return self.inner.load_changed(now)
+    def load_changed(self) -> None:
+        self.inner.load_changed()
 
-    def fits_nowhere(self, now: int, job: Job) -> Intents:
-        return self.inner.fits_nowhere(now, job)
+    def fits_nowhere(self, job: Job) -> None:
+        self.inner.fits_nowhere(job)

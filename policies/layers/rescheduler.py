@@ -10,8 +10,7 @@ from peergrid.policies.job import Job
 from peergrid.policies.layers.layer import Layer
 from peergrid.policies.layers.survey import Survey, Surveyor
 from peergrid.policies.message import Message
-from peergrid.policies.protocols.intents import Award, Intents, Recall, Send, Wake
-from peergrid.policies.protocols.interface import GridPolicy
+from peergrid.policies.protocols.interface import Protocol
 
 
 class Behind(Message, frozen=True):
@@ -19,7 +18,7 @@ class Behind(Message, frozen=True):
 
 
 class Rescheduler(Layer):
-    def __init__(self, inner: GridPolicy, surveyor: Surveyor, period: int) -> None:
+    def __init__(self, inner: Protocol, surveyor: Surveyor, period: int) -> None:
         super().__init__(inner)
         self.handlers[Behind] = self._on_behind
         self._surveyor, self._period = surveyor, period
@@ -27,39 +26,37 @@ class Rescheduler(Layer):
         self._moves = Counter[int]()
         self._targets: dict[int, tuple[int, int]] = {}  # by job: the site, and until when it holds
 
-    def place(self, now: int, job: Job, avoid: int | None) -> Intents:
+    def place(self, job: Job, avoid: int | None) -> None:
         site, until = self._targets.pop(job.id, (None, 0))
-        if site is None or now > until or (site == self.site.id and not self.site.quote(job, now)):
-            return self.inner.place(now, job, avoid)
-        self._moves[job.id] += 1
-        return (Award(job, site),)
+        if site is None or self.now > until or (site == self.site.id and not self.site.quote(job)):
+            self.inner.place(job, avoid)
+        else:
+            self._moves[job.id] += 1
+            self.site.award(job, site)
 
-    def load_changed(self, now: int) -> Intents:
-        yield from self.inner.load_changed(now)
-        if not self._is_watching and self.site.scheduler.laggards(now):
+    def load_changed(self) -> None:
+        self.inner.load_changed()
+        if not self._is_watching and self.site.scheduler.laggards(self.now):
             self._is_watching = True
-            yield Wake(now + self._period, self._look)
+            self.wake(self.now + self._period, self._look, None)
 
-    def _look(self, now: int, _: None) -> Intents:
+    def _look(self, _: None) -> None:
         scheduler = self.site.scheduler
         by_home: dict[int, list[tuple[Job, int]]] = {}
-        for laggard in scheduler.laggards(now):
-            job, kept = laggard.job, max(0, laggard.served - self.settings.move_cost)
+        for job, served, finish in scheduler.laggards(self.now):
+            kept = max(0, served - self.settings.move_cost)
             rest = job.after_checkpoint(int(kept * scheduler.machine.speed / job.speed))
-            by_home.setdefault(job.home, []).append((rest, laggard.finish))
+            by_home.setdefault(job.home, []).append((rest, finish))
         for home, jobs in by_home.items():
-            if home == self.site.id:
-                yield from self._on_behind(now, home, Behind(tuple(jobs)))
-            else:
-                yield Send((home,), Behind(tuple(jobs)))
+            self.tell(home, Behind(tuple(jobs)))
         self._is_watching = bool(by_home)
         if by_home:
-            yield Wake(now + self._period, self._look)
+            self.wake(self.now + self._period, self._look, None)
 
-    def _on_behind(self, now: int, runner: int, behind: Behind) -> Intents:
+    def _on_behind(self, runner: int, behind: Behind) -> None:
         jobs = [one for one in behind.jobs if self._moves[one[0].id] < self.settings.max_hops]
 
-        def weigh(now: int, survey: Survey) -> Intents:
+        def weigh(survey: Survey) -> None:
             for rest, staying in jobs:
                 options = [option for option in survey.options(rest) if option.site != runner]
                 if not options or self.site.runner_of(rest.id) != runner:
@@ -67,7 +64,8 @@ class Rescheduler(Layer):
                 best = min(options, key=lambda option: survey.plans[option.site].finish(option))
                 if staying - survey.plans[best.site].finish(best) > self.settings.threshold:
                     survey.plans[best.site].take(best)
-                    self._targets[rest.id] = best.site, now + self._period
-                    yield Recall(rest.id, even_if_running=True)
+                    self._targets[rest.id] = best.site, self.now + self._period
+                    self.site.recall(rest.id, even_if_running=True)
 
-        return self._surveyor.survey(now, jobs[0][0], weigh) if jobs else ()
+        if jobs:
+            self._surveyor.survey(jobs[0][0], weigh)

@@ -1,4 +1,4 @@
-"""Asking partners for their whole forecast, which planning several jobs takes, and a bid is not."""
+"""Asking partners for their whole plans. One bid is not enough to place several jobs by."""
 
 from collections.abc import Callable
 from itertools import count
@@ -10,8 +10,7 @@ from peergrid.policies.layers.layer import Layer
 from peergrid.policies.mapping.site_plan import JobOptions, Option, SitePlan
 from peergrid.policies.message import Message
 from peergrid.policies.profile import Profile
-from peergrid.policies.protocols.intents import Intents, Send, Wake
-from peergrid.policies.protocols.interface import GridPolicy, SiteView
+from peergrid.policies.protocols.interface import Protocol, SiteView
 from peergrid.policies.protocols.quote import Quote, transfer_times
 from peergrid.policies.protocols.status import Status
 from peergrid.policies.timebase import FAR
@@ -68,47 +67,43 @@ class Survey:
         return quote.ranked(job, status.machine, status.pace).rank
 
     def _delay(self, site: int) -> int:
-        return 0 if site == self.site.id else self.site.latency(site)
-
-
-AfterSurvey = Callable[[int, Survey], Intents]
+        return 0 if site == self.site.id else self.site.topology.delay(self.site.id, site)
 
 
 class _Round(Struct):
     job: Job
-    then: AfterSurvey
+    then: Callable[[Survey], None]
     awaited: set[int]
     statuses: list[Status]
 
 
 class Surveyor(Layer):
-    def __init__(self, inner: GridPolicy) -> None:
+    def __init__(self, inner: Protocol) -> None:
         super().__init__(inner)
         self.handlers |= {SurveyCall: self._answer, SurveyAnswer: self._on_answer}
         self._rounds: dict[tuple[int, int], _Round] = {}
         self._numbers = count()
 
-    def survey(self, now: int, job: Job, then: AfterSurvey) -> Intents:
-        asked = () if self.settings.policy == "local" else self.site.partners
-        key = (now, next(self._numbers))
+    def survey(self, job: Job, then: Callable[[Survey], None]) -> None:
+        asked = self.site.partners if self.shares_jobs else ()
+        key = (self.now, next(self._numbers))
         self._rounds[key] = _Round(job, then, set(asked), [])
-        timeout = self.settings.timeout(max(map(self.site.latency, asked))) if asked else 0
-        yield Send(asked, SurveyCall(key, job))
-        yield Wake(now + timeout, self._close, key)
+        self.send(asked, SurveyCall(key, job))
+        self.wake(self.now + (self.site.timeout(*asked) if asked else 0), self._close, key)
 
-    def _answer(self, now: int, home: int, call: SurveyCall) -> Intents:
-        return (Send((home,), SurveyAnswer(call.round, self.site.status(now, call.job))),)
+    def _answer(self, home: int, call: SurveyCall) -> None:
+        self.send((home,), SurveyAnswer(call.round, self.site.status(call.job)))
 
-    def _on_answer(self, now: int, sender: int, answer: SurveyAnswer) -> Intents:
+    def _on_answer(self, sender: int, answer: SurveyAnswer) -> None:
         round_ = self._rounds.get(answer.round)
         if round_ and sender in round_.awaited:
             round_.awaited.remove(sender)
             round_.statuses.append(answer.status)
             if not round_.awaited:
-                yield Wake(now, self._close, answer.round)
+                self.wake(self.now, self._close, answer.round)
 
-    def _close(self, now: int, key: tuple[int, int]) -> Intents:
+    def _close(self, key: tuple[int, int]) -> None:
         round_, site = self._rounds.pop(key), self.site
-        statuses = [site.status(now, round_.job), *sorted(round_.statuses, key=lambda s: s.site)]
+        statuses = [site.status(round_.job), *sorted(round_.statuses, key=lambda s: s.site)]
         is_whole = not round_.awaited and site.knows_all_partners
-        return round_.then(now, Survey(site, statuses, is_whole, now))
+        round_.then(Survey(site, statuses, is_whole, site.now))

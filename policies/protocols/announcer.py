@@ -2,41 +2,34 @@
 
 from collections.abc import Callable
 
-from peergrid.policies.protocols.intents import Intents, Wake
-from peergrid.policies.protocols.interface import GridPolicy
+from peergrid.policies.protocols.interface import SiteView
 from peergrid.policies.timebase import NEVER
 
 REFRESH_INTERVALS = 72  # repairs a lost message: six hours at the default interval
 
 
 class Announcer:
-    def __init__(
-        self, policy: GridPolicy, gap: int, announce: Callable[[int, bool], Intents]
-    ) -> None:
-        """`announce(now, is_refresh)` sends the news."""
-        self._scheduler = policy.site.scheduler
-        self._refresh_after = REFRESH_INTERVALS * policy.settings.interval
-        self._gap = gap
-        self._announce = announce
+    def __init__(self, site: SiteView, gap: int, announce: Callable[[bool], bool]) -> None:
+        """`announce(is_refresh)` sends the news, and says whether there was any."""
+        self._site, self._gap, self._announce = site, gap, announce
+        self._refresh_after = REFRESH_INTERVALS * site.settings.interval
         self._last = -NEVER
         self._is_due = False
 
-    def changed(self, now: int) -> Intents:
-        if self._is_due:
-            return ()
-        self._is_due = True
-        return (Wake(max(now, self._last + self._gap), self._tell),)
+    def changed(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            self._site.wake(max(self._site.now, self._last + self._gap), self._tell, None)
 
-    def _tell(self, now: int, _: None) -> Intents:
+    def _tell(self, _: None) -> None:
         self._is_due = False
-        if news := list(self._announce(now, False)):
-            self._last = now
-            yield from news
-            yield Wake(now + self._refresh_after, self._refresh)
+        if self._announce(False):
+            self._last = self._site.now
+            self._site.wake(self._last + self._refresh_after, self._refresh, None)
 
-    def _refresh(self, now: int, _: None) -> Intents:
-        self._last = now
-        yield from self._announce(now, True)
+    def _refresh(self, _: None) -> None:
+        site, self._last = self._site, self._site.now
+        self._announce(True)
         # An idle site has nothing more to say, and lets the run end.
-        if self._scheduler.idle < self._scheduler.slots:
-            yield Wake(now + self._refresh_after, self._refresh)
+        if site.scheduler.idle < site.scheduler.slots:
+            site.wake(site.now + self._refresh_after, self._refresh, None)

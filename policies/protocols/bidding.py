@@ -1,21 +1,23 @@
 """Auctions: asking for bids, answering such calls, and choosing a winner.
 
-Of the sites that the job ranks highest, the lowest ART wins; then the lowest CRU, then home, then
-a seeded draw. Late bids are ignored.
+Of the sites that the job ranks highest, the lowest response time wins; then the lowest utilization,
+then home, then a seeded draw. Late bids are ignored.
 
 A job that fits neither home nor any bidder is taken outward through the graph, one ring of
 partners at a time, and is rejected only when every site that can be reached has declined it.
 """
 
 from collections.abc import Callable, Sequence
-from random import Random
 
 from peergrid.policies.job import Job
+from peergrid.policies.machine import Machine
 from peergrid.policies.message import Message
-from peergrid.policies.protocols.intents import Award, Intents, Reject, Send, Wake
-from peergrid.policies.protocols.interface import GridPolicy, SiteView
+from peergrid.policies.protocols.interface import Protocol, SiteView
 from peergrid.policies.protocols.quote import Quote
 from peergrid.policies.protocols.settings import Settings
+from peergrid.topology.routes import Topology
+
+Ranking = list[tuple[int, int]]  # each bidder with its response, the best first
 
 
 class CallForBids(Message, frozen=True):
@@ -38,131 +40,65 @@ class Decline(Message, frozen=True):
 
 
 class Auction:
-    def __init__(self, job: Job, fits_home: bool, then: "AfterAuction | None") -> None:
-        self.job = job
-        self.then = then
-        self.fits_home = fits_home
+    def __init__(self, job: Job, fits_home: bool, then: "Callable[[Auction], None] | None") -> None:
+        self.job, self.fits_home, self.then = job, fits_home, then
         self.asked = 0
         self.invited: set[int] = set()
         self.awaited: set[int] = set()
         self.quotes: dict[int, Quote] = {}
-        self.leads: list[int] = []
+        self.leads: list[int] = []  # the partners of those that declined
         self.may_fit_later = False
         self.added_at_call: dict[int, int] = {}
 
 
-AfterAuction = Callable[[int, Auction], Intents]
-
-
-class Bidding(GridPolicy):
-    def __init__(self, site: SiteView, settings: Settings, random: Random) -> None:
-        super().__init__(site, settings, random)
-        self.handlers |= {
-            CallForBids: self._answer,
-            SealedBid: self._on_answer,
-            Decline: self._on_answer,
-        }
+class Bidding(Protocol):
+    def __init__(self, site: SiteView) -> None:
+        super().__init__(site)
+        self.handlers |= {CallForBids: self._bid, SealedBid: self._collect, Decline: self._collect}
         self.auctions: dict[int, Auction] = {}
         # What overlapping auctions have awarded to each site. Bids made before an award do not
         # count it, and a burst of jobs would otherwise all pick the same winner.
         self._added_waits: dict[int, int] = {}
 
-    def stays_home(self, now: int, job: Job) -> bool:
-        if not self.site.partners and self.site.knows_all_partners:
-            return not self.site.scheduler.never_fits(job, now)
+    @classmethod
+    def quadratic_cost(
+        cls, settings: Settings, topology: Topology, machines: Sequence[Machine], many: int
+    ) -> tuple[str, str] | None:
+        most = settings.fanout or max(len(topology.partners(s)) for s in range(topology.sites))
+        if settings.fanout or most <= many:
+            return None
+        return f"a site asks all its {most:,} partners", "grid.fanout limits that"
+
+    def stays_home(self, job: Job) -> bool:
+        site = self.site
+        if not site.partners and site.knows_all_partners:
+            return not site.scheduler.never_fits(job, site.now)
         if job.terms and job.terms.rank:  # it may like another site better
             return False
-        wait = self.site.scheduler.wait(job, now)
+        wait = site.scheduler.wait(job, site.now)
         return wait is not None and wait <= self.settings.threshold
-
-    def must_ask(self, now: int, job: Job) -> bool:
-        """Whether waiting at home is no option, or not the one that the job prefers."""
-        return not self.site.scheduler.fits(job, now) or bool(job.terms and job.terms.rank)
 
     def some_of(self, sites: Sequence[int]) -> Sequence[int]:
         fanout = self.settings.fanout
         return self.random.sample(sites, fanout) if 0 < fanout < len(sites) else sites
 
     def auction(
-        self, now: int, job: Job, invited: Sequence[int], then: AfterAuction | None = None
-    ) -> Intents:
+        self, job: Job, invited: Sequence[int], then: Callable[[Auction], None] | None = None
+    ) -> None:
         """With `then`, it only gathers bids, and passes them there."""
-        auction = self.auctions[job.id] = Auction(job, self.site.scheduler.fits(job, now), then)
-        return self._call(now, auction, invited) if invited else self._close(now, job.id)
+        fits_home = self.site.scheduler.fits(job, self.now)
+        auction = self.auctions[job.id] = Auction(job, fits_home, then)
+        if invited:
+            self._call(auction, invited)
+        else:
+            self._close(job.id)
 
-    def call_off(self, job: int) -> Intents:
+    def call_off(self, job: int) -> None:
         if self.auctions.pop(job, None):
-            yield Wake(None, self._close, job)
+            self.wake(None, self._close, job)
 
-    def decided(self, now: int, auction: Auction, award: Award) -> Intents:
-        """An auction has a winner."""
-        return (award,)
-
-    def unplaced(self, job: Job) -> Intents:
-        """An auction has ended without any bid."""
-        return ()
-
-    def awarded_since(self, auction: Auction, site: int) -> int:
-        """How much later than its bid a site is, by this home's awards since the call."""
-        return self._added_waits.get(site, 0) - auction.added_at_call.get(site, 0)
-
-    def _call(self, now: int, auction: Auction, sites: Sequence[int]) -> Intents:
-        site, job = self.site, auction.job
-        auction.asked = now
-        auction.invited.update(sites)
-        auction.awaited = set(sites)
-        auction.added_at_call = self._added_waits.copy()
-        refer = not auction.fits_home and len(site.partners) < site.grid_size - 1
-        timeout = self.settings.bid_timeout
-        if timeout is None or not auction.fits_home:  # such a job has no choice but to wait
-            timeout = max(timeout or 0, self.settings.timeout(max(map(site.latency, sites))))
-        yield Send(sites, CallForBids(job, now, refer))
-        yield Wake(now + timeout, self._close, job.id)
-
-    def _answer(self, now: int, home: int, call: CallForBids) -> Intents:
-        job, site = call.job, self.site
-        if quote := site.quote(job, now):
-            return (Send((home,), SealedBid(job.id, call.asked, quote)),)
-        for_good = site.scheduler.never_fits(job, now)
-        partners = tuple(site.partners) if call.refer else ()
-        return (Send((home,), Decline(job.id, call.asked, for_good, partners)),)
-
-    def _on_answer(self, now: int, sender: int, answer: SealedBid | Decline) -> Intents:
-        auction = self.auctions.get(answer.job)
-        if auction is None or auction.asked != answer.asked or sender not in auction.awaited:
-            return ()
-        auction.awaited.remove(sender)
-        if isinstance(answer, SealedBid):
-            auction.quotes[sender] = answer.quote
-        else:
-            auction.leads += answer.partners
-            auction.may_fit_later |= not answer.for_good
-        return () if auction.awaited else self._close(now, answer.job)
-
-    def _close(self, now: int, job: int) -> Intents:
-        auction = self.auctions[job]
-        yield Wake(None, self._close, job)
-        if own := self.site.quote(auction.job, now):
-            auction.quotes[self.site.id] = own
-        if not auction.quotes and not auction.then:
-            yield from self._search_on(now, auction)
-            return
-        del self.auctions[job]
-        if auction.job.terms and auction.job.terms.rank:
-            best = max((quote.rank for quote in auction.quotes.values()), default=0)
-            auction.quotes = {s: quote for s, quote in auction.quotes.items() if quote.rank == best}
-        if auction.then:
-            yield from auction.then(now, auction)
-        else:
-            award = self.choose(now, auction)
-            if award.site != self.site.id:
-                added_wait = auction.quotes[award.site].added_wait
-                self._added_waits[award.site] = self._added_waits.get(award.site, 0) + added_wait
-            yield from self.decided(now, auction, award)
-        if not self.auctions:
-            self._added_waits.clear()
-
-    def choose(self, now: int, auction: Auction) -> Award:
+    def choose(self, auction: Auction) -> tuple[int, int | None, Ranking]:
+        """The winner, the wait past which it should refuse, and how the bids compared."""
         home = self.site.id
         ranked = sorted(
             (q.response + self.awarded_since(auction, s), q.utilization, s != home, s)
@@ -171,26 +107,93 @@ class Bidding(GridPolicy):
         best = ranked[0]
         tied = [bid[3] for bid in ranked if bid[0] == best[0] and bid[:3] == best[:3]]
         winner = tied[0] if len(tied) == 1 else self.random.choice(tied)
-        quote = auction.quotes[winner]
-        max_wait = None
+        quote, max_wait = auction.quotes[winner], None
         if len(ranked) > 1:  # the winner may slip until the runner-up would be clearly better
             max_wait = quote.wait + ranked[1][0] - quote.response + self.settings.threshold
-        return Award(auction.job, winner, max_wait, [(bid[3], bid[0]) for bid in ranked])
+        return winner, max_wait, [(bid[3], bid[0]) for bid in ranked]
 
-    def _search_on(self, now: int, auction: Auction) -> Intents:
+    def decided(self, auction: Auction, winner: int, max_wait: int | None, bids: Ranking) -> None:
+        self.site.award(auction.job, winner, max_wait, bids)
+
+    def unplaced(self, job: Job) -> None:
+        """An auction has ended without any bid."""
+
+    def awarded_since(self, auction: Auction, site: int) -> int:
+        """How much later than its bid a site is, by this home's awards since the call."""
+        return self._added_waits.get(site, 0) - auction.added_at_call.get(site, 0)
+
+    def _call(self, auction: Auction, sites: Sequence[int]) -> None:
+        site, job = self.site, auction.job
+        auction.asked = site.now
+        auction.invited.update(sites)
+        auction.awaited = set(sites)
+        auction.added_at_call = self._added_waits.copy()
+        refer = not auction.fits_home and len(site.partners) < site.topology.sites - 1
+        timeout = self.settings.bid_timeout
+        if timeout is None or not auction.fits_home:  # such a job has no choice but to wait
+            timeout = max(timeout or 0, site.timeout(*sites))
+        self.send(sites, CallForBids(job, site.now, refer))
+        self.wake(site.now + timeout, self._close, job.id)
+
+    def _bid(self, home: int, call: CallForBids) -> None:
+        job, site = call.job, self.site
+        if quote := site.quote(job):
+            self.send((home,), SealedBid(job.id, call.asked, quote))
+            return
+        for_good = site.scheduler.never_fits(job, site.now)
+        partners = tuple(site.partners) if call.refer else ()
+        self.send((home,), Decline(job.id, call.asked, for_good, partners))
+
+    def _collect(self, sender: int, answer: SealedBid | Decline) -> None:
+        auction = self.auctions.get(answer.job)
+        if auction is None or auction.asked != answer.asked or sender not in auction.awaited:
+            return
+        auction.awaited.remove(sender)
+        if isinstance(answer, SealedBid):
+            auction.quotes[sender] = answer.quote
+        else:
+            auction.leads += answer.partners
+            auction.may_fit_later |= not answer.for_good
+        if not auction.awaited:
+            self._close(answer.job)
+
+    def _close(self, job: int) -> None:
+        auction = self.auctions[job]
+        self.wake(None, self._close, job)
+        if own := self.site.quote(auction.job):
+            auction.quotes[self.site.id] = own
+        if not auction.quotes and not auction.then:
+            self._search_on(auction)
+            return
+        del self.auctions[job]
+        if auction.job.terms and auction.job.terms.rank:
+            best = max((quote.rank for quote in auction.quotes.values()), default=0)
+            auction.quotes = {s: quote for s, quote in auction.quotes.items() if quote.rank == best}
+        if auction.then:
+            auction.then(auction)
+        else:
+            winner, max_wait, bids = self.choose(auction)
+            if winner != self.site.id:
+                added_wait = auction.quotes[winner].added_wait
+                self._added_waits[winner] = self._added_waits.get(winner, 0) + added_wait
+            self.decided(auction, winner, max_wait, bids)
+        if not self.auctions:
+            self._added_waits.clear()
+
+    def _search_on(self, auction: Auction) -> None:
         site, job = self.site, auction.job
         auction.fits_home = False
         auction.may_fit_later |= bool(auction.awaited)
         if ring := sorted({*site.partners, *auction.leads} - auction.invited - {site.id}):
-            yield from self._call(now, auction, ring)
+            self._call(auction, ring)
             return
         del self.auctions[job.id]
-        yield from self.unplaced(job)
-        fits_when_repaired = not site.scheduler.never_fits(job, now)
+        self.unplaced(job)
+        fits_when_repaired = not site.scheduler.never_fits(job, site.now)
         if auction.may_fit_later or fits_when_repaired or not site.knows_all_partners:
-            yield Wake(now + self.settings.interval, self._try_again, job)
+            self.wake(site.now + self.settings.interval, self._try_again, job)
         else:
-            yield Reject(job)
+            site.give_up(job)
 
-    def _try_again(self, now: int, job: Job) -> Intents:
-        return self.place(now, job, None)
+    def _try_again(self, job: Job) -> None:
+        self.place(job, None)

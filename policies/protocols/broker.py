@@ -1,64 +1,154 @@
-"""GRUBER's queue manager: home holds its jobs, and shows a broker the first few of each account.
+"""Brokers, as in GRUBER. Home holds its jobs, and offers a broker the first few of each account.
 
-A broker that holds offers polls every site each interval. If the polls stop, home tries the next.
+A broker holds each offer until a site is open to it, and meanwhile polls every site each interval.
+If the polls stop, home tries the next broker. Brokers tell each other what they have placed, since
+no poll shows that until the next.
 """
 
 from collections import Counter, deque
-from random import Random
 
 from msgspec import structs
 
-from peergrid.policies.job import PLAIN, Job
-from peergrid.policies.protocols.intents import Intents, Send
-from peergrid.policies.protocols.interface import SiteView
+from peergrid.policies.job import Job
+from peergrid.policies.message import Message
+from peergrid.policies.protocols.hub import Hub
+from peergrid.policies.protocols.interface import ServiceSpec, ServiceView, SiteView
 from peergrid.policies.protocols.offering import Offering
 from peergrid.policies.protocols.settings import Settings
-from peergrid.policies.protocols.status import Placement, Poll, Report
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.protocols.site_forecast import SiteForecast
+from peergrid.policies.protocols.status import Offer, Placement, Poll, Report
+from peergrid.policies.shares.site_demand import SiteDemand
 
 WINDOW = 32  # offers that are open at once, for each account
 
 
+class Placed(Message, frozen=True):
+    jobs: tuple[tuple[Job, int], ...]  # each with its site
+
+
 class Brokered(Offering):
-    def __init__(self, site: SiteView, settings: Settings, random: Random) -> None:
-        super().__init__(site, settings, random, "broker", push_gap=None)
-        self._first = self.service
-        self.service += site.id % settings.brokers
+    reads_accounts = True
+    service_names = r"broker(-\d+)*"
+
+    def __init__(self, site: SiteView) -> None:
+        self._brokers = brokers = site.services(Broker)
+        super().__init__(site, brokers[site.id % len(brokers)], push_gap=None)
         self._heard = 0
         self._queues: dict[str, deque[Job]] = {}
         self._open = Counter[str]()
 
-    def place(self, now: int, job: Job, avoid: int | None) -> Intents:
-        account = (job.terms or PLAIN).account
-        if avoid is None and self._open[account] >= WINDOW:
-            self._queues.setdefault(account, deque()).append(job)
-            return ()
-        if not self.offered:
-            self._heard = now
-        self._open[account] += 1
-        return self.offer(now, job, avoid)
+    @classmethod
+    def services(cls, settings: Settings, sites: int) -> list[ServiceSpec]:
+        count = settings.brokers
+        names = [f"broker-{n}" for n in range(1, count + 1)] if count > 1 else ["broker"]
+        return [ServiceSpec(n, Broker, range(sites), 1, "broker", is_essential=True) for n in names]
 
-    def offer(self, now: int, job: Job, avoid: int | None, is_repeat: bool = False) -> Intents:
-        if is_repeat and now - self._heard >= 2 * self.pause:
-            self.service = self._first + (self.service - self._first + 1) % self.settings.brokers
-            self._heard = now
-        return super().offer(now, job, avoid, is_repeat)
-
-    def last_chance(self, job: Job) -> int:
-        return NEVER
-
-    def on_placement(self, now: int, sender: int, placement: Placement) -> Intents:
-        job = self.offered.get(placement.job)
-        if job is None:
+    def place(self, job: Job, avoid: int | None) -> None:
+        if avoid is None and self._open[job.account] >= WINDOW:
+            self._queues.setdefault(job.account, deque()).append(job)
             return
-        self._heard, account = now, (job.terms or PLAIN).account
-        self._open[account] -= 1
-        yield from super().on_placement(now, sender, placement)
-        while self._queues.get(account) and self._open[account] < WINDOW:
-            yield from self.place(now, self._queues[account].popleft(), None)
+        if not self.offered:
+            self._heard = self.now
+        self._open[job.account] += 1
+        self.offer(job, avoid)
 
-    def on_poll(self, now: int, sender: int, poll: Poll) -> Intents:
-        if sender == self.service:
-            self._heard = now
-        status = structs.replace(self.site.status(now), demand=self.site.demand())
-        return (Send((sender,), Report((status,))),)
+    def offer(self, job: Job, avoid: int | None, is_repeat: bool = False) -> None:
+        if is_repeat and self.now - self._heard >= 2 * self.pause:
+            brokers = self._brokers
+            self.hub, self._heard = brokers[(brokers.index(self.hub) + 1) % len(brokers)], self.now
+        super().offer(job, avoid, is_repeat)
+
+    def on_placement(self, sender: int, placement: Placement) -> None:
+        if (job := self.offered.get(placement.job)) is None:
+            return
+        self._heard, account = self.now, job.account
+        self._open[account] -= 1
+        super().on_placement(sender, placement)
+        while self._queues.get(account) and self._open[account] < WINDOW:
+            self.place(self._queues[account].popleft(), None)
+
+    def on_poll(self, sender: int, poll: Poll) -> None:
+        if sender == self.hub:
+            self._heard = self.now
+        status = structs.replace(self.site.status(), demand=self.site.demand())
+        self.send((sender,), Report((status,)))
+
+
+class Broker(Hub):
+    def __init__(self, peer: ServiceView) -> None:
+        super().__init__(peer)
+        self.handlers[Placed] = self._on_placed
+        self._others = [other for other in peer.services(Broker) if other != peer.id]
+        self._is_watching = False
+
+    def start(self, restarted: bool) -> None:
+        """It polls only once it has work."""
+
+    def on_offer(self, sender: int, offer: Offer) -> None:
+        self.view.unbook(offer.job, self.now)
+        self.offers[offer.job.id] = offer
+        if not self._is_watching:
+            self._monitor(None)
+        elif not offer.is_repeat or len(self.offers) == 1:
+            self.wake(self.now, self._decide_if_fresh, None)
+
+    def decide(self) -> None:
+        now, view = self.now, self.view
+        demands = {site: self._demand(forecast) for site, forecast in view.forecasts.items()}
+        kept: dict[str, set[int]] = {}  # by account: sites that an earlier job of its waits for
+        placed = []
+        for offer in list(self.offers.values()):
+            job, account = offer.job, offer.job.account
+            if offer.expires <= now:
+                del self.offers[job.id]
+                continue
+            widths, closed = view.widths(job), kept.setdefault(account, set())
+            open_ = [
+                view.forecasts[site]
+                for site, width in widths.items()
+                if site not in closed and demands[site].is_open(account, job.home, width)
+            ]
+            if widths and not open_:
+                if closed.isdisjoint(widths):
+                    closed.update(self._soonest(job))
+                continue
+            del self.offers[job.id]
+            candidates = view.candidates(job, now, open_)
+            site = self.selector.pick(candidates, job).site if candidates else None
+            self.place(job, site)
+            if site is not None:
+                demands[site].admit(account, job.home, widths[site])
+                placed.append((job, site))
+        if placed and self._others:
+            self.send(self._others, Placed(tuple(placed)))
+
+    def give_up_on(self, silent: set[int]) -> None:
+        for site in sorted(silent):
+            self.view.avoid(site, self.now)
+
+    def _soonest(self, job: Job) -> list[int]:
+        """The one site that is kept for a held job, so that narrower ones cannot starve it."""
+        candidates = self.view.candidates(job, self.now, self.view.forecasts.values())
+        return [c.site for c in sorted(candidates, key=lambda c: (c.quote.wait, c.site))[:1]]
+
+    def _monitor(self, _: None) -> None:
+        self._is_watching = bool(self.offers)
+        if self._is_watching:
+            if not self.awaited:
+                self.poll(self.spec.members, wait=True)
+            self.wake(self.now + self.settings.interval, self._monitor, None)
+
+    def _decide_if_fresh(self, _: None) -> None:
+        if not self.awaited:
+            self.decide()
+
+    def _on_placed(self, broker: int, placed: Placed) -> None:
+        for job, site in placed.jobs:
+            if site in self.view.forecasts:
+                self.book(job, site, told_at=self.now)
+
+    def _demand(self, forecast: SiteForecast) -> SiteDemand:
+        demand = SiteDemand(forecast.status, self.now)
+        for job in (booking.job for booking in forecast.bookings):
+            demand.admit(job.account, job.home, forecast.width(job) or 0)
+        return demand

@@ -1,22 +1,161 @@
-"""Central and hierarchical scheduling: every job is placed by a scheduler, or a tree of them."""
+"""Central and hierarchical scheduling: a meta-scheduler, or a tree of them, places every job.
 
-from random import Random
+While it is down, nothing is placed. To its parent, a meta-scheduler reports one site of each kind
+below it: the least loaded. So the parent knows exactly what fits, and its view does not grow with
+the number of like sites.
+"""
 
-from peergrid.policies.job import Job
-from peergrid.policies.protocols.intents import Intents
-from peergrid.policies.protocols.interface import SiteView
+from collections.abc import Hashable, Sequence
+
+from peergrid.policies.machine import Machine
+from peergrid.policies.protocols.hub import Hub
+from peergrid.policies.protocols.interface import Service, ServiceSpec, ServiceView, SiteView
 from peergrid.policies.protocols.offering import Offering
 from peergrid.policies.protocols.settings import Settings
+from peergrid.policies.protocols.site_forecast import SiteForecast
+from peergrid.policies.protocols.status import Avoid, Offer, Poll, Report, Status
 from peergrid.policies.timebase import NEVER
+from peergrid.topology.routes import Topology
 
 
-class Delegating(Offering):
-    def __init__(self, site: SiteView, settings: Settings, random: Random) -> None:
-        push_gap = None if settings.discovery == "pull" else settings.interval
-        super().__init__(site, settings, random, "scheduler", push_gap)
+class Central(Offering):
+    root, is_tree = "central", False
+    service_names = r"(central|meta)(-\d+)*(-aggregator-\d+)?"
 
-    def place(self, now: int, job: Job, avoid: int | None) -> Intents:
-        return self.offer(now, job, avoid)
+    def __init__(self, site: SiteView) -> None:
+        push_gap = None if site.settings.discovery == "pull" else site.settings.interval
+        super().__init__(site, site.services(MetaScheduler)[0], push_gap)
 
-    def last_chance(self, job: Job) -> int:
-        return NEVER  # while the scheduler is down, nothing is placed
+    @classmethod
+    def services(cls, settings: Settings, sites: int) -> list[ServiceSpec]:
+        def tree(name: str, below: range, peer: int) -> list[ServiceSpec]:
+            """A parent comes before its children."""
+            count = min(settings.branching, -(-len(below) // settings.branching))
+            splits = cls.is_tree and len(below) > settings.branching
+            members: list[int] = []
+            specs: list[ServiceSpec] = []
+            for n in range(1, count + 1) if splits or settings.discovery == "push-pull" else ():
+                part = below[len(below) * (n - 1) // count : len(below) * n // count]
+                members.append(peer + 1 + len(specs))
+                if splits:
+                    specs += tree(f"{name}-{n}", part, members[-1])
+                else:
+                    specs.append(ServiceSpec(f"{name}-aggregator-{n}", Aggregator, part))
+            height = 1 + max(spec.height for spec in specs) if splits else 1
+            spec = ServiceSpec(name, MetaScheduler, members or below, height, "", peer == sites)
+            return [spec, *specs]
+
+        return tree(cls.root, range(sites), sites)
+
+
+class Hierarchical(Central):
+    root, is_tree = "meta", True
+
+    @classmethod
+    def quadratic_cost(
+        cls, settings: Settings, topology: Topology, machines: Sequence[Machine], many: int
+    ) -> tuple[str, str] | None:
+        if (kinds := len(set(machines))) <= many:
+            return None
+        return f"the top scheduler weighs {kinds:,} kinds of machine for each job", ""
+
+
+class MetaScheduler(Hub):
+    def __init__(self, peer: ServiceView) -> None:
+        super().__init__(peer)
+        self.handlers[Poll] = self._on_poll
+        self._pulls = self.settings.discovery != "push"
+        self._is_leaf = self.spec.height == 1
+        self._owes_report = not self._pulls
+        self._reported = -NEVER
+
+    def on_offer(self, sender: int, offer: Offer) -> None:
+        member = self.view.unbook(offer.job, self.now)
+        if offer.is_repeat and member is not None and not self._is_leaf:
+            self.view.avoid(member, self.now)  # it got this job, and has said nothing since
+        self.offers[offer.job.id] = offer
+        self._decide_when_fresh()
+
+    def on_report(self, member: int, report: Report) -> None:
+        super().on_report(member, report)
+        self._view_changed()
+
+    def on_avoid(self, sender: int, avoid: Avoid) -> None:
+        if not self._is_leaf:
+            self.send(self.spec.members, avoid)
+        elif avoid.site in self.view.forecasts:
+            super().on_avoid(sender, avoid)
+            self._view_changed()
+
+    def decide(self) -> None:
+        now, view = self.now, self.view
+        for offer in self.offers.values():
+            job = offer.job
+            candidates = view.candidates(job, now, view.forecasts.values())
+            site = self.selector.pick(candidates, job).site if candidates else None
+            if site is None or self._is_leaf:
+                self.place(job, site)
+            else:
+                self.send((view.forecasts[site].via,), offer)
+                view.book(job, site, now, known_by=now + self.peer.topology.latency - 1)
+        self.offers.clear()
+        if self._owes_report:
+            self._report(None)
+
+    def _on_poll(self, parent: int, poll: Poll) -> None:
+        self._owes_report = True
+        self._decide_when_fresh()
+
+    def _decide_when_fresh(self) -> None:
+        if not self.awaited:
+            self.refresh(self._pulls)
+        if not self.awaited:
+            self.decide()
+
+    def _view_changed(self) -> None:
+        if self.peer.supervisor is not None and not self._pulls and not self.awaited:
+            self.wake(max(self.now, self._reported + self.settings.interval), self._report, None)
+
+    def _report(self, _: None) -> None:
+        self._owes_report = False
+        if (parent := self.peer.supervisor) is None:
+            return
+        now = self._reported = self.now
+        kinds: dict[Hashable, list[SiteForecast]] = {}
+        for site, forecast in self.view.forecasts.items():
+            kind = forecast.status.machine, forecast.status.slots, self.peer.topology.island(site)
+            kinds.setdefault(kind, []).append(forecast)
+        best = (min(alike, key=lambda one: one.backlog(now)) for alike in kinds.values())
+        self.send((parent,), Report(tuple(forecast.as_status(now) for forecast in best)))
+
+
+class Aggregator(Service):
+    """For push-pull discovery: it keeps what some sites push, until a meta-scheduler pulls it."""
+
+    def __init__(self, peer: ServiceView) -> None:
+        super().__init__(peer)
+        self.handlers |= {Report: self._on_report, Poll: self._on_poll}
+        self._statuses: dict[int, Status] = {}
+        self._asker: int | None = None
+
+    def start(self, restarted: bool) -> None:
+        self.send(self.spec.members, Poll())
+
+    def _on_report(self, site: int, report: Report) -> None:
+        self._statuses |= {status.site: status for status in report.statuses}
+        if self._asker is not None and len(self._statuses) == len(self.spec.members):
+            self._answer(None)
+
+    def _on_poll(self, scheduler: int, poll: Poll) -> None:
+        self._asker = scheduler
+        if unheard := [site for site in self.spec.members if site not in self._statuses]:
+            self.send(unheard, poll)
+            self.wake(self.now + self.peer.timeout(unheard[0]), self._answer, None)
+        else:
+            self._answer(None)
+
+    def _answer(self, _: None) -> None:
+        assert self._asker is not None
+        self.wake(None, self._answer, None)
+        self.send((self._asker,), Report(tuple(self._statuses.values())))
+        self._asker = None

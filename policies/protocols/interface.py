@@ -1,77 +1,182 @@
-"""The interface between a site and its grid policy."""
+"""The one interface of every protocol. `grid.policy` names one, by its line in `registry.py`.
 
-from collections.abc import Callable, Sequence
+A protocol is its messages (subclasses of `Message`), the settings that it reads, what a site does
+(a subclass of `Protocol`), and any peers that it adds (subclasses of `Service`). Its class also
+says all that the rest of peergrid needs to know of it, so nothing else tests its name.
+
+It acts by calling its peer. The site does the hand-off, so the guarantees hold whatever it decides.
+It keeps no journal: after a restart, its site asks it again about every job that has no site.
+"""
+
+import typing
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from random import Random
-from typing import Any, Protocol
+from typing import Any
 
 from peergrid.policies.job import Job
-from peergrid.policies.protocols.intents import Intents, Refuse
-from peergrid.policies.protocols.quote import Link, Quote
+from peergrid.policies.machine import Machine
+from peergrid.policies.message import Message
+from peergrid.policies.own.code import Guarded
+from peergrid.policies.protocols.quote import Quote
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.protocols.status import Demand, Status
-from peergrid.policies.scheduler.scheduler import LocalScheduler
+from peergrid.policies.scheduler.scheduler import Scheduler
+from peergrid.topology.routes import Route, Topology
 
 
-class SiteView(Protocol):
-    """All that a policy knows without asking: its own site, and how far away others are."""
+class PeerView(typing.Protocol):
+    """What any peer knows without asking, and what it can do. Peers are numbered, sites first."""
 
     id: int
-    grid_size: int
+    now: int
+    random: Random
+    settings: Settings
+    topology: Topology
+    supervisor: int | None  # the service that has this peer among its members
+
+    def send(self, to: Sequence[int], message: Message) -> None: ...
+
+    def wake(self, at: int | None, action: Callable[[Any], None], argument: Hashable) -> None:
+        """Call `action(argument)` then, in place of any timer of the same two. None cancels."""
+
+    def expect(self, time: int) -> None:
+        """Say that nothing happening until then is not a stall."""
+
+    def timeout(self, *peers: int) -> int:
+        """How long to wait for the answers of these peers."""
+
+    def route(self, job: Job, site: int) -> Route:
+        """The links that count in a forecast of the job's transfers."""
+
+    def services(self, role: "type[Service]") -> Sequence[int]: ...
+
+    def own_code(self, key: str) -> Guarded | None:
+        """The user's code that a key of `[grid]` names, if it names any."""
+
+
+class SiteView(PeerView, typing.Protocol):
     partners: Sequence[int]
     knows_all_partners: bool
-    scheduler: LocalScheduler
+    scheduler: Scheduler  # to ask, and never to change
 
-    def quote(self, job: Job, now: int) -> Quote | None:
+    def quote(self, job: Job) -> Quote | None:
         """This site's bid, or None if the job does not fit. A job that is here keeps its place."""
 
-    def recallable_from(self, job: int) -> int | None:
-        """Where one of home's jobs is, unless it is known to have started or is out of hops."""
-
-    def runner_of(self, job: int) -> int | None:
-        """Which site has the current attempt of one of home's jobs."""
-
-    def status(self, now: int, job: Job | None = None) -> Status:
+    def status(self, job: Job | None = None) -> Status:
         """With a job, only what the caps on that job leave."""
 
     def demand(self) -> tuple[Demand, ...]: ...
 
-    def route(self, job: Job, site: int) -> Sequence[tuple[Link, float]]:
-        """The links that count in a forecast of the job's transfers."""
+    def runner_of(self, job: int, if_recallable: bool = False) -> int | None:
+        """Where one of home's jobs is. One that has started or is out of hops is not recallable."""
 
-    def latency(self, peer: int) -> int: ...
+    def award(
+        self, job: Job, site: int, max_wait: int | None = None, bids: Sequence[tuple[int, int]] = ()
+    ) -> None:
+        """The site refuses if its wait has grown past `max_wait`. `bids` are (site, response)."""
 
-    def service(self, role: str) -> int:
-        """The pool, the directory, the first broker, or the topmost scheduler."""
+    def award_parts(self, job: Job, parts: Mapping[int, Job]) -> None:
+        """Give a job to several sites at once, each of which holds the nodes for its part."""
 
-    def supervisor(self) -> int:
-        """The service that this site reports to."""
+    def revise(self, job: Job) -> None:
+        """Change a job's terms. They are saved with the award that follows."""
+
+    def recall(self, job: int, even_if_running: bool = False) -> None:
+        """Ask for a job back. If it comes, `place` is called for it again."""
+
+    def give_up(self, job: Job) -> None:
+        """No site within reach could ever run the job, so `fits_nowhere` is called."""
+
+    def reject(self, job: Job, offers: Sequence[tuple[int, int]] = ()) -> None:
+        """End a job as rejected. `offers` are deadlines with budgets that would have done."""
+
+    def reserve(self, job: Job, is_counted: bool, inward: int, expires: int, hold: int = 0) -> None:
+        """Queue a placeholder here, or renew one. See `peers/site/placeholders.py`."""
+
+    def unreserve(self, job: int) -> None: ...
 
 
-class GridPolicy:
-    """Keeps no journal: after a restart, its site asks it again about every unplaced job."""
+class Role:
+    """What a site's protocol and a service have in common."""
 
-    def __init__(self, site: SiteView, settings: Settings, random: Random) -> None:
+    def __init__(self, peer: PeerView) -> None:
+        self.peer, self.settings, self.random = peer, peer.settings, peer.random
+        self.send, self.wake = peer.send, peer.wake
+        self.handlers: dict[type, Callable[[int, Any], None]] = {}  # each takes (sender, message)
+
+    @property
+    def now(self) -> int:
+        return self.peer.now
+
+    def start(self, restarted: bool) -> None:
+        """Called before anything else."""
+
+    def tell(self, peer: int, message: Message) -> None:
+        """Send a message, or handle it at once if it is for this peer."""
+        if peer == self.peer.id:
+            self.handlers[type(message)](peer, message)
+        else:
+            self.send((peer,), message)
+
+
+class ServiceView(PeerView, typing.Protocol):
+    spec: "ServiceSpec"
+    listed: set[int]  # the one thing that a service keeps across a restart
+
+    def list_peer(self, peer: int) -> None: ...
+
+
+class Service(Role):
+    """A peer that runs no jobs. It holds only offers and views, so its death loses no job."""
+
+    def __init__(self, peer: ServiceView) -> None:
+        super().__init__(peer)
+        self.spec = peer.spec
+
+
+@dataclass(frozen=True)
+class ServiceSpec:
+    name: str
+    role: type[Service]
+    members: Sequence[int] = ()  # the peers that report to it
+    height: int = 1  # levels of services between it and the sites, itself included
+    group: str = ""  # a name under which a fault hits it together with others
+    is_essential: bool = False  # a home that can reach no such service places no job
+
+
+class Protocol(Role):
+    shares_jobs = True  # if not, sites never talk
+    pools_machines = False  # all sites are simulated as one machine
+    uses_selector = False
+    reads_accounts = False  # even where no site has shares
+    service_names = ""  # a pattern. Under other protocols, a fault on such a name is skipped.
+
+    def __init__(self, site: SiteView) -> None:
+        super().__init__(site)
         self.site = site
-        self.settings = settings
-        self.random = random
-        # By message type: handler(now, sender, message).
-        self.handlers: dict[type, Callable[[int, int, Any], Intents]] = {}
 
-    def start(self, now: int, restarted: bool) -> Intents:
-        return ()
+    @classmethod
+    def services(cls, settings: Settings, sites: int) -> list[ServiceSpec]:
+        """The peers that it adds, which are numbered from `sites` on."""
+        return []
 
-    def place(self, now: int, job: Job, avoid: int | None) -> Intents:
-        """Find a site for one of home's jobs. `avoid` has just failed to run it."""
+    @classmethod
+    def quadratic_cost(
+        cls, settings: Settings, topology: Topology, machines: Sequence[Machine], many: int
+    ) -> tuple[str, str] | None:
+        """For a grid of over `many` sites: why its cost grows with their square, and a way out."""
+        return None
+
+    def place(self, job: Job, avoid: int | None) -> None:
+        """Find a site for one of home's jobs. The site `avoid` has just failed to run it."""
         raise NotImplementedError
 
-    def reached(self, now: int, job: Job) -> Intents:
+    def reached(self, job: Job) -> None:
         """A placeholder here has got its nodes, and holds them for a moment."""
-        return ()
 
-    def fits_nowhere(self, now: int, job: Job) -> Intents:
-        """The last word on a job that was rejected."""
-        return (Refuse(job),)
+    def fits_nowhere(self, job: Job) -> None:
+        self.site.reject(job)
 
-    def load_changed(self, now: int) -> Intents:
+    def load_changed(self) -> None:
         """A job was queued, started or ended at this site."""
-        return ()

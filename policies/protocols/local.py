@@ -1,12 +1,22 @@
-"""The baseline: every job stays at home."""
+"""The two references, between which every other protocol falls."""
 
 from peergrid.policies.job import Job
-from peergrid.policies.protocols.intents import Award, Intents, Reject
-from peergrid.policies.protocols.interface import GridPolicy
+from peergrid.policies.protocols.interface import Protocol
 
 
-class Local(GridPolicy):
-    def place(self, now: int, job: Job, avoid: int | None) -> Intents:
-        if self.site.scheduler.never_fits(job, now):
-            return (Reject(job),)
-        return (Award(job, self.site.id),)
+class Local(Protocol):
+    """Every job stays at home."""
+
+    shares_jobs = False
+
+    def place(self, job: Job, avoid: int | None) -> None:
+        if self.site.scheduler.never_fits(job, self.now):
+            self.site.give_up(job)
+        else:
+            self.site.award(job, self.site.id)
+
+
+class Ideal(Protocol):
+    """All CPUs are one machine, so there is nothing to decide."""
+
+    pools_machines = True

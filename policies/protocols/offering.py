@@ -1,72 +1,85 @@
-"""The site's side of every paradigm in which a service chooses where jobs go.
+"""The site's side of every protocol in which a hub chooses where jobs go. `hub.py` is the other.
 
-The site reports its status, offers jobs, and awards each where the service says. If the service
-knows of no site that fits, home looks for one itself, so that only a full search rejects a job.
+The site reports its status, offers jobs, and awards each where the hub says. If the hub knows of no
+site that fits, home looks for one itself, so that only a full search rejects a job.
 """
 
-from random import Random
+from collections.abc import Sequence
 
 from peergrid.policies.job import Job
+from peergrid.policies.machine import Machine
 from peergrid.policies.protocols.announcer import Announcer
 from peergrid.policies.protocols.bidding import Bidding
-from peergrid.policies.protocols.intents import Award, Intents, Send, Wake
 from peergrid.policies.protocols.interface import SiteView
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.protocols.status import Avoid, Offer, Placement, Poll, Report
+from peergrid.policies.timebase import NEVER
+from peergrid.topology.routes import Topology
 
 
 class Offering(Bidding):
+    uses_selector = True
     max_wait: int | None = None  # beyond it, the chosen site refuses
 
-    def __init__(
-        self, site: SiteView, settings: Settings, random: Random, role: str, push_gap: int | None
-    ) -> None:
+    def __init__(self, site: SiteView, hub: int, push_gap: int | None) -> None:
         """The site pushes its status at most once in `push_gap`; if None, only when polled."""
-        super().__init__(site, settings, random)
+        super().__init__(site)
         self.handlers |= {Poll: self.on_poll, Placement: self.on_placement}
         self.offered: dict[int, Job] = {}
-        self.service = site.service(role)
-        self.pause = max(settings.interval, 4 * settings.timeout(site.latency(self.service)))
-        self._announcer = None if push_gap is None else Announcer(self, push_gap, self._report)
+        self.hub = hub
+        self.pause = max(self.settings.interval, 4 * site.timeout(hub))
+        self._announcer = None if push_gap is None else Announcer(site, push_gap, self._report)
 
-    def start(self, now: int, restarted: bool) -> Intents:
-        return self.load_changed(now) if restarted else ()  # at first, the service polls
+    @classmethod
+    def quadratic_cost(
+        cls, settings: Settings, topology: Topology, machines: Sequence[Machine], many: int
+    ) -> tuple[str, str] | None:
+        return f"one peer weighs {len(machines):,} sites for each job", "hierarchical avoids that"
 
-    def load_changed(self, now: int) -> Intents:
-        return self._announcer.changed(now) if self._announcer else ()
+    def start(self, restarted: bool) -> None:
+        if restarted:  # at first, the hub polls
+            self.load_changed()
 
-    def offer(self, now: int, job: Job, avoid: int | None, is_repeat: bool = False) -> Intents:
+    def load_changed(self) -> None:
+        if self._announcer:
+            self._announcer.changed()
+
+    def place(self, job: Job, avoid: int | None) -> None:
+        self.offer(job, avoid)
+
+    def offer(self, job: Job, avoid: int | None, is_repeat: bool = False) -> None:
         if avoid is not None:
-            yield Send((self.service,), Avoid(avoid))
+            self.send((self.hub,), Avoid(avoid))
         self.offered[job.id] = job
-        pause, last_chance = self.pause, self.last_chance(job)
-        yield Send((self.service,), Offer(job, min(now + 2 * pause, last_chance), is_repeat))
-        yield Wake(min(now + pause, last_chance), self._unanswered, job.id)
+        now, pause, last_chance = self.now, self.pause, self.last_chance(job)
+        self.send((self.hub,), Offer(job, min(now + 2 * pause, last_chance), is_repeat))
+        self.wake(min(now + pause, last_chance), self._unanswered, job.id)
 
     def last_chance(self, job: Job) -> int:
         """When home stops offering the job, and asks all its partners for bids."""
-        raise NotImplementedError
+        return NEVER
 
-    def _unanswered(self, now: int, job_id: int) -> Intents:
-        job = self.offered.pop(job_id)
-        if now >= self.last_chance(job):
-            return self.auction(now, job, self.site.partners)
-        return self.offer(now, job, None, is_repeat=True)
-
-    def on_placement(self, now: int, sender: int, placement: Placement) -> Intents:
-        job = self.offered.pop(placement.job, None)
+    def on_placement(self, sender: int, placement: Placement) -> None:
+        job, site = self.offered.pop(placement.job, None), placement.site
         if job is None:
             return
-        yield Wake(None, self._unanswered, job.id)
-        if placement.site is None or (
-            placement.site == self.site.id and not self.site.scheduler.fits(job, now)
-        ):
-            yield from self.auction(now, job, self.some_of(self.site.partners))
+        self.wake(None, self._unanswered, job.id)
+        if site is None or (site == self.site.id and not self.site.scheduler.fits(job, self.now)):
+            self.auction(job, self.some_of(self.site.partners))
         else:
-            yield Award(job, placement.site, self.max_wait)
+            self.site.award(job, site, self.max_wait)
 
-    def on_poll(self, now: int, sender: int, poll: Poll) -> Intents:
-        return self._report(now, True)
+    def on_poll(self, sender: int, poll: Poll) -> None:
+        self._report(True)
 
-    def _report(self, now: int, is_refresh: bool) -> Intents:
-        return (Send((self.site.supervisor(),), Report((self.site.status(now),))),)
+    def _unanswered(self, job_id: int) -> None:
+        job = self.offered.pop(job_id)
+        if self.now >= self.last_chance(job):
+            self.auction(job, self.site.partners)
+        else:
+            self.offer(job, None, is_repeat=True)
+
+    def _report(self, is_refresh: bool) -> bool:
+        assert self.site.supervisor is not None
+        self.send((self.site.supervisor,), Report((self.site.status(),)))
+        return True

@@ -1,6 +1,6 @@
 """What a site expects for a job: the content of a bid."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from math import inf
 
 from msgspec import Struct, structs
@@ -8,14 +8,13 @@ from msgspec import Struct, structs
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.timebase import SECOND
-
-Link = tuple[int, ...]
+from peergrid.topology.routes import Link, Route
 
 
 class Quote(Struct, frozen=True, array_like=True, gc=False):
-    wait: int  # AWT
-    response: int  # ART
-    utilization: float  # CRU
+    wait: int  # the approximate wait time (AWT)
+    response: int  # the approximate response time (ART)
+    utilization: float  # the current utilization (CRU)
     inward: int  # the input transfer
     added_wait: int  # about how much later the next job would be if this one came
     rank: float = 0.0  # how much the job wants the site
@@ -34,9 +33,7 @@ class Quote(Struct, frozen=True, array_like=True, gc=False):
         return structs.replace(self, rank=machine.rank(job, forecasts))
 
 
-def transfer_times(
-    job: Job, route: Iterable[tuple[Link, float]], flows: Mapping[Link, int]
-) -> tuple[int, int]:
+def transfer_times(job: Job, route: Route, flows: Mapping[Link, int]) -> tuple[int, int]:
     """For input and output, taking each link's rate as its bandwidth over known flows + 1."""
     rate = inf
     for link, bandwidth in route:

@@ -1,15 +1,12 @@
 """Receiver-initiated: jobs wait in home's grid queue for sites that signal that they are free."""
 
 from collections.abc import Sequence
-from random import Random
 
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from peergrid.policies.protocols.announcer import Announcer
-from peergrid.policies.protocols.bidding import Auction, Bidding
-from peergrid.policies.protocols.intents import Award, Intents, Send, Wake
+from peergrid.policies.protocols.bidding import Auction, Bidding, Ranking
 from peergrid.policies.protocols.interface import SiteView
-from peergrid.policies.protocols.settings import Settings
 
 
 class Hello(Message, frozen=True):
@@ -25,108 +22,116 @@ class Busy(Message, frozen=True):
 
 
 class Receiver(Bidding):
-    def __init__(self, site: SiteView, settings: Settings, random: Random) -> None:
-        super().__init__(site, settings, random)
+    def __init__(self, site: SiteView) -> None:
+        super().__init__(site)
         self.handlers |= {Hello: self._on_hello, Free: self._on_signal, Busy: self._on_signal}
         self.volunteers: dict[int, None] = {}
         self.grid_queue: dict[int, tuple[Job, int]] = {}  # by id, with when it must leave
-        self._announcer = Announcer(self, settings.interval, self._signal)
+        self._announcer = Announcer(site, self.settings.interval, self._signal)
         self._told_free: Sequence[int] | None = None  # None while the last word was "busy"
         self._strangers: dict[int, None] = {}  # they count on us, but are not our partners
-        self._phase = random.randrange(settings.interval)  # so that homes do not ask in step
+        self._phase = self.random.randrange(self.settings.interval)  # so homes do not ask in step
         self._is_ticking = False
 
-    def start(self, now: int, restarted: bool) -> Intents:
-        yield Send(self.some_of(self.site.partners), Hello())
+    def start(self, restarted: bool) -> None:
+        self.send(self.some_of(self.site.partners), Hello())
         if restarted:  # an earlier incarnation may have left word that this site is free
-            yield Send(self.site.partners, Busy())
-        yield from self._announcer.changed(now)
+            self.send(self.site.partners, Busy())
+        self._announcer.changed()
 
-    def place(self, now: int, job: Job, avoid: int | None) -> Intents:
+    def place(self, job: Job, avoid: int | None) -> None:
+        site = self.site
         if avoid is not None:
             self.volunteers.pop(avoid, None)
-        if self.stays_home(now, job):
-            yield Award(job, self.site.id)
-        elif self.must_ask(now, job) or not self.waits_for_volunteers():
-            yield from self.auction(now, job, self.some_of(self.site.partners))
+        if self.stays_home(job):
+            site.award(job, site.id)
+        elif self._must_ask(job) or not self.waits_for_volunteers():
+            self.auction(job, self.some_of(site.partners))
         else:
-            self.grid_queue[job.id] = (job, now + self.settings.hold)
-            yield Wake(now + self.settings.hold, self._stop_holding, job.id)
-            yield from self._keep_ticking(now)
+            self.grid_queue[job.id] = (job, site.now + self.settings.hold)
+            self.wake(site.now + self.settings.hold, self._stop_holding, job.id)
+            self._keep_ticking()
 
     def waits_for_volunteers(self) -> bool:
         return True
 
-    def load_changed(self, now: int) -> Intents:
+    def load_changed(self) -> None:
         if self._is_free() != (self._told_free is not None):
-            yield from self._announcer.changed(now)
+            self._announcer.changed()
         for job, _ in list(self.grid_queue.values()):
-            if job.id not in self.auctions and self.stays_home(now, job):
-                yield from self._release(Award(job, self.site.id))
+            if job.id not in self.auctions and self.stays_home(job):
+                self.unplaced(job)
+                self.site.award(job, self.site.id)
 
-    def decided(self, now: int, auction: Auction, award: Award) -> Intents:
-        held = self.grid_queue.get(award.job.id)
-        if held is None:
-            return (award,)
-        if award.site != self.site.id or now >= held[1] or self.stays_home(now, award.job):
-            return self._release(award)
-        return ()
+    def decided(self, auction: Auction, winner: int, max_wait: int | None, bids: Ranking) -> None:
+        job = auction.job
+        if held := self.grid_queue.get(job.id):
+            if winner == self.site.id and self.now < held[1] and not self.stays_home(job):
+                return
+            self.unplaced(job)
+        self.site.award(job, winner, max_wait, bids)
 
-    def unplaced(self, job: Job) -> Intents:
+    def unplaced(self, job: Job) -> None:
         self.grid_queue.pop(job.id, None)
-        return (Wake(None, self._stop_holding, job.id),)
+        self.wake(None, self._stop_holding, job.id)
 
-    def _release(self, award: Award) -> Intents:
-        yield from self.unplaced(award.job)
-        yield award
+    def _must_ask(self, job: Job) -> bool:
+        """Whether waiting at home is no option, or not the one that the job prefers."""
+        return not self.site.scheduler.fits(job, self.now) or bool(job.terms and job.terms.rank)
 
-    def _stop_holding(self, now: int, job_id: int) -> Intents:
-        job, _ = self.grid_queue[job_id]
-        return () if job_id in self.auctions else self.auction(now, job, ())
+    def _stop_holding(self, job: int) -> None:
+        if job not in self.auctions:
+            self.auction(self.grid_queue[job][0], ())
 
-    def _keep_ticking(self, now: int) -> Intents:
+    def _keep_ticking(self) -> None:
         if self.grid_queue and not self._is_ticking:
-            self._is_ticking = True
-            interval = self.settings.interval
-            yield Wake(now + interval - (now - self._phase) % interval, self._tick)
+            self._is_ticking, interval = True, self.settings.interval
+            self.wake(self.now + interval - (self.now - self._phase) % interval, self._tick, None)
 
-    def _tick(self, now: int, _: None) -> Intents:
+    def _tick(self, _: None) -> None:
         self._is_ticking = False
         volunteers = list(self.volunteers)
         for job, _until in list(self.grid_queue.values()):
             if job.id in self.auctions:
                 continue
-            if not self.waits_for_volunteers():
-                yield from self.unplaced(job)
-                yield from self.place(now, job, None)
+            if self.waits_for_volunteers():
+                self.auction(job, self.some_of(volunteers))
             else:
-                yield from self.auction(now, job, self.some_of(volunteers))
-        yield from self._keep_ticking(now)
+                self.unplaced(job)
+                self.place(job, None)
+        self._keep_ticking()
 
     def _is_free(self) -> bool:
         return self.site.scheduler.utilization < self.settings.free_below
 
-    def _signal(self, now: int, is_refresh: bool) -> Intents:
-        if self._is_free() and (is_refresh or self._told_free is None):
-            self._told_free = self._told_free or [
-                *self.some_of(self.site.partners),
-                *self._strangers,
-            ]
-            yield Send(self._told_free, Free())
-        elif not self._is_free() and self._told_free is not None:
-            yield Send(self._told_free, Busy())
+    def _signal(self, is_refresh: bool) -> bool:
+        told = self._told_free
+        if self._is_free() and (is_refresh or told is None):
+            self._told_free = told or [*self.some_of(self.site.partners), *self._strangers]
+            self.send(self._told_free, Free())
+            return True
+        if not self._is_free() and told is not None:
             self._told_free = None
+            self.send(told, Busy())
+            return True
+        return False
 
-    def _on_hello(self, now: int, sender: int, hello: Hello) -> Intents:
+    def _on_hello(self, sender: int, hello: Hello) -> None:
         if sender not in self.site.partners:
             self._strangers[sender] = None
         if self._told_free is not None:
             self._told_free = sorted({*self._told_free, sender})
-            yield Send((sender,), Free())
+            self.send((sender,), Free())
 
-    def _on_signal(self, now: int, sender: int, signal: Free | Busy) -> Intents:
+    def _on_signal(self, sender: int, signal: Free | Busy) -> None:
         if type(signal) is Free and sender in self.site.partners:
             self.volunteers[sender] = None
         else:
             self.volunteers.pop(sender, None)
-        return ()
+
+
+class Symmetric(Receiver):
+    """As `receiver` while there are volunteers, and else as `sender`."""
+
+    def waits_for_volunteers(self) -> bool:
+        return bool(self.volunteers)

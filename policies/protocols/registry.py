@@ -1,52 +1,51 @@
-"""Grid policies by the name that `grid.policy` takes."""
-
-from random import Random
+"""Protocols by the name that `grid.policy` takes, and the layers that go around them."""
 
 from peergrid.policies.layers.coallocator import Coallocator
 from peergrid.policies.layers.directory import ViaDirectory
 from peergrid.policies.layers.mapper import Mapper
 from peergrid.policies.layers.rescheduler import Rescheduler
 from peergrid.policies.layers.survey import Surveyor
-from peergrid.policies.own.code import Guarded
 from peergrid.policies.own.protocol import OwnPolicy
 from peergrid.policies.protocols.broker import Brokered
-from peergrid.policies.protocols.central import Delegating
-from peergrid.policies.protocols.interface import GridPolicy, SiteView
+from peergrid.policies.protocols.central import Central, Hierarchical
+from peergrid.policies.protocols.interface import Protocol, SiteView
 from peergrid.policies.protocols.late import Late
-from peergrid.policies.protocols.local import Local
+from peergrid.policies.protocols.local import Ideal, Local
 from peergrid.policies.protocols.pool import Pooling
-from peergrid.policies.protocols.receiver import Receiver
+from peergrid.policies.protocols.receiver import Receiver, Symmetric
 from peergrid.policies.protocols.sender import Sender
-from peergrid.policies.protocols.settings import Settings
-from peergrid.policies.protocols.symmetric import Symmetric
 
-POLICIES: dict[str, type[GridPolicy]] = {
-    "local": Local,
+BASELINE = "local"  # what every gain is measured against
+PROTOCOLS: dict[str, type[Protocol]] = {
+    BASELINE: Local,
     "sender": Sender,
     "receiver": Receiver,
     "symmetric": Symmetric,
     "pool": Pooling,
-    "central": Delegating,
-    "hierarchical": Delegating,
+    "central": Central,
+    "hierarchical": Hierarchical,
     "late": Late,
     "broker": Brokered,
+    "ideal": Ideal,
 }
 
 
-def create_policy(
-    site: SiteView, settings: Settings, random: Random, own: Guarded | None
-) -> GridPolicy:
-    given = (site, settings, random)
-    policy = OwnPolicy(*given, own) if own else POLICIES[settings.policy](*given)
-    is_mapped = settings.has_requests or settings.mapping != "none"
+def protocol_named(name: str) -> type[Protocol]:
+    """Any other name is that of a user's policy."""
+    return PROTOCOLS.get(name, OwnPolicy)
+
+
+def create_protocol(site: SiteView) -> Protocol:
+    settings = site.settings
+    protocol = inner = protocol_named(settings.policy)(site)
+    is_mapped = settings.has_deadlines_or_budgets or settings.mapping != "none"
     if is_mapped or settings.reschedule or settings.coallocate:
-        policy = surveyor = Surveyor(policy)
+        protocol = surveyor = Surveyor(protocol)
         if is_mapped:
-            policy = Mapper(policy, surveyor)
+            protocol = Mapper(protocol, surveyor)
         if settings.reschedule:
-            policy = Rescheduler(policy, surveyor, settings.reschedule)
+            protocol = Rescheduler(protocol, surveyor, settings.reschedule)
         if settings.coallocate:
-            policy = Coallocator(policy, surveyor)
-    if settings.partners == "directory" and settings.policy != "local":
-        return ViaDirectory(policy)
-    return policy
+            protocol = Coallocator(protocol, surveyor)
+    has_directory = settings.partners == "directory" and inner.shares_jobs
+    return ViaDirectory(protocol) if has_directory else protocol

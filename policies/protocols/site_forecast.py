@@ -1,4 +1,4 @@
-"""One site as a service sees it: its last status, less what the service has sent there since."""
+"""One site as a hub sees it: its last status, less what the hub has sent there since."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,11 +7,10 @@ from msgspec import Struct, structs
 
 from peergrid.policies.job import Job
 from peergrid.policies.profile import Profile
-from peergrid.policies.protocols.quote import Link, Quote, transfer_times
+from peergrid.policies.protocols.quote import Quote, transfer_times
 from peergrid.policies.protocols.status import Status
 from peergrid.policies.selectors import Candidate
-
-Route = Sequence[tuple[Link, float]]
+from peergrid.topology.routes import Route
 
 
 class Booking(Struct, frozen=True, gc=False):

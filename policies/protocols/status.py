@@ -1,11 +1,11 @@
-"""What sites tell the services that keep a view of them, and what those are asked."""
+"""What sites tell the hubs that keep a view of them, and what those are asked."""
 
 from msgspec import Struct
 
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.message import Message
-from peergrid.policies.protocols.quote import Link
+from peergrid.topology.routes import Link
 
 
 class Demand(Struct, frozen=True, array_like=True, gc=False):
@@ -43,6 +43,9 @@ class Offer(Message, frozen=True):
     job: Job
     expires: int
     is_repeat: bool  # the last offer had no answer
+
+    def subject(self) -> int:
+        return self.job.id
 
 
 class Placement(Message, frozen=True):

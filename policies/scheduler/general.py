@@ -22,12 +22,11 @@ from peergrid.policies.scheduler.ranking import BATCH_ORDERS, in_order
 from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.scheduler.scheduler import (
     Evict,
-    Laggard,
     Lapse,
-    LocalScheduler,
     Pace,
     Paces,
     Revisit,
+    Scheduler,
 )
 from peergrid.policies.scheduler.task import Task
 from peergrid.policies.scheduler.tiling import repack_layers
@@ -42,7 +41,7 @@ def may_lapse(machine: Machine, rules: Rules) -> bool:
     return is_certain and any(reservation.window.every for reservation in rules.reservations)
 
 
-class BatchScheduler(LocalScheduler):
+class BatchScheduler(Scheduler):
     def __init__(
         self, machine: Machine, rules: Rules, seed: int = 0, order: Order | None = None
     ) -> None:
@@ -74,9 +73,9 @@ class BatchScheduler(LocalScheduler):
     def can_never_start(self, entry: Entry, now: int) -> bool:
         return self._has_lapsed(self._task(entry), now)
 
-    def laggards(self, now: int) -> list[Laggard]:
+    def laggards(self, now: int) -> list[tuple[Job, int, int]]:
         return [
-            Laggard(task.entry.job, task.served_at(now), self._finish(task, now))
+            (task.entry.job, task.served_at(now), self._finish(task, now))
             for task in self._tasks.values()
             if task.has_started and task.rate < FULL_RATE and task.terms.preemptible
         ]

@@ -12,13 +12,13 @@ from peergrid.policies.scheduler.forecast import Forecast
 from peergrid.policies.scheduler.free_slots import Entry, FreeSlots
 from peergrid.policies.scheduler.order import Order, aged_key
 from peergrid.policies.scheduler.rules import Rules
-from peergrid.policies.scheduler.scheduler import LocalScheduler, Paces
+from peergrid.policies.scheduler.scheduler import Paces, Scheduler
 from peergrid.policies.scheduler.strict import Strict, by_rank
 
 BACKFILLS: dict[str, type[Strict]] = {"none": Strict, "easy": Easy, "conservative": Conservative}
 
 
-class PlainScheduler(LocalScheduler):
+class PlainScheduler(Scheduler):
     def __init__(
         self, machine: Machine, rules: Rules, seed: int = 0, order: Order | None = None
     ) -> None:

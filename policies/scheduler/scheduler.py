@@ -35,14 +35,6 @@ class Lapse(Struct, frozen=True, gc=False):
     entry: Entry
 
 
-class Laggard(Struct, frozen=True, gc=False):
-    """A started job that is slowed or suspended."""
-
-    job: Job
-    served: int
-    finish: int  # by its limit, if nothing changes
-
-
 class Revisit(Struct, frozen=True, gc=False):
     """The calendar calls for a pass."""
 
@@ -50,7 +42,7 @@ class Revisit(Struct, frozen=True, gc=False):
     is_awaited: bool  # a job can start only after it
 
 
-class LocalScheduler(ABC):
+class Scheduler(ABC):
     def __init__(
         self, machine: Machine, rules: Rules, seed: int = 0, order: Order | None = None
     ) -> None:
@@ -95,7 +87,7 @@ class LocalScheduler(ABC):
         """Even alone on the machine, for want of a long enough gap in its calendar."""
         return False
 
-    def laggards(self, now: int) -> list[Laggard]:
+    def laggards(self, now: int) -> list[tuple[Job, int, int]]:
         return []
 
     def evict(self, entry: Entry, now: int, loss: int) -> None:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.job import Job
 from peergrid.policies.scheduler.rules import Window
 from peergrid.policies.shares.division import Division
 from peergrid.policies.shares.syntax import FLOOR
@@ -45,7 +45,7 @@ class Agreement(Struct, frozen=True, array_like=True, cache_hash=True):
         return min([*edges, now - now % self.epoch + self.epoch if self.epoch else NEVER])
 
     def claims(self, job: Job, width: int) -> Claims:
-        limits = _limits(self, (job.terms or PLAIN).account, job.home)
+        limits = _limits(self, job.account, job.home)
         disk = self.disk_for(job)
         return tuple(
             (at, disk if at.what == DISK else width) for at in limits if at.what != DISK or disk
@@ -61,7 +61,7 @@ class Agreement(Struct, frozen=True, array_like=True, cache_hash=True):
             if amount * (min(duration, self.epoch) if limit.what == EPOCH else 1) > max(limit.most):
                 return limit
         if self.bandwidth and job.home != self.site and (job.input or job.output):
-            for account in self.bandwidth.charged((job.terms or PLAIN).account):
+            for account in self.bandwidth.charged(job.account):
                 if any(allowance.cap == 0 for allowance in account.allowances):
                     return Limit(BANDWIDTH, account.name, (0,))
         return None

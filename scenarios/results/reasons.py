@@ -29,7 +29,7 @@ def reason(setup: Setup, refusals: dict[int, str]) -> pl.Expr:
         separator=" and ",
         ignore_nulls=True,
     )
-    where = "its home" if setup.scenario.grid.policy == "local" else "any site within reach"
+    where = "any site within reach" if setup.grid.protocol.shares_jobs else "its home"
     has_rules = any(site.machine.admission for site in setup.grid.sites)
     where += " (with its queues, reservations and requirements)" * has_rules
     state = pl.col("state")
@@ -64,7 +64,7 @@ def refusals(setup: Setup, history: History, states: pl.Series) -> dict[int, str
         gathered = history.select(Kind.PART)["job"].unique()
         never = gathered.filter(states.gather(gathered) == State.REJECTED)
         found |= dict.fromkeys(never, "its parts never got to run together")
-    if setup.grid.settings.has_requests:
+    if setup.grid.settings.has_deadlines_or_budgets:
         offers = history.select(Kind.COUNTERED, deadline="other", budget="value")
         for job, times, sums in offers.group_by("job").agg("deadline", "budget").rows():
             pairs = zip(times, sums, strict=True)
@@ -88,7 +88,7 @@ def _jobs(setup: Setup, ids: set[int]) -> Iterator[Job]:
 def _no_share(setup: Setup, job: Job) -> str | None:
     """Told for the first site whose hardware would do, beginning at home."""
     sites = setup.grid.sites
-    for site in [sites[job.home], *(sites if setup.grid.settings.policy != "local" else ())]:
+    for site in [sites[job.home], *(sites if setup.grid.protocol.shares_jobs else ())]:
         machine, agreement = site.machine, site.machine.agreement
         if agreement and (width := structs.replace(machine, admission=None).width(job)):
             assert machine.admission

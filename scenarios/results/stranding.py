@@ -9,6 +9,7 @@ from msgspec import structs
 from peergrid.peers.plan import Plan
 from peergrid.peers.records import NOBODY, Kind, Record, State
 from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.layers.directory import Directory
 from peergrid.policies.timebase import NEVER, SECOND
 from peergrid.scenarios.errors import RunError, some
 from peergrid.scenarios.results.history import History
@@ -35,9 +36,8 @@ class _Aftermath:
     def strands(self, job: Job) -> bool:
         if job.home in self.gone:
             return True
-        first = self.grid.first("scheduler") or self.grid.first("broker")
-        count = self.grid.settings.brokers if self.grid.first("broker") else 1
-        if first and not any(self._can_talk(job.home, first + n) for n in range(count)):
+        hubs = [peer for peer, spec in self.grid.services.items() if spec.is_essential]
+        if hubs and not any(self._can_talk(job.home, hub) for hub in hubs):
             return True
         if job.terms and job.terms.bag and self.has_lost_any:  # its part of the budget is not known
             return True
@@ -53,10 +53,9 @@ class _Aftermath:
 
     def _within_reach(self, home: int) -> set[int]:
         reached, frontier = {home}, [home]
-        directory = self.grid.first("directory")
-        if directory is not None and not self._can_talk(home, directory):
+        if not all(self._can_talk(home, peer) for peer in self.grid.peers_in(Directory)):
             return reached
-        while frontier and self.grid.settings.policy != "local":
+        while frontier and self.grid.protocol.shares_jobs:
             for partner in self.grid.topology.partners(frontier.pop()):
                 if partner not in reached and self._can_talk(home, partner):
                     reached.add(partner)

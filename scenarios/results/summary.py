@@ -7,6 +7,7 @@ import polars as pl
 
 from peergrid.peers.records import Ending, State
 from peergrid.peers.simulation.counters import Traffic
+from peergrid.policies.protocols.registry import protocol_named
 from peergrid.policies.timebase import HOUR, SECOND
 from peergrid.scenarios.read.spec.loading import short_source
 from peergrid.scenarios.read.spec.own import label
@@ -28,7 +29,7 @@ _BYTES = pl.col("input").cast(pl.Float64) + pl.col("output")
 
 def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
     jobs, machines = tables.jobs, [site.machine for site in setup.plan.grid.sites]
-    is_pooled = setup.scenario.grid.policy == "ideal"
+    is_pooled = setup.grid.protocol.pools_machines
     ran = jobs if jobs.select(RAN.all()).item() else jobs.drop(pl.selectors.string()).filter(RAN)
     is_away = (pl.col("site") != pl.col("home")) & (not is_pooled)
     ran = ran.with_columns(away=is_away)
@@ -88,7 +89,7 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
 
 def is_shared(summary: dict[str, Any]) -> bool:
     """Whether the run could differ from one under `local`."""
-    return bool(summary["policy"] != "local" and len(summary["sites"]) > 1)
+    return protocol_named(summary["policy"]).shares_jobs and len(summary["sites"]) > 1
 
 
 def _wasted(tables: Tables) -> float:

@@ -16,6 +16,7 @@ from peergrid.peers.engines.outcome import EngineError, Keep, Outcome, Progress
 from peergrid.peers.plan import Plan
 from peergrid.peers.records import Kind
 from peergrid.policies.own.code import PolicyError
+from peergrid.policies.protocols.registry import BASELINE
 from peergrid.scenarios.errors import InputError, RunError, unknown
 from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.read.spec.schema import Scenario
@@ -115,7 +116,7 @@ def run_alone(
 ) -> Result:
     """The same jobs with no sharing."""
     inline = Options("inline")
-    setup = prepare(revise(scenario, {"grid.policy": "local"}), inline, read)
+    setup = prepare(revise(scenario, {"grid.policy": BASELINE}), inline, read)
     return execute(setup, inline, progress)
 
 

@@ -49,7 +49,7 @@ def _cost(setup: Setup, actors: int, in_steps: bool) -> float:
     """A rough guess at the seconds that Ray adds."""
     grid = setup.plan.grid
     calls = 0.0
-    if in_steps and grid.settings.policy != "local":
+    if in_steps and grid.protocol.shares_jobs:
         asked = grid.settings.fanout or len(grid.topology.partners(0))
         per_job = 2 + SHARE_OF_JOBS_OFFERED * (asked + 10) + 2 * len(grid.services)
         span = setup.jobs.select(pl.max("submit") - pl.min("submit") + pl.max("runtime")).item()

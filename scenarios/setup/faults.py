@@ -9,6 +9,7 @@ import polars as pl
 from peergrid.peers.faults import Fault
 from peergrid.peers.grid import Grid
 from peergrid.policies.chance import digest
+from peergrid.policies.protocols.registry import PROTOCOLS
 from peergrid.policies.timebase import NEVER, from_seconds
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.fault import FaultSpec
@@ -16,7 +17,7 @@ from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.setup.topology import SiteNames
 
 MAX_FAULTS = 1_000_000
-_SERVICE_NAME = re.compile(r"pool|directory|(central|meta|broker)(-\d+)*(-aggregator-\d+)?")
+_SERVICE_NAME = re.compile("|".join(["directory", *(p.service_names for p in PROTOCOLS.values())]))
 
 
 def build_faults(
@@ -50,10 +51,10 @@ def _targets(
     for name in spec.targets:
         if name in names.numbers or not _SERVICE_NAME.fullmatch(name):
             peers += names.find(name, key)
-        elif name in grid.names:
-            peers.append(grid.names.index(name))
-        elif name == "broker" and grid.settings.policy == name:
-            peers += [n for n, s in enumerate(grid.services, len(grid.sites)) if s.role == name]
+        elif hit := [
+            peer for peer, spec in grid.services.items() if name in (spec.name, spec.group)
+        ]:
+            peers += hit
         else:
             notices.append(f"{key} skips {name}: policy {grid.settings.policy} has no such peer")
     peers = sorted(set(peers))

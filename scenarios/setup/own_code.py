@@ -3,7 +3,6 @@
 import hashlib
 import inspect
 import sys
-from collections.abc import Iterator
 from contextlib import ExitStack
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -14,17 +13,17 @@ import cloudpickle
 
 from peergrid.policies.own.api import Policy
 from peergrid.policies.own.code import Code, describe
+from peergrid.policies.protocols.registry import PROTOCOLS
 from peergrid.policies.selectors import SELECTORS
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.read.files import read_bytes
 from peergrid.scenarios.read.spec.own import GROUPS, file_and_name, label
 from peergrid.scenarios.read.spec.scheduler import ORDER_NAMES
-from peergrid.scenarios.read.spec.schema import POLICY_NAMES, Scenario
+from peergrid.scenarios.read.spec.schema import Scenario
 
-_BUILT_IN = {"policy": POLICY_NAMES, "order": ORDER_NAMES, "selector": SELECTORS}
+_BUILT_IN = {"policy": PROTOCOLS, "order": ORDER_NAMES, "selector": SELECTORS}
 _ARGUMENTS = {"order": ("job",), "selector": ("job", "bids")}
 _NOT_THE_USERS = ("__main__", "peergrid")
-_WITH_SELECTOR = ("pool", "central", "hierarchical", "broker")
 
 
 def own_code(scenario: Scenario) -> dict[tuple[str, str], Code]:
@@ -32,11 +31,6 @@ def own_code(scenario: Scenario) -> dict[tuple[str, str], Code]:
     named = [("policy", scenario.grid.policy), ("selector", scenario.grid.selector)]
     named += dict.fromkeys(("order", scheduler.order) for scheduler in schedulers)
     return {(key, name): _load(key, name) for key, name in named if name not in _BUILT_IN[key]}
-
-
-def unused_selector(scenario: Scenario) -> Iterator[str]:
-    if scenario.grid.selector != "art" and scenario.grid.policy not in (*_WITH_SELECTOR, "local"):
-        yield f"grid.selector is used only by the policies {', '.join(_WITH_SELECTOR)}"
 
 
 def _load(key: str, reference: str) -> Code:

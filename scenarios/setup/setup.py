@@ -11,6 +11,7 @@ from peergrid.peers.grid import Grid, SiteSpec
 from peergrid.peers.plan import Plan
 from peergrid.policies.job import Terms
 from peergrid.policies.machine import Machine
+from peergrid.policies.protocols.registry import BASELINE, PROTOCOLS
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.timebase import NEVER, SECOND, from_seconds
@@ -21,7 +22,7 @@ from peergrid.scenarios.setup.agreements import likely_slips
 from peergrid.scenarios.setup.bags import with_whole_bags
 from peergrid.scenarios.setup.faults import build_faults
 from peergrid.scenarios.setup.jobs import has_data, job_table, runtimes, submissions
-from peergrid.scenarios.setup.own_code import own_code, unused_selector
+from peergrid.scenarios.setup.own_code import own_code
 from peergrid.scenarios.setup.rules import site_spec
 from peergrid.scenarios.setup.services import build_services
 from peergrid.scenarios.setup.sites import ExpandedSite, Intake, expand_sites
@@ -54,7 +55,6 @@ def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
     jobs = job_table(sites, scenario.workload)
     if jobs.is_empty():
         raise InputError(f"{scenario.source}: {_why_no_jobs(intake)}")
-    is_ideal = scenario.grid.policy == "ideal"
     names = SiteNames(sites, scenario.source)
     grid = build_grid(scenario, sites, intake.notices, jobs.columns, has_data(jobs))
     intake.notices += likely_slips(jobs, scenario, [site.machine for site in grid.sites])
@@ -63,9 +63,11 @@ def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
     faults = build_faults(scenario, grid, names, jobs, intake.notices)
     edges = [time for fault in faults for time in (fault.start, fault.end) if time != NEVER]
     inputs = [*jobs.select(first=pl.min("submit"), last=pl.max("submit")).row(0), *edges]
-    if is_ideal:
+    if grid.protocol.pools_machines:
         if faults:
-            intake.notices.append("policy ideal has no faults, so they are skipped")
+            intake.notices.append(
+                f"policy {grid.settings.policy} has no faults, so they are skipped"
+            )
         plan = _ideal_plan(grid, jobs, terms)
     else:
         plan = Plan(grid, submissions(jobs, terms), runtimes(jobs), faults)
@@ -83,18 +85,18 @@ def build_grid(
     moves_data: bool,
 ) -> Grid:
     """`stated` are the columns that jobs have."""
-    is_ideal = scenario.grid.policy == "ideal"
+    settings = settings_of(scenario.grid, bool({"deadline", "budget"} & set(stated)))
     names = SiteNames(sites, scenario.source)
     grid = Grid(
         scenario.seed,
-        _settings(scenario.grid, has_requests=bool({"deadline", "budget"} & set(stated))),
+        settings,
         build_topology(scenario, sites, notices),
         [site_spec(*site, scenario, names, "max_cpus" in stated) for site in enumerate(sites)],
-        [] if is_ideal else build_services(scenario.grid, len(sites), moves_data),
+        dict(enumerate(build_services(settings, len(sites), moves_data), len(sites))),
         own_code(scenario),
     )
-    notices += unused_selector(scenario)
-    if not is_ideal:
+    notices += _unused_selector(grid)
+    if grid.protocol.shares_jobs and not grid.protocol.pools_machines:
         _check_timing(scenario, grid, notices)
         notices += _quadratic_costs(grid)
     return grid
@@ -107,15 +109,15 @@ def _why_no_jobs(intake: Intake) -> str:
     return f"there are no jobs to run: every row was skipped ({reasons})"
 
 
-def _settings(grid: GridTable, has_requests: bool) -> Settings:
-    values = grid.model_dump(exclude={"branching"}, exclude_none=True)
+def settings_of(grid: GridTable, has_deadlines_or_budgets: bool = False) -> Settings:
+    values = grid.model_dump(exclude_none=True)
     values |= {key: from_seconds(values[key]) for key in _TIMES if key in values}
-    return Settings(**values, has_requests=has_requests)
+    return Settings(**values, has_deadlines_or_budgets=has_deadlines_or_budgets)
 
 
 def _check_timing(scenario: Scenario, grid: Grid, notices: list[str]) -> None:
     topology, settings, sites = grid.topology, grid.settings, len(grid.sites)
-    if settings.policy == "local" or sites == 1:
+    if sites == 1:
         return
     round_trip = 2 * topology.latency
     if topology.graph is not None:
@@ -133,20 +135,21 @@ def _check_timing(scenario: Scenario, grid: Grid, notices: list[str]) -> None:
 
 def _quadratic_costs(grid: Grid) -> Iterator[str]:
     settings, sites = grid.settings, len(grid.sites)
-    if settings.policy == "local" or sites <= MANY_SITES:
+    if sites <= MANY_SITES:
         return
     growth = "so cost grows with the square of the sites"
     if settings.partners == "directory":
         yield f"the directory lists all {sites:,} sites to each, {growth}. A topology avoids that"
-    if settings.policy in ("pool", "central", "broker"):
-        yield f"one peer weighs {sites:,} sites for each job, {growth}. hierarchical avoids that"
-    elif settings.policy == "hierarchical":
-        if (kinds := len({site.machine for site in grid.sites})) > MANY_SITES:
-            yield f"the top scheduler weighs {kinds:,} kinds of machine for each job, {growth}"
-    elif not settings.fanout:
-        most = max(len(grid.topology.partners(site)) for site in range(sites))
-        if most > MANY_SITES:
-            yield f"a site asks all its {most:,} partners, {growth}. grid.fanout limits that"
+    machines = [site.machine for site in grid.sites]
+    if found := grid.protocol.quadratic_cost(settings, grid.topology, machines, MANY_SITES):
+        yield f"{found[0]}, {growth}. {found[1]}".removesuffix(". ")
+
+
+def _unused_selector(grid: Grid) -> Iterator[str]:
+    is_unused = grid.protocol.shares_jobs and not grid.protocol.uses_selector
+    if is_unused and grid.settings.selector != Settings().selector:
+        users = (name for name, protocol in PROTOCOLS.items() if protocol.uses_selector)
+        yield f"grid.selector is used only by the policies {', '.join(users)}"
 
 
 def _ideal_plan(grid: Grid, jobs: pl.DataFrame, terms: list[Terms | None]) -> Plan:
@@ -160,7 +163,7 @@ def _ideal_plan(grid: Grid, jobs: pl.DataFrame, terms: list[Terms | None]) -> Pl
         home=0,
         requires=pl.lit(""),
     )
-    settings = Settings(policy="local")
+    settings = Settings(policy=BASELINE)
     alone = Grid(grid.seed, settings, Topology(1, grid.topology.latency), [pooled])
     terms = [own and structs.replace(own, requirements="", rank="", budget=None) for own in terms]
     return Plan(alone, submissions(jobs.sort("submit", maintain_order=True), terms), runtimes(jobs))

@@ -24,7 +24,7 @@ def with_terms(
         stated += [column for column in LABELS if column in jobs.columns]
     elif "priority" in jobs.columns:
         notices.append('priorities are not used: set scheduler.order = "priority", or preempt')
-    if "account" in jobs.columns and (has_rules or grid.settings.policy == "broker"):
+    if "account" in jobs.columns and (has_rules or grid.protocol.reads_accounts):
         stated.append("account")
     if not stated:
         return jobs.with_columns(terms=pl.lit(0, pl.Int8)), [None]

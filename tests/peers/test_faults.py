@@ -112,7 +112,7 @@ def test_a_fault_on_a_peer_that_the_policy_lacks_is_skipped_with_a_notice(run):
 
 
 def test_a_stall_that_no_fault_explains_is_an_error_that_names_the_jobs(run, monkeypatch):
-    monkeypatch.setattr(Local, "place", lambda *_: ())
+    monkeypatch.setattr(Local, "place", lambda *_: None)
     monkeypatch.setattr("peergrid.peers.plan.Plan.is_isolated", False)
     with pytest.raises(peergrid.RunError, match="still open: a/1, a/2, a/3"):
         run(ALONE, {"grid.policy": "local"})

@@ -16,7 +16,7 @@ from peergrid.peers.event_queue import TIMER, EventQueue, Item
 from peergrid.peers.events import Boot, Cancelled, Resized, Submitted, Timer
 from peergrid.peers.outbox import Command, Outbox
 from peergrid.peers.records import NOBODY, Kind, Record
-from peergrid.peers.roles import create_peer
+from peergrid.peers.service import ServicePeer
 from peergrid.peers.site.site import Site
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
@@ -57,7 +57,9 @@ class LiveHost:
         self._timers: dict[Timer, Item] = {}
         self._uncompacted = COMPACT_EVERY
         self.state.incarnation += 1
-        self.peer = create_peer(layout.grid, self.out, self.state.incarnation)
+        self.peer = (Site if peer < len(layout.grid.sites) else ServicePeer)(
+            layout.grid, self.out, self.state.incarnation
+        )
         self.site = self.peer if isinstance(self.peer, Site) else None
 
     def boot(self, has_died: bool) -> None:
@@ -154,7 +156,7 @@ class LiveHost:
         for receivers, message in out.messages:
             self._count(str(message.__struct_config__.tag), len(receivers))
             for receiver in receivers:
-                if receiver == self.layout.grid.first("network"):
+                if receiver == self.layout.grid.network:
                     self._world.transfer(message)
                 elif receiver not in self.layout.left:
                     envelope = (self.state.clock, self.id, 0, receiver, message)

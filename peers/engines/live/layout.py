@@ -20,7 +20,7 @@ class Layout:
     @property
     def peers(self) -> list[int]:
         """Those that have an actor. The real network stands in for the peer that models it."""
-        absent = {*self.left, self.grid.first("network")}
+        absent = {*self.left, self.grid.network}
         return [peer for peer in range(len(self.grid.names)) if peer not in absent]
 
     def now(self) -> int:

@@ -50,7 +50,7 @@ def accept(host: LiveHost, request: Submission, folder: Path) -> tuple[int, bool
 def _check_fit(host: LiveHost, job: Job) -> None:
     grid = host.layout.grid
     others = set(range(len(grid.sites))) - host.layout.left
-    sites = {host.id} if grid.settings.policy == "local" else others
+    sites = others if grid.protocol.shares_jobs else {host.id}
     machines = [grid.sites[site].machine for site in sites]
     if any(machine.width(job) for machine in machines):
         return

@@ -11,7 +11,7 @@ from ray.exceptions import RayError
 from peergrid.peers.engines.batcher import Batcher
 from peergrid.peers.engines.live.host import LiveHost
 from peergrid.peers.engines.live.store import INVOCATION, Payload
-from peergrid.peers.services.network import AbortTransfer, Transfer, Transferred
+from peergrid.peers.network import AbortTransfer, Transfer, Transferred
 from peergrid.policies.message import Message
 
 RETRY_SECONDS = 1.0

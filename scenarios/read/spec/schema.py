@@ -7,7 +7,8 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from peergrid.policies.mapping.market import STRATEGIES
 from peergrid.policies.mapping.search import MAPPINGS
-from peergrid.policies.protocols.registry import POLICIES
+from peergrid.policies.protocols.interface import Protocol
+from peergrid.policies.protocols.registry import PROTOCOLS, protocol_named
 from peergrid.policies.selectors import SELECTORS
 from peergrid.policies.shares.syntax import REST
 from peergrid.scenarios.read.spec import presets
@@ -36,12 +37,11 @@ from peergrid.scenarios.read.spec.scheduler import SchedulerOverrides, Scheduler
 from peergrid.scenarios.read.spec.workload import LogFile, Workload
 
 FORMAT = 1
-POLICY_NAMES = (*POLICIES, "ideal")
 KINDS = ("complete", "ring", "star", "tree", "lattice", "regular", "small-world", "scale-free")
 
 
 class GridTable(Table):
-    policy: Annotated[str, built_in_or_own("policy", POLICY_NAMES)] = "sender"
+    policy: Annotated[str, built_in_or_own("policy", PROTOCOLS)] = "sender"
     threshold: Duration = 60
     fanout: Count = 0
     bid_timeout: Period | None = None
@@ -68,6 +68,10 @@ class GridTable(Table):
     move_cost: Duration = 60
     coallocate: bool = False
     coallocation_overhead: Fraction = 0.25
+
+    @property
+    def protocol(self) -> type[Protocol]:
+        return protocol_named(self.policy)
 
 
 class TopologyTable(Table):

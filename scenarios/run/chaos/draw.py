@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from random import Random
 from typing import Any
 
-from peergrid.policies.protocols.registry import POLICIES
+from peergrid.policies.protocols.registry import PROTOCOLS
 from peergrid.policies.scheduler.order import ORDERS
 from peergrid.policies.scheduler.plain import BACKFILLS
 from peergrid.policies.selectors import SELECTORS
@@ -14,6 +14,7 @@ from peergrid.scenarios.run.chaos.agreements import add_agreements
 from peergrid.scenarios.run.chaos.batch import draw_job_terms, draw_rules, draw_site_terms
 
 SPAN = 3600  # seconds in which jobs are submitted
+_WITH_FAULTS = [name for name, protocol in PROTOCOLS.items() if not protocol.pools_machines]
 
 
 def draw_scenario(random: Random, seed: int) -> Document:
@@ -23,7 +24,7 @@ def draw_scenario(random: Random, seed: int) -> Document:
     scenario = {
         "seed": seed,
         "grid": {
-            "policy": random.choice([*POLICIES, "sender", "late"]),
+            "policy": random.choice([*_WITH_FAULTS, "sender", "late"]),
             "threshold": random.choice([0, 10, 60]),
             "fanout": random.choice([0, 0, 1, 2]),
             "interval": random.choice([30, 120, 300]),

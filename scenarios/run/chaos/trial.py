@@ -20,7 +20,7 @@ from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.results.tables import Tables
 from peergrid.scenarios.run.chaos.draw import SPAN, draw_faults, draw_scenario
 from peergrid.scenarios.setup.services import build_services
-from peergrid.scenarios.setup.setup import Setup, set_up
+from peergrid.scenarios.setup.setup import Setup, set_up, settings_of
 
 MAX_IDLE_STEPS = 2000  # of the engine, in a row, in which no job gets an outcome
 
@@ -44,14 +44,18 @@ def chaos_scenario(seed: int, base: Scenario | None = None) -> Scenario:
         scenario = check(draw_scenario(random, seed), f"chaos seed {seed}", {})
         sites, span = [site.name for site in scenario.site], (0.0, 1.2 * SPAN)
     else:
-        if base.grid.policy == "ideal":
-            raise InputError(f"{base.source}: policy ideal has no faults: choose another")
+        if base.grid.protocol.pools_machines:
+            raise InputError(
+                f"{base.source}: policy {base.grid.policy} has no faults: choose another"
+            )
         scenario = revise(base, {"seed": seed, "fault": []})
         setup = set_up(scenario)
         sites = [site.name for site in setup.grid.sites]
         last = setup.jobs.select((pl.col("submit") + pl.col("runtime")).max()).item()
         span = (setup.plan.origin / SECOND, last / SECOND)
-    services = [service.name for service in build_services(scenario.grid, len(sites), False)]
+    services = [
+        service.name for service in build_services(settings_of(scenario.grid), len(sites), False)
+    ]
     return revise(
         scenario, {"fault": draw_faults(random, sites, services, span, scenario.grid.lease)}
     )
@@ -105,7 +109,7 @@ def _rejected_but_fit(setup: Setup, history: History) -> list[int]:
             for s in range(len(grid.sites))
             if grid.topology.island(s) == grid.topology.island(home)
         ]
-        sites = [grid.sites[s] for s in ([home] if grid.settings.policy == "local" else near)]
+        sites = [grid.sites[s] for s in (near if grid.protocol.shares_jobs else [home])]
         machines = [site.machine for site in sites if not may_lapse(site.machine, site.rules)]
         wrong += [
             job.id

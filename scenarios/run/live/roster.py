@@ -87,7 +87,7 @@ def layout_of(roster: Roster, environment: dict[str, str] | None, notices: list[
     slack = grid.settings.slack + from_seconds(ANSWER_ALLOWANCE)
     grid = replace(grid, sites=specs, settings=structs.replace(grid.settings, slack=slack))
     left = frozenset(range(len(sites))) - set(roster.present)
-    return Layout(_without(grid, left), roster.version, roster.epoch, left, environment)
+    return Layout(grid.without(left), roster.version, roster.epoch, left, environment)
 
 
 def _with_defaults(scenario: Scenario) -> Scenario:
@@ -148,7 +148,7 @@ def _only_simulated(grid: Grid) -> str | None:
     if settings.lease < from_seconds(SHORTEST_LEASE):
         return f"grid.lease: a live grid needs at least {SHORTEST_LEASE:g} s"
     for what, is_used in (
-        ('grid.policy = "ideal"', settings.policy == "ideal"),
+        (f'grid.policy = "{settings.policy}"', grid.protocol.pools_machines),
         ("grid.coallocate", settings.coallocate),
         ("grid.reschedule", settings.reschedule),
         ('scheduler.sharing = "gang"', any(site.rules.sharing == "gang" for site in grid.sites)),
@@ -156,23 +156,3 @@ def _only_simulated(grid: Grid) -> str | None:
         if is_used:
             return f"{what} can only be simulated: leave it out for a live grid"
     return None
-
-
-def _without(grid: Grid, left: frozenset[int]) -> Grid:
-    """The partners of a site that has left become each other's."""
-    if not left:
-        return grid
-
-    def partners(site: int) -> list[int]:
-        seen, frontier = {site}, [site]
-        while frontier:
-            found = set(grid.topology.partners(frontier.pop())) - seen
-            seen |= found
-            frontier += found & left
-        return sorted(seen - left - {site})
-
-    topology = replace(
-        grid.topology, chosen_partners={s: partners(s) for s in range(len(grid.sites))}
-    )
-    services = [replace(s, members=[m for m in s.members if m not in left]) for s in grid.services]
-    return replace(grid, topology=topology, services=services)

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from peergrid.policies.protocols.registry import POLICIES
+from peergrid.policies.protocols.registry import PROTOCOLS
 from peergrid.scenarios.run.studies.study import Changes, Figures, Study
 
+POLICIES = [name for name, protocol in PROTOCOLS.items() if not protocol.pools_machines]
 _HUBS = {"pool": "pool", "central": "central", "hierarchical": "meta", "broker": "broker"}
 _CASES: dict[tuple[str, str], Changes] = {
     **{("none", policy): {"fault": []} for policy in POLICIES},

@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from peergrid.policies.protocols.registry import BASELINE
 from peergrid.scenarios.read.spec.loading import as_document
 from peergrid.scenarios.results.folder import SWEEP_FILES, SWEEP_FORMAT, replacing
 from peergrid.scenarios.results.tables import defused
@@ -83,7 +84,7 @@ def _add_ratios_to_local(runs: Sequence[SweepRun], rows: Sequence[Row]) -> None:
         return (run.scenario.seed, *(v for k, v in run.variant.label.items() if k != _POLICY))
 
     pairs = list(zip(runs, rows, strict=True))
-    local = {all_else(run): row for run, row in pairs if row.get(_POLICY) == "local"}
+    local = {all_else(run): row for run, row in pairs if row.get(_POLICY) == BASELINE}
     for run, row in pairs if local else ():
         base = local.get(all_else(run), {})
         for ratio, mean in (("nawt", "common_mean_wait"), ("nart", "common_mean_response")):

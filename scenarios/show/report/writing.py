@@ -57,6 +57,7 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
     return {
         "title": summary["source"],
         "summary": summary,
+        "is_shared": is_shared(summary),
         "waits": waits,
         "notes": notes,
         "has_data": has_data(run.workload),

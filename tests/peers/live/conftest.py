@@ -15,8 +15,8 @@ from peergrid.peers.engines.live.file_transfer import ExitStatus, Invocation, Ou
 from peergrid.peers.engines.live.host import LiveHost
 from peergrid.peers.engines.live.requests import Submission
 from peergrid.peers.engines.live.store import FILE, INVOCATION, Store
+from peergrid.peers.network import Transfer, Transferred
 from peergrid.peers.records import Ending
-from peergrid.peers.services.network import Transfer, Transferred
 from peergrid.policies.job import Job, Terms
 from peergrid.policies.timebase import NEVER, SECOND
 from peergrid.scenarios.run.live.history import LiveHistory

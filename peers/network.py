@@ -1,10 +1,8 @@
 """The one peer that knows how bandwidth is shared. Sites see only when their transfers end."""
 
-from peergrid.peers.events import Boot
-from peergrid.peers.grid import Grid
-from peergrid.peers.outbox import Outbox
-from peergrid.peers.peer import Peer
+from peergrid.peers.service import ServicePeer
 from peergrid.policies.message import Message
+from peergrid.policies.protocols.interface import Service
 from peergrid.topology.flows import Flows
 
 
@@ -33,33 +31,30 @@ class NetworkRestarted(Message, frozen=True):
     """Its process died, which no fault can cause: transfers must be asked for again."""
 
 
-class Network(Peer):
-    def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
-        super().__init__(grid, out, incarnation)
+class Network(Service):
+    def __init__(self, peer: ServicePeer) -> None:
+        super().__init__(peer)
         self.handlers |= {Transfer: self._start, AbortTransfer: self._abort}
+        self._grid = peer.grid
         self._flows: Flows[tuple[int, Transferred]] = Flows()
 
-    def boot(self, sender: int, boot: Boot) -> None:
-        if self.incarnation:
-            self.out.messages.append((range(len(self.grid.sites)), NetworkRestarted()))
-
-    @property
-    def busy_until(self) -> int:
-        return self._flows.next_end or 0
+    def start(self, restarted: bool) -> None:
+        if restarted:
+            self.send(range(len(self._grid.sites)), NetworkRestarted())
 
     def _start(self, site: int, transfer: Transfer) -> None:
         self._deliver()
         key = (site, Transferred(transfer.job, transfer.attempt, transfer.outward))
         if key not in self._flows:
-            route = self.grid.route(transfer.home, site, transfer.account, self.out.now)
-            self._flows.start(self.out.now, key, route, transfer.size)
+            route = self._grid.route(transfer.home, site, transfer.account, self.now)
+            self._flows.start(self.now, key, route, transfer.size)
         self._set_timer()
 
     def _abort(self, site: int, abort: AbortTransfer) -> None:
         self._deliver()
         key = (site, Transferred(abort.job, abort.attempt, abort.outward))
         if key in self._flows:
-            self._flows.drop(self.out.now, key)
+            self._flows.drop(self.now, key)
         self._set_timer()
 
     def _tick(self, _: None) -> None:
@@ -67,9 +62,11 @@ class Network(Peer):
         self._set_timer()
 
     def _deliver(self) -> None:
-        while (end := self._flows.next_end) is not None and end <= self.out.now:
+        while (end := self._flows.next_end) is not None and end <= self.now:
             for site, done in self._flows.finish(end):
-                self.out.send(site, done)
+                self.send((site,), done)
 
     def _set_timer(self) -> None:
-        self.out.wake(self._flows.next_end, self._tick, None)
+        self.wake(end := self._flows.next_end, self._tick, None)
+        if end:
+            self.peer.expect(end)

@@ -1,30 +1,25 @@
-"""What the pool and the schedulers share: a view, a selector, and telling homes where to go."""
+"""A hub is a service that places offered jobs, by its view of the sites that report to it."""
 
 from collections.abc import Sequence
 
-from peergrid.peers.events import Boot
-from peergrid.peers.grid import Grid
-from peergrid.peers.outbox import Outbox
-from peergrid.peers.peer import Peer
-from peergrid.peers.services.view import View
 from peergrid.policies.job import Job
+from peergrid.policies.protocols.grid_view import View
+from peergrid.policies.protocols.interface import Service, ServiceView
 from peergrid.policies.protocols.status import Avoid, Offer, Placement, Poll, Report
 from peergrid.policies.selectors import Selector
 
 
-class Placer(Peer):
-    def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
-        super().__init__(grid, out, incarnation)
+class Hub(Service):
+    def __init__(self, peer: ServiceView) -> None:
+        super().__init__(peer)
         self.handlers |= {Offer: self.on_offer, Report: self.on_report, Avoid: self.on_avoid}
-        self.spec = grid.service(self.id)
-        self.view = View(grid, self.spec.members)
-        name = grid.settings.selector
-        self.selector = Selector(name, self.random, grid.own("selector", name))
+        self.view = View(peer, self.spec.members)
+        self.selector = Selector(self.settings.selector, self.random, peer.own_code("selector"))
         self.offers: dict[int, Offer] = {}
         self.awaited: set[int] = set()  # decisions wait a moment for these reports
         self._polled = 0
 
-    def boot(self, sender: int, boot: Boot) -> None:
+    def start(self, restarted: bool) -> None:
         self.poll(self.spec.members, wait=True)
 
     def on_offer(self, sender: int, offer: Offer) -> None:
@@ -38,19 +33,19 @@ class Placer(Peer):
         """These have not answered a poll in time."""
 
     def on_report(self, member: int, report: Report) -> None:
-        self.view.update(member, report, self.out.now)
+        self.view.update(member, report, self.now)
         if member in self.awaited:
             self.awaited.remove(member)
             if not self.awaited:
-                self.out.wake(None, self._stop_waiting, None)
+                self.wake(None, self._stop_waiting, None)
                 self.decide()
 
     def on_avoid(self, sender: int, avoid: Avoid) -> None:
-        self.view.avoid(avoid.site, self.out.now)
+        self.view.avoid(avoid.site, self.now)
 
     def refresh(self, pull: bool) -> None:
         """Polls follow work, at most once an interval, so an idle grid is silent."""
-        if self.out.now - self._polled < self.grid.settings.interval:
+        if self.now - self._polled < self.settings.interval:
             return
         members = self.spec.members
         if missing := [peer for peer in self.view.missing if not (pull and peer in members)]:
@@ -59,20 +54,22 @@ class Placer(Peer):
             self.poll(members, wait=True)
 
     def poll(self, peers: Sequence[int], wait: bool) -> None:
-        out = self.out
-        self._polled = out.now
-        out.messages.append((peers, Poll()))
+        self._polled = self.now
+        self.send(peers, Poll())
         if wait:
             self.awaited = set(peers)
-            timeout = self.grid.timeout(self.id, peers[0]) * (self.spec.height + 1)
-            out.wake(out.now + timeout, self._stop_waiting, None)
+            timeout = self.settings.timeout(self.peer.topology.latency) * (self.spec.height + 1)
+            self.wake(self.now + timeout, self._stop_waiting, None)
 
     def place(self, job: Job, site: int | None) -> None:
-        self.out.send(job.home, Placement(job.id, site))
+        self.send((job.home,), Placement(job.id, site))
         if site is not None:
-            topology, now = self.grid.topology, self.out.now
-            journey = topology.latency + (topology.delay(job.home, site) if site != job.home else 0)
-            self.view.book(job, site, now, known_by=now + journey - 1)
+            self.book(job, site, told_at=self.now + self.peer.topology.latency)
+
+    def book(self, job: Job, site: int, told_at: int) -> None:
+        """Count the job at the site until it has got there from its home."""
+        journey = self.peer.topology.delay(job.home, site) if site != job.home else 0
+        self.view.book(job, site, self.now, known_by=told_at + journey - 1)
 
     def _stop_waiting(self, _: None) -> None:
         self.give_up_on(self.awaited)

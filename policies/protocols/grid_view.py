@@ -1,17 +1,17 @@
-"""A service's view of the sites below it. It is only as fresh as their last reports."""
+"""A hub's view of the sites below it. It is only as fresh as their last reports."""
 
 from collections.abc import Iterable
 
-from peergrid.peers.grid import Grid
 from peergrid.policies.job import Job
+from peergrid.policies.protocols.interface import PeerView
 from peergrid.policies.protocols.site_forecast import Booking, SiteForecast
 from peergrid.policies.protocols.status import Report
 from peergrid.policies.selectors import Candidate
 
 
 class View:
-    def __init__(self, grid: Grid, members: Iterable[int]) -> None:
-        self.grid = grid
+    def __init__(self, hub: PeerView, members: Iterable[int]) -> None:
+        self._route, self._island = hub.route, hub.topology.island
         self.forecasts: dict[int, SiteForecast] = {}  # by site
         self.missing = dict.fromkeys(members, 0)  # peers to poll, with since when
         self._sites_via: dict[int, list[int]] = {}
@@ -38,19 +38,17 @@ class View:
                 self._add(forecast)
 
     def candidates(self, job: Job, now: int, among: Iterable[SiteForecast]) -> list[Candidate]:
-        island = self.grid.topology.island
+        island = self._island
         return [
             candidate
             for forecast in among
             if island(site := forecast.status.site) == island(job.home)
-            and (
-                candidate := forecast.candidate(job, self.grid.forecast_route(job, site, now), now)
-            )
+            and (candidate := forecast.candidate(job, self._route(job, site), now))
         ]
 
     def widths(self, job: Job) -> dict[int, int]:
         """By site, for those that fit the job."""
-        island = self.grid.topology.island
+        island = self._island
         return {
             site: width
             for site, forecast in self.forecasts.items()
@@ -58,7 +56,7 @@ class View:
         }
 
     def book(self, job: Job, site: int, now: int, known_by: int) -> None:
-        route = self.grid.forecast_route(job, site, now)
+        route = self._route(job, site)
         self.forecasts[site].book(Booking(job, route, known_by), now)
         self._booked[job.id] = site
 

@@ -1,0 +1,25 @@
+"""A peer that runs no jobs: one that a protocol adds, the directory, or the network."""
+
+from peergrid.peers.events import Boot
+from peergrid.peers.grid import Grid
+from peergrid.peers.outbox import Outbox
+from peergrid.peers.peer import Peer
+from peergrid.peers.records import NOBODY, Kind
+
+
+class ServicePeer(Peer):
+    def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
+        super().__init__(grid, out, incarnation)
+        self.spec = grid.services[self.id]
+        self.listed: set[int] = set()
+        self._service = self.spec.role(self)
+        self.handlers |= self._service.handlers
+
+    def boot(self, sender: int, boot: Boot) -> None:
+        self.listed = {record[5] for record in boot.records if record[1] == Kind.LISTED}
+        self._service.start(restarted=self.incarnation > 0)
+
+    def list_peer(self, peer: int) -> None:
+        if peer not in self.listed:
+            self.listed.add(peer)
+            self.out.save(Kind.LISTED, NOBODY, other=peer)
