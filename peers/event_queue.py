@@ -13,7 +13,7 @@ FAULT, SUBMIT, FINISH, MESSAGE, SERVE, TIMER = range(6)
 
 Action = Callable[[int, int, Any], None]  # (time, sender, argument)
 # [time, phase, sender, sequence, action, argument]. A sender's sequence runs on across its
-# lives, so it orders by incarnation as well.
+# incarnations, so it orders by incarnation as well.
 Item = list[Any]
 
 
@@ -22,6 +22,7 @@ class EventQueue:
 
     def __init__(self) -> None:
         self.until = 0  # events before this time may run
+        self.active_until = 0  # no real work is known to go on past this
         self._near: list[Item] = []  # a heap of all that is before the horizon
         self._horizon = 0
         self._pages: dict[int, list[Item]] = {}
@@ -43,6 +44,10 @@ class EventQueue:
     @staticmethod
     def cancel(item: Item) -> None:
         item[4] = item[5] = None
+
+    def expect(self, time: int) -> None:
+        if self.active_until < time < NEVER:
+            self.active_until = time
 
     def stop_at(self, time: int) -> None:
         self.until = min(self.until, time)

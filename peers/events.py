@@ -1,42 +1,34 @@
-"""What a host tells its peers, besides messages."""
+"""What a peer is told, besides messages and the records that are events too."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
-from peergrid.peers.records import Ending, Record
+from peergrid.peers.records import Row
 from peergrid.policies.job import Job
 
 
-class Boot(Struct, frozen=True):
-    """The first event of each incarnation. After a kill it carries what the peer had saved."""
+class Saved(Struct):
+    """What a journal holds, which is all that a peer has after a kill."""
 
-    records: Sequence[Record] = ()
-    jobs: dict[int, Job] = field(default_factory=dict)
+    rows: list[Row] = []
+    jobs: dict[int, Job] = {}  # those that the rows name
+
+
+class Boot(Struct, frozen=True):
+    """The first event of each incarnation."""
+
+    saved: Saved
     slots: int | None = None  # that are up, if not all
 
 
 class Submitted(Struct, frozen=True, gc=False):
-    jobs: list[Job]  # all of one instant, in file order
-
-
-class Cancelled(Struct, frozen=True, gc=False):
-    job: int
-
-
-class Ended(Struct, frozen=True, gc=False):
-    job: int
-    attempt: int
-    ending: Ending
-
-
-class Resized(Struct, frozen=True, gc=False):
-    slots: int
+    jobs: Sequence[Job]  # all of one instant, in file order
 
 
 class Timer(Struct, frozen=True):
-    """A timer, which dies with the peer that set it."""
+    """It dies with the incarnation that set it."""
 
     action: Callable[[Any], None]
     argument: Hashable

@@ -6,7 +6,7 @@ from peergrid.policies.timebase import NEVER
 
 
 class Fault(Struct, frozen=True):
-    kind: str  # kill, pause, nodes, jobs; partition, loss
+    kind: str  # kill, pause, nodes, jobs; partition, loss; cancel, drain, leave
     start: int
     end: int = NEVER
     peers: tuple[int, ...] = ()  # for loss, none means all

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from peergrid.policies.chance import digest
-from peergrid.policies.job import Attributes
 from peergrid.policies.machine import Machine
 from peergrid.policies.own.code import Code, Guarded
 from peergrid.policies.protocols.interface import Protocol, Service, ServiceSpec
 from peergrid.policies.protocols.registry import protocol_named
 from peergrid.policies.protocols.settings import Settings
+from peergrid.policies.resources import Attributes
 from peergrid.policies.scheduler.general import BatchScheduler
 from peergrid.policies.scheduler.plain import PlainScheduler
 from peergrid.policies.scheduler.rules import Rules

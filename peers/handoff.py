@@ -4,10 +4,10 @@
     Handover   ------------>  queues the attempt, or sends Refusal
                <------------  GrantRequest: on acceptance, and again to renew
     Grant      ------------>  may now run it, until the request's send time plus the lease
-               <------------  AttemptResult, until it gets a
+               <------------  AttemptAttemptResult, until it gets a
     Receipt    ------------>
 
-Each is sent again until it is answered, and repeating or delaying one is harmless.
+Each of these is sent again until it is answered, and repeating or delaying one is harmless.
 """
 
 from peergrid.peers.records import Ending
@@ -29,8 +29,11 @@ class Refusal(Message, frozen=True):
     fits: bool  # if so, the wait has only grown too long
 
 
-class Recalling(Message, frozen=True, tag="recall"):
-    """The runner answers with a result, or has started the job. Only a cancel is sent again."""
+class Recall(Message, frozen=True, tag="recall"):
+    """Home asks for an attempt back. A runner that has started the job does not answer.
+
+    So only a cancel is sent again. A protocol that still wants the job asks at its next review.
+    """
 
     job: int
     attempt: int
@@ -56,7 +59,7 @@ class AttemptResult(Message, frozen=True, tag="result"):
     job: int
     attempt: int
     ending: Ending
-    saved: int = 0  # if it was preempted, the work that its checkpoint keeps
+    kept: int = 0  # if it was preempted, the work that its checkpoint keeps
 
 
 class Receipt(Message, frozen=True):

@@ -1,4 +1,4 @@
-"""What a peer asks of its host. The host saves records first, and only then does the rest."""
+"""What a peer asks of its runtime, which saves the records first, and only then does the rest."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -6,55 +6,54 @@ from typing import Any
 from msgspec import Struct
 
 from peergrid.peers.events import Timer
-from peergrid.peers.records import NOBODY, Ending, Kind, Record
+from peergrid.peers.records import Ending, Record, Row
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
-from peergrid.policies.scheduler.scheduler import Pace
+from peergrid.policies.resources import Allocation
+from peergrid.policies.timebase import NEVER
 
 
-class Start(Struct, frozen=True, gc=False):
+class Command(Struct, frozen=True, gc=False):
+    """For the backend. A real one gets to it a little after the `time` of the decision."""
+
+    time: int
     job: Job
     attempt: int
-    width: int
+
+
+class Start(Command, frozen=True):
+    allocation: Allocation
     limit: int
-    deadline: int  # the executor stops the work here, even if the peer cannot
+    deadline: int  # the backend stops the work here, even if the peer cannot
 
 
-class Extend(Struct, frozen=True, gc=False):
-    job: int
+class Extend(Command, frozen=True):
     deadline: int
 
 
-class Stop(Struct, frozen=True, gc=False):
-    job: int
-    ending: Ending = Ending.EXPIRED
+class Signal(Command, frozen=True):
+    allocation: Allocation
+    rate: int  # out of FULL_RATE; 0 suspends it
 
 
-class Await(Struct, frozen=True, gc=False):
-    """A job waits for the calendar, so nothing happening until then is not a stall."""
-
-    time: int
-
-
-Command = Start | Extend | Pace | Stop | Await
+class Stop(Command, frozen=True):
+    ending: Ending = Ending.EXPIRED  # by default, the peer has given its nodes to others already
 
 
 class Outbox:
-    __slots__ = ("commands", "jobs", "messages", "now", "peer", "records", "timers")
+    __slots__ = ("awaited", "commands", "jobs", "messages", "now", "peer", "rows", "timers")
 
     def __init__(self, peer: int) -> None:
-        self.peer = peer
-        self.now = 0
-        self.records: list[Record] = []
-        self.jobs: list[Job] = []  # saved with the records, which name them by id
+        self.peer, self.now = peer, 0
+        self.awaited = 0  # until this time, nothing happening is not a stall
+        self.rows: list[Row] = []
+        self.jobs: list[Job] = []  # saved with the rows, which name them by id
         self.commands: list[Command] = []
         self.messages: list[tuple[Sequence[int], Message]] = []
         self.timers: list[tuple[int | None, Timer]] = []
 
-    def save(
-        self, kind: Kind, job: int, attempt: int = 0, other: int = NOBODY, value: int = 0
-    ) -> None:
-        self.records.append((self.now, kind, self.peer, job, attempt, other, value))
+    def save(self, record: Record) -> None:
+        self.rows.append(record.row(self.now, self.peer))
 
     def send(self, to: int, message: Message) -> None:
         self.messages.append(((to,), message))
@@ -63,6 +62,10 @@ class Outbox:
         """Call `action(argument)` at a time, instead of at any earlier setting. None cancels."""
         self.timers.append((at, Timer(action, argument)))
 
+    def expect(self, time: int) -> None:
+        if self.awaited < time < NEVER:
+            self.awaited = time
+
     def clear(self) -> None:
-        for asked in (self.records, self.jobs, self.commands, self.messages, self.timers):
+        for asked in (self.rows, self.jobs, self.commands, self.messages, self.timers):
             asked.clear()

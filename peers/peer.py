@@ -4,18 +4,18 @@ It has no clock, Ray or files, and knows other peers only from their messages. T
 sites and services share, and is the `PeerView` that protocols are given.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
 
 from peergrid.peers.events import Boot, Timer
 from peergrid.peers.grid import Grid
-from peergrid.peers.outbox import Await, Outbox
+from peergrid.peers.outbox import Outbox
 from peergrid.policies.chance import digest
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from peergrid.policies.own.code import Guarded
-from peergrid.policies.protocols.interface import Service
+from peergrid.policies.protocols.interface import Service, Wake
 from peergrid.topology.routes import Route
 
 
@@ -23,6 +23,8 @@ class Peer:
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
         self.id, self.now, self.incarnation = out.peer, 0, incarnation
         self.grid, self.out = grid, out
+        self.wake: Wake = out.wake
+        self.expect: Callable[[int], None] = out.expect
         self.settings, self.topology = grid.settings, grid.topology
         self.supervisor = grid.supervisors.get(self.id)
         self.random = Random(digest(grid.seed, grid.names[self.id], incarnation))
@@ -47,12 +49,6 @@ class Peer:
 
     def send(self, to: Sequence[int], message: Message) -> None:
         self.out.messages.append((to, message))
-
-    def wake(self, at: int | None, action: Callable[[Any], None], argument: Hashable) -> None:
-        self.out.timers.append((at, Timer(action, argument)))
-
-    def expect(self, time: int) -> None:
-        self.out.commands.append(Await(time))
 
     def timeout(self, *peers: int) -> int:
         return self.grid.timeout(self.id, *peers)

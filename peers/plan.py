@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
 
-from peergrid.peers.faults import Fault
+from peergrid.peers.faults import MESSAGE_FAULTS, Fault
 from peergrid.peers.grid import Grid
-from peergrid.policies.job import Attributes, Job, Terms
+from peergrid.policies.job import Job, Terms
+from peergrid.policies.resources import Attributes, Request
 
 COLUMNS = ("id", "submit", "cpus", "estimate", "memory", "disk", "input", "output", "user")
 
@@ -24,11 +25,11 @@ class Submissions:
         return len(self.columns["cpus"])
 
     def jobs(self, home: int, speed: float) -> Iterator[Job]:
-        ids, submit, cpus, estimate, *sizes, user, kinds, terms = (
+        ids, submit, cpus, estimate, memory, disk, *files, user, kinds, terms = (
             self.columns.get(name, repeat(0)) for name in (*COLUMNS, "requires", "terms")
         )
-        requires = map(self.requirements.__getitem__, kinds)
-        fields = (ids, repeat(home), submit, cpus, estimate, repeat(speed), *sizes, requires, user)
+        requests = map(Request, cpus, memory, disk, map(self.requirements.__getitem__, kinds))
+        fields = (ids, repeat(home), submit, requests, estimate, repeat(speed), *files, user)
         return map(Job, *fields, map(self.terms.__getitem__, terms))
 
 
@@ -43,10 +44,17 @@ class Plan:
     groups: Sequence[Sequence[int]] = ()  # the peers of each host
     time_scale: float = 1.0  # for the real-time engine
     has_terms: bool = False  # some job does
+    validates: bool = False  # each peer checks its state after each event
 
     def for_host(self, host: int) -> "Plan":
         mine = {p: self.submissions[p] for p in self.groups[host] if p in self.submissions}
         return replace(self, submissions=mine)
+
+    def peers_hit(self, fault: Fault) -> Sequence[int]:
+        """Those whose runtimes act on it. Faults of messages are the transport's business."""
+        if fault.kind == "leave":
+            return range(len(self.grid.names) - (self.grid.network is not None))
+        return () if fault.kind in MESSAGE_FAULTS else fault.peers
 
     @property
     def is_isolated(self) -> bool:
@@ -54,7 +62,9 @@ class Plan:
         grid = self.grid
         return (
             (not grid.protocol.shares_jobs or len(grid.names) == 1)
-            and not (self.faults or self.has_terms or grid.settings.mapping != "none")
+            and not (
+                self.faults or self.has_terms or self.validates or grid.settings.mapping != "none"
+            )
             and ("policy", grid.settings.policy) not in grid.code
             and not any(site.rules.is_batch for site in grid.sites)
         )

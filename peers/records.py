@@ -1,62 +1,32 @@
-"""The history: one stream of records, which is also each peer's journal.
+"""Records: the facts from which a peer's state, its journal and a run's history are all made.
 
-A record is seven whole numbers, so that millions of them stay cheap. The numbers of the
-enums below are stored in result folders and journals: add to them, and never change one.
+Each is stored as a *row* of seven whole numbers, so that millions of them stay cheap. Its tag is
+the row's `kind`, a field marked `Other` goes in the column `other`, and any further field goes in
+`value`. Tags and the numbers of the enums are stored in users' files: add some, and change none.
 """
 
 from collections.abc import Callable, Iterable
 from enum import IntEnum
 from itertools import starmap
-from struct import Struct
+from operator import attrgetter
+from struct import Struct as Packing
+from typing import Annotated, ClassVar
+
+from msgspec import Struct, convert, structs
 
 FIELDS = ("time", "kind", "peer", "job", "attempt", "other", "value")
-Record = tuple[int, int, int, int, int, int, int]
+Row = tuple[int, int, int, int, int, int, int]
+Other = Annotated[int, "other"]
 NOBODY = -1
 
 
-def packer(records: int) -> Callable[..., bytes]:
-    """Packs the fields of that many records, given one after the other."""
-    return Struct(f"{records * len(FIELDS)}q").pack
+def packer(rows: int) -> Callable[..., bytes]:
+    """Packs the cells of that many rows, given one after the other."""
+    return Packing(f"{rows * len(FIELDS)}q").pack
 
 
-def pack_records(records: Iterable[Record]) -> bytes:
-    return b"".join(starmap(packer(1), records))
-
-
-class Kind(IntEnum):
-    # Written by a job's home.
-    ACCEPTED = 1  # value: the losses at which it fails, if not the grid's max_replans + 1
-    BID = 2  # other: the bidder; value: its ART
-    AWARDED = 3  # other: the runner
-    GRANTED = 4  # other: the runner. Only the first grant of an attempt is recorded.
-    REPLACED = 5  # other: the runner; value: Cause
-    OUTCOME = 6  # other: the runner; value: State
-    CHECKPOINTED = 7  # other: the runner; value: the time of work that is kept, at home's speed
-    PART = 8  # this attempt is one of several at once; other: the first of them; value: its CPUs
-    COUNTERED = 9  # a refused job would have done with these; other: deadline; value: budget
-    CALLED_OFF = 50  # its user has cancelled it
-    # Written by the site that holds an attempt.
-    QUEUED = 10  # home's award to itself stands for this
-    STAGED = 11  # the input is here; value: how long it took
-    STARTED = 12  # other: the slots it takes; value: how long it was blocked on its input
-    SHIPPED = 13  # the output is home; value: how long it took
-    RELEASED = 14  # given up before it started; value: Ending
-    DROPPED = 15  # the runner has forgotten another home's attempt
-    EVICTED = 16  # value: as CHECKPOINTED, which home has yet to accept
-    DISK_TAKEN = 17  # under a quota; value: bytes
-    DISK_FREED = 18
-    # Written by the executor, whatever state the peer is in.
-    ENDED = 20  # value: Ending
-    DEADLINE = 21  # in journals only; value: when the grant ends
-    PACED = 22  # other: the slots that it has now; value: its rate, out of FULL_RATE
-    # Written by the host.
-    KILLED = 30  # other: 1 if between a save and a send; value: 1 if running jobs go on
-    RESTARTED = 31  # value: 1 after a death that no fault asked for
-    PAUSED = 32
-    RESUMED = 33
-    RESIZED = 34  # value: the slots that are up
-    # Written by the directory.
-    LISTED = 40  # other: the site
+def pack_rows(rows: Iterable[Row]) -> bytes:
+    return b"".join(starmap(packer(1), rows))
 
 
 class Ending(IntEnum):
@@ -116,3 +86,177 @@ RESULTS = {
     Ending.TIMEOUT: State.TIMEOUT,
     Ending.ERRED: State.ERRED,
 }
+
+
+class Record(Struct, frozen=True, array_like=True, gc=False):
+    kind: ClassVar[int]
+    columns: ClassVar[dict[str, str]]  # by field
+    _cells: ClassVar[Callable[["Record"], tuple[int, int, int, int]]]
+    _nobody: ClassVar[int] = NOBODY
+    _zero: ClassVar[int] = 0
+
+    def row(self, time: int, peer: int) -> Row:
+        return time, self.kind, peer, *type(self)._cells(self)
+
+
+class JobRecord(Record, frozen=True):
+    job: int
+
+
+class AttemptRecord(JobRecord, frozen=True):
+    attempt: int
+
+
+# Written by a job's home.
+
+
+class Accepted(JobRecord, frozen=True, tag=1):
+    fatal_losses: int  # 0 stands for the grid's max_replans + 1
+
+
+class BidReceived(AttemptRecord, frozen=True, tag=2):
+    bidder: Other
+    response: int
+
+
+class Awarded(AttemptRecord, frozen=True, tag=3):
+    runner: Other  # if that is home itself, this also stands for Queued
+
+
+class Granted(AttemptRecord, frozen=True, tag=4):
+    runner: Other  # only the first grant of an attempt is recorded
+
+
+class Replaced(AttemptRecord, frozen=True, tag=5):
+    runner: Other
+    cause: Cause
+
+
+class Concluded(AttemptRecord, frozen=True, tag=6):
+    runner: Other
+    state: State
+
+
+class Checkpointed(AttemptRecord, frozen=True, tag=7):
+    runner: Other
+    kept: int  # the time of work, at home's speed
+
+
+class PartAwarded(AttemptRecord, frozen=True, tag=8):
+    first: Other  # of the attempts that run together as one job
+    cpus: int
+
+
+class Countered(JobRecord, frozen=True, tag=9):
+    deadline: Other  # with this and that budget, a rejected job would have been taken
+    budget: int
+
+
+class CancelRequested(JobRecord, frozen=True, tag=50):
+    """It is also the event by which a user asks."""
+
+
+# Written by the runner.
+
+
+class Queued(AttemptRecord, frozen=True, tag=10):
+    pass
+
+
+class Staged(AttemptRecord, frozen=True, tag=11):
+    took: int  # until its input was here
+
+
+class Started(AttemptRecord, frozen=True, tag=12):
+    slots: Other
+    blocked: int  # how long it waited for its input alone
+
+
+class Shipped(AttemptRecord, frozen=True, tag=13):
+    took: int  # until its output was home
+
+
+class Released(AttemptRecord, frozen=True, tag=14):
+    ending: Ending  # it was given up before it started
+
+
+class Dropped(AttemptRecord, frozen=True, tag=15):
+    """The runner has forgotten another home's attempt."""
+
+
+class Evicted(AttemptRecord, frozen=True, tag=16):
+    kept: int  # as in Checkpointed, which home has yet to write
+
+
+class DiskTaken(AttemptRecord, frozen=True, tag=17):
+    size: int
+
+
+class DiskFreed(AttemptRecord, frozen=True, tag=18):
+    pass
+
+
+class Paced(AttemptRecord, frozen=True, tag=22):
+    slots: Other  # that it has from now on
+    rate: int  # out of FULL_RATE
+
+
+# Written by the backend, whatever state the peer is in.
+
+
+class Ended(AttemptRecord, frozen=True, tag=20):
+    ending: Ending  # it is also the event by which the peer hears of it
+
+
+class DeadlineSet(AttemptRecord, frozen=True, tag=21):
+    deadline: int  # when the grant ends. It is in journals only, and in no history.
+
+
+# Written by the runtime, or by a service.
+
+
+class Killed(Record, frozen=True, tag=30):
+    is_mid_step: Other  # 1 if between a save and a send
+    keeps_jobs: bool
+
+
+class Restarted(Record, frozen=True, tag=31):
+    is_unplanned: bool
+
+
+class Paused(Record, frozen=True, tag=32):
+    pass
+
+
+class Resumed(Record, frozen=True, tag=33):
+    pass
+
+
+class Resized(Record, frozen=True, tag=34):
+    slots: int  # that are up. It is also the event by which the peer hears of it.
+
+
+class Listed(Record, frozen=True, tag=40):
+    site: Other
+
+
+def _register(record: type[Record]) -> dict[int, type[Record]]:
+    """Works out the columns of this type and of all below it, and returns those by kind."""
+    columns = {f.name: "other" if f.type == Other else "value" for f in structs.fields(record)}
+    record.columns = {name: name if name in FIELDS else column for name, column in columns.items()}
+    cells = {"job": "_nobody", "attempt": "_zero", "other": "_nobody", "value": "_zero"}
+    record._cells = attrgetter(*(cells | {c: name for name, c in record.columns.items()}).values())
+    below = {kind: t for sub in record.__subclasses__() for kind, t in _register(sub).items()}
+    if not isinstance(tag := record.__struct_config__.tag, int):
+        return below
+    record.kind = tag
+    return below | {tag: record}
+
+
+_TYPES = _register(Record)
+
+
+def record_in(row: Row) -> Record:
+    record = _TYPES[row[1]]
+    cells = (int(row[FIELDS.index(column)]) for column in record.columns.values())
+    return convert([record.kind, *cells], record, strict=False)

@@ -1,205 +1,112 @@
-"""One peer's surroundings: it delivers the peer's events, and carries out its outbox."""
+"""The one class that carries out a peer's outbox, under every engine: save, then act, then send.
 
-from collections.abc import Iterator
+So nothing that another peer or a job can see happens before the record that explains it is safe.
+"""
+
+from collections.abc import Callable
 from itertools import count
+from typing import Any
 
-from peergrid.peers.event_queue import FAULT, SERVE, SUBMIT, TIMER, EventQueue, Item
-from peergrid.peers.events import Boot, Ended, Submitted, Timer
-from peergrid.peers.outbox import Await, Extend, Outbox, Start, Stop
+from peergrid.peers.event_queue import TIMER, Item
+from peergrid.peers.events import Boot, Timer
+from peergrid.peers.grid import Grid
+from peergrid.peers.outbox import Extend, Outbox, Signal, Start, Stop
 from peergrid.peers.peer import Peer
-from peergrid.peers.plan import Plan
-from peergrid.peers.records import NOBODY, Ending, Kind, Record
+from peergrid.peers.ports import Backend, Clock, Journal, Transport
+from peergrid.peers.records import Record, Restarted
 from peergrid.peers.service import ServicePeer
-from peergrid.peers.simulation.backend import SimulatedBackend, SimulatedRun
-from peergrid.peers.simulation.counters import Counters
-from peergrid.peers.simulation.journal import Journal
-from peergrid.peers.simulation.transport import SimulatedTransport
 from peergrid.peers.site.site import Site
-from peergrid.policies.job import Job
-from peergrid.policies.protocols.status import Offer
-from peergrid.policies.scheduler.scheduler import Pace
-from peergrid.policies.timebase import NEVER
-
-_OUTCOME, _ENDED = Kind.OUTCOME, Kind.ENDED
 
 
 class Runtime:
-    """For a peer that nothing can harm. `FaultyRuntime` adds the faults."""
-
     def __init__(
-        self,
-        plan: Plan,
-        peer: int,
-        events: EventQueue,
-        transport: SimulatedTransport,
-        counters: Counters,
+        self, peer: int, clock: Clock, journal: Journal, transport: Transport, backend: Backend
     ) -> None:
-        self.plan = plan
-        self.id = peer
-        self.events = events
-        self.transport = transport
-        self.counters = counters
-        self.number = count().__next__
+        self.id, self.clock, self.journal, self.transport = peer, clock, journal, transport
+        self.number = count().__next__  # orders this peer's events within an instant
         self.out = Outbox(peer)
         self.peer: Peer | None = None
-        self.journal: Journal | None = None
         self.timers: dict[Timer, Item] = {}
-        self.is_site = peer < len(plan.grid.sites)
-        self.future_jobs: Iterator[Job] = iter(())
-        if self.is_site:
-            self.backend = SimulatedBackend(plan, peer, events, self.number, self._on_end)
-        if submissions := plan.submissions.get(peer):
-            self.future_jobs = submissions.jobs(peer, plan.grid.sites[peer].machine.speed)
-            counters.open += len(submissions)
-        self._service_time = plan.grid.settings.service_time
-        self._free_at = 0
-        self._offers_in_line: dict[int, Offer] = {}
-        transport.receivers[peer] = self._line_up if self._service_time else self.deliver
+        self._actions: dict[type, Callable[[Any], None]] = {
+            Start: backend.start,
+            Extend: backend.extend,
+            Signal: backend.signal,
+            Stop: backend.stop,
+        }
 
-    def begin(self) -> None:
-        self.events.add(self.plan.origin, FAULT, self.id, self.number(), self._first_boot, None)
-        self.expect(next(self.future_jobs, None))
+    def new_peer(
+        self, now: int, grid: Grid, incarnation: int, slots: int | None, has_died: bool = False
+    ) -> Boot:
+        """Replace the peer by one that knows only its journal, and return its first event."""
+        self.drop_peer()
+        if incarnation:
+            self.note(now, Restarted(has_died))
+        self.peer = (Site if self.id < len(grid.sites) else ServicePeer)(
+            grid, self.out, incarnation
+        )
+        return Boot(self.journal.read(), slots)
 
-    def deliver(self, now: int, sender: int, event: object) -> None:
+    def drop_peer(self) -> None:
+        """Its timers and its outbox go with it. Its running jobs do not."""
+        self.peer = None
+        for item in self.timers.values():
+            self.clock.cancel(item)
+        self.timers.clear()
+        self.out.clear()
+
+    def deliver(self, now: int, sender: int, event: object, commit: bool = True) -> None:
+        """Several events may share one `commit`, and so one write to the disk."""
         peer = self.peer
         assert peer
         if type(event) not in peer.handlers:
-            self.counters.malformed += 1
+            self.transport.count_malformed()
             return
         peer.handle(now, sender, event)
-        self.commit(now)
+        if commit:
+            self.commit(now)
 
     def commit(self, now: int) -> None:
-        """Save, then act, then send."""
         out = self.out
-        if out.records:
-            self.save(now)
-        if out.commands:
-            self.execute(now)
+        if out.rows:
+            self.save()
+        self.journal.sync()
+        if out.commands or out.awaited:
+            self.act()
         if out.timers:
             self.set_timers()
         if out.messages:
             self.send(now)
 
-    def save(self, now: int) -> None:
-        out, counters = self.out, self.counters
-        counters.history += out.records
-        if self.journal:
-            self.journal.append(out.records, out.jobs)
-        for record in out.records:
-            if record[1] is _OUTCOME:
-                counters.outcomes += 1
-                self._close_one(now)
-        out.records.clear()
-        out.jobs.clear()
+    def save(self) -> None:
+        out = self.out
+        self.journal.append(out.rows, out.jobs)
+        out.rows, out.jobs = [], []
 
-    def execute(self, now: int) -> None:
-        counters = self.counters
-        for command in self.out.commands:
-            if type(command) is Start:
-                finish = self.backend.start(now, command).finish
-                counters.open += 1
-                if finish > counters.active_until:
-                    counters.active_until = finish
-                if command.deadline != NEVER:
-                    self._save_deadline(now, command.job.id, command.deadline)
-            elif type(command) is Extend:
-                self.backend.extend(command.job, command.deadline)
-                self._save_deadline(now, command.job, command.deadline)
-            elif type(command) is Await:
-                counters.expect_work_until(command.time)
-            elif isinstance(command, Pace | Stop) and (run := self.backend.runs.get(command.job)):
-                self._steer(now, run, command)
-        self.out.commands.clear()
+    def act(self) -> None:
+        out = self.out
+        self.clock.expect(out.awaited)
+        commands, out.commands, out.awaited = out.commands, [], 0
+        for command in commands:
+            self._actions[type(command)](command)
 
     def set_timers(self) -> None:
-        events, timers = self.events, self.timers
+        clock, timers = self.clock, self.timers
         for at, timer in self.out.timers:
             if earlier := timers.pop(timer, None):
-                events.cancel(earlier)
+                clock.cancel(earlier)
             if at is not None:
-                timers[timer] = events.add(at, TIMER, self.id, self.number(), self.ring, timer)
+                timers[timer] = clock.add(at, TIMER, self.id, self.number(), self.ring, timer)
         self.out.timers.clear()
 
     def send(self, now: int) -> None:
-        messages = self.out.messages
-        for to, message in messages:
-            self.counters.messages[type(message)] += len(to)
+        for to, message in self.out.messages:
             self.transport.send(now, self.id, self.number, to, message)
-        messages.clear()
+        self.out.messages.clear()
 
     def ring(self, now: int, sender: int, timer: Timer) -> None:
         del self.timers[timer]
         self.deliver(now, sender, timer)
 
-    def note(self, record: Record) -> None:
-        """Record something that the host itself saw."""
-        self.counters.history.append(record)
-        if self.journal:
-            self.journal.append((record,))
-
-    def boot(self, now: int, incarnation: int, boot: Boot) -> None:
-        self.peer = (Site if self.is_site else ServicePeer)(self.plan.grid, self.out, incarnation)
-        self.deliver(now, self.id, boot)
-
-    def expect(self, job: Job | None) -> None:
-        if job:
-            self.events.add(job.submit, SUBMIT, self.id, self.number(), self._submit, job)
-
-    def _steer(self, now: int, run: SimulatedRun, command: Pace | Stop) -> None:
-        is_over = run.finish <= now  # and it is too late to preempt it
-        if isinstance(command, Stop):
-            if command.ending is Ending.EXPIRED or not is_over:
-                self.backend.cut_short(run, now, command.ending)
-        elif not is_over:
-            self.note((now, Kind.PACED, self.id, run.job, run.attempt, command.slots, command.rate))
-            self.backend.pace(now, run, command.slots, command.rate)
-            self.counters.expect_work_until(run.finish)
-
-    def _line_up(self, now: int, sender: int, message: object) -> None:
-        """The peer takes one message at a time, and each takes a while."""
-        if type(message) is Offer:
-            # A repeat takes the place of the first, or a busy hub would drown in repeats.
-            is_in_line = message.job.id in self._offers_in_line
-            self._offers_in_line[message.job.id] = message
-            if is_in_line:
-                return
-        self._free_at = max(now, self._free_at) + self._service_time
-        self.counters.served[self.id] += 1
-        self.events.add(
-            self._free_at, SERVE, self.id, self.number(), self._serve, (sender, message)
-        )
-
-    def _serve(self, now: int, _: int, envelope: tuple[int, object]) -> None:
-        sender, message = envelope
-        if type(message) is Offer:
-            message = self._offers_in_line.pop(message.job.id)
-        self.deliver(now, sender, message)
-
-    def _first_boot(self, now: int, sender: int, _: None) -> None:
-        self.boot(now, 0, Boot())
-
-    def _submit(self, now: int, sender: int, first: Job) -> None:
-        jobs = [first]
-        for job in self.future_jobs:
-            if job.submit != now:
-                self.expect(job)
-                break
-            jobs.append(job)
-        self.deliver(now, sender, Submitted(jobs))
-
-    def _on_end(self, now: int, run: SimulatedRun, ending: Ending) -> None:
-        self.note((now, _ENDED, self.id, run.job, run.attempt, NOBODY, ending))
-        self._close_one(now)
-        self.deliver(now, self.id, Ended(run.job, run.attempt, ending))
-
-    def _close_one(self, now: int) -> None:
-        counters = self.counters
-        counters.open -= 1
-        counters.last_close = now
-        if not counters.open:  # the run may be over, which only the engine can tell
-            self.events.stop_at(now + self.plan.grid.topology.least_latency)
-
-    def _save_deadline(self, now: int, job: int, deadline: int) -> None:
-        if self.journal:
-            self.journal.append([(now, Kind.DEADLINE, self.id, job, 0, NOBODY, deadline)])
+    def note(self, now: int, record: Record) -> None:
+        """Record something that happened to the peer, and not by its own decision."""
+        self.journal.append((record.row(now, self.id),))

@@ -4,7 +4,7 @@ from peergrid.peers.events import Boot
 from peergrid.peers.grid import Grid
 from peergrid.peers.outbox import Outbox
 from peergrid.peers.peer import Peer
-from peergrid.peers.records import NOBODY, Kind
+from peergrid.peers.records import Listed, record_in
 
 
 class ServicePeer(Peer):
@@ -16,10 +16,10 @@ class ServicePeer(Peer):
         self.handlers |= self._service.handlers
 
     def boot(self, sender: int, boot: Boot) -> None:
-        self.listed = {record[5] for record in boot.records if record[1] == Kind.LISTED}
+        self.listed = {r.site for r in map(record_in, boot.saved.rows) if isinstance(r, Listed)}
         self._service.start(restarted=self.incarnation > 0)
 
     def list_peer(self, peer: int) -> None:
         if peer not in self.listed:
             self.listed.add(peer)
-            self.out.save(Kind.LISTED, NOBODY, other=peer)
+            self.out.save(Listed(peer))

@@ -16,7 +16,9 @@ class Queue(Struct, frozen=True, array_like=True):
     preemptible: bool = True
 
     def takes(self, job: Job, duration: int) -> bool:
-        return job.cpus <= (self.max_cpus or job.cpus) and duration <= (self.max_time or duration)
+        return job.request.cpus <= (self.max_cpus or job.request.cpus) and duration <= (
+            self.max_time or duration
+        )
 
 
 _OPEN = Queue("")

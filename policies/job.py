@@ -1,10 +1,11 @@
-"""A job as schedulers see it. Its true run time is known only to the executor."""
+"""A job as schedulers see it. Its true run time is known only to the backend."""
 
 from typing import Any
 
 from msgspec import Struct, structs
 
-Attributes = tuple[tuple[str, str], ...]
+from peergrid.policies.resources import Request
+
 MONEY = 1_000_000  # money is whole millionths, so that sums are exact
 
 
@@ -20,7 +21,7 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     not_before: int = 0
     after: tuple[int, ...] = ()
     is_parent: bool = False
-    max_cpus: int = 0  # if it can grow beyond its `cpus`
+    max_cpus: int = 0  # if it can grow beyond its request
     serial: float = 0.0  # the share of its work that more CPUs do not speed up
     done: int = 0  # in checkpoints, which its estimate no longer includes
     account: str = ""  # its VO, and then its groups: `atlas/higgs`
@@ -44,14 +45,11 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     id: int  # unique in the grid
     home: int
     submit: int
-    cpus: int
+    request: Request
     estimate: int  # also its time limit
     speed: float = 1.0  # of the machine that the estimate is for
-    memory: int = 0  # bytes, over all its nodes
-    disk: int = 0
     input: int = 0
     output: int = 0
-    requires: Attributes = ()
     user: int = 0  # unique in the grid; 0 if not known
     terms: Terms | None = None
 

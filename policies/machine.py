@@ -1,10 +1,13 @@
 """What a site has, and what a job would take of it."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 from peergrid.policies import matching
 from peergrid.policies.admission import Admission
-from peergrid.policies.job import Attributes, Job
+from peergrid.policies.job import Job
+from peergrid.policies.resources import Attributes, Request
 from peergrid.policies.shares.agreement import Agreement
 
 
@@ -37,18 +40,32 @@ class Machine(Struct, frozen=True, array_like=True):
     def cpus_per_slot(self) -> int:
         return self.cpus_per_node if self.whole_nodes else 1
 
+    @property
+    def slots_per_node(self) -> int:
+        return 1 if self.whole_nodes else self.cpus_per_node
+
+    def can_run(self, job: Job) -> bool:
+        return self.width(job) is not None
+
     def width(self, job: Job) -> int | None:
-        """The slots that the job takes, or None if this machine can never run it."""
-        nodes = -(-job.cpus // self.cpus_per_node)
+        """The slots that a plan must find for the job, or None if it can never run here."""
+        request = job.request
+        nodes = -(-request.cpus // self.cpus_per_node)
         if nodes > self.nodes:
             return None
-        if (job.memory or job.disk or job.requires) and not self._provides(job, nodes):
+        if (request.memory or request.disk or request.requires) and not self._provides(
+            request, nodes
+        ):
             return None
-        width = nodes if self.whole_nodes else job.cpus
+        width = nodes if self.whole_nodes else request.cpus
         if not self.whole_nodes and self.memory_per_node:
             # Each CPU comes with its share of the node's memory, so memory is never overbooked.
-            width = max(width, -(-job.memory * self.cpus_per_node // self.memory_per_node))
+            width = max(width, -(-request.memory * self.cpus_per_node // self.memory_per_node))
         return None if (job.terms or self.admission) and not self._agrees(job, width) else width
+
+    def memory_use(self, running: Iterable[Request]) -> float:
+        memory = (self.memory_per_node or 0) * self.nodes
+        return sum(request.memory for request in running) / memory if memory else 0.0
 
     def facts(self) -> matching.Facts:
         """What expressions can ask of the site."""
@@ -64,7 +81,7 @@ class Machine(Struct, frozen=True, array_like=True):
 
     def cost(self, job: Job) -> int:
         """The most that the job can cost here, in millionths: it is stopped at its estimate."""
-        return round(self.price * job.cpus * self.duration(job, job.estimate))
+        return round(self.price * job.request.cpus * self.duration(job, job.estimate))
 
     def duration(self, job: Job, at_home: int) -> int:
         """How long work takes here that takes `at_home` at the job's own speed."""
@@ -81,9 +98,9 @@ class Machine(Struct, frozen=True, array_like=True):
         sides = (job.terms and job.terms.requirements, admission and admission.requirements)
         return all(matching.matches(side, job, self.facts()) for side in sides if side)
 
-    def _provides(self, job: Job, nodes: int) -> bool:
+    def _provides(self, request: Request, nodes: int) -> bool:
         return (
-            (self.memory_per_node is None or job.memory <= nodes * self.memory_per_node)
-            and (self.disk is None or job.disk <= self.disk)
-            and all(wanted in self.attributes for wanted in job.requires)
+            (self.memory_per_node is None or request.memory <= nodes * self.memory_per_node)
+            and (self.disk is None or request.disk <= self.disk)
+            and all(wanted in self.attributes for wanted in request.requires)
         )

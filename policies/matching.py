@@ -73,7 +73,7 @@ def typed(text: str) -> object:
 
 def _value(expression: str, job: Job, site: Facts) -> object:
     terms = job.terms or PLAIN
-    values = (job.cpus, job.estimate / SECOND, job.memory, job.disk)
+    values = (job.request.cpus, job.estimate / SECOND, job.request.memory, job.request.disk)
     facts = dict(zip(JOB_FACTS, (*values, terms.user, terms.queue, terms.priority), strict=True))
     try:
         return _Evaluator({"job": facts, "site": site}).eval(expression, parse(expression))

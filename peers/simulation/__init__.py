@@ -1,1 +1,1 @@
-"""Carries out what peers ask for, on a clock that an engine supplies."""
+"""The simulated ports, faults, and the host that steps some peers through virtual time."""

@@ -5,19 +5,22 @@ from random import Random
 
 from msgspec import Struct
 
-from peergrid.peers.event_queue import FINISH, EventQueue, Item
+from peergrid.peers.event_queue import FINISH, Action, EventQueue, Item
 from peergrid.peers.faults import Fault
-from peergrid.peers.outbox import Start
+from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.peers.plan import Plan
-from peergrid.peers.records import Ending
+from peergrid.peers.records import DeadlineSet, Ended, Ending
+from peergrid.peers.simulation.counters import Counters
+from peergrid.peers.simulation.journal import MemoryJournal
 from peergrid.policies.chance import digest, fraction
+from peergrid.policies.resources import Allocation
 from peergrid.policies.timebase import FULL_RATE, NEVER
 
 
 class SimulatedRun(Struct, gc=False):
     job: int
     attempt: int
-    width: int
+    allocation: Allocation
     limit: int  # this and the next two are times
     finish: int
     deadline: int
@@ -28,86 +31,86 @@ class SimulatedRun(Struct, gc=False):
 
 
 class SimulatedBackend:
+    # Its runtime sets these: the site's sequence, and how to tell the peer.
+    number: Callable[[], int]
+    deliver: Action
+
     def __init__(
-        self,
-        plan: Plan,
-        site: int,
-        events: EventQueue,
-        number: Callable[[], int],
-        on_end: Callable[[int, SimulatedRun, Ending], None],
+        self, plan: Plan, site: int, events: EventQueue, counters: Counters, journal: MemoryJournal
     ) -> None:
         self.runs: dict[int, SimulatedRun] = {}  # by job, in order of start
         self.hazards: list[Fault] = []  # the `jobs` faults in force
-        self._site = site
-        self._seed = plan.grid.seed
-        self._machine = plan.grid.sites[site].machine
-        self._run_times = plan.runtimes
-        self._events = events
-        self._number = number
-        self._on_end = on_end
+        self._site, self._plan, self._seed = site, plan, plan.grid.seed
+        self._events, self._counters, self._journal = events, counters, journal
 
-    def start(self, now: int, start: Start) -> SimulatedRun:
-        job = start.job
-        work = self._run_times[job.id]
+    def start(self, command: Start) -> None:
+        now, job, limit = command.time, command.job, command.limit
+        work = self._plan.runtimes[job.id]
         if job.terms:
             work = max(1, work - job.terms.done)
-        work, ending = self._machine.duration(job, work), Ending.COMPLETED
-        if work > start.limit:
-            work, ending = start.limit, Ending.TIMEOUT
+        work = self._plan.grid.sites[self._site].machine.duration(job, work)
+        work, ending = (limit, Ending.TIMEOUT) if work > limit else (work, Ending.COMPLETED)
+        ends = now + limit, now + work, command.deadline
         run = self.runs[job.id] = SimulatedRun(
-            job.id,
-            start.attempt,
-            start.width,
-            now + start.limit,
-            now + work,
-            start.deadline,
-            ending,
+            job.id, command.attempt, command.allocation, *ends, ending
         )
         for fault in self.hazards:
             self._expose(run, fault, now + round(work * fraction(self._seed, job.id, run.attempt)))
-        self._schedule(run, self._number())
-        return run
+        self._schedule(run, self.number())
+        self._counters.open += 1
+        self._events.expect(run.finish)
+        self._note_deadline(now, run)
 
-    def extend(self, job: int, deadline: int) -> None:
-        if run := self.runs.get(job):
-            run.deadline = deadline
+    def extend(self, command: Extend) -> None:
+        if run := self.runs.get(command.job.id):
+            run.deadline = command.deadline
             assert run.item
             self._reschedule(run, run.item[3])  # its old number: finishes go in order of start
+            self._note_deadline(command.time, run)
 
-    def pace(self, now: int, run: SimulatedRun, width: int, rate: int) -> None:
+    def signal(self, command: Signal) -> None:
         """Limits count service received, so both ends move with the rate."""
+        now, rate, run = command.time, command.rate, self.runs.get(command.job.id)
+        if not run or run.finish <= now:
+            return
         if run.rate:
             run.owed = (run.finish - now) * run.rate, (run.limit - now) * run.rate
         work, limit = run.owed
-        run.width, run.rate = width, rate
+        run.allocation, run.rate = command.allocation, rate
         run.finish, run.limit = (
             min(now - (-owed // rate), NEVER - 1) if rate else NEVER
             for owed in (limit if run.ending is Ending.HUNG else work, limit)
         )
-        self._reschedule(run, self._number())
+        self._reschedule(run, self.number())
+        self._events.expect(run.finish)
+
+    def stop(self, command: Stop) -> None:
+        """It is too late to preempt or cancel a run that finishes in this very instant."""
+        run = self.runs.get(command.job.id)
+        if run and (command.ending is Ending.EXPIRED or run.finish > command.time):
+            self.cut_short(run, command.time, command.ending)
 
     def cut_short(self, run: SimulatedRun, time: int, ending: Ending) -> None:
         """End a run with this ending at this time, or at its own finish if that is sooner."""
         run.finish, run.ending = min(run.finish, time), ending
-        self._reschedule(run, self._number())
+        self._reschedule(run, self.number())
 
-    def stop(self, now: int, runs: Iterable[SimulatedRun], ending: Ending) -> None:
+    def lose(self, now: int, runs: Iterable[SimulatedRun]) -> None:
         for run in list(runs):
             if run.item:  # or the peer crashed on hearing of an earlier one, and took this along
                 self._events.cancel(run.item)
-                del self.runs[run.job]
-                run.item = None
-                self._on_end(now, run, ending)
+                self._end(now, run, Ending.LOST)
 
     def strike(self, now: int, fault: Fault) -> None:
         """A `jobs` fault begins."""
         for run in self.runs.values():
             self._expose(run, fault, now)
-            self._reschedule(run, self._number())
+            self._reschedule(run, self.number())
+            self._events.expect(run.finish)  # a hang is longer
 
     def on_failed_slots(self, now: int, slots: int, failed: int) -> Sequence[SimulatedRun]:
         """The runs that are hit when `failed` of the `slots` that are up fail at random."""
-        owners = [run for run in self.runs.values() for _ in range(run.width)]
+        owners = [run for run in self.runs.values() for _ in range(run.allocation.slots)]
         places = Random(digest(self._seed, self._site, now)).sample(range(slots), failed)
         sharers = (run for place in sorted(places) for run in owners[place::slots])
         return list({run.job: run for run in sharers}.values())
@@ -131,6 +134,16 @@ class SimulatedBackend:
         run.item = self._events.add(end, FINISH, self._site, number, self._reach_end, run)
 
     def _reach_end(self, now: int, site: int, run: SimulatedRun) -> None:
+        self._end(now, run, run.ending if run.finish <= run.deadline else Ending.EXPIRED)
+
+    def _end(self, now: int, run: SimulatedRun, ending: Ending) -> None:
         del self.runs[run.job]
-        run.item = None
-        self._on_end(now, run, run.ending if run.finish <= run.deadline else Ending.EXPIRED)
+        run.item, ended = None, Ended(run.job, run.attempt, ending)
+        self._journal.append((ended.row(now, self._site),))
+        self._counters.close_one(now)
+        self.deliver(now, self._site, ended)
+
+    def _note_deadline(self, now: int, run: SimulatedRun) -> None:
+        if self._journal.disk and run.deadline != NEVER:  # only a new process would read it
+            record = DeadlineSet(run.job, run.attempt, run.deadline)
+            self._journal.append((record.row(now, self._site),))

@@ -1,12 +1,12 @@
-"""What a host remembers for its engine, whatever happens to its peers."""
+"""What a host counts for its engine, whatever happens to its peers."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 
 from msgspec import Struct, field
 
-from peergrid.peers.records import Record, pack_records
+from peergrid.peers.records import Row, pack_rows
 from peergrid.policies.message import Message
-from peergrid.policies.timebase import NEVER
 
 
 class Traffic(Struct, frozen=True):
@@ -19,23 +19,25 @@ class Traffic(Struct, frozen=True):
 
 
 class Counters:
-    def __init__(self) -> None:
-        self.history: list[Record] = []
+    def __init__(self, on_none_open: Callable[[int], None] = lambda now: None) -> None:
+        self.history: list[Row] = []
         self.open = 0  # jobs without an outcome, plus allocations that have not closed
         self.outcomes = 0
         self.last_close = 0
-        self.active_until = 0  # no real work is known to go on past this
         self.messages: defaultdict[type[Message], int] = defaultdict(int)
         self.served: defaultdict[int, int] = defaultdict(int)
         self.malformed = 0
         self.killed = False  # a peer died in this step
+        self._on_none_open = on_none_open
 
-    def expect_work_until(self, time: int) -> None:
-        if self.active_until < time < NEVER:
-            self.active_until = time
+    def close_one(self, now: int) -> None:
+        self.open -= 1
+        self.last_close = now
+        if not self.open:
+            self._on_none_open(now)
 
     def take_history(self) -> bytes:
-        packed = pack_records(self.history)
+        packed = pack_rows(self.history)
         self.history.clear()
         return packed
 

@@ -1,39 +1,35 @@
-"""A runtime whose peer can be killed or paused, and whose nodes and jobs can fail."""
+"""A simulated runtime to which faults happen, and what operators do: cancel, drain, leave, join.
 
-from peergrid.peers.event_queue import FAULT, EventQueue
-from peergrid.peers.events import Boot, Resized, Submitted, Timer
-from peergrid.peers.faults import MESSAGE_FAULTS, Fault
+They may overlap: a peer is down, paused or draining until the last of those has ended.
+"""
+
+from collections import Counter
+
+from peergrid.peers import records as r
+from peergrid.peers.event_queue import FAULT
+from peergrid.peers.events import Boot, Submitted, Timer
+from peergrid.peers.faults import Fault
 from peergrid.peers.plan import Plan
-from peergrid.peers.records import NOBODY, Ending, Kind
-from peergrid.peers.runtime import Runtime
-from peergrid.peers.simulation.counters import Counters
-from peergrid.peers.simulation.journal import Journal
+from peergrid.peers.simulation.journal import MemoryJournal
+from peergrid.peers.simulation.runtime import SimulatedRuntime
 from peergrid.peers.simulation.transport import SimulatedTransport
+from peergrid.peers.site.site import Site
+from peergrid.policies.chance import fraction
 from peergrid.policies.job import Job
 from peergrid.policies.timebase import NEVER
 
 
-class FaultyRuntime(Runtime):
-    """Faults may overlap: the peer is down, or paused, until the last of them has ended."""
-
-    journal: Journal
-
+class FaultyRuntime(SimulatedRuntime):
     def __init__(
-        self,
-        plan: Plan,
-        peer: int,
-        events: EventQueue,
-        transport: SimulatedTransport,
-        counters: Counters,
-        journal: Journal,
+        self, plan: Plan, peer: int, journal: MemoryJournal, transport: SimulatedTransport
     ) -> None:
-        super().__init__(plan, peer, events, transport, counters)
-        self.journal = journal
+        super().__init__(plan, peer, journal, transport)
+        self._neighbours = transport.receivers  # the peers that share this process
         self.incarnation = 0
         self.outages = 0
         self.died_unplanned = False
-        self._pauses = 0
-        self._nodes_down = 0
+        self._pauses = self._drains = self._nodes_down = 0
+        self._absent = Counter[int]()  # the sites that are out of the grid
         self._armed: list[Fault] = []  # kills that wait for a moment between save and send
         self._unsubmitted: list[Job] = []
         self._backlog: list[tuple[int, object]] = []  # what reached a paused peer
@@ -45,7 +41,7 @@ class FaultyRuntime(Runtime):
     def schedule_faults(self, since: int) -> None:
         """Faults that began earlier are in force at once, and are not recorded again."""
         for fault in self.plan.faults:
-            if fault.kind in MESSAGE_FAULTS or self.id not in fault.peers or fault.end < since:
+            if fault.end < since or self.id not in self.plan.peers_hit(fault):
                 continue
             if fault.start >= since:
                 self.events.add(fault.start, FAULT, self.id, self.number(), self._strike, fault)
@@ -54,14 +50,15 @@ class FaultyRuntime(Runtime):
             if fault.end != NEVER:
                 self.events.add(fault.end, FAULT, self.id, self.number(), self._heal, fault)
 
-    def deliver(self, now: int, sender: int, event: object) -> None:
-        if self.peer is None:
-            if type(event) is Submitted:
-                self._unsubmitted += event.jobs
-        elif self._pauses:
+    def deliver(self, now: int, sender: int, event: object, commit: bool = True) -> None:
+        if type(event) is Submitted and (self.peer is None or self._absent[self.id]):
+            self._unsubmitted += event.jobs
+        elif self.peer and self._pauses:
             self._backlog.append((sender, event))
-        else:
+        elif self.peer:
             super().deliver(now, sender, event)
+            if self.plan.validates and self.peer:
+                self.peer.validate()
 
     def ring(self, now: int, sender: int, timer: Timer) -> None:
         if self._pauses:  # it stays set, so that the peer can still cancel it on waking
@@ -70,51 +67,54 @@ class FaultyRuntime(Runtime):
             super().ring(now, sender, timer)
 
     def commit(self, now: int) -> None:
-        if self._armed and self.out.records and self.out.messages:
+        out = self.out
+        # No message depends on the record of a pace, so a kill after that alone would test nothing.
+        if self._armed and out.messages and any(row[1] != r.Paced.kind for row in out.rows):
             self.crash_between_save_and_send(now)
         else:
             super().commit(now)
 
     def crash_between_save_and_send(self, now: int) -> None:
-        self.save(now)
-        if self.out.commands:
-            self.execute(now)
+        self.save()
+        self.act()
         self.outages += 1
-        self.kill(now, self._armed.pop(0).keep_jobs, mid_step=True)
+        self.kill(now, self._armed.pop(0).keep_jobs, is_mid_step=True)
 
-    def kill(self, now: int, keep_jobs: bool, mid_step: bool = False) -> None:
-        self.note((now, Kind.KILLED, self.id, NOBODY, 0, int(mid_step), int(keep_jobs)))
+    def kill(self, now: int, keep_jobs: bool, is_mid_step: bool = False) -> None:
+        self.note(now, r.Killed(int(is_mid_step), keep_jobs))
         if self.peer:
-            self.peer = None
             self.counters.killed = True
-            if len(self.transport.receivers) == 1:
+            if len(self._neighbours) == 1:
                 self.events.stop_at(now + 1)  # so that the engine can end this process
-        for item in self.timers.values():
-            self.events.cancel(item)
-        self.timers.clear()
-        self.out.clear()
+        self.drop_peer()
+        if not keep_jobs:
+            self.backend.lose(now, self.backend.runs.values())
+
+    def drop_peer(self) -> None:
+        super().drop_peer()
         for _, event in self._backlog:
             if type(event) is Submitted:
                 self._unsubmitted += event.jobs
         self._backlog.clear()
-        if self.is_site and not keep_jobs:
-            self.backend.stop(now, self.backend.runs.values(), Ending.LOST)
 
     def end_outage(self, now: int, sender: int, _: None = None) -> None:
         self.outages -= 1
+        self._restart(now)
+
+    def _restart(self, now: int) -> None:
+        """A site that has left still sees the grid that it left, to finish what it has."""
         if self.outages:
             return
+        grid = self.plan.grid.without(set(+self._absent) - {self.id})
+        slots = self._slots_offered() if self._nodes_down or self._drains else None
+        has_died, self.died_unplanned = self.died_unplanned, False
         self.incarnation += 1
-        self._mark(now, Kind.RESTARTED, self.died_unplanned)
-        self.died_unplanned = False
-        journal = self.journal
-        slots = self._slots_up() if self._nodes_down else None
-        self.boot(now, self.incarnation, Boot(list(journal.records), dict(journal.jobs), slots))
+        self.deliver(now, self.id, self.new_peer(now, grid, self.incarnation, slots, has_died))
         if self.peer and not self._pauses:
-            journal.compact(self.peer.needs)
+            self.journal.compact(self.peer.needs)
         if waiting := self._unsubmitted:
             self._unsubmitted = []
-            self.deliver(now, sender, Submitted(waiting))
+            self.deliver(now, self.id, Submitted(waiting))
 
     def _strike(self, now: int, sender: int, fault: Fault) -> None:
         if fault.after_save:
@@ -125,16 +125,19 @@ class FaultyRuntime(Runtime):
         if fault.kind == "kill":
             self.kill(now, fault.keep_jobs)
         elif fault.kind == "pause":
-            self._mark(now, Kind.PAUSED)
+            self.note(now, r.Paused())
         elif fault.kind == "jobs":
             self.backend.strike(now, fault)
-            for run in self.backend.runs.values():
-                self.counters.expect_work_until(run.finish)  # a hang is longer
+        elif fault.kind == "cancel":
+            for job in list(self.peer.state.owned) if isinstance(self.peer, Site) else ():
+                if fraction(self.plan.grid.seed, job, fault.start, "cancel") < fault.rate:
+                    self.deliver(now, sender, r.CancelRequested(job))
+        elif fault.kind == "nodes":
+            hit = self.backend.on_failed_slots(now, slots_before, slots_before - self._slots_up())
+            self._reshape(now, fault)
+            self.backend.lose(now, hit)
         else:
-            failed = slots_before - self._slots_up()
-            hit = self.backend.on_failed_slots(now, slots_before, failed)
-            self._resize(now)
-            self.backend.stop(now, hit, Ending.LOST)
+            self._reshape(now, fault)
 
     def _heal(self, now: int, sender: int, fault: Fault) -> None:
         if fault in self._armed:
@@ -143,10 +146,10 @@ class FaultyRuntime(Runtime):
             self.end_outage(now, sender)
         else:
             self._count(fault, -1)
-            if fault.kind == "nodes":
-                self._resize(now)
-            elif fault.kind == "pause" and not self._pauses:
+            if fault.kind == "pause" and not self._pauses:
                 self._wake(now)
+            elif fault.kind in ("nodes", "drain", "leave"):
+                self._reshape(now, fault)
 
     def _count(self, fault: Fault, change: int) -> None:
         if fault.kind == "kill":
@@ -155,40 +158,42 @@ class FaultyRuntime(Runtime):
             self._pauses += change
         elif fault.kind == "nodes":
             self._nodes_down += change * fault.nodes
-        elif change > 0:
-            self.backend.hazards.append(fault)
-        else:
-            self.backend.hazards.remove(fault)
+        elif fault.kind == "jobs":
+            (self.backend.hazards.append if change > 0 else self.backend.hazards.remove)(fault)
+        elif fault.kind != "cancel":
+            self._drains += change * (self.id in fault.peers)
+            self._absent[fault.peers[0]] += change * (fault.kind == "leave")
 
     def _slots_up(self) -> int:
         machine = self.plan.grid.sites[self.id].machine
-        return max(
-            0, machine.slots - self._nodes_down * machine.cpus_per_node // machine.cpus_per_slot
-        )
+        return max(0, machine.slots - self._nodes_down * machine.slots_per_node)
 
-    def _resize(self, now: int) -> None:
-        self._mark(now, Kind.RESIZED, self._slots_up())
-        self.deliver(now, self.id, Resized(self._slots_up()))
+    def _slots_offered(self) -> int:
+        """To its peer, a draining site is one whose nodes are all down."""
+        return 0 if self._drains else self._slots_up()
+
+    def _reshape(self, now: int, fault: Fault) -> None:
+        """As in a live grid, a change of membership rebuilds every peer, while its jobs run on."""
+        if fault.kind == "leave":
+            self._restart(now)
+            return
+        if fault.kind == "nodes":
+            self.note(now, r.Resized(self._slots_up()))
+        self.deliver(now, self.id, r.Resized(self._slots_offered()))
 
     def _wake(self, now: int) -> None:
-        self._mark(now, Kind.RESUMED)
+        """A waking peer learns its machine's size before anything that could start a job."""
+        self.note(now, r.Resumed())
         backlog, self._backlog = self._backlog, []
-        for sender, event in self._as_things_stand(backlog):
+        slots = self._slots_offered() if isinstance(self.peer, Site) else None
+        rest = [
+            (sender, event) for sender, event in backlog if type(event) not in (r.Resized, Boot)
+        ]
+        boots = [Boot(event.saved, slots) for _, event in backlog if type(event) is Boot]
+        if len(rest) < len(backlog):
+            self.deliver(now, self.id, boots[0] if boots else r.Resized(slots or 0))
+        for sender, event in rest:
             if type(event) is not list:
                 self.deliver(now, sender, event)
             elif (timer := event[5]) is not None:
                 self.ring(now, sender, timer)
-
-    def _as_things_stand(self, backlog: list[tuple[int, object]]) -> list[tuple[int, object]]:
-        """A waking peer learns its machine's size before anything that could start a job."""
-        slots = self._slots_up() if self.is_site else None
-        rest = [(sender, event) for sender, event in backlog if type(event) not in (Resized, Boot)]
-        for sender, event in backlog:
-            if type(event) is Boot:
-                return [(sender, Boot(event.records, event.jobs, slots)), *rest]
-        if slots is not None and len(rest) < len(backlog):
-            return [(self.id, Resized(slots)), *rest]
-        return rest
-
-    def _mark(self, now: int, kind: Kind, value: int = 0) -> None:
-        self.note((now, kind, self.id, NOBODY, 0, NOBODY, int(value)))

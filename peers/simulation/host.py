@@ -1,18 +1,17 @@
 """A host holds some peers, and runs their events up to the time that its engine allows."""
 
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from peergrid.peers import codec
 from peergrid.peers.event_queue import MESSAGE, EventQueue
-from peergrid.peers.faults import MESSAGE_FAULTS
 from peergrid.peers.plan import Plan
-from peergrid.peers.runtime import Runtime
 from peergrid.peers.simulation.counters import Counters
 from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
 from peergrid.peers.simulation.isolated import IsolatedHost
-from peergrid.peers.simulation.journal import Journal
+from peergrid.peers.simulation.journal import Disk, MemoryJournal
+from peergrid.peers.simulation.runtime import SimulatedRuntime
 from peergrid.peers.simulation.step_report import StepReport
 from peergrid.peers.simulation.transport import SimulatedTransport
 
@@ -20,25 +19,21 @@ EVENTS_PER_STEP = 50_000  # so that progress shows, and Ctrl-C is heard
 
 
 class Host:
-    def __init__(
-        self, plan: Plan, index: int, journal_for: Callable[[int], Journal] | None = None
-    ) -> None:
-        """Without `journal_for`, only peers that a fault can hit keep a journal."""
-        self.events = EventQueue()
-        self.counters = Counters()
-        self.transport = SimulatedTransport(plan, self.events)
+    def __init__(self, plan: Plan, index: int, disk: Disk | None = None) -> None:
+        """Without a disk, only peers that a fault can hit keep a journal."""
+        self.events = events = EventQueue()
+        latency = plan.grid.topology.least_latency
+        # Once nothing is open here the run may be over, which only the engine can tell.
+        self.counters = Counters(on_none_open=lambda now: events.stop_at(now + latency))
+        self.transport = SimulatedTransport(plan, events, self.counters)
         self._peers = len(plan.grid.names)
-        at_risk = {
-            p for fault in plan.faults if fault.kind not in MESSAGE_FAULTS for p in fault.peers
-        }
-        self.runtimes: list[Runtime] = []
+        hit = {peer for fault in plan.faults for peer in plan.peers_hit(fault)}
+        self.runtimes: list[SimulatedRuntime] = []
         for peer in plan.groups[index]:
-            parts = (plan, peer, self.events, self.transport, self.counters)
-            if journal_for or peer in at_risk:
-                journal = journal_for(peer) if journal_for else Journal()
-                self.runtimes.append(FaultyRuntime(*parts, journal))
-            else:
-                self.runtimes.append(Runtime(*parts))
+            is_at_risk = disk is not None or plan.validates or peer in hit
+            kind = FaultyRuntime if is_at_risk else SimulatedRuntime
+            journal = MemoryJournal(peer, self.counters, is_at_risk, disk)
+            self.runtimes.append(kind(plan, peer, journal, self.transport))
 
     def begin(self) -> None:
         for runtime in self.runtimes:
@@ -59,7 +54,7 @@ class Host:
             for host, envelopes in self.transport.outgoing.items()
         ]
         self.transport.outgoing.clear()
-        return StepReport.of(counters, events.next_time, outgoing, history)
+        return StepReport.of(counters, events.next_time, events.active_until, outgoing, history)
 
     def accept(self, envelope: codec.Envelope | None) -> None:
         if envelope and envelope[3] in self.transport.receivers and 0 <= envelope[1] < self._peers:

@@ -1,24 +1,25 @@
 """A host for sites that can neither talk nor fail, as under the `local` policy.
 
 Such a site needs no hand-off, journal or timer, and no other site's time matters to it. So its
-scheduler is driven directly, which is about twice as fast. The records are those that the
+scheduler is driven directly, which is about twice as fast. The rows are those that the
 whole peer writes, in the same order, and a test holds the two together.
 """
 
 from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
 
+from peergrid.peers import records as r
 from peergrid.peers.plan import Plan
-from peergrid.peers.records import NOBODY, Ending, Kind, State, packer
+from peergrid.peers.records import NOBODY, Ending, State, packer
 from peergrid.peers.simulation.counters import Counters
 from peergrid.peers.simulation.step_report import StepReport
-from peergrid.policies.scheduler.free_slots import Entry
+from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.timebase import NEVER
 
 JOBS_PER_STEP = 25_000
 
-_ACCEPTED, _AWARDED, _STARTED = Kind.ACCEPTED.value, Kind.AWARDED.value, Kind.STARTED.value
-_ENDED, _OUTCOME, _REJECTED = Kind.ENDED.value, Kind.OUTCOME.value, State.REJECTED.value
+_ACCEPTED, _AWARDED, _STARTED = r.Accepted.kind, r.Awarded.kind, r.Started.kind
+_ENDED, _OUTCOME, _REJECTED = r.Ended.kind, r.Concluded.kind, State.REJECTED.value
 _IN_TIME = (Ending.COMPLETED.value, State.COMPLETED.value)
 _TOO_LONG = (Ending.TIMEOUT.value, State.TIMEOUT.value)
 _one, _two = packer(1), packer(2)
@@ -44,13 +45,15 @@ class IsolatedHost:
                 break
         history = b"".join(self._records)
         self._records.clear()
-        return StepReport.of(counters, self._plan.origin if counters.open else NEVER, [], history)
+        return StepReport.of(
+            counters, self._plan.origin if counters.open else NEVER, 0, [], history
+        )
 
     def _run(self, site: int) -> Iterator[tuple[int, int]]:
         """Pauses now and then, with the number of new outcomes and the time of the last."""
         plan, save = self._plan, self._records.append
         scheduler, runtimes = plan.grid.scheduler_for(site), plan.runtimes
-        machine, passes_at_once = scheduler.machine, scheduler.in_arrival_order
+        machine, passes_at_once = scheduler.machine, scheduler.passes_at_once
         jobs = plan.submissions[site].jobs(site, machine.speed)
         finishes: list[tuple[int, int, Entry, tuple[int, int]]] = []
         job, now, starts, outcomes = next(jobs, None), 0, 0, 0

@@ -1,24 +1,50 @@
-"""What a peer has saved, which is all that it has after a kill."""
+"""A simulated peer's journal. All that is written to it also goes into the run's history."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
-from peergrid.peers.records import Record
+from peergrid.peers.events import Saved
+from peergrid.peers.records import Concluded, Row
+from peergrid.peers.simulation.counters import Counters
 from peergrid.policies.job import Job
 
+_OUTCOME = Concluded.kind
 
-class Journal:
-    """Kept in memory, where it stands in for a disk. The real-time engine extends it."""
 
-    def __init__(self) -> None:
-        self.records: list[Record] = []
-        self.jobs: dict[int, Job] = {}
+class Disk(Protocol):
+    """Where journals are copied if the host's own process may die."""
 
-    def append(self, records: Iterable[Record], jobs: Iterable[Job] = ()) -> None:
-        self.records += records
-        for job in jobs:
-            self.jobs[job.id] = job
+    def saved_by(self, peer: int) -> Saved: ...
 
-    def compact(self, needed: Callable[[int], bool]) -> None:
-        """Forget the jobs that are over, so that a restart costs only what is open."""
-        self.jobs = {id_: job for id_, job in self.jobs.items() if needed(id_)}
-        self.records = [record for record in self.records if needed(record[3])]
+    def add(self, peer: int, rows: Sequence[Row], jobs: Sequence[Job]) -> None: ...
+
+
+class MemoryJournal:
+    def __init__(self, peer: int, counters: Counters, is_kept: bool, disk: Disk | None) -> None:
+        """A peer that nothing can harm needs none kept."""
+        self._peer, self._counters, self._is_kept, self.disk = peer, counters, is_kept, disk
+        self._saved = disk.saved_by(peer) if disk else Saved()
+
+    def append(self, rows: Sequence[Row], jobs: Sequence[Job] = ()) -> None:
+        counters = self._counters
+        counters.history += rows
+        for row in rows:
+            if row[1] == _OUTCOME:
+                counters.outcomes += 1
+                counters.close_one(row[0])
+        if self._is_kept:
+            self._saved.rows += rows
+            self._saved.jobs |= {job.id: job for job in jobs}
+            if self.disk:
+                self.disk.add(self._peer, rows, jobs)
+
+    def sync(self) -> None:
+        """Memory outlives a simulated kill. A host with a disk syncs it before anything leaves."""
+
+    def read(self) -> Saved:
+        return Saved(list(self._saved.rows), dict(self._saved.jobs))
+
+    def compact(self, is_needed: Callable[[int], bool]) -> None:
+        saved = self._saved
+        saved.rows = [row for row in saved.rows if is_needed(row[3])]
+        saved.jobs = {id_: job for id_, job in saved.jobs.items() if is_needed(id_)}

@@ -19,7 +19,7 @@ class StepReport(Struct, array_like=True):
 
     @classmethod
     def of(
-        cls, counters: Counters, next_time: int, batches: Batches, history: bytes
+        cls, counters: Counters, next_time: int, active_until: int, batches: Batches, history: bytes
     ) -> "StepReport":
         return cls(
             next_time,
@@ -28,6 +28,6 @@ class StepReport(Struct, array_like=True):
             counters.open,
             counters.outcomes,
             counters.last_close,
-            max(counters.active_until, counters.last_close),
+            max(active_until, counters.last_close),
             counters.killed,
         )

@@ -6,15 +6,17 @@ from peergrid.peers.codec import Envelope
 from peergrid.peers.event_queue import MESSAGE, Action, EventQueue
 from peergrid.peers.faults import MESSAGE_FAULTS, Fault
 from peergrid.peers.plan import Plan
+from peergrid.peers.simulation.counters import Counters
 from peergrid.policies.chance import fraction
 from peergrid.policies.message import Message
 
 
 class SimulatedTransport:
-    def __init__(self, plan: Plan, events: EventQueue) -> None:
+    def __init__(self, plan: Plan, events: EventQueue, counters: Counters) -> None:
+        self.counters = counters
         self.receivers: dict[int, Action] = {}  # the peers of this host
         self.outgoing: dict[int, list[Envelope]] = {}  # by host
-        self._events = events
+        self.events = events
         self._seed = plan.grid.seed
         self._topology = plan.grid.topology
         self._has_graph = plan.grid.topology.graph is not None
@@ -27,6 +29,7 @@ class SimulatedTransport:
     def send(
         self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
     ) -> None:
+        self.counters.messages[type(message)] += len(to)
         faults = self._faults_at(now) if self._coming or self._active else None
         topology = self._topology
         for receiver in to:
@@ -39,15 +42,18 @@ class SimulatedTransport:
             else:
                 self._post(arrival, sender, number(), receiver, message)
 
+    def count_malformed(self) -> None:
+        self.counters.malformed += 1
+
     def _post(
         self, arrival: int, sender: int, number: int, receiver: int, message: Message
     ) -> None:
         if receive := self.receivers.get(receiver):
-            self._events.add(arrival, MESSAGE, sender, number, receive, message)
+            self.events.add(arrival, MESSAGE, sender, number, receive, message)
             return
         envelopes = self.outgoing.setdefault(self._host_of[receiver], [])
         envelopes.append((arrival, sender, number, receiver, message))
-        self._events.stop_at(
+        self.events.stop_at(
             arrival + self._topology.least_latency
         )  # an answer could be here by then
 

@@ -3,18 +3,17 @@
 from collections import deque
 from collections.abc import Callable
 
-from peergrid.peers.outbox import Await, Outbox
+from peergrid.peers.site.state import SiteState
 from peergrid.policies.job import Job
 
 
 class Dependencies:
     def __init__(
-        self, out: Outbox, release: Callable[[Job], None], cancel: Callable[[Job], None]
+        self, state: SiteState, release: Callable[[Job], None], cancel: Callable[[Job], None]
     ) -> None:
-        self.out = out
-        self.completed: dict[int, bool] = {}  # the parents that have an outcome
+        self.out, self.completed = state.out, state.parents
         self._release, self._cancel = release, cancel
-        self._held: dict[int, tuple[Job, set[int]]] = {}  # with the parents that it waits for
+        self.waiting: dict[int, tuple[Job, set[int]]] = {}  # with the parents that it waits for
         self._children: dict[int, list[int]] = {}
         self._doomed: deque[Job] = deque()
 
@@ -26,30 +25,31 @@ class Dependencies:
         parents = [parent for parent in job.terms.after if parent not in self.completed]
         for parent in parents:
             self._children.setdefault(parent, []).append(job.id)
-        self._held[job.id] = job, set(parents)
+        self.waiting[job.id] = job, set(parents)
         self._look_at(job.id)
 
-    def parent_ended(self, parent: int, has_completed: bool) -> None:
-        self.completed[parent] = has_completed
-        for child in self._children.pop(parent, ()):
-            if child not in self._held:
+    def concluded(self, job: int) -> None:
+        if self.waiting.pop(job, None):  # its user has cancelled it
+            self.out.wake(None, self._look_at, job)
+        for child in self._children.pop(job, ()):
+            if child not in self.waiting:
                 continue
-            if has_completed:
-                self._held[child][1].remove(parent)
+            if self.completed[job]:
+                self.waiting[child][1].remove(job)
                 self._look_at(child)
             else:
-                self._doom(self._held.pop(child)[0])
+                self._doom(self.waiting.pop(child)[0])
 
     def _look_at(self, id_: int) -> None:
-        (job, parents), out = self._held[id_], self.out
+        (job, parents), out = self.waiting[id_], self.out
         assert job.terms
         if parents:
             return
         if job.terms.not_before > out.now:
             out.wake(job.terms.not_before, self._look_at, id_)
-            out.commands.append(Await(job.terms.not_before))
+            out.expect(job.terms.not_before)
         else:
-            del self._held[id_]
+            del self.waiting[id_]
             self._release(job)
 
     def _doom(self, job: Job) -> None:

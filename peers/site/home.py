@@ -1,190 +1,179 @@
 """Home owns the jobs submitted at a site, from acceptance to their one outcome.
 
-It awards one numbered attempt at a time. An attempt that was never granted cannot be
-running, and is dropped freely. A granted one is replaced only when its runner reports that it
-has stopped, or when home has waited longer than any grant can last.
+It awards one numbered attempt at a time. An attempt that was never granted cannot be running, and
+is dropped freely. A granted one is replaced only when its runner reports that it has stopped, or
+when home has waited longer than any grant can last.
+
+A co-allocated job has several attempts at once, its parts, each with its own lease. None is granted
+until every runner has asked and has its input. If one is lost, home stops the others.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
-from msgspec import Struct
-
+from peergrid.peers import records as r
 from peergrid.peers.grid import Grid
 from peergrid.peers.handoff import (
     AttemptResult,
     Grant,
     GrantRequest,
     Handover,
-    Recalling,
+    Recall,
     Receipt,
     Refusal,
 )
-from peergrid.peers.outbox import Outbox
-from peergrid.peers.records import LOSSES, NOBODY, RESULTS, Cause, Ending, Kind, State
+from peergrid.peers.records import NOBODY, RESULTS, Cause, Ending, State
 from peergrid.peers.site.dependencies import Dependencies
 from peergrid.peers.site.leases import retry_after
-from peergrid.policies.job import Job
+from peergrid.peers.site.runner import Runner
+from peergrid.peers.site.state import GRANTED, SPLIT, UNPLACED, Award, OwnJob, SiteState
+from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.timebase import NEVER
 
 AWARD_SENDS = 3  # an award is dropped once this many go unanswered
 MAX_REFUSALS = 3  # after these, a winner must take the job however long its wait has grown
 DRIFT_MARGIN = 8  # home waits a lease and this fraction of one (1/8) more
-
-
-class Owned(Struct, gc=False):
-    job: Job
-    attempt: int = 0
-    runner: int = NOBODY  # of the current attempt, if there is one
-    granted: bool = False
-    max_wait: int | None = None
-    sends: int = 0
-    refusals: int = 0
-    losses: int = 0
-    recalls: int = 0
-    is_cancelled: bool = False
-
-    @property
-    def max_replans(self) -> int | None:
-        return self.job.terms.max_replans if self.job.terms else None
+_GIVEN_BACK = {Ending.RETURNED: Cause.RETURNED, Ending.RECALLED: Cause.RECALLED}
 
 
 class Home:
     def __init__(
-        self,
-        grid: Grid,
-        out: Outbox,
-        place: Callable[[Job, int | None], None],
-        run_here: Callable[[Job, int], None],
-        recall: Callable[[int, Recalling], None],
+        self, grid: Grid, state: SiteState, runner: Runner, place: Callable[[Job, int | None], None]
     ) -> None:
-        self.grid = grid
-        self.out = out
-        self.owned: dict[int, Owned] = {}
-        self._place = place
-        self._run_here = run_here
-        self._recall = recall
+        """`place(job, site to avoid)` asks the protocol. `runner` is that of the same site."""
+        self.grid, self.out, self.owned, self._record = grid, state.out, state.owned, state.record
+        self._runner, self._place = runner, place
         self.dependencies = Dependencies(
-            out,
+            state,
             release=lambda job: place(job, None),
             cancel=lambda job: self._conclude(self.owned[job.id], State.CANCELLED),
         )
-        lease = grid.settings.lease
-        self._full_wait = lease + lease // DRIFT_MARGIN
+        self._full_wait = grid.settings.lease + grid.settings.lease // DRIFT_MARGIN
 
     def accept(self, job: Job) -> None:
-        self.owned[job.id] = Owned(job)
-        self.out.jobs.append(job)
         allowed = job.terms.max_replans if job.terms else None
-        self.out.save(Kind.ACCEPTED, job.id, value=0 if allowed is None else allowed + 1)
+        self._record(r.Accepted(job.id, 0 if allowed is None else allowed + 1), job)
         self._admit(job)
 
-    def cancel(self, job: int) -> None:
+    def on_cancel(self, sender: int, request: r.CancelRequested) -> None:
         """The outcome waits until the job is known to have stopped, and a result may come first."""
-        owned = self.owned.get(job)
+        owned = self.owned.get(request.job)
         if not owned or owned.is_cancelled:
             return
-        owned.is_cancelled = True
-        self.out.save(Kind.CALLED_OFF, job)
-        if owned.runner == NOBODY:
+        self._record(request)
+        if owned.stage is UNPLACED:
             self._conclude(owned, State.CANCELLED)
             return
-        self._insist((job, owned.attempt, 1))
-        if not owned.granted:
-            self._replace(owned, Cause.RECALLED)
+        is_stopped_at_once = owned.runner == NOBODY or not self._is_granted(owned)
+        self._insist((request.job, owned.attempt, 1))
+        if is_stopped_at_once:
+            self._take_back(owned, Cause.RECALLED)
 
-    def resume(self, unplaced: list[Job]) -> None:
-        """After a restart: when each lease was last renewed is not on record, so wait in full."""
-        out = self.out
+    def resume(self, unplaced: Sequence[Job]) -> None:
+        """After a restart. When each lease was last renewed is not on record, so wait in full."""
+        split = [owned for owned in self.owned.values() if owned.awards and owned.runner == NOBODY]
         for owned in list(self.owned.values()):
-            if owned.runner not in (NOBODY, out.peer):
-                out.wake(out.now + self._full_wait, self._give_up, owned.job.id)
-            if owned.runner != NOBODY:
-                self._insist((owned.job.id, owned.attempt, 1))
+            if owned.runner not in (NOBODY, self.out.peer):
+                self._await_renewal(owned.job.id, owned.attempt)
+            self._insist((owned.job.id, owned.attempt, 1))
         for job in unplaced:
             self._admit(job)
+        for owned in split:  # which of its parts had finished is not on record either
+            for attempt, award in owned.awards.items():
+                self._await_renewal(owned.job.id, attempt)
+                award.ending = Ending.LOST if award.runner == self.out.peer else None
+            self._take_back(owned, Cause.SILENT)
 
     def award(
-        self, job: Job, site: int, max_wait: int | None, bids: Sequence[tuple[int, int]]
+        self, job: Job, site: int, max_wait: int | None = None, bids: Sequence[tuple[int, int]] = ()
     ) -> None:
-        out = self.out
-        owned = self.owned.get(job.id)
-        if owned is None:  # policies are not told of a cancel
+        if (owned := self.owned.get(job.id)) is None:  # protocols are not told of a cancel
             return
-        assert owned.runner == NOBODY, f"job {job.id} already has a current attempt"
-        owned.attempt += 1
-        owned.runner = site
-        if bids:
-            about = (out.now, Kind.BID, out.peer, job.id, owned.attempt)
-            out.records += [about + bid for bid in bids]
-        out.save(Kind.AWARDED, job.id, owned.attempt, site)
-        owned.granted = site == out.peer
-        if owned.granted:
-            self._run_here(owned.job, owned.attempt)
+        out, attempt = self.out, owned.attempt + 1
+        for bidder, response in bids:
+            out.save(r.BidReceived(job.id, attempt, bidder, response))
+        self._record(r.Awarded(job.id, attempt, site))
+        if site == out.peer:
+            self._runner.admit_own(owned.job)
         else:
-            owned.max_wait = max_wait if owned.refusals < MAX_REFUSALS else None
-            owned.sends = 0
+            owned.max_wait, owned.sends = max_wait if owned.refusals < MAX_REFUSALS else None, 0
             self._hand_over(job.id)
+
+    def award_parts(self, job: Job, parts: Mapping[int, Job]) -> None:
+        if (owned := self.owned.get(job.id)) is None:
+            return
+        first, owned.max_wait, owned.sends = owned.attempt + 1, None, 0
+        for attempt, (site, part) in enumerate(parts.items(), first):
+            self._record(r.Awarded(job.id, attempt, site))
+            self._record(r.PartAwarded(job.id, attempt, first, part.request.cpus))
+            owned.awards[attempt].job = part
+        self._hand_over(job.id)
+        self._grant_parts_if_ready(owned)
 
     def revise(self, job: Job) -> None:
         if job.id in self.owned:
             self.owned[job.id].job = job
             self.out.jobs.append(job)
 
-    def reject(self, job: Job, offers: Sequence[tuple[int, int]]) -> None:
-        if job.id not in self.owned:
-            return
-        for deadline, budget in offers:
-            self.out.save(Kind.COUNTERED, job.id, other=deadline, value=min(budget, NEVER))
-        self._conclude(self.owned[job.id], State.REJECTED)
+    def recall(self, job: int, even_if_running: bool = False) -> None:
+        owned = self.owned[job]
+        self._recall(owned.runner, Recall(job, owned.attempt, even_if_running))
+
+    def reject(self, job: Job, offers: Sequence[tuple[int, int]] = ()) -> None:
+        if job.id in self.owned:
+            for deadline, budget in offers:
+                self.out.save(r.Countered(job.id, deadline, min(budget, NEVER)))
+            self._conclude(self.owned[job.id], State.REJECTED)
 
     def on_refusal(self, runner: int, refusal: Refusal) -> None:
-        owned = self._current(runner, refusal.job, refusal.attempt)
-        if owned and not owned.granted:
-            owned.refusals += 1
-            self._replace(owned, Cause.REFUSED, avoid=not refusal.fits)
+        job = refusal.job
+        if self._current(runner, job, refusal.attempt) and not self._is_granted(self.owned[job]):
+            self._take_back(self.owned[job], Cause.REFUSED, avoid=not refusal.fits)
 
     def on_grant_request(self, runner: int, request: GrantRequest) -> None:
-        out = self.out
-        current, void = [], []
+        current, void, parts = [], [], []
         for held in request.held:
-            owned = self._current(runner, *held)
-            if owned is None:
+            if (award := self._current(runner, *held)) is None:
                 void.append(held)
-                continue
-            if not owned.granted:
-                owned.granted = True
-                out.save(Kind.GRANTED, *held, runner)
-                out.wake(None, self._hand_over, held[0])
-            out.wake(out.now + self._full_wait, self._give_up, held[0])
-            current.append(held)
-        out.send(runner, Grant(request.incarnation, request.sent, tuple(current), tuple(void)))
+            elif award.is_part:
+                parts.append(held)
+            else:
+                if self.owned[held[0]].stage is not GRANTED:
+                    self._record(r.Granted(*held, runner))
+                    self.out.wake(None, self._hand_over, held[0])
+                self._await_renewal(*held)
+                current.append(held)
+        self.out.send(runner, Grant(request.incarnation, request.sent, tuple(current), tuple(void)))
+        for job, attempt in parts:
+            self._on_request_for_part(runner, job, attempt, request)
 
     def on_result(self, runner: int, result: AttemptResult) -> None:
-        self.settle(runner, result.job, result.attempt, result.ending, result.saved)
+        self.settle(runner, result)
         self.out.send(runner, Receipt(result.job, result.attempt))
 
-    def settle(self, runner: int, job: int, attempt: int, ending: Ending, saved: int) -> None:
-        """An attempt is over. Only the current one's ending counts."""
-        owned = self._current(runner, job, attempt)
-        if owned is None:
+    def settle(self, runner: int, result: AttemptResult) -> None:
+        """An attempt is over. Only a current one's ending counts."""
+        if (award := self._current(runner, result.job, result.attempt)) is None:
             return
-        if state := RESULTS.get(ending):
-            self._conclude(owned, state)
+        owned, ending, award.ending = self.owned[result.job], result.ending, result.ending
+        if runner != self.out.peer:
+            self.out.wake(None, self._on_silence, (result.job, result.attempt))
+        if ending in RESULTS and owned.cause is None:
+            if not award.is_part or all(other.ending for other in owned.awards.values()):
+                self._conclude(owned, RESULTS[owned.awards[owned.attempt].ending or ending])
         elif ending is Ending.CANCELLED:
             self._conclude(owned, State.CANCELLED)
-        elif ending is Ending.RETURNED:
-            self._replace(owned, Cause.RETURNED)
-        elif ending is Ending.RECALLED:
-            owned.recalls += 1
-            self._replace(owned, Cause.RECALLED)
-        elif ending is Ending.PREEMPTED and owned.max_replans != 0:
-            if saved:
-                self._keep(owned, saved)
-            self._replace(owned, Cause.PREEMPTED, avoid=False)
-        elif owned.granted:
-            self._replace(owned, Cause.STOPPED, avoid=False)
+        elif ending in _GIVEN_BACK:
+            self._take_back(owned, _GIVEN_BACK[ending])
+        elif ending is Ending.PREEMPTED and (owned.job.terms or PLAIN).max_replans != 0:
+            if result.kept and not award.is_part:  # from now on, the job is what is left to do
+                kept = min(result.kept, owned.job.estimate - 1)
+                self.revise(owned.job.after_checkpoint(kept))
+                self._record(r.Checkpointed(result.job, result.attempt, runner, kept))
+            self._take_back(owned, Cause.PREEMPTED, avoid=False)
+        elif self._is_granted(owned):
+            self._take_back(owned, Cause.STOPPED, avoid=False)
         else:
-            self._replace(owned, Cause.UNANSWERED)
+            self._take_back(owned, Cause.UNANSWERED)
 
     def _admit(self, job: Job) -> None:
         if job.terms:
@@ -192,25 +181,28 @@ class Home:
         else:
             self._place(job, None)
 
-    def _keep(self, owned: Owned, saved: int) -> None:
-        """From now on, the job is what its checkpoint leaves to be done."""
-        job = owned.job
-        saved = min(saved, job.estimate - 1)
-        self.revise(job.after_checkpoint(saved))
-        self.out.save(Kind.CHECKPOINTED, job.id, owned.attempt, owned.runner, saved)
+    def _current(self, runner: int, job: int, attempt: int) -> Award | None:
+        """This is the fence: what any other attempt or runner says is ignored."""
+        award = owned.awards.get(attempt) if (owned := self.owned.get(job)) else None
+        return award if award and award.runner == runner else None
 
-    def _current(self, runner: int, job: int, attempt: int) -> Owned | None:
-        owned = self.owned.get(job)
-        return owned if owned and owned.attempt == attempt and owned.runner == runner else None
+    def _is_granted(self, owned: OwnJob) -> bool:
+        return owned.stage is GRANTED or owned.runner == self.out.peer
+
+    def _away(self, owned: OwnJob) -> dict[int, Award]:
+        return {n: award for n, award in owned.awards.items() if award.runner != self.out.peer}
 
     def _hand_over(self, job: int) -> None:
         owned, out = self.owned[job], self.out
-        if owned.sends == AWARD_SENDS:
-            self._replace(owned, Cause.UNANSWERED)
-            return
-        owned.sends += 1
-        out.send(owned.runner, Handover(owned.job, owned.attempt, owned.max_wait))
-        out.wake(out.now + self.grid.timeout(out.peer, owned.runner), self._hand_over, job)
+        silent = {n: award for n, award in self._away(owned).items() if not award.request}
+        if silent and owned.sends == AWARD_SENDS:
+            self._take_back(owned, Cause.UNANSWERED)
+        elif silent:
+            owned.sends += 1
+            for attempt, award in silent.items():
+                out.send(award.runner, Handover(award.job or owned.job, attempt, owned.max_wait))
+            timeout = self.grid.timeout(out.peer, *[award.runner for award in silent.values()])
+            out.wake(out.now + timeout, self._hand_over, job)
 
     def _insist(self, about: tuple[int, int, int]) -> None:
         """Repeats a cancel, or an award from before a restart, until it has had its effect."""
@@ -219,8 +211,8 @@ class Home:
         if not owned or owned.attempt != attempt or (runner := owned.runner) == NOBODY:
             return
         if owned.is_cancelled:
-            self._recall(runner, Recalling(job, attempt, is_cancelled=True))
-        elif owned.granted:
+            self._recall(runner, Recall(job, attempt, is_cancelled=True))
+        elif self._is_granted(owned):
             return
         else:
             out.send(runner, Handover(owned.job, attempt, None))
@@ -228,20 +220,65 @@ class Home:
             again = out.now + retry_after(self.grid, out.peer, runner, tries)
             out.wake(again, self._insist, (job, attempt, tries + 1))
 
-    def _give_up(self, job: int) -> None:
-        owned = self.owned[job]
-        self._replace(owned, Cause.SILENT if owned.granted else Cause.UNANSWERED)
+    def _on_request_for_part(
+        self, runner: int, job: int, attempt: int, request: GrantRequest
+    ) -> None:
+        if (award := self._current(runner, job, attempt)) is None or award.ending:
+            return
+        if (owned := self.owned[job]).cause:
+            self._recall(runner, Recall(job, attempt))
+            return
+        award.request = request
+        self._await_renewal(job, attempt)
+        if owned.stage is GRANTED:
+            self._grant_part(job, attempt, award)
+        else:
+            self._grant_parts_if_ready(owned)
 
-    def _replace(self, owned: Owned, cause: Cause, avoid: bool = True) -> None:
-        runner = owned.runner
-        self.out.save(Kind.REPLACED, owned.job.id, owned.attempt, runner, cause)
-        self._cancel_timer(owned)
-        self._plan_again(owned, cause, runner if avoid else None)
+    def _grant_parts_if_ready(self, owned: OwnJob) -> None:
+        job, away = owned.job.id, self._away(owned)
+        if not all(award.request and job not in award.request.unready for award in away.values()):
+            return
+        self.out.wake(None, self._hand_over, job)
+        for part in [award.job for n, award in owned.awards.items() if award.job and n not in away]:
+            self._runner.admit_own(part)
+        if away.keys() <= owned.awards.keys():  # unless home's own part has lost its nodes
+            for attempt, award in away.items():
+                self._record(r.Granted(job, attempt, award.runner))
+                self._grant_part(job, attempt, award)
 
-    def _plan_again(self, owned: Owned, cause: Cause, avoid: int | None) -> None:
-        owned.runner = NOBODY
-        owned.losses += cause in LOSSES
-        allowed = owned.max_replans
+    def _grant_part(self, job: int, attempt: int, award: Award) -> None:
+        request = award.request
+        assert request
+        self.out.send(award.runner, Grant(request.incarnation, request.sent, ((job, attempt),), ()))
+
+    def _await_renewal(self, job: int, attempt: int) -> None:
+        self.out.wake(self.out.now + self._full_wait, self._on_silence, (job, attempt))
+
+    def _on_silence(self, held: tuple[int, int]) -> None:
+        owned = self.owned[held[0]]
+        owned.awards[held[1]].ending = Ending.EXPIRED
+        self._take_back(owned, Cause.SILENT if self._is_granted(owned) else Cause.UNANSWERED)
+
+    def _take_back(self, owned: OwnJob, cause: Cause, avoid: bool = True) -> None:
+        """Replace the attempts that cannot be running, and ask for any other parts to stop."""
+        job, runner, is_news = owned.job.id, owned.runner, owned.cause is None
+        owned.cause = cause = owned.cause or (Cause.UNANSWERED if owned.stage is SPLIT else cause)
+        to_stop = {n: a for n, a in owned.awards.items() if a.is_part and not a.ending}
+        self._cancel_timers(owned, but=to_stop if owned.stage is GRANTED else ())
+        for attempt, award in list(owned.awards.items()):
+            if attempt not in to_stop or owned.stage is not GRANTED:
+                why = cause if len(owned.awards) == 1 else Cause.WITH_OTHER_PARTS
+                self._record(r.Replaced(job, attempt, award.runner, why))
+        is_over = not owned.awards
+        for attempt, award in to_stop.items() if is_news else ():
+            self._recall(award.runner, Recall(job, attempt))
+        if is_over:
+            owned.cause = None
+            self._plan_again(owned, runner if avoid and runner != NOBODY else None)
+
+    def _plan_again(self, owned: OwnJob, avoid: int | None) -> None:
+        allowed = (owned.job.terms or PLAIN).max_replans
         if owned.losses > (self.grid.settings.max_replans if allowed is None else allowed):
             self._conclude(owned, State.FAILED)
         elif owned.is_cancelled:
@@ -249,14 +286,22 @@ class Home:
         else:
             self._place(owned.job, avoid)
 
-    def _conclude(self, owned: Owned, state: State) -> None:
-        self.out.save(Kind.OUTCOME, owned.job.id, owned.attempt, owned.runner, state)
-        self._cancel_timer(owned)
-        del self.owned[owned.job.id]
-        if owned.job.terms and owned.job.terms.is_parent:
-            self.dependencies.parent_ended(owned.job.id, state is State.COMPLETED)
+    def _conclude(self, owned: OwnJob, state: State) -> None:
+        job, last = owned.job, owned.awards.get(owned.attempt)
+        self._cancel_timers(owned)
+        self._record(r.Concluded(job.id, owned.attempt, last.runner if last else NOBODY, state))
+        if job.terms:
+            self.dependencies.concluded(job.id)
 
-    def _cancel_timer(self, owned: Owned) -> None:
-        if owned.runner != self.out.peer and owned.runner != NOBODY:
+    def _cancel_timers(self, owned: OwnJob, but: Container[int] = ()) -> None:
+        if owned.runner != self.out.peer:
             self.out.wake(None, self._hand_over, owned.job.id)
-            self.out.wake(None, self._give_up, owned.job.id)
+            for attempt in owned.awards:
+                if attempt not in but:
+                    self.out.wake(None, self._on_silence, (owned.job.id, attempt))
+
+    def _recall(self, runner: int, recall: Recall) -> None:
+        if runner == self.out.peer:
+            self._runner.on_recall(runner, recall)
+        else:
+            self.out.send(runner, recall)

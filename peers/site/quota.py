@@ -7,40 +7,43 @@ same quota get it in order of arrival.
 from collections import Counter
 from collections.abc import Callable
 
-from peergrid.peers.outbox import Outbox
-from peergrid.peers.records import Kind
-from peergrid.peers.site.held import Held
+from peergrid.peers.records import DiskFreed, DiskTaken
+from peergrid.peers.site.state import Held, SiteState
 from peergrid.policies.shares.agreement import DISK, Agreement, Limit
 
 
 class Quota:
-    def __init__(self, agreement: Agreement, out: Outbox, proceed: Callable[[Held], None]) -> None:
-        self._agreement, self._out, self._proceed = agreement, out, proceed
+    def __init__(
+        self, agreement: Agreement, state: SiteState, proceed: Callable[[Held], None]
+    ) -> None:
+        self._agreement, self._state, self._proceed = agreement, state, proceed
         self._used = Counter[Limit]()
-        self._holders: dict[int, Held] = {}
         self._waiting: dict[int, Held] = {}
 
     def request(self, held: Held) -> None:
         """The attempt proceeds now, or once there is room."""
-        if held.job.id in self._holders or not self._limits(held):
+        if held.has_disk or not self._limits(held):
             self._proceed(held)
         else:
             self._waiting[held.job.id] = held
             self.serve()
 
-    def restore(self, held: Held) -> None:
-        self._holders[held.job.id] = held
-        self._count(held, +1)
+    def recount(self) -> bool:
+        """Count the disk that attempts hold, and say whether the count was right already."""
+        before, self._used = self._used, Counter()
+        for held in self._state.held.values():
+            self._count(held, held.has_disk)
+        return before == self._used
 
-    def free(self, job: int) -> None:
+    def free(self, held: Held) -> None:
         """Others get the room only at the next `serve`."""
-        self._waiting.pop(job, None)
-        if held := self._holders.pop(job, None):
+        self._waiting.pop(held.job.id, None)
+        if held.has_disk:
             self._count(held, -1)
-            self._out.save(Kind.DISK_FREED, job, held.attempt)
+            self._state.record(DiskFreed(held.job.id, held.attempt))
 
     def serve(self) -> None:
-        period = self._agreement.period_at(self._out.now)
+        period = self._agreement.period_at(self._state.out.now)
         full: set[Limit] = set()
         served = []
         for job, held in list(self._waiting.items()):
@@ -48,8 +51,8 @@ class Quota:
             if full.isdisjoint(limits):
                 full.update(at for at in limits if self._used[at] + need > at.most[period])
             if full.isdisjoint(limits):
-                self.restore(self._waiting.pop(job))
-                self._out.save(Kind.DISK_TAKEN, job, held.attempt, value=need)
+                self._count(self._waiting.pop(job), +1)
+                self._state.record(DiskTaken(job, held.attempt, need))
                 served.append(held)
         for held in served:
             self._proceed(held)

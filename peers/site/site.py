@@ -1,27 +1,21 @@
-"""A site routes events among its home, its runner, its local scheduler and its grid policy."""
+"""A site routes events among its home, its runner, its local scheduler and its protocol.
+
+It is the `SiteView` that a protocol is given.
+"""
 
 from collections.abc import Mapping, Sequence
 
-from peergrid.peers.events import Boot, Cancelled, Ended, Resized, Submitted
+from peergrid.peers import handoff
+from peergrid.peers.events import Boot, Submitted
 from peergrid.peers.grid import Grid
-from peergrid.peers.handoff import (
-    AttemptResult,
-    Grant,
-    GrantRequest,
-    Handover,
-    Recalling,
-    Receipt,
-    Refusal,
-)
 from peergrid.peers.network import NetworkRestarted, Transferred
 from peergrid.peers.outbox import Outbox
 from peergrid.peers.peer import Peer
-from peergrid.peers.records import NOBODY
-from peergrid.peers.site.held import WAITING
+from peergrid.peers.records import NOBODY, CancelRequested, Ended, Resized
 from peergrid.peers.site.home import Home
-from peergrid.peers.site.parts import SpreadingHome
 from peergrid.peers.site.recovery import recover
 from peergrid.peers.site.runner import Runner
+from peergrid.peers.site.state import ENDED, QUEUED, RUNNING, UNPLACED, SiteState
 from peergrid.policies.job import Job
 from peergrid.policies.protocols.quote import Quote, transfer_times
 from peergrid.policies.protocols.registry import create_protocol
@@ -33,30 +27,28 @@ class Site(Peer):
         super().__init__(grid, out, incarnation)
         self.partners: Sequence[int] = grid.topology.partners(self.id)
         self.knows_all_partners = True
+        self.state = SiteState(out)
         self.scheduler = grid.scheduler_for(self.id)
-        self.runner: Runner = Runner(
-            grid, out, incarnation, self.scheduler, lambda *ending: self.home.settle(*ending)
-        )
-        kind_of_home = SpreadingHome if grid.settings.coallocate else Home
-        self.home = kind_of_home(grid, out, self._place, self.runner.admit_own, self._recall)
+        self.runner = runner = Runner(grid, self.state, incarnation, self.scheduler)
         self.protocol = create_protocol(self)
+        self.home = home = Home(grid, self.state, runner, self.protocol.place)
+        runner.settle_own = home.settle
         self._changes_seen = 0
-        self.handlers |= {
+        self.handlers |= self.protocol.handlers | {
             Submitted: self._on_submitted,
-            Cancelled: lambda host, cancelled: self.home.cancel(cancelled.job),
-            Refusal: self.home.on_refusal,
-            GrantRequest: self.home.on_grant_request,
-            AttemptResult: self.home.on_result,
-            Handover: self.runner.on_handover,
-            Grant: self.runner.on_grant,
-            Recalling: self.runner.on_recall,
-            Receipt: self.runner.on_receipt,
-            Ended: self.runner.on_ended,
-            Resized: lambda host, resized: self.runner.resize(resized.slots),
-            Transferred: self.runner.on_transferred,
-            NetworkRestarted: lambda network, _: self.runner.transfers.resend(),
+            CancelRequested: home.on_cancel,
+            handoff.Refusal: home.on_refusal,
+            handoff.GrantRequest: home.on_grant_request,
+            handoff.AttemptResult: home.on_result,
+            handoff.Handover: runner.on_handover,
+            handoff.Grant: runner.on_grant,
+            handoff.Recall: runner.on_recall,
+            handoff.Receipt: runner.on_receipt,
+            Ended: runner.on_ended,
+            Resized: lambda _, resized: runner.resize(resized.slots),
+            Transferred: runner.on_transferred,
+            NetworkRestarted: lambda *_: runner.transfers.resend(),
         }
-        self.handlers |= self.protocol.handlers
 
     def handle(self, now: int, sender: int, event: object) -> None:
         self.now = self.out.now = now
@@ -75,56 +67,64 @@ class Site(Peer):
 
     def boot(self, sender: int, boot: Boot) -> None:
         self.protocol.start(restarted=self.incarnation > 0)
-        recover(self.home, self.runner, boot)
+        recover(self.state, self.home, self.runner, boot)
 
     def needs(self, job: int) -> bool:
-        return (
-            job in self.home.owned
-            or job in self.runner.held
-            or job in self.home.dependencies.completed
-        )
+        return job in self.state.owned or job in self.state.held or job in self.state.parents
+
+    def validate(self) -> None:
+        owned, held, runner = self.state.owned, self.state.held, self.runner
+        unplaced = {job for job, one in owned.items() if one.stage is UNPLACED}
+        assert unplaced == {job for job, one in owned.items() if not one.awards}, "stages"
+        assert self.home.dependencies.waiting.keys() <= unplaced, "dependencies"
+        here = {
+            (j, n) for j, o in owned.items() for n, a in o.awards.items() if a.runner == self.id
+        }
+        leased = {
+            (j, h.attempt) for some in runner.leases.by_home.values() for j, h in some.items()
+        }
+        assert here | leased == {(job, one.attempt) for job, one in held.items()}, "attempts"
+        queued = [one for one in held.values() if one.stage is QUEUED and one.entry]
+        assert all(runner.next_lapse <= one.deadline for one in queued), "the next lapse"
+        waiting = {one.entry: not one.is_ready for one in queued}
+        waiting |= {e: False for e in runner.placeholders.entries.values() if e.end is None}
+        assert self.scheduler.validate() == waiting, "the queue"
+        assert all(held[job].stage is not RUNNING for job in runner.transfers.moving), "transfers"
+        assert not runner.quota or runner.quota.recount(), "the disk in use"
+
+    # What protocols ask and do. `SiteView` explains each.
 
     def quote(self, job: Job) -> Quote | None:
         scheduler = self.scheduler
-        entry = scheduler.offer(job, self.now)
-        if entry is None:
+        if (entry := scheduler.offer(job, self.now)) is None:
             return None
-        wait = self.runner.wait(entry)
-        route = self.route(job, self.id)
-        inward, outward = (
-            transfer_times(job, route, self.runner.transfers.flows) if route else (0, 0)
+        wait, route = self.runner.wait(entry), self.route(job, self.id)
+        transfers = transfer_times(job, route, self.runner.transfers.flows) if route else (0, 0)
+        quote = Quote.of(
+            wait, entry.duration, entry.width, scheduler.idle, scheduler.slots, *transfers
         )
-        share, utilization = entry.width / scheduler.slots, 1 - scheduler.idle / scheduler.slots
-        quote = Quote.of(wait, entry.duration, share, utilization, inward, outward)
         if job.terms and job.terms.rank:
             return quote.ranked(job, scheduler.machine, scheduler.pace)
         return quote
 
-    def runner_of(self, job: int, if_recallable: bool = False) -> int | None:
-        owned, held = self.home.owned.get(job), self.runner.held.get(job)
-        if not owned or owned.runner == NOBODY:
-            return None
-        is_fixed = owned.recalls >= self.settings.max_hops or (held and held.stage not in WAITING)
-        return None if if_recallable and is_fixed else owned.runner
+    def status(self, job: Job | None = None) -> Status:
+        scheduler, machine = self.scheduler, self.scheduler.machine
+        free = scheduler.free_after_queue(self.now, job)
+        running = (held.job.request for held in self.state.held.values() if held.stage is RUNNING)
+        load = machine.memory_use(running), tuple(self.runner.transfers.flows.items())
+        profile = tuple(free.times), tuple(free.free)
+        return Status(self.id, self.now, machine, scheduler.slots, *profile, *load, scheduler.pace)
 
     def demand(self) -> tuple[Demand, ...]:
-        return self.runner.demand()
+        here = self.state.held.values()
+        return Demand.of(held.entry for held in here if held.entry and held.stage is not ENDED)
 
-    def status(self, job: Job | None = None) -> Status:
-        now, scheduler, machine = self.now, self.scheduler, self.scheduler.machine
-        profile = scheduler.free_after_queue(now, job)
-        memory = (machine.memory_per_node or 0) * machine.nodes
-        return Status(
-            self.id,
-            now,
-            machine,
-            scheduler.slots,
-            tuple(profile.times),
-            tuple(profile.free),
-            self.runner.memory_in_use() / memory if memory else 0.0,
-            tuple(self.runner.transfers.flows.items()),
-            scheduler.pace,
-        )
+    def runner_of(self, job: int, if_recallable: bool = False) -> int | None:
+        owned, held = self.state.owned.get(job), self.state.held.get(job)
+        if not owned or owned.runner == NOBODY:
+            return None
+        is_fixed = owned.recalls >= self.settings.max_hops or (held and held.stage is not QUEUED)
+        return None if if_recallable and is_fixed else owned.runner
 
     def award(
         self, job: Job, site: int, max_wait: int | None = None, bids: Sequence[tuple[int, int]] = ()
@@ -132,15 +132,13 @@ class Site(Peer):
         self.home.award(job, site, max_wait, bids)
 
     def award_parts(self, job: Job, parts: Mapping[int, Job]) -> None:
-        assert isinstance(self.home, SpreadingHome)
-        self.home.award_parts(job.id, parts)
+        self.home.award_parts(job, parts)
 
     def revise(self, job: Job) -> None:
         self.home.revise(job)
 
     def recall(self, job: int, even_if_running: bool = False) -> None:
-        owned = self.home.owned[job]
-        self._recall(owned.runner, Recalling(job, owned.attempt, even_if_running))
+        self.home.recall(job, even_if_running)
 
     def give_up(self, job: Job) -> None:
         self.protocol.fits_nowhere(job)
@@ -157,12 +155,3 @@ class Site(Peer):
     def _on_submitted(self, sender: int, submitted: Submitted) -> None:
         for job in submitted.jobs:
             self.home.accept(job)
-
-    def _place(self, job: Job, avoid: int | None) -> None:
-        self.protocol.place(job, avoid)
-
-    def _recall(self, runner: int, recall: Recalling) -> None:
-        if runner == self.id:
-            self.runner.on_recall(self.id, recall)
-        else:
-            self.out.send(runner, recall)

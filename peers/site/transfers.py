@@ -3,7 +3,7 @@
 from peergrid.peers.grid import Grid
 from peergrid.peers.network import AbortTransfer, Transfer, Transferred
 from peergrid.peers.outbox import Outbox
-from peergrid.peers.site.held import Held
+from peergrid.peers.site.state import Held
 from peergrid.topology.routes import Link, Route
 
 
@@ -13,7 +13,7 @@ class Transfers:
         self.out = out
         self.flows: dict[Link, int] = {}  # the only traffic that this site knows of
         self._network = grid.network
-        self._moving: dict[int, tuple[Transfer, int, Route]] = {}  # by job, with when it began
+        self.moving: dict[int, tuple[Transfer, int, Route]] = {}  # by job, with when it began
 
     def begin(self, held: Held, outward: bool) -> None:
         job = held.job
@@ -21,27 +21,27 @@ class Transfers:
         account = job.account
         transfer = Transfer(job.id, held.attempt, outward, job.home, size, account)
         route = self.grid.route(job.home, self.out.peer, account, self.out.now)
-        self._moving[job.id] = (transfer, self.out.now, route)
+        self.moving[job.id] = (transfer, self.out.now, route)
         self._count(route, +1)
         self._send(transfer)
 
     def finish(self, done: Transferred) -> int | None:
         """How long the transfer took, or None if nobody is waiting for it."""
-        transfer, began, route = self._moving.get(done.job, (None, 0, ()))
+        transfer, began, route = self.moving.get(done.job, (None, 0, ()))
         if not transfer or (transfer.attempt, transfer.outward) != (done.attempt, done.outward):
             return None
-        del self._moving[done.job]
+        del self.moving[done.job]
         self._count(route, -1)
         return self.out.now - began
 
     def abort(self, job: int) -> None:
-        if job in self._moving:
-            transfer, _, route = self._moving.pop(job)
+        if job in self.moving:
+            transfer, _, route = self.moving.pop(job)
             self._count(route, -1)
             self._send(AbortTransfer(job, transfer.attempt, transfer.outward))
 
     def resend(self) -> None:
-        for transfer, _, _ in self._moving.values():
+        for transfer, _, _ in self.moving.values():
             self._send(transfer)
 
     def _send(self, message: Transfer | AbortTransfer) -> None:

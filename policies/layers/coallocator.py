@@ -134,9 +134,9 @@ class Coallocator(Layer):
         offers = [self._most(job, status, slowest, survey) for status in survey.statuses]
         chosen: list[tuple[int, Status]] = []
         for _, cpus, status in sorted(filter(None, offers), key=lambda o: (o[0], -o[1])):
-            if sum(cpus for cpus, _ in chosen) < job.cpus:
+            if sum(cpus for cpus, _ in chosen) < job.request.cpus:
                 chosen.append((cpus, status))
-        left, taken = job.cpus, []
+        left, taken = job.request.cpus, []
         for cpus, status in sorted(chosen, key=lambda offer: -offer[0]):
             if left:
                 taken.append((min(cpus, left), status))
@@ -154,25 +154,19 @@ class Coallocator(Layer):
         def part(cpus: int) -> Job:
             return self._part(job, cpus, status.machine.speed, slowest)
 
-        widths = range(1, job.cpus + 1)
+        widths = range(1, job.request.cpus + 1)
         cpus = bisect_left(widths, True, key=lambda cpus: not survey.option(part(cpus), status))
         option = survey.option(part(cpus), status) if cpus else None
         return (survey.plans[status.site].start(option), cpus, status) if option else None
 
     def _part(self, job: Job, cpus: int, speed: float, slowest: float) -> Job:
         """Its `speed` makes it take as long as the slowest part does, with the overhead."""
-        budget = (job.terms or PLAIN).budget
+        budget, whole = (job.terms or PLAIN).budget, job.request.cpus
+        budget = budget and budget * cpus // whole
         return structs.replace(
-            job.with_terms(
-                is_part=True,
-                preemptible=False,
-                max_cpus=0,
-                budget=budget and budget * cpus // job.cpus,
-            ),
-            cpus=cpus,
+            job.with_terms(is_part=True, preemptible=False, max_cpus=0, budget=budget),
+            request=job.request.part(cpus),
             speed=job.speed * (1 + self.settings.coallocation_overhead) * speed / slowest,
-            memory=job.memory * cpus // job.cpus,
-            disk=job.disk * cpus // job.cpus,
-            input=job.input * cpus // job.cpus,
-            output=job.output * cpus // job.cpus,
+            input=job.input * cpus // whole,
+            output=job.output * cpus // whole,
         )

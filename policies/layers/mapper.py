@@ -41,7 +41,9 @@ class Mapper(Layer):
 
     def _survey(self, _: None) -> None:
         jobs = self._pending.pop(next(iter(self._pending)))
-        sample = min((job for job, _ in jobs), key=lambda job: job.cpus).with_terms(budget=None)
+        sample = min((job for job, _ in jobs), key=lambda job: job.request.cpus).with_terms(
+            budget=None
+        )
         self._surveyor.survey(sample, lambda survey: self._plan(jobs, survey))
 
     def _plan(self, jobs: Sequence[tuple[Job, int | None]], survey: Survey) -> None:

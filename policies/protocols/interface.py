@@ -24,6 +24,9 @@ from peergrid.policies.protocols.status import Demand, Status
 from peergrid.policies.scheduler.scheduler import Scheduler
 from peergrid.topology.routes import Route, Topology
 
+# wake(at, action, argument) replaces any timer with the same last two. None for `at` cancels.
+Wake = Callable[[int | None, Callable[[Any], None], Hashable], None]
+
 
 class PeerView(typing.Protocol):
     """What any peer knows without asking, and what it can do. Peers are numbered, sites first."""
@@ -34,14 +37,10 @@ class PeerView(typing.Protocol):
     settings: Settings
     topology: Topology
     supervisor: int | None  # the service that has this peer among its members
+    wake: Wake
+    expect: Callable[[int], None]  # says that nothing happening until this time is not a stall
 
     def send(self, to: Sequence[int], message: Message) -> None: ...
-
-    def wake(self, at: int | None, action: Callable[[Any], None], argument: Hashable) -> None:
-        """Call `action(argument)` then, in place of any timer of the same two. None cancels."""
-
-    def expect(self, time: int) -> None:
-        """Say that nothing happening until then is not a stall."""
 
     def timeout(self, *peers: int) -> int:
         """How long to wait for the answers of these peers."""

@@ -21,10 +21,11 @@ class Quote(Struct, frozen=True, array_like=True, gc=False):
 
     @classmethod
     def of(
-        cls, wait: int, run: int, share: float, utilization: float, inward: int, outward: int
+        cls, wait: int, run: int, width: int, idle: int, slots: int, inward: int, outward: int
     ) -> "Quote":
-        """`share` is the part of the machine that the job takes; the last two are transfers."""
-        response, load = (wait if wait > inward else inward) + run + outward, round(run * share)
+        """For a job that takes `width` of the `slots`. The last two are its transfers."""
+        response = (wait if wait > inward else inward) + run + outward
+        load, utilization = round(run * (width / slots)), 1 - idle / slots
         return cls(wait, response, utilization, inward, load if load > inward else inward)
 
     def ranked(self, job: Job, machine: Machine, pace: float) -> "Quote":

@@ -44,7 +44,7 @@ class SiteForecast:
         wait = self.profile.earliest(width, run, now) - now
         free = self.profile.free_at(now)
         transfers = transfer_times(job, route, self.flows) if route else (0, 0)
-        quote = Quote.of(wait, run, width / status.slots, 1 - free / status.slots, *transfers)
+        quote = Quote.of(wait, run, width, free, status.slots, *transfers)
         if job.terms and job.terms.rank:
             quote = quote.ranked(job, machine, status.pace)
         per_slot = machine.cpus_per_slot

@@ -1,10 +1,14 @@
 """What sites tell the hubs that keep a view of them, and what those are asked."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.message import Message
+from peergrid.policies.scheduler.entry import Entry
 from peergrid.topology.routes import Link
 
 
@@ -14,6 +18,13 @@ class Demand(Struct, frozen=True, array_like=True, gc=False):
     account: str
     home: int
     slots: int
+
+    @classmethod
+    def of(cls, entries: Iterable[Entry]) -> "tuple[Demand, ...]":
+        slots = Counter[tuple[str, int]]()
+        for entry in entries:
+            slots[entry.job.account, entry.job.home] += entry.width
+        return tuple(cls(*whose, taken) for whose, taken in slots.items())
 
 
 class Status(Struct, frozen=True, array_like=True, gc=False):

@@ -1,7 +1,8 @@
 """Conservative backfilling: every job gets a reservation, and no reservation gets later."""
 
 from peergrid.policies.profile import Profile
-from peergrid.policies.scheduler.free_slots import Entry, FreeSlots
+from peergrid.policies.scheduler.entry import Entry
+from peergrid.policies.scheduler.free_slots import FreeSlots
 from peergrid.policies.scheduler.strict import Strict
 
 

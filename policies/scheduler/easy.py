@@ -1,6 +1,6 @@
 """EASY backfilling: later jobs may start if they do not delay the head of the queue."""
 
-from peergrid.policies.scheduler.free_slots import Entry
+from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.scheduler.strict import Strict
 
 

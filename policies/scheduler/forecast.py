@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from peergrid.policies.profile import Profile
-from peergrid.policies.scheduler.free_slots import Entry
+from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.timebase import NEVER
 
 

@@ -2,23 +2,9 @@
 
 from bisect import bisect_left, insort
 
-from msgspec import Struct
-
-from peergrid.policies.job import Job
 from peergrid.policies.profile import Profile
+from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.timebase import NEVER
-
-
-class Entry(Struct, eq=False, gc=False):
-    """A job at one site."""
-
-    job: Job
-    width: int
-    duration: int  # its time limit at this site's speed
-    rank: tuple[float, int]  # (the order's key, arrival number): lowest goes first
-    lead: int = 0  # of a placeholder's duration, the time for which it may hold nodes idle
-    counts: bool = True  # in forecasts
-    end: int | None = None  # set when it starts
 
 
 class FreeSlots:

@@ -8,11 +8,13 @@ from peergrid.policies.admission import Admission
 from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.profile import Profile
+from peergrid.policies.resources import Allocation
 from peergrid.policies.scheduler import calendar
 from peergrid.policies.scheduler.accounts import Accounts
 from peergrid.policies.scheduler.backfill import fill
+from peergrid.policies.scheduler.decisions import Evict, Lapse, Pace, Revisit
+from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.scheduler.fairshare import Usage
-from peergrid.policies.scheduler.free_slots import Entry
 from peergrid.policies.scheduler.order import Order
 from peergrid.policies.scheduler.pace_forecast import PaceForecast
 from peergrid.policies.scheduler.pacing import paces
@@ -20,14 +22,7 @@ from peergrid.policies.scheduler.planner import Planner
 from peergrid.policies.scheduler.preemption import crowded_out, make_way
 from peergrid.policies.scheduler.ranking import BATCH_ORDERS, in_order
 from peergrid.policies.scheduler.rules import Rules
-from peergrid.policies.scheduler.scheduler import (
-    Evict,
-    Lapse,
-    Pace,
-    Paces,
-    Revisit,
-    Scheduler,
-)
+from peergrid.policies.scheduler.scheduler import Paces, Scheduler
 from peergrid.policies.scheduler.task import Task
 from peergrid.policies.scheduler.tiling import repack_layers
 from peergrid.policies.timebase import FAR, FULL_RATE
@@ -47,7 +42,7 @@ class BatchScheduler(Scheduler):
     ) -> None:
         super().__init__(machine, rules, seed, order)
         self._rules = rules
-        self._slots_per_node = machine.cpus_per_node // machine.cpus_per_slot
+        self._slots_per_node = machine.slots_per_node
         self._tasks: dict[Entry, Task] = {}
         self._running: list[Task] = []  # in order of start
         self._usage = Usage(rules)
@@ -110,9 +105,9 @@ class BatchScheduler(Scheduler):
             self._observe(task, now)
             self._changed()
 
-    def adopt(self, job: Job, start: int, paces: Paces, now: int) -> Entry:
+    def adopt(self, job: Job, paces: Paces, now: int) -> Entry:
         task = self._tasks[entry := self.admit(job, now)]
-        self._start(task, start)
+        self._start(task, paces[0][0])
         for pace in paces:
             task.pace(*pace)
         if task.slots:
@@ -156,7 +151,7 @@ class BatchScheduler(Scheduler):
         started = self._give_orders(plan)
         self._count_use(now)
         if edge := calendar.next_edge(rules, self._agreement, now):
-            self.orders.append(Revisit(edge if self._tasks else None, is_awaited))
+            self.decisions.append(Revisit(edge if self._tasks else None, is_awaited))
         return started
 
     def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
@@ -169,6 +164,9 @@ class BatchScheduler(Scheduler):
         if job and (entry := self.entry_for(job, now)):
             lane = reduce(Profile.within, plan.slot_caps(self._task(entry)), lane)
         return Profile(lane.times, (max(free, 0) for free in lane.free))
+
+    def validate(self) -> dict[Entry, bool]:
+        return {e: task.is_blocked for e, task in self._tasks.items() if not task.has_started}
 
     def _forecast(self, now: int, until: Task | None = None) -> tuple[Planner, int]:
         """The plan once the jobs ahead of one, or all, are placed in order; and its start."""
@@ -229,7 +227,7 @@ class BatchScheduler(Scheduler):
                     self._evict(task, now, self._checkpointed(task, now))
                 else:
                     task.is_blocked = True
-                    self.orders.append(Lapse(task.entry))
+                    self.decisions.append(Lapse(task.entry))
 
     def _finish(self, task: Task, now: int) -> int:
         if task.rate:
@@ -334,12 +332,12 @@ class BatchScheduler(Scheduler):
     def _pace(self, task: Task, now: int, slots: int, rate: int) -> None:
         if (slots, rate) != (task.slots, task.rate):
             task.pace(now, slots, rate)
-            self.orders.append(Pace(task.entry.job.id, slots, rate))
+            self.decisions.append(Pace(task.entry.job, Allocation(slots), rate))
 
     def _evict(self, task: Task, now: int, saved: int) -> None:
         self._observe(task, now)
         del self._tasks[task.entry]
-        self.orders.append(Evict(task.entry.job.id, saved))
+        self.decisions.append(Evict(task.entry.job, saved))
 
     def _changed(self) -> None:
         self.needs_pass = True

@@ -36,14 +36,14 @@ def paces(
             more = plan.grow(task, min(spare, -(-most // machine.cpus_per_slot) - width))
             width, spare = width + more, spare - more
             cpus, serial = min(most, width * machine.cpus_per_slot), task.terms.serial
-            speed *= speed_up(cpus, serial) / speed_up(job.cpus, serial)
+            speed *= speed_up(cpus, serial) / speed_up(job.request.cpus, serial)
         if rules.owners and task in guests:
             speed *= rules.owners.guest_speed
         yield task, width, max(1, round(speed * FULL_RATE))
 
 
 def _share_of_time(task: Task, rules: Rules, rows: int, load: float) -> float:
-    is_parallel = task.entry.job.cpus > 1
+    is_parallel = task.entry.job.request.cpus > 1
     if rules.sharing == "gang" and rows > 1:
         useful = rules.quantum - (rules.skew if is_parallel else 0)
         return useful / (rules.quantum + rules.switch_cost) / rows

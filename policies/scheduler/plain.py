@@ -8,8 +8,9 @@ from peergrid.policies.machine import Machine
 from peergrid.policies.profile import Profile
 from peergrid.policies.scheduler.conservative import Conservative
 from peergrid.policies.scheduler.easy import Easy
+from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.scheduler.forecast import Forecast
-from peergrid.policies.scheduler.free_slots import Entry, FreeSlots
+from peergrid.policies.scheduler.free_slots import FreeSlots
 from peergrid.policies.scheduler.order import Order, aged_key
 from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.scheduler.scheduler import Paces, Scheduler
@@ -49,10 +50,10 @@ class PlainScheduler(Scheduler):
             else:
                 self._forecast = None
 
-    def adopt(self, job: Job, start: int, paces: Paces, now: int) -> Entry:
+    def adopt(self, job: Job, paces: Paces, now: int) -> Entry:
         entry = self.entry_for(job, now)
         assert entry is not None
-        self.floor.occupy(entry, start)
+        self.floor.occupy(entry, paces[0][0])
         self.floor.expire(now)
         self._discipline.floor_changed(now)
         self._disturbed()
@@ -147,6 +148,10 @@ class PlainScheduler(Scheduler):
         profile.forget_before(now)
         return profile
 
+    def validate(self) -> dict[Entry, bool]:
+        ready = [*self._discipline.queue, *self._oversize]
+        return dict.fromkeys(ready, False) | dict.fromkeys(self._blocked, True)
+
     def _age(self, now: int) -> None:
         coming = self._coming_of_age
         while coming and coming[0][0] <= now:
@@ -161,7 +166,7 @@ class PlainScheduler(Scheduler):
             floor.expire(now)
         if entry.width > floor.slots:
             self._oversize.append(entry)
-        elif self._discipline.add(entry) or not self.in_arrival_order:
+        elif self._discipline.add(entry) or not self.passes_at_once:
             self.needs_pass = True
 
     def _disturbed(self) -> None:

@@ -3,43 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from msgspec import Struct
-
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.profile import Profile
-from peergrid.policies.scheduler.free_slots import Entry
+from peergrid.policies.scheduler.decisions import Evict, Lapse, Pace, Revisit
+from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.scheduler.order import ORDERS, Order, aged_key, first_come
 from peergrid.policies.scheduler.prediction import Predictor
 from peergrid.policies.scheduler.rules import Rules
 
 Paces = Sequence[tuple[int, int, int]]  # each (time, slots, rate) since a job's start
-
-
-class Pace(Struct, frozen=True, gc=False):
-    """A started job goes on with these slots, at this rate. None of either suspends it."""
-
-    job: int
-    slots: int
-    rate: int
-
-
-class Evict(Struct, frozen=True, gc=False):
-    job: int
-    saved: int  # the time of service that its last checkpoint keeps
-
-
-class Lapse(Struct, frozen=True, gc=False):
-    """The periods in which a waiting job could have run here are over."""
-
-    entry: Entry
-
-
-class Revisit(Struct, frozen=True, gc=False):
-    """The calendar calls for a pass."""
-
-    at: int | None
-    is_awaited: bool  # a job can start only after it
 
 
 class Scheduler(ABC):
@@ -50,12 +23,12 @@ class Scheduler(ABC):
         self.slots = machine.slots  # that are up
         self.needs_pass = False
         self.changes = 0  # goes up with every change of load
-        self.orders: list[Pace | Evict | Lapse | Revisit] = []  # decisions besides starts
+        self.decisions: list[Pace | Evict | Lapse | Revisit] = []  # decisions besides starts
         self._order = order or ORDERS.get(rules.order, first_come)
-        self.in_arrival_order = self._order is first_come and not rules.is_batch
+        self.passes_at_once = self._order is first_come and not rules.is_batch
         self._seed = seed
         self._predictor = Predictor() if rules.predict else None
-        self._ageing = None if self.in_arrival_order else rules.ageing
+        self._ageing = None if self.passes_at_once else rules.ageing
         self._arrivals = 0
 
     @property
@@ -103,7 +76,7 @@ class Scheduler(ABC):
         duration = job.estimate
         if job.speed != machine.speed:
             duration = machine.duration(job, duration)
-        if self.in_arrival_order:
+        if self.passes_at_once:
             key: float = 0
         elif self._ageing is not None and now >= job.submit + self._ageing:
             key = aged_key(job)
@@ -143,6 +116,9 @@ class Scheduler(ABC):
         """A blocked job lacks its grant or its input. Passes skip it; forecasts count it."""
 
     @abstractmethod
+    def validate(self) -> dict[Entry, bool]: ...
+
+    @abstractmethod
     def unblock(self, entry: Entry, now: int) -> None: ...
 
     @abstractmethod
@@ -158,7 +134,7 @@ class Scheduler(ABC):
         """Free the slots of a job that has ended."""
 
     @abstractmethod
-    def adopt(self, job: Job, start: int, paces: Paces, now: int) -> Entry:
+    def adopt(self, job: Job, paces: Paces, now: int) -> Entry:
         """Take on a job that an earlier incarnation of this scheduler started."""
 
     @abstractmethod

@@ -4,7 +4,8 @@ from bisect import bisect_left, insort
 from operator import attrgetter
 
 from peergrid.policies.profile import Profile
-from peergrid.policies.scheduler.free_slots import Entry, FreeSlots
+from peergrid.policies.scheduler.entry import Entry
+from peergrid.policies.scheduler.free_slots import FreeSlots
 
 by_rank = attrgetter("rank")
 

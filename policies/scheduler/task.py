@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from peergrid.policies.admission import Queue
 from peergrid.policies.job import Terms
-from peergrid.policies.scheduler.free_slots import Entry
+from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.shares.agreement import Claims
 from peergrid.policies.shares.division import Account
 from peergrid.policies.timebase import FULL_RATE

@@ -53,7 +53,7 @@ class Agreement(Struct, frozen=True, array_like=True, cache_hash=True):
 
     def disk_for(self, job: Job) -> int:
         """Files that are staged here count, and those that are at home already do not."""
-        return job.disk + (job.input + job.output) * (job.home != self.site)
+        return job.request.disk + (job.input + job.output) * (job.home != self.site)
 
     def obstacle(self, job: Job, width: int, duration: int) -> Limit | None:
         """A limit that the job would pass even if it were alone."""

@@ -16,7 +16,8 @@ FAILURES_SHOWN = 5
 
 def audit(folder: options.Folder) -> None:
     """Check from a run's history that no job was lost or run twice, and no site overfilled."""
-    from peergrid.peers.records import Kind, State
+    from peergrid.peers import records as r
+    from peergrid.peers.records import State
     from peergrid.scenarios.results.audit import audit
     from peergrid.scenarios.run.opening import history_in
 
@@ -24,7 +25,7 @@ def audit(folder: options.Folder) -> None:
     if violations := audit(history):
         raise RunError("the audit failed:\n  " + "\n  ".join(map(str, violations)))
     records = history.records.count().collect()["time"].item()
-    states = history.select(Kind.OUTCOME, state="value")["state"]
+    states = history.select(r.Concluded, state="state")["state"]
     still_open = states.is_in([State.QUEUED, State.RUNNING]).sum()
     each = f"{still_open:,} are still open. Each other job" if still_open else "Each job"
     say(

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from peergrid.peers.records import Kind
+from peergrid.peers import records as r
 from peergrid.policies.timebase import FULL_RATE
 from peergrid.scenarios.results.history import ATTEMPT, Chunk
 
@@ -13,7 +13,7 @@ def stays_of(attempts: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
     Adds `served`, the time that the work done would take undisturbed, and `then`, the slots that
     the attempt went on with: null after its last stay.
     """
-    paces = chunk.select(Kind.PACED, start="time", slots="other", rate="value")
+    paces = chunk.select(r.Paced, start="time", slots="slots", rate="rate")
     whole = attempts.with_columns(
         served=pl.col("end") - pl.col("start"), then=pl.lit(None, pl.Int64)
     )
@@ -28,6 +28,7 @@ def stays_of(attempts: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
         pl.concat([first, paces])
         .sort(*ATTEMPT, "start", maintain_order=True)
         .join(attempts.select(*ATTEMPT, "end"), on=ATTEMPT, maintain_order="left")
+        .filter(pl.col("start") <= pl.col("end"))  # a peer may pace a job that has just ended
         .with_columns(until=pl.col("start").shift(-1).over(ATTEMPT).fill_null(pl.col("end")))
         .filter(
             (length > 0)

@@ -11,7 +11,8 @@ from functools import reduce
 import numpy as np
 import polars as pl
 
-from peergrid.peers.records import LOSSES, RESULTS, Ending, Kind, State
+from peergrid.peers import records as r
+from peergrid.peers.records import LOSSES, RESULTS, Ending, State
 from peergrid.policies.timebase import NEVER
 from peergrid.scenarios.errors import some
 from peergrid.scenarios.results.allocations import stays_of
@@ -34,14 +35,14 @@ class _Evidence:
     def __init__(self, chunk: Chunk, max_replans: int) -> None:
         self.chunk = chunk
         self.max_replans = max_replans
-        self.awards = chunk.select(Kind.AWARDED, home="peer", awardee="other", awarded="time")
-        self.replaced = chunk.select(Kind.REPLACED, replaced="time", why="value")
-        self.outcomes = chunk.select(Kind.OUTCOME, state="value", credited="other", settled="time")
-        self.starts = chunk.select(Kind.STARTED, site="peer", start="time", slots="other")
-        self.ends = chunk.select(Kind.ENDED, ended_at="peer", end="time", ending="value")
+        self.awards = chunk.select(r.Awarded, home="peer", awardee="runner", awarded="time")
+        self.replaced = chunk.select(r.Replaced, replaced="time", why="cause")
+        self.outcomes = chunk.select(r.Concluded, state="state", credited="runner", settled="time")
+        self.starts = chunk.select(r.Started, site="peer", start="time", slots="slots")
+        self.ends = chunk.select(r.Ended, ended_at="peer", end="time", ending="ending")
         self.stays = beside(self.starts, self.ends).with_columns(pl.col("end").fill_null(NEVER))
-        self.parts = chunk.select(Kind.PART, first="other")
-        self.own_limits = chunk.select(Kind.ACCEPTED, fatal="value").filter(pl.col("fatal") > 0)
+        self.parts = chunk.select(r.PartAwarded, first="first")
+        self.own_limits = chunk.select(r.Accepted, fatal="fatal_losses").filter(pl.col("fatal") > 0)
 
     def counts(self, table: pl.DataFrame) -> pl.Series:
         """How many rows each job has, in order of id."""
@@ -69,7 +70,7 @@ def _without_one_outcome(evidence: _Evidence) -> pl.DataFrame:
 
 def _not_accepted_once(evidence: _Evidence) -> pl.DataFrame:
     outcomes = evidence.outcomes.filter(pl.col("state") != State.STRANDED)
-    return outcomes.filter(evidence.count_for(outcomes, evidence.chunk.select(Kind.ACCEPTED)) != 1)
+    return outcomes.filter(evidence.count_for(outcomes, evidence.chunk.select(r.Accepted)) != 1)
 
 
 def _overlapping(evidence: _Evidence) -> pl.DataFrame:
@@ -99,7 +100,7 @@ def _unclosed(evidence: _Evidence) -> pl.DataFrame:
 
 
 def _without_permission(evidence: _Evidence) -> pl.DataFrame:
-    grants = evidence.chunk.select(Kind.GRANTED, grantee="other", granted="time")
+    grants = evidence.chunk.select(r.Granted, grantee="runner", granted="time")
     site, start = pl.col("site"), pl.col("start")
     is_own = (pl.col("home") == site) & (pl.col("awarded") <= start)
     is_granted = (pl.col("grantee") == site) & (pl.col("granted") <= start)
@@ -156,7 +157,7 @@ def _parts_not_together(evidence: _Evidence) -> pl.DataFrame:
     """A part started before each was in its site's hands, or a result lacks one of them."""
     if evidence.parts.is_empty():
         return evidence.parts
-    queued = evidence.chunk.select(Kind.QUEUED, queued="time")
+    queued = evidence.chunk.select(r.Queued, queued="time")
     parts = reduce(
         beside, (evidence.awards, queued, evidence.stays, evidence.outcomes), evidence.parts
     )

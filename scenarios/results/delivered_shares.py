@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from peergrid.peers.records import Kind
+from peergrid.peers import records as r
 from peergrid.policies.shares.agreement import ALL_HOMES, BANDWIDTH, CPU, DISK, LENT
 from peergrid.policies.shares.syntax import REST
 from peergrid.policies.timebase import DAY, HOUR, MINUTE, SECOND
@@ -61,8 +61,8 @@ def _promised(promise: Promise, edges: Numbers) -> NDArray[np.float64]:
 def _transfers(setup: Setup, history: History) -> pl.DataFrame:
     """Each with the part of its route's narrowest link that it had on average."""
     each_way = []
-    for kind, size in ((Kind.STAGED, "input"), (Kind.SHIPPED, "output")):
-        moved = history.select(kind, site="peer", end="time", took="value")
+    for kind, size in ((r.Staged, "input"), (r.Shipped, "output")):
+        moved = history.select(kind, site="peer", end="time", took="took")
         each_way.append(moved.with_columns(size=setup.jobs[size][moved["job"]].cast(pl.Float64)))
     moves, route = history.with_owners(pl.concat(each_way)), setup.grid.topology.route
     narrowest = [min(rate for _, rate in route(*ends)) for ends in moves["home", "site"].rows()]

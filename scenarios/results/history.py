@@ -12,7 +12,8 @@ from pathlib import Path
 
 import polars as pl
 
-from peergrid.peers.records import FIELDS, Kind, Record
+from peergrid.peers import records as r
+from peergrid.peers.records import FIELDS, Row
 from peergrid.policies.timebase import NEVER
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.results.holdings import Promise
@@ -55,14 +56,19 @@ def beside(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
     return left.hstack(right.drop(ATTEMPT)[matches])
 
 
+def _columns(record: type[r.Record], renamed: dict[str, str]) -> dict[str, str]:
+    columns = {"time": "time", "peer": "peer"} | record.columns
+    return {name: columns[field] for name, field in renamed.items()}
+
+
 class Chunk:
     def __init__(self, jobs: range, records: pl.DataFrame) -> None:
         self.jobs = jobs
         self._of_kind = cache(lambda kind: records.filter(kind=kind))
 
-    def select(self, kind: Kind, **renamed: str) -> pl.DataFrame:
-        """The job and attempt of each record of one kind, with `new_name="field"` columns."""
-        return self._of_kind(kind).select("job", "attempt", **renamed)
+    def select(self, record: type[r.Record], **renamed: str) -> pl.DataFrame:
+        """The job and attempt of each record of one type, with `new_name="field"` columns."""
+        return self._of_kind(record.kind).select(*ATTEMPT, **_columns(record, renamed))
 
 
 @dataclass(frozen=True)
@@ -80,36 +86,36 @@ class History:
         yield self._first_chunk
         yield from map(self._chunk, range(1, len(self.stored)))
 
-    def select(self, kind: Kind, **renamed: str) -> pl.DataFrame:
+    def select(self, record: type[r.Record], **renamed: str) -> pl.DataFrame:
         """As `Chunk.select`, over all chunks."""
         later = (
-            chunk.filter(kind=kind).select("job", "attempt", **renamed).collect()
+            chunk.filter(kind=record.kind).select(*ATTEMPT, **_columns(record, renamed)).collect()
             for chunk in self.stored[1:]
         )
-        return pl.concat([self._first_chunk.select(kind, **renamed), *later])
+        return pl.concat([self._first_chunk.select(record, **renamed), *later])
 
     def with_owners(self, table: pl.DataFrame) -> pl.DataFrame:
         """Adds each job's `home` and `account`."""
         assert self.accounts is not None
-        homes = self.select(Kind.ACCEPTED, home="peer").drop("attempt").unique("job")
+        homes = self.select(r.Accepted, home="peer").drop("attempt").unique("job")
         owned = table.cast({"job": pl.Int64}).join(homes, "job", "left", maintain_order="left")
         return owned.with_columns(account=self.accounts.gather(table["job"]))
 
     def disk_holdings(self) -> pl.DataFrame:
         # An award that is repeated after its attempt was dropped takes disk a second time.
         nth = pl.int_range(pl.len()).over(ATTEMPT).alias("nth")
-        taken = self.select(Kind.DISK_TAKEN, site="peer", start="time", amount="value")
-        freed = self.select(Kind.DISK_FREED, end="time").with_columns(nth)
+        taken = self.select(r.DiskTaken, site="peer", start="time", amount="size")
+        freed = self.select(r.DiskFreed, end="time").with_columns(nth)
         held = taken.with_columns(nth).join(freed, [*ATTEMPT, "nth"], "left", maintain_order="left")
         return held.with_columns(pl.col("end").fill_null(NEVER))
 
-    def with_records(self, more: Sequence[Record]) -> "History":
+    def with_records(self, more: Sequence[Row]) -> "History":
         added, chunk = pl.LazyFrame(more, SCHEMA, orient="row"), chunk_of_record(self.header.jobs)
         stored = [pl.concat([old, added.filter(chunk == n)]) for n, old in enumerate(self.stored)]
         return replace(self, stored=stored)
 
     def write(self, path: Path) -> None:
-        is_named = pl.col("kind").is_in([Kind.ACCEPTED, Kind.OUTCOME])
+        is_named = pl.col("kind").is_in([r.Accepted.kind, r.Concluded.kind])
         job = pl.when(is_named).then("job")
         texts = {
             column: job.map_batches(by_id.gather, pl.String, is_elementwise=True)

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from peergrid.peers.records import Kind
+from peergrid.peers import records as r
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.read.workloads.log import SCHEMA
 from peergrid.scenarios.results.history import History
@@ -37,7 +37,7 @@ def faults_table(setup: Setup, history: History) -> pl.DataFrame:
         if fault.start <= end
         for peer in fault.peers or [None]
     ]
-    restarts = history.select(Kind.RESTARTED, peer="peer", time="time", is_unplanned="value")
+    restarts = history.select(r.Restarted, peer="peer", time="time", is_unplanned="is_unplanned")
     for peer, time in restarts.filter(is_unplanned=1).select("peer", "time").rows():
         rows.append(("unplanned", names[peer], time, time))
     return pl.DataFrame(rows, _FAULTS, orient="row").sort("start", maintain_order=True)

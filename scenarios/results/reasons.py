@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import polars as pl
 from msgspec import structs
 
+from peergrid.peers import records as r
 from peergrid.peers.grid import SiteSpec
-from peergrid.peers.records import Kind, State
+from peergrid.peers.records import State
 from peergrid.policies.job import MONEY, Job
 from peergrid.policies.shares.agreement import ALL_HOMES, BANDWIDTH, DISK, EPOCH, LENT, Limit
 from peergrid.policies.shares.syntax import REST
@@ -58,14 +59,14 @@ def refusals(setup: Setup, history: History, states: pl.Series) -> dict[int, str
         rejected = set((states == State.REJECTED).arg_true())
         found = {job.id: why for job in _jobs(setup, rejected) if (why := _no_share(setup, job))}
     if (is_cancelled := states == State.CANCELLED).any():
-        asked = history.select(Kind.CALLED_OFF)["job"]
+        asked = history.select(r.CancelRequested)["job"]
         found |= dict.fromkeys(asked.filter(is_cancelled.gather(asked)), "its user cancelled it")
     if setup.grid.settings.coallocate:
-        gathered = history.select(Kind.PART)["job"].unique()
+        gathered = history.select(r.PartAwarded)["job"].unique()
         never = gathered.filter(states.gather(gathered) == State.REJECTED)
         found |= dict.fromkeys(never, "its parts never got to run together")
     if setup.grid.settings.has_deadlines_or_budgets:
-        offers = history.select(Kind.COUNTERED, deadline="other", budget="value")
+        offers = history.select(r.Countered, deadline="deadline", budget="budget")
         for job, times, sums in offers.group_by("job").agg("deadline", "budget").rows():
             pairs = zip(times, sums, strict=True)
             nearest = ", or ".join(

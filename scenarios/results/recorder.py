@@ -5,7 +5,7 @@ from io import BytesIO
 import numpy as np
 import polars as pl
 
-from peergrid.peers.records import FIELDS
+from peergrid.peers.records import FIELDS, DeadlineSet
 from peergrid.scenarios.results.history import SCHEMA, Header, History, chunk_count, chunk_of_record
 from peergrid.scenarios.results.holdings import promises_of
 from peergrid.scenarios.setup.setup import Setup
@@ -36,7 +36,8 @@ class Recorder:
         header = Header(grid.names, slots, jobs, grid.settings.max_replans, end, layers, promises)
         if promises:
             accounts = setup.jobs.get_column("account", default=pl.repeat("", jobs, eager=True))
-        stored = [pl.concat(blocks).filter(pl.col("time") <= end) for blocks in self._blocks]
+        counts = (pl.col("time") <= end) & (pl.col("kind") != DeadlineSet.kind)
+        stored = [pl.concat(blocks).filter(counts) for blocks in self._blocks]
         homes = pl.Series(setup.grid.names).gather(setup.jobs["home"])
         return History(header, stored, homes + "/" + setup.jobs["name"], accounts)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from peergrid.peers.records import Kind
+from peergrid.peers import records as r
 from peergrid.policies.shares.agreement import BANDWIDTH, DISK
 from peergrid.scenarios.results.history import ATTEMPT, History
 from peergrid.scenarios.results.holdings import held_at
@@ -11,7 +11,7 @@ from peergrid.scenarios.results.holdings import held_at
 
 def _over_capacity(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     """The jobs that are running at the first instant when a site holds more than is up."""
-    resizes = history.select(Kind.RESIZED, site="peer", time="time", up="value")
+    resizes = history.select(r.Resized, site="peer", time="time", up="slots")
     resizes_at = resizes.partition_by("site", as_dict=True)
     offenders = [stays.clear()]
     for (site,), own in stays.group_by("site"):
@@ -47,7 +47,7 @@ def _over_cap(stays: pl.DataFrame, history: History) -> pl.DataFrame:
 
 
 def _running_while_down(stays: pl.DataFrame, history: History) -> pl.DataFrame:
-    kills = history.select(Kind.KILLED, site="peer", time="time", keeps="value").drop(ATTEMPT)
+    kills = history.select(r.Killed, site="peer", time="time", keeps="keeps_jobs").drop(ATTEMPT)
     if kills.is_empty():
         return stays.clear()
     next_kill = stays.sort("start").join_asof(

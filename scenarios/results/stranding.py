@@ -6,8 +6,9 @@ from graphlib import TopologicalSorter
 import polars as pl
 from msgspec import structs
 
+from peergrid.peers import records as r
 from peergrid.peers.plan import Plan
-from peergrid.peers.records import NOBODY, Kind, Record, State
+from peergrid.peers.records import NOBODY, Row, State
 from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.layers.directory import Directory
 from peergrid.policies.timebase import NEVER, SECOND
@@ -41,7 +42,7 @@ class _Aftermath:
             return True
         if job.terms and job.terms.bag and self.has_lost_any:  # its part of the budget is not known
             return True
-        return all(self.machines[site].width(job) is None for site in self.within_reach(job.home))
+        return not any(self.machines[site].can_run(job) for site in self.within_reach(job.home))
 
     def _can_talk(self, a: int, b: int) -> bool:
         return b not in self.gone and not any(
@@ -64,13 +65,13 @@ class _Aftermath:
 
 
 def with_stranded(plan: Plan, history: History) -> History:
-    settled = history.select(Kind.OUTCOME)["job"]
+    settled = history.select(r.Concluded)["job"]
     if len(settled) >= history.header.jobs:
         return history
     is_open = pl.int_range(history.header.jobs, eager=True).is_in(settled.implode()).not_()
     open_ids = set(is_open.arg_true())
     aftermath = _Aftermath(plan)
-    stranded: list[Record] = []
+    stranded: list[Row] = []
     for home, submissions in plan.submissions.items():
         speed = plan.grid.sites[home].machine.speed
         jobs = {job.id: job for job in submissions.jobs(home, speed) if job.id in open_ids}
@@ -78,8 +79,8 @@ def with_stranded(plan: Plan, history: History) -> History:
         for id_ in TopologicalSorter(parents).static_order():
             if not parents[id_] <= open_ids or aftermath.strands(jobs[id_]):
                 open_ids.remove(id_)
-                end = history.header.end
-                stranded.append((end, Kind.OUTCOME, home, id_, 0, NOBODY, State.STRANDED))
+                outcome = r.Concluded(id_, 0, NOBODY, State.STRANDED)
+                stranded.append(outcome.row(history.header.end, home))
     if open_ids:
         limit = show_duration(plan.stall_limit / SECOND)
         raise RunError(

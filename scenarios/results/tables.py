@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from peergrid.peers.records import LOSSES, RESULTS, TAKEN_UP, Ending, Kind, State
+from peergrid.peers import records as r
+from peergrid.peers.records import LOSSES, RESULTS, TAKEN_UP, Ending, State
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.results.allocations import stays_of
 from peergrid.scenarios.results.history import ATTEMPT, Chunk, History, beside
@@ -33,7 +34,7 @@ class Tables:
     def of(cls, setup: Setup, history: History) -> "Tables":
         fates, stays = zip(*map(_fates_and_stays, history.chunks()), strict=True)
         jobs = setup.jobs.hstack(pl.concat(fates))
-        kept = history.select(Kind.CHECKPOINTED, home="peer", site="other", kept="value")
+        kept = history.select(r.Checkpointed, home="peer", site="runner", kept="kept")
         speeds = pl.lit(pl.Series([site.machine.speed for site in setup.plan.grid.sites]))
         kept = kept.select(
             "job", "site", served=pl.col("kept") * speeds.gather("home") / speeds.gather("site")
@@ -63,15 +64,15 @@ class Tables:
 
 def _fates_and_stays(chunk: Chunk) -> tuple[pl.DataFrame, pl.DataFrame]:
     """What became of each job, in order of id; and each stay on nodes."""
-    tries = chunk.select(Kind.STARTED, site="peer", start="time", slots="other", blocked="value")
-    tries = beside(tries, chunk.select(Kind.ENDED, end="time", ending="value"))
-    outcomes = chunk.select(Kind.OUTCOME, state="value", returned="time")
+    tries = chunk.select(r.Started, site="peer", start="time", slots="slots", blocked="blocked")
+    tries = beside(tries, chunk.select(r.Ended, end="time", ending="ending"))
+    outcomes = chunk.select(r.Concluded, state="state", returned="time")
     results = outcomes.filter(RAN).drop("state")
-    if len(parts := chunk.select(Kind.PART, first="other", part_cpus="value")):
+    if len(parts := chunk.select(r.PartAwarded, first="first", part_cpus="cpus")):
         tries, results = beside(tries, parts), _for_each_part(results, parts)
     tries = beside(tries, results)
     # The protocol numbers refused awards too. Users count only attempts that were taken up.
-    replacements = chunk.select(Kind.REPLACED, why="value").filter(pl.col("why").is_in(TAKEN_UP))
+    replacements = chunk.select(r.Replaced, why="cause").filter(pl.col("why").is_in(TAKEN_UP))
     earlier = (
         tries.join(replacements, on="job", suffix="_lost")
         .filter(pl.col("attempt_lost") < pl.coalesce("^first$", "attempt"))
@@ -80,7 +81,7 @@ def _fates_and_stays(chunk: Chunk) -> tuple[pl.DataFrame, pl.DataFrame]:
     )
     stays = stays_of(beside(tries, earlier), chunk)
     is_counted = pl.col("returned").is_not_null()
-    transfers = pl.concat(chunk.select(k, transfer="value") for k in (Kind.STAGED, Kind.SHIPPED))
+    transfers = pl.concat(chunk.select(k, transfer="took") for k in (r.Staged, r.Shipped))
     counted = beside(tries.filter(is_counted), transfers.group_by(ATTEMPT).sum())
     served = stays.filter(is_counted).select("job", "served")
     if len(parts):  # the job is at its widest part's site, and lasts until the last has ended
@@ -156,7 +157,7 @@ def allocations_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
         held = nodes * pl.lit(pl.Series([m.cpus_per_slot for m in machines])).gather("site")
         cpus = pl.min_horizontal(held, pl.coalesce("max_cpus", cpus).cast(pl.Int64))
     if any(machine.slots != machine.nodes for machine in machines):  # CPUs, as parts of a node
-        per_node = pl.Series([m.cpus_per_node // m.cpus_per_slot for m in machines])
+        per_node = pl.Series([m.slots_per_node for m in machines])
         nodes = nodes / pl.lit(per_node).gather("site")
     has_result = pl.col("ending").is_in(list(RESULTS))
     stays, jobs = tables.allocations, tables.jobs.select("name", "home", "^(max_)?cpus$")

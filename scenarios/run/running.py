@@ -10,11 +10,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from peergrid.peers import records as r
 from peergrid.peers.engines.inline import run_inline
 from peergrid.peers.engines.launcher import ray_session
 from peergrid.peers.engines.outcome import EngineError, Keep, Outcome, Progress
 from peergrid.peers.plan import Plan
-from peergrid.peers.records import Kind
 from peergrid.policies.own.code import PolicyError
 from peergrid.policies.protocols.registry import BASELINE
 from peergrid.scenarios.errors import InputError, RunError, unknown
@@ -181,7 +181,7 @@ def _about_run(
         "cpu_seconds": round(time.process_time() - began[1], 3),
         "actor_calls": outcome.actor_calls,
         "real_kills": outcome.real_kills,
-        "simulated_kills": max(0, len(history.select(Kind.KILLED)) - outcome.real_kills),
+        "simulated_kills": max(0, len(history.select(r.Killed)) - outcome.real_kills),
         "unplanned_deaths": outcome.unplanned_deaths,
         **({"time_scale": setup.plan.time_scale, "lag": outcome.lag} if outcome.lag else {}),
         "versions": {"python": platform.python_version()}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from peergrid.policies.job import Attributes
+from peergrid.policies.resources import Attributes
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.topology.split import partners_together, split

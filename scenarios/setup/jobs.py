@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from peergrid.peers.plan import COLUMNS, Submissions
-from peergrid.policies.job import Attributes, Terms, speed_up
+from peergrid.policies.job import Terms, speed_up
+from peergrid.policies.resources import Attributes
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.read.spec.fields import MAX_BYTES, MAX_SITES
 from peergrid.scenarios.read.spec.schema import WorkloadTable

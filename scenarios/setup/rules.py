@@ -77,7 +77,7 @@ def _with_window(keys: Keys) -> Keys:
 
 def _rules(keys: Keys, machine: Machine) -> Rules:
     del keys["preset"]
-    slots_per_node = machine.cpus_per_node // machine.cpus_per_slot
+    slots_per_node = machine.slots_per_node
     keys["weights"] = Weights(**keys["weights"])
     keys["periods"] = tuple(PriorityPeriod(**_with_window(period)) for period in keys["periods"])
     keys["reservations"] = tuple(

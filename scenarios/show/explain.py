@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from peergrid.peers.records import FIELDS, Cause, Ending, Kind, Record, State
+from peergrid.peers import records as r
+from peergrid.peers.records import FIELDS, Cause, Ending, State
 from peergrid.policies.job import MONEY
 from peergrid.policies.timebase import FULL_RATE, SECOND
 from peergrid.scenarios.errors import InputError, unknown
@@ -35,7 +36,7 @@ _CAUSES = {
     Cause.STOPPED: "{} reported it lost",
     Cause.SILENT: "{} has not renewed its lease, so it has stopped",
 }
-_SITE_EVENTS = (Kind.KILLED, Kind.RESTARTED, Kind.PAUSED, Kind.RESUMED, Kind.RESIZED)
+_SITE_EVENTS = [event.kind for event in (r.Killed, r.Restarted, r.Paused, r.Resumed, r.Resized)]
 
 
 def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
@@ -60,64 +61,65 @@ def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
     told = pl.concat([own, faults.select(own.columns)]).sort("time", "peer", "index")
     bids: list[str] = []
     names = history.header.peers
-    for record in told.select(FIELDS).iter_rows():
-        time, kind, peer, _, _, other, value = record
-        when = f"{time / SECOND:,.3f}"
-        if kind == Kind.BID:
-            bids.append(f"{names[other]} {show_duration(value / SECOND)}")
+    for row in told.select(FIELDS).iter_rows():
+        when, peer, record = f"{row[0] / SECOND:,.3f}", names[row[2]], r.record_in(row)
+        if isinstance(record, r.BidReceived):
+            bids.append(f"{names[record.bidder]} {_span(record.response)}")
             continue
         if bids:
-            yield when, names[peer], f"bids (expected response): {', '.join(bids)}"
+            yield when, peer, f"bids (expected response): {', '.join(bids)}"
             bids = []
-        if line := _line(record, names):
-            yield when, names[peer], line
+        if line := _line(record, peer, names):
+            yield when, peer, line
 
 
-def _line(record: Record, names: list[str]) -> str | None:
-    _, kind, peer, _, _, other, value = record
-    span = show_duration(value / SECOND)
-    match kind:
-        case Kind.ACCEPTED:
+def _span(time: int) -> str:
+    return show_duration(time / SECOND)
+
+
+def _line(record: r.Record, peer: str, names: list[str]) -> str | None:
+    match record:
+        case r.Accepted():
             return "accepted the job"
-        case Kind.AWARDED:
-            return "queued it at home" if other == peer else f"awarded it to {names[other]}"
-        case Kind.PART:
-            return f"that is a part of {value:,} CPUs"
-        case Kind.COUNTERED:
-            return f"it could do with deadline {other // SECOND:,} and budget {value / MONEY:,.2f}"
-        case Kind.DISK_TAKEN:
-            return f"set aside {value:,} bytes of disk for it"
-        case Kind.QUEUED:
+        case r.Awarded(runner=site):
+            return "queued it at home" if names[site] == peer else f"awarded it to {names[site]}"
+        case r.PartAwarded(cpus=cpus):
+            return f"that is a part of {cpus:,} CPUs"
+        case r.Countered(deadline=due, budget=budget):
+            return f"it could do with deadline {due // SECOND:,} and budget {budget / MONEY:,.2f}"
+        case r.DiskTaken(size=size):
+            return f"set aside {size:,} bytes of disk for it"
+        case r.Queued():
             return "queued it, and asked home for a grant"
-        case Kind.GRANTED:
-            return f"granted {names[other]} the right to run it"
-        case Kind.STAGED:
-            return f"has its input, after {span}"
-        case Kind.STARTED:
-            return "started it" + (f", {span} late for want of its input" if value else "")
-        case Kind.ENDED | Kind.RELEASED:
-            return _ENDINGS[Ending(value)]
-        case Kind.PACED if not other:
+        case r.Granted(runner=site):
+            return f"granted {names[site]} the right to run it"
+        case r.Staged(took=took):
+            return f"has its input, after {_span(took)}"
+        case r.Started(blocked=late):
+            return "started it" + (f", {_span(late)} late for want of its input" if late else "")
+        case r.Ended(ending=ending) | r.Released(ending=ending):
+            return _ENDINGS[ending]
+        case r.Paced(slots=0):
             return "suspended it"
-        case Kind.PACED:
-            return f"runs it at {value / FULL_RATE:.0%} speed on {other} slot{'s' * (other > 1)}"
-        case Kind.CHECKPOINTED:
-            return f"keeps its checkpoint, with {span} of work"
-        case Kind.SHIPPED:
-            return f"has sent its output home, in {span}"
-        case Kind.REPLACED:
-            return "took it back: " + _CAUSES[Cause(value)].format(names[other])
-        case Kind.OUTCOME:
-            is_open = value in (State.QUEUED, State.RUNNING)
-            return f"{'no outcome yet' if is_open else 'outcome'}: {State(value).label}"
-        case Kind.CALLED_OFF:
+        case r.Paced(slots=slots, rate=rate):
+            return f"runs it at {rate / FULL_RATE:.0%} speed on {slots} slot{'s' * (slots > 1)}"
+        case r.Checkpointed(kept=kept):
+            return f"keeps its checkpoint, with {_span(kept)} of work"
+        case r.Shipped(took=took):
+            return f"has sent its output home, in {_span(took)}"
+        case r.Replaced(runner=site, cause=cause):
+            return "took it back: " + _CAUSES[cause].format(names[site])
+        case r.Concluded(state=state):
+            is_open = state in (State.QUEUED, State.RUNNING)
+            return f"{'no outcome yet' if is_open else 'outcome'}: {state.label}"
+        case r.CancelRequested():
             return "its user cancelled it"
-        case Kind.KILLED:
-            return "[its scheduler was killed]" if value else "[was killed]"
-        case Kind.RESTARTED:
-            return "[restarted after an unplanned death]" if value else "[restarted]"
-        case Kind.PAUSED | Kind.RESUMED:
-            return f"[{Kind(kind).name.lower()}]"
-        case Kind.RESIZED:
-            return f"[capacity is now {value}]"
+        case r.Killed(keeps_jobs=keeps_jobs):
+            return "[its scheduler was killed]" if keeps_jobs else "[was killed]"
+        case r.Restarted(is_unplanned=is_unplanned):
+            return "[restarted after an unplanned death]" if is_unplanned else "[restarted]"
+        case r.Paused() | r.Resumed():
+            return f"[{type(record).__name__.lower()}]"
+        case r.Resized(slots=slots):
+            return f"[capacity is now {slots}]"
     return None

@@ -9,13 +9,14 @@ from peergrid.peers.records import Ending
 from peergrid.peers.simulation.host import Host
 from peergrid.policies.job import Job
 from peergrid.policies.protocols.status import Poll
+from peergrid.policies.resources import Request
 from peergrid.scenarios.setup.setup import set_up
 
 GOOD = [5, 0, 1, 1, ["receipt", 7, 1]]
 
 
 def test_messages_come_back_with_their_types():
-    job = Job(7, 0, 5, 2, 99, 1.5, requires=(("os", "linux"),))
+    job = Job(7, 0, 5, Request(2, requires=(("os", "linux"),)), 99, 1.5)
     envelopes = [
         (5, 0, 1, 1, Handover(job, 2, None)),
         (6, 1, 2, 0, AttemptResult(7, 2, Ending.LOST)),

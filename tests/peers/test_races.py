@@ -3,16 +3,19 @@
 Undisturbed, home's job is awarded at 2, queued at 3, granted at 4 and started at 5.
 """
 
+from enum import Enum
+
 import pytest
+from msgspec.structs import astuple
 
 import peergrid
-from peergrid.peers.records import Cause, Ending, Kind, State
+from peergrid.peers import records as r
 from peergrid.peers.simulation.transport import SimulatedTransport
 from peergrid.policies.timebase import SECOND
 
 LOSE, TWICE = [], [0, 0.5]
-_VALUES = {Kind.ENDED: Ending, Kind.RELEASED: Ending, Kind.REPLACED: Cause, Kind.OUTCOME: State}
-_SHOWN = {Kind.AWARDED, Kind.QUEUED, Kind.GRANTED, Kind.STARTED, *_VALUES}
+_SHOWN = {kind: kind.__name__.lower() for kind in (r.Awarded, r.Queued, r.Granted, r.Started)}
+_SHOWN |= {r.Ended: "ended", r.Released: "released", r.Replaced: "replaced", r.Concluded: "outcome"}
 
 
 def late(seconds):
@@ -45,12 +48,12 @@ def race(scenario, monkeypatch):
         }
         result = peergrid.run(scenario(sites, settings), engine="inline")  # which audits it
         names = result._history.header.peers
-        records = result._history.records.sort("time", "peer", maintain_order=True).collect().rows()
+        rows = result._history.records.sort("time", "peer", maintain_order=True).collect().rows()
         return [
-            f"{time / SECOND:g} {names[peer]} {Kind(kind).name.lower()} #{attempt}"
-            + (f" {_VALUES[kind](value).name.lower()}" if kind in _VALUES else "")
-            for time, kind, peer, _, attempt, _, value in records
-            if kind in _SHOWN
+            f"{row[0] / SECOND:g} {names[row[2]]} {_SHOWN[type(record)]} #{record.attempt}"
+            + "".join(f" {v.name.lower()}" for v in astuple(record) if isinstance(v, Enum))
+            for row in rows
+            if type(record := r.record_in(row)) in _SHOWN
         ]
 
     return run

@@ -7,12 +7,13 @@ from dataclasses import replace
 import pytest
 
 import peergrid
+from peergrid.peers import records as r
 from peergrid.peers.engines.batcher import Batcher
+from peergrid.peers.engines.journal_file import JournalFile
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.realtime.driver import lag_warnings
 from peergrid.peers.engines.realtime.host import RealTimeHost
-from peergrid.peers.engines.realtime.store import Store
-from peergrid.peers.records import Ending, Kind
+from peergrid.peers.records import Ending
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.recorder import Recorder
@@ -36,7 +37,7 @@ class Rig:
         return 0
 
     def start(self, index):
-        store = self.stores[index] = Store(self.folder / f"{index}.sqlite")
+        store = self.stores[index] = JournalFile(self.folder / f"{index}.sqlite")
         self.hosts[index] = RealTimeHost(self.plan, index, store, self, self.send)
         self.tasks[index] = asyncio.create_task(self.hosts[index].run())
 
@@ -63,7 +64,7 @@ class Rig:
             recorder(store.history())
         history = recorder.history(self.time)
         assert audit(history) == []
-        ends = history.select(Kind.ENDED, time="time", ending="value").filter(job=0)
+        ends = history.select(r.Ended, time="time", ending="ending").filter(job=0)
         return [(round(time / SECOND), Ending(ending)) for _, _, time, ending in ends.rows()]
 
 
@@ -141,7 +142,7 @@ async def test_jobs_that_are_kept_go_on_in_the_next_process(scenario, tmp_path):
 def test_a_journal_of_a_later_format_is_refused(tmp_path):
     sqlite3.connect(tmp_path / "j").execute("PRAGMA user_version = 2").close()
     with pytest.raises(EngineError, match="format 2"):
-        Store(tmp_path / "j")
+        JournalFile(tmp_path / "j")
 
 
 def test_a_time_scale_that_shrinks_the_lease_too_far_is_refused(scenario):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from peergrid.peers.records import Cause, Kind
+from peergrid.peers import records as r
+from peergrid.peers.records import Cause
 from tests.helpers import column
 
 HOME = {"nodes": 0, "jobs": [(10, 100, 4)]}
@@ -85,7 +86,7 @@ def test_the_hop_limit_stops_a_job_from_moving_on(run, hops):
     sites = {"home": HOME, "a": {"nodes": 4, "jobs": [(0, 80_000, 4)]}}
     sites |= {"b": site(500, 40_000), "c": site(2500, 20_000), "d": site(4500, 5000)}
     result = run(sites, {"grid.reoffer": 600, "grid.max_hops": hops})
-    recalls = result._history.select(Kind.REPLACED, why="value").filter(why=Cause.RECALLED)
+    recalls = result._history.select(r.Replaced, why="cause").filter(why=Cause.RECALLED)
     assert (len(recalls), first_job(result)[0]) == (hops, "abc"[hops])
 
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import peergrid
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
+from peergrid.policies.resources import Request
 from peergrid.policies.scheduler.plain import PlainScheduler
 from peergrid.policies.scheduler.rules import Rules
 from tests.helpers import column, make_scenario, shared
@@ -151,7 +152,7 @@ def test_asking_for_a_wait_changes_nothing(order, backfill, arrivals):
                 for ended in [run for run in running if run[0] == now]:
                     scheduler.release(ended[1], now)
                     one_pass()
-            job = Job(number, 0, now, cpus, estimate)
+            job = Job(number, 0, now, Request(cpus), estimate)
             if keep_asking or number == upto:
                 answers.append(scheduler.wait(job, now))
             scheduler.admit(job, now, blocked and number % 3 == 0)
@@ -168,10 +169,10 @@ def test_asking_for_a_wait_changes_nothing(order, backfill, arrivals):
 def test_the_wait_follows_the_sites_own_rules(rules, wait):
     scheduler = PlainScheduler(Machine(4), rules)
     for number, (cpus, estimate) in enumerate([(3, 100), (4, 50)]):
-        scheduler.admit(Job(number, 0, 0, cpus, estimate), 0)
+        scheduler.admit(Job(number, 0, 0, Request(cpus), estimate), 0)
         scheduler.start_jobs(0)
-    assert scheduler.wait(Job(2, 0, 0, 1, 10), 0) == wait
-    assert scheduler.wait(Job(2, 0, 0, 5, 10), 0) is None
+    assert scheduler.wait(Job(2, 0, 0, Request(1), 10), 0) == wait
+    assert scheduler.wait(Job(2, 0, 0, Request(5), 10), 0) is None
 
 
 @pytest.mark.parametrize(

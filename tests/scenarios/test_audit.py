@@ -3,22 +3,23 @@
 import polars as pl
 import pytest
 
-from peergrid.peers.records import FIELDS, Cause, Ending, Kind, State
+from peergrid.peers import records as r
+from peergrid.peers.records import FIELDS, Cause, Ending, State
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.history import Header, History
 
 A, B = 0, 1
 GOOD = {
-    "accept": (0, Kind.ACCEPTED, A, 0, 0, -1, 0),
-    "award": (1, Kind.AWARDED, A, 0, 1, B, 0),
-    "grant": (2, Kind.GRANTED, A, 0, 1, B, 0),
-    "start": (3, Kind.STARTED, B, 0, 1, 2, 0),
-    "end": (10, Kind.ENDED, B, 0, 1, -1, Ending.LOST),
-    "replace": (12, Kind.REPLACED, A, 0, 1, B, Cause.SILENT),
-    "award2": (12, Kind.AWARDED, A, 0, 2, A, 0),
-    "start2": (13, Kind.STARTED, A, 0, 2, 2, 0),
-    "end2": (20, Kind.ENDED, A, 0, 2, -1, Ending.COMPLETED),
-    "outcome": (20, Kind.OUTCOME, A, 0, 2, A, State.COMPLETED),
+    "accept": (0, r.Accepted.kind, A, 0, 0, -1, 0),
+    "award": (1, r.Awarded.kind, A, 0, 1, B, 0),
+    "grant": (2, r.Granted.kind, A, 0, 1, B, 0),
+    "start": (3, r.Started.kind, B, 0, 1, 2, 0),
+    "end": (10, r.Ended.kind, B, 0, 1, -1, Ending.LOST),
+    "replace": (12, r.Replaced.kind, A, 0, 1, B, Cause.SILENT),
+    "award2": (12, r.Awarded.kind, A, 0, 2, A, 0),
+    "start2": (13, r.Started.kind, A, 0, 2, 2, 0),
+    "end2": (20, r.Ended.kind, A, 0, 2, -1, Ending.COMPLETED),
+    "outcome": (20, r.Concluded.kind, A, 0, 2, A, State.COMPLETED),
 }
 
 
@@ -45,23 +46,29 @@ def test_an_empty_history_fails():
         ({"outcome": None}, "lost, or given more than one outcome"),
         ({"again": GOOD["outcome"]}, "lost, or given more than one outcome"),
         ({"accept": None}, "not accepted exactly once"),
-        ({"end": (14, Kind.ENDED, B, 0, 1, -1, Ending.LOST)}, "ran in two places at once"),
-        ({"end": (13, Kind.ENDED, B, 0, 1, -1, Ending.LOST)}, "still running after home replaced"),
+        ({"end": (14, r.Ended.kind, B, 0, 1, -1, Ending.LOST)}, "ran in two places at once"),
+        (
+            {"end": (13, r.Ended.kind, B, 0, 1, -1, Ending.LOST)},
+            "still running after home replaced",
+        ),
         ({"again": GOOD["award"]}, "awarded, started or ended twice"),
         ({"end": None}, "lacks its start or its end"),
         ({"start": None}, "lacks its start or its end"),
         ({"grant": None}, "without home's award and grant"),
         ({"award": None}, "without home's award and grant"),
-        ({"grant": (4, Kind.GRANTED, A, 0, 1, B, 0)}, "without home's award and grant"),
+        ({"grant": (4, r.Granted.kind, A, 0, 1, B, 0)}, "without home's award and grant"),
         (
-            {"outcome": (20, Kind.OUTCOME, A, 0, 1, B, State.COMPLETED)},
+            {"outcome": (20, r.Concluded.kind, A, 0, 1, B, State.COMPLETED)},
             "not the result of the current",
         ),
-        ({"end2": (20, Kind.ENDED, A, 0, 2, -1, Ending.TIMEOUT)}, "not the result of the current"),
-        ({"outcome": (20, Kind.OUTCOME, A, 0, 2, -1, State.FAILED)}, "max_replans"),
-        ({"start": (3, Kind.STARTED, B, 0, 1, 3, 0)}, "over its capacity"),
-        ({"shrink": (5, Kind.RESIZED, B, -1, 0, -1, 1)}, "over its capacity"),
-        ({"kill": (5, Kind.KILLED, B, -1, 0, 0, 0)}, "through a kill"),
+        (
+            {"end2": (20, r.Ended.kind, A, 0, 2, -1, Ending.TIMEOUT)},
+            "not the result of the current",
+        ),
+        ({"outcome": (20, r.Concluded.kind, A, 0, 2, -1, State.FAILED)}, "max_replans"),
+        ({"start": (3, r.Started.kind, B, 0, 1, 3, 0)}, "over its capacity"),
+        ({"shrink": (5, r.Resized.kind, B, -1, 0, -1, 1)}, "over its capacity"),
+        ({"kill": (5, r.Killed.kind, B, -1, 0, 0, 0)}, "through a kill"),
     ],
 )
 def test_each_rule_names_its_offender(spoiled, rule):

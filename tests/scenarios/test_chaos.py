@@ -32,12 +32,8 @@ def without_fencing(patch):
     """Home takes any attempt's word for the current one's."""
 
     def current(self, runner, job, attempt):
-        owned = self.owned.get(job)
-        return (
-            owned
-            if (owned and owned.runner not in (-1, self.out.peer)) or runner == self.out.peer
-            else None
-        )
+        awards = self.owned[job].awards if job in self.owned else {}
+        return awards.get(attempt) or next(iter(awards.values()), None)
 
     patch.setattr(home.Home, "_current", current)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from peergrid.peers.records import Kind
+from peergrid.peers import records as r
 from peergrid.scenarios.results.history import History
 from tests.helpers import shared
 
@@ -79,7 +79,7 @@ def test_audit_and_explain_read_the_history_alone(cli, run):
 
     history = History.read(Path("out"))
     spoiled = (
-        history.records.filter((pl.col("kind") != Kind.OUTCOME) | (pl.col("job") != 1))
+        history.records.filter((pl.col("kind") != r.Concluded.kind) | (pl.col("job") != 1))
         .collect()
         .lazy()
     )

@@ -13,19 +13,17 @@ from typing import Any
 
 from msgspec import msgpack
 
+from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.live import submission
-from peergrid.peers.engines.live.backend import LiveBackend
+from peergrid.peers.engines.live.backend import AttemptKey
 from peergrid.peers.engines.live.host import LiveHost
 from peergrid.peers.engines.live.layout import Layout, job_name, make_private
-from peergrid.peers.engines.live.processes import AttemptKey, Processes
+from peergrid.peers.engines.live.links import RayLinks
+from peergrid.peers.engines.live.processes import Processes
 from peergrid.peers.engines.live.requests import SiteCondition, Submission
-from peergrid.peers.engines.live.store import FILE, Payload, Store
-from peergrid.peers.engines.live.transport import LiveTransport
+from peergrid.peers.engines.live.store import Payload, Store
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.outbox import Command
-from peergrid.peers.records import Record
-from peergrid.peers.site.held import WAITING, Stage
-from peergrid.policies.message import Message
+from peergrid.peers.site.state import QUEUED, RUNNING
 from peergrid.policies.own.code import PolicyError
 from peergrid.policies.timebase import SECOND
 
@@ -35,10 +33,10 @@ LONGEST_PAUSE_SECONDS = 1.0
 class LiveActor:
     def __init__(self, folder: str, run: str, peer: int) -> None:
         """Nothing here may fail, or Ray would give the actor up."""
-        self._folder, self._run, self._peer = Path(folder), run, peer
+        self._folder, self._peer = Path(folder), peer
         self._layout_file = self._folder / f"layout-{run}.pickle"
         self._host: LiveHost | None = None
-        self._runs: LiveBackend | None = None
+        self._processes = Processes(self._folder, f"{run}/{peer}/")
         self._lock: int | None = None
         self._problem: str | None = None
         self._is_halted = False
@@ -63,7 +61,8 @@ class LiveActor:
             raise EngineError(f"cannot write in {self._folder}: {error.strerror}") from None
         if self._host:
             self._settle()
-            self._boot(layout, self._host.store)
+            self._links.close()
+            self._host.boot(layout)
         self._settle()
 
     async def deliver(self, version: int, batches: list[bytes]) -> None:
@@ -71,7 +70,7 @@ class LiveActor:
             await asyncio.sleep(0.1)
         if self._host.layout.version == version:
             for batch in batches:
-                self._host.deliver(batch)
+                self._host.receive(batch)
             self._woken.set()
 
     async def submit(self, request: Submission) -> tuple[int, bool]:
@@ -91,12 +90,12 @@ class LiveActor:
 
     async def keep(self, output: Payload) -> None:
         host = self._ready()
-        if host.site and output[0] in host.site.home.owned:
+        if host.site and output[0] in host.site.state.owned:
             host.store.keep(output)
 
     async def purge(self, age: int) -> int:
         host = self._ready()
-        return host.store.purge(host.now() - age)
+        return host.store.purge(host.clock.now() - age)
 
     async def read(self, method: str, *arguments: object) -> Any:
         return getattr(self._ready().store, method)(*arguments)
@@ -104,36 +103,34 @@ class LiveActor:
     async def logs(self, key: AttemptKey) -> bytes | None:
         """Of an attempt that runs here, or whose output has yet to go home."""
         payload = self._ready().store.payload(*key)
-        if self._runs and key in self._runs.open:
-            return msgpack.encode(self._runs.executor.logs(key))
+        if key in self._ready().backend.open:
+            return msgpack.encode(self._processes.logs(key))
         return payload[3] if payload else None
 
     async def condition(self) -> SiteCondition:
         host = self._ready()
         assert host.site
-        held = host.site.runner.held.values()
-        begun = [(own.job.id, own.attempt) for own in held if own.stage not in WAITING]
-        busy = sum(own.job.cpus for own in held if own.stage is Stage.RUNNING)
+        held = host.site.state.held.values()
+        begun = [(own.job.id, own.attempt) for own in held if own.stage is not QUEUED]
+        busy = sum(own.job.request.cpus for own in held if own.stage is RUNNING)
         counts = host.store.count_open(), len(held), begun, busy
         return SiteCondition(host.state, *counts, self._problem, self._is_halted)
 
     async def shut_down(self) -> None:
         """It still answers `read` afterwards."""
         self._layout_file.unlink(missing_ok=True)
-        host, runs, self._runs = self._host, self._runs, None
-        if self._is_halted and host:  # what its peer had in hand is not to be trusted
-            host.out.clear()
-        self._halt("it is shutting down", runs)
-        if host and runs:
-            try:
-                runs.stop_all()
-                host.state.is_running = False
-                host.save()
-                runs.executor.clear_all()
-            finally:
-                runs.executor.close()
-        elif host and not host.site:
+        host, was_running = self._host, self._host and self._host.state.is_running
+        self._halt("it is shutting down")
+        if host and not host.site:
             shutil.rmtree(self._folder, ignore_errors=True)
+        elif host and was_running:
+            try:
+                host.backend.stop_all()
+                host.state.is_running = False
+                host.store.sync(always=True)
+                self._processes.clear_all()
+            finally:
+                self._processes.close()
 
     async def _live(self) -> None:
         while not self._is_halted:
@@ -141,7 +138,7 @@ class LiveActor:
             self._advance()
             pause = LONGEST_PAUSE_SECONDS
             if self._host and not self._problem:
-                pause = min(pause, (self._host.next_time - self._host.now()) / SECOND)
+                pause = min(pause, (self._host.next_time - self._host.clock.now()) / SECOND)
             await asyncio.sleep(0)  # lets calls in, even when always behind
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._woken.wait(), max(pause, 1e-4))
@@ -153,11 +150,10 @@ class LiveActor:
             if not self._host and self._layout_file.exists():
                 self._come_up()
             if self._host:
-                self._step(self._host)
+                self._host.step()
             self._problem = None
         except (EOFError, ConnectionError):  # the watchdog has died, and a restart mends that
-            assert self._runs
-            self._runs.executor.close()
+            self._processes.close()
             os.kill(os.getpid(), signal.SIGKILL)
         except (OSError, sqlite3.OperationalError) as error:
             self._problem = f"cannot write its journal ({error}), and waits until it can"
@@ -167,16 +163,9 @@ class LiveActor:
             where = (
                 "" if job is None else f", on job {job_name(self._host.layout.grid.names, job)},"
             )
-            self._halt(f"{label}{where} {problem}", self._runs)
+            self._halt(f"{label}{where} {problem}")
         except Exception as error:  # a restart would only meet it again
-            self._halt(f"it has stopped: {error!r}", self._runs)
-
-    def _step(self, host: LiveHost) -> None:
-        if self._runs:
-            self._runs.collect()
-        host.step()
-        while self._runs and self._runs.spent:
-            self._runs.executor.clear(self._runs.spent.pop())
+            self._halt(f"it has stopped: {error!r}")
 
     def _settle(self) -> None:
         """Returns once all that was posted has been handled and saved."""
@@ -201,47 +190,17 @@ class LiveActor:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise OSError("another process has it open") from None
-        store = Store.open(self._folder / FILE, to_write=True)
-        if self._peer < len(layout.grid.sites) and not self._runs:
-            self._runs = LiveBackend(Processes(self._folder, f"{self._run}/{self._peer}/"))
-            asyncio.get_running_loop().add_reader(self._runs.executor.watchdog, self._woken.set)
-        self._boot(layout, store)
-
-    def _boot(self, layout: Layout, store: Store) -> None:
-        is_new_process = self._host is None
-        if self._host:
-            self._links.close()
-        host = self._host = LiveHost(layout, self._peer, store, layout.now, self)
-        self._links: LiveTransport = LiveTransport(host, self._woken)
+        store = Store(self._folder / FILE, self._peer)
+        if self._peer < len(layout.grid.sites) and not self._processes.watchdog:
+            asyncio.get_running_loop().add_reader(self._processes.open(), self._woken.set)
+        host = self._host = LiveHost(layout, self._peer, store, layout.now, self._processes)
+        host.links = self._links = RayLinks(host, self._woken)
         host.state.pid = os.getpid()
-        if self._runs:
-            self._runs.host = host
-            if is_new_process:
-                self._runs.close_earlier_ones()
-        host.boot(has_died=is_new_process and host.state.is_running)
+        host.boot(layout, has_died=host.state.is_running)
 
-    def _halt(self, problem: str, runs: LiveBackend | None) -> None:
+    def _halt(self, problem: str) -> None:
         self._problem, self._is_halted = problem, True
         if self._host:
             self._links.close()
-        if runs:
-            asyncio.get_running_loop().remove_reader(runs.executor.watchdog)
-
-    # The host's surroundings.
-
-    def saved(self, records: list[Record]) -> None:
-        if self._runs:
-            self._runs.observe(records)
-
-    def execute(self, command: Command) -> None:
-        if self._runs:
-            self._runs.execute(command)
-
-    def is_running(self, job: int) -> bool:
-        return self._runs is not None and any(key[0] == job for key in self._runs.open)
-
-    def transfer(self, request: Message) -> None:
-        self._links.transfer(request)
-
-    def send(self, receiver: int, batch: bytes) -> None:
-        self._links.send(receiver, batch)
+        if (watchdog := self._processes.watchdog) and not watchdog.closed:
+            asyncio.get_running_loop().remove_reader(watchdog)

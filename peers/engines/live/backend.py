@@ -1,121 +1,126 @@
-"""The attempts that a live site has started, between its peer and its executor."""
+"""A live site's backend: what holds for any way of running real commands.
 
-from msgspec import Struct, msgpack
+It keeps the journal's account of each attempt, and saves its output with its ending. The commands
+themselves are run by a `Launcher`. `processes.py` is one, and another batch system is one more.
+"""
 
-from peergrid.peers.engines.live.file_transfer import ExitStatus, Invocation
-from peergrid.peers.engines.live.host import LiveHost
-from peergrid.peers.engines.live.processes import AttemptKey, Processes
-from peergrid.peers.engines.live.store import INVOCATION
-from peergrid.peers.events import Ended
-from peergrid.peers.outbox import Command, Extend, Start, Stop
-from peergrid.peers.records import NOBODY, RESULTS, Ending, Kind, Record
-from peergrid.policies.scheduler.scheduler import Pace
+from collections.abc import Iterable
+from typing import Protocol
+
+from msgspec import msgpack
+
+from peergrid.peers.engines.live.clock import WallClock
+from peergrid.peers.engines.live.file_transfer import ExitStatus, Invocation, Output
+from peergrid.peers.engines.live.layout import Layout
+from peergrid.peers.engines.live.store import INVOCATION, Store
+from peergrid.peers.outbox import Extend, Signal, Start, Stop
+from peergrid.peers.ports import OpenRun, open_runs
+from peergrid.peers.records import RESULTS, DeadlineSet, Ended, Ending
 from peergrid.policies.timebase import NEVER, SECOND
 
+AttemptKey = tuple[int, int]  # job and attempt
 PAUSE_AFTER_NO_ROOM = 5 * SECOND  # before the job is planned again, perhaps here
-_UNSTARTED = ExitStatus(Ending.RETURNED, 0, 0)
 
 
-class LiveRun(Struct):
-    started: int
-    deadline: int = NEVER
-    dropped: int = NEVER  # when the peer gave its slots to others
-    unstarted_until: int | None = None
+class Launcher(Protocol):
+    """It must stop an attempt at its limit and at its deadline, a wall time, whatever else dies."""
+
+    def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None: ...
+
+    def steer(
+        self,
+        key: AttemptKey,
+        deadline: int | None = None,
+        rate: int | None = None,
+        ending: Ending | None = None,
+    ) -> None: ...
+
+    def endings(self, wait: bool = False) -> Iterable[tuple[AttemptKey, ExitStatus]]: ...
+
+    def last_status(self, key: AttemptKey) -> ExitStatus | None:
+        """Of an attempt that an earlier process started."""
+
+    def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output: ...
+
+    def clear(self, key: AttemptKey) -> None: ...
 
 
 class LiveBackend:
-    host: LiveHost  # a new one after each change of layout
-
-    def __init__(self, executor: Processes) -> None:
-        self.executor = executor
-        self.open: dict[AttemptKey, LiveRun] = {}
-        self.spent: list[AttemptKey] = []  # their folders go once their endings are saved
-
-    def observe(self, records: list[Record]) -> None:
-        for time, kind, _, job, attempt, _, value in records:
-            if kind == Kind.STARTED:
-                self.open[job, attempt] = LiveRun(time)
-            elif (run := self.open.get((job, attempt))) is None:
-                continue
-            elif kind == Kind.ENDED:
-                del self.open[job, attempt]
-            elif kind == Kind.DEADLINE:
-                run.deadline = value
-            elif kind == Kind.DROPPED:
-                run.dropped = time
-
-    def close_earlier_ones(self) -> None:
-        """After a death. An attempt that ended in time keeps its result; the others are lost."""
-        host = self.host
-        self.observe(host.store.journal()[0])
+    def __init__(
+        self, layout: Layout, site: int, store: Store, clock: WallClock, launcher: Launcher
+    ) -> None:
+        """After a death, an attempt that ended in time keeps its result. The others are lost."""
+        self.layout, self._site, self._store, self._clock = layout, site, store, clock
+        self.open = open_runs(store.read().rows)
+        self._unstarted: dict[AttemptKey, int] = {}  # with when to tell the peer
+        self._spent: list[AttemptKey] = []  # their files go once their endings are saved
+        self._launcher = launcher
         for key, run in list(self.open.items()):
-            latest_end = min(host.now(), run.deadline) + host.layout.epoch
-            self._close(key, self.executor.last_note(key) or ExitStatus(Ending.LOST, 0, latest_end))
+            lost = ExitStatus(Ending.LOST, 0, min(clock.now(), run.deadline) + layout.epoch)
+            self._close(key, self._launcher.last_status(key) or lost)
+
+    def start(self, command: Start) -> None:
+        key = command.job.id, command.attempt
+        self.open[key] = OpenRun(command.time, command.allocation.slots)
+        self._note_deadline(key, command.deadline)
+        try:
+            if invocation := self._invocation(key[0]):
+                self._launcher.start(command, invocation, self.layout, self._site)
+                return
+        except OSError:
+            pass  # no room for its inputs, which is no fault of the job's
+        self._unstarted[key] = command.time + PAUSE_AFTER_NO_ROOM
+
+    def extend(self, command: Extend) -> None:
+        if (key := (command.job.id, command.attempt)) in self.open:
+            self._note_deadline(key, command.deadline)
+            self._launcher.steer(key, deadline=command.deadline + self.layout.epoch)
+
+    def signal(self, command: Signal) -> None:
+        if (key := (command.job.id, command.attempt)) in self.open:
+            self._launcher.steer(key, rate=command.rate)
+
+    def stop(self, command: Stop) -> None:
+        if run := self.open.get(key := (command.job.id, command.attempt)):
+            run.dropped = command.time if command.ending is Ending.EXPIRED else run.dropped
+            self._launcher.steer(key, ending=command.ending)
+
+    def collect(self, wait: bool = False) -> list[Ended]:
+        """Record the attempts that have ended, and return that for the peer."""
+        endings = list(self._launcher.endings(wait))
+        for key in [key for key, time in self._unstarted.items() if time <= self._clock.now()]:
+            del self._unstarted[key]
+            endings.append((key, ExitStatus(Ending.RETURNED, 0, 0)))
+        return [self._close(key, status) for key, status in endings]
+
+    def tidy(self) -> None:
+        while self._spent and not self._store.rows:
+            self._launcher.clear(self._spent.pop())
 
     def stop_all(self) -> None:
         """For `down`. The peer hears of it from its journal, and it does not count as a loss."""
         for key in self.open:
-            self.executor.stop(key, Ending.PREEMPTED)
-        while any(run.unstarted_until is None for run in self.open.values()):
-            self.executor.watchdog.poll(None)
-            self.collect()
-        for key in list(self.open):
-            self._close(key, _UNSTARTED)
+            self._launcher.steer(key, ending=Ending.PREEMPTED)
+        self._unstarted = dict.fromkeys(self._unstarted, 0)
+        while self.open:
+            self.collect(wait=not self._unstarted)
 
-    def execute(self, command: Command) -> None:
-        host = self.host
-        if isinstance(command, Start):
-            self._start(command)
-            return
-        if not isinstance(command, Extend | Pace | Stop):
-            return
-        key = max((key for key in self.open if key[0] == command.job), default=None)
-        if key is None:
-            return
-        if isinstance(command, Extend):
-            self._note_deadline(key, command.deadline)
-            self.executor.extend(key, command.deadline + host.layout.epoch)
-        elif isinstance(command, Pace):
-            self.executor.pace(key, command.rate)
-        else:
-            self.executor.stop(key, command.ending)
-
-    def collect(self) -> None:
-        """Tell the peer of the attempts that have ended."""
-        host = self.host
-        endings = list(self.executor.endings())
-        for key, run in self.open.items():
-            if run.unstarted_until is not None and run.unstarted_until <= host.now():
-                endings.append((key, _UNSTARTED))
-        for key, note in endings:
-            self._close(key, note)
-            host.post(Ended(*key, note.ending))
-
-    def _start(self, start: Start) -> None:
-        host, key = self.host, (start.job.id, start.attempt)
-        if start.deadline != NEVER:
-            self._note_deadline(key, start.deadline)
-        try:
-            if invocation := self._invocation(key[0]):
-                self.executor.start(start, invocation, host.layout, host.id)
-                return
-        except OSError:
-            pass  # no room for its inputs, which is no fault of the job's
-        self.open[key].unstarted_until = host.now() + PAUSE_AFTER_NO_ROOM
-
-    def _close(self, key: AttemptKey, note: ExitStatus) -> None:
-        host, run = self.host, self.open.pop(key)
-        is_wanted = run.dropped == NEVER and note.ending in (*RESULTS, Ending.CANCELLED)
+    def _close(self, key: AttemptKey, status: ExitStatus) -> Ended:
+        run = self.open.pop(key)
+        is_wanted = run.dropped == NEVER and status.ending in (*RESULTS, Ending.CANCELLED)
         if is_wanted and (invocation := self._invocation(key[0])):
-            output = self.executor.output(key, invocation, note)
-            host.payloads.append((*key, msgpack.encode(note), msgpack.encode(output)))
-        end = max(run.started, min(note.ended - host.layout.epoch, run.dropped))
-        host.note((end, Kind.ENDED, host.id, *key, NOBODY, note.ending))
-        self.spent.append(key)
+            output = self._launcher.output(key, invocation, status)
+            self._store.payloads.append((*key, msgpack.encode(status), msgpack.encode(output)))
+        end = max(run.started, min(status.ended - self.layout.epoch, run.dropped))
+        self._clock.now(at_least=end)
+        self._store.append([(ended := Ended(*key, status.ending)).row(end, self._site)])
+        self._spent.append(key)
+        return ended
 
     def _invocation(self, job: int) -> Invocation | None:
-        payload = self.host.store.payload(job, INVOCATION)
+        payload = self._store.payload(job, INVOCATION)
         return payload and msgpack.decode(payload[3], type=Invocation)
 
     def _note_deadline(self, key: AttemptKey, deadline: int) -> None:
-        self.host.note((self.host.now(), Kind.DEADLINE, self.host.id, *key, NOBODY, deadline))
+        if deadline != NEVER:
+            self._store.append([DeadlineSet(*key, deadline).row(self._clock.now(), self._site)])

@@ -7,11 +7,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from msgspec import DecodeError, msgpack
 
 from peergrid.peers.engines.live import process_tags
+from peergrid.peers.engines.live.backend import AttemptKey
 from peergrid.peers.engines.live.file_transfer import (
     STREAMS,
     ExitStatus,
@@ -25,30 +27,27 @@ from peergrid.peers.engines.live.watchdog import NOTE, WORK, Launch, Steer
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import Ending
 
-AttemptKey = tuple[int, int]  # job and attempt
-
 
 class Processes:
+    """The watchdog is started only for a site, since a service runs nothing."""
+
+    watchdog: Connection | None = None
+
     def __init__(self, folder: Path, tag: str) -> None:
-        process_tags.kill_tagged(
-            tag
-        )  # whatever an earlier incarnation left, if its watchdog died with it
         self._folder, self._tag = folder / "attempts", tag
+
+    def open(self) -> Connection:
+        process_tags.kill_tagged(self._tag)  # what an earlier one left, if its watchdog died too
         self.watchdog, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "peergrid.peers.engines.live.watchdog",
-                    str(theirs.fileno()),
-                ],
-                env=os.environ | {process_tags.VARIABLE: tag},
+                [sys.executable, "-P", "-m", Launch.__module__, str(theirs.fileno())],
+                env=os.environ | {process_tags.VARIABLE: self._tag},
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
+        return self.watchdog
 
     def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None:
         job, folder = start.job, self._folder_of((start.job.id, start.attempt))
@@ -61,7 +60,7 @@ class Processes:
             "PWD": str(folder / WORK),
             "PEERGRID_JOB": job_name(layout.grid.names, job.id),
             "PEERGRID_SITE": layout.grid.names[site],
-            "PEERGRID_CPUS": str(job.cpus),
+            "PEERGRID_CPUS": str(job.request.cpus),
             process_tags.VARIABLE: f"{self._tag}{folder.name}/",
         }
         environment = _encoded(inherited) | invocation.environment | _encoded(ours)
@@ -70,24 +69,24 @@ class Processes:
         deadline = start.deadline + layout.epoch
         self._tell(Launch(str(folder), invocation.command, environment, limit, deadline))
 
-    def extend(self, key: AttemptKey, deadline: int) -> None:
-        self._tell(Steer(str(self._folder_of(key)), deadline=deadline))
+    def steer(
+        self,
+        key: AttemptKey,
+        deadline: int | None = None,
+        rate: int | None = None,
+        ending: Ending | None = None,
+    ) -> None:
+        self._tell(Steer(str(self._folder_of(key)), deadline, rate, ending))
 
-    def pace(self, key: AttemptKey, rate: int) -> None:
-        self._tell(Steer(str(self._folder_of(key)), rate=rate))
-
-    def stop(self, key: AttemptKey, ending: Ending) -> None:
-        self._tell(Steer(str(self._folder_of(key)), ending=ending))
-
-    def endings(self) -> Iterator[tuple[AttemptKey, ExitStatus]]:
+    def endings(self, wait: bool = False) -> Iterator[tuple[AttemptKey, ExitStatus]]:
         """Raises EOFError if the watchdog is dead."""
-        while self.watchdog.poll():
-            folder, note = msgpack.decode(self.watchdog.recv_bytes(), type=tuple[str, ExitStatus])
+        while self.watchdog and self.watchdog.poll(None if wait else 0):
+            wait = False
+            folder, status = msgpack.decode(self.watchdog.recv_bytes(), type=tuple[str, ExitStatus])
             job, attempt = Path(folder).name.split(".")
-            yield (int(job), int(attempt)), note
+            yield (int(job), int(attempt)), status
 
-    def last_note(self, key: AttemptKey) -> ExitStatus | None:
-        """Of an attempt that an earlier incarnation started."""
+    def last_status(self, key: AttemptKey) -> ExitStatus | None:
         try:
             return msgpack.decode((self._folder_of(key) / NOTE).read_bytes(), type=ExitStatus)
         except (OSError, DecodeError):
@@ -100,8 +99,8 @@ class Processes:
                 setattr(output, name, (self._folder_of(key) / name).read_bytes())
         return output
 
-    def output(self, key: AttemptKey, invocation: Invocation, note: ExitStatus) -> Output:
-        """A command that does not deliver its outputs has failed, and the note then says so."""
+    def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output:
+        """A command that does not deliver its outputs has failed, and the status then says so."""
         output, work = self.logs(key), self._folder_of(key) / WORK
         names = [Path(os.fsdecode(name)) for name in invocation.outputs]
         made = [name for name in names if os.path.lexists(work / name)]
@@ -110,9 +109,9 @@ class Processes:
             output.outputs = gather((work / name, name) for name in made)
         except (OSError, ValueError) as error:
             problems.append(f"its outputs were not kept: {_shown(error)}")
-        if problems and note.ending is Ending.COMPLETED:
-            note.ending = Ending.ERRED
-        note.remarks += problems
+        if problems and status.ending is Ending.COMPLETED:
+            status.ending = Ending.ERRED
+        status.remarks += problems
         return output
 
     def clear(self, key: AttemptKey) -> None:
@@ -122,14 +121,16 @@ class Processes:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def close(self) -> None:
-        self.watchdog.close()
-        process_tags.kill_tagged(self._tag)
-        self._process.wait()
+        if self.watchdog:
+            self.watchdog.close()
+            process_tags.kill_tagged(self._tag)
+            self._process.wait()
 
     def _folder_of(self, key: AttemptKey) -> Path:
         return self._folder / f"{key[0]}.{key[1]}"
 
     def _tell(self, request: Launch | Steer) -> None:
+        assert self.watchdog
         self.watchdog.send_bytes(msgpack.encode(request))
 
 

@@ -1,37 +1,25 @@
-"""A live site's SQLite file. All that it says it has saved is on the disk.
+"""A live peer's journal, with what users ask about. All that it has synced is on the disk.
 
-`records` and `jobs` are the journal, which holds only what a restart needs; older records move to
-`archive`. `tickets` has a row for each job that was submitted here. `parcels` has a job's
-invocation, as attempt 0, and the outputs of its attempts.
+`tickets` has a row for each job that was submitted here. `parcels` has a job's invocation, as
+attempt 0, and the outputs of its attempts. Both follow the records, in the same transaction.
 """
 
 import sqlite3
-import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar
 
 from msgspec import Struct, field, msgpack
 
+from peergrid.peers import records as r
+from peergrid.peers.engines.journal_file import JournalFile, insert, pack_job, unpack_job
 from peergrid.peers.engines.live.file_transfer import ExitStatus
-from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.records import FIELDS, NOBODY, TAKEN_UP, Kind, Record, State, pack_records
+from peergrid.peers.events import Saved
+from peergrid.peers.records import NOBODY, TAKEN_UP, Row, State
 from peergrid.policies.job import Job
 
-FORMAT = 1
-FILE = "journal.sqlite"
 INVOCATION = 0
-_TABLES = {
-    "records": ", ".join(FIELDS),
-    "jobs": "id INTEGER PRIMARY KEY, job",
-    "archive": "block",
-    "tickets": "id INTEGER PRIMARY KEY, key UNIQUE, job, command, site, attempt, attempts, "
-    "is_cancelled, state, ended, note",
-    "parcels": "job, attempt, note, body, PRIMARY KEY (job, attempt)",
-    "host": "id PRIMARY KEY, state",
-}
-
-Payload = tuple[int, int, bytes | None, bytes]  # job, attempt, note, body
+Payload = tuple[int, int, bytes | None, bytes]  # job, attempt, exit status, body
 
 
 class LiveState(Struct):
@@ -54,41 +42,45 @@ class Ticket(Struct):
     is_cancelled: bool
     state: State | None
     ended: int | None
-    note: ExitStatus | None
+    exit_status: ExitStatus | None
 
 
-class Store:
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self.database = database
+class Store(JournalFile):
+    TABLES: ClassVar[dict[str, str]] = JournalFile.TABLES | {
+        "tickets": "id INTEGER PRIMARY KEY, key UNIQUE, job, command, site, attempt, attempts, "
+        "is_cancelled, state, ended, note",
+        "parcels": "job, attempt, note, body, PRIMARY KEY (job, attempt)",
+    }
+    INDEXES = "CREATE INDEX open_tickets ON tickets (id) WHERE state IS NULL;"
+    IDS_PER_PEER, SYNCHRONOUS = 0, "FULL"
 
-    @classmethod
-    def open(cls, path: Path, to_write: bool) -> Self:
-        address = f"{path.absolute().as_uri()}?mode={'rwc' if to_write else 'ro'}"
-        database = sqlite3.connect(address, uri=True, check_same_thread=False)
-        (found,) = database.execute("PRAGMA user_version").fetchone()
-        if found not in (0, FORMAT):
-            raise EngineError(f"{path} is a journal of format {found}: upgrade peergrid")
-        if to_write and not found:
-            database.executescript("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")
-            _create_tables(database)
-        database.executescript("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8000000")
-        return cls(database)
+    def __init__(self, path: Path, peer: int, to_write: bool = True) -> None:
+        super().__init__(path, to_write)
+        self.payloads: list[Payload] = []  # saved with the next records
+        self.uncompacted = 0  # rows
+        self._peer, self._state = peer, self.engine_state(LiveState)
 
     def state(self) -> LiveState:
-        state = self._one("SELECT state FROM host")
-        return msgpack.decode(state, type=LiveState) if state else LiveState()
+        """Changes to it are saved with the next records."""
+        return self._state
 
-    def journal(self) -> tuple[list[Record], dict[int, Job]]:
-        records = self.database.execute("SELECT * FROM records ORDER BY rowid").fetchall()
-        jobs = self.database.execute("SELECT id, job FROM jobs")
-        return records, {id_: msgpack.decode(job, type=Job) for id_, job in jobs}
+    def append(self, rows: Sequence[Row], jobs: Sequence[Job] = ()) -> None:
+        self.add(self._peer, rows, jobs)
+        self.uncompacted += len(rows)
 
-    def history(self) -> bytes:
-        with self.database:
-            self.database.execute("BEGIN")  # so that no compaction comes between the two
-            blocks = self.database.execute("SELECT block FROM archive ORDER BY rowid").fetchall()
-            recent = pack_records(self.journal()[0])
-        return b"".join(zlib.decompress(block) for (block,) in blocks) + recent
+    def sync(self, always: bool = False) -> None:
+        if always or self.rows or self.payloads:
+            self.commit(self._state)
+            self.payloads.clear()
+
+    def read(self) -> Saved:
+        return self.saved_by(self._peer)
+
+    def write(self, state: object) -> None:
+        super().write(state)
+        insert(self.database, "parcels", self.payloads)
+        for row in self.rows:
+            self._follow(row[0], r.record_in(row))
 
     def tickets(self, ids: Sequence[int] | None = None, only_open: bool = False) -> list[Ticket]:
         query = f"SELECT * FROM tickets WHERE {'state IS NULL' if only_open else 'TRUE'}"
@@ -97,13 +89,13 @@ class Store:
         return [_ticket(*row) for row in self.database.execute(f"{query} ORDER BY id")]
 
     def count_open(self) -> int:
-        return int(self._one("SELECT count(*) FROM tickets WHERE state IS NULL"))
+        return int(self.one("SELECT count(*) FROM tickets WHERE state IS NULL"))
 
     def last_id(self) -> int | None:
-        return self._one("SELECT max(id) FROM tickets")  # type: ignore[no-any-return]
+        return self.one("SELECT max(id) FROM tickets")  # type: ignore[no-any-return]
 
     def id_of(self, key: str) -> int | None:
-        return self._one("SELECT id FROM tickets WHERE key = ?", key)  # type: ignore[no-any-return]
+        return self.one("SELECT id FROM tickets WHERE key = ?", key)  # type: ignore[no-any-return]
 
     def payload(self, job: int, attempt: int) -> Payload | None:
         query = "SELECT * FROM parcels WHERE job = ? AND attempt = ?"
@@ -112,43 +104,21 @@ class Store:
     def copy(self) -> bytes:
         """A database with all but the payloads."""
         copy = sqlite3.connect(":memory:")
-        _create_tables(copy)
-        for table in _TABLES.keys() - {"parcels"}:
-            _insert(copy, table, self.database.execute(f"SELECT * FROM {table}").fetchall())
+        self.create_tables(copy)
+        for table in self.TABLES.keys() - {"parcels"}:
+            insert(copy, table, self.database.execute(f"SELECT * FROM {table}").fetchall())
         copy.commit()
         return copy.serialize()
 
     def issue(self, job: Job, key: str, command: list[bytes], invocation: bytes) -> None:
-        packed = msgpack.encode(job), msgpack.encode(command)
+        packed = pack_job(job), msgpack.encode(command)
         with self.database:
-            _insert(self.database, "tickets", [(job.id, key, *packed, None, 0, 0, 0, *[None] * 3)])
-            _insert(self.database, "parcels", [(job.id, INVOCATION, None, invocation)])
+            insert(self.database, "tickets", [(job.id, key, *packed, None, 0, 0, 0, *[None] * 3)])
+            insert(self.database, "parcels", [(job.id, INVOCATION, None, invocation)])
 
     def keep(self, payload: Payload) -> None:
         with self.database:
-            _insert(self.database, "parcels", [payload])
-
-    def save(
-        self, records: list[Record], jobs: Iterable[Job], payloads: list[Payload], state: LiveState
-    ) -> None:
-        with self.database:
-            _insert(self.database, "parcels", payloads)
-            _insert(self.database, "jobs", [(job.id, msgpack.encode(job)) for job in jobs])
-            _insert(self.database, "records", records)
-            _insert(self.database, "host", [(0, msgpack.encode(state))])
-            for record in records:
-                self._follow(record)
-
-    def compact(self, needed: Callable[[int], bool]) -> None:
-        records = self.database.execute("SELECT rowid, * FROM records ORDER BY rowid").fetchall()
-        old = [row for row in records if not needed(row[4])]
-        if not old:
-            return
-        with self.database:
-            block = zlib.compress(pack_records(row[1:] for row in old))
-            _insert(self.database, "archive", [(block,)])
-            self.database.executemany("DELETE FROM records WHERE rowid = ?", [r[:1] for r in old])
-            self.database.execute("DELETE FROM jobs WHERE id NOT IN (SELECT job FROM records)")
+            insert(self.database, "parcels", [payload])
 
     def purge(self, before: int) -> int:
         """Deletes the harvests of jobs that ended earlier, and says how many."""
@@ -156,48 +126,36 @@ class Store:
         with self.database:
             return self.database.execute(query, (before,)).rowcount
 
-    def _follow(self, record: Record) -> None:
-        """Keeps a job's ticket and payloads in step with its records."""
-        time, kind, _, job, attempt, other, value = record
-
+    def _follow(self, time: int, record: Any) -> None:
         def update(changes: str, *values: object) -> None:
-            self.database.execute(f"UPDATE tickets SET {changes} WHERE id = ?", (*values, job))
+            query = f"UPDATE tickets SET {changes} WHERE id = ?"
+            self.database.execute(query, (*values, record.job))
 
-        if kind == Kind.AWARDED:
-            update("site = ?, attempt = ?", other, attempt)
-        elif kind == Kind.REPLACED:
-            update("site = NULL, attempts = attempts + ?", value in TAKEN_UP)
-        elif kind == Kind.CALLED_OFF:
-            update("is_cancelled = 1")
-        elif kind == Kind.OUTCOME:
-            counted = attempt if other != NOBODY else None
-            note = self._one("SELECT note FROM parcels WHERE job = ? AND attempt = ?", job, counted)
-            changes = "state = ?, ended = ?, note = ?, attempts = attempts + ?"
-            update(changes, value, time, note, note is not None)
-            others = "DELETE FROM parcels WHERE job = ? AND attempt IS NOT ?"
-            self.database.execute(others, (job, counted))
-        elif kind == Kind.DROPPED:
-            self.database.execute("DELETE FROM parcels WHERE job = ?", (job,))
-
-    def _one(self, query: str, *values: object) -> Any:
-        return next(iter(self.database.execute(query, values).fetchone() or ()), None)
-
-
-def _create_tables(database: sqlite3.Connection) -> None:
-    tables = "".join(f"CREATE TABLE {name} ({columns});" for name, columns in _TABLES.items())
-    index = "CREATE INDEX open_tickets ON tickets (id) WHERE state IS NULL;"
-    database.executescript(f"BEGIN; {tables} {index} PRAGMA user_version = {FORMAT}; COMMIT")
-
-
-def _insert(database: sqlite3.Connection, table: str, rows: Sequence[Sequence[object]]) -> None:
-    if rows:
-        database.executemany(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+        match record:
+            case r.Awarded(attempt=attempt, runner=runner):
+                update("site = ?, attempt = ?", runner, attempt)
+            case r.Replaced(cause=cause):
+                update("site = NULL, attempts = attempts + ?", cause in TAKEN_UP)
+            case r.CancelRequested():
+                update("is_cancelled = 1")
+            case r.Concluded(job, attempt, runner, state):
+                counted = job, attempt if runner != NOBODY else None
+                status = self.one(
+                    "SELECT note FROM parcels WHERE job = ? AND attempt = ?", *counted
+                )
+                changes = "state = ?, ended = ?, note = ?, attempts = attempts + ?"
+                update(changes, state, time, status, status is not None)
+                self.database.execute(
+                    "DELETE FROM parcels WHERE job = ? AND attempt IS NOT ?", counted
+                )
+            case r.Dropped(job):
+                self.database.execute("DELETE FROM parcels WHERE job = ?", (job,))
 
 
 def _ticket(_: int, key: str, job: bytes, command: bytes, *rest: Any) -> Ticket:
     site, attempt, attempts, is_cancelled, state, ended, note = rest
     return Ticket(
-        msgpack.decode(job, type=Job),
+        unpack_job(job),
         key,
         msgpack.decode(command),
         site,

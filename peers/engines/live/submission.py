@@ -28,7 +28,7 @@ def accept(host: LiveHost, request: Submission, folder: Path) -> tuple[int, bool
         request.job,
         id=job_id(host.id, home_and_serial(store.last_id() or 0)[1] + 1),
         home=host.id,
-        submit=host.now(),
+        submit=host.clock.now(),
         speed=grid.sites[host.id].machine.speed,
         input=len(request.invocation),
         output=1,  # not known yet, and never nothing
@@ -52,11 +52,11 @@ def _check_fit(host: LiveHost, job: Job) -> None:
     others = set(range(len(grid.sites))) - host.layout.left
     sites = others if grid.protocol.shares_jobs else {host.id}
     machines = [grid.sites[site].machine for site in sites]
-    if any(machine.width(job) for machine in machines):
+    if any(machine.can_run(job) for machine in machines):
         return
     where = "its home" if len(sites) == 1 else "any site"
     most = max(machine.cpus for machine in machines)
-    why = f"it needs {job.cpus:,} CPUs, and the most is {most:,}"
-    if job.cpus <= most:
+    why = f"it needs {job.request.cpus:,} CPUs, and the most is {most:,}"
+    if job.request.cpus <= most:
         why = "its memory, attributes, queue, time or share rule that out"
     raise Unacceptable(f"the job does not fit {where}: {why}")

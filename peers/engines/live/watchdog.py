@@ -47,20 +47,20 @@ class Attempt:
         self._process: Popen[bytes] | None = None
         self._started = self._paced = wall_time()
         self._rate, self._owed = FULL_RATE, launch.limit * FULL_RATE
-        self._note: ExitStatus | None = None  # set once, when it is over or has been killed
+        self._status: ExitStatus | None = None  # set once, when it is over or has been killed
         self._lock = Lock()
 
     @property
     def due(self) -> tuple[int, Ending]:
         """When and why it must be stopped."""
-        if self._note:
-            return NEVER, self._note.ending
+        if self._status:
+            return NEVER, self._status.ending
         limit = self._paced + self._owed // self._rate if self._rate else NEVER
         return min((limit, Ending.TIMEOUT), (self.deadline, Ending.EXPIRED))
 
     def start(self) -> None:
         if self.deadline <= self._started:
-            self._note = ExitStatus(Ending.EXPIRED, self.deadline, self.deadline)
+            self._status = ExitStatus(Ending.EXPIRED, self.deadline, self.deadline)
             return
         command = self._launch.command
         try:
@@ -76,7 +76,7 @@ class Attempt:
         except OSError as error:
             problem = f"cannot run {command[0].decode(errors='replace')}: {error.strerror}"
             code = 127 if isinstance(error, FileNotFoundError) else 126  # as shells have it
-            self._note = ExitStatus(Ending.ERRED, self._started, wall_time(), code, [problem])
+            self._status = ExitStatus(Ending.ERRED, self._started, wall_time(), code, [problem])
 
     def pace(self, rate: int) -> None:
         """Limits count service received. The operating system does the sharing of CPUs."""
@@ -87,9 +87,9 @@ class Attempt:
 
     def stop(self, ending: Ending) -> None:
         with self._lock:
-            if not self._note and not (self._process and self._process.poll() is not None):
+            if not self._status and not (self._process and self._process.poll() is not None):
                 self._signal(signal.SIGKILL)
-                self._note = ExitStatus(ending, self._started, wall_time())
+                self._status = ExitStatus(ending, self._started, wall_time())
 
     def follow(self) -> ExitStatus:
         """Returns once nothing of the attempt is left running."""
@@ -106,18 +106,18 @@ class Attempt:
                 self._signal(signal.SIGKILL)
                 ending = Ending.ERRED if code else Ending.COMPLETED
                 code = code if code >= 0 else 128 - code
-                self._note = self._note or ExitStatus(ending, self._started, wall_time(), code)
+                self._status = self._status or ExitStatus(ending, self._started, wall_time(), code)
                 self._process = None
             process_tags.kill_tagged(
                 os.fsdecode(self._launch.environment[process_tags.VARIABLE.encode()])
             )
             for pump in pumps:
                 pump.join(timeout=2)
-            self._note.remarks += remarks
-        assert self._note
-        with suppress(OSError):  # for a site that dies before it has saved the note
-            (self.folder / NOTE).write_bytes(msgpack.encode(self._note))
-        return self._note
+            self._status.remarks += remarks
+        assert self._status
+        with suppress(OSError):  # for a site that dies before it has saved the exit_status
+            (self.folder / NOTE).write_bytes(msgpack.encode(self._status))
+        return self._status
 
     def _signal(self, number: int) -> None:
         if process := self._process:
@@ -148,10 +148,10 @@ def watch(site: Connection) -> None:
     sending = Lock()
 
     def report(folder: str) -> None:
-        note = attempts[folder].follow()
+        exit_status = attempts[folder].follow()
         del attempts[folder]
         with sending, suppress(OSError):
-            site.send_bytes(msgpack.encode((folder, note)))
+            site.send_bytes(msgpack.encode((folder, exit_status)))
 
     try:
         while True:

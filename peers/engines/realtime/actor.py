@@ -3,48 +3,32 @@
 import asyncio
 import os
 import signal
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
 
 from peergrid.peers.engines.batcher import Batcher
-from peergrid.peers.engines.realtime.host import RealTimeHost
-from peergrid.peers.engines.realtime.store import RealTimeState, Store
+from peergrid.peers.engines.journal_file import FILE, JournalFile
+from peergrid.peers.engines.realtime.host import RealTimeHost, RealTimeState, ScaledClock
 from peergrid.peers.plan import Plan
-from peergrid.policies.timebase import SECOND
 
 LAST_WORDS_SECONDS = 0.5  # for messages that were sent before a planned kill to leave
-
-
-@dataclass(frozen=True)
-class WallClock:
-    epoch: float  # the wall time at which the scenario's clock shows `origin`
-    origin: int
-    scale: float
-
-    def now(self) -> int:
-        return self.origin + round((time.time() - self.epoch) * self.scale * SECOND)
-
-    def seconds_until(self, time: int) -> float:
-        return max(0.0, (time - self.now()) / self.scale / SECOND)
 
 
 class RealTimeActor:
     def __init__(self, plan: Plan, index: int, run_id: str) -> None:
         self._plan, self._index = plan, index
-        self._path = Path(gettempdir(), f"peergrid-{run_id}-{index}", "journal.sqlite")
+        self._path = Path(gettempdir(), f"peergrid-{run_id}-{index}", FILE)
         self._path.parent.mkdir(mode=0o700, exist_ok=True)
-        self._store = Store(self._path)
+        self._store = JournalFile(self._path)
         self._host: RealTimeHost | None = None
         self._early: list[bytes] = []
 
     async def ready(self) -> None:
         pass
 
-    async def run(self, clock: WallClock, actors: Sequence[Any]) -> None:
+    async def run(self, clock: ScaledClock, actors: Sequence[Any]) -> None:
         batchers = [Batcher(actor.deliver.remote) for actor in actors]
 
         def send(receiver: int, batch: bytes) -> bool:
@@ -72,7 +56,7 @@ class RealTimeActor:
         return counters.open, counters.outcomes, self._host.state
 
     async def history(self) -> tuple[bytes, RealTimeState]:
-        return self._store.history(), self._store.state()
+        return self._store.history(), self._store.engine_state(RealTimeState)
 
     async def discard(self) -> None:
         for file in self._path.parent.iterdir():

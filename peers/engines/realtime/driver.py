@@ -10,8 +10,8 @@ from ray.exceptions import ActorUnschedulableError, RayActorError
 
 from peergrid.peers.engines.outcome import Actor, EngineError, Keep, Outcome, Progress
 from peergrid.peers.engines.placement import node_for, on_node
-from peergrid.peers.engines.realtime.actor import RealTimeActor, WallClock
-from peergrid.peers.engines.realtime.store import RealTimeState
+from peergrid.peers.engines.realtime.actor import RealTimeActor
+from peergrid.peers.engines.realtime.host import RealTimeState, ScaledClock
 from peergrid.peers.plan import Plan
 from peergrid.peers.simulation.counters import Traffic
 from peergrid.policies.timebase import SECOND
@@ -31,7 +31,7 @@ def run_in_real_time(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
             arguments = plan.for_host(host), host, run_id
             actors.append(actor_class.options(**on_node(node)).remote(*arguments))
         ray.get(_call_all(actors, "ready"))
-        clock = WallClock(time.time() + HEAD_START_SECONDS, plan.origin, plan.time_scale)
+        clock = ScaledClock(time.time() + HEAD_START_SECONDS, plan.origin, plan.time_scale)
         end = _watch(plan, actors, clock, progress)
         histories, states = zip(*ray.get(_call_all(actors, "history")), strict=True)
     except (RayActorError, ActorUnschedulableError) as error:
@@ -65,7 +65,7 @@ def _call_all(actors: Sequence[Any], method: str, *arguments: object) -> list[An
     return [getattr(actor, method).remote(*arguments) for actor in actors]
 
 
-def _watch(plan: Plan, actors: Sequence[Any], clock: WallClock, progress: Progress) -> int:
+def _watch(plan: Plan, actors: Sequence[Any], clock: ScaledClock, progress: Progress) -> int:
     """Returns the time at which the run ended."""
     runs = _call_all(actors, "run", clock, actors)
     while True:

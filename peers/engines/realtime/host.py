@@ -2,35 +2,75 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol
+from dataclasses import dataclass
+
+from msgspec import Struct, field
 
 from peergrid.peers import codec
-from peergrid.peers.engines.realtime.store import Store
+from peergrid.peers.engines.journal_file import JournalFile
 from peergrid.peers.plan import Plan
+from peergrid.peers.simulation.counters import Traffic
 from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
 from peergrid.peers.simulation.host import Host
 from peergrid.peers.simulation.revival import revive
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.timebase import NEVER, SECOND
 
 
-class Clock(Protocol):
+class Lag(Struct):
+    """How late events ran, in microseconds of the scenario's clock."""
+
+    events: int = 0
+    total: int = 0
+    worst: int = 0
+
+    def add(self, late: int) -> None:
+        self.events += 1
+        self.total += late
+        self.worst = max(self.worst, late)
+
+
+class RealTimeState(Struct):
+    pids: list[int] = field(default_factory=list)
+    clock: int | None = None  # every event before it has run
+    last_close: int = 0
+    active_until: int = 0
+    dying: bool = False  # a fault has ordered this process's death
+    real_kills: int = 0
+    calls: int = 0
+    traffic: Traffic = field(default_factory=Traffic)
+    lag: Lag = field(default_factory=Lag)
+
+
+@dataclass(frozen=True)
+class ScaledClock:
+    epoch: float  # the wall time at which the scenario's clock shows `origin`
+    origin: int
+    scale: float
+
     def now(self) -> int:
-        """The scenario's time."""
+        return self.origin + round((time.time() - self.epoch) * self.scale * SECOND)
 
-    def seconds_until(self, time: int) -> float: ...
+    def seconds_until(self, time: int) -> float:
+        return max(0.0, (time - self.now()) / self.scale / SECOND)
 
 
 class RealTimeHost:
     """Its own events run at the times they were due; a message, when it has really arrived."""
 
     def __init__(
-        self, plan: Plan, index: int, store: Store, clock: Clock, send: Callable[[int, bytes], bool]
+        self,
+        plan: Plan,
+        index: int,
+        store: JournalFile,
+        clock: ScaledClock,
+        send: Callable[[int, bytes], bool],
     ) -> None:
         """`send(host, batch)` says whether it made a call."""
-        self.state = state = store.state()
-        self.host = Host(plan, index, store.journal)
+        self.state = state = store.engine_state(RealTimeState)
+        self.host = Host(plan, index, store)
         self._store, self._clock, self._send = store, clock, send
         self._is_alone = len(plan.groups[index]) == 1
         self._inbox: list[bytes] = []
@@ -68,7 +108,7 @@ class RealTimeHost:
             await asyncio.sleep(0)  # lets calls in, even when always behind
 
     def catch_up(self) -> None:
-        """Run what is due, save it, and only then send."""
+        """Run what is due. Its runtimes share one write to the disk, before anything leaves."""
         host, state = self.host, self.state
         now = max(self._clock.now(), state.clock or 0)
         if self._began <= host.events.next_time <= now:

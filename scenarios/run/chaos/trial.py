@@ -7,8 +7,9 @@ from random import Random
 
 import polars as pl
 
+from peergrid.peers import records as r
 from peergrid.peers.engines.inline import run_inline
-from peergrid.peers.records import Kind, State
+from peergrid.peers.records import State
 from peergrid.policies.scheduler.general import may_lapse
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.errors import InputError, some
@@ -82,10 +83,10 @@ def judge(scenario: Scenario) -> Verdict:
         problems.append(f"rejected, though a site fits: {some(history.job_names.gather(wrong))}")
     if "budget" in setup.jobs.columns and (over := _over_budget(setup, history)):
         problems.append(f"cost more than their budget: {some(history.job_names.gather(over))}")
-    states = history.select(Kind.OUTCOME, state="value")["state"]
+    states = history.select(r.Concluded, state="state")["state"]
     seen = Counter(f"jobs {State(state).name.lower()}" for state in states)
-    seen["attempts replaced"] = len(history.select(Kind.REPLACED))
-    seen["parts run"] = len(history.select(Kind.PART).join(history.select(Kind.STARTED), ATTEMPT))
+    seen["attempts replaced"] = len(history.select(r.Replaced))
+    seen["parts run"] = len(history.select(r.PartAwarded).join(history.select(r.Started), ATTEMPT))
     return Verdict(scenario, problems, _fired(setup, history), seen)
 
 
@@ -96,9 +97,9 @@ def _over_budget(setup: Setup, history: History) -> list[int]:
 
 
 def _rejected_but_fit(setup: Setup, history: History) -> list[int]:
-    outcomes = history.select(Kind.OUTCOME, state="value")
+    outcomes = history.select(r.Concluded, state="state")
     rejected = set(outcomes.filter(pl.col("state") == State.REJECTED)["job"])
-    rejected -= set(history.select(Kind.COUNTERED)["job"])
+    rejected -= set(history.select(r.Countered)["job"])
     grid = setup.grid
     if not rejected or grid.topology.chosen_partners:  # partner lists can hide a site on purpose
         return []
@@ -114,7 +115,7 @@ def _rejected_but_fit(setup: Setup, history: History) -> list[int]:
         wrong += [
             job.id
             for job in submissions.jobs(home, grid.sites[home].machine.speed)
-            if job.id in rejected and any(machine.width(job) for machine in machines)
+            if job.id in rejected and any(machine.can_run(job) for machine in machines)
         ]
     return wrong
 
@@ -125,6 +126,6 @@ def _fired(setup: Setup, history: History) -> Counter[str]:
         if fault.start <= history.header.end and not fault.after_save:
             flags = {"keep_jobs": fault.keep_jobs, "one way": fault.one_way, "hang": fault.hang}
             fired[", ".join([fault.kind, *(flag for flag in flags if flags[flag])])] += 1
-    kills = history.select(Kind.KILLED, mid_step="other")
+    kills = history.select(r.Killed, mid_step="is_mid_step")
     fired["kill between save and send"] = len(kills.filter(pl.col("mid_step") == 1))
     return fired

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
+from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.live.client import Silent
 from peergrid.peers.engines.live.layout import home_and_serial, job_id, job_name, site_place
 from peergrid.peers.engines.live.requests import SiteCondition, Unacceptable
-from peergrid.peers.engines.live.store import FILE, Store, Ticket
+from peergrid.peers.engines.live.store import Store, Ticket
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.scenarios.errors import InputError, RunError
 from peergrid.scenarios.run.live.state import StateFolder
@@ -84,7 +85,7 @@ class Connection:
         path = folder / (FILE if is_local else COPY)
         try:
             with translated(self.names[site]):
-                store = Store.open(path, to_write=False)
+                store = Store(path, site, to_write=False)
             with closing(store.database):
                 return getattr(store, method)(*arguments)
         except sqlite3.Error as error:

@@ -17,6 +17,7 @@ from peergrid.peers.engines.live.file_transfer import Output, scatter
 from peergrid.peers.engines.live.layout import job_name
 from peergrid.peers.engines.live.requests import Submission
 from peergrid.policies.job import Job, Terms
+from peergrid.policies.resources import Request
 from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, RunError, some
@@ -74,18 +75,14 @@ class LiveGrid:
             raise InputError("--cpus and --time must be above 0, and --priority a number")
         invocation = invocation_of(command, env or {}, inputs, outputs)
         terms = Terms(user, queue, priority, rerun, account=vo, max_replans=None if rerun else 0)
-        job = Job(
-            *(0, home, 0, cpus, limit),
-            memory=round(amount("--memory", memory, units.size, 1e18)),
-            requires=tuple(sorted((requires or {}).items())),
-            user=crc32(user.encode()) + 1,
-            terms=terms,
-        )
+        size = round(amount("--memory", memory, units.size, 1e18))
+        request = Request(cpus, size, requires=tuple(sorted((requires or {}).items())))
+        job = Job(0, home, 0, request, limit, user=crc32(user.encode()) + 1, terms=terms)
         # Calls are repeated across a restart, so every job needs a key.
         own_key = ascii(key)[1:-1] if key else secrets.token_hex(16)
-        request = Submission(own_key, job, invocation.command, msgpack.encode(invocation))
+        submission = Submission(own_key, job, invocation.command, msgpack.encode(invocation))
         try:
-            id_, is_new = sites.tell(home, "submit", request)
+            id_, is_new = sites.tell(home, "submit", submission)
         except RunError as error:
             if isinstance(error.__cause__, Silent):
                 again = f"The job may yet be accepted: repeat it with --key {key or own_key}"
@@ -183,13 +180,13 @@ class LiveGrid:
             if so_far := sites.tell(ticket.site, "logs", key):
                 return msgpack.decode(so_far, type=Output)
             (ticket,) = sites.tickets([job.id])  # it may have ended just now
-        if not ticket.note:
+        if not ticket.exit_status:
             status = job_status(sites, ticket)
             self._notify(f"{id} has no output: it is {status['state']}")
             return Output()
         if not (payload := sites.read(job.home, "payload", job.id, ticket.attempt)):
             raise RunError(f"the output of {id} was purged, or is with a site that is not up")
-        self._tell_of(ticket.note.remarks)
+        self._tell_of(ticket.exit_status.remarks)
         return msgpack.decode(payload[3], type=Output)
 
     def _until_none(self, open_jobs: Callable[[], int], timeout: float | None) -> None:

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from peergrid.peers import records as r
 from peergrid.peers.engines.live.layout import job_name, wall_time
 from peergrid.peers.engines.live.store import LiveState, Ticket
 from peergrid.peers.engines.outcome import Actor, Outcome
-from peergrid.peers.records import FIELDS, NOBODY, RESULTS, Ending, Kind, Record, State
+from peergrid.peers.records import FIELDS, NOBODY, RESULTS, Ending, Row, State
 from peergrid.peers.simulation.counters import Traffic
 from peergrid.policies.job import PLAIN
 from peergrid.policies.timebase import SECOND
@@ -42,7 +43,7 @@ class LiveHistory:
         started = [site for site, member in enumerate(sites.roster.members) if member.host]
         states: dict[int, LiveState] = {site: sites.read(site, "state") for site in started}
         records = _records(b"".join(sites.read(site, "history") for site in started), end)
-        accepted = set(records.filter(kind=Kind.ACCEPTED)["job"])
+        accepted = set(records.filter(kind=r.Accepted.kind)["job"])
         tickets = [
             ticket
             for site in started
@@ -62,7 +63,7 @@ class LiveHistory:
         has_run = pl.concat(self._logs.values())["runtime"] > 0
         setup = replace(setup, jobs=setup.jobs.with_columns(pl.col("runtime") * has_run))
         rows = {NOBODY: NOBODY} | {ticket.job.id: row for row, ticket in enumerate(tickets)}
-        records = records.filter(pl.col("job").is_in(list(rows)), pl.col("kind") != Kind.DEADLINE)
+        records = records.filter(pl.col("job").is_in(list(rows)))
         recorder = Recorder(setup)
         recorder(records.with_columns(pl.col("job").replace(rows)).to_numpy(order="c").tobytes())
         outcome = Outcome(
@@ -72,7 +73,7 @@ class LiveHistory:
                 Actor([s], str(sites.roster.members[s].host), [states[s].pid or 0])
                 for s in answering
             ],
-            unplanned_deaths=len(records.filter(kind=Kind.RESTARTED, value=1)),
+            unplanned_deaths=len(records.filter(kind=r.Restarted.kind, value=1)),
         )
         self.result: Result = sum_up(setup, recorder.history(end), outcome, "live", began)
 
@@ -97,12 +98,12 @@ class LiveHistory:
     def _workloads(self, tickets: list[Ticket], end: int) -> dict[Path, pl.DataFrame]:
         sites, by_home = self._sites, dict[int, list[tuple[object, ...]]]()
         for ticket in tickets:
-            job, terms, note = ticket.job, ticket.job.terms or PLAIN, ticket.note
+            job, terms, exit_status = ticket.job, ticket.job.terms or PLAIN, ticket.exit_status
             runtime = 0.0
-            if note and ticket.state in RESULTS.values() and not _is_open(ticket, end):
+            if exit_status and ticket.state in RESULTS.values() and not _is_open(ticket, end):
                 assert ticket.site is not None
                 speed = sites.roster.scenario["site"][ticket.site]["speed"] / job.speed
-                runtime = max(1, (note.ended - note.started) * speed)
+                runtime = max(1, (exit_status.ended - exit_status.started) * speed)
                 if ticket.state is State.TIMEOUT:  # so that a replay stops it too
                     runtime = max(runtime, job.estimate + 1)
                 else:
@@ -111,10 +112,10 @@ class LiveHistory:
                 (
                     job_name(sites.names, job.id),
                     *(time / SECOND for time in (job.submit, round(runtime), job.estimate)),
-                    *(job.cpus, job.memory, job.input, job.output),
+                    *(job.request.cpus, job.request.memory, job.input, job.output),
                     *(terms.user, terms.account or None, terms.queue or None),
                     terms.priority or None,
-                    "\n".join(map("=".join, job.requires)) or None,
+                    "\n".join(map("=".join, job.request.requires)) or None,
                 )
             )
         schema = {column: log.SCHEMA[column] for column in _COLUMNS}
@@ -137,15 +138,19 @@ def _with_open_ends(
     records: pl.DataFrame, tickets: list[Ticket], last_seen: dict[int, int], end: int
 ) -> pl.DataFrame:
     """Marks the stays and jobs that go on, so that the audit can tell them from lost ones."""
-    stays = records.filter(kind=Kind.STARTED).join(records.filter(kind=Kind.ENDED), ATTEMPT, "anti")
-    grants = records.filter(kind=Kind.DEADLINE).join(stays, ATTEMPT, "semi", maintain_order="left")
+    stays = records.filter(kind=r.Started.kind).join(
+        records.filter(kind=r.Ended.kind), ATTEMPT, "anti"
+    )
+    grants = records.filter(kind=r.DeadlineSet.kind).join(
+        stays, ATTEMPT, "semi", maintain_order="left"
+    )
     deadlines = {(job, attempt): until for job, attempt, until in grants[*ATTEMPT, "value"].rows()}
-    more: list[Record] = []
+    more: list[Row] = []
     for start, site, job, attempt in stays["time", "peer", *ATTEMPT].rows():
         until = max(start, min(end, last_seen[site], deadlines.get((job, attempt), end)))
-        more.append((until, Kind.ENDED, site, job, attempt, NOBODY, Ending.RUNNING))
+        more.append(r.Ended(job, attempt, Ending.RUNNING).row(until, site))
     running = set(stays["job"])
     for job in (ticket.job for ticket in tickets if _is_open(ticket, end)):
         state = State.RUNNING if job.id in running else State.QUEUED
-        more.append((end, Kind.OUTCOME, job.home, job.id, 0, NOBODY, state))
+        more.append(r.Concluded(job.id, 0, NOBODY, state).row(end, job.home))
     return pl.concat([records, pl.DataFrame(more, SCHEMA, orient="row")])

@@ -59,7 +59,7 @@ def status_of(sites: Connection) -> GridStatus:
 def job_status(
     sites: Connection, ticket: Ticket, begun: Collection[tuple[int, int]] = ()
 ) -> JobStatus:
-    job, note = ticket.job, ticket.note
+    job, exit_status = ticket.job, ticket.exit_status
     state = ticket.state or (State.RUNNING if (job.id, ticket.attempt) in begun else State.QUEUED)
     return {
         "id": job_name(sites.names, job.id),
@@ -67,13 +67,13 @@ def job_status(
         "home": sites.names[job.home],
         "site": None if ticket.site is None else sites.names[ticket.site],
         "attempts": ticket.attempts + (state is State.RUNNING),
-        "exit_code": note.exit_code if note else None,
-        "reason": "; ".join([*_why(ticket), *(note.remarks if note else ())]) or None,
+        "exit_code": exit_status.exit_code if exit_status else None,
+        "reason": "; ".join([*_why(ticket), *(exit_status.remarks if exit_status else ())]) or None,
         "command": [os.fsdecode(word) for word in ticket.command],
-        "cpus": job.cpus,
+        "cpus": job.request.cpus,
         "submit": (sites.roster.epoch + job.submit) / SECOND,
-        "start": note.started / SECOND if note else None,
-        "finish": note.ended / SECOND if note else None,
+        "start": exit_status.started / SECOND if exit_status else None,
+        "finish": exit_status.ended / SECOND if exit_status else None,
     }
 
 
@@ -81,8 +81,8 @@ def _why(ticket: Ticket) -> list[str]:
     match ticket.state:
         case None if ticket.is_cancelled:
             return ["it is being cancelled"]
-        case State.ERRED if ticket.note and ticket.note.exit_code:
-            return [f"exit code {ticket.note.exit_code}"]
+        case State.ERRED if ticket.exit_status and ticket.exit_status.exit_code:
+            return [f"exit code {ticket.exit_status.exit_code}"]
         case State.TIMEOUT:
             return ["stopped at its time limit"]
         case State.REJECTED:

@@ -9,15 +9,16 @@ from itertools import count
 import pytest
 from msgspec import msgpack
 
+from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.live import submission
-from peergrid.peers.engines.live.backend import LiveBackend
 from peergrid.peers.engines.live.file_transfer import ExitStatus, Invocation, Output
 from peergrid.peers.engines.live.host import LiveHost
 from peergrid.peers.engines.live.requests import Submission
-from peergrid.peers.engines.live.store import FILE, INVOCATION, Store
+from peergrid.peers.engines.live.store import INVOCATION, Store
 from peergrid.peers.network import Transfer, Transferred
 from peergrid.peers.records import Ending
 from peergrid.policies.job import Job, Terms
+from peergrid.policies.resources import Request
 from peergrid.policies.timebase import NEVER, SECOND
 from peergrid.scenarios.run.live.history import LiveHistory
 from peergrid.scenarios.run.live.roster import layout_of, roster_for
@@ -26,7 +27,7 @@ from peergrid.scenarios.run.live.state import StateFolder
 LATENCY = SECOND // 100
 
 
-class PretendExecutor:
+class PretendLauncher:
     def __init__(self, grid):
         self.grid, self.runs = grid, {}
 
@@ -38,60 +39,57 @@ class PretendExecutor:
         self.runs[start.job.id, start.attempt] = [now, ends, start.deadline, code]
         self.grid.starts.append(start.job.id)
 
-    def extend(self, key, deadline):
-        if self.end(key)[0] > self.grid.now:
+    def steer(self, key, deadline=None, rate=None, ending=None):
+        if deadline and self.end(key)[0] > self.grid.now:
             self.runs[key][2] = deadline
+        if ending:
+            self.runs[key][1] = min(self.runs[key][1], (self.grid.now, ending))
 
-    def pace(self, key, rate):
+    def clear(self, key):
         pass
-
-    def stop(self, key, ending):
-        self.runs[key][1] = min(self.runs[key][1], (self.grid.now, ending))
 
     def end(self, key):
         return min(self.runs[key][1], (self.runs[key][2], Ending.EXPIRED))
 
-    def last_note(self, key):
+    def last_status(self, key):
         if key in self.runs:
             (time, ending), (started, _, _, code) = self.end(key), self.runs.pop(key)
             return ExitStatus(ending, started, time, code)
         return None
 
-    def endings(self):
-        return [(k, self.last_note(k)) for k in list(self.runs) if self.end(k)[0] <= self.grid.now]
+    def endings(self, wait):
+        return [
+            (k, self.last_status(k)) for k in list(self.runs) if self.end(k)[0] <= self.grid.now
+        ]
 
-    def output(self, key, invocation, note):
+    def output(self, key, invocation, exit_status):
         return Output()
 
 
 class Process:
     def __init__(self, grid, peer):
         self.grid, self.peer = grid, peer
-        folder = grid.state.path / grid.layout.place_of(peer)
-        folder.mkdir(parents=True, exist_ok=True)
-        self.store = Store.open(folder / FILE, to_write=True)
-        self.store.database.execute("PRAGMA synchronous = OFF")
-        self.executor = PretendExecutor(grid)
+        self.path = grid.state.path / grid.layout.place_of(peer) / FILE
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.launcher = PretendLauncher(grid)
         self.boot()
 
     def boot(self):
-        for key in self.executor.runs:
-            self.executor.stop(key, Ending.LOST)
-        self.runs = LiveBackend(self.executor)
-        self.host = LiveHost(self.grid.layout, self.peer, self.store, lambda: self.grid.now, self)
-        self.runs.host, self.execute, self.saved = self.host, self.runs.execute, self.runs.observe
-        self.runs.close_earlier_ones()
-        self.host.boot(has_died=True)
+        """As after a kill: only what was synced is left."""
+        for key in self.launcher.runs:
+            self.launcher.steer(key, ending=Ending.LOST)
+        self.store, grid = Store(self.path, self.peer), self.grid
+        self.store.database.execute("PRAGMA synchronous = OFF")
+        self.host = LiveHost(grid.layout, self.peer, self.store, lambda: grid.now, self.launcher)
+        self.host.links = self
+        self.host.boot(grid.layout, has_died=True)
 
     def next_time(self):
-        return min([self.host.next_time, *(self.executor.end(k)[0] for k in self.executor.runs)])
-
-    def is_running(self, job):
-        return any(key[0] == job for key in self.runs.open)
+        return min([self.host.next_time, *(self.launcher.end(k)[0] for k in self.launcher.runs)])
 
     def send(self, receiver, batch):
         if self.grid.can_talk(self.peer, receiver):
-            self.grid.later(LATENCY, lambda: self.grid.processes[receiver].host.deliver(batch))
+            self.grid.later(LATENCY, lambda: self.grid.processes[receiver].host.receive(batch))
 
     def transfer(self, request):
         host = self.host
@@ -106,7 +104,7 @@ class Process:
             if request.outward and (payload := self.store.payload(request.job, request.attempt)):
                 home.keep(payload)
             elif not request.outward and (payload := home.payload(request.job, INVOCATION)):
-                host.payloads.append(payload)
+                host.store.payloads.append(payload)
             host.post(Transferred(request.job, request.attempt, request.outward))
 
         if isinstance(request, Transfer):
@@ -145,14 +143,13 @@ class PretendGrid:
             if time > until:
                 return
             for process in (process for process in due if due[process] <= self.now):
-                process.runs.collect()
                 process.host.step()
             while self._coming and self._coming[0][0] <= self.now:
                 heappop(self._coming)[2]()
 
     def submit(self, site, *command, cpus=1, limit=1000, **terms):
         words = [str(word).encode() for word in command]
-        job = Job(0, site, 0, cpus, limit * SECOND, terms=Terms(**terms))
+        job = Job(0, site, 0, Request(cpus), limit * SECOND, terms=Terms(**terms))
         invocation = msgpack.encode(Invocation(words, {}, [], []))
         request = Submission(str(next(self._number)), job, words, invocation)
         return submission.accept(self.processes[site].host, request, self.state.path)[0]

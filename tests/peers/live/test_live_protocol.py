@@ -3,10 +3,11 @@ from random import Random
 
 import pytest
 
+from peergrid.peers import records as r
+from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.live import host
-from peergrid.peers.engines.live.store import FILE, Store
+from peergrid.peers.engines.live.store import Store
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.records import Kind
 from peergrid.scenarios.errors import RunError
 from peergrid.scenarios.run.live.history import LiveHistory
 from peergrid.scenarios.show.explain import tell
@@ -72,7 +73,11 @@ def test_a_command_that_fails_is_not_run_again(pretend):
     grid = pretend(AWAY)
     job = grid.submit(HOME, 1, 3)
     grid.run(5)
-    assert (grid.fate(job), grid.ticket(job).note.exit_code, grid.starts) == ("failed", 3, [job])
+    assert (grid.fate(job), grid.ticket(job).exit_status.exit_code, grid.starts) == (
+        "failed",
+        3,
+        [job],
+    )
     summary = grid.result().summary
     assert (summary["states"], summary["replans"], summary["ran_share"]) == ({"failed": 1}, 0, 1)
 
@@ -130,7 +135,7 @@ def test_a_full_disk_refuses_new_jobs_and_starts_nothing_that_is_not_saved(prete
     database.execute("PRAGMA max_page_count = 1")  # which keeps it at its present size
     with pytest.raises(EngineError, match="not accepted: database or disk is full"):
         grid.submit(0, 1, *["0"] * 5000)
-    grid.processes[0].host.payloads.append((-5, 0, None, bytes(50_000)))
+    grid.processes[0].store.payloads.append((-5, 0, None, bytes(50_000)))
     with pytest.raises(sqlite3.OperationalError):
         grid.run(5)
     assert grid.starts == []
@@ -145,8 +150,8 @@ def test_the_journal_keeps_only_open_jobs_and_the_history_keeps_all(pretend, mon
     jobs = [grid.submit(HOME, seconds) for seconds in (1, 1, 500, 1)]
     grid.run(5)
     for site in (HOME, RUNNER):
-        records, kept = grid.processes[site].store.journal()
-        assert {record[3] for record in records} == set(kept) == set(jobs[2:])
+        saved = grid.processes[site].store.read()
+        assert {row[3] for row in saved.rows} == set(saved.jobs) == set(jobs[2:])
     result = grid.result()
     assert result.jobs["state"].to_list() == ["completed", "completed", "running", "queued"]
     assert list(tell(result._history, "home-4"))[-1][2] == "no outcome yet: queued"
@@ -157,7 +162,7 @@ def test_the_audit_of_a_live_grid_can_fail(pretend):
     grid.submit(HOME, 1)
     grid.run(5)
     with grid.processes[HOME].store.database as database:
-        database.execute("DELETE FROM records WHERE kind = ?", (Kind.OUTCOME,))
+        database.execute("DELETE FROM records WHERE kind = ?", (r.Concluded.kind,))
     (violation,) = LiveHistory(grid.state.path).result.summary["violations"]
     assert violation == "lost, or given more than one outcome: home/home-1"
 
@@ -166,7 +171,7 @@ def test_a_journal_of_a_later_format_is_refused(pretend):
     grid = pretend(AWAY)
     grid.processes[HOME].store.database.execute("PRAGMA user_version = 2")
     with pytest.raises(EngineError, match="format 2: upgrade"):
-        Store.open(grid.state.path / "sites/0" / FILE, to_write=True)
+        Store(grid.state.path / "sites/0" / FILE, HOME)
     with pytest.raises(RunError, match="format 2: upgrade"):
         LiveHistory(grid.state.path)
 

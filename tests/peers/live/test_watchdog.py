@@ -18,6 +18,7 @@ from peergrid.peers.engines.live.processes import Processes
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import Ending
 from peergrid.policies.job import Job
+from peergrid.policies.resources import Allocation, Request
 from peergrid.policies.timebase import FULL_RATE, HOUR, MILLISECOND, NEVER
 from tests.helpers import eventually
 
@@ -29,20 +30,23 @@ ESCAPE = "import os, time\nif not os.fork(): os.setsid(); print(1, flush=True); 
 class Bench:
     def __init__(self, folder):
         self.folder, self.tag = folder, f"{secrets.token_hex(8)}/0/"
-        self.executor = Processes(folder, self.tag)
+        self.launcher = Processes(folder, self.tag)
+        self.launcher.open()
 
     def start(self, *command, limit=HOUR, deadline=NEVER, inputs=(), outputs=()):
         self.invocation = Invocation(
             list(map(os.fsencode, command)), {}, list(inputs), list(outputs)
         )
-        start = Start(Job(KEY[0], 0, 0, 1, limit), KEY[1], 1, limit, deadline)
-        self.executor.start(start, self.invocation, LAYOUT, 0)
+        start = Start(
+            0, Job(KEY[0], 0, 0, Request(1), limit), KEY[1], Allocation(1), limit, deadline
+        )
+        self.launcher.start(start, self.invocation, LAYOUT, 0)
 
     def finish(self):
-        assert self.executor.watchdog.poll(60)
-        ((_, note),) = self.executor.endings()
+        assert self.launcher.watchdog.poll(60)
+        ((_, exit_status),) = self.launcher.endings()
         assert not self.processes()
-        return note, self.executor.output(KEY, self.invocation, note)
+        return exit_status, self.launcher.output(KEY, self.invocation, exit_status)
 
     def processes(self):
         return tagged(f"{self.tag}{KEY[0]}.")
@@ -51,14 +55,14 @@ class Bench:
 @pytest.fixture
 def bench(tmp_path):
     yield (bench := Bench(tmp_path))
-    bench.executor.close()
+    bench.launcher.close()
 
 
 def test_arguments_reach_the_command_as_they_are(bench):
     words = ["$HOME; touch x", "*", "a b", "", "`id`", os.fsdecode(b"\xff")]
     bench.start("printf", "%s|", *words)
-    note, output = bench.finish()
-    assert (note.ending, note.exit_code) == (Ending.COMPLETED, 0)
+    exit_status, output = bench.finish()
+    assert (exit_status.ending, exit_status.exit_code) == (Ending.COMPLETED, 0)
     assert output.stdout == b"$HOME; touch x|*|a b||`id`|\xff|"
 
 
@@ -73,8 +77,8 @@ def test_arguments_reach_the_command_as_they_are(bench):
 )
 def test_exit_codes_are_those_of_a_shell(bench, command, code):
     bench.start(*command)
-    note, _ = bench.finish()
-    assert (note.ending, note.exit_code) == (Ending.ERRED, code)
+    exit_status, _ = bench.finish()
+    assert (exit_status.ending, exit_status.exit_code) == (Ending.ERRED, code)
 
 
 @pytest.mark.parametrize("name", ["INT", "HUP"])
@@ -86,24 +90,24 @@ def test_a_job_does_not_inherit_blocked_or_ignored_signals(tmp_path, name):
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         signal.signal(signal.SIGHUP, handler)
-    with closing(bench.executor):
+    with closing(bench.launcher):
         bench.start("sh", "-c", f"kill -{name} $$")
         assert bench.finish()[0].exit_code == 128 + signal.Signals[f"SIG{name}"]
 
 
 def test_it_is_killed_at_its_limit_with_its_children_whatever_they_ignore(bench):
     bench.start("sh", "-c", "trap '' TERM; sleep 600 & sleep 600", limit=200 * MILLISECOND)
-    note, _ = bench.finish()
-    assert (note.ending, note.exit_code) == (Ending.TIMEOUT, None)
-    assert note.ended - note.started >= 200 * MILLISECOND
+    exit_status, _ = bench.finish()
+    assert (exit_status.ending, exit_status.exit_code) == (Ending.TIMEOUT, None)
+    assert exit_status.ended - exit_status.started >= 200 * MILLISECOND
 
 
 def test_it_is_killed_when_its_grant_ends_and_never_starts_after(bench):
     bench.start("sleep", "600", deadline=wall_time() + 500 * MILLISECOND)
     assert bench.finish()[0].ending is Ending.EXPIRED
     bench.start("echo", "ran", deadline=wall_time())
-    note, output = bench.finish()
-    assert (note.ending, output.stdout) == (Ending.EXPIRED, b"")
+    exit_status, output = bench.finish()
+    assert (exit_status.ending, output.stdout) == (Ending.EXPIRED, b"")
 
 
 def test_a_child_that_leaves_the_process_group_ends_with_the_job(bench):
@@ -114,33 +118,34 @@ def test_a_child_that_leaves_the_process_group_ends_with_the_job(bench):
 def test_jobs_end_with_their_site(bench):
     bench.start("sleep", "600")
     eventually(bench.processes)
-    bench.executor.watchdog.close()  # as its death would
-    assert eventually(lambda: bench.executor.last_note(KEY)).ending is Ending.LOST
+    bench.launcher.watchdog.close()  # as its death would
+    assert eventually(lambda: bench.launcher.last_status(KEY)).ending is Ending.LOST
     assert not bench.processes()
 
 
 def test_a_sites_next_life_ends_what_a_killed_watchdog_left(bench):
     bench.start("sleep", "600")
     eventually(bench.processes)
-    bench.executor._process.kill()
-    Processes(bench.folder, bench.tag).close()
+    bench.launcher._process.kill()
+    with closing(Processes(bench.folder, bench.tag)) as next_one:
+        next_one.open()
     assert not tagged(bench.tag)
 
 
 def test_a_suspended_job_is_stopped_and_goes_on(bench):
     bench.start("sleep", "600")
     (process,) = eventually(bench.processes)
-    bench.executor.pace(KEY, 0)
+    bench.launcher.steer(KEY, rate=0)
     eventually(lambda: process.status() == psutil.STATUS_STOPPED)
-    bench.executor.pace(KEY, FULL_RATE)
+    bench.launcher.steer(KEY, rate=FULL_RATE)
     eventually(lambda: process.status() == psutil.STATUS_SLEEPING)
 
 
 def test_output_past_the_limit_is_dropped_and_the_job_goes_on(bench):
     bench.start("head", "-c", str(2 * MAX_STREAM_BYTES), "/dev/zero")
-    note, output = bench.finish()
-    assert (note.ending, len(output.stdout)) == (Ending.COMPLETED, MAX_STREAM_BYTES)
-    assert note.remarks == ["its stdout was cut at 8 MB"]
+    exit_status, output = bench.finish()
+    assert (exit_status.ending, len(output.stdout)) == (Ending.COMPLETED, MAX_STREAM_BYTES)
+    assert exit_status.remarks == ["its stdout was cut at 8 MB"]
 
 
 def test_inputs_keep_their_folders_and_can_be_run(bench):
@@ -159,5 +164,5 @@ def test_inputs_keep_their_folders_and_can_be_run(bench):
 def test_a_job_without_its_outputs_has_failed(bench, monkeypatch, script, remark):
     monkeypatch.setattr(file_transfer, "MAX_FILES_BYTES", 100)
     bench.start("sh", "-c", script, outputs=[b"o"])
-    note, _ = bench.finish()
-    assert note.ending is Ending.ERRED and remark in note.remarks[0]
+    exit_status, _ = bench.finish()
+    assert exit_status.ending is Ending.ERRED and remark in exit_status.remarks[0]

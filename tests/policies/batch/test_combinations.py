@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 import peergrid
-from peergrid.peers.records import Kind
+from peergrid.peers import records as r
 from peergrid.policies.timebase import FULL_RATE, SECOND
 from peergrid.scenarios.run.chaos.batch import draw_rules
 from tests.helpers import column, job
@@ -37,11 +37,11 @@ def spells(result):
     records = result._history.records.collect().select("time", "kind", "job", "other", "value")
     under_way = {}
     for time, kind, job_, slots, rate in records.rows():
-        if kind in (Kind.PACED, Kind.ENDED):
+        if kind in (r.Paced.kind, r.Ended.kind):
             since, *pace = under_way.pop(job_)
             yield job_, since, time, *pace
-        if kind in (Kind.STARTED, Kind.PACED):
-            under_way[job_] = time, slots, (rate if kind == Kind.PACED else FULL_RATE) / FULL_RATE
+        if kind in (r.Started.kind, r.Paced.kind):
+            under_way[job_] = time, slots, (rate if kind == r.Paced.kind else FULL_RATE) / FULL_RATE
 
 
 @pytest.mark.parametrize("seed", range(60))

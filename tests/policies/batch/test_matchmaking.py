@@ -4,11 +4,12 @@ import pytest
 
 from peergrid.policies import matching
 from peergrid.policies.job import Job
+from peergrid.policies.resources import Request
 from peergrid.scenarios.read.spec.loading import as_toml, check
 from tests.helpers import SHARING, column, job
 
 SITE = {"os": "linux", "gpus": 2.0, "keys": 1.0}
-JOB = Job(0, 0, 0, cpus=4, estimate=60_000_000)
+JOB = Job(0, 0, 0, request=Request(4), estimate=60_000_000)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from peergrid.policies.message import Message
 RETRY_SECONDS = 1.0
 
 
-class LiveTransport:
+class RayLinks:
     def __init__(self, host: LiveHost, woken: asyncio.Event) -> None:
         self._host, self._woken = host, woken
         self._actors: dict[int, Any] = {}
@@ -26,7 +26,9 @@ class LiveTransport:
 
     def send(self, receiver: int, batch: bytes) -> None:
         if receiver not in self._batchers:
-            self._batchers[receiver] = Batcher(partial(self._deliver, receiver))
+            self._batchers[receiver] = Batcher(
+                partial(self._deliver, receiver, self._host.layout.version)
+            )
         self._batchers[receiver].send(batch)
 
     def transfer(self, request: Message) -> None:
@@ -38,12 +40,15 @@ class LiveTransport:
             self._transfers[done] = asyncio.create_task(self._carry(request.home, done))
 
     def close(self) -> None:
+        """Forget all that is under way. Services' numbers change with the layout."""
         for task in self._transfers.values():
             task.cancel()
+        self._transfers, self._actors, self._batchers = {}, {}, {}
 
-    async def _deliver(self, receiver: int, batches: list[bytes]) -> None:
+    async def _deliver(self, receiver: int, version: int, batches: list[bytes]) -> None:
         with suppress(RayError, ValueError):  # lost, which the protocol allows for
-            await self._call(receiver, "deliver", self._host.layout.version, batches)
+            if version == self._host.layout.version:
+                await self._call(receiver, "deliver", version, batches)
 
     async def _carry(self, home: int, done: Transferred) -> None:
         host = self._host
@@ -63,9 +68,9 @@ class LiveTransport:
 
     def _take(self, invocation: Payload | None, done: Transferred) -> None:
         assert self._host.site
-        held = self._host.site.runner.held.get(done.job)
+        held = self._host.site.state.held.get(done.job)
         if invocation and held and held.attempt == done.attempt:
-            self._host.payloads.append(invocation)
+            self._host.store.payloads.append(invocation)
 
     async def _call(self, peer: int, method: str, *arguments: object) -> Any:
         """Waits while the peer restarts. Raises ValueError if it has no actor."""

@@ -1,0 +1,122 @@
+"""Journals in a SQLite file: that of a live site, or those of a real-time actor's peers.
+
+`records` and `jobs` hold what a restart needs, and older records move to `archive`. `host` has one
+value that is the engine's own. Nothing is written until `commit`, and then all of it is.
+"""
+
+import sqlite3
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+from msgspec import convert, msgpack
+
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.events import Saved
+from peergrid.peers.records import FIELDS, Row, pack_rows
+from peergrid.policies.job import Job
+
+FORMAT = 1
+FILE = "journal.sqlite"
+EngineState = TypeVar("EngineState")
+
+
+class JournalFile:
+    TABLES: ClassVar[dict[str, str]] = {
+        "records": ", ".join(FIELDS),
+        "jobs": "id INTEGER PRIMARY KEY, job",
+        "archive": "block",
+        "host": "id PRIMARY KEY, state",
+    }
+    INDEXES = ""
+    IDS_PER_PEER = 2**40  # peers that share a file each keep their own copy of a job
+    SYNCHRONOUS = "NORMAL"  # which outlives any death of the process, but not of its machine
+
+    def __init__(self, path: Path, to_write: bool = True) -> None:
+        address = f"{path.absolute().as_uri()}?mode={'rwc' if to_write else 'ro'}"
+        self.database = database = sqlite3.connect(address, uri=True, check_same_thread=False)
+        self.rows: list[Row] = []  # this and the next await the commit
+        self._jobs: list[tuple[int, bytes]] = []
+        if (found := self.one("PRAGMA user_version")) not in (0, FORMAT):
+            raise EngineError(f"{path} is a journal of format {found}: upgrade peergrid")
+        if to_write and not found:
+            database.executescript("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")
+            self.create_tables(database)
+        database.execute(f"PRAGMA synchronous = {self.SYNCHRONOUS}")
+        database.execute("PRAGMA journal_size_limit = 8000000")
+
+    def create_tables(self, database: sqlite3.Connection) -> None:
+        tables = "".join(f"CREATE TABLE {name} ({keys});" for name, keys in self.TABLES.items())
+        version = f"PRAGMA user_version = {FORMAT};"
+        database.executescript(f"BEGIN; {tables} {self.INDEXES} {version} COMMIT")
+
+    def add(self, peer: int, rows: Sequence[Row], jobs: Sequence[Job]) -> None:
+        self.rows += rows
+        self._jobs += [(peer * self.IDS_PER_PEER + job.id, pack_job(job)) for job in jobs]
+
+    def commit(self, state: object) -> None:
+        with self.database:
+            self.write(state)
+        self.rows, self._jobs = [], []
+
+    def write(self, state: object) -> None:
+        insert(self.database, "jobs", self._jobs)
+        insert(self.database, "records", self.rows)
+        insert(self.database, "host", [(0, msgpack.encode(state))])
+
+    def engine_state(self, kind: type[EngineState]) -> EngineState:
+        packed = self.one("SELECT state FROM host WHERE id = 0")
+        return msgpack.decode(packed, type=kind) if packed else kind()
+
+    def saved_by(self, peer: int) -> Saved:
+        query, first = self.database.execute, peer * self.IDS_PER_PEER
+        rows = query("SELECT * FROM records WHERE peer = ? ORDER BY rowid", (peer,)).fetchall()
+        ids = first, first + JournalFile.IDS_PER_PEER - 1
+        jobs = (
+            unpack_job(j) for (j,) in query("SELECT job FROM jobs WHERE id BETWEEN ? AND ?", ids)
+        )
+        return Saved(rows + [row for row in self.rows if row[2] == peer], {j.id: j for j in jobs})
+
+    def history(self) -> bytes:
+        with self.database:
+            self.database.execute("BEGIN")  # so that no compaction comes between the two
+            blocks = self.database.execute("SELECT block FROM archive ORDER BY rowid").fetchall()
+            recent = pack_rows(self.database.execute("SELECT * FROM records ORDER BY rowid"))
+        return b"".join(zlib.decompress(block) for (block,) in blocks) + recent
+
+    def compact(self, is_needed: Callable[[int], bool]) -> None:
+        """For a file with one peer."""
+        rows = self.database.execute("SELECT rowid, * FROM records ORDER BY rowid").fetchall()
+        if not (old := [row for row in rows if not is_needed(row[4])]):
+            return
+        with self.database:
+            insert(self.database, "archive", [(zlib.compress(pack_rows(row[1:] for row in old)),)])
+            self.database.executemany("DELETE FROM records WHERE rowid = ?", [r[:1] for r in old])
+            self.database.execute("DELETE FROM jobs WHERE id NOT IN (SELECT job FROM records)")
+
+    def one(self, query: str, *values: object) -> Any:
+        return next(iter(self.database.execute(query, values).fetchone() or ()), None)
+
+
+def insert(database: sqlite3.Connection, table: str, rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        database.executemany(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+
+
+def pack_job(job: Job) -> bytes:
+    """Format 1 has the fields of the request among the job's own."""
+    r, times = job.request, (job.estimate, job.speed)
+    sizes = r.memory, r.disk, job.input, job.output
+    return msgpack.encode(
+        (job.id, job.home, job.submit, r.cpus, *times, *sizes, r.requires, job.user, job.terms)
+    )
+
+
+def unpack_job(packed: bytes) -> Job:
+    *first, cpus, estimate, speed, memory, disk, sent, made, requires, user, terms = msgpack.decode(
+        packed
+    )
+    return convert(
+        [*first, [cpus, memory, disk, requires], estimate, speed, sent, made, user, terms], Job
+    )

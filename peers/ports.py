@@ -1,0 +1,93 @@
+"""The four things that a runtime is given. They are all that differs between engines.
+
+`simulation/` has a file for each simulated one, and `engines/live/` has the real ones.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from peergrid.peers import records as r
+from peergrid.peers.event_queue import Action, Item
+from peergrid.peers.events import Saved
+from peergrid.peers.outbox import Extend, Signal, Start, Stop
+from peergrid.policies.job import Job
+from peergrid.policies.message import Message
+from peergrid.policies.timebase import NEVER
+
+
+class Clock(Protocol):
+    def add(
+        self, time: int, phase: int, sender: int, sequence: int, action: Action, argument: object
+    ) -> Item:
+        """Call `action(now, sender, argument)` then. The three between them settle ties."""
+
+    def cancel(self, item: Item) -> None: ...
+
+    def expect(self, time: int) -> None:
+        """Nothing happening until then is not a stall."""
+
+
+class Journal(Protocol):
+    def append(self, rows: Sequence[r.Row], jobs: Sequence[Job] = ()) -> None: ...
+
+    def sync(self) -> None:
+        """Return once all that was appended would survive a kill. If this raises, call it again."""
+
+    def read(self) -> Saved: ...
+
+    def compact(self, is_needed: Callable[[int], bool]) -> None:
+        """Forget the other jobs, so that a restart costs only what is open."""
+
+
+class Transport(Protocol):
+    def send(
+        self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
+    ) -> None:
+        """Messages may be lost, delayed or repeated. `number()` gives the sender's sequence."""
+
+    def count_malformed(self) -> None: ...
+
+
+class Backend(Protocol):
+    """It answers later: when work ends, it appends `Ended` to the journal, and tells the peer.
+
+    It appends `DeadlineSet` too, so that `open_runs` can tell a new process what was under way.
+    """
+
+    def start(self, command: Start) -> None: ...
+
+    def extend(self, command: Extend) -> None: ...
+
+    def signal(self, command: Signal) -> None: ...
+
+    def stop(self, command: Stop) -> None: ...
+
+
+class OpenRun(Struct):
+    started: int
+    slots: int
+    deadline: int = NEVER
+    dropped: int = NEVER  # when the peer gave its nodes to others
+    paces: list[tuple[int, r.Paced]] = []
+
+
+def open_runs(rows: Iterable[r.Row]) -> dict[tuple[int, int], OpenRun]:
+    """By job and attempt, the work that a journal shows as started and not ended."""
+    runs = {}
+    for row in rows:
+        time, key, record = row[0], row[3:5], r.record_in(row)
+        if isinstance(record, r.Started):
+            runs[key] = OpenRun(time, record.slots)
+        elif key not in runs:
+            continue
+        elif isinstance(record, r.Ended):
+            del runs[key]
+        elif isinstance(record, r.DeadlineSet):
+            runs[key].deadline = record.deadline
+        elif isinstance(record, r.Dropped):
+            runs[key].dropped = time
+        elif isinstance(record, r.Paced):
+            runs[key].paces.append((time, record))
+    return runs

@@ -1,0 +1,67 @@
+"""A runtime on the simulated ports, which also submits its site's workload as it falls due."""
+
+from collections.abc import Iterator
+
+from peergrid.peers.event_queue import FAULT, SERVE, SUBMIT
+from peergrid.peers.events import Submitted
+from peergrid.peers.plan import Plan
+from peergrid.peers.runtime import Runtime
+from peergrid.peers.simulation.backend import SimulatedBackend
+from peergrid.peers.simulation.journal import MemoryJournal
+from peergrid.peers.simulation.transport import SimulatedTransport
+from peergrid.policies.job import Job
+from peergrid.policies.message import Message
+
+
+class SimulatedRuntime(Runtime):
+    def __init__(
+        self, plan: Plan, peer: int, journal: MemoryJournal, transport: SimulatedTransport
+    ) -> None:
+        self.plan, self.events, self.counters = plan, transport.events, transport.counters
+        self.backend = backend = SimulatedBackend(plan, peer, self.events, self.counters, journal)
+        super().__init__(peer, self.events, journal, transport, backend)
+        backend.number, backend.deliver = self.number, self.deliver
+        self.future_jobs: Iterator[Job] = iter(())
+        if submissions := plan.submissions.get(peer):
+            self.future_jobs = submissions.jobs(peer, plan.grid.sites[peer].machine.speed)
+            self.counters.open += len(submissions)
+        self._service_time, self._free_at = plan.grid.settings.service_time, 0
+        self._latest_in_line: dict[tuple[type, int], Message] = {}  # by type and subject
+        transport.receivers[peer] = self._line_up if self._service_time else self.deliver
+
+    def begin(self) -> None:
+        self.events.add(self.plan.origin, FAULT, self.id, self.number(), self._first_boot, None)
+        self.expect(next(self.future_jobs, None))
+
+    def expect(self, job: Job | None) -> None:
+        if job:
+            self.events.add(job.submit, SUBMIT, self.id, self.number(), self._submit, job)
+
+    def _first_boot(self, now: int, sender: int, _: None) -> None:
+        self.deliver(now, sender, self.new_peer(now, self.plan.grid, 0, None))
+
+    def _submit(self, now: int, sender: int, first: Job) -> None:
+        jobs = [first]
+        for job in self.future_jobs:
+            if job.submit != now:
+                self.expect(job)
+                break
+            jobs.append(job)
+        self.deliver(now, sender, Submitted(jobs))
+
+    def _line_up(self, now: int, sender: int, message: Message) -> None:
+        """The peer takes one message at a time, and each takes a while."""
+        if (subject := message.subject()) is not None:  # or a busy hub would drown in repeats
+            is_in_line = (type(message), subject) in self._latest_in_line
+            self._latest_in_line[type(message), subject] = message
+            if is_in_line:
+                return
+        self._free_at = at = max(now, self._free_at) + self._service_time
+        self.counters.served[self.id] += 1
+        self.events.add(at, SERVE, self.id, self.number(), self._serve, (sender, message))
+
+    def _serve(self, now: int, _: int, waiting: tuple[int, Message]) -> None:
+        sender, message = waiting
+        if (subject := message.subject()) is not None:
+            message = self._latest_in_line.pop((type(message), subject))
+        self.deliver(now, sender, message)
