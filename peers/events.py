@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from peergrid.peers.records import Row
 from peergrid.policies.job import Job
+from peergrid.policies.scheduler.fairshare import PastUse
 
 
 class Saved(Struct):
@@ -14,6 +15,7 @@ class Saved(Struct):
 
     rows: list[Row] = []
     jobs: dict[int, Job] = {}  # those that the rows name
+    use: PastUse | None = None  # which outlasts the records of the jobs that it came from
 
 
 class Boot(Struct, frozen=True):

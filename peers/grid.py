@@ -11,8 +11,7 @@ from peergrid.policies.protocols.interface import Protocol, Service, ServiceSpec
 from peergrid.policies.protocols.registry import protocol_named
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.resources import Attributes
-from peergrid.policies.scheduler.general import BatchScheduler
-from peergrid.policies.scheduler.plain import PlainScheduler
+from peergrid.policies.scheduler.fast.scheduler import FastScheduler
 from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.scheduler.scheduler import Scheduler
 from peergrid.topology.routes import Route, Topology
@@ -26,6 +25,13 @@ class SiteSpec:
     machine: Machine
     rules: Rules
     node_labels: Attributes = ()  # of the Ray nodes that may host it
+
+    @property
+    def takes_fast_path(self) -> bool:
+        admission = self.machine.admission
+        return self.rules.are_basic and not (
+            admission and (admission.queues or admission.agreement)
+        )
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ class Grid:
 
     def scheduler_for(self, site: int) -> Scheduler:
         spec = self.sites[site]
-        kind = BatchScheduler if spec.rules.is_batch else PlainScheduler
+        kind = FastScheduler if spec.takes_fast_path else Scheduler
         own = self.own("order", spec.rules.order)
         order = own.order_key if own else None
         return kind(spec.machine, spec.rules, digest(self.seed, spec.name), order)

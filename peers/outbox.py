@@ -10,6 +10,7 @@ from peergrid.peers.records import Ending, Record, Row
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from peergrid.policies.resources import Allocation
+from peergrid.policies.scheduler.fairshare import PastUse
 from peergrid.policies.timebase import NEVER
 
 
@@ -41,13 +42,14 @@ class Stop(Command, frozen=True):
 
 
 class Outbox:
-    __slots__ = ("awaited", "commands", "jobs", "messages", "now", "peer", "rows", "timers")
+    __slots__ = ("awaited", "commands", "jobs", "messages", "now", "peer", "rows", "timers", "use")
 
     def __init__(self, peer: int) -> None:
         self.peer, self.now = peer, 0
         self.awaited = 0  # until this time, nothing happening is not a stall
         self.rows: list[Row] = []
         self.jobs: list[Job] = []  # saved with the rows, which name them by id
+        self.use: PastUse | None = None  # the latest, which is saved with any rows
         self.commands: list[Command] = []
         self.messages: list[tuple[Sequence[int], Message]] = []
         self.timers: list[tuple[int | None, Timer]] = []
@@ -69,3 +71,4 @@ class Outbox:
     def clear(self) -> None:
         for asked in (self.rows, self.jobs, self.commands, self.messages, self.timers):
             asked.clear()
+        self.use = None

@@ -66,7 +66,7 @@ class Plan:
                 self.faults or self.has_terms or self.validates or grid.settings.mapping != "none"
             )
             and ("policy", grid.settings.policy) not in grid.code
-            and not any(site.rules.is_batch for site in grid.sites)
+            and all(site.takes_fast_path for site in grid.sites)
         )
 
     @property

@@ -14,6 +14,7 @@ from peergrid.peers.events import Saved
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
+from peergrid.policies.scheduler.fairshare import PastUse
 from peergrid.policies.timebase import NEVER
 
 
@@ -30,7 +31,9 @@ class Clock(Protocol):
 
 
 class Journal(Protocol):
-    def append(self, rows: Sequence[r.Row], jobs: Sequence[Job] = ()) -> None: ...
+    def append(
+        self, rows: Sequence[r.Row], jobs: Sequence[Job] = (), use: PastUse | None = None
+    ) -> None: ...
 
     def sync(self) -> None:
         """Return once all that was appended would survive a kill. If this raises, call it again."""

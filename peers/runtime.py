@@ -79,7 +79,7 @@ class Runtime:
 
     def save(self) -> None:
         out = self.out
-        self.journal.append(out.rows, out.jobs)
+        self.journal.append(out.rows, out.jobs, out.use)
         out.rows, out.jobs = [], []
 
     def act(self) -> None:

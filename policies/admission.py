@@ -21,7 +21,7 @@ class Queue(Struct, frozen=True, array_like=True):
         )
 
 
-_OPEN = Queue("")
+OPEN_QUEUE = Queue("")
 
 
 class Admission(Struct, frozen=True, array_like=True):
@@ -35,7 +35,9 @@ class Admission(Struct, frozen=True, array_like=True):
     def route(self, job: Job, duration: int) -> Queue | None:
         """The queue that the job names, or else the first that takes it."""
         wanted = (job.terms or PLAIN).queue
-        queues = [queue for queue in self.queues if queue.name == wanted] or self.queues or [_OPEN]
+        queues = (
+            [queue for queue in self.queues if queue.name == wanted] or self.queues or [OPEN_QUEUE]
+        )
         return next((queue for queue in queues if queue.takes(job, duration)), None)
 
     def obstacle(self, job: Job, width: int, duration: int) -> Limit | None:

@@ -1,7 +1,7 @@
 """Journals in a SQLite file: that of a live site, or those of a real-time actor's peers.
 
-`records` and `jobs` hold what a restart needs, and older records move to `archive`. `host` has one
-value that is the engine's own. Nothing is written until `commit`, and then all of it is.
+`records` and `jobs` hold what a restart needs, and older records move to `archive`. `host` has the
+engine's own state at 0, and each peer's past use after that. Nothing is written until `commit`.
 """
 
 import sqlite3
@@ -16,6 +16,7 @@ from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.events import Saved
 from peergrid.peers.records import FIELDS, Row, pack_rows
 from peergrid.policies.job import Job
+from peergrid.policies.scheduler.fairshare import PastUse
 
 FORMAT = 1
 FILE = "journal.sqlite"
@@ -36,8 +37,9 @@ class JournalFile:
     def __init__(self, path: Path, to_write: bool = True) -> None:
         address = f"{path.absolute().as_uri()}?mode={'rwc' if to_write else 'ro'}"
         self.database = database = sqlite3.connect(address, uri=True, check_same_thread=False)
-        self.rows: list[Row] = []  # this and the next await the commit
+        self.rows: list[Row] = []  # these three await the commit
         self._jobs: list[tuple[int, bytes]] = []
+        self._uses: dict[int, bytes] = {}
         if (found := self.one("PRAGMA user_version")) not in (0, FORMAT):
             raise EngineError(f"{path} is a journal of format {found}: upgrade peergrid")
         if to_write and not found:
@@ -51,19 +53,20 @@ class JournalFile:
         version = f"PRAGMA user_version = {FORMAT};"
         database.executescript(f"BEGIN; {tables} {self.INDEXES} {version} COMMIT")
 
-    def add(self, peer: int, rows: Sequence[Row], jobs: Sequence[Job]) -> None:
+    def add(self, peer: int, rows: Sequence[Row], jobs: Sequence[Job], use: PastUse | None) -> None:
+        self._uses |= {1 + peer: msgpack.encode(use)} if use else {}
         self.rows += rows
         self._jobs += [(peer * self.IDS_PER_PEER + job.id, pack_job(job)) for job in jobs]
 
     def commit(self, state: object) -> None:
         with self.database:
             self.write(state)
-        self.rows, self._jobs = [], []
+        self.rows, self._jobs, self._uses = [], [], {}
 
     def write(self, state: object) -> None:
         insert(self.database, "jobs", self._jobs)
         insert(self.database, "records", self.rows)
-        insert(self.database, "host", [(0, msgpack.encode(state))])
+        insert(self.database, "host", [(0, msgpack.encode(state)), *self._uses.items()])
 
     def engine_state(self, kind: type[EngineState]) -> EngineState:
         packed = self.one("SELECT state FROM host WHERE id = 0")
@@ -76,7 +79,9 @@ class JournalFile:
         jobs = (
             unpack_job(j) for (j,) in query("SELECT job FROM jobs WHERE id BETWEEN ? AND ?", ids)
         )
-        return Saved(rows + [row for row in self.rows if row[2] == peer], {j.id: j for j in jobs})
+        use = self.one("SELECT state FROM host WHERE id = ?", 1 + peer)
+        rows += [row for row in self.rows if row[2] == peer]
+        return Saved(rows, {job.id: job for job in jobs}, use and msgpack.decode(use, type=PastUse))
 
     def history(self) -> bytes:
         with self.database:

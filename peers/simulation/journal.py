@@ -7,6 +7,7 @@ from peergrid.peers.events import Saved
 from peergrid.peers.records import Concluded, Row
 from peergrid.peers.simulation.counters import Counters
 from peergrid.policies.job import Job
+from peergrid.policies.scheduler.fairshare import PastUse
 
 _OUTCOME = Concluded.kind
 
@@ -16,7 +17,9 @@ class Disk(Protocol):
 
     def saved_by(self, peer: int) -> Saved: ...
 
-    def add(self, peer: int, rows: Sequence[Row], jobs: Sequence[Job]) -> None: ...
+    def add(
+        self, peer: int, rows: Sequence[Row], jobs: Sequence[Job], use: PastUse | None
+    ) -> None: ...
 
 
 class MemoryJournal:
@@ -25,7 +28,9 @@ class MemoryJournal:
         self._peer, self._counters, self._is_kept, self.disk = peer, counters, is_kept, disk
         self._saved = disk.saved_by(peer) if disk else Saved()
 
-    def append(self, rows: Sequence[Row], jobs: Sequence[Job] = ()) -> None:
+    def append(
+        self, rows: Sequence[Row], jobs: Sequence[Job] = (), use: PastUse | None = None
+    ) -> None:
         counters = self._counters
         counters.history += rows
         for row in rows:
@@ -35,14 +40,15 @@ class MemoryJournal:
         if self._is_kept:
             self._saved.rows += rows
             self._saved.jobs |= {job.id: job for job in jobs}
+            self._saved.use = use or self._saved.use
             if self.disk:
-                self.disk.add(self._peer, rows, jobs)
+                self.disk.add(self._peer, rows, jobs, use)
 
     def sync(self) -> None:
         """Memory outlives a simulated kill. A host with a disk syncs it before anything leaves."""
 
     def read(self) -> Saved:
-        return Saved(list(self._saved.rows), dict(self._saved.jobs))
+        return Saved(list(self._saved.rows), dict(self._saved.jobs), self._saved.use)
 
     def compact(self, is_needed: Callable[[int], bool]) -> None:
         saved = self._saved

@@ -32,7 +32,7 @@ class Placeholders:
             and (entry := scheduler.entry_for(job, out.now))
         ):
             answers = ANSWERS_PER_HOLD * self.grid.timeout(out.peer, job.home)
-            entry.lead, entry.counts = answers + 2 * inward + hold, is_counted
+            entry.lead, entry.is_counted = answers + 2 * inward + hold, is_counted
             entry.duration += entry.lead  # so that the hold delays no reservation
             if scheduler.can_never_start(entry, out.now):  # only the job itself fits a gap
                 if is_counted and not job.is_part:
@@ -45,6 +45,8 @@ class Placeholders:
 
     def on_start(self, entry: Entry) -> None:
         self.reached.append(entry.job)
+        if entry.job.is_part:  # its hold can last for days
+            self.out.expect(self.out.now + entry.lead)
         self.out.wake(self.out.now + entry.lead, self.remove, entry.job.id)
 
     def held_until(self, job: Job) -> int | None:

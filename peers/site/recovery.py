@@ -9,6 +9,9 @@ from peergrid.peers.site.state import QUEUED, RUNNING, UNPLACED, Held, SiteState
 
 def recover(state: SiteState, home: Home, runner: Runner, boot: Boot) -> None:
     state.replay(boot.saved)
+    if use := boot.saved.use:
+        running = [held for held in state.held.values() if held.paces and held.ended > use.since]
+        runner.scheduler.restore_use(use, [(h.job, h.paces[-1][1], h.ended) for h in running])
     unplaced = [owned.job for owned in state.owned.values() if owned.stage is UNPLACED]
     kept = []
     for job, held in state.held.items():
@@ -40,7 +43,7 @@ def _restore(state: SiteState, runner: Runner, held: Held) -> None:
     if held.stage is RUNNING:  # only the peer died, and the backend still has it
         held.entry = scheduler.adopt(job, held.paces, now)
     elif held.stage is QUEUED and is_own and not runner.quota:
-        held.entry, held.is_ready = scheduler.admit(job, now), True
+        held.entry = scheduler.admit(job, now)
     elif held.stage is QUEUED:
         held.could_start = now
         runner.admit_blocked(held)

@@ -50,7 +50,7 @@ class Runner:
             if job.is_part and held.stage is QUEUED:
                 self._give_back(held, Ending.RETURNED)  # it cannot wait for its disk
             return
-        held.entry, held.is_ready = scheduler.admit(job, self.out.now), True
+        held.entry = scheduler.admit(job, self.out.now)
         if scheduler.needs_pass and scheduler.passes_at_once:
             self.start_jobs()
 
@@ -77,6 +77,7 @@ class Runner:
                 self.placeholders.on_start(entry)
             else:
                 self._start(entry)
+        self.out.use = self.scheduler.past_use()
         if self.scheduler.decisions:
             self._carry_out_decisions()
 
@@ -207,14 +208,18 @@ class Runner:
             self.scheduler.needs_pass = True
 
     def _unblock(self, held: Held) -> None:
-        if held.stage is QUEUED and not held.is_ready and held.granted and held.has_input:
-            assert held.entry
+        if (
+            held.stage is QUEUED
+            and held.granted
+            and held.has_input
+            and held.entry
+            and held.entry.is_blocked
+        ):
             if self.placeholders.give_nodes_to(held.entry):
                 self._start(held.entry)
             elif held.job.terms and held.job.is_part:
                 self._give_back(held, Ending.RETURNED)
             else:
-                held.is_ready = True
                 self.scheduler.unblock(held.entry, self.out.now)
 
     def _start(self, entry: Entry) -> None:

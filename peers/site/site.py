@@ -86,8 +86,8 @@ class Site(Peer):
         assert here | leased == {(job, one.attempt) for job, one in held.items()}, "attempts"
         queued = [one for one in held.values() if one.stage is QUEUED and one.entry]
         assert all(runner.next_lapse <= one.deadline for one in queued), "the next lapse"
-        waiting = {one.entry: not one.is_ready for one in queued}
-        waiting |= {e: False for e in runner.placeholders.entries.values() if e.end is None}
+        waiting = {one.entry for one in queued}
+        waiting |= {e for e in runner.placeholders.entries.values() if e.end is None}
         assert self.scheduler.validate() == waiting, "the queue"
         assert all(held[job].stage is not RUNNING for job in runner.transfers.moving), "transfers"
         assert not runner.quota or runner.quota.recount(), "the disk in use"

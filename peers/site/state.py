@@ -107,7 +107,6 @@ class Held(Struct, gc=False):
     is_shipped: bool = False
     # Not set by records:
     entry: Entry | None = None
-    is_ready: bool = False  # the scheduler may start it
     since: int = 0  # when it was accepted, or restored
     deadline: int = NEVER  # it may not run past this; home's own jobs have none
     granted: bool = True

@@ -1,1 +1,1 @@
-"""A site's own scheduler: queue order, backfilling and wait forecasts."""
+"""A site's own scheduler. `scheduler.py` runs the steps, and each step has a file of its own."""

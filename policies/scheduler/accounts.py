@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from math import exp2, inf
 
-from peergrid.policies.scheduler.task import Task
+from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.shares.agreement import Agreement
 from peergrid.policies.shares.division import Account
 from peergrid.policies.shares.syntax import CEILING, FLOOR
@@ -15,26 +15,26 @@ class Accounts:
         assert agreement.cpu
         self._agreement, self._cpu = agreement, agreement.cpu
         self._half_life = half_life
-        self._since = 0
+        self.since = 0
         self._held = Counter[str]()
-        self._recent: dict[str, float] = {}  # slots, on a decaying average
-        self._spent: dict[str, int] = {}  # slot-time, in the epoch of `_since`
+        self.recent: dict[str, float] = {}  # slots, on a decaying average
+        self.spent_before: dict[str, int] = {}  # slot-time, in the epoch of `_since`
 
-    def settle(self, now: int, running: Iterable[Task]) -> None:
+    def settle(self, now: int, entries: Iterable[Entry]) -> None:
         """Count use up to now, and go on from these jobs."""
         names = [account.name for account in self._cpu.accounts]
-        self._recent = {name: self._recent_at(name, now) for name in names}
+        self.recent = {name: self._recent_at(name, now) for name in names}
         if self._agreement.epoch:
-            self._spent = {name: self.spent(name, now) for name in names}
-        self._since, self._held = now, Counter()
-        for task in running:
-            for account in task.accounts:
-                self._held[account.name] += task.slots
+            self.spent_before = {name: self.spent(name, now) for name in names}
+        self.since, self._held = now, Counter()
+        for entry in entries:
+            for account in entry.accounts:
+                self._held[account.name] += entry.slots
 
     def spent(self, name: str, now: int) -> int:
         began = now - now % self._agreement.epoch
-        earlier = self._spent.get(name, 0) if self._since >= began else 0
-        return earlier + self._held[name] * (now - max(self._since, began))
+        earlier = self.spent_before.get(name, 0) if self.since >= began else 0
+        return earlier + self._held[name] * (now - max(self.since, began))
 
     def priorities(self, now: int) -> dict[str, float]:
         """Maui's: by how many points of the machine each account is short of its share."""
@@ -47,30 +47,30 @@ class Accounts:
         return priorities
 
     def entitled_first(
-        self, tasks: Sequence[Task], running: Iterable[Task], now: int
-    ) -> list[Task]:
+        self, entries: Sequence[Entry], running: Iterable[Entry], now: int
+    ) -> list[Entry]:
         """Sets each job's tier. Jobs within their shares keep their order, and the others follow.
 
         Those go by how far over their share they would take their accounts, so that idle nodes
         are divided as the shares are.
         """
         held = Counter[str]()
-        for task in running:
-            for account in task.accounts:
-                held[account.name] += task.entry.width
-        period, ordered = self._agreement.period_at(now), list(tasks)
-        depth = max((len(task.accounts) for task in tasks), default=0)
-        excess: dict[Task, tuple[float, ...]] = dict.fromkeys(tasks, ())
+        for entry in running:
+            for account in entry.accounts:
+                held[account.name] += entry.width
+        period, ordered = self._agreement.period_at(now), list(entries)
+        depth = max((len(entry.accounts) for entry in entries), default=0)
+        excess: dict[Entry, tuple[float, ...]] = dict.fromkeys(entries, ())
         for level in reversed(range(depth)):  # a VO's share goes first to its deserving groups
-            for task in ordered:
+            for entry in ordered:
                 over = 0.0
-                for account in task.accounts[level : level + 1]:
-                    over = self._excess(account, period, held[account.name], task.entry.width)
-                    held[account.name] += task.entry.width
-                excess[task] = (over, *excess[task])
+                for account in entry.accounts[level : level + 1]:
+                    over = self._excess(account, period, held[account.name], entry.width)
+                    held[account.name] += entry.width
+                excess[entry] = (over, *excess[entry])
             ordered.sort(key=excess.__getitem__)
-        for task in tasks:
-            task.tier = tuple(map(bool, excess[task]))
+        for entry in entries:
+            entry.tier = tuple(map(bool, excess[entry]))
         return ordered
 
     def _excess(self, account: Account, period: int, held: int, width: int) -> float:
@@ -84,6 +84,4 @@ class Accounts:
 
     def _recent_at(self, name: str, now: int) -> float:
         held = self._held[name]
-        return held + (self._recent.get(name, 0) - held) * exp2(
-            (self._since - now) / self._half_life
-        )
+        return held + (self.recent.get(name, 0) - held) * exp2((self.since - now) / self._half_life)

@@ -21,6 +21,13 @@ def next_edge(rules: Rules, agreement: Agreement | None, now: int) -> int | None
     return edge if edge < NEVER else None
 
 
+def may_lapse(rules: Rules, agreement: Agreement | None) -> bool:
+    """Whether the calendar can shut out a job that the site's admission lets in."""
+    is_certain = rules.owners is not None and rules.owners.chance == 1
+    recurs = any(reservation.window.every for reservation in rules.reservations)
+    return bool(agreement and agreement.periods) or (is_certain and recurs)
+
+
 def steady_from(reservations: Sequence[Reservation], periods: Sequence[Window] = ()) -> int:
     """After this, each week is like the last."""
     windows = (*periods, *(reservation.window for reservation in reservations))

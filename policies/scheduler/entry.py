@@ -1,22 +1,58 @@
-"""A job in a scheduler."""
+"""A job in a scheduler, or a placeholder for one."""
 
 from msgspec import Struct
 
-from peergrid.policies.job import Job
+from peergrid.policies.admission import OPEN_QUEUE, Queue
+from peergrid.policies.job import PLAIN, Job, Terms
 from peergrid.policies.resources import Allocation
+from peergrid.policies.shares.agreement import Claims
+from peergrid.policies.shares.division import Account
+from peergrid.policies.timebase import FULL_RATE
+
+User = tuple[int, str]  # a name at one home
 
 
 class Entry(Struct, eq=False, gc=False):
-    """A job at one site."""
-
     job: Job
-    width: int
+    width: int  # the slots that it is planned with
     duration: int  # its time limit at this site's speed
-    rank: tuple[float, int]  # (the order's key, arrival number): lowest goes first
+    key: tuple[float, int]  # its fixed place in the order, then its arrival: lowest goes first
     lead: int = 0  # of a placeholder's duration, the time for which it may hold nodes idle
-    counts: bool = True  # in forecasts
-    end: int | None = None  # set when it starts
+    is_counted: bool = True  # in forecasts
+    is_blocked: bool = False  # it lacks its grant or its input
+    end: int | None = None  # set when it starts: that time plus its duration
+    # The fast path needs none of the rest.
+    queue: Queue = OPEN_QUEUE
+    priority: float = 0.0  # the static part: of the job, its user and its queue
+    rank: float = 0.0  # how much the site wants it
+    accounts: tuple[Account, ...] = ()
+    claims: Claims = ()
+    tier: tuple[bool, ...] = ()  # for each of its accounts, whether it would pass that share
+    lane: int | None = None  # while it is on nodes; see `Planner`
+    # What the backend was last told, and the service that the job had received by then.
+    slots: int = 0
+    rate: int = 0
+    since: int = 0
+    served: int = 0
 
     @property
     def allocation(self) -> Allocation:
         return Allocation(self.width)
+
+    @property
+    def terms(self) -> Terms:
+        return self.job.terms or PLAIN
+
+    @property
+    def user(self) -> User:
+        return self.job.home, self.terms.user
+
+    def served_at(self, now: int) -> int:
+        return self.served + (now - self.since) * self.rate // FULL_RATE
+
+    def left_at(self, now: int) -> int:
+        """Of its limit. One that was slowed holds its nodes until it is known to have ended."""
+        return max(1, self.duration - self.served_at(now))
+
+    def pace(self, now: int, slots: int, rate: int) -> None:
+        self.served, self.since, self.slots, self.rate = self.served_at(now), now, slots, rate

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from math import exp2
 
+from msgspec import Struct
+
+from peergrid.policies.scheduler.entry import Entry, User
 from peergrid.policies.scheduler.rules import Rules
-from peergrid.policies.scheduler.task import Task
 from peergrid.policies.timebase import SECOND
 
-User = tuple[int, str]
 # A user's use after some seconds: (use, slots held, whether a job waits, seconds, half-life).
 Accrual = Callable[[float, int, bool, float, float], float]
 
@@ -33,39 +34,48 @@ def _up_down(use: float, held: int, waits: bool, seconds: float, half_life: floa
 ACCRUALS: dict[str, Accrual] = {"decay": _decayed, "equal": _at_present, "up-down": _up_down}
 
 
+class PastUse(Struct, frozen=True):
+    """What users and accounts had used by some time. Journals store it, by its fields' names."""
+
+    since: int
+    users: dict[User, float]
+    accounts: dict[str, float]
+    spent: dict[str, int]  # by account, in that epoch
+
+
 class Usage:
     def __init__(self, rules: Rules) -> None:
         self._accrue = ACCRUALS[rules.fairshare]
         self._half_life = rules.half_life / SECOND
         self._shares = rules.user_shares
-        self._use: dict[User, float] = {}
-        self._since = 0
+        self.use: dict[User, float] = {}
+        self.since = 0
         self._waiting: set[User] = set()
         self._held = Counter[User]()
         self.committed: dict[User, float] = {}  # what running jobs have yet to add to a standing
 
-    def settle(self, now: int, tasks: Iterable[Task]) -> None:
+    def settle(self, now: int, entries: Iterable[Entry]) -> None:
         """Count use up to now, and go on from these jobs."""
-        users = [*self._use, *self._held, *self._waiting]
-        self._use = {user: use for user in users if (use := self._use_at(user, now))}
-        self._since, self._held, self._waiting = now, Counter(), set()
+        users = [*self.use, *self._held, *self._waiting]
+        self.use = {user: use for user in users if (use := self._use_at(user, now))}
+        self.since, self._held, self._waiting = now, Counter(), set()
         self.committed = {}
-        for task in tasks:
-            if task.slots:
-                self._held[task.user] += task.slots
-                to_come = self.charge(task, task.left_at(now)) - self.charge(task, 0)
-                self.committed[task.user] = self.committed.get(task.user, 0) + to_come
+        for entry in entries:
+            if entry.slots:
+                self._held[entry.user] += entry.slots
+                to_come = self.charge(entry, entry.left_at(now)) - self.charge(entry, 0)
+                self.committed[entry.user] = self.committed.get(entry.user, 0) + to_come
             else:
-                self._waiting.add(task.user)
+                self._waiting.add(entry.user)
 
     def standing(self, user: User, now: int) -> float:
         return self._use_at(user, now) / self._shares.get(user[1], 1)
 
-    def charge(self, task: Task, time: int) -> float:
+    def charge(self, entry: Entry, time: int) -> float:
         """What running the job for that long would add to its user's standing."""
-        use = self._accrue(0, task.entry.width, False, time / SECOND, self._half_life)
-        return use / self._shares.get(task.terms.user, 1)
+        use = self._accrue(0, entry.width, False, time / SECOND, self._half_life)
+        return use / self._shares.get(entry.terms.user, 1)
 
     def _use_at(self, user: User, now: int) -> float:
-        use, seconds = self._use.get(user, 0.0), (now - self._since) / SECOND
+        use, seconds = self.use.get(user, 0.0), (now - self.since) / SECOND
         return self._accrue(use, self._held[user], user in self._waiting, seconds, self._half_life)

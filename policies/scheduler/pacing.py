@@ -8,42 +8,44 @@ from math import ceil
 
 from peergrid.policies.job import speed_up
 from peergrid.policies.machine import Machine
+from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.scheduler.planner import Planner
 from peergrid.policies.scheduler.preemption import crowded_out
 from peergrid.policies.scheduler.rules import Rules
-from peergrid.policies.scheduler.task import Task
 from peergrid.policies.timebase import FULL_RATE
 
 
 def paces(
-    plan: Planner, running: Sequence[Task], rules: Rules, machine: Machine, slots: int
-) -> Iterator[tuple[Task, int, int]]:
+    plan: Planner, running: Sequence[Entry], rules: Rules, machine: Machine, slots: int
+) -> Iterator[tuple[Entry, int, int]]:
     """Each job with its slots and its rate. The oldest jobs grow first."""
-    load = sum(plan.used) / max(slots, 1)
+    load = sum(plan.used) / (
+        slots or machine.slots or 1
+    )  # a draining site offers none, and runs on
     rows = max(sum(used > 0 for used in plan.used), ceil(load))
     spare = min(
         plan.available - sum(plan.used), plan.lanes[plan.used.index(max(plan.used))].free[0]
     )
     spare = max(spare, 0) if rows == 1 else 0
-    guests = crowded_out(plan, running) if rules.owners else []
-    for task in running:
-        job, width, most = task.entry.job, task.entry.width, task.terms.max_cpus
-        if task.is_placeholder:
-            yield task, width, FULL_RATE
+    guests = crowded_out(plan, running) if rules.owners and slots else []
+    for entry in running:
+        job, width, most = entry.job, entry.width, entry.terms.max_cpus
+        if entry.lead:
+            yield entry, width, FULL_RATE
             continue
-        speed = _share_of_time(task, rules, rows, load)
+        speed = _share_of_time(entry, rules, rows, load)
         if most:
-            more = plan.grow(task, min(spare, -(-most // machine.cpus_per_slot) - width))
+            more = plan.grow(entry, min(spare, -(-most // machine.cpus_per_slot) - width))
             width, spare = width + more, spare - more
-            cpus, serial = min(most, width * machine.cpus_per_slot), task.terms.serial
+            cpus, serial = min(most, width * machine.cpus_per_slot), entry.terms.serial
             speed *= speed_up(cpus, serial) / speed_up(job.request.cpus, serial)
-        if rules.owners and task in guests:
+        if rules.owners and entry in guests:
             speed *= rules.owners.guest_speed
-        yield task, width, max(1, round(speed * FULL_RATE))
+        yield entry, width, max(1, round(speed * FULL_RATE))
 
 
-def _share_of_time(task: Task, rules: Rules, rows: int, load: float) -> float:
-    is_parallel = task.entry.job.request.cpus > 1
+def _share_of_time(entry: Entry, rules: Rules, rows: int, load: float) -> float:
+    is_parallel = entry.job.request.cpus > 1
     if rules.sharing == "gang" and rows > 1:
         useful = rules.quantum - (rules.skew if is_parallel else 0)
         return useful / (rules.quantum + rules.switch_cost) / rows

@@ -6,6 +6,8 @@ from msgspec import Struct, field
 
 from peergrid.policies.timebase import DAY, MINUTE, NEVER
 
+SCORED_ORDERS = ("priority", "fairshare")  # these change with time
+
 
 class Window(Struct, frozen=True):
     """A span of time, which may recur."""
@@ -66,8 +68,7 @@ class Rules(Struct, frozen=True):
     backfill: str = "easy"
     ageing: int | None = None  # jobs that have waited this long go first, oldest first
     predict: bool = False
-    # Only the batch scheduler knows the rest.
-    is_batch: bool = False
+    has_malleable_jobs: bool = False
     rank: str = ""
     weights: Weights = Weights()
     user_priority: dict[str, float] = field(default_factory=dict)
@@ -92,3 +93,20 @@ class Rules(Struct, frozen=True):
     def layers(self) -> int:
         """How many jobs may share a node in time."""
         return self.slots if self.sharing in ("gang", "independent") else 1
+
+    @property
+    def stretch(self) -> int:
+        """With reservations to keep, a job must fit even if every layer fills up later."""
+        return self.layers if self.reservations else 1
+
+    @property
+    def can_change_running_jobs(self) -> bool:
+        return self.preempt != "none" or self.layers > 1 or self.has_malleable_jobs
+
+    @property
+    def are_basic(self) -> bool:
+        """Whether no step is present that the fast path lacks. A new rule belongs in this list."""
+        has_steps = self.rank or self.reservations or self.tiling or self.owners
+        is_usual = self.backfill != "greedy" and self.sharing == "space"
+        is_fixed = self.order not in SCORED_ORDERS and not self.can_change_running_jobs
+        return is_usual and is_fixed and not has_steps

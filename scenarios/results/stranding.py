@@ -23,13 +23,13 @@ class _Aftermath:
     def __init__(self, plan: Plan) -> None:
         self.grid = plan.grid
         lasting = [fault for fault in plan.faults if fault.end == NEVER]
-        self.gone = {p for f in lasting if f.kind in ("kill", "pause") for p in f.peers}
+        self.gone = {p for f in lasting if f.kind in ("kill", "pause", "leave") for p in f.peers}
         self.cuts = [f for f in lasting if f.kind == "partition" or (f.kind == "loss" and f.rate)]
         self.machines = [site.machine for site in self.grid.sites]
         for fault in lasting:
-            if fault.kind == "nodes":
+            if fault.kind in ("nodes", "drain"):
                 machine = self.machines[fault.peers[0]]
-                nodes = max(0, machine.nodes - fault.nodes)
+                nodes = max(0, machine.nodes - fault.nodes) if fault.kind == "nodes" else 0
                 self.machines[fault.peers[0]] = structs.replace(machine, nodes=nodes)
         self.has_lost_any = bool(lasting)
         self.within_reach = cache(self._within_reach)

@@ -94,7 +94,11 @@ def _fates_and_stays(chunk: Chunk) -> tuple[pl.DataFrame, pl.DataFrame]:
         rows = pl.repeat(None, len(chunk.jobs), dtype=pl.UInt32, eager=True)
         return table.drop("job")[rows.scatter(table["job"] - chunk.jobs.start, range(len(table)))]
 
+    # An attempt that was cancelled while it ran, or that runs still, has no replacement or result.
+    unfinished = tries.filter(pl.col("ending").is_in([Ending.CANCELLED, Ending.RUNNING]))
+    unfinished = unfinished.join(replacements, ATTEMPT, "anti").select("job", is_cut=True).unique()
     fates = (
+        by_job(unfinished).fill_null(False),
         by_job(outcomes.select("job", pl.col("state").cast(pl.Int8))),
         by_job(counted).select(
             pl.col("site").cast(pl.Int32),
@@ -141,7 +145,7 @@ def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
             finish="finish",
             returned="returned",
             cpus="cpus",
-            attempts=pl.col("replacements").cast(pl.Int64) + RAN,
+            attempts=pl.col("replacements").cast(pl.Int64) + (RAN | pl.col("is_cut")),
             user="user",
             vo="vo",
             reason=reason(setup, tables.refusals),

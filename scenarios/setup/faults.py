@@ -17,6 +17,7 @@ from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.setup.topology import SiteNames
 
 MAX_FAULTS = 1_000_000
+_OF_SITES = ("nodes", "jobs", "cancel", "drain", "leave", "join")
 _SERVICE_NAME = re.compile("|".join(["directory", *(p.service_names for p in PROTOCOLS.values())]))
 
 
@@ -28,8 +29,10 @@ def build_faults(
     for number, spec in enumerate(scenario.fault, 1):
         key = f"fault.{spec.name or number}"
         for peers in _targets(spec, key, grid, names, notices):
-            if spec.kind in ("nodes", "jobs") and peers[0] >= len(grid.sites):
-                raise InputError(f"{scenario.source}: {key}: only sites have {spec.kind}")
+            if spec.kind in _OF_SITES and peers[0] >= len(grid.sites):
+                raise InputError(
+                    f"{scenario.source}: {key}: only a site can have a {spec.kind} fault"
+                )
             # Seeded by names alone, so that every policy meets the same faults.
             random = Random(digest(scenario.seed, key, *(grid.names[peer] for peer in peers)))
             for start, end in _spans(spec, random, busy):
@@ -65,6 +68,9 @@ def _targets(
 
 def _spans(spec: FaultSpec, random: Random, busy: tuple[int, int]) -> Iterator[tuple[int, int]]:
     time = from_seconds(spec.at)
+    if spec.kind in ("cancel", "join"):  # a site that joins has been away from the beginning
+        yield (0 if spec.kind == "join" else time), time
+        return
     if spec.mtbf is None:
         yield time, time + from_seconds(spec.duration) if spec.duration else NEVER
         return
@@ -93,7 +99,7 @@ def _fault(spec: FaultSpec, start: int, end: int, peers: tuple[int, ...], grid: 
         nodes = round(spec.share * grid.sites[peers[0]].machine.nodes)
     usual_rate = 0.0 if spec.kind == "loss" else 1.0
     return Fault(
-        spec.kind,
+        "leave" if spec.kind == "join" else spec.kind,
         start,
         end,
         peers,

@@ -9,8 +9,6 @@ from peergrid.peers.grid import SiteSpec
 from peergrid.policies.admission import Admission, Queue
 from peergrid.policies.machine import Machine
 from peergrid.policies.scheduler.calendar import WEEK, gaps, steady_from, unreserved
-from peergrid.policies.scheduler.plain import BACKFILLS
-from peergrid.policies.scheduler.ranking import BATCH_ORDERS
 from peergrid.policies.scheduler.rules import (
     Owners,
     PriorityPeriod,
@@ -51,16 +49,15 @@ def site_spec(
     )
     agreement = build_agreement(number, table, machine, scenario, names)
     queues = tuple(Queue(**_in_microseconds(queue)) for queue in keys.pop("queues"))
-    rules = _rules(keys | {"rank": table.rank or ""}, machine)
+    rules = _rules(
+        keys | {"rank": table.rank or "", "has_malleable_jobs": has_malleable_jobs}, machine
+    )
     if problem := _contradiction(rules, machine):
         raise InputError(f"{scenario.source}: site.{table.name}.scheduler: {problem}")
-    if has_malleable_jobs or queues or agreement or not _is_plain(rules):
-        rules = structs.replace(rules, is_batch=True)
     recurring = tuple(reservation for reservation in rules.reservations if reservation.window.every)
     if queues or recurring or table.requirements or agreement:
         room = _gaps(recurring, machine.slots, rules.layers) if recurring else None
-        stretch = rules.layers if rules.reservations else 1
-        admission = Admission(table.requirements or "", queues, room, agreement, stretch)
+        admission = Admission(table.requirements or "", queues, room, agreement, rules.stretch)
         machine = structs.replace(machine, admission=admission)
     return SiteSpec(site.name, machine, rules, tuple(sorted(table.node_labels.items())))
 
@@ -88,15 +85,6 @@ def _rules(keys: Keys, machine: Machine) -> Rules:
         owners["nodes"] = min(owners["nodes"] or machine.nodes, machine.nodes)
         keys["owners"] = Owners(**_with_window(owners))
     return Rules(**keys)
-
-
-def _is_plain(rules: Rules) -> bool:
-    return (
-        rules.order not in BATCH_ORDERS
-        and rules.backfill in BACKFILLS
-        and (rules.preempt, rules.sharing) == ("none", "space")
-        and not (rules.rank or rules.reservations or rules.tiling or rules.owners)
-    )
 
 
 def _contradiction(rules: Rules, machine: Machine) -> str | None:

@@ -18,7 +18,7 @@ def with_terms(
     """Adds the column `terms`, which indexes the list."""
     stated = [column for column in ALWAYS_HEEDED if column in jobs.columns]
     has_rules = bool(grid.code) or any(
-        site.rules.is_batch or site.machine.admission for site in grid.sites
+        site.machine.admission or not site.rules.are_basic for site in grid.sites
     )
     if has_rules or {"requirements", "rank"} & set(stated):
         stated += [column for column in LABELS if column in jobs.columns]

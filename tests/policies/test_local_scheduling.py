@@ -7,7 +7,7 @@ import peergrid
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.resources import Request
-from peergrid.policies.scheduler.plain import PlainScheduler
+from peergrid.policies.scheduler.fast.scheduler import FastScheduler
 from peergrid.policies.scheduler.rules import Rules
 from tests.helpers import column, make_scenario, shared
 
@@ -135,7 +135,7 @@ def test_easy_matches_a_plain_implementation_when_events_coincide(tmp_path_facto
 def test_asking_for_a_wait_changes_nothing(order, backfill, arrivals):
     def replay(upto, keep_asking):
         scheduler, now, running, answers = (
-            PlainScheduler(Machine(6), Rules(order, backfill)),
+            FastScheduler(Machine(6), Rules(order, backfill)),
             0,
             [],
             [],
@@ -167,7 +167,7 @@ def test_asking_for_a_wait_changes_nothing(order, backfill, arrivals):
     ("rules", "wait"), [(Rules(), 0), (Rules(backfill="none"), 150), (Rules("sjf", "none"), 0)]
 )
 def test_the_wait_follows_the_sites_own_rules(rules, wait):
-    scheduler = PlainScheduler(Machine(4), rules)
+    scheduler = FastScheduler(Machine(4), rules)
     for number, (cpus, estimate) in enumerate([(3, 100), (4, 50)]):
         scheduler.admit(Job(number, 0, 0, Request(cpus), estimate), 0)
         scheduler.start_jobs(0)

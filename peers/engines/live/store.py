@@ -17,6 +17,7 @@ from peergrid.peers.engines.live.file_transfer import ExitStatus
 from peergrid.peers.events import Saved
 from peergrid.peers.records import NOBODY, TAKEN_UP, Row, State
 from peergrid.policies.job import Job
+from peergrid.policies.scheduler.fairshare import PastUse
 
 INVOCATION = 0
 Payload = tuple[int, int, bytes | None, bytes]  # job, attempt, exit status, body
@@ -64,8 +65,10 @@ class Store(JournalFile):
         """Changes to it are saved with the next records."""
         return self._state
 
-    def append(self, rows: Sequence[Row], jobs: Sequence[Job] = ()) -> None:
-        self.add(self._peer, rows, jobs)
+    def append(
+        self, rows: Sequence[Row], jobs: Sequence[Job] = (), use: PastUse | None = None
+    ) -> None:
+        self.add(self._peer, rows, jobs, use)
         self.uncompacted += len(rows)
 
     def sync(self, always: bool = False) -> None:

@@ -21,6 +21,10 @@ _OWN_KEYS = {
     "loss": {"rate", "duplicates", "delay"},
     "nodes": {"nodes", "share"},
     "jobs": {"rate", "mode"},
+    "cancel": {"rate"},
+    "drain": set(),
+    "leave": set(),
+    "join": set(),
 }
 
 
@@ -63,6 +67,8 @@ class FaultSpec(Table):
             raise ValueError("mtbf needs mttr, or a duration for repairs of fixed length")
         if not self.targets and not self.mtbf and self.kind not in ("loss", "jobs"):
             raise ValueError(f'a scripted {self.kind} fault needs site = "..." or sites = [...]')
+        if self.kind in ("cancel", "join") and (self.duration or self.mtbf):
+            raise ValueError(f"a {self.kind} happens once, at a time: remove duration and mtbf")
         if self.kind == "nodes" and (self.nodes is None) == (self.share is None):
             raise ValueError('a nodes fault needs either nodes = 8 or share = "25%"')
         if self.kind == "loss" and self.rate is None and not (self.duplicates or self.delay):

@@ -9,7 +9,7 @@ from peergrid.policies.scheduler.backfill import DEPTHS
 from peergrid.policies.scheduler.calendar import WEEK
 from peergrid.policies.scheduler.fairshare import ACCRUALS
 from peergrid.policies.scheduler.order import ORDERS
-from peergrid.policies.scheduler.ranking import BATCH_ORDERS
+from peergrid.policies.scheduler.rules import SCORED_ORDERS
 from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios.read.spec import presets
 from peergrid.scenarios.read.spec.fields import (
@@ -26,7 +26,7 @@ from peergrid.scenarios.read.spec.fields import (
 )
 from peergrid.scenarios.read.spec.own import built_in_or_own
 
-ORDER_NAMES = (*ORDERS, *BATCH_ORDERS)
+ORDER_NAMES = (*ORDERS, *SCORED_ORDERS)
 Recurrence = Annotated[Duration, Field(ge=60)]
 
 

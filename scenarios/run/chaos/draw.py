@@ -1,12 +1,11 @@
 """What a chaos seed draws. Jobs, leases and faults last about as long, so that they collide."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from random import Random
 from typing import Any
 
 from peergrid.policies.protocols.registry import PROTOCOLS
 from peergrid.policies.scheduler.order import ORDERS
-from peergrid.policies.scheduler.plain import BACKFILLS
 from peergrid.policies.selectors import SELECTORS
 from peergrid.scenarios.read.spec.overrides import Document
 from peergrid.scenarios.read.spec.schema import KINDS
@@ -67,7 +66,7 @@ def _site(random: Random, number: int) -> Document:
         "speed": random.choice([1, 1, 0.5, 1.7]),
         "scheduler": {
             "order": random.choice(list(ORDERS)),
-            "backfill": random.choice(list(BACKFILLS)),
+            "backfill": random.choice(["none", "easy", "conservative"]),
             "ageing": random.choice([300, None]),
             "allocate": random.choice(["nodes", "cpus"]),
         },
@@ -140,3 +139,19 @@ def _fault(
     if kind == "kill":
         fault |= {"keep_jobs": random.random() < 0.4, "after_save": random.random() < 0.4}
     return fault | {"site": random.choice(peers)}
+
+
+def draw_operations(
+    random: Random, sites: Sequence[str], span: tuple[float, float], lease: float
+) -> Iterator[Document]:
+    """What users and operators do. A site that drains or leaves comes back."""
+    for kind in random.choices(
+        ["cancel", "cancel", "drain", "leave", "join"], k=random.randint(0, 4)
+    ):
+        at = random.uniform(*span)
+        operation = {"kind": kind, "site": random.choice(sites)}
+        if kind == "cancel":
+            operation["rate"] = random.choice(["20%", "50%", "100%"])
+        elif kind != "join":
+            operation["duration"] = f"{lease * random.choice([0.01, 0.5, 1.06, 4]):.3f}s"
+        yield operation | {"at": random.choice([round(at, 3), at // 60 * 60])}

@@ -2,7 +2,7 @@
 
 import traceback
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 import polars as pl
@@ -10,7 +10,7 @@ import polars as pl
 from peergrid.peers import records as r
 from peergrid.peers.engines.inline import run_inline
 from peergrid.peers.records import State
-from peergrid.policies.scheduler.general import may_lapse
+from peergrid.policies.scheduler.calendar import may_lapse
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.read.spec.loading import check, revise
@@ -19,7 +19,7 @@ from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.history import ATTEMPT, History
 from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.results.tables import Tables
-from peergrid.scenarios.run.chaos.draw import SPAN, draw_faults, draw_scenario
+from peergrid.scenarios.run.chaos.draw import SPAN, draw_faults, draw_operations, draw_scenario
 from peergrid.scenarios.setup.services import build_services
 from peergrid.scenarios.setup.setup import Setup, set_up, settings_of
 
@@ -57,9 +57,9 @@ def chaos_scenario(seed: int, base: Scenario | None = None) -> Scenario:
     services = [
         service.name for service in build_services(settings_of(scenario.grid), len(sites), False)
     ]
-    return revise(
-        scenario, {"fault": draw_faults(random, sites, services, span, scenario.grid.lease)}
-    )
+    lease = scenario.grid.lease
+    faults = draw_faults(random, sites, services, span, lease)
+    return revise(scenario, {"fault": [*faults, *draw_operations(random, sites, span, lease)]})
 
 
 def judge(scenario: Scenario) -> Verdict:
@@ -73,7 +73,9 @@ def judge(scenario: Scenario) -> Verdict:
             raise _Endless(f"it seems endless: {outcomes} of {len(setup.jobs)} jobs have ended")
 
     try:
-        history = recorder.history(run_inline(setup.plan, recorder, watch).end)
+        history = recorder.history(
+            run_inline(replace(setup.plan, validates=True), recorder, watch).end
+        )
     except _Endless as error:
         return Verdict(scenario, [str(error)], Counter(), Counter())
     except Exception:  # a crash is a finding like any other
@@ -103,15 +105,19 @@ def _rejected_but_fit(setup: Setup, history: History) -> list[int]:
     grid = setup.grid
     if not rejected or grid.topology.chosen_partners:  # partner lists can hide a site on purpose
         return []
-    wrong = []
+    wrong, absent = [], {fault.peers[0] for fault in setup.plan.faults if fault.kind == "leave"}
     for home, submissions in setup.plan.submissions.items():
         near = [
             s
             for s in range(len(grid.sites))
             if grid.topology.island(s) == grid.topology.island(home)
         ]
-        sites = [grid.sites[s] for s in (near if grid.protocol.shares_jobs else [home])]
-        machines = [site.machine for site in sites if not may_lapse(site.machine, site.rules)]
+        sites = [
+            grid.sites[s] for s in (set(near) - absent if grid.protocol.shares_jobs else [home])
+        ]
+        machines = [
+            site.machine for site in sites if not may_lapse(site.rules, site.machine.agreement)
+        ]
         wrong += [
             job.id
             for job in submissions.jobs(home, grid.sites[home].machine.speed)
@@ -125,6 +131,7 @@ def _fired(setup: Setup, history: History) -> Counter[str]:
     for fault in setup.plan.faults:
         if fault.start <= history.header.end and not fault.after_save:
             flags = {"keep_jobs": fault.keep_jobs, "one way": fault.one_way, "hang": fault.hang}
+            flags["and join"] = fault.kind == "leave"
             fired[", ".join([fault.kind, *(flag for flag in flags if flags[flag])])] += 1
     kills = history.select(r.Killed, mid_step="is_mid_step")
     fired["kill between save and send"] = len(kills.filter(pl.col("mid_step") == 1))

@@ -9,7 +9,6 @@ from peergrid.policies.timebase import NEVER
 
 class FreeSlots:
     def __init__(self, slots: int) -> None:
-        self.slots = slots
         self.idle = slots
         self.ends = [(NEVER, 0)]  # (end, width), sorted; the last stands for no job
 
@@ -27,10 +26,6 @@ class FreeSlots:
         ends = self.ends
         while ends[0][0] <= now:
             self.idle += ends.pop(0)[1]
-
-    def resize(self, slots: int) -> None:
-        self.idle += slots - self.slots
-        self.slots = slots
 
     def shadow(self, width: int) -> tuple[int, int]:
         """When `width` slots will be free, and how many more than that are free then."""

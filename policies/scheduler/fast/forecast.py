@@ -13,7 +13,7 @@ class Forecast:
     def __init__(self, now: int, profile: Profile, queue: Iterable[Entry], overtakes: bool) -> None:
         self.profile = profile
         self.starts: dict[Entry, int] = {}
-        self.last_rank: tuple[float, int] = (-NEVER, 0)
+        self.last_key: tuple[float, int] = (-NEVER, 0)
         self._overtakes = overtakes
         self._opens = now  # without backfilling, nothing starts before the job ahead of it
         self._first_start: int | None = NEVER
@@ -27,7 +27,7 @@ class Forecast:
         start = self.earliest(width, duration, now)
         self.profile.add(start, start + duration, -width)
         self.starts[entry] = start
-        self.last_rank = entry.rank
+        self.last_key = entry.key
         self._bounds[width] = (duration, start)
         self._first_start = None
         if not self._overtakes:

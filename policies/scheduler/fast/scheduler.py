@@ -1,0 +1,225 @@
+"""The scheduler's changes and forecasts, on a counter of free slots and a queue that stays sorted.
+
+It gives just what `Scheduler` gives, which tests/policies/test_one_scheduler.py checks.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Sequence
+from heapq import heappop, heappush
+
+from peergrid.policies.job import Job
+from peergrid.policies.machine import Machine
+from peergrid.policies.profile import Profile
+from peergrid.policies.scheduler.entry import Entry
+from peergrid.policies.scheduler.fast.forecast import Forecast
+from peergrid.policies.scheduler.fast.free_slots import FreeSlots
+from peergrid.policies.scheduler.fast.reservations import Reservations
+from peergrid.policies.scheduler.order import Order, aged_key
+from peergrid.policies.scheduler.rules import Rules
+from peergrid.policies.scheduler.scheduler import Paces, Scheduler, by_key
+
+
+class FastScheduler(Scheduler):
+    def __init__(
+        self, machine: Machine, rules: Rules, seed: int = 0, order: Order | None = None
+    ) -> None:
+        super().__init__(machine, rules, seed, order)
+        self._free = FreeSlots(machine.slots)
+        self._queue: list[Entry] = []  # those that a pass may start, in order
+        self._aside: dict[Entry, None] = {}  # blocked, or wider than the nodes that are up
+        self._coming_of_age: list[tuple[int, int, Entry]] = []  # a heap
+        self._overtakes = rules.backfill != "none"
+        is_conservative = rules.backfill == "conservative"
+        self._reservations = Reservations(self._free, self._queue) if is_conservative else None
+        self._kept_forecast: Forecast | None = None
+
+    @property
+    def idle(self) -> int:
+        return self._free.idle
+
+    def validate(self) -> set[Entry]:
+        free = self._free
+        assert free.idle == self.slots - sum(width for _, width in free.ends), "idle slots"
+        assert self._queue == sorted(self._queue, key=by_key), "the order"
+        assert all(e.is_blocked or e.width > self.slots for e in self._aside), "jobs set aside"
+        return {*self._queue, *self._aside}
+
+    def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
+        free = self._free
+        if free.ends[0][0] <= now:
+            free.expire(now)
+        if entry.width <= free.idle and not (self._queue or self._aside):
+            return 0
+        forecast = self._full_forecast(now)
+        if is_queued and entry in forecast.starts:
+            return forecast.starts[entry] - now
+        if is_queued and self._reservations and entry in self._reservations.starts:
+            return self._reservations.starts[entry] - now
+        if entry.key < forecast.last_key:
+            profile, waiting = self._unplaced(now)
+            ahead = [other for other in waiting if other.key < entry.key]
+            forecast = Forecast(now, profile, ahead, self._overtakes)
+        return forecast.earliest(entry.width, entry.duration, now) - now
+
+    def free_after_queue(self, now: int, job: Job | None = None) -> Profile:
+        self._free.expire(now)
+        profile = self._full_forecast(now).profile.copy()
+        profile.forget_before(now)
+        return profile
+
+    def queue(self, entry: Entry, now: int) -> None:
+        if self._ageing is not None:
+            heappush(self._coming_of_age, (entry.job.submit + self._ageing, self._arrivals, entry))
+        self._arrivals += 1
+        self.changes += 1
+        self._arrive(entry, now)
+        if (forecast := self._kept_forecast) and entry.is_counted:
+            if entry.key > forecast.last_key and entry.width <= self.slots:
+                forecast.append(entry, now)
+            else:
+                self._kept_forecast = None
+
+    def unblock(self, entry: Entry, now: int) -> None:
+        del self._aside[entry]
+        super().unblock(entry, now)
+
+    def withdraw(self, entry: Entry, now: int) -> None:
+        self._free.expire(now)
+        if entry in self._aside:
+            del self._aside[entry]
+        else:
+            del self._queue[bisect_left(self._queue, entry.key, key=by_key)]
+            if self._reservations:
+                self._reservations.cancel(entry, now)
+        self._changed()
+
+    def release(self, entry: Entry, now: int) -> None:
+        free, end = self._free, entry.end
+        assert end is not None
+        if free.ends[0][0] <= now:
+            free.expire(now)
+        if end > now:
+            free.vacate(end, entry.width)
+            self._kept_forecast = None
+        if self._reservations:
+            self._reservations.give_back(now, now, end, entry.width)
+        if self._predictor and not entry.lead:
+            self._predictor.learn(entry.job, min(entry.duration, now - end + entry.duration))
+        if self._queue:
+            self.needs_pass = True
+        self.changes += 1
+
+    def adopt(self, job: Job, paces: Paces, now: int) -> Entry:
+        entry = self.entry_for(job, now)
+        assert entry is not None
+        self._free.occupy(entry, paces[0][0])
+        self.resize(self.slots, now)
+        return entry
+
+    def swap(self, placeholder: Entry, entry: Entry, now: int) -> None:
+        assert placeholder.end is not None
+        del self._aside[entry]
+        self._free.vacate(placeholder.end, placeholder.width)
+        self._free.occupy(entry, now)
+        if self._reservations:
+            self._reservations.give_back(now, now + entry.duration, placeholder.end, entry.width)
+        self._changed()
+
+    def resize(self, slots: int, now: int) -> list[Entry]:
+        waiting = [*self._queue, *self._aside]
+        unfit = [entry for entry in waiting if slots < entry.width <= self.slots]
+        self._free.expire(now)
+        self._free.idle += slots - self.slots
+        self.slots = slots
+        self._aside = dict.fromkeys(e for e in waiting if e.is_blocked or e.width > slots)
+        self._queue[:] = sorted((e for e in waiting if e not in self._aside), key=by_key)
+        if self._reservations:
+            self._reservations.clear(now)
+        self._changed()
+        return unfit
+
+    def start_jobs(self, now: int) -> list[Entry]:
+        self.needs_pass, free, queue = False, self._free, self._queue
+        if free.ends[0][0] <= now:
+            free.expire(now)
+        if self._coming_of_age:
+            self._age(now)
+        started = []
+        while not self._reservations and queue and queue[0].width <= free.idle:
+            started.append(queue.pop(0))
+            free.occupy(started[-1], now)
+        if self._reservations or (self._overtakes and len(queue) > 1 and free.idle > 0):
+            for entry in self._reservations.due(now) if self._reservations else self._backfill(now):
+                queue.remove(entry)
+                free.occupy(entry, now)
+                started.append(entry)
+        if started:
+            self.changes += len(started)
+            if self._kept_forecast and not self._kept_forecast.absorb_starts(started, now):
+                self._kept_forecast = None
+        return started
+
+    def _backfill(self, now: int) -> list[Entry]:
+        """EASY: later jobs may start if they do not delay the head of the queue."""
+        idle, window, chosen = self._free.idle, None, []
+        for entry in self._queue:
+            if entry.width > idle:
+                continue
+            if window is None:
+                shadow, extra = self._free.shadow(self._queue[0].width)
+                window = shadow - now
+            if entry.duration > window:
+                if entry.width > extra:
+                    continue
+                extra -= entry.width
+            chosen.append(entry)
+            if not (idle := idle - entry.width):
+                break
+        return chosen
+
+    def _arrive(self, entry: Entry, now: int) -> None:
+        free, queue = self._free, self._queue
+        if free.ends[0][0] <= now and not entry.is_blocked:
+            free.expire(now)
+        if entry.is_blocked or entry.width > self.slots:
+            self._aside[entry] = None
+        elif queue and entry.key < queue[-1].key:
+            insort(queue, entry, key=by_key)
+            self.needs_pass = True
+        else:
+            queue.append(entry)
+            if entry.width <= free.idle or self._reservations or not self.passes_at_once:
+                self.needs_pass = True
+
+    def _age(self, now: int) -> None:
+        coming, queue = self._coming_of_age, self._queue
+        while coming and coming[0][0] <= now:
+            _, arrival, entry = heappop(coming)
+            if entry.end is None:
+                index = bisect_left(queue, entry.key, key=by_key)
+                entry.key, self._kept_forecast = (aged_key(entry.job), arrival), None
+                if index < len(queue) and queue[index] is entry:
+                    insort(queue, queue.pop(index), key=by_key)
+
+    def _changed(self) -> None:
+        self._kept_forecast = None
+        super()._changed()
+
+    def _full_forecast(self, now: int) -> Forecast:
+        if self._coming_of_age:
+            self._age(now)
+        if self._kept_forecast and self._kept_forecast.holds_at(now):
+            return self._kept_forecast
+        forecast = Forecast(now, *self._unplaced(now), self._overtakes)
+        self._kept_forecast = None if self._reservations else forecast  # those move unforeseen
+        return forecast
+
+    def _unplaced(self, now: int) -> tuple[Profile, Sequence[Entry]]:
+        """The capacity that is not yet promised, and the jobs that have no promise."""
+        reserved = self._reservations
+        profile = reserved.profile(now).copy() if reserved else self._free.profile(now)
+        waiting = [
+            e for e in self._queue if e.is_counted and not (reserved and e in reserved.starts)
+        ]
+        blocked = [entry for entry in self._aside if entry.width <= self.slots]
+        return profile, sorted([*waiting, *blocked], key=by_key) if blocked else waiting

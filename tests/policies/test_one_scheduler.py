@@ -1,0 +1,55 @@
+"""The fast path gives what the general scheduler gives, and an idle rule changes no start."""
+
+from random import Random
+
+import pytest
+
+from peergrid.peers.grid import SiteSpec
+from peergrid.scenarios.read.spec.loading import revise
+from peergrid.scenarios.run.chaos.trial import chaos_scenario
+from tests.helpers import column, history_on
+
+BACKFILLS = ["none", "easy", "conservative"]
+IDLE_RULES = {
+    "a queue": {"queues": [{"name": "all"}]},
+    "limits": {"queues": [{"name": "all", "max_running": 99, "max_running_per_user": 99}]},
+    "a far reservation": {"reservations": [{"at": "300d", "duration": "1h"}]},
+    "equal priorities": {"order": "priority"},
+    "priority by age": {"order": "priority", "weights": {"age": 1}},
+    "preemption among equals": {"preempt": "requeue"},
+    "owners who never come": {"owners": {"duration": "1m", "every": "2m", "chance": 0}},
+    "ageing": {"queues": [{"name": "all"}], "ageing": 5},
+}
+
+
+def crowded_jobs(seed):
+    """Small whole times, so that submissions, finishes and limits often coincide."""
+    draw = Random(seed).randint
+    return sorted((draw(0, 60), draw(1, 8), draw(1, 8), draw(1, 12)) for _ in range(60))
+
+
+@pytest.mark.parametrize("backfill", BACKFILLS)
+@pytest.mark.parametrize("rule", IDLE_RULES)
+def test_a_rule_that_restricts_nothing_changes_no_start(run, rule, backfill):
+    for seed in range(3):
+        site = {"nodes": 8, "jobs": crowded_jobs(seed), "scheduler": {"backfill": backfill}}
+        ruled = site | {"scheduler": site["scheduler"] | IDLE_RULES[rule]}
+        assert column(run({"a": ruled}), "start") == column(run({"a": site}), "start")
+
+
+@pytest.mark.parametrize("seed", range(2, 480, 12))  # chaos gives these seeds no further rules
+def test_the_fast_path_gives_the_same_history_under_bids_and_faults(seed, monkeypatch):
+    scenario = revise(chaos_scenario(seed), {"scheduler.predict": seed % 5 == 0})
+    fast = history_on(scenario, 1)
+    monkeypatch.setattr(SiteSpec, "takes_fast_path", False)
+    assert history_on(scenario, 1) == fast
+
+
+def test_a_reservation_gives_way_to_a_job_of_higher_priority(run):
+    jobs = [
+        {"submit": submit, "runtime": 10, "cpus": 1, "priority": priority}
+        for submit, priority in [(0, 0), (1, 0), (2, 0), (3, 5)]
+    ]
+    rules = {"order": "priority", "backfill": "conservative"}
+    result = run({"a": {"nodes": 1, "jobs": jobs, "scheduler": rules}})
+    assert column(result, "start") == [0, 20, 30, 10]
