@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from peergrid.peers.records import Row
 from peergrid.policies.job import Job
-from peergrid.policies.scheduler.fairshare import PastUse
+from peergrid.policies.scheduler.use import PastUse
+from .records import Row
 
 
 class Saved(Struct):

@@ -10,9 +10,9 @@
 Each of these is sent again until it is answered, and repeating or delaying one is harmless.
 """
 
-from peergrid.peers.records import Ending
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
+from .records import Ending
 
 Attempts = tuple[tuple[int, int], ...]  # (job, attempt)
 

@@ -1,9 +1,9 @@
 """The one peer that knows how bandwidth is shared. Sites see only when their transfers end."""
 
-from peergrid.peers.service import ServicePeer
 from peergrid.policies.message import Message
 from peergrid.policies.protocols.interface import Service
 from peergrid.topology.flows import Flows
+from .service import ServicePeer
 
 
 class Transfer(Message, frozen=True):

@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from peergrid.peers.events import Timer
-from peergrid.peers.records import Ending, Record, Row
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from peergrid.policies.resources import Allocation
-from peergrid.policies.scheduler.fairshare import PastUse
+from peergrid.policies.scheduler.use import PastUse
 from peergrid.policies.timebase import NEVER
+from .events import Timer
+from .records import Ending, Record, Row
 
 
 class Command(Struct, frozen=True, gc=False):

@@ -8,15 +8,15 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
 
-from peergrid.peers.events import Boot, Timer
-from peergrid.peers.grid import Grid
-from peergrid.peers.outbox import Outbox
 from peergrid.policies.chance import digest
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from peergrid.policies.own.code import Guarded
 from peergrid.policies.protocols.interface import Service, Wake
 from peergrid.topology.routes import Route
+from .events import Boot, Timer
+from .grid import Grid
+from .outbox import Outbox
 
 
 class Peer:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
 
-from peergrid.peers.faults import MESSAGE_FAULTS, Fault
-from peergrid.peers.grid import Grid
 from peergrid.policies.job import Job, Terms
 from peergrid.policies.resources import Attributes, Request
+from .faults import MESSAGE_FAULTS, Fault
+from .grid import Grid
 
 COLUMNS = ("id", "submit", "cpus", "estimate", "memory", "disk", "input", "output", "user")
 
@@ -53,7 +53,7 @@ class Plan:
     def peers_hit(self, fault: Fault) -> Sequence[int]:
         """Those whose runtimes act on it. Faults of messages are the transport's business."""
         if fault.kind == "leave":
-            return range(len(self.grid.names) - (self.grid.network is not None))
+            return [peer for peer in range(len(self.grid.names)) if peer != self.grid.network]
         return () if fault.kind in MESSAGE_FAULTS else fault.peers
 
     @property

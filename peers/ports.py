@@ -8,14 +8,14 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from peergrid.peers import records as r
-from peergrid.peers.event_queue import Action, Item
-from peergrid.peers.events import Saved
-from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
-from peergrid.policies.scheduler.fairshare import PastUse
+from peergrid.policies.scheduler.use import PastUse
 from peergrid.policies.timebase import NEVER
+from . import records as r
+from .event_queue import Action, Item
+from .events import Saved
+from .outbox import Extend, Signal, Start, Stop
 
 
 class Clock(Protocol):

@@ -7,15 +7,15 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
-from peergrid.peers.event_queue import TIMER, Item
-from peergrid.peers.events import Boot, Timer
-from peergrid.peers.grid import Grid
-from peergrid.peers.outbox import Extend, Outbox, Signal, Start, Stop
-from peergrid.peers.peer import Peer
-from peergrid.peers.ports import Backend, Clock, Journal, Transport
-from peergrid.peers.records import Record, Restarted
-from peergrid.peers.service import ServicePeer
 from peergrid.peers.site.site import Site
+from .event_queue import TIMER, Item
+from .events import Boot, Timer
+from .grid import Grid
+from .outbox import Extend, Outbox, Signal, Start, Stop
+from .peer import Peer
+from .ports import Backend, Clock, Journal, Transport
+from .records import Record, Restarted
+from .service import ServicePeer
 
 
 class Runtime:

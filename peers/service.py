@@ -1,10 +1,10 @@
 """A peer that runs no jobs: one that a protocol adds, the directory, or the network."""
 
-from peergrid.peers.events import Boot
-from peergrid.peers.grid import Grid
-from peergrid.peers.outbox import Outbox
-from peergrid.peers.peer import Peer
-from peergrid.peers.records import Listed, record_in
+from .events import Boot
+from .grid import Grid
+from .outbox import Outbox
+from .peer import Peer
+from .records import Listed, record_in
 
 
 class ServicePeer(Peer):

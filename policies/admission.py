@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.shares.agreement import Agreement, Limit
+from .job import PLAIN, Job
 
 
 class Queue(Struct, frozen=True, array_like=True):

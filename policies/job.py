@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from peergrid.policies.resources import Request
+from .resources import Request
 
 MONEY = 1_000_000  # money is whole millionths, so that sums are exact
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from peergrid.policies import matching
-from peergrid.policies.admission import Admission
-from peergrid.policies.job import Job
-from peergrid.policies.resources import Attributes, Request
 from peergrid.policies.shares.agreement import Agreement
+from . import matching
+from .admission import Admission
+from .job import Job
+from .resources import Attributes, Request
 
 
 class Machine(Struct, frozen=True, array_like=True):

@@ -10,8 +10,8 @@ from functools import cache
 
 from simpleeval import EvalWithCompoundTypes, InvalidExpression
 
-from peergrid.policies.job import PLAIN, Job
-from peergrid.policies.timebase import SECOND
+from .job import PLAIN, Job
+from .timebase import SECOND
 
 Facts = Mapping[str, object]
 MAX_CHARACTERS = 1000

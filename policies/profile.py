@@ -1,9 +1,9 @@
-"""Free capacity over time: the one planner behind reservations and wait forecasts."""
+"""Free capacity over time: the step function behind reservations and wait forecasts."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 
-from peergrid.policies.timebase import NEVER
+from .timebase import NEVER
 
 
 class Profile:
@@ -18,20 +18,6 @@ class Profile:
     def __init__(self, times: Iterable[int], free: Iterable[int]) -> None:
         self.times = list(times)
         self.free = list(free)
-
-    @classmethod
-    def of_running(cls, now: int, idle: int, ends: Iterable[tuple[int, int]]) -> "Profile":
-        """From the (end, width) of each running job, in order of end."""
-        times, free = [now], [idle]
-        for end, width in ends:
-            idle += width
-            if end <= times[-1]:
-                free[-1] = idle
-            else:
-                times.append(end)
-                free.append(idle)
-        times.append(NEVER)
-        return cls(times, free)
 
     def copy(self) -> "Profile":
         return Profile(self.times, self.free)

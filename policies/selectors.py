@@ -5,10 +5,10 @@ from random import Random
 
 from msgspec import Struct
 
-from peergrid.policies.job import Job
-from peergrid.policies.machine import Machine
 from peergrid.policies.own.code import Guarded
 from peergrid.policies.protocols.quote import Quote
+from .job import Job
+from .machine import Machine
 
 CPU_WEIGHT, MEMORY_WEIGHT = 6, 4
 

@@ -11,7 +11,7 @@ from collections.abc import Hashable
 from heapq import heappop, heappush
 from typing import Generic, TypeVar
 
-from peergrid.topology.routes import Link, Route
+from .routes import Link, Route
 
 FlowId = TypeVar("FlowId", bound=Hashable)
 _TICKS_PER_SECOND = 1_000_000

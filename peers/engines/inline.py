@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from peergrid.peers.engines.outcome import Keep, Outcome, Progress
-from peergrid.peers.engines.windows import Step, drive
 from peergrid.peers.plan import Plan
-from peergrid.peers.simulation.counters import Traffic
+from peergrid.peers.simulation.counters import StepReport, Traffic
 from peergrid.peers.simulation.host import start_host
-from peergrid.peers.simulation.step_report import StepReport
+from .outcome import Keep, Outcome, Progress
+from .windows import Step, drive
 
 
 class LocalHosts:

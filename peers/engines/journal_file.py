@@ -12,11 +12,11 @@ from typing import Any, ClassVar, TypeVar
 
 from msgspec import convert, msgpack
 
-from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.events import Saved
 from peergrid.peers.records import FIELDS, Row, pack_rows
 from peergrid.policies.job import Job
-from peergrid.policies.scheduler.fairshare import PastUse
+from peergrid.policies.scheduler.use import PastUse
+from .outcome import EngineError
 
 FORMAT = 1
 FILE = "journal.sqlite"

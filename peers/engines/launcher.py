@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 
-from peergrid.peers.engines.outcome import EngineError
+from .outcome import EngineError
 
 # One for the process, because Ray reads its token only once.
 _TOKEN = secrets.token_hex(32)

@@ -6,20 +6,18 @@ process that dies, by a fault's order or not, is replaced by one that replays th
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import ray
 from msgspec import msgpack
 from ray.exceptions import ActorUnschedulableError, RayActorError, RayError
 
-from peergrid.peers.engines.outcome import Actor, EngineError, Keep, Outcome, Progress
-from peergrid.peers.engines.placement import node_for, on_node
-from peergrid.peers.engines.windows import Step, drive
 from peergrid.peers.plan import Plan
-from peergrid.peers.simulation.counters import Traffic
+from peergrid.peers.simulation.counters import StepReport, Traffic
 from peergrid.peers.simulation.host import start_host
-from peergrid.peers.simulation.step_report import StepReport
+from .outcome import Actor, EngineError, Keep, Outcome, Progress
+from .placement import node_for, on_node
+from .windows import Step, drive
 
 MAX_DEATHS_IN_A_ROW = 20
 _reports = msgpack.Decoder(StepReport)
@@ -116,10 +114,5 @@ def run_on_ray(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
         outcome = drive(plan, hosts, keep, progress)
     finally:
         hosts.close()
-    return replace(
-        outcome,
-        actors=hosts.actors,
-        actor_calls=hosts.calls,
-        real_kills=hosts.real_kills,
-        unplanned_deaths=hosts.unplanned_deaths,
-    )
+    counts = hosts.calls, hosts.real_kills, hosts.unplanned_deaths
+    return Outcome(outcome.end, outcome.traffic, hosts.actors, *counts)

@@ -4,8 +4,8 @@ from typing import Any
 
 import ray
 
-from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.plan import Plan
+from .outcome import EngineError
 
 
 def labels_of(plan: Plan, host: int) -> dict[str, str]:

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from heapq import nsmallest
 from typing import Protocol
 
-from peergrid.peers.engines.outcome import Keep, Outcome, Progress
 from peergrid.peers.plan import Plan
-from peergrid.peers.simulation.counters import Traffic
-from peergrid.peers.simulation.step_report import StepReport
+from peergrid.peers.simulation.counters import StepReport, Traffic
 from peergrid.policies.timebase import NEVER
+from .outcome import Keep, Outcome, Progress
 
 Step = tuple[int, int, list[bytes]]  # host, until, messages for it
 

@@ -10,11 +10,11 @@ from peergrid.peers.faults import Fault
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.peers.plan import Plan
 from peergrid.peers.records import DeadlineSet, Ended, Ending
-from peergrid.peers.simulation.counters import Counters
-from peergrid.peers.simulation.journal import MemoryJournal
 from peergrid.policies.chance import digest, fraction
 from peergrid.policies.resources import Allocation
 from peergrid.policies.timebase import FULL_RATE, NEVER
+from .counters import Counters
+from .journal import MemoryJournal
 
 
 class SimulatedRun(Struct, gc=False):

@@ -18,6 +18,22 @@ class Traffic(Struct, frozen=True):
         return Traffic(dict(sent + Counter(other.sent)), dict(served + Counter(other.served)))
 
 
+Batches = list[tuple[int, int, bytes]]  # (host, first arrival, messages)
+
+
+class StepReport(Struct, array_like=True):
+    """What a host tells its engine after each step."""
+
+    next_time: int
+    batches: Batches
+    history: bytes
+    open: int
+    outcomes: int
+    last_close: int
+    active_until: int
+    killed: bool
+
+
 class Counters:
     def __init__(self, on_none_open: Callable[[int], None] = lambda now: None) -> None:
         self.history: list[Row] = []
@@ -40,6 +56,12 @@ class Counters:
         packed = pack_rows(self.history)
         self.history.clear()
         return packed
+
+    def report(
+        self, next_time: int, active_until: int, batches: Batches, history: bytes
+    ) -> StepReport:
+        counts = self.open, self.outcomes, self.last_close, max(active_until, self.last_close)
+        return StepReport(next_time, batches, history, *counts, self.killed)
 
     def traffic(self) -> Traffic:
         sent = Counter({str(kind.__struct_config__.tag): n for kind, n in self.messages.items()})

@@ -10,13 +10,13 @@ from peergrid.peers.event_queue import FAULT
 from peergrid.peers.events import Boot, Submitted, Timer
 from peergrid.peers.faults import Fault
 from peergrid.peers.plan import Plan
-from peergrid.peers.simulation.journal import MemoryJournal
-from peergrid.peers.simulation.runtime import SimulatedRuntime
-from peergrid.peers.simulation.transport import SimulatedTransport
 from peergrid.peers.site.site import Site
 from peergrid.policies.chance import fraction
 from peergrid.policies.job import Job
 from peergrid.policies.timebase import NEVER
+from .journal import MemoryJournal
+from .runtime import SimulatedRuntime
+from .transport import SimulatedTransport
 
 
 class FaultyRuntime(SimulatedRuntime):

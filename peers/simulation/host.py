@@ -7,13 +7,12 @@ from contextlib import contextmanager
 from peergrid.peers import codec
 from peergrid.peers.event_queue import MESSAGE, EventQueue
 from peergrid.peers.plan import Plan
-from peergrid.peers.simulation.counters import Counters
-from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
-from peergrid.peers.simulation.isolated import IsolatedHost
-from peergrid.peers.simulation.journal import Disk, MemoryJournal
-from peergrid.peers.simulation.runtime import SimulatedRuntime
-from peergrid.peers.simulation.step_report import StepReport
-from peergrid.peers.simulation.transport import SimulatedTransport
+from .counters import Counters, StepReport
+from .faulty_runtime import FaultyRuntime
+from .isolated import IsolatedHost
+from .journal import Disk, MemoryJournal
+from .runtime import SimulatedRuntime
+from .transport import SimulatedTransport
 
 EVENTS_PER_STEP = 50_000  # so that progress shows, and Ctrl-C is heard
 
@@ -54,7 +53,7 @@ class Host:
             for host, envelopes in self.transport.outgoing.items()
         ]
         self.transport.outgoing.clear()
-        return StepReport.of(counters, events.next_time, events.active_until, outgoing, history)
+        return counters.report(events.next_time, events.active_until, outgoing, history)
 
     def accept(self, envelope: codec.Envelope | None) -> None:
         if envelope and envelope[3] in self.transport.receivers and 0 <= envelope[1] < self._peers:

@@ -11,10 +11,9 @@ from heapq import heappop, heappush
 from peergrid.peers import records as r
 from peergrid.peers.plan import Plan
 from peergrid.peers.records import NOBODY, Ending, State, packer
-from peergrid.peers.simulation.counters import Counters
-from peergrid.peers.simulation.step_report import StepReport
 from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.timebase import NEVER
+from .counters import Counters, StepReport
 
 JOBS_PER_STEP = 25_000
 
@@ -45,9 +44,7 @@ class IsolatedHost:
                 break
         history = b"".join(self._records)
         self._records.clear()
-        return StepReport.of(
-            counters, self._plan.origin if counters.open else NEVER, 0, [], history
-        )
+        return counters.report(self._plan.origin if counters.open else NEVER, 0, [], history)
 
     def _run(self, site: int) -> Iterator[tuple[int, int]]:
         """Pauses now and then, with the number of new outcomes and the time of the last."""

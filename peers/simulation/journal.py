@@ -5,9 +5,9 @@ from typing import Protocol
 
 from peergrid.peers.events import Saved
 from peergrid.peers.records import Concluded, Row
-from peergrid.peers.simulation.counters import Counters
 from peergrid.policies.job import Job
-from peergrid.policies.scheduler.fairshare import PastUse
+from peergrid.policies.scheduler.use import PastUse
+from .counters import Counters
 
 _OUTCOME = Concluded.kind
 

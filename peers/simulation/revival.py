@@ -4,8 +4,8 @@ from peergrid.peers import records as r
 from peergrid.peers.event_queue import FAULT
 from peergrid.peers.outbox import Signal, Start
 from peergrid.peers.ports import open_runs
-from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
 from peergrid.policies.resources import Allocation
+from .faulty_runtime import FaultyRuntime
 
 
 def revive(runtime: FaultyRuntime, since: int, now: int, was_planned: bool) -> None:

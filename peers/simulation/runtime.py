@@ -6,11 +6,11 @@ from peergrid.peers.event_queue import FAULT, SERVE, SUBMIT
 from peergrid.peers.events import Submitted
 from peergrid.peers.plan import Plan
 from peergrid.peers.runtime import Runtime
-from peergrid.peers.simulation.backend import SimulatedBackend
-from peergrid.peers.simulation.journal import MemoryJournal
-from peergrid.peers.simulation.transport import SimulatedTransport
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
+from .backend import SimulatedBackend
+from .journal import MemoryJournal
+from .transport import SimulatedTransport
 
 
 class SimulatedRuntime(Runtime):

@@ -6,9 +6,9 @@ from peergrid.peers.codec import Envelope
 from peergrid.peers.event_queue import MESSAGE, Action, EventQueue
 from peergrid.peers.faults import MESSAGE_FAULTS, Fault
 from peergrid.peers.plan import Plan
-from peergrid.peers.simulation.counters import Counters
 from peergrid.policies.chance import fraction
 from peergrid.policies.message import Message
+from .counters import Counters
 
 
 class SimulatedTransport:

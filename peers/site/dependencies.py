@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Callable
 
-from peergrid.peers.site.state import SiteState
 from peergrid.policies.job import Job
+from .state import SiteState
 
 
 class Dependencies:

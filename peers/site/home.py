@@ -10,24 +10,16 @@ until every runner has asked and has its input. If one is lost, home stops the o
 
 from collections.abc import Callable, Container, Mapping, Sequence
 
+from peergrid.peers import handoff
 from peergrid.peers import records as r
 from peergrid.peers.grid import Grid
-from peergrid.peers.handoff import (
-    AttemptResult,
-    Grant,
-    GrantRequest,
-    Handover,
-    Recall,
-    Receipt,
-    Refusal,
-)
 from peergrid.peers.records import NOBODY, RESULTS, Cause, Ending, State
-from peergrid.peers.site.dependencies import Dependencies
-from peergrid.peers.site.leases import retry_after
-from peergrid.peers.site.runner import Runner
-from peergrid.peers.site.state import GRANTED, SPLIT, UNPLACED, Award, OwnJob, SiteState
 from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.timebase import NEVER
+from .dependencies import Dependencies
+from .leases import retry_after
+from .runner import Runner
+from .state import GRANTED, SPLIT, UNPLACED, Award, OwnJob, SiteState
 
 AWARD_SENDS = 3  # an award is dropped once this many go unanswered
 MAX_REFUSALS = 3  # after these, a winner must take the job however long its wait has grown
@@ -116,7 +108,7 @@ class Home:
 
     def recall(self, job: int, even_if_running: bool = False) -> None:
         owned = self.owned[job]
-        self._recall(owned.runner, Recall(job, owned.attempt, even_if_running))
+        self._recall(owned.runner, handoff.Recall(job, owned.attempt, even_if_running))
 
     def reject(self, job: Job, offers: Sequence[tuple[int, int]] = ()) -> None:
         if job.id in self.owned:
@@ -124,12 +116,12 @@ class Home:
                 self.out.save(r.Countered(job.id, deadline, min(budget, NEVER)))
             self._conclude(self.owned[job.id], State.REJECTED)
 
-    def on_refusal(self, runner: int, refusal: Refusal) -> None:
+    def on_refusal(self, runner: int, refusal: handoff.Refusal) -> None:
         job = refusal.job
         if self._current(runner, job, refusal.attempt) and not self._is_granted(self.owned[job]):
             self._take_back(self.owned[job], Cause.REFUSED, avoid=not refusal.fits)
 
-    def on_grant_request(self, runner: int, request: GrantRequest) -> None:
+    def on_grant_request(self, runner: int, request: handoff.GrantRequest) -> None:
         current, void, parts = [], [], []
         for held in request.held:
             if (award := self._current(runner, *held)) is None:
@@ -142,15 +134,17 @@ class Home:
                     self.out.wake(None, self._hand_over, held[0])
                 self._await_renewal(*held)
                 current.append(held)
-        self.out.send(runner, Grant(request.incarnation, request.sent, tuple(current), tuple(void)))
+        self.out.send(
+            runner, handoff.Grant(request.incarnation, request.sent, tuple(current), tuple(void))
+        )
         for job, attempt in parts:
             self._on_request_for_part(runner, job, attempt, request)
 
-    def on_result(self, runner: int, result: AttemptResult) -> None:
+    def on_result(self, runner: int, result: handoff.AttemptResult) -> None:
         self.settle(runner, result)
-        self.out.send(runner, Receipt(result.job, result.attempt))
+        self.out.send(runner, handoff.Receipt(result.job, result.attempt))
 
-    def settle(self, runner: int, result: AttemptResult) -> None:
+    def settle(self, runner: int, result: handoff.AttemptResult) -> None:
         """An attempt is over. Only a current one's ending counts."""
         if (award := self._current(runner, result.job, result.attempt)) is None:
             return
@@ -200,7 +194,9 @@ class Home:
         elif silent:
             owned.sends += 1
             for attempt, award in silent.items():
-                out.send(award.runner, Handover(award.job or owned.job, attempt, owned.max_wait))
+                out.send(
+                    award.runner, handoff.Handover(award.job or owned.job, attempt, owned.max_wait)
+                )
             timeout = self.grid.timeout(out.peer, *[award.runner for award in silent.values()])
             out.wake(out.now + timeout, self._hand_over, job)
 
@@ -211,22 +207,22 @@ class Home:
         if not owned or owned.attempt != attempt or (runner := owned.runner) == NOBODY:
             return
         if owned.is_cancelled:
-            self._recall(runner, Recall(job, attempt, is_cancelled=True))
+            self._recall(runner, handoff.Recall(job, attempt, is_cancelled=True))
         elif self._is_granted(owned):
             return
         else:
-            out.send(runner, Handover(owned.job, attempt, None))
+            out.send(runner, handoff.Handover(owned.job, attempt, None))
         if runner != out.peer:
             again = out.now + retry_after(self.grid, out.peer, runner, tries)
             out.wake(again, self._insist, (job, attempt, tries + 1))
 
     def _on_request_for_part(
-        self, runner: int, job: int, attempt: int, request: GrantRequest
+        self, runner: int, job: int, attempt: int, request: handoff.GrantRequest
     ) -> None:
         if (award := self._current(runner, job, attempt)) is None or award.ending:
             return
         if (owned := self.owned[job]).cause:
-            self._recall(runner, Recall(job, attempt))
+            self._recall(runner, handoff.Recall(job, attempt))
             return
         award.request = request
         self._await_renewal(job, attempt)
@@ -250,7 +246,9 @@ class Home:
     def _grant_part(self, job: int, attempt: int, award: Award) -> None:
         request = award.request
         assert request
-        self.out.send(award.runner, Grant(request.incarnation, request.sent, ((job, attempt),), ()))
+        self.out.send(
+            award.runner, handoff.Grant(request.incarnation, request.sent, ((job, attempt),), ())
+        )
 
     def _await_renewal(self, job: int, attempt: int) -> None:
         self.out.wake(self.out.now + self._full_wait, self._on_silence, (job, attempt))
@@ -272,7 +270,7 @@ class Home:
                 self._record(r.Replaced(job, attempt, award.runner, why))
         is_over = not owned.awards
         for attempt, award in to_stop.items() if is_news else ():
-            self._recall(award.runner, Recall(job, attempt))
+            self._recall(award.runner, handoff.Recall(job, attempt))
         if is_over:
             owned.cause = None
             self._plan_again(owned, runner if avoid and runner != NOBODY else None)
@@ -300,7 +298,7 @@ class Home:
                 if attempt not in but:
                     self.out.wake(None, self._on_silence, (owned.job.id, attempt))
 
-    def _recall(self, runner: int, recall: Recall) -> None:
+    def _recall(self, runner: int, recall: handoff.Recall) -> None:
         if runner == self.out.peer:
             self._runner.on_recall(runner, recall)
         else:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from peergrid.peers.grid import Grid
 from peergrid.peers.handoff import RETRIES_PER_LEASE, Attempts, Grant, GrantRequest
 from peergrid.peers.outbox import Outbox
-from peergrid.peers.site.state import Held
+from .state import Held
 
 
 class Leases:

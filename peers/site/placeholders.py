@@ -15,22 +15,16 @@ ANSWERS_PER_HOLD = 2  # a claim and its award; a grant request and its grant
 
 class Placeholders:
     def __init__(self, grid: Grid, out: Outbox, scheduler: Scheduler) -> None:
-        self.grid = grid
-        self.out = out
-        self.scheduler = scheduler
+        self.grid, self.out, self.scheduler = grid, out, scheduler
         self.entries: dict[int, Entry] = {}  # by job; one that has an `end` holds nodes
-        self.reached: list[Job] = []  # for the policy to claim
+        self.reached: list[Job] = []  # for the protocol to claim
 
-    def reserve(self, job: Job, is_counted: bool, inward: int, expires: int, hold: int) -> None:
+    def reserve(self, job: Job, is_counted: bool, inward: int, expires: int, hold: int = 0) -> None:
         out, scheduler = self.out, self.scheduler
         entry = self.entries.get(job.id)
         if entry and entry.end is not None and hold:  # home has not heard
             self.reached.append(job)
-        if (
-            not entry
-            and scheduler.fits(job, out.now)
-            and (entry := scheduler.entry_for(job, out.now))
-        ):
+        if not entry and (entry := scheduler.offer(job, out.now)):
             answers = ANSWERS_PER_HOLD * self.grid.timeout(out.peer, job.home)
             entry.lead, entry.is_counted = answers + 2 * inward + hold, is_counted
             entry.duration += entry.lead  # so that the hold delays no reservation
@@ -52,11 +46,8 @@ class Placeholders:
     def held_until(self, job: Job) -> int | None:
         """When the nodes that are held for just this job, or just this part, will be let go."""
         entry = self.entries.get(job.id)
-        if (
-            entry is None
-            or entry.end is None
-            or (entry.job != job and (job.is_part or entry.job.is_part))
-        ):
+        is_other = entry and entry.job != job and (job.is_part or entry.job.is_part)
+        if entry is None or entry.end is None or is_other:
             return None
         return entry.end - entry.duration + entry.lead
 
@@ -81,7 +72,7 @@ class Placeholders:
                 self.scheduler.release(entry, self.out.now)
 
     def make_room(self, slots: int) -> None:
-        """Before nodes go down: the executor does not know of holds, so it may take any."""
+        """Before nodes go down: the backend does not know of holds, so it may take any."""
         for job, entry in list(self.entries.items()):
             if entry.end is not None or entry.width > slots:
                 self.remove(job)

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Callable
 
 from peergrid.peers.records import DiskFreed, DiskTaken
-from peergrid.peers.site.state import Held, SiteState
 from peergrid.policies.shares.agreement import DISK, Agreement, Limit
+from .state import Held, SiteState
 
 
 class Quota:

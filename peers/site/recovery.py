@@ -2,16 +2,19 @@
 
 from peergrid.peers.events import Boot
 from peergrid.peers.records import NOBODY, DiskFreed, Ending, Released
-from peergrid.peers.site.home import Home
-from peergrid.peers.site.runner import Runner
-from peergrid.peers.site.state import QUEUED, RUNNING, UNPLACED, Held, SiteState
+from .home import Home
+from .runner import Runner
+from .state import QUEUED, RUNNING, UNPLACED, Held, SiteState
 
 
 def recover(state: SiteState, home: Home, runner: Runner, boot: Boot) -> None:
     state.replay(boot.saved)
     if use := boot.saved.use:
-        running = [held for held in state.held.values() if held.paces and held.ended > use.since]
-        runner.scheduler.restore_use(use, [(h.job, h.paces[-1][1], h.ended) for h in running])
+        ends = {}
+        for held in (held for held in state.held.values() if held.paces and held.ended > use.since):
+            if entry := runner.scheduler.entry_for(held.job, use.since):
+                entry.slots, ends[entry] = held.paces[-1][1], held.ended
+        runner.scheduler.use.restore(use, ends)
     unplaced = [owned.job for owned in state.owned.values() if owned.stage is UNPLACED]
     kept = []
     for job, held in state.held.items():

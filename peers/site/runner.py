@@ -12,16 +12,16 @@ from peergrid.peers.handoff import AttemptResult, Grant, Handover, Recall, Recei
 from peergrid.peers.network import Transferred
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.peers.records import RESULTS, Ending
-from peergrid.peers.site.leases import Leases, retry_after
-from peergrid.peers.site.placeholders import Placeholders
-from peergrid.peers.site.quota import Quota
-from peergrid.peers.site.state import ENDED, QUEUED, RUNNING, Held, SiteState
-from peergrid.peers.site.transfers import Transfers
 from peergrid.policies.job import Job
 from peergrid.policies.scheduler.decisions import Evict, Lapse, Pace
 from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.scheduler.scheduler import Scheduler
 from peergrid.policies.timebase import NEVER
+from .leases import Leases, retry_after
+from .placeholders import Placeholders
+from .quota import Quota
+from .state import ENDED, QUEUED, RUNNING, Held, SiteState
+from .transfers import Transfers
 
 _WITH_OUTPUT = (*RESULTS, Ending.CANCELLED)
 
@@ -77,7 +77,7 @@ class Runner:
                 self.placeholders.on_start(entry)
             else:
                 self._start(entry)
-        self.out.use = self.scheduler.past_use()
+        self.out.use = self.scheduler.use.past
         if self.scheduler.decisions:
             self._carry_out_decisions()
 
@@ -208,13 +208,8 @@ class Runner:
             self.scheduler.needs_pass = True
 
     def _unblock(self, held: Held) -> None:
-        if (
-            held.stage is QUEUED
-            and held.granted
-            and held.has_input
-            and held.entry
-            and held.entry.is_blocked
-        ):
+        is_blocked = held.stage is QUEUED and held.entry and held.entry.is_blocked
+        if is_blocked and held.granted and held.has_input and held.entry:
             if self.placeholders.give_nodes_to(held.entry):
                 self._start(held.entry)
             elif held.job.terms and held.job.is_part:

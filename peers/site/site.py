@@ -3,7 +3,7 @@
 It is the `SiteView` that a protocol is given.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from peergrid.peers import handoff
 from peergrid.peers.events import Boot, Submitted
@@ -12,14 +12,15 @@ from peergrid.peers.network import NetworkRestarted, Transferred
 from peergrid.peers.outbox import Outbox
 from peergrid.peers.peer import Peer
 from peergrid.peers.records import NOBODY, CancelRequested, Ended, Resized
-from peergrid.peers.site.home import Home
-from peergrid.peers.site.recovery import recover
-from peergrid.peers.site.runner import Runner
-from peergrid.peers.site.state import ENDED, QUEUED, RUNNING, UNPLACED, SiteState
 from peergrid.policies.job import Job
+from peergrid.policies.protocols.interface import HomeView, PlaceholdersView
 from peergrid.policies.protocols.quote import Quote, transfer_times
 from peergrid.policies.protocols.registry import create_protocol
 from peergrid.policies.protocols.status import Demand, Status
+from .home import Home
+from .recovery import recover
+from .runner import Runner
+from .state import ENDED, QUEUED, RUNNING, UNPLACED, SiteState
 
 
 class Site(Peer):
@@ -31,7 +32,9 @@ class Site(Peer):
         self.scheduler = grid.scheduler_for(self.id)
         self.runner = runner = Runner(grid, self.state, incarnation, self.scheduler)
         self.protocol = create_protocol(self)
-        self.home = home = Home(grid, self.state, runner, self.protocol.place)
+        self._home = home = Home(grid, self.state, runner, self.protocol.place)
+        self.home: HomeView = home
+        self.placeholders: PlaceholdersView = runner.placeholders
         runner.settle_own = home.settle
         self._changes_seen = 0
         self.handlers |= self.protocol.handlers | {
@@ -67,7 +70,7 @@ class Site(Peer):
 
     def boot(self, sender: int, boot: Boot) -> None:
         self.protocol.start(restarted=self.incarnation > 0)
-        recover(self.state, self.home, self.runner, boot)
+        recover(self.state, self._home, self.runner, boot)
 
     def needs(self, job: int) -> bool:
         return job in self.state.owned or job in self.state.held or job in self.state.parents
@@ -76,7 +79,7 @@ class Site(Peer):
         owned, held, runner = self.state.owned, self.state.held, self.runner
         unplaced = {job for job, one in owned.items() if one.stage is UNPLACED}
         assert unplaced == {job for job, one in owned.items() if not one.awards}, "stages"
-        assert self.home.dependencies.waiting.keys() <= unplaced, "dependencies"
+        assert self._home.dependencies.waiting.keys() <= unplaced, "dependencies"
         here = {
             (j, n) for j, o in owned.items() for n, a in o.awards.items() if a.runner == self.id
         }
@@ -126,32 +129,9 @@ class Site(Peer):
         is_fixed = owned.recalls >= self.settings.max_hops or (held and held.stage is not QUEUED)
         return None if if_recallable and is_fixed else owned.runner
 
-    def award(
-        self, job: Job, site: int, max_wait: int | None = None, bids: Sequence[tuple[int, int]] = ()
-    ) -> None:
-        self.home.award(job, site, max_wait, bids)
-
-    def award_parts(self, job: Job, parts: Mapping[int, Job]) -> None:
-        self.home.award_parts(job, parts)
-
-    def revise(self, job: Job) -> None:
-        self.home.revise(job)
-
-    def recall(self, job: int, even_if_running: bool = False) -> None:
-        self.home.recall(job, even_if_running)
-
     def give_up(self, job: Job) -> None:
         self.protocol.fits_nowhere(job)
 
-    def reject(self, job: Job, offers: Sequence[tuple[int, int]] = ()) -> None:
-        self.home.reject(job, offers)
-
-    def reserve(self, job: Job, is_counted: bool, inward: int, expires: int, hold: int = 0) -> None:
-        self.runner.placeholders.reserve(job, is_counted, inward, expires, hold)
-
-    def unreserve(self, job: int) -> None:
-        self.runner.placeholders.remove(job)
-
     def _on_submitted(self, sender: int, submitted: Submitted) -> None:
         for job in submitted.jobs:
-            self.home.accept(job)
+            self._home.accept(job)

@@ -3,8 +3,8 @@
 from peergrid.peers.grid import Grid
 from peergrid.peers.network import AbortTransfer, Transfer, Transferred
 from peergrid.peers.outbox import Outbox
-from peergrid.peers.site.state import Held
 from peergrid.topology.routes import Link, Route
+from .state import Held
 
 
 class Transfers:

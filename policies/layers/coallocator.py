@@ -11,11 +11,11 @@ from collections import Counter, deque
 from msgspec import Struct, structs
 
 from peergrid.policies.job import PLAIN, Job
-from peergrid.policies.layers.layer import Layer
-from peergrid.policies.layers.survey import Survey, Surveyor
 from peergrid.policies.message import Message
 from peergrid.policies.protocols.interface import Protocol
 from peergrid.policies.protocols.status import Status
+from .layer import Layer
+from .survey import Survey, Surveyor
 
 MAX_GATHERINGS = 10  # for one job, besides one for each re-plan
 
@@ -45,7 +45,9 @@ class Coallocator(Layer):
     def __init__(self, inner: Protocol, surveyor: Surveyor) -> None:
         super().__init__(inner)
         self.handlers |= {HoldNodes: self._hold, NodesHeld: self._on_held}
-        self.handlers[ReleaseNodes] = lambda home, release: self.site.unreserve(release.job)
+        self.handlers[ReleaseNodes] = lambda home, release: self.site.placeholders.remove(
+            release.job
+        )
         self._surveyor = surveyor
         self._queue: deque[Job] = deque()  # one at a time, so that home's own never collide
         self._gathering: _Gathering | None = None
@@ -75,7 +77,7 @@ class Coallocator(Layer):
             self._next()
             return
         if not parts or self._tries[job.id] >= MAX_GATHERINGS + self.settings.max_replans:
-            self.site.reject(job)
+            self.site.home.reject(job)
             self._next()
             return
         options = [
@@ -114,7 +116,7 @@ class Coallocator(Layer):
             if not gathering.awaited:
                 self.wake(None, self._ask, None)
                 self._next()
-                self.site.award_parts(gathering.job, gathering.parts)
+                self.site.home.award_parts(gathering.job, gathering.parts)
             elif self._in_turn:
                 self.wake(self.now, self._ask, None)
 
@@ -126,7 +128,9 @@ class Coallocator(Layer):
 
     def _hold(self, home: int, hold: HoldNodes) -> None:
         if hold.until > self.now:
-            self.site.reserve(hold.part, True, 0, hold.until, hold=hold.until - self.now)
+            self.site.placeholders.reserve(
+                hold.part, True, 0, hold.until, hold=hold.until - self.now
+            )
 
     def _cut(self, job: Job, survey: Survey) -> dict[int, Job]:
         """Among the sites that are free soonest, as few as will do. Empty if all are too few."""

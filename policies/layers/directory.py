@@ -1,9 +1,9 @@
 """Partners from a directory: the service that lists sites, and the layer that asks it."""
 
 from peergrid.policies.job import Job
-from peergrid.policies.layers.layer import Layer
 from peergrid.policies.message import Message
 from peergrid.policies.protocols.interface import Protocol, Service, ServiceView
+from .layer import Layer
 
 
 class Lookup(Message, frozen=True):

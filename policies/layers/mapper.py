@@ -6,13 +6,13 @@ A job that has been agreed to, or that no site in view fits, is left to the prot
 from collections.abc import Sequence
 
 from peergrid.policies.job import PLAIN, Job
-from peergrid.policies.layers.layer import Layer
-from peergrid.policies.layers.survey import Survey, Surveyor
 from peergrid.policies.mapping.market import Market
 from peergrid.policies.mapping.search import map_batch
 from peergrid.policies.mapping.site_plan import JobOptions, Pick, pencil_in
 from peergrid.policies.protocols.interface import Protocol
 from peergrid.policies.timebase import NEVER
+from .layer import Layer
+from .survey import Survey, Surveyor
 
 MAX_BATCH = 500  # jobs that are mapped together; the cost grows with their square
 
@@ -83,16 +83,16 @@ class Mapper(Layer):
         if deal is None:
             offers = market.nearest(deadline, budget)
             for job in jobs:
-                self.site.reject(job, offers)
+                self.site.home.reject(job, offers)
             return
         # Each job keeps its cost and a part of what is spare, for if it must be planned again.
         spare = (budget - deal.cost) // len(jobs)
         for number, option in deal.picks:
             own = None if budget == NEVER else option.cost + spare
             jobs[number] = jobs[number].with_terms(budget=own, is_agreed=True)
-            self.site.revise(jobs[number])
+            self.site.home.revise(jobs[number])
         self._award(jobs, deal.picks, survey)
 
     def _award(self, jobs: Sequence[Job], picks: Sequence[Pick], survey: Survey) -> None:
         for job, option in pencil_in(survey.plans, picks):
-            self.site.award(jobs[job], option.site)
+            self.site.home.award(jobs[job], option.site)

@@ -7,10 +7,10 @@ the work that a move loses, and the transfers, at each other site.
 from collections import Counter
 
 from peergrid.policies.job import Job
-from peergrid.policies.layers.layer import Layer
-from peergrid.policies.layers.survey import Survey, Surveyor
 from peergrid.policies.message import Message
 from peergrid.policies.protocols.interface import Protocol
+from .layer import Layer
+from .survey import Survey, Surveyor
 
 
 class Behind(Message, frozen=True):
@@ -32,7 +32,7 @@ class Rescheduler(Layer):
             self.inner.place(job, avoid)
         else:
             self._moves[job.id] += 1
-            self.site.award(job, site)
+            self.site.home.award(job, site)
 
     def load_changed(self) -> None:
         self.inner.load_changed()
@@ -65,7 +65,7 @@ class Rescheduler(Layer):
                 if staying - survey.plans[best.site].finish(best) > self.settings.threshold:
                     survey.plans[best.site].take(best)
                     self._targets[rest.id] = best.site, self.now + self._period
-                    self.site.recall(rest.id, even_if_running=True)
+                    self.site.home.recall(rest.id, even_if_running=True)
 
         if jobs:
             self._surveyor.survey(jobs[0][0], weigh)

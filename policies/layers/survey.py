@@ -6,7 +6,6 @@ from itertools import count
 from msgspec import Struct
 
 from peergrid.policies.job import Job
-from peergrid.policies.layers.layer import Layer
 from peergrid.policies.mapping.site_plan import JobOptions, Option, SitePlan
 from peergrid.policies.message import Message
 from peergrid.policies.profile import Profile
@@ -14,6 +13,7 @@ from peergrid.policies.protocols.interface import Protocol, SiteView
 from peergrid.policies.protocols.quote import Quote, transfer_times
 from peergrid.policies.protocols.status import Status
 from peergrid.policies.timebase import FAR
+from .layer import Layer
 
 TRIPS_TO_START = 3  # the award, the request for a grant, and the grant
 

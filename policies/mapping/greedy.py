@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from heapq import nsmallest
 
-from peergrid.policies.mapping.site_plan import JobOptions, Pick, SitePlans, copied
+from .site_plan import JobOptions, Pick, SitePlans, copied
 
 # From the finish of a job at each site: the job with the lowest goes next.
 Urgency = Callable[[list[int]], int]

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from peergrid.policies.mapping.site_plan import JobOptions, Option, Pick, SitePlans, copied
 from peergrid.policies.timebase import NEVER, SECOND
+from .site_plan import JobOptions, Option, Pick, SitePlans, copied
 
 # From an option, its finish and the job's other options: the lowest wins.
 Strategy = Callable[[Option, int, JobOptions], tuple[int, ...]]

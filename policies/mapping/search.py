@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from math import exp
 from random import Random
 
-from peergrid.policies.mapping.greedy import GREEDY, greedy
-from peergrid.policies.mapping.site_plan import JobOptions, Option, Pick, SitePlans
+from .greedy import GREEDY, greedy
+from .site_plan import JobOptions, Option, Pick, SitePlans
 
 POPULATION = 24
 NEIGHBOURS = 12  # that tabu search weighs for each move

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Job:
-    """What a scheduler knows of a job. Its true run time is not among that."""
+class JobView:
+    """`peergrid.Job`: what a scheduler knows of a job. Its true run time is not among that."""
 
     id: int  # unique in the grid
     home: str
@@ -66,11 +66,11 @@ class Policy:
 
     site: PolicySite  # set before `__init__` is called
 
-    def ask(self, job: Job, home: Bid | None) -> Sequence[str]:
+    def ask(self, job: JobView, home: Bid | None) -> Sequence[str]:
         """The partners to ask for bids; none keeps the job. `home` is None if it does not fit."""
         return () if home and home.wait <= self.site.threshold else self.site.partners
 
-    def choose(self, job: Job, bids: Sequence[Bid]) -> Bid:
+    def choose(self, job: JobView, bids: Sequence[Bid]) -> Bid:
         """The winner. Home's own bid comes first, if it has one."""
         return min(bids, key=lambda bid: bid.response)
 

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.machine import Machine
-from peergrid.policies.own import api
 from peergrid.policies.protocols.quote import Quote
 from peergrid.policies.timebase import SECOND
+from . import api
 
 Answer = TypeVar("Answer")
 MAX_KEY = 1e18  # so that the keys of aged jobs are lower than any
@@ -46,9 +46,9 @@ class Guarded:
     def error(self, job: Job | None, problem: str) -> PolicyError:
         return PolicyError(self.code.label, job and job.id, problem)
 
-    def job(self, job: Job, estimate: int | None = None) -> api.Job:
+    def job(self, job: Job, estimate: int | None = None) -> api.JobView:
         terms = job.terms or PLAIN
-        return api.Job(
+        return api.JobView(
             id=job.id,
             home=self.names[job.home],
             submit=job.submit / SECOND,

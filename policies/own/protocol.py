@@ -6,12 +6,12 @@ from msgspec import msgpack
 
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
-from peergrid.policies.own.api import Policy
 from peergrid.policies.protocols.bidding import Auction, Ranking
 from peergrid.policies.protocols.interface import SiteView
 from peergrid.policies.protocols.quote import Quote
 from peergrid.policies.protocols.sender import Sender
 from peergrid.policies.timebase import SECOND
+from .api import Policy
 
 
 class News(Message, frozen=True):
@@ -36,7 +36,7 @@ class OwnPolicy(Sender):
         quote = self.site.quote(job)
         invited = self._code.call(job, self._invited, job, quote)
         if quote and not invited:
-            self.site.award(job, self.site.id)
+            self.site.home.award(job, self.site.id)
         else:
             self.auction(job, invited)
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from peergrid.policies.protocols.interface import SiteView
 from peergrid.policies.timebase import NEVER
+from .interface import SiteView
 
 REFRESH_INTERVALS = 72  # repairs a lost message: six hours at the default interval
 

@@ -10,12 +10,10 @@ partners at a time, and is rejected only when every site that can be reached has
 from collections.abc import Callable, Sequence
 
 from peergrid.policies.job import Job
-from peergrid.policies.machine import Machine
 from peergrid.policies.message import Message
-from peergrid.policies.protocols.interface import Protocol, SiteView
-from peergrid.policies.protocols.quote import Quote
-from peergrid.policies.protocols.settings import Settings
 from peergrid.topology.routes import Topology
+from .interface import MANY_SITES, Advice, Protocol, SiteView
+from .quote import Quote
 
 Ranking = list[tuple[int, int]]  # each bidder with its response, the best first
 
@@ -61,11 +59,9 @@ class Bidding(Protocol):
         self._added_waits: dict[int, int] = {}
 
     @classmethod
-    def quadratic_cost(
-        cls, settings: Settings, topology: Topology, machines: Sequence[Machine], many: int
-    ) -> tuple[str, str] | None:
-        most = settings.fanout or max(len(topology.partners(s)) for s in range(topology.sites))
-        if settings.fanout or most <= many:
+    def quadratic_cost(cls, fanout: int, topology: Topology, kinds: int) -> Advice:
+        most = fanout or max(len(topology.partners(site)) for site in range(topology.sites))
+        if fanout or most <= MANY_SITES:
             return None
         return f"a site asks all its {most:,} partners", "grid.fanout limits that"
 
@@ -113,7 +109,7 @@ class Bidding(Protocol):
         return winner, max_wait, [(bid[3], bid[0]) for bid in ranked]
 
     def decided(self, auction: Auction, winner: int, max_wait: int | None, bids: Ranking) -> None:
-        self.site.award(auction.job, winner, max_wait, bids)
+        self.site.home.award(auction.job, winner, max_wait, bids)
 
     def unplaced(self, job: Job) -> None:
         """An auction has ended without any bid."""

@@ -11,13 +11,13 @@ from msgspec import structs
 
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
-from peergrid.policies.protocols.hub import Hub
-from peergrid.policies.protocols.interface import ServiceSpec, ServiceView, SiteView
-from peergrid.policies.protocols.offering import Offering
-from peergrid.policies.protocols.settings import Settings
-from peergrid.policies.protocols.site_forecast import SiteForecast
-from peergrid.policies.protocols.status import Offer, Placement, Poll, Report
 from peergrid.policies.shares.site_demand import SiteDemand
+from .hub import Hub
+from .interface import ServiceSpec, ServiceView, SiteView
+from .offering import Offering
+from .settings import Settings
+from .site_forecast import SiteForecast
+from .status import Offer, Placement, Poll, Report
 
 WINDOW = 32  # offers that are open at once, for each account
 

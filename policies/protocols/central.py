@@ -5,17 +5,16 @@ below it: the least loaded. So the parent knows exactly what fits, and its view 
 the number of like sites.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 
-from peergrid.policies.machine import Machine
-from peergrid.policies.protocols.hub import Hub
-from peergrid.policies.protocols.interface import Service, ServiceSpec, ServiceView, SiteView
-from peergrid.policies.protocols.offering import Offering
-from peergrid.policies.protocols.settings import Settings
-from peergrid.policies.protocols.site_forecast import SiteForecast
-from peergrid.policies.protocols.status import Avoid, Offer, Poll, Report, Status
 from peergrid.policies.timebase import NEVER
 from peergrid.topology.routes import Topology
+from .hub import Hub
+from .interface import MANY_SITES, Advice, Service, ServiceSpec, ServiceView, SiteView
+from .offering import Offering
+from .settings import Settings
+from .site_forecast import SiteForecast
+from .status import Avoid, Offer, Poll, Report, Status
 
 
 class Central(Offering):
@@ -52,10 +51,8 @@ class Hierarchical(Central):
     root, is_tree = "meta", True
 
     @classmethod
-    def quadratic_cost(
-        cls, settings: Settings, topology: Topology, machines: Sequence[Machine], many: int
-    ) -> tuple[str, str] | None:
-        if (kinds := len(set(machines))) <= many:
+    def quadratic_cost(cls, fanout: int, topology: Topology, kinds: int) -> Advice:
+        if kinds <= MANY_SITES:
             return None
         return f"the top scheduler weighs {kinds:,} kinds of machine for each job", ""
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from peergrid.policies.job import Job
-from peergrid.policies.protocols.interface import PeerView
-from peergrid.policies.protocols.site_forecast import Booking, SiteForecast
-from peergrid.policies.protocols.status import Report
 from peergrid.policies.selectors import Candidate
+from .interface import PeerView
+from .site_forecast import Booking, SiteForecast
+from .status import Report
 
 
 class View:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from peergrid.policies.job import Job
-from peergrid.policies.protocols.grid_view import View
-from peergrid.policies.protocols.interface import Service, ServiceView
-from peergrid.policies.protocols.status import Avoid, Offer, Placement, Poll, Report
 from peergrid.policies.selectors import Selector
+from .grid_view import View
+from .interface import Service, ServiceView
+from .status import Avoid, Offer, Placement, Poll, Report
 
 
 class Hub(Service):

@@ -15,17 +15,18 @@ from random import Random
 from typing import Any
 
 from peergrid.policies.job import Job
-from peergrid.policies.machine import Machine
 from peergrid.policies.message import Message
 from peergrid.policies.own.code import Guarded
-from peergrid.policies.protocols.quote import Quote
-from peergrid.policies.protocols.settings import Settings
-from peergrid.policies.protocols.status import Demand, Status
 from peergrid.policies.scheduler.scheduler import Scheduler
 from peergrid.topology.routes import Route, Topology
+from .quote import Quote
+from .settings import Settings
+from .status import Demand, Status
 
 # wake(at, action, argument) replaces any timer with the same last two. None for `at` cancels.
 Wake = Callable[[int | None, Callable[[Any], None], Hashable], None]
+Advice = tuple[str, str] | None  # a cause, and a way out
+MANY_SITES = 200
 
 
 class PeerView(typing.Protocol):
@@ -54,22 +55,7 @@ class PeerView(typing.Protocol):
         """The user's code that a key of `[grid]` names, if it names any."""
 
 
-class SiteView(PeerView, typing.Protocol):
-    partners: Sequence[int]
-    knows_all_partners: bool
-    scheduler: Scheduler  # to ask, and never to change
-
-    def quote(self, job: Job) -> Quote | None:
-        """This site's bid, or None if the job does not fit. A job that is here keeps its place."""
-
-    def status(self, job: Job | None = None) -> Status:
-        """With a job, only what the caps on that job leave."""
-
-    def demand(self) -> tuple[Demand, ...]: ...
-
-    def runner_of(self, job: int, if_recallable: bool = False) -> int | None:
-        """Where one of home's jobs is. One that has started or is out of hops is not recallable."""
-
+class HomeView(typing.Protocol):
     def award(
         self, job: Job, site: int, max_wait: int | None = None, bids: Sequence[tuple[int, int]] = ()
     ) -> None:
@@ -84,16 +70,37 @@ class SiteView(PeerView, typing.Protocol):
     def recall(self, job: int, even_if_running: bool = False) -> None:
         """Ask for a job back. If it comes, `place` is called for it again."""
 
-    def give_up(self, job: Job) -> None:
-        """No site within reach could ever run the job, so `fits_nowhere` is called."""
-
     def reject(self, job: Job, offers: Sequence[tuple[int, int]] = ()) -> None:
         """End a job as rejected. `offers` are deadlines with budgets that would have done."""
 
+
+class PlaceholdersView(typing.Protocol):
     def reserve(self, job: Job, is_counted: bool, inward: int, expires: int, hold: int = 0) -> None:
         """Queue a placeholder here, or renew one. See `peers/site/placeholders.py`."""
 
-    def unreserve(self, job: int) -> None: ...
+    def remove(self, job: int) -> None: ...
+
+
+class SiteView(PeerView, typing.Protocol):
+    partners: Sequence[int]
+    knows_all_partners: bool
+    scheduler: Scheduler  # to ask, and never to change
+    home: HomeView
+    placeholders: PlaceholdersView
+
+    def quote(self, job: Job) -> Quote | None:
+        """This site's bid, or None if the job does not fit. A job that is here keeps its place."""
+
+    def status(self, job: Job | None = None) -> Status:
+        """With a job, only what the caps on that job leave."""
+
+    def demand(self) -> tuple[Demand, ...]: ...
+
+    def runner_of(self, job: int, if_recallable: bool = False) -> int | None:
+        """Where one of home's jobs is. One that has started or is out of hops is not recallable."""
+
+    def give_up(self, job: Job) -> None:
+        """No site within reach could ever run the job, so `fits_nowhere` is called."""
 
 
 class Role:
@@ -161,10 +168,8 @@ class Protocol(Role):
         return []
 
     @classmethod
-    def quadratic_cost(
-        cls, settings: Settings, topology: Topology, machines: Sequence[Machine], many: int
-    ) -> tuple[str, str] | None:
-        """For a grid of over `many` sites: why its cost grows with their square, and a way out."""
+    def quadratic_cost(cls, fanout: int, topology: Topology, kinds: int) -> Advice:
+        """Whether cost grows with the square of many sites, of that many kinds of machine."""
         return None
 
     def place(self, job: Job, avoid: int | None) -> None:
@@ -175,7 +180,7 @@ class Protocol(Role):
         """A placeholder here has got its nodes, and holds them for a moment."""
 
     def fits_nowhere(self, job: Job) -> None:
-        self.site.reject(job)
+        self.site.home.reject(job)
 
     def load_changed(self) -> None:
         """A job was queued, started or ended at this site."""

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
-from peergrid.policies.protocols.bidding import Auction, Bidding, Ranking
-from peergrid.policies.protocols.interface import SiteView
+from .bidding import Auction, Bidding, Ranking
+from .interface import SiteView
 
 
 class Placeholder(Message, frozen=True):
@@ -39,13 +39,15 @@ class Late(Bidding):
     def __init__(self, site: SiteView) -> None:
         super().__init__(site)
         self.handlers |= {Placeholder: self._on_placeholder, Claim: self._on_claim}
-        self.handlers[Withdrawal] = lambda home, withdrawal: site.unreserve(withdrawal.job)
+        self.handlers[Withdrawal] = lambda home, withdrawal: site.placeholders.remove(
+            withdrawal.job
+        )
         self.unbound: dict[int, Unbound] = {}
         self._period = self.settings.reoffer or self.settings.hold
 
     def place(self, job: Job, avoid: int | None) -> None:
         if self.stays_home(job):
-            self.site.award(job, self.site.id)
+            self.site.home.award(job, self.site.id)
         else:
             self.auction(job, self.some_of(self.site.partners))
 
@@ -60,7 +62,7 @@ class Late(Bidding):
         unbound = self.unbound.setdefault(job.id, Unbound(job, []))
         if not best.wait or winner not in worth_trying:
             self._bind(unbound, winner)
-            self.site.award(job, winner, max_wait, bids)
+            self.site.home.award(job, winner, max_wait, bids)
             return
         chosen, expires = self._shortlist(unbound, worth_trying), self.now + 2 * self._period
         self._withdraw(unbound, keep=chosen)
@@ -103,11 +105,13 @@ class Late(Bidding):
 
     def _on_placeholder(self, home: int, message: Placeholder) -> None:
         if message.expires > self.now:
-            self.site.reserve(message.job, message.is_counted, message.inward, message.expires)
+            self.site.placeholders.reserve(
+                message.job, message.is_counted, message.inward, message.expires
+            )
 
     def _on_claim(self, site: int, claim: Claim) -> None:
         if unbound := self.unbound.get(claim.job):
             self._bind(unbound, site)
-            self.site.award(unbound.job, site)
+            self.site.home.award(unbound.job, site)
         else:
             self.tell(site, Withdrawal(claim.job))

@@ -1,7 +1,7 @@
 """The two references, between which every other protocol falls."""
 
 from peergrid.policies.job import Job
-from peergrid.policies.protocols.interface import Protocol
+from .interface import Protocol
 
 
 class Local(Protocol):
@@ -13,7 +13,7 @@ class Local(Protocol):
         if self.site.scheduler.never_fits(job, self.now):
             self.site.give_up(job)
         else:
-            self.site.award(job, self.site.id)
+            self.site.home.award(job, self.site.id)
 
 
 class Ideal(Protocol):

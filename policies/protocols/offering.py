@@ -4,17 +4,13 @@ The site reports its status, offers jobs, and awards each where the hub says. If
 site that fits, home looks for one itself, so that only a full search rejects a job.
 """
 
-from collections.abc import Sequence
-
 from peergrid.policies.job import Job
-from peergrid.policies.machine import Machine
-from peergrid.policies.protocols.announcer import Announcer
-from peergrid.policies.protocols.bidding import Bidding
-from peergrid.policies.protocols.interface import SiteView
-from peergrid.policies.protocols.settings import Settings
-from peergrid.policies.protocols.status import Avoid, Offer, Placement, Poll, Report
 from peergrid.policies.timebase import NEVER
 from peergrid.topology.routes import Topology
+from .announcer import Announcer
+from .bidding import Bidding
+from .interface import Advice, SiteView
+from .status import Avoid, Offer, Placement, Poll, Report
 
 
 class Offering(Bidding):
@@ -31,10 +27,8 @@ class Offering(Bidding):
         self._announcer = None if push_gap is None else Announcer(site, push_gap, self._report)
 
     @classmethod
-    def quadratic_cost(
-        cls, settings: Settings, topology: Topology, machines: Sequence[Machine], many: int
-    ) -> tuple[str, str] | None:
-        return f"one peer weighs {len(machines):,} sites for each job", "hierarchical avoids that"
+    def quadratic_cost(cls, fanout: int, topology: Topology, kinds: int) -> Advice:
+        return f"one peer weighs {topology.sites:,} sites for each job", "hierarchical avoids that"
 
     def start(self, restarted: bool) -> None:
         if restarted:  # at first, the hub polls
@@ -67,7 +61,7 @@ class Offering(Bidding):
         if site is None or (site == self.site.id and not self.site.scheduler.fits(job, self.now)):
             self.auction(job, self.some_of(self.site.partners))
         else:
-            self.site.award(job, site, self.max_wait)
+            self.site.home.award(job, site, self.max_wait)
 
     def on_poll(self, sender: int, poll: Poll) -> None:
         self._report(True)

@@ -7,12 +7,12 @@ one. That takes one message for each change at a site, and none for each job and
 from collections.abc import Iterable
 
 from peergrid.policies.job import Job
-from peergrid.policies.protocols.hub import Hub
-from peergrid.policies.protocols.interface import ServiceSpec, SiteView
-from peergrid.policies.protocols.offering import Offering
-from peergrid.policies.protocols.settings import Settings
-from peergrid.policies.protocols.site_forecast import SiteForecast
-from peergrid.policies.protocols.status import Offer, Report
+from .hub import Hub
+from .interface import ServiceSpec, SiteView
+from .offering import Offering
+from .settings import Settings
+from .site_forecast import SiteForecast
+from .status import Offer, Report
 
 
 class Pooling(Offering):
@@ -28,7 +28,7 @@ class Pooling(Offering):
 
     def place(self, job: Job, avoid: int | None) -> None:
         if self.stays_home(job):
-            self.site.award(job, self.site.id)
+            self.site.home.award(job, self.site.id)
         elif self.now >= self.last_chance(job):
             self.auction(job, self.site.partners)
         else:

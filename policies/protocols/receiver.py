@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
-from peergrid.policies.protocols.announcer import Announcer
-from peergrid.policies.protocols.bidding import Auction, Bidding, Ranking
-from peergrid.policies.protocols.interface import SiteView
+from .announcer import Announcer
+from .bidding import Auction, Bidding, Ranking
+from .interface import SiteView
 
 
 class Hello(Message, frozen=True):
@@ -44,7 +44,7 @@ class Receiver(Bidding):
         if avoid is not None:
             self.volunteers.pop(avoid, None)
         if self.stays_home(job):
-            site.award(job, site.id)
+            site.home.award(job, site.id)
         elif self._must_ask(job) or not self.waits_for_volunteers():
             self.auction(job, self.some_of(site.partners))
         else:
@@ -61,7 +61,7 @@ class Receiver(Bidding):
         for job, _ in list(self.grid_queue.values()):
             if job.id not in self.auctions and self.stays_home(job):
                 self.unplaced(job)
-                self.site.award(job, self.site.id)
+                self.site.home.award(job, self.site.id)
 
     def decided(self, auction: Auction, winner: int, max_wait: int | None, bids: Ranking) -> None:
         job = auction.job
@@ -69,7 +69,7 @@ class Receiver(Bidding):
             if winner == self.site.id and self.now < held[1] and not self.stays_home(job):
                 return
             self.unplaced(job)
-        self.site.award(job, winner, max_wait, bids)
+        self.site.home.award(job, winner, max_wait, bids)
 
     def unplaced(self, job: Job) -> None:
         self.grid_queue.pop(job.id, None)

@@ -6,14 +6,14 @@ from peergrid.policies.layers.mapper import Mapper
 from peergrid.policies.layers.rescheduler import Rescheduler
 from peergrid.policies.layers.survey import Surveyor
 from peergrid.policies.own.protocol import OwnPolicy
-from peergrid.policies.protocols.broker import Brokered
-from peergrid.policies.protocols.central import Central, Hierarchical
-from peergrid.policies.protocols.interface import Protocol, SiteView
-from peergrid.policies.protocols.late import Late
-from peergrid.policies.protocols.local import Ideal, Local
-from peergrid.policies.protocols.pool import Pooling
-from peergrid.policies.protocols.receiver import Receiver, Symmetric
-from peergrid.policies.protocols.sender import Sender
+from .broker import Brokered
+from .central import Central, Hierarchical
+from .interface import Protocol, SiteView
+from .late import Late
+from .local import Ideal, Local
+from .pool import Pooling
+from .receiver import Receiver, Symmetric
+from .sender import Sender
 
 BASELINE = "local"  # what every gain is measured against
 PROTOCOLS: dict[str, type[Protocol]] = {
@@ -28,6 +28,7 @@ PROTOCOLS: dict[str, type[Protocol]] = {
     "broker": Brokered,
     "ideal": Ideal,
 }
+WITH_PEERS = [name for name, protocol in PROTOCOLS.items() if not protocol.pools_machines]
 
 
 def protocol_named(name: str) -> type[Protocol]:

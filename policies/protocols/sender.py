@@ -7,7 +7,7 @@ gain is clear.
 from functools import partial
 
 from peergrid.policies.job import Job
-from peergrid.policies.protocols.bidding import Auction, Bidding, Ranking
+from .bidding import Auction, Bidding, Ranking
 
 CLEAR_GAIN = 0.25  # of the wait that is left, and at least the threshold
 
@@ -17,12 +17,12 @@ class Sender(Bidding):
         if job.id in self.auctions:  # a review, which the loss of the attempt has overtaken
             self.call_off(job.id)
         if self.stays_home(job):
-            self.site.award(job, self.site.id)
+            self.site.home.award(job, self.site.id)
         else:
             self.auction(job, self.some_of(self.site.partners))
 
     def decided(self, auction: Auction, winner: int, max_wait: int | None, bids: Ranking) -> None:
-        self.site.award(auction.job, winner, max_wait, bids)
+        self.site.home.award(auction.job, winner, max_wait, bids)
         if self.settings.reoffer and auction.quotes[winner].wait:
             self.wake(self.now + self.settings.reoffer, self._review, auction.job)
 
@@ -38,6 +38,6 @@ class Sender(Bidding):
             return
         gain = staying.response - min(quote.response for quote in auction.quotes.values())
         if gain > max(self.settings.threshold, CLEAR_GAIN * staying.wait):
-            self.site.recall(job.id)
+            self.site.home.recall(job.id)
         assert self.settings.reoffer
         self.wake(self.now + self.settings.reoffer, self._review, job)

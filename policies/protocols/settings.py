@@ -34,7 +34,7 @@ class Settings(Struct, frozen=True):
     move_cost: int = MINUTE
     coallocate: bool = False
     coallocation_overhead: float = 0.25
-    slack: int = SECOND  # allowed for an answer, on top of its time on the wire
+    slack: int = SECOND  # allowed for an answer, on top of its time in transit
 
     def timeout(self, latency: int) -> int:
         """How long to wait for an answer from a peer that is `latency` away."""

@@ -7,10 +7,10 @@ from msgspec import Struct, structs
 
 from peergrid.policies.job import Job
 from peergrid.policies.profile import Profile
-from peergrid.policies.protocols.quote import Quote, transfer_times
-from peergrid.policies.protocols.status import Status
 from peergrid.policies.selectors import Candidate
 from peergrid.topology.routes import Route
+from .quote import Quote, transfer_times
+from .status import Status
 
 
 class Booking(Struct, frozen=True, gc=False):

@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from math import exp2, inf
 
-from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.shares.agreement import Agreement
 from peergrid.policies.shares.division import Account
 from peergrid.policies.shares.syntax import CEILING, FLOOR
+from .entry import Entry
 
 
 class Accounts:
     def __init__(self, agreement: Agreement, half_life: int) -> None:
         assert agreement.cpu
         self._agreement, self._cpu = agreement, agreement.cpu
-        self._half_life = half_life
+        self._half_life, self.are_enforced = half_life, agreement.sla != "none"
         self.since = 0
         self._held = Counter[str]()
         self.recent: dict[str, float] = {}  # slots, on a decaying average

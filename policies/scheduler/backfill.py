@@ -1,14 +1,13 @@
-"""One pass down the queue: who starts, makes way, or is reserved for."""
+"""Going down the queue: for a pass, who starts or is reserved for; for a bid, when each would."""
 
 from collections import deque
 from collections.abc import Callable, Container, Iterable
 
-from peergrid.policies.scheduler.entry import Entry
-from peergrid.policies.scheduler.planner import Planner
-from peergrid.policies.scheduler.rules import Rules
-from peergrid.policies.scheduler.tiling import best_fitting_first
 from peergrid.policies.shares.agreement import Limit
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.timebase import FAR, NEVER
+from .entry import Entry
+from .planner import Planner
+from .tiling import best_fitting_first
 
 # How many blocked jobs get a reservation in a pass.
 DEPTHS = {"none": 0, "greedy": 0, "easy": 1, "conservative": NEVER}
@@ -18,7 +17,6 @@ def fill(
     plan: Planner,
     queue: Iterable[Entry],
     standing: Container[Entry],
-    rules: Rules,
     place: Callable[[Entry, int], None],
     make_way_for: Callable[[Entry], bool],
 ) -> bool:
@@ -26,7 +24,7 @@ def fill(
 
     Says whether a job awaits the calendar, if no end will come first.
     """
-    waiting, now = deque(queue), plan.now
+    waiting, now, rules = deque(queue), plan.now, plan.rules
     depth, is_closed, is_tiled, is_awaited = DEPTHS[rules.backfill], False, False, False
     may_preempt = rules.preempt != "none"
     waiting_tier: tuple[bool, ...] | None = None  # no job of a later tier starts
@@ -60,3 +58,30 @@ def fill(
                 tiled = sorted(best_fitting_first(plan, waiting), key=lambda entry: entry.tier)
                 waiting, is_tiled = deque(tiled), True
     return is_awaited
+
+
+def forecast(
+    plan: Planner, queue: Iterable[Entry], until: Entry | None, make_way: Callable[[Entry], object]
+) -> int:
+    """Place the jobs ahead of one, or all, in order. Returns that one's start."""
+    tier: tuple[bool, ...] = ()
+    start = opens = latest = plan.now  # a tier opens once the earlier ones have started
+    for entry in queue:
+        if entry.tier != tier:
+            tier, opens = entry.tier, latest
+        if plan.rules.backfill != "none":
+            start = opens
+        if entry in plan.reserved:
+            latest = max(latest, plan.reserved[entry][0])
+            if entry is until:
+                return plan.reserved[entry][0]
+        elif entry is until:
+            if start == plan.now and plan.lane_now(entry) is None:
+                make_way(entry)
+            return plan.earliest(entry, start)[0]
+        elif entry.is_counted:
+            is_capped = plan.caps_reached(entry)
+            planned = min(plan.reserve(entry, start), FAR)
+            if not is_capped:
+                start, latest = planned, max(latest, planned)
+    return plan.now

@@ -1,4 +1,4 @@
-"""What the clock does to a machine: reservations, owners, and the hours of the day."""
+"""A site's calendar: its advance reservations, its periods, and when owners use their nodes."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -6,9 +6,9 @@ from random import Random
 
 from peergrid.policies.chance import digest
 from peergrid.policies.profile import Profile
-from peergrid.policies.scheduler.rules import Owners, PriorityPeriod, Reservation, Rules, Window
 from peergrid.policies.shares.agreement import Agreement
 from peergrid.policies.timebase import DAY, NEVER
+from .rules import Owners, PriorityPeriod, Reservation, Rules, Window
 
 WEEK = 7 * DAY  # every recurring reservation repeats within it
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from peergrid.policies.job import Job
 from peergrid.policies.resources import Allocation
-from peergrid.policies.scheduler.entry import Entry
+from .entry import Entry
 
 
 class Pace(Struct, frozen=True, gc=False):

@@ -1,5 +1,7 @@
 """A job in a scheduler, or a placeholder for one."""
 
+from operator import attrgetter
+
 from msgspec import Struct
 
 from peergrid.policies.admission import OPEN_QUEUE, Queue
@@ -10,6 +12,7 @@ from peergrid.policies.shares.division import Account
 from peergrid.policies.timebase import FULL_RATE
 
 User = tuple[int, str]  # a name at one home
+by_key = attrgetter("key")
 
 
 class Entry(Struct, eq=False, gc=False):

@@ -4,11 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from math import exp2
 
-from msgspec import Struct
-
-from peergrid.policies.scheduler.entry import Entry, User
-from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.timebase import SECOND
+from .entry import Entry, User
+from .rules import Rules
 
 # A user's use after some seconds: (use, slots held, whether a job waits, seconds, half-life).
 Accrual = Callable[[float, int, bool, float, float], float]
@@ -34,16 +32,7 @@ def _up_down(use: float, held: int, waits: bool, seconds: float, half_life: floa
 ACCRUALS: dict[str, Accrual] = {"decay": _decayed, "equal": _at_present, "up-down": _up_down}
 
 
-class PastUse(Struct, frozen=True):
-    """What users and accounts had used by some time. Journals store it, by its fields' names."""
-
-    since: int
-    users: dict[User, float]
-    accounts: dict[str, float]
-    spent: dict[str, int]  # by account, in that epoch
-
-
-class Usage:
+class Users:
     def __init__(self, rules: Rules) -> None:
         self._accrue = ACCRUALS[rules.fairshare]
         self._half_life = rules.half_life / SECOND

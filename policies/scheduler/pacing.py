@@ -8,11 +8,11 @@ from math import ceil
 
 from peergrid.policies.job import speed_up
 from peergrid.policies.machine import Machine
-from peergrid.policies.scheduler.entry import Entry
-from peergrid.policies.scheduler.planner import Planner
-from peergrid.policies.scheduler.preemption import crowded_out
-from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.timebase import FULL_RATE
+from .entry import Entry
+from .planner import Planner
+from .preemption import crowded_out
+from .rules import Rules
 
 
 def paces(

@@ -9,12 +9,12 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 
 from peergrid.policies.profile import Profile
-from peergrid.policies.scheduler.calendar import WEEK, steady_from, unreserved
-from peergrid.policies.scheduler.entry import Entry
-from peergrid.policies.scheduler.rules import Reservation, Rules
 from peergrid.policies.shares.agreement import CPU, EPOCH, LENT, Agreement, Limit
 from peergrid.policies.shares.headroom import Budget, cap_over_time
 from peergrid.policies.timebase import DAY, FAR, FULL_RATE, NEVER
+from .calendar import WEEK, steady_from, unreserved
+from .entry import Entry
+from .rules import Reservation, Rules
 
 Reserved = dict[Entry, tuple[int, int]]  # waiting jobs, each with its start and its lane
 
@@ -35,7 +35,7 @@ class Planner:
         self.available = max(0, slots - owned[0])
         self.used = [0] * rules.layers  # by layer, right now
         self.reserved: Reserved = {}
-        self._rules = rules
+        self.rules = rules
         running = [entry for entry in entries if entry.lane is not None]
         self._stretch = rules.stretch if rules.reservations else len({e.lane for e in running}) or 1
         self._periods, self._epoch = (agreement.periods, agreement.epoch) if agreement else ((), 0)
@@ -174,7 +174,7 @@ class Planner:
     def _lanes_for(self, entry: Entry) -> list[int]:
         """Its own reservation first; then the fullest layer, so that few are in use."""
         layers = len(self.used)
-        reservations = enumerate(self._rules.reservations, layers)
+        reservations = enumerate(self.rules.reservations, layers)
         own = [lane for lane, r in reservations if r.name and r.name == entry.terms.queue]
         return own + sorted(range(layers), key=lambda layer: -self.used[layer])
 
@@ -195,7 +195,7 @@ class Planner:
     def _limits_on(self, entry: Entry) -> Iterator[Profile]:
         queue = entry.queue
         for key, most in (
-            (None, int(self._rules.sharing == "dedicated")),
+            (None, int(self.rules.sharing == "dedicated")),
             (queue.name, queue.max_running),
             ((queue.name, entry.user), queue.max_running_per_user),
         ):

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from peergrid.policies.scheduler.entry import Entry
-from peergrid.policies.scheduler.planner import Planner
+from .entry import Entry
+from .planner import Planner
 
 
 def make_way(plan: Planner, entry: Entry, running: Sequence[Entry], protected: int) -> list[Entry]:

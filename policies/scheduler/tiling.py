@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from peergrid.policies.scheduler.entry import Entry
-from peergrid.policies.scheduler.planner import Planner
+from .entry import Entry
+from .planner import Planner
 
 MAX_TILES = 100  # waiting jobs that one pass tries to combine
 

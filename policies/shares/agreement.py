@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from peergrid.policies.job import Job
 from peergrid.policies.scheduler.rules import Window
-from peergrid.policies.shares.division import Division
-from peergrid.policies.shares.syntax import FLOOR
 from peergrid.policies.timebase import NEVER
+from .division import Division
+from .syntax import FLOOR
 
 ALL_HOMES = -1
 CPU, DISK, BANDWIDTH, LENT, EPOCH = "cpu", "disk", "bandwidth", "lent", "epoch"

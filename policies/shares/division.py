@@ -6,7 +6,7 @@ from math import fsum
 
 from msgspec import Struct
 
-from peergrid.policies.shares.syntax import CEILING, FLOOR, REST, Share, Shares
+from .syntax import CEILING, FLOOR, REST, Share, Shares
 
 SLAS = ("none", "fixed", "extensible", "commitment")
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from peergrid.policies.protocols.status import Status
-from peergrid.policies.shares.agreement import ALL_HOMES, Agreement
-from peergrid.policies.shares.syntax import REST
+from .agreement import ALL_HOMES, Agreement
+from .syntax import REST
 
 Tally = str | int | None  # an account; a borrowing home, or ALL_HOMES; None for every job
 

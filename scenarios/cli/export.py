@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from peergrid.scenarios.cli import options
-from peergrid.scenarios.cli.console import notify, say
 from peergrid.scenarios.errors import InputError, some, unknown
+from . import options
+from .console import notify, say
 
 _ENDINGS = {"batsim": "_jobs.csv", "swf": ".swf", "ws-agreement": ".xml"}
 
@@ -17,7 +17,7 @@ def report(
     folder: Annotated[Path, Argument(metavar="DIR", help="A result, or a live grid's state.")],
 ) -> None:
     """Write report.html for a result."""
-    from peergrid.scenarios.run.reporting import report
+    from peergrid.scenarios.run.opening import report
 
     say(f"Wrote {report(folder)}")
 

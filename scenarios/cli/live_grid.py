@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from peergrid.scenarios.cli import options
-from peergrid.scenarios.cli.console import notify, say
 from peergrid.scenarios.errors import InputError, RunError, some
 from peergrid.scenarios.read.spec.overrides import parse_settings
+from . import options
+from .console import notify, say
 
 if TYPE_CHECKING:
     from peergrid.scenarios.run.live.grid import LiveGrid

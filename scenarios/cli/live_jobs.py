@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from peergrid.scenarios.cli.console import clear, notify, say, show_table
-from peergrid.scenarios.cli.live_grid import StateOption, Timeout, grid_in, seconds
 from peergrid.scenarios.errors import InputError, RunError, some
+from .console import clear, notify, say, show_table
+from .live_grid import StateOption, Timeout, grid_in, seconds
 
 if TYPE_CHECKING:
     from peergrid.scenarios.run.live.status import GridStatus, JobStatus

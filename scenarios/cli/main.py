@@ -8,9 +8,9 @@ import sys
 
 from typer import Typer
 
-from peergrid.scenarios.cli import export, live_grid, live_jobs, run, sweep, verify
-from peergrid.scenarios.cli.console import complain
 from peergrid.scenarios.errors import InputError, RunError
+from . import export, live_grid, live_jobs, run, sweep, verify
+from .console import complain
 
 app = Typer(
     help="A decentralized batch scheduler: sites that bid for each other's jobs.",

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from peergrid.scenarios.cli.console import say, show_table
 from peergrid.scenarios.units import show_share, show_time
+from .console import say, show_table
 
 SITES_SHOWN = 16
 Summary = dict[str, Any]

@@ -6,11 +6,11 @@ from typing import Annotated
 from typer import Argument
 
 from peergrid.scenarios import builtin
-from peergrid.scenarios.cli import options
-from peergrid.scenarios.cli.console import notify, progress_bar, say, show_table
-from peergrid.scenarios.cli.overview import show_overview
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.overrides import parse_settings
+from . import options
+from .console import notify, progress_bar, say, show_table
+from .overview import show_overview
 
 
 def run(

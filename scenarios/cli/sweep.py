@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from peergrid.scenarios.cli import options
-from peergrid.scenarios.cli.console import notify, progress_bar, say, show_table
 from peergrid.scenarios.errors import InputError, RunError, unknown
 from peergrid.scenarios.read.spec.overrides import parse_settings
 from peergrid.scenarios.run.studies import STUDIES
+from . import options
+from .console import notify, progress_bar, say, show_table
 
 if TYPE_CHECKING:
-    from peergrid.scenarios.run.sweeps.comparison import Row
+    from peergrid.scenarios.run.sweeps.comparison import SweepRow
     from peergrid.scenarios.run.sweeps.variants import Variant
 
 Findings = tuple[Sequence[str], Sequence[Sequence[str]], int]  # headings, rows, columns of text
@@ -92,7 +92,7 @@ def study(
         for label, changes in plan.variants(base)
     ]
 
-    def findings(rows: "Sequence[Row]") -> Findings:
+    def findings(rows: "Sequence[SweepRow]") -> Findings:
         return plan.headings, plan.findings(Figures(rows)), plan.labels
 
     _run(f"Study: {name}", variants, seeds, out or new_folder(name), findings, no_report)
@@ -103,7 +103,7 @@ def _run(
     variants: "Sequence[Variant]",
     seeds: int,
     out: Path | None,
-    tabulate: "Callable[[Sequence[Row]], Findings]",
+    tabulate: "Callable[[Sequence[SweepRow]], Findings]",
     no_report: bool,
 ) -> None:
     from peergrid.scenarios.results.folder import REPORT_FILE, new_folder
@@ -135,7 +135,7 @@ def _run(
         raise RunError(f"{len(failed)} of {len(rows)} runs failed:\n  " + "\n  ".join(lines))
 
 
-def _means(variants: "Sequence[Variant]", rows: "Sequence[Row]") -> Findings:
+def _means(variants: "Sequence[Variant]", rows: "Sequence[SweepRow]") -> Findings:
     from peergrid.scenarios.results.intervals import Estimate
 
     shown = {key: how for key, how in _SHOWN.items() if any(key in row for row in rows)}

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from peergrid.scenarios.cli import options
-from peergrid.scenarios.cli.console import complain, progress_bar, say, show_table
 from peergrid.scenarios.errors import RunError
+from . import options
+from .console import complain, progress_bar, say, show_table
 
 FAILURES_SHOWN = 5
 

@@ -14,7 +14,7 @@ import networkx as nx
 from peergrid.policies.timebase import MILLISECOND, from_seconds
 from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, some
-from peergrid.scenarios.read.files import read_bytes, read_text
+from .files import read_bytes, read_text
 
 _EARTH_RADIUS_KM = 6371
 _FIBRE_KM_PER_SECOND = 200_000

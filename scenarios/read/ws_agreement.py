@@ -16,9 +16,9 @@ from defusedxml.ElementTree import fromstring
 
 from peergrid.policies.shares.syntax import CEILING, FLOOR, TARGET, parse_shares
 from peergrid.scenarios.errors import InputError, unknown
-from peergrid.scenarios.read.files import read_bytes
 from peergrid.scenarios.read.spec.agreement import RESOURCES, AgreementTable, SharesTable
 from peergrid.scenarios.read.spec.loading import validated
+from .files import read_bytes
 
 WSAG, OURS = "http://schemas.ggf.org/graap/2007/03/ws-agreement", "urn:peergrid:shares:1"
 _PREFIXES = {"wsag": WSAG, "pg": OURS}

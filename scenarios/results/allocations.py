@@ -4,7 +4,7 @@ import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.policies.timebase import FULL_RATE
-from peergrid.scenarios.results.history import ATTEMPT, Chunk
+from .history import ATTEMPT, Chunk
 
 
 def stays_of(attempts: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:

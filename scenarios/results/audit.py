@@ -15,9 +15,9 @@ from peergrid.peers import records as r
 from peergrid.peers.records import LOSSES, RESULTS, Ending, State
 from peergrid.policies.timebase import NEVER
 from peergrid.scenarios.errors import some
-from peergrid.scenarios.results.allocations import stays_of
-from peergrid.scenarios.results.history import ATTEMPT, Chunk, History, beside
-from peergrid.scenarios.results.site_audit import SITE_RULES
+from .allocations import stays_of
+from .history import ATTEMPT, Chunk, History, beside
+from .site_audit import SITE_RULES
 
 
 @dataclass(frozen=True)

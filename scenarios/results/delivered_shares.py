@@ -10,11 +10,11 @@ from peergrid.peers import records as r
 from peergrid.policies.shares.agreement import ALL_HOMES, BANDWIDTH, CPU, DISK, LENT
 from peergrid.policies.shares.syntax import REST
 from peergrid.policies.timebase import DAY, HOUR, MINUTE, SECOND
-from peergrid.scenarios.results.history import History
-from peergrid.scenarios.results.holdings import Numbers, Promise
-from peergrid.scenarios.results.series import mean_between
-from peergrid.scenarios.results.tables import Tables
 from peergrid.scenarios.setup.setup import Setup
+from .history import History
+from .holdings import Numbers, Promise
+from .series import mean_between
+from .tables import Tables
 
 MOST_SPANS = 100
 _STEPS = (SECOND, 10 * SECOND, MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY)

@@ -16,7 +16,7 @@ from peergrid.peers import records as r
 from peergrid.peers.records import FIELDS, Row
 from peergrid.policies.timebase import NEVER
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.results.holdings import Promise
+from .holdings import Promise
 
 FORMAT = 1
 FILE = "history.parquet"

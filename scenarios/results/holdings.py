@@ -1,4 +1,4 @@
-"""Who held what of a site with an agreement, which both the audit and the verifier ask."""
+"""Who held what of a site with an agreement, which both the audit and shares.csv ask."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

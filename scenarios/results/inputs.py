@@ -5,8 +5,8 @@ import polars as pl
 from peergrid.peers import records as r
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.read.workloads.log import SCHEMA
-from peergrid.scenarios.results.history import History
 from peergrid.scenarios.setup.setup import Setup
+from .history import History
 
 _FAULTS = {"kind": pl.String, "site": pl.String, "start": pl.Int64, "end": pl.Int64}
 _AS_THEY_ARE = {*SCHEMA, "wait"} - {"id", "submit", "runtime", "estimate", "requires"}

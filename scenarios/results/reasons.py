@@ -12,8 +12,8 @@ from peergrid.policies.job import MONEY, Job
 from peergrid.policies.shares.agreement import ALL_HOMES, BANDWIDTH, DISK, EPOCH, LENT, Limit
 from peergrid.policies.shares.syntax import REST
 from peergrid.policies.timebase import SECOND
-from peergrid.scenarios.results.history import History
 from peergrid.scenarios.setup.setup import Setup
+from .history import History
 
 
 def reason(setup: Setup, refusals: dict[int, str]) -> pl.Expr:

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from peergrid.peers.records import FIELDS, DeadlineSet
-from peergrid.scenarios.results.history import SCHEMA, Header, History, chunk_count, chunk_of_record
-from peergrid.scenarios.results.holdings import promises_of
 from peergrid.scenarios.setup.setup import Setup
+from .history import SCHEMA, Header, History, chunk_count, chunk_of_record
+from .holdings import promises_of
 
 BLOCK_BYTES = 2**24
 

@@ -5,8 +5,8 @@ import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.policies.shares.agreement import BANDWIDTH, DISK
-from peergrid.scenarios.results.history import ATTEMPT, History
-from peergrid.scenarios.results.holdings import held_at
+from .history import ATTEMPT, History
+from .holdings import held_at
 
 
 def _over_capacity(stays: pl.DataFrame, history: History) -> pl.DataFrame:

@@ -10,9 +10,9 @@ import polars as pl
 
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.files import read_text
-from peergrid.scenarios.results.folder import BASELINE_FILE, WORKLOAD_FILE
-from peergrid.scenarios.results.summary import FORMAT
-from peergrid.scenarios.results.tables import restored
+from .folder import BASELINE_FILE, WORKLOAD_FILE
+from .summary import FORMAT
+from .tables import restored
 
 _SPAN = {"start": pl.Float64, "end": pl.Float64}
 

@@ -13,8 +13,8 @@ from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.layers.directory import Directory
 from peergrid.policies.timebase import NEVER, SECOND
 from peergrid.scenarios.errors import RunError, some
-from peergrid.scenarios.results.history import History
 from peergrid.scenarios.units import show_duration
+from .history import History
 
 
 class _Aftermath:

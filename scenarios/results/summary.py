@@ -11,8 +11,8 @@ from peergrid.policies.protocols.registry import protocol_named
 from peergrid.policies.timebase import HOUR, SECOND
 from peergrid.scenarios.read.spec.loading import short_source
 from peergrid.scenarios.read.spec.own import label
-from peergrid.scenarios.results.tables import RAN, Tables
 from peergrid.scenarios.setup.setup import Setup
+from .tables import RAN, Tables
 
 FORMAT = 1
 SLOWDOWN_BOUND = 10 * SECOND

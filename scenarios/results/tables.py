@@ -9,10 +9,10 @@ import polars as pl
 from peergrid.peers import records as r
 from peergrid.peers.records import LOSSES, RESULTS, TAKEN_UP, Ending, State
 from peergrid.policies.timebase import SECOND
-from peergrid.scenarios.results.allocations import stays_of
-from peergrid.scenarios.results.history import ATTEMPT, Chunk, History, beside
-from peergrid.scenarios.results.reasons import reason, refusals
 from peergrid.scenarios.setup.setup import Setup
+from .allocations import stays_of
+from .history import ATTEMPT, Chunk, History, beside
+from .reasons import reason, refusals
 
 ROWS_AT_ONCE = 300_000
 RAN = pl.col("state").is_in(list(RESULTS.values()))

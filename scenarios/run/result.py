@@ -11,14 +11,8 @@ import polars as pl
 
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.read.spec.loading import as_toml
+from peergrid.scenarios.results import folder as files
 from peergrid.scenarios.results import history as history_file
-from peergrid.scenarios.results.folder import (
-    BASELINE_FILE,
-    RUN_FILES,
-    SCENARIO_FILE,
-    WORKLOAD_FILE,
-    replacing,
-)
 from peergrid.scenarios.results.history import History
 from peergrid.scenarios.results.inputs import faults_table, workload_table
 from peergrid.scenarios.results.tables import (
@@ -64,7 +58,7 @@ class Result:
     def save(self, folder: str | os.PathLike[str], *, report: bool = False) -> None:
         """Write the result folder. An earlier result is replaced only once this one is whole."""
         setup, tables = self._setup, self._tables
-        with replacing(Path(folder), RUN_FILES) as draft:
+        with files.replacing(Path(folder), files.RUN_FILES) as draft:
             _write_csv(jobs_tables(setup, tables), draft / "jobs.csv")
             _write_csv(allocations_tables(setup, tables), draft / "allocations.csv")
             if self._shares is not None:
@@ -72,10 +66,10 @@ class Result:
             if len(faults := faults_table(setup, self._history)):
                 _write_csv([faults], draft / "faults.csv")
             if self._baseline is not None:
-                self._baseline.write_parquet(draft / BASELINE_FILE)
-            workload_table(setup).sink_parquet(draft / WORKLOAD_FILE, compression="lz4")
+                self._baseline.write_parquet(draft / files.BASELINE_FILE)
+            workload_table(setup).sink_parquet(draft / files.WORKLOAD_FILE, compression="lz4")
             self._history.write(draft / history_file.FILE)
-            (draft / SCENARIO_FILE).write_text(as_toml(setup.scenario), encoding="utf-8")
+            (draft / files.SCENARIO_FILE).write_text(as_toml(setup.scenario), encoding="utf-8")
             summary = json.dumps(self.summary, indent=2, allow_nan=False)
             (draft / "summary.json").write_text(summary + "\n", encoding="utf-8")
             if report:

@@ -29,10 +29,10 @@ from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.results.stranding import with_stranded
 from peergrid.scenarios.results.summary import is_shared, summarize
 from peergrid.scenarios.results.tables import Tables
-from peergrid.scenarios.run.result import Result
 from peergrid.scenarios.setup.actors import group_peers, parse_actors
 from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.setup.time_scale import with_pace
+from .result import Result
 
 ENGINES = ("ray", "inline", "realtime")
 

@@ -7,8 +7,8 @@ import polars as pl
 
 from peergrid.policies.resources import Attributes
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.setup.setup import Setup
 from peergrid.topology.split import partners_together, split
+from .setup import Setup
 
 # What `auto` assumes, as measured on two cores.
 SECONDS_PER_CALL = 0.002

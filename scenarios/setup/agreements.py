@@ -14,7 +14,7 @@ from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.read.spec.agreement import RESOURCES, AgreementTable, SharesTable
 from peergrid.scenarios.read.spec.schema import Scenario, SiteTable
-from peergrid.scenarios.setup.topology import SiteNames
+from .topology import SiteNames
 
 EPOCH_SECONDS, BURST = 86_400, 2.0
 

@@ -14,7 +14,7 @@ from peergrid.policies.timebase import NEVER, from_seconds
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.fault import FaultSpec
 from peergrid.scenarios.read.spec.schema import Scenario
-from peergrid.scenarios.setup.topology import SiteNames
+from .topology import SiteNames
 
 MAX_FAULTS = 1_000_000
 _OF_SITES = ("nodes", "jobs", "cancel", "drain", "leave", "join")

@@ -13,8 +13,8 @@ from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.read.spec.fields import MAX_BYTES, MAX_SITES
 from peergrid.scenarios.read.spec.schema import WorkloadTable
 from peergrid.scenarios.read.workloads.log import SCHEMA
-from peergrid.scenarios.setup.sites import ExpandedSite
-from peergrid.scenarios.setup.terms import ALWAYS_HEEDED, LABELS
+from .sites import ExpandedSite
+from .terms import ALWAYS_HEEDED, LABELS
 
 _SIZES = ("memory", "disk", "input", "output")
 _DEFAULTS = (

@@ -20,9 +20,9 @@ from peergrid.policies.scheduler.rules import (
 from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.schema import Scenario
-from peergrid.scenarios.setup.agreements import build_agreement
-from peergrid.scenarios.setup.sites import ExpandedSite
-from peergrid.scenarios.setup.topology import SiteNames
+from .agreements import build_agreement
+from .sites import ExpandedSite
+from .topology import SiteNames
 
 Keys = dict[str, Any]
 _TIMES = (

@@ -11,6 +11,7 @@ from peergrid.peers.grid import Grid, SiteSpec
 from peergrid.peers.plan import Plan
 from peergrid.policies.job import Terms
 from peergrid.policies.machine import Machine
+from peergrid.policies.protocols.interface import MANY_SITES
 from peergrid.policies.protocols.registry import BASELINE, PROTOCOLS
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.scheduler.rules import Rules
@@ -18,21 +19,20 @@ from peergrid.policies.timebase import NEVER, SECOND, from_seconds
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.schema import GridTable, Scenario
 from peergrid.scenarios.read.workloads.readers import Reader, read_log
-from peergrid.scenarios.setup.agreements import likely_slips
-from peergrid.scenarios.setup.bags import with_whole_bags
-from peergrid.scenarios.setup.faults import build_faults
-from peergrid.scenarios.setup.jobs import has_data, job_table, runtimes, submissions
-from peergrid.scenarios.setup.own_code import own_code
-from peergrid.scenarios.setup.rules import site_spec
-from peergrid.scenarios.setup.services import build_services
-from peergrid.scenarios.setup.sites import ExpandedSite, Intake, expand_sites
-from peergrid.scenarios.setup.terms import with_terms
-from peergrid.scenarios.setup.topology import SiteNames, build_topology
 from peergrid.scenarios.units import show_duration
 from peergrid.topology.routes import Topology
+from .agreements import likely_slips
+from .bags import with_whole_bags
+from .faults import build_faults
+from .jobs import has_data, job_table, runtimes, submissions
+from .own_code import own_code
+from .rules import site_spec
+from .services import build_services
+from .sites import ExpandedSite, Intake, expand_sites
+from .terms import with_terms
+from .topology import SiteNames, build_topology
 
 ROUND_TRIPS_PER_LEASE = 4  # with fewer, grants would lapse before they could be renewed
-MANY_SITES = 200
 _TIMES = (
     *("threshold", "bid_timeout", "interval", "hold", "lease", "reoffer", "service_time"),
     *("batch", "reschedule", "move_cost"),
@@ -140,8 +140,8 @@ def _quadratic_costs(grid: Grid) -> Iterator[str]:
     growth = "so cost grows with the square of the sites"
     if settings.partners == "directory":
         yield f"the directory lists all {sites:,} sites to each, {growth}. A topology avoids that"
-    machines = [site.machine for site in grid.sites]
-    if found := grid.protocol.quadratic_cost(settings, grid.topology, machines, MANY_SITES):
+    kinds = len({site.machine for site in grid.sites})
+    if found := grid.protocol.quadratic_cost(settings.fanout, grid.topology, kinds):
         yield f"{found[0]}, {growth}. {found[1]}".removesuffix(". ")
 
 

@@ -5,7 +5,7 @@ import polars as pl
 from peergrid.peers.grid import Grid
 from peergrid.policies.job import Terms
 from peergrid.policies.timebase import SECOND
-from peergrid.scenarios.setup.bags import bag_terms
+from .bags import bag_terms
 
 # Every site heeds the first; only batch rules, admission and users' code need the second.
 ALWAYS_HEEDED = ("requirements", "rank", "not_before", "after", "max_cpus", "deadline", "budget")

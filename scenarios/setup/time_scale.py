@@ -8,8 +8,8 @@ from msgspec import structs
 
 from peergrid.policies.timebase import SECOND, from_seconds
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.units import show_duration
+from .setup import Setup
 
 # In real seconds.
 SHORTEST_LEASE = 2.0  # below this, an ordinary hiccup would cost jobs their grants

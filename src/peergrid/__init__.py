@@ -8,12 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from peergrid.policies.own.api import Bid, Job, Policy
+    from peergrid.policies.own.api import Bid, Policy
+    from peergrid.policies.own.api import JobView as Job
     from peergrid.scenarios.errors import InputError, RunError
     from peergrid.scenarios.read.spec.loading import load
     from peergrid.scenarios.read.spec.schema import Scenario
     from peergrid.scenarios.run.live.grid import LiveGrid
-    from peergrid.scenarios.run.reporting import report
+    from peergrid.scenarios.run.opening import report
     from peergrid.scenarios.run.result import Result
     from peergrid.scenarios.run.running import run
 
@@ -28,7 +29,7 @@ _MODULES = {
     "Result": "peergrid.scenarios.run.result",
     "Scenario": "peergrid.scenarios.read.spec.schema",
     "load": "peergrid.scenarios.read.spec.loading",
-    "report": "peergrid.scenarios.run.reporting",
+    "report": "peergrid.scenarios.run.opening",
     "run": "peergrid.scenarios.run.running",
 }
 
@@ -36,7 +37,7 @@ _MODULES = {
 def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module 'peergrid' has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name]), name)
+    return getattr(import_module(_MODULES[name]), "JobView" if name == "Job" else name)
 
 
 def __dir__() -> list[str]:

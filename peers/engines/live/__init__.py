@@ -1,1 +1,1 @@
-"""A live grid: the peers on the wall clock, with an executor that runs real commands."""
+"""A live grid: the peers on the wall clock, with a backend that runs real commands."""

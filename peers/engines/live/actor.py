@@ -14,18 +14,18 @@ from typing import Any
 from msgspec import msgpack
 
 from peergrid.peers.engines.journal_file import FILE
-from peergrid.peers.engines.live import submission
-from peergrid.peers.engines.live.backend import AttemptKey
-from peergrid.peers.engines.live.host import LiveHost
-from peergrid.peers.engines.live.layout import Layout, job_name, make_private
-from peergrid.peers.engines.live.links import RayLinks
-from peergrid.peers.engines.live.processes import Processes
-from peergrid.peers.engines.live.requests import SiteCondition, Submission
-from peergrid.peers.engines.live.store import Payload, Store
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.site.state import QUEUED, RUNNING
 from peergrid.policies.own.code import PolicyError
 from peergrid.policies.timebase import SECOND
+from . import submission
+from .backend import AttemptKey
+from .host import LiveHost
+from .layout import Layout, job_name, make_private
+from .links import RayLinks
+from .processes import Processes
+from .requests import SiteCondition, Submission
+from .store import Payload, Store
 
 LONGEST_PAUSE_SECONDS = 1.0
 
@@ -41,7 +41,7 @@ class LiveActor:
         self._problem: str | None = None
         self._is_halted = False
         self._woken = asyncio.Event()
-        self._life = asyncio.create_task(self._live())
+        self._task = asyncio.create_task(self._live())
 
     async def configure(self, packed: bytes, has_journal: bool) -> None:
         """The peer is rebuilt from its journal, while its running jobs go on."""
@@ -160,9 +160,8 @@ class LiveActor:
         except PolicyError as error:
             label, job, problem = error.args
             assert self._host
-            where = (
-                "" if job is None else f", on job {job_name(self._host.layout.grid.names, job)},"
-            )
+            names = self._host.layout.grid.names
+            where = "" if job is None else f", on job {job_name(names, job)},"
             self._halt(f"{label}{where} {problem}")
         except Exception as error:  # a restart would only meet it again
             self._halt(f"it has stopped: {error!r}")

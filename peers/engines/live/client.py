@@ -12,8 +12,8 @@ from typing import Any
 
 from msgspec import Struct, json
 
-from peergrid.peers.engines.live import process_tags
 from peergrid.peers.engines.outcome import EngineError
+from . import process_tags
 
 RESTART_SECONDS = 10  # for Ray to bring a gateway back
 OPEN_SECONDS = 120
@@ -66,7 +66,7 @@ def start_gateway(address: Address) -> None:
     if not address.cluster:
         environment |= {process_tags.VARIABLE: f"{address.run}/", "RAY_worker_niceness": "0"}
     # With -c and -P, Ray has no folder of ours or the user's to put on its workers' path.
-    command = [sys.executable, "-P", "-c", f"from {__name__} import _open; _open()"]
+    command = [sys.executable, "-P", "-c", f"from {__package__}.starter import start; start()"]
     log = Path(address.home, "start.log")
     with log.open("wb") as file, suppress(subprocess.TimeoutExpired):
         starter = subprocess.run(
@@ -83,25 +83,3 @@ def start_gateway(address: Address) -> None:
             return
     last_words = log.read_text(errors="replace").strip().splitlines()[-1:]
     raise EngineError(f"Ray did not start the grid: {''.join(last_words) or 'it gave no answer'}")
-
-
-def _open() -> None:
-    from contextlib import ExitStack
-
-    from peergrid.peers.engines.launcher import ray_session, start_lasting
-
-    address = json.decode(sys.stdin.buffer.read(), type=Address)
-    with ExitStack() as stack:
-        if address.cluster:
-            stack.enter_context(ray_session(address.cluster))
-        else:
-            start_lasting(Path(address.home))
-        import ray
-
-        from peergrid.peers.engines.live import gateway
-        from peergrid.peers.engines.placement import on_node
-
-        here = on_node(ray.get_runtime_context().get_node_id())
-        where = {"name": gateway.NAME, **here}  # in this driver's namespace, which no other has
-        actor: Any = ray.remote(gateway.Gateway).options(**where, **gateway.LASTING).remote(address)
-        ray.get(actor.ready.remote())

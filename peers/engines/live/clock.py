@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from peergrid.peers.engines.live.store import LiveState
 from peergrid.peers.event_queue import Action, EventQueue, Item
+from .store import LiveState
 
 
 class WallClock(EventQueue):

@@ -17,11 +17,11 @@ from typing import Any
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from peergrid.peers.engines.live.actor import LiveActor
-from peergrid.peers.engines.live.client import Address, Silent
-from peergrid.peers.engines.live.layout import Layout
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.placement import living_nodes, node_with, on_node
+from .actor import LiveActor
+from .client import Address, Silent
+from .layout import Layout
 
 NAME = "gateway"
 START_SECONDS = 120
@@ -123,6 +123,13 @@ class Gateway:
             except Exception as error:  # or the caller would take it for a death, and ask again
                 answer = error if isinstance(error, EngineError) else EngineError(repr(error))
             caller.send(answer)
+
+
+def start(address: Address) -> None:
+    """On this node, and in this driver's namespace, which no other has."""
+    where = {"name": NAME, **on_node(ray.get_runtime_context().get_node_id())}
+    actor: Any = ray.remote(Gateway).options(**where, **LASTING).remote(address)
+    ray.get(actor.ready.remote())
 
 
 def _names() -> set[str]:

@@ -9,10 +9,6 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from peergrid.peers import codec
-from peergrid.peers.engines.live.backend import Launcher, LiveBackend
-from peergrid.peers.engines.live.clock import WallClock
-from peergrid.peers.engines.live.layout import Layout
-from peergrid.peers.engines.live.store import Store
 from peergrid.peers.events import Submitted
 from peergrid.peers.records import CancelRequested, Resized
 from peergrid.peers.runtime import Runtime
@@ -20,6 +16,10 @@ from peergrid.peers.site.site import Site
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from peergrid.policies.timebase import MILLISECOND, NEVER
+from .backend import Executor, LiveBackend
+from .clock import WallClock
+from .layout import Layout
+from .store import Store
 
 EVENTS_PER_STEP = 500
 COMPACT_EVERY = 5000  # records
@@ -39,11 +39,11 @@ class LiveHost:
     links: Links
 
     def __init__(
-        self, layout: Layout, peer: int, store: Store, read: Callable[[], int], launcher: Launcher
+        self, layout: Layout, peer: int, store: Store, read: Callable[[], int], executor: Executor
     ) -> None:
         self.layout, self.id, self.store, self.state = layout, peer, store, store.state()
         self.clock = WallClock(self.state, read)
-        self.backend = LiveBackend(layout, peer, store, self.clock, launcher)
+        self.backend = LiveBackend(layout, peer, store, self.clock, executor)
         self.runtime = Runtime(peer, self.clock, store, self, self.backend)
         self._inbox: deque[tuple[int, object]] = deque()
         self._outgoing: dict[int, list[codec.Envelope]] = {}
@@ -74,13 +74,8 @@ class LiveHost:
     @property
     def next_time(self) -> int:
         out, store = self.runtime.out, self.store
-        if (
-            self._inbox
-            or out.commands
-            or out.messages
-            or store.rows
-            or store.uncompacted >= COMPACT_EVERY
-        ):
+        is_unsaved = store.rows or store.uncompacted >= COMPACT_EVERY
+        if self._inbox or out.commands or out.messages or is_unsaved:
             return 0
         return min(self._next_intake if self._submitted else NEVER, self.clock.next_time)
 

@@ -1,4 +1,4 @@
-"""A live peer's calls to the others: its messages, and its jobs' orders and harvests."""
+"""A live peer's calls to the others: its messages, and its jobs' invocations and outputs."""
 
 import asyncio
 from contextlib import suppress
@@ -9,10 +9,10 @@ import ray
 from ray.exceptions import RayError
 
 from peergrid.peers.engines.batcher import Batcher
-from peergrid.peers.engines.live.host import LiveHost
-from peergrid.peers.engines.live.store import INVOCATION, Payload
 from peergrid.peers.network import AbortTransfer, Transfer, Transferred
 from peergrid.policies.message import Message
+from .host import LiveHost
+from .store import INVOCATION, Payload
 
 RETRY_SECONDS = 1.0
 

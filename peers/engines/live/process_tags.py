@@ -1,6 +1,6 @@
 """Every process of a live grid inherits a tag, by which it is found wherever it has moved.
 
-Marks nest: `RUN/` is on all of a private grid, `RUN/SITE/` on a site's watchdog and jobs, and
+Tags nest: `RUN/` is on all of a private grid, `RUN/SITE/` on a site's watchdog and jobs, and
 `RUN/SITE/JOB.ATTEMPT/` on one attempt.
 """
 

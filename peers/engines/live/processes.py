@@ -9,23 +9,17 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 from msgspec import DecodeError, msgpack
 
-from peergrid.peers.engines.live import process_tags
-from peergrid.peers.engines.live.backend import AttemptKey
-from peergrid.peers.engines.live.file_transfer import (
-    STREAMS,
-    ExitStatus,
-    Invocation,
-    Output,
-    gather,
-    scatter,
-)
-from peergrid.peers.engines.live.layout import Layout, job_name
-from peergrid.peers.engines.live.watchdog import NOTE, WORK, Launch, Steer
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import Ending
+from . import process_tags
+from .backend import AttemptKey
+from .file_transfer import STREAMS, ExitStatus, Invocation, Output, gather, scatter
+from .layout import Layout, job_name
+from .watchdog import NOTE, WORK, Launch, Steer
 
 
 class Processes:
@@ -69,14 +63,8 @@ class Processes:
         deadline = start.deadline + layout.epoch
         self._tell(Launch(str(folder), invocation.command, environment, limit, deadline))
 
-    def steer(
-        self,
-        key: AttemptKey,
-        deadline: int | None = None,
-        rate: int | None = None,
-        ending: Ending | None = None,
-    ) -> None:
-        self._tell(Steer(str(self._folder_of(key)), deadline, rate, ending))
+    def steer(self, key: AttemptKey, **change: Any) -> None:
+        self._tell(Steer(str(self._folder_of(key)), **change))
 
     def endings(self, wait: bool = False) -> Iterator[tuple[AttemptKey, ExitStatus]]:
         """Raises EOFError if the watchdog is dead."""

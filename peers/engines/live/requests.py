@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from peergrid.peers.engines.live.store import LiveState
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.policies.job import Job
+from .store import LiveState
 
 
 class Unacceptable(EngineError):

@@ -9,15 +9,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from msgspec import Struct, field, msgpack
+from msgspec import Struct, convert, field, msgpack
 
 from peergrid.peers import records as r
 from peergrid.peers.engines.journal_file import JournalFile, insert, pack_job, unpack_job
-from peergrid.peers.engines.live.file_transfer import ExitStatus
 from peergrid.peers.events import Saved
 from peergrid.peers.records import NOBODY, TAKEN_UP, Row, State
 from peergrid.policies.job import Job
-from peergrid.policies.scheduler.fairshare import PastUse
+from peergrid.policies.scheduler.use import PastUse
+from .file_transfer import ExitStatus
 
 INVOCATION = 0
 Payload = tuple[int, int, bytes | None, bytes]  # job, attempt, exit status, body
@@ -33,7 +33,7 @@ class LiveState(Struct):
     sent: dict[str, int] = field(default_factory=dict)
 
 
-class Ticket(Struct):
+class Ticket(Struct, array_like=True):
     job: Job
     key: str
     command: list[bytes]
@@ -124,7 +124,7 @@ class Store(JournalFile):
             insert(self.database, "parcels", [payload])
 
     def purge(self, before: int) -> int:
-        """Deletes the harvests of jobs that ended earlier, and says how many."""
+        """Deletes the outputs of jobs that ended earlier, and says how many."""
         query = "DELETE FROM parcels WHERE job IN (SELECT id FROM tickets WHERE ended < ?)"
         with self.database:
             return self.database.execute(query, (before,)).rowcount
@@ -156,16 +156,6 @@ class Store(JournalFile):
 
 
 def _ticket(_: int, key: str, job: bytes, command: bytes, *rest: Any) -> Ticket:
-    site, attempt, attempts, is_cancelled, state, ended, note = rest
-    return Ticket(
-        unpack_job(job),
-        key,
-        msgpack.decode(command),
-        site,
-        attempt,
-        attempts,
-        bool(is_cancelled),
-        state and State(state),
-        ended,
-        note and msgpack.decode(note, type=ExitStatus),
-    )
+    *progress, status = rest
+    words, status = msgpack.decode(command), status and msgpack.decode(status)
+    return convert([unpack_job(job), key, words, *progress, status], Ticket, strict=False)

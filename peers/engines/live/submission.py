@@ -6,11 +6,11 @@ from pathlib import Path
 
 from msgspec import structs
 
-from peergrid.peers.engines.live.host import LiveHost
-from peergrid.peers.engines.live.layout import home_and_serial, job_id
-from peergrid.peers.engines.live.requests import Submission, Unacceptable
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.policies.job import PLAIN, Job
+from .host import LiveHost
+from .layout import home_and_serial, job_id
+from .requests import Submission, Unacceptable
 
 # Kept free for the records and results of the jobs that are accepted already.
 RESERVE_BYTES, RESERVE_SHARE = 256_000_000, 0.1

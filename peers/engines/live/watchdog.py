@@ -15,11 +15,11 @@ from typing import IO
 
 from msgspec import Struct, msgpack
 
-from peergrid.peers.engines.live import process_tags
-from peergrid.peers.engines.live.file_transfer import MAX_STREAM_BYTES, STREAMS, ExitStatus
-from peergrid.peers.engines.live.layout import wall_time
 from peergrid.peers.records import Ending
 from peergrid.policies.timebase import FULL_RATE, NEVER, SECOND
+from . import process_tags
+from .file_transfer import MAX_STREAM_BYTES, STREAMS, ExitStatus
+from .layout import wall_time
 
 WORK, NOTE = "work", "note"  # within an attempt's folder
 

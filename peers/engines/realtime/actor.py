@@ -10,8 +10,8 @@ from typing import Any
 
 from peergrid.peers.engines.batcher import Batcher
 from peergrid.peers.engines.journal_file import FILE, JournalFile
-from peergrid.peers.engines.realtime.host import RealTimeHost, RealTimeState, ScaledClock
 from peergrid.peers.plan import Plan
+from .host import RealTimeHost, RealTimeState, ScaledClock
 
 LAST_WORDS_SECONDS = 0.5  # for messages that were sent before a planned kill to leave
 

@@ -10,11 +10,11 @@ from ray.exceptions import ActorUnschedulableError, RayActorError
 
 from peergrid.peers.engines.outcome import Actor, EngineError, Keep, Outcome, Progress
 from peergrid.peers.engines.placement import node_for, on_node
-from peergrid.peers.engines.realtime.actor import RealTimeActor
-from peergrid.peers.engines.realtime.host import RealTimeState, ScaledClock
 from peergrid.peers.plan import Plan
 from peergrid.peers.simulation.counters import Traffic
 from peergrid.policies.timebase import SECOND
+from .actor import RealTimeActor
+from .host import RealTimeState, ScaledClock
 
 WATCH_EVERY_SECONDS = 0.5
 HEAD_START_SECONDS = 0.3  # for every actor to have the clock before it starts

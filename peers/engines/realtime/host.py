@@ -18,6 +18,8 @@ from peergrid.peers.simulation.host import Host
 from peergrid.peers.simulation.revival import revive
 from peergrid.policies.timebase import NEVER, SECOND
 
+Send = Callable[[int, bytes], bool]  # takes a host and a batch, and says whether it made a call
+
 
 class Lag(Struct):
     """How late events ran, in microseconds of the scenario's clock."""
@@ -61,14 +63,8 @@ class RealTimeHost:
     """Its own events run at the times they were due; a message, when it has really arrived."""
 
     def __init__(
-        self,
-        plan: Plan,
-        index: int,
-        store: JournalFile,
-        clock: ScaledClock,
-        send: Callable[[int, bytes], bool],
+        self, plan: Plan, index: int, store: JournalFile, clock: ScaledClock, send: Send
     ) -> None:
-        """`send(host, batch)` says whether it made a call."""
         self.state = state = store.engine_state(RealTimeState)
         self.host = Host(plan, index, store)
         self._store, self._clock, self._send = store, clock, send

@@ -38,4 +38,10 @@ class FreeSlots:
         return shadow, free - width
 
     def profile(self, now: int) -> Profile:
-        return Profile.of_running(now, self.idle, self.ends[:-1])
+        times, free = [now], [self.idle]
+        for end, width in self.ends[:-1]:
+            if end > times[-1]:
+                times.append(end)
+                free.append(free[-1])
+            free[-1] += width
+        return Profile([*times, NEVER], free)

@@ -5,7 +5,7 @@ It needs no timer: a reservation begins where another job ends, and each end has
 
 from peergrid.policies.profile import Profile
 from peergrid.policies.scheduler.entry import Entry
-from peergrid.policies.scheduler.fast.free_slots import FreeSlots
+from .free_slots import FreeSlots
 
 
 class Reservations:

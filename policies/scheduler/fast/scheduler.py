@@ -10,13 +10,13 @@ from heapq import heappop, heappush
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.profile import Profile
-from peergrid.policies.scheduler.entry import Entry
-from peergrid.policies.scheduler.fast.forecast import Forecast
-from peergrid.policies.scheduler.fast.free_slots import FreeSlots
-from peergrid.policies.scheduler.fast.reservations import Reservations
+from peergrid.policies.scheduler.entry import Entry, by_key
 from peergrid.policies.scheduler.order import Order, aged_key
 from peergrid.policies.scheduler.rules import Rules
-from peergrid.policies.scheduler.scheduler import Paces, Scheduler, by_key
+from peergrid.policies.scheduler.scheduler import Paces, Scheduler
+from .forecast import Forecast
+from .free_slots import FreeSlots
+from .reservations import Reservations
 
 
 class FastScheduler(Scheduler):

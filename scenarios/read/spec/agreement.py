@@ -6,8 +6,8 @@ from pydantic import BeforeValidator, Field
 
 from peergrid.policies.shares.division import SLAS
 from peergrid.policies.shares.syntax import parse_shares, show_shares
-from peergrid.scenarios.read.spec.fields import Positive, Table, one_of
-from peergrid.scenarios.read.spec.scheduler import Recurrence, WeeklyWindowTable
+from .fields import Positive, Table, one_of
+from .scheduler import Recurrence, WeeklyWindowTable
 
 RESOURCES = {"cpu": "shares", "disk": "disk_shares", "bandwidth": "bandwidth_shares"}
 

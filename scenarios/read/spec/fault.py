@@ -4,15 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import model_validator
 
-from peergrid.scenarios.read.spec.fields import (
-    Duration,
-    Fraction,
-    Name,
-    Period,
-    Several,
-    Table,
-    one_of,
-)
+from .fields import Duration, Fraction, Name, Period, Several, Table, one_of
 
 _OWN_KEYS = {
     "kill": {"keep_jobs", "after_save"},

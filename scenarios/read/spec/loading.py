@@ -14,10 +14,10 @@ from pydantic import ValidationError
 from peergrid.scenarios import builtin
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.read.files import read_text
-from peergrid.scenarios.read.spec import own
-from peergrid.scenarios.read.spec.fields import Table
-from peergrid.scenarios.read.spec.overrides import Document, apply
-from peergrid.scenarios.read.spec.schema import Scenario
+from . import own
+from .fields import Table
+from .overrides import Document, apply
+from .schema import Scenario
 
 _Checked = TypeVar("_Checked", bound=Table)
 _PLAIN_WORDS = {

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from peergrid.scenarios.errors import unknown
-from peergrid.scenarios.read.spec.fields import Choice
+from .fields import Choice
 
 GROUPS = {
     "policy": "peergrid.policies",

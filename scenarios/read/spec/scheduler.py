@@ -11,20 +11,9 @@ from peergrid.policies.scheduler.fairshare import ACCRUALS
 from peergrid.policies.scheduler.order import ORDERS
 from peergrid.policies.scheduler.rules import SCORED_ORDERS
 from peergrid.policies.timebase import from_seconds
-from peergrid.scenarios.read.spec import presets
-from peergrid.scenarios.read.spec.fields import (
-    Count,
-    Duration,
-    Fraction,
-    Name,
-    Number,
-    Period,
-    Positive,
-    Several,
-    Table,
-    one_of,
-)
-from peergrid.scenarios.read.spec.own import built_in_or_own
+from . import fields, presets
+from .fields import Count, Duration, Fraction, Name, Period, Positive, Several, Table, one_of
+from .own import built_in_or_own
 
 ORDER_NAMES = (*ORDERS, *SCORED_ORDERS)
 Recurrence = Annotated[Duration, Field(ge=60)]
@@ -57,7 +46,7 @@ class ReservationTable(WeeklyWindowTable):
 
 class PeriodTable(WindowTable):
     every: Recurrence = 86_400
-    priority: Number
+    priority: fields.Number
     queue: Name | None = None
     max_time: Period | None = None
 
@@ -76,17 +65,17 @@ class QueueTable(Table):
     max_time: Period | None = None
     max_running: Several | None = None
     max_running_per_user: Several | None = None
-    priority: Number = 0
+    priority: fields.Number = 0
     preemptible: bool = True
 
 
 class WeightsTable(Table):
-    static: Number = 1
-    age: Number = 0
-    size: Number = 0
-    expansion: Number = 0
-    fairshare: Number = 0
-    shares: Number = 1
+    static: fields.Number = 1
+    age: fields.Number = 0
+    size: fields.Number = 0
+    expansion: fields.Number = 0
+    fairshare: fields.Number = 0
+    shares: fields.Number = 1
 
 
 class SchedulerTable(Table):
@@ -97,7 +86,7 @@ class SchedulerTable(Table):
     ageing: Duration | None = None
     predict: bool = False
     weights: WeightsTable = WeightsTable()
-    user_priority: dict[str, Number] = Field(default_factory=dict)
+    user_priority: dict[str, fields.Number] = Field(default_factory=dict)
     queues: list[QueueTable] = Field(default_factory=list)
     periods: list[PeriodTable] = Field(default_factory=list)
     fairshare: Annotated[str, one_of(ACCRUALS)] = "decay"

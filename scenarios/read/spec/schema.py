@@ -11,30 +11,13 @@ from peergrid.policies.protocols.interface import Protocol
 from peergrid.policies.protocols.registry import PROTOCOLS, protocol_named
 from peergrid.policies.selectors import SELECTORS
 from peergrid.policies.shares.syntax import REST
-from peergrid.scenarios.read.spec import presets
-from peergrid.scenarios.read.spec.agreement import AgreementTable, SharesTable
-from peergrid.scenarios.read.spec.fault import FaultSpec
-from peergrid.scenarios.read.spec.fields import (
-    MAX_SITES,
-    Count,
-    Duration,
-    Expression,
-    File,
-    Fraction,
-    Labels,
-    Money,
-    Name,
-    Period,
-    Positive,
-    Rate,
-    Several,
-    Size,
-    Table,
-    one_of,
-)
-from peergrid.scenarios.read.spec.own import built_in_or_own
-from peergrid.scenarios.read.spec.scheduler import SchedulerOverrides, SchedulerTable
-from peergrid.scenarios.read.spec.workload import LogFile, Workload
+from . import fields, presets
+from .agreement import AgreementTable, SharesTable
+from .fault import FaultSpec
+from .fields import Count, Duration, Fraction, Name, Period, Positive, Several, Table, one_of
+from .own import built_in_or_own
+from .scheduler import SchedulerOverrides, SchedulerTable
+from .workload import LogFile, Workload
 
 FORMAT = 1
 KINDS = ("complete", "ring", "star", "tree", "lattice", "regular", "small-world", "scale-free")
@@ -77,7 +60,7 @@ class GridTable(Table):
 class TopologyTable(Table):
     kind: Annotated[str, one_of(KINDS)] | None = None
     degree: Several | None = None
-    file: File | None = None
+    file: fields.File | None = None
     edges: list[tuple[Name, Name]] | None = None
 
     @model_validator(mode="after")
@@ -89,12 +72,12 @@ class TopologyTable(Table):
 
 class NetworkTable(Table):
     latency: Duration = 0.05
-    wan_bandwidth: Rate = 5e6
-    lan_bandwidth: Rate = 1e8
+    wan_bandwidth: fields.Rate = 5e6
+    lan_bandwidth: fields.Rate = 1e8
 
 
 class WorkloadTable(Table):
-    data_per_cpu_second: Size = 0
+    data_per_cpu_second: fields.Size = 0
     output_ratio: Annotated[float, Field(ge=0, le=1e6)] = 1.0
     scale: Annotated[Positive, Field(le=1000)] = 1.0
     from_: Duration | None = Field(default=None, alias="from")
@@ -115,18 +98,18 @@ class SiteTable(AgreementTable):
     nodes: Count | None = None
     cpus_per_node: Several = 1
     speed: Positive = 1.0
-    count: Annotated[Several, Field(le=MAX_SITES)] | None = None
+    count: Annotated[Several, Field(le=fields.MAX_SITES)] | None = None
     lan: Name | None = None
-    memory_per_node: Size | None = None
-    disk: Size | None = None
-    attributes: Labels = Field(default_factory=dict)
-    requirements: Expression | None = None
-    rank: Expression | None = None
-    price: Annotated[Money, Field(le=1e6)] = 0
+    memory_per_node: fields.Size | None = None
+    disk: fields.Size | None = None
+    attributes: fields.Labels = Field(default_factory=dict)
+    requirements: fields.Expression | None = None
+    rank: fields.Expression | None = None
+    price: Annotated[fields.Money, Field(le=1e6)] = 0
     lend: dict[Name, Fraction] | None = None
-    agreement: File | None = None
+    agreement: fields.File | None = None
     partners: list[Name] | None = None
-    node_labels: Labels = Field(default_factory=dict)
+    node_labels: fields.Labels = Field(default_factory=dict)
     scheduler: SchedulerOverrides = SchedulerOverrides()
     workload: Workload | None = None
 

@@ -6,27 +6,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from peergrid.scenarios.errors import unknown
-from peergrid.scenarios.read.spec.fields import (
-    MAX_JOBS,
-    Count,
-    Duration,
-    Expression,
-    File,
-    Fraction,
-    Labels,
-    Money,
-    Name,
-    Number,
-    Period,
-    Positive,
-    Several,
-    Size,
-    Table,
-    one_of,
-)
+from . import fields
+from .fields import Count, Duration, Fraction, Name, Period, Positive, Several, Table, one_of
 
 _GroupName = str | int
-Jobs = Annotated[Count, Field(le=MAX_JOBS)]
+Jobs = Annotated[Count, Field(le=fields.MAX_JOBS)]
 
 
 def _as_list(value: Any) -> Any:
@@ -37,6 +21,9 @@ def _as_weights(value: Any) -> Any:
     return dict.fromkeys(map(str, value), 1) if isinstance(value, list) else value
 
 
+_GroupNames = Annotated[
+    list[Name], BeforeValidator(_as_list, json_schema_input_type=_GroupName | list[_GroupName])
+]
 _VoWeights = Annotated[
     dict[Name, Positive],
     BeforeValidator(_as_weights, json_schema_input_type=list[Name] | dict[Name, Positive]),
@@ -46,18 +33,18 @@ _VoWeights = Annotated[
 class Source(Table):
     """These apply to jobs that do not state their own."""
 
-    memory: Size | None = None
-    disk: Size | None = None
-    input: Size | None = None
-    output: Size | None = None
-    requires: Labels = Field(default_factory=dict)
-    requirements: Expression | None = None
-    rank: Expression | None = None
+    memory: fields.Size | None = None
+    disk: fields.Size | None = None
+    input: fields.Size | None = None
+    output: fields.Size | None = None
+    requires: fields.Labels = Field(default_factory=dict)
+    requirements: fields.Expression | None = None
+    rank: fields.Expression | None = None
     user: Name | None = None
     vo: Name | None = None
     group: Name | None = None
     queue: Name | None = None
-    priority: Number | None = None
+    priority: fields.Number | None = None
     preemptible: bool | None = None
     not_before: Duration | None = None
     min_cpus: Several | None = None
@@ -65,18 +52,9 @@ class Source(Table):
 
 
 class LogFile(Source):
-    file: File
+    file: fields.File
     split: str | None = None
-    vos: (
-        dict[
-            Name,
-            Annotated[
-                list[Name],
-                BeforeValidator(_as_list, json_schema_input_type=_GroupName | list[_GroupName]),
-            ],
-        ]
-        | None
-    ) = None
+    vos: dict[Name, _GroupNames] | None = None
 
 
 class Model(Source):
@@ -113,7 +91,7 @@ class Bag(Model):
     at: Duration = 0
     chained: bool = False
     deadline: Duration | None = None
-    budget: Money | None = None
+    budget: fields.Money | None = None
 
 
 def _as_table(workload: Any) -> Any:

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.read.files import read_text
-from peergrid.scenarios.read.workloads.log import SCHEMA, Log
+from .log import SCHEMA, Log
 
 _DELAY_TYPES = ("delay", "DelayProfile")
 _COLUMNS = ("id", "submit", "runtime", "estimate", "cpus", "user")

@@ -8,7 +8,7 @@ import polars as pl
 
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.read.spec.fields import MAX_JOBS
-from peergrid.scenarios.read.workloads.log import MOMENTS
+from .log import MOMENTS
 
 
 def with_parents(path: Path, jobs: pl.DataFrame) -> pl.DataFrame:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.files import read_text
-from peergrid.scenarios.read.workloads.log import Log
-from peergrid.scenarios.read.workloads.sheet import Sheet, heading_key
-from peergrid.scenarios.read.workloads.table import REQUIRED, job_table_log, require_columns
+from .log import Log
+from .sheet import Sheet, heading_key
+from .table import REQUIRED, job_table_log, require_columns
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 50  # rows

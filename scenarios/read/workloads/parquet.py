@@ -8,9 +8,9 @@ import polars as pl
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.files import read_bytes
 from peergrid.scenarios.read.spec.fields import MAX_JOBS
-from peergrid.scenarios.read.workloads.log import Log
-from peergrid.scenarios.read.workloads.sheet import Sheet, heading_key
-from peergrid.scenarios.read.workloads.table import job_table_log, require_columns
+from .log import Log
+from .sheet import Sheet, heading_key
+from .table import job_table_log, require_columns
 
 
 def read_parquet(path: Path, split: str | None) -> Log:

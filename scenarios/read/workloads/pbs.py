@@ -9,9 +9,9 @@ import polars as pl
 
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.files import numbered_lines
-from peergrid.scenarios.read.workloads import cells
-from peergrid.scenarios.read.workloads.log import Log
-from peergrid.scenarios.read.workloads.sheet import Sheet
+from . import cells
+from .log import Log
+from .sheet import Sheet
 
 RECORD = re.compile(r"\s*\ufeff?\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;(\w);([^;]*);(.*)")
 _PAIR = re.compile(r"""([^\s=]+)=("[^"]*"|'[^']*'|\S*)""")

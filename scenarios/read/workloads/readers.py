@@ -8,12 +8,12 @@ from pathlib import Path
 
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.files import check_lines, numbered_lines
-from peergrid.scenarios.read.workloads import pbs, sacct
-from peergrid.scenarios.read.workloads.batsim import read_batsim
-from peergrid.scenarios.read.workloads.delimited import HEADER_WITHIN, read_delimited
-from peergrid.scenarios.read.workloads.log import Log, clean
-from peergrid.scenarios.read.workloads.parquet import read_parquet
-from peergrid.scenarios.read.workloads.swf import read_swf
+from . import pbs, sacct
+from .batsim import read_batsim
+from .delimited import HEADER_WITHIN, read_delimited
+from .log import Log, clean
+from .parquet import read_parquet
+from .swf import read_swf
 
 Reader = Callable[[Path, str | None], Log]
 _NOT_BY_LINE = {".json": read_batsim, ".parquet": read_parquet, ".pq": read_parquet}

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from peergrid.scenarios.read.workloads.log import MOMENTS
+from .log import MOMENTS
 
 _DAY = 86_400
 

@@ -11,11 +11,11 @@ import polars as pl
 
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.read.files import numbered_lines
-from peergrid.scenarios.read.workloads import cells
-from peergrid.scenarios.read.workloads.delimited import DELIMITERS
-from peergrid.scenarios.read.workloads.log import Log
-from peergrid.scenarios.read.workloads.sacct_rows import Splitter
-from peergrid.scenarios.read.workloads.sheet import Sheet
+from . import cells
+from .delimited import DELIMITERS
+from .log import Log
+from .sacct_rows import Splitter
+from .sheet import Sheet
 
 COMMAND = (
     "sacct --allusers --allocations --duplicates --parsable2 --starttime now-30days "

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from peergrid.scenarios.errors import InputError, unknown
-from peergrid.scenarios.read.workloads.cells import MISSING
+from .cells import MISSING
 
 
 @dataclass(frozen=True)

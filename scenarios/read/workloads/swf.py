@@ -12,7 +12,7 @@ import polars as pl
 
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.read.files import read_lines
-from peergrid.scenarios.read.workloads.log import Log
+from .log import Log
 
 _FIELDS = 18
 _USED = (1, 2, 3, 4, 5, 8, 9, 10, 12, 13, 15)

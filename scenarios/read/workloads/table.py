@@ -8,10 +8,10 @@ import polars as pl
 from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.read.spec.fields import expression
-from peergrid.scenarios.read.workloads import cells
-from peergrid.scenarios.read.workloads.chains import with_parents, with_recurrences
-from peergrid.scenarios.read.workloads.log import MOMENTS, Log
-from peergrid.scenarios.read.workloads.sheet import Sheet, heading_key
+from . import cells
+from .chains import with_parents, with_recurrences
+from .log import MOMENTS, Log
+from .sheet import Sheet, heading_key
 
 REQUIRED = ("submit", "runtime", "cpus")
 _NUMBERS: dict[str, Callable[[str], float | None]] = {

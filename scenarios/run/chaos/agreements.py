@@ -6,7 +6,7 @@ from peergrid.policies.mapping.market import STRATEGIES
 from peergrid.policies.mapping.search import MAPPINGS
 from peergrid.policies.shares.division import SLAS
 from peergrid.scenarios.read.spec.overrides import Document
-from peergrid.scenarios.run.chaos.batch import some_of
+from .batch import some_of
 
 _ACCOUNTS = ["a/x", "a/y", "b", "c"]
 

@@ -4,16 +4,15 @@ from collections.abc import Iterator, Sequence
 from random import Random
 from typing import Any
 
-from peergrid.policies.protocols.registry import PROTOCOLS
+from peergrid.policies.protocols.registry import WITH_PEERS
 from peergrid.policies.scheduler.order import ORDERS
 from peergrid.policies.selectors import SELECTORS
 from peergrid.scenarios.read.spec.overrides import Document
 from peergrid.scenarios.read.spec.schema import KINDS
-from peergrid.scenarios.run.chaos.agreements import add_agreements
-from peergrid.scenarios.run.chaos.batch import draw_job_terms, draw_rules, draw_site_terms
+from .agreements import add_agreements
+from .batch import draw_job_terms, draw_rules, draw_site_terms
 
 SPAN = 3600  # seconds in which jobs are submitted
-_WITH_FAULTS = [name for name, protocol in PROTOCOLS.items() if not protocol.pools_machines]
 
 
 def draw_scenario(random: Random, seed: int) -> Document:
@@ -23,7 +22,7 @@ def draw_scenario(random: Random, seed: int) -> Document:
     scenario = {
         "seed": seed,
         "grid": {
-            "policy": random.choice([*_WITH_FAULTS, "sender", "late"]),
+            "policy": random.choice([*WITH_PEERS, "sender", "late"]),
             "threshold": random.choice([0, 10, 60]),
             "fanout": random.choice([0, 0, 1, 2]),
             "interval": random.choice([30, 120, 300]),
@@ -94,24 +93,10 @@ def _site(random: Random, number: int) -> Document:
     return site
 
 
-def draw_faults(
-    random: Random,
-    sites: Sequence[str],
-    services: Sequence[str],
-    span: tuple[float, float],
-    lease: float,
-) -> list[Document]:
-    """They begin within the span, and all of them end."""
-    return [_fault(random, sites, services, span, lease) for _ in range(random.randint(1, 10))]
-
-
-def _fault(
-    random: Random,
-    sites: Sequence[str],
-    services: Sequence[str],
-    span: tuple[float, float],
-    lease: float,
+def draw_fault(
+    random: Random, sites: list[str], services: list[str], span: tuple[float, float], lease: float
 ) -> Document:
+    """It begins within the span, and it ends."""
     peers = [*sites, *services]
     at = random.uniform(*span)
     kind = random.choice(["kill"] * 3 + ["partition"] * 2 + ["pause", "loss", "nodes", "jobs"])

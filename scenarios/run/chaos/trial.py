@@ -19,9 +19,9 @@ from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.history import ATTEMPT, History
 from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.results.tables import Tables
-from peergrid.scenarios.run.chaos.draw import SPAN, draw_faults, draw_operations, draw_scenario
 from peergrid.scenarios.setup.services import build_services
 from peergrid.scenarios.setup.setup import Setup, set_up, settings_of
+from .draw import SPAN, draw_fault, draw_operations, draw_scenario
 
 MAX_IDLE_STEPS = 2000  # of the engine, in a row, in which no job gets an outcome
 
@@ -58,7 +58,9 @@ def chaos_scenario(seed: int, base: Scenario | None = None) -> Scenario:
         service.name for service in build_services(settings_of(scenario.grid), len(sites), False)
     ]
     lease = scenario.grid.lease
-    faults = draw_faults(random, sites, services, span, lease)
+    faults = [
+        draw_fault(random, sites, services, span, lease) for _ in range(random.randint(1, 10))
+    ]
     return revise(scenario, {"fault": [*faults, *draw_operations(random, sites, span, lease)]})
 
 
@@ -102,22 +104,14 @@ def _rejected_but_fit(setup: Setup, history: History) -> list[int]:
     outcomes = history.select(r.Concluded, state="state")
     rejected = set(outcomes.filter(pl.col("state") == State.REJECTED)["job"])
     rejected -= set(history.select(r.Countered)["job"])
-    grid = setup.grid
+    grid, island = setup.grid, setup.grid.topology.island
     if not rejected or grid.topology.chosen_partners:  # partner lists can hide a site on purpose
         return []
     wrong, absent = [], {fault.peers[0] for fault in setup.plan.faults if fault.kind == "leave"}
     for home, submissions in setup.plan.submissions.items():
-        near = [
-            s
-            for s in range(len(grid.sites))
-            if grid.topology.island(s) == grid.topology.island(home)
-        ]
-        sites = [
-            grid.sites[s] for s in (set(near) - absent if grid.protocol.shares_jobs else [home])
-        ]
-        machines = [
-            site.machine for site in sites if not may_lapse(site.rules, site.machine.agreement)
-        ]
+        near = {site for site in range(len(grid.sites)) if island(site) == island(home)} - absent
+        sites = [grid.sites[site] for site in (near if grid.protocol.shares_jobs else [home])]
+        machines = [s.machine for s in sites if not may_lapse(s.rules, s.machine.agreement)]
         wrong += [
             job.id
             for job in submissions.jobs(home, grid.sites[home].machine.speed)

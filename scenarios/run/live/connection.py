@@ -12,7 +12,7 @@ from peergrid.peers.engines.live.requests import SiteCondition, Unacceptable
 from peergrid.peers.engines.live.store import Store, Ticket
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.scenarios.errors import InputError, RunError
-from peergrid.scenarios.run.live.state import StateFolder
+from .state import StateFolder
 
 GLANCE_SECONDS = 2.0  # after this, what a site has saved stands in for its answer
 TIMEOUT_SECONDS = 60.0

@@ -21,11 +21,11 @@ from peergrid.policies.resources import Request
 from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, RunError, some
-from peergrid.scenarios.run.live import lifecycle
-from peergrid.scenarios.run.live.connection import Connection
-from peergrid.scenarios.run.live.state import DEFAULT, StateFolder
-from peergrid.scenarios.run.live.status import GridStatus, JobStatus, job_status, status_of
-from peergrid.scenarios.run.live.submission import PathLike, amount, invocation_of
+from . import lifecycle
+from .connection import Connection
+from .state import DEFAULT, StateFolder
+from .status import GridStatus, JobStatus, job_status, status_of
+from .submission import PathLike, amount, invocation_of
 
 if TYPE_CHECKING:
     from peergrid.scenarios.read.spec.schema import Scenario
@@ -121,12 +121,12 @@ class LiveGrid:
 
     def logs(self, id: str) -> tuple[bytes, bytes]:
         """The standard output and error of the attempt that counted, or of the one that runs."""
-        output = self._harvest(id, is_final=False)
+        output = self._output(id, is_final=False)
         return output.stdout, output.stderr
 
     def fetch(self, id: str, to: PathLike = ".", *, overwrite: bool = False) -> list[Path]:
         """Copy a job's output files from its home."""
-        files = self._harvest(id, is_final=True).outputs
+        files = self._output(id, is_final=True).outputs
         try:
             for file in files:
                 path = Path(to, os.fsdecode(file.name))
@@ -170,7 +170,7 @@ class LiveGrid:
         self._until_none(open_jobs, timeout)
         lifecycle.remove(self._state, site)
 
-    def _harvest(self, id: str, is_final: bool) -> Output:
+    def _output(self, id: str, is_final: bool) -> Output:
         sites = Connection(self._state)
         (ticket,) = sites.tickets([sites.job(id)])
         job, key = ticket.job, (ticket.job.id, ticket.attempt)

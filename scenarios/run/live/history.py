@@ -22,11 +22,11 @@ from peergrid.scenarios.read.workloads import log
 from peergrid.scenarios.results.folder import REPORT_FILE
 from peergrid.scenarios.results.history import ATTEMPT, SCHEMA
 from peergrid.scenarios.results.recorder import Recorder
-from peergrid.scenarios.run.live.connection import Connection
-from peergrid.scenarios.run.live.state import StateFolder
 from peergrid.scenarios.run.result import Result
 from peergrid.scenarios.run.running import add_baseline, sum_up
 from peergrid.scenarios.setup.setup import set_up
+from .connection import Connection
+from .state import StateFolder
 
 _COLUMNS = (
     *("id", "submit", "runtime", "estimate", "cpus", "memory", "input", "output"),

@@ -17,8 +17,8 @@ from peergrid.peers.engines.live.client import Address, Silent, start_gateway
 from peergrid.peers.engines.live.layout import Layout
 from peergrid.peers.engines.live.process_tags import kill_tagged, tagged
 from peergrid.scenarios.errors import InputError, RunError, some
-from peergrid.scenarios.run.live.connection import Connection, translated
-from peergrid.scenarios.run.live.state import Roster, StateFolder, is_state
+from .connection import Connection, translated
+from .state import Roster, StateFolder, is_state
 
 if TYPE_CHECKING:
     from peergrid.scenarios.read.spec.schema import Scenario
@@ -29,7 +29,7 @@ _BYTES_PER_PEER = 125 * 10**6  # its actor and its watchdog
 
 def up(state: StateFolder, scenario: "Scenario | None", cluster: str | None) -> list[str]:
     """Returns notices."""
-    from peergrid.scenarios.run.live.roster import layout_of, roster_for
+    from .roster import layout_of, roster_for
 
     def planned(notices: list[str]) -> tuple[Roster, Layout]:
         earlier = state.roster() if is_state(state.path) or not scenario else None
@@ -99,7 +99,7 @@ def down(state: StateFolder) -> list[str]:
 def join(
     state: StateFolder, name: str, keys: Mapping[str, object], partners: Sequence[str]
 ) -> list[str]:
-    from peergrid.scenarios.run.live.roster import with_site
+    from .roster import with_site
 
     state.roster()
     with state.locked():
@@ -126,7 +126,7 @@ def remove(state: StateFolder, name: str) -> None:
 
 
 def _change(sites: Connection, roster: Roster) -> list[str]:
-    from peergrid.scenarios.run.live.roster import layout_of
+    from .roster import layout_of
 
     if not sites.address:
         raise RunError(f"the grid in {sites.state.shown} is down: run peergrid up")

@@ -17,11 +17,11 @@ from peergrid.scenarios.read.spec.overrides import Document
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.read.spec.workload import LogFile
 from peergrid.scenarios.read.workloads.readers import read_log
-from peergrid.scenarios.run.live.state import FORMAT, Member, Roster
 from peergrid.scenarios.setup.setup import build_grid
 from peergrid.scenarios.setup.sites import Intake, expand_sites
 from peergrid.scenarios.setup.time_scale import ANSWER_ALLOWANCE, SHORTEST_LEASE
 from peergrid.scenarios.setup.topology import SiteNames
+from .state import FORMAT, Member, Roster
 
 # Where a scenario is silent. Its usual defaults suit jobs of hours, on a wide-area network.
 DEFAULTS = {("grid", "interval"): "5s", ("network", "latency"): "2ms"}

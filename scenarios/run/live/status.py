@@ -9,7 +9,7 @@ from peergrid.peers.engines.live.requests import SiteCondition
 from peergrid.peers.engines.live.store import Ticket
 from peergrid.peers.records import State
 from peergrid.policies.timebase import SECOND
-from peergrid.scenarios.run.live.connection import Connection
+from .connection import Connection
 
 
 class SiteStatus(TypedDict):

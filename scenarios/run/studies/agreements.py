@@ -6,7 +6,7 @@ from itertools import product
 from peergrid.policies.selectors import SELECTORS
 from peergrid.policies.shares.division import SLAS
 from peergrid.scenarios.read.spec.schema import Scenario
-from peergrid.scenarios.run.studies.study import Changes, Figures, Study
+from .study import Changes, Figures, Study
 
 _HOSTS = {"1x1K": 1, "4x1K": 4}
 _CASES = list(product(_HOSTS, SLAS, SELECTORS))
@@ -28,10 +28,7 @@ def _variants(base: Scenario) -> Iterator[tuple[str, Changes]]:
 
 
 def _findings(figures: Figures) -> Sequence[Sequence[str]]:
-    return [
-        (*case, *(figures.value(", ".join(case), key).show(unit) for key, unit in _SHOWN.values()))
-        for case in _CASES
-    ]
+    return [(*case, *figures.cells(", ".join(case), _SHOWN.values())) for case in _CASES]
 
 
 STUDY = Study("gruber", _variants, ("trial", "sla", "selector", *_SHOWN), _findings, labels=3)

@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 
-from peergrid.policies.protocols.registry import PROTOCOLS
-from peergrid.scenarios.run.studies.study import Changes, Figures, Study
+from peergrid.policies.protocols.registry import WITH_PEERS
+from .study import Changes, Figures, Study
 
-POLICIES = [name for name, protocol in PROTOCOLS.items() if not protocol.pools_machines]
 _HUBS = {"pool": "pool", "central": "central", "hierarchical": "meta", "broker": "broker"}
 _CASES: dict[tuple[str, str], Changes] = {
-    **{("none", policy): {"fault": []} for policy in POLICIES},
+    **{("none", policy): {"fault": []} for policy in WITH_PEERS},
     **{
         (f"each site, every {mtbf}", policy): {"fault.outages.mtbf": mtbf}
         for mtbf in ("2d", "12h", "3h")
-        for policy in POLICIES
+        for policy in WITH_PEERS
     },
     **{
         (f"its hub, {name}", policy): {"fault": [{"site": hub, "at": "58h", **span}]}
@@ -24,10 +23,7 @@ _CASES: dict[tuple[str, str], Changes] = {
 
 def _findings(figures: Figures) -> Sequence[Sequence[str]]:
     shown = (("completed_share", "%"), ("mean_wait", ""), ("replans", ""), ("wasted_share", "%"))
-    return [
-        (*case, *(figures.value(": ".join(case), name).show(unit) for name, unit in shown))
-        for case in _CASES
-    ]
+    return [(*case, *figures.cells(": ".join(case), shown)) for case in _CASES]
 
 
 STUDY = Study(

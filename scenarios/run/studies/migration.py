@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from peergrid.scenarios.run.studies.study import Changes, Figures, Study
+from .study import Changes, Figures, Study
 
 WAIT, RESPONSE = "mean_wait", "mean_response"
 FOJM, FDVM, DMOH = "migrated_job_share", "migrated_data_share", "transfer_share"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from peergrid.scenarios.read.spec.schema import Scenario
-from peergrid.scenarios.run.studies.study import Changes, Figures, Study
+from .study import Changes, Figures, Study
 
 _FEW, _MANY, _ALL = (12, 100, 400), (12, 100, 1_000), (12, 100, 1_000, 10_000)
 _TOPOLOGIES = ("ring", "lattice", "regular", "scale-free", "complete")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from peergrid.scenarios.read.spec.presets import SCHEDULERS
-from peergrid.scenarios.run.studies.study import Changes, Figures, Study
+from .study import Changes, Figures, Study
 
 _GANG = {"sharing": "gang", "switch_cost": "1s", "skew": "1s"}
 _SCHEDULERS: dict[str, Changes] = {
@@ -27,10 +27,7 @@ _SHOWN = {
 
 
 def _findings(figures: Figures) -> Sequence[Sequence[str]]:
-    return [
-        (name, *(figures.value(name, figure).show(unit) for figure, unit in _SHOWN.values()))
-        for name in _SCHEDULERS
-    ]
+    return [(name, *figures.cells(name, _SHOWN.values())) for name in _SCHEDULERS]
 
 
 STUDY = Study(

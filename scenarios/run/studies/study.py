@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.results.intervals import Estimate
-from peergrid.scenarios.run.sweeps.comparison import Row
+from peergrid.scenarios.run.sweeps.comparison import SweepRow
 
 Changes = Mapping[str, object]
 
@@ -13,7 +13,7 @@ Changes = Mapping[str, object]
 class Figures:
     """A study's results, by variant name. Ratios are taken within each seed, then averaged."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
+    def __init__(self, rows: Sequence[SweepRow]) -> None:
         self._rows = {(row["variant"], row["seed"]): row for row in rows}
         self._seeds = list(dict.fromkeys(row["seed"] for row in rows))
 
@@ -26,6 +26,10 @@ class Figures:
 
     def value(self, variant: str, figure: str) -> Estimate:
         return Estimate.of(self._values(variant, figure))
+
+    def cells(self, variant: str, shown: Iterable[tuple[str, str]]) -> list[str]:
+        """For each figure with its unit."""
+        return [self.value(variant, figure).show(unit) for figure, unit in shown]
 
     def ratio(self, variant: str, base: str, figure: str) -> Estimate:
         pairs = zip(self._values(variant, figure), self._values(base, figure), strict=True)

@@ -11,9 +11,9 @@ from peergrid.policies.protocols.registry import BASELINE
 from peergrid.scenarios.read.spec.loading import as_document
 from peergrid.scenarios.results.folder import SWEEP_FILES, SWEEP_FORMAT, replacing
 from peergrid.scenarios.results.tables import defused
-from peergrid.scenarios.run.sweeps.sweep import SweepRun
+from .sweep import SweepRun
 
-Row = dict[str, Any]
+SweepRow = dict[str, Any]
 _POLICY = "grid.policy"
 _RUN_FIGURES = (
     "wall_seconds",
@@ -25,7 +25,7 @@ _RUN_FIGURES = (
 )
 
 
-def compare(runs: Sequence[SweepRun]) -> list[Row]:
+def compare(runs: Sequence[SweepRun]) -> list[SweepRow]:
     """The `common_` means cover the jobs that ran in every run of the same workload and seed."""
     ran_in_all: dict[tuple[int, str], pl.Series] = {}
     for run in runs:
@@ -34,7 +34,7 @@ def compare(runs: Sequence[SweepRun]) -> list[Row]:
             ran_in_all[key] = ran_in_all.get(key, ran) & ran
     rows = []
     for run in runs:
-        row: Row = {**run.variant.label, "seed": run.scenario.seed}
+        row: SweepRow = {**run.variant.label, "seed": run.scenario.seed}
         if run.trial:
             common = run.trial.jobs.filter(ran_in_all[run.scenario.seed, run.trial.workload])
             row |= _numbers(run.trial.summary) | {
@@ -48,7 +48,7 @@ def compare(runs: Sequence[SweepRun]) -> list[Row]:
 
 
 def write_sweep(
-    out: Path, runs: Sequence[SweepRun], rows: Sequence[Row], more: Row, report: bool
+    out: Path, runs: Sequence[SweepRun], rows: Sequence[SweepRow], more: SweepRow, report: bool
 ) -> None:
     table = pl.DataFrame(rows, infer_schema_length=None)
     table = table.select(pl.exclude("error"), pl.col("error").cast(pl.String))
@@ -67,7 +67,7 @@ def write_sweep(
             write_report(draft)
 
 
-def _numbers(summary: dict[str, Any]) -> Row:
+def _numbers(summary: dict[str, Any]) -> SweepRow:
     figures = {
         key: value
         for key, value in summary.items()
@@ -77,7 +77,7 @@ def _numbers(summary: dict[str, Any]) -> Row:
     return figures | {key: summary["run"][key] for key in _RUN_FIGURES}
 
 
-def _add_ratios_to_local(runs: Sequence[SweepRun], rows: Sequence[Row]) -> None:
+def _add_ratios_to_local(runs: Sequence[SweepRun], rows: Sequence[SweepRow]) -> None:
     """NAWT and NART, against the `local` run that is the same in all else."""
 
     def all_else(run: SweepRun) -> tuple[object, ...]:

@@ -12,10 +12,10 @@ from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.read.workloads.readers import read_log
 from peergrid.scenarios.results.folder import SWEEP_FILES, check_writable
 from peergrid.scenarios.run.running import Options, on_ray, prepare
-from peergrid.scenarios.run.sweeps.trial import Trial, TrialPaths, run_trial
-from peergrid.scenarios.run.sweeps.variants import Variant
 from peergrid.scenarios.setup.jobs import has_data
 from peergrid.scenarios.setup.setup import Setup
+from .trial import Trial, TrialPaths, run_trial
+from .variants import Variant
 
 
 @dataclass

@@ -6,19 +6,8 @@ import numpy as np
 import polars as pl
 
 from peergrid.scenarios.results.stored import StoredRun
-from peergrid.scenarios.show.report.figure import (
-    BLUE,
-    GREY,
-    ORANGE,
-    Figure,
-    axis,
-    busiest,
-    names_axis,
-    rounded,
-    text,
-    unit_for,
-)
 from peergrid.scenarios.units import show_time
+from .figure import BLUE, GREY, ORANGE, Figure, axis, busiest, names_axis, rounded, text, unit_for
 
 ROWS_SHOWN, BARS_SHOWN, POINTS = 100, 20, 120
 NOTICEABLE_SECONDS, NOTICEABLE_SHARE = 1, 0.01

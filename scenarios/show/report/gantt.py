@@ -5,17 +5,7 @@ import polars as pl
 
 from peergrid.scenarios.results.stored import StoredRun
 from peergrid.scenarios.show.cpu_ranges import lowest_free
-from peergrid.scenarios.show.report.figure import (
-    BLUE,
-    ORANGE,
-    RED,
-    Figure,
-    Trace,
-    axis,
-    rounded,
-    text,
-    unit_for,
-)
+from .figure import BLUE, ORANGE, RED, Figure, Trace, axis, rounded, text, unit_for
 
 SITES_SHOWN, STARTS_SHOWN, MOST_BOXES, NAME_LENGTH = 8, 1_000, 2_000, 40
 _KINDS = {"own job": BLUE, "guest": ORANGE, "lost or discarded": RED}

@@ -4,17 +4,7 @@ import networkx as nx
 import polars as pl
 
 from peergrid.scenarios.results.stored import StoredRun
-from peergrid.scenarios.show.report.figure import (
-    BLUE,
-    GREY,
-    Figure,
-    Trace,
-    axis,
-    busiest,
-    names_axis,
-    rounded,
-    text,
-)
+from .figure import BLUE, GREY, Figure, Trace, axis, busiest, names_axis, rounded, text
 
 CELLS_ACROSS, SITES_DRAWN, SITES_LABELLED, EDGES_DRAWN = 24, 300, 30, 3_000
 

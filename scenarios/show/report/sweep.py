@@ -10,16 +10,8 @@ from peergrid.scenarios.results.folder import SWEEP_FORMAT
 from peergrid.scenarios.results.intervals import Estimate
 from peergrid.scenarios.results.stored import read_marker, read_stored
 from peergrid.scenarios.results.tables import restored
-from peergrid.scenarios.show.report.figure import (
-    Figure,
-    Trace,
-    axis,
-    names_axis,
-    rounded,
-    text,
-    unit_for,
-)
 from peergrid.scenarios.units import show_time
+from .figure import Figure, Trace, axis, names_axis, rounded, text, unit_for
 
 Variants = dict[tuple[Any, ...], pl.DataFrame]
 LOG_ABOVE = 100  # the ratio of the largest mean to the least

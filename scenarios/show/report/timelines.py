@@ -8,17 +8,7 @@ import polars as pl
 
 from peergrid.scenarios.results.series import mean_between
 from peergrid.scenarios.results.stored import StoredRun
-from peergrid.scenarios.show.report.figure import (
-    COLOURS,
-    RED,
-    Figure,
-    Trace,
-    axis,
-    busiest,
-    rounded,
-    text,
-    unit_for,
-)
+from .figure import COLOURS, RED, Figure, Trace, axis, busiest, rounded, text, unit_for
 
 SPANS, SITES_SHOWN, FAULTS_MARKED = 400, 20, 150
 AGREEMENTS_SHOWN, ACCOUNTS_SHOWN = 40, 14

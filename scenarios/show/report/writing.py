@@ -14,7 +14,7 @@ from peergrid.scenarios.results.folder import REPORT_FILE, SWEEP_FILES
 from peergrid.scenarios.results.stored import StoredRun
 from peergrid.scenarios.results.summary import is_shared
 from peergrid.scenarios.setup.jobs import has_data
-from peergrid.scenarios.show.report import answer, gantt, sharing, sweep, timelines
+from . import answer, gantt, sharing, sweep, timelines
 
 FindBaseline = Callable[[StoredRun], pl.DataFrame]
 

@@ -27,7 +27,7 @@ from peergrid.scenarios.run.live.state import StateFolder
 LATENCY = SECOND // 100
 
 
-class PretendLauncher:
+class PretendExecutor:
     def __init__(self, grid):
         self.grid, self.runs = grid, {}
 
@@ -71,21 +71,21 @@ class Process:
         self.grid, self.peer = grid, peer
         self.path = grid.state.path / grid.layout.place_of(peer) / FILE
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.launcher = PretendLauncher(grid)
+        self.executor = PretendExecutor(grid)
         self.boot()
 
     def boot(self):
         """As after a kill: only what was synced is left."""
-        for key in self.launcher.runs:
-            self.launcher.steer(key, ending=Ending.LOST)
+        for key in self.executor.runs:
+            self.executor.steer(key, ending=Ending.LOST)
         self.store, grid = Store(self.path, self.peer), self.grid
         self.store.database.execute("PRAGMA synchronous = OFF")
-        self.host = LiveHost(grid.layout, self.peer, self.store, lambda: grid.now, self.launcher)
+        self.host = LiveHost(grid.layout, self.peer, self.store, lambda: grid.now, self.executor)
         self.host.links = self
         self.host.boot(grid.layout, has_died=True)
 
     def next_time(self):
-        return min([self.host.next_time, *(self.launcher.end(k)[0] for k in self.launcher.runs)])
+        return min([self.host.next_time, *(self.executor.end(k)[0] for k in self.executor.runs)])
 
     def send(self, receiver, batch):
         if self.grid.can_talk(self.peer, receiver):

@@ -69,6 +69,27 @@ def test_a_job_that_is_not_to_be_rerun_fails_instead(pretend, site, allowed, fat
     assert grid.result().jobs["attempts"].to_list() == [grid.ticket(job).attempts] == [starts]
 
 
+@pytest.mark.parametrize("site", [HOME, RUNNER])
+def test_a_job_that_is_running_or_was_cancelled_so_has_had_one_attempt(pretend, site):
+    grid = pretend(AWAY)
+    job = grid.submit(site, 100)
+    grid.run(1)
+    assert grid.result().jobs["attempts"].to_list() == [1]
+    grid.cancel(job)
+    grid.run(1)
+    assert grid.result().jobs["attempts"].to_list() == [grid.ticket(job).attempts] == [1]
+
+
+def test_fair_share_use_is_on_the_disk(pretend):
+    grid = pretend({"a": {"nodes": 1}}, {"scheduler.order": "fairshare"})
+    grid.submit(0, 100, user="ann")
+    grid.run(101)
+    grid.processes[0].boot()
+    jobs = [grid.submit(0, 5, user=user) for user in ("ann", "bob")]
+    grid.run(20)
+    assert grid.starts[1:] == jobs[::-1]
+
+
 def test_a_command_that_fails_is_not_run_again(pretend):
     grid = pretend(AWAY)
     job = grid.submit(HOME, 1, 3)

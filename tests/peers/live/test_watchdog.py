@@ -30,8 +30,8 @@ ESCAPE = "import os, time\nif not os.fork(): os.setsid(); print(1, flush=True); 
 class Bench:
     def __init__(self, folder):
         self.folder, self.tag = folder, f"{secrets.token_hex(8)}/0/"
-        self.launcher = Processes(folder, self.tag)
-        self.launcher.open()
+        self.executor = Processes(folder, self.tag)
+        self.executor.open()
 
     def start(self, *command, limit=HOUR, deadline=NEVER, inputs=(), outputs=()):
         self.invocation = Invocation(
@@ -40,13 +40,13 @@ class Bench:
         start = Start(
             0, Job(KEY[0], 0, 0, Request(1), limit), KEY[1], Allocation(1), limit, deadline
         )
-        self.launcher.start(start, self.invocation, LAYOUT, 0)
+        self.executor.start(start, self.invocation, LAYOUT, 0)
 
     def finish(self):
-        assert self.launcher.watchdog.poll(60)
-        ((_, exit_status),) = self.launcher.endings()
+        assert self.executor.watchdog.poll(60)
+        ((_, exit_status),) = self.executor.endings()
         assert not self.processes()
-        return exit_status, self.launcher.output(KEY, self.invocation, exit_status)
+        return exit_status, self.executor.output(KEY, self.invocation, exit_status)
 
     def processes(self):
         return tagged(f"{self.tag}{KEY[0]}.")
@@ -55,7 +55,7 @@ class Bench:
 @pytest.fixture
 def bench(tmp_path):
     yield (bench := Bench(tmp_path))
-    bench.launcher.close()
+    bench.executor.close()
 
 
 def test_arguments_reach_the_command_as_they_are(bench):
@@ -90,7 +90,7 @@ def test_a_job_does_not_inherit_blocked_or_ignored_signals(tmp_path, name):
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         signal.signal(signal.SIGHUP, handler)
-    with closing(bench.launcher):
+    with closing(bench.executor):
         bench.start("sh", "-c", f"kill -{name} $$")
         assert bench.finish()[0].exit_code == 128 + signal.Signals[f"SIG{name}"]
 
@@ -118,15 +118,15 @@ def test_a_child_that_leaves_the_process_group_ends_with_the_job(bench):
 def test_jobs_end_with_their_site(bench):
     bench.start("sleep", "600")
     eventually(bench.processes)
-    bench.launcher.watchdog.close()  # as its death would
-    assert eventually(lambda: bench.launcher.last_status(KEY)).ending is Ending.LOST
+    bench.executor.watchdog.close()  # as its death would
+    assert eventually(lambda: bench.executor.last_status(KEY)).ending is Ending.LOST
     assert not bench.processes()
 
 
 def test_a_sites_next_life_ends_what_a_killed_watchdog_left(bench):
     bench.start("sleep", "600")
     eventually(bench.processes)
-    bench.launcher._process.kill()
+    bench.executor._process.kill()
     with closing(Processes(bench.folder, bench.tag)) as next_one:
         next_one.open()
     assert not tagged(bench.tag)
@@ -135,9 +135,9 @@ def test_a_sites_next_life_ends_what_a_killed_watchdog_left(bench):
 def test_a_suspended_job_is_stopped_and_goes_on(bench):
     bench.start("sleep", "600")
     (process,) = eventually(bench.processes)
-    bench.launcher.steer(KEY, rate=0)
+    bench.executor.steer(KEY, rate=0)
     eventually(lambda: process.status() == psutil.STATUS_STOPPED)
-    bench.launcher.steer(KEY, rate=FULL_RATE)
+    bench.executor.steer(KEY, rate=FULL_RATE)
     eventually(lambda: process.status() == psutil.STATUS_SLEEPING)
 
 

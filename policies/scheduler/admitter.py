@@ -1,0 +1,92 @@
+"""The step that admits: whether a job can run at a site, and where it would stand in the queue."""
+
+from peergrid.policies import matching
+from peergrid.policies.job import Job
+from peergrid.policies.machine import Machine
+from . import calendar
+from .entry import Entry
+from .order import ORDERS, Order, aged_key, first_come
+from .planner import Planner
+from .prediction import Predictor
+from .rules import SCORED_ORDERS, Rules
+
+
+class Admitter:
+    def __init__(self, machine: Machine, rules: Rules, seed: int, order: Order | None) -> None:
+        self.machine, self._rules, self._seed = machine, rules, seed
+        self.slots = machine.slots  # that are up
+        self._agreement = agreement = machine.agreement
+        self._predictor = Predictor() if rules.predict else None
+        self._order = order or ORDERS.get(rules.order, first_come)
+        self._is_scored = rules.order in SCORED_ORDERS or bool(agreement and agreement.cpu)
+        is_first_come = self._order is first_come and not self._is_scored
+        self._ageing = None if is_first_come else rules.ageing
+        # Otherwise an instant's submissions are all queued first, since a later one may go ahead.
+        reorders = rules.rank or rules.tiling or rules.can_change_running_jobs
+        self.passes_at_once = is_first_come and not reorders
+        self._may_lapse = calendar.may_lapse(rules, agreement)
+        self._arrivals = 0
+
+    def fits(self, job: Job, now: int) -> bool:
+        width = self.machine.width(job)
+        return width is not None and width <= self.slots and not self._has_lapsed(job, now)
+
+    def never_fits(self, job: Job, now: int) -> bool:
+        """Not even with all nodes up."""
+        return self.machine.width(job) is None or self._has_lapsed(job, now)
+
+    def can_never_start(self, entry: Entry, now: int) -> bool:
+        """Even alone on the machine, for want of a long enough gap in its calendar."""
+        if not (self._rules.reservations or self._rules.owners or self._agreement):
+            return False
+        alone = Planner(now, self._rules, self.machine.slots, (0, now), [entry], self._agreement)
+        start, owners = now, self._rules.owners
+        while (start := alone.earliest(entry, start)[0]) <= alone.horizon:
+            # Owners who always come can take the beginning of every gap.
+            taken, start = self._owned(start) if owners and owners.chance == 1 else (0, start)
+            if entry.width + taken <= self.machine.slots:
+                return False
+        return True
+
+    def entry_for(self, job: Job, now: int) -> Entry | None:
+        """The job as it would stand here if it came next, or None if it can never run here."""
+        machine, rules = self.machine, self._rules
+        if (width := machine.width(job)) is None:
+            return None
+        duration = (
+            job.estimate if job.speed == machine.speed else machine.duration(job, job.estimate)
+        )
+        if self.passes_at_once:
+            key: float = 0
+        elif self._ageing is not None and now >= job.submit + self._ageing:
+            key = aged_key(job)
+        else:
+            guess = self._predictor.guess(job, duration) if self._predictor else duration
+            key = self._order(job, guess, self._seed)
+        entry = Entry(job, width, duration, (key, self._arrivals))
+        if machine.admission:
+            entry.queue = machine.admission.route(job, duration) or entry.queue
+        if job.terms or machine.admission:
+            own = entry.terms.priority + rules.user_priority.get(entry.terms.user, 0)
+            entry.priority = own + entry.queue.priority
+        if rules.rank:
+            entry.rank = matching.rank(rules.rank, job, machine.facts())
+        if agreement := self._agreement:
+            entry.claims = agreement.claims(job, width)
+            entry.accounts = agreement.cpu.charged(job.account) if agreement.cpu else ()
+        return entry
+
+    def offer(self, job: Job, now: int) -> Entry | None:
+        """As `entry_for`, but only if the job fits as things stand."""
+        entry = self.entry_for(job, now)
+        if entry is None or entry.width > self.slots:
+            return None
+        return None if self._may_lapse and self.can_never_start(entry, now) else entry
+
+    def _has_lapsed(self, job: Job, now: int) -> bool:
+        entry = self.entry_for(job, now) if self._may_lapse else None
+        return entry is not None and self.can_never_start(entry, now)
+
+    def _owned(self, now: int) -> tuple[int, int]:
+        nodes, until = calendar.reclaimed(self._rules.owners, self._seed, now)
+        return nodes * self.machine.slots_per_node, until
