@@ -29,7 +29,7 @@ class Submitted(Struct, frozen=True, gc=False):
     jobs: Sequence[Job]  # all of one instant, in file order
 
 
-class Timer(Struct, frozen=True):
+class Timer(Struct, frozen=True, cache_hash=True, gc=False):
     """It dies with the incarnation that set it."""
 
     action: Callable[[Any], None]

@@ -87,7 +87,9 @@ class Grid:
         return route
 
     def timeout(self, asker: int, *asked: int) -> int:
-        return self.settings.timeout(self.topology.longest_delay(asker, asked))
+        topology = self.topology
+        delays = [topology.delay(asker, one) for one in asked] if topology.graph is not None else ()
+        return self.settings.timeout(max(delays) if delays else topology.latency)
 
     def without(self, absent: Set[int]) -> "Grid":
         """Sites keep their numbers. The partners of one that has left become each other's."""

@@ -96,7 +96,8 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     _zero: ClassVar[int] = 0
 
     def row(self, time: int, peer: int) -> Row:
-        return time, self.kind, peer, *type(self)._cells(self)
+        kind = type(self)
+        return (time, kind.kind, peer) + kind._cells(self)  # noqa: RUF005  (faster than a star)
 
 
 class JobRecord(Record, frozen=True):

@@ -84,7 +84,8 @@ class Runtime:
 
     def act(self) -> None:
         out = self.out
-        self.clock.expect(out.awaited)
+        if out.awaited:
+            self.clock.expect(out.awaited)
         commands, out.commands, out.awaited = out.commands, [], 0
         for command in commands:
             self._actions[type(command)](command)

@@ -84,16 +84,13 @@ class Topology:
 
     def delay(self, source: int, target: int) -> int:
         """How long a message takes between two peers."""
-        if self.graph is None or source >= self.sites or target >= self.sites:
-            return self.latency
         if (delay := self._delays.get((source, target))) is None:
+            if self.graph is None or source >= self.sites or target >= self.sites:
+                return self.latency
             hops = pairwise(self._path(source, target))
             delay = sum(self.graph[a][b].get("latency", self.latency) for a, b in hops)
             self._delays[source, target] = delay
         return delay
-
-    def longest_delay(self, source: int, targets: Sequence[int]) -> int:
-        return self.latency if self.graph is None else max(self.delay(source, t) for t in targets)
 
     def route(self, source: int, target: int) -> Route:
         """The links that data crosses between two sites, in either direction."""

@@ -81,8 +81,9 @@ class Home:
         if (owned := self.owned.get(job.id)) is None:  # protocols are not told of a cancel
             return
         out, attempt = self.out, owned.attempt + 1
-        for bidder, response in bids:
-            out.save(r.BidReceived(job.id, attempt, bidder, response))
+        if bids:  # these are most of a history, so they share all but their last two cells
+            common = r.BidReceived(job.id, attempt, NOBODY, 0).row(out.now, out.peer)[:5]
+            out.rows += [common + bid for bid in bids]
         self._record(r.Awarded(job.id, attempt, site))
         if site == out.peer:
             self._runner.admit_own(owned.job)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from peergrid.peers.grid import Grid
 from peergrid.peers.handoff import RETRIES_PER_LEASE, Attempts, Grant, GrantRequest
 from peergrid.peers.outbox import Outbox
+from peergrid.policies.timebase import NEVER
 from .state import Held
 
 
@@ -40,23 +41,25 @@ class Leases:
         """Apply a grant, and yield the attempts whose deadline it moved."""
         lease = self.grid.settings.lease
         for held in self._named(home, grant, grant.current):
-            if held.granted and grant.sent + lease <= held.deadline:
-                continue
-            held.granted = True
-            held.deadline = grant.sent + lease
-            yield held
-        attempts = self.by_home.get(home)
-        if attempts and all(held.granted for held in attempts.values()):
+            if not held.granted or held.deadline < grant.sent + lease:
+                held.granted, held.deadline = True, grant.sent + lease
+                yield held
+        soonest = NEVER
+        for held in self.by_home.get(home, {}).values():
+            if not held.granted:
+                return
+            if held.deadline < soonest:
+                soonest = held.deadline
+        if soonest < NEVER:
             self._unanswered.pop(home, None)
-            halfway = min(held.deadline for held in attempts.values()) - lease // 2
-            self.out.wake(max(halfway, self.out.now), self._request, home)
+            self.out.wake(max(soonest - lease // 2, self.out.now), self._request, home)
 
     def voided(self, home: int, grant: Grant) -> list[Held]:
         return self._named(home, grant, grant.void)
 
     def _named(self, home: int, grant: Grant, named: Attempts) -> list[Held]:
         """The named attempts that the grant's request was really about."""
-        if grant.incarnation != self.incarnation:
+        if not named or grant.incarnation != self.incarnation:
             return []
         attempts = self.by_home.get(home, {})
         return [
@@ -67,7 +70,7 @@ class Leases:
 
     def _request(self, home: int) -> None:
         out = self.out
-        attempts = tuple((job, held.attempt) for job, held in self.by_home[home].items())
+        attempts = tuple([(job, held.attempt) for job, held in self.by_home[home].items()])
         unready: tuple[int, ...] = ()
         if self.grid.settings.coallocate:
             unready = tuple(job for job, held in self.by_home[home].items() if not held.has_input)
@@ -78,5 +81,7 @@ class Leases:
 
 def retry_after(grid: Grid, sender: int, receiver: int, tries: int) -> int:
     """Doubles with each try, up to a small part of the lease."""
-    first = grid.timeout(sender, receiver)
+    first = grid.settings.timeout(grid.topology.delay(sender, receiver))
+    if tries == 1:
+        return first
     return max(first, min(first << min(tries - 1, 30), grid.settings.lease // RETRIES_PER_LEASE))

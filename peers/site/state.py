@@ -145,7 +145,8 @@ class SiteState:
 
     def _apply_to_job(self, time: int, record: Any, job: Job | None) -> None:
         owned, kind, me = self.owned.get(record.job), type(record), self.out.peer
-        stage = _next(JOB_TRANSITIONS, owned.stage if owned else ABSENT, record)
+        stage, (legal, following) = owned.stage if owned else ABSENT, JOB_TRANSITIONS[kind]
+        assert stage in legal, f"{record} is not legal in the stage {stage.name}"
         if owned is None:
             assert job
             owned = self.owned[job.id] = OwnJob(job)
@@ -164,20 +165,21 @@ class SiteState:
         elif kind is r.Replaced:
             if owned.awards.pop(record.attempt).runner == me:
                 del self.held[record.job]
-            stage, owned.runner = owned.stage if owned.awards else stage, NOBODY
+            following, owned.runner = None if owned.awards else following, NOBODY
             owned.losses += record.cause in LOSSES
             owned.refusals += record.cause is Cause.REFUSED
             owned.recalls += record.cause is Cause.RECALLED
         elif kind is r.CancelRequested:
             owned.is_cancelled = True
-        owned.stage = stage
+        owned.stage = following or stage
 
     def _apply_to_attempt(self, time: int, record: Any, job: Job | None) -> None:
         held, kind = self.held.get(record.job), type(record)
         stage = held.stage if held and held.attempt == record.attempt else ABSENT
         if kind is r.Ended and stage is not RUNNING:
             return  # the peer had given it up before the backend could stop it
-        stage = _next(ATTEMPT_TRANSITIONS, stage, record)
+        legal, following = ATTEMPT_TRANSITIONS[kind]
+        assert stage in legal, f"{record} is not legal in the stage {stage.name}"
         if held is None:
             assert job
             held = self.held[job.id] = Held(job, record.attempt)
@@ -198,10 +200,4 @@ class SiteState:
         else:
             assert kind in (r.DiskTaken, r.DiskFreed), f"{record} came before the last one left"
             held.has_disk = kind is r.DiskTaken
-        held.stage = stage
-
-
-def _next(transitions: Transitions, stage: Stage, record: r.Record) -> Stage:
-    legal, following = transitions[type(record)]
-    assert stage in legal, f"{record} is not legal in the stage {stage.name}"
-    return following or stage
+        held.stage = following or stage

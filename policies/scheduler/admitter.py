@@ -1,6 +1,7 @@
 """The step that admits: whether a job can run at a site, and where it would stand in the queue."""
 
 from peergrid.policies import matching
+from peergrid.policies.admission import Admission
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from . import calendar
@@ -64,16 +65,14 @@ class Admitter:
             guess = self._predictor.guess(job, duration) if self._predictor else duration
             key = self._order(job, guess, self._seed)
         entry = Entry(job, width, duration, (key, self._arrivals))
-        if machine.admission:
-            entry.queue = machine.admission.route(job, duration) or entry.queue
-        if job.terms or machine.admission:
+        if job.terms or machine.admission or rules.rank:
+            entry.queue = (machine.admission or Admission()).route(job, duration) or entry.queue
             own = entry.terms.priority + rules.user_priority.get(entry.terms.user, 0)
             entry.priority = own + entry.queue.priority
-        if rules.rank:
-            entry.rank = matching.rank(rules.rank, job, machine.facts())
-        if agreement := self._agreement:
-            entry.claims = agreement.claims(job, width)
-            entry.accounts = agreement.cpu.charged(job.account) if agreement.cpu else ()
+            entry.rank = matching.rank(rules.rank, job, machine.facts()) if rules.rank else 0.0
+            if agreement := self._agreement:
+                entry.claims = agreement.claims(job, width)
+                entry.accounts = agreement.cpu.charged(job.account) if agreement.cpu else ()
         return entry
 
     def offer(self, job: Job, now: int) -> Entry | None:
