@@ -53,9 +53,8 @@ class SimulatedTransport:
             return
         envelopes = self.outgoing.setdefault(self._host_of[receiver], [])
         envelopes.append((arrival, sender, number, receiver, message))
-        self.events.stop_at(
-            arrival + self._topology.least_latency
-        )  # an answer could be here by then
+        # An answer could be here by then.
+        self.events.stop_at(arrival + self._topology.least_latency)
 
     def _faults_at(self, now: int) -> list[Fault]:
         while self._coming and self._coming[-1].start <= now:

@@ -19,9 +19,8 @@ def paces(
     plan: Planner, running: Sequence[Entry], rules: Rules, machine: Machine, slots: int
 ) -> Iterator[tuple[Entry, int, int]]:
     """Each job with its slots and its rate. The oldest jobs grow first."""
-    load = sum(plan.used) / (
-        slots or machine.slots or 1
-    )  # a draining site offers none, and runs on
+    # A draining site offers no slots, and its jobs run on.
+    load = sum(plan.used) / (slots or machine.slots or 1)
     rows = max(sum(used > 0 for used in plan.used), ceil(load))
     spare = min(
         plan.available - sum(plan.used), plan.lanes[plan.used.index(max(plan.used))].free[0]

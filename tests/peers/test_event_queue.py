@@ -8,7 +8,7 @@ DELAYS = st.sampled_from([0, 1, PAGE - 1, PAGE, PAGE + 1, 7 * PAGE])
 
 
 @given(st.lists(st.tuples(DELAYS, DELAYS, st.booleans()), max_size=30))
-def test_events_run_in_order_across_pages(events):
+def test_events_run_in_order_across_pages(drawn):
     """Each event that is not cancelled sets one more."""
     events, ran, expected = EventQueue(), [], []
 
@@ -16,7 +16,7 @@ def test_events_run_in_order_across_pages(events):
         ran.append(now)
         events.add(now + delay, TIMER, sender, 1, lambda now, *_: ran.append(now), None)
 
-    for sender, (time, delay, is_cancelled) in enumerate(events):
+    for sender, (time, delay, is_cancelled) in enumerate(drawn):
         item = events.add(time, TIMER, sender, 0, first, delay)
         assert events.next_time <= time  # looking ahead must not hide what is added later
         if is_cancelled:

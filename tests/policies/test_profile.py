@@ -2,6 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from peergrid.policies.profile import Profile
+from peergrid.policies.timebase import NEVER
 
 SLOTS = 6
 jobs = st.tuples(st.integers(1, SLOTS), st.integers(1, 8), st.integers(0, 10))
@@ -9,7 +10,7 @@ jobs = st.tuples(st.integers(1, SLOTS), st.integers(1, 8), st.integers(0, 10))
 
 @given(st.lists(jobs, max_size=20))
 def test_placing_matches_a_search_of_every_instant(requests):
-    profile, free = Profile.of_running(0, SLOTS, []), [SLOTS] * 200
+    profile, free = Profile([0, NEVER], [SLOTS]), [SLOTS] * 200
     for width, duration, not_before in requests:
         start = next(t for t in range(not_before, 200) if min(free[t : t + duration]) >= width)
         assert profile.place(width, duration, not_before) == start
@@ -19,7 +20,7 @@ def test_placing_matches_a_search_of_every_instant(requests):
 
 @given(st.lists(jobs, min_size=1, max_size=12), st.data())
 def test_moving_a_reservation_is_like_giving_it_back_and_asking_again(requests, data):
-    profile = Profile.of_running(0, SLOTS, [])
+    profile = Profile([0, NEVER], [SLOTS])
     placed = [(w, d, profile.place(w, d, not_before)) for w, d, not_before in requests]
     width, duration, start = data.draw(st.sampled_from(placed))
     moved = profile.earliest(width, duration, 0, held_from=start)
@@ -28,8 +29,7 @@ def test_moving_a_reservation_is_like_giving_it_back_and_asking_again(requests, 
 
 
 def test_giving_everything_back_leaves_one_step():
-    profile = Profile.of_running(0, 1, [(5, 2), (5, 1), (9, 2)])
-    assert profile.free == [1, 4, 6]
+    profile = Profile([0, 5, 9, NEVER], [1, 4, 6])
     profile.add(0, 5, 3)
     profile.add(0, 9, 2)
     assert profile.free == [6]
