@@ -37,6 +37,9 @@ class Entry(Struct, eq=False, gc=False):
     rate: int = 0
     since: int = 0
     served: int = 0
+    is_disturbed: bool = (
+        False  # its rate has changed, and the backend rounds its limit up each time
+    )
 
     @property
     def allocation(self) -> Allocation:
@@ -59,3 +62,4 @@ class Entry(Struct, eq=False, gc=False):
 
     def pace(self, now: int, slots: int, rate: int) -> None:
         self.served, self.since, self.slots, self.rate = self.served_at(now), now, slots, rate
+        self.is_disturbed |= rate != FULL_RATE

@@ -208,7 +208,7 @@ class Scheduler(Admitter):
     def _expire(self, now: int) -> None:
         """Jobs that have run undisturbed to their time limit cannot be running any longer."""
         for entry in [e for e in self._running if e.end is not None and e.end <= now]:
-            if entry.since + entry.duration == entry.end and entry.rate == FULL_RATE:
+            if entry.since + entry.duration == entry.end and not entry.is_disturbed:
                 self._running.remove(entry)
                 del self._entries[entry]
                 entry.lane = None

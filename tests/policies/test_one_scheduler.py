@@ -6,7 +6,7 @@ import pytest
 
 from peergrid.peers.grid import SiteSpec
 from peergrid.scenarios.read.spec.loading import revise
-from peergrid.scenarios.run.chaos.trial import chaos_scenario
+from peergrid.scenarios.run.chaos.trial import chaos_scenario, judge
 from tests.helpers import column, history_on
 
 BACKFILLS = ["none", "easy", "conservative"]
@@ -53,3 +53,8 @@ def test_a_reservation_gives_way_to_a_job_of_higher_priority(run):
     rules = {"order": "priority", "backfill": "conservative"}
     result = run({"a": {"nodes": 1, "jobs": jobs, "scheduler": rules}})
     assert column(result, "start") == [0, 20, 30, 10]
+
+
+def test_a_job_that_grew_and_shrank_in_one_instant_keeps_its_nodes_until_it_ends():
+    """Its limit is rounded up at each change of rate, so it ends just after the planned time."""
+    assert not judge(chaos_scenario(2460)).problems
