@@ -13,7 +13,7 @@ from peergrid.scenarios.read.spec.fields import MAX_JOBS, MAX_SITES
 from peergrid.scenarios.read.spec.schema import Scenario, SiteTable
 from peergrid.scenarios.read.spec.workload import Bag, LogFile, Lublin, Model, Source
 from peergrid.scenarios.read.workloads.bag import draw_bag
-from peergrid.scenarios.read.workloads.log import MOMENTS, Log, peak_cpus
+from peergrid.scenarios.read.workloads.log import MOMENTS, Log, Reading, peak_cpus
 from peergrid.scenarios.read.workloads.lublin import draw_lublin, expected_jobs
 from peergrid.scenarios.read.workloads.members import with_drawn_vos, with_mapped_vos
 from peergrid.scenarios.read.workloads.readers import Reader
@@ -45,7 +45,7 @@ def expand_sites(scenario: Scenario, intake: Intake, read: Reader) -> list[Expan
     for table in scenario.site:
         for name in _copies(table):
             if isinstance(table.workload, LogFile):
-                log = read(table.workload.file, table.workload.split or scenario.workload.split)
+                log = read(table.workload.file, _reading(table.workload, scenario))
                 sites += _from_log(name, table, log, intake)
             else:
                 sites.append(ExpandedSite(name, table, table.nodes or 0, source=table.workload))
@@ -63,6 +63,12 @@ def expand_sites(scenario: Scenario, intake: Intake, read: Reader) -> list[Expan
         site.jobs = _jobs_of(site, scenario, intake)
     intake.notices = list(dict.fromkeys(intake.notices))
     return sites
+
+
+def _reading(own: LogFile, scenario: Scenario) -> Reading:
+    common = scenario.workload
+    columns = tuple(((common.columns or {}) | (own.columns or {})).items())
+    return Reading(own.split or common.split, own.timezone or common.timezone, columns)
 
 
 def _check_size(scenario: Scenario, count: int, what: str, limit: int) -> None:

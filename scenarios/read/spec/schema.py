@@ -17,7 +17,7 @@ from .fault import FaultSpec
 from .fields import Count, Duration, Fraction, Name, Period, Positive, Several, Table, one_of
 from .own import built_in_or_own
 from .scheduler import SchedulerOverrides, SchedulerTable
-from .workload import LogFile, Workload
+from .workload import LogFile, ReadingKeys, Workload
 
 FORMAT = 1
 KINDS = ("complete", "ring", "star", "tree", "lattice", "regular", "small-world", "scale-free")
@@ -76,7 +76,7 @@ class NetworkTable(Table):
     lan_bandwidth: fields.Rate = 1e8
 
 
-class WorkloadTable(Table):
+class WorkloadTable(ReadingKeys):
     data_per_cpu_second: fields.Size = 0
     output_ratio: Annotated[float, Field(ge=0, le=1e6)] = 1.0
     scale: Annotated[Positive, Field(le=1000)] = 1.0
@@ -84,7 +84,6 @@ class WorkloadTable(Table):
     until: Duration | None = None
     daily_cycle: bool = True
     serial: Fraction = 0.05
-    split: str | None = None
 
     @model_validator(mode="after")
     def _span_is_not_empty(self) -> Self:

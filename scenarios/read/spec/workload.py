@@ -51,9 +51,17 @@ class Source(Table):
     max_cpus: Several | None = None
 
 
-class LogFile(Source):
-    file: fields.File
+class ReadingKeys(Table):
+    """For every log under `[workload]`, or for one site's own."""
+
     split: str | None = None
+    timezone: str | None = None
+    columns: dict[str, str] | None = None
+    overruns: Annotated[str, one_of(["stop", "run"])] | None = None
+
+
+class LogFile(Source, ReadingKeys):
+    file: fields.File
     vos: dict[Name, _GroupNames] | None = None
 
 

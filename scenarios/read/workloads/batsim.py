@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.read.files import read_text
-from .log import SCHEMA, Log
+from .log import SCHEMA, Log, Reading
 
 _DELAY_TYPES = ("delay", "DelayProfile")
 _COLUMNS = ("id", "submit", "runtime", "estimate", "cpus", "user")
@@ -37,8 +37,8 @@ class _BatsimFile(Struct):
     nb_res: Annotated[int, Meta(ge=0, le=10**9)] | None = None
 
 
-def read_batsim(path: Path, split: str | None) -> Log:
-    if split:
+def read_batsim(path: Path, reading: Reading) -> Log:
+    if reading.split:
         raise InputError(f"{path}: split: a Batsim workload has no column to split by")
     try:
         workload = msgspec.convert(json.loads(read_text(path)), _BatsimFile, strict=False)

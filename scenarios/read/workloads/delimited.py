@@ -9,7 +9,7 @@ from pathlib import Path
 
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.files import read_text
-from .log import Log
+from .log import Log, Reading
 from .sheet import Sheet, heading_key
 from .table import REQUIRED, job_table_log, require_columns
 
@@ -18,7 +18,7 @@ HEADER_WITHIN = 50  # rows
 _TOTAL = re.compile(r"(?i)(grand |sub)?totals?:?")
 
 
-def read_delimited(path: Path, split: str | None) -> Log:
+def read_delimited(path: Path, reading: Reading) -> Log:
     text = read_text(path)
     text = text if text.strip() else ",".join(REQUIRED)
     try:
@@ -34,7 +34,7 @@ def read_delimited(path: Path, split: str | None) -> Log:
                 rows.append(row + [""] * (len(header) - len(row)))
     except csv.Error as error:
         raise InputError(f"{path}: not a readable table ({error}): check its quotes") from None
-    log = job_table_log(Sheet.of_rows(path, header, rows, lines), split, delimiter)
+    log = job_table_log(Sheet.of_rows(path, header, rows, lines), reading, delimiter)
     log.skipped["total_row"] = totals
     return log
 

@@ -21,22 +21,42 @@ SCHEMA = pl.Schema(
         **dict.fromkeys(["queue", "after", "requirements", "rank"], pl.String()),
         **dict.fromkeys(["deadline", "budget"], pl.Float64()),
         "preemptible": pl.Boolean(),
+        **dict.fromkeys(["gpus", "nodes", "eligible"], pl.Float64()),
+        **dict.fromkeys(["gpu_type", "partition", "features"], pl.String()),
+        "exclusive": pl.Boolean(),
     }
 )
-MOMENTS = ("submit", "not_before", "deadline")  # on the scenario's clock
+MOMENTS = ("submit", "eligible", "not_before", "deadline")  # on the scenario's clock
 _LIMITS = {
     **dict.fromkeys([*MOMENTS, "runtime", "estimate"], MAX_SECONDS),
     **dict.fromkeys(["memory", "disk", "input", "output"], MAX_BYTES),
-    **dict.fromkeys(["cpus", "min_cpus", "max_cpus"], 1e9),
+    **dict.fromkeys(["cpus", "min_cpus", "max_cpus", "gpus", "nodes"], 1e9),
 }
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the scenario says of how a file is to be read."""
+
+    split: str | None = None
+    timezone: str | None = None
+    columns: tuple[tuple[str, str], ...] = ()  # each of our names, with the file's heading
 
 
 @dataclass
 class Log:
+    """Its jobs have some columns of SCHEMA, and these if the file tells them.
+
+    `wait`: from submit to start. `node_list`: the names of the nodes that it ran on.
+    `may_overrun`: the file says that its time limit did not stop it.
+    `component_of`: the id of a heterogeneous job. `part`: its site, if the log is split.
+    """
+
     path: Path
-    jobs: pl.DataFrame  # some of SCHEMA; `wait` if it is recorded; `part` if it is to be split
+    jobs: pl.DataFrame
     cpus: int | None = None  # of the machine, if the file says
     dated: bool = False  # submit times are seconds since 1970
+    begins: float | None = None  # of the jobs from before then, it has only those that lasted
     allocate: str = "nodes"  # as its batch system does
     part_names: dict[str, str] = field(default_factory=dict)
     part_cpus: dict[str, int] = field(default_factory=dict)

@@ -10,7 +10,7 @@ import polars as pl
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.files import numbered_lines
 from . import cells
-from .log import Log
+from .log import Log, Reading
 from .sheet import Sheet
 
 RECORD = re.compile(r"\s*\ufeff?\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;(\w);([^;]*);(.*)")
@@ -23,8 +23,8 @@ _KEYS = ("id", *_LABELS.values(), *_WIDTHS, *_CHUNKS, *_TIMES, "exec_host")
 _LIMIT, _MEMORY = "resource_list.walltime", "resource_list.mem"
 
 
-def read_pbs(path: Path, split: str | None) -> Log:
-    split = split and split.lower()
+def read_pbs(path: Path, reading: Reading) -> Log:
+    split = reading.split and reading.split.lower()
     header = list(dict.fromkeys([*_KEYS, _LIMIT, _MEMORY, *filter(None, [split])]))
     rows: list[list[str]] = []
     lines, skipped = [], Counter[str]()

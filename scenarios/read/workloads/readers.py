@@ -11,18 +11,19 @@ from peergrid.scenarios.read.files import check_lines, numbered_lines
 from . import pbs, sacct
 from .batsim import read_batsim
 from .delimited import HEADER_WITHIN, read_delimited
-from .log import Log, clean
+from .log import Log, Reading, clean
 from .parquet import read_parquet
 from .swf import read_swf
 
-Reader = Callable[[Path, str | None], Log]
+Reader = Callable[[Path, Reading], Log]
 _NOT_BY_LINE = {".json": read_batsim, ".parquet": read_parquet, ".pq": read_parquet}
 _SWF_LINE = re.compile(r"\s*;\s*(Version|Computer|MaxProcs)\s*:|\s*(-?[\d.]+\s+){17}-?[\d.]+\s*$")
 
 
-def read_log(path: Path, split: str | None = None) -> Log:
+def read_log(path: Path, reading: Reading | None = None) -> Log:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    return clean((_NOT_BY_LINE.get(suffix) or _reader_of_lines(path, suffix))(path, split))
+    read = _NOT_BY_LINE.get(suffix) or _reader_of_lines(path, suffix)
+    return clean(read(path, reading or Reading()))
 
 
 def _reader_of_lines(path: Path, suffix: str) -> Reader:

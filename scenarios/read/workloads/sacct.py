@@ -13,7 +13,7 @@ from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.read.files import numbered_lines
 from . import cells
 from .delimited import DELIMITERS
-from .log import Log
+from .log import Log, Reading
 from .sacct_rows import Splitter
 from .sheet import Sheet
 
@@ -61,8 +61,8 @@ def layout_of(head: Sequence[str]) -> Columns | None:
     return None
 
 
-def read_sacct(path: Path, split: str | None, layout: Columns) -> Log:
-    header, split = layout.header, split and _key(split)
+def read_sacct(path: Path, reading: Reading, layout: Columns) -> Log:
+    header, split = layout.header, reading.split and _key(reading.split)
     _check_columns(path, layout, split)
     splitter, skipped, repaired = Splitter(path, header), Counter[str](), Counter[str]()
     used = {name: header.index(name) for name in (*_USED, split) if name and name in header}

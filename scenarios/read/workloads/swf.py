@@ -12,15 +12,15 @@ import polars as pl
 
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.read.files import read_lines
-from .log import Log
+from .log import Log, Reading
 
 _FIELDS = 18
 _USED = (1, 2, 3, 4, 5, 8, 9, 10, 12, 13, 15)
 _SPLITS = {"user": 12, "group": 13, "executable": 14, "queue": 15, "partition": 16}
 
 
-def read_swf(path: Path, split: str | None) -> Log:
-    if split:
+def read_swf(path: Path, reading: Reading) -> Log:
+    if split := reading.split:
         by_number = {str(number): name for name, number in _SPLITS.items()}
         split = by_number.get(split, split.lower())
         if split not in _SPLITS:

@@ -10,7 +10,7 @@ from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.read.spec.fields import expression
 from . import cells
 from .chains import with_parents, with_recurrences
-from .log import MOMENTS, Log
+from .log import MOMENTS, Log, Reading
 from .sheet import Sheet, heading_key
 
 REQUIRED = ("submit", "runtime", "cpus")
@@ -40,7 +40,7 @@ def require_columns(path: Path, header: Sequence[str]) -> None:
         )
 
 
-def job_table_log(sheet: Sheet, split: str | None, delimiter: str = ",") -> Log:
+def job_table_log(sheet: Sheet, reading: Reading, delimiter: str = ",") -> Log:
     path, rows = sheet.path, len(sheet.places)
     dated = any(map(cells.is_date, sheet.text("submit").drop_nulls().head(1000)))
     columns = {"estimate": pl.repeat(None, rows, dtype=pl.Float64, eager=True)}
@@ -55,7 +55,7 @@ def job_table_log(sheet: Sheet, split: str | None, delimiter: str = ",") -> Log:
             columns[name] = sheet.text(name)
     row_numbers = pl.int_range(1, rows + 1, eager=True).cast(pl.String)
     columns["id"] = columns["id"].fill_null(row_numbers) if "id" in columns else row_numbers
-    if split := split and heading_key(split):
+    if split := reading.split and heading_key(reading.split):
         columns["part"] = sheet.parts(split)
     jobs = pl.DataFrame(columns)
     if "after" in columns:

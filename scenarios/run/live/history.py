@@ -91,7 +91,7 @@ class LiveHistory:
         self.result.save(folder, report=True)
         return folder / REPORT_FILE
 
-    def _read(self, path: Path, split: str | None) -> log.Log:
+    def _read(self, path: Path, reading: log.Reading) -> log.Log:
         """Unlike a file's, it keeps the jobs that never ran."""
         return log.Log(path, self._logs[path])
 
