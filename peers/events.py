@@ -18,11 +18,16 @@ class Saved(Struct):
     use: PastUse | None = None  # which outlasts the records of the jobs that it came from
 
 
+class NodesChanged(Struct, frozen=True):
+    slots: int  # that are up
+    down: tuple[int, ...] = ()  # of named nodes
+
+
 class Boot(Struct, frozen=True):
     """The first event of each incarnation."""
 
     saved: Saved
-    slots: int | None = None  # that are up, if not all
+    nodes: NodesChanged | None = None  # unless all are up
 
 
 class Submitted(Struct, frozen=True, gc=False):

@@ -17,6 +17,7 @@ class Fault(Struct, frozen=True):
     duplicates: float = 0.0
     delay: int = 0
     nodes: int = 0
+    named: tuple[int, ...] = ()  # which ones, where nodes are named
     hang: bool = False
 
 

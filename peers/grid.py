@@ -11,6 +11,7 @@ from peergrid.policies.protocols.interface import Protocol, Service, ServiceSpec
 from peergrid.policies.protocols.registry import protocol_named
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.resources import Attributes
+from peergrid.policies.scheduler.fast.node_scheduler import FastNodeScheduler
 from peergrid.policies.scheduler.fast.scheduler import FastScheduler
 from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.scheduler.scheduler import Scheduler
@@ -28,10 +29,12 @@ class SiteSpec:
 
     @property
     def takes_fast_path(self) -> bool:
-        admission = self.machine.admission
-        return self.rules.are_basic and not (
-            admission and (admission.queues or admission.agreement)
-        )
+        admission, cluster, rules = self.machine.admission, self.machine.named_nodes, self.rules
+        if cluster and (
+            cluster.has_tiers or rules.has_heterogeneous_jobs or rules.backfill == "conservative"
+        ):
+            return False
+        return rules.are_basic and not (admission and (admission.queues or admission.agreement))
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,8 @@ class Grid:
 
     def scheduler_for(self, site: int) -> Scheduler:
         spec = self.sites[site]
-        kind = FastScheduler if spec.takes_fast_path else Scheduler
+        fast = FastNodeScheduler if spec.machine.named_nodes else FastScheduler
+        kind = fast if spec.takes_fast_path else Scheduler
         own = self.own("order", spec.rules.order)
         order = own.order_key if own else None
         return kind(spec.machine, spec.rules, digest(self.seed, spec.name), order)

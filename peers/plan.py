@@ -4,9 +4,10 @@ from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
+from typing import Any
 
 from peergrid.policies.job import Job, Terms
-from peergrid.policies.resources import Attributes, Request
+from peergrid.policies.resources import Request
 from .faults import MESSAGE_FAULTS, Fault
 from .grid import Grid
 
@@ -18,7 +19,8 @@ class Submissions:
     """One site's jobs in order of submission, packed so that a job exists only once it is due."""
 
     columns: Mapping[str, "array[int]"]  # COLUMNS and the two below; one that is all 0 is left out
-    requirements: Sequence[Attributes] = ((),)  # what the `requires` column indexes
+    # The further fields of a request, as far as jobs state them. The `kind` column indexes each.
+    kinds: Sequence[Sequence[Any]] = ()
     terms: Sequence[Terms | None] = (None,)  # what the `terms` column indexes
 
     def __len__(self) -> int:
@@ -26,9 +28,11 @@ class Submissions:
 
     def jobs(self, home: int, speed: float) -> Iterator[Job]:
         ids, submit, cpus, estimate, memory, disk, *files, user, kinds, terms = (
-            self.columns.get(name, repeat(0)) for name in (*COLUMNS, "requires", "terms")
+            self.columns.get(name, repeat(0)) for name in (*COLUMNS, "kind", "terms")
         )
-        requests = map(Request, cpus, memory, disk, map(self.requirements.__getitem__, kinds))
+        requests = map(
+            Request, cpus, memory, disk, *(map(of.__getitem__, kinds) for of in self.kinds)
+        )
         fields = (ids, repeat(home), submit, requests, estimate, repeat(speed), *files, user)
         return map(Job, *fields, map(self.terms.__getitem__, terms))
 

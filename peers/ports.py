@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
+from peergrid.policies.resources import Shares
 from peergrid.policies.scheduler.use import PastUse
 from peergrid.policies.timebase import NEVER
 from . import records as r
@@ -71,6 +72,7 @@ class Backend(Protocol):
 class OpenRun(Struct):
     started: int
     slots: int
+    shares: Shares = ()
     deadline: int = NEVER
     dropped: int = NEVER  # when the peer gave its nodes to others
     paces: list[tuple[int, r.Paced]] = []
@@ -87,6 +89,8 @@ def open_runs(rows: Iterable[r.Row]) -> dict[tuple[int, int], OpenRun]:
             continue
         elif isinstance(record, r.Ended):
             del runs[key]
+        elif isinstance(record, r.Taken):
+            runs[key].shares = r.with_taken(runs[key].shares, record)
         elif isinstance(record, r.DeadlineSet):
             runs[key].deadline = record.deadline
         elif isinstance(record, r.Dropped):

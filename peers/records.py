@@ -5,7 +5,7 @@ the row's `kind`, a field marked `Other` goes in the column `other`, and any fur
 `value`. Tags and the numbers of the enums are stored in users' files: add some, and change none.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
 from itertools import starmap
 from operator import attrgetter
@@ -13,6 +13,8 @@ from struct import Struct as Packing
 from typing import Annotated, ClassVar
 
 from msgspec import Struct, convert, structs
+
+from peergrid.policies.resources import Shares
 
 FIELDS = ("time", "kind", "peer", "job", "attempt", "other", "value")
 Row = tuple[int, int, int, int, int, int, int]
@@ -173,6 +175,44 @@ class Started(AttemptRecord, frozen=True, tag=12):
     blocked: int  # how long it waited for its input alone
 
 
+class Taken(AttemptRecord, frozen=True):
+    """Where nodes are named, these follow a start, and say what the attempt has of each."""
+
+    node: Other
+    amount: int
+
+
+class CpusTaken(Taken, frozen=True, tag=23):
+    pass
+
+
+class GpusTaken(Taken, frozen=True, tag=24):
+    pass
+
+
+class MemoryTaken(Taken, frozen=True, tag=25):
+    pass
+
+
+TAKEN = (CpusTaken, GpusTaken, MemoryTaken)  # in the order of a share's amounts
+
+
+def taken_records(job: int, attempt: int, shares: Shares) -> Iterator[Taken]:
+    for node, *amounts in shares:
+        for record, amount in zip(TAKEN, amounts, strict=True):
+            if amount:
+                yield record(job, attempt, node, amount)
+
+
+def with_taken(shares: Shares, record: Taken) -> Shares:
+    """The reverse, a record at a time. Each node's CPUs come first."""
+    if type(record) is CpusTaken:
+        return (*shares, (record.node, record.amount, 0, 0))
+    node, cpus, gpus, memory = shares[-1]
+    gpus, memory = (record.amount, memory) if type(record) is GpusTaken else (gpus, record.amount)
+    return (*shares[:-1], (node, cpus, gpus, memory))
+
+
 class Shipped(AttemptRecord, frozen=True, tag=13):
     took: int  # until its output was home
 
@@ -234,7 +274,15 @@ class Resumed(Record, frozen=True, tag=33):
 
 
 class Resized(Record, frozen=True, tag=34):
-    slots: int  # that are up. It is also the event by which the peer hears of it.
+    slots: int  # that are up
+
+
+class NodeDown(Record, frozen=True, tag=35):
+    node: Other
+
+
+class NodeUp(Record, frozen=True, tag=36):
+    node: Other
 
 
 class Listed(Record, frozen=True, tag=40):

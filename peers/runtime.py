@@ -9,7 +9,7 @@ from typing import Any
 
 from peergrid.peers.site.site import Site
 from .event_queue import TIMER, Item
-from .events import Boot, Timer
+from .events import Boot, NodesChanged, Timer
 from .grid import Grid
 from .outbox import Extend, Outbox, Signal, Start, Stop
 from .peer import Peer
@@ -35,7 +35,12 @@ class Runtime:
         }
 
     def new_peer(
-        self, now: int, grid: Grid, incarnation: int, slots: int | None, has_died: bool = False
+        self,
+        now: int,
+        grid: Grid,
+        incarnation: int,
+        nodes: NodesChanged | None,
+        has_died: bool = False,
     ) -> Boot:
         """Replace the peer by one that knows only its journal, and return its first event."""
         self.drop_peer()
@@ -44,7 +49,7 @@ class Runtime:
         self.peer = (Site if self.id < len(grid.sites) else ServicePeer)(
             grid, self.out, incarnation
         )
-        return Boot(self.journal.read(), slots)
+        return Boot(self.journal.read(), nodes)
 
     def drop_peer(self) -> None:
         """Its timers and its outbox go with it. Its running jobs do not."""

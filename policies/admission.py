@@ -16,9 +16,8 @@ class Queue(Struct, frozen=True, array_like=True):
     preemptible: bool = True
 
     def takes(self, job: Job, duration: int) -> bool:
-        return job.request.cpus <= (self.max_cpus or job.request.cpus) and duration <= (
-            self.max_time or duration
-        )
+        is_short_enough = not self.max_time or job.asked_of(duration) <= self.max_time
+        return is_short_enough and job.request.cpus <= (self.max_cpus or job.request.cpus)
 
 
 OPEN_QUEUE = Queue("")

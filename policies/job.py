@@ -31,6 +31,7 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     is_agreed: bool = False  # home has accepted its deadline and budget
     is_part: bool = False  # of a job that runs across several sites
     max_replans: int | None = None  # instead of the grid's; with 0, it never starts twice
+    overrun: int = 0  # the part of its estimate that it did not ask for, but is allowed
 
 
 PLAIN = Terms()
@@ -60,6 +61,12 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     @property
     def is_part(self) -> bool:
         return self.terms is not None and self.terms.is_part
+
+    def asked_of(self, duration: int) -> int:
+        """The part of its duration at some site that the limits of queues and partitions judge."""
+        if not (self.terms and self.terms.overrun):
+            return duration
+        return duration * max(0, self.estimate - self.terms.overrun) // self.estimate
 
     def with_terms(self, **changes: Any) -> "Job":
         return structs.replace(self, terms=structs.replace(self.terms or PLAIN, **changes))

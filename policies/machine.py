@@ -1,6 +1,6 @@
 """What a site has, and what a job would take of it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
@@ -8,11 +8,16 @@ from peergrid.policies.shares.agreement import Agreement
 from . import matching
 from .admission import Admission
 from .job import Job
-from .resources import Attributes, Request
+from .nodes.cluster import Cluster
+from .nodes.fit import Fit, fits_of
+from .resources import Attributes, Request, Shares
 
 
 class Machine(Struct, frozen=True, array_like=True):
-    """Capacity is counted in *slots*: whole nodes, or single CPUs where nodes are shared."""
+    """Capacity is counted in *slots*: whole nodes, or single CPUs where nodes are shared.
+
+    With a `cluster`, that has the nodes, and the sizes for a node here are only their means.
+    """
 
     nodes: int
     cpus_per_node: int = 1
@@ -23,6 +28,7 @@ class Machine(Struct, frozen=True, array_like=True):
     attributes: Attributes = ()
     admission: Admission | None = None
     price: float = 0.0  # of a CPU-second
+    cluster: Cluster | None = None
 
     @property
     def agreement(self) -> Agreement | None:
@@ -30,7 +36,16 @@ class Machine(Struct, frozen=True, array_like=True):
 
     @property
     def cpus(self) -> int:
-        return self.nodes * self.cpus_per_node
+        return self.cluster.cpus if self.cluster else self.nodes * self.cpus_per_node
+
+    @property
+    def gpus(self) -> int:
+        return self.cluster.gpus if self.cluster else 0
+
+    @property
+    def named_nodes(self) -> Cluster | None:
+        """The cluster, if it matters which nodes a job gets."""
+        return self.cluster if self.cluster and not self.whole_nodes else None
 
     @property
     def slots(self) -> int:
@@ -44,14 +59,40 @@ class Machine(Struct, frozen=True, array_like=True):
     def slots_per_node(self) -> int:
         return 1 if self.whole_nodes else self.cpus_per_node
 
+    def slots_without(self, nodes: int, named: Collection[int]) -> int:
+        """With that many nodes down, or where they have names, with those."""
+        if cluster := self.named_nodes:
+            return cluster.cpus - int(cluster.capacity[0, list(named)].sum())
+        return max(0, self.slots - nodes * self.slots_per_node)
+
     def can_run(self, job: Job) -> bool:
         return self.width(job) is not None
+
+    def can_run_on(self, job: Job, slots: int, down: Collection[int]) -> bool:
+        """With only that many slots up, and those named nodes down."""
+        if (width := self.width(job)) is None or width > slots:
+            return False
+        if not (down and self.cluster and (fit := self.fit(job))):
+            return True
+        return fit.fits(self.cluster.capacity_without(down))
+
+    def fit(self, job: Job) -> Fit | None:
+        """In the most suitable partition that takes the job, if the site has a cluster."""
+        for fit in fits_of(self.cluster, job.request, job.home) if self.cluster else ():
+            limit = fit.partition.max_time
+            if limit is None or job.asked_of(self._at_speed(job, job.estimate, fit.speed)) <= limit:
+                return fit
+        return None
 
     def width(self, job: Job) -> int | None:
         """The slots that a plan must find for the job, or None if it can never run here."""
         request = job.request
+        if self.cluster:
+            return self._width_in_cluster(job)
         nodes = -(-request.cpus // self.cpus_per_node)
-        if nodes > self.nodes:
+        if nodes > self.nodes or request.gpus:
+            return None
+        if request.features and not request.is_content_with(self.features()):
             return None
         if (request.memory or request.disk or request.requires) and not self._provides(
             request, nodes
@@ -67,10 +108,14 @@ class Machine(Struct, frozen=True, array_like=True):
         memory = (self.memory_per_node or 0) * self.nodes
         return sum(request.memory for request in running) / memory if memory else 0.0
 
+    def features(self) -> tuple[str, ...]:
+        """Those that every node has."""
+        return tuple(name for name, value in self.attributes if value == "true")
+
     def facts(self) -> matching.Facts:
         """What expressions can ask of the site."""
         hardware = {"nodes": self.nodes, "cpus": self.cpus, "speed": self.speed}
-        hardware["price"] = self.price
+        hardware |= {"gpus": self.gpus, "price": self.price}
         sizes = {"memory_per_node": self.memory_per_node, "disk": self.disk}
         stated = {name: matching.typed(text) for name, text in self.attributes}
         return hardware | {name: size for name, size in sizes.items() if size is not None} | stated
@@ -83,11 +128,32 @@ class Machine(Struct, frozen=True, array_like=True):
         """The most that the job can cost here, in millionths: it is stopped at its estimate."""
         return round(self.price * job.request.cpus * self.duration(job, job.estimate))
 
-    def duration(self, job: Job, at_home: int) -> int:
+    def duration(self, job: Job, at_home: int, shares: Shares = ()) -> int:
         """How long work takes here that takes `at_home` at the job's own speed."""
-        if job.speed == self.speed:
+        if job.speed == self.speed and not self.cluster:
             return at_home
-        return round(at_home * job.speed / self.speed) or 1
+        return self._at_speed(job, at_home, self._node_speed(job, shares))
+
+    def work_done(self, job: Job, served: int, shares: Shares) -> int:
+        """The reverse of `duration`."""
+        return int(served * self.speed * self._node_speed(job, shares) / job.speed)
+
+    def _node_speed(self, job: Job, shares: Shares) -> float:
+        """Until a job has nodes, it is planned for the slowest that it could get."""
+        if self.cluster and shares:
+            return self.cluster.speed_of(shares)
+        return fit.speed if (fit := self.fit(job)) else 1.0
+
+    def _at_speed(self, job: Job, at_home: int, node_speed: float) -> int:
+        speed = self.speed * node_speed
+        return at_home if job.speed == speed else round(at_home * job.speed / speed) or 1
+
+    def _width_in_cluster(self, job: Job) -> int | None:
+        fit, request = self.fit(job), job.request
+        if fit is None or ((request.disk or request.requires) and not self._has_the_rest(request)):
+            return None
+        width, most = (fit.nodes,) * 2 if self.whole_nodes else (fit.cpus, fit.most_cpus)
+        return None if (job.terms or self.admission) and not self._agrees(job, most) else width
 
     def _agrees(self, job: Job, width: int) -> bool:
         admission = self.admission
@@ -99,8 +165,9 @@ class Machine(Struct, frozen=True, array_like=True):
         return all(matching.matches(side, job, self.facts()) for side in sides if side)
 
     def _provides(self, request: Request, nodes: int) -> bool:
-        return (
-            (self.memory_per_node is None or request.memory <= nodes * self.memory_per_node)
-            and (self.disk is None or request.disk <= self.disk)
-            and all(wanted in self.attributes for wanted in request.requires)
-        )
+        has_memory = self.memory_per_node is None or request.memory <= nodes * self.memory_per_node
+        return has_memory and self._has_the_rest(request)
+
+    def _has_the_rest(self, request: Request) -> bool:
+        has_disk = self.disk is None or request.disk <= self.disk
+        return has_disk and all(wanted in self.attributes for wanted in request.requires)

@@ -1,6 +1,6 @@
 """Simulated work. Only the backend knows how long a job really takes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from random import Random
 
 from msgspec import Struct
@@ -48,7 +48,9 @@ class SimulatedBackend:
         work = self._plan.runtimes[job.id]
         if job.terms:
             work = max(1, work - job.terms.done)
-        work = self._plan.grid.sites[self._site].machine.duration(job, work)
+        work = self._plan.grid.sites[self._site].machine.duration(
+            job, work, command.allocation.shares
+        )
         work, ending = (limit, Ending.TIMEOUT) if work > limit else (work, Ending.COMPLETED)
         ends = now + limit, now + work, command.deadline
         run = self.runs[job.id] = SimulatedRun(
@@ -107,6 +109,10 @@ class SimulatedBackend:
             self._expose(run, fault, now)
             self._reschedule(run, self.number())
             self._events.expect(run.finish)  # a hang is longer
+
+    def on_nodes(self, nodes: Set[int]) -> Sequence[SimulatedRun]:
+        runs = self.runs.values()
+        return [run for run in runs if any(share[0] in nodes for share in run.allocation.shares)]
 
     def on_failed_slots(self, now: int, slots: int, failed: int) -> Sequence[SimulatedRun]:
         """The runs that are hit when `failed` of the `slots` that are up fail at random."""

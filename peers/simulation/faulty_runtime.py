@@ -7,7 +7,7 @@ from collections import Counter
 
 from peergrid.peers import records as r
 from peergrid.peers.event_queue import FAULT
-from peergrid.peers.events import Boot, Submitted, Timer
+from peergrid.peers.events import Boot, NodesChanged, Submitted, Timer
 from peergrid.peers.faults import Fault
 from peergrid.peers.plan import Plan
 from peergrid.peers.site.site import Site
@@ -29,6 +29,7 @@ class FaultyRuntime(SimulatedRuntime):
         self.outages = 0
         self.died_unplanned = False
         self._pauses = self._drains = self._nodes_down = 0
+        self._down = Counter[int]()  # named nodes, with the faults that keep each down
         self._absent = Counter[int]()  # the sites that are out of the grid
         self._armed: list[Fault] = []  # kills that wait for a moment between save and send
         self._unsubmitted: list[Job] = []
@@ -106,10 +107,10 @@ class FaultyRuntime(SimulatedRuntime):
         if self.outages:
             return
         grid = self.plan.grid.without(set(+self._absent) - {self.id})
-        slots = self._slots_offered() if self._nodes_down or self._drains else None
+        nodes = self._offered() if self._nodes_down or self._drains else None
         has_died, self.died_unplanned = self.died_unplanned, False
         self.incarnation += 1
-        self.deliver(now, self.id, self.new_peer(now, grid, self.incarnation, slots, has_died))
+        self.deliver(now, self.id, self.new_peer(now, grid, self.incarnation, nodes, has_died))
         if self.peer and not self._pauses:
             self.journal.compact(self.peer.needs)
         if waiting := self._unsubmitted:
@@ -133,7 +134,12 @@ class FaultyRuntime(SimulatedRuntime):
                 if fraction(self.plan.grid.seed, job, fault.start, "cancel") < fault.rate:
                     self.deliver(now, sender, r.CancelRequested(job))
         elif fault.kind == "nodes":
-            hit = self.backend.on_failed_slots(now, slots_before, slots_before - self._slots_up())
+            if fault.named:
+                hit = self.backend.on_nodes(set(fault.named))
+            else:
+                hit = self.backend.on_failed_slots(
+                    now, slots_before, slots_before - self._slots_up()
+                )
             self._reshape(now, fault)
             self.backend.lose(now, hit)
         else:
@@ -158,6 +164,7 @@ class FaultyRuntime(SimulatedRuntime):
             self._pauses += change
         elif fault.kind == "nodes":
             self._nodes_down += change * fault.nodes
+            self._down.update(dict.fromkeys(fault.named, change))
         elif fault.kind == "jobs":
             (self.backend.hazards.append if change > 0 else self.backend.hazards.remove)(fault)
         elif fault.kind != "cancel":
@@ -166,11 +173,11 @@ class FaultyRuntime(SimulatedRuntime):
 
     def _slots_up(self) -> int:
         machine = self.plan.grid.sites[self.id].machine
-        return max(0, machine.slots - self._nodes_down * machine.slots_per_node)
+        return machine.slots_without(self._nodes_down, +self._down)
 
-    def _slots_offered(self) -> int:
+    def _offered(self) -> NodesChanged:
         """To its peer, a draining site is one whose nodes are all down."""
-        return 0 if self._drains else self._slots_up()
+        return NodesChanged(0 if self._drains else self._slots_up(), tuple(sorted(+self._down)))
 
     def _reshape(self, now: int, fault: Fault) -> None:
         """As in a live grid, a change of membership rebuilds every peer, while its jobs run on."""
@@ -179,19 +186,21 @@ class FaultyRuntime(SimulatedRuntime):
             return
         if fault.kind == "nodes":
             self.note(now, r.Resized(self._slots_up()))
-        self.deliver(now, self.id, r.Resized(self._slots_offered()))
+            for node in fault.named:
+                self.note(now, r.NodeDown(node) if self._down[node] else r.NodeUp(node))
+        self.deliver(now, self.id, self._offered())
 
     def _wake(self, now: int) -> None:
         """A waking peer learns its machine's size before anything that could start a job."""
         self.note(now, r.Resumed())
         backlog, self._backlog = self._backlog, []
-        slots = self._slots_offered() if isinstance(self.peer, Site) else None
+        nodes = self._offered() if isinstance(self.peer, Site) else None
         rest = [
-            (sender, event) for sender, event in backlog if type(event) not in (r.Resized, Boot)
+            (sender, event) for sender, event in backlog if type(event) not in (NodesChanged, Boot)
         ]
-        boots = [Boot(event.saved, slots) for _, event in backlog if type(event) is Boot]
+        boots = [Boot(event.saved, nodes) for _, event in backlog if type(event) is Boot]
         if len(rest) < len(backlog):
-            self.deliver(now, self.id, boots[0] if boots else r.Resized(slots or 0))
+            self.deliver(now, self.id, boots[0] if boots else nodes)
         for sender, event in rest:
             if type(event) is not list:
                 self.deliver(now, sender, event)

@@ -19,6 +19,7 @@ JOBS_PER_STEP = 25_000
 
 _ACCEPTED, _AWARDED, _STARTED = r.Accepted.kind, r.Awarded.kind, r.Started.kind
 _ENDED, _OUTCOME, _REJECTED = r.Ended.kind, r.Concluded.kind, State.REJECTED.value
+_CPUS, _GPUS, _MEMORY = (record.kind for record in r.TAKEN)
 _IN_TIME = (Ending.COMPLETED.value, State.COMPLETED.value)
 _TOO_LONG = (Ending.TIMEOUT.value, State.TIMEOUT.value)
 _one, _two = packer(1), packer(2)
@@ -82,8 +83,23 @@ class IsolatedHost:
                 for entry in scheduler.start_jobs(now):
                     id_, starts = entry.job.id, starts + 1
                     save(_one(now, _STARTED, site, id_, 1, entry.width, 0))
-                    if (work := runtimes[id_]) <= entry.duration:
+                    work = runtimes[id_]
+                    if machine.cluster:
+                        work = machine.duration(entry.job, work, entry.shares)
+                        save(_taken(now, site, entry))
+                    if work <= entry.duration:
                         heappush(finishes, (now + work, starts, entry, _IN_TIME))
                     else:
                         heappush(finishes, (now + entry.duration, starts, entry, _TOO_LONG))
         yield outcomes, now
+
+
+def _taken(now: int, site: int, entry: Entry) -> bytes:
+    rows, job = [], entry.job.id
+    for node, cpus, gpus, memory in entry.shares:
+        rows.append(_one(now, _CPUS, site, job, 1, node, cpus))
+        if gpus:
+            rows.append(_one(now, _GPUS, site, job, 1, node, gpus))
+        if memory:
+            rows.append(_one(now, _MEMORY, site, job, 1, node, memory))
+    return b"".join(rows)

@@ -19,10 +19,13 @@ def revive(runtime: FaultyRuntime, since: int, now: int, was_planned: bool) -> N
 
     for (id_, attempt), run in open_runs(saved.rows).items():
         job = saved.jobs[id_]
-        limit = runtime.plan.grid.sites[runtime.id].machine.duration(job, job.estimate)
-        backend.start(Start(run.started, job, attempt, Allocation(run.slots), limit, run.deadline))
+        limit = runtime.plan.grid.sites[runtime.id].machine.duration(job, job.estimate, run.shares)
+        allocation = Allocation(run.slots, run.shares)
+        backend.start(Start(run.started, job, attempt, allocation, limit, run.deadline))
         for time, paced in run.paces:
-            backend.signal(Signal(time, job, attempt, Allocation(paced.slots), paced.rate))
+            backend.signal(
+                Signal(time, job, attempt, Allocation(paced.slots, run.shares), paced.rate)
+            )
         if not was_planned:  # the work died too, at a time that nobody knows
             backend.cut_short(backend.runs[id_], now, r.Ending.LOST)
 

@@ -4,6 +4,7 @@ When one reaches its nodes, it holds them for a short, fixed time while the job 
 of this is saved: a placeholder is only an offer, and home renews it.
 """
 
+from peergrid.peers.events import NodesChanged
 from peergrid.peers.grid import Grid
 from peergrid.peers.outbox import Outbox
 from peergrid.policies.job import Job
@@ -55,7 +56,7 @@ class Placeholders:
         """Start a blocked job on the nodes that are held for it, if they still are."""
         job, now = entry.job.id, self.out.now
         hold = self.entries.get(job) if self.held_until(entry.job) else None
-        if hold is None or hold.end is None or hold.end < now + entry.duration:
+        if hold is None or hold.end is None or hold.end < now + self._limit(entry, hold):
             self.remove(job)
             return False
         del self.entries[job]
@@ -71,8 +72,12 @@ class Placeholders:
             else:
                 self.scheduler.release(entry, self.out.now)
 
-    def make_room(self, slots: int) -> None:
+    def _limit(self, entry: Entry, hold: Entry) -> int:
+        return self.scheduler.machine.duration(entry.job, entry.job.estimate, hold.shares)
+
+    def make_room(self, nodes: NodesChanged) -> None:
         """Before nodes go down: the backend does not know of holds, so it may take any."""
         for job, entry in list(self.entries.items()):
-            if entry.end is not None or entry.width > slots:
+            is_up = self.scheduler.has_nodes_up(entry, nodes.slots, nodes.down)
+            if entry.end is not None or not is_up:
                 self.remove(job)

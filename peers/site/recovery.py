@@ -31,8 +31,8 @@ def recover(state: SiteState, home: Home, runner: Runner, boot: Boot) -> None:
         _restore(state, runner, held)
     ended = [held for held in kept if held.ending]
     # Only now is the machine's true state known, so only now may anything be placed.
-    if boot.slots is not None:
-        runner.resize(boot.slots)
+    if boot.nodes:
+        runner.resize(boot.nodes)
     home.resume(unplaced)
     for held in ended:
         runner.wrap_up(held)
@@ -44,7 +44,7 @@ def _restore(state: SiteState, runner: Runner, held: Held) -> None:
     if held.stage is QUEUED and not scheduler.machine.can_run(job):
         state.record(Released(job.id, held.attempt, Ending.RETURNED))  # a live site has shrunk
     if held.stage is RUNNING:  # only the peer died, and the backend still has it
-        held.entry = scheduler.adopt(job, held.paces, now)
+        held.entry = scheduler.adopt(job, held.paces, held.shares, now)
     elif held.stage is QUEUED and is_own and not runner.quota:
         held.entry = scheduler.admit(job, now)
     elif held.stage is QUEUED:

@@ -7,6 +7,7 @@ has acknowledged it.
 from collections.abc import Callable
 
 from peergrid.peers import records as r
+from peergrid.peers.events import NodesChanged
 from peergrid.peers.grid import Grid
 from peergrid.peers.handoff import AttemptResult, Grant, Handover, Recall, Receipt, Refusal
 from peergrid.peers.network import Transferred
@@ -159,10 +160,10 @@ class Runner:
         if held and held.attempt == receipt.attempt and held.reports:
             self._drop(held)
 
-    def resize(self, slots: int) -> None:
+    def resize(self, nodes: NodesChanged) -> None:
         """Nodes went down or came back. Jobs that no longer fit go back to their homes."""
-        self.placeholders.make_room(slots)
-        for entry in self.scheduler.resize(slots, self.out.now):
+        self.placeholders.make_room(nodes)
+        for entry in self.scheduler.resize(nodes.slots, nodes.down, self.out.now):
             self._give_back(self.held[entry.job.id], Ending.RETURNED)
         self._carry_out_decisions()
 
@@ -220,6 +221,9 @@ class Runner:
     def _start(self, entry: Entry) -> None:
         job, held, allocation = entry.job, self.held[entry.job.id], entry.allocation
         self._record(r.Started(job.id, held.attempt, allocation.slots, held.blocked_on_input))
+        if allocation.shares:
+            for taken in r.taken_records(job.id, held.attempt, allocation.shares):
+                self._record(taken)
         start = Start(self.out.now, job, held.attempt, allocation, entry.duration, held.deadline)
         self.out.commands.append(start)
 
@@ -231,9 +235,9 @@ class Runner:
                     attempt = self.held[job.id].attempt
                     self._record(r.Paced(job.id, attempt, allocation.slots, rate))
                     out.commands.append(Signal(out.now, job, attempt, allocation, rate))
-                case Evict(job, served):
-                    held, kept = self.held[job.id], served * scheduler.machine.speed / job.speed
-                    self._record(r.Evicted(job.id, held.attempt, int(kept)))
+                case Evict(job, kept):
+                    held = self.held[job.id]
+                    self._record(r.Evicted(job.id, held.attempt, kept))
                     self.stop(held, Ending.PREEMPTED)
                 case Lapse(entry):
                     self._let_lapse(entry)

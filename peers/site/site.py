@@ -6,12 +6,12 @@ It is the `SiteView` that a protocol is given.
 from collections.abc import Sequence
 
 from peergrid.peers import handoff
-from peergrid.peers.events import Boot, Submitted
+from peergrid.peers.events import Boot, NodesChanged, Submitted
 from peergrid.peers.grid import Grid
 from peergrid.peers.network import NetworkRestarted, Transferred
 from peergrid.peers.outbox import Outbox
 from peergrid.peers.peer import Peer
-from peergrid.peers.records import NOBODY, CancelRequested, Ended, Resized
+from peergrid.peers.records import NOBODY, CancelRequested, Ended
 from peergrid.policies.job import Job
 from peergrid.policies.protocols.interface import HomeView, PlaceholdersView
 from peergrid.policies.protocols.quote import Quote, transfer_times
@@ -48,7 +48,7 @@ class Site(Peer):
             handoff.Recall: runner.on_recall,
             handoff.Receipt: runner.on_receipt,
             Ended: runner.on_ended,
-            Resized: lambda _, resized: runner.resize(resized.slots),
+            NodesChanged: lambda _, nodes: runner.resize(nodes),
             Transferred: runner.on_transferred,
             NetworkRestarted: lambda *_: runner.transfers.resend(),
         }
@@ -112,11 +112,22 @@ class Site(Peer):
 
     def status(self, job: Job | None = None) -> Status:
         scheduler, machine = self.scheduler, self.scheduler.machine
-        free = scheduler.free_after_queue(self.now, job)
+        free, nodes = scheduler.free_after_queue(self.now, job)
         running = (held.job.request for held in self.state.held.values() if held.stage is RUNNING)
         load = machine.memory_use(running), tuple(self.runner.transfers.flows.items())
         profile = tuple(free.times), tuple(free.free)
-        return Status(self.id, self.now, machine, scheduler.slots, *profile, *load, scheduler.pace)
+        by_node = nodes.packed() if nodes else b"", scheduler.down
+        return Status(
+            self.id,
+            self.now,
+            machine,
+            scheduler.slots,
+            *profile,
+            *load,
+            scheduler.pace,
+            (),
+            *by_node,
+        )
 
     def demand(self) -> tuple[Demand, ...]:
         here = self.state.held.values()

@@ -16,6 +16,7 @@ from peergrid.peers.handoff import GrantRequest
 from peergrid.peers.outbox import Outbox
 from peergrid.peers.records import LOSSES, NOBODY, Cause, Ending, State
 from peergrid.policies.job import Job
+from peergrid.policies.resources import Shares
 from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.timebase import FULL_RATE, NEVER
 
@@ -54,6 +55,7 @@ ATTEMPT_TRANSITIONS: Transitions = {
     r.Staged: ((QUEUED,), None),
     r.Released: ((QUEUED,), ENDED),
     r.Started: ((QUEUED,), RUNNING),
+    **dict.fromkeys(r.TAKEN, ((RUNNING,), None)),
     r.Paced: ((RUNNING, ENDED), None),  # the backend may record an end before the peer hears of it
     r.Evicted: ((RUNNING, ENDED), None),
     r.Ended: ((RUNNING,), ENDED),
@@ -101,6 +103,7 @@ class Held(Struct, gc=False):
     has_disk: bool = False
     is_staged: bool = False
     paces: tuple[tuple[int, int, int], ...] = ()  # each (time, slots, rate) from its start on
+    shares: Shares = ()
     kept: int = 0  # the work that survives its eviction
     ending: Ending | None = None
     ended: int = NEVER
@@ -187,6 +190,8 @@ class SiteState:
             held.paces = ((time, record.slots, FULL_RATE),)
         elif kind is r.Ended or kind is r.Released:
             held.ending, held.ended = record.ending, time
+        elif kind in r.TAKEN:
+            held.shares = r.with_taken(held.shares, record)
         elif kind is r.Dropped:
             del self.held[record.job]
         elif kind is r.Staged:

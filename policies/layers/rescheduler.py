@@ -43,9 +43,9 @@ class Rescheduler(Layer):
     def _look(self, _: None) -> None:
         scheduler = self.site.scheduler
         by_home: dict[int, list[tuple[Job, int]]] = {}
-        for job, served, finish in scheduler.laggards(self.now):
-            kept = max(0, served - self.settings.move_cost)
-            rest = job.after_checkpoint(int(kept * scheduler.machine.speed / job.speed))
+        for entry, finish in scheduler.laggards(self.now):
+            job, kept = entry.job, max(0, entry.served_at(self.now) - self.settings.move_cost)
+            rest = job.after_checkpoint(scheduler.machine.work_done(job, kept, entry.shares))
             by_home.setdefault(job.home, []).append((rest, finish))
         for home, jobs in by_home.items():
             self.tell(home, Behind(tuple(jobs)))

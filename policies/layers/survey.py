@@ -35,7 +35,9 @@ class Survey:
         self.is_whole = is_whole  # every partner answered
         self.plans = {
             s.site: SitePlan(
-                Profile(s.times, s.free), max(now, s.as_of) + TRIPS_TO_START * self._delay(s.site)
+                Profile(s.times, s.free),
+                max(now, s.as_of) + TRIPS_TO_START * self._delay(s.site),
+                s.node_profile(),
             )
             for s in statuses
         }
@@ -51,14 +53,13 @@ class Survey:
 
     def option(self, job: Job, status: Status) -> Option | None:
         machine, site = status.machine, status.site
-        width = machine.width(job)
-        if width is None or width > status.slots:
+        if (width := status.width(job)) is None:
             return None
         duration = round(machine.duration(job, job.estimate) / status.pace)
         inward, outward = transfer_times(job, self.site.route(job, site), dict(status.flows))
-        cost = machine.cost(job)
+        cost, fit = machine.cost(job), machine.fit(job) if status.nodes else None
         option = Option(
-            site, width, duration, inward, outward + self._delay(site), cost, machine.price
+            site, width, duration, inward, outward + self._delay(site), cost, machine.price, fit
         )
         return option if self.plans[site].start(option) < FAR else None
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from peergrid.policies.nodes.fit import Fit
+from peergrid.policies.nodes.node_profile import NodeProfile
 from peergrid.policies.profile import Profile
 from peergrid.policies.timebase import FAR
 
@@ -18,6 +20,7 @@ class Option(Struct, frozen=True, gc=False):
     outward: int = 0  # until its result is home
     cost: int = 0
     price: float = 0.0
+    fit: Fit | None = None  # where nodes are named
 
 
 JobOptions = tuple[Option, ...]  # of one job
@@ -27,17 +30,20 @@ Pick = tuple[int, Option]  # a job's place in the batch, and where it goes
 class SitePlan:
     """Inputs are taken to arrive one after another."""
 
-    def __init__(self, profile: Profile, ready: int) -> None:
+    def __init__(self, profile: Profile, ready: int, nodes: NodeProfile | None = None) -> None:
         """`ready` is when an award made now could start."""
         self._profile, self._ready, self._link_free = profile, ready, ready
+        self._nodes = nodes
 
     def copy(self) -> "SitePlan":
-        plan = SitePlan(self._profile.copy(), self._ready)
+        plan = SitePlan(self._profile.copy(), self._ready, self._nodes and self._nodes.copy())
         plan._link_free = self._link_free
         return plan
 
     def start(self, option: Option) -> int:
         staged = self._link_free + option.inward if option.inward else self._ready
+        if self._nodes and option.fit:
+            return self._nodes.earliest(option.fit, option.duration, staged, within=self._profile)
         return self._profile.earliest(option.width, option.duration, staged)
 
     def finish(self, option: Option) -> int:
@@ -48,6 +54,8 @@ class SitePlan:
         start = self.start(option)
         if start < FAR:
             self._profile.add(start, start + option.duration, -option.width)
+            if self._nodes and option.fit:
+                self._nodes.book(option.fit, start, option.duration, self._ready)
         self._link_free += option.inward
         return start + option.duration + option.outward
 

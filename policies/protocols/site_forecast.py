@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from peergrid.policies.job import Job
 from peergrid.policies.profile import Profile
 from peergrid.policies.selectors import Candidate
+from peergrid.policies.timebase import FAR
 from peergrid.topology.routes import Route
 from .quote import Quote, transfer_times
 from .status import Status
@@ -25,13 +26,10 @@ class SiteForecast:
         self.via = via  # the member that reported it
         self.bookings: list[Booking] = []
         self.profile = Profile(status.times, status.free)
+        self.nodes, self.width = status.node_profile(), status.width
         self.flows = Counter(dict(status.flows))
         for booking in bookings:
             self.book(booking, now)
-
-    def width(self, job: Job) -> int | None:
-        width = self.status.machine.width(job)
-        return width if width is not None and width <= self.status.slots else None
 
     def candidate(self, job: Job, route: Route, now: int) -> Candidate | None:
         """`route` is empty where transfers do not count."""
@@ -41,7 +39,10 @@ class SiteForecast:
         status, machine = self.status, self.status.machine
         now = max(now, status.as_of)  # real clocks differ a little
         run = machine.duration(job, job.estimate)
-        wait = self.profile.earliest(width, run, now) - now
+        if self.nodes and (fit := machine.fit(job)):
+            wait = self.nodes.earliest(fit, run, now) - now
+        else:
+            wait = self.profile.earliest(width, run, now) - now
         free = self.profile.free_at(now)
         transfers = transfer_times(job, route, self.flows) if route else (0, 0)
         quote = Quote.of(wait, run, width, free, status.slots, *transfers)
@@ -61,8 +62,13 @@ class SiteForecast:
         job, width = booking.job, self.width(booking.job)
         if width is not None:
             self.bookings.append(booking)
-            duration = self.status.machine.duration(job, job.estimate)
-            self.profile.place(width, duration, max(now, self.status.as_of))
+            machine, now = self.status.machine, max(now, self.status.as_of)
+            duration = machine.duration(job, job.estimate)
+            if not (self.nodes and (fit := machine.fit(job))):
+                self.profile.place(width, duration, now)
+            elif (start := self.nodes.earliest(fit, duration, now)) < FAR:
+                self.nodes.book(fit, start, duration, now)
+                self.profile.add(start, start + duration, -width)
             for link, _ in booking.route:
                 self.flows[link] += 1
 
@@ -78,5 +84,5 @@ class SiteForecast:
     def as_status(self, now: int) -> Status:
         """With the bookings counted, for a scheduler higher up."""
         times, free = tuple(self.profile.times), tuple(self.profile.free)
-        as_of = max(now, self.status.as_of)
-        return structs.replace(self.status, as_of=as_of, times=times, free=free)
+        as_of, nodes = max(now, self.status.as_of), self.nodes.packed() if self.nodes else b""
+        return structs.replace(self.status, as_of=as_of, times=times, free=free, nodes=nodes)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.message import Message
+from peergrid.policies.nodes.node_profile import NodeProfile
 from peergrid.policies.scheduler.entry import Entry
 from peergrid.topology.routes import Link
 
@@ -38,6 +39,20 @@ class Status(Struct, frozen=True, array_like=True, gc=False):
     flows: tuple[tuple[Link, int], ...]
     pace: float = 1.0  # its forecast of how fast work goes
     demand: tuple[Demand, ...] = ()  # only brokers are told
+    nodes: bytes = b""  # the same profile by node, packed, where nodes are named
+    down: tuple[int, ...] = ()
+
+    def width(self, job: Job) -> int | None:
+        """None if the job does not fit what is up."""
+        width = self.machine.width(job)
+        if width is None or width > self.slots:
+            return None
+        return (
+            None if self.down and not self.machine.can_run_on(job, self.slots, self.down) else width
+        )
+
+    def node_profile(self) -> NodeProfile | None:
+        return NodeProfile.unpacked(self.nodes) if self.nodes else None
 
 
 class Poll(Message, frozen=True):

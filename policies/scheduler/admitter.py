@@ -1,9 +1,12 @@
 """The step that admits: whether a job can run at a site, and where it would stand in the queue."""
 
+from functools import lru_cache
+
 from peergrid.policies import matching
 from peergrid.policies.admission import Admission
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
+from peergrid.policies.nodes.fit import Fit
 from . import calendar
 from .entry import Entry
 from .order import ORDERS, Order, aged_key, first_come
@@ -16,6 +19,8 @@ class Admitter:
     def __init__(self, machine: Machine, rules: Rules, seed: int, order: Order | None) -> None:
         self.machine, self._rules, self._seed = machine, rules, seed
         self.slots = machine.slots  # that are up
+        self.down: tuple[int, ...] = ()  # of named nodes
+        self._has_tiers = bool(machine.cluster and machine.cluster.has_tiers)
         self._agreement = agreement = machine.agreement
         self._predictor = Predictor() if rules.predict else None
         self._order = order or ORDERS.get(rules.order, first_come)
@@ -23,14 +28,19 @@ class Admitter:
         is_first_come = self._order is first_come and not self._is_scored
         self._ageing = None if is_first_come else rules.ageing
         # Otherwise an instant's submissions are all queued first, since a later one may go ahead.
-        reorders = rules.rank or rules.tiling or rules.can_change_running_jobs
+        reorders = rules.rank or rules.tiling or rules.can_change_running_jobs or self._has_tiers
         self.passes_at_once = is_first_come and not reorders
-        self._may_lapse = calendar.may_lapse(rules, agreement)
+        self._may_lapse = calendar.may_lapse(rules, machine)
         self._arrivals = 0
 
     def fits(self, job: Job, now: int) -> bool:
-        width = self.machine.width(job)
-        return width is not None and width <= self.slots and not self._has_lapsed(job, now)
+        return self.machine.can_run_on(job, self.slots, self.down) and not self._has_lapsed(
+            job, now
+        )
+
+    def has_nodes_up(self, entry: Entry, slots: int, down: tuple[int, ...]) -> bool:
+        """Whether it could start on an empty machine that has only those."""
+        return entry.width <= slots and not (down and entry.fit and _lacks(entry.fit, down))
 
     def never_fits(self, job: Job, now: int) -> bool:
         """Not even with all nodes up."""
@@ -40,7 +50,7 @@ class Admitter:
         """Even alone on the machine, for want of a long enough gap in its calendar."""
         if not (self._rules.reservations or self._rules.owners or self._agreement):
             return False
-        alone = Planner(now, self._rules, self.machine.slots, (0, now), [entry], self._agreement)
+        alone = Planner(now, self._rules, self.machine, self.machine.slots, (), (0, now), [entry])
         start, owners = now, self._rules.owners
         while (start := alone.earliest(entry, start)[0]) <= alone.horizon:
             # Owners who always come can take the beginning of every gap.
@@ -54,9 +64,8 @@ class Admitter:
         machine, rules = self.machine, self._rules
         if (width := machine.width(job)) is None:
             return None
-        duration = (
-            job.estimate if job.speed == machine.speed else machine.duration(job, job.estimate)
-        )
+        is_as_at_home = job.speed == machine.speed and not machine.cluster
+        duration = job.estimate if is_as_at_home else machine.duration(job, job.estimate)
         if self.passes_at_once:
             key: float = 0
         elif self._ageing is not None and now >= job.submit + self._ageing:
@@ -68,11 +77,13 @@ class Admitter:
         if job.terms or machine.admission or rules.rank:
             entry.queue = (machine.admission or Admission()).route(job, duration) or entry.queue
             own = entry.terms.priority + rules.user_priority.get(entry.terms.user, 0)
-            entry.priority = own + entry.queue.priority
+            entry.priority = entry.urgency = own + entry.queue.priority
             entry.rank = matching.rank(rules.rank, job, machine.facts()) if rules.rank else 0.0
             if agreement := self._agreement:
                 entry.claims = agreement.claims(job, width)
                 entry.accounts = agreement.cpu.charged(job.account) if agreement.cpu else ()
+        if machine.cluster and (fit := machine.fit(job)):
+            self._add_fit(entry, fit)
         return entry
 
     def offer(self, job: Job, now: int) -> Entry | None:
@@ -80,7 +91,18 @@ class Admitter:
         entry = self.entry_for(job, now)
         if entry is None or entry.width > self.slots:
             return None
+        if self.down and not self.has_nodes_up(entry, self.slots, self.down):
+            return None
         return None if self._may_lapse and self.can_never_start(entry, now) else entry
+
+    def _add_fit(self, entry: Entry, fit: Fit) -> None:
+        entry.priority += fit.partition.priority
+        entry.urgency = fit.partition.tier if self._has_tiers else entry.priority
+        entry.gpu_charge = entry.job.request.gpus * self._rules.gpu_weight
+        if not self.machine.whole_nodes:
+            entry.fit = fit
+            if self._agreement:  # a cap must hold whichever nodes the job gets
+                entry.claims = self._agreement.claims(entry.job, fit.most_cpus)
 
     def _has_lapsed(self, job: Job, now: int) -> bool:
         entry = self.entry_for(job, now) if self._may_lapse else None
@@ -89,3 +111,8 @@ class Admitter:
     def _owned(self, now: int) -> tuple[int, int]:
         nodes, until = calendar.reclaimed(self._rules.owners, self._seed, now)
         return nodes * self.machine.slots_per_node, until
+
+
+@lru_cache(maxsize=1024)
+def _lacks(fit: Fit, down: tuple[int, ...]) -> bool:
+    return not fit.fits(fit.shapes[0].cluster.capacity_without(down))

@@ -1,7 +1,7 @@
 """Going down the queue: for a pass, who starts or is reserved for; for a bid, when each would."""
 
-from collections import deque
-from collections.abc import Callable, Container, Iterable
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Container, Iterable
 
 from peergrid.policies.shares.agreement import Limit
 from peergrid.policies.timebase import FAR, NEVER
@@ -9,7 +9,7 @@ from .entry import Entry
 from .planner import Planner
 from .tiling import best_fitting_first
 
-# How many blocked jobs get a reservation in a pass.
+# How many blocked jobs get a reservation in a pass, in each group of partitions.
 DEPTHS = {"none": 0, "greedy": 0, "easy": 1, "conservative": NEVER}
 
 
@@ -25,13 +25,17 @@ def fill(
     Says whether a job awaits the calendar, if no end will come first.
     """
     waiting, now, rules = deque(queue), plan.now, plan.rules
-    depth, is_closed, is_tiled, is_awaited = DEPTHS[rules.backfill], False, False, False
+    depth = rules.depth if rules.backfill == "easy" else DEPTHS[rules.backfill]
+    before = now + rules.window if rules.window else FAR
+    blocked, is_awaited = Counter[int](), False  # by group
     may_preempt = rules.preempt != "none"
-    waiting_tier: tuple[bool, ...] | None = None  # no job of a later tier starts
+    waiting_tiers: dict[int, tuple[bool, ...]] = {}  # by group. No job of a later tier starts.
     queued_at: set[Limit] = set()  # caps at which a job has been reserved for
     while waiting and (plan.room or not any(plan.used) or may_preempt or waiting[0] in standing):
         entry = waiting.popleft()
-        is_shut_out = is_closed or (waiting_tier is not None and entry.tier > waiting_tier)
+        group, tier = entry.group, entry.tier
+        is_closed = rules.backfill == "none" and group in blocked
+        is_shut_out = is_closed or tier > waiting_tiers.get(group, tier)
         not_before = plan.cancel(entry)
         lane = plan.lane_now(entry, reserved_only=is_shut_out) if not_before == now else None
         if lane is None and not is_shut_out and may_preempt and make_way_for(entry):
@@ -46,18 +50,23 @@ def fill(
                 queued_at |= caps
                 is_awaited = is_awaited or plan.foresees(entry, reserved_only=is_shut_out)
                 if rules.backfill != "greedy":
-                    plan.reserve(entry, not_before)
+                    plan.reserve(entry, not_before, before)
         else:
             is_awaited = is_awaited or plan.foresees(entry, reserved_only=is_shut_out)
-            is_closed = rules.backfill == "none"
-            waiting_tier = entry.tier if waiting_tier is None else min(waiting_tier, entry.tier)
-            if depth:
-                plan.reserve(entry, not_before)
-                depth -= 1
-            if rules.tiling and not (depth or is_tiled or is_closed):
-                tiled = sorted(best_fitting_first(plan, waiting), key=lambda entry: entry.tier)
-                waiting, is_tiled = deque(tiled), True
+            waiting_tiers[group] = min(waiting_tiers.get(group, tier), tier)
+            if blocked[group] < depth:
+                plan.reserve(entry, not_before, before)
+            blocked[group] += 1
+            if rules.tiling and blocked[group] == max(depth, 1) and rules.backfill != "none":
+                waiting = deque(_tiled(plan, waiting, group))
     return is_awaited
+
+
+def _tiled(plan: Planner, waiting: Collection[Entry], group: int) -> list[Entry]:
+    """Other groups keep their order, since their first jobs have yet to be reserved for."""
+    tiles = best_fitting_first(plan, [entry for entry in waiting if entry.group == group])
+    others = [entry for entry in waiting if entry.group != group]
+    return sorted(tiles, key=lambda entry: entry.tier) + others
 
 
 def forecast(
@@ -65,12 +74,12 @@ def forecast(
 ) -> int:
     """Place the jobs ahead of one, or all, in order. Returns that one's start."""
     tier: tuple[bool, ...] = ()
-    start = opens = latest = plan.now  # a tier opens once the earlier ones have started
+    opens = latest = plan.now  # a tier opens once the earlier ones have started
+    last_starts: dict[int, int] = {}  # by group
     for entry in queue:
         if entry.tier != tier:
             tier, opens = entry.tier, latest
-        if plan.rules.backfill != "none":
-            start = opens
+        start = last_starts.get(entry.group, plan.now) if plan.rules.backfill == "none" else opens
         if entry in plan.reserved:
             latest = max(latest, plan.reserved[entry][0])
             if entry is until:
@@ -83,5 +92,5 @@ def forecast(
             is_capped = plan.caps_reached(entry)
             planned = min(plan.reserve(entry, start), FAR)
             if not is_capped:
-                start, latest = planned, max(latest, planned)
+                last_starts[entry.group], latest = planned, max(latest, planned)
     return plan.now

@@ -5,6 +5,7 @@ from functools import lru_cache
 from random import Random
 
 from peergrid.policies.chance import digest
+from peergrid.policies.machine import Machine
 from peergrid.policies.profile import Profile
 from peergrid.policies.shares.agreement import Agreement
 from peergrid.policies.timebase import DAY, NEVER
@@ -21,11 +22,12 @@ def next_edge(rules: Rules, agreement: Agreement | None, now: int) -> int | None
     return edge if edge < NEVER else None
 
 
-def may_lapse(rules: Rules, agreement: Agreement | None) -> bool:
+def may_lapse(rules: Rules, machine: Machine) -> bool:
     """Whether the calendar can shut out a job that the site's admission lets in."""
     is_certain = rules.owners is not None and rules.owners.chance == 1
     recurs = any(reservation.window.every for reservation in rules.reservations)
-    return bool(agreement and agreement.periods) or (is_certain and recurs)
+    has_periods = bool(machine.agreement and machine.agreement.periods)
+    return has_periods or (recurs and (is_certain or machine.named_nodes is not None))
 
 
 def steady_from(reservations: Sequence[Reservation], periods: Sequence[Window] = ()) -> int:

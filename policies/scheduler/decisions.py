@@ -17,7 +17,7 @@ class Pace(Struct, frozen=True, gc=False):
 
 class Evict(Struct, frozen=True, gc=False):
     job: Job
-    served: int  # the time of service that its last checkpoint keeps
+    kept: int  # the work that its last checkpoint keeps, at home's speed
 
 
 class Lapse(Struct, frozen=True, gc=False):

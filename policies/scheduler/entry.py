@@ -6,7 +6,9 @@ from msgspec import Struct
 
 from peergrid.policies.admission import OPEN_QUEUE, Queue
 from peergrid.policies.job import PLAIN, Job, Terms
-from peergrid.policies.resources import Allocation
+from peergrid.policies.machine import Machine
+from peergrid.policies.nodes.fit import Fit
+from peergrid.policies.resources import Allocation, Shares
 from peergrid.policies.shares.agreement import Claims
 from peergrid.policies.shares.division import Account
 from peergrid.policies.timebase import FULL_RATE
@@ -24,10 +26,14 @@ class Entry(Struct, eq=False, gc=False):
     is_counted: bool = True  # in forecasts
     is_blocked: bool = False  # it lacks its grant or its input
     end: int | None = None  # set when it starts: that time plus its duration
+    fit: Fit | None = None  # where nodes are named
+    shares: Shares = ()  # of those, once it has some
     # The fast path needs none of the rest.
     queue: Queue = OPEN_QUEUE
     priority: float = 0.0  # the static part: of the job, its user and its queue
+    urgency: float = 0.0  # it may preempt jobs that have less
     rank: float = 0.0  # how much the site wants it
+    gpu_charge: float = 0.0  # the slots that its GPUs count as in fair share
     accounts: tuple[Account, ...] = ()
     claims: Claims = ()
     tier: tuple[bool, ...] = ()  # for each of its accounts, whether it would pass that share
@@ -37,13 +43,16 @@ class Entry(Struct, eq=False, gc=False):
     rate: int = 0
     since: int = 0
     served: int = 0
-    is_disturbed: bool = (
-        False  # its rate has changed, and the backend rounds its limit up each time
-    )
+    is_disturbed: bool = False  # its rate has changed, which rounds its limit up
 
     @property
     def allocation(self) -> Allocation:
-        return Allocation(self.width)
+        return Allocation(self.width, self.shares)
+
+    @property
+    def group(self) -> int:
+        """Jobs in different groups of partitions never compete for a node."""
+        return self.fit.group if self.fit else 0
 
     @property
     def terms(self) -> Terms:
@@ -52,6 +61,13 @@ class Entry(Struct, eq=False, gc=False):
     @property
     def user(self) -> User:
         return self.job.home, self.terms.user
+
+    def seat(self, shares: Shares, machine: Machine) -> None:
+        """Its nodes settle its width and its time limit. Without any, it is planned as at first."""
+        assert self.fit
+        self.shares = shares
+        self.width = sum([share[1] for share in shares]) or self.fit.cpus
+        self.duration = machine.duration(self.job, self.job.estimate, shares) + self.lead
 
     def served_at(self, now: int) -> int:
         return self.served + (now - self.since) * self.rate // FULL_RATE

@@ -2,21 +2,25 @@
 
 Capacity comes in *lanes*: one for each layer of time sharing, and then one for each reservation,
 whose nodes belong to the first layer. A limit on running jobs is planned like a lane in which
-each job takes one slot, and so is each limit of the site's agreement.
+each job takes one slot, and so is each limit of the site's agreement. Where nodes are named, a job
+needs room on them too.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 
+from peergrid.policies.machine import Machine
 from peergrid.policies.profile import Profile
-from peergrid.policies.shares.agreement import CPU, EPOCH, LENT, Agreement, Limit
+from peergrid.policies.resources import Shares
+from peergrid.policies.shares.agreement import CPU, EPOCH, LENT, Limit
 from peergrid.policies.shares.headroom import Budget, cap_over_time
 from peergrid.policies.timebase import DAY, FAR, FULL_RATE, NEVER
 from .calendar import WEEK, steady_from, unreserved
 from .entry import Entry
+from .node_lanes import NodeLanes
 from .rules import Reservation, Rules
 
-Reserved = dict[Entry, tuple[int, int]]  # waiting jobs, each with its start and its lane
+Reserved = dict[Entry, tuple[int, int, Shares]]  # waiting jobs, each with its start, lane and nodes
 
 
 class Planner:
@@ -24,14 +28,15 @@ class Planner:
         self,
         now: int,
         rules: Rules,
+        machine: Machine,
         slots: int,
+        down: Sequence[int],
         owned: tuple[int, int],
         entries: Sequence[Entry],
-        agreement: Agreement | None,
         spent: Callable[[str, int], int] = lambda account, now: 0,
     ) -> None:
         """`owned` is the slots that owners have, and until when. `entries` are all the jobs."""
-        self.now = now
+        self.now, self._machine, agreement = now, machine, machine.agreement
         self.available = max(0, slots - owned[0])
         self.used = [0] * rules.layers  # by layer, right now
         self.reserved: Reserved = {}
@@ -54,9 +59,13 @@ class Planner:
         self._limits: dict[Hashable, Profile] = {}
         self._caps: dict[Limit, Profile | Budget] = {}
         self._durations: dict[Entry, int] = {}
+        self.nodes: NodeLanes | None = None  # set last, since it takes all running jobs at once
         for entry in running:
             assert entry.lane is not None
             self.occupy(entry, entry.lane)
+        if cluster := machine.named_nodes:
+            held = [(now + self._duration(entry), entry.shares) for entry in running]
+            self.nodes = NodeLanes(cluster, down, held, rules.reservations, now, until)
 
     def layer(self, lane: int) -> int:
         return lane if lane < len(self.used) else 0
@@ -92,16 +101,21 @@ class Planner:
             cap.add(self.now, self.now + 1, -slots)
         return slots
 
+    def has_room(self, entry: Entry) -> bool:
+        """Whether the job could start if nothing were reserved."""
+        nodes, fit = self.nodes, entry.fit
+        return entry.width <= self.room and not (nodes and fit and not fit.fits(nodes.idle))
+
     def lane_now(self, entry: Entry, reserved_only: bool = False) -> int | None:
         """Where the job can start at once, without delaying anything that is planned."""
         width = entry.width
-        if width > self.room:
+        if not self.has_room(entry):
             return None
         for lane in self._lanes_for(entry):
             if (
                 self.used[self.layer(lane)] + width <= self.available
                 and not (reserved_only and lane < len(self.used))
-                and self._earliest_in(lane, entry, self.now) == self.now
+                and self._can_start(lane, entry, self.now)
             ):
                 return lane
         return None
@@ -119,43 +133,78 @@ class Planner:
             if not (reserved_only and lane < len(self.used))
         )
 
-    def reserve(self, entry: Entry, not_before: int) -> int:
+    def reserve(self, entry: Entry, not_before: int, before: int = FAR) -> int:
+        """Returns the job's start. If that is not `before`, nothing is reserved."""
         start, lane = self.earliest(entry, not_before)
-        if start < FAR:
-            self.reserved[entry] = start, lane
-            self._take(entry, lane, start, 1)
+        if start < before:
+            shares = self._choose(entry, lane, start)
+            if self.nodes and self.rules.reserve_whole_nodes and start > self.now:
+                shares = self.nodes.whole(shares)
+            self.reserved[entry] = start, lane, shares
+            self._take(entry, lane, start, shares, 1)
         return start
 
     def keep(self, reserved: Reserved) -> None:
         """Enter the reservations of an earlier pass, unless any of them no longer holds."""
-        for entry, (start, lane) in reserved.items():
-            if self._earliest_in(lane, entry, max(start, self.now)) != start:
+        for entry, (start, lane, shares) in reserved.items():
+            if start < self.now or not self._can_start(lane, entry, start, shares):
                 for entered in list(self.reserved):
                     self.cancel(entered)
                 return
-            self.reserved[entry] = start, lane
-            self._take(entry, lane, start, 1)
+            self.reserved[entry] = start, lane, shares
+            self._take(entry, lane, start, shares, 1)
 
     def cancel(self, entry: Entry) -> int:
         """Take out a job's reservation. Returns its start, or the present if it had none."""
         if entry not in self.reserved:
             return self.now
-        start, lane = self.reserved.pop(entry)
-        self._take(entry, lane, start, -1)
+        start, lane, shares = self.reserved.pop(entry)
+        self._take(entry, lane, start, shares, -1)
         return start
 
     def occupy(self, entry: Entry, lane: int, times: int = 1) -> None:
         """From now on. -1 times undoes it."""
+        if self.nodes:
+            if not entry.shares:
+                entry.seat(self._choose(entry, lane, self.now), self._machine)
+                del self._durations[entry]
+            self.nodes.occupy(entry.shares, times)
         self.used[self.layer(lane)] += times * entry.width
-        self._take(entry, lane, self.now, times)
+        self._take(entry, lane, self.now, entry.shares, times)
 
-    def _take(self, entry: Entry, lane: int, start: int, times: int) -> None:
+    def _choose(self, entry: Entry, lane: int, start: int) -> Shares:
+        if not (self.nodes and entry.fit):
+            return ()
+        return self.nodes.lanes[lane].choose(entry.fit, start, self._duration(entry), self.now)
+
+    def _take(self, entry: Entry, lane: int, start: int, shares: Shares, times: int) -> None:
         end = start + self._duration(entry)
+        if self.nodes:
+            self.nodes.take(shares, start, end, times)
         self.lanes[lane].add(start, end, -times * entry.width)
         for limit, amount in self._claims_of(entry):
             limit.add(start, end, -times * amount)
 
+    def _can_start(self, lane: int, entry: Entry, start: int, shares: Shares = ()) -> bool:
+        """On those nodes, or else on any."""
+        if self._earliest_by_counts(lane, entry, start) != start:
+            return False
+        if not (self.nodes and entry.fit):
+            return True
+        nodes, duration = self.nodes.lanes[lane], self._duration(entry)
+        if shares:
+            return nodes.has_room(shares, start, duration)
+        return entry.fit.fits(nodes.free_during(start, duration))
+
     def _earliest_in(self, lane: int, entry: Entry, start: int) -> int:
+        start = self._earliest_by_counts(lane, entry, start)
+        while self.nodes and entry.fit:
+            found = self.nodes.lanes[lane].earliest(entry.fit, self._duration(entry), start)
+            if (start := self._earliest_by_counts(lane, entry, found)) == found:
+                break
+        return start
+
+    def _earliest_by_counts(self, lane: int, entry: Entry, start: int) -> int:
         duration, limits = self._duration(entry), self._claims_of(entry)
         while True:
             found = start = self.lanes[lane].earliest(entry.width, duration, start)

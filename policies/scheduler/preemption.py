@@ -11,9 +11,9 @@ def make_way(plan: Planner, entry: Entry, running: Sequence[Entry], protected: i
 
     `running` is in order of start. The least urgent go first, and of those the youngest.
     """
-    lesser = [other for other in _exposed(running, protected) if other.priority < entry.priority]
+    lesser = [other for other in _exposed(running, protected) if other.urgency < entry.urgency]
     victims: list[Entry] = []
-    for victim in sorted(lesser, key=lambda other: -other.priority)[::-1]:
+    for victim in sorted(lesser, key=lambda other: -other.urgency)[::-1]:
         _set(plan, victim, -1)
         victims.append(victim)
         if plan.lane_now(entry) is not None:

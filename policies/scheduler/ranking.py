@@ -1,18 +1,19 @@
 """The order of the queue at one moment.
 
-The site's `rank` comes first. Then come jobs past their `ageing`, and then the `order`.
-Shares are a term of the priority, or under an order without priorities, come before it.
+A partition's tier comes first, and then the site's `rank`. Then come jobs past their `ageing`, and
+then the `order`. Shares are a term of the priority, or under an order without one, come before it.
 """
 
-from collections.abc import Sequence
-from math import fsum
+from collections.abc import Callable, Sequence
 
-from peergrid.policies.timebase import HOUR
+from peergrid.policies.timebase import HOUR, NEVER
 from .entry import Entry, User
 from .fairshare import Users
 from .order import aged_key
 from .rules import SCORED_ORDERS, Rules
 from .use import Use
+
+Size = Callable[[Entry], float]  # a job's share of the machine
 
 
 def in_order(
@@ -21,7 +22,7 @@ def in_order(
     now: int,
     rules: Rules,
     use: Use,
-    slots: int,
+    size: Size,
     blocked_too: bool,
 ) -> list[Entry]:
     accounts, users = use.accounts, use.users
@@ -34,7 +35,7 @@ def in_order(
 
     keys: dict[Entry, tuple[float, ...]]
     if rules.order in SCORED_ORDERS:
-        scores = _scores(entries, now, rules, users, slots)
+        scores = _scores(entries, now, rules, users, size)
         keys = {entry: (-scores[entry] - owed(entry), entry.key[1]) for entry in entries}
     elif by_account:
         keys = {entry: (-owed(entry), *entry.key) for entry in entries}
@@ -44,9 +45,10 @@ def in_order(
         keys = _in_turns(sorted(entries, key=keys.__getitem__), now, users)
 
     def key(entry: Entry) -> tuple[float, ...]:
+        tier = entry.fit.partition.tier if entry.fit else 0
         if entry.key[0] == aged_key(entry.job):
-            return -entry.rank, *entry.key
-        return -entry.rank, 0, *keys[entry]
+            return -tier, -entry.rank, *entry.key
+        return -tier, -entry.rank, 0, *keys[entry]
 
     queue = [entry for entry in sorted(entries, key=key) if blocked_too or not entry.is_blocked]
     return (
@@ -57,14 +59,12 @@ def in_order(
 
 
 def _scores(
-    entries: Sequence[Entry], now: int, rules: Rules, users: Users, slots: int
+    entries: Sequence[Entry], now: int, rules: Rules, users: Users, size: Size
 ) -> dict[Entry, float]:
     weights = rules.weights
     periods = [period for period in rules.periods if period.window.span_at(now)]
-    standings = {
-        entry.user: users.standing(entry.user, now) for entry in entries if weights.fairshare
-    }
-    total = fsum(map(abs, standings.values())) or 1.0
+    standings, total = users.standings(entries if weights.fairshare else (), now)
+    oldest = rules.max_age or NEVER
 
     def score(entry: Entry) -> float:
         waited = now - entry.job.submit
@@ -77,8 +77,8 @@ def _scores(
         return (
             weights.static * entry.priority
             + of_the_hour
-            + weights.age * waited / HOUR
-            + weights.size * entry.width / max(slots, 1)
+            + weights.age * min(waited, oldest) / HOUR
+            + weights.size * size(entry)
             + weights.expansion * (1 + waited / entry.duration)
             - weights.fairshare * standings.get(entry.user, 0) / total
         )

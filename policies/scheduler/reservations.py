@@ -18,9 +18,9 @@ def keep_reservations(
     standing = set()
     if plan.rules.backfill == "conservative":
         victims = running if plan.rules.preempt != "none" else ()
-        lowest = min((entry.priority for entry in victims), default=inf)
+        lowest = min((entry.urgency for entry in victims), default=inf)
         for entry, by_fixed_order in zip(queue, sorted(queue, key=by_key), strict=True):
-            if entry is not by_fixed_order or any(entry.tier) or entry.priority > lowest:
+            if entry is not by_fixed_order or any(entry.tier) or entry.urgency > lowest:
                 break
             standing.add(entry)
         plan.keep({entry: slot for entry, slot in reserved.items() if entry in standing})

@@ -37,6 +37,7 @@ class Reservation(Struct, frozen=True):
     name: str
     window: Window
     slots: int
+    nodes: tuple[int, ...] = ()  # where they are named
 
 
 class Owners(Struct, frozen=True):
@@ -66,15 +67,21 @@ class Weights(Struct, frozen=True):
 class Rules(Struct, frozen=True):
     order: str = "fcfs"
     backfill: str = "easy"
+    depth: int = 1  # under EASY, how many blocked jobs get a reservation
+    window: int | None = None  # none is made further ahead
+    reserve_whole_nodes: bool = False
     ageing: int | None = None  # jobs that have waited this long go first, oldest first
     predict: bool = False
     has_malleable_jobs: bool = False
+    has_heterogeneous_jobs: bool = False
     rank: str = ""
     weights: Weights = Weights()
+    max_age: int | None = None  # beyond it, waiting adds no more priority
     user_priority: dict[str, float] = field(default_factory=dict)
     periods: tuple[PriorityPeriod, ...] = ()
     fairshare: str = "decay"
     half_life: int = DAY
+    gpu_weight: float = 0.0  # the slots that a GPU counts as
     user_shares: dict[str, float] = field(default_factory=dict)
     preempt: str = "none"
     checkpoint: int | None = None
@@ -108,5 +115,6 @@ class Rules(Struct, frozen=True):
         """Whether no step is present that the fast path lacks. A new rule belongs in this list."""
         has_steps = self.rank or self.reservations or self.tiling or self.owners
         is_usual = self.backfill != "greedy" and self.sharing == "space"
+        is_usual &= self.depth == 1 and not (self.window or self.reserve_whole_nodes)
         is_fixed = self.order not in SCORED_ORDERS and not self.can_change_running_jobs
         return is_usual and is_fixed and not has_steps

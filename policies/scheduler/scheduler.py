@@ -10,8 +10,9 @@ from functools import reduce
 
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
+from peergrid.policies.nodes.node_profile import NodeProfile
 from peergrid.policies.profile import Profile
-from peergrid.policies.resources import Allocation
+from peergrid.policies.resources import Allocation, Shares
 from peergrid.policies.timebase import FAR, FULL_RATE
 from . import calendar
 from .admitter import Admitter
@@ -71,18 +72,21 @@ class Scheduler(Admitter):
     def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
         return min(self._forecast(now, entry)[1], FAR // 2) - now
 
-    def free_after_queue(self, now: int, job: Job | None = None) -> Profile:
+    def free_after_queue(
+        self, now: int, job: Job | None = None
+    ) -> tuple[Profile, NodeProfile | None]:
         """What is left once every job here has its turn: of the machine, or of this job's caps."""
         plan = self._forecast(now)[0]
         lane = plan.lanes[plan.used.index(min(plan.used))]
         if job and (entry := self.entry_for(job, now)):
             lane = reduce(Profile.within, plan.slot_caps(entry), lane)
-        return Profile(lane.times, (max(free, 0) for free in lane.free))
+        slots = Profile(lane.times, (max(free, 0) for free in lane.free))
+        return slots, plan.nodes.lanes[0] if plan.nodes else None
 
-    def laggards(self, now: int) -> list[tuple[Job, int, int]]:
-        """The jobs that are slowed or suspended, each with its service so far, and its finish."""
+    def laggards(self, now: int) -> list[tuple[Entry, int]]:
+        """The jobs that are slowed or suspended, each with its finish."""
         return [
-            (entry.job, entry.served_at(now), self._finish(entry, now))
+            (entry, self._finish(entry, now))
             for entry in list(self._entries)
             if entry.end is not None and entry.rate < FULL_RATE and entry.terms.preemptible
         ]
@@ -134,9 +138,12 @@ class Scheduler(Admitter):
             self._move_up(now)
             self._changed()
 
-    def adopt(self, job: Job, paces: Paces, now: int) -> Entry:
+    def adopt(self, job: Job, paces: Paces, shares: Shares, now: int) -> Entry:
         """Take on a job that an earlier incarnation of this scheduler started."""
         entry = self.admit(job, now)
+        if entry.fit:
+            entry.seat(shares, self.machine)
+            entry.fit = entry.fit.pinned(shares)
         self._start(entry, paces[0][0])
         for pace in paces:
             entry.pace(*pace)
@@ -151,6 +158,8 @@ class Scheduler(Admitter):
         """Start a blocked job on its placeholder's slots, which are held for at least as long."""
         assert placeholder.lane is not None
         entry.is_blocked = False
+        if entry.fit:
+            entry.seat(placeholder.shares, self.machine)
         self._start(entry, now)
         self._place(entry, placeholder.lane)
         self.release(placeholder, now)
@@ -161,15 +170,16 @@ class Scheduler(Admitter):
             self._evict(entry, now, max(0, entry.served_at(now) - loss))
             self._changed()
 
-    def resize(self, slots: int, now: int) -> list[Entry]:
-        """Change the slots that are up. Returns the waiting jobs that have stopped fitting."""
+    def resize(self, slots: int, down: tuple[int, ...], now: int) -> list[Entry]:
+        """Change what is up. Returns the waiting jobs that have stopped fitting."""
         self._expire(now)
-        unfit = [entry for entry in self._entries if entry.lane is None and entry.width > slots]
+        waiting = (entry for entry in self._entries if entry.lane is None)
+        unfit = [entry for entry in waiting if not self.has_nodes_up(entry, slots, down)]
         for entry in unfit:
             if entry.end is not None:
                 self._evict(entry, now, self._checkpointed(entry, now))
-        unfit = [entry for entry in unfit if entry.end is None and entry.width <= self.slots]
-        self.slots, self._reserved = slots, {}
+        unfit = [entry for entry in unfit if entry.end is None and self._is_up(entry)]
+        self.slots, self.down, self._reserved = slots, down, {}
         self._changed()
         return sorted(unfit, key=lambda entry: (1,) if entry.is_blocked else (0, entry.key))
 
@@ -183,11 +193,14 @@ class Scheduler(Admitter):
             self._next_edge = agreement.next_edge(now)
             self._drop_lapsed(now)
         self.use.settle(now, self._entries)
-        plan = self._plan(now)
+        plan, edge = self._plan(now), calendar.next_edge(rules, agreement, now)
         if rules.owners and rules.owners.guests != "stay" and plan.available < self.slots:
             self._yield_to_owners(plan)
         queue = self._in_order(now, self._entries, blocked_too=False)
         standing = keep_reservations(plan, queue, self._running, self._reserved)
+        if plan.nodes and not (standing or rules.preempt != "none" or edge or rules.tiling):
+            while queue and not plan.has_room(queue[-1]):  # a reservation for it would bind nobody
+                queue.pop()
         is_awaited = fill(plan, queue, standing, self._place, lambda e: self._preempt(plan, e))
         if not self.needs_pass:  # or a job was taken off, and the next pass plans anew
             self._reserved = {e: slot for e, slot in plan.reserved.items() if e in standing}
@@ -199,11 +212,14 @@ class Scheduler(Admitter):
                 self._start(entry, now)
             self._pace(entry, now, slots, rate)
         self.use.settle(now, self._entries)
-        if edge := calendar.next_edge(rules, agreement, now):
+        if edge:
             self.decisions.append(Revisit(edge if self._entries else None, is_awaited))
         return started
 
     # The steps.
+
+    def _is_up(self, entry: Entry) -> bool:
+        return self.has_nodes_up(entry, self.slots, self.down)
 
     def _expire(self, now: int) -> None:
         """Jobs that have run undisturbed to their time limit cannot be running any longer."""
@@ -219,11 +235,11 @@ class Scheduler(Admitter):
         self._expire(now)
         is_first_come = self._order is first_come and self._rules.backfill != "conservative"
         ready = (other for other in self._entries if other.end is None and not other.is_blocked)
-        if entry.width <= self.slots and not (
+        if self._is_up(entry) and not (
             is_first_come
             and (self.passes_at_once or self._overdue)
             and entry.width > self.idle
-            and all(other.key <= entry.key or other.width > self.slots for other in ready)
+            and all(other.key <= entry.key or not self._is_up(other) for other in ready)
         ):
             self.needs_pass = True
 
@@ -231,15 +247,16 @@ class Scheduler(Admitter):
         self, now: int, entries: Iterable[Entry], blocked_too: bool = True
     ) -> list[Entry]:
         waiting = [entry for entry in entries if entry.lane is None and entry.width <= self.slots]
+        waiting = list(filter(self._is_up, waiting)) if self.down else waiting
         for entry in waiting if self._ageing is not None else ():
             if now >= entry.job.submit + (self._ageing or 0):
                 entry.key = aged_key(entry.job), entry.key[1]
-        return in_order(waiting, self._running, now, self._rules, self.use, self.slots, blocked_too)
+        return in_order(waiting, self._running, now, self._rules, self.use, self._size, blocked_too)
 
     def _plan(self, now: int, *newcomers: Entry) -> Planner:
         entries = [*self._entries, *newcomers]
         owned, spent = self._owned(now), self.use.spent
-        return Planner(now, self._rules, self.slots, owned, entries, self._agreement, spent)
+        return Planner(now, self._rules, self.machine, self.slots, self.down, owned, entries, spent)
 
     def _move_up(self, now: int, leaving: Entry | None = None) -> None:
         if self._reserved:
@@ -306,18 +323,29 @@ class Scheduler(Admitter):
     def _take_off(self, entry: Entry) -> None:
         entry.lane, self._reserved = None, {}
         self._running.remove(entry)
+        if entry.fit and entry.end is None:
+            entry.seat((), self.machine)
+        elif entry.fit:
+            entry.fit = entry.fit.pinned(entry.shares)
         self._changed()
+
+    def _size(self, entry: Entry) -> float:
+        """Its share of the machine. Where nodes are named, they count as much as CPUs."""
+        of_slots = entry.width / max(self.slots, 1)
+        return (of_slots + entry.fit.nodes / self.machine.nodes) / 2 if entry.fit else of_slots
 
     def _pace(self, entry: Entry, now: int, slots: int, rate: int) -> None:
         if (slots, rate) != (entry.slots, entry.rate):
             entry.pace(now, slots, rate)
             self._reserved = {}
-            self.decisions.append(Pace(entry.job, Allocation(slots), rate))
+            self.decisions.append(Pace(entry.job, Allocation(slots, entry.shares), rate))
 
     def _evict(self, entry: Entry, now: int, served: int) -> None:
         self._remove(entry, now)
         self._reserved = {}
-        self.decisions.append(Evict(entry.job, served))
+        self.decisions.append(
+            Evict(entry.job, self.machine.work_done(entry.job, served, entry.shares))
+        )
 
     def _remove(self, entry: Entry, now: int) -> None:
         """Of a job that has started."""

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from peergrid.peers import codec
 from peergrid.peers.events import Submitted
+from peergrid.peers.events import NodesChanged
 from peergrid.peers.records import CancelRequested, Resized
 from peergrid.peers.runtime import Runtime
 from peergrid.peers.site.site import Site
@@ -55,8 +56,8 @@ class LiveHost:
         state, grid, now = self.state, layout.grid, self.clock.now()
         self.layout = self.backend.layout = layout
         state.incarnation, state.is_running = state.incarnation + 1, True
-        slots = None if state.mode == "up" else 0
-        boot = self.runtime.new_peer(now, grid, state.incarnation, slots, has_died)
+        nodes = None if state.mode == "up" else NodesChanged(0)
+        boot = self.runtime.new_peer(now, grid, state.incarnation, nodes, has_died)
         if self.site and state.slots != (size := grid.sites[self.id].machine.slots):
             state.slots = size
             self.runtime.note(now, Resized(size))
@@ -100,7 +101,8 @@ class LiveHost:
     def set_mode(self, mode: str) -> None:
         """To its peer, a draining site is one whose nodes are all down."""
         self.state.mode = mode
-        self.post(Resized(self.layout.grid.sites[self.id].machine.slots if mode == "up" else 0))
+        slots = self.layout.grid.sites[self.id].machine.slots
+        self.post(NodesChanged(slots if mode == "up" else 0))
         self.store.sync(always=True)
 
     def step(self) -> None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from peergrid.policies.nodes.fit import Fit
+from peergrid.policies.nodes.node_profile import NodeProfile
 from peergrid.policies.profile import Profile
 from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.timebase import NEVER
@@ -24,7 +26,7 @@ class Forecast:
 
     def append(self, entry: Entry, now: int) -> None:
         width, duration = entry.width, entry.duration
-        start = self.earliest(width, duration, now)
+        start = self.earliest(entry, now)
         self.profile.add(start, start + duration, -width)
         self.starts[entry] = start
         self.last_key = entry.key
@@ -33,7 +35,8 @@ class Forecast:
         if not self._overtakes:
             self._opens = start
 
-    def earliest(self, width: int, duration: int, now: int) -> int:
+    def earliest(self, entry: Entry, now: int) -> int:
+        width, duration = entry.width, entry.duration
         not_before = now if now > self._opens else self._opens
         bound = self._bounds.get(width)
         if bound and duration >= bound[0] and bound[1] > not_before:
@@ -41,7 +44,7 @@ class Forecast:
         return self.profile.earliest(width, duration, not_before)
 
     def absorb_starts(self, started: list[Entry], now: int) -> bool:
-        """ExitStatus starts, and say whether they were foreseen, so that the rest still holds."""
+        """Note these starts, and say whether they were foreseen, so that the rest still holds."""
         self._first_start = None
         return all(self.starts.pop(entry, None) == now for entry in started)
 
@@ -50,3 +53,40 @@ class Forecast:
         if self._first_start is None:
             self._first_start = min(self.starts.values(), default=NEVER)
         return now <= self._first_start
+
+
+class NodeForecast(Forecast):
+    """The same on named nodes. It lasts only until a job starts, which may take other nodes."""
+
+    def __init__(
+        self,
+        now: int,
+        profile: Profile,
+        nodes: NodeProfile,
+        queue: Iterable[Entry],
+        overtakes: bool,
+    ) -> None:
+        self.nodes = nodes
+        self._last_starts: dict[int, int] = {}  # by group, if nothing overtakes
+        self._last_alike: dict[Fit, tuple[int, int]] = {}  # as the bounds by width
+        super().__init__(now, profile, queue, overtakes)
+
+    def append(self, entry: Entry, now: int) -> None:
+        assert entry.fit
+        start = self.starts[entry] = self.earliest(entry, now)
+        self.profile.add(start, start + entry.duration, -entry.width)
+        self.nodes.book(entry.fit, start, entry.duration, now)
+        self.last_key, self._first_start = entry.key, None
+        self._last_alike[entry.fit] = entry.duration, start
+        if not self._overtakes:
+            self._last_starts[entry.group] = start
+
+    def earliest(self, entry: Entry, now: int) -> int:
+        assert entry.fit
+        duration, start = self._last_alike.get(entry.fit, (NEVER, now))
+        not_before = max(now, self._last_starts.get(entry.group, now))
+        not_before = max(not_before, start) if entry.duration >= duration else not_before
+        return self.nodes.earliest(entry.fit, entry.duration, not_before)
+
+    def absorb_starts(self, started: list[Entry], now: int) -> bool:
+        return False

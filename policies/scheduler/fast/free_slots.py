@@ -17,9 +17,9 @@ class FreeSlots:
         self.idle -= entry.width
         insort(self.ends, (entry.end, entry.width))
 
-    def vacate(self, end: int, width: int) -> None:
-        del self.ends[bisect_left(self.ends, (end, width))]
-        self.idle += width
+    def vacate(self, entry: Entry) -> None:
+        del self.ends[bisect_left(self.ends, (entry.end or 0, entry.width))]
+        self.idle += entry.width
 
     def expire(self, now: int) -> None:
         """Free the slots of jobs at their time limit: they cannot be running any longer."""

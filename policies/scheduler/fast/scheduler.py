@@ -9,7 +9,9 @@ from heapq import heappop, heappush
 
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
+from peergrid.policies.nodes.node_profile import NodeProfile
 from peergrid.policies.profile import Profile
+from peergrid.policies.resources import Shares
 from peergrid.policies.scheduler.entry import Entry, by_key
 from peergrid.policies.scheduler.order import Order, aged_key
 from peergrid.policies.scheduler.rules import Rules
@@ -41,14 +43,14 @@ class FastScheduler(Scheduler):
         free = self._free
         assert free.idle == self.slots - sum(width for _, width in free.ends), "idle slots"
         assert self._queue == sorted(self._queue, key=by_key), "the order"
-        assert all(e.is_blocked or e.width > self.slots for e in self._aside), "jobs set aside"
+        assert all(e.is_blocked or not self._is_up(e) for e in self._aside), "jobs set aside"
         return {*self._queue, *self._aside}
 
     def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
         free = self._free
         if free.ends[0][0] <= now:
             free.expire(now)
-        if entry.width <= free.idle and not (self._queue or self._aside):
+        if entry.width <= free.idle and not (self._queue or self._aside or entry.fit):
             return 0
         forecast = self._full_forecast(now)
         if is_queued and entry in forecast.starts:
@@ -58,14 +60,16 @@ class FastScheduler(Scheduler):
         if entry.key < forecast.last_key:
             profile, waiting = self._unplaced(now)
             ahead = [other for other in waiting if other.key < entry.key]
-            forecast = Forecast(now, profile, ahead, self._overtakes)
-        return forecast.earliest(entry.width, entry.duration, now) - now
+            forecast = self._new_forecast(now, profile, ahead)
+        return forecast.earliest(entry, now) - now
 
-    def free_after_queue(self, now: int, job: Job | None = None) -> Profile:
+    def free_after_queue(
+        self, now: int, job: Job | None = None
+    ) -> tuple[Profile, NodeProfile | None]:
         self._free.expire(now)
         profile = self._full_forecast(now).profile.copy()
         profile.forget_before(now)
-        return profile
+        return profile, None
 
     def queue(self, entry: Entry, now: int) -> None:
         if self._ageing is not None:
@@ -74,7 +78,7 @@ class FastScheduler(Scheduler):
         self.changes += 1
         self._arrive(entry, now)
         if (forecast := self._kept_forecast) and entry.is_counted:
-            if entry.key > forecast.last_key and entry.width <= self.slots:
+            if entry.key > forecast.last_key and self._is_up(entry):
                 forecast.append(entry, now)
             else:
                 self._kept_forecast = None
@@ -99,7 +103,7 @@ class FastScheduler(Scheduler):
         if free.ends[0][0] <= now:
             free.expire(now)
         if end > now:
-            free.vacate(end, entry.width)
+            free.vacate(entry)
             self._kept_forecast = None
         if self._reservations:
             self._reservations.give_back(now, now, end, entry.width)
@@ -109,29 +113,33 @@ class FastScheduler(Scheduler):
             self.needs_pass = True
         self.changes += 1
 
-    def adopt(self, job: Job, paces: Paces, now: int) -> Entry:
+    def adopt(self, job: Job, paces: Paces, shares: Shares, now: int) -> Entry:
         entry = self.entry_for(job, now)
         assert entry is not None
+        if entry.fit:
+            entry.seat(shares, self.machine)
         self._free.occupy(entry, paces[0][0])
-        self.resize(self.slots, now)
+        self.resize(self.slots, self.down, now)
         return entry
 
     def swap(self, placeholder: Entry, entry: Entry, now: int) -> None:
         assert placeholder.end is not None
         del self._aside[entry]
-        self._free.vacate(placeholder.end, placeholder.width)
+        if entry.fit:
+            entry.seat(placeholder.shares, self.machine)
+        self._free.vacate(placeholder)
         self._free.occupy(entry, now)
         if self._reservations:
             self._reservations.give_back(now, now + entry.duration, placeholder.end, entry.width)
         self._changed()
 
-    def resize(self, slots: int, now: int) -> list[Entry]:
+    def resize(self, slots: int, down: tuple[int, ...], now: int) -> list[Entry]:
         waiting = [*self._queue, *self._aside]
-        unfit = [entry for entry in waiting if slots < entry.width <= self.slots]
+        unfit = [e for e in waiting if self._is_up(e) and not self.has_nodes_up(e, slots, down)]
         self._free.expire(now)
         self._free.idle += slots - self.slots
-        self.slots = slots
-        self._aside = dict.fromkeys(e for e in waiting if e.is_blocked or e.width > slots)
+        self.slots, self.down = slots, down
+        self._aside = dict.fromkeys(e for e in waiting if e.is_blocked or not self._is_up(e))
         self._queue[:] = sorted((e for e in waiting if e not in self._aside), key=by_key)
         if self._reservations:
             self._reservations.clear(now)
@@ -181,7 +189,7 @@ class FastScheduler(Scheduler):
         free, queue = self._free, self._queue
         if free.ends[0][0] <= now and not entry.is_blocked:
             free.expire(now)
-        if entry.is_blocked or entry.width > self.slots:
+        if entry.is_blocked or entry.width > self.slots or (self.down and not self._is_up(entry)):
             self._aside[entry] = None
         elif queue and entry.key < queue[-1].key:
             insort(queue, entry, key=by_key)
@@ -210,9 +218,12 @@ class FastScheduler(Scheduler):
             self._age(now)
         if self._kept_forecast and self._kept_forecast.holds_at(now):
             return self._kept_forecast
-        forecast = Forecast(now, *self._unplaced(now), self._overtakes)
+        forecast = self._new_forecast(now, *self._unplaced(now))
         self._kept_forecast = None if self._reservations else forecast  # those move unforeseen
         return forecast
+
+    def _new_forecast(self, now: int, profile: Profile, queue: Sequence[Entry]) -> Forecast:
+        return Forecast(now, profile, queue, self._overtakes)
 
     def _unplaced(self, now: int) -> tuple[Profile, Sequence[Entry]]:
         """The capacity that is not yet promised, and the jobs that have no promise."""
@@ -221,5 +232,5 @@ class FastScheduler(Scheduler):
         waiting = [
             e for e in self._queue if e.is_counted and not (reserved and e in reserved.starts)
         ]
-        blocked = [entry for entry in self._aside if entry.width <= self.slots]
+        blocked = [entry for entry in self._aside if self._is_up(entry)]
         return profile, sorted([*waiting, *blocked], key=by_key) if blocked else waiting

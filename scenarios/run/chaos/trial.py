@@ -111,7 +111,7 @@ def _rejected_but_fit(setup: Setup, history: History) -> list[int]:
     for home, submissions in setup.plan.submissions.items():
         near = {site for site in range(len(grid.sites)) if island(site) == island(home)} - absent
         sites = [grid.sites[site] for site in (near if grid.protocol.shares_jobs else [home])]
-        machines = [s.machine for s in sites if not may_lapse(s.rules, s.machine.agreement)]
+        machines = [s.machine for s in sites if not may_lapse(s.rules, s.machine)]
         wrong += [
             job.id
             for job in submissions.jobs(home, grid.sites[home].machine.speed)

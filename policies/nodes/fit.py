@@ -1,0 +1,153 @@
+"""How a request fits a cluster: in which partition, on which kinds of node, and in what units."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import numpy as np
+from msgspec import Struct, structs
+
+from peergrid.policies.resources import Request, Shares
+from .cluster import Amounts, Cluster, NodeType, Numbers, Partition
+from .shape import Shape
+
+
+class Fit(Struct, frozen=True, eq=False, gc=False):
+    shapes: tuple[Shape, ...]  # one for each component
+    partition: Partition
+    group: int  # of that partition
+    nodes: int  # the fewest that it can take
+    cpus: int  # the fewest too: whole nodes may have more
+    most_cpus: int
+    speed: float  # of the slowest node that suits it
+
+    def fits(self, free: Amounts) -> bool:
+        return self.shapes[0].fits(free) if len(self.shapes) == 1 else bool(self.choose(free))
+
+    def choose(self, free: Amounts, free_now: Amounts | None = None) -> Shares | None:
+        if len(self.shapes) == 1:
+            return self.shapes[0].choose(free, free_now)
+        left = free.copy()
+        for shape in self.shapes:
+            if (shares := shape.choose(left, free_now)) is None:
+                return None
+            for node, *amounts in shares:
+                left[:, node] -= amounts
+        taken = free - left
+        return tuple((node, *taken[:, node].tolist()) for node in taken[0].nonzero()[0].tolist())
+
+    def pinned(self, shares: Shares) -> "Fit":
+        """For a job that has started, which can go on only where it was."""
+        cluster, alike = self.shapes[0].cluster, defaultdict(list)
+        for node, cpus, gpus, memory in shares:
+            alike[cpus, gpus, memory].append(node)
+        shapes = (
+            Shape(cluster, unit, len(nodes), np.bincount(nodes, minlength=len(cluster.ranks)))
+            for unit, nodes in alike.items()
+        )
+        return structs.replace(self, shapes=tuple(shapes))
+
+
+@lru_cache(maxsize=8192)
+def fits_of(cluster: Cluster, request: Request, home: int) -> list[Fit]:
+    """One for each partition that can take the request, the most suitable first.
+
+    That is the default one; or else one that wastes no GPUs, and of those the largest.
+    """
+    if request.components:
+        return _together(cluster, [fits_of(cluster, part, home) for part in request.components])
+    named = cluster.partitions_named(home, request.partition) if request.partition else ()
+    found = (_fit(cluster, n, request) for n in named or range(len(cluster.partitions)))
+
+    def preference(fit: Fit) -> tuple[bool, bool, int]:
+        has_gpus = all(cluster.types[kind].gpus for kind in fit.partition.types)
+        return not fit.partition.default, has_gpus, -int(np.count_nonzero(fit.shapes[0].room))
+
+    fits = [fit for fit in found if fit]
+    return sorted(fits, key=preference) if len(fits) > 1 else fits
+
+
+def _together(cluster: Cluster, components: Sequence[list[Fit]]) -> list[Fit]:
+    """The component with the least choice of nodes chooses first."""
+    if not all(components):
+        return []
+    each = sorted((fits[0] for fits in components), key=lambda f: (f.shapes[0].room > 0).sum())
+    whole = Fit(
+        tuple(fit.shapes[0] for fit in each),
+        components[0][0].partition,
+        components[0][0].group,
+        sum(fit.nodes for fit in each),
+        sum(fit.cpus for fit in each),
+        sum(fit.most_cpus for fit in each),
+        min(fit.speed for fit in each),
+    )
+    return [whole] if whole.fits(cluster.capacity) else []
+
+
+def _fit(cluster: Cluster, number: int, request: Request) -> Fit | None:
+    partition = cluster.partitions[number]
+    kinds = {n: cluster.types[n] for n in partition.types if _suits(cluster.types[n], request)}
+    if request.cpus > (partition.max_cpus or request.cpus):
+        return None
+    memory = request.memory or request.cpus * (partition.memory_per_cpu or 0)
+    is_whole = cluster.is_counted or cluster.whole_nodes or partition.exclusive or request.exclusive
+    for spread in _spreads(request, memory, partition, list(kinds.values())):
+        count = spread or request.gpus or request.cpus
+        cpus, gpus = -(-request.cpus // count), -(-request.gpus // count)
+        unit = cpus, gpus, memory // count or partition.memory_per_node or 0
+        most = 1 if spread else count
+        room = {n: units for n, kind in kinds.items() if (units := _units(kind, unit, most))}
+        if sum(kinds[n].count * units for n, units in room.items()) < count:
+            continue
+        nodes, most_nodes = (-(-count // units(room.values())) for units in (max, min))
+        if not (partition.min_nodes or nodes) <= nodes <= (partition.max_nodes or nodes):
+            continue
+        # Every node gives a CPU, even if the job asks for fewer CPUs than nodes.
+        asked = max(request.cpus, count) if spread else cpus * count
+        excess = cpus * count - asked, gpus * count - request.gpus
+        by_node = _by_node(cluster, tuple(room.items()))
+        shape = Shape(cluster, unit, count, by_node, not spread, is_whole, excess)
+        sizes = [kinds[n].cpus for n in room]
+        in_all = sum(kinds[n].cpus * kinds[n].count for n in room)
+        whole = max(asked, nodes * min(sizes)), min(in_all, most_nodes * max(sizes))
+        speed = min(kinds[n].speed for n in room)
+        taken = whole if is_whole else (asked, asked)
+        return Fit((shape,), partition, cluster.groups[number], nodes, *taken, speed)
+    return None
+
+
+def _suits(kind: NodeType, request: Request) -> bool:
+    if request.gpus and not (kind.gpus and request.gpu_type in ("", *kind.gpu_types)):
+        return False
+    return request.is_content_with(kind.features)
+
+
+def _spreads(
+    request: Request, memory: int, partition: Partition, kinds: Sequence[NodeType]
+) -> Iterator[int]:
+    """The numbers of nodes to try in turn. 0 is wherever there is room, unit by unit."""
+    if request.nodes or (request.cpus == 1 and request.gpus <= 1):
+        yield request.nodes or 1
+        return
+    is_by_node = partition.max_nodes or (partition.memory_per_node and not memory)
+    if request.gpus or is_by_node:
+        amounts = request.cpus, request.gpus, memory
+        sizes = ((kind.cpus, kind.gpus or 1, kind.memory or 1) for kind in kinds)
+        fewest = {max(-(-a // b) for a, b in zip(amounts, size, strict=True)) for size in sizes}
+        yield from sorted(fewest)
+    if not is_by_node:
+        yield 0
+
+
+def _units(kind: NodeType, unit: tuple[int, int, int], most: int) -> int:
+    cpus, gpus, memory = unit
+    by_gpus, by_memory = kind.gpus // gpus if gpus else most, kind.memory // (memory or 1)
+    return min(most, kind.cpus // cpus, by_gpus, by_memory if memory else most)
+
+
+@lru_cache(maxsize=1024)
+def _by_node(cluster: Cluster, by_type: tuple[tuple[int, int], ...]) -> Numbers:
+    room = np.zeros(len(cluster.types), np.int64)
+    for kind, units in by_type:
+        room[kind] = units
+    return room[cluster.type_of]
