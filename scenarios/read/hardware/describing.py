@@ -1,0 +1,72 @@
+"""What was inferred, in a few lines however large the cluster is."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from peergrid.scenarios.read.spec.hardware import NodeTypeTable
+from .hardware import Hardware
+
+_SHOWN = 4
+
+
+def describe(hardware: Hardware, name: str, how: str, has_lists: bool) -> list[str]:
+    types = hardware.node_types
+    shapes = defaultdict[tuple[int, int, str | None], list[NodeTypeTable]](list)
+    for table in types:
+        shapes[table.cpus, table.gpus, table.gpu_type].append(table)
+    # Nodes with GPUs are few, but they are what a reader looks for.
+    ranked = sorted(shapes.values(), key=lambda like: -_nodes(like))
+    shown = [like for like in ranked if like[0].gpus][: _SHOWN // 2]
+    shown = [like for like in ranked if like not in shown][: _SHOWN - len(shown)] + shown
+    kinds = list(map(_shape, shown))
+    if others := _nodes(types) - sum(map(_nodes, shown)):
+        kinds.append(f"{others:,} of other sizes")
+    totals = _counted(sum(table.count * table.cpus for table in types), "CPU")
+    if gpus := sum(table.count * table.gpus for table in types):
+        totals += f" and {_counted(gpus, 'GPU')}"
+    notices = [
+        f"{name} gets {_counted(_nodes(types), 'node')} with {totals}, from {how}: "
+        + "; ".join(kinds)
+    ]
+    if len(hardware.partitions) > 1:
+        notices.append(f"{name} has {_partitions(hardware)}")
+    caveat = "that is a lower bound: what no job used is not seen"
+    if not has_lists:
+        caveat = "that is a lower bound, with no limit on memory"
+        if len(hardware.partitions) > 1:
+            caveat += ", but too much if partitions share nodes"
+        if any(table.features for table in types):
+            caveat += "; every node has every feature of its partition"
+    advice = 'To correct it, give the site hardware = "slurm.conf", or edit: peergrid init NAME LOG'
+    return [*notices, f"{name}: {caveat}. {advice}"]
+
+
+def _partitions(hardware: Hardware) -> str:
+    counts = {table.name: table.count for table in hardware.node_types}
+    sizes = [
+        (table.name, sum(counts[name] for name in table.node_types or ()))
+        for table in hardware.partitions
+    ]
+    sizes.sort(key=lambda entry: -entry[1])
+    listed = ", ".join(f"{name} ({_counted(size, 'node')})" for name, size in sizes[:_SHOWN])
+    more = f" and {len(sizes) - _SHOWN:,} more" if len(sizes) > _SHOWN else ""
+    return f"the partitions {listed}{more}"
+
+
+def _shape(like: Sequence[NodeTypeTable]) -> str:
+    first = like[0]
+    parts = [_counted(first.cpus, "CPU")]
+    if first.gpus:
+        parts.append(_counted(first.gpus, f"{first.gpu_type} GPU" if first.gpu_type else "GPU"))
+    if memories := {table.memory for table in like if table.memory}:
+        most = f"{max(memories) / 2**30:,.4g} GiB"
+        parts.append(most if len(memories) == 1 else f"up to {most}")
+    return f"{_nodes(like):,} of {', '.join(parts)}"
+
+
+def _nodes(types: Sequence[NodeTypeTable]) -> int:
+    return sum(table.count for table in types)
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"

@@ -1,0 +1,82 @@
+"""One partition's nodes, from jobs that say how much they held but not where."""
+
+import re
+from math import ceil, gcd
+from typing import Any
+
+import polars as pl
+
+from .runs import peak
+
+Keys = dict[str, Any]
+_CPUS, _GPUS, _NODES = pl.col("cpus"), pl.col("gpus"), pl.col("nodes")
+
+
+def tells_of_nodes(runs: pl.DataFrame) -> bool:
+    """Jobs that all have one node, or one CPU on each, do not show where a node ends."""
+    return bool(runs.select((_NODES > 1).any() & (_CPUS > _NODES).any()).item())
+
+
+def from_counts(runs: pl.DataFrame) -> list[Keys]:
+    """The keys of each node type, but for its name."""
+    if runs["exclusive"].any() and runs["nodes"].is_null().all():
+        size = gcd(*map(int, runs.filter("exclusive")["cpus"].unique()))
+        runs = runs.with_columns(nodes=(_CPUS / size).ceil())
+    is_counted = runs["nodes"].count() * 2 >= len(runs)
+    is_shaped = tells_of_nodes(runs) or runs["gpus"].sum() > 0 or runs["exclusive"].any()
+    is_shaped |= runs.select((_NODES > 1).any()).item()
+    types = _like_nodes(runs) if is_counted and is_shaped else _large_nodes(runs)
+    asked = "&".join(runs["features"].drop_nulls().unique())
+    features = sorted(set(re.split("[&|]", asked)) - {""})
+    return [keys | {"features": features} for keys in types if keys.get("count", 1) > 0]
+
+
+def _large_nodes(runs: pl.DataFrame) -> list[Keys]:
+    """One node as large as the peak use, or one for each type of GPU."""
+    types = [
+        {"cpus": peak(own, _CPUS), "gpus": peak(own, _GPUS), "gpu_type": gpu_type}
+        for gpu_type, own in _by_gpu_type(runs)
+    ] or [{"cpus": 0, "gpus": 0}]
+    first, others = types[0], types[1:]
+    untyped = runs.filter(pl.col("gpu_type").is_null())
+    for key in ("cpus", "gpus"):
+        rest = peak(runs, pl.col(key)) - sum(keys[key] for keys in others)
+        first[key] = max(first[key], rest, _most(untyped, pl.col(key)))
+    return types
+
+
+def _like_nodes(runs: pl.DataFrame) -> list[Keys]:
+    """Nodes as large as the largest share of a job, with GPUs in as many as need them."""
+    cpus = _most(runs, _CPUS / _NODES)
+    runs = runs.with_columns(_NODES.fill_null((_CPUS / cpus).ceil()))
+    types: list[Keys] = []
+    for gpu_type, own in _by_gpu_type(runs):
+        gpus = _most(own, _GPUS / _NODES)
+        types.append({"count": _count(own, cpus, gpus), "gpus": gpus, "gpu_type": gpu_type})
+    if len(untyped := runs.filter(_GPUS > 0, pl.col("gpu_type").is_null())):
+        gpus = _most(untyped, _GPUS / _NODES)
+        missing = peak(runs, _GPUS) - sum(keys["count"] * keys["gpus"] for keys in types)
+        suited = sum(keys["count"] for keys in types if keys["gpus"] >= gpus)
+        count = max(ceil(missing / gpus), _count(untyped, cpus, gpus) - suited, 0)
+        types.append({"count": count, "gpus": gpus})
+    plain = _count(runs, cpus) - sum(keys["count"] for keys in types)
+    return [keys | {"cpus": cpus} for keys in [{"count": plain}, *types]]
+
+
+def _count(runs: pl.DataFrame, cpus: int, gpus: int = 0) -> int:
+    """The fewest nodes of this size. Jobs that each take over half of one cannot share it."""
+    counts = [_most(runs, _NODES)]
+    for amount, size in [(_CPUS, cpus), (_GPUS, gpus)][: 2 if gpus else 1]:
+        held = pl.when("exclusive").then(_NODES * size).otherwise(amount)
+        counts.append(ceil(peak(runs, held) / size))
+        counts.append(peak(runs.filter((held / _NODES).ceil() * 2 > size), _NODES))
+    return max(counts)
+
+
+def _by_gpu_type(runs: pl.DataFrame) -> list[tuple[str, pl.DataFrame]]:
+    groups = runs.drop_nulls("gpu_type").sort("gpu_type").partition_by("gpu_type")
+    return [(own["gpu_type"][0], own) for own in groups]
+
+
+def _most(runs: pl.DataFrame, amount: pl.Expr) -> int:
+    return ceil(runs.select(amount.max()).item() or 0)

@@ -1,0 +1,68 @@
+"""Named nodes and their partitions, from jobs that say where they ran."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from .hardware import Hardware
+from .host_names import MAX_NAME_LENGTH, natural
+from .node_sizes import Stays
+from .nodes import Node, Partition, grouped
+
+
+def from_node_lists(runs: pl.DataFrame, source: str) -> Hardware:
+    """Every run has a node list."""
+    listed = runs["node_list"].explode()
+    written = sorted(listed.unique().to_list(), key=natural)
+    stays = Stays(runs, listed.cast(pl.Enum(written)).to_physical().to_numpy().astype(np.int64))
+    cpus, memory, gpus = (stays.sizes(runs[key].to_numpy()) for key in ("cpus", "memory", "gpus"))
+    features, gpu_types = _features(runs, stays), defaultdict[int, set[str]](set)
+    for text, numbers in _seen_on(runs["gpu_type"], stays):
+        for number in numbers:
+            gpu_types[number].update(text.split(","))
+    # PBS has names such as n1[0], which would be taken for a range.
+    hosts = [re.sub(r"[\s,\[\]]", "_", host)[:MAX_NAME_LENGTH] or "_" for host in written]
+    nodes = {
+        host: Node(
+            max(int(cpus[number]), 1),
+            float(memory[number]) or None,
+            int(gpus[number]),
+            ",".join(sorted(gpu_types[number])) or None if gpus[number] else None,
+            tuple(sorted(features[number])),
+        )
+        for number, host in enumerate(hosts)
+    }
+    partitions = defaultdict[str, Partition](Partition)
+    for text, numbers in _seen_on(runs["partition"], stays, several=","):
+        used, names = {hosts[number] for number in numbers}, text.split(",")
+        # A job that names several partitions ran in one, and most likely in one with its nodes.
+        likeliest = max(names, key=lambda name: len(used & partitions[name].hosts))
+        partitions[likeliest].hosts |= used
+    return grouped(nodes, partitions, source)
+
+
+def _features(runs: pl.DataFrame, stays: Stays) -> dict[int, set[str]]:
+    """Of a job's alternatives, a node gets the one that adds least to what is known of it."""
+    features = defaultdict[int, set[str]](set)
+    for text, numbers in _seen_on(runs["features"], stays, several="|"):
+        choices = [set(choice.split("&")) - {""} for choice in text.split("|")]
+        for number in numbers:
+            known = features[number]
+            known |= min((choice - known for choice in choices), key=len)
+    return features
+
+
+def _seen_on(
+    labels: pl.Series, stays: Stays, several: str = ","
+) -> Iterator[tuple[str, list[int]]]:
+    """Each label with its nodes. Those that leave a choice come after those that are certain."""
+    if labels.null_count() == len(labels):
+        return
+    texts = sorted(labels.drop_nulls().unique(), key=lambda text: (text.count(several), text))
+    codes = labels.cast(pl.Enum(texts)).to_physical().gather(stays.jobs)
+    pairs = pl.DataFrame({"code": codes, "node": stays.nodes}).drop_nulls()
+    for code, nodes in pairs.group_by("code").agg(pl.col("node").unique()).sort("code").rows():
+        yield texts[code], nodes

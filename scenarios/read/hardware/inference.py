@@ -1,0 +1,113 @@
+"""The least hardware that a log's recorded runs need, for a site that states none."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from peergrid.scenarios.read.spec.hardware import NodeTypeTable
+from peergrid.scenarios.read.spec.loading import validated
+from .describing import describe
+from .from_counts import from_counts, tells_of_nodes
+from .from_node_lists import from_node_lists
+from .hardware import Hardware
+from .nodes import distinct, partition_table
+from .runs import runs_of
+
+_DEFAULT = "default"  # the partition of jobs that name none, where others do
+_NEEDS = ("partition", "nodes", "cpus", "memory", "gpus", "gpu_type", "features")
+
+
+def infer_hardware(jobs: pl.DataFrame, name: str) -> Hardware | None:
+    """None if the log tells of nothing beyond a count of CPUs."""
+    if jobs.is_empty() or not {"node_list", "gpus", "partition", "nodes"} & set(jobs.columns):
+        return None
+    runs = runs_of(jobs)
+    is_listed = runs["node_list"].list.len().fill_null(0) > 0
+    has_lists = is_listed.sum() * 2 >= len(runs)
+    has_partitions = runs["partition"].drop_nulls().str.split(",").list.first().n_unique() > 1
+    if not (has_lists or has_partitions or runs["gpus"].sum() > 0 or tells_of_nodes(runs)):
+        return None
+    has_default = 0 < runs["partition"].count() < len(runs)
+    if has_default:
+        sole = None if has_partitions else runs["partition"].drop_nulls()[0].split(",")[0]
+        default = sole or _DEFAULT
+        runs = runs.with_columns(pl.col("partition").fill_null(default))
+    source = f"{name}: what its log shows"
+    if has_lists:
+        hardware = from_node_lists(runs.filter(is_listed), source)
+        unplaced = _without_room(runs.filter(~is_listed), hardware)
+    else:
+        hardware, unplaced = Hardware([]), runs
+    _add_counted(hardware, unplaced.drop("node_list"), source)
+    if has_default:
+        hardware.partitions = [
+            table.model_copy(update={"default": table.name == default})
+            for table in hardware.partitions
+        ]
+    hardware.scheduler = {"allocate": "cpus"}  # sizes are those of nodes that jobs share
+    how = "its log's node lists" if has_lists else "its log's peak use"
+    if not jobs.get_column("wait", default=pl.Series([None])).count():
+        how += " if no job waits"
+    hardware.notices = describe(hardware, name, how, has_lists)
+    return hardware
+
+
+def _add_counted(hardware: Hardware, runs: pl.DataFrame, source: str) -> None:
+    """Gives each partition of these runs nodes of its own. A job counts in its first."""
+    partitions = {table.name: table.node_types or [] for table in hardware.partitions}
+    runs = runs.with_columns(pl.col("partition").str.split(",").list.first()).sort("partition")
+    found = [
+        (own["partition"][0], keys)
+        for own in runs.partition_by("partition")
+        for keys in from_counts(own)
+    ]
+    stems = (_stem(partition, keys.get("gpus"), keys.get("gpu_type")) for partition, keys in found)
+    names = distinct(stems, (table.name for table in hardware.node_types))
+    for name, (partition, keys) in zip(names, found, strict=True):
+        hardware.node_types.append(validated(NodeTypeTable, keys | {"name": name}, source))
+        if partition is not None:
+            partitions.setdefault(partition, []).append(name)
+    hardware.partitions = [partition_table(*entry, source) for entry in partitions.items()]
+
+
+def _stem(partition: str | None, gpus: int | None, gpu_type: str | None) -> str:
+    kind = gpu_type or ("gpu" if gpus else "cpu")
+    return kind if partition in (None, kind) else f"{partition}-{kind}"
+
+
+def _without_room(runs: pl.DataFrame, hardware: Hardware) -> pl.DataFrame:
+    """The runs that fit none of the nodes that are known."""
+    by_name = {table.name: table for table in hardware.node_types}
+    members = {p.name: [by_name[name] for name in p.node_types or ()] for p in hardware.partitions}
+    needs = runs.select(_NEEDS).unique()
+    lacks_room = [
+        not any(
+            _fits(members.get(name, []) if name else hardware.node_types, *need)
+            for name in (partition or "").split(",")
+        )
+        for partition, *need in needs.rows()
+    ]
+    lacking = needs.filter(pl.Series(lacks_room, dtype=pl.Boolean))
+    return runs.join(lacking, _NEEDS, "semi", nulls_equal=True)
+
+
+def _fits(
+    types: Sequence[NodeTypeTable],
+    nodes: float | None,
+    cpus: float,
+    memory: float | None,
+    gpus: float,
+    gpu_type: str | None,
+    features: str | None,
+) -> bool:
+    choices = [set(choice.split("&")) - {""} for choice in (features or "").split("|")]
+    nodes = nodes or 1
+    return nodes <= sum(
+        table.count
+        for table in types
+        if table.cpus >= cpus / nodes
+        and table.gpus >= gpus / nodes
+        and (table.memory is None or table.memory >= (memory or 0) // nodes)
+        and gpu_type in (None, *(table.gpu_type or "").split(","))
+        and any(choice.issubset(table.features) for choice in choices)
+    )

@@ -1,0 +1,54 @@
+"""When a log's jobs ran, and the most that they held at once."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Amounts = NDArray[np.float64]
+Indices = NDArray[np.int64]
+ROUNDING = 1.0  # logs keep whole seconds, so one run may seem to outlast the start of the next
+
+_COLUMNS = {
+    **dict.fromkeys(["wait", "eligible", "suspended", "memory", "gpus", "nodes"], pl.Float64()),
+    **dict.fromkeys(["gpu_type", "gpu_type_used", "partition", "features"], pl.String()),
+    "exclusive": pl.Boolean(),
+    "node_list": pl.List(pl.String()),
+}
+
+
+def runs_of(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Every column that inference reads, whichever the log has.
+
+    A run that ends at its start counts only by itself. So does one that was suspended, since the
+    log does not say when, and one whose start is unknown among others that are recorded.
+    """
+    jobs = jobs.with_columns(
+        pl.lit(None, kind).alias(name) for name, kind in _COLUMNS.items() if name not in jobs
+    )
+    start = (pl.col("submit") + pl.col("wait")).fill_null(pl.coalesce("eligible", "submit"))
+    has_waits = pl.col("wait").is_not_null().any()
+    is_timed = pl.when(has_waits).then(pl.col("wait").is_not_null())
+    is_timed_or_spread = is_timed.otherwise(pl.col("submit").min() < pl.col("submit").max())
+    is_steady = is_timed_or_spread & (pl.col("suspended").fill_null(0) <= 0)
+    length = (pl.col("runtime") - ROUNDING).clip(0)
+    gpus = pl.col("gpus").cast(pl.Float64).fill_null(0).clip(0).ceil()
+    return jobs.select(
+        "node_list",
+        pl.col("partition", "features").replace("", None),
+        pl.col("exclusive").fill_null(False),
+        pl.when(pl.col("memory", "nodes") > 0).then(pl.col("memory", "nodes").cast(float).ceil()),
+        cpus=pl.col("cpus").cast(pl.Float64).ceil(),
+        gpus=gpus,
+        gpu_type=pl.when(gpus > 0).then(pl.coalesce("gpu_type", "gpu_type_used")),
+        start=start,
+        end=start + pl.when(is_steady).then(length).otherwise(0),
+    )
+
+
+def peak(runs: pl.DataFrame, amount: pl.Expr) -> int:
+    if runs.is_empty():
+        return 0
+    amounts = runs.select(amount).to_series().to_numpy()
+    times = np.concatenate([runs["end"].to_numpy(), runs["start"].to_numpy()])
+    changes = np.concatenate([-amounts, amounts])[np.argsort(times, kind="stable")]
+    return int(max(changes.cumsum().max(), amounts.max()))
