@@ -65,13 +65,13 @@ def partition_table(
 
 
 def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
-    """Repeats are numbered, as n, n.2 and n.3."""
+    """Repeats are numbered, as n, n_2 and n_3."""
     used, uses, result = set(taken), Counter[str](), []
     for name in names:
         choice = name
         while choice in used:
             uses[name] += 1
-            choice = f"{name}.{uses[name] + 1}"
+            choice = f"{name}_{uses[name] + 1}"
         used.add(choice)
         result.append(choice)
     return result

@@ -1,0 +1,82 @@
+"""The settings that bear on scheduling, but that the model leaves out."""
+
+import re
+from collections.abc import Iterator
+
+from . import slurm_nodes, slurm_partitions
+from .inventory import Inventory, Record
+from .slurm_scheduler import preempt_modes
+
+_BEARING = re.compile(
+    r"priority.*|preempt.*|fairshare.*|topology(plugin|param)|licenses|jobsubmitplugins|maxjobcount"
+    r"|maxmemper.*|defmempergpu|defcpupergpu|overtimelimit|suspendtime|schedulertimeslice|mcsplugin"
+    r"|accountingstorageenforce|resvoverrun|nodefeaturesplugins|burstbuffertype"
+)
+_USED = {
+    *("prioritytype", "prioritymaxage", "prioritydecayhalflife", "priorityfavorsmall"),
+    *("priorityweightage", "priorityweightjobsize", "priorityweightfairshare", "priorityflags"),
+    *("priorityweightpartition", "preempttype", "preemptmode"),
+}
+_USED_OPTIONS = {
+    "schedulerparameters": {"bf_max_job_test", "max_job_bf", "bf_window"},
+    "priorityflags": {"no_fair_tree", "fair_tree", "no_normal_part", "no_normal_all"},
+    "selecttypeparameters": {
+        *("cr_cpu", "cr_cpu_memory", "cr_core", "cr_core_memory", "cr_memory"),
+        *("cr_core_default_dist_block", "cr_pack_nodes"),  # which only place a job's tasks
+    },
+}
+_HARMLESS = {
+    *("nodeaddr", "nodehostname", "bcastaddr", "port", "reason", "cpubind", "tmpdisk"),
+    *("hidden", "allocnodes", "disablerootjobs", "resumetimeout", "suspendtimeout", "defaulttime"),
+}
+_NEUTRAL = re.compile(r"|0|-1|no|off|all|up|unlimited|infinite|\w+/(none|default|flat)")
+
+
+def ignored_settings(inventory: Inventory) -> list[str]:
+    settings = inventory.settings
+    names = [
+        value.key
+        for key, value in settings.items()
+        if _BEARING.fullmatch(key) and key not in _USED and _is_set(settings, key)
+    ]
+    for key, used in _USED_OPTIONS.items():
+        names += [value.key for name, value in settings.options(key).items() if name not in used]
+    if "qos" in settings.text("preempttype").lower():
+        names.append(str(settings["preempttype"]))
+    modes = preempt_modes(inventory)
+    if "gang" in settings.text("preemptmode").lower() and "suspend" not in modes:
+        names.append("PreemptMode=GANG")
+    if "cancel" in modes:
+        names.append("PreemptMode=CANCEL (such jobs are requeued)")
+    if len(set(modes)) > 1:
+        names.append("that partitions differ in PreemptMode")
+    return names
+
+
+def ignored_of_nodes(inventory: Inventory) -> list[str]:
+    """And of partitions. Any key that is not known is listed, since it may be misspelt."""
+    names = []
+    for record in {id(record): record for record in inventory.nodes.values()}.values():
+        names += _unknown(record, slurm_nodes.KEYS)
+        resources = slurm_nodes.generic_resources(record)
+        names += [f"Gres={name}" for name, _, _ in resources if name != "gpu"]
+    for record in inventory.partitions.values():
+        names += _unknown(record, slurm_partitions.KEYS)
+        if re.fullmatch(r"(?i)(yes|force)(?!:1$).*", record.text("oversubscribe")):
+            names.append(str(record["oversubscribe"]))
+        if record.text("exclusive").upper() not in ("", "NO", "NODE"):
+            names.append(str(record["exclusive"]))
+        billed = record.options("tresbillingweights")
+        if any(key != "cpu" and not key.startswith("gres/gpu") for key in billed):
+            names.append("TRESBillingWeights of other than CPUs and GPUs")
+    return list(dict.fromkeys(names))
+
+
+def _unknown(record: Record, known: set[str]) -> Iterator[str]:
+    for key, value in record.items():
+        if key not in known and key not in _HARMLESS and _is_set(record, key):
+            yield f"a partition's {value}" if key == "state" else value.key
+
+
+def _is_set(record: Record, key: str) -> bool:
+    return not _NEUTRAL.fullmatch(record.text(key).lower())

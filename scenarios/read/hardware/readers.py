@@ -1,0 +1,106 @@
+"""A cluster's hardware, from its batch system's own files. Their lines tell which is which."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from peergrid.scenarios.errors import InputError, some
+from . import pbsnodes, scontrol, sinfo, slurm_conf
+from .conf_lines import lines_of
+from .hardware import Hardware
+from .host_names import fold, natural
+from .ignored import ignored_of_nodes, ignored_settings
+from .inventory import Inventory
+from .nodes import Node, Partition, grouped
+from .slurm_nodes import nodes_of
+from .slurm_partitions import partitions_of
+from .slurm_scheduler import counts_memory, gpu_prices, scheduler_of
+
+_KINDS = f"slurm.conf, or the output of: scontrol show nodes; {sinfo.COMMAND}; pbsnodes -a"
+
+
+def read_hardware(paths: Sequence[Path]) -> Hardware:
+    inventory = Inventory()
+    for path in paths:
+        _read(path, inventory)
+    source = ", ".join(map(str, paths))
+    if not inventory.nodes:
+        raise InputError(f"{source}: describes no nodes. List it with {_KINDS}")
+    has_memory = counts_memory(inventory.settings)
+    stated = nodes_of(inventory, has_memory)
+    partitions = partitions_of(inventory, stated, has_memory)
+    nodes, remarks = _in_use(stated, partitions, inventory)
+    if not nodes:
+        raise InputError(f"{source}: no node can run jobs: {'; '.join(remarks)}")
+    hardware = grouped(nodes, partitions, source)
+    remarks += _doubts(nodes, inventory, has_memory)
+    if inventory.is_configured:
+        hardware.scheduler = scheduler_of(inventory, nodes, partitions)
+        if len({price for price, _ in gpu_prices(inventory, nodes, partitions)}) > 1:
+            remarks.append("GPUs are billed at several rates, and count at their mean")
+    for what, ignored in (
+        ("settings", ignored_settings(inventory)),
+        ("keys of nodes and partitions", ignored_of_nodes(inventory)),
+    ):
+        if ignored:
+            remarks.append(f"ignored these {what}: {', '.join(ignored[:40])}")
+    name = some(path.name for path in paths)
+    hardware.notices = inventory.notices + [f"{name}: {remark}" for remark in remarks]
+    return hardware
+
+
+def _read(path: Path, inventory: Inventory) -> None:
+    lines = lines_of(path)
+    if pbsnodes.is_pbsnodes(lines):
+        pbsnodes.read_pbsnodes(lines, inventory)
+    elif scontrol.is_scontrol(lines):
+        scontrol.read_scontrol(lines, inventory)
+    elif sinfo.is_sinfo(lines):
+        sinfo.read_sinfo(lines, inventory)
+    elif slurm_conf.is_conf(lines):
+        slurm_conf.read_conf(path, inventory)
+    else:
+        raise InputError(f"{path}: not a hardware file. Give {_KINDS}")
+
+
+def _in_use(
+    nodes: dict[str, Node], partitions: dict[str, Partition], inventory: Inventory
+) -> tuple[dict[str, Node], list[str]]:
+    """The nodes that can run jobs, by name as Slurm's controller sorts them, and what is not."""
+    members = {host for partition in partitions.values() for host in partition.hosts}
+    hosts, remarks = set(nodes), []
+    if unknown := members - hosts:
+        remarks.append(f"partitions have {_listed(unknown)}, of which nothing is said")
+    for why, left_out in (
+        ("declared down or for the future", inventory.closed),
+        ("with no CPUs for jobs", {host for host, node in nodes.items() if node.cpus < 1}),
+        ("in no partition", hosts - members if partitions else set()),
+    ):
+        if left_out := left_out & hosts:
+            remarks.append(f"left out {_listed(left_out)}, {why}")
+            hosts -= left_out
+    if empty := [name for name, partition in partitions.items() if not partition.hosts & hosts]:
+        remarks.append(f"left out partitions with no nodes: {some(empty)}")
+    return {host: nodes[host] for host in sorted(hosts, key=natural)}, remarks
+
+
+def _doubts(nodes: dict[str, Node], inventory: Inventory, has_memory: bool) -> list[str]:
+    unsized = [host for host, node in nodes.items() if has_memory and node.memory is None]
+    mixed = [host for host, node in nodes.items() if "," in (node.gpu_type or "")]
+    doubts = [
+        remark.format(_listed(hosts))
+        for remark, hosts in (
+            ("counted {}, though down or drained when listed", inventory.down & set(nodes)),
+            ("no memory is stated for {}, so it is not limited", unsized),
+            ("on {}, GPUs are of several types, and each counts as any of them", mixed),
+        )
+        if hosts
+    ]
+    if inventory.is_configured and "selecttype" not in inventory.settings:
+        doubts.append("with no SelectType, jobs share nodes, as they do since Slurm 23.11")
+    return doubts
+
+
+def _listed(hosts: Collection[str]) -> str:
+    names = fold(sorted(hosts, key=natural))
+    names = names if len(names) <= 60 else f"{names[:57]}..."
+    return f"{len(hosts):,} node{'s' * (len(hosts) > 1)} ({names})"
