@@ -27,6 +27,7 @@ SCHEMA = pl.Schema(
     }
 )
 MOMENTS = ("submit", "eligible", "not_before", "deadline")  # on the scenario's clock
+RUNNING, REQUEUED = "running", "requeued"
 _LIMITS = {
     **dict.fromkeys([*MOMENTS, "runtime", "estimate"], MAX_SECONDS),
     **dict.fromkeys(["memory", "disk", "input", "output"], MAX_BYTES),
@@ -50,6 +51,7 @@ class Log:
     `wait`: from submit to start. `node_list`: the names of the nodes that it ran on.
     `may_overrun`: the file says that its time limit did not stop it.
     `component_of`: the id of a heterogeneous job. `part`: its site, if the log is split.
+    `state`, which only `clean` reads: RUNNING or REQUEUED, if the record is not the job's last.
     """
 
     path: Path
@@ -69,14 +71,24 @@ def clean(log: Log) -> Log:
     """Apply the rules that every format shares, and count each row that they touch."""
     jobs, skipped, repaired = log.jobs, log.skipped.copy(), log.repaired.copy()
     _check_limits(log)
+    jobs = _each_run_once(jobs)
+    skipped["listed_twice"] += len(log.jobs) - len(jobs)
+    if "gpus" in jobs.columns:
+        only_gpus = (pl.col("gpus") > 0) & (pl.col("cpus").fill_null(0) <= 0)
+        repaired["no_cpus"] += len(jobs.filter(only_gpus, pl.col("runtime") > 0))
+        one_each = pl.col("nodes").fill_null(1).clip(1) if "nodes" in jobs.columns else pl.lit(1.0)
+        jobs = jobs.with_columns(cpus=pl.when(only_gpus).then(one_each).otherwise("cpus"))
     for reason, is_usable in (
         ("never_ran", pl.col("runtime") > 0),
         ("no_processors", pl.col("cpus") > 0),
         ("no_submit_time", pl.col("submit") >= 0),
     ):
         usable = jobs.filter(is_usable)
-        skipped[reason] = len(jobs) - len(usable)
+        skipped[reason] += len(jobs) - len(usable)
         jobs = usable
+    if "state" in jobs.columns:
+        repaired["still_running"] += len(jobs.filter(state=RUNNING))
+        jobs = jobs.drop("state")
     has_estimate = (pl.col("estimate") > 0).fill_null(False)
     repaired["no_estimate"] = jobs.select((~has_estimate).sum()).item()
     jobs = jobs.with_columns(estimate=pl.when(has_estimate).then("estimate").otherwise("runtime"))
@@ -87,6 +99,32 @@ def clean(log: Log) -> Log:
             id=pl.when(use > 1).then(pl.format("{}#{}", "id", use)).otherwise("id")
         )
     return replace(log, jobs=jobs, skipped=+skipped, repaired=+repaired)
+
+
+def _each_run_once(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Dumps that overlap list a run twice. Its latest record takes the place of its first."""
+    if "wait" not in jobs.columns or jobs["id"].n_unique() == len(jobs):
+        return jobs
+    run = [name for name in ("id", "submit", "wait", "part") if name in jobs.columns]
+    state = pl.col("state") if "state" in jobs.columns else pl.lit(None, pl.String)
+    is_known = pl.col("wait").is_not_null() & (pl.col("id") != "-1")  # SWF's mark for no id
+    rows = jobs.with_row_index("row").select(
+        *run,
+        "row",
+        alone=pl.when(~is_known).then("row"),
+        requeued=state.eq_missing(REQUEUED),
+        so_far=pl.when(state == RUNNING).then("runtime"),
+    )
+    run.append("alone")
+    # A finished record is later than a running one, in whichever order the dumps were joined.
+    finished = pl.col("so_far").is_null()
+    latest = (
+        rows.with_columns(place=pl.col("row").min().over(run))
+        .filter(finished | ~finished.any().over(run))
+        .sort("so_far", "row")
+        .unique([*run, "requeued"], keep="last")
+    )
+    return jobs[latest.sort("place", "row")["row"]]
 
 
 def peak_cpus(jobs: pl.DataFrame) -> tuple[int, str]:
