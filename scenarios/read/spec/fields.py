@@ -107,6 +107,7 @@ Money = Annotated[Number, Field(ge=0)]
 Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0, le=10**9)]
 Several = Annotated[Count, Field(ge=1)]
 Positive = Annotated[float, BeforeValidator(_not_a_flag), Field(gt=0, le=1e6)]
+Speed = Annotated[float, BeforeValidator(_not_a_flag), Field(ge=1e-6, le=1e6)]
 Fraction = Annotated[float, BeforeValidator(_fraction), Field(ge=0, le=1), _number_or_text("20%")]
 Duration = Annotated[
     float,

@@ -20,6 +20,7 @@ from .overrides import Document, apply
 from .schema import Scenario
 
 _Checked = TypeVar("_Checked", bound=Table)
+_SITE_FILES = ("agreement", "hardware")
 _PLAIN_WORDS = {
     "missing": "is missing",
     "list_type": "should be a list; sites and faults are written [[site]] and [[fault]]",
@@ -104,13 +105,19 @@ def _read_scenario(path: Path) -> Document:
             if isinstance(site.get("workload"), str):
                 site["workload"] = {"file": site["workload"]}
             tables += [site.get("workload"), site.get("scheduler")]
-            if isinstance(site.get("agreement"), str):
-                site["agreement"] = str(path.parent / Path(site["agreement"]).expanduser())
+            site |= {key: _anchored(site[key], path.parent) for key in _SITE_FILES if key in site}
     for table in (table for table in tables if isinstance(table, dict)):
-        if isinstance(table.get("file"), str):
-            table["file"] = str(path.parent / Path(table["file"]).expanduser())
+        if "file" in table:
+            table["file"] = _anchored(table["file"], path.parent)
         table |= {key: own.anchored(table[key], path.parent) for key in own.GROUPS if key in table}
     return document
+
+
+def _anchored(files: object, folder: Path) -> object:
+    """Any other kind of value is left for the schema to refuse."""
+    if isinstance(files, list):
+        return [_anchored(file, folder) for file in files]
+    return str(folder / os.path.expanduser(files)) if isinstance(files, str) else files
 
 
 def _describe(error: ValidationError, document: Document) -> str:
