@@ -26,6 +26,7 @@ class SiteSpec:
     machine: Machine
     rules: Rules
     node_labels: Attributes = ()  # of the Ray nodes that may host it
+    node_names: tuple[str, ...] = ()  # of its machine's own nodes, if it has a cluster
 
     @property
     def takes_fast_path(self) -> bool:

@@ -43,6 +43,14 @@ class Machine(Struct, frozen=True, array_like=True):
         return self.cluster.gpus if self.cluster else 0
 
     @property
+    def top_speed(self) -> float:
+        return (
+            self.speed * max(kind.speed for kind in self.cluster.types)
+            if self.cluster
+            else self.speed
+        )
+
+    @property
     def named_nodes(self) -> Cluster | None:
         """The cluster, if it matters which nodes a job gets."""
         return self.cluster if self.cluster and not self.whole_nodes else None

@@ -44,6 +44,12 @@ def unreserved(reservations: Sequence[Reservation], slots: int, since: int, unti
     return profile
 
 
+def overlap(windows: Sequence[Window]) -> bool:
+    each = [Reservation("", window, 1) for window in windows]
+    since = min((window.at for window in windows), default=0)
+    return min(unreserved(each, 1, since, steady_from(each) + WEEK).free) < 0
+
+
 def gaps(reservations: Sequence[Reservation], slots: int) -> tuple[tuple[int, int], ...]:
     """For each number of slots that recurring reservations leave, how long at most they do."""
     since = steady_from(reservations)

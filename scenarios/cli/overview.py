@@ -29,6 +29,8 @@ def show_overview(summary: Summary) -> None:
         f"utilization {show_share(summary['utilization'])}, "
         f"{show_share(summary['migrated_job_share'])} of jobs ran away from home"
     )
+    if "gpu_utilization" in summary:
+        say(f"GPU utilization: {show_share(summary['gpu_utilization'])}")
     if "cost" in summary:
         say(f"Cost: {summary['cost']:,.2f}")
     if "deadlines" in summary:
@@ -51,11 +53,14 @@ def show_overview(summary: Summary) -> None:
 def _show_sites(summary: Summary, baseline: Summary | None) -> None:
     sites = summary["sites"]
     busiest = set(sorted(sites, key=lambda name: -sites[name]["jobs"])[:SITES_SHOWN])
+    has_gpus, has_records = (any(k in s for s in sites.values()) for k in ("gpus", "recorded_wait"))
     rows = [
         [
             name,
             f"{site['cpus']:,}",
+            *([f"{site.get('gpus', 0):,}"] if has_gpus else []),
             f"{site['jobs']:,}",
+            *([show_time(site.get("recorded_wait"))] if has_records else []),
             *([show_time(baseline["sites"][name]["mean_wait"])] if baseline else []),
             show_time(site["mean_wait"]),
             show_share(site["utilization"]),
@@ -66,7 +71,9 @@ def _show_sites(summary: Summary, baseline: Summary | None) -> None:
         if name in busiest
     ]
     waits = ["wait\nalone", f"wait\n{summary['policy']}"] if baseline else ["wait"]
-    show_table(["site", "CPUs", "jobs", *waits, "used", "lent\nCPU-h", "borrowed\nCPU-h"], rows)
+    waits = ["wait\nin log"] * has_records + waits
+    sizes = ["CPUs", "GPUs"] if has_gpus else ["CPUs"]
+    show_table(["site", *sizes, "jobs", *waits, "used", "lent\nCPU-h", "borrowed\nCPU-h"], rows)
     if len(sites) > SITES_SHOWN:
         say(f"These are the {SITES_SHOWN} busiest of {len(sites):,} sites; summary.json has all.")
 

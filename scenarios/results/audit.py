@@ -1,7 +1,7 @@
 """Judges a run's promise from its history alone. It shares no logic with the peers.
 
 No accepted job is lost, each has exactly one outcome, no two of its attempts run at once, and
-no site runs more than it has, or than its hard caps allow.
+no site or node runs more than it has, or than its hard caps allow.
 """
 
 from collections.abc import Callable
@@ -17,6 +17,7 @@ from peergrid.policies.timebase import NEVER
 from peergrid.scenarios.errors import some
 from .allocations import stays_of
 from .history import ATTEMPT, Chunk, History, beside
+from .node_audit import NODE_RULES
 from .site_audit import SITE_RULES
 
 
@@ -189,13 +190,14 @@ def audit(history: History) -> list[Violation]:
     if history.records.head(1).collect().is_empty():
         return [Violation("the history is empty, which proves nothing", [])]
     offenders: dict[str, list[pl.Series]] = {rule: [] for rule in _JOB_RULES}
-    stays = []
+    stays, has_nodes = [], bool(history.header.node_types)
+    columns = [*(ATTEMPT if has_nodes else ["job"]), "site", "start", "end", "slots"]
     for chunk in history.chunks():
         evidence = _Evidence(chunk, history.header.max_replans)
         for rule, find in _JOB_RULES.items():
             offenders[rule].append(find(evidence)["job"])
-        stays.append(stays_of(evidence.stays, chunk).select("job", "site", "start", "end", "slots"))
-    for rule, find_at_sites in SITE_RULES.items():
+        stays.append(stays_of(evidence.stays, chunk).select(columns))
+    for rule, find_at_sites in (SITE_RULES | (NODE_RULES if has_nodes else {})).items():
         offenders[rule] = [find_at_sites(pl.concat(stays), history)["job"]]
     return [
         Violation(rule, history.job_names.gather(jobs).to_list())

@@ -35,6 +35,8 @@ class Header:
     layers: list[int]  # by site, how many jobs may share a slot in time
     promises: list[Promise] = field(default_factory=list)
     format: int = FORMAT
+    # Where nodes are named: the site, and how many in a row have these CPUs, GPUs and memory.
+    node_types: list[tuple[int, int, int, int, int]] = field(default_factory=list)
 
 
 def chunk_count(jobs: int) -> int:

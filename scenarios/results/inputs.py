@@ -17,6 +17,14 @@ def workload_table(setup: Setup) -> pl.LazyFrame:
     jobs = setup.jobs
     stated = [column for column in jobs.columns if column in _AS_THEY_ARE and jobs[column].count()]
     requires = pl.col("requires").cast(pl.String).str.replace_all("\n", " ").replace("", None)
+    eligible = []
+    if "held" in jobs.columns:
+        eligible = [pl.col("eligible") / SECOND]
+        jobs = jobs.with_columns(
+            pl.col("submit") - pl.col("held").fill_null(0),
+            pl.col("^wait$") + pl.col("held").fill_null(0) / SECOND,
+            eligible="submit",
+        )
     return jobs.lazy().select(
         pl.col("name").alias("id"),
         pl.col("home").map_batches(
@@ -24,6 +32,7 @@ def workload_table(setup: Setup) -> pl.LazyFrame:
         ),
         (pl.col("submit", "runtime", "estimate") / SECOND).round(6),
         *stated,
+        *eligible,
         *([requires] if (jobs["requires"] != "").any() else []),
     )
 

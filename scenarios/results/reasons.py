@@ -15,6 +15,14 @@ from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.setup.setup import Setup
 from .history import History
 
+_GPUS = pl.concat_str("gpus", "^gpu_type$", pl.lit("GPUs"), separator=" ", ignore_nulls=True)
+_OF_NODES = {
+    "gpus": (pl.col("gpus") > 0, _GPUS),
+    "nodes": (pl.col("nodes") > 0, pl.format("an even share on each of {} nodes", "nodes")),
+    "features": (pl.col("features") != "", pl.format("the features {}", "features")),
+    "partition": (pl.col("partition") != "", pl.format("at home the partition {}", "partition")),
+}
+
 
 def reason(setup: Setup, refusals: dict[int, str]) -> pl.Expr:
     def need(column: str, text: str) -> pl.Expr:
@@ -23,6 +31,11 @@ def reason(setup: Setup, refusals: dict[int, str]) -> pl.Expr:
     attributes = pl.col("requires").cast(pl.String).str.replace_all("\n", " ")
     needs = pl.concat_str(
         need("cpus", "{} CPUs"),
+        *[
+            pl.when(has).then(text)
+            for c, (has, text) in _OF_NODES.items()
+            if c in setup.jobs.columns
+        ],
         need("memory", "{} bytes of memory"),
         need("disk", "{} bytes of disk"),
         pl.when(attributes != "").then(attributes),
@@ -33,6 +46,8 @@ def reason(setup: Setup, refusals: dict[int, str]) -> pl.Expr:
     where = "any site within reach" if setup.grid.protocol.shares_jobs else "its home"
     has_rules = any(site.machine.admission for site in setup.grid.sites)
     where += " (with its queues, reservations and requirements)" * has_rules
+    clusters = filter(None, (site.machine.cluster for site in setup.grid.sites))
+    where += " (within its partitions' limits)" * any(c.partitions[0].name for c in clusters)
     state = pl.col("state")
     return (
         pl.when(state == State.TIMEOUT)

@@ -34,6 +34,9 @@ class Recorder:
         promises = [promise for a in agreements for promise in promises_of(a, slots[a.site])]
         jobs, accounts = len(setup.jobs), None
         header = Header(grid.names, slots, jobs, grid.settings.max_replans, end, layers, promises)
+        for cluster in filter(None, (site.machine.named_nodes for site in grid.sites)):
+            sizes = ((kind.count, kind.cpus, kind.gpus, kind.memory) for kind in cluster.types)
+            header.node_types.extend((cluster.site, *size) for size in sizes)
         if promises:
             accounts = setup.jobs.get_column("account", default=pl.repeat("", jobs, eager=True))
         counts = (pl.col("time") <= end) & (pl.col("kind") != DeadlineSet.kind)

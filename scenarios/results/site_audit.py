@@ -62,7 +62,28 @@ def _running_while_down(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     return next_kill.filter(pl.col("time") < pl.col("end"))
 
 
+def _started_while_out(stays: pl.DataFrame, history: History) -> pl.DataFrame:
+    """After a kill or a pause, and before the site was back. Ties in time are given the benefit."""
+    offenders = [stays.select("job").clear()]
+    for out, back in ((r.Killed, r.Restarted), (r.Paused, r.Resumed)):
+        if history.select(out).is_empty():
+            continue
+        events = history.stored[0].filter(pl.col("kind").is_in([out.kind, back.kind])).collect()
+        latest = stays.sort("start").join_asof(
+            events.select("time", "kind", site="peer").sort("time", maintain_order=True),
+            left_on="start",
+            right_on="time",
+            by="site",
+            check_sortedness=False,
+        )
+        offenders.append(
+            latest.filter(pl.col("time") < pl.col("start"), kind=out.kind).select("job")
+        )
+    return pl.concat(offenders)
+
+
 SITE_RULES = {
+    "started on a site that was down or paused": _started_while_out,
     "running on a site that was over its capacity": _over_capacity,
     "kept running through a kill of the site": _running_while_down,
     "took a VO, a group or a borrower past its hard cap": _over_cap,

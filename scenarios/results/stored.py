@@ -60,7 +60,8 @@ class StoredRun:
             (jobs["submit"] - self.workload["submit"]).abs().gt(1e-3).any()
         ):
             raise InputError(f"{self.folder / 'jobs.csv'}: its rows have been removed or sorted")
-        return jobs.with_columns(job=self.workload["id"], home=self.workload["home"])
+        queued = self.workload.get_column("eligible", default=jobs["submit"])
+        return jobs.with_columns(job=self.workload["id"], home=self.workload["home"], queued=queued)
 
     @cached_property
     def allocations(self) -> pl.DataFrame:

@@ -4,7 +4,6 @@ from functools import cache
 from graphlib import TopologicalSorter
 
 import polars as pl
-from msgspec import structs
 
 from peergrid.peers import records as r
 from peergrid.peers.plan import Plan
@@ -25,12 +24,7 @@ class _Aftermath:
         lasting = [fault for fault in plan.faults if fault.end == NEVER]
         self.gone = {p for f in lasting if f.kind in ("kill", "pause", "leave") for p in f.peers}
         self.cuts = [f for f in lasting if f.kind == "partition" or (f.kind == "loss" and f.rate)]
-        self.machines = [site.machine for site in self.grid.sites]
-        for fault in lasting:
-            if fault.kind in ("nodes", "drain"):
-                machine = self.machines[fault.peers[0]]
-                nodes = max(0, machine.nodes - fault.nodes) if fault.kind == "nodes" else 0
-                self.machines[fault.peers[0]] = structs.replace(machine, nodes=nodes)
+        self.shrinkings = [fault for fault in lasting if fault.kind in ("nodes", "drain")]
         self.has_lost_any = bool(lasting)
         self.within_reach = cache(self._within_reach)
 
@@ -42,7 +36,14 @@ class _Aftermath:
             return True
         if job.terms and job.terms.bag and self.has_lost_any:  # its part of the budget is not known
             return True
-        return not any(self.machines[site].can_run(job) for site in self.within_reach(job.home))
+        return not any(self._can_run(site, job) for site in self.within_reach(job.home))
+
+    def _can_run(self, site: int, job: Job) -> bool:
+        machine = self.grid.sites[site].machine
+        faults = [fault for fault in self.shrinkings if fault.peers[0] == site]
+        down = {node for fault in faults for node in fault.named}
+        slots = machine.slots_without(sum(fault.nodes for fault in faults), down)
+        return all(f.kind == "nodes" for f in faults) and machine.can_run_on(job, slots, down)
 
     def _can_talk(self, a: int, b: int) -> bool:
         return b not in self.gone and not any(

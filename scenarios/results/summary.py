@@ -13,6 +13,7 @@ from peergrid.scenarios.read.spec.loading import short_source
 from peergrid.scenarios.read.spec.own import label
 from peergrid.scenarios.setup.setup import Setup
 from .tables import RAN, Tables
+from .utilization import Utilization
 
 FORMAT = 1
 SLOWDOWN_BOUND = 10 * SECOND
@@ -28,8 +29,7 @@ _BYTES = pl.col("input").cast(pl.Float64) + pl.col("output")
 
 
 def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
-    jobs, machines = tables.jobs, [site.machine for site in setup.plan.grid.sites]
-    is_pooled = setup.grid.protocol.pools_machines
+    jobs, is_pooled = tables.jobs, setup.grid.protocol.pools_machines
     ran = jobs if jobs.select(RAN.all()).item() else jobs.drop(pl.selectors.string()).filter(RAN)
     is_away = (pl.col("site") != pl.col("home")) & (not is_pooled)
     ran = ran.with_columns(away=is_away)
@@ -39,8 +39,8 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
         makespan = (
             ran["finish"].to_numpy().max() - jobs["submit"].to_numpy().min()
         ).item() / SECOND
-    work = tables.work().select("home", "site", "work", away=is_away)
-    useful, speeds = work["work"], pl.Series([machine.speed for machine in machines])
+    work = tables.work().with_columns(away=is_away)
+    useful, used = work["work"], Utilization(setup, tables, work, makespan or 0)
     figures = ran.select(
         mean_wait=_WAIT.mean(),
         max_wait=_WAIT.max(),
@@ -48,13 +48,7 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
         mean_bounded_slowdown=_SLOWDOWN.mean(),
         makespan=makespan,
         throughput=_ratio(pl.len() * (HOUR / SECOND), makespan),
-        utilization=_ratio(
-            pl.lit(useful.sum()), makespan and makespan * sum(m.cpus for m in machines)
-        ),
-        weighted_utilization=_ratio(
-            pl.lit(useful.dot(speeds.gather(work["site"]))),
-            makespan and makespan * sum(m.cpus * m.speed for m in machines),
-        ),
+        **{name: pl.lit(share) for name, share in used.of_grid().items()},
         migrated_job_share=_AWAY.mean().fill_null(0),
         migrated_data_share=(_BYTES.filter(_AWAY).sum() / _BYTES.sum()).fill_nan(0),
         transfer_share=((pl.col("transfer") / SECOND).sum() / _RESPONSE.sum()).fill_nan(0),
@@ -82,7 +76,7 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
             **_service(jobs),
             "messages": dict(sorted(traffic.sent.items())),
             **_busiest(setup, traffic, makespan),
-            "sites": _sites(setup, jobs, ran, work, None if is_pooled else makespan),
+            "sites": _sites(setup, jobs, ran, work, None if is_pooled else used),
         }
     )
 
@@ -124,12 +118,17 @@ def _ratio(amount: pl.Expr, whole: float | None) -> pl.Expr:
 
 
 def _sites(
-    setup: Setup, jobs: pl.DataFrame, ran: pl.DataFrame, work: pl.DataFrame, makespan: float | None
+    setup: Setup,
+    jobs: pl.DataFrame,
+    ran: pl.DataFrame,
+    work: pl.DataFrame,
+    used: Utilization | None,
 ) -> dict[str, dict[str, Any]]:
     grid = setup.grid
     submitted = dict(jobs["home"].value_counts().rows())
     as_home = ran.group_by("home").agg(
         pl.col("^cost$").sum(),
+        pl.col("^wait$").mean(),
         ran=pl.len(),
         mean_wait=_WAIT.mean(),
         max_wait=_WAIT.max(),
@@ -144,20 +143,22 @@ def _sites(
     for number, site in enumerate(grid.sites):
         home, runner = homes.get(number, {}), runners.get(number, {})
         partners = grid.topology.partners(number)
-        capacity = site.machine.cpus * (makespan or 0)
         sites[site.name] = {
             "nodes": site.machine.nodes,
             "cpus": site.machine.cpus,
+            **({"gpus": site.machine.gpus} if site.machine.gpus else {}),
             "partners": "all"
             if len(partners) == len(grid.sites) - 1 >= PARTNER_LISTS_UP_TO
             else [grid.names[partner] for partner in partners],
             "jobs": submitted.get(number, 0),
             "ran": home.get("ran", 0),
             **{key: home.get(key) for key in ("mean_wait", "max_wait", "mean_response")},
-            "utilization": runner.get("work", 0) / capacity if capacity else None,
+            **(used.of_site(number) if used else {"utilization": None}),
             "lent_cpu_seconds": runner.get("lent", 0.0),
             "borrowed_cpu_seconds": borrowed.get(number, 0.0),
         }
+        if home.get("wait") is not None:
+            sites[site.name]["recorded_wait"] = home["wait"]
         if "cost" in jobs.columns:
             earned = runner.get("work", 0.0) * site.machine.price
             sites[site.name] |= {"earned": earned, "spent": home.get("cost", 0.0)}

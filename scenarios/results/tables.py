@@ -7,17 +7,19 @@ import numpy as np
 import polars as pl
 
 from peergrid.peers import records as r
+from peergrid.peers.grid import Grid
 from peergrid.peers.records import LOSSES, RESULTS, TAKEN_UP, Ending, State
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.setup.setup import Setup
 from .allocations import stays_of
 from .history import ATTEMPT, Chunk, History, beside
+from .node_lists import with_like_nodes_named, with_node_lists
 from .reasons import reason, refusals
 
 ROWS_AT_ONCE = 300_000
 RAN = pl.col("state").is_in(list(RESULTS.values()))
-_TIMES = ("submit", "start", "finish", "returned", "end")
-_USERS_TEXT = ("job", "home", "site", "user", "vo", "account")
+_TIMES = ("submit", "start", "finish", "returned", "end", "eligible", "recorded_wait")
+_USERS_TEXT = ("job", "home", "site", "user", "vo", "account", "partition", "node_list")
 _LIKE_A_FORMULA = r"(?s)'*(?:[=+@\t\r]|-.*[^\d.])"  # or like one that has been defused
 
 
@@ -32,7 +34,11 @@ class Tables:
 
     @classmethod
     def of(cls, setup: Setup, history: History) -> "Tables":
-        fates, stays = zip(*map(_fates_and_stays, history.chunks()), strict=True)
+        grid = setup.plan.grid
+        fates, stays = zip(*(_fates_and_stays(c, grid) for c in history.chunks()), strict=True)
+        allocations = pl.concat(stays, how="diagonal")
+        if "node_list" in allocations.columns:
+            allocations = with_like_nodes_named(allocations, grid)
         jobs = setup.jobs.hstack(pl.concat(fates))
         kept = history.select(r.Checkpointed, home="peer", site="runner", kept="kept")
         speeds = pl.lit(pl.Series([site.machine.speed for site in setup.plan.grid.sites]))
@@ -40,7 +46,7 @@ class Tables:
             "job", "site", served=pl.col("kept") * speeds.gather("home") / speeds.gather("site")
         )
         refused = refusals(setup, history, jobs["state"])
-        tables = cls(jobs, pl.concat(stays, how="diagonal"), kept, refused)
+        tables = cls(jobs, allocations, kept, refused)
         prices = pl.Series([float(site.machine.price) for site in setup.plan.grid.sites])
         if not prices.max():
             return tables
@@ -62,7 +68,7 @@ class Tables:
         return pl.concat(p.lazy().filter(RAN).select(*where, work=work) for p in pieces).collect()
 
 
-def _fates_and_stays(chunk: Chunk) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _fates_and_stays(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, pl.DataFrame]:
     """What became of each job, in order of id; and each stay on nodes."""
     tries = chunk.select(r.Started, site="peer", start="time", slots="slots", blocked="blocked")
     tries = beside(tries, chunk.select(r.Ended, end="time", ending="ending"))
@@ -80,6 +86,8 @@ def _fates_and_stays(chunk: Chunk) -> tuple[pl.DataFrame, pl.DataFrame]:
         .len("earlier")
     )
     stays = stays_of(beside(tries, earlier), chunk)
+    if any(site.node_names for site in grid.sites):
+        stays = with_node_lists(stays, chunk, grid)
     is_counted = pl.col("returned").is_not_null()
     transfers = pl.concat(chunk.select(k, transfer="took") for k in (r.Staged, r.Shipped))
     counted = beside(tries.filter(is_counted), transfers.group_by(ATTEMPT).sum())
@@ -117,6 +125,7 @@ def _fates_and_stays(chunk: Chunk) -> tuple[pl.DataFrame, pl.DataFrame]:
         pl.col("job", "site", "slots").cast(pl.Int32),
         "start",
         "end",
+        "^node_(list|count)$",
         pl.col("ending").cast(pl.Int8),
         in_vain=pl.when(~is_counted & (pl.col("ending") != Ending.RUNNING)).then("served"),
         is_suspended=pl.col("then") == 0,  # else resized; null after an attempt's last stay
@@ -134,13 +143,20 @@ def _for_each_part(results: pl.DataFrame, parts: pl.DataFrame) -> pl.DataFrame:
 def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
     """The rows of jobs.csv, some at a time."""
     money = {term: term for term in ("cost", "budget", "deadline") if term in tables.jobs.columns}
+    further = {
+        "gpus": ("gpus", pl.col("gpus").fill_null(0)),
+        "partition": ("partition", pl.col("partition")),
+        "held": ("eligible", pl.col("submit")),
+        "wait": ("recorded_wait", (pl.col("wait") * SECOND).round().cast(pl.Int64)),
+    }
+    stated = dict(named for source, named in further.items() if source in tables.jobs.columns)
     for rows in tables.jobs.iter_slices(ROWS_AT_ONCE):
         yield rows.select(
             job="name",
             home=_named("home", setup.grid.names),
             site=_named("site", setup.plan.grid.names),
             state=_label("state", {state.value: state.label for state in State}),
-            submit="submit",
+            submit=pl.col("submit") - pl.coalesce("^held$", 0),
             start="start",
             finish="finish",
             returned="returned",
@@ -150,6 +166,7 @@ def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
             vo="vo",
             reason=reason(setup, tables.refusals),
             **money,
+            **stated,
         )
 
 
@@ -160,11 +177,14 @@ def allocations_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
     if "max_cpus" in tables.jobs.columns:
         held = nodes * pl.lit(pl.Series([m.cpus_per_slot for m in machines])).gather("site")
         cpus = pl.min_horizontal(held, pl.coalesce("max_cpus", cpus).cast(pl.Int64))
-    if any(machine.slots != machine.nodes for machine in machines):  # CPUs, as parts of a node
+    if any(m.slots != m.nodes and not m.named_nodes for m in machines):  # CPUs, as parts of a node
         per_node = pl.Series([m.slots_per_node for m in machines])
         nodes = nodes / pl.lit(per_node).gather("site")
+    further = {"gpus": pl.col("gpus").fill_null(0)} if "gpus" in tables.jobs.columns else {}
+    if "node_list" in tables.allocations.columns:
+        nodes, further["node_list"] = pl.coalesce("node_count", nodes), pl.col("node_list")
     has_result = pl.col("ending").is_in(list(RESULTS))
-    stays, jobs = tables.allocations, tables.jobs.select("name", "home", "^(max_)?cpus$")
+    stays, jobs = tables.allocations, tables.jobs.select("name", "home", "^(cpus|max_cpus|gpus)$")
     order = np.lexsort([stays[key].to_numpy() for key in ("attempt", "job", "site", "start")])
     for first in range(0, len(stays) or 1, ROWS_AT_ONCE):
         rows = stays[order[first : first + ROWS_AT_ONCE]]
@@ -184,6 +204,7 @@ def allocations_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
             .when(has_result & pl.col("in_vain").is_not_null())
             .then(pl.lit("discarded"))
             .otherwise(_label("ending", {ending.value: ending.name.lower() for ending in Ending})),
+            **further,
         )
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import polars as pl
 
 from peergrid.policies.machine import Machine
-from peergrid.policies.scheduler.calendar import WEEK, steady_from, unreserved
-from peergrid.policies.scheduler.rules import Reservation, Window
+from peergrid.policies.scheduler.calendar import overlap
+from peergrid.policies.scheduler.rules import Window
 from peergrid.policies.shares.agreement import ALL_HOMES, Agreement
 from peergrid.policies.shares.division import Division
 from peergrid.policies.shares.syntax import REST, Shares, parse_shares
@@ -45,7 +45,8 @@ def build_agreement(
         for p in terms.share_periods or ()
     )
     try:
-        _check_apart(periods)
+        if overlap(periods):
+            raise ValueError("share_periods: two of them overlap")
         cpu, disk, bandwidth = (_by_period(k, terms, scenario.vo) for k in RESOURCES.values())
         if disk and machine.disk is None:
             raise ValueError("disk_shares: give the site a disk to share")
@@ -66,13 +67,6 @@ def build_agreement(
         from_seconds(terms.epoch or EPOCH_SECONDS) if cpu and sla == "commitment" else 0,
         tuple(lent.items()),
     )
-
-
-def _check_apart(periods: Sequence[Window]) -> None:
-    each = [Reservation("", window, 1) for window in periods]
-    since = min((window.at for window in periods), default=0)
-    if min(unreserved(each, 1, since, steady_from(each) + WEEK).free) < 0:
-        raise ValueError("share_periods: two of them overlap")
 
 
 def _by_period(key: str, terms: AgreementTable, vos: Mapping[str, SharesTable]) -> list[Shares]:

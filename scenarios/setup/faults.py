@@ -1,10 +1,12 @@
 """The faults of a run: scripted ones, and those drawn from `mtbf` and `mttr`."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from random import Random
 
 import polars as pl
+from msgspec import structs
 
 from peergrid.peers.faults import Fault
 from peergrid.peers.grid import Grid
@@ -14,6 +16,7 @@ from peergrid.policies.timebase import NEVER, from_seconds
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.fault import FaultSpec
 from peergrid.scenarios.read.spec.schema import Scenario
+from .clusters import nodes_named
 from .topology import SiteNames
 
 MAX_FAULTS = 1_000_000
@@ -36,12 +39,30 @@ def build_faults(
             # Seeded by names alone, so that every policy meets the same faults.
             random = Random(digest(scenario.seed, key, *(grid.names[peer] for peer in peers)))
             for start, end in _spans(spec, random, busy):
-                faults.append(_fault(spec, start, end, peers, grid))
+                try:
+                    faults.append(_fault(spec, start, end, peers, grid))
+                except ValueError as error:
+                    raise InputError(f"{scenario.source}: {key}.{error}") from None
                 if len(faults) > MAX_FAULTS:
                     raise InputError(
                         f"{scenario.source}: {key}: over {MAX_FAULTS:,} faults: raise mtbf"
                     )
-    return sorted(faults, key=lambda fault: fault.start)
+    return list(_with_nodes_drawn(sorted(faults, key=lambda fault: fault.start), grid))
+
+
+def _with_nodes_drawn(faults: Sequence[Fault], grid: Grid) -> Iterator[Fault]:
+    """Where nodes have names, a fault that names none takes some of those that are up."""
+    down_until = defaultdict[int, dict[int, int]](dict)  # by site and node
+    for fault in faults:
+        if fault.kind == "nodes" and (machine := grid.sites[fault.peers[0]].machine).named_nodes:
+            until = down_until[fault.peers[0]]
+            if not fault.named:
+                up = [node for node in range(machine.nodes) if until.get(node, 0) <= fault.start]
+                random = Random(digest(grid.seed, grid.names[fault.peers[0]], fault.start))
+                drawn = random.sample(up, min(fault.nodes, len(up)))
+                fault = structs.replace(fault, nodes=len(drawn), named=tuple(sorted(drawn)))
+            until |= {node: max(fault.end, until.get(node, 0)) for node in fault.named}
+        yield fault
 
 
 def _targets(
@@ -94,7 +115,11 @@ def _busy_span(grid: Grid, jobs: pl.DataFrame) -> tuple[int, int]:
 
 
 def _fault(spec: FaultSpec, start: int, end: int, peers: tuple[int, ...], grid: Grid) -> Fault:
-    nodes = spec.nodes or 0
+    nodes, named = spec.nodes or 0, tuple[int, ...]()
+    if spec.node_names:
+        site = grid.sites[peers[0]]
+        named = nodes_named(spec.node_names, site.machine.cluster, site.node_names)
+        nodes, named = len(named), named if site.machine.named_nodes else ()
     if spec.share is not None:
         nodes = round(spec.share * grid.sites[peers[0]].machine.nodes)
     usual_rate = 0.0 if spec.kind == "loss" else 1.0
@@ -110,5 +135,6 @@ def _fault(spec: FaultSpec, start: int, end: int, peers: tuple[int, ...], grid: 
         duplicates=spec.duplicates or 0.0,
         delay=from_seconds(spec.delay or 0),
         nodes=nodes,
+        named=named,
         hang=spec.mode == "hang",
     )

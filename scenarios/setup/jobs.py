@@ -8,27 +8,32 @@ import polars as pl
 
 from peergrid.peers.plan import COLUMNS, Submissions
 from peergrid.policies.job import Terms, speed_up
-from peergrid.policies.resources import Attributes
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.read.spec.fields import MAX_BYTES, MAX_SITES
 from peergrid.scenarios.read.spec.schema import WorkloadTable
 from peergrid.scenarios.read.workloads.log import SCHEMA
-from .sites import ExpandedSite
+from .expanded import ExpandedSite
+from .requests import kinds_of
 from .terms import ALWAYS_HEEDED, LABELS
 
 _SIZES = ("memory", "disk", "input", "output")
 _DEFAULTS = (
     *(*_SIZES, *LABELS, "vo", "group"),
     *("requirements", "rank", "not_before", "min_cpus", "max_cpus"),
+    *("gpus", "gpu_type", "partition", "features", "exclusive"),
 )
+_OF_NODES = ("gpu_type", "exclusive", "partition", "features", "components")
 _ALWAYS = {key: SCHEMA[key] for key in ("id", "submit", "runtime", "estimate", "cpus")} | {
     "number": pl.UInt32()
 }
 
 
 def job_table(sites: Sequence[ExpandedSite], workload: WorkloadTable) -> pl.DataFrame:
-    """Sorted by home, then submit time, then file order. Times are microseconds."""
-    frames = [_with_defaults(site, site.jobs) for site in sites if site.jobs is not None]
+    """Sorted by home, then submit time, then file order. Times are microseconds.
+
+    A job that was `held` is submitted here once it is eligible, so no wait counts that time.
+    """
+    frames = [_released(_with_defaults(s, s.jobs)) for s in sites if s.jobs is not None]
     homes = np.flatnonzero([site.jobs is not None for site in sites]).astype(np.int32)
     frames = [
         frame if frame["submit"].is_sorted() else frame.sort("submit", maintain_order=True)
@@ -63,9 +68,15 @@ def job_table(sites: Sequence[ExpandedSite], workload: WorkloadTable) -> pl.Data
         "user": given("user"),
         "vo": given("vo"),
     }
-    for term in (*ALWAYS_HEEDED, *LABELS, "bag", "group", "wait"):
+    for term in (*ALWAYS_HEEDED, *LABELS, *_OF_NODES, "bag", "group", "wait"):
         if term in stated.columns and stated[term].count():
             columns[term] = pl.col(term)
+    columns |= {
+        c: pl.col(c).ceil().cast(pl.Int64) for c in ("gpus", "nodes") if c in stated.columns
+    }
+    columns |= {c: microseconds(c) for c in ("held", "overrun") if c in stated.columns}
+    if "node_list" in stated.columns:
+        columns["was_placed"] = pl.col("node_list").is_not_null()
     if "vo" in stated.columns and stated["vo"].count():
         path = pl.concat_str("vo", given("group"), separator="/", ignore_nulls=True)
         tidy = path.str.replace_all(r"\s*(/\s*)+", "/").str.strip_chars("/ ")
@@ -76,6 +87,13 @@ def job_table(sites: Sequence[ExpandedSite], workload: WorkloadTable) -> pl.Data
         is_unused = name in _SIZES and not column.max()
         jobs = jobs.with_columns(column.cast(pl.Int8) if is_unused else column)
     return jobs.with_row_index("id")
+
+
+def _released(jobs: pl.DataFrame) -> pl.DataFrame:
+    if "eligible" not in jobs.columns:
+        return jobs
+    held = (pl.col("eligible") - pl.col("submit")).clip(0).fill_null(0)
+    return jobs.with_columns(pl.col("submit") + held, (pl.col("^wait$") - held).clip(0), held=held)
 
 
 def _at_least_width(jobs: pl.DataFrame, serial: float) -> pl.DataFrame:
@@ -99,18 +117,12 @@ def has_data(jobs: pl.DataFrame) -> bool:
     return bool(jobs["input"].max() or jobs["output"].max())
 
 
-def attributes(requires: str) -> Attributes:
-    terms = (term.partition("=") for term in requires.splitlines())
-    return tuple((name, value) for name, _, value in terms)
-
-
 def submissions(jobs: pl.DataFrame, terms: Sequence[Terms | None]) -> dict[int, Submissions]:
     """By home. `jobs` is sorted by home and submit time."""
-    kinds = jobs["requires"].unique().cast(pl.String).sort().to_list()
-    requirements = [attributes(kind) for kind in kinds]
+    kind, kinds = kinds_of(jobs)
     user = pl.col("user").rank("dense").cast(pl.Int64) * MAX_SITES + pl.col("home")
     numbers = {name: pl.col(name) for name in (*COLUMNS, "terms")} | {
-        "requires": pl.col("requires").cast(pl.Enum(kinds)).to_physical(),
+        "kind": pl.lit(kind),
         "user": user.fill_null(0),
     }
     homes, firsts = np.unique(jobs["home"].to_numpy(), return_index=True)
@@ -121,8 +133,7 @@ def submissions(jobs: pl.DataFrame, terms: Sequence[Terms | None]) -> dict[int, 
             for own, part in zip(columns, parts, strict=True):
                 own[name] = array("q", part.tobytes())
     return {
-        int(home): Submissions(own, requirements, terms)
-        for home, own in zip(homes, columns, strict=True)
+        int(home): Submissions(own, kinds, terms) for home, own in zip(homes, columns, strict=True)
     }
 
 
@@ -133,7 +144,7 @@ def runtimes(jobs: pl.DataFrame) -> "array[int]":
 def _with_defaults(site: ExpandedSite, jobs: pl.DataFrame) -> pl.DataFrame:
     source = site.source
     assert source
-    defaults: dict[str, float | str | None] = {key: getattr(source, key) for key in _DEFAULTS}
+    defaults: dict[str, float | str | None] = {key: getattr(source, key, None) for key in _DEFAULTS}
     defaults["requires"] = "\n".join(sorted(f"{k}={v}" for k, v in source.requires.items())) or None
     for column, value in defaults.items():
         if value is not None:

@@ -1,14 +1,15 @@
 """A site's machine and scheduler rules, from its keys."""
 
+from collections.abc import Container, Sequence
 from functools import lru_cache
-from typing import Any
 
 from msgspec import structs
 
 from peergrid.peers.grid import SiteSpec
 from peergrid.policies.admission import Admission, Queue
 from peergrid.policies.machine import Machine
-from peergrid.policies.scheduler.calendar import WEEK, gaps, steady_from, unreserved
+from peergrid.policies.nodes.cluster import UNLIMITED, Cluster
+from peergrid.policies.scheduler.calendar import WEEK, gaps, overlap, steady_from, unreserved
 from peergrid.policies.scheduler.rules import (
     Owners,
     PriorityPeriod,
@@ -19,47 +20,73 @@ from peergrid.policies.scheduler.rules import (
 )
 from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.read.spec.schema import Scenario, SiteTable
 from .agreements import build_agreement
-from .sites import ExpandedSite
+from .clusters import build_cluster, node_names, nodes_named
+from .expanded import ExpandedSite
+from .scheduler_keys import Keys, scheduler_keys
 from .topology import SiteNames
 
-Keys = dict[str, Any]
 _TIMES = (
-    *("ageing", "half_life", "checkpoint", "quantum", "switch_cost", "skew"),
+    *("ageing", "half_life", "checkpoint", "quantum", "switch_cost", "skew", "window", "max_age"),
     *("at", "duration", "every", "max_time"),
 )
 
 
 def site_spec(
-    number: int, site: ExpandedSite, scenario: Scenario, names: SiteNames, has_malleable_jobs: bool
+    number: int, site: ExpandedSite, scenario: Scenario, names: SiteNames, stated: Container[str]
+) -> SiteSpec:
+    """`stated` are the columns that jobs have."""
+    try:
+        return _site_spec(number, site, scenario, names, stated)
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{scenario.source}: site.{site.table.name}.{error}") from None
+
+
+def _site_spec(
+    number: int, site: ExpandedSite, scenario: Scenario, names: SiteNames, stated: Container[str]
 ) -> SiteSpec:
     table = site.table
-    keys = _in_microseconds(scenario.scheduler.model_dump() | table.scheduler.model_dump())
-    allocate = keys.pop("allocate") or (site.log.allocate if site.log else "nodes")
+    keys = _in_microseconds(scheduler_keys(site, scenario))
+    usual = "cpus" if site.hardware else site.log.allocate if site.log else "nodes"
+    whole_nodes = (keys.pop("allocate") or usual) == "nodes"
+    nodes = node_names(site.hardware) if site.hardware else ()
+    hardware = site.hardware
+    cluster = build_cluster(number, table, hardware, whole_nodes, names) if hardware else None
+    if table.partition_map and not cluster:
+        raise ValueError("partition_map: the site has no partitions to map to")
     machine = Machine(
         site.nodes,
-        table.cpus_per_node,
+        site.cpus_per_node,
         table.speed,
-        allocate == "nodes",
-        None if table.memory_per_node is None else round(table.memory_per_node),
+        cluster.is_counted if cluster else whole_nodes,
+        _memory_per_node(table, cluster),
         None if table.disk is None else round(table.disk),
         tuple(sorted(table.attributes.items())),
         price=table.price,
+        cluster=cluster,
     )
     agreement = build_agreement(number, table, machine, scenario, names)
     queues = tuple(Queue(**_in_microseconds(queue)) for queue in keys.pop("queues"))
-    rules = _rules(
-        keys | {"rank": table.rank or "", "has_malleable_jobs": has_malleable_jobs}, machine
-    )
+    keys["has_malleable_jobs"] = "max_cpus" in stated
+    keys["has_heterogeneous_jobs"] = "components" in stated
+    rules = _rules(keys | {"rank": table.rank or ""}, machine, nodes)
     if problem := _contradiction(rules, machine):
-        raise InputError(f"{scenario.source}: site.{table.name}.scheduler: {problem}")
+        raise ValueError(f"scheduler: {problem}")
     recurring = tuple(reservation for reservation in rules.reservations if reservation.window.every)
     if queues or recurring or table.requirements or agreement:
         room = _gaps(recurring, machine.slots, rules.layers) if recurring else None
         admission = Admission(table.requirements or "", queues, room, agreement, rules.stretch)
         machine = structs.replace(machine, admission=admission)
-    return SiteSpec(site.name, machine, rules, tuple(sorted(table.node_labels.items())))
+    return SiteSpec(site.name, machine, rules, tuple(sorted(table.node_labels.items())), nodes)
+
+
+def _memory_per_node(table: SiteTable, cluster: Cluster | None) -> int | None:
+    if cluster and all(kind.memory != UNLIMITED for kind in cluster.types):
+        return sum(kind.count * kind.memory for kind in cluster.types) // len(cluster.ranks)
+    return None if table.memory_per_node is None else round(table.memory_per_node)
 
 
 def _in_microseconds(keys: Keys) -> Keys:
@@ -72,19 +99,47 @@ def _with_window(keys: Keys) -> Keys:
     return keys | {"window": window}
 
 
-def _rules(keys: Keys, machine: Machine) -> Rules:
+def _rules(keys: Keys, machine: Machine, names: Sequence[str]) -> Rules:
     del keys["preset"]
-    slots_per_node = machine.slots_per_node
+    keys["gpu_weight"] = _gpu_weight(keys["gpu_weight"], machine)
     keys["weights"] = Weights(**keys["weights"])
     keys["periods"] = tuple(PriorityPeriod(**_with_window(period)) for period in keys["periods"])
-    keys["reservations"] = tuple(
-        Reservation(r["name"] or "", r["window"], (r["nodes"] or machine.nodes) * slots_per_node)
-        for r in map(_with_window, keys["reservations"] if machine.nodes else ())
-    )
+    reservations: list[Reservation] = []
+    for stated in map(_with_window, keys["reservations"] if machine.nodes else ()):
+        reservations.append(_reservation(stated, machine, names, reservations))
+    keys["reservations"] = tuple(reservations)
     if owners := keys["owners"]:
         owners["nodes"] = min(owners["nodes"] or machine.nodes, machine.nodes)
         keys["owners"] = Owners(**_with_window(owners))
     return Rules(**keys)
+
+
+def _gpu_weight(cpus: float | None, machine: Machine) -> float:
+    """In slots. By default, a GPU counts as its share of its node's CPUs."""
+    if cpus is not None or not (machine.named_nodes and machine.gpus):
+        return (cpus or 0) / machine.cpus_per_slot
+    kinds = machine.named_nodes.types
+    return sum(kind.count * kind.cpus for kind in kinds if kind.gpus) / machine.gpus
+
+
+def _reservation(
+    keys: Keys, machine: Machine, names: Sequence[str], earlier: Sequence[Reservation]
+) -> Reservation:
+    """Unless it names its nodes, it gets the first that no other has at the same time."""
+    name, window, count = keys["name"] or "", keys["window"], keys["nodes"] or machine.nodes
+    nodes: Sequence[int] = ()
+    if keys["node_names"]:
+        nodes = nodes_named(keys["node_names"], machine.cluster, names)
+        count = len(nodes)
+    if not (cluster := machine.named_nodes):
+        return Reservation(name, window, count * machine.slots_per_node)
+    rivals = (other for other in earlier if overlap([other.window, window]))
+    taken = {node for other in rivals for node in other.nodes}
+    wanted = nodes or cluster.ranks.argsort(kind="stable").tolist()
+    nodes = tuple(node for node in wanted if node not in taken)[:count]
+    if len(nodes) < count:
+        raise ValueError("scheduler: its reservations want the same nodes at some time")
+    return Reservation(name, window, int(cluster.capacity[0, list(nodes)].sum()), nodes)
 
 
 def _contradiction(rules: Rules, machine: Machine) -> str | None:

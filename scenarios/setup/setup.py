@@ -19,16 +19,19 @@ from peergrid.policies.timebase import NEVER, SECOND, from_seconds
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.schema import GridTable, Scenario
 from peergrid.scenarios.read.workloads.readers import Reader, read_log
-from peergrid.scenarios.units import show_duration
+from peergrid.scenarios.units import show_duration, show_time
 from peergrid.topology.routes import Topology
 from .agreements import likely_slips
 from .bags import with_whole_bags
+from .clusters import pooled_cluster
+from .expanded import ExpandedSite, Intake
 from .faults import build_faults
 from .jobs import has_data, job_table, runtimes, submissions
 from .own_code import own_code
+from .requests import with_uneven_jobs_loosened
 from .rules import site_spec
 from .services import build_services
-from .sites import ExpandedSite, Intake, expand_sites
+from .sites import expand_sites
 from .terms import with_terms
 from .topology import SiteNames, build_topology
 
@@ -46,6 +49,7 @@ class Setup:
     jobs: pl.DataFrame
     plan: Plan  # with all peers on one host
     intake: Intake
+    measured_from: int | None = None  # utilization is, if the logs have stragglers from before
 
 
 def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
@@ -58,6 +62,7 @@ def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
     names = SiteNames(sites, scenario.source)
     grid = build_grid(scenario, sites, intake.notices, jobs.columns, has_data(jobs))
     intake.notices += likely_slips(jobs, scenario, [site.machine for site in grid.sites])
+    jobs = with_uneven_jobs_loosened(jobs, grid, intake.repaired)
     jobs = with_whole_bags(jobs, grid.names, intake.notices)
     jobs, terms = with_terms(jobs, grid, scenario.workload.serial, intake.notices)
     faults = build_faults(scenario, grid, names, jobs, intake.notices)
@@ -74,7 +79,21 @@ def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
     everyone = range(len(plan.grid.names))
     plan = replace(plan, origin=min(inputs), last_input=max(inputs), groups=[everyone])
     plan = replace(plan, has_terms=any(terms))
-    return Setup(scenario, grid, jobs, plan, intake)
+    return Setup(scenario, grid, jobs, plan, intake, _measured_from(sites, jobs, intake.notices))
+
+
+def _measured_from(sites: list[ExpandedSite], jobs: pl.DataFrame, notices: list[str]) -> int | None:
+    if all(site.begins is None for site in sites):
+        return None
+    firsts = dict(jobs.group_by("home").agg(pl.min("submit")).rows())
+    since: int = min(max(at, from_seconds(sites[home].begins or 0)) for home, at in firsts.items())
+    if since == min(firsts.values()) or since > jobs["submit"].to_numpy().max():
+        return None
+    notices.append(
+        f"utilization is measured from {show_time(since / SECOND)} on: "
+        "before that, the logs have only the jobs that lasted until then"
+    )
+    return since
 
 
 def build_grid(
@@ -91,7 +110,7 @@ def build_grid(
         scenario.seed,
         settings,
         build_topology(scenario, sites, notices),
-        [site_spec(*site, scenario, names, "max_cpus" in stated) for site in enumerate(sites)],
+        [site_spec(*site, scenario, names, stated) for site in enumerate(sites)],
         dict(enumerate(build_services(settings, len(sites), moves_data), len(sites))),
         own_code(scenario),
     )
@@ -155,8 +174,14 @@ def _unused_selector(grid: Grid) -> Iterator[str]:
 def _ideal_plan(grid: Grid, jobs: pl.DataFrame, terms: list[Terms | None]) -> Plan:
     """All CPUs as one machine at the fastest speed, under EASY."""
     machines = [site.machine for site in grid.sites]
-    fastest = max((machine.speed for machine in machines if machine.nodes), default=1.0)
-    pooled = SiteSpec("ideal", Machine(sum(machine.cpus for machine in machines)), Rules())
+    fastest = max((machine.top_speed for machine in machines if machine.nodes), default=1.0)
+    cpus = sum(machine.cpus for machine in machines)
+    pooled = SiteSpec("ideal", Machine(cpus), Rules())
+    jobs = jobs.drop("nodes", "exclusive", "partition", "components", strict=False)
+    if cpus and {"gpus", "features"} & set(jobs.columns):
+        cluster = pooled_cluster(grid.sites)
+        machine = Machine(len(cluster.types), whole_nodes=False, cluster=cluster)
+        pooled = SiteSpec("ideal", machine, Rules())
     ratio = pl.Series([machine.speed / fastest for machine in machines]).gather(jobs["home"])
     jobs = jobs.with_columns(
         *((pl.col(t) * ratio).round().cast(pl.Int64).clip(1) for t in ("runtime", "estimate")),

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -11,44 +11,33 @@ from peergrid.policies.chance import digest
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.fields import MAX_JOBS, MAX_SITES
 from peergrid.scenarios.read.spec.schema import Scenario, SiteTable
-from peergrid.scenarios.read.spec.workload import Bag, LogFile, Lublin, Model, Source
+from peergrid.scenarios.read.spec.workload import Bag, LogFile, Lublin, Model
 from peergrid.scenarios.read.workloads.bag import draw_bag
-from peergrid.scenarios.read.workloads.log import MOMENTS, Log, Reading, peak_cpus
+from peergrid.scenarios.read.workloads.log import MOMENTS, Log, Reading
 from peergrid.scenarios.read.workloads.lublin import draw_lublin, expected_jobs
 from peergrid.scenarios.read.workloads.members import with_drawn_vos, with_mapped_vos
 from peergrid.scenarios.read.workloads.readers import Reader
 from peergrid.scenarios.read.workloads.resample import resample
+from .components import with_components_merged
+from .expanded import ExpandedSite, Intake
+from .overruns import with_overruns
+from .sizes import size_sites
 
 
-@dataclass
-class Intake:
-    """What became of the rows that were read."""
-
-    skipped: Counter[str] = field(default_factory=Counter)
-    repaired: Counter[str] = field(default_factory=Counter)
-    notices: list[str] = field(default_factory=list)
-
-
-@dataclass
-class ExpandedSite:
-    name: str
-    table: SiteTable
-    nodes: int
-    jobs: pl.DataFrame | None = None
-    source: Source | None = None
-    log: Log | None = None
-
-
-def expand_sites(scenario: Scenario, intake: Intake, read: Reader) -> list[ExpandedSite]:
+def expand_sites(
+    scenario: Scenario, intake: Intake, read: Reader, is_live: bool = False
+) -> list[ExpandedSite]:
     sites: list[ExpandedSite] = []
     _check_size(scenario, sum(table.count or 1 for table in scenario.site), "sites", MAX_SITES)
     for table in scenario.site:
         for name in _copies(table):
             if isinstance(table.workload, LogFile):
                 log = read(table.workload.file, _reading(table.workload, scenario))
+                overruns = table.workload.overruns or scenario.workload.overruns
+                log = with_overruns(log, overruns)
                 sites += _from_log(name, table, log, intake)
             else:
-                sites.append(ExpandedSite(name, table, table.nodes or 0, source=table.workload))
+                sites.append(ExpandedSite(name, table, source=table.workload))
     sites = _merge_described_parts(sites)
     for name, uses in Counter(site.name for site in sites).items():
         if uses > 1:
@@ -58,6 +47,7 @@ def expand_sites(scenario: Scenario, intake: Intake, read: Reader) -> list[Expan
     _check_size(scenario, len(sites), "sites", MAX_SITES)
     jobs = sum(map(_jobs_expected, sites)) * scenario.workload.scale
     _check_size(scenario, round(jobs), "jobs", MAX_JOBS)
+    size_sites(sites, scenario, intake.notices, is_live)
     _align_dates(sites, intake)
     for site in sites:
         site.jobs = _jobs_of(site, scenario, intake)
@@ -96,8 +86,8 @@ def _from_log(name: str, table: SiteTable, log: Log, intake: Intake) -> Iterator
     intake.notices += log.notices
     if log.jobs.is_empty():
         intake.notices.append(f"{log.path.name} has no jobs that can run")
-    parts, is_split = [(name, log.jobs, log.cpus or None)], "part" in log.jobs.columns
-    if is_split:
+    parts = [(name, log.jobs, log.cpus or None)]
+    if "part" in log.jobs.columns:
         groups = log.jobs.with_columns(pl.col("part").fill_null("none"))
         by_value = {value: log.jobs.clear() for value in log.part_cpus}
         by_value |= {value: jobs for (value,), jobs in groups.group_by("part", maintain_order=True)}
@@ -106,17 +96,7 @@ def _from_log(name: str, table: SiteTable, log: Log, intake: Intake) -> Iterator
             for value, jobs in by_value.items()
         ]
     for part_name, jobs, stated in parts:
-        nodes = table.nodes
-        if nodes is None:
-            cpus, how = peak_cpus(jobs) if stated is None else (stated, "")
-            nodes = -(-cpus // table.cpus_per_node)
-            if how and is_split:
-                intake.notices.append(f"{name}: each of its {len(parts)} sites has its peak use")
-            elif how:
-                intake.notices.append(
-                    f"{name} gets {cpus:,} CPUs, {how}. To choose: --set site.{table.name}.nodes=N"
-                )
-        yield ExpandedSite(part_name, table, nodes, jobs, table.workload, log)
+        yield ExpandedSite(part_name, table, jobs, table.workload, log, stated, log.begins)
 
 
 def _merge_described_parts(sites: list[ExpandedSite]) -> list[ExpandedSite]:
@@ -124,9 +104,7 @@ def _merge_described_parts(sites: list[ExpandedSite]) -> list[ExpandedSite]:
     parts = {s.name for s in sites if s.jobs is not None and "part" in s.jobs.columns}
     described = {s.name: s for s in sites if s.source is None and s.name in parts}
     return [
-        replace(site, table=own.table, nodes=own.nodes)
-        if (own := described.get(site.name))
-        else site
+        replace(site, table=own.table) if (own := described.get(site.name)) else site
         for site in sites
         if site is not described.get(site.name)
     ]
@@ -151,6 +129,7 @@ def _align_dates(sites: list[ExpandedSite], intake: Intake) -> None:
     for site in sites:
         if site.log and site.log.dated and site.jobs is not None:
             site.jobs = site.jobs.with_columns(pl.col(f"^({'|'.join(MOMENTS)})$") - origin)
+            site.begins = None if site.begins is None else site.begins - origin
 
 
 def _jobs_of(site: ExpandedSite, scenario: Scenario, intake: Intake) -> pl.DataFrame | None:
@@ -164,11 +143,13 @@ def _jobs_of(site: ExpandedSite, scenario: Scenario, intake: Intake) -> pl.DataF
         try:
             if not (nodes := source.nodes or site.nodes):
                 raise ValueError("a site without nodes must give the model some: nodes = 64")
-            jobs = draw_lublin(source, nodes, site.table.cpus_per_node, workload.scale, cycle, rng)
+            jobs = draw_lublin(source, nodes, site.cpus_per_node, workload.scale, cycle, rng)
         except ValueError as error:
             raise InputError(f"{scenario.source}: {key}: {error}") from None
     if jobs is None:
         return None
+    if "component_of" in jobs.columns:
+        jobs = with_components_merged(jobs, intake.repaired)
     if isinstance(source, Model) and source.vos and len(jobs):
         jobs = with_drawn_vos(jobs, source.vos, rng)
     elif isinstance(source, LogFile) and source.vos:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from peergrid.peers.grid import Grid
+from peergrid.peers.grid import Grid, SiteSpec
 from peergrid.policies.job import Terms
 from peergrid.policies.timebase import SECOND
 from .bags import bag_terms
@@ -26,6 +26,8 @@ def with_terms(
         notices.append('priorities are not used: set scheduler.order = "priority", or preempt')
     if "account" in jobs.columns and (has_rules or grid.protocol.reads_accounts):
         stated.append("account")
+    if "overrun" in jobs.columns and (has_rules or any(map(_limits_time, grid.sites))):
+        stated.append("overrun")
     if not stated:
         return jobs.with_columns(terms=pl.lit(0, pl.Int8)), [None]
     table = jobs.select(stated)
@@ -44,6 +46,11 @@ def with_terms(
             given |= {"max_cpus": int(given["max_cpus"]), "serial": serial}
         column.append(numbers.setdefault(Terms(**given) if given else None, len(numbers)))
     return jobs.with_columns(terms=pl.Series(column, dtype=pl.UInt32)), list(numbers)
+
+
+def _limits_time(site: SiteSpec) -> bool:
+    cluster = site.machine.cluster
+    return cluster is not None and any(partition.max_time for partition in cluster.partitions)
 
 
 def _family(jobs: pl.DataFrame, notices: list[str]) -> list[pl.Series]:

@@ -8,7 +8,7 @@ from peergrid.policies.timebase import MILLISECOND, from_seconds
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.topology.routes import Topology
-from .sites import ExpandedSite
+from .expanded import ExpandedSite
 
 if TYPE_CHECKING:
     import networkx as nx

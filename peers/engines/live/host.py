@@ -9,8 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from peergrid.peers import codec
-from peergrid.peers.events import Submitted
-from peergrid.peers.events import NodesChanged
+from peergrid.peers.events import NodesChanged, Submitted
 from peergrid.peers.records import CancelRequested, Resized
 from peergrid.peers.runtime import Runtime
 from peergrid.peers.site.site import Site

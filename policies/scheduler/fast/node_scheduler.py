@@ -76,7 +76,11 @@ class FastNodeScheduler(FastScheduler):
                 tally = Tally(free.later.amounts.copy())
                 tally.add(head.choose(free.later.amounts, idle) or (), -1)
                 spare = tally.amounts
-            shares = fit.choose(np.minimum(idle, spare) if spare is not None and now + entry.duration > shadow else idle)
+            shares = fit.choose(
+                np.minimum(idle, spare)
+                if spare is not None and now + entry.duration > shadow
+                else idle
+            )
             if shares:
                 entry.seat(shares, self.machine)
                 free.occupy(entry, now)

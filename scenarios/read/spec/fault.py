@@ -11,7 +11,7 @@ _OWN_KEYS = {
     "pause": set(),
     "partition": {"one_way"},
     "loss": {"rate", "duplicates", "delay"},
-    "nodes": {"nodes", "share"},
+    "nodes": {"nodes", "share", "node_names"},
     "jobs": {"rate", "mode"},
     "cancel": {"rate"},
     "drain": set(),
@@ -38,6 +38,7 @@ class FaultSpec(Table):
     delay: Duration | None = None
     nodes: Several | None = None
     share: Fraction | None = None
+    node_names: Name | None = None
     mode: Annotated[str, one_of(["crash", "hang"])] | None = None
 
     @property
@@ -61,8 +62,10 @@ class FaultSpec(Table):
             raise ValueError(f'a scripted {self.kind} fault needs site = "..." or sites = [...]')
         if self.kind in ("cancel", "join") and (self.duration or self.mtbf):
             raise ValueError(f"a {self.kind} happens once, at a time: remove duration and mtbf")
-        if self.kind == "nodes" and (self.nodes is None) == (self.share is None):
-            raise ValueError('a nodes fault needs either nodes = 8 or share = "25%"')
+        if self.kind == "nodes" and (self.nodes, self.share, self.node_names).count(None) != 2:
+            raise ValueError(
+                'a nodes fault needs either nodes = 8 or share = "25%" or node_names = "g[1-2]"'
+            )
         if self.kind == "loss" and self.rate is None and not (self.duplicates or self.delay):
             raise ValueError("a loss fault needs a rate, duplicates or a delay")
         return self

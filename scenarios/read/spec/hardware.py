@@ -1,26 +1,34 @@
 """A site's `node_types` and `partitions`. docs/nodes.md explains the keys."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from . import fields
 from .fields import Count, Name, Period, Positive, Several, Table
 
 MAX_NODES = 1_000_000  # with names, at one site
+_Feature = Annotated[Name, Field(pattern=r"^[^&|]+$")]
+_Each = Annotated[Count, Field(le=10**8)]
 
 
 class NodeTypeTable(Table):
     name: Name
     count: Annotated[Several, Field(le=MAX_NODES)] = 1
     names: str | None = None  # of its nodes, such as n[01-40]
-    cpus: Several = 1
+    cpus: Annotated[_Each, Field(ge=1)] = 1
     memory: fields.Size | None = None
-    gpus: Count = 0
+    gpus: _Each = 0
     gpu_type: Name | None = None
-    features: list[Name] = Field(default_factory=list)
+    features: list[_Feature] = Field(default_factory=list)
     speed: Positive = 1.0
     weight: Count | None = None
+
+    @model_validator(mode="after")
+    def _has_gpus_of_its_type(self) -> Self:
+        if self.gpu_type and not self.gpus:
+            raise ValueError("gpu_type needs gpus, the number on each node")
+        return self
 
 
 class PartitionTable(Table):

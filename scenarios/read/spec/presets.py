@@ -36,6 +36,17 @@ SCHEDULERS: dict[str, dict[str, Any]] = {
         "half_life": "7d",
         "tiling": True,
     },
+    "slurm": {
+        "order": "priority",
+        "depth": 500,
+        "window": "1d",
+        "reserve_whole_nodes": True,
+        "max_age": "7d",
+        "fairshare": "tree",
+        "half_life": "7d",
+        "gpu_weight": 0,
+        "allocate": "cpus",
+    },
 }
 SCENARIOS: dict[str, dict[str, dict[str, Any]]] = {
     "responsive": {"grid": {"policy": "late"}, "scheduler": {"order": "sjf", "ageing": "12h"}},

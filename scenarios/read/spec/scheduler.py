@@ -42,6 +42,7 @@ class WeeklyWindowTable(WindowTable):
 class ReservationTable(WeeklyWindowTable):
     name: Name | None = None
     nodes: Several | None = None
+    node_names: Name | None = None
 
 
 class PeriodTable(WindowTable):
@@ -82,15 +83,20 @@ class SchedulerTable(Table):
     preset: Annotated[str, one_of(presets.SCHEDULERS)] = "none"
     order: Annotated[str, built_in_or_own("order", ORDER_NAMES)] = "fcfs"
     backfill: Annotated[str, one_of(DEPTHS)] = "easy"
+    depth: Several = 1
+    window: Period | None = None
+    reserve_whole_nodes: bool = False
     allocate: Annotated[str, one_of(["nodes", "cpus"])] | None = None
     ageing: Duration | None = None
     predict: bool = False
     weights: WeightsTable = WeightsTable()
+    max_age: Period | None = None
     user_priority: dict[str, fields.Number] = Field(default_factory=dict)
     queues: list[QueueTable] = Field(default_factory=list)
     periods: list[PeriodTable] = Field(default_factory=list)
     fairshare: Annotated[str, one_of(ACCRUALS)] = "decay"
     half_life: Period = 86_400
+    gpu_weight: Annotated[fields.Number, Field(ge=0)] | None = None
     user_shares: dict[str, Positive] = Field(default_factory=dict)
     preempt: Annotated[str, one_of(["none", "requeue", "suspend"])] = "none"
     checkpoint: Duration | None = None

@@ -3,7 +3,14 @@
 from collections import Counter
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PrivateAttr, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from peergrid.policies.mapping.market import STRATEGIES
 from peergrid.policies.mapping.search import MAPPINGS
@@ -15,11 +22,16 @@ from . import fields, presets
 from .agreement import AgreementTable, SharesTable
 from .fault import FaultSpec
 from .fields import Count, Duration, Fraction, Name, Period, Positive, Several, Table, one_of
+from .hardware import NodeTypeTable, PartitionTable
 from .own import built_in_or_own
 from .scheduler import SchedulerOverrides, SchedulerTable
 from .workload import LogFile, ReadingKeys, Workload
 
 FORMAT = 1
+_ONE_OR_MORE = BeforeValidator(
+    lambda files: files if isinstance(files, list) else [files],
+    json_schema_input_type=str | list[str],
+)
 KINDS = ("complete", "ring", "star", "tree", "lattice", "regular", "small-world", "scale-free")
 
 
@@ -96,6 +108,10 @@ class SiteTable(AgreementTable):
     name: Name
     nodes: Count | None = None
     cpus_per_node: Several = 1
+    hardware: Annotated[list[fields.File], _ONE_OR_MORE, Field(min_length=1)] | None = None
+    node_types: Annotated[list[NodeTypeTable], Field(min_length=1)] | None = None
+    partitions: list[PartitionTable] | None = None
+    partition_map: dict[Name, Name] | None = None
     speed: Positive = 1.0
     count: Annotated[Several, Field(le=fields.MAX_SITES)] | None = None
     lan: Name | None = None
@@ -119,8 +135,13 @@ class SiteTable(AgreementTable):
 
     @model_validator(mode="after")
     def _has_a_size(self) -> Self:
-        if self.nodes is None and not isinstance(self.workload, LogFile):
-            raise ValueError("needs nodes (0 for a host that only submits)")
+        given = [key for key in ("nodes", "node_types", "hardware") if vars(self)[key] is not None]
+        if not given and not isinstance(self.workload, LogFile):
+            raise ValueError("needs nodes (0 for a host that only submits), node_types or hardware")
+        if len(given) > 1:
+            raise ValueError(f"give only one of {' and '.join(given)}")
+        if given and given != ["nodes"] and self.cpus_per_node != 1:
+            raise ValueError(f"cpus_per_node goes with nodes, and not with {given[0]}")
         return self
 
 
@@ -145,6 +166,13 @@ class Scenario(Table):
     def source(self) -> str:
         """What the user named to get this scenario, for messages."""
         return self._source
+
+    @field_serializer("scheduler")
+    def _as_it_applies(self, scheduler: SchedulerTable) -> dict[str, Any]:
+        """A default, once written down, would win over what a site's hardware file says."""
+        return scheduler.model_dump(
+            exclude_none=True, exclude_unset=any(site.hardware for site in self.site)
+        )
 
     @model_validator(mode="before")
     @classmethod

@@ -17,8 +17,9 @@ from peergrid.scenarios.read.spec.overrides import Document
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.read.spec.workload import LogFile
 from peergrid.scenarios.read.workloads.readers import read_log
+from peergrid.scenarios.setup.expanded import Intake
 from peergrid.scenarios.setup.setup import build_grid
-from peergrid.scenarios.setup.sites import Intake, expand_sites
+from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.setup.time_scale import ANSWER_ALLOWANCE, SHORTEST_LEASE
 from peergrid.scenarios.setup.topology import SiteNames
 from .state import FORMAT, Member, Roster
@@ -76,7 +77,7 @@ def scenario_of(roster: Roster) -> Scenario:
 
 def layout_of(roster: Roster, environment: dict[str, str] | None, notices: list[str]) -> Layout:
     scenario = scenario_of(roster)
-    sites = expand_sites(scenario, Intake(), read_log)
+    sites = expand_sites(scenario, Intake(), read_log, is_live=True)
     _check_size(scenario.source, len(sites))
     grid = build_grid(scenario, sites, notices, stated=[], moves_data=True)
     if problem := _only_simulated(grid):
@@ -107,7 +108,8 @@ def _site_by_site(scenario: Scenario, notices: list[str]) -> Document:
         else table.model_copy(update={"workload": None})
         for table in scenario.site
     ]
-    sites = expand_sites(scenario.model_copy(update={"site": tables}), Intake(), cache(read_log))
+    sized = scenario.model_copy(update={"site": tables})
+    sites = expand_sites(sized, Intake(), cache(read_log), is_live=True)
     names = SiteNames(sites, scenario.source)
 
     def each(name: str, key: str) -> list[str]:

@@ -47,7 +47,7 @@ class Waits:
         nothing = pl.lit(None, pl.Float64)
         ran = run.jobs.select(
             "home",
-            wait=pl.col("start") - pl.col("submit"),
+            wait=pl.col("start") - pl.col("queued"),
             alone=nothing if baseline is None else baseline["wait"],
             recorded=run.workload["wait"] if "wait" in run.workload.columns else nothing,
         )

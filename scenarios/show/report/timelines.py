@@ -30,7 +30,7 @@ def load_over_time(run: StoredRun) -> tuple[Figure, Figure]:
     stays = run.allocations.select("site", "start", "end", amount="cpus")
     is_open = pl.col("state").is_in(["stranded", "queued", "running"])
     waiting = run.jobs.select(
-        site="home", start="submit", end=pl.coalesce("start", pl.when(is_open).then(end)), amount=1
+        site="home", start="queued", end=pl.coalesce("start", pl.when(is_open).then(end)), amount=1
     ).drop_nulls()
     sizes = {name: site["cpus"] for name, site in run.summary["sites"].items()}
     for site in [None, *(busiest(run, SITES_SHOWN) if len(sizes) > 1 else ())]:

@@ -1,0 +1,134 @@
+"""A site's hardware as its scheduler sees it, and the names of its nodes.
+
+A fault in the scenario raises ValueError, with the key and the cause.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from peergrid.peers.grid import SiteSpec
+from peergrid.policies.nodes.cluster import UNLIMITED, Cluster, NodeType, Partition
+from peergrid.policies.timebase import from_seconds
+from peergrid.scenarios.errors import unknown
+from peergrid.scenarios.read.hardware.hardware import Hardware
+from peergrid.scenarios.read.hardware.host_names import expand
+from peergrid.scenarios.read.spec.hardware import MAX_NODES, NodeTypeTable, PartitionTable
+from peergrid.scenarios.read.spec.schema import SiteTable
+from .topology import SiteNames
+
+_Names = tuple[str, ...]
+
+
+def build_cluster(
+    number: int, table: SiteTable, hardware: Hardware, whole_nodes: bool, sites: SiteNames
+) -> Cluster:
+    kinds = [kind.name for kind in hardware.node_types]
+    _check_distinct("node_types", kinds)
+    _check_distinct("partitions", [partition.name for partition in hardware.partitions])
+    numbers = {name: number for number, name in enumerate(kinds)}
+    partitions = tuple(_partition(partition, numbers) for partition in hardware.partitions)
+    return Cluster(
+        number,
+        tuple(_node_type(kind, table) for kind in hardware.node_types),
+        partitions or (Partition("", tuple(numbers.values())),),
+        whole_nodes,
+        _partition_map(number, table, [partition.name for partition in partitions], sites),
+    )
+
+
+def node_names(hardware: Hardware) -> tuple[str, ...]:
+    if (count := sum(kind.count for kind in hardware.node_types)) > MAX_NODES:
+        raise ValueError(f"node_types: {count:,} nodes; the limit is {MAX_NODES:,}")
+    names = [name for kind in hardware.node_types for name in _names_of(kind)]
+    _check_distinct("node_types", names, "nodes")
+    return tuple(names)
+
+
+def nodes_named(text: str, cluster: Cluster | None, names: Sequence[str]) -> tuple[int, ...]:
+    """A list such as `n[1-4],gpu` may name node types too."""
+    if cluster is None:
+        raise ValueError("node_names: the site has no node_types, so its nodes have no names")
+    numbers = {name: [number] for number, name in enumerate(names)}
+    for number, kind in enumerate(cluster.types):
+        numbers.setdefault(kind.name, (cluster.type_of == number).nonzero()[0].tolist())
+    try:
+        wanted = expand(text)
+    except ValueError as error:
+        raise ValueError(f"node_names: {error}") from None
+    for name in (name for name in wanted or [text] if name not in numbers):
+        raise ValueError(f"node_names: {unknown('node', name, numbers)}")
+    return tuple(sorted({node for name in wanted for node in numbers[name]}))
+
+
+def pooled_cluster(sites: Sequence[SiteSpec]) -> Cluster:
+    """For `ideal`: one great node for each kind that jobs can tell apart by GPUs or features."""
+    cpus, gpus = Counter[tuple[_Names, _Names]](), Counter[tuple[_Names, _Names]]()
+    for machine in (site.machine for site in sites if site.machine.nodes):
+        plain = NodeType("", 1, machine.cpus, features=machine.features())
+        for kind in machine.cluster.types if machine.cluster else (plain,):
+            cpus[kind.gpu_types, kind.features] += kind.count * kind.cpus
+            gpus[kind.gpu_types, kind.features] += kind.count * kind.gpus
+    types = tuple(NodeType("", 1, cpus[key], UNLIMITED, gpus[key], *key) for key in cpus)
+    return Cluster(0, types, (Partition("", tuple(range(len(types)))),))
+
+
+def _node_type(kind: NodeTypeTable, site: SiteTable) -> NodeType:
+    memory = site.memory_per_node if kind.memory is None else kind.memory
+    everywhere = (name for name, value in site.attributes.items() if value == "true")
+    return NodeType(
+        kind.name,
+        kind.count,
+        kind.cpus,
+        UNLIMITED if memory is None else round(memory),
+        kind.gpus,
+        tuple(kind.gpu_type.lower().split(",")) if kind.gpu_type else (),
+        tuple(sorted({*kind.features, *everywhere})),
+        kind.speed,
+        kind.gpus if kind.weight is None else kind.weight,  # so jobs without GPUs leave them free
+    )
+
+
+def _names_of(kind: NodeTypeTable) -> list[str]:
+    if kind.names is None:
+        stem = kind.name + "-" * kind.name[-1].isdigit()
+        return [f"{stem}{number}" for number in range(1, kind.count + 1)]
+    try:
+        names = expand(kind.names)
+    except ValueError as error:
+        raise ValueError(f"node_types.{kind.name}.names: {error}") from None
+    if len(names) != kind.count:
+        raise ValueError(
+            f"node_types.{kind.name}: it has {len(names):,} names: set count = {len(names)}"
+        )
+    return names
+
+
+def _partition(table: PartitionTable, numbers: dict[str, int]) -> Partition:
+    keys = table.model_dump(exclude={"node_types"}, exclude_none=True)
+    names = numbers if table.node_types is None else table.node_types
+    for name in (name for name in names if name not in numbers):
+        raise ValueError(f"partitions.{table.name}: {unknown('node type', name, numbers)}")
+    keys |= {key: round(keys[key]) for key in ("memory_per_cpu", "memory_per_node") if key in keys}
+    keys["max_time"] = table.max_time and from_seconds(table.max_time)
+    return Partition(types=tuple(sorted({numbers[name] for name in names})), **keys)
+
+
+def _partition_map(
+    number: int, table: SiteTable, partitions: Sequence[str], sites: SiteNames
+) -> tuple[tuple[int, str, str], ...]:
+    """A key is `HOME/PARTITION`, or a partition of any other home."""
+    mapped: dict[tuple[int, str], str] = {}
+    for key, ours in sorted((table.partition_map or {}).items(), key=lambda pair: "/" in pair[0]):
+        if ours not in partitions:
+            raise ValueError(f"partition_map: {unknown('partition', ours, partitions)}")
+        home, _, theirs = key.rpartition("/")
+        others = {site for some in sites.numbers.values() for site in some} - {number}
+        homes = sites.find(home, f"site.{table.name}.partition_map") if home else sorted(others)
+        mapped |= {(site, theirs): ours for site in homes}
+    return tuple((*theirs, ours) for theirs, ours in mapped.items())
+
+
+def _check_distinct(key: str, names: Sequence[str], what: str = "of them") -> None:
+    for name, uses in Counter(names).most_common(1):
+        if uses > 1:
+            raise ValueError(f"{key}: {uses} {what} are named {name!r}: rename one")

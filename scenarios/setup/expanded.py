@@ -1,0 +1,39 @@
+"""What set-up knows of each actual site, and of the rows that it has read."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from peergrid.scenarios.read.hardware.hardware import Hardware
+from peergrid.scenarios.read.spec.schema import SiteTable
+from peergrid.scenarios.read.spec.workload import Source
+from peergrid.scenarios.read.workloads.log import Log
+
+
+@dataclass
+class Intake:
+    skipped: Counter[str] = field(default_factory=Counter)
+    repaired: Counter[str] = field(default_factory=Counter)
+    notices: list[str] = field(default_factory=list)
+
+
+@dataclass
+class ExpandedSite:
+    name: str
+    table: SiteTable
+    jobs: pl.DataFrame | None = None
+    source: Source | None = None
+    log: Log | None = None
+    stated_cpus: int | None = None  # by its log
+    begins: float | None = None  # its log's, on the scenario's clock
+    nodes: int = 0
+    cpus_per_node: int = 1  # the mean, if they differ
+    hardware: Hardware | None = None  # unless it is a plain count of nodes
+
+    def states(self, *columns: str) -> bool:
+        """Whether some job has a value in one of these columns, or gets one by default."""
+        if any(getattr(self.source, column, None) for column in columns):
+            return True
+        jobs = self.jobs
+        return jobs is not None and any(c in jobs.columns and jobs[c].count() for c in columns)

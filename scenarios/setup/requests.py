@@ -1,0 +1,67 @@
+"""What jobs ask for besides CPUs, memory and disk. Few kinds of that recur among many jobs."""
+
+import json
+from collections import Counter
+from typing import Any
+
+import polars as pl
+from msgspec import structs
+
+from peergrid.peers.grid import Grid
+from peergrid.policies.nodes.fit import fits_of
+from peergrid.policies.resources import Attributes, Request
+
+FIELDS = Request.__struct_fields__[3:]  # in their order
+_BLANK = Request(1)
+
+
+def attributes(requires: str) -> Attributes:
+    terms = (term.partition("=") for term in requires.splitlines())
+    return tuple((name, value) for name, _, value in terms)
+
+
+def request_of(row: dict[str, Any]) -> Request:
+    """From some columns of a job."""
+    given = {key: value for key, value in row.items() if value}
+    given |= {key: int(value) for key, value in given.items() if isinstance(value, float)}
+    given["requires"] = attributes(given.get("requires", ""))
+    lines = given.get("components", "").splitlines()
+    given["components"] = tuple(request_of(json.loads(line)) for line in lines)
+    return structs.replace(_BLANK, **given)
+
+
+def kinds_of(jobs: pl.DataFrame) -> tuple[pl.Series, list[list[Any]]]:
+    """Each job's kind; and for each of the FIELDS that is needed, its value by kind."""
+    stated = [field for field in FIELDS if field in jobs.columns]
+    kinds = jobs.select(stated).unique(maintain_order=True)
+    requests = list(map(request_of, kinds.iter_rows(named=True)))
+    needed = FIELDS[: FIELDS.index(stated[-1]) + 1]
+    numbers = pl.zeros(1, pl.Int8, eager=True)
+    if len(kinds) > 1:
+        numbered = kinds.with_row_index("kind")
+        joined = jobs.select(stated).join(numbered, stated, nulls_equal=True, maintain_order="left")
+        numbers = joined["kind"]
+    return numbers, [[getattr(request, field) for request in requests] for field in needed]
+
+
+def with_uneven_jobs_loosened(
+    jobs: pl.DataFrame, grid: Grid, repaired: Counter[str]
+) -> pl.DataFrame:
+    """A log does not say how a job was spread. If it cannot have been evenly, any way will do."""
+    if not {"nodes", "was_placed"} <= set(jobs.columns):
+        return jobs
+    asked = [column for column in ("cpus", "memory", *FIELDS) if column in jobs.columns]
+    kinds = jobs.filter(pl.col("nodes") > 1, "was_placed").select("home", *asked).unique()
+
+    def is_uneven(home: int, **row: Any) -> bool:
+        cluster, request = grid.sites[home].machine.cluster, request_of(row)
+        if cluster is None or fits_of(cluster, request, home):
+            return False
+        return bool(fits_of(cluster, structs.replace(request, nodes=0), home))
+
+    is_loose = pl.Series(
+        [is_uneven(**row) for row in kinds.iter_rows(named=True)], dtype=pl.Boolean
+    )
+    uneven = jobs.join(kinds.filter(is_loose), ["home", *asked], "semi", nulls_equal=True)["id"]
+    repaired += Counter(uneven_nodes=len(uneven))
+    return jobs.with_columns(pl.when(~pl.col("id").is_in(uneven.implode())).then("nodes"))

@@ -1,0 +1,132 @@
+"""What each site has: as the scenario states it, as its own files tell, or as its log implies."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import polars as pl
+
+from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.read.hardware.hardware import Hardware
+from peergrid.scenarios.read.hardware.inference import infer_hardware
+from peergrid.scenarios.read.spec.hardware import MAX_NODES, NodeTypeTable
+from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.read.workloads.log import peak_cpus
+from .expanded import ExpandedSite
+from .scheduler_keys import scheduler_keys
+
+_NODE_COLUMNS = ("gpus", "gpu_type", "features", "nodes", "exclusive", "partition")
+
+
+def size_sites(
+    sites: Sequence[ExpandedSite], scenario: Scenario, notices: list[str], is_live: bool
+) -> None:
+    """Sets each site's `nodes`, `cpus_per_node` and `hardware`."""
+    read = cache(_read)
+    asks_by_node = any(site.states("nodes", "exclusive") for site in sites)
+    in_the_grid = _obstacle_in_grid(sites, scenario, is_live)
+    for site in sites:
+        table = site.table
+        site.cpus_per_node = table.cpus_per_node
+        site.hardware = _stated(site, read)
+        may_be_typed = site.hardware or table.nodes is None or table.partitions or asks_by_node
+        obstacle = may_be_typed and (in_the_grid or _obstacle_at(site, scenario))
+        if obstacle and (site.hardware or table.partitions):
+            raise InputError(
+                f"{scenario.source}: site.{table.name}: {obstacle} cannot be combined with node "
+                "types or partitions: leave it out, or give the site only nodes"
+            )
+        if not site.hardware and _is_open_to_inference(site) and site.jobs is not None:
+            site.hardware = infer_hardware(site.jobs, site.name)
+        if site.hardware and obstacle and site.jobs is not None:
+            notices.append(
+                f"{site.name}: {obstacle} cannot be combined with node types, so the site is a "
+                "count of CPUs, and its log's nodes, GPUs and partitions are left out"
+            )
+            site.hardware, site.jobs = None, site.jobs.drop(_NODE_COLUMNS, strict=False)
+        if not site.hardware:
+            site.nodes = _count(site, notices)
+            has_nodes = table.partitions or (asks_by_node and table.cpus_per_node > 1)
+            if has_nodes and 0 < site.nodes <= MAX_NODES and not obstacle:
+                only = NodeTypeTable(name="n", count=site.nodes, cpus=table.cpus_per_node)
+                allocate = site.log.allocate if site.log else "nodes"
+                site.hardware = Hardware([only], scheduler={"allocate": allocate})
+        if site.hardware:
+            _adopt(site, site.hardware, notices)
+        notices += _left_out(site)
+
+
+def _read(paths: tuple[Path, ...]) -> Hardware:
+    from peergrid.scenarios.read.hardware.readers import read_hardware
+
+    return read_hardware(paths)
+
+
+def _stated(site: ExpandedSite, read: Callable[[tuple[Path, ...]], Hardware]) -> Hardware | None:
+    if site.table.hardware:
+        return read(tuple(site.table.hardware))
+    return Hardware(site.table.node_types) if site.table.node_types else None
+
+
+def _is_open_to_inference(site: ExpandedSite) -> bool:
+    table = site.table
+    says_nothing = table.nodes is None and table.cpus_per_node == 1 and not table.memory_per_node
+    return says_nothing and site.stated_cpus is None
+
+
+def _obstacle_in_grid(sites: Sequence[ExpandedSite], scenario: Scenario, is_live: bool) -> str:
+    if is_live:
+        return "a live grid"
+    if scenario.grid.coallocate:
+        return "grid.coallocate"
+    return "jobs with min_cpus or max_cpus" * any(s.states("min_cpus", "max_cpus") for s in sites)
+
+
+def _obstacle_at(site: ExpandedSite, scenario: Scenario) -> str:
+    keys = scheduler_keys(site, scenario)
+    if keys["sharing"] in ("gang", "independent"):
+        return f'sharing = "{keys["sharing"]}"'
+    return "scheduler.owners" if keys["owners"] else ""
+
+
+def _count(site: ExpandedSite, notices: list[str]) -> int:
+    table = site.table
+    if table.nodes is not None or site.jobs is None:
+        return table.nodes or 0
+    cpus, how = peak_cpus(site.jobs) if site.stated_cpus is None else (site.stated_cpus, "")
+    if how and "part" in site.jobs.columns:
+        notices.append(f"{table.name}: each site that it is split into has its peak use")
+    elif how:
+        notices.append(
+            f"{site.name} gets {cpus:,} CPUs, {how}. To choose: --set site.{table.name}.nodes=N"
+        )
+    return -(-cpus // table.cpus_per_node)
+
+
+def _adopt(site: ExpandedSite, hardware: Hardware, notices: list[str]) -> None:
+    site.hardware = replace(hardware, partitions=site.table.partitions or hardware.partitions)
+    site.nodes = sum(kind.count for kind in hardware.node_types)
+    site.cpus_per_node = sum(kind.count * kind.cpus for kind in hardware.node_types) // site.nodes
+    notices += hardware.notices
+
+
+def _left_out(site: ExpandedSite) -> Iterator[str]:
+    """What the site's own jobs ask for, and it has no way to heed."""
+    if site.jobs is None or not site.nodes:
+        return
+    jobs, hardware = site.jobs, site.hardware
+
+    def values(column: str) -> pl.Series:
+        return jobs.get_column(column, default=pl.Series(dtype=pl.String)).drop_nulls()
+
+    named = {name for names in values("partition").unique() for name in names.split(",")}
+    unknown = named - {partition.name for partition in (hardware.partitions if hardware else ())}
+    if unknown and (len(named) > 1 or (hardware and hardware.partitions)):
+        yield f"{site.name} has no partition {some(sorted(unknown))}: such jobs go where they fit"
+    if hardware:
+        return
+    if "nodes" in jobs.columns and (jobs["nodes"] != jobs["cpus"]).any():
+        yield f"{site.name} is a count of CPUs, so its jobs' numbers of nodes are not heeded"
+    if "gpus" in jobs.columns and (wanting := (jobs["gpus"] > 0).sum()):
+        yield f"{site.name} has no GPUs, and {wanting:,} of its jobs need some: give it node_types"

@@ -1,0 +1,99 @@
+"""Random jobs on mixed nodes, checked from the result's tables alone."""
+
+from collections import Counter
+
+import pytest
+
+import peergrid
+from peergrid.peers.grid import SiteSpec
+from tests.helpers import POLICIES, column, history_on
+
+RULES = {
+    "none": {"backfill": "none"},
+    "easy": {},
+    "sjf": {"order": "sjf", "ageing": 20},
+    "deep": {"depth": 3},
+    "conservative": {"backfill": "conservative"},
+    "whole nodes": {"allocate": "nodes"},
+    "requeue": {"order": "priority", "preempt": "requeue", "checkpoint": 1},
+    "suspend": {"order": "priority", "preempt": "suspend", "backfill": "conservative"},
+    "reserved": {"reservations": [{"at": 30, "duration": 20, "nodes": 4}]},
+    **{preset: {"preset": preset} for preset in ("slurm", "maui", "condor", "lsf", "pbs")},
+}
+
+
+def check_nodes(result, sites):
+    """Each job had the nodes that it asked for, and no node had more than its GPUs and CPUs."""
+    assert not result.summary["violations"]
+    kinds = {kind["name"]: kind for kind in sites["a"]["node_types"]}
+    stays = []
+    for stay in result.allocations.iter_rows(named=True):
+        asked = sites[stay["home"]]["jobs"][int(stay["job"]) - 1]
+        names = stay["node_list"].split(",")
+        nodes = [kinds[name.rstrip("0123456789")] for name in names]
+        assert len(names) == len(set(names)) == asked.get("nodes", len(names)) == stay["nodes"]
+        assert sum(node["cpus"] for node in nodes) >= asked["cpus"]
+        assert sum(node.get("gpus", 0) for node in nodes) >= asked.get("gpus", 0)
+        for node in nodes:
+            assert asked.get("gpu_type", "") in ("", node.get("gpu_type"))
+            assert asked.get("features", "") in ("", *node.get("features", ()))
+            if "partition" in asked and stay["site"] == stay["home"] and sites["a"]["partitions"]:
+                assert node.get("gpus")
+        stays.append((stay, {(stay["site"], name) for name in names}, asked))
+    for stay, nodes, asked in stays:
+        beside = [one for one in stays if one[0]["start"] <= stay["start"] < one[0]["end"]]
+        if asked.get("exclusive"):
+            assert sum(bool(nodes & theirs) for _, theirs, _ in beside) == 1
+        for key in ("cpus", "gpus"):
+            used = Counter()
+            for other, theirs, _ in beside:
+                used[min(theirs)] += other[key] * (len(theirs) == 1)
+            assert all(n <= kinds[name[:-1]].get(key, 0) for (_, name), n in used.items())
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_every_rule_honours_the_nodes(run, mixed, rule):
+    for seed in range(2):
+        sites = {"a": mixed(seed, scheduler=RULES[rule])}
+        result = run(sites)
+        check_nodes(result, sites)
+        assert result.summary["ran_share"] == 1
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_every_policy_honours_the_nodes(run, mixed, policy):
+    sites = {"a": mixed(1), "b": mixed(2, scheduler={"preset": "slurm"})}
+    sites["b"]["jobs"] = sites["b"]["jobs"][:10]
+    result = run(sites, {"grid.policy": policy, "grid.threshold": 0, "grid.interval": 2})
+    check_nodes(result, sites)
+    assert result.summary["ran_share"] == 1
+    assert (result.summary["migrated_job_share"] > 0) == (policy != "local")
+
+
+@pytest.mark.parametrize("policy", ["local", "sender", "pool", "late"])
+@pytest.mark.parametrize("rule", ["none", "easy", "sjf", "whole nodes"])
+def test_the_fast_path_gives_the_same_history(scenario, mixed, rule, policy, monkeypatch):
+    sites = {name: mixed(f"{name}{rule}", scheduler=RULES[rule]) for name in "ab"}
+    faults = [{"kind": "nodes", "site": "a", "at": 20, "duration": 15, "nodes": 3}]
+    changes = {"grid.policy": policy, "grid.threshold": 0, "fault": faults * (policy != "local")}
+    both = scenario(sites, changes)
+    fast = history_on(both, 1)
+    assert history_on(both, 2) == fast
+    monkeypatch.setattr(SiteSpec, "takes_fast_path", False)
+    assert history_on(both, 1)[0] == fast[0]
+
+
+def test_no_job_starts_later_than_its_conservative_reservation(run, mixed):
+    """With exact estimates, later jobs make no difference to an earlier one."""
+    site = mixed(3, scheduler={"backfill": "conservative"})
+    site["node_types"] = [kind | {"speed": 1} for kind in site["node_types"]]
+    site["jobs"] = [job | {"estimate": job["runtime"]} for job in site["jobs"]]
+    alone = column(run({"a": site | {"jobs": site["jobs"][:30]}}), "start")
+    assert column(run({"a": site}), "start")[:30] == alone
+
+
+def test_a_saved_scenario_runs_the_same_again(run, mixed, tmp_path):
+    result = run({"a": mixed(4)})
+    result.save(tmp_path / "out")
+    again = peergrid.run(peergrid.load(tmp_path / "out/scenario.resolved.toml"), engine="inline")
+    assert again.allocations.equals(result.allocations)
