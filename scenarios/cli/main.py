@@ -9,7 +9,7 @@ import sys
 from typer import Typer
 
 from peergrid.scenarios.errors import InputError, RunError
-from . import export, live_grid, live_jobs, run, sweep, verify
+from . import export, init, live_grid, live_jobs, run, sweep, verify
 from .console import complain
 
 app = Typer(
@@ -26,7 +26,7 @@ app.command()(verify.explain)
 app.command()(export.report)
 app.command()(export.export)
 app.command("list")(run.list_builtins)
-app.command()(run.init)
+app.command()(init.init)
 app.command()(export.schema)
 _LIVE = "Live grid"
 app.command(rich_help_panel=_LIVE)(live_grid.up)

@@ -1,12 +1,6 @@
-"""`peergrid run`, `list` and `init`."""
-
-from pathlib import Path
-from typing import Annotated
-
-from typer import Argument
+"""`peergrid run` and `list`."""
 
 from peergrid.scenarios import builtin
-from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.overrides import parse_settings
 from . import options
 from .console import notify, progress_bar, say, show_table
@@ -55,19 +49,3 @@ def list_builtins() -> None:
     scenarios = [(f"run {name}", builtin.description(name)) for name in builtin.names()]
     studies = [(f"study {name}", about) for name, about in STUDIES.items()]
     show_table(["peergrid ...", "what it is"], scenarios + studies, labels=2)
-
-
-def init(
-    name: Annotated[str, Argument(help="A built-in to copy; any other name starts from demo.")],
-) -> None:
-    """Write NAME.toml, a scenario to edit."""
-    path = Path(name if name.lower().endswith(".toml") else f"{name}.toml")
-    template = builtin.path(path.stem if path.stem in builtin.names() else "demo")
-    try:
-        with path.open("xb") as file:
-            file.write(template.read_bytes())
-    except FileExistsError:
-        raise InputError(f"{path} exists already: choose another name") from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
-    say(f"Wrote {path}. Edit it, then: peergrid run {path}")

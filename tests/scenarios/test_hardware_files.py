@@ -390,7 +390,7 @@ def test_sinfo_in_its_long_form(read):
         "Mon Jan 06 10:00:00 2025\n"
         "NODELIST NODES PARTITION STATE CPUS  S:C:T MEMORY TMP_DISK WEIGHT AVAIL_FE REASON\n"
         "n1           1     main*  idle 8     2:4:1   1000        0      1   ib,avx none\n"
-        "n2           1     main* down* 16    2:8:1   2000        0      5   (null) Not responding\n"
+        "n2           1     main* down* 16    2:8:1   2000        0      5   (null) No answer\n"
     )
     assert by_host(hardware, "cpus") == {"n1": 8, "n2": 16}
     assert by_host(hardware, "weight") == {"n1": 1, "n2": 5}

@@ -109,6 +109,13 @@ def test_like_nodes_come_out_no_larger_than_they_are_and_hold_each_job(spreads):
     assert all(sum(sizes[host] for host in j["node_list"]) >= j["cpus"] for j in jobs)
 
 
+def test_a_job_that_only_fits_spread_freely_has_memory_where_its_cpus_are():
+    jobs = [job(32, "a"), job(8, "b"), job(40, "a b", at=200, memory=40 * GIB)]
+    assert by_host(infer(*jobs), "memory") == {"a": 32 * GIB, "b": 20 * GIB}
+    with_room_elsewhere = infer(*jobs, job(32, "c", memory=20 * GIB))
+    assert set(by_host(with_room_elsewhere, "memory").values()) == {20 * GIB}
+
+
 def test_nodes_get_the_features_and_gpus_that_their_jobs_show():
     hardware = infer(
         job(1, "a", features="ib&new|ib&old"),

@@ -3,10 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from math import ceil
 
 import numpy as np
 import polars as pl
 
+from .fitting import NEEDS, free_spread, without_room
 from .hardware import Hardware
 from .host_names import MAX_NAME_LENGTH, natural
 from .node_sizes import Stays
@@ -41,7 +44,39 @@ def from_node_lists(runs: pl.DataFrame, source: str) -> Hardware:
         # A job that names several partitions ran in one, and most likely in one with its nodes.
         likeliest = max(names, key=lambda name: len(used & partitions[name].hosts))
         partitions[likeliest].hosts |= used
-    return grouped(nodes, partitions, source)
+    hardware = grouped(nodes, partitions, source)
+    in_doubt = runs.with_row_index("job").filter(~_fit_where_they_ran(runs, stays, nodes, hosts))
+    misfits = without_room(in_doubt, hardware).unique(NEEDS, keep="first", maintain_order=True)
+    for job, *totals in misfits.select("job", "cpus", pl.col("memory").fill_null(0), "gpus").rows():
+        _make_room(nodes, [hosts[number] for number in stays.of_job(job)], *totals)
+    return grouped(nodes, partitions, source) if len(misfits) else hardware
+
+
+def _fit_where_they_ran(
+    runs: pl.DataFrame, stays: Stays, nodes: dict[str, Node], hosts: list[str]
+) -> pl.Series:
+    """In even shares. This settles most runs, far sooner than a search of their partitions."""
+    fits = runs["nodes"].to_numpy() == stays.widths
+    for key in ("cpus", "memory", "gpus"):
+        sizes = np.array([getattr(nodes[host], key) or 0 for host in hosts], np.float64)
+        least = np.minimum.reduceat(sizes[stays.nodes], stays.firsts)
+        fits &= least * stays.widths >= runs[key].fill_null(0).to_numpy()
+    return pl.Series(fits | (stays.widths == 1))
+
+
+def _make_room(
+    nodes: dict[str, Node], hosts: list[str], cpus: float, memory: float, gpus: float
+) -> None:
+    """A job that is spread freely needs its memory where its CPUs are, and both by its GPUs."""
+    count, (cpus_each, memory_each, _) = free_spread(cpus, memory, gpus)
+    sizes = {host: nodes[host].gpus if gpus else nodes[host].cpus for host in hosts}
+    for host, size in sizes.items():
+        node, units = nodes[host], ceil(count * size / sum(sizes.values()))
+        nodes[host] = replace(
+            node,
+            cpus=max(node.cpus, units * cpus_each),
+            memory=node.memory and max(node.memory, units * memory_each),
+        )
 
 
 def _features(runs: pl.DataFrame, stays: Stays) -> dict[int, set[str]]:

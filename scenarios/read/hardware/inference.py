@@ -1,12 +1,11 @@
 """The least hardware that a log's recorded runs need, for a site that states none."""
 
-from collections.abc import Sequence
-
 import polars as pl
 
 from peergrid.scenarios.read.spec.hardware import NodeTypeTable
 from peergrid.scenarios.read.spec.loading import validated
 from .describing import describe
+from .fitting import without_room
 from .from_counts import from_counts, tells_of_nodes
 from .from_node_lists import from_node_lists
 from .hardware import Hardware
@@ -14,7 +13,6 @@ from .nodes import distinct, partition_table
 from .runs import runs_of
 
 _DEFAULT = "default"  # the partition of jobs that name none, where others do
-_NEEDS = ("partition", "nodes", "cpus", "memory", "gpus", "gpu_type", "features")
 
 
 def infer_hardware(jobs: pl.DataFrame, name: str) -> Hardware | None:
@@ -35,7 +33,7 @@ def infer_hardware(jobs: pl.DataFrame, name: str) -> Hardware | None:
     source = f"{name}: what its log shows"
     if has_lists:
         hardware = from_node_lists(runs.filter(is_listed), source)
-        unplaced = _without_room(runs.filter(~is_listed), hardware)
+        unplaced = without_room(runs.filter(~is_listed), hardware)
     else:
         hardware, unplaced = Hardware([]), runs
     _add_counted(hardware, unplaced.drop("node_list"), source)
@@ -73,41 +71,3 @@ def _add_counted(hardware: Hardware, runs: pl.DataFrame, source: str) -> None:
 def _stem(partition: str | None, gpus: int | None, gpu_type: str | None) -> str:
     kind = gpu_type or ("gpu" if gpus else "cpu")
     return kind if partition in (None, kind) else f"{partition}-{kind}"
-
-
-def _without_room(runs: pl.DataFrame, hardware: Hardware) -> pl.DataFrame:
-    """The runs that fit none of the nodes that are known."""
-    by_name = {table.name: table for table in hardware.node_types}
-    members = {p.name: [by_name[name] for name in p.node_types or ()] for p in hardware.partitions}
-    needs = runs.select(_NEEDS).unique()
-    lacks_room = [
-        not any(
-            _fits(members.get(name, []) if name else hardware.node_types, *need)
-            for name in (partition or "").split(",")
-        )
-        for partition, *need in needs.rows()
-    ]
-    lacking = needs.filter(pl.Series(lacks_room, dtype=pl.Boolean))
-    return runs.join(lacking, _NEEDS, "semi", nulls_equal=True)
-
-
-def _fits(
-    types: Sequence[NodeTypeTable],
-    nodes: float | None,
-    cpus: float,
-    memory: float | None,
-    gpus: float,
-    gpu_type: str | None,
-    features: str | None,
-) -> bool:
-    choices = [set(choice.split("&")) - {""} for choice in (features or "").split("|")]
-    nodes = nodes or 1
-    return nodes <= sum(
-        table.count
-        for table in types
-        if table.cpus >= cpus / nodes
-        and table.gpus >= gpus / nodes
-        and (table.memory is None or table.memory >= (memory or 0) // nodes)
-        and gpu_type in (None, *(table.gpu_type or "").split(","))
-        and any(choice.issubset(table.features) for choice in choices)
-    )

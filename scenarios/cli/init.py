@@ -1,0 +1,37 @@
+"""`peergrid init`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from peergrid.scenarios import builtin
+from peergrid.scenarios.errors import InputError
+from .console import notify, say
+
+
+def init(
+    name: Annotated[str, Argument(help="A built-in to copy; any other name starts from demo.")],
+    logs: Annotated[
+        list[str] | None,
+        Argument(metavar="[LOG...]", help="Instead, a site for each, with the hardware it shows."),
+    ] = None,
+) -> None:
+    """Write NAME.toml, a scenario to edit."""
+    path = Path(name if name.lower().endswith(".toml") else f"{name}.toml")
+    if logs:
+        from peergrid.scenarios.read.hardware.drafting import draft_scenario
+
+        text, notices = draft_scenario(logs, path.parent)
+        notify(notices)
+        contents = text.encode()
+    else:
+        contents = builtin.path(path.stem if path.stem in builtin.names() else "demo").read_bytes()
+    try:
+        with path.open("xb") as file:
+            file.write(contents)
+    except FileExistsError:
+        raise InputError(f"{path} exists already: choose another name") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+    say(f"Wrote {path}. Edit it, then: peergrid run {path}")

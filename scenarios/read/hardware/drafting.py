@@ -1,0 +1,85 @@
+"""A scenario to edit, which states the hardware that running its logs would infer."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.read.spec.fields import Table
+from peergrid.scenarios.read.spec.loading import load
+from peergrid.scenarios.read.spec.workload import LogFile
+from peergrid.scenarios.read.workloads.log import Log, peak_cpus
+from peergrid.scenarios.read.workloads.readers import read_log
+from .inference import infer_hardware
+
+_HEAD = """\
+# Hardware that a log shows is a lower bound: what no job used is missing.
+# Correct it here, or replace a site's nodes and partitions with: hardware = "slurm.conf"
+"""
+_UNITS = {
+    **{"TiB": 2**40, "TB": 10**12, "GiB": 2**30, "GB": 10**9},
+    **{"MiB": 2**20, "MB": 10**6, "KiB": 2**10, "kB": 10**3, "B": 1},
+}
+
+
+def draft_scenario(logs: Sequence[str], folder: Path) -> tuple[str, list[str]]:
+    """The text of a file in this folder, and notices."""
+    for name in logs:
+        if name.lower().endswith(".toml") or not Path(name).is_file():
+            raise InputError(f"{name}: not a log file")
+    blocks, notices = [_HEAD], []
+    for site in load(*logs).site:
+        assert isinstance(site.workload, LogFile)
+        log = read_log(site.workload.file)
+        keys = {"name": site.name, "workload": _as_seen_from(folder, log.path)}
+        lines, found = _hardware_lines(log, site.name)
+        blocks.append(f"[[site]]\n{tomli_w.dumps(keys)}" + "".join(f"{line}\n" for line in lines))
+        notices += log.notices + found
+    return "\n".join(blocks), notices
+
+
+def _hardware_lines(log: Log, name: str) -> tuple[list[str], list[str]]:
+    if log.cpus:
+        return [f"nodes = {log.cpus}  # CPUs, as its log states"], []
+    if not (hardware := infer_hardware(log.jobs, name)):
+        cpus, how = peak_cpus(log.jobs)
+        return [f"nodes = {cpus}  # CPUs: {how}"], [f"{name} gets {cpus:,} CPUs, {how}"]
+    lines = [
+        f"scheduler = {_inline(hardware.scheduler)}",
+        *_array("node_types", hardware.node_types),
+    ]
+    # The last notice says how to come by this file.
+    return lines + _array("partitions", hardware.partitions), hardware.notices[:-1]
+
+
+def _as_seen_from(folder: Path, log: Path) -> str:
+    """Relative if the two are near each other, so that they can be moved together."""
+    whole = log.parent.resolve() / log.name
+    relative = os.path.relpath(whole, folder.resolve())
+    name = str(whole) if relative.startswith(("~", "../../../")) else relative
+    if not name.isprintable():
+        raise InputError(f"{name!r} cannot be named in a scenario: rename it")
+    return name
+
+
+def _array(key: str, tables: Sequence[Table]) -> list[str]:
+    rows = [table.model_dump(exclude_defaults=True) for table in tables]
+    rows = [row | {"memory": _size(row["memory"])} if "memory" in row else row for row in rows]
+    return [f"{key} = [", *(f"    {_inline(row)}," for row in rows), "]"] if rows else []
+
+
+def _inline(value: Any) -> str:
+    """tomli_w would spread each table and list over many lines."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {_inline(own)}" for key, own in value.items()) + " }"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
+    return tomli_w.dumps({"key": value}).removeprefix("key = ").rstrip("\n")
+
+
+def _size(size: float) -> str:
+    """Exactly, since any other size could change the schedule."""
+    return next(f"{int(size) // each}{unit}" for unit, each in _UNITS.items() if size % each == 0)
