@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 from live import live, live_kills, live_replay
 from measure import PEERGRID, judge, measure, run, sets
+from mixed_nodes import mixed_nodes
 
 HERE = Path(__file__).parent
 SHARED = Path(os.environ.get("PEERGRID_DATA", HERE.parents[2] / "shared"))
@@ -110,7 +111,7 @@ def sweep():
     judge("8 runs in turn over a sweep", in_turn / swept.wall, at_least=1.6)
 
 
-BENCHMARKS = [logs, bidding, growth, memory, actors, parallel, short_latency, sweep]
+BENCHMARKS = [logs, mixed_nodes, bidding, growth, memory, actors, parallel, short_latency, sweep]
 BENCHMARKS += [live, live_kills, live_replay]
 
 if __name__ == "__main__":

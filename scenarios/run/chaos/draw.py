@@ -11,6 +11,7 @@ from peergrid.scenarios.read.spec.overrides import Document
 from peergrid.scenarios.read.spec.schema import KINDS
 from .agreements import add_agreements
 from .batch import draw_job_terms, draw_rules, draw_site_terms
+from .hardware import add_hardware
 
 SPAN = 3600  # seconds in which jobs are submitted
 
@@ -44,6 +45,8 @@ def draw_scenario(random: Random, seed: int) -> Document:
     }
     if seed % 4 == 1:
         add_agreements(Random(f"agreements {seed}"), scenario)
+    if seed % 5 == 3:
+        add_hardware(Random(f"hardware {seed}"), scenario)
     return scenario
 
 
