@@ -123,7 +123,7 @@ class Machine(Struct, frozen=True, array_like=True):
     def facts(self) -> matching.Facts:
         """What expressions can ask of the site."""
         hardware = {"nodes": self.nodes, "cpus": self.cpus, "speed": self.speed}
-        hardware |= {"gpus": self.gpus, "price": self.price}
+        hardware |= {"price": self.price} | ({"gpus": self.gpus} if self.cluster else {})
         sizes = {"memory_per_node": self.memory_per_node, "disk": self.disk}
         stated = {name: matching.typed(text) for name, text in self.attributes}
         return hardware | {name: size for name, size in sizes.items() if size is not None} | stated
@@ -149,7 +149,7 @@ class Machine(Struct, frozen=True, array_like=True):
     def _node_speed(self, job: Job, shares: Shares) -> float:
         """Until a job has nodes, it is planned for the slowest that it could get."""
         if self.cluster and shares:
-            return self.cluster.speed_of(shares)
+            return self.cluster.speed_of(share[0] for share in shares)
         return fit.speed if (fit := self.fit(job)) else 1.0
 
     def _at_speed(self, job: Job, at_home: int, node_speed: float) -> int:

@@ -1,13 +1,11 @@
 """A site's node types and partitions. Its nodes are numbered type by type."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
-
-from peergrid.policies.resources import Shares
 
 Numbers = NDArray[np.int64]
 Amounts = Numbers  # three rows, for CPUs, GPUs and memory, and a column for each node
@@ -98,11 +96,11 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
         capacity[0, list(down)] -= OFF
         return capacity
 
-    def speed_of(self, shares: Shares) -> float:
+    def speed_of(self, nodes: Iterable[int]) -> float:
         """A job goes as fast as its slowest node."""
         if len(self._speeds) == 1:
             return self.types[0].speed
-        return min(self.types[int(self.type_of[share[0]])].speed for share in shares)
+        return min(self.types[int(self.type_of[node])].speed for node in nodes)
 
     def partitions_named(self, home: int, names: str) -> tuple[int, ...]:
         """Names mean something only at their home, unless they are mapped."""

@@ -22,6 +22,7 @@ class JobView:
     account: str
     queue: str
     priority: float
+    gpus: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -61,6 +61,7 @@ class Guarded:
             account=terms.account,
             queue=terms.queue,
             priority=terms.priority,
+            gpus=job.request.gpus,
         )
 
     def bid(self, site: int, quote: Quote, later: int = 0) -> api.Bid:

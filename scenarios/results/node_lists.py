@@ -1,4 +1,4 @@
-"""The nodes that each stay was on, by name."""
+"""The nodes that each stay was on."""
 
 from heapq import heappop, heappush
 
@@ -6,7 +6,7 @@ import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.peers.grid import Grid
-from .history import ATTEMPT, Chunk
+from .history import ATTEMPT, Chunk, History
 
 
 def with_node_lists(stays: pl.DataFrame, chunk: Chunk, grid: Grid) -> pl.DataFrame:
@@ -40,3 +40,18 @@ def with_like_nodes_named(stays: pl.DataFrame, grid: Grid) -> pl.DataFrame:
             found.append(",".join([site.node_names[node] for node in nodes]))
         lists = lists.scatter(own["index"], pl.Series(found, dtype=pl.String))
     return stays.with_columns(lists)
+
+
+def node_speeds(attempts: pl.DataFrame, history: History, grid: Grid) -> pl.Series:
+    """For each row, how fast the attempt's nodes were, relative to its `site`."""
+    clusters = [site.machine.cluster for site in grid.sites]
+    if attempts.is_empty() or not any(clusters):
+        return pl.ones(len(attempts), eager=True)
+    taken = history.select(r.CpusTaken, node="node").group_by(ATTEMPT).agg("node")
+    rows = (
+        attempts.join(taken, ATTEMPT, "left", maintain_order="left").select("site", "node").rows()
+    )
+    return pl.Series(
+        cluster.speed_of(nodes or ()) if (cluster := clusters[site]) else 1.0
+        for site, nodes in rows
+    )

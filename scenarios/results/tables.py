@@ -13,7 +13,7 @@ from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.setup.setup import Setup
 from .allocations import stays_of
 from .history import ATTEMPT, Chunk, History, beside
-from .node_lists import with_like_nodes_named, with_node_lists
+from .node_lists import node_speeds, with_like_nodes_named, with_node_lists
 from .reasons import reason, refusals
 
 ROWS_AT_ONCE = 300_000
@@ -42,9 +42,8 @@ class Tables:
         jobs = setup.jobs.hstack(pl.concat(fates))
         kept = history.select(r.Checkpointed, home="peer", site="runner", kept="kept")
         speeds = pl.lit(pl.Series([site.machine.speed for site in setup.plan.grid.sites]))
-        kept = kept.select(
-            "job", "site", served=pl.col("kept") * speeds.gather("home") / speeds.gather("site")
-        )
+        there = speeds.gather("site") * node_speeds(kept, history, grid)
+        kept = kept.select("job", "site", served=pl.col("kept") * speeds.gather("home") / there)
         refused = refusals(setup, history, jobs["state"])
         tables = cls(jobs, allocations, kept, refused)
         prices = pl.Series([float(site.machine.price) for site in setup.plan.grid.sites])

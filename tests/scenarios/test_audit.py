@@ -3,8 +3,10 @@
 import polars as pl
 import pytest
 
+import peergrid
 from peergrid.peers import records as r
 from peergrid.peers.records import FIELDS, Cause, Ending, State
+from peergrid.policies.nodes.shape import Shape
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.history import Header, History
 
@@ -23,12 +25,11 @@ GOOD = {
 }
 
 
-def verdict(records, max_replans=1):
+def verdict(records, max_replans=1, node_types=()):
     rows = [tuple(map(int, record)) for record in records.values() if record]
     table = pl.LazyFrame(rows, dict.fromkeys(FIELDS, pl.Int64), orient="row")
-    history = History(
-        Header(["a", "b"], [2, 2], 1, max_replans, 20, [1, 1]), [table], pl.Series(["a/x"])
-    )
+    header = Header(["a", "b"], [2, 2], 1, max_replans, 20, [1, 1], node_types=list(node_types))
+    history = History(header, [table], pl.Series(["a/x"]))
     return [str(violation) for violation in audit(history)]
 
 
@@ -69,6 +70,8 @@ def test_an_empty_history_fails():
         ({"start": (3, r.Started.kind, B, 0, 1, 3, 0)}, "over its capacity"),
         ({"shrink": (5, r.Resized.kind, B, -1, 0, -1, 1)}, "over its capacity"),
         ({"kill": (5, r.Killed.kind, B, -1, 0, 0, 0)}, "through a kill"),
+        ({"kill": (1, r.Killed.kind, B, -1, 0, 0, 1)}, "on a site that was down"),
+        ({"pause": (1, r.Paused.kind, B, -1, 0, -1, 0)}, "on a site that was down or paused"),
     ],
 )
 def test_each_rule_names_its_offender(spoiled, rule):
@@ -77,3 +80,54 @@ def test_each_rule_names_its_offender(spoiled, rule):
 
 def test_going_on_past_max_replans_fails():
     assert "max_replans" in verdict(GOOD, max_replans=0)[0]
+
+
+def test_a_site_that_is_back_may_start_jobs():
+    outage = {
+        "kill": (1, r.Killed.kind, B, -1, 0, 0, 0),
+        "back": (3, r.Restarted.kind, B, -1, 0, -1, 0),
+    }
+    assert verdict(GOOD | outage) == []
+
+
+TWO_NODES = [(B, 2, 1, 1, 100)]
+ON_NODES = {
+    "cpu0": (3, r.CpusTaken.kind, B, 0, 1, 0, 1),
+    "gpu0": (3, r.GpusTaken.kind, B, 0, 1, 0, 1),
+    "cpu1": (3, r.CpusTaken.kind, B, 0, 1, 1, 1),
+    "memory1": (3, r.MemoryTaken.kind, B, 0, 1, 1, 100),
+    "down": (1, r.NodeDown.kind, B, -1, 0, 1, 0),
+    "up": (3, r.NodeUp.kind, B, -1, 0, 1, 0),
+    "down again": (10, r.NodeDown.kind, B, -1, 0, 1, 0),
+}
+
+
+@pytest.mark.parametrize(
+    ("spoiled", "rules"),
+    [
+        ({}, []),
+        ({"gpu0": (3, r.GpusTaken.kind, B, 0, 1, 0, 2)}, ["took more GPUs than a node has"]),
+        ({"cpu1": ON_NODES["cpu0"]}, ["took more CPUs than a node has"]),
+        ({"cpu1": (3, r.CpusTaken.kind, B, 0, 1, 2, 1)}, ["took more CPUs than a node has"]),
+        (
+            {"memory1": (3, r.MemoryTaken.kind, B, 0, 1, 1, 101)},
+            ["took more memory than a node has"],
+        ),
+        ({"cpu1": None}, ["its nodes on record do not add up to its CPUs"]),
+        ({"up": None}, ["running on a node that was down"]),
+        ({"down again": (9, r.NodeDown.kind, B, -1, 0, 1, 0)}, ["running on a node that was down"]),
+    ],
+)
+def test_each_resource_of_each_node_is_checked(spoiled, rules):
+    found = verdict(GOOD | ON_NODES | spoiled, node_types=TWO_NODES)
+    assert found == [f"{rule}: a/x" for rule in rules]
+
+
+def test_a_scheduler_that_forgets_gpus_is_caught(run, monkeypatch):
+    units = Shape.units
+    monkeypatch.setattr(
+        Shape, "units", lambda self, free, *at: units(self, free + [[0], [9], [0]], *at)
+    )
+    jobs = [{"submit": 0, "runtime": 10, "cpus": 1, "gpus": 1}] * 3
+    with pytest.raises(peergrid.RunError, match="took more GPUs than a node has: a/3"):
+        run({"a": {"node_types": [{"name": "g", "cpus": 8, "gpus": 2}], "jobs": jobs}})
