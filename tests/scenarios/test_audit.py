@@ -1,5 +1,6 @@
 """The audit must fail on bad histories, each made by spoiling one good one."""
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -126,7 +127,7 @@ def test_each_resource_of_each_node_is_checked(spoiled, rules):
 def test_a_scheduler_that_forgets_gpus_is_caught(run, monkeypatch):
     units = Shape.units
     monkeypatch.setattr(
-        Shape, "units", lambda self, free, *at: units(self, free + [[0], [9], [0]], *at)
+        Shape, "units", lambda self, free, *at: units(self, np.add(free, [[0], [9], [0]]), *at)
     )
     jobs = [{"submit": 0, "runtime": 10, "cpus": 1, "gpus": 1}] * 3
     with pytest.raises(peergrid.RunError, match="took more GPUs than a node has: a/3"):
