@@ -219,9 +219,9 @@ def test_files_of_one_name_are_told_apart_by_their_folders(write, tmp_path):
 @pytest.mark.parametrize(
     ("name", "rows", "jobs"),
     [
-        ("slurm/xdmod-pozidriv.sacct.gz", 11_704, 10_673),
-        ("slurm/ubccr-sacct_dump2110.log", 7, 5),
-        ("pbs/hpc2010-20101213.log", 494, 148),
+        ("slurm/xdmod-pozidriv.sacct.gz", 11_704, 11_285),
+        ("slurm/ubccr-sacct_dump2110.log", 7, 1),
+        ("pbs/hpc2010-20101213.log", 494, 153),
         ("batsim/test_delays.json", 10, 10),
     ],
 )

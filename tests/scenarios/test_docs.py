@@ -45,7 +45,7 @@ def test_the_examples_work(page, cli, cluster, write, live_grids):
         if language == "python" and not title:
             exec(text, {})
         for program, *arguments in commands(text) if language == "sh" else ():
-            if program == "sacct":
+            if "sacct" in (program, *arguments[:1]):
                 assert shlex.join([program, *arguments]).startswith(sacct.COMMAND)
             elif program == "peergrid" and NOT_RUN.search(shlex.join(arguments)):
                 get_command(app).commands[arguments[0]].make_context("peergrid", arguments[1:])

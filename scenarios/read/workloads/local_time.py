@@ -96,7 +96,9 @@ def _settled(
         misfits = [_misfit(option, stated, by_order.get(row)) for option in options]
         chosen.append(options[misfits.index(min(misfits))])
     return first.with_columns(
-        first[name].clone().scatter(rows, pl.Series([c.get(name) for c in chosen], dtype=float))
+        first[name]
+        .clone()
+        .scatter(rows, pl.Series([c.get(name) for c in chosen], dtype=pl.Float64))
         for name in names
     )
 

@@ -51,6 +51,7 @@ class Log:
     `wait`: from submit to start. `node_list`: the names of the nodes that it ran on.
     `may_overrun`: the file says that its time limit did not stop it.
     `component_of`: the id of a heterogeneous job. `part`: its site, if the log is split.
+    `gpu_type_used`: of the GPUs that it was given. `suspended`: for how many seconds.
     `state`, which only `clean` reads: RUNNING or REQUEUED, if the record is not the job's last.
     """
 
@@ -89,6 +90,8 @@ def clean(log: Log) -> Log:
     if "state" in jobs.columns:
         repaired["still_running"] += len(jobs.filter(state=RUNNING))
         jobs = jobs.drop("state")
+    if "suspended" in jobs.columns:
+        repaired["time_suspended"] += jobs["suspended"].count()
     has_estimate = (pl.col("estimate") > 0).fill_null(False)
     repaired["no_estimate"] = jobs.select((~has_estimate).sum()).item()
     jobs = jobs.with_columns(estimate=pl.when(has_estimate).then("estimate").otherwise("runtime"))
@@ -96,7 +99,9 @@ def clean(log: Log) -> Log:
     if repaired["repeated_id"]:
         use = pl.int_range(1, pl.len() + 1).over("id")
         jobs = jobs.with_columns(
-            id=pl.when(use > 1).then(pl.format("{}#{}", "id", use)).otherwise("id")
+            pl.when(use > 1).then(pl.format("{}#{}", name, use)).otherwise(name).alias(name)
+            for name in ("id", "component_of")
+            if name in jobs.columns
         )
     return replace(log, jobs=jobs, skipped=+skipped, repaired=+repaired)
 
@@ -105,7 +110,7 @@ def _each_run_once(jobs: pl.DataFrame) -> pl.DataFrame:
     """Dumps that overlap list a run twice. Its latest record takes the place of its first."""
     if "wait" not in jobs.columns or jobs["id"].n_unique() == len(jobs):
         return jobs
-    run = [name for name in ("id", "submit", "wait", "part") if name in jobs.columns]
+    run: list[str] = [name for name in ("id", "submit", "wait", "part") if name in jobs.columns]
     state = pl.col("state") if "state" in jobs.columns else pl.lit(None, pl.String)
     is_known = pl.col("wait").is_not_null() & (pl.col("id") != "-1")  # SWF's mark for no id
     rows = jobs.with_row_index("row").select(

@@ -1,8 +1,8 @@
-"""Accounting logs of PBS Professional, OpenPBS and Torque. Each end record is a job."""
+"""Accounting logs of PBS Professional, OpenPBS and Torque. Each end or rerun record is a job."""
 
 import re
-from collections import Counter
-from math import prod
+from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 
 import polars as pl
@@ -11,95 +11,128 @@ from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.files import numbered_lines
 from . import cells
 from .log import Log, Reading
+from .pbs_requests import CHUNKS, HOSTS, chunks, hosts, size, walltime
+from .runs import Remarks, cut_off, log_of_runs, with_parts, with_reruns_held
 from .sheet import Sheet
 
-RECORD = re.compile(r"\s*\ufeff?\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;(\w);([^;]*);(.*)")
+RECORD = re.compile(r"\s*\ufeff?(\d\d/\d\d/\d{4} \d\d:\d\d:\d\d)(?:\.\d+)?;(\w);([^;]*);(.*)")
 _PAIR = re.compile(r"""([^\s=]+)=("[^"]*"|'[^']*'|\S*)""")
 _LABELS = {"user": "user", "group": "group", "queue": "queue", "vo": "account"}
-_WIDTHS = ("resource_list.ncpus", "resource_list.procs")
-_CHUNKS = ("resource_list.nodes", "resource_list.select")
-_TIMES = ("ctime", "qtime", "start", "end")
-_KEYS = ("id", *_LABELS.values(), *_WIDTHS, *_CHUNKS, *_TIMES, "exec_host")
-_LIMIT, _MEMORY = "resource_list.walltime", "resource_list.mem"
+_TIMES = ("ctime", "qtime", "etime", "start", "end")
+_ASKED = "resource_list."
+_REQUESTS = (
+    *("ncpus", "procs", "nodes", "select", "nodect", "walltime", "mem", "pmem", "ngpus", "gpus"),
+    *("place", "naccesspolicy"),
+)
+_USED = "resources_used.walltime"
+_KEYS = ("id", *_LABELS.values(), *_TIMES, "exec_host", "exit_status", _USED)
+_FIRST_SIGNAL = 128  # among exit statuses; those that PBS itself gives are negative
 
 
 def read_pbs(path: Path, reading: Reading) -> Log:
-    split = reading.split and reading.split.lower()
-    header = list(dict.fromkeys([*_KEYS, _LIMIT, _MEMORY, *filter(None, [split])]))
-    rows: list[list[str]] = []
-    lines, skipped = [], Counter[str]()
+    split, remarks = reading.split and reading.split.lower(), Remarks(path)
+    keys = [*_KEYS, *(_ASKED + name for name in _REQUESTS), *filter(None, [split])]
+    header, rows, lines = list(dict.fromkeys(keys)), [], []
+    for number, pairs in _runs(path, remarks):
+        rows.append(tuple(map(pairs.get, header)))
+        lines.append(number)
+    sheet = Sheet.of_rows(path, header, rows, lines)
+    runs = with_parts(_times(sheet).hstack(_resources(sheet, remarks)), sheet, split)
+    if split and len(runs) and not runs["part"].count():
+        raise InputError(f"{path}: split: no record has {split!r}: try queue, group or user")
+    return log_of_runs(with_reruns_held(runs), remarks)
+
+
+def _runs(path: Path, remarks: Remarks) -> Iterator[tuple[int, dict[str, str]]]:
+    starts: dict[str, re.Match[str]] = {}
+    has_records = False
     for number, line in numbered_lines(path):
         if not (record := RECORD.match(line)):
-            if rows and re.match(r"\s*\d+(/|$)", line):
-                raise InputError(f"{path}, line {number}: the record is cut off: remove the line")
-            skipped["not_a_record"] += bool(line.strip())
-        elif record[1] != "E":
-            skipped["not_an_end_record"] += 1
-        elif "[]" in record[2]:  # its members have their own records
-            skipped["array_parent"] += 1
+            if has_records and re.match(r"\s*\d+(/|$)", line):
+                raise cut_off(path, number)
+            remarks.skipped["not_a_record"] += bool(line.strip())
+            continue
+        _, kind, name, text = record.groups()
+        if kind == "S":
+            starts[name] = record
+        start = starts.pop(name, None) if kind in "ER" else None
+        pairs = _pairs(text) if kind in "ER" else {}
+        if kind == "R" and "end" not in pairs:
+            pairs = _interrupted(start, record) if start else {}
+        if kind != "E" and not pairs:
+            remarks.skipped["not_an_end_record"] += 1
+        elif "[]" in name:  # its members have their own records
+            remarks.skipped["array_parent"] += 1
+        elif "start" in pairs and len(pairs.get("end", "")) < len(pairs["start"]):
+            raise cut_off(path, number)
         else:
-            pairs = {key.lower(): value.strip("\"'") for key, value in _PAIR.findall(record[3])}
-            if "start" in pairs and len(pairs.get("end", "")) < len(pairs["start"]):
-                raise InputError(f"{path}, line {number}: the record is cut off: remove the line")
-            pairs["id"] = record[2].partition(".")[0]
-            rows.append([pairs.get(key, "") for key in header])
-            lines.append(number)
-    sheet = Sheet.of_rows(path, header, rows, lines)
-    jobs = _jobs(sheet)
-    if split:
-        jobs = jobs.with_columns(part=sheet.parts(split))
-        if len(jobs) and not jobs["part"].count():
-            raise InputError(f"{path}: split: no record has {split!r}: try queue, group or user")
-    return Log(path, jobs, dated=True, allocate="cpus", skipped=skipped)
+            pairs["id"], has_records = name.partition(".")[0], True
+            yield number, pairs
 
 
-def _jobs(sheet: Sheet) -> pl.DataFrame:
-    ctime, qtime, start, end = (sheet.numbers(key, cells.number) for key in _TIMES)
-    submit, start = ctime.fill_null(qtime), start.replace(0, None)
-    # Torque keeps a default ncpus of 1 beside a larger request for nodes.
-    asked = pl.DataFrame(
-        [sheet.numbers(key, cells.count) for key in _WIDTHS]
-        + [sheet.parsed(key, _chunk_cpus) for key in _CHUNKS]
-    ).max_horizontal()
+def _pairs(text: str) -> dict[str, str]:
+    return {key.lower(): value.strip("\"'") for key, value in _PAIR.findall(text)}
+
+
+def _interrupted(start: re.Match[str], rerun: re.Match[str]) -> dict[str, str]:
+    """Torque's rerun records are empty, so the start record tells of the run."""
+    pairs = _pairs(start[4])
+    try:
+        began, ended = (datetime.strptime(r[1], "%m/%d/%Y %H:%M:%S") for r in (start, rerun))
+        return pairs | {"end": str(int(pairs["start"]) + (ended - began).total_seconds())}
+    except (KeyError, ValueError, OverflowError):
+        return {}
+
+
+def _times(sheet: Sheet) -> pl.DataFrame:
+    ctime, qtime, etime, start, end = (sheet.numbers(key, cells.number) for key in _TIMES)
+    start = start.replace(0, None)
+    # It leaves out time suspended. A job that a restarted PBS has lost track of shows 0.
+    used = sheet.parsed(_USED, walltime).replace(0, None).fill_null(end - start)
+    status = sheet.text("exit_status").cast(pl.Int64, strict=False)
     return pl.DataFrame(
         {
             "id": sheet.text("id"),
-            "submit": submit,
-            "wait": (start - submit).clip(0),
-            "runtime": end - start,
-            "cpus": asked.fill_null(sheet.parsed("exec_host", _host_cpus)),
-            "estimate": sheet.parsed(_LIMIT, _walltime),
-            "memory": sheet.parsed(_MEMORY, _memory),
+            "submit": ctime.fill_null(qtime),
+            "eligible": etime,
+            "start": start,
+            "end": end,
+            "runtime": (end - start).zip_with((end - start < used) | start.is_null(), used),
+            "estimate": sheet.parsed(_ASKED + "walltime", walltime),
+            "placed": start.is_not_null(),
+            "unstopped": status.is_between(0, _FIRST_SIGNAL, "left"),
             **{column: sheet.text(key) for column, key in _LABELS.items()},
+            "partition": sheet.text("queue"),
         }
     )
 
 
-def _chunk_cpus(request: str) -> int:
-    """`2:ppn=8+big:ppn=4` or `2:ncpus=8:mem=4gb`."""
+def _resources(sheet: Sheet, remarks: Remarks) -> pl.DataFrame:
+    def number(name: str) -> pl.Series:
+        return sheet.numbers(_ASKED + name, cells.count).replace(0, None)
 
-    def factor(pattern: str, chunk: str) -> int:
-        return int(stated[1]) if (stated := re.search(pattern, chunk)) else 1
-
-    patterns = r"^(\d+)(?:[:#]|$)", r"\b(?:ppn|ncpus)=(\d+)"
-    return sum(prod(factor(p, chunk) for p in patterns) for chunk in request.split("+"))
-
-
-def _host_cpus(hosts: str) -> int:
-    """`a/0*8+b/0*8`, `a/0+a/1` or `a/0-3,7`."""
-    spans = re.findall(r"[/,](\d+)(?:-(\d+))?(?:\*(\d+))?", hosts)
-    return sum((int(last or first) - int(first) + 1) * int(n or 1) for first, last, n in spans)
-
-
-def _walltime(text: str) -> float:
-    if not re.fullmatch(r"(\d+:){0,3}\d+(\.\d+)?", text):
-        raise ValueError(f"{text!r} is not a time limit such as 12:00:00")
-    parts = map(float, reversed(text.split(":")))
-    return sum(part * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
-
-
-def _memory(text: str) -> float:
-    stated = re.fullmatch(r"(\d+)([kmgtp]?)([bw]?)", text.lower())
-    if not stated:
-        raise ValueError(f"{text!r} is not a size such as 4gb")
-    return cells.binary_size(stated[1], stated[2]) * (8 if stated[3] == "w" else 1)
+    select, nodes = (sheet.fields(_ASKED + name, chunks, CHUNKS) for name in ("select", "nodes"))
+    # PBS Professional turns a request for nodes into chunks, and lists both.
+    has_select = sheet.text(_ASKED + "select").is_not_null()
+    asked = pl.DataFrame([select[name].zip_with(has_select, nodes[name]) for name in nodes.columns])
+    given = sheet.fields("exec_host", hosts, HOSTS)
+    remarks.about(asked["unlike"], "unlike chunks are evened out over the job's nodes")
+    remarks.not_modelled(asked["others"])
+    # Torque keeps a default ncpus of 1 beside a larger request for nodes.
+    widths = (number("ncpus"), number("procs"), select["cpus"], nodes["cpus"])
+    cpus = pl.coalesce(pl.max_horizontal(widths), given["cpus"])
+    memory, each = (sheet.parsed(_ASKED + name, size).replace(0, None) for name in ("mem", "pmem"))
+    place, policy = (sheet.text(_ASKED + name) for name in ("place", "naccesspolicy"))
+    is_whole = place.str.contains(r"\bexcl") | (policy.str.to_lowercase() == "singlejob")
+    is_whole |= sheet.text(_ASKED + "nodes").str.contains("#excl")
+    packed = pl.when(place.str.contains(r"\bpack\b")).then(1.0)
+    return pl.select(
+        cpus=cpus,
+        memory=pl.coalesce(memory, asked["memory"], cpus * each),
+        gpus=pl.coalesce(number("ngpus"), asked["gpus"], number("gpus")),
+        gpu_type=asked["gpu_type"],
+        nodes=pl.coalesce(given["names"].list.len(), packed, number("nodect"), asked["count"]),
+        node_list=given["names"],
+        features=asked["features"],
+        exclusive=pl.when(is_whole).then(True),
+    )

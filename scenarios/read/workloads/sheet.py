@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import polars as pl
@@ -21,17 +22,32 @@ class Sheet:
 
     @classmethod
     def of_rows(
-        cls, path: Path, header: Sequence[str], rows: Sequence[Sequence[str]], lines: Sequence[int]
+        cls,
+        path: Path,
+        header: Sequence[str],
+        rows: Sequence[Sequence[str | None]],
+        places: Sequence[int],
+        unit: str = "line",
     ) -> "Sheet":
+        @cache
         def column(index: int) -> pl.Series:
             return pl.Series([row[index] or None for row in rows], dtype=pl.String)
 
-        return cls(path, header, column, lines)
+        return cls(path, header, column, places, unit)
+
+    def stripped(self) -> "Sheet":
+        return replace(self, column=lambda n: self.column(n).str.strip_chars().replace("", None))
 
     def text(self, name: str) -> pl.Series:
         if self.header.count(name) > 1:
             raise InputError(f"{self.path}: two columns are named {name!r}: remove one")
         return self.column(self.header.index(name)).alias(name)
+
+    def optional(self, name: str) -> pl.Series:
+        """All null if there is no such column."""
+        if name in self.header:
+            return self.text(name)
+        return pl.repeat(None, len(self.places), dtype=pl.String, eager=True).alias(name)
 
     def parsed(
         self, name: str, parse: Callable[[str], object], dtype: type[pl.DataType] = pl.Float64
@@ -45,13 +61,27 @@ class Sheet:
         others = self._parsed(texts.set(is_whole, None), parse, pl.Float64)
         return texts.cast(pl.Float64, strict=False).zip_with(is_whole, others)
 
+    def moments(self, name: str, parse: Callable[[str], float | None]) -> pl.Series:
+        """Seconds since 1970. Those that are written so, or as plain ISO dates, need no call."""
+        texts = self.text(name)
+        iso = texts.str.extract(r"^([12]\d{3}-\d\d-\d\dT\d\d:\d\d:[0-5]\d)$")
+        dates = iso.str.to_datetime("%Y-%m-%dT%H:%M:%S", strict=False, cache=False).dt.epoch("s")
+        plain = texts.str.extract("^([0-9]+)$").cast(pl.Float64).fill_null(dates)
+        return plain.fill_null(
+            self._parsed(texts.set(plain.is_not_null(), None), parse, pl.Float64)
+        )
+
+    def fields(self, name: str, parse: Callable[[str], object], dtype: pl.Struct) -> pl.DataFrame:
+        """For a parser that finds several values in a cell. The column is optional."""
+        return self._parsed(self.optional(name), parse, dtype).struct.unnest()
+
     def parts(self, split: str) -> pl.Series:
         if split not in self.header:
             raise InputError(f"{self.path}: split: {unknown('column', split, self.header)}")
         return self.text(split)
 
     def _parsed(
-        self, texts: pl.Series, parse: Callable[[str], object], dtype: type[pl.DataType]
+        self, texts: pl.Series, parse: Callable[[str], object], dtype: type[pl.DataType] | pl.Struct
     ) -> pl.Series:
         values = {}
         for text in texts.drop_nulls().unique(maintain_order=True):
@@ -60,8 +90,8 @@ class Sheet:
             except ValueError as error:
                 where = f"{self.unit} {self.places[texts.index_of(text) or 0]}, {texts.name}"
                 raise InputError(f"{self.path}, {where}: {error}") from None
-        parsed = pl.Series(list(values.values()), dtype=dtype)
-        return texts.replace_strict(list(values), parsed, default=None, return_dtype=dtype)
+        places = texts.cast(pl.Enum(list(values))).to_physical()
+        return pl.Series(texts.name, [*values.values(), None], dtype).gather(places)
 
 
 def heading_key(heading: str) -> str:

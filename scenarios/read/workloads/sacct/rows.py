@@ -14,6 +14,7 @@ _FREE_TEXT = {
     *("jobname", "comment", "admincomment", "systemcomment", "constraints", "submitline"),
     *("workdir", "wckey", "extra", "container", "licenses", "stdin", "stdout", "stderr"),
 }
+_LISTS = {"nodelist", "partition", "reqgres", "allocgres", "flags"}  # with commas
 _DURATION = r"(\d+-)?\d+(:\d\d)+(\.\d+)?|invalid"
 _FORMS = {
     name: re.compile(form, re.IGNORECASE)
@@ -25,20 +26,25 @@ _FORMS = {
         "timelimit timelimitraw": r"[\d:-]*|unlimited|partition_limit|invalid",
         "elapsedraw cputimeraw uid gid wckeyid associd dbindex": r"\d*",
         "alloccpus ncpus reqcpus allocnodes": r"[\d.]+[KM]?",
+        "nnodes reqnodes ntasks": r"[\d.KM-]*",
+        "reqmem": r"([\d.]+[KMGTP?]?[cn]?)?",
         "exitcode derivedexitcode": r"(\d+:\d+)?",
-        "state": r"[a-z_]+( by \S+|\+)?",
+        "state": r"(?-i:[A-Z_]+)( by \S+|\+)?",
         "alloctres reqtres": r"(\S+=\S+)?",
     }.items()
     for name in names.split()
 }
+_SIDES = ((-1, -1), (1, 0))  # a neighbouring column, and its piece that is furthest away
 _START_OF_A_ROW = 3  # fields in the right forms; fewer may be chance
 
 
 class Splitter:
-    def __init__(self, path: Path, header: Sequence[str]) -> None:
-        self.path, self.header = path, header
+    def __init__(self, path: Path, header: Sequence[str], delimiter: str) -> None:
+        self.path, self.header, self.delimiter = path, header, delimiter
         self.continued_lines = 0
-        self._is_free = [name in _FREE_TEXT for name in header]
+        self._is_text = [name in _FREE_TEXT for name in header]
+        free = _FREE_TEXT | _LISTS if delimiter == "," else _FREE_TEXT
+        self._is_free = [name in free for name in header]
         self._forms = [_FORMS.get(name) for name in header]
 
     def rows(
@@ -81,7 +87,7 @@ class Splitter:
         """Text that is no row can only go on from the last column of the row before."""
         has_anchor = any(self._forms[: len(pieces)])
         is_row = len(pieces) >= _START_OF_A_ROW and has_anchor and bool(self._reach(pieces)[-1])
-        if is_row or len(pieces) >= len(self.header) or not (rows and self._is_free[-1]):
+        if is_row or len(pieces) >= len(self.header) or not (rows and self._is_text[-1]):
             raise InputError(
                 f"{self.path}, line {number}: its {len(pieces)} fields do not fit the "
                 f"{len(self.header)} columns: the line is cut off, or is not sacct's. Remove it"
@@ -90,20 +96,32 @@ class Splitter:
 
     def _breaks_off(self, pieces: list[str]) -> bool:
         """Whether the pieces are the start of a row, up to the middle of some free text."""
-        return any(self._is_free[column] for column in self._reach(pieces)[-1])
+        return any(self._is_text[column] for column in self._reach(pieces)[-1])
 
     def _aligned(self, pieces: list[str]) -> list[str | None] | None:
         if len(pieces) < len(self.header):
             return None
         reach, columns = self._reach(pieces), {len(self.header) - 1}
-        readings: list[set[str]] = [set() for _ in self.header]
+        readings: list[list[str]] = [[] for _ in self.header]
+        in_doubt: set[int] = set()
         for piece, possible in zip(reversed(pieces), reversed(reach), strict=True):
             if not (columns := columns & possible):
                 return None
             for column in columns:
-                readings[column].add(piece)
+                readings[column].append(piece)
+            if len(columns) > 1:
+                in_doubt |= columns
             columns = {c - 1 for c in columns} | {c for c in columns if self._is_free[c]}
-        return [cells.pop() if len(cells) == 1 else None for cells in readings]
+        row: list[str | None] = [self.delimiter.join(reversed(cells)) for cells in readings]
+        for column in in_doubt:
+            cells = readings[column]
+            # Text seldom begins or ends with a delimiter, so such neighbours are empty.
+            outer = [readings[column + s][end] for s, end in _SIDES if column + s in in_doubt]
+            if self.header[column] == "constraints" and not any(outer):
+                row[column] = self.delimiter.join(filter(None, reversed(cells)))
+            else:
+                row[column] = cells[0] if len(set(cells)) == 1 else None
+        return row
 
     def _reach(self, pieces: list[str]) -> list[set[int]]:
         """For each piece, the columns that it can be in, given those before it."""

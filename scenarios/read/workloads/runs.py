@@ -1,0 +1,119 @@
+"""What the logs of all batch systems have in common: each row is one recorded run."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from peergrid.scenarios.errors import InputError, some
+from .log import Log
+from .sheet import Sheet
+
+UNDER_A_SECOND = 0.5  # the run time of a job whose log counts only whole seconds, and says 0
+_ALWAYS = ("id", "submit", "wait", "runtime", "cpus", "estimate", "memory")
+_LABELS = ("user", "group", "vo", "queue", "part")
+_BRIEF_PAUSE = 60  # seconds that starting and clearing up may take
+_LEAST_LEAD = 6 * 3600
+
+
+@dataclass
+class Remarks:
+    """What a reader has to say besides the jobs."""
+
+    path: Path
+    skipped: Counter[str] = field(default_factory=Counter)
+    repaired: Counter[str] = field(default_factory=Counter)
+    notices: list[str] = field(default_factory=list)
+
+    def about(self, jobs: pl.Series, what: str) -> None:
+        """A notice, if it is true of any job."""
+        if count := int(jobs.sum()):
+            self.notices.append(f"{self.path.name}: for {count:,} of its jobs, {what}")
+
+    def not_modelled(self, names: pl.Series) -> None:
+        """From a list for each job of what it asked for in vain."""
+        listed = some(names.explode().drop_nulls().unique().sort())
+        self.about(names.list.len() > 0, f"these requests are not modelled: {listed}")
+
+
+def log_of_runs(runs: pl.DataFrame, remarks: Remarks) -> Log:
+    """Besides a log's own columns, runs have these.
+
+    `start` and `end`, if they are known. `placed`: it was given nodes, however briefly.
+    `unstopped`: its time limit is not what ended it.
+    """
+    runtime, submit, start = pl.col("runtime"), pl.col("submit"), pl.col("start")
+    is_brief = (runtime == 0) & pl.col("placed")
+    is_paused = (runtime > 0) & (pl.col("end") - start - runtime > _BRIEF_PAUSE)
+    remarks.repaired["under_a_second"] = len(runs.filter(is_brief))
+    eligible = pl.col("eligible").clip(upper_bound=start.fill_null(np.inf))
+    overran = (pl.col("estimate") > 0) & (runtime > pl.col("estimate")) & pl.col("unstopped")
+    runs = runs.with_columns(
+        wait=(start - submit).clip(0),
+        runtime=pl.when(is_brief).then(UNDER_A_SECOND).otherwise(runtime),
+        eligible=pl.when(eligible > submit).then(eligible),
+        may_overrun=pl.when(overran).then(True),
+        suspended=pl.when(is_paused).then(pl.col("end") - start - runtime),
+    )
+    begins = _begins(runs.filter(runtime > 0, submit.is_not_null()))
+    jobs = runs.drop("start", "end", "placed", "unstopped")
+    jobs = jobs.select(c for c in jobs if c.name in (*_ALWAYS, *_LABELS) or c.count())
+    return Log(
+        remarks.path,
+        jobs,
+        dated=True,
+        begins=begins,
+        allocate="cpus",
+        notices=remarks.notices,
+        skipped=remarks.skipped,
+        repaired=remarks.repaired,
+    )
+
+
+def with_reruns_held(runs: pl.DataFrame) -> pl.DataFrame:
+    """Where a rerun keeps its first submit time, it is eligible when the run before it ends."""
+    if runs["id"].n_unique() == len(runs):
+        return runs
+    job = ("id", "submit")
+    before = (
+        runs.drop_nulls("start")
+        .group_by(*job, "start")
+        .agg(pl.col("end").max())
+        .sort("start")
+        .select(*job, "start", requeued=pl.col("end").shift().over(job))
+    )
+    runs = runs.join(before, [*job, "start"], "left", maintain_order="left")
+    return runs.with_columns(eligible=pl.max_horizontal("eligible", "requeued")).drop("requeued")
+
+
+def with_parts(runs: pl.DataFrame, sheet: Sheet, split: str | None) -> pl.DataFrame:
+    return runs.with_columns(part=sheet.parts(split)) if split else runs
+
+
+def cut_off(path: Path, line: int) -> InputError:
+    return InputError(f"{path}, line {line}: the record is cut off: remove the line")
+
+
+def _begins(runs: pl.DataFrame) -> float | None:
+    """A log of a span has no job that ended before it, so its older jobs come only thinly.
+
+    The span begins where the rate of submissions most likely steps up, at the first end or before.
+    """
+    if len(runs) < 3:
+        return None
+    submits = np.sort(runs["submit"].to_numpy())
+    ends = pl.coalesce("end", pl.coalesce("start", "submit") + pl.col("runtime"))
+    first_end = runs.select(ends.min()).item()
+    moments = np.append(submits[submits <= first_end], first_end)
+    older = np.searchsorted(submits, moments)
+    lead, span = moments - submits[0], max(submits[-1], first_end) - moments
+    newer = len(submits) - older
+    expected = newer * lead / np.maximum(span, 1)  # older jobs, had the rate been the same
+    is_plain = (lead >= _LEAST_LEAD) & (newer >= 2) & (span > 0) & (expected >= 20 + 3 * older)
+    if not is_plain.any():
+        return None
+    older, newer, lead, span = (values[is_plain] for values in (older, newer, lead, span))
+    likelihood = older * np.log(older / lead) + newer * np.log(newer / span)
+    return float(moments[is_plain][likelihood.argmax()])
