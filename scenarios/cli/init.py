@@ -20,7 +20,7 @@ def init(
     """Write NAME.toml, a scenario to edit."""
     path = Path(name if name.lower().endswith(".toml") else f"{name}.toml")
     if logs:
-        from peergrid.scenarios.read.hardware.drafting import draft_scenario
+        from peergrid.scenarios.setup.drafting import draft_scenario
 
         text, notices = draft_scenario(logs, path.parent)
         notify(notices)

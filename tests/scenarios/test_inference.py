@@ -150,7 +150,7 @@ def test_a_job_without_a_node_list_adds_nodes_only_if_it_fits_none():
     assert shapes(infer(*listed, job(16, nodes=2, partition="p"))) == [(2, 8, 0, None)]
     hardware = infer(*listed, job(2, nodes=1, gpus=2, partition="p"))
     assert shapes(hardware) == [(2, 8, 0, None), (1, 2, 2, None)]
-    assert hardware.partitions[0].node_types == ["a", "p-gpu"]
+    assert hardware.partitions[0].node_types == ["a", "unnamed-p-gpu"]
 
 
 def test_names_that_look_like_ranges_stay_one_node_each():

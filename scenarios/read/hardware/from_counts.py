@@ -33,7 +33,7 @@ def from_counts(runs: pl.DataFrame) -> list[Keys]:
 
 def _large_nodes(runs: pl.DataFrame) -> list[Keys]:
     """One node as large as the peak use, or one for each type of GPU."""
-    types = [
+    types: list[Keys] = [
         {"cpus": peak(own, _CPUS), "gpus": peak(own, _GPUS), "gpu_type": gpu_type}
         for gpu_type, own in _by_gpu_type(runs)
     ] or [{"cpus": 0, "gpus": 0}]

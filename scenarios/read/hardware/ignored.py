@@ -55,7 +55,7 @@ def ignored_settings(inventory: Inventory) -> list[str]:
 
 def ignored_of_nodes(inventory: Inventory) -> list[str]:
     """And of partitions. Any key that is not known is listed, since it may be misspelt."""
-    names = []
+    names: list[str] = []
     for record in {id(record): record for record in inventory.nodes.values()}.values():
         names += _unknown(record, slurm_nodes.KEYS)
         resources = slurm_nodes.generic_resources(record)

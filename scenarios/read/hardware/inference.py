@@ -60,6 +60,8 @@ def _add_counted(hardware: Hardware, runs: pl.DataFrame, source: str) -> None:
         for keys in from_counts(own)
     ]
     stems = (_stem(partition, keys.get("gpus"), keys.get("gpu_type")) for partition, keys in found)
+    # Nodes are numbered after their type, which must not give them a name that the log has.
+    stems = (f"unnamed-{stem}" if hardware.node_types else stem for stem in stems)
     names = distinct(stems, (table.name for table in hardware.node_types))
     for name, (partition, keys) in zip(names, found, strict=True):
         hardware.node_types.append(validated(NodeTypeTable, keys | {"name": name}, source))

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.read.spec.fields import MAX_SECONDS
 from peergrid.scenarios.read.spec.hardware import MAX_NODES
+from peergrid.scenarios.read.workloads.sacct.columns import duration
 from .host_names import expand
 
 Lines = list[tuple[str, str]]  # each line's file and number, and its text
@@ -62,14 +64,13 @@ class Record(dict[str, Value]):
         return int(match[1]) * (1024 if match[2] else 1)
 
     def seconds(self, key: str, default: float | None = None) -> float | None:
-        """Slurm's forms: minutes, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
         if (text := self.text(key).lower()) in _NO_LIMIT:
             return None if text else default
-        if not (match := re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", text)):
-            raise self[key].error("is not one of Slurm's times, such as 30:00 or 2-12:00:00")
-        parts = list(map(int, match[2].split(":")))
-        units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
-        return int(match[1] or 0) * 86400 + sum(p * u for p, u in zip(parts, units, strict=False))
+        try:
+            seconds = duration(text)
+        except ValueError as error:
+            raise InputError(f"{self[key].place}: {self[key].key}: {error}") from None
+        return seconds and min(seconds, MAX_SECONDS // 60 * 60)
 
 
 @dataclass

@@ -7,6 +7,7 @@ from dataclasses import replace
 from math import prod
 
 from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.read.workloads.cells import binary_size
 from .inventory import Inventory, Record
 from .nodes import Node
 from .sinfo import COMMAND
@@ -39,7 +40,7 @@ def generic_resources(record: Record) -> Iterator[tuple[str, str, int]]:
         count = re.fullmatch(r"([0-9]{1,18})([kmgtp]?)", rest[-1]) if rest else None
         if len(rest) > 1 and not count:
             raise record["gres"].error("should be like gpu:4 or gpu:a100:4")
-        amount = int(count[1]) * 1024 ** " kmgtp".index(count[2] or " ") if count else 1
+        amount = round(binary_size(count[1], count[2])) if count else 1
         yield name, "".join(rest[: -1 if count else None][:1]), amount
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from peergrid.scenarios.read.spec.fields import MAX_SECONDS
+from peergrid.scenarios.read.workloads.cells import binary_size
 from .inventory import Inventory, Record
 from .nodes import Node, Partition
 
@@ -100,7 +101,7 @@ def _weight(weights: Record, key: str) -> float:
         match := re.fullmatch(r"(-?(?:\d{1,9}\.?\d*|\.\d+))([KMGTP]?)", weights.text(key, "0"))
     ):
         raise weights[key].error("should be a number")
-    return float(match[1]) / 1024 ** " KMGTP".index(match[2] or " ")
+    return float(match[1]) / binary_size("1", match[2])
 
 
 def _is_linear(settings: Record) -> bool:

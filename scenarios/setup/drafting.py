@@ -10,10 +10,9 @@ import tomli_w
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.fields import Table
 from peergrid.scenarios.read.spec.loading import load
-from peergrid.scenarios.read.spec.workload import LogFile
-from peergrid.scenarios.read.workloads.log import Log, peak_cpus
 from peergrid.scenarios.read.workloads.readers import read_log
-from .inference import infer_hardware
+from .expanded import ExpandedSite, Intake
+from .sites import expand_sites
 
 _HEAD = """\
 # Hardware that a log shows is a lower bound: what no job used is missing.
@@ -30,29 +29,23 @@ def draft_scenario(logs: Sequence[str], folder: Path) -> tuple[str, list[str]]:
     for name in logs:
         if name.lower().endswith(".toml") or not Path(name).is_file():
             raise InputError(f"{name}: not a log file")
-    blocks, notices = [_HEAD], []
-    for site in load(*logs).site:
-        assert isinstance(site.workload, LogFile)
-        log = read_log(site.workload.file)
-        keys = {"name": site.name, "workload": _as_seen_from(folder, log.path)}
-        lines, found = _hardware_lines(log, site.name)
-        blocks.append(f"[[site]]\n{tomli_w.dumps(keys)}" + "".join(f"{line}\n" for line in lines))
-        notices += log.notices + found
-    return "\n".join(blocks), notices
+    intake = Intake()
+    sites = expand_sites(load(*logs), intake, read_log)
+    text = "\n".join([_HEAD, *(_site(site, folder) for site in sites)])
+    return text, [notice for notice in intake.notices if "peergrid init" not in notice]
 
 
-def _hardware_lines(log: Log, name: str) -> tuple[list[str], list[str]]:
-    if log.cpus:
-        return [f"nodes = {log.cpus}  # CPUs, as its log states"], []
-    if not (hardware := infer_hardware(log.jobs, name)):
-        cpus, how = peak_cpus(log.jobs)
-        return [f"nodes = {cpus}  # CPUs: {how}"], [f"{name} gets {cpus:,} CPUs, {how}"]
-    lines = [
-        f"scheduler = {_inline(hardware.scheduler)}",
-        *_array("node_types", hardware.node_types),
-    ]
-    # The last notice says how to come by this file.
-    return lines + _array("partitions", hardware.partitions), hardware.notices[:-1]
+def _site(site: ExpandedSite, folder: Path) -> str:
+    assert site.log
+    workload = _as_seen_from(folder, site.log.path)
+    lines = ["[[site]]", f"name = {_inline(site.name)}", f"workload = {_inline(workload)}"]
+    if hardware := site.hardware:
+        lines.append(f"scheduler = {_inline(hardware.scheduler)}")
+        lines += _array("node_types", hardware.node_types)
+        lines += _array("partitions", hardware.partitions)
+    else:
+        lines.append(f"nodes = {site.nodes}  # of one CPU each")
+    return "\n".join(lines) + "\n"
 
 
 def _as_seen_from(folder: Path, log: Path) -> str:
