@@ -3,8 +3,8 @@
 import math
 import re
 
-_NUMBER = r"(\d+\.?\d*(?:[eE][+-]?\d+)?|\.\d+)"
-_SECONDS = {
+_NUMBER = r"(\d++\.?\d*+(?:[eE][+-]?\d++)?|\.\d++)"  # possessive, or a near miss takes for ever
+SECONDS = {
     name: seconds
     for names, seconds in {
         "us": 1e-6,
@@ -29,11 +29,11 @@ def duration(value: object) -> float:
         return days * 86400 + hours * 3600 + minutes * 60 + seconds
     if re.fullmatch(r"\d+:\d\d", text):
         raise ValueError(f"{value!r} could be hours or minutes: write HH:MM:SS")
-    part = rf"{_NUMBER}\s*([a-z]+)\s*"
+    part = rf"{_NUMBER}\s*+([a-z]++)\s*+"
     if re.fullmatch(f"(?:{part})+", text):
         parts = re.findall(part, text)
-        if all(unit in _SECONDS for _, unit in parts):
-            return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+        if all(unit in SECONDS for _, unit in parts):
+            return sum(float(number) * SECONDS[unit] for number, unit in parts)
     raise ValueError(f'{value!r} is not a duration: write seconds, or like "90s", "5m", "2h", "7d"')
 
 
@@ -76,13 +76,13 @@ def _plain(value: object) -> float | None:
         return None
     try:
         number = float(value)
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
     return number if math.isfinite(number) else None
 
 
 def _scaled(text: str, unit: str) -> float | None:
-    match = re.fullmatch(rf"\s*{_NUMBER}\s*(?:((?i:[{_PREFIXES}]))(i?))?{unit}\s*", text)
+    match = re.fullmatch(rf"\s*+{_NUMBER}\s*+(?:((?i:[{_PREFIXES}]))(i?))?{unit}\s*", text)
     if not match:
         return None
     number, prefix, binary = match.groups()

@@ -37,7 +37,7 @@ def test_tables_as_people_save_them(write, text):
 @pytest.mark.parametrize(
     ("content", "name", "message"),
     [
-        (CLEAN.replace("cpus", "cores"), "w.csv", "no column named cpus"),
+        (CLEAN.replace("cpus", "width"), "w.csv", "no column named cpus"),
         (CLEAN.replace("3600", "soon"), "w.csv", "line 3, runtime: 'soon' is not a duration"),
         (CLEAN.replace("3600", "NaN"), "w.csv", "line 3, runtime"),
         (CLEAN.replace("3600", "30:00"), "w.csv", "could be hours or minutes"),

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from peergrid.scenarios.errors import unknown
 from . import fields
+from .features import features
 from .fields import Count, Duration, Fraction, Name, Period, Positive, Several, Table, one_of
 
 _GroupName = str | int
@@ -21,6 +22,14 @@ def _as_weights(value: Any) -> Any:
     return dict.fromkeys(map(str, value), 1) if isinstance(value, list) else value
 
 
+def _joined(separator: str) -> BeforeValidator:
+    def join(value: Any) -> Any:
+        return separator.join(map(str, value)) if isinstance(value, list) else value
+
+    return BeforeValidator(join, json_schema_input_type=str | list[str])
+
+
+_Features = Annotated[Name, AfterValidator(features), _joined("&")]
 _GroupNames = Annotated[
     list[Name], BeforeValidator(_as_list, json_schema_input_type=_GroupName | list[_GroupName])
 ]
@@ -49,6 +58,11 @@ class Source(Table):
     not_before: Duration | None = None
     min_cpus: Several | None = None
     max_cpus: Several | None = None
+    gpus: Count | None = None
+    gpu_type: Annotated[Name, AfterValidator(str.lower)] | None = None
+    partition: Annotated[Name, _joined(",")] | None = None
+    features: _Features | None = None
+    exclusive: bool | None = None
 
 
 class ReadingKeys(Table):

@@ -6,6 +6,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from peergrid.scenarios import units
+from peergrid.scenarios.read.hardware import host_names
+from peergrid.scenarios.read.spec.features import features
 from peergrid.scenarios.read.spec.fields import MAX_NUMBER
 
 MISSING = ["", "-", "na", "n/a", "#n/a", "null", "none", "unknown"]
@@ -32,8 +34,41 @@ def date(text: str) -> float:
 
 def count(text: str) -> float:
     if not re.fullmatch(r"\+?\d+(\.0*)?|-1(\.0*)?", text):
-        raise ValueError(f"{text!r} is not a number of CPUs: write a whole number, 1 or more")
+        raise ValueError(f"{text!r} is not a count: write a whole number, 1 or more")
     return float(text)
+
+
+def amount(text: str) -> float:
+    """A count that may have a fraction, as where jobs share a GPU."""
+    with suppress(ValueError):
+        if (value := number(text)) >= 0 or value == -1:
+            return value
+    raise ValueError(f"{text!r} is not a count: write a number, 0 or more")
+
+
+def duration(text: str) -> float | None:
+    """Also as Python and pandas write one, `1 day, 2:00:00`, and Slurm's words for no limit."""
+    if text.lower() in ("unlimited", "infinite", "partition_limit"):
+        return None
+    return units.duration(re.sub(r"^(\d++) days?,? (?=\d+:)", r"\1-", text))
+
+
+def names(text: str) -> list[str]:
+    """`a, b`, or a list as Python writes it."""
+    return [name for part in _unlisted(text).split(",") if (name := part.strip())]
+
+
+def wanted_features(text: str) -> str | None:
+    return features(",".join(listed)) if (listed := names(text)) else None
+
+
+def hosts(text: str) -> str | None:
+    """Each once, with commas between."""
+    return ",".join(dict.fromkeys(host_names.expand(_unlisted(text)))) or None
+
+
+def _unlisted(text: str) -> str:
+    return re.sub("['\"]", "", text[1:-1]) if text[0] + text[-1] in ("[]", "{}") else text
 
 
 def number(text: str) -> float:
@@ -44,10 +79,7 @@ def number(text: str) -> float:
 
 
 def money(text: str) -> float | None:
-    amount = number(text)
-    if amount < 0 and amount != -1:
-        raise ValueError(f"{text!r} is negative: write an amount, or leave the cell empty")
-    return None if amount < 0 else amount
+    return _unless_negative(number(text), text, "an amount")
 
 
 def flag(text: str) -> bool:
@@ -57,10 +89,13 @@ def flag(text: str) -> bool:
 
 
 def size(text: str) -> float | None:
-    amount = units.size(text)
-    if amount < 0 and amount != -1:
-        raise ValueError(f"{text!r} is negative: write a size, or leave the cell empty")
-    return None if amount < 0 else amount
+    return _unless_negative(units.size(text), text, "a size")
+
+
+def _unless_negative(value: float, text: str, what: str) -> float | None:
+    if value < 0 and value != -1:
+        raise ValueError(f"{text!r} is negative: write {what}, or leave the cell empty")
+    return None if value < 0 else value
 
 
 def binary_size(amount: str, prefix: str) -> float:
@@ -70,7 +105,7 @@ def binary_size(amount: str, prefix: str) -> float:
 
 def requirements(text: str) -> str:
     """`os=linux gpu` as the sorted lines `gpu=true` and `os=linux`."""
-    terms = re.split(r"[\s,;]+", re.sub(r"\s*=\s*", "=", text).strip(" ,;"))
+    terms = re.split(r"[\s,;]+", "=".join(map(str.strip, text.split("="))).strip(" ,;"))
     for term in terms:
         if not re.fullmatch(r"[^=<>!]+(=[^=]+)?", term):
             raise ValueError(f"{text!r} is not a list of attributes: write like os=linux gpu=true")

@@ -4,14 +4,16 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.files import read_text
+from .headings import CLASSIC, find_columns, is_classic, missing, require_columns
 from .log import Log, Reading
 from .sheet import Sheet, heading_key
-from .table import REQUIRED, job_table_log, require_columns
+from .table import job_table_log
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 50  # rows
@@ -20,36 +22,43 @@ _TOTAL = re.compile(r"(?i)(grand |sub)?totals?:?")
 
 def read_delimited(path: Path, reading: Reading) -> Log:
     text = read_text(path)
-    text = text if text.strip() else ",".join(REQUIRED)
-    try:
-        delimiter, above, header = _find_header(text)
-        require_columns(path, header)
-        lines, rows, totals = [], [], 0
-        for line, row in _rows(text, delimiter, above, header):
-            if _TOTAL.fullmatch(row[0]) and header[0] not in ("user", "vo", "group"):
-                totals += 1
-            else:
-                _check_cells(path, line, row, delimiter, len(header))
-                lines.append(line)
-                rows.append(row + [""] * (len(header) - len(row)))
-    except csv.Error as error:
-        raise InputError(f"{path}: not a readable table ({error}): check its quotes") from None
+    text = text if text.strip() else ",".join(CLASSIC)
+    delimiter, above, header = _find_header(text, reading)
+    found = require_columns(path, header, reading)
+    has_names_first = any(found[c].index == 0 for c in ("user", "vo", "group") if c in found)
+    lines, rows, totals = [], [], 0
+    for line, row in _rows(path, text, delimiter, above, header):
+        if _TOTAL.fullmatch(row[0]) and not has_names_first:
+            totals += 1
+        else:
+            _check_cells(path, line, row, delimiter, len(header))
+            lines.append(line)
+            rows.append(row + [""] * (len(header) - len(row)))
     log = job_table_log(Sheet.of_rows(path, header, rows, lines), reading, delimiter)
     log.skipped["total_row"] = totals
     return log
 
 
 def _rows(
-    text: str, delimiter: str, above: int, header: list[str]
+    path: Path, text: str, delimiter: str, above: int, header: list[str]
 ) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    for row in islice(reader, above + 1, None):
-        row = [cell.strip() for cell in row]
-        is_remark = not any(row) or (row[0].startswith(("#", "```")) and not any(row[1:]))
-        # The header comes again in files that were joined.
-        is_header = "submit" in map(str.lower, row) and list(map(heading_key, row)) == header
-        if not (is_remark or is_header):
-            yield reader.line_num, row
+    keys, line = list(map(heading_key, header)), above + 1
+    longest = max(header, key=len)
+    place, mark = header.index(longest), longest[-1:].lower()
+    try:
+        for row in islice(reader, above + 1, None):
+            row, line = [cell.strip() for cell in row], reader.line_num
+            is_remark = not any(row) or (row[0].startswith(("#", "```")) and not any(row[1:]))
+            # The header comes again in files that were joined.
+            may_be_header = len(row) == len(keys) and row[place][-1:].lower() == mark
+            if not (is_remark or (may_be_header and list(map(heading_key, row)) == keys)):
+                yield line, row
+    except csv.Error:
+        cause = f"a cell is over the limit of {csv.field_size_limit():,} characters"
+        if reader.line_num > line + 1:
+            cause = "a quote is not closed, and takes in the rows after it"
+        raise InputError(f"{path}, line {line + 1}: {cause}") from None
 
 
 def _check_cells(path: Path, line: int, row: list[str], delimiter: str, width: int) -> None:
@@ -64,17 +73,18 @@ def _check_cells(path: Path, line: int, row: list[str], delimiter: str, width: i
         )
 
 
-def _find_header(text: str) -> tuple[str, int, list[str]]:
+def _find_header(text: str, reading: Reading) -> tuple[str, int, list[str]]:
     """The delimiter, the number of rows above the header, and the header or the nearest to one."""
-    candidates = []
+    candidates = [((0, 0, 0), ",", 0, [""])]
     for delimiter in DELIMITERS:
         reader = csv.reader(
             io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
         )
-        for above, row in enumerate(islice(reader, HEADER_WITHIN)):
-            header = [heading_key(cell) for cell in row]
-            found = sum(name in header for name in REQUIRED)
-            if found == len(REQUIRED):
-                return delimiter, above, header
-            candidates.append((found, len(header), -above, header))
-    return "", 0, max(candidates)[3]
+        with suppress(csv.Error):  # under the wrong delimiter, a whole line is one long cell
+            for above, row in enumerate(islice(reader, HEADER_WITHIN)):
+                header = [cell.strip().lstrip("\ufeff") for cell in row]
+                lacking = missing(found := find_columns(header, reading))
+                if is_classic(header) or (not lacking and len(header) > 1):
+                    return delimiter, above, header
+                candidates.append(((len(found), len(header), -above), delimiter, above, header))
+    return max(candidates)[1:]

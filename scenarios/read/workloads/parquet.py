@@ -9,16 +9,14 @@ from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.files import read_bytes
 from peergrid.scenarios.read.spec.fields import MAX_JOBS
 from .log import Log, Reading
-from .sheet import Sheet, heading_key
-from .table import job_table_log, require_columns
+from .sheet import Sheet
+from .table import job_table_log
 
 
 def read_parquet(path: Path, reading: Reading) -> Log:
     table = pl.scan_parquet(BytesIO(read_bytes(path)))
     try:
         schema = table.collect_schema()
-        header = [heading_key(name) for name in schema]
-        require_columns(path, header)
         if (rows := table.select(pl.len()).collect().item()) > MAX_JOBS:
             raise InputError(f"{path}: has {rows:,} rows, over the limit of {MAX_JOBS:,} jobs")
 
@@ -26,7 +24,9 @@ def read_parquet(path: Path, reading: Reading) -> Log:
             text = _as_text(pl.nth(index), schema.dtypes()[index]).str.strip_chars()
             return table.select(text.replace("", None)).collect().to_series()
 
-        return job_table_log(Sheet(path, header, column, range(1, rows + 1), "row"), reading)
+        return job_table_log(
+            Sheet(path, schema.names(), column, range(1, rows + 1), "row"), reading
+        )
     except pl.exceptions.PolarsError as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{path}: not a readable Parquet table: {cause}") from None

@@ -1,76 +1,130 @@
-"""Job tables: the columns that they may have, and what their cells mean."""
+"""From a job table's columns to its jobs: what follows from the columns that it has."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections import Counter
+from dataclasses import replace
 
 import polars as pl
 
-from peergrid.scenarios import units
-from peergrid.scenarios.errors import InputError, some
-from peergrid.scenarios.read.spec.fields import expression
-from . import cells
 from .chains import with_parents, with_recurrences
-from .log import MOMENTS, Log, Reading
+from .headings import COMMON_WORDS
+from .log import REQUEUED, RUNNING, Log, Reading
 from .sheet import Sheet, heading_key
+from .table_columns import Columns
 
-REQUIRED = ("submit", "runtime", "cpus")
-_NUMBERS: dict[str, Callable[[str], float | None]] = {
-    **dict.fromkeys([*MOMENTS, "runtime", "estimate", "wait", "every"], units.duration),
-    **dict.fromkeys(["memory", "disk", "input", "output"], cells.size),
-    **dict.fromkeys(["cpus", "min_cpus", "max_cpus"], cells.count),
-    **dict.fromkeys(["priority", "times"], cells.number),
-    "budget": cells.money,
-}
-_OTHERS: dict[str, tuple[Callable[[str], object], type[pl.DataType]]] = {
-    "requires": (cells.requirements, pl.String),
-    "requirements": (expression, pl.String),
-    "rank": (expression, pl.String),
-    "preemptible": (cells.flag, pl.Boolean),
-    "after": (str, pl.String),
-}
-_TEXTS = ("id", "user", "vo", "group", "queue", "bag")
-_KNOWN = (*_NUMBERS, *_TEXTS, *_OTHERS)
-
-
-def require_columns(path: Path, header: Sequence[str]) -> None:
-    if missing := [name for name in REQUIRED if name not in header]:
-        raise InputError(
-            f"{path}: no column named {' or '.join(missing)}. A job table needs a header row with "
-            f"submit, runtime and cpus; the nearest here is {some(header)[:100]!r}"
-        )
+BRIEF = 1.0  # seconds, for a job that started and ended within one
+_COMPLETED = r"^(complete|completed|completed_successfully|cd|done|pass|success|succeeded)$"
+_TIMED_OUT = r"^to$|time[d _]*out|walltime|deadline"
+_OPTIONAL = (*COMMON_WORDS, "may_overrun")
+_PER_UNIT = (
+    ("cpus", "cpus_per_node", "nodes"),
+    ("gpus", "gpus_per_node", "nodes"),
+    ("memory", "memory_per_node", "nodes"),
+    ("memory", "memory_per_cpu", "cpus"),
+)
 
 
 def job_table_log(sheet: Sheet, reading: Reading, delimiter: str = ",") -> Log:
-    path, rows = sheet.path, len(sheet.places)
-    dated = any(map(cells.is_date, sheet.text("submit").drop_nulls().head(1000)))
-    columns = {"estimate": pl.repeat(None, rows, dtype=pl.Float64, eager=True)}
-    for name in sheet.header:
-        if name in MOMENTS and dated:
-            columns[name] = sheet.parsed(name, cells.date)
-        elif name in _NUMBERS:
-            columns[name] = sheet.numbers(name, cells.with_local_digits(_NUMBERS[name], delimiter))
-        elif name in _OTHERS:
-            columns[name] = sheet.parsed(name, *_OTHERS[name])
-        elif name in _TEXTS:
-            columns[name] = sheet.text(name)
-    row_numbers = pl.int_range(1, rows + 1, eager=True).cast(pl.String)
-    columns["id"] = columns["id"].fill_null(row_numbers) if "id" in columns else row_numbers
-    if split := reading.split and heading_key(reading.split):
-        columns["part"] = sheet.parts(split)
-    jobs = pl.DataFrame(columns)
-    if "after" in columns:
+    """`sheet` has the file's own headings."""
+    path, columns = sheet.path, Columns(sheet, reading, delimiter)
+    jobs, repaired = pl.DataFrame(columns.values), Counter[str]()
+    row_number = pl.int_range(1, pl.len() + 1).cast(pl.String)
+    jobs = jobs.with_columns(id=pl.coalesce("^id$", row_number), estimate=_stated(jobs, "estimate"))
+    if reading.split:
+        keys = list(map(heading_key, sheet.header))
+        split = heading_key(reading.split)
+        if split in columns.found and split not in keys:
+            keys[columns.found[split].index] = split
+        jobs = jobs.with_columns(part=replace(sheet, header=keys).parts(split))
+    jobs = _with_totals(_with_states(_with_lengths(jobs, repaired)), repaired)
+    jobs = jobs.drop(c for c in _OPTIONAL if c in jobs.columns and not jobs[c].count())
+    if "after" in jobs.columns:
         jobs = with_parents(path, jobs)
-    if "every" in columns or "times" in columns:
+    if "every" in jobs.columns or "times" in jobs.columns:
         jobs = with_recurrences(path, jobs)
-    log = Log(path, jobs, dated=dated)
+    log = Log(path, jobs, dated=columns.is_dated, notices=columns.notices, repaired=repaired)
     if _looks_like_serial_dates(log.jobs["submit"]):
-        log.notices.append(
+        log.notices.insert(
+            0,
             f"{path.name}: submit is read as seconds. If it holds a spreadsheet's day numbers, "
-            "format that column as ISO dates"
+            "format that column as ISO dates",
         )
-    if unused := [name for name in sheet.header if name and name not in (*_KNOWN, split)]:
-        log.notices.append(f"{path.name}: these columns are not used: {some(unused)}")
     return log
+
+
+def _stated(jobs: pl.DataFrame, name: str) -> pl.Expr:
+    return pl.col(name) if name in jobs.columns else pl.lit(None, pl.Float64)
+
+
+def _count(jobs: pl.DataFrame, rows: pl.Expr) -> int:
+    """Of the jobs that ran."""
+    return int(jobs.select((rows & (pl.col("runtime") > 0)).sum()).item())
+
+
+def _with_lengths(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
+    """`wait` and `runtime`, from `start` and `end` where the table does not state them."""
+    submit = pl.col("submit")
+    if "eligible" in jobs.columns:
+        jobs = jobs.with_columns(eligible=pl.when(pl.col("eligible") > submit).then("eligible"))
+    if "start" not in jobs.columns and "end" not in jobs.columns:
+        return jobs
+    start, end, wait, runtime = (_stated(jobs, c) for c in ("start", "end", "wait", "runtime"))
+    wait = pl.when(wait >= 0).then(wait)
+    began = pl.coalesce(start, submit + wait, *([] if "start" in jobs.columns else [end - runtime]))
+    jobs = jobs.with_columns(
+        wait=pl.coalesce(wait, (began - submit).clip(0).round(6)),
+        runtime=pl.coalesce(runtime, (end - began).round(6)),
+    )
+    is_brief = (pl.col("runtime") == 0) & start.is_not_null()
+    if "state" in jobs.columns:  # Slurm gives a job that is cancelled in the queue a start too
+        is_brief &= ~pl.col("state").str.contains("^ca(ncel|$)|^pend").fill_null(False)
+    repaired["under_a_second"] = jobs.select(is_brief.sum()).item()
+    jobs = jobs.with_columns(runtime=pl.when(is_brief).then(BRIEF).otherwise("runtime"))
+    return jobs.drop("start", "end", strict=False)
+
+
+def _with_states(jobs: pl.DataFrame) -> pl.DataFrame:
+    if "state" not in jobs.columns:
+        return jobs
+    state = pl.col("state")
+    timed_out = state.str.contains(_TIMED_OUT)
+    # A table that has no word for a timeout may count one as failed, or as killed.
+    was_not_stopped = state.str.contains(_COMPLETED) | (timed_out.any() & ~timed_out)
+    return jobs.with_columns(
+        may_overrun=pl.when(was_not_stopped).then(True),
+        state=pl.when(state.is_in([RUNNING, REQUEUED])).then(state),
+    )
+
+
+def _with_totals(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
+    """Whole `cpus`, `gpus` and `nodes`, and `memory`, each over the whole job."""
+    jobs = jobs.with_columns(cpus=_stated(jobs, "cpus"))
+    if "node_list" in jobs.columns:
+        listed = pl.col("node_list").list.len()
+        listed = pl.when(listed <= pl.col("cpus").fill_null(0)).then(listed)
+        jobs = jobs.with_columns(nodes=pl.coalesce(_stated(jobs, "nodes"), listed))
+    for total, each, of in _PER_UNIT:
+        if each in jobs.columns:
+            product = pl.col(each) * pl.coalesce(_stated(jobs, of), 1.0)
+            jobs = jobs.with_columns(pl.coalesce(_stated(jobs, total), product).alias(total))
+            jobs = jobs.drop(each)
+    counts = pl.col("^(cpus|gpus|nodes|min_cpus|max_cpus)$")
+    repaired["rounded_up"] = _count(jobs, pl.any_horizontal(counts % 1 > 0))
+    jobs = jobs.with_columns(counts.ceil())
+    for name in ("gpus", "nodes"):
+        if name in jobs.columns:
+            jobs = jobs.with_columns(pl.when(pl.col(name) > 0).then(name))
+    if "nodes" not in jobs.columns:
+        return jobs
+    cpus, nodes = pl.col("cpus"), pl.col("nodes")
+    only_nodes = (cpus.fill_null(0) <= 0) & _stated(jobs, "gpus").is_null() & nodes.is_not_null()
+    too_many = (cpus > 0) & (nodes > cpus)
+    repaired["no_cpus"] = _count(jobs, only_nodes)
+    repaired["more_nodes_than_cpus"] = _count(jobs, too_many)
+    return jobs.with_columns(
+        cpus=pl.when(only_nodes).then(nodes).otherwise(cpus),
+        nodes=pl.when(too_many).then(cpus).otherwise(nodes),
+        exclusive=pl.coalesce("^exclusive$", pl.when(only_nodes).then(True)),
+    )
 
 
 def _looks_like_serial_dates(submit: pl.Series) -> bool:
