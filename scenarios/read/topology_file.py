@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import ParseError
+from xml.etree import ElementTree
 
 import networkx as nx
 
@@ -15,7 +15,12 @@ from peergrid.policies.timebase import MILLISECOND, from_seconds
 from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, some
 from .files import read_bytes, read_text
+from .spec.fields import MAX_SECONDS
 
+_UNREADABLE = (
+    *(nx.NetworkXError, ElementTree.ParseError),
+    *(ValueError, LookupError, TypeError, AttributeError, RecursionError),
+)
 _EARTH_RADIUS_KM = 6371
 _FIBRE_KM_PER_SECOND = 200_000
 
@@ -34,7 +39,7 @@ def read_topology(path: Path, sites: Sequence[str], notices: list[str]) -> "nx.G
         link = graph[numbers[a]][numbers[b]]
         try:
             stated, latency = _bandwidth(_lower(edge)), _latency(_lower(edge), raw, a, b)
-        except ValueError as error:
+        except (ValueError, TypeError) as error:
             raise InputError(f"{path}: the edge from {a} to {b}: {error}") from None
         if stated:  # parallel links add up
             link["bandwidth"] = link.get("bandwidth", 0) + stated
@@ -52,12 +57,28 @@ def _parse(path: Path) -> "nx.Graph[Any]":
             text = re.sub(r"\bgraph\s*\[", "graph [ multigraph 1", text, count=1)
             return nx.MultiGraph(nx.parse_gml(text.splitlines(), label="id"))
         if kind in (".graphml", ".xml"):
-            return nx.MultiGraph(nx.read_graphml(io.BytesIO(read_bytes(path))))
+            return nx.MultiGraph(nx.read_graphml(io.BytesIO(_with_defaults(read_bytes(path)))))
     except InputError:
         raise
-    except (nx.NetworkXError, ParseError, ValueError, LookupError) as error:
+    except _UNREADABLE as error:
         raise InputError(f"{path}: not a readable {kind} file: {error}") from None
     raise InputError(f"{path}: a topology file's name should end in .graphml or .gml")
+
+
+def _with_defaults(graphml: bytes) -> bytes:
+    """A key's default holds for each node or edge without that key. networkx only lists some."""
+    root = ElementTree.fromstring(graphml)
+    for key in root.findall("{*}key"):
+        if (default := key.find("{*}default")) is None:
+            continue
+        key.remove(default)
+        for kind in ("node", "edge"):
+            if key.get("for", "all") in (kind, "all") and (text := (default.text or "").strip()):
+                for element in root.findall(f".//{{*}}{kind}"):
+                    if key.get("id") not in (d.get("key") for d in element.findall("{*}data")):
+                        tag = key.tag.removesuffix("key") + "data"
+                        ElementTree.SubElement(element, tag, key=key.attrib["id"]).text = text
+    return bytes(ElementTree.tostring(root))
 
 
 def _number_nodes(
@@ -98,15 +119,17 @@ def _bandwidth(edge: Mapping[str, Any]) -> float | None:
         stated = units.rate(edge["linkspeedraw"]) / 8
     else:
         return None
-    if stated < 0:
-        raise ValueError("its speed is negative")
+    if stated < 1 and stated != 0:  # which stands for not known
+        raise ValueError("its speed is negative, or under a byte a second")
     return stated
 
 
 def _latency(edge: Mapping[str, Any], raw: "nx.Graph[Any]", a: Any, b: Any) -> float | None:
     """As stated, or the time that light takes in a fibre along the great circle."""
     if "latency" in edge:
-        return units.duration(edge["latency"])
+        if (seconds := units.duration(edge["latency"])) > MAX_SECONDS:
+            raise ValueError(f"its latency is over the limit of {MAX_SECONDS:g} s")
+        return max(0, seconds)
     with suppress(KeyError):
         (lat_a, lon_a), (lat_b, lon_b) = (
             [math.radians(float(_lower(raw.nodes[node])[key])) for key in ("latitude", "longitude")]

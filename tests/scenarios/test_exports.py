@@ -2,6 +2,7 @@ import polars as pl
 import pytest
 
 import peergrid
+from peergrid.scenarios.read.workloads.readers import read_log
 from tests.helpers import job
 
 SITES = {
@@ -63,3 +64,17 @@ def test_an_export_overwrites_no_other_file(cli, folder, write):
     code, _, error = cli("export", folder, "--format", "swf", "--out", log)
     assert (code, log.read_text()) == (2, "my own log")
     assert "exists" in error
+
+
+def test_no_export_repeats_an_id(cli, run, tmp_path):
+    jobs = [job(0, 100, id="1"), job(0, 100, id="1#2")]
+    sites = {"a": {"nodes": 0, "jobs": jobs}, "b": {"nodes": 4, "jobs": jobs[:1]}}
+    result = run(sites, {"fault": [{"kind": "kill", "sites": ["b"], "at": 50, "duration": 10}]})
+    result.save(tmp_path / "r")
+    assert cli("export", "r", "--format", "swf", "--out", "g.swf")[0] == 0
+    rows = [line for line in (tmp_path / "g.swf").read_text().splitlines() if line[0] != ";"]
+    assert [row.split()[0] for row in rows] == ["1", "2", "3"]
+    assert read_log(tmp_path / "g.swf").jobs["id"].to_list() == ["a/1", "1#2", "b/1"]
+    assert cli("export", "r", "--format", "batsim", "--out", "b")[0] == 0
+    ids = pl.read_csv(tmp_path / "b/b_jobs.csv")["job_id"]
+    assert ids.n_unique() == len(result.allocations) == 6

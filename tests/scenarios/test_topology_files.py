@@ -66,3 +66,23 @@ def test_the_demo_runs_on_real_networks(name):
     summary = peergrid.run(scenario, engine="inline").summary
     assert summary["completed_share"] == 1
     assert summary["migrated_job_share"] > 0
+
+
+@pytest.mark.parametrize("scope", ['for="edge"', 'for="all"', ""])
+@pytest.mark.parametrize("space", [' xmlns="http://graphml.graphdrawing.org/xmlns"', ""])
+def test_a_graphml_default_holds_where_an_edge_states_nothing(write, scope, space):
+    text = f"""<graphml{space}>
+      <key id="b" {scope} attr.name="bandwidth" attr.type="double"><default>1000</default></key>
+      <key id="l" for="edge" attr.name="latency" attr.type="double"><default/></key>
+      <key id="y" for="node" attr.name="Latitude" attr.type="int"><default>0</default></key>
+      <key id="x" for="node" attr.name="Longitude" attr.type="int"><default>0</default></key>
+      <graph edgedefault="undirected">
+        <node id="a"/> <node id="b"/> <node id="c"><data key="x">9</data></node>
+        <edge source="a" target="b"/>
+        <edge source="b" target="c"><data key="b">50</data></edge>
+      </graph></graphml>"""
+    graph = read_topology(write(text, "t.graphml"), ["a", "b", "c"], [])
+    assert [link for _, _, link in graph.edges(data=True)] == [
+        {"bandwidth": 1000, "latency": 1000},
+        {"bandwidth": 50, "latency": 5004},
+    ]

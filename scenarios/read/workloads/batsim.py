@@ -29,6 +29,7 @@ class _BatsimJob(Struct):
 class _BatsimProfile(Struct):
     type: str
     delay: _Seconds | None = None
+    ret: int = 0  # its exit code
 
 
 class _BatsimFile(Struct):
@@ -59,4 +60,10 @@ def read_batsim(path: Path, reading: Reading) -> Log:
         user = None if job.user is None else str(job.user)
         rows.append((str(job.id), job.subtime, profile.delay, job.walltime, job.res, user))
     jobs = pl.DataFrame(rows, {column: SCHEMA[column] for column in _COLUMNS}, orient="row")
-    return Log(path, jobs, cpus=workload.nb_res)
+    log = Log(path, jobs, cpus=workload.nb_res)
+    if failing := sum(workload.profiles[str(job.profile)].ret != 0 for job in workload.jobs):
+        log.notices.append(
+            f"{path.name}: {failing:,} jobs have a profile whose ret is not 0, so they fail in "
+            "Batsim. They hold their nodes for as long here, but count as completed"
+        )
+    return log

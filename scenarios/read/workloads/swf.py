@@ -4,7 +4,9 @@ import json
 import math
 import re
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +14,41 @@ import polars as pl
 
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.read.files import read_lines
+from peergrid.scenarios.read.spec.fields import MAX_SECONDS
 from .log import Log, Reading
+from .swf_links import CONTINUED, LAST_PARTS, with_parts_joined, with_preceding_jobs
 
 _FIELDS = 18
 _USED = (1, 2, 3, 4, 5, 8, 9, 10, 12, 13, 15)
 _SPLITS = {"user": 12, "group": 13, "executable": 14, "queue": 15, "partition": 16}
+_LINKS = {11: "status", 17: "after", 18: "think"}  # few logs need them, and some put words there
+_TOGETHER = 86_400  # seconds; logs with no more than this between them are of one period
+
+
+@dataclass
+class SwfLog(Log):
+    epoch: float | None = None  # its time zero, in seconds since 1970
+
+
+def on_one_calendar(logs: Sequence[Log]) -> list[Log]:
+    """Dates the SWF logs if all that can be dated are of one period. Else each starts at zero."""
+    epochs = [log.epoch if isinstance(log, SwfLog) else 0 if log.dated else None for log in logs]
+    spans = {
+        log.path: log.jobs.select(
+            first=pl.min("submit") + epoch,
+            last=(pl.col("submit") + pl.col("runtime")).max() + epoch,
+        ).row(0)
+        for log, epoch in zip(logs, epochs, strict=True)
+        if epoch is not None and len(log.jobs)
+    }.values()
+    if len(spans) < 2 or max(s[0] for s in spans) > min(s[1] for s in spans) + _TOGETHER:
+        return list(logs)
+    return [
+        replace(log, jobs=log.jobs.with_columns(pl.col("submit") + epoch), dated=True)
+        if epoch
+        else log
+        for log, epoch in zip(logs, epochs, strict=True)
+    ]
 
 
 def read_swf(path: Path, reading: Reading) -> Log:
@@ -40,16 +72,21 @@ def read_swf(path: Path, reading: Reading) -> Log:
         lines_read += len(lines)
     nothing = pl.DataFrame(schema=dict.fromkeys(map(str, used), pl.Float64))
     header = "".join(comments)
-    log = Log(path, pl.concat(blocks or [_jobs(nothing, split)], rechunk=True))
+    log = SwfLog(path, pl.concat(blocks or [_jobs(nothing, split)], how="diagonal", rechunk=True))
+    if "status" in log.jobs.columns:
+        log.jobs = with_parts_joined(log.jobs, log.skipped).drop("status")
+    if "after" in log.jobs.columns:
+        log.jobs = with_preceding_jobs(log.jobs, log.repaired)
+    log.epoch = _stated(header, "UnixStartTime") or None
     log.cpus = _stated(header, "MaxProcs") or _stated(header, "MaxNodes")
     log.part_names = _names(header, split) if split else {}
     for column, names in _exported_names(header).items():
-        if column in log.jobs.columns:
-            log.jobs = log.jobs.with_columns(pl.col(column).replace(names))
+        columns = "^(id|after)$" if column == "id" else f"^{column}$"
+        log.jobs = log.jobs.with_columns(pl.col(columns).replace(names))
         if column == split:
             log.part_names = names
     if split == "partition":
-        sizes = re.findall(r"(?m)^; PartitionProcs: (\d+) (\d+)$", header)
+        sizes = re.findall(r"(?m)^; PartitionProcs: (\d+) (\d{1,18})$", header)
         log.part_cpus = {number: int(cpus) for number, cpus in sizes}
     return log
 
@@ -60,9 +97,14 @@ def _fields(line: str) -> list[str]:
 
 def _numbers(lines: list[str], width: int, used: list[int]) -> pl.DataFrame:
     """The fields that are used, named by their numbers. The others are only counted."""
-    layout = [(str(number), "f8" if number in used else "S1") for number in range(1, width + 1)]
+    kinds = dict.fromkeys(_LINKS, "S20") | dict.fromkeys(used, "f8")
+    layout = [(str(number), kinds.get(number, "S1")) for number in range(1, width + 1)]
     rows = np.loadtxt(lines, layout, comments=";", ndmin=1)
-    return pl.DataFrame({str(number): np.asarray_chkfinite(rows[str(number)]) for number in used})
+    fields = {str(number): np.asarray_chkfinite(rows[str(number)]) for number in used}
+    has_parts = np.isin(rows["11"].astype("S1"), [b"%d" % n for n in (CONTINUED, *LAST_PARTS)])
+    links = [11] * bool(has_parts.any()) + [17, 18] * bool((rows["17"] != b"-1").any())
+    texts = (pl.Series(str(n), np.char.decode(rows[str(n)], "latin-1")) for n in links)
+    return pl.DataFrame(fields).with_columns(text.cast(pl.Float64, strict=False) for text in texts)
 
 
 def _jobs(rows: pl.DataFrame, split: str | None) -> pl.DataFrame:
@@ -73,6 +115,11 @@ def _jobs(rows: pl.DataFrame, split: str | None) -> pl.DataFrame:
         return field(number).cast(pl.Int64, strict=False).cast(pl.String)
 
     cpus = pl.when(pl.col("8") > 0).then("8").otherwise("5").ceil()
+    links = {
+        11: field(11).cast(pl.Int64, strict=False),
+        17: pl.when(pl.col("17") > 0).then(label(17)),  # jobs count from 1
+        18: pl.when(pl.col("18") <= MAX_SECONDS).then(field(18)),
+    }
     return rows.select(
         id=label(1).fill_null("-1"),
         submit=field(2),
@@ -85,6 +132,7 @@ def _jobs(rows: pl.DataFrame, split: str | None) -> pl.DataFrame:
         group=label(13),
         queue=label(15),
         **({"part": label(_SPLITS[split])} if split else {}),
+        **{_LINKS[number]: link for number, link in links.items() if str(number) in rows.columns},
     )
 
 
@@ -94,7 +142,7 @@ def _first_fault(lines: list[str], lines_before: int, width: int) -> str:
             return f"line {number}: not plain text: unpack it, or save it as UTF-8"
         fields = _fields(line)
         for text in fields:
-            if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text, re.ASCII) or (
+            if not re.fullmatch(r"[-+]?(\d++\.?\d*+|\.\d+)([eE][-+]?\d+)?", text, re.ASCII) or (
                 not math.isfinite(float(text))
             ):
                 return (
@@ -107,7 +155,7 @@ def _first_fault(lines: list[str], lines_before: int, width: int) -> str:
 
 
 def _stated(header: str, key: str) -> int | None:
-    match = re.search(rf"(?im)^\s*;\s*{key}\s*:\s*(\d+(?:,\d{{3}})*)", header)
+    match = re.search(rf"(?im)^\s*;\s*{key}\s*:\s*(\d{{1,18}}(?:,\d{{3}}){{0,5}})", header)
     return int(match[1].replace(",", "")) if match else None
 
 

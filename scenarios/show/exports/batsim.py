@@ -5,6 +5,13 @@ import polars as pl
 from peergrid.scenarios.results.stored import StoredRun
 from peergrid.scenarios.results.tables import defused
 from peergrid.scenarios.show.cpu_ranges import Ranges, lowest_free
+from .ids import distinct_ids
+
+_FINAL_STATES = {
+    "completed": "COMPLETED_SUCCESSFULLY",
+    "erred": "COMPLETED_FAILED",
+    "timeout": "COMPLETED_WALLTIME_REACHED",
+}
 
 
 def schedule_files(run: StoredRun) -> dict[str, bytes]:
@@ -17,7 +24,13 @@ def schedule_files(run: StoredRun) -> dict[str, bytes]:
     return {str(site): _schedule(own).write_csv().encode() for (site,), own in by_site.items()}
 
 
+def left_out(run: StoredRun) -> list[str]:
+    has_gpus = "gpus" in run.workload.columns and run.workload["gpus"].max()
+    return ["Batsim's schedules have no field for GPUs: allocations.csv has them"] * bool(has_gpus)
+
+
 def _schedule(stays: pl.DataFrame) -> pl.DataFrame:
+    stays = stays.with_columns(distinct_ids(stays, "job"))
     start, end, submit = pl.col("start"), pl.col("end"), pl.col("submit")
     places = lowest_free(stays.select("start", "end", "cpus").iter_rows())
     return stays.select(
@@ -27,10 +40,7 @@ def _schedule(stays: pl.DataFrame) -> pl.DataFrame:
         requested_number_of_resources="cpus",
         requested_time="estimate",
         success=(pl.col("outcome") == "completed").cast(pl.Int8),
-        final_state=pl.col("outcome").replace_strict(
-            {"completed": "COMPLETED_SUCCESSFULLY", "timeout": "COMPLETED_WALLTIME_REACHED"},
-            default="COMPLETED_KILLED",
-        ),
+        final_state=pl.col("outcome").replace_strict(_FINAL_STATES, default="COMPLETED_KILLED"),
         starting_time=start,
         execution_time=(end - start).round(6),
         finish_time=end,

@@ -6,6 +6,7 @@ import polars as pl
 
 from peergrid.scenarios.errors import some
 from peergrid.scenarios.results.stored import StoredRun
+from .ids import distinct_ids
 
 _LABELS = ("id", "user", "group", "queue")
 _HELD = {*_LABELS, "home", "submit", "runtime", "estimate", "cpus", "memory", "wait"}
@@ -32,6 +33,7 @@ def left_out(run: StoredRun) -> list[str]:
 def _file(jobs: pl.DataFrame, sizes: dict[str, int]) -> bytes:
     header = ["Version: 2.2", f"MaxJobs: {len(jobs)}", f"MaxRecords: {len(jobs)}"]
     header.append(f"MaxProcs: {sum(sizes.values())}")
+    jobs = jobs.with_columns(distinct_ids(jobs, "id"))
     numbers = {}
     for label in _LABELS:
         texts = jobs.get_column(

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from peergrid.scenarios.errors import InputError, RunError, some
+from peergrid.scenarios.results.folder import check_name
 
 
 def names_one_file(out: Path, ending: str) -> bool:
+    check_name(out)
     return out.suffix.lower() == Path(f"x{ending}").suffix and not out.is_dir()
 
 
