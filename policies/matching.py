@@ -34,7 +34,7 @@ def parse(text: str) -> ast.expr:
         raise ValueError(f"an expression has at most {MAX_CHARACTERS:,} characters")
     try:
         tree = ast.parse(" ".join(text.splitlines()).strip(), mode="eval")
-    except (SyntaxError, ValueError, RecursionError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise ValueError(f"{text!r} is not an expression: {_EXAMPLE}") from None
     _check(tree, text, depth=0)
     return tree.body
@@ -48,10 +48,19 @@ def _check(node: ast.AST, text: str, depth: int) -> None:
             return
         case ast.Name(name):
             raise ValueError(f"{text!r}: write site.{name} or job.{name}, or put text in quotes")
+        case ast.BinOp(left, ast.Mult(), right) if _may_be_a_list(left) or _may_be_a_list(right):
+            raise ValueError(f"{text!r} multiplies a list, which could grow without bound")
     if not isinstance(node, _ALLOWED) or depth > 50:
         raise ValueError(f"{text!r} has more than comparisons and arithmetic: {_EXAMPLE}")
     for child in ast.iter_child_nodes(node):
         _check(child, text, depth + 1)
+
+
+def _may_be_a_list(node: ast.AST) -> bool:
+    match node:
+        case ast.BinOp(left=one, right=other) | ast.IfExp(body=one, orelse=other):
+            return _may_be_a_list(one) or _may_be_a_list(other)
+    return isinstance(node, ast.List | ast.Tuple)
 
 
 def matches(requirements: str, job: Job, site: Facts) -> bool:

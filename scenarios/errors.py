@@ -1,17 +1,35 @@
 """The two ways in which a command fails, and help with misspelt names."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 _NAMES_SHOWN = 12
+_LONGEST_LINE = 1200  # characters
+_UNSAFE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 class InputError(ValueError):
     """A scenario, workload or option is wrong. The message says where, why, and what to do."""
 
+    def __init__(self, message: object = "") -> None:
+        # It quotes users' text, which may be of any length. Only a command gets a line of its own.
+        lines = re.sub(r"\n(?!  )", "?", printable(str(message))).split("\n")
+        super().__init__("\n".join(map(_shortened, lines)))
+
 
 class RunError(RuntimeError):
     """A run could not finish, or broke a guarantee."""
+
+
+def printable(text: str) -> str:
+    """Without the characters that move the cursor, or turn the line's direction."""
+    return _UNSAFE.sub("?", text)
+
+
+def _shortened(line: str) -> str:
+    half = _LONGEST_LINE // 2 - 2
+    return line if len(line) <= _LONGEST_LINE else f"{line[:half]}...{line[-half:]}"
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> str:

@@ -1,6 +1,5 @@
 """The terminal: results go to stdout; progress, notices and errors go to stderr."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -10,18 +9,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from peergrid.scenarios.errors import printable
+
 # Without markup or emoji codes, users' names are shown as they are.
 _out = Console(markup=False, emoji=False, highlight=False)
 _err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 
-def _plain(text: str) -> str:
-    """Without the characters that move the cursor, or turn the line's direction."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", "?", text)
-
-
 def say(text: str = "", style: str | None = None) -> None:
-    _out.print(_plain(text), style=style, soft_wrap=True)
+    _out.print(printable(text), style=style, soft_wrap=True)
 
 
 def clear() -> None:
@@ -30,20 +26,20 @@ def clear() -> None:
 
 def notify(notices: Iterable[str]) -> None:
     for notice in notices:
-        _err.print(Text.assemble(("note: ", "yellow"), _plain(notice)), soft_wrap=True)
+        _err.print(Text.assemble(("note: ", "yellow"), printable(notice)), soft_wrap=True)
 
 
 def complain(problem: object) -> None:
-    _err.print(Text.assemble(("error: ", "bold red"), _plain(str(problem))), soft_wrap=True)
+    _err.print(Text.assemble(("error: ", "bold red"), printable(str(problem))), soft_wrap=True)
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> None:
     """The first `labels` columns are text, and the others figures."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for column, heading in enumerate(headings):
+    for column, heading in enumerate(map(printable, headings)):
         table.add_column(heading, justify="left" if column < labels else "right", overflow="fold")
     for row in rows:
-        table.add_row(*map(_plain, row))
+        table.add_row(*map(printable, row))
     if _out.is_terminal:
         _out.print(table)
     else:  # a file has no width to fit
@@ -59,5 +55,5 @@ def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
         TimeElapsedColumn(),
     )
     with Progress(*columns, console=_err, transient=True, disable=not _err.is_terminal) as bar:
-        task = bar.add_task(label, total=total)
+        task = bar.add_task(printable(label), total=total)
         yield lambda done: bar.update(task, completed=done)

@@ -29,18 +29,30 @@ RUN_FILES = (
 )
 SWEEP_FILES = ("sweep.csv", REPORT_FILE, "sweep.json")
 SWEEP_FORMAT = 1
+_LONGEST_NAME, _LONGEST_PATH = 255, 3800  # bytes; the second leaves room for the files within
 
 
 def new_folder(source: str) -> Path:
     """A folder under results/ that does not exist yet."""
     name = re.sub(r"[^\w-]+", "-", Path(source.split(", ")[0]).name.split(".")[0]) or "run"
-    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
+    stem = f"{name[:50]}-{datetime.now():%Y%m%d-%H%M%S}"
     candidates = (Path("results", f"{stem}-{n}" if n > 1 else stem) for n in count(1))
     return next(folder for folder in candidates if not folder.exists())
 
 
+def check_name(out: Path) -> None:
+    """Whether a file system can have such a path."""
+    if b"\0" in os.fsencode(out):
+        raise InputError(f"--out {out}: a name cannot have a NUL in it")
+    if max(map(len, os.fsencode(out).split(b"/"))) > _LONGEST_NAME:
+        raise InputError(f"--out {out}: a name is over the limit of {_LONGEST_NAME} bytes")
+    if len(os.fsencode(out.absolute())) > _LONGEST_PATH:
+        raise InputError(f"--out {out}: the path is over the limit of {_LONGEST_PATH:,} bytes")
+
+
 def check_writable(folder: Path, files: Sequence[str]) -> None:
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    check_name(folder)
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir():
         raise InputError(f"--out {folder}: {nearest} is a file: name a folder")
     if not os.access(nearest, os.W_OK | os.X_OK):
@@ -85,7 +97,7 @@ def _move(draft: Path, folder: Path, files: Sequence[str], stale: Sequence[str])
 def _is_ours(marker: Path) -> bool:
     try:
         content = json.loads(marker.read_bytes())
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return False
     return (
         isinstance(content, dict) and "format" in content and bool({"run", "runs"} & set(content))

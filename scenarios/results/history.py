@@ -10,12 +10,14 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
+import msgspec
 import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.peers.records import FIELDS, Row
 from peergrid.policies.timebase import NEVER
 from peergrid.scenarios.errors import InputError
+from .damage import check_header, check_records
 from .holdings import Promise
 
 FORMAT = 1
@@ -141,17 +143,16 @@ class History:
                 stated = json.loads(pl.read_parquet_metadata(file)["peergrid"])
             if stated["format"] != FORMAT:
                 raise InputError(f"{path}: has format {stated['format']}: upgrade peergrid")
-            table = pl.scan_parquet(path, glob=False)
-            # Reads every column, so that damage is found now and not half-way.
-            if table.select(pl.col(FIELDS).max()).collect()["job"].ge(stated["jobs"]).any():
-                raise InputError(f"{path}: is damaged: it has records of jobs that do not exist")
-            named = (
-                table.select("job", "name", "^account$").drop_nulls("name").unique("job").collect()
-            )
-        except (pl.exceptions.PolarsError, OSError, KeyError) as error:
-            raise InputError(f"{path}: is damaged: {error}") from None
-        promises = [Promise(**promise) for promise in stated.pop("promises", ())]
-        header = Header(**stated, promises=promises)
+            header, table = msgspec.convert(stated, Header), pl.scan_parquet(path, glob=False)
+            check_records(table, header.jobs, len(header.peers), len(header.slots))
+            check_header(header.jobs, header.peers, header.slots, header.layers, header.promises)
+            texts = pl.col("name", "^account$").cast(pl.String)
+            named = table.select("job", texts).drop_nulls("name").unique("job").collect()
+        except InputError:
+            raise
+        except (pl.exceptions.PolarsError, OSError, KeyError, TypeError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"{path}: is damaged: {cause}") from None
         ids = pl.DataFrame({"job": pl.int_range(header.jobs, eager=True)})
         named = ids.join(named, on="job", how="left", maintain_order="left")
         names = named.select(pl.coalesce("name", pl.format("#{}", "job")))

@@ -1,6 +1,6 @@
 """jobs.csv and allocations.csv, derived from the history."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -211,18 +211,33 @@ def in_seconds(table: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(pl.col(c) / SECOND for c in _TIMES if c in table.columns)
 
 
-def as_csv_cells(table: pl.DataFrame) -> pl.DataFrame:
-    """Exact decimal seconds, and users' text in a form that no spreadsheet takes for a formula."""
+def as_csv_cells(table: pl.DataFrame, later: Iterable[pl.DataFrame] = ()) -> pl.DataFrame:
+    """Exact decimal seconds, and users' text in a form that no spreadsheet takes for a formula.
+
+    polars takes a column's type from its first 100 rows. So if fractions come only after those,
+    here or in the `later` parts of the file, the first time is written with its `.0`.
+    """
+    times = [column for column in _TIMES if column in table.columns]
+
+    def with_fractions(rows: pl.DataFrame) -> set[str]:
+        return {column for column in times if (rows[column] % SECOND != 0).any()}
+
+    fractional = with_fractions(table).union(*map(with_fractions, later))
+    misleading = fractional - with_fractions(table.head(100))
 
     def seconds(column: str) -> pl.Expr:
         whole, micros = pl.col(column) // SECOND, pl.col(column) % SECOND
-        if not table.select((micros != 0).any()).item():
+        if column not in fractional:
             return whole
         decimals = micros.cast(pl.String).str.zfill(6).str.strip_chars_end("0")
-        return pl.format("{}.{}", whole, decimals).str.strip_suffix(".").alias(column)
+        text = pl.format("{}.{}", whole, decimals).str.strip_suffix(".")
+        if column in misleading:
+            is_first = whole.is_not_null().cum_sum() == 1
+            text = pl.when(is_first & (micros == 0)).then(text + ".0").otherwise(text)
+        return text.alias(column)
 
     return table.with_columns(
-        *(seconds(column) for column in _TIMES if column in table.columns),
+        *map(seconds, times),
         *(defused(column) for column in _USERS_TEXT if column in table.columns),
     )
 

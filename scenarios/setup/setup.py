@@ -27,6 +27,7 @@ from .clusters import pooled_cluster
 from .expanded import ExpandedSite, Intake
 from .faults import build_faults
 from .jobs import has_data, job_table, runtimes, submissions
+from .limits import check_limits
 from .own_code import own_code
 from .requests import with_uneven_jobs_loosened
 from .rules import site_spec
@@ -61,6 +62,7 @@ def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
         raise InputError(f"{scenario.source}: {_why_no_jobs(intake)}")
     names = SiteNames(sites, scenario.source)
     grid = build_grid(scenario, sites, intake.notices, jobs.columns, has_data(jobs))
+    check_limits(scenario, grid, jobs)
     intake.notices += likely_slips(jobs, scenario, [site.machine for site in grid.sites])
     jobs = with_uneven_jobs_loosened(jobs, grid, intake.repaired)
     jobs = with_whole_bags(jobs, grid.names, intake.notices)

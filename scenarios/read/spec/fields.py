@@ -1,5 +1,6 @@
 """The kinds of value that scenario keys take."""
 
+import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -97,6 +98,10 @@ def expression(text: str) -> str:
     return text
 
 
+def expanded(path: str | Path) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111  (pathlib's fails on `~draft.csv`)
+
+
 def _number_or_text(*examples: str) -> WithJsonSchema:
     return WithJsonSchema({"type": ["number", "string"], "minimum": 0, "examples": list(examples)})
 
@@ -107,7 +112,7 @@ Money = Annotated[Number, Field(ge=0)]
 Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0, le=10**9)]
 Several = Annotated[Count, Field(ge=1)]
 Positive = Annotated[float, BeforeValidator(_not_a_flag), Field(gt=0, le=1e6)]
-Speed = Annotated[float, BeforeValidator(_not_a_flag), Field(ge=1e-6, le=1e6)]
+Speed = Annotated[Positive, Field(ge=1e-6)]
 Fraction = Annotated[float, BeforeValidator(_fraction), Field(ge=0, le=1), _number_or_text("20%")]
 Duration = Annotated[
     float,
@@ -121,7 +126,7 @@ Size = Annotated[
 ]
 Rate = Annotated[float, BeforeValidator(units.rate), Field(ge=1), _number_or_text("40Mb/s")]
 Name = Annotated[str, AfterValidator(_name)]
-File = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+File = Annotated[Path, AfterValidator(lambda path: expanded(path).absolute())]
 Labels = dict[
     str, Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
 ]

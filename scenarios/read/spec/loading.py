@@ -5,17 +5,20 @@ import re
 import tomllib
 from collections.abc import Mapping
 from copy import deepcopy
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
 import tomli_w
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from peergrid.scenarios import builtin
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.read.files import read_text
 from . import own
-from .fields import Table
+from .documents import check_bounds, parse_toml
+from .fields import Table, expanded
 from .overrides import Document, apply
 from .schema import Scenario
 
@@ -36,6 +39,7 @@ def load(*inputs: str | os.PathLike[str], set: Mapping[str, object] | None = Non
     if not inputs:
         raise InputError("name a scenario file, a built-in scenario, or workload files")
     names = [os.fspath(name) for name in inputs]
+    check_bounds({"file": names}, ", ".join(names))
     return check(_document(names), ", ".join(names), set or {})
 
 
@@ -57,8 +61,10 @@ def as_toml(scenario: Scenario) -> str:
 
 
 def check(document: Document, source: str, changes: Mapping[str, object]) -> Scenario:
+    check_bounds(dict(changes), source)
     for key, value in changes.items():
         apply(document, key, value)
+    check_bounds(document, source)
     scenario = validated(Scenario, document, source)
     scenario._source, scenario._as_given = source, document
     return scenario
@@ -68,14 +74,32 @@ def validated(schema: type[_Checked], document: Document, source: str) -> _Check
     try:
         return schema.model_validate(document)
     except ValidationError as error:
-        raise InputError(f"{source}: {_describe(error, document)}") from None
+        problem = _strictest(schema, document, error.errors()[0])
+        raise InputError(f"{source}: {_describe(problem, document)}") from None
+
+
+def _strictest(schema: type[Table], document: Document, problem: ErrorDetails) -> ErrorDetails:
+    """A key may narrow the range of its kind of value, and pydantic tells only of the wider one."""
+    bounds = [bound for name, bound in problem.get("ctx", {}).items() if name in ("le", "ge")]
+    trial: Any = deepcopy(document)
+    *parents, last = _path(problem) or [""]
+    if not bounds or _step(table := reduce(_step, parents, trial), last) is None:
+        return problem
+    table[last] = bounds[0]
+    try:
+        schema.model_validate(trial)
+    except ValidationError as error:
+        for narrower in error.errors():
+            if narrower["loc"] == problem["loc"] and narrower["type"] != "value_error":
+                return {**narrower, "input": problem["input"]}
+    return problem
 
 
 def _document(names: list[str]) -> Document:
     first = Path(names[0])
     if len(names) == 1 and names[0] in builtin.names() and not first.is_file():
         return _read_scenario(builtin.path(names[0]))
-    if len(names) == 1 and not first.suffix and not first.exists():
+    if len(names) == 1 and not first.suffix and not os.access(first, os.F_OK):
         raise InputError(unknown("file or built-in scenario", names[0], builtin.names()))
     if any(Path(name).suffix.lower() == ".toml" for name in names):
         if len(names) > 1:
@@ -95,9 +119,10 @@ def _site_names(files: list[str]) -> list[str]:
 
 def _read_scenario(path: Path) -> Document:
     try:
-        document = tomllib.loads(read_text(path))
+        document = parse_toml(read_text(path), str(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
+    check_bounds(document, str(path))
     sites = document.get("site")
     tables = [document.get(name) for name in ("topology", "grid", "scheduler")]
     for site in sites if isinstance(sites, list) else ():
@@ -117,15 +142,17 @@ def _anchored(files: object, folder: Path) -> object:
     """Any other kind of value is left for the schema to refuse."""
     if isinstance(files, list):
         return [_anchored(file, folder) for file in files]
-    return str(folder / os.path.expanduser(files)) if isinstance(files, str) else files
+    return str(folder / expanded(files)) if isinstance(files, str) else files
 
 
-def _describe(error: ValidationError, document: Document) -> str:
-    problem = error.errors()[0]
+def _path(problem: ErrorDetails) -> list[str | int]:
+    """Without the branches of unions, or the key that stands for `lend` as one value."""
+    return [part for part in problem["loc"] if not str(part).startswith(("<", "*"))]
+
+
+def _describe(problem: ErrorDetails, document: Document) -> str:
     key, table = [], document
-    for part in problem["loc"]:
-        if str(part).startswith(("<", "*")):  # a branch of a union, or `lend` as one value
-            continue
+    for part in _path(problem):
         table = _step(table, part)
         is_named = isinstance(part, int) and isinstance(table, dict) and "name" in table
         key.append(str(table["name"] if is_named else part + 1 if isinstance(part, int) else part))

@@ -6,6 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 from peergrid.scenarios.errors import InputError, unknown
+from .documents import parse_toml
 
 Document = dict[str, Any]
 _TOPOLOGY_SOURCES = ("kind", "file", "edges")
@@ -13,7 +14,7 @@ _TOPOLOGY_SOURCES = ("kind", "file", "edges")
 
 def parse_settings(settings: Iterable[str] | None, seed: int | None) -> dict[str, object]:
     pairs = (split_setting("--set", setting) for setting in settings or ())
-    changes = {key: parse_value(value) for key, value in pairs}
+    changes = {key: parse_value(value, f"--set {key}") for key, value in pairs}
     return changes if seed is None else changes | {"seed": seed}
 
 
@@ -24,10 +25,10 @@ def split_setting(option: str, setting: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
-def parse_value(text: str) -> object:
+def parse_value(text: str, where: str = "a value") -> object:
     """A TOML value; anything else is text, so that words and units need no quotes."""
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        return parse_toml(f"value = {text}", where)["value"]
     except tomllib.TOMLDecodeError:
         return text
 

@@ -112,7 +112,7 @@ class SiteTable(AgreementTable):
     node_types: Annotated[list[NodeTypeTable], Field(min_length=1)] | None = None
     partitions: list[PartitionTable] | None = None
     partition_map: dict[Name, Name] | None = None
-    speed: Positive = 1.0
+    speed: fields.Speed = 1.0
     count: Annotated[Several, Field(le=fields.MAX_SITES)] | None = None
     lan: Name | None = None
     memory_per_node: fields.Size | None = None

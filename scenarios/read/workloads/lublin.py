@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from peergrid.scenarios.read.spec.fields import MAX_JOBS
+from peergrid.scenarios.read.spec.fields import MAX_JOBS, MAX_SECONDS
 from peergrid.scenarios.read.spec.workload import Lublin
 
 Floats = NDArray[np.float64]
@@ -32,7 +32,7 @@ def draw_lublin(
     if spec.jobs is not None:
         count = round(spec.jobs * scale)
     elif spec.load and spec.mean_work:
-        count = round(spec.load * scale * capacity * (spec.duration or 0) / spec.mean_work)
+        count = _checked(spec.load * scale * capacity * (spec.duration or 0) / spec.mean_work)
     elif not spec.load:
         count = round(scale * (spec.duration or 0) / _mean_gap())
     else:
@@ -47,9 +47,11 @@ def draw_lublin(
     if spec.mean_work and len(cpus):
         runtime *= spec.mean_work / (cpus * runtime).mean()
     runtime = np.maximum(1, runtime.round())
+    _check_time(runtime.max(initial=0), "a job would run for", "lower mean_work")
     span = spec.duration
     if span is None and spec.load:
-        span = float((cpus * runtime).sum()) / (spec.load * scale * capacity)
+        span = float((cpus * runtime).sum()) / (spec.load * scale * capacity or math.ulp(0))
+        _check_time(span, "at that load the jobs would arrive over", "raise load, or lower jobs")
     submit = _arrivals(rng, len(cpus), span, scale, cycle)
     estimate = runtime
     if spec.estimates == "inflated":
@@ -77,8 +79,13 @@ def _with_users(jobs: pl.DataFrame, spec: Lublin, rng: np.random.Generator) -> p
 
 def _checked(count: float) -> int:
     if count > MAX_JOBS:
-        raise ValueError(f"that is about {count:,.0f} jobs, over the limit of {MAX_JOBS:,}")
-    return int(count)
+        raise ValueError(f"that is about {count:.3g} jobs, over the limit of {MAX_JOBS:,}")
+    return round(count)
+
+
+def _check_time(seconds: float, what: str, fix: str) -> None:
+    if seconds > MAX_SECONDS:
+        raise ValueError(f"{what} {seconds:.3g} s, over the limit of {MAX_SECONDS:g}: {fix}")
 
 
 def _shapes(rng: np.random.Generator, nodes: int, count: int) -> tuple[Floats, Floats]:
@@ -104,7 +111,7 @@ def _until_work(rng: np.random.Generator, nodes: int, work: float) -> tuple[Floa
     """As many jobs as come nearest to that many node-seconds, and at least one."""
     width, runtime = _shapes(rng, nodes, _SAMPLE)
     while (drawn := float((width * runtime).sum())) < work:
-        more = _shapes(rng, nodes, _checked(len(width) * (work / drawn - 1)) + _SAMPLE)
+        more = _shapes(rng, nodes, _checked(np.floor(len(width) * (work / drawn - 1))) + _SAMPLE)
         width, runtime = np.append(width, more[0]), np.append(runtime, more[1])
     count = int(np.abs((width * runtime).cumsum() - work).argmin()) + 1
     return width[:count], runtime[:count]
@@ -141,7 +148,9 @@ def _arrivals(
         days, within = np.divmod(times, _DAY)
         return np.asarray(days * _DAY + np.interp(within, source, target))
 
-    elapsed = _gaps(rng, count + 1).cumsum() / scale  # the extra gap follows the last job
+    if not count:
+        return np.zeros(0)
+    elapsed = _gaps(rng, count + 1).cumsum() / max(scale, 1e-100)  # one gap follows the last job
     if span is not None:
         elapsed *= convert(np.array([span]), clock, activity) / elapsed[-1]
     return np.floor(convert(elapsed[:-1], activity, clock))

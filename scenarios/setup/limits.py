@@ -1,0 +1,65 @@
+"""Refuses a scenario whose run could outlast the clock, which counts microseconds in 64 bits."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from peergrid.peers.grid import Grid
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.read.spec.schema import Scenario
+
+MAX_RUN_SECONDS = 4e12  # a little short of NEVER
+_YEAR = 365.25 * 86400
+
+
+def check_limits(scenario: Scenario, grid: Grid, jobs: pl.DataFrame) -> None:
+    """Takes the worst case, since a run that overflowed half-way would have no result."""
+    machines = [site.machine for site in grid.sites]
+    work = _seconds_of_work(grid, jobs)
+    _check(scenario, work.max(), "at one site, the jobs could run for", "check their run times")
+    speeds = [machine.speed for machine in machines if machine.cpus]
+    if grid.protocol.shares_jobs and len(machines) > 1:
+        slowdown = max(machine.speed for machine in machines) / min(speeds, default=1.0)
+        longest = jobs.select(pl.max_horizontal("runtime", "estimate").max()).item() / SECOND
+        _check(
+            scenario,
+            max(longest, work.sum()) * slowdown,
+            "at the slowest site, the jobs could run for",
+            "check their run times and the sites' speeds",
+        )
+        data = jobs.select(pl.sum_horizontal(pl.col("input", "output").cast(pl.Float64)).sum())
+        network = scenario.network
+        _check(
+            scenario,
+            data.item() / min(network.wan_bandwidth, network.lan_bandwidth),
+            "moving the jobs' data could take",
+            "check their sizes and the network's bandwidth",
+        )
+
+
+def _seconds_of_work(grid: Grid, jobs: pl.DataFrame) -> NDArray[np.float64]:
+    """By home. While a job waits, the others hold all of the site but what the widest needs."""
+    machines = [site.machine for site in grid.sites]
+
+    def at_home(values: list[int]) -> pl.Expr:
+        return pl.lit(pl.Series(values, dtype=pl.Float64)).gather("home")
+
+    slot = at_home([machine.cpus_per_slot for machine in machines])
+    each = jobs.select(
+        "home",
+        seconds=pl.col("runtime") / SECOND,
+        held=(pl.col("cpus") / slot).ceil() * slot,
+        size=at_home([machine.cpus for machine in machines]),
+    )
+    busy = (pl.col("size") - pl.max("held") + 1).clip(1)
+    share = 1.0 if "after" in jobs.columns else (pl.col("held") / busy).clip(0, 1)
+    return each.group_by("home").agg((pl.col("seconds") * share).sum())["seconds"].to_numpy()
+
+
+def _check(scenario: Scenario, seconds: float, what: str, fix: str) -> None:
+    if seconds > MAX_RUN_SECONDS:
+        raise InputError(
+            f"{scenario.source}: {what} {seconds / _YEAR:,.0f} years, over the limit of "
+            f"{MAX_RUN_SECONDS / _YEAR:,.0f}: {fix}"
+        )
