@@ -207,7 +207,9 @@ class Planner:
     def _earliest_by_counts(self, lane: int, entry: Entry, start: int) -> int:
         duration, limits = self._duration(entry), self._claims_of(entry)
         while True:
-            found = start = self.lanes[lane].earliest(entry.width, duration, start)
+            if not self.nodes:  # which tell all that a lane would, and more
+                start = self.lanes[lane].earliest(entry.width, duration, start)
+            found = start
             for limit, amount in limits:
                 start = limit.earliest(amount, duration, start)
             if start == found:

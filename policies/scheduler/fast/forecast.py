@@ -56,7 +56,7 @@ class Forecast:
 
 
 class NodeForecast(Forecast):
-    """The same on named nodes. It lasts only until a job starts, which may take other nodes."""
+    """The same on named nodes. It lasts only until a job starts or ends, which moves others."""
 
     def __init__(
         self,
@@ -69,6 +69,7 @@ class NodeForecast(Forecast):
         self.nodes = nodes
         self._last_starts: dict[int, int] = {}  # by group, if nothing overtakes
         self._last_alike: dict[Fit, tuple[int, int]] = {}  # as the bounds by width
+        self._first_end = profile.times[1]
         super().__init__(now, profile, queue, overtakes)
 
     def append(self, entry: Entry, now: int) -> None:
@@ -90,3 +91,6 @@ class NodeForecast(Forecast):
 
     def absorb_starts(self, started: list[Entry], now: int) -> bool:
         return False
+
+    def holds_at(self, now: int) -> bool:
+        return now < self._first_end and super().holds_at(now)

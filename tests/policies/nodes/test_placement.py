@@ -1,5 +1,6 @@
 """Small cases on named nodes, each worked out by hand."""
 
+import polars as pl
 import pytest
 
 import peergrid
@@ -75,7 +76,9 @@ def test_like_whole_nodes_give_the_schedule_of_a_count(run, backfill):
     plain = run({"a": {"nodes": 4, "cpus_per_node": 4, "jobs": jobs, "scheduler": rules}})
     named = run({"a": site(*jobs, types=[{"name": "n", "count": 4, "cpus": 4}], scheduler=rules)})
     assert column(named, "start") == column(plain, "start")
-    assert named.allocations["node_list"].head(3).to_list() == ["n1", "n2,n3", "n4"]
+    stays = named.allocations.with_columns(pl.col("node_list").str.split(",")).explode("node_list")
+    assert len(stays) == plain.allocations["nodes"].sum()
+    assert not stays.select((pl.col("start") < pl.col("end").shift()).over("node_list").any()).item()
 
 
 def test_a_job_goes_as_fast_as_its_slowest_node(run):
@@ -92,7 +95,7 @@ def test_backfilling_keeps_the_gpus_for_the_job_that_waits(run, backfill):
 
 
 def test_slurm_reserves_whole_nodes(run):
-    jobs = [job(0, 10, gpus=1), job(1, 10, gpus=2), job(4, 99, 2, features="nv")]
+    jobs = [job(0, 10, gpus=1), job(1, 10, 2, gpus=2), job(4, 99, 2, features="nv")]
     assert starts(run, *jobs, scheduler={"preset": "slurm"}) == [0, 10, 10]
 
 
