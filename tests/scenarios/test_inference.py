@@ -1,3 +1,5 @@
+from random import Random
+
 import polars as pl
 import pytest
 from hypothesis import given, settings
@@ -204,3 +206,23 @@ def test_the_notices_stay_short_however_many_types_there_are():
 def test_a_size_past_the_limit_is_bad_input():
     with pytest.raises(InputError, match=r"north.*cpus"):
         infer(job(1e9, "a"), job(1e9, "a"))
+
+
+@pytest.mark.parametrize("has_lists", [True, False])
+@pytest.mark.parametrize("seed", range(12))
+def test_every_job_of_a_log_runs_on_what_is_inferred(cli, write, seed, has_lists):
+    draw = Random(seed)
+    lines = ["JobID|Partition|Submit|Start|Elapsed|NNodes|AllocTRES|Constraints|NodeList"]
+    for number in range(1, draw.choice([4, 10, 40])):
+        hosts = draw.sample("abcdef", draw.choice([1, 1, 2, 3]))
+        tres = f"cpu={sum(draw.randint(1, 16) for _ in hosts)},mem={draw.randint(1, 64)}G"
+        gpus = len(hosts) + draw.randrange(4)
+        tres += draw.choice(["", "", f",gres/gpu={gpus}", f",gres/gpu={gpus},gres/gpu:t4={gpus}"])
+        partition, features = draw.choice(["p", "q", "p,q"]), draw.choice(["", "", "ib", "ib&new"])
+        where = ",".join(hosts) if has_lists and draw.random() < 0.9 else ""
+        start = 1_700_000_000 + 50 * number
+        cells = number, partition, start, start, "01:00", len(hosts), tres, features, where
+        lines.append("|".join(map(str, cells)))
+    log = write("\n".join(lines), "log.txt")
+    assert cli("run", log, "--engine", "inline", "--no-report", "--out", "out")[0] == 0
+    assert pl.read_csv("out/jobs.csv")["outcome"].to_list() == ["completed"] * (len(lines) - 1)

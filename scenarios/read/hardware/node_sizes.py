@@ -29,6 +29,7 @@ class Stays:
         events.sort()
         self.bounds = np.searchsorted(events, np.arange(nodes.max() + 2) * len(times))
         self.events = by_time[events % len(times)]  # a job's end, or its start if past len(runs)
+        self._timetables: dict[int, tuple[Indices, Amounts, Amounts]] = {}
 
     def sizes(self, totals: Amounts) -> Amounts:
         """`totals` is NaN for a job that does not say."""
@@ -49,7 +50,9 @@ class Stays:
         return self.nodes[self.firsts[job] : self.firsts[job] + self.widths[job]]
 
     def _most(self, amounts: Amounts) -> Amounts:
-        return self._peaks(np.tile(amounts, 2)[self.events])
+        most = np.zeros(len(self.bounds) - 1)
+        np.maximum.at(most, self.nodes, amounts[self.jobs])
+        return most
 
     def _levels(self, amounts: Amounts) -> Amounts:
         """What is held on its node after each event."""
@@ -81,15 +84,21 @@ class Stays:
         """The nodes that jobs tie to this one at a time, and all the jobs on them."""
         nodes, jobs, pending = {node}, set[int](), [node]
         while pending:
-            node = pending.pop()
-            here = self.events[self.bounds[node] : self.bounds[node + 1]]
-            here = here[here < len(self.starts)]
-            for job in here[(self.starts[here] <= time) & (time < self.ends[here])].tolist():
+            for job in self._running(pending.pop(), time):
                 if job not in jobs:
                     jobs.add(job)
                     pending += (others := set(self.of_job(job).tolist()) - nodes)
                     nodes |= others
         return np.fromiter(nodes, np.int64), np.fromiter(jobs, np.int64)
+
+    def _running(self, node: int, time: float) -> list[int]:
+        if node not in self._timetables:
+            events = self.events[self.bounds[node] : self.bounds[node + 1]]
+            jobs = events[events >= len(self.starts)] - len(self.starts)
+            self._timetables[node] = jobs, self.starts[jobs], np.maximum.accumulate(self.ends[jobs])
+        jobs, starts, latest_ends = self._timetables[node]
+        jobs = jobs[latest_ends.searchsorted(time, "right") : starts.searchsorted(time, "right")]
+        return jobs[self.ends[jobs] > time].tolist()
 
 
 def _fill(sizes: Amounts, nodes: Indices, total: float) -> None:
