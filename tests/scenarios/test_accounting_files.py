@@ -51,6 +51,7 @@ def pbs(more="", kind="E", start=60, end=660, clock="00:11:00", **requests):
         (pbs(f"etime={T + 50}"), {"eligible": T + 50, "wait": 60, "partition": "work"}),
         (pbs("resources_used.walltime=00:04:00"), {"runtime": 240, "suspended": 360}),
         (pbs("resources_used.walltime=00:00:00"), {"runtime": 600}),
+        (pbs('account="big lab"'), {"vo": "big lab"}),
         (pbs(end=60), {"runtime": 0.5}),
         (pbs("Exit_status=0", ncpus=1, walltime="05:00"), {"may_overrun": True}),
         (pbs("Exit_status=-29", ncpus=1, walltime="05:00"), {"may_overrun": None}),

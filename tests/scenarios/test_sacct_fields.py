@@ -210,6 +210,12 @@ def test_a_jump_is_named_until_the_zone_is_right(read):
     assert not read(job, timezone="Europe/Berlin").notices
 
 
+@pytest.mark.parametrize(("day", "notices"), [("2025-03-30", 1), ("2025-03-29", 0)])
+def test_without_ends_a_jump_shows_as_an_empty_hour(read, day, notices):
+    times = [f"{day}T0{hour}:{minute}:00" for hour in (1, 3) for minute in range(10, 30)]
+    assert len(read(*({"Submit": time, "Start": time} for time in times)).notices) == notices
+
+
 def test_a_zone_moves_only_local_times(read):
     log = read({}, {"Submit": "2024-01-01T01:00:00+01:00"}, timezone="Asia/Tokyo")
     assert log.jobs["submit"].to_list() == [T, T]

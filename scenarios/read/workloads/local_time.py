@@ -15,6 +15,7 @@ _EVENTS = ("submit", "eligible", "start", "end")  # in the order in which they h
 _NO_ZONE = r"^\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([T ]+[\d:.,]+)?$"
 _QUARTER, _HOUR, _DAY = 900, 3600, 86400  # clocks change only on a quarter of an hour
 _ROUNDING = 2  # seconds
+_BUSY = 10  # distinct times in an hour
 
 
 def zone(name: str) -> ZoneInfo:
@@ -130,7 +131,8 @@ def _submits_by_order(
 def _jump_notices(
     path: Path, times: pl.DataFrame, timezone: str | None, length: pl.Series | None
 ) -> list[str]:
-    if not (jump := _jump_in_lengths(times, length) or _step_back(times)):
+    jump = _jump_in_lengths(times, length) or _step_back(times)
+    if not (jump := jump or (None if timezone else _skipped_hour(times))):
         return []
     way, moment = jump
     day = datetime.fromtimestamp(moment, zone(timezone) if timezone else UTC).date()
@@ -163,4 +165,16 @@ def _step_back(times: pl.DataFrame) -> tuple[str, float] | None:
         is_back = (times[earlier] - times[later]).is_between(60, _HOUR)
         if len(moments := times[later].filter(is_back & (times[later] % _DAY < 4 * _HOUR))):
             return "back", moments[0]
+    return None
+
+
+def _skipped_hour(times: pl.DataFrame) -> tuple[str, float] | None:
+    """An empty hour between two busy ones, early on a Sunday in either hemisphere's spring."""
+    moments = pl.concat([column.drop_nulls() for column in times.cast(pl.Float64)]).unique()
+    counts = dict((moments // _HOUR).value_counts().rows())
+    for hour in sorted(before + 1 for before, count in counts.items() if count >= _BUSY):
+        if hour not in counts and counts.get(hour + 1, 0) >= _BUSY:
+            clock = datetime.fromtimestamp(hour * _HOUR, UTC)
+            if clock.isoweekday() == 7 and clock.hour <= 3 and clock.month in (3, 4, 9, 10):
+                return "forward", hour * _HOUR
     return None

@@ -27,6 +27,7 @@ SCHEMA = pl.Schema(
     }
 )
 MOMENTS = ("submit", "eligible", "not_before", "deadline")  # on the scenario's clock
+NO_ID = "-1"  # as SWF has it
 RUNNING, REQUEUED = "running", "requeued"
 _LIMITS = {
     **dict.fromkeys([*MOMENTS, "runtime", "estimate"], MAX_SECONDS),
@@ -112,7 +113,7 @@ def _each_run_once(jobs: pl.DataFrame) -> pl.DataFrame:
         return jobs
     run: list[str] = [name for name in ("id", "submit", "wait", "part") if name in jobs.columns]
     state = pl.col("state") if "state" in jobs.columns else pl.lit(None, pl.String)
-    is_known = pl.col("wait").is_not_null() & (pl.col("id") != "-1")  # SWF's mark for no id
+    is_known = pl.col("wait").is_not_null() & (pl.col("id") != NO_ID)
     rows = jobs.with_row_index("row").select(
         *run,
         "row",

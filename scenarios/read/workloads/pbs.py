@@ -71,6 +71,9 @@ def _runs(path: Path, remarks: Remarks) -> Iterator[tuple[int, dict[str, str]]]:
 
 
 def _pairs(text: str) -> dict[str, str]:
+    if '"' not in text and "'" not in text:  # as most are, and this is quicker
+        words = (word.partition("=") for word in text.split())
+        return {key.lower(): value for key, sign, value in words if sign}
     return {key.lower(): value.strip("\"'") for key, value in _PAIR.findall(text)}
 
 

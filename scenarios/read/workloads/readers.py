@@ -61,5 +61,5 @@ def _reader_of_lines(path: Path, suffix: str, reading: Reading) -> Reader:
     if suffix not in (".csv", ".tsv") and any(map(_SWF_LINE.match, head)):
         return read_swf
     if any(re.match(r"\d+[\w.+]*\|", line) for line in head[:1]):
-        raise InputError(f"{path}: has no header. If it is from Slurm, run:\n  {sacct.COMMAND}")
+        raise InputError(f"{path}: has no header. If it is from Slurm, run: {sacct.COMMAND}")
     return read_delimited

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from peergrid.scenarios.errors import InputError, some
-from .log import Log
+from .log import NO_ID, Log
 from .sheet import Sheet
 
 UNDER_A_SECOND = 0.5  # the run time of a job whose log counts only whole seconds, and says 0
@@ -51,6 +51,7 @@ def log_of_runs(runs: pl.DataFrame, remarks: Remarks) -> Log:
     eligible = pl.col("eligible").clip(upper_bound=start.fill_null(np.inf))
     overran = (pl.col("estimate") > 0) & (runtime > pl.col("estimate")) & pl.col("unstopped")
     runs = runs.with_columns(
+        id=pl.col("id").fill_null(NO_ID),
         wait=(start - submit).clip(0),
         runtime=pl.when(is_brief).then(UNDER_A_SECOND).otherwise(runtime),
         eligible=pl.when(eligible > submit).then(eligible),

@@ -19,7 +19,7 @@ from .rows import Splitter
 def read_sacct(path: Path, reading: Reading, layout: Layout) -> Log:
     header, split = layout.header, reading.split and key(reading.split)
     if missing := missing_from(header):
-        raise InputError(f"{path}: this sacct output has no {missing}. Run:\n  {COMMAND}")
+        raise InputError(f"{path}: this sacct output has no {missing}. Run: {COMMAND}")
     if split and split not in header:
         raise InputError(f"{path}: split: {unknown('column', split, header)}")
     remarks = Remarks(path)
@@ -35,7 +35,7 @@ def read_sacct(path: Path, reading: Reading, layout: Layout) -> Log:
             if set(unclear) & {*ESSENTIAL, split}:
                 raise InputError(
                     f"{path}, line {line}: a {layout.delimiter!r} inside a field leaves it unclear "
-                    f"which is {some(unclear)}. Leave out columns of free text:\n  {COMMAND}"
+                    f"which is {some(unclear)}. Leave out columns of free text: {COMMAND}"
                 )
             remarks.repaired["unclear_label"] += 1
         lines.append(line)

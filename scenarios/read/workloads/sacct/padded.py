@@ -30,7 +30,7 @@ def padded_rows(
         if len(spans) != len(header) or not (row := _cells(line, spans)):
             raise InputError(
                 f"{path}, line {number}: it does not line up with the dashes under the headings. "
-                f"Use --parsable2:\n  {COMMAND}"
+                f"Use --parsable2: {COMMAND}"
             )
         for column in needed if "." not in row[identity] else ():
             if header[column].startswith("timelimit") and row[column].startswith("Partition"):
@@ -38,7 +38,7 @@ def padded_rows(
             elif row[column].endswith("+"):
                 raise InputError(
                     f"{path}, line {number}: {header[column]} is cut off, as {row[column]!r}. "
-                    f"sacct cuts its columns short without --parsable2:\n  {COMMAND}"
+                    f"sacct cuts its columns short without --parsable2: {COMMAND}"
                 )
         yield number, list(row)
 
