@@ -15,7 +15,7 @@ from .timebase import SECOND
 
 Facts = Mapping[str, object]
 MAX_CHARACTERS = 1000
-JOB_FACTS = ("cpus", "estimate", "memory", "disk", "user", "queue", "priority")
+JOB_FACTS = ("cpus", "estimate", "memory", "disk", "user", "queue", "priority", "gpus", "nodes")
 _ALLOWED = (
     *(ast.Expression, ast.Constant, ast.List, ast.Tuple, ast.Load, ast.IfExp),
     *(ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.USub, ast.UAdd),
@@ -81,9 +81,10 @@ def typed(text: str) -> object:
 
 
 def _value(expression: str, job: Job, site: Facts) -> object:
-    terms = job.terms or PLAIN
-    values = (job.request.cpus, job.estimate / SECOND, job.request.memory, job.request.disk)
-    facts = dict(zip(JOB_FACTS, (*values, terms.user, terms.queue, terms.priority), strict=True))
+    terms, request = job.terms or PLAIN, job.request
+    sizes = (request.cpus, job.estimate / SECOND, request.memory, request.disk)
+    values = (*sizes, terms.user, terms.queue, terms.priority, request.gpus, request.nodes)
+    facts = dict(zip(JOB_FACTS, values, strict=True))
     try:
         return _Evaluator({"job": facts, "site": site}).eval(expression, parse(expression))
     except _UNDEFINED:

@@ -1,6 +1,8 @@
 """Values that no run writes in a history, and that its readers would trip over."""
 
-from typing import cast
+from collections import Counter
+from itertools import chain
+from typing import TYPE_CHECKING, cast
 
 import polars as pl
 
@@ -8,28 +10,48 @@ from peergrid.peers import records as r
 from peergrid.peers.records import FIELDS, NOBODY
 from peergrid.policies.timebase import NEVER
 from peergrid.scenarios.read.spec.fields import MAX_JOBS
-from .holdings import Promise
+from peergrid.scenarios.read.spec.hardware import MAX_NODES
+
+if TYPE_CHECKING:
+    from .history import Header
 
 _NAME_A_PEER = ("runner", "bidder", "site")
 _MOST = 2**31 - 1  # of what the tables keep in 32 bits
 
 
-def check_header(
-    jobs: int, peers: list[str], slots: list[int], layers: list[int], promises: list[Promise]
-) -> None:
-    """Raises ValueError with the cause."""
-    if not 0 <= jobs <= MAX_JOBS:
-        raise ValueError(f"it claims {jobs} jobs")
-    if not len(slots) == len(layers) <= len(peers):
-        raise ValueError("its lists of sites differ in length")
-    if not all(0 <= size < NEVER for size in (*slots, *layers)):
-        raise ValueError("a site has a size that cannot be")
-    if not all(0 <= promise.site < len(slots) for promise in promises):
-        raise ValueError("it has shares of sites that do not exist")
-
-
-def check_records(table: pl.LazyFrame, jobs: int, peers: int, sites: int) -> None:
+def check_history(header: "Header", table: pl.LazyFrame) -> None:
     """Raises ValueError with the cause. It reads every column, so that damage is found now."""
+    _check_header(header)
+    _check_records(table, header.jobs, len(header.peers), len(header.slots))
+    _check_nodes(header, table)
+
+
+def _check_header(header: "Header") -> None:
+    sites = range(len(header.slots))
+    if not 0 <= header.jobs <= MAX_JOBS:
+        raise ValueError(f"it claims {header.jobs} jobs")
+    if not len(sites) == len(header.layers) <= len(header.peers):
+        raise ValueError("its lists of sites differ in length")
+    if not all(0 <= n <= NEVER for n in chain(header.slots, header.layers, *header.node_types)):
+        raise ValueError("a site has a size that cannot be")
+    if not all(promise.site in sites for promise in header.promises):
+        raise ValueError("it has shares of sites that do not exist")
+    if not all(site in sites and count <= MAX_NODES for site, count, *_ in header.node_types):
+        raise ValueError("it has nodes that cannot be")
+
+
+def _check_nodes(header: "Header", table: pl.LazyFrame) -> None:
+    nodes = Counter[int]()
+    for site, count, *_ in header.node_types:
+        nodes[site] += count
+    kinds = [record.kind for record in (*r.TAKEN, r.NodeDown, r.NodeUp)]
+    named = table.filter(pl.col("kind").is_in(kinds)).group_by("peer")
+    for site, least, most in named.agg(a=pl.min("other"), z=pl.max("other")).collect().rows():
+        if least < 0 or most >= nodes[site]:
+            raise ValueError("it has records of nodes that do not exist")
+
+
+def _check_records(table: pl.LazyFrame, jobs: int, peers: int, sites: int) -> None:
     schema = table.collect_schema()
     if wrong := [name for name in FIELDS if schema.get(name) != pl.Int64]:
         raise ValueError(f"its column {wrong[0]} is missing, or does not hold whole numbers")

@@ -17,7 +17,7 @@ from peergrid.peers import records as r
 from peergrid.peers.records import FIELDS, Row
 from peergrid.policies.timebase import NEVER
 from peergrid.scenarios.errors import InputError
-from .damage import check_header, check_records
+from .damage import check_history
 from .holdings import Promise
 
 FORMAT = 1
@@ -144,8 +144,7 @@ class History:
             if stated["format"] != FORMAT:
                 raise InputError(f"{path}: has format {stated['format']}: upgrade peergrid")
             header, table = msgspec.convert(stated, Header), pl.scan_parquet(path, glob=False)
-            check_records(table, header.jobs, len(header.peers), len(header.slots))
-            check_header(header.jobs, header.peers, header.slots, header.layers, header.promises)
+            check_history(header, table)
             texts = pl.col("name", "^account$").cast(pl.String)
             named = table.select("job", texts).drop_nulls("name").unique("job").collect()
         except InputError:

@@ -5,6 +5,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from peergrid.peers.grid import Grid
+from peergrid.policies.machine import Machine
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.schema import Scenario
@@ -18,16 +19,19 @@ def check_limits(scenario: Scenario, grid: Grid, jobs: pl.DataFrame) -> None:
     machines = [site.machine for site in grid.sites]
     work = _seconds_of_work(grid, jobs)
     _check(scenario, work.max(), "at one site, the jobs could run for", "check their run times")
-    speeds = [machine.speed for machine in machines if machine.cpus]
-    if grid.protocol.shares_jobs and len(machines) > 1:
+    do_move = grid.protocol.shares_jobs and len(machines) > 1
+    slowdown = max(1 / _slowest_node(machine) for machine in machines)
+    if do_move:
+        speeds = [m.speed * _slowest_node(m) for m in machines if m.cpus]
         slowdown = max(machine.speed for machine in machines) / min(speeds, default=1.0)
-        longest = jobs.select(pl.max_horizontal("runtime", "estimate").max()).item() / SECOND
-        _check(
-            scenario,
-            max(longest, work.sum()) * slowdown,
-            "at the slowest site, the jobs could run for",
-            "check their run times and the sites' speeds",
-        )
+    longest = jobs.select(pl.max_horizontal("runtime", "estimate").max()).item() / SECOND
+    _check(
+        scenario,
+        max(longest, work.sum() if do_move else work.max()) * slowdown,
+        "on the slowest nodes, the jobs could run for",
+        "check their run times, and the speeds of sites and nodes",
+    )
+    if do_move:
         data = jobs.select(pl.sum_horizontal(pl.col("input", "output").cast(pl.Float64)).sum())
         network = scenario.network
         _check(
@@ -36,6 +40,10 @@ def check_limits(scenario: Scenario, grid: Grid, jobs: pl.DataFrame) -> None:
             "moving the jobs' data could take",
             "check their sizes and the network's bandwidth",
         )
+
+
+def _slowest_node(machine: Machine) -> float:
+    return min(kind.speed for kind in machine.cluster.types) if machine.cluster else 1.0
 
 
 def _seconds_of_work(grid: Grid, jobs: pl.DataFrame) -> NDArray[np.float64]:
@@ -53,7 +61,8 @@ def _seconds_of_work(grid: Grid, jobs: pl.DataFrame) -> NDArray[np.float64]:
         size=at_home([machine.cpus for machine in machines]),
     )
     busy = (pl.col("size") - pl.max("held") + 1).clip(1)
-    share = 1.0 if "after" in jobs.columns else (pl.col("held") / busy).clip(0, 1)
+    may_run_alone = "after" in jobs.columns or any(machine.cluster for machine in machines)
+    share = 1.0 if may_run_alone else (pl.col("held") / busy).clip(0, 1)
     return each.group_by("home").agg((pl.col("seconds") * share).sum())["seconds"].to_numpy()
 
 

@@ -87,6 +87,8 @@ def test_a_run_may_not_outlast_the_clock(run):
     assert run({"a": {"nodes": 300, "jobs": jobs}}).jobs["finish"].max() == 18e9
     with pytest.raises(peergrid.InputError, match="speeds"):
         run({"a": {"nodes": 0, "speed": 1e6, "jobs": jobs[:1]}, "b": {"nodes": 1}})
+    with pytest.raises(peergrid.InputError, match="speeds"):
+        run({"a": {"node_types": [{"name": "n", "speed": 1e-6}], "jobs": jobs[:1]}})
     with pytest.raises(peergrid.InputError, match="bandwidth"):
         sites = {"a": {"nodes": 0, "jobs": [job(0, 1, input=1e18)]}, "b": {"nodes": 1}}
         run(sites, {"network.wan_bandwidth": 1})
@@ -123,7 +125,8 @@ def damage(run, tmp_path):
     path = tmp_path / "r/history.parquet"
     table, header = pl.read_parquet(path), json.loads(pl.read_parquet_metadata(path)["peergrid"])
 
-    def rewrite(kind=r.Started, stated=None, **cells):
+    def rewrite(kind=r.Started, stated=None, as_kind=None, **cells):
+        cells |= {"kind": as_kind} if as_kind else {}
         changed = table.with_columns(
             pl.when(kind=kind.kind).then(pl.lit(value)).otherwise(name).alias(name)
             for name, value in cells.items()
@@ -138,6 +141,8 @@ def damage(run, tmp_path):
     [
         *({"peer": peer} for peer in (99, -1, None, 0.5)),
         *({"job": -1}, {"job": 1}, {"time": -1}, {"attempt": 2**40}, {"other": -2}),
+        {"as_kind": r.CpusTaken.kind},
+        {"as_kind": 999},
         {"kind": r.Awarded, "other": 99},
         {"kind": r.Concluded, "value": 99},
         *({"stated": {"jobs": jobs}} for jobs in ("1", 10**15)),

@@ -3,6 +3,8 @@ import pytest
 
 import peergrid
 from peergrid.scenarios.read.workloads.readers import read_log
+from peergrid.scenarios.results.stored import StoredRun
+from peergrid.scenarios.show.exports import batsim, swf
 from tests.helpers import job
 
 SITES = {
@@ -78,3 +80,11 @@ def test_no_export_repeats_an_id(cli, run, tmp_path):
     assert cli("export", "r", "--format", "batsim", "--out", "b")[0] == 0
     ids = pl.read_csv(tmp_path / "b/b_jobs.csv")["job_id"]
     assert ids.n_unique() == len(result.allocations) == 6
+
+
+def test_an_export_says_that_it_leaves_out_gpus(run, tmp_path):
+    site = {"node_types": [{"name": "g", "gpus": 1}], "jobs": [job(0, 5, gpus=1)]}
+    run({"a": site}).save(tmp_path / "r")
+    stored = StoredRun(tmp_path / "r")
+    assert "no field for gpus" in swf.left_out(stored)[0]
+    assert "no field for GPUs" in batsim.left_out(stored)[0]

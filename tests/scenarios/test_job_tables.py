@@ -7,10 +7,9 @@ import pytest
 
 import peergrid
 from peergrid.scenarios.read.spec.features import features
-from peergrid.scenarios.read.workloads.delimited import read_delimited
-from peergrid.scenarios.read.workloads.log import Reading, clean
+from peergrid.scenarios.read.workloads.log import Reading
 from peergrid.scenarios.read.workloads.readers import read_log
-from tests.helpers import column, shared
+from tests.helpers import column, job, shared
 
 NOON = datetime(2024, 5, 6, 12, tzinfo=UTC)
 T = NOON.timestamp()
@@ -22,7 +21,7 @@ RAN = {"submit": T, "wait": 60, "runtime": 600}
 def read(write):
     def table(text, timezone=None, split=None, **columns):
         reading = Reading(split, timezone, tuple(columns.items()))
-        return clean(read_delimited(write(text), reading))
+        return read_log(write(text), reading)
 
     return table
 
@@ -197,7 +196,7 @@ def test_a_wrong_mapping_gets_its_fix(read, columns, message):
 def test_a_job_that_started_is_one_however_brief(read):
     rows = ["a,0,9,9,1,FAILED", "b,0,,,1,PENDING", "c,0,7,7,1,CANCELLED by 5", "d,0,-1,8,1,FAILED"]
     log = read("\n".join(["id,submit,start,end,cpus,state", *rows]))
-    assert log.jobs.select("id", "wait", "runtime").rows() == [("a", 9, 1)]
+    assert log.jobs.select("id", "wait", "runtime").rows() == [("a", 9, 0.5)]
     assert log.skipped == {"never_ran": 3}
 
 
@@ -268,3 +267,17 @@ def test_thetagpu_needs_no_settings():
     assert (len(log.jobs) + log.skipped.total(), log.dated) == (22_606, True)
     assert log.jobs["wait"].mean() == pytest.approx(4593, abs=1)
     assert log.jobs["gpus"].equals(log.jobs["nodes"])
+
+
+def test_expressions_know_a_jobs_gpus_and_nodes(run):
+    jobs = [job(0, 5, 2, gpus=gpus, nodes=nodes) for gpus, nodes in ((2, 2), (1, 1), (0, 2))]
+    site = {"node_types": [{"name": "g", "count": 2, "cpus": 2, "gpus": 1}], "jobs": jobs}
+    result = run({"a": site | {"requirements": "job.gpus > 0 and job.nodes == 2"}})
+    assert column(result, "state") == ["completed", "rejected", "rejected"]
+
+
+def test_a_time_limit_that_cannot_be_read_is_never_dropped(read):
+    header = "submit_time,duration,cpus,time_limit\n"
+    assert read(header + "0,5,1,UNLIMITED").repaired == {"no_estimate": 1}
+    with pytest.raises(peergrid.InputError, match=r"line 2, time_limit: .* thousands"):
+        read(header + '0,5,1,"7,200"')

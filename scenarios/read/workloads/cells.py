@@ -46,11 +46,14 @@ def amount(text: str) -> float:
     raise ValueError(f"{text!r} is not a count: write a number, 0 or more")
 
 
-def duration(text: str) -> float | None:
-    """Also as Python and pandas write one, `1 day, 2:00:00`, and Slurm's words for no limit."""
-    if text.lower() in ("unlimited", "infinite", "partition_limit"):
-        return None
+def duration(text: str) -> float:
+    """Also as Python and pandas write one: `1 day, 2:00:00`."""
     return units.duration(re.sub(r"^(\d++) days?,? (?=\d+:)", r"\1-", text))
+
+
+def time_limit(text: str) -> float | None:
+    is_none = text.lower() in ("inf", "infinite", "unlimited", "partition_limit")
+    return None if is_none else duration(text)
 
 
 def names(text: str) -> list[str]:

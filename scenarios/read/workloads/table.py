@@ -8,10 +8,10 @@ import polars as pl
 from .chains import with_parents, with_recurrences
 from .headings import COMMON_WORDS
 from .log import REQUEUED, RUNNING, Log, Reading
+from .runs import UNDER_A_SECOND
 from .sheet import Sheet, heading_key
 from .table_columns import Columns
 
-BRIEF = 1.0  # seconds, for a job that started and ended within one
 _COMPLETED = r"^(complete|completed|completed_successfully|cd|done|pass|success|succeeded)$"
 _TIMED_OUT = r"^to$|time[d _]*out|walltime|deadline"
 _OPTIONAL = (*COMMON_WORDS, "may_overrun")
@@ -78,7 +78,7 @@ def _with_lengths(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
     if "state" in jobs.columns:  # Slurm gives a job that is cancelled in the queue a start too
         is_brief &= ~pl.col("state").str.contains("^ca(ncel|$)|^pend").fill_null(False)
     repaired["under_a_second"] = jobs.select(is_brief.sum()).item()
-    jobs = jobs.with_columns(runtime=pl.when(is_brief).then(BRIEF).otherwise("runtime"))
+    jobs = jobs.with_columns(runtime=pl.when(is_brief).then(UNDER_A_SECOND).otherwise("runtime"))
     return jobs.drop("start", "end", strict=False)
 
 

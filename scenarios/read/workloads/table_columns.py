@@ -29,9 +29,10 @@ _NUMBERS: dict[str, Callable[[str], float | None]] = {
     **dict.fromkeys(COUNTS, cells.count),
     **dict.fromkeys(["priority", "times"], cells.number),
     "budget": cells.money,
+    "estimate": cells.time_limit,
 }
 _LIMITS = dict.fromkeys(TIMES, MAX_SECONDS) | dict.fromkeys(SIZES, MAX_BYTES)
-_ESSENTIAL = ("submit", "runtime", "start", "end", *WIDTHS)
+_ESSENTIAL = ("start", "end", *WIDTHS)
 _NO_VALUE = ["nan", "NaN", "NaT", "<NA>", "(null)", "\\N", "None assigned"]
 _EPOCH = (5e8, 4.1e9)  # from 1985 to 2099
 _NO_LIMIT = (2**32 - 2, 2**32 - 1)  # in Slurm's database
@@ -98,10 +99,8 @@ class Columns:
         try:
             self.values[name] = self._parsed(name).alias(name)
         except InputError as error:
-            is_guess = not self._is_own(name) and name not in _ESSENTIAL
-            if self.found[name].is_chosen or not (
-                name in COMMON_WORDS if self.is_classic else is_guess
-            ):
+            is_guess = self.is_classic or not (self._is_own(name) or name in _ESSENTIAL)
+            if self.found[name].is_chosen or name not in COMMON_WORDS or not is_guess:
                 raise
             where = str(error).removeprefix(f"{self.sheet.path}, ")
             self.notices.append(f"{self.sheet.path.name}: {name} is left out: {where}")
