@@ -19,19 +19,26 @@ def fill(
     standing: Container[Entry],
     place: Callable[[Entry, int], None],
     make_way_for: Callable[[Entry], bool],
+    is_lazy: bool,
 ) -> bool:
     """The `standing` jobs keep their reservations, or get one even if the machine is full.
 
-    Says whether a job awaits the calendar, if no end will come first.
+    A lazy pass stops once no job that is left can start, since further reservations would bind
+    nobody. Says whether a job awaits the calendar, if no end will come first.
     """
     waiting, now, rules = deque(queue), plan.now, plan.rules
     depth = rules.depth if rules.backfill == "easy" else DEPTHS[rules.backfill]
     before = now + rules.window if rules.window else FAR
     blocked, is_awaited = Counter[int](), False  # by group
+    groups = {entry.group for entry in waiting} if is_lazy else ()
     may_preempt = rules.preempt != "none"
     waiting_tiers: dict[int, tuple[bool, ...]] = {}  # by group. No job of a later tier starts.
     queued_at: set[Limit] = set()  # caps at which a job has been reserved for
     while waiting and (plan.room or not any(plan.used) or may_preempt or waiting[0] in standing):
+        while is_lazy and waiting and plan.lane_now(waiting[-1]) is None:
+            waiting.pop()
+        if not waiting or (is_lazy and rules.backfill == "none" and len(blocked) == len(groups)):
+            break
         entry = waiting.popleft()
         group, tier = entry.group, entry.tier
         is_closed = rules.backfill == "none" and group in blocked
@@ -52,7 +59,7 @@ def fill(
                 if rules.backfill != "greedy":
                     plan.reserve(entry, not_before, before)
         else:
-            is_awaited = is_awaited or plan.foresees(entry, reserved_only=is_shut_out)
+            is_awaited = is_awaited or is_lazy or plan.foresees(entry, reserved_only=is_shut_out)
             waiting_tiers[group] = min(waiting_tiers.get(group, tier), tier)
             if blocked[group] < depth:
                 plan.reserve(entry, not_before, before)

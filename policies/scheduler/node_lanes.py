@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from peergrid.policies.nodes.cluster import OFF, Amounts, Cluster
+from peergrid.policies.nodes.cluster import OFF, Cluster
+from peergrid.policies.nodes.fit import Fit
 from peergrid.policies.nodes.node_profile import NodeProfile
 from peergrid.policies.resources import Shares
 from .rules import Reservation
@@ -22,7 +23,8 @@ class NodeLanes:
     ) -> None:
         self._cluster = cluster
         common = NodeProfile.of(cluster.capacity_without(down), now, held)
-        self.idle: Amounts = common.free_now()  # of running jobs, whatever is reserved
+        self._idle = common.free_now()  # of running jobs, whatever is reserved
+        self._fits_idle: dict[Fit, bool] = {}
         self.lanes = [common]
         for _ in reservations:
             closed = cluster.capacity_without(down)
@@ -34,9 +36,15 @@ class NodeLanes:
                 common.add(max(start, now), end, nodes, -1)
                 own.add(max(start, now), end, nodes, +1)
 
+    def fits_idle(self, fit: Fit) -> bool:
+        if fit not in self._fits_idle:
+            self._fits_idle[fit] = fit.fits(self._idle)
+        return self._fits_idle[fit]
+
     def occupy(self, shares: Shares, times: int) -> None:
+        self._fits_idle.clear()
         for node, *amounts in shares:
-            self.idle[:, node] -= [times * amount for amount in amounts]
+            self._idle[:, node] -= [times * amount for amount in amounts]
 
     def take(self, shares: Shares, start: int, end: int, times: int) -> None:
         for lane in self.lanes:

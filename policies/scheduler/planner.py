@@ -101,15 +101,10 @@ class Planner:
             cap.add(self.now, self.now + 1, -slots)
         return slots
 
-    def has_room(self, entry: Entry) -> bool:
-        """Whether the job could start if nothing were reserved."""
-        nodes, fit = self.nodes, entry.fit
-        return entry.width <= self.room and not (nodes and fit and not fit.fits(nodes.idle))
-
     def lane_now(self, entry: Entry, reserved_only: bool = False) -> int | None:
         """Where the job can start at once, without delaying anything that is planned."""
         width = entry.width
-        if not self.has_room(entry):
+        if width > self.room or (self.nodes and entry.fit and not self.nodes.fits_idle(entry.fit)):
             return None
         for lane in self._lanes_for(entry):
             if (

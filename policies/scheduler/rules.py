@@ -69,6 +69,7 @@ class Rules(Struct, frozen=True):
     backfill: str = "easy"
     depth: int = 1  # under EASY, how many blocked jobs get a reservation
     window: int | None = None  # none is made further ahead
+    backfill_interval: int = 0  # the least time from one pass that backfills to the next
     reserve_whole_nodes: bool = False
     ageing: int | None = None  # jobs that have waited this long go first, oldest first
     predict: bool = False
@@ -113,8 +114,8 @@ class Rules(Struct, frozen=True):
     @property
     def are_basic(self) -> bool:
         """Whether no step is present that the fast path lacks. A new rule belongs in this list."""
-        has_steps = self.rank or self.reservations or self.tiling or self.owners
+        steps = self.rank, self.reservations, self.tiling, self.owners, self.reserve_whole_nodes
         is_usual = self.backfill != "greedy" and self.sharing == "space"
-        is_usual &= self.depth == 1 and not (self.window or self.reserve_whole_nodes)
+        is_usual &= self.depth == 1 and not (self.window or self.backfill_interval)
         is_fixed = self.order not in SCORED_ORDERS and not self.can_change_running_jobs
-        return is_usual and is_fixed and not has_steps
+        return is_usual and is_fixed and not any(steps)

@@ -6,14 +6,16 @@ changes no start.
 """
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import partial, reduce
+
+from msgspec import structs
 
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.nodes.node_profile import NodeProfile
 from peergrid.policies.profile import Profile
 from peergrid.policies.resources import Allocation, Shares
-from peergrid.policies.timebase import FAR, FULL_RATE
+from peergrid.policies.timebase import FAR, FULL_RATE, NEVER
 from . import calendar
 from .admitter import Admitter
 from .backfill import fill, forecast
@@ -44,6 +46,7 @@ class Scheduler(Admitter):
         self.use = Use(rules, self._agreement)
         self._pace_forecast = PaceForecast()
         self._next_edge = 0  # of the agreement's calendar
+        self._next_backfill = 0
         self._entries: dict[Entry, None] = {}  # in order of arrival
         self._running: list[Entry] = []  # in order of start
         self._overdue: set[Entry] = set()  # past their limits, and not yet known to have ended
@@ -198,10 +201,12 @@ class Scheduler(Admitter):
             self._yield_to_owners(plan)
         queue = self._in_order(now, self._entries, blocked_too=False)
         standing = keep_reservations(plan, queue, self._running, self._reserved)
-        if plan.nodes and not (standing or rules.preempt != "none" or edge or rules.tiling):
-            while queue and not plan.has_room(queue[-1]):  # a reservation for it would bind nobody
-                queue.pop()
-        is_awaited = fill(plan, queue, standing, self._place, lambda e: self._preempt(plan, e))
+        is_lazy = bool(plan.nodes) and not (standing or rules.preempt != "none" or edge)
+        if is_put_off := self._puts_off_backfilling(now):
+            plan.rules = structs.replace(rules, backfill="none")
+        is_awaited = fill(plan, queue, standing, self._place, partial(self._preempt, plan), is_lazy)
+        if is_put_off and any(entry.lane is None for entry in queue):
+            edge, is_awaited = min(edge or NEVER, self._next_backfill), True
         if not self.needs_pass:  # or a job was taken off, and the next pass plans anew
             self._reserved = {e: slot for e, slot in plan.reserved.items() if e in standing}
         if agreement and agreement.disk:  # a job may be blocked until its quota grows
@@ -220,6 +225,14 @@ class Scheduler(Admitter):
 
     def _is_up(self, entry: Entry) -> bool:
         return self.has_nodes_up(entry, self.slots, self.down)
+
+    def _puts_off_backfilling(self, now: int) -> bool:
+        """Between one backfilling pass and the next, jobs start only in order."""
+        if now < self._next_backfill:
+            return True
+        if self._rules.backfill == "easy":
+            self._next_backfill = now + self._rules.backfill_interval
+        return False
 
     def _expire(self, now: int) -> None:
         """Jobs that have run undisturbed to their time limit cannot be running any longer."""

@@ -28,7 +28,17 @@ from .scheduler_keys import Keys, scheduler_keys
 from .topology import SiteNames
 
 _TIMES = (
-    *("ageing", "half_life", "checkpoint", "quantum", "switch_cost", "skew", "window", "max_age"),
+    *(
+        "ageing",
+        "half_life",
+        "checkpoint",
+        "quantum",
+        "switch_cost",
+        "skew",
+        "window",
+        "max_age",
+        "backfill_interval",
+    ),
     *("at", "duration", "every", "max_time"),
 )
 

@@ -85,6 +85,7 @@ class SchedulerTable(Table):
     backfill: Annotated[str, one_of(DEPTHS)] = "easy"
     depth: Several = 1
     window: Period | None = None
+    backfill_interval: Duration = 0
     reserve_whole_nodes: bool = False
     allocate: Annotated[str, one_of(["nodes", "cpus"])] | None = None
     ageing: Duration | None = None

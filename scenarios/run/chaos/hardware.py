@@ -20,7 +20,13 @@ def add_hardware(random: Random, scenario: Document) -> None:
             rules.pop("owners", None)
             if rules.get("sharing") in ("gang", "independent"):
                 del rules["sharing"]
-            rules |= some_of(random, 0.1, {"depth": 3, "window": 900, "reserve_whole_nodes": True})
+            depth = {
+                "depth": 3,
+                "window": 900,
+                "backfill_interval": 30,
+                "reserve_whole_nodes": True,
+            }
+            rules |= some_of(random, 0.1, depth)
 
 
 def _draw_types(random: Random, nodes: int, cpus: int) -> list[Document]:

@@ -78,7 +78,9 @@ def test_like_whole_nodes_give_the_schedule_of_a_count(run, backfill):
     assert column(named, "start") == column(plain, "start")
     stays = named.allocations.with_columns(pl.col("node_list").str.split(",")).explode("node_list")
     assert len(stays) == plain.allocations["nodes"].sum()
-    assert not stays.select((pl.col("start") < pl.col("end").shift()).over("node_list").any()).item()
+    assert not stays.select(
+        (pl.col("start") < pl.col("end").shift()).over("node_list").any()
+    ).item()
 
 
 def test_a_job_goes_as_fast_as_its_slowest_node(run):
@@ -229,3 +231,9 @@ def test_gpus_reach_the_results(run):
 def test_what_cannot_be_modelled_is_refused(run, keys, changes, complaint):
     with pytest.raises(peergrid.InputError, match=complaint):
         run({"a": site(job(0, 1)) | keys}, changes)
+
+
+def test_between_backfilling_passes_jobs_start_only_in_order(run):
+    jobs = [(0, 100, 2), (1, 10, 3), (2, 10, 1), (105, 10, 1), (106, 10, 1)]
+    result = run({"a": {"nodes": 3, "jobs": jobs, "scheduler": {"backfill_interval": 30}}})
+    assert column(result, "start") == [0, 100, 30, 110, 110]
