@@ -90,9 +90,9 @@ class NodeProfile:
             start = self._earliest(fit, duration, later)
         return start
 
-    def choose(self, fit: Fit, start: int, duration: int, now: int) -> Shares:
+    def choose(self, fit: Fit, start: int, duration: int, spares_idle: bool) -> Shares:
         """For a start that `earliest` has found."""
-        free_now = self.free_now() if start > now else None
+        free_now = self.free_now() if spares_idle else None
         shares = fit.choose(self.free_during(start, duration), free_now)
         assert shares, "the job does not fit then"
         return shares
@@ -102,7 +102,7 @@ class NodeProfile:
         return bool((self.free_during(start, duration)[:, wanted[0]] >= wanted[1:]).all())
 
     def book(self, fit: Fit, start: int, duration: int, now: int) -> None:
-        self.add(start, start + duration, self.choose(fit, start, duration, now), -1)
+        self.add(start, start + duration, self.choose(fit, start, duration, start > now), -1)
 
     def add(self, start: int, end: int, shares: Shares, times: int) -> None:
         """Give back shares from `start` until `end`, or take them if `times` is -1."""

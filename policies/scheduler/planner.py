@@ -170,7 +170,9 @@ class Planner:
     def _choose(self, entry: Entry, lane: int, start: int) -> Shares:
         if not (self.nodes and entry.fit):
             return ()
-        return self.nodes.lanes[lane].choose(entry.fit, start, self._duration(entry), self.now)
+        # Slurm, which reserves whole nodes, picks them as it would for a start.
+        spares_idle = start > self.now and not self.rules.reserve_whole_nodes
+        return self.nodes.lanes[lane].choose(entry.fit, start, self._duration(entry), spares_idle)
 
     def _take(self, entry: Entry, lane: int, start: int, shares: Shares, times: int) -> None:
         end = start + self._duration(entry)
