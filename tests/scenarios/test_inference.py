@@ -225,4 +225,4 @@ def test_every_job_of_a_log_runs_on_what_is_inferred(cli, write, seed, has_lists
         lines.append("|".join(map(str, cells)))
     log = write("\n".join(lines), "log.txt")
     assert cli("run", log, "--engine", "inline", "--no-report", "--out", "out")[0] == 0
-    assert pl.read_csv("out/jobs.csv")["outcome"].to_list() == ["completed"] * (len(lines) - 1)
+    assert pl.read_csv("out/jobs.csv")["state"].to_list() == ["completed"] * (len(lines) - 1)
