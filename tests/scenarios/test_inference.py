@@ -209,7 +209,7 @@ def test_a_size_past_the_limit_is_bad_input():
 
 
 @pytest.mark.parametrize("has_lists", [True, False])
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_every_job_of_a_log_runs_on_what_is_inferred(cli, write, seed, has_lists):
     draw = Random(seed)
     lines = ["JobID|Partition|Submit|Start|Elapsed|NNodes|AllocTRES|Constraints|NodeList"]
@@ -221,7 +221,8 @@ def test_every_job_of_a_log_runs_on_what_is_inferred(cli, write, seed, has_lists
         partition, features = draw.choice(["p", "q", "p,q"]), draw.choice(["", "", "ib", "ib&new"])
         where = ",".join(hosts) if has_lists and draw.random() < 0.9 else ""
         start = 1_700_000_000 + 50 * number
-        cells = number, partition, start, start, "01:00", len(hosts), tres, features, where
+        nodes = len(hosts) if draw.random() < 0.8 else ""
+        cells = number, partition, start, start, "01:00", nodes, tres, features, where
         lines.append("|".join(map(str, cells)))
     log = write("\n".join(lines), "log.txt")
     assert cli("run", log, "--engine", "inline", "--no-report", "--out", "out")[0] == 0

@@ -8,7 +8,7 @@ import polars as pl
 from peergrid.scenarios.read.spec.hardware import NodeTypeTable
 from .hardware import Hardware
 
-NEEDS = ("partition", "gpu_type", "features", "nodes", "cpus", "memory", "gpus")
+NEEDS = ("partition", "gpu_type", "features", "nodes", "cpus", "memory", "gpus", "may_spread")
 Share = tuple[int, int, int]  # of CPUs, memory and GPUs
 
 
@@ -52,12 +52,13 @@ def _fits(
     cpus: float,
     memory: float | None,
     gpus: float,
+    may_spread: bool,
 ) -> bool:
     share = _share(int(nodes or 1), cpus, memory or 0, gpus)
     if sum(table.count for table in types if _room(table, share)) >= (nodes or 1):
         return True
     count, unit = free_spread(cpus, memory or 0, gpus)
-    return sum(table.count * _room(table, unit) for table in types) >= count
+    return may_spread and sum(table.count * _room(table, unit) for table in types) >= count
 
 
 def _share(count: int, cpus: float, memory: float, gpus: float) -> Share:

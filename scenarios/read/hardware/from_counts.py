@@ -23,9 +23,8 @@ def from_counts(runs: pl.DataFrame) -> list[Keys]:
         size = gcd(*map(int, runs.filter("exclusive")["cpus"].unique()))
         runs = runs.with_columns(nodes=(_CPUS / size).ceil())
     is_counted = runs["nodes"].count() * 2 >= len(runs)
-    is_shaped = tells_of_nodes(runs) or runs["gpus"].sum() > 0 or runs["exclusive"].any()
-    is_shaped |= runs.select((_NODES > 1).any()).item()
-    types = _like_nodes(runs) if is_counted and is_shaped else _large_nodes(runs)
+    is_shaped = is_counted and (runs["gpus"].sum() > 0 or runs["exclusive"].any())
+    types = _like_nodes(runs) if is_shaped or _most(runs, _NODES) > 1 else _large_nodes(runs)
     asked = "&".join(runs["features"].drop_nulls().unique())
     features = sorted(set(re.split("[&|]", asked)) - {""})
     return [keys | {"features": features} for keys in types if keys.get("count", 1) > 0]

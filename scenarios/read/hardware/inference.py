@@ -13,17 +13,20 @@ from .nodes import distinct, partition_table
 from .runs import runs_of
 
 _DEFAULT = "default"  # the partition of jobs that name none, where others do
+_TELLING = {"node_list", "gpus", "partition", "nodes", "features"}
 
 
 def infer_hardware(jobs: pl.DataFrame, name: str) -> Hardware | None:
     """None if the log tells of nothing beyond a count of CPUs."""
-    if jobs.is_empty() or not {"node_list", "gpus", "partition", "nodes"} & set(jobs.columns):
+    if jobs.is_empty() or not _TELLING & set(jobs.columns):
         return None
     runs = runs_of(jobs)
-    is_listed = runs["node_list"].list.len().fill_null(0) > 0
+    widths = runs["node_list"].list.len().fill_null(0)
+    is_listed = widths > 0
     has_lists = is_listed.sum() * 2 >= len(runs)
     has_partitions = runs["partition"].drop_nulls().str.split(",").list.first().n_unique() > 1
-    if not (has_lists or has_partitions or runs["gpus"].sum() > 0 or tells_of_nodes(runs)):
+    has_needs = runs["gpus"].sum() > 0 or runs["features"].count() > 0
+    if not (has_lists or has_partitions or has_needs or tells_of_nodes(runs)):
         return None
     has_default = 0 < runs["partition"].count() < len(runs)
     if has_default:
@@ -33,7 +36,7 @@ def infer_hardware(jobs: pl.DataFrame, name: str) -> Hardware | None:
     source = f"{name}: what its log shows"
     if has_lists:
         hardware = from_node_lists(runs.filter(is_listed), source)
-        unplaced = without_room(runs.filter(~is_listed), hardware)
+        unplaced = without_room(runs.filter(~is_listed | (pl.col("nodes") < widths)), hardware)
     else:
         hardware, unplaced = Hardware([]), runs
     _add_counted(hardware, unplaced.drop("node_list"), source)

@@ -32,6 +32,7 @@ def runs_of(jobs: pl.DataFrame) -> pl.DataFrame:
     is_steady = is_timed_or_spread & (pl.col("suspended").fill_null(0) <= 0)
     length = (pl.col("runtime") - ROUNDING).clip(0)
     gpus = pl.col("gpus").cast(pl.Float64).fill_null(0).clip(0).ceil()
+    nodes = pl.col("nodes").fill_null(0)
     return jobs.select(
         "node_list",
         pl.col("partition", "features").replace("", None),
@@ -40,6 +41,8 @@ def runs_of(jobs: pl.DataFrame) -> pl.DataFrame:
         cpus=pl.col("cpus").cast(pl.Float64).ceil(),
         gpus=gpus,
         gpu_type=pl.when(gpus > 0).then(pl.coalesce("gpu_type", "gpu_type_used")),
+        # Set-up drops a number of nodes only if the log shows that the job was placed on several.
+        may_spread=((nodes > 1) & pl.col("node_list").is_not_null()) | (nodes == 0),
         start=start,
         end=start + pl.when(is_steady).then(length).otherwise(0),
     )
