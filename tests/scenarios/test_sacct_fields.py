@@ -170,6 +170,10 @@ def test_what_is_not_modelled_is_said(read):
         assert words in notice
 
 
+def test_ids_saved_as_decimals_are_explained(read):
+    assert "every row is a job step" in read({"JobID": "7.0"}).notices[0]
+
+
 def test_a_dump_begins_after_its_stragglers(read):
     span = [{"Submit": T + n * 600, "Start": T + n * 600} for n in range(10)]
     old = {"Submit": T - 20 * DAY, "Start": T - 20 * DAY}

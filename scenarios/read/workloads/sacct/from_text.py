@@ -40,6 +40,8 @@ def read_sacct(path: Path, reading: Reading, layout: Layout) -> Log:
             remarks.repaired["unclear_label"] += 1
         lines.append(line)
         rows.append(row)
+    if remarks.skipped["job_step"] and not rows:
+        remarks.notices.append(f"{path.name}: every JobID has a '.', so every row is a job step")
     sheet = Sheet.of_rows(path, list(used), rows, lines).stripped()
     for name in NAMES if layout.is_padded else ():
         is_cut = sheet.optional(name).str.ends_with("+")
