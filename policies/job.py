@@ -32,6 +32,8 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     is_part: bool = False  # of a job that runs across several sites
     max_replans: int | None = None  # instead of the grid's; with 0, it never starts twice
     overrun: int = 0  # the part of its estimate that it did not ask for, but is allowed
+    think: int | None = None  # it follows its parents by this long, however they end
+    fails: bool = False  # when it has run to its end
 
 
 PLAIN = Terms()

@@ -52,6 +52,8 @@ class SimulatedBackend:
             job, work, command.allocation.shares
         )
         work, ending = (limit, Ending.TIMEOUT) if work > limit else (work, Ending.COMPLETED)
+        if job.terms and job.terms.fails and ending is Ending.COMPLETED:
+            ending = Ending.ERRED
         ends = now + limit, now + work, command.deadline
         run = self.runs[job.id] = SimulatedRun(
             job.id, command.attempt, command.allocation, *ends, ending

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
-from peergrid.policies.job import Job
+from peergrid.policies.job import PLAIN, Job
 from .state import SiteState
 
 
@@ -12,6 +12,7 @@ class Dependencies:
         self, state: SiteState, release: Callable[[Job], None], cancel: Callable[[Job], None]
     ) -> None:
         self.out, self.completed = state.out, state.parents
+        self._ended = state.parents_ended
         self._release, self._cancel = release, cancel
         self.waiting: dict[int, tuple[Job, set[int]]] = {}  # with the parents that it waits for
         self._children: dict[int, list[int]] = {}
@@ -19,7 +20,8 @@ class Dependencies:
 
     def enter(self, job: Job) -> None:
         assert job.terms
-        if not all(self.completed.get(parent, True) for parent in job.terms.after):
+        has_failed = not all(self.completed.get(parent, True) for parent in job.terms.after)
+        if has_failed and job.terms.think is None:
             self._doom(job)
             return
         parents = [parent for parent in job.terms.after if parent not in self.completed]
@@ -34,7 +36,7 @@ class Dependencies:
         for child in self._children.pop(job, ()):
             if child not in self.waiting:
                 continue
-            if self.completed[job]:
+            if self.completed[job] or (self.waiting[child][0].terms or PLAIN).think is not None:
                 self.waiting[child][1].remove(job)
                 self._look_at(child)
             else:
@@ -45,9 +47,12 @@ class Dependencies:
         assert job.terms
         if parents:
             return
-        if job.terms.not_before > out.now:
-            out.wake(job.terms.not_before, self._look_at, id_)
-            out.expect(job.terms.not_before)
+        due = job.terms.not_before
+        if job.terms.think:
+            due = max([due, *(self._ended[parent] + job.terms.think for parent in job.terms.after)])
+        if due > out.now:
+            out.wake(due, self._look_at, id_)
+            out.expect(due)
         else:
             del self.waiting[id_]
             self._release(job)

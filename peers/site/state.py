@@ -125,6 +125,7 @@ class SiteState:
         self.owned: dict[int, OwnJob] = {}
         self.held: dict[int, Held] = {}  # by job, in order of arrival
         self.parents: dict[int, bool] = {}  # those that have an outcome: whether they completed
+        self.parents_ended: dict[int, int] = {}  # and when
 
     def record(self, record: r.JobRecord, job: Job | None = None) -> None:
         """A record that brings a job here comes with the job."""
@@ -163,6 +164,7 @@ class SiteState:
             self.held.pop(record.job, None)
             if owned.job.terms and owned.job.terms.is_parent:
                 self.parents[record.job] = record.state is State.COMPLETED
+                self.parents_ended[record.job] = time
         elif kind is r.PartAwarded:
             owned.awards[record.attempt].is_part, owned.runner = True, NOBODY
         elif kind is r.Replaced:

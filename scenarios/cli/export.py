@@ -45,7 +45,9 @@ def export(
         if format_ == "ws-agreement":
             files = agreements.agreement_files(folder)
         elif format_ == "batsim":
-            files = batsim.schedule_files(StoredRun(folder))
+            run = StoredRun(folder)
+            files = batsim.schedule_files(run)
+            notify(batsim.left_out(run))
         else:
             run = StoredRun(folder)
             files = swf.workload_files(run, as_one=names_one_file(out, ending))

@@ -1,5 +1,6 @@
 """The `peergrid` command. It exits 0 when done, 1 on failure, 2 on bad input, 130 on Ctrl-C."""
 
+import errno
 import gc
 import io
 import os
@@ -57,6 +58,11 @@ def main() -> None:
     except RunError as error:
         complain(error)
         sys.exit(1)
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:  # which any look at a path may raise
+            raise
+        complain(InputError(f"{error.filename}: the name is too long"))
+        sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
     finally:

@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from peergrid.scenarios.results import history as history_file
 from peergrid.scenarios.results.history import History
 from peergrid.scenarios.results.inputs import faults_table, workload_table
 from peergrid.scenarios.results.tables import (
+    ROWS_AT_ONCE,
     Tables,
     allocations_tables,
     as_csv_cells,
@@ -59,12 +61,12 @@ class Result:
         """Write the result folder. An earlier result is replaced only once this one is whole."""
         setup, tables = self._setup, self._tables
         with files.replacing(Path(folder), files.RUN_FILES) as draft:
-            _write_csv(jobs_tables(setup, tables), draft / "jobs.csv")
-            _write_csv(allocations_tables(setup, tables), draft / "allocations.csv")
-            if self._shares is not None:
-                _write_csv([self._shares], draft / "shares.csv")
+            _write_csv(lambda: jobs_tables(setup, tables), draft / "jobs.csv")
+            _write_csv(lambda: allocations_tables(setup, tables), draft / "allocations.csv")
+            if (shares := self._shares) is not None:
+                _write_csv(lambda: [shares], draft / "shares.csv")
             if len(faults := faults_table(setup, self._history)):
-                _write_csv([faults], draft / "faults.csv")
+                _write_csv(lambda: [faults], draft / "faults.csv")
             if self._baseline is not None:
                 self._baseline.write_parquet(draft / files.BASELINE_FILE)
             workload_table(setup).sink_parquet(draft / files.WORKLOAD_FILE, compression="lz4")
@@ -88,7 +90,9 @@ class Result:
         return "<Result of {policy}: {states}, mean wait {mean_wait}>".format_map(self.summary)
 
 
-def _write_csv(tables: Iterable[pl.DataFrame], path: Path) -> None:
+def _write_csv(tables: Callable[[], Iterable[pl.DataFrame]], path: Path) -> None:
     with path.open("wb") as file:
-        for number, table in enumerate(tables):
-            as_csv_cells(table).write_csv(file, include_header=not number)
+        for number, table in enumerate(tables()):
+            may_go_on = not number and len(table) == ROWS_AT_ONCE
+            later = islice(tables(), 1, None) if may_go_on else ()
+            as_csv_cells(table, later).write_csv(file, include_header=not number)

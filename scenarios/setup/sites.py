@@ -18,6 +18,7 @@ from peergrid.scenarios.read.workloads.lublin import draw_lublin, expected_jobs
 from peergrid.scenarios.read.workloads.members import with_drawn_vos, with_mapped_vos
 from peergrid.scenarios.read.workloads.readers import Reader
 from peergrid.scenarios.read.workloads.resample import resample
+from peergrid.scenarios.read.workloads.swf import on_one_calendar
 from .components import with_components_merged
 from .expanded import ExpandedSite, Intake
 from .overruns import with_overruns
@@ -29,12 +30,14 @@ def expand_sites(
 ) -> list[ExpandedSite]:
     sites: list[ExpandedSite] = []
     _check_size(scenario, sum(table.count or 1 for table in scenario.site), "sites", MAX_SITES)
+    files = {t.name: t.workload for t in scenario.site if isinstance(t.workload, LogFile)}
+    as_read = [read(own.file, _reading(own, scenario)) for own in files.values()]
+    logs = dict(zip(files, on_one_calendar(as_read), strict=True))
     for table in scenario.site:
         for name in _copies(table):
             if isinstance(table.workload, LogFile):
-                log = read(table.workload.file, _reading(table.workload, scenario))
                 overruns = table.workload.overruns or scenario.workload.overruns
-                log = with_overruns(log, overruns)
+                log = with_overruns(logs[table.name], overruns)
                 sites += _from_log(name, table, log, intake)
             else:
                 sites.append(ExpandedSite(name, table, source=table.workload))

@@ -8,7 +8,10 @@ from peergrid.policies.timebase import SECOND
 from .bags import bag_terms
 
 # Every site heeds the first; only batch rules, admission and users' code need the second.
-ALWAYS_HEEDED = ("requirements", "rank", "not_before", "after", "max_cpus", "deadline", "budget")
+ALWAYS_HEEDED = (
+    *("requirements", "rank", "not_before", "after", "think"),
+    *("max_cpus", "deadline", "budget", "fails"),
+)
 LABELS = ("user", "queue", "priority", "preemptible")
 
 
@@ -31,7 +34,8 @@ def with_terms(
     if not stated:
         return jobs.with_columns(terms=pl.lit(0, pl.Int8)), [None]
     table = jobs.select(stated)
-    table = table.with_columns((pl.col("^(not_before|deadline)$") * SECOND).round().cast(pl.Int64))
+    times = pl.col("^(not_before|deadline|think)$")
+    table = table.with_columns((times * SECOND).round().cast(pl.Int64))
     if "budget" in stated or "deadline" in stated:
         table = table.with_columns(bag_terms(jobs))
     if "after" in stated:

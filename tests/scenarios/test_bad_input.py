@@ -99,6 +99,7 @@ def test_a_name_that_no_folder_can_have(refusal, write, damage, out):
     assert "over the limit" in refusal("run", write(SITE, "s.toml"), "--out", out, *RUN)
     assert "over the limit" in refusal("export", "r", "--format", "swf", "--out", out + ".swf")
     assert "xxx" in refusal("run", "x" * 300, *RUN)
+    assert "too long" in refusal("audit", "x" * 300)
 
 
 @pytest.mark.parametrize(
@@ -172,6 +173,13 @@ def test_fractions_that_come_late_are_read_by_default(run, tmp_path, read_csv):
     run({"a": {"nodes": 1, "jobs": jobs}}).save(tmp_path / "r")
     for name in ("jobs.csv", "allocations.csv"):
         assert list(read_csv(tmp_path / "r" / name)["start"]) == [*range(150), 200.5]
+
+
+def test_fractions_in_a_later_part_of_the_file(run, tmp_path, monkeypatch):
+    for module in ("results.tables", "run.result"):
+        monkeypatch.setattr(f"peergrid.scenarios.{module}.ROWS_AT_ONCE", 120)
+    run({"a": {"nodes": 1, "jobs": [(n, 1, 1) for n in (*range(150), 200.5)]}}).save(tmp_path / "r")
+    assert pl.read_csv(tmp_path / "r/jobs.csv")["start"][-1] == 200.5
 
 
 def test_only_fractions_change_how_times_are_written():

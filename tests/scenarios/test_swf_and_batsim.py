@@ -2,12 +2,17 @@ import json
 
 import pytest
 
+import peergrid
 from peergrid.scenarios.read.workloads.readers import read_log
 from peergrid.scenarios.read.workloads.swf import on_one_calendar
 
 
 def row(job, submit, runtime, status=1, after=-1, think=-1):
     return f"{job} {submit} 5 {runtime} 2 -1 -1 2 900 -1 {status} 7 1 1 1 -1 {after} {think}\n"
+
+
+def ran(*files):
+    return peergrid.run(peergrid.load(*files), engine="inline").jobs
 
 
 PARTS = row(1, 10, 100, 2) + row(1, -1, 200, 2) + row(1, -1, 50, 3)
@@ -61,9 +66,23 @@ def test_only_logs_of_one_period_share_a_calendar(write, later, is_dated):
     assert not on_one_calendar(logs[:1] * 2)[0].dated
 
 
-def test_batsim_jobs_that_fail_are_told_of(write):
+def test_batsim_jobs_fail_as_their_profiles_say(write):
     profiles = {name: {"type": "delay", "delay": 5, "ret": ret} for ret, name in enumerate("ab")}
     jobs = [{"id": n, "subtime": 0, "res": 1, "profile": name} for n, name in enumerate("abb")]
-    log = read_log(write(json.dumps({"jobs": jobs, "profiles": profiles}), "w.json"))
-    assert log.jobs["runtime"].to_list() == [5, 5, 5]
-    assert "2 jobs have a profile whose ret is not 0" in log.notices[0]
+    jobs = ran(write(json.dumps({"jobs": jobs, "profiles": profiles}), "w.json"))
+    assert jobs.select("state", "finish").rows() == [
+        ("completed", 5),
+        ("failed", 10),
+        ("failed", 15),
+    ]
+
+
+def test_think_time_follows_the_preceding_job_however_that_ends(write):
+    text = "; MaxProcs: 8\n" + row(1, 0, 1000) + row(2, 0, 5, after=1, think=30)
+    text += row(3, 920, 5, after=1, think=40) + row(4, 2000, 5, after=1, think=30)
+    assert ran(write(text, "w.swf"))["start"].to_list() == [0, 930, 940, 2000]
+
+
+def test_logs_of_one_period_run_at_their_true_distance(write):
+    logs = [write(f"; UnixStartTime: {10**9 + n}\n" + row(1, 0, 5), f"{n}.swf") for n in (60, 0)]
+    assert ran(*logs)["submit"].to_list() == [60, 0]

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from . import fields
-from .fields import Count, Name, Period, Positive, Several, Table
+from .fields import Count, Name, Period, Several, Table
 
 MAX_NODES = 1_000_000  # with names, at one site
 _Feature = Annotated[Name, Field(pattern=r"^[^&|]+$")]
@@ -21,7 +21,7 @@ class NodeTypeTable(Table):
     gpus: _Each = 0
     gpu_type: Name | None = None
     features: list[_Feature] = Field(default_factory=list)
-    speed: Positive = 1.0
+    speed: fields.Speed = 1.0
     weight: Count | None = None
 
     @model_validator(mode="after")

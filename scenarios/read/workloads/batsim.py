@@ -60,10 +60,7 @@ def read_batsim(path: Path, reading: Reading) -> Log:
         user = None if job.user is None else str(job.user)
         rows.append((str(job.id), job.subtime, profile.delay, job.walltime, job.res, user))
     jobs = pl.DataFrame(rows, {column: SCHEMA[column] for column in _COLUMNS}, orient="row")
-    log = Log(path, jobs, cpus=workload.nb_res)
-    if failing := sum(workload.profiles[str(job.profile)].ret != 0 for job in workload.jobs):
-        log.notices.append(
-            f"{path.name}: {failing:,} jobs have a profile whose ret is not 0, so they fail in "
-            "Batsim. They hold their nodes for as long here, but count as completed"
-        )
-    return log
+    fails = [workload.profiles[str(job.profile)].ret != 0 or None for job in workload.jobs]
+    if any(fails):
+        jobs = jobs.with_columns(fails=pl.Series(fails, dtype=pl.Boolean))
+    return Log(path, jobs, cpus=workload.nb_res)
