@@ -98,7 +98,7 @@ class Stays:
             self._timetables[node] = jobs, self.starts[jobs], np.maximum.accumulate(self.ends[jobs])
         jobs, starts, latest_ends = self._timetables[node]
         jobs = jobs[latest_ends.searchsorted(time, "right") : starts.searchsorted(time, "right")]
-        return jobs[self.ends[jobs] > time].tolist()
+        return list(jobs[self.ends[jobs] > time].tolist())
 
 
 def _fill(sizes: Amounts, nodes: Indices, total: float) -> None:
