@@ -1,6 +1,7 @@
 """What a site has, and what a job would take of it."""
 
 from collections.abc import Collection, Iterable
+from operator import itemgetter
 
 from msgspec import Struct
 
@@ -70,7 +71,7 @@ class Machine(Struct, frozen=True, array_like=True):
     def slots_without(self, nodes: int, named: Collection[int]) -> int:
         """With that many nodes down, or where they have names, with those."""
         if cluster := self.named_nodes:
-            return cluster.cpus - int(cluster.capacity[0, list(named)].sum())
+            return cluster.cpus - sum(cluster.cpus_by_node[node] for node in named)
         return max(0, self.slots - nodes * self.slots_per_node)
 
     def can_run(self, job: Job) -> bool:
@@ -148,8 +149,8 @@ class Machine(Struct, frozen=True, array_like=True):
 
     def _node_speed(self, job: Job, shares: Shares) -> float:
         """Until a job has nodes, it is planned for the slowest that it could get."""
-        if self.cluster and shares:
-            return self.cluster.speed_of(share[0] for share in shares)
+        if self.cluster and (shares or not self.cluster.has_speeds):
+            return self.cluster.speed_of(map(itemgetter(0), shares))
         return fit.speed if (fit := self.fit(job)) else 1.0
 
     def _at_speed(self, job: Job, at_home: int, node_speed: float) -> int:

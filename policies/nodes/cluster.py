@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Numbers = NDArray[np.int64]
 Amounts = Numbers  # three rows, for CPUs, GPUs and memory, and a column for each node
 UNLIMITED = 2**62  # the memory of a node that states none
+RANK_STEP = 2**33
 OFF = 2**40  # a node that cannot be used is this many CPUs short
 
 
@@ -66,6 +67,10 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
         return len({partition.tier for partition in self.partitions}) > 1
 
     @cached_property
+    def has_speeds(self) -> bool:
+        return len({kind.speed for kind in self.types}) > 1
+
+    @cached_property
     def type_of(self) -> Numbers:
         """By node."""
         return np.repeat(np.arange(len(self.types)), [kind.count for kind in self.types])
@@ -76,11 +81,18 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
         return np.ascontiguousarray(by_type[self.type_of].T)
 
     @cached_property
+    def cpus_by_node(self) -> list[int]:
+        return [kind.cpus for kind in self.types for _ in range(kind.count)]
+
+    @cached_property
     def ranks(self) -> Numbers:
-        """By node, the order of preference: the lowest weight, and then the fastest."""
+        """By node, the order of preference: the lowest weight, and then the fastest.
+
+        They are far enough apart for counts of CPUs to settle ties.
+        """
         keys = [(kind.weight, -kind.speed) for kind in self.types]
         places = {key: place for place, key in enumerate(sorted(set(keys)))}
-        return np.array([places[key] for key in keys], np.int64)[self.type_of]
+        return np.array([places[key] * RANK_STEP for key in keys], np.int64)[self.type_of]
 
     @cached_property
     def groups(self) -> list[int]:
@@ -98,7 +110,7 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
 
     def speed_of(self, nodes: Iterable[int]) -> float:
         """A job goes as fast as its slowest node."""
-        if len(self._speeds) == 1:
+        if not self.has_speeds:
             return self.types[0].speed
         return min(self.types[int(self.type_of[node])].speed for node in nodes)
 
@@ -108,7 +120,3 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
         ours = [to for at, name, to in self.partition_map if at == home and name in wanted]
         ours = ours or (wanted if home == self.site else [])
         return tuple(n for n, partition in enumerate(self.partitions) if partition.name in ours)
-
-    @cached_property
-    def _speeds(self) -> set[float]:
-        return {kind.speed for kind in self.types}

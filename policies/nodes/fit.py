@@ -8,8 +8,8 @@ import numpy as np
 from msgspec import Struct, structs
 
 from peergrid.policies.resources import Request, Shares
-from .cluster import Amounts, Cluster, NodeType, Numbers, Partition
-from .shape import Shape
+from .cluster import Amounts, Cluster, NodeType, Partition
+from .shape import Shape, Units
 
 
 class Fit(Struct, frozen=True, eq=False, gc=False):
@@ -41,9 +41,9 @@ class Fit(Struct, frozen=True, eq=False, gc=False):
         cluster, alike = self.shapes[0].cluster, defaultdict(list)
         for node, cpus, gpus, memory in shares:
             alike[cpus, gpus, memory].append(node)
+        every = np.arange(len(cluster.ranks))
         shapes = (
-            Shape(cluster, unit, len(nodes), np.bincount(nodes, minlength=len(cluster.ranks)))
-            for unit, nodes in alike.items()
+            Shape(cluster, unit, len(own), np.isin(every, own)) for unit, own in alike.items()
         )
         return structs.replace(self, shapes=tuple(shapes))
 
@@ -105,7 +105,7 @@ def _fit(cluster: Cluster, number: int, request: Request) -> Fit | None:
         # Every node gives a CPU, even if the job asks for fewer CPUs than nodes.
         asked = max(request.cpus, count) if spread else cpus * count
         excess = cpus * count - asked, gpus * count - request.gpus
-        by_node = _by_node(cluster, tuple(room.items()))
+        by_node = _by_node(cluster, tuple(room.items()), not spread)
         shape = Shape(cluster, unit, count, by_node, not spread, is_whole, excess)
         sizes = [kinds[n].cpus for n in room]
         in_all = sum(kinds[n].cpus * kinds[n].count for n in room)
@@ -146,8 +146,8 @@ def _units(kind: NodeType, unit: tuple[int, int, int], most: int) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _by_node(cluster: Cluster, by_type: tuple[tuple[int, int], ...]) -> Numbers:
-    room = np.zeros(len(cluster.types), np.int64)
+def _by_node(cluster: Cluster, by_type: tuple[tuple[int, int], ...], is_loose: bool) -> Units:
+    room = np.zeros(len(cluster.types), np.int64 if is_loose else bool)
     for kind, units in by_type:
         room[kind] = units
     return room[cluster.type_of]

@@ -1,44 +1,49 @@
 """A request as so many equal units, and the choice of nodes for them."""
 
+from typing import Any
+
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from peergrid.policies.resources import Shares
-from .cluster import Amounts, Cluster, Numbers
+from .cluster import RANK_STEP, Amounts, Cluster, Numbers
 
-# A node's place in the choice is one number. These are its digits, above a count of CPUs.
-_TOO_SMALL, _RANK, _FREE_NOW = 2**32, 2**33, 2**60
+Units = NDArray[Any]  # flags, unless a node may take several
+# A node's place in the choice is one number: its rank, and what is added to that.
+_TOO_SMALL, _FREE_NOW = RANK_STEP // 2, 2**60
 
 
 class Shape(Struct, frozen=True, eq=False, gc=False):
     cluster: Cluster
     unit: tuple[int, int, int]  # CPUs, GPUs and memory
     count: int
-    room: Numbers  # by node, the units that it takes when empty; 0 if it does not suit
+    room: Units  # by node, what it takes when it is empty; nothing if it does not suit
     is_loose: bool = False  # a node may take several units
     is_whole: bool = False  # it takes all of each node's CPUs
     excess: tuple[int, int] = (0, 0)  # the CPUs and GPUs by which the units were rounded up
 
-    def units(self, free: Amounts, nodes: Numbers | None = None) -> Numbers:
+    def units(self, free: Amounts, nodes: Numbers | None = None) -> Units:
         """How many fit in each column. `nodes` tells whose those are, unless each node has one."""
         room = self.room if nodes is None else self.room[nodes]
         cpus, gpus, memory = self.unit
         if self.is_whole:
             all_cpus = self.cluster.capacity[0]
-            return room * (free[0] == (all_cpus if nodes is None else all_cpus[nodes]))  # type: ignore[no-any-return]
-        if not self.is_loose:
-            fits = free[0] >= cpus
+            units = room * (free[0] == (all_cpus if nodes is None else all_cpus[nodes]))
+        elif self.is_loose:
+            units = np.minimum(room, free[0] // cpus if cpus > 1 else free[0])
             if gpus:
-                fits &= free[1] >= gpus
+                np.minimum(units, free[1], out=units)
             if memory:
-                fits &= free[2] >= memory
-            return room * fits  # type: ignore[no-any-return]
-        units = np.minimum(room, free[0] // cpus if cpus > 1 else free[0])
-        if gpus:
-            np.minimum(units, free[1], out=units)
-        if memory:
-            np.minimum(units, free[2] // memory, out=units)
-        return np.maximum(units, 0, out=units)  # type: ignore[no-any-return]
+                np.minimum(units, free[2] // memory, out=units)
+            np.maximum(units, 0, out=units)
+        else:
+            units = room & (free[0] >= cpus)
+            if gpus:
+                units &= free[1] >= gpus
+            if memory:
+                units &= free[2] >= memory
+        return units  # type: ignore[no-any-return]
 
     def fits(self, free: Amounts) -> bool:
         units = self.units(free)
@@ -50,39 +55,41 @@ class Shape(Struct, frozen=True, eq=False, gc=False):
         A reservation passes `free_now`, and leaves the nodes that are idle to others if it can.
         """
         units, count = self.units(free), self.count
-        nodes = units.nonzero()[0]
-        if (units.sum() if self.is_loose else len(nodes)) < count:
+        nodes = (units > 0 if self.is_loose else units).nonzero()[0]
+        if self.is_loose:  # on as few nodes as possible
+            if (units := units[nodes]).sum() < count:
+                return None
+            key = np.where(units < count, _TOO_SMALL - units, free[0][nodes])
+            key += self.cluster.ranks[nodes]
+        elif len(nodes) < count:
             return None
-        key = free[0][nodes]
-        if self.is_loose:  # as few nodes as possible
-            units = units[nodes]
-            key = np.where(units < count, _TOO_SMALL - units, key)
-        key += self.cluster.ranks[nodes] * _RANK
+        else:
+            key = (free[0] + self.cluster.ranks)[nodes]
         if free_now is not None:
             key += (self.units(free_now)[nodes] > 0) * _FREE_NOW
         best = key.argmin()
         if count == 1 or (self.is_loose and units[best] >= count):
-            return self._shares([int(nodes[best])], [count])
+            return self._shares([nodes.item(best)], [count])
         order = key.argsort(kind="stable")[:count]
         if not self.is_loose:
             return self._shares(sorted(nodes[order].tolist()), [1] * count)
         totals = units[order].cumsum()
         order = order[: totals.searchsorted(count) + 1]
         taken = units[order].tolist()
-        taken[-1] -= int(totals[len(order) - 1]) - count
+        taken[-1] -= totals.item(len(order) - 1) - count
         return self._shares(nodes[order].tolist(), taken)
 
     def _shares(self, nodes: list[int], taken: list[int]) -> Shares:
         (cpus, gpus, memory), (extra_cpus, extra_gpus) = self.unit, self.excess
-        all_cpus = self.cluster.capacity[0]
+        if not (self.is_whole or self.is_loose or extra_cpus or extra_gpus):
+            return tuple([(node, cpus, gpus, memory) for node in nodes])
+        all_cpus = self.cluster.cpus_by_node
         return tuple(
-            [
-                (
-                    node,
-                    int(all_cpus[node]) if self.is_whole else cpus * units - (place < extra_cpus),
-                    gpus * units - (place < extra_gpus),
-                    memory * units,
-                )
-                for place, (node, units) in enumerate(zip(nodes, taken, strict=True))
-            ]
+            (
+                node,
+                all_cpus[node] if self.is_whole else cpus * units - (place < extra_cpus),
+                gpus * units - (place < extra_gpus),
+                memory * units,
+            )
+            for place, (node, units) in enumerate(zip(nodes, taken, strict=True))
         )

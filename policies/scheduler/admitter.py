@@ -100,7 +100,7 @@ class Admitter:
         entry.urgency = fit.partition.tier if self._has_tiers else entry.priority
         entry.gpu_charge = entry.job.request.gpus * self._rules.gpu_weight
         if not self.machine.whole_nodes:
-            entry.fit = fit
+            entry.fit, entry.group = fit, fit.group
             if self._agreement:  # a cap must hold whichever nodes the job gets
                 entry.claims = self._agreement.claims(entry.job, fit.most_cpus)
 

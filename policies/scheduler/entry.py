@@ -27,6 +27,7 @@ class Entry(Struct, eq=False, gc=False):
     is_blocked: bool = False  # it lacks its grant or its input
     end: int | None = None  # set when it starts: that time plus its duration
     fit: Fit | None = None  # where nodes are named
+    group: int = 0  # of its partition. Jobs in different ones never compete for a node.
     shares: Shares = ()  # of those, once it has some
     # The fast path needs none of the rest.
     queue: Queue = OPEN_QUEUE
@@ -50,11 +51,6 @@ class Entry(Struct, eq=False, gc=False):
         return Allocation(self.width, self.shares)
 
     @property
-    def group(self) -> int:
-        """Jobs in different groups of partitions never compete for a node."""
-        return self.fit.group if self.fit else 0
-
-    @property
     def terms(self) -> Terms:
         return self.job.terms or PLAIN
 
@@ -67,7 +63,8 @@ class Entry(Struct, eq=False, gc=False):
         assert self.fit
         self.shares = shares
         self.width = sum([share[1] for share in shares]) or self.fit.cpus
-        self.duration = machine.duration(self.job, self.job.estimate, shares) + self.lead
+        if machine.cluster and machine.cluster.has_speeds:
+            self.duration = machine.duration(self.job, self.job.estimate, shares) + self.lead
 
     def served_at(self, now: int) -> int:
         return self.served + (now - self.since) * self.rate // FULL_RATE

@@ -52,5 +52,5 @@ class NodeLanes:
 
     def whole(self, shares: Shares) -> Shares:
         """With all the CPUs of each node, which leaves no room for any other job."""
-        cpus = self._cluster.capacity[0]
-        return tuple((node, int(cpus[node]), gpus, memory) for node, _, gpus, memory in shares)
+        cpus = self._cluster.cpus_by_node
+        return tuple((node, cpus[node], gpus, memory) for node, _, gpus, memory in shares)

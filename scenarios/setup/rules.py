@@ -149,7 +149,7 @@ def _reservation(
     nodes = tuple(node for node in wanted if node not in taken)[:count]
     if len(nodes) < count:
         raise ValueError("scheduler: its reservations want the same nodes at some time")
-    return Reservation(name, window, int(cluster.capacity[0, list(nodes)].sum()), nodes)
+    return Reservation(name, window, sum(cluster.cpus_by_node[node] for node in nodes), nodes)
 
 
 def _contradiction(rules: Rules, machine: Machine) -> str | None:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from measure import judge, run
 
-JOBS, LOAD = 100_000, 0.85
+JOBS, LOAD = 100_000, 0.95
 TYPES = """node_types = [
     { name = "c", count = 600, cpus = 64, memory = "256GiB" },
     { name = "old", count = 250, cpus = 32, memory = "128GiB", features = ["old"] },

@@ -1,20 +1,18 @@
 """The fast path on named nodes, without backfilling or under EASY."""
 
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Callable, Sequence
 
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
-from peergrid.policies.nodes.cluster import Amounts
-from peergrid.policies.nodes.fit import Fit
 from peergrid.policies.nodes.node_profile import NodeProfile
 from peergrid.policies.profile import Profile
+from peergrid.policies.resources import Shares
 from peergrid.policies.scheduler.entry import Entry, by_key
 from peergrid.policies.scheduler.order import Order
 from peergrid.policies.scheduler.rules import Rules
 from .forecast import Forecast, NodeForecast
-from .free_nodes import FreeNodes, Tally
+from .free_nodes import FreeNodes
+from .node_backfill import NodeBackfill
 from .scheduler import FastScheduler
 
 
@@ -27,6 +25,7 @@ class FastNodeScheduler(FastScheduler):
         super().__init__(machine, rules, seed, order)
         assert machine.cluster
         self._free = FreeNodes(machine.cluster)
+        self._backfills: dict[int, NodeBackfill] = {}  # by group
 
     def free_after_queue(
         self, now: int, job: Job | None = None
@@ -48,45 +47,38 @@ class FastNodeScheduler(FastScheduler):
         if self._coming_of_age:
             self._age(now)
         started: list[Entry] = []
-        for group in {entry.group for entry in self._queue}:
-            self._fill([entry for entry in self._queue if entry.group == group], now, started)
-        started.sort(key=by_key)
-        for entry in started:
-            self._queue.remove(entry)
+
+        def start(entry: Entry, shares: Shares) -> None:
+            entry.seat(shares, self.machine)
+            free.occupy(entry, now)
+            started.append(entry)
+
+        for number in free.groups:
+            if queue := [entry for entry in self._queue if entry.group == number]:
+                self._fill(number, queue, now, start)
         if started:
+            started.sort(key=by_key)
+            for entry in started:
+                self._queue.remove(entry)
             self.changes += len(started)
             self._kept_forecast = None
         return started
 
-    def _fill(self, queue: Sequence[Entry], now: int, started: list[Entry]) -> None:
-        free, idle = self._free, self._free.now.amounts
-        head: Fit | None = None
-        spare: Amounts | None = None
-        shadow = 0
-        for entry in queue:
-            fit = entry.fit
-            assert fit
-            if entry.width > free.idle or not fit.fits(idle):
-                if not self._overtakes:
-                    return
-                head = head or fit
-                continue
-            if head and spare is None:
-                shadow = free.shadow_of(head)
-                tally = Tally(free.later.amounts.copy())
-                tally.add(head.choose(free.later.amounts, idle) or (), -1)
-                spare = tally.amounts
-            shares = fit.choose(
-                np.minimum(idle, spare)
-                if spare is not None and now + entry.duration > shadow
-                else idle
-            )
-            if shares:
-                entry.seat(shares, self.machine)
-                free.occupy(entry, now)
-                started.append(entry)
-                if spare is not None and now + entry.duration > shadow:
-                    tally.add(shares, -1)
+    def _fill(
+        self, number: int, queue: list[Entry], now: int, start: Callable[[Entry, Shares], None]
+    ) -> None:
+        group, backfill = self._free.groups[number], self._backfills.get(number)
+        if not (backfill and backfill.holds_for(queue)):
+            while queue and (fit := queue[0].fit) and fit is not group.head:
+                if not (shares := fit.choose(group.now.amounts)):
+                    break
+                group.head = None
+                start(queue.pop(0), shares)
+            if not (queue and self._overtakes):
+                group.forget_reservation()
+                return
+            backfill = self._backfills[number] = NodeBackfill(group, queue[0])
+        backfill.go_on(queue, now, start)
 
     def _new_forecast(self, now: int, profile: Profile, queue: Sequence[Entry]) -> Forecast:
         nodes = self._free.node_profile(now, self.down)

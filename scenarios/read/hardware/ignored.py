@@ -18,7 +18,7 @@ _USED = {
     *("priorityweightpartition", "preempttype", "preemptmode"),
 }
 _USED_OPTIONS = {
-    "schedulerparameters": {"bf_max_job_test", "max_job_bf", "bf_window"},
+    "schedulerparameters": {"bf_max_job_test", "max_job_bf", "bf_window", "bf_interval"},
     "priorityflags": {"no_fair_tree", "fair_tree", "no_normal_part", "no_normal_all"},
     "selecttypeparameters": {
         *("cr_cpu", "cr_cpu_memory", "cr_core", "cr_core_memory", "cr_memory"),
