@@ -1,7 +1,6 @@
 """What a site has, and what a job would take of it."""
 
 from collections.abc import Collection, Iterable
-from operator import itemgetter
 
 from msgspec import Struct
 
@@ -139,7 +138,7 @@ class Machine(Struct, frozen=True, array_like=True):
 
     def duration(self, job: Job, at_home: int, shares: Shares = ()) -> int:
         """How long work takes here that takes `at_home` at the job's own speed."""
-        if job.speed == self.speed and not self.cluster:
+        if job.speed == self.speed and not (self.cluster and self.cluster.has_speeds):
             return at_home
         return self._at_speed(job, at_home, self._node_speed(job, shares))
 
@@ -149,8 +148,10 @@ class Machine(Struct, frozen=True, array_like=True):
 
     def _node_speed(self, job: Job, shares: Shares) -> float:
         """Until a job has nodes, it is planned for the slowest that it could get."""
-        if self.cluster and (shares or not self.cluster.has_speeds):
-            return self.cluster.speed_of(map(itemgetter(0), shares))
+        if not (self.cluster and self.cluster.has_speeds):
+            return 1.0
+        if shares:
+            return self.cluster.speed_of(share[0] for share in shares)
         return fit.speed if (fit := self.fit(job)) else 1.0
 
     def _at_speed(self, job: Job, at_home: int, node_speed: float) -> int:

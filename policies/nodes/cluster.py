@@ -68,7 +68,8 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
 
     @cached_property
     def has_speeds(self) -> bool:
-        return len({kind.speed for kind in self.types}) > 1
+        """Whether any node is faster or slower than its site."""
+        return any(kind.speed != 1 for kind in self.types)
 
     @cached_property
     def type_of(self) -> Numbers:
@@ -110,7 +111,7 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
 
     def speed_of(self, nodes: Iterable[int]) -> float:
         """A job goes as fast as its slowest node."""
-        if not self.has_speeds:
+        if len(self.types) == 1:
             return self.types[0].speed
         return min(self.types[int(self.type_of[node])].speed for node in nodes)
 

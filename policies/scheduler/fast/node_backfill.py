@@ -5,6 +5,8 @@ While nothing changes, this goes on from where it stopped, so an arrival costs o
 
 from collections.abc import Callable
 
+import numpy as np
+
 from peergrid.policies.nodes.cluster import Amounts
 from peergrid.policies.nodes.fit import Fit
 from peergrid.policies.resources import Shares
@@ -18,15 +20,16 @@ class _Room:
     def __init__(self, free: Amounts) -> None:
         self.free = free
         # Since a job takes a CPU on each node, only nodes with one to spare count.
-        self._cpus = sorted(free[0][free[0] > 0].tolist(), reverse=True)
-        self._in_all = sum(self._cpus)
+        cpus = free[0][free[0] > 0]
+        cpus.sort()
+        self._cpus, self._in_all = cpus.data, int(np.add.reduce(cpus))
         self._unfit: set[Fit] = set()
 
     def may_fit(self, fit: Fit) -> bool:
         if fit.cpus > self._in_all or fit in self._unfit:
             return False
         shape, cpus = fit.shapes[0], self._cpus
-        return shape.is_loose or (fit.nodes <= len(cpus) and cpus[fit.nodes - 1] >= shape.unit[0])
+        return shape.is_loose or (fit.nodes <= len(cpus) and cpus[-fit.nodes] >= shape.unit[0])
 
     def choose(self, fit: Fit) -> Shares | None:
         if not (shares := fit.choose(self.free)):

@@ -72,8 +72,9 @@ class NodeGroup:
     def free_past_shadow(self) -> Amounts:
         """What a job may take that starts now, and outlasts the shadow."""
         assert self._later and self._reserved is not None
-        spare = self._later.amounts - self._reserved
-        return np.minimum(self.now.amounts, spare, out=spare)
+        spare: Amounts = self._later.amounts - self._reserved
+        np.minimum(self.now.amounts, spare, out=spare)
+        return spare
 
     def _move_to_fit(self, fit: Fit) -> Amounts:
         """The search for the shadow begins where the last one ended."""

@@ -168,11 +168,11 @@ class Scenario(Table):
         return self._source
 
     @field_serializer("scheduler")
-    def _as_it_applies(self, scheduler: SchedulerTable) -> dict[str, Any]:
+    def _as_it_applies(self, scheduler: SchedulerTable) -> Any:
         """A default, once written down, would win over what a site's hardware file says."""
-        return scheduler.model_dump(
-            exclude_none=True, exclude_unset=any(site.hardware for site in self.site)
-        )
+        if not any(site.hardware for site in self.site):
+            return scheduler
+        return scheduler.model_dump(exclude_none=True, exclude_unset=True)
 
     @model_validator(mode="before")
     @classmethod
