@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
-from peergrid.policies.resources import Shares
+from peergrid.policies.resources import NodeShares
 from peergrid.policies.scheduler.use import PastUse
 from peergrid.policies.timebase import NEVER
 from . import records as r
@@ -72,7 +72,7 @@ class Backend(Protocol):
 class OpenRun(Struct):
     started: int
     slots: int
-    shares: Shares = ()
+    shares: NodeShares = ()
     deadline: int = NEVER
     dropped: int = NEVER  # when the peer gave its nodes to others
     paces: list[tuple[int, r.Paced]] = []

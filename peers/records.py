@@ -14,7 +14,7 @@ from typing import Annotated, ClassVar
 
 from msgspec import Struct, convert, structs
 
-from peergrid.policies.resources import Shares
+from peergrid.policies.resources import NodeShares
 
 FIELDS = ("time", "kind", "peer", "job", "attempt", "other", "value")
 Row = tuple[int, int, int, int, int, int, int]
@@ -197,14 +197,14 @@ class MemoryTaken(Taken, frozen=True, tag=25):
 TAKEN = (CpusTaken, GpusTaken, MemoryTaken)  # in the order of a share's amounts
 
 
-def taken_records(job: int, attempt: int, shares: Shares) -> Iterator[Taken]:
+def taken_records(job: int, attempt: int, shares: NodeShares) -> Iterator[Taken]:
     for node, *amounts in shares:
         for record, amount in zip(TAKEN, amounts, strict=True):
             if amount:
                 yield record(job, attempt, node, amount)
 
 
-def with_taken(shares: Shares, record: Taken) -> Shares:
+def with_taken(shares: NodeShares, record: Taken) -> NodeShares:
     """The reverse, a record at a time. Each node's CPUs come first."""
     if type(record) is CpusTaken:
         return (*shares, (record.node, record.amount, 0, 0))

@@ -10,7 +10,7 @@ from .admission import Admission
 from .job import Job
 from .nodes.cluster import Cluster
 from .nodes.fit import Fit, fits_of
-from .resources import Attributes, Request, Shares
+from .resources import Attributes, NodeShares, Request
 
 
 class Machine(Struct, frozen=True, array_like=True):
@@ -136,17 +136,17 @@ class Machine(Struct, frozen=True, array_like=True):
         """The most that the job can cost here, in millionths: it is stopped at its estimate."""
         return round(self.price * job.request.cpus * self.duration(job, job.estimate))
 
-    def duration(self, job: Job, at_home: int, shares: Shares = ()) -> int:
+    def duration(self, job: Job, at_home: int, shares: NodeShares = ()) -> int:
         """How long work takes here that takes `at_home` at the job's own speed."""
         if job.speed == self.speed and not (self.cluster and self.cluster.has_speeds):
             return at_home
         return self._at_speed(job, at_home, self._node_speed(job, shares))
 
-    def work_done(self, job: Job, served: int, shares: Shares) -> int:
+    def work_done(self, job: Job, served: int, shares: NodeShares) -> int:
         """The reverse of `duration`."""
         return int(served * self.speed * self._node_speed(job, shares) / job.speed)
 
-    def _node_speed(self, job: Job, shares: Shares) -> float:
+    def _node_speed(self, job: Job, shares: NodeShares) -> float:
         """Until a job has nodes, it is planned for the slowest that it could get."""
         if not (self.cluster and self.cluster.has_speeds):
             return 1.0

@@ -6,8 +6,8 @@ Only `Machine`, the scheduler and the audit look inside these. Peers and protoco
 from msgspec import Struct, structs
 
 Attributes = tuple[tuple[str, str], ...]
-Share = tuple[int, int, int, int]  # a node's number, and the CPUs, GPUs and memory taken of it
-Shares = tuple[Share, ...]
+NodeShare = tuple[int, int, int, int]  # a node's number, and the CPUs, GPUs and memory taken of it
+NodeShares = tuple[NodeShare, ...]
 
 
 class Request(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -37,4 +37,4 @@ class Request(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
 
 class Allocation(Struct, frozen=True, gc=False):
     slots: int  # whole nodes, or single CPUs where nodes are shared
-    shares: Shares = ()  # none where it is enough to count slots
+    shares: NodeShares = ()  # none where it is enough to count slots

@@ -16,7 +16,7 @@ from peergrid.peers.handoff import GrantRequest
 from peergrid.peers.outbox import Outbox
 from peergrid.peers.records import LOSSES, NOBODY, Cause, Ending, State
 from peergrid.policies.job import Job
-from peergrid.policies.resources import Shares
+from peergrid.policies.resources import NodeShares
 from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.timebase import FULL_RATE, NEVER
 
@@ -103,7 +103,7 @@ class Held(Struct, gc=False):
     has_disk: bool = False
     is_staged: bool = False
     paces: tuple[tuple[int, int, int], ...] = ()  # each (time, slots, rate) from its start on
-    shares: Shares = ()
+    shares: NodeShares = ()
     kept: int = 0  # the work that survives its eviction
     ending: Ending | None = None
     ended: int = NEVER

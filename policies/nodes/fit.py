@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from msgspec import Struct, structs
 
-from peergrid.policies.resources import Request, Shares
+from peergrid.policies.resources import NodeShares, Request
 from .cluster import Amounts, Cluster, NodeType, Partition
 from .shape import Shape, Units
 
@@ -24,7 +24,7 @@ class Fit(Struct, frozen=True, eq=False, gc=False):
     def fits(self, free: Amounts) -> bool:
         return self.shapes[0].fits(free) if len(self.shapes) == 1 else bool(self.choose(free))
 
-    def choose(self, free: Amounts, free_now: Amounts | None = None) -> Shares | None:
+    def choose(self, free: Amounts, free_now: Amounts | None = None) -> NodeShares | None:
         if len(self.shapes) == 1:
             return self.shapes[0].choose(free, free_now)
         left = free.copy()
@@ -36,7 +36,19 @@ class Fit(Struct, frozen=True, eq=False, gc=False):
         taken = free - left
         return tuple((node, *taken[:, node].tolist()) for node in taken[0].nonzero()[0].tolist())
 
-    def pinned(self, shares: Shares) -> "Fit":
+    def trimmed(self, shares: NodeShares) -> NodeShares:
+        """A job needs room for whole units, and reserves those. It takes only what it asked for."""
+        shape = self.shapes[0]
+        if shape.asked is None or len(self.shapes) > 1:
+            return shares
+        extra_cpus = 0 if shape.is_whole else sum(share[1] for share in shares) - shape.asked[0]
+        extra_gpus = sum(share[2] for share in shares) - shape.asked[1]
+        return tuple(
+            (node, cpus - (place < extra_cpus), gpus - (place < extra_gpus), memory)
+            for place, (node, cpus, gpus, memory) in enumerate(shares)
+        )
+
+    def pinned(self, shares: NodeShares) -> "Fit":
         """For a job that has started, which can go on only where it was."""
         cluster, alike = self.shapes[0].cluster, defaultdict(list)
         for node, cpus, gpus, memory in shares:
@@ -104,9 +116,10 @@ def _fit(cluster: Cluster, number: int, request: Request) -> Fit | None:
             continue
         # Every node gives a CPU, even if the job asks for fewer CPUs than nodes.
         asked = max(request.cpus, count) if spread else cpus * count
-        excess = cpus * count - asked, gpus * count - request.gpus
+        is_even = (cpus * count, gpus * count) == (asked, request.gpus)
+        exact = None if is_even else (asked, request.gpus)
         by_node = _by_node(cluster, tuple(room.items()), not spread)
-        shape = Shape(cluster, unit, count, by_node, not spread, is_whole, excess)
+        shape = Shape(cluster, unit, count, by_node, not spread, is_whole, exact)
         sizes = [kinds[n].cpus for n in room]
         in_all = sum(kinds[n].cpus * kinds[n].count for n in room)
         whole = max(asked, nodes * min(sizes)), min(in_all, most_nodes * max(sizes))

@@ -6,13 +6,15 @@ from itertools import chain
 import numpy as np
 
 from peergrid.policies.profile import Profile
-from peergrid.policies.resources import Shares
+from peergrid.policies.resources import NodeShares
 from peergrid.policies.timebase import FAR, NEVER
-from .cluster import UNLIMITED, Amounts, Numbers
+from .cluster import OFF, UNLIMITED, Amounts, Numbers
 from .fit import Fit
 from .shape import Shape
 
 _NODE, _SINCE, _UNTIL, _FREE = 0, 1, 2, slice(3, 6)
+# Some nodes, and the spans in which they are turned on (+1) or off (-1).
+Switch = tuple[Sequence[int], Sequence[tuple[int, int]], int]
 
 
 class NodeProfile:
@@ -27,15 +29,27 @@ class NodeProfile:
         self._steps = steps
 
     @classmethod
-    def of(cls, capacity: Amounts, now: int, held: Sequence[tuple[int, Shares]]) -> "NodeProfile":
+    def of(
+        cls,
+        capacity: Amounts,
+        now: int,
+        held: Sequence[tuple[int, NodeShares]],
+        switches: Sequence[Switch] = (),
+    ) -> "NodeProfile":
         """`held` are the running jobs, each with the end of its time limit."""
-        count = capacity.shape[1]
         cells = chain.from_iterable(chain.from_iterable([shares for _, shares in held]))
         shares = np.fromiter(cells, np.int64).reshape(-1, 4).T
-        steps = np.zeros((6, count + shares.shape[1]), np.int64)
-        steps[_NODE, :count], steps[_SINCE, :count] = np.arange(count), now
-        steps[_NODE, count:], steps[_FREE, count:] = shares[0], shares[1:]
-        steps[_SINCE, count:] = np.repeat([end for end, _ in held], [len(s) for _, s in held])
+        ends = np.repeat([end for end, _ in held], [len(shares) for _, shares in held])
+        # At first each step holds only what changes as it begins.
+        changes = [
+            _changes(np.arange(capacity.shape[1]), now, 0),
+            _changes(shares[0], ends, shares[1:]),
+        ]
+        for nodes, spans, sign in switches:
+            times = np.maximum(np.array(spans, np.int64).ravel(), now)
+            cpus = np.resize([sign * OFF, -sign * OFF], len(times) * len(nodes)) * [[1], [0], [0]]
+            changes.append(_changes(np.repeat(nodes, len(times)), np.tile(times, len(nodes)), cpus))
+        steps = np.concatenate(changes, axis=1)
         steps = steps.take(np.lexsort(steps[[_SINCE, _NODE]]), axis=1)
         nodes, returned = steps[_NODE], steps[_FREE].cumsum(axis=1)
         last = np.bincount(nodes).cumsum() - 1
@@ -90,21 +104,21 @@ class NodeProfile:
             start = self._earliest(fit, duration, later)
         return start
 
-    def choose(self, fit: Fit, start: int, duration: int, spares_idle: bool) -> Shares:
+    def choose(self, fit: Fit, start: int, duration: int, spares_idle: bool) -> NodeShares:
         """For a start that `earliest` has found."""
         free_now = self.free_now() if spares_idle else None
         shares = fit.choose(self.free_during(start, duration), free_now)
         assert shares, "the job does not fit then"
         return shares
 
-    def has_room(self, shares: Shares, start: int, duration: int) -> bool:
+    def has_room(self, shares: NodeShares, start: int, duration: int) -> bool:
         wanted = np.array(shares).T
         return bool((self.free_during(start, duration)[:, wanted[0]] >= wanted[1:]).all())
 
     def book(self, fit: Fit, start: int, duration: int, now: int) -> None:
         self.add(start, start + duration, self.choose(fit, start, duration, start > now), -1)
 
-    def add(self, start: int, end: int, shares: Shares, times: int) -> None:
+    def add(self, start: int, end: int, shares: NodeShares, times: int) -> None:
         """Give back shares from `start` until `end`, or take them if `times` is -1."""
         steps, wanted = self._steps, np.array(shares).T
         places = np.full(steps[_NODE, -1] + 1, -1)
@@ -152,6 +166,12 @@ class NodeProfile:
         opens, closes = np.maximum(opens, not_before), np.minimum(closes, run_ends - duration + 1)
         is_open = opens < closes
         return opens[is_open], closes[is_open], units[usable[is_open]]
+
+
+def _changes(nodes: Numbers, times: Numbers | int, amounts: Numbers | int) -> Numbers:
+    steps = np.empty((6, len(nodes)), np.int64)
+    steps[_NODE], steps[_SINCE], steps[_FREE] = nodes, times, amounts
+    return steps
 
 
 def _total_by(moments: Numbers, times: Numbers, amounts: Numbers) -> Numbers:

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from peergrid.policies.resources import Shares
+from peergrid.policies.resources import NodeShares
 from .cluster import RANK_STEP, Amounts, Cluster, Numbers
 
 Units = NDArray[Any]  # flags, unless a node may take several
@@ -21,7 +21,7 @@ class Shape(Struct, frozen=True, eq=False, gc=False):
     room: Units  # by node, what it takes when it is empty; nothing if it does not suit
     is_loose: bool = False  # a node may take several units
     is_whole: bool = False  # it takes all of each node's CPUs
-    excess: tuple[int, int] = (0, 0)  # the CPUs and GPUs by which the units were rounded up
+    asked: tuple[int, int] | None = None  # CPUs and GPUs, if the units were rounded up
 
     def units(self, free: Amounts, nodes: Numbers | None = None) -> Units:
         """How many fit in each column. `nodes` tells whose those are, unless each node has one."""
@@ -49,7 +49,7 @@ class Shape(Struct, frozen=True, eq=False, gc=False):
         units = self.units(free)
         return bool((units.sum() if self.is_loose else np.count_nonzero(units)) >= self.count)
 
-    def choose(self, free: Amounts, free_now: Amounts | None = None) -> Shares | None:
+    def choose(self, free: Amounts, free_now: Amounts | None = None) -> NodeShares | None:
         """The nodes of lowest rank, and of those the fullest, so that empty ones stay empty.
 
         A reservation passes `free_now`, and leaves the nodes that are idle to others if it can.
@@ -79,17 +79,12 @@ class Shape(Struct, frozen=True, eq=False, gc=False):
         taken[-1] -= totals.item(len(order) - 1) - count
         return self._shares(nodes[order].tolist(), taken)
 
-    def _shares(self, nodes: list[int], taken: list[int]) -> Shares:
-        (cpus, gpus, memory), (extra_cpus, extra_gpus) = self.unit, self.excess
-        if not (self.is_whole or self.is_loose or extra_cpus or extra_gpus):
+    def _shares(self, nodes: list[int], taken: list[int]) -> NodeShares:
+        cpus, gpus, memory = self.unit
+        if not (self.is_whole or self.is_loose):
             return tuple([(node, cpus, gpus, memory) for node in nodes])
         all_cpus = self.cluster.cpus_by_node
         return tuple(
-            (
-                node,
-                all_cpus[node] if self.is_whole else cpus * units - (place < extra_cpus),
-                gpus * units - (place < extra_gpus),
-                memory * units,
-            )
-            for place, (node, units) in enumerate(zip(nodes, taken, strict=True))
+            (node, all_cpus[node] if self.is_whole else cpus * units, gpus * units, memory * units)
+            for node, units in zip(nodes, taken, strict=True)
         )

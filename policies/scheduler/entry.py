@@ -8,7 +8,7 @@ from peergrid.policies.admission import OPEN_QUEUE, Queue
 from peergrid.policies.job import PLAIN, Job, Terms
 from peergrid.policies.machine import Machine
 from peergrid.policies.nodes.fit import Fit
-from peergrid.policies.resources import Allocation, Shares
+from peergrid.policies.resources import Allocation, NodeShares
 from peergrid.policies.shares.agreement import Claims
 from peergrid.policies.shares.division import Account
 from peergrid.policies.timebase import FULL_RATE
@@ -28,7 +28,7 @@ class Entry(Struct, eq=False, gc=False):
     end: int | None = None  # set when it starts: that time plus its duration
     fit: Fit | None = None  # where nodes are named
     group: int = 0  # of its partition. Jobs in different ones never compete for a node.
-    shares: Shares = ()  # of those, once it has some
+    shares: NodeShares = ()  # of those, once it has some
     # The fast path needs none of the rest.
     queue: Queue = OPEN_QUEUE
     priority: float = 0.0  # the static part: of the job, its user and its queue
@@ -58,10 +58,10 @@ class Entry(Struct, eq=False, gc=False):
     def user(self) -> User:
         return self.job.home, self.terms.user
 
-    def seat(self, shares: Shares, machine: Machine) -> None:
+    def seat(self, shares: NodeShares, machine: Machine) -> None:
         """Its nodes settle its width and its time limit. Without any, it is planned as at first."""
         assert self.fit
-        self.shares = shares
+        self.shares = shares = self.fit.trimmed(shares)
         self.width = sum([share[1] for share in shares]) or self.fit.cpus
         if machine.cluster and machine.cluster.has_speeds:
             self.duration = machine.duration(self.job, self.job.estimate, shares) + self.lead

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from peergrid.policies.nodes.cluster import OFF, Cluster
 from peergrid.policies.nodes.fit import Fit
 from peergrid.policies.nodes.node_profile import NodeProfile
-from peergrid.policies.resources import Shares
+from peergrid.policies.resources import NodeShares
 from .rules import Reservation
 
 
@@ -16,41 +18,38 @@ class NodeLanes:
         self,
         cluster: Cluster,
         down: Sequence[int],
-        held: Sequence[tuple[int, Shares]],
+        held: Sequence[tuple[int, NodeShares]],
         reservations: Sequence[Reservation],
         now: int,
         until: int,
     ) -> None:
         self._cluster = cluster
-        common = NodeProfile.of(cluster.capacity_without(down), now, held)
-        self._idle = common.free_now()  # of running jobs, whatever is reserved
+        capacity = cluster.capacity_without(down)
+        windows = [(one.nodes, list(one.window.spans(now, until))) for one in reservations]
+        closed = capacity - np.array([[OFF], [0], [0]], np.int64)
+        self.lanes = [
+            NodeProfile.of(capacity, now, held, [(*window, -1) for window in windows]),
+            *(NodeProfile.of(closed, now, held, [(*window, +1)]) for window in windows),
+        ]
+        unreserved = NodeProfile.of(capacity, now, held) if windows else self.lanes[0]
+        self._idle = unreserved.free_now()
         self._fits_idle: dict[Fit, bool] = {}
-        self.lanes = [common]
-        for _ in reservations:
-            closed = cluster.capacity_without(down)
-            closed[0] -= OFF
-            self.lanes.append(NodeProfile.of(closed, now, held))
-        for reservation, own in zip(reservations, self.lanes[1:], strict=True):
-            nodes = tuple((node, OFF, 0, 0) for node in reservation.nodes)
-            for start, end in reservation.window.spans(now, until):
-                common.add(max(start, now), end, nodes, -1)
-                own.add(max(start, now), end, nodes, +1)
 
     def fits_idle(self, fit: Fit) -> bool:
         if fit not in self._fits_idle:
             self._fits_idle[fit] = fit.fits(self._idle)
         return self._fits_idle[fit]
 
-    def occupy(self, shares: Shares, times: int) -> None:
+    def occupy(self, shares: NodeShares, times: int) -> None:
         self._fits_idle.clear()
         for node, *amounts in shares:
             self._idle[:, node] -= [times * amount for amount in amounts]
 
-    def take(self, shares: Shares, start: int, end: int, times: int) -> None:
+    def take(self, shares: NodeShares, start: int, end: int, times: int) -> None:
         for lane in self.lanes:
             lane.add(start, end, shares, -times)
 
-    def whole(self, shares: Shares) -> Shares:
+    def whole(self, shares: NodeShares) -> NodeShares:
         """With all the CPUs of each node, which leaves no room for any other job."""
         cpus = self._cluster.cpus_by_node
         return tuple((node, cpus[node], gpus, memory) for node, _, gpus, memory in shares)

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from peergrid.policies.machine import Machine
 from peergrid.policies.profile import Profile
-from peergrid.policies.resources import Shares
+from peergrid.policies.resources import NodeShares
 from peergrid.policies.shares.agreement import CPU, EPOCH, LENT, Limit
 from peergrid.policies.shares.headroom import Budget, cap_over_time
 from peergrid.policies.timebase import DAY, FAR, FULL_RATE, NEVER
@@ -20,7 +20,9 @@ from .entry import Entry
 from .node_lanes import NodeLanes
 from .rules import Reservation, Rules
 
-Reserved = dict[Entry, tuple[int, int, Shares]]  # waiting jobs, each with its start, lane and nodes
+Reserved = dict[
+    Entry, tuple[int, int, NodeShares]
+]  # waiting jobs, each with its start, lane and nodes
 
 
 class Planner:
@@ -167,14 +169,14 @@ class Planner:
         self.used[self.layer(lane)] += times * entry.width
         self._take(entry, lane, self.now, entry.shares, times)
 
-    def _choose(self, entry: Entry, lane: int, start: int) -> Shares:
+    def _choose(self, entry: Entry, lane: int, start: int) -> NodeShares:
         if not (self.nodes and entry.fit):
             return ()
         # Slurm, which reserves whole nodes, picks them as it would for a start.
         spares_idle = start > self.now and not self.rules.reserve_whole_nodes
         return self.nodes.lanes[lane].choose(entry.fit, start, self._duration(entry), spares_idle)
 
-    def _take(self, entry: Entry, lane: int, start: int, shares: Shares, times: int) -> None:
+    def _take(self, entry: Entry, lane: int, start: int, shares: NodeShares, times: int) -> None:
         end = start + self._duration(entry)
         if self.nodes:
             self.nodes.take(shares, start, end, times)
@@ -182,7 +184,7 @@ class Planner:
         for limit, amount in self._claims_of(entry):
             limit.add(start, end, -times * amount)
 
-    def _can_start(self, lane: int, entry: Entry, start: int, shares: Shares = ()) -> bool:
+    def _can_start(self, lane: int, entry: Entry, start: int, shares: NodeShares = ()) -> bool:
         """On those nodes, or else on any."""
         if self._earliest_by_counts(lane, entry, start) != start:
             return False

@@ -13,7 +13,7 @@ from .order import aged_key
 from .rules import SCORED_ORDERS, Rules
 from .use import Use
 
-Size = Callable[[Entry], float]  # a job's share of the machine
+SizeOf = Callable[[Entry], float]  # a job's share of the machine
 
 
 def in_order(
@@ -22,7 +22,7 @@ def in_order(
     now: int,
     rules: Rules,
     use: Use,
-    size: Size,
+    size: SizeOf,
     blocked_too: bool,
 ) -> list[Entry]:
     accounts, users = use.accounts, use.users
@@ -59,7 +59,7 @@ def in_order(
 
 
 def _scores(
-    entries: Sequence[Entry], now: int, rules: Rules, users: Users, size: Size
+    entries: Sequence[Entry], now: int, rules: Rules, users: Users, size: SizeOf
 ) -> dict[Entry, float]:
     weights = rules.weights
     periods = [period for period in rules.periods if period.window.span_at(now)]

@@ -14,7 +14,7 @@ from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.nodes.node_profile import NodeProfile
 from peergrid.policies.profile import Profile
-from peergrid.policies.resources import Allocation, Shares
+from peergrid.policies.resources import Allocation, NodeShares
 from peergrid.policies.timebase import FAR, FULL_RATE, NEVER
 from . import calendar
 from .admitter import Admitter
@@ -141,7 +141,7 @@ class Scheduler(Admitter):
             self._move_up(now)
             self._changed()
 
-    def adopt(self, job: Job, paces: Paces, shares: Shares, now: int) -> Entry:
+    def adopt(self, job: Job, paces: Paces, shares: NodeShares, now: int) -> Entry:
         """Take on a job that an earlier incarnation of this scheduler started."""
         entry = self.admit(job, now)
         if entry.fit:

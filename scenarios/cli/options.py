@@ -26,7 +26,7 @@ Inputs = Annotated[
     Argument(
         metavar="INPUT...",
         autocompletion=_inputs,
-        help="A scenario file, a built-in's name, or logs (sacct, PBS, SWF, Batsim, tables).",
+        help="A scenario file, a built-in's name, or logs (Slurm, PBS, LSF, SGE, SWF, tables).",
     ),
 ]
 Engine = Annotated[

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from itertools import chain
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import polars as pl
 
@@ -11,22 +11,20 @@ from peergrid.peers.records import FIELDS, NOBODY
 from peergrid.policies.timebase import NEVER
 from peergrid.scenarios.read.spec.fields import MAX_JOBS
 from peergrid.scenarios.read.spec.hardware import MAX_NODES
-
-if TYPE_CHECKING:
-    from .history import Header
+from .header import Header
 
 _NAME_A_PEER = ("runner", "bidder", "site")
 _MOST = 2**31 - 1  # of what the tables keep in 32 bits
 
 
-def check_history(header: "Header", table: pl.LazyFrame) -> None:
+def check_history(header: Header, table: pl.LazyFrame) -> None:
     """Raises ValueError with the cause. It reads every column, so that damage is found now."""
     _check_header(header)
     _check_records(table, header.jobs, len(header.peers), len(header.slots))
     _check_nodes(header, table)
 
 
-def _check_header(header: "Header") -> None:
+def _check_header(header: Header) -> None:
     sites = range(len(header.slots))
     if not 0 <= header.jobs <= MAX_JOBS:
         raise ValueError(f"it claims {header.jobs} jobs")
@@ -40,7 +38,7 @@ def _check_header(header: "Header") -> None:
         raise ValueError("it has nodes that cannot be")
 
 
-def _check_nodes(header: "Header", table: pl.LazyFrame) -> None:
+def _check_nodes(header: Header, table: pl.LazyFrame) -> None:
     nodes = Counter[int]()
     for site, count, *_ in header.node_types:
         nodes[site] += count

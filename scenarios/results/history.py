@@ -18,27 +18,12 @@ from peergrid.peers.records import FIELDS, Row
 from peergrid.policies.timebase import NEVER
 from peergrid.scenarios.errors import InputError
 from .damage import check_history
-from .holdings import Promise
+from .header import FORMAT, Header
 
-FORMAT = 1
 FILE = "history.parquet"
 JOBS_PER_CHUNK = 300_000
 ATTEMPT = ["job", "attempt"]
 SCHEMA = dict.fromkeys(FIELDS, pl.Int64)
-
-
-@dataclass(frozen=True)
-class Header:
-    peers: list[str]
-    slots: list[int]  # by site
-    jobs: int
-    max_replans: int
-    end: int
-    layers: list[int]  # by site, how many jobs may share a slot in time
-    promises: list[Promise] = field(default_factory=list)
-    format: int = FORMAT
-    # Where nodes are named: the site, and how many in a row have these CPUs, GPUs and memory.
-    node_types: list[tuple[int, int, int, int, int]] = field(default_factory=list)
 
 
 def chunk_count(jobs: int) -> int:

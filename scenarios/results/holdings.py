@@ -5,13 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from peergrid.policies.nodes.cluster import Numbers
 from peergrid.policies.shares.agreement import ALL_HOMES, BANDWIDTH, CPU, DISK, LENT, Agreement
 from peergrid.policies.shares.syntax import REST
 from peergrid.policies.timebase import NEVER
-
-Numbers = NDArray[np.int64]
 
 
 @dataclass(frozen=True)

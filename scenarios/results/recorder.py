@@ -7,7 +7,8 @@ import polars as pl
 
 from peergrid.peers.records import FIELDS, DeadlineSet
 from peergrid.scenarios.setup.setup import Setup
-from .history import SCHEMA, Header, History, chunk_count, chunk_of_record
+from .header import Header
+from .history import SCHEMA, History, chunk_count, chunk_of_record
 from .holdings import promises_of
 
 BLOCK_BYTES = 2**24

@@ -33,7 +33,7 @@ class ExpandedSite:
 
     def states(self, *columns: str) -> bool:
         """Whether some job has a value in one of these columns, or gets one by default."""
-        if any(getattr(self.source, column, None) for column in columns):
+        if any(getattr(self.source, c, None) for c in columns if c in Source.model_fields):
             return True
         jobs = self.jobs
         return jobs is not None and any(c in jobs.columns and jobs[c].count() for c in columns)

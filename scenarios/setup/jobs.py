@@ -144,7 +144,7 @@ def runtimes(jobs: pl.DataFrame) -> "array[int]":
 def _with_defaults(site: ExpandedSite, jobs: pl.DataFrame) -> pl.DataFrame:
     source = site.source
     assert source
-    defaults: dict[str, float | str | None] = {key: getattr(source, key, None) for key in _DEFAULTS}
+    defaults: dict[str, float | str | None] = {key: getattr(source, key) for key in _DEFAULTS}
     defaults["requires"] = "\n".join(sorted(f"{k}={v}" for k, v in source.requires.items())) or None
     for column, value in defaults.items():
         if value is not None:

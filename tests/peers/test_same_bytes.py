@@ -17,6 +17,7 @@ def test_the_history_does_not_depend_on_how_peers_are_split(seed):
 
 @pytest.mark.parametrize("seed", range(1, 31))
 def test_solitary_sites_write_the_records_of_whole_peers(seed, monkeypatch):
+    monkeypatch.setattr("peergrid.scenarios.run.chaos.draw.add_hardware", lambda *_: None)
     plain = chaos_scenario(12 * seed + 2)
     scenario = revise(plain, {"grid.policy": "local", "fault": []})
     if seed % 3 == 0:

@@ -9,7 +9,8 @@ from peergrid.peers import records as r
 from peergrid.peers.records import FIELDS, Cause, Ending, State
 from peergrid.policies.nodes.shape import Shape
 from peergrid.scenarios.results.audit import audit
-from peergrid.scenarios.results.history import Header, History
+from peergrid.scenarios.results.header import Header
+from peergrid.scenarios.results.history import History
 
 A, B = 0, 1
 GOOD = {

@@ -336,7 +336,7 @@ def test_slurms_defaults(read):
     assert read("PriorityType=priority/multifactor\nNodeName=n").scheduler == {
         **{"preset": "slurm", "allocate": "cpus", "order": "priority", "backfill": "easy"},
         **{"depth": 500, "window": DAY, "max_age": 7 * DAY, "half_life": 7 * DAY},
-        **{"fairshare": "tree", "gpu_weight": 0, "preempt": "none"},
+        **{"fairshare": "tree", "gpu_weight": 0, "preempt": "none", "backfill_interval": 0},
         "weights": {"static": 1, "age": 0, "size": 0, "fairshare": 0},
     }
 
@@ -345,6 +345,7 @@ def test_slurms_defaults(read):
     ("settings", "keys"),
     [
         ("SelectType=select/linear", {"allocate": "nodes", "order": "fcfs"}),
+        ("SchedulerParameters=bf_interval=45", {"backfill_interval": 45}),
         ("SchedulerType=sched/builtin", {"backfill": "none"}),
         ("PriorityType=priority/basic\nPriorityWeightAge=5", {"order": "fcfs"}),
         ("SchedulerParameters=bf_window=60,BF_MAX_JOB_TEST=20", {"window": 3600, "depth": 20}),

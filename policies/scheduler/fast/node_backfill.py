@@ -9,7 +9,7 @@ import numpy as np
 
 from peergrid.policies.nodes.cluster import Amounts
 from peergrid.policies.nodes.fit import Fit
-from peergrid.policies.resources import Shares
+from peergrid.policies.resources import NodeShares
 from peergrid.policies.scheduler.entry import Entry
 from .node_group import NodeGroup
 
@@ -31,7 +31,7 @@ class _Room:
         shape, cpus = fit.shapes[0], self._cpus
         return shape.is_loose or (fit.nodes <= len(cpus) and cpus[-fit.nodes] >= shape.unit[0])
 
-    def choose(self, fit: Fit) -> Shares | None:
+    def choose(self, fit: Fit) -> NodeShares | None:
         if not (shares := fit.choose(self.free)):
             self._unfit.add(fit)
         return shares
@@ -46,7 +46,9 @@ class NodeBackfill:
     def holds_for(self, queue: list[Entry]) -> bool:
         return self._changes == self._group.changes and queue[: len(self._seen)] == self._seen
 
-    def go_on(self, queue: list[Entry], now: int, start: Callable[[Entry, Shares], None]) -> None:
+    def go_on(
+        self, queue: list[Entry], now: int, start: Callable[[Entry, NodeShares], None]
+    ) -> None:
         group, head, rest = self._group, queue[0].fit, queue[len(self._seen) :]
         self._seen = queue
         if not (rest and head):

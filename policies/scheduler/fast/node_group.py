@@ -9,18 +9,18 @@ import numpy as np
 
 from peergrid.policies.nodes.cluster import Amounts
 from peergrid.policies.nodes.fit import Fit
-from peergrid.policies.resources import Shares
+from peergrid.policies.resources import NodeShares
 from peergrid.policies.timebase import NEVER
 
 
-class Tally:
+class ByNode:
     """Amounts by node. Memory views change single cells far faster than NumPy does."""
 
     def __init__(self, amounts: Amounts) -> None:
         self.amounts = amounts
         self.cpus, self._gpus, self._memory = amounts[0].data, amounts[1].data, amounts[2].data
 
-    def add(self, shares: Shares, times: int) -> None:
+    def add(self, shares: NodeShares, times: int) -> None:
         cpus, gpus, memory = self.cpus, self._gpus, self._memory
         for node, some_cpus, some_gpus, some_memory in shares:
             cpus[node] += times * some_cpus
@@ -32,16 +32,16 @@ class Tally:
 class NodeGroup:
     def __init__(self, capacity: Amounts) -> None:
         """Other groups' nodes have no capacity here."""
-        self.now = Tally(capacity)
-        self.ends: list[tuple[int, int, Shares]] = []  # sorted; the middle is a job's turn
+        self.now = ByNode(capacity)
+        self.ends: list[tuple[int, int, NodeShares]] = []  # sorted; the middle is a job's turn
         self.changes = 0
         self.head: Fit | None = None  # for as long as its reservation is known to stand
         self.shadow = 0  # when that begins
-        self._later: Tally | None = None  # what is free then
+        self._later: ByNode | None = None  # what is free then
         self._reserved: Amounts | None = None  # of that
         self._had_choice = False
 
-    def add(self, end: int, shares: Shares, times: int) -> None:
+    def add(self, end: int, shares: NodeShares, times: int) -> None:
         """Of a job that has that limit: -1 times at its start, and once at its end."""
         self.changes += 1
         self.now.add(shares, times)
@@ -61,7 +61,7 @@ class NodeGroup:
         if head is self.head:
             return
         later, shape = self._move_to_fit(head), head.shapes[0]
-        reserved = Tally(np.zeros_like(later))
+        reserved = ByNode(np.zeros_like(later))
         reserved.add(head.choose(later, self.now.amounts) or (), 1)
         self.head, self._reserved = head, reserved.amounts
         self._had_choice = shape.is_loose or int(np.count_nonzero(shape.units(later))) > shape.count
@@ -79,7 +79,7 @@ class NodeGroup:
     def _move_to_fit(self, fit: Fit) -> Amounts:
         """The search for the shadow begins where the last one ended."""
         if self._later is None:
-            self._later, self.shadow = Tally(self.now.amounts.copy()), 0
+            self._later, self.shadow = ByNode(self.now.amounts.copy()), 0
         ends, later = self.ends, self._later
         low, high, step = -1, len(ends) - 1, 1  # it fits after `high`, and not after `low`
         guess = max(0, bisect_right(ends, (self.shadow, NEVER)) - 1)
@@ -96,7 +96,7 @@ class NodeGroup:
         self._move(later, ends[high][0])
         return later.amounts
 
-    def _move(self, later: Tally, shadow: int) -> None:
+    def _move(self, later: ByNode, shadow: int) -> None:
         ends = self.ends
         old, new = bisect_right(ends, (self.shadow, NEVER)), bisect_right(ends, (shadow, NEVER))
         for _, _, shares in ends[old:new] or ends[new:old]:

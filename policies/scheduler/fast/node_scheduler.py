@@ -6,7 +6,7 @@ from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.nodes.node_profile import NodeProfile
 from peergrid.policies.profile import Profile
-from peergrid.policies.resources import Shares
+from peergrid.policies.resources import NodeShares
 from peergrid.policies.scheduler.entry import Entry, by_key
 from peergrid.policies.scheduler.order import Order
 from peergrid.policies.scheduler.rules import Rules
@@ -48,7 +48,7 @@ class FastNodeScheduler(FastScheduler):
             self._age(now)
         started: list[Entry] = []
 
-        def start(entry: Entry, shares: Shares) -> None:
+        def start(entry: Entry, shares: NodeShares) -> None:
             entry.seat(shares, self.machine)
             free.occupy(entry, now)
             started.append(entry)
@@ -65,7 +65,7 @@ class FastNodeScheduler(FastScheduler):
         return started
 
     def _fill(
-        self, number: int, queue: list[Entry], now: int, start: Callable[[Entry, Shares], None]
+        self, number: int, queue: list[Entry], now: int, start: Callable[[Entry, NodeShares], None]
     ) -> None:
         group, backfill = self._free.groups[number], self._backfills.get(number)
         if not (backfill and backfill.holds_for(queue)):

@@ -11,7 +11,7 @@ from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.nodes.node_profile import NodeProfile
 from peergrid.policies.profile import Profile
-from peergrid.policies.resources import Shares
+from peergrid.policies.resources import NodeShares
 from peergrid.policies.scheduler.entry import Entry, by_key
 from peergrid.policies.scheduler.order import Order, aged_key
 from peergrid.policies.scheduler.rules import Rules
@@ -113,7 +113,7 @@ class FastScheduler(Scheduler):
             self.needs_pass = True
         self.changes += 1
 
-    def adopt(self, job: Job, paces: Paces, shares: Shares, now: int) -> Entry:
+    def adopt(self, job: Job, paces: Paces, shares: NodeShares, now: int) -> Entry:
         entry = self.entry_for(job, now)
         assert entry is not None
         if entry.fit:

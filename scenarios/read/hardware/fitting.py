@@ -9,7 +9,7 @@ from peergrid.scenarios.read.spec.hardware import NodeTypeTable
 from .hardware import Hardware
 
 NEEDS = ("partition", "gpu_type", "features", "nodes", "cpus", "memory", "gpus", "may_spread")
-Share = tuple[int, int, int]  # of CPUs, memory and GPUs
+PerNode = tuple[int, int, int]  # of CPUs, memory and GPUs
 
 
 def without_room(runs: pl.DataFrame, hardware: Hardware) -> pl.DataFrame:
@@ -28,7 +28,7 @@ def without_room(runs: pl.DataFrame, hardware: Hardware) -> pl.DataFrame:
     return runs.join(lacking, NEEDS, "semi", nulls_equal=True, maintain_order="left")
 
 
-def free_spread(cpus: float, memory: float, gpus: float) -> tuple[int, Share]:
+def free_spread(cpus: float, memory: float, gpus: float) -> tuple[int, PerNode]:
     """A job goes GPU by GPU, or else CPU by CPU. How many such units it has, and their size."""
     count = int(gpus or cpus)
     return count, _share(count, cpus, memory, gpus)
@@ -61,10 +61,10 @@ def _fits(
     return may_spread and sum(table.count * _room(table, unit) for table in types) >= count
 
 
-def _share(count: int, cpus: float, memory: float, gpus: float) -> Share:
+def _share(count: int, cpus: float, memory: float, gpus: float) -> PerNode:
     return ceil(cpus / count), int(memory) // count, ceil(gpus / count)
 
 
-def _room(table: NodeTypeTable, share: Share) -> int:
+def _room(table: NodeTypeTable, share: PerNode) -> int:
     sizes = zip((table.cpus, table.memory, table.gpus), share, strict=True)
     return min(int(size // each) for size, each in sizes if each and size is not None)

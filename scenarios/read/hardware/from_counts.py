@@ -8,7 +8,7 @@ import polars as pl
 
 from .runs import peak
 
-Keys = dict[str, Any]
+TypeKeys = dict[str, Any]
 _CPUS, _GPUS, _NODES = pl.col("cpus"), pl.col("gpus"), pl.col("nodes")
 
 
@@ -17,7 +17,7 @@ def tells_of_nodes(runs: pl.DataFrame) -> bool:
     return bool(runs.select((_NODES > 1).any() & (_CPUS > _NODES).any()).item())
 
 
-def from_counts(runs: pl.DataFrame) -> list[Keys]:
+def from_counts(runs: pl.DataFrame) -> list[TypeKeys]:
     """The keys of each node type, but for its name."""
     if runs["exclusive"].any() and runs["nodes"].is_null().all():
         size = gcd(*map(int, runs.filter("exclusive")["cpus"].unique()))
@@ -30,9 +30,9 @@ def from_counts(runs: pl.DataFrame) -> list[Keys]:
     return [keys | {"features": features} for keys in types if keys.get("count", 1) > 0]
 
 
-def _large_nodes(runs: pl.DataFrame) -> list[Keys]:
+def _large_nodes(runs: pl.DataFrame) -> list[TypeKeys]:
     """One node as large as the peak use, or one for each type of GPU."""
-    types: list[Keys] = [
+    types: list[TypeKeys] = [
         {"cpus": peak(own, _CPUS), "gpus": peak(own, _GPUS), "gpu_type": gpu_type}
         for gpu_type, own in _by_gpu_type(runs)
     ] or [{"cpus": 0, "gpus": 0}]
@@ -44,11 +44,11 @@ def _large_nodes(runs: pl.DataFrame) -> list[Keys]:
     return types
 
 
-def _like_nodes(runs: pl.DataFrame) -> list[Keys]:
+def _like_nodes(runs: pl.DataFrame) -> list[TypeKeys]:
     """Nodes as large as the largest share of a job, with GPUs in as many as need them."""
     cpus = _most(runs, _CPUS / _NODES)
     runs = runs.with_columns(_NODES.fill_null((_CPUS / cpus).ceil()))
-    types: list[Keys] = []
+    types: list[TypeKeys] = []
     for gpu_type, own in _by_gpu_type(runs):
         gpus = _most(own, _GPUS / _NODES)
         types.append({"count": _count(own, cpus, gpus), "gpus": gpus, "gpu_type": gpu_type})

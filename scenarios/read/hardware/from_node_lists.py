@@ -13,7 +13,7 @@ from .fitting import NEEDS, free_spread, without_room
 from .hardware import Hardware
 from .host_names import MAX_NAME_LENGTH, natural
 from .node_sizes import Stays
-from .nodes import Node, Partition, grouped
+from .nodes import ListedPartition, Node, grouped
 
 
 def from_node_lists(runs: pl.DataFrame, source: str) -> Hardware:
@@ -38,7 +38,7 @@ def from_node_lists(runs: pl.DataFrame, source: str) -> Hardware:
         )
         for number, host in enumerate(hosts)
     }
-    partitions = defaultdict[str, Partition](Partition)
+    partitions = defaultdict[str, ListedPartition](ListedPartition)
     for text, numbers in _seen_on(runs["partition"], stays, several=","):
         used, names = {hosts[number] for number in numbers}, text.split(",")
         # A job that names several partitions ran in one, and most likely in one with its nodes.

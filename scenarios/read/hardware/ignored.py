@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from . import slurm_nodes, slurm_partitions
-from .inventory import Inventory, Record
+from .inventory import Inventory, Stanza
 from .slurm_scheduler import preempt_modes
 
 _BEARING = re.compile(
@@ -56,27 +56,27 @@ def ignored_settings(inventory: Inventory) -> list[str]:
 def ignored_of_nodes(inventory: Inventory) -> list[str]:
     """And of partitions. Any key that is not known is listed, since it may be misspelt."""
     names: list[str] = []
-    for record in {id(record): record for record in inventory.nodes.values()}.values():
-        names += _unknown(record, slurm_nodes.KEYS)
-        resources = slurm_nodes.generic_resources(record)
+    for stanza in {id(stanza): stanza for stanza in inventory.nodes.values()}.values():
+        names += _unknown(stanza, slurm_nodes.KEYS)
+        resources = slurm_nodes.generic_resources(stanza)
         names += [f"Gres={name}" for name, _, _ in resources if name != "gpu"]
-    for record in inventory.partitions.values():
-        names += _unknown(record, slurm_partitions.KEYS)
-        if re.fullmatch(r"(?i)(yes|force)(?!:1$).*", record.text("oversubscribe")):
-            names.append(str(record["oversubscribe"]))
-        if record.text("exclusive").upper() not in ("", "NO", "NODE"):
-            names.append(str(record["exclusive"]))
-        billed = record.options("tresbillingweights")
+    for stanza in inventory.partitions.values():
+        names += _unknown(stanza, slurm_partitions.KEYS)
+        if re.fullmatch(r"(?i)(yes|force)(?!:1$).*", stanza.text("oversubscribe")):
+            names.append(str(stanza["oversubscribe"]))
+        if stanza.text("exclusive").upper() not in ("", "NO", "NODE"):
+            names.append(str(stanza["exclusive"]))
+        billed = stanza.options("tresbillingweights")
         if any(key != "cpu" and not key.startswith("gres/gpu") for key in billed):
             names.append("TRESBillingWeights of other than CPUs and GPUs")
     return list(dict.fromkeys(names))
 
 
-def _unknown(record: Record, known: set[str]) -> Iterator[str]:
-    for key, value in record.items():
-        if key not in known and key not in _HARMLESS and _is_set(record, key):
+def _unknown(stanza: Stanza, known: set[str]) -> Iterator[str]:
+    for key, value in stanza.items():
+        if key not in known and key not in _HARMLESS and _is_set(stanza, key):
             yield f"a partition's {value}" if key == "state" else value.key
 
 
-def _is_set(record: Record, key: str) -> bool:
-    return not _NEUTRAL.fullmatch(record.text(key).lower())
+def _is_set(stanza: Stanza, key: str) -> bool:
+    return not _NEUTRAL.fullmatch(stanza.text(key).lower())

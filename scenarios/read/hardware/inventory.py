@@ -34,11 +34,11 @@ class Value:
             raise InputError(f"{self.place}: {self.key}: {error}") from None
 
 
-class Record(dict[str, Value]):
+class Stanza(dict[str, Value]):
     """A node, a partition or the cluster's settings, by keys in lower case."""
 
     @classmethod
-    def of(cls, pairs: Iterable[tuple[str, str]], place: str) -> "Record":
+    def of(cls, pairs: Iterable[tuple[str, str]], place: str) -> "Stanza":
         return cls({key.lower(): Value(key, text, place) for key, text in pairs})
 
     def text(self, key: str, default: str = "") -> str:
@@ -47,10 +47,10 @@ class Record(dict[str, Value]):
     def words(self, key: str) -> list[str]:
         return [word.strip() for word in self.text(key).split(",") if word.strip()]
 
-    def options(self, key: str) -> "Record":
+    def options(self, key: str) -> "Stanza":
         """Of a list such as `bf_window=60,bf_continue`."""
         pairs = (word.partition("=")[::2] for word in self.words(key))
-        return Record.of(pairs, self[key].place if key in self else "")
+        return Stanza.of(pairs, self[key].place if key in self else "")
 
     def is_yes(self, key: str) -> bool:
         return self.text(key).lower() in ("yes", "true", "up", "1")
@@ -75,33 +75,33 @@ class Record(dict[str, Value]):
 
 @dataclass
 class Inventory:
-    nodes: dict[str, Record] = field(default_factory=dict)
-    partitions: dict[str, Record] = field(default_factory=dict)
+    nodes: dict[str, Stanza] = field(default_factory=dict)
+    partitions: dict[str, Stanza] = field(default_factory=dict)
     members: dict[str, set[str]] = field(default_factory=dict)  # as listings of nodes tell
-    node_sets: dict[str, Record] = field(default_factory=dict)
-    devices: list[Record] = field(default_factory=list)  # the lines of gres.conf
-    settings: Record = field(default_factory=Record)
+    node_sets: dict[str, Stanza] = field(default_factory=dict)
+    devices: list[Stanza] = field(default_factory=list)  # the lines of gres.conf
+    settings: Stanza = field(default_factory=Stanza)
     is_configured: bool = False  # a slurm.conf was read, so what it leaves out has its default
     closed: set[str] = field(default_factory=set)  # nodes that are declared out of use
     down: set[str] = field(default_factory=set)  # nodes that a listing happened to find so
     notices: list[str] = field(default_factory=list)
 
-    def add_nodes(self, hosts: Iterable[str], record: Record) -> None:
+    def add_nodes(self, hosts: Iterable[str], stanza: Stanza) -> None:
         """Where files disagree, the later wins."""
         for host in hosts:
-            self.nodes[host] = Record(self.nodes[host] | record) if host in self.nodes else record
+            self.nodes[host] = Stanza(self.nodes[host] | stanza) if host in self.nodes else stanza
         if len(self.nodes) > MAX_NODES:
-            place = next(iter(record.values())).place
+            place = next(iter(stanza.values())).place
             raise InputError(f"{place}: over the limit of {MAX_NODES:,} nodes")
 
-    def add_partition(self, name: str, record: Record, hosts: Iterable[str] = ()) -> None:
-        self.partitions[name] = over(self.partitions.get(name, Record()), record)
+    def add_partition(self, name: str, stanza: Stanza, hosts: Iterable[str] = ()) -> None:
+        self.partitions[name] = over(self.partitions.get(name, Stanza()), stanza)
         self.members.setdefault(name, set()).update(hosts)
 
 
-def over(defaults: Record, own: Record) -> Record:
+def over(defaults: Stanza, own: Stanza) -> Stanza:
     """The ways to give default memory exclude each other, so one that is stated ends the rest."""
     ways = {"defmempercpu", "defmempergpu", "defmempernode"}
     stated = {key for key in ways if own.count(key)}
     kept = {key: value for key, value in defaults.items() if not (stated and key in ways)}
-    return Record(kept | {key: value for key, value in own.items() if key not in ways - stated})
+    return Stanza(kept | {key: value for key, value in own.items() if key not in ways - stated})

@@ -7,7 +7,7 @@ enlarges its nodes only if no spread would fit them, and then the smallest grow 
 import numpy as np
 import polars as pl
 
-from .runs import Amounts, Indices
+from .runs import Indices, Quantities
 
 _LOOKS = 4  # at each node's company, which bounds the work on a large log
 
@@ -29,9 +29,9 @@ class Stays:
         events.sort()
         self.bounds = np.searchsorted(events, np.arange(nodes.max() + 2) * len(times))
         self.events = by_time[events % len(times)]  # a job's end, or its start if past len(runs)
-        self._timetables: dict[int, tuple[Indices, Amounts, Amounts]] = {}
+        self._timetables: dict[int, tuple[Indices, Quantities, Quantities]] = {}
 
-    def sizes(self, totals: Amounts) -> Amounts:
+    def sizes(self, totals: Quantities) -> Quantities:
         """`totals` is NaN for a job that does not say."""
         is_single, is_stated, totals = self.widths == 1, ~np.isnan(totals), np.nan_to_num(totals)
         sizes = self._most(totals * is_single)
@@ -49,26 +49,26 @@ class Stays:
     def of_job(self, job: int) -> Indices:
         return self.nodes[self.firsts[job] : self.firsts[job] + self.widths[job]]
 
-    def _most(self, amounts: Amounts) -> Amounts:
+    def _most(self, amounts: Quantities) -> Quantities:
         most = np.zeros(len(self.bounds) - 1)
         np.maximum.at(most, self.nodes, amounts[self.jobs])
         return most
 
-    def _levels(self, amounts: Amounts) -> Amounts:
+    def _levels(self, amounts: Quantities) -> Quantities:
         """What is held on its node after each event."""
         return np.concatenate([-amounts, amounts])[self.events].cumsum()
 
-    def _peaks(self, levels: Amounts) -> Amounts:
+    def _peaks(self, levels: Quantities) -> Quantities:
         return np.maximum.reduceat(levels, self.bounds[:-1])
 
-    def _fit_each(self, sizes: Amounts, totals: Amounts) -> None:
+    def _fit_each(self, sizes: Quantities, totals: Quantities) -> None:
         jobs, batch = np.argsort(-totals / self.widths, kind="stable"), 256
         while len(jobs := jobs[(np.add.reduceat(sizes[self.nodes], self.firsts) < totals)[jobs]]):
             for job in jobs[:batch]:
                 _fill(sizes, self.of_job(job), totals[job])
             jobs, batch = jobs[batch:], batch * 4
 
-    def _fit_together(self, sizes: Amounts, totals: Amounts) -> None:
+    def _fit_together(self, sizes: Quantities, totals: Quantities) -> None:
         """Looks at the moments when even spreads would overfill a node most."""
         levels = self._levels(totals // self.widths)
         peaks, looks = self._peaks(levels), np.zeros(len(sizes))
@@ -101,7 +101,7 @@ class Stays:
         return list(jobs[self.ends[jobs] > time].tolist())
 
 
-def _fill(sizes: Amounts, nodes: Indices, total: float) -> None:
+def _fill(sizes: Quantities, nodes: Indices, total: float) -> None:
     """Raises the smallest of these nodes to the least level at which they hold the total."""
     own = sizes[nodes]
     if (missing := total - own.sum()) > 0:

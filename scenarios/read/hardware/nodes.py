@@ -24,13 +24,13 @@ class Node:
 
 
 @dataclass
-class Partition:
+class ListedPartition:
     hosts: set[str] = field(default_factory=set)
     keys: dict[str, Any] = field(default_factory=dict)  # the rest of its table
 
 
 def grouped(
-    nodes: Mapping[str, Node], partitions: Mapping[str, Partition], source: str
+    nodes: Mapping[str, Node], partitions: Mapping[str, ListedPartition], source: str
 ) -> Hardware:
     """Like nodes in the same partitions form a type. Types come in the order of `nodes`."""
     if len(nodes) > MAX_NODES:

@@ -10,7 +10,7 @@ from .hardware import Hardware
 from .host_names import fold, natural
 from .ignored import ignored_of_nodes, ignored_settings
 from .inventory import Inventory
-from .nodes import Node, Partition, grouped
+from .nodes import ListedPartition, Node, grouped
 from .slurm_nodes import nodes_of
 from .slurm_partitions import partitions_of
 from .slurm_scheduler import counts_memory, gpu_prices, scheduler_of
@@ -63,7 +63,7 @@ def _read(path: Path, inventory: Inventory) -> None:
 
 
 def _in_use(
-    nodes: dict[str, Node], partitions: dict[str, Partition], inventory: Inventory
+    nodes: dict[str, Node], partitions: dict[str, ListedPartition], inventory: Inventory
 ) -> tuple[dict[str, Node], list[str]]:
     """The nodes that can run jobs, by name as Slurm's controller sorts them, and what is not."""
     members = {host for partition in partitions.values() for host in partition.hosts}

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-Amounts = NDArray[np.float64]
+Quantities = NDArray[np.float64]
 Indices = NDArray[np.int64]
 ROUNDING = 1.0  # logs keep whole seconds, so one run may seem to outlast the start of the next
 

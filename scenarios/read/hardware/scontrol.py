@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from .inventory import Inventory, Lines, Record
+from .inventory import Inventory, Lines, Stanza
 
 _MARK = re.compile(r"(?:^|\s)(?:CPUTot|CPUAlloc|TotalNodes|TotalCPUs)=")
 _FREE_TEXT = re.compile(r"(?:^|\s)(?:Reason|Comment|Extra)=")
@@ -21,18 +21,18 @@ def is_scontrol(lines: Lines) -> bool:
 
 
 def read_scontrol(lines: Lines, inventory: Inventory) -> None:
-    for record in _records(lines):
-        if "partitionname" in record:
-            own = {key: value for key, value in record.items() if key not in _FIGURES}
-            defaults = record.options("jobdefaults")
+    for stanza in _records(lines):
+        if "partitionname" in stanza:
+            own = {key: value for key, value in stanza.items() if key not in _FIGURES}
+            defaults = stanza.options("jobdefaults")
             own.pop("jobdefaults", None)
-            inventory.add_partition(record["partitionname"].text, Record(defaults | own))
+            inventory.add_partition(stanza["partitionname"].text, Stanza(defaults | own))
             continue
-        hosts = record["nodename"].hosts()
-        inventory.add_nodes(hosts, Record({key: record[key] for key in _OF_NODES & set(record)}))
-        note_state(record.text("state"), hosts, inventory)
-        for name in record.words("partitions"):
-            inventory.add_partition(name, Record(), hosts)
+        hosts = stanza["nodename"].hosts()
+        inventory.add_nodes(hosts, Stanza({key: stanza[key] for key in _OF_NODES & set(stanza)}))
+        note_state(stanza.text("state"), hosts, inventory)
+        for name in stanza.words("partitions"):
+            inventory.add_partition(name, Stanza(), hosts)
 
 
 def note_state(state: str, hosts: list[str], inventory: Inventory) -> None:
@@ -44,16 +44,16 @@ def note_state(state: str, hosts: list[str], inventory: Inventory) -> None:
         inventory.down.update(hosts)
 
 
-def _records(lines: Lines) -> Iterator[Record]:
-    record = Record()
+def _records(lines: Lines) -> Iterator[Stanza]:
+    stanza = Stanza()
     for place, line in lines:
         if line.lstrip().startswith(("NodeName=", "PartitionName=")):
-            if record:
-                yield record
-            record = Record()
-        elif not record:
+            if stanza:
+                yield stanza
+            stanza = Stanza()
+        elif not stanza:
             continue
         pairs = _PAIR.findall(_FREE_TEXT.split(line)[0])
-        record = Record(Record.of(((_NEWER.get(k, k), text) for k, text in pairs), place) | record)
-    if record:
-        yield record
+        stanza = Stanza(Stanza.of(((_NEWER.get(k, k), text) for k, text in pairs), place) | stanza)
+    if stanza:
+        yield stanza

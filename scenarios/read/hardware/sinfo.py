@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from peergrid.scenarios.errors import InputError
-from .inventory import Inventory, Lines, Record, Value
+from .inventory import Inventory, Lines, Stanza, Value
 from .scontrol import note_state
 
 COMMAND = "sinfo -N -o %all"
@@ -44,7 +44,7 @@ def read_sinfo(lines: Lines, inventory: Inventory) -> None:
         node = _node(row, len(hosts))
         if any(value.text.endswith("+") for key, value in node.items() if key != "features"):
             doubts["gives unlike nodes one line, so they all get the size of the least"] = None
-            node = Record({key: replace(v, text=v.text.rstrip("+")) for key, v in node.items()})
+            node = Stanza({key: replace(v, text=v.text.rstrip("+")) for key, v in node.items()})
         if "features" in node and node["features"].key.upper() not in _HEADINGS:
             doubts["may have cut the features short"] = None
         inventory.add_nodes(hosts, node)
@@ -77,7 +77,7 @@ def _cells(line: str, delimiter: str | None) -> list[str]:
     return [cell.strip().strip('"') for cell in line.split(delimiter)]
 
 
-def _rows(lines: Lines) -> Iterator[Record]:
+def _rows(lines: Lines) -> Iterator[Stanza]:
     header, written, delimiter = list[str](), list[str](), None
     for place, line in lines:
         if known := _header(line):
@@ -96,7 +96,7 @@ def _rows(lines: Lines) -> Iterator[Record]:
             raise InputError(
                 f"{place}: {len(cells)} cells under {len(header)} headings. Run: {COMMAND}"
             )
-        row = Record()
+        row = Stanza()
         for heading, key, cell in zip(header, written, cells, strict=True):
             row.setdefault(heading.lower(), Value(key, cell, place))
         if not delimiter and re.search(r"(^|,)gpu(:[^:,(]*[^\d:,(][^:,(]*)?:?$", row.text("gres")):
@@ -104,31 +104,31 @@ def _rows(lines: Lines) -> Iterator[Record]:
         yield row
 
 
-def _numbered(row: Record, stem: str, inventory: Inventory) -> list[str]:
+def _numbered(row: Stanza, stem: str, inventory: Inventory) -> list[str]:
     value = next(row[key] for key in map(str.lower, _COUNTS) if key in row)
-    count = Record(nodes=replace(value, text=value.text.split("/")[-1])).count("nodes")
+    count = Stanza(nodes=replace(value, text=value.text.split("/")[-1])).count("nodes")
     first = len(inventory.nodes) + 1
     return replace(value, text=f"{stem}-[{first}-{first + count - 1}]").hosts() if count else []
 
 
-def _renamed(row: Record, keys: dict[str, str]) -> Record:
-    return Record({key: row[name.lower()] for name, key in keys.items() if name.lower() in row})
+def _renamed(row: Stanza, keys: dict[str, str]) -> Stanza:
+    return Stanza({key: row[name.lower()] for name, key in keys.items() if name.lower() in row})
 
 
-def _node(row: Record, hosts: int) -> Record:
+def _node(row: Stanza, hosts: int) -> Stanza:
     node = _renamed(row, {"ACTIVE_FEATURES": "features"} | _OF_NODES)
     if value := row.get("s:c:t"):
         keys = ("sockets", "corespersocket", "threadspercore")
         for key, text in zip(keys, value.text.split(":"), strict=False):
             node.setdefault(key, replace(value, text=text))
     if (value := row.get("cpus(a/i/o/t)")) and "cpus" not in node and hosts:
-        total = Record(cpus=replace(value, text=value.text.split("/")[-1])).count("cpus")
+        total = Stanza(cpus=replace(value, text=value.text.split("/")[-1])).count("cpus")
         node["cpus"] = replace(value, text=f"{total // hosts}{'+' if total % hosts else ''}")
     node["nodename"] = next(iter(row.values()))
     return node
 
 
-def _partition(row: Record) -> Record:
+def _partition(row: Stanza) -> Stanza:
     partition = _renamed(row, _OF_PARTITIONS)
     if row["partition"].text.endswith("*"):
         partition["default"] = replace(row["partition"], text="YES")

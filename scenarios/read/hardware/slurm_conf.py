@@ -5,7 +5,7 @@ from pathlib import Path
 
 from peergrid.scenarios.errors import InputError
 from .conf_lines import INCLUDE, Includer
-from .inventory import Inventory, Lines, Record, over
+from .inventory import Inventory, Lines, Stanza, over
 
 _PAIR = re.compile(r'\s*+([\w.]++)\s*+=(\s*+)(?:"([^"]*+)"|(\S*+))')
 _RECORDS = ("nodename", "partitionname", "nodeset", "downnodes", "frontendname")
@@ -26,39 +26,39 @@ def is_conf(lines: Lines) -> bool:
 
 def read_conf(path: Path, inventory: Inventory) -> None:
     # Only here does a node that states no size have one CPU.
-    node_defaults, partition_defaults = Record.of([("Boards", "1")], str(path)), Record()
+    node_defaults, partition_defaults = Stanza.of([("Boards", "1")], str(path)), Stanza()
     hosts_seen, partitions_seen = set[str](), set[str]()
     for place, line in Includer(path, inventory.notices).statements(path):
-        record = _record(line, place)
-        kind, first = next(iter(record.items()))
-        if kind in ("nodename", "name", "autodetect") and {"name", "autodetect"} & set(record):
-            inventory.devices.append(record)
+        stanza = _record(line, place)
+        kind, first = next(iter(stanza.items()))
+        if kind in ("nodename", "name", "autodetect") and {"name", "autodetect"} & set(stanza):
+            inventory.devices.append(stanza)
             continue
         inventory.is_configured = True
         is_default = first.text.upper() == "DEFAULT"
         if kind == "nodename" and is_default:
-            node_defaults = over(node_defaults, record)
+            node_defaults = over(node_defaults, stanza)
         elif kind == "nodename":
-            record = over(node_defaults, record)
+            stanza = over(node_defaults, stanza)
             hosts = [host for host in first.hosts() if host not in hosts_seen]  # the first counts
             hosts_seen.update(hosts)
-            inventory.add_nodes(hosts, record)
-            if record.text("state").lower() in _OUT_OF_USE:
+            inventory.add_nodes(hosts, stanza)
+            if stanza.text("state").lower() in _OUT_OF_USE:
                 inventory.closed.update(hosts)
         elif kind == "partitionname" and is_default:
-            partition_defaults = over(partition_defaults, record)
+            partition_defaults = over(partition_defaults, stanza)
         elif kind == "partitionname" and first.text not in partitions_seen:
             partitions_seen.add(first.text)
-            inventory.add_partition(first.text, over(partition_defaults, record))
+            inventory.add_partition(first.text, over(partition_defaults, stanza))
         elif kind == "nodeset":
-            inventory.node_sets[first.text] = record
+            inventory.node_sets[first.text] = stanza
         elif kind == "downnodes":
             inventory.closed.update(inventory.nodes if first.text == "ALL" else first.hosts())
         elif kind not in _RECORDS:
-            inventory.settings = over(inventory.settings, record)
+            inventory.settings = over(inventory.settings, stanza)
 
 
-def _record(line: str, place: str) -> Record:
+def _record(line: str, place: str) -> Stanza:
     pairs, at = list[tuple[str, str]](), 0
     while at < len(line):
         if not (pair := _PAIR.match(line, at)):
@@ -72,4 +72,4 @@ def _record(line: str, place: str) -> Record:
         else:
             pairs.append((key, bare if quoted is None else quoted))
             at = pair.end()
-    return Record({_NEWER.get(key, key): value for key, value in Record.of(pairs, place).items()})
+    return Stanza({_NEWER.get(key, key): value for key, value in Stanza.of(pairs, place).items()})

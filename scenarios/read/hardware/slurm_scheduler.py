@@ -6,15 +6,15 @@ from typing import Any
 
 from peergrid.scenarios.read.spec.fields import MAX_SECONDS
 from peergrid.scenarios.read.workloads.cells import binary_size
-from .inventory import Inventory, Record
-from .nodes import Node, Partition
+from .inventory import Inventory, Stanza
+from .nodes import ListedPartition, Node
 
 _WEEK = 7 * 86400
 _PREEMPTIONS = {"suspend": "suspend", "requeue": "requeue", "cancel": "requeue"}
 
 
 def scheduler_of(
-    inventory: Inventory, nodes: Mapping[str, Node], partitions: Mapping[str, Partition]
+    inventory: Inventory, nodes: Mapping[str, Node], partitions: Mapping[str, ListedPartition]
 ) -> dict[str, Any]:
     settings = inventory.settings
     options = settings.options("schedulerparameters")
@@ -35,25 +35,25 @@ def scheduler_of(
     return keys | (_priority(settings) if is_multifactor(settings) else {})
 
 
-def is_multifactor(settings: Record) -> bool:
+def is_multifactor(settings: Stanza) -> bool:
     """It is the default, but with no weights it is the order of submission."""
     if stated := settings.text("prioritytype"):
         return "multifactor" in stated.lower()
     return any(key.startswith("priorityweight") for key in settings)
 
 
-def counts_memory(settings: Record) -> bool:
+def counts_memory(settings: Stanza) -> bool:
     """Whether memory is a consumable resource."""
     units = {"cr_cpu", "cr_core", "cr_socket"}
     words = set(map(str.lower, settings.words("selecttypeparameters")))
     return any("memory" in word for word in words) or not (words & units or _is_linear(settings))
 
 
-def flags_of(settings: Record) -> set[str]:
+def flags_of(settings: Stanza) -> set[str]:
     return set(map(str.upper, settings.words("priorityflags")))
 
 
-def tier_of(partition: Record) -> int:
+def tier_of(partition: Stanza) -> int:
     return partition.count("prioritytier", partition.count("priority", 1))
 
 
@@ -61,11 +61,11 @@ def preempt_modes(inventory: Inventory) -> list[str]:
     """Of each partition that a higher tier could preempt, from the lowest tier up."""
     if "partition_prio" not in inventory.settings.text("preempttype").lower():
         return []
-    records = sorted(inventory.partitions.values(), key=tier_of)
-    lower = [record for record in records if tier_of(record) < tier_of(records[-1])]
+    stanzas = sorted(inventory.partitions.values(), key=tier_of)
+    lower = [stanza for stanza in stanzas if tier_of(stanza) < tier_of(stanzas[-1])]
     stated = (
-        record.words("preemptmode") or inventory.settings.words("preemptmode")
-        for record in lower or [Record()]
+        stanza.words("preemptmode") or inventory.settings.words("preemptmode")
+        for stanza in lower or [Stanza()]
     )
     return [
         next((word for word in map(str.lower, words) if word in _PREEMPTIONS), "off")
@@ -74,7 +74,7 @@ def preempt_modes(inventory: Inventory) -> list[str]:
 
 
 def gpu_prices(
-    inventory: Inventory, nodes: Mapping[str, Node], partitions: Mapping[str, Partition]
+    inventory: Inventory, nodes: Mapping[str, Node], partitions: Mapping[str, ListedPartition]
 ) -> list[tuple[float, int]]:
     """For each node with GPUs in a partition that bills: a GPU's price in CPUs, and their count."""
     prices = []
@@ -90,14 +90,14 @@ def gpu_prices(
 
 
 def _gpu_weight(
-    inventory: Inventory, nodes: Mapping[str, Node], partitions: Mapping[str, Partition]
+    inventory: Inventory, nodes: Mapping[str, Node], partitions: Mapping[str, ListedPartition]
 ) -> float:
     prices = gpu_prices(inventory, nodes, partitions)
     total = sum(price * gpus for price, gpus in prices)
     return max(round(total / sum(gpus for _, gpus in prices), 6), 0) if prices else 0
 
 
-def _weight(weights: Record, key: str) -> float:
+def _weight(weights: Stanza, key: str) -> float:
     if not (
         match := re.fullmatch(r"(-?(?:\d{1,9}\.?\d*|\.\d+))([KMGTP]?)", weights.text(key, "0"))
     ):
@@ -105,11 +105,11 @@ def _weight(weights: Record, key: str) -> float:
     return float(match[1]) / binary_size("1", match[2])
 
 
-def _is_linear(settings: Record) -> bool:
+def _is_linear(settings: Stanza) -> bool:
     return "linear" in settings.text("selecttype").lower()
 
 
-def _priority(settings: Record) -> dict[str, Any]:
+def _priority(settings: Stanza) -> dict[str, Any]:
     max_age = settings.seconds("prioritymaxage", _WEEK)
     size = settings.count("priorityweightjobsize")
     is_classic = flags_of(settings) & {"NO_FAIR_TREE", "DEPTH_OBLIVIOUS"}

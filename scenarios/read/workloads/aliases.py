@@ -47,7 +47,7 @@ ALIASES = {name: others.split() for name, others in _ALIASES.items()}
 
 
 @dataclass(frozen=True)
-class Trace:
+class KnownTrace:
     """A published trace with headings that would mislead, or that mean nothing elsewhere."""
 
     known_by: str  # headings, which a table must all have
@@ -57,22 +57,24 @@ class Trace:
 
 TRACES = (
     # Helios and Acme: `queue` is the wait, and in part of Acme `duration` includes it.
-    Trace("gpu_num submit_time start_time end_time duration queue", {"queue": "", "runtime": ""}),
+    KnownTrace(
+        "gpu_num submit_time start_time end_time duration queue", {"queue": "", "runtime": ""}
+    ),
     # lumos: `state` is a code of each machine's own.
-    Trace("node_num wall_time state new_status", {"state": "new_status"}),
+    KnownTrace("node_num wall_time state new_status", {"state": "new_status"}),
     # PM100
-    Trace(
+    KnownTrace(
         "num_nodes_alloc nodes time_limit job_state",
         {"nodes": "num_nodes_alloc", "node_list": "nodes", "estimate": "time_limit in minutes"},
     ),
     # F-DATA
-    Trace(
+    KnownTrace(
         "jid adt sdt edt elpl cnumat nnuma",
         {"id": "jid", "submit": "adt", "start": "sdt", "end": "edt", "estimate": "elpl"}
         | {"cpus": "cnumat", "nodes": "nnuma"},
     ),
     # MIT SuperCloud: Slurm's own job table, where resources have numbers.
-    Trace(
+    KnownTrace(
         "id_job time_submit timelimit tres_alloc job_type",
         {"estimate": "timelimit in minutes", "gpus": "tres_alloc", "memory": "tres_alloc in MiB"},
         {"gpus": r"\b100[12]=(\d+)", "memory": r"\b2=(\d+)"},

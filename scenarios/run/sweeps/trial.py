@@ -11,7 +11,9 @@ from typing import Any
 import polars as pl
 
 from peergrid.scenarios.read.files import read_bytes
+from peergrid.scenarios.read.hardware.readers import read_hardware
 from peergrid.scenarios.read.spec.loading import as_document
+from peergrid.scenarios.read.spec.overrides import Document
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.read.spec.workload import LogFile
 from peergrid.scenarios.results.folder import SWEEP_FORMAT
@@ -20,6 +22,7 @@ from peergrid.scenarios.setup.own_code import own_code
 from peergrid.scenarios.setup.setup import Setup
 
 FOLDER = "sweep-runs"
+_NEWER_KEYS = ("depth", "backfill_interval", "reserve_whole_nodes")
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,15 @@ class TrialPaths:
         files += [site.agreement for site in scenario.site if site.agreement]
         contents = [self._digest(file) for file in (*files, scenario.topology.file) if file]
         contents += [code.digest for code in own_code(scenario).values()]
+        contents += [repr(read_hardware(site.hardware)) for site in scenario.site if site.hardware]
         how = (options.engine, options.actors, options.time_scale)
-        key = json.dumps([SWEEP_FORMAT, self._version, as_document(scenario), contents, how])
+        key = json.dumps([SWEEP_FORMAT, self._version, _document(scenario), contents, how])
         return self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.parquet"
+
+
+def _document(scenario: Scenario) -> Document:
+    """Runs that were kept before a key existed are still found, unless the scenario sets it."""
+    document = as_document(scenario)
+    for key in set(_NEWER_KEYS) - scenario.scheduler.model_fields_set:
+        document["scheduler"].pop(key, None)
+    return document

@@ -2,11 +2,13 @@
 
 from collections import Counter
 
+import numpy as np
+import polars as pl
 import pytest
 
 import peergrid
 from peergrid.peers.grid import SiteSpec
-from tests.helpers import POLICIES, column, history_on
+from tests.helpers import POLICIES, column, history_on, shared
 
 RULES = {
     "none": {"backfill": "none"},
@@ -97,3 +99,23 @@ def test_a_saved_scenario_runs_the_same_again(run, mixed, tmp_path):
     result.save(tmp_path / "out")
     again = peergrid.run(peergrid.load(tmp_path / "out/scenario.resolved.toml"), engine="inline")
     assert again.allocations.equals(result.allocations)
+
+
+def test_a_recording_of_real_slurm_is_matched(run):
+    folder = shared("data/slurm/micro")
+    site = {"workload": folder / "sacct.txt", "hardware": folder / "slurm.conf"}
+    result = run({"a": site}, {"grid.policy": "local"})
+    wait, recorded = result.jobs["start"] - result.jobs["submit"], result.jobs["recorded_wait"]
+    assert wait.count() == 500
+    assert wait.mean() == pytest.approx(recorded.mean(), rel=0.2)
+    assert wait.quantile(0.9) == pytest.approx(recorded.quantile(0.9), rel=0.15)
+    assert np.corrcoef(wait, recorded)[0, 1] >= 0.5
+    asked = pl.read_csv(folder / "sacct.txt", separator="|", infer_schema=False)
+    for job in asked.join(result.allocations, left_on="JobID", right_on="job").iter_rows(
+        named=True
+    ):
+        kinds = {name[0] for name in job["node_list"].split(",")}
+        assert job["nodes"] == int(job["NNodes"])
+        assert not job["ReqGRES"] or kinds == {"g"}
+        assert job["ReqMem"] != "500000Mn" or kinds == {"b"}
+        assert not job["Constraints"] or kinds == {job["Constraints"][-1].lower()}

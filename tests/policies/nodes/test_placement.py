@@ -237,3 +237,9 @@ def test_between_backfilling_passes_jobs_start_only_in_order(run):
     jobs = [(0, 100, 2), (1, 10, 3), (2, 10, 1), (105, 10, 1), (106, 10, 1)]
     result = run({"a": {"nodes": 3, "jobs": jobs, "scheduler": {"backfill_interval": 30}}})
     assert column(result, "start") == [0, 100, 30, 110, 110]
+
+
+@pytest.mark.parametrize("rules", [{}, {"depth": 2}, {"backfill": "conservative"}])
+def test_backfilling_does_not_delay_a_job_whose_shares_are_uneven(run, rules):
+    jobs = [job(0, 10, 8), job(1, 10, 15, nodes=2), job(2, 99, 1)]
+    assert starts(run, *jobs, types=[CPU], scheduler=rules)[1] == 10

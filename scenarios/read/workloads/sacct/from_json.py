@@ -33,23 +33,23 @@ class _Boxed(Struct):
     infinite: bool = False
 
 
-_Number = int | _Boxed | None
+_JsonNumber = int | _Boxed | None
 
 
 class _Times(Struct):
-    submission: _Number
-    elapsed: _Number = None
-    eligible: _Number = None
-    start: _Number = None
-    end: _Number = None
-    suspended: _Number = None
-    limit: _Number = None
+    submission: _JsonNumber
+    elapsed: _JsonNumber = None
+    eligible: _JsonNumber = None
+    start: _JsonNumber = None
+    end: _JsonNumber = None
+    suspended: _JsonNumber = None
+    limit: _JsonNumber = None
 
 
 class _Amount(Struct):
     type: str
     name: str | None = None
-    count: _Number = None
+    count: _JsonNumber = None
 
 
 class _Tres(Struct):
@@ -60,33 +60,33 @@ class _Tres(Struct):
 class _Whole(Struct):
     """The array or the heterogeneous job that a job belongs to."""
 
-    job_id: _Number = None
-    task_id: _Number = None
-    job_offset: _Number = None
+    job_id: _JsonNumber = None
+    task_id: _JsonNumber = None
+    job_offset: _JsonNumber = None
 
 
-class _State(Struct):
+class _JsonState(Struct):
     current: str | list[str] | None = None
 
 
 class _Required(Struct):
-    cpus: _Number = field(default=None, name="CPUs")
+    cpus: _JsonNumber = field(default=None, name="CPUs")
 
 
-class _Reservation(Struct):
+class _JsonReservation(Struct):
     name: str | int | None = None
 
 
-class _Job(Struct):
+class _JsonJob(Struct):
     job_id: int
     time: _Times
-    state: _State = field(default_factory=_State)
+    state: _JsonState = field(default_factory=_JsonState)
     tres: _Tres = field(default_factory=_Tres)
     array: _Whole = field(default_factory=_Whole)
     het: _Whole = field(default_factory=_Whole)
     required: _Required = field(default_factory=_Required)
-    reservation: _Reservation = field(default_factory=_Reservation)
-    allocation_nodes: _Number = None
+    reservation: _JsonReservation = field(default_factory=_JsonReservation)
+    allocation_nodes: _JsonNumber = None
     user: str | None = None
     group: str | None = None
     account: str | None = None
@@ -98,7 +98,7 @@ class _Job(Struct):
 
 
 class _Dump(Struct):
-    jobs: list[_Job]
+    jobs: list[_JsonJob]
 
 
 def is_sacct_json(opening: str) -> bool:
@@ -131,7 +131,7 @@ def _without_steps(members: dict[str, object]) -> dict[str, object]:
     return members
 
 
-def _row(job: _Job) -> list[str | None]:
+def _row(job: _JsonJob) -> list[str | None]:
     time, states = job.time, job.state.current or []
     start, end, elapsed = _number(time.start), _number(time.end), _number(time.elapsed)
     suspended = _number(time.suspended) or 0
@@ -151,13 +151,13 @@ def _row(job: _Job) -> list[str | None]:
     ]
 
 
-def _number(value: _Number) -> int | None:
+def _number(value: _JsonNumber) -> int | None:
     if isinstance(value, _Boxed):
         return value.number if value.set and not value.infinite else None
     return None if value in (_UNSET, _UNSET + 1) else value
 
 
-def _id(job: _Job) -> str:
+def _id(job: _JsonJob) -> str:
     for whole, mark, place in (
         (job.het, "+", job.het.job_offset),
         (job.array, "_", job.array.task_id),

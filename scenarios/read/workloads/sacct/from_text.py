@@ -11,12 +11,12 @@ from ..runs import Remarks
 from ..sheet import Sheet
 from .columns import COMMAND, ESSENTIAL, IDS, NAMES, USED, key, missing_from
 from .jobs import sacct_log
-from .layout import Layout, pieces_of
+from .layout import TextLayout, pieces_of
 from .padded import padded_rows
 from .rows import Splitter
 
 
-def read_sacct(path: Path, reading: Reading, layout: Layout) -> Log:
+def read_sacct(path: Path, reading: Reading, layout: TextLayout) -> Log:
     header, split = layout.header, reading.split and key(reading.split)
     if missing := missing_from(header):
         raise InputError(f"{path}: this sacct output has no {missing}. Run: {COMMAND}")
@@ -49,7 +49,9 @@ def read_sacct(path: Path, reading: Reading, layout: Layout) -> Log:
     return sacct_log(sheet, split, reading.timezone, remarks)
 
 
-def _rows(path: Path, layout: Layout, remarks: Remarks) -> Iterator[tuple[int, list[str | None]]]:
+def _rows(
+    path: Path, layout: TextLayout, remarks: Remarks
+) -> Iterator[tuple[int, list[str | None]]]:
     if layout.is_padded:
         yield from padded_rows(path, numbered_lines(path), layout)
     else:

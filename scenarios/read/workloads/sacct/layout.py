@@ -17,7 +17,17 @@ _XDMOD_LAYOUTS = (
     _XDMOD.format("qos", "reqtres alloctres").split(),
     _XDMOD.format("", "reqgres reqtres").split(),  # of its earlier versions
 )
-_ONLY_IN_TABLES = {"runtime", "cpus", "gpus", "ngpus", "numgpus", "gputype", "features"}
+_ONLY_IN_TABLES = {
+    "runtime",
+    "cpus",
+    "gpus",
+    "ngpus",
+    "numgpus",
+    "gpunum",
+    "gpucount",
+    "gputype",
+    "features",
+}
 _CLOCKS = re.compile(
     r"submit|eligible|start|end|elapsed|timelimit|suspended|planned|reserved|\w*cpu(time)?"
 )
@@ -27,7 +37,7 @@ _SPACE_CELL = re.compile(r"(CANCELLED by \d+|None assigned|[^ ]*) ")
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     header: list[str]
     delimiter: str = "|"
     above: int = 0  # lines before the first row
@@ -40,7 +50,7 @@ class Layout:
         return bool(mapped) and mapped <= {*self.header} and is_foreign
 
 
-def layout_of(head: Sequence[str]) -> Layout | None:
+def layout_of(head: Sequence[str]) -> TextLayout | None:
     """None unless these first lines of a file are sacct's."""
     for number, line in enumerate(head):
         if "id" in line.lower() and (layout := _headed(line, head[number + 1 :], number + 1)):
@@ -50,11 +60,13 @@ def layout_of(head: Sequence[str]) -> Layout | None:
         for header in _XDMOD_LAYOUTS:
             submit = header.index("submit")
             if len(pieces) >= len(header) and first_date == submit:
-                return Layout(header, above=number)
+                return TextLayout(header, above=number)
     return None
 
 
-def pieces_of(lines: Iterable[tuple[int, str]], layout: Layout) -> Iterator[tuple[int, list[str]]]:
+def pieces_of(
+    lines: Iterable[tuple[int, str]], layout: TextLayout
+) -> Iterator[tuple[int, list[str]]]:
     header, delimiter = layout.header, layout.delimiter
     blank, recut = f" \t{delimiter}", _cutter(layout)
     for number, line in lines:
@@ -76,7 +88,7 @@ def _is_moment(text: str) -> bool:
     return cells.is_date(text) or bool(re.fullmatch(r"[12]\d{9}", text))
 
 
-def _headed(line: str, below: Sequence[str], above: int) -> Layout | None:
+def _headed(line: str, below: Sequence[str], above: int) -> TextLayout | None:
     line = line.strip(" \ufeff")
     gaps = set(re.findall(r"\W+", line))
     own = [gaps.pop().strip(" ") or " "] if len(gaps) == 1 else []
@@ -90,11 +102,11 @@ def _headed(line: str, below: Sequence[str], above: int) -> Layout | None:
         # With too few columns it is still sacct's if it looks so, and its user is told the command.
         looks_so = delimiter in ("|", " ") and "_" not in line and set(USED) & set(header) - {*IDS}
         if looks_so or not missing_from(header):
-            return Layout(header, delimiter, above, is_padded and delimiter == " ")
+            return TextLayout(header, delimiter, above, is_padded and delimiter == " ")
     return None
 
 
-def _unquoted(line: str, layout: Layout) -> list[str] | None:
+def _unquoted(line: str, layout: TextLayout) -> list[str] | None:
     if layout.delimiter not in (",", ";", "\t") and not line.startswith('"'):
         return None
     try:
@@ -103,7 +115,7 @@ def _unquoted(line: str, layout: Layout) -> list[str] | None:
         return None
 
 
-def _cutter(layout: Layout) -> Callable[[str], list[str]] | None:
+def _cutter(layout: TextLayout) -> Callable[[str], list[str]] | None:
     """For a delimiter that sacct also writes within its own values."""
     if layout.delimiter == ",":
         return _cut_at_commas

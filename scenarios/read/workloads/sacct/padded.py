@@ -6,14 +6,14 @@ from pathlib import Path
 
 from peergrid.scenarios.errors import InputError
 from .columns import COMMAND, NAMES, USED, key
-from .layout import Layout
+from .layout import TextLayout
 
 _RULE = re.compile(r"[- ]+")
 _NO_LOSS = ("state", *NAMES)  # their first letters are enough
 
 
 def padded_rows(
-    path: Path, lines: Iterable[tuple[int, str]], layout: Layout
+    path: Path, lines: Iterable[tuple[int, str]], layout: TextLayout
 ) -> Iterator[tuple[int, list[str | None]]]:
     header = layout.header
     needed = [n for n, name in enumerate(header) if name in USED and name not in _NO_LOSS]

@@ -1,0 +1,21 @@
+"""What a history says of its run, besides the records."""
+
+from dataclasses import dataclass, field
+
+from .holdings import Promise
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Header:
+    peers: list[str]
+    slots: list[int]  # by site
+    jobs: int
+    max_replans: int
+    end: int
+    layers: list[int]  # by site, how many jobs may share a slot in time
+    promises: list[Promise] = field(default_factory=list)
+    format: int = FORMAT
+    # Where nodes are named: the site, and how many in a row have these CPUs, GPUs and memory.
+    node_types: list[tuple[int, int, int, int, int]] = field(default_factory=list)
