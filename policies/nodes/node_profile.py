@@ -13,6 +13,7 @@ from .fit import Fit
 from .shape import Shape
 
 _NODE, _SINCE, _UNTIL, _FREE = 0, 1, 2, slice(3, 6)
+Span = tuple[int, int, NodeShares]  # from when, and until when
 # Some nodes, and the spans in which they are turned on (+1) or off (-1).
 Switch = tuple[Sequence[int], Sequence[tuple[int, int]], int]
 
@@ -35,15 +36,14 @@ class NodeProfile:
         now: int,
         held: Sequence[tuple[int, NodeShares]],
         switches: Sequence[Switch] = (),
+        booked: Sequence[Span] = (),
     ) -> "NodeProfile":
         """`held` are the running jobs, each with the end of its time limit."""
-        cells = chain.from_iterable(chain.from_iterable([shares for _, shares in held]))
-        shares = np.fromiter(cells, np.int64).reshape(-1, 4).T
-        ends = np.repeat([end for end, _ in held], [len(shares) for _, shares in held])
         # At first each step holds only what changes as it begins.
         changes = [
             _changes(np.arange(capacity.shape[1]), now, 0),
-            _changes(shares[0], ends, shares[1:]),
+            _of_jobs([*held, *((end, shares) for _, end, shares in booked)], +1),
+            _of_jobs([(start, shares) for start, _, shares in booked], -1),
         ]
         for nodes, spans, sign in switches:
             times = np.maximum(np.array(spans, np.int64).ravel(), now)
@@ -115,8 +115,10 @@ class NodeProfile:
         wanted = np.array(shares).T
         return bool((self.free_during(start, duration)[:, wanted[0]] >= wanted[1:]).all())
 
-    def book(self, fit: Fit, start: int, duration: int, now: int) -> None:
-        self.add(start, start + duration, self.choose(fit, start, duration, start > now), -1)
+    def book(self, fit: Fit, start: int, duration: int, now: int) -> Span:
+        span = start, start + duration, self.choose(fit, start, duration, start > now)
+        self.add(*span, -1)
+        return span
 
     def add(self, start: int, end: int, shares: NodeShares, times: int) -> None:
         """Give back shares from `start` until `end`, or take them if `times` is -1."""
@@ -130,7 +132,7 @@ class NodeProfile:
         added = before.astype(np.int64) + after
         copies = np.ones(steps.shape[1], np.int64)
         copies[hit] += added
-        steps = self._steps = steps.repeat(copies, axis=1)
+        steps = self._steps = steps.take(np.arange(len(copies)).repeat(copies), axis=1)
         inside = hit + added.cumsum() - after
         first, last = inside[before], inside[after]
         steps[_UNTIL, first - 1] = steps[_SINCE, first] = start
@@ -172,6 +174,13 @@ def _changes(nodes: Numbers, times: Numbers | int, amounts: Numbers | int) -> Nu
     steps = np.empty((6, len(nodes)), np.int64)
     steps[_NODE], steps[_SINCE], steps[_FREE] = nodes, times, amounts
     return steps
+
+
+def _of_jobs(moments: Sequence[tuple[int, NodeShares]], sign: int) -> Numbers:
+    cells = chain.from_iterable(chain.from_iterable([shares for _, shares in moments]))
+    shares = np.fromiter(cells, np.int64).reshape(-1, 4).T
+    times = np.repeat([time for time, _ in moments], [len(own) for _, own in moments])
+    return _changes(shares[0], times, sign * shares[1:])
 
 
 def _total_by(moments: Numbers, times: Numbers, amounts: Numbers) -> Numbers:

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 
-from peergrid.policies.nodes.fit import Fit
-from peergrid.policies.nodes.node_profile import NodeProfile
 from peergrid.policies.profile import Profile
 from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.timebase import NEVER
@@ -53,44 +51,3 @@ class Forecast:
         if self._first_start is None:
             self._first_start = min(self.starts.values(), default=NEVER)
         return now <= self._first_start
-
-
-class NodeForecast(Forecast):
-    """The same on named nodes. It lasts only until a job starts or ends, which moves others."""
-
-    def __init__(
-        self,
-        now: int,
-        profile: Profile,
-        nodes: NodeProfile,
-        queue: Iterable[Entry],
-        overtakes: bool,
-    ) -> None:
-        self.nodes = nodes
-        self._last_starts: dict[int, int] = {}  # by group, if nothing overtakes
-        self._last_alike: dict[Fit, tuple[int, int]] = {}  # as the bounds by width
-        self._first_end = profile.times[1]
-        super().__init__(now, profile, queue, overtakes)
-
-    def append(self, entry: Entry, now: int) -> None:
-        assert entry.fit
-        start = self.starts[entry] = self.earliest(entry, now)
-        self.profile.add(start, start + entry.duration, -entry.width)
-        self.nodes.book(entry.fit, start, entry.duration, now)
-        self.last_key, self._first_start = entry.key, None
-        self._last_alike[entry.fit] = entry.duration, start
-        if not self._overtakes:
-            self._last_starts[entry.group] = start
-
-    def earliest(self, entry: Entry, now: int) -> int:
-        assert entry.fit
-        duration, start = self._last_alike.get(entry.fit, (NEVER, now))
-        not_before = max(now, self._last_starts.get(entry.group, now))
-        not_before = max(not_before, start) if entry.duration >= duration else not_before
-        return self.nodes.earliest(entry.fit, entry.duration, not_before)
-
-    def absorb_starts(self, started: list[Entry], now: int) -> bool:
-        return False
-
-    def holds_at(self, now: int) -> bool:
-        return now < self._first_end and super().holds_at(now)

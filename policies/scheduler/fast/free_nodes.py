@@ -1,13 +1,13 @@
 """The jobs that hold named nodes, by group of partitions."""
 
 from bisect import bisect_left, insort
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import count
 
 import numpy as np
 
 from peergrid.policies.nodes.cluster import OFF, Cluster
-from peergrid.policies.nodes.node_profile import NodeProfile
+from peergrid.policies.nodes.node_profile import NodeProfile, Span
 from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.timebase import NEVER
 from .free_slots import FreeSlots
@@ -54,6 +54,6 @@ class FreeNodes(FreeSlots):
             group.head = None
             group.add(NEVER, tuple((node, OFF, 0, 0) for node in nodes), times)
 
-    def node_profile(self, now: int, down: Collection[int]) -> NodeProfile:
+    def node_profile(self, now: int, down: Collection[int], booked: Sequence[Span]) -> NodeProfile:
         held = [(end, shares) for group in self.groups.values() for end, _, shares in group.ends]
-        return NodeProfile.of(self._cluster.capacity_without(down), now, held)
+        return NodeProfile.of(self._cluster.capacity_without(down), now, held, booked=booked)

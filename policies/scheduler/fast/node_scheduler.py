@@ -4,16 +4,21 @@ from collections.abc import Callable, Sequence
 
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
-from peergrid.policies.nodes.node_profile import NodeProfile
+from peergrid.policies.nodes.node_profile import NodeProfile, Span
 from peergrid.policies.profile import Profile
 from peergrid.policies.resources import NodeShares
 from peergrid.policies.scheduler.entry import Entry, by_key
 from peergrid.policies.scheduler.order import Order
 from peergrid.policies.scheduler.rules import Rules
-from .forecast import Forecast, NodeForecast
+from .forecast import Forecast
 from .free_nodes import FreeNodes
 from .node_backfill import NodeBackfill
+from .node_forecast import NodeForecast
 from .scheduler import FastScheduler
+
+# Placing a long queue anew for each bid would take most of a run's time. Its jobs keep their places
+# in the forecast until the starts and ends since then come to a share of its length.
+SHORT_QUEUE, STALE_SHARE = 16, 0.5
 
 
 class FastNodeScheduler(FastScheduler):
@@ -26,6 +31,8 @@ class FastNodeScheduler(FastScheduler):
         assert machine.cluster
         self._free = FreeNodes(machine.cluster)
         self._backfills: dict[int, NodeBackfill] = {}  # by group
+        self._booked: dict[Entry, Span] = {}  # in the last forecast
+        self._planned_at = 0  # the count of starts and ends when all were last placed anew
 
     def free_after_queue(
         self, now: int, job: Job | None = None
@@ -38,6 +45,7 @@ class FastNodeScheduler(FastScheduler):
     def resize(self, slots: int, down: tuple[int, ...], now: int) -> list[Entry]:
         self._free.switch(self.down, +1)
         self._free.switch(down, -1)
+        self._booked = {}
         return super().resize(slots, down, now)
 
     def start_jobs(self, now: int) -> list[Entry]:
@@ -81,5 +89,10 @@ class FastNodeScheduler(FastScheduler):
         backfill.go_on(queue, now, start)
 
     def _new_forecast(self, now: int, profile: Profile, queue: Sequence[Entry]) -> Forecast:
-        nodes = self._free.node_profile(now, self.down)
-        return NodeForecast(now, profile, nodes, queue, self._overtakes)
+        changes = sum(group.changes for group in self._free.groups.values())
+        if len(queue) <= SHORT_QUEUE or changes - self._planned_at > len(queue) * STALE_SHARE:
+            self._booked, self._planned_at = {}, changes
+        kept = self._booked
+        self._booked = {e: kept[e] for e in queue if e in kept and kept[e][0] >= now}
+        nodes = self._free.node_profile(now, self.down, list(self._booked.values()))
+        return NodeForecast(now, profile, nodes, self._booked, queue, self._overtakes)

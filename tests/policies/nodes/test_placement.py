@@ -243,3 +243,15 @@ def test_between_backfilling_passes_jobs_start_only_in_order(run):
 def test_backfilling_does_not_delay_a_job_whose_shares_are_uneven(run, rules):
     jobs = [job(0, 10, 8), job(1, 10, 15, nodes=2), job(2, 99, 1)]
     assert starts(run, *jobs, types=[CPU], scheduler=rules)[1] == 10
+
+
+def test_a_bid_counts_all_of_a_long_queue_that_has_moved_since_it_was_planned(run):
+    """The site planned its queue for its own jobs at 0 s, and is free again at 1,000 s."""
+    busy = site(*[job(0, 10, gpus=2)] * 100, types=[GPU])
+    for other, winner in ((990, "other"), (1010, "busy")):
+        sites = {
+            "home": {"nodes": 0, "jobs": [job(25, 10, gpus=2)]},
+            "busy": busy | {"partners": []},
+            "other": site(job(0, other, gpus=2), types=[GPU], partners=[]),
+        }
+        assert column(run(sites), "site", home="home") == [winner]
