@@ -281,3 +281,7 @@ def test_a_time_limit_that_cannot_be_read_is_never_dropped(read):
     assert read(header + "0,5,1,UNLIMITED").repaired == {"no_estimate": 1}
     with pytest.raises(peergrid.InputError, match=r"line 2, time_limit: .* thousands"):
         read(header + '0,5,1,"7,200"')
+
+
+def test_gpus_under_a_common_heading_count_beside_our_own_names(write):
+    assert read_log(write("submit,runtime,cpus,num_gpus\n0,5,1,2\n")).jobs["gpus"][0] == 2

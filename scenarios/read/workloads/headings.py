@@ -58,7 +58,9 @@ def find_columns(header: Sequence[str], reading: Reading) -> dict[str, Heading]:
         )
         if key in COLUMNS
     }
-    if not is_classic(header):
+    if is_classic(header):  # but a job is never run without its GPUs for want of our name
+        found = {name: own for name, own in by_alias(header).items() if "gpu" in name} | found
+    else:
         found = by_alias(header) | found
         for trace in TRACES:
             if set(map(_squashed, trace.known_by.split())) <= set(map(_squashed, header)):
