@@ -11,6 +11,7 @@ Summary = dict[str, Any]
 
 def show_overview(summary: Summary) -> None:
     policy, baseline = summary["policy"], summary.get("baseline")
+    _show_trust(summary.get("trust"))
     _show_sites(summary, baseline)
     _show_shares([s for s in summary.get("shares", ()) if s["promised"] or s["delivered"]])
     say(f"{summary['jobs']:,} jobs: {_counts(summary['states'])}")
@@ -23,6 +24,8 @@ def show_overview(summary: Summary) -> None:
     say(f"Mean wait under {policy}: {_wait(summary)}", style="bold")
     if baseline and baseline["mean_wait"] is not None:
         say(f"Mean wait without sharing: {_wait(baseline)}", style="bold")
+    if summary.get("worse_off_share") is not None:
+        say(f"Sharing leaves {show_share(summary['worse_off_share'])} of jobs worse off")
     say(
         f"Mean response {show_time(summary['mean_response'])}, "
         f"makespan {show_time(summary['makespan'])}, "
@@ -48,6 +51,13 @@ def show_overview(summary: Summary) -> None:
     )
     audit = "failed" if summary["violations"] else "passed"
     say(f"Ran on {run['engine']}{actors} in {run['wall_seconds']:.1f} s. The audit {audit}.")
+
+
+def _show_trust(trust: Summary | None) -> None:
+    if trust and trust["headline"]:
+        say(trust["headline"], style="bold")
+        for number, cause in enumerate(trust["causes"]):
+            say(f"{'Likely causes:' if not number else '':14} - {cause}")
 
 
 def _show_sites(summary: Summary, baseline: Summary | None) -> None:

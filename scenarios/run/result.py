@@ -14,6 +14,7 @@ from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.read.spec.loading import as_toml
 from peergrid.scenarios.results import folder as files
 from peergrid.scenarios.results import history as history_file
+from peergrid.scenarios.results.changes import changes_table
 from peergrid.scenarios.results.history import History
 from peergrid.scenarios.results.inputs import faults_table, workload_table
 from peergrid.scenarios.results.tables import (
@@ -21,6 +22,7 @@ from peergrid.scenarios.results.tables import (
     Tables,
     allocations_tables,
     as_csv_cells,
+    defused,
     in_seconds,
     jobs_tables,
 )
@@ -69,6 +71,10 @@ class Result:
                 _write_csv(lambda: [faults], draft / "faults.csv")
             if self._baseline is not None:
                 self._baseline.write_parquet(draft / files.BASELINE_FILE)
+                changes = self._changes(self._baseline["wait"])
+                changes.with_columns(defused("home"), defused("name")).write_csv(
+                    draft / "changes.csv", float_scientific=False
+                )
             workload_table(setup).sink_parquet(draft / files.WORKLOAD_FILE, compression="lz4")
             self._history.write(draft / history_file.FILE)
             (draft / files.SCENARIO_FILE).write_text(as_toml(setup.scenario), encoding="utf-8")
@@ -85,6 +91,10 @@ class Result:
         return self._tables.jobs.select(since_submit).rename(
             {"start": "wait", "returned": "response"}
         )
+
+    def _changes(self, alone: pl.Series) -> pl.DataFrame:
+        workload = workload_table(self._setup).collect()
+        return changes_table(workload, self._times()["wait"], alone, self.summary["sites"])
 
     def __repr__(self) -> str:
         return "<Result of {policy}: {states}, mean wait {mean_wait}>".format_map(self.summary)

@@ -10,6 +10,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from peergrid.peers import records as r
 from peergrid.peers.engines.inline import run_inline
 from peergrid.peers.engines.launcher import ray_session
@@ -22,6 +24,7 @@ from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.read.workloads.readers import Reader
 from peergrid.scenarios.results.audit import audit
+from peergrid.scenarios.results.changes import WORSE_OFF
 from peergrid.scenarios.results.delivered_shares import delivered_shares, over_the_run
 from peergrid.scenarios.results.folder import RUN_FILES, check_writable
 from peergrid.scenarios.results.history import History
@@ -29,6 +32,7 @@ from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.results.stranding import with_stranded
 from peergrid.scenarios.results.summary import is_shared, summarize
 from peergrid.scenarios.results.tables import Tables
+from peergrid.scenarios.results.trust import judge
 from peergrid.scenarios.setup.actors import group_peers, parse_actors
 from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.setup.time_scale import with_pace
@@ -94,7 +98,11 @@ def execute(setup: Setup, options: Options, progress: Progress = lambda done: No
     except PolicyError as error:
         raise _policy_failure(setup, error) from error
     history = with_stranded(setup.plan, recorder.history(outcome.end))
-    return sum_up(setup, history, outcome, options.engine, began)
+    result = sum_up(setup, history, outcome, options.engine, began)
+    shares = is_shared(result.summary)
+    is_alone = not (shares or setup.grid.protocol.pools_machines)
+    judge(result.summary, setup, result._times()["wait"] if is_alone else None, shares)
+    return result
 
 
 def sum_up(
@@ -130,6 +138,10 @@ def add_baseline(
     means = {key: alone.summary[key] for key in ("ran_share", "mean_wait", "mean_response")}
     result.summary["baseline"] = means | {"sites": waits}
     result._baseline = alone._times()
+    both = pl.DataFrame({"wait": result._times()["wait"], "alone": result._baseline["wait"]})
+    result.summary["worse_off_share"] = both.select(WORSE_OFF.mean()).item()
+    if "trust" in result.summary:
+        judge(result.summary, result._setup, result._baseline["wait"], is_shared=True)
 
 
 def require_clean_audit(result: Result) -> None:

@@ -16,6 +16,7 @@ class Intake:
     skipped: Counter[str] = field(default_factory=Counter)
     repaired: Counter[str] = field(default_factory=Counter)
     notices: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # why a gain cannot be trusted
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """Puts a scenario's parts together. Every fault in the input is found here, before Ray starts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -17,7 +17,7 @@ from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.timebase import NEVER, SECOND, from_seconds
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.read.spec.schema import GridTable, Scenario
+from peergrid.scenarios.read.spec.schema import GridTable, Scenario, SiteTable
 from peergrid.scenarios.read.workloads.readers import Reader, read_log
 from peergrid.scenarios.units import show_duration, show_time
 from peergrid.topology.routes import Topology
@@ -50,6 +50,7 @@ class Setup:
     jobs: pl.DataFrame
     plan: Plan  # with all peers on one host
     intake: Intake
+    tables: Mapping[str, SiteTable]  # the one that describes each site, by name
     measured_from: int | None = None  # utilization is, if the logs have stragglers from before
 
 
@@ -81,7 +82,8 @@ def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
     everyone = range(len(plan.grid.names))
     plan = replace(plan, origin=min(inputs), last_input=max(inputs), groups=[everyone])
     plan = replace(plan, has_terms=any(terms))
-    return Setup(scenario, grid, jobs, plan, intake, _measured_from(sites, jobs, intake.notices))
+    tables, since = {s.name: s.table for s in sites}, _measured_from(sites, jobs, intake.notices)
+    return Setup(scenario, grid, jobs, plan, intake, tables, since)
 
 
 def _measured_from(sites: list[ExpandedSite], jobs: pl.DataFrame, notices: list[str]) -> int | None:

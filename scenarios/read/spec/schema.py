@@ -127,6 +127,7 @@ class SiteTable(AgreementTable):
     node_labels: fields.Labels = Field(default_factory=dict)
     scheduler: SchedulerOverrides = SchedulerOverrides()
     workload: Workload | None = None
+    calibrated_until: Duration | None = None
 
     @field_validator("lend", mode="before", json_schema_input_type=Fraction | dict[Name, Fraction])
     @classmethod

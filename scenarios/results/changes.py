@@ -1,0 +1,56 @@
+"""Who wins and who loses: each group's wait with sharing, against the same jobs' alone."""
+
+from typing import Any
+
+import polars as pl
+
+from .sizes import size_class
+
+# A job is worse or better off if its wait changes by over both of these.
+NOTICEABLE_SECONDS, NOTICEABLE_SHARE = 60, 0.1
+EXCHANGES = [f"{way}_{of}_seconds" for of in ("cpu", "gpu") for way in ("lent", "borrowed")]
+_CHANGE = pl.col("wait") - pl.col("alone")
+_NOTICEABLE = (NOTICEABLE_SHARE * pl.col("alone")).clip(NOTICEABLE_SECONDS)
+WORSE_OFF = _CHANGE > _NOTICEABLE
+_FIGURES = {
+    "jobs": pl.len(),
+    "wait_alone": pl.mean("alone"),
+    "wait": pl.mean("wait"),
+    "change": _CHANGE.mean(),
+    "worse_off_share": WORSE_OFF.mean(),
+    "better_off_share": (-_CHANGE > _NOTICEABLE).mean(),
+}
+
+
+def changes_table(
+    workload: pl.DataFrame, wait: pl.Series, alone: pl.Series, sites: dict[str, dict[str, Any]]
+) -> pl.DataFrame:
+    """The rows of changes.csv, over the jobs that ran both ways. Times are seconds."""
+    jobs = workload.select(
+        "home", "cpus", "^(user|vo|partition|is_measured)$", wait=wait, alone=alone
+    )
+    jobs = jobs.filter(pl.coalesce("^is_measured$", True)).drop_nulls(["wait", "alone"])
+    every_site = pl.DataFrame({"home": list(sites)}).with_columns(
+        pl.Series(key, [site.get(key, 0.0) for site in sites.values()], pl.Float64)
+        for key in EXCHANGES
+        if any(key in site for site in sites.values())
+    )
+    by_site = every_site.join(
+        jobs.group_by("home").agg(**_FIGURES), "home", "left", maintain_order="left"
+    )
+    by_size = jobs.group_by(name=size_class()).agg(**_FIGURES).sort("name")
+    parts = {
+        "all": jobs.select(**_FIGURES),
+        "site": by_site.with_columns(pl.col("jobs").fill_null(0), name="home"),
+        "size": by_size.cast({"name": pl.String}),
+    }
+    # These are names at one home.
+    for by, column in (("partition", "partition"), ("account", "vo"), ("user", "user")):
+        if column in jobs.columns:
+            groups = jobs.drop_nulls(column).group_by("home", name=column).agg(**_FIGURES)
+            parts[by] = groups.sort("home", "name")
+    table = pl.concat(
+        (part.with_columns(by=pl.lit(by)) for by, part in parts.items()), how="diagonal"
+    )
+    table = table.select("by", "home", "name", *_FIGURES, *every_site.columns[1:])
+    return table.with_columns(pl.col(pl.Float64).round(6))

@@ -1,0 +1,128 @@
+"""How far a result can be trusted: each site's fit to its log, and what that means in words."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.errors import some
+from peergrid.scenarios.read.spec.schema import SiteTable
+from peergrid.scenarios.read.spec.workload import LogFile
+from peergrid.scenarios.read.workloads.log import peak_cpus
+from peergrid.scenarios.setup.setup import Setup
+from peergrid.scenarios.units import show_share, show_time
+from .fit import GOOD, MOST_LEFT_OUT, POOR, ROUGH, UNKNOWN, fit_of, unknown_fit
+
+SITES_EXPLAINED = 3
+SIZE_MARGIN = 1.2  # between a site's stated size and its log's peak use
+
+
+def judge(summary: dict[str, Any], setup: Setup, alone: pl.Series | None, is_shared: bool) -> None:
+    """Adds `trust`, and each site's `fit`. `alone` are the waits under `local`, if that was run."""
+    sites, by_home = summary["sites"], _logged(setup, alone)
+    means = summary["baseline"]["sites"] if "baseline" in summary else sites
+    for name, site in sites.items():
+        site["fit"] = unknown_fit(None if alone is None else means[name]["mean_wait"])
+        if name in by_home and alone is None:
+            site["fit"] = unknown_fit(recorded=by_home[name]["recorded"].mean())
+        elif name in by_home:
+            site["fit"] = fit_of(by_home[name])
+    verdicts = {name: site["fit"]["verdict"] for name, site in sites.items()}
+    worst = next((v for v in (POOR, ROUGH, GOOD) if v in verdicts.values()), UNKNOWN)
+    named = sorted((n for n in sites if verdicts[n] == worst), key=lambda n: -sites[n]["jobs"])
+    doubts = setup.intake.doubts if is_shared else []
+    causes = [
+        f"{name}: {cause}"
+        for name in (named[:SITES_EXPLAINED] if worst in (POOR, ROUGH) else ())
+        for cause in _causes(sites[name], by_home[name], setup.tables[name])
+    ]
+    subject = "gain" if is_shared else "waits"
+    if worst == UNKNOWN:
+        headline = _why_unknown(setup, bool(by_home))
+    else:
+        headline = _headline(worst, subject, named, sites[named[0]]["fit"])
+        if unchecked := [n for n in sites if verdicts[n] == UNKNOWN and sites[n]["jobs"]]:
+            headline += f" No recorded waits check {some(unchecked)}."
+    if doubts and worst != POOR:
+        worst, headline = POOR, f"The gain cannot be trusted: {doubts[0]}."
+        doubts = doubts[1:]
+    summary["trust"] = {"verdict": worst, "headline": headline, "causes": [*doubts, *causes]}
+
+
+def _logged(setup: Setup, alone: pl.Series | None) -> dict[str, pl.DataFrame]:
+    """By home, the jobs to judge by. Those that a site's settings were tuned to are not."""
+    if "wait" not in setup.jobs.columns:
+        return {}
+    names = setup.grid.names
+    tuned = pl.Series([setup.tables[site.name].calibrated_until or 0 for site in setup.grid.sites])
+    jobs = setup.jobs.select(
+        *("home", "cpus", "^(partition|is_measured|held)$"),
+        pl.col("submit", "runtime") / SECOND,
+        recorded="wait",
+        simulated=pl.lit(alone, pl.Float64),
+    )
+    is_unseen = pl.col("submit") >= tuned.gather(jobs["home"])
+    jobs = jobs.filter(pl.col("recorded") >= 0, pl.coalesce("^is_measured$", True), is_unseen)
+    return {names[home]: own for (home,), own in jobs.group_by("home")}
+
+
+def _why_unknown(setup: Setup, has_recorded_waits: bool) -> str:
+    if has_recorded_waits:
+        return "The model was not checked against the logs: that takes a run under local."
+    if not any(isinstance(table.workload, LogFile) for table in setup.scenario.site):
+        return ""
+    if setup.scenario.workload.scale != 1:
+        return "The model is unchecked: the logs' waits are those of another load."
+    return "The model is unchecked: there are no recorded waits to compare it with."
+
+
+def _headline(verdict: str, subject: str, names: list[str], fit: dict[str, Any]) -> str:
+    opening = {
+        GOOD: "The fit to the logs is good",
+        ROUGH: f"The fit to the logs is rough, so take the {subject} as a guide only",
+        POOR: f"The {subject} cannot be trusted, as the fit to the logs is poor",
+    }[verdict]
+    simulated, recorded = (show_time(fit[f"{side}_wait"]) for side in ("simulated", "recorded"))
+    first = f"alone, jobs of {names[0]} wait {simulated} in the model and {recorded} in its log"
+    if not fit["jobs"]:
+        first = f"no job of {names[0]} can run there"
+    others = f" It is {verdict} at {some(names[1:])} too." if names[1:] else ""
+    return f"{opening}: {first}.{others}"
+
+
+def _causes(site: dict[str, Any], jobs: pl.DataFrame, table: SiteTable) -> Iterator[str]:
+    """The likeliest first. Each is something that the log shows, or that the model lacks."""
+    fit, is_inferred = site["fit"], not (table.nodes or table.node_types or table.hardware)
+    if fit["left_out_share"] > MOST_LEFT_OUT:
+        share = show_share(fit["left_out_share"])
+        yield f"{share} of the jobs that ran in its log do not run here: jobs.csv has the reasons"
+    if not fit["jobs"]:
+        return
+    is_too_short = fit["simulated_wait"] < fit["recorded_wait"]
+    peak, cpus = peak_cpus(jobs.rename({"recorded": "wait"}))[0], site["cpus"]
+    if is_too_short and cpus > SIZE_MARGIN * peak:
+        yield f"it has {cpus:,} CPUs, and its log never used over {peak:,} at once: check its size"
+    elif not is_too_short and cpus < peak:
+        yield f"it has {cpus:,} CPUs, and its log used {peak:,} at once: check its size"
+    elif is_inferred:
+        yield "its hardware comes from its log alone: give it hardware or node_types"
+    yield from _where(fit)
+    lacks = "the real scheduler's priorities and backfilling may differ"
+    if is_too_short:
+        lacks = "limits for each user, priorities and down time may be missing"
+    yield lacks + (": try peergrid calibrate" if table.calibrated_until is None else "")
+    if is_too_short and "held" not in jobs.columns:
+        yield "its log shows no holds or dependencies, so any such time counts there as wait"
+
+
+def _where(fit: dict[str, Any]) -> Iterator[str]:
+    """A small group of jobs that has most of the difference."""
+
+    def difference(figures: dict[str, Any]) -> float:
+        return float(figures["jobs"] * (figures["recorded_wait"] - figures["simulated_wait"]))
+
+    for key, words in (("partition", "partition {}"), ("week", "week {}"), ("size", "jobs of {}")):
+        for group in fit.get(f"by_{key}", ()) if difference(fit) else ():
+            if group["jobs"] < fit["jobs"] / 4 and difference(group) / difference(fit) > 0.5:
+                yield f"most of the difference is in {words.format(group[key])}"
