@@ -1,0 +1,85 @@
+"""Tables as data, for the page and for a paper alike."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import median_high
+from typing import Any, Literal
+
+from peergrid.scenarios.units import show_share
+
+# Raw times are seconds, and raw shares are fractions. A change is a time with a sign, of which
+# less is better.
+ShownAs = Literal["text", "count", "number", "share", "time", "change"]
+_TIMES = ("time", "change")
+_TIME_UNITS = (("d", 2 * 86400, 86400), ("h", 7200, 3600), ("min", 120, 60), ("s", 0, 1))
+
+
+@dataclass(frozen=True)
+class ReportColumn:
+    name: str
+    shown_as: ShownAs
+    values: Sequence[Any]  # None where there is none
+    unit: str = ""  # of a count or a number
+    intervals: Sequence[tuple[float, float] | None] = ()  # each value's low and high end, if any
+
+    @property
+    def heading(self) -> str:
+        """For the cells as they are shown. Times and shares carry their own units."""
+        return f"{self.name} ({self.unit})" if self.unit else self.name
+
+    @property
+    def raw_heading(self) -> str:
+        """For the values themselves."""
+        unit = {"time": "s", "change": "s", "share": "fraction"}.get(self.shown_as)
+        return f"{self.name} ({unit})" if unit else self.heading
+
+
+@dataclass(frozen=True)
+class ReportTable:
+    title: str
+    caption: str
+    columns: Sequence[ReportColumn]
+
+    def rows(self) -> list[tuple[str, ...]]:
+        """The cells as they are shown."""
+        return list(zip(*(_cells(column) for column in self.columns), strict=True))
+
+
+def time_unit(seconds: Iterable[float | None]) -> tuple[str, int]:
+    """The one unit in which these times read best, and its length."""
+    usual = median_high([abs(time) for time in seconds if time] or [0])
+    return next((name, length) for name, least, length in _TIME_UNITS if usual >= least)
+
+
+def _cells(column: ReportColumn) -> list[str]:
+    unit, length = time_unit(column.values) if column.shown_as in _TIMES else ("", 1)
+
+    def show(value: Any) -> str:
+        match column.shown_as:
+            case "text":
+                return str(value)
+            case "count":
+                return f"{value:,.0f}"
+            case "share":
+                return show_share(value)
+            case "change" if value > 0:
+                return f"+{_digits(value / length)}"
+        return _digits(value / length)
+
+    def cell(value: Any, interval: tuple[float, float] | None) -> str:
+        if value is None:
+            return "-"
+        ends = f" ({show(interval[0])} to {show(interval[1])})" if interval else ""
+        return f"{show(value)} {unit}".rstrip() + ends if unit else show(value) + ends
+
+    intervals = column.intervals or [None] * len(column.values)
+    return [cell(*both) for both in zip(column.values, intervals, strict=True)]
+
+
+def _digits(number: float) -> str:
+    """With one decimal, as the terminal has, or more if a small number needs them."""
+    if not number:
+        return "0"
+    decimals = min(max(1, 1 - math.floor(math.log10(abs(number)))), 4)
+    return f"{number:,.{decimals}f}"
