@@ -33,12 +33,8 @@ class Means:
         return "gains" if self.wait < self.alone else "loses"
 
     @property
-    def change(self) -> str:
-        if self.wait is None or self.alone is None or self.verdict == "same":
-            return "no change" if self.verdict else "-"
-        difference = self.wait - self.alone
-        share = f" ({abs(difference) / self.alone:.0%})" if abs(difference) <= self.alone else ""
-        return f"{self.verdict} {show_time(abs(difference))}{share}"
+    def change(self) -> float | None:
+        return None if self.wait is None or self.alone is None else self.wait - self.alone
 
 
 class Waits:

@@ -71,7 +71,7 @@ def _cells(column: ReportColumn) -> list[str]:
         if value is None:
             return "-"
         ends = f" ({show(interval[0])} to {show(interval[1])})" if interval else ""
-        return f"{show(value)} {unit}".rstrip() + ends if unit else show(value) + ends
+        return f"{show(value)} {unit}{ends}" if unit else show(value) + ends
 
     intervals = column.intervals or [None] * len(column.values)
     return [cell(*both) for both in zip(column.values, intervals, strict=True)]

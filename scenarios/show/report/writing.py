@@ -1,6 +1,7 @@
 """Fills a page's template, and puts it in the result folder."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +16,40 @@ from peergrid.scenarios.results.stored import StoredRun
 from peergrid.scenarios.results.summary import is_shared
 from peergrid.scenarios.setup.jobs import has_data
 from . import answer, gantt, sharing, sweep, timelines
+from .figure import Figure
+from .sites import sites_table
+from .table import ReportTable
 
 FindBaseline = Callable[[StoredRun], pl.DataFrame]
 
 
-def write_report(folder: Path, find_baseline: FindBaseline | None = None) -> Path:
+@dataclass(frozen=True)
+class ReportContent:
+    template: str
+    values: dict[str, Any]  # what the template is filled with
+
+    @property
+    def figures(self) -> list[Figure]:
+        return list(self.values["figures"])
+
+    @property
+    def tables(self) -> list[ReportTable]:
+        return list(self.values["tables"])
+
+
+def report_content(folder: Path, find_baseline: FindBaseline | None = None) -> ReportContent:
+    """All that the page of a run, sweep or study shows."""
     if (folder / SWEEP_FILES[-1]).is_file():
-        template, content = "sweep.html", sweep.content(folder)
-    else:
-        template, content = "run.html", _run_content(StoredRun(folder), find_baseline)
+        return ReportContent("sweep.html", {"tables": []} | sweep.content(folder))
+    return ReportContent("run.html", _run_content(StoredRun(folder), find_baseline))
+
+
+def write_report(folder: Path, find_baseline: FindBaseline | None = None) -> Path:
+    content = report_content(folder, find_baseline)
     loader = FileSystemLoader(Path(__file__).with_name("templates"))
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     pages.filters |= {"time": units.show_time, "share": units.show_share, "count": "{:,.0f}".format}
-    page = pages.get_template(template).render(content, plotly=get_plotlyjs())
+    page = pages.get_template(content.template).render(content.values, plotly=get_plotlyjs())
     path, draft = folder / REPORT_FILE, folder / f".{REPORT_FILE}.draft"
     try:
         draft.write_text(page, encoding="utf-8", errors="replace")
@@ -44,6 +66,7 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
         except InputError as error:
             notes.append(f"There is no comparison with local: {error}")
     waits = answer.Waits(run, baseline)
+    sites = sites_table(run, waits)
     figures = (
         waits.by_site(),
         *timelines.load_over_time(run),
@@ -61,5 +84,7 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
         "waits": waits,
         "notes": notes,
         "has_data": has_data(run.workload),
+        "sites": sites,
+        "tables": [sites],
         "figures": [figure for figure in figures if figure.views],
     }
