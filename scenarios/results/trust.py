@@ -21,9 +21,10 @@ SIZE_MARGIN = 1.2  # between a site's stated size and its log's peak use
 def judge(summary: dict[str, Any], setup: Setup, alone: pl.Series | None, is_shared: bool) -> None:
     """Adds `trust`, and each site's `fit`. `alone` are the waits under `local`, if that was run."""
     sites, by_home = summary["sites"], _logged(setup, alone)
-    means = summary["baseline"]["sites"] if "baseline" in summary else sites
-    for name, site in sites.items():
-        site["fit"] = unknown_fit(None if alone is None else means[name]["mean_wait"])
+    waits = setup.jobs.select("home", wait=pl.lit(alone, pl.Float64))
+    means = dict(waits.group_by("home").agg(pl.mean("wait").round(6)).rows())
+    for home, (name, site) in enumerate(sites.items()):
+        site["fit"] = unknown_fit(means.get(home))
         if name in by_home and alone is None:
             site["fit"] = unknown_fit(recorded=by_home[name]["recorded"].mean())
         elif name in by_home:

@@ -14,6 +14,7 @@ from peergrid.scenarios.results.folder import SCENARIO_FILE
 from peergrid.scenarios.results.history import History
 from peergrid.scenarios.results.inputs import workload_table
 from peergrid.scenarios.results.stored import StoredRun
+from peergrid.scenarios.results.trust import judge
 from peergrid.scenarios.run.live.history import LiveHistory
 from peergrid.scenarios.run.live.state import is_state
 from .running import run_alone
@@ -49,4 +50,5 @@ def _baseline(run: StoredRun) -> pl.DataFrame:
     alone = run_alone(load(run.folder / SCENARIO_FILE))
     if not workload_table(alone._setup).collect().equals(run.workload):
         raise InputError("its workload files have changed since the run")
+    judge(run.summary, alone._setup, alone._times()["wait"], is_shared=True)
     return alone._times()

@@ -18,7 +18,7 @@ def fit_tables(run: StoredRun) -> list[ReportTable]:
     caption = (
         f"Waits. A fit is good if the mean and the 90th percentile are within a factor of {CLOSE} "
         f"of the log's, and the median and each large group of jobs within {FAR_OFF}. It is poor "
-        f"if either of the first two is off by over {FAR_OFF}, or many of the log's jobs do not run."
+        f"if one of the first two is off by over {FAR_OFF}, or many of the log's jobs do not run."
     )
     verdicts = ReportColumn("Fit", "text", [fit["verdict"] for fit in fits.values()])
     columns = [ReportColumn("Site", "text", list(fits)), verdicts, *_columns(list(fits.values()))]

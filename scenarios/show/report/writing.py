@@ -15,10 +15,11 @@ from peergrid.scenarios.results.folder import REPORT_FILE, SWEEP_FILES
 from peergrid.scenarios.results.stored import StoredRun
 from peergrid.scenarios.results.summary import is_shared
 from peergrid.scenarios.setup.jobs import has_data
-from . import answer, gantt, sharing, sweep, timelines
+from . import answer, gantt, sharing, sweep, timelines, trust
 from .figure import Figure
 from .sites import sites_table
 from .table import ReportTable
+from .winners import Winners
 
 FindBaseline = Callable[[StoredRun], pl.DataFrame]
 
@@ -67,8 +68,12 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
             notes.append(f"There is no comparison with local: {error}")
     waits = answer.Waits(run, baseline)
     sites = sites_table(run, waits)
+    winners = None if baseline is None else Winners(run, baseline)
+    fits, changes = trust.fit_tables(run), winners.tables() if winners else []
     figures = (
         waits.by_site(),
+        trust.fit_by_week(run),
+        *([winners.figure()] if winners else []),
         *timelines.load_over_time(run),
         waits.distribution(),
         gantt.gantt_chart(run),
@@ -85,6 +90,10 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
         "notes": notes,
         "has_data": has_data(run.workload),
         "sites": sites,
-        "tables": [sites],
+        "trust": summary.get("trust", {}),
+        "winners": winners,
+        "fits": fits,
+        "changes": changes,
+        "tables": [sites, *fits, *changes],
         "figures": [figure for figure in figures if figure.views],
     }
