@@ -1,14 +1,12 @@
 import json
-import os
 import re
-import shutil
-import subprocess
 from html import unescape
 
 import polars as pl
 import pytest
 
 import peergrid
+from tests.browser import in_chromium
 from tests.helpers import job
 
 HOSTILE = "</script><img src=x onerror=document.title='hit'><b>"
@@ -51,19 +49,6 @@ def words(html):
 def figures(html):
     pattern = r'(?s)<figure>.*?<h2>(.*?)</h2>.*?"application/json">(.*?)</script>'
     return {title: json.loads(views) for title, views in re.findall(pattern, html)}
-
-
-def in_chromium(path, more=""):
-    browser = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not browser:
-        pytest.skip("needs Chromium")
-    path.write_text(path.read_text() + more)
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    quiet += ["--no-first-run", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    command = [browser, "--headless", "--disable-gpu", *quiet, "--virtual-time-budget=60000"]
-    command += ["--no-sandbox"] * (os.geteuid() == 0)
-    command += [f"--user-data-dir={path.parent / 'profile'}", "--dump-dom", path.as_uri()]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
 
 
 def test_it_leads_with_who_gains_and_who_loses(page):

@@ -9,18 +9,22 @@ from peergrid.scenarios.results.stored import StoredRun
 from peergrid.scenarios.units import show_time
 from .figure import BLUE, GREY, ORANGE, Figure, axis, busiest, names_axis, rounded, text, unit_for
 
-ROWS_SHOWN, BARS_SHOWN, POINTS = 100, 20, 120
+BARS_SHOWN, POINTS = 20, 120
 NOTICEABLE_SECONDS, NOTICEABLE_SHARE = 1, 0.01
+_FIGURES = (
+    pl.mean("wait", "alone"),
+    pl.col("wait").quantile(0.95).alias("tail"),
+    pl.col("alone").quantile(0.95).alias("tail_alone"),
+)
 
 
 @dataclass(frozen=True)
 class Means:
-    """In seconds, of the jobs that ran both with sharing and alone."""
+    """In seconds."""
 
     name: str
     wait: float | None = None
     alone: float | None = None
-    recorded: float | None = None
     tail: float | None = None  # the 95th percentile
     tail_alone: float | None = None
 
@@ -37,32 +41,38 @@ class Means:
         return None if self.wait is None or self.alone is None else self.wait - self.alone
 
 
+def is_measured(run: StoredRun) -> pl.Series:
+    """For each job, whether it came after the warm-up."""
+    every = pl.repeat(True, len(run.workload), eager=True)
+    return run.workload.get_column("is_measured", default=every)
+
+
 class Waits:
+    """Jobs that ran only one way would skew a comparison, so `overall` and `paired` omit them.
+
+    `sites` covers every job that ran, each way, as summary.json and the terminal do.
+    """
+
     def __init__(self, run: StoredRun, baseline: pl.DataFrame | None) -> None:
         self._run = run
         nothing = pl.lit(None, pl.Float64)
-        ran = run.jobs.select(
+        wait, held = pl.col("start") - pl.col("queued"), pl.col("queued") - pl.col("submit")
+        recorded = pl.lit(run.workload["wait"]) - held if "wait" in run.workload.columns else nothing
+        self._jobs = run.jobs.select(
             "home",
-            wait=pl.col("start") - pl.col("queued"),
+            wait=wait,
             alone=nothing if baseline is None else baseline["wait"],
-            recorded=run.workload["wait"] if "wait" in run.workload.columns else nothing,
-        )
+            recorded=pl.when(wait.is_not_null()).then(recorded.clip(0)),
+        ).filter(is_measured(run))
         self.is_compared = baseline is not None
         has_run, ran_alone = pl.col("wait").is_not_null(), pl.col("alone").is_not_null()
-        self.only_shared = len(ran.filter(has_run & ~ran_alone)) * self.is_compared
-        self.only_alone = len(ran.filter(~has_run & ran_alone))
-        self._jobs = ran.filter(has_run & (ran_alone | (not self.is_compared)))
-        self.has_recorded = bool(self._jobs["recorded"].count())
-        figures = [
-            *(pl.mean(column) for column in ("wait", "alone", "recorded")),
-            pl.col("wait").quantile(0.95).alias("tail"),
-            pl.col("alone").quantile(0.95).alias("tail_alone"),
-        ]
-        self.jobs = len(self._jobs)
-        self.overall = Means("", *self._jobs.select(figures).row(0))
-        found = {row[0]: Means(*row) for row in self._jobs.group_by("home").agg(figures).rows()}
-        self.sites = {name: found.get(name, Means(name)) for name in run.summary["sites"]}
-        self.rows = [self.sites[name] for name in busiest(run, ROWS_SHOWN)]
+        self.only_shared = len(self._jobs.filter(has_run & ~ran_alone)) * self.is_compared
+        self.only_alone = len(self._jobs.filter(~has_run & ran_alone))
+        both = self._jobs.filter(has_run & (ran_alone | (not self.is_compared)))
+        self.jobs = len(both)
+        self.overall = Means("", *both.select(_FIGURES).row(0))
+        self.of_all = Means("", *self._jobs.select(_FIGURES).row(0))
+        self.paired, self.sites = _by_home(run, both), _by_home(run, self._jobs)
         series = (
             ("recorded", "recorded in the log", ORANGE),
             ("alone", "simulated alone (local)", GREY),
@@ -72,40 +82,60 @@ class Waits:
 
     def that(self, verdict: str) -> list[str]:
         """The sites that gain, or lose, most first."""
-        sites = [site for site in self.sites.values() if site.verdict == verdict]
+        sites = [site for site in self.paired.values() if site.verdict == verdict]
         sites.sort(key=lambda site: -abs((site.wait or 0) - (site.alone or 0)))
         return [site.name for site in sites]
 
     def by_site(self) -> Figure:
         figure = Figure("Mean wait by site", "Of the jobs that were submitted at each site.")
-        sites = [self.sites[name] for name in busiest(self._run, BARS_SHOWN)]
-        means = {column: [getattr(s, column) for s in sites] for column, _, _ in self._series}
-        if not means:
+        names, sites = busiest(self._run, BARS_SHOWN), self._run.summary["sites"]
+        figure.caption += self._limit()
+        means = {
+            "recorded": [sites[name].get("recorded_wait") for name in names],
+            "alone": [self.sites[name].alone for name in names],
+            "wait": [self.sites[name].wait for name in names],
+        }
+        if not self._series:
             return figure
         unit, length = unit_for(max(value or 0 for values in means.values() for value in values))
         bars = (
             {
                 "type": "bar",
+                "orientation": "h",
                 "name": label,
-                "x": [text(site.name) for site in sites],
-                "y": rounded(value and value / length for value in means[column]),
+                "y": list(map(text, names)),
+                "x": rounded(value and value / length for value in means[column]),
                 "marker": {"color": colour},
-                "text": list(map(show_time, means[column])) if len(sites) <= 8 else None,
+                "text": list(map(show_time, means[column])),
                 "textposition": "outside",
+                "constraintext": "none",
                 "cliponaxis": False,
+                "hovertemplate": "%{y}: %{text}<br>%{fullData.name}<extra></extra>",
             }
             for column, label, colour in self._series
         )
-        yaxis = axis(f"mean wait ({unit})", rangemode="nonnegative")
-        figure.add("", bars, xaxis=names_axis(), yaxis=yaxis, showlegend=True)
+        figure.add(
+            "",
+            bars,
+            height=130 + len(names) * (10 + 15 * len(self._series)),
+            xaxis=axis(f"mean wait ({unit})", rangemode="nonnegative"),
+            yaxis=names_axis(autorange="reversed"),
+            showlegend=True,
+        )
         return figure
+
+    def _limit(self) -> str:
+        count = len(self.sites)
+        return f" These are the {BARS_SHOWN} busiest of {count:,} sites." * (count > BARS_SHOWN)
 
     def distribution(self) -> Figure:
         figure = Figure("Distribution of waits", "A higher curve means shorter waits.")
+        figure.caption += self._limit()
         homes = busiest(self._run, BARS_SHOWN) if len(self.sites) > 1 else []
         views = [("all sites", self._jobs), *((h, self._jobs.filter(home=h)) for h in homes)]
-        for name, jobs in (view for view in views if len(view[1])):
-            longest = jobs.drop("home").max_horizontal().to_numpy().max()
+        for name, jobs in views:
+            if (longest := jobs.select(pl.max_horizontal(pl.exclude("home")).max()).item()) is None:
+                continue
             limits = np.geomspace(1 if longest > 100 else 0.01, max(longest, 1) * 1.01, POINTS)
             curves = (
                 {
@@ -114,6 +144,9 @@ class Waits:
                     "x": rounded(limits),
                     "y": rounded(100 * waits.searchsorted(limits, "right") / len(waits)),
                     "line": {"color": colour},
+                    "text": list(map(show_time, limits)),
+                    "hovertemplate": "%{y:.1f}% of jobs waited %{text} or less<br>"
+                    "%{fullData.name}<extra></extra>",
                 }
                 for column, label, colour in self._series
                 if len(waits := jobs[column].drop_nulls().sort().to_numpy())
@@ -124,3 +157,8 @@ class Waits:
             yaxis = axis("jobs that waited no longer (%)", range=[0, 101])
             figure.add(name, curves, xaxis=xaxis, yaxis=yaxis, showlegend=True)
         return figure
+
+
+def _by_home(run: StoredRun, jobs: pl.DataFrame) -> dict[str, Means]:
+    found = {row[0]: Means(*row) for row in jobs.group_by("home").agg(_FIGURES).rows()}
+    return {name: found.get(name, Means(name)) for name in run.summary["sites"]}

@@ -1,5 +1,6 @@
 """Figures, as the plain data that plotly.js draws."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from html import escape
@@ -8,6 +9,7 @@ from typing import Any
 from peergrid.scenarios.results.stored import StoredRun
 
 Trace = dict[str, Any]
+View = dict[str, Any]
 # Okabe and Ito's, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
 BLUE, ORANGE, GREY, RED = COLOURS[0], COLOURS[1], "#8c959f", "#d55e00"
@@ -18,19 +20,43 @@ _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 class Figure:
     title: str
     caption: str = ""
-    views: list[dict[str, Any]] = field(default_factory=list)  # the reader picks one
+    views: list[View] = field(default_factory=list)  # the reader picks one
+    further: list[View] = field(default_factory=list)  # for the page alone, to browse and search
 
     def add(self, name: str, traces: Iterable[Trace], height: int = 340, **layout: Any) -> None:
-        for axis in ("xaxis", "yaxis"):
-            layout[axis] = {"automargin": True, "gridcolor": "#e6e9ec"} | layout.get(axis, {})
-        common = {
-            "height": height,
-            "colorway": COLOURS,
-            "margin": {"t": 30, "r": 20, "b": 45, "l": 60},
-            "font": {"family": "Helvetica, Arial, sans-serif", "size": 13},
-            "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
-        }
-        self.views.append({"name": name, "data": list(traces), "layout": common | layout})
+        self.views.append(view_of(name, traces, height, **layout))
+
+
+def view_of(name: str, traces: Iterable[Trace], height: int, **layout: Any) -> View:
+    for axis in ("xaxis", "yaxis"):
+        usual = {"automargin": True, "gridcolor": "#e6e9ec", "hoverformat": ",.4~r"}
+        layout[axis] = usual | layout.get(axis, {})
+    common = {
+        "height": height,
+        "colorway": COLOURS,
+        "margin": {"t": 30, "r": 20, "b": 45, "l": 60},
+        "font": {"family": "Helvetica, Arial, sans-serif", "size": 13},
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+        "hoverlabel": {"namelength": -1},
+    }
+    data = [_with_units(trace, layout) for trace in traces]
+    return {"name": name, "data": data, "layout": common | layout}
+
+
+def _with_units(trace: Trace, layout: dict[str, Any]) -> Trace:
+    """A trace with no hover label of its own takes one from the titles of the axes."""
+    if {"hovertemplate", "hoverinfo"} & set(trace):
+        return trace
+    lines = ["%{fullData.name}"] if trace.get("name") else []
+    for side in "xy":
+        title = layout[f"{side}axis"].get("title", {}).get("text", "")
+        if layout[f"{side}axis"].get("type") == "category":
+            lines.insert(0, f"%{{{side}}}")
+        elif named := re.fullmatch(r"(.*) \(([a-z%]+|[CG]PU-\w+)\)", title):
+            lines.append(f"{named[1]}: %{{{side}}} {named[2]}".replace("} %", "}%"))
+        else:
+            lines.append(f"{title}: %{{{side}}}")
+    return trace | {"hovertemplate": "<br>".join(lines) + "<extra></extra>"}
 
 
 def text(name: str) -> str:

@@ -1,75 +1,129 @@
 """Which job held which CPUs when."""
 
-import numpy as np
+from typing import Any
+
 import polars as pl
 
 from peergrid.scenarios.results.stored import StoredRun
-from peergrid.scenarios.show.cpu_ranges import lowest_free
-from .figure import BLUE, ORANGE, RED, Figure, Trace, axis, rounded, text, unit_for
+from peergrid.scenarios.units import show_time
+from .answer import is_measured
+from .figure import BLUE, ORANGE, RED, Figure, Trace, View, axis, unit_for, view_of
+from .gantt_spans import GanttSpan, spans_to_draw
+from .time_axis import TimeAxis
 
-SITES_SHOWN, STARTS_SHOWN, MOST_BOXES, NAME_LENGTH = 8, 1_000, 2_000, 40
+SITES_SHOWN, SITES_NAMED, NAME_LENGTH, NODES_LENGTH = 300, 8, 120, 40
 _KINDS = {"own job": BLUE, "guest": ORANGE, "lost or discarded": RED}
 _WASTED = ("lost", "expired", "crashed", "hung", "discarded")
 
 
-def gantt_chart(run: StoredRun) -> Figure:
-    figure = Figure(
-        "Gantt chart",
-        f"A site with over {STARTS_SHOWN:,} starts shows that many from the middle of the run, and "
-        f"at most the {MOST_BOXES:,} largest boxes. "
-        "CPUs are numbered afterwards, lowest free first.",
-    )
-    counts = run.allocations["site"].value_counts().sort("count", "site", descending=[True, False])
-    for site in counts["site"].head(SITES_SHOWN):
-        stays = run.allocations.filter(site=site)
-        first = max(0, (len(stays) - STARTS_SHOWN) // 2)
-        shown, earlier = stays.slice(first, STARTS_SHOWN), stays.head(first)
-        begin, end = shown["start"][0], shown["end"].to_numpy().max()
-        if len(later := stays.slice(first + STARTS_SHOWN)) and later["start"][0] > begin:
-            end = later["start"][0]
-        boxes = _boxes(pl.concat([earlier.filter(pl.col("end") > begin), shown]), begin, end)
-        unit, length = unit_for(end - begin)
-        cpus = run.summary["sites"].get(site, {}).get("cpus", 0)
-        figure.add(
-            site,
-            (_bars(boxes.filter(kind=kind), kind, length) for kind in _KINDS),
-            height=420,
-            barmode="overlay",
-            showlegend=True,
-            xaxis=axis(f"time ({unit})", range=[begin / length, end / length]),
-            yaxis=axis("CPU", range=[0, max(cpus, int(np.max(boxes["top"].to_numpy())))]),
+def gantt_chart(run: StoredRun, stays: pl.DataFrame) -> Figure:
+    figure = Figure("Gantt chart", "CPUs are numbered afterwards, lowest free first.")
+    if stays.is_empty():
+        return figure
+    counts = stays["site"].value_counts().sort("count", "site", descending=[True, False])
+    sites = counts["site"].head(SITES_SHOWN).to_list()
+    spans = spans_to_draw(stays.with_row_index("stay"), sites, run.faults)
+    drawn = pl.concat(span.boxes for span in spans).unique("stay")
+    labels = _labels(run, drawn)
+    further = sorted(spans[len(sites) :], key=lambda span: (span.site, span.begin))
+    figure.views = [_view(run, span, labels) for span in spans[: len(sites)]]
+    figure.further = [_view(run, span, labels) for span in further]
+    if len(run.faults):
+        figure.caption += " Faults are shaded in red."
+    if len(drawn) < len(stays):
+        figure.caption += (
+            f" This page holds {len(drawn):,} of the {len(stays):,} starts; allocations.csv has all."
         )
+    if len(sites) < len(counts):
+        figure.caption += f" These are the {len(sites)} sites with the most, of {len(counts):,}."
+    used = set(counts["site"])
+    unused = [name for name in run.summary["sites"] if name not in used]
+    if unused and used <= set(run.summary["sites"]):  # or else the machines were pooled
+        more = f" and {len(unused) - SITES_NAMED:,} more" if unused[SITES_NAMED:] else ""
+        figure.caption += f" Nothing ran at {', '.join(unused[:SITES_NAMED])}{more}."
     return figure
 
 
-def _boxes(stays: pl.DataFrame, begin: float, end: float) -> pl.DataFrame:
-    places = lowest_free(stays.select("start", "end", "cpus").iter_rows())
-    rows, bottoms, tops = zip(
-        *((row, *span) for row, ranges in enumerate(places) for span in ranges), strict=True
+def _labels(run: StoredRun, stays: pl.DataFrame) -> dict[int, list[str]]:
+    """By stay: its job's name and wait, its own length, and what it held."""
+    jobs = run.jobs.select(
+        "home",
+        "job",
+        "finish",
+        wait=pl.col("start") - pl.col("queued"),
+        is_measured=is_measured(run),
+    ).join(stays, ["home", "job"], "semi")
+    # Logs reuse ids, so the time tells such jobs apart.
+    stays = stays.sort("end").join_asof(
+        jobs.drop_nulls("finish").sort("finish"),
+        left_on="end",
+        right_on="finish",
+        by=["home", "job"],
+        strategy="nearest",
+        check_sortedness=False,
     )
+    return {
+        stay["stay"]: [
+            f"{stay['home']}/{stay['job']}"[-NAME_LENGTH:],
+            "" if stay["wait"] is None else show_time(stay["wait"]),
+            show_time(stay["end"] - stay["start"]),
+            _held(stay),
+        ]
+        for stay in stays.iter_rows(named=True)
+    }
+
+
+def _held(stay: dict[str, Any]) -> str:
+    amounts = {"CPU": stay["cpus"], "GPU": stay["gpus"], "node": stay["nodes"]}
+    held = ", ".join(
+        f"{round(amount, 2):,.10g} {name}{'s' * (amount != 1)}"
+        for name, amount in amounts.items()
+        if amount
+    )
+    if nodes := stay["node_list"]:
+        held += f" ({nodes[:NODES_LENGTH]}{'…' * (len(nodes) > NODES_LENGTH)})"
+    if stay["outcome"] != "completed":
+        held += f"; {stay['outcome']}"
+    return held + "; warm-up" * (stay["is_measured"] is False)
+
+
+def _view(run: StoredRun, span: GanttSpan, labels: dict[int, list[str]]) -> View:
     own, guest, wasted = map(pl.lit, _KINDS)
     kind = pl.when(pl.col("home") == pl.col("site")).then(own).otherwise(guest)
-    boxes = stays[list(rows)].with_columns(
-        bottom=pl.Series(bottoms),
-        top=pl.Series(tops),
+    boxes = span.boxes.with_columns(
         kind=pl.when(pl.col("outcome").is_in(_WASTED)).then(wasted).otherwise(kind),
+        label=pl.col("stay").rank("dense") - 1,
     )
-    seen = pl.col("end").clip(begin, end) - pl.col("start").clip(begin, end)
-    return boxes.top_k(MOST_BOXES, by=seen * (pl.col("top") - pl.col("bottom")))
+    time = TimeAxis(span.begin, span.end, boxes.unique("stay"))
+    marks, layout = time.drawn(span.faults)
+    cpus = run.summary["sites"].get(span.site, {}).get("cpus", 0)
+    unit, length = unit_for(span.end - span.begin)
+    when = f"{span.begin / length:,.1f} to {span.end / length:,.1f} {unit}"
+    view = view_of(
+        span.site if span.is_first else f"{span.site}, {when}",
+        [*(_bars(boxes.filter(kind=kind), kind, time) for kind in _KINDS), marks],
+        height=420,
+        barmode="overlay",
+        showlegend=True,
+        yaxis=axis("CPU", range=[0, max(cpus, int(boxes["top"].to_numpy().max()))]),
+        **layout,
+    )
+    jobs = [labels[stay] for stay in boxes["stay"].unique().sort()]
+    return view | {"jobs": jobs, "carried": span.carried, "note": span.note}
 
 
-def _bars(boxes: pl.DataFrame, kind: str, length: int) -> Trace:
-    names = boxes.select(pl.format("{}/{}", "home", "job").str.tail(NAME_LENGTH)).to_series()
+def _bars(boxes: pl.DataFrame, kind: str, time: TimeAxis) -> Trace:
+    starts, ends = time.places(boxes["start"]), time.places(boxes["end"])
     return {
         "type": "bar",
         "orientation": "h",
         "name": kind,
-        "base": rounded(boxes["start"] / length, 10),
-        "x": rounded((boxes["end"] - boxes["start"]) / length),
+        "base": starts.tolist(),
+        "x": time.rounded(ends - starts).tolist(),
         "y": boxes["bottom"].to_list(),
         "offset": 0,
         "width": (boxes["top"] - boxes["bottom"]).to_list(),
-        "hovertext": list(map(text, names)),
+        "customdata": boxes["label"].to_list(),  # places in the view's jobs
         "hoverinfo": "text",
         "marker": {"color": _KINDS[kind], "line": {"color": "white", "width": 0.3}},
     }

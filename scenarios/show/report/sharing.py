@@ -26,6 +26,7 @@ def who_sent_to_whom(run: StoredRun) -> Figure:
         "y": list(map(text, names)),
         "z": [[counts.get((home, site), 0) for site in names] for home in names],
         "colorscale": [[0, "#f6f8fa"], [1, BLUE]],
+        "colorbar": {"title": {"text": "jobs"}, "thickness": 12},
         "texttemplate": "%{z:,}" if len(names) <= CELLS_ACROSS // 2 else None,
         "hovertemplate": "%{y} to %{x}: %{z:,} jobs<extra></extra>",
     }
@@ -67,6 +68,7 @@ def topology(run: StoredRun) -> Figure:
         "text": list(map(text, names)),
         "textposition": "top center",
         "cliponaxis": False,
+        "hovertext": [f"{text(name)}: {sites[name]['cpus']:,} CPUs" for name in names],
         "hoverinfo": "text",
         "marker": {
             "size": rounded(max(4, widest * (sites[n]["cpus"] / largest) ** 0.5) for n in names),
@@ -107,5 +109,7 @@ def messages(run: StoredRun) -> Figure:
     if total:
         kinds = [kind.replace("_", " ") for kind in counts]
         bars = {"type": "bar", "orientation": "h", "x": list(counts.values()), "y": kinds}
-        figure.add("", [bars], 110 + 24 * len(counts), xaxis=axis("sent"), yaxis=names_axis())
+        bars["hovertemplate"] = "%{y}: %{x:,} messages<extra></extra>"
+        xaxis = axis("messages sent")
+        figure.add("", [bars], 110 + 24 * len(counts), xaxis=xaxis, yaxis=names_axis())
     return figure

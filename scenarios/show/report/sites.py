@@ -2,44 +2,56 @@
 
 from peergrid.scenarios.results.stored import StoredRun
 from .answer import Waits
-from .table import ReportColumn, ReportTable
+from .figure import busiest
+from .table import ReportColumn, ReportTable, ShownAs
+
+ROWS_SHOWN = 100
 
 
 def sites_table(run: StoredRun, waits: Waits) -> ReportTable:
-    rows = waits.rows
-    sites = [run.summary["sites"][row.name] for row in rows]
+    names, sites = busiest(run, ROWS_SHOWN), run.summary["sites"]
+    means, caption = [waits.sites[name] for name in names], []
+
+    def stated(heading: str, shown_as: ShownAs, key: str) -> list[ReportColumn]:
+        values = [sites[name].get(key) for name in names]
+        is_known = any(value is not None for value in values)
+        return [ReportColumn(heading, shown_as, values)] if is_known else []
+
     columns = [
-        ReportColumn("Site", "text", [row.name for row in rows]),
-        ReportColumn("CPUs", "count", [site["cpus"] for site in sites]),
-        ReportColumn("Jobs", "count", [site["jobs"] for site in sites]),
+        ReportColumn("Site", "text", names),
+        *stated("CPUs", "count", "cpus"),
+        *stated("GPUs", "count", "gpus"),
+        *stated("Jobs", "count", "jobs"),
+        *stated("Wait in the log", "time", "recorded_wait"),
     ]
-    if waits.has_recorded:
-        columns.append(ReportColumn("Wait in the log", "time", [row.recorded for row in rows]))
     if waits.is_compared:
+        caption.append(
+            "Waits are means over the jobs that were submitted at the site and ran. "
+            "Alone is the same workload simulated under local."
+        )
+        change = "Change"
+        if waits.only_shared or waits.only_alone:
+            change = "Change, same jobs"
+            caption.append("The change covers only the jobs that ran both ways.")
         columns += [
-            ReportColumn("Wait alone", "time", [row.alone for row in rows]),
-            ReportColumn("Wait shared", "time", [row.wait for row in rows]),
-            ReportColumn("Change", "change", [row.change for row in rows]),
-            ReportColumn("95% within, alone", "time", [row.tail_alone for row in rows]),
-            ReportColumn("95% within, shared", "time", [row.tail for row in rows]),
+            ReportColumn("Wait alone", "time", [site.alone for site in means]),
+            *stated("Wait shared", "time", "mean_wait"),
+            ReportColumn(change, "change", [waits.paired[name].change for name in names]),
+            ReportColumn("95% within, alone", "time", [site.tail_alone for site in means]),
+            ReportColumn("95% within, shared", "time", [site.tail for site in means]),
         ]
     else:
-        columns += [
-            ReportColumn("Mean wait", "time", [row.wait for row in rows]),
-            ReportColumn("95% within", "time", [row.tail for row in rows]),
-        ]
-    columns.append(ReportColumn("Used", "share", [site["utilization"] for site in sites]))
-    for way in ("lent", "borrowed"):
-        hours = [site[f"{way}_cpu_seconds"] / 3600 for site in sites]
-        columns.append(ReportColumn(way.capitalize(), "count", hours, "CPU-h"))
-    caption = []
-    if waits.is_compared:
+        columns += stated("Mean wait", "time", "mean_wait")
+        columns.append(ReportColumn("95% within", "time", [site.tail for site in means]))
+    columns += stated("Used", "share", "utilization")
+    columns += stated("GPUs used", "share", "gpu_utilization")
+    for of in ("cpu", "gpu"):
+        for way in ("lent", "borrowed"):
+            hours = [sites[name].get(f"{way}_{of}_seconds", 0) / 3600 for name in names]
+            if of == "cpu" or any(site.get("lent_gpu_seconds") for site in sites.values()):
+                columns.append(ReportColumn(way.capitalize(), "count", hours, f"{of.upper()}-h"))
+    if len(names) < len(sites):
         caption.append(
-            f"Waits are means over the {waits.jobs:,} jobs that ran both ways. "
-            "Alone is the same jobs simulated under local."
-        )
-    if len(rows) < (total := len(run.summary["sites"])):
-        caption.append(
-            f"These are the {len(rows)} busiest of {total:,} sites; summary.json has all."
+            f"These are the {len(names)} busiest of {len(sites):,} sites; summary.json has all."
         )
     return ReportTable("Sites", " ".join(caption), columns)

@@ -43,17 +43,26 @@ class ReportTable:
 
     def rows(self) -> list[tuple[str, ...]]:
         """The cells as they are shown."""
-        return list(zip(*(_cells(column) for column in self.columns), strict=True))
+        times = [t for column in self.columns if column.shown_as in _TIMES for t in column.values]
+        return list(zip(*(_cells(c, _time_unit(times)) for c in self.columns), strict=True))
 
 
-def time_unit(seconds: Iterable[float | None]) -> tuple[str, int]:
+def _usual(seconds: Iterable[float | None]) -> float:
+    return median_high([abs(time) for time in seconds if time] or [0])
+
+
+def _time_unit(seconds: Iterable[float | None]) -> tuple[str, int]:
     """The one unit in which these times read best, and its length."""
-    usual = median_high([abs(time) for time in seconds if time] or [0])
+    usual = _usual(seconds)
     return next((name, length) for name, least, length in _TIME_UNITS if usual >= least)
 
 
-def _cells(column: ReportColumn) -> list[str]:
-    unit, length = time_unit(column.values) if column.shown_as in _TIMES else ("", 1)
+def _cells(column: ReportColumn, of_table: tuple[str, int]) -> list[str]:
+    """Times take the unit of the whole table, so that columns compare, unless it is far off."""
+    unit, length = "", 1
+    if column.shown_as in _TIMES:
+        usual = _usual(column.values) / of_table[1]
+        unit, length = of_table if not usual or 0.05 <= usual < 1000 else _time_unit(column.values)
 
     def show(value: Any) -> str:
         match column.shown_as:

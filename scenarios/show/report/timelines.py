@@ -1,78 +1,79 @@
 """Utilization, queues and shares over time."""
 
 from collections.abc import Iterator
-from typing import Any
 
-import numpy as np
 import polars as pl
 
 from peergrid.scenarios.results.series import mean_between
 from peergrid.scenarios.results.stored import StoredRun
-from .figure import COLOURS, RED, Figure, Trace, axis, busiest, rounded, text, unit_for
+from .answer import is_measured
+from .figure import COLOURS, Figure, Trace, axis, busiest, rounded, text, unit_for
+from .time_axis import FAULTS_MARKED, TimeAxis
 
-SPANS, SITES_SHOWN, FAULTS_MARKED = 400, 20, 150
+SPANS, SITES_SHOWN = 400, 20
 AGREEMENTS_SHOWN, ACCOUNTS_SHOWN = 40, 14
 
 
-def load_over_time(run: StoredRun) -> tuple[Figure, Figure]:
-    about = f"Means over {SPANS} equal spans."
+def load_over_time(run: StoredRun, stays: pl.DataFrame) -> tuple[Figure, Figure, Figure]:
+    about = _about(run)
+    used = Figure("Utilization", f"{about} Jobs that share nodes in time can take it over 100%.")
+    gpus = Figure("GPU utilization", f"{about} A GPU is in use while a job holds it.")
+    queued = Figure("Queue length", f"{about} A job counts at its home until its last start.")
+    if stays.is_empty():
+        return used, gpus, queued
+    begin, end = run.jobs["submit"].to_numpy().min(), stays["end"].to_numpy().max()
+    is_open = pl.col("state").is_in(["stranded", "queued", "running"])
+    waiting = run.jobs.select(
+        site="home", start="queued", end=pl.coalesce("start", pl.when(is_open).then(end)), jobs=1
+    ).drop_nulls()
+    stays, sites = stays.select("site", "start", "end", "cpus", "gpus"), run.summary["sites"]
+    for site in [None, *(busiest(run, SITES_SHOWN) if len(sites) > 1 else ())]:
+        is_here = pl.lit(True) if site is None else pl.col("site") == site
+        held, queue = stays.filter(is_here), waiting.filter(is_here)
+        time = TimeAxis(begin, end, held, pl.concat([queue["start"], queue["end"]]))
+        marks, layout = time.drawn(run.faults.filter(is_here | pl.col("site").is_null()))
+        machines = list(sites.values()) if site is None else [sites[site]]
+        for figure, rows, column, title, words in (
+            (used, held, "cpus", "CPUs in use (%)", "% of CPUs in use"),
+            (gpus, held, "gpus", "GPUs in use (%)", "% of GPUs in use"),
+            (queued, queue, "jobs", "jobs waiting", " jobs waiting"),
+        ):
+            size = 100 if figure is queued else sum(machine.get(column, 0) for machine in machines)
+            if size:
+                line = _line(time, rows.with_columns(amount=column), 100 / size, words)
+                yaxis, name = axis(title, rangemode="nonnegative"), site or "all sites"
+                figure.add(name, [line, marks], 260, yaxis=yaxis, showlegend=False, **layout)
+    return used, gpus, queued
+
+
+def _about(run: StoredRun) -> str:
+    about = f"Means over about {SPANS} equal spans."
+    if len(sites := run.summary["sites"]) > SITES_SHOWN:
+        about += f" The {SITES_SHOWN} busiest of {len(sites):,} sites can be chosen."
+    if warm_up := len(run.jobs.filter(~is_measured(run))):
+        about += f" The {warm_up:,} jobs of the warm-up are drawn too."
     if len(run.faults):
         about += " Faults are marked in red; point at a mark to see which."
     if len(run.faults) > FAULTS_MARKED:
         about += f" A chart marks at most its {FAULTS_MARKED} longest; faults.csv has all."
-    used = Figure("Utilization", f"{about} Jobs that share nodes in time can take it over 100%.")
-    queued = Figure("Queue length", f"{about} A job counts at its home until its last start.")
-    if run.allocations.is_empty():
-        return used, queued
-    begin = run.jobs["submit"].to_numpy().min()
-    end = max(run.allocations["end"].to_numpy().max(), begin + 1e-3)
-    edges, (unit, length) = np.linspace(begin, end, SPANS + 1), unit_for(end - begin)
-    stays = run.allocations.select("site", "start", "end", amount="cpus")
-    is_open = pl.col("state").is_in(["stranded", "queued", "running"])
-    waiting = run.jobs.select(
-        site="home", start="queued", end=pl.coalesce("start", pl.when(is_open).then(end)), amount=1
-    ).drop_nulls()
-    sizes = {name: site["cpus"] for name, site in run.summary["sites"].items()}
-    for site in [None, *(busiest(run, SITES_SHOWN) if len(sizes) > 1 else ())]:
-        is_here = pl.lit(True) if site is None else pl.col("site") == site
-        cpus = sum(sizes.values()) if site is None else sizes[site]
-        faults = run.faults.filter(is_here | pl.col("site").is_null())
-        marks, shades = _fault_marks(faults, length)
-        for figure, holdings, scale, title in (
-            (used, stays, cpus and 100 / cpus, "CPUs in use (%)"),
-            (queued, waiting, 1, "jobs waiting"),
-        ):
-            means = (mean_between(edges, holdings.filter(is_here)) * scale).round(4).clip(0)
-            step = (edges[1] - edges[0]) / length
-            line = {"x0": begin / length + step / 2, "dx": step, "y": rounded(means), "name": ""}
-            figure.add(
-                site or "all sites",
-                [line | {"mode": "lines", "fill": "tozeroy", "line": {"width": 1}}, marks],
-                height=260,
-                xaxis=axis(f"time ({unit})", range=[begin / length, end / length]),
-                yaxis=axis(title, rangemode="nonnegative"),
-                yaxis2={"overlaying": "y", "range": [0, 1.04], "visible": False},
-                shapes=shades,
-                showlegend=False,
-            )
-    return used, queued
+    return about
 
 
-def _fault_marks(faults: pl.DataFrame, length: int) -> tuple[Trace, list[dict[str, Any]]]:
-    longest = faults.sort(pl.col("start") - pl.col("end"), maintain_order=True).head(FAULTS_MARKED)
-    rows = longest.select("kind", "site", pl.col("start", "end") / length).rows()
-    marks = {
-        "mode": "markers",
-        "x": [start for _, _, start, _ in rows],
-        "y": [1] * len(rows),
-        "yaxis": "y2",
-        "text": [text(f"{kind}: {site or 'all sites'}") for kind, site, _, _ in rows],
-        "hoverinfo": "x+text",
-        "marker": {"symbol": "triangle-down", "color": RED, "size": 9},
+def _line(time: TimeAxis, holdings: pl.DataFrame, scale: float, words: str) -> Trace:
+    edges = time.edges(SPANS)
+    middles = (edges[:-1] + edges[1:]) / 2
+    line = {
+        "name": "",
+        "mode": "lines",
+        "x": time.places(middles).tolist(),
+        "y": rounded((mean_between(edges, holdings).round(9) * scale).clip(0), 4),
+        "fill": "tozeroy",
+        "line": {"width": 1},
     }
-    shade = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "line": {"width": 0}}
-    shade |= {"fillcolor": RED, "opacity": 0.12, "layer": "below"}
-    return marks, [shade | {"x0": start, "x1": end} for _, _, start, end in rows]
+    when = "customdata" if time.is_cut else "x"
+    label = f"%{{y}}{words}<br>at %{{{when}:,.6~r}} {time.unit}<extra></extra>"
+    times = {"customdata": time.in_unit(middles)} if time.is_cut else {}
+    return line | times | {"hovertemplate": label}
 
 
 def shares_over_time(run: StoredRun) -> Figure:
@@ -83,11 +84,11 @@ def shares_over_time(run: StoredRun) -> Figure:
     for (site, resource), rows in agreements[:AGREEMENTS_SHOWN]:
         unit, length = unit_for(rows.select(pl.max("end") - pl.min("start")).item())
         xaxis, yaxis = axis(f"time ({unit})"), axis("share of the site (%)", rangemode="tozero")
-        figure.add(f"{site}: {resource}", _share_lines(rows, length), xaxis=xaxis, yaxis=yaxis)
+        figure.add(f"{site}: {resource}", _share_lines(rows, unit, length), xaxis=xaxis, yaxis=yaxis)
     return figure
 
 
-def _share_lines(shares: pl.DataFrame, length: int) -> Iterator[Trace]:
+def _share_lines(shares: pl.DataFrame, unit: str, length: int) -> Iterator[Trace]:
     for number, rows in enumerate(shares.partition_by("account")[:ACCOUNTS_SHOWN]):
         name = text(rows["account"][0] or "").replace("*", "the rest")
         for column, dash in (("delivered", "solid"), ("promised", "dot")):
@@ -95,6 +96,8 @@ def _share_lines(shares: pl.DataFrame, length: int) -> Iterator[Trace]:
                 "name": name,
                 "legendgroup": str(number),
                 "showlegend": column == "delivered",
+                "hovertemplate": f"%{{fullData.name}}: %{{y}}% {column}<br>"
+                f"at %{{x}} {unit}<extra></extra>",
                 "mode": "lines",
                 "x": rounded([*rows["start"] / length, rows["end"][-1] / length], 7),
                 "y": rounded([*rows[column] * 100, rows[column][-1] * 100], 3),

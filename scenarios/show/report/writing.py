@@ -18,6 +18,7 @@ from peergrid.scenarios.setup.jobs import has_data
 from . import answer, gantt, sharing, sweep, timelines, trust
 from .figure import Figure
 from .sites import sites_table
+from .stays import read_stays
 from .table import ReportTable
 from .winners import Winners
 
@@ -50,6 +51,7 @@ def write_report(folder: Path, find_baseline: FindBaseline | None = None) -> Pat
     loader = FileSystemLoader(Path(__file__).with_name("templates"))
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     pages.filters |= {"time": units.show_time, "share": units.show_share, "count": "{:,.0f}".format}
+    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     page = pages.get_template(content.template).render(content.values, plotly=get_plotlyjs())
     path, draft = folder / REPORT_FILE, folder / f".{REPORT_FILE}.draft"
     try:
@@ -67,16 +69,16 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
         except InputError as error:
             notes.append(f"There is no comparison with local: {error}")
     waits = answer.Waits(run, baseline)
-    sites = sites_table(run, waits)
+    sites, stays = sites_table(run, waits), read_stays(run)
     winners = None if baseline is None else Winners(run, baseline)
     fits, changes = trust.fit_tables(run), winners.tables() if winners else []
     figures = (
         waits.by_site(),
         trust.fit_by_week(run),
         *([winners.figure()] if winners else []),
-        *timelines.load_over_time(run),
+        *timelines.load_over_time(run, stays),
         waits.distribution(),
-        gantt.gantt_chart(run),
+        gantt.gantt_chart(run, stays),
         sharing.who_sent_to_whom(run),
         sharing.topology(run),
         sharing.messages(run),

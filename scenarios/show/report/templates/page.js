@@ -1,19 +1,36 @@
 function prepare(figure) {
-  const views = JSON.parse(figure.querySelector("script").textContent);
-  const [plot, choice] = [figure.querySelector(".plot"), figure.querySelector("select")];
-  const filename = figure.querySelector("h2").textContent.toLowerCase().replaceAll(" ", "-");
-  const config = {
-    responsive: true,
-    modeBarButtons: [["zoom2d", "pan2d", "resetScale2d"]],
-    displaylogo: false,
-  };
+  const part = (selector) => figure.querySelector(selector);
+  const views = JSON.parse(part("script").textContent);
+  const [plot, choice] = [part(".plot"), part("select")];
+  let found; // the place of a job that was searched for
+  let wasNarrow;
   const draw = () => {
     const view = structuredClone(views[choice.selectedIndex]);
-    return Plotly.newPlot(plot, view.data, view.layout, config);
+    wasNarrow = plot.clientWidth < NARROW;
+    fit(view, plot.clientWidth);
+    if (view.jobs) labelJobs(view, found?.job);
+    part(".note").textContent = view.note ?? "";
+    plot.style.minHeight = plot.style.height = `${view.layout.height}px`;
+    return Plotly.newPlot(plot, view.data, view.layout, {
+      responsive: true,
+      displayModeBar: wasNarrow ? false : "hover",
+      modeBarButtons: [["zoom2d", "pan2d", "resetScale2d"]],
+      displaylogo: false,
+    });
   };
-  choice.onchange = draw;
-  figure.querySelector("button").onclick = () =>
-    Plotly.downloadImage(plot, { format: "svg", filename, width: null, height: null });
+  const show = (place) => {
+    found = place;
+    if (place) choice.selectedIndex = place.view;
+    part("output").textContent = "";
+    draw();
+  };
+  choice.onchange = () => show();
+  if (part("input")) offerSearch(figure, views, show);
+  addEventListener("resize", () => wasNarrow !== plot.clientWidth < NARROW && draw());
+  part("button").onclick = () => {
+    const names = [part("h2").textContent, views[choice.selectedIndex].name];
+    saveAsSvg(plot, names.filter(Boolean).join(": "));
+  };
   return draw;
 }
 

@@ -1,0 +1,18 @@
+"""The rows of allocations.csv, with the GPUs and names of nodes that charts show."""
+
+from typing import Any
+
+import polars as pl
+
+from peergrid.scenarios.results.stored import StoredRun, read_stored
+from peergrid.scenarios.results.tables import restored
+
+
+def read_stays(run: StoredRun) -> pl.DataFrame:
+    def read(file: Any) -> pl.DataFrame:
+        rows = pl.scan_csv(file, infer_schema=False)
+        return rows.select(pl.col("^gpus$").cast(pl.Int64), restored("^node_list$")).collect()
+
+    none = {"gpus": pl.lit(0), "node_list": pl.lit(None, pl.String)}
+    further = read_stored(run.folder / "allocations.csv", read)
+    return run.allocations.with_columns(**none).with_columns(*further)
