@@ -1,5 +1,4 @@
 const pause = () => new Promise((resolve) => setTimeout(resolve, 60));
-const address = (html) => URL.createObjectURL(new Blob([html], { type: "text/html" }));
 const all = (element, selector) => [...element.querySelectorAll(selector)];
 
 // Does something that loads a page in the frame, and waits until its charts are drawn.
@@ -12,7 +11,7 @@ async function navigate(frame, act) {
 
 async function load(name, width) {
   const frame = document.createElement("iframe");
-  Object.assign(frame, { width, height: 900, src: address(PAGES[name]) });
+  Object.assign(frame, { width, height: 900, srcdoc: PAGES[name] });
   await navigate(frame, () => document.body.append(frame));
   return frame;
 }

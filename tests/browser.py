@@ -32,7 +32,7 @@ def visit(folder, pages, script):
         f"""<meta charset="utf-8"><body><script>
         const PAGES = {texts};
         {Path(__file__).with_suffix(".js").read_text()}
-        (async () => {{ {script} }})().catch((error) => ({{ error: error.stack }})).then((seen) => {{
+        (async () => {{ {script} }})().catch((e) => ({{ error: e.stack }})).then((seen) => {{
           document.body.replaceChildren(document.createElement("pre"));
           document.body.firstChild.textContent = JSON.stringify(seen);
         }});

@@ -30,7 +30,7 @@ class Figure:
 def view_of(name: str, traces: Iterable[Trace], height: int, **layout: Any) -> View:
     for axis in ("xaxis", "yaxis"):
         usual = {"automargin": True, "gridcolor": "#e6e9ec", "hoverformat": ",.4~r"}
-        layout[axis] = usual | layout.get(axis, {})
+        layout[axis] = usual | {"ticklabelstandoff": 4} | layout.get(axis, {})
     common = {
         "height": height,
         "colorway": COLOURS,

@@ -21,7 +21,8 @@ def gantt_chart(run: StoredRun, stays: pl.DataFrame) -> Figure:
     if stays.is_empty():
         return figure
     counts = stays["site"].value_counts().sort("count", "site", descending=[True, False])
-    sites = counts["site"].head(SITES_SHOWN).to_list()
+    hit = set(run.faults["site"])
+    sites = sorted(counts["site"].head(SITES_SHOWN), key=lambda site: site not in hit)
     spans = spans_to_draw(stays.with_row_index("stay"), sites, run.faults)
     drawn = pl.concat(span.boxes for span in spans).unique("stay")
     labels = _labels(run, drawn)
@@ -32,7 +33,7 @@ def gantt_chart(run: StoredRun, stays: pl.DataFrame) -> Figure:
         figure.caption += " Faults are shaded in red."
     if len(drawn) < len(stays):
         figure.caption += (
-            f" This page holds {len(drawn):,} of the {len(stays):,} starts; allocations.csv has all."
+            f" This page holds {len(drawn):,} of {len(stays):,} starts; allocations.csv has all."
         )
     if len(sites) < len(counts):
         figure.caption += f" These are the {len(sites)} sites with the most, of {len(counts):,}."

@@ -12,7 +12,8 @@ from peergrid.scenarios.units import show_share
 # less is better.
 ShownAs = Literal["text", "count", "number", "share", "time", "change"]
 _TIMES = ("time", "change")
-_TIME_UNITS = (("d", 2 * 86400, 86400), ("h", 7200, 3600), ("min", 120, 60), ("s", 0, 1))
+# Each with the usual time from which it is used, and its length.
+_TIME_UNITS = (("d", 6 * 86400, 86400), ("h", 6 * 3600, 3600), ("min", 120, 60), ("s", 0, 1))
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def _cells(column: ReportColumn, of_table: tuple[str, int]) -> list[str]:
     unit, length = "", 1
     if column.shown_as in _TIMES:
         usual = _usual(column.values) / of_table[1]
-        unit, length = of_table if not usual or 0.05 <= usual < 1000 else _time_unit(column.values)
+        unit, length = of_table if not usual or 0.02 <= usual < 2000 else _time_unit(column.values)
 
     def show(value: Any) -> str:
         match column.shown_as:

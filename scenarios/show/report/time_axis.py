@@ -87,18 +87,23 @@ class TimeAxis:
         return f"{kind}: {text(site or 'all sites')}<br>{when}"
 
     def _ticks(self) -> dict[str, Any]:
-        """Round times from between the gaps, far enough apart to be read."""
+        """Times from between the gaps, far enough apart to be read."""
         room = (self._places[-1] - self._places[0]) / TICKS
         step = 10.0 ** math.floor(math.log10(room))
         decimals = max(0, -round(math.log10(step)))
+        stretches = [
+            np.arange(math.ceil(first / step), math.floor(last / step) + 1) * step
+            for first, last in self._knots.reshape(-1, 2) / self._length
+        ]
+        # The time after a gap comes first, since it tells how long that was.
+        after = self._knots[2::2] / self._length
+        longest_first = np.argsort(self._knots[1:-1:2] - self._knots[2::2])
         ticks: dict[float, str] = {}
-        free = -math.inf
-        for first, last in self._knots.reshape(-1, 2) / self._length:
-            times = np.arange(math.ceil(first / step), math.floor(last / step) + 1) * step
-            for time in times if len(times) else [first]:
-                if (place := float(self.places(time * self._length))) >= free:
-                    ticks[place], free = f"{time:,.{decimals}f}", place + room
-        return {"tickvals": list(ticks), "ticktext": list(ticks.values())}
+        for time in (*after[longest_first], *np.concatenate(stretches)):
+            place = float(self.places(time * self._length))
+            if all(abs(place - other) >= room for other in ticks):
+                ticks[place] = f"{time:,.{decimals}f}"
+        return {"tickvals": sorted(ticks), "ticktext": [ticks[place] for place in sorted(ticks)]}
 
 
 def _long_gaps(begin: float, end: float, stays: pl.DataFrame, arrivals: ArrayLike) -> Times:
@@ -114,5 +119,7 @@ def _long_gaps(begin: float, end: float, stays: pl.DataFrame, arrivals: ArrayLik
     left = end - begin - lengths[longest].cumsum()
     is_worth = (lengths[longest] > LONG_GAP * left) & (left < LITTLE_LEFT * (end - begin))
     worth = np.flatnonzero(is_worth & (left > 1e-3))
-    cuts = np.sort(longest[: worth[-1] + 1 if len(worth) else 0])
+    # The fewest cuts that give the work half the room that it could have.
+    count = np.argmax(left <= 2 * left[worth[-1]]) + 1 if len(worth) else 0
+    cuts = np.sort(longest[:count])
     return np.column_stack([times[cuts], times[cuts + 1]])

@@ -61,18 +61,18 @@ def _about(run: StoredRun) -> str:
 
 def _line(time: TimeAxis, holdings: pl.DataFrame, scale: float, words: str) -> Trace:
     edges = time.edges(SPANS)
-    middles = (edges[:-1] + edges[1:]) / 2
+    means = (mean_between(edges, holdings).round(9) * scale).clip(0)
     line = {
         "name": "",
         "mode": "lines",
-        "x": time.places(middles).tolist(),
-        "y": rounded((mean_between(edges, holdings).round(9) * scale).clip(0), 4),
+        "x": time.places(edges).tolist(),
+        "y": rounded([*means, means[-1]], 4),
         "fill": "tozeroy",
-        "line": {"width": 1},
+        "line": {"width": 1, "shape": "hv"},
     }
     when = "customdata" if time.is_cut else "x"
     label = f"%{{y}}{words}<br>at %{{{when}:,.6~r}} {time.unit}<extra></extra>"
-    times = {"customdata": time.in_unit(middles)} if time.is_cut else {}
+    times = {"customdata": time.in_unit(edges)} if time.is_cut else {}
     return line | times | {"hovertemplate": label}
 
 
@@ -84,7 +84,9 @@ def shares_over_time(run: StoredRun) -> Figure:
     for (site, resource), rows in agreements[:AGREEMENTS_SHOWN]:
         unit, length = unit_for(rows.select(pl.max("end") - pl.min("start")).item())
         xaxis, yaxis = axis(f"time ({unit})"), axis("share of the site (%)", rangemode="tozero")
-        figure.add(f"{site}: {resource}", _share_lines(rows, unit, length), xaxis=xaxis, yaxis=yaxis)
+        figure.add(
+            f"{site}: {resource}", _share_lines(rows, unit, length), xaxis=xaxis, yaxis=yaxis
+        )
     return figure
 
 

@@ -42,6 +42,7 @@ function fit({ data, layout }, width) {
   if (data.some((trace) => trace.textposition === "outside")) layout.margin.r = 60;
   if (!isNarrow) return;
   const columns = relabel("x", (name) => shortened(name, 16));
+  if (columns.join("").length > 30) layout.xaxis.tickangle = -90;
   layout.font.size = 11;
   layout.margin.l = 10;
   layout.dragmode = false; // so that a finger scrolls the page
@@ -50,7 +51,8 @@ function fit({ data, layout }, width) {
   const names = data.filter((trace) => trace.name && trace.showlegend !== false && trace.x?.length);
   for (const trace of names) trace.name = wrapped(trace.name, 48);
   if (layout.showlegend ?? names.length > 1) {
-    Object.assign(layout.legend, { xref: "container", x: 0 });
+    Object.assign(layout.legend, { xref: "container", yref: "container", yanchor: "top" });
+    layout.margin.t = 10;
     layout.height += 19 * (names.length - 1);
   }
   for (const trace of data.filter((trace) => trace.type === "heatmap")) {
