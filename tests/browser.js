@@ -5,7 +5,7 @@ const all = (element, selector) => [...element.querySelectorAll(selector)];
 async function navigate(frame, act) {
   await new Promise((resolve) => ((frame.onload = resolve), act()));
   const page = frame.contentDocument;
-  while (page.querySelector("figure") && !page.body.dataset.drawn) await pause();
+  while (page?.querySelector("figure") && !page.body.dataset.drawn) await pause();
   await pause();
 }
 
