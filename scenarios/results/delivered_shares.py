@@ -26,6 +26,9 @@ def delivered_shares(setup: Setup, history: History, tables: Tables) -> pl.DataF
     if not history.header.promises:
         return None
     begin, end = setup.plan.origin, max(history.header.end, setup.plan.origin + 1)
+    if "is_measured" in setup.jobs.columns:
+        begin = setup.measured_from or begin
+        end = max(min(end, setup.measured_until or end), begin + 1)
     step = next((s for s in _STEPS if end - begin <= MOST_SPANS * s), (end - begin) // MOST_SPANS)
     edges = np.unique(np.append(np.arange(begin - begin % step, end, step), end).clip(begin))
     stays = tables.allocations.select("job", "site", "start", "end", amount="slots")

@@ -11,6 +11,7 @@ from peergrid.policies.protocols.registry import protocol_named
 from peergrid.policies.timebase import HOUR, SECOND
 from peergrid.scenarios.read.spec.loading import short_source
 from peergrid.scenarios.read.spec.own import label
+from peergrid.scenarios.setup.jobs import measured
 from peergrid.scenarios.setup.setup import Setup
 from .tables import RAN, Tables
 from .utilization import Utilization
@@ -29,18 +30,14 @@ _BYTES = pl.col("input").cast(pl.Float64) + pl.col("output")
 
 
 def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
-    jobs, is_pooled = tables.jobs, setup.grid.protocol.pools_machines
+    jobs, is_pooled = measured(tables.jobs), setup.grid.protocol.pools_machines
     ran = jobs if jobs.select(RAN.all()).item() else jobs.drop(pl.selectors.string()).filter(RAN)
     is_away = (pl.col("site") != pl.col("home")) & (not is_pooled)
     ran = ran.with_columns(away=is_away)
     states = dict(jobs["state"].value_counts().rows())
-    makespan = None
-    if len(ran):
-        makespan = (
-            ran["finish"].to_numpy().max() - jobs["submit"].to_numpy().min()
-        ).item() / SECOND
+    makespan = _makespan(jobs)
     work = tables.work().with_columns(away=is_away)
-    useful, used = work["work"], Utilization(setup, tables, work, makespan or 0)
+    used, work = Utilization(setup, tables, work), tables.of_measured_jobs(work)
     figures = ran.select(
         mean_wait=_WAIT.mean(),
         max_wait=_WAIT.max(),
@@ -55,7 +52,8 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
         blocked_job_share=(pl.col("blocked") > 0).mean().fill_null(0),
         mean_blocked=(pl.col("blocked") / SECOND).mean(),
     ).row(0, named=True)
-    stays, wasted = tables.allocations, _wasted(tables)
+    stays, wasted = tables.of_measured_jobs(tables.allocations), _wasted(tables)
+    unmeasured = len(tables.jobs) - len(jobs)
     is_preempted = pl.col("is_suspended").fill_null(pl.col("ending") == Ending.PREEMPTED)
     return _rounded(
         {
@@ -63,6 +61,7 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
             "source": short_source(setup.scenario.source),
             "policy": label(setup.scenario.grid.policy),
             "jobs": len(jobs),
+            **({"unmeasured_jobs": unmeasured} if "is_measured" in jobs.columns else {}),
             "states": dict(sum((Counter({s.label: states.get(s, 0)}) for s in State), Counter())),
             "skipped": dict(setup.intake.skipped),
             "repaired": dict(setup.intake.repaired),
@@ -72,10 +71,10 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
             "replans": int(jobs["losses"].sum()) - states.get(State.FAILED, 0),
             "preemptions": stays.select(is_preempted.sum()).item(),
             "wasted_cpu_seconds": wasted,
-            "wasted_share": wasted and wasted / (wasted + float(useful.sum())),
+            "wasted_share": wasted and wasted / (wasted + float(work["work"].sum())),
             **_service(jobs),
             "messages": dict(sorted(traffic.sent.items())),
-            **_busiest(setup, traffic, makespan),
+            **_busiest(setup, traffic, tables.jobs),
             "sites": _sites(setup, jobs, ran, work, None if is_pooled else used),
         }
     )
@@ -86,11 +85,18 @@ def is_shared(summary: dict[str, Any]) -> bool:
     return protocol_named(summary["policy"]).shares_jobs and len(summary["sites"]) > 1
 
 
+def _makespan(jobs: pl.DataFrame) -> float | None:
+    length = jobs.select(pl.col("finish").filter(RAN).max() - pl.min("submit")).item()
+    return None if length is None else float(length / SECOND)
+
+
 def _wasted(tables: Tables) -> float:
-    jobs, lost = tables.jobs.select("cpus", "state"), tables.allocations.drop_nulls("in_vain")
+    jobs = tables.jobs.select("cpus", "state")
+    lost = tables.of_measured_jobs(tables.allocations.drop_nulls("in_vain"))
     in_vain = pl.col("in_vain") / SECOND * pl.coalesce("^part_cpus$", "cpus")
     wasted = float(lost.hstack(jobs[lost["job"]]).select(in_vain.sum()).item())
-    kept = tables.checkpoints.hstack(jobs[tables.checkpoints["job"]]).filter(RAN)
+    kept = tables.of_measured_jobs(tables.checkpoints)
+    kept = kept.hstack(jobs[kept["job"]]).filter(RAN)
     # To the millisecond, since checkpoints are whole microseconds.
     return max(0.0, round(wasted - kept.select(_WORK.sum()).item(), 3)) if len(kept) else wasted
 
@@ -105,8 +111,9 @@ def _service(jobs: pl.DataFrame) -> dict[str, Any]:
     return figures
 
 
-def _busiest(setup: Setup, traffic: Traffic, makespan: float | None) -> dict[str, Any]:
-    if not traffic.served or not makespan:
+def _busiest(setup: Setup, traffic: Traffic, jobs: pl.DataFrame) -> dict[str, Any]:
+    """Messages belong to no one job, so this covers a warm-up too."""
+    if not traffic.served or not (makespan := _makespan(jobs)):
         return {}
     peer = max(sorted(traffic.served), key=traffic.served.__getitem__)
     busy = traffic.served[peer] * setup.grid.settings.service_time / SECOND
@@ -134,9 +141,13 @@ def _sites(
         max_wait=_WAIT.max(),
         mean_response=_RESPONSE.mean(),
     )
-    away = pl.col("work").filter(_AWAY).sum()
-    borrowed = dict(work.group_by("home").agg(away).rows())
-    as_runner = work.group_by("site").agg(pl.sum("work"), lent=away)
+    units = {"cpu": pl.col("work")}
+    if any(site.machine.gpus for site in grid.sites):
+        units["gpu"] = pl.col("gpu_work") if "gpu_work" in work.columns else pl.col("work") * 0
+    away = {unit: amount.filter(_AWAY).sum() for unit, amount in units.items()}
+    as_borrower = work.group_by("home").agg(**away)
+    as_runner = work.group_by("site").agg(pl.sum("work"), **away)
+    borrowers = {row["home"]: row for row in as_borrower.iter_rows(named=True)}
     homes = {row["home"]: row for row in as_home.iter_rows(named=True)}
     runners = {row["site"]: row for row in as_runner.iter_rows(named=True)}
     sites = {}
@@ -154,8 +165,11 @@ def _sites(
             "ran": home.get("ran", 0),
             **{key: home.get(key) for key in ("mean_wait", "max_wait", "mean_response")},
             **(used.of_site(number) if used else {"utilization": None}),
-            "lent_cpu_seconds": runner.get("lent", 0.0),
-            "borrowed_cpu_seconds": borrowed.get(number, 0.0),
+            **{
+                f"{way}_{unit}_seconds": row.get(unit, 0.0)
+                for unit in units
+                for way, row in (("lent", runner), ("borrowed", borrowers.get(number, {})))
+            },
         }
         if home.get("wait") is not None:
             sites[site.name]["recorded_wait"] = home["wait"]

@@ -53,8 +53,17 @@ class Tables:
         costs = tables.work().select(cost, id="job").group_by("id").agg(pl.sum("cost").round(6))
         return replace(tables, jobs=jobs.join(costs, on="id", how="left", maintain_order="left"))
 
+    def of_measured_jobs(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Those of the rows whose `job` is not of a warm-up."""
+        if "is_measured" not in self.jobs.columns:
+            return rows
+        return rows.filter(self.jobs["is_measured"].gather(rows["job"]))
+
     def work(self) -> pl.DataFrame:
-        """The CPU-seconds that counted, as rows of `job`, `home`, `site` and `work`."""
+        """The CPU-seconds that counted, as rows of `job`, `home`, `site` and `work`.
+
+        Where jobs have GPUs, `gpu_work` has the GPU-seconds.
+        """
         jobs = self.jobs.select("home", "site", "cpus", "served", "state", job="id")
         whole, others = jobs, [self.checkpoints]
         if "part_cpus" in self.allocations.columns:
@@ -64,7 +73,11 @@ class Tables:
         pieces = [whole, *(own.hstack(jobs.drop(own.columns)[own["job"]]) for own in others)]
         where = pl.col("job").cast(pl.UInt32), pl.col("home", "site").cast(pl.Int32)
         work = pl.col("served") / SECOND * pl.col("cpus")
-        return pl.concat(p.lazy().filter(RAN).select(*where, work=work) for p in pieces).collect()
+        rows = pl.concat(p.lazy().filter(RAN).select(*where, work=work) for p in pieces).collect()
+        if "gpus" not in self.jobs.columns:
+            return rows
+        per_cpu = (self.jobs["gpus"] / self.jobs["cpus"]).fill_null(0)
+        return rows.with_columns(gpu_work=pl.col("work") * per_cpu.gather(rows["job"]))
 
 
 def _fates_and_stays(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -147,6 +160,7 @@ def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
         "partition": ("partition", pl.col("partition")),
         "held": ("eligible", pl.col("submit")),
         "wait": ("recorded_wait", (pl.col("wait") * SECOND).round().cast(pl.Int64)),
+        "is_measured": ("is_measured", pl.col("is_measured")),
     }
     stated = dict(named for source, named in further.items() if source in tables.jobs.columns)
     for rows in tables.jobs.iter_slices(ROWS_AT_ONCE):

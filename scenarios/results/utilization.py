@@ -4,24 +4,24 @@ import polars as pl
 
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.setup.setup import Setup
-from .tables import Tables
+from .tables import RAN, Tables
 
 
 class Utilization:
-    """Over the makespan; or from where the logs' span begins, if they have stragglers."""
+    """Over the makespan, or the part of it that is measured. All work within that part counts."""
 
-    def __init__(self, setup: Setup, tables: Tables, work: pl.DataFrame, makespan: float) -> None:
-        jobs, self._seconds = tables.jobs, makespan
-        self._machines = [site.machine for site in setup.plan.grid.sites]
-        work = work.select("job", "site", "work")
-        if (since := setup.measured_from) is not None:
-            self._seconds -= (since - jobs["submit"].to_numpy().min().item()) / SECOND
-            after = (pl.col("finish") - since) / (pl.col("finish") - pl.col("start"))
-            share = jobs.select(after.clip(0, 1).fill_nan(0)).to_series()
-            work = work.with_columns(pl.col("work") * share.gather(work["job"]))
-        gpus = (jobs["gpus"] / jobs["cpus"]).gather(work["job"]) if "gpus" in jobs.columns else 0
-        by_site = work.with_columns(gpus=pl.col("work") * gpus).group_by("site")
-        sums = by_site.agg(pl.sum("work", "gpus")).rows()
+    def __init__(self, setup: Setup, tables: Tables, work: pl.DataFrame) -> None:
+        jobs, self._machines = tables.jobs, [site.machine for site in setup.plan.grid.sites]
+        since, until = jobs.select(pl.min("submit"), pl.col("finish").filter(RAN).max()).row(0)
+        work = work.select("job", "site", "work", gpus=pl.coalesce("^gpu_work$", 0))
+        if until is not None and setup.measured_from is not None:
+            since, until = setup.measured_from, min(until, setup.measured_until or until)
+            start, finish = pl.col("start"), pl.col("finish")
+            within = (finish.clip(upper_bound=until) - start.clip(since)) / (finish - start)
+            share = jobs.select(within.clip(0, 1).fill_nan(0)).to_series()
+            work = work.with_columns(pl.col("work", "gpus") * share.gather(work["job"]))
+        self._seconds = 0 if until is None else (until - since) / SECOND
+        sums = work.group_by("site").agg(pl.sum("work", "gpus")).rows()
         self._work = {site: (cpus, gpus) for site, cpus, gpus in sums}
 
     def of_grid(self) -> dict[str, float | None]:

@@ -80,8 +80,9 @@ class Result:
                 write_report(draft)
 
     def _times(self) -> pl.DataFrame:
-        """Each job's wait and response, in seconds; null unless it ran."""
+        """Each job's wait and response, in seconds; null unless it ran and is measured."""
         since_submit = pl.col("start", "returned") / SECOND - pl.col("submit") / SECOND
+        since_submit = pl.when(pl.coalesce("^is_measured$", True)).then(since_submit)
         return self._tables.jobs.select(since_submit).rename(
             {"start": "wait", "returned": "response"}
         )

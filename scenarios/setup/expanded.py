@@ -16,6 +16,7 @@ class Intake:
     skipped: Counter[str] = field(default_factory=Counter)
     repaired: Counter[str] = field(default_factory=Counter)
     notices: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # why a gain cannot be trusted, and the fix
 
 
 @dataclass
@@ -27,6 +28,7 @@ class ExpandedSite:
     log: Log | None = None
     stated_cpus: int | None = None  # by its log
     begins: float | None = None  # its log's, on the scenario's clock
+    measured_from: float | None = None  # if it has a warm-up
     nodes: int = 0
     cpus_per_node: int = 1  # the mean, if they differ
     hardware: Hardware | None = None  # unless it is a plain count of nodes

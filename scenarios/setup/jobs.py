@@ -68,7 +68,7 @@ def job_table(sites: Sequence[ExpandedSite], workload: WorkloadTable) -> pl.Data
         "user": given("user"),
         "vo": given("vo"),
     }
-    for term in (*ALWAYS_HEEDED, *LABELS, *_OF_NODES, "bag", "group", "wait"):
+    for term in (*ALWAYS_HEEDED, *LABELS, *_OF_NODES, "bag", "group", "wait", "is_measured"):
         if term in stated.columns and stated[term].count():
             columns[term] = pl.col(term)
     columns |= {
@@ -111,6 +111,11 @@ def _at_least_width(jobs: pl.DataFrame, serial: float) -> pl.DataFrame:
         cpus=least,
         max_cpus=pl.when(most > least).then(most),
     )
+
+
+def measured(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Without those of a warm-up."""
+    return jobs.filter("is_measured") if "is_measured" in jobs.columns else jobs
 
 
 def has_data(jobs: pl.DataFrame) -> bool:

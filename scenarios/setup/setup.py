@@ -1,5 +1,6 @@
 """Puts a scenario's parts together. Every fault in the input is found here, before Ray starts."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
@@ -19,7 +20,7 @@ from peergrid.policies.timebase import NEVER, SECOND, from_seconds
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.schema import GridTable, Scenario
 from peergrid.scenarios.read.workloads.readers import Reader, read_log
-from peergrid.scenarios.units import show_duration, show_time
+from peergrid.scenarios.units import show_duration
 from peergrid.topology.routes import Topology
 from .agreements import likely_slips
 from .bags import with_whole_bags
@@ -33,6 +34,7 @@ from .requests import with_uneven_jobs_loosened
 from .rules import site_spec
 from .services import build_services
 from .sites import expand_sites
+from .spans import measured_span
 from .terms import with_terms
 from .topology import SiteNames, build_topology
 
@@ -50,11 +52,15 @@ class Setup:
     jobs: pl.DataFrame
     plan: Plan  # with all peers on one host
     intake: Intake
-    measured_from: int | None = None  # utilization is, if the logs have stragglers from before
+    measured_from: int | None = None  # utilization is, after a warm-up or the logs' stragglers
+    measured_until: int | None = None  # likewise, if later jobs run only to compete
 
 
 def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
     """Pass a caching `read` to share logs among several scenarios."""
+    for file in scenario.watch or ():
+        if not os.path.isfile(file):  # noqa: PTH113  (pathlib's fails on a name that is too long)
+            raise InputError(f"{scenario.source}: watch: {file} is not a file")
     intake = Intake()
     sites = expand_sites(scenario, intake, read or cache(read_log))
     jobs = job_table(sites, scenario.workload)
@@ -81,21 +87,8 @@ def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
     everyone = range(len(plan.grid.names))
     plan = replace(plan, origin=min(inputs), last_input=max(inputs), groups=[everyone])
     plan = replace(plan, has_terms=any(terms))
-    return Setup(scenario, grid, jobs, plan, intake, _measured_from(sites, jobs, intake.notices))
-
-
-def _measured_from(sites: list[ExpandedSite], jobs: pl.DataFrame, notices: list[str]) -> int | None:
-    if all(site.begins is None for site in sites):
-        return None
-    firsts = dict(jobs.group_by("home").agg(pl.min("submit")).rows())
-    since: int = min(max(at, from_seconds(sites[home].begins or 0)) for home, at in firsts.items())
-    if since == min(firsts.values()) or since > jobs["submit"].to_numpy().max():
-        return None
-    notices.append(
-        f"utilization is measured from {show_time(since / SECOND)} on: "
-        "before that, the logs have only the jobs that lasted until then"
-    )
-    return since
+    span = measured_span(sites, jobs, scenario.workload, intake.notices)
+    return Setup(scenario, grid, jobs, plan, intake, *span)
 
 
 def build_grid(

@@ -13,16 +13,17 @@ from peergrid.scenarios.read.spec.fields import MAX_JOBS, MAX_SITES
 from peergrid.scenarios.read.spec.schema import Scenario, SiteTable
 from peergrid.scenarios.read.spec.workload import Bag, LogFile, Lublin, Model
 from peergrid.scenarios.read.workloads.bag import draw_bag
-from peergrid.scenarios.read.workloads.log import MOMENTS, Log, Reading
+from peergrid.scenarios.read.workloads.log import Log, Reading
 from peergrid.scenarios.read.workloads.lublin import draw_lublin, expected_jobs
 from peergrid.scenarios.read.workloads.members import with_drawn_vos, with_mapped_vos
 from peergrid.scenarios.read.workloads.readers import Reader
-from peergrid.scenarios.read.workloads.resample import resample
 from peergrid.scenarios.read.workloads.swf import on_one_calendar
+from .clock import is_aligned, put_on_one_clock
 from .components import with_components_merged
 from .expanded import ExpandedSite, Intake
 from .overruns import with_overruns
 from .sizes import size_sites
+from .spans import mark_measured, within_span
 
 
 def expand_sites(
@@ -31,8 +32,9 @@ def expand_sites(
     sites: list[ExpandedSite] = []
     _check_size(scenario, sum(table.count or 1 for table in scenario.site), "sites", MAX_SITES)
     files = {t.name: t.workload for t in scenario.site if isinstance(t.workload, LogFile)}
-    as_read = [read(own.file, _reading(own, scenario)) for own in files.values()]
-    logs = dict(zip(files, on_one_calendar(as_read), strict=True))
+    logs = {name: read(own.file, _reading(own, scenario)) for name, own in files.items()}
+    fixed = [name for name, own in files.items() if not is_aligned(own, scenario.workload)]
+    logs |= zip(fixed, on_one_calendar([logs[name] for name in fixed]), strict=True)
     for table in scenario.site:
         for name in _copies(table):
             if isinstance(table.workload, LogFile):
@@ -51,9 +53,10 @@ def expand_sites(
     jobs = sum(map(_jobs_expected, sites)) * scenario.workload.scale
     _check_size(scenario, round(jobs), "jobs", MAX_JOBS)
     size_sites(sites, scenario, intake.notices, is_live)
-    _align_dates(sites, intake)
+    put_on_one_clock(sites, scenario.workload, intake)
     for site in sites:
         site.jobs = _jobs_of(site, scenario, intake)
+    mark_measured(sites, scenario, intake)
     intake.notices = list(dict.fromkeys(intake.notices))
     return sites
 
@@ -113,28 +116,6 @@ def _merge_described_parts(sites: list[ExpandedSite]) -> list[ExpandedSite]:
     ]
 
 
-def _align_dates(sites: list[ExpandedSite], intake: Intake) -> None:
-    spans = {
-        site.log.path.name: (times.min(), times.max())
-        for site in sites
-        if site.log and site.log.dated and len(times := site.log.jobs["submit"].to_numpy())
-    }
-    if not spans:
-        return
-    origin, end = min(first for first, _ in spans.values()), max(last for _, last in spans.values())
-    shared = min(last for _, last in spans.values()) - max(first for first, _ in spans.values())
-    if shared < 0.8 * (end - origin):
-        periods = (
-            f"{name} from {np.datetime64(int(first), 's')} to {np.datetime64(int(last), 's')}"
-            for name, (first, last) in spans.items()
-        )
-        intake.notices.append(f"the logs cover different periods: {'; '.join(periods)}")
-    for site in sites:
-        if site.log and site.log.dated and site.jobs is not None:
-            site.jobs = site.jobs.with_columns(pl.col(f"^({'|'.join(MOMENTS)})$") - origin)
-            site.begins = None if site.begins is None else site.begins - origin
-
-
 def _jobs_of(site: ExpandedSite, scenario: Scenario, intake: Intake) -> pl.DataFrame | None:
     workload, source, jobs = scenario.workload, site.source, site.jobs
     key = f"site.{site.table.name}.workload"
@@ -162,12 +143,4 @@ def _jobs_of(site: ExpandedSite, scenario: Scenario, intake: Intake) -> pl.DataF
             raise InputError(f"{scenario.source}: {key}.vos: {error}") from None
     if "id" not in jobs.columns:
         jobs = jobs.with_row_index("number", offset=1)
-    if workload.from_ is not None or workload.until is not None:
-        span = (workload.from_ or 0, workload.until or np.inf)
-        within = jobs.filter(pl.col("submit").is_between(*span, closed="left"))
-        if site.log:
-            intake.skipped += Counter(outside_span=len(jobs) - len(within))
-        jobs = within
-    if site.log and workload.scale != 1:  # the recorded waits are those of another load
-        return resample(jobs.drop("wait", strict=False), workload.scale, rng)
-    return jobs
+    return within_span(site, jobs, workload, rng, intake)

@@ -123,6 +123,8 @@ def _read_scenario(path: Path) -> Document:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
     check_bounds(document, str(path))
+    if "watch" in document:
+        document["watch"] = _anchored(document["watch"], path.parent)
     sites = document.get("site")
     tables = [document.get(name) for name in ("topology", "grid", "scheduler")]
     for site in sites if isinstance(sites, list) else ():

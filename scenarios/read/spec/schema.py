@@ -94,6 +94,7 @@ class WorkloadTable(ReadingKeys):
     scale: Annotated[Positive, Field(le=1000)] = 1.0
     from_: Duration | None = Field(default=None, alias="from")
     until: Duration | None = None
+    warm_up: Duration | None = None
     daily_cycle: bool = True
     serial: Fraction = 0.05
 
@@ -151,6 +152,7 @@ class Scenario(Table):
     format: int = FORMAT
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 1
     preset: Annotated[str, one_of(presets.SCENARIOS)] = "none"
+    watch: Annotated[list[fields.File], _ONE_OR_MORE] | None = None
     grid: GridTable = GridTable()
     scheduler: SchedulerTable = SchedulerTable()
     topology: TopologyTable = TopologyTable()

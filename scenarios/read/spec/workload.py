@@ -40,8 +40,9 @@ _VoWeights = Annotated[
 
 
 class Source(Table):
-    """These apply to jobs that do not state their own."""
+    """All but the first apply to jobs that do not state their own."""
 
+    warm_up: Duration | None = None
     memory: fields.Size | None = None
     disk: fields.Size | None = None
     input: fields.Size | None = None
@@ -72,6 +73,7 @@ class ReadingKeys(Table):
     timezone: str | None = None
     columns: dict[str, str] | None = None
     overruns: Annotated[str, one_of(["stop", "run"])] | None = None
+    align: bool | None = None
 
 
 class LogFile(Source, ReadingKeys):

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import timedelta, timezone, tzinfo
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import polars as pl
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.read.files import read_lines
 from peergrid.scenarios.read.spec.fields import MAX_SECONDS
+from .local_time import zone
 from .log import Log, Reading
 from .swf_links import CONTINUED, LAST_PARTS, with_parts_joined, with_preceding_jobs
 
@@ -28,6 +30,7 @@ _TOGETHER = 86_400  # seconds; logs with no more than this between them are of o
 @dataclass
 class SwfLog(Log):
     epoch: float | None = None  # its time zero, in seconds since 1970
+    zone: tzinfo | None = None
 
 
 def on_one_calendar(logs: Sequence[Log]) -> list[Log]:
@@ -78,6 +81,7 @@ def read_swf(path: Path, reading: Reading) -> Log:
     if "after" in log.jobs.columns:
         log.jobs = with_preceding_jobs(log.jobs, log.repaired)
     log.epoch = _stated(header, "UnixStartTime") or None
+    log.zone = _zone(header)
     log.cpus = _stated(header, "MaxProcs") or _stated(header, "MaxNodes")
     log.part_names = _names(header, split) if split else {}
     for column, names in _exported_names(header).items():
@@ -157,6 +161,15 @@ def _first_fault(lines: list[str], lines_before: int, width: int) -> str:
 def _stated(header: str, key: str) -> int | None:
     match = re.search(rf"(?im)^\s*;\s*{key}\s*:\s*(\d{{1,18}}(?:,\d{{3}}){{0,5}})", header)
     return int(match[1].replace(",", "")) if match else None
+
+
+def _zone(header: str) -> tzinfo | None:
+    """`TimeZone`, in seconds east of UTC, is the older key, and knows no summer time."""
+    if name := re.search(r"(?im)^\s*;\s*TimeZoneString\s*:[ \t]*([\w/+-]{1,60})", header):
+        with suppress(InputError):
+            return zone(name[1])
+    east = re.search(r"(?im)^\s*;\s*TimeZone\s*:[ \t]*([-+]?[0-7]?\d{1,4})\b", header)
+    return timezone(timedelta(seconds=int(east[1]))) if east else None
 
 
 def _names(header: str, column: str) -> dict[str, str]:

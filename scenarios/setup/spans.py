@@ -1,0 +1,104 @@
+"""Which jobs run, by `from`, `until` and `warm_up`, and which of them are measured."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from peergrid.policies.timebase import SECOND, from_seconds
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.read.spec.schema import Scenario, WorkloadTable
+from peergrid.scenarios.read.spec.workload import Lublin
+from peergrid.scenarios.read.workloads.resample import resample
+from peergrid.scenarios.units import show_time
+from .expanded import ExpandedSite, Intake
+
+
+def warm_up_of(site: ExpandedSite, workload: WorkloadTable) -> float | None:
+    own = site.source.warm_up if site.source else None
+    return workload.warm_up if own is None else own
+
+
+def within_span(
+    site: ExpandedSite,
+    jobs: pl.DataFrame,
+    workload: WorkloadTable,
+    rng: np.random.Generator,
+    intake: Intake,
+) -> pl.DataFrame:
+    """With a warm-up, jobs run for as long after the span too: they compete with its last ones."""
+    warm_up = warm_up_of(site, workload)
+    first = (workload.from_ or 0) - (warm_up or 0)
+    end = (workload.until or math.inf) + (warm_up or 0)
+    is_within = pl.col("submit").is_between(first, end, closed="left")
+    within = jobs if workload.from_ is None and workload.until is None else jobs.filter(is_within)
+    if not site.log:
+        return within
+    intake.skipped += Counter(outside_span=len(jobs) - len(within))
+    if workload.scale == 1:
+        return within
+    # The recorded waits are those of another load.
+    jobs, within = jobs.drop("wait", strict=False), within.drop("wait", strict=False)
+    if warm_up is None:
+        return resample(within, workload.scale, rng)
+    # The whole log is scaled, so that a span has the same jobs with any warm-up.
+    return resample(jobs, workload.scale, rng).filter(is_within)
+
+
+def mark_measured(sites: Sequence[ExpandedSite], scenario: Scenario, intake: Intake) -> None:
+    """If there is a warm-up, sets each site's `measured_from`, and its jobs' `is_measured`."""
+    workload, until = scenario.workload, scenario.workload.until or math.inf
+    busy = [(site, site.jobs) for site in sites if site.jobs is not None and len(site.jobs)]
+    if not any(warm_up_of(site, workload) for site, _ in busy):
+        return
+    start = min(_start(site, jobs) for site, jobs in busy)
+    total = measured = 0
+    for site, jobs in busy:
+        margin = warm_up_of(site, workload) or 0
+        since = start + margin if workload.from_ is None else workload.from_
+        is_measured = pl.col("submit") < until
+        if margin:
+            site.measured_from, is_measured = since, is_measured & (pl.col("submit") >= since)
+        site.jobs = jobs.with_columns(is_measured=is_measured)
+        total, measured = total + len(jobs), measured + int(site.jobs["is_measured"].sum())
+    if not measured:
+        raise InputError(
+            f"{scenario.source}: workload.warm_up: no job is left to measure: "
+            "shorten it, or widen from and until"
+        )
+    if total > measured:
+        when = "warm-up" if workload.until is None else "warm-up, and of as long after until,"
+        intake.notices.append(f"{total - measured:,} jobs of the {when} run but are not measured")
+
+
+def _start(site: ExpandedSite, jobs: pl.DataFrame) -> float:
+    first = 0 if isinstance(site.source, Lublin) else jobs["submit"].to_numpy().min()
+    return float(max(first, site.begins or 0))
+
+
+def measured_span(
+    sites: Sequence[ExpandedSite], jobs: pl.DataFrame, workload: WorkloadTable, notices: list[str]
+) -> tuple[int | None, int | None]:
+    """That of utilization, where it is not the whole run."""
+    since = _after_stragglers(sites, jobs)
+    warmed = [from_seconds(site.measured_from) for site in sites if site.measured_from is not None]
+    if since is not None and since > max(warmed, default=0):
+        notices.append(
+            f"utilization is measured from {show_time(since / SECOND)} on: "
+            "before that, the logs have only the jobs that lasted until then"
+        )
+    if not warmed:
+        return since, None
+    first: int = jobs["submit"].to_numpy().min().item()
+    return max(since or first, *warmed), from_seconds(workload.until) if workload.until else None
+
+
+def _after_stragglers(sites: Sequence[ExpandedSite], jobs: pl.DataFrame) -> int | None:
+    if all(site.begins is None for site in sites):
+        return None
+    firsts = dict(jobs.group_by("home").agg(pl.min("submit")).rows())
+    since: int = min(max(at, from_seconds(sites[home].begins or 0)) for home, at in firsts.items())
+    is_idle = since == min(firsts.values()) or since > jobs["submit"].to_numpy().max()
+    return None if is_idle else since
