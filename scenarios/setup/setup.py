@@ -1,7 +1,7 @@
 """Puts a scenario's parts together. Every fault in the input is found here, before Ray starts."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -18,7 +18,7 @@ from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.timebase import NEVER, SECOND, from_seconds
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.read.spec.schema import GridTable, Scenario
+from peergrid.scenarios.read.spec.schema import GridTable, Scenario, SiteTable
 from peergrid.scenarios.read.workloads.readers import Reader, read_log
 from peergrid.scenarios.units import show_duration
 from peergrid.topology.routes import Topology
@@ -52,6 +52,7 @@ class Setup:
     jobs: pl.DataFrame
     plan: Plan  # with all peers on one host
     intake: Intake
+    tables: Mapping[str, SiteTable]  # the one that describes each site, by name
     measured_from: int | None = None  # utilization is, after a warm-up or the logs' stragglers
     measured_until: int | None = None  # likewise, if later jobs run only to compete
 
@@ -87,8 +88,9 @@ def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
     everyone = range(len(plan.grid.names))
     plan = replace(plan, origin=min(inputs), last_input=max(inputs), groups=[everyone])
     plan = replace(plan, has_terms=any(terms))
+    tables = {site.name: site.table for site in sites}
     span = measured_span(sites, jobs, scenario.workload, intake.notices)
-    return Setup(scenario, grid, jobs, plan, intake, *span)
+    return Setup(scenario, grid, jobs, plan, intake, tables, *span)
 
 
 def build_grid(
