@@ -47,7 +47,14 @@ AddressOption = Annotated[
     str | None, Option(help="Join this Ray cluster (or RAY_ADDRESS), instead of a private Ray.")
 ]
 Seed = Annotated[int | None, Option(metavar="N", help="Instead of the scenario's seed.")]
-Seeds = Annotated[int, Option(metavar="N", min=1, help="How many seeds, counting up from --seed.")]
+Seeds = Annotated[
+    int | None,
+    Option(metavar="N", min=1, help="How many seeds, counting up from --seed. By default, 3."),
+]
+WindowCount = Annotated[
+    int | None,
+    Option(metavar="N", min=2, max=1000, help="Run N spans of the logs, in place of seeds."),
+]
 SettingsOption = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a scenario key, such as grid.policy=local."),

@@ -14,9 +14,11 @@ from . import options
 from .console import notify, progress_bar, say, show_table
 
 if TYPE_CHECKING:
-    from peergrid.scenarios.run.sweeps.comparison import SweepRow
+    from peergrid.scenarios.results.rivals import Rivals, SweepRow
+    from peergrid.scenarios.run.sweeps.sweep import SweepRun
     from peergrid.scenarios.run.sweeps.variants import Variant
 
+SEEDS = 3
 Findings = tuple[Sequence[str], Sequence[Sequence[str]], int]  # headings, rows, columns of text
 _SHOWN = {
     "ran_share": ("jobs that ran", "%"),
@@ -34,7 +36,8 @@ def sweep(
         list[str] | None,
         Option("--vary", metavar="KEY=A,B,C", help="A scenario key, engine or actors."),
     ] = None,
-    seeds: options.Seeds = 3,
+    seeds: options.Seeds = None,
+    windows: options.WindowCount = None,
     engine: options.Engine = "inline",
     actors: options.Actors = "auto",
     time_scale: options.TimeScale = None,
@@ -44,27 +47,22 @@ def sweep(
     no_report: options.NoReport = False,
     out: options.Out = None,
 ) -> None:
-    """Run every combination of some values under several seeds, and compare them."""
+    """Run every combination of some values under several seeds or windows, and compare them."""
+    if seeds and windows:
+        raise InputError("--windows takes the place of --seeds: give only one of them")
     from peergrid.scenarios.read.spec.loading import load, short_source
     from peergrid.scenarios.run.running import Options
     from peergrid.scenarios.run.sweeps.variants import vary
 
     base = load(*inputs, set=parse_settings(settings, seed))
     variants = vary(base, Options(engine, actors, time_scale, address), varied or ())
-    _run(
-        f"Sweep of {short_source(base.source)}",
-        variants,
-        seeds,
-        out,
-        lambda rows: _means(variants, rows),
-        no_report,
-    )
+    _run(f"Sweep of {short_source(base.source)}", variants, seeds, windows, out, no_report)
     say("Wait and response cover the jobs that ran in every variant with the same workload.")
 
 
 def study(
     name: Annotated[str, Argument(help=", ".join(STUDIES), autocompletion=options.among(STUDIES))],
-    seeds: options.Seeds = 3,
+    seeds: options.Seeds = None,
     engine: options.Engine = "inline",
     actors: options.Actors = "auto",
     time_scale: options.TimeScale = None,
@@ -95,56 +93,78 @@ def study(
     def findings(rows: "Sequence[SweepRow]") -> Findings:
         return plan.headings, plan.findings(Figures(rows)), plan.labels
 
-    _run(f"Study: {name}", variants, seeds, out or new_folder(name), findings, no_report)
+    _run(f"Study: {name}", variants, seeds, None, out or new_folder(name), no_report, findings)
 
 
 def _run(
     title: str,
     variants: "Sequence[Variant]",
-    seeds: int,
+    seeds: int | None,
+    windows: int | None,
     out: Path | None,
-    tabulate: "Callable[[Sequence[SweepRow]], Findings]",
     no_report: bool,
+    of_study: "Callable[[Sequence[SweepRow]], Findings] | None" = None,
 ) -> None:
     from peergrid.scenarios.results.folder import REPORT_FILE, new_folder
+    from peergrid.scenarios.results.ranking import about_intervals, answer
+    from peergrid.scenarios.results.rivals import Rivals
+    from peergrid.scenarios.run.sweeps.cautions import doubts_about, unsettled_windows
     from peergrid.scenarios.run.sweeps.comparison import compare, write_sweep
     from peergrid.scenarios.run.sweeps.sweep import Sweep
 
-    first = variants[0]
-    out = out or new_folder(first.scenario.source)
-    runs = Sweep(variants, range(first.scenario.seed, first.scenario.seed + seeds), out)
+    first = variants[0].scenario
+    out = out or new_folder(first.source)
+    runs = Sweep(variants, range(first.seed, first.seed + (seeds or SEEDS)), out, windows or 0)
     notify(runs.notices)
     if runs.done:
-        notify([f"resuming: {runs.done} of {len(runs.runs)} runs are done already"])
+        notify([f"resuming: {runs.done} of {len(runs.all_runs)} runs are done already"])
     try:
-        with progress_bar("runs", len(runs.runs)) as progress:
-            runs.finish(first.options.address, progress)
+        with progress_bar("runs", len(runs.all_runs)) as progress:
+            runs.finish(variants[0].options.address, progress)
     except KeyboardInterrupt:
         notify([f"{runs.done} runs are kept. To resume, repeat the command with --out {out}"])
         raise
     rows = compare(runs.runs)
-    headings, cells, labels = tabulate(rows)
+    rivals = Rivals(rows, list(variants[0].label))
+    doubts, unsettled = doubts_about(runs), unsettled_windows(runs)
+    headings, cells, labels = of_study(rows) if of_study else _means(rivals)
     about: dict[str, object] = {"title": title, "table": [headings, *cells], "labels": labels}
     about |= {"notices": runs.notices, "moves_data": runs.moves_data}
+    about |= {"doubts": doubts, "unsettled": unsettled}
+    about["pairs"] = [pair.as_json() for pair in rivals.pairs()]
     write_sweep(out, runs.runs, rows, about, report=not no_report)
+    for warning in doubts + unsettled:
+        say(warning, style="bold")
     show_table(headings, cells, labels)
-    say(f"Means of {seeds} seeds, with 95% intervals." if seeds > 1 else "One seed: no intervals.")
+    _show_pairs(rivals)
+    for line in [*answer(rivals), about_intervals(rivals)]:
+        say(line)
     say(f"Results are in {out}" + ("" if no_report else f". Open {out / REPORT_FILE}"))
-    if failed := [run for run in runs.runs if run.error]:
-        lines = (f"{dict(r.variant.label)}, seed {r.scenario.seed}: {r.error}" for r in failed[:10])
-        raise RunError(f"{len(failed)} of {len(rows)} runs failed:\n  " + "\n  ".join(lines))
-
-
-def _means(variants: "Sequence[Variant]", rows: "Sequence[SweepRow]") -> Findings:
-    from peergrid.scenarios.results.intervals import Estimate
-
-    shown = {key: how for key, how in _SHOWN.items() if any(key in row for row in rows)}
-    cells = []
-    for number, variant in enumerate(variants):
-        own = rows[number :: len(variants)]
-        means = (
-            Estimate.of(r.get(key) for r in own).show(unit) for key, (_, unit) in shown.items()
+    if failed := [run for run in runs.all_runs if run.error]:
+        lines = (f"{dict(run.variant.label)}, {_which(run)}: {run.error}" for run in failed[:10])
+        raise RunError(
+            f"{len(failed)} of {len(runs.all_runs)} runs failed:\n  " + "\n  ".join(lines)
         )
-        cells.append([*variant.label.values(), *means])
-    keys = list(variants[0].label)
-    return [*keys, *(heading for heading, _ in shown.values())], cells, len(keys)
+
+
+def _which(run: "SweepRun") -> str:
+    return f"window {run.window}" if run.window else f"seed {run.scenario.seed}"
+
+
+def _means(rivals: "Rivals") -> Findings:
+    shown = {key: how for key, how in _SHOWN.items() if rivals.has(key)}
+    cells = [
+        [*variant, *(rivals.mean(variant, key).show(unit) for key, (_, unit) in shown.items())]
+        for variant in rivals.variants
+    ]
+    return [*rivals.keys, *(heading for heading, _ in shown.values())], cells, len(rivals.keys)
+
+
+def _show_pairs(rivals: "Rivals") -> None:
+    rows = [
+        [*pair.variant.values(), pair.against, pair.verdict, pair.change.show()]
+        for pair in rivals.pairs()
+    ]
+    if rows:
+        headings = [*rivals.keys, "against", "verdict", "change in wait (s)"]
+        show_table(headings, rows, len(headings) - 1)

@@ -21,7 +21,7 @@ LEAST_OVERLAP = 0.5  # of the time that any log covers, the part that all must
 _HOUR, _WEEK = SECONDS["h"], SECONDS["w"]
 _SPREAD = 1e11  # seconds; no calendar reaches beyond
 
-_Span = tuple[float, float]
+_Covered = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ def _doubts(
     )
 
 
-def _spans(origins: dict[_LogTimes, float], workload: WorkloadTable) -> list[_Span]:
+def _spans(origins: dict[_LogTimes, float], workload: WorkloadTable) -> list[_Covered]:
     """On the scenario's clock, within `from` and `until`. One that is outside ends too early."""
     since, until = workload.from_ or 0, workload.until or math.inf
     return [
@@ -160,13 +160,13 @@ def _spans(origins: dict[_LogTimes, float], workload: WorkloadTable) -> list[_Sp
     ]
 
 
-def _overlap(spans: Sequence[_Span]) -> float:
+def _overlap(spans: Sequence[_Covered]) -> float:
     firsts, lasts = zip(*spans, strict=True)
     whole = max(lasts) - min(firsts)
     return float(max(0, min(lasts) - max(firsts)) / whole) if whole > 0 else 1
 
 
-def _is_enough(spans: Sequence[_Span]) -> bool:
+def _is_enough(spans: Sequence[_Covered]) -> bool:
     """An hour without submissions is no sign that a log has ended."""
     firsts, lasts = zip(*spans, strict=True)
     apart = max(max(firsts) - min(firsts), max(lasts) - min(lasts))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.results.intervals import Estimate
-from peergrid.scenarios.run.sweeps.comparison import SweepRow
+from peergrid.scenarios.results.rivals import SweepRow
 
 Changes = Mapping[str, object]
 
@@ -25,7 +25,7 @@ class Figures:
         return Estimate.of(times * a / jobs for a, jobs in pairs if a is not None and jobs)
 
     def value(self, variant: str, figure: str) -> Estimate:
-        return Estimate.of(self._values(variant, figure))
+        return Estimate.of_figure(figure, self._values(variant, figure))
 
     def cells(self, variant: str, shown: Iterable[tuple[str, str]]) -> list[str]:
         """For each figure with its unit."""
@@ -38,7 +38,8 @@ class Figures:
     def cut(self, variant: str, base: str, figure: str) -> Estimate:
         """The share by which a figure is lower than the base's."""
         ratio = self.ratio(variant, base, figure)
-        return Estimate(None if ratio.mean is None else 1 - ratio.mean, ratio.margin)
+        interval = (1 - ratio.interval[1], 1 - ratio.interval[0]) if ratio.interval else None
+        return Estimate(None if ratio.mean is None else 1 - ratio.mean, interval)
 
     def _values(self, variant: str, figure: str) -> list[float | None]:
         return [self._rows[variant, seed].get(figure) for seed in self._seeds]

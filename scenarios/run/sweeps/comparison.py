@@ -10,11 +10,12 @@ import polars as pl
 from peergrid.policies.protocols.registry import BASELINE
 from peergrid.scenarios.read.spec.loading import as_document
 from peergrid.scenarios.results.folder import SWEEP_FILES, SWEEP_FORMAT, replacing
+from peergrid.scenarios.results.rivals import POLICY, WORKLOAD, SweepRow
 from peergrid.scenarios.results.tables import defused
+from .by_site import site_columns
+from .settling import settledness
 from .sweep import SweepRun
 
-SweepRow = dict[str, Any]
-_POLICY = "grid.policy"
 _RUN_FIGURES = (
     "wall_seconds",
     "cpu_seconds",
@@ -35,6 +36,9 @@ def compare(runs: Sequence[SweepRun]) -> list[SweepRow]:
     rows = []
     for run in runs:
         row: SweepRow = {**run.variant.label, "seed": run.scenario.seed}
+        if run.window:
+            workload = run.scenario.workload
+            row |= {"window": run.window, "from": workload.from_, "until": workload.until}
         if run.trial:
             common = run.trial.jobs.filter(ran_in_all[run.scenario.seed, run.trial.workload])
             row |= _numbers(run.trial.summary) | {
@@ -43,8 +47,19 @@ def compare(runs: Sequence[SweepRun]) -> list[SweepRow]:
                 "common_mean_response": common["response"].mean(),
             }
         rows.append(row)
-    _add_ratios_to_local(runs, rows)
-    return [row | {"error": run.error} for run, row in zip(runs, rows, strict=True)]
+    alone = _runs_under_local(runs)
+    for row, own in zip(rows, alone, strict=True) if set(alone) != {None} else ():
+        base = {} if own is None else rows[own]
+        for ratio, mean in (("nawt", "common_mean_wait"), ("nart", "common_mean_response")):
+            is_known = base.get(mean) and row.get(mean) is not None
+            row[ratio] = row[mean] / base[mean] if is_known else None
+    for run, row, own in zip(runs, rows, alone, strict=True):
+        if run.trial:
+            row[WORKLOAD] = f"w{run.trial.workload[:12]}"  # no reader takes that for a number
+            row |= settledness(run) if run.window else {}
+            row |= site_columns(run.trial, None if own is None else runs[own].trial)
+        row["error"] = run.error
+    return rows
 
 
 def write_sweep(
@@ -77,15 +92,13 @@ def _numbers(summary: dict[str, Any]) -> SweepRow:
     return figures | {key: summary["run"][key] for key in _RUN_FIGURES}
 
 
-def _add_ratios_to_local(runs: Sequence[SweepRun], rows: Sequence[SweepRow]) -> None:
-    """NAWT and NART, against the `local` run that is the same in all else."""
+def _runs_under_local(runs: Sequence[SweepRun]) -> list[int | None]:
+    """For each run, the number of the `local` run that is the same in all else."""
 
     def all_else(run: SweepRun) -> tuple[object, ...]:
-        return (run.scenario.seed, *(v for k, v in run.variant.label.items() if k != _POLICY))
+        others = (value for key, value in run.variant.label.items() if key != POLICY)
+        return (run.scenario.seed, run.window, *others)
 
-    pairs = list(zip(runs, rows, strict=True))
-    local = {all_else(run): row for run, row in pairs if row.get(_POLICY) == BASELINE}
-    for run, row in pairs if local else ():
-        base = local.get(all_else(run), {})
-        for ratio, mean in (("nawt", "common_mean_wait"), ("nart", "common_mean_response")):
-            row[ratio] = row[mean] / base[mean] if base.get(mean) and mean in row else None
+    is_local = [run.variant.label.get(POLICY) == BASELINE for run in runs]
+    local = {all_else(run): number for number, run in enumerate(runs) if is_local[number]}
+    return [local.get(all_else(run)) for run in runs]

@@ -1,8 +1,8 @@
-"""Runs every variant under every seed, or takes the run from an earlier try."""
+"""Runs every variant under every seed or in every window, or takes the run from an earlier try."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -16,48 +16,91 @@ from peergrid.scenarios.setup.jobs import has_data
 from peergrid.scenarios.setup.setup import Setup
 from .trial import Trial, TrialPaths, run_trial
 from .variants import Variant
+from .windows import cut_windows
+
+_NOT_WATCHED = "are not watched, so a resumed sweep reuses runs after they change"
+_NOTHING_WATCHED = f'files that your code reads {_NOT_WATCHED}: name them in watch = ["FILE"]'
+_OTHERS_NOT_WATCHED = f"files that your code reads, other than those in watch, {_NOT_WATCHED}"
 
 
 @dataclass
 class SweepRun:
     variant: Variant
-    scenario: Scenario  # with the run's seed
+    scenario: Scenario  # with the run's seed or window
+    options: Options
     path: Path
     trial: Trial | None = None
     error: str | None = None
+    window: int | None = None  # from 1
+    whole: "SweepRun | None" = None  # the run of all windows together, which checks this one
 
 
 class Sweep:
-    def __init__(self, variants: Sequence[Variant], seeds: Sequence[int], out: Path) -> None:
+    def __init__(
+        self, variants: Sequence[Variant], seeds: Sequence[int], out: Path, windows: int = 0
+    ) -> None:
         """Checks every variant, and finds the runs that are done already."""
         check_writable(out, SWEEP_FILES)
-        self._read = cache(read_log)
-        notices, self.moves_data = Counter[str](), False
-        for variant in variants:
-            setup = prepare(variant.scenario, variant.options, self._read)
+        self._read, self._paths = cache(read_log), TrialPaths(out)
+        self.notices: list[str] = []
+        self.doubts: list[str] = []
+        self.moves_data = False
+        self.runs: list[SweepRun] = []
+        self.wholes: list[SweepRun] = []
+        if windows:
+            self._plan_windows(variants, windows)
+            return
+        self._note(prepare(v.scenario, v.options, self._read) for v in variants)
+        for seed in seeds:
+            self.runs += [self._run(v, revise(v.scenario, {"seed": seed})) for v in variants]
+
+    def _plan_windows(self, variants: Sequence[Variant], count: int) -> None:
+        cut = cut_windows([variant.scenario for variant in variants], count, self._read)
+        pairs = list(zip(variants, cut.wholes, strict=True))
+        self._note(prepare(whole, variant.options, self._read) for variant, whole in pairs)
+        self.notices += cut.notices
+        self.wholes = [self._run(variant, whole, Options("inline")) for variant, whole in pairs]
+        for window, scenarios in cut.windows.items():
+            for whole, scenario in zip(self.wholes, scenarios, strict=True):
+                run = self._run(whole.variant, scenario)
+                self.runs.append(replace(run, window=window, whole=whole))
+
+    def _note(self, setups: Iterable[Setup]) -> None:
+        notices, variants = Counter[str](), 0
+        for setup in setups:
+            variants += 1
             notices.update(setup.intake.notices)
+            if setup.grid.code and setup.scenario.watch is None:
+                notices[_NOTHING_WATCHED] += 1
+            elif setup.grid.code:
+                notices[_OTHERS_NOT_WATCHED] += 1
+            if setup.grid.protocol.shares_jobs:
+                self.doubts += [doubt for doubt in setup.intake.doubts if doubt not in self.doubts]
             self.moves_data |= has_data(setup.jobs)
-        self.notices = [
-            notice
-            if count >= len(variants)
-            else f"in {count} of {len(variants)} variants, {notice}"
+        self.notices += [
+            notice if count >= variants else f"in {count} of {variants} variants, {notice}"
             for notice, count in notices.items()
         ]
-        paths = TrialPaths(out)
-        self.runs = []
-        for seed in seeds:
-            for variant in variants:
-                scenario = revise(variant.scenario, {"seed": seed})
-                path = paths.of(scenario, variant.options)
-                self.runs.append(SweepRun(variant, scenario, path, Trial.read(path)))
+
+    def _run(
+        self, variant: Variant, scenario: Scenario, options: Options | None = None
+    ) -> SweepRun:
+        options = options or variant.options
+        path = self._paths.of(scenario, options)
+        return SweepRun(variant, scenario, options, path, Trial.read(path))
+
+    @property
+    def all_runs(self) -> list[SweepRun]:
+        """The longest come first."""
+        return self.wholes + self.runs
 
     @property
     def done(self) -> int:
-        return sum(bool(run.trial or run.error) for run in self.runs)
+        return sum(bool(run.trial or run.error) for run in self.all_runs)
 
     def finish(self, address: str | None, progress: Callable[[int], None]) -> None:
         progress(self.done)
-        if self.done == len(self.runs):
+        if self.done == len(self.all_runs):
             return
         with on_ray(address):
             from peergrid.peers.engines.tasks import map_tasks
@@ -75,10 +118,9 @@ class Sweep:
 
     def _calls(self) -> Iterator[tuple[SweepRun, tuple[Setup, Options]]]:
         """The workload travels with each task, so nodes need no copy of it."""
-        for run in self.runs:
+        for run in self.all_runs:
             if run.trial is None:
-                options = run.variant.options
                 try:
-                    yield run, (prepare(run.scenario, options, self._read), options)
+                    yield run, (prepare(run.scenario, run.options, self._read), run.options)
                 except InputError as error:  # of this seed alone
                     run.error = str(error)

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from peergrid.scenarios.read.files import read_bytes
@@ -18,8 +19,10 @@ from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.read.spec.workload import LogFile
 from peergrid.scenarios.results.folder import SWEEP_FORMAT
 from peergrid.scenarios.run.running import Options, execute, require_clean_audit
+from peergrid.scenarios.setup.jobs import measured
 from peergrid.scenarios.setup.own_code import own_code
 from peergrid.scenarios.setup.setup import Setup
+from .windows import submit_times
 
 FOLDER = "sweep-runs"
 _NEWER_KEYS = ("depth", "backfill_interval", "reserve_whole_nodes")
@@ -28,8 +31,14 @@ _NEWER_KEYS = ("depth", "backfill_interval", "reserve_whole_nodes")
 @dataclass(frozen=True)
 class Trial:
     summary: dict[str, Any]
-    workload: str  # equal for runs of the same jobs
-    jobs: pl.DataFrame  # by job id: wait and response, null unless it ran
+    workload: str  # equal for runs that measure the same jobs
+    jobs: pl.DataFrame  # those, in order: wait and response, null unless it ran
+
+    @property
+    def homes(self) -> pl.Series:
+        """Each job's, as a number."""
+        counts = [site["jobs"] for site in self.summary["sites"].values()]
+        return pl.Series(np.repeat(np.arange(len(counts)), counts))
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -53,8 +62,10 @@ def run_trial(setup: Setup, options: Options) -> Trial:
     """Runs in a Ray task."""
     result = execute(setup, options)
     require_clean_audit(result)
-    identity = setup.jobs.select("home", "submit", "cpus", "runtime").to_numpy(order="c")
-    return Trial(result.summary, hashlib.sha256(identity.tobytes()).hexdigest(), result._times())
+    identity = measured(setup.jobs).select("home", "submit", "cpus", "runtime").to_numpy(order="c")
+    times = measured(result._times().hstack(setup.jobs.select("^is_measured$").get_columns()))
+    jobs = times.select("wait", "response", submit=submit_times(setup))
+    return Trial(result.summary, hashlib.sha256(identity.tobytes()).hexdigest(), jobs)
 
 
 class TrialPaths:
@@ -68,6 +79,7 @@ class TrialPaths:
     def of(self, scenario: Scenario, options: Options) -> Path:
         files = [s.workload.file for s in scenario.site if isinstance(s.workload, LogFile)]
         files += [site.agreement for site in scenario.site if site.agreement]
+        files += scenario.watch or ()
         contents = [self._digest(file) for file in (*files, scenario.topology.file) if file]
         contents += [code.digest for code in own_code(scenario).values()]
         contents += [repr(read_hardware(site.hardware)) for site in scenario.site if site.hardware]

@@ -1,0 +1,65 @@
+"""What a reader must know before a sweep's figures: a poor fit, doubts, unsettled windows."""
+
+from collections.abc import Iterator, Sequence
+
+from peergrid.scenarios.results.fit import POOR
+from peergrid.scenarios.results.rivals import name_of
+from peergrid.scenarios.units import show_time
+from .settling import TOLERANCE, settledness
+from .sweep import Sweep, SweepRun
+
+VARIANTS_NAMED = 6
+
+
+def doubts_about(sweep: Sweep) -> list[str]:
+    """With windows, the fit is that of the whole run."""
+    doubts = tuple(f"The gain cannot be trusted: {doubt}." for doubt in sweep.doubts)
+    fits = [fit for fit in _poor_fits(sweep.wholes or sweep.runs) if not fit.endswith(doubts)]
+    return [*_first(fits, "have a poor fit"), *doubts]
+
+
+def unsettled_windows(sweep: Sweep) -> list[str]:
+    lines = _first(list(_unsettled(sweep)), "have windows that are not settled")
+    fix = "Such figures depend on where a window starts: lengthen workload.warm_up."
+    return [*lines, fix] if lines else []
+
+
+def _poor_fits(runs: Sequence[SweepRun]) -> Iterator[str]:
+    """One line for each headline. Variants are named if others fit better."""
+    trusts = [(run, run.trial.summary.get("trust")) for run in runs if run.trial]
+    verdicts = {trust["verdict"] for _, trust in trusts if trust} - {"unknown"}
+    headlines: dict[str, str] = {}
+    for run, trust in trusts:
+        if trust and trust["verdict"] == POOR:
+            headlines.setdefault(name_of(dict(run.variant.label)), trust["headline"])
+    is_alike = verdicts == {POOR} and len(set(headlines.values())) == 1
+    for headline in dict.fromkeys(headlines.values()):
+        name = next(name for name, own in headlines.items() if own == headline)
+        yield headline if is_alike else f"With {name}: {headline}"
+
+
+def _unsettled(sweep: Sweep) -> Iterator[str]:
+    for whole in sweep.wholes:
+        name = name_of(dict(whole.variant.label))
+        opening = f"With {name}, " if name else "Here "
+        if not whole.trial:
+            yield f"{opening}no window is known to be settled, as the whole run failed."
+            continue
+        waits = {
+            run.window: (run.trial.summary["mean_wait"], found["whole_run_mean_wait"])
+            for run in sweep.runs
+            if run.whole is whole and run.trial and not (found := settledness(run))["is_settled"]
+        }
+        if waits:
+            worst = max(waits, key=lambda at: abs((waits[at][0] or 0) - (waits[at][1] or 0)))
+            own, in_whole = map(show_time, waits[worst])
+            which = f"windows {', '.join(map(str, waits))} are" if waits.keys() - {worst} else ""
+            yield (
+                f"{opening}{which or f'window {worst} is'} not settled (over {TOLERANCE:.0%} off): "
+                f"the jobs of window {worst} wait {own}, but {in_whole} in the whole run."
+            )
+
+
+def _first(lines: Sequence[str], what: str) -> list[str]:
+    more = len(lines) - VARIANTS_NAMED
+    return [*lines[:VARIANTS_NAMED], *([f"{more:,} more variants {what}."] * (more > 0))]

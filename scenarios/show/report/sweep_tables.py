@@ -1,0 +1,92 @@
+"""The tables of a sweep's report."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from peergrid.scenarios.results.intervals import Estimate
+from peergrid.scenarios.results.ranking import about_intervals
+from peergrid.scenarios.results.rivals import WAIT, Rivals
+from .table import ReportColumn, ReportTable, ShownAs
+
+_MEANS: dict[str, tuple[str, ShownAs]] = {
+    "ran_share": ("jobs that ran", "share"),
+    WAIT: ("wait", "time"),
+    "common_mean_response": ("response", "time"),
+    "nawt": ("NAWT", "number"),
+    "nart": ("NART", "number"),
+    "worse_off_share": ("jobs worse off", "share"),
+    "migrated_job_share": ("moved", "share"),
+}
+_WINDOWS: dict[str, tuple[str, ShownAs]] = {
+    "window": ("window", "count"),
+    "from": ("from", "time"),
+    "jobs": ("jobs", "count"),
+    "mean_wait": ("wait", "time"),
+    "whole_run_mean_wait": ("wait in the whole run", "time"),
+}
+NUMBERS = (*_MEANS, *_WINDOWS)
+
+
+def sweep_tables(about: dict[str, Any], rivals: Rivals) -> list[ReportTable]:
+    if rivals.keys == ["variant"]:
+        columns = zip(*about["table"], strict=True)
+        findings = [ReportColumn(heading, "text", cells) for heading, *cells in columns]
+        return [ReportTable("Findings", about_intervals(rivals), findings)]
+    return [
+        _means(rivals),
+        *([_pairs(rivals)] if rivals.choice else []),
+        *([_unsettled(rivals)] if any(map(_is_unsettled, rivals.rows)) else []),
+    ]
+
+
+def _means(rivals: Rivals) -> ReportTable:
+    figures = [
+        _estimates(*how, [rivals.mean(variant, key) for variant in rivals.variants])
+        for key, how in _MEANS.items()
+        if rivals.has(key)
+    ]
+    caption = "Wait and response cover the jobs that ran in every variant with the same workload."
+    columns = [*_labels(rivals, list(rivals.variants)), *figures]
+    return ReportTable("Variants", f"{about_intervals(rivals)} {caption}", columns)
+
+
+def _pairs(rivals: Rivals) -> ReportTable:
+    pairs = rivals.pairs()
+    columns = [
+        *_labels(rivals, [list(pair.variant.values()) for pair in pairs]),
+        ReportColumn("against", "text", [pair.against for pair in pairs]),
+        _estimates("change in wait", "change", [pair.change for pair in pairs]),
+        ReportColumn("verdict", "text", [pair.verdict for pair in pairs]),
+    ]
+    caption = (
+        f"Taken within each {rivals.repeat}, then averaged. "
+        "A change is clear if the jobs varied, and its 95% interval leaves out zero."
+    )
+    return ReportTable("Paired differences", caption, columns)
+
+
+def _unsettled(rivals: Rivals) -> ReportTable:
+    rows = list(filter(_is_unsettled, rivals.rows))
+    columns = [
+        *_labels(rivals, [[row[key] for key in rivals.keys] for row in rows]),
+        *(ReportColumn(*how, [row[key] for row in rows]) for key, how in _WINDOWS.items()),
+    ]
+    caption = "Their warm-up did not bring back the queue that the same jobs meet in the whole run."
+    return ReportTable("Windows that are not settled", caption, columns)
+
+
+def _is_unsettled(row: dict[str, Any]) -> bool:
+    return str(row.get("is_settled")).lower() == "false"
+
+
+def _labels(rivals: Rivals, variants: Sequence[Sequence[str]]) -> list[ReportColumn]:
+    return [
+        ReportColumn(key, "text", [variant[place] for variant in variants])
+        for place, key in enumerate(rivals.keys)
+    ]
+
+
+def _estimates(name: str, shown_as: ShownAs, estimates: Sequence[Estimate]) -> ReportColumn:
+    intervals = [estimate.interval for estimate in estimates]
+    means = [estimate.mean for estimate in estimates]
+    return ReportColumn(name, shown_as, means, intervals=intervals if any(intervals) else ())
