@@ -57,7 +57,6 @@ def sweep(
     base = load(*inputs, set=parse_settings(settings, seed))
     variants = vary(base, Options(engine, actors, time_scale, address), varied or ())
     _run(f"Sweep of {short_source(base.source)}", variants, seeds, windows, out, no_report)
-    say("Wait and response cover the jobs that ran in every variant with the same workload.")
 
 
 def study(
@@ -139,6 +138,8 @@ def _run(
     _show_pairs(rivals)
     for line in [*answer(rivals), about_intervals(rivals)]:
         say(line)
+    if not of_study:
+        say("Wait and response cover the jobs that ran in every variant with the same workload.")
     say(f"Results are in {out}" + ("" if no_report else f". Open {out / REPORT_FILE}"))
     if failed := [run for run in runs.all_runs if run.error]:
         lines = (f"{dict(run.variant.label)}, {_which(run)}: {run.error}" for run in failed[:10])

@@ -11,7 +11,8 @@ from .intervals import Estimate
 
 SweepRow = dict[str, Any]  # of sweep.csv
 VariantValues = tuple[str, ...]  # of the varied keys
-POLICY, WAIT, WORKLOAD = "grid.policy", "common_mean_wait", "workload_digest"
+POLICY, WORKLOAD = "grid.policy", "workload_digest"
+WAIT, WHOLE_WAIT = "common_mean_wait", "whole_run_mean_wait"
 CLEAR, CHANCE, SAME, UNTESTED = "clear", "could be chance", "no difference", "untested"
 _OF_THE_LOAD = re.compile(r"workload(\..*)?|site|site\..*\.(workload(\..*)?|count)")
 _NO_CHOICE = ("engine", "actors", "variant")  # a study's variants need not be rivals
@@ -73,16 +74,22 @@ class Rivals:
         return pairs
 
     def pair(self, group: dict[str, VariantValues], value: str, against: str) -> PairedChange:
-        ours, theirs = self.variants[group[value]], self.variants[group[against]]
-        waits = [(ours[repeat].get(WAIT), theirs[repeat].get(WAIT)) for repeat in ours]
-        changes = [a - b for a, b in waits if a is not None and b is not None]
+        changes = self._changes(group[value], group[against], WAIT)
         change, verdict = Estimate.of(changes, least=-math.inf), UNTESTED
         if changes and not any(changes):
             verdict = SAME
         elif change.interval and not any(self.has_fixed_jobs(group[v]) for v in (value, against)):
-            verdict = CHANCE if change.interval[0] <= 0 <= change.interval[1] else CLEAR
+            # A lead must not be the work of windows that are not settled.
+            in_whole = self._changes(group[value], group[against], WHOLE_WAIT)
+            ends = [*change.interval, *(Estimate.of(in_whole, least=-math.inf).interval or ())]
+            verdict = CHANCE if min(ends) <= 0 <= max(ends) else CLEAR
         label = dict(zip(self.keys, group[value], strict=True))
         return PairedChange(label, against, change, len(changes), verdict)
+
+    def _changes(self, variant: VariantValues, rival: VariantValues, column: str) -> list[float]:
+        ours, theirs = self.variants[variant], self.variants[rival]
+        both = ((ours[repeat].get(column), theirs[repeat].get(column)) for repeat in ours)
+        return [a - b for a, b in both if a is not None and b is not None]
 
     def _is_a_choice(self, key: str) -> bool:
         if key in _NO_CHOICE or _OF_THE_LOAD.fullmatch(key):

@@ -1,4 +1,5 @@
 import json
+import math
 from pathlib import Path
 
 import polars as pl
@@ -40,6 +41,14 @@ def test_estimates():
     assert (Estimate.of([0.25]).show("%"), Estimate.of([]).show()) == ("25.0%", "-")
 
 
+def test_intervals_stay_within_what_is_possible_and_are_never_zero():
+    assert Estimate.of([1, 10, 19]).show() == "10.0 (0.0 to 32.4)"
+    assert Estimate.of_figure("ran_share", [0.9, 1, 0.95]).show("%") == "95.0% (82.6 to 100.0)"
+    assert Estimate.of([-1, -10, -19], least=-math.inf).show() == "-10.0 ± 22.4"
+    assert Estimate.of([3.1] * 3).show() == "3.10"
+    assert Estimate.of([500, 500.1, 500.2]).show() == "500.1 ± 0.2"
+
+
 def test_variants_are_the_product_and_lists_keep_their_commas(scenario):
     base = scenario({"a": {"nodes": 1}, "b": {"nodes": 1}})
     variants = vary(base, Options("inline"), ['site.a.partners=["a","b"],[]', "engine=inline,ray"])
@@ -53,11 +62,14 @@ def test_variants_are_the_product_and_lists_keep_their_commas(scenario):
 
 def test_variants_are_compared_on_the_jobs_that_all_ran(cli, files):
     code, out, _ = cli(*SWEEP)
-    assert (code, "NAWT" in out, "±" in out) == (0, True, True)
+    assert (code, "NAWT" in out, "±" in out, "clear" in out) == (0, True, False, False)
+    assert "Seeds do not vary a log" in out
+    assert "use --windows" in out
     rows = pl.read_csv("out/sweep.csv").filter(seed=2)
     assert rows["ran_share"].to_list() == pytest.approx([2 / 3, 1])
     assert rows.select("common_jobs", "common_mean_wait").rows() == [(2, 500), (2, 0.125)]
     assert rows["nawt"].to_list() == [1, 0.125 / 500]
+    assert rows["sites.a.wait_change"].to_list() == [0, 0.125 - 500]
 
 
 def test_a_sweep_resumes_unless_its_inputs_changed(cli, files):
@@ -68,6 +80,19 @@ def test_a_sweep_resumes_unless_its_inputs_changed(cli, files):
     assert pl.read_csv("out/sweep.csv").drop(TIMINGS).equals(first.drop(TIMINGS))
     Path("a.csv").write_text(JOBS.replace("1000", "2000"))
     assert "resuming" not in cli(*SWEEP)[2]
+
+
+def test_a_sweep_runs_again_after_a_watched_file_has_changed(cli, files):
+    Path("mine.py").write_text("def first(job):\n    return 0\n")
+    Path("table.csv").write_text("1")
+    command = ["sweep", "x.toml", "--set", "scheduler.order=mine.py:first", "--seeds", 1]
+    command += ["--no-report", "--out", "out"]
+    assert 'name them in watch = ["FILE"]' in cli(*command)[2]
+    Path("x.toml").write_text('watch = ["table.csv"]\n' + SCENARIO)
+    assert "other than those in watch, are not watched" in cli(*command)[2]
+    assert "resuming" in cli(*command)[2]
+    Path("table.csv").write_text("2")
+    assert "resuming" not in cli(*command)[2]
 
 
 def test_one_failed_run_does_not_lose_the_others(cli, files):

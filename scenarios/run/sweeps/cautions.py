@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from peergrid.scenarios.results.fit import POOR
-from peergrid.scenarios.results.rivals import name_of
+from peergrid.scenarios.results.rivals import WHOLE_WAIT, name_of
 from peergrid.scenarios.units import show_time
 from .settling import TOLERANCE, settledness
 from .sweep import Sweep, SweepRun
@@ -46,7 +46,7 @@ def _unsettled(sweep: Sweep) -> Iterator[str]:
             yield f"{opening}no window is known to be settled, as the whole run failed."
             continue
         waits = {
-            run.window: (run.trial.summary["mean_wait"], found["whole_run_mean_wait"])
+            run.window: (run.trial.summary["mean_wait"], found[WHOLE_WAIT])
             for run in sweep.runs
             if run.whole is whole and run.trial and not (found := settledness(run))["is_settled"]
         }
@@ -56,7 +56,8 @@ def _unsettled(sweep: Sweep) -> Iterator[str]:
             which = f"windows {', '.join(map(str, waits))} are" if waits.keys() - {worst} else ""
             yield (
                 f"{opening}{which or f'window {worst} is'} not settled (over {TOLERANCE:.0%} off): "
-                f"the jobs of window {worst} wait {own}, but {in_whole} in the whole run."
+                f"the jobs of window {worst} wait {own}, but {in_whole} in the whole run, "
+                f"whose mean wait is {show_time(whole.trial.summary['mean_wait'])}."
             )
 
 

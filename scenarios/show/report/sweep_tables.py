@@ -5,7 +5,7 @@ from typing import Any
 
 from peergrid.scenarios.results.intervals import Estimate
 from peergrid.scenarios.results.ranking import about_intervals
-from peergrid.scenarios.results.rivals import WAIT, Rivals
+from peergrid.scenarios.results.rivals import WAIT, WHOLE_WAIT, Rivals
 from .table import ReportColumn, ReportTable, ShownAs
 
 _MEANS: dict[str, tuple[str, ShownAs]] = {
@@ -22,7 +22,7 @@ _WINDOWS: dict[str, tuple[str, ShownAs]] = {
     "from": ("from", "time"),
     "jobs": ("jobs", "count"),
     "mean_wait": ("wait", "time"),
-    "whole_run_mean_wait": ("wait in the whole run", "time"),
+    WHOLE_WAIT: ("wait in the whole run", "time"),
 }
 NUMBERS = (*_MEANS, *_WINDOWS)
 
