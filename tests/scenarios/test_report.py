@@ -6,7 +6,8 @@ import polars as pl
 import pytest
 
 import peergrid
-from tests.browser import in_chromium
+from peergrid.scenarios.show.report import gantt_spans
+from tests.browser import in_chromium, visit
 from tests.helpers import job
 
 HOSTILE = "</script><img src=x onerror=document.title='hit'><b>"
@@ -102,16 +103,23 @@ def test_a_sweep_has_a_report_with_intervals(cli, cluster, tmp_path):
     dots = figures(path.read_text())["Wait and response"][0]["data"][0]
     assert dots["y"] == ["local", "sender"]
     assert min(dots["error_x"]["array"]) > 0
-    assert 'data-drawn="all"' in in_chromium(path)
+    script = """const frame = await load("sweep", 400);
+        const labels = await hovers(figureIn(frame, "Wait and response"));
+        return { labels, faults: unreadable(frame) };"""
+    seen = visit(tmp_path, {"sweep": path}, script)
+    assert seen["faults"] == []
+    assert re.fullmatch(r"sender \| mean wait: [\d.]+.* minutes", seen["labels"][0])
 
 
-def test_a_report_does_not_grow_with_the_jobs(scenario, tmp_path):
+def test_a_report_stops_growing_with_the_jobs(scenario, tmp_path, monkeypatch):
+    monkeypatch.setattr(gantt_spans, "MOST_ITEMS", 10_000)
+
     def size(jobs):
         sites = {"a": {"nodes": 64, "workload": {"model": "lublin", "jobs": jobs, "load": 0.6}}}
         peergrid.run(scenario(sites), engine="inline", out=tmp_path / "run")
         return (tmp_path / "run/report.html").stat().st_size
 
-    assert size(50_000) - size(5_000) < 50_000
+    assert size(30_000) - size(5_000) < 120_000  # a span of the Gantt chart is about that
 
 
 def test_names_cannot_become_formulas(page):

@@ -96,9 +96,86 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def seen(folder):
-    seen = visit(folder, {n: folder / n / "report.html" for n in ("faulty", "gapped")}, SCRIPT)
-    import pprint; open("/tmp/w/page-out/seen.txt","w").write(pprint.pformat({**seen, "svg": seen["svg"][:600]}, width=160))
-    return seen
+    return visit(folder, {n: folder / n / "report.html" for n in ("faulty", "gapped")}, SCRIPT)
 
 
-def test_x(seen): pass
+def test_a_box_tells_its_jobs_wait_and_what_it_held(seen):
+    lost = "down/3 | waited 25.0 min, ran 15.0 min | 1 CPU, 1 node; lost"
+    assert lost in seen["hovers"]["Gantt chart"]
+    assert seen["gpuHover"] == "gpu/early35 | waited 0 s, ran 3.0 min | 4 CPUs, 1 GPU, 1 node | (g2)"
+
+
+def test_a_search_goes_to_the_jobs_site_and_span(seen):
+    found = seen["found"]
+    assert (found["j8"]["view"], found["s3/j3"]["view"]) == ("s8", "s3")
+    assert found["j8"]["answer"].startswith("s8/j8 waited 10.0 min, ran 60 s")
+    assert found[" LATE25 "]["view"] == "gpu, 525,630.0 to 525,645.0 minutes"
+    assert [found[query]["marks"] for query in ("j8", "s3/j3", " LATE25 ")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("query", ["late39", "j"])
+def test_a_search_says_when_the_job_is_not_in_the_page(seen, query):
+    answer, marks = seen["found"][query]["answer"], seen["found"][query]["marks"]
+    assert answer.startswith(f"Job {query} is not in this page.")
+    assert answer.endswith(f"peergrid explain . {query}")
+    assert not marks
+    assert "This page holds 90 of 100 starts" in seen["caption"]
+
+
+def test_every_site_can_be_chosen_or_is_named(seen):
+    assert seen["choices"] == list(GAPPED)[:-1]
+    assert seen["lastSite"][1].startswith("s9/j9")
+    assert "Nothing ran at unused." in seen["caption"]
+
+
+def test_the_gantt_chart_draws_outages(seen):
+    assert max(seen["outages"]) > 20
+    assert "nodes: down | at 25.00 minutes, for 2.0 h" in seen["hovers"]["Gantt chart"]
+
+
+def test_all_can_be_read_on_a_phone_and_on_a_desk(seen):
+    assert seen["wide"] == seen["narrow"] == seen["narrowGapped"] == []
+
+
+@pytest.mark.parametrize("after", ["back", "reloaded"])
+def test_the_choice_and_the_chart_agree(seen, after):
+    choice, first_box, query = seen[after]
+    assert first_box.startswith(f"{choice}/")
+    assert not query
+
+
+def test_a_sites_waits_are_the_terminals(seen, folder, capsys):
+    show_overview(json.loads((folder / "faulty/summary.json").read_text()))
+    lines = map(str.split, capsys.readouterr().out.splitlines())
+    terminal = next(" ".join(words[3:7]) for words in lines if words[:1] == ["down"])
+    row = dict(zip(*seen["tables"]["Sites"][:2], strict=True))
+    assert f"{row['Wait alone']} {row['Wait shared']}" == terminal == "5.0 min 11.3 min"
+    assert row["Change, same jobs"] == "-2.5 min"
+    assert "That compares the 5 jobs that ran both ways" in seen["words"]
+
+
+def test_timelines_cut_a_long_gap_short_and_show_gpus(seen):
+    for line in seen["lines"].values():
+        assert line["busy"] > 0.9
+        assert {"0", "525,600"} <= set(line["ticks"])
+    assert seen["lines"]["GPU utilization"]["peak"] == 50
+
+
+def test_every_hover_label_has_a_unit(seen):
+    assert len(seen["hovers"]) >= 10
+    for title, labels in seen["hovers"].items():
+        assert labels, title
+        for label in labels:
+            assert re.search(r"\d(%| (s|min|h|minutes|jobs|messages)\b)|CPUs: \d", label), title
+
+
+def test_no_column_mixes_units(seen):
+    assert len(seen["tables"]) >= 3
+    for _, *rows in seen["tables"].values():
+        for cells in list(zip(*rows, strict=True))[1:]:
+            assert len({cell.partition(" ")[2] for cell in cells if cell != "-"}) == 1, cells
+
+
+def test_a_saved_svg_has_its_title(seen):
+    svg = ElementTree.fromstring(seen["svg"])
+    assert svg.find("{*}title").text == svg.find("{*}text").text == "Gantt chart: down"

@@ -70,7 +70,7 @@ def axis(title: str, **more: Any) -> dict[str, Any]:
 
 def names_axis(title: str = "", **more: Any) -> dict[str, Any]:
     """Names stay names, also those that look like numbers or dates."""
-    return axis(title, type="category", dtick=1, ticksuffix=" ", **more)
+    return axis(title, type="category", dtick=1, **more)
 
 
 def rounded(values: Iterable[float | None], digits: int = 5) -> list[float | None]:

@@ -68,7 +68,7 @@ def topology(run: StoredRun) -> Figure:
         "text": list(map(text, names)),
         "textposition": "top center",
         "cliponaxis": False,
-        "hovertext": [f"{text(name)}: {sites[name]['cpus']:,} CPUs" for name in names],
+        "hovertext": [f"{text(name)}<br>CPUs: {sites[name]['cpus']:,}" for name in names],
         "hoverinfo": "text",
         "marker": {
             "size": rounded(max(4, widest * (sites[n]["cpus"] / largest) ** 0.5) for n in names),

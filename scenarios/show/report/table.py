@@ -35,6 +35,13 @@ class ReportColumn:
         unit = {"time": "s", "change": "s", "share": "fraction"}.get(self.shown_as)
         return f"{self.name} ({unit})" if unit else self.heading
 
+    def verdict(self, row: int) -> str:
+        """Whether a change gains or loses, unless it is under a second or could be chance."""
+        if self.shown_as != "change" or abs(change := self.values[row] or 0) < 1:
+            return ""
+        low, high = (self.intervals[row] if self.intervals else None) or (change, change)
+        return "gains" if high < 0 else "loses" if low > 0 else ""
+
 
 @dataclass(frozen=True)
 class ReportTable:

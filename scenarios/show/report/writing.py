@@ -42,7 +42,7 @@ class ReportContent:
 def report_content(folder: Path, find_baseline: FindBaseline | None = None) -> ReportContent:
     """All that the page of a run, sweep or study shows."""
     if (folder / SWEEP_FILES[-1]).is_file():
-        return ReportContent("sweep.html", {"tables": []} | sweep.content(folder))
+        return ReportContent("sweep.html", sweep.content(folder))
     return ReportContent("run.html", _run_content(StoredRun(folder), find_baseline))
 
 

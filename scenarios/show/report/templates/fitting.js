@@ -31,7 +31,7 @@ function fit({ data, layout }, width) {
     const axis = layout[`${side}axis`];
     if (axis.type !== "category") return [];
     const names = [...new Set(data.flatMap((trace) => trace[side] ?? []))];
-    const labels = names.map((name) => `${label(String(name))} `);
+    const labels = names.map((name) => label(String(name)));
     Object.assign(axis, { tickmode: "array", tickvals: names.map((_, at) => at), ticktext: labels });
     Object.assign(axis, { categoryorder: "array", categoryarray: names });
     return labels;
@@ -39,6 +39,7 @@ function fit({ data, layout }, width) {
   const rows = relabel("y", (name) => wrapped(name, isNarrow ? 16 : 44));
   const lines = Math.max(0, ...rows.map((label) => label.split("<br>").length));
   layout.height = Math.max(layout.height, 110 + rows.length * (lines * LINE_HEIGHT + 4));
+  if (rows.length) layout.height = Math.max(layout.height, 60 + 8 * (layout.yaxis.title?.text.length ?? 0));
   if (data.some((trace) => trace.textposition === "outside")) layout.margin.r = 60;
   if (!isNarrow) return;
   const columns = relabel("x", (name) => shortened(name, 16));
@@ -54,6 +55,10 @@ function fit({ data, layout }, width) {
     Object.assign(layout.legend, { xref: "container", yref: "container", yanchor: "top" });
     layout.margin.t = 10;
     layout.height += 19 * (names.length - 1);
+  }
+  for (const trace of data.filter((trace) => trace.mode === "markers+text")) {
+    trace.text = trace.text.map((name) => shortened(name, 14));
+    layout.margin.l = layout.margin.r = 35;
   }
   for (const trace of data.filter((trace) => trace.type === "heatmap")) {
     trace.showscale = columns.length > 6;
