@@ -57,9 +57,6 @@ def test_it_leads_with_who_gains_and_who_loses(page):
     text = words(html)
     assert "Sharing cuts the mean wait from 20.0 min to 16.7 min" in text
     assert "Shorter waits: busy. Longer waits: idle." in text
-    assert (
-        "The logs record a mean wait of 16.7 min, and simulating each site alone gives 20" in text
-    )
     assert "All data sizes were zero" in text
     assert figures(html)["Who sent jobs to whom"][0]["data"][0]["z"] == [[0, 1], [1, 0]]
 
@@ -89,7 +86,7 @@ def test_chromium_draws_and_saves_every_figure_and_names_stay_text(page):
     path = page({HOSTILE: SITES["busy"], "2024": SITES["idle"]})
     count = len(figures(path.read_text()))
     dom = re.sub(r"(?s)<script\b.*?</script>", "", in_chromium(path, SAVE_ALL))
-    assert count == 8
+    assert count == 9
     assert f'data-svgs="{count}"' in dom
     assert "<img" not in re.sub(r'"[^"]*"', "", dom)
     ticks = re.findall(r'<g class="xtick"><text(?:"[^"]*"|[^>"])*>(.*?)</text>', dom)

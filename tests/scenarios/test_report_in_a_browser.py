@@ -65,7 +65,8 @@ seen.gpuHover = (await hovers(gantt))[0];
 await choose(gantt, "s9");
 seen.lastSite = plotOf(gantt).data[0].hovertext;
 seen.found = {};
-for (const id of ["j8", "s3/j3", " LATE25 ", "late39", "j"]) seen.found[id] = await search(gantt, id);
+const ids = ["j8", "s3/j3", " LATE25 ", "late39", "j"];
+for (const id of ids) seen.found[id] = await search(gantt, id);
 
 await choose(gantt, "s9");
 const state = () => {
@@ -102,7 +103,9 @@ def seen(folder):
 def test_a_box_tells_its_jobs_wait_and_what_it_held(seen):
     lost = "down/3 | waited 25.0 min, ran 15.0 min | 1 CPU, 1 node; lost"
     assert lost in seen["hovers"]["Gantt chart"]
-    assert seen["gpuHover"] == "gpu/early35 | waited 0 s, ran 3.0 min | 4 CPUs, 1 GPU, 1 node | (g2)"
+    assert (
+        seen["gpuHover"] == "gpu/early35 | waited 0 s, ran 3.0 min | 4 CPUs, 1 GPU, 1 node | (g2)"
+    )
 
 
 def test_a_search_goes_to_the_jobs_site_and_span(seen):

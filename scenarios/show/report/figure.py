@@ -9,7 +9,7 @@ from typing import Any
 from peergrid.scenarios.results.stored import StoredRun
 
 Trace = dict[str, Any]
-View = dict[str, Any]
+FigureView = dict[str, Any]
 # Okabe and Ito's, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
 BLUE, ORANGE, GREY, RED = COLOURS[0], COLOURS[1], "#8c959f", "#d55e00"
@@ -20,14 +20,16 @@ _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 class Figure:
     title: str
     caption: str = ""
-    views: list[View] = field(default_factory=list)  # the reader picks one
-    further: list[View] = field(default_factory=list)  # for the page alone, to browse and search
+    views: list[FigureView] = field(default_factory=list)  # the reader picks one
+    further: list[FigureView] = field(
+        default_factory=list
+    )  # for the page alone, to browse and search
 
     def add(self, name: str, traces: Iterable[Trace], height: int = 340, **layout: Any) -> None:
         self.views.append(view_of(name, traces, height, **layout))
 
 
-def view_of(name: str, traces: Iterable[Trace], height: int, **layout: Any) -> View:
+def view_of(name: str, traces: Iterable[Trace], height: int, **layout: Any) -> FigureView:
     for axis in ("xaxis", "yaxis"):
         usual = {"automargin": True, "gridcolor": "#e6e9ec", "hoverformat": ",.4~r"}
         layout[axis] = usual | {"ticklabelstandoff": 4} | layout.get(axis, {})

@@ -7,7 +7,7 @@ import polars as pl
 from peergrid.scenarios.results.stored import StoredRun
 from peergrid.scenarios.units import show_time
 from .answer import is_measured
-from .figure import BLUE, ORANGE, RED, Figure, Trace, View, axis, unit_for, view_of
+from .figure import BLUE, ORANGE, RED, Figure, FigureView, Trace, axis, unit_for, view_of
 from .gantt_spans import GanttSpan, spans_to_draw
 from .time_axis import TimeAxis
 
@@ -88,7 +88,7 @@ def _held(stay: dict[str, Any]) -> str:
     return held + "; warm-up" * (stay["is_measured"] is False)
 
 
-def _view(run: StoredRun, span: GanttSpan, labels: dict[int, list[str]]) -> View:
+def _view(run: StoredRun, span: GanttSpan, labels: dict[int, list[str]]) -> FigureView:
     own, guest, wasted = map(pl.lit, _KINDS)
     kind = pl.when(pl.col("home") == pl.col("site")).then(own).otherwise(guest)
     boxes = span.boxes.with_columns(
