@@ -21,9 +21,7 @@ class Figure:
     title: str
     caption: str = ""
     views: list[FigureView] = field(default_factory=list)  # the reader picks one
-    further: list[FigureView] = field(
-        default_factory=list
-    )  # for the page alone, to search
+    further: list[FigureView] = field(default_factory=list)  # for the page alone, to search
 
     def add(self, name: str, traces: Iterable[Trace], height: int = 340, **layout: Any) -> None:
         self.views.append(view_of(name, traces, height, **layout))

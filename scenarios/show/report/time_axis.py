@@ -16,7 +16,7 @@ NEARLY_IDLE = 0.1  # of the most CPUs that were ever in use
 # the second share of the whole.
 LONG_GAP, LITTLE_LEFT = 0.05, 0.25
 _BAND = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "line": {"width": 0}}
-Floats = NDArray[np.float64]
+AxisValues = NDArray[np.float64]
 
 
 class TimeAxis:
@@ -36,15 +36,15 @@ class TimeAxis:
         self._decimals = 5 - math.floor(math.log10(kept / self._length))
         self.is_cut = bool(len(gaps))
 
-    def places(self, times: ArrayLike) -> Floats:
+    def places(self, times: ArrayLike) -> AxisValues:
         """Times beyond the axis are put at its ends."""
-        places: Floats = np.interp(np.asarray(times), self._knots, self._places)
+        places: AxisValues = np.interp(np.asarray(times), self._knots, self._places)
         return self.rounded(places)
 
-    def rounded(self, places: Floats) -> Floats:
+    def rounded(self, places: AxisValues) -> AxisValues:
         return places.round(self._decimals)
 
-    def edges(self, spans: int) -> Floats:
+    def edges(self, spans: int) -> AxisValues:
         """Of about so many equal spans. Each gap is one more."""
         lengths = np.diff(self._places)
         counts = np.maximum(1, np.round(spans * lengths / lengths.sum())).astype(int)
@@ -52,7 +52,7 @@ class TimeAxis:
         pieces = zip(self._knots, self._knots[1:], counts + 1, strict=False)
         return np.unique(np.concatenate([np.linspace(*piece) for piece in pieces]))
 
-    def in_unit(self, times: Floats) -> list[float]:
+    def in_unit(self, times: AxisValues) -> list[float]:
         return list(map(float, (times / self._length).round(self._decimals - 2)))
 
     def drawn(self, faults: pl.DataFrame) -> tuple[Trace, dict[str, Any]]:
@@ -106,7 +106,7 @@ class TimeAxis:
         return {"tickvals": sorted(ticks), "ticktext": [ticks[place] for place in sorted(ticks)]}
 
 
-def _long_gaps(begin: float, end: float, stays: pl.DataFrame, arrivals: ArrayLike) -> Floats:
+def _long_gaps(begin: float, end: float, stays: pl.DataFrame, arrivals: ArrayLike) -> AxisValues:
     """Pairs of times between which no job came, started or ended, and hardly any ran."""
     cpus = stays["cpus"].to_numpy()
     others = np.concatenate([np.asarray(arrivals, float), [begin, end]])
