@@ -93,8 +93,10 @@ class Grid:
 
     def timeout(self, asker: int, *asked: int) -> int:
         topology = self.topology
-        delays = [topology.delay(asker, one) for one in asked] if topology.graph is not None else ()
-        return self.settings.timeout(max(delays) if delays else topology.latency)
+        if topology.graph is None or not asked:
+            return self.settings.timeout(topology.latency)
+        known = topology.known_delays[asker]
+        return self.settings.timeout(max([known.get(n) or topology.delay(asker, n) for n in asked]))
 
     def without(self, absent: Set[int]) -> "Grid":
         """Sites keep their numbers. The partners of one that has left become each other's."""

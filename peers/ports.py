@@ -32,6 +32,8 @@ class Clock(Protocol):
 
 
 class Journal(Protocol):
+    needs_sync: bool  # if not, what is appended is safe at once
+
     def append(
         self, rows: Sequence[r.Row], jobs: Sequence[Job] = (), use: PastUse | None = None
     ) -> None: ...

@@ -23,6 +23,7 @@ class Runtime:
         self, peer: int, clock: Clock, journal: Journal, transport: Transport, backend: Backend
     ) -> None:
         self.id, self.clock, self.journal, self.transport = peer, clock, journal, transport
+        self._must_sync = journal.needs_sync
         self.number = count().__next__  # orders this peer's events within an instant
         self.out = Outbox(peer)
         self.peer: Peer | None = None
@@ -74,7 +75,8 @@ class Runtime:
         out = self.out
         if out.rows:
             self.save()
-        self.journal.sync()
+        if self._must_sync:
+            self.journal.sync()
         if out.commands or out.awaited:
             self.act()
         if out.timers:

@@ -87,8 +87,8 @@ class Machine(Struct, frozen=True, array_like=True):
     def fit(self, job: Job) -> Fit | None:
         """In the most suitable partition that takes the job, if the site has a cluster."""
         for fit in fits_of(self.cluster, job.request, job.home) if self.cluster else ():
-            limit = fit.partition.max_time
-            if limit is None or job.asked_of(self._at_speed(job, job.estimate, fit.speed)) <= limit:
+            limit, speed = fit.partition.max_time, max(fit.speed, 1)  # slow nodes are not its fault
+            if limit is None or job.asked_of(self._at_speed(job, job.estimate, speed)) <= limit:
                 return fit
         return None
 
@@ -100,7 +100,9 @@ class Machine(Struct, frozen=True, array_like=True):
         nodes = -(-request.cpus // self.cpus_per_node)
         if nodes > self.nodes or request.gpus:
             return None
-        if request.features and not request.is_content_with(self.features()):
+        if (request.features or request.components) and not request.is_content_with(
+            self.features()
+        ):
             return None
         if (request.memory or request.disk or request.requires) and not self._provides(
             request, nodes

@@ -31,6 +31,8 @@ class Request(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
         return structs.replace(self, cpus=cpus, memory=memory, disk=disk)
 
     def is_content_with(self, features: tuple[str, ...]) -> bool:
+        if self.components:
+            return all(component.is_content_with(features) for component in self.components)
         choices = (choice.split("&") for choice in self.features.split("|"))
         return not self.features or any(set(choice) <= set(features) for choice in choices)
 

@@ -47,7 +47,7 @@ def make_scenario(folder, sites, changes):
                 job if isinstance(job, dict) else dict(zip(_COLUMNS, job, strict=False))
                 for job in jobs
             ]
-            columns = list(dict.fromkeys([*_COLUMNS[:3], *(key for row in rows for key in row)]))
+            columns = list(dict.fromkeys([*(key for row in rows for key in row)]))
             lines = [columns, *([str(row.get(c, "")) for c in columns] for row in rows)]
             table["workload"] = folder / f"site-{len(tables)}.csv"
             table["workload"].write_text("".join(",".join(line) + "\n" for line in lines))

@@ -1,8 +1,9 @@
 """The map that every peer is configured with: partners, latencies and routes."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, pairwise
 from typing import TYPE_CHECKING, overload
 
@@ -55,7 +56,9 @@ class Topology:
     wan_bandwidth: float = 5e6
     lan_bandwidth: float = 1e8
     _paths: dict[tuple[int, int], list[int]] = field(default_factory=dict, repr=False)
-    _delays: dict[tuple[int, int], int] = field(default_factory=dict, repr=False)
+    known_delays: dict[int, dict[int, int]] = field(  # by source, and then by target
+        default_factory=partial(defaultdict, dict), repr=False
+    )
     _routes: dict[tuple[int, int], Route] = field(default_factory=dict, repr=False)
 
     def partners(self, site: int) -> Sequence[int]:
@@ -84,12 +87,13 @@ class Topology:
 
     def delay(self, source: int, target: int) -> int:
         """How long a message takes between two peers."""
-        if (delay := self._delays.get((source, target))) is None:
-            if self.graph is None or source >= self.sites or target >= self.sites:
-                return self.latency
+        if self.graph is None or source >= self.sites or target >= self.sites:
+            return self.latency
+        known = self.known_delays[source]
+        if (delay := known.get(target)) is None:
             hops = pairwise(self._path(source, target))
             delay = sum(self.graph[a][b].get("latency", self.latency) for a, b in hops)
-            self._delays[source, target] = delay
+            known[target] = delay
         return delay
 
     def route(self, source: int, target: int) -> Route:

@@ -23,6 +23,8 @@ class Disk(Protocol):
 
 
 class MemoryJournal:
+    needs_sync = False
+
     def __init__(self, peer: int, counters: Counters, is_kept: bool, disk: Disk | None) -> None:
         """A peer that nothing can harm needs none kept."""
         self._peer, self._counters, self._is_kept, self.disk = peer, counters, is_kept, disk

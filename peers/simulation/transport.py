@@ -31,14 +31,17 @@ class SimulatedTransport:
     ) -> None:
         self.counters.messages[type(message)] += len(to)
         faults = self._faults_at(now) if self._coming or self._active else None
-        topology = self._topology
+        topology, delay = self._topology, self._topology.latency
+        known = topology.known_delays[sender] if self._has_graph else None
         for receiver in to:
-            arrival = now + (
-                topology.delay(sender, receiver) if self._has_graph else topology.latency
-            )
+            if known is not None:
+                delay = known.get(receiver) or topology.delay(sender, receiver)
+            arrival = now + delay
             if faults and self._network not in (sender, receiver):
                 for lateness in self._copies(faults, sender, number(), receiver):
                     self._post(arrival + lateness, sender, number(), receiver, message)
+            elif receive := self.receivers.get(receiver):  # as in `_post`, which costs a call
+                self.events.add(arrival, MESSAGE, sender, number(), receive, message)
             else:
                 self._post(arrival, sender, number(), receiver, message)
 

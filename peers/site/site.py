@@ -36,7 +36,7 @@ class Site(Peer):
         self.home: HomeView = home
         self.placeholders: PlaceholdersView = runner.placeholders
         runner.settle_own = home.settle
-        self._changes_seen = 0
+        self._changes_seen, self._reached = 0, runner.placeholders.reached
         self.handlers |= self.protocol.handlers | {
             Submitted: self._on_submitted,
             CancelRequested: home.on_cancel,
@@ -59,7 +59,7 @@ class Site(Peer):
         if now >= runner.next_lapse:
             runner.expire_waiting()
         self.handlers[type(event)](sender, event)
-        reached = runner.placeholders.reached
+        reached = self._reached
         while scheduler.needs_pass or scheduler.changes != self._changes_seen or reached:
             if scheduler.needs_pass:
                 runner.start_jobs()

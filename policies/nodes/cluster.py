@@ -47,12 +47,14 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
     partitions: tuple[Partition, ...]  # at least one, which may have no name
     whole_nodes: bool = False
     partition_map: tuple[tuple[int, str, str], ...] = ()  # a home, its partition, and ours
+    singles_out_nodes: bool = False  # some fault or reservation names particular ones
 
     @cached_property
     def is_counted(self) -> bool:
         """Whether its nodes are alike and taken whole, so that schedulers need only count them."""
         is_whole = self.whole_nodes or self.partitions[0].exclusive or self.types[0].cpus == 1
-        return len(self.types) == len(self.partitions) == 1 and is_whole
+        are_alike = len(self.types) == len(self.partitions) == 1 and not self.singles_out_nodes
+        return are_alike and is_whole
 
     @cached_property
     def cpus(self) -> int:

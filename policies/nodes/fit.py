@@ -64,16 +64,22 @@ class Fit(Struct, frozen=True, eq=False, gc=False):
 def fits_of(cluster: Cluster, request: Request, home: int) -> list[Fit]:
     """One for each partition that can take the request, the most suitable first.
 
-    That is the default one; or else one that wastes no GPUs, and of those the largest.
+    Of those that it names, that is the highest tier. Otherwise it is the default one, or else the
+    lowest tier, since higher ones are for owners. Then comes wasting no GPUs, and then size.
     """
     if request.components:
         return _together(cluster, [fits_of(cluster, part, home) for part in request.components])
     named = cluster.partitions_named(home, request.partition) if request.partition else ()
     found = (_fit(cluster, n, request) for n in named or range(len(cluster.partitions)))
 
-    def preference(fit: Fit) -> tuple[bool, bool, int]:
+    def preference(fit: Fit) -> tuple[float, ...]:
         has_gpus = all(cluster.types[kind].gpus for kind in fit.partition.types)
-        return not fit.partition.default, has_gpus, -int(np.count_nonzero(fit.shapes[0].room))
+        size, tier = int(np.count_nonzero(fit.shapes[0].room)), fit.partition.tier
+        return (
+            (-tier, has_gpus, -size)
+            if named
+            else (not fit.partition.default, tier, has_gpus, -size)
+        )
 
     fits = [fit for fit in found if fit]
     return sorted(fits, key=preference) if len(fits) > 1 else fits
@@ -84,9 +90,10 @@ def _together(cluster: Cluster, components: Sequence[list[Fit]]) -> list[Fit]:
     if not all(components):
         return []
     each = sorted((fits[0] for fits in components), key=lambda f: (f.shapes[0].room > 0).sum())
+    limit = min(filter(None, (fit.partition.max_time for fit in each)), default=None)
     whole = Fit(
         tuple(fit.shapes[0] for fit in each),
-        components[0][0].partition,
+        structs.replace(components[0][0].partition, max_time=limit),
         components[0][0].group,
         sum(fit.nodes for fit in each),
         sum(fit.cpus for fit in each),
@@ -142,7 +149,10 @@ def _spreads(
     if request.nodes or (request.cpus == 1 and request.gpus <= 1):
         yield request.nodes or 1
         return
-    is_by_node = partition.max_nodes or (partition.memory_per_node and not memory)
+    widest = min(request.cpus, sum(kind.count for kind in kinds))
+    is_by_node = (partition.max_nodes or widest) < widest or (
+        partition.memory_per_node and not memory
+    )
     if request.gpus or is_by_node:
         amounts = request.cpus, request.gpus, memory
         sizes = ((kind.cpus, kind.gpus or 1, kind.memory or 1) for kind in kinds)

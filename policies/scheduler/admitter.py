@@ -16,6 +16,12 @@ from .rules import SCORED_ORDERS, Rules
 
 
 class Admitter:
+    # Past 30 attributes, Python would keep them in a dictionary, which slows every event.
+    __slots__ = (
+        *("machine", "slots", "down", "passes_at_once", "_rules", "_seed", "_agreement", "_order"),
+        *("_has_tiers", "_predictor", "_is_scored", "_ageing", "_may_lapse", "_arrivals"),
+    )
+
     def __init__(self, machine: Machine, rules: Rules, seed: int, order: Order | None) -> None:
         self.machine, self._rules, self._seed = machine, rules, seed
         self.slots = machine.slots  # that are up

@@ -81,7 +81,7 @@ def _node_type(kind: NodeTypeTable, site: SiteTable) -> NodeType:
         kind.cpus,
         UNLIMITED if memory is None else round(memory),
         kind.gpus,
-        tuple(kind.gpu_type.lower().split(",")) if kind.gpu_type else (),
+        tuple(map(str.strip, kind.gpu_type.lower().split(","))) if kind.gpu_type else (),
         tuple(sorted({*kind.features, *everywhere})),
         kind.speed,
         kind.gpus if kind.weight is None else kind.weight,  # so jobs without GPUs leave them free

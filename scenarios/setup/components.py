@@ -9,6 +9,12 @@ _SUMMED = ("cpus", "memory", "gpus", "nodes")
 _LONGEST = ("runtime", "estimate", "overrun", "eligible")
 
 
+def components_without(*columns: str) -> pl.Expr:
+    """The column `components`, if there is one, as if they did not state these."""
+    stated = rf'"({"|".join(columns)})":("(?:[^"\\]|\\.)*"|[^,}}]*)'
+    return pl.col("^components$").str.replace_all(stated, '"$1":null')
+
+
 def with_components_merged(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
     """The first one's row stands for all. `components` has what each asks, as lines of JSON."""
     rows, present = jobs.with_row_index("row"), set(jobs.columns)

@@ -119,7 +119,7 @@ def _fault(spec: FaultSpec, start: int, end: int, peers: tuple[int, ...], grid: 
     if spec.node_names:
         site = grid.sites[peers[0]]
         named = nodes_named(spec.node_names, site.machine.cluster, site.node_names)
-        nodes, named = len(named), named if site.machine.named_nodes else ()
+        nodes = len(named)
     if spec.share is not None:
         nodes = round(spec.share * grid.sites[peers[0]].machine.nodes)
     usual_rate = 0.0 if spec.kind == "loss" else 1.0

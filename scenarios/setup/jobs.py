@@ -33,7 +33,7 @@ def job_table(sites: Sequence[ExpandedSite], workload: WorkloadTable) -> pl.Data
 
     A job that was `held` is submitted here once it is eligible, so no wait counts that time.
     """
-    frames = [_released(_with_defaults(s, s.jobs)) for s in sites if s.jobs is not None]
+    frames = [_released(with_defaults(s, s.jobs)) for s in sites if s.jobs is not None]
     homes = np.flatnonzero([site.jobs is not None for site in sites]).astype(np.int32)
     frames = [
         frame if frame["submit"].is_sorted() else frame.sort("submit", maintain_order=True)
@@ -141,7 +141,7 @@ def runtimes(jobs: pl.DataFrame) -> "array[int]":
     return array("q", jobs["runtime"].to_numpy().tobytes())
 
 
-def _with_defaults(site: ExpandedSite, jobs: pl.DataFrame) -> pl.DataFrame:
+def with_defaults(site: ExpandedSite, jobs: pl.DataFrame) -> pl.DataFrame:
     source = site.source
     assert source
     defaults: dict[str, float | str | None] = {key: getattr(source, key) for key in _DEFAULTS}

@@ -10,6 +10,7 @@ from msgspec import structs
 from peergrid.peers.grid import Grid
 from peergrid.policies.nodes.fit import fits_of
 from peergrid.policies.resources import Attributes, Request
+from .components import components_without
 
 FIELDS = Request.__struct_fields__[3:]  # in their order
 _BLANK = Request(1)
@@ -57,11 +58,17 @@ def with_uneven_jobs_loosened(
         cluster, request = grid.sites[home].machine.cluster, request_of(row)
         if cluster is None or fits_of(cluster, request, home):
             return False
-        return bool(fits_of(cluster, structs.replace(request, nodes=0), home))
+        parts = tuple(structs.replace(part, nodes=0) for part in request.components)
+        return bool(fits_of(cluster, structs.replace(request, nodes=0, components=parts), home))
 
     is_loose = pl.Series(
         [is_uneven(**row) for row in kinds.iter_rows(named=True)], dtype=pl.Boolean
     )
     uneven = jobs.join(kinds.filter(is_loose), ["home", *asked], "semi", nulls_equal=True)["id"]
     repaired += Counter(uneven_nodes=len(uneven))
-    return jobs.with_columns(pl.when(~pl.col("id").is_in(uneven.implode())).then("nodes"))
+    is_even = ~pl.col("id").is_in(uneven.implode())
+    if "components" in jobs.columns:
+        jobs = jobs.with_columns(
+            pl.when(is_even).then("components").otherwise(components_without("nodes"))
+        )
+    return jobs.with_columns(pl.when(is_even).then("nodes"))

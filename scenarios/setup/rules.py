@@ -65,6 +65,9 @@ def _site_spec(
     nodes = node_names(site.hardware) if site.hardware else ()
     hardware = site.hardware
     cluster = build_cluster(number, table, hardware, whole_nodes, names) if hardware else None
+    faults = (fault for fault in scenario.fault if fault.node_names)
+    if cluster and (any(faults) or any(one["node_names"] for one in keys["reservations"])):
+        cluster = structs.replace(cluster, singles_out_nodes=True)
     if table.partition_map and not cluster:
         raise ValueError("partition_map: the site has no partitions to map to")
     machine = Machine(
@@ -143,6 +146,8 @@ def _reservation(
         count = len(nodes)
     if not (cluster := machine.named_nodes):
         return Reservation(name, window, count * machine.slots_per_node)
+    if count > machine.nodes:
+        raise ValueError(f"scheduler: a reservation takes more than its {machine.nodes:,} nodes")
     rivals = (other for other in earlier if overlap([other.window, window]))
     taken = {node for other in rivals for node in other.nodes}
     wanted = nodes or cluster.ranks.argsort(kind="stable").tolist()

@@ -18,15 +18,6 @@ def scheduler_keys(site: ExpandedSite, scenario: Scenario) -> Keys:
     if not preset or (common | own)["preset"] not in ("none", preset):
         keys = common | own
         return keys | {"allocate": keys["allocate"] or theirs.get("allocate")}
-    # What the user has only by naming the same preset must not undo the file's settings.
-    usual = SchedulerTable(preset=preset).model_dump(exclude_unset=True)
-    stated = scenario.scheduler.model_dump(exclude_unset=True)
-    stated, own = (_beyond(keys, usual) for keys in (stated, own))
-    merged = validated(SchedulerTable, presets.under(theirs, stated), f"site.{site.name}.hardware")
-    return merged.model_dump() | own
-
-
-def _beyond(keys: Keys, usual: Keys) -> Keys:
-    if keys.get("preset") != usual["preset"]:
-        return {key: value for key, value in keys.items() if key != "preset"}
-    return {key: value for key, value in keys.items() if key not in usual or usual[key] != value}
+    for table in (scenario.scheduler, site.table.scheduler):
+        theirs = presets.under(theirs, table.stated()) | {"preset": preset}
+    return validated(SchedulerTable, theirs, f"site.{site.name}.scheduler").model_dump()

@@ -24,6 +24,7 @@ from peergrid.topology.routes import Topology
 from .agreements import likely_slips
 from .bags import with_whole_bags
 from .clusters import pooled_cluster
+from .components import components_without
 from .expanded import ExpandedSite, Intake
 from .faults import build_faults
 from .jobs import has_data, job_table, runtimes, submissions
@@ -181,7 +182,8 @@ def _ideal_plan(grid: Grid, jobs: pl.DataFrame, terms: list[Terms | None]) -> Pl
     fastest = max((machine.top_speed for machine in machines if machine.nodes), default=1.0)
     cpus = sum(machine.cpus for machine in machines)
     pooled = SiteSpec("ideal", Machine(cpus), Rules())
-    jobs = jobs.drop("nodes", "exclusive", "partition", "components", strict=False)
+    placing = "nodes", "exclusive", "partition", "memory"
+    jobs = jobs.drop(placing[:3], strict=False).with_columns(components_without(*placing))
     if cpus and {"gpus", "features"} & set(jobs.columns):
         cluster = pooled_cluster(grid.sites)
         machine = Machine(len(cluster.types), whole_nodes=False, cluster=cluster)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from peergrid.policies.scheduler.rules import SCORED_ORDERS
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.read.hardware.hardware import Hardware
 from peergrid.scenarios.read.hardware.inference import infer_hardware
@@ -14,6 +15,7 @@ from peergrid.scenarios.read.spec.hardware import MAX_NODES, NodeTypeTable
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.read.workloads.log import peak_cpus
 from .expanded import ExpandedSite
+from .jobs import with_defaults
 from .scheduler_keys import scheduler_keys
 
 _NODE_COLUMNS = ("gpus", "gpu_type", "features", "nodes", "exclusive", "partition")
@@ -30,6 +32,8 @@ def size_sites(
         table = site.table
         site.cpus_per_node = table.cpus_per_node
         site.hardware = _stated(site, read)
+        if site.jobs is not None:
+            site.jobs = with_defaults(site, site.jobs)
         may_be_typed = site.hardware or table.nodes is None or table.partitions or asks_by_node
         obstacle = may_be_typed and (in_the_grid or _obstacle_at(site, scenario))
         if obstacle and (site.hardware or table.partitions):
@@ -54,6 +58,16 @@ def size_sites(
                 site.hardware = Hardware([only], scheduler={"allocate": allocate})
         if site.hardware:
             _adopt(site, site.hardware, notices)
+            priorities = {partition.priority for partition in site.hardware.partitions}
+            keys = scheduler_keys(site, scenario)
+            if (
+                len(priorities) > 1
+                and keys["order"] not in SCORED_ORDERS
+                and keys["preempt"] == "none"
+            ):
+                notices.append(f'{site.name}: its partitions\' priorities need order = "priority"')
+        if site.jobs is not None and "only_nodes" in site.jobs.columns:
+            site.jobs = _with_cpus_of_nodes(site, site.jobs)
         notices += _left_out(site)
 
 
@@ -111,9 +125,24 @@ def _adopt(site: ExpandedSite, hardware: Hardware, notices: list[str]) -> None:
     notices += hardware.notices
 
 
+def _with_cpus_of_nodes(site: ExpandedSite, jobs: pl.DataFrame) -> pl.DataFrame:
+    """A job that states only nodes has the CPUs of as many of its partition's smallest."""
+    size = pl.lit(site.cpus_per_node)
+    if hardware := site.hardware:
+        sizes = {kind.name: kind.cpus for kind in hardware.node_types}
+        size = pl.lit(min(sizes.values()))
+        least = {
+            partition.name: min(sizes.get(name, 1) for name in partition.node_types)
+            for partition in hardware.partitions
+            if partition.node_types and "partition" in jobs.columns
+        }
+        size = pl.col("partition").replace_strict(least, default=size) if least else size
+    return jobs.with_columns(pl.col("cpus") * pl.when("only_nodes").then(size).otherwise(1))
+
+
 def _left_out(site: ExpandedSite) -> Iterator[str]:
     """What the site's own jobs ask for, and it has no way to heed."""
-    if site.jobs is None or not site.nodes:
+    if site.jobs is None or not site.nodes or set(_NODE_COLUMNS).isdisjoint(site.jobs.columns):
         return
     jobs, hardware = site.jobs, site.hardware
 
@@ -124,6 +153,8 @@ def _left_out(site: ExpandedSite) -> Iterator[str]:
     unknown = named - {partition.name for partition in (hardware.partitions if hardware else ())}
     if unknown and (len(named) > 1 or (hardware and hardware.partitions)):
         yield f"{site.name} has no partition {some(sorted(unknown))}: such jobs go where they fit"
+    if hardware and hardware.partitions and values("partition").str.contains(",").any():
+        yield f"{site.name}: a job that names several partitions is queued in only one of them"
     if hardware:
         return
     if "nodes" in jobs.columns and (jobs["nodes"] != jobs["cpus"]).any():

@@ -356,7 +356,12 @@ def test_slurms_defaults(read):
             {"weights": {"static": 1, "age": 100, "size": -7, "fairshare": 9}}
             | {"max_age": 2 * DAY, "half_life": 1800, "fairshare": "decay", "order": "priority"},
         ),
-        ("PreemptType=preempt/partition_prio\nPreemptMode=GANG,SUSPEND", {"preempt": "suspend"}),
+        ("PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE", {"preempt": "none"}),
+        (
+            "PreemptType=preempt/partition_prio\nPreemptMode=GANG,SUSPEND\n"
+            "PartitionName=low Nodes=ALL\nPartitionName=high Nodes=ALL PriorityTier=2",
+            {"preempt": "suspend"},
+        ),
         (
             "PreemptType=preempt/partition_prio\nPreemptMode=SUSPEND,GANG\n"
             "PartitionName=low Nodes=n PriorityTier=0 PreemptMode=requeue",

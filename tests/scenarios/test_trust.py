@@ -87,7 +87,7 @@ def waits(recorded, simulated, **more):
         (waits([1000, 1000], [1000, None]), "poor"),
         (waits([100, 2000], [2000, 100], partition=["a", "b"]), "rough"),
         (waits([100, 2000], [2000, 100], cpus=[1, 64]), "rough"),
-        (waits([100, 2000], [2000, 100], submit=[0, 1e6]), "rough"),
+        (waits([100, 2000], [2000, 100], submit=[0.0, 1e6]), "rough"),
         (waits([None], [5]), "unknown"),
     ],
 )

@@ -54,6 +54,7 @@ class Store(JournalFile):
     }
     INDEXES = "CREATE INDEX open_tickets ON tickets (id) WHERE state IS NULL;"
     IDS_PER_PEER, SYNCHRONOUS = 0, "FULL"
+    needs_sync = True
 
     def __init__(self, path: Path, peer: int, to_write: bool = True) -> None:
         super().__init__(path, to_write)

@@ -47,6 +47,8 @@ def _large_nodes(runs: pl.DataFrame) -> list[TypeKeys]:
 def _like_nodes(runs: pl.DataFrame) -> list[TypeKeys]:
     """Nodes as large as the largest share of a job, with GPUs in as many as need them."""
     cpus = _most(runs, _CPUS / _NODES)
+    if cpus == 1:  # as in a log of GPUs alone, whose CPUs must not keep jobs from sharing a node
+        cpus = max(1, _most(runs, _GPUS / _NODES))
     runs = runs.with_columns(_NODES.fill_null((_CPUS / cpus).ceil()))
     types: list[TypeKeys] = []
     for gpu_type, own in _by_gpu_type(runs):

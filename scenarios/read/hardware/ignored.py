@@ -27,7 +27,7 @@ _USED_OPTIONS = {
 }
 _HARMLESS = {
     *("nodeaddr", "nodehostname", "bcastaddr", "port", "reason", "cpubind", "tmpdisk"),
-    *("hidden", "allocnodes", "disablerootjobs", "resumetimeout", "suspendtimeout", "defaulttime"),
+    *("hidden", "allocnodes", "disablerootjobs", "resumetimeout", "suspendtimeout"),
 }
 _NEUTRAL = re.compile(r"|0|-1|no|off|all|up|unlimited|infinite|\w+/(none|default|flat)")
 

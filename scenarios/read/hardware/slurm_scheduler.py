@@ -64,8 +64,7 @@ def preempt_modes(inventory: Inventory) -> list[str]:
     stanzas = sorted(inventory.partitions.values(), key=tier_of)
     lower = [stanza for stanza in stanzas if tier_of(stanza) < tier_of(stanzas[-1])]
     stated = (
-        stanza.words("preemptmode") or inventory.settings.words("preemptmode")
-        for stanza in lower or [Stanza()]
+        stanza.words("preemptmode") or inventory.settings.words("preemptmode") for stanza in lower
     )
     return [
         next((word for word in map(str.lower, words) if word in _PREEMPTIONS), "off")

@@ -1,6 +1,6 @@
 """A site's `node_types` and `partitions`. docs/nodes.md explains the keys."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -23,6 +23,15 @@ class NodeTypeTable(Table):
     features: list[_Feature] = Field(default_factory=list)
     speed: fields.Speed = 1.0
     weight: Count | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_a_cpu_for_each_gpu(cls, table: Any) -> Any:
+        """Each job takes a CPU, so with fewer, some GPUs could never be used."""
+        has_gpus = (
+            isinstance(table, dict) and isinstance(table.get("gpus"), int) and table["gpus"] > 0
+        )
+        return {"cpus": table["gpus"]} | table if has_gpus else table
 
     @model_validator(mode="after")
     def _has_gpus_of_its_type(self) -> Self:

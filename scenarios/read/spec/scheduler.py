@@ -3,7 +3,14 @@
 from collections import Counter
 from typing import Annotated, Any, Self
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import (
+    Field,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from peergrid.policies.scheduler.backfill import DEPTHS
 from peergrid.policies.scheduler.calendar import WEEK
@@ -43,6 +50,12 @@ class ReservationTable(WeeklyWindowTable):
     name: Name | None = None
     nodes: Several | None = None
     node_names: Name | None = None
+
+    @model_validator(mode="after")
+    def _has_one_size(self) -> Self:
+        if self.nodes and self.node_names:
+            raise ValueError("give nodes or node_names, not both")
+        return self
 
 
 class PeriodTable(WindowTable):
@@ -112,11 +125,24 @@ class SchedulerTable(Table):
     parallel_slowdown: Annotated[Positive, Field(ge=1, le=1000)] = 2.0
     owners: OwnersTable | None = None
 
-    @model_validator(mode="before")
+    _as_given: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    def stated(self) -> dict[str, Any]:
+        """Only what the user wrote: no default, and nothing that its preset brings."""
+        given, weights = self._as_given, self._as_given.get("weights", ())
+        keys = {k: v for k, v in self.model_dump(exclude_none=True).items() if k in given}
+        return keys | (
+            {"weights": self.weights.model_dump(include=set(weights))} if weights else {}
+        )
+
+    @model_validator(mode="wrap")
     @classmethod
-    def _with_preset(cls, table: Any) -> Any:
-        name = str(table.get("preset")) if isinstance(table, dict) else ""
-        return presets.under(presets.SCHEDULERS.get(name, {}), table)
+    def _with_preset(cls, table: Any, check: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(table, dict):
+            return check(table)
+        checked = check(presets.under(presets.SCHEDULERS.get(str(table.get("preset")), {}), table))
+        checked._as_given = table
+        return checked
 
     @model_validator(mode="after")
     def _has_distinct_names(self) -> Self:

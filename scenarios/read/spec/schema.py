@@ -129,6 +129,10 @@ class SiteTable(AgreementTable):
     workload: Workload | None = None
     calibrated_until: Duration | None = None
 
+    @field_serializer("scheduler")
+    def _as_it_applies(self, scheduler: SchedulerOverrides) -> Any:
+        return scheduler.stated() if self.hardware else scheduler
+
     @field_validator("lend", mode="before", json_schema_input_type=Fraction | dict[Name, Fraction])
     @classmethod
     def _by_home(cls, lend: Any) -> Any:
@@ -171,9 +175,7 @@ class Scenario(Table):
     @field_serializer("scheduler")
     def _as_it_applies(self, scheduler: SchedulerTable) -> Any:
         """A default, once written down, would win over what a site's hardware file says."""
-        if not any(site.hardware for site in self.site):
-            return scheduler
-        return scheduler.model_dump(exclude_none=True, exclude_unset=True)
+        return scheduler.stated() if any(site.hardware for site in self.site) else scheduler
 
     @model_validator(mode="before")
     @classmethod

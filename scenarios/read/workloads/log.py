@@ -51,6 +51,7 @@ class Log:
 
     `wait`: from submit to start. `node_list`: the names of the nodes that it ran on.
     `may_overrun`: the file says that its time limit did not stop it.
+    `only_nodes`: it has whole nodes, and `cpus` is their number.
     `component_of`: the id of a heterogeneous job. `part`: its site, if the log is split.
     `gpu_type_used`: of the GPUs that it was given. `suspended`: for how many seconds.
     `state`, which only `clean` reads: RUNNING or REQUEUED, if the record is not the job's last.

@@ -124,6 +124,7 @@ def _with_totals(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
         cpus=pl.when(only_nodes).then(nodes).otherwise(cpus),
         nodes=pl.when(too_many).then(cpus).otherwise(nodes),
         exclusive=pl.coalesce("^exclusive$", pl.when(only_nodes).then(True)),
+        **({"only_nodes": only_nodes} if repaired["no_cpus"] else {}),
     )
 
 

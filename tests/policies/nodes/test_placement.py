@@ -4,6 +4,8 @@ import polars as pl
 import pytest
 
 import peergrid
+from peergrid.scenarios.read.spec.loading import as_toml
+from peergrid.scenarios.setup.setup import set_up
 from tests.helpers import SHARING, column, job
 
 CPU = {"name": "c", "count": 2, "cpus": 8, "memory": "16GB"}
@@ -255,3 +257,104 @@ def test_a_bid_counts_all_of_a_long_queue_that_has_moved_since_it_was_planned(ru
             "other": site(job(0, other, gpus=2), types=[GPU], partners=[]),
         }
         assert column(run(sites), "site", home="home") == [winner]
+
+
+def test_a_job_that_states_only_nodes_has_their_cpus(run):
+    jobs = [{"submit": 0, "runtime": 10, "nodes": 2}] * 2
+    result = run({"a": site(*jobs, types=[CPU]), "small": {"nodes": 8}})
+    assert result.jobs["cpus", "start"].rows() == [(16, 0), (16, 10)]
+    assert column(run({"a": site(*jobs, types=[CPU])}, {"grid.policy": "ideal"}), "start") == [
+        0,
+        10,
+    ]
+
+
+@pytest.mark.parametrize("types", [None, [{"name": "g", "gpus": 4}]])
+def test_jobs_that_state_only_gpus_share_a_node(run, types):
+    jobs = [{"submit": 0, "wait": 0, "runtime": 10, "gpus": 1, "nodes": 1}] * 4
+    jobs.append({"submit": 1, "wait": 9, "runtime": 10, "gpus": 4, "nodes": 1})
+    result = run({"a": {"node_types": types, "jobs": jobs}})
+    assert column(result, "start") == [0, 0, 0, 0, 10]
+    assert result.summary["gpu_utilization"] == 1
+
+
+def test_like_nodes_that_a_fault_names_are_not_used(run):
+    fault = {"kind": "nodes", "site": "a", "duration": 50, "node_names": "n1"}
+    types = [{"name": "n", "count": 2}]
+    result = run({"a": site(job(1, 10), types=types)}, {"fault": [fault, fault]})
+    assert (column(result, "start"), places(result)) == ([1], ["n2"])
+
+
+def test_a_guest_does_not_get_the_owners_tier(run):
+    partitions = [{"name": "owners", "tier": 1}, {"name": "others"}]
+    host = site(
+        job(0, 100, 24, partition="others"), partitions=partitions, scheduler={"preempt": "requeue"}
+    )
+    assert run({"a": host, "h": {"nodes": 0, "jobs": [job(5, 10)]}}).summary["preemptions"] == 0
+
+
+def test_a_slow_node_does_not_put_a_job_over_its_partitions_limit(run):
+    types = [CPU, {"name": "slow", "cpus": 8, "speed": 0.5}]
+    assert starts(run, job(0, 10), types=types, partitions=[{"name": "p", "max_time": 10}]) == [0]
+
+
+def test_a_limit_on_nodes_that_cannot_bind_allows_any_spread(run):
+    types = [{"name": "big", "cpus": 8}, {"name": "small", "cpus": 4}]
+    assert starts(run, job(0, 10, 12), types=types, partitions=[{"name": "p", "max_nodes": 9}]) == [
+        0
+    ]
+
+
+def test_inference_sees_a_workloads_defaults(run, write):
+    workload = {"file": write("submit,runtime,cpus\n0,10,1\n"), "gpus": 1}
+    assert run({"a": {"workload": workload}}).summary["gpu_utilization"] == 1
+
+
+HETEROGENEOUS = """JobID|Partition|Submit|Start|Elapsed|NNodes|NCPUS|AllocTRES|State
+1|gpu|1700000000|1700000000|00:10:00|1|1|cpu=1,gres/gpu=2|COMPLETED
+2+0|cpu|1700000010|1700000600|00:05:00|2|16|cpu=16|COMPLETED
+2+1|gpu|1700000010|1700000600|00:05:00|1|1|cpu=1,gres/gpu=2|COMPLETED
+"""
+
+
+@pytest.mark.parametrize("policy", ["local", "ideal"])
+def test_the_components_of_a_heterogeneous_job_start_together(run, write, policy):
+    both = {
+        "node_types": [CPU, GPU],
+        "partitions": APART,
+        "workload": write(HETEROGENEOUS, "s.txt"),
+    }
+    result = run({"a": both}, {"grid.policy": policy})
+    assert result.jobs["job", "start", "cpus", "gpus"].rows() == [("1", 0, 1, 2), ("2", 600, 17, 2)]
+    assert policy == "ideal" or places(result) == ["g1", "c1,c2,g1"]
+
+
+def test_each_component_must_keep_its_partitions_limit(run, write):
+    partitions = [APART[0], APART[1] | {"max_time": 200}]
+    both = {
+        "node_types": [CPU, GPU],
+        "partitions": partitions,
+        "workload": write(HETEROGENEOUS, "s.txt"),
+    }
+    assert column(run({"a": both}), "state") == ["rejected"] * 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "depth", "weights"),
+    [
+        ({"site.a.scheduler.weights.fairshare": 0}, 20, (7, 0)),
+        ({"scheduler.weights.size": 1}, 20, (1, 9)),
+        ({"preset": "slurm", "scheduler.depth": 500}, 500, (7, 9)),
+        ({"site.a.scheduler.preset": "slurm", "scheduler.order": "sjf"}, 20, (7, 9)),
+        ({"preset": "maui"}, 1, (1, 1)),
+    ],
+)
+def test_only_keys_that_the_user_wrote_win_over_slurm_conf(
+    scenario, write, changes, depth, weights
+):
+    conf = "NodeName=n\nPriorityWeightJobSize=7\nPriorityWeightFairshare=9\n"
+    conf += "SchedulerParameters=bf_max_job_test=20"
+    stated = scenario({"a": {"hardware": write(conf, "slurm.conf"), "jobs": [(0, 1, 1)]}}, changes)
+    for one in (stated, peergrid.load(write(as_toml(stated), "resolved.toml"))):
+        rules = set_up(one).grid.sites[0].rules
+        assert (rules.depth, rules.weights.size, rules.weights.fairshare) == (depth, *weights)
