@@ -1,12 +1,10 @@
 """Runs one scenario on one engine, and audits it."""
 
 import os
-import platform
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +23,7 @@ from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.delivered_shares import delivered_shares, over_the_run
 from peergrid.scenarios.results.folder import RUN_FILES, check_writable
 from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.provenance import provenance
 from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.results.stranding import with_stranded
 from peergrid.scenarios.results.summary import is_shared, summarize
@@ -184,7 +183,6 @@ def _about_run(
         "simulated_kills": max(0, len(history.select(r.Killed)) - outcome.real_kills),
         "unplanned_deaths": outcome.unplanned_deaths,
         **({"time_scale": setup.plan.time_scale, "lag": outcome.lag} if outcome.lag else {}),
-        "versions": {"python": platform.python_version()}
-        | {package: version(package) for package in ("peergrid", "ray", "numpy", "networkx")},
+        **provenance(setup, engine, time.perf_counter() - began[0]),
         "actors": actors,
     }
