@@ -15,11 +15,18 @@ _ENDINGS = {"batsim": "_jobs.csv", "swf": ".swf", "ws-agreement": ".xml"}
 
 def report(
     folder: Annotated[Path, Argument(metavar="DIR", help="A result, or a live grid's state.")],
+    figures: Annotated[
+        Path | None,
+        Option(
+            metavar="FOLDER", help="Also write figures (SVG, PDF) and tables (CSV, LaTeX) here."
+        ),
+    ] = None,
 ) -> None:
-    """Write report.html for a result."""
+    """Write report.html for a result, and its figures and tables for a paper."""
     from peergrid.scenarios.run.opening import report
 
-    say(f"Wrote {report(folder)}")
+    page = report(folder, figures=figures, notify=lambda notice: notify([notice]))
+    say(f"Wrote {page}" + (f", and the figures and tables in {figures}" if figures else ""))
 
 
 def export(

@@ -57,25 +57,15 @@ def provenance(setup: Setup, engine: str, seconds: float) -> dict[str, Any]:
 def changes_since_result(scenario: Scenario) -> list[str]:
     """Notices, if the scenario is that of a result which other inputs or versions made."""
     source = Path(scenario.source)
-    if source.name == SCENARIO_FILE:
-        with suppress(InputError):  # the file may have been copied away from its result
-            return changes_since(StoredRun(source.parent).summary.get("run", {}), scenario)
-    return []
-
-
-def changes_since(run: Mapping[str, Any], scenario: Scenario) -> list[str]:
-    """`run` is that key of a summary. The first scenario file no longer matters."""
+    if source.name != SCENARIO_FILE:
+        return []
+    try:
+        run = StoredRun(source.parent).summary.get("run", {})
+    except InputError:  # the file may have been copied away from its result
+        return []
     notices = []
-    if run.get("inputs"):
-        then, now = (
-            {one["file"]: one["sha256"] for one in inputs if one["kind"] != "scenario"}
-            for inputs in (run["inputs"], digest_inputs(scenario))
-        )
-        if changed := [file for file in then | now if then.get(file) != now.get(file)]:
-            notices.append(
-                f"these inputs have changed since the result was made: {some(changed)}. "
-                "To repeat it, put back the files whose digests its summary.json has"
-            )
+    if changed := changed_inputs(run, scenario):
+        notices.append(f"these inputs have changed since the result was made: {some(changed)}")
     if others := [
         f"{name} {was} (now {_versions()[name]})"
         for name, was in run.get("versions", {}).items()
@@ -83,6 +73,17 @@ def changes_since(run: Mapping[str, Any], scenario: Scenario) -> list[str]:
     ]:
         notices.append(f"the result was made with other versions: {', '.join(others)}")
     return notices
+
+
+def changed_inputs(run: Mapping[str, Any], scenario: Scenario) -> list[str]:
+    """`run` is that key of a summary. The first scenario file no longer bears on the result."""
+    if not run.get("inputs"):
+        return []
+    then, now = (
+        {one["file"]: one["sha256"] for one in inputs if one["kind"] != "scenario"}
+        for inputs in (run["inputs"], digest_inputs(scenario))
+    )
+    return [file for file in then | now if then.get(file) != now.get(file)]
 
 
 def _sha256(path: Path) -> str | None:

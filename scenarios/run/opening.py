@@ -1,22 +1,30 @@
 """Opens a result folder, or a live grid's state folder as if it were one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import polars as pl
 
-from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.read.spec.loading import load
-from peergrid.scenarios.results.folder import SCENARIO_FILE
+from peergrid.policies.protocols.registry import BASELINE
+from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.read.spec.loading import load, revise
+from peergrid.scenarios.results.folder import SCENARIO_FILE, SWEEP_FILES, SWEEP_FORMAT
 from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.input_files import input_files
 from peergrid.scenarios.results.inputs import workload_table
-from peergrid.scenarios.results.stored import StoredRun
+from peergrid.scenarios.results.provenance import changed_inputs, changes_since_result
+from peergrid.scenarios.results.stored import StoredRun, read_marker
 from peergrid.scenarios.results.trust import judge
 from peergrid.scenarios.run.live.history import LiveHistory
 from peergrid.scenarios.run.live.state import is_state
+from peergrid.scenarios.run.sweeps.trial import FOLDER, Trial
+from peergrid.scenarios.show.paper.placing import check_place
+from .result import Result
 from .running import run_alone
 
 
@@ -34,21 +42,71 @@ def as_result(folder: Path) -> Iterator[Path]:
         yield Path(result)
 
 
-def report(folder: str | os.PathLike[str]) -> Path:
+def report(
+    folder: str | os.PathLike[str],
+    *,
+    figures: str | os.PathLike[str] | None = None,
+    notify: Callable[[str], object] = lambda notice: None,
+) -> Path:
     """Write report.html in the folder of a run, sweep, study or live grid, and return its path.
 
-    A run that was saved without its comparison under `local` is compared now.
+    A run that was saved without its comparison under `local` is compared now. The folder `figures`
+    gets each figure as SVG and PDF, and each table as CSV and LaTeX. `notify` gets any notices.
     """
-    from peergrid.scenarios.show.report.writing import write_report
+    from peergrid.scenarios.show.report.writing import report_content, write_report
 
-    if is_state(Path(folder)):
-        return LiveHistory(Path(folder)).report()
-    return write_report(Path(folder), _baseline)
+    folder, baseline = Path(folder), _LateBaseline(notify)
+    if figures is not None:
+        check_place(Path(figures))
+    page = LiveHistory(folder).report() if is_state(folder) else write_report(folder, baseline)
+    if figures is not None:
+        from peergrid.scenarios.show.paper.writing import write_paper
+
+        content = report_content(folder, baseline)
+        for notice in write_paper(content, _summaries(folder), Path(figures)):
+            notify(notice)
+    return page
 
 
-def _baseline(run: StoredRun) -> pl.DataFrame:
-    alone = run_alone(load(run.folder / SCENARIO_FILE))
-    if not workload_table(alone._setup).collect().equals(run.workload):
-        raise InputError("its workload files have changed since the run")
-    judge(run.summary, alone._setup, alone._times()["wait"], is_shared=True)
-    return alone._times()
+class _LateBaseline:
+    """Runs `local` for a result that was saved without it, at most once."""
+
+    def __init__(self, notify: Callable[[str], object]) -> None:
+        self._notify = cache(lambda notice: notify(notice))  # each is given once
+        self._alone: Result | None = None
+
+    def __call__(self, run: StoredRun) -> pl.DataFrame:
+        try:
+            self._alone = alone = self._alone or self._run_alone(run)
+        except InputError as error:
+            self._notify(f"there is no comparison with local: {error}")
+            raise
+        judge(run.summary, alone._setup, alone._times()["wait"], is_shared=True)
+        return alone._times()
+
+    def _run_alone(self, run: StoredRun) -> Result:
+        scenario = load(run.folder / SCENARIO_FILE)
+        for notice in changes_since_result(scenario):
+            self._notify(notice)
+        changed = changed_inputs(run.summary["run"], scenario)
+        kinds = input_files(revise(scenario, {"grid.policy": BASELINE}))
+        # A workload that was only saved anew still has the same jobs, which is checked below.
+        harmless = {None, "workload"} | (set() if "code" in kinds.values() else {"watch"})
+        if others := [file for file in changed if kinds.get(Path(file)) not in harmless]:
+            raise InputError(f"its inputs have changed since the run: {some(others)}")
+        alone = run_alone(scenario)
+        if not workload_table(alone._setup).collect().equals(run.workload):
+            named = some(file for file in changed if kinds.get(Path(file)) == "workload")
+            raise InputError(
+                f"its workload files have changed since the run{named and ': '}{named}"
+            )
+        return alone
+
+
+def _summaries(folder: Path) -> list[dict[str, Any]]:
+    """Of the run, or of those runs of a sweep that are still kept."""
+    if not (folder / SWEEP_FILES[-1]).is_file():
+        return [StoredRun(folder).summary]
+    runs = read_marker(folder, SWEEP_FILES[-1], SWEEP_FORMAT)["runs"]
+    trials = (Trial.read(folder / FOLDER / run["file"]) for run in runs)
+    return [trial.summary for trial in trials if trial]
