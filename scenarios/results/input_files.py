@@ -28,7 +28,7 @@ def input_files(scenario: Scenario) -> dict[Path, str]:
         "topology": [scenario.topology.file] if scenario.topology.file else [],
         "agreement": [site.agreement for site in sites if site.agreement],
         "code": list(_code(scenario)),
-        "watch": getattr(scenario, "watch", None) or [],
+        "watch": scenario.watch or [],
     }
     kinds: dict[Path, str] = {}
     for kind, files in by_kind.items():
@@ -55,11 +55,12 @@ def _with_includes(main: Path) -> list[Path]:
 
 def _code(scenario: Scenario) -> Iterator[Path]:
     named = {("policy", scenario.grid.policy), ("selector", scenario.grid.selector)}
-    named |= {("order", table.scheduler.order or "") for table in (scenario, *scenario.site)}
+    orders = [scenario.scheduler.order, *(site.scheduler.order for site in scenario.site)]
+    named |= {("order", order) for order in orders if order}
     for key, reference in sorted(named):
         if found := file_and_name(reference):
             yield from _with_imports([found[0]], found[0].parent)
-        elif reference and reference not in (*PROTOCOLS, *SELECTORS, *ORDER_NAMES):
+        elif reference not in (*PROTOCOLS, *SELECTORS, *ORDER_NAMES):
             for entry in entry_points(group=GROUPS[key], name=reference):
                 yield from _installed(entry.module)
 

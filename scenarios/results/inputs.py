@@ -9,7 +9,13 @@ from peergrid.scenarios.setup.setup import Setup
 from .history import History
 
 _FAULTS = {"kind": pl.String, "site": pl.String, "start": pl.Int64, "end": pl.Int64}
-_AS_THEY_ARE = {*SCHEMA, "wait", "is_measured"} - {"id", "submit", "runtime", "estimate", "requires"}
+_AS_THEY_ARE = {*SCHEMA, "wait", "is_measured"} - {
+    "id",
+    "submit",
+    "runtime",
+    "estimate",
+    "requires",
+}
 
 
 def workload_table(setup: Setup) -> pl.LazyFrame:

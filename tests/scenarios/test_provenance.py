@@ -17,7 +17,8 @@ FILES = {
     "b.csv": "\ufeff" + JOBS.replace("\n", "\r\n"),
     "slurm.conf": "Include nodes/*.conf\nPartitionName=all Nodes=ALL Default=YES\n",
     "nodes/one.conf": "NodeName=n1 CPUs=2\n",
-    "links.csv": "a,b\n",
+    "links.gml": 'graph [ node [ id 0 label "a" ] node [ id 1 label "b" ]\n'
+    "edge [ source 0 target 1 ] ]",
     "mine.py": "import peergrid\nfrom helper import LIMIT\n\nclass Mine(peergrid.Policy):\n"
     "    def unused(self):\n        from tools.late import x\n",
     "helper.py": "LIMIT = 3\n",
@@ -25,7 +26,7 @@ FILES = {
     "tools/sibling.py": "",
     "grid.toml": """
 grid = { policy = "mine.py:Mine", threshold = 0 }
-topology = { file = "links.csv" }
+topology = { file = "links.gml" }
 site = [
     { name = "a", workload = "a.csv.gz", hardware = "slurm.conf" },
     { name = "b", workload = "b.csv", nodes = 8 },
@@ -46,7 +47,8 @@ def inputs(tmp_path, write):
 @pytest.fixture
 def result(cli, inputs, tmp_path):
     options = ["--engine", "inline", "--no-report", "--out", "out"]
-    assert cli("run", "my $files/grid.toml", *options)[0] == 0
+    code, _, said = cli("run", "my $files/grid.toml", *options)
+    assert code == 0, said
     return tmp_path / "out"
 
 
@@ -108,7 +110,7 @@ def test_the_command_repeats_a_run_with_its_seed_and_settings(cli, tmp_path, mon
 
 def test_repeating_names_the_inputs_that_changed_and_no_others(cli, inputs, result):
     append(inputs / "grid.toml", "# This no longer matters.\n")
-    assert "since" not in again(cli, result)
+    assert "changed" not in again(cli, result)
     assert Path("again/jobs.csv").read_bytes() == (result / "jobs.csv").read_bytes()
     append(inputs / "helper.py", "LIMIT = 4\n")
     (inputs / "nodes/two.conf").write_text("NodeName=n2 CPUs=2\n")

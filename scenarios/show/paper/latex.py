@@ -88,7 +88,7 @@ def escaped(words: str) -> str:
 def _character(sign: str) -> str:
     if sign in _SPELT or sign.isascii():
         return _SPELT.get(sign, sign)
-    letter, *accents = unicodedata.normalize("NFD", sign)
+    letter, *accents = list(unicodedata.normalize("NFD", sign))
     if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
         return f"\\{_ACCENTS[accents[0]]}{{{letter}}}"
     # pdflatex stops at a character that it does not know, so it gets the number.

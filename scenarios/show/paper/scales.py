@@ -92,6 +92,6 @@ class AxisScale:
     def _shown(self, value: Any) -> str:
         if isinstance(value, str):
             return value
-        is_share = self._settings.get("tickformat", "").endswith("%")
+        is_share = str(self._settings.get("tickformat")).endswith("%")
         digits = f"{round(value * (100 if is_share else 1), 12) + 0:,.12g}".replace("-", "\u2212")
         return digits + "%" * is_share + plain(self._settings.get("ticksuffix", ""))

@@ -1,13 +1,14 @@
 """Each kind of plotly trace, drawn with matplotlib. Plotly's sizes are pixels."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
-from matplotlib.colors import LinearSegmentedColormap, to_rgb
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
@@ -16,6 +17,7 @@ from peergrid.scenarios.show.report.figure import Trace
 from .labels import colour, plain, short, title_of
 from .scales import AxisScale, Numbers
 
+Look = dict[str, Any]  # matplotlib's keywords
 POINTS_A_PIXEL, SMALL_TEXT = 0.7, 7
 DASHES = {"solid": "-", "dot": ":", "dash": "--", "longdash": "--", "dashdot": "-."}
 _STEPS = {"linear": "default", "hv": "steps-post", "vh": "steps-pre", "hvh": "steps-mid"}
@@ -45,8 +47,8 @@ def scatter(panel: Panel, trace: Trace) -> Artist:
     if fill := trace.get("fill"):
         _fill(panel, fill, x, y, trace, ink)
     if "lines" in modes:
-        style = {"linestyle": DASHES[line.get("dash", "solid")], "alpha": trace.get("opacity")}
-        style["linewidth"] = line.get("width", 2) * POINTS_A_PIXEL
+        style: Look = {"linestyle": DASHES[line.get("dash", "solid")]}
+        style |= {"linewidth": line.get("width", 2) * POINTS_A_PIXEL, "alpha": trace.get("opacity")}
         panel.axes.plot(x, y, color=ink, drawstyle=_STEPS[line.get("shape", "linear")], **style)
         key.set(**style)
     sizes = np.broadcast_to(marker.get("size", 6), len(x)) * POINTS_A_PIXEL
@@ -91,7 +93,7 @@ def bar(panel: Panel, trace: Trace) -> Artist:
     x, y = (ends, (near + far) / 2) if is_flat else ((near + far) / 2, ends)
     _error_bars(panel, trace, x, y, "black")
     if trace.get("text") and trace.get("textposition") != "none":
-        panel.axes.margins(**{along: 0.14})
+        panel.axes.set(**{f"{along}margin": 0.14})
         for text, *at, length in zip(trace["text"], x, y, lengths, strict=True):
             sides = ("left", "right") if is_flat else ("bottom", "top")
             _put_text(panel, text, at, sides[bool(length >= 0)], 2)
@@ -115,10 +117,10 @@ def heatmap(panel: Panel, trace: Trace) -> None:
         assert key.solids
         key.solids.set(rasterized=False, edgecolor="face")  # some publishers refuse bitmaps
     if trace.get("texttemplate"):
-        for (row, column), value in np.ndenumerate(cells):
-            is_dark = np.dot(to_rgb(shades(mesh.norm(value))), (0.3, 0.59, 0.11)) < 0.5
+        for at, value in zip(product(y, x), cells.flat, strict=True):
+            is_dark = np.dot(shades(mesh.norm(value))[:3], (0.3, 0.59, 0.11)) < 0.5
             words = "" if np.isnan(value) else f"{value:,.12g}"
-            _put_text(panel, words, [x[column], y[row]], "", 0, "white" if is_dark else "black")
+            _put_text(panel, words, [at[1], at[0]], "", 0, "white" if is_dark else "black")
 
 
 KINDS = {"scatter": scatter, "bar": bar, "heatmap": heatmap}
@@ -144,7 +146,7 @@ def _fill(panel: Panel, how: str, x: Numbers, y: Numbers, trace: Trace, ink: Any
     if how == "toself":
         panel.axes.fill(x, y, linewidth=0, **look)
     elif how == "tozeroy":
-        step = _STEPS[trace.get("line", {}).get("shape", "linear")].partition("-")[2] or None
+        step: Any = _STEPS[trace.get("line", {}).get("shape", "linear")].partition("-")[2] or None
         panel.axes.fill_between(x, y, step=step, linewidth=0, **look)
     else:
         raise NotImplementedError(f"the fill {how} cannot be drawn")
@@ -155,7 +157,7 @@ def _error_bars(panel: Panel, trace: Trace, x: Numbers, y: Numbers, ink: Any) ->
         if (error := trace.get(f"error_{letter}")) and error.get("visible", True):
             spans = np.array([error.get("arrayminus", error["array"]), error["array"]], float)
             spans[:, ~(spans > 0).any(axis=0)] = np.nan  # caps alone would look like an interval
-            look = {f"{letter}err": spans.clip(0), "elinewidth": 0.9, "capsize": 2.5}
+            look: Look = {f"{letter}err": spans.clip(0), "elinewidth": 0.9, "capsize": 2.5}
             panel.axes.errorbar(x, y, fmt="none", ecolor=ink, **look)
 
 

@@ -22,7 +22,7 @@ def write_paper(
 ) -> list[str]:
     """`summaries` are those of the runs behind the report. Returns notices."""
     notices = [
-        f"{figure.title} has {len(figure.views):,} views, of which the first {MOST_VIEWS} are written"
+        f"{figure.title} has {len(figure.views):,} views: the first {MOST_VIEWS} are written"
         for figure in content.figures
         if len(figure.views) > MOST_VIEWS
     ]
