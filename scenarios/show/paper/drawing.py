@@ -13,12 +13,13 @@ from matplotlib import style
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from peergrid.scenarios.show.report.figure import Trace
-from .labels import plain, short
+from .labels import one_line, plain, short
 from .marks import put_annotation, put_shape
 from .scales import AxisScale
-from .traces import KINDS, Panel
+from .traces import KINDS, SMALL_TEXT, Panel
 
 WIDTH, PIXELS_AN_INCH = 6.5, 110  # inches: the text of a page with one column
 MOST_HEIGHT = 40  # inches
@@ -36,6 +37,8 @@ _STYLE = {
     "grid.color": "#e6e9ec",
     "grid.linewidth": 0.6,
     "legend.frameon": False,
+    "figure.constrained_layout.h_pad": 0.06,
+    "figure.constrained_layout.w_pad": 0.06,
 }
 _UNDATED = {"svg": "Date", "pdf": "CreationDate"}
 
@@ -51,10 +54,12 @@ def render(title: str, view: dict[str, Any]) -> Drawing:
     with style.context(["default", _STYLE]), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         canvas, by_format = draw(title, view), {}
+        # savefig would draw all once more for each format, only to find this layout.
+        ConstrainedLayoutEngine().execute(canvas)
+        canvas.set_layout_engine(None)
         for format_, date in _UNDATED.items():
             file = BytesIO()
             canvas.savefig(file, format=format_, metadata={"Title": title, date: None})
-            canvas.set_layout_engine("none")  # both formats get one layout
             by_format[format_] = file.getvalue()
     return Drawing(by_format, any("Glyph" in str(warning.message) for warning in caught))
 
@@ -65,11 +70,11 @@ def draw(title: str, view: dict[str, Any]) -> Canvas:
     axes = canvas.add_subplot()
     x = AxisScale(axes, "x", layout["xaxis"])
     planes = {"y": (axes, AxisScale(axes, "y", layout["yaxis"]))}
-    if second := layout.get("yaxis2"):
+    traces = [trace for trace in view["data"] if trace.get("visible", True) is True]
+    if any(trace.get("yaxis") == "y2" and len(trace["y"]) for trace in traces):
         over = axes.twinx()
         over.spines[:].set_visible(False)
-        planes["y2"] = over, AxisScale(over, "y", {"showgrid": False} | second)
-    traces = [trace for trace in view["data"] if trace.get("visible", True) is True]
+        planes["y2"] = over, AxisScale(over, "y", {"showgrid": False} | layout["yaxis2"])
     keys: list[tuple[Artist | None, dict[str, Any]]] = []
     for trace, ink, place in zip(
         _stacked(traces, layout), cycle(layout["colorway"]), _side_by_side(traces, layout)
@@ -89,8 +94,11 @@ def draw(title: str, view: dict[str, Any]) -> Canvas:
         axes.margins(0.1)
         axes.autoscale()
         axes.set_aspect("equal", "datalim")
-    rows = _put_legend(axes, keys) if layout.get("showlegend", len(traces) > 1) else 0
+    rows = _put_legend(axes, keys)
     canvas.suptitle(fill(title, 75), fontsize=10, fontweight="bold")
+    if note := view.get("note"):
+        canvas.supxlabel(fill(one_line(note), 120), fontsize=SMALL_TEXT)
+        rows += 1
     height = min(layout["height"] / PIXELS_AN_INCH, MOST_HEIGHT) + _LEGEND_ROW * rows
     canvas.set_size_inches(WIDTH, height + 0.2)
     return canvas
@@ -128,7 +136,7 @@ def _stacked(traces: list[Trace], layout: dict[str, Any]) -> Iterator[Trace]:
 
 
 def _put_legend(axes: Axes, keys: list[tuple[Artist | None, dict[str, Any]]]) -> int:
-    """Above the plot, where it hides nothing. Returns its rows."""
+    """Even where the page has none, since paper has no hover labels. Returns its rows."""
     named = [
         (key, short(plain(part["name"])))
         for key, part in keys

@@ -14,7 +14,7 @@ def file_stems(titles: Sequence[str]) -> list[str]:
     stems = list(map(_plain_stem, titles))
     uses, seen = Counter(stems), Counter[str]()
     for place, title in enumerate(titles):
-        if uses[stems[place]] > 1:
+        if uses[stems[place]] > 1 or not title.isascii():
             seen[title] += 1
             mark = hashlib.sha256(ascii((title, seen[title])).encode()).hexdigest()[:8]
             stems[place] += f"--{mark}"

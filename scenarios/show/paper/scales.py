@@ -19,6 +19,7 @@ class AxisScale:
     def __init__(self, axes: Axes, letter: str, settings: dict[str, Any]) -> None:
         self._axes, self._letter, self._settings = axes, letter, settings
         self.names: dict[str, int] = {}
+        self.has_range = "range" in settings
         self.kind = settings.get("type", "linear")
         if self.kind not in ("linear", "log", "category"):
             raise NotImplementedError(f"an axis of type {self.kind} cannot be drawn")
@@ -48,8 +49,13 @@ class AxisScale:
         if not settings.get("visible", True):
             axis.set_visible(False)
             axes.spines["bottom" if is_x else "left"].set_visible(False)
-        elif self.kind == "linear" and low < 0 < high and settings.get("zeroline", True):
+        elif self.kind == "linear" and self._data[0] < 0 < high and settings.get("zeroline", True):
             (axes.axvline if is_x else axes.axhline)(0, color="black", linewidth=0.6)
+
+    @property
+    def _data(self) -> Numbers:
+        """The least and the greatest value that is drawn."""
+        return self._axes.dataLim.intervalx if self._letter == "x" else self._axes.dataLim.intervaly
 
     def _limits(self, low: float, high: float) -> tuple[float, float]:
         if (given := self._settings.get("range")) and given[0] != given[1]:
@@ -57,10 +63,9 @@ class AxisScale:
         elif self.kind == "category":
             low, high = -0.5, max(len(self.names), 1) - 0.5
         elif self.kind == "linear" and (mode := self._settings.get("rangemode")):
-            data = getattr(self._axes.dataLim, f"interval{self._letter}")
-            if mode == "nonnegative" or (mode == "tozero" and data[0] >= 0):
+            if mode == "nonnegative" or (mode == "tozero" and self._data[0] >= 0):
                 low = 0 if mode == "tozero" else max(low, 0)
-                high = high if data[1] > 0 else 1
+                high = high if self._data[1] > 0 else 1
             elif mode == "tozero":
                 high = max(high, 0)
         return low, high

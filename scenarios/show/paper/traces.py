@@ -19,6 +19,8 @@ from .scales import AxisScale, Numbers
 
 Look = dict[str, Any]  # matplotlib's keywords
 POINTS_A_PIXEL, SMALL_TEXT = 0.7, 7
+_SMALL_ACROSS = 100  # characters of small text that fit across a plot
+_OVER_LINES = {"facecolor": "white", "linewidth": 0, "pad": 0.8, "alpha": 0.85}
 DASHES = {"solid": "-", "dot": ":", "dash": "--", "longdash": "--", "dashdot": "-."}
 _STEPS = {"linear": "default", "hv": "steps-post", "vh": "steps-pre", "hvh": "steps-mid"}
 _SYMBOLS = {"circle": "o", "square": "s", "diamond": "D", "cross": "P", "x": "X"}
@@ -57,16 +59,16 @@ def scatter(panel: Panel, trace: Trace) -> Artist:
         symbol, dots = _SYMBOLS[name.removesuffix("-open")], colour(marker.get("color") or "none")
         dots = ink if dots == "none" else dots
         is_open = name.endswith("-open") and not name.startswith("line")
-        look = {"facecolors": "white", "edgecolors": dots} if is_open else {"color": dots}
-        panel.axes.scatter(x, y, sizes**2, marker=symbol, alpha=marker.get("opacity"), **look).set(
-            zorder=3, linewidth=0.8, clip_on=False, in_layout=False
-        )
+        look: Look = {"facecolors": "white", "edgecolors": dots} if is_open else {"color": dots}
+        look |= {"marker": symbol, "alpha": marker.get("opacity"), "linewidth": 0.8, "zorder": 3}
+        is_clipped = trace.get("cliponaxis", panel.x.has_range or panel.y.has_range)
+        panel.axes.scatter(x, y, sizes**2, clip_on=is_clipped, in_layout=False, **look)
         key.set(marker=symbol, markersize=5, fillstyle="none" if is_open else "full")
     _error_bars(panel, trace, x, y, key.get_color())
     if "text" in modes:
         where = trace.get("textposition", "middle center")
         for text, *at, size in zip(trace["text"], x, y, sizes, strict=True):
-            _put_text(panel, text, at, where, size / 2 + 1)
+            _put_text(panel, text, at, where, size / 2 + 1.5, bbox=_OVER_LINES)
     return key
 
 
@@ -93,10 +95,12 @@ def bar(panel: Panel, trace: Trace) -> Artist:
     x, y = (ends, (near + far) / 2) if is_flat else ((near + far) / 2, ends)
     _error_bars(panel, trace, x, y, "black")
     if trace.get("text") and trace.get("textposition") != "none":
-        panel.axes.set(**{f"{along}margin": 0.14})
+        longest = max(len(str(text)) for text in trace["text"])
+        is_crowded = not is_flat and longest * len(places) > _SMALL_ACROSS * panel.room
+        panel.axes.set(**{f"{along}margin": 0.22 if is_crowded else 0.14})
         for text, *at, length in zip(trace["text"], x, y, lengths, strict=True):
             sides = ("left", "right") if is_flat else ("bottom", "top")
-            _put_text(panel, text, at, sides[bool(length >= 0)], 2)
+            _put_text(panel, text, at, sides[bool(length >= 0)], 2, rotation=90 * is_crowded)
     return Patch(facecolor=faces[0] if isinstance(faces, list) else faces, alpha=look["alpha"])
 
 
@@ -120,7 +124,7 @@ def heatmap(panel: Panel, trace: Trace) -> None:
         for at, value in zip(product(y, x), cells.flat, strict=True):
             is_dark = np.dot(shades(mesh.norm(value))[:3], (0.3, 0.59, 0.11)) < 0.5
             words = "" if np.isnan(value) else f"{value:,.12g}"
-            _put_text(panel, words, [at[1], at[0]], "", 0, "white" if is_dark else "black")
+            _put_text(panel, words, [at[1], at[0]], "", 0, color="white" if is_dark else "black")
 
 
 KINDS = {"scatter": scatter, "bar": bar, "heatmap": heatmap}
@@ -162,7 +166,7 @@ def _error_bars(panel: Panel, trace: Trace, x: Numbers, y: Numbers, ink: Any) ->
 
 
 def _put_text(
-    panel: Panel, text: object, at: list[float], where: str, gap: float, ink: str = "black"
+    panel: Panel, text: object, at: list[float], where: str, gap: float, **look: Any
 ) -> None:
     """`where` says on which side of the point it goes, in plotly's words."""
     if text is None or np.isnan(at).any():
@@ -176,5 +180,5 @@ def _put_text(
         horizontalalignment=("center", "left", "right")[right],
         verticalalignment=("center", "bottom", "top")[up],
         fontsize=SMALL_TEXT,
-        color=ink,
+        **look,
     )

@@ -31,7 +31,9 @@ def write_paper(
     stems = file_stems([f"figure {title}" for title in titles])
     files: dict[str, bytes] = {}
     with_boxes = []
-    for stem, title, (_, view) in zip(stems, titles, views, strict=True):
+    for stem, title, (figure, view) in zip(stems, titles, views, strict=True):
+        if any(trace.get("showlegend") is False and trace.get("name") for trace in view["data"]):
+            view = view | {"note": figure.caption}  # it says what the legend leaves out
         drawing = render(short(one_line(title), 140), view)
         files |= {f"{stem}.{format_}": data for format_, data in drawing.by_format.items()}
         with_boxes += [f"{stem}.pdf"] * drawing.lacks_glyphs

@@ -57,7 +57,9 @@ class Waits:
         self._run = run
         nothing = pl.lit(None, pl.Float64)
         wait, held = pl.col("start") - pl.col("queued"), pl.col("queued") - pl.col("submit")
-        recorded = pl.lit(run.workload["wait"]) - held if "wait" in run.workload.columns else nothing
+        recorded = (
+            pl.lit(run.workload["wait"]) - held if "wait" in run.workload.columns else nothing
+        )
         self._jobs = run.jobs.select(
             "home",
             wait=wait,

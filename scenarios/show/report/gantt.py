@@ -31,9 +31,7 @@ def gantt_chart(run: StoredRun, stays: pl.DataFrame) -> Figure:
     if len(run.faults):
         figure.caption += " Faults are shaded in red."
     if len(drawn) < len(stays):
-        figure.caption += (
-            f" This page holds {len(drawn):,} of the {len(stays):,} starts; allocations.csv has all."
-        )
+        figure.caption += f" This page holds {len(drawn):,} of the {len(stays):,} starts; allocations.csv has all."
     if len(sites) < len(counts):
         figure.caption += f" These are the {len(sites)} sites with the most, of {len(counts):,}."
     used = set(counts["site"])

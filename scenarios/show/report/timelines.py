@@ -84,7 +84,9 @@ def shares_over_time(run: StoredRun) -> Figure:
     for (site, resource), rows in agreements[:AGREEMENTS_SHOWN]:
         unit, length = unit_for(rows.select(pl.max("end") - pl.min("start")).item())
         xaxis, yaxis = axis(f"time ({unit})"), axis("share of the site (%)", rangemode="tozero")
-        figure.add(f"{site}: {resource}", _share_lines(rows, unit, length), xaxis=xaxis, yaxis=yaxis)
+        figure.add(
+            f"{site}: {resource}", _share_lines(rows, unit, length), xaxis=xaxis, yaxis=yaxis
+        )
     return figure
 
 
