@@ -58,7 +58,9 @@ def test_windows_of_a_scaled_log_are_parts_of_one_workload(swept, scenario):
 
 @pytest.mark.parametrize(("backfill", "settled"), [("easy", 10), ("conservative", 10), ("none", 4)])
 def test_each_window_of_a_real_log_is_right_or_says_that_it_is_not(swept, backfill, settled):
-    base = peergrid.load(shared("data/swf/KTH-SP2-1996-2.swf.gz"), set={"scheduler.backfill": backfill})
+    base = peergrid.load(
+        shared("data/swf/KTH-SP2-1996-2.swf.gz"), set={"scheduler.backfill": backfill}
+    )
     jobs, (_, rows) = peergrid.run(base, engine="inline").jobs, swept(base, 10)
     assert (rows["jobs"].sum(), rows["is_settled"].sum()) == (len(jobs), settled)
     for since, until, wait, is_settled in rows["from", "until", "mean_wait", "is_settled"].rows():
@@ -75,9 +77,14 @@ def test_each_site_has_its_change_and_its_exchanges(swept, scenario):
     row = swept(base, 2, "grid.policy=local,sender")[1].row(3, named=True)
     assert (row["grid.policy"], row["window"]) == ("sender", 2)
     assert row["sites.busy.wait_change"] == pytest.approx(-1800, abs=1)
-    assert row["sites.idle.wait_change"] == row["sites.idle.mean_wait"] == pytest.approx(3000, abs=1)
+    assert (
+        row["sites.idle.wait_change"] == row["sites.idle.mean_wait"] == pytest.approx(3000, abs=1)
+    )
     assert (row["sites.busy.worse_off_share"], row["sites.idle.worse_off_share"]) == (0, 1)
-    assert (row["sites.idle.lent_cpu_seconds"], row["sites.busy.borrowed_gpu_seconds"]) == (7200, 3600)
+    assert (row["sites.idle.lent_cpu_seconds"], row["sites.busy.borrowed_gpu_seconds"]) == (
+        7200,
+        3600,
+    )
 
 
 def test_a_poor_fit_names_its_variant(swept, scenario):
@@ -118,6 +125,8 @@ def test_in_a_browser_the_headline_ranks_policies_within_each_load(cli, cluster,
     dom = in_chromium(tmp_path / "s/report.html")
     headline = words(re.search(r"(?s)<h1>.*?</h1>", dom)[0])
     assert headline == "Jobs wait least with grid.policy = sender, for each workload.scale."
-    leads = re.findall(r"scale = (\S+): Jobs wait least .*? = (\w+):.*? lead over (\w+)", words(dom))
+    leads = re.findall(
+        r"scale = (\S+): Jobs wait least .*? = (\w+):.*? lead over (\w+)", words(dom)
+    )
     assert leads == [("0.5", "sender", "local"), ("1.5", "sender", "local")]
     assert 'data-drawn="all"' in dom

@@ -14,6 +14,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.transforms import blended_transform_factory
 
 from peergrid.scenarios.show.report.figure import Trace
 from .labels import one_line, plain, short
@@ -23,7 +24,7 @@ from .traces import KINDS, SMALL_TEXT, Panel
 
 WIDTH, PIXELS_AN_INCH = 6.5, 110  # inches: the text of a page with one column
 MOST_HEIGHT = 40  # inches
-_LEGEND_CHARACTERS, _LEGEND_ROW = 105, 0.18  # across, and inches
+_LEGEND_CHARACTERS, _LEGEND_ROW = 95, 0.18  # across, and inches
 _STYLE = {
     "font.size": 8.5,
     "text.parse_math": False,  # names may have dollar signs
@@ -100,7 +101,7 @@ def draw(title: str, view: dict[str, Any]) -> Canvas:
         canvas.supxlabel(fill(one_line(note), 120), fontsize=SMALL_TEXT)
         rows += 1
     height = min(layout["height"] / PIXELS_AN_INCH, MOST_HEIGHT) + _LEGEND_ROW * rows
-    canvas.set_size_inches(WIDTH, height + 0.2)
+    canvas.set_size_inches(WIDTH, height + 0.2 + x.more_height + planes["y"][1].more_height)
     return canvas
 
 
@@ -138,7 +139,7 @@ def _stacked(traces: list[Trace], layout: dict[str, Any]) -> Iterator[Trace]:
 def _put_legend(axes: Axes, keys: list[tuple[Artist | None, dict[str, Any]]]) -> int:
     """Even where the page has none, since paper has no hover labels. Returns its rows."""
     named = [
-        (key, short(plain(part["name"])))
+        (key, short(plain(part["name"]), _LEGEND_CHARACTERS - 20))
         for key, part in keys
         if key and part.get("name") and part.get("showlegend", True)
     ]
@@ -146,7 +147,12 @@ def _put_legend(axes: Axes, keys: list[tuple[Artist | None, dict[str, Any]]]) ->
         return 0
     handles, labels = zip(*named, strict=True)
     widths = [len(label) + 7 for label in labels]
-    columns = len(labels) if sum(widths) < _LEGEND_CHARACTERS else _LEGEND_CHARACTERS // max(widths)
+    columns = (
+        len(labels)
+        if sum(widths) < _LEGEND_CHARACTERS
+        else max(1, _LEGEND_CHARACTERS // max(widths))
+    )
     place: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": columns}
+    place["bbox_transform"] = blended_transform_factory(axes.figure.transFigure, axes.transAxes)
     axes.legend(handles, labels, handlelength=1.6, columnspacing=1.4, borderaxespad=0.2, **place)
     return -(-len(labels) // columns)

@@ -31,6 +31,10 @@ def short(name: str, most: int = LONGEST_NAME) -> str:
 def title_of(part: dict[str, Any], width: int) -> str:
     title = part.get("title") or ""
     words = plain(title.get("text", "") if isinstance(title, dict) else title)
+    return wrapped(words, width)
+
+
+def wrapped(words: str, width: int) -> str:
     return "\n".join(fill(line, width) for line in words.split("\n"))
 
 

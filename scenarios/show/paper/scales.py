@@ -9,16 +9,18 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import NDArray
 
-from .labels import plain, short, title_of
+from .labels import LONGEST_NAME, plain, short, title_of, wrapped
 
 Numbers = NDArray[np.float64]
-CHARACTERS_ACROSS = 75
+CHARACTERS_ACROSS = 55
+_LINE, _SLANTED_CHARACTER = 0.12, 0.045  # inches of height
 
 
 class AxisScale:
     def __init__(self, axes: Axes, letter: str, settings: dict[str, Any]) -> None:
         self._axes, self._letter, self._settings = axes, letter, settings
         self.names: dict[str, int] = {}
+        self.more_height = 0.0  # inches, for long names
         self.has_range = "range" in settings
         self.kind = settings.get("type", "linear")
         if self.kind not in ("linear", "log", "category"):
@@ -87,10 +89,17 @@ class AxisScale:
             axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=high - low > 3))
 
     def _name_ticks(self, axis: Axis, places: list[float], texts: list[Any]) -> None:
+        if self._letter == "y":
+            labels = [wrapped(short(plain(text), 3 * LONGEST_NAME), LONGEST_NAME) for text in texts]
+            more_lines = max((label.count("\n") for label in labels), default=0)
+            self.more_height = _LINE * more_lines * len(labels)
+            axis.set_ticks(places, labels)
+            return
         labels = [short(plain(text)) for text in texts]
         longest = max((len(line) for label in labels for line in label.split("\n")), default=0)
         axis.set_ticks(places, labels)
-        if self._letter == "x" and self.names and longest * len(labels) > CHARACTERS_ACROSS:
+        if self.names and longest * len(labels) > CHARACTERS_ACROSS:
+            self.more_height = _SLANTED_CHARACTER * longest
             for label in axis.get_ticklabels():
                 label.set(rotation=40, horizontalalignment="right", rotation_mode="anchor")
 
