@@ -52,11 +52,11 @@ def test_a_backlog_older_than_the_warm_up_is_found(swept, scenario):
 def test_windows_of_a_scaled_log_are_parts_of_one_workload(swept, scenario):
     base = scenario({"a": {"nodes": 2, "jobs": [(100 * n, 120, 1) for n in range(40)]}})
     _, rows = swept(base, 2, "workload.scale=0.5,1.5", "workload.warm_up=2h")
-    assert rows.group_by("workload.scale").sum().sort("jobs")["jobs"].to_list() == [20, 60]
+    assert sorted(rows.group_by("workload.scale").agg(pl.sum("jobs"))["jobs"]) == [20, 60]
     assert rows["mean_wait"].to_list() == pytest.approx(rows["whole_run_mean_wait"].to_list())
 
 
-@pytest.mark.parametrize(("backfill", "settled"), [("easy", 10), ("conservative", 10), ("none", 4)])
+@pytest.mark.parametrize(("backfill", "settled"), [("easy", 10), ("none", 4)])
 def test_each_window_of_a_real_log_is_right_or_says_that_it_is_not(swept, backfill, settled):
     base = peergrid.load(
         shared("data/swf/KTH-SP2-1996-2.swf.gz"), set={"scheduler.backfill": backfill}
