@@ -7,6 +7,8 @@ from typing import Any
 from peergrid.scenarios.show.report.writing import ReportContent
 from .labels import one_line
 
+_UNRECORDED_SWEEP = "The command is not recorded. sweep.json has the scenario of each run."
+
 
 def about_paper(
     content: ReportContent, summaries: Sequence[Mapping[str, Any]], notices: Sequence[str]
@@ -21,14 +23,15 @@ def about_paper(
     ]
     is_recorded = bool(runs) and all("inputs" in run for run in runs)
     if "runs" in content.values:
-        repeat = "give the sweep's command again. Its sweep.json has the scenario of each run."
+        repeat = content.values.get("repeat", _UNRECORDED_SWEEP)
     else:
         repeat = runs[0].get("repeat", "peergrid run scenario.resolved.toml")
+    cautions = [*content.values.get("doubts", ()), *content.values.get("unsettled", ())]
     captions = (f"{one.title}: {one.caption}" for one in content.figures if one.caption)
     tables = (f"{one.title}: {one.caption}" for one in content.tables if one.caption)
     sections = {
         "Result": [content.values["title"]],
-        "Trust": [trust.get("headline"), *trust.get("causes", ())],
+        "Trust": [trust.get("headline"), *trust.get("causes", ()), *cautions],
         "Made with": versions,
         "Drawn with": [f"{name} {version(name)}" for name in ("peergrid", "matplotlib")],
         "Inputs (SHA-256)": inputs or ["no files" if is_recorded else "not recorded"],

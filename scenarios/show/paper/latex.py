@@ -7,7 +7,7 @@ from textwrap import wrap
 from peergrid.scenarios.show.report.table import ReportTable
 from .labels import one_line, short
 
-ROWS_A_PAGE, HEADING_WIDTH = 40, 10
+ROWS_A_PAGE, HEADING_WIDTH = 35, 10
 _SPELT = {
     **{sign: f"\\{sign}" for sign in "#$%&_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*"},  # after a row's end they would be its argument
@@ -45,9 +45,10 @@ _ACCENTS = dict(
 )
 # A table that is too wide shrinks to the text, in a document that has graphicx.
 _FLOAT = r"""\begin{table}
-\centering\footnotesize\setlength{\tabcolsep}{4pt}
+\centering\footnotesize\setlength{\tabcolsep}{4pt}\renewcommand{\arraystretch}{1.15}
 \caption{%(caption)s}
 \label{tab:%(label)s}
+\smallskip
 \sbox0{\begin{tabular}{%(alignment)s}
 \hline
 %(headings)s \\

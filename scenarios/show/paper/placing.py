@@ -45,7 +45,7 @@ def place(files: Mapping[str, bytes], about: str, folder: Path) -> list[str]:
 def _listed(folder: Path) -> dict[str, str]:
     if not (record := folder / RECORD).exists():
         return {}
-    words = record.read_text(encoding="utf-8", errors="replace") if record.is_file() else ""
+    words = record.read_text(encoding="utf-8-sig", errors="replace") if record.is_file() else ""
     if not words.startswith(OPENING):
         raise _in_the_way(record)
     return {name: digest for digest, name in re.findall(r"(?m)^(\w{64})  ([\w-]+\.\w+)$", words)}

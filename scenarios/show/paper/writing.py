@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from peergrid.scenarios.errors import some
+from peergrid.scenarios.show.report.figure import Trace
 from peergrid.scenarios.show.report.writing import ReportContent
 from .about import about_paper
 from .drawing import render
@@ -32,8 +33,8 @@ def write_paper(
     files: dict[str, bytes] = {}
     with_boxes = []
     for stem, title, (figure, view) in zip(stems, titles, views, strict=True):
-        if any(trace.get("showlegend") is False and trace.get("name") for trace in view["data"]):
-            view = view | {"note": figure.caption}  # it says what the legend leaves out
+        if any(map(_needs_the_caption, view["data"])):
+            view = {"note": figure.caption} | view
         drawing = render(short(one_line(title), 140), view)
         files |= {f"{stem}.{format_}": data for format_, data in drawing.by_format.items()}
         with_boxes += [f"{stem}.pdf"] * drawing.lacks_glyphs
@@ -46,3 +47,9 @@ def write_paper(
     if left := place(files, about_paper(content, summaries, notices), folder):
         notices.append(f"{folder} still has files of an earlier export: {some(left)}")
     return notices
+
+
+def _needs_the_caption(trace: Trace) -> bool:
+    """No legend says what an error bar means, or a line that is left out of it."""
+    is_left_out = trace.get("showlegend") is False and bool(trace.get("name"))
+    return is_left_out or "error_x" in trace or "error_y" in trace
