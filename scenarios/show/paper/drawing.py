@@ -94,7 +94,7 @@ def draw(title: str, view: dict[str, Any]) -> Canvas:
     if layout["yaxis"].get("scaleanchor"):
         axes.margins(0.1)
         axes.autoscale()
-        axes.set_aspect("equal", "datalim")
+        axes.set_aspect("equal")
     rows = _put_legend(axes, keys)
     canvas.suptitle(fill(title, 75), fontsize=10, fontweight="bold")
     if note := view.get("note"):

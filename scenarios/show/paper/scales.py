@@ -57,7 +57,7 @@ class AxisScale:
     @property
     def _data(self) -> Numbers:
         """The least and the greatest value that is drawn."""
-        return self._axes.dataLim.intervalx if self._letter == "x" else self._axes.dataLim.intervaly
+        return self._axes.dataLim.get_points()[:, "xy".index(self._letter)]
 
     def _limits(self, low: float, high: float) -> tuple[float, float]:
         if (given := self._settings.get("range")) and given[0] != given[1]:
@@ -86,7 +86,8 @@ class AxisScale:
         elif self.kind == "log" and high < 100 * low:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         elif self.kind == "linear":
-            axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=high - low > 3))
+            is_whole = high - low > 3 or (isinstance(low, int) and isinstance(high, int))
+            axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=is_whole))
 
     def _name_ticks(self, axis: Axis, places: list[float], texts: list[Any]) -> None:
         if self._letter == "y":
