@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .labels import LONGEST_NAME, plain, short, title_of, wrapped
 
-Numbers = NDArray[np.float64]
+Coordinates = NDArray[np.float64]
 CHARACTERS_ACROSS = 55
 _LINE, _SLANTED_CHARACTER = 0.12, 0.045  # inches of height
 
@@ -29,7 +29,7 @@ class AxisScale:
             axes.set(**{f"{letter}scale": "log"})
         self.places(settings.get("categoryarray", ()))
 
-    def places(self, values: Iterable[Any]) -> Numbers:
+    def places(self, values: Iterable[Any]) -> Coordinates:
         """None leaves a gap, and so does what a logarithmic axis has no place for."""
         if self.kind == "category":
             values = [self.names.setdefault(str(name), len(self.names)) for name in values]
@@ -55,7 +55,7 @@ class AxisScale:
             (axes.axvline if is_x else axes.axhline)(0, color="black", linewidth=0.6)
 
     @property
-    def _data(self) -> Numbers:
+    def _data(self) -> Coordinates:
         """The least and the greatest value that is drawn."""
         return self._axes.dataLim.get_points()[:, "xy".index(self._letter)]
 

@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from peergrid.scenarios.show.report.figure import Trace
 from .labels import colour, plain, short, title_of
-from .scales import AxisScale, Numbers
+from .scales import AxisScale, Coordinates
 
 Look = dict[str, Any]  # matplotlib's keywords
 POINTS_A_PIXEL, SMALL_TEXT = 0.7, 7
@@ -130,18 +130,18 @@ def heatmap(panel: Panel, trace: Trace) -> None:
 KINDS = {"scatter": scatter, "bar": bar, "heatmap": heatmap}
 
 
-def _points(panel: Panel, trace: Trace) -> tuple[Numbers, Numbers]:
+def _points(panel: Panel, trace: Trace) -> tuple[Coordinates, Coordinates]:
     steps = trace.get("x0", 0) + trace.get("dx", 1) * np.arange(len(trace["y"]))
     x, y = panel.x.places(trace.get("x", steps)), panel.y.places(trace["y"])
     return (x, y + panel.shift) if trace.get("orientation") == "h" else (x + panel.shift, y)
 
 
-def _spacing(places: Numbers) -> float:
+def _spacing(places: Coordinates) -> float:
     gaps = np.diff(np.unique(places))
     return float(gaps.min()) if len(gaps) else 1.0
 
 
-def _fill(panel: Panel, how: str, x: Numbers, y: Numbers, trace: Trace, ink: Any) -> None:
+def _fill(panel: Panel, how: str, x: Coordinates, y: Coordinates, trace: Trace, ink: Any) -> None:
     look = (
         {"color": colour(trace["fillcolor"])}
         if "fillcolor" in trace
@@ -156,7 +156,7 @@ def _fill(panel: Panel, how: str, x: Numbers, y: Numbers, trace: Trace, ink: Any
         raise NotImplementedError(f"the fill {how} cannot be drawn")
 
 
-def _error_bars(panel: Panel, trace: Trace, x: Numbers, y: Numbers, ink: Any) -> None:
+def _error_bars(panel: Panel, trace: Trace, x: Coordinates, y: Coordinates, ink: Any) -> None:
     for letter in "xy":
         if (error := trace.get(f"error_{letter}")) and error.get("visible", True):
             spans = np.array([error.get("arrayminus", error["array"]), error["array"]], float)
