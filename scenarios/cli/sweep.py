@@ -107,7 +107,11 @@ def _run(
     from peergrid.scenarios.results.folder import REPORT_FILE, new_folder
     from peergrid.scenarios.results.ranking import about_intervals, answer
     from peergrid.scenarios.results.rivals import Rivals
-    from peergrid.scenarios.run.sweeps.cautions import doubts_about, unsettled_windows
+    from peergrid.scenarios.run.sweeps.cautions import (
+        doubts_about,
+        unchecked_fit,
+        unsettled_windows,
+    )
     from peergrid.scenarios.run.sweeps.comparison import compare, write_sweep
     from peergrid.scenarios.run.sweeps.sweep import Sweep
 
@@ -123,12 +127,13 @@ def _run(
     except KeyboardInterrupt:
         notify([f"{runs.done} runs are kept. To resume, repeat the command with --out {out}"])
         raise
+    notify(unchecked := unchecked_fit(runs))
     rows = compare(runs.runs)
     rivals = Rivals(rows, list(variants[0].label))
     doubts, unsettled = doubts_about(runs), unsettled_windows(runs)
     headings, cells, labels = of_study(rows) if of_study else _means(rivals)
     about: dict[str, object] = {"title": title, "table": [headings, *cells], "labels": labels}
-    about |= {"notices": runs.notices, "moves_data": runs.moves_data}
+    about |= {"notices": runs.notices + unchecked, "moves_data": runs.moves_data}
     about |= {"doubts": doubts, "unsettled": unsettled}
     about["pairs"] = [pair.as_json() for pair in rivals.pairs()]
     write_sweep(out, runs.runs, rows, about, report=not no_report)

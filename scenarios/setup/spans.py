@@ -15,6 +15,8 @@ from peergrid.scenarios.read.workloads.resample import resample
 from peergrid.scenarios.units import show_time
 from .expanded import ExpandedSite, Intake
 
+NOT_MEASURED = "run but are not measured"
+
 
 def warm_up_of(site: ExpandedSite, workload: WorkloadTable) -> float | None:
     own = site.source.warm_up if site.source else None
@@ -70,7 +72,7 @@ def mark_measured(sites: Sequence[ExpandedSite], scenario: Scenario, intake: Int
         )
     if total > measured:
         when = "warm-up" if workload.until is None else "warm-up, and of as long after until,"
-        intake.notices.append(f"{total - measured:,} jobs of the {when} run but are not measured")
+        intake.notices.append(f"{total - measured:,} jobs of the {when} {NOT_MEASURED}")
 
 
 def _start(site: ExpandedSite, jobs: pl.DataFrame) -> float:

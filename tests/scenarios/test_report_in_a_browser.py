@@ -97,8 +97,13 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def seen(folder):
     seen = visit(folder, {n: folder / n / "report.html" for n in ("faulty", "gapped")}, SCRIPT)
-    import pprint; open("/tmp/w/page-out/seen.txt","w").write(pprint.pformat({**seen, "svg": seen["svg"][:600]}, width=160))
+    import pprint
+
+    open("/tmp/w/page-out/seen.txt", "w").write(
+        pprint.pformat({**seen, "svg": seen["svg"][:600]}, width=160)
+    )
     return seen
 
 
-def test_x(seen): pass
+def test_x(seen):
+    pass

@@ -7,13 +7,14 @@ import pytest
 
 import peergrid
 from peergrid.scenarios.run.running import Options, prepare
-from peergrid.scenarios.run.sweeps.cautions import doubts_about, unsettled_windows
+from peergrid.scenarios.run.sweeps.cautions import doubts_about, unchecked_fit, unsettled_windows
 from peergrid.scenarios.run.sweeps.comparison import compare
 from peergrid.scenarios.run.sweeps.sweep import Sweep
 from peergrid.scenarios.run.sweeps.trial import run_trial
 from peergrid.scenarios.run.sweeps.variants import vary
+from tests.browser import in_chromium
 from tests.helpers import job, shared
-from tests.scenarios.test_report import in_chromium, words
+from tests.scenarios.test_report import words
 
 
 @pytest.fixture
@@ -85,6 +86,13 @@ def test_each_site_has_its_change_and_its_exchanges(swept, scenario):
         7200,
         3600,
     )
+
+
+def test_without_local_a_sweep_says_that_its_fit_is_unchecked(swept, scenario):
+    site = {"nodes": 1, "jobs": [job(1000 * n, 60, wait=0) for n in range(4)]}
+    base = scenario({"a": site, "b": site})
+    assert "takes a run under local" in unchecked_fit(swept(base, 2)[0])[0]
+    assert unchecked_fit(swept(base, 2, "grid.policy=local,pool")[0]) == []
 
 
 def test_a_poor_fit_names_its_variant(swept, scenario):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from peergrid.scenarios.results.fit import POOR
+from peergrid.scenarios.results.fit import POOR, UNKNOWN
 from peergrid.scenarios.results.rivals import WHOLE_WAIT, name_of
 from peergrid.scenarios.units import show_time
 from .settling import TOLERANCE, settledness
@@ -18,6 +18,14 @@ def doubts_about(sweep: Sweep) -> list[str]:
     return [*_first(fits, "have a poor fit"), *doubts]
 
 
+def unchecked_fit(sweep: Sweep) -> list[str]:
+    """A notice of why, if there are logs and no run was compared with them."""
+    trusts = [run.trial.summary.get("trust") for run in sweep.wholes or sweep.runs if run.trial]
+    if any(not trust or trust["verdict"] != UNKNOWN for trust in trusts):
+        return []
+    return [trust["headline"] for trust in trusts if trust and trust["headline"]][:1]
+
+
 def unsettled_windows(sweep: Sweep) -> list[str]:
     lines = _first(list(_unsettled(sweep)), "have windows that are not settled")
     fix = "Such figures depend on where a window starts: lengthen workload.warm_up."
@@ -27,7 +35,7 @@ def unsettled_windows(sweep: Sweep) -> list[str]:
 def _poor_fits(runs: Sequence[SweepRun]) -> Iterator[str]:
     """One line for each headline. Variants are named if others fit better."""
     trusts = [(run, run.trial.summary.get("trust")) for run in runs if run.trial]
-    verdicts = {trust["verdict"] for _, trust in trusts if trust} - {"unknown"}
+    verdicts = {trust["verdict"] for _, trust in trusts if trust} - {UNKNOWN}
     headlines: dict[str, str] = {}
     for run, trust in trusts:
         if trust and trust["verdict"] == POOR:

@@ -14,6 +14,7 @@ from peergrid.scenarios.results.folder import SWEEP_FILES, check_writable
 from peergrid.scenarios.run.running import Options, on_ray, prepare
 from peergrid.scenarios.setup.jobs import has_data
 from peergrid.scenarios.setup.setup import Setup
+from peergrid.scenarios.setup.spans import NOT_MEASURED
 from .trial import Trial, TrialPaths, run_trial
 from .variants import Variant
 from .windows import cut_windows
@@ -58,7 +59,7 @@ class Sweep:
         cut = cut_windows([variant.scenario for variant in variants], count, self._read)
         pairs = list(zip(variants, cut.wholes, strict=True))
         self._note(prepare(whole, variant.options, self._read) for variant, whole in pairs)
-        self.notices += cut.notices
+        self.notices = [n for n in self.notices if not n.endswith(NOT_MEASURED)] + cut.notices
         self.wholes = [self._run(variant, whole, Options("inline")) for variant, whole in pairs]
         for window, scenarios in cut.windows.items():
             for whole, scenario in zip(self.wholes, scenarios, strict=True):
