@@ -22,14 +22,12 @@ def run(
     from peergrid.scenarios.read.spec.loading import load
     from peergrid.scenarios.read.spec.own import label
     from peergrid.scenarios.results.folder import REPORT_FILE, RUN_FILES, check_writable, new_folder
-    from peergrid.scenarios.results.provenance import changes_since_result
     from peergrid.scenarios.run import running
 
     how = running.Options(engine, actors, time_scale, address)
     scenario = load(*inputs, set=parse_settings(settings, seed))
     check_writable(out or new_folder(scenario.source), RUN_FILES)
     setup = running.prepare(scenario, how)
-    setup.intake.notices.extend(changes_since_result(scenario))
     notify(setup.intake.notices)
     with progress_bar(f"{label(scenario.grid.policy)} on {engine}", len(setup.jobs)) as progress:
         result = running.execute(setup, how, progress)

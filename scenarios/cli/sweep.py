@@ -1,5 +1,7 @@
 """`peergrid sweep` and `study`."""
 
+import shlex
+import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -136,6 +138,8 @@ def _run(
     about |= {"notices": runs.notices + unchecked, "moves_data": runs.moves_data}
     about |= {"doubts": doubts, "unsettled": unsettled}
     about["pairs"] = [pair.as_json() for pair in rivals.pairs()]
+    again = shlex.join(["peergrid", *sys.argv[1:], "--out", str(out / "repeated")])
+    about["repeat"] = f"cd {shlex.quote(str(Path.cwd()))} && {again}"  # the last --out counts
     write_sweep(out, runs.runs, rows, about, report=not no_report)
     for warning in doubts + unsettled:
         say(warning, style="bold")

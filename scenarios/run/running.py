@@ -26,7 +26,7 @@ from peergrid.scenarios.results.changes import WORSE_OFF
 from peergrid.scenarios.results.delivered_shares import delivered_shares, over_the_run
 from peergrid.scenarios.results.folder import RUN_FILES, check_writable
 from peergrid.scenarios.results.history import History
-from peergrid.scenarios.results.provenance import provenance
+from peergrid.scenarios.results.provenance import changes_since_result, provenance
 from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.results.stranding import with_stranded
 from peergrid.scenarios.results.summary import is_shared, summarize
@@ -80,6 +80,7 @@ def run(
 
 def prepare(scenario: Scenario, options: Options, read: Reader | None = None) -> Setup:
     setup = set_up(scenario, read)
+    setup.intake.notices.extend(changes_since_result(scenario))
     if options.engine == "inline":
         return setup
     groups, notice = group_peers(setup, options.actors, in_steps=options.engine == "ray")

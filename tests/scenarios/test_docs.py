@@ -37,7 +37,7 @@ def commands(script):
 
 
 @pytest.mark.parametrize("page", [name for name in PAGES if blocks(name)])
-def test_the_examples_work(page, cli, cluster, write, live_grids):
+def test_the_examples_work(page, cli, cluster, write, live_grids, tmp_path):
     for _, title, text in blocks("tutorial.md") + blocks(page):
         if title:
             write(text, title)
@@ -52,6 +52,10 @@ def test_the_examples_work(page, cli, cluster, write, live_grids):
             elif program == "peergrid":
                 code, _, complaint = cli(*arguments)
                 assert code == 0, complaint
+    if page == "tutorial.md":
+        figures, verdict = tmp_path / "figures", (tmp_path / "verdict.txt").read_text()
+        assert (figures / "figure-mean-wait-by-site.pdf").read_bytes().startswith(b"%PDF")
+        assert verdict.strip() in " ".join((figures / "provenance.txt").read_text().split())
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -69,8 +69,8 @@ def _table(by: str, groups: pl.DataFrame) -> ReportTable:
     columns = [
         ReportColumn(by.capitalize(), "text", shown["label"].to_list()),
         ReportColumn("Jobs", "count", shown["jobs"].to_list()),
-        ReportColumn("Wait alone", "time", shown["wait_alone"].to_list()),
-        ReportColumn("Wait shared", "time", shown["wait"].to_list()),
+        ReportColumn("Same jobs alone", "time", shown["wait_alone"].to_list()),
+        ReportColumn("Same jobs shared", "time", shown["wait"].to_list()),
         ReportColumn("Change", "change", shown["change"].to_list()),
         ReportColumn("Better off", "share", shown["better_off_share"].to_list()),
         ReportColumn("Worse off", "share", shown["worse_off_share"].to_list()),
