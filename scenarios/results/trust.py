@@ -102,12 +102,12 @@ def _causes(site: dict[str, Any], jobs: pl.DataFrame, table: SiteTable) -> Itera
         return
     is_too_short = fit["simulated_wait"] < fit["recorded_wait"]
     peak, cpus = peak_cpus(jobs.rename({"recorded": "wait"}))[0], site["cpus"]
-    if is_too_short and cpus > SIZE_MARGIN * peak:
+    if is_inferred:
+        yield "its hardware comes from its log alone: give it hardware or node_types"
+    elif is_too_short and cpus > SIZE_MARGIN * peak:
         yield f"it has {cpus:,} CPUs, and its log never used over {peak:,} at once: check its size"
     elif not is_too_short and cpus < peak:
         yield f"it has {cpus:,} CPUs, and its log used {peak:,} at once: check its size"
-    elif is_inferred:
-        yield "its hardware comes from its log alone: give it hardware or node_types"
     yield from _where(fit)
     lacks = "the real scheduler's priorities and backfilling may differ"
     if is_too_short:
