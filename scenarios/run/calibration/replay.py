@@ -1,0 +1,54 @@
+"""One trial: simulates a site's jobs, and gives up if its queue makes that too much work."""
+
+import polars as pl
+
+from peergrid.peers import records as r
+from peergrid.peers.grid import SiteSpec
+from peergrid.peers.plan import Plan
+from peergrid.peers.simulation.host import Host
+from peergrid.policies.scheduler.backfill import DEPTHS
+
+_EVENTS_AT_ONCE = 32
+
+
+def replay(plan: Plan, site: int, until: int, effort: float) -> pl.Series | None:
+    """Each job's start, or null if it has none by `until`. None if it takes over that `effort`.
+
+    Effort is counted and not timed, so that the same trials are given up on any computer.
+    """
+    host, spec = Host(plan, 0), plan.grid.sites[site]
+    host.begin()
+    events, history = host.events, host.counters.history
+    starts: list[int | None] = [None] * len(plan.runtimes)
+    waiting: set[int] = set()
+    running: set[int] = set()
+    concluded = 0
+    while concluded < len(starts):
+        events.until = min(until, max(events.active_until, plan.last_input) + plan.stall_limit)
+        if events.next_time >= events.until:
+            break
+        events.run(_EVENTS_AT_ONCE)
+        for time, kind, _, job, *_ in history:
+            if kind == r.Accepted.kind:
+                waiting.add(job)
+            elif kind == r.Started.kind:
+                starts[job] = time
+                waiting.discard(job)
+                running.add(job)
+            elif kind == r.Concluded.kind:
+                waiting.discard(job)
+                running.discard(job)
+                concluded += 1
+        history.clear()
+        effort -= _EVENTS_AT_ONCE * _effort_of_a_pass(spec, len(waiting), len(running))
+        if effort < 0:
+            return None
+    return pl.Series(starts, dtype=pl.Int64)
+
+
+def _effort_of_a_pass(site: SiteSpec, waiting: int, running: int) -> float:
+    """In jobs looked at. Each reservation looks at the jobs that are in the plan before it."""
+    rules = site.rules
+    reserved = min(waiting, rules.depth if rules.backfill == "easy" else DEPTHS[rules.backfill])
+    planning = reserved * (2 + (reserved + running) / 50) * (5 if site.machine.named_nodes else 1)
+    return planning + (waiting / 20 if site.takes_fast_path else waiting + running)
