@@ -67,7 +67,9 @@ def _check_writable(out: Path, force: bool) -> None:
         raise InputError(f"{out} exists already: choose another --out, or add --force")
     folder = next(parent for parent in out.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"{out}: cannot be written: {folder} is not a folder that you can write in")
+        raise InputError(
+            f"{out}: cannot be written: {folder} is not a folder that you can write in"
+        )
 
 
 def _calibrate(subject: "Subject", trials: int, map_calls: "MapCalls") -> "Calibration":
@@ -77,7 +79,9 @@ def _calibrate(subject: "Subject", trials: int, map_calls: "MapCalls") -> "Calib
 
     name = subject.site.name
     if stated := sorted(subject.stated - {"allocate"}):
-        notify([f"{name}: stated, and so not searched: {', '.join(stated).replace('_down', ' down')}"])
+        notify(
+            [f"{name}: stated, and so not searched: {', '.join(stated).replace('_down', ' down')}"]
+        )
     with progress_bar(f"{name}: trials", trials + 2) as progress:
         fitted = calibrate_site(
             subject,

@@ -133,7 +133,7 @@ def test_no_more_nodes_go_down_than_the_widest_job_can_spare(subject):
 
 
 def test_a_weekly_stop_is_found_where_the_log_has_it():
-    hours = [hour for hour in range(5 * 168) if not 164 <= hour % 168 + 168 * (hour % 168 < 4)]
+    hours = [hour for hour in range(5 * 168) if 4 <= hour % 168 < 164]
     jobs = pl.DataFrame({"submit": [hour * HOUR for hour in hours]})
     jobs = jobs.with_columns(wait=0.0, cpus=1, runtime=HOUR, estimate=HOUR)
     assert quietest_hour(jobs, 8) == 164

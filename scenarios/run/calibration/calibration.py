@@ -23,15 +23,15 @@ from peergrid.scenarios.setup.scheduler_keys import Keys
 from peergrid.scenarios.setup.setup import set_up
 from peergrid.scenarios.setup.sites import expand_sites
 from .replay import replay
-from .samples import LARGE, Sample, unseen_sample
+from .samples import SMALL, Sample, unseen_sample
 from .search import Search
 from .subject import Subject, subjects_of
 
 ENGINES = ("ray", "inline")
 # For each job, in the units of `replay`. The judgement has more, since nothing can stand in for it.
-TRIAL_EFFORT, JUDGEMENT_EFFORT = 3_000, 12_000
+TRIAL_EFFORT, JUDGEMENT_EFFORT = 2_000, 4_000
 
-Fit = dict[str, Any]
+Judgement = dict[str, Any]
 MapCalls = Callable[[Callable[..., Any], Iterable[Any]], Iterator[tuple[int, Any]]]
 
 
@@ -42,8 +42,8 @@ class Calibration:
     until: int  # seconds; only earlier jobs were tuned to
     trials: int
     given_up: int
-    before: Fit | None  # on the unseen part; None if it was too much work to simulate
-    after: Fit | None
+    before: Judgement | None  # on the unseen part; None if it was too much work to simulate
+    after: Judgement | None
 
 
 def find_subjects(scenario: Scenario) -> tuple[list[Subject], list[str]]:
@@ -84,7 +84,7 @@ def calibrate_site(
     ) -> list[pl.Series | None]:
         def calls() -> Iterator[tuple[int, tuple[Any, ...]]]:
             for at, (keys, sample) in enumerate(runs):
-                most = effort * max(len(sample.jobs), LARGE // 5)
+                most = effort * max(len(sample.jobs), SMALL)
                 yield at, (subject.plan(keys, sample), subject.number, sample.until, most)
 
         starts = {}

@@ -2,7 +2,7 @@
 
 from peergrid.scenarios.results.fit import GOOD, POOR, ROUGH, factor
 from peergrid.scenarios.units import show_duration, show_share, show_time
-from .calibration import Calibration, Fit
+from .calibration import Calibration, Judgement
 
 HEADINGS = ("unseen part", "mean wait", "median", "90th percentile", "jobs that ran", "verdict")
 _FIGURES = ("wait", "median", "p90")
@@ -42,7 +42,9 @@ def conclusion(fitted: Calibration) -> str:
     if not fitted.keys and after["verdict"] == GOOD:
         return "Calibration was not needed: the settings fit as they were."
     if not fitted.keys:
-        return f"Calibration did not help: nothing that was tried fitted the first part better.{doubt}"
+        return (
+            f"Calibration did not help: nothing that was tried fitted the first part better.{doubt}"
+        )
     if before is None:
         return f"The settings as they were made too long a queue to simulate and compare.{doubt}"
     if _is_better(after, before):
@@ -51,14 +53,14 @@ def conclusion(fitted: Calibration) -> str:
     return f"Calibration did not help: the unseen part fits {how} before.{doubt}"
 
 
-def _cells(fit: Fit | None) -> list[str]:
+def _cells(fit: Judgement | None) -> list[str]:
     if fit is None:
         return ["-", "-", "-", "-", "given up"]
     waits = (show_time(fit[f"simulated_{figure}"]) for figure in _FIGURES)
     return [*waits, show_share(1 - fit["left_out_share"]), fit["verdict"]]
 
 
-def _is_better(one: Fit, other: Fit) -> bool:
+def _is_better(one: Judgement, other: Judgement) -> bool:
     """By its verdict, or else by its mean wait, unless that comes of running fewer jobs."""
     if one["verdict"] != other["verdict"]:
         return _VERDICTS.index(one["verdict"]) < _VERDICTS.index(other["verdict"])

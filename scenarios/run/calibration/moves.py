@@ -1,6 +1,6 @@
 """The settings that are worth a try at a site. They come from the first part of its log alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, zip_longest
 from math import ceil
 
@@ -8,6 +8,7 @@ import polars as pl
 
 from peergrid.policies.scheduler.calendar import WEEK
 from peergrid.policies.timebase import HOUR
+from peergrid.scenarios.read.spec.presets import SCHEDULERS
 from peergrid.scenarios.setup.scheduler_keys import Keys
 from .recorded import peak, peaks_of_users, quietest_hour
 from .settings import NODES_DOWN, Answers
@@ -75,19 +76,28 @@ class Moves:
         yield {"order": "sjf", "ageing": f"{_rounded(1 / age):g}h"}
         if "priority" in self._subject.jobs.columns:
             yield {"order": "priority"}
+        if has_users:  # blends, as real sites have, that no single weight may lead to
+            usual = {"order": "priority", "half_life": "168h"}
+            yield usual | {"weights": SCHEDULERS["maui"]["weights"]}
+            yield usual | {"weights": SCHEDULERS["slurm"]["weights"], "fairshare": "tree"}
 
     def _backfills(self) -> Iterator[Keys]:
         for backfill in ("none", "conservative", "greedy"):
             yield {"backfill": backfill, "depth": 1}  # so that none undoes a stated depth
         yield {"backfill": "easy", "depth": 4}
+        yield {"backfill": "easy", "tiling": True}
 
     def _down_times(self) -> Iterator[Keys]:
         seen, machine = self._subject.seen, self._subject.machine
         yield {NODES_DOWN: machine.nodes - ceil(peak(seen, pl.col("cpus")) / machine.cpus_per_node)}
         for share in _SHARES_DOWN:
             yield {NODES_DOWN: round(share * machine.nodes)}
+        yield from self._weekly_stops(_HOURS_DOWN)
+
+    def _weekly_stops(self, lengths: Iterable[int]) -> Iterator[Keys]:
+        seen = self._subject.seen
         longest = seen["estimate"].to_numpy().max()
-        for hours in _HOURS_DOWN:
+        for hours in lengths:
             if longest <= WEEK - hours * HOUR and (at := quietest_hour(seen, hours)) is not None:
                 yield {"reservations": [{"at": f"{at}h", "duration": f"{hours}h", "every": "7d"}]}
 
@@ -112,7 +122,10 @@ class Moves:
             yield from ({NODES_DOWN: down + steps * step} for steps in (-1, 1, -2, 2))
         if "queues" in keys:
             most = keys["queues"][0]["max_running_per_user"]
-            yield from map(_limit, (max(1, most * 2 // 3), ceil(most * 1.5)))
+            yield from map(_limit, _less_and_more(most))
+        if "reservations" in keys:
+            hours = int(keys["reservations"][0]["duration"][:-1])
+            yield from self._weekly_stops(_less_and_more(hours))
 
     def _near_weights(self, weights: dict[str, float]) -> Iterator[dict[str, float]]:
         for term, unit in self._units.items():
@@ -128,6 +141,10 @@ class Moves:
 
 def _limit(most: int) -> Keys:
     return {"queues": [{"name": "all", "max_running_per_user": most}]}
+
+
+def _less_and_more(count: int) -> tuple[int, int]:
+    return max(1, count * 2 // 3), ceil(count * 1.5)
 
 
 def _rounded(number: float) -> float:

@@ -63,7 +63,9 @@ class Search:
     def _try(self, candidates: Sequence[Answers], sample: Sample) -> list[float]:
         all_keys = [keys_of(answers) for answers in candidates]
         labels = [(json.dumps(keys, sort_keys=True), sample is self._large) for keys in all_keys]
-        new = {at: keys for at, keys in zip(labels, all_keys, strict=True) if at not in self._errors}
+        new = {
+            at: keys for at, keys in zip(labels, all_keys, strict=True) if at not in self._errors
+        }
         outcomes = self._simulate([(keys, sample) for keys in new.values()])
         for label, starts in zip(new, outcomes, strict=True):
             self._errors[label] = inf if starts is None else sample.error(starts)
