@@ -12,7 +12,8 @@ from peergrid.scenarios.units import show_share
 # less is better.
 ShownAs = Literal["text", "count", "number", "share", "time", "change"]
 _TIMES = ("time", "change")
-_TIME_UNITS = (("d", 2 * 86400, 86400), ("h", 7200, 3600), ("min", 120, 60), ("s", 0, 1))
+# Each with the usual time from which it is used, and its length.
+_TIME_UNITS = (("d", 6 * 86400, 86400), ("h", 6 * 3600, 3600), ("min", 120, 60), ("s", 0, 1))
 
 
 @dataclass(frozen=True)
@@ -43,17 +44,26 @@ class ReportTable:
 
     def rows(self) -> list[tuple[str, ...]]:
         """The cells as they are shown."""
-        return list(zip(*(_cells(column) for column in self.columns), strict=True))
+        times = [t for column in self.columns if column.shown_as in _TIMES for t in column.values]
+        return list(zip(*(_cells(c, _time_unit(times)) for c in self.columns), strict=True))
 
 
-def time_unit(seconds: Iterable[float | None]) -> tuple[str, int]:
+def _usual(seconds: Iterable[float | None]) -> float:
+    return median_high([abs(time) for time in seconds if time] or [0])
+
+
+def _time_unit(seconds: Iterable[float | None]) -> tuple[str, int]:
     """The one unit in which these times read best, and its length."""
-    usual = median_high([abs(time) for time in seconds if time] or [0])
+    usual = _usual(seconds)
     return next((name, length) for name, least, length in _TIME_UNITS if usual >= least)
 
 
-def _cells(column: ReportColumn) -> list[str]:
-    unit, length = time_unit(column.values) if column.shown_as in _TIMES else ("", 1)
+def _cells(column: ReportColumn, of_table: tuple[str, int]) -> list[str]:
+    """Times take the unit of the whole table, so that columns compare, unless it is far off."""
+    unit, length = "", 1
+    if column.shown_as in _TIMES:
+        usual = _usual(column.values) / of_table[1]
+        unit, length = of_table if not usual or 0.02 <= usual < 2000 else _time_unit(column.values)
 
     def show(value: Any) -> str:
         match column.shown_as:
