@@ -145,7 +145,7 @@ def test_a_trial_that_overloads_the_site_is_given_up(subject):
     site = subject(log)
     plan = site.plan({"backfill": "conservative"}, samples.Sample(site.jobs))
     assert replay(plan, 0, NEVER, 100_000) is None
-    lost = Calibration("w", {"backfill": "conservative"}, 2000, 9, 1, None, None)
+    lost = Calibration("w", {"backfill": "conservative"}, 2000, 9, 1, [], None, None)
     assert "no verdict" in findings.conclusion(lost)
     assert findings.rows(lost)[-1][-1] == "given up"
 

@@ -28,8 +28,7 @@ from .search import Search
 from .subject import Subject, subjects_of
 
 ENGINES = ("ray", "inline")
-# For each job, in the units of `replay`. The judgement has more, since nothing can stand in for it.
-TRIAL_EFFORT, JUDGEMENT_EFFORT = 2_000, 4_000
+_LEEWAY = 5  # times a trial's effort for each job, since nothing can stand in for the judgement
 
 Judgement = dict[str, Any]
 MapCalls = Callable[[Callable[..., Any], Iterable[Any]], Iterator[tuple[int, Any]]]
@@ -42,6 +41,7 @@ class Calibration:
     until: int  # seconds; only earlier jobs were tuned to
     trials: int
     given_up: int
+    too_costly: list[str]  # the questions with answers that were not tried
     before: Judgement | None  # on the unseen part; None if it was too much work to simulate
     after: Judgement | None
 
@@ -79,16 +79,11 @@ def calibrate_site(
     """`progress` counts the trials, and then the one or two runs on the unseen part."""
     done = count(1)
 
-    def simulate(
-        runs: Sequence[tuple[Keys, Sample]], effort: int = TRIAL_EFFORT
-    ) -> list[pl.Series | None]:
-        def calls() -> Iterator[tuple[int, tuple[Any, ...]]]:
-            for at, (keys, sample) in enumerate(runs):
-                most = effort * max(len(sample.jobs), SMALL)
-                yield at, (subject.plan(keys, sample), subject.number, sample.until, most)
-
+    def simulate(runs: Sequence[Keys], sample: Sample, effort: float) -> list[pl.Series | None]:
+        how = subject.number, sample.until, effort * max(len(sample.jobs), SMALL)
+        calls = enumerate((subject.plan(keys, sample), *how) for keys in runs)
         starts = {}
-        for at, value in map_calls(replay, calls()):
+        for at, value in map_calls(replay, calls):
             if isinstance(value, BaseException):
                 cause = " ".join(str(part) for part in value.args if isinstance(part, str))
                 raise RunError(f"{subject.site.name}: a trial failed: {cause or repr(value)}")
@@ -99,10 +94,11 @@ def calibrate_site(
     search = Search(subject, simulate, trials)
     keys = search.best(on_change)
     unseen, done = unseen_sample(subject.jobs, subject.cut), count(trials + 1)
-    outcomes = simulate([({}, unseen), *([(keys, unseen)] if keys else ())], JUDGEMENT_EFFORT)
+    outcomes = simulate([{}, keys] if keys else [{}], unseen, _LEEWAY * search.job_effort)
     fits = [None if starts is None else fit_of(unseen.waits(starts)) for starts in outcomes]
     name, until = subject.site.name, subject.cut // SECOND
-    return Calibration(name, keys, until, search.trials, search.given_up, fits[0], fits[-1])
+    searched = search.trials, search.given_up, sorted(search.too_costly)
+    return Calibration(name, keys, until, *searched, fits[0], fits[-1])
 
 
 def _in_turn(function: Callable[..., Any], calls: Iterable[Any]) -> Iterator[tuple[int, Any]]:

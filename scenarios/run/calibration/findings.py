@@ -12,9 +12,15 @@ _NOTICEABLE = 1.1  # a factor between two mean waits
 
 def method(fitted: Calibration) -> str:
     given_up = f" ({fitted.given_up} given up, for long queues)" if fitted.given_up else ""
+    untried = (
+        f" This log's queue is too long to try every kind of {', '.join(fitted.too_costly)}: "
+        "more --trials allow more."
+    )
     return (
         f"Chosen by {fitted.trials} trials{given_up} on jobs from before "
         f"{show_duration(fitted.until)}, and judged on the later ones."
+        + untried
+        * bool(fitted.too_costly)
     )
 
 

@@ -38,7 +38,7 @@ class Moves:
         answers = {
             "order": self._orders(),
             "backfill": self._backfills(),
-            "down": self._down_times(),
+            "down time": self._down_times(),
             "limit": self._limits(),
         }
         lists = [self._allowed([(q, keys) for keys in some]) for q, some in answers.items()]
@@ -85,7 +85,7 @@ class Moves:
         for backfill in ("none", "conservative", "greedy"):
             yield {"backfill": backfill, "depth": 1}  # so that none undoes a stated depth
         yield {"backfill": "easy", "depth": 4}
-        yield {"backfill": "easy", "tiling": True}
+        yield {"backfill": "easy", "depth": 1, "tiling": True}
 
     def _down_times(self) -> Iterator[Keys]:
         seen, machine = self._subject.seen, self._subject.machine

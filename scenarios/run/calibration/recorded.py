@@ -23,6 +23,15 @@ def peak(jobs: pl.DataFrame, amount: pl.Expr) -> int:
     return int(changes.sort("time", "change")["change"].cum_sum().to_numpy().max(initial=0))
 
 
+def crowd(jobs: pl.DataFrame) -> tuple[float, float]:
+    """How many jobs were waiting, and how many running, when the mean job was submitted."""
+    times = jobs.select(pl.col("submit").sort(), start=START.sort(), end=END.sort())
+    submitted, started, ended = (
+        column.search_sorted(times["submit"], "right").to_numpy().mean() for column in times
+    )
+    return submitted - started, started - ended
+
+
 def peaks_of_users(jobs: pl.DataFrame) -> list[int]:
     """The most jobs that each user had running, from the greatest down."""
     held = jobs.drop_nulls(["wait", "user"])

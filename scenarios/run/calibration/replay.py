@@ -40,13 +40,13 @@ def replay(plan: Plan, site: int, until: int, effort: float) -> pl.Series | None
                 running.discard(job)
                 concluded += 1
         history.clear()
-        effort -= _EVENTS_AT_ONCE * _effort_of_a_pass(spec, len(waiting), len(running))
+        effort -= _EVENTS_AT_ONCE * effort_of_a_pass(spec, len(waiting), len(running))
         if effort < 0:
             return None
     return pl.Series(starts, dtype=pl.Int64)
 
 
-def _effort_of_a_pass(site: SiteSpec, waiting: int, running: int) -> float:
+def effort_of_a_pass(site: SiteSpec, waiting: float, running: float) -> float:
     """In jobs looked at. Each reservation looks at the jobs that are in the plan before it."""
     rules = site.rules
     reserved = min(waiting, rules.depth if rules.backfill == "easy" else DEPTHS[rules.backfill])

@@ -12,9 +12,12 @@ from .samples import Sample, tuning_samples
 from .settings import Answers, keys_of
 from .subject import Subject
 
-# Gives the starts of each sample's jobs under its keys, or None where that was given up.
-Simulate = Callable[[Sequence[tuple[Keys, Sample]]], list[pl.Series | None]]
+# Gives a sample's starts under each set of keys, or None if a job takes over some mean effort.
+Simulate = Callable[[Sequence[Keys], Sample, float], list[pl.Series | None]]
 
+TRIALS = 100  # by default. The efforts below grow in step with any more.
+JOB_EFFORT = 700  # settings that would take more for each job are not tried
+SEARCH_EFFORT = 15_000_000  # after which no round begins
 FINALISTS = 3
 SURVIVORS = 12  # of the first moves, into later rounds
 # A change must take off this much of the error, and more than the last, or it may be mere chance.
@@ -26,7 +29,11 @@ class Search:
         self._moves, self._simulate, self._trials = Moves(subject), simulate, trials
         self._small, self._large = tuning_samples(subject.seen, subject.cut)
         self._errors: dict[tuple[str, bool], float] = {}
-        self.open_moves = self._moves.first()
+        self._subject, scale = subject, max(1, trials / TRIALS)
+        self._effort_left = scale * SEARCH_EFFORT
+        # A site whose stated rules are costly can still have its down time fitted.
+        self.job_effort = max(scale * JOB_EFFORT, 1.5 * subject.effort({}, self._large))
+        self.too_costly: set[str] = set()  # the questions with answers that were not tried
 
     @property
     def trials(self) -> int:
@@ -38,11 +45,12 @@ class Search:
 
     def best(self, on_change: Callable[[Keys], None]) -> Keys:
         best: Answers = {}
-        moves = self.open_moves
+        moves = self._moves.first()
         [error] = self._try([best], self._large)
-        while error > LEAST_GAIN and (room := self._trials - self.trials) > 0:
+        while error > LEAST_GAIN and self._effort_left > 0 and self.trials < self._trials:
+            room = self._trials - self.trials
             tried = [*self._moves.near(best), *(m for m in moves if best.get(m[0]) != m[1])]
-            ranked = self._ranked(best, tried, room)
+            ranked = self._ranked(best, self._affordable(best, tried), room)
             finalists = [_after(best, move) for move in ranked[: min(FINALISTS, room)]]
             errors = self._try(finalists, self._large)
             if not errors or min(errors) >= error * (1 - LEAST_SHARE) - LEAST_GAIN:
@@ -51,6 +59,12 @@ class Search:
             on_change(keys_of(best))
             moves = [move for move in ranked if move in moves][:SURVIVORS]
         return keys_of(best)
+
+    def _affordable(self, best: Answers, moves: list[Move]) -> list[Move]:
+        efforts = (self._subject.effort(keys_of(_after(best, m)), self._large) for m in moves)
+        cheap = [m for m, effort in zip(moves, efforts, strict=True) if effort <= self.job_effort]
+        self.too_costly |= {move[0] for move in moves if move not in cheap}
+        return cheap
 
     def _ranked(self, best: Answers, moves: list[Move], room: int) -> list[Move]:
         """Enough of the `room` for trials is left for the finalists."""
@@ -66,7 +80,9 @@ class Search:
         new = {
             at: keys for at, keys in zip(labels, all_keys, strict=True) if at not in self._errors
         }
-        outcomes = self._simulate([(keys, sample) for keys in new.values()])
+        efforts = (self._subject.effort(keys, sample) for keys in new.values())
+        self._effort_left -= len(sample.jobs) * sum(efforts)
+        outcomes = self._simulate(list(new.values()), sample, 2 * self.job_effort)
         for label, starts in zip(new, outcomes, strict=True):
             self._errors[label] = inf if starts is None else sample.error(starts)
         return [self._errors[label] for label in labels]

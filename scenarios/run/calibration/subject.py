@@ -6,10 +6,12 @@ from functools import cached_property
 
 import polars as pl
 
+from peergrid.peers.grid import SiteSpec
 from peergrid.peers.plan import Plan
 from peergrid.policies.machine import Machine
 from peergrid.policies.timebase import NEVER, SECOND, from_seconds
 from peergrid.scenarios.read.spec.scheduler import SchedulerTable
+from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.setup.expanded import ExpandedSite
 from peergrid.scenarios.setup.faults import build_faults
 from peergrid.scenarios.setup.jobs import runtimes, submissions
@@ -18,6 +20,8 @@ from peergrid.scenarios.setup.scheduler_keys import Keys, scheduler_keys
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.setup.terms import with_terms
 from peergrid.scenarios.setup.topology import SiteNames
+from .recorded import crowd
+from .replay import effort_of_a_pass
 from .samples import Sample
 from .settings import NODES_DOWN, with_keys
 
@@ -62,9 +66,8 @@ class Subject:
     def plan(self, keys: Keys, sample: Sample) -> Plan:
         """The sample alone, under these keys. Reading and inference are not done again."""
         scenario = with_keys(self.setup.scenario, self.site.name, keys)
-        site = replace(self.site, table=next(t for t in scenario.site if t.name == self.site.name))
         specs = list(self.setup.grid.sites)
-        specs[self.number] = site_spec(self.number, site, scenario, self.names, self.jobs.columns)
+        specs[self.number] = self._spec(scenario)
         grid = replace(self.setup.grid, sites=specs)
         jobs, terms = with_terms(sample.jobs, grid, scenario.workload.serial, [])
         faults = build_faults(scenario, grid, self.names, jobs, [])
@@ -73,6 +76,15 @@ class Subject:
         plan = replace(self.setup.plan, grid=grid, faults=faults, has_terms=any(terms))
         plan = replace(plan, submissions=submissions(jobs, terms), runtimes=runtimes(jobs))
         return replace(plan, origin=min(inputs), last_input=max(inputs))
+
+    def effort(self, keys: Keys, sample: Sample) -> float:
+        """For each job, if these keys gave the log's own queue. Its arrival and end take a pass."""
+        spec = self._spec(with_keys(self.setup.scenario, self.site.name, keys))
+        return 2 * effort_of_a_pass(spec, *crowd(sample.jobs))
+
+    def _spec(self, scenario: Scenario) -> SiteSpec:
+        site = replace(self.site, table=next(t for t in scenario.site if t.name == self.site.name))
+        return site_spec(self.number, site, scenario, self.names, self.jobs.columns)
 
 
 def subjects_of(setup: Setup, sites: list[ExpandedSite], passed: list[str]) -> Iterator[Subject]:
