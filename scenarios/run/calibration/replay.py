@@ -50,5 +50,6 @@ def effort_of_a_pass(site: SiteSpec, waiting: float, running: float) -> float:
     """In jobs looked at. Each reservation looks at the jobs that are in the plan before it."""
     rules = site.rules
     reserved = min(waiting, rules.depth if rules.backfill == "easy" else DEPTHS[rules.backfill])
-    planning = reserved * (2 + (reserved + running) / 50) * (5 if site.machine.named_nodes else 1)
-    return planning + (waiting / 20 if site.takes_fast_path else waiting + running)
+    planning = reserved * (2 + (reserved + running) / 50)
+    looking = waiting / 20 if site.takes_fast_path else waiting + running
+    return 5 * planning + 2 * looking if site.machine.named_nodes else planning + looking
