@@ -76,12 +76,12 @@ def _calibrate(subject: "Subject", trials: int, map_calls: "MapCalls") -> "Calib
     from peergrid.scenarios.run.calibration.calibration import calibrate_site
     from peergrid.scenarios.run.calibration.findings import HEADINGS, conclusion, method, rows
     from peergrid.scenarios.run.calibration.fitted import describe
+    from peergrid.scenarios.run.calibration.settings import NODES_DOWN
 
     name = subject.site.name
-    if stated := sorted(subject.stated - {"allocate"}):
-        notify(
-            [f"{name}: stated, and so not searched: {', '.join(stated).replace('_down', ' down')}"]
-        )
+    if stated := ", ".join(sorted(subject.stated - {"allocate"})).replace(NODES_DOWN, "nodes down"):
+        notify([f"{name}: stated, and so not searched: {stated}"])
+    notify([f"{name}: searching with up to {trials:,} trials"])
     with progress_bar(f"{name}: trials", trials + 2) as progress:
         fitted = calibrate_site(
             subject,

@@ -150,6 +150,13 @@ def test_a_trial_that_overloads_the_site_is_given_up(subject):
     assert findings.rows(lost)[-1][-1] == "given up"
 
 
+def test_rules_that_the_logs_own_queue_makes_costly_are_left_out_and_named(subject):
+    log = pl.DataFrame({"submit": range(2400)}).with_columns(runtime=1000, cpus=16)
+    fitted = calibrated(subject(log.with_columns(wait=pl.col("submit") % 2 * 5000)), 6)
+    assert fitted.given_up == 0
+    assert "too long to try every kind of backfill, order" in findings.method(fitted)
+
+
 def test_the_file_keeps_the_users_settings_and_runs_from_another_folder(cli, write, monkeypatch):
     write(log_with("sjf").write_csv())
     write(

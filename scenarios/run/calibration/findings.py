@@ -54,6 +54,8 @@ def conclusion(fitted: Calibration) -> str:
     if before is None:
         return f"The settings as they were made too long a queue to simulate and compare.{doubt}"
     if _is_better(after, before):
+        if after["verdict"] == ROUGH:
+            return "Calibration helped, but the fit is only rough."
         return f"Calibration {'came closer' if doubt else 'helped'}.{doubt}"
     how = "worse than" if _is_better(before, after) else "no better than"
     return f"Calibration did not help: the unseen part fits {how} before.{doubt}"
