@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .labels import LONGEST_NAME, plain, short, title_of, wrapped
 
-Numbers = NDArray[np.float64]
+Coordinates = NDArray[np.float64]
 CHARACTERS_ACROSS = 55
 _LINE, _SLANTED_CHARACTER = 0.12, 0.045  # inches of height
 
@@ -29,7 +29,7 @@ class AxisScale:
             axes.set(**{f"{letter}scale": "log"})
         self.places(settings.get("categoryarray", ()))
 
-    def places(self, values: Iterable[Any]) -> Numbers:
+    def places(self, values: Iterable[Any]) -> Coordinates:
         """None leaves a gap, and so does what a logarithmic axis has no place for."""
         if self.kind == "category":
             values = [self.names.setdefault(str(name), len(self.names)) for name in values]
@@ -55,9 +55,9 @@ class AxisScale:
             (axes.axvline if is_x else axes.axhline)(0, color="black", linewidth=0.6)
 
     @property
-    def _data(self) -> Numbers:
+    def _data(self) -> Coordinates:
         """The least and the greatest value that is drawn."""
-        return self._axes.dataLim.intervalx if self._letter == "x" else self._axes.dataLim.intervaly
+        return self._axes.dataLim.get_points()[:, "xy".index(self._letter)]
 
     def _limits(self, low: float, high: float) -> tuple[float, float]:
         if (given := self._settings.get("range")) and given[0] != given[1]:
@@ -86,7 +86,8 @@ class AxisScale:
         elif self.kind == "log" and high < 100 * low:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         elif self.kind == "linear":
-            axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=high - low > 3))
+            is_whole = high - low > 3 or (isinstance(low, int) and isinstance(high, int))
+            axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=is_whole))
 
     def _name_ticks(self, axis: Axis, places: list[float], texts: list[Any]) -> None:
         if self._letter == "y":
