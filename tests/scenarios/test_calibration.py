@@ -18,6 +18,7 @@ from peergrid.scenarios.run.calibration.calibration import (
     find_subjects,
     workers,
 )
+from peergrid.scenarios.run.calibration.fitted import fitted_scenario
 from peergrid.scenarios.run.calibration.moves import Moves
 from peergrid.scenarios.run.calibration.recorded import quietest_hour
 from peergrid.scenarios.run.calibration.replay import replay
@@ -182,6 +183,20 @@ def test_the_file_keeps_the_users_settings_and_runs_from_another_folder(cli, wri
     alone = peergrid.load("f.toml", set={"grid.policy": "local"})
     fit = peergrid.run(alone, engine="inline").summary["sites"]["w.1"]["fit"]
     assert (fit["verdict"], fit["jobs"]) == ("good", 80)
+
+
+def test_every_kind_of_file_is_named_from_the_new_folder(write, tmp_path):
+    mine = write(
+        'watch = "data.txt"\n[topology]\nfile = "net.gml"\n[scheduler]\norder = "my.py:key"\n'
+        '[[site]]\nname = "a"\nhardware = "slurm.conf"\nagreement = "a.xml"\n'
+        '[[site]]\nname = "b"\nhardware = ["x.conf", "y.conf"]\n',
+        "mine.toml",
+    )
+    scenario = peergrid.load(mine, set={"site.b.workload": str(tmp_path / "b.csv")})
+    text = fitted_scenario(scenario, [], tmp_path / "new")
+    assert sorted(re.findall(r'"\.\./(.+?)"', text)) == [
+        *("a.xml", "b.csv", "data.txt", "my.py:key", "net.gml", "slurm.conf", "x.conf", "y.conf")
+    ]
 
 
 def test_a_file_is_replaced_only_when_told(cli, write):

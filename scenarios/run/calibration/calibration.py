@@ -28,7 +28,7 @@ from .search import Search
 from .subject import Subject, subjects_of
 
 ENGINES = ("ray", "inline")
-_LEEWAY = 5  # times a trial's effort for each job, since nothing can stand in for the judgement
+_LEEWAY = 5  # times the effort for each job, since nothing can stand in for the judgement
 
 Judgement = dict[str, Any]
 MapCalls = Callable[[Callable[..., Any], Iterable[Any]], Iterator[tuple[int, Any]]]
