@@ -40,8 +40,6 @@ class SimulatedTransport:
             if faults and self._network not in (sender, receiver):
                 for lateness in self._copies(faults, sender, number(), receiver):
                     self._post(arrival + lateness, sender, number(), receiver, message)
-            elif receive := self.receivers.get(receiver):  # as in `_post`, which costs a call
-                self.events.add(arrival, MESSAGE, sender, number(), receive, message)
             else:
                 self._post(arrival, sender, number(), receiver, message)
 

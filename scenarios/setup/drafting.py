@@ -37,10 +37,10 @@ def draft_scenario(logs: Sequence[str], folder: Path) -> tuple[str, list[str]]:
 
 def _site(site: ExpandedSite, folder: Path) -> str:
     assert site.log
-    workload = _as_seen_from(folder, site.log.path)
-    lines = ["[[site]]", f"name = {_inline(site.name)}", f"workload = {_inline(workload)}"]
+    workload = as_seen_from(folder, site.log.path)
+    lines = ["[[site]]", f"name = {inline_toml(site.name)}", f"workload = {inline_toml(workload)}"]
     if hardware := site.hardware:
-        lines.append(f"scheduler = {_inline(hardware.scheduler)}")
+        lines.append(f"scheduler = {inline_toml(hardware.scheduler)}")
         lines += _array("node_types", hardware.node_types)
         lines += _array("partitions", hardware.partitions)
     else:
@@ -48,7 +48,7 @@ def _site(site: ExpandedSite, folder: Path) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _as_seen_from(folder: Path, log: Path) -> str:
+def as_seen_from(folder: Path, log: Path) -> str:
     """Relative if the two are near each other, so that they can be moved together."""
     whole = log.parent.resolve() / log.name
     relative = os.path.relpath(whole, folder.resolve())
@@ -61,15 +61,15 @@ def _as_seen_from(folder: Path, log: Path) -> str:
 def _array(key: str, tables: Sequence[Table]) -> list[str]:
     rows = [table.model_dump(exclude_defaults=True) for table in tables]
     rows = [row | {"memory": _size(row["memory"])} if "memory" in row else row for row in rows]
-    return [f"{key} = [", *(f"    {_inline(row)}," for row in rows), "]"] if rows else []
+    return [f"{key} = [", *(f"    {inline_toml(row)}," for row in rows), "]"] if rows else []
 
 
-def _inline(value: Any) -> str:
+def inline_toml(value: Any) -> str:
     """tomli_w would spread each table and list over many lines."""
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_inline(own)}" for key, own in value.items()) + " }"
+        return "{ " + ", ".join(f"{key} = {inline_toml(own)}" for key, own in value.items()) + " }"
     if isinstance(value, list):
-        return f"[{', '.join(map(_inline, value))}]"
+        return f"[{', '.join(map(inline_toml, value))}]"
     return tomli_w.dumps({"key": value}).removeprefix("key = ").rstrip("\n")
 
 

@@ -10,7 +10,7 @@ from peergrid.scenarios.errors import printable
 from peergrid.scenarios.read.spec import own
 from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.read.spec.schema import Scenario
-from peergrid.scenarios.setup.drafting import _as_seen_from, _inline
+from peergrid.scenarios.setup.drafting import as_seen_from, inline_toml
 from peergrid.scenarios.setup.scheduler_keys import Keys
 from .calibration import Calibration
 from .settings import NODES_DOWN, with_keys
@@ -32,7 +32,7 @@ def fitted_scenario(scenario: Scenario, calibrations: Sequence[Calibration], fol
 
 def describe(keys: Keys) -> str:
     parts = (
-        f"{value:,} of its nodes down" if key == NODES_DOWN else f"{key} = {_inline(value)}"
+        f"{value:,} of its nodes down" if key == NODES_DOWN else f"{key} = {inline_toml(value)}"
         for key, value in keys.items()
     )
     return ", ".join(parts) or "no change"
@@ -41,16 +41,16 @@ def describe(keys: Keys) -> str:
 def _moved(given: Any, checked: Any, folder: Path, key: str = "") -> Any:
     """What was given, with files named from the folder. Its checked form tells which are files."""
     if isinstance(checked, Path):
-        return _as_seen_from(folder, checked)
+        return as_seen_from(folder, checked)
     if key in own.GROUPS and (code := own.file_and_name(checked)):
-        return f"{_as_seen_from(folder, code[0])}:{code[1]}"
+        return f"{as_seen_from(folder, code[0])}:{code[1]}"
     if isinstance(checked, list) and isinstance(given, list):
         return [_moved(*pair, folder) for pair in zip(given, checked, strict=False)]
     if isinstance(checked, dict) and isinstance(given, dict):
         return {k: _moved(value, checked.get(k), folder, k) for k, value in given.items()}
     # One file may be given in place of a list of them, or of a workload's table.
     if isinstance(checked, list) and checked and isinstance(checked[0], Path):
-        return _as_seen_from(folder, checked[0])
+        return as_seen_from(folder, checked[0])
     if key == "workload" and isinstance(given, str | Path):
-        return _as_seen_from(folder, checked["file"])
+        return as_seen_from(folder, checked["file"])
     return given
