@@ -1,8 +1,8 @@
 """The settings that are worth a try at a site. They come from the first part of its log alone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, zip_longest
-from math import ceil
+from math import ceil, copysign, log
 
 import polars as pl
 
@@ -17,7 +17,9 @@ from .subject import Subject
 Move = tuple[str, Keys]  # a question, and a new answer to it
 _SHARES_DOWN = (0.1, 0.25, 0.4)
 _HOURS_DOWN = (8, 24, 3)  # in each week
-_STEP = 3  # the factor by which a weight or a time changes
+# Administrators write round numbers, and a busy site's waits turn on the exact one.
+_WEIGHTS = [float(f"{digit}e{power}") for power in range(-6, 7) for digit in (1, 2, 5)]
+_HOURS = (1, 1.5, 2, 3, 4, 6, 8, 12, 24, 48, 72, 168, 336, 720)
 
 
 class Moves:
@@ -30,7 +32,7 @@ class Moves:
         self._most_down = machine.nodes - widest  # or some jobs could never run
         hours = max(seen["wait"].quantile(0.9) or 0, 60) / 3600
         # Weights at which each term matters about as much as another.
-        self._units = {"size": 1, "age": _rounded(1 / hours), "expansion": 0.1}
+        self._units = {"size": 1, "age": _nearest(1 / hours, _WEIGHTS), "expansion": 0.1}
         self._units |= {"fairshare": 1} if self._user_peaks else {}
 
     def first(self) -> list[Move]:
@@ -68,17 +70,21 @@ class Moves:
         yield {"order": "priority", "weights": {"size": 1}}
         if has_users:
             yield {"order": "fairshare"}
-            yield {"order": "priority", "weights": {"fairshare": 1, "age": _rounded(age / 10)}}
+            yield {
+                "order": "priority",
+                "weights": {"fairshare": 1, "age": _nearest(age / 10, _WEIGHTS)},
+            }
             yield {"order": "fairshare", "half_life": "168h"}
         yield {"order": "priority", "weights": {"expansion": 0.1}}
         yield {"order": "priority", "weights": {"size": -1}}
         yield {"order": "priority", "weights": {"size": 1, "age": age}}
-        yield {"order": "sjf", "ageing": f"{_rounded(1 / age):g}h"}
+        yield {"order": "sjf", "ageing": f"{_nearest(1 / age, _HOURS):g}h"}
         if "priority" in self._subject.jobs.columns:
             yield {"order": "priority"}
         if has_users:  # blends, as real sites have, that no single weight may lead to
             usual = {"order": "priority", "half_life": "168h"}
             yield usual | {"weights": SCHEDULERS["maui"]["weights"]}
+            yield usual | {"weights": SCHEDULERS["maui"]["weights"], "tiling": True}
             yield usual | {"weights": SCHEDULERS["slurm"]["weights"], "fairshare": "tree"}
 
     def _backfills(self) -> Iterator[Keys]:
@@ -113,8 +119,8 @@ class Moves:
         if keys.get("order") == "fairshare" or "fairshare" in keys.get("weights", ()):
             keys = {"half_life": "24h"} | keys
         for key in ("half_life", "ageing"):
-            for factor in (_STEP, 1 / _STEP) if key in keys else ():
-                yield keys | {key: f"{_rounded(float(keys[key][:-1]) * factor):g}h"}
+            for hours in _beside(float(keys[key][:-1]), _HOURS) if key in keys else ():
+                yield keys | {key: f"{hours:g}h"}
         if depth := keys.get("depth"):
             yield from (keys | {"depth": other} for other in (depth // 2, depth * 2, depth * 4))
         if down := keys.get(NODES_DOWN):
@@ -125,16 +131,17 @@ class Moves:
             yield from map(_limit, _less_and_more(most))
         if "reservations" in keys:
             hours = int(keys["reservations"][0]["duration"][:-1])
-            yield from self._weekly_stops(_less_and_more(hours))
+            yield from self._weekly_stops(int(h) for h in _beside(hours, _HOURS) if 1 < h <= 72)
 
     def _near_weights(self, weights: dict[str, float]) -> Iterator[dict[str, float]]:
         for term, unit in self._units.items():
             if term not in weights:
-                yield from (weights | {term: _rounded(unit * part)} for part in (1, 0.1))
+                yield from (weights | {term: _nearest(unit * part, _WEIGHTS)} for part in (1, 0.1))
             elif len(weights) > 1:  # one weight alone orders alike at any size
                 yield {other: weight for other, weight in weights.items() if other != term}
-                for factor in (_STEP, 1 / _STEP):
-                    yield weights | {term: _rounded(weights[term] * factor)}
+                if term != next(iter(weights)) or len(weights) > 2:  # only ratios matter
+                    sign, others = copysign(1, weights[term]), _beside(abs(weights[term]), _WEIGHTS)
+                    yield from (weights | {term: sign * other} for other in others)
         if "priority" in self._subject.jobs.columns:
             yield weights | {"static": 0}
 
@@ -147,5 +154,11 @@ def _less_and_more(count: int) -> tuple[int, int]:
     return max(1, count * 2 // 3), ceil(count * 1.5)
 
 
-def _rounded(number: float) -> float:
-    return float(f"{number:.2g}")
+def _nearest(number: float, series: Sequence[float]) -> float:
+    return min(series, key=lambda other: abs(log(other / number)))
+
+
+def _beside(number: float, series: Sequence[float]) -> list[float]:
+    """The next two above it and below it, the nearest first."""
+    place = series.index(_nearest(number, series))
+    return [series[place + step] for step in (1, -1, 2, -2) if 0 <= place + step < len(series)]
