@@ -20,6 +20,11 @@ from .outbox import Outbox
 
 
 class Peer:
+    __slots__ = (
+        *("expect", "grid", "handlers", "id", "incarnation", "now", "out", "random", "settings"),
+        *("supervisor", "topology", "wake"),
+    )
+
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
         self.id, self.now, self.incarnation = out.peer, 0, incarnation
         self.grid, self.out = grid, out

@@ -19,6 +19,11 @@ from .service import ServicePeer
 
 
 class Runtime:
+    __slots__ = (
+        *("clock", "id", "journal", "number", "out", "peer", "timers", "transport", "_actions"),
+        "_must_sync",
+    )
+
     def __init__(
         self, peer: int, clock: Clock, journal: Journal, transport: Transport, backend: Backend
     ) -> None:

@@ -31,6 +31,11 @@ class SimulatedRun(Struct, gc=False):
 
 
 class SimulatedBackend:
+    __slots__ = (
+        *("deliver", "hazards", "number", "runs", "_counters", "_events", "_journal", "_plan"),
+        *("_seed", "_site"),
+    )
+
     # Its runtime sets these: the site's sequence, and how to tell the peer.
     number: Callable[[], int]
     deliver: Action

@@ -23,6 +23,8 @@ class Disk(Protocol):
 
 
 class MemoryJournal:
+    __slots__ = ("_counters", "_is_kept", "_peer", "_saved", "disk")
+
     needs_sync = False
 
     def __init__(self, peer: int, counters: Counters, is_kept: bool, disk: Disk | None) -> None:

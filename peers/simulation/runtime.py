@@ -14,6 +14,11 @@ from .transport import SimulatedTransport
 
 
 class SimulatedRuntime(Runtime):
+    __slots__ = (
+        *("backend", "counters", "events", "future_jobs", "plan", "_free_at", "_latest_in_line"),
+        "_service_time",
+    )
+
     def __init__(
         self, plan: Plan, peer: int, journal: MemoryJournal, transport: SimulatedTransport
     ) -> None:

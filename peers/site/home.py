@@ -28,6 +28,10 @@ _GIVEN_BACK = {Ending.RETURNED: Cause.RETURNED, Ending.RECALLED: Cause.RECALLED}
 
 
 class Home:
+    __slots__ = (
+        *("dependencies", "grid", "out", "owned", "_full_wait", "_place", "_record", "_runner"),
+    )
+
     def __init__(
         self, grid: Grid, state: SiteState, runner: Runner, place: Callable[[Job, int | None], None]
     ) -> None:

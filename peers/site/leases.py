@@ -10,6 +10,8 @@ from .state import Held
 
 
 class Leases:
+    __slots__ = ("_unanswered", "by_home", "grid", "incarnation", "out")
+
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
         self.grid = grid
         self.out = out

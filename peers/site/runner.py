@@ -28,6 +28,11 @@ _WITH_OUTPUT = (*RESULTS, Ending.CANCELLED)
 
 
 class Runner:
+    __slots__ = (
+        *("grid", "held", "leases", "next_lapse", "out", "placeholders", "quota", "scheduler"),
+        *("settle_own", "transfers", "_record", "_state"),
+    )
+
     settle_own: Callable[[int, AttemptResult], None]  # tells the home at this site
 
     def __init__(

@@ -24,6 +24,11 @@ from .state import ENDED, QUEUED, RUNNING, UNPLACED, SiteState
 
 
 class Site(Peer):
+    __slots__ = (
+        *("home", "knows_all_partners", "partners", "placeholders", "protocol", "runner"),
+        *("scheduler", "state", "_changes_seen", "_home", "_reached"),
+    )
+
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
         super().__init__(grid, out, incarnation)
         self.partners: Sequence[int] = grid.topology.partners(self.id)

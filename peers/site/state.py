@@ -120,6 +120,8 @@ class Held(Struct, gc=False):
 
 
 class SiteState:
+    __slots__ = ("held", "out", "owned", "parents", "parents_ended")
+
     def __init__(self, out: Outbox) -> None:
         self.out = out
         self.owned: dict[int, OwnJob] = {}

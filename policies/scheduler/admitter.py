@@ -16,7 +16,6 @@ from .rules import SCORED_ORDERS, Rules
 
 
 class Admitter:
-    # Past 30 attributes, Python would keep them in a dictionary, which slows every event.
     __slots__ = (
         *("machine", "slots", "down", "passes_at_once", "_rules", "_seed", "_agreement", "_order"),
         *("_has_tiers", "_predictor", "_is_scored", "_ageing", "_may_lapse", "_arrivals"),

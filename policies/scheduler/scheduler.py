@@ -36,6 +36,11 @@ Paces = Sequence[tuple[int, int, int]]  # each (time, slots, rate), from a job's
 
 
 class Scheduler(Admitter):
+    __slots__ = (
+        *("changes", "decisions", "needs_pass", "use", "_entries", "_next_backfill", "_next_edge"),
+        *("_overdue", "_pace_forecast", "_reserved", "_running"),
+    )
+
     def __init__(
         self, machine: Machine, rules: Rules, seed: int = 0, order: Order | None = None
     ) -> None:

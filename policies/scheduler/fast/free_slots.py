@@ -8,6 +8,8 @@ from peergrid.policies.timebase import NEVER
 
 
 class FreeSlots:
+    __slots__ = ("ends", "idle")
+
     def __init__(self, slots: int) -> None:
         self.idle = slots
         self.ends = [(NEVER, 0)]  # (end, width), sorted; the last stands for no job

@@ -22,6 +22,11 @@ from .reservations import Reservations
 
 
 class FastScheduler(Scheduler):
+    __slots__ = (
+        *("_aside", "_coming_of_age", "_free", "_kept_forecast", "_overtakes", "_queue"),
+        "_reservations",
+    )
+
     def __init__(
         self, machine: Machine, rules: Rules, seed: int = 0, order: Order | None = None
     ) -> None:
