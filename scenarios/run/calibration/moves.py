@@ -1,7 +1,7 @@
 """The settings that are worth a try at a site. They come from the first part of its log alone."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, zip_longest
+from itertools import chain, product, zip_longest
 from math import ceil, copysign, log
 
 import polars as pl
@@ -74,7 +74,7 @@ class Moves:
                 "order": "priority",
                 "weights": {"fairshare": 1, "age": _nearest(age / 10, _WEIGHTS)},
             }
-            yield {"order": "fairshare", "half_life": "168h"}
+            yield from ({"order": "fairshare", "half_life": f"{h}h"} for h in (168, 48))
         yield {"order": "priority", "weights": {"expansion": 0.1}}
         yield {"order": "priority", "weights": {"size": -1}}
         yield {"order": "priority", "weights": {"size": 1, "age": age}}
@@ -105,7 +105,7 @@ class Moves:
         longest = seen["estimate"].to_numpy().max()
         for hours in lengths:
             if longest <= WEEK - hours * HOUR and (at := quietest_hour(seen, hours)) is not None:
-                yield {"reservations": [{"at": f"{at}h", "duration": f"{hours}h", "every": "7d"}]}
+                yield _weekly_stop(at, hours)
 
     def _limits(self) -> Iterator[Keys]:
         if peaks := self._user_peaks:
@@ -132,6 +132,12 @@ class Moves:
         if "reservations" in keys:
             hours = int(keys["reservations"][0]["duration"][:-1])
             yield from self._weekly_stops(int(h) for h in _beside(hours, _HOURS) if 1 < h <= 72)
+            # The machine drains before a stop, so its quietest hours come too early.
+            at = int(keys["reservations"][0]["at"][:-1])
+            longest = self._subject.seen["estimate"].to_numpy().max()
+            for later, length in product((2, 4, 1), (_less_and_more(hours)[1], hours)):
+                if longest <= WEEK - length * HOUR:
+                    yield _weekly_stop((at + later) % (WEEK // HOUR), length)
 
     def _near_weights(self, weights: dict[str, float]) -> Iterator[dict[str, float]]:
         for term, unit in self._units.items():
@@ -150,6 +156,10 @@ def _limit(most: int) -> Keys:
     return {"queues": [{"name": "all", "max_running_per_user": most}]}
 
 
+def _weekly_stop(at: int, hours: int) -> Keys:
+    return {"reservations": [{"at": f"{at}h", "duration": f"{hours}h", "every": "7d"}]}
+
+
 def _less_and_more(count: int) -> tuple[int, int]:
     return max(1, count * 2 // 3), ceil(count * 1.5)
 
@@ -159,6 +169,6 @@ def _nearest(number: float, series: Sequence[float]) -> float:
 
 
 def _beside(number: float, series: Sequence[float]) -> list[float]:
-    """The next two above it and below it, the nearest first."""
+    """The next three above it and below it, the nearest first."""
     place = series.index(_nearest(number, series))
-    return [series[place + step] for step in (1, -1, 2, -2) if 0 <= place + step < len(series)]
+    return [series[place + n] for n in (1, -1, 2, -2, 3, -3) if 0 <= place + n < len(series)]
