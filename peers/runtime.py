@@ -22,6 +22,7 @@ class Runtime:
     __slots__ = (
         *("clock", "id", "journal", "number", "out", "peer", "timers", "transport", "_actions"),
         "_must_sync",
+        "_ring",
     )
 
     def __init__(
@@ -32,6 +33,7 @@ class Runtime:
         self.number = count().__next__  # orders this peer's events within an instant
         self.out = Outbox(peer)
         self.peer: Peer | None = None
+        self._ring = self.ring  # one object for all timers, and not one for each
         self.timers: dict[Timer, Item] = {}
         self._actions: dict[type, Callable[[Any], None]] = {
             Start: backend.start,
@@ -103,12 +105,12 @@ class Runtime:
             self._actions[type(command)](command)
 
     def set_timers(self) -> None:
-        clock, timers = self.clock, self.timers
+        clock, timers, ring = self.clock, self.timers, self._ring
         for at, timer in self.out.timers:
             if earlier := timers.pop(timer, None):
                 clock.cancel(earlier)
             if at is not None:
-                timers[timer] = clock.add(at, TIMER, self.id, self.number(), self.ring, timer)
+                timers[timer] = clock.add(at, TIMER, self.id, self.number(), ring, timer)
         self.out.timers.clear()
 
     def send(self, now: int) -> None:

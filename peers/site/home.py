@@ -12,6 +12,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 
 from peergrid.peers import handoff
 from peergrid.peers import records as r
+from peergrid.peers.events import Timer
 from peergrid.peers.grid import Grid
 from peergrid.peers.records import NOBODY, RESULTS, Cause, Ending, State
 from peergrid.policies.job import PLAIN, Job
@@ -128,16 +129,23 @@ class Home:
 
     def on_grant_request(self, runner: int, request: handoff.GrantRequest) -> None:
         current, void, parts = [], [], []
+        # With long queues, renewals are most of a run's work, so each does as little as it can.
+        timers, on_silence, until = (
+            self.out.timers,
+            self._on_silence,
+            self.out.now + self._full_wait,
+        )
         for held in request.held:
-            if (award := self._current(runner, *held)) is None:
+            job, attempt = held
+            if (award := self._current(runner, job, attempt)) is None:
                 void.append(held)
             elif award.is_part:
                 parts.append(held)
             else:
-                if self.owned[held[0]].stage is not GRANTED:
-                    self._record(r.Granted(*held, runner))
-                    self.out.wake(None, self._hand_over, held[0])
-                self._await_renewal(*held)
+                if self.owned[job].stage is not GRANTED:
+                    self._record(r.Granted(job, attempt, runner))
+                    self.out.wake(None, self._hand_over, job)
+                timers.append((until, Timer(on_silence, held)))
                 current.append(held)
         self.out.send(
             runner, handoff.Grant(request.incarnation, request.sent, tuple(current), tuple(void))

@@ -42,9 +42,10 @@ class Leases:
     def extended(self, home: int, grant: Grant) -> Iterator[Held]:
         """Apply a grant, and yield the attempts whose deadline it moved."""
         lease = self.grid.settings.lease
+        until = grant.sent + lease
         for held in self._named(home, grant, grant.current):
-            if not held.granted or held.deadline < grant.sent + lease:
-                held.granted, held.deadline = True, grant.sent + lease
+            if not held.granted or held.deadline < until:
+                held.granted, held.deadline = True, until
                 yield held
         soonest = NEVER
         for held in self.by_home.get(home, {}).values():

@@ -130,14 +130,14 @@ class Runner:
         self.admit_blocked(self.held[job.id])
 
     def on_grant(self, home: int, grant: Grant) -> None:
-        for held in self.leases.voided(home, grant):
+        for held in self.leases.voided(home, grant) if grant.void else ():
             self._drop(held)
         for held in self.leases.extended(home, grant):
             if held.stage is RUNNING:
                 self.out.commands.append(
                     Extend(self.out.now, held.job, held.attempt, held.deadline)
                 )
-            else:
+            elif held.entry and held.entry.is_blocked:
                 self._unblock(held)
 
     def on_transferred(self, network: int, done: Transferred) -> None:
