@@ -16,6 +16,17 @@ async function load(name, width) {
   return frame;
 }
 
+// Chromium tells a page of its new size only when it next paints, which the tests' virtual clock
+// does not wait for. So the page is told here.
+async function resize(frame, width) {
+  frame.width = width;
+  frame.getBoundingClientRect();
+  frame.contentWindow.dispatchEvent(new Event("resize"));
+  const isFitted = (plot) => plot.querySelector(".main-svg").clientWidth <= width;
+  while (!figures(frame).map(plotOf).every(isFitted)) await pause();
+  await pause();
+}
+
 const figures = (frame) => all(frame.contentDocument, "figure");
 const titleOf = (figure) => figure.querySelector("h2").textContent;
 const figureIn = (frame, title) => figures(frame).find((figure) => titleOf(figure) === title);

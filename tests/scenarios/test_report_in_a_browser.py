@@ -45,9 +45,7 @@ seen.hovers = {};
 for (const figure of figures(frame)) seen.hovers[titleOf(figure)] = await hovers(figure);
 seen.outages = all(gantt, ".shapelayer path").map((band) => band.getBBox().width);
 seen.svg = await saved(gantt);
-frame.width = 400;
-await pause();
-await pause();
+await resize(frame, 400);
 seen.narrow = unreadable(frame);
 
 frame = await load("gapped", 400);
