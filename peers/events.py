@@ -16,6 +16,7 @@ class Saved(Struct):
     rows: list[Row] = []
     jobs: dict[int, Job] = {}  # those that the rows name
     use: PastUse | None = None  # which outlasts the records of the jobs that it came from
+    state: bytes | None = None  # what its protocol last asked to keep
 
 
 class NodesChanged(Struct, frozen=True):

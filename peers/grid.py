@@ -6,7 +6,7 @@ from functools import cached_property
 
 from peergrid.policies.chance import digest
 from peergrid.policies.machine import Machine
-from peergrid.policies.own.code import Code, Guarded
+from peergrid.policies.own.code import SERVICE_PREFIX, Code, Guarded, PeerNames
 from peergrid.policies.protocols.interface import Protocol, Service, ServiceSpec
 from peergrid.policies.protocols.registry import protocol_named
 from peergrid.policies.protocols.settings import Settings
@@ -55,6 +55,12 @@ class Grid:
     def protocol(self) -> type[Protocol]:
         return protocol_named(self.settings.policy)
 
+    @property
+    def metrics(self) -> Mapping[str, str]:
+        """Those that its protocol declares, with their units."""
+        code = self.code.get(("policy", self.settings.policy))
+        return code.metrics if code else {}
+
     @cached_property
     def network(self) -> int | None:
         return next((peer for peer, spec in self.services.items() if spec.name == NETWORK), None)
@@ -78,7 +84,7 @@ class Grid:
     def own(self, key: str, name: str) -> Guarded | None:
         """The user's code by that name; None for a built-in."""
         code = self.code.get((key, name))
-        return Guarded(code, self.names, self._machines) if code else None
+        return Guarded(code, self._peer_names) if code else None
 
     def route(self, home: int, site: int, account: str, now: int) -> Route:
         """A share of bandwidth is one more link, which only that account's transfers cross."""
@@ -120,8 +126,13 @@ class Grid:
         return replace(self, topology=topology, services=services)
 
     @cached_property
-    def _machines(self) -> list[Machine]:
-        return [site.machine for site in self.sites]
+    def _peer_names(self) -> PeerNames:
+        names = [site.name for site in self.sites]
+        numbers = {name: number for number, name in enumerate(names)}
+        for peer, spec in self.services.items():
+            names.append(spec.name.removeprefix(SERVICE_PREFIX))
+            numbers |= {names[-1]: peer} if names[-1] != spec.name else {}
+        return PeerNames(names, numbers, [site.machine for site in self.sites])
 
     @cached_property
     def _by_role(self) -> dict[type[Service], list[int]]:

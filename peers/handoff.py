@@ -4,7 +4,7 @@
     Handover   ------------>  queues the attempt, or sends Refusal
                <------------  GrantRequest: on acceptance, and again to renew
     Grant      ------------>  may now run it, until the request's send time plus the lease
-               <------------  AttemptAttemptResult, until it gets a
+               <------------  AttemptResult, until it gets a
     Receipt    ------------>
 
 Each of these is sent again until it is answered, and repeating or delaying one is harmless.
@@ -60,6 +60,7 @@ class AttemptResult(Message, frozen=True, tag="result"):
     attempt: int
     ending: Ending
     kept: int = 0  # if it was preempted, the work that its checkpoint keeps
+    ran: tuple[int, int] | None = None  # its start and its end
 
 
 class Receipt(Message, frozen=True):

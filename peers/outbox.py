@@ -42,7 +42,10 @@ class Stop(Command, frozen=True):
 
 
 class Outbox:
-    __slots__ = ("awaited", "commands", "jobs", "messages", "now", "peer", "rows", "timers", "use")
+    __slots__ = (
+        *("awaited", "commands", "jobs", "messages", "now", "peer", "rows", "state", "timers"),
+        "use",
+    )
 
     def __init__(self, peer: int) -> None:
         self.peer, self.now = peer, 0
@@ -50,6 +53,7 @@ class Outbox:
         self.rows: list[Row] = []
         self.jobs: list[Job] = []  # saved with the rows, which name them by id
         self.use: PastUse | None = None  # the latest, which is saved with any rows
+        self.state: bytes | None = None  # that its protocol asks to keep
         self.commands: list[Command] = []
         self.messages: list[tuple[Sequence[int], Message]] = []
         self.timers: list[tuple[int | None, Timer]] = []
@@ -71,4 +75,4 @@ class Outbox:
     def clear(self) -> None:
         for asked in (self.rows, self.jobs, self.commands, self.messages, self.timers):
             asked.clear()
-        self.use = None
+        self.use = self.state = None

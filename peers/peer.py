@@ -17,12 +17,13 @@ from peergrid.topology.routes import Route
 from .events import Boot, Timer
 from .grid import Grid
 from .outbox import Outbox
+from .records import Counted, Sampled, bits_of, metric_id
 
 
 class Peer:
     __slots__ = (
         *("expect", "grid", "handlers", "id", "incarnation", "now", "out", "random", "settings"),
-        *("supervisor", "topology", "wake"),
+        *("saved_state", "supervisor", "topology", "wake"),
     )
 
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
@@ -31,6 +32,7 @@ class Peer:
         self.wake: Wake = out.wake
         self.expect: Callable[[int], None] = out.expect
         self.settings, self.topology = grid.settings, grid.topology
+        self.saved_state: bytes | None = None
         self.supervisor = grid.supervisors.get(self.id)
         self.random = Random(digest(grid.seed, grid.names[self.id], incarnation))
         self.handlers: dict[type, Callable[[int, Any], None]] = {  # each takes (sender, event)
@@ -62,6 +64,12 @@ class Peer:
         if not (job.input or job.output) or site == job.home or not self.settings.data_aware:
             return ()
         return self.grid.route(job.home, site, job.account, self.now)
+
+    def save_state(self, state: bytes) -> None:
+        self.saved_state = self.out.state = state
+
+    def measure(self, metric: str, value: float, is_counter: bool) -> None:
+        self.out.save((Counted if is_counter else Sampled)(metric_id(metric), bits_of(value)))
 
     def services(self, role: type[Service]) -> Sequence[int]:
         return self.grid.peers_in(role)

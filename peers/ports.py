@@ -38,6 +38,9 @@ class Journal(Protocol):
         self, rows: Sequence[r.Row], jobs: Sequence[Job] = (), use: PastUse | None = None
     ) -> None: ...
 
+    def keep_state(self, state: bytes) -> None:
+        """Replace the state of the peer's protocol, together with what was just appended."""
+
     def sync(self) -> None:
         """Return once all that was appended would survive a kill. If this raises, call it again."""
 

@@ -14,6 +14,7 @@ from typing import Annotated, ClassVar
 
 from msgspec import Struct, convert, structs
 
+from peergrid.policies.chance import digest
 from peergrid.policies.resources import NodeShares
 
 FIELDS = ("time", "kind", "peer", "job", "attempt", "other", "value")
@@ -62,6 +63,7 @@ class Cause(IntEnum):
 
 
 LOSSES = (Cause.STOPPED, Cause.SILENT)  # these count towards max_replans
+BOUNCES = (Cause.REFUSED, Cause.UNANSWERED)  # no site had taken the attempt
 TAKEN_UP = (*LOSSES, Cause.PREEMPTED)  # users count only these as attempts
 
 
@@ -157,6 +159,14 @@ class Countered(JobRecord, frozen=True, tag=9):
 
 class CancelRequested(JobRecord, frozen=True, tag=50):
     """It is also the event by which a user asks."""
+
+
+class Vetoed(JobRecord, frozen=True, tag=51):
+    """A user's protocol rejects it by choice."""
+
+
+class Overdue(JobRecord, frozen=True, tag=52):
+    """A user's protocol found it no site in time, so it is placed as by `sender`."""
 
 
 # Written by the runner.
@@ -287,6 +297,30 @@ class NodeUp(Record, frozen=True, tag=36):
 
 class Listed(Record, frozen=True, tag=40):
     site: Other
+
+
+# Written for a user's protocol, by any peer.
+
+
+class Measured(Record, frozen=True):
+    metric: Other  # see `metric_id`
+    bits: int  # of a 64-bit float
+
+
+class Counted(Measured, frozen=True, tag=60):
+    pass
+
+
+class Sampled(Measured, frozen=True, tag=61):
+    pass
+
+
+def metric_id(name: str) -> int:
+    return digest(name) >> 1
+
+
+def bits_of(value: float) -> int:
+    return int(Packing("q").unpack(Packing("d").pack(value))[0])
 
 
 def _register(record: type[Record]) -> dict[int, type[Record]]:

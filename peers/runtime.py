@@ -80,7 +80,7 @@ class Runtime:
 
     def commit(self, now: int) -> None:
         out = self.out
-        if out.rows:
+        if out.rows or out.state:
             self.save()
         if self._must_sync:
             self.journal.sync()
@@ -95,6 +95,9 @@ class Runtime:
         out = self.out
         self.journal.append(out.rows, out.jobs, out.use)
         out.rows, out.jobs = [], []
+        if out.state:
+            self.journal.keep_state(out.state)
+            out.state = None
 
     def act(self) -> None:
         out = self.out

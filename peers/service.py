@@ -17,6 +17,7 @@ class ServicePeer(Peer):
 
     def boot(self, sender: int, boot: Boot) -> None:
         self.listed = {r.site for r in map(record_in, boot.saved.rows) if isinstance(r, Listed)}
+        self.saved_state = boot.saved.state
         self._service.start(restarted=self.incarnation > 0)
 
     def list_peer(self, peer: int) -> None:

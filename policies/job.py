@@ -34,6 +34,7 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     overrun: int = 0  # the part of its estimate that it did not ask for, but is allowed
     think: int | None = None  # it follows its parents by this long, however they end
     fails: bool = False  # when it has run to its end
+    is_overdue: bool = False  # a user's protocol found it no site in time, and has no more say
 
 
 PLAIN = Terms()
@@ -63,6 +64,10 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     @property
     def is_part(self) -> bool:
         return self.terms is not None and self.terms.is_part
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.terms is not None and self.terms.is_overdue
 
     def asked_of(self, duration: int) -> int:
         """The part of its duration at some site that the limits of queues and partitions judge."""

@@ -1,16 +1,21 @@
 """The base of everything that peers send each other."""
 
 import re
+from functools import cache
+from typing import ClassVar
 
 from msgspec import Struct
 
 
-def _snake_case(name: str) -> str:
+@cache
+def snake_case(name: str) -> str:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
 
 
-class Message(Struct, frozen=True, array_like=True, gc=False, tag=_snake_case):
+class Message(Struct, frozen=True, array_like=True, gc=False, tag=snake_case):
     """In msgpack, an array: the class's name in snake case, then its fields."""
+
+    own_kind: ClassVar[str] = ""  # what a user's message is counted as
 
     def subject(self) -> int | None:
         """At a busy peer, a message takes the place of a waiting one of its type and subject."""

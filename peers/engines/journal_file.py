@@ -1,7 +1,8 @@
 """Journals in a SQLite file: that of a live site, or those of a real-time actor's peers.
 
 `records` and `jobs` hold what a restart needs, and older records move to `archive`. `host` has the
-engine's own state at 0, and each peer's past use after that. Nothing is written until `commit`.
+engine's own state at 0, each peer's past use above that, and its protocol's state below. Nothing is
+written until `commit`.
 """
 
 import sqlite3
@@ -39,7 +40,7 @@ class JournalFile:
         self.database = database = sqlite3.connect(address, uri=True, check_same_thread=False)
         self.rows: list[Row] = []  # these three await the commit
         self._jobs: list[tuple[int, bytes]] = []
-        self._uses: dict[int, bytes] = {}
+        self.states: dict[int, bytes] = {}
         if (found := self.one("PRAGMA user_version")) not in (0, FORMAT):
             raise EngineError(f"{path} is a journal of format {found}: upgrade peergrid")
         if to_write and not found:
@@ -54,19 +55,22 @@ class JournalFile:
         database.executescript(f"BEGIN; {tables} {self.INDEXES} {version} COMMIT")
 
     def add(self, peer: int, rows: Sequence[Row], jobs: Sequence[Job], use: PastUse | None) -> None:
-        self._uses |= {1 + peer: msgpack.encode(use)} if use else {}
+        self.states |= {1 + peer: msgpack.encode(use)} if use else {}
         self.rows += rows
         self._jobs += [(peer * self.IDS_PER_PEER + job.id, pack_job(job)) for job in jobs]
+
+    def replace_state(self, peer: int, state: bytes) -> None:
+        self.states[-1 - peer * self.IDS_PER_PEER] = state
 
     def commit(self, state: object) -> None:
         with self.database:
             self.write(state)
-        self.rows, self._jobs, self._uses = [], [], {}
+        self.rows, self._jobs, self.states = [], [], {}
 
     def write(self, state: object) -> None:
         insert(self.database, "jobs", self._jobs)
         insert(self.database, "records", self.rows)
-        insert(self.database, "host", [(0, msgpack.encode(state)), *self._uses.items()])
+        insert(self.database, "host", [(0, msgpack.encode(state)), *self.states.items()])
 
     def engine_state(self, kind: type[EngineState]) -> EngineState:
         packed = self.one("SELECT state FROM host WHERE id = 0")
@@ -81,7 +85,9 @@ class JournalFile:
         )
         use = self.one("SELECT state FROM host WHERE id = ?", 1 + peer)
         rows += [row for row in self.rows if row[2] == peer]
-        return Saved(rows, {job.id: job for job in jobs}, use and msgpack.decode(use, type=PastUse))
+        state = self.one("SELECT state FROM host WHERE id = ?", -1 - first)
+        use, state = use and msgpack.decode(use, type=PastUse), self.states.get(-1 - first, state)
+        return Saved(rows, {job.id: job for job in jobs}, use, state)
 
     def history(self) -> bytes:
         with self.database:

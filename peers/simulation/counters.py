@@ -40,7 +40,7 @@ class Counters:
         self.open = 0  # jobs without an outcome, plus allocations that have not closed
         self.outcomes = 0
         self.last_close = 0
-        self.messages: defaultdict[type[Message], int] = defaultdict(int)
+        self.messages: defaultdict[type[Message] | str, int] = defaultdict(int)
         self.served: defaultdict[int, int] = defaultdict(int)
         self.malformed = 0
         self.killed = False  # a peer died in this step
@@ -64,5 +64,7 @@ class Counters:
         return StepReport(next_time, batches, history, *counts, self.killed)
 
     def traffic(self) -> Traffic:
-        sent = Counter({str(kind.__struct_config__.tag): n for kind, n in self.messages.items()})
+        sent = Counter[str]()
+        for kind, count in self.messages.items():
+            sent[kind if isinstance(kind, str) else str(kind.__struct_config__.tag)] += count
         return Traffic(dict(sent + Counter(malformed=self.malformed)), dict(self.served))

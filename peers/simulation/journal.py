@@ -21,6 +21,8 @@ class Disk(Protocol):
         self, peer: int, rows: Sequence[Row], jobs: Sequence[Job], use: PastUse | None
     ) -> None: ...
 
+    def replace_state(self, peer: int, state: bytes) -> None: ...
+
 
 class MemoryJournal:
     __slots__ = ("_counters", "_is_kept", "_peer", "_saved", "disk")
@@ -48,11 +50,17 @@ class MemoryJournal:
             if self.disk:
                 self.disk.add(self._peer, rows, jobs, use)
 
+    def keep_state(self, state: bytes) -> None:
+        self._saved.state = state
+        if self.disk:
+            self.disk.replace_state(self._peer, state)
+
     def sync(self) -> None:
         """Memory outlives a simulated kill. A host with a disk syncs it before anything leaves."""
 
     def read(self) -> Saved:
-        return Saved(list(self._saved.rows), dict(self._saved.jobs), self._saved.use)
+        saved = self._saved
+        return Saved(list(saved.rows), dict(saved.jobs), saved.use, saved.state)
 
     def compact(self, is_needed: Callable[[int], bool]) -> None:
         saved = self._saved

@@ -29,7 +29,7 @@ class SimulatedTransport:
     def send(
         self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
     ) -> None:
-        self.counters.messages[type(message)] += len(to)
+        self.counters.messages[message.own_kind or type(message)] += len(to)
         faults = self._faults_at(now) if self._coming or self._active else None
         topology, delay = self._topology, self._topology.latency
         known = topology.known_delays[sender] if self._has_graph else None

@@ -8,7 +8,7 @@ A co-allocated job has several attempts at once, its parts, each with its own le
 until every runner has asked and has its input. If one is lost, home stops the others.
 """
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from peergrid.peers import handoff
 from peergrid.peers import records as r
@@ -16,6 +16,7 @@ from peergrid.peers.events import Timer
 from peergrid.peers.grid import Grid
 from peergrid.peers.records import NOBODY, RESULTS, Cause, Ending, State
 from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.protocols.interface import Protocol
 from peergrid.policies.timebase import NEVER
 from .dependencies import Dependencies
 from .leases import retry_after
@@ -25,23 +26,23 @@ from .state import GRANTED, SPLIT, UNPLACED, Award, OwnJob, SiteState
 AWARD_SENDS = 3  # an award is dropped once this many go unanswered
 MAX_REFUSALS = 3  # after these, a winner must take the job however long its wait has grown
 DRIFT_MARGIN = 8  # home waits a lease and this fraction of one (1/8) more
+_LABELS = {state: state.label for state in State}
 _GIVEN_BACK = {Ending.RETURNED: Cause.RETURNED, Ending.RECALLED: Cause.RECALLED}
 
 
 class Home:
     __slots__ = (
         *("dependencies", "grid", "out", "owned", "_full_wait", "_place", "_record", "_runner"),
+        "_protocol",
     )
 
-    def __init__(
-        self, grid: Grid, state: SiteState, runner: Runner, place: Callable[[Job, int | None], None]
-    ) -> None:
-        """`place(job, site to avoid)` asks the protocol. `runner` is that of the same site."""
+    def __init__(self, grid: Grid, state: SiteState, runner: Runner, protocol: Protocol) -> None:
+        """`runner` is that of the same site."""
         self.grid, self.out, self.owned, self._record = grid, state.out, state.owned, state.record
-        self._runner, self._place = runner, place
+        self._runner, self._protocol, self._place = runner, protocol, protocol.place
         self.dependencies = Dependencies(
             state,
-            release=lambda job: place(job, None),
+            release=lambda job: protocol.place(job, None),
             cancel=lambda job: self._conclude(self.owned[job.id], State.CANCELLED),
         )
         self._full_wait = grid.settings.lease + grid.settings.lease // DRIFT_MARGIN
@@ -83,7 +84,7 @@ class Home:
     def award(
         self, job: Job, site: int, max_wait: int | None = None, bids: Sequence[tuple[int, int]] = ()
     ) -> None:
-        if (owned := self.owned.get(job.id)) is None:  # protocols are not told of a cancel
+        if (owned := self.owned.get(job.id)) is None:  # it was cancelled meanwhile
             return
         out, attempt = self.out, owned.attempt + 1
         if bids:  # these are most of a history, so they share all but their last two cells
@@ -121,6 +122,13 @@ class Home:
             for deadline, budget in offers:
                 self.out.save(r.Countered(job.id, deadline, min(budget, NEVER)))
             self._conclude(self.owned[job.id], State.REJECTED)
+
+    def veto(self, job: Job) -> None:
+        self.out.save(r.Vetoed(job.id))
+        self.reject(job)
+
+    def note_overdue(self, job: Job) -> None:
+        self.out.save(r.Overdue(job.id))
 
     def on_refusal(self, runner: int, refusal: handoff.Refusal) -> None:
         job = refusal.job
@@ -166,7 +174,8 @@ class Home:
             self.out.wake(None, self._on_silence, (result.job, result.attempt))
         if ending in RESULTS and owned.cause is None:
             if not award.is_part or all(other.ending for other in owned.awards.values()):
-                self._conclude(owned, RESULTS[owned.awards[owned.attempt].ending or ending])
+                state = RESULTS[owned.awards[owned.attempt].ending or ending]
+                self._conclude(owned, state, result.ran)
         elif ending is Ending.CANCELLED:
             self._conclude(owned, State.CANCELLED)
         elif ending in _GIVEN_BACK:
@@ -297,10 +306,12 @@ class Home:
         else:
             self._place(owned.job, avoid)
 
-    def _conclude(self, owned: OwnJob, state: State) -> None:
+    def _conclude(self, owned: OwnJob, state: State, ran: tuple[int, int] | None = None) -> None:
         job, last = owned.job, owned.awards.get(owned.attempt)
         self._cancel_timers(owned)
-        self._record(r.Concluded(job.id, owned.attempt, last.runner if last else NOBODY, state))
+        runner = last.runner if last else NOBODY
+        self._record(r.Concluded(job.id, owned.attempt, runner, state))
+        self._protocol.concluded(job, (_LABELS[state], runner, ran))
         if job.terms:
             self.dependencies.concluded(job.id)
 

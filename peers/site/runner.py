@@ -178,10 +178,9 @@ class Runner:
     def wrap_up(self, held: Held) -> None:
         """Tell home about an attempt that has left the scheduler."""
         job = held.job
-        assert held.ending
         if job.home == self.out.peer:
             self._free_disk(held)
-            self.settle_own(job.home, AttemptResult(job.id, held.attempt, held.ending, held.kept))
+            self.settle_own(job.home, held.result())
         elif job.output and held.ending in _WITH_OUTPUT and not held.is_shipped:
             self.transfers.begin(held, outward=True)
         else:
@@ -277,11 +276,10 @@ class Runner:
 
     def _report(self, job: int) -> None:
         held, out = self.held[job], self.out
-        assert held.ending
         held.reports += 1
         self._free_disk(held)
         home = held.job.home
-        out.send(home, AttemptResult(job, held.attempt, held.ending, held.kept))
+        out.send(home, held.result())
         out.wake(out.now + retry_after(self.grid, out.peer, home, held.reports), self._report, job)
 
     def _drop(self, held: Held) -> None:

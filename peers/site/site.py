@@ -3,7 +3,7 @@
 It is the `SiteView` that a protocol is given.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from peergrid.peers import handoff
 from peergrid.peers.events import Boot, NodesChanged, Submitted
@@ -17,6 +17,7 @@ from peergrid.policies.protocols.interface import HomeView, PlaceholdersView
 from peergrid.policies.protocols.quote import Quote, transfer_times
 from peergrid.policies.protocols.registry import create_protocol
 from peergrid.policies.protocols.status import Demand, Status
+from peergrid.policies.scheduler.entry import Entry
 from .home import Home
 from .recovery import recover
 from .runner import Runner
@@ -26,18 +27,19 @@ from .state import ENDED, QUEUED, RUNNING, UNPLACED, SiteState
 class Site(Peer):
     __slots__ = (
         *("home", "knows_all_partners", "partners", "placeholders", "protocol", "runner"),
-        *("scheduler", "state", "_changes_seen", "_home", "_reached"),
+        *("scheduler", "state", "_changes_seen", "_home", "_reached", "deferred"),
     )
 
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
         super().__init__(grid, out, incarnation)
         self.partners: Sequence[int] = grid.topology.partners(self.id)
         self.knows_all_partners = True
+        self.deferred: list[Callable[[], None]] = []
         self.state = SiteState(out)
         self.scheduler = grid.scheduler_for(self.id)
         self.runner = runner = Runner(grid, self.state, incarnation, self.scheduler)
         self.protocol = create_protocol(self)
-        self._home = home = Home(grid, self.state, runner, self.protocol.place)
+        self._home = home = Home(grid, self.state, runner, self.protocol)
         self.home: HomeView = home
         self.placeholders: PlaceholdersView = runner.placeholders
         runner.settle_own = home.settle
@@ -64,8 +66,15 @@ class Site(Peer):
         if now >= runner.next_lapse:
             runner.expire_waiting()
         self.handlers[type(event)](sender, event)
-        reached = self._reached
-        while scheduler.needs_pass or scheduler.changes != self._changes_seen or reached:
+        reached, deferred = self._reached, self.deferred
+        while (
+            scheduler.needs_pass or scheduler.changes != self._changes_seen or reached or deferred
+        ):
+            if deferred:
+                for action in deferred:  # which may add more
+                    action()
+                deferred.clear()
+                continue
             if scheduler.needs_pass:
                 runner.start_jobs()
             while reached:
@@ -74,6 +83,7 @@ class Site(Peer):
             self.protocol.load_changed()
 
     def boot(self, sender: int, boot: Boot) -> None:
+        self.saved_state = boot.saved.state
         self.protocol.start(restarted=self.incarnation > 0)
         recover(self.state, self._home, self.runner, boot)
 
@@ -137,6 +147,24 @@ class Site(Peer):
     def demand(self) -> tuple[Demand, ...]:
         here = self.state.held.values()
         return Demand.of(held.entry for held in here if held.entry and held.stage is not ENDED)
+
+    def waiting(self) -> dict[int, Job]:
+        return {job: held.job for job, held in self.state.held.items() if held.stage is QUEUED}
+
+    def running(self) -> list[tuple[Entry, int]]:
+        here = self.state.held.values()
+        return [
+            (held.entry, held.paces[0][0]) for held in here if held.stage is RUNNING and held.entry
+        ]
+
+    def has_started(self, job: int) -> bool:
+        return job in self.state.held and bool(self.state.held[job].paces)
+
+    def owns(self, job: int) -> bool:
+        return job in self.state.owned
+
+    def bounces(self, job: int) -> int:
+        return self.state.owned[job].bounces if job in self.state.owned else 0
 
     def runner_of(self, job: int, if_recallable: bool = False) -> int | None:
         owned, held = self.state.owned.get(job), self.state.held.get(job)

@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from peergrid.peers import records as r
 from peergrid.peers.events import Saved
-from peergrid.peers.handoff import GrantRequest
+from peergrid.peers.handoff import AttemptResult, GrantRequest
 from peergrid.peers.outbox import Outbox
-from peergrid.peers.records import LOSSES, NOBODY, Cause, Ending, State
+from peergrid.peers.records import BOUNCES, LOSSES, NOBODY, Cause, Ending, State
 from peergrid.policies.job import Job
 from peergrid.policies.resources import NodeShares
 from peergrid.policies.scheduler.entry import Entry
@@ -87,6 +87,7 @@ class OwnJob(Struct, gc=False):
     losses: int = 0
     refusals: int = 0
     recalls: int = 0
+    bounces: int = 0  # awards in a row that no site took
     is_cancelled: bool = False
     # Not set by records:
     max_wait: int | None = None
@@ -117,6 +118,11 @@ class Held(Struct, gc=False):
     could_start: int = 0  # when it would have started if its input had been here
     blocked_on_input: int = 0
     reports: int = 0  # times its result was sent
+
+    def result(self) -> AttemptResult:
+        assert self.ending
+        ran = (self.paces[0][0], self.ended) if self.paces else None
+        return AttemptResult(self.job.id, self.attempt, self.ending, self.kept, ran)
 
 
 class SiteState:
@@ -175,6 +181,7 @@ class SiteState:
             following, owned.runner = None if owned.awards else following, NOBODY
             owned.losses += record.cause in LOSSES
             owned.refusals += record.cause is Cause.REFUSED
+            owned.bounces = owned.bounces + 1 if record.cause in BOUNCES else 0
             owned.recalls += record.cause is Cause.RECALLED
         elif kind is r.CancelRequested:
             owned.is_cancelled = True

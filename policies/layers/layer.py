@@ -1,7 +1,7 @@
 """A protocol that passes on whatever it does not handle itself."""
 
 from peergrid.policies.job import Job
-from peergrid.policies.protocols.interface import Protocol
+from peergrid.policies.protocols.interface import Conclusion, Protocol
 
 
 class Layer(Protocol):
@@ -18,6 +18,9 @@ class Layer(Protocol):
 
     def reached(self, job: Job) -> None:
         self.inner.reached(job)
+
+    def concluded(self, job: Job, conclusion: Conclusion) -> None:
+        self.inner.concluded(job, conclusion)
 
     def load_changed(self) -> None:
         self.inner.load_changed()

@@ -1,1 +1,1 @@
-"""Users' own policies, queue orders and selectors: what they see, and how they are called."""
+"""Users' own protocols, queue orders and selectors: what they see, and how they are called."""

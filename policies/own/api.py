@@ -1,82 +1,63 @@
-"""The public types of docs/own-policies.md. Sites are names, times seconds, and sizes bytes."""
+"""The classes that users extend. docs/own-protocols.md is their manual."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from random import Random
-from typing import Any, Protocol
+from typing import Any, ClassVar
+
+from .peer import PeerHandle
+from .site import SiteHandle
+from .views import Bid, JobOutcome, JobView
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class JobView:
-    """`peergrid.Job`: what a scheduler knows of a job. Its true run time is not among that."""
+class OwnService:
+    """`peergrid.Service`: a peer that a protocol adds. It runs no jobs."""
 
-    id: int  # unique in the grid
-    home: str
-    submit: float
-    cpus: int
-    estimate: float
-    memory: int
-    input: int
-    output: int
-    user: str
-    account: str
-    queue: str
-    priority: float
-    gpus: int = 0
+    peer: PeerHandle  # these two are set before `__init__` is called
+    params: Any
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Bid:
-    """What a site that fits a job expects for it."""
+class OwnProtocol:
+    """`peergrid.Protocol`. Each site makes its own instance, and a new one after a restart.
 
-    site: str
-    wait: float
-    response: float  # the wait, the run at this site's speed, and the transfers
-    transfer: float  # of the input
-    utilization: float
-    cpus: int
-    speed: float
-    price: float
+    Override what you need. What you leave out is as in `sender`.
+    """
 
+    site: SiteHandle  # these two are set before `__init__` is called
+    params: Any
 
-class PolicySite(Protocol):
-    @property
-    def name(self) -> str: ...
+    services: ClassVar[Mapping[str, type[OwnService]]] = {}  # by name
+    metrics: ClassVar[Mapping[str, str]] = {}  # counters and series: each name with its unit
+    patience: ClassVar[float] = 86_400  # a job with no site for this long is placed as by `sender`
 
-    @property
-    def partners(self) -> Sequence[str]: ...
+    @dataclass(frozen=True)
+    class Params:
+        """The keys of `[grid.params]`, with their types and defaults."""
 
-    @property
-    def now(self) -> float: ...
+    def place(self, job: JobView) -> None:
+        """One of this site's jobs needs a site. It stays unplaced until you give it one."""
+        own = self.site.forecast(job)
+        if own and own.wait <= self.site.threshold:
+            self.site.keep(job)
+        else:
+            self.site.ask(job)
 
-    @property
-    def utilization(self) -> float: ...
-
-    @property
-    def threshold(self) -> float: ...
-
-    @property
-    def random(self) -> Random: ...
-
-    def tell(self, partner: str, news: object) -> None:
-        """Send plain data to a partner's `heard`. Like any message, it takes time or gets lost."""
-
-
-class Policy:
-    """Override what you need. Each site makes its own instance, and a new one after a restart."""
-
-    site: PolicySite  # set before `__init__` is called
-
-    def ask(self, job: JobView, home: Bid | None) -> Sequence[str]:
-        """The partners to ask for bids; none keeps the job. `home` is None if it does not fit."""
-        return () if home and home.wait <= self.site.threshold else self.site.partners
-
-    def choose(self, job: JobView, bids: Sequence[Bid]) -> Bid:
-        """The winner. Home's own bid comes first, if it has one."""
+    def choose(self, job: JobView, bids: Sequence[Bid]) -> Bid | None:
+        """The winner, or None to leave the job unplaced. Home's own bid comes first."""
         return min(bids, key=lambda bid: bid.response)
+
+    def bid(self, job: JobView, bid: Bid) -> Bid | None:
+        """This site's answer to an `ask`: its true forecast, a changed copy, or None."""
+        return bid
+
+    def spare(self, thief: str, jobs: Sequence[JobView]) -> JobView | None:
+        """The answer to a `steal`: one of these, which wait here and fit the thief, or None."""
+        return jobs[0]
+
+    def returned(self, job: JobView, site: str) -> None:
+        """That site could not take the job, fell silent or gave it back. `place` comes next."""
+
+    def ended(self, job: JobView, outcome: JobOutcome) -> None:
+        """One of this site's jobs has its outcome, wherever it ran."""
 
     def load_changed(self) -> None:
         """A job was queued, started or ended at this site."""
-
-    def heard(self, partner: str, news: Any) -> None:
-        """A partner has told this site something."""

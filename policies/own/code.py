@@ -1,9 +1,8 @@
 """A user's class or function as it travels to peers, and the guard around each call of it."""
 
 import pickle
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from reprlib import repr as short_repr
 from traceback import extract_tb
@@ -13,42 +12,63 @@ from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.protocols.quote import Quote
 from peergrid.policies.timebase import SECOND
-from . import api
+from .views import Bid, JobView
 
 Answer = TypeVar("Answer")
 MAX_KEY = 1e18  # so that the keys of aged jobs are lower than any
+SERVICE_PREFIX = "service."  # of the names of a protocol's own peers, outside its code
 
 
 class PolicyError(Exception):
     """Its arguments are the code's label, the job's id or None, and what went wrong."""
 
 
+class Misstep(ValueError):
+    """What a user's code asked for is impossible. The text follows the code's name."""
+
+
 @dataclass(frozen=True)
 class Code:
     label: str
-    pickled: bytes  # by value, so that other nodes need no copy of its file
-    digest: str  # of its sources
+    pickled: bytes  # itself and its parameters, by value, so that no node needs a copy of its file
+    digest: str  # of its sources; empty if it is one of ours
+    services: Sequence[str] = ()
+    metrics: Mapping[str, str] = field(default_factory=dict)  # with their units
+
+
+@dataclass(frozen=True)
+class PeerNames:
+    """The grid as users' code knows it."""
+
+    names: Sequence[str]
+    numbers: Mapping[str, int]  # of the sites, and of the protocol's own services
+    machines: Sequence[Machine]
 
 
 class Guarded:
-    def __init__(self, code: Code, names: Sequence[str], machines: Sequence[Machine]) -> None:
-        self.code, self.names, self._machines = code, names, machines
-        self.target = self.call(None, _unpickled, code.pickled)
+    """Each has its own copy of the code, so that peers in one process share no variable."""
+
+    def __init__(self, code: Code, peers: PeerNames) -> None:
+        self.code = code
+        self.names, self.numbers, self.machines = peers.names, peers.numbers, peers.machines
+        self.target, self.params = self.call(None, pickle.loads, code.pickled)
 
     def call(self, job: Job | None, function: Callable[..., Answer], *arguments: Any) -> Answer:
         try:
             return function(*arguments)
         except PolicyError:
             raise
+        except Misstep as error:
+            raise self.error(job, f"{error}{_place(error)}") from error
         except (Exception, SystemExit) as error:
             raise self.error(job, f"raised {describe(error)}") from error
 
     def error(self, job: Job | None, problem: str) -> PolicyError:
         return PolicyError(self.code.label, job and job.id, problem)
 
-    def job(self, job: Job, estimate: int | None = None) -> api.JobView:
+    def job(self, job: Job, estimate: int | None = None) -> JobView:
         terms = job.terms or PLAIN
-        return api.JobView(
+        return JobView(
             id=job.id,
             home=self.names[job.home],
             submit=job.submit / SECOND,
@@ -62,11 +82,12 @@ class Guarded:
             queue=terms.queue,
             priority=terms.priority,
             gpus=job.request.gpus,
+            whole=job,
         )
 
-    def bid(self, site: int, quote: Quote, later: int = 0) -> api.Bid:
-        machine = self._machines[site]
-        return api.Bid(
+    def bid(self, site: int, quote: Quote, later: int = 0) -> Bid:
+        machine = self.machines[site]
+        bid = Bid(
             site=self.names[site],
             wait=(quote.wait + later) / SECOND,
             response=(quote.response + later) / SECOND,
@@ -76,15 +97,11 @@ class Guarded:
             speed=machine.speed,
             price=machine.price,
         )
+        return replace(bid, **dict[str, Any](quote.stated)) if quote.stated else bid
 
-    def choice(self, choose: Callable[..., object], job: Job, bids: Sequence[api.Bid]) -> int:
+    def choice(self, choose: Callable[..., object], job: Job, bids: Sequence[Bid]) -> int:
         """The place among the bids of the one that `choose` returns."""
-        chosen = self.call(job, choose, self.job(job), list(bids))
-        if not isinstance(chosen, api.Bid) or chosen not in bids:
-            bidders = short_repr([bid.site for bid in bids])
-            shown = "a bid of its own making" if isinstance(chosen, api.Bid) else short_repr(chosen)
-            raise self.error(job, f"chose {shown}: return one of the bids, which are by {bidders}")
-        return bids.index(chosen)
+        return self.call(job, chosen_bid, self.call(job, choose, self.job(job), list(bids)), bids)
 
     def order_key(self, job: Job, duration: int, seed: int) -> float:
         key = self.call(job, self.target, self.job(job, duration))
@@ -93,18 +110,24 @@ class Guarded:
         return float(key)
 
 
+def chosen_bid(chosen: object, bids: Sequence[Bid]) -> int:
+    if not isinstance(chosen, Bid) or chosen not in bids:
+        bidders = short_repr([bid.site for bid in bids])
+        shown = "a bid of its own making" if isinstance(chosen, Bid) else short_repr(chosen)
+        raise Misstep(f"chose {shown}: return one of the bids, which are by {bidders}")
+    return bids.index(chosen)
+
+
 def describe(error: BaseException, *callers: str) -> str:
-    """With the place in the user's code: its file is the first that is not ours or Python's."""
+    return f"{type(error).__name__}: {error}{_place(error, *callers)}"
+
+
+def _place(error: BaseException, *callers: str) -> str:
+    """In the user's code, whose file is the first that is not ours or Python's."""
     ours = __file__.removesuffix("code.py")
     frames = extract_tb(error.__traceback__)
     theirs = [
         frame for frame in frames if not frame.filename.startswith((ours, "<frozen", *callers))
     ]
     last = [frame for frame in theirs if frame.filename == theirs[0].filename][-1:]
-    place = "".join(f" (line {frame.lineno}, in {frame.name})" for frame in last)
-    return f"{type(error).__name__}: {error}{place}"
-
-
-@cache
-def _unpickled(pickled: bytes) -> Any:
-    return pickle.loads(pickled)
+    return "".join(f" (line {frame.lineno}, in {frame.name})" for frame in last)

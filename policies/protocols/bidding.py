@@ -53,6 +53,7 @@ class Bidding(Protocol):
     def __init__(self, site: SiteView) -> None:
         super().__init__(site)
         self.handlers |= {CallForBids: self._bid, SealedBid: self._collect, Decline: self._collect}
+        self.quote = site.quote  # makes this site's bids
         self.auctions: dict[int, Auction] = {}
         # What overlapping auctions have awarded to each site. Bids made before an award do not
         # count it, and a burst of jobs would otherwise all pick the same winner.
@@ -93,8 +94,8 @@ class Bidding(Protocol):
         if self.auctions.pop(job, None):
             self.wake(None, self._close, job)
 
-    def choose(self, auction: Auction) -> tuple[int, int | None, Ranking]:
-        """The winner, the wait past which it should refuse, and how the bids compared."""
+    def choose(self, auction: Auction) -> tuple[int, int | None, Ranking] | None:
+        """Any winner, the wait past which it should refuse, and how the bids compared."""
         home = self.site.id
         ranked = sorted(
             (q.response + self.awarded_since(auction, s), q.utilization, s != home, s)
@@ -133,7 +134,7 @@ class Bidding(Protocol):
 
     def _bid(self, home: int, call: CallForBids) -> None:
         job, site = call.job, self.site
-        if quote := site.quote(job):
+        if quote := self.quote(job):
             self.send((home,), SealedBid(job.id, call.asked, quote))
             return
         for_good = site.scheduler.never_fits(job, site.now)
@@ -156,7 +157,7 @@ class Bidding(Protocol):
     def _close(self, job: int) -> None:
         auction = self.auctions[job]
         self.wake(None, self._close, job)
-        if own := self.site.quote(auction.job):
+        if own := self.quote(auction.job):
             auction.quotes[self.site.id] = own
         if not auction.quotes and not auction.then:
             self._search_on(auction)
@@ -167,8 +168,8 @@ class Bidding(Protocol):
             auction.quotes = {s: quote for s, quote in auction.quotes.items() if quote.rank == best}
         if auction.then:
             auction.then(auction)
-        else:
-            winner, max_wait, bids = self.choose(auction)
+        elif choice := self.choose(auction):
+            winner, max_wait, bids = choice
             if winner != self.site.id:
                 added_wait = auction.quotes[winner].added_wait
                 self._added_waits[winner] = self._added_waits.get(winner, 0) + added_wait

@@ -5,7 +5,8 @@ A protocol is its messages (subclasses of `Message`), the settings that it reads
 says all that the rest of peergrid needs to know of it, so nothing else tests its name.
 
 It acts by calling its peer. The site does the hand-off, so the guarantees hold whatever it decides.
-It keeps no journal: after a restart, its site asks it again about every job that has no site.
+After a restart, its site asks it again about every job that has no site.
+Users extend `own/api.py`, which is this in names and seconds, with every call checked.
 """
 
 import typing
@@ -17,6 +18,7 @@ from typing import Any
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from peergrid.policies.own.code import Guarded
+from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.scheduler.scheduler import Scheduler
 from peergrid.topology.routes import Route, Topology
 from .quote import Quote
@@ -26,6 +28,8 @@ from .status import Demand, Status
 # wake(at, action, argument) replaces any timer with the same last two. None for `at` cancels.
 Wake = Callable[[int | None, Callable[[Any], None], Hashable], None]
 Advice = tuple[str, str] | None  # a cause, and a way out
+# A job's state, its last runner, and the start and end of the attempt that gave its result.
+Conclusion = tuple[str, int, tuple[int, int] | None]
 MANY_SITES = 200
 
 
@@ -40,6 +44,7 @@ class PeerView(typing.Protocol):
     supervisor: int | None  # the service that has this peer among its members
     wake: Wake
     expect: Callable[[int], None]  # says that nothing happening until this time is not a stall
+    saved_state: bytes | None
 
     def send(self, to: Sequence[int], message: Message) -> None: ...
 
@@ -48,6 +53,11 @@ class PeerView(typing.Protocol):
 
     def route(self, job: Job, site: int) -> Route:
         """The links that count in a forecast of the job's transfers."""
+
+    def save_state(self, state: bytes) -> None:
+        """This alone outlives a restart."""
+
+    def measure(self, metric: str, value: float, is_counter: bool) -> None: ...
 
     def services(self, role: "type[Service]") -> Sequence[int]: ...
 
@@ -73,6 +83,11 @@ class HomeView(typing.Protocol):
     def reject(self, job: Job, offers: Sequence[tuple[int, int]] = ()) -> None:
         """End a job as rejected. `offers` are deadlines with budgets that would have done."""
 
+    def veto(self, job: Job) -> None:
+        """Reject a job by choice, though it may fit."""
+
+    def note_overdue(self, job: Job) -> None: ...
+
 
 class PlaceholdersView(typing.Protocol):
     def reserve(self, job: Job, is_counted: bool, inward: int, expires: int, hold: int = 0) -> None:
@@ -87,6 +102,7 @@ class SiteView(PeerView, typing.Protocol):
     scheduler: Scheduler  # to ask, and never to change
     home: HomeView
     placeholders: PlaceholdersView
+    deferred: list[Callable[[], None]]  # called once the site has dealt with the current event
 
     def quote(self, job: Job) -> Quote | None:
         """This site's bid, or None if the job does not fit. A job that is here keeps its place."""
@@ -95,6 +111,21 @@ class SiteView(PeerView, typing.Protocol):
         """With a job, only what the caps on that job leave."""
 
     def demand(self) -> tuple[Demand, ...]: ...
+
+    def waiting(self) -> dict[int, Job]:
+        """The jobs that are queued here, in order of arrival."""
+
+    def running(self) -> list[tuple[Entry, int]]:
+        """Each with its start."""
+
+    def has_started(self, job: int) -> bool:
+        """At this site."""
+
+    def owns(self, job: int) -> bool:
+        """Whether it is one of home's, and has no outcome yet."""
+
+    def bounces(self, job: int) -> int:
+        """How many awards in a row of one of home's jobs no site took."""
 
     def runner_of(self, job: int, if_recallable: bool = False) -> int | None:
         """Where one of home's jobs is. One that has started or is out of hops is not recallable."""
@@ -181,6 +212,9 @@ class Protocol(Role):
 
     def fits_nowhere(self, job: Job) -> None:
         self.site.home.reject(job)
+
+    def concluded(self, job: Job, conclusion: Conclusion) -> None:
+        """One of home's jobs has its outcome."""
 
     def load_changed(self) -> None:
         """A job was queued, started or ended at this site."""

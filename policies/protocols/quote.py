@@ -18,6 +18,7 @@ class Quote(Struct, frozen=True, array_like=True, gc=False):
     inward: int  # the input transfer
     added_wait: int  # about how much later the next job would be if this one came
     rank: float = 0.0  # how much the job wants the site
+    stated: tuple[tuple[str, float], ...] = ()  # what else a user's protocol changed in its bid
 
     @classmethod
     def of(

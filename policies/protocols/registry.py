@@ -5,7 +5,8 @@ from peergrid.policies.layers.directory import ViaDirectory
 from peergrid.policies.layers.mapper import Mapper
 from peergrid.policies.layers.rescheduler import Rescheduler
 from peergrid.policies.layers.survey import Surveyor
-from peergrid.policies.own.protocol import OwnPolicy
+from peergrid.policies.own.api import OwnProtocol
+from peergrid.policies.own.protocol import ProtocolAdapter
 from .broker import Brokered
 from .central import Central, Hierarchical
 from .interface import Protocol, SiteView
@@ -16,6 +17,7 @@ from .receiver import Receiver, Symmetric
 from .sender import Sender
 
 BASELINE = "local"  # what every gain is measured against
+SHIPPED: dict[str, type[OwnProtocol]] = {}  # built-ins that are written as users' are
 PROTOCOLS: dict[str, type[Protocol]] = {
     BASELINE: Local,
     "sender": Sender,
@@ -26,6 +28,7 @@ PROTOCOLS: dict[str, type[Protocol]] = {
     "hierarchical": Hierarchical,
     "late": Late,
     "broker": Brokered,
+    **dict.fromkeys(SHIPPED, ProtocolAdapter),
     "ideal": Ideal,
 }
 WITH_PEERS = [name for name, protocol in PROTOCOLS.items() if not protocol.pools_machines]
@@ -33,7 +36,7 @@ WITH_PEERS = [name for name, protocol in PROTOCOLS.items() if not protocol.pools
 
 def protocol_named(name: str) -> type[Protocol]:
     """Any other name is that of a user's policy."""
-    return PROTOCOLS.get(name, OwnPolicy)
+    return PROTOCOLS.get(name, ProtocolAdapter)
 
 
 def create_protocol(site: SiteView) -> Protocol:

@@ -17,7 +17,7 @@ from peergrid.peers.engines.outcome import EngineError, Keep, Outcome, Progress
 from peergrid.peers.plan import Plan
 from peergrid.policies.own.code import PolicyError
 from peergrid.policies.protocols.registry import BASELINE
-from peergrid.scenarios.errors import InputError, RunError, unknown
+from peergrid.scenarios.errors import InputError, RunError, some, unknown
 from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.read.workloads.readers import Reader
@@ -114,7 +114,7 @@ def sum_up(
     if (shares := delivered_shares(setup, history, tables)) is not None:
         summary["shares"] = over_the_run(shares)
     summary["violations"] = [str(violation) for violation in violations]
-    summary["notices"] = setup.intake.notices + outcome.notices
+    summary["notices"] = setup.intake.notices + outcome.notices + _overdue(history)
     summary["run"] = _about_run(setup, engine, outcome, history, began)
     return Result(setup, history, tables, shares, summary)
 
@@ -169,6 +169,15 @@ def _run_engine(plan: Plan, options: Options, keep: Keep, progress: Progress) ->
         from peergrid.peers.engines.on_ray import run_on_ray
 
         return run_on_ray(plan, keep, progress)
+
+
+def _overdue(history: History) -> list[str]:
+    if not (jobs := history.select(r.Overdue)["job"].unique().sort().to_list()):
+        return []
+    return [
+        f"{len(jobs):,} jobs had no site within the protocol's patience, and were placed as by "
+        f"sender: {some(history.job_names.gather(jobs))}"
+    ]
 
 
 def _policy_failure(setup: Setup, error: PolicyError) -> RunError:

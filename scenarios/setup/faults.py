@@ -11,6 +11,7 @@ from msgspec import structs
 from peergrid.peers.faults import Fault
 from peergrid.peers.grid import Grid
 from peergrid.policies.chance import digest
+from peergrid.policies.own.code import SERVICE_PREFIX
 from peergrid.policies.protocols.registry import PROTOCOLS
 from peergrid.policies.timebase import NEVER, from_seconds
 from peergrid.scenarios.errors import InputError
@@ -21,7 +22,12 @@ from .topology import SiteNames
 
 MAX_FAULTS = 1_000_000
 _OF_SITES = ("nodes", "jobs", "cancel", "drain", "leave", "join")
-_SERVICE_NAME = re.compile("|".join(["directory", *(p.service_names for p in PROTOCOLS.values())]))
+_SERVICE_NAME = re.compile(
+    "|".join(
+        ["directory", f"{re.escape(SERVICE_PREFIX)}.+"]
+        + [p.service_names for p in PROTOCOLS.values()]
+    )
+)
 
 
 def build_faults(

@@ -3,53 +3,67 @@
 import hashlib
 import inspect
 import sys
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import cloudpickle
-
-from peergrid.policies.own.api import Policy
+from peergrid.policies.own.api import OwnProtocol, OwnService
 from peergrid.policies.own.code import Code, describe
-from peergrid.policies.protocols.registry import PROTOCOLS
+from peergrid.policies.own.policy import Policy, as_protocol
+from peergrid.policies.protocols.registry import PROTOCOLS, SHIPPED
 from peergrid.policies.selectors import SELECTORS
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.read.files import read_bytes
 from peergrid.scenarios.read.spec.own import GROUPS, file_and_name, label
 from peergrid.scenarios.read.spec.scheduler import ORDER_NAMES
 from peergrid.scenarios.read.spec.schema import Scenario
+from .packing import packed
+from .params import params_of
 
-_BUILT_IN = {"policy": PROTOCOLS, "order": ORDER_NAMES, "selector": SELECTORS}
+_BUILT_IN = {"policy": PROTOCOLS.keys() - SHIPPED, "order": ORDER_NAMES, "selector": SELECTORS}
 _ARGUMENTS = {"order": ("job",), "selector": ("job", "bids")}
 _NOT_THE_USERS = ("__main__", "peergrid")
 
 
-def own_code(scenario: Scenario) -> dict[tuple[str, str], Code]:
+def own_code(scenario: Scenario, protocol: type | None = None) -> dict[tuple[str, str], Code]:
+    """`protocol` is the class that `grid.policy` stands for, if it is in memory."""
     schedulers = [scenario.scheduler, *(site.scheduler for site in scenario.site)]
     named = [("policy", scenario.grid.policy), ("selector", scenario.grid.selector)]
     named += dict.fromkeys(("order", scheduler.order) for scheduler in schedulers)
-    return {(key, name): _load(key, name) for key, name in named if name not in _BUILT_IN[key]}
+    return {
+        (key, name): _load(scenario, key, name, protocol if key == "policy" else None)
+        for key, name in named
+        if name not in _BUILT_IN[key]
+    }
 
 
-def _load(key: str, reference: str) -> Code:
+def _load(scenario: Scenario, key: str, reference: str, target: Any) -> Code:
     with ExitStack() as stack:
         try:
-            if found := file_and_name(reference):
+            if key == "policy" and reference in SHIPPED:
+                target, modules = SHIPPED[reference], []
+            elif target:
+                is_ours = target.__module__.partition(".")[0] in _NOT_THE_USERS
+                modules = [] if is_ours else list(filter(None, [inspect.getmodule(target)]))
+            elif found := file_and_name(reference):
                 target, modules = _from_file(*found, stack)
             else:
                 entry = entry_points(group=GROUPS[key])[reference]
                 target, modules = entry.load(), [sys.modules[entry.module.partition(".")[0]]]
-            _check_kind(key, target)
-            for module in modules:
-                cloudpickle.register_pickle_by_value(module)
-                stack.callback(cloudpickle.unregister_pickle_by_value, module)
-            return Code(label(reference), cloudpickle.dumps(target), _digest(modules))
+            about = label(reference), _digest(modules) if modules else ""
+            if key != "policy":
+                _check_function(key, target)
+                return Code(about[0], packed((target, None), modules), about[1])
+            kind = _checked_protocol(target)
+            pickled = packed((kind, params_of(kind.Params, scenario)), modules)
+            return Code(about[0], pickled, about[1], list(kind.services), dict(kind.metrics))
         except InputError as error:
             raise InputError(f"{key} {label(reference)}: {error}") from None
         except (Exception, SystemExit) as error:
-            problem = f"cannot be loaded: {describe(error, __file__)}"
+            problem = f"cannot be loaded: {describe(error, str(Path(__file__).parent))}"
             raise InputError(f"{key} {label(reference)}: {problem}") from error
 
 
@@ -84,11 +98,33 @@ def _is_in(module: object, folder: Path) -> bool:
     return any(Path(place).parent == folder for place in places if place)
 
 
-def _check_kind(key: str, target: Any) -> None:
-    if key == "policy":
-        if not (isinstance(target, type) and issubclass(target, Policy)):
-            raise InputError("should be a subclass of peergrid.Policy")
-        return
+def _checked_protocol(target: Any) -> type[OwnProtocol]:
+    if _is_a(target, Policy):
+        return as_protocol(target)
+    if not _is_a(target, OwnProtocol):
+        raise InputError("should be a subclass of peergrid.Policy or peergrid.Protocol")
+    services, metrics, patience = target.services, target.metrics, target.patience
+    if not _is_by_name(services, lambda kind: _is_a(kind, OwnService)):
+        raise InputError('its services should be like {"name": a subclass of peergrid.Service}')
+    if not _is_by_name(metrics, lambda unit: isinstance(unit, str)):
+        raise InputError('its metrics should be like {"name": "unit"}')
+    if not (isinstance(patience, int | float) and patience > 0):
+        raise InputError("its patience should be a number of seconds, above 0")
+    return target  # type: ignore[no-any-return]
+
+
+def _is_a(target: object, base: type) -> bool:
+    return isinstance(target, type) and issubclass(target, base)
+
+
+def _is_by_name(table: object, is_right: Callable[[object], bool]) -> bool:
+    return isinstance(table, Mapping) and all(
+        isinstance(name, str) and name and name.isprintable() and is_right(value)
+        for name, value in table.items()
+    )
+
+
+def _check_function(key: str, target: Any) -> None:
     try:
         inspect.signature(target).bind(*_ARGUMENTS[key])
     except TypeError:

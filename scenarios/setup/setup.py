@@ -58,8 +58,11 @@ class Setup:
     measured_until: int | None = None  # likewise, if later jobs run only to compete
 
 
-def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
-    """Pass a caching `read` to share logs among several scenarios."""
+def set_up(scenario: Scenario, read: Reader | None = None, protocol: type | None = None) -> Setup:
+    """Pass a caching `read` to share logs among scenarios. A `protocol` replaces `grid.policy`."""
+    if protocol:
+        named = scenario.grid.model_copy(update={"policy": f"class {protocol.__name__}"})
+        scenario = scenario.model_copy(update={"grid": named})
     for file in scenario.watch or ():
         if not os.path.isfile(file):  # noqa: PTH113  (pathlib's fails on a name that is too long)
             raise InputError(f"{scenario.source}: watch: {file} is not a file")
@@ -69,7 +72,7 @@ def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
     if jobs.is_empty():
         raise InputError(f"{scenario.source}: {_why_no_jobs(intake)}")
     names = SiteNames(sites, scenario.source)
-    grid = build_grid(scenario, sites, intake.notices, jobs.columns, has_data(jobs))
+    grid = build_grid(scenario, sites, intake.notices, jobs.columns, has_data(jobs), protocol)
     check_limits(scenario, grid, jobs)
     intake.notices += likely_slips(jobs, scenario, [site.machine for site in grid.sites])
     jobs = with_uneven_jobs_loosened(jobs, grid, intake.repaired)
@@ -100,17 +103,26 @@ def build_grid(
     notices: list[str],
     stated: list[str],
     moves_data: bool,
+    protocol: type | None = None,
 ) -> Grid:
     """`stated` are the columns that jobs have."""
     settings = settings_of(scenario.grid, bool({"deadline", "budget"} & set(stated)))
     names = SiteNames(sites, scenario.source)
+    code = own_code(scenario, protocol)
+    own = code.get(("policy", settings.policy))
+    if clashes := own and [name for name in own.services if name in names.numbers]:
+        raise InputError(
+            f"{scenario.source}: the protocol has a service named as site {clashes[0]}"
+        )
+    if scenario.grid.params and not own:
+        notices.append(f"grid.params is ignored: policy {settings.policy} has no parameters")
     grid = Grid(
         scenario.seed,
         settings,
         build_topology(scenario, sites, notices),
         [site_spec(*site, scenario, names, stated) for site in enumerate(sites)],
-        dict(enumerate(build_services(settings, len(sites), moves_data), len(sites))),
-        own_code(scenario),
+        dict(enumerate(build_services(settings, len(sites), moves_data, own), len(sites))),
+        code,
     )
     notices += _unused_selector(grid)
     if grid.protocol.shares_jobs and not grid.protocol.pools_machines:
@@ -127,7 +139,7 @@ def _why_no_jobs(intake: Intake) -> str:
 
 
 def settings_of(grid: GridTable, has_deadlines_or_budgets: bool = False) -> Settings:
-    values = grid.model_dump(exclude_none=True)
+    values = grid.model_dump(exclude_none=True, exclude={"params"})
     values |= {key: from_seconds(values[key]) for key in _TIMES if key in values}
     return Settings(**values, has_deadlines_or_budgets=has_deadlines_or_budgets)
 

@@ -8,8 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from peergrid.policies.own.api import Bid, Policy
-    from peergrid.policies.own.api import JobView as Job
+    from peergrid.policies.own.api import OwnProtocol as Protocol
+    from peergrid.policies.own.api import OwnService as Service
+    from peergrid.policies.own.messages import on
+    from peergrid.policies.own.policy import Policy
+    from peergrid.policies.own.views import Bid, Seconds
+    from peergrid.policies.own.views import JobOutcome as Outcome
+    from peergrid.policies.own.views import JobView as Job
     from peergrid.scenarios.errors import InputError, RunError
     from peergrid.scenarios.read.spec.loading import load
     from peergrid.scenarios.read.spec.schema import Scenario
@@ -19,11 +24,15 @@ if TYPE_CHECKING:
     from peergrid.scenarios.run.running import run
 
 __all__ = ["Bid", "InputError", "Job", "LiveGrid", "Policy", "Result", "RunError", "Scenario"]
+__all__ += ["Outcome", "Protocol", "Seconds", "Service", "on"]
 __all__ += ["load", "report", "run"]
 
 # Every actor and command imports this file, so each name is loaded only when it is first used.
 _MODULES = {
-    **dict.fromkeys(["Bid", "Job", "Policy"], "peergrid.policies.own.api"),
+    **dict.fromkeys(["Protocol", "Service"], "peergrid.policies.own.api"),
+    **dict.fromkeys(["Bid", "Job", "Outcome", "Seconds"], "peergrid.policies.own.views"),
+    "Policy": "peergrid.policies.own.policy",
+    "on": "peergrid.policies.own.messages",
     **dict.fromkeys(["InputError", "RunError"], "peergrid.scenarios.errors"),
     "LiveGrid": "peergrid.scenarios.run.live.grid",
     "Result": "peergrid.scenarios.run.result",
@@ -32,12 +41,15 @@ _MODULES = {
     "report": "peergrid.scenarios.run.opening",
     "run": "peergrid.scenarios.run.running",
 }
+# Inside the source, these words name other types.
+_CLASSES = {"Job": "JobView", "Outcome": "JobOutcome"}
+_CLASSES |= {"Protocol": "OwnProtocol", "Service": "OwnService"}
 
 
 def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module 'peergrid' has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name]), "JobView" if name == "Job" else name)
+    return getattr(import_module(_MODULES[name]), _CLASSES.get(name, name))
 
 
 def __dir__() -> list[str]:

@@ -129,7 +129,7 @@ class LiveHost:
     def send(
         self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
     ) -> None:
-        self._count(str(message.__struct_config__.tag), len(to))
+        self._count(message.own_kind or str(message.__struct_config__.tag), len(to))
         for receiver in to:
             if receiver == self.layout.grid.network:
                 self.links.transfer(message)

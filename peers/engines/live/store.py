@@ -72,8 +72,11 @@ class Store(JournalFile):
         self.add(self._peer, rows, jobs, use)
         self.uncompacted += len(rows)
 
+    def keep_state(self, state: bytes) -> None:
+        self.replace_state(self._peer, state)
+
     def sync(self, always: bool = False) -> None:
-        if always or self.rows or self.payloads:
+        if always or self.rows or self.payloads or self.states:
             self.commit(self._state)
             self.payloads.clear()
 

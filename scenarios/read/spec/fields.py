@@ -106,12 +106,13 @@ def _number_or_text(*examples: str) -> WithJsonSchema:
     return WithJsonSchema({"type": ["number", "string"], "minimum": 0, "examples": list(examples)})
 
 
-Number = Annotated[float, BeforeValidator(_not_a_flag), Field(ge=-MAX_NUMBER, le=MAX_NUMBER)]
+NOT_A_FLAG = BeforeValidator(_not_a_flag)
+Number = Annotated[float, NOT_A_FLAG, Field(ge=-MAX_NUMBER, le=MAX_NUMBER)]
 Expression = Annotated[str, AfterValidator(expression)]
 Money = Annotated[Number, Field(ge=0)]
-Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0, le=10**9)]
+Count = Annotated[int, NOT_A_FLAG, Field(ge=0, le=10**9)]
 Several = Annotated[Count, Field(ge=1)]
-Positive = Annotated[float, BeforeValidator(_not_a_flag), Field(gt=0, le=1e6)]
+Positive = Annotated[float, NOT_A_FLAG, Field(gt=0, le=1e6)]
 Speed = Annotated[Positive, Field(ge=1e-6)]
 Fraction = Annotated[float, BeforeValidator(_fraction), Field(ge=0, le=1), _number_or_text("20%")]
 Duration = Annotated[

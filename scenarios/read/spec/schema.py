@@ -63,6 +63,7 @@ class GridTable(Table):
     move_cost: Duration = 60
     coallocate: bool = False
     coallocation_overhead: Fraction = 0.25
+    params: dict[str, Any] | None = None  # checked in set-up, once the protocol is loaded
 
     @property
     def protocol(self) -> type[Protocol]:

@@ -14,21 +14,21 @@ from .log import SCHEMA, Log, Reading
 
 _DELAY_TYPES = ("delay", "DelayProfile")
 _COLUMNS = ("id", "submit", "runtime", "estimate", "cpus", "user")
-_Seconds = Annotated[float, Meta(ge=-1)]  # which NaN is not
+_Lasting = Annotated[float, Meta(ge=-1)]  # which NaN is not
 
 
 class _BatsimJob(Struct):
     id: int | str
-    subtime: _Seconds
+    subtime: _Lasting
     res: Annotated[int, Meta(ge=0, le=10**9)]
     profile: int | str
-    walltime: _Seconds | None = None
+    walltime: _Lasting | None = None
     user: Any = None
 
 
 class _BatsimProfile(Struct):
     type: str
-    delay: _Seconds | None = None
+    delay: _Lasting | None = None
     ret: int = 0  # its exit code
 
 

@@ -71,9 +71,10 @@ class Sweep:
         for setup in setups:
             variants += 1
             notices.update(setup.intake.notices)
-            if setup.grid.code and setup.scenario.watch is None:
+            has_own_code = any(code.digest for code in setup.grid.code.values())
+            if has_own_code and setup.scenario.watch is None:
                 notices[_NOTHING_WATCHED] += 1
-            elif setup.grid.code:
+            elif has_own_code:
                 notices[_OTHERS_NOT_WATCHED] += 1
             if setup.grid.protocol.shares_jobs:
                 self.doubts += [doubt for doubt in setup.intake.doubts if doubt not in self.doubts]

@@ -1,0 +1,142 @@
+"""What a user's protocol can see and do at a site. Each call is checked before it acts."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from peergrid.policies.job import Job
+from peergrid.policies.timebase import SECOND
+from .code import Guarded, Misstep
+from .messages import Letter
+from .peer import PeerHandle
+from .placer import Placer, Steal
+from .views import Bid, JobList, JobView
+
+
+class SiteHandle(PeerHandle):
+    """`self.site` of a protocol."""
+
+    def __init__(
+        self, placer: Placer, code: Guarded, receive: Callable[[int, Letter], None]
+    ) -> None:
+        super().__init__(placer.site, code, receive)
+        self._placer, self._site = placer, placer.site
+        self.threshold: float = placer.settings.threshold / SECOND
+        self.cpus: int = placer.site.scheduler.machine.cpus
+        self.gpus: int = placer.site.scheduler.machine.gpus
+
+    # What it sees.
+
+    @property
+    def partners(self) -> Sequence[str]:
+        return [self._code.names[partner] for partner in self._placer.partners]
+
+    @partners.setter
+    def partners(self, names: Iterable[str]) -> None:
+        self._placer.chosen_partners = self._others(names)
+
+    def some_partners(self) -> list[str]:
+        """As many as `grid.fanout` allows, drawn at random."""
+        return [self._code.names[n] for n in self._placer.some_of(self._placer.partners)]
+
+    @property
+    def unplaced(self) -> Sequence[JobView]:
+        """This site's jobs that `place` was called for, and that have no site yet."""
+        return JobList(self._placer.in_hand, self._code.job)
+
+    @property
+    def waiting(self) -> Sequence[JobView]:
+        """The jobs of any home in the queue here, in order of arrival."""
+        return JobList(self._site.waiting(), self._code.job)
+
+    @property
+    def running(self) -> dict[JobView, float]:
+        """The jobs of any home that run here, each with its start."""
+        return {self._code.job(entry.job): start / SECOND for entry, start in self._site.running()}
+
+    @property
+    def utilization(self) -> float:
+        return self._site.scheduler.utilization
+
+    @property
+    def free_cpus(self) -> int:
+        return self._site.scheduler.idle * self._site.scheduler.machine.cpus_per_slot
+
+    @property
+    def free_gpus(self) -> int:
+        scheduler = self._site.scheduler
+        if not (self.gpus and (cluster := scheduler.machine.named_nodes)):
+            return scheduler.idle * self.gpus // max(scheduler.machine.slots, 1)
+        taken = sum(share[2] for entry, _ in self._site.running() for share in entry.shares)
+        return max(0, self.gpus - taken - int(cluster.capacity[1, list(scheduler.down)].sum()))
+
+    def forecast(self, job: JobView) -> Bid | None:
+        """What this site truly expects for any job, or None if that does not fit now."""
+        whole = self._whole(job)
+        quote = self._site.quote(whole)
+        return self._code.bid(self._site.id, quote) if quote else None
+
+    # What it does with an unplaced job.
+
+    def ask(self, job: JobView, sites: Iterable[str] | None = None) -> None:
+        """Gather bids, by default from some partners, and then call `choose`."""
+        placer = self._placer
+        asked = None if sites is None else sorted(self._others(sites))
+        if found := self._unplaced(job, "asked for bids on"):
+            placer.call_off(found.id)
+            placer.auction(found, placer.some_of(placer.partners) if asked is None else asked)
+
+    def award(self, job: JobView, site: str) -> None:
+        """Queue it at that site. If that cannot take it, it comes back."""
+        number = self._site_number(site)
+        if found := self._unplaced(job, "awarded"):
+            if number == self._site.id and self._site.scheduler.never_fits(found, self._site.now):
+                raise Misstep(f"kept a job that {self.name} cannot run: see `forecast`")
+            self._placer.award(found, number)
+
+    def keep(self, job: JobView) -> None:
+        """Queue it here."""
+        self.award(job, self.name)
+
+    def reject(self, job: JobView) -> None:
+        """End it without running it."""
+        if found := self._unplaced(job, "rejected"):
+            self._site.home.veto(found)
+
+    # What it does with a waiting job. One that starts first stays where it is.
+
+    def give(self, job: JobView, site: str) -> None:
+        """Move a job that waits here, or one of this site's that waits anywhere."""
+        self._placer.give(self._movable(job, "gave away"), self._site_number(site))
+
+    def recall(self, job: JobView) -> None:
+        """Send such a job back to its home, which calls `place` again."""
+        self._placer.give(self._movable(job, "recalled"), None)
+
+    def steal(self, site: str) -> None:
+        """Ask that site to `spare` a waiting job that fits the CPUs that are idle here."""
+        if victims := self._others([site]):
+            self._site.send(victims, Steal(self._site.scheduler.idle))
+
+    def _others(self, names: Iterable[str]) -> list[int]:
+        if isinstance(names, str):
+            raise Misstep(f"passed {names!r} for several sites: pass a list of names")
+        numbers = dict.fromkeys(map(self._site_number, names))
+        return [number for number in numbers if number != self._site.id]
+
+    def _unplaced(self, job: JobView, deed: str) -> Job | None:
+        """None for one that has ended, since a user may cancel a job at any time."""
+        whole = self._whole(job)
+        if whole.home != self._site.id:
+            raise Misstep(f"{deed} a job of {job.home} at {self.name}: only its home can")
+        if whole.id not in self._placer.in_hand and self._site.owns(whole.id):
+            raise Misstep(f"{deed} a job that is placed already: see `unplaced`")
+        return self._placer.in_hand.get(whole.id)
+
+    def _movable(self, job: JobView, deed: str) -> Job:
+        whole = self._whole(job)
+        if self._site.has_started(whole.id):
+            raise Misstep(f"{deed} a job that has started: see `waiting`")
+        if whole.home != self._site.id and whole.id not in self._site.waiting():
+            raise Misstep(f"{deed} a job of {job.home} that does not wait at {self.name}")
+        if whole.id in self._placer.in_hand:
+            raise Misstep(f"{deed} a job that has no site yet: use `award`")
+        return whole

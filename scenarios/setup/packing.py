@@ -1,0 +1,38 @@
+"""Packs a user's code by value, so that each unpacking is a copy that shares nothing."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import is_dataclass
+from io import BytesIO
+from types import ModuleType
+from typing import Any, get_type_hints
+
+import cloudpickle
+from cloudpickle.cloudpickle import _make_skeleton_class, _make_skeleton_enum
+
+
+class _Copier(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, thing: Any) -> Any:
+        reduced = super().reducer_override(thing)
+        if not isinstance(reduced, tuple):
+            return reduced
+        make, arguments, *rest = reduced
+        if make not in (_make_skeleton_class, _make_skeleton_enum):
+            return reduced
+        if is_dataclass(thing) and (own := rest[0][0].get("__annotations__")):
+            # Types that are written as text can be looked up only while the module is loaded.
+            with suppress(NameError):
+                hints = get_type_hints(thing, include_extras=True)
+                rest[0][0]["__annotations__"] = {name: hints[name] for name in own}
+        # Without its tracking id a class is made anew, and not found from an earlier unpacking.
+        return make, (*arguments[:-2], None, arguments[-1]), *rest
+
+
+def packed(value: object, modules: Sequence[ModuleType]) -> bytes:
+    """What it uses of those modules goes with it. Any others must be installed where it runs."""
+    with ExitStack() as stack:
+        for module in modules:
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        _Copier(file := BytesIO()).dump(value)
+    return file.getvalue()
