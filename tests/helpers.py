@@ -1,5 +1,6 @@
 """Small scenarios for tests, and readable views of their results."""
 
+import re
 import subprocess
 import sys
 import time
@@ -15,6 +16,12 @@ from peergrid.scenarios.setup.setup import set_up
 from peergrid.topology.split import split
 
 SHARED = Path(__file__).parents[2] / "shared"
+EXAMPLES = Path(__file__).parents[1] / "examples"
+PROTOCOL_EXAMPLES = [
+    f"{file}:{name}"
+    for file in sorted(EXAMPLES.glob("*.py"))
+    for name in re.findall(r"class (\w+)\(peergrid\.Protocol\)", file.read_text())
+]
 COMMAND = Path(sys.executable).with_name("peergrid")
 POLICIES = [
     "local",

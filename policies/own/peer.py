@@ -17,7 +17,7 @@ from .code import Guarded, Misstep
 from .messages import Letter, plain_number, sealed
 from .views import JobView
 
-MOST_AT_AN_INSTANT = 200_000  # timers without a delay, and messages to itself
+MOST_AT_AN_INSTANT = 200_000  # timers without a delay, messages to itself, and asks of nobody
 
 
 class PeerHandle:
@@ -94,12 +94,15 @@ class PeerHandle:
         self._peer.measure(metric, float(value), is_counter)
 
     def _wake(self, delay: int, action: Callable[[Any], None], argument: Hashable) -> None:
-        now = self._peer.now
         if not delay:
-            self._at_once = now, self._at_once[1] + 1 if self._at_once[0] == now else 1
-            if self._at_once[1] > MOST_AT_AN_INSTANT:
-                raise Misstep(f"keeps {self.name} busy for ever at one instant: add a delay")
-        self._peer.wake(now + delay, action, argument)
+            self._count_at_once()
+        self._peer.wake(self._peer.now + delay, action, argument)
+
+    def _count_at_once(self) -> None:
+        now, (instant, events) = self._peer.now, self._at_once
+        self._at_once = now, events + 1 if instant == now else 1
+        if self._at_once[1] > MOST_AT_AN_INSTANT:
+            raise Misstep(f"keeps {self.name} busy for ever at one instant: add a delay")
 
     def _timer(self, method: Callable[..., object], arguments: tuple[Hashable, ...]) -> Hashable:
         if not callable(method):

@@ -32,6 +32,7 @@ class Placer(Sender):
         self.handlers[Redirect] = self._on_redirect
         self.in_hand: dict[int, Job] = {}
         self.chosen_partners: Sequence[int] | None = None
+        self.is_bidding = False  # an auction is then half way through a step
         self._patience = patience
         self._due: dict[int, int] = {}  # by job, when it becomes overdue
         self._targets: dict[int, tuple[int, int]] = {}  # by job: a site, and until when it holds
@@ -66,6 +67,15 @@ class Placer(Sender):
 
     def soon(self, action: Callable[[], None]) -> None:
         self.site.deferred.append(action)
+
+    def ask(self, job: Job, sites: Sequence[int]) -> None:
+        """Even with nobody to wait for, the auction closes only after the caller has returned."""
+        self.call_off(job.id)
+        if sites:
+            self.auction(job, sites)
+        else:
+            self.auctions[job.id] = Auction(job, self.site.scheduler.fits(job, self.now), None)
+            self.wake(self.now, self._close, job.id)
 
     def award(self, job: Job, site: int) -> None:
         self._let_go(job.id)

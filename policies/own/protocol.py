@@ -183,7 +183,9 @@ class ProtocolAdapter(Placer):
         if quote is None or job.is_overdue:
             return quote
         true = code.bid(self.site.id, quote)
+        self.is_bidding = True
         made = code.call(job, self._own.bid, code.job(job), true)
+        self.is_bidding = False
         if made is None or made is true:
             return quote if made else None
         return code.call(job, _as_bid, quote, true, made)

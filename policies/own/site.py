@@ -81,8 +81,9 @@ class SiteHandle(PeerHandle):
         placer = self._placer
         asked = None if sites is None else sorted(self._others(sites))
         if found := self._unplaced(job, "asked for bids on"):
-            placer.call_off(found.id)
-            placer.auction(found, placer.some_of(placer.partners) if asked is None else asked)
+            if not (invited := placer.some_of(placer.partners) if asked is None else asked):
+                self._count_at_once()
+            placer.ask(found, invited)
 
     def award(self, job: JobView, site: str) -> None:
         """Queue it at that site. If that cannot take it, it comes back."""
@@ -122,9 +123,14 @@ class SiteHandle(PeerHandle):
         numbers = dict.fromkeys(map(self._site_number, names))
         return [number for number in numbers if number != self._site.id]
 
+    def _to_act_on(self, job: JobView, deed: str) -> Job:
+        if self._placer.is_bidding:
+            raise Misstep(f"{deed} a job while making a bid: leave that to `after(0, ...)`")
+        return self._whole(job)
+
     def _unplaced(self, job: JobView, deed: str) -> Job | None:
         """None for one that has ended, since a user may cancel a job at any time."""
-        whole = self._whole(job)
+        whole = self._to_act_on(job, deed)
         if whole.home != self._site.id:
             raise Misstep(f"{deed} a job of {job.home} at {self.name}: only its home can")
         if whole.id not in self._placer.in_hand and self._site.owns(whole.id):
@@ -132,7 +138,7 @@ class SiteHandle(PeerHandle):
         return self._placer.in_hand.get(whole.id)
 
     def _movable(self, job: JobView, deed: str) -> Job:
-        whole = self._whole(job)
+        whole = self._to_act_on(job, deed)
         if self._site.has_started(whole.id):
             raise Misstep(f"{deed} a job that has started: see `waiting`")
         if whole.home != self._site.id and whole.id not in self._site.waiting():

@@ -14,21 +14,21 @@ from .log import SCHEMA, Log, Reading
 
 _DELAY_TYPES = ("delay", "DelayProfile")
 _COLUMNS = ("id", "submit", "runtime", "estimate", "cpus", "user")
-_Lasting = Annotated[float, Meta(ge=-1)]  # which NaN is not
+_Time = Annotated[float, Meta(ge=-1)]  # which NaN is not
 
 
 class _BatsimJob(Struct):
     id: int | str
-    subtime: _Lasting
+    subtime: _Time
     res: Annotated[int, Meta(ge=0, le=10**9)]
     profile: int | str
-    walltime: _Lasting | None = None
+    walltime: _Time | None = None
     user: Any = None
 
 
 class _BatsimProfile(Struct):
     type: str
-    delay: _Lasting | None = None
+    delay: _Time | None = None
     ret: int = 0  # its exit code
 
 

@@ -11,7 +11,7 @@ from peergrid.peers.engines.outcome import EngineError
 from peergrid.scenarios.errors import RunError
 from peergrid.scenarios.run.live.history import LiveHistory
 from peergrid.scenarios.show.explain import tell
-from tests.helpers import POLICIES
+from tests.helpers import EXAMPLES, POLICIES, PROTOCOL_EXAMPLES
 
 HOME, RUNNER = 0, 1
 AWAY = {"home": {"nodes": 0}, "runner": {"nodes": 1}}
@@ -244,3 +244,27 @@ def test_every_policy_keeps_its_promise_through_cancels_drains_kills_and_partiti
     assert grid.result().jobs["state"].to_list() == [
         grid.fate(job) for job in sorted(jobs, key=lambda job: grid.ticket(job).job.home)
     ]
+
+
+@pytest.mark.parametrize("policy", PROTOCOL_EXAMPLES, ids=lambda p: p.rpartition(":")[2])
+def test_a_users_protocol_runs_unchanged(pretend, policy):
+    grid = pretend({"home": {"nodes": 1}, "runner": {"nodes": 1}}, {"grid.policy": policy})
+    grid.run(300)
+    jobs = []
+    for _ in range(4):
+        jobs.append(grid.submit(HOME, 300))
+        grid.run(5)
+    grid.run(1300)
+    assert [grid.fate(job) for job in jobs] == ["completed"] * 4
+    assert set(grid.result().jobs["site"]) == {"home", "runner"}
+
+
+def test_what_a_protocol_saved_is_in_the_journal(pretend):
+    grid = pretend(AWAY, {"grid.policy": f"{EXAMPLES}/bandit.py:Bandit"})
+    grid.submit(HOME, 5)
+    grid.run(10)
+    before = grid.processes[HOME].host.site.protocol.instance.own.surprises
+    grid.processes[HOME].boot()
+    after = grid.processes[HOME].host.site.protocol.instance.own.surprises
+    assert after == before != {}
+    assert after is not before

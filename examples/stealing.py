@@ -1,0 +1,36 @@
+"""Work stealing: every job queues at home, and a site with idle CPUs takes a partner's.
+
+peergrid run demo --set grid.policy=examples/stealing.py:Stealing --set grid.params.pause=2m
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import peergrid
+
+
+class Stealing(peergrid.Protocol):
+    metrics = {"stolen": "jobs"}
+
+    @dataclass
+    class Params:
+        pause: peergrid.Seconds = 60  # between tries
+
+    def __init__(self) -> None:
+        self.site.after(self.site.random.uniform(0, self.params.pause), self.look)
+
+    def place(self, job: peergrid.Job) -> None:
+        if self.site.forecast(job):
+            self.site.keep(job)
+        else:
+            self.site.ask(job)
+
+    def look(self) -> None:
+        site = self.site
+        if site.free_cpus and not site.waiting and site.partners:
+            site.steal(site.random.choice(site.partners))
+        site.after(self.params.pause, self.look)
+
+    def spare(self, thief: str, jobs: Sequence[peergrid.Job]) -> peergrid.Job:
+        self.site.count("stolen")
+        return jobs[-1]  # the last to come has the longest wait ahead of it
