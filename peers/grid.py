@@ -6,6 +6,7 @@ from functools import cached_property
 
 from peergrid.policies.chance import digest
 from peergrid.policies.machine import Machine
+from peergrid.policies.meter import Meter
 from peergrid.policies.own.code import Code, Guarded
 from peergrid.policies.protocols.interface import Protocol, Service, ServiceSpec
 from peergrid.policies.protocols.registry import protocol_named
@@ -27,6 +28,7 @@ class SiteSpec:
     rules: Rules
     node_labels: Attributes = ()  # of the Ray nodes that may host it
     node_names: tuple[str, ...] = ()  # of its machine's own nodes, if it has a cluster
+    meter: Meter | None = None
 
     @property
     def takes_fast_path(self) -> bool:
@@ -54,6 +56,10 @@ class Grid:
     @property
     def protocol(self) -> type[Protocol]:
         return protocol_named(self.settings.policy)
+
+    @cached_property
+    def has_meters(self) -> bool:
+        return any(site.meter for site in self.sites)
 
     @cached_property
     def network(self) -> int | None:

@@ -65,6 +65,11 @@ def show_time(seconds: float | None) -> str:
     return "-" if seconds is None else show_duration(seconds)
 
 
+def show_number(number: float) -> str:
+    """With four significant digits, or all that come before the point."""
+    return f"{number:,.0f}" if 1000 <= abs(number) < 1e15 else f"{number:.4g}"
+
+
 def show_share(share: float | None) -> str:
     if share is None:
         return "-"

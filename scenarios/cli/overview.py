@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from peergrid.scenarios.units import show_share, show_time
+from peergrid.scenarios.units import show_number, show_share, show_time
 from .console import say, show_table
 
 SITES_SHOWN = 16
@@ -36,6 +36,7 @@ def show_overview(summary: Summary) -> None:
         say(f"GPU utilization: {show_share(summary['gpu_utilization'])}")
     if "cost" in summary:
         say(f"Cost: {summary['cost']:,.2f}")
+    _show_energy(summary, baseline or {})
     if "deadlines" in summary:
         say(f"Deadlines met: {summary['deadlines_met']:,} of {summary['deadlines']:,}")
     run = summary["run"]
@@ -51,6 +52,14 @@ def show_overview(summary: Summary) -> None:
     )
     audit = "failed" if summary["violations"] else "passed"
     say(f"Ran on {run['engine']}{actors} in {run['wall_seconds']:.1f} s. The audit {audit}.")
+
+
+def _show_energy(summary: Summary, baseline: Summary) -> None:
+    for name, key, unit in (("Energy", "energy_kwh", "kWh"), ("Carbon", "carbon_kg", "kg")):
+        if key in summary:
+            whole, own = show_number(summary[key]), show_number(summary[f"job_{key}"])
+            alone = f". Without sharing: {show_number(baseline[key])} {unit}" if baseline else ""
+            say(f"{name}: {whole} {unit}, of which jobs add {own} to idling{alone}")
 
 
 def _show_trust(trust: Summary | None) -> None:

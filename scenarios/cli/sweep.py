@@ -29,6 +29,8 @@ _SHOWN = {
     "nawt": ("NAWT", ""),
     "nart": ("NART", ""),
     "migrated_job_share": ("moved", "%"),
+    "energy_kwh": ("energy (kWh)", ""),
+    "carbon_kg": ("carbon (kg)", ""),
 }
 
 

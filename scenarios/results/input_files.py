@@ -27,6 +27,7 @@ def input_files(scenario: Scenario) -> dict[Path, str]:
         "hardware": [file for main in hardware for file in _with_includes(main)],
         "topology": [scenario.topology.file] if scenario.topology.file else [],
         "agreement": [site.agreement for site in sites if site.agreement],
+        "series": [own.file for site in sites for own in site.series_files.values()],
         "code": list(_code(scenario)),
         "watch": scenario.watch or [],
     }

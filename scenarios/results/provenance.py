@@ -23,7 +23,7 @@ _LIBRARIES = ("peergrid", "ray", "numpy", "networkx", "polars", "simpleeval")
 
 
 class DigestedFile(TypedDict):
-    kind: str  # scenario, workload, hardware, topology, agreement, code or watch
+    kind: str  # scenario, workload, hardware, topology, agreement, series, code or watch
     file: str
     sha256: str | None  # None if it cannot be read
 
@@ -39,7 +39,12 @@ def digest_inputs(scenario: Scenario) -> list[DigestedFile]:
 def provenance(setup: Setup, engine: str, seconds: float) -> dict[str, Any]:
     """The keys `versions`, `inputs` and `repeat` of a run that has taken `seconds` until now."""
     if engine == "live":  # its jobs came from no file, and no command brings them back
-        return {"versions": dict(_versions()), "inputs": [], "repeat": None}
+        series = (
+            [one for one in digest_inputs(setup.scenario) if one["kind"] == "series"]
+            if setup.grid.has_meters
+            else []
+        )
+        return {"versions": dict(_versions()), "inputs": series, "repeat": None}
     began = time.time() - seconds
     inputs = digest_inputs(setup.scenario)
     for one in inputs:

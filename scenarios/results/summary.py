@@ -1,6 +1,7 @@
 """The figures of summary.json. docs/results.md defines each."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
@@ -13,6 +14,8 @@ from peergrid.scenarios.read.spec.loading import short_source
 from peergrid.scenarios.read.spec.own import label
 from peergrid.scenarios.setup.jobs import measured
 from peergrid.scenarios.setup.setup import Setup
+from .energy import energy_of
+from .history import History
 from .tables import RAN, Tables
 from .utilization import Utilization
 
@@ -29,7 +32,7 @@ _AWAY = pl.col("away")
 _BYTES = pl.col("input").cast(pl.Float64) + pl.col("output")
 
 
-def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
+def summarize(setup: Setup, history: History, tables: Tables, traffic: Traffic) -> dict[str, Any]:
     jobs, is_pooled = measured(tables.jobs), setup.grid.protocol.pools_machines
     ran = jobs if jobs.select(RAN.all()).item() else jobs.drop(pl.selectors.string()).filter(RAN)
     is_away = (pl.col("site") != pl.col("home")) & (not is_pooled)
@@ -55,6 +58,10 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
     stays, wasted = tables.of_measured_jobs(tables.allocations), _wasted(tables)
     unmeasured = len(tables.jobs) - len(jobs)
     is_preempted = pl.col("is_suspended").fill_null(pl.col("ending") == Ending.PREEMPTED)
+    energy = energy_of(setup, history, tables)
+    sites = _sites(setup, jobs, ran, work, None if is_pooled else used)
+    for name, more in (*_earnings(setup, tables), *energy.of_sites.items()):
+        sites[name] |= more
     return _rounded(
         {
             "format": FORMAT,
@@ -73,9 +80,10 @@ def summarize(setup: Setup, tables: Tables, traffic: Traffic) -> dict[str, Any]:
             "wasted_cpu_seconds": wasted,
             "wasted_share": wasted and wasted / (wasted + float(work["work"].sum())),
             **_service(jobs),
+            **energy.of_grid,
             "messages": dict(sorted(traffic.sent.items())),
             **_busiest(setup, traffic, tables.jobs),
-            "sites": _sites(setup, jobs, ran, work, None if is_pooled else used),
+            "sites": sites,
         }
     )
 
@@ -109,6 +117,17 @@ def _service(jobs: pl.DataFrame) -> dict[str, Any]:
         met = jobs.filter(is_in_time, state=State.COMPLETED)
         figures |= {"deadlines": jobs["deadline"].count(), "deadlines_met": len(met)}
     return figures
+
+
+def _earnings(setup: Setup, tables: Tables) -> Iterator[tuple[str, dict[str, float]]]:
+    """Of the sites whose prices vary."""
+    sites = enumerate(setup.plan.grid.sites)
+    varying = {n: site.name for n, site in sites if site.meter and site.meter.price}
+    if varying and tables.costs is not None:
+        sums = dict(
+            tables.of_measured_jobs(tables.costs).group_by("site").agg(pl.sum("cost")).rows()
+        )
+        yield from ((name, {"earned": sums.get(n, 0.0)}) for n, name in varying.items())
 
 
 def _busiest(setup: Setup, traffic: Traffic, jobs: pl.DataFrame) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from peergrid.scenarios.setup.setup import Setup
 from .allocations import stays_of
 from .history import ATTEMPT, Chunk, History, beside
 from .node_lists import node_speeds, with_like_nodes_named, with_node_lists
+from .pieces import charges, pieces_of
 from .reasons import reason, refusals
 
 ROWS_AT_ONCE = 300_000
@@ -31,11 +32,14 @@ class Tables:
     allocations: pl.DataFrame
     checkpoints: pl.DataFrame  # the work that preempted attempts kept, as time at their sites
     refusals: dict[int, str]
+    pieces: pl.DataFrame | None = None  # of attempts, if sites have meters
+    costs: pl.DataFrame | None = None  # `job`, `site` and `cost`, if sites have prices
 
     @classmethod
     def of(cls, setup: Setup, history: History) -> "Tables":
         grid = setup.plan.grid
-        fates, stays = zip(*(_fates_and_stays(c, grid) for c in history.chunks()), strict=True)
+        by_chunk = (_fates_and_stays(chunk, grid) for chunk in history.chunks())
+        fates, stays, pieces = zip(*by_chunk, strict=True)
         allocations = pl.concat(stays, how="diagonal")
         if "node_list" in allocations.columns:
             allocations = with_like_nodes_named(allocations, grid)
@@ -43,15 +47,22 @@ class Tables:
         kept = history.select(r.Checkpointed, home="peer", site="runner", kept="kept")
         speeds = pl.lit(pl.Series([site.machine.speed for site in setup.plan.grid.sites]))
         there = speeds.gather("site") * node_speeds(kept, history, grid)
-        kept = kept.select("job", "site", served=pl.col("kept") * speeds.gather("home") / there)
+        kept = kept.select(*ATTEMPT, "site", served=pl.col("kept") * speeds.gather("home") / there)
         refused = refusals(setup, history, jobs["state"])
-        tables = cls(jobs, allocations, kept, refused)
+        every = pl.concat(pieces) if grid.has_meters else None
+        tables = cls(jobs, allocations, kept.drop("attempt"), refused, every)
         prices = pl.Series([float(site.machine.price) for site in setup.plan.grid.sites])
-        if not prices.max():
+        do_vary = any(site.meter and site.meter.price for site in grid.sites)
+        if not (prices.max() or do_vary):
             return tables
-        cost = (pl.col("work") * pl.lit(prices).gather("site")).alias("cost")
-        costs = tables.work().select(cost, id="job").group_by("id").agg(pl.sum("cost").round(6))
-        return replace(tables, jobs=jobs.join(costs, on="id", how="left", maintain_order="left"))
+        cost = pl.col("work") * pl.lit(prices).gather("site")
+        costs = tables.work().select("job", "site", cost=cost)
+        if do_vary and every is not None:
+            of_ran = every.filter(jobs.select(RAN).to_series().gather(every["job"]))
+            costs = pl.concat([costs, charges(grid, of_ran, jobs, kept)])
+        by_job = costs.group_by(id="job").agg(pl.sum("cost").round(6))
+        jobs = jobs.join(by_job, on="id", how="left", maintain_order="left")
+        return replace(tables, jobs=jobs, costs=costs)
 
     def of_measured_jobs(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Those of the rows whose `job` is not of a warm-up."""
@@ -80,8 +91,8 @@ class Tables:
         return rows.with_columns(gpu_work=pl.col("work") * per_cpu.gather(rows["job"]))
 
 
-def _fates_and_stays(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """What became of each job, in order of id; and each stay on nodes."""
+def _fates_and_stays(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
+    """What became of each job, in order of id; each stay on nodes; and with meters, each piece."""
     tries = chunk.select(r.Started, site="peer", start="time", slots="slots", blocked="blocked")
     tries = beside(tries, chunk.select(r.Ended, end="time", ending="ending"))
     outcomes = chunk.select(r.Concluded, state="state", returned="time")
@@ -133,7 +144,7 @@ def _fates_and_stays(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, pl.DataFra
             )
         ).fill_null(0),
     )
-    return pl.concat(fates, how="horizontal"), stays.select(
+    stays = stays.select(
         pl.col("job", "site", "slots").cast(pl.Int32),
         "start",
         "end",
@@ -144,6 +155,8 @@ def _fates_and_stays(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, pl.DataFra
         attempt=pl.col("earlier").fill_null(0) + 1,
         **({"part_cpus": "part_cpus", "part_served": "served"} if len(parts) else {}),
     )
+    pieces = pieces_of(tries, chunk) if grid.has_meters else pl.DataFrame()
+    return pl.concat(fates, how="horizontal"), stays, pieces
 
 
 def _for_each_part(results: pl.DataFrame, parts: pl.DataFrame) -> pl.DataFrame:

@@ -24,6 +24,7 @@ from peergrid.scenarios.read.workloads.readers import Reader
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.changes import WORSE_OFF
 from peergrid.scenarios.results.delivered_shares import delivered_shares, over_the_run
+from peergrid.scenarios.results.energy import ENERGY_FIGURES
 from peergrid.scenarios.results.folder import RUN_FILES, check_writable
 from peergrid.scenarios.results.history import History
 from peergrid.scenarios.results.provenance import changes_since_result, provenance
@@ -33,6 +34,7 @@ from peergrid.scenarios.results.summary import is_shared, summarize
 from peergrid.scenarios.results.tables import Tables
 from peergrid.scenarios.results.trust import judge
 from peergrid.scenarios.setup.actors import group_peers, parse_actors
+from peergrid.scenarios.setup.meters import uncovered
 from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.setup.time_scale import with_pace
 from .result import Result
@@ -110,11 +112,19 @@ def sum_up(
 ) -> Result:
     violations = audit(history)
     tables = Tables.of(setup, history)
-    summary = summarize(setup, tables, outcome.traffic)
+    summary = summarize(setup, history, tables, outcome.traffic)
     if (shares := delivered_shares(setup, history, tables)) is not None:
         summary["shares"] = over_the_run(shares)
     summary["violations"] = [str(violation) for violation in violations]
     summary["notices"] = setup.intake.notices + outcome.notices
+    if tables.pieces is not None and len(tables.pieces):  # waits may take it past a series' end
+        span = (
+            setup.jobs.select(pl.min("submit")).item(),
+            tables.pieces.select(pl.max("end")).item(),
+        )
+        summary["notices"] += [
+            n for n in uncovered(setup.grid, *span) if n not in summary["notices"]
+        ]
     summary["run"] = _about_run(setup, engine, outcome, history, began)
     return Result(setup, history, tables, shares, summary)
 
@@ -136,6 +146,7 @@ def add_baseline(
     alone = run_alone(result._setup.scenario, progress, read)
     waits = {name: {"mean_wait": s["mean_wait"]} for name, s in alone.summary["sites"].items()}
     means = {key: alone.summary[key] for key in ("ran_share", "mean_wait", "mean_response")}
+    means |= {key: alone.summary[key] for key in ENERGY_FIGURES if key in alone.summary}
     result.summary["baseline"] = means | {"sites": waits}
     result._baseline = alone._times()
     both = pl.DataFrame({"wait": result._times()["wait"], "alone": result._baseline["wait"]})

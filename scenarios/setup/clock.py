@@ -36,6 +36,7 @@ class _LogTimes:
     is_aligned: bool
     to_local: float | None  # added to a time, it gives what the site's clocks showed
     has_zone: bool
+    epoch: float | None  # added to a time, it gives seconds since 1970
 
 
 def is_aligned(source: LogFile, workload: WorkloadTable) -> bool:
@@ -52,7 +53,10 @@ def put_on_one_clock(
     intake.notices += _notices(logs)
     intake.doubts += _doubts(logs, origins, workload)
     for site in sites:
-        if site.jobs is not None and (log := times.get(id(site.source))) and origins[log]:
+        if not (log := times.get(id(site.source))):
+            continue
+        site.zero_date = None if log.epoch is None else log.epoch + origins[log]
+        if site.jobs is not None and origins[log]:
             moments = pl.col(f"^({'|'.join(MOMENTS)})$") - origins[log]
             site.jobs = site.jobs.with_columns(moments)
             site.begins = None if site.begins is None else site.begins - origins[log]
@@ -70,7 +74,9 @@ def _times(site: ExpandedSite, workload: WorkloadTable) -> _LogTimes:
     epoch = 0 if log.dated else epoch
     to_local = None if epoch is None else epoch + _offset(epoch + start, where or UTC)
     aligned = is_aligned(source, workload)
-    return _LogTimes(log.path.name, first, start, last, log.dated, aligned, to_local, bool(where))
+    return _LogTimes(
+        log.path.name, first, start, last, log.dated, aligned, to_local, bool(where), epoch
+    )
 
 
 def _offset(moment: float, where: tzinfo) -> float:

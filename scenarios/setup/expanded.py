@@ -28,6 +28,7 @@ class ExpandedSite:
     log: Log | None = None
     stated_cpus: int | None = None  # by its log
     begins: float | None = None  # its log's, on the scenario's clock
+    zero_date: float | None = None  # of the scenario's time zero by its log, in seconds since 1970
     measured_from: float | None = None  # if it has a warm-up
     nodes: int = 0
     cpus_per_node: int = 1  # the mean, if they differ

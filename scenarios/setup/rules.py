@@ -78,7 +78,7 @@ def _site_spec(
         _memory_per_node(table, cluster),
         None if table.disk is None else round(table.disk),
         tuple(sorted(table.attributes.items())),
-        price=table.price,
+        price=table.price if isinstance(table.price, int | float) else 0,
         cluster=cluster,
     )
     agreement = build_agreement(number, table, machine, scenario, names)

@@ -30,6 +30,7 @@ from .expanded import ExpandedSite, Intake
 from .faults import build_faults
 from .jobs import has_data, job_table, runtimes, submissions
 from .limits import check_limits
+from .meters import build_meters, check_meters
 from .own_code import own_code
 from .requests import with_uneven_jobs_loosened
 from .rules import site_spec
@@ -71,6 +72,7 @@ def set_up(scenario: Scenario, read: Reader | None = None) -> Setup:
     names = SiteNames(sites, scenario.source)
     grid = build_grid(scenario, sites, intake.notices, jobs.columns, has_data(jobs))
     check_limits(scenario, grid, jobs)
+    check_meters(scenario, grid, jobs, intake.notices)
     intake.notices += likely_slips(jobs, scenario, [site.machine for site in grid.sites])
     jobs = with_uneven_jobs_loosened(jobs, grid, intake.repaired)
     jobs = with_whole_bags(jobs, grid.names, intake.notices)
@@ -112,6 +114,9 @@ def build_grid(
         dict(enumerate(build_services(settings, len(sites), moves_data), len(sites))),
         own_code(scenario),
     )
+    if any(meters := build_meters(scenario, sites, notices)):
+        specs = zip(grid.sites, meters, strict=True)
+        grid = replace(grid, sites=[replace(spec, meter=meter) for spec, meter in specs])
     notices += _unused_selector(grid)
     if grid.protocol.shares_jobs and not grid.protocol.pools_machines:
         _check_timing(scenario, grid, notices)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from . import fields
+from .energy import WattsTable
 from .fields import Count, Name, Period, Several, Table
 
 MAX_NODES = 1_000_000  # with names, at one site
@@ -23,6 +24,7 @@ class NodeTypeTable(Table):
     features: list[_Feature] = Field(default_factory=list)
     speed: fields.Speed = 1.0
     weight: Count | None = None
+    watts: WattsTable | None = Field(default=None, repr=False)  # kept sweeps are found by the repr
 
     @model_validator(mode="before")
     @classmethod

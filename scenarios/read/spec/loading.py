@@ -18,6 +18,7 @@ from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.read.files import read_text
 from . import own
 from .documents import check_bounds, parse_toml
+from .energy import SERIES_KEYS, is_file_name
 from .fields import Table, expanded
 from .overrides import Document, apply
 from .schema import Scenario
@@ -131,7 +132,8 @@ def _read_scenario(path: Path) -> Document:
         if isinstance(site, dict):
             if isinstance(site.get("workload"), str):
                 site["workload"] = {"file": site["workload"]}
-            tables += [site.get("workload"), site.get("scheduler")]
+            site |= {key: {"file": site[key]} for key in SERIES_KEYS if is_file_name(site.get(key))}
+            tables += [site.get(key) for key in ("workload", "scheduler", *SERIES_KEYS)]
             site |= {key: _anchored(site[key], path.parent) for key in _SITE_FILES if key in site}
     for table in (table for table in tables if isinstance(table, dict)):
         if "file" in table:

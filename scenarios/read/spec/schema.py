@@ -20,6 +20,7 @@ from peergrid.policies.selectors import SELECTORS
 from peergrid.policies.shares.syntax import REST
 from . import fields, presets
 from .agreement import AgreementTable, SharesTable
+from .energy import SERIES_KEYS, NumberOrSeries, SeriesFile, WattsTable
 from .fault import FaultSpec
 from .fields import Count, Duration, Fraction, Name, Period, Positive, Several, Table, one_of
 from .hardware import NodeTypeTable, PartitionTable
@@ -121,7 +122,9 @@ class SiteTable(AgreementTable):
     attributes: fields.Labels = Field(default_factory=dict)
     requirements: fields.Expression | None = None
     rank: fields.Expression | None = None
-    price: Annotated[fields.Money, Field(le=1e6)] = 0
+    price: NumberOrSeries = 0
+    watts: WattsTable | None = None
+    carbon: NumberOrSeries | None = None
     lend: dict[Name, Fraction] | None = None
     agreement: fields.File | None = None
     partners: list[Name] | None = None
@@ -129,6 +132,11 @@ class SiteTable(AgreementTable):
     scheduler: SchedulerOverrides = SchedulerOverrides()
     workload: Workload | None = None
     calibrated_until: Duration | None = None
+
+    @property
+    def series_files(self) -> dict[str, SeriesFile]:
+        stated = ((key, vars(self)[key]) for key in SERIES_KEYS)
+        return {key: source for key, source in stated if isinstance(source, SeriesFile)}
 
     @field_serializer("scheduler")
     def _as_it_applies(self, scheduler: SchedulerOverrides) -> Any:

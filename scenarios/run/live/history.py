@@ -1,7 +1,6 @@
 """A live grid's history up to now, as the result of a run. The grid may be up or down."""
 
 import time
-from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,6 +25,7 @@ from peergrid.scenarios.run.result import Result
 from peergrid.scenarios.run.running import add_baseline, sum_up
 from peergrid.scenarios.setup.setup import set_up
 from .connection import Connection
+from .roster import dated_document
 from .state import StateFolder
 
 _COLUMNS = (
@@ -56,7 +56,7 @@ class LiveHistory:
         records = _with_open_ends(records, tickets, last_seen, end)
         self._logs = self._workloads(tickets, end)
 
-        document = deepcopy(sites.roster.scenario)
+        document = dated_document(sites.roster)
         for path in self._logs:
             document["site"][int(path.stem)]["workload"] = {"file": str(path)}
         setup = set_up(check(document, sites.roster.source, {}), self._read)

@@ -3,21 +3,23 @@
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
 
 from msgspec import structs
 
-from peergrid.peers.engines.live.layout import MAX_SITES, Layout
+from peergrid.peers.engines.live.layout import MAX_SITES, Layout, wall_time
 from peergrid.peers.grid import Grid
 from peergrid.policies.timebase import SECOND, from_seconds
 from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.read.spec.energy import SERIES_KEYS
 from peergrid.scenarios.read.spec.loading import as_document, check, revise, short_source
 from peergrid.scenarios.read.spec.overrides import Document
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.read.spec.workload import LogFile
 from peergrid.scenarios.read.workloads.readers import read_log
 from peergrid.scenarios.setup.expanded import Intake
+from peergrid.scenarios.setup.meters import check_uses, left_out, uncovered
 from peergrid.scenarios.setup.setup import build_grid
 from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.setup.time_scale import ANSWER_ALLOWANCE, SHORTEST_LEASE
@@ -72,7 +74,17 @@ def with_site(
 
 
 def scenario_of(roster: Roster) -> Scenario:
-    return check(deepcopy(roster.scenario), roster.source, {})
+    return check(dated_document(roster), roster.source, {})
+
+
+def dated_document(roster: Roster) -> Document:
+    """The grid's clock began at a real moment, and so the dates of its series are real."""
+    document = deepcopy(roster.scenario)
+    zero = datetime.fromtimestamp(roster.epoch // SECOND, UTC).isoformat()
+    for source in (site.get(key) for site in document["site"] for key in SERIES_KEYS):
+        if isinstance(source, dict):
+            source.setdefault("start", zero)
+    return document
 
 
 def layout_of(roster: Roster, environment: dict[str, str] | None, notices: list[str]) -> Layout:
@@ -82,6 +94,9 @@ def layout_of(roster: Roster, environment: dict[str, str] | None, notices: list[
     grid = build_grid(scenario, sites, notices, stated=[], moves_data=True)
     if problem := _only_simulated(grid):
         raise InputError(f"{scenario.source}: {problem}")
+    check_uses(scenario, grid, of_jobs=())
+    now = wall_time() - roster.epoch
+    notices += [*left_out(grid), *uncovered(grid, now, now)]
     if any(site.rules.checkpoint is not None for site in grid.sites):
         notices.append("real commands have no checkpoints, so a requeued job starts again")
     specs = [replace(s, rules=structs.replace(s.rules, checkpoint=None)) for s in grid.sites]

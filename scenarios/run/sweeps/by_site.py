@@ -5,6 +5,7 @@ from typing import Any
 import polars as pl
 
 from peergrid.scenarios.results.changes import EXCHANGES, WORSE_OFF
+from peergrid.scenarios.results.energy import ENERGY_FIGURES
 from .trial import Trial
 
 MOST_SITES = 1000  # with more, the columns would not fit in a spreadsheet
@@ -25,6 +26,6 @@ def site_columns(trial: Trial, alone: Trial | None) -> dict[str, Any]:
         if is_paired:
             change, worse = changes.get(home, (None, None))
             own |= {"wait_change": change and round(change, 6), "worse_off_share": worse}
-        own |= {key: site[key] for key in EXCHANGES if key in site}
+        own |= {key: site[key] for key in (*EXCHANGES, *ENERGY_FIGURES) if key in site}
         columns |= {f"sites.{name}.{key}": value for key, value in own.items()}
     return columns

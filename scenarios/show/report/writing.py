@@ -16,6 +16,7 @@ from peergrid.scenarios.results.stored import StoredRun
 from peergrid.scenarios.results.summary import is_shared
 from peergrid.scenarios.setup.jobs import has_data
 from . import answer, gantt, sharing, sweep, timelines, trust
+from .energy import energy_tables
 from .figure import Figure
 from .sites import sites_table
 from .stays import read_stays
@@ -72,6 +73,7 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
     sites, stays = sites_table(run, waits), read_stays(run)
     winners = None if baseline is None else Winners(run, baseline)
     fits, changes = trust.fit_tables(run), winners.tables() if winners else []
+    further = energy_tables(run)
     figures = (
         waits.by_site(),
         trust.fit_by_week(run),
@@ -96,6 +98,7 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
         "winners": winners,
         "fits": fits,
         "changes": changes,
-        "tables": [sites, *fits, *changes],
+        "further": further,
+        "tables": [sites, *further, *fits, *changes],
         "figures": [figure for figure in figures if figure.views],
     }

@@ -1,0 +1,1 @@
+"""Files of time and value, for carbon and prices."""

@@ -1,0 +1,154 @@
+"""Energy and carbon. docs/energy.md states the model.
+
+A *group* is nodes that are summed together: all of a site's, or one where nodes are named.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from peergrid.peers import records as r
+from peergrid.policies.machine import Machine
+from peergrid.policies.meter import KWH, Meter
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.setup.setup import Setup
+from .history import ATTEMPT, History
+from .tables import Tables
+
+ENERGY_FIGURES = {  # by key, a name and a unit
+    "energy_kwh": ("energy", "kWh"),
+    "carbon_kg": ("carbon", "kg"),
+    "job_energy_kwh": ("jobs' energy", "kWh"),
+    "job_carbon_kg": ("jobs' carbon", "kg"),
+}
+_CHANGES = {"group": pl.Int64, "time": pl.Int64, "used": pl.Float64, "up": pl.Float64}
+_OUTAGES = (r.Killed, r.Restarted, r.Resized, r.NodeDown, r.NodeUp)
+
+
+@dataclass(frozen=True)
+class Energy:
+    of_grid: dict[str, Any]
+    of_sites: dict[str, dict[str, float]]
+
+
+def energy_of(setup: Setup, history: History, tables: Tables) -> Energy:
+    """Empty unless some site states its watts."""
+    sites = setup.plan.grid.sites
+    metered = {n: s.meter for n, s in enumerate(sites) if s.meter and s.meter.watts}
+    if not metered or tables.pieces is None:
+        return Energy({}, {})
+    since, until = _span(setup, tables.pieces)
+    uses = _uses(tables, history).partition_by("site", as_dict=True)
+    outages, of_sites = _outages(history), {}
+    for number, meter in metered.items():
+        machine = sites[number].machine
+        used = _in_nodes(uses.get((number,)), machine)
+        up = pl.DataFrame(
+            _nodes_up(machine, outages.get(number, []), since), _CHANGES, orient="row"
+        )
+        whole = _summed(pl.concat([_changes(used), up]), machine, meter, (since, until))
+        own = _summed(_changes(tables.of_measured_jobs(used)), machine, meter, None)
+        of_sites[sites[number].name] = whole | {f"job_{key}": sum_ for key, sum_ in own.items()}
+    known = {key: [s[key] for s in of_sites.values() if key in s] for key in ENERGY_FIGURES}
+    totals: dict[str, Any] = {key: sum(sums) for key, sums in known.items() if sums}
+    return Energy(totals | {"energy_seconds": (until - since) / SECOND}, of_sites)
+
+
+def _span(setup: Setup, pieces: pl.DataFrame) -> tuple[int, int]:
+    """That of utilization, but to the end of the last attempt, even one that was in vain."""
+    since = setup.measured_from or setup.jobs.select(pl.min("submit")).item()
+    until = pieces.select(pl.max("end")).item() or since
+    return since, max(since, min(until, setup.measured_until or until))
+
+
+def _uses(tables: Tables, history: History) -> pl.DataFrame:
+    """The pieces with their jobs' requests, and a row for each named node."""
+    assert tables.pieces is not None
+    asked = tables.jobs.select(
+        "cpus", gpus=pl.coalesce("^gpus$", 0), most=pl.coalesce("^max_cpus$", "cpus")
+    )
+    taken = history.select(r.CpusTaken, node="node", node_cpus="amount")
+    gpus = history.select(r.GpusTaken, node="node", node_gpus="amount")
+    taken = taken.join(gpus, [*ATTEMPT, "node"], "left").fill_null(0)
+    taken = taken.with_columns(held=pl.sum("node_cpus").over(ATTEMPT))
+    return tables.pieces.hstack(asked[tables.pieces["job"]]).join(taken, ATTEMPT, "left")
+
+
+def _in_nodes(uses: pl.DataFrame | None, machine: Machine) -> pl.DataFrame:
+    """How many nodes' worth each row keeps busy: by its CPUs, or by its GPUs if that is more."""
+    if uses is None:
+        spans = dict.fromkeys(["job", "group", "start", "end"], pl.Int64)
+        return pl.DataFrame(schema=spans | {"used": pl.Float64})
+    cpus = pl.coalesce("part_cpus", "most")
+    if cluster := machine.named_nodes:
+        group, size = pl.col("node"), [pl.lit(pl.Series(row)) for row in cluster.capacity[:2]]
+        of_cpus = pl.col("node_cpus") * (cpus / pl.col("held")).clip(0, 1) / size[0].gather(group)
+        of_gpus = pl.col("node_gpus") / size[1].gather(group).clip(1)
+    else:
+        group, held = pl.lit(0, pl.Int64), pl.col("slots") * machine.cpus_per_slot
+        of_cpus = pl.min_horizontal(held, cpus) / machine.cpus_per_node
+        of_gpus = pl.col("gpus") * (machine.nodes / machine.gpus if machine.gpus else 0.0)
+    # Jobs that take turns on a node share its draw. A malleable job's pace may be over 1.
+    used = pl.max_horizontal(of_cpus, of_gpus) * pl.col("pace").clip(0, 1)
+    return uses.select("job", group.alias("group"), "start", "end", used=used)
+
+
+def _changes(used: pl.DataFrame) -> pl.DataFrame:
+    return pl.concat(
+        used.select("group", time=edge, used=pl.col("used") * sign, up=0.0)
+        for edge, sign in (("start", 1), ("end", -1))
+    )
+
+
+def _outages(history: History) -> dict[int, list[tuple[int, r.Record]]]:
+    """By site, in order of time."""
+    kinds = [record.kind for record in _OUTAGES]
+    by_site: dict[int, list[tuple[int, r.Record]]] = {}
+    for row in history.stored[0].filter(pl.col("kind").is_in(kinds)).collect().iter_rows():
+        by_site.setdefault(row[2], []).append((row[0], r.record_in(row)))
+    return by_site
+
+
+def _nodes_up(
+    machine: Machine, outages: list[tuple[int, r.Record]], since: int
+) -> Iterator[tuple[int, int, float, float]]:
+    """Changes in the nodes that have power. A kill that spares the jobs spares the nodes."""
+    is_named = bool(machine.named_nodes)
+    up = dict.fromkeys(range(machine.nodes), 1.0) if is_named else {0: float(machine.nodes)}
+    first, is_on = min(since, outages[0][0]) if outages else since, True
+    yield from ((group, first, 0, nodes) for group, nodes in up.items())
+    for time, record in outages:
+        changed = {}
+        match record:
+            case r.Killed(keeps_jobs=False) | r.Restarted() if is_on == (type(record) is r.Killed):
+                is_on = not is_on
+                yield from ((group, time, 0, n if is_on else -n) for group, n in up.items())
+            case r.Resized(slots=slots) if not is_named:
+                changed = {0: slots / machine.slots_per_node}
+            case r.NodeDown(node=node) | r.NodeUp(node=node) if is_named:
+                changed = {node: float(type(record) is r.NodeUp)}
+        yield from ((group, time, 0, n - up[group]) for group, n in changed.items() if is_on)
+        up |= changed
+
+
+def _summed(
+    changes: pl.DataFrame, machine: Machine, meter: Meter, span: tuple[int, int] | None
+) -> dict[str, float]:
+    """Each change holds until its group's next. With no span, it is all of the changes' time."""
+    changes = changes.sort(*_CHANGES)  # so that sums are the same in any order of records
+    groups, start = changes["group"].to_numpy(), changes["time"].to_numpy()
+    later = pl.col("time").shift(-1).over("group").fill_null(span[1] if span else pl.col("time"))
+    end = changes.select(later).to_series().to_numpy()
+    if span:
+        start, end = start.clip(*span), np.maximum(start, end).clip(*span)
+    used, up = changes.select(pl.col("used", "up").cum_sum().over("group").round(12)).to_numpy().T
+    cluster = machine.named_nodes
+    idle, busy = np.array(meter.watts)[cluster.type_of[groups] if cluster else 0].T
+    watts = idle * up + (busy - idle) * used.clip(0, 1 if cluster else machine.nodes)
+    sums = {"energy_kwh": float((watts * (end - start)).sum()) / KWH}
+    if meter.carbon:
+        sums["carbon_kg"] = float((watts * meter.carbon.integral(start, end)).sum()) / KWH / 1000
+    return sums

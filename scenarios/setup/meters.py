@@ -1,0 +1,198 @@
+"""Each site's watts, and its carbon and price on the scenario's clock."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import cache
+
+import numpy as np
+import polars as pl
+
+from peergrid.peers.grid import Grid
+from peergrid.policies.meter import Meter, StepSeries, Watts
+from peergrid.policies.timebase import NEVER, SECOND, from_seconds
+from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.read.series.reading import SeriesRows, read_series
+from peergrid.scenarios.read.spec.energy import SERIES_KEYS, SeriesFile
+from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.read.spec.workload import LogFile
+from peergrid.scenarios.units import show_duration
+from .expanded import ExpandedSite
+
+
+def build_meters(
+    scenario: Scenario, sites: Sequence[ExpandedSite], notices: list[str]
+) -> list[Meter | None]:
+    """None for a site that states no watts, carbon or varying price."""
+    read, on_clock = cache(read_series), cache(_on_clock)
+    files = {
+        (number, key): (source, read(source, key, _zone_of(site, scenario)))
+        for number, site in enumerate(sites)
+        for key in SERIES_KEYS
+        if isinstance(source := getattr(site.table, key), SeriesFile)
+    }
+    told = [notice for _, rows in files.values() for notice in rows.notices]
+    dates = {site.zero_date for site in sites if site.zero_date is not None}
+    starts = [
+        rows.times[0] for source, rows in files.values() if rows.is_dated and not source.start
+    ]
+    first, series = min(starts, default=0), {}
+    for (number, key), (source, rows) in files.items():
+        where = f"{scenario.source}: site.{sites[number].table.name}.{key}"
+        zero = _zero(source, rows, sites[number], dates, where)
+        if zero is None:
+            zero = first
+            told.append(
+                f"the jobs have no dates, so time zero is taken as {_shown(first)}, "
+                "where the series begin"
+            )
+        series[number, key] = on_clock(source, rows, zero, where)
+    notices += dict.fromkeys(told)
+    meters: list[Meter | None] = []
+    for number, site in enumerate(sites):
+        watts, carbon = _watts(site, scenario.source), site.table.carbon
+        steady = StepSeries.constant(carbon) if isinstance(carbon, int | float) else None
+        steps = series.get((number, "carbon"), steady), series.get((number, "price"))
+        meters.append(Meter(watts, *steps) if watts or any(steps) else None)
+    return meters
+
+
+def _watts(site: ExpandedSite, source: str) -> tuple[Watts, ...]:
+    kinds = site.hardware.node_types if site.hardware else []
+    stated = [kind.watts or site.table.watts for kind in kinds] or [site.table.watts]
+    if any(stated) and not all(stated):
+        raise InputError(
+            f"{source}: site.{site.table.name}.node_types.{kinds[stated.index(None)].name}: "
+            "has no watts, as others have: give it some, or give the site some"
+        )
+    return tuple(Watts(watts.idle, watts.busy) for watts in stated if watts)
+
+
+def _zone_of(site: ExpandedSite, scenario: Scenario) -> str | None:
+    own = site.source.timezone if isinstance(site.source, LogFile) else None
+    return own or scenario.workload.timezone
+
+
+def _zero(
+    source: SeriesFile, rows: SeriesRows, site: ExpandedSite, dates: set[float], where: str
+) -> float | None:
+    """The time in the file that is the scenario's zero. None if no job has a date to go by."""
+    if not rows.is_dated:
+        return 0
+    if source.start:
+        start = datetime.fromisoformat(source.start)
+        return start.replace(tzinfo=start.tzinfo or rows.zone).timestamp()
+    fix = f'write {{ file = "{source.file.name}", start = "DATE" }} with its date for time zero'
+    if site.zero_date is None and len(dates) > 1:
+        raise InputError(f"{where}: the other sites' logs are of different dates: {fix}")
+    return min(dates, default=None) if site.zero_date is None else site.zero_date
+
+
+def _on_clock(source: SeriesFile, rows: SeriesRows, zero: float, where: str) -> StepSeries:
+    times, name = ((rows.times - zero) * SECOND).round().astype(np.int64), source.file.name
+    if source.repeat:
+        if (length := times[-1] - times[0]) > (period := from_seconds(source.repeat)):
+            span = show_duration(length / SECOND)
+            raise InputError(f"{where}.repeat: is shorter than the {span} of {name}")
+        return StepSeries(times, rows.values, name=name, period=period)
+    end = from_seconds(rows.end - zero) if math.isfinite(rows.end) else NEVER
+    return StepSeries(
+        times, rows.values, (int(times[0]), end), name, zero if rows.is_dated else None
+    )
+
+
+def _shown(date: float) -> str:
+    return f"{np.datetime64(round(date), 's')} UTC".replace("T", " ", 1)
+
+
+def check_meters(scenario: Scenario, grid: Grid, jobs: pl.DataFrame, notices: list[str]) -> None:
+    """Refuses what a series cannot be honoured in, and says what the results will leave out."""
+    if not grid.has_meters:
+        return
+    stated = jobs.select("^(requirements|rank)$")
+    check_uses(scenario, grid, [text for column in stated for text in column.unique()])
+    if grid.protocol.pools_machines:
+        notices.append(
+            f"policy {grid.settings.policy} runs jobs at no one site, so it has no energy, "
+            "carbon or cost"
+        )
+        return
+    since, until = jobs.select(
+        pl.min("submit"), (pl.col("submit") + pl.col("runtime")).max().alias("end")
+    ).row(0)
+    if scenario.workload.from_ is None:  # one window may well lie outside
+        _check_dates(scenario, grid, since, until)
+    notices += [*left_out(grid), *uncovered(grid, since, until)]
+
+
+def check_uses(scenario: Scenario, grid: Grid, of_jobs: Sequence[str]) -> None:
+    """Admission and deals are settled before a job's start is known, so they need one price."""
+    for site in grid.sites:
+        admission, facts = site.machine.admission, dict(site.machine.attributes)
+        texts = [*of_jobs, site.rules.rank, admission and admission.requirements]
+        for key, steps in _series(site.meter):
+            use = f"site.{key} in an expression" if _asks(texts, key) and key not in facts else ""
+            if key == "price" and grid.settings.has_deadlines_or_budgets:
+                use = "the planning of deadlines and budgets"
+            if use:
+                fix = "give one number" if key == "price" else "use an attribute of another name"
+                raise InputError(
+                    f"{scenario.source}: site.{site.name}.{key}: {steps.name or 'it'} cannot be "
+                    f"used for {use}: {fix}, or choose by each bid's {key} in your own policy"
+                )
+
+
+def _asks(expressions: Iterable[object], key: str) -> bool:
+    return any(re.search(rf"\bsite\s*\.\s*{key}\b", str(text)) for text in expressions)
+
+
+def _series(meter: Meter | None) -> list[tuple[str, StepSeries]]:
+    return [(key, steps) for key in SERIES_KEYS if (steps := getattr(meter, key, None))]
+
+
+def _check_dates(scenario: Scenario, grid: Grid, since: int, until: int) -> None:
+    stated = {
+        source.file.name
+        for table in scenario.site
+        for source in table.series_files.values()
+        if source.start
+    }
+    for site in grid.sites:
+        for key, steps in _series(site.meter):
+            first, end = steps.covers
+            if (
+                (zero := steps.zero) is None
+                or steps.name in stated
+                or (first <= until and since < end)
+            ):
+                continue
+            raise InputError(
+                f"{scenario.source}: site.{site.name}.{key}: {steps.name} begins on "
+                f"{_shown(zero + first / SECOND)} and covers none of the jobs, which begin on "
+                f"{_shown(zero + since / SECOND)}: to move it, write "
+                f'{{ file = "{steps.name}", start = "DATE" }} with its date for time zero'
+            )
+
+
+def left_out(grid: Grid) -> Iterator[str]:
+    meters = {site.name: site.meter or Meter() for site in grid.sites if site.machine.nodes}
+    has_watts = any(meter.watts for meter in meters.values())
+    has_carbon = any(meter.carbon for meter in meters.values())
+    if (has_watts or has_carbon) and (unknown := [n for n, m in meters.items() if not m.watts]):
+        yield f"energy and carbon leave out the sites that state no watts: {some(unknown)}"
+    if has_carbon and (unknown := [n for n, m in meters.items() if m.watts and not m.carbon]):
+        yield f"carbon leaves out the sites that state none: {some(unknown)}"
+
+
+def uncovered(grid: Grid, since: int, until: int) -> list[str]:
+    """A notice for each series that begins after the run does, or ends before it."""
+    notices = []
+    for steps in (steps for site in grid.sites for _, steps in _series(site.meter)):
+        about = f"{steps.name} does not cover the run: its"
+        if (first := steps.covers[0]) > since:
+            notices.append(f"{about} first value is used before {show_duration(first / SECOND)}")
+        if (end := steps.covers[1]) < until:
+            after = f"after {show_duration(end / SECOND)}" if end > 0 else "throughout"
+            notices.append(f"{about} last value is used {after}")
+    return list(dict.fromkeys(notices))
