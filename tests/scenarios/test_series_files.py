@@ -44,6 +44,7 @@ def test_times_on_the_scenarios_clock(read, text):
         '"MTU (CET/CEST)","Value","Zone"\n"13.03.2024 01:00 - 13.03.2024 02:00","100",""\n'
         '"13.03.2024 02:00 - 13.03.2024 03:00","250",""\n',
         "Région;Date;Heure;Taux de CO2 (g/kWh)\nx;2024-03-13;00:00;100\nx;2024-03-13;01:00;250\n",
+        "time;g\n13 Mar 2024;100\nMarch 13, 2024 1:00 AM;250\n",
         "when,g\n3/13/24 12:00 AM,100\n3/13/24 1:00 AM,250\n",
         "time,g\n2024-03-12 24:00,100\n2024-03-12 20:00:00-05:00,250\n",
         f"time,g\n{MARCH_13},100\n{MARCH_13 + 3600},250\n",
@@ -81,9 +82,11 @@ def test_keys_settle_what_a_file_leaves_open(read):
         ("", "no rows"),
         ("time,value\n0,1\nsoon,2\n", "line 3: 'soon' is not a duration"),
         ("time,value\n0,1\n5,lots\n", "line 3: 'lots' is not a number"),
+        ("time,value\n0,about 1\n5,2\n", "line 2: 'about 1' is not a number"),
+        ("time;value\n0;1\n3.600;2\n", "line 3: '3.600' could have thousands"),
         ("time,value\n0,-1\n", "line 2: a carbon of -1"),
         ("time,value\n0,1,5\n", "line 2: has 3 cells"),
-        ("date,value\n45364.5,1\n", "format it as a date"),
+        ("time,value\n45364.5,1\n", "format it as a date"),
         ("2024-01-01,1\n2024-02-30,2\n", "line 2: '2024-02-30' is not a date"),
     ],
 )

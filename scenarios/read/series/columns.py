@@ -43,6 +43,8 @@ def find_cells(path: Path, key: str, column: str | None) -> SeriesCells:
     first = next((n for n, (_, row) in enumerate(rows) if _is_data(row)), None)
     if first is None:
         raise InputError(f"{path}: has no rows with a time and a value, such as 2h,350")
+    while first and len(rows[first - 1][1]) > 1 and any(map(_is_value, rows[first - 1][1])):
+        first -= 1  # it lacks a cell, but is no title
     header, rows = _header(rows[:first], rows[first][1]), rows[first:]
     rows = [(n, row) for n, row in rows if _lowered(row) != _lowered(header)]  # of joined files
     while sum(map(bool, rows[-1][1])) == 1 and not _NUMERIC.match("".join(rows[-1][1])):
@@ -92,7 +94,11 @@ def _split(path: Path, text: str) -> tuple[str, _Rows]:
 
 
 def _is_data(row: list[str]) -> bool:
-    return sum(bool(_NUMERIC.match(cell)) for cell in row) >= 2
+    return sum(bool(_NUMERIC.match(cell)) or times.is_date(cell) for cell in row) >= 2
+
+
+def _is_value(cell: str) -> bool:
+    return times.is_date(cell) or bool(re.fullmatch(r"[\d.,:]+ ?[a-z]{0,3}", cell))
 
 
 def _lowered(row: list[str]) -> list[str]:

@@ -52,8 +52,15 @@ def read_series(source: SeriesFile, key: str, usual_zone: str | None) -> SeriesR
         day_first = times.has_day_first(texts) if source.day_first is None else source.day_first
         moments = times.since_1970(list(parsed(1, lambda t: times.date(t, day_first, where))))
     else:
-        read = cells.with_local_digits(lambda t: times.seconds(t, found.time_heading), ",")
+        read = cells.with_local_digits(
+            lambda t: times.seconds(t, found.time_heading), found.delimiter
+        )
         moments = [moment or 0 for moment in parsed(1, read)]
+        if times.are_spreadsheet_days(moments, found.time_heading) and texts[0][-1].isdigit():
+            raise InputError(
+                f"{path}: {texts[0]!r} looks like a spreadsheet's count of days: "
+                "format it as a date, or write seconds like 90s"
+            )
         is_dated = min(moments) >= times.SINCE_1970
     scale = source.scale or _scale(key, found.value_heading, notices)
     values = list(parsed(2, _value_parser(key, found.delimiter, scale)))

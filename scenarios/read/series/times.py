@@ -10,13 +10,26 @@ from peergrid.scenarios.read.workloads import cells
 
 SINCE_1970 = 10**9  # no run lasts as many seconds, so such a number is a date
 _DATE = re.compile(r"(\d{1,4})[-/.](\d\d?)[-/.](\d{1,4})(?![\d.])[T, ]*(.*)")
+_NAMED_MONTH = re.compile(
+    r"(?i)(?:(?P<before>\d\d?)[ -])?(?P<month>[a-z]{3})[a-z]*[ -](?:(?P<after>\d\d?),? )?"
+    r"(?P<year>\d{4})(?P<rest>.*)"
+)
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _CLOCK = re.compile(r"(?i)(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?\s*([ap]m)?\s*(.*)")
 _OFFSETS = {"z": "+00", "utc": "+00", "gmt": "+00", "cet": "+01", "cest": "+02", "bst": "+01"}
 _SPREADSHEET_DAYS = range(30_000, 60_000)  # the years from 1982 to 2064
 
 
 def is_date(text: str) -> bool:
-    return bool(_DATE.fullmatch(text))
+    return bool(_date_in(text))
+
+
+def _date_in(text: str) -> re.Match[str] | None:
+    named = _NAMED_MONTH.fullmatch(text)
+    if named and (month := named["month"].lower()) in _MONTHS:
+        day = named["before"] or named["after"]
+        text = f"{named['year']}-{_MONTHS.index(month) + 1}-{day}{named['rest']}"
+    return _DATE.fullmatch(text)
 
 
 def is_clock(text: str) -> bool:
@@ -35,8 +48,6 @@ def seconds(text: str, heading: str) -> float:
     value = cells.duration(text)
     if re.fullmatch(r"[-+\d.eE]+", text):
         words = re.findall(r"[a-z]+", heading.lower())
-        if "date" in heading.lower() and int(value) in _SPREADSHEET_DAYS:
-            raise ValueError(f"{text!r} is a spreadsheet's count of days: format it as a date")
         unit = next((units.SECONDS[word] for word in words if word in units.SECONDS), None)
         value *= unit or (1e-3 if value >= 1000 * SINCE_1970 else 1)
     if abs(value) > MAX_SECONDS:
@@ -44,9 +55,14 @@ def seconds(text: str, heading: str) -> float:
     return value
 
 
+def are_spreadsheet_days(numbers: Sequence[float], heading: str) -> bool:
+    has_sign = "date" in heading.lower() or any(number % 1 for number in numbers)
+    return has_sign and all(int(number) in _SPREADSHEET_DAYS for number in numbers)
+
+
 def has_day_first(texts: Sequence[str]) -> bool | None:
     """Whether 01/02/2024 is in February, or None if the column could be read both ways."""
-    found = (_DATE.fullmatch(text) for text in texts)
+    found = (_date_in(text) for text in texts)
     pairs = [(int(m[1]), int(m[2]), m[0][len(m[1])]) for m in found if m and len(m[1]) < 4]
     if any(first > 12 or mark == "." for first, _, mark in pairs):
         return True
@@ -58,7 +74,7 @@ def has_day_first(texts: Sequence[str]) -> bool | None:
 def date(text: str, day_first: bool | None, zone: tzinfo) -> datetime:
     """`zone` is for a date that states none."""
     problem = f"{text!r} is not a date: write like 2024-01-31 17:00"
-    if not (found := _DATE.fullmatch(text)):
+    if not (found := _date_in(text)):
         raise ValueError(problem)
     year, month, day = map(int, found.groups()[:3])
     if len(found[1]) < 4:
