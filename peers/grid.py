@@ -84,7 +84,7 @@ class Grid:
     def own(self, key: str, name: str) -> Guarded | None:
         """The user's code by that name; None for a built-in."""
         code = self.code.get((key, name))
-        return Guarded(code, self.names, self._machines) if code else None
+        return Guarded(code, self.names, self._machines, self._meters) if code else None
 
     def route(self, home: int, site: int, account: str, now: int) -> Route:
         """A share of bandwidth is one more link, which only that account's transfers cross."""
@@ -128,6 +128,10 @@ class Grid:
     @cached_property
     def _machines(self) -> list[Machine]:
         return [site.machine for site in self.sites]
+
+    @cached_property
+    def _meters(self) -> list[Meter | None]:
+        return [site.meter for site in self.sites]
 
     @cached_property
     def _by_role(self) -> dict[type[Service], list[int]]:

@@ -5,7 +5,7 @@ A meter is no part of a `Machine`, which travels in messages: a series may have 
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -83,7 +83,15 @@ class Meter:
     carbon: StepSeries | None = None  # grams a kWh
     price: StepSeries | None = None  # of a CPU-second, if it varies; else the machine has it
 
-    def energy(self, machine: Machine, job: Job, run: int) -> float | None:
+    def outlook(self, machine: Machine, job: Job, start: int, run: int) -> dict[str, Any]:
+        """The fields of a public bid that the meter decides."""
+        return {
+            "energy": self._energy(machine, job, run),
+            "carbon": self.carbon.mean(start, start + run) if self.carbon else None,
+            "price": self.price.mean(start, start + run) if self.price else machine.price,
+        }
+
+    def _energy(self, machine: Machine, job: Job, run: int) -> float | None:
         """The kWh that the job adds to idling, on the kind of node that it would get first."""
         if not self.watts:
             return None

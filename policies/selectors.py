@@ -42,12 +42,12 @@ class Selector:
         self.last_site = -1
         self._turn = 0
 
-    def pick(self, candidates: Sequence[Candidate], job: Job) -> Candidate:
+    def pick(self, candidates: Sequence[Candidate], job: Job, now: int) -> Candidate:
         if any(candidate.quote.rank for candidate in candidates):
             best_rank = max(candidate.quote.rank for candidate in candidates)
             candidates = [c for c in candidates if c.quote.rank == best_rank]
         if own := self._own:
-            bids = [own.bid(candidate.site, candidate.quote) for candidate in candidates]
+            bids = [own.bid(job, now, candidate.site, candidate.quote) for candidate in candidates]
             return candidates[own.choice(own.target, job, bids)]
         keys = SELECTORS[self._name](self, candidates, job.home)
         best = min(keys)

@@ -65,8 +65,10 @@ def show_time(seconds: float | None) -> str:
     return "-" if seconds is None else show_duration(seconds)
 
 
-def show_number(number: float) -> str:
+def show_number(number: float | None) -> str:
     """With four significant digits, or all that come before the point."""
+    if number is None:
+        return "-"
     return f"{number:,.0f}" if 1000 <= abs(number) < 1e15 else f"{number:.4g}"
 
 

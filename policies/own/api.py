@@ -36,7 +36,10 @@ class Bid:
     utilization: float
     cpus: int
     speed: float
-    price: float
+    price: float  # of a CPU-second; like carbon, the mean over the forecast run
+    run: float = 0.0  # the job's estimate at this site's speed
+    energy: float | None = None  # the kWh that the job adds to idling, if the site states watts
+    carbon: float | None = None  # grams a kWh, if the site states them
 
 
 class PolicySite(Protocol):

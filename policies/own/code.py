@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.machine import Machine
+from peergrid.policies.meter import Meter
 from peergrid.policies.protocols.quote import Quote
 from peergrid.policies.timebase import SECOND
 from . import api
@@ -31,8 +32,15 @@ class Code:
 
 
 class Guarded:
-    def __init__(self, code: Code, names: Sequence[str], machines: Sequence[Machine]) -> None:
+    def __init__(
+        self,
+        code: Code,
+        names: Sequence[str],
+        machines: Sequence[Machine],
+        meters: Sequence[Meter | None],
+    ) -> None:
         self.code, self.names, self._machines = code, names, machines
+        self._meters = meters
         self.target = self.call(None, _unpickled, code.pickled)
 
     def call(self, job: Job | None, function: Callable[..., Answer], *arguments: Any) -> Answer:
@@ -64,8 +72,12 @@ class Guarded:
             gpus=job.request.gpus,
         )
 
-    def bid(self, site: int, quote: Quote, later: int = 0) -> api.Bid:
-        machine = self._machines[site]
+    def bid(self, job: Job, now: int, site: int, quote: Quote, later: int = 0) -> api.Bid:
+        machine, meter = self._machines[site], self._meters[site]
+        start, run = (
+            now + later + max(quote.wait, quote.inward),
+            machine.duration(job, job.estimate),
+        )
         return api.Bid(
             site=self.names[site],
             wait=(quote.wait + later) / SECOND,
@@ -74,7 +86,8 @@ class Guarded:
             utilization=quote.utilization,
             cpus=machine.cpus,
             speed=machine.speed,
-            price=machine.price,
+            run=run / SECOND,
+            **(meter.outlook(machine, job, start, run) if meter else {"price": machine.price}),
         )
 
     def choice(self, choose: Callable[..., object], job: Job, bids: Sequence[api.Bid]) -> int:

@@ -43,7 +43,10 @@ class OwnPolicy(Sender):
     def choose(self, auction: Auction) -> tuple[int, int | None, Ranking]:
         code, job, home = self._code, auction.job, self.site.id
         sites = sorted(auction.quotes, key=lambda site: (site != home, site))
-        bids = [code.bid(s, auction.quotes[s], self.awarded_since(auction, s)) for s in sites]
+        bids = [
+            code.bid(job, self.now, s, auction.quotes[s], self.awarded_since(auction, s))
+            for s in sites
+        ]
         winner = sites[code.choice(self._own.choose, job, bids)]
         responses = [(s, round(bid.response * SECOND)) for s, bid in zip(sites, bids, strict=True)]
         return winner, None, sorted(responses, key=lambda bid: bid[1])
@@ -57,7 +60,9 @@ class OwnPolicy(Sender):
 
     def _invited(self, job: Job, quote: Quote | None) -> list[int]:
         code = self._code
-        names = self._own.ask(code.job(job), code.bid(self.site.id, quote) if quote else None)
+        names = self._own.ask(
+            code.job(job), code.bid(job, self.now, self.site.id, quote) if quote else None
+        )
         if isinstance(names, str) or not isinstance(names, Iterable):
             raise code.error(job, f"asked {names!r}: return a list of partners' names")
         try:

@@ -114,7 +114,7 @@ class Broker(Hub):
                 continue
             del self.offers[job.id]
             candidates = view.candidates(job, now, open_)
-            site = self.selector.pick(candidates, job).site if candidates else None
+            site = self.selector.pick(candidates, job, self.now).site if candidates else None
             self.place(job, site)
             if site is not None:
                 demands[site].admit(account, job.home, widths[site])

@@ -89,7 +89,7 @@ class MetaScheduler(Hub):
         for offer in self.offers.values():
             job = offer.job
             candidates = view.candidates(job, now, view.forecasts.values())
-            site = self.selector.pick(candidates, job).site if candidates else None
+            site = self.selector.pick(candidates, job, self.now).site if candidates else None
             if site is None or self._is_leaf:
                 self.place(job, site)
             else:

@@ -78,5 +78,5 @@ class Pool(Hub):
         candidates = self.view.candidates(job, now, sites)
         if claims := [candidate for candidate in candidates if candidate.quote.wait == 0]:
             del self.offers[job.id]
-            self.place(job, self.selector.pick(claims, job).site)
+            self.place(job, self.selector.pick(claims, job, self.now).site)
         return bool(candidates)

@@ -14,6 +14,7 @@ def show_overview(summary: Summary) -> None:
     _show_trust(summary.get("trust"))
     _show_sites(summary, baseline)
     _show_shares([s for s in summary.get("shares", ()) if s["promised"] or s["delivered"]])
+    _show_metrics(summary)
     say(f"{summary['jobs']:,} jobs: {_counts(summary['states'])}")
     for what in ("skipped", "repaired"):
         if summary[what]:
@@ -104,6 +105,14 @@ def _show_shares(shares: list[Summary]) -> None:
         show_table([*labels, *figures], rows[:SITES_SHOWN], labels=3)
     if len(rows) > SITES_SHOWN:
         say(f"These are the first of {len(rows):,} shares; shares.csv has all.")
+
+
+def _show_metrics(summary: Summary) -> None:
+    numbers, units = summary.get("metrics", {}), summary.get("metric_units", {})
+    if rows := [[name, units[name], show_number(number)] for name, number in numbers.items()]:
+        show_table(["metric", "unit", "total or mean"], rows[:SITES_SHOWN], labels=2)
+    if len(rows) > SITES_SHOWN:
+        say(f"These are the first of {len(rows):,} metrics; summary.json has all.")
 
 
 def _wait(summary: Summary) -> str:

@@ -19,6 +19,7 @@ RUN_FILES = (
     "jobs.csv",
     "allocations.csv",
     "shares.csv",
+    "metrics.csv",
     "changes.csv",
     "faults.csv",
     "history.parquet",

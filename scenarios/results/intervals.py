@@ -35,6 +35,8 @@ class Estimate:
     @classmethod
     def of_figure(cls, name: str, values: Iterable[float | None]) -> "Estimate":
         """For a key of summary.json, or a column of sweep.csv."""
+        if name.startswith("metrics.") or name == "cost":  # these may be negative
+            return cls.of(values, least=-math.inf)
         return cls.of(values, most=1 if name.endswith(_SHARES) else math.inf)
 
     def show(self, unit: str = "") -> str:

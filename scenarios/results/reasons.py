@@ -73,6 +73,11 @@ def refusals(setup: Setup, history: History, states: pl.Series) -> dict[int, str
     if history.header.promises:
         rejected = set((states == State.REJECTED).arg_true())
         found = {job.id: why for job in _jobs(setup, rejected) if (why := _no_share(setup, job))}
+    if (is_rejected := states == State.REJECTED).any():
+        vetoed = history.select(r.Vetoed)["job"]
+        found |= dict.fromkeys(
+            vetoed.filter(is_rejected.gather(vetoed)), "the protocol rejected it"
+        )
     if (is_cancelled := states == State.CANCELLED).any():
         asked = history.select(r.CancelRequested)["job"]
         found |= dict.fromkeys(asked.filter(is_cancelled.gather(asked)), "its user cancelled it")

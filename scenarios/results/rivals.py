@@ -13,6 +13,7 @@ SweepRow = dict[str, Any]  # of sweep.csv
 VariantValues = tuple[str, ...]  # of the varied keys
 POLICY, WORKLOAD = "grid.policy", "workload_digest"
 WAIT, WHOLE_WAIT = "common_mean_wait", "whole_run_mean_wait"
+METRIC = "metrics."  # before the name of a protocol's own, as a column
 CLEAR, CHANCE, SAME, UNTESTED = "clear", "could be chance", "no difference", "untested"
 _OF_THE_LOAD = re.compile(r"workload(\..*)?|site|site\..*\.(workload(\..*)?|count)")
 _NO_CHOICE = ("engine", "actors", "variant")  # a study's variants need not be rivals

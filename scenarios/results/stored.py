@@ -82,6 +82,11 @@ class StoredRun:
         numbers = {"promised": pl.Float64, "delivered": pl.Float64, **_SPAN}
         return self._csv_if_any("shares.csv", ["site", "resource", "account"], numbers)
 
+    @cached_property
+    def metrics(self) -> pl.DataFrame:
+        numbers = {"time": pl.Float64, "value": pl.Float64}
+        return self._csv_if_any("metrics.csv", ["site", "metric", "kind"], numbers)
+
     def _csv_if_any(self, name: str, texts: list[str], numbers: Mapping[str, Any]) -> pl.DataFrame:
         if (self.folder / name).exists():
             return self._csv(name, texts, numbers)

@@ -19,8 +19,8 @@ from .reasons import reason, refusals
 
 ROWS_AT_ONCE = 300_000
 RAN = pl.col("state").is_in(list(RESULTS.values()))
-_TIMES = ("submit", "start", "finish", "returned", "end", "eligible", "recorded_wait")
-_USERS_TEXT = ("job", "home", "site", "user", "vo", "account", "partition", "node_list")
+_TIMES = ("submit", "start", "finish", "returned", "end", "eligible", "recorded_wait", "time")
+_USERS_TEXT = ("job", "home", "site", "user", "vo", "account", "partition", "node_list", "metric")
 _LIKE_A_FORMULA = r"(?s)'*(?:[=+@\t\r]|-.*[^\d.])"  # or like one that has been defused
 
 

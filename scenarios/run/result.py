@@ -30,7 +30,7 @@ from peergrid.scenarios.setup.setup import Setup
 
 
 class Result:
-    """`summary`, `jobs`, `allocations` and `shares` hold what the files of the same names do."""
+    """`summary`, `jobs`, `allocations`, `shares` and `metrics` hold what those files do."""
 
     def __init__(
         self,
@@ -39,12 +39,14 @@ class Result:
         tables: Tables,
         shares: pl.DataFrame | None,
         summary: dict[str, Any],
+        metrics: pl.DataFrame | None = None,
     ) -> None:
         self.summary = summary
         self._setup = setup
         self._history = history
         self._tables = tables
         self._shares = shares
+        self._metrics = metrics
         self._baseline: pl.DataFrame | None = None
 
     @cached_property
@@ -59,6 +61,10 @@ class Result:
     def shares(self) -> pl.DataFrame | None:
         return None if self._shares is None else in_seconds(self._shares)
 
+    @property
+    def metrics(self) -> pl.DataFrame | None:
+        return None if self._metrics is None else in_seconds(self._metrics)
+
     def save(self, folder: str | os.PathLike[str], *, report: bool = False) -> None:
         """Write the result folder. An earlier result is replaced only once this one is whole."""
         setup, tables = self._setup, self._tables
@@ -67,6 +73,8 @@ class Result:
             _write_csv(lambda: allocations_tables(setup, tables), draft / "allocations.csv")
             if (shares := self._shares) is not None:
                 _write_csv(lambda: [shares], draft / "shares.csv")
+            if (metrics := self._metrics) is not None:
+                _write_csv(lambda: [metrics], draft / "metrics.csv")
             if len(faults := faults_table(setup, self._history)):
                 _write_csv(lambda: [faults], draft / "faults.csv")
             if self._baseline is not None:

@@ -27,6 +27,7 @@ from peergrid.scenarios.results.delivered_shares import delivered_shares, over_t
 from peergrid.scenarios.results.energy import ENERGY_FIGURES
 from peergrid.scenarios.results.folder import RUN_FILES, check_writable
 from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.metrics import metrics_summary, metrics_table
 from peergrid.scenarios.results.provenance import changes_since_result, provenance
 from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.results.stranding import with_stranded
@@ -115,6 +116,8 @@ def sum_up(
     summary = summarize(setup, history, tables, outcome.traffic)
     if (shares := delivered_shares(setup, history, tables)) is not None:
         summary["shares"] = over_the_run(shares)
+    if (metrics := metrics_table(setup, history)) is not None:
+        summary |= metrics_summary(setup, metrics)
     summary["violations"] = [str(violation) for violation in violations]
     summary["notices"] = setup.intake.notices + outcome.notices
     if tables.pieces is not None and len(tables.pieces):  # waits may take it past a series' end
@@ -126,7 +129,7 @@ def sum_up(
             n for n in uncovered(setup.grid, *span) if n not in summary["notices"]
         ]
     summary["run"] = _about_run(setup, engine, outcome, history, began)
-    return Result(setup, history, tables, shares, summary)
+    return Result(setup, history, tables, shares, summary, metrics)
 
 
 def run_alone(

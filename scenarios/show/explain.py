@@ -112,6 +112,8 @@ def _line(record: r.Record, peer: str, names: list[str]) -> str | None:
         case r.Concluded(state=state):
             is_open = state in (State.QUEUED, State.RUNNING)
             return f"{'no outcome yet' if is_open else 'outcome'}: {state.label}"
+        case r.Vetoed():
+            return "the protocol rejected it"
         case r.CancelRequested():
             return "its user cancelled it"
         case r.Killed(keeps_jobs=keeps_jobs):

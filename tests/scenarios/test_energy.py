@@ -1,6 +1,7 @@
 """Energy, carbon and prices in time, against sums worked out by hand."""
 
 import json
+from pathlib import Path
 
 import pytest
 from pytest import approx
@@ -151,6 +152,34 @@ def test_a_flat_series_costs_what_a_number_does(run, write, rules):
 def test_uses_that_need_one_number_are_refused(run, write, terms, use):
     with pytest.raises(InputError, match=use):
         run({"a": site(job(0, 1, **terms), price=write(STEPS), carbon=9)})
+
+
+@pytest.mark.parametrize("key", ["policy", "selector"])
+def test_a_bid_covers_the_forecast_run(run, write, key):
+    code = """
+import peergrid
+def f(job, bids):
+    raise ValueError([round(getattr(bids[0], k), 1) for k in ("run", "energy", "carbon", "price")])
+class C(peergrid.Policy):
+    choose = staticmethod(f)
+"""
+    file, steps = write(code, f"{key}.py"), write(STEPS)
+    grid = {"policy": f"{file}:C"} if key == "policy" else {"policy": "central", key: f"{file}:f"}
+    there = site(speed=2, carbon=steps, price=steps)
+    sites = {"a": {"nodes": 0, "jobs": [(H / 2, 4 * H, 2, 4 * H)]}, "b": there}
+    with pytest.raises(peergrid.RunError, match=r"\[7200.0, 1.2, 350.0, 350.0\]"):
+        run(sites, {"grid": grid})
+
+
+def test_the_example_lowers_carbon():
+    file = Path(__file__).parents[2] / "examples/carbon_aware.toml"
+    aware, sender = (
+        peergrid.run(peergrid.load(file, set=keys), engine="inline").summary
+        for keys in ({}, {"grid.policy": "sender"})
+    )
+    assert aware["job_carbon_kg"] < 0.9 * sender["job_carbon_kg"]
+    assert aware["carbon_kg"] < sender["carbon_kg"]
+    assert aware["job_energy_kwh"] == approx(sender["job_energy_kwh"])
 
 
 def test_the_files_tell_it_and_know_the_series(cli, write, tmp_path):

@@ -10,7 +10,7 @@ import polars as pl
 from peergrid.policies.protocols.registry import BASELINE
 from peergrid.scenarios.read.spec.loading import as_document
 from peergrid.scenarios.results.folder import SWEEP_FILES, SWEEP_FORMAT, replacing
-from peergrid.scenarios.results.rivals import POLICY, WORKLOAD, SweepRow
+from peergrid.scenarios.results.rivals import METRIC, POLICY, WORKLOAD, SweepRow
 from peergrid.scenarios.results.tables import defused
 from .by_site import site_columns
 from .settling import settledness
@@ -71,6 +71,9 @@ def write_sweep(
         {**run.variant.label, "scenario": as_document(run.scenario), "file": run.path.name}
         for run in runs
     ]
+    summaries = (run.trial.summary for run in runs if run.trial)
+    if units := {name: unit for s in summaries for name, unit in s.get("metric_units", {}).items()}:
+        more = more | {"metric_units": units}
     with replacing(out, SWEEP_FILES) as draft:
         text = [name for name, kind in table.schema.items() if kind == pl.String]
         table.with_columns(map(defused, text)).write_csv(draft / "sweep.csv")
@@ -89,6 +92,7 @@ def _numbers(summary: dict[str, Any]) -> SweepRow:
         if key != "format" and (value is None or isinstance(value, int | float))
     }
     figures["messages"] = sum(summary["messages"].values())
+    figures |= {METRIC + name: number for name, number in summary.get("metrics", {}).items()}
     return figures | {key: summary["run"][key] for key in _RUN_FIGURES}
 
 

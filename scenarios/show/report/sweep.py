@@ -8,11 +8,11 @@ import polars as pl
 from peergrid.scenarios.results.folder import SWEEP_FORMAT
 from peergrid.scenarios.results.intervals import Estimate
 from peergrid.scenarios.results.ranking import about_intervals, answer
-from peergrid.scenarios.results.rivals import WAIT, Rivals
+from peergrid.scenarios.results.rivals import METRIC, WAIT, Rivals
 from peergrid.scenarios.results.stored import read_marker, read_stored
 from peergrid.scenarios.results.tables import restored
 from .figure import Figure, Trace, axis, names_axis, rounded, text, unit_for
-from .sweep_tables import NUMBERS, sweep_tables
+from .sweep_tables import NUMBERS, further_columns, sweep_tables
 
 LOG_ABOVE = 100  # the ratio of the largest mean to the least
 _SHOWN = {
@@ -44,7 +44,8 @@ _TIMES = (WAIT, "common_mean_response", "max_wait", "makespan")
 def content(folder: Path) -> dict[str, Any]:
     about = read_marker(folder, "sweep.json", SWEEP_FORMAT)
     keys = [key for key in about["runs"][0] if key not in ("scenario", "file")]
-    figures = [column for columns in _SHOWN.values() for column in columns]
+    shown = _SHOWN | further_columns(about)
+    figures = [column for columns in shown.values() for column in columns]
 
     def read(file: Any) -> pl.DataFrame:
         table = pl.read_csv(file, infer_schema=False)
@@ -53,10 +54,10 @@ def content(folder: Path) -> dict[str, Any]:
 
     runs = read_stored(folder / "sweep.csv", read)
     rivals = Rivals(runs.to_dicts(), keys)
-    charts = [Figure(title, about_intervals(rivals)) for title in _SHOWN]
+    charts = [Figure(title, about_intervals(rivals)) for title in shown]
     for chart in charts:
-        for column, name in _SHOWN[chart.title].items():
-            if column in runs.columns and runs[column].max():
+        for column, name in shown[chart.title].items():
+            if column in runs.columns and runs[column].abs().max():
                 _add_view(chart, rivals, column, name)
     return {
         "doubts": [],  # older files have neither
@@ -75,7 +76,8 @@ def _add_view(chart: Figure, rivals: Rivals, column: str, name: str) -> None:
     keys = rivals.keys
     estimates = {variant: rivals.mean(variant, column) for variant in rivals.variants}
     means = [estimate.mean or 0 for estimate in estimates.values()]
-    scale, title = 100.0 if name.endswith("(%)") else 1.0, name
+    is_share = name.endswith("(%)") and not column.startswith(METRIC)
+    scale, title = 100.0 if is_share else 1.0, text(name)
     if column in _TIMES:
         unit, length = unit_for(max(means))
         scale, title = 1 / length, f"{name} ({unit})"

@@ -1,11 +1,12 @@
 """The tables of a sweep's report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from peergrid.scenarios.results.energy import ENERGY_FIGURES
 from peergrid.scenarios.results.intervals import Estimate
 from peergrid.scenarios.results.ranking import about_intervals
-from peergrid.scenarios.results.rivals import WAIT, WHOLE_WAIT, Rivals
+from peergrid.scenarios.results.rivals import METRIC, WAIT, WHOLE_WAIT, Rivals
 from .table import ReportColumn, ReportTable, ShownAs
 
 _MEANS: dict[str, tuple[str, ShownAs]] = {
@@ -27,6 +28,14 @@ _WINDOWS: dict[str, tuple[str, ShownAs]] = {
 NUMBERS = (*_MEANS, *_WINDOWS)
 
 
+def further_columns(about: dict[str, Any]) -> dict[str, dict[str, str]]:
+    """By title, the columns that only some sweeps have, each with its heading."""
+    energy = {key: f"{name} ({unit})" for key, (name, unit) in ENERGY_FIGURES.items()}
+    units = about.get("metric_units", {}).items()
+    metrics = {METRIC + name: f"{name} ({unit})" if unit else name for name, unit in units}
+    return {"Energy": energy, "Metrics": metrics}
+
+
 def sweep_tables(about: dict[str, Any], rivals: Rivals) -> list[ReportTable]:
     if rivals.keys == ["variant"]:
         columns = zip(*about["table"], strict=True)
@@ -35,6 +44,7 @@ def sweep_tables(about: dict[str, Any], rivals: Rivals) -> list[ReportTable]:
     return [
         _means(rivals),
         *([_pairs(rivals)] if rivals.choice else []),
+        *_further(about, rivals),
         *([_unsettled(rivals)] if any(map(_is_unsettled, rivals.rows)) else []),
     ]
 
@@ -48,6 +58,17 @@ def _means(rivals: Rivals) -> ReportTable:
     caption = "Wait and response cover the jobs that ran in every variant with the same workload."
     columns = [*_labels(rivals, list(rivals.variants)), *figures]
     return ReportTable("Variants", f"{about_intervals(rivals)} {caption}", columns)
+
+
+def _further(about: dict[str, Any], rivals: Rivals) -> Iterator[ReportTable]:
+    for title, headings in further_columns(about).items():
+        if figures := [
+            _estimates(name, "number", [rivals.mean(variant, key) for variant in rivals.variants])
+            for key, name in headings.items()
+            if rivals.has(key)
+        ]:
+            columns = [*_labels(rivals, list(rivals.variants)), *figures]
+            yield ReportTable(title, about_intervals(rivals), columns)
 
 
 def _pairs(rivals: Rivals) -> ReportTable:

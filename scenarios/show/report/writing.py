@@ -18,6 +18,7 @@ from peergrid.scenarios.setup.jobs import has_data
 from . import answer, gantt, sharing, sweep, timelines, trust
 from .energy import energy_tables
 from .figure import Figure
+from .metrics import metric_tables, series_figures
 from .sites import sites_table
 from .stays import read_stays
 from .table import ReportTable
@@ -73,7 +74,7 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
     sites, stays = sites_table(run, waits), read_stays(run)
     winners = None if baseline is None else Winners(run, baseline)
     fits, changes = trust.fit_tables(run), winners.tables() if winners else []
-    further = energy_tables(run)
+    further = energy_tables(run) + metric_tables(run)
     figures = (
         waits.by_site(),
         trust.fit_by_week(run),
@@ -85,6 +86,7 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
         sharing.topology(run),
         sharing.messages(run),
         timelines.shares_over_time(run),
+        *series_figures(run),
     )
     return {
         "title": summary["source"],

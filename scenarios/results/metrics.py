@@ -1,0 +1,61 @@
+"""A protocol's own counters and series, as metrics.csv and as a number each."""
+
+import math
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from peergrid.peers import records as r
+from peergrid.policies.chance import digest
+from peergrid.policies.timebase import NEVER
+from peergrid.scenarios.setup.setup import Setup
+from .history import History
+
+COUNTER, SERIES = "counter", "series"
+
+
+def metrics_table(setup: Setup, history: History) -> pl.DataFrame | None:
+    """A row for each count or sample, in microseconds. None if the protocol declares no metrics."""
+    grid = setup.plan.grid
+    if not grid.metrics:
+        return None
+    names = {digest(name): name for name in grid.metrics}
+    fields = {"time": "time", "peer": "peer", "metric": "metric", "bits": "bits"}
+    rows = pl.concat(
+        history.select(record, **fields).with_columns(kind=pl.lit(kind))
+        for record, kind in ((r.Counted, COUNTER), (r.Sampled, SERIES))
+    )
+    # A live grid's journals may have the metrics of a protocol that it ran earlier.
+    rows = rows.filter(pl.col("metric").is_in(list(names))).sort(
+        "time", "peer", maintain_order=True
+    )
+    return rows.select(
+        "time",
+        site=pl.Series(grid.names).gather(rows["peer"]),
+        metric=pl.col("metric").replace_strict(names, return_dtype=pl.String).cast(pl.String),
+        kind="kind",
+        value=pl.Series(rows["bits"].to_numpy().view(np.float64)),
+    )
+
+
+def metrics_summary(setup: Setup, table: pl.DataFrame) -> dict[str, Any]:
+    """A counter's total, or the mean of a series' samples. A warm-up does not count."""
+    if "is_measured" in setup.jobs.columns:
+        since, until = setup.measured_from or 0, setup.measured_until or NEVER
+        table = table.filter(pl.col("time").is_between(since, until, closed="left"))
+    units = dict(setup.plan.grid.metrics)
+    numbers: dict[str, float | None] = dict.fromkeys(units, 0.0)
+    for (name,), rows in table.group_by("metric"):
+        parts = len(rows) if rows["kind"][0] == SERIES else 1
+        numbers[name] = _total(rows["value"], parts)
+    return {"metrics": numbers, "metric_units": units}
+
+
+def _total(values: pl.Series, parts: int) -> float | None:
+    """Exact, and so the same in any order. JSON has no infinity."""
+    try:
+        total = math.fsum(values) / parts
+    except (OverflowError, ValueError):
+        return None
+    return total if math.isfinite(total) else None
