@@ -48,6 +48,7 @@ class Grid:
     sites: Sequence[SiteSpec]
     services: Mapping[int, ServiceSpec] = field(default_factory=dict)  # by peer
     code: Mapping[tuple[str, str], Code] = field(default_factory=dict)  # by scenario key and value
+    metrics: Mapping[str, str] = field(default_factory=dict)  # the protocol's, with their units
 
     @cached_property
     def names(self) -> list[str]:

@@ -289,6 +289,20 @@ class Listed(Record, frozen=True, tag=40):
     site: Other
 
 
+class Counted(Record, frozen=True, tag=60):
+    metric: Other  # the digest of its name
+    bits: int  # of a float64
+
+
+class Sampled(Record, frozen=True, tag=61):
+    metric: Other
+    bits: int
+
+
+class Vetoed(JobRecord, frozen=True, tag=62):
+    """The protocol rejected it by choice."""
+
+
 def _register(record: type[Record]) -> dict[int, type[Record]]:
     """Works out the columns of this type and of all below it, and returns those by kind."""
     columns = {f.name: "other" if f.type == Other else "value" for f in structs.fields(record)}
