@@ -14,6 +14,7 @@ from typing import Annotated, ClassVar
 
 from msgspec import Struct, convert, structs
 
+from peergrid.policies.chance import digest
 from peergrid.policies.resources import NodeShares
 
 FIELDS = ("time", "kind", "peer", "job", "attempt", "other", "value")
@@ -289,8 +290,13 @@ class Listed(Record, frozen=True, tag=40):
     site: Other
 
 
+def metric_key(name: str) -> int:
+    """A digest has 64 bits, and a row's cells are signed."""
+    return digest(name) >> 1
+
+
 class Counted(Record, frozen=True, tag=60):
-    metric: Other  # the digest of its name
+    metric: Other  # its key
     bits: int  # of a float64
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from peergrid.peers import records as r
-from peergrid.policies.chance import digest
 from peergrid.policies.timebase import NEVER
 from peergrid.scenarios.setup.setup import Setup
 from .history import History
@@ -15,21 +14,22 @@ from .history import History
 COUNTER, SERIES = "counter", "series"
 
 
-def metrics_table(setup: Setup, history: History) -> pl.DataFrame | None:
+def metrics_table(setup: Setup, history: History, notices: list[str]) -> pl.DataFrame | None:
     """A row for each count or sample, in microseconds. None if the protocol declares no metrics."""
     grid = setup.plan.grid
     if not grid.metrics:
         return None
-    names = {digest(name): name for name in grid.metrics}
+    names = {r.metric_key(name): name for name in grid.metrics}
     fields = {"time": "time", "peer": "peer", "metric": "metric", "bits": "bits"}
     rows = pl.concat(
         history.select(record, **fields).with_columns(kind=pl.lit(kind))
         for record, kind in ((r.Counted, COUNTER), (r.Sampled, SERIES))
     )
     # A live grid's journals may have the metrics of a protocol that it ran earlier.
-    rows = rows.filter(pl.col("metric").is_in(list(names))).sort(
-        "time", "peer", maintain_order=True
-    )
+    is_declared = rows["metric"].is_in(list(names))
+    if others := (~is_declared).sum():
+        notices.append(f"{others:,} records of metrics that are no longer declared are left out")
+    rows = rows.filter(is_declared).sort("time", "peer", maintain_order=True)
     return rows.select(
         "time",
         site=pl.Series(grid.names).gather(rows["peer"]),

@@ -116,10 +116,11 @@ def sum_up(
     summary = summarize(setup, history, tables, outcome.traffic)
     if (shares := delivered_shares(setup, history, tables)) is not None:
         summary["shares"] = over_the_run(shares)
-    if (metrics := metrics_table(setup, history)) is not None:
+    notices = setup.intake.notices + outcome.notices
+    if (metrics := metrics_table(setup, history, notices)) is not None:
         summary |= metrics_summary(setup, metrics)
     summary["violations"] = [str(violation) for violation in violations]
-    summary["notices"] = setup.intake.notices + outcome.notices
+    summary["notices"] = notices
     if tables.pieces is not None and len(tables.pieces):  # waits may take it past a series' end
         span = (
             setup.jobs.select(pl.min("submit")).item(),

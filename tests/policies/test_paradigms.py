@@ -138,13 +138,13 @@ CANDIDATES = [
     [("art", 0), ("least-used", 1), ("most-free", 2), ("best-fit", 3), ("score", 4)],
 )
 def test_each_selector_has_its_own_favourite(name, site):
-    assert Selector(name, Random(1)).pick(CANDIDATES, FAR_JOB).site == site
+    assert Selector(name, Random(1)).pick(CANDIDATES, FAR_JOB, 0).site == site
 
 
 def test_selectors_that_take_turns():
     def picks(name, count=10):
         selector = Selector(name, Random(1))
-        return [selector.pick(CANDIDATES, FAR_JOB).site for _ in range(count)]
+        return [selector.pick(CANDIDATES, FAR_JOB, 0).site for _ in range(count)]
 
     assert picks("round-robin") == [0, 1, 2, 3, 4] * 2
     assert sorted(picks("least-recently-used")[:5]) == [0, 1, 2, 3, 4]

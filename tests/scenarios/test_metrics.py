@@ -8,7 +8,6 @@ import pytest
 
 from peergrid.peers import records as r
 from peergrid.peers.engines.inline import run_inline
-from peergrid.policies.chance import digest
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.cli.overview import show_overview
 from peergrid.scenarios.results.recorder import Recorder
@@ -36,7 +35,9 @@ def result(scenario):
     setup = set_up(scenario(sites))
     outcome = run_inline(setup.plan, recorder := Recorder(setup))
     rows = [
-        kind(digest(name), int(np.float64(value).view(np.int64))).row(round(time * SECOND), site)
+        kind(r.metric_key(name), int(np.float64(value).view(np.int64))).row(
+            round(time * SECOND), site
+        )
         for kind, name, time, site, value in NOTED
     ]
     history = recorder.history(outcome.end).with_records([*rows, r.Vetoed(1).row(0, 0)])
