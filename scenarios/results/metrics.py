@@ -19,7 +19,7 @@ def metrics_table(setup: Setup, history: History, notices: list[str]) -> pl.Data
     grid = setup.plan.grid
     if not grid.metrics:
         return None
-    names = {r.metric_key(name): name for name in grid.metrics}
+    names = {r.metric_id(name): name for name in grid.metrics}
     fields = {"time": "time", "peer": "peer", "metric": "metric", "bits": "bits"}
     rows = pl.concat(
         history.select(record, **fields).with_columns(kind=pl.lit(kind))

@@ -17,7 +17,7 @@ from peergrid.peers.engines.outcome import EngineError, Keep, Outcome, Progress
 from peergrid.peers.plan import Plan
 from peergrid.policies.own.code import PolicyError
 from peergrid.policies.protocols.registry import BASELINE
-from peergrid.scenarios.errors import InputError, RunError, unknown
+from peergrid.scenarios.errors import InputError, RunError, some, unknown
 from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.read.workloads.readers import Reader
@@ -116,21 +116,21 @@ def sum_up(
     summary = summarize(setup, history, tables, outcome.traffic)
     if (shares := delivered_shares(setup, history, tables)) is not None:
         summary["shares"] = over_the_run(shares)
-    notices = setup.intake.notices + outcome.notices
+    notices = setup.intake.notices + outcome.notices + _overdue(history)
     if (metrics := metrics_table(setup, history, notices)) is not None:
         summary |= metrics_summary(setup, metrics)
     summary["violations"] = [str(violation) for violation in violations]
-    summary["notices"] = notices
-    if tables.pieces is not None and len(tables.pieces):  # waits may take it past a series' end
-        span = (
-            setup.jobs.select(pl.min("submit")).item(),
-            tables.pieces.select(pl.max("end")).item(),
-        )
-        summary["notices"] += [
-            n for n in uncovered(setup.grid, *span) if n not in summary["notices"]
-        ]
+    summary["notices"] = notices + [n for n in _past_series(setup, tables) if n not in notices]
     summary["run"] = _about_run(setup, engine, outcome, history, began)
     return Result(setup, history, tables, shares, summary, metrics)
+
+
+def _past_series(setup: Setup, tables: Tables) -> list[str]:
+    """Waits may take a run past the end of a series that covered its jobs as they were given."""
+    if tables.pieces is None or tables.pieces.is_empty():
+        return []
+    since = setup.jobs.select(pl.min("submit")).item()
+    return uncovered(setup.grid, since, tables.pieces.select(pl.max("end")).item())
 
 
 def run_alone(
@@ -184,6 +184,15 @@ def _run_engine(plan: Plan, options: Options, keep: Keep, progress: Progress) ->
         from peergrid.peers.engines.on_ray import run_on_ray
 
         return run_on_ray(plan, keep, progress)
+
+
+def _overdue(history: History) -> list[str]:
+    if not (jobs := history.select(r.Overdue)["job"].unique().sort().to_list()):
+        return []
+    return [
+        f"{len(jobs):,} jobs had no site within the protocol's patience, and were placed as by "
+        f"sender: {some(history.job_names.gather(jobs))}"
+    ]
 
 
 def _policy_failure(setup: Setup, error: PolicyError) -> RunError:

@@ -1,48 +1,33 @@
-"""How a protocol's counts, samples and vetoes get from the history into the results."""
+"""How a protocol's counts, samples and vetoes get into the results."""
 
 import json
-from dataclasses import replace
 
-import numpy as np
 import pytest
 
-from peergrid.peers import records as r
-from peergrid.peers.engines.inline import run_inline
-from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.cli.overview import show_overview
-from peergrid.scenarios.results.recorder import Recorder
-from peergrid.scenarios.run.running import Options, sum_up
+from peergrid.scenarios.run.running import Options
 from peergrid.scenarios.run.sweeps.comparison import compare, write_sweep
 from peergrid.scenarios.run.sweeps.sweep import SweepRun
 from peergrid.scenarios.run.sweeps.trial import Trial
 from peergrid.scenarios.run.sweeps.variants import Variant
-from peergrid.scenarios.setup.setup import set_up
 from peergrid.scenarios.show.explain import tell
 from peergrid.scenarios.show.report.writing import report_content
 
-UNITS = {"steals": "jobs", "=gap<b>": "s", "never": ""}
-NOTED = [
-    (r.Counted, "steals", 1, 1, 2),
-    (r.Counted, "steals", 1, 0, 3),
-    (r.Sampled, "=gap<b>", 0.5, 1, -4),
-    (r.Sampled, "=gap<b>", 9, 1, 1),
-]
+CODE = """
+import peergrid
+class Noting(peergrid.Protocol):
+    metrics = {"steals": "jobs", "=gap<b>": "s", "never": ""}
+    def place(self, job):
+        self.site.count("steals", job.cpus)
+        self.site.record("=gap<b>", -4 if job.cpus == 2 else 1)
+        (self.site.keep if job.cpus == 2 else self.site.reject)(job)
+"""
 
 
 @pytest.fixture
-def result(scenario):
-    sites = {"a": {"nodes": 1, "jobs": [(0, 10, 1), (0, 10, 5)]}, "b": {"nodes": 1}}
-    setup = set_up(scenario(sites))
-    outcome = run_inline(setup.plan, recorder := Recorder(setup))
-    rows = [
-        kind(r.metric_key(name), int(np.float64(value).view(np.int64))).row(
-            round(time * SECOND), site
-        )
-        for kind, name, time, site, value in NOTED
-    ]
-    history = recorder.history(outcome.end).with_records([*rows, r.Vetoed(1).row(0, 0)])
-    plan = replace(setup.plan, grid=replace(setup.grid, metrics=UNITS))
-    return sum_up(replace(setup, plan=plan), history, outcome, "inline", (0, 0))
+def result(run, write):
+    sites = {"a": {"nodes": 4, "jobs": [(0.5, 10, 2), (9, 10, 3)]}, "b": {"nodes": 1}}
+    return run(sites, {"grid.policy": f"{write(CODE, 'noting.py')}:Noting"})
 
 
 def test_they_reach_the_files_the_terminal_and_the_report(result, tmp_path, capsys):
@@ -51,10 +36,10 @@ def test_they_reach_the_files_the_terminal_and_the_report(result, tmp_path, caps
     assert numbers == {"steals": 5, "=gap<b>": -1.5, "never": 0}
     assert (out / "metrics.csv").read_text().splitlines()[:3] == [
         "time,site,metric,kind,value",
-        "0.5,b,'=gap<b>,series,-4.0",
-        "1,a,steals,counter,3.0",
+        "0.5,a,steals,counter,2.0",
+        "0.5,a,'=gap<b>,series,-4.0",
     ]
-    assert result.metrics["time"].to_list() == [0.5, 1, 1, 9]
+    assert result.metrics["time"].to_list() == [0.5, 0.5, 9, 9]
     show_overview(result.summary)
     assert ["steals", "jobs", "5"] in map(str.split, capsys.readouterr().out.splitlines())
     content = report_content(out)
