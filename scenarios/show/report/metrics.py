@@ -32,7 +32,7 @@ def metric_tables(run: StoredRun) -> list[ReportTable]:
 
 
 def series_figures(run: StoredRun) -> list[Figure]:
-    samples = run.metrics.filter(pl.col("value").is_finite(), kind=SERIES)
+    samples = run.metrics.filter(kind=SERIES)
     by_name = samples.partition_by("metric", as_dict=True)
     units = run.summary.get("metric_units", {})
     names = [name for name in units if (name,) in by_name][:FIGURES]
