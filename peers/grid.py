@@ -6,6 +6,7 @@ from functools import cached_property
 
 from peergrid.policies.chance import digest
 from peergrid.policies.machine import Machine
+from peergrid.policies.meter import Meter
 from peergrid.policies.own.code import SERVICE_PREFIX, Code, Guarded, PeerNames
 from peergrid.policies.protocols.interface import Protocol, Service, ServiceSpec
 from peergrid.policies.protocols.registry import protocol_named
@@ -27,6 +28,7 @@ class SiteSpec:
     rules: Rules
     node_labels: Attributes = ()  # of the Ray nodes that may host it
     node_names: tuple[str, ...] = ()  # of its machine's own nodes, if it has a cluster
+    meter: Meter | None = None
 
     @property
     def takes_fast_path(self) -> bool:
@@ -60,6 +62,10 @@ class Grid:
         """Those that its protocol declares, with their units."""
         code = self.code.get(("policy", self.settings.policy))
         return code.metrics if code else {}
+
+    @cached_property
+    def has_meters(self) -> bool:
+        return any(site.meter for site in self.sites)
 
     @cached_property
     def network(self) -> int | None:
@@ -132,7 +138,8 @@ class Grid:
         for peer, spec in self.services.items():
             names.append(spec.name.removeprefix(SERVICE_PREFIX))
             numbers |= {names[-1]: peer} if names[-1] != spec.name else {}
-        return PeerNames(names, numbers, [site.machine for site in self.sites])
+        machines = [site.machine for site in self.sites]
+        return PeerNames(names, numbers, machines, [site.meter for site in self.sites])
 
     @cached_property
     def _by_role(self) -> dict[type[Service], list[int]]:

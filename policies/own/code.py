@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.machine import Machine
+from peergrid.policies.meter import Meter
 from peergrid.policies.protocols.quote import Quote
 from peergrid.policies.timebase import SECOND
 from .views import Bid, JobView
@@ -43,6 +44,7 @@ class PeerNames:
     names: Sequence[str]
     numbers: Mapping[str, int]  # of the sites, and of the protocol's own services
     machines: Sequence[Machine]
+    meters: Sequence[Meter | None]
 
 
 class Guarded:
@@ -51,6 +53,7 @@ class Guarded:
     def __init__(self, code: Code, peers: PeerNames) -> None:
         self.code = code
         self.names, self.numbers, self.machines = peers.names, peers.numbers, peers.machines
+        self._meters = peers.meters
         self.target, self.params = self.call(None, pickle.loads, code.pickled)
 
     def call(self, job: Job | None, function: Callable[..., Answer], *arguments: Any) -> Answer:
@@ -85,8 +88,10 @@ class Guarded:
             whole=job,
         )
 
-    def bid(self, site: int, quote: Quote, later: int = 0) -> Bid:
-        machine = self.machines[site]
+    def bid(self, job: Job, now: int, site: int, quote: Quote, later: int = 0) -> Bid:
+        machine, meter = self.machines[site], self._meters[site]
+        start = now + later + max(quote.wait, quote.inward)
+        run = machine.duration(job, job.estimate)
         bid = Bid(
             site=self.names[site],
             wait=(quote.wait + later) / SECOND,
@@ -95,7 +100,8 @@ class Guarded:
             utilization=quote.utilization,
             cpus=machine.cpus,
             speed=machine.speed,
-            price=machine.price,
+            run=run / SECOND,
+            **(meter.outlook(machine, job, start, run) if meter else {"price": machine.price}),
         )
         return replace(bid, **dict[str, Any](quote.stated)) if quote.stated else bid
 

@@ -72,7 +72,7 @@ class SiteHandle(PeerHandle):
         """What this site truly expects for any job, or None if that does not fit now."""
         whole = self._whole(job)
         quote = self._site.quote(whole)
-        return self._code.bid(self._site.id, quote) if quote else None
+        return self._code.bid(whole, self._site.now, self._site.id, quote) if quote else None
 
     # What it does with an unplaced job.
 

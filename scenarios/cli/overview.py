@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from peergrid.scenarios.units import show_share, show_time
+from peergrid.scenarios.units import show_number, show_share, show_time
 from .console import say, show_table
 
 SITES_SHOWN = 16
@@ -14,6 +14,7 @@ def show_overview(summary: Summary) -> None:
     _show_trust(summary.get("trust"))
     _show_sites(summary, baseline)
     _show_shares([s for s in summary.get("shares", ()) if s["promised"] or s["delivered"]])
+    _show_metrics(summary)
     say(f"{summary['jobs']:,} jobs: {_counts(summary['states'])}")
     for what in ("skipped", "repaired"):
         if summary[what]:
@@ -36,6 +37,7 @@ def show_overview(summary: Summary) -> None:
         say(f"GPU utilization: {show_share(summary['gpu_utilization'])}")
     if "cost" in summary:
         say(f"Cost: {summary['cost']:,.2f}")
+    _show_energy(summary, baseline or {})
     if "deadlines" in summary:
         say(f"Deadlines met: {summary['deadlines_met']:,} of {summary['deadlines']:,}")
     run = summary["run"]
@@ -51,6 +53,14 @@ def show_overview(summary: Summary) -> None:
     )
     audit = "failed" if summary["violations"] else "passed"
     say(f"Ran on {run['engine']}{actors} in {run['wall_seconds']:.1f} s. The audit {audit}.")
+
+
+def _show_energy(summary: Summary, baseline: Summary) -> None:
+    for name, key, unit in (("Energy", "energy_kwh", "kWh"), ("Carbon", "carbon_kg", "kg")):
+        if key in summary:
+            whole, own = show_number(summary[key]), show_number(summary[f"job_{key}"])
+            alone = f". Without sharing: {show_number(baseline[key])} {unit}" if baseline else ""
+            say(f"{name}: {whole} {unit}, of which jobs add {own} to idling{alone}")
 
 
 def _show_trust(trust: Summary | None) -> None:
@@ -95,6 +105,14 @@ def _show_shares(shares: list[Summary]) -> None:
         show_table([*labels, *figures], rows[:SITES_SHOWN], labels=3)
     if len(rows) > SITES_SHOWN:
         say(f"These are the first of {len(rows):,} shares; shares.csv has all.")
+
+
+def _show_metrics(summary: Summary) -> None:
+    numbers, units = summary.get("metrics", {}), summary.get("metric_units", {})
+    if rows := [[name, units[name], show_number(number)] for name, number in numbers.items()]:
+        show_table(["metric", "unit", "total or mean"], rows[:SITES_SHOWN], labels=2)
+    if len(rows) > SITES_SHOWN:
+        say(f"These are the first of {len(rows):,} metrics; summary.json has all.")
 
 
 def _wait(summary: Summary) -> str:
