@@ -4,7 +4,7 @@ No message takes less than the least latency. So a host may run until the earlie
 which any other could act, plus that latency. Only hosts with work in their window are called.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from heapq import nsmallest
 from typing import Protocol
 
@@ -23,6 +23,11 @@ class Hosts(Protocol):
 
 
 def drive(plan: Plan, hosts: Hosts, keep: Keep, progress: Progress) -> Outcome:
+    return next(filter(None, rounds(plan, hosts, keep, progress)))
+
+
+def rounds(plan: Plan, hosts: Hosts, keep: Keep, progress: Progress) -> Iterator[Outcome | None]:
+    """Yields None after each round of steps, and at last the outcome."""
     count, latency = len(plan.groups), plan.grid.topology.least_latency
     stall_limit = plan.stall_limit
     next_times = [plan.origin] * count
@@ -54,5 +59,6 @@ def drive(plan: Plan, hosts: Hosts, keep: Keep, progress: Progress) -> Outcome:
                 next_times[host] = min(next_times[host], arrival)
         is_settled = not any(report.open for report in latest.values())
         progress(sum(report.outcomes for report in latest.values()))
+        yield None
     traffic = sum(hosts.traffic(), Traffic())
-    return Outcome(last_close if is_settled else limit, traffic)
+    yield Outcome(last_close if is_settled else limit, traffic)

@@ -17,9 +17,12 @@ if TYPE_CHECKING:
     from peergrid.scenarios.run.opening import report
     from peergrid.scenarios.run.result import Result
     from peergrid.scenarios.run.running import run
+    from peergrid.scenarios.run.stepping.simulation import Simulation
+    from peergrid.scenarios.run.sweeps.api import sweep
 
 __all__ = ["Bid", "InputError", "Job", "LiveGrid", "Policy", "Result", "RunError", "Scenario"]
 __all__ += ["load", "report", "run"]
+__all__ += ["Simulation", "sweep"]
 
 # Every actor and command imports this file, so each name is loaded only when it is first used.
 _MODULES = {
@@ -31,10 +34,14 @@ _MODULES = {
     "load": "peergrid.scenarios.read.spec.loading",
     "report": "peergrid.scenarios.run.opening",
     "run": "peergrid.scenarios.run.running",
+    "Simulation": "peergrid.scenarios.run.stepping.simulation",
+    "sweep": "peergrid.scenarios.run.sweeps.api",
 }
 
 
 def __getattr__(name: str) -> object:
+    if name == "gym":  # it needs an extra, so `import *` leaves it out
+        return import_module("peergrid.gym")
     if name not in _MODULES:
         raise AttributeError(f"module 'peergrid' has no attribute {name!r}")
     return getattr(import_module(_MODULES[name]), "JobView" if name == "Job" else name)

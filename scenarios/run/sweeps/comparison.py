@@ -62,14 +62,19 @@ def compare(runs: Sequence[SweepRun]) -> list[SweepRow]:
     return rows
 
 
+def runs_table(rows: Sequence[SweepRow]) -> pl.DataFrame:
+    table = pl.DataFrame(rows, infer_schema_length=None)
+    return table.select(pl.exclude("error"), pl.col("error").cast(pl.String))
+
+
 def write_sweep(
     out: Path, runs: Sequence[SweepRun], rows: Sequence[SweepRow], more: SweepRow, report: bool
 ) -> None:
-    table = pl.DataFrame(rows, infer_schema_length=None)
-    table = table.select(pl.exclude("error"), pl.col("error").cast(pl.String))
+    table = runs_table(rows)
     described = [
         {**run.variant.label, "scenario": as_document(run.scenario), "file": run.path.name}
         for run in runs
+        if run.path
     ]
     with replacing(out, SWEEP_FILES) as draft:
         text = [name for name, kind in table.schema.items() if kind == pl.String]

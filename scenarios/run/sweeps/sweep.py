@@ -19,6 +19,7 @@ from .trial import Trial, TrialPaths, run_trial
 from .variants import Variant
 from .windows import cut_windows
 
+SEEDS = 3
 _NOT_WATCHED = "are not watched, so a resumed sweep reuses runs after they change"
 _NOTHING_WATCHED = f'files that your code reads {_NOT_WATCHED}: name them in watch = ["FILE"]'
 _OTHERS_NOT_WATCHED = f"files that your code reads, other than those in watch, {_NOT_WATCHED}"
@@ -29,20 +30,27 @@ class SweepRun:
     variant: Variant
     scenario: Scenario  # with the run's seed or window
     options: Options
-    path: Path
+    path: Path | None  # where it is kept, if anywhere
     trial: Trial | None = None
     error: str | None = None
     window: int | None = None  # from 1
     whole: "SweepRun | None" = None  # the run of all windows together, which checks this one
 
 
+def seeds_from(first: int, seeds: int | None, windows: int | None) -> range:
+    if seeds and windows:
+        raise InputError("--windows takes the place of --seeds: give only one of them")
+    return range(first, first + (seeds or SEEDS))
+
+
 class Sweep:
     def __init__(
-        self, variants: Sequence[Variant], seeds: Sequence[int], out: Path, windows: int = 0
+        self, variants: Sequence[Variant], seeds: Sequence[int], out: Path | None, windows: int = 0
     ) -> None:
-        """Checks every variant, and finds the runs that are done already."""
-        check_writable(out, SWEEP_FILES)
-        self._read, self._paths = cache(read_log), TrialPaths(out)
+        """Checks every variant, and finds the runs that are done already in `out`."""
+        if out:
+            check_writable(out, SWEEP_FILES)
+        self._read, self._paths = cache(read_log), TrialPaths(out) if out else None
         self.notices: list[str] = []
         self.doubts: list[str] = []
         self.moves_data = False
@@ -71,10 +79,9 @@ class Sweep:
         for setup in setups:
             variants += 1
             notices.update(setup.intake.notices)
-            if setup.grid.code and setup.scenario.watch is None:
-                notices[_NOTHING_WATCHED] += 1
-            elif setup.grid.code:
-                notices[_OTHERS_NOT_WATCHED] += 1
+            if setup.grid.code and self._paths:
+                has_list = setup.scenario.watch is not None
+                notices[_OTHERS_NOT_WATCHED if has_list else _NOTHING_WATCHED] += 1
             if setup.grid.protocol.shares_jobs:
                 self.doubts += [doubt for doubt in setup.intake.doubts if doubt not in self.doubts]
             self.moves_data |= has_data(setup.jobs)
@@ -87,8 +94,8 @@ class Sweep:
         self, variant: Variant, scenario: Scenario, options: Options | None = None
     ) -> SweepRun:
         options = options or variant.options
-        path = self._paths.of(scenario, options)
-        return SweepRun(variant, scenario, options, path, Trial.read(path))
+        path = self._paths.of(scenario, options) if self._paths else None
+        return SweepRun(variant, scenario, options, path, Trial.read(path) if path else None)
 
     @property
     def all_runs(self) -> list[SweepRun]:
@@ -110,7 +117,8 @@ class Sweep:
                 if isinstance(value, Trial):
                     run.trial = value
                     try:
-                        value.save(run.path)
+                        if run.path:
+                            value.save(run.path)
                     except OSError as error:
                         raise RunError(f"cannot write {run.path}: {error}") from None
                 else:

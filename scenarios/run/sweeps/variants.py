@@ -1,10 +1,14 @@
 """The variants of a sweep: the product of the `--vary` values."""
 
+import json
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
+
+import numpy as np
 
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.loading import revise
@@ -12,6 +16,7 @@ from peergrid.scenarios.read.spec.overrides import parse_value, split_setting
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.run.running import Options
 
+Axes = dict[str, dict[str, object]]  # each key's values, by their labels
 _OPTIONS = ("engine", "actors")
 
 
@@ -23,24 +28,48 @@ class Variant:
 
 
 def vary(base: Scenario, options: Options, varied: Sequence[str]) -> list[Variant]:
-    axes: dict[str, list[str]] = {}
+    """Each of `varied` is written KEY=A,B,C."""
+    axes: Axes = {}
     for setting in varied:
         key, values = split_setting("--vary", setting)
-        if key == "seed":
-            raise InputError("--vary seed: use --seeds N, and --seed for the first")
         if key in axes:
             raise InputError(f"--vary {key}: is given twice: list all its values once")
-        axes[key] = list(dict.fromkeys(_split_values(values)))
-        if not all(axes[key]):
+        if not all(texts := _split_values(values)):
             raise InputError(f"--vary {setting}: a value is empty: write KEY=A,B,C")
-    labels = (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
-    return [_variant(base, options, label) for label in labels]
+        axes[key] = {text: text if key in _OPTIONS else parse_value(text) for text in texts}
+    return variants_along(base, options, axes)
 
 
-def _variant(base: Scenario, options: Options, label: dict[str, str]) -> Variant:
-    changes = {key: parse_value(text) for key, text in label.items() if key not in _OPTIONS}
-    own_options: dict[str, Any] = {key: label[key] for key in _OPTIONS if key in label}
-    return Variant(label, revise(base, changes), replace(options, **own_options))
+def axes_of(varied: Mapping[str, Iterable[object]]) -> Axes:
+    """From Python's values, which are labelled as they would be typed."""
+    example = 'write like {"grid.policy": ["local", "sender"]}'
+    if not isinstance(varied, Mapping):
+        raise InputError(f"vary: should be a dict: {example}")
+    axes: Axes = {}
+    for key, values in varied.items():
+        is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+        if not (is_list and (plain := list(map(_plain, values)))):
+            raise InputError(f"vary {key}: should be a list of one value or more: {example}")
+        axes[key] = {v if isinstance(v, str) else json.dumps(v, default=str): v for v in plain}
+    return axes
+
+
+def variants_along(base: Scenario, options: Options, axes: Axes) -> list[Variant]:
+    if "seed" in axes:
+        raise InputError("--vary seed: use --seeds N, and --seed for the first")
+    variants = []
+    for texts in product(*axes.values()):
+        label = dict(zip(axes, texts, strict=True))
+        changes = {key: axes[key][text] for key, text in label.items()}
+        own_options: dict[str, Any] = {key: changes.pop(key) for key in _OPTIONS if key in label}
+        variants.append(Variant(label, revise(base, changes), replace(options, **own_options)))
+    return variants
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _split_values(text: str) -> list[str]:

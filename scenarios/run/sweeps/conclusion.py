@@ -1,0 +1,72 @@
+"""What a finished sweep comes to, for the command and for Python alike."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from peergrid.scenarios.errors import RunError
+from peergrid.scenarios.read.spec.loading import short_source
+from peergrid.scenarios.results.ranking import about_intervals, answer
+from peergrid.scenarios.results.rivals import Rivals, SweepRow
+from .cautions import doubts_about, unchecked_fit, unsettled_windows
+from .comparison import compare, write_sweep
+from .sweep import Sweep, SweepRun
+
+Findings = tuple[Sequence[str], Sequence[Sequence[str]], int]  # headings, rows, columns of text
+FAILURES_NAMED = 10
+_SHOWN = {
+    "ran_share": ("jobs that ran", "%"),
+    "common_mean_wait": ("wait (s)", ""),
+    "common_mean_response": ("response (s)", ""),
+    "nawt": ("NAWT", ""),
+    "nart": ("NART", ""),
+    "migrated_job_share": ("moved", "%"),
+}
+
+
+class Conclusion:
+    def __init__(
+        self, sweep: Sweep, of_study: Callable[[Sequence[SweepRow]], Findings] | None = None
+    ) -> None:
+        """A study has a table of its own, in place of the means."""
+        self._sweep = sweep
+        self.rows = compare(sweep.runs)
+        self.rivals = Rivals(self.rows, list(sweep.runs[0].variant.label))
+        self.table = of_study(self.rows) if of_study else _means(self.rivals)
+        self.unchecked = unchecked_fit(sweep)
+        self.doubts, self.unsettled = doubts_about(sweep), unsettled_windows(sweep)
+        self.answer = [*answer(self.rivals), about_intervals(self.rivals)]
+
+    def save(
+        self, out: Path, report: bool, title: str | None = None, repeat: str | None = None
+    ) -> None:
+        """`repeat` is the command that does the sweep again."""
+        sweep, (headings, cells, labels) = self._sweep, self.table
+        title = title or f"Sweep of {short_source(sweep.runs[0].scenario.source)}"
+        about: dict[str, object] = {"title": title, "table": [headings, *cells], "labels": labels}
+        about |= {"notices": sweep.notices + self.unchecked, "moves_data": sweep.moves_data}
+        about |= {"doubts": self.doubts, "unsettled": self.unsettled}
+        about["pairs"] = [pair.as_json() for pair in self.rivals.pairs()]
+        about |= {"repeat": repeat} if repeat else {}
+        write_sweep(out, sweep.runs, self.rows, about, report)
+
+    def require_no_failure(self) -> None:
+        runs = self._sweep.all_runs
+        if failed := [run for run in runs if run.error]:
+            lines = (
+                f"{dict(run.variant.label)}, {_which(run)}: {run.error}"
+                for run in failed[:FAILURES_NAMED]
+            )
+            raise RunError(f"{len(failed)} of {len(runs)} runs failed:\n  " + "\n  ".join(lines))
+
+
+def _which(run: SweepRun) -> str:
+    return f"window {run.window}" if run.window else f"seed {run.scenario.seed}"
+
+
+def _means(rivals: Rivals) -> Findings:
+    shown = {key: how for key, how in _SHOWN.items() if rivals.has(key)}
+    cells = [
+        [*variant, *(rivals.mean(variant, key).show(unit) for key, (_, unit) in shown.items())]
+        for variant in rivals.variants
+    ]
+    return [*rivals.keys, *(heading for heading, _ in shown.values())], cells, len(rivals.keys)
