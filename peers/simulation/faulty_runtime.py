@@ -201,7 +201,10 @@ class FaultyRuntime(SimulatedRuntime):
         boots = [Boot(event.saved, nodes) for _, event in backlog if type(event) is Boot]
         if len(rest) < len(backlog):
             self.deliver(now, self.id, boots[0] if boots else nodes)
-        for sender, event in rest:
+        self._catch_up(now, rest)
+
+    def _catch_up(self, now: int, backlog: list[tuple[int, object]]) -> None:
+        for sender, event in backlog:
             if type(event) is not list:
                 self.deliver(now, sender, event)
             elif (timer := event[5]) is not None:

@@ -18,8 +18,17 @@ EVENTS_PER_STEP = 50_000  # so that progress shows, and Ctrl-C is heard
 
 
 class Host:
-    def __init__(self, plan: Plan, index: int, disk: Disk | None = None) -> None:
-        """Without a disk, only peers that a fault can hit keep a journal."""
+    def __init__(
+        self,
+        plan: Plan,
+        index: int,
+        disk: Disk | None = None,
+        runtime: type[FaultyRuntime] | None = None,
+    ) -> None:
+        """Without a disk, only peers that a fault can hit keep a journal.
+
+        A `runtime` is for all peers, in place of the cheapest that will do for each.
+        """
         self.events = events = EventQueue()
         latency = plan.grid.topology.least_latency
         # Once nothing is open here the run may be over, which only the engine can tell.
@@ -30,7 +39,7 @@ class Host:
         self.runtimes: list[SimulatedRuntime] = []
         for peer in plan.groups[index]:
             is_at_risk = disk is not None or plan.validates or peer in hit
-            kind = FaultyRuntime if is_at_risk else SimulatedRuntime
+            kind = runtime or (FaultyRuntime if is_at_risk else SimulatedRuntime)
             journal = MemoryJournal(peer, self.counters, is_at_risk, disk)
             self.runtimes.append(kind(plan, peer, journal, self.transport))
 

@@ -30,21 +30,11 @@ class Code:
     digest: str  # of its sources
 
 
-class Guarded:
-    def __init__(self, code: Code, names: Sequence[str], machines: Sequence[Machine]) -> None:
-        self.code, self.names, self._machines = code, names, machines
-        self.target = self.call(None, _unpickled, code.pickled)
+class Presenter:
+    """Gives jobs and bids in their public form."""
 
-    def call(self, job: Job | None, function: Callable[..., Answer], *arguments: Any) -> Answer:
-        try:
-            return function(*arguments)
-        except PolicyError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise self.error(job, f"raised {describe(error)}") from error
-
-    def error(self, job: Job | None, problem: str) -> PolicyError:
-        return PolicyError(self.code.label, job and job.id, problem)
+    def __init__(self, names: Sequence[str], machines: Sequence[Machine]) -> None:
+        self.names, self._machines = names, machines
 
     def job(self, job: Job, estimate: int | None = None) -> api.JobView:
         terms = job.terms or PLAIN
@@ -76,6 +66,24 @@ class Guarded:
             speed=machine.speed,
             price=machine.price,
         )
+
+
+class Guarded(Presenter):
+    def __init__(self, code: Code, names: Sequence[str], machines: Sequence[Machine]) -> None:
+        super().__init__(names, machines)
+        self.code = code
+        self.target = self.call(None, _unpickled, code.pickled)
+
+    def call(self, job: Job | None, function: Callable[..., Answer], *arguments: Any) -> Answer:
+        try:
+            return function(*arguments)
+        except PolicyError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise self.error(job, f"raised {describe(error)}") from error
+
+    def error(self, job: Job | None, problem: str) -> PolicyError:
+        return PolicyError(self.code.label, job and job.id, problem)
 
     def choice(self, choose: Callable[..., object], job: Job, bids: Sequence[api.Bid]) -> int:
         """The place among the bids of the one that `choose` returns."""

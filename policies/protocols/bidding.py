@@ -49,6 +49,16 @@ class Auction:
         self.added_at_call: dict[int, int] = {}
 
 
+class OpenAuction(BaseException):
+    """Not an error: it stops a stepped run, whose runtime later calls `settle` to end the event."""
+
+    def __init__(self, bidding: "Bidding", auction: Auction) -> None:
+        self.bidding, self.auction = bidding, auction
+
+    def settle(self, winner: int | None) -> None:
+        self.bidding.settle(self.auction, winner)
+
+
 class Bidding(Protocol):
     def __init__(self, site: SiteView) -> None:
         super().__init__(site)
@@ -165,10 +175,23 @@ class Bidding(Protocol):
         if auction.job.terms and auction.job.terms.rank:
             best = max((quote.rank for quote in auction.quotes.values()), default=0)
             auction.quotes = {s: quote for s, quote in auction.quotes.items() if quote.rank == best}
+        if self.settings.is_stepped and len(auction.quotes) > 1 and not auction.then:
+            raise OpenAuction(self, auction)
+        self.settle(auction)
+
+    def settle(self, auction: Auction, given: int | None = None) -> None:
+        """A winner that is `given` takes the place of the protocol's choice, and may not refuse."""
         if auction.then:
             auction.then(auction)
         else:
-            winner, max_wait, bids = self.choose(auction)
+            if given is None:
+                winner, max_wait, bids = self.choose(auction)
+            else:
+                bids = [
+                    (s, q.response + self.awarded_since(auction, s))
+                    for s, q in auction.quotes.items()
+                ]
+                winner, max_wait, bids = given, None, sorted(bids, key=lambda bid: bid[1])
             if winner != self.site.id:
                 added_wait = auction.quotes[winner].added_wait
                 self._added_waits[winner] = self._added_waits.get(winner, 0) + added_wait

@@ -35,6 +35,7 @@ class Settings(Struct, frozen=True):
     coallocate: bool = False
     coallocation_overhead: float = 0.25
     slack: int = SECOND  # allowed for an answer, on top of its time in transit
+    is_stepped: bool = False  # the caller of a simulation has a say in each auction's winner
 
     def timeout(self, latency: int) -> int:
         """How long to wait for an answer from a peer that is `latency` away."""

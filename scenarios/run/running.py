@@ -69,7 +69,11 @@ def run(
     if out is not None:
         check_writable(Path(out), RUN_FILES)
     setup = prepare(scenario if seed is None else revise(scenario, {"seed": seed}), options)
-    result = execute(setup, options)
+    return hand_in(execute(setup, options), out, report)
+
+
+def hand_in(result: Result, out: str | os.PathLike[str] | None, report: bool) -> Result:
+    """A result that fails its audit is saved too, so that it can be examined."""
     if out is not None:
         if report:
             add_baseline(result)
@@ -96,9 +100,15 @@ def execute(setup: Setup, options: Options, progress: Progress = lambda done: No
     try:
         outcome = _run_engine(setup.plan, options, recorder, progress)
     except PolicyError as error:
-        raise _policy_failure(setup, error) from error
+        raise policy_failure(setup, error) from error
+    return conclude(setup, recorder, outcome, options.engine, began)
+
+
+def conclude(
+    setup: Setup, recorder: Recorder, outcome: Outcome, engine: str, began: tuple[float, float]
+) -> Result:
     history = with_stranded(setup.plan, recorder.history(outcome.end))
-    result = sum_up(setup, history, outcome, options.engine, began)
+    result = sum_up(setup, history, outcome, engine, began)
     shares = is_shared(result.summary)
     is_alone = not (shares or setup.grid.protocol.pools_machines)
     judge(result.summary, setup, result._times()["wait"] if is_alone else None, shares)
@@ -171,7 +181,7 @@ def _run_engine(plan: Plan, options: Options, keep: Keep, progress: Progress) ->
         return run_on_ray(plan, keep, progress)
 
 
-def _policy_failure(setup: Setup, error: PolicyError) -> RunError:
+def policy_failure(setup: Setup, error: PolicyError) -> RunError:
     label, job, problem = getattr(error, "cause", error).args  # Ray wraps what an actor raises
     if job is None:
         return RunError(f"{label} {problem}")

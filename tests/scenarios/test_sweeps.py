@@ -2,9 +2,11 @@ import json
 import math
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
+import peergrid
 from peergrid.scenarios.results.intervals import Estimate, t_975
 from peergrid.scenarios.run.running import Options
 from peergrid.scenarios.run.sweeps.sweep import Sweep
@@ -131,3 +133,39 @@ def test_studies_fill_every_row(cli, cluster, name, rows):
     table = json.loads(Path("out/sweep.json").read_text())["table"]
     assert len(table) - 1 == rows
     assert [row for row in table if row[-1] == "-"] == []
+
+
+def test_python_gets_tables_and_writes_nothing(files):
+    before, varied = sorted(Path().iterdir()), {"grid.policy": ["local", "sender"]}
+    found = peergrid.sweep(peergrid.load("x.toml"), varied | {"grid.fanout": np.arange(1)}, seeds=1)
+    assert found.runs.select("grid.policy", "grid.fanout").rows() == [("local", 0), ("sender", 0)]
+    assert found.means()["mean"].to_list() == [500, 0.125]
+    assert found.pairs.select("against", "change").rows() == [("local", -499.875)]
+    assert sorted(Path().iterdir()) == before
+
+
+def test_python_resumes_the_commands_sweep(cli, files):
+    cli(*SWEEP, "--no-report")
+    table = Path("out/sweep.csv").read_bytes()
+    Path("out/sweep.csv").unlink()
+    varied = {"grid.policy": ["local", "sender"]}
+    found = peergrid.sweep(peergrid.load("x.toml"), varied, seeds=2, out="out", report=False)
+    assert Path("out/sweep.csv").read_bytes() == table  # with its timings, so nothing ran again
+    assert found.runs.columns == pl.read_csv(table).columns
+
+
+@pytest.mark.parametrize(
+    ("arguments", "why"),
+    [
+        ({"vary": {"grid.policy": "local"}}, "should be a list"),
+        ({"vary": {"grid.fanout": []}}, "should be a list"),
+        ({"vary": ["grid.fanout=1,2"]}, "should be a dict"),
+        ({"vary": {"grid.fanuot": [1]}}, "fanout"),
+        ({"seeds": [1, 2]}, "how many"),
+        ({"windows": 1}, "from 2"),
+        ({"seeds": 2, "windows": 2}, "only one"),
+    ],
+)
+def test_pythons_arguments_are_checked(arguments, why):
+    with pytest.raises(peergrid.InputError, match=why):
+        peergrid.sweep(peergrid.load("demo"), **arguments)

@@ -1,0 +1,1 @@
+"""Runs that the caller takes through time, and in which it may choose the sites."""

@@ -1,0 +1,22 @@
+"""A Gymnasium environment for the choice of site. Importing this registers it.
+
+env = gymnasium.make("peergrid/SiteChoice-v0", scenario="demo")
+"""
+
+try:
+    import gymnasium
+except ModuleNotFoundError:
+    raise ModuleNotFoundError(
+        "peergrid.gym needs Gymnasium: pip install 'peergrid[rl]'", name="gymnasium"
+    ) from None
+
+from peergrid.scenarios.run.stepping.environment import (
+    BID_FEATURES,
+    ID,
+    JOB_FEATURES,
+    SiteChoiceEnv,
+)
+
+__all__ = ["BID_FEATURES", "ID", "JOB_FEATURES", "SiteChoiceEnv"]
+
+gymnasium.register(ID, "peergrid.gym:SiteChoiceEnv")
