@@ -13,7 +13,7 @@ from .outcome import Keep, Outcome
 from .windows import Step, rounds
 
 
-class SteppedHost:
+class HaltingHost:
     def __init__(self, plan: Plan, keep: Keep) -> None:
         """Even isolated sites get whole peers, since the shortcut for them keeps no common time."""
         settings = structs.replace(plan.grid.settings, is_stepped=True)

@@ -7,12 +7,12 @@ import peergrid
 from peergrid.policies.protocols.registry import PROTOCOLS
 from tests.helpers import saved_tables
 
-MODEL = {"model": "lublin", "duration": "4h", "load": 1.0}
-BUSY = {name: {"nodes": 8, "workload": MODEL} for name in "abc"}
+JOBS = [(n * 240, 300 + n * 371 % 2000, 1 + n * 5 % 8, 3000) for n in range(50)]
+BUSY = {name: {"nodes": 8, "jobs": JOBS[::every]} for name, every in [("a", 1), ("b", 3), ("c", 9)]}
 FAULTS = [
     {"kind": "kill", "mtbf": "2h", "mttr": "10m"},
     {"kind": "pause", "mtbf": "20m", "mttr": "2m"},
-    {"kind": "cancel", "at": "2h", "rate": 0.3},
+    {"kind": "cancel", "sites": ["a", "b"], "at": "2h", "rate": 0.3},
 ]
 # The second job finds its home full, and both partners idle.
 CROWDED = {"a": {"nodes": 1, "jobs": [(0, 1000, 1, 2000), (10, 70, 1, 100)]}}
@@ -96,7 +96,7 @@ def test_nothing_shown_tells_of_a_true_run_time(scenario):
 
 
 def test_a_job_that_is_cancelled_during_its_auction_needs_no_decision(scenario):
-    cancel = {"kind": "cancel", "at": 10.01, "rate": 1.0}
+    cancel = {"kind": "cancel", "site": "a", "at": 10.01, "rate": 1.0}
     simulation = peergrid.Simulation(scenario(CROWDED, {"fault": [cancel]}))
     assert simulation.next_decision() is None
     assert simulation.finish().jobs["state"].to_list() == ["cancelled"] * 2

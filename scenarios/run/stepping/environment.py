@@ -28,7 +28,7 @@ LARGEST = 50.0  # of any feature, each of which is log(1 + value)
 SECONDS_PER_REWARD = 3600
 SETUPS_KEPT = 8
 
-Observation = dict[str, NDArray[Any]]
+Observation = Any  # a dict of arrays, which Gymnasium's types cannot say
 Info = dict[str, Any]
 
 
@@ -110,4 +110,4 @@ def _seeded(scenario: Scenario, read: Reader, seed: int) -> Setup:
 
 
 def _scaled(values: NDArray[Any]) -> NDArray[Any]:
-    return np.minimum(np.log1p(np.maximum(values, 0)), LARGEST).astype(np.float32)
+    return np.asarray(np.minimum(np.log1p(np.maximum(values, 0)), LARGEST), np.float32)

@@ -8,7 +8,7 @@ from struct import iter_unpack
 
 import polars as pl
 
-from peergrid.peers.engines.stepped import SteppedHost
+from peergrid.peers.engines.stepped import HaltingHost
 from peergrid.peers.records import FIELDS, Started
 from peergrid.peers.simulation.halting_runtime import HaltingRuntime
 from peergrid.policies.own.api import Bid
@@ -38,7 +38,7 @@ class Simulation:
         self._setup, self._grid = scenario, scenario.plan.grid
         self._views = Presenter(self._grid.names, [site.machine for site in self._grid.sites])
         self._recorder = Recorder(scenario)
-        self._host = SteppedHost(scenario.plan, self._keep)
+        self._host = HaltingHost(scenario.plan, self._keep)
         self._now, self._is_broken = 0, False
         self._halted: HaltingRuntime | None = None
         self._decision: Decision | None = None
