@@ -137,6 +137,14 @@ def test_mistakes_are_named_and_harm_nothing(scenario):
     assert simulation.finish().jobs["site"].to_list() == ["a", "c"]
 
 
+def test_a_users_protocol_is_stepped_like_any_other(scenario, write):
+    code = "import peergrid\nclass P(peergrid.Protocol):\n"
+    code += "    def choose(self, job, bids): return self.site.random.choice(bids)\n"
+    grid = scenario(BUSY, {"grid.policy": f"{write(code, 'p.py')}:P", "fault": FAULTS})
+    assert peergrid.Simulation(grid).next_decision()
+    assert facts(in_slices(grid, random.Random(3))) == facts(peergrid.run(grid, engine="inline"))
+
+
 def test_a_failed_simulation_gives_no_result(scenario, write):
     code = "import peergrid\nclass P(peergrid.Policy):\n    def choose(self, job, bids): 1 / 0\n"
     policy = f"{write(code, 'p.py')}:P"

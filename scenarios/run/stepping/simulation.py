@@ -11,8 +11,8 @@ import polars as pl
 from peergrid.peers.engines.stepped import HaltingHost
 from peergrid.peers.records import FIELDS, Started
 from peergrid.peers.simulation.halting_runtime import HaltingRuntime
-from peergrid.policies.own.api import Bid
 from peergrid.policies.own.code import PolicyError, Presenter
+from peergrid.policies.own.views import Bid
 from peergrid.policies.timebase import NEVER, SECOND, from_seconds
 from peergrid.scenarios.errors import InputError, RunError, unknown
 from peergrid.scenarios.read.spec.loading import revise
@@ -36,7 +36,7 @@ class Simulation:
             seeded = scenario if seed is None else revise(scenario, {"seed": seed})
             scenario = prepare(seeded, Options("inline"))
         self._setup, self._grid = scenario, scenario.plan.grid
-        self._views = Presenter(self._grid.names, [site.machine for site in self._grid.sites])
+        self._views = Presenter(self._grid.peer_names)
         self._recorder = Recorder(scenario)
         self._host = HaltingHost(scenario.plan, self._keep)
         self._now, self._is_broken = 0, False

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from peergrid.peers.simulation.halting_runtime import HaltingRuntime
 from peergrid.peers.site.site import Site
 from peergrid.peers.site.state import QUEUED, RUNNING, UNPLACED
-from peergrid.policies.own.api import Bid, JobView
 from peergrid.policies.own.code import Presenter
+from peergrid.policies.own.views import Bid, JobView
 from peergrid.policies.timebase import SECOND
 
 

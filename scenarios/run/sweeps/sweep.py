@@ -79,7 +79,7 @@ class Sweep:
         for setup in setups:
             variants += 1
             notices.update(setup.intake.notices)
-            if setup.grid.code and self._paths:
+            if self._paths and any(code.digest for code in setup.grid.code.values()):
                 has_list = setup.scenario.watch is not None
                 notices[_OTHERS_NOT_WATCHED if has_list else _NOTHING_WATCHED] += 1
             if setup.grid.protocol.shares_jobs:
