@@ -17,7 +17,7 @@ from .console import notify, progress_bar, say, show_table
 
 if TYPE_CHECKING:
     from peergrid.scenarios.results.rivals import Rivals, SweepRow
-    from peergrid.scenarios.run.sweeps.conclusion import Findings
+    from peergrid.scenarios.run.sweeps.summary import Findings
     from peergrid.scenarios.run.sweeps.variants import Variant
 
 
@@ -94,7 +94,7 @@ def _run(
     of_study: "Callable[[Sequence[SweepRow]], Findings] | None" = None,
 ) -> None:
     from peergrid.scenarios.results.folder import REPORT_FILE, new_folder
-    from peergrid.scenarios.run.sweeps.conclusion import Conclusion
+    from peergrid.scenarios.run.sweeps.summary import SweepSummary
     from peergrid.scenarios.run.sweeps.sweep import Sweep, seeds_from
 
     first = variants[0].scenario
@@ -109,21 +109,21 @@ def _run(
     except KeyboardInterrupt:
         notify([f"{runs.done} runs are kept. To resume, repeat the command with --out {out}"])
         raise
-    conclusion = Conclusion(runs, of_study)
-    notify(conclusion.unchecked)
+    summary = SweepSummary(runs, of_study)
+    notify(summary.unchecked)
     again = shlex.join(["peergrid", *sys.argv[1:], "--out", str(out / "repeated")])
     repeat = f"cd {shlex.quote(str(Path.cwd()))} && {again}"  # the last --out counts
-    conclusion.save(out, not no_report, title, repeat)
-    for warning in conclusion.doubts + conclusion.unsettled:
+    summary.save(out, not no_report, title, repeat)
+    for warning in summary.doubts + summary.unsettled:
         say(warning, style="bold")
-    show_table(*conclusion.table)
-    _show_pairs(conclusion.rivals)
-    for line in conclusion.answer:
+    show_table(*summary.table)
+    _show_pairs(summary.rivals)
+    for line in summary.answer:
         say(line)
     if not of_study:
         say("Wait and response cover the jobs that ran in every variant with the same workload.")
     say(f"Results are in {out}" + ("" if no_report else f". Open {out / REPORT_FILE}"))
-    conclusion.require_no_failure()
+    summary.require_no_failure()
 
 
 def _show_pairs(rivals: "Rivals") -> None:

@@ -14,7 +14,7 @@ from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.results.rivals import SweepRow
 from peergrid.scenarios.run.running import Options
 from .comparison import runs_table
-from .conclusion import Conclusion
+from .summary import SweepSummary
 from .sweep import Sweep, seeds_from
 from .variants import Axes, axes_of, variants_along
 
@@ -27,11 +27,11 @@ _PAIR_COLUMNS = pl.Schema(
 class SweepResult:
     """`runs` holds what sweep.csv does. Varied keys are columns: of numbers, if all values are."""
 
-    def __init__(self, conclusion: Conclusion, axes: Axes, notices: Sequence[str]) -> None:
-        self.answer = " ".join(conclusion.answer)
-        self.warnings = conclusion.doubts + conclusion.unsettled
-        self.notices = [*notices, *conclusion.unchecked]
-        self._rivals, self._axes = conclusion.rivals, axes
+    def __init__(self, summary: SweepSummary, axes: Axes, notices: Sequence[str]) -> None:
+        self.answer = " ".join(summary.answer)
+        self.warnings = summary.doubts + summary.unsettled
+        self.notices = [*notices, *summary.unchecked]
+        self._rivals, self._axes = summary.rivals, axes
 
     @cached_property
     def runs(self) -> pl.DataFrame:
@@ -98,8 +98,8 @@ def sweep(
     folder = None if out is None else Path(out)
     runs = Sweep(variants, seeds_from(base.seed, seeds, windows), folder, int(windows or 0))
     runs.finish(address, lambda done: None)
-    conclusion = Conclusion(runs)
+    summary = SweepSummary(runs)
     if folder:
-        conclusion.save(folder, report)
-    conclusion.require_no_failure()
-    return SweepResult(conclusion, axes, runs.notices)
+        summary.save(folder, report)
+    summary.require_no_failure()
+    return SweepResult(summary, axes, runs.notices)

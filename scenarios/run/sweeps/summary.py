@@ -23,7 +23,7 @@ _SHOWN = {
 }
 
 
-class Conclusion:
+class SweepSummary:
     def __init__(
         self, sweep: Sweep, of_study: Callable[[Sequence[SweepRow]], Findings] | None = None
     ) -> None:
