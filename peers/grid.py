@@ -90,7 +90,7 @@ class Grid:
     def own(self, key: str, name: str) -> Guarded | None:
         """The user's code by that name; None for a built-in."""
         code = self.code.get((key, name))
-        return Guarded(code, self._peer_names) if code else None
+        return Guarded(code, self.peer_names) if code else None
 
     def route(self, home: int, site: int, account: str, now: int) -> Route:
         """A share of bandwidth is one more link, which only that account's transfers cross."""
@@ -132,7 +132,7 @@ class Grid:
         return replace(self, topology=topology, services=services)
 
     @cached_property
-    def _peer_names(self) -> PeerNames:
+    def peer_names(self) -> PeerNames:
         names = [site.name for site in self.sites]
         numbers = {name: number for number, name in enumerate(names)}
         for peer, spec in self.services.items():

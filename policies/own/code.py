@@ -47,27 +47,12 @@ class PeerNames:
     meters: Sequence[Meter | None]
 
 
-class Guarded:
-    """Each has its own copy of the code, so that peers in one process share no variable."""
+class Presenter:
+    """Gives jobs and bids in their public form."""
 
-    def __init__(self, code: Code, peers: PeerNames) -> None:
-        self.code = code
+    def __init__(self, peers: PeerNames) -> None:
         self.names, self.numbers, self.machines = peers.names, peers.numbers, peers.machines
         self._meters = peers.meters
-        self.target, self.params = self.call(None, pickle.loads, code.pickled)
-
-    def call(self, job: Job | None, function: Callable[..., Answer], *arguments: Any) -> Answer:
-        try:
-            return function(*arguments)
-        except PolicyError:
-            raise
-        except Misstep as error:
-            raise self.error(job, f"{error}{_place(error)}") from error
-        except (Exception, SystemExit) as error:
-            raise self.error(job, f"raised {describe(error)}") from error
-
-    def error(self, job: Job | None, problem: str) -> PolicyError:
-        return PolicyError(self.code.label, job and job.id, problem)
 
     def job(self, job: Job, estimate: int | None = None) -> JobView:
         terms = job.terms or PLAIN
@@ -104,6 +89,28 @@ class Guarded:
             **(meter.outlook(machine, job, start, run) if meter else {"price": machine.price}),
         )
         return replace(bid, **dict[str, Any](quote.stated)) if quote.stated else bid
+
+
+class Guarded(Presenter):
+    """Each has its own copy of the code, so that peers in one process share no variable."""
+
+    def __init__(self, code: Code, peers: PeerNames) -> None:
+        super().__init__(peers)
+        self.code = code
+        self.target, self.params = self.call(None, pickle.loads, code.pickled)
+
+    def call(self, job: Job | None, function: Callable[..., Answer], *arguments: Any) -> Answer:
+        try:
+            return function(*arguments)
+        except PolicyError:
+            raise
+        except Misstep as error:
+            raise self.error(job, f"{error}{_place(error)}") from error
+        except (Exception, SystemExit) as error:
+            raise self.error(job, f"raised {describe(error)}") from error
+
+    def error(self, job: Job | None, problem: str) -> PolicyError:
+        return PolicyError(self.code.label, job and job.id, problem)
 
     def choice(self, choose: Callable[..., object], job: Job, bids: Sequence[Bid]) -> int:
         """The place among the bids of the one that `choose` returns."""

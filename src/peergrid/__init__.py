@@ -22,10 +22,13 @@ if TYPE_CHECKING:
     from peergrid.scenarios.run.opening import report
     from peergrid.scenarios.run.result import Result
     from peergrid.scenarios.run.running import run
+    from peergrid.scenarios.run.stepping.simulation import Simulation
+    from peergrid.scenarios.run.sweeps.api import sweep
 
 __all__ = ["Bid", "InputError", "Job", "LiveGrid", "Policy", "Result", "RunError", "Scenario"]
 __all__ += ["Outcome", "Protocol", "Seconds", "Service", "on"]
 __all__ += ["load", "report", "run"]
+__all__ += ["Simulation", "sweep"]
 
 # Every actor and command imports this file, so each name is loaded only when it is first used.
 _MODULES = {
@@ -40,6 +43,8 @@ _MODULES = {
     "load": "peergrid.scenarios.read.spec.loading",
     "report": "peergrid.scenarios.run.opening",
     "run": "peergrid.scenarios.run.running",
+    "Simulation": "peergrid.scenarios.run.stepping.simulation",
+    "sweep": "peergrid.scenarios.run.sweeps.api",
 }
 # Inside the source, these words name other types.
 _CLASSES = {"Job": "JobView", "Outcome": "JobOutcome"}
@@ -47,6 +52,8 @@ _CLASSES |= {"Protocol": "OwnProtocol", "Service": "OwnService"}
 
 
 def __getattr__(name: str) -> object:
+    if name == "gym":  # it needs an extra, so `import *` leaves it out
+        return import_module("peergrid.gym")
     if name not in _MODULES:
         raise AttributeError(f"module 'peergrid' has no attribute {name!r}")
     return getattr(import_module(_MODULES[name]), _CLASSES.get(name, name))
