@@ -302,10 +302,10 @@ def _register(record: type[Record]) -> dict[int, type[Record]]:
     return below | {tag: record}
 
 
-_TYPES = _register(Record)
+TYPES = _register(Record)
 
 
 def record_in(row: Row) -> Record:
-    record = _TYPES[row[1]]
+    record = TYPES[row[1]]
     cells = (int(row[FIELDS.index(column)]) for column in record.columns.values())
     return convert([record.kind, *cells], record, strict=False)

@@ -42,14 +42,16 @@ class FaultyRuntime(SimulatedRuntime):
     def schedule_faults(self, since: int) -> None:
         """Faults that began earlier are in force at once, and are not recorded again."""
         for fault in self.plan.faults:
-            if fault.end < since or self.id not in self.plan.peers_hit(fault):
-                continue
-            if fault.start >= since:
-                self.events.add(fault.start, FAULT, self.id, self.number(), self._strike, fault)
-            else:
-                self._count(fault, +1)
-            if fault.end != NEVER:
-                self.events.add(fault.end, FAULT, self.id, self.number(), self._heal, fault)
+            if fault.end >= since and self.id in self.plan.peers_hit(fault):
+                self.schedule(fault, since)
+
+    def schedule(self, fault: Fault, since: int) -> None:
+        if fault.start >= since:
+            self.events.add(fault.start, FAULT, self.id, self.number(), self._strike, fault)
+        else:
+            self._count(fault, +1)
+        if fault.end != NEVER:
+            self.events.add(fault.end, FAULT, self.id, self.number(), self._heal, fault)
 
     def deliver(self, now: int, sender: int, event: object, commit: bool = True) -> None:
         if type(event) is Submitted and (self.peer is None or self._absent[self.id]):

@@ -18,13 +18,16 @@ EVENTS_PER_STEP = 50_000  # so that progress shows, and Ctrl-C is heard
 
 
 class Host:
+    transport_type = SimulatedTransport
+
     def __init__(self, plan: Plan, index: int, disk: Disk | None = None) -> None:
         """Without a disk, only peers that a fault can hit keep a journal."""
         self.events = events = EventQueue()
+        self.events_per_step = EVENTS_PER_STEP
         latency = plan.grid.topology.least_latency
         # Once nothing is open here the run may be over, which only the engine can tell.
         self.counters = Counters(on_none_open=lambda now: events.stop_at(now + latency))
-        self.transport = SimulatedTransport(plan, events, self.counters)
+        self.transport = self.transport_type(plan, events, self.counters)
         self._peers = len(plan.grid.names)
         hit = {peer for fault in plan.faults for peer in plan.peers_hit(fault)}
         self.runtimes: list[SimulatedRuntime] = []
@@ -46,7 +49,7 @@ class Host:
                 self.accept(envelope)
         events.until, counters.killed = until, False
         with _collector_paused():
-            events.run(EVENTS_PER_STEP)
+            events.run(self.events_per_step)
             history = counters.take_history()
         outgoing = [
             (host, min(envelope[0] for envelope in envelopes), codec.encode(envelopes))

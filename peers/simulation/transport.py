@@ -1,5 +1,6 @@
 """Carries messages to their receivers, through any partitions and loss."""
 
+from bisect import insort
 from collections.abc import Callable, Sequence
 
 from peergrid.peers.codec import Envelope
@@ -42,6 +43,9 @@ class SimulatedTransport:
                     self._post(arrival + lateness, sender, number(), receiver, message)
             else:
                 self._post(arrival, sender, number(), receiver, message)
+
+    def add_fault(self, fault: Fault) -> None:
+        insort(self._coming, fault, key=lambda fault: -fault.start)
 
     def count_malformed(self) -> None:
         self.counters.malformed += 1

@@ -47,6 +47,16 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], labels: i
 
 
 @contextmanager
+def status_line() -> Iterator[Callable[[str], None]]:
+    """For work with no known end. In a file, each text gets a line of its own."""
+    if not _err.is_terminal:
+        yield lambda text: _err.print(printable(text), soft_wrap=True)
+        return
+    with _err.status("") as status:
+        yield lambda text: status.update(Text(printable(text)))
+
+
+@contextmanager
 def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
     columns = (
         TextColumn("{task.description}", markup=False),

@@ -10,7 +10,7 @@ import sys
 from typer import Typer
 
 from peergrid.scenarios.errors import InputError, RunError
-from . import calibrate, export, init, live_grid, live_jobs, run, sweep, verify
+from . import calibrate, chaos, export, init, live_grid, live_jobs, run, sweep, verify
 from .console import complain
 
 app = Typer(
@@ -22,7 +22,7 @@ app.command()(run.run)
 app.command()(sweep.sweep)
 app.command()(sweep.study)
 app.command()(calibrate.calibrate)
-app.command()(verify.chaos)
+app.command()(chaos.chaos)
 app.command()(verify.audit)
 app.command()(verify.explain)
 app.command()(export.report)

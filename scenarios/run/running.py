@@ -96,7 +96,7 @@ def execute(setup: Setup, options: Options, progress: Progress = lambda done: No
     try:
         outcome = _run_engine(setup.plan, options, recorder, progress)
     except PolicyError as error:
-        raise _policy_failure(setup, error) from error
+        raise policy_failure(setup, error) from error
     history = with_stranded(setup.plan, recorder.history(outcome.end))
     result = sum_up(setup, history, outcome, options.engine, began)
     shares = is_shared(result.summary)
@@ -171,7 +171,7 @@ def _run_engine(plan: Plan, options: Options, keep: Keep, progress: Progress) ->
         return run_on_ray(plan, keep, progress)
 
 
-def _policy_failure(setup: Setup, error: PolicyError) -> RunError:
+def policy_failure(setup: Setup, error: PolicyError) -> RunError:
     label, job, problem = getattr(error, "cause", error).args  # Ray wraps what an actor raises
     if job is None:
         return RunError(f"{label} {problem}")

@@ -3,19 +3,13 @@
 Undisturbed, home's job is awarded at 2, queued at 3, granted at 4 and started at 5.
 """
 
-from enum import Enum
-
 import pytest
-from msgspec.structs import astuple
 
-import peergrid
-from peergrid.peers import records as r
-from peergrid.peers.simulation.transport import SimulatedTransport
-from peergrid.policies.timebase import SECOND
+from peergrid.testing import ScriptedGrid
 
 LOSE, TWICE = [], [0, 0.5]
-_SHOWN = {kind: kind.__name__.lower() for kind in (r.Awarded, r.Queued, r.Granted, r.Started)}
-_SHOWN |= {r.Ended: "ended", r.Released: "released", r.Replaced: "replaced", r.Concluded: "outcome"}
+_SHOWN = {kind: kind for kind in ("awarded", "queued", "granted", "started", "ended", "released")}
+_SHOWN |= {"replaced": "replaced", "concluded": "outcome"}
 
 
 def late(seconds):
@@ -27,33 +21,28 @@ def fault(kind, site, at, duration, **more):
 
 
 @pytest.fixture
-def race(scenario, monkeypatch):
+def race():
     """`award=[LOSE, late(9)]` gives the fates of the first messages of that kind."""
 
     def run(runtime=30, faults=(), sites=None, **fates):
-        real_post = SimulatedTransport._post
-
-        def post(wire, arrival, sender, number, receiver, message):
-            script = fates.get(type(message).__struct_config__.tag)
-            for delay in script.pop(0) if script else [0]:
-                real_post(wire, arrival + round(delay * SECOND), sender, number, receiver, message)
-
-        monkeypatch.setattr(SimulatedTransport, "_post", post)
         sites = sites or {"home": {"nodes": 0, "jobs": [(0, runtime, 1)]}, "b": {"nodes": 1}}
-        settings = {
-            "network.latency": 1,
-            "grid.lease": 80,
-            "grid.interval": 20,
-            "fault": list(faults),
-        }
-        result = peergrid.run(scenario(sites, settings), engine="inline")  # which audits it
-        names = result._history.header.peers
-        rows = result._history.records.sort("time", "peer", maintain_order=True).collect().rows()
+        tables = {name: {k: site[k] for k in site if k != "jobs"} for name, site in sites.items()}
+        settings = {"network.latency": 1, "grid.lease": 80, "grid.interval": 20}
+        grid = ScriptedGrid("sender", tables, set=settings)
+        for name, site in sites.items():
+            for at, length, cpus in site.get("jobs", ()):
+                grid.submit(name, length, cpus=cpus, at=at)
+        for keys in faults:
+            grid.fault(**keys)
+        for kind, fate in ((kind, fate) for kind in fates for fate in fates[kind]):
+            (grid.lose, grid.delay, grid.duplicate)[len(fate)](kind, *fate[-1:])
+        grid.finish()  # which audits it
         return [
-            f"{row[0] / SECOND:g} {names[row[2]]} {_SHOWN[type(record)]} #{record.attempt}"
-            + "".join(f" {v.name.lower()}" for v in astuple(record) if isinstance(v, Enum))
-            for row in rows
-            if type(record := r.record_in(row)) in _SHOWN
+            f"{event.time:g} {event.site} {_SHOWN[event.kind]} #{event.fields['attempt']}"
+            + "".join(
+                f" {event.fields[k]}" for k in ("ending", "cause", "state") if k in event.fields
+            )
+            for event in grid.events(*_SHOWN)
         ]
 
     return run
@@ -174,7 +163,7 @@ def test_running_jobs_outlive_a_scheduler_that_restarts_in_time(race):
 
 
 def test_many_homes_pick_one_winner_at_once(race):
-    sites = {"home": {"nodes": 0, "count": 2, "jobs": [(0, 400, 1)]}}
+    sites = {home: {"nodes": 0, "jobs": [(0, 400, 1)]} for home in ("home-1", "home-2")}
     sites |= {"fast": {"nodes": 1, "speed": 1.25}, "slow": {"nodes": 1}}
     assert [line for line in race(sites=sites) if "started" in line or "replaced" in line] == [
         "4 home-2 replaced #1 refused",

@@ -1,55 +1,83 @@
 """One chaos run: faults strike, then stop, and all the work must finish."""
 
+import math
+import re
 import traceback
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from random import Random
 
 import polars as pl
 
 from peergrid.peers import records as r
-from peergrid.peers.engines.inline import run_inline
+from peergrid.peers.engines.windows import drive
 from peergrid.peers.records import State
+from peergrid.peers.simulation.host import Host
+from peergrid.policies.own.code import PolicyError
 from peergrid.policies.scheduler.calendar import may_lapse
-from peergrid.policies.timebase import SECOND
-from peergrid.scenarios.errors import InputError, some
+from peergrid.policies.timebase import NEVER, SECOND
+from peergrid.scenarios.errors import InputError, RunError, some
 from peergrid.scenarios.read.spec.loading import check, revise
 from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.read.workloads.readers import Reader
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.history import ATTEMPT, History
 from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.results.stranding import with_stranded
 from peergrid.scenarios.results.tables import Tables
+from peergrid.scenarios.run.running import policy_failure
 from peergrid.scenarios.setup.services import build_services
 from peergrid.scenarios.setup.setup import Setup, set_up, settings_of
 from .draw import SPAN, draw_fault, draw_operations, draw_scenario
+from .watch import EndlessError, NeverReturns, OutOfTimeError, WatchedHost, calls_limited
 
-MAX_IDLE_STEPS = 2000  # of the engine, in a row, in which no job gets an outcome
-
-
-class _Endless(Exception):
-    """Peers keep each other busy, so the stall limit never comes."""
+# An error's type and place; or else its words, without the values that they quote.
+_RAISED = re.compile(r"(?s)raised (\w+):.*(\(line \d+, in .*\))$")
+_VALUES = re.compile(r"\[.*\]|'[^']*'|-?\d[\d.,e+-]*|\bs\d+\b")
 
 
 @dataclass(frozen=True)
 class Verdict:
     scenario: Scenario
-    problems: list[str]
-    fired: Counter[str]  # the faults that struck before the run ended
-    seen: Counter[str]  # what they did to jobs
+    sites: int
+    jobs: int
+    # Each problem under its kind, which is the same wherever and whenever one mistake shows.
+    found: dict[str, str]
+    fired: Counter[str] = field(default_factory=Counter)  # the faults that struck before the end
+    seen: Counter[str] = field(default_factory=Counter)  # what they did to jobs
+
+    @property
+    def kinds(self) -> list[str]:
+        return list(self.found)
+
+    @property
+    def problems(self) -> list[str]:
+        return list(self.found.values())
 
 
-def chaos_scenario(seed: int, base: Scenario | None = None) -> Scenario:
+def chaos_scenario(
+    seed: int,
+    base: Scenario | None = None,
+    changes: Mapping[str, object] | None = None,
+    protocol: type | None = None,
+) -> Scenario:
     """With a base, the seed draws its model workloads and its faults, and keeps the rest."""
-    random = Random(seed)
+    random, changes = Random(seed), changes or {}
+    for key in changes:
+        if key.partition(".")[0] in ("seed", "fault"):
+            raise InputError(f"{key}: chaos draws the seed and the faults, so they cannot be set")
     if base is None:
-        scenario = check(draw_scenario(random, seed), f"chaos seed {seed}", {})
+        scenario = check(draw_scenario(random, seed), f"chaos seed {seed}", changes)
         sites, span = [site.name for site in scenario.site], (0.0, 1.2 * SPAN)
     else:
-        if base.grid.protocol.pools_machines:
-            raise InputError(
-                f"{base.source}: policy {base.grid.policy} has no faults: choose another"
-            )
-        scenario = revise(base, {"seed": seed, "fault": []})
+        scenario = revise(base, {**changes, "seed": seed, "fault": []})
+    if scenario.grid.protocol.pools_machines:
+        raise InputError(
+            f"{scenario.source}: policy {scenario.grid.policy} has no faults: choose another"
+        )
+    if base is not None:
         setup = set_up(scenario)
         sites = [site.name for site in setup.grid.sites]
         last = setup.jobs.select((pl.col("submit") + pl.col("runtime")).max()).item()
@@ -64,34 +92,75 @@ def chaos_scenario(seed: int, base: Scenario | None = None) -> Scenario:
     return revise(scenario, {"fault": [*faults, *draw_operations(random, sites, span, lease)]})
 
 
-def judge(scenario: Scenario) -> Verdict:
-    setup = set_up(scenario)
-    recorder = Recorder(setup)
-    steps = Counter[int]()
-
-    def watch(outcomes: int) -> None:
-        steps[outcomes] += 1
-        if steps[outcomes] > MAX_IDLE_STEPS:
-            raise _Endless(f"it seems endless: {outcomes} of {len(setup.jobs)} jobs have ended")
-
+def judge(
+    scenario: Scenario,
+    protocol: type | None = None,
+    read: Reader | None = None,
+    give_up: float = math.inf,
+) -> Verdict:
+    """`give_up` is a time of the monotonic clock."""
+    setup = set_up(scenario, read)
+    verdict = Verdict(scenario, len(setup.grid.sites), len(setup.jobs), {})
     try:
-        history = recorder.history(
-            run_inline(replace(setup.plan, validates=True), recorder, watch).end
-        )
-    except _Endless as error:
-        return Verdict(scenario, [str(error)], Counter(), Counter())
-    except Exception:  # a crash is a finding like any other
-        return Verdict(scenario, [traceback.format_exc()], Counter(), Counter())
-    problems = [str(violation) for violation in audit(history)]
-    if wrong := _rejected_but_fit(setup, history):
-        problems.append(f"rejected, though a site fits: {some(history.job_names.gather(wrong))}")
-    if "budget" in setup.jobs.columns and (over := _over_budget(setup, history)):
-        problems.append(f"cost more than their budget: {some(history.job_names.gather(over))}")
+        history = _run(setup, give_up)
+    except OutOfTimeError:
+        raise
+    except (Exception, NeverReturns) as error:  # a crash is a finding like any other
+        return replace(verdict, found=dict([_crash(setup, error)]))
     states = history.select(r.Concluded, state="state")["state"]
     seen = Counter(f"jobs {State(state).name.lower()}" for state in states)
     seen["attempts replaced"] = len(history.select(r.Replaced))
     seen["parts run"] = len(history.select(r.PartAwarded).join(history.select(r.Started), ATTEMPT))
-    return Verdict(scenario, problems, _fired(setup, history), seen)
+    found = {
+        rule: f"{rule}: {some(jobs)}" if jobs else rule for rule, jobs in _broken(setup, history)
+    }
+    return replace(verdict, found=found, fired=_fired(setup, history), seen=seen)
+
+
+def _run(setup: Setup, give_up: float) -> History:
+    plan, recorder = replace(setup.plan, validates=True), Recorder(setup)
+    with calls_limited(bool(plan.grid.code)):
+        host = Host(plan, 0)
+        host.begin()
+        outcome = drive(plan, WatchedHost(host, give_up), recorder, lambda done: None)
+    history = recorder.history(outcome.end)
+    if any(fault.end == NEVER for fault in plan.faults):  # chaos draws none, but a file may
+        with suppress(RunError):  # the audit names the jobs that have no such excuse
+            return with_stranded(plan, history)
+    return history
+
+
+def _crash(setup: Setup, error: BaseException) -> tuple[str, str]:
+    if isinstance(error, EndlessError):
+        return error.args[0], str(error)
+    if isinstance(error, PolicyError):
+        problem = error.args[-1]
+        raised = _RAISED.search(problem)
+        kind = " ".join(raised.groups()) if raised else _VALUES.sub("", problem)
+        return kind, " ".join(str(policy_failure(setup, error)).splitlines())
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    kind = f"{type(error).__name__} at {place.filename}:{place.lineno}"
+    return kind, "".join(traceback.format_exception(error))
+
+
+def _broken(setup: Setup, history: History) -> Iterator[tuple[str, list[str]]]:
+    """Each rule that the run broke, with the jobs that show it."""
+    extra = {"rejected, though a site fits": _rejected_but_fit(setup, history)}
+    if "budget" in setup.jobs.columns:
+        extra["cost more than their budget"] = _over_budget(setup, history)
+    if forgotten := _never_placed(history):
+        yield "still waiting for the protocol to place them", list(history.job_names[forgotten])
+    yield from ((violation.rule, violation.jobs) for violation in audit(history))
+    yield from ((rule, list(history.job_names[jobs])) for rule, jobs in extra.items() if jobs)
+
+
+def _never_placed(history: History) -> list[int]:
+    """The audit calls these lost, which does not tell a protocol's author where to look."""
+    still_open = set(history.select(r.Accepted)["job"]) - set(history.select(r.Concluded)["job"])
+    if not still_open:
+        return []
+    current = history.select(r.Awarded).join(history.select(r.Replaced), ATTEMPT, how="anti")
+    return sorted(still_open - set(current["job"]))
 
 
 def _over_budget(setup: Setup, history: History) -> list[int]:

@@ -1,0 +1,1 @@
+"""`peergrid.testing`: a few real peers in one host, with events from a test's script."""

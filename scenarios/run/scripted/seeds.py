@@ -1,0 +1,44 @@
+"""`peergrid.testing.chaos`: some chaos seeds, from a user's own test."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.run.chaos.shrink import shrink as shrink_failure
+from peergrid.scenarios.run.chaos.trial import chaos_scenario, judge
+from .grid import changes_for
+
+
+def chaos(
+    protocol: type | str | None = None,
+    *,
+    runs: int = 20,
+    seed: int = 1,
+    params: Mapping[str, object] | None = None,
+    set: Mapping[str, object] | None = None,
+    base: Scenario | None = None,
+    shrink: float = 20,
+    out: str | os.PathLike[str] | None = None,
+) -> None:
+    """As `peergrid chaos`, but the first failure raises an AssertionError, with its small scenario.
+
+    Only `out` writes files: that scenario's.
+    """
+    if runs < 1:
+        raise InputError(f"runs: should be at least 1, not {runs}")
+    own, changes = changes_for(protocol, params, set)
+    for one in range(seed, seed + runs):
+        verdict = judge(chaos_scenario(one, base, changes, own), own)
+        if not verdict.problems:
+            continue
+        lines = ["\n  ".join([f"chaos seed {one} failed:", *verdict.problems])]
+        if shrink or out:
+            small = shrink_failure(verdict, shrink, own)
+            lines.append("\n  ".join([f"With {small.size}:", *small.verdict.problems]))
+            files = small.case.files(Path(out or ""))
+            lines += [f"\n# {name}\n{text.rstrip()}" for name, text in files.items()]
+            if out:
+                lines.append(f"\nIt is saved as {small.case.save(Path(out))}")
+        raise AssertionError("\n".join(lines))
