@@ -12,7 +12,6 @@ from . import options
 from .console import complain, notify, progress_bar, say, show_table, status_line
 
 if TYPE_CHECKING:
-    from peergrid.scenarios.run.chaos.shrink import Shrunk
     from peergrid.scenarios.run.chaos.trial import Verdict
 
 FAILURES_SHOWN = 5
@@ -100,15 +99,11 @@ def _shrink(failed: "Verdict", seconds: int, folder: Path) -> None:
     from peergrid.scenarios.run.chaos.shrink import shrink
 
     check_writable(folder, ())
-    seed, sizes = failed.scenario.seed, set[str]()
+    seed = failed.scenario.seed
     with status_line() as show:
-
-        def progress(best: "Shrunk") -> None:
-            if best.size not in sizes:
-                sizes.add(best.size)
-                show(f"shrinking seed {seed}: {best.size}")
-
-        small = shrink(failed, seconds, progress=progress)
+        small = shrink(
+            failed, seconds, progress=lambda best: show(f"shrinking seed {seed}: {best.size}")
+        )
     if small.is_out_of_time:
         notify([f"shrinking stopped after {seconds} s: a larger --shrink may get further"])
     heading = f"Seed {seed}, shrunk in {small.tries:,} tries to {small.size}:"

@@ -1,5 +1,6 @@
 """The terminal: results go to stdout; progress, notices and errors go to stderr."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -48,9 +49,17 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], labels: i
 
 @contextmanager
 def status_line() -> Iterator[Callable[[str], None]]:
-    """For work with no known end. In a file, each text gets a line of its own."""
+    """For work with no known end. A file gets a line every few seconds."""
+    due = 0.0
+
+    def now_and_then(text: str) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + 3
+            _err.print(printable(text), soft_wrap=True)
+
     if not _err.is_terminal:
-        yield lambda text: _err.print(printable(text), soft_wrap=True)
+        yield now_and_then
         return
     with _err.status("") as status:
         yield lambda text: status.update(Text(printable(text)))

@@ -34,8 +34,9 @@ def race():
                 grid.submit(name, length, cpus=cpus, at=at)
         for keys in faults:
             grid.fault(**keys)
-        for kind, fate in ((kind, fate) for kind in fates for fate in fates[kind]):
-            (grid.lose, grid.delay, grid.duplicate)[len(fate)](kind, *fate[-1:])
+        for kind, script in fates.items():
+            for fate in script:
+                (grid.lose, grid.delay, grid.duplicate)[len(fate)](kind, *fate[-1:])
         grid.finish()  # which audits it
         return [
             f"{event.time:g} {event.site} {_SHOWN[event.kind]} #{event.fields['attempt']}"

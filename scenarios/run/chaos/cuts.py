@@ -6,8 +6,6 @@ No cut makes a fault last for good, since jobs might then be stranded with good 
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import reduce
-from operator import getitem
 from typing import Any
 
 from .case import Case
@@ -38,7 +36,10 @@ class Cut:
 
 def _delete(case: Case, paths: Sequence[KeyPath]) -> None:
     for *parents, last in reversed(paths):
-        del reduce(getitem, parents, case.document)[last]
+        table: Any = case.document
+        for parent in parents:
+            table = table[parent]
+        del table[last]
 
 
 def _faults(case: Case) -> list[KeyPath]:
@@ -126,6 +127,27 @@ def _round_times(case: Case, jobs: list[tuple[str, int]]) -> None:
         case.jobs[site][number] = row | {t: -(-row[t] // 1) for t in _TIMES if t in row}
 
 
+def _large_sites(case: Case) -> list[int]:
+    return [number for number, site in enumerate(case.document["site"]) if site.get("nodes", 0) > 1]
+
+
+def _halve_nodes(case: Case, sites: list[int]) -> None:
+    """Fewer jobs then fill them."""
+    for number in sites:
+        case.document["site"][number]["nodes"] //= 2
+
+
+def _wide_jobs(case: Case) -> list[tuple[str, int]]:
+    return [(site, number) for site, number in _jobs(case) if case.jobs[site][number]["cpus"] > 1]
+
+
+def _halve_cpus(case: Case, jobs: list[tuple[str, int]]) -> None:
+    for site, number in jobs:
+        row = case.jobs[site][number]
+        case.jobs[site][number] = row | {"cpus": row["cpus"] // 2}
+
+
+NODES, WIDTHS = Cut(_large_sites, _halve_nodes), Cut(_wide_jobs, _halve_cpus)
 FAULTS, SETTINGS = Cut(_faults, _delete), Cut(_settings, _delete)
 SITES, WORKLOADS = Cut(_sites, _remove_sites), Cut(_workloads, _delete)
 JOBS, COLUMNS = Cut(_jobs, _remove_jobs), Cut(_columns, _remove_columns)

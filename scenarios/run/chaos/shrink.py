@@ -82,16 +82,18 @@ class _Shrinker:
                 self._try(self.best.case.with_jobs_listed(self.best.verdict.scenario, self._read))
             for cut in (cuts.JOBS, cuts.SITES, cuts.SETTINGS, cuts.COLUMNS, cuts.FRACTIONS):
                 self._apply(cut)
+            for cut in (cuts.NODES, cuts.WIDTHS):
+                self._apply(cut)
 
     def _apply(self, cut: cuts.Cut) -> None:
-        size = end = len(parts := cut.parts(self.best.case))
+        """From the last part backward, so that a success does not move those still to try."""
+        size = len(parts := cut.parts(self.best.case))
         while size:
-            start = max(0, end - size)
-            if start < end and self._try(cut.without(self.best.case, parts[start:end])):
-                parts = cut.parts(self.best.case)
-            end = min(start, len(parts))
-            if not end:
-                size, end = min(size // 2, len(parts)) or int(size > 1 and bool(parts)), len(parts)
+            for start in reversed(range(0, len(parts), size)):
+                chunk = parts[start : start + size]
+                if chunk and self._try(cut.without(self.best.case, chunk)):
+                    parts = cut.parts(self.best.case)
+            size = 0 if size == 1 else (min(size, len(parts)) + 1) // 2
 
     def _try(self, case: Case) -> bool:
         """A case that is no valid scenario is refused like one that passes."""

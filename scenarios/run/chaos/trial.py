@@ -31,7 +31,7 @@ from peergrid.scenarios.run.running import policy_failure
 from peergrid.scenarios.setup.services import build_services
 from peergrid.scenarios.setup.setup import Setup, set_up, settings_of
 from .draw import SPAN, draw_fault, draw_operations, draw_scenario
-from .watch import EndlessError, NeverReturns, OutOfTimeError, WatchedHost, calls_limited
+from .watch import EndlessError, StuckError, OutOfTimeError, WatchedHost, calls_limited
 
 # An error's type and place; or else its words, without the values that they quote.
 _RAISED = re.compile(r"(?s)raised (\w+):.*(\(line \d+, in .*\))$")
@@ -105,7 +105,7 @@ def judge(
         history = _run(setup, give_up)
     except OutOfTimeError:
         raise
-    except (Exception, NeverReturns) as error:  # a crash is a finding like any other
+    except (Exception, StuckError) as error:  # a crash is a finding like any other
         return replace(verdict, found=dict([_crash(setup, error)]))
     states = history.select(r.Concluded, state="state")["state"]
     seen = Counter(f"jobs {State(state).name.lower()}" for state in states)

@@ -37,7 +37,7 @@ class OutOfTimeError(Exception):
     """The caller's own time is up, which says nothing of the run."""
 
 
-class NeverReturns(SystemExit):
+class StuckError(SystemExit):
     """No `except Exception` in the stuck code can swallow it."""
 
 
@@ -95,7 +95,7 @@ def calls_limited(has_own_code: bool) -> Iterator[None]:
     def look(_: int, frame: FrameType | None) -> None:
         calls = [f for f, _ in walk_stack(frame) if f.f_code is Runtime.deliver.__code__]
         if calls and calls == last_seen:
-            raise NeverReturns(f"still running after {MAX_CALL:g} s of CPU")
+            raise StuckError(f"still running after {MAX_CALL:g} s of CPU")
         last_seen[:] = calls
 
     before = signal.signal(signal.SIGVTALRM, look)

@@ -1,4 +1,4 @@
-"""The host behind a scripted grid: it takes jobs and faults as they come, and is audited at will."""
+"""The host behind a scripted grid: it takes jobs and faults as they come."""
 
 from array import array
 from collections.abc import Iterator, Sequence
