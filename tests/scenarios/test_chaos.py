@@ -1,5 +1,6 @@
 """A seeded share of the chaos runs, and proof that they catch a broken protocol."""
 
+import math
 from collections import Counter
 
 import pytest
@@ -8,7 +9,11 @@ import peergrid
 from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
 from peergrid.peers.site import home, leases
 from peergrid.policies.scheduler.planner import Planner
+from peergrid.scenarios.read.workloads.readers import read_log
+from peergrid.scenarios.run.chaos.case import Case
+from peergrid.scenarios.run.chaos.shrink import shrink
 from peergrid.scenarios.run.chaos.trial import chaos_scenario, judge
+from peergrid.scenarios.setup.setup import set_up
 
 SEEDS = range(1, 301)
 
@@ -70,6 +75,41 @@ def test_the_audit_catches_a_broken_protocol(monkeypatch, sabotage):
     sabotage(monkeypatch)
     problems = (problem for seed in SEEDS for problem in judge(chaos_scenario(seed)).problems)
     assert any("Traceback" not in problem for problem in problems)
+
+
+@pytest.mark.parametrize("sabotage", [sending_before_saving, with_endless_grants])
+def test_a_failure_shrinks_to_files_that_fail_alike_and_pass_once_mended(sabotage, tmp_path):
+    with pytest.MonkeyPatch.context() as patch:
+        sabotage(patch)
+        seeds = range(23 if sabotage is sending_before_saving else 1, 301)
+        failed = next(v for seed in seeds if (v := judge(chaos_scenario(seed))).problems)
+        small = peergrid.load(shrink(failed, math.inf).case.save(tmp_path))
+        verdict = judge(small)
+    assert failed.kinds[0] in verdict.kinds
+    assert failed.jobs > 50
+    assert (verdict.sites, verdict.jobs) == (2, 1)
+    assert len(small.fault) <= 1
+    assert judge(small).problems == []
+
+
+def test_shrinking_stops_when_its_time_is_up(monkeypatch):
+    with_endless_grants(monkeypatch)
+    small = shrink(failed := judge(chaos_scenario(1)), -1)
+    assert (small.is_out_of_time, small.verdict) == (True, failed)
+
+
+@pytest.mark.parametrize("seed", [3, 9, 13, 33])
+def test_listing_the_jobs_keeps_them_as_they_were(seed, tmp_path):
+    drawn = chaos_scenario(seed)
+    listed = peergrid.load(Case.of(drawn).with_jobs_listed(drawn, read_log).save(tmp_path))
+    before, after = set_up(drawn).plan, set_up(listed).plan
+    assert (after.submissions, after.runtimes) == (before.submissions, before.runtimes)
+
+
+def test_jobs_that_a_lasting_fault_strands_are_no_failure(scenario):
+    sites = {"a": {"nodes": 1, "jobs": [(0, 100, 1)]}}
+    verdict = judge(scenario(sites, {"fault": [{"site": "a", "at": 5}]}))
+    assert (verdict.problems, verdict.seen["jobs stranded"]) == ([], 1)
 
 
 def test_a_run_that_would_never_end_is_a_failure(monkeypatch, scenario):
