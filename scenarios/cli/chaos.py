@@ -39,27 +39,30 @@ def chaos(
     replay: Annotated[
         bool, Option("--replay", help="Draw nothing: judge INPUT with its own seed and faults.")
     ] = False,
+    strict: Annotated[
+        bool, Option("--strict", help="Fail if a job outlasts your protocol's patience.")
+    ] = False,
 ) -> None:
     """Run random grids under random faults, and check that each keeps the promise."""
     from peergrid.scenarios.read.spec.loading import as_toml, load
     from peergrid.scenarios.read.spec.overrides import parse_settings
     from peergrid.scenarios.results.folder import check_writable, new_folder
-    from peergrid.scenarios.run.chaos.trial import chaos_scenario, judge
+    from peergrid.scenarios.run.chaos.trial import OVERDUE, chaos_scenario, judge, overdue_notice
 
     changes = parse_settings(settings, None) | ({} if policy is None else {"grid.policy": policy})
     if replay:
-        _replay(source, changes)
+        _replay(source, changes, strict)
         return
     base = load(source, set=changes) if source else None
     if out:
         check_writable(out, ())
     same = ["--policy", policy] if policy else []
     same += [word for setting in settings or () for word in ("--set", setting)]
-    same += ["--shrink", str(shrink)] * (shrink != SHRINK_SECONDS)
+    same += ["--shrink", str(shrink)] * (shrink != SHRINK_SECONDS) + ["--strict"] * strict
     fired, seen, failures, first = Counter[str](), Counter[str](), 0, None
     with progress_bar("chaos", runs) as progress:
         for done, own_seed in enumerate(range(seed, seed + runs), 1):
-            verdict = judge(chaos_scenario(own_seed, base, changes))
+            verdict = judge(chaos_scenario(own_seed, base, changes), is_strict=strict)
             fired += verdict.fired
             seen += verdict.seen
             failures += bool(verdict.problems)
@@ -75,6 +78,8 @@ def chaos(
     for heading, counts in (("fault", fired), ("effect", seen)):
         if counts:
             show_table([heading, "count"], [(name, f"{counts[name]:,}") for name in sorted(counts)])
+    if seen[OVERDUE] and not strict:
+        notify([overdue_notice(seen[OVERDUE], "--strict")])
     if first and shrink:
         name = f"chaos-{first.scenario.seed}-small"
         _shrink(first, shrink, out / name if out else new_folder(name))
@@ -83,13 +88,13 @@ def chaos(
     say(f"All {runs:,} chaos runs passed.")
 
 
-def _replay(source: str | None, changes: dict[str, object]) -> None:
+def _replay(source: str | None, changes: dict[str, object], strict: bool) -> None:
     from peergrid.scenarios.read.spec.loading import load
     from peergrid.scenarios.run.chaos.trial import judge
 
     if not source:
         raise InputError("--replay: name the scenario file to judge")
-    if problems := judge(load(source, set=changes)).problems:
+    if problems := judge(load(source, set=changes), is_strict=strict).problems:
         raise RunError("\n  ".join([f"{source} failed:", *problems]))
     say(f"{source} passed.")
 
@@ -109,4 +114,5 @@ def _shrink(failed: "Verdict", seconds: int, folder: Path) -> None:
     heading = f"Seed {seed}, shrunk in {small.tries:,} tries to {small.size}:"
     say("\n  ".join([heading, *small.verdict.problems]))
     again = ["peergrid", "chaos", str(small.case.save(folder)), "--replay"]
+    again += ["--strict"] * failed.is_strict
     say(f"To repeat the small one: {shlex.join(again)}")

@@ -67,6 +67,7 @@ class _Shrinker:
         self.best = Shrunk(Case.of(failed.scenario), failed)
         self._kind, self._folder, self._give_up = failed.kinds[0], folder, give_up
         self._protocol, self._progress = protocol, progress
+        self._is_strict = failed.is_strict
         self._refused: set[int] = set()
         self._logs = lru_cache(100)(lambda path, reading, text: read_log(path, reading))
 
@@ -102,7 +103,7 @@ class _Shrinker:
         self.best = replace(self.best, tries=self.best.tries + 1)
         with suppress(InputError):
             scenario = load(case.save(self._folder))
-            verdict = judge(scenario, self._protocol, self._read, self._give_up)
+            verdict = judge(scenario, self._protocol, self._read, self._give_up, self._is_strict)
             if self._kind in verdict.kinds:
                 self.best = replace(self.best, case=case, verdict=verdict)
         self._progress(self.best)

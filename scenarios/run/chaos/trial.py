@@ -28,11 +28,13 @@ from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.results.stranding import with_stranded
 from peergrid.scenarios.results.tables import Tables
 from peergrid.scenarios.run.running import policy_failure
+from peergrid.scenarios.setup.own_code import own_code
 from peergrid.scenarios.setup.services import build_services
-from peergrid.scenarios.setup.setup import Setup, set_up, settings_of
+from peergrid.scenarios.setup.setup import Setup, set_up, settings_of, with_protocol
 from .draw import SPAN, draw_fault, draw_operations, draw_scenario
 from .watch import EndlessError, StuckError, OutOfTimeError, WatchedHost, calls_limited
 
+OVERDUE = "jobs overdue"
 # An error's type and place; or else its words, without the values that they quote.
 _RAISED = re.compile(r"(?s)raised (\w+):.*(\(line \d+, in .*\))$")
 _VALUES = re.compile(r"\[.*\]|'[^']*'|-?\d[\d.,e+-]*|\bs\d+\b")
@@ -43,6 +45,7 @@ class Verdict:
     scenario: Scenario
     sites: int
     jobs: int
+    is_strict: bool
     # Each problem under its kind, which is the same wherever and whenever one mistake shows.
     found: dict[str, str]
     fired: Counter[str] = field(default_factory=Counter)  # the faults that struck before the end
@@ -73,18 +76,18 @@ def chaos_scenario(
         sites, span = [site.name for site in scenario.site], (0.0, 1.2 * SPAN)
     else:
         scenario = revise(base, {**changes, "seed": seed, "fault": []})
-    if scenario.grid.protocol.pools_machines:
-        raise InputError(
-            f"{scenario.source}: policy {scenario.grid.policy} has no faults: choose another"
-        )
+    grid = with_protocol(scenario, protocol).grid
+    if grid.protocol.pools_machines:
+        raise InputError(f"{scenario.source}: policy {grid.policy} has no faults: choose another")
+    own = own_code(with_protocol(scenario, protocol), protocol).get(("policy", grid.policy))
+    if not own and any(key.startswith("grid.params") for key in changes):
+        raise InputError(f"grid.params: policy {grid.policy} has none: name a protocol that has")
     if base is not None:
-        setup = set_up(scenario)
+        setup = set_up(scenario, protocol=protocol)
         sites = [site.name for site in setup.grid.sites]
         last = setup.jobs.select((pl.col("submit") + pl.col("runtime")).max()).item()
         span = (setup.plan.origin / SECOND, last / SECOND)
-    services = [
-        service.name for service in build_services(settings_of(scenario.grid), len(sites), False)
-    ]
+    services = [spec.name for spec in build_services(settings_of(grid), len(sites), False, own)]
     lease = scenario.grid.lease
     faults = [
         draw_fault(random, sites, services, span, lease) for _ in range(random.randint(1, 10))
@@ -97,10 +100,11 @@ def judge(
     protocol: type | None = None,
     read: Reader | None = None,
     give_up: float = math.inf,
+    is_strict: bool = False,
 ) -> Verdict:
-    """`give_up` is a time of the monotonic clock."""
-    setup = set_up(scenario, read)
-    verdict = Verdict(scenario, len(setup.grid.sites), len(setup.jobs), {})
+    """`give_up` is a time of the monotonic clock. To a strict judge, an overdue job is a failure."""
+    setup = set_up(scenario, read, protocol)
+    verdict = Verdict(scenario, len(setup.grid.sites), len(setup.jobs), is_strict, {})
     try:
         history = _run(setup, give_up)
     except OutOfTimeError:
@@ -114,7 +118,18 @@ def judge(
     found = {
         rule: f"{rule}: {some(jobs)}" if jobs else rule for rule, jobs in _broken(setup, history)
     }
+    if overdue := history.select(r.Overdue)["job"].unique().sort().to_list():
+        seen[OVERDUE] = len(overdue)
+        rule = "had no site within the protocol's patience"
+        found |= {rule: f"{rule}: {some(history.job_names[overdue])}"} if is_strict else {}
     return replace(verdict, found=found, fired=_fired(setup, history), seen=seen)
+
+
+def overdue_notice(jobs: int, option: str) -> str:
+    return (
+        f"{jobs:,} jobs had no site within the protocol's patience, and were placed as by sender: "
+        f"{option} makes that a failure, and shrinks it"
+    )
 
 
 def _run(setup: Setup, give_up: float) -> History:
@@ -172,7 +187,7 @@ def _over_budget(setup: Setup, history: History) -> list[int]:
 def _rejected_but_fit(setup: Setup, history: History) -> list[int]:
     outcomes = history.select(r.Concluded, state="state")
     rejected = set(outcomes.filter(pl.col("state") == State.REJECTED)["job"])
-    rejected -= set(history.select(r.Countered)["job"])
+    rejected -= {*history.select(r.Countered)["job"], *history.select(r.Vetoed)["job"]}
     grid, island = setup.grid, setup.grid.topology.island
     if not rejected or grid.topology.chosen_partners:  # partner lists can hide a site on purpose
         return []

@@ -17,12 +17,14 @@ from peergrid.peers.engines.windows import Step
 from peergrid.peers.runtime import Runtime
 from peergrid.peers.simulation.counters import StepReport, Traffic
 from peergrid.peers.simulation.host import Host
+from peergrid.policies.own.peer import MOST_AT_AN_INSTANT
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.errors import RunError
 
 MAX_IDLE_STEPS = 2000  # times in a row that the stall limit moves, while no job gets an outcome
 EVENTS_PER_LOOK = 5000
-MAX_EVENTS_A_SECOND = 20_000  # besides a few for each peer and job, with each other peer
+# More are allowed in a larger grid. It is above a peer's own limit, whose error names a line.
+MAX_EVENTS_A_SECOND = MOST_AT_AN_INSTANT + 50_000
 MAX_CALL = 5.0  # CPU seconds
 
 

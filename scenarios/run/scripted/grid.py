@@ -1,10 +1,17 @@
 """`ScriptedGrid`, as docs/testing.md describes it. Times are seconds, or text such as "10m"."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence, Set
+from typing import Any, Self, cast
 
 import polars as pl
 
+from peergrid.peers.service import ServicePeer
+from peergrid.peers.site.site import Site
+from peergrid.policies.layers.layer import Layer
+from peergrid.policies.own.code import Misstep
+from peergrid.policies.own.messages import sealed
+from peergrid.policies.own.policy import PolicyAsProtocol
+from peergrid.policies.own.protocol import ProtocolAdapter, ServiceAdapter
 from peergrid.policies.timebase import SECOND, from_seconds
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.read.spec.fault import FaultSpec
@@ -12,13 +19,13 @@ from peergrid.scenarios.read.spec.loading import check, validated
 from peergrid.scenarios.read.workloads.readers import read_log
 from peergrid.scenarios.setup.expanded import Intake
 from peergrid.scenarios.setup.faults import build_faults
-from peergrid.scenarios.setup.setup import build_grid
+from peergrid.scenarios.setup.setup import build_grid, with_protocol
 from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.setup.topology import SiteNames
 from .network import Fate, Sending
 from .run import ScriptedRun
 from .script import ScriptedJob, microseconds
-from .transcript import Happening, built_in_kinds, of_message, of_record
+from .transcript import Happening, Transcriber
 
 Seconds = float | str
 EventKind = str | type
@@ -56,13 +63,16 @@ class ScriptedGrid:
             {"name": name, **(keys if isinstance(keys, Mapping) else {"nodes": keys})}
             for name, keys in sites.items()
         ]
-        self._scenario = scenario = check({"site": tables}, _SOURCE, changes)
+        self._scenario = scenario = with_protocol(check({"site": tables}, _SOURCE, changes), own)
         if scenario.fault or any(site.workload for site in scenario.site):
             raise InputError(f"{_SOURCE}: jobs and faults come from submit() and fault()")
         if scenario.grid.protocol.pools_machines:
             raise InputError(f"{_SOURCE}: policy {scenario.grid.policy} has no peers to test")
         expanded = expand_sites(scenario, Intake(), read_log)
-        self._grid = build_grid(scenario, expanded, [], stated=[], moves_data=True)
+        self._grid = build_grid(scenario, expanded, [], [], moves_data=True, protocol=own)
+        if scenario.grid.params and ("policy", scenario.grid.policy) not in self._grid.code:
+            raise InputError(f"{_SOURCE}: policy {scenario.grid.policy} has no parameters")
+        self._words = Transcriber(self._grid, own)
         self._names, self._users = SiteNames(expanded, _SOURCE), dict[tuple[int, str], int]()
         self._run = ScriptedRun(scenario, self._grid)
 
@@ -81,7 +91,7 @@ class ScriptedGrid:
 
     def submit(self, site: str, runtime: Seconds, *, at: Seconds | None = None, **job: Any) -> int:
         """Returns the job's id. It may have `cpus`, `estimate` and the like."""
-        run, home = self._run, self._peer(site, self._grid.names[: len(self._grid.sites)])
+        run, home = self._run, self._peer(site, is_site=True)
         keys = validated(ScriptedJob, {"runtime": runtime, **job}, "submit")
         user = self._users.setdefault((home, keys.user), len(self._users) + 1) if keys.user else 0
         speed = self._grid.sites[home].machine.speed
@@ -120,8 +130,8 @@ class ScriptedGrid:
         spec = validated(FaultSpec, table, kind)
         if spec.mtbf or kind == "join":
             raise InputError(f"{kind}: a script's faults begin at a time: no mtbf, and no join")
-        for name in spec.targets:
-            self._peer(name, [*self._grid.names, *self._names.numbers])
+        if targets := [self._grid.names[self._peer(name)] for name in spec.targets]:
+            spec = spec.model_copy(update={"site": None, "sites": targets})
         scenario = self._scenario.model_copy(update={"fault": [spec]})
         for fault in build_faults(scenario, self._grid, self._names, pl.DataFrame(), []):
             self._run.add_fault(fault)
@@ -157,14 +167,38 @@ class ScriptedGrid:
     ) -> None:
         self._add_fate(kind, where, (0, microseconds(by, "duplicate")), times)
 
+    def inject(self, sender: str, to: str, message: object) -> None:
+        """Send one of the protocol's own messages, as if that peer had."""
+        self._after_scripting(None)
+        self._kind(type(message), self._words.messages)
+        try:
+            letter = sealed(message)
+        except Misstep as error:
+            raise InputError(f"inject: {error}") from None
+        run, peer = self._run, self._peer(sender)
+        run.transport.send(run.now, peer, run.runtimes[peer].number, (self._peer(to),), letter)
+
     # What happened.
+
+    def __getitem__(self, name: str) -> Any:
+        """That site's or service's current instance of the user's class, or of a built-in's."""
+        self._after_scripting(None)
+        if (peer := self._run.runtimes[self._peer(name)].peer) is None:
+            raise InputError(f"{name} is down, and has no instance until it restarts")
+        role: object = peer.protocol if isinstance(peer, Site) else cast(ServicePeer, peer).service
+        while isinstance(role, Layer):
+            role = role.inner
+        if isinstance(role, ProtocolAdapter | ServiceAdapter):
+            role = role.instance.own
+        return role.policy if isinstance(role, PolicyAsProtocol) else role
 
     def events(self, *kinds: EventKind, **where: object) -> list[Happening]:
         """In order. `where` may name `site`, `to`, `time` and any field."""
         self._after_scripting(None)
-        run, grid, wanted = self._run, self._grid, set(map(self._kind, kinds))
-        placed = [((s.records_before, 0), of_message(s, grid)) for s in run.transport.sent]
-        placed += [((number, 1), of_record(row, grid)) for number, row in enumerate(run.rows)]
+        run, words = self._run, self._words
+        wanted = {self._kind(kind, words.kinds) for kind in kinds}
+        placed = [((s.records_before, 0), words.message(s)) for s in run.transport.sent]
+        placed += [((number, 1), words.record(row)) for number, row in enumerate(run.rows)]
         events = (event for _, event in sorted(placed, key=lambda pair: pair[0]))
         return [e for e in events if (not wanted or e.kind in wanted) and e.has(where)]
 
@@ -178,22 +212,23 @@ class ScriptedGrid:
     def _add_fate(
         self, kind: EventKind, where: Mapping[str, object], delays: Sequence[int], times: float
     ) -> None:
-        name = self._kind(kind)
+        name = self._kind(kind, self._words.messages)
 
         def applies(sending: Sending) -> bool:
-            event = of_message(sending, self._grid)
+            event = self._words.message(sending)
             return event.kind == name and event.has(where)
 
         self._run.transport.fates.append(Fate(applies, delays, times))
 
-    def _kind(self, kind: EventKind) -> str:
+    def _kind(self, kind: EventKind, known: Set[str]) -> str:
         """A misspelt kind would match nothing, and so pass many a test."""
-        name, known = kind.__name__ if isinstance(kind, type) else kind, built_in_kinds()
-        if name not in known:
-            raise InputError(unknown("kind of event", name, sorted(known)))
+        if (name := kind.__name__ if isinstance(kind, type) else kind) not in known:
+            what = "message" if known is self._words.messages else "event"
+            raise InputError(unknown(f"kind of {what}", name, sorted(known)))
         return name
 
-    def _peer(self, name: str, known: Sequence[str]) -> int:
+    def _peer(self, name: str, is_site: bool = False) -> int:
+        known = self._words.names[: len(self._grid.sites) if is_site else None]
         if name not in known:
             raise InputError(unknown("site", name, known))
         return known.index(name)

@@ -1,13 +1,14 @@
 """`peergrid.testing.chaos`: some chaos seeds, from a user's own test."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.run.chaos.shrink import shrink as shrink_failure
-from peergrid.scenarios.run.chaos.trial import chaos_scenario, judge
+from peergrid.scenarios.run.chaos.trial import OVERDUE, chaos_scenario, judge, overdue_notice
 from .grid import changes_for
 
 
@@ -19,6 +20,7 @@ def chaos(
     params: Mapping[str, object] | None = None,
     set: Mapping[str, object] | None = None,
     base: Scenario | None = None,
+    strict: bool = False,
     shrink: float = 20,
     out: str | os.PathLike[str] | None = None,
 ) -> None:
@@ -28,14 +30,20 @@ def chaos(
     """
     if runs < 1:
         raise InputError(f"runs: should be at least 1, not {runs}")
+    __tracebackhide__ = True  # pytest then shows the failure, and not this function
     own, changes = changes_for(protocol, params, set)
     for one in range(seed, seed + runs):
-        verdict = judge(chaos_scenario(one, base, changes, own), own)
+        verdict = judge(chaos_scenario(one, base, changes, own), own, is_strict=strict)
+        if verdict.seen[OVERDUE] and not strict:
+            notice = overdue_notice(verdict.seen[OVERDUE], "strict=True")
+            warnings.warn(f"chaos seed {one}: {notice}", stacklevel=2)
         if not verdict.problems:
             continue
         lines = ["\n  ".join([f"chaos seed {one} failed:", *verdict.problems])]
         if shrink or out:
             small = shrink_failure(verdict, shrink, own)
+            if own:  # the class ran in its place
+                small.case.document.get("grid", {}).pop("policy", None)
             lines.append("\n  ".join([f"With {small.size}:", *small.verdict.problems]))
             files = small.case.files(Path(out or ""))
             lines += [f"\n# {name}\n{text.rstrip()}" for name, text in files.items()]

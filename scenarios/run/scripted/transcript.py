@@ -1,24 +1,27 @@
 """Records and messages as a test reads them: names for peers, and seconds for times."""
 
-import re
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from struct import pack, unpack
 from typing import Any
 
-from msgspec import structs
+from msgspec import msgpack, structs
 
 from peergrid.peers import records as r
 from peergrid.peers.grid import Grid
 from peergrid.policies.job import Job
-from peergrid.policies.message import Message
+from peergrid.policies.message import Message, snake_case
+from peergrid.policies.own.code import SERVICE_PREFIX
+from peergrid.policies.own.messages import Letter, handlers_of
 from peergrid.policies.protocols.quote import Quote
 from peergrid.policies.timebase import SECOND
 from .network import Sending
 
 _PEERS = ("runner", "bidder", "site")
 _TIMES = ("response", "took", "kept", "deadline")
-_LEFT_OUT = ("fatal_losses", "blocked", "is_unplanned")
+_LEFT_OUT = ("fatal_losses", "blocked", "is_unplanned", "is_mid_step")
 
 
 @dataclass(frozen=True)
@@ -51,31 +54,49 @@ def _shown(value: object) -> str:
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def _kind(record: type) -> str:
-    return re.sub(r"(?<!^)(?=[A-Z])", "_", record.__name__).lower()
+class Transcriber:
+    def __init__(self, grid: Grid, protocol: type | None) -> None:
+        """Peers have copies of a class. With the original, its messages equal a test's own."""
+        self.names = [name.removeprefix(SERVICE_PREFIX) for name in grid.names]
+        self._metrics = {r.metric_id(name): name for name in grid.metrics}
+        code = grid.own("policy", grid.settings.policy)
+        self._own = {
+            tag: kind
+            for own in filter(None, (code and code.target, protocol))
+            for role in (own, *getattr(own, "services", {}).values())
+            for tag, (kind, _) in handlers_of(role).items()
+        }
+        self.messages = {str(kind.__struct_config__.tag) for kind in Message.__subclasses__()}
+        self.messages |= {kind.__name__ for kind in self._own.values()}
+        self.kinds = self.messages | {snake_case(kind.__name__) for kind in r.TYPES.values()}
 
+    def record(self, row: r.Row) -> Happening:
+        record, fields = r.record_in(row), dict[str, Any]()
+        for name, value in structs.asdict(record).items():
+            if name in _PEERS:
+                fields[name] = None if value == r.NOBODY else self.names[value]
+            elif name not in _LEFT_OUT:
+                fields[name] = value / SECOND if name in _TIMES else _plain(value)
+        if isinstance(record, r.Measured):
+            [value] = unpack("d", pack("q", record.bits))
+            fields = {"metric": self._metrics[record.metric], "value": value}
+        kind = snake_case(type(record).__name__)
+        return Happening(row[0] / SECOND, self.names[row[2]], kind, fields)
 
-def built_in_kinds() -> set[str]:
-    messages = {str(message.__struct_config__.tag) for message in Message.__subclasses__()}
-    return messages | set(map(_kind, r.TYPES.values()))
-
-
-def of_record(row: r.Row, grid: Grid) -> Happening:
-    record, fields = r.record_in(row), dict[str, Any]()
-    for name, value in structs.asdict(record).items():
-        if name in _PEERS:
-            fields[name] = None if value == r.NOBODY else grid.names[value]
-        elif name not in _LEFT_OUT:
-            fields[name] = value / SECOND if name in _TIMES else _plain(value)
-    return Happening(row[0] / SECOND, grid.names[row[2]], _kind(type(record)), fields)
-
-
-def of_message(sending: Sending, grid: Grid) -> Happening:
-    message = sending.message
-    kind, fields = str(message.__struct_config__.tag), _main_fields(message)
-    sender, receiver = grid.names[sending.sender], grid.names[sending.receiver]
-    time = sending.time / SECOND
-    return Happening(time, sender, kind, fields, receiver, message, not sending.copies)
+    def message(self, sending: Sending) -> Happening:
+        sent = sending.message
+        message: object = sent
+        if not isinstance(sent, Letter):
+            kind, fields = str(sent.__struct_config__.tag), _main_fields(sent)
+        elif own := self._own.get(sent.own_kind):
+            message = msgpack.decode(sent.content, type=own)
+            kind = own.__name__
+            fields = {part.name: getattr(message, part.name) for part in dataclasses.fields(own)}
+        else:  # no method handles it, which is an error once it arrives
+            kind, fields = sent.own_kind, msgpack.decode(sent.content)
+        sender, receiver = self.names[sending.sender], self.names[sending.receiver]
+        time = sending.time / SECOND
+        return Happening(time, sender, kind, fields, receiver, message, not sending.copies)
 
 
 def _main_fields(message: Message) -> dict[str, Any]:
