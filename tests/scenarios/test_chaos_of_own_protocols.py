@@ -43,7 +43,9 @@ class Ticking(peergrid.Protocol):
 
 def test_timers_may_tick_for_ever_and_faults_hit_its_services():
     chaos(Ticking, runs=2)
-    faults = [fault for seed in range(1, 4) for fault in chaos_scenario(seed, protocol=Ticking).fault]
+    faults = [
+        fault for seed in range(1, 4) for fault in chaos_scenario(seed, protocol=Ticking).fault
+    ]
     assert any("service.hub" in fault.targets for fault in faults)
 
 
