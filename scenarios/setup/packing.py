@@ -19,6 +19,7 @@ class _Copier(cloudpickle.Pickler):  # type: ignore[misc]
         make, arguments, *rest = reduced
         if make not in (_make_skeleton_class, _make_skeleton_enum):
             return reduced
+        rest[0][0].pop("__msgspec_cache__", None)  # left by decoding, and it cannot be pickled
         if is_dataclass(thing) and (own := rest[0][0].get("__annotations__")):
             # Types that are written as text can be looked up only while the module is loaded.
             with suppress(NameError):

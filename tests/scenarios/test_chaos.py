@@ -77,11 +77,13 @@ def test_the_audit_catches_a_broken_protocol(monkeypatch, sabotage):
     assert any("Traceback" not in problem for problem in problems)
 
 
-@pytest.mark.parametrize("sabotage", [sending_before_saving, with_endless_grants])
-def test_a_failure_shrinks_to_files_that_fail_alike_and_pass_once_mended(sabotage, tmp_path):
+@pytest.mark.parametrize(
+    ("sabotage", "first"), [(sending_before_saving, 23), (with_endless_grants, 1)]
+)
+def test_a_failure_shrinks_to_files_that_fail_alike_until_it_is_mended(sabotage, first, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         sabotage(patch)
-        seeds = range(23 if sabotage is sending_before_saving else 1, 301)
+        seeds = range(first, SEEDS.stop)
         failed = next(v for seed in seeds if (v := judge(chaos_scenario(seed))).problems)
         small = peergrid.load(shrink(failed, math.inf).case.save(tmp_path))
         verdict = judge(small)

@@ -110,12 +110,14 @@ def test_a_call_that_never_returns_is_interrupted(monkeypatch):
 
 def test_a_mistake_is_one_line_and_shrinks_to_a_file_that_repeats_it(cli, write):
     write(PICKY, "picky.py")
-    own = ["chaos", "--policy", "picky.py:Picky", "--seed", 2, "--runs", 1]
-    code, out, err = cli(*own, "--set", "grid.params.k=1", "--out", "failed", "--shrink", 600)
+    bag = '{ model = "bag", jobs = 6, runtime = 600 }'
+    write(f'[[site]]\nname = "a"\ncount = 3\nnodes = 1\nworkload = {bag}', "base.toml")
+    own = ["chaos", "base.toml", "--policy", "picky.py:Picky", "--seed", 2, "--runs", 1]
+    code, out, err = cli(*own, "--set", "grid.params.k=3", "--out", "failed", "--shrink", 600)
     assert (code, "Traceback" in err, "shrinking seed 2" in err) == (1, False, True)
     assert "raised IndexError: list index out of range (line 10, in choose)\n" in err
-    assert "--runs 1 --policy picky.py:Picky --set grid.params.k=1" in out
-    assert "1 site, 1 job, 0 faults, 1 setting" in out
+    assert "--runs 1 --policy picky.py:Picky --set grid.params.k=3" in out
+    assert "1 site, 2 jobs, 0 faults, 1 setting" in out
 
     again = shlex.split(out.split("To repeat the small one: peergrid ")[1])
     assert again == ["chaos", "failed/chaos-2-small/scenario.toml", "--replay"]
