@@ -25,7 +25,7 @@ from .params import params_of
 
 _BUILT_IN = {"policy": PROTOCOLS.keys() - SHIPPED, "order": ORDER_NAMES, "selector": SELECTORS}
 _ARGUMENTS = {"order": ("job",), "selector": ("job", "bids")}
-_NOT_THE_USERS = ("__main__", "peergrid")
+_NOT_THE_USERS = ("__main__", "builtins", "peergrid")
 
 
 def own_code(scenario: Scenario, protocol: type | None = None) -> dict[tuple[str, str], Code]:

@@ -117,7 +117,7 @@ def test_a_mistake_is_one_line_and_shrinks_to_a_file_that_repeats_it(cli, write)
     assert (code, "Traceback" in err, "shrinking seed 2" in err) == (1, False, True)
     assert "raised IndexError: list index out of range (line 10, in choose)\n" in err
     assert "--runs 1 --policy picky.py:Picky --set grid.params.k=3" in out
-    assert "1 site, 2 jobs, 0 faults, 1 setting" in out
+    assert "2 sites, 2 jobs, 0 faults, 1 setting" in out
 
     again = shlex.split(out.split("To repeat the small one: peergrid ")[1])
     assert again == ["chaos", "failed/chaos-2-small/scenario.toml", "--replay"]

@@ -32,7 +32,7 @@ from peergrid.scenarios.setup.own_code import own_code
 from peergrid.scenarios.setup.services import build_services
 from peergrid.scenarios.setup.setup import Setup, set_up, settings_of, with_protocol
 from .draw import SPAN, draw_fault, draw_operations, draw_scenario
-from .watch import EndlessError, StuckError, OutOfTimeError, WatchedHost, calls_limited
+from .watch import EndlessError, OutOfTimeError, StuckError, WatchedHost, calls_limited
 
 OVERDUE = "jobs overdue"
 # An error's type and place; or else its words, without the values that they quote.
@@ -102,7 +102,7 @@ def judge(
     give_up: float = math.inf,
     is_strict: bool = False,
 ) -> Verdict:
-    """`give_up` is a time of the monotonic clock. To a strict judge, an overdue job is a failure."""
+    """`give_up` is a time of the monotonic clock. A strict judge fails an overdue job."""
     setup = set_up(scenario, read, protocol)
     verdict = Verdict(scenario, len(setup.grid.sites), len(setup.jobs), is_strict, {})
     try:

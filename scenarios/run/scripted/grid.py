@@ -27,7 +27,7 @@ from .run import ScriptedRun
 from .script import ScriptedJob, microseconds
 from .transcript import Happening, Transcriber
 
-Seconds = float | str
+Timespan = float | str
 EventKind = str | type
 _SOURCE = "ScriptedGrid"
 
@@ -89,7 +89,9 @@ class ScriptedGrid:
 
     # Jobs and time.
 
-    def submit(self, site: str, runtime: Seconds, *, at: Seconds | None = None, **job: Any) -> int:
+    def submit(
+        self, site: str, runtime: Timespan, *, at: Timespan | None = None, **job: Any
+    ) -> int:
         """Returns the job's id. It may have `cpus`, `estimate` and the like."""
         run, home = self._run, self._peer(site, is_site=True)
         keys = validated(ScriptedJob, {"runtime": runtime, **job}, "submit")
@@ -100,13 +102,13 @@ class ScriptedGrid:
         self._after_scripting(at)
         return new.id
 
-    def cancel(self, job: int, *, at: Seconds | None = None) -> None:
+    def cancel(self, job: int, *, at: Timespan | None = None) -> None:
         if job not in range(len(self._run.jobs)):
             raise InputError(f"cancel: {job!r} is not an id that submit() has returned")
         self._run.cancel(self._run.jobs[job], self._time(at))
         self._after_scripting(at)
 
-    def advance(self, seconds: Seconds) -> None:
+    def advance(self, seconds: Timespan) -> None:
         self._run.run_until(self._run.now + microseconds(seconds, "advance"))
 
     def finish(self) -> None:
@@ -124,7 +126,7 @@ class ScriptedGrid:
 
     # Faults. Without a duration, one lasts for good.
 
-    def fault(self, kind: str, *, at: Seconds | None = None, **keys: Any) -> None:
+    def fault(self, kind: str, *, at: Timespan | None = None, **keys: Any) -> None:
         """Any scripted fault, with the keys of a `[[fault]]` table."""
         table = {"kind": kind, "at": self._time(at) / SECOND, **keys}
         spec = validated(FaultSpec, table, kind)
@@ -137,20 +139,20 @@ class ScriptedGrid:
             self._run.add_fault(fault)
         self._after_scripting(at)
 
-    def kill(self, site: str, duration: Seconds | None = None, **keys: Any) -> None:
+    def kill(self, site: str, duration: Timespan | None = None, **keys: Any) -> None:
         self.fault("kill", site=site, duration=duration, **keys)
 
-    def pause(self, site: str, duration: Seconds | None = None, **keys: Any) -> None:
+    def pause(self, site: str, duration: Timespan | None = None, **keys: Any) -> None:
         self.fault("pause", site=site, duration=duration, **keys)
 
     def partition(
-        self, sites: str | Sequence[str], duration: Seconds | None = None, **keys: Any
+        self, sites: str | Sequence[str], duration: Timespan | None = None, **keys: Any
     ) -> None:
         cut_off = [sites] if isinstance(sites, str) else list(sites)
         self.fault("partition", sites=cut_off, duration=duration, **keys)
 
     def lose_nodes(
-        self, site: str, nodes: int, duration: Seconds | None = None, **keys: Any
+        self, site: str, nodes: int, duration: Timespan | None = None, **keys: Any
     ) -> None:
         self.fault("nodes", site=site, nodes=nodes, duration=duration, **keys)
 
@@ -159,11 +161,11 @@ class ScriptedGrid:
     def lose(self, kind: EventKind, *, times: float = 1, **where: object) -> None:
         self._add_fate(kind, where, (), times)
 
-    def delay(self, kind: EventKind, by: Seconds, *, times: float = 1, **where: object) -> None:
+    def delay(self, kind: EventKind, by: Timespan, *, times: float = 1, **where: object) -> None:
         self._add_fate(kind, where, (microseconds(by, "delay"),), times)
 
     def duplicate(
-        self, kind: EventKind, by: Seconds = 0, *, times: float = 1, **where: object
+        self, kind: EventKind, by: Timespan = 0, *, times: float = 1, **where: object
     ) -> None:
         self._add_fate(kind, where, (0, microseconds(by, "duplicate")), times)
 
@@ -233,12 +235,12 @@ class ScriptedGrid:
             raise InputError(unknown("site", name, known))
         return known.index(name)
 
-    def _time(self, at: Seconds | None) -> int:
+    def _time(self, at: Timespan | None) -> int:
         time = self._run.now if at is None else microseconds(at, "at")
         if time < self._run.now:
             raise InputError(f"at: {at} has passed, as it is now {self.now:g}")
         return time
 
-    def _after_scripting(self, at: Seconds | None) -> None:
+    def _after_scripting(self, at: Timespan | None) -> None:
         if at is None:
             self._run.run_until(self._run.now)

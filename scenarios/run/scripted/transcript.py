@@ -62,7 +62,7 @@ class Transcriber:
         code = grid.own("policy", grid.settings.policy)
         self._own = {
             tag: kind
-            for own in filter(None, (code and code.target, protocol))
+            for own in filter(None, (code.target if code else None, protocol))
             for role in (own, *getattr(own, "services", {}).values())
             for tag, (kind, _) in handlers_of(role).items()
         }
