@@ -12,13 +12,13 @@ class ServicePeer(Peer):
         super().__init__(grid, out, incarnation)
         self.spec = grid.services[self.id]
         self.listed: set[int] = set()
-        self._service = self.spec.role(self)
-        self.handlers |= self._service.handlers
+        self.service = self.spec.role(self)
+        self.handlers |= self.service.handlers
 
     def boot(self, sender: int, boot: Boot) -> None:
         self.listed = {r.site for r in map(record_in, boot.saved.rows) if isinstance(r, Listed)}
         self.saved_state = boot.saved.state
-        self._service.start(restarted=self.incarnation > 0)
+        self.service.start(restarted=self.incarnation > 0)
 
     def list_peer(self, peer: int) -> None:
         if peer not in self.listed:

@@ -19,7 +19,7 @@ each_protocol = pytest.mark.parametrize("policy", PROTOCOL_EXAMPLES, ids=lambda 
 def test_an_example_is_short_and_uses_only_public_names(file):
     source = file.read_text()
     assert source.count("\n") < 80
-    assert set(re.findall(r"\bpeergrid\.(\w+)", source)) <= set(dir(peergrid))
+    assert set(re.findall(r"\bpeergrid\.(\w+)", source)) <= {*dir(peergrid), "gym"}
     attributes = (node.attr for node in ast.walk(ast.parse(source)) if type(node) is ast.Attribute)
     assert [name for name in attributes if re.match("_[a-z]", name)] == []
 

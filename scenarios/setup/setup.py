@@ -61,9 +61,7 @@ class Setup:
 
 def set_up(scenario: Scenario, read: Reader | None = None, protocol: type | None = None) -> Setup:
     """Pass a caching `read` to share logs among scenarios. A `protocol` replaces `grid.policy`."""
-    if protocol:
-        named = scenario.grid.model_copy(update={"policy": f"class {protocol.__name__}"})
-        scenario = scenario.model_copy(update={"grid": named})
+    scenario = with_protocol(scenario, protocol)
     for file in scenario.watch or ():
         if not os.path.isfile(file):  # noqa: PTH113  (pathlib's fails on a name that is too long)
             raise InputError(f"{scenario.source}: watch: {file} is not a file")
@@ -97,6 +95,16 @@ def set_up(scenario: Scenario, read: Reader | None = None, protocol: type | None
     tables = {site.name: site.table for site in sites}
     span = measured_span(sites, jobs, scenario.workload, intake.notices)
     return Setup(scenario, grid, jobs, plan, intake, tables, *span)
+
+
+def with_protocol(scenario: Scenario, protocol: type | None) -> Scenario:
+    """Its `grid.policy` then stands for the class in memory."""
+    if not protocol:
+        return scenario
+    if not isinstance(protocol, type):
+        raise InputError(f"a protocol is a class or a name, not a {type(protocol).__name__} object")
+    named = scenario.grid.model_copy(update={"policy": f"class {protocol.__name__}"})
+    return scenario.model_copy(update={"grid": named})
 
 
 def build_grid(

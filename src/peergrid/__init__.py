@@ -52,8 +52,8 @@ _CLASSES |= {"Protocol": "OwnProtocol", "Service": "OwnService"}
 
 
 def __getattr__(name: str) -> object:
-    if name == "gym":  # it needs an extra, so `import *` leaves it out
-        return import_module("peergrid.gym")
+    if name in ("gym", "testing"):  # the first needs an extra, so `import *` leaves these out
+        return import_module(f"peergrid.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'peergrid' has no attribute {name!r}")
     return getattr(import_module(_MODULES[name]), _CLASSES.get(name, name))

@@ -36,8 +36,11 @@ def decision_at(runtime: HaltingRuntime, views: Presenter) -> Decision:
     assert runtime.open_auction
     bidding, auction = runtime.open_auction.bidding, runtime.open_auction.auction
     sites = sorted(auction.quotes, key=lambda site: (site != runtime.id, site))
-    bids = (views.bid(s, auction.quotes[s], bidding.awarded_since(auction, s)) for s in sites)
-    return Decision(bidding.now / SECOND, views.job(auction.job), tuple(bids))
+    job, now = auction.job, bidding.now
+    bids = (
+        views.bid(job, now, s, auction.quotes[s], bidding.awarded_since(auction, s)) for s in sites
+    )
+    return Decision(now / SECOND, views.job(job), tuple(bids))
 
 
 def snapshot_of(runtime: HaltingRuntime, views: Presenter) -> SiteSnapshot:
