@@ -20,7 +20,7 @@ class CarbonAware(peergrid.Protocol):
     class Params:
         max_delay: peergrid.Seconds = 3600  # what a job may lose, against its soonest result
 
-    metrics = {"detours": "jobs", "intensity": "g/kWh"}  # noqa: RUF012
+    metrics = {"detours": "jobs", "intensity": "g/kWh"}
 
     def place(self, job):
         # Even an idle home asks, since another site may be cleaner just now.

@@ -6,8 +6,12 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
+
+sys.path.append(str(Path(__file__).parents[1] / "compatibility"))
+from release import ROOT, unpack
 
 PEERGRID = Path(sys.executable).with_name("peergrid")
 
@@ -28,10 +32,10 @@ class Cost:
         return f"{jobs}{self.wall:.1f} s, {self.cpu:.1f} CPU-s, {self.megabytes:,.0f} MB"
 
 
-def measure(label, *command):
+def measure(label, *command, **options):
     began = time.perf_counter()
     with TemporaryFile("w+") as output:
-        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output)
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             output.seek(0)
@@ -41,10 +45,19 @@ def measure(label, *command):
     return Cost(time.perf_counter() - began, cpu, usage.ru_maxrss / unit)
 
 
-def run(label, *arguments, engine="inline"):
+@cache
+def _release():
+    return unpack(ROOT / ".release_cache/source")
+
+
+def run(label, *arguments, engine="inline", released=False):
+    program, where = [PEERGRID], {}
+    if released:  # which comes first on the path, and so hides the peergrid that is installed
+        program = [sys.executable, "-P", "-c", "from scenarios.cli.main import main; main()"]
+        where = {"env": os.environ | {"PYTHONPATH": str(_release())}}
     with TemporaryDirectory() as out:
         options = ("--engine", engine, "--no-report", "--out", out)
-        cost = measure(label, PEERGRID, "run", *arguments, *options)
+        cost = measure(label, *program, "run", *arguments, *options, **where)
         cost.summary = json.loads(Path(out, "summary.json").read_bytes())
     print(f"  {label}: {cost}", flush=True)
     return cost
