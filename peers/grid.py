@@ -107,8 +107,7 @@ class Grid:
         topology = self.topology
         if topology.graph is None or not asked:
             return self.settings.timeout(topology.latency)
-        known = topology.known_delays[asker]
-        return self.settings.timeout(max([known.get(n) or topology.delay(asker, n) for n in asked]))
+        return self.settings.timeout(max(map(topology.delays[asker].__getitem__, asked)))
 
     def without(self, absent: Set[int]) -> "Grid":
         """Sites keep their numbers. The partners of one that has left become each other's."""

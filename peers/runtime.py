@@ -88,8 +88,10 @@ class Runtime:
             self.act()
         if out.timers:
             self.set_timers()
-        if out.messages:
-            self.send(now)
+        if messages := out.messages:
+            for to, message in messages:
+                self.transport.send(now, self.id, self.number, to, message)
+            messages.clear()
 
     def save(self) -> None:
         out = self.out
@@ -115,11 +117,6 @@ class Runtime:
             if at is not None:
                 timers[timer] = clock.add(at, TIMER, self.id, self.number(), ring, timer)
         self.out.timers.clear()
-
-    def send(self, now: int) -> None:
-        for to, message in self.out.messages:
-            self.transport.send(now, self.id, self.number, to, message)
-        self.out.messages.clear()
 
     def ring(self, now: int, sender: int, timer: Timer) -> None:
         del self.timers[timer]

@@ -140,9 +140,8 @@ class Machine(Struct, frozen=True, array_like=True):
 
     def duration(self, job: Job, at_home: int, shares: NodeShares = ()) -> int:
         """How long work takes here that takes `at_home` at the job's own speed."""
-        if job.speed == self.speed and not (self.cluster and self.cluster.has_speeds):
-            return at_home
-        return self._at_speed(job, at_home, self._node_speed(job, shares))
+        speed = self.speed * self._node_speed(job, shares) if self.cluster else self.speed
+        return at_home if job.speed == speed else round(at_home * job.speed / speed) or 1
 
     def work_done(self, job: Job, served: int, shares: NodeShares) -> int:
         """The reverse of `duration`."""

@@ -20,9 +20,12 @@ _TICKS_PER_SECOND = 1_000_000
 class _Bundle(Generic[FlowId]):
     """The flows on one route."""
 
+    __slots__ = ("ceiling", "ends", "flows", "narrowest", "rate", "read_at", "route", "served")
+
     def __init__(self, route: Route, now: int) -> None:
         self.route = route
-        self.ceiling = math.ceil(min(bandwidth for _, bandwidth in route))
+        self.narrowest = min([bandwidth for _, bandwidth in route])
+        self.ceiling = math.ceil(self.narrowest)
         self.flows = 0
         self.ends: list[tuple[float, int, FlowId]] = []  # may hold flows that were dropped
         self.served = 0.0
@@ -93,6 +96,28 @@ class Flows(Generic[FlowId]):
             heappop(bundle.ends)
 
     def _share(self, now: int, changed: list[_Bundle[FlowId]]) -> None:
+        if len(changed) == 1 and self._is_alone(bundle := changed[0]):
+            if bundle.flows:
+                self._set_rate(now, bundle, bundle.narrowest / _TICKS_PER_SECOND / bundle.flows)
+            else:
+                self._retire(bundle)
+        else:
+            self._fill(now, changed)
+        self.next_end = min(self._next_ends.values()) if self._next_ends else None
+
+    def _is_alone(self, bundle: _Bundle[FlowId]) -> bool:
+        """Whether no other route crosses any of its links that can be full."""
+        for link, bandwidth in bundle.route:
+            if self._ceilings[link] >= bandwidth and len(self._users[link]) > 1:
+                return False
+        return True
+
+    def _set_rate(self, now: int, bundle: _Bundle[FlowId], rate: float) -> None:
+        bundle.advance(now)
+        bundle.rate = rate
+        self._next_ends[bundle] = bundle.time_of(self._first_end(bundle))
+
+    def _fill(self, now: int, changed: list[_Bundle[FlowId]]) -> None:
         """Progressive filling: the tightest link fixes the rate of its flows, and so on."""
         spare = self._links_around(changed)
         for bundle in changed:
@@ -108,16 +133,13 @@ class Flows(Generic[FlowId]):
                 if bundle in fixed:
                     continue
                 fixed.add(bundle)
-                bundle.advance(now)
-                bundle.rate = rate
-                self._next_ends[bundle] = bundle.time_of(self._first_end(bundle))
+                self._set_rate(now, bundle, rate)
                 for link, _ in bundle.route:
                     if link in spare:
                         spare[link] -= rate * bundle.flows
                         demand[link] -= bundle.flows
                         if not demand[link]:
                             del demand[link]
-        self.next_end = min(self._next_ends.values()) if self._next_ends else None
 
     def _links_around(self, changed: list[_Bundle[FlowId]]) -> dict[Link, float]:
         """The capacity, in bytes a tick, of each link whose rates the change can affect."""

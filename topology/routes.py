@@ -1,11 +1,10 @@
 """The map that every peer is configured with: partners, latencies and routes."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain, pairwise
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, TypeVar, overload
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -13,6 +12,7 @@ if TYPE_CHECKING:
 # Two LANs or routers; a LAN itself is (lan, lan). Any further numbers name a share of that link.
 Link = tuple[int, ...]
 Route = tuple[tuple[Link, float], ...]  # each link with its bytes per second
+Value = TypeVar("Value")
 
 
 class Others(Sequence[int]):
@@ -41,6 +41,19 @@ class Others(Sequence[int]):
         return index + (index >= self._but)
 
 
+class Memo(dict[int, Value]):
+    """Works a value out when it is first looked up. Later lookups cost no call."""
+
+    __slots__ = ("_find",)
+
+    def __init__(self, find: Callable[[int], Value]) -> None:
+        self._find = find
+
+    def __missing__(self, key: int) -> Value:
+        value = self[key] = self._find(key)
+        return value
+
+
 @dataclass
 class Topology:
     """Graph nodes from `sites` up are routers. An edge may state `latency` and `bandwidth`.
@@ -56,9 +69,6 @@ class Topology:
     wan_bandwidth: float = 5e6
     lan_bandwidth: float = 1e8
     _paths: dict[tuple[int, int], list[int]] = field(default_factory=dict, repr=False)
-    known_delays: dict[int, dict[int, int]] = field(  # by source, and then by target
-        default_factory=partial(defaultdict, dict), repr=False
-    )
     _routes: dict[tuple[int, int], Route] = field(default_factory=dict, repr=False)
 
     def partners(self, site: int) -> Sequence[int]:
@@ -85,16 +95,23 @@ class Topology:
         edges = self.graph.edges(data="latency", default=self.latency) if self.graph else ()
         return min([self.latency, *(latency for _, _, latency in edges)])
 
+    @cached_property
+    def delays(self) -> Mapping[int, Mapping[int, int]]:
+        """How long a message takes, by the peer that sends it and then the one that gets it."""
+        return Memo(self._delays_from)
+
     def delay(self, source: int, target: int) -> int:
-        """How long a message takes between two peers."""
+        return self.delays[source][target]
+
+    def _delays_from(self, source: int) -> Mapping[int, int]:
+        is_as_first = self.graph is None and source
+        return self.delays[0] if is_as_first else Memo(partial(self._delay, source))
+
+    def _delay(self, source: int, target: int) -> int:
         if self.graph is None or source >= self.sites or target >= self.sites:
             return self.latency
-        known = self.known_delays[source]
-        if (delay := known.get(target)) is None:
-            hops = pairwise(self._path(source, target))
-            delay = sum(self.graph[a][b].get("latency", self.latency) for a, b in hops)
-            known[target] = delay
-        return delay
+        hops = pairwise(self._path(source, target))
+        return sum(self.graph[a][b].get("latency", self.latency) for a, b in hops)
 
     def route(self, source: int, target: int) -> Route:
         """The links that data crosses between two sites, in either direction."""

@@ -20,35 +20,50 @@ class SimulatedTransport:
         self.events = events
         self._seed = plan.grid.seed
         self._topology = plan.grid.topology
-        self._has_graph = plan.grid.topology.graph is not None
         self._network = plan.grid.network
         self._host_of = {peer: host for host, group in enumerate(plan.groups) for peer in group}
         faults = [fault for fault in plan.faults if fault.kind in MESSAGE_FAULTS]
         self._coming = sorted(faults, key=lambda fault: -fault.start)
         self._active: list[Fault] = []
+        self._may_go_astray = bool(faults)
 
     def send(
         self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
     ) -> None:
         self.counters.messages[message.own_kind or type(message)] += len(to)
-        faults = self._faults_at(now) if self._coming or self._active else None
-        topology, delay = self._topology, self._topology.latency
-        known = topology.known_delays[sender] if self._has_graph else None
+        if self._may_go_astray:
+            self._send_each(now, sender, number, to, message)
+            return
+        # Receivers here that get it in the same instant share one event.
+        delays, last = self._topology.delays[sender], -1
+        together: list[Action] = []
         for receiver in to:
-            if known is not None:
-                delay = known.get(receiver) or topology.delay(sender, receiver)
-            arrival = now + delay
-            if faults and self._network not in (sender, receiver):
-                for lateness in self._copies(faults, sender, number(), receiver):
-                    self._post(arrival + lateness, sender, number(), receiver, message)
+            arrival, sequence = now + delays[receiver], number()
+            if (receive := self.receivers.get(receiver)) is None:
+                self._post(arrival, sender, sequence, receiver, message)
+            elif len(to) == 1:
+                self.events.add(arrival, MESSAGE, sender, sequence, receive, message)
+            elif arrival == last:
+                together.append(receive)
             else:
-                self._post(arrival, sender, number(), receiver, message)
+                together, last = [receive], arrival
+                self.events.add(arrival, MESSAGE, sender, sequence, _to_each, (together, message))
 
     def add_fault(self, fault: Fault) -> None:
         insort(self._coming, fault, key=lambda fault: -fault.start)
+        self._may_go_astray = True
 
     def count_malformed(self) -> None:
         self.counters.malformed += 1
+
+    def _send_each(
+        self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
+    ) -> None:
+        faults, delays = self._faults_at(now), self._topology.delays[sender]
+        for receiver in to:
+            is_exposed = faults and self._network not in (sender, receiver)
+            for late in self._copies(faults, sender, number(), receiver) if is_exposed else (0,):
+                self._post(now + delays[receiver] + late, sender, number(), receiver, message)
 
     def _post(
         self, arrival: int, sender: int, number: int, receiver: int, message: Message
@@ -86,3 +101,9 @@ class SimulatedTransport:
                     for copy, late in enumerate(copies)
                 ]
         return copies
+
+
+def _to_each(now: int, sender: int, broadcast: tuple[list[Action], Message]) -> None:
+    receivers, message = broadcast
+    for receive in receivers:
+        receive(now, sender, message)

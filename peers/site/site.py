@@ -14,10 +14,11 @@ from peergrid.peers.peer import Peer
 from peergrid.peers.records import NOBODY, CancelRequested, Ended
 from peergrid.policies.job import Job
 from peergrid.policies.protocols.interface import HomeView, PlaceholdersView
-from peergrid.policies.protocols.quote import Quote, transfer_times
+from peergrid.policies.protocols.quote import Quote, transfer_rate
 from peergrid.policies.protocols.registry import create_protocol
 from peergrid.policies.protocols.status import Demand, Status
 from peergrid.policies.scheduler.entry import Entry
+from peergrid.policies.timebase import SECOND
 from .home import Home
 from .recovery import recover
 from .runner import Runner
@@ -116,10 +117,12 @@ class Site(Peer):
         scheduler = self.scheduler
         if (entry := scheduler.offer(job, self.now)) is None:
             return None
-        wait, route = self.runner.wait(entry), self.route(job, self.id)
-        transfers = transfer_times(job, route, self.runner.transfers.flows) if route else (0, 0)
+        wait, inward, outward = self.runner.wait(entry), 0, 0
+        if (job.input or job.output) and job.home != self.id:
+            rate = self.runner.transfers.rates.get(job.home) or self._transfer_rate(job)
+            inward, outward = round(job.input / rate * SECOND), round(job.output / rate * SECOND)
         quote = Quote.of(
-            wait, entry.duration, entry.width, scheduler.idle, scheduler.slots, *transfers
+            wait, entry.duration, entry.width, scheduler.idle, scheduler.slots, inward, outward
         )
         if job.terms and job.terms.rank:
             return quote.ranked(job, scheduler.machine, scheduler.pace)
@@ -175,6 +178,13 @@ class Site(Peer):
 
     def give_up(self, job: Job) -> None:
         self.protocol.fits_nowhere(job)
+
+    def _transfer_rate(self, job: Job) -> float:
+        transfers = self.runner.transfers
+        rate = transfer_rate(self.route(job, self.id), transfers.flows)
+        if not self.scheduler.machine.agreement:  # whose shares depend on the account and the time
+            transfers.rates[job.home] = rate
+        return rate
 
     def _on_submitted(self, sender: int, submitted: Submitted) -> None:
         for job in submitted.jobs:

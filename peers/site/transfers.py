@@ -12,6 +12,7 @@ class Transfers:
         self.grid = grid
         self.out = out
         self.flows: dict[Link, int] = {}  # the only traffic that this site knows of
+        self.rates: dict[int, float] = {}  # forecasts by home, kept until that traffic changes
         self._network = grid.network
         self.moving: dict[int, tuple[Transfer, int, Route]] = {}  # by job, with when it began
 
@@ -49,6 +50,7 @@ class Transfers:
         self.out.send(self._network, message)
 
     def _count(self, route: Route, change: int) -> None:
+        self.rates.clear()
         for link, _ in route:
             if flows := self.flows.pop(link, 0) + change:
                 self.flows[link] = flows

@@ -107,13 +107,13 @@ class Bidding(Protocol):
     def choose(self, auction: Auction) -> tuple[int, int | None, Ranking] | None:
         """Any winner, the wait past which it should refuse, and how the bids compared."""
         home = self.site.id
-        ranked = sorted(
-            (q.response + self.awarded_since(auction, s), q.utilization, s != home, s)
-            for s, q in auction.quotes.items()
-        )
-        best = ranked[0]
-        tied = [bid[3] for bid in ranked if bid[0] == best[0] and bid[:3] == best[:3]]
-        winner = tied[0] if len(tied) == 1 else self.random.choice(tied)
+        ranked = [(q.response, q.utilization, s != home, s) for s, q in auction.quotes.items()]
+        if self._added_waits != auction.added_at_call:
+            ranked = [(r + self.awarded_since(auction, s), u, away, s) for r, u, away, s in ranked]
+        ranked.sort()
+        best, winner = ranked[0][:3], ranked[0][3]
+        if len(ranked) > 1 and ranked[1][:3] == best:
+            winner = self.random.choice([bid[3] for bid in ranked if bid[:3] == best])
         quote, max_wait = auction.quotes[winner], None
         if len(ranked) > 1:  # the winner may slip until the runner-up would be clearly better
             max_wait = quote.wait + ranked[1][0] - quote.response + self.settings.threshold

@@ -35,10 +35,16 @@ class Quote(Struct, frozen=True, array_like=True, gc=False):
         return structs.replace(self, rank=machine.rank(job, forecasts))
 
 
-def transfer_times(job: Job, route: Route, flows: Mapping[Link, int]) -> tuple[int, int]:
-    """For input and output, taking each link's rate as its bandwidth over known flows + 1."""
+def transfer_rate(route: Route, flows: Mapping[Link, int]) -> float:
+    """In bytes a second, taking each link's rate as its bandwidth over known flows + 1."""
     rate = inf
     for link, bandwidth in route:
         if (share := bandwidth / (flows[link] + 1) if link in flows else bandwidth) < rate:
             rate = share
+    return rate
+
+
+def transfer_times(job: Job, route: Route, flows: Mapping[Link, int]) -> tuple[int, int]:
+    """For input and output."""
+    rate = transfer_rate(route, flows)
     return round(job.input / rate * SECOND), round(job.output / rate * SECOND)

@@ -40,4 +40,5 @@ class Settings(Struct, frozen=True):
     def timeout(self, latency: int) -> int:
         """How long to wait for an answer from a peer that is `latency` away."""
         # The question and the answer must each be served, perhaps behind a few others.
-        return 4 * latency + max(self.slack, 8 * self.service_time)
+        serving = 8 * self.service_time
+        return 4 * latency + (serving if serving > self.slack else self.slack)

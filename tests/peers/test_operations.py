@@ -89,14 +89,14 @@ def test_a_restart_remembers_what_an_epoch_has_spent(run):
 
 
 def test_a_lost_recall_is_made_again_at_the_next_review(run, monkeypatch):
-    post, recalls = SimulatedTransport._post, []
+    send, recalls = SimulatedTransport.send, []
 
-    def lose_the_first(transport, arrival, sender, number, receiver, message):
-        recalls.extend([arrival] * (message.__struct_config__.tag == "recall"))
-        if recalls[:1] != [arrival] or message.__struct_config__.tag != "recall":
-            post(transport, arrival, sender, number, receiver, message)
+    def lose_the_first(transport, now, sender, number, to, message):
+        recalls.extend([now] * (message.__struct_config__.tag == "recall"))
+        if recalls[:1] != [now] or message.__struct_config__.tag != "recall":
+            send(transport, now, sender, number, to, message)
 
-    monkeypatch.setattr(SimulatedTransport, "_post", lose_the_first)
+    monkeypatch.setattr(SimulatedTransport, "send", lose_the_first)
     sites = {"home": {"nodes": 0, "jobs": [(1, 10, 1)]}, "b": {"nodes": 1, "jobs": [(0, 5000, 1)]}}
     sites["c"] = {"nodes": 1, "jobs": [(0, 50, 1, 9000)]}
     assert column(run(sites, {"grid.reoffer": 100}), "site", home="home") == ["c"]
