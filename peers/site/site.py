@@ -160,6 +160,9 @@ class Site(Peer):
             (held.entry, held.paces[0][0]) for held in here if held.stage is RUNNING and held.entry
         ]
 
+    def holds(self, job: int) -> bool:
+        return job in self.state.held
+
     def has_started(self, job: int) -> bool:
         return job in self.state.held and bool(self.state.held[job].paces)
 

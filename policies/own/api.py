@@ -15,6 +15,8 @@ class OwnService:
     peer: PeerHandle  # these two are set before `__init__` is called
     params: Any
 
+    metrics: ClassVar[Mapping[str, str]] = {}  # they are added to its protocol's
+
 
 class OwnProtocol:
     """`peergrid.Protocol`. Each site makes its own instance, and a new one after a restart.

@@ -35,6 +35,7 @@ class Code:
     digest: str  # of its sources; empty if it is one of ours
     services: Sequence[str] = ()
     metrics: Mapping[str, str] = field(default_factory=dict)  # with their units
+    notices: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ class PeerHandle:
         self.random: Random = peer.random
         self._peer, self._code, self._receive = peer, code, receive
         self._numbers = count()
+        self._is_counter: dict[str, bool] = {}  # by metric
         self._at_once = (0, 0)  # an instant, and the events that were asked for within it
 
     @property
@@ -91,6 +92,8 @@ class PeerHandle:
             raise Misstep(f"used the metric {metric!r}: declare it in `metrics`, with its unit")
         if not (isinstance(value, Real) and isfinite(value)):
             raise Misstep(f"gave {metric} the value {short_repr(value)}: give a finite number")
+        if self._is_counter.setdefault(metric, is_counter) != is_counter:
+            raise Misstep(f"used {metric} with both `count` and `record`: declare one for each")
         self._peer.measure(metric, float(value), is_counter)
 
     def _wake(self, delay: int, action: Callable[[Any], None], argument: Hashable) -> None:

@@ -178,7 +178,9 @@ class ProtocolAdapter(Placer):
             return
         if not (isinstance(spared, JobView) and spared in offered):
             raise code.error(None, f"spared {short_repr(spared)}: return one of the jobs, or None")
-        if spared.id in site.waiting():  # unless it has given the job away itself
+        if site.holds(spared.id) and not site.has_started(
+            spared.id
+        ):  # unless it has given the job away itself
             self.give(jobs[spared.id], thief)
 
     def _own_quote(self, job: Job) -> Quote | None:

@@ -68,6 +68,11 @@ class SiteHandle(PeerHandle):
         taken = sum(share[2] for entry, _ in self._site.running() for share in entry.shares)
         return max(0, self.gpus - taken - int(cluster.capacity[1, list(scheduler.down)].sum()))
 
+    def where(self, job: JobView) -> str | None:
+        """The site that has one of this site's jobs. None if it is unplaced, or has ended."""
+        runner = self._site.runner_of(self._whole(job).id)
+        return None if runner is None else self._code.names[runner]
+
     def forecast(self, job: JobView) -> Bid | None:
         """What this site truly expects for any job, or None if that does not fit now."""
         whole = self._whole(job)
@@ -106,11 +111,18 @@ class SiteHandle(PeerHandle):
 
     def give(self, job: JobView, site: str) -> None:
         """Move a job that waits here, or one of this site's that waits anywhere."""
-        self._placer.give(self._movable(job, "gave away"), self._site_number(site))
+        whole = self._movable(job, "gave away")
+        if self._site.has_started(whole.id):
+            raise Misstep("gave away a job that has started here: check that it is in `waiting`")
+        if whole.id in self._placer.in_hand:
+            self.award(job, site)
+        else:
+            self._placer.give(whole, self._site_number(site))
 
     def recall(self, job: JobView) -> None:
         """Send such a job back to its home, which calls `place` again."""
-        self._placer.give(self._movable(job, "recalled"), None)
+        if not self._site.has_started((whole := self._movable(job, "recalled")).id):
+            self._placer.give(whole, None)
 
     def steal(self, site: str) -> None:
         """Ask that site to `spare` a waiting job that fits the CPUs that are idle here."""
@@ -139,10 +151,6 @@ class SiteHandle(PeerHandle):
 
     def _movable(self, job: JobView, deed: str) -> Job:
         whole = self._to_act_on(job, deed)
-        if self._site.has_started(whole.id):
-            raise Misstep(f"{deed} a job that has started: see `waiting`")
-        if whole.home != self._site.id and whole.id not in self._site.waiting():
-            raise Misstep(f"{deed} a job of {job.home} that does not wait at {self.name}")
-        if whole.id in self._placer.in_hand:
-            raise Misstep(f"{deed} a job that has no site yet: use `award`")
+        if whole.home != self._site.id and not self._site.holds(whole.id):
+            raise Misstep(f"{deed} a job of {job.home} that is not at {self.name}")
         return whole

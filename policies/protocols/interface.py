@@ -118,6 +118,9 @@ class SiteView(PeerView, typing.Protocol):
     def running(self) -> list[tuple[Entry, int]]:
         """Each with its start."""
 
+    def holds(self, job: int) -> bool:
+        """Whether an attempt of it is at this site."""
+
     def has_started(self, job: int) -> bool:
         """At this site."""
 

@@ -48,7 +48,8 @@ def metrics_summary(setup: Setup, table: pl.DataFrame) -> dict[str, Any]:
     numbers: dict[str, float | None] = dict.fromkeys(units, 0.0)
     for (name,), rows in table.group_by("metric"):
         parts = len(rows) if rows["kind"][0] == SERIES else 1
-        numbers[name] = _total(rows["value"], parts)
+        is_mixed = rows["kind"].n_unique() > 1  # one peer counts what another samples
+        numbers[name] = None if is_mixed else _total(rows["value"], parts)
     return {"metrics": numbers, "metric_units": units}
 
 

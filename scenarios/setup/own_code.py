@@ -3,16 +3,14 @@
 import hashlib
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+import sysconfig
 from contextlib import ExitStack
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from peergrid.policies.own.api import OwnProtocol, OwnService
 from peergrid.policies.own.code import Code, describe
-from peergrid.policies.own.policy import Policy, as_protocol
 from peergrid.policies.protocols.registry import PROTOCOLS, SHIPPED
 from peergrid.policies.selectors import SELECTORS
 from peergrid.scenarios.errors import InputError, unknown
@@ -20,11 +18,13 @@ from peergrid.scenarios.read.files import read_bytes
 from peergrid.scenarios.read.spec.own import GROUPS, file_and_name, label
 from peergrid.scenarios.read.spec.scheduler import ORDER_NAMES
 from peergrid.scenarios.read.spec.schema import Scenario
+from .own_protocol import checked_protocol, declared_metrics, misnamed_hooks
 from .packing import packed
 from .params import params_of
 
 _BUILT_IN = {"policy": PROTOCOLS.keys() - SHIPPED, "order": ORDER_NAMES, "selector": SELECTORS}
 _ARGUMENTS = {"order": ("job",), "selector": ("job", "bids")}
+_LIBRARIES = str(Path(__file__).parent), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")
 _NOT_THE_USERS = ("__main__", "builtins", "peergrid")
 
 
@@ -57,13 +57,14 @@ def _load(scenario: Scenario, key: str, reference: str, target: Any) -> Code:
             if key != "policy":
                 _check_function(key, target)
                 return Code(about[0], packed((target, None), modules), about[1])
-            kind = _checked_protocol(target)
+            kind = checked_protocol(target)
             pickled = packed((kind, params_of(kind.Params, scenario)), modules)
-            return Code(about[0], pickled, about[1], list(kind.services), dict(kind.metrics))
+            declared = list(kind.services), declared_metrics(kind), misnamed_hooks(kind)
+            return Code(about[0], pickled, about[1], *declared)
         except InputError as error:
             raise InputError(f"{key} {label(reference)}: {error}") from None
         except (Exception, SystemExit) as error:
-            problem = f"cannot be loaded: {describe(error, str(Path(__file__).parent))}"
+            problem = f"cannot be loaded: {describe(error, *_LIBRARIES)}"
             raise InputError(f"{key} {label(reference)}: {problem}") from error
 
 
@@ -96,32 +97,6 @@ def _is_in(module: object, folder: Path) -> bool:
     if "." in name or name in _NOT_THE_USERS:
         return False
     return any(Path(place).parent == folder for place in places if place)
-
-
-def _checked_protocol(target: Any) -> type[OwnProtocol]:
-    if _is_a(target, Policy):
-        return as_protocol(target)
-    if not _is_a(target, OwnProtocol):
-        raise InputError("should be a subclass of peergrid.Policy or peergrid.Protocol")
-    services, metrics, patience = target.services, target.metrics, target.patience
-    if not _is_by_name(services, lambda kind: _is_a(kind, OwnService)):
-        raise InputError('its services should be like {"name": a subclass of peergrid.Service}')
-    if not _is_by_name(metrics, lambda unit: isinstance(unit, str)):
-        raise InputError('its metrics should be like {"name": "unit"}')
-    if not (isinstance(patience, int | float) and patience > 0):
-        raise InputError("its patience should be a number of seconds, above 0")
-    return target  # type: ignore[no-any-return]
-
-
-def _is_a(target: object, base: type) -> bool:
-    return isinstance(target, type) and issubclass(target, base)
-
-
-def _is_by_name(table: object, is_right: Callable[[object], bool]) -> bool:
-    return isinstance(table, Mapping) and all(
-        isinstance(name, str) and name and name.isprintable() and is_right(value)
-        for name, value in table.items()
-    )
 
 
 def _check_function(key: str, target: Any) -> None:

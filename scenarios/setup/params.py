@@ -24,6 +24,9 @@ def params_of(kind: Any, scenario: Scenario) -> object:
         raise InputError("its Params should be a dataclass: put @dataclass above it")
     hints = get_type_hints(kind, include_extras=True)
     keys: dict[str, Any] = {}
+    # A default may be written as a scenario would, such as "5m".
+    stated = {f.name: f.default for f in fields(kind) if f.init and isinstance(f.default, str)}
+    stated |= scenario.grid.params or {}
     for number, field in enumerate(field for field in fields(kind) if field.init):
         hint = next((b for a, b in _OUR_TYPES if a == hints[field.name]), hints[field.name])
         is_needed = field.default is field.default_factory is MISSING
@@ -32,9 +35,7 @@ def params_of(kind: Any, scenario: Scenario) -> object:
     params = create_model("params", __base__=Table, **keys)
     grid = create_model("grid", __base__=Table, params=(params, ...))
     whole = create_model("scenario", __base__=Table, grid=(grid, ...))
-    checked: Any = validated(
-        whole, {"grid": {"params": scenario.grid.params or {}}}, scenario.source
-    )
+    checked: Any = validated(whole, {"grid": {"params": stated}}, scenario.source)
     given = checked.grid.params
     try:
         return kind(**{keys[key][1].alias: getattr(given, key) for key in given.model_fields_set})

@@ -124,6 +124,7 @@ def build_grid(
         raise InputError(
             f"{scenario.source}: the protocol has a service named as site {clashes[0]}"
         )
+    notices += own.notices if own else ()
     if scenario.grid.params and not own:
         notices.append(f"grid.params is ignored: policy {settings.policy} has no parameters")
     grid = Grid(

@@ -104,6 +104,28 @@ def test_a_recalled_job_is_placed_anew(run, mine):
     ]
 
 
+def test_a_recall_is_safe_in_any_state_of_a_job(scenario, mine):
+    place = """
+    seen = []
+    def place(self, job):
+        self.look(job)
+        self.site.keep(job)
+        for delay in (1, 2000): self.site.after(delay, self.look, job, delay)
+    def look(self, job, *_):
+        self.site.recall(job)
+        self.seen.append(self.site.where(job))
+    """
+    sites = {"a": {"nodes": 1, "jobs": [(0, 10, 1)]}, "b": {"nodes": 1, "jobs": [(0, 3000, 1)]}}
+    (simulation := peergrid.Simulation(scenario(sites, mine(place)))).advance(2500)
+    assert simulation["a"].seen == [None, "a", None]
+
+
+def test_a_misnamed_method_gets_a_notice(run, mine):
+    slips = mine("def on_ended(self, job, outcome): pass", "def plan(self): pass")
+    notices = [n for n in run(SITES, slips).summary["notices"] if "not called" in n]
+    assert notices == ["Mine.on_ended is not called by peergrid: did you mean ended?"]
+
+
 def test_max_hops_ends_a_game_of_pass_the_job(run, mine):
     busy = SITES | {"b": {"nodes": 1, "jobs": [(0, 1000, 1)]}}
     game = """
@@ -237,8 +259,10 @@ def test_a_service_gets_typed_messages_and_is_a_target_of_faults(run, mine, tmp_
         job: peergrid.Job
         site: str = ''
     class Oracle(peergrid.Service):
+        metrics = {'asked': 'jobs'}
         @peergrid.on(Where)
         def answer(self, home, where):
+            self.peer.count('asked')
             fitting = [s for s in self.peer.sites if self.peer.can_run(where.job, s)]
             self.peer.send(home, Where(where.job, fitting[-1]))
     """
@@ -254,6 +278,7 @@ def test_a_service_gets_typed_messages_and_is_a_target_of_faults(run, mine, tmp_
     result = peergrid.run(own, engine="inline", out=tmp_path / "with its baseline")
     assert fates(result) == [("c", 0.25), ("a", 101)]
     assert result.summary["messages"]["where"] == 3
+    assert result.summary["metrics"] == {"asked": 1}
     assert "placed as by sender: a/2" in " ".join(result.summary["notices"])
 
 
@@ -275,7 +300,7 @@ def test_a_job_that_is_neglected_still_runs_and_the_result_says_so(run, mine, ne
 PARAMS = """
 @dataclass
 class Params:
-    delay: peergrid.Seconds = 1
+    delay: peergrid.Seconds = '1s'
     copy: int = 1
     def __post_init__(self):
         if self.copy < 0: raise ValueError('copy is negative')
@@ -331,6 +356,7 @@ def test_a_wrong_declaration_is_bad_input(run, mine, body, message):
         ("site.after(-1, self.act)", "set a timer for -1"),
         ("site.after(1, self.act, [])", "arguments can change"),
         ("site.count('x')", "declare it in `metrics`"),
+        ("site.count('n'); site.record('n', 1)", "both `count` and `record`"),
         ("site.save({1, 2})", "cannot save"),
         ("site.partners = 'b'", "pass a list of names"),
         ("site.send('b', 'text')", "an instance of a dataclass"),
@@ -344,7 +370,7 @@ def test_a_wrong_declaration_is_bad_input(run, mine, body, message):
 )
 def test_an_impossible_call_names_its_line(run, mine, deed, message):
     with pytest.raises(peergrid.RunError, match=rf"^mine.py:Mine .*{message}.*line \d+, in act"):
-        run(SITES, mine(KEEP, at("a", 10, deed), top=PING))
+        run(SITES, mine(KEEP, "metrics = {'n': ''}", at("a", 10, deed), top=PING))
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,18 @@
 """`ScriptedGrid`, as docs/testing.md describes it. Times are seconds, or text such as "10m"."""
 
 from collections.abc import Mapping, Sequence, Set
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import polars as pl
 
-from peergrid.peers.service import ServicePeer
-from peergrid.peers.site.site import Site
-from peergrid.policies.layers.layer import Layer
 from peergrid.policies.own.code import Misstep
 from peergrid.policies.own.messages import sealed
-from peergrid.policies.own.policy import PolicyAsProtocol
-from peergrid.policies.own.protocol import ProtocolAdapter, ServiceAdapter
 from peergrid.policies.timebase import SECOND, from_seconds
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.read.spec.fault import FaultSpec
 from peergrid.scenarios.read.spec.loading import check, validated
 from peergrid.scenarios.read.workloads.readers import read_log
+from peergrid.scenarios.run.instances import instance_in
 from peergrid.scenarios.setup.expanded import Intake
 from peergrid.scenarios.setup.faults import build_faults
 from peergrid.scenarios.setup.setup import build_grid, with_protocol
@@ -185,14 +181,7 @@ class ScriptedGrid:
     def __getitem__(self, name: str) -> Any:
         """That site's or service's current instance of the user's class, or of a built-in's."""
         self._after_scripting(None)
-        if (peer := self._run.runtimes[self._peer(name)].peer) is None:
-            raise InputError(f"{name} is down, and has no instance until it restarts")
-        role: object = peer.protocol if isinstance(peer, Site) else cast(ServicePeer, peer).service
-        while isinstance(role, Layer):
-            role = role.inner
-        if isinstance(role, ProtocolAdapter | ServiceAdapter):
-            role = role.instance.own
-        return role.policy if isinstance(role, PolicyAsProtocol) else role
+        return instance_in(self._run.runtimes[self._peer(name)].peer, name)
 
     def events(self, *kinds: EventKind, **where: object) -> list[Happening]:
         """In order. `where` may name `site`, `to`, `time` and any field."""

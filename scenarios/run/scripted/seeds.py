@@ -45,6 +45,7 @@ def chaos(
             if own:  # the class ran in its place
                 small.case.document.get("grid", {}).pop("policy", None)
             lines.append("\n  ".join([f"With {small.size}:", *small.verdict.problems]))
+            lines += ["Shrinking ran out of time: raise `shrink`."] * small.is_out_of_time
             files = small.case.files(Path(out or ""))
             lines += [f"\n# {name}\n{text.rstrip()}" for name, text in files.items()]
             if out:

@@ -15,6 +15,7 @@ from peergrid.policies.job import Job
 from peergrid.policies.message import Message, snake_case
 from peergrid.policies.own.code import SERVICE_PREFIX
 from peergrid.policies.own.messages import Letter, handlers_of
+from peergrid.policies.own.views import JobView
 from peergrid.policies.protocols.quote import Quote
 from peergrid.policies.timebase import SECOND
 from .network import Sending
@@ -91,7 +92,7 @@ class Transcriber:
         elif own := self._own.get(sent.own_kind):
             message = msgpack.decode(sent.content, type=own)
             kind = own.__name__
-            fields = {part.name: getattr(message, part.name) for part in dataclasses.fields(own)}
+            fields = {f.name: _plain(getattr(message, f.name)) for f in dataclasses.fields(own)}
         else:  # no method handles it, which is an error once it arrives
             kind, fields = sent.own_kind, msgpack.decode(sent.content)
         sender, receiver = self.names[sending.sender], self.names[sending.receiver]
@@ -106,9 +107,11 @@ def _main_fields(message: Message) -> dict[str, Any]:
         if isinstance(value, Quote):
             fields |= {"wait": value.wait / SECOND, "response": value.response / SECOND}
         elif name in ("job", "attempt") or isinstance(value, Enum):
-            fields[name] = value.id if isinstance(value, Job) else _plain(value)
+            fields[name] = _plain(value)
     return fields
 
 
 def _plain(value: object) -> object:
+    if isinstance(value, Job | JobView):
+        return value.id
     return value.name.lower() if isinstance(value, Enum) else value

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from struct import iter_unpack
+from typing import Any
 
 import polars as pl
 
@@ -18,6 +19,7 @@ from peergrid.scenarios.errors import InputError, RunError, unknown
 from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.run.instances import instance_in
 from peergrid.scenarios.run.result import Result
 from peergrid.scenarios.run.running import Options, conclude, hand_in, policy_failure, prepare
 from peergrid.scenarios.setup.setup import Setup
@@ -69,6 +71,12 @@ class Simulation:
     def total_wait(self) -> float:
         """Of the measured jobs that have started, each from its submission to its latest start."""
         return self._total_wait / SECOND
+
+    def __getitem__(self, name: str) -> Any:
+        """That site's or service's current instance of the user's class."""
+        if name not in (numbers := self._views.numbers):
+            raise InputError(unknown("site or service", name, numbers))
+        return instance_in(self._host.runtimes[numbers[name]].peer, name)
 
     def advance(self, until: float | str) -> None:
         """Run all that happens up to and at a time. The protocol makes the decisions."""
