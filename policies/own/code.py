@@ -82,6 +82,7 @@ class Guarded:
             queue=terms.queue,
             priority=terms.priority,
             gpus=job.request.gpus,
+            rank=terms.rank,
             whole=job,
         )
 

@@ -67,9 +67,9 @@ class Placer(Sender):
     def soon(self, action: Callable[[], None]) -> None:
         self.site.deferred.append(action)
 
-    def award(self, job: Job, site: int) -> None:
+    def award(self, job: Job, site: int, max_wait: int | None = None) -> None:
         self._let_go(job.id)
-        self.site.home.award(job, site)
+        self.site.home.award(job, site, max_wait)
 
     def give(self, job: Job, site: int | None) -> None:
         if job.home == self.site.id:

@@ -1,9 +1,10 @@
 """What a user's protocol can see and do at a site. Each call is checked before it acts."""
 
 from collections.abc import Callable, Iterable, Sequence
+from numbers import Real
 
 from peergrid.policies.job import Job
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.timebase import FAR, SECOND, from_seconds
 from .code import Guarded, Misstep
 from .messages import Letter
 from .peer import PeerHandle
@@ -84,13 +85,16 @@ class SiteHandle(PeerHandle):
             placer.call_off(found.id)
             placer.auction(found, placer.some_of(placer.partners) if asked is None else asked)
 
-    def award(self, job: JobView, site: str) -> None:
-        """Queue it at that site. If that cannot take it, it comes back."""
+    def award(self, job: JobView, site: str, max_wait: float | None = None) -> None:
+        """Queue it there. It comes back if it does not fit, or would wait over `max_wait` away."""
         number = self._site_number(site)
+        if not (max_wait is None or (isinstance(max_wait, Real) and 0 <= max_wait * SECOND < FAR)):
+            raise Misstep(f"gave a max_wait of {max_wait!r}: give seconds, from 0 up")
+        limit = None if max_wait is None else from_seconds(float(max_wait))
         if found := self._unplaced(job, "awarded"):
             if number == self._site.id and self._site.scheduler.never_fits(found, self._site.now):
                 raise Misstep(f"kept a job that {self.name} cannot run: see `forecast`")
-            self._placer.award(found, number)
+            self._placer.award(found, number, limit)
 
     def keep(self, job: JobView) -> None:
         """Queue it here."""

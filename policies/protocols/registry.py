@@ -7,6 +7,7 @@ from peergrid.policies.layers.rescheduler import Rescheduler
 from peergrid.policies.layers.survey import Surveyor
 from peergrid.policies.own.api import OwnProtocol
 from peergrid.policies.own.protocol import ProtocolAdapter
+from .adaptive import Adaptive
 from .broker import Brokered
 from .central import Central, Hierarchical
 from .interface import Protocol, SiteView
@@ -17,7 +18,7 @@ from .receiver import Receiver, Symmetric
 from .sender import Sender
 
 BASELINE = "local"  # what every gain is measured against
-SHIPPED: dict[str, type[OwnProtocol]] = {}  # built-ins that are written as users' are
+SHIPPED: dict[str, type[OwnProtocol]] = {"adaptive": Adaptive}  # written as users' protocols are
 PROTOCOLS: dict[str, type[Protocol]] = {
     BASELINE: Local,
     "sender": Sender,
