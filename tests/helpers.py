@@ -26,6 +26,7 @@ POLICIES = [
     "hierarchical",
     "late",
     "broker",
+    "adaptive",
 ]
 SHARING = POLICIES[1:]
 _COLUMNS = ["submit", "runtime", "cpus", "estimate", "input", "output", "memory", "disk"]
