@@ -27,7 +27,7 @@ IDLE = 1 / 3  # of a site's CPUs. With that many idle, a reservation costs other
 
 
 @dataclass(frozen=True, slots=True)
-class Listing:
+class HeldJob:
     due: int
     wait: float  # as home forecast it, when the job came
     job: JobView
@@ -37,17 +37,17 @@ class Listing:
 class Shortlist:
     """A home's first held jobs. It replaces that home's last list."""
 
-    listings: list[Listing]
+    listings: list[HeldJob]
 
 
 @dataclass(frozen=True)
-class Claim:
+class ListClaim:
     jobs: list[int]
     unclaimed: int  # how many more of that home's jobs the site has on its list
     room: int  # the CPUs that it has left
 
 
-def _turn(listing: Listing) -> tuple[int, int]:
+def _turn(listing: HeldJob) -> tuple[int, int]:
     return listing.due, listing.job.id
 
 
@@ -67,10 +67,10 @@ class Adaptive(OwnProtocol):
                 raise ValueError("shortlist should be at least 1")
 
     def __init__(self) -> None:
-        self.held: dict[int, Listing] = {}
-        self.in_turn: list[Listing] = []  # the same, sorted
+        self.held: dict[int, HeldJob] = {}
+        self.in_turn: list[HeldJob] = []  # the same, sorted
         self.told: set[int] = set()  # the jobs on the last list that partners were sent
-        self.lists: dict[str, list[Listing]] = {}  # of other homes
+        self.lists: dict[str, list[HeldJob]] = {}  # of other homes
         self.is_paused = False
 
     # As a home.
@@ -84,7 +84,7 @@ class Adaptive(OwnProtocol):
             site.keep(job)
         else:
             delay = min(params.stretch * job.estimate * job.cpus / site.cpus, params.max_delay)
-            self.held[job.id] = listing = Listing(ceil(job.submit + delay), own.wait, job)
+            self.held[job.id] = listing = HeldJob(ceil(job.submit + delay), own.wait, job)
             insort(self.in_turn, listing, key=_turn)
             site.after(0, self._review)
 
@@ -93,8 +93,8 @@ class Adaptive(OwnProtocol):
             self._release(job.id)
             self.site.after(0, self._review)
 
-    @on(Claim)
-    def claimed(self, sender: str, claim: Claim) -> None:
+    @on(ListClaim)
+    def claimed(self, sender: str, claim: ListClaim) -> None:
         site, room = self.site, claim.room
         found = [job for job in claim.jobs if job in self.held]
         for job in found:
@@ -111,7 +111,7 @@ class Adaptive(OwnProtocol):
             site.award(self._release(further.id), sender, max_wait=site.threshold)
         site.after(0, self._review)
 
-    def _first(self) -> list[Listing]:
+    def _first(self) -> list[HeldJob]:
         return self.in_turn[: self.params.shortlist]
 
     def _release(self, job: int) -> JobView:
@@ -173,10 +173,10 @@ class Adaptive(OwnProtocol):
                 break
         for home, jobs in claims.items():
             self.lists[home] = rest = [x for x in self.lists[home] if x.job.id not in jobs]
-            site.send(home, Claim(jobs, len(rest), free))
+            site.send(home, ListClaim(jobs, len(rest), free))
             self._pause()
 
-    def _starts_now(self, listing: Listing) -> bool:
+    def _starts_now(self, listing: HeldJob) -> bool:
         job, bid = listing.job, self.site.forecast(listing.job)
         if bid is None or bid.wait:
             return False

@@ -29,7 +29,7 @@ def test_a_job_goes_to_the_site_that_really_frees_first(run):
     assert starts(run(sites)) == [0, 5000]
     result = run(sites, ADAPTIVE)
     assert starts(result) == near(0, 500.2)  # claim, award, request, grant
-    once = ["award", "claim", "grant", "grant_request", "receipt", "result", "shortlist"]
+    once = ["award", "list_claim", "grant", "grant_request", "receipt", "result", "shortlist"]
     assert result.summary["messages"] == dict.fromkeys(once, 1)
 
 
@@ -68,7 +68,7 @@ def test_a_burst_takes_one_list_and_one_claim(run):
     home = {"nodes": 4, "jobs": [BUSY, *[(10, 100, 1)] * 100]}
     result = run({"home": home, "other": {"nodes": 100}}, ADAPTIVE)
     assert starts(result)[1:] == near(*[10.25] * 100)
-    assert [result.summary["messages"][kind] for kind in ("shortlist", "claim")] == [1, 1]
+    assert [result.summary["messages"][kind] for kind in ("shortlist", "list_claim")] == [1, 1]
 
 
 def test_a_site_whose_room_has_gone_refuses_and_the_job_is_held_again(run):
@@ -97,7 +97,7 @@ def test_a_list_goes_to_no_more_partners_than_the_fanout(run):
     sites = {"home": {"nodes": 4, "jobs": [BUSY, (10, 100, 4)]}}
     sites |= {f"idle{n}": {"nodes": 4} for n in range(5)}
     messages = run(sites, ADAPTIVE | {"grid.fanout": 2}).summary["messages"]
-    assert (messages["shortlist"], messages["claim"], messages["award"]) == (2, 2, 1)
+    assert (messages["shortlist"], messages["list_claim"], messages["award"]) == (2, 2, 1)
 
 
 def test_an_idle_grid_is_quiet(run):
