@@ -6,6 +6,7 @@ from functools import cached_property
 
 from peergrid.policies.chance import digest
 from peergrid.policies.machine import Machine
+from peergrid.policies.meter import Meter
 from peergrid.policies.own.code import SERVICE_PREFIX, Code, Guarded, PeerNames
 from peergrid.policies.protocols.interface import Protocol, Service, ServiceSpec
 from peergrid.policies.protocols.registry import protocol_named
@@ -27,6 +28,7 @@ class SiteSpec:
     rules: Rules
     node_labels: Attributes = ()  # of the Ray nodes that may host it
     node_names: tuple[str, ...] = ()  # of its machine's own nodes, if it has a cluster
+    meter: Meter | None = None
 
     @property
     def takes_fast_path(self) -> bool:
@@ -62,6 +64,10 @@ class Grid:
         return code.metrics if code else {}
 
     @cached_property
+    def has_meters(self) -> bool:
+        return any(site.meter for site in self.sites)
+
+    @cached_property
     def network(self) -> int | None:
         return next((peer for peer, spec in self.services.items() if spec.name == NETWORK), None)
 
@@ -84,7 +90,7 @@ class Grid:
     def own(self, key: str, name: str) -> Guarded | None:
         """The user's code by that name; None for a built-in."""
         code = self.code.get((key, name))
-        return Guarded(code, self._peer_names) if code else None
+        return Guarded(code, self.peer_names) if code else None
 
     def route(self, home: int, site: int, account: str, now: int) -> Route:
         """A share of bandwidth is one more link, which only that account's transfers cross."""
@@ -126,13 +132,14 @@ class Grid:
         return replace(self, topology=topology, services=services)
 
     @cached_property
-    def _peer_names(self) -> PeerNames:
+    def peer_names(self) -> PeerNames:
         names = [site.name for site in self.sites]
         numbers = {name: number for number, name in enumerate(names)}
         for peer, spec in self.services.items():
             names.append(spec.name.removeprefix(SERVICE_PREFIX))
             numbers |= {names[-1]: peer} if names[-1] != spec.name else {}
-        return PeerNames(names, numbers, [site.machine for site in self.sites])
+        machines = [site.machine for site in self.sites]
+        return PeerNames(names, numbers, machines, [site.meter for site in self.sites])
 
     @cached_property
     def _by_role(self) -> dict[type[Service], list[int]]:

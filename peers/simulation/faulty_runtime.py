@@ -42,14 +42,16 @@ class FaultyRuntime(SimulatedRuntime):
     def schedule_faults(self, since: int) -> None:
         """Faults that began earlier are in force at once, and are not recorded again."""
         for fault in self.plan.faults:
-            if fault.end < since or self.id not in self.plan.peers_hit(fault):
-                continue
-            if fault.start >= since:
-                self.events.add(fault.start, FAULT, self.id, self.number(), self._strike, fault)
-            else:
-                self._count(fault, +1)
-            if fault.end != NEVER:
-                self.events.add(fault.end, FAULT, self.id, self.number(), self._heal, fault)
+            if fault.end >= since and self.id in self.plan.peers_hit(fault):
+                self.schedule(fault, since)
+
+    def schedule(self, fault: Fault, since: int) -> None:
+        if fault.start >= since:
+            self.events.add(fault.start, FAULT, self.id, self.number(), self._strike, fault)
+        else:
+            self._count(fault, +1)
+        if fault.end != NEVER:
+            self.events.add(fault.end, FAULT, self.id, self.number(), self._heal, fault)
 
     def deliver(self, now: int, sender: int, event: object, commit: bool = True) -> None:
         if type(event) is Submitted and (self.peer is None or self._absent[self.id]):
@@ -201,7 +203,10 @@ class FaultyRuntime(SimulatedRuntime):
         boots = [Boot(event.saved, nodes) for _, event in backlog if type(event) is Boot]
         if len(rest) < len(backlog):
             self.deliver(now, self.id, boots[0] if boots else nodes)
-        for sender, event in rest:
+        self._catch_up(now, rest)
+
+    def _catch_up(self, now: int, backlog: list[tuple[int, object]]) -> None:
+        for sender, event in backlog:
             if type(event) is not list:
                 self.deliver(now, sender, event)
             elif (timer := event[5]) is not None:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.machine import Machine
+from peergrid.policies.meter import Meter
 from peergrid.policies.protocols.quote import Quote
 from peergrid.policies.timebase import SECOND
 from .views import Bid, JobView
@@ -43,28 +44,15 @@ class PeerNames:
     names: Sequence[str]
     numbers: Mapping[str, int]  # of the sites, and of the protocol's own services
     machines: Sequence[Machine]
+    meters: Sequence[Meter | None]
 
 
-class Guarded:
-    """Each has its own copy of the code, so that peers in one process share no variable."""
+class Presenter:
+    """Gives jobs and bids in their public form."""
 
-    def __init__(self, code: Code, peers: PeerNames) -> None:
-        self.code = code
+    def __init__(self, peers: PeerNames) -> None:
         self.names, self.numbers, self.machines = peers.names, peers.numbers, peers.machines
-        self.target, self.params = self.call(None, pickle.loads, code.pickled)
-
-    def call(self, job: Job | None, function: Callable[..., Answer], *arguments: Any) -> Answer:
-        try:
-            return function(*arguments)
-        except PolicyError:
-            raise
-        except Misstep as error:
-            raise self.error(job, f"{error}{_place(error)}") from error
-        except (Exception, SystemExit) as error:
-            raise self.error(job, f"raised {describe(error)}") from error
-
-    def error(self, job: Job | None, problem: str) -> PolicyError:
-        return PolicyError(self.code.label, job and job.id, problem)
+        self._meters = peers.meters
 
     def job(self, job: Job, estimate: int | None = None) -> JobView:
         terms = job.terms or PLAIN
@@ -86,8 +74,10 @@ class Guarded:
             whole=job,
         )
 
-    def bid(self, site: int, quote: Quote, later: int = 0) -> Bid:
-        machine = self.machines[site]
+    def bid(self, job: Job, now: int, site: int, quote: Quote, later: int = 0) -> Bid:
+        machine, meter = self.machines[site], self._meters[site]
+        start = now + later + max(quote.wait, quote.inward)
+        run = machine.duration(job, job.estimate)
         bid = Bid(
             site=self.names[site],
             wait=(quote.wait + later) / SECOND,
@@ -96,9 +86,32 @@ class Guarded:
             utilization=quote.utilization,
             cpus=machine.cpus,
             speed=machine.speed,
-            price=machine.price,
+            run=run / SECOND,
+            **(meter.outlook(machine, job, start, run) if meter else {"price": machine.price}),
         )
         return replace(bid, **dict[str, Any](quote.stated)) if quote.stated else bid
+
+
+class Guarded(Presenter):
+    """Each has its own copy of the code, so that peers in one process share no variable."""
+
+    def __init__(self, code: Code, peers: PeerNames) -> None:
+        super().__init__(peers)
+        self.code = code
+        self.target, self.params = self.call(None, pickle.loads, code.pickled)
+
+    def call(self, job: Job | None, function: Callable[..., Answer], *arguments: Any) -> Answer:
+        try:
+            return function(*arguments)
+        except PolicyError:
+            raise
+        except Misstep as error:
+            raise self.error(job, f"{error}{_place(error)}") from error
+        except (Exception, SystemExit) as error:
+            raise self.error(job, f"raised {describe(error)}") from error
+
+    def error(self, job: Job | None, problem: str) -> PolicyError:
+        return PolicyError(self.code.label, job and job.id, problem)
 
     def choice(self, choose: Callable[..., object], job: Job, bids: Sequence[Bid]) -> int:
         """The place among the bids of the one that `choose` returns."""

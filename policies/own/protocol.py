@@ -106,7 +106,10 @@ class ProtocolAdapter(Placer):
         if "choose" not in self._hooks or job.is_overdue:
             return super().choose(auction)
         sites = sorted(auction.quotes, key=lambda site: (site != home, site))
-        bids = [code.bid(s, auction.quotes[s], self.awarded_since(auction, s)) for s in sites]
+        bids = [
+            code.bid(job, self.now, s, auction.quotes[s], self.awarded_since(auction, s))
+            for s in sites
+        ]
         chosen = code.call(job, self._own.choose, code.job(job), list(bids))
         if chosen is None:
             self.watch(job.id)
@@ -182,8 +185,10 @@ class ProtocolAdapter(Placer):
         code, quote = self._code, self.site.quote(job)
         if quote is None or job.is_overdue:
             return quote
-        true = code.bid(self.site.id, quote)
+        true = code.bid(job, self.now, self.site.id, quote)
+        self.is_bidding = True
         made = code.call(job, self._own.bid, code.job(job), true)
+        self.is_bidding = False
         if made is None or made is true:
             return quote if made else None
         return code.call(job, _as_bid, quote, true, made)

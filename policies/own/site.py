@@ -73,7 +73,7 @@ class SiteHandle(PeerHandle):
         """What this site truly expects for any job, or None if that does not fit now."""
         whole = self._whole(job)
         quote = self._site.quote(whole)
-        return self._code.bid(self._site.id, quote) if quote else None
+        return self._code.bid(whole, self._site.now, self._site.id, quote) if quote else None
 
     # What it does with an unplaced job.
 
@@ -82,8 +82,9 @@ class SiteHandle(PeerHandle):
         placer = self._placer
         asked = None if sites is None else sorted(self._others(sites))
         if found := self._unplaced(job, "asked for bids on"):
-            placer.call_off(found.id)
-            placer.auction(found, placer.some_of(placer.partners) if asked is None else asked)
+            if not (invited := placer.some_of(placer.partners) if asked is None else asked):
+                self._count_at_once()
+            placer.ask(found, invited)
 
     def award(self, job: JobView, site: str, max_wait: float | None = None) -> None:
         """Queue it there. It comes back if it does not fit, or would wait over `max_wait` away."""
@@ -126,9 +127,14 @@ class SiteHandle(PeerHandle):
         numbers = dict.fromkeys(map(self._site_number, names))
         return [number for number in numbers if number != self._site.id]
 
+    def _to_act_on(self, job: JobView, deed: str) -> Job:
+        if self._placer.is_bidding:
+            raise Misstep(f"{deed} a job while making a bid: leave that to `after(0, ...)`")
+        return self._whole(job)
+
     def _unplaced(self, job: JobView, deed: str) -> Job | None:
         """None for one that has ended, since a user may cancel a job at any time."""
-        whole = self._whole(job)
+        whole = self._to_act_on(job, deed)
         if whole.home != self._site.id:
             raise Misstep(f"{deed} a job of {job.home} at {self.name}: only its home can")
         if whole.id not in self._placer.in_hand and self._site.owns(whole.id):
@@ -136,7 +142,7 @@ class SiteHandle(PeerHandle):
         return self._placer.in_hand.get(whole.id)
 
     def _movable(self, job: JobView, deed: str) -> Job:
-        whole = self._whole(job)
+        whole = self._to_act_on(job, deed)
         if self._site.has_started(whole.id):
             raise Misstep(f"{deed} a job that has started: see `waiting`")
         if whole.home != self._site.id and whole.id not in self._site.waiting():

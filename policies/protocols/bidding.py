@@ -49,6 +49,16 @@ class Auction:
         self.added_at_call: dict[int, int] = {}
 
 
+class OpenAuction(BaseException):
+    """Not an error: it stops a stepped run, whose runtime later calls `settle` to end the event."""
+
+    def __init__(self, bidding: "Bidding", auction: Auction) -> None:
+        self.bidding, self.auction = bidding, auction
+
+    def settle(self, winner: int | None) -> None:
+        self.bidding.settle(self.auction, winner)
+
+
 class Bidding(Protocol):
     def __init__(self, site: SiteView) -> None:
         super().__init__(site)
@@ -166,9 +176,15 @@ class Bidding(Protocol):
         if auction.job.terms and auction.job.terms.rank:
             best = max((quote.rank for quote in auction.quotes.values()), default=0)
             auction.quotes = {s: quote for s, quote in auction.quotes.items() if quote.rank == best}
+        if self.settings.is_stepped and len(auction.quotes) > 1 and not auction.then:
+            raise OpenAuction(self, auction)
+        self.settle(auction)
+
+    def settle(self, auction: Auction, given: int | None = None) -> None:
+        """A winner that is `given` takes the place of the protocol's choice, and may not refuse."""
         if auction.then:
             auction.then(auction)
-        elif choice := self.choose(auction):
+        elif choice := self.choose(auction) if given is None else self._imposed(auction, given):
             winner, max_wait, bids = choice
             if winner != self.site.id:
                 added_wait = auction.quotes[winner].added_wait
@@ -176,6 +192,10 @@ class Bidding(Protocol):
             self.decided(auction, winner, max_wait, bids)
         if not self.auctions:
             self._added_waits.clear()
+
+    def _imposed(self, auction: Auction, winner: int) -> tuple[int, None, Ranking]:
+        bids = [(s, q.response + self.awarded_since(auction, s)) for s, q in auction.quotes.items()]
+        return winner, None, sorted(bids, key=lambda bid: bid[1])
 
     def _search_on(self, auction: Auction) -> None:
         site, job = self.site, auction.job

@@ -24,8 +24,10 @@ from peergrid.scenarios.read.workloads.readers import Reader
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.changes import WORSE_OFF
 from peergrid.scenarios.results.delivered_shares import delivered_shares, over_the_run
+from peergrid.scenarios.results.energy import ENERGY_FIGURES
 from peergrid.scenarios.results.folder import RUN_FILES, check_writable
 from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.metrics import metrics_summary, metrics_table
 from peergrid.scenarios.results.provenance import changes_since_result, provenance
 from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.results.stranding import with_stranded
@@ -33,6 +35,7 @@ from peergrid.scenarios.results.summary import is_shared, summarize
 from peergrid.scenarios.results.tables import Tables
 from peergrid.scenarios.results.trust import judge
 from peergrid.scenarios.setup.actors import group_peers, parse_actors
+from peergrid.scenarios.setup.meters import uncovered
 from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.setup.time_scale import with_pace
 from .result import Result
@@ -69,7 +72,11 @@ def run(
     if out is not None:
         check_writable(Path(out), RUN_FILES)
     setup = prepare(scenario if seed is None else revise(scenario, {"seed": seed}), options)
-    result = execute(setup, options)
+    return hand_in(execute(setup, options), out, report)
+
+
+def hand_in(result: Result, out: str | os.PathLike[str] | None, report: bool) -> Result:
+    """A result that fails its audit is saved too, so that it can be examined."""
     if out is not None:
         if report:
             add_baseline(result)
@@ -96,9 +103,15 @@ def execute(setup: Setup, options: Options, progress: Progress = lambda done: No
     try:
         outcome = _run_engine(setup.plan, options, recorder, progress)
     except PolicyError as error:
-        raise _policy_failure(setup, error) from error
+        raise policy_failure(setup, error) from error
+    return conclude(setup, recorder, outcome, options.engine, began)
+
+
+def conclude(
+    setup: Setup, recorder: Recorder, outcome: Outcome, engine: str, began: tuple[float, float]
+) -> Result:
     history = with_stranded(setup.plan, recorder.history(outcome.end))
-    result = sum_up(setup, history, outcome, options.engine, began)
+    result = sum_up(setup, history, outcome, engine, began)
     shares = is_shared(result.summary)
     is_alone = not (shares or setup.grid.protocol.pools_machines)
     judge(result.summary, setup, result._times()["wait"] if is_alone else None, shares)
@@ -110,13 +123,24 @@ def sum_up(
 ) -> Result:
     violations = audit(history)
     tables = Tables.of(setup, history)
-    summary = summarize(setup, tables, outcome.traffic)
+    summary = summarize(setup, history, tables, outcome.traffic)
     if (shares := delivered_shares(setup, history, tables)) is not None:
         summary["shares"] = over_the_run(shares)
+    notices = setup.intake.notices + outcome.notices + _overdue(history)
+    if (metrics := metrics_table(setup, history, notices)) is not None:
+        summary |= metrics_summary(setup, metrics)
     summary["violations"] = [str(violation) for violation in violations]
-    summary["notices"] = setup.intake.notices + outcome.notices + _overdue(history)
+    summary["notices"] = notices + [n for n in _past_series(setup, tables) if n not in notices]
     summary["run"] = _about_run(setup, engine, outcome, history, began)
-    return Result(setup, history, tables, shares, summary)
+    return Result(setup, history, tables, shares, summary, metrics)
+
+
+def _past_series(setup: Setup, tables: Tables) -> list[str]:
+    """Waits may take a run past the end of a series that covered its jobs as they were given."""
+    if tables.pieces is None or tables.pieces.is_empty():
+        return []
+    since = setup.jobs.select(pl.min("submit")).item()
+    return uncovered(setup.grid, since, tables.pieces.select(pl.max("end")).item())
 
 
 def run_alone(
@@ -136,6 +160,7 @@ def add_baseline(
     alone = run_alone(result._setup.scenario, progress, read)
     waits = {name: {"mean_wait": s["mean_wait"]} for name, s in alone.summary["sites"].items()}
     means = {key: alone.summary[key] for key in ("ran_share", "mean_wait", "mean_response")}
+    means |= {key: alone.summary[key] for key in ENERGY_FIGURES if key in alone.summary}
     result.summary["baseline"] = means | {"sites": waits}
     result._baseline = alone._times()
     both = pl.DataFrame({"wait": result._times()["wait"], "alone": result._baseline["wait"]})
@@ -180,7 +205,7 @@ def _overdue(history: History) -> list[str]:
     ]
 
 
-def _policy_failure(setup: Setup, error: PolicyError) -> RunError:
+def policy_failure(setup: Setup, error: PolicyError) -> RunError:
     label, job, problem = getattr(error, "cause", error).args  # Ray wraps what an actor raises
     if job is None:
         return RunError(f"{label} {problem}")

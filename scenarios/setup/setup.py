@@ -30,6 +30,7 @@ from .expanded import ExpandedSite, Intake
 from .faults import build_faults
 from .jobs import has_data, job_table, runtimes, submissions
 from .limits import check_limits
+from .meters import build_meters, check_meters
 from .own_code import own_code
 from .requests import with_uneven_jobs_loosened
 from .rules import site_spec
@@ -60,9 +61,7 @@ class Setup:
 
 def set_up(scenario: Scenario, read: Reader | None = None, protocol: type | None = None) -> Setup:
     """Pass a caching `read` to share logs among scenarios. A `protocol` replaces `grid.policy`."""
-    if protocol:
-        named = scenario.grid.model_copy(update={"policy": f"class {protocol.__name__}"})
-        scenario = scenario.model_copy(update={"grid": named})
+    scenario = with_protocol(scenario, protocol)
     for file in scenario.watch or ():
         if not os.path.isfile(file):  # noqa: PTH113  (pathlib's fails on a name that is too long)
             raise InputError(f"{scenario.source}: watch: {file} is not a file")
@@ -74,6 +73,7 @@ def set_up(scenario: Scenario, read: Reader | None = None, protocol: type | None
     names = SiteNames(sites, scenario.source)
     grid = build_grid(scenario, sites, intake.notices, jobs.columns, has_data(jobs), protocol)
     check_limits(scenario, grid, jobs)
+    check_meters(scenario, grid, jobs, intake.notices)
     intake.notices += likely_slips(jobs, scenario, [site.machine for site in grid.sites])
     jobs = with_uneven_jobs_loosened(jobs, grid, intake.repaired)
     jobs = with_whole_bags(jobs, grid.names, intake.notices)
@@ -95,6 +95,16 @@ def set_up(scenario: Scenario, read: Reader | None = None, protocol: type | None
     tables = {site.name: site.table for site in sites}
     span = measured_span(sites, jobs, scenario.workload, intake.notices)
     return Setup(scenario, grid, jobs, plan, intake, tables, *span)
+
+
+def with_protocol(scenario: Scenario, protocol: type | None) -> Scenario:
+    """Its `grid.policy` then stands for the class in memory."""
+    if not protocol:
+        return scenario
+    if not isinstance(protocol, type):
+        raise InputError(f"a protocol is a class or a name, not a {type(protocol).__name__} object")
+    named = scenario.grid.model_copy(update={"policy": f"class {protocol.__name__}"})
+    return scenario.model_copy(update={"grid": named})
 
 
 def build_grid(
@@ -124,6 +134,9 @@ def build_grid(
         dict(enumerate(build_services(settings, len(sites), moves_data, own), len(sites))),
         code,
     )
+    if any(meters := build_meters(scenario, sites, notices)):
+        specs = zip(grid.sites, meters, strict=True)
+        grid = replace(grid, sites=[replace(spec, meter=meter) for spec, meter in specs])
     notices += _unused_selector(grid)
     if grid.protocol.shares_jobs and not grid.protocol.pools_machines:
         _check_timing(scenario, grid, notices)

@@ -10,7 +10,7 @@ import polars as pl
 from peergrid.policies.protocols.registry import BASELINE
 from peergrid.scenarios.read.spec.loading import as_document
 from peergrid.scenarios.results.folder import SWEEP_FILES, SWEEP_FORMAT, replacing
-from peergrid.scenarios.results.rivals import POLICY, WORKLOAD, SweepRow
+from peergrid.scenarios.results.rivals import METRIC, POLICY, WORKLOAD, SweepRow
 from peergrid.scenarios.results.tables import defused
 from .by_site import site_columns
 from .settling import settledness
@@ -62,15 +62,23 @@ def compare(runs: Sequence[SweepRun]) -> list[SweepRow]:
     return rows
 
 
+def runs_table(rows: Sequence[SweepRow]) -> pl.DataFrame:
+    table = pl.DataFrame(rows, infer_schema_length=None)
+    return table.select(pl.exclude("error"), pl.col("error").cast(pl.String))
+
+
 def write_sweep(
     out: Path, runs: Sequence[SweepRun], rows: Sequence[SweepRow], more: SweepRow, report: bool
 ) -> None:
-    table = pl.DataFrame(rows, infer_schema_length=None)
-    table = table.select(pl.exclude("error"), pl.col("error").cast(pl.String))
+    table = runs_table(rows)
     described = [
         {**run.variant.label, "scenario": as_document(run.scenario), "file": run.path.name}
         for run in runs
+        if run.path
     ]
+    summaries = (run.trial.summary for run in runs if run.trial)
+    if units := {name: unit for s in summaries for name, unit in s.get("metric_units", {}).items()}:
+        more = more | {"metric_units": units}
     with replacing(out, SWEEP_FILES) as draft:
         text = [name for name, kind in table.schema.items() if kind == pl.String]
         table.with_columns(map(defused, text)).write_csv(draft / "sweep.csv")
@@ -89,6 +97,7 @@ def _numbers(summary: dict[str, Any]) -> SweepRow:
         if key != "format" and (value is None or isinstance(value, int | float))
     }
     figures["messages"] = sum(summary["messages"].values())
+    figures |= {METRIC + name: number for name, number in summary.get("metrics", {}).items()}
     return figures | {key: summary["run"][key] for key in _RUN_FIGURES}
 
 
