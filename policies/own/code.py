@@ -71,6 +71,7 @@ class Presenter:
             queue=terms.queue,
             priority=terms.priority,
             gpus=job.request.gpus,
+            rank=terms.rank,
             whole=job,
         )
 

@@ -77,9 +77,9 @@ class Placer(Sender):
             self.auctions[job.id] = Auction(job, self.site.scheduler.fits(job, self.now), None)
             self.wake(self.now, self._close, job.id)
 
-    def award(self, job: Job, site: int) -> None:
+    def award(self, job: Job, site: int, max_wait: int | None = None) -> None:
         self._let_go(job.id)
-        self.site.home.award(job, site)
+        self.site.home.award(job, site, max_wait)
 
     def give(self, job: Job, site: int | None) -> None:
         if job.home == self.site.id:

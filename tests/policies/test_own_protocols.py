@@ -352,6 +352,7 @@ def test_a_wrong_declaration_is_bad_input(run, mine, body, message):
         ("site.award(site.waiting[0], 'b')", "awarded a job that is placed already"),
         ("site.give([*site.running][0], 'b')", "gave away a job that has started"),
         ("site.give(site.waiting[0], 'x')", "named 'x', which is no site or service"),
+        ("site.award(site.waiting[0], 'b', max_wait=-1)", "max_wait"),
         ("site.keep(7)", "passed 7 for a job"),
         ("site.after(-1, self.act)", "set a timer for -1"),
         ("site.after(1, self.act, [])", "arguments can change"),
