@@ -12,7 +12,7 @@ from peergrid.policies.chance import digest
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from peergrid.policies.own.code import Guarded
-from peergrid.policies.protocols.interface import Service, Wake
+from peergrid.policies.protocols.interface import Questions, Service, Wake
 from peergrid.topology.routes import Route
 from .events import Boot, Timer
 from .grid import Grid
@@ -23,7 +23,7 @@ from .records import Counted, Sampled, bits_of, metric_id
 class Peer:
     __slots__ = (
         *("expect", "grid", "handlers", "id", "incarnation", "now", "out", "random", "settings"),
-        *("saved_state", "supervisor", "topology", "wake"),
+        *("questions", "saved_state", "supervisor", "topology", "wake"),
     )
 
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
@@ -39,6 +39,7 @@ class Peer:
             Timer: lambda _, timer: timer.action(timer.argument),
             Boot: self.boot,
         }
+        self.questions: Questions = {}
 
     def handle(self, now: int, sender: int, event: object) -> None:
         self.now = self.out.now = now

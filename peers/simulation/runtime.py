@@ -33,6 +33,8 @@ class SimulatedRuntime(Runtime):
         self._service_time, self._free_at = plan.grid.settings.service_time, 0
         self._latest_in_line: dict[tuple[type, int], Message] = {}  # by type and subject
         transport.receivers[peer] = self._line_up if self._service_time else self.deliver
+        if type(self) is SimulatedRuntime and not (plan.faults or self._service_time):
+            transport.broadcasts.unfailing[peer] = self
 
     def begin(self) -> None:
         self.events.add(self.plan.origin, FAULT, self.id, self.number(), self._first_boot, None)

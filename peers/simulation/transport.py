@@ -9,6 +9,7 @@ from peergrid.peers.faults import MESSAGE_FAULTS, Fault
 from peergrid.peers.plan import Plan
 from peergrid.policies.chance import fraction
 from peergrid.policies.message import Message
+from .broadcast import Broadcasts
 from .counters import Counters
 
 
@@ -18,6 +19,7 @@ class SimulatedTransport:
         self.receivers: dict[int, Action] = {}  # the peers of this host
         self.outgoing: dict[int, list[Envelope]] = {}  # by host
         self.events = events
+        self.broadcasts = Broadcasts(events, counters, self.receivers)
         self._seed = plan.grid.seed
         self._topology = plan.grid.topology
         self._network = plan.grid.network
@@ -34,9 +36,8 @@ class SimulatedTransport:
         if self._may_go_astray:
             self._send_each(now, sender, number, to, message)
             return
-        # Receivers here that get it in the same instant share one event.
         delays, last = self._topology.delays[sender], -1
-        together: list[Action] = []
+        together: list[int] = []
         for receiver in to:
             arrival, sequence = now + delays[receiver], number()
             if (receive := self.receivers.get(receiver)) is None:
@@ -44,10 +45,13 @@ class SimulatedTransport:
             elif len(to) == 1:
                 self.events.add(arrival, MESSAGE, sender, sequence, receive, message)
             elif arrival == last:
-                together.append(receive)
+                together.append(receiver)
             else:
-                together, last = [receive], arrival
-                self.events.add(arrival, MESSAGE, sender, sequence, _to_each, (together, message))
+                together, last = [receiver], arrival
+                broadcast = together, message, arrival - now
+                self.events.add(
+                    arrival, MESSAGE, sender, sequence, self.broadcasts.deliver, broadcast
+                )
 
     def add_fault(self, fault: Fault) -> None:
         insort(self._coming, fault, key=lambda fault: -fault.start)
@@ -101,9 +105,3 @@ class SimulatedTransport:
                     for copy, late in enumerate(copies)
                 ]
         return copies
-
-
-def _to_each(now: int, sender: int, broadcast: tuple[list[Action], Message]) -> None:
-    receivers, message = broadcast
-    for receive in receivers:
-        receive(now, sender, message)

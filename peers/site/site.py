@@ -43,6 +43,7 @@ class Site(Peer):
         self._home = home = Home(grid, self.state, runner, self.protocol)
         self.home: HomeView = home
         self.placeholders: PlaceholdersView = runner.placeholders
+        self.questions = self.protocol.questions
         runner.settle_own = home.settle
         self._changes_seen, self._reached = 0, runner.placeholders.reached
         self.handlers |= self.protocol.handlers | {

@@ -8,6 +8,7 @@ class Layer(Protocol):
     def __init__(self, inner: Protocol) -> None:
         super().__init__(inner.site)
         self.handlers |= inner.handlers
+        self.questions = inner.questions
         self.inner, self.shares_jobs = inner, inner.shares_jobs
 
     def start(self, restarted: bool) -> None:

@@ -77,6 +77,7 @@ class ProtocolAdapter(Placer):
         patience = code.target.patience
         super().__init__(site, from_seconds(patience) if patience * SECOND < FAR else NEVER)
         self.handlers |= {Letter: self._on_letter, Steal: self._on_steal}
+        self.questions.clear()  # a user's bid may do anything
         self._code, self._handle = code, SiteHandle(self, code, self._on_letter)
         self.instance = Instance(code, code.target, site=self._handle)
         self._own: OwnProtocol = self.instance.own

@@ -63,6 +63,7 @@ class Bidding(Protocol):
     def __init__(self, site: SiteView) -> None:
         super().__init__(site)
         self.handlers |= {CallForBids: self._bid, SealedBid: self._collect, Decline: self._collect}
+        self.questions[CallForBids] = self._answer
         self.quote = site.quote  # makes this site's bids
         self.auctions: dict[int, Auction] = {}
         # What overlapping auctions have awarded to each site. Bids made before an award do not
@@ -143,13 +144,15 @@ class Bidding(Protocol):
         self.wake(site.now + timeout, self._close, job.id)
 
     def _bid(self, home: int, call: CallForBids) -> None:
+        self.send((home,), self._answer(call))
+
+    def _answer(self, call: CallForBids) -> SealedBid | Decline:
         job, site = call.job, self.site
         if quote := self.quote(job):
-            self.send((home,), SealedBid(job.id, call.asked, quote))
-            return
+            return SealedBid(job.id, call.asked, quote)
         for_good = site.scheduler.never_fits(job, site.now)
         partners = tuple(site.partners) if call.refer else ()
-        self.send((home,), Decline(job.id, call.asked, for_good, partners))
+        return Decline(job.id, call.asked, for_good, partners)
 
     def _collect(self, sender: int, answer: SealedBid | Decline) -> None:
         auction = self.auctions.get(answer.job)

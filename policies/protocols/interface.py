@@ -30,6 +30,8 @@ Wake = Callable[[int | None, Callable[[Any], None], Hashable], None]
 Advice = tuple[str, str] | None  # a cause, and a way out
 # A job's state, its last runner, and the start and end of the attempt that gave its result.
 Conclusion = tuple[str, int, tuple[int, int] | None]
+# By type, what answers a message. It changes nothing, and the asker acts only on the last answer.
+Questions = dict[type, Callable[[Any], Message]]
 MANY_SITES = 200
 
 
@@ -195,6 +197,7 @@ class Protocol(Role):
     def __init__(self, site: SiteView) -> None:
         super().__init__(site)
         self.site = site
+        self.questions: Questions = {}  # each has a handler too, which sends that answer
 
     @classmethod
     def services(cls, settings: Settings, sites: int) -> list[ServiceSpec]:

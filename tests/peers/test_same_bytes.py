@@ -15,6 +15,14 @@ def test_the_history_does_not_depend_on_how_peers_are_split(seed):
     assert history_on(scenario, 1) == history_on(scenario, 2) == history_on(scenario, 99)
 
 
+@pytest.mark.parametrize("seed", range(41, 66))
+def test_answers_that_return_together_have_the_effect_of_single_ones(seed):
+    policy = ["sender", "late", "receiver"][seed % 3]
+    unfailing = {"fault": [], "grid.service_time": 0, "grid.policy": policy}
+    scenario = revise(chaos_scenario(seed), unfailing)
+    assert history_on(scenario, 1) == history_on(scenario, 2) == history_on(scenario, 99)
+
+
 @pytest.mark.parametrize("seed", range(1, 31))
 def test_solitary_sites_write_the_records_of_whole_peers(seed, monkeypatch):
     monkeypatch.setattr("peergrid.scenarios.run.chaos.draw.add_hardware", lambda *_: None)
