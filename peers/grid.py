@@ -94,8 +94,8 @@ class Grid:
 
     def route(self, home: int, site: int, account: str, now: int) -> Route:
         """A share of bandwidth is one more link, which only that account's transfers cross."""
-        route, agreement = self.topology.route(home, site), self.sites[site].machine.agreement
-        if agreement and agreement.bandwidth:
+        route, admission = self.topology.route(home, site), self.sites[site].machine.admission
+        if admission and (agreement := admission.agreement) and agreement.bandwidth:
             route += tuple(
                 ((*link, *key), bandwidth * share)
                 for key, share in agreement.bandwidth_caps(account, now)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 Link = tuple[int, ...]
 Route = tuple[tuple[Link, float], ...]  # each link with its bytes per second
 Value = TypeVar("Value")
+_LISTED_UP_TO = 200  # sites. A list is quicker, but one for each of many would fill the memory.
 
 
 class Others(Sequence[int]):
@@ -76,7 +77,8 @@ class Topology:
         if site in self.chosen_partners:
             return self.chosen_partners[site]
         if self.graph is None:
-            return Others(self.sites, site)
+            others = Others(self.sites, site)
+            return list(others) if self.sites <= _LISTED_UP_TO else others
         seen, frontier = {site}, [site]
         while frontier:
             for neighbour in self.graph[frontier.pop()]:
