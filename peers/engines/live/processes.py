@@ -21,6 +21,8 @@ from .file_transfer import STREAMS, ExitStatus, Invocation, Output, gather, scat
 from .layout import Layout, job_name
 from .watchdog import NOTE, WORK, Launch, Steer
 
+MARGIN = 16  # a job that has no new grant is stopped this fraction of a lease (1/16) early
+
 
 class Processes:
     """The watchdog is started only for a site, since a service runs nothing."""
@@ -60,8 +62,8 @@ class Processes:
         environment = _encoded(inherited) | invocation.environment | _encoded(ours)
         # A faster site plans for less, but a real command may gain nothing from its speed.
         limit = max(start.limit, job.estimate)
-        deadline = start.deadline + layout.epoch
-        self._tell(Launch(str(folder), invocation.command, environment, limit, deadline))
+        deadline, margin = start.deadline + layout.epoch, layout.grid.settings.lease // MARGIN
+        self._tell(Launch(str(folder), invocation.command, environment, limit, deadline, margin))
 
     def steer(self, key: AttemptKey, **change: Any) -> None:
         self._tell(Steer(str(self._folder_of(key)), **change))

@@ -1,6 +1,7 @@
 """A site's jobs are children of this process, so that they stop even if the site cannot stop them.
 
-It kills each at its time limit or the end of its grant, and all of them when the site is gone.
+It kills each at its time limit or just before the end of its grant, and all of them when the site
+is gone. If it is killed or stopped itself, `kernel.py` takes over.
 """
 
 import os
@@ -19,9 +20,11 @@ from peergrid.peers.records import Ending
 from peergrid.policies.timebase import FULL_RATE, NEVER, SECOND
 from . import process_tags
 from .file_transfer import MAX_STREAM_BYTES, STREAMS, ExitStatus
+from .kernel import Alarm, Tripwire
 from .layout import wall_time
 
 WORK, NOTE = "work", "note"  # within an attempt's folder
+LATEST_AFTER_LIMIT = 5 * SECOND
 
 
 class Launch(Struct, tag=True):
@@ -30,6 +33,7 @@ class Launch(Struct, tag=True):
     environment: dict[bytes, bytes]
     limit: int
     deadline: int  # a wall time
+    margin: int  # it is stopped this much sooner, so that a busy watchdog is not taken for stuck
 
 
 class Steer(Struct, tag=True):
@@ -48,22 +52,35 @@ class Attempt:
         self._started = self._paced = wall_time()
         self._rate, self._owed = FULL_RATE, launch.limit * FULL_RATE
         self._status: ExitStatus | None = None  # set once, when it is over or has been killed
+        self._tripwire: Tripwire | None = None
         self._lock = Lock()
+        if self.deadline - launch.margin <= self._started:
+            too_late = min(self.deadline, self._started)
+            self._status = ExitStatus(Ending.EXPIRED, too_late, too_late)
 
     @property
     def due(self) -> tuple[int, Ending]:
         """When and why it must be stopped."""
         if self._status:
             return NEVER, self._status.ending
-        limit = self._paced + self._owed // self._rate if self._rate else NEVER
-        return min((limit, Ending.TIMEOUT), (self.deadline, Ending.EXPIRED))
+        expiry = self.deadline - self._launch.margin
+        return min((self._limit, Ending.TIMEOUT), (expiry, Ending.EXPIRED))
+
+    @property
+    def latest(self) -> int:
+        """When it must be dead, even if that costs the watchdog and its other jobs."""
+        return NEVER if self._status else min(self._limit + LATEST_AFTER_LIMIT, self.deadline)
+
+    @property
+    def _limit(self) -> int:
+        return self._paced + self._owed // self._rate if self._rate else NEVER
 
     def start(self) -> None:
-        if self.deadline <= self._started:
-            self._status = ExitStatus(Ending.EXPIRED, self.deadline, self.deadline)
+        if self._status:
             return
         command = self._launch.command
         try:
+            self._tripwire = Tripwire()
             self._process = Popen(
                 command,
                 cwd=self.folder / WORK,
@@ -72,6 +89,7 @@ class Attempt:
                 stdout=PIPE,
                 stderr=PIPE,
                 start_new_session=True,
+                preexec_fn=self._tripwire.attach,
             )
         except OSError as error:
             problem = f"cannot run {command[0].decode(errors='replace')}: {error.strerror}"
@@ -114,6 +132,8 @@ class Attempt:
             for pump in pumps:
                 pump.join(timeout=2)
             self._status.remarks += remarks
+        if self._tripwire:
+            self._tripwire.trip()
         assert self._status
         with suppress(OSError):  # for a site that dies before it has saved the exit_status
             (self.folder / NOTE).write_bytes(msgpack.encode(self._status))
@@ -145,7 +165,10 @@ def _copy(stream: IO[bytes], path: Path, remarks: list[str]) -> None:
 
 def watch(site: Connection) -> None:
     attempts: dict[str, Attempt] = {}
-    sending = Lock()
+    sending, alarm = Lock(), Alarm()
+
+    def set_alarm() -> None:
+        alarm.set(min((attempt.latest for attempt in list(attempts.values())), default=NEVER))
 
     def report(folder: str) -> None:
         exit_status = attempts[folder].follow()
@@ -161,11 +184,13 @@ def watch(site: Connection) -> None:
                 if time <= wall_time():
                     attempt.stop(ending)
                 pause = min(pause, time - wall_time())
+            set_alarm()
             if not site.poll(max(0, pause) / SECOND):
                 continue
             order = msgpack.decode(site.recv_bytes(), type=Launch | Steer)
             if isinstance(order, Launch):
                 attempts[order.folder] = Attempt(order)
+                set_alarm()
                 attempts[order.folder].start()
                 Thread(target=report, args=(order.folder,)).start()
             elif steered := attempts.get(order.folder):
@@ -175,6 +200,7 @@ def watch(site: Connection) -> None:
     finally:
         for attempt in list(attempts.values()):
             attempt.stop(Ending.LOST)
+        alarm.set(NEVER)
 
 
 def _steer(attempt: Attempt, order: Steer) -> None:

@@ -19,11 +19,12 @@ from peergrid.peers.outbox import Start
 from peergrid.peers.records import Ending
 from peergrid.policies.job import Job
 from peergrid.policies.resources import Allocation, Request
-from peergrid.policies.timebase import FULL_RATE, HOUR, MILLISECOND, NEVER
+from peergrid.policies.timebase import FULL_RATE, HOUR, MILLISECOND, NEVER, SECOND
 from tests.helpers import eventually
 
 KEY = (256, 1)
-LAYOUT = SimpleNamespace(environment=None, epoch=0, grid=SimpleNamespace(names=["a"]))
+GRID = SimpleNamespace(names=["a"], settings=SimpleNamespace(lease=16 * SECOND))
+LAYOUT = SimpleNamespace(environment=None, epoch=0, grid=GRID)
 ESCAPE = "import os, time\nif not os.fork(): os.setsid(); print(1, flush=True); time.sleep(600)"
 
 
@@ -103,7 +104,7 @@ def test_it_is_killed_at_its_limit_with_its_children_whatever_they_ignore(bench)
 
 
 def test_it_is_killed_when_its_grant_ends_and_never_starts_after(bench):
-    bench.start("sleep", "600", deadline=wall_time() + 500 * MILLISECOND)
+    bench.start("sleep", "600", deadline=wall_time() + 2 * SECOND)
     assert bench.finish()[0].ending is Ending.EXPIRED
     bench.start("echo", "ran", deadline=wall_time())
     exit_status, output = bench.finish()
@@ -123,9 +124,30 @@ def test_jobs_end_with_their_site(bench):
     assert not bench.processes()
 
 
+STUBBORN = "trap '' TERM HUP IO ALRM; sleep 600 & sleep 600 & echo up; wait"
+
+
+def test_jobs_die_with_a_watchdog_that_is_killed(bench):
+    bench.start("sh", "-c", STUBBORN)
+    eventually(lambda: bench.executor.logs(KEY).stdout)
+    bench.executor._process.kill()
+    eventually(lambda: not bench.processes(), seconds=20)
+
+
+@pytest.mark.parametrize("bound", ["deadline", "limit"])
+def test_jobs_die_in_time_under_a_watchdog_that_is_stopped(bench, bound):
+    bench.start("true")
+    bench.finish()  # so that the watchdog's own start takes none of the time below
+    bounds = {"deadline": wall_time() + 4 * SECOND, "limit": 2 * SECOND}
+    bench.start("sh", "-c", STUBBORN, **{bound: bounds[bound]})
+    eventually(lambda: bench.executor.logs(KEY).stdout)
+    bench.executor._process.send_signal(signal.SIGSTOP)
+    eventually(lambda: not bench.processes(), seconds=30)
+
+
 def test_a_sites_next_life_ends_what_a_killed_watchdog_left(bench):
-    bench.start("sleep", "600")
-    eventually(bench.processes)
+    bench.start(sys.executable, "-c", f"{ESCAPE}\nos.wait()")
+    eventually(lambda: bench.executor.logs(KEY).stdout)
     bench.executor._process.kill()
     with closing(Processes(bench.folder, bench.tag)) as next_one:
         next_one.open()
