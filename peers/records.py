@@ -259,6 +259,10 @@ class Ended(AttemptRecord, frozen=True, tag=20):
     ending: Ending  # it is also the event by which the peer hears of it
 
 
+class EndAssumed(AttemptRecord, frozen=True, tag=26):
+    """Nobody saw this attempt end, so the time of its `Ended` is a guess."""
+
+
 class DeadlineSet(AttemptRecord, frozen=True, tag=21):
     deadline: int  # when the grant ends. It is in journals only, and in no history.
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 # Two LANs or routers; a LAN itself is (lan, lan). Any further numbers name a share of that link.
 Link = tuple[int, ...]
 Route = tuple[tuple[Link, float], ...]  # each link with its bytes per second
-Value = TypeVar("Value")
+Memoed = TypeVar("Memoed")
 _LISTED_UP_TO = 200  # sites. A list is quicker, but one for each of many would fill the memory.
 
 
@@ -42,15 +42,15 @@ class Others(Sequence[int]):
         return index + (index >= self._but)
 
 
-class Memo(dict[int, Value]):
+class Memo(dict[int, Memoed]):
     """Works a value out when it is first looked up. Later lookups cost no call."""
 
     __slots__ = ("_find",)
 
-    def __init__(self, find: Callable[[int], Value]) -> None:
+    def __init__(self, find: Callable[[int], Memoed]) -> None:
         self._find = find
 
-    def __missing__(self, key: int) -> Value:
+    def __missing__(self, key: int) -> Memoed:
         value = self[key] = self._find(key)
         return value
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+import psutil
 from msgspec import convert, msgpack
 
 from peergrid.peers.events import Saved
@@ -22,6 +23,11 @@ from .outcome import EngineError
 FORMAT = 1
 FILE = "journal.sqlite"
 EngineState = TypeVar("EngineState")
+_NETWORK_DISKS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "panfs", "fuse.")
+
+
+class EmptyJournal(EngineError):
+    pass
 
 
 class JournalFile:
@@ -43,8 +49,14 @@ class JournalFile:
         self.states: dict[int, bytes] = {}
         if (found := self.one("PRAGMA user_version")) not in (0, FORMAT):
             raise EngineError(f"{path} is a journal of format {found}: upgrade peergrid")
-        if to_write and not found:
-            database.executescript("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")
+        if not (found or to_write):
+            raise EmptyJournal(f"{path} is empty")
+        if not found:
+            database.execute("PRAGMA auto_vacuum = FULL")
+        if to_write:  # A write-ahead log needs shared memory, which two machines cannot have.
+            mode = "TRUNCATE" if is_on_a_network(path) else "WAL"
+            database.execute(f"PRAGMA journal_mode = {mode}")
+        if not found:
             self.create_tables(database)
         database.execute(f"PRAGMA synchronous = {self.SYNCHRONOUS}")
         database.execute("PRAGMA journal_size_limit = 8000000")
@@ -106,8 +118,18 @@ class JournalFile:
             self.database.executemany("DELETE FROM records WHERE rowid = ?", [r[:1] for r in old])
             self.database.execute("DELETE FROM jobs WHERE id NOT IN (SELECT job FROM records)")
 
+    def checkpoint(self) -> None:
+        """Move all from the write-ahead log into the file itself, which is what people copy."""
+        self.database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def one(self, query: str, *values: object) -> Any:
         return next(iter(self.database.execute(query, values).fetchone() or ()), None)
+
+
+def is_on_a_network(path: Path) -> bool:
+    mounts = {Path(disk.mountpoint): disk.fstype for disk in psutil.disk_partitions(all=True)}
+    kinds = (mounts[folder] for folder in path.resolve().parents if folder in mounts)
+    return next(kinds, "").startswith(_NETWORK_DISKS)
 
 
 def insert(database: sqlite3.Connection, table: str, rows: Sequence[Sequence[object]]) -> None:

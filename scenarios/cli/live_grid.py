@@ -43,6 +43,10 @@ def up(
     state: StateOption = None,
     address: options.AddressOption = None,
     settings: options.SettingsOption = None,
+    accept_loss: Annotated[
+        list[str] | None,
+        Option(metavar="SITE", help="Go on with what is left of this site's journal."),
+    ] = None,
 ) -> None:
     """Start a live grid, which runs real commands, or carry on with a stored one."""
     from peergrid.scenarios.read.spec.loading import load
@@ -50,13 +54,13 @@ def up(
     if settings and not scenario:
         raise InputError("--set changes a scenario: name one")
     grid = grid_in(state)
-    grid.up(
-        load(scenario, set=parse_settings(settings, None)) if scenario else None, address=address
-    )
+    loaded = load(scenario, set=parse_settings(settings, None)) if scenario else None
+    grid.up(loaded, address=address, accept_loss=accept_loss or ())
     status = grid.status()
     still_open = sum(job["state"] in ("queued", "running") for job in status["jobs"])
     stored = f" It carries on with {still_open:,} open jobs." if still_open else ""
-    say(f"The grid is up: {some(site['name'] for site in status['sites'])}.{stored}")
+    names = (site["name"] for site in status["sites"] if site["state"] != "damaged")
+    say(f"The grid is up: {some(names)}.{stored}")
 
 
 def down(state: StateOption = None) -> None:

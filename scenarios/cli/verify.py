@@ -6,7 +6,7 @@ from typer import Argument
 
 from peergrid.scenarios.errors import RunError
 from . import options
-from .console import say, show_table
+from .console import notify, say, show_table
 
 
 def audit(folder: options.Folder) -> None:
@@ -16,7 +16,7 @@ def audit(folder: options.Folder) -> None:
     from peergrid.scenarios.results.audit import audit
     from peergrid.scenarios.run.opening import history_in
 
-    history = history_in(folder)
+    history = history_in(folder, notify)
     if violations := audit(history):
         raise RunError("the audit failed:\n  " + "\n  ".join(map(str, violations)))
     records = history.records.count().collect()["time"].item()

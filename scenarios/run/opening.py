@@ -28,8 +28,12 @@ from .result import Result
 from .running import run_alone
 
 
-def history_in(folder: Path) -> History:
-    return LiveHistory(folder).result._history if is_state(folder) else History.read(folder)
+def history_in(folder: Path, notify: Callable[[list[str]], None] = lambda notices: None) -> History:
+    if not is_state(folder):
+        return History.read(folder)
+    live = LiveHistory(folder)
+    notify(live.notices)
+    return live.result._history
 
 
 @contextmanager

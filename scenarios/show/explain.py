@@ -112,6 +112,10 @@ def _line(record: r.Record, peer: str, names: list[str]) -> str | None:
         case r.Concluded(state=state):
             is_open = state in (State.QUEUED, State.RUNNING)
             return f"{'no outcome yet' if is_open else 'outcome'}: {state.label}"
+        case r.Overdue():
+            return "its protocol found it no site in time, so it is placed as by sender"
+        case r.EndAssumed():
+            return "nobody saw the attempt end, so the time of that is assumed"
         case r.Vetoed():
             return "the protocol rejected it"
         case r.CancelRequested():

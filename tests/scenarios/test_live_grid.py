@@ -6,9 +6,11 @@ import resource
 import shutil
 import signal
 import stat
+from contextlib import suppress
 from ipaddress import ip_address
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client
+from pathlib import Path
 from types import SimpleNamespace
 
 import polars as pl
@@ -151,6 +153,59 @@ def test_a_frozen_sites_job_ends_with_its_lease(grid, tmp_path):
     assert fate(grid, id_) == ("completed", 2)
 
 
+def test_a_stopped_home_is_not_shown_as_current(grid, tmp_path):
+    id_, _ = sleeper(grid, tmp_path / "ran", site="near", **NEAR)
+    os.kill(frozen := site(grid, "near")["pid"], signal.SIGSTOP)
+    try:
+        (job,) = [job for job in grid.status()["jobs"] if job["id"] == id_]
+    finally:
+        os.kill(frozen, signal.SIGCONT)
+    assert (job["is_current"], job["reason"]) == (False, "as last saved: no answer from near")
+    grid.cancel(id_)
+    assert grid.wait(id_, timeout=90)[0]["is_current"]
+
+
+def test_a_stopped_gateway_hangs_no_command_and_up_replaces_it(grid, state, tmp_path, monkeypatch):
+    monkeypatch.setattr("peergrid.scenarios.run.live.lifecycle.STUCK_SECONDS", 2)
+    id_, _ = sleeper(grid, tmp_path / "ran", **NEAR)
+    pid, _ = json.loads(Path(StateFolder(state).address().home, "gateway.pid").read_text())
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        assert {site["state"] for site in grid.status()["sites"]} == {"unreachable"}
+        with pytest.raises(TimeoutError):
+            grid.wait(id_, timeout=0)
+        grid.up()
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
+    grid.cancel(id_)
+    assert grid.wait(id_, timeout=90)[0]["state"] == "cancelled"
+
+
+def test_the_others_carry_on_beside_an_emptied_journal(cluster, tmp_path):
+    notices, folder = [], tmp_path / "state"
+    grid = peergrid.LiveGrid(folder, notify=notices.append)
+    try:
+        grid.up(
+            make_scenario(tmp_path, {"a": {"nodes": 1}, "b": {"nodes": 1}}, {}),
+            address=cluster.address,
+        )
+        grid.wait(grid.submit(["true"], site="a"))
+        grid.down()
+        assert not any(log.stat().st_size for log in folder.glob("sites/*/*-wal"))
+        (folder / "sites/0/journal.sqlite").write_bytes(b"")
+        grid.up(address=cluster.address)
+        assert notices[-1].startswith("a is not up: its journal is empty.")
+        assert fate(grid, grid.submit(["true"], site="b")) == ("completed", 1)
+        with pytest.raises(peergrid.RunError, match="--accept-loss a"):
+            grid.submit(["true"], site="a")
+        grid.down()
+        grid.up(address=cluster.address, accept_loss=["a"])
+        assert grid.wait(grid.submit(["true"], site="a"))[0]["id"] == "a-1000001"
+    finally:
+        grid.down()
+
+
 def test_a_site_that_cannot_write_refuses_jobs_and_keeps_those_it_has(grid, tmp_path):
     id_, pid = sleeper(grid, tmp_path / "ran", site="near", **NEAR)
     process = psutil.Process(site(grid, "near")["pid"])
@@ -267,6 +322,10 @@ def test_a_private_grid_stays_on_loopback_leaves_nothing_and_carries_on(tmp_path
         assert [job["state"] for job in grid.status()["jobs"]] == ["completed", "queued", "queued"]
         command("up", "g.toml", "--set", "grid.policy=pool", "--set", "grid.max_replans=0")
         assert [fate(grid, id_) for id_ in (running, stuck)] == [("completed", 2), ("completed", 1)]
+        family = tagged(f"{StateFolder(tmp_path / '.peergrid').address().run}/")
+        next(process for process in family if process.name() == "gcs_server").kill()
+        command("up")
+        assert fate(grid, grid.submit(["true"])) == ("completed", 1)
     finally:
         command("down")
     command("audit", ".peergrid")

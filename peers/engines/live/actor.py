@@ -21,10 +21,11 @@ from peergrid.policies.timebase import SECOND
 from . import submission
 from .backend import AttemptKey
 from .host import LiveHost
-from .layout import Layout, job_name, make_private
+from .layout import Layout, Mark, job_name, make_private, sync_folder
 from .links import RayLinks
 from .processes import Processes
 from .requests import SiteCondition, Submission
+from .soundness import UnsoundJournal, accept_loss, check, marks_of, note_mark
 from .store import Payload, Store
 
 LONGEST_PAUSE_SECONDS = 1.0
@@ -40,16 +41,20 @@ class LiveActor:
         self._lock: int | None = None
         self._problem: str | None = None
         self._is_halted = False
+        self._unsound: UnsoundJournal | None = None  # it looks again at the next `up`
+        self._is_first_start = False  # and not a restart by Ray, which should be quick
         self._woken = asyncio.Event()
         self._task = asyncio.create_task(self._live())
 
-    async def configure(self, packed: bytes, has_journal: bool) -> None:
+    async def configure(
+        self,
+        packed: bytes,
+    ) -> Mark:
         """The peer is rebuilt from its journal, while its running jobs go on."""
         layout: Layout = pickle.loads(packed)
         if self._host and self._host.layout.version >= layout.version:
-            return
-        if has_journal and not (self._folder / FILE).exists():
-            raise EngineError(f"its journal is gone from {self._folder}")
+            return self._host.store.mark()
+        self._unsound, self._is_first_start = None, True
         try:
             make_private(self._folder)
             draft = self._folder / "layout.draft"
@@ -64,9 +69,12 @@ class LiveActor:
             self._links.close()
             self._host.boot(layout)
         self._settle()
+        return self._ready().store.mark()
 
     async def deliver(self, version: int, batches: list[bytes]) -> None:
         while self._problem or not self._host or self._host.layout.version < version:
+            if self._unsound:
+                return
             await asyncio.sleep(0.1)
         if self._host.layout.version == version:
             for batch in batches:
@@ -128,6 +136,8 @@ class LiveActor:
                 host.backend.stop_all()
                 host.state.is_running = False
                 host.store.sync(always=True)
+                host.store.checkpoint()
+                note_mark(self._folder, host.store)
                 self._processes.clear_all()
             finally:
                 self._processes.close()
@@ -144,7 +154,7 @@ class LiveActor:
                 await asyncio.wait_for(self._woken.wait(), max(pause, 1e-4))
 
     def _advance(self) -> None:
-        if self._is_halted:
+        if self._is_halted or self._unsound:
             return
         try:
             if not self._host and self._layout_file.exists():
@@ -155,6 +165,8 @@ class LiveActor:
         except (EOFError, ConnectionError):  # the watchdog has died, and a restart mends that
             self._processes.close()
             os.kill(os.getpid(), signal.SIGKILL)
+        except UnsoundJournal as error:
+            self._unsound, self._problem = error, None
         except (OSError, sqlite3.OperationalError) as error:
             self._problem = f"cannot write its journal ({error}), and waits until it can"
         except PolicyError as error:
@@ -178,6 +190,8 @@ class LiveActor:
     def _ready(self) -> LiveHost:
         if not self._host:
             self._advance()
+        if self._unsound:
+            raise UnsoundJournal(*self._unsound.args)
         if not self._host:
             raise EngineError(self._problem or "it has not been configured: run peergrid up")
         return self._host
@@ -189,13 +203,25 @@ class LiveActor:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise OSError("another process has it open") from None
+        is_site = self._peer < len(layout.grid.sites)
+        if is_site:
+            self._check_journal(layout)
         store = Store(self._folder / FILE, self._peer)
-        if self._peer < len(layout.grid.sites) and not self._processes.watchdog:
+        store.sync(always=True)
+        sync_folder(self._folder)
+        note_mark(self._folder, store)
+        if is_site and not self._processes.watchdog:
             asyncio.get_running_loop().add_reader(self._processes.open(), self._woken.set)
         host = self._host = LiveHost(layout, self._peer, store, layout.now, self._processes)
         host.links = self._links = RayLinks(host, self._woken)
         host.state.pid = os.getpid()
         host.boot(layout, has_died=host.state.is_running)
+
+    def _check_journal(self, layout: Layout) -> None:
+        folder, site = self._folder, self._peer
+        if self._is_first_start and site in layout.accepted_losses:
+            accept_loss(folder, site, marks_of(folder, layout.marks.get(site)), layout.now())
+        check(folder, site, marks_of(folder, layout.marks.get(site)), self._is_first_start)
 
     def _halt(self, problem: str) -> None:
         self._problem, self._is_halted = problem, True

@@ -11,7 +11,7 @@ from msgspec import msgpack
 
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.peers.ports import OpenRun, open_runs
-from peergrid.peers.records import RESULTS, DeadlineSet, Ended, Ending
+from peergrid.peers.records import RESULTS, DeadlineSet, EndAssumed, Ended, Ending
 from peergrid.policies.timebase import NEVER, SECOND
 from .clock import WallClock
 from .file_transfer import ExitStatus, Invocation, Output
@@ -52,7 +52,9 @@ class LiveBackend:
         self._executor = executor
         for key, run in list(self.open.items()):
             lost = ExitStatus(Ending.LOST, 0, min(clock.now(), run.deadline) + layout.epoch)
-            self._close(key, self._executor.last_status(key) or lost)
+            if not (status := self._executor.last_status(key)):
+                store.append([EndAssumed(*key).row(clock.now(), site)])
+            self._close(key, status or lost)
 
     def start(self, command: Start) -> None:
         key = command.job.id, command.attempt

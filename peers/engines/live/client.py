@@ -1,15 +1,18 @@
 """Starting a live grid's gateway, and calling it. The calling process never loads Ray."""
 
 import os
+import socket
+import struct
 import subprocess
 import sys
 import time
 from contextlib import suppress
 from multiprocessing import AuthenticationError
-from multiprocessing.connection import Client
+from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 from pathlib import Path
 from typing import Any
 
+import psutil
 from msgspec import Struct, json
 
 from peergrid.peers.engines.outcome import EngineError
@@ -17,10 +20,15 @@ from . import process_tags
 
 RESTART_SECONDS = 10  # for Ray to bring a gateway back
 OPEN_SECONDS = 120
+PATIENCE_SECONDS = 20  # for a sign of life from it
 
 
 class Silent(EngineError):
     """No answer came. What was asked may yet be done."""
+
+
+class Mute(Silent):
+    """The gateway's process is there, and is stopped or stuck."""
 
 
 class Address(Struct):
@@ -36,13 +44,15 @@ class Address(Struct):
     def socket(self) -> Path:
         return Path(self.home, "gateway")
 
-    def call(self, method: str, *arguments: object) -> Any:
+    def call(self, method: str, *arguments: object, patience: int = PATIENCE_SECONDS) -> Any:
         """Every call to the gateway may safely be repeated."""
         give_up = time.monotonic() + RESTART_SECONDS
         while Path(self.home).is_dir() and time.monotonic() < give_up:
             with suppress(OSError, AuthenticationError):
                 try:
-                    answer = self._exchange(method, arguments)
+                    answer = self._exchange(method, arguments, patience)
+                except BlockingIOError:
+                    raise Mute("the grid's gateway does not answer: run peergrid up") from None
                 except EOFError:
                     if method == "close":
                         return None
@@ -54,10 +64,37 @@ class Address(Struct):
             time.sleep(0.1)
         raise Silent("the grid does not answer: run peergrid up")
 
-    def _exchange(self, method: str, arguments: tuple[object, ...]) -> Any:
-        with Client(str(self.socket), authkey=self.key.encode()) as gateway:
+    def note_gateway(self) -> None:
+        """For the gateway itself to call."""
+        process = psutil.Process()
+        Path(self.home, "gateway.pid").write_bytes(
+            json.encode((process.pid, process.create_time()))
+        )
+
+    def kill_gateway(self) -> None:
+        """It has no state, and Ray starts another."""
+        with suppress(OSError, psutil.Error):
+            pid, created = json.decode(Path(self.home, "gateway.pid").read_bytes())
+            if (process := psutil.Process(pid)).create_time() == created:
+                process.kill()
+
+    def _exchange(self, method: str, arguments: tuple[object, ...], patience: int) -> Any:
+        with self._connected(patience) as gateway:
             gateway.send((method, arguments))
+            while not gateway.poll(patience):  # an answer may take long, and a greeting may not
+                self._connected(patience).close()
             return gateway.recv()
+
+    def _connected(self, patience: int) -> Connection:
+        """Any read or write on it raises BlockingIOError after that many seconds."""
+        with socket.socket(socket.AF_UNIX) as plain:
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+                plain.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", patience, 0))
+            plain.connect(str(self.socket))
+            gateway = Connection(plain.detach())
+        answer_challenge(gateway, self.key.encode())
+        deliver_challenge(gateway, self.key.encode())
+        return gateway
 
 
 def start_gateway(address: Address) -> None:

@@ -7,9 +7,10 @@ state, and the sites do not depend on it.
 import pickle
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing import AuthenticationError
-from multiprocessing.connection import Connection, Listener
+from multiprocessing.connection import Connection, Listener, answer_challenge, deliver_challenge
 from pathlib import Path
 from threading import Thread
 from typing import Any
@@ -21,11 +22,13 @@ from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.placement import living_nodes, node_with, on_node
 from .actor import LiveActor
 from .client import Address, Silent
-from .layout import Layout
+from .layout import Layout, Mark
+from .soundness import UnsoundJournal
 
 NAME = "gateway"
 START_SECONDS = 120
 SHUT_DOWN_SECONDS = 15
+HEAD_SECONDS = 8
 LASTING = {"lifetime": "detached", "max_restarts": -1, "max_task_retries": -1}
 _UNTRACED = {"enable_task_events": False}  # or Ray would keep a record of each call
 
@@ -35,7 +38,8 @@ class Gateway:
         self._address = address
         self._actors: dict[str, Any] = {}
         address.socket.unlink(missing_ok=True)
-        listener = Listener(str(address.socket), backlog=128, authkey=address.key.encode())
+        address.note_gateway()
+        listener = Listener(str(address.socket), backlog=128)
         Thread(target=self._listen, args=(listener,), daemon=True).start()
 
     def ask(self, places: Sequence[str], seconds: float, method: str, *arguments: Any) -> list[Any]:
@@ -52,8 +56,10 @@ class Gateway:
             nodes[peer] = node_with(labels, grid.names[peer], peer, hosts.get(peer))
         return nodes
 
-    def configure(self, layout: Layout, hosts: dict[int, str | None]) -> dict[int, str]:
-        """Returns the machine that each site is on."""
+    def configure(
+        self, layout: Layout, hosts: dict[int, str | None]
+    ) -> dict[int, tuple[str, Mark | UnsoundJournal]]:
+        """Returns the machine that each site is on, and how it found its journal."""
         grid, places = layout.grid, {peer: layout.place_of(peer) for peer in layout.peers}
         self._retire(_names() - set(places.values()))
         nodes, sites = self.place(layout, hosts), len(grid.sites)
@@ -63,12 +69,13 @@ class Gateway:
             arguments = str(Path(self._address.state, place)), self._address.run, peer
             self._actors[place] = ray.remote(LiveActor).options(**options).remote(*arguments)
         packed, give_up = pickle.dumps(layout), time.monotonic() + START_SECONDS + len(places)
-        calls = {p: self._call(places[p], "configure", packed, p in hosts) for p in places}
-        for peer, call in calls.items():
-            if isinstance(error := self._answer(places[peer], call, give_up), EngineError):
-                raise EngineError(f"{grid.names[peer]}: {error}")
-        living = living_nodes()
-        return {p: living[node]["NodeManagerHostname"] for p, node in nodes.items() if p < sites}
+        calls = {p: self._call(places[p], "configure", packed) for p in places}
+        answers = {peer: self._answer(places[peer], call, give_up) for peer, call in calls.items()}
+        for peer, answer in answers.items():
+            if not isinstance(answer, Mark | UnsoundJournal):
+                raise EngineError(f"{grid.names[peer]}: {answer}")
+        machines = {node: facts["NodeManagerHostname"] for node, facts in living_nodes().items()}
+        return {p: (machines[node], answers[p]) for p, node in nodes.items() if p < sites}
 
     def close(self) -> None:
         """Ends every actor. The caller knows that it is done when its connection breaks."""
@@ -77,7 +84,11 @@ class Gateway:
         time.sleep(SHUT_DOWN_SECONDS)
 
     def ready(self) -> None:
-        pass
+        """Without Ray's head it lives on for a minute, and can start nothing."""
+        try:
+            ThreadPoolExecutor(1).submit(living_nodes).result(HEAD_SECONDS)
+        except (TimeoutError, RayError):
+            raise Silent("Ray's head does not answer: run peergrid up") from None
 
     def _retire(self, places: set[str]) -> None:
         self.ask(list(places), SHUT_DOWN_SECONDS, "shut_down")
@@ -112,11 +123,14 @@ class Gateway:
 
     def _listen(self, listener: Listener) -> None:
         while True:
-            with suppress(AuthenticationError, EOFError, OSError):
+            with suppress(OSError):
                 Thread(target=self._serve, args=(listener.accept(),), daemon=True).start()
 
     def _serve(self, caller: Connection) -> None:
-        with caller, suppress(EOFError, OSError):
+        with caller, suppress(AuthenticationError, EOFError, OSError):
+            # Here and not in the listener, where one caller that hangs would keep all others out.
+            deliver_challenge(caller, self._address.key.encode())
+            answer_challenge(caller, self._address.key.encode())
             method, arguments = caller.recv()
             try:
                 answer = getattr(self, method)(*arguments)

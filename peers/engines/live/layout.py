@@ -1,12 +1,24 @@
 """What each actor of a live grid is told. It is written anew by every `up`, `join` and `leave`."""
 
-from dataclasses import dataclass
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from time import time_ns
+
+from msgspec import Struct
 
 from peergrid.peers.grid import Grid
 
 MAX_SITES = 256
+
+
+class Mark(Struct, frozen=True):
+    """How far a site's journal had got."""
+
+    identity: str = ""  # drawn when it was first written to
+    clock: int = 0
+    serial: int = 0  # of its last job
 
 
 @dataclass(frozen=True)
@@ -16,6 +28,8 @@ class Layout:
     epoch: int  # the wall time at which the grid's clock shows 0, in microseconds
     left: frozenset[int]  # sites keep their numbers for good
     environment: dict[str, str] | None  # of jobs; None for that of each site's node
+    marks: Mapping[int, Mark] = field(default_factory=dict)  # of the sites that have a journal
+    accepted_losses: frozenset[int] = frozenset()  # sites that go on with what is left of theirs
 
     @property
     def peers(self) -> list[int]:
@@ -56,3 +70,13 @@ def job_name(names: list[str], job: int) -> str:
 def make_private(folder: Path) -> None:
     for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
         missing.mkdir(mode=0o700, exist_ok=True)
+        sync_folder(missing.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """So that a new name in it outlives a loss of power, as the file's content does."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

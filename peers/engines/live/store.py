@@ -4,6 +4,7 @@
 attempt 0, and the outputs of its attempts. Both follow the records, in the same transaction.
 """
 
+import secrets
 import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from peergrid.peers.records import NOBODY, TAKEN_UP, Row, State
 from peergrid.policies.job import Job
 from peergrid.policies.scheduler.use import PastUse
 from .file_transfer import ExitStatus
+from .layout import Mark, home_and_serial
 
 INVOCATION = 0
 Payload = tuple[int, int, bytes | None, bytes]  # job, attempt, exit status, body
@@ -31,6 +33,9 @@ class LiveState(Struct):
     mode: str = "up"  # or draining, or leaving
     slots: int | None = None
     sent: dict[str, int] = field(default_factory=dict)
+    identity: str = ""
+    least_serial: int = 0  # new jobs' are above it
+    loss: int | None = None  # when it last went on without some of its earlier records
 
 
 class Ticket(Struct, array_like=True):
@@ -61,6 +66,9 @@ class Store(JournalFile):
         self.payloads: list[Payload] = []  # saved with the next records
         self.uncompacted = 0  # rows
         self._peer, self._state = peer, self.engine_state(LiveState)
+        self._saved_clock = self._state.clock
+        if to_write and not self._state.identity:
+            self._state.identity = secrets.token_hex(8)
 
     def state(self) -> LiveState:
         """Changes to it are saved with the next records."""
@@ -79,6 +87,7 @@ class Store(JournalFile):
         if always or self.rows or self.payloads or self.states:
             self.commit(self._state)
             self.payloads.clear()
+            self._saved_clock = self._state.clock
 
     def read(self) -> Saved:
         return self.saved_by(self._peer)
@@ -98,8 +107,12 @@ class Store(JournalFile):
     def count_open(self) -> int:
         return int(self.one("SELECT count(*) FROM tickets WHERE state IS NULL"))
 
-    def last_id(self) -> int | None:
-        return self.one("SELECT max(id) FROM tickets")  # type: ignore[no-any-return]
+    def last_serial(self) -> int:
+        last = self.one("SELECT max(id) FROM tickets") or 0
+        return max(home_and_serial(last)[1], self._state.least_serial)
+
+    def mark(self) -> Mark:
+        return Mark(self._state.identity, self._saved_clock, self.last_serial())
 
     def id_of(self, key: str) -> int | None:
         return self.one("SELECT id FROM tickets WHERE key = ?", key)  # type: ignore[no-any-return]

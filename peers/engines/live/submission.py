@@ -9,8 +9,9 @@ from msgspec import structs
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.policies.job import PLAIN, Job
 from .host import LiveHost
-from .layout import home_and_serial, job_id
+from .layout import job_id
 from .requests import Submission, Unacceptable
+from .soundness import note_mark
 
 # Kept free for the records and results of the jobs that are accepted already.
 RESERVE_BYTES, RESERVE_SHARE = 256_000_000, 0.1
@@ -26,7 +27,7 @@ def accept(host: LiveHost, request: Submission, folder: Path) -> tuple[int, bool
         raise Unacceptable(f"{name} is leaving the grid: submit at another site")
     job = structs.replace(
         request.job,
-        id=job_id(host.id, home_and_serial(store.last_id() or 0)[1] + 1),
+        id=job_id(host.id, store.last_serial() + 1),
         home=host.id,
         submit=host.clock.now(),
         speed=grid.sites[host.id].machine.speed,
@@ -43,6 +44,7 @@ def accept(host: LiveHost, request: Submission, folder: Path) -> tuple[int, bool
         store.issue(job, request.key, request.command, request.invocation)
     except sqlite3.OperationalError as error:
         raise EngineError(f"{name} cannot save the job, so it was not accepted: {error}") from None
+    note_mark(folder, store)
     host.submit(job)
     return job.id, True
 

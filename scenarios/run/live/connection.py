@@ -1,20 +1,27 @@
 """Reaching a live grid's sites: through its gateway, or else in the journals on this machine."""
 
+import shlex
 import sqlite3
+import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from socket import gethostname
 from typing import Any
 
+from msgspec import MsgspecError
+
 from peergrid.peers.engines.journal_file import FILE
-from peergrid.peers.engines.live.client import Silent
+from peergrid.peers.engines.live.client import PATIENCE_SECONDS, Mute, Silent
 from peergrid.peers.engines.live.layout import home_and_serial, job_id, job_name, site_place
 from peergrid.peers.engines.live.requests import SiteCondition, Unacceptable
+from peergrid.peers.engines.live.soundness import UnsoundJournal, check, marks_of
 from peergrid.peers.engines.live.store import Store, Ticket
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.scenarios.errors import InputError, RunError
-from .state import StateFolder
+from .state import Roster, StateFolder
 
-GLANCE_SECONDS = 2.0  # after this, what a site has saved stands in for its answer
+GLANCE_SECONDS = 2  # after this, what a site has saved stands in for its answer
 TIMEOUT_SECONDS = 60.0
 COPY = "copy.sqlite"  # of a journal on another machine, made when its site stops
 
@@ -26,6 +33,8 @@ class Connection:
         self.state, self.roster, self.address = state, state.roster(), state.address()
         self.names = self.roster.names
         self.silent: set[int] = set()
+        self.unsound: dict[int, str] = {}  # the sites whose journals are, with the way out
+        self._is_mute = False
 
     def job(self, name: str) -> int:
         home, _, serial = name.rpartition("-")
@@ -50,7 +59,10 @@ class Connection:
         if site not in self.roster.present:
             raise InputError(f"{self.names[site]} has left the grid")
         with translated(self.names[site]):
-            return self._ask(site, TIMEOUT_SECONDS, method, *arguments)
+            try:
+                return self._ask(site, TIMEOUT_SECONDS, method, *arguments)
+            except UnsoundJournal as error:
+                raise EngineError(way_out(self.state, self.roster, site, error)) from None
 
     def conditions(self) -> dict[int, SiteCondition]:
         """Of the sites that answer."""
@@ -59,9 +71,14 @@ class Connection:
         if self.address:
             try:
                 places = list(map(site_place, present))
-                answers = self.address.call("ask", places, GLANCE_SECONDS, "condition")
+                answers = self._ask_all(places, GLANCE_SECONDS, "condition")
+            except Mute:
+                pass
             except Silent:
                 self.address = None
+        for site, answer in zip(present, answers, strict=True):
+            if isinstance(answer, UnsoundJournal):
+                self._note_unsound(site, answer)
         found = {
             s: a for s, a in zip(present, answers, strict=True) if isinstance(a, SiteCondition)
         }
@@ -70,25 +87,62 @@ class Connection:
 
     def read(self, site: int, method: str, *arguments: object) -> Any:
         """Calls a method of the site's `Store`."""
+        try:
+            return self._read(site, method, *arguments)
+        except UnsoundJournal as error:
+            self._note_unsound(site, error)
+            raise RunError(f"{self.names[site]}: {self.unsound[site]}") from None
+        except EngineError as error:
+            raise RunError(f"{self.names[site]}: {error}") from None
+
+    def read_all(self, *methods: str) -> tuple[dict[int, list[Any]], dict[int, str]]:
+        """The answers of each site that has a journal; and for the others, why there are none."""
+        answers, problems = {}, {}
+        for site in self.roster.marks:
+            try:
+                answers[site] = [self.read(site, method) for method in methods]
+            except RunError as error:
+                problems[site] = str(error).removeprefix(f"{self.names[site]}: ")
+        return answers, problems
+
+    def seal(self) -> None:
+        """Once the sites have stopped, however they did: each journal here becomes one file."""
+        for site, (mark,) in self.read_all("mark")[0].items():
+            if (path := self.state.path / site_place(site) / FILE).exists():
+                self.roster.members[site].mark = mark
+                with suppress(sqlite3.Error), closing((store := Store(path, site)).database):
+                    store.checkpoint()
+        with suppress(RunError):  # on a full disk, the older marks are still true
+            self.state.save(self.roster)
+
+    def _note_unsound(self, site: int, error: UnsoundJournal) -> None:
+        self.unsound[site] = way_out(self.state, self.roster, site, error)
+
+    def _read(self, site: int, method: str, *arguments: object) -> Any:
         folder = self.state.path / site_place(site)
         is_local = (folder / FILE).exists()
         if self.address and site in self.roster.present and not (is_local and site in self.silent):
             try:
                 seconds = GLANCE_SECONDS if is_local else TIMEOUT_SECONDS
                 return self._ask(site, seconds, "read", method, *arguments)
+            except UnsoundJournal:
+                raise
             except EngineError as error:
                 self.silent.add(site)
                 if not is_local:
                     raise RunError(f"{self.names[site]}: {error}") from None
         if not (is_local or self.roster.members[site].host):
             raise RunError(f"{self.names[site]} has never been up: run peergrid up")
-        path = folder / (FILE if is_local else COPY)
+        path = folder / (COPY if not is_local and (folder / COPY).exists() else FILE)
+        if not path.exists() and (host := self.roster.members[site].host) != gethostname():
+            raise RunError(f"{self.names[site]}: its journal is on {host}: run peergrid up")
         try:
-            with translated(self.names[site]):
-                store = Store(path, site, to_write=False)
+            if path.name == FILE:
+                check(folder, site, marks_of(folder, self.roster.marks.get(site)))
+            store = Store(path, site, to_write=False)
             with closing(store.database):
                 return getattr(store, method)(*arguments)
-        except sqlite3.Error as error:
+        except (sqlite3.Error, zlib.error, MsgspecError) as error:
             raise RunError(f"the journal of {self.names[site]}, {path}: {error}") from None
 
     def shut_down(self, sites: Sequence[int]) -> list[str]:
@@ -99,15 +153,41 @@ class Connection:
         for site in set(sites) - set(silent):
             folder = self.state.path / site_place(site)
             if self.roster.members[site].host and not (folder / FILE).exists():
-                self.state.write(folder / COPY, self.tell(site, "read", "copy"))
+                with suppress(UnsoundJournal):
+                    self.state.write(
+                        folder / COPY, self._ask(site, TIMEOUT_SECONDS, "read", "copy")
+                    )
+                    self.roster.members[site].mark = self._ask(
+                        site, TIMEOUT_SECONDS, "read", "mark"
+                    )
         return [self.names[site] for site in silent]
 
     def _ask(self, site: int, seconds: float, method: str, *arguments: object) -> Any:
-        assert self.address
-        (answer,) = self.address.call("ask", [site_place(site)], seconds, method, *arguments)
+        (answer,) = self._ask_all([site_place(site)], seconds, method, *arguments)
         if isinstance(answer, EngineError):
             raise answer
         return answer
+
+    def _ask_all(self, places: list[str], seconds: float, *request: object) -> Any:
+        assert self.address
+        is_glance = seconds == GLANCE_SECONDS
+        if is_glance and self._is_mute:
+            raise Mute("the grid's gateway does not answer: run peergrid up")
+        try:
+            patience = GLANCE_SECONDS if is_glance else PATIENCE_SECONDS
+            return self.address.call("ask", places, seconds, *request, patience=patience)
+        except Mute:
+            self._is_mute = True
+            raise
+
+
+def way_out(state: StateFolder, roster: Roster, site: int, error: UnsoundJournal) -> str:
+    folder = Path(state.shown, site_place(site))
+    return (
+        f"{error}. Put the right {FILE} in {folder} and run peergrid up. "
+        f"To go on without the jobs that it lacks, run peergrid down, and then "
+        f"peergrid up --accept-loss {shlex.quote(roster.names[site])}"
+    )
 
 
 @contextmanager

@@ -41,9 +41,19 @@ class LiveGrid:
     ) -> None:
         self._state, self._notify = StateFolder(state), notify or (lambda notice: None)
 
-    def up(self, scenario: "Scenario | None" = None, *, address: str | None = None) -> None:
-        """Start the sites, and return. Without a scenario, they are as they last were."""
-        self._tell_of(lifecycle.up(self._state, scenario, address))
+    def up(
+        self,
+        scenario: "Scenario | None" = None,
+        *,
+        address: str | None = None,
+        accept_loss: Sequence[str] = (),
+    ) -> None:
+        """Start the sites, and return. Without a scenario, they are as they last were.
+
+        The sites in `accept_loss` go on with what is left of their journals.
+        """
+        losses = [accept_loss] if isinstance(accept_loss, str) else accept_loss
+        self._tell_of(lifecycle.up(self._state, scenario, address, losses))
 
     def down(self) -> None:
         """Stop all that `up` started. Running jobs are stopped, and run again after the next."""

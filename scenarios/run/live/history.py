@@ -15,7 +15,7 @@ from peergrid.peers.records import FIELDS, NOBODY, RESULTS, Ending, Row, State
 from peergrid.peers.simulation.counters import Traffic
 from peergrid.policies.job import PLAIN
 from peergrid.policies.timebase import SECOND
-from peergrid.scenarios.errors import InputError, RunError
+from peergrid.scenarios.errors import InputError, RunError, some
 from peergrid.scenarios.read.spec.loading import check
 from peergrid.scenarios.read.workloads import log
 from peergrid.scenarios.results.folder import REPORT_FILE
@@ -40,19 +40,32 @@ class LiveHistory:
         self._sites = sites = Connection(StateFolder(folder))
         end = wall_time() - sites.roster.epoch  # a cut across all sites, before any is read
         answering = sites.conditions()
-        started = [site for site, member in enumerate(sites.roster.members) if member.host]
-        states: dict[int, LiveState] = {site: sites.read(site, "state") for site in started}
-        records = _records(b"".join(sites.read(site, "history") for site in started), end)
+        answers, problems = sites.read_all("state", "history", "tickets")
+        states: dict[int, LiveState] = {site: answer[0] for site, answer in answers.items()}
+        records = _records(b"".join(answer[1] for answer in answers.values()), end)
         accepted = set(records.filter(kind=r.Accepted.kind)["job"])
         tickets = [
             ticket
-            for site in started
-            for ticket in sites.read(site, "tickets")
+            for answer in answers.values()
+            for ticket in answer[2]
             if ticket.job.id in accepted or not _is_open(ticket, end)
         ]
+        losses = {site: state.loss for site, state in states.items() if state.loss}
+        losses |= dict.fromkeys(problems, end)
+        self.notices = [f"{sites.names[site]} is left out: {why}" for site, why in problems.items()]
+        if losses:
+            affected = _affected(records, tickets, losses)
+            tickets = [ticket for ticket in tickets if ticket.job.id not in affected]
+            self.notices.append(
+                f"records of {some(sites.names[site] for site in losses)} are missing, so the jobs "
+                f"in them are left out, and {len(affected):,} that they bear on"
+            )
+        if not tickets and losses:
+            raise RunError("no job is left to look at:\n  " + "\n  ".join(self.notices))
         if not tickets:
             raise InputError(f"{folder}: no job has been submitted to this grid yet")
         last_seen = {site: end if site in answering else s.clock for site, s in states.items()}
+        self.notices += _assumed(records, set(states) - set(answering), sites.names)
         records = _with_open_ends(records, tickets, last_seen, end)
         self._logs = self._workloads(tickets, end)
 
@@ -74,6 +87,7 @@ class LiveHistory:
                 for s in answering
             ],
             unplanned_deaths=len(records.filter(kind=r.Restarted.kind, value=1)),
+            notices=self.notices,
         )
         self.result: Result = sum_up(setup, recorder.history(end), outcome, "live", began)
 
@@ -134,13 +148,32 @@ def _is_open(ticket: Ticket, end: int) -> bool:
     return ticket.ended is None or ticket.ended > end
 
 
+def _affected(records: pl.DataFrame, tickets: list[Ticket], losses: dict[int, int]) -> set[int]:
+    """The jobs that were at a site before the time up to which it lacks records."""
+    awards = records.filter(kind=r.Awarded.kind)["job", "other", "time"].rows()
+    stays = [*awards, *((t.job.id, t.job.home, t.job.submit) for t in tickets)]
+    return {job for job, site, time in stays if site in losses and time <= losses[site]}
+
+
+def _open_stays(records: pl.DataFrame) -> pl.DataFrame:
+    ended = records.filter(kind=r.Ended.kind)
+    return records.filter(kind=r.Started.kind).join(ended, ATTEMPT, "anti")
+
+
+def _assumed(records: pl.DataFrame, silent: set[int], names: list[str]) -> list[str]:
+    unseen = _open_stays(records).filter(pl.col("peer").is_in(list(silent)))["job"]
+    jobs = sorted({*records.filter(kind=r.EndAssumed.kind)["job"], *unseen})
+    assumption = (
+        "nobody saw an attempt of these jobs end, so it is only assumed that it ended in time"
+    )
+    return [f"{assumption}: {some(job_name(names, job) for job in jobs)}"] if jobs else []
+
+
 def _with_open_ends(
     records: pl.DataFrame, tickets: list[Ticket], last_seen: dict[int, int], end: int
 ) -> pl.DataFrame:
     """Marks the stays and jobs that go on, so that the audit can tell them from lost ones."""
-    stays = records.filter(kind=r.Started.kind).join(
-        records.filter(kind=r.Ended.kind), ATTEMPT, "anti"
-    )
+    stays = _open_stays(records)
     grants = records.filter(kind=r.DeadlineSet.kind).join(
         stays, ATTEMPT, "semi", maintain_order="left"
     )

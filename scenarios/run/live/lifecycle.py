@@ -13,28 +13,33 @@ from typing import TYPE_CHECKING
 import psutil
 from msgspec import structs
 
-from peergrid.peers.engines.live.client import Address, Silent, start_gateway
-from peergrid.peers.engines.live.layout import Layout
+from peergrid.peers.engines.live.client import Address, Mute, Silent, start_gateway
+from peergrid.peers.engines.live.layout import Layout, Mark
 from peergrid.peers.engines.live.process_tags import kill_tagged, tagged
+from peergrid.peers.engines.outcome import EngineError
 from peergrid.scenarios.errors import InputError, RunError, some
-from .connection import Connection, translated
+from .connection import Connection, translated, way_out
 from .state import Roster, StateFolder, is_state
 
 if TYPE_CHECKING:
     from peergrid.scenarios.read.spec.schema import Scenario
 
+STUCK_SECONDS = 5
 _ENVIRONMENT = "environment.json"  # of the `up` that started a private grid, for its jobs
 _BYTES_PER_PEER = 125 * 10**6  # its actor and its watchdog
 
 
-def up(state: StateFolder, scenario: "Scenario | None", cluster: str | None) -> list[str]:
-    """Returns notices."""
+def up(
+    state: StateFolder, scenario: "Scenario | None", cluster: str | None, losses: Sequence[str] = ()
+) -> list[str]:
+    """Returns notices. The sites named in `losses` go on with what is left of their journals."""
     from .roster import layout_of, roster_for
 
     def planned(notices: list[str]) -> tuple[Roster, Layout]:
         earlier = state.roster() if is_state(state.path) or not scenario else None
         roster = roster_for(scenario, earlier, notices) if scenario else state.roster()
-        return roster, layout_of(roster, None, notices)
+        accepted = frozenset(map(roster.number, losses))
+        return roster, replace(layout_of(roster, None, notices), accepted_losses=accepted)
 
     cluster = cluster or os.environ.get("RAY_ADDRESS")
     joined = None if cluster == "local" else cluster or None
@@ -47,7 +52,9 @@ def up(state: StateFolder, scenario: "Scenario | None", cluster: str | None) -> 
         if (address := state.address()) and _answers(address):
             if roster.scenario != state.roster().scenario:
                 raise InputError(f"{state.shown} is up with another scenario: run peergrid down")
-            _configure(state, address, roster, layout)  # which replaces any actor that is lost
+            if losses:  # an older journal does not know of every grant that is in force
+                raise InputError("--accept-loss needs the grid to be down: run peergrid down")
+            notices += _configure(state, address, roster, layout)  # which replaces lost actors
             return [*notices, "it was up already"]
         if address:
             _clean_up(state, address)
@@ -61,7 +68,7 @@ def up(state: StateFolder, scenario: "Scenario | None", cluster: str | None) -> 
             if not joined:
                 state.write(Path(home, _ENVIRONMENT), json.dumps(dict(os.environ)).encode())
             start_gateway(address)
-            _configure(state, address, roster, layout)
+            notices += _configure(state, address, roster, layout)
         except BaseException:
             if address.socket.exists() and _answers(address):
                 address.call("close")
@@ -76,24 +83,28 @@ def down(state: StateFolder) -> list[str]:
         sites, notices = Connection(state), []
         if not (address := sites.address):
             return ["it was down already"]
-        try:
-            if silent := sites.shut_down(sites.roster.present):
-                notices.append(f"these did not answer, and were killed: {some(silent)}")
-        except RunError as error:
-            notices.append(str(error))
-        except Silent:
-            if address.cluster:
-                notices.append(f"no answer from {address.cluster}: if it runs, so may the sites")
-            _clean_up(state, address)
-            return notices
         processes = tagged(f"{address.run}/")
         try:
-            with translated():
-                address.call("close")
+            if _answers(address):
+                notices += _stop_sites(sites)
+                with translated():
+                    address.call("close")
+            elif address.cluster:
+                notices.append(f"no answer from {address.cluster}: if it runs, so may the sites")
         finally:
             _clean_up(state, address)
+        sites.address = None
+        sites.seal()
         psutil.wait_procs(processes, timeout=3)  # they are dead, but listed until init reaps them
         return notices
+
+
+def _stop_sites(sites: Connection) -> list[str]:
+    try:
+        silent = sites.shut_down(sites.roster.present)
+    except (RunError, EngineError) as error:
+        return [str(error)]
+    return [f"these did not answer, and were killed: {some(silent)}"] if silent else []
 
 
 def join(
@@ -136,7 +147,7 @@ def _change(sites: Connection, roster: Roster) -> list[str]:
         sites.address.call("place", layout, _hosts(sites.address, roster))  # or nothing changes
         sites.shut_down(sorted(set(sites.roster.present) - set(roster.present)))
         sites.state.save(roster)
-        _configure(sites.state, sites.address, roster, layout)
+        notices += _configure(sites.state, sites.address, roster, layout)
     return notices
 
 
@@ -149,13 +160,21 @@ def _check_memory(layout: Layout) -> None:
         )
 
 
-def _configure(state: StateFolder, address: Address, roster: Roster, layout: Layout) -> None:
+def _configure(state: StateFolder, address: Address, roster: Roster, layout: Layout) -> list[str]:
+    """The others carry on beside a site whose journal is unsound, of which a notice tells."""
     if not address.cluster:
         environment = json.loads(Path(address.home, _ENVIRONMENT).read_bytes())
         layout = replace(layout, environment=environment)
-    for site, host in address.call("configure", layout, _hosts(address, roster)).items():
-        roster.members[site].host = host
+    found, unsound = address.call("configure", layout, _hosts(address, roster)), []
+    for site, (host, mark) in found.items():
+        if isinstance(mark, Mark):
+            roster.members[site].host, roster.members[site].mark = host, mark
+        else:
+            unsound.append(f"{roster.names[site]} is not up: {way_out(state, roster, site, mark)}")
     state.save(roster)
+    if len(unsound) == len(found):
+        raise RunError("\n  ".join(unsound))
+    return unsound
 
 
 def _hosts(address: Address, roster: Roster) -> dict[int, str | None]:
@@ -167,11 +186,17 @@ def _hosts(address: Address, roster: Roster) -> dict[int, str | None]:
 
 
 def _answers(address: Address) -> bool:
-    try:
-        address.call("ready")
-    except Silent:
-        return False
-    return True
+    """A gateway that is stuck is replaced first."""
+    for _ in range(2):
+        try:
+            address.call("ready", patience=STUCK_SECONDS)
+        except Mute:
+            address.kill_gateway()
+        except Silent:
+            break
+        else:
+            return True
+    return False
 
 
 def _clean_up(state: StateFolder, address: Address) -> None:

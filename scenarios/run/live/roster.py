@@ -103,7 +103,7 @@ def layout_of(roster: Roster, environment: dict[str, str] | None, notices: list[
     slack = grid.settings.slack + from_seconds(ANSWER_ALLOWANCE)
     grid = replace(grid, sites=specs, settings=structs.replace(grid.settings, slack=slack))
     left = frozenset(range(len(sites))) - set(roster.present)
-    return Layout(grid.without(left), roster.version, roster.epoch, left, environment)
+    return Layout(grid.without(left), roster.version, roster.epoch, left, environment, roster.marks)
 
 
 def _with_defaults(scenario: Scenario) -> Scenario:

@@ -1,6 +1,5 @@
 """A live grid's state folder: who is in the grid, and how to reach it while it is up."""
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 from msgspec import DecodeError, Struct, json
 
 from peergrid.peers.engines.live.client import Address
+from peergrid.peers.engines.live.layout import Mark, sync_folder
 from peergrid.scenarios.errors import InputError, RunError, unknown
 
 FORMAT = 1
@@ -22,6 +22,7 @@ class Member(Struct):
     name: str
     has_left: bool = False
     host: str | None = None  # the machine that has its journal, once it has one
+    mark: Mark | None = None  # of that journal, at the last `up` or `down`
 
 
 class _Versioned(Struct):
@@ -42,6 +43,11 @@ class Roster(_Versioned):
     @property
     def present(self) -> list[int]:
         return [site for site, member in enumerate(self.members) if not member.has_left]
+
+    @property
+    def marks(self) -> dict[int, Mark]:
+        """Of the sites that have a journal. Older rosters tell only that."""
+        return {n: member.mark or Mark() for n, member in enumerate(self.members) if member.host}
 
     def number(self, name: str) -> int:
         if name not in self.names:
@@ -90,6 +96,7 @@ class StateFolder:
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
+            sync_folder(path.parent)
         except OSError as error:
             draft.unlink(missing_ok=True)
             raise RunError(f"cannot write {path}: {error.strerror}") from None
@@ -114,6 +121,8 @@ class StateFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """For commands that change who is in the grid, or whether it is up."""
+        import fcntl  # which not every system has, and a simulation does not need
+
         folder = os.open(self.path, os.O_RDONLY)
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)

@@ -37,6 +37,7 @@ class JobStatus(TypedDict):
     submit: float
     start: float | None
     finish: float | None
+    is_current: bool
 
 
 class GridStatus(TypedDict):
@@ -47,11 +48,14 @@ class GridStatus(TypedDict):
 def status_of(sites: Connection) -> GridStatus:
     conditions = sites.conditions()
     begun = {key for condition in conditions.values() for key in condition.begun}
-    started = [site for site, member in enumerate(sites.roster.members) if member.host]
-    tickets = [ticket for site in started for ticket in sites.read(site, "tickets")]
+    answers, problems = sites.read_all("tickets")
+    tickets = [ticket for (of_site,) in answers.values() for ticket in of_site]
     tickets.sort(key=lambda ticket: ticket.job.submit)
     return {
-        "sites": [_site(sites, site, conditions.get(site)) for site in sites.roster.present],
+        "sites": [
+            _site(sites, site, conditions.get(site), problems.get(site))
+            for site in sorted({*sites.roster.present, *problems})
+        ],
         "jobs": [job_status(sites, ticket, begun) for ticket in tickets],
     }
 
@@ -61,6 +65,14 @@ def job_status(
 ) -> JobStatus:
     job, exit_status = ticket.job, ticket.exit_status
     state = ticket.state or (State.RUNNING if (job.id, ticket.attempt) in begun else State.QUEUED)
+    silent = [
+        sites.names[s]
+        for s in dict.fromkeys([job.home, ticket.site])
+        if s is not None and s in sites.silent
+    ]
+    stale = [f"as last saved: no answer from {' or '.join(silent)}"] * bool(
+        silent and not ticket.state
+    )
     return {
         "id": job_name(sites.names, job.id),
         "state": state.label,
@@ -68,12 +80,14 @@ def job_status(
         "site": None if ticket.site is None else sites.names[ticket.site],
         "attempts": ticket.attempts + (state is State.RUNNING),
         "exit_code": exit_status.exit_code if exit_status else None,
-        "reason": "; ".join([*_why(ticket), *(exit_status.remarks if exit_status else ())]) or None,
+        "reason": "; ".join([*stale, *_why(ticket), *(exit_status.remarks if exit_status else ())])
+        or None,
         "command": [os.fsdecode(word) for word in ticket.command],
         "cpus": job.request.cpus,
         "submit": (sites.roster.epoch + job.submit) / SECOND,
         "start": exit_status.started / SECOND if exit_status else None,
         "finish": exit_status.ended / SECOND if exit_status else None,
+        "is_current": not stale,
     }
 
 
@@ -94,15 +108,18 @@ def _why(ticket: Ticket) -> list[str]:
     return []
 
 
-def _site(sites: Connection, site: int, condition: SiteCondition | None) -> SiteStatus:
+def _site(
+    sites: Connection, site: int, condition: SiteCondition | None, problem: str | None
+) -> SiteStatus:
     table, host = sites.roster.scenario["site"][site], sites.roster.members[site].host
     if condition:
         state = "halted" if condition.is_halted else condition.state.mode
         state = "drained" if state == "draining" and not condition.begun else state
         pid = condition.state.pid
     else:
-        state = "unreachable" if sites.address else "down"
-        pid = sites.read(site, "state").pid if sites.address and host else None
+        state = "damaged" if site in sites.unsound else "unreachable" if sites.address else "down"
+        is_readable = sites.address and host and not problem
+        pid = sites.read(site, "state").pid if is_readable else None
     return {
         "name": table["name"],
         "state": state,
@@ -112,5 +129,5 @@ def _site(sites: Connection, site: int, condition: SiteCondition | None) -> Site
         "busy_cpus": condition.busy_cpus if condition else 0,
         "running": len(condition.begun) if condition else 0,
         "queued": condition.held - len(condition.begun) if condition else 0,
-        "problem": condition.problem if condition else None,
+        "problem": (condition and condition.problem) or sites.unsound.get(site, problem),
     }

@@ -152,7 +152,9 @@ class PretendGrid:
         job = Job(0, site, 0, Request(cpus), limit * SECOND, terms=Terms(**terms))
         invocation = msgpack.encode(Invocation(words, {}, [], []))
         request = Submission(str(next(self._number)), job, words, invocation)
-        return submission.accept(self.processes[site].host, request, self.state.path)[0]
+        return submission.accept(
+            self.processes[site].host, request, self.processes[site].path.parent
+        )[0]
 
     def cancel(self, job):
         self.processes[self.ticket(job).job.home].host.cancel(job)
