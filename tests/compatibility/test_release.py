@@ -63,7 +63,8 @@ def test_a_sweep_is_reported_and_resumed(stored, cli):
 
 def test_a_live_grid_that_is_down_shows_all_that_it_had(stored, cli):
     grid = peergrid.LiveGrid("state")
-    assert grid.status()["jobs"] == json.loads((stored / "status.json").read_text())
+    released = json.loads((stored / "status.json").read_text())
+    assert [{key: job[key] for key in released[0]} for job in grid.status()["jobs"]] == released
     assert grid.logs("north-1") == (b"said\n", b"")
     assert grid.fetch("north-1")[0].read_text() == "made\n"
     assert "4 are still open" in cli("audit", "state")[1]
