@@ -105,6 +105,11 @@ def _start_private(stack: ExitStack) -> None:
 
 
 def _join(address: str, stack: ExitStack) -> None:
+    if address.startswith("ray://"):  # a client is outside the cluster, and cannot reach our actors
+        raise EngineError(
+            f"{address}: Ray Client is not supported: run peergrid on one of the cluster's nodes, "
+            "or through ray job submit"
+        )
     import ray
 
     _mute_worker_reports(stack)

@@ -49,3 +49,8 @@ def test_it_stays_on_loopback_and_ctrl_c_leaves_no_process(tmp_path):
     left = psutil.wait_procs(family, timeout=10)[1]
     assert [member for member in left if member.status() != psutil.STATUS_ZOMBIE] == []
     assert not (tmp_path / "out").exists()
+
+
+def test_a_ray_client_address_is_refused_before_any_connection():
+    done = peergrid_process("run", "demo", "--address", "ray://127.0.0.1:9", "--no-report")
+    assert (done.returncode, "Ray Client is not supported" in done.stderr) == (1, True)

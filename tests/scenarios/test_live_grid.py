@@ -89,6 +89,13 @@ def test_a_command_and_its_files_go_to_the_winner_and_come_back(grid, cli, write
     assert "purged" in cli("logs", id_)[2]
 
 
+def test_rays_own_settings_do_not_reach_a_job(grid):
+    grid.wait(id_ := grid.submit(["env"]))
+    names = {line.partition("=")[0] for line in grid.logs(id_)[0].decode().splitlines()}
+    of_ray = {"OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES"} - set(os.environ)
+    assert sorted(names & {"PATH", *of_ray}) == ["PATH"]
+
+
 def test_a_key_makes_one_job(grid):
     ids = [grid.submit(["true"], key=key) for key in ("k", "k", "other")]
     assert ids[0] == ids[1] != ids[2]

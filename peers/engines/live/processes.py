@@ -6,11 +6,13 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import psutil
 from msgspec import DecodeError, msgpack
 
 from peergrid.peers.outbox import Start
@@ -50,8 +52,7 @@ class Processes:
         (folder / WORK).mkdir(parents=True, exist_ok=True)
         scatter(invocation.inputs, folder / WORK)
         inherited = layout.environment
-        if inherited is None:
-            inherited = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")}
+        inherited = _node_environment() if inherited is None else inherited
         ours = {
             "PWD": str(folder / WORK),
             "PEERGRID_JOB": job_name(layout.grid.names, job.id),
@@ -122,6 +123,12 @@ class Processes:
     def _tell(self, request: Launch | Steer) -> None:
         assert self.watchdog
         self.watchdog.send_bytes(msgpack.encode(request))
+
+
+@cache
+def _node_environment() -> dict[str, str]:
+    """As this process got it, and so without what Ray has set since, such as OMP_NUM_THREADS."""
+    return {k: v for k, v in psutil.Process().environ().items() if not k.startswith("RAY_")}
 
 
 def _encoded(environment: dict[str, str]) -> dict[bytes, bytes]:
