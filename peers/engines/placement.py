@@ -22,6 +22,12 @@ def living_nodes() -> dict[str, dict[str, Any]]:
     return {node["NodeID"]: node for node in nodes if node["Alive"]}
 
 
+def address_of(node: str) -> str:
+    """Where Ray itself listens on that node, which is loopback under the private Ray."""
+    nodes: list[dict[str, Any]] = ray.nodes()  # type: ignore[no-untyped-call]
+    return next(str(one["NodeManagerAddress"]) for one in nodes if one["NodeID"] == node)
+
+
 def node_with(wanted: dict[str, str], name: str, turn: int, hostname: str | None = None) -> str:
     """One of the living nodes that have the labels that a peer asks for, in turn."""
     fitting = [n for n in living_nodes().values() if wanted.items() <= n["Labels"].items()]

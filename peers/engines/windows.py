@@ -4,8 +4,8 @@ No message takes less than the least latency. So a host may run until the earlie
 which any other could act, plus that latency. Only hosts with work in their window are called.
 """
 
+from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
-from heapq import nsmallest
 from typing import Protocol
 
 from peergrid.peers.plan import Plan
@@ -31,34 +31,48 @@ def rounds(plan: Plan, hosts: Hosts, keep: Keep, progress: Progress) -> Iterator
     count, latency = len(plan.groups), plan.grid.topology.least_latency
     stall_limit = plan.stall_limit
     next_times = [plan.origin] * count
+    # The hosts in order of those times. The last entry is no host, and is never due.
+    line = [*((plan.origin, host) for host in range(count)), (NEVER, count)]
     inboxes: list[list[bytes]] = [[] for _ in range(count)]
-    latest: dict[int, StepReport] = {}
+    is_open, outcomes = [True] * count, [0] * count
+    open_hosts, done = count, 0
     active_until, last_close = plan.last_input, 0
-    is_settled = False
     while True:
         # Both limits depend on the history alone, so every split of the grid stops alike.
-        limit = last_close + latency if is_settled else active_until + stall_limit
-        first, second = [*nsmallest(2, next_times), NEVER][:2]
-        if first >= limit:
+        limit = active_until + stall_limit if open_hosts else last_close + latency
+        first, leader = line[0]
+        if first >= limit or first == NEVER:
             break
-        steps = []
-        for host, time in enumerate(next_times):
-            until = min(limit, (second if time == first else first) + latency)
-            if time < until:
-                steps.append((host, until, inboxes[host]))
-                inboxes[host] = []
+        steps = [(leader, min(limit, line[1][0] + latency), inboxes[leader])]
+        until = min(limit, first + latency)
+        while line[len(steps)][0] < until:
+            host = line[len(steps)][1]
+            steps.append((host, until, inboxes[host]))
+        del line[: len(steps)]
         reports = hosts.step(steps)
         for (host, _, _), report in zip(steps, reports, strict=True):
-            next_times[host], latest[host] = report.next_time, report
-            active_until = max(active_until, report.active_until)
-            last_close = max(last_close, report.last_close)
-            keep(report.history)
+            inboxes[host], next_times[host] = [], report.next_time
+            insort(line, (report.next_time, host))
+            if report.active_until > active_until:
+                active_until = report.active_until
+            if report.last_close > last_close:
+                last_close = report.last_close
+            if is_open[host] != (report.open != 0):
+                is_open[host] = not is_open[host]
+                open_hosts += 1 if is_open[host] else -1
+            if report.history:
+                keep(report.history)
+            if report.outcomes != outcomes[host]:
+                done += report.outcomes - outcomes[host]
+                outcomes[host] = report.outcomes
+                progress(done)
         for report in reports:
             for host, arrival, batch in report.batches:
                 inboxes[host].append(batch)
-                next_times[host] = min(next_times[host], arrival)
-        is_settled = not any(report.open for report in latest.values())
-        progress(sum(report.outcomes for report in latest.values()))
+                if arrival < next_times[host]:
+                    del line[bisect_left(line, (next_times[host], host))]
+                    insort(line, (arrival, host))
+                    next_times[host] = arrival
         yield None
     traffic = sum(hosts.traffic(), Traffic())
-    yield Outcome(last_close if is_settled else limit, traffic)
+    yield Outcome(limit if open_hosts else last_close, traffic)

@@ -1,0 +1,41 @@
+"""The actor around a host of the `ray` engine. It answers over a channel, or to Ray's calls."""
+
+import os
+from contextlib import suppress
+
+from msgspec import msgpack
+
+from peergrid.peers.plan import Plan
+from peergrid.peers.simulation.host import start_host
+from . import channel
+from .input_log import InputLog
+
+TRAFFIC = b""  # any other request is a step: (until, messages)
+_decode_step = msgpack.Decoder(tuple[int, list[bytes]]).decode
+_encode = msgpack.Encoder().encode
+
+
+class SteppedHost:
+    def __init__(self, plan: Plan, index: int, inputs: InputLog) -> None:
+        self._host = start_host(plan, index)
+        for request in inputs:
+            self.answer(request)
+
+    def pid(self) -> int:
+        return os.getpid()
+
+    def answer(self, request: bytes) -> bytes:
+        if request == TRAFFIC:
+            return _encode(self._host.counters.traffic())
+        return _encode(self._host.step(*_decode_step(request)))
+
+    def listen(self, address: str) -> int:
+        """Returns the port."""
+        self._listener = channel.listen(address)
+        return int(self._listener.getsockname()[1])
+
+    def serve(self, key: bytes) -> None:
+        """Answers until the channel ends. An error ends this call too, and so Ray reports it."""
+        with suppress(EOFError, OSError), channel.accept(self._listener, key) as driver:
+            while True:
+                driver.send_bytes(self.answer(driver.recv_bytes()))
