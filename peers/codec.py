@@ -1,6 +1,6 @@
 """Messages between processes: a versioned msgpack batch, checked against their types."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import cache, reduce
 from operator import or_
 
@@ -12,31 +12,35 @@ from peergrid.policies.message import Message
 VERSION = 1
 Envelope = tuple[int, int, int, int, Message]  # arrival, sender, sequence, receiver, message
 
-_batch_decoder = msgpack.Decoder(tuple[int, list[Raw]])
+_MALFORMED = (DecodeError, UnicodeDecodeError)
+_encode = msgpack.Encoder().encode
 
 
 def encode(envelopes: list[Envelope]) -> bytes:
-    return msgpack.encode((VERSION, envelopes))
+    return _encode((VERSION, envelopes))
 
 
-def decode(batch: bytes) -> Iterator[Envelope | None]:
-    """Yields None for each malformed envelope, or once for a batch that cannot be read."""
+def decode(batch: bytes) -> Sequence[Envelope | None]:
+    """None stands for each malformed envelope, or for a whole batch that cannot be read."""
     try:
-        version, envelopes = _batch_decoder.decode(batch)
-    except DecodeError:
-        version = None
-    if version != VERSION:
-        yield None
-        return
-    decode_envelope = _envelope_decoder().decode
-    for envelope in envelopes:
-        try:
-            yield decode_envelope(envelope)
-        except (DecodeError, UnicodeDecodeError):
-            yield None
+        version, envelopes = _batch_decoder().decode(batch)
+    except _MALFORMED:
+        return _salvaged(batch)
+    return envelopes if version == VERSION else [None]
+
+
+def _salvaged(batch: bytes) -> list[Envelope | None]:
+    """Reads each envelope as a batch of its own."""
+    try:
+        version, envelopes = msgpack.decode(batch, type=tuple[int, list[Raw]])
+    except _MALFORMED:
+        return [None]
+    if version != VERSION or len(envelopes) < 2:
+        return [None]
+    return [decode(_encode((version, [envelope])))[0] for envelope in envelopes]
 
 
 @cache
-def _envelope_decoder() -> "msgpack.Decoder[Envelope]":
-    any_message = reduce(or_, Message.__subclasses__())
-    return msgpack.Decoder(tuple[int, int, int, int, any_message])  # type: ignore[valid-type]
+def _batch_decoder() -> "msgpack.Decoder[tuple[int, list[Envelope]]]":
+    message = reduce(or_, Message.__subclasses__())
+    return msgpack.Decoder(tuple[int, list[tuple[int, int, int, int, message]]])  # type: ignore[valid-type]

@@ -10,7 +10,8 @@ from peergrid.peers.simulation.host import start_host
 from . import channel
 from .input_log import InputLog
 
-TRAFFIC = b""  # any other request is a step: (until, messages)
+ROWS_PER_REPORT = 500
+FINISH = b""  # asks for the traffic and the last records. Any other request is (until, messages).
 _decode_step = msgpack.Decoder(tuple[int, list[bytes]]).decode
 _encode = msgpack.Encoder().encode
 
@@ -18,6 +19,7 @@ _encode = msgpack.Encoder().encode
 class SteppedHost:
     def __init__(self, plan: Plan, index: int, inputs: InputLog) -> None:
         self._host = start_host(plan, index)
+        self._host.counters.rows_per_report = ROWS_PER_REPORT
         for request in inputs:
             self.answer(request)
 
@@ -25,8 +27,9 @@ class SteppedHost:
         return os.getpid()
 
     def answer(self, request: bytes) -> bytes:
-        if request == TRAFFIC:
-            return _encode(self._host.counters.traffic())
+        if request == FINISH:
+            counters = self._host.counters
+            return _encode((counters.traffic(), counters.take_history()))
         return _encode(self._host.step(*_decode_step(request)))
 
     def listen(self, address: str) -> int:

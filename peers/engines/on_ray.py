@@ -8,7 +8,7 @@ from msgspec import msgpack
 
 from peergrid.peers.plan import Plan
 from peergrid.peers.simulation.counters import StepReport, Traffic
-from .host_actor import TRAFFIC
+from .host_actor import FINISH
 from .outcome import Keep, Outcome, Progress
 from .remote_host import RemoteHost
 from .windows import Step, drive
@@ -16,10 +16,12 @@ from .windows import Step, drive
 STOP_SECONDS = 2
 _encode = msgpack.Encoder().encode
 _decode_report = msgpack.Decoder(StepReport).decode
+_decode_finish = msgpack.Decoder(tuple[Traffic, bytes]).decode
 
 
 class RayHosts:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, keep: Keep) -> None:
+        self._keep = keep
         self.refusals: list[str] = []
         self.hosts = [RemoteHost(plan, index, self.refusals) for index in range(len(plan.groups))]
         self.calls = self.real_kills = 0
@@ -38,10 +40,13 @@ class RayHosts:
         return reports
 
     def traffic(self) -> list[Traffic]:
+        """This also keeps the records that hosts have held back."""
         self.calls += len(self.hosts)
         for host in self.hosts:
-            host.send(TRAFFIC)
-        return [msgpack.decode(host.receive(), type=Traffic) for host in self.hosts]
+            host.send(FINISH)
+        answers = [_decode_finish(host.receive()) for host in self.hosts]
+        self._keep(b"".join(history for _, history in answers))
+        return [traffic for traffic, _ in answers]
 
     def close(self) -> None:
         for host in self.hosts:
@@ -51,7 +56,7 @@ class RayHosts:
 
 
 def run_on_ray(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
-    remote = RayHosts(plan)
+    remote = RayHosts(plan, keep)
     try:
         for host in remote.hosts:
             host.start()

@@ -37,6 +37,7 @@ class StepReport(Struct, array_like=True):
 class Counters:
     def __init__(self, on_none_open: Callable[[int], None] = lambda now: None) -> None:
         self.history: list[Row] = []
+        self.rows_per_report = 1  # fewer wait here, for an engine that takes the rest at the end
         self.open = 0  # jobs without an outcome, plus allocations that have not closed
         self.outcomes = 0
         self.last_close = 0
@@ -60,8 +61,11 @@ class Counters:
     def report(
         self, next_time: int, active_until: int, batches: Batches, history: bytes
     ) -> StepReport:
-        counts = self.open, self.outcomes, self.last_close, max(active_until, self.last_close)
-        return StepReport(next_time, batches, history, *counts, self.killed)
+        closed = self.last_close
+        until = active_until if active_until > closed else closed
+        return StepReport(
+            next_time, batches, history, self.open, self.outcomes, closed, until, self.killed
+        )
 
     def traffic(self) -> Traffic:
         sent = Counter[str]()

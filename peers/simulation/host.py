@@ -1,8 +1,7 @@
 """A host holds some peers, and runs their events up to the time that its engine allows."""
 
 import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from peergrid.peers import codec
 from peergrid.peers.event_queue import MESSAGE, EventQueue
@@ -52,20 +51,26 @@ class Host:
 
     def step(self, until: int, batches: Sequence[bytes]) -> StepReport:
         """Take in messages, and run events before `until`; stop sooner if an answer may come."""
-        events, counters = self.events, self.counters
-        for batch in batches:
-            for envelope in codec.decode(batch):
-                self.accept(envelope)
+        events, counters, outgoing = self.events, self.counters, self.transport.outgoing
         events.until, counters.killed = until, False
-        with _collector_paused():
+        # A step makes many records and no cycles, so collecting during it is time lost.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            for batch in batches:
+                for envelope in codec.decode(batch):
+                    self.accept(envelope)
             events.run(self.events_per_step)
-            history = counters.take_history()
-        outgoing = [
-            (host, min(envelope[0] for envelope in envelopes), codec.encode(envelopes))
-            for host, envelopes in self.transport.outgoing.items()
-        ]
-        self.transport.outgoing.clear()
-        return counters.report(events.next_time, events.active_until, outgoing, history)
+            is_enough = len(counters.history) >= counters.rows_per_report
+            history = counters.take_history() if is_enough else b""
+            sent = []
+            while outgoing:
+                host, envelopes = outgoing.popitem()
+                sent.append((host, min(envelopes)[0], codec.encode(envelopes)))
+            return counters.report(events.next_time, events.active_until, sent, history)
+        finally:
+            if was_collecting:
+                gc.enable()
 
     def accept(self, envelope: codec.Envelope | None) -> None:
         if envelope and envelope[3] in self.transport.receivers and 0 <= envelope[1] < self._peers:
@@ -83,15 +88,3 @@ def start_host(plan: Plan, index: int) -> Host | IsolatedHost:
     host = Host(plan, index)
     host.begin()
     return host
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A step makes many records and no cycles, so collecting during it is time lost."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
