@@ -1,5 +1,6 @@
 """The actor around a host of the `ray` engine. It answers over a channel, or to Ray's calls."""
 
+import gc
 import os
 from contextlib import suppress
 
@@ -11,6 +12,7 @@ from . import channel
 from .input_log import InputLog
 
 ROWS_PER_REPORT = 500
+OBJECTS_PER_COLLECTION = 500_000
 FINISH = b""  # asks for the traffic and the last records. Any other request is (until, messages).
 _decode_step = msgpack.Decoder(tuple[int, list[bytes]]).decode
 _encode = msgpack.Encoder().encode
@@ -18,6 +20,8 @@ _encode = msgpack.Encoder().encode
 
 class SteppedHost:
     def __init__(self, plan: Plan, index: int, inputs: InputLog) -> None:
+        # Python would search for cycles after every window, for a tenth of a large run's time.
+        gc.set_threshold(OBJECTS_PER_COLLECTION)
         self._host = start_host(plan, index)
         self._host.counters.rows_per_report = ROWS_PER_REPORT
         for request in inputs:

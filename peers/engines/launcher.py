@@ -54,6 +54,7 @@ def isolated(home: Path) -> Iterator[None]:
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,
+        "RAY_worker_niceness": "0",  # actors wait for each other, so none may be starved
         "no_proxy": "*",
         "no_grpc_proxy": "127.0.0.1,localhost",
     }
@@ -93,6 +94,7 @@ def _start_private(stack: ExitStack) -> None:
         import ray
 
         _mute_worker_reports(stack)
+        _leave_out_unused_processes(stack)
         stack.callback(_shut_down)
         ray.init(
             address="local",
@@ -121,6 +123,15 @@ def _mute_worker_reports(stack: ExitStack) -> None:
 
     stack.callback(setattr, worker, "_worker_logs_enabled", worker._worker_logs_enabled)
     worker._worker_logs_enabled = False
+
+
+def _leave_out_unused_processes(stack: ExitStack) -> None:
+    """`ray.init` has no switch for these, and each takes half a second and 50 MB to start."""
+    from ray._private.node import Node
+
+    for start in ("start_api_server", "start_log_monitor", "start_monitor"):
+        stack.callback(setattr, Node, start, getattr(Node, start))
+        setattr(Node, start, lambda *_, **__: None)
 
 
 def _shut_down() -> None:

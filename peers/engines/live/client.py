@@ -64,7 +64,7 @@ def start_gateway(address: Address) -> None:
     """From a process of its own, which starts the private Ray too, and then exits."""
     environment = dict(os.environ)
     if not address.cluster:
-        environment |= {process_tags.VARIABLE: f"{address.run}/", "RAY_worker_niceness": "0"}
+        environment[process_tags.VARIABLE] = f"{address.run}/"
     # With -c and -P, Ray has no folder of ours or the user's to put on its workers' path.
     command = [sys.executable, "-P", "-c", f"from {__package__}.starter import start; start()"]
     log = Path(address.home, "start.log")
