@@ -22,14 +22,16 @@ _OBJECT_STORE_BYTES = 500_000_000
 @contextmanager
 def ray_session(address: str | None = None) -> Iterator[None]:
     """Use the Ray that is running in this process, or join `address`, or start a private one."""
-    address = address or os.environ.get("RAY_ADDRESS")
     with ExitStack() as stack:
-        if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
-            if address and address != "local":
-                _join(address, stack)
-            else:
-                _start_private(stack)
+        if needs_private_ray(address):
+            _start_private(stack)
+        elif not _is_running():
+            _join(address or os.environ["RAY_ADDRESS"], stack)
         yield
+
+
+def needs_private_ray(address: str | None) -> bool:
+    return not _is_running() and (address or os.environ.get("RAY_ADDRESS") or "local") == "local"
 
 
 @contextmanager
@@ -86,6 +88,10 @@ def start_lasting(home: Path) -> None:
         }
         address = Cluster(initialize_head=True, shutdown_at_exit=False, head_node_args=head).address
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+
+
+def _is_running() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
 def _start_private(stack: ExitStack) -> None:

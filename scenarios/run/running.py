@@ -12,7 +12,7 @@ import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.peers.engines.inline import run_inline
-from peergrid.peers.engines.launcher import ray_session
+from peergrid.peers.engines.launcher import needs_private_ray, ray_session
 from peergrid.peers.engines.outcome import EngineError, Keep, Outcome, Progress
 from peergrid.peers.plan import Plan
 from peergrid.policies.own.code import PolicyError
@@ -34,7 +34,8 @@ from peergrid.scenarios.results.stranding import with_stranded
 from peergrid.scenarios.results.summary import is_shared, summarize
 from peergrid.scenarios.results.tables import Tables
 from peergrid.scenarios.results.trust import judge
-from peergrid.scenarios.setup.actors import group_peers, parse_actors
+from peergrid.scenarios.setup.actor_memory import check_memory
+from peergrid.scenarios.setup.actors import bytes_per_actor, group_peers, parse_actors
 from peergrid.scenarios.setup.meters import uncovered
 from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.setup.time_scale import with_pace
@@ -91,6 +92,8 @@ def prepare(scenario: Scenario, options: Options, read: Reader | None = None) ->
     if options.engine == "inline":
         return setup
     groups, notice = group_peers(setup, options.actors, in_steps=options.engine == "ray")
+    if needs_private_ray(options.address):
+        check_memory(len(groups), bytes_per_actor(setup), "use fewer with --actors N")
     if notice:
         setup.intake.notices.append(notice)
     setup = replace(setup, plan=replace(setup.plan, groups=groups))

@@ -8,12 +8,19 @@ import polars as pl
 from peergrid.policies.resources import Attributes
 from peergrid.scenarios.errors import InputError
 from peergrid.topology.split import partners_together, split
+from .actor_memory import actors_that_fit
 from .setup import Setup
 
-# What `auto` assumes, as measured on two cores.
-SECONDS_PER_CALL = 0.002
+# As measured on two cores.
+SECONDS_PER_WINDOW = 0.0002  # of one actor
+SECONDS_PER_REPLAYED_WINDOW = 0.00004
 SECONDS_PER_ACTOR = 0.7
+SECONDS_PER_RESTART = 1.6
+BYTES_PER_ACTOR = 60 * 10**6
+BYTES_PER_JOB, BYTES_PER_SITE = 8, 4000  # of the whole grid, in every actor
+# What `auto` assumes.
 SHARE_OF_JOBS_OFFERED = 0.4
+EVENTS_WORTH_A_WINDOW = 20
 BUDGET_SECONDS = 60
 
 Groups = list[list[int]]
@@ -32,11 +39,12 @@ def group_peers(setup: Setup, actors: str | int, in_steps: bool) -> tuple[Groups
     peers = len(setup.plan.grid.names)
     if isinstance(actors, int):
         return _packed(setup, actors, apart=[]), None
-    if actors == "per-site" or peers == 1 or _cost(setup, peers, in_steps) <= BUDGET_SECONDS:
+    if actors == "per-site" or peers == 1 or _is_one_each_bearable(setup, in_steps):
         return [[peer] for peer in range(peers)], None
-    cores = min(os.cpu_count() or 1, peers)
-    count = cores if _cost(setup, cores, in_steps) <= BUDGET_SECONDS else 1
-    groups = _packed(setup, count, apart=_named_kill_targets(setup))
+    count = min(os.cpu_count() or 1, peers, actors_that_fit(bytes_per_actor(setup)) // 2)
+    if in_steps and not setup.plan.is_isolated:
+        count = min(count, int(_events(setup) / _rounds(setup) / EVENTS_WORTH_A_WINDOW))
+    groups = _packed(setup, max(1, count), apart=_named_kill_targets(setup))
     if len(groups) == peers:
         return groups, None
     return groups, (
@@ -45,18 +53,37 @@ def group_peers(setup: Setup, actors: str | int, in_steps: bool) -> tuple[Groups
     )
 
 
-def _cost(setup: Setup, actors: int, in_steps: bool) -> float:
-    """A rough guess at the seconds that Ray adds."""
-    grid = setup.plan.grid
-    calls = 0.0
-    if in_steps and grid.protocol.shares_jobs:
-        asked = grid.settings.fanout or len(grid.topology.partners(0))
-        per_job = 2 + SHARE_OF_JOBS_OFFERED * (asked + 10) + 2 * len(grid.services)
-        span = setup.jobs.select(pl.max("submit") - pl.min("submit") + pl.max("runtime")).item()
-        calls = min(len(setup.jobs) * per_job, actors * span / grid.topology.least_latency)
-    elif in_steps and setup.plan.faults:
-        calls = 2 * len(setup.jobs)
-    return actors * SECONDS_PER_ACTOR + calls * SECONDS_PER_CALL
+def bytes_per_actor(setup: Setup) -> int:
+    sites = len(setup.plan.grid.sites)
+    return BYTES_PER_ACTOR + BYTES_PER_JOB * len(setup.jobs) + BYTES_PER_SITE * sites
+
+
+def _is_one_each_bearable(setup: Setup, in_steps: bool) -> bool:
+    """By a rough guess at the seconds that it adds. Half the memory is left for the jobs."""
+    plan, actors = setup.plan, len(setup.plan.grid.names)
+    seconds = actors * SECONDS_PER_ACTOR
+    if in_steps and not plan.is_isolated:
+        windows = min(_events(setup), actors * _rounds(setup))
+        kills = sum(len(fault.peers) for fault in plan.faults if fault.kind == "kill")
+        replay = windows / actors / 2 * SECONDS_PER_REPLAYED_WINDOW
+        seconds += windows * SECONDS_PER_WINDOW + kills * (SECONDS_PER_RESTART + replay)
+    return seconds <= BUDGET_SECONDS and 2 * actors <= actors_that_fit(bytes_per_actor(setup))
+
+
+def _events(setup: Setup) -> float:
+    grid, jobs = setup.plan.grid, len(setup.jobs)
+    if not grid.protocol.shares_jobs:
+        return 2 * jobs
+    asked = grid.settings.fanout or len(grid.topology.partners(0))
+    leases = float(setup.jobs.select(pl.mean("runtime")).item()) / grid.settings.lease
+    per_offer = asked + 10 + 4 * leases  # a lease is renewed half-way, by two messages
+    return jobs * (2 + SHARE_OF_JOBS_OFFERED * per_offer + 2 * len(grid.services))
+
+
+def _rounds(setup: Setup) -> float:
+    """The most times that actors can have to meet."""
+    span = setup.jobs.select(pl.max("submit") - pl.min("submit") + pl.max("runtime")).item()
+    return max(1, int(span) / setup.plan.grid.topology.least_latency)
 
 
 def _named_kill_targets(setup: Setup) -> list[int]:

@@ -3,11 +3,13 @@
 import os
 import re
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
 
 import peergrid
+from peergrid.peers.engines import channel
 from peergrid.scenarios.run.running import Options, execute, prepare
 from tests.helpers import saved_tables
 
@@ -85,6 +87,47 @@ def test_sigkill_from_outside_leaves_the_result_unchanged(scenario, tmp_path):
     result = disturbed(grid, Options(), kill_every_actor)
     assert_same_as_inline(result, grid, tmp_path)
     assert result.summary["run"]["unplanned_deaths"] >= 3
+
+
+def test_a_stopped_actor_is_replaced_once_ray_gives_it_up(scenario, tmp_path, monkeypatch):
+    """Its socket stays open, as that of a node that has lost its power does."""
+    from peergrid.peers.engines.remote_host import RemoteHost
+
+    grid, receive, stopped = scenario(SITES), RemoteHost.receive, []
+
+    def stop_after_the_first_answer(host):
+        answer = receive(host)
+        if not stopped:
+            stopped.append(psutil.Process(host.actor.pids[0]))
+            stopped[0].suspend()
+            host.serving.set_result(None)  # which is how Ray tells us that the call is over
+        return answer
+
+    monkeypatch.setattr(RemoteHost, "receive", stop_after_the_first_answer)
+    try:
+        result = peergrid.run(grid, actors=2)
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            stopped[0].kill()
+    assert_same_as_inline(result, grid, tmp_path)
+    assert result.summary["run"]["unplanned_deaths"] == 1
+
+
+def test_rays_calls_carry_the_windows_where_no_socket_connects(scenario, tmp_path, monkeypatch):
+    connect, tries = channel.connect, []
+
+    def refuse(*arguments):
+        tries.append(arguments[0])
+        connect(*arguments).close()  # so that the actor need not wait for its deadline
+        raise ConnectionRefusedError("a firewall")
+
+    monkeypatch.setattr(channel, "connect", refuse)
+    grid = scenario(SITES, {"fault": [{"site": "c", "at": "1h", "duration": "5m"}]})
+    result = peergrid.run(grid)
+    assert_same_as_inline(result, grid, tmp_path)
+    assert (tries, result.summary["run"]["real_kills"]) == (["127.0.0.1"], 1)
+    (notice,) = (notice for notice in result.summary["notices"] if "Ray's calls" in notice)
+    assert "a at 127.0.0.1 (a firewall)" in notice
 
 
 def test_a_lost_node_leaves_the_result_unchanged(scenario, tmp_path, cluster):

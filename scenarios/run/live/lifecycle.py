@@ -17,6 +17,7 @@ from peergrid.peers.engines.live.client import Address, Silent, start_gateway
 from peergrid.peers.engines.live.layout import Layout
 from peergrid.peers.engines.live.process_tags import kill_tagged, tagged
 from peergrid.scenarios.errors import InputError, RunError, some
+from peergrid.scenarios.setup.actor_memory import check_memory
 from .connection import Connection, translated
 from .state import Roster, StateFolder, is_state
 
@@ -40,7 +41,7 @@ def up(state: StateFolder, scenario: "Scenario | None", cluster: str | None) -> 
     joined = None if cluster == "local" else cluster or None
     _, layout = planned([])  # so that bad input leaves no folder behind
     if not joined:
-        _check_memory(layout)
+        check_memory(len(layout.peers), _BYTES_PER_PEER, "use fewer sites")
     state.claim()
     with state.locked(), translated():
         roster, layout = planned(notices := list[str]())
@@ -138,15 +139,6 @@ def _change(sites: Connection, roster: Roster) -> list[str]:
         sites.state.save(roster)
         _configure(sites.state, sites.address, roster, layout)
     return notices
-
-
-def _check_memory(layout: Layout) -> None:
-    needed, there = len(layout.peers) * _BYTES_PER_PEER, psutil.virtual_memory().total
-    if needed > there:
-        raise InputError(
-            f"{len(layout.peers)} actors need about {needed / 1e9:.1f} GB, and this machine has "
-            f"{there / 1e9:.1f} GB: use fewer sites, or a cluster with --address"
-        )
 
 
 def _configure(state: StateFolder, address: Address, roster: Roster, layout: Layout) -> None:
