@@ -25,6 +25,18 @@ class Channel(Connection):
         connected.setblocking(True)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
 
+    def serve(self, answer: Callable[[bytes], bytes]) -> None:
+        """Returns when the channel ends. Errors of `answer` pass, whatever their type."""
+        reply = None
+        while True:
+            try:
+                if reply is not None:
+                    self.send_bytes(reply)
+                request = self.recv_bytes()
+            except (EOFError, OSError):
+                return
+            reply = answer(request)
+
     def cut(self) -> None:
         """From any thread: whoever reads or writes, now or later, gets an error."""
         with suppress(OSError):

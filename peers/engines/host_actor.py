@@ -2,7 +2,6 @@
 
 import gc
 import os
-from contextlib import suppress
 
 from msgspec import msgpack
 
@@ -43,6 +42,9 @@ class SteppedHost:
 
     def serve(self, key: bytes) -> None:
         """Answers until the channel ends. An error ends this call too, and so Ray reports it."""
-        with suppress(EOFError, OSError), channel.accept(self._listener, key) as driver:
-            while True:
-                driver.send_bytes(self.answer(driver.recv_bytes()))
+        try:
+            driver = channel.accept(self._listener, key)
+        except TimeoutError:
+            return
+        with driver:
+            driver.serve(self.answer)

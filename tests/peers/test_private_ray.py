@@ -25,7 +25,7 @@ def test_a_users_own_modules_do_not_hide_ours_and_their_home_is_untouched(tmp_pa
     assert list((tmp_path / "home").iterdir()) == []
 
 
-def test_it_stays_on_loopback_and_ctrl_c_leaves_no_process(tmp_path):
+def test_it_stays_on_loopback_and_ctrl_c_leaves_no_process_even_a_stopped_one(tmp_path):
     command = [COMMAND, "run", "unreliable", "--actors", "2", "--out", tmp_path / "out"]
     with psutil.Popen(
         command, start_new_session=True, stderr=subprocess.PIPE, text=True
@@ -39,6 +39,7 @@ def test_it_stays_on_loopback_and_ctrl_c_leaves_no_process(tmp_path):
             if member.is_running()
             for s in member.net_connections()
         ]
+        next(member for member in family if "Stepped" in member.name()).suspend()
         os.killpg(process.pid, signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
         assert process.wait() == 130

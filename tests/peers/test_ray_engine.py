@@ -89,28 +89,28 @@ def test_sigkill_from_outside_leaves_the_result_unchanged(scenario, tmp_path):
     assert result.summary["run"]["unplanned_deaths"] >= 3
 
 
-def test_a_stopped_actor_is_replaced_once_ray_gives_it_up(scenario, tmp_path, monkeypatch):
-    """Its socket stays open, as that of a node that has lost its power does."""
-    from peergrid.peers.engines.remote_host import RemoteHost
+def test_a_stopped_actor_is_replaced_once_its_node_is_lost(scenario, tmp_path, cluster):
+    """Its socket stays open, as that of a machine that has lost its power does."""
+    doomed = cluster.add_node(num_cpus=1, object_store_memory=200_000_000)
+    (raylet,) = doomed.all_processes["raylet"]
+    stopped = []
 
-    grid, receive, stopped = scenario(SITES), RemoteHost.receive, []
+    def cut_the_power():
+        stopped.extend(set(psutil.Process(raylet.process.pid).children()) & set(actor_processes()))
+        for process in stopped:
+            process.suspend()
+        cluster.remove_node(doomed, allow_graceful=False)
 
-    def stop_after_the_first_answer(host):
-        answer = receive(host)
-        if not stopped:
-            stopped.append(psutil.Process(host.actor.pids[0]))
-            stopped[0].suspend()
-            host.serving.set_result(None)  # which is how Ray tells us that the call is over
-        return answer
-
-    monkeypatch.setattr(RemoteHost, "receive", stop_after_the_first_answer)
+    grid = scenario(SITES)
     try:
-        result = peergrid.run(grid, actors=2)
+        result = disturbed(grid, Options(), cut_the_power)
     finally:
-        with suppress(psutil.NoSuchProcess):
-            stopped[0].kill()
+        for process in stopped:
+            with suppress(psutil.NoSuchProcess):
+                print(process.status())
+                process.kill()
     assert_same_as_inline(result, grid, tmp_path)
-    assert result.summary["run"]["unplanned_deaths"] == 1
+    assert result.summary["run"]["unplanned_deaths"] == len(stopped) == 1
 
 
 def test_rays_calls_carry_the_windows_where_no_socket_connects(scenario, tmp_path, monkeypatch):

@@ -1,9 +1,12 @@
+from types import SimpleNamespace
+
 import pytest
 
 import peergrid
 from peergrid.scenarios import units
 from peergrid.scenarios.read.spec.loading import as_document
 from peergrid.scenarios.read.spec.overrides import parse_settings
+from peergrid.scenarios.run.running import Options, prepare
 from peergrid.scenarios.setup.actors import group_peers
 from peergrid.scenarios.setup.setup import set_up
 
@@ -120,6 +123,36 @@ def test_auto_gives_a_small_grid_an_actor_for_each_site():
         [[n] for n in range(6)],
         None,
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "actors"),
+    [
+        ("twelve-servers", {"workload.until": "5d"}, 13),
+        ("unreliable", {}, 1),  # each of its hundreds of kills would restart a process
+    ],
+)
+def test_auto_weighs_windows_and_restarts(name, changes, actors):
+    assert len(group_peers(set_up(peergrid.load(name, set=changes)), "auto", True)[0]) == actors
+
+
+@pytest.mark.parametrize(("latency", "actors"), [("50ms", 1), ("2m", 2)])
+def test_auto_uses_the_cores_only_where_windows_are_full(monkeypatch, scenario, latency, actors):
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    site = {"count": 100, "nodes": 8, "jobs": [(time, 10, 1) for time in range(0, 600, 60)]}
+    setup = set_up(scenario({"s": site}, {"network.latency": latency, "grid.fanout": 2}))
+    assert len(group_peers(setup, "auto", True)[0]) == actors
+
+
+def test_actors_that_cannot_fit_in_memory_are_packed_or_refused(cli, monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setattr("peergrid.peers.engines.launcher._is_running", lambda: False)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=2 * 10**8))
+    code, _, err = cli("run", "demo", "--actors", "per-site")
+    assert code == 2 and "6 actors need about 0.4 GB, and this machine has 0.2 GB" in err
+    assert len(prepare(peergrid.load("demo"), Options()).plan.groups) == 1
+    on_cluster = Options(actors="per-site", address="auto")
+    assert len(prepare(peergrid.load("demo"), on_cluster).plan.groups) == 6
 
 
 def test_auto_packs_a_long_run_but_never_a_named_kill_target():
