@@ -30,7 +30,7 @@ def test_it_stays_on_loopback_and_ctrl_c_leaves_no_process_even_a_stopped_one(tm
     with psutil.Popen(
         command, start_new_session=True, stderr=subprocess.PIPE, text=True
     ) as process:
-        while not any("Stepped" in child.name() for child in process.children(recursive=True)):
+        while not (actors := [c for c in process.children(recursive=True) if "Step" in c.name()]):
             assert psutil.wait_procs([process], timeout=0.1)[1], process.stderr.read()
         family = process.children(recursive=True)
         sockets = [
@@ -39,7 +39,7 @@ def test_it_stays_on_loopback_and_ctrl_c_leaves_no_process_even_a_stopped_one(tm
             if member.is_running()
             for s in member.net_connections()
         ]
-        next(member for member in family if "Stepped" in member.name()).suspend()
+        actors[0].suspend()
         os.killpg(process.pid, signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
         assert process.wait() == 130

@@ -3,7 +3,8 @@
 import os
 import re
 import signal
-from contextlib import suppress
+import socket
+from threading import Timer
 
 import psutil
 import pytest
@@ -89,28 +90,34 @@ def test_sigkill_from_outside_leaves_the_result_unchanged(scenario, tmp_path):
     assert result.summary["run"]["unplanned_deaths"] >= 3
 
 
-def test_a_stopped_actor_is_replaced_once_its_node_is_lost(scenario, tmp_path, cluster):
-    """Its socket stays open, as that of a machine that has lost its power does."""
-    doomed = cluster.add_node(num_cpus=1, object_store_memory=200_000_000)
-    (raylet,) = doomed.all_processes["raylet"]
-    stopped = []
+def test_ray_tells_of_a_death_that_closes_no_socket(scenario, tmp_path, monkeypatch):
+    """As when a machine loses its power."""
+    connect = channel.connect
 
-    def cut_the_power():
-        stopped.extend(set(psutil.Process(raylet.process.pid).children()) & set(actor_processes()))
-        for process in stopped:
+    def connect_and_die(*arguments):
+        monkeypatch.setattr(channel, "connect", connect)
+        with connect(*arguments):
+            kill_every_actor()
+        return channel.Channel(socket.create_connection(mute.getsockname()))
+
+    monkeypatch.setattr(channel, "connect", connect_and_die)
+    grid = scenario(SITES)
+    with channel.listen("127.0.0.1") as mute:
+        result = peergrid.run(grid, actors=1)
+    assert_same_as_inline(result, grid, tmp_path)
+    assert result.summary["run"]["unplanned_deaths"] == 1
+
+
+def test_a_stopped_actor_is_waited_for(scenario, tmp_path):
+    def stop_for_a_while():
+        for process in actor_processes():
             process.suspend()
-        cluster.remove_node(doomed, allow_graceful=False)
+            Timer(0.5, process.resume).start()
 
     grid = scenario(SITES)
-    try:
-        result = disturbed(grid, Options(), cut_the_power)
-    finally:
-        for process in stopped:
-            with suppress(psutil.NoSuchProcess):
-                print(process.status())
-                process.kill()
+    result = disturbed(grid, Options(actors=1), stop_for_a_while)
     assert_same_as_inline(result, grid, tmp_path)
-    assert result.summary["run"]["unplanned_deaths"] == len(stopped) == 1
+    assert result.summary["run"]["unplanned_deaths"] == 0
 
 
 def test_rays_calls_carry_the_windows_where_no_socket_connects(scenario, tmp_path, monkeypatch):

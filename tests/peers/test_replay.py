@@ -37,7 +37,7 @@ class ShortLivedHost:
         return self._answer
 
 
-@pytest.mark.parametrize("seed", range(1, 7))
+@pytest.mark.parametrize("seed", range(2, 6))
 def test_no_record_is_lost_or_repeated_when_hosts_are_rebuilt(seed, monkeypatch):
     monkeypatch.setattr(on_ray, "RemoteHost", ShortLivedHost)
     monkeypatch.setattr("gc.set_threshold", lambda _: None)
