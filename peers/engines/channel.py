@@ -5,7 +5,6 @@ nothing is unpickled. The port is open only until the driver has connected. Each
 in a thread of its own, so one that says nothing holds up nobody.
 """
 
-import os
 import socket
 import time
 from collections.abc import Callable
@@ -20,7 +19,7 @@ _LOOK_EVERY_SECONDS = 0.005
 
 class Channel(Connection):
     def __init__(self, connected: socket.socket) -> None:
-        super().__init__(os.dup(connected.fileno()))
+        super().__init__(connected.dup().detach())
         self._socket = connected
         connected.setblocking(True)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
