@@ -13,17 +13,18 @@ from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from peergrid.policies.own.code import Guarded
 from peergrid.policies.protocols.interface import Service, Wake
+from peergrid.policies.scheduler.rules import Limit
 from peergrid.topology.routes import Route
 from .events import Boot, Timer
 from .grid import Grid
 from .outbox import Outbox
-from .records import Counted, Sampled, bits_of, metric_id
+from .records import Counted, LimitReached, Sampled, bits_of, metric_id
 
 
 class Peer:
     __slots__ = (
         *("expect", "grid", "handlers", "id", "incarnation", "now", "out", "random", "settings"),
-        *("saved_state", "supervisor", "topology", "wake"),
+        *("saved_state", "supervisor", "topology", "wake", "_is_past_bid_depth"),
     )
 
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
@@ -33,6 +34,7 @@ class Peer:
         self.expect: Callable[[int], None] = out.expect
         self.settings, self.topology = grid.settings, grid.topology
         self.saved_state: bytes | None = None
+        self._is_past_bid_depth = False
         self.supervisor = grid.supervisors.get(self.id)
         self.random = Random(digest(grid.seed, grid.names[self.id], incarnation))
         self.handlers: dict[type, Callable[[int, Any], None]] = {  # each takes (sender, event)
@@ -70,6 +72,11 @@ class Peer:
 
     def measure(self, metric: str, value: float, is_counter: bool) -> None:
         self.out.save((Counted if is_counter else Sampled)(metric_id(metric), bits_of(value)))
+
+    def note_bid_depth(self) -> None:
+        if not self._is_past_bid_depth:
+            self._is_past_bid_depth = True
+            self.out.save(LimitReached(Limit.BID_DEPTH))
 
     def services(self, role: type[Service]) -> Sequence[int]:
         return self.grid.peers_in(role)

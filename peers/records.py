@@ -16,6 +16,7 @@ from msgspec import Struct, convert, structs
 
 from peergrid.policies.chance import digest
 from peergrid.policies.resources import NodeShares
+from peergrid.policies.scheduler.rules import Limit
 
 FIELDS = ("time", "kind", "peer", "job", "attempt", "other", "value")
 Row = tuple[int, int, int, int, int, int, int]
@@ -297,6 +298,12 @@ class NodeUp(Record, frozen=True, tag=36):
 
 class Listed(Record, frozen=True, tag=40):
     site: Other
+
+
+class LimitReached(Record, frozen=True, tag=41):
+    """A queue was deeper than its scheduler or its protocol looks."""
+
+    limit: Limit
 
 
 # Written for a user's protocol, by any peer.

@@ -59,6 +59,9 @@ class PeerView(typing.Protocol):
 
     def measure(self, metric: str, value: float, is_counter: bool) -> None: ...
 
+    def note_bid_depth(self) -> None:
+        """The protocol has looked no further than `scheduler.bid_depth`. The output will say so."""
+
     def services(self, role: "type[Service]") -> Sequence[int]: ...
 
     def own_code(self, key: str) -> Guarded | None:

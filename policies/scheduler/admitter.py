@@ -38,6 +38,10 @@ class Admitter:
         self._may_lapse = calendar.may_lapse(rules, machine)
         self._arrivals = 0
 
+    @property
+    def bid_depth(self) -> int:
+        return self._rules.bid_depth
+
     def fits(self, job: Job, now: int) -> bool:
         return self.machine.can_run_on(job, self.slots, self.down) and not self._has_lapsed(
             job, now

@@ -1,12 +1,20 @@
 """How a site's scheduler is set up. docs/batch.md explains each rule. Times are microseconds."""
 
 from collections.abc import Iterator
+from enum import IntEnum
 
 from msgspec import Struct, field
 
 from peergrid.policies.timebase import DAY, MINUTE, NEVER
 
 SCORED_ORDERS = ("priority", "fairshare")  # these change with time
+BID_DEPTH = 1000
+
+
+class Limit(IntEnum):
+    """A key of `[scheduler]` that bounds a look into a queue. Histories store these numbers."""
+
+    BID_DEPTH = 1
 
 
 class Window(Struct, frozen=True):
@@ -68,6 +76,7 @@ class Rules(Struct, frozen=True):
     order: str = "fcfs"
     backfill: str = "easy"
     depth: int = 1  # under EASY, how many blocked jobs get a reservation
+    bid_depth: int = BID_DEPTH  # how many waiting jobs a forecast places one by one
     window: int | None = None  # none is made further ahead
     backfill_interval: int = 0  # the least time from one pass that backfills to the next
     reserve_whole_nodes: bool = False

@@ -28,7 +28,7 @@ from .planner import Planner, Reserved
 from .preemption import crowded_out, make_way
 from .ranking import in_order
 from .reservations import keep_reservations, move_up
-from .rules import Rules
+from .rules import Limit, Rules
 from .tiling import repack_layers
 from .use import Use
 
@@ -38,7 +38,7 @@ Paces = Sequence[tuple[int, int, int]]  # each (time, slots, rate), from a job's
 class Scheduler(Admitter):
     __slots__ = (
         *("changes", "decisions", "needs_pass", "use", "_entries", "_next_backfill", "_next_edge"),
-        *("_overdue", "_pace_forecast", "_reserved", "_running"),
+        *("_overdue", "_limits_reached", "_pace_forecast", "_reserved", "_running"),
     )
 
     def __init__(
@@ -47,7 +47,8 @@ class Scheduler(Admitter):
         super().__init__(machine, rules, seed, order)
         self.needs_pass = False
         self.changes = 0  # goes up with every change of load
-        self.decisions: list[Pace | Evict | Lapse | Revisit] = []
+        self.decisions: list[Pace | Evict | Lapse | Revisit | Limit] = []
+        self._limits_reached: tuple[Limit, ...] = ()
         self.use = Use(rules, self._agreement)
         self._pace_forecast = PaceForecast()
         self._next_edge = 0  # of the agreement's calendar
@@ -227,6 +228,12 @@ class Scheduler(Admitter):
         return started
 
     # The steps.
+
+    def _note_limit(self, limit: Limit) -> None:
+        """The next pass puts it on record, so that the output can tell."""
+        if limit not in self._limits_reached:
+            self._limits_reached += (limit,)
+            self.decisions.append(limit)
 
     def _is_up(self, entry: Entry) -> bool:
         return self.has_nodes_up(entry, self.slots, self.down)

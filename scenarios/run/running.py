@@ -27,6 +27,7 @@ from peergrid.scenarios.results.delivered_shares import delivered_shares, over_t
 from peergrid.scenarios.results.energy import ENERGY_FIGURES
 from peergrid.scenarios.results.folder import RUN_FILES, check_writable
 from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.limits import limits_reached
 from peergrid.scenarios.results.metrics import metrics_summary, metrics_table
 from peergrid.scenarios.results.provenance import changes_since_result, provenance
 from peergrid.scenarios.results.recorder import Recorder
@@ -127,6 +128,7 @@ def sum_up(
     if (shares := delivered_shares(setup, history, tables)) is not None:
         summary["shares"] = over_the_run(shares)
     notices = setup.intake.notices + outcome.notices + _overdue(history)
+    notices += limits_reached(history, setup.plan.grid.names)
     if (metrics := metrics_table(setup, history, notices)) is not None:
         summary |= metrics_summary(setup, metrics)
     summary["violations"] = [str(violation) for violation in violations]

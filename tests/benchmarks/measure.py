@@ -2,11 +2,13 @@
 
 import json
 import os
+import resource
+import signal
 import subprocess
 import sys
 import time
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
@@ -32,11 +34,20 @@ class Cost:
         return f"{jobs}{self.wall:.1f} s, {self.cpu:.1f} CPU-s, {self.megabytes:,.0f} MB"
 
 
-def measure(label, *command, **options):
+class OutOfTime(Exception):
+    pass
+
+
+def measure(label, *command, limit=None, **options):
+    """`limit` is in seconds of CPU."""
+    if limit:
+        options["preexec_fn"] = partial(resource.setrlimit, resource.RLIMIT_CPU, (limit, limit))
     began = time.perf_counter()
     with TemporaryFile("w+") as output:
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
         _, status, usage = os.wait4(process.pid, 0)
+        if limit and os.waitstatus_to_exitcode(status) in (-signal.SIGKILL, -signal.SIGXCPU):
+            raise OutOfTime
         if status:
             output.seek(0)
             sys.exit(f"{label} failed:\n{output.read()}")
@@ -50,14 +61,14 @@ def _release():
     return unpack(ROOT / ".release_cache/source")
 
 
-def run(label, *arguments, engine="inline", released=False):
+def run(label, *arguments, engine="inline", released=False, limit=None):
     program, where = [PEERGRID], {}
     if released:  # which comes first on the path, and so hides the peergrid that is installed
         program = [sys.executable, "-P", "-c", "from scenarios.cli.main import main; main()"]
         where = {"env": os.environ | {"PYTHONPATH": str(_release())}}
     with TemporaryDirectory() as out:
         options = ("--engine", engine, "--no-report", "--out", out)
-        cost = measure(label, *program, "run", *arguments, *options, **where)
+        cost = measure(label, *program, "run", *arguments, *options, limit=limit, **where)
         cost.summary = json.loads(Path(out, "summary.json").read_bytes())
     print(f"  {label}: {cost}", flush=True)
     return cost

@@ -16,7 +16,7 @@ from peergrid.policies.scheduler.backfill import DEPTHS
 from peergrid.policies.scheduler.calendar import WEEK
 from peergrid.policies.scheduler.fairshare import ACCRUALS
 from peergrid.policies.scheduler.order import ORDERS
-from peergrid.policies.scheduler.rules import SCORED_ORDERS
+from peergrid.policies.scheduler.rules import BID_DEPTH, SCORED_ORDERS
 from peergrid.policies.timebase import from_seconds
 from . import fields, presets
 from .fields import Count, Duration, Fraction, Name, Period, Positive, Several, Table, one_of
@@ -97,6 +97,7 @@ class SchedulerTable(Table):
     order: Annotated[str, built_in_or_own("order", ORDER_NAMES)] = "fcfs"
     backfill: Annotated[str, one_of(DEPTHS)] = "easy"
     depth: Several = 1
+    bid_depth: Several = BID_DEPTH
     window: Period | None = None
     backfill_interval: Duration = 0
     reserve_whole_nodes: bool = False

@@ -25,7 +25,7 @@ from peergrid.scenarios.setup.setup import Setup
 from .windows import submit_times
 
 FOLDER = "sweep-runs"
-_NEWER_KEYS = ("depth", "backfill_interval", "reserve_whole_nodes")
+_NEWER_KEYS = ("depth", "bid_depth", "backfill_interval", "reserve_whole_nodes")
 
 
 @dataclass(frozen=True)
