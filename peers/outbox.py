@@ -8,7 +8,7 @@ from msgspec import Struct
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from peergrid.policies.resources import Allocation
-from peergrid.policies.scheduler.use import PastUse
+from peergrid.policies.scheduler.use import Use
 from peergrid.policies.timebase import NEVER
 from .events import Timer
 from .records import Ending, Record, Row
@@ -52,7 +52,7 @@ class Outbox:
         self.awaited = 0  # until this time, nothing happening is not a stall
         self.rows: list[Row] = []
         self.jobs: list[Job] = []  # saved with the rows, which name them by id
-        self.use: PastUse | None = None  # the latest, which is saved with any rows
+        self.use: Use | None = None  # whose latest figures are saved with any rows
         self.state: bytes | None = None  # that its protocol asks to keep
         self.commands: list[Command] = []
         self.messages: list[tuple[Sequence[int], Message]] = []

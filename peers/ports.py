@@ -11,7 +11,7 @@ from msgspec import Struct
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from peergrid.policies.resources import NodeShares
-from peergrid.policies.scheduler.use import PastUse
+from peergrid.policies.scheduler.use import Use
 from peergrid.policies.timebase import NEVER
 from . import records as r
 from .event_queue import Action, Item
@@ -35,7 +35,7 @@ class Journal(Protocol):
     needs_sync: bool  # if not, what is appended is safe at once
 
     def append(
-        self, rows: Sequence[r.Row], jobs: Sequence[Job] = (), use: PastUse | None = None
+        self, rows: Sequence[r.Row], jobs: Sequence[Job] = (), use: Use | None = None
     ) -> None: ...
 
     def keep_state(self, state: bytes) -> None:

@@ -25,6 +25,13 @@ class Profile:
     def free_at(self, time: int) -> int:
         return self.free[bisect_right(self.times, time) - 1]
 
+    def lasts(self, width: int) -> int:
+        """For how long from the first step on that many slots stay free."""
+        for step, free in enumerate(self.free):
+            if free < width:
+                return self.times[step] - self.times[0]
+        return NEVER
+
     def earliest(self, width: int, duration: int, not_before: int, held_from: int = NEVER) -> int:
         """The first time at which `width` slots stay free for `duration`.
 

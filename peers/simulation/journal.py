@@ -6,7 +6,7 @@ from typing import Protocol
 from peergrid.peers.events import Saved
 from peergrid.peers.records import Concluded, Row
 from peergrid.policies.job import Job
-from peergrid.policies.scheduler.use import PastUse
+from peergrid.policies.scheduler.use import PastUse, Use
 from .counters import Counters
 
 _OUTCOME = Concluded.kind
@@ -34,9 +34,7 @@ class MemoryJournal:
         self._peer, self._counters, self._is_kept, self.disk = peer, counters, is_kept, disk
         self._saved = disk.saved_by(peer) if disk else Saved()
 
-    def append(
-        self, rows: Sequence[Row], jobs: Sequence[Job] = (), use: PastUse | None = None
-    ) -> None:
+    def append(self, rows: Sequence[Row], jobs: Sequence[Job] = (), use: Use | None = None) -> None:
         counters = self._counters
         counters.history += rows
         for row in rows:
@@ -46,9 +44,10 @@ class MemoryJournal:
         if self._is_kept:
             self._saved.rows += rows
             self._saved.jobs |= {job.id: job for job in jobs}
-            self._saved.use = use or self._saved.use
+            past = use.past if use else None
+            self._saved.use = past or self._saved.use
             if self.disk:
-                self.disk.add(self._peer, rows, jobs, use)
+                self.disk.add(self._peer, rows, jobs, past)
 
     def keep_state(self, state: bytes) -> None:
         self._saved.state = state

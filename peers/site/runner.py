@@ -84,7 +84,7 @@ class Runner:
                 self.placeholders.on_start(entry)
             else:
                 self._start(entry)
-        self.out.use = self.scheduler.use.past
+        self.out.use = self.scheduler.use
         if self.scheduler.decisions:
             self._carry_out_decisions()
 

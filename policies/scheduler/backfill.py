@@ -7,10 +7,15 @@ from peergrid.policies.shares.agreement import Limit
 from peergrid.policies.timebase import FAR, NEVER
 from .entry import Entry
 from .planner import Planner
+from .rules import Rules
 from .tiling import best_fitting_first
 
 # How many blocked jobs get a reservation in a pass, in each group of partitions.
 DEPTHS = {"none": 0, "greedy": 0, "easy": 1, "conservative": NEVER}
+
+
+def depth_of(rules: Rules) -> int:
+    return rules.depth if rules.backfill == "easy" else DEPTHS[rules.backfill]
 
 
 def fill(
@@ -27,7 +32,7 @@ def fill(
     nobody. Says whether a job awaits the calendar, if no end will come first.
     """
     waiting, now, rules = deque(queue), plan.now, plan.rules
-    depth = rules.depth if rules.backfill == "easy" else DEPTHS[rules.backfill]
+    depth = depth_of(rules)
     before = now + rules.window if rules.window else FAR
     blocked, is_awaited = Counter[int](), False  # by group
     groups = {entry.group for entry in waiting} if is_lazy else ()
@@ -71,7 +76,8 @@ def fill(
 
 def _tiled(plan: Planner, waiting: Collection[Entry], group: int) -> list[Entry]:
     """Other groups keep their order, since their first jobs have yet to be reserved for."""
-    tiles = best_fitting_first(plan, [entry for entry in waiting if entry.group == group])
+    own = [entry for entry in waiting if entry.group == group]
+    tiles = best_fitting_first(own, [e for e in own if plan.lane_now(e) is not None], plan.room)
     others = [entry for entry in waiting if entry.group != group]
     return sorted(tiles, key=lambda entry: entry.tier) + others
 

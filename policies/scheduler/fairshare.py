@@ -1,33 +1,40 @@
-"""How much each user has had of late. The user who has had least, for their share, goes first."""
+"""How much each user has had of late. The user who has had least, for their share, goes first.
 
-from bisect import bisect_left
+Users are numbered as they come, and the use of all of them is one array, which accrues in one step.
+"""
+
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
+from functools import reduce
 from math import exp2, fsum
+from operator import add
+from typing import Any
+
+import numpy as np
 
 from peergrid.policies.timebase import SECOND
 from .entry import Entry, User
+from .fair_tree import FairTree, Floats
 from .rules import Rules
 
-# A user's use after some seconds: (use, slots held, whether a job waits, seconds, half-life).
-Accrual = Callable[[float, float, bool, float, float], float]
+# Use after some seconds, for one user or an array of them:
+# (use, slots held, whether a job waits, seconds, half-life).
+Accrual = Callable[[Any, Any, Any, float, float], Any]
 
 
-def _decayed(use: float, held: float, waits: bool, seconds: float, half_life: float) -> float:
-    return held + (use - held) * exp2(-seconds / half_life)
+def _decayed(use: Any, held: Any, waits: Any, seconds: float, half_life: float) -> Any:
+    excess = use - held
+    return held + (excess * exp2(-seconds / half_life) if seconds else excess)
 
 
-def _at_present(use: float, held: float, waits: bool, seconds: float, half_life: float) -> float:
-    return held
+def _at_present(use: Any, held: Any, waits: Any, seconds: float, half_life: float) -> Any:
+    return held * 1.0
 
 
-def _up_down(use: float, held: float, waits: bool, seconds: float, half_life: float) -> float:
+def _up_down(use: Any, held: Any, waits: Any, seconds: float, half_life: float) -> Any:
     """Up while the user has nodes, down while they are kept waiting, and else towards zero."""
-    if held:
-        return use + held * seconds
-    if waits:
-        return use - seconds
-    return max(use - seconds, 0) if use > 0 else min(use + seconds, 0)
+    idle = use - np.clip(use, -seconds, seconds)
+    return np.where(held, use + held * seconds, np.where(waits, use - seconds, idle))
 
 
 ACCRUALS: dict[str, Accrual] = {
@@ -40,61 +47,89 @@ ACCRUALS: dict[str, Accrual] = {
 
 class Users:
     def __init__(self, rules: Rules) -> None:
-        self._accrue = ACCRUALS[rules.fairshare]
+        self._rules, self._accrue = rules, ACCRUALS[rules.fairshare]
         self._half_life = rules.half_life / SECOND
-        self._shares = rules.user_shares
-        self._is_tree = rules.fairshare == "tree"
-        self._accounts: dict[User, str] = {}  # of each user's latest job
-        self.use: dict[User, float] = {}
-        self.since = 0
-        self._waiting: set[User] = set()
-        self._held: dict[User, float] = {}
-        self.committed: dict[User, float] = {}  # what running jobs have yet to add to a standing
+        self._numbers: dict[User, int] = {}
+        self._since = 0
+        # By user, as of that time. Each job is listed with the slots that it held.
+        self._jobs = defaultdict[int, dict[Entry, None]](dict)
+        self._holders = defaultdict[int, dict[Entry, float]](dict)
+        self._use, self._held, self._waits, self._shares = (np.zeros(0) for _ in range(4))
+        self._tree = FairTree() if rules.fairshare == "tree" else None
 
-    def settle(self, now: int, entries: Iterable[Entry]) -> None:
-        """Count use up to now, and go on from these jobs."""
-        users = [*self.use, *self._held, *self._waiting]
-        self.use = {user: use for user in users if (use := self._use_at(user, now))}
-        self.since, self._held, self._waiting = now, {}, set()
-        self.committed = {}
-        for entry in entries:
-            if self._is_tree:
-                self._accounts[entry.user] = entry.terms.account.partition("/")[0]
-            if entry.slots:
-                held = entry.slots + entry.gpu_charge
-                self._held[entry.user] = self._held.get(entry.user, 0) + held
-                to_come = self.charge(entry, entry.left_at(now)) - self.charge(entry, 0)
-                self.committed[entry.user] = self.committed.get(entry.user, 0) + to_come
+    def number(self, user: User) -> int:
+        if (number := self._numbers.get(user)) is None:
+            number = self._numbers[user] = len(self._numbers)
+            if number == len(self._use):
+                more, arrays = (0, number // 4 + 8), (self._use, self._held, self._waits)
+                self._use, self._held, self._waits = (np.pad(array, more) for array in arrays)
+                self._shares = np.pad(self._shares, more, constant_values=1)
+            self._shares[number] = self._rules.user_shares.get(user[1], 1)
+        return number
+
+    def saved(self) -> dict[User, float]:
+        uses = zip(self._numbers, self._use.tolist(), strict=False)
+        return {user: use for user, use in uses if use}
+
+    def restore(self, since: int, saved: Mapping[User, float]) -> None:
+        self._since = since
+        for user, use in saved.items():
+            number = self.number(user)
+            self._use[number] = use
+
+    def settle(self, now: int, changed: Collection[Entry], present: Container[Entry]) -> None:
+        """Count use up to now. Since the last time, these jobs came, went, or changed size."""
+        self._use, self._since = self._use_at(now), now
+        for entry in changed:
+            user = self.number(entry.user)
+            jobs, holders = self._jobs[user], self._holders[user]
+            was_holder = holders.pop(entry, 0)
+            if entry in present:
+                jobs[entry] = None
+                if entry.slots:
+                    holders = self._holders[user] = _joined(holders, entry)
             else:
-                self._waiting.add(entry.user)
+                jobs.pop(entry, None)
+            if was_holder or entry.slots:
+                self._held[user] = reduce(add, holders.values(), 0)
+            self._waits[user] = len(jobs) > len(holders)
+        if tree := self._tree:
+            for entry in changed:
+                jobs = self._jobs[user := self._numbers[entry.user]]
+                if jobs and (entry in jobs or user in tree.accounts):
+                    tree.file(user, next(reversed(jobs)))
 
-    def standing(self, user: User, now: int) -> float:
-        return self._use_at(user, now) / self._shares.get(user[1], 1)
+    def standings(self, waiting: Mapping[int, Collection[Entry]], now: int) -> tuple[Floats, float]:
+        """By user; and the whole that those of the waiting users are parts of."""
+        use = self._use_at(now)
+        standings = use / self._shares if self._rules.user_shares else use
+        if self._tree:
+            return self._tree.ranks(use, standings, waiting)
+        return standings, fsum(map(abs, map(standings.item, waiting))) or 1.0
 
-    def standings(self, waiting: Iterable[Entry], now: int) -> tuple[dict[User, float], float]:
-        """Those of the jobs' users, and the whole that each is a part of."""
-        standings = {entry.user: self.standing(entry.user, now) for entry in waiting}
-        if self._is_tree and standings:
-            return self._ranks([*self._accounts, *standings], now)
-        return standings, fsum(map(abs, standings.values())) or 1.0
+    def next_turns(self, waiting: Iterable[int], now: int) -> dict[int, float]:
+        """Each user's standing, with what their running jobs have yet to add to it."""
+        use, turns, charge = self._use_at(now), {}, self.charge
+        for user in waiting:
+            to_come = 0.0
+            for entry in self._holders[user]:
+                to_come += charge(entry, user, entry.left_at(self._since)) - charge(entry, user, 0)
+            turns[user] = use.item(user) / self._shares.item(user) + to_come
+        return turns
 
-    def _ranks(self, users: Iterable[User], now: int) -> tuple[dict[User, float], float]:
-        """Slurm's Fair Tree: users are ranked by their account's use, and then by their own."""
-        standings = {user: self.standing(user, now) for user in users}
-        accounts = {user: (user[0], self._accounts.get(user, "")) for user in standings}
-        by_account = defaultdict[tuple[int, str], float](float)
-        for user, account in accounts.items():
-            by_account[account] += self._use_at(user, now)
-        keys = {user: (by_account[accounts[user]], standings[user]) for user in standings}
-        ranked = sorted(keys.values())
-        return {user: bisect_left(ranked, key) for user, key in keys.items()}, len(ranked)
-
-    def charge(self, entry: Entry, time: int) -> float:
+    def charge(self, entry: Entry, user: int, time: int) -> float:
         """What running the job for that long would add to its user's standing."""
         use = self._accrue(0, entry.width + entry.gpu_charge, False, time / SECOND, self._half_life)
-        return use / self._shares.get(entry.terms.user, 1)
+        return float(use) / self._shares.item(user)
 
-    def _use_at(self, user: User, now: int) -> float:
-        held = self._held.get(user, 0)
-        use, seconds = self.use.get(user, 0.0), (now - self.since) / SECOND
-        return self._accrue(use, held, user in self._waiting, seconds, self._half_life)
+    def _use_at(self, now: int) -> Floats:
+        seconds = (now - self._since) / SECOND
+        use: Floats = self._accrue(self._use, self._held, self._waits, seconds, self._half_life)
+        return use
+
+
+def _joined(holders: dict[Entry, float], entry: Entry) -> dict[Entry, float]:
+    """They stay in order of arrival, so that their sums are rounded alike however they started."""
+    is_last = not holders or next(reversed(holders)).key[1] <= entry.key[1]
+    holders[entry] = entry.slots + entry.gpu_charge
+    return holders if is_last else dict(sorted(holders.items(), key=lambda held: held[0].key[1]))

@@ -20,9 +20,8 @@ from .entry import Entry
 from .node_lanes import NodeLanes
 from .rules import Reservation, Rules
 
-Reserved = dict[
-    Entry, tuple[int, int, NodeShares]
-]  # waiting jobs, each with its start, lane and nodes
+Reserved = dict[Entry, tuple[int, int, NodeShares]]  # each job's start, lane and nodes
+LONGEST = FAR // 1024  # that a job is planned to last
 
 
 class Planner:
@@ -218,7 +217,7 @@ class Planner:
         if entry not in self._durations:
             left = entry.left_at(self.now)
             at_its_rate = -(-left * FULL_RATE // entry.rate) if entry.rate else left
-            self._durations[entry] = min(max(left * self._stretch, at_its_rate), FAR // 1024)
+            self._durations[entry] = min(max(left * self._stretch, at_its_rate), LONGEST)
         return self._durations[entry]
 
     def _lanes_for(self, entry: Entry) -> list[int]:

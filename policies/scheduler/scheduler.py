@@ -5,7 +5,7 @@ those that run. Each rule is a step that is present or absent, and one that rest
 changes no start.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
 
 from msgspec import structs
@@ -20,17 +20,20 @@ from . import calendar
 from .admitter import Admitter
 from .backfill import fill, forecast
 from .decisions import Evict, Lapse, Pace, Revisit
-from .entry import Entry
-from .order import Order, aged_key, first_come
+from .count_plan import CountPlan, is_counted_site
+from .dry_run import DryRun
+from .entry import Entry, by_key
+from .order import Order, first_come
 from .pace_forecast import PaceForecast
 from .pacing import paces
 from .planner import Planner, Reserved
 from .preemption import crowded_out, make_way
-from .ranking import in_order
+from .ranking import ranked
 from .reservations import keep_reservations, move_up
 from .rules import Limit, Rules
 from .tiling import repack_layers
 from .use import Use
+from .waiting import Rows, WaitingJobs
 
 Paces = Sequence[tuple[int, int, int]]  # each (time, slots, rate), from a job's start on
 
@@ -39,6 +42,7 @@ class Scheduler(Admitter):
     __slots__ = (
         *("changes", "decisions", "needs_pass", "use", "_entries", "_next_backfill", "_next_edge"),
         *("_overdue", "_limits_reached", "_pace_forecast", "_reserved", "_running"),
+        *("_count_plan", "_first_end", "_used", "_waiting"),
     )
 
     def __init__(
@@ -57,12 +61,16 @@ class Scheduler(Admitter):
         self._running: list[Entry] = []  # in order of start
         self._overdue: set[Entry] = set()  # past their limits, and not yet known to have ended
         self._reserved: Reserved = {}
+        self._used = 0  # by the running jobs
+        self._first_end = NEVER  # none of their limits is earlier
+        self._count_plan: CountPlan | None = None
+        self._index(0, is_counted_site(rules, machine))
 
     # Questions.
 
     @property
     def idle(self) -> int:
-        return max(0, self.slots - sum(entry.width for entry in self._running))
+        return max(0, self.slots - self._used)
 
     @property
     def utilization(self) -> float:
@@ -79,12 +87,26 @@ class Scheduler(Admitter):
         return self.wait_of(entry, now) if entry else None
 
     def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
-        return min(self._forecast(now, entry)[1], FAR // 2) - now
+        is_new = entry not in self._entries
+        if is_new:
+            self._add_waiting(entry, now)
+        try:
+            if self._count_plan and self._count_plan.can_plan(entry):
+                start = self._dry_run(self._count_plan, now, entry).earliest(entry)
+            else:
+                start = self._forecast(now, entry)[1]
+        finally:
+            if is_new:
+                self._waiting.discard(entry)
+        return min(start, FAR // 2) - now
 
     def free_after_queue(
         self, now: int, job: Job | None = None
     ) -> tuple[Profile, NodeProfile | None]:
         """What is left once every job here has its turn: of the machine, or of this job's caps."""
+        if self._count_plan:
+            lane = self._dry_run(self._count_plan, now).free
+            return Profile(lane.times, (max(free, 0) for free in lane.free)), None
         plan = self._forecast(now)[0]
         lane = plan.lanes[plan.used.index(min(plan.used))]
         if job and (entry := self.entry_for(job, now)):
@@ -104,6 +126,9 @@ class Scheduler(Admitter):
         """Checks that the indexes agree, and returns the jobs that have yet to start."""
         assert set(self._running) == {e for e in self._entries if e.lane is not None}, "lanes"
         assert all(e in self._entries and e.lane is None for e in self._reserved), "reservations"
+        assert self._used == sum(entry.width for entry in self._running), "used slots"
+        waiting = [e for e in self._entries if e.lane is None and self._is_up(e)]
+        assert self._waiting.entries == sorted(waiting, key=by_key), "the order"
         return {entry for entry in self._entries if entry.end is None}
 
     # Changes.
@@ -120,13 +145,17 @@ class Scheduler(Admitter):
         self._arrivals += 1
         self.changes += 1
         self._entries[entry] = None
+        self._add_waiting(entry, now)
+        self.use.note(entry)
+        if self._count_plan and not self._count_plan.takes(entry):
+            self._count_plan = None
         if not entry.is_blocked:
             self._arrive(entry, now)
         elif self._is_scored or calendar.next_edge(self._rules, self._agreement, now):
             self.needs_pass = True
 
     def unblock(self, entry: Entry, now: int) -> None:
-        entry.is_blocked = False
+        self._set_blocked(entry, False, now)
         self._arrive(entry, now)
 
     def withdraw(self, entry: Entry, now: int) -> None:
@@ -134,7 +163,7 @@ class Scheduler(Admitter):
         self._expire(now)
         if entry in self._reserved:
             self._move_up(now, leaving=entry)
-        del self._entries[entry]
+        self._remove(entry, now)
         self._changed()
 
     def release(self, entry: Entry, now: int) -> None:
@@ -150,16 +179,21 @@ class Scheduler(Admitter):
     def adopt(self, job: Job, paces: Paces, shares: NodeShares, now: int) -> Entry:
         """Take on a job that an earlier incarnation of this scheduler started."""
         entry = self.admit(job, now)
+        self._waiting.discard(entry)
         if entry.fit:
             entry.seat(shares, self.machine)
             entry.fit = entry.fit.pinned(shares)
         self._start(entry, paces[0][0])
         for pace in paces:
             entry.pace(*pace)
+        if len(paces) > 1 or entry.is_disturbed:
+            self._count_plan = None
         if entry.slots:
             plan = self._plan(now)
             lane = plan.lane_now(entry)
-            self._place(entry, plan.used.index(min(plan.used)) if lane is None else lane)
+            self._place(now, entry, plan.used.index(min(plan.used)) if lane is None else lane)
+        else:
+            self._add_waiting(entry, now)
         self._reserved = {}
         return entry
 
@@ -170,7 +204,7 @@ class Scheduler(Admitter):
         if entry.fit:
             entry.seat(placeholder.shares, self.machine)
         self._start(entry, now)
-        self._place(entry, placeholder.lane)
+        self._place(now, entry, placeholder.lane)
         self.release(placeholder, now)
 
     def evict(self, entry: Entry, now: int, loss: int) -> None:
@@ -189,13 +223,35 @@ class Scheduler(Admitter):
                 self._evict(entry, now, self._checkpointed(entry, now))
         unfit = [entry for entry in unfit if entry.end is None and self._is_up(entry)]
         self.slots, self.down, self._reserved = slots, down, {}
+        self._index(now, is_counted=self._count_plan is not None)
         self._changed()
         return sorted(unfit, key=lambda entry: (1,) if entry.is_blocked else (0, entry.key))
 
     def start_jobs(self, now: int) -> list[Entry]:
         """One pass over the queue."""
-        rules, agreement, self.needs_pass = self._rules, self._agreement, False
+        self.needs_pass = False
         self._expire(now)
+        self._waiting.age(now)
+        plan = self._count_plan
+        started = self._pass_by_count(plan, now) if plan else self._pass(now)
+        self.use.settle(now, self._entries)
+        return started
+
+    # The steps.
+
+    def _pass_by_count(self, plan: CountPlan, now: int) -> list[Entry]:
+        self.use.settle(now, self._entries)
+        room, waiting = self.slots - self._used, self._waiting
+        if waiting.widths[0] > room:
+            return []
+        queue = waiting.contenders(self._ranked(now), room, plan.reach(room))
+        for entry in (started := plan.starts(queue, room, now)):
+            self._start(entry, now)
+            self._place(now, entry, 0)
+        return started
+
+    def _pass(self, now: int) -> list[Entry]:
+        rules, agreement = self._rules, self._agreement
         if rules.tiling and rules.layers > 1:
             repack_layers(self._running, rules.layers, self.slots - self._owned(now)[0])
         if agreement and agreement.periods and now >= self._next_edge:
@@ -205,12 +261,13 @@ class Scheduler(Admitter):
         plan, edge = self._plan(now), calendar.next_edge(rules, agreement, now)
         if rules.owners and rules.owners.guests != "stay" and plan.available < self.slots:
             self._yield_to_owners(plan)
-        queue = self._in_order(now, self._entries, blocked_too=False)
+        queue = self._in_order(now, blocked_too=False)
         standing = keep_reservations(plan, queue, self._running, self._reserved)
-        is_lazy = bool(plan.nodes) and not (standing or rules.preempt != "none" or edge)
+        is_lazy = not (standing or rules.preempt != "none" or edge)
         if is_put_off := self._puts_off_backfilling(now):
             plan.rules = structs.replace(rules, backfill="none")
-        is_awaited = fill(plan, queue, standing, self._place, partial(self._preempt, plan), is_lazy)
+        place, preempt = partial(self._place, now), partial(self._preempt, plan)
+        is_awaited = fill(plan, queue, standing, place, preempt, is_lazy)
         if is_put_off and any(entry.lane is None for entry in queue):
             edge, is_awaited = min(edge or NEVER, self._next_backfill), True
         if not self.needs_pass:  # or a job was taken off, and the next pass plans anew
@@ -222,12 +279,31 @@ class Scheduler(Admitter):
             if entry.end is None:
                 self._start(entry, now)
             self._pace(entry, now, slots, rate)
-        self.use.settle(now, self._entries)
         if edge:
             self.decisions.append(Revisit(edge if self._entries else None, is_awaited))
         return started
 
-    # The steps.
+    def _index(self, now: int, is_counted: bool) -> None:
+        """Sort the jobs out anew, for the nodes that are up."""
+        self._waiting = WaitingJobs(self._rules, self._ageing, self.use.users, self._size)
+        for entry in self._entries:
+            if entry.lane is None:
+                self._add_waiting(entry, now)
+        if is_counted:
+            self._count_plan = CountPlan(self._rules, self.slots, now)
+            for entry in self._entries:
+                self._count_plan.takes(entry)
+            for entry in self._running:
+                self._count_plan.occupy(entry, now)
+
+    def _add_waiting(self, entry: Entry, now: int) -> None:
+        if self._is_up(entry):
+            self._waiting.add(entry, now)
+
+    def _set_blocked(self, entry: Entry, is_blocked: bool, now: int) -> None:
+        entry.is_blocked = is_blocked
+        if self._waiting.discard(entry):
+            self._waiting.add(entry, now)
 
     def _note_limit(self, limit: Limit) -> None:
         """The next pass puts it on record, so that the output can tell."""
@@ -248,35 +324,42 @@ class Scheduler(Admitter):
 
     def _expire(self, now: int) -> None:
         """Jobs that have run undisturbed to their time limit cannot be running any longer."""
+        if now < self._first_end:
+            return
         for entry in [e for e in self._running if e.end is not None and e.end <= now]:
             if entry.since + entry.duration == entry.end and not entry.is_disturbed:
-                self._running.remove(entry)
+                self._vacate(entry, now)
                 del self._entries[entry]
-                entry.lane = None
                 self._overdue.add(entry)
+                self.use.note(entry)
+        self._first_end = min((entry.end or now for entry in self._running), default=NEVER)
 
     def _arrive(self, entry: Entry, now: int) -> None:
         """A job that comes last and does not fit needs no pass, or leaves it to a finish."""
         self._expire(now)
         is_first_come = self._order is first_come and self._rules.backfill != "conservative"
-        ready = (other for other in self._entries if other.end is None and not other.is_blocked)
         if self._is_up(entry) and not (
             is_first_come
             and (self.passes_at_once or self._overdue)
             and entry.width > self.idle
-            and all(other.key <= entry.key or not self._is_up(other) for other in ready)
+            and self._waiting.comes_last(entry)
         ):
             self.needs_pass = True
 
-    def _in_order(
-        self, now: int, entries: Iterable[Entry], blocked_too: bool = True
-    ) -> list[Entry]:
-        waiting = [entry for entry in entries if entry.lane is None and entry.width <= self.slots]
-        waiting = list(filter(self._is_up, waiting)) if self.down else waiting
-        for entry in waiting if self._ageing is not None else ():
-            if now >= entry.job.submit + (self._ageing or 0):
-                entry.key = aged_key(entry.job), entry.key[1]
-        return in_order(waiting, self._running, now, self._rules, self.use, self._size, blocked_too)
+    def _ranked(self, now: int) -> Rows:
+        return ranked(self._waiting, now, self._rules, self.use, self._has_tiers)
+
+    def _in_order(self, now: int, blocked_too: bool = True) -> list[Entry]:
+        queue, accounts = self._waiting.at(self._ranked(now)), self.use.accounts
+        queue = queue if blocked_too else [entry for entry in queue if not entry.is_blocked]
+        if accounts and accounts.are_enforced:
+            return accounts.entitled_first(queue, self._running, now)
+        return queue
+
+    def _dry_run(self, plan: CountPlan, now: int, until: Entry | None = None) -> DryRun:
+        self._expire(now)
+        self._waiting.age(now)
+        return plan.dry_run(self._waiting.at(self._waiting.ahead(self._ranked(now), until)), now)
 
     def _plan(self, now: int, *newcomers: Entry) -> Planner:
         entries = [*self._entries, *newcomers]
@@ -288,9 +371,10 @@ class Scheduler(Admitter):
             self._reserved = move_up(self._plan(now), self._reserved, leaving)
 
     def _forecast(self, now: int, until: Entry | None = None) -> tuple[Planner, int]:
-        self._expire(now)
         newcomers = [until] if until and until not in self._entries else []
-        plan, queue = self._plan(now, *newcomers), self._in_order(now, [*self._entries, *newcomers])
+        self._expire(now)
+        self._waiting.age(now)
+        plan, queue = self._plan(now, *newcomers), self._in_order(now)
         keep_reservations(plan, queue, self._running, self._reserved)
         return plan, forecast(plan, queue, until, lambda entry: self._victims(plan, entry))
 
@@ -302,7 +386,7 @@ class Scheduler(Admitter):
 
     def _preempt(self, plan: Planner, urgent: Entry) -> bool:
         for victim in (victims := self._victims(plan, urgent)):
-            self._take_off(victim)
+            self._take_off(victim, plan.now)
             if victim.end is not None and self._rules.preempt == "requeue":
                 self._evict(victim, plan.now, self._checkpointed(victim, plan.now))
             elif victim.end is not None:
@@ -313,7 +397,7 @@ class Scheduler(Admitter):
         for entry in crowded_out(plan, self._running):
             assert entry.lane is not None and self._rules.owners
             plan.occupy(entry, entry.lane, -1)
-            self._take_off(entry)
+            self._take_off(entry, plan.now)
             if self._rules.owners.guests == "migrate":
                 self._evict(entry, plan.now, entry.served_at(plan.now))
             else:
@@ -324,7 +408,7 @@ class Scheduler(Admitter):
             if entry.end is not None:
                 self._evict(entry, now, self._checkpointed(entry, now))
             else:
-                entry.is_blocked = True
+                self._set_blocked(entry, True, now)
                 self.decisions.append(Lapse(entry))
 
     def _finish(self, entry: Entry, now: int) -> int:
@@ -339,19 +423,33 @@ class Scheduler(Admitter):
     def _start(self, entry: Entry, now: int) -> None:
         entry.end = now + entry.duration
         entry.pace(now, entry.width, FULL_RATE)
+        self._first_end = min(self._first_end, entry.end)
+        self.use.note(entry)
 
-    def _place(self, entry: Entry, lane: int) -> None:
+    def _place(self, now: int, entry: Entry, lane: int) -> None:
         entry.lane = lane
+        self._waiting.discard(entry)
         self._running.append(entry)
+        self._used += entry.width
+        if self._count_plan:
+            self._count_plan.occupy(entry, now)
         self.changes += 1
 
-    def _take_off(self, entry: Entry) -> None:
-        entry.lane, self._reserved = None, {}
+    def _vacate(self, entry: Entry, now: int) -> None:
+        entry.lane = None
         self._running.remove(entry)
+        self._used -= entry.width
+        if self._count_plan:
+            self._count_plan.occupy(entry, now, -1)
+
+    def _take_off(self, entry: Entry, now: int) -> None:
+        self._vacate(entry, now)
+        self._reserved = {}
         if entry.fit and entry.end is None:
             entry.seat((), self.machine)
         elif entry.fit:
             entry.fit = entry.fit.pinned(entry.shares)
+        self._add_waiting(entry, now)
         self._changed()
 
     def _size(self, entry: Entry) -> float:
@@ -362,6 +460,7 @@ class Scheduler(Admitter):
     def _pace(self, entry: Entry, now: int, slots: int, rate: int) -> None:
         if (slots, rate) != (entry.slots, entry.rate):
             entry.pace(now, slots, rate)
+            self.use.note(entry)
             self._reserved = {}
             self.decisions.append(Pace(entry.job, Allocation(slots, entry.shares), rate))
 
@@ -373,12 +472,14 @@ class Scheduler(Admitter):
         )
 
     def _remove(self, entry: Entry, now: int) -> None:
-        """Of a job that has started."""
         self._entries.pop(entry, None)
         self._overdue.discard(entry)
         self._reserved.pop(entry, None)
-        if entry.lane is not None:
-            self._running.remove(entry)
+        self.use.note(entry)
+        if entry.lane is None:
+            self._waiting.discard(entry)
+        else:
+            self._vacate(entry, now)
         if entry.end is not None and not entry.lead:
             took = now - entry.end + entry.duration
             self._pace_forecast.observe(entry.served_at(now) / took if took else 1)

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from .entry import Entry
-from .planner import Planner
 
 MAX_TILES = 100  # waiting jobs that one pass tries to combine
 
 
-def best_fitting_first(plan: Planner, waiting: Sequence[Entry]) -> list[Entry]:
+def best_fitting_first(
+    waiting: Sequence[Entry], startable: Sequence[Entry], room: int
+) -> list[Entry]:
     """First the jobs that together fill the most idle slots; of equal sets, the earliest."""
-    room = plan.room
-    tiles = [entry for entry in waiting if plan.lane_now(entry) is not None][:MAX_TILES]
+    tiles = startable[:MAX_TILES]
     sums = [1]  # sums[n] has bit w set if some of the last n tiles are w wide together
     for entry in reversed(tiles):
         sums.append((sums[-1] | sums[-1] << entry.width) & ((2 << room) - 1))

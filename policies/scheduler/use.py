@@ -22,31 +22,52 @@ class PastUse(Struct, frozen=True):
 
 
 class Use:
+    __slots__ = ("accounts", "users", "_changed", "_past", "_since")
+
     def __init__(self, rules: Rules, agreement: Agreement | None) -> None:
-        self.users = Users(rules)
+        counts_users = rules.order == "fairshare" or rules.weights.fairshare != 0
+        self.users = Users(rules) if counts_users else None
         self.accounts = (
             Accounts(agreement, rules.half_life) if agreement and agreement.cpu else None
         )
-        self.past: PastUse | None = None  # as of the last pass, if any rule counts use
-        self._counts_users = rules.order == "fairshare" or rules.weights.fairshare != 0
+        self._changed: dict[Entry, None] = {}
+        self._since = 0
+        self._past: PastUse | None = None
+
+    @property
+    def past(self) -> PastUse | None:
+        """As of the last pass, if any rule counts use. Only a journal that is kept asks."""
+        users, accounts = self.users, self.accounts
+        if self._past is None and (users or accounts):
+            by_account = (accounts.recent, accounts.spent_before) if accounts else ({}, {})
+            self._past = PastUse(self._since, users.saved() if users else {}, *by_account)
+        return self._past
+
+    def note(self, entry: Entry) -> None:
+        """A job has come, gone, or changed its slots. That counts once the use is settled."""
+        if self.users:
+            self._changed[entry] = None
 
     def settle(self, now: int, entries: Collection[Entry]) -> None:
         """Count use up to now, and go on from these jobs."""
-        if self._counts_users:
-            self.users.settle(now, entries)
-            self.past = PastUse(now, self.users.use, {}, {})
-        if accounts := self.accounts:
-            accounts.settle(now, entries)
-            self.past = PastUse(now, self.users.use, accounts.recent, accounts.spent_before)
+        self._since, self._past = now, None
+        if self.users:
+            self.users.settle(now, self._changed, entries)
+            self._changed.clear()
+        if self.accounts:
+            self.accounts.settle(now, entries)
 
     def spent(self, account: str, now: int) -> int:
         return self.accounts.spent(account, now) if self.accounts else 0
 
     def restore(self, past: PastUse, ends: Mapping[Entry, int]) -> None:
         """Go on from there, with the jobs that were running then, each until its end."""
-        self.users.use, self.users.since = past.users, past.since
+        if self.users:
+            self.users.restore(past.since, past.users)
         if accounts := self.accounts:
             accounts.recent, accounts.spent_before = past.accounts, past.spent
             accounts.since = past.since
+        self._changed |= dict.fromkeys(ends)
         for time in [past.since, *sorted(set(ends.values()) - {NEVER})]:
-            self.settle(time, [entry for entry, end in ends.items() if end > time])
+            self.settle(time, {entry for entry, end in ends.items() if end > time})
+            self._changed |= dict.fromkeys(ends)  # the scheduler has entries of its own for these

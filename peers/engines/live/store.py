@@ -16,7 +16,7 @@ from peergrid.peers.engines.journal_file import JournalFile, insert, pack_job, u
 from peergrid.peers.events import Saved
 from peergrid.peers.records import NOBODY, TAKEN_UP, Row, State
 from peergrid.policies.job import Job
-from peergrid.policies.scheduler.use import PastUse
+from peergrid.policies.scheduler.use import Use
 from .file_transfer import ExitStatus
 
 INVOCATION = 0
@@ -66,10 +66,8 @@ class Store(JournalFile):
         """Changes to it are saved with the next records."""
         return self._state
 
-    def append(
-        self, rows: Sequence[Row], jobs: Sequence[Job] = (), use: PastUse | None = None
-    ) -> None:
-        self.add(self._peer, rows, jobs, use)
+    def append(self, rows: Sequence[Row], jobs: Sequence[Job] = (), use: Use | None = None) -> None:
+        self.add(self._peer, rows, jobs, use.past if use else None)
         self.uncompacted += len(rows)
 
     def keep_state(self, state: bytes) -> None:

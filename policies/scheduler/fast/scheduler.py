@@ -172,6 +172,9 @@ class FastScheduler(Scheduler):
                 self._kept_forecast = None
         return started
 
+    def _index(self, now: int, is_counted: bool) -> None:
+        """It needs neither the general queue nor its plan."""
+
     def _backfill(self, now: int) -> list[Entry]:
         """EASY: later jobs may start if they do not delay the head of the queue."""
         idle, window, chosen = self._free.idle, None, []
