@@ -43,6 +43,7 @@ class Site(Peer):
         self._home = home = Home(grid, self.state, runner, self.protocol)
         self.home: HomeView = home
         self.placeholders: PlaceholdersView = runner.placeholders
+        self.questions = self.protocol.questions
         runner.settle_own = home.settle
         self._changes_seen, self._reached = 0, runner.placeholders.reached
         self.handlers |= self.protocol.handlers | {
@@ -159,6 +160,9 @@ class Site(Peer):
         return [
             (held.entry, held.paces[0][0]) for held in here if held.stage is RUNNING and held.entry
         ]
+
+    def holds(self, job: int) -> bool:
+        return job in self.state.held
 
     def has_started(self, job: int) -> bool:
         return job in self.state.held and bool(self.state.held[job].paces)
