@@ -31,6 +31,15 @@ class SiteSpec:
     meter: Meter | None = None
 
     @property
+    def only_starts_jobs(self) -> bool:
+        """Whether its passes decide nothing else, so long as no job states a priority."""
+        machine, rules = self.machine, self.rules
+        has_urgencies = rules.user_priority or machine.admission or machine.cluster
+        may_preempt = rules.preempt != "none" and has_urgencies
+        shares_nodes = rules.sharing not in ("space", "dedicated")
+        return not (rules.has_calendar or shares_nodes or may_preempt or machine.agreement)
+
+    @property
     def takes_fast_path(self) -> bool:
         admission, cluster, rules = self.machine.admission, self.machine.named_nodes, self.rules
         if cluster and (

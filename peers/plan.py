@@ -47,7 +47,7 @@ class Plan:
     last_input: int = 0  # the last submission, or start or end of a fault
     groups: Sequence[Sequence[int]] = ()  # the peers of each host
     time_scale: float = 1.0  # for the real-time engine
-    has_terms: bool = False  # some job does
+    has_terms: bool = False  # some job states more than its labels
     validates: bool = False  # each peer checks its state after each event
 
     def for_host(self, host: int) -> "Plan":
@@ -70,7 +70,7 @@ class Plan:
                 self.faults or self.has_terms or self.validates or grid.settings.mapping != "none"
             )
             and ("policy", grid.settings.policy) not in grid.code
-            and all(site.takes_fast_path for site in grid.sites)
+            and all(site.takes_fast_path or site.only_starts_jobs for site in grid.sites)
         )
 
     @property

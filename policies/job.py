@@ -36,6 +36,11 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     fails: bool = False  # when it has run to its end
     is_overdue: bool = False  # a user's protocol found it no site in time, and has no more say
 
+    @property
+    def are_only_labels(self) -> bool:
+        """Whether only the order and admission at a site heed them."""
+        return self == Terms(self.user, self.queue, account=self.account, overrun=self.overrun)
+
 
 PLAIN = Terms()
 

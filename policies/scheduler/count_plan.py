@@ -21,11 +21,10 @@ def is_counted_site(rules: Rules, machine: Machine) -> bool:
     """Whether no step is present that this plan lacks. A new limit belongs in this list."""
     queues = machine.admission.queues if machine.admission else ()
     has_limits = any(queue.max_running or queue.max_running_per_user for queue in queues)
-    has_calendar = rules.reservations or rules.periods or rules.owners or rules.backfill_interval
     return (
         rules.sharing == "space"
         and rules.backfill != "conservative"
-        and not (has_limits or has_calendar or machine.agreement or machine.named_nodes)
+        and not (has_limits or rules.has_calendar or machine.agreement or machine.named_nodes)
     )
 
 

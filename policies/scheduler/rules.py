@@ -117,6 +117,11 @@ class Rules(Struct, frozen=True):
         return self.layers if self.reservations else 1
 
     @property
+    def has_calendar(self) -> bool:
+        """Whether the time alone can call for a pass."""
+        return bool(self.reservations or self.periods or self.owners or self.backfill_interval)
+
+    @property
     def can_change_running_jobs(self) -> bool:
         return self.preempt != "none" or self.layers > 1 or self.has_malleable_jobs
 

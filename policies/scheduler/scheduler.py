@@ -6,6 +6,7 @@ changes no start.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial, reduce
 
 from msgspec import structs
@@ -21,7 +22,6 @@ from .admitter import Admitter
 from .backfill import fill, forecast
 from .decisions import Evict, Lapse, Pace, Revisit
 from .count_plan import CountPlan, is_counted_site
-from .dry_run import DryRun
 from .entry import Entry, by_key
 from .order import Order, first_come
 from .pace_forecast import PaceForecast
@@ -87,27 +87,43 @@ class Scheduler(Admitter):
         return self.wait_of(entry, now) if entry else None
 
     def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
-        is_new = entry not in self._entries
-        if is_new:
-            self._add_waiting(entry, now)
-        try:
+        is_new, waiting = entry not in self._entries, self._waiting
+        self._catch_up(now)
+        # A reservation holds whoever comes later.
+        if self._rules.backfill == "conservative" and not self._is_scored:
+            if self._is_too_deep(everyone := waiting.ahead(self._ranked(now))):
+                return self._time_to_clear(everyone, now)
+        with waiting.visited_by(entry, now) if is_new else nullcontext():
+            ahead = waiting.ahead(rows := self._ranked(now), entry)
+            if self._is_too_deep(ahead):
+                return self._time_to_clear(ahead, now)
             if self._count_plan and self._count_plan.can_plan(entry):
-                start = self._dry_run(self._count_plan, now, entry).earliest(entry)
+                start = self._count_plan.dry_run(waiting.at(ahead), now).earliest(entry)
             else:
-                start = self._forecast(now, entry)[1]
-        finally:
-            if is_new:
-                self._waiting.discard(entry)
+                start = self._forecast(now, rows, entry)[1]
         return min(start, FAR // 2) - now
+
+    def is_past_bid_depth(self, entry: Entry, now: int) -> bool:
+        """Whether more jobs are ahead of this one than a forecast places."""
+        if len(self._entries) <= self.bid_depth:
+            return False
+        self._waiting.age(now)
+        with self._waiting.visited_by(entry, now) if entry not in self._entries else nullcontext():
+            return self._is_too_deep(self._waiting.ahead(self._ranked(now), entry))
 
     def free_after_queue(
         self, now: int, job: Job | None = None
     ) -> tuple[Profile, NodeProfile | None]:
         """What is left once every job here has its turn: of the machine, or of this job's caps."""
+        self._catch_up(now)
+        everyone = self._waiting.ahead(rows := self._ranked(now))
+        if self._is_too_deep(everyone):
+            until = now + self._time_to_clear(everyone, now)
+            return Profile((now, until, NEVER), (0, self.slots)), None
         if self._count_plan:
-            lane = self._dry_run(self._count_plan, now).free
+            lane = self._count_plan.dry_run(self._waiting.at(everyone), now).free
             return Profile(lane.times, (max(free, 0) for free in lane.free)), None
-        plan = self._forecast(now)[0]
+        plan = self._forecast(now, rows)[0]
         lane = plan.lanes[plan.used.index(min(plan.used))]
         if job and (entry := self.entry_for(job, now)):
             lane = reduce(Profile.within, plan.slot_caps(entry), lane)
@@ -230,8 +246,7 @@ class Scheduler(Admitter):
     def start_jobs(self, now: int) -> list[Entry]:
         """One pass over the queue."""
         self.needs_pass = False
-        self._expire(now)
-        self._waiting.age(now)
+        self._catch_up(now)
         plan = self._count_plan
         started = self._pass_by_count(plan, now) if plan else self._pass(now)
         self.use.settle(now, self._entries)
@@ -261,7 +276,7 @@ class Scheduler(Admitter):
         plan, edge = self._plan(now), calendar.next_edge(rules, agreement, now)
         if rules.owners and rules.owners.guests != "stay" and plan.available < self.slots:
             self._yield_to_owners(plan)
-        queue = self._in_order(now, blocked_too=False)
+        queue = self._in_order(now, self._ranked(now), blocked_too=False)
         standing = keep_reservations(plan, queue, self._running, self._reserved)
         is_lazy = not (standing or rules.preempt != "none" or edge)
         if is_put_off := self._puts_off_backfilling(now):
@@ -322,6 +337,10 @@ class Scheduler(Admitter):
             self._next_backfill = now + self._rules.backfill_interval
         return False
 
+    def _catch_up(self, now: int) -> None:
+        self._expire(now)
+        self._waiting.age(now)
+
     def _expire(self, now: int) -> None:
         """Jobs that have run undisturbed to their time limit cannot be running any longer."""
         if now < self._first_end:
@@ -349,17 +368,21 @@ class Scheduler(Admitter):
     def _ranked(self, now: int) -> Rows:
         return ranked(self._waiting, now, self._rules, self.use, self._has_tiers)
 
-    def _in_order(self, now: int, blocked_too: bool = True) -> list[Entry]:
-        queue, accounts = self._waiting.at(self._ranked(now)), self.use.accounts
+    def _in_order(self, now: int, rows: Rows, blocked_too: bool = True) -> list[Entry]:
+        queue, accounts = self._waiting.at(rows), self.use.accounts
         queue = queue if blocked_too else [entry for entry in queue if not entry.is_blocked]
         if accounts and accounts.are_enforced:
             return accounts.entitled_first(queue, self._running, now)
         return queue
 
-    def _dry_run(self, plan: CountPlan, now: int, until: Entry | None = None) -> DryRun:
-        self._expire(now)
-        self._waiting.age(now)
-        return plan.dry_run(self._waiting.at(self._waiting.ahead(self._ranked(now), until)), now)
+    def _is_too_deep(self, ahead: Rows) -> bool:
+        return len(ahead) > self._rules.bid_depth
+
+    def _time_to_clear(self, ahead: Rows, now: int) -> int:
+        """Past `bid_depth`: the running jobs and those, as if their work were a fluid."""
+        self._note_limit(Limit.BID_DEPTH)
+        work = sum(entry.width * entry.left_at(now) for entry in self._running)
+        return min(-(-(work + self._waiting.work_of(ahead)) // self.slots), FAR // 2)
 
     def _plan(self, now: int, *newcomers: Entry) -> Planner:
         entries = [*self._entries, *newcomers]
@@ -370,11 +393,9 @@ class Scheduler(Admitter):
         if self._reserved:
             self._reserved = move_up(self._plan(now), self._reserved, leaving)
 
-    def _forecast(self, now: int, until: Entry | None = None) -> tuple[Planner, int]:
+    def _forecast(self, now: int, rows: Rows, until: Entry | None = None) -> tuple[Planner, int]:
         newcomers = [until] if until and until not in self._entries else []
-        self._expire(now)
-        self._waiting.age(now)
-        plan, queue = self._plan(now, *newcomers), self._in_order(now)
+        plan, queue = self._plan(now, *newcomers), self._in_order(now, rows)
         keep_reservations(plan, queue, self._running, self._reserved)
         return plan, forecast(plan, queue, until, lambda entry: self._victims(plan, entry))
 

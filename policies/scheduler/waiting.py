@@ -5,7 +5,8 @@ A job's row is filled in when it is added, so one whose width or limit changes m
 
 from array import array
 from bisect import bisect_left, insort
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from heapq import heappop, heappush
 from math import inf
 
@@ -52,16 +53,28 @@ class WaitingJobs:
         is_any_blocked = self.widths[-2] == inf
         return [entry for entry in queue if not entry.is_blocked] if is_any_blocked else queue
 
-    def ahead(self, rows: Rows, entry: Entry | None) -> Rows:
+    def ahead(self, rows: Rows, entry: Entry | None = None) -> Rows:
         """The rows that forecasts count, as far as that job's."""
         if entry in self._members:
             rows = rows[: (rows == self._row(entry)).argmax()]
         return rows[np.frombuffer(self.work)[rows] > 0]
 
+    def work_of(self, rows: Rows) -> int:
+        return int(np.frombuffer(self.work)[rows].sum())
+
     def comes_last(self, entry: Entry) -> bool:
         """Among the jobs that have yet to start, and are not blocked."""
         later = self.entries[self._row(entry) + 1 :]
         return all(other.is_blocked or other.end is not None for other in later)
+
+    @contextmanager
+    def visited_by(self, newcomer: Entry, now: int) -> Iterator[None]:
+        """For a bid. A job's place depends on the others, and its user's standing moves theirs."""
+        self._insert(newcomer, now)
+        try:
+            yield
+        finally:
+            self.discard(newcomer)
 
     def add(self, entry: Entry, now: int) -> None:
         self._insert(entry, now)
@@ -119,7 +132,7 @@ class WaitingJobs:
         self.size.insert(row, weights.size and weights.size * self._size(entry))
         self.user.insert(row, user)
         self.charge.insert(row, charge)
-        self.work.insert(row, entry.width * entry.duration * entry.is_counted)
+        self.work.insert(row, entry.width * entry.left_at(now) * entry.is_counted)
 
 
 def _is_aged(entry: Entry) -> bool:

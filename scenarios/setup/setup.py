@@ -37,7 +37,7 @@ from .rules import site_spec
 from .services import build_services
 from .sites import expand_sites
 from .spans import measured_span
-from .terms import with_terms
+from .terms import go_beyond_labels, with_terms
 from .topology import SiteNames, build_topology
 
 ROUND_TRIPS_PER_LEASE = 4  # with fewer, grants would lapse before they could be renewed
@@ -91,7 +91,7 @@ def set_up(scenario: Scenario, read: Reader | None = None, protocol: type | None
         plan = Plan(grid, submissions(jobs, terms), runtimes(jobs), faults)
     everyone = range(len(plan.grid.names))
     plan = replace(plan, origin=min(inputs), last_input=max(inputs), groups=[everyone])
-    plan = replace(plan, has_terms=any(terms))
+    plan = replace(plan, has_terms=go_beyond_labels(terms))
     tables = {site.name: site.table for site in sites}
     span = measured_span(sites, jobs, scenario.workload, intake.notices)
     return Setup(scenario, grid, jobs, plan, intake, tables, *span)

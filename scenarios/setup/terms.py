@@ -52,6 +52,10 @@ def with_terms(
     return jobs.with_columns(terms=pl.Series(column, dtype=pl.UInt32)), list(numbers)
 
 
+def go_beyond_labels(terms: list[Terms | None]) -> bool:
+    return any(some and not some.are_only_labels for some in terms)
+
+
 def _limits_time(site: SiteSpec) -> bool:
     cluster = site.machine.cluster
     return cluster is not None and any(partition.max_time for partition in cluster.partitions)

@@ -18,7 +18,7 @@ from peergrid.scenarios.setup.jobs import runtimes, submissions
 from peergrid.scenarios.setup.rules import site_spec
 from peergrid.scenarios.setup.scheduler_keys import Keys, scheduler_keys
 from peergrid.scenarios.setup.setup import Setup
-from peergrid.scenarios.setup.terms import with_terms
+from peergrid.scenarios.setup.terms import go_beyond_labels, with_terms
 from peergrid.scenarios.setup.topology import SiteNames
 from .recorded import crowd
 from .replay import effort_of_a_pass
@@ -73,7 +73,7 @@ class Subject:
         faults = build_faults(scenario, grid, self.names, jobs, [])
         edges = (time for fault in faults for time in (fault.start, fault.end) if time != NEVER)
         inputs = [jobs["submit"][0], jobs["submit"][-1], *edges]
-        plan = replace(self.setup.plan, grid=grid, faults=faults, has_terms=any(terms))
+        plan = replace(self.setup.plan, grid=grid, faults=faults, has_terms=go_beyond_labels(terms))
         plan = replace(plan, submissions=submissions(jobs, terms), runtimes=runtimes(jobs))
         return replace(plan, origin=min(inputs), last_input=max(inputs))
 
