@@ -7,6 +7,7 @@ changes no start.
 
 from collections.abc import Iterable, Sequence
 from functools import partial, reduce
+from itertools import takewhile
 
 from msgspec import structs
 
@@ -80,6 +81,14 @@ class Scheduler(Admitter):
 
     def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
         return min(self._forecast(now, entry)[1], FAR // 2) - now
+
+    def is_past_bid_depth(self, entry: Entry, now: int) -> bool:
+        """Whether more jobs are ahead of this one than a forecast places."""
+        if len(self._entries) <= self.bid_depth:
+            return False
+        queue = self._in_order(now, {**self._entries, entry: None})
+        ahead = takewhile(lambda other: other is not entry, queue)
+        return sum(other.is_counted for other in ahead) > self.bid_depth
 
     def free_after_queue(
         self, now: int, job: Job | None = None

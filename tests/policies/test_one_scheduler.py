@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from peergrid.peers.grid import SiteSpec
-from peergrid.policies.scheduler.fast import node_scheduler
+from peergrid.policies.scheduler.fast import node_forecast
 from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.run.chaos.trial import chaos_scenario, judge
 from tests.helpers import column, history_on
@@ -41,7 +41,7 @@ def test_a_rule_that_restricts_nothing_changes_no_start(run, rule, backfill):
 @pytest.mark.parametrize("seed", range(2, 480, 12))  # chaos gives these seeds no further rules
 def test_the_fast_path_gives_the_same_history_under_bids_and_faults(seed, monkeypatch):
     scenario = revise(chaos_scenario(seed), {"scheduler.predict": seed % 5 == 0})
-    monkeypatch.setattr(node_scheduler, "SHORT_QUEUE", 999)  # so that no forecast is stale
+    monkeypatch.setattr(node_forecast, "SHORT_QUEUE", 999)  # so that no forecast is stale
     fast = history_on(scenario, 1)
     monkeypatch.setattr(SiteSpec, "takes_fast_path", False)
     assert history_on(scenario, 1) == fast

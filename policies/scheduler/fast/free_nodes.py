@@ -18,6 +18,7 @@ class FreeNodes(FreeSlots):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster.cpus)
         self._cluster, self._turns = cluster, count()
+        self._down: Collection[int] = ()
         kinds: dict[int, list[int]] = {}
         for group, partition in zip(cluster.groups, cluster.partitions, strict=True):
             kinds.setdefault(group, []).extend(partition.types)
@@ -48,12 +49,18 @@ class FreeNodes(FreeSlots):
                 end, _, shares = group.ends.pop(0)
                 group.add(end, shares, +1)
 
-    def switch(self, nodes: Collection[int], times: int) -> None:
-        """On, or with -1 off."""
+    def keep_down(self, nodes: Collection[int]) -> None:
+        """Any others come back."""
         for group in self.groups.values():
             group.head = None
-            group.add(NEVER, tuple((node, OFF, 0, 0) for node in nodes), times)
+            group.add(NEVER, tuple((node, OFF, 0, 0) for node in self._down), +1)
+            group.add(NEVER, tuple((node, OFF, 0, 0) for node in nodes), -1)
+        self._down = nodes
 
-    def node_profile(self, now: int, down: Collection[int], booked: Sequence[Span]) -> NodeProfile:
+    def node_profile(self, now: int, booked: Sequence[Span]) -> NodeProfile:
         held = [(end, shares) for group in self.groups.values() for end, _, shares in group.ends]
-        return NodeProfile.of(self._cluster.capacity_without(down), now, held, booked=booked)
+        return NodeProfile.of(self._cluster.capacity_without(self._down), now, held, booked=booked)
+
+    def all_busy(self, now: int, until: int) -> NodeProfile:
+        capacity = self._cluster.capacity_without(self._down)
+        return NodeProfile.of(capacity, now, [], [(range(capacity.shape[1]), [(now, until)], -1)])

@@ -39,6 +39,9 @@ class FreeSlots:
             shadow = end
         return shadow, free - width
 
+    def work_left(self, now: int) -> int:
+        return sum([(end - now) * width for end, width in self.ends])
+
     def profile(self, now: int) -> Profile:
         times, free = [now], [self.idle]
         for end, width in self.ends[:-1]:

@@ -1,24 +1,19 @@
 """The fast path on named nodes, without backfilling or under EASY."""
 
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable
 
-from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
-from peergrid.policies.nodes.node_profile import NodeProfile, Span
-from peergrid.policies.profile import Profile
 from peergrid.policies.resources import NodeShares
 from peergrid.policies.scheduler.entry import Entry, by_key
 from peergrid.policies.scheduler.order import Order
 from peergrid.policies.scheduler.rules import Rules
+from .backlog import Backlog
 from .forecast import Forecast
 from .free_nodes import FreeNodes
 from .node_backfill import NodeBackfill
 from .node_forecast import NodeForecast
 from .scheduler import FastScheduler
-
-# Placing a long queue anew for each bid would take most of a run's time. Its jobs keep their places
-# in the forecast until the starts and ends since then come to a share of its length.
-SHORT_QUEUE, STALE_SHARE = 16, 0.5
 
 
 class FastNodeScheduler(FastScheduler):
@@ -31,21 +26,11 @@ class FastNodeScheduler(FastScheduler):
         assert machine.cluster
         self._free = FreeNodes(machine.cluster)
         self._backfills: dict[int, NodeBackfill] = {}  # by group
-        self._booked: dict[Entry, Span] = {}  # in the last forecast
-        self._planned_at = 0  # the count of starts and ends when all were last placed anew
-
-    def free_after_queue(
-        self, now: int, job: Job | None = None
-    ) -> tuple[Profile, NodeProfile | None]:
-        slots, _ = super().free_after_queue(now)
-        forecast = self._full_forecast(now)
-        assert isinstance(forecast, NodeForecast)
-        return slots, forecast.nodes.since(now)
 
     def resize(self, slots: int, down: tuple[int, ...], now: int) -> list[Entry]:
-        self._free.switch(self.down, +1)
-        self._free.switch(down, -1)
-        self._booked = {}
+        self._free.keep_down(down)
+        if isinstance(self._dry_run, NodeForecast):
+            self._dry_run.booked = {}
         return super().resize(slots, down, now)
 
     def start_jobs(self, now: int) -> list[Entry]:
@@ -67,9 +52,10 @@ class FastNodeScheduler(FastScheduler):
         if started:
             started.sort(key=by_key)
             for entry in started:
-                self._queue.remove(entry)
+                del self._queue[bisect_left(self._queue, entry.key, key=by_key)]
             self.changes += len(started)
-            self._kept_forecast = None
+            if self._dry_run:
+                self._dry_run.absorb_starts(started, now)
         return started
 
     def _fill(
@@ -88,11 +74,5 @@ class FastNodeScheduler(FastScheduler):
             backfill = self._backfills[number] = NodeBackfill(group, queue[0])
         backfill.go_on(queue, now, start)
 
-    def _new_forecast(self, now: int, profile: Profile, queue: Sequence[Entry]) -> Forecast:
-        changes = sum(group.changes for group in self._free.groups.values())
-        if len(queue) <= SHORT_QUEUE or changes - self._planned_at > len(queue) * STALE_SHARE:
-            self._booked, self._planned_at = {}, changes
-        kept = self._booked
-        self._booked = {e: kept[e] for e in queue if e in kept and kept[e][0] >= now}
-        nodes = self._free.node_profile(now, self.down, list(self._booked.values()))
-        return NodeForecast(now, profile, nodes, self._booked, queue, self._overtakes)
+    def _new_forecast(self, backlog: Backlog) -> Forecast:
+        return NodeForecast(backlog, self._free, self._overtakes, self._rules.bid_depth)

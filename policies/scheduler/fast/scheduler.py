@@ -4,7 +4,6 @@ It gives just what `Scheduler` gives, which tests/policies/test_one_scheduler.py
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Sequence
 from heapq import heappop, heappush
 
 from peergrid.policies.job import Job
@@ -14,8 +13,10 @@ from peergrid.policies.profile import Profile
 from peergrid.policies.resources import NodeShares
 from peergrid.policies.scheduler.entry import Entry, by_key
 from peergrid.policies.scheduler.order import Order, aged_key
-from peergrid.policies.scheduler.rules import Rules
+from peergrid.policies.scheduler.rules import Limit, Rules
 from peergrid.policies.scheduler.scheduler import Paces, Scheduler
+from peergrid.policies.timebase import FAR, NEVER
+from .backlog import Backlog
 from .forecast import Forecast
 from .free_slots import FreeSlots
 from .reservations import Reservations
@@ -23,7 +24,7 @@ from .reservations import Reservations
 
 class FastScheduler(Scheduler):
     __slots__ = (
-        *("_aside", "_coming_of_age", "_free", "_kept_forecast", "_overtakes", "_queue"),
+        *("_aside", "_coming_of_age", "_dry_run", "_free", "_overtakes", "_queue"),
         "_reservations",
     )
 
@@ -38,7 +39,7 @@ class FastScheduler(Scheduler):
         self._overtakes = rules.backfill != "none"
         is_conservative = rules.backfill == "conservative"
         self._reservations = Reservations(self._free, self._queue) if is_conservative else None
-        self._kept_forecast: Forecast | None = None
+        self._dry_run: Forecast | None = None
 
     @property
     def idle(self) -> int:
@@ -49,6 +50,9 @@ class FastScheduler(Scheduler):
         assert free.idle == self.slots - sum(width for _, width in free.ends), "idle slots"
         assert self._queue == sorted(self._queue, key=by_key), "the order"
         assert all(e.is_blocked or not self._is_up(e) for e in self._aside), "jobs set aside"
+        if self._dry_run:
+            kept, fresh = self._dry_run.backlog, self._backlog()
+            assert (kept.entries, kept.work) == (fresh.entries, fresh.work), "the backlog"
         return {*self._queue, *self._aside}
 
     def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
@@ -57,24 +61,28 @@ class FastScheduler(Scheduler):
             free.expire(now)
         if entry.width <= free.idle and not (self._queue or self._aside or entry.fit):
             return 0
-        forecast = self._full_forecast(now)
-        if is_queued and entry in forecast.starts:
-            return forecast.starts[entry] - now
-        if is_queued and self._reservations and entry in self._reservations.starts:
-            return self._reservations.starts[entry] - now
-        if entry.key < forecast.last_key:
-            profile, waiting = self._unplaced(now)
-            ahead = [other for other in waiting if other.key < entry.key]
-            forecast = self._new_forecast(now, profile, ahead)
-        return forecast.earliest(entry, now) - now
+        forecast = self._current_forecast(now)
+        ahead = forecast.backlog.ahead_of(entry)
+        # A reservation holds whoever comes later.
+        in_the_way = len(forecast.backlog.entries) if self._reservations else ahead
+        if in_the_way > self._rules.bid_depth:
+            return self._time_to_clear(forecast.backlog, in_the_way, now)
+        return forecast.start_of(entry, ahead, now) - now
+
+    def is_past_bid_depth(self, entry: Entry, now: int) -> bool:
+        if len(self._queue) + len(self._aside) <= self._rules.bid_depth:
+            return False
+        return self._current_forecast(now).backlog.ahead_of(entry) > self._rules.bid_depth
 
     def free_after_queue(
         self, now: int, job: Job | None = None
     ) -> tuple[Profile, NodeProfile | None]:
         self._free.expire(now)
-        profile = self._full_forecast(now).profile.copy()
-        profile.forget_before(now)
-        return profile, None
+        forecast = self._current_forecast(now)
+        if (waiting := len(forecast.backlog.entries)) <= self._rules.bid_depth:
+            return forecast.free_after_all(now)
+        until = now + self._time_to_clear(forecast.backlog, waiting, now)
+        return Profile((now, until, NEVER), (0, self.slots)), forecast.busy_nodes(now, until)
 
     def queue(self, entry: Entry, now: int) -> None:
         if self._ageing is not None:
@@ -82,11 +90,11 @@ class FastScheduler(Scheduler):
         self._arrivals += 1
         self.changes += 1
         self._arrive(entry, now)
-        if (forecast := self._kept_forecast) and entry.is_counted:
-            if entry.key > forecast.last_key and self._is_up(entry):
-                forecast.append(entry, now)
+        if (forecast := self._dry_run) and entry.is_counted:
+            if self._is_up(entry):
+                forecast.add(entry, now)
             else:
-                self._kept_forecast = None
+                forecast.forget()
 
     def unblock(self, entry: Entry, now: int) -> None:
         del self._aside[entry]
@@ -94,13 +102,16 @@ class FastScheduler(Scheduler):
 
     def withdraw(self, entry: Entry, now: int) -> None:
         self._free.expire(now)
+        if self._dry_run:
+            self._dry_run.withdraw(entry)
         if entry in self._aside:
             del self._aside[entry]
         else:
             del self._queue[bisect_left(self._queue, entry.key, key=by_key)]
             if self._reservations:
                 self._reservations.cancel(entry, now)
-        self._changed()
+                self._changed()
+        super()._changed()  # the forecast has repaired itself
 
     def release(self, entry: Entry, now: int) -> None:
         free, end = self._free, entry.end
@@ -109,7 +120,8 @@ class FastScheduler(Scheduler):
             free.expire(now)
         if end > now:
             free.vacate(entry)
-            self._kept_forecast = None
+        if self._dry_run and (end > now or self._reservations):
+            self._dry_run.forget()
         if self._reservations:
             self._reservations.give_back(now, now, end, entry.width)
         if self._predictor and not entry.lead:
@@ -130,6 +142,8 @@ class FastScheduler(Scheduler):
     def swap(self, placeholder: Entry, entry: Entry, now: int) -> None:
         assert placeholder.end is not None
         del self._aside[entry]
+        if self._dry_run:
+            self._dry_run.backlog.discard(entry)
         if entry.fit:
             entry.seat(placeholder.shares, self.machine)
         self._free.vacate(placeholder)
@@ -148,6 +162,8 @@ class FastScheduler(Scheduler):
         self._queue[:] = sorted((e for e in waiting if e not in self._aside), key=by_key)
         if self._reservations:
             self._reservations.clear(now)
+        if self._dry_run:
+            self._dry_run.backlog = self._backlog()
         self._changed()
         return unfit
 
@@ -163,13 +179,15 @@ class FastScheduler(Scheduler):
             free.occupy(started[-1], now)
         if self._reservations or (self._overtakes and len(queue) > 1 and free.idle > 0):
             for entry in self._reservations.due(now) if self._reservations else self._backfill(now):
-                queue.remove(entry)
+                del queue[bisect_left(queue, entry.key, key=by_key)]
                 free.occupy(entry, now)
                 started.append(entry)
-        if started:
-            self.changes += len(started)
-            if self._kept_forecast and not self._kept_forecast.absorb_starts(started, now):
-                self._kept_forecast = None
+        self.changes += len(started)
+        if forecast := self._dry_run:
+            if self._reservations:
+                forecast.forget()
+            if started:
+                forecast.absorb_starts(started, now)
         return started
 
     def _backfill(self, now: int) -> list[Entry]:
@@ -205,37 +223,42 @@ class FastScheduler(Scheduler):
                 self.needs_pass = True
 
     def _age(self, now: int) -> None:
-        coming, queue = self._coming_of_age, self._queue
+        coming, queue, forecast = self._coming_of_age, self._queue, self._dry_run
         while coming and coming[0][0] <= now:
             _, arrival, entry = heappop(coming)
             if entry.end is None:
                 index = bisect_left(queue, entry.key, key=by_key)
-                entry.key, self._kept_forecast = (aged_key(entry.job), arrival), None
+                was_counted = forecast is not None and forecast.backlog.discard(entry) is not None
+                entry.key = aged_key(entry.job), arrival
+                if forecast:
+                    forecast.forget()
+                    if was_counted:
+                        forecast.backlog.add(entry)
                 if index < len(queue) and queue[index] is entry:
                     insort(queue, queue.pop(index), key=by_key)
 
     def _changed(self) -> None:
-        self._kept_forecast = None
+        if self._dry_run:
+            self._dry_run.forget()
         super()._changed()
 
-    def _full_forecast(self, now: int) -> Forecast:
+    def _current_forecast(self, now: int) -> Forecast:
+        """None is kept up until some question needs it."""
         if self._coming_of_age:
             self._age(now)
-        if self._kept_forecast and self._kept_forecast.holds_at(now):
-            return self._kept_forecast
-        forecast = self._new_forecast(now, *self._unplaced(now))
-        self._kept_forecast = None if self._reservations else forecast  # those move unforeseen
-        return forecast
+        if self._dry_run is None:
+            self._dry_run = self._new_forecast(self._backlog())
+        return self._dry_run
 
-    def _new_forecast(self, now: int, profile: Profile, queue: Sequence[Entry]) -> Forecast:
-        return Forecast(now, profile, queue, self._overtakes)
+    def _new_forecast(self, backlog: Backlog) -> Forecast:
+        return Forecast(backlog, self._free, self._reservations, self._overtakes)
 
-    def _unplaced(self, now: int) -> tuple[Profile, Sequence[Entry]]:
-        """The capacity that is not yet promised, and the jobs that have no promise."""
-        reserved = self._reservations
-        profile = reserved.profile(now).copy() if reserved else self._free.profile(now)
-        waiting = [
-            e for e in self._queue if e.is_counted and not (reserved and e in reserved.starts)
-        ]
-        blocked = [entry for entry in self._aside if self._is_up(entry)]
-        return profile, sorted([*waiting, *blocked], key=by_key) if blocked else waiting
+    def _backlog(self) -> Backlog:
+        waiting = (*self._queue, *self._aside)
+        return Backlog([entry for entry in waiting if entry.is_counted and self._is_up(entry)])
+
+    def _time_to_clear(self, backlog: Backlog, count: int, now: int) -> int:
+        """Past `bid_depth`: the running jobs and that many more, as if their work were a fluid."""
+        self._note_limit(Limit.BID_DEPTH)
+        work = self._free.work_left(now) + backlog.work_of_first(count)
+        return min(-(-work // self.slots), FAR // 2)

@@ -8,7 +8,7 @@ import pytest
 
 import peergrid
 from peergrid.peers.grid import SiteSpec
-from peergrid.policies.scheduler.fast import node_scheduler
+from peergrid.policies.scheduler.fast import node_forecast
 from tests.helpers import POLICIES, column, history_on, shared
 
 RULES = {
@@ -79,7 +79,7 @@ def test_the_fast_path_gives_the_same_history(scenario, mixed, rule, policy, mon
     sites = {name: mixed(f"{name}{rule}", scheduler=RULES[rule]) for name in "ab"}
     faults = [{"kind": "nodes", "site": "a", "at": 20, "duration": 15, "nodes": 3}]
     changes = {"grid.policy": policy, "grid.threshold": 0, "fault": faults * (policy != "local")}
-    monkeypatch.setattr(node_scheduler, "SHORT_QUEUE", 999)  # so that no forecast is stale
+    monkeypatch.setattr(node_forecast, "SHORT_QUEUE", 999)  # so that no forecast is stale
     both = scenario(sites, changes)
     fast = history_on(both, 1)
     assert history_on(both, 2) == fast
