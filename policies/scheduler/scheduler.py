@@ -8,7 +8,6 @@ changes no start.
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial, reduce
-from itertools import takewhile
 
 from msgspec import structs
 
@@ -111,14 +110,6 @@ class Scheduler(Admitter):
         self._waiting.age(now)
         with self._waiting.visited_by(entry, now) if entry not in self._entries else nullcontext():
             return self._is_too_deep(self._waiting.ahead(self._ranked(now), entry))
-
-    def is_past_bid_depth(self, entry: Entry, now: int) -> bool:
-        """Whether more jobs are ahead of this one than a forecast places."""
-        if len(self._entries) <= self.bid_depth:
-            return False
-        queue = self._in_order(now, {**self._entries, entry: None})
-        ahead = takewhile(lambda other: other is not entry, queue)
-        return sum(other.is_counted for other in ahead) > self.bid_depth
 
     def free_after_queue(
         self, now: int, job: Job | None = None
