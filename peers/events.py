@@ -35,6 +35,13 @@ class Submitted(Struct, frozen=True, gc=False):
     jobs: Sequence[Job]  # all of one instant, in file order
 
 
+class EachOf(Struct, eq=False):
+    """As a timer's argument, it sets one timer for each of these, at the cost of one in all."""
+
+    arguments: Sequence[Hashable]
+    pending: set[Any]  # to take one out cancels it, until it is due and has a timer of its own
+
+
 class Timer(Struct, frozen=True, cache_hash=True, gc=False):
     """It dies with the incarnation that set it."""
 

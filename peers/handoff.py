@@ -14,7 +14,8 @@ from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from .records import Ending
 
-Attempts = tuple[tuple[int, int], ...]  # (job, attempt)
+Attempt = tuple[int, int]  # a job, and the attempt's number
+Attempts = tuple[Attempt, ...]
 
 
 class Handover(Message, frozen=True, tag="award"):

@@ -3,13 +3,14 @@
 So nothing that another peer or a job can see happens before the record that explains it is safe.
 """
 
+from collections import deque
 from collections.abc import Callable
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
 from peergrid.peers.site.site import Site
 from .event_queue import TIMER, Item
-from .events import Boot, NodesChanged, Timer
+from .events import Boot, EachOf, NodesChanged, Timer
 from .grid import Grid
 from .outbox import Extend, Outbox, Signal, Start, Stop
 from .peer import Peer
@@ -114,7 +115,14 @@ class Runtime:
         for at, timer in self.out.timers:
             if earlier := timers.pop(timer, None):
                 clock.cancel(earlier)
-            if at is not None:
+            if at is None:
+                continue
+            if type(each := timer.argument) is EachOf:
+                first = self.number()
+                # Each has its number, on which its turn and the fate of later messages depend.
+                deque(islice(iter(self.number, None), len(each.arguments) - 1), maxlen=0)
+                timers[timer] = clock.add(at, TIMER, self.id, first, self._set_each, timer)
+            else:
                 timers[timer] = clock.add(at, TIMER, self.id, self.number(), ring, timer)
         self.out.timers.clear()
 
@@ -125,3 +133,12 @@ class Runtime:
     def note(self, now: int, record: Record) -> None:
         """Record something that happened to the peer, and not by its own decision."""
         self.journal.append((record.row(now, self.id),))
+
+    def _set_each(self, now: int, sender: int, timer: Timer) -> None:
+        at, _, _, first, _, _ = self.timers.pop(timer)
+        each = timer.argument
+        assert isinstance(each, EachOf)
+        for number, argument in enumerate(each.arguments, first):
+            if argument in each.pending:
+                one = Timer(timer.action, argument)
+                self.timers[one] = self.clock.add(at, TIMER, self.id, number, self._ring, one)

@@ -9,10 +9,10 @@ until every runner has asked and has its input. If one is lost, home stops the o
 """
 
 from collections.abc import Container, Mapping, Sequence
+from itertools import filterfalse
 
 from peergrid.peers import handoff
 from peergrid.peers import records as r
-from peergrid.peers.events import Timer
 from peergrid.peers.grid import Grid
 from peergrid.peers.records import NOBODY, RESULTS, Cause, Ending, State
 from peergrid.policies.job import PLAIN, Job
@@ -20,6 +20,7 @@ from peergrid.policies.protocols.interface import Protocol
 from peergrid.policies.timebase import NEVER
 from .dependencies import Dependencies
 from .leases import retry_after
+from .renewals import Renewals
 from .runner import Runner
 from .state import GRANTED, SPLIT, UNPLACED, Award, OwnJob, SiteState
 
@@ -32,7 +33,7 @@ _GIVEN_BACK = {Ending.RETURNED: Cause.RETURNED, Ending.RECALLED: Cause.RECALLED}
 
 class Home:
     __slots__ = (
-        *("dependencies", "grid", "out", "owned", "_full_wait", "_place", "_record", "_runner"),
+        *("dependencies", "grid", "out", "owned", "_renewals", "_place", "_record", "_runner"),
         "_protocol",
     )
 
@@ -45,7 +46,8 @@ class Home:
             release=lambda job: protocol.place(job, None),
             cancel=lambda job: self._conclude(self.owned[job.id], State.CANCELLED),
         )
-        self._full_wait = grid.settings.lease + grid.settings.lease // DRIFT_MARGIN
+        full_wait = grid.settings.lease + grid.settings.lease // DRIFT_MARGIN
+        self._renewals = Renewals(self.out, full_wait, self._on_silence)
 
     def accept(self, job: Job) -> None:
         allowed = job.terms.max_replans if job.terms else None
@@ -71,13 +73,13 @@ class Home:
         split = [owned for owned in self.owned.values() if owned.awards and owned.runner == NOBODY]
         for owned in list(self.owned.values()):
             if owned.runner not in (NOBODY, self.out.peer):
-                self._await_renewal(owned.job.id, owned.attempt)
+                self._renewals.wait_for((owned.job.id, owned.attempt))
             self._insist((owned.job.id, owned.attempt, 1))
         for job in unplaced:
             self._admit(job)
         for owned in split:  # which of its parts had finished is not on record either
             for attempt, award in owned.awards.items():
-                self._await_renewal(owned.job.id, attempt)
+                self._renewals.wait_for((owned.job.id, attempt))
                 award.ending = Ending.LOST if award.runner == self.out.peer else None
             self._take_back(owned, Cause.SILENT)
 
@@ -136,14 +138,8 @@ class Home:
             self._take_back(self.owned[job], Cause.REFUSED, avoid=not refusal.fits)
 
     def on_grant_request(self, runner: int, request: handoff.GrantRequest) -> None:
-        current, void, parts = [], [], []
-        # With long queues, renewals are most of a run's work, so each does as little as it can.
-        timers, on_silence, until = (
-            self.out.timers,
-            self._on_silence,
-            self.out.now + self._full_wait,
-        )
-        for held in request.held:
+        granted, void, parts = [], [], []
+        for held in self._renewals.news_in(runner, request.held):
             job, attempt = held
             if (award := self._current(runner, job, attempt)) is None:
                 void.append(held)
@@ -153,10 +149,14 @@ class Home:
                 if self.owned[job].stage is not GRANTED:
                     self._record(r.Granted(job, attempt, runner))
                     self.out.wake(None, self._hand_over, job)
-                timers.append((until, Timer(on_silence, held)))
-                current.append(held)
+                granted.append(held)
+        current = request.held
+        if void or parts:
+            current = tuple(filterfalse({*void, *parts}.__contains__, current))
+        if current:
+            self._renewals.renew(runner, current, granted)
         self.out.send(
-            runner, handoff.Grant(request.incarnation, request.sent, tuple(current), tuple(void))
+            runner, handoff.Grant(request.incarnation, request.sent, current, tuple(void))
         )
         for job, attempt in parts:
             self._on_request_for_part(runner, job, attempt, request)
@@ -171,7 +171,7 @@ class Home:
             return
         owned, ending, award.ending = self.owned[result.job], result.ending, result.ending
         if runner != self.out.peer:
-            self.out.wake(None, self._on_silence, (result.job, result.attempt))
+            self._renewals.stop_waiting(runner, (result.job, result.attempt))
         if ending in RESULTS and owned.cause is None:
             if not award.is_part or all(other.ending for other in owned.awards.values()):
                 state = RESULTS[owned.awards[owned.attempt].ending or ending]
@@ -247,7 +247,7 @@ class Home:
             self._recall(runner, handoff.Recall(job, attempt))
             return
         award.request = request
-        self._await_renewal(job, attempt)
+        self._renewals.wait_for((job, attempt))
         if owned.stage is GRANTED:
             self._grant_part(job, attempt, award)
         else:
@@ -272,10 +272,7 @@ class Home:
             award.runner, handoff.Grant(request.incarnation, request.sent, ((job, attempt),), ())
         )
 
-    def _await_renewal(self, job: int, attempt: int) -> None:
-        self.out.wake(self.out.now + self._full_wait, self._on_silence, (job, attempt))
-
-    def _on_silence(self, held: tuple[int, int]) -> None:
+    def _on_silence(self, held: handoff.Attempt) -> None:
         owned = self.owned[held[0]]
         owned.awards[held[1]].ending = Ending.EXPIRED
         self._take_back(owned, Cause.SILENT if self._is_granted(owned) else Cause.UNANSWERED)
@@ -318,9 +315,9 @@ class Home:
     def _cancel_timers(self, owned: OwnJob, but: Container[int] = ()) -> None:
         if owned.runner != self.out.peer:
             self.out.wake(None, self._hand_over, owned.job.id)
-            for attempt in owned.awards:
+            for attempt, award in owned.awards.items():
                 if attempt not in but:
-                    self.out.wake(None, self._on_silence, (owned.job.id, attempt))
+                    self._renewals.stop_waiting(award.runner, (owned.job.id, attempt))
 
     def _recall(self, runner: int, recall: handoff.Recall) -> None:
         if runner == self.out.peer:

@@ -25,11 +25,14 @@ class Placeholders:
         entry = self.entries.get(job.id)
         if entry and entry.end is not None and hold:  # home has not heard
             self.reached.append(job)
+        if entry and entry.end is None and is_counted and self._is_too_deep(entry):
+            self.reached.append(job)
         if not entry and (entry := scheduler.offer(job, out.now)):
             answers = ANSWERS_PER_HOLD * self.grid.timeout(out.peer, job.home)
             entry.lead, entry.is_counted = answers + 2 * inward + hold, is_counted
             entry.duration += entry.lead  # so that the hold delays no reservation
-            if scheduler.can_never_start(entry, out.now):  # only the job itself fits a gap
+            # Then the job itself must come: it alone fits a gap, or its turn is too far off.
+            if scheduler.can_never_start(entry, out.now) or self._is_too_deep(entry):
                 if is_counted and not job.is_part:
                     self.reached.append(job)
                 return
@@ -71,6 +74,10 @@ class Placeholders:
                 self.scheduler.withdraw(entry, self.out.now)
             else:
                 self.scheduler.release(entry, self.out.now)
+
+    def _is_too_deep(self, entry: Entry) -> bool:
+        """Home puts each job that has a placeholder up for bids again and again."""
+        return not entry.job.is_part and self.scheduler.is_past_bid_depth(entry, self.out.now)
 
     def _limit(self, entry: Entry, hold: Entry) -> int:
         return self.scheduler.machine.duration(entry.job, entry.job.estimate, hold.shares)

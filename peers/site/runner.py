@@ -189,13 +189,9 @@ class Runner:
 
     def expire_waiting(self) -> None:
         """Give up waiting attempts whose grant has run out. The backend stops running ones."""
-        self.next_lapse = NEVER
-        for attempts in self.leases.by_home.values():
-            for held in attempts.values():
-                if held.stage is QUEUED and held.deadline <= self.out.now:
-                    self._give_back(held, Ending.EXPIRED)
-                elif held.stage is QUEUED:
-                    self.next_lapse = min(self.next_lapse, held.deadline)
+        lapsed, self.next_lapse = self.leases.lapsed()
+        for held in lapsed:
+            self._give_back(held, Ending.EXPIRED)
 
     def _stage(self, held: Held) -> None:
         """The attempt has its disk."""
@@ -229,6 +225,8 @@ class Runner:
         if allocation.shares:
             for taken in r.taken_records(job.id, held.attempt, allocation.shares):
                 self._record(taken)
+        if job.home != self.out.peer:
+            self.leases.single_out(held)
         start = Start(self.out.now, job, held.attempt, allocation, entry.duration, held.deadline)
         self.out.commands.append(start)
 

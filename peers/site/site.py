@@ -100,12 +100,11 @@ class Site(Peer):
         here = {
             (j, n) for j, o in owned.items() for n, a in o.awards.items() if a.runner == self.id
         }
-        leased = {
-            (j, h.attempt) for some in runner.leases.by_home.values() for j, h in some.items()
-        }
-        assert here | leased == {(job, one.attempt) for job, one in held.items()}, "attempts"
+        leased = runner.leases.validate()
+        assert here | set(leased) == {(job, one.attempt) for job, one in held.items()}, "attempts"
         queued = [one for one in held.values() if one.stage is QUEUED and one.entry]
-        assert all(runner.next_lapse <= one.deadline for one in queued), "the next lapse"
+        deadlines = (leased.get((one.job.id, one.attempt), one.deadline) for one in queued)
+        assert all(runner.next_lapse <= deadline for deadline in deadlines), "the next lapse"
         waiting = {one.entry for one in queued}
         waiting |= {e for e in runner.placeholders.entries.values() if e.end is None}
         assert self.scheduler.validate() == waiting, "the queue"

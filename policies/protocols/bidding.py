@@ -83,8 +83,7 @@ class Bidding(Protocol):
             return not site.scheduler.never_fits(job, site.now)
         if job.terms and job.terms.rank:  # it may like another site better
             return False
-        wait = site.scheduler.wait(job, site.now)
-        return wait is not None and wait <= self.settings.threshold
+        return site.scheduler.starts_within(job, site.now, self.settings.threshold)
 
     def some_of(self, sites: Sequence[int]) -> Sequence[int]:
         fanout = self.settings.fanout

@@ -1,9 +1,12 @@
 """Receiver-initiated: jobs wait in home's grid queue for sites that signal that they are free."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
+from peergrid.policies.resources import Request
+from peergrid.policies.timebase import NEVER
 from .announcer import Announcer
 from .bidding import Auction, Bidding, Ranking
 from .interface import SiteView
@@ -58,10 +61,10 @@ class Receiver(Bidding):
     def load_changed(self) -> None:
         if self._is_free() != (self._told_free is not None):
             self._announcer.changed()
-        for job, _ in list(self.grid_queue.values()):
-            if job.id not in self.auctions and self.stays_home(job):
-                self.unplaced(job)
-                self.site.home.award(job, self.site.id)
+        if len(self.grid_queue) > self.site.scheduler.bid_depth:
+            self.wake(self.now, self._take_home, None)  # once for all the changes of an instant
+        elif self.grid_queue:
+            self._take_home(None)
 
     def decided(self, auction: Auction, winner: int, max_wait: int | None, bids: Ranking) -> None:
         job = auction.job
@@ -74,6 +77,30 @@ class Receiver(Bidding):
     def unplaced(self, job: Job) -> None:
         self.grid_queue.pop(job.id, None)
         self.wake(None, self._stop_holding, job.id)
+
+    def _front(self) -> list[Job]:
+        """The held jobs that are looked at. The others move up, or wait out their hold."""
+        depth = self.site.scheduler.bid_depth
+        if len(self.grid_queue) > depth:
+            self.site.note_bid_depth()
+        return [job for job, _ in islice(self.grid_queue.values(), depth)]
+
+    def _take_home(self, _: None) -> None:
+        """Home takes the held jobs that need no longer wait long there."""
+        favours_shorter = self.site.scheduler.favours_shorter
+        too_long: dict[Request, int] = {}  # estimates
+        for job in self._front():
+            is_comparable = favours_shorter and not job.terms
+            if is_comparable and job.estimate >= too_long.get(job.request, NEVER):
+                continue
+            if job.id in self.auctions:
+                continue
+            if self.stays_home(job):
+                self.unplaced(job)
+                self.site.home.award(job, self.site.id)
+                too_long.clear()
+            elif is_comparable:
+                too_long[job.request] = job.estimate
 
     def _must_ask(self, job: Job) -> bool:
         """Whether waiting at home is no option, or not the one that the job prefers."""
@@ -91,7 +118,7 @@ class Receiver(Bidding):
     def _tick(self, _: None) -> None:
         self._is_ticking = False
         volunteers = list(self.volunteers)
-        for job, _until in list(self.grid_queue.values()):
+        for job in self._front():
             if job.id in self.auctions:
                 continue
             if self.waits_for_volunteers():

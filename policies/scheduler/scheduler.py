@@ -79,6 +79,15 @@ class Scheduler(Admitter):
         entry = self.offer(job, now)
         return self.wait_of(entry, now) if entry else None
 
+    def starts_within(self, job: Job, now: int, limit: int) -> bool:
+        entry = self.offer(job, now)
+        return entry is not None and self.wait_of(entry, now) <= limit
+
+    @property
+    def favours_shorter(self) -> bool:
+        """Whether, of two jobs with one request and no terms, the longer never waits less."""
+        return False
+
     def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
         return min(self._forecast(now, entry)[1], FAR // 2) - now
 
@@ -88,7 +97,7 @@ class Scheduler(Admitter):
             return False
         queue = self._in_order(now, {**self._entries, entry: None})
         ahead = takewhile(lambda other: other is not entry, queue)
-        return sum(other.is_counted for other in ahead) > self.bid_depth
+        return self._is_past_bid_depth(sum(other.is_counted for other in ahead))
 
     def free_after_queue(
         self, now: int, job: Job | None = None
@@ -237,6 +246,11 @@ class Scheduler(Admitter):
         return started
 
     # The steps.
+
+    def _is_past_bid_depth(self, ahead: int) -> bool:
+        if is_past := ahead > self._rules.bid_depth:
+            self._note_limit(Limit.BID_DEPTH)
+        return is_past
 
     def _note_limit(self, limit: Limit) -> None:
         """The next pass puts it on record, so that the output can tell."""

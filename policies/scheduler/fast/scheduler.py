@@ -12,7 +12,7 @@ from peergrid.policies.nodes.node_profile import NodeProfile
 from peergrid.policies.profile import Profile
 from peergrid.policies.resources import NodeShares
 from peergrid.policies.scheduler.entry import Entry, by_key
-from peergrid.policies.scheduler.order import Order, aged_key
+from peergrid.policies.scheduler.order import Order, aged_key, first_come, shortest_first
 from peergrid.policies.scheduler.rules import Limit, Rules
 from peergrid.policies.scheduler.scheduler import Paces, Scheduler
 from peergrid.policies.timebase import FAR, NEVER
@@ -55,6 +55,20 @@ class FastScheduler(Scheduler):
             assert (kept.entries, kept.work) == (fresh.entries, fresh.work), "the backlog"
         return {*self._queue, *self._aside}
 
+    def starts_within(self, job: Job, now: int, limit: int) -> bool:
+        if (entry := self.offer(job, now)) is None:
+            return False
+        is_shut_out = entry.width > self._free.idle and not entry.fit
+        if is_shut_out and self._free.shadow(entry.width)[0] > now + limit:
+            return False  # by the running jobs alone, so the queue needs no look
+        return self.wait_of(entry, now) <= limit
+
+    @property
+    def favours_shorter(self) -> bool:
+        is_by_length = self._order is shortest_first and not self._predictor
+        is_steady = self._order is first_come or (is_by_length and self._ageing is None)
+        return is_steady and not (self.machine.admission or self.machine.cluster)
+
     def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
         free = self._free
         if free.ends[0][0] <= now:
@@ -72,7 +86,7 @@ class FastScheduler(Scheduler):
     def is_past_bid_depth(self, entry: Entry, now: int) -> bool:
         if len(self._queue) + len(self._aside) <= self._rules.bid_depth:
             return False
-        return self._current_forecast(now).backlog.ahead_of(entry) > self._rules.bid_depth
+        return self._is_past_bid_depth(self._current_forecast(now).backlog.ahead_of(entry))
 
     def free_after_queue(
         self, now: int, job: Job | None = None

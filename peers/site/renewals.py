@@ -1,0 +1,58 @@
+"""Home's side of leases: how long it waits for the runner of each attempt to ask again.
+
+A runner lists all that it holds in every request, and in a deep queue that is thousands. So the
+attempts that one request renews share one timer, and only those that are new get a closer look.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import filterfalse
+
+from peergrid.peers.events import EachOf
+from peergrid.peers.handoff import Attempt, Attempts
+from peergrid.peers.outbox import Outbox
+
+
+class Renewals:
+    __slots__ = ("_by_runner", "_on_silence", "_out", "_wait")
+
+    def __init__(self, out: Outbox, wait: int, on_silence: Callable[[Attempt], None]) -> None:
+        self._out, self._wait, self._on_silence = out, wait, on_silence
+        # Each with when it is due, the latest last. Only a delayed request leaves more than one.
+        self._by_runner: dict[int, list[tuple[int, EachOf]]] = {}
+
+    def news_in(self, runner: int, held: Attempts) -> Sequence[Attempt]:
+        """All but the attempts that are known to be current and granted."""
+        renewed = self._by_runner.get(runner)
+        if not renewed or renewed[-1][0] <= self._out.now:
+            return held
+        return list(filterfalse(renewed[-1][1].pending.__contains__, held))
+
+    def renew(self, runner: int, current: Attempts, news: Sequence[Attempt]) -> None:
+        """`news` are those of the current attempts that `news_in` gave."""
+        out, renewed = self._out, self._by_runner.setdefault(runner, [])
+        for attempt in news:
+            self.stop_waiting(runner, attempt)
+        if len(renewed) == 1 and len(renewed[0][1].pending) + len(news) == len(current):
+            timers = renewed.pop()[1]
+            timers.pending.update(news)
+            timers.arguments = current
+        else:
+            for attempt in current if renewed else ():
+                self.stop_waiting(runner, attempt)
+            timers = EachOf(current, set(current))
+        renewed.append((out.now + self._wait, timers))
+        out.wake(out.now + self._wait, self._on_silence, timers)
+
+    def wait_for(self, attempt: Attempt) -> None:
+        """For a part, or after a restart."""
+        self._out.wake(self._out.now + self._wait, self._on_silence, attempt)
+
+    def stop_waiting(self, runner: int, attempt: Attempt) -> None:
+        self._out.wake(None, self._on_silence, attempt)
+        renewed = self._by_runner.get(runner, [])
+        for place, (_, timers) in enumerate(renewed):
+            timers.pending.discard(attempt)
+            if not timers.pending:
+                self._out.wake(None, self._on_silence, timers)
+                del renewed[place]
+                return
