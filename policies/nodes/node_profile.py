@@ -59,6 +59,10 @@ class NodeProfile:
         return cls(steps.compress(steps[_SINCE] < steps[_UNTIL], axis=1))
 
     @classmethod
+    def all_busy(cls, capacity: Amounts, now: int, until: int) -> "NodeProfile":
+        return cls.of(capacity, now, [], [(range(capacity.shape[1]), [(now, until)], -1)])
+
+    @classmethod
     def unpacked(cls, packed: bytes) -> "NodeProfile":
         return cls(np.frombuffer(packed, "<i8").reshape(6, -1))
 

@@ -4,7 +4,8 @@ It is kept from pass to pass, and repaired as jobs start and end. It gives just 
 under `fill` and `forecast`, which tests/policies/test_one_scheduler.py checks.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 
 from peergrid.policies.machine import Machine
 from peergrid.policies.profile import Profile
@@ -12,9 +13,12 @@ from peergrid.policies.timebase import FAR, NEVER
 from .backfill import depth_of
 from .dry_run import DryRun, KeptDryRun
 from .entry import Entry
+from .lineup import Lineup
 from .planner import LONGEST
 from .rules import Rules
-from .tiling import best_fitting_first
+from .tiling import MAX_TILES, best_fitting_first
+
+SPARE = 64  # jobs. Sorting so many more takes less time than picking out those that fit.
 
 
 def is_counted_site(rules: Rules, machine: Machine) -> bool:
@@ -55,26 +59,36 @@ class CountPlan:
             self._free.times[0] = now
             self._free.add(now, entry.end, -times * entry.width)
 
-    def reach(self, room: int) -> int:
-        """How far down the queue a pass can get before it has made its last reservation."""
-        return room + self._depth + 1
-
-    def starts(self, queue: list[Entry], room: int, now: int) -> list[Entry]:
-        """One pass. It stops once no job that is left can start."""
-        started = []
-        for entry in queue:
+    def starts(self, lineup: Lineup, room: int, narrowest: float, now: int) -> list[Entry]:
+        """One pass. No job is narrower than `narrowest`."""
+        reach = room + self._depth + SPARE  # all reservations are made before the head is used up
+        head, started = lineup.head(reach), []
+        for entry in head:
             if entry.width > room:
                 break
             started.append(entry)
             room -= entry.width
-        if self._rules.backfill == "none" or not room:
+        rest, has_tail = head[len(started) :], len(head) == reach
+        if room < narrowest or self._rules.backfill == "none":
             return started
-        rest = queue[len(started) :]
-        if candidates := [entry for entry in rest if entry.width <= room]:
-            plan = DryRun(self._free.copy(), now)
-            for entry in started:
+        hopeful = [entry for entry in rest if entry.width <= room]
+        if not (hopeful or has_tail):
+            return started
+        plan = DryRun(self._free.copy(), now)
+        for entry in started:
+            plan.enter(entry, now)
+        done = self._reserve(plan, rest, None if has_tail else hopeful, narrowest, started)
+        fitting: Iterator[Entry] = (e for e in hopeful if e not in done and plan.fits_now(e))
+        if has_tail:
+            fitting = chain(fitting, lineup.fitting_after_head(plan.free))
+        if self._rules.tiling and (tiles := list(islice(fitting, MAX_TILES))):
+            fitting = chain(best_fitting_first(tiles, tiles, plan.room), fitting)
+        for entry in fitting:
+            if plan.fits_now(entry):
                 plan.enter(entry, now)
-            started += self._backfill(plan, rest, candidates, now)
+                started.append(entry)
+                if plan.room < narrowest:
+                    break
         return started
 
     def dry_run(self, queue: Sequence[Entry], now: int) -> DryRun:
@@ -83,35 +97,38 @@ class CountPlan:
             self._dry_run = KeptDryRun(self._free, now, overtakes=self._rules.backfill != "none")
         return self._dry_run.after(queue, now)
 
-    def _backfill(
-        self, plan: DryRun, queue: list[Entry], candidates: list[Entry], now: int
-    ) -> list[Entry]:
-        """The first of the queue is blocked. The candidates are those that are narrow enough."""
-        rules, started = self._rules, []
-        before = now + rules.window if rules.window else FAR
-        blocked, seen = 0, set()
-        for entry in queue if self._depth else ():
-            start = plan.earliest(entry)
-            seen.add(entry)
-            if start < before:
-                plan.enter(entry, start)
+    def _reserve(
+        self,
+        plan: DryRun,
+        queue: list[Entry],
+        hopeful: list[Entry] | None,
+        narrowest: float,
+        started: list[Entry],
+    ) -> set[Entry]:
+        """Go down the queue to the depth, adding to `started`. Returns the jobs that were passed.
+
+        Reservations are left out where they can bind nobody. That is so once none of the
+        `hopeful`, if they are known, can start; and beyond a moment that has no room for any job.
+        """
+        now, window = plan.now, self._rules.window
+        before, left, passed = now + window if window else FAR, self._depth, set()
+        too_long: dict[int, int] = {}  # by width, a duration that cannot start `before`
+        for entry in queue:
+            if not left or hopeful == []:
+                break
+            passed.add(entry)
+            left -= 1
+            if entry.duration >= too_long.get(entry.width, NEVER):
+                continue
+            if (start := plan.earliest(entry)) >= before:
+                too_long[entry.width] = entry.duration
+                continue
+            plan.enter(entry, start)
             if start == now:
                 started.append(entry)
-            elif (blocked := blocked + 1) == self._depth:
-                break
-            while (
-                start < before
-                and candidates
-                and (candidates[-1] in seen or not plan.fits_now(candidates[-1]))
-            ):
-                candidates.pop()
-            if not candidates:
-                return started
-        candidates = plan.those_that_fit_now([e for e in candidates if e not in seen])
-        if rules.tiling and len(candidates) > 1:
-            candidates = best_fitting_first(candidates, candidates, plan.room)
-        for entry in candidates:
-            if plan.fits_now(entry):
-                plan.enter(entry, now)
-                started.append(entry)
-        return started
+                left += 1
+            if left and plan.free.free_at(start) < narrowest:
+                before = start
+            while left and hopeful and (hopeful[-1] in passed or not plan.fits_now(hopeful[-1])):
+                hopeful.pop()
+        return passed

@@ -10,7 +10,7 @@ STAGE = 32  # jobs between the points that a kept dry run can go on from
 
 
 class DryRun:
-    __slots__ = ("first_start", "free", "last_start", "now", "opens", "_bounds")
+    __slots__ = ("_bounds", "first_start", "free", "last_start", "now", "opens")
 
     def __init__(self, free: Profile, now: int) -> None:
         """It takes the profile over."""
@@ -47,10 +47,6 @@ class DryRun:
 
     def fits_now(self, entry: Entry) -> bool:
         return entry.duration <= self.free.lasts(entry.width)
-
-    def those_that_fit_now(self, entries: Sequence[Entry]) -> list[Entry]:
-        lasts = {width: self.free.lasts(width) for width in {entry.width for entry in entries}}
-        return [entry for entry in entries if entry.duration <= lasts[entry.width]]
 
 
 class KeptDryRun:

@@ -3,45 +3,42 @@
 A partition's tier comes first, and then the site's `rank`. Then come jobs past their `ageing`, and
 then the `order`. Shares are a term of the priority, or under an order without one, come before it.
 
-All jobs are scored at once, by the columns of `WaitingJobs`. Every sort is stable, so ties keep
-their fixed order.
+All jobs are scored at once, by the columns of `WaitingJobs`. Ties keep their fixed order.
 """
+
+from math import inf
 
 import numpy as np
 from numpy import frombuffer as column
+from numpy.typing import NDArray
 
 from peergrid.policies.timebase import HOUR
 from .entry import Entry
 from .fair_tree import Floats
 from .fairshare import Users
+from .lineup import Lineup, Rows
 from .rules import SCORED_ORDERS, Rules
 from .use import Use
-from .waiting import Rows, WaitingJobs
+from .waiting import WaitingJobs
 
 
-def ranked(waiting: WaitingJobs, now: int, rules: Rules, use: Use, has_tiers: bool) -> Rows:
-    if len(waiting.entries) < 2:
-        return np.arange(len(waiting.entries))
-    is_scored, accounts = rules.order in SCORED_ORDERS, use.accounts
-    scores = _scores(waiting, now, rules, use.users) if is_scored else None
+def ranked(waiting: WaitingJobs, now: int, rules: Rules, use: Use, has_tiers: bool) -> Lineup:
+    count, is_scored, accounts = len(waiting.entries), rules.order in SCORED_ORDERS, use.accounts
+    if count < 2:
+        return Lineup(waiting, np.zeros(count))
+    keys = -_scores(waiting, now, rules, use.users) if is_scored else np.zeros(count)
     # Where shares are enforced, a large one must not also outrank a small one's older jobs.
     if accounts and (is_scored or not accounts.are_enforced):
         owed = accounts.priorities(now)
         sums = [sum(owed[account.name] for account in e.accounts) for e in waiting.entries]
-        scores = (0 if scores is None else scores) + rules.weights.shares * np.array(sums, float)
-    if scores is None:
-        rows = np.arange(len(waiting.entries))
-    elif rules.order == "fairshare" and waiting.aged:  # which still use up their users' turns
-        rows = np.lexsort((column(waiting.arrival), -scores))
-    else:
-        rows = (-scores).argsort(kind="stable")
+        keys -= rules.weights.shares * np.array(sums, float)
     if rules.order == "fairshare" and use.users:
-        rows = _in_turns(waiting, rows, now, use.users)
+        keys = _in_turns(waiting, keys, now, use.users)
     if waiting.aged:
-        rows = np.concatenate((np.arange(waiting.aged), rows[rows >= waiting.aged]))
+        keys[: waiting.aged] = -inf
     if has_tiers or rules.rank:
-        rows = rows[np.lexsort((-column(waiting.rank)[rows], -column(waiting.tier)[rows]))]
-    return rows
+        keys = _places(np.lexsort((keys, -column(waiting.rank), -column(waiting.tier))))
+    return Lineup(waiting, keys)
 
 
 def _scores(waiting: WaitingJobs, now: int, rules: Rules, users: Users | None) -> Floats:
@@ -76,11 +73,36 @@ def _of_the_hour(entries: list[Entry], now: int, rules: Rules) -> list[float]:
     ]
 
 
-def _in_turns(waiting: WaitingJobs, rows: Rows, now: int, users: Users) -> Rows:
+def _in_turns(waiting: WaitingJobs, keys: Floats, now: int, users: Users) -> Floats:
     """Each job is ranked as if its user's earlier ones had ended, so that users take turns."""
-    turns, standings = users.next_turns(waiting.by_user, now), []
-    whose, charges = column(waiting.user, np.int64)[rows], column(waiting.charge)[rows]
-    for user, charge in zip(whose.tolist(), charges.tolist(), strict=True):
-        standings.append(standing := turns[user])
-        turns[user] = standing + charge
-    return rows[np.array(standings).argsort(kind="stable")]
+    turns = users.next_turns(waiting.by_user, now)
+    whose, charges = column(waiting.user, np.int64), column(waiting.charge)
+    if not (waiting.aged or np.count_nonzero(keys != keys[0])):  # the rows are in order already
+        return _running_sums(waiting, turns, whose, charges)
+    rows = np.lexsort((column(waiting.arrival), keys))
+    standings = _running_sums(waiting, turns, whose[rows], charges[rows])
+    return _places(rows[standings.argsort(kind="stable")])
+
+
+def _running_sums(
+    waiting: WaitingJobs, turns: dict[int, float], whose: NDArray[np.int64], charges: Floats
+) -> Floats:
+    """For each job, its user's next turn plus the charges of their earlier jobs."""
+    # Narrow numbers are sorted in linear time.
+    grouped = whose.astype(np.min_scalar_type(max(turns))).argsort(kind="stable")
+    sums, end = np.empty(len(grouped)), 0
+    sums[1:] = charges[grouped[:-1]]
+    for user in sorted(turns):
+        start, end = end, end + len(waiting.by_user[user])
+        sums[start] = turns[user]
+        if end > start + 1:
+            np.add.accumulate(own := sums[start:end], out=own)
+    sums[grouped] = sums.copy()
+    return sums
+
+
+def _places(rows: Rows) -> Floats:
+    """Keys that give this order."""
+    places = np.empty(len(rows))
+    places[rows] = np.arange(len(rows))
+    return places

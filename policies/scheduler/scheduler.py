@@ -6,7 +6,7 @@ changes no start.
 """
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial, reduce
 
 from msgspec import structs
@@ -20,9 +20,10 @@ from peergrid.policies.timebase import FAR, FULL_RATE, NEVER
 from . import calendar
 from .admitter import Admitter
 from .backfill import fill, forecast
-from .decisions import Evict, Lapse, Pace, Revisit
 from .count_plan import CountPlan, is_counted_site
+from .decisions import Evict, Lapse, Pace, Revisit
 from .entry import Entry, by_key
+from .lineup import Lineup
 from .order import Order, first_come
 from .pace_forecast import PaceForecast
 from .pacing import paces
@@ -33,7 +34,7 @@ from .reservations import keep_reservations, move_up
 from .rules import Limit, Rules
 from .tiling import repack_layers
 from .use import Use
-from .waiting import Rows, WaitingJobs
+from .waiting import WaitingJobs
 
 Paces = Sequence[tuple[int, int, int]]  # each (time, slots, rate), from a job's start on
 
@@ -86,21 +87,30 @@ class Scheduler(Admitter):
         entry = self.offer(job, now)
         return self.wait_of(entry, now) if entry else None
 
+    def starts_within(self, job: Job, now: int, limit: int) -> bool:
+        entry = self.offer(job, now)
+        return entry is not None and self.wait_of(entry, now) <= limit
+
+    @property
+    def favours_shorter(self) -> bool:
+        """Whether, of two jobs with one request and no terms, the longer never waits less."""
+        return False
+
     def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
-        is_new, waiting = entry not in self._entries, self._waiting
         self._catch_up(now)
         # A reservation holds whoever comes later.
         if self._rules.backfill == "conservative" and not self._is_scored:
-            if self._is_too_deep(everyone := waiting.ahead(self._ranked(now))):
-                return self._time_to_clear(everyone, now)
-        with waiting.visited_by(entry, now) if is_new else nullcontext():
-            ahead = waiting.ahead(rows := self._ranked(now), entry)
-            if self._is_too_deep(ahead):
-                return self._time_to_clear(ahead, now)
+            everyone = (lineup := self._ranked(now)).ahead_of(None)
+            if len(everyone) > self.bid_depth:
+                return self._time_to_clear(lineup.work_of(everyone), now)
+        with self._queued(entry, now):
+            ahead = (lineup := self._ranked(now)).ahead_of(entry)
+            if len(ahead) > self.bid_depth:
+                return self._time_to_clear(lineup.work_of(ahead), now)
             if self._count_plan and self._count_plan.can_plan(entry):
-                start = self._count_plan.dry_run(waiting.at(ahead), now).earliest(entry)
+                start = self._count_plan.dry_run(lineup.in_order(ahead), now).earliest(entry)
             else:
-                start = self._forecast(now, rows, entry)[1]
+                start = self._forecast(now, lineup, entry)[1]
         return min(start, FAR // 2) - now
 
     def is_past_bid_depth(self, entry: Entry, now: int) -> bool:
@@ -108,22 +118,24 @@ class Scheduler(Admitter):
         if len(self._entries) <= self.bid_depth:
             return False
         self._waiting.age(now)
-        with self._waiting.visited_by(entry, now) if entry not in self._entries else nullcontext():
-            return self._is_too_deep(self._waiting.ahead(self._ranked(now), entry))
+        with self._queued(entry, now):
+            return len(self._ranked(now).ahead_of(entry)) > self.bid_depth
 
     def free_after_queue(
         self, now: int, job: Job | None = None
     ) -> tuple[Profile, NodeProfile | None]:
         """What is left once every job here has its turn: of the machine, or of this job's caps."""
         self._catch_up(now)
-        everyone = self._waiting.ahead(rows := self._ranked(now))
-        if self._is_too_deep(everyone):
-            until = now + self._time_to_clear(everyone, now)
-            return Profile((now, until, NEVER), (0, self.slots)), None
+        everyone = (lineup := self._ranked(now)).ahead_of(None)
+        if len(everyone) > self.bid_depth:
+            until, nodes = now + self._time_to_clear(lineup.work_of(everyone), now), None
+            if cluster := self.machine.named_nodes:
+                nodes = NodeProfile.all_busy(cluster.capacity_without(self.down), now, until)
+            return Profile((now, until, NEVER), (0, self.slots)), nodes
         if self._count_plan:
-            lane = self._count_plan.dry_run(self._waiting.at(everyone), now).free
+            lane = self._count_plan.dry_run(lineup.in_order(everyone), now).free
             return Profile(lane.times, (max(free, 0) for free in lane.free)), None
-        plan = self._forecast(now, rows)[0]
+        plan = self._forecast(now, lineup)[0]
         lane = plan.lanes[plan.used.index(min(plan.used))]
         if job and (entry := self.entry_for(job, now)):
             lane = reduce(Profile.within, plan.slot_caps(entry), lane)
@@ -256,11 +268,10 @@ class Scheduler(Admitter):
 
     def _pass_by_count(self, plan: CountPlan, now: int) -> list[Entry]:
         self.use.settle(now, self._entries)
-        room, waiting = self.slots - self._used, self._waiting
-        if waiting.widths[0] > room:
+        room, narrowest = self.slots - self._used, self._waiting.widths[0]
+        if narrowest > room:
             return []
-        queue = waiting.contenders(self._ranked(now), room, plan.reach(room))
-        for entry in (started := plan.starts(queue, room, now)):
+        for entry in (started := plan.starts(self._ranked(now), room, narrowest, now)):
             self._start(entry, now)
             self._place(now, entry, 0)
         return started
@@ -320,6 +331,11 @@ class Scheduler(Admitter):
         if self._waiting.discard(entry):
             self._waiting.add(entry, now)
 
+    def _is_past_bid_depth(self, ahead: int) -> bool:
+        if is_past := ahead > self._rules.bid_depth:
+            self._note_limit(Limit.BID_DEPTH)
+        return is_past
+
     def _note_limit(self, limit: Limit) -> None:
         """The next pass puts it on record, so that the output can tell."""
         if limit not in self._limits_reached:
@@ -365,24 +381,24 @@ class Scheduler(Admitter):
         ):
             self.needs_pass = True
 
-    def _ranked(self, now: int) -> Rows:
+    def _ranked(self, now: int) -> Lineup:
         return ranked(self._waiting, now, self._rules, self.use, self._has_tiers)
 
-    def _in_order(self, now: int, rows: Rows, blocked_too: bool = True) -> list[Entry]:
-        queue, accounts = self._waiting.at(rows), self.use.accounts
+    def _in_order(self, now: int, lineup: Lineup, blocked_too: bool = True) -> list[Entry]:
+        queue, accounts = lineup.everyone(), self.use.accounts
         queue = queue if blocked_too else [entry for entry in queue if not entry.is_blocked]
         if accounts and accounts.are_enforced:
             return accounts.entitled_first(queue, self._running, now)
         return queue
 
-    def _is_too_deep(self, ahead: Rows) -> bool:
-        return len(ahead) > self._rules.bid_depth
+    def _queued(self, entry: Entry, now: int) -> AbstractContextManager[None]:
+        return nullcontext() if entry in self._entries else self._waiting.visited_by(entry, now)
 
-    def _time_to_clear(self, ahead: Rows, now: int) -> int:
-        """Past `bid_depth`: the running jobs and those, as if their work were a fluid."""
+    def _time_to_clear(self, work: int, now: int) -> int:
+        """Past `bid_depth`: the running jobs and that much more, as if their work were a fluid."""
         self._note_limit(Limit.BID_DEPTH)
-        work = sum(entry.width * entry.left_at(now) for entry in self._running)
-        return min(-(-(work + self._waiting.work_of(ahead)) // self.slots), FAR // 2)
+        work += sum(entry.width * entry.left_at(now) for entry in self._running)
+        return min(-(-work // self.slots), FAR // 2)
 
     def _plan(self, now: int, *newcomers: Entry) -> Planner:
         entries = [*self._entries, *newcomers]
@@ -393,9 +409,11 @@ class Scheduler(Admitter):
         if self._reserved:
             self._reserved = move_up(self._plan(now), self._reserved, leaving)
 
-    def _forecast(self, now: int, rows: Rows, until: Entry | None = None) -> tuple[Planner, int]:
+    def _forecast(
+        self, now: int, lineup: Lineup, until: Entry | None = None
+    ) -> tuple[Planner, int]:
         newcomers = [until] if until and until not in self._entries else []
-        plan, queue = self._plan(now, *newcomers), self._in_order(now, rows)
+        plan, queue = self._plan(now, *newcomers), self._in_order(now, lineup)
         keep_reservations(plan, queue, self._running, self._reserved)
         return plan, forecast(plan, queue, until, lambda entry: self._victims(plan, entry))
 

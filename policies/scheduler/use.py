@@ -22,7 +22,7 @@ class PastUse(Struct, frozen=True):
 
 
 class Use:
-    __slots__ = ("accounts", "users", "_changed", "_past", "_since")
+    __slots__ = ("_changed", "_past", "_since", "accounts", "users")
 
     def __init__(self, rules: Rules, agreement: Agreement | None) -> None:
         counts_users = rules.order == "fairshare" or rules.weights.fairshare != 0

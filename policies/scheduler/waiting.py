@@ -10,15 +10,11 @@ from contextlib import contextmanager
 from heapq import heappop, heappush
 from math import inf
 
-import numpy as np
-from numpy.typing import NDArray
-
 from .entry import Entry, by_key
 from .fairshare import Users
 from .order import aged_key
 from .rules import Rules
 
-Rows = NDArray[np.intp]
 SizeOf = Callable[[Entry], float]  # a job's share of the machine
 
 
@@ -38,33 +34,15 @@ class WaitingJobs:
         self.user, self.charge = array("q"), array("d")
         self.work = array("d")  # that forecasts count
 
-    def at(self, rows: Rows) -> list[Entry]:
-        entries = self.entries
-        return [entries[row] for row in rows.tolist()]
+    def __contains__(self, entry: Entry) -> bool:
+        return entry in self._members
 
-    def contenders(self, rows: Rows, room: int, reach: int) -> list[Entry]:
-        """Of the jobs that are not blocked, the first `reach`, and all that are narrow enough."""
-        if len(rows) > reach + 32:  # or sifting would take longer than it saves
-            widths = np.frombuffer(self.width)[rows]
-            is_kept = widths <= room
-            is_kept[np.flatnonzero(widths < inf)[:reach]] = True
-            rows = rows[is_kept]
-        queue = self.at(rows)
-        is_any_blocked = self.widths[-2] == inf
-        return [entry for entry in queue if not entry.is_blocked] if is_any_blocked else queue
-
-    def ahead(self, rows: Rows, entry: Entry | None = None) -> Rows:
-        """The rows that forecasts count, as far as that job's."""
-        if entry in self._members:
-            rows = rows[: (rows == self._row(entry)).argmax()]
-        return rows[np.frombuffer(self.work)[rows] > 0]
-
-    def work_of(self, rows: Rows) -> int:
-        return int(np.frombuffer(self.work)[rows].sum())
+    def row(self, entry: Entry) -> int:
+        return self.entries.index(entry, bisect_left(self.entries, entry.key, key=by_key))
 
     def comes_last(self, entry: Entry) -> bool:
         """Among the jobs that have yet to start, and are not blocked."""
-        later = self.entries[self._row(entry) + 1 :]
+        later = self.entries[self.row(entry) + 1 :]
         return all(other.is_blocked or other.end is not None for other in later)
 
     @contextmanager
@@ -86,7 +64,7 @@ class WaitingJobs:
         if entry not in self._members:
             return False
         self._members.remove(entry)
-        row = self._row(entry)
+        row = self.row(entry)
         self.aged -= row < self.aged
         del self.widths[bisect_left(self.widths, self.width[row])]
         if self._users:
@@ -106,9 +84,6 @@ class WaitingJobs:
             if self.discard(entry):
                 entry.key = aged_key(entry.job), arrival
                 self._insert(entry, now)
-
-    def _row(self, entry: Entry) -> int:
-        return self.entries.index(entry, bisect_left(self.entries, entry.key, key=by_key))
 
     def _insert(self, entry: Entry, now: int) -> None:
         weights, user, charge = self._rules.weights, 0, 0.0

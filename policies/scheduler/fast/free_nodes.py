@@ -62,5 +62,4 @@ class FreeNodes(FreeSlots):
         return NodeProfile.of(self._cluster.capacity_without(self._down), now, held, booked=booked)
 
     def all_busy(self, now: int, until: int) -> NodeProfile:
-        capacity = self._cluster.capacity_without(self._down)
-        return NodeProfile.of(capacity, now, [], [(range(capacity.shape[1]), [(now, until)], -1)])
+        return NodeProfile.all_busy(self._cluster.capacity_without(self._down), now, until)
