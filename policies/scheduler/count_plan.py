@@ -4,7 +4,7 @@ It is kept from pass to pass, and repaired as jobs start and end. It gives just 
 under `fill` and `forecast`, which tests/policies/test_one_scheduler.py checks.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, islice
 
 from peergrid.policies.machine import Machine
@@ -13,7 +13,7 @@ from peergrid.policies.timebase import FAR, NEVER
 from .backfill import depth_of
 from .dry_run import DryRun, KeptDryRun
 from .entry import Entry
-from .lineup import Lineup
+from .lineup import Lineup, Rows
 from .planner import LONGEST
 from .rules import Rules
 from .tiling import MAX_TILES, best_fitting_first
@@ -91,11 +91,11 @@ class CountPlan:
                     break
         return started
 
-    def dry_run(self, queue: Sequence[Entry], now: int) -> DryRun:
+    def dry_run(self, lineup: Lineup, ahead: Rows, now: int) -> DryRun:
         """With those jobs placed in order. The caller may change it."""
         if not (self._dry_run and self._dry_run.holds_at(now)):
             self._dry_run = KeptDryRun(self._free, now, overtakes=self._rules.backfill != "none")
-        return self._dry_run.after(queue, now)
+        return self._dry_run.after(lineup, ahead, now)
 
     def _reserve(
         self,

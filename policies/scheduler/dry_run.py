@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from peergrid.policies.profile import Profile
 from peergrid.policies.timebase import NEVER
 from .entry import Entry
+from .lineup import Lineup, Rows
 
-STAGE = 32  # jobs between the points that a kept dry run can go on from
+STAGE = 8  # jobs between the points that a kept dry run can go on from
 
 
 class DryRun:
-    __slots__ = ("_bounds", "first_start", "free", "last_start", "now", "opens")
+    __slots__ = ("_bounds", "first_start", "free", "now", "opens")
 
     def __init__(self, free: Profile, now: int) -> None:
         """It takes the profile over."""
@@ -18,9 +21,10 @@ class DryRun:
         free.times[0] = now
         self.free, self.now = free, now
         self.opens = now  # nothing starts earlier
-        self.first_start, self.last_start = NEVER, now
-        # By width, the last (duration, start) found: a job at least as long cannot start sooner.
-        self._bounds: dict[int, tuple[int, int]] = {}
+        self.first_start = NEVER
+        # A job cannot start sooner than one as wide and no longer could. So this has the last
+        # (duration, start) that was found, by width and by the bits in the duration.
+        self._bounds: dict[tuple[int, int], tuple[int, int]] = {}
 
     @property
     def room(self) -> int:
@@ -30,16 +34,18 @@ class DryRun:
         """To go on with at a time that is not after its first start."""
         other = DryRun(self.free.copy(), now)
         other.opens, other._bounds = max(now, self.opens), self._bounds.copy()
-        other.first_start, other.last_start = self.first_start, max(now, self.last_start)
+        other.first_start = self.first_start
         return other
 
     def earliest(self, entry: Entry) -> int:
         width, duration, start = entry.width, entry.duration, self.opens
-        bound = self._bounds.get(width)
-        if bound and duration >= bound[0] and bound[1] > start:
+        bound = self._bounds.get((width, bits := duration.bit_length()))
+        if bound is None or bound[0] > duration:
+            bound = self._bounds.get((width, bits - 1))
+        if bound and bound[1] > start:
             start = bound[1]
         start = self.free.earliest(width, duration, start)
-        self._bounds[width] = duration, start
+        self._bounds[width, bits] = duration, start
         return start
 
     def enter(self, entry: Entry, start: int) -> None:
@@ -54,23 +60,28 @@ class KeptDryRun:
 
     def __init__(self, free: Profile, now: int, overtakes: bool) -> None:
         self._overtakes = overtakes
-        self._placed: list[Entry] = []
+        self._placed = np.zeros(0)  # each job's number of arrival
         self._stages = [DryRun(free.copy(), now)]  # after every STAGE of those
 
     def holds_at(self, now: int) -> bool:
         """False once a job has missed the start that was foreseen for it."""
         return now <= self._stages[-1].first_start
 
-    def after(self, queue: Sequence[Entry], now: int) -> DryRun:
-        placed, stages, done = self._placed, self._stages, 0
-        while done < len(placed) and placed[done : done + STAGE] == queue[done : done + STAGE]:
-            done += STAGE
-        run = stages[done // STAGE].copy(now)
-        while jobs := queue[done : done + STAGE]:
-            self._place(run, jobs)
+    def after(self, lineup: Lineup, ahead: Rows, now: int) -> DryRun:
+        rows, stages = lineup.in_order(ahead), self._stages
+        queue = lineup.arrivals(rows)
+        agreed = min(len(queue), (len(stages) - 1) * STAGE)
+        if len(differences := (queue[:agreed] != self._placed[:agreed]).nonzero()[0]):
+            agreed = int(differences[0])
+        stage = agreed // STAGE
+        run, rest = stages[stage].copy(now), lineup.at(rows[stage * STAGE :])
+        if len(rest) >= STAGE:
+            self._placed = queue
+            del stages[stage + 1 :]
+        for first in range(0, len(rest), STAGE):
+            self._place(run, jobs := rest[first : first + STAGE])
             if len(jobs) == STAGE:
-                placed[done:], stages[done // STAGE + 1 :] = jobs, [run.copy(now)]
-            done += STAGE
+                stages.append(run.copy(now))
         return run
 
     def _place(self, run: DryRun, jobs: Sequence[Entry]) -> None:
@@ -81,4 +92,3 @@ class KeptDryRun:
             if not self._overtakes:
                 run.opens = start
         run.first_start = min(run.first_start, *starts)
-        run.last_start = max(run.last_start, *starts)

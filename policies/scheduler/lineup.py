@@ -26,7 +26,7 @@ class Lineup:
         self._waiting, self._keys = waiting, keys
 
     def everyone(self) -> list[Entry]:
-        return self._at(self._keys.argsort(kind="stable"))
+        return self.at(self._keys.argsort(kind="stable"))
 
     def head(self, count: int) -> list[Entry]:
         """The first of the jobs that are not blocked."""
@@ -35,7 +35,7 @@ class Lineup:
             queue = self.everyone()
             return [e for e in queue if not e.is_blocked] if waiting.widths[-2] == inf else queue
         self._head = self._first(np.flatnonzero(column(waiting.width) < inf), count)
-        return self._at(self._head)
+        return self.at(self._head)
 
     def fitting_after_head(self, free: Profile) -> Iterator[Entry]:
         """In order, the others that could start at once. The caller may fill `free` meanwhile."""
@@ -46,7 +46,7 @@ class Lineup:
             steps = (-np.minimum.accumulate(free.free)).searchsorted(-widths[rows], "right")
             lasts = np.array(free.times) - free.times[0]
             rows = self._first(rows[durations[rows] <= lasts[steps]], BATCH)
-            yield from self._at(rows)
+            yield from self.at(rows)
             if len(rows) < BATCH:
                 return
             widths[rows] = inf
@@ -58,21 +58,23 @@ class Lineup:
             row = self._waiting.row(entry)
             is_ahead[:row] &= keys[:row] <= keys[row]
             is_ahead[row:] &= keys[row:] < keys[row]
-        return np.flatnonzero(is_ahead)
+        return is_ahead.nonzero()[0]
 
     def work_of(self, rows: Rows) -> int:
         return int(column(self._waiting.work)[rows].sum())
 
-    def in_order(self, rows: Rows) -> list[Entry]:
-        return self._at(self._first(rows, len(rows)))
+    def in_order(self, rows: Rows) -> Rows:
+        return rows[self._keys[rows].argsort(kind="stable")]
 
-    def _first(self, rows: Rows, count: int) -> Rows:
-        keys = self._keys[rows]
-        if len(rows) > 2 * count:
-            is_near = keys <= np.partition(keys, count)[count]
-            rows, keys = rows[is_near], keys[is_near]
-        return rows[keys.argsort(kind="stable")[:count]]
+    def arrivals(self, rows: Rows) -> Floats:
+        return column(self._waiting.arrival)[rows]
 
-    def _at(self, rows: Rows) -> list[Entry]:
+    def at(self, rows: Rows) -> list[Entry]:
         entries = self._waiting.entries
         return [entries[row] for row in rows.tolist()]
+
+    def _first(self, rows: Rows, count: int) -> Rows:
+        if len(rows) > 2 * count:
+            keys = self._keys[rows]
+            rows = rows[keys <= np.partition(keys, count)[count]]
+        return self.in_order(rows)[:count]

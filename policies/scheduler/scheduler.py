@@ -98,17 +98,19 @@ class Scheduler(Admitter):
 
     def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
         self._catch_up(now)
+        if self._count_plan and not self._waiting.entries and entry.width <= self.idle:
+            return 0
         # A reservation holds whoever comes later.
         if self._rules.backfill == "conservative" and not self._is_scored:
             everyone = (lineup := self._ranked(now)).ahead_of(None)
-            if len(everyone) > self.bid_depth:
+            if self._is_past_bid_depth(len(everyone)):
                 return self._time_to_clear(lineup.work_of(everyone), now)
         with self._queued(entry, now):
             ahead = (lineup := self._ranked(now)).ahead_of(entry)
-            if len(ahead) > self.bid_depth:
+            if self._is_past_bid_depth(len(ahead)):
                 return self._time_to_clear(lineup.work_of(ahead), now)
             if self._count_plan and self._count_plan.can_plan(entry):
-                start = self._count_plan.dry_run(lineup.in_order(ahead), now).earliest(entry)
+                start = self._count_plan.dry_run(lineup, ahead, now).earliest(entry)
             else:
                 start = self._forecast(now, lineup, entry)[1]
         return min(start, FAR // 2) - now
@@ -119,7 +121,7 @@ class Scheduler(Admitter):
             return False
         self._waiting.age(now)
         with self._queued(entry, now):
-            return len(self._ranked(now).ahead_of(entry)) > self.bid_depth
+            return self._is_past_bid_depth(len(self._ranked(now).ahead_of(entry)))
 
     def free_after_queue(
         self, now: int, job: Job | None = None
@@ -127,13 +129,13 @@ class Scheduler(Admitter):
         """What is left once every job here has its turn: of the machine, or of this job's caps."""
         self._catch_up(now)
         everyone = (lineup := self._ranked(now)).ahead_of(None)
-        if len(everyone) > self.bid_depth:
+        if self._is_past_bid_depth(len(everyone)):
             until, nodes = now + self._time_to_clear(lineup.work_of(everyone), now), None
             if cluster := self.machine.named_nodes:
                 nodes = NodeProfile.all_busy(cluster.capacity_without(self.down), now, until)
             return Profile((now, until, NEVER), (0, self.slots)), nodes
         if self._count_plan:
-            lane = self._count_plan.dry_run(lineup.in_order(everyone), now).free
+            lane = self._count_plan.dry_run(lineup, everyone, now).free
             return Profile(lane.times, (max(free, 0) for free in lane.free)), None
         plan = self._forecast(now, lineup)[0]
         lane = plan.lanes[plan.used.index(min(plan.used))]
@@ -396,7 +398,6 @@ class Scheduler(Admitter):
 
     def _time_to_clear(self, work: int, now: int) -> int:
         """Past `bid_depth`: the running jobs and that much more, as if their work were a fluid."""
-        self._note_limit(Limit.BID_DEPTH)
         work += sum(entry.width * entry.left_at(now) for entry in self._running)
         return min(-(-work // self.slots), FAR // 2)
 
