@@ -9,6 +9,7 @@ from peergrid.policies.profile import Profile
 from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.timebase import NEVER
 from .backlog import Backlog
+from .bounds import Bounds
 from .free_slots import FreeSlots
 from .reservations import Reservations
 
@@ -30,8 +31,7 @@ class Forecast:
         self._starts: list[int] = []  # of those, which are the first in the backlog
         self._holds_until = NEVER  # after this, some job may have missed its start
         self._snapshots: dict[int, Profile] = {}  # by the number of jobs placed
-        # By width, the last (duration, start): a job at least as long cannot start sooner.
-        self._bounds: dict[int, tuple[int, int]] = {}
+        self._bounds = Bounds()
 
     def start_of(self, entry: Entry, ahead: int, now: int) -> int:
         """Of a job that has that many ahead of it in the backlog. It need not be queued."""
@@ -97,7 +97,6 @@ class Forecast:
             start = self._earliest(profile, entry, now)
             profile.add(start, start + entry.duration, -entry.width)
             starts.append(start)
-            self._bounds[entry.width] = entry.duration, start
             if start < self._holds_until:
                 self._holds_until = start
         return profile
@@ -107,9 +106,7 @@ class Forecast:
         width, duration = entry.width, entry.duration
         if not self._overtakes:
             return profile.earliest(width, duration, self._starts[-1] if self._starts else now)
-        bound = self._bounds.get(width)
-        is_bound = bound and duration >= bound[0] and bound[1] > now
-        return profile.earliest(width, duration, bound[1] if bound and is_bound else now)
+        return self._bounds.earliest(profile, width, duration, now)
 
     def _after_first(self, count: int) -> Profile:
         """Found by taking the later jobs out again, which needs no search."""

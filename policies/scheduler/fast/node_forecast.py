@@ -27,7 +27,7 @@ class _Layout:
         self.starts: dict[Entry, int] = {}
         self.holds_until = slots.times[1] - 1
         self._last_starts: dict[int, int] = {}  # by group, if nothing overtakes
-        self._last_alike: dict[Fit, tuple[int, int]] = {}  # as the bounds by width
+        self._last_alike: dict[Fit, tuple[int, int]] = {}  # a longer job starts no sooner
 
     def append(self, entry: Entry, now: int) -> None:
         fit, duration = entry.fit, entry.duration
