@@ -83,5 +83,5 @@ class Profile:
         return Profile(times, (min(self.free_at(t), other.free_at(t)) for t in times[:-1]))
 
     def forget_before(self, now: int) -> None:
-        past = bisect_right(self.times, now) - 1
+        past = bisect_right(self.times, now, 1) - 1
         del self.times[:past], self.free[:past]

@@ -1,7 +1,7 @@
 """The plan of a site where only a count of slots limits a start, and jobs run undisturbed.
 
 It is kept from pass to pass, and repaired as jobs start and end. It gives just what `Planner` gives
-under `fill` and `forecast`, which tests/policies/test_one_scheduler.py checks.
+under `fill` and `forecast`, which tests/policies/test_count_plan.py checks.
 """
 
 from collections.abc import Iterator

@@ -51,10 +51,11 @@ class Users:
         self._half_life = rules.half_life / SECOND
         self._numbers: dict[User, int] = {}
         self._since = 0
-        # By user, as of that time. Each job is listed with the slots that it held.
+        # By user, as of that time. The holders are the jobs that had slots.
         self._jobs = defaultdict[int, dict[Entry, None]](dict)
         self._holders = defaultdict[int, dict[Entry, float]](dict)
         self._use, self._held, self._waits, self._shares = (np.zeros(0) for _ in range(4))
+        self._latest: tuple[int, Floats] | None = None  # the use at the time last asked about
         self._tree = FairTree() if rules.fairshare == "tree" else None
 
     def number(self, user: User) -> int:
@@ -64,6 +65,7 @@ class Users:
                 more, arrays = (0, number // 4 + 8), (self._use, self._held, self._waits)
                 self._use, self._held, self._waits = (np.pad(array, more) for array in arrays)
                 self._shares = np.pad(self._shares, more, constant_values=1)
+                self._latest = None
             self._shares[number] = self._rules.user_shares.get(user[1], 1)
         return number
 
@@ -72,26 +74,26 @@ class Users:
         return {user: use for user, use in uses if use}
 
     def restore(self, since: int, saved: Mapping[User, float]) -> None:
-        self._since = since
+        self._since, self._latest = since, None
         for user, use in saved.items():
             number = self.number(user)
             self._use[number] = use
 
     def settle(self, now: int, changed: Collection[Entry], present: Container[Entry]) -> None:
         """Count use up to now. Since the last time, these jobs came, went, or changed size."""
-        self._use, self._since = self._use_at(now), now
+        self._use, self._since, self._latest = self._use_at(now), now, None
         for entry in changed:
             user = self.number(entry.user)
-            jobs, holders = self._jobs[user], self._holders[user]
-            was_holder = holders.pop(entry, 0)
-            if entry in present:
-                jobs[entry] = None
-                if entry.slots:
+            holders, is_present = self._holders[user], entry in present
+            if holders.pop(entry, 0) or entry.slots:
+                if is_present and entry.slots:
                     holders = self._holders[user] = _joined(holders, entry)
+                self._held[user] = reduce(add, holders.values(), 0.0)
+            jobs = self._jobs[user]
+            if is_present:
+                jobs[entry] = None
             else:
                 jobs.pop(entry, None)
-            if was_holder or entry.slots:
-                self._held[user] = reduce(add, holders.values(), 0)
             self._waits[user] = len(jobs) > len(holders)
         if tree := self._tree:
             for entry in changed:
@@ -123,9 +125,11 @@ class Users:
         return float(use) / self._shares.item(user)
 
     def _use_at(self, now: int) -> Floats:
-        seconds = (now - self._since) / SECOND
-        use: Floats = self._accrue(self._use, self._held, self._waits, seconds, self._half_life)
-        return use
+        if self._latest is None or self._latest[0] != now:
+            seconds = (now - self._since) / SECOND
+            use = self._accrue(self._use, self._held, self._waits, seconds, self._half_life)
+            self._latest = now, use
+        return self._latest[1]
 
 
 def _joined(holders: dict[Entry, float], entry: Entry) -> dict[Entry, float]:

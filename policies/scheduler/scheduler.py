@@ -6,162 +6,41 @@ changes no start.
 """
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from functools import partial, reduce
+from functools import partial
 
 from msgspec import structs
 
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
-from peergrid.policies.nodes.node_profile import NodeProfile
-from peergrid.policies.profile import Profile
 from peergrid.policies.resources import Allocation, NodeShares
-from peergrid.policies.timebase import FAR, FULL_RATE, NEVER
+from peergrid.policies.timebase import FULL_RATE, NEVER
 from . import calendar
-from .admitter import Admitter
-from .backfill import fill, forecast
-from .count_plan import CountPlan, is_counted_site
+from .backfill import fill
+from .count_plan import CountPlan
 from .decisions import Evict, Lapse, Pace, Revisit
-from .entry import Entry, by_key
-from .lineup import Lineup
+from .entry import Entry
+from .forecaster import Forecaster
 from .order import Order, first_come
-from .pace_forecast import PaceForecast
 from .pacing import paces
-from .planner import Planner, Reserved
-from .preemption import crowded_out, make_way
-from .ranking import ranked
+from .planner import Planner
+from .preemption import crowded_out
 from .reservations import keep_reservations, move_up
-from .rules import Limit, Rules
+from .rules import Rules
 from .tiling import repack_layers
-from .use import Use
-from .waiting import WaitingJobs
 
 Paces = Sequence[tuple[int, int, int]]  # each (time, slots, rate), from a job's start on
 
 
-class Scheduler(Admitter):
-    __slots__ = (
-        *("changes", "decisions", "needs_pass", "use", "_entries", "_next_backfill", "_next_edge"),
-        *("_overdue", "_limits_reached", "_pace_forecast", "_reserved", "_running"),
-        *("_count_plan", "_first_end", "_used", "_waiting"),
-    )
+class Scheduler(Forecaster):
+    __slots__ = ("_next_backfill", "_next_edge", "needs_pass")
 
     def __init__(
         self, machine: Machine, rules: Rules, seed: int = 0, order: Order | None = None
     ) -> None:
         super().__init__(machine, rules, seed, order)
         self.needs_pass = False
-        self.changes = 0  # goes up with every change of load
-        self.decisions: list[Pace | Evict | Lapse | Revisit | Limit] = []
-        self._limits_reached: tuple[Limit, ...] = ()
-        self.use = Use(rules, self._agreement)
-        self._pace_forecast = PaceForecast()
         self._next_edge = 0  # of the agreement's calendar
         self._next_backfill = 0
-        self._entries: dict[Entry, None] = {}  # in order of arrival
-        self._running: list[Entry] = []  # in order of start
-        self._overdue: set[Entry] = set()  # past their limits, and not yet known to have ended
-        self._reserved: Reserved = {}
-        self._used = 0  # by the running jobs
-        self._first_end = NEVER  # none of their limits is earlier
-        self._count_plan: CountPlan | None = None
-        self._index(0, is_counted_site(rules, machine))
-
-    # Questions.
-
-    @property
-    def idle(self) -> int:
-        return max(0, self.slots - self._used)
-
-    @property
-    def utilization(self) -> float:
-        return 1 - self.idle / self.slots if self.slots else 1.0
-
-    @property
-    def pace(self) -> float:
-        """A forecast of work done over the time that it takes."""
-        return self._pace_forecast.pace
-
-    def wait(self, job: Job, now: int) -> int | None:
-        """One more job's approximate wait, or None if it does not fit."""
-        entry = self.offer(job, now)
-        return self.wait_of(entry, now) if entry else None
-
-    def starts_within(self, job: Job, now: int, limit: int) -> bool:
-        entry = self.offer(job, now)
-        return entry is not None and self.wait_of(entry, now) <= limit
-
-    @property
-    def favours_shorter(self) -> bool:
-        """Whether, of two jobs with one request and no terms, the longer never waits less."""
-        return False
-
-    def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
-        self._catch_up(now)
-        if self._count_plan and not self._waiting.entries and entry.width <= self.idle:
-            return 0
-        # A reservation holds whoever comes later.
-        if self._rules.backfill == "conservative" and not self._is_scored:
-            everyone = (lineup := self._ranked(now)).ahead_of(None)
-            if self._is_past_bid_depth(len(everyone)):
-                return self._time_to_clear(lineup.work_of(everyone), now)
-        with self._queued(entry, now):
-            ahead = (lineup := self._ranked(now)).ahead_of(entry)
-            if self._is_past_bid_depth(len(ahead)):
-                return self._time_to_clear(lineup.work_of(ahead), now)
-            if self._count_plan and self._count_plan.can_plan(entry):
-                start = self._count_plan.dry_run(lineup, ahead, now).earliest(entry)
-            else:
-                start = self._forecast(now, lineup, entry)[1]
-        return min(start, FAR // 2) - now
-
-    def is_past_bid_depth(self, entry: Entry, now: int) -> bool:
-        """Whether more jobs are ahead of this one than a forecast places."""
-        if len(self._entries) <= self.bid_depth:
-            return False
-        self._waiting.age(now)
-        with self._queued(entry, now):
-            return self._is_past_bid_depth(len(self._ranked(now).ahead_of(entry)))
-
-    def free_after_queue(
-        self, now: int, job: Job | None = None
-    ) -> tuple[Profile, NodeProfile | None]:
-        """What is left once every job here has its turn: of the machine, or of this job's caps."""
-        self._catch_up(now)
-        everyone = (lineup := self._ranked(now)).ahead_of(None)
-        if self._is_past_bid_depth(len(everyone)):
-            until, nodes = now + self._time_to_clear(lineup.work_of(everyone), now), None
-            if cluster := self.machine.named_nodes:
-                nodes = NodeProfile.all_busy(cluster.capacity_without(self.down), now, until)
-            return Profile((now, until, NEVER), (0, self.slots)), nodes
-        if self._count_plan:
-            lane = self._count_plan.dry_run(lineup, everyone, now).free
-            return Profile(lane.times, (max(free, 0) for free in lane.free)), None
-        plan = self._forecast(now, lineup)[0]
-        lane = plan.lanes[plan.used.index(min(plan.used))]
-        if job and (entry := self.entry_for(job, now)):
-            lane = reduce(Profile.within, plan.slot_caps(entry), lane)
-        slots = Profile(lane.times, (max(free, 0) for free in lane.free))
-        return slots, plan.nodes.lanes[0] if plan.nodes else None
-
-    def laggards(self, now: int) -> list[tuple[Entry, int]]:
-        """The jobs that are slowed or suspended, each with its finish."""
-        return [
-            (entry, self._finish(entry, now))
-            for entry in list(self._entries)
-            if entry.end is not None and entry.rate < FULL_RATE and entry.terms.preemptible
-        ]
-
-    def validate(self) -> set[Entry]:
-        """Checks that the indexes agree, and returns the jobs that have yet to start."""
-        assert set(self._running) == {e for e in self._entries if e.lane is not None}, "lanes"
-        assert all(e in self._entries and e.lane is None for e in self._reserved), "reservations"
-        assert self._used == sum(entry.width for entry in self._running), "used slots"
-        waiting = [e for e in self._entries if e.lane is None and self._is_up(e)]
-        assert self._waiting.entries == sorted(waiting, key=by_key), "the order"
-        return {entry for entry in self._entries if entry.end is None}
-
-    # Changes.
 
     def admit(self, job: Job, now: int, blocked: bool = False) -> Entry:
         """Queue a job that the machine can run. Passes skip a blocked one; forecasts count it."""
@@ -216,7 +95,7 @@ class Scheduler(Admitter):
         self._start(entry, paces[0][0])
         for pace in paces:
             entry.pace(*pace)
-        if len(paces) > 1 or entry.is_disturbed:
+        if len(paces) > 1 or entry.is_disturbed or entry.slots != entry.width:
             self._count_plan = None
         if entry.slots:
             plan = self._plan(now)
@@ -253,7 +132,7 @@ class Scheduler(Admitter):
                 self._evict(entry, now, self._checkpointed(entry, now))
         unfit = [entry for entry in unfit if entry.end is None and self._is_up(entry)]
         self.slots, self.down, self._reserved = slots, down, {}
-        self._index(now, is_counted=self._count_plan is not None)
+        self._sort_out(now, is_counted=self._count_plan is not None)
         self._changed()
         return sorted(unfit, key=lambda entry: (1,) if entry.is_blocked else (0, entry.key))
 
@@ -291,7 +170,7 @@ class Scheduler(Admitter):
             self._yield_to_owners(plan)
         queue = self._in_order(now, self._ranked(now), blocked_too=False)
         standing = keep_reservations(plan, queue, self._running, self._reserved)
-        is_lazy = not (standing or rules.preempt != "none" or edge)
+        is_lazy = bool(plan.nodes) and not (standing or rules.preempt != "none" or edge)
         if is_put_off := self._puts_off_backfilling(now):
             plan.rules = structs.replace(rules, backfill="none")
         place, preempt = partial(self._place, now), partial(self._preempt, plan)
@@ -311,42 +190,6 @@ class Scheduler(Admitter):
             self.decisions.append(Revisit(edge if self._entries else None, is_awaited))
         return started
 
-    def _index(self, now: int, is_counted: bool) -> None:
-        """Sort the jobs out anew, for the nodes that are up."""
-        self._waiting = WaitingJobs(self._rules, self._ageing, self.use.users, self._size)
-        for entry in self._entries:
-            if entry.lane is None:
-                self._add_waiting(entry, now)
-        if is_counted:
-            self._count_plan = CountPlan(self._rules, self.slots, now)
-            for entry in self._entries:
-                self._count_plan.takes(entry)
-            for entry in self._running:
-                self._count_plan.occupy(entry, now)
-
-    def _add_waiting(self, entry: Entry, now: int) -> None:
-        if self._is_up(entry):
-            self._waiting.add(entry, now)
-
-    def _set_blocked(self, entry: Entry, is_blocked: bool, now: int) -> None:
-        entry.is_blocked = is_blocked
-        if self._waiting.discard(entry):
-            self._waiting.add(entry, now)
-
-    def _is_past_bid_depth(self, ahead: int) -> bool:
-        if is_past := ahead > self._rules.bid_depth:
-            self._note_limit(Limit.BID_DEPTH)
-        return is_past
-
-    def _note_limit(self, limit: Limit) -> None:
-        """The next pass puts it on record, so that the output can tell."""
-        if limit not in self._limits_reached:
-            self._limits_reached += (limit,)
-            self.decisions.append(limit)
-
-    def _is_up(self, entry: Entry) -> bool:
-        return self.has_nodes_up(entry, self.slots, self.down)
-
     def _puts_off_backfilling(self, now: int) -> bool:
         """Between one backfilling pass and the next, jobs start only in order."""
         if now < self._next_backfill:
@@ -354,22 +197,6 @@ class Scheduler(Admitter):
         if self._rules.backfill == "easy":
             self._next_backfill = now + self._rules.backfill_interval
         return False
-
-    def _catch_up(self, now: int) -> None:
-        self._expire(now)
-        self._waiting.age(now)
-
-    def _expire(self, now: int) -> None:
-        """Jobs that have run undisturbed to their time limit cannot be running any longer."""
-        if now < self._first_end:
-            return
-        for entry in [e for e in self._running if e.end is not None and e.end <= now]:
-            if entry.since + entry.duration == entry.end and not entry.is_disturbed:
-                self._vacate(entry, now)
-                del self._entries[entry]
-                self._overdue.add(entry)
-                self.use.note(entry)
-        self._first_end = min((entry.end or now for entry in self._running), default=NEVER)
 
     def _arrive(self, entry: Entry, now: int) -> None:
         """A job that comes last and does not fit needs no pass, or leaves it to a finish."""
@@ -383,46 +210,9 @@ class Scheduler(Admitter):
         ):
             self.needs_pass = True
 
-    def _ranked(self, now: int) -> Lineup:
-        return ranked(self._waiting, now, self._rules, self.use, self._has_tiers)
-
-    def _in_order(self, now: int, lineup: Lineup, blocked_too: bool = True) -> list[Entry]:
-        queue, accounts = lineup.everyone(), self.use.accounts
-        queue = queue if blocked_too else [entry for entry in queue if not entry.is_blocked]
-        if accounts and accounts.are_enforced:
-            return accounts.entitled_first(queue, self._running, now)
-        return queue
-
-    def _queued(self, entry: Entry, now: int) -> AbstractContextManager[None]:
-        return nullcontext() if entry in self._entries else self._waiting.visited_by(entry, now)
-
-    def _time_to_clear(self, work: int, now: int) -> int:
-        """Past `bid_depth`: the running jobs and that much more, as if their work were a fluid."""
-        work += sum(entry.width * entry.left_at(now) for entry in self._running)
-        return min(-(-work // self.slots), FAR // 2)
-
-    def _plan(self, now: int, *newcomers: Entry) -> Planner:
-        entries = [*self._entries, *newcomers]
-        owned, spent = self._owned(now), self.use.spent
-        return Planner(now, self._rules, self.machine, self.slots, self.down, owned, entries, spent)
-
     def _move_up(self, now: int, leaving: Entry | None = None) -> None:
         if self._reserved:
             self._reserved = move_up(self._plan(now), self._reserved, leaving)
-
-    def _forecast(
-        self, now: int, lineup: Lineup, until: Entry | None = None
-    ) -> tuple[Planner, int]:
-        newcomers = [until] if until and until not in self._entries else []
-        plan, queue = self._plan(now, *newcomers), self._in_order(now, lineup)
-        keep_reservations(plan, queue, self._running, self._reserved)
-        return plan, forecast(plan, queue, until, lambda entry: self._victims(plan, entry))
-
-    def _victims(self, plan: Planner, entry: Entry) -> list[Entry]:
-        if self._rules.preempt == "none" or entry.lead:
-            return []
-        protected = self._rules.protected_nodes * self.machine.slots_per_node
-        return make_way(plan, entry, self._running, protected)
 
     def _preempt(self, plan: Planner, urgent: Entry) -> bool:
         for victim in (victims := self._victims(plan, urgent)):
@@ -451,36 +241,9 @@ class Scheduler(Admitter):
                 self._set_blocked(entry, True, now)
                 self.decisions.append(Lapse(entry))
 
-    def _finish(self, entry: Entry, now: int) -> int:
-        if entry.rate:
-            return now + min(entry.left_at(now) * FULL_RATE // entry.rate, FAR)
-        return now + self.wait_of(entry, now) + entry.left_at(now)
-
     def _checkpointed(self, entry: Entry, now: int) -> int:
         served, interval = entry.served_at(now), self._rules.checkpoint
         return 0 if interval is None else served - served % max(interval, 1)
-
-    def _start(self, entry: Entry, now: int) -> None:
-        entry.end = now + entry.duration
-        entry.pace(now, entry.width, FULL_RATE)
-        self._first_end = min(self._first_end, entry.end)
-        self.use.note(entry)
-
-    def _place(self, now: int, entry: Entry, lane: int) -> None:
-        entry.lane = lane
-        self._waiting.discard(entry)
-        self._running.append(entry)
-        self._used += entry.width
-        if self._count_plan:
-            self._count_plan.occupy(entry, now)
-        self.changes += 1
-
-    def _vacate(self, entry: Entry, now: int) -> None:
-        entry.lane = None
-        self._running.remove(entry)
-        self._used -= entry.width
-        if self._count_plan:
-            self._count_plan.occupy(entry, now, -1)
 
     def _take_off(self, entry: Entry, now: int) -> None:
         self._vacate(entry, now)
@@ -491,11 +254,6 @@ class Scheduler(Admitter):
             entry.fit = entry.fit.pinned(entry.shares)
         self._add_waiting(entry, now)
         self._changed()
-
-    def _size(self, entry: Entry) -> float:
-        """Its share of the machine. Where nodes are named, they count as much as CPUs."""
-        of_slots = entry.width / max(self.slots, 1)
-        return (of_slots + entry.fit.nodes / self.machine.nodes) / 2 if entry.fit else of_slots
 
     def _pace(self, entry: Entry, now: int, slots: int, rate: int) -> None:
         if (slots, rate) != (entry.slots, entry.rate):

@@ -117,7 +117,8 @@ class FastScheduler(Scheduler):
 
     def unblock(self, entry: Entry, now: int) -> None:
         del self._aside[entry]
-        super().unblock(entry, now)
+        entry.is_blocked = False
+        self._arrive(entry, now)
 
     def withdraw(self, entry: Entry, now: int) -> None:
         self._free.expire(now)
@@ -210,7 +211,7 @@ class FastScheduler(Scheduler):
                 forecast.absorb_starts(started, now)
         return started
 
-    def _index(self, now: int, is_counted: bool) -> None:
+    def _sort_out(self, now: int, is_counted: bool) -> None:
         """It needs neither the general queue nor its plan."""
 
     def _backfill(self, now: int) -> list[Entry]:
