@@ -39,7 +39,7 @@ class EachOf(Struct, eq=False):
     """As a timer's argument, it sets one timer for each of these, at the cost of one in all."""
 
     arguments: Sequence[Hashable]
-    pending: set[Any]  # to take one out cancels it, until it is due and has a timer of its own
+    pending: dict[Any, None]  # to take one out cancels it, until it is due and has its own timer
 
 
 class Timer(Struct, frozen=True, cache_hash=True, gc=False):

@@ -23,6 +23,7 @@ class Runtime:
     __slots__ = (
         *("clock", "id", "journal", "number", "out", "peer", "timers", "transport", "_actions"),
         "_must_sync",
+        "_numbers",
         "_ring",
     )
 
@@ -31,7 +32,8 @@ class Runtime:
     ) -> None:
         self.id, self.clock, self.journal, self.transport = peer, clock, journal, transport
         self._must_sync = journal.needs_sync
-        self.number = count().__next__  # orders this peer's events within an instant
+        self._numbers = count()
+        self.number = self._numbers.__next__  # orders this peer's events within an instant
         self.out = Outbox(peer)
         self.peer: Peer | None = None
         self._ring = self.ring  # one object for all timers, and not one for each
@@ -120,7 +122,7 @@ class Runtime:
             if type(each := timer.argument) is EachOf:
                 first = self.number()
                 # Each has its number, on which its turn and the fate of later messages depend.
-                deque(islice(iter(self.number, None), len(each.arguments) - 1), maxlen=0)
+                deque(islice(self._numbers, len(each.arguments) - 1), maxlen=0)
                 timers[timer] = clock.add(at, TIMER, self.id, first, self._set_each, timer)
             else:
                 timers[timer] = clock.add(at, TIMER, self.id, self.number(), ring, timer)

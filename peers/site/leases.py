@@ -5,10 +5,10 @@ together share one deadline, for as long as each grant names them all.
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import filterfalse
+from itertools import count, filterfalse
 
 from peergrid.peers.grid import Grid
-from peergrid.peers.handoff import RETRIES_PER_LEASE, Attempt, Grant, GrantRequest
+from peergrid.peers.handoff import RETRIES_PER_LEASE, Attempt, Attempts, Grant, GrantRequest
 from peergrid.peers.outbox import Outbox
 from peergrid.policies.timebase import NEVER
 from .state import QUEUED, RUNNING, Held
@@ -17,13 +17,14 @@ from .state import QUEUED, RUNNING, Held
 class _Borrowed:
     """The attempts that are held for one home. Those that wait are in order of arrival."""
 
-    __slots__ = ("all", "deadline", "sharing", "single", "unanswered")
+    __slots__ = ("all", "deadline", "listed", "sharing", "single", "unanswered")
 
     def __init__(self) -> None:
         self.all: dict[Attempt, Held] = {}
         self.single: dict[Attempt, Held] = {}  # each has its own deadline
         self.sharing: dict[Attempt, Held] = {}  # granted and not running
         self.deadline = 0  # theirs, in place of their own
+        self.listed: Attempts | None = None  # in the last request, if none has come since
         self.unanswered = 0
 
     def part_ways(self) -> None:
@@ -33,13 +34,14 @@ class _Borrowed:
 
 
 class Leases:
-    __slots__ = ("_by_home", "grid", "incarnation", "out")
+    __slots__ = ("_by_home", "_turns", "grid", "incarnation", "out")
 
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
         self.grid = grid
         self.out = out
         self.incarnation = incarnation
         self._by_home: dict[int, _Borrowed] = {}
+        self._turns = count()
 
     def add(self, held: Held) -> None:
         """Hold an attempt without a grant, for a lease at most, and ask for one."""
@@ -49,6 +51,7 @@ class Leases:
         if (borrowed := self._by_home.get(home)) is None:
             borrowed = self._by_home[home] = _Borrowed()
         borrowed.all[attempt] = borrowed.single[attempt] = held
+        borrowed.listed, held.turn = None, next(self._turns)
         self.request_now(home)
 
     def remove(self, held: Held) -> None:
@@ -125,14 +128,14 @@ class Leases:
     def _extend_sharing(self, borrowed: _Borrowed, grant: Grant, until: int) -> Iterable[Attempt]:
         """Returns the other attempts that the grant names."""
         named, sharing = grant.current, borrowed.sharing
-        others = list(filterfalse(sharing.__contains__, named)) if sharing else named
-        if grant.incarnation != self.incarnation or until <= borrowed.deadline:
-            return others
-        if len(named) - len(others) < len(sharing):
-            borrowed.part_ways()
-            others = named
-        borrowed.deadline = until
-        return others
+        if grant.incarnation == self.incarnation and until > borrowed.deadline:
+            if sharing and named == borrowed.listed:  # as is usual, and far quicker to check
+                borrowed.deadline = until
+                return sorted(borrowed.single, key=lambda attempt: borrowed.single[attempt].turn)
+            if sharing and not sharing.keys() <= set(named):
+                borrowed.part_ways()
+            borrowed.deadline = until
+        return filterfalse(borrowed.sharing.__contains__, named)
 
     def _named(self, borrowed: _Borrowed, grant: Grant, named: Iterable[Attempt]) -> list[Held]:
         """The named attempts that the grant's request was really about."""
@@ -145,7 +148,8 @@ class Leases:
         unready: tuple[int, ...] = ()
         if self.grid.settings.coallocate:
             unready = tuple(job for (job, _), held in borrowed.single.items() if not held.has_input)
-        out.send(home, GrantRequest(self.incarnation, out.now, tuple(borrowed.all), unready))
+        borrowed.listed = tuple(borrowed.all)
+        out.send(home, GrantRequest(self.incarnation, out.now, borrowed.listed, unready))
         borrowed.unanswered += 1
         again = retry_after(self.grid, out.peer, home, borrowed.unanswered)
         out.wake(out.now + again, self._request, home)

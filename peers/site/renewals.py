@@ -25,7 +25,10 @@ class Renewals:
         renewed = self._by_runner.get(runner)
         if not renewed or renewed[-1][0] <= self._out.now:
             return held
-        return list(filterfalse(renewed[-1][1].pending.__contains__, held))
+        known = renewed[-1][1].pending
+        if held[: len(known)] == tuple(known):  # as is usual, and far quicker to check
+            return held[len(known) :]
+        return list(filterfalse(known.__contains__, held))
 
     def renew(self, runner: int, current: Attempts, news: Sequence[Attempt]) -> None:
         """`news` are those of the current attempts that `news_in` gave."""
@@ -34,12 +37,12 @@ class Renewals:
             self.stop_waiting(runner, attempt)
         if len(renewed) == 1 and len(renewed[0][1].pending) + len(news) == len(current):
             timers = renewed.pop()[1]
-            timers.pending.update(news)
+            timers.pending |= dict.fromkeys(news)
             timers.arguments = current
         else:
             for attempt in current if renewed else ():
                 self.stop_waiting(runner, attempt)
-            timers = EachOf(current, set(current))
+            timers = EachOf(current, dict.fromkeys(current))
         renewed.append((out.now + self._wait, timers))
         out.wake(out.now + self._wait, self._on_silence, timers)
 
@@ -51,7 +54,7 @@ class Renewals:
         self._out.wake(None, self._on_silence, attempt)
         renewed = self._by_runner.get(runner, [])
         for place, (_, timers) in enumerate(renewed):
-            timers.pending.discard(attempt)
+            timers.pending.pop(attempt, None)
             if not timers.pending:
                 self._out.wake(None, self._on_silence, timers)
                 del renewed[place]

@@ -112,6 +112,7 @@ class Held(Struct, gc=False):
     # Not set by records:
     entry: Entry | None = None
     since: int = 0  # when it was accepted, or restored
+    turn: int = 0  # and in which order
     deadline: int = NEVER  # it may not run past this; home's own jobs have none
     granted: bool = True
     has_input: bool = True  # and its disk

@@ -57,7 +57,8 @@ class QueueIndex:
 
     def _sum_up(self, stretch: int, replaced: int, jobs: list[Entry]) -> int:
         """Returns how many stretches the jobs make."""
-        parts = [jobs[first : first + STRETCH] for first in range(0, len(jobs), STRETCH)]
+        size = STRETCH if len(jobs) >= 2 * STRETCH else 2 * STRETCH
+        parts = [jobs[first : first + size] for first in range(0, len(jobs), size)]
         self._last_keys[stretch : stretch + replaced] = [part[-1].key for part in parts]
         self._summaries[stretch : stretch + replaced] = map(_summary, parts)
         return len(parts)
