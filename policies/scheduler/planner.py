@@ -35,8 +35,12 @@ class Planner:
         owned: tuple[int, int],
         entries: Sequence[Entry],
         spent: Callable[[str, int], int] = lambda account, now: 0,
+        reach: int = NEVER,
     ) -> None:
-        """`owned` is the slots that owners have, and until when. `entries` are all the jobs."""
+        """`owned` is the slots that owners have, and until when. `entries` are all the jobs.
+
+        The calendar is laid out for as long past the horizon as a job lasts, up to `reach`.
+        """
         self.now, self._machine, agreement = now, machine, machine.agreement
         self.available = max(0, slots - owned[0])
         self.used = [0] * rules.layers  # by layer, right now
@@ -49,7 +53,7 @@ class Planner:
         longest = self._stretch * max((entry.duration for entry in entries), default=0)
         self.horizon = max(now, owned[1], steady_from(rules.reservations, self._periods)) + WEEK
         self.horizon += self._epoch
-        until = self._until = self.horizon + longest
+        until = self._until = self.horizon + min(longest, reach)
         common, *reserved = _empty_lanes(rules.reservations, slots, now // DAY, until // DAY + 1)
         self.lanes = [lane.copy() for lane in (*[common] * rules.layers, *reserved)]
         for lane in self.lanes:
