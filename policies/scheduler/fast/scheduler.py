@@ -29,7 +29,7 @@ LONG_QUEUE = 500  # to look at each of this many costs no more than an index
 class FastScheduler(Scheduler):
     __slots__ = (
         *("_aside", "_coming_of_age", "_dry_run", "_free", "_overtakes", "_queue"),
-        *("_index", "_reservations"),
+        *("_queue_index", "_reservations"),
     )
 
     def __init__(
@@ -38,7 +38,7 @@ class FastScheduler(Scheduler):
         super().__init__(machine, rules, seed, order)
         self._free = FreeSlots(machine.slots)
         self._queue: list[Entry] = []  # those that a pass may start, in order
-        self._index: QueueIndex | None = None  # while that is long
+        self._queue_index: QueueIndex | None = None  # while that is long
         self._aside: dict[Entry, None] = {}  # blocked, or wider than the nodes that are up
         self._coming_of_age: list[tuple[int, int, Entry]] = []  # a heap
         self._overtakes = rules.backfill != "none"
@@ -178,7 +178,7 @@ class FastScheduler(Scheduler):
         self._free.idle += slots - self.slots
         self.slots, self.down = slots, down
         self._aside = dict.fromkeys(e for e in waiting if e.is_blocked or not self._is_up(e))
-        self._index = None
+        self._queue_index = None
         self._queue[:] = sorted((e for e in waiting if e not in self._aside), key=by_key)
         if self._reservations:
             self._reservations.clear(now)
@@ -218,11 +218,11 @@ class FastScheduler(Scheduler):
         idle, window, chosen = self._free.idle, None, []
         jobs: Iterable[Entry] = self._queue
         if len(self._queue) <= LONG_QUEUE:
-            self._index = None
+            self._queue_index = None
         else:
             shadow, extra = self._free.shadow(self._queue[0].width)
-            window, self._index = shadow - now, self._index or QueueIndex(self._queue)
-            jobs = self._index.candidates(lambda: (idle, shadow - now, extra))
+            window, self._queue_index = shadow - now, self._queue_index or QueueIndex(self._queue)
+            jobs = self._queue_index.candidates(lambda: (idle, shadow - now, extra))
         for entry in jobs:
             if entry.width > idle:
                 continue
@@ -245,8 +245,8 @@ class FastScheduler(Scheduler):
         if entry.is_blocked or entry.width > self.slots or (self.down and not self._is_up(entry)):
             self._aside[entry] = None
             return
-        if self._index:
-            self._index.note(entry)
+        if self._queue_index:
+            self._queue_index.note(entry)
         if queue and entry.key < queue[-1].key:
             insort(queue, entry, key=by_key)
             self.needs_pass = True
@@ -269,8 +269,8 @@ class FastScheduler(Scheduler):
                         forecast.backlog.add(entry)
                 if index < len(queue) and queue[index] is entry:
                     insort(queue, queue.pop(index), key=by_key)
-                    if self._index:
-                        self._index.note(entry)
+                    if self._queue_index:
+                        self._queue_index.note(entry)
 
     def _changed(self) -> None:
         if self._dry_run:
