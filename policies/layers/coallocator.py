@@ -14,10 +14,14 @@ from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.message import Message
 from peergrid.policies.protocols.interface import Protocol
 from peergrid.policies.protocols.status import Status
+from peergrid.policies.timebase import DAY
 from .layer import Layer
 from .survey import Survey, Surveyor
 
 MAX_GATHERINGS = 10  # for one job, besides one for each re-plan
+# Forecasts count the holds of other gatherings in full, so each could be a multiple of the last,
+# without end. A gathering waits no longer than this, or than its job has waited already.
+LONGEST_FIRST_WAIT = 28 * DAY
 
 
 class HoldNodes(Message, frozen=True):
@@ -84,7 +88,8 @@ class Coallocator(Layer):
             o for s in survey.statuses if s.site in parts and (o := survey.option(parts[s.site], s))
         ]
         waits = [survey.plans[o.site].start(o) + o.inward - now for o in options]
-        ready = now + (sum(waits) if self._in_turn else max(waits, default=0))
+        wait = sum(waits) if self._in_turn else max(waits, default=0)
+        ready = now + min(wait, max(LONGEST_FIRST_WAIT, now - job.submit))
         until = ready + (interval << min(self._tries[job.id], 8))
         self._tries[job.id] += 1
         self._gathering = _Gathering(job, parts, now, until, sorted(parts))

@@ -212,6 +212,11 @@ class Protocol(Role):
         """Whether cost grows with the square of many sites, of that many kinds of machine."""
         return None
 
+    @classmethod
+    def review_period(cls, settings: Settings) -> tuple[str, int] | None:
+        """If it puts each waiting job up for bids again and again: the key, and how often."""
+        return None
+
     def place(self, job: Job, avoid: int | None) -> None:
         """Find a site for one of home's jobs. The site `avoid` has just failed to run it."""
         raise NotImplementedError

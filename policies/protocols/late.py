@@ -10,6 +10,7 @@ from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from .bidding import Auction, Bidding, Ranking
 from .interface import SiteView
+from .settings import Settings
 
 
 class Placeholder(Message, frozen=True):
@@ -44,6 +45,10 @@ class Late(Bidding):
         )
         self.unbound: dict[int, Unbound] = {}
         self._period = self.settings.reoffer or self.settings.hold
+
+    @classmethod
+    def review_period(cls, settings: Settings) -> tuple[str, int] | None:
+        return ("reoffer", settings.reoffer) if settings.reoffer else ("hold", settings.hold)
 
     def place(self, job: Job, avoid: int | None) -> None:
         if self.stays_home(job):

@@ -10,6 +10,7 @@ from peergrid.policies.timebase import NEVER
 from .announcer import Announcer
 from .bidding import Auction, Bidding, Ranking
 from .interface import SiteView
+from .settings import Settings
 
 
 class Hello(Message, frozen=True):
@@ -35,6 +36,10 @@ class Receiver(Bidding):
         self._strangers: dict[int, None] = {}  # they count on us, but are not our partners
         self._phase = self.random.randrange(self.settings.interval)  # so homes do not ask in step
         self._is_ticking = False
+
+    @classmethod
+    def review_period(cls, settings: Settings) -> tuple[str, int] | None:
+        return "interval", settings.interval
 
     def start(self, restarted: bool) -> None:
         self.send(self.some_of(self.site.partners), Hello())

@@ -8,11 +8,16 @@ from functools import partial
 
 from peergrid.policies.job import Job
 from .bidding import Auction, Bidding, Ranking
+from .settings import Settings
 
 CLEAR_GAIN = 0.25  # of the wait that is left, and at least the threshold
 
 
 class Sender(Bidding):
+    @classmethod
+    def review_period(cls, settings: Settings) -> tuple[str, int] | None:
+        return ("reoffer", settings.reoffer) if settings.reoffer else None
+
     def place(self, job: Job, avoid: int | None) -> None:
         if job.id in self.auctions:  # a review, which the loss of the attempt has overtaken
             self.call_off(job.id)

@@ -59,9 +59,7 @@ class Admitter:
         """Even alone on the machine, for want of a long enough gap in its calendar."""
         if not (self._rules.reservations or self._rules.owners or self._agreement):
             return False
-        # The calendar repeats each week, so a job that fits for one fits for any longer time.
-        machine, week = self.machine, calendar.WEEK
-        alone = Planner(now, self._rules, machine, machine.slots, (), (0, now), [entry], reach=week)
+        alone = Planner(now, self._rules, self.machine, self.machine.slots, (), (0, now), [entry])
         start, owners = now, self._rules.owners
         while (start := alone.earliest(entry, start)[0]) <= alone.horizon:
             # Owners who always come can take the beginning of every gap.

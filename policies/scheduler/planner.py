@@ -22,6 +22,9 @@ from .rules import Reservation, Rules
 
 Reserved = dict[Entry, tuple[int, int, NodeShares]]  # each job's start, lane and nodes
 LONGEST = FAR // 1024  # that a job is planned to last
+# How far past the horizon a calendar is laid out, at most. Since it repeats each week, a job that
+# starts within the horizon and fits that far fits for any length of time.
+CALENDAR_REACH = 8 * WEEK
 
 
 class Planner:
@@ -35,12 +38,8 @@ class Planner:
         owned: tuple[int, int],
         entries: Sequence[Entry],
         spent: Callable[[str, int], int] = lambda account, now: 0,
-        reach: int = NEVER,
     ) -> None:
-        """`owned` is the slots that owners have, and until when. `entries` are all the jobs.
-
-        The calendar is laid out for as long past the horizon as a job lasts, up to `reach`.
-        """
+        """`owned` is the slots that owners have, and until when. `entries` are all the jobs."""
         self.now, self._machine, agreement = now, machine, machine.agreement
         self.available = max(0, slots - owned[0])
         self.used = [0] * rules.layers  # by layer, right now
@@ -53,7 +52,7 @@ class Planner:
         longest = self._stretch * max((entry.duration for entry in entries), default=0)
         self.horizon = max(now, owned[1], steady_from(rules.reservations, self._periods)) + WEEK
         self.horizon += self._epoch
-        until = self._until = self.horizon + min(longest, reach)
+        until = self._until = self.horizon + min(longest, CALENDAR_REACH)
         common, *reserved = _empty_lanes(rules.reservations, slots, now // DAY, until // DAY + 1)
         self.lanes = [lane.copy() for lane in (*[common] * rules.layers, *reserved)]
         for lane in self.lanes:

@@ -16,7 +16,7 @@ from peergrid.policies.protocols.interface import MANY_SITES
 from peergrid.policies.protocols.registry import BASELINE, PROTOCOLS
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.scheduler.rules import Rules
-from peergrid.policies.timebase import NEVER, SECOND, from_seconds
+from peergrid.policies.timebase import HOUR, NEVER, SECOND, from_seconds
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.schema import GridTable, Scenario, SiteTable
 from peergrid.scenarios.read.workloads.readers import Reader, read_log
@@ -141,7 +141,7 @@ def build_grid(
     notices += _unused_selector(grid)
     if grid.protocol.shares_jobs and not grid.protocol.pools_machines:
         _check_timing(scenario, grid, notices)
-        notices += _quadratic_costs(grid)
+        notices += [*_quadratic_costs(grid), *_frequent_reviews(grid)]
     return grid
 
 
@@ -186,6 +186,16 @@ def _quadratic_costs(grid: Grid) -> Iterator[str]:
     kinds = len({site.machine for site in grid.sites})
     if found := grid.protocol.quadratic_cost(settings.fanout, grid.topology, kinds):
         yield f"{found[0]}, {growth}. {found[1]}".removesuffix(". ")
+
+
+def _frequent_reviews(grid: Grid) -> Iterator[str]:
+    if (review := grid.protocol.review_period(grid.settings)) and review[1] < SECOND:
+        key, period = review
+        yield (
+            f"grid.{key} is {show_duration(period / SECOND)}, so policy {grid.settings.policy} "
+            f"holds up to {HOUR // period:,} auctions for each hour that a job waits. Each "
+            f"million takes half a minute or more: lengthen grid.{key} for a quicker run"
+        )
 
 
 def _unused_selector(grid: Grid) -> Iterator[str]:
