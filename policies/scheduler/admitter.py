@@ -3,7 +3,6 @@
 from functools import lru_cache
 
 from peergrid.policies import matching
-from peergrid.policies.admission import Admission
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.nodes.fit import Fit
@@ -84,8 +83,10 @@ class Admitter:
             key = self._order(job, guess, self._seed)
         entry = Entry(job, width, duration, (key, self._arrivals))
         if job.terms or machine.admission or rules.rank:
-            entry.queue = (machine.admission or Admission()).route(job, duration) or entry.queue
-            own = entry.terms.priority + rules.user_priority.get(entry.terms.user, 0)
+            terms = entry.terms
+            if machine.admission:
+                entry.queue = machine.admission.route(job, duration) or entry.queue
+            own = terms.priority + rules.user_priority.get(terms.user, 0)
             entry.priority = entry.urgency = own + entry.queue.priority
             entry.rank = matching.rank(rules.rank, job, machine.facts()) if rules.rank else 0.0
             if agreement := self._agreement:

@@ -111,17 +111,19 @@ class Users:
 
     def next_turns(self, waiting: Iterable[int], now: int) -> dict[int, float]:
         """Each user's standing, with what their running jobs have yet to add to it."""
-        use, turns, charge = self._use_at(now), {}, self.charge
+        use, turns = self._use_at(now), {}
+        adds_up = self._accrue is not _at_present  # which counts a running job in full already
         for user in waiting:
             to_come = 0.0
-            for entry in self._holders[user]:
-                to_come += charge(entry, user, entry.left_at(self._since)) - charge(entry, user, 0)
+            for entry in self._holders[user] if adds_up else ():
+                to_come += self.charge(entry, user, self._since)
             turns[user] = use.item(user) / self._shares.item(user) + to_come
         return turns
 
-    def charge(self, entry: Entry, user: int, time: int) -> float:
-        """What running the job for that long would add to its user's standing."""
-        use = self._accrue(0, entry.width + entry.gpu_charge, False, time / SECOND, self._half_life)
+    def charge(self, entry: Entry, user: int, now: int) -> float:
+        """What the rest of the job would add to its user's standing."""
+        held, seconds = entry.width + entry.gpu_charge, entry.left_at(now) / SECOND
+        use = self._accrue(0, held, False, seconds, self._half_life)
         return float(use) / self._shares.item(user)
 
     def _use_at(self, now: int) -> Floats:

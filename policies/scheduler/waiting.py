@@ -91,7 +91,7 @@ class WaitingJobs:
             user = users.number(entry.user)
             self.by_user.setdefault(user, {})[entry] = None
             if self._rules.order == "fairshare":
-                charge = users.charge(entry, user, entry.left_at(now))
+                charge = users.charge(entry, user, now)
         row = bisect_left(self.entries, entry.key, key=by_key)
         self._members.add(entry)
         self.entries.insert(row, entry)

@@ -103,6 +103,17 @@ def short_latency():
     print(f"inline over 2 actors, at 50 ms: {_two_actors(*hours):.2f}")
 
 
+def batch_rules():
+    log, released = shared("data/swf/KTH-SP2-1996-2.swf.gz"), {}
+    for preset in ("maui", "lsf"):
+        options = sets(scheduler__preset=preset)
+        released[preset] = run(f"{preset}, released", log, *options, released=True).cpu
+    released["slurm"] = min(released.values())  # the release has no such preset
+    for preset, before in released.items():
+        cost = run(preset, log, *sets(scheduler__preset=preset))
+        judge(f"KTH-SP2 under {preset}, times faster", before / cost.cpu, at_least=8)
+
+
 def sweep():
     days = ("twelve-servers", *sets(workload__until="40d"))
     in_turn = sum(run(f"seed {seed}", *days, "--seed", seed).wall for seed in range(1, 9))
@@ -113,7 +124,7 @@ def sweep():
 
 
 BENCHMARKS = [logs, mixed_nodes, bidding, growth, memory, actors, parallel, short_latency, sweep]
-BENCHMARKS += [deep_queue, deep_queue_presets]
+BENCHMARKS += [batch_rules, deep_queue, deep_queue_presets]
 BENCHMARKS += [live, live_kills, live_replay]
 
 if __name__ == "__main__":

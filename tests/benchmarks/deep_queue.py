@@ -58,3 +58,5 @@ def deep_queue():
 def deep_queue_presets():
     for preset in [name for name in SCENARIOS if name != "none"]:
         _growth(preset, *sets(preset=preset))
+        if "grid" not in SCENARIOS[preset]:
+            _growth(f"{preset}, local", *sets(preset=preset, grid__policy="local"))

@@ -60,3 +60,12 @@ def test_a_reservation_gives_way_to_a_job_of_higher_priority(run):
 def test_a_job_that_grew_and_shrank_in_one_instant_keeps_its_nodes_until_it_ends():
     """Its limit is rounded up at each change of rate, so it ends just after the planned time."""
     assert not judge(chaos_scenario(2460)).problems
+
+
+@pytest.mark.parametrize("seed", range(2, 120, 12))
+def test_the_fast_path_gives_the_same_history_past_the_bid_depth(seed, monkeypatch):
+    scenario = revise(chaos_scenario(seed), {"scheduler.bid_depth": 2})
+    monkeypatch.setattr(node_forecast, "SHORT_QUEUE", 999)
+    fast = history_on(scenario, 1)
+    monkeypatch.setattr(SiteSpec, "takes_fast_path", False)
+    assert history_on(scenario, 1) == fast
