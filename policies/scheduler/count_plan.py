@@ -13,7 +13,7 @@ from peergrid.policies.timebase import FAR, NEVER
 from .backfill import depth_of
 from .dry_run import DryRun, KeptDryRun
 from .entry import Entry
-from .lineup import Lineup, Rows
+from .lineup import Lineup, RowArray
 from .planner import LONGEST
 from .rules import Rules
 from .tiling import MAX_TILES, best_fitting_first
@@ -91,7 +91,7 @@ class CountPlan:
                     break
         return started
 
-    def dry_run(self, lineup: Lineup, ahead: Rows, now: int) -> DryRun:
+    def dry_run(self, lineup: Lineup, ahead: RowArray, now: int) -> DryRun:
         """With those jobs placed in order. The caller may change it."""
         if not (self._dry_run and self._dry_run.holds_at(now)):
             self._dry_run = KeptDryRun(self._free, now, overtakes=self._rules.backfill != "none")

@@ -7,7 +7,7 @@ import numpy as np
 from peergrid.policies.profile import Profile
 from peergrid.policies.timebase import NEVER
 from .entry import Entry
-from .lineup import Lineup, Rows
+from .lineup import Lineup, RowArray
 
 STAGE = 8  # jobs between the points that a kept dry run can go on from
 
@@ -67,7 +67,7 @@ class KeptDryRun:
         """False once a job has missed the start that was foreseen for it."""
         return now <= self._stages[-1].first_start
 
-    def after(self, lineup: Lineup, ahead: Rows, now: int) -> DryRun:
+    def after(self, lineup: Lineup, ahead: RowArray, now: int) -> DryRun:
         rows, stages = lineup.in_order(ahead), self._stages
         queue = lineup.arrivals(rows)
         agreed = min(len(queue), (len(stages) - 1) * STAGE)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from .entry import Entry
 
-Floats = NDArray[np.float64]
+FloatArray = NDArray[np.float64]
 
 
 class FairTree:
@@ -26,8 +26,8 @@ class FairTree:
             self._columns = _columns(self.accounts)
 
     def ranks(
-        self, use: Floats, standings: Floats, waiting: Mapping[int, Collection[Entry]]
-    ) -> tuple[Floats, float]:
+        self, use: FloatArray, standings: FloatArray, waiting: Mapping[int, Collection[Entry]]
+    ) -> tuple[FloatArray, float]:
         """By user, how many others are ahead; and how many there are in all."""
         users, accounts = self._columns
         if not waiting.keys() <= self.accounts.keys():

@@ -14,7 +14,7 @@ import numpy as np
 
 from peergrid.policies.timebase import SECOND
 from .entry import Entry, User
-from .fair_tree import FairTree, Floats
+from .fair_tree import FairTree, FloatArray
 from .rules import Rules
 
 # Use after some seconds, for one user or an array of them:
@@ -55,7 +55,7 @@ class Users:
         self._jobs = defaultdict[int, dict[Entry, None]](dict)
         self._holders = defaultdict[int, dict[Entry, float]](dict)
         self._use, self._held, self._waits, self._shares = (np.zeros(0) for _ in range(4))
-        self._latest: tuple[int, Floats] | None = None  # the use at the time last asked about
+        self._latest: tuple[int, FloatArray] | None = None  # the use at the time last asked about
         self._tree = FairTree() if rules.fairshare == "tree" else None
 
     def number(self, user: User) -> int:
@@ -101,7 +101,9 @@ class Users:
                 if jobs and (entry in jobs or user in tree.accounts):
                     tree.file(user, next(reversed(jobs)))
 
-    def standings(self, waiting: Mapping[int, Collection[Entry]], now: int) -> tuple[Floats, float]:
+    def standings(
+        self, waiting: Mapping[int, Collection[Entry]], now: int
+    ) -> tuple[FloatArray, float]:
         """By user; and the whole that those of the waiting users are parts of."""
         use = self._use_at(now)
         standings = use / self._shares if self._rules.user_shares else use
@@ -126,7 +128,7 @@ class Users:
         use = self._accrue(0, held, False, seconds, self._half_life)
         return float(use) / self._shares.item(user)
 
-    def _use_at(self, now: int) -> Floats:
+    def _use_at(self, now: int) -> FloatArray:
         if self._latest is None or self._latest[0] != now:
             seconds = (now - self._since) / SECOND
             use = self._accrue(self._use, self._held, self._waits, seconds, self._half_life)

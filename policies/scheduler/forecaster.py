@@ -16,11 +16,11 @@ from .order import Order
 from .pace_forecast import PaceForecast
 from .planner import Planner
 from .reservations import keep_reservations
-from .roster import Roster
 from .rules import Limit, Rules
+from .site_jobs import SiteJobs
 
 
-class Forecaster(Roster):
+class Forecaster(SiteJobs):
     __slots__ = ("_limits_reached", "_pace_forecast", "decisions")
 
     def __init__(

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from peergrid.policies.profile import Profile
 from .entry import Entry
-from .fair_tree import Floats
+from .fair_tree import FloatArray
 from .waiting import WaitingJobs
 
-Rows = NDArray[np.intp]
+RowArray = NDArray[np.intp]
 BATCH = 128  # jobs that are sorted at a time
 
 
@@ -21,7 +21,7 @@ class Lineup:
 
     __slots__ = ("_head", "_keys", "_waiting")
 
-    def __init__(self, waiting: WaitingJobs, keys: Floats) -> None:
+    def __init__(self, waiting: WaitingJobs, keys: FloatArray) -> None:
         """The lowest key goes first, and of equal ones, the first row."""
         self._waiting, self._keys = waiting, keys
 
@@ -51,7 +51,7 @@ class Lineup:
                 return
             widths[rows] = inf
 
-    def ahead_of(self, entry: Entry | None) -> Rows:
+    def ahead_of(self, entry: Entry | None) -> RowArray:
         """The rows that forecasts count before that job, or all of them. They are not sorted."""
         keys, is_ahead = self._keys, column(self._waiting.work) > 0
         if entry is not None and entry in self._waiting:
@@ -60,20 +60,20 @@ class Lineup:
             is_ahead[row:] &= keys[row:] < keys[row]
         return is_ahead.nonzero()[0]
 
-    def work_of(self, rows: Rows) -> int:
+    def work_of(self, rows: RowArray) -> int:
         return int(column(self._waiting.work)[rows].sum())
 
-    def in_order(self, rows: Rows) -> Rows:
+    def in_order(self, rows: RowArray) -> RowArray:
         return rows[self._keys[rows].argsort(kind="stable")]
 
-    def arrivals(self, rows: Rows) -> Floats:
+    def arrivals(self, rows: RowArray) -> FloatArray:
         return column(self._waiting.arrival)[rows]
 
-    def at(self, rows: Rows) -> list[Entry]:
+    def at(self, rows: RowArray) -> list[Entry]:
         entries = self._waiting.entries
         return [entries[row] for row in rows.tolist()]
 
-    def _first(self, rows: Rows, count: int) -> Rows:
+    def _first(self, rows: RowArray, count: int) -> RowArray:
         if len(rows) > 2 * count:
             keys = self._keys[rows]
             rows = rows[keys <= np.partition(keys, count)[count]]

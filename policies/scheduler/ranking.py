@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from peergrid.policies.timebase import HOUR
 from .entry import Entry
-from .fair_tree import Floats
+from .fair_tree import FloatArray
 from .fairshare import Users
-from .lineup import Lineup, Rows
+from .lineup import Lineup, RowArray
 from .rules import SCORED_ORDERS, Rules
 from .use import Use
 from .waiting import WaitingJobs
@@ -41,7 +41,7 @@ def ranked(waiting: WaitingJobs, now: int, rules: Rules, use: Use, has_tiers: bo
     return Lineup(waiting, keys)
 
 
-def _scores(waiting: WaitingJobs, now: int, rules: Rules, users: Users | None) -> Floats:
+def _scores(waiting: WaitingJobs, now: int, rules: Rules, users: Users | None) -> FloatArray:
     weights, scores = rules.weights, column(waiting.static)
     if rules.periods:
         scores = scores + _of_the_hour(waiting.entries, now, rules)
@@ -73,7 +73,7 @@ def _of_the_hour(entries: list[Entry], now: int, rules: Rules) -> list[float]:
     ]
 
 
-def _in_turns(waiting: WaitingJobs, keys: Floats, now: int, users: Users) -> Floats:
+def _in_turns(waiting: WaitingJobs, keys: FloatArray, now: int, users: Users) -> FloatArray:
     """Each job is ranked as if its user's earlier ones had ended, so that users take turns."""
     turns = users.next_turns(waiting.by_user, now)
     whose, charges = column(waiting.user, np.int64), column(waiting.charge)
@@ -85,8 +85,8 @@ def _in_turns(waiting: WaitingJobs, keys: Floats, now: int, users: Users) -> Flo
 
 
 def _running_sums(
-    waiting: WaitingJobs, turns: dict[int, float], whose: NDArray[np.int64], charges: Floats
-) -> Floats:
+    waiting: WaitingJobs, turns: dict[int, float], whose: NDArray[np.int64], charges: FloatArray
+) -> FloatArray:
     """For each job, its user's next turn plus the charges of their earlier jobs."""
     # Narrow numbers are sorted in linear time.
     grouped = whose.astype(np.min_scalar_type(max(turns))).argsort(kind="stable")
@@ -101,7 +101,7 @@ def _running_sums(
     return sums
 
 
-def _places(rows: Rows) -> Floats:
+def _places(rows: RowArray) -> FloatArray:
     """Keys that give this order."""
     places = np.empty(len(rows))
     places[rows] = np.arange(len(rows))

@@ -9,7 +9,7 @@ from peergrid.policies.job import Job, Terms
 from peergrid.policies.machine import Machine
 from peergrid.policies.profile import Profile
 from peergrid.policies.resources import Request
-from peergrid.policies.scheduler import count_plan, dry_run, lineup, roster
+from peergrid.policies.scheduler import count_plan, dry_run, lineup, site_jobs
 from peergrid.policies.scheduler.rules import Limit, Rules, Weights
 from peergrid.policies.scheduler.scheduler import Scheduler
 from peergrid.scenarios.read.spec.loading import revise
@@ -73,7 +73,7 @@ def test_it_gives_what_the_planner_gives_in_a_deep_queue(seed, monkeypatch):
     for module, size in ((count_plan, "SPARE"), (lineup, "BATCH"), (dry_run, "STAGE")):
         monkeypatch.setattr(module, size, 3)
     kept = answers(seed)
-    monkeypatch.setattr(roster, "is_counted_site", lambda *_: False)
+    monkeypatch.setattr(site_jobs, "is_counted_site", lambda *_: False)
     assert answers(seed) == kept
 
 
@@ -81,7 +81,7 @@ def test_it_gives_what_the_planner_gives_in_a_deep_queue(seed, monkeypatch):
 def test_it_gives_the_same_history_under_bids_and_faults(seed, monkeypatch):
     scenario = revise(chaos_scenario(12 * seed + 2), {"scheduler.preset": PRESETS[seed % 6]})
     kept = history_on(scenario, 1)
-    monkeypatch.setattr(roster, "is_counted_site", lambda *_: False)
+    monkeypatch.setattr(site_jobs, "is_counted_site", lambda *_: False)
     assert history_on(scenario, 1) == kept
 
 
@@ -125,7 +125,7 @@ def busy(rules, widths):
 
 
 def test_a_pass_that_can_start_nothing_ranks_nobody(monkeypatch):
-    scheduler, rankings = busy(BY_SIZE, [2, 3, 4]), count_calls(monkeypatch, roster, "ranked")
+    scheduler, rankings = busy(BY_SIZE, [2, 3, 4]), count_calls(monkeypatch, site_jobs, "ranked")
     assert scheduler.start_jobs(1) == rankings == []
 
 

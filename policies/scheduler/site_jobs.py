@@ -15,7 +15,7 @@ from .use import Use
 from .waiting import WaitingJobs
 
 
-class Roster(Admitter):
+class SiteJobs(Admitter):
     __slots__ = (
         *("changes", "use", "_count_plan", "_entries", "_first_end", "_overdue", "_reserved"),
         *("_running", "_used", "_waiting"),
