@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 import ray
-from ray.exceptions import ActorUnschedulableError, RayActorError, RayTaskError
+from ray.exceptions import ActorUnschedulableError, OutOfMemoryError, RayActorError, RayTaskError
 
 from peergrid.peers.plan import Plan
 from . import channel
@@ -20,7 +20,7 @@ from .outcome import Actor, EngineError
 from .placement import address_of, node_for, on_node
 
 MAX_DEATHS_IN_A_ROW = 20
-_LOSSES = (EOFError, OSError, RayActorError, ActorUnschedulableError)
+_LOSSES = (EOFError, OSError, RayActorError, ActorUnschedulableError, OutOfMemoryError)
 _actor_class: Any = ray.remote(SteppedHost)
 
 

@@ -16,6 +16,7 @@ from peergrid.peers.records import RESULTS, Ending
 from peergrid.policies.job import Job
 from peergrid.policies.scheduler.decisions import Evict, Lapse, Pace
 from peergrid.policies.scheduler.entry import Entry
+from peergrid.policies.scheduler.rules import Limit
 from peergrid.policies.scheduler.scheduler import Scheduler
 from peergrid.policies.timebase import NEVER
 from .leases import Leases, retry_after
@@ -83,7 +84,7 @@ class Runner:
                 self.placeholders.on_start(entry)
             else:
                 self._start(entry)
-        self.out.use = self.scheduler.use.past
+        self.out.use = self.scheduler.use
         if self.scheduler.decisions:
             self._carry_out_decisions()
 
@@ -188,13 +189,9 @@ class Runner:
 
     def expire_waiting(self) -> None:
         """Give up waiting attempts whose grant has run out. The backend stops running ones."""
-        self.next_lapse = NEVER
-        for attempts in self.leases.by_home.values():
-            for held in attempts.values():
-                if held.stage is QUEUED and held.deadline <= self.out.now:
-                    self._give_back(held, Ending.EXPIRED)
-                elif held.stage is QUEUED:
-                    self.next_lapse = min(self.next_lapse, held.deadline)
+        lapsed, self.next_lapse = self.leases.lapsed()
+        for held in lapsed:
+            self._give_back(held, Ending.EXPIRED)
 
     def _stage(self, held: Held) -> None:
         """The attempt has its disk."""
@@ -228,6 +225,8 @@ class Runner:
         if allocation.shares:
             for taken in r.taken_records(job.id, held.attempt, allocation.shares):
                 self._record(taken)
+        if job.home != self.out.peer:
+            self.leases.single_out(held)
         start = Start(self.out.now, job, held.attempt, allocation, entry.duration, held.deadline)
         self.out.commands.append(start)
 
@@ -245,6 +244,8 @@ class Runner:
                     self.stop(held, Ending.PREEMPTED)
                 case Lapse(entry):
                     self._let_lapse(entry)
+                case Limit():
+                    out.save(r.LimitReached(decision))
                 case _:
                     out.wake(decision.at, self._revisit, None)
                     if decision.at and decision.is_awaited:

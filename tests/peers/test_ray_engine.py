@@ -108,6 +108,20 @@ def test_ray_tells_of_a_death_that_closes_no_socket(scenario, tmp_path, monkeypa
     assert result.summary["run"]["unplanned_deaths"] == 1
 
 
+def test_an_actor_that_ray_kills_for_its_memory_is_replaced(scenario, tmp_path, monkeypatch):
+    import ray
+
+    def killed(*_):
+        monkeypatch.setattr(ray, "get", get)
+        raise ray.exceptions.OutOfMemoryError("the node is low on memory")
+
+    get, grid = ray.get, scenario(SITES)
+    monkeypatch.setattr(ray, "get", killed)
+    result = peergrid.run(grid, actors=1)
+    assert_same_as_inline(result, grid, tmp_path)
+    assert result.summary["run"]["unplanned_deaths"] == 1
+
+
 def test_a_stopped_actor_is_waited_for(scenario, tmp_path):
     def stop_for_a_while():
         for process in actor_processes():
