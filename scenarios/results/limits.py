@@ -8,8 +8,7 @@ from peergrid.scenarios.errors import some
 from .history import History
 
 _EFFECTS = {
-    Limit.BID_DEPTH: "bids counted the rest by their work alone, and only that many were put up "
-    "for bids again",
+    Limit.BID_DEPTH: "bids went by their work alone, or not all were put up for bids again",
 }
 
 

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from deep_queue import deep_queue, deep_queue_presets
+from deep_queue import deep_queue, deep_queue_presets, deep_queue_shapes
 from live import live, live_kills, live_replay
 from measure import PEERGRID, judge, measure, run, sets
 from mixed_nodes import mixed_nodes
@@ -113,7 +113,7 @@ def sweep():
 
 
 BENCHMARKS = [logs, mixed_nodes, bidding, growth, memory, actors, parallel, short_latency, sweep]
-BENCHMARKS += [deep_queue, deep_queue_presets]
+BENCHMARKS += [deep_queue, deep_queue_presets, deep_queue_shapes]
 BENCHMARKS += [live, live_kills, live_replay]
 
 if __name__ == "__main__":

@@ -58,3 +58,13 @@ def deep_queue():
 def deep_queue_presets():
     for preset in [name for name in SCENARIOS if name != "none"]:
         _growth(preset, *sets(preset=preset))
+
+
+def deep_queue_shapes():
+    """Under `conservative`, estimates are exact: early ends move every reservation."""
+    for policy in ("local", "sender", "late", "receiver"):
+        keys = sets(grid__policy=policy)
+        _growth(f"{policy}, all at one site", *keys, homes=1)
+        _growth(f"{policy}, sjf", *keys, *sets(scheduler__order="sjf"))
+        conservative = sets(scheduler__backfill="conservative")
+        _growth(f"{policy}, conservative", *keys, *conservative, is_exact=True)

@@ -117,7 +117,8 @@ class FastScheduler(Scheduler):
 
     def unblock(self, entry: Entry, now: int) -> None:
         del self._aside[entry]
-        super().unblock(entry, now)
+        entry.is_blocked = False
+        self._arrive(entry, now)
 
     def withdraw(self, entry: Entry, now: int) -> None:
         self._free.expire(now)
