@@ -117,7 +117,7 @@ class Leases:
 
     def validate(self) -> dict[Attempt, int]:
         """Checks that the indexes agree, and returns each attempt's deadline."""
-        deadlines = {}
+        deadlines: dict[Attempt, int] = {}
         for one in self._by_home.values():
             assert sorted([*one.single, *one.sharing]) == sorted(one.all), "leases"
             assert all(h.granted and h.stage is not RUNNING for h in one.sharing.values()), "grants"

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from actor_each import actor_each
-from deep_queue import deep_queue, deep_queue_presets
+from deep_queue import deep_queue, deep_queue_presets, deep_queue_shapes
 from live import live, live_kills, live_replay
 from measure import PEERGRID, judge, measure, run, sets
 from mixed_nodes import mixed_nodes
@@ -127,7 +127,7 @@ def sweep():
 
 
 BENCHMARKS = [logs, mixed_nodes, bidding, growth, memory, actors, parallel, short_latency, sweep]
-BENCHMARKS += [actor_each, batch_rules, deep_queue, deep_queue_presets]
+BENCHMARKS += [actor_each, batch_rules, deep_queue, deep_queue_presets, deep_queue_shapes]
 BENCHMARKS += [live, live_kills, live_replay]
 
 if __name__ == "__main__":
