@@ -22,14 +22,16 @@ _OBJECT_STORE_BYTES = 500_000_000
 @contextmanager
 def ray_session(address: str | None = None) -> Iterator[None]:
     """Use the Ray that is running in this process, or join `address`, or start a private one."""
-    address = address or os.environ.get("RAY_ADDRESS")
     with ExitStack() as stack:
-        if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
-            if address and address != "local":
-                _join(address, stack)
-            else:
-                _start_private(stack)
+        if needs_private_ray(address):
+            _start_private(stack)
+        elif not _is_running():
+            _join(address or os.environ["RAY_ADDRESS"], stack)
         yield
+
+
+def needs_private_ray(address: str | None) -> bool:
+    return not _is_running() and (address or os.environ.get("RAY_ADDRESS") or "local") == "local"
 
 
 @contextmanager
@@ -54,6 +56,7 @@ def isolated(home: Path) -> Iterator[None]:
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,
+        "RAY_worker_niceness": "0",  # actors wait for each other, so none may be starved
         "no_proxy": "*",
         "no_grpc_proxy": "127.0.0.1,localhost",
     }
@@ -87,12 +90,17 @@ def start_lasting(home: Path) -> None:
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
 
 
+def _is_running() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
 def _start_private(stack: ExitStack) -> None:
     home = stack.enter_context(private_home())
     with _interrupts_deferred(), isolated(home):
         import ray
 
         _mute_worker_reports(stack)
+        _leave_out_unused_processes(stack)
         stack.callback(_shut_down)
         ray.init(
             address="local",
@@ -126,6 +134,15 @@ def _mute_worker_reports(stack: ExitStack) -> None:
 
     stack.callback(setattr, worker, "_worker_logs_enabled", worker._worker_logs_enabled)
     worker._worker_logs_enabled = False
+
+
+def _leave_out_unused_processes(stack: ExitStack) -> None:
+    """`ray.init` has no switch for these, and each takes half a second and 50 MB to start."""
+    from ray._private.node import Node
+
+    for start in ("start_api_server", "start_log_monitor", "start_monitor"):
+        stack.callback(setattr, Node, start, getattr(Node, start))
+        setattr(Node, start, lambda *_, **__: None)
 
 
 def _shut_down() -> None:

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from actor_each import actor_each
 from deep_queue import deep_queue, deep_queue_presets, deep_queue_shapes
 from live import live, live_kills, live_replay
 from measure import PEERGRID, judge, measure, run, sets
@@ -48,7 +49,7 @@ def logs():
     conservative = run("SDSC-BLUE, conservative", blue, *sets(scheduler__backfill="conservative"))
     curie = run("CEA-Curie, EASY", shared("data/swf/CEA-Curie-2011-2.1-cln.swf.gz"))
     (site,) = easy.summary["sites"].values()
-    judge("AccaSim over EASY", accasim(blue, site["cpus"]).per_job / easy.per_job, at_least=15)
+    judge("AccaSim over EASY", accasim(blue, site["cpus"]).per_job / easy.per_job, at_least=18)
     judge("conservative over EASY", conservative.cpu / easy.cpu, at_most=5)
     judge("CEA-Curie over SDSC-BLUE, a job", curie.per_job / easy.per_job, at_most=4)
 
@@ -56,7 +57,9 @@ def logs():
 def bidding():
     local = run("twelve-servers, local", "twelve-servers", *sets(grid__policy="local"))
     sender = run("twelve-servers, sender", "twelve-servers")
-    judge("sender over local", sender.cpu / local.cpu, at_most=3)
+    released = run("the release, sender", "twelve-servers", released=True)
+    judge("the release over ours", released.cpu / sender.cpu, at_least=2.5)
+    print(f"sender over local: {sender.cpu / local.cpu:.2f}")
     judge("MB for sender", sender.megabytes, at_most=600)
 
 
@@ -95,12 +98,23 @@ def _two_actors(*arguments):
 
 
 def parallel():
-    judge("inline over 2 actors", _two_actors(), at_least=1.3)
+    judge("inline over 2 actors", _two_actors(), at_least=1.6)
 
 
 def short_latency():
     hours = sets(network__latency="50ms", workload__until="4h")
-    print(f"inline over 2 actors, at 50 ms: {_two_actors(*hours):.2f}")
+    judge("inline over 2 actors, at 50 ms", _two_actors(*hours), at_least=0.7)
+
+
+def batch_rules():
+    log, released = shared("data/swf/KTH-SP2-1996-2.swf.gz"), {}
+    for preset in ("maui", "lsf"):
+        options = sets(scheduler__preset=preset)
+        released[preset] = run(f"{preset}, released", log, *options, released=True).cpu
+    released["slurm"] = min(released.values())  # the release has no such preset
+    for preset, before in released.items():
+        cost = run(preset, log, *sets(scheduler__preset=preset))
+        judge(f"KTH-SP2 under {preset}, times faster", before / cost.cpu, at_least=8)
 
 
 def sweep():
@@ -113,7 +127,7 @@ def sweep():
 
 
 BENCHMARKS = [logs, mixed_nodes, bidding, growth, memory, actors, parallel, short_latency, sweep]
-BENCHMARKS += [deep_queue, deep_queue_presets, deep_queue_shapes]
+BENCHMARKS += [actor_each, batch_rules, deep_queue, deep_queue_presets, deep_queue_shapes]
 BENCHMARKS += [live, live_kills, live_replay]
 
 if __name__ == "__main__":

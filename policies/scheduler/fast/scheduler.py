@@ -211,7 +211,7 @@ class FastScheduler(Scheduler):
                 forecast.absorb_starts(started, now)
         return started
 
-    def _index(self, now: int, is_counted: bool) -> None:
+    def _sort_out(self, now: int, is_counted: bool) -> None:
         """It needs neither the general queue nor its plan."""
 
     def _backfill(self, now: int) -> list[Entry]:

@@ -1,0 +1,50 @@
+"""The actor around a host of the `ray` engine. It answers over a channel, or to Ray's calls."""
+
+import gc
+import os
+
+from msgspec import msgpack
+
+from peergrid.peers.plan import Plan
+from peergrid.peers.simulation.host import start_host
+from . import channel
+from .input_log import InputLog
+
+ROWS_PER_REPORT = 500
+OBJECTS_PER_COLLECTION = 500_000
+FINISH = b""  # asks for the traffic and the last records. Any other request is (until, messages).
+_decode_step = msgpack.Decoder(tuple[int, list[bytes]]).decode
+_encode = msgpack.Encoder().encode
+
+
+class SteppedHost:
+    def __init__(self, plan: Plan, index: int, inputs: InputLog) -> None:
+        # Python would search for cycles after every window, for a tenth of a large run's time.
+        gc.set_threshold(OBJECTS_PER_COLLECTION)
+        self._host = start_host(plan, index)
+        self._host.counters.rows_per_report = ROWS_PER_REPORT
+        for request in inputs:
+            self.answer(request)
+
+    def pid(self) -> int:
+        return os.getpid()
+
+    def answer(self, request: bytes) -> bytes:
+        if request == FINISH:
+            counters = self._host.counters
+            return _encode((counters.traffic(), counters.take_history()))
+        return _encode(self._host.step(*_decode_step(request)))
+
+    def listen(self, address: str) -> int:
+        """Returns the port."""
+        self._listener = channel.listen(address)
+        return int(self._listener.getsockname()[1])
+
+    def serve(self, key: bytes) -> None:
+        """Answers until the channel ends. An error ends this call too, and so Ray reports it."""
+        try:
+            driver = channel.accept(self._listener, key)
+        except TimeoutError:
+            return
+        with driver:
+            driver.serve(self.answer)
