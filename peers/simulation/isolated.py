@@ -15,7 +15,7 @@ from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.timebase import NEVER
 from .counters import Counters, StepReport
 
-JOBS_PER_STEP = 25_000
+JOBS_PER_STEP = 10_000
 
 _ACCEPTED, _AWARDED, _STARTED = r.Accepted.kind, r.Awarded.kind, r.Started.kind
 _ENDED, _OUTCOME, _REJECTED = r.Ended.kind, r.Concluded.kind, State.REJECTED.value
@@ -29,7 +29,7 @@ class IsolatedHost:
     def __init__(self, plan: Plan, index: int) -> None:
         self.counters = Counters()
         self._plan = plan
-        self._records: list[bytes] = []
+        self._records = bytearray()
         sites = [site for site in plan.groups[index] if site in plan.submissions]
         self.counters.open = sum(len(plan.submissions[site]) for site in sites)
         self._work = (pause for site in sites for pause in self._run(site))
@@ -43,13 +43,13 @@ class IsolatedHost:
             counters.last_close = max(counters.last_close, now)
             if counters.outcomes - before >= JOBS_PER_STEP:
                 break
-        history = b"".join(self._records)
+        history = bytes(self._records)
         self._records.clear()
         return counters.report(self._plan.origin if counters.open else NEVER, 0, [], history)
 
     def _run(self, site: int) -> Iterator[tuple[int, int]]:
         """Pauses now and then, with the number of new outcomes and the time of the last."""
-        plan, save = self._plan, self._records.append
+        plan, save = self._plan, self._records.extend
         scheduler, runtimes = plan.grid.scheduler_for(site), plan.runtimes
         machine, passes_at_once = scheduler.machine, scheduler.passes_at_once
         jobs = plan.submissions[site].jobs(site, machine.speed)

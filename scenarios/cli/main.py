@@ -45,7 +45,7 @@ for _command in (
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # imports and runs make many objects, and few cycles
+    gc.set_threshold(500_000)  # imports and runs make many objects, and few cycles
     if sys.argv[1:2] != ["up"]:  # whose environment the grid's jobs inherit
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin, and none is used
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up alike

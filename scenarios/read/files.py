@@ -33,15 +33,19 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}, line {line}: not UTF-8 text: save it as UTF-8") from None
 
 
-def read_lines(path: Path) -> Iterator[list[str]]:
-    """Many at a time, with a stand-in for any byte that is not UTF-8."""
+def text_blocks(path: Path) -> Iterator[str]:
+    """Many whole lines at a time, with a stand-in for any byte that is not UTF-8."""
     with _opened(path) as file, TextIOWrapper(file, "utf-8-sig", "replace") as text:
-        while lines := text.readlines(BLOCK_CHARACTERS):
-            yield lines
+        while block := text.read(BLOCK_CHARACTERS):
+            yield block + text.readline()
+
+
+def lines_of(block: str) -> list[str]:
+    return block.removesuffix("\n").split("\n")
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    return enumerate((line.rstrip("\n") for lines in read_lines(path) for line in lines), 1)
+    return enumerate((line for block in text_blocks(path) for line in lines_of(block)), 1)
 
 
 def check_lines(path: Path) -> None:

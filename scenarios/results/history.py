@@ -23,7 +23,7 @@ from .header import FORMAT, Header
 FILE = "history.parquet"
 JOBS_PER_CHUNK = 300_000
 ATTEMPT = ["job", "attempt"]
-SCHEMA = dict.fromkeys(FIELDS, pl.Int64)
+SCHEMA = pl.Schema(dict.fromkeys(FIELDS, pl.Int64))
 
 
 def chunk_count(jobs: int) -> int:
@@ -47,17 +47,23 @@ def beside(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
 
 def _columns(record: type[r.Record], renamed: dict[str, str]) -> dict[str, str]:
     columns = {"time": "time", "peer": "peer"} | record.columns
-    return {name: columns[field] for name, field in renamed.items()}
+    return {key: key for key in ATTEMPT} | {name: columns[field] for name, field in renamed.items()}
 
 
 class Chunk:
-    def __init__(self, jobs: range, records: pl.DataFrame) -> None:
+    """In memory. It leaves out bids, which are most of a history, and only `explain` reads."""
+
+    def __init__(self, jobs: range, stored: pl.LazyFrame) -> None:
         self.jobs = jobs
-        self._of_kind = cache(lambda kind: records.filter(kind=kind))
+        records = stored.filter(pl.col("kind") != r.BidReceived.kind).collect()
+        is_kind = cache(lambda kind: records["kind"] == kind)
+        self._cells = cache(lambda kind, column: records[column].filter(is_kind(kind)))
 
     def select(self, record: type[r.Record], **renamed: str) -> pl.DataFrame:
         """The job and attempt of each record of one type, with `new_name="field"` columns."""
-        return self._of_kind(record.kind).select(*ATTEMPT, **_columns(record, renamed))
+        assert record is not r.BidReceived
+        columns = _columns(record, renamed).items()
+        return pl.DataFrame({name: self._cells(record.kind, column) for name, column in columns})
 
 
 @dataclass(frozen=True)
@@ -72,16 +78,21 @@ class History:
         return pl.concat(self.stored)
 
     def chunks(self) -> Iterator[Chunk]:
-        yield self._first_chunk
-        yield from map(self._chunk, range(1, len(self.stored)))
+        if len(self.stored) == 1:
+            return iter([self._only_chunk])
+        return map(self._chunk, range(len(self.stored)))
 
     def select(self, record: type[r.Record], **renamed: str) -> pl.DataFrame:
         """As `Chunk.select`, over all chunks."""
-        later = (
-            chunk.filter(kind=record.kind).select(*ATTEMPT, **_columns(record, renamed)).collect()
-            for chunk in self.stored[1:]
+        if len(self.stored) == 1:
+            return self._only_chunk.select(record, **renamed)
+        having = [
+            c for c, kinds in zip(self.stored, self._kinds, strict=True) if record.kind in kinds
+        ]
+        return pl.concat(
+            chunk.filter(kind=record.kind).select(**_columns(record, renamed)).collect()
+            for chunk in having or [pl.LazyFrame(schema=SCHEMA)]
         )
-        return pl.concat([self._first_chunk.select(record, **renamed), *later])
 
     def with_owners(self, table: pl.DataFrame) -> pl.DataFrame:
         """Adds each job's `home` and `account`."""
@@ -145,10 +156,16 @@ class History:
         return cls(header, stored, names.to_series(), named.get_column("account", default=None))
 
     @cached_property
-    def _first_chunk(self) -> Chunk:
-        """Kept, since it is the only one of most runs."""
+    def _only_chunk(self) -> Chunk:
         return self._chunk(0)
+
+    @cached_property
+    def _kinds(self) -> list[set[int]]:
+        """By chunk. Most kinds are in none, and looking for each would read the disk again."""
+        return [
+            set(chunk.select(pl.col("kind").unique()).collect()["kind"]) for chunk in self.stored
+        ]
 
     def _chunk(self, number: int) -> Chunk:
         jobs = range(self.header.jobs)[number * JOBS_PER_CHUNK :][:JOBS_PER_CHUNK]
-        return Chunk(jobs, self.stored[number].collect())
+        return Chunk(jobs, self.stored[number])

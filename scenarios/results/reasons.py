@@ -24,7 +24,9 @@ _OF_NODES = {
 }
 
 
-def reason(setup: Setup, refusals: dict[int, str]) -> pl.Expr:
+def reason(setup: Setup, refusals: dict[int, str], states: pl.Series) -> pl.Expr:
+    """Of the jobs with those states."""
+
     def need(column: str, text: str) -> pl.Expr:
         return pl.when(pl.col(column) > 0).then(pl.format(text, column))
 
@@ -48,14 +50,16 @@ def reason(setup: Setup, refusals: dict[int, str]) -> pl.Expr:
     where += " (with its queues, reservations and requirements)" * has_rules
     clusters = filter(None, (site.machine.cluster for site in setup.grid.sites))
     where += " (within its partitions' limits)" * any(c.partitions[0].name for c in clusters)
-    state = pl.col("state")
+    state, is_any_rejected = pl.col("state"), (states == State.REJECTED).any()
+    # It would be written out for every job, and few runs have any such.
+    misfit = pl.format(f"does not fit {where}: needs {{}}", needs) if is_any_rejected else None
     return (
         pl.when(state == State.TIMEOUT)
         .then(pl.lit("outlasted its estimate"))
         .when(pl.col("id").is_in(list(refusals)))
         .then(pl.col("id").replace_strict(refusals, default=None, return_dtype=pl.String))
         .when(state == State.REJECTED)
-        .then(pl.format(f"does not fit {where}: needs {{}}", needs))
+        .then(misfit)
         .when(state == State.FAILED)
         .then(pl.format("lost {} attempts", "losses"))
         .when(state == State.ERRED)

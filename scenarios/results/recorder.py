@@ -1,6 +1,6 @@
-"""Takes a run's records as they come. Those of a long run are kept compressed."""
+"""Takes a run's records as they come. Those of a long run wait on disk."""
 
-from io import BytesIO
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -10,20 +10,26 @@ from peergrid.scenarios.setup.setup import Setup
 from .header import Header
 from .history import SCHEMA, History, chunk_count, chunk_of_record
 from .holdings import promises_of
+from .spool import Extent, Spool
 
-BLOCK_BYTES = 2**24
+BLOCK_BYTES = 2**23
+BLOCKS_IN_MEMORY = 32  # at most, and only if the history is one chunk
 
 
 class Recorder:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self._packed = bytearray()
-        self._blocks = [[pl.LazyFrame(schema=SCHEMA)] for _ in range(chunk_count(len(setup.jobs)))]
+        self._packed: list[bytes] = []
+        self._bytes = 0
+        self._in_memory: list[pl.LazyFrame] = []
+        self._on_disk: list[list[Extent]] = [[] for _ in range(chunk_count(len(setup.jobs)))]
 
     def __call__(self, packed: bytes) -> None:
-        self._packed += packed
-        if len(self._packed) >= BLOCK_BYTES:
-            self._close_block()
+        if packed:
+            self._packed.append(packed)
+            self._bytes += len(packed)
+            if self._bytes >= BLOCK_BYTES:
+                self._close_block()
 
     def history(self, end: int) -> History:
         """Records after the `end` do not count."""
@@ -41,19 +47,24 @@ class Recorder:
         if promises:
             accounts = setup.jobs.get_column("account", default=pl.repeat("", jobs, eager=True))
         counts = (pl.col("time") <= end) & (pl.col("kind") != DeadlineSet.kind)
-        stored = [pl.concat(blocks).filter(counts) for blocks in self._blocks]
+        stored = [self._chunk(extents).filter(counts) for extents in self._on_disk]
         homes = pl.Series(setup.grid.names).gather(setup.jobs["home"])
         return History(header, stored, homes + "/" + setup.jobs["name"], accounts)
 
+    @cached_property
+    def _spool(self) -> Spool:
+        return Spool()
+
     def _close_block(self) -> None:
-        rows = np.frombuffer(self._packed, np.int64).reshape(-1, len(FIELDS))
+        rows = np.frombuffer(b"".join(self._packed), np.int64).reshape(-1, len(FIELDS))
         records = pl.DataFrame(dict(zip(FIELDS, rows.T, strict=True)))
-        self._packed = bytearray()
-        if len(self._blocks) == 1:
-            self._blocks[0].append(records.lazy())
+        self._packed, self._bytes = [], 0
+        if len(self._on_disk) == 1 and len(self._in_memory) < BLOCKS_IN_MEMORY:
+            self._in_memory.append(records.lazy())
             return
-        for (chunk,), block in records.group_by(
-            chunk_of_record(len(self._setup.jobs)).alias("chunk")
-        ):
-            block.select(FIELDS).write_parquet(file := BytesIO(), compression_level=1)
-            self._blocks[chunk].append(pl.scan_parquet(file.getvalue()))
+        for (chunk,), block in records.group_by(chunk=chunk_of_record(len(self._setup.jobs))):
+            self._on_disk[chunk].append(self._spool.add(block.select(FIELDS)))
+
+    def _chunk(self, extents: list[Extent]) -> pl.LazyFrame:
+        later = [self._spool.scan(tuple(extents), SCHEMA)] if extents else []
+        return pl.concat([*self._in_memory, *later] or [pl.LazyFrame(schema=SCHEMA)])

@@ -22,6 +22,7 @@ RAN = pl.col("state").is_in(list(RESULTS.values()))
 _TIMES = ("submit", "start", "finish", "returned", "end", "eligible", "recorded_wait", "time")
 _USERS_TEXT = ("job", "home", "site", "user", "vo", "account", "partition", "node_list", "metric")
 _LIKE_A_FORMULA = r"(?s)'*(?:[=+@\t\r]|-.*[^\d.])"  # or like one that has been defused
+_RISKY_START = r"^['=+@\t\r-]"  # looking for that takes a quarter of the time
 
 
 @dataclass(frozen=True)
@@ -190,7 +191,7 @@ def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
             attempts=pl.col("replacements").cast(pl.Int64) + (RAN | pl.col("is_cut")),
             user="user",
             vo="vo",
-            reason=reason(setup, tables.refusals),
+            reason=reason(setup, tables.refusals, rows["state"]),
             **money,
             **stated,
         )
@@ -263,10 +264,9 @@ def as_csv_cells(table: pl.DataFrame, later: Iterable[pl.DataFrame] = ()) -> pl.
             text = pl.when(is_first & (micros == 0)).then(text + ".0").otherwise(text)
         return text.alias(column)
 
-    return table.with_columns(
-        *map(seconds, times),
-        *(defused(column) for column in _USERS_TEXT if column in table.columns),
-    )
+    texts = (table[column] for column in _USERS_TEXT if column in table.columns)
+    risky = (text.name for text in texts if text.str.contains(_RISKY_START).any())
+    return table.with_columns(*map(seconds, times), *map(defused, risky))
 
 
 def defused(column: str) -> pl.Expr:

@@ -125,7 +125,9 @@ def has_data(jobs: pl.DataFrame) -> bool:
 def submissions(jobs: pl.DataFrame, terms: Sequence[Terms | None]) -> dict[int, Submissions]:
     """By home. `jobs` is sorted by home and submit time."""
     kind, kinds = kinds_of(jobs)
-    user = pl.col("user").rank("dense").cast(pl.Int64) * MAX_SITES + pl.col("home")
+    users = pl.Enum(jobs["user"].drop_nulls().unique().sort())  # much faster than ranking text
+    rank = pl.col("user").cast(users).to_physical().cast(pl.Int64) + 1
+    user = rank * MAX_SITES + pl.col("home")
     numbers = {name: pl.col(name) for name in (*COLUMNS, "terms")} | {
         "kind": pl.lit(kind),
         "user": user.fill_null(0),

@@ -31,7 +31,11 @@ MAX_SITES = 100_000
 
 class Table(BaseModel):
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,  # most tables are checked only as a part of the scenario
     )
 
     @model_validator(mode="before")

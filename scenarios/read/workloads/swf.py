@@ -3,18 +3,21 @@
 import json
 import math
 import re
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta, timezone, tzinfo
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from peergrid.scenarios.errors import InputError, unknown
-from peergrid.scenarios.read.files import read_lines
+from peergrid.scenarios.read.files import lines_of, text_blocks
 from peergrid.scenarios.read.spec.fields import MAX_SECONDS
 from .local_time import zone
 from .log import Log, Reading
@@ -64,12 +67,14 @@ def read_swf(path: Path, reading: Reading) -> Log:
     comments: list[str] = []
     blocks, width, lines_read = [], 0, 0
     # Only comments can hold envelopes, so their encoding does not matter.
-    for lines in read_lines(path):
-        comments += [line for line in lines if ";" in line]
+    for block in text_blocks(path):
+        lines = lines_of(block)
+        if ";" in block:
+            comments += [f"{line}\n" for line in lines if ";" in line]
         if first := next(filter(None, map(_fields, lines)), None):
             width = width or max(len(first), _FIELDS)
             try:
-                blocks.append(_jobs(_numbers(lines, width, used), split))
+                blocks.append(_jobs(_numbers(lines, width, used, block.isascii()), split))
             except ValueError:
                 raise InputError(f"{path}, {_first_fault(lines, lines_read, width)}") from None
         lines_read += len(lines)
@@ -99,12 +104,21 @@ def _fields(line: str) -> list[str]:
     return line.partition(";")[0].split()
 
 
-def _numbers(lines: list[str], width: int, used: list[int]) -> pl.DataFrame:
+def _numbers(lines: list[str], width: int, used: list[int], is_ascii: bool) -> pl.DataFrame:
     """The fields that are used, named by their numbers. The others are only counted."""
-    kinds = dict.fromkeys(_LINKS, "S20") | dict.fromkeys(used, "f8")
-    layout = [(str(number), kinds.get(number, "S1")) for number in range(1, width + 1)]
-    rows = np.loadtxt(lines, layout, comments=";", ndmin=1)
-    fields = {str(number): np.asarray_chkfinite(rows[str(number)]) for number in used}
+
+    def read_as(kind: str) -> NDArray[Any]:
+        kinds = dict.fromkeys(_LINKS, "S20") | dict.fromkeys(used, kind)
+        layout = [(str(number), kinds.get(number, "S1")) for number in range(1, width + 1)]
+        return np.loadtxt(lines, layout, comments=";", ndmin=1)
+
+    try:
+        # Whole numbers are read four times as fast. Older numpy only warns if it cuts a fraction.
+        with warnings.catch_warnings(action="error", category=DeprecationWarning):
+            rows = read_as("i8" if is_ascii else "f8")
+    except ValueError:
+        rows = read_as("f8")
+    fields = {str(number): np.asarray_chkfinite(rows[str(number)], float) for number in used}
     has_parts = np.isin(rows["11"].astype("S1"), [b"%d" % n for n in (CONTINUED, *LAST_PARTS)])
     links = [11] * bool(has_parts.any()) + [17, 18] * bool((rows["17"] != b"-1").any())
     texts = (pl.Series(str(n), np.char.decode(rows[str(n)], "latin-1")) for n in links)
