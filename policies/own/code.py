@@ -35,6 +35,7 @@ class Code:
     digest: str  # of its sources; empty if it is one of ours
     services: Sequence[str] = ()
     metrics: Mapping[str, str] = field(default_factory=dict)  # with their units
+    notices: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Presenter:
             queue=terms.queue,
             priority=terms.priority,
             gpus=job.request.gpus,
+            rank=terms.rank,
             whole=job,
         )
 

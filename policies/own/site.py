@@ -1,9 +1,10 @@
 """What a user's protocol can see and do at a site. Each call is checked before it acts."""
 
 from collections.abc import Callable, Iterable, Sequence
+from numbers import Real
 
 from peergrid.policies.job import Job
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.timebase import FAR, SECOND, from_seconds
 from .code import Guarded, Misstep
 from .messages import Letter
 from .peer import PeerHandle
@@ -68,6 +69,11 @@ class SiteHandle(PeerHandle):
         taken = sum(share[2] for entry, _ in self._site.running() for share in entry.shares)
         return max(0, self.gpus - taken - int(cluster.capacity[1, list(scheduler.down)].sum()))
 
+    def where(self, job: JobView) -> str | None:
+        """The site that has one of this site's jobs. None if it is unplaced, or has ended."""
+        runner = self._site.runner_of(self._whole(job).id)
+        return None if runner is None else self._code.names[runner]
+
     def forecast(self, job: JobView) -> Bid | None:
         """What this site truly expects for any job, or None if that does not fit now."""
         whole = self._whole(job)
@@ -85,13 +91,16 @@ class SiteHandle(PeerHandle):
                 self._count_at_once()
             placer.ask(found, invited)
 
-    def award(self, job: JobView, site: str) -> None:
-        """Queue it at that site. If that cannot take it, it comes back."""
+    def award(self, job: JobView, site: str, max_wait: float | None = None) -> None:
+        """Queue it there. It comes back if it does not fit, or would wait over `max_wait` away."""
         number = self._site_number(site)
+        if not (max_wait is None or (isinstance(max_wait, Real) and 0 <= max_wait * SECOND < FAR)):
+            raise Misstep(f"gave a max_wait of {max_wait!r}: give seconds, from 0 up")
+        limit = None if max_wait is None else from_seconds(float(max_wait))
         if found := self._unplaced(job, "awarded"):
             if number == self._site.id and self._site.scheduler.never_fits(found, self._site.now):
                 raise Misstep(f"kept a job that {self.name} cannot run: see `forecast`")
-            self._placer.award(found, number)
+            self._placer.award(found, number, limit)
 
     def keep(self, job: JobView) -> None:
         """Queue it here."""
@@ -106,11 +115,18 @@ class SiteHandle(PeerHandle):
 
     def give(self, job: JobView, site: str) -> None:
         """Move a job that waits here, or one of this site's that waits anywhere."""
-        self._placer.give(self._movable(job, "gave away"), self._site_number(site))
+        whole = self._movable(job, "gave away")
+        if self._site.has_started(whole.id):
+            raise Misstep("gave away a job that has started here: check that it is in `waiting`")
+        if whole.id in self._placer.in_hand:
+            self.award(job, site)
+        else:
+            self._placer.give(whole, self._site_number(site))
 
     def recall(self, job: JobView) -> None:
         """Send such a job back to its home, which calls `place` again."""
-        self._placer.give(self._movable(job, "recalled"), None)
+        if not self._site.has_started((whole := self._movable(job, "recalled")).id):
+            self._placer.give(whole, None)
 
     def steal(self, site: str) -> None:
         """Ask that site to `spare` a waiting job that fits the CPUs that are idle here."""
@@ -139,10 +155,6 @@ class SiteHandle(PeerHandle):
 
     def _movable(self, job: JobView, deed: str) -> Job:
         whole = self._to_act_on(job, deed)
-        if self._site.has_started(whole.id):
-            raise Misstep(f"{deed} a job that has started: see `waiting`")
-        if whole.home != self._site.id and whole.id not in self._site.waiting():
-            raise Misstep(f"{deed} a job of {job.home} that does not wait at {self.name}")
-        if whole.id in self._placer.in_hand:
-            raise Misstep(f"{deed} a job that has no site yet: use `award`")
+        if whole.home != self._site.id and not self._site.holds(whole.id):
+            raise Misstep(f"{deed} a job of {job.home} that is not at {self.name}")
         return whole

@@ -7,6 +7,7 @@ from peergrid.policies.layers.rescheduler import Rescheduler
 from peergrid.policies.layers.survey import Surveyor
 from peergrid.policies.own.api import OwnProtocol
 from peergrid.policies.own.protocol import ProtocolAdapter
+from .adaptive import Adaptive
 from .broker import Brokered
 from .central import Central, Hierarchical
 from .interface import Protocol, SiteView
@@ -17,7 +18,7 @@ from .receiver import Receiver, Symmetric
 from .sender import Sender
 
 BASELINE = "local"  # what every gain is measured against
-SHIPPED: dict[str, type[OwnProtocol]] = {}  # built-ins that are written as users' are
+SHIPPED: dict[str, type[OwnProtocol]] = {"adaptive": Adaptive}  # written as users' protocols are
 PROTOCOLS: dict[str, type[Protocol]] = {
     BASELINE: Local,
     "sender": Sender,
@@ -31,7 +32,8 @@ PROTOCOLS: dict[str, type[Protocol]] = {
     **dict.fromkeys(SHIPPED, ProtocolAdapter),
     "ideal": Ideal,
 }
-WITH_PEERS = [name for name, protocol in PROTOCOLS.items() if not protocol.pools_machines]
+# Chaos draws from these, so one more would change the scenario that each seed stands for.
+WITH_PEERS = [n for n, kind in PROTOCOLS.items() if not (kind.pools_machines or n in SHIPPED)]
 
 
 def protocol_named(name: str) -> type[Protocol]:
