@@ -190,15 +190,18 @@ def audit(history: History) -> list[Violation]:
     if history.records.head(1).collect().is_empty():
         return [Violation("the history is empty, which proves nothing", [])]
     offenders: dict[str, list[pl.Series]] = {rule: [] for rule in _JOB_RULES}
-    stays, has_nodes = [], bool(history.header.node_types)
+    has_nodes = bool(history.header.node_types)
     columns = [*(ATTEMPT if has_nodes else ["job"]), "site", "start", "end", "slots"]
-    for chunk in history.chunks():
+
+    def examine(chunk: Chunk) -> pl.DataFrame:
         evidence = _Evidence(chunk, history.header.max_replans)
         for rule, find in _JOB_RULES.items():
             offenders[rule].append(find(evidence)["job"])
-        stays.append(stays_of(evidence.stays, chunk).select(columns))
+        return stays_of(evidence.stays, chunk).select(columns)
+
+    stays = pl.concat(map(examine, history.chunks()))
     for rule, find_at_sites in (SITE_RULES | (NODE_RULES if has_nodes else {})).items():
-        offenders[rule] = [find_at_sites(pl.concat(stays), history)["job"]]
+        offenders[rule] = [find_at_sites(stays, history)["job"]]
     return [
         Violation(rule, history.job_names.gather(jobs).to_list())
         for rule, found in offenders.items()

@@ -78,6 +78,7 @@ class History:
         return pl.concat(self.stored)
 
     def chunks(self) -> Iterator[Chunk]:
+        """`map` over them. A loop's variable would keep one in memory while the next is read."""
         if len(self.stored) == 1:
             return iter([self._only_chunk])
         return map(self._chunk, range(len(self.stored)))

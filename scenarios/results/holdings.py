@@ -72,10 +72,10 @@ def _siblings(name: str, names: Sequence[str]) -> list[str]:
 def held_at(moments: Numbers, holdings: pl.DataFrame, amount: str) -> Numbers:
     """The sum over rows with a `start` and an `end`."""
     start, end, amounts = (holdings[column].to_numpy() for column in ("start", "end", amount))
-    return _total_by(moments, start, amounts) - _total_by(moments, end, amounts)
+    return total_by(moments, start, amounts) - total_by(moments, end, amounts)
 
 
-def _total_by(moments: Numbers, times: Numbers, amounts: Numbers) -> Numbers:
+def total_by(moments: Numbers, times: Numbers, amounts: Numbers) -> Numbers:
     """For each moment, the sum of the amounts whose time has come."""
     order = np.argsort(times, kind="stable")
     return np.append(0, amounts[order].cumsum())[np.searchsorted(times[order], moments, "right")]

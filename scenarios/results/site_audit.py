@@ -6,24 +6,25 @@ import polars as pl
 from peergrid.peers import records as r
 from peergrid.policies.shares.agreement import BANDWIDTH, DISK
 from .history import ATTEMPT, History
-from .holdings import held_at
+from .holdings import held_at, total_by
 
 
 def _over_capacity(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     """The jobs that are running at the first instant when a site holds more than is up."""
     resizes = history.select(r.Resized, site="peer", time="time", up="slots")
-    resizes_at = resizes.partition_by("site", as_dict=True)
+    resizes_at, never = resizes.partition_by("site", as_dict=True), np.zeros(0, np.int64)
+    by_site = stays["site"].to_numpy().argsort(kind="stable")
+    sites, firsts = np.unique(stays["site"].to_numpy()[by_site], return_index=True)
+    starts, ends, slots = (stays[column].to_numpy() for column in ("start", "end", "slots"))
     offenders = [stays.clear()]
-    for (site,), own in stays.group_by("site"):
-        start, end = own["start"].to_numpy(), own["end"].to_numpy()
-        sizes = resizes_at.get((site,), resizes.clear())
-        resized = sizes["time"].to_numpy()
+    for site, own in zip(sites.tolist(), np.split(by_site, firsts)[1:], strict=True):
+        start, end, sizes = starts[own], ends[own], resizes_at.get((site,))
+        resized, up = (never, never) if sizes is None else sizes["time", "up"].to_numpy().T
+        up = np.append(history.header.slots[site], up) * history.header.layers[site]
         moments = np.sort(np.append(start, resized), kind="stable")
-        up = np.append(history.header.slots[site], sizes["up"].to_numpy())
-        up *= history.header.layers[site]
-        taken = held_at(moments, own, "slots")
+        taken = total_by(moments, start, slots[own]) - total_by(moments, end, slots[own])
         for first in moments[taken > up[np.searchsorted(resized, moments, "right")]][:1]:
-            offenders.append(own.filter((start <= first) & (first < end)))
+            offenders.append(stays[own[(start <= first) & (first < end)]])
     return pl.concat(offenders)
 
 

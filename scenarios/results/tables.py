@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -39,7 +40,7 @@ class Tables:
     @classmethod
     def of(cls, setup: Setup, history: History) -> "Tables":
         grid = setup.plan.grid
-        by_chunk = (_fates_and_stays(chunk, grid) for chunk in history.chunks())
+        by_chunk = map(partial(_fates_and_stays, grid=grid), history.chunks())
         fates, stays, pieces = zip(*by_chunk, strict=True)
         allocations = pl.concat(stays, how="diagonal")
         if "node_list" in allocations.columns:

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from large_runs import long_run, wide_run
 from live import live, live_kills, live_replay
 from measure import PEERGRID, judge, measure, run, sets
 from mixed_nodes import mixed_nodes
@@ -112,6 +113,7 @@ def sweep():
 
 
 BENCHMARKS = [logs, mixed_nodes, bidding, growth, memory, actors, parallel, short_latency, sweep]
+BENCHMARKS += [long_run, wide_run]
 BENCHMARKS += [live, live_kills, live_replay]
 
 if __name__ == "__main__":

@@ -1,8 +1,13 @@
 """What only long runs need, shown on short ones by making the parts tiny."""
 
+import gc
+from pathlib import Path
+
+import psutil
 import pytest
 
 import peergrid
+from peergrid.scenarios.read.workloads.readers import read_log
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.history import History
 from peergrid.scenarios.run.chaos.trial import chaos_scenario
@@ -43,6 +48,55 @@ def test_the_audit_sees_a_fault_in_a_later_part(run, in_small_parts):
     last = history.stored[-1].collect()
     spoiled = History(history.header, [*history.stored[:-1], last[:-1].lazy()], history.job_names)
     assert list(map(str, audit(spoiled))) == ["lost, or given more than one outcome: a/40"]
+
+
+def test_a_history_of_one_chunk_goes_on_disk_when_it_grows(monkeypatch):
+    def records():
+        scenario = peergrid.load("many-sites", set={"site.site.count": 3})
+        return peergrid.run(scenario, engine="inline")._history.records
+
+    monkeypatch.setattr("peergrid.peers.simulation.host.EVENTS_PER_STEP", 200)
+    whole = records().collect()
+    monkeypatch.setattr("peergrid.scenarios.results.recorder.BLOCK_BYTES", 5000)
+    monkeypatch.setattr("peergrid.scenarios.results.recorder.BLOCKS_IN_MEMORY", 2)
+    parted = records()
+    assert parted.collect().equals(whole)
+    assert parted.head(1000).collect().equals(whole.head(1000))
+
+
+def test_the_history_on_disk_has_no_name_and_goes_with_its_result(
+    run, in_small_parts, tmp_path, monkeypatch
+):
+    def open_files():
+        gc.collect()
+        return psutil.Process().num_fds()
+
+    (folder := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
+    in_small_parts()
+    result = run({"a": {"nodes": 1, "jobs": [(0, 5, 1)] * 40}})
+    assert not any(folder.iterdir())
+    before = open_files()
+    del result
+    assert open_files() < before
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="it needs a device that is always full")
+def test_a_full_disk_is_named_as_the_cause(run, in_small_parts, monkeypatch):
+    monkeypatch.setattr(
+        "peergrid.scenarios.results.spool.TemporaryFile", lambda **_: Path("/dev/full").open("wb")
+    )
+    in_small_parts()
+    with pytest.raises(peergrid.RunError, match=r"No space left on device.*TMPDIR"):
+        run({"a": {"nodes": 1, "jobs": [(0, 5, 1)] * 40}})
+
+
+def test_a_log_keeps_fractions_that_come_after_whole_numbers(tmp_path, monkeypatch):
+    monkeypatch.setattr("peergrid.scenarios.read.files.BLOCK_CHARACTERS", 100)
+    times = [*["5"] * 9, "2.5", "1e1", "+7"]
+    rows = [f"{n} 0 0 {time} 1" + " -1" * 13 for n, time in enumerate(times, 1)]
+    (log := tmp_path / "x.swf").write_text("\n".join(rows))
+    assert read_log(log).jobs["runtime"].to_list() == list(map(float, times))
 
 
 def test_a_log_is_the_same_in_blocks_and_errors_keep_their_lines(tmp_path, monkeypatch):
