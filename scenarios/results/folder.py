@@ -10,6 +10,8 @@ from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from polars.exceptions import ComputeError
+
 from peergrid.scenarios.errors import InputError, RunError
 
 SCENARIO_FILE = "scenario.resolved.toml"
@@ -86,6 +88,10 @@ def replacing(folder: Path, files: Sequence[str]) -> Iterator[Path]:
                 raise
     except OSError as error:
         raise RunError(f"cannot write the results in {folder}: {error}") from None
+    except ComputeError as error:  # as which polars reports a full disk, if it writes Parquet
+        if not (cause := str(error).partition("IO error: ")[2]):
+            raise
+        raise RunError(f"cannot write the results in {folder}: {cause}") from None
 
 
 def _move(draft: Path, folder: Path, files: Sequence[str], stale: Sequence[str]) -> None:

@@ -20,7 +20,7 @@ from peergrid.policies.protocols.registry import BASELINE
 from peergrid.scenarios.errors import InputError, RunError, some, unknown
 from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.read.spec.schema import Scenario
-from peergrid.scenarios.read.workloads.readers import Reader
+from peergrid.scenarios.read.workloads.log import Reader
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.changes import WORSE_OFF
 from peergrid.scenarios.results.delivered_shares import delivered_shares, over_the_run

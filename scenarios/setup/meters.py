@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -13,19 +14,21 @@ from peergrid.peers.grid import Grid
 from peergrid.policies.meter import Meter, StepSeries, Watts
 from peergrid.policies.timebase import NEVER, SECOND, from_seconds
 from peergrid.scenarios.errors import InputError, some
-from peergrid.scenarios.read.series.reading import SeriesRows, read_series
 from peergrid.scenarios.read.spec.energy import SERIES_KEYS, SeriesFile
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.read.spec.workload import LogFile
 from peergrid.scenarios.units import show_duration
 from .expanded import ExpandedSite
 
+if TYPE_CHECKING:
+    from peergrid.scenarios.read.series.reading import SeriesRows
+
 
 def build_meters(
     scenario: Scenario, sites: Sequence[ExpandedSite], notices: list[str]
 ) -> list[Meter | None]:
     """None for a site that states no watts, carbon or varying price."""
-    read, on_clock = cache(read_series), cache(_on_clock)
+    read, on_clock = cache(_read), cache(_on_clock)
     files = {
         (number, key): (source, read(source, key, _zone_of(site, scenario)))
         for number, site in enumerate(sites)
@@ -58,6 +61,12 @@ def build_meters(
     return meters
 
 
+def _read(source: SeriesFile, key: str, zone: str | None) -> "SeriesRows":
+    from peergrid.scenarios.read.series.reading import read_series
+
+    return read_series(source, key, zone)
+
+
 def _watts(site: ExpandedSite, source: str) -> tuple[Watts, ...]:
     kinds = site.hardware.node_types if site.hardware else []
     stated = [kind.watts or site.table.watts for kind in kinds] or [site.table.watts]
@@ -75,7 +84,7 @@ def _zone_of(site: ExpandedSite, scenario: Scenario) -> str | None:
 
 
 def _zero(
-    source: SeriesFile, rows: SeriesRows, site: ExpandedSite, dates: set[float], where: str
+    source: SeriesFile, rows: "SeriesRows", site: ExpandedSite, dates: set[float], where: str
 ) -> float | None:
     """The time in the file that is the scenario's zero. None if no job has a date to go by."""
     if not rows.is_dated:
@@ -89,7 +98,7 @@ def _zero(
     return min(dates, default=None) if site.zero_date is None else site.zero_date
 
 
-def _on_clock(source: SeriesFile, rows: SeriesRows, zero: float, where: str) -> StepSeries:
+def _on_clock(source: SeriesFile, rows: "SeriesRows", zero: float, where: str) -> StepSeries:
     times, name = ((rows.times - zero) * SECOND).round().astype(np.int64), source.file.name
     if source.repeat:
         if (length := times[-1] - times[0]) > (period := from_seconds(source.repeat)):

@@ -19,7 +19,6 @@ from peergrid.scenarios.read.spec.own import GROUPS, file_and_name, label
 from peergrid.scenarios.read.spec.scheduler import ORDER_NAMES
 from peergrid.scenarios.read.spec.schema import Scenario
 from .own_protocol import checked_protocol, declared_metrics, misnamed_hooks
-from .packing import packed
 from .params import params_of
 
 _BUILT_IN = {"policy": PROTOCOLS.keys() - SHIPPED, "order": ORDER_NAMES, "selector": SELECTORS}
@@ -41,6 +40,8 @@ def own_code(scenario: Scenario, protocol: type | None = None) -> dict[tuple[str
 
 
 def _load(scenario: Scenario, key: str, reference: str, target: Any) -> Code:
+    from .packing import packed
+
     with ExitStack() as stack:
         try:
             if key == "policy" and reference in SHIPPED:

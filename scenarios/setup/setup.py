@@ -19,7 +19,8 @@ from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.timebase import NEVER, SECOND, from_seconds
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.schema import GridTable, Scenario, SiteTable
-from peergrid.scenarios.read.workloads.readers import Reader, read_log
+from peergrid.scenarios.read.workloads.log import Reader
+from peergrid.scenarios.read.workloads.readers import read_log
 from peergrid.scenarios.units import show_duration
 from peergrid.topology.routes import Topology
 from .agreements import likely_slips

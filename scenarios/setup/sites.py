@@ -13,10 +13,9 @@ from peergrid.scenarios.read.spec.fields import MAX_JOBS, MAX_SITES
 from peergrid.scenarios.read.spec.schema import Scenario, SiteTable
 from peergrid.scenarios.read.spec.workload import Bag, LogFile, Lublin, Model
 from peergrid.scenarios.read.workloads.bag import draw_bag
-from peergrid.scenarios.read.workloads.log import Log, Reading
+from peergrid.scenarios.read.workloads.log import Log, Reader, Reading
 from peergrid.scenarios.read.workloads.lublin import draw_lublin, expected_jobs
 from peergrid.scenarios.read.workloads.members import with_drawn_vos, with_mapped_vos
-from peergrid.scenarios.read.workloads.readers import Reader
 from peergrid.scenarios.read.workloads.swf import on_one_calendar
 from .clock import is_aligned, put_on_one_clock
 from .components import with_components_merged

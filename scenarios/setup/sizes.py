@@ -10,7 +10,6 @@ import polars as pl
 from peergrid.policies.scheduler.rules import SCORED_ORDERS
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.read.hardware.hardware import Hardware
-from peergrid.scenarios.read.hardware.inference import infer_hardware
 from peergrid.scenarios.read.spec.hardware import MAX_NODES, NodeTypeTable
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.read.workloads.log import peak_cpus
@@ -42,6 +41,8 @@ def size_sites(
                 "types or partitions: leave it out, or give the site only nodes"
             )
         if not site.hardware and _is_open_to_inference(site) and site.jobs is not None:
+            from peergrid.scenarios.read.hardware.inference import infer_hardware
+
             site.hardware = infer_hardware(site.jobs, site.name)
         if site.hardware and obstacle and site.jobs is not None:
             notices.append(

@@ -83,12 +83,23 @@ def test_the_history_on_disk_has_no_name_and_goes_with_its_result(
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="it needs a device that is always full")
 def test_a_full_disk_is_named_as_the_cause(run, in_small_parts, monkeypatch):
-    monkeypatch.setattr(
-        "peergrid.scenarios.results.spool.TemporaryFile", lambda **_: Path("/dev/full").open("wb")
-    )
+    def on_a_full_disk(prefix):
+        return Path("/dev/full").open("wb")
+
+    monkeypatch.setattr("peergrid.scenarios.results.spool.TemporaryFile", on_a_full_disk)
     in_small_parts()
     with pytest.raises(peergrid.RunError, match=r"No space left on device.*TMPDIR"):
         run({"a": {"nodes": 1, "jobs": [(0, 5, 1)] * 40}})
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="it needs a device that is always full")
+def test_a_disk_that_fills_up_with_the_history_file_leaves_no_draft(run, tmp_path, monkeypatch):
+    result, write = run({"a": {"nodes": 1, "jobs": [(0, 5, 1)] * 4000}}), History.write
+    with Path("/dev/full").open("wb") as full:
+        monkeypatch.setattr(History, "write", lambda history, path: write(history, full))
+        with pytest.raises(peergrid.RunError, match="No space left on device"):
+            result.save(tmp_path / "out")
+    assert not any((tmp_path / "out").iterdir())
 
 
 def test_a_log_keeps_fractions_that_come_after_whole_numbers(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """A workload file once it is read, whatever its format."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -70,11 +71,15 @@ class Log:
     repaired: Counter[str] = field(default_factory=Counter)
 
 
+Reader = Callable[[Path, Reading], Log]
+
+
 def clean(log: Log) -> Log:
     """Apply the rules that every format shares, and count each row that they touch."""
     jobs, skipped, repaired = log.jobs, log.skipped.copy(), log.repaired.copy()
     _check_limits(log)
-    jobs = _each_run_once(jobs)
+    if ids_repeat := jobs["id"].n_unique() < len(jobs):
+        jobs = _each_run_once(jobs)
     skipped["listed_twice"] += len(log.jobs) - len(jobs)
     if "gpus" in jobs.columns:
         only_gpus = (pl.col("gpus") > 0) & (pl.col("cpus").fill_null(0) <= 0)
@@ -97,7 +102,7 @@ def clean(log: Log) -> Log:
     has_estimate = (pl.col("estimate") > 0).fill_null(False)
     repaired["no_estimate"] = jobs.select((~has_estimate).sum()).item()
     jobs = jobs.with_columns(estimate=pl.when(has_estimate).then("estimate").otherwise("runtime"))
-    repaired["repeated_id"] = len(jobs) - jobs["id"].n_unique()
+    repaired["repeated_id"] = len(jobs) - jobs["id"].n_unique() if ids_repeat else 0
     if repaired["repeated_id"]:
         use = pl.int_range(1, pl.len() + 1).over("id")
         jobs = jobs.with_columns(
@@ -110,7 +115,7 @@ def clean(log: Log) -> Log:
 
 def _each_run_once(jobs: pl.DataFrame) -> pl.DataFrame:
     """Dumps that overlap list a run twice. Its latest record takes the place of its first."""
-    if "wait" not in jobs.columns or jobs["id"].n_unique() == len(jobs):
+    if "wait" not in jobs.columns:
         return jobs
     run: list[str] = [name for name in ("id", "submit", "wait", "part") if name in jobs.columns]
     state = pl.col("state") if "state" in jobs.columns else pl.lit(None, pl.String)

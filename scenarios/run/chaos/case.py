@@ -18,8 +18,7 @@ from peergrid.scenarios.read.spec import own
 from peergrid.scenarios.read.spec.overrides import Document
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.read.spec.workload import Source
-from peergrid.scenarios.read.workloads.log import SCHEMA
-from peergrid.scenarios.read.workloads.readers import Reader
+from peergrid.scenarios.read.workloads.log import SCHEMA, Reader
 from peergrid.scenarios.setup.expanded import ExpandedSite, Intake
 from peergrid.scenarios.setup.sites import expand_sites
 

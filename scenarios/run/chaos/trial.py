@@ -21,7 +21,7 @@ from peergrid.policies.timebase import NEVER, SECOND
 from peergrid.scenarios.errors import InputError, RunError, some
 from peergrid.scenarios.read.spec.loading import check, revise
 from peergrid.scenarios.read.spec.schema import Scenario
-from peergrid.scenarios.read.workloads.readers import Reader
+from peergrid.scenarios.read.workloads.log import Reader
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.history import ATTEMPT, History
 from peergrid.scenarios.results.recorder import Recorder

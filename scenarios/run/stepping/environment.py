@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.loading import load, revise
 from peergrid.scenarios.read.spec.schema import Scenario
-from peergrid.scenarios.read.workloads.readers import Reader, read_log
+from peergrid.scenarios.read.workloads.log import Reader
+from peergrid.scenarios.read.workloads.readers import read_log
 from peergrid.scenarios.setup.setup import Setup, set_up
 from .simulation import Simulation
 

@@ -11,7 +11,7 @@ from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.read.spec.schema import Scenario
-from peergrid.scenarios.read.workloads.readers import Reader
+from peergrid.scenarios.read.workloads.log import Reader
 from peergrid.scenarios.setup.jobs import measured
 from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.units import show_duration
