@@ -3,13 +3,14 @@
 So nothing that another peer or a job can see happens before the record that explains it is safe.
 """
 
+from collections import deque
 from collections.abc import Callable
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
 from peergrid.peers.site.site import Site
 from .event_queue import TIMER, Item
-from .events import Boot, NodesChanged, Timer
+from .events import Boot, EachOf, NodesChanged, Timer
 from .grid import Grid
 from .outbox import Extend, Outbox, Signal, Start, Stop
 from .peer import Peer
@@ -22,6 +23,7 @@ class Runtime:
     __slots__ = (
         *("clock", "id", "journal", "number", "out", "peer", "timers", "transport", "_actions"),
         "_must_sync",
+        "_numbers",
         "_ring",
     )
 
@@ -30,7 +32,8 @@ class Runtime:
     ) -> None:
         self.id, self.clock, self.journal, self.transport = peer, clock, journal, transport
         self._must_sync = journal.needs_sync
-        self.number = count().__next__  # orders this peer's events within an instant
+        self._numbers = count()
+        self.number = self._numbers.__next__  # orders this peer's events within an instant
         self.out = Outbox(peer)
         self.peer: Peer | None = None
         self._ring = self.ring  # one object for all timers, and not one for each
@@ -114,7 +117,14 @@ class Runtime:
         for at, timer in self.out.timers:
             if earlier := timers.pop(timer, None):
                 clock.cancel(earlier)
-            if at is not None:
+            if at is None:
+                continue
+            if type(each := timer.argument) is EachOf:
+                first = self.number()
+                # Each has its number, on which its turn and the fate of later messages depend.
+                deque(islice(self._numbers, len(each.arguments) - 1), maxlen=0)
+                timers[timer] = clock.add(at, TIMER, self.id, first, self._set_each, timer)
+            else:
                 timers[timer] = clock.add(at, TIMER, self.id, self.number(), ring, timer)
         self.out.timers.clear()
 
@@ -125,3 +135,12 @@ class Runtime:
     def note(self, now: int, record: Record) -> None:
         """Record something that happened to the peer, and not by its own decision."""
         self.journal.append((record.row(now, self.id),))
+
+    def _set_each(self, now: int, sender: int, timer: Timer) -> None:
+        at, _, _, first, _, _ = self.timers.pop(timer)
+        each = timer.argument
+        assert isinstance(each, EachOf)
+        for number, argument in enumerate(each.arguments, first):
+            if argument in each.pending:
+                one = Timer(timer.action, argument)
+                self.timers[one] = self.clock.add(at, TIMER, self.id, number, self._ring, one)

@@ -61,6 +61,9 @@ class PeerView(typing.Protocol):
 
     def measure(self, metric: str, value: float, is_counter: bool) -> None: ...
 
+    def note_bid_depth(self) -> None:
+        """The protocol has looked no further than `scheduler.bid_depth`. The output will say so."""
+
     def services(self, role: "type[Service]") -> Sequence[int]: ...
 
     def own_code(self, key: str) -> Guarded | None:
@@ -207,6 +210,11 @@ class Protocol(Role):
     @classmethod
     def quadratic_cost(cls, fanout: int, topology: Topology, kinds: int) -> Advice:
         """Whether cost grows with the square of many sites, of that many kinds of machine."""
+        return None
+
+    @classmethod
+    def review_period(cls, settings: Settings) -> tuple[str, int] | None:
+        """If it puts each waiting job up for bids again and again: the key, and how often."""
         return None
 
     def place(self, job: Job, avoid: int | None) -> None:

@@ -20,9 +20,11 @@ from .entry import Entry
 from .node_lanes import NodeLanes
 from .rules import Reservation, Rules
 
-Reserved = dict[
-    Entry, tuple[int, int, NodeShares]
-]  # waiting jobs, each with its start, lane and nodes
+Reserved = dict[Entry, tuple[int, int, NodeShares]]  # each job's start, lane and nodes
+LONGEST = FAR // 1024  # that a job is planned to last
+# How far past the horizon a calendar is laid out, at most. Since it repeats each week, a job that
+# starts within the horizon and fits that far fits for any length of time.
+CALENDAR_REACH = 8 * WEEK
 
 
 class Planner:
@@ -50,7 +52,7 @@ class Planner:
         longest = self._stretch * max((entry.duration for entry in entries), default=0)
         self.horizon = max(now, owned[1], steady_from(rules.reservations, self._periods)) + WEEK
         self.horizon += self._epoch
-        until = self._until = self.horizon + longest
+        until = self._until = self.horizon + min(longest, CALENDAR_REACH)
         common, *reserved = _empty_lanes(rules.reservations, slots, now // DAY, until // DAY + 1)
         self.lanes = [lane.copy() for lane in (*[common] * rules.layers, *reserved)]
         for lane in self.lanes:
@@ -218,7 +220,7 @@ class Planner:
         if entry not in self._durations:
             left = entry.left_at(self.now)
             at_its_rate = -(-left * FULL_RATE // entry.rate) if entry.rate else left
-            self._durations[entry] = min(max(left * self._stretch, at_its_rate), FAR // 1024)
+            self._durations[entry] = min(max(left * self._stretch, at_its_rate), LONGEST)
         return self._durations[entry]
 
     def _lanes_for(self, entry: Entry) -> list[int]:

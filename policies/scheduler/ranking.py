@@ -2,98 +2,107 @@
 
 A partition's tier comes first, and then the site's `rank`. Then come jobs past their `ageing`, and
 then the `order`. Shares are a term of the priority, or under an order without one, come before it.
+
+All jobs are scored at once, by the columns of `WaitingJobs`. Ties keep their fixed order.
 """
 
-from collections.abc import Callable, Sequence
+from math import inf
 
-from peergrid.policies.timebase import HOUR, NEVER
-from .entry import Entry, User
+import numpy as np
+from numpy import frombuffer as column
+from numpy.typing import NDArray
+
+from peergrid.policies.timebase import HOUR
+from .entry import Entry
+from .fair_tree import FloatArray
 from .fairshare import Users
-from .order import aged_key
+from .lineup import Lineup, RowArray
 from .rules import SCORED_ORDERS, Rules
 from .use import Use
+from .waiting import WaitingJobs
 
-SizeOf = Callable[[Entry], float]  # a job's share of the machine
 
-
-def in_order(
-    entries: Sequence[Entry],
-    running: Sequence[Entry],
-    now: int,
-    rules: Rules,
-    use: Use,
-    size: SizeOf,
-    blocked_too: bool,
-) -> list[Entry]:
-    accounts, users = use.accounts, use.users
+def ranked(waiting: WaitingJobs, now: int, rules: Rules, use: Use, has_tiers: bool) -> Lineup:
+    count, is_scored, accounts = len(waiting.entries), rules.order in SCORED_ORDERS, use.accounts
+    if count < 2:
+        return Lineup(waiting, np.zeros(count))
+    keys = -_scores(waiting, now, rules, use.users) if is_scored else np.zeros(count)
     # Where shares are enforced, a large one must not also outrank a small one's older jobs.
-    is_weighed = accounts and (not accounts.are_enforced or rules.order in SCORED_ORDERS)
-    by_account = accounts.priorities(now) if accounts and is_weighed else {}
-
-    def owed(entry: Entry) -> float:
-        return rules.weights.shares * sum(by_account[account.name] for account in entry.accounts)
-
-    keys: dict[Entry, tuple[float, ...]]
-    if rules.order in SCORED_ORDERS:
-        scores = _scores(entries, now, rules, users, size)
-        keys = {entry: (-scores[entry] - owed(entry), entry.key[1]) for entry in entries}
-    elif by_account:
-        keys = {entry: (-owed(entry), *entry.key) for entry in entries}
-    else:
-        keys = {entry: entry.key for entry in entries}
-    if rules.order == "fairshare":
-        keys = _in_turns(sorted(entries, key=keys.__getitem__), now, users)
-
-    def key(entry: Entry) -> tuple[float, ...]:
-        tier = entry.fit.partition.tier if entry.fit else 0
-        if entry.key[0] == aged_key(entry.job):
-            return -tier, -entry.rank, *entry.key
-        return -tier, -entry.rank, 0, *keys[entry]
-
-    queue = [entry for entry in sorted(entries, key=key) if blocked_too or not entry.is_blocked]
-    return (
-        accounts.entitled_first(queue, running, now)
-        if accounts and accounts.are_enforced
-        else queue
-    )
+    if accounts and (is_scored or not accounts.are_enforced):
+        owed = accounts.priorities(now)
+        sums = [sum(owed[account.name] for account in e.accounts) for e in waiting.entries]
+        keys -= rules.weights.shares * np.array(sums, float)
+    if rules.order == "fairshare" and use.users:
+        keys = _in_turns(waiting, keys, now, use.users)
+    if waiting.aged:
+        keys[: waiting.aged] = -inf
+    if has_tiers or rules.rank:
+        keys = _places(np.lexsort((keys, -column(waiting.rank), -column(waiting.tier))))
+    return Lineup(waiting, keys)
 
 
-def _scores(
-    entries: Sequence[Entry], now: int, rules: Rules, users: Users, size: SizeOf
-) -> dict[Entry, float]:
-    weights = rules.weights
+def _scores(waiting: WaitingJobs, now: int, rules: Rules, users: Users | None) -> FloatArray:
+    weights, scores = rules.weights, column(waiting.static)
+    if rules.periods:
+        scores = scores + _of_the_hour(waiting.entries, now, rules)
+    if weights.age or weights.expansion:
+        waited = float(now) - column(waiting.submit)
+    if weights.age:
+        counted = np.minimum(waited, float(rules.max_age)) if rules.max_age else waited
+        scores = scores + weights.age * counted / float(HOUR)
+    if weights.size:
+        scores = scores + column(waiting.size)
+    if weights.expansion:
+        scores = scores + weights.expansion * (1.0 + waited / column(waiting.duration))
+    if weights.fairshare and users:
+        standings, total = users.standings(waiting.by_user, now)
+        scores = scores - weights.fairshare * standings[column(waiting.user, np.int64)] / total
+    return scores
+
+
+def _of_the_hour(entries: list[Entry], now: int, rules: Rules) -> list[float]:
     periods = [period for period in rules.periods if period.window.span_at(now)]
-    standings, total = users.standings(entries if weights.fairshare else (), now)
-    oldest = rules.max_age or NEVER
-
-    def score(entry: Entry) -> float:
-        waited = now - entry.job.submit
-        of_the_hour = sum(
+    return [
+        sum(
             period.priority
             for period in periods
             if period.queue in (None, entry.queue.name, entry.terms.queue)
             and entry.duration <= (period.max_time or entry.duration)
         )
-        return (
-            weights.static * entry.priority
-            + of_the_hour
-            + weights.age * min(waited, oldest) / HOUR
-            + weights.size * size(entry)
-            + weights.expansion * (1 + waited / entry.duration)
-            - weights.fairshare * standings.get(entry.user, 0) / total
-        )
-
-    return {entry: score(entry) for entry in entries}
+        for entry in entries
+    ]
 
 
-def _in_turns(entries: Sequence[Entry], now: int, users: Users) -> dict[Entry, tuple[float, ...]]:
+def _in_turns(waiting: WaitingJobs, keys: FloatArray, now: int, users: Users) -> FloatArray:
     """Each job is ranked as if its user's earlier ones had ended, so that users take turns."""
-    standings: dict[User, float] = {}
-    keys: dict[Entry, tuple[float, ...]] = {}
-    for place, entry in enumerate(entries):
-        user = entry.user
-        if user not in standings:
-            standings[user] = users.standing(user, now) + users.committed.get(user, 0)
-        keys[entry] = (standings[user], place)
-        standings[user] += users.charge(entry, entry.left_at(now))
-    return keys
+    turns = users.next_turns(waiting.by_user, now)
+    whose, charges = column(waiting.user, np.int64), column(waiting.charge)
+    if not (waiting.aged or np.count_nonzero(keys != keys[0])):  # the rows are in order already
+        return _running_sums(waiting, turns, whose, charges)
+    rows = np.lexsort((column(waiting.arrival), keys))
+    standings = _running_sums(waiting, turns, whose[rows], charges[rows])
+    return _places(rows[standings.argsort(kind="stable")])
+
+
+def _running_sums(
+    waiting: WaitingJobs, turns: dict[int, float], whose: NDArray[np.int64], charges: FloatArray
+) -> FloatArray:
+    """For each job, its user's next turn plus the charges of their earlier jobs."""
+    # Narrow numbers are sorted in linear time.
+    grouped = whose.astype(np.min_scalar_type(max(turns))).argsort(kind="stable")
+    sums, end = np.empty(len(grouped)), 0
+    sums[1:] = charges[grouped[:-1]]
+    for user in sorted(turns):
+        start, end = end, end + len(waiting.by_user[user])
+        sums[start] = turns[user]
+        if end > start + 1:
+            np.add.accumulate(own := sums[start:end], out=own)
+    sums[grouped] = sums.copy()
+    return sums
+
+
+def _places(rows: RowArray) -> FloatArray:
+    """Keys that give this order."""
+    places = np.empty(len(rows))
+    places[rows] = np.arange(len(rows))
+    return places

@@ -5,107 +5,42 @@ those that run. Each rule is a step that is present or absent, and one that rest
 changes no start.
 """
 
-from collections.abc import Iterable, Sequence
-from functools import partial, reduce
+from collections.abc import Sequence
+from functools import partial
 
 from msgspec import structs
 
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
-from peergrid.policies.nodes.node_profile import NodeProfile
-from peergrid.policies.profile import Profile
 from peergrid.policies.resources import Allocation, NodeShares
-from peergrid.policies.timebase import FAR, FULL_RATE, NEVER
+from peergrid.policies.timebase import FULL_RATE, NEVER
 from . import calendar
-from .admitter import Admitter
-from .backfill import fill, forecast
+from .backfill import fill
+from .count_plan import CountPlan
 from .decisions import Evict, Lapse, Pace, Revisit
 from .entry import Entry
-from .order import Order, aged_key, first_come
-from .pace_forecast import PaceForecast
+from .forecaster import Forecaster
+from .order import Order, first_come
 from .pacing import paces
-from .planner import Planner, Reserved
-from .preemption import crowded_out, make_way
-from .ranking import in_order
+from .planner import Planner
+from .preemption import crowded_out
 from .reservations import keep_reservations, move_up
 from .rules import Rules
 from .tiling import repack_layers
-from .use import Use
 
 Paces = Sequence[tuple[int, int, int]]  # each (time, slots, rate), from a job's start on
 
 
-class Scheduler(Admitter):
-    __slots__ = (
-        *("changes", "decisions", "needs_pass", "use", "_entries", "_next_backfill", "_next_edge"),
-        *("_overdue", "_pace_forecast", "_reserved", "_running"),
-    )
+class Scheduler(Forecaster):
+    __slots__ = ("_next_backfill", "_next_edge", "needs_pass")
 
     def __init__(
         self, machine: Machine, rules: Rules, seed: int = 0, order: Order | None = None
     ) -> None:
         super().__init__(machine, rules, seed, order)
         self.needs_pass = False
-        self.changes = 0  # goes up with every change of load
-        self.decisions: list[Pace | Evict | Lapse | Revisit] = []
-        self.use = Use(rules, self._agreement)
-        self._pace_forecast = PaceForecast()
         self._next_edge = 0  # of the agreement's calendar
         self._next_backfill = 0
-        self._entries: dict[Entry, None] = {}  # in order of arrival
-        self._running: list[Entry] = []  # in order of start
-        self._overdue: set[Entry] = set()  # past their limits, and not yet known to have ended
-        self._reserved: Reserved = {}
-
-    # Questions.
-
-    @property
-    def idle(self) -> int:
-        return max(0, self.slots - sum(entry.width for entry in self._running))
-
-    @property
-    def utilization(self) -> float:
-        return 1 - self.idle / self.slots if self.slots else 1.0
-
-    @property
-    def pace(self) -> float:
-        """A forecast of work done over the time that it takes."""
-        return self._pace_forecast.pace
-
-    def wait(self, job: Job, now: int) -> int | None:
-        """One more job's approximate wait, or None if it does not fit."""
-        entry = self.offer(job, now)
-        return self.wait_of(entry, now) if entry else None
-
-    def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
-        return min(self._forecast(now, entry)[1], FAR // 2) - now
-
-    def free_after_queue(
-        self, now: int, job: Job | None = None
-    ) -> tuple[Profile, NodeProfile | None]:
-        """What is left once every job here has its turn: of the machine, or of this job's caps."""
-        plan = self._forecast(now)[0]
-        lane = plan.lanes[plan.used.index(min(plan.used))]
-        if job and (entry := self.entry_for(job, now)):
-            lane = reduce(Profile.within, plan.slot_caps(entry), lane)
-        slots = Profile(lane.times, (max(free, 0) for free in lane.free))
-        return slots, plan.nodes.lanes[0] if plan.nodes else None
-
-    def laggards(self, now: int) -> list[tuple[Entry, int]]:
-        """The jobs that are slowed or suspended, each with its finish."""
-        return [
-            (entry, self._finish(entry, now))
-            for entry in list(self._entries)
-            if entry.end is not None and entry.rate < FULL_RATE and entry.terms.preemptible
-        ]
-
-    def validate(self) -> set[Entry]:
-        """Checks that the indexes agree, and returns the jobs that have yet to start."""
-        assert set(self._running) == {e for e in self._entries if e.lane is not None}, "lanes"
-        assert all(e in self._entries and e.lane is None for e in self._reserved), "reservations"
-        return {entry for entry in self._entries if entry.end is None}
-
-    # Changes.
 
     def admit(self, job: Job, now: int, blocked: bool = False) -> Entry:
         """Queue a job that the machine can run. Passes skip a blocked one; forecasts count it."""
@@ -119,13 +54,17 @@ class Scheduler(Admitter):
         self._arrivals += 1
         self.changes += 1
         self._entries[entry] = None
+        self._add_waiting(entry, now)
+        self.use.note(entry)
+        if self._count_plan and not self._count_plan.takes(entry):
+            self._count_plan = None
         if not entry.is_blocked:
             self._arrive(entry, now)
         elif self._is_scored or calendar.next_edge(self._rules, self._agreement, now):
             self.needs_pass = True
 
     def unblock(self, entry: Entry, now: int) -> None:
-        entry.is_blocked = False
+        self._set_blocked(entry, False, now)
         self._arrive(entry, now)
 
     def withdraw(self, entry: Entry, now: int) -> None:
@@ -133,7 +72,7 @@ class Scheduler(Admitter):
         self._expire(now)
         if entry in self._reserved:
             self._move_up(now, leaving=entry)
-        del self._entries[entry]
+        self._remove(entry, now)
         self._changed()
 
     def release(self, entry: Entry, now: int) -> None:
@@ -149,16 +88,21 @@ class Scheduler(Admitter):
     def adopt(self, job: Job, paces: Paces, shares: NodeShares, now: int) -> Entry:
         """Take on a job that an earlier incarnation of this scheduler started."""
         entry = self.admit(job, now)
+        self._waiting.discard(entry)
         if entry.fit:
             entry.seat(shares, self.machine)
             entry.fit = entry.fit.pinned(shares)
         self._start(entry, paces[0][0])
         for pace in paces:
             entry.pace(*pace)
+        if len(paces) > 1 or entry.is_disturbed or entry.slots != entry.width:
+            self._count_plan = None
         if entry.slots:
             plan = self._plan(now)
             lane = plan.lane_now(entry)
-            self._place(entry, plan.used.index(min(plan.used)) if lane is None else lane)
+            self._place(now, entry, plan.used.index(min(plan.used)) if lane is None else lane)
+        else:
+            self._add_waiting(entry, now)
         self._reserved = {}
         return entry
 
@@ -169,7 +113,7 @@ class Scheduler(Admitter):
         if entry.fit:
             entry.seat(placeholder.shares, self.machine)
         self._start(entry, now)
-        self._place(entry, placeholder.lane)
+        self._place(now, entry, placeholder.lane)
         self.release(placeholder, now)
 
     def evict(self, entry: Entry, now: int, loss: int) -> None:
@@ -188,13 +132,33 @@ class Scheduler(Admitter):
                 self._evict(entry, now, self._checkpointed(entry, now))
         unfit = [entry for entry in unfit if entry.end is None and self._is_up(entry)]
         self.slots, self.down, self._reserved = slots, down, {}
+        self._sort_out(now, is_counted=self._count_plan is not None)
         self._changed()
         return sorted(unfit, key=lambda entry: (1,) if entry.is_blocked else (0, entry.key))
 
     def start_jobs(self, now: int) -> list[Entry]:
         """One pass over the queue."""
-        rules, agreement, self.needs_pass = self._rules, self._agreement, False
-        self._expire(now)
+        self.needs_pass = False
+        self._catch_up(now)
+        plan = self._count_plan
+        started = self._pass_by_count(plan, now) if plan else self._pass(now)
+        self.use.settle(now, self._entries)
+        return started
+
+    # The steps.
+
+    def _pass_by_count(self, plan: CountPlan, now: int) -> list[Entry]:
+        self.use.settle(now, self._entries)
+        room, narrowest = self.slots - self._used, self._waiting.widths[0]
+        if narrowest > room:
+            return []
+        for entry in (started := plan.starts(self._ranked(now), room, narrowest, now)):
+            self._start(entry, now)
+            self._place(now, entry, 0)
+        return started
+
+    def _pass(self, now: int) -> list[Entry]:
+        rules, agreement = self._rules, self._agreement
         if rules.tiling and rules.layers > 1:
             repack_layers(self._running, rules.layers, self.slots - self._owned(now)[0])
         if agreement and agreement.periods and now >= self._next_edge:
@@ -204,12 +168,13 @@ class Scheduler(Admitter):
         plan, edge = self._plan(now), calendar.next_edge(rules, agreement, now)
         if rules.owners and rules.owners.guests != "stay" and plan.available < self.slots:
             self._yield_to_owners(plan)
-        queue = self._in_order(now, self._entries, blocked_too=False)
+        queue = self._in_order(now, self._ranked(now), blocked_too=False)
         standing = keep_reservations(plan, queue, self._running, self._reserved)
         is_lazy = bool(plan.nodes) and not (standing or rules.preempt != "none" or edge)
         if is_put_off := self._puts_off_backfilling(now):
             plan.rules = structs.replace(rules, backfill="none")
-        is_awaited = fill(plan, queue, standing, self._place, partial(self._preempt, plan), is_lazy)
+        place, preempt = partial(self._place, now), partial(self._preempt, plan)
+        is_awaited = fill(plan, queue, standing, place, preempt, is_lazy)
         if is_put_off and any(entry.lane is None for entry in queue):
             edge, is_awaited = min(edge or NEVER, self._next_backfill), True
         if not self.needs_pass:  # or a job was taken off, and the next pass plans anew
@@ -221,15 +186,9 @@ class Scheduler(Admitter):
             if entry.end is None:
                 self._start(entry, now)
             self._pace(entry, now, slots, rate)
-        self.use.settle(now, self._entries)
         if edge:
             self.decisions.append(Revisit(edge if self._entries else None, is_awaited))
         return started
-
-    # The steps.
-
-    def _is_up(self, entry: Entry) -> bool:
-        return self.has_nodes_up(entry, self.slots, self.down)
 
     def _puts_off_backfilling(self, now: int) -> bool:
         """Between one backfilling pass and the next, jobs start only in order."""
@@ -239,63 +198,25 @@ class Scheduler(Admitter):
             self._next_backfill = now + self._rules.backfill_interval
         return False
 
-    def _expire(self, now: int) -> None:
-        """Jobs that have run undisturbed to their time limit cannot be running any longer."""
-        for entry in [e for e in self._running if e.end is not None and e.end <= now]:
-            if entry.since + entry.duration == entry.end and not entry.is_disturbed:
-                self._running.remove(entry)
-                del self._entries[entry]
-                entry.lane = None
-                self._overdue.add(entry)
-
     def _arrive(self, entry: Entry, now: int) -> None:
         """A job that comes last and does not fit needs no pass, or leaves it to a finish."""
         self._expire(now)
         is_first_come = self._order is first_come and self._rules.backfill != "conservative"
-        ready = (other for other in self._entries if other.end is None and not other.is_blocked)
         if self._is_up(entry) and not (
             is_first_come
             and (self.passes_at_once or self._overdue)
             and entry.width > self.idle
-            and all(other.key <= entry.key or not self._is_up(other) for other in ready)
+            and self._waiting.comes_last(entry)
         ):
             self.needs_pass = True
-
-    def _in_order(
-        self, now: int, entries: Iterable[Entry], blocked_too: bool = True
-    ) -> list[Entry]:
-        waiting = [entry for entry in entries if entry.lane is None and entry.width <= self.slots]
-        waiting = list(filter(self._is_up, waiting)) if self.down else waiting
-        for entry in waiting if self._ageing is not None else ():
-            if now >= entry.job.submit + (self._ageing or 0):
-                entry.key = aged_key(entry.job), entry.key[1]
-        return in_order(waiting, self._running, now, self._rules, self.use, self._size, blocked_too)
-
-    def _plan(self, now: int, *newcomers: Entry) -> Planner:
-        entries = [*self._entries, *newcomers]
-        owned, spent = self._owned(now), self.use.spent
-        return Planner(now, self._rules, self.machine, self.slots, self.down, owned, entries, spent)
 
     def _move_up(self, now: int, leaving: Entry | None = None) -> None:
         if self._reserved:
             self._reserved = move_up(self._plan(now), self._reserved, leaving)
 
-    def _forecast(self, now: int, until: Entry | None = None) -> tuple[Planner, int]:
-        self._expire(now)
-        newcomers = [until] if until and until not in self._entries else []
-        plan, queue = self._plan(now, *newcomers), self._in_order(now, [*self._entries, *newcomers])
-        keep_reservations(plan, queue, self._running, self._reserved)
-        return plan, forecast(plan, queue, until, lambda entry: self._victims(plan, entry))
-
-    def _victims(self, plan: Planner, entry: Entry) -> list[Entry]:
-        if self._rules.preempt == "none" or entry.lead:
-            return []
-        protected = self._rules.protected_nodes * self.machine.slots_per_node
-        return make_way(plan, entry, self._running, protected)
-
     def _preempt(self, plan: Planner, urgent: Entry) -> bool:
         for victim in (victims := self._victims(plan, urgent)):
-            self._take_off(victim)
+            self._take_off(victim, plan.now)
             if victim.end is not None and self._rules.preempt == "requeue":
                 self._evict(victim, plan.now, self._checkpointed(victim, plan.now))
             elif victim.end is not None:
@@ -306,7 +227,7 @@ class Scheduler(Admitter):
         for entry in crowded_out(plan, self._running):
             assert entry.lane is not None and self._rules.owners
             plan.occupy(entry, entry.lane, -1)
-            self._take_off(entry)
+            self._take_off(entry, plan.now)
             if self._rules.owners.guests == "migrate":
                 self._evict(entry, plan.now, entry.served_at(plan.now))
             else:
@@ -317,44 +238,27 @@ class Scheduler(Admitter):
             if entry.end is not None:
                 self._evict(entry, now, self._checkpointed(entry, now))
             else:
-                entry.is_blocked = True
+                self._set_blocked(entry, True, now)
                 self.decisions.append(Lapse(entry))
-
-    def _finish(self, entry: Entry, now: int) -> int:
-        if entry.rate:
-            return now + min(entry.left_at(now) * FULL_RATE // entry.rate, FAR)
-        return now + self.wait_of(entry, now) + entry.left_at(now)
 
     def _checkpointed(self, entry: Entry, now: int) -> int:
         served, interval = entry.served_at(now), self._rules.checkpoint
         return 0 if interval is None else served - served % max(interval, 1)
 
-    def _start(self, entry: Entry, now: int) -> None:
-        entry.end = now + entry.duration
-        entry.pace(now, entry.width, FULL_RATE)
-
-    def _place(self, entry: Entry, lane: int) -> None:
-        entry.lane = lane
-        self._running.append(entry)
-        self.changes += 1
-
-    def _take_off(self, entry: Entry) -> None:
-        entry.lane, self._reserved = None, {}
-        self._running.remove(entry)
+    def _take_off(self, entry: Entry, now: int) -> None:
+        self._vacate(entry, now)
+        self._reserved = {}
         if entry.fit and entry.end is None:
             entry.seat((), self.machine)
         elif entry.fit:
             entry.fit = entry.fit.pinned(entry.shares)
+        self._add_waiting(entry, now)
         self._changed()
-
-    def _size(self, entry: Entry) -> float:
-        """Its share of the machine. Where nodes are named, they count as much as CPUs."""
-        of_slots = entry.width / max(self.slots, 1)
-        return (of_slots + entry.fit.nodes / self.machine.nodes) / 2 if entry.fit else of_slots
 
     def _pace(self, entry: Entry, now: int, slots: int, rate: int) -> None:
         if (slots, rate) != (entry.slots, entry.rate):
             entry.pace(now, slots, rate)
+            self.use.note(entry)
             self._reserved = {}
             self.decisions.append(Pace(entry.job, Allocation(slots, entry.shares), rate))
 
@@ -366,12 +270,14 @@ class Scheduler(Admitter):
         )
 
     def _remove(self, entry: Entry, now: int) -> None:
-        """Of a job that has started."""
         self._entries.pop(entry, None)
         self._overdue.discard(entry)
         self._reserved.pop(entry, None)
-        if entry.lane is not None:
-            self._running.remove(entry)
+        self.use.note(entry)
+        if entry.lane is None:
+            self._waiting.discard(entry)
+        else:
+            self._vacate(entry, now)
         if entry.end is not None and not entry.lead:
             took = now - entry.end + entry.duration
             self._pace_forecast.observe(entry.served_at(now) / took if took else 1)

@@ -16,7 +16,7 @@ from peergrid.policies.protocols.interface import MANY_SITES
 from peergrid.policies.protocols.registry import BASELINE, PROTOCOLS
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.scheduler.rules import Rules
-from peergrid.policies.timebase import NEVER, SECOND, from_seconds
+from peergrid.policies.timebase import HOUR, NEVER, SECOND, from_seconds
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.schema import GridTable, Scenario, SiteTable
 from peergrid.scenarios.read.workloads.log import Reader
@@ -38,7 +38,7 @@ from .rules import site_spec
 from .services import build_services
 from .sites import expand_sites
 from .spans import measured_span
-from .terms import with_terms
+from .terms import go_beyond_labels, with_terms
 from .topology import SiteNames, build_topology
 
 ROUND_TRIPS_PER_LEASE = 4  # with fewer, grants would lapse before they could be renewed
@@ -92,7 +92,7 @@ def set_up(scenario: Scenario, read: Reader | None = None, protocol: type | None
         plan = Plan(grid, submissions(jobs, terms), runtimes(jobs), faults)
     everyone = range(len(plan.grid.names))
     plan = replace(plan, origin=min(inputs), last_input=max(inputs), groups=[everyone])
-    plan = replace(plan, has_terms=any(terms))
+    plan = replace(plan, has_terms=go_beyond_labels(terms))
     tables = {site.name: site.table for site in sites}
     span = measured_span(sites, jobs, scenario.workload, intake.notices)
     return Setup(scenario, grid, jobs, plan, intake, tables, *span)
@@ -142,7 +142,7 @@ def build_grid(
     notices += _unused_selector(grid)
     if grid.protocol.shares_jobs and not grid.protocol.pools_machines:
         _check_timing(scenario, grid, notices)
-        notices += _quadratic_costs(grid)
+        notices += [*_quadratic_costs(grid), *_frequent_reviews(grid)]
     return grid
 
 
@@ -187,6 +187,16 @@ def _quadratic_costs(grid: Grid) -> Iterator[str]:
     kinds = len({site.machine for site in grid.sites})
     if found := grid.protocol.quadratic_cost(settings.fanout, grid.topology, kinds):
         yield f"{found[0]}, {growth}. {found[1]}".removesuffix(". ")
+
+
+def _frequent_reviews(grid: Grid) -> Iterator[str]:
+    if (review := grid.protocol.review_period(grid.settings)) and review[1] < SECOND:
+        key, period = review
+        yield (
+            f"grid.{key} is {show_duration(period / SECOND)}, so policy {grid.settings.policy} "
+            f"holds up to {HOUR // period:,} auctions for each hour that a job waits. Each "
+            f"million takes half a minute or more: lengthen grid.{key} for a quicker run"
+        )
 
 
 def _unused_selector(grid: Grid) -> Iterator[str]:

@@ -25,12 +25,12 @@ def test_a_users_own_modules_do_not_hide_ours_and_their_home_is_untouched(tmp_pa
     assert list((tmp_path / "home").iterdir()) == []
 
 
-def test_it_stays_on_loopback_and_ctrl_c_leaves_no_process(tmp_path):
+def test_it_stays_on_loopback_and_ctrl_c_leaves_no_process_even_a_stopped_one(tmp_path):
     command = [COMMAND, "run", "unreliable", "--actors", "2", "--out", tmp_path / "out"]
     with psutil.Popen(
         command, start_new_session=True, stderr=subprocess.PIPE, text=True
     ) as process:
-        while not any("Stepped" in child.name() for child in process.children(recursive=True)):
+        while not (actors := [c for c in process.children(recursive=True) if "Step" in c.name()]):
             assert psutil.wait_procs([process], timeout=0.1)[1], process.stderr.read()
         family = process.children(recursive=True)
         sockets = [
@@ -39,6 +39,7 @@ def test_it_stays_on_loopback_and_ctrl_c_leaves_no_process(tmp_path):
             if member.is_running()
             for s in member.net_connections()
         ]
+        actors[0].suspend()
         os.killpg(process.pid, signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
         assert process.wait() == 130
@@ -49,3 +50,8 @@ def test_it_stays_on_loopback_and_ctrl_c_leaves_no_process(tmp_path):
     left = psutil.wait_procs(family, timeout=10)[1]
     assert [member for member in left if member.status() != psutil.STATUS_ZOMBIE] == []
     assert not (tmp_path / "out").exists()
+
+
+def test_a_ray_client_address_is_refused_before_any_connection():
+    done = peergrid_process("run", "demo", "--address", "ray://127.0.0.1:9", "--no-report")
+    assert (done.returncode, "Ray Client is not supported" in done.stderr) == (1, True)

@@ -3,11 +3,14 @@
 import os
 import re
 import signal
+import socket
+from threading import Timer
 
 import psutil
 import pytest
 
 import peergrid
+from peergrid.peers.engines import channel
 from peergrid.scenarios.run.running import Options, execute, prepare
 from tests.helpers import saved_tables
 
@@ -85,6 +88,67 @@ def test_sigkill_from_outside_leaves_the_result_unchanged(scenario, tmp_path):
     result = disturbed(grid, Options(), kill_every_actor)
     assert_same_as_inline(result, grid, tmp_path)
     assert result.summary["run"]["unplanned_deaths"] >= 3
+
+
+def test_ray_tells_of_a_death_that_closes_no_socket(scenario, tmp_path, monkeypatch):
+    """As when a machine loses its power."""
+    connect = channel.connect
+
+    def connect_and_die(*arguments):
+        monkeypatch.setattr(channel, "connect", connect)
+        with connect(*arguments):
+            kill_every_actor()
+        return channel.Channel(socket.create_connection(mute.getsockname()))
+
+    monkeypatch.setattr(channel, "connect", connect_and_die)
+    grid = scenario(SITES)
+    with channel.listen("127.0.0.1") as mute:
+        result = peergrid.run(grid, actors=1)
+    assert_same_as_inline(result, grid, tmp_path)
+    assert result.summary["run"]["unplanned_deaths"] == 1
+
+
+def test_an_actor_that_ray_kills_for_its_memory_is_replaced(scenario, tmp_path, monkeypatch):
+    import ray
+
+    def killed(*_):
+        monkeypatch.setattr(ray, "get", get)
+        raise ray.exceptions.OutOfMemoryError("the node is low on memory")
+
+    get, grid = ray.get, scenario(SITES)
+    monkeypatch.setattr(ray, "get", killed)
+    result = peergrid.run(grid, actors=1)
+    assert_same_as_inline(result, grid, tmp_path)
+    assert result.summary["run"]["unplanned_deaths"] == 1
+
+
+def test_a_stopped_actor_is_waited_for(scenario, tmp_path):
+    def stop_for_a_while():
+        for process in actor_processes():
+            process.suspend()
+            Timer(0.5, process.resume).start()
+
+    grid = scenario(SITES)
+    result = disturbed(grid, Options(actors=1), stop_for_a_while)
+    assert_same_as_inline(result, grid, tmp_path)
+    assert result.summary["run"]["unplanned_deaths"] == 0
+
+
+def test_rays_calls_carry_the_windows_where_no_socket_connects(scenario, tmp_path, monkeypatch):
+    connect, tries = channel.connect, []
+
+    def refuse(*arguments):
+        tries.append(arguments[0])
+        connect(*arguments).close()  # so that the actor need not wait for its deadline
+        raise ConnectionRefusedError("a firewall")
+
+    monkeypatch.setattr(channel, "connect", refuse)
+    grid = scenario(SITES, {"fault": [{"site": "c", "at": "1h", "duration": "5m"}]})
+    result = peergrid.run(grid)
+    assert_same_as_inline(result, grid, tmp_path)
+    assert (tries, result.summary["run"]["real_kills"]) == (["127.0.0.1"], 1)
+    (notice,) = (notice for notice in result.summary["notices"] if "Ray's calls" in notice)
+    assert "a at 127.0.0.1 (a firewall)" in notice
 
 
 def test_a_lost_node_leaves_the_result_unchanged(scenario, tmp_path, cluster):
