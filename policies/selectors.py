@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from random import Random
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -11,6 +12,8 @@ from .job import Job
 from .machine import Machine
 
 CPU_WEIGHT, MEMORY_WEIGHT = 6, 4
+INDEXED_SELECTOR = "art"  # a hub finds its choice without weighing every site
+Tied = TypeVar("Tied")
 
 
 class Candidate(Struct, frozen=True, gc=False):
@@ -49,15 +52,20 @@ class Selector:
         if own := self._own:
             bids = [own.bid(job, now, candidate.site, candidate.quote) for candidate in candidates]
             return candidates[own.choice(own.target, job, bids)]
-        keys = SELECTORS[self._name](self, candidates, job.home)
-        best = min(keys)
-        tied = [candidate for candidate, key in zip(candidates, keys, strict=True) if key == best]
-        choice = tied[0] if len(tied) == 1 else self._random.choice(tied)
+        choice = self.draw(self.best(candidates, job))
         self._turn += 1
         self.uses[choice.site] = self.uses.get(choice.site, 0) + 1
         self.last_use[choice.site] = self._turn
         self.last_site = choice.site
         return choice
+
+    def best(self, candidates: Sequence[Candidate], job: Job) -> list[Candidate]:
+        keys = SELECTORS[self._name](self, candidates, job.home)
+        best = min(keys)
+        return [candidate for candidate, key in zip(candidates, keys, strict=True) if key == best]
+
+    def draw(self, tied: Sequence[Tied]) -> Tied:
+        return tied[0] if len(tied) == 1 else self._random.choice(tied)
 
 
 SortKeys = list[tuple[float, ...]]

@@ -91,8 +91,11 @@ class Topology:
             return self.latency
         known = self.known_delays[source]
         if (delay := known.get(target)) is None:
-            hops = pairwise(self._path(source, target))
-            delay = sum(self.graph[a][b].get("latency", self.latency) for a, b in hops)
+            if self._is_uniform:
+                delay = self._hops(source, target) * self.latency
+            else:
+                hops = pairwise(self._path(source, target))
+                delay = sum(self.graph[a][b].get("latency", self.latency) for a, b in hops)
             known[target] = delay
         return delay
 
@@ -115,6 +118,20 @@ class Topology:
     def _lan(self, node: int) -> int:
         return self.lans[node] if node < len(self.lans) else node
 
+    def _hops(self, source: int, target: int) -> int:
+        """Searches from both ends, a whole ring at a time, which is far quicker than a path."""
+        neighbours = self._neighbours.__getitem__
+        ring, inner, far_ring, far_inner = {source}, set[int](), {target}, set[int]()
+        hops = 0
+        while ring.isdisjoint(far_ring):
+            if len(ring) > len(far_ring):
+                ring, inner, far_ring, far_inner = far_ring, far_inner, ring, inner
+            ring, inner = set[int]().union(*map(neighbours, ring)) - ring - inner, ring
+            if not ring:
+                raise ValueError(f"no path joins {source} and {target}")
+            hops += 1
+        return hops
+
     def _path(self, source: int, target: int) -> list[int]:
         # Always searched from the lower end, so that both directions and all hosts agree.
         ends = (source, target) if source < target else (target, source)
@@ -126,6 +143,11 @@ class Topology:
             weight = None if self._is_uniform else lambda a, b, e: e.get("latency", self.latency)
             self._paths[ends] = nx.shortest_path(self.graph, *ends, weight=weight)
         return self._paths[ends]
+
+    @cached_property
+    def _neighbours(self) -> dict[int, tuple[int, ...]]:
+        assert self.graph is not None
+        return {node: tuple(others) for node, others in self.graph.adjacency()}
 
     @cached_property
     def _is_uniform(self) -> bool:

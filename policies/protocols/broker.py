@@ -6,17 +6,20 @@ no poll shows that until the next.
 """
 
 from collections import Counter, deque
+from collections.abc import Hashable
+from functools import cache
 
 from msgspec import structs
 
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from peergrid.policies.shares.site_demand import SiteDemand
+from .held_offers import HeldOffers
 from .hub import Hub
 from .interface import ServiceSpec, ServiceView, SiteView
 from .offering import Offering
 from .settings import Settings
-from .site_forecast import SiteForecast
+from .site_index import FEW
 from .status import Offer, Placement, Poll, Report
 
 WINDOW = 32  # offers that are open at once, for each account
@@ -75,50 +78,60 @@ class Brokered(Offering):
 
 
 class Broker(Hub):
+    only_open = True
+
     def __init__(self, peer: ServiceView) -> None:
         super().__init__(peer)
         self.handlers[Placed] = self._on_placed
         self._others = [other for other in peer.services(Broker) if other != peer.id]
         self._is_watching = False
+        self.offers = HeldOffers(self._needs)
+        self._sees_more_than_needs = False  # some site does, in judging whether a job fits
 
     def start(self, restarted: bool) -> None:
         """It polls only once it has work."""
 
     def on_offer(self, sender: int, offer: Offer) -> None:
         self.view.unbook(offer.job, self.now)
-        self.offers[offer.job.id] = offer
+        self.offers.hold(offer)
         if not self._is_watching:
             self._monitor(None)
         elif not offer.is_repeat or len(self.offers) == 1:
             self.wake(self.now, self._decide_if_fresh, None)
 
+    def on_report(self, member: int, report: Report) -> None:
+        for status in report.statuses:
+            self._sees_more_than_needs |= bool(status.machine.admission or status.machine.cluster)
+        super().on_report(member, report)
+
     def decide(self) -> None:
         now, view = self.now, self.view
-        demands = {site: self._demand(forecast) for site, forecast in view.forecasts.items()}
+        self.offers.drop_expired(now)
+        demand_at = cache(self._demand)
         kept: dict[str, set[int]] = {}  # by account: sites that an earlier job of its waits for
+        held: set[Hashable] = set()  # the needs that no site is open to
         placed = []
-        for offer in list(self.offers.values()):
+        for offer in self.offers.in_order(lambda needs: needs not in held):
             job, account = offer.job, offer.job.account
-            if offer.expires <= now:
-                del self.offers[job.id]
-                continue
-            widths, closed = view.widths(job), kept.setdefault(account, set())
+            closed = kept.setdefault(account, set())
+            shortlist = self.shortlist(job, closed)
             open_ = [
-                view.forecasts[site]
-                for site, width in widths.items()
-                if site not in closed and demands[site].is_open(account, job.home, width)
+                forecast
+                for forecast in shortlist.forecasts
+                if (site := forecast.status.site) not in closed
+                and (width := view.width(job, site))
+                and demand_at(site).is_open(account, job.home, width)
             ]
-            if widths and not open_:
-                if closed.isdisjoint(widths):
-                    closed.update(self._soonest(job))
+            if not open_ and self._keep_a_site(job, closed):
+                if not self._sees_more_than_needs:
+                    held.add(self._needs(job))
                 continue
-            del self.offers[job.id]
-            candidates = view.candidates(job, now, open_)
-            site = self.selector.pick(candidates, job, self.now).site if candidates else None
-            self.place(job, site)
-            if site is not None:
-                demands[site].admit(account, job.home, widths[site])
-                placed.append((job, site))
+            self.offers.drop(job)
+            chosen = self.choose(job, view.candidates(job, now, open_), shortlist)
+            if chosen is not None:
+                demand_at(chosen).admit(account, job.home, view.width(job, chosen) or 0)
+                placed.append((job, chosen))
+            self.place(job, chosen)
         if placed and self._others:
             self.send(self._others, Placed(tuple(placed)))
 
@@ -126,10 +139,23 @@ class Broker(Hub):
         for site in sorted(silent):
             self.view.avoid(site, self.now)
 
-    def _soonest(self, job: Job) -> list[int]:
-        """The one site that is kept for a held job, so that narrower ones cannot starve it."""
-        candidates = self.view.candidates(job, self.now, self.view.forecasts.values())
-        return [c.site for c in sorted(candidates, key=lambda c: (c.quote.wait, c.site))[:1]]
+    def _needs(self, job: Job) -> Hashable:
+        """Jobs with the same needs fit the same sites, unless those have rules or partitions."""
+        if job.terms and (job.terms.requirements or job.terms.budget is not None):
+            return job.id
+        return job.request, job.account, self.peer.topology.island(job.home)
+
+    def _keep_a_site(self, job: Job, closed: set[int]) -> bool:
+        """So that narrower jobs cannot starve a held one. Returns whether any site fits it."""
+        view, now = self.view, self.now
+        if any(view.width(job, site) for site in closed):
+            return True
+        sites = (
+            view.index.soonest(job, now) if len(view.forecasts) > FEW else view.forecasts.values()
+        )
+        if waits := [(c.quote.wait, c.site) for c in view.candidates(job, now, sites)]:
+            closed.add(min(waits)[1])
+        return bool(waits)
 
     def _monitor(self, _: None) -> None:
         self._is_watching = bool(self.offers)
@@ -147,7 +173,8 @@ class Broker(Hub):
             if site in self.view.forecasts:
                 self.book(job, site, told_at=self.now)
 
-    def _demand(self, forecast: SiteForecast) -> SiteDemand:
+    def _demand(self, site: int) -> SiteDemand:
+        forecast = self.view.forecasts[site]
         demand = SiteDemand(forecast.status, self.now)
         for job in (booking.job for booking in forecast.bookings):
             demand.admit(job.account, job.home, forecast.width(job) or 0)

@@ -61,6 +61,7 @@ class MetaScheduler(Hub):
     def __init__(self, peer: ServiceView) -> None:
         super().__init__(peer)
         self.handlers[Poll] = self._on_poll
+        self.offers: dict[int, Offer] = {}
         self._pulls = self.settings.discovery != "push"
         self._is_leaf = self.spec.height == 1
         self._owes_report = not self._pulls
@@ -88,8 +89,8 @@ class MetaScheduler(Hub):
         now, view = self.now, self.view
         for offer in self.offers.values():
             job = offer.job
-            candidates = view.candidates(job, now, view.forecasts.values())
-            site = self.selector.pick(candidates, job, self.now).site if candidates else None
+            shortlist = self.shortlist(job)
+            site = self.choose(job, view.candidates(job, now, shortlist.forecasts), shortlist)
             if site is None or self._is_leaf:
                 self.place(job, site)
             else:

@@ -6,13 +6,15 @@ from peergrid.policies.job import Job
 from peergrid.policies.selectors import Candidate
 from .interface import PeerView
 from .site_forecast import Booking, SiteForecast
+from .site_index import SiteIndex
 from .status import Report
 
 
 class View:
-    def __init__(self, hub: PeerView, members: Iterable[int]) -> None:
+    def __init__(self, hub: PeerView, members: Iterable[int], only_open: bool) -> None:
         self._route, self._island = hub.route, hub.topology.island
         self.forecasts: dict[int, SiteForecast] = {}  # by site
+        self.index = SiteIndex(self.forecasts, self._island, only_open)
         self.missing = dict.fromkeys(members, 0)  # peers to poll, with since when
         self._sites_via: dict[int, list[int]] = {}
         self._booked: dict[int, int] = {}  # job: site
@@ -46,19 +48,16 @@ class View:
             and (candidate := forecast.candidate(job, self._route(job, site), now))
         ]
 
-    def widths(self, job: Job) -> dict[int, int]:
-        """By site, for those that fit the job."""
-        island = self._island
-        return {
-            site: width
-            for site, forecast in self.forecasts.items()
-            if island(site) == island(job.home) and (width := forecast.width(job))
-        }
+    def width(self, job: Job, site: int) -> int | None:
+        """None if the job does not fit the site, or cannot get there."""
+        is_in_reach = self._island(site) == self._island(job.home)
+        return self.forecasts[site].width(job) if is_in_reach else None
 
     def book(self, job: Job, site: int, now: int, known_by: int) -> None:
         route = self._route(job, site)
         self.forecasts[site].book(Booking(job, route, known_by), now)
         self._booked[job.id] = site
+        self.index.changed.add(site)
 
     def unbook(self, job: Job, now: int) -> int | None:
         """Take back a booking that came to nothing. Returns the member that it was made with."""
@@ -68,17 +67,20 @@ class View:
         old = self.forecasts[site]
         others = [booking for booking in old.bookings if booking.job.id != job.id]
         self.forecasts[site] = SiteForecast(old.status, old.via, others, now)
+        self.index.changed.add(site)
         return old.via
 
     def _add(self, forecast: SiteForecast) -> None:
         site = forecast.status.site
         self.forecasts[site] = forecast
+        self.index.enter(site)
         self._sites_via.setdefault(forecast.via, []).append(site)
         for booking in forecast.bookings:
             self._booked[booking.job.id] = site
 
     def _remove(self, member: int) -> dict[int, SiteForecast]:
         removed = {site: self.forecasts.pop(site) for site in self._sites_via.pop(member, ())}
+        self.index.changed.update(removed)
         for forecast in removed.values():
             for booking in forecast.bookings:
                 self._booked.pop(booking.job.id, None)

@@ -1,21 +1,34 @@
 """A hub is a service that places offered jobs, by its view of the sites that report to it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Set
+from itertools import chain
+
+from msgspec import Struct
 
 from peergrid.policies.job import Job
-from peergrid.policies.selectors import Selector
+from peergrid.policies.selectors import INDEXED_SELECTOR, Candidate, Selector
 from .grid_view import View
 from .interface import Service, ServiceView
+from .site_forecast import SiteForecast
+from .site_index import FEW, Equals
 from .status import Avoid, Offer, Placement, Poll, Report
 
 
+class Shortlist(Struct, gc=False):
+    """The sites that are worth weighing for a job."""
+
+    forecasts: Iterable[SiteForecast]
+    equals: dict[int, Equals] | None = None  # from the index: all that each of those stands for
+
+
 class Hub(Service):
+    only_open = False  # it places a job only at a site that is open to it
+
     def __init__(self, peer: ServiceView) -> None:
         super().__init__(peer)
         self.handlers |= {Offer: self.on_offer, Report: self.on_report, Avoid: self.on_avoid}
-        self.view = View(peer, self.spec.members)
+        self.view = View(peer, self.spec.members, self.only_open)
         self.selector = Selector(self.settings.selector, self.random, peer.own_code("selector"))
-        self.offers: dict[int, Offer] = {}
         self.awaited: set[int] = set()  # decisions wait a moment for these reports
         self._polled = 0
 
@@ -60,6 +73,28 @@ class Hub(Service):
             self.awaited = set(peers)
             timeout = self.settings.timeout(self.peer.topology.latency) * (self.spec.height + 1)
             self.wake(self.now + timeout, self._stop_waiting, None)
+
+    def shortlist(self, job: Job, closed: Set[int] = frozenset()) -> Shortlist:
+        """It has the selector's choice among the sites that are not `closed`, and maybe others."""
+        forecasts, index, settings = self.view.forecasts, self.view.index, self.settings
+        if (
+            len(forecasts) <= FEW
+            or settings.selector != INDEXED_SELECTOR
+            or (settings.data_aware and (job.input or job.output))
+            or (job.terms and job.terms.rank)
+        ):
+            return Shortlist(forecasts.values())
+        equals = {index.sites[turns[0]]: turns for turns in index.best(job, self.now, closed)}
+        return Shortlist([forecasts[site] for site in equals], equals)
+
+    def choose(self, job: Job, candidates: Sequence[Candidate], among: Shortlist) -> int | None:
+        selector = self.selector
+        if not candidates:
+            return None
+        if among.equals is None:
+            return selector.pick(candidates, job, self.now).site
+        tied = [among.equals[candidate.site] for candidate in selector.best(candidates, job)]
+        return self.view.index.sites[selector.draw(sorted(chain(*tied)) if tied[1:] else tied[0])]
 
     def place(self, job: Job, site: int | None) -> None:
         self.send((job.home,), Placement(job.id, site))

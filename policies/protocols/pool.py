@@ -4,14 +4,12 @@ A site's report is its standing claim on any job that it can start without delay
 one. That takes one message for each change at a site, and none for each job and site.
 """
 
-from collections.abc import Iterable
-
 from peergrid.policies.job import Job
-from .hub import Hub
-from .interface import ServiceSpec, SiteView
+from .held_offers import HeldOffers
+from .hub import Hub, Shortlist
+from .interface import ServiceSpec, ServiceView, SiteView
 from .offering import Offering
 from .settings import Settings
-from .site_forecast import SiteForecast
 from .status import Offer, Report
 
 
@@ -40,43 +38,52 @@ class Pooling(Offering):
 
 
 class Pool(Hub):
+    def __init__(self, peer: ServiceView) -> None:
+        super().__init__(peer)
+        self.offers = HeldOffers(lambda job: job.request.cpus)
+
     def on_offer(self, sender: int, offer: Offer) -> None:
         self.view.unbook(offer.job, self.now)
-        self.offers[offer.job.id] = offer
+        self.offers.hold(offer)
         self.refresh(pull=False)
         if not self.awaited:
             self._match_anywhere(offer)
 
     def on_report(self, member: int, report: Report) -> None:
         super().on_report(member, report)
-        forecast, now = self.view.forecasts.get(member), self.now
-        if self.awaited or forecast is None:
+        forecast = self.view.forecasts.get(member)
+        if self.awaited or forecast is None or not self.offers:
             return
-        for offer in list(self.offers.values()):
-            room = forecast.profile.free_at(max(now, forecast.status.as_of))
-            if room <= 0:
-                return
+        machine, now = forecast.status.machine, max(self.now, forecast.status.as_of)
+        per_slot = machine.cpus if machine.cluster else machine.cpus_per_slot  # at most
+        room = forecast.profile.free_at(now)
+
+        def may_fit(cpus: int) -> bool:
+            return cpus <= room * per_slot
+
+        for offer in self.offers.in_order(may_fit):
             if (forecast.width(offer.job) or room + 1) <= room:
-                self._match(offer, [forecast])
+                self._match(offer, Shortlist([forecast]))
+                room = forecast.profile.free_at(now)
 
     def decide(self) -> None:
-        for offer in list(self.offers.values()):
+        for offer in self.offers.in_order(lambda cpus: True):
             self._match_anywhere(offer)
 
     def _match_anywhere(self, offer: Offer) -> None:
-        fits_somewhere = self._match(offer, self.view.forecasts.values())
-        if not fits_somewhere and offer.job.id in self.offers:
-            del self.offers[offer.job.id]
+        fits_somewhere = self._match(offer, self.shortlist(offer.job))
+        if not fits_somewhere and offer.job in self.offers:
+            self.offers.drop(offer.job)
             self.place(offer.job, None)
 
-    def _match(self, offer: Offer, sites: Iterable[SiteForecast]) -> bool:
+    def _match(self, offer: Offer, among: Shortlist) -> bool:
         """Hand the job to one of the sites with room. Returns whether any fits it at all."""
         job, now = offer.job, self.now
         if offer.expires <= now:
-            del self.offers[job.id]
+            self.offers.drop(job)
             return False
-        candidates = self.view.candidates(job, now, sites)
+        candidates = self.view.candidates(job, now, among.forecasts)
         if claims := [candidate for candidate in candidates if candidate.quote.wait == 0]:
-            del self.offers[job.id]
-            self.place(job, self.selector.pick(claims, job, self.now).site)
+            self.offers.drop(job)
+            self.place(job, self.choose(job, claims, among))
         return bool(candidates)

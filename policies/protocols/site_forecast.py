@@ -1,6 +1,6 @@
 """One site as a hub sees it: its last status, less what the hub has sent there since."""
 
-from collections import Counter
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
 from msgspec import Struct, structs
@@ -13,6 +13,8 @@ from peergrid.topology.routes import Route
 from .quote import Quote, transfer_times
 from .status import Status
 
+LONG_PROFILE = 32  # steps; a shorter one is searched from its beginning
+
 
 class Booking(Struct, frozen=True, gc=False):
     job: Job
@@ -21,13 +23,20 @@ class Booking(Struct, frozen=True, gc=False):
 
 
 class SiteForecast:
+    __slots__ = (
+        *("bookings", "demand", "flows", "nodes", "profile", "status", "via", "width", "_found"),
+    )
+
     def __init__(self, status: Status, via: int, bookings: Sequence[Booking], now: int) -> None:
         self.status = status
         self.via = via  # the member that reported it
         self.bookings: list[Booking] = []
         self.profile = Profile(status.times, status.free)
         self.nodes, self.width = status.node_profile(), status.width
-        self.flows = Counter(dict(status.flows))
+        self.flows = dict(status.flows)
+        self.demand = sum([demand.slots for demand in status.demand])  # with the bookings
+        # By width, some durations and the starts found for them. Both lists ascend.
+        self._found: dict[int, tuple[list[int], list[int]]] = {}
         for booking in bookings:
             self.book(booking, now)
 
@@ -42,7 +51,7 @@ class SiteForecast:
         if self.nodes and (fit := machine.fit(job)):
             wait = self.nodes.earliest(fit, run, now) - now
         else:
-            wait = self.profile.earliest(width, run, now) - now
+            wait = self.earliest(width, run, now) - now
         free = self.profile.free_at(now)
         transfers = transfer_times(job, route, self.flows) if route else (0, 0)
         quote = Quote.of(wait, run, width, free, status.slots, *transfers)
@@ -58,19 +67,33 @@ class SiteForecast:
             status.memory_use,
         )
 
+    def earliest(self, width: int, run: int, now: int) -> int:
+        """Slots are only ever taken here, so no job starts before a shorter one once could."""
+        if len(self.profile.times) < LONG_PROFILE:
+            return self.profile.earliest(width, run, now)
+        runs, starts = self._found.setdefault(width, ([0], [0]))
+        bound = starts[bisect_right(runs, run) - 1]
+        start = self.profile.earliest(width, run, max(now, bound))
+        if start > bound:
+            outdone = slice(bisect_left(runs, run), bisect_right(starts, start))
+            runs[outdone], starts[outdone] = [run], [start]
+        return start
+
     def book(self, booking: Booking, now: int) -> None:
         job, width = booking.job, self.width(booking.job)
         if width is not None:
             self.bookings.append(booking)
+            self.demand += width
             machine, now = self.status.machine, max(now, self.status.as_of)
             duration = machine.duration(job, job.estimate)
             if not (self.nodes and (fit := machine.fit(job))):
-                self.profile.place(width, duration, now)
+                start = self.earliest(width, duration, now)
+                self.profile.add(start, start + duration, -width)
             elif (start := self.nodes.earliest(fit, duration, now)) < FAR:
                 self.nodes.book(fit, start, duration, now)
                 self.profile.add(start, start + duration, -width)
             for link, _ in booking.route:
-                self.flows[link] += 1
+                self.flows[link] = self.flows.get(link, 0) + 1
 
     def backlog(self, now: int) -> float:
         """The work ahead, in time of the whole machine."""
