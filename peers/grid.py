@@ -94,8 +94,8 @@ class Grid:
 
     def route(self, home: int, site: int, account: str, now: int) -> Route:
         """A share of bandwidth is one more link, which only that account's transfers cross."""
-        route, agreement = self.topology.route(home, site), self.sites[site].machine.agreement
-        if agreement and agreement.bandwidth:
+        route, admission = self.topology.route(home, site), self.sites[site].machine.admission
+        if admission and (agreement := admission.agreement) and agreement.bandwidth:
             route += tuple(
                 ((*link, *key), bandwidth * share)
                 for key, share in agreement.bandwidth_caps(account, now)
@@ -107,8 +107,7 @@ class Grid:
         topology = self.topology
         if topology.graph is None or not asked:
             return self.settings.timeout(topology.latency)
-        known = topology.known_delays[asker]
-        return self.settings.timeout(max([known.get(n) or topology.delay(asker, n) for n in asked]))
+        return self.settings.timeout(max(map(topology.delays[asker].__getitem__, asked)))
 
     def without(self, absent: Set[int]) -> "Grid":
         """Sites keep their numbers. The partners of one that has left become each other's."""

@@ -77,6 +77,7 @@ class ProtocolAdapter(Placer):
         patience = code.target.patience
         super().__init__(site, from_seconds(patience) if patience * SECOND < FAR else NEVER)
         self.handlers |= {Letter: self._on_letter, Steal: self._on_steal}
+        self.questions.clear()  # a user's bid may do anything
         self._code, self._handle = code, SiteHandle(self, code, self._on_letter)
         self.instance = Instance(code, code.target, site=self._handle)
         self._own: OwnProtocol = self.instance.own
@@ -178,7 +179,9 @@ class ProtocolAdapter(Placer):
             return
         if not (isinstance(spared, JobView) and spared in offered):
             raise code.error(None, f"spared {short_repr(spared)}: return one of the jobs, or None")
-        if spared.id in site.waiting():  # unless it has given the job away itself
+        if site.holds(spared.id) and not site.has_started(
+            spared.id
+        ):  # unless it has given the job away itself
             self.give(jobs[spared.id], thief)
 
     def _own_quote(self, job: Job) -> Quote | None:
