@@ -22,11 +22,17 @@ class Handover(Message, frozen=True, tag="award"):
     attempt: int
     max_wait: int | None
 
+    def subject(self) -> int:
+        return self.job.id
+
 
 class Refusal(Message, frozen=True):
     job: int
     attempt: int
     fits: bool  # if so, the wait has only grown too long
+
+    def subject(self) -> int:
+        return self.job
 
 
 class Recall(Message, frozen=True, tag="recall"):
@@ -47,12 +53,18 @@ class GrantRequest(Message, frozen=True):
     held: Attempts
     unready: tuple[int, ...] = ()  # jobs whose part here lacks its input, and could not start
 
+    def subject(self) -> int:
+        return 0
+
 
 class Grant(Message, frozen=True):
     incarnation: int
     sent: int
     current: Attempts
     void: Attempts
+
+    def subject(self) -> int:
+        return 0
 
 
 class AttemptResult(Message, frozen=True, tag="result"):
@@ -62,10 +74,16 @@ class AttemptResult(Message, frozen=True, tag="result"):
     kept: int = 0  # if it was preempted, the work that its checkpoint keeps
     ran: tuple[int, int] | None = None  # its start and its end
 
+    def subject(self) -> int:
+        return self.job
+
 
 class Receipt(Message, frozen=True):
     job: int
     attempt: int
+
+    def subject(self) -> int:
+        return self.job
 
 
 RETRIES_PER_LEASE = 16  # the slowest pace at which an unanswered message is sent again

@@ -16,7 +16,8 @@ class Message(Struct, frozen=True, array_like=True, gc=False, tag=snake_case):
     """In msgpack, an array: the class's name in snake case, then its fields."""
 
     own_kind: ClassVar[str] = ""  # what a user's message is counted as
+    always_merges: ClassVar[bool] = False  # by its subject, even where the line is short
 
     def subject(self) -> int | None:
-        """At a busy peer, a message takes the place of a waiting one of its type and subject."""
+        """At a swamped peer, it replaces a waiting message of its type, sender and subject."""
         return None

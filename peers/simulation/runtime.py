@@ -1,6 +1,6 @@
 """A runtime on the simulated ports, which also submits its site's workload as it falls due."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from peergrid.peers.event_queue import FAULT, SERVE, SUBMIT
 from peergrid.peers.events import Submitted
@@ -31,7 +31,7 @@ class SimulatedRuntime(Runtime):
             self.future_jobs = submissions.jobs(peer, plan.grid.sites[peer].machine.speed)
             self.counters.open += len(submissions)
         self._service_time, self._free_at = plan.grid.settings.service_time, 0
-        self._latest_in_line: dict[tuple[type, int], Message] = {}  # by type and subject
+        self._latest_in_line: dict[Hashable, Message] = {}  # by type, sender and subject
         transport.receivers[peer] = self._line_up if self._service_time else self.deliver
         if type(self) is SimulatedRuntime and not (plan.faults or self._service_time):
             transport.broadcasts.unfailing[peer] = self
@@ -57,18 +57,25 @@ class SimulatedRuntime(Runtime):
         self.deliver(now, sender, Submitted(jobs))
 
     def _line_up(self, now: int, sender: int, message: Message) -> None:
-        """The peer takes one message at a time, and each takes a while."""
-        if (subject := message.subject()) is not None:  # or a busy hub would drown in repeats
-            is_in_line = (type(message), subject) in self._latest_in_line
-            self._latest_in_line[type(message), subject] = message
-            if is_in_line:
-                return
-        self._free_at = at = max(now, self._free_at) + self._service_time
-        self.counters.served[self.id] += 1
-        self.events.add(at, SERVE, self.id, self.number(), self._serve, (sender, message))
+        """The peer takes one message at a time, and each takes a while.
 
-    def _serve(self, now: int, _: int, waiting: tuple[int, Message]) -> None:
-        sender, message = waiting
+        It is swamped if a message waits longer than timeouts allow for. Its senders then repeat
+        themselves, and it would drown if each repeat had a place in line.
+        """
+        at, key = max(now, self._free_at) + self._service_time, None
         if (subject := message.subject()) is not None:
-            message = self._latest_in_line.pop((type(message), subject))
-        self.deliver(now, sender, message)
+            key = type(message), sender, subject
+            if key in self._latest_in_line:
+                self._latest_in_line[key] = message
+                return
+            if message.always_merges or at - now > self.plan.grid.settings.timeout(0):
+                self._latest_in_line[key] = message
+            else:
+                key = None
+        self._free_at = at
+        self.counters.served[self.id] += 1
+        self.events.add(at, SERVE, self.id, self.number(), self._serve, (sender, message, key))
+
+    def _serve(self, now: int, _: int, waiting: tuple[int, Message, Hashable]) -> None:
+        sender, message, key = waiting
+        self.deliver(now, sender, self._latest_in_line.pop(key, message))

@@ -33,7 +33,7 @@ class Kind:
         # By turn, the (free, time) of now, and of each later step that has more free than any yet.
         self._rises: dict[int, list[tuple[int, int]]] = {}
         self._by_free = Shelves[int]()  # turns, by the slots that are free now
-        self._by_rise = Shelves[int]()  # each (time, turn), by the slots that are free then
+        self._by_rise = Shelves[int]()  # each (time, turn), by the slots that come to be free then
         # By slots free now and by turn, the widest job that is sure to start, where that is less.
         self._sure: dict[int, dict[int, int]] = {}
 
@@ -52,7 +52,7 @@ class Kind:
         for free, time in zip(ahead, times[step:], strict=False):
             if free > rises[-1][0]:
                 rises.append((free, time))
-        for free, time in rises:
+        for free, time in rises[1:]:
             self._by_rise.add(free, (time, turn))
         self._by_free.add(ahead[0], turn)
         if (widest := room if self._only_open else sure) < ahead[0]:
@@ -64,7 +64,7 @@ class Kind:
         del self.sites[turn]
         self.unfiled.discard(turn)
         if rises := self._rises.pop(turn, None):
-            for free, time in rises:
+            for free, time in rises[1:]:
                 self._by_rise.remove(free, (time, turn))
             free = rises[0][0]
             self._by_free.remove(free, turn)
@@ -86,8 +86,9 @@ class Kind:
 
     def soonest(self, width: int, run: int, now: int) -> list[int]:
         """The sites where the job starts first. None can start it before enough slots are free."""
-        starts: dict[int, int] = {}
-        first = NEVER
+        roomy = (turn for free, turns in self._by_free.items() if free >= width for turn in turns)
+        starts = {turn: self.sites[turn].earliest(width, run, now) for turn in roomy}
+        first = min(starts.values(), default=NEVER)
         for rises in [rises for free, rises in self._by_rise.items() if free >= width]:
             for time, turn in rises:
                 if time > first:

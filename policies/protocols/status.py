@@ -1,6 +1,5 @@
 """What sites tell the hubs that keep a view of them, and what those are asked."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -22,10 +21,11 @@ class Demand(Struct, frozen=True, array_like=True, gc=False):
 
     @classmethod
     def of(cls, entries: Iterable[Entry]) -> "tuple[Demand, ...]":
-        slots = Counter[tuple[str, int]]()
+        slots: dict[tuple[str, int], int] = {}
         for entry in entries:
-            slots[entry.job.account, entry.job.home] += entry.width
-        return tuple(cls(*whose, taken) for whose, taken in slots.items())
+            whose = entry.job.account, entry.job.home
+            slots[whose] = slots.get(whose, 0) + entry.width
+        return tuple([cls(*whose, taken) for whose, taken in slots.items()])
 
 
 class Status(Struct, frozen=True, array_like=True, gc=False):
@@ -56,15 +56,21 @@ class Status(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Poll(Message, frozen=True):
-    pass
+    def subject(self) -> int:
+        return 0
 
 
 class Report(Message, frozen=True):
     statuses: tuple[Status, ...]
 
+    def subject(self) -> int:
+        return 0
+
 
 class Offer(Message, frozen=True):
     """Home still owns the job, and offers it again until it hears of a site."""
+
+    always_merges = True
 
     job: Job
     expires: int
@@ -78,8 +84,14 @@ class Placement(Message, frozen=True):
     job: int
     site: int | None  # None: no site in view fits the job
 
+    def subject(self) -> int:
+        return self.job
+
 
 class Avoid(Message, frozen=True, tag="shun"):
     """A site did not take a job that was placed there."""
 
     site: int
+
+    def subject(self) -> int:
+        return self.site
