@@ -27,6 +27,8 @@ class Handover(Message, frozen=True, tag="award"):
 
 
 class Refusal(Message, frozen=True):
+    is_urgent = True
+
     job: int
     attempt: int
     fits: bool  # if so, the wait has only grown too long
@@ -48,6 +50,8 @@ class Recall(Message, frozen=True, tag="recall"):
 
 
 class GrantRequest(Message, frozen=True):
+    is_urgent = True
+
     incarnation: int
     sent: int
     held: Attempts
@@ -58,6 +62,8 @@ class GrantRequest(Message, frozen=True):
 
 
 class Grant(Message, frozen=True):
+    is_urgent = True
+
     incarnation: int
     sent: int
     current: Attempts
@@ -68,6 +74,8 @@ class Grant(Message, frozen=True):
 
 
 class AttemptResult(Message, frozen=True, tag="result"):
+    is_urgent = True
+
     job: int
     attempt: int
     ending: Ending
@@ -79,6 +87,8 @@ class AttemptResult(Message, frozen=True, tag="result"):
 
 
 class Receipt(Message, frozen=True):
+    is_urgent = True
+
     job: int
     attempt: int
 

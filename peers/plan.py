@@ -79,10 +79,12 @@ class Plan:
         settings = self.grid.settings
         answer = settings.bid_timeout or 0
         answer += settings.timeout(self.grid.topology.latency)
+        jobs = sum(map(len, self.submissions.values()))
+        longest_line = (len(self.grid.sites) + jobs) * settings.service_time
         return (
             4 * settings.lease
             + 2 * max(settings.hold, settings.reoffer or 0)
             + 2 * settings.batch
             + 8 * settings.interval
-            + 100 * answer
+            + max(100 * answer, 8 * longest_line)
         )

@@ -16,7 +16,9 @@ class Message(Struct, frozen=True, array_like=True, gc=False, tag=snake_case):
     """In msgpack, an array: the class's name in snake case, then its fields."""
 
     own_kind: ClassVar[str] = ""  # what a user's message is counted as
-    always_merges: ClassVar[bool] = False  # by its subject, even where the line is short
+    # How it fares in a peer's line. See `peers/simulation/line.py`.
+    always_merges: ClassVar[bool] = False  # by its subject, even where the peer is not swamped
+    is_urgent: ClassVar[bool] = False
 
     def subject(self) -> int | None:
         """At a swamped peer, it replaces a waiting message of its type, sender and subject."""

@@ -1,6 +1,6 @@
 """A runtime on the simulated ports, which also submits its site's workload as it falls due."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
 from peergrid.peers.event_queue import FAULT, SERVE, SUBMIT
 from peergrid.peers.events import Submitted
@@ -10,14 +10,12 @@ from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from .backend import SimulatedBackend
 from .journal import MemoryJournal
+from .line import Line
 from .transport import SimulatedTransport
 
 
 class SimulatedRuntime(Runtime):
-    __slots__ = (
-        *("backend", "counters", "events", "future_jobs", "plan", "_free_at", "_latest_in_line"),
-        "_service_time",
-    )
+    __slots__ = ("backend", "counters", "events", "future_jobs", "plan", "_line")
 
     def __init__(
         self, plan: Plan, peer: int, journal: MemoryJournal, transport: SimulatedTransport
@@ -30,10 +28,10 @@ class SimulatedRuntime(Runtime):
         if submissions := plan.submissions.get(peer):
             self.future_jobs = submissions.jobs(peer, plan.grid.sites[peer].machine.speed)
             self.counters.open += len(submissions)
-        self._service_time, self._free_at = plan.grid.settings.service_time, 0
-        self._latest_in_line: dict[Hashable, Message] = {}  # by type, sender and subject
-        transport.receivers[peer] = self._line_up if self._service_time else self.deliver
-        if type(self) is SimulatedRuntime and not (plan.faults or self._service_time):
+        transport.receivers[peer] = self.deliver
+        if plan.grid.settings.service_time:
+            self._line, transport.receivers[peer] = Line(plan.grid.settings), self._line_up
+        elif type(self) is SimulatedRuntime and not plan.faults:
             transport.broadcasts.unfailing[peer] = self
 
     def begin(self) -> None:
@@ -57,25 +55,9 @@ class SimulatedRuntime(Runtime):
         self.deliver(now, sender, Submitted(jobs))
 
     def _line_up(self, now: int, sender: int, message: Message) -> None:
-        """The peer takes one message at a time, and each takes a while.
+        if (at := self._line.join(now, sender, message)) is not None:
+            self.counters.served[self.id] += 1
+            self.events.add(at, SERVE, self.id, self.number(), self._serve, None)
 
-        It is swamped if a message waits longer than timeouts allow for. Its senders then repeat
-        themselves, and it would drown if each repeat had a place in line.
-        """
-        at, key = max(now, self._free_at) + self._service_time, None
-        if (subject := message.subject()) is not None:
-            key = type(message), sender, subject
-            if key in self._latest_in_line:
-                self._latest_in_line[key] = message
-                return
-            if message.always_merges or at - now > self.plan.grid.settings.timeout(0):
-                self._latest_in_line[key] = message
-            else:
-                key = None
-        self._free_at = at
-        self.counters.served[self.id] += 1
-        self.events.add(at, SERVE, self.id, self.number(), self._serve, (sender, message, key))
-
-    def _serve(self, now: int, _: int, waiting: tuple[int, Message, Hashable]) -> None:
-        sender, message, key = waiting
-        self.deliver(now, sender, self._latest_in_line.pop(key, message))
+    def _serve(self, now: int, *_: object) -> None:
+        self.deliver(now, *self._line.serve())

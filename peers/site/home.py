@@ -24,6 +24,7 @@ from .runner import Runner
 from .state import GRANTED, SPLIT, UNPLACED, Award, OwnJob, SiteState
 
 AWARD_SENDS = 3  # an award is dropped once this many go unanswered
+MAX_DOUBLINGS = 4  # of the wait for a slow runner, which keeps it within the stall limit
 MAX_REFUSALS = 3  # after these, a winner must take the job however long its wait has grown
 DRIFT_MARGIN = 8  # home waits a lease and this fraction of one (1/8) more
 _LABELS = {state: state.label for state in State}
@@ -220,6 +221,8 @@ class Home:
                     award.runner, handoff.Handover(award.job or owned.job, attempt, owned.max_wait)
                 )
             timeout = self.grid.timeout(out.peer, *[award.runner for award in silent.values()])
+            if self.grid.settings.has_slow_peers:
+                timeout <<= min(2 * owned.bounces, MAX_DOUBLINGS)
             out.wake(out.now + timeout, self._hand_over, job)
 
     def _insist(self, about: tuple[int, int, int]) -> None:

@@ -23,11 +23,17 @@ class CallForBids(Message, frozen=True):
     asked: int  # with the job, names the round
     refer: bool  # a site that declines should name its partners
 
+    def subject(self) -> int:
+        return self.job.id
+
 
 class SealedBid(Message, frozen=True, tag="bid"):
     job: int
     asked: int
     quote: Quote
+
+    def subject(self) -> int:
+        return self.job
 
 
 class Decline(Message, frozen=True):
@@ -35,6 +41,9 @@ class Decline(Message, frozen=True):
     asked: int
     for_good: bool  # else it would fit if all nodes were up
     partners: tuple[int, ...]
+
+    def subject(self) -> int:
+        return self.job
 
 
 class Auction:
@@ -140,6 +149,9 @@ class Bidding(Protocol):
         timeout = self.settings.bid_timeout
         if timeout is None or not auction.fits_home:  # such a job has no choice but to wait
             timeout = max(timeout or 0, site.timeout(*sites))
+        if not auction.fits_home and self.settings.has_slow_peers:
+            # The calls and bids of other auctions, here and elsewhere, are served first.
+            timeout = max(timeout, 4 * len(self.auctions) * len(sites) * self.settings.service_time)
         self.send(sites, CallForBids(job, site.now, refer))
         self.wake(site.now + timeout, self._close, job.id)
 

@@ -71,8 +71,9 @@ class Hub(Service):
         self.send(peers, Poll())
         if wait:
             self.awaited = set(peers)
-            timeout = self.settings.timeout(self.peer.topology.latency) * (self.spec.height + 1)
-            self.wake(self.now + timeout, self._stop_waiting, None)
+            serving = len(peers) * self.settings.service_time
+            timeout = max(self.settings.timeout(self.peer.topology.latency), serving)
+            self.wake(self.now + timeout * (self.spec.height + 1), self._stop_waiting, None)
 
     def shortlist(self, job: Job, closed: Set[int] = frozenset()) -> Shortlist:
         """It has the selector's choice among the sites that are not `closed`, and maybe others."""

@@ -42,3 +42,8 @@ class Settings(Struct, frozen=True):
         # The question and the answer must each be served, perhaps behind a few others.
         serving = 8 * self.service_time
         return 4 * latency + (serving if serving > self.slack else self.slack)
+
+    @property
+    def has_slow_peers(self) -> bool:
+        """If so, one that is silent may only be swamped, and is given more time."""
+        return 8 * self.service_time > self.slack
