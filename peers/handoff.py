@@ -18,6 +18,8 @@ Attempts = tuple[tuple[int, int], ...]  # (job, attempt)
 
 
 class Handover(Message, frozen=True, tag="award"):
+    urgency = 1
+
     job: Job
     attempt: int
     max_wait: int | None
@@ -27,7 +29,7 @@ class Handover(Message, frozen=True, tag="award"):
 
 
 class Refusal(Message, frozen=True):
-    is_urgent = True
+    urgency = 2
 
     job: int
     attempt: int
@@ -50,7 +52,7 @@ class Recall(Message, frozen=True, tag="recall"):
 
 
 class GrantRequest(Message, frozen=True):
-    is_urgent = True
+    urgency = 2
 
     incarnation: int
     sent: int
@@ -62,7 +64,7 @@ class GrantRequest(Message, frozen=True):
 
 
 class Grant(Message, frozen=True):
-    is_urgent = True
+    urgency = 2
 
     incarnation: int
     sent: int
@@ -74,7 +76,7 @@ class Grant(Message, frozen=True):
 
 
 class AttemptResult(Message, frozen=True, tag="result"):
-    is_urgent = True
+    urgency = 2
 
     job: int
     attempt: int
@@ -87,7 +89,7 @@ class AttemptResult(Message, frozen=True, tag="result"):
 
 
 class Receipt(Message, frozen=True):
-    is_urgent = True
+    urgency = 2
 
     job: int
     attempt: int

@@ -18,7 +18,7 @@ class Message(Struct, frozen=True, array_like=True, gc=False, tag=snake_case):
     own_kind: ClassVar[str] = ""  # what a user's message is counted as
     # How it fares in a peer's line. See `peers/simulation/line.py`.
     always_merges: ClassVar[bool] = False  # by its subject, even where the peer is not swamped
-    is_urgent: ClassVar[bool] = False
+    urgency: ClassVar[int] = 0  # 1 if it begins an attempt, and 2 if it is about one that has begun
 
     def subject(self) -> int | None:
         """At a swamped peer, it replaces a waiting message of its type, sender and subject."""

@@ -2,10 +2,10 @@
 
 They are served in order of arrival, unless the peer is *swamped*: its line is longer than timeouts
 allow for. Senders then repeat themselves, and leases lapse. So a repeat takes no second place in
-line, and what keeps an attempt going is served before new work.
+line, and the hand-off's messages are served before new work.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Hashable
 
 from peergrid.policies.message import Message
@@ -16,9 +16,8 @@ class Line:
     def __init__(self, settings: Settings) -> None:
         self._service_time, self._longest_wait = settings.service_time, settings.timeout(0)
         self._free_at = 0
-        # Each is a sender, its message, and the key under which a later one may stand in for it.
-        self._urgent = deque[tuple[int, Message, Hashable]]()
-        self._others = deque[tuple[int, Message, Hashable]]()
+        # By urgency, each sender, its message, and the key under which a later one may replace it.
+        self._waiting = defaultdict[int, deque[tuple[int, Message, Hashable]]](deque)
         self._latest: dict[Hashable, Message] = {}
 
     def join(self, now: int, sender: int, message: Message) -> int | None:
@@ -34,10 +33,12 @@ class Line:
             self._latest[key] = message
         else:
             key = None
-        line = self._urgent if is_swamped and message.is_urgent else self._others
-        line.append((sender, message, key))
+        self._waiting[message.urgency if is_swamped else 0].append((sender, message, key))
         return self._free_at
 
     def serve(self) -> tuple[int, Message]:
-        sender, message, key = (self._urgent or self._others).popleft()
+        urgency = max(self._waiting)
+        sender, message, key = self._waiting[urgency].popleft()
+        if not self._waiting[urgency]:
+            del self._waiting[urgency]
         return sender, self._latest.pop(key, message)

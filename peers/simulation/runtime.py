@@ -15,7 +15,7 @@ from .transport import SimulatedTransport
 
 
 class SimulatedRuntime(Runtime):
-    __slots__ = ("backend", "counters", "events", "future_jobs", "plan", "_line")
+    __slots__ = ("_line", "backend", "counters", "events", "future_jobs", "plan")
 
     def __init__(
         self, plan: Plan, peer: int, journal: MemoryJournal, transport: SimulatedTransport

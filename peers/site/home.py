@@ -222,7 +222,7 @@ class Home:
                 )
             timeout = self.grid.timeout(out.peer, *[award.runner for award in silent.values()])
             if self.grid.settings.has_slow_peers:
-                timeout <<= min(2 * owned.bounces, MAX_DOUBLINGS)
+                timeout <<= min(owned.bounces, MAX_DOUBLINGS)
             out.wake(out.now + timeout, self._hand_over, job)
 
     def _insist(self, about: tuple[int, int, int]) -> None:

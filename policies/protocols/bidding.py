@@ -12,8 +12,9 @@ from collections.abc import Callable, Sequence
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from peergrid.topology.routes import Topology
-from .interface import MANY_SITES, Advice, Protocol, SiteView
+from .interface import MANY_SITES, Advice, Protocol, SiteView, Variety
 from .quote import Quote
+from .settings import Settings
 
 Ranking = list[tuple[int, int]]  # each bidder with its response, the best first
 
@@ -80,9 +81,9 @@ class Bidding(Protocol):
         self._added_waits: dict[int, int] = {}
 
     @classmethod
-    def quadratic_cost(cls, fanout: int, topology: Topology, kinds: int) -> Advice:
-        most = fanout or max(len(topology.partners(site)) for site in range(topology.sites))
-        if fanout or most <= MANY_SITES:
+    def quadratic_cost(cls, settings: Settings, topology: Topology, variety: Variety) -> Advice:
+        counts = (len(topology.partners(site)) for site in range(topology.sites))
+        if settings.fanout or (most := max(counts)) <= MANY_SITES:
             return None
         return f"a site asks all its {most:,} partners", "grid.fanout limits that"
 

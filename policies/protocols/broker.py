@@ -19,7 +19,6 @@ from .hub import Hub
 from .interface import ServiceSpec, ServiceView, SiteView
 from .offering import Offering
 from .settings import Settings
-from .site_index import FEW
 from .status import Offer, Placement, Poll, Report
 
 WINDOW = 32  # offers that are open at once, for each account
@@ -150,9 +149,7 @@ class Broker(Hub):
         view, now = self.view, self.now
         if any(view.width(job, site) for site in closed):
             return True
-        sites = (
-            view.index.soonest(job, now) if len(view.forecasts) > FEW else view.forecasts.values()
-        )
+        sites = view.index.soonest(job, now) if view.index.is_needed else view.forecasts.values()
         if waits := [(c.quote.wait, c.site) for c in view.candidates(job, now, sites)]:
             closed.add(min(waits)[1])
         return bool(waits)

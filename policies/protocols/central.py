@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from peergrid.policies.timebase import NEVER
 from peergrid.topology.routes import Topology
 from .hub import Hub
-from .interface import MANY_SITES, Advice, Service, ServiceSpec, ServiceView, SiteView
+from .interface import MANY_SITES, Advice, Service, ServiceSpec, ServiceView, SiteView, Variety
 from .offering import Offering
 from .settings import Settings
 from .site_forecast import SiteForecast
@@ -51,10 +51,10 @@ class Hierarchical(Central):
     root, is_tree = "meta", True
 
     @classmethod
-    def quadratic_cost(cls, fanout: int, topology: Topology, kinds: int) -> Advice:
-        if kinds <= MANY_SITES:
+    def quadratic_cost(cls, settings: Settings, topology: Topology, variety: Variety) -> Advice:
+        if variety.kinds <= MANY_SITES:
             return None
-        return f"the top scheduler weighs {kinds:,} kinds of machine for each job", ""
+        return f"the top scheduler weighs {variety.kinds:,} kinds of machine for each job", ""
 
 
 class MetaScheduler(Hub):

@@ -10,7 +10,7 @@ from peergrid.policies.selectors import INDEXED_SELECTOR, Candidate, Selector
 from .grid_view import View
 from .interface import Service, ServiceView
 from .site_forecast import SiteForecast
-from .site_index import FEW, Equals
+from .site_index import Equals
 from .status import Avoid, Offer, Placement, Poll, Report
 
 
@@ -71,7 +71,7 @@ class Hub(Service):
         self.send(peers, Poll())
         if wait:
             self.awaited = set(peers)
-            serving = len(peers) * self.settings.service_time
+            serving = 4 * len(peers) * self.settings.service_time  # among other messages
             timeout = max(self.settings.timeout(self.peer.topology.latency), serving)
             self.wake(self.now + timeout * (self.spec.height + 1), self._stop_waiting, None)
 
@@ -79,7 +79,7 @@ class Hub(Service):
         """It has the selector's choice among the sites that are not `closed`, and maybe others."""
         forecasts, index, settings = self.view.forecasts, self.view.index, self.settings
         if (
-            len(forecasts) <= FEW
+            not index.is_needed
             or settings.selector != INDEXED_SELECTOR
             or (settings.data_aware and (job.input or job.output))
             or (job.terms and job.terms.rank)

@@ -181,6 +181,15 @@ class Service(Role):
 
 
 @dataclass(frozen=True)
+class Variety:
+    """What makes a grid's sites differ for a job, apart from their load."""
+
+    kinds: int  # of machine
+    with_named_nodes: int  # sites
+    moves_data: bool
+
+
+@dataclass(frozen=True)
 class ServiceSpec:
     name: str
     role: type[Service]
@@ -208,8 +217,8 @@ class Protocol(Role):
         return []
 
     @classmethod
-    def quadratic_cost(cls, fanout: int, topology: Topology, kinds: int) -> Advice:
-        """Whether cost grows with the square of many sites, of that many kinds of machine."""
+    def quadratic_cost(cls, settings: Settings, topology: Topology, variety: Variety) -> Advice:
+        """Whether cost grows with the square of many sites."""
         return None
 
     def place(self, job: Job, avoid: int | None) -> None:

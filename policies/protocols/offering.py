@@ -5,11 +5,13 @@ site that fits, home looks for one itself, so that only a full search rejects a 
 """
 
 from peergrid.policies.job import Job
+from peergrid.policies.selectors import INDEXED_SELECTOR
 from peergrid.policies.timebase import NEVER
 from peergrid.topology.routes import Topology
 from .announcer import Announcer
 from .bidding import Bidding
-from .interface import Advice, SiteView
+from .interface import MANY_SITES, Advice, SiteView, Variety
+from .settings import Settings
 from .status import Avoid, Offer, Placement, Poll, Report
 
 
@@ -27,8 +29,19 @@ class Offering(Bidding):
         self._announcer = None if push_gap is None else Announcer(site, push_gap, self._report)
 
     @classmethod
-    def quadratic_cost(cls, fanout: int, topology: Topology, kinds: int) -> Advice:
-        return f"one peer weighs {topology.sites:,} sites for each job", "hierarchical avoids that"
+    def quadratic_cost(cls, settings: Settings, topology: Topology, variety: Variety) -> Advice:
+        """Where the hub's index is of no help."""
+        if variety.kinds > MANY_SITES:
+            return f"one peer weighs {variety.kinds:,} kinds of machine for each job", ""
+        if settings.selector != INDEXED_SELECTOR:
+            why = f"under the selector {settings.selector}"
+        elif variety.moves_data and settings.data_aware:
+            why = "that has data to move"
+        elif variety.with_named_nodes > MANY_SITES:
+            why = "that could run on named nodes"
+        else:
+            return None
+        return f"one peer weighs every site for each job {why}", "hierarchical avoids that"
 
     def start(self, restarted: bool) -> None:
         if restarted:  # at first, the hub polls

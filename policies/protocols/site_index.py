@@ -4,7 +4,7 @@ Sites are of one *kind* if they differ only in their load. A job that moves no d
 each, so the best are those where it starts first, and then those with the most slots free. Each
 site has a *turn*, which gives its place in the hub's view, and so in a draw among equals.
 
-The choice is the very one that weighing every site gives: see tests/policies/test_site_index.py.
+The choice is the very one that weighing every site gives: see tests/policies/test_hub_indexes.py.
 """
 
 from bisect import bisect_left, bisect_right
@@ -116,6 +116,10 @@ class SiteIndex:
         self._kinds: dict[Hashable, Kind] = {}
         self._filed: dict[int, tuple[Hashable, int, int]] = {}  # by site: kind, turn, until when
         self._due: list[tuple[int, int]] = []  # a heap of (until, site)
+
+    @property
+    def is_needed(self) -> bool:
+        return len(self._forecasts) > FEW
 
     def enter(self, site: int) -> None:
         """The site is now the last in the view."""

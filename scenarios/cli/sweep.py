@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,8 +16,8 @@ from . import options
 from .console import notify, progress_bar, say, show_table
 
 if TYPE_CHECKING:
-    from peergrid.scenarios.results.rivals import Rivals, SweepRow
-    from peergrid.scenarios.run.sweeps.summary import Findings
+    from peergrid.scenarios.results.rivals import Rivals
+    from peergrid.scenarios.run.studies.study import Study
     from peergrid.scenarios.run.sweeps.variants import Variant
 
 
@@ -67,7 +67,6 @@ def study(
     from peergrid.scenarios.read.spec.loading import load, revise
     from peergrid.scenarios.results.folder import new_folder
     from peergrid.scenarios.run.running import Options
-    from peergrid.scenarios.run.studies.study import Figures, Study
     from peergrid.scenarios.run.sweeps.variants import Variant
 
     plan: Study = import_module(f"peergrid.scenarios.run.studies.{name}").STUDY
@@ -77,11 +76,7 @@ def study(
         Variant({"variant": label}, revise(base, changes), how)
         for label, changes in plan.variants(base)
     ]
-
-    def findings(rows: "Sequence[SweepRow]") -> "Findings":
-        return plan.headings, plan.findings(Figures(rows)), plan.labels
-
-    _run(f"Study: {name}", variants, seeds, None, out or new_folder(name), no_report, findings)
+    _run(f"Study: {name}", variants, seeds, None, out or new_folder(name), no_report, plan)
 
 
 def _run(
@@ -91,7 +86,7 @@ def _run(
     windows: int | None,
     out: Path | None,
     no_report: bool,
-    of_study: "Callable[[Sequence[SweepRow]], Findings] | None" = None,
+    of_study: "Study | None" = None,
 ) -> None:
     from peergrid.scenarios.results.folder import REPORT_FILE, new_folder
     from peergrid.scenarios.run.sweeps.summary import SweepSummary

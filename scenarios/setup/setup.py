@@ -12,7 +12,7 @@ from peergrid.peers.grid import Grid, SiteSpec
 from peergrid.peers.plan import Plan
 from peergrid.policies.job import Terms
 from peergrid.policies.machine import Machine
-from peergrid.policies.protocols.interface import MANY_SITES
+from peergrid.policies.protocols.interface import MANY_SITES, Variety
 from peergrid.policies.protocols.registry import BASELINE, PROTOCOLS
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.scheduler.rules import Rules
@@ -183,8 +183,10 @@ def _quadratic_costs(grid: Grid) -> Iterator[str]:
     growth = "so cost grows with the square of the sites"
     if settings.partners == "directory":
         yield f"the directory lists all {sites:,} sites to each, {growth}. A topology avoids that"
-    kinds = len({site.machine for site in grid.sites})
-    if found := grid.protocol.quadratic_cost(settings.fanout, grid.topology, kinds):
+    machines = [site.machine for site in grid.sites]
+    named = sum(machine.named_nodes is not None for machine in machines)
+    variety = Variety(len(set(machines)), named, moves_data=grid.network is not None)
+    if found := grid.protocol.quadratic_cost(settings, grid.topology, variety):
         yield f"{found[0]}, {growth}. {found[1]}".removesuffix(". ")
 
 

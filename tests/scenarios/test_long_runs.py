@@ -65,8 +65,11 @@ def test_a_log_is_the_same_in_blocks_and_errors_keep_their_lines(tmp_path, monke
         ({"grid.policy": "hierarchical"}, False),
         ({"topology.kind": "complete", "grid.fanout": 0}, True),
         ({"grid.partners": "directory"}, True),
-        ({"grid.policy": "central"}, True),
-        ({"grid.policy": "pool"}, True),
+        ({"grid.policy": "central"}, False),
+        ({"grid.policy": "pool"}, False),
+        ({"grid.policy": "broker"}, False),
+        ({"grid.policy": "central", "grid.selector": "random"}, True),
+        ({"grid.policy": "pool", "workload.data_per_cpu_second": 1000}, True),
     ],
 )
 def test_a_cost_that_grows_with_the_square_of_the_sites_is_announced(settings, is_quadratic):

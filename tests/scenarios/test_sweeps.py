@@ -118,7 +118,7 @@ def test_a_sweep_survives_the_loss_of_a_node(scenario, cluster, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "rows"),
-    [("migration", 42), ("failures", 44), ("scaling", 13), ("sharing", 14), ("agreements", 64)],
+    [("migration", 42), ("failures", 44), ("scaling", 15), ("sharing", 14), ("agreements", 64)],
 )
 def test_studies_fill_every_row(cli, cluster, name, rows):
     short = ["--set", "workload.until=9h"]

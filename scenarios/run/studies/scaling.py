@@ -1,20 +1,22 @@
 """Each paradigm and topology as the grid grows, with peers that take time over each message."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from peergrid.scenarios.read.spec.schema import Scenario
-from .study import Changes, Figures, Study
+from peergrid.scenarios.results.intervals import Estimate
+from .study import Changes, Curves, Figures, Study
 
-_FEW, _MANY, _ALL = (12, 100, 400), (12, 100, 1_000), (12, 100, 1_000, 10_000)
+_SIZES = (12, 100, 1_000, 10_000)
+_JOBS = 8  # at each site. So few keep a seed to about 12 minutes of CPU.
+_POLICIES = {  # each with its topology
+    "local": "none",
+    **dict.fromkeys(("sender", "receiver", "symmetric", "late", "adaptive"), "small-world"),
+    **dict.fromkeys(("pool", "central", "hierarchical", "broker"), "complete"),
+}
 _TOPOLOGIES = ("ring", "lattice", "regular", "scale-free", "complete")
-# (policy, topology, sizes). Only two go all the way, which keeps a seed to half an hour of CPU.
-_CASES = (
-    ("local", "none", _ALL),
-    ("sender", "small-world", _ALL),
-    *(("sender", kind, _FEW) for kind in _TOPOLOGIES),
-    *((policy, "small-world", _FEW) for policy in ("receiver", "symmetric", "late")),
-    *((policy, "complete", _FEW) for policy in ("pool", "central")),
-    ("hierarchical", "complete", _MANY),
+_CASES = (  # (policy, topology, sizes)
+    *((policy, kind, _SIZES) for policy, kind in _POLICIES.items()),
+    *(("sender", kind, _SIZES[:-1]) for kind in _TOPOLOGIES),
 )
 
 
@@ -49,11 +51,34 @@ def _findings(figures: Figures) -> Sequence[Sequence[str]]:
     ]
 
 
+def _curves(figures: Figures) -> Iterator[Curves]:
+    shown: dict[str, Callable[[str], Estimate]] = {
+        "mean wait (s)": lambda name: figures.value(name, "mean_wait"),
+        "messages a job": lambda name: figures.per_job(name, "messages"),
+        "CPU µs a job": lambda name: figures.per_job(name, "cpu_seconds", times=1e6),
+    }
+    for title, estimate in shown.items():
+        lines = {
+            policy: [
+                (n, estimate(name).mean)
+                for n in _SIZES
+                if (name := _name(policy, kind, n)) in figures
+            ]
+            for policy, kind in _POLICIES.items()
+        }
+        yield Curves("sites", title, lines)
+
+
 STUDY = Study(
     "many-sites",
     _variants,
     ("policy", "topology", "sites", "wait (s)", "messages a job", "busiest peer", "CPU µs a job"),
     _findings,
     labels=2,
-    settings={"grid.service_time": "100ms", "site.site.count": _ALL[-1]},
+    settings={
+        "grid.service_time": "100ms",
+        "site.site.count": _SIZES[-1],
+        "site.site.workload.jobs": _JOBS,
+    },
+    curves=_curves,
 )

@@ -46,6 +46,15 @@ class Figures:
 
 
 @dataclass(frozen=True)
+class Curves:
+    """One quantity against another, which the report draws on logarithmic axes."""
+
+    x_title: str
+    y_title: str
+    lines: Mapping[str, Sequence[tuple[float, float | None]]]  # each name with its points
+
+
+@dataclass(frozen=True)
 class Study:
     scenario: str  # a built-in
     variants: Callable[[Scenario], Iterable[tuple[str, Changes]]]
@@ -53,3 +62,4 @@ class Study:
     findings: Callable[[Figures], Sequence[Sequence[str]]]
     labels: int  # how many columns are text
     settings: Changes = field(default_factory=dict)  # those of the user win
+    curves: Callable[[Figures], Iterable[Curves]] = lambda figures: ()

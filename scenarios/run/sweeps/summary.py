@@ -1,12 +1,14 @@
 """What a finished sweep comes to, for the command and for Python alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 from peergrid.scenarios.errors import RunError
 from peergrid.scenarios.read.spec.loading import short_source
 from peergrid.scenarios.results.ranking import about_intervals, answer
-from peergrid.scenarios.results.rivals import Rivals, SweepRow
+from peergrid.scenarios.results.rivals import Rivals
+from peergrid.scenarios.run.studies.study import Figures, Study
 from .cautions import doubts_about, unchecked_fit, unsettled_windows
 from .comparison import compare, write_sweep
 from .sweep import Sweep, SweepRun
@@ -26,14 +28,17 @@ _SHOWN = {
 
 
 class SweepSummary:
-    def __init__(
-        self, sweep: Sweep, of_study: Callable[[Sequence[SweepRow]], Findings] | None = None
-    ) -> None:
+    def __init__(self, sweep: Sweep, study: Study | None = None) -> None:
         """A study has a table of its own, in place of the means."""
         self._sweep = sweep
         self.rows = compare(sweep.runs)
         self.rivals = Rivals(self.rows, list(sweep.runs[0].variant.label))
-        self.table = of_study(self.rows) if of_study else _means(self.rivals)
+        if study:
+            figures = Figures(self.rows)
+            self.table: Findings = study.headings, study.findings(figures), study.labels
+            self._curves = list(study.curves(figures))
+        else:
+            self.table, self._curves = _means(self.rivals), []
         self.unchecked = unchecked_fit(sweep)
         self.doubts, self.unsettled = doubts_about(sweep), unsettled_windows(sweep)
         self.answer = [*answer(self.rivals), about_intervals(self.rivals)]
@@ -48,6 +53,7 @@ class SweepSummary:
         about |= {"notices": sweep.notices + self.unchecked, "moves_data": sweep.moves_data}
         about |= {"doubts": self.doubts, "unsettled": self.unsettled}
         about["pairs"] = [pair.as_json() for pair in self.rivals.pairs()]
+        about |= {"curves": list(map(asdict, self._curves))} if self._curves else {}
         about |= {"repeat": repeat} if repeat else {}
         write_sweep(out, sweep.runs, self.rows, about, report)
 

@@ -1,5 +1,6 @@
 """The report of a sweep or study: its table, and each figure by variant, with intervals."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from peergrid.scenarios.results.ranking import about_intervals, answer
 from peergrid.scenarios.results.rivals import METRIC, WAIT, Rivals
 from peergrid.scenarios.results.stored import read_marker, read_stored
 from peergrid.scenarios.results.tables import restored
-from .figure import Figure, Trace, axis, names_axis, rounded, text, unit_for
+from .figure import COLOURS, Figure, Trace, axis, names_axis, rounded, text, unit_for
 from .sweep_tables import NUMBERS, further_columns, sweep_tables
 
 LOG_ABOVE = 100  # the ratio of the largest mean to the least
@@ -67,7 +68,36 @@ def content(folder: Path) -> dict[str, Any]:
         "failures": runs.drop_nulls("error").select(*keys, rivals.repeat, "error").rows(),
         "notes": about["notices"],
         "tables": sweep_tables(about, rivals),
-        "figures": [chart for chart in charts if chart.views],
+        "figures": [chart for chart in (_curves(about.get("curves", ())), *charts) if chart.views],
+    }
+
+
+def _curves(stored: Iterable[dict[str, Any]]) -> Figure:
+    chart = Figure(
+        "Growth", "Means over the seeds. Both axes are logarithmic, so a 0 is not shown."
+    )
+    for curves in stored:
+        lines = enumerate(curves["lines"].items())
+        chart.add(
+            curves["y_title"],
+            (_line(number, name, points) for number, (name, points) in lines),
+            height=420,
+            xaxis=axis(curves["x_title"], type="log"),
+            yaxis=axis(curves["y_title"], type="log"),
+        )
+    return chart
+
+
+def _line(number: int, name: str, points: list[list[float | None]]) -> Trace:
+    """Once the colours run out, dashes tell the lines apart."""
+    turn, colour = divmod(number, len(COLOURS))
+    return {
+        "name": text(name),
+        "mode": "lines+markers",
+        "x": [x for x, _ in points],
+        "y": rounded(y for _, y in points),
+        "line": {"color": COLOURS[colour], "dash": "dash" if turn else "solid"},
+        "marker": {"symbol": "square" if turn else "circle"},
     }
 
 
