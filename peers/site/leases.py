@@ -1,85 +1,154 @@
-"""The runner's side of leases: asking each home for grants, early enough and often enough."""
+"""The runner's side of leases: asking each home for grants, early enough and often enough.
 
-from collections.abc import Iterator
+In a deep queue, each grant extends thousands of waiting attempts. So those that were extended
+together share one deadline, for as long as each grant names them all.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 
 from peergrid.peers.grid import Grid
-from peergrid.peers.handoff import RETRIES_PER_LEASE, Attempts, Grant, GrantRequest
+from peergrid.peers.handoff import RETRIES_PER_LEASE, Attempt, Grant, GrantRequest
 from peergrid.peers.outbox import Outbox
 from peergrid.policies.timebase import NEVER
-from .state import Held
+from .state import QUEUED, RUNNING, Held
+
+
+class _Borrowed:
+    """The attempts that are held for one home. Those that wait are in order of arrival."""
+
+    __slots__ = ("all", "deadline", "sharing", "single", "unanswered")
+
+    def __init__(self) -> None:
+        self.all: dict[Attempt, Held] = {}
+        self.single: dict[Attempt, Held] = {}  # each has its own deadline
+        self.sharing: dict[Attempt, Held] = {}  # granted and not running
+        self.deadline = 0  # theirs, in place of their own
+        self.unanswered = 0
+
+    def part_ways(self) -> None:
+        for held in self.sharing.values():
+            held.deadline = self.deadline
+        self.single, self.sharing = self.all.copy(), {}
 
 
 class Leases:
-    __slots__ = ("_unanswered", "by_home", "grid", "incarnation", "out")
+    __slots__ = ("_by_home", "grid", "incarnation", "out")
 
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
         self.grid = grid
         self.out = out
         self.incarnation = incarnation
-        self.by_home: dict[int, dict[int, Held]] = {}
-        self._unanswered: dict[int, int] = {}
+        self._by_home: dict[int, _Borrowed] = {}
 
     def add(self, held: Held) -> None:
         """Hold an attempt without a grant, for a lease at most, and ask for one."""
-        now = self.out.now
+        now, home, attempt = self.out.now, held.job.home, (held.job.id, held.attempt)
         held.since, held.granted = now, False
         held.deadline = now + self.grid.settings.lease
-        self.by_home.setdefault(held.job.home, {})[held.job.id] = held
-        self.request_now(held.job.home)
+        if (borrowed := self._by_home.get(home)) is None:
+            borrowed = self._by_home[home] = _Borrowed()
+        borrowed.all[attempt] = borrowed.single[attempt] = held
+        self.request_now(home)
 
     def remove(self, held: Held) -> None:
-        home = held.job.home
-        del self.by_home[home][held.job.id]
-        if not self.by_home[home]:
-            del self.by_home[home]
-            self._unanswered.pop(home, None)
+        home, attempt = held.job.home, (held.job.id, held.attempt)
+        borrowed = self._by_home[home]
+        del borrowed.all[attempt]
+        del (borrowed.single if attempt in borrowed.single else borrowed.sharing)[attempt]
+        if not borrowed.all:
+            del self._by_home[home]
             self.out.wake(None, self._request, home)
+
+    def single_out(self, held: Held) -> None:
+        """Bring an attempt's own deadline up to date, and keep it so."""
+        borrowed, attempt = self._by_home[held.job.home], (held.job.id, held.attempt)
+        if borrowed.sharing.pop(attempt, None):
+            held.deadline, borrowed.single[attempt] = borrowed.deadline, held
 
     def request_now(self, home: int) -> None:
         # A timer, so that all the awards of one instant share a request.
         self.out.wake(self.out.now, self._request, home)
 
     def extended(self, home: int, grant: Grant) -> Iterator[Held]:
-        """Apply a grant, and yield the attempts whose deadline it moved."""
+        """Apply a grant, and yield the attempts whose own deadline it moved."""
+        if (borrowed := self._by_home.get(home)) is None:
+            return
         lease = self.grid.settings.lease
         until = grant.sent + lease
-        for held in self._named(home, grant, grant.current):
+        for held in self._named(borrowed, grant, self._extend_sharing(borrowed, grant, until)):
             if not held.granted or held.deadline < until:
                 held.granted, held.deadline = True, until
                 yield held
-        soonest = NEVER
-        for held in self.by_home.get(home, {}).values():
+                is_alike = held.deadline == borrowed.deadline and not held.job.is_part
+                if is_alike and held.stage is not RUNNING:
+                    attempt = held.job.id, held.attempt
+                    borrowed.sharing[attempt] = borrowed.single.pop(attempt)
+        soonest = borrowed.deadline if borrowed.sharing else NEVER
+        for held in borrowed.single.values():
             if not held.granted:
                 return
             if held.deadline < soonest:
                 soonest = held.deadline
-        if soonest < NEVER:
-            self._unanswered.pop(home, None)
-            self.out.wake(max(soonest - lease // 2, self.out.now), self._request, home)
+        borrowed.unanswered = 0
+        self.out.wake(max(soonest - lease // 2, self.out.now), self._request, home)
 
     def voided(self, home: int, grant: Grant) -> list[Held]:
-        return self._named(home, grant, grant.void)
+        borrowed = self._by_home.get(home)
+        return self._named(borrowed, grant, grant.void) if borrowed else []
 
-    def _named(self, home: int, grant: Grant, named: Attempts) -> list[Held]:
+    def lapsed(self) -> tuple[list[Held], int]:
+        """The waiting attempts whose grant has run out, and a time before which no other's does."""
+        now, lapsed, soonest = self.out.now, [], NEVER
+        for borrowed in self._by_home.values():
+            if borrowed.sharing and borrowed.deadline <= now:
+                borrowed.part_ways()
+            elif borrowed.sharing:
+                soonest = min(soonest, borrowed.deadline)
+            for held in borrowed.single.values():
+                if held.stage is QUEUED and held.deadline <= now:
+                    lapsed.append(held)
+                elif held.stage is QUEUED:
+                    soonest = min(soonest, held.deadline)
+        return lapsed, soonest
+
+    def validate(self) -> dict[Attempt, int]:
+        """Checks that the indexes agree, and returns each attempt's deadline."""
+        deadlines = {}
+        for one in self._by_home.values():
+            assert sorted([*one.single, *one.sharing]) == sorted(one.all), "leases"
+            assert all(h.granted and h.stage is not RUNNING for h in one.sharing.values()), "grants"
+            deadlines |= {attempt: held.deadline for attempt, held in one.single.items()}
+            deadlines |= dict.fromkeys(one.sharing, one.deadline)
+        return deadlines
+
+    def _extend_sharing(self, borrowed: _Borrowed, grant: Grant, until: int) -> Iterable[Attempt]:
+        """Returns the other attempts that the grant names."""
+        named, sharing = grant.current, borrowed.sharing
+        others = list(filterfalse(sharing.__contains__, named)) if sharing else named
+        if grant.incarnation != self.incarnation or until <= borrowed.deadline:
+            return others
+        if len(named) - len(others) < len(sharing):
+            borrowed.part_ways()
+            others = named
+        borrowed.deadline = until
+        return others
+
+    def _named(self, borrowed: _Borrowed, grant: Grant, named: Iterable[Attempt]) -> list[Held]:
         """The named attempts that the grant's request was really about."""
-        if not named or grant.incarnation != self.incarnation:
+        if grant.incarnation != self.incarnation:
             return []
-        attempts = self.by_home.get(home, {})
-        return [
-            held
-            for job, attempt in named
-            if (held := attempts.get(job)) and held.attempt == attempt and held.since <= grant.sent
-        ]
+        return [held for held in map(borrowed.all.get, named) if held and held.since <= grant.sent]
 
     def _request(self, home: int) -> None:
-        out = self.out
-        attempts = tuple([(job, held.attempt) for job, held in self.by_home[home].items()])
+        out, borrowed = self.out, self._by_home[home]
         unready: tuple[int, ...] = ()
         if self.grid.settings.coallocate:
-            unready = tuple(job for job, held in self.by_home[home].items() if not held.has_input)
-        out.send(home, GrantRequest(self.incarnation, out.now, attempts, unready))
-        tries = self._unanswered[home] = self._unanswered.get(home, 0) + 1
-        out.wake(out.now + retry_after(self.grid, out.peer, home, tries), self._request, home)
+            unready = tuple(job for (job, _), held in borrowed.single.items() if not held.has_input)
+        out.send(home, GrantRequest(self.incarnation, out.now, tuple(borrowed.all), unready))
+        borrowed.unanswered += 1
+        again = retry_after(self.grid, out.peer, home, borrowed.unanswered)
+        out.wake(out.now + again, self._request, home)
 
 
 def retry_after(grid: Grid, sender: int, receiver: int, tries: int) -> int:
