@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from deep_queue import deep_queue, deep_queue_presets
+from hubs import hubs
 from live import live, live_kills, live_replay
 from measure import PEERGRID, judge, measure, run, sets
 from mixed_nodes import mixed_nodes
@@ -113,7 +114,7 @@ def sweep():
 
 
 BENCHMARKS = [logs, mixed_nodes, bidding, growth, memory, actors, parallel, short_latency, sweep]
-BENCHMARKS += [deep_queue, deep_queue_presets]
+BENCHMARKS += [hubs, deep_queue, deep_queue_presets]
 BENCHMARKS += [live, live_kills, live_replay]
 
 if __name__ == "__main__":
