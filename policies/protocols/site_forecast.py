@@ -1,19 +1,17 @@
 """One site as a hub sees it: its last status, less what the hub has sent there since."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
 from msgspec import Struct, structs
 
 from peergrid.policies.job import Job
 from peergrid.policies.profile import Profile
+from peergrid.policies.scheduler.fast.bounds import Bounds
 from peergrid.policies.selectors import Candidate
 from peergrid.policies.timebase import FAR
 from peergrid.topology.routes import Route
 from .quote import Quote, transfer_times
 from .status import Status
-
-LONG_PROFILE = 32  # steps; a shorter one is searched from its beginning
 
 
 class Booking(Struct, frozen=True, gc=False):
@@ -24,7 +22,8 @@ class Booking(Struct, frozen=True, gc=False):
 
 class SiteForecast:
     __slots__ = (
-        *("bookings", "demand", "flows", "nodes", "profile", "status", "via", "width", "_found"),
+        *("bookings", "demand", "flows", "nodes", "profile", "status", "via", "width"),
+        "_bounds",
     )
 
     def __init__(self, status: Status, via: int, bookings: Sequence[Booking], now: int) -> None:
@@ -35,8 +34,7 @@ class SiteForecast:
         self.nodes, self.width = status.node_profile(), status.width
         self.flows = dict(status.flows)
         self.demand = sum([demand.slots for demand in status.demand])  # with the bookings
-        # By width, some durations and the starts found for them. Both lists ascend.
-        self._found: dict[int, tuple[list[int], list[int]]] = {}
+        self._bounds = Bounds()  # slots are only ever taken here
         for booking in bookings:
             self.book(booking, now)
 
@@ -68,16 +66,7 @@ class SiteForecast:
         )
 
     def earliest(self, width: int, run: int, now: int) -> int:
-        """Slots are only ever taken here, so no job starts before a shorter one once could."""
-        if len(self.profile.times) < LONG_PROFILE:
-            return self.profile.earliest(width, run, now)
-        runs, starts = self._found.setdefault(width, ([0], [0]))
-        bound = starts[bisect_right(runs, run) - 1]
-        start = self.profile.earliest(width, run, max(now, bound))
-        if start > bound:
-            outdone = slice(bisect_left(runs, run), bisect_right(starts, start))
-            runs[outdone], starts[outdone] = [run], [start]
-        return start
+        return self._bounds.earliest(self.profile, width, run, now)
 
     def book(self, booking: Booking, now: int) -> None:
         job, width = booking.job, self.width(booking.job)

@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 
 import peergrid
 from peergrid.policies.machine import Machine
-from peergrid.policies.protocols import site_forecast, site_index
+from peergrid.policies.protocols import site_index
 from peergrid.policies.protocols.held_offers import HeldOffers
 from peergrid.policies.protocols.site_forecast import SiteForecast
 from peergrid.policies.protocols.status import Status
+from peergrid.policies.scheduler.fast import bounds
 from peergrid.policies.timebase import NEVER
 from peergrid.scenarios.run.chaos.trial import chaos_scenario
 from tests.helpers import history_on
@@ -59,7 +60,7 @@ def test_starts_found_earlier_never_hide_a_gap(jobs):
     status = Status(0, 0, Machine(4), 4, (0, NEVER), (4,), 0.0, ())
     forecast, now = SiteForecast(status, 0, (), 0), 0
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(site_forecast, "LONG_PROFILE", 0)
+        patch.setattr(bounds, "FEW_STEPS", 0)
         for width, run, pause in jobs:
             now += pause
             assert forecast.earliest(width, run, now) == forecast.profile.place(width, run, now)
