@@ -19,15 +19,25 @@ Attempts = tuple[Attempt, ...]
 
 
 class Handover(Message, frozen=True, tag="award"):
+    urgency = 1
+
     job: Job
     attempt: int
     max_wait: int | None
 
+    def subject(self) -> int:
+        return self.job.id
+
 
 class Refusal(Message, frozen=True):
+    urgency = 2
+
     job: int
     attempt: int
     fits: bool  # if so, the wait has only grown too long
+
+    def subject(self) -> int:
+        return self.job
 
 
 class Recall(Message, frozen=True, tag="recall"):
@@ -43,30 +53,50 @@ class Recall(Message, frozen=True, tag="recall"):
 
 
 class GrantRequest(Message, frozen=True):
+    urgency = 2
+
     incarnation: int
     sent: int
     held: Attempts
     unready: tuple[int, ...] = ()  # jobs whose part here lacks its input, and could not start
 
+    def subject(self) -> int:
+        return 0
+
 
 class Grant(Message, frozen=True):
+    urgency = 2
+
     incarnation: int
     sent: int
     current: Attempts
     void: Attempts
 
+    def subject(self) -> int:
+        return 0
+
 
 class AttemptResult(Message, frozen=True, tag="result"):
+    urgency = 2
+
     job: int
     attempt: int
     ending: Ending
     kept: int = 0  # if it was preempted, the work that its checkpoint keeps
     ran: tuple[int, int] | None = None  # its start and its end
 
+    def subject(self) -> int:
+        return self.job
+
 
 class Receipt(Message, frozen=True):
+    urgency = 2
+
     job: int
     attempt: int
+
+    def subject(self) -> int:
+        return self.job
 
 
 RETRIES_PER_LEASE = 16  # the slowest pace at which an unanswered message is sent again

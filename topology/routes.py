@@ -112,6 +112,10 @@ class Topology:
     def _delay(self, source: int, target: int) -> int:
         if self.graph is None or source >= self.sites or target >= self.sites:
             return self.latency
+        if source > target:
+            return self.delays[target][source]
+        if source < target and self._is_uniform:
+            return self._hops(source, target) * self.latency
         hops = pairwise(self._path(source, target))
         return sum(self.graph[a][b].get("latency", self.latency) for a, b in hops)
 
@@ -134,6 +138,20 @@ class Topology:
     def _lan(self, node: int) -> int:
         return self.lans[node] if node < len(self.lans) else node
 
+    def _hops(self, source: int, target: int) -> int:
+        """Searches from both ends, a whole ring at a time, which is far quicker than a path."""
+        neighbours = self._neighbours.__getitem__
+        ring, inner, far_ring, far_inner = {source}, set[int](), {target}, set[int]()
+        hops = 1
+        while far_ring.isdisjoint(chain.from_iterable(map(neighbours, ring))):
+            ring, inner = set(chain.from_iterable(map(neighbours, ring))) - ring - inner, ring
+            if not ring:
+                raise ValueError(f"no path joins {source} and {target}")
+            if len(ring) > len(far_ring):
+                ring, inner, far_ring, far_inner = far_ring, far_inner, ring, inner
+            hops += 1
+        return hops
+
     def _path(self, source: int, target: int) -> list[int]:
         # Always searched from the lower end, so that both directions and all hosts agree.
         ends = (source, target) if source < target else (target, source)
@@ -145,6 +163,11 @@ class Topology:
             weight = None if self._is_uniform else lambda a, b, e: e.get("latency", self.latency)
             self._paths[ends] = nx.shortest_path(self.graph, *ends, weight=weight)
         return self._paths[ends]
+
+    @cached_property
+    def _neighbours(self) -> dict[int, tuple[int, ...]]:
+        assert self.graph is not None
+        return {node: tuple(others) for node, others in self.graph.adjacency()}
 
     @cached_property
     def _is_uniform(self) -> bool:

@@ -10,14 +10,12 @@ from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from .backend import SimulatedBackend
 from .journal import MemoryJournal
+from .line import Line
 from .transport import SimulatedTransport
 
 
 class SimulatedRuntime(Runtime):
-    __slots__ = (
-        *("backend", "counters", "events", "future_jobs", "plan", "_free_at", "_latest_in_line"),
-        "_service_time",
-    )
+    __slots__ = ("_line", "backend", "counters", "events", "future_jobs", "plan")
 
     def __init__(
         self, plan: Plan, peer: int, journal: MemoryJournal, transport: SimulatedTransport
@@ -30,10 +28,10 @@ class SimulatedRuntime(Runtime):
         if submissions := plan.submissions.get(peer):
             self.future_jobs = submissions.jobs(peer, plan.grid.sites[peer].machine.speed)
             self.counters.open += len(submissions)
-        self._service_time, self._free_at = plan.grid.settings.service_time, 0
-        self._latest_in_line: dict[tuple[type, int], Message] = {}  # by type and subject
-        transport.receivers[peer] = self._line_up if self._service_time else self.deliver
-        if type(self) is SimulatedRuntime and not (plan.faults or self._service_time):
+        transport.receivers[peer] = self.deliver
+        if plan.grid.settings.service_time:
+            self._line, transport.receivers[peer] = Line(plan.grid.settings), self._line_up
+        elif type(self) is SimulatedRuntime and not plan.faults:
             transport.broadcasts.unfailing[peer] = self
 
     def begin(self) -> None:
@@ -57,18 +55,9 @@ class SimulatedRuntime(Runtime):
         self.deliver(now, sender, Submitted(jobs))
 
     def _line_up(self, now: int, sender: int, message: Message) -> None:
-        """The peer takes one message at a time, and each takes a while."""
-        if (subject := message.subject()) is not None:  # or a busy hub would drown in repeats
-            is_in_line = (type(message), subject) in self._latest_in_line
-            self._latest_in_line[type(message), subject] = message
-            if is_in_line:
-                return
-        self._free_at = at = max(now, self._free_at) + self._service_time
-        self.counters.served[self.id] += 1
-        self.events.add(at, SERVE, self.id, self.number(), self._serve, (sender, message))
+        if (at := self._line.join(now, sender, message)) is not None:
+            self.counters.served[self.id] += 1
+            self.events.add(at, SERVE, self.id, self.number(), self._serve, None)
 
-    def _serve(self, now: int, _: int, waiting: tuple[int, Message]) -> None:
-        sender, message = waiting
-        if (subject := message.subject()) is not None:
-            message = self._latest_in_line.pop((type(message), subject))
-        self.deliver(now, sender, message)
+    def _serve(self, now: int, *_: object) -> None:
+        self.deliver(now, *self._line.serve())

@@ -12,8 +12,9 @@ from collections.abc import Callable, Sequence
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from peergrid.topology.routes import Topology
-from .interface import MANY_SITES, Advice, Protocol, SiteView
+from .interface import MANY_SITES, Advice, Protocol, SiteView, Variety
 from .quote import Quote
+from .settings import Settings
 
 Ranking = list[tuple[int, int]]  # each bidder with its response, the best first
 
@@ -23,11 +24,17 @@ class CallForBids(Message, frozen=True):
     asked: int  # with the job, names the round
     refer: bool  # a site that declines should name its partners
 
+    def subject(self) -> int:
+        return self.job.id
+
 
 class SealedBid(Message, frozen=True, tag="bid"):
     job: int
     asked: int
     quote: Quote
+
+    def subject(self) -> int:
+        return self.job
 
 
 class Decline(Message, frozen=True):
@@ -35,6 +42,9 @@ class Decline(Message, frozen=True):
     asked: int
     for_good: bool  # else it would fit if all nodes were up
     partners: tuple[int, ...]
+
+    def subject(self) -> int:
+        return self.job
 
 
 class Auction:
@@ -71,9 +81,9 @@ class Bidding(Protocol):
         self._added_waits: dict[int, int] = {}
 
     @classmethod
-    def quadratic_cost(cls, fanout: int, topology: Topology, kinds: int) -> Advice:
-        most = fanout or max(len(topology.partners(site)) for site in range(topology.sites))
-        if fanout or most <= MANY_SITES:
+    def quadratic_cost(cls, settings: Settings, topology: Topology, variety: Variety) -> Advice:
+        counts = (len(topology.partners(site)) for site in range(topology.sites))
+        if settings.fanout or (most := max(counts)) <= MANY_SITES:
             return None
         return f"a site asks all its {most:,} partners", "grid.fanout limits that"
 
@@ -139,6 +149,9 @@ class Bidding(Protocol):
         timeout = self.settings.bid_timeout
         if timeout is None or not auction.fits_home:  # such a job has no choice but to wait
             timeout = max(timeout or 0, site.timeout(*sites))
+        if not auction.fits_home and self.settings.has_slow_peers:
+            # The calls and bids of other auctions, here and elsewhere, are served first.
+            timeout = max(timeout, 4 * len(self.auctions) * len(sites) * self.settings.service_time)
         self.send(sites, CallForBids(job, site.now, refer))
         self.wake(site.now + timeout, self._close, job.id)
 

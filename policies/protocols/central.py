@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from peergrid.policies.timebase import NEVER
 from peergrid.topology.routes import Topology
 from .hub import Hub
-from .interface import MANY_SITES, Advice, Service, ServiceSpec, ServiceView, SiteView
+from .interface import MANY_SITES, Advice, Service, ServiceSpec, ServiceView, SiteView, Variety
 from .offering import Offering
 from .settings import Settings
 from .site_forecast import SiteForecast
@@ -51,16 +51,17 @@ class Hierarchical(Central):
     root, is_tree = "meta", True
 
     @classmethod
-    def quadratic_cost(cls, fanout: int, topology: Topology, kinds: int) -> Advice:
-        if kinds <= MANY_SITES:
+    def quadratic_cost(cls, settings: Settings, topology: Topology, variety: Variety) -> Advice:
+        if variety.kinds <= MANY_SITES:
             return None
-        return f"the top scheduler weighs {kinds:,} kinds of machine for each job", ""
+        return f"the top scheduler weighs {variety.kinds:,} kinds of machine for each job", ""
 
 
 class MetaScheduler(Hub):
     def __init__(self, peer: ServiceView) -> None:
         super().__init__(peer)
         self.handlers[Poll] = self._on_poll
+        self.offers: dict[int, Offer] = {}
         self._pulls = self.settings.discovery != "push"
         self._is_leaf = self.spec.height == 1
         self._owes_report = not self._pulls
@@ -88,8 +89,8 @@ class MetaScheduler(Hub):
         now, view = self.now, self.view
         for offer in self.offers.values():
             job = offer.job
-            candidates = view.candidates(job, now, view.forecasts.values())
-            site = self.selector.pick(candidates, job, self.now).site if candidates else None
+            shortlist = self.shortlist(job)
+            site = self.choose(job, view.candidates(job, now, shortlist.forecasts), shortlist)
             if site is None or self._is_leaf:
                 self.place(job, site)
             else:

@@ -1,12 +1,12 @@
 """One site as a hub sees it: its last status, less what the hub has sent there since."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from msgspec import Struct, structs
 
 from peergrid.policies.job import Job
 from peergrid.policies.profile import Profile
+from peergrid.policies.scheduler.fast.bounds import Bounds
 from peergrid.policies.selectors import Candidate
 from peergrid.policies.timebase import FAR
 from peergrid.topology.routes import Route
@@ -21,13 +21,20 @@ class Booking(Struct, frozen=True, gc=False):
 
 
 class SiteForecast:
+    __slots__ = (
+        *("bookings", "demand", "flows", "nodes", "profile", "status", "via", "width"),
+        "_bounds",
+    )
+
     def __init__(self, status: Status, via: int, bookings: Sequence[Booking], now: int) -> None:
         self.status = status
         self.via = via  # the member that reported it
         self.bookings: list[Booking] = []
         self.profile = Profile(status.times, status.free)
         self.nodes, self.width = status.node_profile(), status.width
-        self.flows = Counter(dict(status.flows))
+        self.flows = dict(status.flows)
+        self.demand = sum([demand.slots for demand in status.demand])  # with the bookings
+        self._bounds = Bounds()  # slots are only ever taken here
         for booking in bookings:
             self.book(booking, now)
 
@@ -42,7 +49,7 @@ class SiteForecast:
         if self.nodes and (fit := machine.fit(job)):
             wait = self.nodes.earliest(fit, run, now) - now
         else:
-            wait = self.profile.earliest(width, run, now) - now
+            wait = self.earliest(width, run, now) - now
         free = self.profile.free_at(now)
         transfers = transfer_times(job, route, self.flows) if route else (0, 0)
         quote = Quote.of(wait, run, width, free, status.slots, *transfers)
@@ -58,19 +65,24 @@ class SiteForecast:
             status.memory_use,
         )
 
+    def earliest(self, width: int, run: int, now: int) -> int:
+        return self._bounds.earliest(self.profile, width, run, now)
+
     def book(self, booking: Booking, now: int) -> None:
         job, width = booking.job, self.width(booking.job)
         if width is not None:
             self.bookings.append(booking)
+            self.demand += width
             machine, now = self.status.machine, max(now, self.status.as_of)
             duration = machine.duration(job, job.estimate)
             if not (self.nodes and (fit := machine.fit(job))):
-                self.profile.place(width, duration, now)
+                start = self.earliest(width, duration, now)
+                self.profile.add(start, start + duration, -width)
             elif (start := self.nodes.earliest(fit, duration, now)) < FAR:
                 self.nodes.book(fit, start, duration, now)
                 self.profile.add(start, start + duration, -width)
             for link, _ in booking.route:
-                self.flows[link] += 1
+                self.flows[link] = self.flows.get(link, 0) + 1
 
     def backlog(self, now: int) -> float:
         """The work ahead, in time of the whole machine."""

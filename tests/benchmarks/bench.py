@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 from actor_each import actor_each
 from deep_queue import deep_queue, deep_queue_presets, deep_queue_shapes
+from hubs import hubs
 from large_runs import long_run, wide_run
 from live import live, live_kills, live_replay
 from measure import PEERGRID, judge, measure, run, sets
@@ -128,8 +129,8 @@ def sweep():
 
 
 BENCHMARKS = [logs, mixed_nodes, bidding, growth, memory, actors, parallel, short_latency, sweep]
-BENCHMARKS += [long_run, wide_run]
-BENCHMARKS += [actor_each, batch_rules, deep_queue, deep_queue_presets, deep_queue_shapes]
+BENCHMARKS += [actor_each, batch_rules, hubs, long_run, wide_run]
+BENCHMARKS += [deep_queue, deep_queue_presets, deep_queue_shapes]
 BENCHMARKS += [live, live_kills, live_replay]
 
 if __name__ == "__main__":
