@@ -14,8 +14,8 @@ from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from .records import Ending
 
-Attempt = tuple[int, int]  # a job, and the attempt's number
-Attempts = tuple[Attempt, ...]
+AttemptKey = tuple[int, int]  # a job, and the attempt's number
+AttemptKeys = tuple[AttemptKey, ...]
 
 
 class Handover(Message, frozen=True, tag="award"):
@@ -57,7 +57,7 @@ class GrantRequest(Message, frozen=True):
 
     incarnation: int
     sent: int
-    held: Attempts
+    held: AttemptKeys
     unready: tuple[int, ...] = ()  # jobs whose part here lacks its input, and could not start
 
     def subject(self) -> int:
@@ -69,8 +69,8 @@ class Grant(Message, frozen=True):
 
     incarnation: int
     sent: int
-    current: Attempts
-    void: Attempts
+    current: AttemptKeys
+    void: AttemptKeys
 
     def subject(self) -> int:
         return 0

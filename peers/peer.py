@@ -13,7 +13,7 @@ from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from peergrid.policies.own.code import Guarded
 from peergrid.policies.protocols.interface import Questions, Service, Wake
-from peergrid.policies.scheduler.rules import Limit
+from peergrid.policies.scheduler.rules import DepthLimit
 from peergrid.topology.routes import Route
 from .events import Boot, Timer
 from .grid import Grid
@@ -77,7 +77,7 @@ class Peer:
     def note_bid_depth(self) -> None:
         if not self._is_past_bid_depth:
             self._is_past_bid_depth = True
-            self.out.save(LimitReached(Limit.BID_DEPTH))
+            self.out.save(LimitReached(DepthLimit.BID_DEPTH))
 
     def services(self, role: type[Service]) -> Sequence[int]:
         return self.grid.peers_in(role)

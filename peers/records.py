@@ -16,7 +16,7 @@ from msgspec import Struct, convert, structs
 
 from peergrid.policies.chance import digest
 from peergrid.policies.resources import NodeShares
-from peergrid.policies.scheduler.rules import Limit
+from peergrid.policies.scheduler.rules import DepthLimit
 
 FIELDS = ("time", "kind", "peer", "job", "attempt", "other", "value")
 Row = tuple[int, int, int, int, int, int, int]
@@ -307,7 +307,7 @@ class Listed(Record, frozen=True, tag=40):
 class LimitReached(Record, frozen=True, tag=41):
     """A queue was deeper than its scheduler or its protocol looks."""
 
-    limit: Limit
+    limit: DepthLimit
 
 
 # Written for a user's protocol, by any peer.

@@ -275,7 +275,7 @@ class Home:
             award.runner, handoff.Grant(request.incarnation, request.sent, ((job, attempt),), ())
         )
 
-    def _on_silence(self, held: handoff.Attempt) -> None:
+    def _on_silence(self, held: handoff.AttemptKey) -> None:
         owned = self.owned[held[0]]
         owned.awards[held[1]].ending = Ending.EXPIRED
         self._take_back(owned, Cause.SILENT if self._is_granted(owned) else Cause.UNANSWERED)

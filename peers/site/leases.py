@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count, filterfalse
 
 from peergrid.peers.grid import Grid
-from peergrid.peers.handoff import RETRIES_PER_LEASE, Attempt, Attempts, Grant, GrantRequest
+from peergrid.peers.handoff import RETRIES_PER_LEASE, AttemptKey, AttemptKeys, Grant, GrantRequest
 from peergrid.peers.outbox import Outbox
 from peergrid.policies.timebase import NEVER
 from .state import QUEUED, RUNNING, Held
@@ -20,11 +20,11 @@ class _Borrowed:
     __slots__ = ("all", "deadline", "listed", "sharing", "single", "unanswered")
 
     def __init__(self) -> None:
-        self.all: dict[Attempt, Held] = {}
-        self.single: dict[Attempt, Held] = {}  # each has its own deadline
-        self.sharing: dict[Attempt, Held] = {}  # granted and not running
+        self.all: dict[AttemptKey, Held] = {}
+        self.single: dict[AttemptKey, Held] = {}  # each has its own deadline
+        self.sharing: dict[AttemptKey, Held] = {}  # granted and not running
         self.deadline = 0  # theirs, in place of their own
-        self.listed: Attempts | None = None  # in the last request, if none has come since
+        self.listed: AttemptKeys | None = None  # in the last request, if none has come since
         self.unanswered = 0
 
     def part_ways(self) -> None:
@@ -115,9 +115,9 @@ class Leases:
                     soonest = min(soonest, held.deadline)
         return lapsed, soonest
 
-    def validate(self) -> dict[Attempt, int]:
+    def validate(self) -> dict[AttemptKey, int]:
         """Checks that the indexes agree, and returns each attempt's deadline."""
-        deadlines: dict[Attempt, int] = {}
+        deadlines: dict[AttemptKey, int] = {}
         for one in self._by_home.values():
             assert sorted([*one.single, *one.sharing]) == sorted(one.all), "leases"
             assert all(h.granted and h.stage is not RUNNING for h in one.sharing.values()), "grants"
@@ -125,7 +125,9 @@ class Leases:
             deadlines |= dict.fromkeys(one.sharing, one.deadline)
         return deadlines
 
-    def _extend_sharing(self, borrowed: _Borrowed, grant: Grant, until: int) -> Iterable[Attempt]:
+    def _extend_sharing(
+        self, borrowed: _Borrowed, grant: Grant, until: int
+    ) -> Iterable[AttemptKey]:
         """Returns the other attempts that the grant names."""
         named, sharing = grant.current, borrowed.sharing
         if grant.incarnation == self.incarnation and until > borrowed.deadline:
@@ -137,7 +139,7 @@ class Leases:
             borrowed.deadline = until
         return filterfalse(borrowed.sharing.__contains__, named)
 
-    def _named(self, borrowed: _Borrowed, grant: Grant, named: Iterable[Attempt]) -> list[Held]:
+    def _named(self, borrowed: _Borrowed, grant: Grant, named: Iterable[AttemptKey]) -> list[Held]:
         """The named attempts that the grant's request was really about."""
         if grant.incarnation != self.incarnation:
             return []

@@ -8,19 +8,19 @@ from collections.abc import Callable, Sequence
 from itertools import filterfalse
 
 from peergrid.peers.events import EachOf
-from peergrid.peers.handoff import Attempt, Attempts
+from peergrid.peers.handoff import AttemptKey, AttemptKeys
 from peergrid.peers.outbox import Outbox
 
 
 class Renewals:
     __slots__ = ("_by_runner", "_on_silence", "_out", "_wait")
 
-    def __init__(self, out: Outbox, wait: int, on_silence: Callable[[Attempt], None]) -> None:
+    def __init__(self, out: Outbox, wait: int, on_silence: Callable[[AttemptKey], None]) -> None:
         self._out, self._wait, self._on_silence = out, wait, on_silence
         # Each with when it is due, the latest last. Only a delayed request leaves more than one.
         self._by_runner: dict[int, list[tuple[int, EachOf]]] = {}
 
-    def news_in(self, runner: int, held: Attempts) -> Sequence[Attempt]:
+    def news_in(self, runner: int, held: AttemptKeys) -> Sequence[AttemptKey]:
         """All but the attempts that are known to be current and granted."""
         renewed = self._by_runner.get(runner)
         if not renewed or renewed[-1][0] <= self._out.now:
@@ -30,7 +30,7 @@ class Renewals:
             return held[len(known) :]
         return list(filterfalse(known.__contains__, held))
 
-    def renew(self, runner: int, current: Attempts, news: Sequence[Attempt]) -> None:
+    def renew(self, runner: int, current: AttemptKeys, news: Sequence[AttemptKey]) -> None:
         """`news` are those of the current attempts that `news_in` gave."""
         out, renewed = self._out, self._by_runner.setdefault(runner, [])
         for attempt in news:
@@ -46,11 +46,11 @@ class Renewals:
         renewed.append((out.now + self._wait, timers))
         out.wake(out.now + self._wait, self._on_silence, timers)
 
-    def wait_for(self, attempt: Attempt) -> None:
+    def wait_for(self, attempt: AttemptKey) -> None:
         """For a part, or after a restart."""
         self._out.wake(self._out.now + self._wait, self._on_silence, attempt)
 
-    def stop_waiting(self, runner: int, attempt: Attempt) -> None:
+    def stop_waiting(self, runner: int, attempt: AttemptKey) -> None:
         self._out.wake(None, self._on_silence, attempt)
         renewed = self._by_runner.get(runner, [])
         for place, (_, timers) in enumerate(renewed):

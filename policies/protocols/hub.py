@@ -14,7 +14,7 @@ from .site_index import Equals
 from .status import Avoid, Offer, Placement, Poll, Report
 
 
-class Shortlist(Struct, gc=False):
+class Contenders(Struct, gc=False):
     """The sites that are worth weighing for a job."""
 
     forecasts: Iterable[SiteForecast]
@@ -75,7 +75,7 @@ class Hub(Service):
             timeout = max(self.settings.timeout(self.peer.topology.latency), serving)
             self.wake(self.now + timeout * (self.spec.height + 1), self._stop_waiting, None)
 
-    def shortlist(self, job: Job, closed: Set[int] = frozenset()) -> Shortlist:
+    def shortlist(self, job: Job, closed: Set[int] = frozenset()) -> Contenders:
         """It has the selector's choice among the sites that are not `closed`, and maybe others."""
         forecasts, index, settings = self.view.forecasts, self.view.index, self.settings
         if (
@@ -84,11 +84,11 @@ class Hub(Service):
             or (settings.data_aware and (job.input or job.output))
             or (job.terms and job.terms.rank)
         ):
-            return Shortlist(forecasts.values())
+            return Contenders(forecasts.values())
         equals = {index.sites[turns[0]]: turns for turns in index.best(job, self.now, closed)}
-        return Shortlist([forecasts[site] for site in equals], equals)
+        return Contenders([forecasts[site] for site in equals], equals)
 
-    def choose(self, job: Job, candidates: Sequence[Candidate], among: Shortlist) -> int | None:
+    def choose(self, job: Job, candidates: Sequence[Candidate], among: Contenders) -> int | None:
         selector = self.selector
         if not candidates:
             return None

@@ -6,7 +6,7 @@ one. That takes one message for each change at a site, and none for each job and
 
 from peergrid.policies.job import Job
 from .held_offers import HeldOffers
-from .hub import Hub, Shortlist
+from .hub import Contenders, Hub
 from .interface import ServiceSpec, ServiceView, SiteView
 from .offering import Offering
 from .settings import Settings
@@ -63,7 +63,7 @@ class Pool(Hub):
 
         for offer in self.offers.in_order(may_fit):
             if (forecast.width(offer.job) or room + 1) <= room:
-                self._match(offer, Shortlist([forecast]))
+                self._match(offer, Contenders([forecast]))
                 room = forecast.profile.free_at(now)
 
     def decide(self) -> None:
@@ -76,7 +76,7 @@ class Pool(Hub):
             self.offers.drop(offer.job)
             self.place(offer.job, None)
 
-    def _match(self, offer: Offer, among: Shortlist) -> bool:
+    def _match(self, offer: Offer, among: Contenders) -> bool:
         """Hand the job to one of the sites with room. Returns whether any fits it at all."""
         job, now = offer.job, self.now
         if offer.expires <= now:

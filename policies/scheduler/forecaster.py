@@ -16,7 +16,7 @@ from .order import Order
 from .pace_forecast import PaceForecast
 from .planner import Planner
 from .reservations import keep_reservations
-from .rules import Limit, Rules
+from .rules import DepthLimit, Rules
 from .site_jobs import SiteJobs
 
 
@@ -27,8 +27,8 @@ class Forecaster(SiteJobs):
         self, machine: Machine, rules: Rules, seed: int = 0, order: Order | None = None
     ) -> None:
         super().__init__(machine, rules, seed, order)
-        self.decisions: list[Pace | Evict | Lapse | Revisit | Limit] = []
-        self._limits_reached: tuple[Limit, ...] = ()
+        self.decisions: list[Pace | Evict | Lapse | Revisit | DepthLimit] = []
+        self._limits_reached: tuple[DepthLimit, ...] = ()
         self._pace_forecast = PaceForecast()
 
     @property
@@ -130,10 +130,10 @@ class Forecaster(SiteJobs):
 
     def _is_past_bid_depth(self, ahead: int) -> bool:
         if is_past := ahead > self._rules.bid_depth:
-            self._note_limit(Limit.BID_DEPTH)
+            self._note_limit(DepthLimit.BID_DEPTH)
         return is_past
 
-    def _note_limit(self, limit: Limit) -> None:
+    def _note_limit(self, limit: DepthLimit) -> None:
         """The next pass puts it on record, so that the output can tell."""
         if limit not in self._limits_reached:
             self._limits_reached += (limit,)

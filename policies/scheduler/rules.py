@@ -11,7 +11,7 @@ SCORED_ORDERS = ("priority", "fairshare")  # these change with time
 BID_DEPTH = 1000
 
 
-class Limit(IntEnum):
+class DepthLimit(IntEnum):
     """A key of `[scheduler]` that bounds a look into a queue. Histories store these numbers."""
 
     BID_DEPTH = 1

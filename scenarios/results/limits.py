@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from peergrid.peers import records as r
-from peergrid.policies.scheduler.rules import Limit
+from peergrid.policies.scheduler.rules import DepthLimit
 from peergrid.scenarios.errors import some
 from .history import History
 
 _EFFECTS = {
-    Limit.BID_DEPTH: "bids went by their work alone, or not all were put up for bids again",
+    DepthLimit.BID_DEPTH: "bids went by their work alone, or not all were put up for bids again",
 }
 
 

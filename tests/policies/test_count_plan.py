@@ -10,7 +10,7 @@ from peergrid.policies.machine import Machine
 from peergrid.policies.profile import Profile
 from peergrid.policies.resources import Request
 from peergrid.policies.scheduler import count_plan, dry_run, lineup, site_jobs
-from peergrid.policies.scheduler.rules import Limit, Rules, Weights
+from peergrid.policies.scheduler.rules import DepthLimit, Rules, Weights
 from peergrid.policies.scheduler.scheduler import Scheduler
 from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.run.chaos.trial import chaos_scenario
@@ -148,4 +148,4 @@ def test_past_the_bid_depth_a_bid_goes_by_work_and_says_so():
     scheduler = busy(Rules("priority", bid_depth=2, weights=Weights(size=1)), [3, 3, 2])
     assert (scheduler.wait(a_job(3, 10), 0), scheduler.decisions) == (120, [])
     assert scheduler.wait(a_job(2, 10), 0) == (300 + 80) // 4
-    assert scheduler.decisions == [Limit.BID_DEPTH]
+    assert scheduler.decisions == [DepthLimit.BID_DEPTH]

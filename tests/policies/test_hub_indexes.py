@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import peergrid
 from peergrid.policies.machine import Machine
 from peergrid.policies.protocols import site_index
 from peergrid.policies.protocols.held_offers import HeldOffers

@@ -15,11 +15,11 @@ from msgspec import msgpack
 
 from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.site.state import QUEUED, RUNNING
 from peergrid.policies.own.code import PolicyError
 from peergrid.policies.timebase import SECOND
 from . import submission
-from .backend import AttemptKey
 from .host import LiveHost
 from .layout import Layout, Mark, job_name, make_private, sync_folder
 from .links import RayLinks

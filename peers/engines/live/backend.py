@@ -9,6 +9,7 @@ from typing import Protocol
 
 from msgspec import msgpack
 
+from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.peers.ports import OpenRun, open_runs
 from peergrid.peers.records import RESULTS, DeadlineSet, EndAssumed, Ended, Ending
@@ -18,7 +19,6 @@ from .file_transfer import ExitStatus, Invocation, Output
 from .layout import Layout
 from .store import INVOCATION, Store
 
-AttemptKey = tuple[int, int]  # job and attempt
 PAUSE_AFTER_NO_ROOM = 5 * SECOND  # before the job is planned again, perhaps here
 
 

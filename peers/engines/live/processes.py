@@ -15,10 +15,10 @@ from typing import Any
 import psutil
 from msgspec import DecodeError, msgpack
 
+from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import Ending
 from . import process_tags
-from .backend import AttemptKey
 from .file_transfer import STREAMS, ExitStatus, Invocation, Output, gather, scatter
 from .layout import Layout, job_name
 from .watchdog import NOTE, WORK, Launch, Steer

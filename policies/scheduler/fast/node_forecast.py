@@ -16,7 +16,7 @@ from .free_nodes import FreeNodes
 SHORT_QUEUE, STALE_SHARE = 16, 0.5
 
 
-class _Layout:
+class _Placing:
     """Some jobs, placed in order."""
 
     def __init__(
@@ -56,7 +56,7 @@ class NodeForecast(Forecast):
         super().__init__(backlog, free, None, overtakes)
         self.booked: dict[Entry, Span] = {}  # in the last layout
         self._depth = depth
-        self._kept: _Layout | None = None  # of the backlog, to that depth
+        self._kept: _Placing | None = None  # of the backlog, to that depth
         self._planned_at = 0  # the count of starts and ends when all were last placed anew
 
     def start_of(self, entry: Entry, ahead: int, now: int) -> int:
@@ -95,12 +95,12 @@ class NodeForecast(Forecast):
     def forget(self) -> None:
         self._kept = None
 
-    def _whole(self, now: int) -> _Layout:
+    def _whole(self, now: int) -> _Placing:
         if self._kept is None or now > self._kept.holds_until:
             self._kept = self._lay_out(self.backlog.entries[: self._depth], now)
         return self._kept
 
-    def _lay_out(self, queue: Sequence[Entry], now: int) -> _Layout:
+    def _lay_out(self, queue: Sequence[Entry], now: int) -> _Placing:
         free = self._free
         changes = sum(group.changes for group in free.groups.values())
         if len(queue) <= SHORT_QUEUE or changes - self._planned_at > len(queue) * STALE_SHARE:
@@ -108,7 +108,7 @@ class NodeForecast(Forecast):
         kept = self.booked
         self.booked = {e: kept[e] for e in queue if e in kept and kept[e][0] >= now}
         nodes = free.node_profile(now, list(self.booked.values()))
-        layout = _Layout(free.profile(now), nodes, self.booked, self._overtakes)
+        layout = _Placing(free.profile(now), nodes, self.booked, self._overtakes)
         for entry in queue:
             layout.append(entry, now)
         return layout

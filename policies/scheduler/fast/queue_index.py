@@ -11,9 +11,9 @@ from peergrid.policies.scheduler.entry import Entry, by_key
 from peergrid.policies.timebase import NEVER
 
 STRETCH = 128  # jobs
-Summary = list[tuple[int, int]]  # in order, each width with its shortest duration
+Shortest = list[tuple[int, int]]  # in order, each width with its shortest duration
 # The idle slots; how long a job may take them for; and how many it may take for longer.
-Room = tuple[int, int, int]
+Opening = tuple[int, int, int]
 
 
 class QueueIndex:
@@ -22,13 +22,13 @@ class QueueIndex:
     def __init__(self, queue: list[Entry]) -> None:
         self._queue = queue
         self._last_keys: list[tuple[float, int]] = []
-        self._summaries: list[Summary] = []
+        self._summaries: list[Shortest] = []
 
     def note(self, entry: Entry) -> None:
         if (stretch := bisect_left(self._last_keys, entry.key)) < len(self._summaries):
             insort(self._summaries[stretch], (entry.width, entry.duration))
 
-    def candidates(self, room: Callable[[], Room]) -> Iterator[Entry]:
+    def candidates(self, room: Callable[[], Opening]) -> Iterator[Entry]:
         """In order, at least the jobs that fit the room, which may shrink on the way."""
         queue, last_keys, summaries = self._queue, self._last_keys, self._summaries
         passed = bisect_left(last_keys, queue[0].key)
@@ -64,7 +64,7 @@ class QueueIndex:
         return len(parts)
 
 
-def _summary(jobs: list[Entry]) -> Summary:
+def _summary(jobs: list[Entry]) -> Shortest:
     shortest: dict[int, int] = {}
     for entry in jobs:
         if entry.duration < shortest.get(entry.width, NEVER):

@@ -14,7 +14,7 @@ from peergrid.policies.profile import Profile
 from peergrid.policies.resources import NodeShares
 from peergrid.policies.scheduler.entry import Entry, by_key
 from peergrid.policies.scheduler.order import Order, aged_key, first_come, shortest_first
-from peergrid.policies.scheduler.rules import Limit, Rules
+from peergrid.policies.scheduler.rules import DepthLimit, Rules
 from peergrid.policies.scheduler.scheduler import Paces, Scheduler
 from peergrid.policies.timebase import FAR, NEVER
 from .backlog import Backlog
@@ -295,6 +295,6 @@ class FastScheduler(Scheduler):
 
     def _time_to_clear(self, backlog: Backlog, count: int, now: int) -> int:
         """Past `bid_depth`: the running jobs and that many more, as if their work were a fluid."""
-        self._note_limit(Limit.BID_DEPTH)
+        self._note_limit(DepthLimit.BID_DEPTH)
         work = self._free.work_left(now) + backlog.work_of_first(count)
         return min(-(-work // self.slots), FAR // 2)
