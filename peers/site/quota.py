@@ -1,6 +1,6 @@
 """Disk quotas. An attempt takes all the disk that it will need at once, before any file moves.
 
-So whoever has disk can finish, and nobody waits while holding a part of it. AttemptKeys that want the
+So whoever has disk can finish, and nobody waits while holding a part of it. Attempts that want the
 same quota get it in order of arrival.
 """
 

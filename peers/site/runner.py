@@ -16,7 +16,7 @@ from peergrid.peers.records import RESULTS, Ending
 from peergrid.policies.job import Job
 from peergrid.policies.scheduler.decisions import Evict, Lapse, Pace
 from peergrid.policies.scheduler.entry import Entry
-from peergrid.policies.scheduler.rules import Limit
+from peergrid.policies.scheduler.rules import DepthLimit
 from peergrid.policies.scheduler.scheduler import Scheduler
 from peergrid.policies.timebase import NEVER
 from .leases import Leases, retry_after
@@ -244,7 +244,7 @@ class Runner:
                     self.stop(held, Ending.PREEMPTED)
                 case Lapse(entry):
                     self._let_lapse(entry)
-                case Limit():
+                case DepthLimit():
                     out.save(r.LimitReached(decision))
                 case _:
                     out.wake(decision.at, self._revisit, None)
