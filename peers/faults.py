@@ -6,7 +6,7 @@ from peergrid.policies.timebase import NEVER
 
 
 class Fault(Struct, frozen=True):
-    kind: str  # kill, pause, nodes, jobs; partition, loss; cancel, drain, leave
+    kind: str  # kill, pause, nodes, jobs, clock; cancel, drain, leave; or one of those below
     start: int
     end: int = NEVER
     peers: tuple[int, ...] = ()  # for loss, none means all
@@ -19,6 +19,11 @@ class Fault(Struct, frozen=True):
     nodes: int = 0
     named: tuple[int, ...] = ()  # which ones, where nodes are named
     hang: bool = False
+    is_torn: bool = False  # a disk loses only the last write of each journal
+    offset: int = 0
+    drift: float = 0.0
 
 
 MESSAGE_FAULTS = ("partition", "loss")
+# These hit the Ray node of a site, and so the copies that it keeps of other sites' journals too.
+NODE_KILL, NODE_PARTITION, DISK = NODE_FAULTS = ("kill of node", "partition of node", "disk")

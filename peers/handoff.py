@@ -99,4 +99,10 @@ class Receipt(Message, frozen=True):
         return self.job
 
 
+DRIFT_MARGIN = 8  # whoever waits for a lease to end waits this fraction of one (1/8) more
 RETRIES_PER_LEASE = 16  # the slowest pace at which an unanswered message is sent again
+
+
+def full_wait(lease: int) -> int:
+    """After this long, a lease has ended by any clock that runs at nearly the right rate."""
+    return lease + lease // DRIFT_MARGIN

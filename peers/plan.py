@@ -8,10 +8,11 @@ from typing import Any
 
 from peergrid.policies.job import Job, Terms
 from peergrid.policies.resources import Request
-from .faults import MESSAGE_FAULTS, Fault
+from .faults import MESSAGE_FAULTS, NODE_FAULTS, Fault
 from .grid import Grid
 
 COLUMNS = ("id", "submit", "cpus", "estimate", "memory", "disk", "input", "output", "user")
+SPARE_NODES = 2
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,16 @@ class Plan:
         """Those whose runtimes act on it. Faults of messages are the transport's business."""
         if fault.kind == "leave":
             return [peer for peer in range(len(self.grid.names)) if peer != self.grid.network]
+        if fault.kind in NODE_FAULTS:
+            sites = len(self.grid.sites)
+            return [(fault.peers[0] - step) % sites for step in range(self.nodes_per_journal)]
         return () if fault.kind in MESSAGE_FAULTS else fault.peers
+
+    @property
+    def nodes_per_journal(self) -> int:
+        """A simulated site has a node of its own, and uses those of the next few for copies."""
+        replicas = self.grid.replicas
+        return min(len(self.grid.sites), 1 + replicas + SPARE_NODES) if replicas else 1
 
     @property
     def is_isolated(self) -> bool:

@@ -41,8 +41,11 @@ class Journal(Protocol):
     def keep_state(self, state: bytes) -> None:
         """Replace the state of the peer's protocol, together with what was just appended."""
 
-    def sync(self) -> None:
-        """Return once all that was appended would survive a kill. If this raises, call it again."""
+    def sync(self, before_acting: bool = False) -> None:
+        """Return once all that was appended would survive a kill. If this raises, call it again.
+
+        Before acting, a journal with copies also makes sure that no successor has taken it over.
+        """
 
     def read(self) -> Saved: ...
 

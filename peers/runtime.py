@@ -30,8 +30,8 @@ class Runtime:
     def __init__(
         self, peer: int, clock: Clock, journal: Journal, transport: Transport, backend: Backend
     ) -> None:
-        self.id, self.clock, self.journal, self.transport = peer, clock, journal, transport
-        self._must_sync = journal.needs_sync
+        self.id, self.clock, self.transport = peer, clock, transport
+        self.use_journal(journal)
         self._numbers = count()
         self.number = self._numbers.__next__  # orders this peer's events within an instant
         self.out = Outbox(peer)
@@ -44,6 +44,9 @@ class Runtime:
             Signal: backend.signal,
             Stop: backend.stop,
         }
+
+    def use_journal(self, journal: Journal) -> None:
+        self.journal, self._must_sync = journal, journal.needs_sync
 
     def new_peer(
         self,
@@ -86,7 +89,7 @@ class Runtime:
         if out.rows or out.state:
             self.save()
         if self._must_sync:
-            self.journal.sync()
+            self.journal.sync(bool(out.commands or out.messages))
         if out.commands or out.awaited:
             self.act()
         if out.timers:

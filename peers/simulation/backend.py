@@ -104,6 +104,10 @@ class SimulatedBackend:
         run.finish, run.ending = min(run.finish, time), ending
         self._reschedule(run, self.number())
 
+    def shorten(self, run: SimulatedRun, deadline: int) -> None:
+        run.deadline = min(run.deadline, deadline)
+        self._reschedule(run, self.number())
+
     def lose(self, now: int, runs: Iterable[SimulatedRun]) -> None:
         for run in list(runs):
             if run.item:  # or the peer crashed on hearing of an earlier one, and took this along

@@ -8,14 +8,16 @@ from collections import Counter
 from peergrid.peers import records as r
 from peergrid.peers.event_queue import FAULT
 from peergrid.peers.events import Boot, NodesChanged, Submitted, Timer
-from peergrid.peers.faults import Fault
+from peergrid.peers.faults import NODE_FAULTS, Fault
 from peergrid.peers.plan import Plan
 from peergrid.peers.site.site import Site
 from peergrid.policies.chance import fraction
 from peergrid.policies.job import Job
 from peergrid.policies.timebase import NEVER
 from .journal import MemoryJournal
+from .relocation import Relocation
 from .runtime import SimulatedRuntime
+from .skew import Skew
 from .transport import SimulatedTransport
 
 
@@ -34,6 +36,13 @@ class FaultyRuntime(SimulatedRuntime):
         self._armed: list[Fault] = []  # kills that wait for a moment between save and send
         self._unsubmitted: list[Job] = []
         self._backlog: list[tuple[int, object]] = []  # what reached a paused peer
+        self._faults = [fault for fault in plan.faults if peer in plan.peers_hit(fault)]
+        of_clock = [fault for fault in self._faults if fault.kind == "clock"]
+        of_nodes = [fault for fault in self._faults if fault.kind in NODE_FAULTS]
+        self._skew = Skew(of_clock) if of_clock else None
+        self._relocation: Relocation | None = None
+        if of_nodes:
+            self._relocation = Relocation(self, journal, of_nodes, self._go_down, self.end_outage)
 
     def begin(self) -> None:
         super().begin()
@@ -41,9 +50,12 @@ class FaultyRuntime(SimulatedRuntime):
 
     def schedule_faults(self, since: int) -> None:
         """Faults that began earlier are in force at once, and are not recorded again."""
-        for fault in self.plan.faults:
-            if fault.end >= since and self.id in self.plan.peers_hit(fault):
+        for fault in self._faults:
+            if fault.end >= since and fault.kind not in ("clock", *NODE_FAULTS):
                 self.schedule(fault, since)
+        if self._relocation:
+            self._relocation.schedule(since)
+            self.outages += self._relocation.is_down
 
     def schedule(self, fault: Fault, since: int) -> None:
         if fault.start >= since:
@@ -59,7 +71,13 @@ class FaultyRuntime(SimulatedRuntime):
         elif self.peer and self._pauses:
             self._backlog.append((sender, event))
         elif self.peer:
-            super().deliver(now, sender, event)
+            if skew := self._skew:
+                own_time, event = skew.as_seen(now, event)
+                super().deliver(own_time, sender, event, commit=False)
+                skew.correct(self.out, now)
+                self.commit(now)
+            else:
+                super().deliver(now, sender, event)
             if self.plan.validates and self.peer:
                 self.peer.validate()
 
@@ -77,11 +95,19 @@ class FaultyRuntime(SimulatedRuntime):
         else:
             super().commit(now)
 
+    def act(self) -> None:
+        if self._relocation:
+            self.out.commands = self._relocation.within_reach(self.out.commands)
+        super().act()
+
     def crash_between_save_and_send(self, now: int) -> None:
         self.save()
         self.act()
+        self._go_down(now, self._armed.pop(0).keep_jobs, is_mid_step=True)
+
+    def _go_down(self, now: int, keep_jobs: bool, is_mid_step: bool = False) -> None:
         self.outages += 1
-        self.kill(now, self._armed.pop(0).keep_jobs, is_mid_step=True)
+        self.kill(now, keep_jobs, is_mid_step)
 
     def kill(self, now: int, keep_jobs: bool, is_mid_step: bool = False) -> None:
         self.note(now, r.Killed(int(is_mid_step), keep_jobs))
@@ -104,12 +130,16 @@ class FaultyRuntime(SimulatedRuntime):
         self.outages -= 1
         self._restart(now)
 
+    @property
+    def _is_draining(self) -> bool:
+        return bool(self._drains or (self._relocation and self._relocation.is_displaced))
+
     def _restart(self, now: int) -> None:
         """A site that has left still sees the grid that it left, to finish what it has."""
         if self.outages:
             return
         grid = self.plan.grid.without(set(+self._absent) - {self.id})
-        nodes = self._offered() if self._nodes_down or self._drains else None
+        nodes = self._offered() if self._nodes_down or self._is_draining else None
         has_died, self.died_unplanned = self.died_unplanned, False
         self.incarnation += 1
         self.deliver(now, self.id, self.new_peer(now, grid, self.incarnation, nodes, has_died))
@@ -179,7 +209,8 @@ class FaultyRuntime(SimulatedRuntime):
 
     def _offered(self) -> NodesChanged:
         """To its peer, a draining site is one whose nodes are all down."""
-        return NodesChanged(0 if self._drains else self._slots_up(), tuple(sorted(+self._down)))
+        slots = 0 if self._is_draining else self._slots_up()
+        return NodesChanged(slots, tuple(sorted(+self._down)))
 
     def _reshape(self, now: int, fault: Fault) -> None:
         """As in a live grid, a change of membership rebuilds every peer, while its jobs run on."""

@@ -54,7 +54,7 @@ class MemoryJournal:
         if self.disk:
             self.disk.replace_state(self._peer, state)
 
-    def sync(self) -> None:
+    def sync(self, before_acting: bool = False) -> None:
         """Memory outlives a simulated kill. A host with a disk syncs it before anything leaves."""
 
     def read(self) -> Saved:

@@ -27,7 +27,6 @@ from .state import GRANTED, SPLIT, UNPLACED, Award, OwnJob, SiteState
 AWARD_SENDS = 3  # an award is dropped once this many go unanswered
 MAX_DOUBLINGS = 4  # of the wait for a slow runner, which keeps it within the stall limit
 MAX_REFUSALS = 3  # after these, a winner must take the job however long its wait has grown
-DRIFT_MARGIN = 8  # home waits a lease and this fraction of one (1/8) more
 _LABELS = {state: state.label for state in State}
 _GIVEN_BACK = {Ending.RETURNED: Cause.RETURNED, Ending.RECALLED: Cause.RECALLED}
 
@@ -47,7 +46,7 @@ class Home:
             release=lambda job: protocol.place(job, None),
             cancel=lambda job: self._conclude(self.owned[job.id], State.CANCELLED),
         )
-        full_wait = grid.settings.lease + grid.settings.lease // DRIFT_MARGIN
+        full_wait = handoff.full_wait(grid.settings.lease)
         self._renewals = Renewals(self.out, full_wait, self._on_silence)
 
     def accept(self, job: Job) -> None:

@@ -24,6 +24,7 @@ class Settings(Struct, frozen=True):
     branching: int = 4
     lease: int = 40 * MINUTE
     max_replans: int = 4
+    replicas: int | None = None  # copies of each journal; by default as many as fit, up to two
     brokers: int = 1
     mapping: str = "none"
     batch: int = 0

@@ -6,6 +6,7 @@ from graphlib import TopologicalSorter
 import polars as pl
 
 from peergrid.peers import records as r
+from peergrid.peers.faults import NODE_FAULTS
 from peergrid.peers.plan import Plan
 from peergrid.peers.records import NOBODY, Row, State
 from peergrid.policies.job import PLAIN, Job
@@ -19,13 +20,15 @@ from .history import History
 class _Aftermath:
     """The grid once every fault that ends has ended."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, history: History) -> None:
         self.grid = plan.grid
         lasting = [fault for fault in plan.faults if fault.end == NEVER]
         self.gone = {p for f in lasting if f.kind in ("kill", "pause", "leave") for p in f.peers}
+        if any(fault.kind in NODE_FAULTS for fault in plan.faults):
+            self.gone |= _never_back(history)
         self.cuts = [f for f in lasting if f.kind == "partition" or (f.kind == "loss" and f.rate)]
-        self.shrinkings = [fault for fault in lasting if fault.kind in ("nodes", "drain")]
-        self.has_lost_any = bool(lasting)
+        self.shrinkings = [f for f in lasting if f.kind in ("nodes", "drain", *NODE_FAULTS)]
+        self.has_lost_any = bool(lasting or self.gone)
         self.within_reach = cache(self._within_reach)
 
     def strands(self, job: Job) -> bool:
@@ -65,13 +68,21 @@ class _Aftermath:
         return reached
 
 
+def _never_back(history: History) -> set[int]:
+    """A site that has lost too many copies of its journal stays down."""
+    kinds = r.Killed.kind, r.Restarted.kind
+    events = history.records.filter(pl.col("kind").is_in(kinds)).sort("time", maintain_order=True)
+    latest = events.group_by("peer").agg(pl.last("kind")).filter(kind=r.Killed.kind)
+    return set(latest.collect()["peer"])
+
+
 def with_stranded(plan: Plan, history: History) -> History:
     settled = history.select(r.Concluded)["job"]
     if len(settled) >= history.header.jobs:
         return history
     is_open = pl.int_range(history.header.jobs, eager=True).is_in(settled.implode()).not_()
     open_ids = set(is_open.arg_true())
-    aftermath = _Aftermath(plan)
+    aftermath = _Aftermath(plan, history)
     stranded: list[Row] = []
     for home, submissions in plan.submissions.items():
         speed = plan.grid.sites[home].machine.speed

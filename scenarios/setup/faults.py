@@ -8,7 +8,7 @@ from random import Random
 import polars as pl
 from msgspec import structs
 
-from peergrid.peers.faults import Fault
+from peergrid.peers.faults import NODE_KILL, NODE_PARTITION, Fault
 from peergrid.peers.grid import Grid
 from peergrid.policies.chance import digest
 from peergrid.policies.own.code import SERVICE_PREFIX
@@ -21,7 +21,8 @@ from .clusters import nodes_named
 from .topology import SiteNames
 
 MAX_FAULTS = 1_000_000
-_OF_SITES = ("nodes", "jobs", "cancel", "drain", "leave", "join")
+_OF_SITES = ("nodes", "jobs", "disk", "cancel", "drain", "leave", "join")
+_OF_NODES = {"kill": NODE_KILL, "partition": NODE_PARTITION}
 _SERVICE_NAME = re.compile(
     "|".join(
         ["directory", f"{re.escape(SERVICE_PREFIX)}.+"]
@@ -38,10 +39,9 @@ def build_faults(
     for number, spec in enumerate(scenario.fault, 1):
         key = f"fault.{spec.name or number}"
         for peers in _targets(spec, key, grid, names, notices):
-            if spec.kind in _OF_SITES and peers[0] >= len(grid.sites):
-                raise InputError(
-                    f"{scenario.source}: {key}: only a site can have a {spec.kind} fault"
-                )
+            if (spec.kind in _OF_SITES or spec.node) and peers[0] >= len(grid.sites):
+                what = "a node" if spec.node else f"a {spec.kind} fault"
+                raise InputError(f"{scenario.source}: {key}: only a site can have {what}")
             # Seeded by names alone, so that every policy meets the same faults.
             random = Random(digest(scenario.seed, key, *(grid.names[peer] for peer in peers)))
             for start, end in _spans(spec, random, busy):
@@ -88,7 +88,7 @@ def _targets(
         else:
             notices.append(f"{key} skips {name}: policy {grid.settings.policy} has no such peer")
     peers = sorted(set(peers))
-    if spec.kind in ("partition", "loss"):
+    if spec.kind in ("partition", "loss") and not spec.node:
         return [tuple(peers)] if peers else []
     return [(peer,) for peer in peers]
 
@@ -99,7 +99,8 @@ def _spans(spec: FaultSpec, random: Random, busy: tuple[int, int]) -> Iterator[t
         yield (0 if spec.kind == "join" else time), time
         return
     if spec.mtbf is None:
-        yield time, time + from_seconds(spec.duration) if spec.duration else NEVER
+        unstated = time if spec.kind == "disk" else NEVER  # a disk is replaced at once
+        yield time, time + from_seconds(spec.duration) if spec.duration else unstated
         return
     time, until = max(time, busy[0]), from_seconds(spec.until) if spec.until else busy[1]
     while (time := time + from_seconds(random.expovariate(1) * spec.mtbf)) < until:
@@ -129,8 +130,9 @@ def _fault(spec: FaultSpec, start: int, end: int, peers: tuple[int, ...], grid: 
     if spec.share is not None:
         nodes = round(spec.share * grid.sites[peers[0]].machine.nodes)
     usual_rate = 0.0 if spec.kind == "loss" else 1.0
+    kind = _OF_NODES[spec.kind] if spec.node else spec.kind
     return Fault(
-        "leave" if spec.kind == "join" else spec.kind,
+        "leave" if kind == "join" else kind,
         start,
         end,
         peers,
@@ -143,4 +145,7 @@ def _fault(spec: FaultSpec, start: int, end: int, peers: tuple[int, ...], grid: 
         nodes=nodes,
         named=named,
         hang=spec.mode == "hang",
+        is_torn=spec.mode == "torn",
+        offset=from_seconds(spec.offset or 0),
+        drift=spec.drift or 0.0,
     )

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 import peergrid
+from peergrid.peers import handoff
 from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
 from peergrid.peers.site import home, leases
 from peergrid.policies.scheduler.planner import Planner
@@ -64,7 +65,7 @@ def with_endless_grants(patch):
 
 
 def with_an_impatient_home(patch):
-    patch.setattr(home, "DRIFT_MARGIN", -4)
+    patch.setattr(handoff, "DRIFT_MARGIN", -4)
 
 
 @pytest.mark.parametrize(

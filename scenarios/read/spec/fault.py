@@ -4,20 +4,23 @@ from typing import Annotated, Self
 
 from pydantic import model_validator
 
-from .fields import Duration, Fraction, Name, Period, Several, Table, one_of
+from .fields import Drift, Duration, Fraction, Name, Period, Several, SignedDuration, Table, one_of
 
 _OWN_KEYS = {
-    "kill": {"keep_jobs", "after_save"},
+    "kill": {"keep_jobs", "after_save", "node"},
     "pause": set(),
-    "partition": {"one_way"},
+    "partition": {"one_way", "node"},
     "loss": {"rate", "duplicates", "delay"},
     "nodes": {"nodes", "share", "node_names"},
     "jobs": {"rate", "mode"},
+    "disk": {"mode"},
+    "clock": {"offset", "drift"},
     "cancel": {"rate"},
     "drain": set(),
     "leave": set(),
     "join": set(),
 }
+_MODES = {"jobs": ("crash", "hang"), "disk": ("lost", "torn")}
 
 
 class FaultSpec(Table):
@@ -39,7 +42,10 @@ class FaultSpec(Table):
     nodes: Several | None = None
     share: Fraction | None = None
     node_names: Name | None = None
-    mode: Annotated[str, one_of(["crash", "hang"])] | None = None
+    mode: Annotated[str, one_of([mode for modes in _MODES.values() for mode in modes])] | None = None
+    node: bool | None = None
+    offset: SignedDuration | None = None
+    drift: Drift | None = None
 
     @property
     def targets(self) -> list[str]:
@@ -68,4 +74,11 @@ class FaultSpec(Table):
             )
         if self.kind == "loss" and self.rate is None and not (self.duplicates or self.delay):
             raise ValueError("a loss fault needs a rate, duplicates or a delay")
+        if self.mode and self.mode not in (modes := _MODES[self.kind]):
+            raise ValueError(f"the mode of a {self.kind} fault is {' or '.join(modes)}")
+        if self.kind == "clock" and not (self.offset or self.drift):
+            raise ValueError('a clock fault needs an offset, such as "-5m", or a drift, such as "2%"')
+        for key in ("keep_jobs", "after_save", "one_way") if self.node else ():
+            if getattr(self, key):
+                raise ValueError(f"{key} does not apply to a whole node: remove it, or node")
         return self

@@ -86,6 +86,12 @@ def _fraction(value: object) -> object:
     return _not_a_flag(value)
 
 
+def _signed_duration(value: object) -> float:
+    if isinstance(value, str) and (text := value.strip()).startswith(("-", "+")):
+        return units.duration(text[1:]) * (-1 if text[0] == "-" else 1)
+    return units.duration(value)
+
+
 def _name(name: str) -> str:
     if not name.strip() or not name.isprintable():
         raise ValueError(f"{name!r} is not a name: use visible characters")
@@ -124,6 +130,18 @@ Duration = Annotated[
     BeforeValidator(units.duration),
     Field(ge=0, le=MAX_SECONDS),
     _number_or_text("90s", "2h"),
+]
+SignedDuration = Annotated[
+    float,
+    BeforeValidator(_signed_duration),
+    Field(ge=-MAX_SECONDS, le=MAX_SECONDS),
+    WithJsonSchema({"type": ["number", "string"], "examples": ["90s", "-2h"]}),
+]
+Drift = Annotated[
+    float,
+    BeforeValidator(_fraction),
+    Field(ge=-0.9, le=1),
+    WithJsonSchema({"type": ["number", "string"], "examples": ["2%", "-2%"]}),
 ]
 Period = Annotated[Duration, Field(ge=0.001)]
 Size = Annotated[

@@ -55,6 +55,7 @@ class GridTable(Table):
     branching: Annotated[Count, Field(ge=2)] = 4
     lease: Period = 2400
     max_replans: Count = 4
+    replicas: Annotated[Count, Field(le=8)] | None = None
     brokers: Annotated[Several, Field(le=1000)] = 1
     strategy: Annotated[str, one_of(STRATEGIES)] = "cost"
     mapping: Annotated[str, one_of(["none", *MAPPINGS])] = "none"

@@ -32,6 +32,7 @@ from peergrid.scenarios.setup.own_code import own_code
 from peergrid.scenarios.setup.services import build_services
 from peergrid.scenarios.setup.setup import Setup, set_up, settings_of, with_protocol
 from .draw import SPAN, draw_fault, draw_operations, draw_scenario
+from .machines import draw_clock_faults, draw_node_faults
 from .watch import EndlessError, OutOfTimeError, StuckError, WatchedHost, calls_limited
 
 OVERDUE = "jobs overdue"
@@ -92,7 +93,12 @@ def chaos_scenario(
     faults = [
         draw_fault(random, sites, services, span, lease) for _ in range(random.randint(1, 10))
     ]
-    return revise(scenario, {"fault": [*faults, *draw_operations(random, sites, span, lease)]})
+    faults += draw_operations(random, sites, span, lease)
+    if scenario.grid.replicas != 0 and len(sites) > 1:
+        faults += draw_node_faults(random, sites, span, lease)
+    if not any(site.share_periods for site in scenario.site):  # which go by the site's own clock
+        faults += draw_clock_faults(random, sites, services, span, lease)
+    return revise(scenario, {"fault": faults})
 
 
 def judge(
@@ -209,7 +215,8 @@ def _fired(setup: Setup, history: History) -> Counter[str]:
     for fault in setup.plan.faults:
         if fault.start <= history.header.end and not fault.after_save:
             flags = {"keep_jobs": fault.keep_jobs, "one way": fault.one_way, "hang": fault.hang}
-            flags["and join"] = fault.kind == "leave"
+            flags |= {"and join": fault.kind == "leave", "torn": fault.is_torn}
+            flags |= {"step": bool(fault.offset), "drift": bool(fault.drift)}
             fired[", ".join([fault.kind, *(flag for flag in flags if flags[flag])])] += 1
     kills = history.select(r.Killed, mid_step="is_mid_step")
     fired["kill between save and send"] = len(kills.filter(pl.col("mid_step") == 1))

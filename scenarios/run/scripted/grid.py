@@ -128,6 +128,8 @@ class ScriptedGrid:
         spec = validated(FaultSpec, table, kind)
         if spec.mtbf or kind == "join":
             raise InputError(f"{kind}: a script's faults begin at a time: no mtbf, and no join")
+        if spec.node or kind in ("disk", "clock"):
+            raise InputError(f"{kind}: faults of nodes, disks and clocks need a scenario, or chaos")
         if targets := [self._grid.names[self._peer(name)] for name in spec.targets]:
             spec = spec.model_copy(update={"site": None, "sites": targets})
         scenario = self._scenario.model_copy(update={"fault": [spec]})

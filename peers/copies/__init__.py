@@ -1,0 +1,1 @@
+"""Copies of a journal on other nodes. Live grids, real time and simulation all run this code."""
