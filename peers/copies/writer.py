@@ -30,6 +30,10 @@ class Fenced(Exception):
 class NoQuorum(Exception):
     """Its arguments are how many members are in reach, and of how many. It may pass."""
 
+    def __str__(self) -> str:
+        have, of = self.args
+        return f"only {have} of the {of} nodes that keep its journal can be reached"
+
 
 class Tie(Struct, frozen=True):
     """What the witness remembers: the half that it let go on, and in which term."""
@@ -65,6 +69,7 @@ class Writer:
         self._position: Position = (0, 0)
         self._voters: tuple[Members, ...] = ()
         self._has_taken_over = self._is_saved = False
+        self.has_broken_tie = False
 
     def write(self, change: Any) -> None:
         """It counts only once `confirm` has returned. With None, it only asks who still obeys."""
@@ -88,6 +93,18 @@ class Writer:
         if spare and len(self.members) < self._replicas:
             self._is_saved = False
         self.confirm()
+
+    def overrule(self, term: int) -> None:
+        """Make the furthest copy in reach the only member. What others alone have is given up.
+
+        The term must be above any that they have had.
+        """
+        found = self._ask([_OWN, *self._keepers.nodes()], "claim", claim := (term, self._name))
+        if claimed := {node: one for node, one in found.items() if one}:
+            source = self._furthest(claimed)
+            if (snapshot := self._ask([source], "lend", claim).get(source)) is None:
+                raise NoQuorum(0, len(claimed))
+            self._own.restore(alone(self._name, term), snapshot)
 
     def _regroup(self) -> None:
         for tries_left in reversed(range(TRIES)):
@@ -151,6 +168,7 @@ class Writer:
         is_current = not last or last.term <= best.position[0] or last.half == half
         if not (is_current and self._keepers.break_tie(count, Tie(term[0], half))):
             raise NoQuorum(len(half), len(frozenset[str]().union(*best.voters)))
+        self.has_broken_tie = True
 
     def _write_voters(
         self, nodes: Collection[Any], after: Position, at: Position, voters: tuple[Members, ...]
@@ -179,6 +197,6 @@ def _has_tie(best: Standing, names: Collection[str]) -> bool:
     return any(2 * have == of for have, of in counts)
 
 
-def alone(name: str) -> Standing:
+def alone(name: str, term: int = 0) -> Standing:
     """Of a journal that has never had copies, or that is to go on without them."""
-    return Standing(name, voters=(frozenset([name]),))
+    return Standing(name, (term, ""), (term, 0), (frozenset([name]),))

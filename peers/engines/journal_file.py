@@ -2,7 +2,7 @@
 
 `records` and `jobs` hold what a restart needs, and older records move to `archive`. `host` has the
 engine's own state at 0, each peer's past use above that, and its protocol's state below. Nothing is
-written until `commit`.
+written until `commit`, and every write goes through `change`, so that its copies get it too.
 """
 
 import sqlite3
@@ -14,6 +14,7 @@ from typing import Any, ClassVar, TypeVar
 import psutil
 from msgspec import convert, msgpack
 
+from peergrid.peers.copies.writer import Writer
 from peergrid.peers.events import Saved
 from peergrid.peers.records import FIELDS, Row, pack_rows
 from peergrid.policies.job import Job
@@ -21,7 +22,9 @@ from peergrid.policies.scheduler.use import PastUse
 from .outcome import EngineError
 
 FORMAT = 1
-FILE = "journal.sqlite"
+FILE, COPIES = "journal.sqlite", "copies"
+Change = list[tuple[str, Sequence[Sequence[object]]]]  # statements, each with its rows of values
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 EngineState = TypeVar("EngineState")
 _NETWORK_DISKS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "panfs", "fuse.")
 
@@ -40,6 +43,7 @@ class JournalFile:
     INDEXES = ""
     IDS_PER_PEER = 2**40  # peers that share a file each keep their own copy of a job
     SYNCHRONOUS = "NORMAL"  # which outlives any death of the process, but not of its machine
+    writer: Writer | None = None
 
     def __init__(self, path: Path, to_write: bool = True) -> None:
         address = f"{path.absolute().as_uri()}?mode={'rwc' if to_write else 'ro'}"
@@ -75,18 +79,25 @@ class JournalFile:
         self.states[-1 - peer * self.IDS_PER_PEER] = state
 
     def commit(self, state: object) -> None:
-        with self.database:
-            self.write(state)
+        self.change(self.pending(state))
         self.rows, self._jobs, self.states = [], [], {}
 
-    def write(self, state: object) -> None:
-        insert(self.database, "jobs", self._jobs)
-        insert(self.database, "records", self.rows)
-        insert(self.database, "host", [(0, msgpack.encode(state)), *self.states.items()])
+    def pending(self, state: object) -> Change:
+        states = [(0, msgpack.encode(state)), *self.states.items()]
+        return insert("jobs", self._jobs) + insert("records", self.rows) + insert("host", states)
+
+    def change(self, change: Change) -> None:
+        """All or nothing. With a writer, it counts only once that has confirmed it."""
+        if self.writer:
+            self.writer.write(change)
+        else:
+            apply(self.database, change)
+
+    def packed_state(self) -> bytes | None:
+        return self.one("SELECT state FROM host WHERE id = 0")  # type: ignore[no-any-return]
 
     def engine_state(self, kind: type[EngineState]) -> EngineState:
-        packed = self.one("SELECT state FROM host WHERE id = 0")
-        return msgpack.decode(packed, type=kind) if packed else kind()
+        return msgpack.decode(packed, type=kind) if (packed := self.packed_state()) else kind()
 
     def saved_by(self, peer: int) -> Saved:
         query, first = self.database.execute, peer * self.IDS_PER_PEER
@@ -113,10 +124,13 @@ class JournalFile:
         rows = self.database.execute("SELECT rowid, * FROM records ORDER BY rowid").fetchall()
         if not (old := [row for row in rows if not is_needed(row[4])]):
             return
-        with self.database:
-            insert(self.database, "archive", [(zlib.compress(pack_rows(row[1:] for row in old)),)])
-            self.database.executemany("DELETE FROM records WHERE rowid = ?", [r[:1] for r in old])
-            self.database.execute("DELETE FROM jobs WHERE id NOT IN (SELECT job FROM records)")
+        self.change(
+            [
+                *insert("archive", [(zlib.compress(pack_rows(row[1:] for row in old)),)]),
+                ("DELETE FROM records WHERE rowid = ?", [row[:1] for row in old]),
+                ("DELETE FROM jobs WHERE id NOT IN (SELECT job FROM records)", [()]),
+            ]
+        )
 
     def checkpoint(self) -> None:
         """Move all from the write-ahead log into the file itself, which is what people copy."""
@@ -132,9 +146,19 @@ def is_on_a_network(path: Path) -> bool:
     return next(kinds, "").startswith(_NETWORK_DISKS)
 
 
-def insert(database: sqlite3.Connection, table: str, rows: Sequence[Sequence[object]]) -> None:
-    if rows:
-        database.executemany(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+def is_damage(error: sqlite3.Error) -> bool:
+    """As against what passes, such as a full disk."""
+    return error.sqlite_errorcode & 0xFF in _DAMAGE
+
+
+def insert(table: str, rows: Sequence[Sequence[object]]) -> Change:
+    return [(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)] if rows else []
+
+
+def apply(database: sqlite3.Connection, change: Change) -> None:
+    with database:
+        for statement, rows in change:
+            database.executemany(statement, rows)
 
 
 def pack_job(job: Job) -> bytes:

@@ -7,6 +7,10 @@ import ray
 from peergrid.peers.plan import Plan
 from .outcome import EngineError
 
+# Actor options. Without the last, Ray would keep a record of each call.
+LASTING = {"max_restarts": -1, "max_task_retries": -1, "enable_task_events": False}
+Nodes = dict[str, dict[str, Any]]  # Ray's facts of each, by its id
+
 
 def labels_of(plan: Plan, host: int) -> dict[str, str]:
     sites = plan.grid.sites
@@ -17,7 +21,7 @@ def node_for(plan: Plan, host: int) -> str:
     return node_with(labels_of(plan, host), plan.grid.names[plan.groups[host][0]], turn=host)
 
 
-def living_nodes() -> dict[str, dict[str, Any]]:
+def living_nodes() -> Nodes:
     nodes: list[dict[str, Any]] = ray.nodes()  # type: ignore[no-untyped-call]
     return {node["NodeID"]: node for node in nodes if node["Alive"]}
 
@@ -28,17 +32,20 @@ def address_of(node: str) -> str:
     return next(str(one["NodeManagerAddress"]) for one in nodes if one["NodeID"] == node)
 
 
-def node_with(wanted: dict[str, str], name: str, turn: int, hostname: str | None = None) -> str:
-    """One of the living nodes that have the labels that a peer asks for, in turn."""
-    fitting = [n for n in living_nodes().values() if wanted.items() <= n["Labels"].items()]
-    if not fitting:
+def head_among(nodes: Nodes) -> str:
+    return min(nodes, key=lambda node: "node:__internal_head__" not in nodes[node]["Resources"])
+
+
+def fitting(nodes: Nodes, wanted: dict[str, str]) -> list[str]:
+    """Those with the labels that a peer asks for. A head without CPUs is not meant to do work."""
+    labelled = sorted(node for node in nodes if wanted.items() <= nodes[node]["Labels"].items())
+    return [node for node in labelled if nodes[node]["Resources"].get("CPU")] or labelled
+
+
+def node_with(wanted: dict[str, str], name: str, turn: int) -> str:
+    if not (nodes := fitting(living_nodes(), wanted)):
         raise EngineError(f"no living Ray node has the labels {wanted}, which {name} asks for")
-    fitting = [n for n in fitting if hostname in (None, n["NodeManagerHostname"])]
-    if not fitting:
-        raise EngineError(f"the journal of {name} is on {hostname}, which has no Ray node for it")
-    # A head node without CPUs is not meant to do work.
-    workers = [n for n in fitting if n["Resources"].get("CPU")] or fitting
-    return str(sorted(node["NodeID"] for node in workers)[turn % len(workers)])
+    return nodes[turn % len(nodes)]
 
 
 def on_node(node: str) -> dict[str, Any]:

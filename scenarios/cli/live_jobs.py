@@ -149,12 +149,15 @@ def purge(
 
 
 def _show(now: "GridStatus") -> None:
+    is_spread = any(site["copies"] for site in now["sites"])
     show_table(
-        ["site", "state", "pid", "CPUs in use", "running", "queued"],
+        ["site", "state", "pid", "CPUs in use", "running", "queued"]
+        + ["host", "copies"] * is_spread,
         [
             (
                 *(s["name"], s["state"], _cell(s["pid"]), f"{s['busy_cpus']:,} of {s['cpus']:,}"),
                 *(f"{s['running']:,}", f"{s['queued']:,}"),
+                *[_cell(s["host"]), _cell(s["copies"])] * is_spread,
             )
             for s in now["sites"]
         ],

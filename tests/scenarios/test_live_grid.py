@@ -173,7 +173,7 @@ def test_a_stopped_home_is_not_shown_as_current(grid, tmp_path):
 
 
 def test_a_stopped_gateway_hangs_no_command_and_up_replaces_it(grid, state, tmp_path, monkeypatch):
-    monkeypatch.setattr("peergrid.scenarios.run.live.lifecycle.STUCK_SECONDS", 2)
+    monkeypatch.setattr("peergrid.peers.engines.live.client.STUCK_SECONDS", 2)
     id_, _ = sleeper(grid, tmp_path / "ran", **NEAR)
     pid, _ = json.loads(Path(StateFolder(state).address().home, "gateway.pid").read_text())
     os.kill(pid, signal.SIGSTOP)

@@ -1,75 +1,78 @@
 """The process of one live peer. Ray restarts it after any death, and it carries on by itself."""
 
 import asyncio
-import fcntl
 import os
-import pickle
 import shutil
 import signal
 import sqlite3
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from socket import gethostname
 from typing import Any
 
+import ray
 from msgspec import msgpack
 
+from peergrid.peers.copies.writer import Fenced, NoQuorum
+from peergrid.peers.engines.board import Board
+from peergrid.peers.engines.copies.keeper import holder_on_ray
+from peergrid.peers.engines.copies.keepers import RayKeepers
 from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.engines.private_files import lock, make_private
 from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.site.state import QUEUED, RUNNING
 from peergrid.policies.own.code import PolicyError
 from peergrid.policies.timebase import SECOND
 from . import submission
+from .client import Address, Silent
+from .clock import LiveClock
 from .host import LiveHost
-from .layout import Layout, Mark, job_name, make_private, sync_folder
+from .kernel import steady_time
+from .layout import LAYOUT, Layout, job_name, wall_time
 from .links import RayLinks
 from .processes import Processes
-from .requests import SiteCondition, Submission
-from .soundness import UnsoundJournal, accept_loss, check, marks_of, note_mark
+from .requests import SiteCondition, SiteStart, Submission
+from .soundness import TooFewCopies, UnsoundJournal, note_mark
 from .store import Payload, Store
+from .takeover import take_over
 
 LONGEST_PAUSE_SECONDS = 1.0
+LEAST_PATIENCE_SECONDS = 1.0
 
 
 class LiveActor:
-    def __init__(self, folder: str, run: str, peer: int) -> None:
+    def __init__(self, address: Address, place: str, peer: int, has_moved: bool) -> None:
         """Nothing here may fail, or Ray would give the actor up."""
-        self._folder, self._peer = Path(folder), peer
-        self._layout_file = self._folder / f"layout-{run}.pickle"
+        self._address, self._peer, self._has_moved = address, peer, has_moved
+        self._folder = Path(address.state, place)
+        self._layout: Layout | None = None
         self._host: LiveHost | None = None
-        self._processes = Processes(self._folder, f"{run}/{peer}/")
+        self._keepers: RayKeepers | None = None
+        self._processes = Processes(self._folder, f"{address.run}/{peer}/")
         self._lock: int | None = None
         self._problem: str | None = None
-        self._is_halted = False
+        self._is_halted = self._has_stepped_aside = False
         self._unsound: UnsoundJournal | None = None  # it looks again at the next `up`
-        self._is_first_start = False  # and not a restart by Ray, which should be quick
+        self._is_restart = ray.get_runtime_context().was_current_actor_reconstructed
         self._woken = asyncio.Event()
         self._task = asyncio.create_task(self._live())
+        address.announce(place)
 
-    async def configure(
-        self,
-        packed: bytes,
-    ) -> Mark:
-        """The peer is rebuilt from its journal, while its running jobs go on."""
-        layout: Layout = pickle.loads(packed)
-        if self._host and self._host.layout.version >= layout.version:
-            return self._host.store.mark()
-        self._unsound, self._is_first_start = None, True
-        try:
-            make_private(self._folder)
-            draft = self._folder / "layout.draft"
-            draft.write_bytes(packed)
-            for earlier in set(self._folder.glob("layout-*")) - {self._layout_file}:
-                earlier.unlink()
-            draft.replace(self._layout_file)
-        except OSError as error:
-            raise EngineError(f"cannot write in {self._folder}: {error.strerror}") from None
-        if self._host:
+    async def configure(self) -> SiteStart:
+        """The peer is rebuilt from its journal and the board's layout. Its running jobs go on."""
+        layout: Layout = Board(self._address.run).get(LAYOUT)
+        if self._host and self._host.layout.version < layout.version:
             self._settle()
             self._links.close()
-            self._host.boot(layout)
+            self._boot(self._host, layout)
+        if not self._host:
+            self._layout, self._unsound, self._is_restart = layout, None, False
         self._settle()
-        return self._ready().store.mark()
+        host = self._ready()
+        has_broken_tie = bool(host.store.writer and host.store.writer.has_broken_tie)
+        return SiteStart(gethostname(), host.store.mark(), host.is_displaced, has_broken_tie)
 
     async def deliver(self, version: int, batches: list[bytes]) -> None:
         while self._problem or not self._host or self._host.layout.version < version:
@@ -86,14 +89,16 @@ class LiveActor:
         if self._problem:
             raise EngineError(f"the job was not accepted: {self._problem}")
         self._woken.set()
-        return submission.accept(host, request, self._folder)
+        with _unconfirmed():
+            return submission.accept(host, request, self._folder)
 
     async def cancel(self, job: int) -> None:
         self._ready().cancel(job)
         self._settle()
 
     async def set_mode(self, mode: str) -> None:
-        self._ready().set_mode(mode)
+        with _unconfirmed():
+            self._ready().set_mode(mode)
         self._settle()
 
     async def keep(self, output: Payload) -> None:
@@ -103,7 +108,8 @@ class LiveActor:
 
     async def purge(self, age: int) -> int:
         host = self._ready()
-        return host.store.purge(host.clock.now() - age)
+        with _unconfirmed():
+            return host.store.purge(host.clock.now() - age)
 
     async def read(self, method: str, *arguments: object) -> Any:
         return getattr(self._ready().store, method)(*arguments)
@@ -122,11 +128,25 @@ class LiveActor:
         begun = [(own.job.id, own.attempt) for own in held if own.stage is not QUEUED]
         busy = sum(own.job.request.cpus for own in held if own.stage is RUNNING)
         counts = host.store.count_open(), len(held), begun, busy
-        return SiteCondition(host.state, *counts, self._problem, self._is_halted)
+        return SiteCondition(
+            host.state, *counts, self._problem, self._is_halted, self._copies(host), host.is_displaced
+        )
+
+    async def is_without_journal(self) -> bool:
+        return bool(self._unsound)
+
+    async def step_aside(self) -> bool:
+        """For a successor on another node. It does so only if that costs no job, and no record."""
+        if self._has_stepped_aside or not (host := self._host):
+            return self._has_stepped_aside
+        if self._problem or host.backend.running or not self._copies(host):
+            return False
+        self._has_stepped_aside = True
+        await self.shut_down()
+        return True
 
     async def shut_down(self) -> None:
         """It still answers `read` afterwards."""
-        self._layout_file.unlink(missing_ok=True)
         host, was_running = self._host, self._host and self._host.state.is_running
         self._halt("it is shutting down")
         if host and not host.site:
@@ -154,19 +174,25 @@ class LiveActor:
                 await asyncio.wait_for(self._woken.wait(), max(pause, 1e-4))
 
     def _advance(self) -> None:
-        if self._is_halted or self._unsound:
+        if self._is_halted or (self._unsound and not isinstance(self._unsound, TooFewCopies)):
             return
         try:
-            if not self._host and self._layout_file.exists():
-                self._come_up()
+            if self._is_restart and not self._layout:
+                self._layout = Board(self._address.run).get(LAYOUT)
+            if self._layout and not self._host:
+                self._come_up(self._layout)
             if self._host:
+                if self._copies(self._host) and not (self._folder / FILE).exists():
+                    raise Fenced  # a deleted file would go on taking writes
                 self._host.step()
-            self._problem = None
-        except (EOFError, ConnectionError):  # the watchdog has died, and a restart mends that
+            self._unsound = self._problem = None
+        except (EOFError, ConnectionError, Fenced):  # its watchdog or its journal has gone
             self._processes.close()
             os.kill(os.getpid(), signal.SIGKILL)
         except UnsoundJournal as error:
             self._unsound, self._problem = error, None
+        except NoQuorum as error:
+            self._problem = f"{error}, so it waits"
         except (OSError, sqlite3.OperationalError) as error:
             self._problem = f"cannot write its journal ({error}), and waits until it can"
         except PolicyError as error:
@@ -191,37 +217,47 @@ class LiveActor:
         if not self._host:
             self._advance()
         if self._unsound:
-            raise UnsoundJournal(*self._unsound.args)
+            raise type(self._unsound)(*self._unsound.args)
         if not self._host:
             raise EngineError(self._problem or "it has not been configured: run peergrid up")
         return self._host
 
-    def _come_up(self) -> None:
-        layout: Layout = pickle.loads(self._layout_file.read_bytes())
-        self._lock = self._lock or os.open(self._folder, os.O_RDONLY)
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise OSError("another process has it open") from None
-        is_site = self._peer < len(layout.grid.sites)
-        if is_site:
-            self._check_journal(layout)
-        store = Store(self._folder / FILE, self._peer)
-        store.sync(always=True)
-        sync_folder(self._folder)
-        note_mark(self._folder, store)
+    def _come_up(self, layout: Layout) -> None:
+        make_private(self._folder)
+        if not (held := self._lock or lock(self._folder)):
+            raise OSError("another process has it open")
+        self._lock, is_site = held, self._peer < len(layout.grid.sites)
+        store = self._take_over(layout) if is_site else Store(self._folder / FILE, self._peer)
         if is_site and not self._processes.watchdog:
             asyncio.get_running_loop().add_reader(self._processes.open(), self._woken.set)
-        host = self._host = LiveHost(layout, self._peer, store, layout.now, self._processes)
+        state = store.state()
+        clock = LiveClock(state, layout.epoch, steady_time, wall_time)
+        host = self._host = LiveHost(layout, self._peer, store, clock, self._processes)
         host.links = self._links = RayLinks(host, self._woken)
-        host.state.pid = os.getpid()
-        host.boot(layout, has_died=host.state.is_running)
+        state.pid = os.getpid()
+        if self._has_moved:  # a service has no copies, and must still know that it is not the first
+            state.incarnation = max(state.incarnation, 0)
+        self._boot(host, layout, has_died=state.is_running)
 
-    def _check_journal(self, layout: Layout) -> None:
-        folder, site = self._folder, self._peer
-        if self._is_first_start and site in layout.accepted_losses:
-            accept_loss(folder, site, marks_of(folder, layout.marks.get(site)), layout.now())
-        check(folder, site, marks_of(folder, layout.marks.get(site)), self._is_first_start)
+    def _take_over(self, layout: Layout) -> Store:
+        if not self._keepers:
+            patience = max(LEAST_PATIENCE_SECONDS, layout.roll_call / SECOND)
+            self._keepers = RayKeepers(self._address.run, self._peer, layout.identity, patience)
+            if layout.is_on_a_cluster:
+                self._keepers.keep_looking()
+        is_first_start = not self._is_restart
+        return take_over(
+            self._folder, self._peer, layout, self._keepers, is_first_start, holder_on_ray
+        )
+
+    def _boot(self, host: LiveHost, layout: Layout, has_died: bool = False) -> None:
+        labels: Any = ray.get_runtime_context().get_node_labels()
+        host.is_displaced = not layout.labels_of(self._peer).items() <= labels.items()
+        host.boot(layout, has_died)
+
+    @staticmethod
+    def _copies(host: LiveHost) -> int:
+        return len(host.store.writer.members) if host.store.writer else 0
 
     def _halt(self, problem: str) -> None:
         self._problem, self._is_halted = problem, True
@@ -229,3 +265,11 @@ class LiveActor:
             self._links.close()
         if (watchdog := self._processes.watchdog) and not watchdog.closed:
             asyncio.get_running_loop().remove_reader(watchdog)
+
+
+@contextmanager
+def _unconfirmed() -> Iterator[None]:
+    try:
+        yield
+    except (NoQuorum, Fenced):
+        raise Silent("too few copies of its journal answer") from None

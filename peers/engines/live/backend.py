@@ -2,19 +2,23 @@
 
 It keeps the journal's account of each attempt, and saves its output with its ending. The commands
 themselves are run by an `Executor`. `processes.py` is one, and another batch system is one more.
+
+Where a site can come back on another node, two more rules keep a job from running twice at once.
+No attempt outlasts the site's *tenure*, which is a lease from when its copies last obeyed it. And a
+successor waits that long for the attempts that it cannot see.
 """
 
 from collections.abc import Iterable
 from typing import Protocol
 
-from msgspec import msgpack
+from msgspec import msgpack, structs
 
-from peergrid.peers.handoff import AttemptKey
+from peergrid.peers.handoff import AttemptKey, full_wait
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.peers.ports import OpenRun, open_runs
 from peergrid.peers.records import RESULTS, DeadlineSet, EndAssumed, Ended, Ending
 from peergrid.policies.timebase import NEVER, SECOND
-from .clock import WallClock
+from .clock import LiveClock
 from .file_transfer import ExitStatus, Invocation, Output
 from .layout import Layout
 from .store import INVOCATION, Store
@@ -23,7 +27,7 @@ PAUSE_AFTER_NO_ROOM = 5 * SECOND  # before the job is planned again, perhaps her
 
 
 class Executor(Protocol):
-    """It must stop an attempt at its limit and at its deadline, a wall time, whatever else dies."""
+    """It must stop an attempt at its limit and at its deadline, a steady time, whatever else dies."""
 
     def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None: ...
 
@@ -42,36 +46,46 @@ class Executor(Protocol):
 
 class LiveBackend:
     def __init__(
-        self, layout: Layout, site: int, store: Store, clock: WallClock, executor: Executor
+        self, layout: Layout, site: int, store: Store, clock: LiveClock, executor: Executor
     ) -> None:
         """After a death, an attempt that ended in time keeps its result. The others are lost."""
         self.layout, self._site, self._store, self._clock = layout, site, store, clock
         self.open = open_runs(store.read().rows)
         self._unstarted: dict[AttemptKey, int] = {}  # with when to tell the peer
         self._spent: list[AttemptKey] = []  # their files go once their endings are saved
-        self._executor = executor
-        for key, run in list(self.open.items()):
-            lost = ExitStatus(Ending.LOST, 0, min(clock.now(), run.deadline) + layout.epoch)
-            if not (status := self._executor.last_status(key)):
-                store.append([EndAssumed(*key).row(clock.now(), site)])
-            self._close(key, status or lost)
+        self._executor, self._tenure = executor, NEVER
+        self._unseen = set(store.state().unseen) & self.open.keys()
+        self._unseen_until = clock.now() + full_wait(layout.grid.settings.lease)
+        for key in sorted(self.open.keys() - self._unseen):
+            self._close(key, self._executor.last_status(key))
+
+    @property
+    def running(self) -> set[AttemptKey]:
+        """On this machine."""
+        return self.open.keys() - self._unseen
+
+    def renew_tenure(self, since: int) -> None:
+        self._tenure = since + self.layout.grid.settings.lease
+        for key in self.running:
+            self._executor.steer(key, deadline=self._steady_deadline(key))
 
     def start(self, command: Start) -> None:
         key = command.job.id, command.attempt
         self.open[key] = OpenRun(command.time, command.allocation.slots)
-        self._note_deadline(key, command.deadline)
+        self._set_deadline(key, command.deadline)
         try:
             if invocation := self._invocation(key[0]):
-                self._executor.start(command, invocation, self.layout, self._site)
+                start = structs.replace(command, deadline=self._steady_deadline(key))
+                self._executor.start(start, invocation, self.layout, self._site)
                 return
         except OSError:
             pass  # no room for its inputs, which is no fault of the job's
         self._unstarted[key] = command.time + PAUSE_AFTER_NO_ROOM
 
     def extend(self, command: Extend) -> None:
-        if (key := (command.job.id, command.attempt)) in self.open:
-            self._note_deadline(key, command.deadline)
-            self._executor.steer(key, deadline=command.deadline + self.layout.epoch)
+        if (key := (command.job.id, command.attempt)) in self.open and key not in self._unseen:
+            self._set_deadline(key, command.deadline)
+            self._executor.steer(key, deadline=self._steady_deadline(key))
 
     def signal(self, command: Signal) -> None:
         if (key := (command.job.id, command.attempt)) in self.open:
@@ -84,10 +98,13 @@ class LiveBackend:
 
     def collect(self, wait: bool = False) -> list[Ended]:
         """Record the attempts that have ended, and return that for the peer."""
-        endings = list(self._executor.endings(wait))
+        endings: list[tuple[AttemptKey, ExitStatus | None]] = list(self._executor.endings(wait))
         for key in [key for key, time in self._unstarted.items() if time <= self._clock.now()]:
             del self._unstarted[key]
             endings.append((key, ExitStatus(Ending.RETURNED, 0, 0)))
+        if self._unseen and self._unseen_until <= self._clock.now():
+            endings += [(key, None) for key in sorted(self._unseen)]
+            self._unseen.clear()
         return [self._close(key, status) for key, status in endings]
 
     def tidy(self) -> None:
@@ -96,28 +113,38 @@ class LiveBackend:
 
     def stop_all(self) -> None:
         """For `down`. The peer hears of it from its journal, and it does not count as a loss."""
-        for key in self.open:
+        for key in self.running:
             self._executor.steer(key, ending=Ending.PREEMPTED)
         self._unstarted = dict.fromkeys(self._unstarted, 0)
-        while self.open:
+        while self.running:
             self.collect(wait=not self._unstarted)
 
-    def _close(self, key: AttemptKey, status: ExitStatus) -> Ended:
-        run = self.open.pop(key)
-        is_wanted = run.dropped == NEVER and status.ending in (*RESULTS, Ending.CANCELLED)
-        if is_wanted and (invocation := self._invocation(key[0])):
-            output = self._executor.output(key, invocation, status)
-            self._store.payloads.append((*key, msgpack.encode(status), msgpack.encode(output)))
-        end = max(run.started, min(status.ended - self.layout.epoch, run.dropped))
-        self._clock.now(at_least=end)
-        self._store.append([(ended := Ended(*key, status.ending)).row(end, self._site)])
+    def _close(self, key: AttemptKey, status: ExitStatus | None) -> Ended:
+        """With no status, nobody saw it end."""
+        run, now = self.open.pop(key), self._clock.now()
+        if not status:
+            self._store.append([EndAssumed(*key).row(now, self._site)])
+        elif run.dropped == NEVER and status.ending in (*RESULTS, Ending.CANCELLED):
+            self._keep_output(key, status)
+        end = self._clock.at_wall(status.ended) if status else min(now, run.deadline)
+        ended = Ended(*key, status.ending if status else Ending.LOST)
+        self._store.append([ended.row(max(run.started, min(end, run.dropped)), self._site)])
         self._spent.append(key)
         return ended
+
+    def _keep_output(self, key: AttemptKey, status: ExitStatus) -> None:
+        if invocation := self._invocation(key[0]):
+            output = self._executor.output(key, invocation, status)
+            self._store.payloads.append((*key, msgpack.encode(status), msgpack.encode(output)))
 
     def _invocation(self, job: int) -> Invocation | None:
         payload = self._store.payload(job, INVOCATION)
         return payload and msgpack.decode(payload[3], type=Invocation)
 
-    def _note_deadline(self, key: AttemptKey, deadline: int) -> None:
+    def _set_deadline(self, key: AttemptKey, deadline: int) -> None:
+        self.open[key].deadline, clock = deadline, self._clock
         if deadline != NEVER:
-            self._store.append([DeadlineSet(*key, deadline).row(self._clock.now(), self._site)])
+            self._store.append([DeadlineSet(*key, clock.stamp(deadline)).row(clock.now(), self._site)])
+
+    def _steady_deadline(self, key: AttemptKey) -> int:
+        return self._clock.as_steady(min(self.open[key].deadline, self._tenure))

@@ -1,6 +1,8 @@
 """Starting a live grid's gateway, and calling it. The calling process never loads Ray."""
 
+import errno
 import os
+import shutil
 import socket
 import struct
 import subprocess
@@ -13,13 +15,14 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from msgspec import Struct, json
+from msgspec import DecodeError, Struct, json
 
 from peergrid.peers.engines.outcome import EngineError
 from . import process_tags
 
 RESTART_SECONDS = 10  # for Ray to bring a gateway back
 OPEN_SECONDS = 120
+STUCK_SECONDS = 5
 PATIENCE_SECONDS = 20  # for a sign of life from it
 
 
@@ -64,19 +67,49 @@ class Address(Struct):
             time.sleep(0.1)
         raise Silent("the grid does not answer: run peergrid up")
 
-    def note_gateway(self) -> None:
-        """For the gateway itself to call."""
-        process = psutil.Process()
-        Path(self.home, "gateway.pid").write_bytes(
-            json.encode((process.pid, process.create_time()))
-        )
+    def make_home(self) -> None:
+        """On any node of the grid."""
+        (home := Path(self.home)).mkdir(mode=0o700, exist_ok=True)
+        if (status := home.lstat()).st_uid != os.geteuid() or status.st_mode & 0o077:
+            raise PermissionError(errno.EACCES, "it is open to another user", self.home)
 
-    def kill_gateway(self) -> None:
-        """It has no state, and Ray starts another."""
-        with suppress(OSError, psutil.Error):
-            pid, created = json.decode(Path(self.home, "gateway.pid").read_bytes())
-            if (process := psutil.Process(pid)).create_time() == created:
-                process.kill()
+    def announce(self, name: str) -> None:
+        """An actor says where its process is, since Ray's own have no tag of ours."""
+        process = psutil.Process()
+        with suppress(OSError):
+            self.make_home()
+            path = Path(self.home, f"{name.replace('/', '-')}.pid")
+            path.write_bytes(json.encode((process.pid, process.create_time())))
+
+    def kill(self, names: str) -> None:
+        """The actors on this machine whose names fit a pattern. Ray starts others, if it can."""
+        killed = []
+        for path in Path(self.home).glob(f"{names}.pid"):
+            with suppress(OSError, DecodeError, psutil.Error):
+                pid, created = json.decode(path.read_bytes())
+                if (process := psutil.Process(pid)).create_time() == created:
+                    process.kill()
+                    killed.append(process)
+        process_tags.await_deaths(killed)
+
+    def is_answered(self) -> bool:
+        """A gateway that is stuck is replaced first."""
+        for _ in range(2):
+            try:
+                self.call("ready", patience=STUCK_SECONDS)
+            except Mute:
+                self.kill("gateway")
+            except Silent:
+                break
+            else:
+                return True
+        return False
+
+    def clean_up(self) -> None:
+        """Ends all that is left of the run on this machine."""
+        self.kill("*")
+        process_tags.kill_tagged(f"{self.run}/")
+        shutil.rmtree(self.home, ignore_errors=True)
 
     def _exchange(self, method: str, arguments: tuple[object, ...], patience: int) -> Any:
         with self._connected(patience) as gateway:

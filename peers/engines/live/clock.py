@@ -1,20 +1,50 @@
-"""A live peer's clock: an event queue whose actions get the wall time at which they really run."""
+"""A live peer's clock: an event queue whose actions get the time at which they really run.
+
+It reads the wall clock once, and then follows the machine's steady one. So no step of the wall
+clock can lengthen a lease, or shorten the wait for one.
+
+Records and messages bear *stamps*, which are never earlier than any that the peer has seen. That
+keeps causes before their effects in the history, even where two machines' clocks disagree.
+"""
 
 from collections.abc import Callable
 
 from peergrid.peers.event_queue import Action, EventQueue, Item
+from peergrid.policies.timebase import NEVER
 from .store import LiveState
 
 
-class WallClock(EventQueue):
-    def __init__(self, state: LiveState, read: Callable[[], int]) -> None:
+class LiveClock(EventQueue):
+    def __init__(
+        self, state: LiveState, epoch: int, steady: Callable[[], int], wall: Callable[[], int]
+    ) -> None:
         super().__init__()
-        self._state, self._read = state, read
+        self._state, self._steady, self._wall = state, steady, wall
+        self._now = max(state.clock, wall() - epoch)
+        self._lead = self._now - steady()
+        self._stamp_lead = 0
 
-    def now(self, at_least: int = 0) -> int:
-        """Never earlier than anything that this peer has seen, whatever the clocks do."""
-        self._state.clock = max(self._state.clock + 1, self._read(), at_least)
-        return self._state.clock
+    def now(self) -> int:
+        self._now = max(self._now + 1, self._steady() + self._lead)
+        self._state.clock = self.stamp(self._now)
+        return self._now
+
+    def stamp(self, time: int) -> int:
+        return time + self._stamp_lead
+
+    def hear(self, stamp: int) -> None:
+        self._stamp_lead = max(self._stamp_lead, stamp - self.now())
+
+    def catch_up(self) -> None:
+        """With its stamps, which a peer reads at its boot. It must have no timers."""
+        self._lead, self._stamp_lead = self._lead + self._stamp_lead, 0
+
+    def as_steady(self, time: int) -> int:
+        return time - self._lead if time < NEVER else NEVER
+
+    def at_wall(self, wall: int) -> int:
+        """Of a moment in the past."""
+        return self.now() - max(0, self._wall() - wall)
 
     def add(
         self, time: int, phase: int, sender: int, sequence: int, action: Action, argument: object

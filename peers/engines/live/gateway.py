@@ -1,14 +1,14 @@
 """The actor through which commands reach a live grid, so that they need not load or join Ray.
 
-It listens on a Unix socket in a private folder, for callers that know the grid's key. It keeps no
-state, and the sites do not depend on it.
+Each node has one. It listens on a Unix socket in a private folder, for callers that know the grid's
+key. It keeps no state, and the sites do not depend on it. The head's also runs the supervisor.
 """
 
-import pickle
+import shutil
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, Listener, answer_challenge, deliver_challenge
 from pathlib import Path
@@ -16,115 +16,90 @@ from threading import Thread
 from typing import Any
 
 import ray
-from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+from ray.exceptions import RayError
 
+from peergrid.peers.engines.board import within
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.engines.placement import living_nodes, node_with, on_node
-from .actor import LiveActor
+from peergrid.peers.engines.placement import LASTING, head_among, living_nodes, node_with, on_node
+from peergrid.peers.engines.private_files import lock
+from . import grid_files
+from .actors import END_SECONDS, Actors
 from .client import Address, Silent
-from .layout import Layout, Mark
-from .soundness import UnsoundJournal
+from .layout import Layout
+from .supervisor import GATEWAYS, START_SECONDS, Supervisor
 
-NAME = "gateway"
-START_SECONDS = 120
-SHUT_DOWN_SECONDS = 15
 HEAD_SECONDS = 8
-LASTING = {"lifetime": "detached", "max_restarts": -1, "max_task_retries": -1}
-_UNTRACED = {"enable_task_events": False}  # or Ray would keep a record of each call
+SUPERVISOR_SECONDS = 5 * START_SECONDS
 
 
 class Gateway:
     def __init__(self, address: Address) -> None:
-        self._address = address
-        self._actors: dict[str, Any] = {}
-        address.socket.unlink(missing_ok=True)
-        address.note_gateway()
-        listener = Listener(str(address.socket), backlog=128)
-        Thread(target=self._listen, args=(listener,), daemon=True).start()
+        self._address, self._actors = address, Actors()
+        self._name = GATEWAYS + ray.get_runtime_context().get_node_id()
+        self._head = GATEWAYS + head_among(living_nodes())
+        if self._name == self._head:
+            self._supervisor = Supervisor(address, partial(_start_on, address))
+        address.make_home()
+        if is_first := lock(Path(address.home)) is not None:
+            self._open()
+        Thread(target=self._listen, args=(is_first,), daemon=True).start()
 
     def ask(self, places: Sequence[str], seconds: float, method: str, *arguments: Any) -> list[Any]:
-        """Each peer's answer, or the error that stands for it."""
-        calls = [self._call(place, method, *arguments) for place in places]
-        give_up = time.monotonic() + seconds
-        return [self._answer(*pair, give_up) for pair in zip(places, calls, strict=True)]
+        return self._actors.ask(places, seconds, method, *arguments)
 
-    def place(self, layout: Layout, hosts: dict[int, str | None]) -> dict[int, str]:
-        """A node for each peer. `hosts` has the sites that have a journal, and where."""
-        grid, nodes = layout.grid, {}
-        for peer in layout.peers:
-            labels = dict(grid.sites[peer].node_labels) if peer < len(grid.sites) else {}
-            nodes[peer] = node_with(labels, grid.names[peer], peer, hosts.get(peer))
-        return nodes
+    def supervise(self, method: str, *arguments: object) -> Any:
+        """Calls a method of the supervisor."""
+        if self._name == self._head:
+            return getattr(self._supervisor, method)(*arguments)
+        (answer,) = self.ask([self._head], SUPERVISOR_SECONDS, "supervise", method, *arguments)
+        if isinstance(answer, EngineError):
+            raise answer
+        return answer
 
-    def configure(
-        self, layout: Layout, hosts: dict[int, str | None]
-    ) -> dict[int, tuple[str, Mark | UnsoundJournal]]:
-        """Returns the machine that each site is on, and how it found its journal."""
-        grid, places = layout.grid, {peer: layout.place_of(peer) for peer in layout.peers}
-        self._retire(_names() - set(places.values()))
-        nodes, sites = self.place(layout, hosts), len(grid.sites)
-        for peer, place in places.items():
-            options = {"name": place, "get_if_exists": True, **on_node(nodes[peer])}
-            options |= LASTING | _UNTRACED
-            arguments = str(Path(self._address.state, place)), self._address.run, peer
-            self._actors[place] = ray.remote(LiveActor).options(**options).remote(*arguments)
-        packed, give_up = pickle.dumps(layout), time.monotonic() + START_SECONDS + len(places)
-        calls = {p: self._call(places[p], "configure", packed) for p in places}
-        answers = {peer: self._answer(places[peer], call, give_up) for peer, call in calls.items()}
-        for peer, answer in answers.items():
-            if not isinstance(answer, Mark | UnsoundJournal):
-                raise EngineError(f"{grid.names[peer]}: {answer}")
-        machines = {node: facts["NodeManagerHostname"] for node, facts in living_nodes().items()}
-        return {p: (machines[node], answers[p]) for p, node in nodes.items() if p < sites}
+    def check_labels(self, layout: Layout) -> None:
+        """A site that has a journal needs no node of its own: it hands its jobs on."""
+        for peer in set(layout.peers) - layout.marks.keys():
+            node_with(layout.labels_of(peer), layout.grid.names[peer], 0)
+
+    def adopt(self, roster: bytes) -> None:
+        try:
+            grid_files.adopt(self._address, roster)
+        except OSError as error:
+            raise EngineError(f"cannot write in {self._address.state}: {error.strerror}") from None
+
+    def leave(self) -> None:
+        grid_files.forget_address(self._address)
+        shutil.rmtree(self._address.home, ignore_errors=True)
 
     def close(self) -> None:
         """Ends every actor. The caller knows that it is done when its connection breaks."""
-        self._retire(_names())
-        ray.kill(ray.get_actor(NAME))
-        time.sleep(SHUT_DOWN_SECONDS)
+        self.supervise("dismiss", [self._name, self._head])
+        if self._name != self._head:
+            self.ask([self._head], END_SECONDS, "leave")
+            self._actors.end([self._head])
+        self._actors.end([self._name])
+        time.sleep(END_SECONDS)
 
     def ready(self) -> None:
         """Without Ray's head it lives on for a minute, and can start nothing."""
         try:
-            ThreadPoolExecutor(1).submit(living_nodes).result(HEAD_SECONDS)
+            within(HEAD_SECONDS, living_nodes)
         except (TimeoutError, RayError):
             raise Silent("Ray's head does not answer: run peergrid up") from None
 
-    def _retire(self, places: set[str]) -> None:
-        self.ask(list(places), SHUT_DOWN_SECONDS, "shut_down")
-        for place in places:
-            if actor := self._actors.pop(place, None):
-                ray.kill(actor)
-        give_up = time.monotonic() + SHUT_DOWN_SECONDS
-        while places & _names() and time.monotonic() < give_up:
-            time.sleep(0.05)
+    def _open(self) -> None:
+        self._address.socket.unlink(missing_ok=True)
+        self._address.announce("gateway")
+        self._listener = Listener(str(self._address.socket), backlog=128)
 
-    def _call(self, place: str, method: str, *arguments: object) -> Any:
-        if place not in self._actors:
-            try:
-                self._actors[place] = ray.get_actor(place)
-            except ValueError:
-                return None
-        return getattr(self._actors[place], method).remote(*arguments)
-
-    def _answer(self, place: str, call: Any, give_up: float) -> Any:
-        if call is None:
-            return Silent("it has no process: run peergrid up")
-        try:
-            return ray.get(call, timeout=max(0.01, give_up - time.monotonic()))
-        except GetTimeoutError:
-            return Silent("it does not answer")
-        except RayTaskError as error:
-            is_ours = isinstance(error.cause, EngineError)
-            return error.cause if is_ours else EngineError(str(error.cause))
-        except RayError as error:
-            self._actors.pop(place, None)
-            return Silent(f"its node is lost, or lacks peergrid: {error}")
-
-    def _listen(self, listener: Listener) -> None:
+    def _listen(self, is_first: bool) -> None:
+        """Of several on one machine, one listens, and the next takes over at its death."""
+        if not is_first:
+            lock(Path(self._address.home), wait=True)
+            self._open()
         while True:
             with suppress(OSError):
-                Thread(target=self._serve, args=(listener.accept(),), daemon=True).start()
+                Thread(target=self._serve, args=(self._listener.accept(),), daemon=True).start()
 
     def _serve(self, caller: Connection) -> None:
         with caller, suppress(AuthenticationError, EOFError, OSError):
@@ -141,10 +116,11 @@ class Gateway:
 
 def start(address: Address) -> None:
     """On this node, and in this driver's namespace, which no other has."""
-    where = {"name": NAME, **on_node(ray.get_runtime_context().get_node_id())}
-    actor: Any = ray.remote(Gateway).options(**where, **LASTING).remote(address)
-    ray.get(actor.ready.remote())
+    ray.get(_start_on(address, ray.get_runtime_context().get_node_id()).ready.remote())
+    ray.get(_start_on(address, head_among(living_nodes())).ready.remote())
 
 
-def _names() -> set[str]:
-    return set(ray.util.list_named_actors()) - {NAME}
+def _start_on(address: Address, node: str) -> Any:
+    options = {"name": GATEWAYS + node, "get_if_exists": True, "lifetime": "detached"}
+    options |= LASTING | on_node(node) | {"max_concurrency": 8}
+    return ray.remote(Gateway).options(**options).remote(address)

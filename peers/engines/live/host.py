@@ -17,7 +17,7 @@ from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from peergrid.policies.timebase import MILLISECOND, NEVER
 from .backend import Executor, LiveBackend
-from .clock import WallClock
+from .clock import LiveClock
 from .layout import Layout
 from .store import Store
 
@@ -39,23 +39,25 @@ class LiveHost:
     links: Links
 
     def __init__(
-        self, layout: Layout, peer: int, store: Store, read: Callable[[], int], executor: Executor
+        self, layout: Layout, peer: int, store: Store, clock: LiveClock, executor: Executor
     ) -> None:
         self.layout, self.id, self.store, self.state = layout, peer, store, store.state()
-        self.clock = WallClock(self.state, read)
+        self.clock, store.stamp = clock, clock.stamp
         self.backend = LiveBackend(layout, peer, store, self.clock, executor)
         self.runtime = Runtime(peer, self.clock, store, self, self.backend)
         self._inbox: deque[tuple[int, object]] = deque()
         self._outgoing: dict[int, list[codec.Envelope]] = {}
         self._submitted: list[Job] = []
-        self._next_intake = 0
+        self._next_intake = self._next_roll_call = 0
+        self.is_displaced = False  # from the nodes that it is pinned to, so it only hands jobs on
 
     def boot(self, layout: Layout, has_died: bool = False) -> None:
         """Build the peer from its journal. Running jobs go on."""
+        self.clock.catch_up()
         state, grid, now = self.state, layout.grid, self.clock.now()
         self.layout = self.backend.layout = layout
         state.incarnation, state.is_running = state.incarnation + 1, True
-        nodes = None if state.mode == "up" else NodesChanged(0)
+        nodes = None if self._takes_jobs else NodesChanged(0)
         boot = self.runtime.new_peer(now, grid, state.incarnation, nodes, has_died)
         if self.site and state.slots != (size := grid.sites[self.id].machine.slots):
             state.slots = size
@@ -72,12 +74,17 @@ class LiveHost:
         return self.runtime.peer if isinstance(self.runtime.peer, Site) else None
 
     @property
+    def _takes_jobs(self) -> bool:
+        return self.state.mode == "up" and not self.is_displaced
+
+    @property
     def next_time(self) -> int:
         out, store = self.runtime.out, self.store
         is_unsaved = store.rows or store.uncompacted >= COMPACT_EVERY
         if self._inbox or out.commands or out.messages or is_unsaved:
             return 0
-        return min(self._next_intake if self._submitted else NEVER, self.clock.next_time)
+        intake = self._next_intake if self._submitted else NEVER
+        return min(intake, self._next_roll_call or NEVER, self.clock.next_time)
 
     def post(self, event: object) -> None:
         self._inbox.append((self.id, event))
@@ -92,7 +99,7 @@ class LiveHost:
     def receive(self, batch: bytes) -> None:
         for envelope in codec.decode(batch):
             if envelope:
-                self.clock.now(at_least=envelope[0])
+                self.clock.hear(envelope[0])
                 self._inbox.append((envelope[1], envelope[4]))
             else:
                 self.count_malformed()
@@ -101,12 +108,13 @@ class LiveHost:
         """To its peer, a draining site is one whose nodes are all down."""
         self.state.mode = mode
         slots = self.layout.grid.sites[self.id].machine.slots
-        self.post(NodesChanged(slots if mode == "up" else 0))
+        self.post(NodesChanged(slots if self._takes_jobs else 0))
         self.store.sync(always=True)
 
     def step(self) -> None:
         runtime, clock = self.runtime, self.clock
         self._inbox += [(self.id, ended) for ended in self.backend.collect()]
+        self._call_the_roll()
         runtime.commit(clock.now())
         if clock.now() >= self._next_intake:
             self._take_in()
@@ -134,10 +142,19 @@ class LiveHost:
             if receiver == self.layout.grid.network:
                 self.links.transfer(message)
             elif receiver not in self.layout.left:
-                self._outgoing.setdefault(receiver, []).append((now, sender, 0, receiver, message))
+                envelope = self.clock.stamp(self.clock.now()), sender, 0, receiver, message
+                self._outgoing.setdefault(receiver, []).append(envelope)
 
     def count_malformed(self) -> None:
         self._count("malformed", 1)
+
+    def _call_the_roll(self) -> None:
+        """Its copies are made up, and their answer renews its tenure."""
+        now, writer = self.clock.now(), self.store.writer
+        if writer and self.layout.can_move and now >= self._next_roll_call:
+            writer.make_up()
+            self.backend.renew_tenure(now)
+            self._next_roll_call = now + self.layout.roll_call
 
     def _take_in(self) -> None:
         if self._submitted:

@@ -15,6 +15,12 @@ from peergrid.policies.timebase import NEVER, SECOND
 
 _IS_LINUX = sys.platform == "linux"
 _ABSOLUTE = 1  # TIMER_ABSTIME
+_STEADY = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # the first counts sleep too
+
+
+def steady_time() -> int:
+    """Microseconds on a clock that nobody sets, and that all this machine's processes share."""
+    return time.clock_gettime_ns(_STEADY) // 1000
 
 
 class Tripwire:
@@ -49,10 +55,10 @@ class Alarm:
     def __init__(self) -> None:
         self._library = ctypes.CDLL("librt.so.1", use_errno=True) if _IS_LINUX else None
         self._timer, event = ctypes.c_void_p(), _SignalEvent(signal=signal.SIGKILL)
-        self._call("timer_create", time.CLOCK_REALTIME, *map(ctypes.byref, (event, self._timer)))
+        self._call("timer_create", _STEADY, *map(ctypes.byref, (event, self._timer)))
 
     def set(self, at: int) -> None:
-        """To a wall time, or to NEVER."""
+        """To a steady time, or to NEVER."""
         seconds, microseconds = divmod(at, SECOND) if at < NEVER else (0, 0)
         once = (ctypes.c_long * 4)(0, 0, seconds, 1000 * microseconds)
         self._call("timer_settime", self._timer, _ABSOLUTE, once, None)

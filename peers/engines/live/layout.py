@@ -1,16 +1,16 @@
 """What each actor of a live grid is told. It is written anew by every `up`, `join` and `leave`."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from time import time_ns
 
 from msgspec import Struct
 
 from peergrid.peers.grid import Grid
+from peergrid.policies.timebase import SECOND
 
 MAX_SITES = 256
+LAYOUT = "layout"  # its key on the board
 
 
 class Mark(Struct, frozen=True):
@@ -30,6 +30,22 @@ class Layout:
     environment: dict[str, str] | None  # of jobs; None for that of each site's node
     marks: Mapping[int, Mark] = field(default_factory=dict)  # of the sites that have a journal
     accepted_losses: frozenset[int] = frozenset()  # sites that go on with what is left of theirs
+    identity: str = ""  # of the grid, through all its runs
+    is_on_a_cluster: bool = False
+
+    @property
+    def can_move(self) -> bool:
+        """Whether a site may come back on another node."""
+        return self.is_on_a_cluster and self.grid.replicas > 0
+
+    @property
+    def roll_call(self) -> int:
+        """How often a site asks after its copies, and how long it waits for a sign of life."""
+        return min(2 * SECOND, self.grid.settings.lease // 8)
+
+    def labels_of(self, peer: int) -> dict[str, str]:
+        sites = self.grid.sites
+        return dict(sites[peer].node_labels) if peer < len(sites) else {}
 
     @property
     def peers(self) -> list[int]:
@@ -65,18 +81,3 @@ def home_and_serial(job: int) -> tuple[int, int]:
 def job_name(names: list[str], job: int) -> str:
     home, serial = home_and_serial(job)
     return f"{names[home]}-{serial}"
-
-
-def make_private(folder: Path) -> None:
-    for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
-        missing.mkdir(mode=0o700, exist_ok=True)
-        sync_folder(missing.parent)
-
-
-def sync_folder(folder: Path) -> None:
-    """So that a new name in it outlives a loss of power, as the file's content does."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -15,6 +15,7 @@ from .host import LiveHost
 from .store import INVOCATION, Payload
 
 RETRY_SECONDS = 1.0
+_LOSSES = (RayError, ValueError, OSError)
 
 
 class RayLinks:
@@ -46,14 +47,14 @@ class RayLinks:
         self._transfers, self._actors, self._batchers = {}, {}, {}
 
     async def _deliver(self, receiver: int, version: int, batches: list[bytes]) -> None:
-        with suppress(RayError, ValueError):  # lost, which the protocol allows for
+        with suppress(*_LOSSES):  # lost, which the protocol allows for
             if version == self._host.layout.version:
                 await self._call(receiver, "deliver", version, batches)
 
     async def _carry(self, home: int, done: Transferred) -> None:
         host = self._host
         while True:
-            with suppress(RayError, ValueError):
+            with suppress(*_LOSSES):
                 if not done.outward:
                     self._take(
                         await self._call(home, "read", "payload", done.job, INVOCATION), done
@@ -74,10 +75,11 @@ class RayLinks:
 
     async def _call(self, peer: int, method: str, *arguments: object) -> Any:
         """Waits while the peer restarts. Raises ValueError if it has no actor."""
-        if peer not in self._actors:
-            self._actors[peer] = ray.get_actor(self._host.layout.place_of(peer))
+        if not (actor := self._actors.get(peer)):
+            name = self._host.layout.place_of(peer)
+            actor = self._actors[peer] = await asyncio.to_thread(ray.get_actor, name)
         try:
-            return await getattr(self._actors[peer], method).remote(*arguments)
+            return await getattr(actor, method).remote(*arguments)
         except RayError:
             self._actors.pop(peer, None)
             raise

@@ -28,6 +28,12 @@ def kill_tagged(tag: str) -> None:
         time.sleep(0.01)
 
 
+def await_deaths(processes: list[psutil.Process]) -> None:
+    give_up = time.monotonic() + TIMEOUT_SECONDS
+    while any(map(_is_alive, processes)) and time.monotonic() < give_up:
+        time.sleep(0.01)
+
+
 def tagged(tag: str) -> set[psutil.Process]:
     found = set()
     for pid in set(psutil.pids()) - {os.getpid()}:

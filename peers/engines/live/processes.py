@@ -63,7 +63,7 @@ class Processes:
         environment = _encoded(inherited) | invocation.environment | _encoded(ours)
         # A faster site plans for less, but a real command may gain nothing from its speed.
         limit = max(start.limit, job.estimate)
-        deadline, margin = start.deadline + layout.epoch, layout.grid.settings.lease // MARGIN
+        deadline, margin = start.deadline, layout.grid.settings.lease // MARGIN
         self._tell(Launch(str(folder), invocation.command, environment, limit, deadline, margin))
 
     def steer(self, key: AttemptKey, **change: Any) -> None:

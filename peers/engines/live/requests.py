@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.policies.job import Job
+from .layout import Mark
 from .store import LiveState
 
 
@@ -26,3 +27,14 @@ class SiteCondition(Struct):
     busy_cpus: int = 0
     problem: str | None = None
     is_halted: bool = False  # else the problem may pass
+    copies: int = 0  # of its journal, on other nodes
+    is_displaced: bool = False
+
+
+class SiteStart(Struct):
+    """How a site found its journal."""
+
+    host: str
+    mark: Mark
+    is_displaced: bool
+    has_broken_tie: bool

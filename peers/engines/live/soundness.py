@@ -10,21 +10,28 @@ from pathlib import Path
 
 from msgspec import DecodeError, json
 
-from peergrid.peers.engines.journal_file import FILE, EmptyJournal
+from peergrid.peers.engines.journal_file import FILE, EmptyJournal, is_damage
 from peergrid.peers.engines.outcome import EngineError
 from .layout import MAX_SITES, Mark
 from .store import Store
 
 MARK_FILE = "mark.json"
 SERIALS_SKIPPED = 10**6  # after a loss, since it may not be known which ids were issued
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
 class UnsoundJournal(EngineError):
     """Its arguments are what is wrong, and whether the journal is only too old."""
 
+    @property
+    def is_only_old(self) -> bool:
+        return bool(self.args[1])
+
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+class TooFewCopies(UnsoundJournal):
+    """Those that are out of reach may have more. It passes when their nodes are back."""
 
 
 def note_mark(folder: Path, store: Store) -> None:
@@ -59,7 +66,7 @@ def check(folder: Path, site: int, marks: list[Mark], is_thorough: bool = False)
             raise UnsoundJournal("its journal is empty", False) from None
         return
     except (sqlite3.DatabaseError, DecodeError) as error:
-        if isinstance(error, sqlite3.Error) and error.sqlite_errorcode & 0xFF not in _DAMAGE:
+        if isinstance(error, sqlite3.Error) and not is_damage(error):
             raise  # such as a full disk, which passes
         raise UnsoundJournal(f"its journal is damaged ({error})", False) from None
     owners = {writer, first_job and first_job % MAX_SITES} - {None}
@@ -70,16 +77,13 @@ def check(folder: Path, site: int, marks: list[Mark], is_thorough: bool = False)
         raise UnsoundJournal("its journal is older than it has been, and lacks its end", True)
 
 
-def accept_loss(folder: Path, site: int, marks: list[Mark], now: int) -> None:
-    """Go on with a journal that is only too old. Any other is set aside, and a new one begun."""
-    try:
-        check(folder, site, marks, is_thorough=True)
-    except UnsoundJournal as unsound:
-        is_only_old = unsound.args[1]
-    else:
-        return
-    for file in () if is_only_old else list(folder.glob(f"{FILE}*")):
+def set_aside(folder: Path, now: int) -> None:
+    for file in list(folder.glob(f"{FILE}*")):
         file.rename(file.with_name(f"set-aside-{now}-{file.name}"))
+
+
+def accept_loss(folder: Path, site: int, marks: list[Mark], now: int) -> None:
+    """Go on with the journal that is there, or with a new one."""
     store = Store(folder / FILE, site)
     with closing(store.database):
         state, known = store.state(), [store.mark(), *marks]

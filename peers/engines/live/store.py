@@ -6,14 +6,21 @@ attempt 0, and the outputs of its attempts. Both follow the records, in the same
 
 import secrets
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 from msgspec import Struct, convert, field, msgpack
 
 from peergrid.peers import records as r
-from peergrid.peers.engines.journal_file import JournalFile, insert, pack_job, unpack_job
+from peergrid.peers.engines.journal_file import (
+    Change,
+    JournalFile,
+    apply,
+    insert,
+    pack_job,
+    unpack_job,
+)
 from peergrid.peers.events import Saved
 from peergrid.peers.records import NOBODY, TAKEN_UP, Row, State
 from peergrid.policies.job import Job
@@ -36,6 +43,9 @@ class LiveState(Struct):
     identity: str = ""
     least_serial: int = 0  # new jobs' are above it
     loss: int | None = None  # when it last went on without some of its earlier records
+    host: str | None = None
+    place: str | None = None  # names the machine and the copy in which its attempts were started
+    unseen: list[tuple[int, int]] = []  # attempts that were started in another, and may run on
 
 
 class Ticket(Struct, array_like=True):
@@ -65,6 +75,7 @@ class Store(JournalFile):
         super().__init__(path, to_write)
         self.payloads: list[Payload] = []  # saved with the next records
         self.uncompacted = 0  # rows
+        self.stamp: Callable[[int], int] = int  # turns the peer's times into the history's
         self._peer, self._state = peer, self.engine_state(LiveState)
         self._saved_clock = self._state.clock
         if to_write and not self._state.identity:
@@ -75,26 +86,34 @@ class Store(JournalFile):
         return self._state
 
     def append(self, rows: Sequence[Row], jobs: Sequence[Job] = (), use: Use | None = None) -> None:
+        rows = [(self.stamp(row[0]), *row[1:]) for row in rows]
         self.add(self._peer, rows, jobs, use.past if use else None)
         self.uncompacted += len(rows)
 
     def keep_state(self, state: bytes) -> None:
         self.replace_state(self._peer, state)
 
-    def sync(self, always: bool = False) -> None:
+    def sync(self, before_acting: bool = False, always: bool = False) -> None:
         if always or self.rows or self.payloads or self.states:
             self.commit(self._state)
             self.payloads.clear()
             self._saved_clock = self._state.clock
+        elif before_acting and self.writer:
+            self.writer.write(None)
+        self.confirm()
+
+    def confirm(self) -> None:
+        if self.writer:
+            self.writer.confirm()
 
     def read(self) -> Saved:
         return self.saved_by(self._peer)
 
-    def write(self, state: object) -> None:
-        super().write(state)
-        insert(self.database, "parcels", self.payloads)
+    def pending(self, state: object) -> Change:
+        change = super().pending(state) + insert("parcels", list(self.payloads))
         for row in self.rows:
-            self._follow(row[0], r.record_in(row))
+            change += _following(row[0], r.record_in(row))
+        return change
 
     def tickets(self, ids: Sequence[int] | None = None, only_open: bool = False) -> list[Ticket]:
         query = f"SELECT * FROM tickets WHERE {'state IS NULL' if only_open else 'TRUE'}"
@@ -124,50 +143,52 @@ class Store(JournalFile):
         copy = sqlite3.connect(":memory:")
         self.create_tables(copy)
         for table in self.TABLES.keys() - {"parcels"}:
-            insert(copy, table, self.database.execute(f"SELECT * FROM {table}").fetchall())
-        copy.commit()
+            apply(copy, insert(table, self.database.execute(f"SELECT * FROM {table}").fetchall()))
         return copy.serialize()
 
     def issue(self, job: Job, key: str, command: list[bytes], invocation: bytes) -> None:
-        packed = pack_job(job), msgpack.encode(command)
-        with self.database:
-            insert(self.database, "tickets", [(job.id, key, *packed, None, 0, 0, 0, *[None] * 3)])
-            insert(self.database, "parcels", [(job.id, INVOCATION, None, invocation)])
+        """It is still to be confirmed."""
+        ticket = job.id, key, pack_job(job), msgpack.encode(command), None, 0, 0, 0, *[None] * 3
+        parcel = job.id, INVOCATION, None, invocation
+        self.change(insert("tickets", [ticket]) + insert("parcels", [parcel]))
 
     def keep(self, payload: Payload) -> None:
-        with self.database:
-            insert(self.database, "parcels", [payload])
+        self.change(insert("parcels", [payload]))
+        self.confirm()
 
     def purge(self, before: int) -> int:
         """Deletes the outputs of jobs that ended earlier, and says how many."""
-        query = "DELETE FROM parcels WHERE job IN (SELECT id FROM tickets WHERE ended < ?)"
-        with self.database:
-            return self.database.execute(query, (before,)).rowcount
+        old = "FROM parcels WHERE job IN (SELECT id FROM tickets WHERE ended < ?)"
+        count = self.one(f"SELECT count(*) {old}", before)
+        self.change([(f"DELETE {old}", [(before,)])])
+        self.confirm()
+        return int(count)
 
-    def _follow(self, time: int, record: Any) -> None:
-        def update(changes: str, *values: object) -> None:
-            query = f"UPDATE tickets SET {changes} WHERE id = ?"
-            self.database.execute(query, (*values, record.job))
 
-        match record:
-            case r.Awarded(attempt=attempt, runner=runner):
-                update("site = ?, attempt = ?", runner, attempt)
-            case r.Replaced(cause=cause):
-                update("site = NULL, attempts = attempts + ?", cause in TAKEN_UP)
-            case r.CancelRequested():
-                update("is_cancelled = 1")
-            case r.Concluded(job, attempt, runner, state):
-                counted = job, attempt if runner != NOBODY else None
-                status = self.one(
-                    "SELECT note FROM parcels WHERE job = ? AND attempt = ?", *counted
-                )
-                changes = "state = ?, ended = ?, note = ?, attempts = attempts + ?"
-                update(changes, state, time, status, status is not None)
-                self.database.execute(
-                    "DELETE FROM parcels WHERE job = ? AND attempt IS NOT ?", counted
-                )
-            case r.Dropped(job):
-                self.database.execute("DELETE FROM parcels WHERE job = ?", (job,))
+def _following(time: int, record: Any) -> Change:
+    """What a record does to the tickets and the parcels."""
+
+    def update(changes: str, *values: object) -> Change:
+        return [(f"UPDATE tickets SET {changes} WHERE id = ?", [(*values, record.job)])]
+
+    match record:
+        case r.Awarded(attempt=attempt, runner=runner):
+            return update("site = ?, attempt = ?", runner, attempt)
+        case r.Replaced(cause=cause):
+            return update("site = NULL, attempts = attempts + ?", cause in TAKEN_UP)
+        case r.CancelRequested():
+            return update("is_cancelled = 1")
+        case r.Concluded(job, attempt, runner, state):
+            counted = job, attempt if runner != NOBODY else None
+            status = "(SELECT note FROM parcels WHERE job = ? AND attempt = ?)"
+            return [
+                *update(f"state = ?, ended = ?, note = {status}", state, time, *counted),
+                *update("attempts = attempts + (note IS NOT NULL)"),
+                ("DELETE FROM parcels WHERE job = ? AND attempt IS NOT ?", [counted]),
+            ]
+        case r.Dropped(job):
+            return [("DELETE FROM parcels WHERE job = ?", [(job,)])]
+    return []
 
 
 def _ticket(_: int, key: str, job: bytes, command: bytes, *rest: Any) -> Ticket:

@@ -1,4 +1,4 @@
-"""Where a live site takes submissions. One is accepted when its ticket is on the disk."""
+"""Where a live site takes submissions. One is accepted when its ticket is on the disks."""
 
 import shutil
 import sqlite3
@@ -21,6 +21,7 @@ def accept(host: LiveHost, request: Submission, folder: Path) -> tuple[int, bool
     """The job's id, and whether it is new."""
     store, grid = host.store, host.layout.grid
     if (earlier := store.id_of(request.key)) is not None:
+        store.confirm()
         return earlier, False
     name = grid.names[host.id]
     if host.state.mode == "leaving":
@@ -44,8 +45,9 @@ def accept(host: LiveHost, request: Submission, folder: Path) -> tuple[int, bool
         store.issue(job, request.key, request.command, request.invocation)
     except sqlite3.OperationalError as error:
         raise EngineError(f"{name} cannot save the job, so it was not accepted: {error}") from None
-    note_mark(folder, store)
     host.submit(job)
+    store.confirm()
+    note_mark(folder, store)
     return job.id, True
 
 

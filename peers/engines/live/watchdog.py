@@ -20,7 +20,7 @@ from peergrid.peers.records import Ending
 from peergrid.policies.timebase import FULL_RATE, NEVER, SECOND
 from . import process_tags
 from .file_transfer import MAX_STREAM_BYTES, STREAMS, ExitStatus
-from .kernel import Alarm, Tripwire
+from .kernel import Alarm, Tripwire, steady_time
 from .layout import wall_time
 
 WORK, NOTE = "work", "note"  # within an attempt's folder
@@ -32,7 +32,7 @@ class Launch(Struct, tag=True):
     command: list[bytes]
     environment: dict[bytes, bytes]
     limit: int
-    deadline: int  # a wall time
+    deadline: int  # a steady time
     margin: int  # it is stopped this much sooner, so that a busy watchdog is not taken for stuck
 
 
@@ -49,13 +49,13 @@ class Attempt:
         self.deadline = launch.deadline
         self._launch = launch
         self._process: Popen[bytes] | None = None
-        self._started = self._paced = wall_time()
+        self._started, self._paced = wall_time(), steady_time()
         self._rate, self._owed = FULL_RATE, launch.limit * FULL_RATE
         self._status: ExitStatus | None = None  # set once, when it is over or has been killed
         self._tripwire: Tripwire | None = None
         self._lock = Lock()
-        if self.deadline - launch.margin <= self._started:
-            too_late = min(self.deadline, self._started)
+        if self.deadline - launch.margin <= self._paced:
+            too_late = self._started - max(0, self._paced - self.deadline)
             self._status = ExitStatus(Ending.EXPIRED, too_late, too_late)
 
     @property
@@ -98,7 +98,7 @@ class Attempt:
 
     def pace(self, rate: int) -> None:
         """Limits count service received. The operating system does the sharing of CPUs."""
-        now = wall_time()
+        now = steady_time()
         self._owed -= (now - self._paced) * self._rate
         self._paced, self._rate = now, rate
         self._signal(signal.SIGCONT if rate else signal.SIGSTOP)
@@ -178,12 +178,12 @@ def watch(site: Connection) -> None:
 
     try:
         while True:
-            pause = SECOND  # so that a step of the wall clock is noticed
+            pause = SECOND  # since a wait does not count the time that the machine sleeps
             for attempt in list(attempts.values()):
                 time, ending = attempt.due
-                if time <= wall_time():
+                if time <= steady_time():
                     attempt.stop(ending)
-                pause = min(pause, time - wall_time())
+                pause = min(pause, time - steady_time())
             set_alarm()
             if not site.poll(max(0, pause) / SECOND):
                 continue

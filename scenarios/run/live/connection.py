@@ -5,17 +5,19 @@ import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from socket import gethostname
 from typing import Any
 
 from msgspec import MsgspecError
 
-from peergrid.peers.engines.journal_file import FILE
+from peergrid.peers.engines.copies.file_holder import standing_in
+from peergrid.peers.engines.journal_file import COPIES, FILE
 from peergrid.peers.engines.live.client import PATIENCE_SECONDS, Mute, Silent
 from peergrid.peers.engines.live.layout import home_and_serial, job_id, job_name, site_place
 from peergrid.peers.engines.live.requests import SiteCondition, Unacceptable
-from peergrid.peers.engines.live.soundness import UnsoundJournal, check, marks_of
+from peergrid.peers.engines.live.soundness import TooFewCopies, UnsoundJournal, check, marks_of
 from peergrid.peers.engines.live.store import Store, Ticket
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.scenarios.errors import InputError, RunError
@@ -109,7 +111,8 @@ class Connection:
         """Once the sites have stopped, however they did: each journal here becomes one file."""
         for site, (mark,) in self.read_all("mark")[0].items():
             if (path := self.state.path / site_place(site) / FILE).exists():
-                self.roster.members[site].mark = mark
+                if not _has_copies(path):  # or its end may be a write that never counted
+                    self.roster.members[site].mark = mark
                 with suppress(sqlite3.Error), closing((store := Store(path, site)).database):
                     store.checkpoint()
         with suppress(RunError):  # on a full disk, the older marks are still true
@@ -120,7 +123,8 @@ class Connection:
 
     def _read(self, site: int, method: str, *arguments: object) -> Any:
         folder = self.state.path / site_place(site)
-        is_local = (folder / FILE).exists()
+        files = [folder / FILE, *self.state.path.glob(f"{COPIES}/{site}/*/{FILE}")]
+        is_local = any(path.exists() for path in files)
         if self.address and site in self.roster.present and not (is_local and site in self.silent):
             try:
                 seconds = GLANCE_SECONDS if is_local else TIMEOUT_SECONDS
@@ -133,17 +137,24 @@ class Connection:
                     raise RunError(f"{self.names[site]}: {error}") from None
         if not (is_local or self.roster.members[site].host):
             raise RunError(f"{self.names[site]} has never been up: run peergrid up")
-        path = folder / (COPY if not is_local and (folder / COPY).exists() else FILE)
-        if not path.exists() and (host := self.roster.members[site].host) != gethostname():
-            raise RunError(f"{self.names[site]}: its journal is on {host}: run peergrid up")
+        path = files[0]
         try:
-            if path.name == FILE:
-                check(folder, site, marks_of(folder, self.roster.marks.get(site)))
+            path = _furthest([*files, folder / COPY]) or path
+            self._check(site, path)
             store = Store(path, site, to_write=False)
             with closing(store.database):
                 return getattr(store, method)(*arguments)
         except (sqlite3.Error, zlib.error, MsgspecError) as error:
             raise RunError(f"the journal of {self.names[site]}, {path}: {error}") from None
+
+    def _check(self, site: int, path: Path) -> None:
+        try:
+            if path.name == FILE:
+                check(path.parent, site, marks_of(path.parent, self.roster.marks.get(site)))
+        except UnsoundJournal:
+            if (host := self.roster.members[site].host) in (None, gethostname()):
+                raise
+            raise RunError(f"{self.names[site]}: its journal is on {host}: run peergrid up") from None
 
     def shut_down(self, sites: Sequence[int]) -> list[str]:
         """Returns the names of those that did not answer."""
@@ -152,14 +163,12 @@ class Connection:
         silent = [s for s, answer in zip(sites, answers, strict=True) if isinstance(answer, Silent)]
         for site in set(sites) - set(silent):
             folder = self.state.path / site_place(site)
-            if self.roster.members[site].host and not (folder / FILE).exists():
+            read = partial(self._ask, site, TIMEOUT_SECONDS, "read")
+            if (member := self.roster.members[site]).host:
                 with suppress(UnsoundJournal):
-                    self.state.write(
-                        folder / COPY, self._ask(site, TIMEOUT_SECONDS, "read", "copy")
-                    )
-                    self.roster.members[site].mark = self._ask(
-                        site, TIMEOUT_SECONDS, "read", "mark"
-                    )
+                    member.host, member.mark = read("state").host, read("mark")
+                    if member.host != gethostname() or not (folder / FILE).exists():
+                        self.state.write(folder / COPY, read("copy"))
         return [self.names[site] for site in silent]
 
     def _ask(self, site: int, seconds: float, method: str, *arguments: object) -> Any:
@@ -182,12 +191,31 @@ class Connection:
 
 
 def way_out(state: StateFolder, roster: Roster, site: int, error: UnsoundJournal) -> str:
-    folder = Path(state.shown, site_place(site))
+    folder, host = Path(state.shown, site_place(site)), roster.members[site].host
+    mend = f"Put the right {FILE} in {folder} and run peergrid up"
+    if isinstance(error, TooFewCopies):
+        mend = (
+            "It goes on once more of them are in the Ray cluster. If Ray's head was lost, start "
+            "Ray on the nodes that are left, and run peergrid down, and peergrid up --address there"
+        )
+    elif host not in (None, gethostname()):
+        mend = f"It was on {host}: bring that node back, with the right {FILE} in {folder}"
     return (
-        f"{error}. Put the right {FILE} in {folder} and run peergrid up. "
-        f"To go on without the jobs that it lacks, run peergrid down, and then "
+        f"{error}. {mend}. To go on without the jobs that it lacks, run peergrid down, and then "
         f"peergrid up --accept-loss {shlex.quote(roster.names[site])}"
     )
+
+
+def _furthest(paths: list[Path]) -> Path | None:
+    """Of equals, the first. A site may have moved, and left an old journal behind."""
+    found = {path: standing_in(path) for path in paths if path.exists()}
+    positions = {path: one.position if one else (0, 0) for path, one in found.items()}
+    return max(positions, key=positions.__getitem__, default=None)
+
+
+def _has_copies(path: Path) -> bool:
+    standing = standing_in(path)
+    return bool(standing and any(len(voters) > 1 for voters in standing.voters))
 
 
 @contextmanager

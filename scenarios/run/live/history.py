@@ -38,10 +38,13 @@ class LiveHistory:
     def __init__(self, folder: Path) -> None:
         began = time.perf_counter(), time.process_time()
         self._sites = sites = Connection(StateFolder(folder))
-        end = wall_time() - sites.roster.epoch  # a cut across all sites, before any is read
         answering = sites.conditions()
+        # A cut across all sites, before any is read. Their clocks may be ahead of this machine's.
+        end = max([wall_time() - sites.roster.epoch, *(c.state.clock for c in answering.values())])
         answers, problems = sites.read_all("state", "history", "tickets")
         states: dict[int, LiveState] = {site: answer[0] for site, answer in answers.items()}
+        if not answering:
+            end = max([end, *(state.clock for state in states.values())])
         records = _records(b"".join(answer[1] for answer in answers.values()), end)
         accepted = set(records.filter(kind=r.Accepted.kind)["job"])
         tickets = [

@@ -3,8 +3,7 @@
 import json
 import os
 import secrets
-import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
@@ -13,19 +12,20 @@ from typing import TYPE_CHECKING
 import psutil
 from msgspec import structs
 
-from peergrid.peers.engines.live.client import Address, Mute, Silent, start_gateway
-from peergrid.peers.engines.live.layout import Layout, Mark
-from peergrid.peers.engines.live.process_tags import kill_tagged, tagged
+from peergrid.peers.engines.live.client import Address, start_gateway
+from peergrid.peers.engines.live.grid_files import as_file
+from peergrid.peers.engines.live.layout import Layout
+from peergrid.peers.engines.live.process_tags import tagged
+from peergrid.peers.engines.live.requests import SiteStart
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.scenarios.errors import InputError, RunError, some
 from peergrid.scenarios.setup.actor_memory import check_memory
 from .connection import Connection, translated, way_out
-from .state import Roster, StateFolder, is_state
+from .state import Member, Roster, StateFolder, is_state
 
 if TYPE_CHECKING:
     from peergrid.scenarios.read.spec.schema import Scenario
 
-STUCK_SECONDS = 5
 _ENVIRONMENT = "environment.json"  # of the `up` that started a private grid, for its jobs
 _BYTES_PER_PEER = 125 * 10**6  # its actor and its watchdog
 
@@ -50,7 +50,7 @@ def up(
     state.claim()
     with state.locked(), translated():
         roster, layout = planned(notices := list[str]())
-        if (address := state.address()) and _answers(address):
+        if (address := state.address()) and address.is_answered():
             if roster.scenario != state.roster().scenario:
                 raise InputError(f"{state.shown} is up with another scenario: run peergrid down")
             if losses:  # an older journal does not know of every grant that is in force
@@ -63,15 +63,17 @@ def up(
         address = Address(
             secrets.token_hex(8), secrets.token_hex(32), str(state.path), home, joined
         )
+        roster.identity = roster.identity or secrets.token_hex(8)
         try:
             state.save(roster)
             state.save(address)
             if not joined:
                 state.write(Path(home, _ENVIRONMENT), json.dumps(dict(os.environ)).encode())
             start_gateway(address)
+            address.call("check_labels", layout)
             notices += _configure(state, address, roster, layout)
         except BaseException:
-            if address.socket.exists() and _answers(address):
+            if address.socket.exists() and address.is_answered():
                 address.call("close")
             _clean_up(state, address)
             raise
@@ -86,7 +88,7 @@ def down(state: StateFolder) -> list[str]:
             return ["it was down already"]
         processes = tagged(f"{address.run}/")
         try:
-            if _answers(address):
+            if address.is_answered():
                 notices += _stop_sites(sites)
                 with translated():
                     address.call("close")
@@ -145,7 +147,7 @@ def _change(sites: Connection, roster: Roster) -> list[str]:
     roster = structs.replace(roster, version=roster.version + 1)
     layout = layout_of(roster, None, notices := list[str]())
     with translated():
-        sites.address.call("place", layout, _hosts(sites.address, roster))  # or nothing changes
+        sites.address.call("check_labels", layout)  # or nothing changes
         sites.shut_down(sorted(set(sites.roster.present) - set(roster.present)))
         sites.state.save(roster)
         notices += _configure(sites.state, sites.address, roster, layout)
@@ -154,44 +156,35 @@ def _change(sites: Connection, roster: Roster) -> list[str]:
 
 def _configure(state: StateFolder, address: Address, roster: Roster, layout: Layout) -> list[str]:
     """The others carry on beside a site whose journal is unsound, of which a notice tells."""
+    layout = replace(layout, identity=roster.identity, is_on_a_cluster=bool(address.cluster))
     if not address.cluster:
         environment = json.loads(Path(address.home, _ENVIRONMENT).read_bytes())
         layout = replace(layout, environment=environment)
-    found, unsound = address.call("configure", layout, _hosts(address, roster)), []
-    for site, (host, mark) in found.items():
-        if isinstance(mark, Mark):
-            roster.members[site].host, roster.members[site].mark = host, mark
+    notices, unsound = address.call("supervise", "spread", as_file(roster)), []
+    found = address.call("supervise", "configure", layout)
+    for site, start in found.items():
+        if isinstance(start, SiteStart):
+            notices += _remarks(roster.members[site], start)
+            roster.members[site].host, roster.members[site].mark = start.host, start.mark
         else:
-            unsound.append(f"{roster.names[site]} is not up: {way_out(state, roster, site, mark)}")
+            unsound.append(f"{roster.names[site]} is not up: {way_out(state, roster, site, start)}")
     state.save(roster)
+    address.call("supervise", "spread", as_file(roster))
     if len(unsound) == len(found):
         raise RunError("\n  ".join(unsound))
-    return unsound
+    return [*notices, *unsound]
 
 
-def _hosts(address: Address, roster: Roster) -> dict[int, str | None]:
-    """A private Ray has one node, whatever that is called today."""
-    members = enumerate(roster.members)
-    return {
-        site: member.host if address.cluster else None for site, member in members if member.host
-    }
-
-
-def _answers(address: Address) -> bool:
-    """A gateway that is stuck is replaced first."""
-    for _ in range(2):
-        try:
-            address.call("ready", patience=STUCK_SECONDS)
-        except Mute:
-            address.kill_gateway()
-        except Silent:
-            break
-        else:
-            return True
-    return False
+def _remarks(member: Member, start: SiteStart) -> Iterator[str]:
+    if start.is_displaced:
+        yield f"{member.name} is not on a node with its node_labels, so it hands its jobs on"
+    if start.has_broken_tie:
+        yield (
+            f"{member.name} has gone on with half of the nodes that kept its journal. "
+            "If the others went on without these, under an earlier Ray, it lacks what they saved"
+        )
 
 
 def _clean_up(state: StateFolder, address: Address) -> None:
-    kill_tagged(f"{address.run}/")
-    shutil.rmtree(address.home, ignore_errors=True)
+    address.clean_up()
     state.forget_address()

@@ -47,7 +47,9 @@ def roster_for(scenario: Scenario, earlier: Roster | None, notices: list[str]) -
     document["site"] = list((tables | named).values())
     members = earlier.members + [Member(name) for name in named if name not in tables]
     source = short_source(scenario.source)
-    return structs.replace(earlier, source=source, members=members, scenario=document)
+    version = earlier.version + bool(earlier.members and document != earlier.scenario)
+    changed = {"source": source, "version": version, "members": members, "scenario": document}
+    return structs.replace(earlier, **changed)
 
 
 def with_site(

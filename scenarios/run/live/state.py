@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 from msgspec import DecodeError, Struct, json
 
 from peergrid.peers.engines.live.client import Address
-from peergrid.peers.engines.live.layout import Mark, sync_folder
+from peergrid.peers.engines.live.grid_files import ADDRESS_FILE, ROSTER_FILE, as_file
+from peergrid.peers.engines.live.layout import Mark
+from peergrid.peers.engines.private_files import lock, write_private
 from peergrid.scenarios.errors import InputError, RunError, unknown
 
 FORMAT = 1
 DEFAULT = ".peergrid"
-ROSTER_FILE, ADDRESS_FILE = "grid.json", "running.json"
 _Stored = TypeVar("_Stored")
 
 
@@ -32,9 +33,10 @@ class _Versioned(Struct):
 class Roster(_Versioned):
     source: str
     epoch: int
-    version: int
+    version: int  # it grows with each change of the sites or the scenario
     members: list[Member]  # by number, as the scenario's sites are
     scenario: dict[str, Any]
+    identity: str = ""  # drawn at its first `up`
 
     @property
     def names(self) -> list[str]:
@@ -84,21 +86,12 @@ class StateFolder:
 
     def save(self, content: Roster | Address) -> None:
         path = self.path / (ROSTER_FILE if isinstance(content, Roster) else ADDRESS_FILE)
-        self.write(path, json.format(json.encode(content)) + b"\n")
+        self.write(path, as_file(content))
 
     def write(self, path: Path, content: bytes) -> None:
-        draft = path.with_name(f".{path.name}.draft")
         try:
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with draft.open("wb") as file:
-                draft.chmod(0o600)
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-            sync_folder(path.parent)
+            write_private(path, content)
         except OSError as error:
-            draft.unlink(missing_ok=True)
             raise RunError(f"cannot write {path}: {error.strerror}") from None
 
     def forget_address(self) -> None:
@@ -121,11 +114,9 @@ class StateFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """For commands that change who is in the grid, or whether it is up."""
-        import fcntl  # which not every system has, and a simulation does not need
-
-        folder = os.open(self.path, os.O_RDONLY)
+        folder = lock(self.path, wait=True)
+        assert folder is not None
         try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
             yield
         finally:
             os.close(folder)

@@ -17,6 +17,7 @@ class SiteStatus(TypedDict):
     state: str
     pid: int | None
     host: str | None
+    copies: int | None
     cpus: int
     busy_cpus: int
     running: int
@@ -115,7 +116,8 @@ def _site(
     if condition:
         state = "halted" if condition.is_halted else condition.state.mode
         state = "drained" if state == "draining" and not condition.begun else state
-        pid = condition.state.pid
+        state = "displaced" if state == "up" and condition.is_displaced else state
+        pid, host = condition.state.pid, condition.state.host
     else:
         state = "damaged" if site in sites.unsound else "unreachable" if sites.address else "down"
         is_readable = sites.address and host and not problem
@@ -125,6 +127,7 @@ def _site(
         "state": state,
         "pid": pid,
         "host": host,
+        "copies": condition.copies if condition else None,
         "cpus": table["nodes"] * table["cpus_per_node"],
         "busy_cpus": condition.busy_cpus if condition else 0,
         "running": len(condition.begun) if condition else 0,

@@ -11,6 +11,7 @@ from msgspec import msgpack
 
 from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.live import submission
+from peergrid.peers.engines.live.clock import LiveClock
 from peergrid.peers.engines.live.file_transfer import ExitStatus, Invocation, Output
 from peergrid.peers.engines.live.host import LiveHost
 from peergrid.peers.engines.live.requests import Submission
@@ -80,7 +81,8 @@ class Process:
             self.executor.steer(key, ending=Ending.LOST)
         self.store, grid = Store(self.path, self.peer), self.grid
         self.store.database.execute("PRAGMA synchronous = OFF")
-        self.host = LiveHost(grid.layout, self.peer, self.store, lambda: grid.now, self.executor)
+        clock = LiveClock(self.store.state(), 0, lambda: grid.now, lambda: grid.now)
+        self.host = LiveHost(grid.layout, self.peer, self.store, clock, self.executor)
         self.host.links = self
         self.host.boot(grid.layout, has_died=True)
 

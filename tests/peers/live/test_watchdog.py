@@ -12,7 +12,7 @@ import pytest
 
 from peergrid.peers.engines.live import file_transfer
 from peergrid.peers.engines.live.file_transfer import MAX_STREAM_BYTES, Invocation, PackedFile
-from peergrid.peers.engines.live.layout import wall_time
+from peergrid.peers.engines.live.kernel import steady_time
 from peergrid.peers.engines.live.process_tags import tagged
 from peergrid.peers.engines.live.processes import Processes
 from peergrid.peers.outbox import Start
@@ -104,9 +104,9 @@ def test_it_is_killed_at_its_limit_with_its_children_whatever_they_ignore(bench)
 
 
 def test_it_is_killed_when_its_grant_ends_and_never_starts_after(bench):
-    bench.start("sleep", "600", deadline=wall_time() + 2 * SECOND)
+    bench.start("sleep", "600", deadline=steady_time() + 2 * SECOND)
     assert bench.finish()[0].ending is Ending.EXPIRED
-    bench.start("echo", "ran", deadline=wall_time())
+    bench.start("echo", "ran", deadline=steady_time())
     exit_status, output = bench.finish()
     assert (exit_status.ending, output.stdout) == (Ending.EXPIRED, b"")
 
@@ -138,7 +138,7 @@ def test_jobs_die_with_a_watchdog_that_is_killed(bench):
 def test_jobs_die_in_time_under_a_watchdog_that_is_stopped(bench, bound):
     bench.start("true")
     bench.finish()  # so that the watchdog's own start takes none of the time below
-    bounds = {"deadline": wall_time() + 4 * SECOND, "limit": 2 * SECOND}
+    bounds = {"deadline": steady_time() + 4 * SECOND, "limit": 2 * SECOND}
     bench.start("sh", "-c", STUBBORN, **{bound: bounds[bound]})
     eventually(lambda: bench.executor.logs(KEY).stdout)
     bench.executor._process.send_signal(signal.SIGSTOP)

@@ -1,0 +1,47 @@
+"""Notes in the key-value store of Ray's head, which every node sees alike. They go with the head."""
+
+import pickle
+from collections.abc import Callable
+from concurrent.futures import Future
+from threading import Thread
+from typing import Any, TypeVar
+
+from ray.experimental import internal_kv as kv
+
+_Answer = TypeVar("_Answer")
+
+
+class Board:
+    def __init__(self, name: str) -> None:
+        self._prefix = f"peergrid/{name}/"
+
+    def get(self, key: str) -> Any:
+        packed = kv._internal_kv_get(self._prefix + key)
+        return packed and pickle.loads(packed)
+
+    def put(self, key: str, value: object) -> None:
+        kv._internal_kv_put(self._prefix + key, pickle.dumps(value))
+
+    def add(self, key: str, value: object) -> bool:
+        """Of several that add one key, only the first succeeds."""
+        return not kv._internal_kv_put(self._prefix + key, pickle.dumps(value), overwrite=False)
+
+    def count(self) -> int:
+        return len(kv._internal_kv_list(self._prefix))
+
+    def clear(self) -> None:
+        kv._internal_kv_del(self._prefix, del_by_prefix=True)
+
+
+def within(seconds: float, call: Callable[..., _Answer], *arguments: object) -> _Answer:
+    """Raises TimeoutError. A call to Ray's head would hang for a minute, if that is out of reach."""
+    answer = Future[_Answer]()
+
+    def run() -> None:
+        try:
+            answer.set_result(call(*arguments))
+        except Exception as error:
+            answer.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return answer.result(seconds)

@@ -1,0 +1,69 @@
+"""Calls to a live grid's actors by their names, each with a time limit."""
+
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+
+from peergrid.peers.engines.board import within
+from peergrid.peers.engines.outcome import EngineError
+from .client import Silent
+
+AGAIN_SECONDS = 0.2
+END_SECONDS = 15
+
+
+class Actors:
+    def __init__(self) -> None:
+        self._handles: dict[str, Any] = {}
+
+    def ask(self, names: Sequence[str], seconds: float, method: str, *arguments: Any) -> list[Any]:
+        """Each one's answer, or the error that stands for it. One that is moving is waited for."""
+        give_up, answers = time.monotonic() + seconds, dict.fromkeys(names)
+        while missing := [name for name in names if answers[name] is None]:
+            calls = {name: self._call(name, give_up, method, *arguments) for name in missing}
+            answers |= {name: self._answer(name, call, give_up) for name, call in calls.items()}
+            if None not in answers.values() or time.monotonic() + AGAIN_SECONDS > give_up:
+                break
+            time.sleep(AGAIN_SECONDS)
+        lost = (Silent("its node is lost, or lacks peergrid"),)
+        return [(answers[name] or lost)[0] for name in names]
+
+    def end(self, names: Collection[str]) -> None:
+        """Returns once the names are free."""
+        for name in names:
+            self._handles.pop(name, None)
+            with suppress(ValueError):
+                ray.kill(ray.get_actor(name))
+        give_up = time.monotonic() + END_SECONDS
+        while set(names) & self.names() and time.monotonic() < give_up:
+            time.sleep(0.05)
+
+    @staticmethod
+    def names() -> set[str]:
+        return set(ray.util.list_named_actors())
+
+    def _call(self, name: str, give_up: float, method: str, *arguments: object) -> Any:
+        if not (handle := self._handles.get(name)):
+            try:
+                seconds = max(AGAIN_SECONDS, give_up - time.monotonic())
+                handle = self._handles[name] = within(seconds, ray.get_actor, name)
+            except (ValueError, TimeoutError, RayError):
+                return None
+        return getattr(handle, method).remote(*arguments)
+
+    def _answer(self, name: str, call: Any, give_up: float) -> tuple[Any] | None:
+        """None if no actor has that name just now."""
+        try:
+            return call and (ray.get(call, timeout=max(0.01, give_up - time.monotonic())),)
+        except GetTimeoutError:
+            return (Silent("it does not answer"),)
+        except RayTaskError as error:
+            is_ours = isinstance(error.cause, EngineError)
+            return (error.cause if is_ours else EngineError(str(error.cause)),)
+        except RayError:
+            self._handles.pop(name, None)
+            return None
