@@ -45,7 +45,9 @@ class Tie(Struct, frozen=True):
 class Keepers(Protocol):
     """The nodes that can keep a copy of one journal."""
 
-    here: Hashable  # the writer's own, where a copy would be no use
+    @property
+    def here(self) -> Hashable:
+        """The writer's own, where a copy would be no use."""
 
     def nodes(self) -> Sequence[Hashable]:
         """Those that seem to be up, in the order in which to choose them."""

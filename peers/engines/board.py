@@ -1,4 +1,4 @@
-"""Notes in the key-value store of Ray's head, which every node sees alike. They go with the head."""
+"""Notes in the key-value store of Ray's head, which all nodes see alike. They go with it."""
 
 import pickle
 from collections.abc import Callable
@@ -34,7 +34,7 @@ class Board:
 
 
 def within(seconds: float, call: Callable[..., _Answer], *arguments: object) -> _Answer:
-    """Raises TimeoutError. A call to Ray's head would hang for a minute, if that is out of reach."""
+    """Raises TimeoutError. A call to a head that is out of reach would hang for a minute."""
     answer = Future[_Answer]()
 
     def run() -> None:

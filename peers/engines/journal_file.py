@@ -152,7 +152,9 @@ def is_damage(error: sqlite3.Error) -> bool:
 
 
 def insert(table: str, rows: Sequence[Sequence[object]]) -> Change:
-    return [(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)] if rows else []
+    return (
+        [(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)] if rows else []
+    )
 
 
 def apply(database: sqlite3.Connection, change: Change) -> None:

@@ -9,6 +9,7 @@ from msgspec import msgpack
 from peergrid.peers.plan import Plan
 from peergrid.peers.simulation.counters import StepReport, Traffic
 from .host_actor import FINISH
+from .node_kills import NodeKills
 from .outcome import Keep, Outcome, Progress
 from .remote_host import RemoteHost
 from .windows import Step, drive
@@ -25,6 +26,7 @@ class RayHosts:
         self.refusals: list[str] = []
         self.hosts = [RemoteHost(plan, index, self.refusals) for index in range(len(plan.groups))]
         self.calls = self.real_kills = 0
+        self._node_kills = NodeKills(plan)
 
     def step(self, steps: Sequence[Step]) -> list[StepReport]:
         self.calls += len(steps)
@@ -37,6 +39,8 @@ class RayHosts:
             if report.killed and len(host.actor.peers) == 1:
                 self.real_kills += 1
                 host.start()
+        if self._node_kills.coming:
+            self._node_kills.strike(steps[0][1] - 1, [host.actor.node for host in self.hosts])
         return reports
 
     def traffic(self) -> list[Traffic]:

@@ -17,8 +17,12 @@ def labels_of(plan: Plan, host: int) -> dict[str, str]:
     return {k: v for p in plan.groups[host] if p < len(sites) for k, v in sites[p].node_labels}
 
 
-def node_for(plan: Plan, host: int) -> str:
-    return node_with(labels_of(plan, host), plan.grid.names[plan.groups[host][0]], turn=host)
+def node_for(plan: Plan, host: int, has_moved: bool = False) -> str:
+    """A simulated site runs nothing real, so any node can stand in for the lost one that it had."""
+    labels = labels_of(plan, host)
+    if has_moved and not fitting(living_nodes(), labels):
+        labels = {}
+    return node_with(labels, plan.grid.names[plan.groups[host][0]], turn=host)
 
 
 def living_nodes() -> Nodes:

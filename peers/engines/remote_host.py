@@ -55,7 +55,7 @@ class RemoteHost:
     def start(self) -> None:
         """Ends its process, if it has one. This does not wait for the new one."""
         self.stop()
-        self.actor.node = node_for(self._plan, self._index)
+        self.actor.node = node_for(self._plan, self._index, has_moved=bool(self.actor.node))
         arguments = self._plan.for_host(self._index), self._index, self._inputs
         self._handle = _actor_class.options(**on_node(self.actor.node)).remote(*arguments)
         self.serving = None

@@ -26,7 +26,9 @@ class MemoryHolder(Holder):
     """A change is more to save, or else the set of jobs to keep."""
 
     def __init__(self) -> None:
-        self.discard()
+        self._standing: Standing | None = None
+        self._before: tuple[Standing, Saved, int] | None = None
+        self.saved = Saved()
 
     def standing(self) -> Standing | None:
         return self._standing
@@ -51,9 +53,7 @@ class MemoryHolder(Holder):
         self._standing, self.saved, self._before = standing, _own_copy(snapshot), None
 
     def discard(self) -> None:
-        self._standing: Standing | None = None
-        self._before: tuple[Standing, Saved, int] | None = None
-        self.saved = Saved()
+        self._standing, self.saved, self._before = None, Saved(), None
 
     def tear(self) -> None:
         """The last write is undone, though the disk had confirmed it."""

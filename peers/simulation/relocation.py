@@ -14,7 +14,7 @@ from peergrid.peers.event_queue import FAULT, Item
 from peergrid.peers.events import Saved
 from peergrid.peers.faults import NODE_PARTITION, Fault
 from peergrid.peers.handoff import AttemptKey, full_wait
-from peergrid.peers.outbox import Command, Extend, Outbox
+from peergrid.peers.outbox import Command, Outbox
 from peergrid.peers.ports import open_runs
 from peergrid.peers.records import Ended, Ending
 from peergrid.peers.runtime import Runtime

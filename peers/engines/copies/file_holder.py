@@ -35,7 +35,7 @@ class FileHolder(Holder):
         put: Callable[[bytes], Any] = bytes,
         get: Callable[[Any], bytes] = bytes,
     ) -> None:
-        """A snapshot travels in pieces through `put` and `get`, so that it need not fit in memory."""
+        """A snapshot travels in pieces, by `put` and `get`, so it need not fit in memory."""
         self.path, self._put, self._get = path, put, get
         self._synchronous = "FULL" if is_durable else "NORMAL"
         self._file: JournalFile | None = None
@@ -114,7 +114,7 @@ def standing_in(path: Path) -> Standing | None:
     try:
         with closing((file := JournalFile(path, to_write=False)).database):
             packed = file.one("SELECT state FROM host WHERE id = ?", _KEY)
-        return packed and msgpack.decode(packed, type=Standing)  # type: ignore[no-any-return]
+        return packed and msgpack.decode(packed, type=Standing)
     except (EmptyJournal, DecodeError):
         return None
     except sqlite3.DatabaseError as error:

@@ -5,7 +5,7 @@ out until it answers again, so a lost node holds a writer up only once.
 """
 
 import time
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from socket import gethostname
@@ -30,7 +30,7 @@ PAUSE_SECONDS = 10  # after an error, such as a full disk
 class RayKeepers:
     def __init__(self, run: str, journal: int, witness: str, patience: float) -> None:
         """`witness` names all runs that use the same journals. `patience` is in seconds."""
-        self.here: Hashable = ray.get_runtime_context().get_node_id()
+        self.here = ray.get_runtime_context().get_node_id()
         self._prefix, self._journal, self._patience = name_of(run, ""), journal, patience
         self._board = Board(f"{witness}/ties/{journal}")
         self._actors: dict[str, Any] = {}

@@ -55,7 +55,7 @@ class LiveActor:
         self._problem: str | None = None
         self._is_halted = self._has_stepped_aside = False
         self._unsound: UnsoundJournal | None = None  # it looks again at the next `up`
-        self._is_restart = ray.get_runtime_context().was_current_actor_reconstructed
+        self._is_restart = has_moved or ray.get_runtime_context().was_current_actor_reconstructed
         self._woken = asyncio.Event()
         self._task = asyncio.create_task(self._live())
         address.announce(place)
@@ -129,7 +129,12 @@ class LiveActor:
         busy = sum(own.job.request.cpus for own in held if own.stage is RUNNING)
         counts = host.store.count_open(), len(held), begun, busy
         return SiteCondition(
-            host.state, *counts, self._problem, self._is_halted, self._copies(host), host.is_displaced
+            host.state,
+            *counts,
+            self._problem,
+            self._is_halted,
+            self._copies(host),
+            host.is_displaced,
         )
 
     async def is_without_journal(self) -> bool:

@@ -14,6 +14,7 @@ from .client import Silent
 
 AGAIN_SECONDS = 0.2
 END_SECONDS = 15
+_GONE: Any = Silent("its node is lost, or lacks peergrid")
 
 
 class Actors:
@@ -21,16 +22,22 @@ class Actors:
         self._handles: dict[str, Any] = {}
 
     def ask(self, names: Sequence[str], seconds: float, method: str, *arguments: Any) -> list[Any]:
-        """Each one's answer, or the error that stands for it. One that is moving is waited for."""
-        give_up, answers = time.monotonic() + seconds, dict.fromkeys(names)
-        while missing := [name for name in names if answers[name] is None]:
-            calls = {name: self._call(name, give_up, method, *arguments) for name in missing}
-            answers |= {name: self._answer(name, call, give_up) for name, call in calls.items()}
-            if None not in answers.values() or time.monotonic() + AGAIN_SECONDS > give_up:
+        """Each one's answer, or the error that stands for it."""
+        give_up = time.monotonic() + seconds
+        calls = [self._call(name, give_up, method, *arguments) for name in names]
+        return [self._answer(*pair, give_up) for pair in zip(names, calls, strict=True)]
+
+    def ask_patiently(self, names: Sequence[str], seconds: float, *request: Any) -> list[Any]:
+        """One that is moving to another node is waited for."""
+        give_up, answers = time.monotonic() + seconds, dict.fromkeys(names, _GONE)
+        while gone := [name for name in names if answers[name] is _GONE]:
+            answers.update(
+                zip(gone, self.ask(gone, give_up - time.monotonic(), *request), strict=True)
+            )
+            if time.monotonic() + AGAIN_SECONDS > give_up:
                 break
-            time.sleep(AGAIN_SECONDS)
-        lost = (Silent("its node is lost, or lacks peergrid"),)
-        return [(answers[name] or lost)[0] for name in names]
+            time.sleep(AGAIN_SECONDS * (_GONE in answers.values()))
+        return [answers[name] for name in names]
 
     def end(self, names: Collection[str]) -> None:
         """Returns once the names are free."""
@@ -55,15 +62,14 @@ class Actors:
                 return None
         return getattr(handle, method).remote(*arguments)
 
-    def _answer(self, name: str, call: Any, give_up: float) -> tuple[Any] | None:
-        """None if no actor has that name just now."""
+    def _answer(self, name: str, call: Any, give_up: float) -> Any:
         try:
-            return call and (ray.get(call, timeout=max(0.01, give_up - time.monotonic())),)
+            return ray.get(call, timeout=max(0.01, give_up - time.monotonic())) if call else _GONE
         except GetTimeoutError:
-            return (Silent("it does not answer"),)
+            return Silent("it does not answer")
         except RayTaskError as error:
             is_ours = isinstance(error.cause, EngineError)
-            return (error.cause if is_ours else EngineError(str(error.cause)),)
+            return error.cause if is_ours else EngineError(str(error.cause))
         except RayError:
             self._handles.pop(name, None)
-            return None
+            return _GONE

@@ -27,7 +27,7 @@ PAUSE_AFTER_NO_ROOM = 5 * SECOND  # before the job is planned again, perhaps her
 
 
 class Executor(Protocol):
-    """It must stop an attempt at its limit and at its deadline, a steady time, whatever else dies."""
+    """It must stop an attempt at its limit and its deadline, a steady time, whatever else dies."""
 
     def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None: ...
 
@@ -144,7 +144,9 @@ class LiveBackend:
     def _set_deadline(self, key: AttemptKey, deadline: int) -> None:
         self.open[key].deadline, clock = deadline, self._clock
         if deadline != NEVER:
-            self._store.append([DeadlineSet(*key, clock.stamp(deadline)).row(clock.now(), self._site)])
+            self._store.append(
+                [DeadlineSet(*key, clock.stamp(deadline)).row(clock.now(), self._site)]
+            )
 
     def _steady_deadline(self, key: AttemptKey) -> int:
         return self._clock.as_steady(min(self.open[key].deadline, self._tenure))

@@ -45,7 +45,7 @@ class Gateway:
         Thread(target=self._listen, args=(is_first,), daemon=True).start()
 
     def ask(self, places: Sequence[str], seconds: float, method: str, *arguments: Any) -> list[Any]:
-        return self._actors.ask(places, seconds, method, *arguments)
+        return self._actors.ask_patiently(places, seconds, method, *arguments)
 
     def supervise(self, method: str, *arguments: object) -> Any:
         """Calls a method of the supervisor."""

@@ -103,8 +103,8 @@ class Supervisor:
         self._nodes = nodes
         if new := nodes.keys() - before.keys():
             self._equip(new, self._board.get(_ROSTER))
-        moved = self._reseat(layout, is_thorough=bool(new), has_moved=True)
-        self._actors.ask(moved or self._balance(layout), 0, "configure")
+        if not self._reseat(layout, is_thorough=bool(new), has_moved=True):
+            self._balance(layout)
 
     def _equip(self, nodes: Collection[str], roster: bytes) -> dict[str, EngineError | None]:
         """A node that has another grid's files gets no keeper, and no peer."""
@@ -134,12 +134,15 @@ class Supervisor:
         for place in unseated:
             self._seats.pop(place, None)
         for place in unseated:
-            among, labels = self._with_journal(layout, places[place]), layout.labels_of(places[place])
+            among, labels = (
+                self._with_journal(layout, places[place]),
+                layout.labels_of(places[place]),
+            )
             node = seating.seat(self._usable(), labels, Counter(self._seats.values()), among)
             self._start(place, places[place], node, has_moved)
         return unseated
 
-    def _balance(self, layout: Layout) -> list[str]:
+    def _balance(self, layout: Layout) -> None:
         """Moves at most one site."""
         load = Counter(self._seats.values())
         for site in (p for p in layout.peers if p < len(layout.grid.sites) and layout.can_move):
@@ -147,8 +150,7 @@ class Supervisor:
             node = seating.better_seat(self._usable(), labels, load, self._seats[place])
             if node and self._actors.ask([place], TICK_SECONDS, "step_aside") == [True]:
                 self._start(place, site, node, has_moved=True)
-                return [place]
-        return []
+                return
 
     def _usable(self) -> Nodes:
         return {node: facts for node, facts in self._nodes.items() if node in self._equipped}

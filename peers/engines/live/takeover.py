@@ -84,7 +84,9 @@ def take_over(
     return store
 
 
-def _fault_of(folder: Path, site: int, marks: list[Mark], is_thorough: bool) -> UnsoundJournal | None:
+def _fault_of(
+    folder: Path, site: int, marks: list[Mark], is_thorough: bool
+) -> UnsoundJournal | None:
     try:
         check(folder, site, marks, is_thorough)
     except UnsoundJournal as unsound:

@@ -1,42 +1,65 @@
-"""What lives in each real-time actor. Ray restarts it after any death, and calls `run` again."""
+"""What lives in each real-time actor. Ray restarts it after any death, and calls `run` again.
+
+On a cluster, its journal has copies, from which the driver starts a successor if its node is lost.
+"""
 
 import asyncio
 import os
+import secrets
+import shutil
 import signal
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
 
+from ray.exceptions import RayError
+
+from peergrid.peers.copies.writer import Fenced, Writer, alone
 from peergrid.peers.engines.batcher import Batcher
+from peergrid.peers.engines.copies.keeper import holder_on_ray
+from peergrid.peers.engines.copies.keepers import RayKeepers
 from peergrid.peers.engines.journal_file import FILE, JournalFile
+from peergrid.peers.engines.private_files import make_private
 from peergrid.peers.plan import Plan
-from .host import RealTimeHost, RealTimeState, ScaledClock
+from .host import RealTimeHost, RealTimeState, ScaledClock, patiently
 
 LAST_WORDS_SECONDS = 0.5  # for messages that were sent before a planned kill to leave
+PATIENCE_SECONDS = 1.0  # for a sign of life from a keeper
+
+
+def folder_of(run_id: str) -> str:
+    """Within each node's temporary folder."""
+    return f"peergrid-{run_id}"
 
 
 class RealTimeActor:
-    def __init__(self, plan: Plan, index: int, run_id: str) -> None:
+    def __init__(self, plan: Plan, index: int, run_id: str, has_copies: bool, move: int) -> None:
+        """`move` counts the nodes that it has lost."""
         self._plan, self._index = plan, index
-        self._path = Path(gettempdir(), f"peergrid-{run_id}-{index}", FILE)
-        self._path.parent.mkdir(mode=0o700, exist_ok=True)
-        self._store = JournalFile(self._path)
+        self._path = Path(gettempdir(), folder_of(run_id), f"{index}-{move}", FILE)
+        make_private(self._path.parent)
+        self._store = self._copied(run_id, move) if has_copies else JournalFile(self._path)
         self._host: RealTimeHost | None = None
+        self._actors: Sequence[Any] = ()
         self._early: list[bytes] = []
 
-    async def ready(self) -> None:
-        pass
+    async def meet(self, actors: Sequence[Any]) -> None:
+        self._actors = actors
 
     async def run(self, clock: ScaledClock, actors: Sequence[Any]) -> None:
-        batchers = [Batcher(actor.deliver.remote) for actor in actors]
+        self._actors = self._actors or actors
+        batchers = [Batcher(partial(self._call, receiver)) for receiver in range(len(actors))]
 
         def send(receiver: int, batch: bytes) -> bool:
             return batchers[receiver].send(batch)
 
-        self._host = RealTimeHost(self._plan, self._index, self._store, clock, send)
-        await self.deliver(self._early)
-        await self._host.run()
+        with suppress(Fenced):
+            self._host = RealTimeHost(self._plan, self._index, self._store, clock.steadied(), send)
+            await self.deliver(self._early)
+            await self._host.run()
         if trips := [batcher.trip for batcher in batchers if batcher.trip]:
             await asyncio.wait(trips, timeout=LAST_WORDS_SECONDS)
         os.kill(os.getpid(), signal.SIGKILL)
@@ -59,6 +82,20 @@ class RealTimeActor:
         return self._store.history(), self._store.engine_state(RealTimeState)
 
     async def discard(self) -> None:
-        for file in self._path.parent.iterdir():
-            file.unlink()
-        self._path.parent.rmdir()
+        shutil.rmtree(self._path.parents[1], ignore_errors=True)
+
+    async def _call(self, receiver: int, batches: list[bytes]) -> None:
+        with suppress(RayError):  # lost with its node, which the protocol allows for
+            await self._actors[receiver].deliver.remote(batches)
+
+    def _copied(self, run_id: str, move: int) -> JournalFile:
+        name, own = secrets.token_hex(8), holder_on_ray(self._path, is_durable=False)
+        if not (move or own.standing()):
+            own.save(alone(name), None)
+        keepers = RayKeepers(run_id, self._index, run_id, PATIENCE_SECONDS)
+        keepers.keep_looking()
+        writer = Writer(name, own, keepers, self._plan.grid.replicas)
+        patiently(writer.confirm)
+        own.share(store := JournalFile(self._path))
+        store.writer = writer
+        return store

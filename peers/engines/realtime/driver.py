@@ -1,19 +1,14 @@
 """Starts the real-time actors, watches for the end, and collects their journals."""
 
-import secrets
 import time
 from collections.abc import Sequence
-from typing import Any
 
-import ray
-from ray.exceptions import ActorUnschedulableError, RayActorError
-
-from peergrid.peers.engines.outcome import Actor, EngineError, Keep, Outcome, Progress
-from peergrid.peers.engines.placement import node_for, on_node
+from peergrid.peers.engines.node_kills import NodeKills
+from peergrid.peers.engines.outcome import Actor, Keep, Outcome, Progress
 from peergrid.peers.plan import Plan
 from peergrid.peers.simulation.counters import Traffic
 from peergrid.policies.timebase import SECOND
-from .actor import RealTimeActor
+from .fleet import Fleet
 from .host import RealTimeState, ScaledClock
 
 WATCH_EVERY_SECONDS = 0.5
@@ -22,27 +17,15 @@ TOLERATED_LAG = 0.1  # of the threshold, or of ten seconds if that is more
 
 
 def run_in_real_time(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
-    actor_class = ray.remote(max_restarts=-1, max_task_retries=-1)(RealTimeActor)
-    run_id = secrets.token_hex(8)
-    nodes = [node_for(plan, host) for host in range(len(plan.groups))]
-    actors: list[Any] = []
+    fleet = Fleet(plan)
     try:
-        for host, node in enumerate(nodes):
-            arguments = plan.for_host(host), host, run_id
-            actors.append(actor_class.options(**on_node(node)).remote(*arguments))
-        ray.get(_call_all(actors, "ready"))
+        fleet.start()
         clock = ScaledClock(time.time() + HEAD_START_SECONDS, plan.origin, plan.time_scale)
-        end = _watch(plan, actors, clock, progress)
-        histories, states = zip(*ray.get(_call_all(actors, "history")), strict=True)
-    except (RayActorError, ActorUnschedulableError) as error:
-        raise EngineError(
-            "an actor cannot be restarted. Either its node is lost, and its journal with it, "
-            f"or peergrid is not installed there.\n{error}"
-        ) from error
+        fleet.run(clock)
+        end = _watch(plan, fleet, clock.steadied(), progress)
+        histories, states = zip(*fleet.ask("history"), strict=True)
     finally:
-        ray.wait(_call_all(actors, "discard"), num_returns=len(actors), timeout=3)
-        for actor in actors:
-            ray.kill(actor)
+        fleet.close()
     for history in histories:
         keep(history)
     real_kills = sum(state.real_kills for state in states)
@@ -51,28 +34,23 @@ def run_in_real_time(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
         sum((state.traffic for state in states), Traffic()),
         [
             Actor(list(group), node, state.pids)
-            for group, node, state in zip(plan.groups, nodes, states, strict=True)
+            for group, node, state in zip(plan.groups, fleet.nodes, states, strict=True)
         ],
         actor_calls=sum(state.calls for state in states),
         real_kills=real_kills,
         unplanned_deaths=max(0, sum(len(state.pids) - 1 for state in states) - real_kills),
         lag=(lag := _lag(states)),
-        notices=lag_warnings(plan, lag),
+        notices=[*fleet.notices, *lag_warnings(plan, lag)],
     )
 
 
-def _call_all(actors: Sequence[Any], method: str, *arguments: object) -> list[Any]:
-    return [getattr(actor, method).remote(*arguments) for actor in actors]
-
-
-def _watch(plan: Plan, actors: Sequence[Any], clock: ScaledClock, progress: Progress) -> int:
+def _watch(plan: Plan, fleet: Fleet, clock: ScaledClock, progress: Progress) -> int:
     """Returns the time at which the run ended."""
-    runs = _call_all(actors, "run", clock, actors)
+    node_kills = NodeKills(plan)
     while True:
-        failed, _ = ray.wait(runs, timeout=WATCH_EVERY_SECONDS)
-        ray.get(failed)  # `run` ends only with an error
-        asked = clock.now()
-        answers = ray.get(_call_all(actors, "progress_so_far"))
+        fleet.watch(WATCH_EVERY_SECONDS)
+        node_kills.strike(asked := clock.now(), fleet.nodes)
+        answers = fleet.ask("progress_so_far")
         if not all(answers):
             continue
         still_open, outcomes, states = zip(*answers, strict=True)

@@ -5,12 +5,14 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from msgspec import Struct, field
 
 from peergrid.peers import codec
+from peergrid.peers.copies.writer import NoQuorum
 from peergrid.peers.engines.journal_file import JournalFile
+from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.plan import Plan
 from peergrid.peers.simulation.counters import Traffic
 from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
@@ -18,6 +20,8 @@ from peergrid.peers.simulation.host import Host
 from peergrid.peers.simulation.revival import revive
 from peergrid.policies.timebase import NEVER, SECOND
 
+ROLL_CALL_SECONDS = 2
+QUORUM_SECONDS = 120  # by when Ray has either found a node again, or given it up
 Send = Callable[[int, bytes], bool]  # takes a host and a batch, and says whether it made a call
 
 
@@ -51,9 +55,14 @@ class ScaledClock:
     epoch: float  # the wall time at which the scenario's clock shows `origin`
     origin: int
     scale: float
+    read: Callable[[], float] = time.time
+
+    def steadied(self) -> "ScaledClock":
+        """For one process, in which no step of the wall clock can then upset a lease."""
+        return replace(self, epoch=self.epoch - time.time() + time.monotonic(), read=time.monotonic)
 
     def now(self) -> int:
-        return self.origin + round((time.time() - self.epoch) * self.scale * SECOND)
+        return self.origin + round((self.read() - self.epoch) * self.scale * SECOND)
 
     def seconds_until(self, time: int) -> float:
         return max(0.0, (time - self.now()) / self.scale / SECOND)
@@ -72,7 +81,7 @@ class RealTimeHost:
         self._inbox: list[bytes] = []
         self._woken = asyncio.Event()
         self._earlier_traffic = state.traffic
-        self._began = plan.origin
+        self._began, self._next_roll_call = plan.origin, 0.0
         if state.clock is None:
             self.host.begin()
         else:
@@ -98,9 +107,9 @@ class RealTimeHost:
             if self.state.dying:
                 return
             due = self.host.events.next_time
-            pause = None if due == NEVER else self._clock.seconds_until(due)
+            pause = ROLL_CALL_SECONDS if due == NEVER else self._clock.seconds_until(due)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._woken.wait(), pause)
+                await asyncio.wait_for(self._woken.wait(), min(pause, ROLL_CALL_SECONDS))
             await asyncio.sleep(0)  # lets calls in, even when always behind
 
     def catch_up(self) -> None:
@@ -126,5 +135,21 @@ class RealTimeHost:
         state.real_kills += state.dying
         state.traffic = self._earlier_traffic + host.counters.traffic()
         self._store.commit(state)
+        if writer := self._store.writer:
+            if is_due := time.monotonic() > self._next_roll_call:
+                self._next_roll_call = time.monotonic() + ROLL_CALL_SECONDS
+            patiently(writer.make_up if is_due else writer.confirm)
         for receiver, _, batch in outgoing:
             state.calls += self._send(receiver, batch)
+
+
+def patiently(confirm: Callable[[], None]) -> None:
+    """A host can do nothing while too few copies of its journal answer."""
+    give_up = time.monotonic() + QUORUM_SECONDS
+    while True:
+        try:
+            return confirm()
+        except NoQuorum as error:
+            if time.monotonic() > give_up:
+                raise EngineError(f"an actor cannot go on: {error}") from None
+            time.sleep(1)

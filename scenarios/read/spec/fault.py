@@ -42,7 +42,9 @@ class FaultSpec(Table):
     nodes: Several | None = None
     share: Fraction | None = None
     node_names: Name | None = None
-    mode: Annotated[str, one_of([mode for modes in _MODES.values() for mode in modes])] | None = None
+    mode: Annotated[str, one_of([mode for modes in _MODES.values() for mode in modes])] | None = (
+        None
+    )
     node: bool | None = None
     offset: SignedDuration | None = None
     drift: Drift | None = None
@@ -77,7 +79,9 @@ class FaultSpec(Table):
         if self.mode and self.mode not in (modes := _MODES[self.kind]):
             raise ValueError(f"the mode of a {self.kind} fault is {' or '.join(modes)}")
         if self.kind == "clock" and not (self.offset or self.drift):
-            raise ValueError('a clock fault needs an offset, such as "-5m", or a drift, such as "2%"')
+            raise ValueError(
+                'a clock fault needs an offset, such as "-5m", or a drift, such as "2%"'
+            )
         for key in ("keep_jobs", "after_save", "one_way") if self.node else ():
             if getattr(self, key):
                 raise ValueError(f"{key} does not apply to a whole node: remove it, or node")

@@ -42,7 +42,12 @@ def draw_clock_faults(
     peers = [*sites, *services]
     for peer in random.sample(peers, min(len(peers), random.choice([0, 0, 1, 3]))):
         at = random.choice([0, round(random.uniform(*span), 3)])
-        fault = {"kind": "clock", "site": peer, "at": at, "duration": lease * random.choice([1, 20])}
+        fault = {
+            "kind": "clock",
+            "site": peer,
+            "at": at,
+            "duration": lease * random.choice([1, 20]),
+        }
         step = {"offset": lease * random.choice([-3, -0.2, 0.01, 0.6, 1.5, 10])}
         drift = {"drift": random.choice([-MOST_DRIFT, MOST_DRIFT])}
         yield fault | random.choice([step, drift, step | drift])

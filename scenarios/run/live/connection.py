@@ -154,7 +154,9 @@ class Connection:
         except UnsoundJournal:
             if (host := self.roster.members[site].host) in (None, gethostname()):
                 raise
-            raise RunError(f"{self.names[site]}: its journal is on {host}: run peergrid up") from None
+            raise RunError(
+                f"{self.names[site]}: its journal is on {host}: run peergrid up"
+            ) from None
 
     def shut_down(self, sites: Sequence[int]) -> list[str]:
         """Returns the names of those that did not answer."""
