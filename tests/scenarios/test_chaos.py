@@ -2,11 +2,15 @@
 
 import math
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
 import peergrid
 from peergrid.peers import handoff
+from peergrid.peers.copies.writer import Fenced, NoQuorum
+from peergrid.peers.simulation import relocation
+from peergrid.peers.simulation.copies import CopiedJournal, SimulatedKeepers
 from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
 from peergrid.peers.site import home, leases
 from peergrid.policies.scheduler.planner import Planner
@@ -46,7 +50,8 @@ def without_fencing(patch):
 
 def sending_before_saving(patch):
     def crash(self, now):
-        self.send(now)
+        for to, message in self.out.messages:
+            self.transport.send(now, self.id, self.number, to, message)
         self.outages += 1
         self.kill(now, self._armed.pop(0).keep_jobs)
 
@@ -68,9 +73,42 @@ def with_an_impatient_home(patch):
     patch.setattr(handoff, "DRIFT_MARGIN", -4)
 
 
+def with_a_broken_fence(patch):
+    """An incarnation that was only cut off goes on when it is back."""
+
+    def obeyed(self, change):
+        with suppress(Fenced, NoQuorum):
+            save(self, change)
+
+    save = CopiedJournal.save
+    patch.setattr(CopiedJournal, "save", obeyed)
+
+
+def saving_without_waiting_for_copies(patch):
+    """Each write reaches the copies only with the next."""
+
+    def ask(self, nodes, method, *arguments):
+        if earlier := self.__dict__.pop("on_its_way", None):
+            really(self, *earlier)
+        if method != "write" or arguments[-1] is None:
+            return really(self, nodes, method, *arguments)
+        self.on_its_way = nodes, method, *arguments
+        return dict.fromkeys(nodes, True)
+
+    really = SimulatedKeepers.ask
+    patch.setattr(SimulatedKeepers, "ask", ask)
+
+
+def with_an_impatient_successor(patch):
+    patch.setattr(relocation, "full_wait", lambda lease: 0)
+
+
 @pytest.mark.parametrize(
     "sabotage",
-    [without_fencing, sending_before_saving, with_endless_grants, with_an_impatient_home],
+    [
+        *(without_fencing, sending_before_saving, with_endless_grants, with_an_impatient_home),
+        *(with_a_broken_fence, saving_without_waiting_for_copies, with_an_impatient_successor),
+    ],
 )
 def test_the_audit_catches_a_broken_protocol(monkeypatch, sabotage):
     sabotage(monkeypatch)

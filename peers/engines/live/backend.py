@@ -53,6 +53,7 @@ class LiveBackend:
         self.open = open_runs(store.read().rows)
         self._unstarted: dict[AttemptKey, int] = {}  # with when to tell the peer
         self._spent: list[AttemptKey] = []  # their files go once their endings are saved
+        self._evicted: dict[AttemptKey, int] = {}  # with when their CPUs went to others
         self._executor, self._tenure = executor, NEVER
         self._unseen = set(store.state().unseen) & self.open.keys()
         self._unseen_until = clock.now() + full_wait(layout.grid.settings.lease)
@@ -94,6 +95,8 @@ class LiveBackend:
     def stop(self, command: Stop) -> None:
         if run := self.open.get(key := (command.job.id, command.attempt)):
             run.dropped = command.time if command.ending is Ending.EXPIRED else run.dropped
+            if command.ending is Ending.PREEMPTED:
+                self._evicted[key] = command.time
             self._executor.steer(key, ending=command.ending)
 
     def collect(self, wait: bool = False) -> list[Ended]:
@@ -128,7 +131,8 @@ class LiveBackend:
             self._keep_output(key, status)
         end = self._clock.at_wall(status.ended) if status else min(now, run.deadline)
         ended = Ended(*key, status.ending if status else Ending.LOST)
-        self._store.append([ended.row(max(run.started, min(end, run.dropped)), self._site)])
+        end = min(end, run.dropped, self._evicted.pop(key, NEVER))
+        self._store.append([ended.row(max(run.started, end), self._site)])
         self._spent.append(key)
         return ended
 

@@ -150,7 +150,9 @@ class Store(JournalFile):
         """It is still to be confirmed."""
         ticket = job.id, key, pack_job(job), msgpack.encode(command), None, 0, 0, 0, *[None] * 3
         parcel = job.id, INVOCATION, None, invocation
-        self.change(insert("tickets", [ticket]) + insert("parcels", [parcel]))
+        clock = insert("host", [(0, msgpack.encode(self._state))])  # for its mark to tell by
+        self.change(insert("tickets", [ticket]) + insert("parcels", [parcel]) + clock)
+        self._saved_clock = self._state.clock
 
     def keep(self, payload: Payload) -> None:
         self.change(insert("parcels", [payload]))

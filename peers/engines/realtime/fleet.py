@@ -54,7 +54,7 @@ class Fleet:
             self._call_all(self._actors, "meet", self._actors)
 
     def ask(self, method: str, *arguments: object) -> list[Any]:
-        answers = []
+        answers: list[Any] = []
         for host, call in enumerate(self._call_all(self._actors, method, *arguments)):
             while len(answers) == host:
                 try:

@@ -3,12 +3,15 @@
 A command is `[seconds]`, or `[seconds, exit code]`.
 """
 
+from dataclasses import replace
 from heapq import heappop, heappush
 from itertools import count
 
 import pytest
 from msgspec import msgpack
 
+from peergrid.peers.copies.writer import NoQuorum
+from peergrid.peers.engines.copies.file_holder import FileHolder
 from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.live import submission
 from peergrid.peers.engines.live.clock import LiveClock
@@ -16,6 +19,7 @@ from peergrid.peers.engines.live.file_transfer import ExitStatus, Invocation, Ou
 from peergrid.peers.engines.live.host import LiveHost
 from peergrid.peers.engines.live.requests import Submission
 from peergrid.peers.engines.live.store import INVOCATION, Store
+from peergrid.peers.engines.live.takeover import take_over
 from peergrid.peers.network import Transfer, Transferred
 from peergrid.peers.records import Ending
 from peergrid.policies.job import Job, Terms
@@ -67,27 +71,62 @@ class PretendExecutor:
         return Output()
 
 
+class PretendKeepers:
+    def __init__(self, grid, site, here):
+        self.grid, self.site, self.here = grid, site, here
+
+    def nodes(self):
+        up = [node for node in range(self.grid.nodes) if node not in self.grid.away]
+        return up if self.here in up else [self.here]
+
+    def ask(self, nodes, method, *arguments):
+        holders = {node: self.grid.copy(self.site, node) for node in nodes if node in self.nodes()}
+        return {node: getattr(holder, method)(*arguments) for node, holder in holders.items()}
+
+    def ties(self):
+        return 0, None
+
+    def break_tie(self, count, tie):
+        return self.here not in self.grid.away
+
+
 class Process:
     def __init__(self, grid, peer):
-        self.grid, self.peer = grid, peer
-        self.path = grid.state.path / grid.layout.place_of(peer) / FILE
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.executor = PretendExecutor(grid)
+        self.grid, self.peer, self.wall_offset = grid, peer, 0
+        self.here, self.executor = 0, PretendExecutor(grid)
         self.boot()
 
-    def boot(self):
+    def boot(self, node=None, is_first_start=False):
         """As after a kill: only what was synced is left."""
+        grid = self.grid
+        if node not in (None, self.here):
+            self.here, self.executor = node, PretendExecutor(grid)
         for key in self.executor.runs:
             self.executor.steer(key, ending=Ending.LOST)
-        self.store, grid = Store(self.path, self.peer), self.grid
+        self.path = grid.disk(self.here) / grid.layout.place_of(self.peer) / FILE
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        if self.peer < len(grid.layout.grid.sites):
+            keepers = PretendKeepers(grid, self.peer, self.here)
+            self.store = take_over(self.path.parent, self.peer, grid.layout, keepers, is_first_start)
+        else:
+            self.store = Store(self.path, self.peer)
         self.store.database.execute("PRAGMA synchronous = OFF")
-        clock = LiveClock(self.store.state(), 0, lambda: grid.now, lambda: grid.now)
+        steady, wall = lambda: grid.now, lambda: grid.now + self.wall_offset
+        clock = LiveClock(self.store.state(), 0, steady, wall)
         self.host = LiveHost(grid.layout, self.peer, self.store, clock, self.executor)
-        self.host.links = self
+        self.host.links, self.paused_until = self, 0
         self.host.boot(grid.layout, has_died=True)
 
+    def step(self):
+        try:
+            self.host.step()
+        except NoQuorum:
+            self.paused_until = self.grid.now + SECOND
+
     def next_time(self):
-        return min([self.host.next_time, *(self.executor.end(k)[0] for k in self.executor.runs)])
+        due = self.host.next_time and self.host.clock.as_steady(self.host.next_time)
+        ends = (self.executor.end(key)[0] for key in self.executor.runs)
+        return max(self.paused_until, min([due, *ends]))
 
     def send(self, receiver, batch):
         if self.grid.can_talk(self.peer, receiver):
@@ -114,7 +153,8 @@ class Process:
 
 
 class PretendGrid:
-    def __init__(self, scenario, folder):
+    def __init__(self, scenario, folder, nodes):
+        self.nodes, self.away, self._copies = nodes, set(), {}
         self.now, self.cut_off, self.starts = 0, set(), []
         self._coming, self._number = [], count()
         self.state = StateFolder(folder)
@@ -124,11 +164,25 @@ class PretendGrid:
     def up(self, scenario, earlier):
         roster = roster_for(scenario, earlier, [])
         roster.epoch = 0
+        self.layout = replace(layout_of(roster, None, []), is_on_a_cluster=self.nodes > 1)
+        self.processes = {peer: Process(self, peer) for peer in self.layout.peers}
         for member in roster.members:
             member.host = "here"
         self.state.save(roster)
-        self.layout = layout_of(roster, None, [])
-        self.processes = {peer: Process(self, peer) for peer in self.layout.peers}
+
+    def disk(self, node):
+        return self.state.path.with_name(f"node-{node}") if node else self.state.path
+
+    def copy(self, site, node):
+        if (site, node) not in self._copies:
+            path = self.disk(node) / f"copies/{site}/0" / FILE
+            self._copies[site, node] = FileHolder(path, is_durable=False)
+        return self._copies[site, node]
+
+    def lose(self, node):
+        self.away.add(node)
+        for site in self.processes:
+            self.copy(site, node).discard()
 
     def can_talk(self, a, b):
         return (a in self.cut_off) == (b in self.cut_off)
@@ -145,7 +199,7 @@ class PretendGrid:
             if time > until:
                 return
             for process in (process for process in due if due[process] <= self.now):
-                process.host.step()
+                process.step()
             while self._coming and self._coming[0][0] <= self.now:
                 heappop(self._coming)[2]()
 
@@ -177,4 +231,7 @@ class PretendGrid:
 
 @pytest.fixture
 def pretend(scenario, tmp_path):
-    return lambda sites, changes=None: PretendGrid(scenario(sites, changes), tmp_path / "state")
+    def make(sites, changes=None, nodes=1):
+        return PretendGrid(scenario(sites, changes), tmp_path / "state", nodes)
+
+    return make

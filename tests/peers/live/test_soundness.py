@@ -1,6 +1,7 @@
 """Journals as accidents leave them. The grid is a pretend one, which is down."""
 
 import shutil
+from dataclasses import replace
 from types import SimpleNamespace
 
 import psutil
@@ -9,7 +10,7 @@ import pytest
 import peergrid
 from peergrid.peers.engines.journal_file import FILE, JournalFile
 from peergrid.peers.engines.live.layout import home_and_serial
-from peergrid.peers.engines.live.soundness import UnsoundJournal, accept_loss, check, marks_of
+from peergrid.peers.engines.live.soundness import UnsoundJournal, check, marks_of
 from peergrid.scenarios.run.live.connection import Connection
 from peergrid.scenarios.run.live.history import LiveHistory
 
@@ -77,12 +78,13 @@ def test_after_a_loss_is_accepted_no_id_is_issued_again(grid, tmp_path, cause):
     folder = grid.processes[A].path.parent
     ACCIDENTS[cause](folder / FILE, tmp_path)
     before = (folder / FILE).read_bytes() if cause != "is gone" else None
-    accept_loss(folder, A, marks_of(folder, grid.state.roster().marks[A]), grid.now)
+    marks = grid.state.roster().marks
+    grid.layout = replace(grid.layout, marks=marks, accepted_losses=frozenset([A]))
+    for process in grid.processes.values():
+        process.boot(is_first_start=True)
     check(folder, A, marks_of(folder, grid.state.roster().marks[A]), is_thorough=True)
     kept = [path.read_bytes() for path in folder.glob(f"set-aside-*{FILE}")]
     assert kept == ([] if cause in ("is gone", "is older") else [before])
-    for process in grid.processes.values():
-        process.boot()
     job = grid.submit(A, 1)
     grid.run(5)
     assert (home_and_serial(job), grid.fate(job)) == ((A, 1_000_001), "completed")
