@@ -2,7 +2,7 @@
 
 import re
 from functools import cache
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from msgspec import Struct
 
@@ -23,3 +23,7 @@ class Message(Struct, frozen=True, array_like=True, gc=False, tag=snake_case):
     def subject(self) -> int | None:
         """At a swamped peer, it replaces a waiting message of its type, sender and subject."""
         return None
+
+    def later_by(self, shift: int) -> Self:
+        """As a peer must read it whose clock is that far ahead of the sender's."""
+        return self

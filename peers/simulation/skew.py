@@ -14,6 +14,7 @@ from msgspec import structs
 from peergrid.peers.events import Boot
 from peergrid.peers.faults import Fault
 from peergrid.peers.outbox import Command, Extend, Outbox, Start
+from peergrid.policies.message import Message
 from peergrid.policies.timebase import NEVER
 
 SLOWEST_RATE = 0.1
@@ -39,10 +40,13 @@ class Skew:
             rows = [(self._steady(row[0]) + lead, *row[1:]) for row in event.saved.rows]
             event = Boot(structs.replace(event.saved, rows=rows), event.nodes)
         self._latest = steady + self._lead
+        if isinstance(event, Message):
+            event = event.later_by(self._latest - now)
         return self._latest, event
 
     def correct(self, out: Outbox, now: int) -> None:
         out.rows = [(now, *row[1:]) for row in out.rows]
+        out.messages = [(to, message.later_by(now - self._latest)) for to, message in out.messages]
         out.timers = [(None if at is None else self._true(at, now), t) for at, t in out.timers]
         out.commands = [self._corrected(command, now) for command in out.commands]
         out.awaited = out.awaited and self._true(out.awaited, now)

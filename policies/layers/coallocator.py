@@ -7,6 +7,7 @@ takes sites one at a time in a fixed order, in which no two can block each other
 
 from bisect import bisect_left
 from collections import Counter, deque
+from typing import Self
 
 from msgspec import Struct, structs
 
@@ -27,6 +28,9 @@ LONGEST_FIRST_WAIT = 28 * DAY
 class HoldNodes(Message, frozen=True):
     part: Job
     until: int
+
+    def later_by(self, shift: int) -> Self:
+        return structs.replace(self, until=self.until + shift)
 
 
 class NodesHeld(Message, frozen=True):

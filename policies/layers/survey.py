@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from itertools import count
+from typing import Self
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from peergrid.policies.job import Job
 from peergrid.policies.mapping.site_plan import JobOptions, Option, SitePlan
@@ -26,6 +27,9 @@ class SurveyCall(Message, frozen=True):
 class SurveyAnswer(Message, frozen=True):
     round: tuple[int, int]
     status: Status
+
+    def later_by(self, shift: int) -> Self:
+        return structs.replace(self, status=self.status.later_by(shift))
 
 
 class Survey:

@@ -73,6 +73,11 @@ class NodeProfile:
         """No change touches the steps that were there before it."""
         return NodeProfile(self._steps)
 
+    def later_by(self, shift: int) -> "NodeProfile":
+        steps = self._steps.copy()
+        steps[[_SINCE, _UNTIL]] += shift * (steps[[_SINCE, _UNTIL]] < NEVER)
+        return NodeProfile(steps)
+
     def since(self, now: int) -> "NodeProfile":
         steps = self._steps.compress(self._steps[_UNTIL] > now, axis=1)
         np.maximum(steps[_SINCE], now, out=steps[_SINCE])

@@ -4,7 +4,9 @@ Only the best bidder counts its placeholder in later bids, so the grid counts ea
 A site's nodes stand idle while it fetches the input, so only cheap transfers bind late.
 """
 
-from msgspec import Struct
+from typing import Self
+
+from msgspec import Struct, structs
 
 from peergrid.policies.job import Job
 from peergrid.policies.message import Message
@@ -18,6 +20,9 @@ class Placeholder(Message, frozen=True):
     is_counted: bool
     inward: int
     expires: int
+
+    def later_by(self, shift: int) -> Self:
+        return structs.replace(self, expires=self.expires + shift)
 
 
 class Withdrawal(Message, frozen=True):

@@ -1,14 +1,16 @@
 """What sites tell the hubs that keep a view of them, and what those are asked."""
 
 from collections.abc import Iterable
+from typing import Self
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.message import Message
 from peergrid.policies.nodes.node_profile import NodeProfile
 from peergrid.policies.scheduler.entry import Entry
+from peergrid.policies.timebase import NEVER
 from peergrid.topology.routes import Link
 
 
@@ -54,6 +56,11 @@ class Status(Struct, frozen=True, array_like=True, gc=False):
     def node_profile(self) -> NodeProfile | None:
         return NodeProfile.unpacked(self.nodes) if self.nodes else None
 
+    def later_by(self, shift: int) -> Self:
+        times = tuple([time + shift if time < NEVER else time for time in self.times])
+        nodes = self.nodes and NodeProfile.unpacked(self.nodes).later_by(shift).packed()
+        return structs.replace(self, as_of=self.as_of + shift, times=times, nodes=nodes)
+
 
 class Poll(Message, frozen=True):
     def subject(self) -> int:
@@ -65,6 +72,9 @@ class Report(Message, frozen=True):
 
     def subject(self) -> int:
         return 0
+
+    def later_by(self, shift: int) -> Self:
+        return type(self)(tuple([status.later_by(shift) for status in self.statuses]))
 
 
 class Offer(Message, frozen=True):
@@ -78,6 +88,9 @@ class Offer(Message, frozen=True):
 
     def subject(self) -> int:
         return self.job.id
+
+    def later_by(self, shift: int) -> Self:
+        return structs.replace(self, expires=self.expires + shift)
 
 
 class Placement(Message, frozen=True):

@@ -166,5 +166,5 @@ def test_a_swamped_scheduler_does_not_serve_the_repeats_of_an_offer_in_line(run)
     sites = {f"s{n}": {"nodes": 20, "jobs": [(0, 1, 1)] * 20} for n in range(10)}
     result = run(sites, {"grid.policy": "central", "grid.service_time": 5})
     messages = result.summary["messages"]
-    assert messages["offer"] > 400 and messages["placement"] < 250  # a repeat may cross its answer
+    assert 200 <= messages["placement"] < messages["offer"] / 2  # a repeat may cross its answer
     assert result.summary["completed_share"] == 1

@@ -99,8 +99,9 @@ class LiveHost:
     def receive(self, batch: bytes) -> None:
         for envelope in codec.decode(batch):
             if envelope:
-                self.clock.hear(envelope[0])
-                self._inbox.append((envelope[1], envelope[4]))
+                stamp, sender, sent, _, message = envelope
+                self.clock.hear(stamp)
+                self._inbox.append((sender, message.later_by(self.clock.now() - sent)))
             else:
                 self.count_malformed()
 
@@ -142,7 +143,8 @@ class LiveHost:
             if receiver == self.layout.grid.network:
                 self.links.transfer(message)
             elif receiver not in self.layout.left:
-                envelope = self.clock.stamp(self.clock.now()), sender, 0, receiver, message
+                sent = self.clock.now()  # in place of a sequence, for the receiver to read times by
+                envelope = self.clock.stamp(sent), sender, sent, receiver, message
                 self._outgoing.setdefault(receiver, []).append(envelope)
 
     def count_malformed(self) -> None:

@@ -107,7 +107,9 @@ class Process:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         if self.peer < len(grid.layout.grid.sites):
             keepers = PretendKeepers(grid, self.peer, self.here)
-            self.store = take_over(self.path.parent, self.peer, grid.layout, keepers, is_first_start)
+            self.store = take_over(
+                self.path.parent, self.peer, grid.layout, keepers, is_first_start
+            )
         else:
             self.store = Store(self.path, self.peer)
         self.store.database.execute("PRAGMA synchronous = OFF")

@@ -159,5 +159,7 @@ def test_the_history_keeps_its_order_where_clocks_disagree(pretend):
     grid.processes[A].boot()
     grid.submit(A, 40)
     grid.run(50)
-    ((wait, took),) = grid.result().jobs.sql("SELECT start - submit, finish - start FROM self").rows()
+    ((wait, took),) = (
+        grid.result().jobs.sql("SELECT start - submit, finish - start FROM self").rows()
+    )
     assert 0 < wait < 1 and took == pytest.approx(40, abs=0.1)
