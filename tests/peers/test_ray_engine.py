@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import peergrid
-from peergrid.peers.engines import channel
+from peergrid.peers.engines import channel, node_kills
 from peergrid.scenarios.run.running import Options, execute, prepare
 from tests.helpers import saved_tables
 
@@ -168,3 +168,18 @@ def test_real_time_survives_planned_and_unplanned_deaths(scenario):
     assert summary["run"]["real_kills"] == 1
     assert summary["run"]["unplanned_deaths"] >= 2
     assert summary["run"]["lag"]["max"] > 0
+
+
+def test_real_time_goes_on_from_copies_when_a_fault_kills_a_test_node(scenario, cluster):
+    labels = {node_kills.LABEL: "yes"}
+    doomed = cluster.add_node(num_cpus=1, labels=labels, object_store_memory=200_000_000)
+    sites = {"a": SITES["a"] | {"node_labels": labels}, "c": SITES["c"]}
+    fault = {"site": "a", "node": True, "at": "1h", "duration": "1m"}
+    try:
+        grid = scenario(sites, {"grid.lease": "2h", "fault": [fault]})
+        summary = peergrid.run(grid, engine="realtime", time_scale=3000).summary
+    finally:
+        cluster.remove_node(doomed)
+    assert (summary["states"], summary["violations"]) == ({"completed": 40}, [])
+    assert "the node of a was lost" in " ".join(summary["notices"])
+    assert summary["run"]["actors"][0]["node"] != doomed.node_id

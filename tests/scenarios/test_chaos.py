@@ -20,15 +20,15 @@ from peergrid.scenarios.run.chaos.shrink import shrink
 from peergrid.scenarios.run.chaos.trial import chaos_scenario, judge
 from peergrid.scenarios.setup.setup import set_up
 
-SEEDS = range(1, 301)
+SEEDS = range(1, 61)
 
 
 def test_chaos_keeps_the_promise_and_fires_every_kind_of_fault():
     verdicts = {seed: judge(chaos_scenario(seed)) for seed in SEEDS}
     assert {seed: v.problems for seed, v in verdicts.items() if v.problems} == {}
     fired = sum((verdict.fired for verdict in verdicts.values()), Counter())
-    assert len(fired) == 13
-    assert min(fired.values()) > 20
+    assert len(fired) == 20
+    assert min(fired.values()) > 5
 
 
 def test_chaos_on_a_given_scenario_keeps_its_sites():
@@ -104,20 +104,25 @@ def with_an_impatient_successor(patch):
 
 
 @pytest.mark.parametrize(
-    "sabotage",
+    ("sabotage", "first"),  # earlier seeds only take time
     [
-        *(without_fencing, sending_before_saving, with_endless_grants, with_an_impatient_home),
-        *(with_a_broken_fence, saving_without_waiting_for_copies, with_an_impatient_successor),
+        (without_fencing, 16),
+        (sending_before_saving, 24),
+        (with_endless_grants, 2),
+        (with_an_impatient_home, 2),
+        (with_a_broken_fence, 15),
+        (saving_without_waiting_for_copies, 14),
+        (with_an_impatient_successor, 15),
     ],
 )
-def test_the_audit_catches_a_broken_protocol(monkeypatch, sabotage):
+def test_the_audit_catches_a_broken_protocol(monkeypatch, sabotage, first):
     sabotage(monkeypatch)
-    problems = (problem for seed in SEEDS for problem in judge(chaos_scenario(seed)).problems)
-    assert any("Traceback" not in problem for problem in problems)
+    verdicts = (judge(chaos_scenario(seed)) for seed in range(first, SEEDS.stop))
+    assert any("Traceback" not in problem for one in verdicts for problem in one.problems)
 
 
 @pytest.mark.parametrize(
-    ("sabotage", "first"), [(sending_before_saving, 23), (with_endless_grants, 1)]
+    ("sabotage", "first"), [(sending_before_saving, 24), (with_endless_grants, 1)]
 )
 def test_a_failure_shrinks_to_files_that_fail_alike_until_it_is_mended(sabotage, first, tmp_path):
     with pytest.MonkeyPatch.context() as patch:

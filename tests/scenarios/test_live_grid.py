@@ -189,12 +189,41 @@ def test_a_stopped_gateway_hangs_no_command_and_up_replaces_it(grid, state, tmp_
     assert grid.wait(id_, timeout=90)[0]["state"] == "cancelled"
 
 
+def test_a_journal_that_is_deleted_comes_back_from_its_copy(grid, state):
+    grid.wait(id_ := grid.submit(["echo", "kept"], site="home"))
+    old = site(grid, "home")
+    shutil.rmtree(state / "sites/0")
+    eventually(lambda: not is_alive(old["pid"]))
+    assert grid.submit(["true"], site="home") == f"home-{int(id_[5:]) + 1}"
+    assert (old["copies"], grid.logs(id_)[0]) == (1, b"kept\n")
+
+
+def test_a_site_whose_node_is_lost_with_its_disk_hands_its_jobs_on(grid, state, cluster, tmp_path):
+    doomed = cluster.add_node(num_cpus=1, labels={"zone": "c"}, object_store_memory=200_000_000)
+    grid.join("doomed", set={"nodes": 3, "speed": 9, "node_labels.zone": "c"})
+    folder = state / f"sites/{StateFolder(state).roster().number('doomed')}"
+    (tmp_path / "input").write_text("carried")
+    running, pid = sleeper(grid, tmp_path / "ran", site="doomed", cpus=2)
+    script = 'test -e "$0" || sleep 600; cat input'
+    waiting = grid.submit(
+        ["sh", "-c", script, tmp_path / "go"], site="doomed", inputs=[tmp_path / "input"]
+    )
+    eventually(lambda: site(grid, "doomed")["running"] == site(grid, "doomed")["copies"] == 2)
+    shutil.rmtree(folder)
+    cluster.remove_node(doomed)
+    eventually(lambda: not is_alive(pid))
+    (tmp_path / "go").touch()
+    assert [fate(grid, id_) for id_ in (running, waiting)] == [("completed", 2)] * 2
+    assert (grid.logs(waiting)[0], site(grid, "doomed")["state"]) == (b"carried", "displaced")
+    grid.leave("doomed")
+
+
 def test_the_others_carry_on_beside_an_emptied_journal(cluster, tmp_path):
     notices, folder = [], tmp_path / "state"
     grid = peergrid.LiveGrid(folder, notify=notices.append)
     try:
         grid.up(
-            make_scenario(tmp_path, {"a": {"nodes": 1}, "b": {"nodes": 1}}, {}),
+            make_scenario(tmp_path, {"a": {"nodes": 1}, "b": {"nodes": 1}}, {"grid.replicas": 0}),
             address=cluster.address,
         )
         grid.wait(grid.submit(["true"], site="a"))
