@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench compare
+.PHONY: run test test-cluster lint bench compare
 
 run: .venv/.run
 	$(BIN)/peergrid run demo
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist loadgroup
+
+# As root. It gets a network with no way out, and processes that all end with it.
+test-cluster: .venv/.cluster
+	unshare --net --pid --fork --mount-proc --kill-child $(BIN)/pytest -s tests/cluster $(ONLY)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -31,6 +35,10 @@ $(BIN)/pip:
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@ .venv/.run
+
+.venv/.cluster: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[cluster]'
 	@touch $@ .venv/.run
 
 .venv/.bench: pyproject.toml | $(BIN)/pip

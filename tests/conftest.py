@@ -40,6 +40,8 @@ def cluster():
         from ray.cluster_utils import Cluster
 
         head = {"num_cpus": 1, "include_dashboard": False, "object_store_memory": 200_000_000}
+        head |= {"include_log_monitor": False, "no_monitor": True}
+        head["_system_config"] = {"health_check_period_ms": 500}  # to notice a killed node sooner
         nodes = Cluster(initialize_head=True, head_node_args=head)
         try:
             nodes.add_node(num_cpus=1, labels={"zone": "b"}, object_store_memory=200_000_000)

@@ -1,5 +1,6 @@
 """Really ends a site's Ray node when a fault says so, but only on a cluster made for tests."""
 
+import time
 from collections import deque
 from collections.abc import Sequence
 
@@ -11,7 +12,7 @@ from peergrid.peers.plan import Plan
 from .placement import head_among, living_nodes, on_node
 
 LABEL = "peergrid-test-cluster"  # on nodes that may be killed
-KILL_SECONDS = 10
+KILL_SECONDS = 60
 
 
 class NodeKills:
@@ -31,6 +32,9 @@ class NodeKills:
                 self._killed.add(node)
                 kill = ray.remote(_kill_raylet).options(max_retries=0, **on_node(node))
                 ray.wait([kill.remote()], timeout=KILL_SECONDS)
+                give_up = time.monotonic() + KILL_SECONDS
+                while node in living_nodes() and time.monotonic() < give_up:
+                    time.sleep(0.1)  # its actors answer for a moment more, and the run might end
 
 
 def _kill_raylet() -> None:

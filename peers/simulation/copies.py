@@ -84,9 +84,14 @@ class SimulatedNodes:
                 holder.discard()
 
     def take_over(self) -> tuple[int, Writer] | None:
-        """On the first node that is up."""
-        if (node := next((node for node in self.all if not self.away[node]), None)) is None:
-            return None
+        """On the first node that is up. If it cannot begin there, then by way of another."""
+        up = [node for node in self.all if not self.away[node]]
+        found = next(filter(None, map(self._take_over_on, up)), None)
+        if found and found[0] != up[0]:
+            return self._take_over_on(up[0]) or found
+        return found
+
+    def _take_over_on(self, node: int) -> tuple[int, Writer] | None:
         name, keepers = str(next(self._incarnations)), SimulatedKeepers(self, node)
         writer = Writer(name, self.own[node], keepers, self._replicas)
         try:

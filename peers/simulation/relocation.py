@@ -50,6 +50,7 @@ class Relocation:
         self._journal: CopiedJournal | None = None
         self._unseen: set[AttemptKey] = set()
         self._wait: Item | None = None
+        self._holds_back = False  # it stays down until that wait is over
         self._cut_off: dict[int, tuple[Runtime, list[Ended]]] = {}  # by node, with what it missed
         self._take_over()
 
@@ -98,7 +99,10 @@ class Relocation:
             backend.lose(now, backend.runs.values())
         if is_back:
             self._wait_for_unseen(now)
-            self._come_back(now, sender)
+            # A home that restarts voids its own parts of split jobs, and takes them for stopped.
+            self._holds_back = bool(self._unseen) and runtime.plan.grid.settings.coallocate
+            if not self._holds_back:
+                self._come_back(now, sender)
 
     def _change_nodes(self, moment: Moment) -> None:
         for fault in moment[0]:
@@ -128,7 +132,8 @@ class Relocation:
         for run in backend.runs.values():
             self._unseen.add((run.job, run.attempt))
             backend.shorten(run, now + self._lease)
-        self._go_down(now, not is_dead or self.is_displaced)
+        if not self._holds_back:
+            self._go_down(now, not is_dead or self.is_displaced)
 
     def _take_over(self) -> bool:
         if found := self._nodes.take_over():
@@ -154,6 +159,9 @@ class Relocation:
         for key in sorted(self._unseen):
             self._unseen.remove(key)
             _tell(self._runtime, now, Ended(*key, Ending.LOST))
+        if self._holds_back:
+            self._holds_back = False
+            self._come_back(now, sender)
 
 
 def _tell(runtime: Runtime, now: int, ended: Ended) -> None:

@@ -62,9 +62,8 @@ class View:
     def unbook(self, job: Job, now: int) -> int | None:
         """Take back a booking that came to nothing. Returns the member that it was made with."""
         site = self._booked.pop(job.id, None)
-        if site is None:
+        if site is None or not (old := self.forecasts.get(site)):  # it may have gone silent since
             return None
-        old = self.forecasts[site]
         others = [booking for booking in old.bookings if booking.job.id != job.id]
         self.forecasts[site] = SiteForecast(old.status, old.via, others, now)
         self.index.changed.add(site)
