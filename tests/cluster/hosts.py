@@ -58,8 +58,8 @@ class Host:
         """The cable goes first, so that no connection is closed in an orderly way."""
         if self.is_on:
             ip("link", "delete", self._cable)
-            self._init.kill()
-            self._outer.wait(), self._agent.wait()
+            self._outer.kill()
+            self._outer.wait(), self._agent.wait(), self._init.wait()
         self.is_on = False
         if lose_disk:
             shutil.rmtree(self.disk, ignore_errors=True)
