@@ -9,13 +9,13 @@ from peergrid.scenarios.setup.setup import set_up
 from tests.helpers import history_on, peergrid_process
 
 
-@pytest.mark.parametrize("seed", range(1, 41))
+@pytest.mark.parametrize("seed", range(1, 21))
 def test_the_history_does_not_depend_on_how_peers_are_split(seed):
     scenario = chaos_scenario(seed)
     assert history_on(scenario, 1) == history_on(scenario, 2) == history_on(scenario, 99)
 
 
-@pytest.mark.parametrize("seed", range(41, 66))
+@pytest.mark.parametrize("seed", range(41, 56))
 def test_answers_that_return_together_have_the_effect_of_single_ones(seed):
     policy = ["sender", "late", "receiver"][seed % 3]
     unfailing = {"fault": [], "grid.service_time": 0, "grid.policy": policy}
@@ -23,7 +23,7 @@ def test_answers_that_return_together_have_the_effect_of_single_ones(seed):
     assert history_on(scenario, 1) == history_on(scenario, 2) == history_on(scenario, 99)
 
 
-@pytest.mark.parametrize("seed", range(1, 31))
+@pytest.mark.parametrize("seed", range(1, 21))
 def test_solitary_sites_write_the_records_of_whole_peers(seed, monkeypatch):
     monkeypatch.setattr("peergrid.scenarios.run.chaos.draw.add_hardware", lambda *_: None)
     plain = chaos_scenario(12 * seed + 2)

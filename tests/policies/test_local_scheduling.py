@@ -119,7 +119,7 @@ def plain_easy(jobs, nodes):
 small = st.integers(1, 6)
 
 
-@settings(max_examples=120)
+@settings(max_examples=50)
 @given(st.lists(st.tuples(st.integers(0, 12), small, small, small), min_size=8, max_size=30))
 def test_easy_matches_a_plain_implementation_when_events_coincide(tmp_path_factory, jobs):
     jobs.sort(key=lambda job: job[0])

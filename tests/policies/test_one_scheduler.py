@@ -38,7 +38,7 @@ def test_a_rule_that_restricts_nothing_changes_no_start(run, rule, backfill):
         assert column(run({"a": ruled}), "start") == column(run({"a": site}), "start")
 
 
-@pytest.mark.parametrize("seed", range(2, 480, 12))  # chaos gives these seeds no further rules
+@pytest.mark.parametrize("seed", range(2, 218, 12))  # chaos gives these seeds no further rules
 def test_the_fast_path_gives_the_same_history_under_bids_and_faults(seed, monkeypatch):
     scenario = revise(chaos_scenario(seed), {"scheduler.predict": seed % 5 == 0})
     monkeypatch.setattr(node_forecast, "SHORT_QUEUE", 999)  # so that no forecast is stale

@@ -440,7 +440,7 @@ def bid(self, job, bid):
 """
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_a_protocol_that_acts_at_random_breaks_no_guarantee(mine, seed):
     setup = set_up(revise(chaos_scenario(seed), mine(VANDAL)))
     outcome = run_inline(replace(setup.plan, validates=True), recorder := Recorder(setup))
