@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from ray.experimental import internal_kv as kv
 
-_Answer = TypeVar("_Answer")
+_Returned = TypeVar("_Returned")
 
 
 class Board:
@@ -33,9 +33,9 @@ class Board:
         kv._internal_kv_del(self._prefix, del_by_prefix=True)
 
 
-def within(seconds: float, call: Callable[..., _Answer], *arguments: object) -> _Answer:
+def within(seconds: float, call: Callable[..., _Returned], *arguments: object) -> _Returned:
     """Raises TimeoutError. A call to a head that is out of reach would hang for a minute."""
-    answer = Future[_Answer]()
+    answer = Future[_Returned]()
 
     def run() -> None:
         try:

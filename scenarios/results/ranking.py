@@ -11,7 +11,7 @@ _LEADS = {CLEAR: "is clear", CHANCE: "could be chance", UNTESTED: "is untested"}
 
 
 @dataclass(frozen=True)
-class _Standing:
+class _Rank:
     """Of one group of rivals."""
 
     best: list[str]  # several, if their waits are the same
@@ -62,7 +62,7 @@ def about_intervals(rivals: Rivals) -> str:
     )
 
 
-def _standing(rivals: Rivals, group: dict[str, VariantValues]) -> _Standing | None:
+def _standing(rivals: Rivals, group: dict[str, VariantValues]) -> _Rank | None:
     """Over the seeds or windows in which all that ever ran have a wait."""
     waits = {
         value: {
@@ -78,10 +78,10 @@ def _standing(rivals: Rivals, group: dict[str, VariantValues]) -> _Standing | No
     best = [value for value in ranked if means[value] == means[ranked[0]]]
     others = ranked[len(best) :]
     runner_up = (others[0], rivals.pair(group, others[0], best[0])) if others else None
-    return _Standing(best, means[best[0]], runner_up)
+    return _Rank(best, means[best[0]], runner_up)
 
 
-def _headline(rivals: Rivals, key: str, standings: dict[str, _Standing], is_whole: bool) -> str:
+def _headline(rivals: Rivals, key: str, standings: dict[str, _Rank], is_whole: bool) -> str:
     others = " and ".join(other for other in rivals.keys if other != key)
     if not any(standing.runner_up for standing in standings.values()):
         return f"{key} makes no difference to the mean wait."
@@ -93,7 +93,7 @@ def _headline(rivals: Rivals, key: str, standings: dict[str, _Standing], is_whol
     return f"No {key} has the least wait for every {others}."
 
 
-def _sentences(rivals: Rivals, key: str, standing: _Standing) -> list[str]:
+def _sentences(rivals: Rivals, key: str, standing: _Rank) -> list[str]:
     wait = show_time(standing.wait)
     if not standing.runner_up:
         return [f"{key} makes no difference to the mean wait of {wait}."]

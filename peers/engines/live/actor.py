@@ -33,7 +33,7 @@ from .kernel import steady_time
 from .layout import LAYOUT, Layout, job_name, wall_time
 from .links import RayLinks
 from .processes import Processes
-from .requests import SiteCondition, SiteStart, Submission
+from .requests import Moving, SiteCondition, SiteStart, Submission
 from .soundness import TooFewCopies, UnsoundJournal, note_mark
 from .store import Payload, Store
 from .takeover import take_over
@@ -219,6 +219,8 @@ class LiveActor:
             raise EngineError(self._problem)
 
     def _ready(self) -> LiveHost:
+        if self._has_stepped_aside:
+            raise Moving
         if not self._host:
             self._advance()
         if self._unsound:
@@ -247,7 +249,8 @@ class LiveActor:
     def _take_over(self, layout: Layout) -> Store:
         if not self._keepers:
             patience = max(LEAST_PATIENCE_SECONDS, layout.roll_call / SECOND)
-            self._keepers = RayKeepers(self._address.run, self._peer, layout.identity, patience)
+            witness = layout.identity + self._address.state  # a copied folder is another grid
+            self._keepers = RayKeepers(self._address.run, self._peer, witness, patience)
             if layout.is_on_a_cluster:
                 self._keepers.keep_looking()
         is_first_start = not self._is_restart

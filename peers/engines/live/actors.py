@@ -11,13 +11,14 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from peergrid.peers.engines.board import within
 from peergrid.peers.engines.outcome import EngineError
 from .client import Silent
+from .requests import Moving
 
 AGAIN_SECONDS = 0.2
 END_SECONDS = 15
 _GONE: Any = Silent("its node is lost, or lacks peergrid")
 
 
-class Actors:
+class NamedActors:
     def __init__(self) -> None:
         self._handles: dict[str, Any] = {}
 
@@ -68,8 +69,9 @@ class Actors:
         except GetTimeoutError:
             return Silent("it does not answer")
         except RayTaskError as error:
-            is_ours = isinstance(error.cause, EngineError)
-            return error.cause if is_ours else EngineError(str(error.cause))
+            if not isinstance(cause := error.cause, Moving):
+                return cause if isinstance(cause, EngineError) else EngineError(str(cause))
         except RayError:
-            self._handles.pop(name, None)
-            return _GONE
+            pass
+        self._handles.pop(name, None)
+        return _GONE

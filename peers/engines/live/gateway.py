@@ -23,7 +23,7 @@ from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.placement import LASTING, head_among, living_nodes, node_with, on_node
 from peergrid.peers.engines.private_files import lock
 from . import grid_files
-from .actors import END_SECONDS, Actors
+from .actors import END_SECONDS, NamedActors
 from .client import Address, Silent
 from .layout import Layout
 from .supervisor import GATEWAYS, START_SECONDS, Supervisor
@@ -34,7 +34,7 @@ SUPERVISOR_SECONDS = 5 * START_SECONDS
 
 class Gateway:
     def __init__(self, address: Address) -> None:
-        self._address, self._actors = address, Actors()
+        self._address, self._actors = address, NamedActors()
         self._name = GATEWAYS + ray.get_runtime_context().get_node_id()
         self._head = GATEWAYS + head_among(living_nodes())
         if self._name == self._head:

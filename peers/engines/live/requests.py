@@ -12,6 +12,10 @@ class Unacceptable(EngineError):
     """The submission itself is at fault."""
 
 
+class Moving(EngineError):
+    """The site has stepped aside. Its successor will answer."""
+
+
 class Submission(Struct):
     key: str
     job: Job  # its home gives it an id and a time

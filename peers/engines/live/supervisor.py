@@ -24,7 +24,7 @@ from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.placement import LASTING, Nodes, living_nodes, on_node
 from . import seating
 from .actor import LiveActor
-from .actors import END_SECONDS, Actors
+from .actors import END_SECONDS, NamedActors
 from .client import Address
 from .grid_files import Conflict
 from .layout import LAYOUT, Layout
@@ -41,11 +41,12 @@ _SEATS, _ROSTER = "seats", "roster"  # on the board
 class Supervisor:
     def __init__(self, address: Address, start_gateway: Callable[[str], object]) -> None:
         self._address, self._start_gateway = address, start_gateway
-        self._board, self._actors, self._turn = Board(address.run), Actors(), Lock()
+        self._board, self._actors, self._turn = Board(address.run), NamedActors(), Lock()
         self._layout: Layout | None = self._board.get(LAYOUT)
         self._seats: dict[str, str] = self._board.get(_SEATS) or {}  # the node of each place
         self._nodes: Nodes = {}
         self._equipped: set[str] = set()
+        self._moving: set[str] = set()  # these were asked to step aside, and have not answered
         Thread(target=self._watch, daemon=True).start()
 
     def spread(self, roster: bytes) -> list[str]:
@@ -148,9 +149,15 @@ class Supervisor:
         for site in (p for p in layout.peers if p < len(layout.grid.sites) and layout.can_move):
             place, labels = layout.place_of(site), layout.labels_of(site)
             node = seating.better_seat(self._usable(), labels, load, self._seats[place])
-            if node and self._actors.ask([place], TICK_SECONDS, "step_aside") == [True]:
-                self._start(place, site, node, has_moved=True)
+            if not (node or place in self._moving):
+                continue
+            (answer,) = self._actors.ask([place], TICK_SECONDS, "step_aside")
+            self._moving.discard(place)
+            if answer is True:
+                self._start(place, site, node or self._seats[place], has_moved=True)
                 return
+            if answer is not False:
+                self._moving.add(place)
 
     def _usable(self) -> Nodes:
         return {node: facts for node, facts in self._nodes.items() if node in self._equipped}

@@ -1,0 +1,14 @@
+# From the top of the repository: docker build -f deploy/Dockerfile -t peergrid .
+FROM python:3.11-slim
+
+# KubeRay's probes call wget.
+RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
+
+COPY . /source
+# Ray's own extra has the server to which jobs are submitted.
+RUN pip install --no-cache-dir /source 'ray[default]' && rm -rf /source
+
+RUN useradd --create-home --uid 1000 peergrid
+USER 1000
+WORKDIR /home/peergrid
+ENV RAY_USAGE_STATS_ENABLED=0
