@@ -61,11 +61,12 @@ class Cause(IntEnum):
     RECALLED = 6
     PREEMPTED = 7
     WITH_OTHER_PARTS = 8  # the last of them to be replaced gives the cause
+    ERRED = 9  # and it has a retry left
 
 
 LOSSES = (Cause.STOPPED, Cause.SILENT)  # these count towards max_replans
 BOUNCES = (Cause.REFUSED, Cause.UNANSWERED)  # no site had taken the attempt
-TAKEN_UP = (*LOSSES, Cause.PREEMPTED)  # users count only these as attempts
+TAKEN_UP = (*LOSSES, Cause.PREEMPTED, Cause.ERRED)  # users count only these as attempts
 
 
 class State(IntEnum):

@@ -35,6 +35,9 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     think: int | None = None  # it follows its parents by this long, however they end
     fails: bool = False  # when it has run to its end
     is_overdue: bool = False  # a user's protocol found it no site in time, and has no more say
+    name: str = ""
+    retries: int = 0  # how often it is run again after it exits with an error
+    is_doomed: bool = False  # a parent, which `after` no longer names, did not complete
 
     @property
     def are_only_labels(self) -> bool:

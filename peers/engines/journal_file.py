@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import psutil
-from msgspec import convert, msgpack
+from msgspec import convert, msgpack, structs
 
 from peergrid.peers.copies.writer import Writer
 from peergrid.peers.events import Saved
@@ -164,18 +164,15 @@ def apply(database: sqlite3.Connection, change: Change) -> None:
 
 
 def pack_job(job: Job) -> bytes:
-    """Format 1 has the fields of the request among the job's own."""
+    """Format 1 has the request's first four fields among the job's own, and any others after."""
     r, times = job.request, (job.estimate, job.speed)
-    sizes = r.memory, r.disk, job.input, job.output
-    return msgpack.encode(
-        (job.id, job.home, job.submit, r.cpus, *times, *sizes, r.requires, job.user, job.terms)
-    )
+    sizes, rest = (r.memory, r.disk, job.input, job.output), structs.astuple(r)[4:]
+    first = job.id, job.home, job.submit, r.cpus, *times, *sizes, r.requires, job.user, job.terms
+    return msgpack.encode((*first, *rest) if any(rest) else first)
 
 
 def unpack_job(packed: bytes) -> Job:
-    *first, cpus, estimate, speed, memory, disk, sent, made, requires, user, terms = msgpack.decode(
-        packed
-    )
-    return convert(
-        [*first, [cpus, memory, disk, requires], estimate, speed, sent, made, user, terms], Job
-    )
+    id_, home, submit, cpus, estimate, speed, memory, disk, *later = msgpack.decode(packed)
+    sent, made, requires, user, terms, *rest = later
+    request = [cpus, memory, disk, requires, *rest]
+    return convert([id_, home, submit, request, estimate, speed, sent, made, user, terms], Job)

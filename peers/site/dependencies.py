@@ -21,7 +21,7 @@ class Dependencies:
     def enter(self, job: Job) -> None:
         assert job.terms
         has_failed = not all(self.completed.get(parent, True) for parent in job.terms.after)
-        if has_failed and job.terms.think is None:
+        if job.terms.is_doomed or (has_failed and job.terms.think is None):
             self._doom(job)
             return
         parents = [parent for parent in job.terms.after if parent not in self.completed]
@@ -30,13 +30,13 @@ class Dependencies:
         self.waiting[job.id] = job, set(parents)
         self._look_at(job.id)
 
-    def concluded(self, job: int) -> None:
+    def concluded(self, job: int, is_completed: bool) -> None:
         if self.waiting.pop(job, None):  # its user has cancelled it
             self.out.wake(None, self._look_at, job)
         for child in self._children.pop(job, ()):
             if child not in self.waiting:
                 continue
-            if self.completed[job] or (self.waiting[child][0].terms or PLAIN).think is not None:
+            if is_completed or (self.waiting[child][0].terms or PLAIN).think is not None:
                 self.waiting[child][1].remove(job)
                 self._look_at(child)
             else:

@@ -172,7 +172,9 @@ class Home:
         owned, ending, award.ending = self.owned[result.job], result.ending, result.ending
         if runner != self.out.peer:
             self._renewals.stop_waiting(runner, (result.job, result.attempt))
-        if ending in RESULTS and owned.cause is None:
+        if ending is Ending.ERRED and owned.has_a_retry_left:
+            self._take_back(owned, Cause.ERRED, avoid=False)
+        elif ending in RESULTS and owned.cause is None:
             if not award.is_part or all(other.ending for other in owned.awards.values()):
                 state = RESULTS[owned.awards[owned.attempt].ending or ending]
                 self._conclude(owned, state, result.ran)
@@ -312,7 +314,7 @@ class Home:
         self._record(r.Concluded(job.id, owned.attempt, runner, state))
         self._protocol.concluded(job, (_LABELS[state], runner, ran))
         if job.terms:
-            self.dependencies.concluded(job.id)
+            self.dependencies.concluded(job.id, state is State.COMPLETED)
 
     def _cancel_timers(self, owned: OwnJob, but: Container[int] = ()) -> None:
         if owned.runner != self.out.peer:

@@ -15,7 +15,7 @@ from peergrid.peers.events import Saved
 from peergrid.peers.handoff import AttemptResult, GrantRequest
 from peergrid.peers.outbox import Outbox
 from peergrid.peers.records import BOUNCES, LOSSES, NOBODY, Cause, Ending, State
-from peergrid.policies.job import Job
+from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.resources import NodeShares
 from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.timebase import FULL_RATE, NEVER
@@ -85,6 +85,7 @@ class OwnJob(Struct, gc=False):
     awards: dict[int, Award] = {}  # by attempt: one, or one for each part
     runner: int = NOBODY  # unless it is unplaced or in parts
     losses: int = 0
+    errors: int = 0  # after which it was run again
     refusals: int = 0
     recalls: int = 0
     bounces: int = 0  # awards in a row that no site took
@@ -93,6 +94,10 @@ class OwnJob(Struct, gc=False):
     max_wait: int | None = None
     sends: int = 0
     cause: Cause | None = None  # set while home waits for the parts of a void attempt to stop
+
+    @property
+    def has_a_retry_left(self) -> bool:
+        return not self.is_cancelled and self.errors < (self.job.terms or PLAIN).retries
 
 
 class Held(Struct, gc=False):
@@ -181,6 +186,7 @@ class SiteState:
                 del self.held[record.job]
             following, owned.runner = None if owned.awards else following, NOBODY
             owned.losses += record.cause in LOSSES
+            owned.errors += record.cause is Cause.ERRED
             owned.refusals += record.cause is Cause.REFUSED
             owned.bounces = owned.bounces + 1 if record.cause in BOUNCES else 0
             owned.recalls += record.cause is Cause.RECALLED

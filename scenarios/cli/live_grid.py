@@ -1,8 +1,9 @@
 """`peergrid up`, `down`, `join`, `drain` and `leave`."""
 
+import sys
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Option, confirm
 
 from peergrid.scenarios.errors import InputError, RunError, some
 from peergrid.scenarios.read.spec.overrides import parse_settings
@@ -65,7 +66,10 @@ def up(
 
 def down(state: StateOption = None) -> None:
     """Stop a live grid. Its queue is kept, and running jobs start again after the next up."""
-    grid_in(state).down()
+    grid = grid_in(state)
+    if sys.stdin.isatty() and (ids := grid.running_only_once()):
+        confirm(f"These are not to be rerun, and would fail: {some(ids)}. Go on?", abort=True)
+    grid.down()
     say("The grid is down.")
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 JOBS_SHOWN = 20
 WATCH_EVERY_SECONDS = 1.0
-Id = Annotated[str, Argument(metavar="ID")]
+Ids = Annotated[list[str] | None, Argument(metavar="[ID...]", help="By default, all.")]
 
 
 def submit(
@@ -28,10 +28,28 @@ def submit(
     site: Annotated[
         str | None, Option(metavar="NAME", help="Its home; by default the first.")
     ] = None,
-    cpus: Annotated[int, Option(metavar="N")] = 1,
+    cpus: Annotated[int | None, Option(metavar="N", help="By default, 1.")] = None,
+    gpus: Annotated[int | None, Option(metavar="N")] = None,
+    nodes: Annotated[int | None, Option(metavar="N", help="A live site has one.")] = None,
     limit: Annotated[
-        str, Option("--time", metavar="LIMIT", help="It is killed after this.")
-    ] = "1h",
+        str | None, Option("--time", metavar="LIMIT", help="It is stopped after this (1h).")
+    ] = None,
+    grace: Annotated[
+        str | None, Option(metavar="TIME", help="From SIGTERM to SIGKILL (5s).")
+    ] = None,
+    name: Annotated[str | None, Option(metavar="TEXT")] = None,
+    array: Annotated[
+        str | None, Option(metavar="1-50", help="A job for each number, with $PEERGRID_TASK.")
+    ] = None,
+    after: Annotated[
+        list[str] | None, Option(metavar="ID", help="Once that has completed, with its outputs.")
+    ] = None,
+    chdir: Annotated[
+        str | None, Option(metavar="DIR", help="Run there, with your environment.")
+    ] = None,
+    retries: Annotated[
+        int | None, Option(metavar="N", help="Run it again after an exit with an error.")
+    ] = None,
     key: Annotated[
         str | None, Option(metavar="TEXT", help="A home makes only one job for each key.")
     ] = None,
@@ -40,19 +58,21 @@ def submit(
         list[str] | None, Option("--input", metavar="PATH", help="Copy this to the job's folder.")
     ] = None,
     outputs: Annotated[
-        list[str] | None, Option("--output", metavar="PATH", help="Bring this home, for fetch.")
+        list[str] | None, Option("--output", metavar="PATH", help="Bring this, or a pattern, home.")
     ] = None,
     env: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Set a variable.")] = None,
-    memory: Annotated[str, Option(metavar="SIZE", help="For choosing a site; not enforced.")] = "0",
+    memory: Annotated[
+        str | None, Option(metavar="SIZE", help="Such as 4G. It is killed above it.")
+    ] = None,
     requires: Annotated[
         list[str] | None, Option(metavar="NAME[=VALUE]", help="An attribute of the site.")
     ] = None,
-    queue: Annotated[str, Option(metavar="NAME")] = "",
-    priority: Annotated[float, Option(metavar="X")] = 0.0,
-    vo: Annotated[str, Option(metavar="VO[/GROUP]", help="Whose share it uses.")] = "",
+    queue: Annotated[str | None, Option(metavar="NAME")] = None,
+    priority: Annotated[float | None, Option(metavar="X")] = None,
+    vo: Annotated[str | None, Option(metavar="VO[/GROUP]", help="Whose share it uses.")] = None,
     state: StateOption = None,
 ) -> None:
-    """Submit a command to a live grid, and print the job's id once it is safe."""
+    """Submit a command or a script to a live grid, and print the job's id once it is safe."""
     if bare := [setting for setting in env or () if "=" not in setting]:
         raise InputError(f"--env {bare[0]}: write NAME=VALUE")
     wanted = (term.partition("=") for term in requires or ())
@@ -60,9 +80,17 @@ def submit(
         command,
         site=site,
         cpus=cpus,
+        gpus=gpus,
+        nodes=nodes,
+        grace=grace,
+        name=name,
+        array=array,
+        after=[id_ for ids in after or () for id_ in ids.split(",")],
+        chdir=chdir,
+        retries=retries,
         time=limit,
         key=key,
-        rerun=not no_rerun,
+        rerun=False if no_rerun else None,
         inputs=inputs or (),
         outputs=outputs or (),
         env=dict(setting.partition("=")[::2] for setting in env or ()),
@@ -76,6 +104,7 @@ def submit(
 
 
 def status(
+    ids: Ids = None,
     watch: Annotated[bool, Option("--watch", help="Again each second, until Ctrl-C.")] = False,
     as_json: Annotated[bool, Option("--json", help="All jobs, as one line of JSON.")] = False,
     state: StateOption = None,
@@ -83,7 +112,7 @@ def status(
     """Show a live grid's sites and jobs."""
     grid = grid_in(state)
     while True:
-        now = grid.status()
+        now = grid.status(*ids or ())
         if as_json:
             print(json.dumps(now), flush=True)
         else:
@@ -96,7 +125,7 @@ def status(
 
 
 def wait(
-    ids: Annotated[list[str] | None, Argument(metavar="[ID...]", help="By default, all.")] = None,
+    ids: Ids = None,
     check: Annotated[bool, Option("--check", help="Exit 1 unless they all completed.")] = False,
     timeout: Timeout = None,
     state: StateOption = None,
@@ -111,33 +140,52 @@ def wait(
         raise RunError(f"these did not complete: {some(others)}")
 
 
-def cancel(ids: Annotated[list[str], Argument(metavar="ID...")], state: StateOption = None) -> None:
+def cancel(
+    ids: Annotated[list[str] | None, Argument(metavar="ID...")] = None,
+    every: Annotated[bool, Option("--all", help="Every open job.")] = False,
+    state: StateOption = None,
+) -> None:
     """Cancel jobs, wherever they are."""
+    if bool(ids) == every:
+        raise InputError("name the jobs to cancel, or give --all")
     grid = grid_in(state)
-    grid.cancel(*ids)
-    with suppress(TimeoutError, RunError):
-        for job in grid.wait(*ids, timeout=3):
-            say(f"{job['id']}: {job['state']}")
+    were_open = grid.cancel(*ids or (), all=every)
+    if not (ids := ids or were_open):
+        say("No job is open.")
         return
-    say("The cancel is saved. It takes effect once the job's site can be reached.")
+    with suppress(TimeoutError, RunError):
+        jobs = grid.wait(*ids, timeout=3)
+        say(
+            _counts(jobs)
+            if jobs[JOBS_SHOWN:]
+            else "\n".join(f"{j['id']}: {j['state']}" for j in jobs)
+        )
+        return
+    say("The cancel is saved. It takes effect once the job has stopped, and its site has said so.")
 
 
-def logs(id_: Id, state: StateOption = None) -> None:
+def logs(
+    id_: Annotated[str, Argument(metavar="ID")],
+    follow: Annotated[bool, Option("--follow", "-f", help="Until the job has ended.")] = False,
+    state: StateOption = None,
+) -> None:
     """Print a job's standard output and error, each to its own stream."""
-    for stream, content in zip((sys.stdout, sys.stderr), grid_in(state).logs(id_), strict=True):
-        stream.buffer.write(content)
-        stream.flush()
+    grid = grid_in(state)
+    for contents in grid.follow(id_) if follow else [grid.logs(id_)]:
+        for stream, content in zip((sys.stdout, sys.stderr), contents, strict=True):
+            stream.buffer.write(content)
+            stream.flush()
 
 
 def fetch(
-    id_: Id,
+    ids: Annotated[list[str], Argument(metavar="ID...")],
     to: Annotated[str, Option(metavar="DIR")] = ".",
     overwrite: Annotated[bool, Option("--overwrite")] = False,
     state: StateOption = None,
 ) -> None:
-    """Copy a job's output files from its home."""
-    written = grid_in(state).fetch(id_, to, overwrite=overwrite)
-    say(f"Wrote {some(map(str, written))}" if written else f"{id_} has no output files.")
+    """Copy jobs' output files from their homes."""
+    written = grid_in(state).fetch(ids, to, overwrite=overwrite)
+    say(f"Wrote {some(map(str, written))}" if written else f"No output files: {some(ids)}")
 
 
 def purge(
@@ -172,7 +220,7 @@ def _show(now: "GridStatus") -> None:
 
 
 def _row(job: "JobStatus") -> Sequence[str]:
-    command = " ".join(shlex.join(job["command"]).split())
+    command = job["name"] or " ".join(shlex.join(job["command"]).split())
     command = command if len(command) <= 40 else f"{command[:37]}..."
     return [
         *map(_cell, (job["id"], job["state"], job["site"], command, job["reason"], job["attempts"]))

@@ -26,7 +26,7 @@ def size_sites(
     """Sets each site's `nodes`, `cpus_per_node` and `hardware`."""
     read = cache(_read)
     asks_by_node = any(site.states("nodes", "exclusive") for site in sites)
-    in_the_grid = _obstacle_in_grid(sites, scenario, is_live)
+    in_the_grid = _obstacle_in_grid(sites, scenario)
     for site in sites:
         table = site.table
         site.cpus_per_node = table.cpus_per_node
@@ -34,7 +34,8 @@ def size_sites(
         if site.jobs is not None:
             site.jobs = with_defaults(site, site.jobs)
         may_be_typed = site.hardware or table.nodes is None or table.partitions or asks_by_node
-        obstacle = may_be_typed and (in_the_grid or _obstacle_at(site, scenario))
+        in_a_live_grid = "a live grid" * (is_live and not table.node_types)
+        obstacle = may_be_typed and (in_a_live_grid or in_the_grid or _obstacle_at(site, scenario))
         if obstacle and (site.hardware or table.partitions):
             raise InputError(
                 f"{scenario.source}: site.{table.name}: {obstacle} cannot be combined with node "
@@ -90,9 +91,7 @@ def _is_open_to_inference(site: ExpandedSite) -> bool:
     return says_nothing and site.stated_cpus is None
 
 
-def _obstacle_in_grid(sites: Sequence[ExpandedSite], scenario: Scenario, is_live: bool) -> str:
-    if is_live:
-        return "a live grid"
+def _obstacle_in_grid(sites: Sequence[ExpandedSite], scenario: Scenario) -> str:
     if scenario.grid.coallocate:
         return "grid.coallocate"
     return "jobs with min_cpus or max_cpus" * any(s.states("min_cpus", "max_cpus") for s in sites)

@@ -33,6 +33,7 @@ _CAUSES = {
     Cause.RECALLED: "{} let it go",
     Cause.PREEMPTED: "{} preempted it",
     Cause.WITH_OTHER_PARTS: "the part at {} is void, as all its parts are",
+    Cause.ERRED: "it exited with an error at {}, and had a retry left",
     Cause.STOPPED: "{} reported it lost",
     Cause.SILENT: "{} has not renewed its lease, so it has stopped",
 }

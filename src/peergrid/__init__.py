@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from peergrid.scenarios.errors import InputError, RunError
     from peergrid.scenarios.read.spec.loading import load
     from peergrid.scenarios.read.spec.schema import Scenario
+    from peergrid.scenarios.run.live.executor import GridExecutor as Executor
     from peergrid.scenarios.run.live.grid import LiveGrid
     from peergrid.scenarios.run.opening import report
     from peergrid.scenarios.run.result import Result
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 __all__ = ["Bid", "InputError", "Job", "LiveGrid", "Policy", "Result", "RunError", "Scenario"]
 __all__ += ["Outcome", "Protocol", "Seconds", "Service", "on"]
 __all__ += ["load", "report", "run"]
-__all__ += ["Simulation", "sweep"]
+__all__ += ["Executor", "Simulation", "sweep"]
 
 # Every actor and command imports this file, so each name is loaded only when it is first used.
 _MODULES = {
@@ -37,6 +38,7 @@ _MODULES = {
     "Policy": "peergrid.policies.own.policy",
     "on": "peergrid.policies.own.messages",
     **dict.fromkeys(["InputError", "RunError"], "peergrid.scenarios.errors"),
+    "Executor": "peergrid.scenarios.run.live.executor",
     "LiveGrid": "peergrid.scenarios.run.live.grid",
     "Result": "peergrid.scenarios.run.result",
     "Scenario": "peergrid.scenarios.read.spec.schema",
@@ -47,7 +49,7 @@ _MODULES = {
     "sweep": "peergrid.scenarios.run.sweeps.api",
 }
 # Inside the source, these words name other types.
-_CLASSES = {"Job": "JobView", "Outcome": "JobOutcome"}
+_CLASSES = {"Executor": "GridExecutor", "Job": "JobView", "Outcome": "JobOutcome"}
 _CLASSES |= {"Protocol": "OwnProtocol", "Service": "OwnService"}
 
 

@@ -23,10 +23,11 @@ from peergrid.scenarios.run.live.roster import roster_for, with_site
 from peergrid.scenarios.run.live.state import StateFolder
 from tests.helpers import eventually, make_scenario, peergrid_process
 
+GPU_NODE = {"name": "g", "count": 1, "cpus": 2, "gpus": 2}
 SITES = {
     "home": {"nodes": 0},
     "near": {"nodes": 1, "attributes": {"is": "near"}},
-    "far": {"nodes": 2, "attributes": {"is": "far"}, "node_labels": {"zone": "b"}},
+    "far": {"node_types": [GPU_NODE], "attributes": {"is": "far"}, "node_labels": {"zone": "b"}},
 }
 SETTINGS = {"grid.lease": 4, "grid.threshold": 0, "grid.interval": 1}
 NEAR, FAR = {"requires": {"is": "near"}}, {"requires": {"is": "far"}}
@@ -89,6 +90,55 @@ def test_a_command_and_its_files_go_to_the_winner_and_come_back(grid, cli, write
     assert "purged" in cli("logs", id_)[2]
 
 
+def test_a_pipeline_takes_three_commands(grid, cli, write, tmp_path):
+    write(
+        "#!/bin/sh\necho $PEERGRID_TASK > part-$PEERGRID_TASK; echo $PEERGRID_TASK > same", "s.sh"
+    )
+    tasks = cli("submit", "--array", "1-3", "--output", "part-*", "--output", "same", "./s.sh")[
+        1
+    ].strip()
+    last = cli("submit", "--after", tasks, "--name", "sum", "sh", "-c", "cat part-* */same")[
+        1
+    ].strip()
+    assert cli("logs", "--follow", last)[:2] == (0, "1\n2\n3\n" * 2)
+    assert [job["name"] for job in grid.status(tasks, last)["jobs"]] == ["", "", "", "sum"]
+    assert cli("fetch", tasks, "--to", "all")[0] == 0
+    assert sorted(path.name for path in (tmp_path / "all").rglob("*") if path.is_file()) == [
+        *("part-1", "part-2", "part-3", "same", "same", "same")
+    ]
+
+
+def test_a_slurm_script_runs_where_it_was_submitted_with_its_own_gpus(
+    grid, cli, write, monkeypatch
+):
+    monkeypatch.setenv("MINE", "kept")
+    script = "#!/bin/sh\n#SBATCH --gres=gpu:1 -a 1-2\ntouch up-$SLURM_ARRAY_TASK_ID\n"
+    script += "until test -e up-1 -a -e up-2; do sleep 0.1; done; echo $MINE $CUDA_VISIBLE_DEVICES"
+    write(script, "job.sh")
+    jobs = grid.wait(cli("submit", "job.sh")[1].strip(), timeout=90)
+    assert sorted(grid.logs(job["id"])[0] for job in jobs) == [b"kept 0\n", b"kept 1\n"]
+
+
+def test_large_files_travel_in_pieces_and_are_deleted_with_their_parcels(grid, state, tmp_path):
+    content = os.urandom(1001) * 65_000
+    (tmp_path / "big").write_bytes(content)
+    first = grid.submit(["cp", "big", "copy"], inputs=[tmp_path / "big"], outputs=["copy"], **FAR)
+    second = grid.submit(["wc", "-c", "copy"], after=[first], **NEAR)
+    grid.wait(second, timeout=90)
+    assert grid.logs(second)[0].split()[0] == str(len(content)).encode()
+    assert grid.fetch(first, tmp_path / "back")[0].read_bytes() == content
+    eventually(lambda: [grid.purge(0)] and not list(state.glob("sites/*/files/*")))
+
+
+def test_an_executor_gives_values_and_errors(grid):
+    with peergrid.Executor(grid, time="1m") as executor:
+        failing = executor.submit(lambda: 1 / 0)
+        assert list(executor.map(lambda x: x * x, range(3))) == [0, 1, 4]
+        assert (endless := executor.submit(signal.pause)).cancel()
+    assert isinstance(failing.exception(), ZeroDivisionError) and endless.cancelled()
+    assert grid.wait()[-1]["state"] == "cancelled"
+
+
 def test_rays_own_settings_do_not_reach_a_job(grid):
     grid.wait(id_ := grid.submit(["env"]))
     names = {line.partition("=")[0] for line in grid.logs(id_)[0].decode().splitlines()}
@@ -114,6 +164,9 @@ def test_a_key_makes_one_job(grid):
         ("submit --time nan true", "--time"),
         ("submit --input none.txt true", "none.txt: No such file"),
         ("submit --output ../x true", "within the job's own folder"),
+        ("submit --gpus 3 true", "does not fit any site"),
+        ("submit --after home-999 true", "unknown job 'home-999'"),
+        ("cancel", "or give --all"),
         ("wait home-999", "unknown job 'home-999'"),
         ("cancel 7", "an id is like"),
         ("logs home-1 --state nowhere", "no grid here"),
@@ -136,7 +189,7 @@ def test_bad_input_is_named_and_changes_nothing(grid, cli, write, arguments, com
 def test_a_cancel_ends_the_process_before_it_counts(grid, cli, tmp_path):
     id_, pid = sleeper(grid, tmp_path / "ran", **NEAR)
     queued = grid.submit(["true"], **NEAR)
-    assert cli("cancel", queued)[0] == cli("cancel", id_)[0] == 0
+    assert cli("cancel", queued)[0] == cli("cancel", "--all")[0] == 0
     assert [fate(grid, job) for job in (id_, queued)] == [("cancelled", 1), ("cancelled", 0)]
     assert not is_alive(pid)
 
@@ -144,6 +197,7 @@ def test_a_cancel_ends_the_process_before_it_counts(grid, cli, tmp_path):
 def test_a_killed_site_takes_its_jobs_along_and_comes_back(grid, tmp_path):
     again, first = sleeper(grid, tmp_path / "a", **FAR)
     once, second = sleeper(grid, tmp_path / "b", rerun=False, **FAR)
+    assert grid.running_only_once() == [once]
     os.kill(old := site(grid, "far")["pid"], signal.SIGKILL)
     assert [fate(grid, id_) for id_ in (again, once)] == [("completed", 2), ("failed", 1)]
     assert not is_alive(first) and not is_alive(second) and site(grid, "far")["pid"] != old

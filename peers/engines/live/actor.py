@@ -28,14 +28,16 @@ from peergrid.policies.timebase import SECOND
 from . import submission
 from .client import Address, Silent
 from .clock import LiveClock
+from .file_transfer import Invocation, Output
 from .host import LiveHost
 from .kernel import steady_time
 from .layout import LAYOUT, Layout, job_name, wall_time
 from .links import RayLinks
+from .parcels import invocation_for
 from .processes import Processes
 from .requests import Moving, SiteCondition, SiteStart, Submission
 from .soundness import TooFewCopies, UnsoundJournal, note_mark
-from .store import Payload, Store
+from .store import Store
 from .takeover import take_over
 
 LONGEST_PAUSE_SECONDS = 1.0
@@ -84,16 +86,18 @@ class LiveActor:
                 self._host.receive(batch)
             self._woken.set()
 
-    async def submit(self, request: Submission) -> tuple[int, bool]:
+    async def submit(self, request: Submission, arrival: str) -> tuple[int, bool]:
         host = self._ready()
         if self._problem:
             raise EngineError(f"the job was not accepted: {self._problem}")
         self._woken.set()
         with _unconfirmed():
-            return submission.accept(host, request, self._folder)
+            accepted = submission.accept(host, request, self._folder)
+        host.store.large_files.drop(arrival)
+        return accepted
 
-    async def cancel(self, job: int) -> None:
-        self._ready().cancel(job)
+    async def cancel(self, jobs: list[int]) -> None:
+        self._ready().cancel(jobs)
         self._settle()
 
     async def set_mode(self, mode: str) -> None:
@@ -101,10 +105,20 @@ class LiveActor:
             self._ready().set_mode(mode)
         self._settle()
 
-    async def keep(self, output: Payload) -> None:
+    async def invocation(self, job: int) -> Invocation | None:
         host = self._ready()
-        if host.site and output[0] in host.site.state.owned:
-            host.store.keep(output)
+        return invocation_for(host.store, job, host.layout.grid.names)
+
+    async def write(self, large: bytes, offset: int, piece: bytes) -> None:
+        await asyncio.to_thread(self._ready().store.large_files.write, large, offset, piece)
+
+    async def keep(self, of: tuple[int, int, bytes | None], output: Output, arrival: str) -> None:
+        """`of` is the job, the attempt and its exit status."""
+        host = self._ready()
+        if host.site and of[0] in host.site.state.owned:
+            output.outputs = host.store.large_files.adopt(output.outputs, of[:2])
+            host.store.keep((*of, msgpack.encode(output)))
+        host.store.large_files.drop(arrival)
 
     async def purge(self, age: int) -> int:
         host = self._ready()

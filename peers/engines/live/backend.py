@@ -21,8 +21,10 @@ from peergrid.policies.timebase import NEVER, SECOND
 from .clock import LiveClock
 from .file_transfer import ExitStatus, Invocation, Output
 from .layout import Layout
-from .store import INVOCATION, Store
+from .parcels import invocation_for
+from .store import Store
 
+GRACE_AT_DOWN = 5 * SECOND
 PAUSE_AFTER_NO_ROOM = 5 * SECOND  # before the job is planned again, perhaps here
 
 
@@ -32,7 +34,7 @@ class Executor(Protocol):
     def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None: ...
 
     def steer(self, key: AttemptKey, **change: int) -> None:
-        """Give it another `deadline` or `rate`, or stop it with an `ending`."""
+        """Give it another `deadline` or `rate`, or stop it with an `ending` and `most_grace`."""
 
     def endings(self, wait: bool = False) -> Iterable[tuple[AttemptKey, ExitStatus]]: ...
 
@@ -97,7 +99,9 @@ class LiveBackend:
             run.dropped = command.time if command.ending is Ending.EXPIRED else run.dropped
             if command.ending is Ending.PREEMPTED:
                 self._evicted[key] = command.time
-            self._executor.steer(key, ending=command.ending)
+            # An attempt that is void may be running elsewhere already.
+            most_grace = 0 if command.ending is Ending.EXPIRED else NEVER
+            self._executor.steer(key, ending=command.ending, most_grace=most_grace)
 
     def collect(self, wait: bool = False) -> list[Ended]:
         """Record the attempts that have ended, and return that for the peer."""
@@ -117,7 +121,7 @@ class LiveBackend:
     def stop_all(self) -> None:
         """For `down`. The peer hears of it from its journal, and it does not count as a loss."""
         for key in self.running:
-            self._executor.steer(key, ending=Ending.PREEMPTED)
+            self._executor.steer(key, ending=Ending.PREEMPTED, most_grace=GRACE_AT_DOWN)
         self._unstarted = dict.fromkeys(self._unstarted, 0)
         while self.running:
             self.collect(wait=not self._unstarted)
@@ -139,11 +143,16 @@ class LiveBackend:
     def _keep_output(self, key: AttemptKey, status: ExitStatus) -> None:
         if invocation := self._invocation(key[0]):
             output = self._executor.output(key, invocation, status)
+            try:
+                output.outputs = self._store.large_files.adopt(output.outputs, key)
+            except OSError as error:
+                output.outputs = [file for file in output.outputs if not file.large]
+                status.remarks.append(f"its large outputs were not kept: {error.strerror}")
+                status.ending = Ending.ERRED if status.ending is Ending.COMPLETED else status.ending
             self._store.payloads.append((*key, msgpack.encode(status), msgpack.encode(output)))
 
     def _invocation(self, job: int) -> Invocation | None:
-        payload = self._store.payload(job, INVOCATION)
-        return payload and msgpack.decode(payload[3], type=Invocation)
+        return invocation_for(self._store, job, self.layout.grid.names)
 
     def _set_deadline(self, key: AttemptKey, deadline: int) -> None:
         self.open[key].deadline, clock = deadline, self._clock

@@ -5,31 +5,42 @@ These are stored in journals, by the names of their fields: add fields, and neve
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from peergrid.peers.records import Ending
 
-MAX_FILES_BYTES = 64_000_000  # of a job's inputs, and again of its outputs
-MAX_STREAM_BYTES = 8_000_000  # of its standard output, and again of its standard error
+MAX_INLINE_BYTES = 64_000_000  # of a job's inputs, and again of its outputs. The rest is streamed.
+MAX_STREAM_BYTES = 8_000_000  # of the start of its standard output, and again of its standard error
+TAIL_BYTES = 1_000_000  # of the end of each
 STREAMS = ("stdout", "stderr")
 
 
-class PackedFile(Struct):
+class PackedFile(Struct, omit_defaults=True):
     name: bytes  # relative
-    content: bytes | None  # None for a folder
+    content: bytes | None  # None for a folder, and for a large file
     is_executable: bool = False
+    large: bytes = b""  # where a large file is: see `large_files.py`
+    size: int = 0  # of that
+
+    @property
+    def is_folder(self) -> bool:
+        return self.content is None and not self.large
 
 
-class Invocation(Struct):
+class Invocation(Struct, omit_defaults=True):
     """What to run. Bytes, since arguments and file names need not be text."""
 
     command: list[bytes]
     environment: dict[bytes, bytes]
     inputs: list[PackedFile]
-    outputs: list[bytes]
+    outputs: list[bytes]  # names or patterns
+    directory: bytes | None = None  # to run in, with only that environment
+    array: int | None = None  # of a task: the first job of its array, with which all else is kept
+    problem: str | None = None  # why it cannot run
 
 
 class ExitStatus(Struct):
@@ -48,40 +59,74 @@ class Output(Struct):
     outputs: list[PackedFile] = []
 
 
-def gather(sources: Iterable[tuple[Path, Path]]) -> list[PackedFile]:
+Skip = Callable[[Path, str], None]  # is told of a path that cannot be packed, and why
+
+
+def gather(sources: Iterable[tuple[Path, Path]], skip: Skip) -> list[PackedFile]:
     """Files and whole folders, from pairs of where each is and what it is to be called."""
-    files, room = [], MAX_FILES_BYTES
+    files, room = [], MAX_INLINE_BYTES
     for source, name in sources:
-        for path, mode, size in _tree(source):
-            packed_name = os.fsencode(name / path.relative_to(source))
-            room -= size + len(packed_name)
-            if room < 0:
-                raise ValueError(f"over the limit of {MAX_FILES_BYTES // 10**6} MB")
-            content = path.read_bytes() if stat.S_ISREG(mode) else None
-            files.append(PackedFile(packed_name, content, bool(mode & stat.S_IXUSR)))
+        for path, status in _tree(source, skip, frozenset()):
+            file = PackedFile(os.fsencode(name / path.relative_to(source)), None)
+            file.is_executable = bool(status.st_mode & stat.S_IXUSR)
+            if stat.S_ISREG(status.st_mode) and status.st_size > room:
+                file.large, file.size = os.fsencode(path.absolute()), status.st_size
+            elif stat.S_ISREG(status.st_mode):
+                try:
+                    file.content, room = path.read_bytes(), room - status.st_size
+                except OSError as error:
+                    skip(path, str(error.strerror))
+                    continue
+            files.append(file)
     return files
 
 
-def scatter(files: Iterable[PackedFile], folder: Path) -> list[Path]:
+def scatter(
+    files: Iterable[PackedFile], folder: Path, copy_large: Callable[[PackedFile, Path], None]
+) -> list[Path]:
     written = []
     for file in files:
         path = folder / os.fsdecode(file.name)
-        (path if file.content is None else path.parent).mkdir(parents=True, exist_ok=True)
-        if file.content is not None:
+        (path if file.is_folder else path.parent).mkdir(parents=True, exist_ok=True)
+        if file.is_folder:
+            continue
+        if file.content is None:
+            copy_large(file, path)
+        else:
             path.write_bytes(file.content)
-            if file.is_executable:
-                path.chmod(path.stat().st_mode | stat.S_IXUSR)
-            written.append(path)
+        if file.is_executable:
+            path.chmod(path.stat().st_mode | stat.S_IXUSR)
+        written.append(path)
     return written
 
 
-def _tree(path: Path) -> Iterator[tuple[Path, int, int]]:
-    status = path.stat()
-    if stat.S_ISDIR(status.st_mode):
-        yield path, status.st_mode, 0
-        for child in sorted(path.iterdir()):
-            yield from _tree(child)
-    elif stat.S_ISREG(status.st_mode):
-        yield path, status.st_mode, status.st_size
+def side_by_side(outputs: Mapping[str, Sequence[PackedFile]]) -> list[PackedFile]:
+    """Those of several jobs. Files whose names clash go in folders named after their jobs."""
+    uses = Counter(file.name for files in outputs.values() for file in files if not file.is_folder)
+    return [
+        structs.replace(file, name=os.fsencode(job) + b"/" + file.name)
+        if uses[file.name] > 1
+        else file
+        for job, files in outputs.items()
+        for file in files
+    ]
+
+
+def _tree(
+    path: Path, skip: Skip, above: frozenset[tuple[int, int]]
+) -> Iterator[tuple[Path, os.stat_result]]:
+    """Links are followed."""
+    try:
+        status = path.stat()
+        children = sorted(path.iterdir()) if stat.S_ISDIR(status.st_mode) else []
+    except OSError as error:
+        skip(path, "it is a link to nothing" if path.is_symlink() else str(error.strerror))
+        return
+    if (identity := (status.st_dev, status.st_ino)) in above:
+        skip(path, "it is a link to a folder that it is in")
+    elif stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode):
+        yield path, status
+        for child in children:
+            yield from _tree(child, skip, above | {identity})
     else:
-        raise ValueError(f"{path.name} is neither a file nor a folder")
+        skip(path, "it is neither a file nor a folder")

@@ -5,17 +5,18 @@ cannot save it does nothing more, so a full disk delays work and loses none.
 """
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from itertools import groupby
 from typing import Protocol
 
 from peergrid.peers import codec
 from peergrid.peers.events import NodesChanged, Submitted
-from peergrid.peers.records import CancelRequested, Resized
+from peergrid.peers.records import CancelRequested, Resized, State
 from peergrid.peers.runtime import Runtime
 from peergrid.peers.site.site import Site
-from peergrid.policies.job import Job
+from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.message import Message
-from peergrid.policies.timebase import MILLISECOND, NEVER
+from peergrid.policies.timebase import MILLISECOND, NEVER, SECOND
 from .backend import Executor, LiveBackend
 from .clock import LiveClock
 from .layout import Layout
@@ -23,6 +24,8 @@ from .store import Store
 
 EVENTS_PER_STEP = 500
 COMPACT_EVERY = 5000  # records
+SWEEP_EVERY = 10 * SECOND
+JOBS_PER_INTAKE = 100  # so that an array does not keep its home from answering
 INTAKE_EVERY = 40 * MILLISECOND  # the jobs of a burst go in together, and share their calls
 
 
@@ -48,7 +51,7 @@ class LiveHost:
         self._inbox: deque[tuple[int, object]] = deque()
         self._outgoing: dict[int, list[codec.Envelope]] = {}
         self._submitted: list[Job] = []
-        self._next_intake = self._next_roll_call = 0
+        self._next_intake = self._next_roll_call = self._next_sweep = 0
         self.is_displaced = False  # from the nodes that it is pinned to, so it only hands jobs on
 
     def boot(self, layout: Layout, has_died: bool = False) -> None:
@@ -63,6 +66,10 @@ class LiveHost:
             state.slots = size
             self.runtime.note(now, Resized(size))
         self._inbox.clear()
+        jobs = boot.saved.jobs = {n: self._with_open_parents(j) for n, j in boot.saved.jobs.items()}
+        parents = {parent for job in jobs.values() for parent in (job.terms or PLAIN).after}
+        for parent in parents & jobs.keys():  # it may end in the boot, before its child is seen to
+            jobs[parent] = jobs[parent].with_terms(is_parent=True)
         self.runtime.deliver(now, self.id, boot, commit=False)
         # These were saved, but the peer had not heard of them yet.
         open_jobs = (ticket.job for ticket in self.store.tickets(only_open=True))
@@ -89,12 +96,19 @@ class LiveHost:
     def post(self, event: object) -> None:
         self._inbox.append((self.id, event))
 
-    def submit(self, job: Job) -> None:
-        self._submitted.append(job)
+    def submit(self, jobs: list[Job]) -> None:
+        self._submitted += jobs
 
-    def cancel(self, job: int) -> None:
-        self._take_in()
-        self.post(CancelRequested(job))
+    def cancel(self, jobs: Collection[int]) -> None:
+        """The last first, so that none starts in the place of one before it."""
+        wanted = set(jobs)
+        self._submitted = [
+            job.with_terms(is_doomed=True) if job.id in wanted else job for job in self._submitted
+        ]
+        while self._submitted and self._submitted[0].id <= max(jobs):
+            self._take_in()
+        for job in sorted(jobs, reverse=True):
+            self.post(CancelRequested(job))
 
     def receive(self, batch: bytes) -> None:
         for envelope in codec.decode(batch):
@@ -117,10 +131,15 @@ class LiveHost:
         self._inbox += [(self.id, ended) for ended in self.backend.collect()]
         self._call_the_roll()
         runtime.commit(clock.now())
-        if clock.now() >= self._next_intake:
+        if clock.now() >= self._next_intake and len(self._inbox) < EVENTS_PER_STEP:
             self._take_in()
         for _ in range(min(len(self._inbox), EVENTS_PER_STEP)):
-            runtime.deliver(clock.now(), *self._inbox.popleft(), commit=False)
+            sender, event = self._inbox[0]
+            if type(event) is Submitted and (event.jobs[0].terms or PLAIN).after:
+                runtime.commit(clock.now())  # so that the tickets tell which parents have ended
+                event = Submitted([self._with_open_parents(job) for job in event.jobs])
+            self._inbox.popleft()
+            runtime.deliver(clock.now(), sender, event, commit=False)
         runtime.commit(clock.now())
         if not self._inbox:  # an answer that is already here must not count as late
             clock.until = clock.now() + 1
@@ -129,6 +148,9 @@ class LiveHost:
             receiver, envelopes = self._outgoing.popitem()
             self.links.send(receiver, codec.encode(envelopes))
         self.backend.tidy()
+        if clock.now() >= self._next_sweep and not self.store.payloads:
+            self.store.sweep()
+            self._next_sweep = clock.now() + SWEEP_EVERY
         if self.store.uncompacted >= COMPACT_EVERY and (peer := runtime.peer):
             running = {job for job, _ in self.backend.open}
             self.store.sync()
@@ -159,9 +181,22 @@ class LiveHost:
             self._next_roll_call = now + self.layout.roll_call
 
     def _take_in(self) -> None:
-        if self._submitted:
-            self.post(Submitted(self._submitted))
-            self._submitted, self._next_intake = [], self.clock.now() + INTAKE_EVERY
+        """Jobs with the same parents go in together, and so never beside one of those."""
+        jobs, self._submitted = self._submitted[:JOBS_PER_INTAKE], self._submitted[JOBS_PER_INTAKE:]
+        for _, alike in groupby(jobs, lambda job: (job.terms or PLAIN).after):
+            self.post(Submitted(list(alike)))
+            self._next_intake = self.clock.now() + INTAKE_EVERY
+
+    def _with_open_parents(self, job: Job) -> Job:
+        """The peer forgets a job that has ended, since it cannot know that a child will come."""
+        if not (job.terms and job.terms.after and job.home == self.id):
+            return job
+        parents = self.store.tickets(job.terms.after)
+        has_failed = any(parent.state not in (None, State.COMPLETED) for parent in parents)
+        return job.with_terms(
+            after=tuple(parent.job.id for parent in parents if not parent.state),
+            is_doomed=job.terms.is_doomed or has_failed,
+        )
 
     def _count(self, kind: str, more: int) -> None:
         self.state.sent[kind] = self.state.sent.get(kind, 0) + more

@@ -6,13 +6,16 @@ from functools import partial
 from typing import Any
 
 import ray
+from msgspec import msgpack
 from ray.exceptions import RayError
 
 from peergrid.peers.engines.batcher import Batcher
 from peergrid.peers.network import AbortTransfer, Transfer, Transferred
 from peergrid.policies.message import Message
+from .file_transfer import Invocation, Output
 from .host import LiveHost
-from .store import INVOCATION, Payload
+from .large_files import arriving, offsets
+from .store import INVOCATION
 
 RETRY_SECONDS = 1.0
 _LOSSES = (RayError, ValueError, OSError)
@@ -55,23 +58,42 @@ class RayLinks:
         host = self._host
         while True:
             with suppress(*_LOSSES):
-                if not done.outward:
-                    self._take(
-                        await self._call(home, "read", "payload", done.job, INVOCATION), done
-                    )
-                elif output := host.store.payload(done.job, done.attempt):
-                    await self._call(home, "keep", output)
+                await (self._send_output if done.outward else self._get_inputs)(home, done)
                 break
             await asyncio.sleep(RETRY_SECONDS)
         del self._transfers[done]
         host.post(done)
         self._woken.set()
 
-    def _take(self, invocation: Payload | None, done: Transferred) -> None:
+    async def _get_inputs(self, home: int, done: Transferred) -> None:
+        invocation: Invocation | None = await self._call(home, "invocation", done.job)
+        if not invocation:
+            return
+        store, arrival = self._host.store, f"in-{done.job}-{done.attempt}"
+        here = arriving(invocation.inputs, arrival)
+        for there, file in zip(invocation.inputs, here, strict=True):
+            for offset in offsets(file):
+                piece = await self._call(home, "read", "piece", there.large, offset)
+                await asyncio.to_thread(store.large_files.write, file.large, offset, piece)
         assert self._host.site
         held = self._host.site.state.held.get(done.job)
-        if invocation and held and held.attempt == done.attempt:
-            self._host.store.payloads.append(invocation)
+        if held and held.attempt == done.attempt:
+            invocation.inputs = store.large_files.adopt(here, (done.job, INVOCATION))
+            store.payloads.append((done.job, INVOCATION, None, msgpack.encode(invocation)))
+        store.large_files.drop(arrival)
+
+    async def _send_output(self, home: int, done: Transferred) -> None:
+        store, arrival = self._host.store, f"out-{done.job}-{done.attempt}"
+        if not (payload := store.payload(done.job, done.attempt)):
+            return
+        output = msgpack.decode(payload[3], type=Output)
+        here, output.outputs = output.outputs, arriving(output.outputs, arrival)
+        for file, there in zip(here, output.outputs, strict=True):
+            for offset in offsets(file):
+                await self._call(
+                    home, "write", there.large, offset, store.piece(file.large, offset)
+                )
+        await self._call(home, "keep", payload[:3], output, arrival)
 
     async def _call(self, peer: int, method: str, *arguments: object) -> Any:
         """Waits while the peer restarts. Raises ValueError if it has no actor."""

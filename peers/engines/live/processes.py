@@ -18,11 +18,17 @@ from msgspec import DecodeError, msgpack
 from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import Ending
+from peergrid.policies.job import PLAIN
 from . import process_tags
-from .file_transfer import STREAMS, ExitStatus, Invocation, Output, gather, scatter
+from .attempt import NOTE, Launch
+from .devices import VISIBLE, Devices
+from .file_transfer import STREAMS, ExitStatus, Invocation, Output, PackedFile, gather, scatter
+from .large_files import LargeFiles
 from .layout import Layout, job_name
-from .watchdog import NOTE, WORK, Launch, Steer
+from .watchdog import Steer
 
+WORK = "work"  # within an attempt's folder
+MOST_REMARKS = 20
 MARGIN = 16  # a job that has no new grant is stopped this fraction of a lease (1/16) early
 
 
@@ -33,13 +39,14 @@ class Processes:
 
     def __init__(self, folder: Path, tag: str) -> None:
         self._folder, self._tag = folder / "attempts", tag
+        self._large_files, self._devices = LargeFiles(folder), Devices()
 
     def open(self) -> Connection:
         process_tags.kill_tagged(self._tag)  # what an earlier one left, if its watchdog died too
         self.watchdog, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", Launch.__module__, str(theirs.fileno())],
+                [sys.executable, "-P", "-m", Steer.__module__, str(theirs.fileno())],
                 env=os.environ | {process_tags.VARIABLE: self._tag},
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
@@ -50,21 +57,37 @@ class Processes:
     def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None:
         job, folder = start.job, self._folder_of((start.job.id, start.attempt))
         (folder / WORK).mkdir(parents=True, exist_ok=True)
-        scatter(invocation.inputs, folder / WORK)
+        problem = invocation.problem or self._unpack(invocation.inputs, folder / WORK)
         inherited = layout.environment
         inherited = _node_environment() if inherited is None else inherited
+        key, terms, request = (job.id, start.attempt), job.terms or PLAIN, job.request
+        cpus, gpus = self._devices.take(key, request, layout, site, inherited.get(VISIBLE))
+        directory = invocation.directory or os.fsencode(folder / WORK)
         ours = {
-            "PWD": str(folder / WORK),
+            "PWD": os.fsdecode(directory),
             "PEERGRID_JOB": job_name(layout.grid.names, job.id),
             "PEERGRID_SITE": layout.grid.names[site],
-            "PEERGRID_CPUS": str(job.request.cpus),
+            "PEERGRID_CPUS": str(request.cpus),
             process_tags.VARIABLE: f"{self._tag}{folder.name}/",
-        }
-        environment = _encoded(inherited) | invocation.environment | _encoded(ours)
+        } | ({} if gpus is None else {VISIBLE: ",".join(gpus)})
+        environment = {} if invocation.directory else _encoded(inherited)
         # A faster site plans for less, but a real command may gain nothing from its speed.
-        limit = max(start.limit, job.estimate)
-        deadline, margin = start.deadline, layout.grid.settings.lease // MARGIN
-        self._tell(Launch(str(folder), invocation.command, environment, limit, deadline, margin))
+        booked = max(start.limit, job.estimate)
+        self._tell(
+            Launch(
+                str(folder),
+                invocation.command,
+                environment | invocation.environment | _encoded(ours),
+                directory,
+                limit=job.asked_of(booked),
+                deadline=start.deadline,
+                margin=layout.grid.settings.lease // MARGIN,
+                grace=terms.overrun,
+                cpus=cpus,
+                memory=request.memory,
+                problem=problem,
+            )
+        )
 
     def steer(self, key: AttemptKey, **change: Any) -> None:
         self._tell(Steer(str(self._folder_of(key)), **change))
@@ -75,7 +98,8 @@ class Processes:
             wait = False
             folder, status = msgpack.decode(self.watchdog.recv_bytes(), type=tuple[str, ExitStatus])
             job, attempt = Path(folder).name.split(".")
-            yield (int(job), int(attempt)), status
+            self._devices.give_back(key := (int(job), int(attempt)))
+            yield key, status
 
     def last_status(self, key: AttemptKey) -> ExitStatus | None:
         try:
@@ -92,17 +116,24 @@ class Processes:
 
     def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output:
         """A command that does not deliver its outputs has failed, and the status then says so."""
-        output, work = self.logs(key), self._folder_of(key) / WORK
-        names = [Path(os.fsdecode(name)) for name in invocation.outputs]
-        made = [name for name in names if os.path.lexists(work / name)]
-        problems = [f"it made no {_shown(name)}" for name in names if name not in made]
-        try:
-            output.outputs = gather((work / name, name) for name in made)
-        except (OSError, ValueError) as error:
-            problems.append(f"its outputs were not kept: {_shown(error)}")
+        output, problems = self.logs(key), []
+        work = Path(os.fsdecode(invocation.directory or self._folder_of(key) / WORK))
+        made: dict[Path, None] = {}
+        for name in map(os.fsdecode, invocation.outputs):
+            found = [work / name] if os.path.exists(work / name) else sorted(work.glob(name))
+            found = [path for path in found if path.is_file() or path.is_dir()]
+            made |= dict.fromkeys(found)
+            problems += [] if found else [f"it made no {_shown(name)}"]
+
+        def skip(path: Path, why: str) -> None:
+            status.remarks.append(f"{_shown(path.relative_to(work))} was not kept: {why}")
+
+        if not invocation.directory:  # or they are where they belong
+            tops = (path for path in made if made.keys().isdisjoint(path.parents))
+            output.outputs = gather(((path, path.relative_to(work)) for path in tops), skip)
         if problems and status.ending is Ending.COMPLETED:
             status.ending = Ending.ERRED
-        status.remarks += problems
+        status.remarks[MOST_REMARKS:] = problems
         return output
 
     def clear(self, key: AttemptKey) -> None:
@@ -116,6 +147,23 @@ class Processes:
             self.watchdog.close()
             process_tags.kill_tagged(self._tag)
             self._process.wait()
+
+    def _unpack(self, inputs: list[PackedFile], work: Path) -> str | None:
+        """Returns what is wrong with them. A large one is shared, so it is made read-only."""
+
+        def link(file: PackedFile, path: Path) -> None:
+            path.hardlink_to(self._large_files.path_of(file.large))
+            path.chmod(0o400)
+
+        for file in (file for file in inputs if file.large):
+            path = self._large_files.path_of(file.large)
+            if not path.exists() or path.stat().st_size != file.size:
+                return f"its input {_shown(os.fsdecode(file.name))} was lost with a disk"
+        try:
+            scatter(inputs, work, link)
+        except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
+            return f"its inputs have a file and a folder of one name: {_shown(Path(error.filename).name)}"
+        return None
 
     def _folder_of(self, key: AttemptKey) -> Path:
         return self._folder / f"{key[0]}.{key[1]}"

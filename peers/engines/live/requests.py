@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.policies.job import Job
+from .file_transfer import Invocation
 from .layout import Mark
 from .store import LiveState
 
@@ -19,8 +20,8 @@ class Moving(EngineError):
 class Submission(Struct):
     key: str
     job: Job  # its home gives it an id and a time
-    command: list[bytes]
-    invocation: bytes
+    invocation: Invocation  # its large files have been uploaded
+    tasks: list[int] | None = None  # the numbers of an array's
 
 
 class SiteCondition(Struct):

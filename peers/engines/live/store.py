@@ -1,7 +1,8 @@
 """A live peer's journal, with what users ask about. All that it has synced is on the disk.
 
 `tickets` has a row for each job that was submitted here. `parcels` has a job's invocation, as
-attempt 0, and the outputs of its attempts. Both follow the records, in the same transaction.
+attempt 0, and the outputs of its attempts. Both follow the records, in the same transaction. What
+the tasks of an array share is one parcel, under its first job negated, and its last job.
 """
 
 import secrets
@@ -26,10 +27,13 @@ from peergrid.peers.records import NOBODY, TAKEN_UP, Row, State
 from peergrid.policies.job import Job
 from peergrid.policies.scheduler.use import Use
 from .file_transfer import ExitStatus
+from .large_files import LargeFiles
 from .layout import Mark, home_and_serial
 
 INVOCATION = 0
 Payload = tuple[int, int, bytes | None, bytes]  # job, attempt, exit status, body
+_DROP_SHARED = """DELETE FROM parcels WHERE job < 0 AND NOT EXISTS (SELECT 1 FROM tickets
+    INDEXED BY open_tickets WHERE state IS NULL AND id BETWEEN -parcels.job AND parcels.attempt)"""
 
 
 class LiveState(Struct):
@@ -50,7 +54,7 @@ class LiveState(Struct):
 
 class Ticket(Struct, array_like=True):
     job: Job
-    key: str
+    key: str | None
     command: list[bytes]
     site: int | None
     attempt: int
@@ -59,6 +63,10 @@ class Ticket(Struct, array_like=True):
     state: State | None
     ended: int | None
     exit_status: ExitStatus | None
+
+    @property
+    def parents(self) -> tuple[int, ...]:
+        return self.job.terms.after if self.job.terms else ()
 
 
 class Store(JournalFile):
@@ -74,6 +82,7 @@ class Store(JournalFile):
     def __init__(self, path: Path, peer: int, to_write: bool = True) -> None:
         super().__init__(path, to_write)
         self.payloads: list[Payload] = []  # saved with the next records
+        self.large_files = LargeFiles(path.parent)
         self.uncompacted = 0  # rows
         self.stamp: Callable[[int], int] = int  # turns the peer's times into the history's
         self._peer, self._state = peer, self.engine_state(LiveState)
@@ -113,13 +122,20 @@ class Store(JournalFile):
         change = super().pending(state) + insert("parcels", list(self.payloads))
         for row in self.rows:
             change += _following(row[0], r.record_in(row))
-        return change
+        return change + [(_DROP_SHARED, [()])] * any(
+            row[1] == r.Concluded.kind for row in self.rows
+        )
 
     def tickets(self, ids: Sequence[int] | None = None, only_open: bool = False) -> list[Ticket]:
         query = f"SELECT * FROM tickets WHERE {'state IS NULL' if only_open else 'TRUE'}"
         if ids is not None:
             query += f" AND id IN ({', '.join(str(int(id_)) for id_ in ids)})"
         return [_ticket(*row) for row in self.database.execute(f"{query} ORDER BY id")]
+
+    def open_ids(self) -> list[int]:
+        return [
+            id_ for (id_,) in self.database.execute("SELECT id FROM tickets WHERE state IS NULL")
+        ]
 
     def count_open(self) -> int:
         return int(self.one("SELECT count(*) FROM tickets WHERE state IS NULL"))
@@ -138,6 +154,21 @@ class Store(JournalFile):
         query = "SELECT * FROM parcels WHERE job = ? AND attempt = ?"
         return self.database.execute(query, (job, attempt)).fetchone()  # type: ignore[no-any-return]
 
+    def shared_by(self, array: int) -> bytes:
+        return bytes(self.one("SELECT body FROM parcels WHERE job = ?", -array))
+
+    def piece(self, large: bytes, offset: int) -> bytes:
+        """Nothing, if the file is gone."""
+        try:
+            return self.large_files.read(large, offset)
+        except FileNotFoundError:
+            return b""
+
+    def sweep(self) -> None:
+        """Deletes the large files of parcels that are gone. Nothing may be waiting to be saved."""
+        query = "SELECT 1 FROM parcels WHERE job = ? AND attempt = ?"
+        self.large_files.sweep(lambda job, attempt: bool(self.one(query, job, attempt)))
+
     def copy(self) -> bytes:
         """A database with all but the payloads."""
         copy = sqlite3.connect(":memory:")
@@ -146,12 +177,14 @@ class Store(JournalFile):
             apply(copy, insert(table, self.database.execute(f"SELECT * FROM {table}").fetchall()))
         return copy.serialize()
 
-    def issue(self, job: Job, key: str, command: list[bytes], invocation: bytes) -> None:
-        """It is still to be confirmed."""
-        ticket = job.id, key, pack_job(job), msgpack.encode(command), None, 0, 0, 0, *[None] * 3
-        parcel = job.id, INVOCATION, None, invocation
+    def issue(
+        self, jobs: Sequence[Job], key: str, command: list[bytes], parcels: list[Payload]
+    ) -> None:
+        """They are still to be confirmed. The first has the key."""
+        rest = msgpack.encode(command), None, 0, 0, 0, None, None, None
+        tickets = [(job.id, key if job is jobs[0] else None, pack_job(job), *rest) for job in jobs]
         clock = insert("host", [(0, msgpack.encode(self._state))])  # for its mark to tell by
-        self.change(insert("tickets", [ticket]) + insert("parcels", [parcel]) + clock)
+        self.change(insert("tickets", tickets) + insert("parcels", parcels) + clock)
         self._saved_clock = self._state.clock
 
     def keep(self, payload: Payload) -> None:
@@ -163,7 +196,8 @@ class Store(JournalFile):
         old = "FROM parcels WHERE job IN (SELECT id FROM tickets WHERE ended < ?)"
         count = self.one(f"SELECT count(*) {old}", before)
         self.change([(f"DELETE {old}", [(before,)])])
-        self.confirm()
+        self.sync()
+        self.sweep()
         return int(count)
 
 

@@ -4,51 +4,68 @@ import shutil
 import sqlite3
 from pathlib import Path
 
-from msgspec import structs
+from msgspec import msgpack, structs
 
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.policies.job import PLAIN, Job
+from .file_transfer import Invocation
 from .host import LiveHost
 from .layout import job_id
 from .requests import Submission, Unacceptable
 from .soundness import note_mark
+from .store import INVOCATION, Payload, Store
 
 # Kept free for the records and results of the jobs that are accepted already.
 RESERVE_BYTES, RESERVE_SHARE = 256_000_000, 0.1
+TASK_VARIABLES = (b"PEERGRID_TASK", b"SLURM_ARRAY_TASK_ID")  # the second for scripts made for Slurm
 
 
 def accept(host: LiveHost, request: Submission, folder: Path) -> tuple[int, bool]:
-    """The job's id, and whether it is new."""
-    store, grid = host.store, host.layout.grid
+    """The id of its first job, and whether that is new."""
+    store, grid, invocation = host.store, host.layout.grid, request.invocation
     if (earlier := store.id_of(request.key)) is not None:
         store.confirm()
         return earlier, False
-    name = grid.names[host.id]
+    name, first = grid.names[host.id], store.last_serial() + 1
     if host.state.mode == "leaving":
         raise Unacceptable(f"{name} is leaving the grid: submit at another site")
+    size = sum(len(file.content or b"") for file in invocation.inputs)
     job = structs.replace(
         request.job,
-        id=job_id(host.id, store.last_serial() + 1),
         home=host.id,
         submit=host.clock.now(),
         speed=grid.sites[host.id].machine.speed,
-        input=len(request.invocation),
+        input=1 + size + sum(file.size for file in invocation.inputs),
         output=1,  # not known yet, and never nothing
     )
     if (job.terms or PLAIN).max_replans is None:  # a later `up` may set another for the grid
         job = job.with_terms(max_replans=grid.settings.max_replans)
     _check_fit(host, job)
     disk = shutil.disk_usage(folder)
-    if disk.free - 2 * job.input < min(RESERVE_BYTES, RESERVE_SHARE * disk.total):
+    if disk.free - 2 * size < min(RESERVE_BYTES, RESERVE_SHARE * disk.total):
         raise EngineError(f"the disk of {name} is nearly full, so the job was not accepted")
+    ids = [job_id(host.id, first + number) for number in range(len(request.tasks or [0]))]
+    jobs = [structs.replace(job, id=id_) for id_ in ids]
     try:
-        store.issue(job, request.key, request.command, request.invocation)
-    except sqlite3.OperationalError as error:
+        store.issue(jobs, request.key, invocation.command, _parcels(store, request, ids))
+    except (sqlite3.OperationalError, OSError) as error:
         raise EngineError(f"{name} cannot save the job, so it was not accepted: {error}") from None
-    host.submit(job)
+    host.submit(jobs)
     store.confirm()
     note_mark(folder, store)
-    return job.id, True
+    return ids[0], True
+
+
+def _parcels(store: Store, request: Submission, ids: list[int]) -> list[Payload]:
+    key = (-ids[0], ids[-1]) if request.tasks else (ids[0], INVOCATION)
+    inputs = store.large_files.adopt(request.invocation.inputs, key)
+    whole = structs.replace(request.invocation, inputs=inputs)
+    parcels: list[Payload] = [(*key, None, msgpack.encode(whole))]
+    for id_, task in zip(ids, request.tasks or (), strict=False):
+        number = dict.fromkeys(TASK_VARIABLES, str(task).encode())
+        own = Invocation([], number, [], [], array=ids[0])
+        parcels.append((id_, INVOCATION, None, msgpack.encode(own)))
+    return parcels
 
 
 def _check_fit(host: LiveHost, job: Job) -> None:
@@ -62,5 +79,5 @@ def _check_fit(host: LiveHost, job: Job) -> None:
     most = max(machine.cpus for machine in machines)
     why = f"it needs {job.request.cpus:,} CPUs, and the most is {most:,}"
     if job.request.cpus <= most:
-        why = "its memory, attributes, queue, time or share rule that out"
+        why = "its GPUs, nodes, memory, attributes, queue, time or share rule that out"
     raise Unacceptable(f"the job does not fit {where}: {why}")

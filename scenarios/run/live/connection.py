@@ -1,9 +1,10 @@
 """Reaching a live grid's sites: through its gateway, or else in the journals on this machine."""
 
+import re
 import shlex
 import sqlite3
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from msgspec import MsgspecError
 from peergrid.peers.engines.copies.file_holder import standing_in
 from peergrid.peers.engines.journal_file import COPIES, FILE
 from peergrid.peers.engines.live.client import PATIENCE_SECONDS, Mute, Silent
+from peergrid.peers.engines.live.large_files import LargeFiles
 from peergrid.peers.engines.live.layout import home_and_serial, job_id, job_name, site_place
 from peergrid.peers.engines.live.requests import SiteCondition, Unacceptable
 from peergrid.peers.engines.live.soundness import TooFewCopies, UnsoundJournal, check, marks_of
@@ -25,6 +27,7 @@ from .state import Roster, StateFolder
 
 GLANCE_SECONDS = 2  # after this, what a site has saved stands in for its answer
 TIMEOUT_SECONDS = 60.0
+MAX_RANGE = 1_000_000
 COPY = "copy.sqlite"  # of a journal on another machine, made when its site stops
 
 
@@ -44,6 +47,18 @@ class Connection:
         if home not in self.names or not (serial.isdecimal() and len(serial) < 15):
             raise InputError(f"unknown job {name!r}: an id is like {self.names[0]}-17")
         return job_id(self.names.index(home), int(serial))
+
+    def jobs(self, names: Iterable[str]) -> list[int]:
+        """An array is named by its first job and the number of its last, as in north-1..50."""
+        jobs: dict[int, None] = {}
+        for name in names:
+            match = re.fullmatch(r"(.*-\d+)\.\.(\d{1,14})", name)
+            home, first = home_and_serial(self.job(match[1] if match else name))
+            last = int(match[2]) if match else first
+            if not first <= last < first + MAX_RANGE:
+                raise InputError(f"{name}: a range goes upwards, over at most {MAX_RANGE:,} jobs")
+            jobs |= dict.fromkeys(job_id(home, serial) for serial in range(first, last + 1))
+        return list(jobs)
 
     def tickets(self, jobs: Sequence[int]) -> list[Ticket]:
         found: dict[int, Ticket] = {}
@@ -142,6 +157,7 @@ class Connection:
             path = _furthest([*files, folder / COPY]) or path
             self._check(site, path)
             store = Store(path, site, to_write=False)
+            store.large_files = LargeFiles(folder)  # a copy has none
             with closing(store.database):
                 return getattr(store, method)(*arguments)
         except (sqlite3.Error, zlib.error, MsgspecError) as error:
@@ -161,7 +177,7 @@ class Connection:
     def shut_down(self, sites: Sequence[int]) -> list[str]:
         """Returns the names of those that did not answer."""
         assert self.address
-        answers = self.address.call("ask", list(map(site_place, sites)), 10, "shut_down")
+        answers = self.address.call("ask", list(map(site_place, sites)), 15, "shut_down")
         silent = [s for s, answer in zip(sites, answers, strict=True) if isinstance(answer, Silent)]
         for site in set(sites) - set(silent):
             folder = self.state.path / site_place(site)

@@ -1,36 +1,31 @@
 """The Python interface of a live grid. Each command is one of its methods."""
 
-import getpass
 import math
 import os
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from time import monotonic, sleep
 from typing import TYPE_CHECKING
-from zlib import crc32
-
-from msgspec import msgpack
 
 from peergrid.peers.engines.live.client import Silent
-from peergrid.peers.engines.live.file_transfer import Output, scatter
-from peergrid.peers.engines.live.layout import job_name
+from peergrid.peers.engines.live.file_transfer import Invocation
+from peergrid.peers.engines.live.large_files import LargeFiles, arriving, offsets
+from peergrid.peers.engines.live.layout import home_and_serial, job_name
 from peergrid.peers.engines.live.requests import Submission
-from peergrid.policies.job import Job, Terms
-from peergrid.policies.resources import Request
 from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, RunError, some
-from . import lifecycle
+from . import lifecycle, outputs
 from .connection import Connection
 from .state import DEFAULT, StateFolder
-from .status import GridStatus, JobStatus, job_status, status_of
-from .submission import PathLike, amount, invocation_of
+from .status import GridStatus, JobStatus, job_status, running_only_once, status_of
+from .submission import JOB_OPTIONS, YEAR, PathLike, amount, prepare
 
 if TYPE_CHECKING:
     from peergrid.scenarios.read.spec.schema import Scenario
 
-_YEAR = 365 * 86400
+FOLLOW_EVERY_SECONDS = 0.3
 
 
 class LiveGrid:
@@ -57,42 +52,62 @@ class LiveGrid:
 
     def down(self) -> None:
         """Stop all that `up` started. Running jobs are stopped, and run again after the next."""
+        if ids := self.running_only_once():
+            self._notify(f"these are not to be rerun, so stopping them fails them: {some(ids)}")
         self._tell_of(lifecycle.down(self._state))
+
+    def running_only_once(self) -> list[str]:
+        """The running jobs that `down` would fail, since they are not to be rerun."""
+        return running_only_once(Connection(self._state))
 
     def submit(
         self,
         command: Sequence[PathLike],
         *,
         site: str | None = None,
-        cpus: int = 1,
-        time: str | float = "1h",
+        cpus: int | None = None,
+        gpus: int | None = None,
+        nodes: int | None = None,
+        memory: str | float | None = None,
+        time: str | float | None = None,
+        grace: str | float | None = None,
         key: str | None = None,
-        rerun: bool = True,
+        name: str | None = None,
+        rerun: bool | None = None,
+        retries: int | None = None,
+        array: str | Iterable[int] | None = None,
+        after: Iterable[str] = (),
+        chdir: PathLike | None = None,
         inputs: Iterable[PathLike] = (),
         outputs: Iterable[PathLike] = (),
         env: Mapping[str, str] | None = None,
-        memory: str | float = 0,
         requires: Mapping[str, str] | None = None,
-        queue: str = "",
-        priority: float = 0.0,
-        vo: str = "",
+        queue: str | None = None,
+        priority: float | None = None,
+        vo: str | None = None,
     ) -> str:
-        """Returns the job's id, once the job is on its home's disk."""
-        sites, user = Connection(self._state), getpass.getuser()
-        home = sites.roster.present[0] if site is None else sites.roster.number(site)
-        limit = from_seconds(amount("--time", time, units.duration, 10 * _YEAR))
-        if not (isinstance(cpus, int) and 0 < cpus < 10**9 and limit and math.isfinite(priority)):
-            raise InputError("--cpus and --time must be above 0, and --priority a number")
-        invocation = invocation_of(command, env or {}, inputs, outputs)
-        terms = Terms(user, queue, priority, rerun, account=vo, max_replans=None if rerun else 0)
-        size = round(amount("--memory", memory, units.size, 1e18))
-        request = Request(cpus, size, requires=tuple(sorted((requires or {}).items())))
-        job = Job(0, home, 0, request, limit, user=crc32(user.encode()) + 1, terms=terms)
+        """Returns the job's id, or an array's range of ids, once it is on its home's disk.
+
+        What is None comes from a script's `#SBATCH` lines, or has its default.
+        """
+        given = {k: v for k, v in locals().items() if k in JOB_OPTIONS and v is not None}
+        sites = Connection(self._state)
+        parents = sites.tickets(sites.jobs([after] if isinstance(after, str) else after))
+        homes = {parent.job.home for parent in parents}
+        homes |= set() if site is None else {sites.roster.number(site)}
+        if len(homes) > 1:
+            raise InputError("--after: a job and those that it follows must have the same --site")
+        (home,) = homes or sites.roster.present[:1]
+        job, invocation, tasks = prepare(command, given, notices := list[str]())
+        self._tell_of(notices)
+        job = job.with_terms(after=tuple(parent.job.id for parent in parents))
         # Calls are repeated across a restart, so every job needs a key.
         own_key = ascii(key)[1:-1] if key else secrets.token_hex(16)
-        submission = Submission(own_key, job, invocation.command, msgpack.encode(invocation))
+        arrival = _upload(sites, home, invocation)
         try:
-            id_, is_new = sites.tell(home, "submit", submission)
+            id_, is_new = sites.tell(
+                home, "submit", Submission(own_key, job, invocation, tasks), arrival
+            )
         except RunError as error:
             if isinstance(error.__cause__, Silent):
                 again = f"The job may yet be accepted: repeat it with --key {key or own_key}"
@@ -100,55 +115,76 @@ class LiveGrid:
             raise
         if key and not is_new:
             self._notify(f"the key {key} belongs to an earlier job, so no new one was made")
-        return job_name(sites.names, id_)
+        last = f"..{home_and_serial(id_)[1] + len(tasks) - 1}" if tasks and tasks[1:] else ""
+        return job_name(sites.names, id_) + last
 
-    def status(self) -> GridStatus:
-        return status_of(Connection(self._state))
+    def status(self, *ids: str) -> GridStatus:
+        """Of the sites, and of these jobs, or all."""
+        sites = Connection(self._state)
+        return status_of(sites, sites.jobs(ids))
 
     def wait(self, *ids: str, timeout: float | None = None) -> list[JobStatus]:
         """Until these jobs, or all, have ended. Raises TimeoutError after `timeout` seconds."""
         sites = Connection(self._state)
-        jobs = still_open = [sites.job(id_) for id_ in ids]
+        jobs = sites.jobs(ids)
+        still_open = {ticket.job.id for ticket in sites.tickets(jobs) if not ticket.state}
 
         def open_jobs() -> int:
-            nonlocal still_open
             sites = Connection(self._state)
             if not ids:
                 return sum(sites.read(site, "count_open") for site in sites.roster.present)
-            still_open = [t.job.id for t in sites.tickets(still_open) if not t.state]
+            homes = {home_and_serial(job)[0] for job in still_open}
+            still_open.intersection_update(
+                j for home in homes for j in sites.read(home, "open_ids")
+            )
             return len(still_open)
 
         self._until_none(open_jobs, timeout)
         sites = Connection(self._state)
         return [job_status(sites, t) for t in sites.tickets(jobs)] if ids else self.status()["jobs"]
 
-    def cancel(self, *ids: str) -> None:
-        """Returns once their homes have saved the wish. A job that has ended stays as it is."""
+    def cancel(self, *ids: str, all: bool = False) -> list[str]:
+        """Returns those that were open, once their homes have saved the wish."""
         sites = Connection(self._state)
-        for ticket in sites.tickets([sites.job(id_) for id_ in ids]):
-            if not ticket.state:
-                sites.tell(ticket.job.home, "cancel", ticket.job.id)
+        jobs = [ticket.job.id for ticket in sites.tickets(sites.jobs(ids)) if not ticket.state]
+        if all:
+            jobs = [job for site in sites.roster.present for job in sites.read(site, "open_ids")]
+        for home in {home_and_serial(job)[0] for job in jobs}:
+            sites.tell(home, "cancel", [job for job in jobs if home_and_serial(job)[0] == home])
+        return [job_name(sites.names, job) for job in jobs]
 
     def logs(self, id: str) -> tuple[bytes, bytes]:
         """The standard output and error of the attempt that counted, or of the one that runs."""
-        output = self._output(id, is_final=False)
+        sites = Connection(self._state)
+        output, _ = outputs.output_so_far(sites, sites.job(id), self._notify)
         return output.stdout, output.stderr
 
-    def fetch(self, id: str, to: PathLike = ".", *, overwrite: bool = False) -> list[Path]:
-        """Copy a job's output files from its home."""
-        files = self._output(id, is_final=True).outputs
-        try:
-            for file in files:
-                path = Path(to, os.fsdecode(file.name))
-                if not overwrite and path.is_file() and path.read_bytes() != file.content:
-                    raise InputError(f"{path} exists: choose another folder, or give --overwrite")
-            return scatter(files, Path(to))
-        except OSError as error:
-            raise RunError(f"cannot write {error.filename or to}: {error.strerror}") from None
+    def follow(self, id: str) -> Iterator[tuple[bytes, bytes]]:
+        """What is new in them, until the job has ended. Those of a new attempt come in full."""
+        shown, is_all = (b"", b""), False
+        while not is_all:
+            sites, notices = Connection(self._state), list[str]()
+            output, is_all = outputs.output_so_far(sites, sites.job(id), notices.append)
+            if any(logs := (output.stdout, output.stderr)) and logs != shown:
+                yield logs[0].removeprefix(shown[0]), logs[1].removeprefix(shown[1])
+                shown = logs
+            if is_all:
+                self._tell_of(notices)
+            else:
+                self._check_progress(1)
+                sleep(FOLLOW_EVERY_SECONDS)
+
+    def fetch(
+        self, id: str | Iterable[str], to: PathLike = ".", *, overwrite: bool = False
+    ) -> list[Path]:
+        """Copy the output files of a job, or of several, from home."""
+        sites = Connection(self._state)
+        jobs = sites.jobs([id] if isinstance(id, str) else id)
+        return outputs.fetch(sites, jobs, Path(to), overwrite, self._notify)
 
     def purge(self, older_than: str | float) -> int:
         """Delete the logs and outputs of jobs that ended that long ago, and say of how many."""
-        age = from_seconds(amount("--older-than", older_than, units.duration, 100 * _YEAR))
+        age = from_seconds(amount("--older-than", older_than, units.duration, 100 * YEAR))
         sites = Connection(self._state)
         return sum(sites.tell(site, "purge", age) for site in sites.roster.present)
 
@@ -180,25 +216,6 @@ class LiveGrid:
         self._until_none(open_jobs, timeout)
         lifecycle.remove(self._state, site)
 
-    def _output(self, id: str, is_final: bool) -> Output:
-        sites = Connection(self._state)
-        (ticket,) = sites.tickets([sites.job(id)])
-        job, key = ticket.job, (ticket.job.id, ticket.attempt)
-        if not ticket.state and is_final:
-            raise RunError(f"{id} has not ended yet: run peergrid wait {id}")
-        if not ticket.state and ticket.site is not None and sites.address:
-            if so_far := sites.tell(ticket.site, "logs", key):
-                return msgpack.decode(so_far, type=Output)
-            (ticket,) = sites.tickets([job.id])  # it may have ended just now
-        if not ticket.exit_status:
-            status = job_status(sites, ticket)
-            self._notify(f"{id} has no output: it is {status['state']}")
-            return Output()
-        if not (payload := sites.read(job.home, "payload", job.id, ticket.attempt)):
-            raise RunError(f"the output of {id} was purged, or is with a site that is not up")
-        self._tell_of(ticket.exit_status.remarks)
-        return msgpack.decode(payload[3], type=Output)
-
     def _until_none(self, open_jobs: Callable[[], int], timeout: float | None) -> None:
         began, checked = monotonic(), -math.inf
         while jobs := open_jobs():
@@ -225,3 +242,17 @@ class LiveGrid:
     def _tell_of(self, notices: Iterable[str]) -> None:
         for notice in notices:
             self._notify(notice)
+
+
+def _upload(sites: Connection, home: int, invocation: Invocation) -> str:
+    """Sends its large inputs, and returns the name under which they arrive."""
+    arrival, here = f"upload-{secrets.token_hex(8)}", invocation.inputs
+    invocation.inputs = arriving(here, arrival)
+    for file, there in zip(here, invocation.inputs, strict=True):
+        for offset in offsets(file):
+            try:
+                piece = LargeFiles(Path()).read(file.large, offset)
+            except OSError as error:
+                raise InputError(f"--input {os.fsdecode(file.name)}: {error.strerror}") from None
+            sites.tell(home, "write", there.large, offset, piece)
+    return arrival

@@ -30,7 +30,7 @@ from .state import StateFolder
 
 _COLUMNS = (
     *("id", "submit", "runtime", "estimate", "cpus", "memory", "input", "output"),
-    *("user", "vo", "queue", "priority", "requires"),
+    *("user", "vo", "queue", "priority", "requires", "gpus"),
 )
 
 
@@ -70,6 +70,7 @@ class LiveHistory:
         last_seen = {site: end if site in answering else s.clock for site, s in states.items()}
         self.notices += _assumed(records, set(states) - set(answering), sites.names)
         records = _with_open_ends(records, tickets, last_seen, end)
+        self._has_parents = any(ticket.parents for ticket in tickets)
         self._logs = self._workloads(tickets, end)
 
         document = dated_document(sites.roster)
@@ -97,6 +98,8 @@ class LiveHistory:
     def report(self) -> Path:
         """Writes a run's files in the state folder, and the workloads that its scenario names."""
         folder = self._sites.state.path
+        if self._has_parents:
+            self.result.summary["notices"].append("waits alone, and the replay, leave out --after")
         add_baseline(self.result, read=self._read)
         self.result.summary["notices"].append("waits alone are simulated; the others were real")
         try:
@@ -116,23 +119,24 @@ class LiveHistory:
         sites, by_home = self._sites, dict[int, list[tuple[object, ...]]]()
         for ticket in tickets:
             job, terms, exit_status = ticket.job, ticket.job.terms or PLAIN, ticket.exit_status
-            runtime = 0.0
+            runtime, limit = 0.0, job.asked_of(job.estimate)
             if exit_status and ticket.state in RESULTS.values() and not _is_open(ticket, end):
                 assert ticket.site is not None
                 speed = sites.roster.scenario["site"][ticket.site]["speed"] / job.speed
                 runtime = max(1, (exit_status.ended - exit_status.started) * speed)
                 if ticket.state is State.TIMEOUT:  # so that a replay stops it too
-                    runtime = max(runtime, job.estimate + 1)
+                    runtime = max(runtime, limit + 1)
                 else:
-                    runtime = min(runtime, job.estimate)
+                    runtime = min(runtime, limit)
             by_home.setdefault(job.home, []).append(
                 (
                     job_name(sites.names, job.id),
-                    *(time / SECOND for time in (job.submit, round(runtime), job.estimate)),
+                    *(time / SECOND for time in (job.submit, round(runtime), limit)),
                     *(job.request.cpus, job.request.memory, job.input, job.output),
                     *(terms.user, terms.account or None, terms.queue or None),
                     terms.priority or None,
                     "\n".join(map("=".join, job.request.requires)) or None,
+                    job.request.gpus or None,
                 )
             )
         schema = {column: log.SCHEMA[column] for column in _COLUMNS}

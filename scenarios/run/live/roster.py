@@ -9,7 +9,7 @@ from functools import cache
 from msgspec import structs
 
 from peergrid.peers.engines.live.layout import MAX_SITES, Layout, wall_time
-from peergrid.peers.grid import Grid
+from peergrid.peers.grid import Grid, SiteSpec
 from peergrid.policies.timebase import SECOND, from_seconds
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.read.spec.energy import SERIES_KEYS
@@ -28,6 +28,8 @@ from .state import FORMAT, Member, Roster
 
 # Where a scenario is silent. Its usual defaults suit jobs of hours, on a wide-area network.
 DEFAULTS = {("grid", "interval"): "5s", ("network", "latency"): "2ms"}
+# Time limits say little of how long real jobs take, so none is tied to a site before it can start.
+DEFAULT_POLICY = {("grid", "policy"): "late", ("grid", "threshold"): "0s"}
 
 
 def roster_for(scenario: Scenario, earlier: Roster | None, notices: list[str]) -> Roster:
@@ -109,8 +111,11 @@ def layout_of(roster: Roster, environment: dict[str, str] | None, notices: list[
 
 
 def _with_defaults(scenario: Scenario) -> Scenario:
-    silent = (key for key in DEFAULTS if key[1] not in scenario._as_given.get(key[0], ()))
-    return revise(scenario, {".".join(key): DEFAULTS[key] for key in silent})
+    names_policy = "policy" in scenario._as_given.get("grid", ())
+    defaults = DEFAULTS if names_policy else DEFAULTS | DEFAULT_POLICY
+    silent = (key for key in defaults if key[1] not in scenario._as_given.get(key[0], ()))
+    changes = {".".join(key): defaults[key] for key in silent}
+    return revise(scenario, changes)
 
 
 def _site_by_site(scenario: Scenario, notices: list[str]) -> Document:
@@ -142,7 +147,8 @@ def _site_by_site(scenario: Scenario, notices: list[str]) -> Document:
             own["lend"] = {
                 one: cap for name, cap in own["lend"].items() for one in each(name, "lend")
             }
-        document["site"].append(own | {"name": site.name, "nodes": site.nodes})
+        size = {} if site.table.node_types else {"nodes": site.nodes}
+        document["site"].append(own | {"name": site.name} | size)
     if edges := document["topology"].get("edges"):
         ends = [[each(name, "topology.edges") for name in edge] for edge in edges]
         document["topology"]["edges"] = [
@@ -162,12 +168,17 @@ def _check_size(source: str, sites: int) -> None:
         raise InputError(f"{source}: {sites:,} sites; a live grid has at most {MAX_SITES}")
 
 
+def _has_several_nodes(site: SiteSpec) -> bool:
+    return bool(site.machine.cluster and site.machine.nodes > 1)
+
+
 def _only_simulated(grid: Grid) -> str | None:
     settings = grid.settings
     if settings.lease < from_seconds(SHORTEST_LEASE):
         return f"grid.lease: a live grid needs at least {SHORTEST_LEASE:g} s"
     for what, is_used in (
         (f'grid.policy = "{settings.policy}"', grid.protocol.pools_machines),
+        ("a site of several named nodes", any(_has_several_nodes(site) for site in grid.sites)),
         ("grid.coallocate", settings.coallocate),
         ("grid.reschedule", settings.reschedule),
         ('scheduler.sharing = "gang"', any(site.rules.sharing == "gang" for site in grid.sites)),

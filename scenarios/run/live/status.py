@@ -1,7 +1,8 @@
 """What `status --json` prints. docs/live.md defines each key."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import TypedDict
 
 from peergrid.peers.engines.live.layout import job_name
@@ -9,6 +10,7 @@ from peergrid.peers.engines.live.requests import SiteCondition
 from peergrid.peers.engines.live.store import Ticket
 from peergrid.peers.records import State
 from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.errors import InputError, RunError
 from .connection import Connection
 
 
@@ -27,6 +29,7 @@ class SiteStatus(TypedDict):
 
 class JobStatus(TypedDict):
     id: str
+    name: str
     state: str
     home: str
     site: str | None
@@ -35,6 +38,8 @@ class JobStatus(TypedDict):
     reason: str | None
     command: list[str]
     cpus: int
+    gpus: int
+    after: list[str]
     submit: float
     start: float | None
     finish: float | None
@@ -46,11 +51,11 @@ class GridStatus(TypedDict):
     jobs: list[JobStatus]
 
 
-def status_of(sites: Connection) -> GridStatus:
+def status_of(sites: Connection, jobs: Sequence[int] = ()) -> GridStatus:
     conditions = sites.conditions()
     begun = {key for condition in conditions.values() for key in condition.begun}
-    answers, problems = sites.read_all("tickets")
-    tickets = [ticket for (of_site,) in answers.values() for ticket in of_site]
+    answers, problems = sites.read_all("count_open" if jobs else "tickets")
+    tickets = sites.tickets(jobs) if jobs else [t for (some,) in answers.values() for t in some]
     tickets.sort(key=lambda ticket: ticket.job.submit)
     return {
         "sites": [
@@ -59,6 +64,15 @@ def status_of(sites: Connection) -> GridStatus:
         ],
         "jobs": [job_status(sites, ticket, begun) for ticket in tickets],
     }
+
+
+def running_only_once(sites: Connection) -> list[str]:
+    """The running jobs that a stop would fail."""
+    with suppress(RunError, InputError):
+        jobs = [job for condition in sites.conditions().values() for job, _ in condition.begun]
+        once = (t for t in sites.tickets(jobs) if t.job.terms and t.job.terms.max_replans == 0)
+        return [job_name(sites.names, ticket.job.id) for ticket in once]
+    return []
 
 
 def job_status(
@@ -76,6 +90,7 @@ def job_status(
     )
     return {
         "id": job_name(sites.names, job.id),
+        "name": job.terms.name if job.terms else "",
         "state": state.label,
         "home": sites.names[job.home],
         "site": None if ticket.site is None else sites.names[ticket.site],
@@ -85,6 +100,8 @@ def job_status(
         or None,
         "command": [os.fsdecode(word) for word in ticket.command],
         "cpus": job.request.cpus,
+        "gpus": job.request.gpus,
+        "after": [job_name(sites.names, parent) for parent in ticket.parents],
         "submit": (sites.roster.epoch + job.submit) / SECOND,
         "start": exit_status.started / SECOND if exit_status else None,
         "finish": exit_status.ended / SECOND if exit_status else None,
@@ -96,6 +113,8 @@ def _why(ticket: Ticket) -> list[str]:
     match ticket.state:
         case None if ticket.is_cancelled:
             return ["it is being cancelled"]
+        case State.CANCELLED if ticket.parents and not ticket.is_cancelled:
+            return ["a job that it was to follow did not complete, or it was cancelled first"]
         case State.ERRED if ticket.exit_status and ticket.exit_status.exit_code:
             return [f"exit code {ticket.exit_status.exit_code}"]
         case State.TIMEOUT:
@@ -128,7 +147,8 @@ def _site(
         "pid": pid,
         "host": host,
         "copies": condition.copies if condition else None,
-        "cpus": table["nodes"] * table["cpus_per_node"],
+        "cpus": sum(kind["cpus"] for kind in table.get("node_types", ()))
+        or table["nodes"] * table["cpus_per_node"],
         "busy_cpus": condition.busy_cpus if condition else 0,
         "running": len(condition.begun) if condition else 0,
         "queued": condition.held - len(condition.begun) if condition else 0,

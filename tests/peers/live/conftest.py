@@ -15,8 +15,9 @@ from peergrid.peers.engines.copies.file_holder import FileHolder
 from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.live import submission
 from peergrid.peers.engines.live.clock import LiveClock
-from peergrid.peers.engines.live.file_transfer import ExitStatus, Invocation, Output
+from peergrid.peers.engines.live.file_transfer import ExitStatus, Invocation, Output, PackedFile
 from peergrid.peers.engines.live.host import LiveHost
+from peergrid.peers.engines.live.parcels import invocation_for
 from peergrid.peers.engines.live.requests import Submission
 from peergrid.peers.engines.live.store import INVOCATION, Store
 from peergrid.peers.engines.live.takeover import take_over
@@ -43,8 +44,9 @@ class PretendExecutor:
         ends = min(ends, (now + start.limit, Ending.TIMEOUT))
         self.runs[start.job.id, start.attempt] = [now, ends, start.deadline, code]
         self.grid.starts.append(start.job.id)
+        self.grid.invocations[start.job.id] = invocation
 
-    def steer(self, key, deadline=None, rate=None, ending=None):
+    def steer(self, key, deadline=None, rate=None, ending=None, most_grace=None):
         if deadline and self.end(key)[0] > self.grid.now:
             self.runs[key][2] = deadline
         if ending:
@@ -68,7 +70,7 @@ class PretendExecutor:
         ]
 
     def output(self, key, invocation, exit_status):
-        return Output()
+        return Output(outputs=[PackedFile(b"out", str(key[0]).encode())])
 
 
 class PretendKeepers:
@@ -146,8 +148,10 @@ class Process:
             home = self.grid.processes[request.home].store
             if request.outward and (payload := self.store.payload(request.job, request.attempt)):
                 home.keep(payload)
-            elif not request.outward and (payload := home.payload(request.job, INVOCATION)):
-                host.store.payloads.append(payload)
+            elif not request.outward and (
+                found := invocation_for(home, request.job, host.layout.grid.names)
+            ):
+                host.store.payloads.append((request.job, INVOCATION, None, msgpack.encode(found)))
             host.post(Transferred(request.job, request.attempt, request.outward))
 
         if isinstance(request, Transfer):
@@ -158,6 +162,7 @@ class PretendGrid:
     def __init__(self, scenario, folder, nodes):
         self.nodes, self.away, self._copies = nodes, set(), {}
         self.now, self.cut_off, self.starts = 0, set(), []
+        self.invocations = {}
         self._coming, self._number = [], count()
         self.state = StateFolder(folder)
         self.processes = {}
@@ -205,17 +210,17 @@ class PretendGrid:
             while self._coming and self._coming[0][0] <= self.now:
                 heappop(self._coming)[2]()
 
-    def submit(self, site, *command, cpus=1, limit=1000, **terms):
-        words = [str(word).encode() for word in command]
+    def submit(self, site, *command, cpus=1, limit=1000, tasks=None, **terms):
         job = Job(0, site, 0, Request(cpus), limit * SECOND, terms=Terms(**terms))
-        invocation = msgpack.encode(Invocation(words, {}, [], []))
-        request = Submission(str(next(self._number)), job, words, invocation)
-        return submission.accept(
-            self.processes[site].host, request, self.processes[site].path.parent
-        )[0]
+        invocation = Invocation([str(word).encode() for word in command], {}, [], [])
+        request, home = (
+            Submission(str(next(self._number)), job, invocation, tasks),
+            self.processes[site],
+        )
+        return submission.accept(home.host, request, home.path.parent)[0]
 
     def cancel(self, job):
-        self.processes[self.ticket(job).job.home].host.cancel(job)
+        self.processes[self.ticket(job).job.home].host.cancel([job])
         self.run(0.001)
 
     def ticket(self, job):
@@ -233,7 +238,8 @@ class PretendGrid:
 
 @pytest.fixture
 def pretend(scenario, tmp_path):
-    def make(sites, changes=None, nodes=1):
+    def make(sites, changes=None, nodes=1, has_defaults=False):
+        changes = ({} if has_defaults else {"grid.policy": "sender"}) | (changes or {})
         return PretendGrid(scenario(sites, changes), tmp_path / "state", nodes)
 
     return make

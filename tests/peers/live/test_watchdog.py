@@ -10,21 +10,27 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from peergrid.peers.engines.live import file_transfer
-from peergrid.peers.engines.live.file_transfer import MAX_STREAM_BYTES, Invocation, PackedFile
+from peergrid.peers.engines.live.file_transfer import (
+    MAX_STREAM_BYTES,
+    TAIL_BYTES,
+    Invocation,
+    PackedFile,
+)
 from peergrid.peers.engines.live.kernel import steady_time
 from peergrid.peers.engines.live.process_tags import tagged
 from peergrid.peers.engines.live.processes import Processes
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import Ending
-from peergrid.policies.job import Job
+from peergrid.policies.job import Job, Terms
+from peergrid.policies.machine import Machine
 from peergrid.policies.resources import Allocation, Request
 from peergrid.policies.timebase import FULL_RATE, HOUR, MILLISECOND, NEVER, SECOND
 from tests.helpers import eventually
 
 KEY = (256, 1)
-GRID = SimpleNamespace(names=["a"], settings=SimpleNamespace(lease=16 * SECOND))
-LAYOUT = SimpleNamespace(environment=None, epoch=0, grid=GRID)
+SITES = [SimpleNamespace(machine=Machine(1))]
+GRID = SimpleNamespace(names=["a"], sites=SITES, settings=SimpleNamespace(lease=16 * SECOND))
+LAYOUT = SimpleNamespace(environment=None, epoch=0, grid=GRID, is_on_a_cluster=False)
 ESCAPE = "import os, time\nif not os.fork(): os.setsid(); print(1, flush=True); time.sleep(600)"
 
 
@@ -34,13 +40,11 @@ class Bench:
         self.executor = Processes(folder, self.tag)
         self.executor.open()
 
-    def start(self, *command, limit=HOUR, deadline=NEVER, inputs=(), outputs=()):
-        self.invocation = Invocation(
-            list(map(os.fsencode, command)), {}, list(inputs), list(outputs)
-        )
-        start = Start(
-            0, Job(KEY[0], 0, 0, Request(1), limit), KEY[1], Allocation(1), limit, deadline
-        )
+    def start(self, *command, limit=HOUR, deadline=NEVER, grace=0, memory=0, **keys):
+        keys = {"inputs": [], "outputs": [], **keys}
+        self.invocation = Invocation(list(map(os.fsencode, command)), {}, **keys)
+        job = Job(KEY[0], 0, 0, Request(1, memory), limit + grace, terms=Terms(overrun=grace))
+        start = Start(0, job, KEY[1], Allocation(1), job.estimate, deadline)
         self.executor.start(start, self.invocation, LAYOUT, 0)
 
     def finish(self):
@@ -163,11 +167,60 @@ def test_a_suspended_job_is_stopped_and_goes_on(bench):
     eventually(lambda: process.status() == psutil.STATUS_SLEEPING)
 
 
-def test_output_past_the_limit_is_dropped_and_the_job_goes_on(bench):
-    bench.start("head", "-c", str(2 * MAX_STREAM_BYTES), "/dev/zero")
+def test_a_long_log_keeps_both_its_ends(bench):
+    bench.start("sh", "-c", f"echo first; head -c {2 * MAX_STREAM_BYTES} /dev/zero; echo last")
     exit_status, output = bench.finish()
-    assert (exit_status.ending, len(output.stdout)) == (Ending.COMPLETED, MAX_STREAM_BYTES)
-    assert exit_status.remarks == ["its stdout was cut at 8 MB"]
+    left_out = MAX_STREAM_BYTES - TAIL_BYTES + len("first\nlast\n")
+    assert (
+        output.stdout.replace(b"\0", b"").decode()
+        == f"first\n\n[{left_out:,} bytes left out]\nlast\n"
+    )
+    assert (
+        exit_status.ending is Ending.COMPLETED and "middle of its stdout" in exit_status.remarks[0]
+    )
+
+
+TIDY = "sh -c \"trap 'sleep 0.2; echo tidied; exit' TERM; echo up; sleep 600 & wait\"; true"
+
+
+@pytest.mark.parametrize("ending", [Ending.CANCELLED, Ending.TIMEOUT])
+def test_a_job_gets_sigterm_and_time_to_tidy_up(bench, ending):
+    bench.start(
+        "sh", "-c", TIDY, grace=2 * SECOND, limit=SECOND if ending is Ending.TIMEOUT else HOUR
+    )
+    eventually(lambda: bench.executor.logs(KEY).stdout)
+    if ending is Ending.CANCELLED:
+        bench.executor.steer(KEY, ending=ending)
+    exit_status, output = bench.finish()
+    assert (exit_status.ending, output.stdout) == (ending, b"up\ntidied\n")
+
+
+def test_no_grace_outlasts_the_grant(bench):
+    bench.start("sh", "-c", STUBBORN, grace=HOUR, deadline=steady_time() + 4 * SECOND)
+    assert bench.finish()[0].ending is Ending.EXPIRED
+
+
+def test_it_is_killed_above_its_memory(bench):
+    bench.start(
+        sys.executable, "-c", "import time; x = b'1' * 10**8; time.sleep(600)", memory=5 * 10**7
+    )
+    exit_status, _ = bench.finish()
+    assert exit_status.ending is Ending.ERRED and "over its --memory" in exit_status.remarks[0]
+
+
+def test_it_runs_on_as_many_cpus_as_it_booked(bench):
+    bench.start(sys.executable, "-c", "import os; print(len(os.sched_getaffinity(0)))")
+    assert bench.finish()[1].stdout == b"1\n"
+
+
+def test_it_runs_in_a_shared_folder_and_says_so_if_that_is_missing(bench, tmp_path):
+    bench.start("/bin/sh", "-c", "echo made > out", directory=bytes(tmp_path), outputs=[b"out"])
+    assert (bench.finish()[0].ending, (tmp_path / "out").read_text()) == (
+        Ending.COMPLETED,
+        "made\n",
+    )
+    bench.start("/bin/true", directory=bytes(tmp_path / "absent"))
+    assert "Do the sites share it?" in bench.finish()[0].remarks[0]
 
 
 def test_inputs_keep_their_folders_and_can_be_run(bench):
@@ -179,12 +232,17 @@ def test_inputs_keep_their_folders_and_can_be_run(bench):
     ]
 
 
-@pytest.mark.parametrize(
-    ("script", "remark"),
-    [("true", "it made no o"), ("seq 99 > o", "over the limit"), ("mkfifo o", "neither a file")],
-)
-def test_a_job_without_its_outputs_has_failed(bench, monkeypatch, script, remark):
-    monkeypatch.setattr(file_transfer, "MAX_FILES_BYTES", 100)
-    bench.start("sh", "-c", script, outputs=[b"o"])
-    exit_status, _ = bench.finish()
-    assert exit_status.ending is Ending.ERRED and remark in exit_status.remarks[0]
+@pytest.mark.parametrize("script", ["true", "mkfifo o", "ln -s nothing o"])
+def test_a_job_without_one_output_has_failed_and_keeps_the_others(bench, script):
+    bench.start("sh", "-c", f"{script}; echo 1 > kept", outputs=[b"o", b"kept"])
+    exit_status, output = bench.finish()
+    assert (exit_status.ending, exit_status.remarks) == (Ending.ERRED, ["it made no o"])
+    assert output.outputs == [PackedFile(b"kept", b"1\n")]
+
+
+def test_outputs_may_be_patterns_and_a_bad_link_among_them_costs_nothing_else(bench):
+    script = "mkdir d; touch a.csv b.csv c.txt 'x[1]' d/e; ln -s nothing d/dangling; ln -s . d/loop"
+    bench.start("sh", "-c", script, outputs=[b"*.csv", b"x[1]", b"d", b"d/e"])
+    exit_status, output = bench.finish()
+    assert [file.name for file in output.outputs] == [b"a.csv", b"b.csv", b"x[1]", b"d", b"d/e"]
+    assert (exit_status.ending, len(exit_status.remarks)) == (Ending.COMPLETED, 2)

@@ -1,0 +1,241 @@
+"""One real command under the watchdog: its start, its limits, its logs and its end.
+
+A stop begins with SIGTERM, and ends with SIGKILL after the job's grace, or when its grant does.
+"""
+
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
+from threading import Lock, Thread
+from time import sleep
+from typing import IO
+
+import psutil
+from msgspec import Struct, msgpack
+
+from peergrid.peers.records import Ending
+from peergrid.policies.timebase import FULL_RATE, NEVER, SECOND
+from . import process_tags
+from .file_transfer import MAX_STREAM_BYTES, STREAMS, TAIL_BYTES, ExitStatus
+from .kernel import Tripwire, steady_time
+from .layout import wall_time
+
+NOTE = "note"  # within an attempt's folder
+LATEST_AFTER_LIMIT = 5 * SECOND
+WEIGH_EVERY = SECOND
+
+
+class Launch(Struct, tag=True):
+    folder: str  # names the attempt
+    command: list[bytes]
+    environment: dict[bytes, bytes]
+    directory: bytes
+    limit: int
+    deadline: int  # a steady time
+    margin: int  # it is dead this much sooner, so that a busy watchdog is not taken for stuck
+    grace: int
+    cpus: list[int]  # none for any
+    memory: int  # 0 for any
+    problem: str | None  # for which it fails without a start
+
+
+class Attempt:
+    def __init__(self, launch: Launch) -> None:
+        self.folder = Path(launch.folder)
+        self.deadline = launch.deadline
+        self._launch = launch
+        self._process: Popen[bytes] | None = None
+        self._started, self._paced = wall_time(), steady_time()
+        self._rate, self._owed = FULL_RATE, launch.limit * FULL_RATE
+        self._next_weighing = self._paced + WEIGH_EVERY if launch.memory else NEVER
+        self._status: ExitStatus | None = None  # set once, when it is over or is being stopped
+        self._kill_at = NEVER  # while it has its grace
+        self._tripwire: Tripwire | None = None
+        self._lock = Lock()
+        if self.deadline - launch.margin <= self._paced:
+            too_late = self._started - max(0, self._paced - self.deadline)
+            self._status = ExitStatus(Ending.EXPIRED, too_late, too_late)
+        elif launch.problem:
+            self._status = ExitStatus(
+                Ending.ERRED, self._started, self._started, None, [launch.problem]
+            )
+
+    @property
+    def latest(self) -> int:
+        """When it must be dead, even if that costs the watchdog and its other jobs."""
+        if self._status and self._kill_at == NEVER:
+            return NEVER
+        end = self._kill_at if self._status else self._limit + self._launch.grace
+        return min(end + LATEST_AFTER_LIMIT, self.deadline)
+
+    @property
+    def _limit(self) -> int:
+        return self._paced + self._owed // self._rate if self._rate else NEVER
+
+    def start(self) -> None:
+        if self._status:
+            return
+        launch, tripwire = self._launch, Tripwire()
+
+        def prepare() -> None:
+            tripwire.attach()
+            if launch.cpus:
+                os.sched_setaffinity(0, launch.cpus)
+
+        self._tripwire = tripwire
+        try:
+            self._process = Popen(
+                launch.command,
+                cwd=launch.directory,
+                env=launch.environment,
+                stdin=DEVNULL,
+                stdout=PIPE,
+                stderr=PIPE,
+                start_new_session=True,
+                preexec_fn=prepare,
+            )
+        except OSError as error:
+            code = 127 if isinstance(error, FileNotFoundError) else 126  # as shells have it
+            remarks = [_why_not(launch, error)]
+            self._status = ExitStatus(Ending.ERRED, self._started, wall_time(), code, remarks)
+
+    def watch(self) -> int:
+        """Does what is due, and says when to look again."""
+        now, launch = steady_time(), self._launch
+        last = self.deadline - launch.margin
+        expiry = last - min(launch.grace, 2 * launch.margin)  # a new grant may come until then
+        if not self._status and now >= min(self._limit, expiry):
+            self.stop(Ending.TIMEOUT if self._limit <= expiry else Ending.EXPIRED)
+        if not self._status and now >= self._next_weighing:
+            self._next_weighing = now + WEIGH_EVERY
+            self._weigh()
+        if not self._status:
+            return min(self._limit, expiry, self._next_weighing)
+        if self._kill_at < NEVER and now >= min(self._kill_at, last):
+            self.stop(self._status.ending, most_grace=0)
+        return min(self._kill_at, last) if self._kill_at < NEVER else NEVER
+
+    def pace(self, rate: int) -> None:
+        """Limits count service received. The operating system does the sharing of CPUs."""
+        now = steady_time()
+        self._owed -= (now - self._paced) * self._rate
+        self._paced, self._rate = now, rate
+        self._signal(signal.SIGCONT if rate else signal.SIGSTOP)
+
+    def stop(self, ending: Ending, most_grace: int = NEVER) -> None:
+        with self._lock:
+            is_over = not self._process or self._process.poll() is not None
+            if self._kill_at == NEVER and (self._status or is_over):
+                return
+            if (grace := min(most_grace, self._launch.grace)) and not self._status:
+                self._signal(signal.SIGTERM)
+                self._signal(signal.SIGCONT)
+            self._status = self._status or ExitStatus(ending, self._started, 0)
+            self._kill_at = min(self._kill_at, steady_time() + grace)
+            if not grace:
+                self._kill()
+
+    def follow(self) -> ExitStatus:
+        """Returns once nothing of the attempt is left running."""
+        if process := self._process:
+            remarks: list[str] = []
+            pumps = [
+                Thread(target=_copy, args=(stream, self.folder / name, remarks), daemon=True)
+                for stream, name in zip((process.stdout, process.stderr), STREAMS, strict=True)
+            ]
+            for pump in pumps:
+                pump.start()
+            code = process.wait()
+            while self._kill_at < NEVER and self._signal(0):  # a shell ends before its children
+                sleep(0.02)
+            with self._lock:
+                ending, code = (
+                    Ending.ERRED if code else Ending.COMPLETED,
+                    code if code >= 0 else 128 - code,
+                )
+                self._status = self._status or ExitStatus(ending, self._started, 0, code)
+                self._kill()
+                self._process = None
+            tag = self._launch.environment[process_tags.VARIABLE.encode()]
+            process_tags.kill_tagged(os.fsdecode(tag))
+            for pump in pumps:
+                pump.join(timeout=2)
+            self._status.remarks += remarks
+        if self._tripwire:
+            self._tripwire.trip()
+        assert self._status
+        with suppress(OSError):  # for a site that dies before it has saved the status
+            (self.folder / NOTE).write_bytes(msgpack.encode(self._status))
+        return self._status
+
+    def _kill(self) -> None:
+        assert self._status
+        self._signal(signal.SIGKILL)
+        self._kill_at, self._status.ended = NEVER, self._status.ended or wall_time()
+
+    def _weigh(self) -> None:
+        """Memory that its processes share counts once, which is slow to find out."""
+        with suppress(psutil.Error):
+            if not (process := self._process):
+                return
+            family = [first := psutil.Process(process.pid), *first.children(recursive=True)]
+            if sum(one.memory_info().rss for one in family) <= self._launch.memory:
+                return
+            sizes = (one.memory_full_info() for one in family)
+            if (
+                used := sum(getattr(size, "pss", size.uss) for size in sizes)
+            ) > self._launch.memory:
+                self.stop(Ending.ERRED, most_grace=0)
+                assert self._status
+                self._status.remarks.append(
+                    f"it was killed for using {used / 1e6:,.0f} MB, which is over its --memory"
+                )
+
+    def _signal(self, number: int) -> bool:
+        with suppress(ProcessLookupError, PermissionError):
+            if process := self._process:
+                os.killpg(process.pid, number)
+                return True
+        return False
+
+
+def _why_not(launch: Launch, error: OSError) -> str:
+    program, directory = (
+        text.decode(errors="replace") for text in (launch.command[0], launch.directory)
+    )
+    if error.filename == launch.directory:
+        return f"cannot enter {directory} on {os.uname().nodename}: {error.strerror}. Do the sites share it?"
+    is_relative = isinstance(error, FileNotFoundError) and "/" in program[1:] and program[0] != "/"
+    hint = ". It runs in a new folder, unless you give --chdir" * (
+        is_relative and directory.startswith(launch.folder)
+    )
+    return f"cannot run {program}: {error.strerror}{hint}"
+
+
+def _copy(stream: IO[bytes], path: Path, remarks: list[str]) -> None:
+    """Of a long log it keeps both ends. On a full disk it drops the rest, so that the job goes on."""
+    room, tail, later = MAX_STREAM_BYTES, bytearray(), 0
+
+    def write(chunk: bytes | bytearray) -> bool:
+        try:
+            with path.open("ab") as file:
+                file.write(chunk)
+        except OSError as error:
+            remarks.append(f"its {path.name} was cut short: {error.strerror}")
+            return False
+        return True
+
+    with stream:
+        while chunk := os.read(stream.fileno(), 2**16):
+            start, rest = chunk[:room], chunk[room:]
+            room = room - len(start) if start and write(start) else 0
+            tail += rest
+            later += len(rest)
+            del tail[:-TAIL_BYTES]
+    if left_out := later - len(tail):
+        remarks.append(f"{left_out:,} bytes were left out of the middle of its {path.name}")
+        tail[:0] = f"\n[{left_out:,} bytes left out]\n".encode()
+    if tail:
+        write(tail)

@@ -1,0 +1,54 @@
+"""Which of its machine's CPUs and GPUs a site's attempt gets. The scheduler decides how many."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from typing import TypeVar
+
+from peergrid.peers.handoff import AttemptKey
+from peergrid.policies.machine import Machine
+from peergrid.policies.resources import Request
+from .layout import Layout
+
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+_Device = TypeVar("_Device")
+
+
+class Devices:
+    def __init__(self) -> None:
+        self._taken: dict[AttemptKey, tuple[list[int], list[str]]] = {}
+
+    def take(
+        self, key: AttemptKey, request: Request, layout: Layout, site: int, visible: str | None
+    ) -> tuple[list[int], list[str] | None]:
+        """No CPUs mean any. None for GPUs means that the site states none.
+
+        On one machine, each site has a part. If they claim more CPUs than there are, all share all.
+        """
+        machines = [spec.machine for spec in layout.grid.sites]
+        sharing = [site] if layout.is_on_a_cluster else range(len(machines))
+        before = [machines[other] for other in sharing if other < site]
+        cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+        if sum(machines[other].cpus for other in sharing) > len(cpus):
+            cpus = []
+        cpus = cpus[sum(machine.cpus for machine in before) :][: machines[site].cpus]
+        first, count = sum(map(_gpus_of, before)), _gpus_of(machines[site])
+        gpus = visible.split(",") if visible else list(map(str, range(first + count)))
+        taken = self._taken.values()
+        self._taken[key] = given = (
+            _least_used(cpus, request.cpus, [cpu for one in taken for cpu in one[0]]),
+            _least_used(gpus[first:][:count], request.gpus, [g for one in taken for g in one[1]]),
+        )
+        return given[0], given[1] if count else None
+
+    def give_back(self, key: AttemptKey) -> None:
+        self._taken.pop(key, None)
+
+
+def _gpus_of(machine: Machine) -> int:
+    return machine.cluster.gpus if machine.cluster else 0
+
+
+def _least_used(devices: Sequence[_Device], count: int, in_use: list[_Device]) -> list[_Device]:
+    """One is in use twice only while a job is suspended, or is being stopped."""
+    return sorted(devices, key=Counter(in_use).__getitem__)[:count]

@@ -1,0 +1,81 @@
+"""Arrays, dependencies and retries, on a pretend grid."""
+
+import pytest
+
+from peergrid.peers.engines.live.layout import job_id
+
+SITES = {"a": {"nodes": 1}, "b": {"nodes": 2}}
+A = 0
+
+
+@pytest.fixture
+def grid(pretend):
+    return pretend(SITES, {"grid.lease": 16}, has_defaults=True)
+
+
+def test_each_task_gets_its_number_and_what_they_share_goes_with_the_last(grid):
+    grid.submit(A, 1, tasks=[3, 5, 7])
+    store, jobs = grid.processes[A].store, [job_id(A, serial) for serial in (1, 2, 3)]
+    grid.processes[A].boot()
+    grid.run(10)
+    assert [grid.invocations[job].environment[b"PEERGRID_TASK"] for job in jobs] == [
+        b"3",
+        b"5",
+        b"7",
+    ]
+    assert [grid.fate(job) for job in jobs] == ["completed"] * 3
+    assert store.one("SELECT count(*) FROM parcels WHERE job < 0") == 0
+
+
+@pytest.mark.parametrize("delay", [0, 1, 30])
+@pytest.mark.parametrize(("code", "fate"), [(0, "completed"), (1, "cancelled")])
+def test_a_child_follows_its_parents_whenever_it_comes(grid, delay, code, fate):
+    parents = grid.submit(A, 1), grid.submit(A, 5, code)
+    grid.run(delay)
+    grid.processes[A].store.compact(lambda job: not grid.fate(job) if job in parents else True)
+    child = grid.submit(A, 1, after=parents)
+    grandchild = grid.submit(A, 1, after=(child,))
+    grid.run(30)
+    assert (grid.fate(child), grid.fate(grandchild)) == (fate, fate)
+    assert grid.starts[2:] == ([] if code else [child, grandchild])
+    if not code:
+        assert [file.name for file in grid.invocations[child].inputs] == [b"a-1/out", b"a-2/out"]
+        assert [file.name for file in grid.invocations[grandchild].inputs] == [b"out"]
+    grid.result()
+
+
+@pytest.mark.parametrize("when", [2, 7, 12])
+def test_a_child_outlives_its_homes_restart(pretend, when):
+    grid = pretend({"a": {"nodes": 1}})
+    first, second = grid.submit(A, 5), grid.submit(A, 5)
+    child = grid.submit(A, 1, after=(first, second))
+    grid.run(when - 2)
+    grid.now += 2_000_000  # in which a parent may end, unheard
+    grid.processes[A].boot()
+    grid.run(30)
+    assert grid.fate(child) == "completed"
+
+
+def test_a_job_is_retried_as_often_as_it_asks_even_across_a_restart(grid):
+    job = grid.submit(A, 2, 3, cpus=2, retries=2)
+    grid.run(3)
+    grid.processes[A].boot()
+    grid.run(60)
+    assert (grid.fate(job), grid.ticket(job).attempts, grid.starts) == ("failed", 3, [job] * 3)
+    grid.result()
+
+
+def test_no_task_of_a_cancelled_array_starts(grid):
+    grid.submit(A, 100, tasks=list(range(250)))
+    grid.processes[A].host.cancel(grid.processes[A].store.open_ids())
+    grid.run(5)
+    assert (grid.processes[A].store.count_open(), grid.starts) == (0, [])
+    grid.result()
+
+
+def test_by_default_no_job_waits_beside_an_idle_cpu(pretend):
+    grid = pretend({name: {"nodes": 2} for name in "abc"}, has_defaults=True)
+    grid.submit(A, 30, limit=3600), grid.submit(A, 30, limit=3600)
+    short = [grid.submit(A, 1, limit=3600) for _ in range(30)]
+    grid.run(12)  # four CPUs need eight seconds
+    assert {grid.fate(job) for job in short} == {"completed"}
