@@ -1,6 +1,7 @@
 """A live grid of three sites with two CPUs each, on a private Ray. Jobs all go to the first."""
 
 import os
+import re
 import signal
 import statistics
 import time
@@ -8,6 +9,7 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from random import Random
+from subprocess import check_output
 from tempfile import TemporaryDirectory
 from threading import Event, Thread
 
@@ -15,6 +17,8 @@ import psutil
 from measure import PEERGRID, judge, measure
 
 import peergrid
+from peergrid.peers.engines.live.process_tags import tagged
+from peergrid.scenarios.run.live.state import StateFolder
 
 SCENARIO = '[grid]\nthreshold = 0\n[[site]]\nname = "site"\ncount = 3\nnodes = 2'
 
@@ -59,6 +63,41 @@ def live():
         print(f"  {tally(jobs, 'state')} in {took:.1f} s: {tally(jobs, 'site')}")
         one = measure("submit", PEERGRID, "submit", "--state", state, "true")
         print(f"  peergrid submit: {one.wall:.2f} s")
+
+
+def live_pipeline():
+    with grid_up() as (grid, state):
+
+        def command(name, *words):
+            return check_output([PEERGRID, name, "--state", state, *words], text=True).strip()
+
+        began, task = time.perf_counter(), "echo $PEERGRID_TASK > $PEERGRID_TASK.txt"
+        tasks = command("submit", "--array", "1-50", "--output", "*.txt", "sh", "-c", task)
+        last = command("submit", "--after", tasks, "sh", "-c", "cat *.txt | wc -l")
+        assert command("logs", "--follow", last) == "50"
+        judge("seconds for 50 tasks and a last step", time.perf_counter() - began, at_most=6)
+        began = time.perf_counter()
+        grid.wait(grid.submit(["true"], array="1-1000"))
+        judge("true jobs a second", 1000 / (time.perf_counter() - began), at_least=300)
+        began = time.perf_counter()
+        grid.submit(["true"], array="1-10000")
+        judge("seconds to accept 10,000", time.perf_counter() - began, at_most=2)
+        grid.wait(*grid.cancel(all=True))
+
+
+def live_large_file():
+    with grid_up() as (grid, state):
+        grid.drain("site-1")
+        job = grid.submit(["sh", "-c", "head -c 2000000000 /dev/zero > big"], outputs=["big"])
+        began = time.perf_counter()
+        grid.wait(job)
+        print(f"  made and brought home in {time.perf_counter() - began:.0f} s")
+        fetch = measure("fetch", PEERGRID, "fetch", "--state", state, "--to", state.parent, job)
+        assert (state.parent / "big").stat().st_size == 2 * 10**9
+        family = tagged(f"{StateFolder(state).address().run}/")
+        statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in family)
+        peaks = [int(kb) * 1024 / 1e6 for s in statuses for kb in re.findall(r"VmHWM:\s*(\d+)", s)]
+        judge("MB in the largest process", max(fetch.megabytes, *peaks), at_most=300)
 
 
 def live_kills():

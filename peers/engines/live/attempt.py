@@ -6,6 +6,7 @@ A stop begins with SIGTERM, and ends with SIGKILL after the job's grace, or when
 import os
 import signal
 from contextlib import suppress
+from errno import ENOENT
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 from threading import Lock, Thread
@@ -202,20 +203,17 @@ class Attempt:
 
 
 def _why_not(launch: Launch, error: OSError) -> str:
-    program, directory = (
-        text.decode(errors="replace") for text in (launch.command[0], launch.directory)
-    )
+    program = launch.command[0].decode(errors="replace")
+    directory, machine = launch.directory.decode(errors="replace"), os.uname().nodename
     if error.filename == launch.directory:
-        return f"cannot enter {directory} on {os.uname().nodename}: {error.strerror}. Do the sites share it?"
-    is_relative = isinstance(error, FileNotFoundError) and "/" in program[1:] and program[0] != "/"
-    hint = ". It runs in a new folder, unless you give --chdir" * (
-        is_relative and directory.startswith(launch.folder)
-    )
-    return f"cannot run {program}: {error.strerror}{hint}"
+        return f"cannot enter {directory} on {machine}: {error.strerror}. Do the sites share it?"
+    is_relative = "/" in program and program[0] != "/" and directory.startswith(launch.folder)
+    hint = ". It runs in a new folder, unless you give --chdir"
+    return f"cannot run {program}: {error.strerror}{hint * (is_relative and error.errno == ENOENT)}"
 
 
 def _copy(stream: IO[bytes], path: Path, remarks: list[str]) -> None:
-    """Of a long log it keeps both ends. On a full disk it drops the rest, so that the job goes on."""
+    """A long log keeps both ends. On a full disk the rest is dropped, and the job goes on."""
     room, tail, later = MAX_STREAM_BYTES, bytearray(), 0
 
     def write(chunk: bytes | bytearray) -> bool:

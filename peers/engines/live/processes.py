@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from glob import escape, glob
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -120,8 +121,7 @@ class Processes:
         work = Path(os.fsdecode(invocation.directory or self._folder_of(key) / WORK))
         made: dict[Path, None] = {}
         for name in map(os.fsdecode, invocation.outputs):
-            found = [work / name] if os.path.exists(work / name) else sorted(work.glob(name))
-            found = [path for path in found if path.is_file() or path.is_dir()]
+            found = _matching(work, escape(name)) or _matching(work, name)
             made |= dict.fromkeys(found)
             problems += [] if found else [f"it made no {_shown(name)}"]
 
@@ -162,7 +162,7 @@ class Processes:
         try:
             scatter(inputs, work, link)
         except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
-            return f"its inputs have a file and a folder of one name: {_shown(Path(error.filename).name)}"
+            return f"a file and a folder among its inputs are both {_shown(Path(error.filename))}"
         return None
 
     def _folder_of(self, key: AttemptKey) -> Path:
@@ -171,6 +171,12 @@ class Processes:
     def _tell(self, request: Launch | Steer) -> None:
         assert self.watchdog
         self.watchdog.send_bytes(msgpack.encode(request))
+
+
+def _matching(folder: Path, pattern: str) -> list[Path]:
+    """Only files and folders. These functions, unlike a path's own, raise nothing."""
+    paths = (folder / name for name in sorted(glob(pattern, root_dir=folder, recursive=True)))  # noqa: PTH207
+    return [path for path in paths if os.path.isfile(path) or os.path.isdir(path)]  # noqa: PTH112, PTH113
 
 
 @cache

@@ -50,7 +50,7 @@ class GridExecutor(concurrent.futures.Executor):
                 raise RuntimeError("this executor has been shut down")
             (call := Path(folder, "call")).write_bytes(cloudpickle.dumps((fn, args, kwargs)))
             inputs = [*self._options.get("inputs", ()), call]
-            options = self._options | {"inputs": inputs, "outputs": ["answer"]}
+            options: dict[str, Any] = self._options | {"inputs": inputs, "outputs": ["answer"]}
             id_ = self._grid.submit([sys.executable, "-c", _PROGRAM], **options)
             self._futures[id_] = future = Future[_Value]()
             if not self._watcher:

@@ -33,7 +33,7 @@ def fetch(
     sites: Connection, jobs: Sequence[int], to: Path, overwrite: bool, notify: Notify
 ) -> list[Path]:
     """All goes to a folder aside first, so that a refusal or a failure changes nothing."""
-    outputs, homes = {}, {}
+    outputs, homes = {}, dict[bytes, int]()
     for ticket in sites.tickets(jobs):
         name = job_name(sites.names, ticket.job.id)
         if not ticket.state:
