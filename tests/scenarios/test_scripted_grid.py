@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 import peergrid
-from peergrid.peers.site import home
+from peergrid.peers import handoff
 from peergrid.peers.site.site import Site
 from peergrid.testing import ScriptedGrid
 
@@ -138,7 +138,7 @@ def test_a_job_that_gets_no_outcome_fails_the_test():
 
 
 def test_the_end_of_with_audits(monkeypatch):
-    monkeypatch.setattr(home, "DRIFT_MARGIN", -4)
+    monkeypatch.setattr(handoff, "DRIFT_MARGIN", -4)
     grid = ScriptedGrid("sender", {"a": 0, "b": 1, "c": 1}, set={"grid.lease": 80})
     grid.submit("a", 1000)
     grid.advance(1)

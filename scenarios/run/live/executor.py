@@ -18,7 +18,7 @@ from .grid import LiveGrid
 from .status import JobStatus
 
 LOOK_EVERY_SECONDS = 0.1
-_Value = TypeVar("_Value")
+_CallValue = TypeVar("_CallValue")
 # It needs only cloudpickle, and so starts quickly.
 _PROGRAM = """
 import pathlib, traceback, cloudpickle
@@ -43,7 +43,9 @@ class GridExecutor(concurrent.futures.Executor):
         self._lock, self._is_shut = Lock(), False
         self._watcher: Thread | None = None
 
-    def submit(self, fn: Callable[..., _Value], /, *args: Any, **kwargs: Any) -> Future[_Value]:
+    def submit(
+        self, fn: Callable[..., _CallValue], /, *args: Any, **kwargs: Any
+    ) -> Future[_CallValue]:
         """A future is pending until its job ends, so `cancel` also stops one that runs."""
         with self._lock, TemporaryDirectory() as folder:
             if self._is_shut:
@@ -52,7 +54,7 @@ class GridExecutor(concurrent.futures.Executor):
             inputs = [*self._options.get("inputs", ()), call]
             options: dict[str, Any] = self._options | {"inputs": inputs, "outputs": ["answer"]}
             id_ = self._grid.submit([sys.executable, "-c", _PROGRAM], **options)
-            self._futures[id_] = future = Future[_Value]()
+            self._futures[id_] = future = Future[_CallValue]()
             if not self._watcher:
                 self._watcher = Thread(target=self._watch)
                 self._watcher.start()

@@ -20,7 +20,7 @@ from . import lifecycle, outputs
 from .connection import Connection
 from .state import DEFAULT, StateFolder
 from .status import GridStatus, JobStatus, job_status, running_only_once, status_of
-from .submission import JOB_OPTIONS, YEAR, PathLike, amount, prepare
+from .submission import SUBMIT_OPTIONS, YEAR, PathLike, amount, prepare
 
 if TYPE_CHECKING:
     from peergrid.scenarios.read.spec.schema import Scenario
@@ -90,7 +90,7 @@ class LiveGrid:
 
         What is None comes from a script's `#SBATCH` lines, or has its default.
         """
-        given = {k: v for k, v in locals().items() if k in JOB_OPTIONS and v is not None}
+        given = {k: v for k, v in locals().items() if k in SUBMIT_OPTIONS and v is not None}
         sites = Connection(self._state)
         parents = sites.tickets(sites.jobs([after] if isinstance(after, str) else after))
         homes = {parent.job.home for parent in parents}

@@ -28,7 +28,7 @@ YEAR = 365 * 86400
 
 
 @dataclass
-class JobOptions:
+class SubmitOptions:
     """Those of `submit`, with their defaults."""
 
     cpus: int = 1
@@ -51,7 +51,7 @@ class JobOptions:
     vo: str = ""
 
 
-JOB_OPTIONS = {option.name for option in fields(JobOptions)}
+SUBMIT_OPTIONS = {option.name for option in fields(SubmitOptions)}
 
 
 def prepare(
@@ -70,7 +70,7 @@ def prepare(
     text = _script_in(program) if program else ""
     if (lines := read_sbatch_lines(text, words[0], notices)) is not None:
         given = ({} if given["inputs"] else {"chdir": "."}) | lines | given
-    options = JobOptions(**given)
+    options = SubmitOptions(**given)
     if program and options.chdir is None and not program.is_absolute():
         options.inputs = [*options.inputs, program]
         words[0] = f"./{_name_of(program)}"
@@ -112,7 +112,7 @@ def _script_in(path: Path) -> str:
     return os.fsdecode(start) if start.startswith(b"#!") else ""
 
 
-def _job(options: JobOptions) -> Job:
+def _job(options: SubmitOptions) -> Job:
     limit = from_seconds(amount("--time", options.time, units.duration, 10 * YEAR))
     grace = from_seconds(amount("--grace", options.grace, units.duration, YEAR))
     for what in ("cpus", "gpus", "nodes", "retries"):
@@ -145,7 +145,7 @@ def _memory(value: object) -> float:
     return units.size(f"{str(value).strip()}iB" if is_bare else value)
 
 
-def _invocation(command: list[str], options: JobOptions) -> Invocation:
+def _invocation(command: list[str], options: SubmitOptions) -> Invocation:
     words = list(map(os.fsencode, command))
     environment = {os.fsencode(name): os.fsencode(value) for name, value in options.env.items()}
     everything = [*words, *environment, *environment.values()]
