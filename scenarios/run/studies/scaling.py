@@ -7,7 +7,8 @@ from peergrid.scenarios.results.intervals import Estimate
 from .study import Changes, Curves, Figures, Study
 
 _SIZES = (12, 100, 1_000, 10_000)
-_JOBS = 8  # at each site. So few keep a seed to about 12 minutes of CPU.
+_JOBS = 8  # at each site. So few keep the cost of a seed down.
+_POLLS_APART = 4  # times as long as one round of them takes
 _POLICIES = {  # each with its topology
     "local": "none",
     **dict.fromkeys(("sender", "receiver", "symmetric", "late", "adaptive"), "small-world"),
@@ -26,7 +27,14 @@ def _variants(base: Scenario) -> Iterator[tuple[str, Changes]]:
     for size, policy, kind in sorted(runs, reverse=True):
         if size <= (base.site[0].count or 1):
             topology = {"topology.kind": "complete" if kind == "none" else kind}
-            changes = {"grid.policy": policy, "site.site.count": size, **topology}
+            changes: dict[str, object] = {
+                "grid.policy": policy,
+                "site.site.count": size,
+                **topology,
+            }
+            if policy == "broker":  # it polls every site, and must have time left to place jobs
+                polling = size * base.grid.service_time
+                changes["grid.interval"] = max(base.grid.interval, _POLLS_APART * polling)
             yield _name(policy, kind, size), changes
 
 
