@@ -40,6 +40,7 @@ class ShortLivedHost:
 @pytest.mark.parametrize("seed", range(2, 6))
 def test_no_record_is_lost_or_repeated_when_hosts_are_rebuilt(seed, monkeypatch):
     monkeypatch.setattr(on_ray, "RemoteHost", ShortLivedHost)
+    monkeypatch.setattr("peergrid.peers.engines.node_kills.living_nodes", dict)  # there is no Ray
     monkeypatch.setattr("gc.set_threshold", lambda _: None)
     monkeypatch.setattr("peergrid.peers.engines.host_actor.ROWS_PER_REPORT", 20)
     monkeypatch.setattr("peergrid.peers.engines.input_log.BLOCK_BYTES", 200)
