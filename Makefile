@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-cluster lint bench compare
+.PHONY: run test test-cluster test-slurm lint bench compare
 
 run: .venv/.run
 	$(BIN)/peergrid run demo
@@ -13,6 +13,12 @@ test: .venv/.dev
 # As root. It gets a network with no way out, and processes that all end with it.
 test-cluster: .venv/.cluster
 	unshare --net --pid --fork --mount-proc --kill-child $(BIN)/pytest -s tests/cluster $(ONLY)
+
+# As root, with Debian's slurmctld, slurmd, slurm-client, munge and openssh-server. It is shut in
+# likewise, under a shell, which reaps what the daemons leave. RECORD=1 saves what Slurm prints.
+test-slurm: .venv/.dev
+	unshare --net --pid --fork --mount-proc --kill-child \
+		bash -c '$(BIN)/pytest -s tests/slurm "$$@"; exit' test-slurm $(ONLY)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -12,6 +12,7 @@ from peergrid.policies.protocols.interface import Protocol, Service, ServiceSpec
 from peergrid.policies.protocols.registry import protocol_named
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.resources import Attributes
+from peergrid.policies.scheduler.delegated import DelegatedScheduler
 from peergrid.policies.scheduler.fast.node_scheduler import FastNodeScheduler
 from peergrid.policies.scheduler.fast.scheduler import FastScheduler
 from peergrid.policies.scheduler.rules import Rules
@@ -23,6 +24,18 @@ DEFAULT_REPLICAS = 2
 
 
 @dataclass(frozen=True)
+class BatchSystem:
+    """How a site of a live grid reaches the cluster that runs its jobs."""
+
+    kind: str
+    prefix: Sequence[str]
+    workdir: str
+    options: Sequence[str]
+    max_queued: int
+    poll: int
+
+
+@dataclass(frozen=True)
 class SiteSpec:
     name: str
     machine: Machine
@@ -30,6 +43,7 @@ class SiteSpec:
     node_labels: Attributes = ()  # of the Ray nodes that may host it
     node_names: tuple[str, ...] = ()  # of its machine's own nodes, if it has a cluster
     meter: Meter | None = None
+    batch_system: BatchSystem | None = None
 
     @property
     def only_starts_jobs(self) -> bool:
@@ -96,6 +110,8 @@ class Grid:
 
     def scheduler_for(self, site: int) -> Scheduler:
         spec = self.sites[site]
+        if spec.batch_system:
+            return DelegatedScheduler(spec.machine, spec.rules)
         fast = FastNodeScheduler if spec.machine.named_nodes else FastScheduler
         kind = fast if spec.takes_fast_path else Scheduler
         own = self.own("order", spec.rules.order)

@@ -92,6 +92,7 @@ RESULTS = {
     Ending.TIMEOUT: State.TIMEOUT,
     Ending.ERRED: State.ERRED,
 }
+WITH_OUTPUT = (*RESULTS, Ending.CANCELLED)  # after these, what the attempt made goes home
 
 
 class Record(Struct, frozen=True, array_like=True, gc=False):

@@ -24,6 +24,7 @@ class Request(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
     partition: str = ""  # at home; with commas, any of several
     features: str = ""  # of each node: `a&b|c` is both a and b, or else c
     components: tuple["Request", ...] = ()  # of a heterogeneous job, which start together
+    tasks: int = 0  # that share its CPUs. Only a real batch system is told.
 
     def part(self, cpus: int) -> "Request":
         """That many of its CPUs, with their share of the rest."""

@@ -86,12 +86,12 @@ def saved_tables(result, folder):
     return [(folder / name).read_bytes() for name in ("jobs.csv", "allocations.csv")]
 
 
-def eventually(look, seconds=60):
+def eventually(look, seconds=60, every=0.02):
     """What `look` returns once that is true. For real processes, which take their own time."""
     give_up = time.monotonic() + seconds
     while not (found := look()):
         assert time.monotonic() < give_up
-        time.sleep(0.02)
+        time.sleep(every)
     return found
 
 

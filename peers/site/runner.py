@@ -12,7 +12,7 @@ from peergrid.peers.grid import Grid
 from peergrid.peers.handoff import AttemptResult, Grant, Handover, Recall, Receipt, Refusal
 from peergrid.peers.network import Transferred
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
-from peergrid.peers.records import RESULTS, Ending
+from peergrid.peers.records import WITH_OUTPUT, Ending
 from peergrid.policies.job import Job
 from peergrid.policies.scheduler.decisions import Evict, Lapse, Pace
 from peergrid.policies.scheduler.entry import Entry
@@ -24,8 +24,6 @@ from .placeholders import Placeholders
 from .quota import Quota
 from .state import ENDED, QUEUED, RUNNING, Held, SiteState
 from .transfers import Transfers
-
-_WITH_OUTPUT = (*RESULTS, Ending.CANCELLED)
 
 
 class Runner:
@@ -182,7 +180,7 @@ class Runner:
         if job.home == self.out.peer:
             self._free_disk(held)
             self.settle_own(job.home, held.result())
-        elif job.output and held.ending in _WITH_OUTPUT and not held.is_shipped:
+        elif job.output and held.ending in WITH_OUTPUT and not held.is_shipped:
             self.transfers.begin(held, outward=True)
         else:
             self._report(job.id)

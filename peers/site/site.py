@@ -17,6 +17,7 @@ from peergrid.policies.protocols.interface import HomeView, PlaceholdersView
 from peergrid.policies.protocols.quote import Quote, transfer_rate
 from peergrid.policies.protocols.registry import create_protocol
 from peergrid.policies.protocols.status import Demand, Status
+from peergrid.policies.scheduler.delegated import DelegatedScheduler, Prospects
 from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.timebase import SECOND
 from .home import Home
@@ -61,6 +62,8 @@ class Site(Peer):
             Transferred: runner.on_transferred,
             NetworkRestarted: lambda *_: runner.transfers.resend(),
         }
+        if isinstance(scheduler := self.scheduler, DelegatedScheduler):
+            self.handlers[Prospects] = lambda _, prospects: scheduler.hear(prospects)
 
     def handle(self, now: int, sender: int, event: object) -> None:
         self.now = self.out.now = now

@@ -30,7 +30,7 @@ def submit(
     ] = None,
     cpus: Annotated[int | None, Option(metavar="N", help="By default, 1.")] = None,
     gpus: Annotated[int | None, Option(metavar="N")] = None,
-    nodes: Annotated[int | None, Option(metavar="N", help="A live site has one.")] = None,
+    nodes: Annotated[int | None, Option(metavar="N", help="Only a Slurm site has several.")] = None,
     limit: Annotated[
         str | None, Option("--time", metavar="LIMIT", help="It is stopped after this (1h).")
     ] = None,

@@ -29,12 +29,14 @@ def size_sites(
     in_the_grid = _obstacle_in_grid(sites, scenario)
     for site in sites:
         table = site.table
+        if table.batch_system and not is_live:
+            notices.append(_only_live(site, scenario))
         site.cpus_per_node = table.cpus_per_node
         site.hardware = _stated(site, read)
         if site.jobs is not None:
             site.jobs = with_defaults(site, site.jobs)
         may_be_typed = site.hardware or table.nodes is None or table.partitions or asks_by_node
-        in_a_live_grid = "a live grid" * (is_live and not table.node_types)
+        in_a_live_grid = "a live grid" * (is_live and not (table.node_types or table.batch_system))
         obstacle = may_be_typed and (in_a_live_grid or in_the_grid or _obstacle_at(site, scenario))
         if obstacle and (site.hardware or table.partitions):
             raise InputError(
@@ -71,6 +73,16 @@ def size_sites(
         if site.jobs is not None and "only_nodes" in site.jobs.columns:
             site.jobs = _with_cpus_of_nodes(site, site.jobs)
         notices += _left_out(site)
+
+
+def _only_live(site: ExpandedSite, scenario: Scenario) -> str:
+    table = site.table
+    if not (table.nodes is not None or table.node_types or table.hardware or site.log):
+        raise InputError(
+            f"{scenario.source}: site.{table.name}: only a live grid asks its cluster for its "
+            "nodes. To simulate it, give it nodes, node_types or hardware"
+        )
+    return f"{site.name} is simulated with its own scheduler, and without its cluster's other jobs"
 
 
 def _read(paths: tuple[Path, ...]) -> Hardware:

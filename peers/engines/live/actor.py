@@ -7,6 +7,7 @@ import signal
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
 from socket import gethostname
 from typing import Any
@@ -26,6 +27,7 @@ from peergrid.peers.site.state import QUEUED, RUNNING
 from peergrid.policies.own.code import PolicyError
 from peergrid.policies.timebase import SECOND
 from . import submission
+from .batch.executor import BatchExecutor
 from .client import Address, Silent
 from .clock import LiveClock
 from .file_transfer import Invocation, Output
@@ -52,7 +54,10 @@ class LiveActor:
         self._layout: Layout | None = None
         self._host: LiveHost | None = None
         self._keepers: RayKeepers | None = None
-        self._processes = Processes(self._folder, f"{address.run}/{peer}/")
+        self._executor: Processes | BatchExecutor = Processes(
+            self._folder, f"{address.run}/{peer}/"
+        )
+        self._news: Connection | None = None  # from that, once it is open
         self._lock: int | None = None
         self._problem: str | None = None
         self._is_halted = self._has_stepped_aside = False
@@ -86,7 +91,7 @@ class LiveActor:
                 self._host.receive(batch)
             self._woken.set()
 
-    async def submit(self, request: Submission, arrival: str) -> tuple[int, bool]:
+    async def submit(self, request: Submission, arrival: str) -> tuple[list[int], bool]:
         host = self._ready()
         if self._problem:
             raise EngineError(f"the job was not accepted: {self._problem}")
@@ -132,7 +137,7 @@ class LiveActor:
         """Of an attempt that runs here, or whose output has yet to go home."""
         payload = self._ready().store.payload(*key)
         if key in self._ready().backend.open:
-            return msgpack.encode(self._processes.logs(key))
+            return msgpack.encode(await asyncio.to_thread(self._executor.logs, key))
         return payload[3] if payload else None
 
     async def condition(self) -> SiteCondition:
@@ -145,7 +150,7 @@ class LiveActor:
         return SiteCondition(
             host.state,
             *counts,
-            self._problem,
+            self._problem or self._executor.problem,
             self._is_halted,
             self._copies(host),
             host.is_displaced,
@@ -177,9 +182,10 @@ class LiveActor:
                 host.store.sync(always=True)
                 host.store.checkpoint()
                 note_mark(self._folder, host.store)
-                self._processes.clear_all()
+                if not self._has_stepped_aside:  # or its successor has use for its pilots
+                    self._executor.clear_all()
             finally:
-                self._processes.close()
+                self._executor.close()
 
     async def _live(self) -> None:
         while not self._is_halted:
@@ -206,7 +212,7 @@ class LiveActor:
                 self._host.step()
             self._unsound = self._problem = None
         except (EOFError, ConnectionError, Fenced):  # its watchdog or its journal has gone
-            self._processes.close()
+            self._executor.close()
             os.kill(os.getpid(), signal.SIGKILL)
         except UnsoundJournal as error:
             self._unsound, self._problem = error, None
@@ -249,11 +255,15 @@ class LiveActor:
             raise OSError("another process has it open")
         self._lock, is_site = held, self._peer < len(layout.grid.sites)
         store = self._take_over(layout) if is_site else Store(self._folder / FILE, self._peer)
-        if is_site and not self._processes.watchdog:
-            asyncio.get_running_loop().add_reader(self._processes.open(), self._woken.set)
         state = store.state()
+        if is_site and layout.grid.sites[self._peer].batch_system:
+            where = self._folder, layout, self._peer, self._address.state
+            self._executor, self._news = BatchExecutor(*where, state.remark), None
+        if is_site and not self._news:
+            self._news = self._executor.open()
+            asyncio.get_running_loop().add_reader(self._news, self._woken.set)
         clock = LiveClock(state, layout.epoch, steady_time, wall_time)
-        host = self._host = LiveHost(layout, self._peer, store, clock, self._processes)
+        host = self._host = LiveHost(layout, self._peer, store, clock, self._executor)
         host.links = self._links = RayLinks(host, self._woken)
         state.pid = os.getpid()
         if self._has_moved:  # a service has no copies, and must still know that it is not the first
@@ -285,8 +295,8 @@ class LiveActor:
         self._problem, self._is_halted = problem, True
         if self._host:
             self._links.close()
-        if (watchdog := self._processes.watchdog) and not watchdog.closed:
-            asyncio.get_running_loop().remove_reader(watchdog)
+        if self._news and not self._news.closed:
+            asyncio.get_running_loop().remove_reader(self._news)
 
 
 @contextmanager

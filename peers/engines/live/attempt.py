@@ -5,6 +5,7 @@ A stop begins with SIGTERM, and ends with SIGKILL after the job's grace, or when
 
 import os
 import signal
+from collections.abc import Sequence
 from contextlib import suppress
 from errno import ENOENT
 from pathlib import Path
@@ -78,15 +79,16 @@ class Attempt:
     def start(self) -> None:
         if self._status:
             return
-        launch, tripwire = self._launch, Tripwire()
+        launch = self._launch
 
         def prepare() -> None:
-            tripwire.attach()
+            assert self._tripwire
+            self._tripwire.attach()
             if launch.cpus:
                 os.sched_setaffinity(0, launch.cpus)
 
-        self._tripwire = tripwire
         try:
+            self._tripwire = Tripwire()
             self._process = Popen(
                 launch.command,
                 cwd=launch.directory,
@@ -125,7 +127,7 @@ class Attempt:
         self._paced, self._rate = now, rate
         self._signal(signal.SIGCONT if rate else signal.SIGSTOP)
 
-    def stop(self, ending: Ending, most_grace: int = NEVER) -> None:
+    def stop(self, ending: Ending, most_grace: int = NEVER, remarks: Sequence[str] = ()) -> None:
         with self._lock:
             is_over = not self._process or self._process.poll() is not None
             if self._kill_at == NEVER and (self._status or is_over):
@@ -133,7 +135,7 @@ class Attempt:
             if (grace := min(most_grace, self._launch.grace)) and not self._status:
                 self._signal(signal.SIGTERM)
                 self._signal(signal.SIGCONT)
-            self._status = self._status or ExitStatus(ending, self._started, 0)
+            self._status = self._status or ExitStatus(ending, self._started, 0, None, [*remarks])
             self._kill_at = min(self._kill_at, steady_time() + grace)
             if not grace:
                 self._kill()
@@ -185,14 +187,10 @@ class Attempt:
             if sum(one.memory_info().rss for one in family) <= self._launch.memory:
                 return
             sizes = (one.memory_full_info() for one in family)
-            if (
-                used := sum(getattr(size, "pss", size.uss) for size in sizes)
-            ) > self._launch.memory:
-                self.stop(Ending.ERRED, most_grace=0)
-                assert self._status
-                self._status.remarks.append(
-                    f"it was killed for using {used / 1e6:,.0f} MB, which is over its --memory"
-                )
+            used = sum(getattr(size, "pss", size.uss) for size in sizes)
+            if used > self._launch.memory:
+                remark = f"it was killed for using {used / 1e6:,.0f} MB, which is over its --memory"
+                self.stop(Ending.ERRED, most_grace=0, remarks=[remark])
 
     def _signal(self, number: int) -> bool:
         with suppress(ProcessLookupError, PermissionError):

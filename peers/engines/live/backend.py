@@ -1,7 +1,7 @@
 """A live site's backend: what holds for any way of running real commands.
 
 It keeps the journal's account of each attempt, and saves its output with its ending. The commands
-themselves are run by an `Executor`. `processes.py` is one, and another batch system is one more.
+themselves are run by an `Executor`. `processes.py` is one, and `batch/executor.py` is the other.
 
 Where a site can come back on another node, two more rules keep a job from running twice at once.
 No attempt outlasts the site's *tenure*, which is a lease from when its copies last obeyed it. And a
@@ -16,7 +16,8 @@ from msgspec import msgpack, structs
 from peergrid.peers.handoff import AttemptKey, full_wait
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.peers.ports import OpenRun, open_runs
-from peergrid.peers.records import RESULTS, DeadlineSet, EndAssumed, Ended, Ending
+from peergrid.peers.records import WITH_OUTPUT, DeadlineSet, EndAssumed, Ended, Ending
+from peergrid.policies.job import Job
 from peergrid.policies.timebase import NEVER, SECOND
 from .clock import LiveClock
 from .file_transfer import ExitStatus, Invocation, Output
@@ -26,6 +27,7 @@ from .store import Store
 
 GRACE_AT_DOWN = 5 * SECOND
 PAUSE_AFTER_NO_ROOM = 5 * SECOND  # before the job is planned again, perhaps here
+MARGIN = 16  # a job that has no new grant is stopped this fraction of a lease (1/16) early
 
 
 class Executor(Protocol):
@@ -38,19 +40,29 @@ class Executor(Protocol):
 
     def endings(self, wait: bool = False) -> Iterable[tuple[AttemptKey, ExitStatus]]: ...
 
+    def adopt(self, key: AttemptKey) -> bool:
+        """Whether an attempt that an earlier process started may run on. If so, it ends as usual."""
+
     def last_status(self, key: AttemptKey) -> ExitStatus | None:
-        """Of an attempt that an earlier process started."""
+        """Of one that was not adopted."""
 
     def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output: ...
 
     def clear(self, key: AttemptKey) -> None: ...
 
 
+def time_limit(job: Job, booked: int) -> int:
+    """Without its grace. A faster site plans for less, but a real command may gain nothing."""
+    return job.asked_of(max(booked, job.estimate))
+
+
 class LiveBackend:
     def __init__(
         self, layout: Layout, site: int, store: Store, clock: LiveClock, executor: Executor
     ) -> None:
-        """After a death, an attempt that ended in time keeps its result. The others are lost."""
+        """After a death, an attempt that ended in time keeps its result. The others are lost,
+        unless the executor can adopt them.
+        """
         self.layout, self._site, self._store, self._clock = layout, site, store, clock
         self.open = open_runs(store.read().rows)
         self._unstarted: dict[AttemptKey, int] = {}  # with when to tell the peer
@@ -59,8 +71,13 @@ class LiveBackend:
         self._executor, self._tenure = executor, NEVER
         self._unseen = set(store.state().unseen) & self.open.keys()
         self._unseen_until = clock.now() + full_wait(layout.grid.settings.lease)
-        for key in sorted(self.open.keys() - self._unseen):
-            self._close(key, self._executor.last_status(key))
+        # Until its next grant, only the executor knows by a steady clock when such a one must end.
+        self._awaiting_grant: set[AttemptKey] = set()
+        for key in sorted(self.running):
+            if not executor.adopt(key):
+                self._close(key, executor.last_status(key))
+            elif self.open[key].deadline != NEVER:
+                self._awaiting_grant.add(key)
 
     @property
     def running(self) -> set[AttemptKey]:
@@ -69,7 +86,7 @@ class LiveBackend:
 
     def renew_tenure(self, since: int) -> None:
         self._tenure = since + self.layout.grid.settings.lease
-        for key in self.running:
+        for key in self.running - self._awaiting_grant:
             self._executor.steer(key, deadline=self._steady_deadline(key))
 
     def start(self, command: Start) -> None:
@@ -88,6 +105,7 @@ class LiveBackend:
     def extend(self, command: Extend) -> None:
         if (key := (command.job.id, command.attempt)) in self.open and key not in self._unseen:
             self._set_deadline(key, command.deadline)
+            self._awaiting_grant.discard(key)
             self._executor.steer(key, deadline=self._steady_deadline(key))
 
     def signal(self, command: Signal) -> None:
@@ -129,9 +147,12 @@ class LiveBackend:
     def _close(self, key: AttemptKey, status: ExitStatus | None) -> Ended:
         """With no status, nobody saw it end."""
         run, now = self.open.pop(key), self._clock.now()
-        if not status:
+        self._awaiting_grant.discard(key)
+        if not status or status.is_assumed:
             self._store.append([EndAssumed(*key).row(now, self._site)])
-        elif run.dropped == NEVER and status.ending in (*RESULTS, Ending.CANCELLED):
+        if status and status.ending not in WITH_OUTPUT and status.remarks:
+            self._store.state().remark(str(key[0]), "; ".join(status.remarks))
+        elif status and status.ending in WITH_OUTPUT and run.dropped == NEVER:
             self._keep_output(key, status)
         end = self._clock.at_wall(status.ended) if status else min(now, run.deadline)
         ended = Ended(*key, status.ending if status else Ending.LOST)

@@ -51,6 +51,7 @@ class ExitStatus(Struct):
     ended: int
     exit_code: int | None = None
     remarks: list[str] = []
+    is_assumed: bool = False  # nobody saw it end
 
 
 class Output(Struct):

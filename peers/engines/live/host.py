@@ -19,6 +19,7 @@ from peergrid.policies.message import Message
 from peergrid.policies.timebase import MILLISECOND, NEVER, SECOND
 from .backend import Executor, LiveBackend
 from .clock import LiveClock
+from .delegation import BatchQueue, Delegation
 from .layout import Layout
 from .store import Store
 
@@ -44,6 +45,7 @@ class LiveHost:
     def __init__(
         self, layout: Layout, peer: int, store: Store, clock: LiveClock, executor: Executor
     ) -> None:
+        self._delegation = Delegation(executor) if isinstance(executor, BatchQueue) else None
         self.layout, self.id, self.store, self.state = layout, peer, store, store.state()
         self.clock, store.stamp = clock, clock.stamp
         self.backend = LiveBackend(layout, peer, store, self.clock, executor)
@@ -58,19 +60,26 @@ class LiveHost:
         """Build the peer from its journal. Running jobs go on."""
         self.clock.catch_up()
         state, grid, now = self.state, layout.grid, self.clock.now()
+        has_grown = bool(set(layout.sites) - set(self.layout.sites))
         self.layout = self.backend.layout = layout
         state.incarnation, state.is_running = state.incarnation + 1, True
-        nodes = None if self._takes_jobs else NodesChanged(0)
+        # With no nodes for a moment, it hands back what waits, and a new site can bid for that.
+        hands_back = has_grown and grid.protocol.shares_jobs and self.id in layout.sites
+        nodes = None if self._takes_jobs and not hands_back else NodesChanged(0)
         boot = self.runtime.new_peer(now, grid, state.incarnation, nodes, has_died)
         if self.site and state.slots != (size := grid.sites[self.id].machine.slots):
             state.slots = size
             self.runtime.note(now, Resized(size))
         self._inbox.clear()
+        if self._delegation and self.site:
+            self._delegation.serve(self.site.scheduler)
         jobs = boot.saved.jobs = {n: self._with_open_parents(j) for n, j in boot.saved.jobs.items()}
         parents = {parent for job in jobs.values() for parent in (job.terms or PLAIN).after}
         for parent in parents & jobs.keys():  # it may end in the boot, before its child is seen to
             jobs[parent] = jobs[parent].with_terms(is_parent=True)
         self.runtime.deliver(now, self.id, boot, commit=False)
+        if hands_back:
+            self._offer_nodes()
         # These were saved, but the peer had not heard of them yet.
         open_jobs = (ticket.job for ticket in self.store.tickets(only_open=True))
         self._submitted = [job for job in open_jobs if job.id not in boot.saved.jobs]
@@ -101,11 +110,11 @@ class LiveHost:
 
     def cancel(self, jobs: Collection[int]) -> None:
         """The last first, so that none starts in the place of one before it."""
-        wanted = set(jobs)
+        wanted, last = set(jobs), max(jobs)
         self._submitted = [
             job.with_terms(is_doomed=True) if job.id in wanted else job for job in self._submitted
         ]
-        while self._submitted and self._submitted[0].id <= max(jobs):
+        while self._submitted and self._submitted[0].id <= last:
             self._take_in()
         for job in sorted(jobs, reverse=True):
             self.post(CancelRequested(job))
@@ -115,15 +124,15 @@ class LiveHost:
             if envelope:
                 stamp, sender, sent, _, message = envelope
                 self.clock.hear(stamp)
-                self._inbox.append((sender, message.later_by(self.clock.now() - sent)))
+                letter = sender, message.later_by(self.clock.now() - sent)
+                if not self._delegation or self._delegation.passes(letter):
+                    self._inbox.append(letter)
             else:
                 self.count_malformed()
 
     def set_mode(self, mode: str) -> None:
-        """To its peer, a draining site is one whose nodes are all down."""
         self.state.mode = mode
-        slots = self.layout.grid.sites[self.id].machine.slots
-        self.post(NodesChanged(slots if self._takes_jobs else 0))
+        self._offer_nodes()
         self.store.sync(always=True)
 
     def step(self) -> None:
@@ -131,7 +140,11 @@ class LiveHost:
         self._inbox += [(self.id, ended) for ended in self.backend.collect()]
         self._call_the_roll()
         runtime.commit(clock.now())
-        if clock.now() >= self._next_intake and len(self._inbox) < EVENTS_PER_STEP:
+        if self._delegation:
+            self._inbox += self._delegation.released()
+            if news := self._delegation.news():
+                runtime.deliver(clock.now(), self.id, news, commit=False)
+        if self._can_take_in():
             self._take_in()
         for _ in range(min(len(self._inbox), EVENTS_PER_STEP)):
             sender, event = self._inbox[0]
@@ -148,6 +161,8 @@ class LiveHost:
             receiver, envelopes = self._outgoing.popitem()
             self.links.send(receiver, codec.encode(envelopes))
         self.backend.tidy()
+        if self._delegation:
+            self._delegation.report()
         if clock.now() >= self._next_sweep and not self.store.payloads:
             self.store.sweep()
             self._next_sweep = clock.now() + SWEEP_EVERY
@@ -171,6 +186,20 @@ class LiveHost:
 
     def count_malformed(self) -> None:
         self._count("malformed", 1)
+
+    def _offer_nodes(self) -> None:
+        """To its peer, a draining site is one whose nodes are all down."""
+        slots = self.layout.grid.sites[self.id].machine.slots
+        self.post(NodesChanged(slots if self._takes_jobs else 0))
+
+    def _can_take_in(self) -> bool:
+        """At a cluster, jobs wait for its estimates, as messages about them do."""
+        if self.clock.now() < self._next_intake or len(self._inbox) >= EVENTS_PER_STEP:
+            return False
+        if self._delegation and not self._delegation.can_bid(self._submitted[:JOBS_PER_INTAKE]):
+            self._next_intake = self.clock.now() + INTAKE_EVERY
+            return False
+        return True
 
     def _call_the_roll(self) -> None:
         """Its copies are made up, and their answer renews its tenure."""

@@ -5,6 +5,7 @@ its way, or whose job has no id yet, is in a folder of another name.
 """
 
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable, Sequence
@@ -61,8 +62,8 @@ class LargeFiles:
     def sweep(self, is_kept: Callable[[int, int], bool]) -> None:
         for folder in self._folder.glob("*"):
             with suppress(OSError):
-                if "." in folder.name:
-                    is_wanted = is_kept(*map(int, folder.name.split(".")))
+                if parcel := re.fullmatch(r"(-?\d+)\.(\d+)", folder.name):
+                    is_wanted = is_kept(int(parcel[1]), int(parcel[2]))
                 else:
                     is_wanted = time.time() < folder.stat().st_mtime + ABANDONED_SECONDS
                 if not is_wanted:

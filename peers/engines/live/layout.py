@@ -53,6 +53,10 @@ class Layout:
         absent = {*self.left, self.grid.network}
         return [peer for peer in range(len(self.grid.names)) if peer not in absent]
 
+    @property
+    def sites(self) -> list[int]:
+        return [site for site in range(len(self.grid.sites)) if site not in self.left]
+
     def now(self) -> int:
         return wall_time() - self.epoch
 

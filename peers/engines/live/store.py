@@ -26,11 +26,13 @@ from peergrid.peers.events import Saved
 from peergrid.peers.records import NOBODY, TAKEN_UP, Row, State
 from peergrid.policies.job import Job
 from peergrid.policies.scheduler.use import Use
+from peergrid.policies.timebase import NEVER
 from .file_transfer import ExitStatus
 from .large_files import LargeFiles
 from .layout import Mark, home_and_serial
 
 INVOCATION = 0
+REMARKS_KEPT, REMARK_LENGTH = 200, 300  # they are written again with every save
 Payload = tuple[int, int, bytes | None, bytes]  # job, attempt, exit status, body
 _DROP_SHARED = """DELETE FROM parcels WHERE job < 0 AND NOT EXISTS (SELECT 1 FROM tickets
     INDEXED BY open_tickets WHERE state IS NULL AND id BETWEEN -parcels.job AND parcels.attempt)"""
@@ -50,6 +52,15 @@ class LiveState(Struct):
     host: str | None = None
     place: str | None = None  # names the machine and the copy in which its attempts were started
     unseen: list[tuple[int, int]] = []  # attempts that were started in another, and may run on
+    remarks: dict[str, str] = field(default_factory=dict)  # by subject; the latest are last
+
+    def remark(self, subject: str, text: str | None) -> None:
+        """Of what only this site knows about a job, or about those with one need."""
+        self.remarks.pop(subject, None)
+        if text:
+            self.remarks[subject] = text[:REMARK_LENGTH]
+        if len(self.remarks) > REMARKS_KEPT:
+            del self.remarks[next(iter(self.remarks))]
 
 
 class Ticket(Struct, array_like=True):
@@ -149,6 +160,11 @@ class Store(JournalFile):
 
     def id_of(self, key: str) -> int | None:
         return self.one("SELECT id FROM tickets WHERE key = ?", key)  # type: ignore[no-any-return]
+
+    def last_of_array(self, first: int) -> int:
+        """The next submission begins with the next ticket that has a key."""
+        following = self.one("SELECT min(id) FROM tickets WHERE id > ? AND key NOT NULL", first)
+        return int(self.one("SELECT max(id) FROM tickets WHERE id < ?", following or NEVER))
 
     def payload(self, job: int, attempt: int) -> Payload | None:
         query = "SELECT * FROM parcels WHERE job = ? AND attempt = ?"

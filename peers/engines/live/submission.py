@@ -20,12 +20,12 @@ RESERVE_BYTES, RESERVE_SHARE = 256_000_000, 0.1
 TASK_VARIABLES = (b"PEERGRID_TASK", b"SLURM_ARRAY_TASK_ID")  # the second for scripts made for Slurm
 
 
-def accept(host: LiveHost, request: Submission, folder: Path) -> tuple[int, bool]:
-    """The id of its first job, and whether that is new."""
+def accept(host: LiveHost, request: Submission, folder: Path) -> tuple[list[int], bool]:
+    """The ids of its first and last jobs, and whether they are new."""
     store, grid, invocation = host.store, host.layout.grid, request.invocation
     if (earlier := store.id_of(request.key)) is not None:
         store.confirm()
-        return earlier, False
+        return [earlier, store.last_of_array(earlier)], False
     name, first = grid.names[host.id], store.last_serial() + 1
     if host.state.mode == "leaving":
         raise Unacceptable(f"{name} is leaving the grid: submit at another site")
@@ -53,7 +53,7 @@ def accept(host: LiveHost, request: Submission, folder: Path) -> tuple[int, bool
     host.submit(jobs)
     store.confirm()
     note_mark(folder, store)
-    return ids[0], True
+    return [ids[0], ids[-1]], True
 
 
 def _parcels(store: Store, request: Submission, ids: list[int]) -> list[Payload]:

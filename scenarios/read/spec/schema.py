@@ -20,6 +20,7 @@ from peergrid.policies.selectors import SELECTORS
 from peergrid.policies.shares.syntax import REST
 from . import fields, presets
 from .agreement import AgreementTable, SharesTable
+from .batch_system import BatchSystemTable
 from .energy import SERIES_KEYS, NumberOrSeries, SeriesFile, WattsTable
 from .fault import FaultSpec
 from .fields import Count, Duration, Fraction, Name, Period, Positive, Several, Table, one_of
@@ -33,6 +34,7 @@ _ONE_OR_MORE = BeforeValidator(
     lambda files: files if isinstance(files, list) else [files],
     json_schema_input_type=str | list[str],
 )
+BACKENDS = ("process", "slurm")
 KINDS = ("complete", "ring", "star", "tree", "lattice", "regular", "small-world", "scale-free")
 
 
@@ -134,6 +136,13 @@ class SiteTable(AgreementTable):
     scheduler: SchedulerOverrides = SchedulerOverrides()
     workload: Workload | None = None
     calibrated_until: Duration | None = None
+    # Kept sweeps are found by the repr, and these mean nothing to a simulation.
+    backend: Annotated[str, one_of(BACKENDS)] | None = Field(default=None, repr=False)
+    slurm: BatchSystemTable | None = Field(default=None, repr=False)
+
+    @property
+    def batch_system(self) -> BatchSystemTable | None:
+        return (self.slurm or BatchSystemTable()) if self.backend == "slurm" else None
 
     @property
     def series_files(self) -> dict[str, SeriesFile]:
@@ -152,7 +161,9 @@ class SiteTable(AgreementTable):
     @model_validator(mode="after")
     def _has_a_size(self) -> Self:
         given = [key for key in ("nodes", "node_types", "hardware") if vars(self)[key] is not None]
-        if not given and not isinstance(self.workload, LogFile):
+        if self.slurm and not self.batch_system:
+            raise ValueError('slurm goes with backend = "slurm"')
+        if not (given or self.batch_system or isinstance(self.workload, LogFile)):
             raise ValueError("needs nodes (0 for a host that only submits), node_types or hardware")
         if len(given) > 1:
             raise ValueError(f"give only one of {' and '.join(given)}")

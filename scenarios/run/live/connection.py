@@ -6,7 +6,7 @@ import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from socket import gethostname
 from typing import Any
@@ -111,6 +111,15 @@ class Connection:
             raise RunError(f"{self.names[site]}: {self.unsound[site]}") from None
         except EngineError as error:
             raise RunError(f"{self.names[site]}: {error}") from None
+
+    @cached_property
+    def remarks(self) -> dict[int, dict[str, str]]:
+        """Of the sites that are clusters."""
+        found = {}
+        for site in self.roster.clusters:
+            with suppress(RunError):
+                found[site] = self.read(site, "state").remarks
+        return found
 
     def read_all(self, *methods: str) -> tuple[dict[int, list[Any]], dict[int, str]]:
         """The answers of each site that has a journal; and for the others, why there are none."""

@@ -105,7 +105,7 @@ class LiveGrid:
         own_key = ascii(key)[1:-1] if key else secrets.token_hex(16)
         arrival = _upload(sites, home, invocation)
         try:
-            id_, is_new = sites.tell(
+            (first, last), is_new = sites.tell(
                 home, "submit", Submission(own_key, job, invocation, tasks), arrival
             )
         except RunError as error:
@@ -115,8 +115,8 @@ class LiveGrid:
             raise
         if key and not is_new:
             self._notify(f"the key {key} belongs to an earlier job, so no new one was made")
-        last = f"..{home_and_serial(id_)[1] + len(tasks) - 1}" if tasks and tasks[1:] else ""
-        return job_name(sites.names, id_) + last
+        end = f"..{home_and_serial(last)[1]}" if last != first else ""
+        return job_name(sites.names, first) + end
 
     def status(self, *ids: str) -> GridStatus:
         """Of the sites, and of these jobs, or all."""
@@ -214,7 +214,7 @@ class LiveGrid:
         if jobs := open_jobs():
             self._notify(f"{site} leaves once its jobs have ended: {jobs:,} are open")
         self._until_none(open_jobs, timeout)
-        lifecycle.remove(self._state, site)
+        self._tell_of(lifecycle.remove(self._state, site))
 
     def _until_none(self, open_jobs: Callable[[], int], timeout: float | None) -> None:
         began, checked = monotonic(), -math.inf

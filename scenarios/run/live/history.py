@@ -93,7 +93,15 @@ class LiveHistory:
             unplanned_deaths=len(records.filter(kind=r.Restarted.kind, value=1)),
             notices=self.notices,
         )
-        self.result: Result = sum_up(setup, recorder.history(end), outcome, "live", began)
+        history, clusters = recorder.history(end), sites.roster.clusters
+        node_types = history.header.node_types
+        node_types[:] = [kind for kind in node_types if kind[0] not in clusters]
+        if clusters:
+            self.notices.append(
+                f"of {some(sites.names[site] for site in clusters)}, only this grid's use of CPUs "
+                "is on record, and not their nodes, their GPUs or other people's jobs"
+            )
+        self.result: Result = sum_up(setup, history, outcome, "live", began)
 
     def report(self) -> Path:
         """Writes a run's files in the state folder, and the workloads that its scenario names."""

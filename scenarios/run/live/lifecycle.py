@@ -85,7 +85,7 @@ def down(state: StateFolder) -> list[str]:
     with state.locked():
         sites, notices = Connection(state), []
         if not (address := sites.address):
-            return ["it was down already"]
+            return ["it was down already", *_withdraw(state, sites.roster.present)]
         processes = tagged(f"{address.run}/")
         try:
             if address.is_answered():
@@ -98,8 +98,21 @@ def down(state: StateFolder) -> list[str]:
             _clean_up(state, address)
         sites.address = None
         sites.seal()
+        notices += _withdraw(state, sites.roster.present)
         psutil.wait_procs(processes, timeout=3)  # they are dead, but listed until init reaps them
         return notices
+
+
+def _withdraw(state: StateFolder, sites: Sequence[int]) -> list[str]:
+    """A site ends its own batch jobs as it stops, unless it is killed first."""
+    if not (clusters := [site for site in sites if site in state.roster().clusters]):
+        return []
+    from .clusters import withdraw
+    from .roster import layout_of
+
+    roster = state.roster()
+    layout = replace(layout_of(roster, dict(os.environ), []), identity=roster.identity)
+    return withdraw(layout, clusters, state.path)
 
 
 def _stop_sites(sites: Connection) -> list[str]:
@@ -128,7 +141,7 @@ def join(
         return notices
 
 
-def remove(state: StateFolder, name: str) -> None:
+def remove(state: StateFolder, name: str) -> list[str]:
     """Of a site that has nothing left to do."""
     with state.locked():
         sites = Connection(state)
@@ -136,7 +149,7 @@ def remove(state: StateFolder, name: str) -> None:
             structs.replace(member, has_left=True) if member.name == name else member
             for member in sites.roster.members
         ]
-        _change(sites, structs.replace(sites.roster, members=members))
+        return _change(sites, structs.replace(sites.roster, members=members))
 
 
 def _change(sites: Connection, roster: Roster) -> list[str]:
@@ -148,7 +161,8 @@ def _change(sites: Connection, roster: Roster) -> list[str]:
     layout = layout_of(roster, None, notices := list[str]())
     with translated():
         sites.address.call("check_labels", layout)  # or nothing changes
-        sites.shut_down(sorted(set(sites.roster.present) - set(roster.present)))
+        sites.shut_down(leaving := sorted(set(sites.roster.present) - set(roster.present)))
+        notices += _withdraw(sites.state, leaving)
         sites.state.save(roster)
         notices += _configure(sites.state, sites.address, roster, layout)
     return notices

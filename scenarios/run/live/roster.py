@@ -8,8 +8,9 @@ from functools import cache
 
 from msgspec import structs
 
+from peergrid.peers.engines.live.batch.estimates import PATIENCE
 from peergrid.peers.engines.live.layout import MAX_SITES, Layout, wall_time
-from peergrid.peers.grid import Grid, SiteSpec
+from peergrid.peers.grid import BatchSystem, Grid, SiteSpec
 from peergrid.policies.timebase import SECOND, from_seconds
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.read.spec.energy import SERIES_KEYS
@@ -18,23 +19,31 @@ from peergrid.scenarios.read.spec.overrides import Document
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.read.spec.workload import LogFile
 from peergrid.scenarios.read.workloads.readers import read_log
-from peergrid.scenarios.setup.expanded import Intake
+from peergrid.scenarios.setup.expanded import ExpandedSite, Intake
 from peergrid.scenarios.setup.meters import check_uses, left_out, uncovered
-from peergrid.scenarios.setup.setup import build_grid
+from peergrid.scenarios.setup.setup import build_grid, settings_of
 from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.setup.time_scale import ANSWER_ALLOWANCE, SHORTEST_LEASE
 from peergrid.scenarios.setup.topology import SiteNames
+from .clusters import learn_hardware
 from .state import FORMAT, Member, Roster
 
 # Where a scenario is silent. Its usual defaults suit jobs of hours, on a wide-area network.
-DEFAULTS = {("grid", "interval"): "5s", ("network", "latency"): "2ms"}
+DEFAULTS = {
+    ("grid", "interval"): "5s",
+    ("network", "latency"): "2ms",
+    ("network", "wan_bandwidth"): "1Gb/s",
+}
 # Time limits say little of how long real jobs take, so none is tied to a site before it can start.
-DEFAULT_POLICY = {("grid", "policy"): "late", ("grid", "threshold"): "0s"}
+DEFAULT_POLICY = {("grid", "policy"): "late", ("grid", "threshold"): "1s"}
+# For a protocol that renews its offers anyway. A site forgets them when it restarts.
+DEFAULT_REOFFER = {"grid.reoffer": "30s"}
 
 
 def roster_for(scenario: Scenario, earlier: Roster | None, notices: list[str]) -> Roster:
     """Sites keep their numbers, and one that the scenario no longer names stays as it was."""
-    document = _site_by_site(_with_defaults(scenario), notices)
+    scenario = _with_hardware(_with_defaults(scenario), earlier, notices)
+    document = _site_by_site(scenario, notices)
     if earlier is None:
         midnight = datetime.now().replace(hour=0, minute=0, second=0, microsecond=0)
         epoch = round(midnight.timestamp()) * SECOND
@@ -72,7 +81,7 @@ def with_site(
         document["site"].append({"name": name})
         members.append(Member(name))
     changes = {f"site.{name}.{key}": value for key, value in changes.items()}
-    document = as_document(check(document, roster.source, changes))
+    document = as_document(_with_hardware(check(document, roster.source, changes), roster, []))
     members = [structs.replace(m, has_left=False) if m.name == name else m for m in members]
     return structs.replace(roster, members=members, scenario=document)
 
@@ -96,6 +105,7 @@ def layout_of(roster: Roster, environment: dict[str, str] | None, notices: list[
     sites = expand_sites(scenario, Intake(), read_log, is_live=True)
     _check_size(scenario.source, len(sites))
     grid = build_grid(scenario, sites, notices, stated=[], moves_data=True)
+    grid = replace(grid, sites=list(map(_with_batch_system, grid.sites, sites)))
     if problem := _only_simulated(grid):
         raise InputError(f"{scenario.source}: {problem}")
     check_uses(scenario, grid, of_jobs=())
@@ -105,6 +115,9 @@ def layout_of(roster: Roster, environment: dict[str, str] | None, notices: list[
         notices.append("real commands have no checkpoints, so a requeued job starts again")
     specs = [replace(s, rules=structs.replace(s.rules, checkpoint=None)) for s in grid.sites]
     slack = grid.settings.slack + from_seconds(ANSWER_ALLOWANCE)
+    if clusters := [spec for spec in specs if spec.batch_system]:
+        slack += PATIENCE + SECOND
+        notices += _rules_left_out(clusters)
     grid = replace(grid, sites=specs, settings=structs.replace(grid.settings, slack=slack))
     left = frozenset(range(len(sites))) - set(roster.present)
     return Layout(grid.without(left), roster.version, roster.epoch, left, environment, roster.marks)
@@ -114,8 +127,35 @@ def _with_defaults(scenario: Scenario) -> Scenario:
     names_policy = "policy" in scenario._as_given.get("grid", ())
     defaults = DEFAULTS if names_policy else DEFAULTS | DEFAULT_POLICY
     silent = (key for key in defaults if key[1] not in scenario._as_given.get(key[0], ()))
-    changes = {".".join(key): defaults[key] for key in silent}
-    return revise(scenario, changes)
+    states_period = {"hold", "reoffer"} & set(scenario._as_given.get("grid", ()))
+    scenario = revise(scenario, {".".join(key): defaults[key] for key in silent})
+    if scenario.grid.protocol.review_period(settings_of(scenario.grid)) and not states_period:
+        return revise(scenario, DEFAULT_REOFFER)
+    return scenario
+
+
+def _with_hardware(scenario: Scenario, earlier: Roster | None, notices: list[str]) -> Scenario:
+    if not any(table.batch_system for table in scenario.site):
+        return scenario
+    document = as_document(scenario)
+    learn_hardware(document["site"], earlier.scenario["site"] if earlier else (), notices)
+    return check(document, scenario.source, {})
+
+
+def _with_batch_system(spec: SiteSpec, site: ExpandedSite) -> SiteSpec:
+    if not (table := site.table.batch_system):
+        return spec
+    keys = table.model_dump() | {"poll": from_seconds(table.poll)}
+    return replace(spec, batch_system=BatchSystem(str(site.table.backend), **keys))
+
+
+def _rules_left_out(clusters: list[SiteSpec]) -> list[str]:
+    names = [
+        site.name for site in clusters if not site.rules.are_basic or site.rules.order != "fcfs"
+    ]
+    return [f"their clusters decide what starts, whatever [scheduler] says: {some(names)}"] * bool(
+        names
+    )
 
 
 def _site_by_site(scenario: Scenario, notices: list[str]) -> Document:
@@ -147,7 +187,7 @@ def _site_by_site(scenario: Scenario, notices: list[str]) -> Document:
             own["lend"] = {
                 one: cap for name, cap in own["lend"].items() for one in each(name, "lend")
             }
-        size = {} if site.table.node_types else {"nodes": site.nodes}
+        size = {} if site.table.node_types or site.table.hardware else {"nodes": site.nodes}
         document["site"].append(own | {"name": site.name} | size)
     if edges := document["topology"].get("edges"):
         ends = [[each(name, "topology.edges") for name in edge] for edge in edges]
@@ -169,7 +209,7 @@ def _check_size(source: str, sites: int) -> None:
 
 
 def _has_several_nodes(site: SiteSpec) -> bool:
-    return bool(site.machine.cluster and site.machine.nodes > 1)
+    return bool(site.machine.cluster and site.machine.nodes > 1 and not site.batch_system)
 
 
 def _only_simulated(grid: Grid) -> str | None:
@@ -179,6 +219,10 @@ def _only_simulated(grid: Grid) -> str | None:
     for what, is_used in (
         (f'grid.policy = "{settings.policy}"', grid.protocol.pools_machines),
         ("a site of several named nodes", any(_has_several_nodes(site) for site in grid.sites)),
+        (
+            "a share or a cap at a site with a batch system",
+            any(site.batch_system and site.machine.agreement for site in grid.sites),
+        ),
         ("grid.coallocate", settings.coallocate),
         ("grid.reschedule", settings.reschedule),
         ('scheduler.sharing = "gang"', any(site.rules.sharing == "gang" for site in grid.sites)),

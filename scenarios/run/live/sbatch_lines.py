@@ -18,6 +18,8 @@ _MEBIBYTES = {"k": 2**-10, "": 1, "m": 1, "g": 2**10, "t": 2**20}
 
 def read_sbatch_lines(script: str, name: str, notices: list[str]) -> dict[str, Any] | None:
     """None if it has none. As in Slurm, they end at the first command."""
+    if "#SBATCH" not in script:
+        return None
     parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for long, short in _READ.items():
         parser.add_argument(f"--{long}", *[f"-{short}"] * bool(short), dest=long)
@@ -45,10 +47,11 @@ def _words(script: str) -> Iterator[str]:
 def _options(found: dict[str, str]) -> dict[str, Any]:
     same = {"job-name": "name", "array": "array", "chdir": "chdir", "account": "vo"}
     options: dict[str, Any] = {ours: found[key] for key, ours in same.items() if key in found}
-    if (nodes := _count(found.get("nodes", "1").partition("-")[0], "--nodes")) > 1:
-        options["nodes"] = nodes
+    nodes = _count(found.get("nodes", "1").partition("-")[0], "--nodes")
     tasks = _count(found.get("ntasks-per-node", "1"), "--ntasks-per-node") * nodes
     tasks = _count(found["ntasks"], "--ntasks") if "ntasks" in found else tasks
+    options |= {"tasks": tasks} if tasks > 1 else {}
+    options |= {"nodes": nodes} if "nodes" in found and max(nodes, tasks) > 1 else {}
     options["cpus"] = tasks * _count(found.get("cpus-per-task", "1"), "--cpus-per-task")
     for key, times in (("mem", nodes), ("mem-per-cpu", options["cpus"])):
         if key in found:

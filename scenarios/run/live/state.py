@@ -47,6 +47,12 @@ class Roster(_Versioned):
         return [site for site, member in enumerate(self.members) if not member.has_left]
 
     @property
+    def clusters(self) -> list[int]:
+        """The sites that have a batch system."""
+        tables = enumerate(self.scenario["site"])
+        return [site for site, table in tables if table.get("backend", "process") != "process"]
+
+    @property
     def marks(self) -> dict[int, Mark]:
         """Of the sites that have a journal. Older rosters tell only that."""
         return {n: member.mark or Mark() for n, member in enumerate(self.members) if member.host}

@@ -1,7 +1,7 @@
 """What `status --json` prints. docs/live.md defines each key."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import TypedDict
 
@@ -9,6 +9,7 @@ from peergrid.peers.engines.live.layout import job_name
 from peergrid.peers.engines.live.requests import SiteCondition
 from peergrid.peers.engines.live.store import Ticket
 from peergrid.peers.records import State
+from peergrid.policies.scheduler.need import name_of, need_of
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.errors import InputError, RunError
 from .connection import Connection
@@ -88,6 +89,7 @@ def job_status(
     stale = [f"as last saved: no answer from {' or '.join(silent)}"] * bool(
         silent and not ticket.state
     )
+    remarks = [*_from_clusters(sites, ticket, state), *(exit_status.remarks if exit_status else ())]
     return {
         "id": job_name(sites.names, job.id),
         "name": job.terms.name if job.terms else "",
@@ -96,8 +98,7 @@ def job_status(
         "site": None if ticket.site is None else sites.names[ticket.site],
         "attempts": ticket.attempts + (state is State.RUNNING),
         "exit_code": exit_status.exit_code if exit_status else None,
-        "reason": "; ".join([*stale, *_why(ticket), *(exit_status.remarks if exit_status else ())])
-        or None,
+        "reason": "; ".join([*stale, *_why(ticket), *remarks]) or None,
         "command": [os.fsdecode(word) for word in ticket.command],
         "cpus": job.request.cpus,
         "gpus": job.request.gpus,
@@ -109,11 +110,23 @@ def job_status(
     }
 
 
+def _from_clusters(sites: Connection, ticket: Ticket, state: State) -> Iterator[str]:
+    """Only a site knows what its batch system said of a job that has no result from it."""
+    for site, remarks in sites.remarks.items():
+        if earlier := remarks.get(str(ticket.job.id)):
+            yield f"{'' if state is State.FAILED else 'earlier, '}at {sites.names[site]}: {earlier}"
+        if state in (State.QUEUED, State.REJECTED) and ticket.site in (None, site):
+            need = name_of(need_of(ticket.job))
+            pilot = remarks.get(f"pilot {need}") if state is State.QUEUED else None
+            if said := remarks.get(f"estimate {need}") or pilot:
+                yield f"at {sites.names[site]}: {said}"
+
+
 def _why(ticket: Ticket) -> list[str]:
     match ticket.state:
         case None if ticket.is_cancelled:
             return ["it is being cancelled"]
-        case State.CANCELLED if ticket.parents and not ticket.is_cancelled:
+        case State.CANCELLED if ticket.parents and not (ticket.is_cancelled or ticket.exit_status):
             return ["a job that it was to follow did not complete, or it was cancelled first"]
         case State.ERRED if ticket.exit_status and ticket.exit_status.exit_code:
             return [f"exit code {ticket.exit_status.exit_code}"]
@@ -147,7 +160,7 @@ def _site(
         "pid": pid,
         "host": host,
         "copies": condition.copies if condition else None,
-        "cpus": sum(kind["cpus"] for kind in table.get("node_types", ()))
+        "cpus": sum(kind["count"] * kind["cpus"] for kind in table.get("node_types", ()))
         or table["nodes"] * table["cpus_per_node"],
         "busy_cpus": condition.busy_cpus if condition else 0,
         "running": len(condition.begun) if condition else 0,

@@ -34,6 +34,7 @@ class SubmitOptions:
     cpus: int = 1
     gpus: int = 0
     nodes: int = 0
+    tasks: int = 0  # only a script states these
     memory: str | float = 0
     time: str | float = "1h"
     grace: str | float = "5s"
@@ -134,8 +135,9 @@ def _job(options: SubmitOptions) -> Job:
         retries=options.retries,
     )
     memory = round(amount("--memory", options.memory, _memory, 1e18))
-    nodes = options.nodes if options.nodes > 1 else 0
-    request = Request(options.cpus, memory, 0, requires, options.gpus, nodes=nodes)
+    tasks = options.tasks if options.tasks and options.cpus % options.tasks == 0 else 0
+    nodes = options.nodes if max(options.nodes, tasks) > 1 else 0
+    request = Request(options.cpus, memory, 0, requires, options.gpus, nodes=nodes, tasks=tasks)
     return Job(0, 0, 0, request, limit + grace, user=crc32(user.encode()) + 1, terms=terms)
 
 

@@ -52,6 +52,9 @@ class PretendExecutor:
         if ending:
             self.runs[key][1] = min(self.runs[key][1], (self.grid.now, ending))
 
+    def adopt(self, key):
+        return False
+
     def clear(self, key):
         pass
 
@@ -177,6 +180,14 @@ class PretendGrid:
             member.host = "here"
         self.state.save(roster)
 
+    def join(self, scenario):
+        """The sites that are up keep their processes and their running jobs."""
+        roster = roster_for(scenario, self.state.roster(), [])
+        self.layout = layout_of(roster, None, [])
+        for process in self.processes.values():
+            process.host.boot(self.layout)
+        self.processes |= {p: Process(self, p) for p in self.layout.peers - self.processes.keys()}
+
     def disk(self, node):
         return self.state.path.with_name(f"node-{node}") if node else self.state.path
 
@@ -210,14 +221,15 @@ class PretendGrid:
             while self._coming and self._coming[0][0] <= self.now:
                 heappop(self._coming)[2]()
 
-    def submit(self, site, *command, cpus=1, limit=1000, tasks=None, **terms):
+    def submit(self, site, *command, cpus=1, limit=1000, tasks=None, size=0, **terms):
         job = Job(0, site, 0, Request(cpus), limit * SECOND, terms=Terms(**terms))
         invocation = Invocation([str(word).encode() for word in command], {}, [], [])
+        invocation.inputs = [PackedFile(b"in", bytes(size))] if size else []
         request, home = (
             Submission(str(next(self._number)), job, invocation, tasks),
             self.processes[site],
         )
-        return submission.accept(home.host, request, home.path.parent)[0]
+        return submission.accept(home.host, request, home.path.parent)[0][0]
 
     def cancel(self, job):
         self.processes[self.ticket(job).job.home].host.cancel([job])

@@ -2,7 +2,10 @@
 
 import pytest
 
+from peergrid.peers.engines.live import submission
+from peergrid.peers.engines.live.file_transfer import Invocation
 from peergrid.peers.engines.live.layout import job_id
+from peergrid.peers.engines.live.requests import Submission
 
 SITES = {"a": {"nodes": 1}, "b": {"nodes": 2}}
 A = 0
@@ -73,9 +76,51 @@ def test_no_task_of_a_cancelled_array_starts(grid):
     grid.result()
 
 
-def test_by_default_no_job_waits_beside_an_idle_cpu(pretend):
+@pytest.mark.parametrize("size", [0, 100_000])
+def test_by_default_no_job_waits_beside_an_idle_cpu(pretend, size):
     grid = pretend({name: {"nodes": 2} for name in "abc"}, has_defaults=True)
     grid.submit(A, 30, limit=3600), grid.submit(A, 30, limit=3600)
-    short = [grid.submit(A, 1, limit=3600) for _ in range(30)]
+    short = [grid.submit(A, 1, limit=3600, size=size) for _ in range(30)]
     grid.run(12)  # four CPUs need eight seconds
     assert {grid.fate(job) for job in short} == {"completed"}
+
+
+def test_a_site_that_joins_takes_waiting_jobs(pretend, scenario):
+    grid = pretend({"a": {"nodes": 1}}, has_defaults=True)
+    grid.submit(A, 500)
+    short = [grid.submit(A, 1) for _ in range(5)]
+    grid.run(5)
+    grid.join(scenario({"a": {"nodes": 1}, "b": {"nodes": 1}}))
+    grid.run(30)
+    assert {(grid.fate(job), grid.ticket(job).site) for job in short} == {("completed", 1)}
+
+
+def test_a_site_that_was_killed_is_offered_the_waiting_jobs_again(pretend):
+    grid = pretend({"a": {"nodes": 1}, "b": {"nodes": 1}}, has_defaults=True)
+    grid.submit(A, 900), grid.submit(1, 20)
+    grid.run(1)
+    short = grid.submit(A, 1)
+    grid.run(1)
+    grid.processes[1].boot()
+    grid.run(60)
+    assert grid.fate(short) == "completed"
+
+
+def test_a_repeated_key_names_the_jobs_that_it_first_made(grid):
+    home, job = grid.processes[A], grid.ticket(grid.submit(A, 1)).job
+
+    def submit(key, tasks):
+        request = Submission(key, job, Invocation([b"1"], {}, [], []), tasks)
+        return submission.accept(home.host, request, home.path.parent)
+
+    array = submit("k", [1, 2, 3])[0]
+    assert submit("k", [1]) == (array, False)
+    single = submit("one", None)[0]
+    assert [submit(key, list(range(9)))[0] for key in ("k", "one")] == [array, single]
+
+
+def test_a_strangers_file_does_not_halt_the_sweep(grid):
+    (files := grid.processes[A].path.parent / "files").mkdir()
+    (files / ".nfs0001").touch(), (files / "256.1").mkdir()
+    grid.processes[A].store.sweep()
+    assert [path.name for path in files.iterdir()] == [".nfs0001"]

@@ -1,5 +1,6 @@
 """Real commands under a real watchdog, with no Ray."""
 
+import errno
 import os
 import secrets
 import signal
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from peergrid.peers.engines.live.attempt import Attempt, Launch
 from peergrid.peers.engines.live.file_transfer import (
     MAX_STREAM_BYTES,
     TAIL_BYTES,
@@ -17,7 +19,7 @@ from peergrid.peers.engines.live.file_transfer import (
     PackedFile,
 )
 from peergrid.peers.engines.live.kernel import steady_time
-from peergrid.peers.engines.live.process_tags import tagged
+from peergrid.peers.engines.live.process_tags import VARIABLE, tagged
 from peergrid.peers.engines.live.processes import Processes
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import Ending
@@ -246,3 +248,39 @@ def test_outputs_may_be_patterns_and_a_bad_link_among_them_costs_nothing_else(be
     exit_status, output = bench.finish()
     assert [file.name for file in output.outputs] == [b"a.csv", b"b.csv", b"x[1]", b"d", b"d/e"]
     assert (exit_status.ending, len(exit_status.remarks)) == (Ending.COMPLETED, 2)
+
+
+def launch_in(folder, *command, memory=0):
+    mark = {VARIABLE.encode(): secrets.token_hex(8).encode()}
+    words, limits = list(map(os.fsencode, command)), (HOUR, NEVER, 0, 0, [], memory, None)
+    return Attempt(Launch(str(folder), words, mark, bytes(folder), *limits))
+
+
+def test_a_job_over_its_memory_may_exit_before_it_is_stopped(tmp_path, monkeypatch):
+    attempt = launch_in(tmp_path, "/bin/sleep", "600", memory=1)
+    attempt.start()
+    weigh = psutil.Process.memory_full_info
+
+    def weigh_and_exit(process):
+        size = weigh(process)
+        process.kill()
+        eventually(lambda: process.status() == psutil.STATUS_ZOMBIE)
+        return size
+
+    monkeypatch.setattr(psutil.Process, "memory_full_info", weigh_and_exit)
+    attempt._weigh()
+    assert attempt.follow().exit_code == 128 + signal.SIGKILL
+
+
+def test_a_lack_of_descriptors_fails_one_job_and_not_the_watchdog(tmp_path, monkeypatch):
+    def no_pipe():
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr(os, "pipe", no_pipe)
+    (attempt := launch_in(tmp_path, "/bin/true")).start()
+    assert attempt.follow().remarks == ["cannot run /bin/true: Too many open files"]
+
+
+def test_remarks_that_are_left_out_are_counted(bench):
+    bench.start("sh", "-c", "mkdir d; for n in $(seq 25); do ln -s no d/$n; done", outputs=[b"d"])
+    assert bench.finish()[0].remarks[20:] == ["and 5 more remarks"]

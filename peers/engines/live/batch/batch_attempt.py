@@ -1,0 +1,111 @@
+"""One attempt on a cluster, from when it takes a pilot until its output is here.
+
+A pilot runs nothing until it has been told when the grant ends, and it is told only once the
+attempt is known to be staged. So an attempt that is not staged has certainly not run.
+"""
+
+from dataclasses import dataclass, field
+
+from peergrid.peers.engines.live.backend import MARGIN
+from peergrid.peers.engines.live.file_transfer import ExitStatus, Invocation
+from peergrid.peers.engines.live.kernel import steady_time
+from peergrid.peers.engines.live.layout import wall_time
+from peergrid.peers.handoff import full_wait
+from peergrid.peers.records import Ending
+from peergrid.policies.timebase import FAR, NEVER
+from .calls import PacedCall
+from .pilots import Pilot
+from .workdir import HUNDREDTH, stop_order
+
+
+@dataclass
+class BatchAttempt:
+    transfer: PacedCall
+    lease: int
+    pilot: Pilot | None = None  # None while one from an earlier process is being looked for
+    to_stage: tuple[Invocation, int, int] | None = None  # with its limit and its grace
+    deadline: int | None = None  # a steady time. None leaves the pilot's as it is.
+    stop: tuple[Ending, int] | None = None  # with the most grace
+    told: dict[str, object] = field(default_factory=dict)  # what the pilot's files are known to say
+    stopped_at: int = NEVER  # when its order to stop was there
+    verdict: ExitStatus | None = None
+    missing: list[str] = field(default_factory=list)  # of its outputs
+    is_fetched: bool = False
+    _ended: ExitStatus | None = None  # as the batch system has it, while nobody has seen that
+    _granted_until: int = NEVER  # at that time
+
+    def orders(self) -> dict[str, tuple[object, str]]:
+        """By file, what the pilot has yet to be told, and in which words."""
+        pilot, orders = self.pilot, dict[str, tuple[object, str]]()
+        if not pilot or self.to_stage or self.verdict:
+            return orders
+        if self.stop and self.stop != self.told.get("stop"):
+            ending, most = self.stop
+            orders["stop"] = self.stop, stop_order(ending, None if most == NEVER else most)
+        if self.deadline and pilot.lead is not None and not self._ended and self._is_renewal_due():
+            until = min(self.deadline, FAR) + pilot.lead - self.lease // MARGIN
+            orders["until"] = self.deadline, f"until={max(1, until // HUNDREDTH)}"
+        return orders
+
+    def judge(self) -> None:
+        """Sets the verdict, once the attempt cannot be running."""
+        if self.verdict or not (pilot := self.pilot):
+            return
+        if self.to_stage and (self.stop or pilot.is_over):
+            self.give_up(Ending.RETURNED)
+        elif not (pilot.is_over or self._ended):
+            return
+        elif pilot.folder.last_word:
+            self.verdict = self._by_last_word(pilot)
+        elif pilot.job and pilot.job.ending and not pilot.job.may_run_on and not self._ended:
+            self.verdict = self._by_batch_system(pilot)
+        else:
+            self._wait_out(pilot)
+
+    def give_up(self, ending: Ending, remark: str | None = None) -> None:
+        """It has not run."""
+        now, remarks = wall_time(), [remark] if remark else []
+        self.verdict, self.is_fetched = ExitStatus(ending, now, now, None, remarks), True
+
+    def _is_renewal_due(self) -> bool:
+        """A tenure is renewed every few seconds, and each renewal is not worth a call."""
+        if not isinstance(told := self.told.get("until"), int):
+            return True
+        assert self.deadline
+        return self.deadline > told and told - steady_time() < self.lease * 3 // 4
+
+    def _by_batch_system(self, pilot: Pilot) -> ExitStatus:
+        job, now = pilot.job, wall_time()
+        if pilot.is_requeued:
+            return ExitStatus(Ending.PREEMPTED, now, now, None, ["its batch job was requeued"])
+        if not job:
+            return ExitStatus(Ending.LOST, now, now, None, ["its batch job is gone"])
+        if pilot.folder.stop and job.ending is Ending.CANCELLED:
+            return ExitStatus(pilot.folder.stop, now, now)
+        return ExitStatus(job.ending or Ending.LOST, now, now, None, [job.reason])
+
+    def _by_last_word(self, pilot: Pilot) -> ExitStatus:
+        assert pilot.folder.last_word
+        why, code, started, ended = pilot.folder.last_word
+        theirs = self._ended or self._by_batch_system(pilot)
+        if why == "unused":
+            is_cancelled = theirs.ending is Ending.CANCELLED and not self.stop
+            return theirs if is_cancelled else ExitStatus(Ending.RETURNED, ended, ended)
+        if why not in ("exit", "signalled"):
+            remarks = self._ended.remarks if self._ended else []
+            return ExitStatus(Ending[why.upper()], started, ended, None, remarks)
+        # A signal may reach the command before its pilot, and a lack of memory only the command.
+        was_ended = bool(pilot.job and (pilot.job.ending or pilot.is_requeued))
+        if why == "signalled" or theirs.ending is Ending.ERRED or (code and was_ended):
+            remarks = theirs.remarks if was_ended else ["its batch script was sent SIGTERM"]
+            return ExitStatus(theirs.ending, started, ended, None, remarks)
+        return ExitStatus(Ending.ERRED if code else Ending.COMPLETED, started, ended, code)
+
+    def _wait_out(self, pilot: Pilot) -> None:
+        """A node that is cut off may run on, until its grant ends or it finds the order to stop."""
+        if not self._ended:
+            self._ended = self._by_batch_system(pilot)
+            self._ended.is_assumed, self.stop = True, self.stop or (self._ended.ending, 0)
+            self._granted_until = self.deadline or NEVER
+        if steady_time() >= min(self._granted_until, self.stopped_at + full_wait(self.lease)):
+            self.verdict = self._ended

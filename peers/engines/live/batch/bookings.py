@@ -1,0 +1,29 @@
+"""What to ask a batch system for, so that a pilot can serve a need."""
+
+from peergrid.peers.engines.live.backend import time_limit
+from peergrid.policies.job import PLAIN
+from peergrid.policies.machine import Machine
+from peergrid.policies.nodes.fit import fits_of
+from peergrid.policies.scheduler.need import Need
+from peergrid.policies.timebase import MINUTE, SECOND
+from .dialect import Booking, Dialect
+
+LEAD = 2 * MINUTE  # for a pilot to be seen, and to get its attempt
+STAGING_RATE = 5_000_000  # bytes a second, for which it is allowed more
+
+
+def booking_for(need: Need, machine: Machine, dialect: Dialect) -> Booking:
+    """A job that asks for all the time that a partition allows gets no more for its lead."""
+    terms = need.terms or PLAIN
+    limit = time_limit(need, machine.duration(need, need.estimate))
+    time = limit + terms.overrun + LEAD + need.input // STAGING_RATE * SECOND
+    fits = fits_of(machine.cluster, need.request, need.home) if machine.cluster else []
+    suitable = [fit.partition for fit in fits if limit <= (fit.partition.max_time or limit)]
+    if named := dialect.named_partitions(terms.queue):
+        chosen, to_name = [partition for partition in suitable if partition.name in named], []
+    elif suitable and suitable[0].default:
+        chosen, to_name = suitable[:1], []
+    else:
+        chosen, to_name = suitable, [partition.name for partition in suitable if partition.name]
+    time = min([time, *(partition.max_time or time for partition in chosen)])
+    return Booking(need.request, time, terms.queue, to_name)

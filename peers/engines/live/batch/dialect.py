@@ -1,0 +1,64 @@
+"""All that differs between batch systems: a few command lines, and what their answers mean."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Protocol
+
+from peergrid.peers.records import Ending
+from peergrid.policies.resources import Request
+from .shell import Reply
+
+
+class Booking(NamedTuple):
+    """What a pilot asks for."""
+
+    request: Request
+    time: int
+    queue: str  # that its user named
+    partitions: list[str]  # that suit it, if the default one does not
+
+
+class BatchJob(NamedTuple):
+    id: str
+    folder: str  # the last part of its working directory
+    is_pending: bool
+    is_over: bool
+    reason: str  # why it waits, or how it ended
+    ending: Ending | None = None  # if it was the batch system that ended it
+    may_run_on: bool = False  # on a node that the batch system cannot reach
+    has_failed: bool = False  # the script itself
+
+
+class Denial(NamedTuple):
+    reason: str
+    is_lasting: bool  # else the same may be asked again
+    is_certain: bool = True  # else a job may have been made all the same
+
+
+class Dialect(Protocol):
+    """Commands are shell text. All of one site's jobs have one `label`."""
+
+    title: str
+    preamble: str  # of each script
+    hardware: str  # prints what `hardware` in a scenario can read
+
+    def named_partitions(self, queue: str) -> list[str]:
+        """Those that the job's queue or the site's options name."""
+
+    def listing(self, label: str) -> str: ...
+
+    def listed(self, text: str) -> Iterator[BatchJob]: ...
+
+    def submission(self, booking: Booking, label: str, folder: str) -> str:
+        """The script and its arguments follow it. The folder is within the current one."""
+
+    def submitted(self, reply: Reply) -> str | Denial:
+        """The job's id."""
+
+    def estimation(self, booking: Booking) -> str: ...
+
+    def estimated(self, reply: Reply) -> int | Denial:
+        """The job's start, in seconds since 1970 by the cluster's clock."""
+
+    def cancellation(self, ids: Iterable[str]) -> str: ...
+
+    def cancellation_of_all(self, label: str) -> str: ...

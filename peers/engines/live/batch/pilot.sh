@@ -1,0 +1,115 @@
+#!/bin/bash
+# A pilot of peergrid: it holds its nodes, and runs one command if its site tells it to.
+# It stops that command by its own clock, so it needs nobody's help to keep a grant's end.
+#
+# All passes through files in its folder, and times are hundredths of a second since the node booted.
+#   The site writes  taken (for which attempt), command, limits, until (the grant's end) and stop.
+#   The pilot writes began, beat (its clock), stdout, stderr and status.
+
+patience=$1 lease=$2 margin=$3 pause=$4
+# A job that was requeued finds `began`, so no command runs twice.
+[[ -f ../pilot.sh ]] && mkdir began || exit 1
+
+tick() {
+    read -r now _ </proc/uptime
+    now=$((10#${now/./}))
+}
+
+# A shared disk can hang, so this runs apart from the loop that keeps the time.
+relay() {
+    trap '' TERM
+    while tick; do
+        if echo "$now" >beat.new && mv -f beat.new beat; then
+            echo "<" $(cat limits until stop 2>/dev/null) $([[ -e taken ]] && echo taken=1) ">" || exit
+        fi
+        if [[ -e stdout ]]; then sleep "$pause"; else sleep 0.2; fi
+    done
+}
+
+# If the pilot dies, or is silent for as long as it said was left, this kills the command.
+guard() {
+    trap '' TERM
+    exec </dev/fd/4 3<&- 4>&-
+    read -r group left || exit
+    while read -r -t "$left" left; do :; done
+    kill -KILL -- "-$group"
+}
+
+# Waits a moment for orders. `last` is when the command must be dead.
+listen() {
+    local line word
+    read -r -t 0.1 -u 3 line
+    (($? == 1)) && sleep 0.1
+    tick
+    if [[ $line == "<"*">" ]]; then
+        for word in $line; do
+            [[ $word =~ ^(limit|grace|until|stop|most|taken)=([0-9a-z]+)$ ]] &&
+                printf -v "${BASH_REMATCH[1]}" %s "${BASH_REMATCH[2]}"
+        done
+        # A pilot that cannot read its orders must not outlast them.
+        blind=$((now + lease))
+        last=$((until && until < blind ? until : blind))
+        [[ $job ]] && time_left >&4
+    fi
+}
+
+time_left() {
+    local left=$((last > now ? last - now : 1))
+    printf '%d.%02d\n' $((left / 100)) $((left % 100))
+}
+
+finish() {
+    kill -KILL "$relay"
+    echo "$* $(date +%s%6N)" >status.new && mv -f status.new status
+    exit
+}
+
+# The batch system passes on the login's variables, and these must not be the command's.
+unset now line why job limit grace until stop most taken blind last
+trap 'why=${why:-signalled}' TERM
+exec 3< <(relay)
+relay=$!
+tick
+born=$now last=$((now + lease))
+
+while listen; ((!until || !limit)) && [[ -z $why$stop ]]; do
+    ((now >= last || (!taken && now >= born + patience))) && finish unused - -
+done
+[[ $why$stop ]] && finish unused - -
+((now + margin >= last)) && finish unused - -
+
+# With job control, the guard and the command each get a process group.
+set -m
+exec 4<> <(:)
+guard &
+started=$(date +%s%6N) began=$now
+(
+    echo "$BASHPID $(time_left)" >&4
+    exec "$BASH" ./command </dev/null >stdout 2>stderr 3<&- 4>&-
+) &
+job=$!
+
+while listen; [[ -z $why ]] && kill -0 "$job" 2>/dev/null; do
+    if [[ $stop ]]; then
+        why=$stop
+    elif ((now >= began + limit)); then
+        why=timeout
+    elif ((now + 30 + (grace < 2 * margin ? grace : 2 * margin) >= last)); then
+        why=expired
+    fi
+    [[ $why ]] && break
+done
+
+if [[ $why ]]; then
+    asked=$now
+    kill -TERM -- "-$job" && kill -CONT -- "-$job"
+    while kill -0 -- "-$job" && ((now < asked + ${most:-$grace} && now < asked + grace && now + 30 < last)); do
+        listen
+    done
+fi
+kill -KILL -- "-$job"
+wait "$job"
+code=$?
+# After a suspension, the guard may have come first.
+((code == 137 && now >= last)) && why=${why:-expired}
+finish "${why:-exit}" "$code" "$started"

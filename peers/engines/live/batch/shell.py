@@ -1,0 +1,114 @@
+"""Runs scripts on a cluster's login node, through the user's prefix.
+
+The prefix is only ever given the word `bash`, and the script comes on standard input. So no text
+is read by a shell twice, whether or not the prefix has one in between, as `ssh` does.
+"""
+
+import os
+import re
+import secrets
+import shlex
+import signal
+import subprocess
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from mmap import ACCESS_READ, mmap
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, NamedTuple
+
+from peergrid.peers.engines.outcome import EngineError
+
+STALL_SECONDS = 60.0  # in which no byte has moved, as over a connection that was cut in silence
+_STEP = """step() {
+    echo "@@ $1"; shift; "$@" 2>&1 </dev/null; local code=$?; printf '\\n@@ %d\\n' $code
+    return $code
+}
+"""
+
+
+class NoReply(EngineError):
+    """The script may have run, in part or in full."""
+
+
+class Reply(NamedTuple):
+    code: int
+    text: str
+
+
+class Shell:
+    def __init__(
+        self, prefix: Sequence[str], environment: Mapping[str, str], scratch: Path | None = None
+    ) -> None:
+        self._command, self._environment, self._scratch = [*prefix, "bash"], environment, scratch
+
+    def steps(
+        self, script: str, send: Callable[[IO[bytes]], None] | None = None
+    ) -> dict[str, Reply]:
+        """Of each line `step NAME COMMAND...` that the script reached, by name."""
+        with self.run(_STEP + script, send) as (output, size, errors):
+            text = output.read(size).decode(errors="replace")
+        found = re.findall(r"(?ms)^@@ (\S+)\n(.*?)\n@@ (\d+)$", text)
+        if not found:
+            raise NoReply(last_line(errors) or "it gave no answer")
+        return {name: Reply(int(code), said.strip()) for name, said, code in found}
+
+    @contextmanager
+    def run(
+        self, script: str, send: Callable[[IO[bytes]], None] | None = None
+    ) -> Iterator[tuple[IO[bytes], int, str]]:
+        """Its output, the size of that, and its errors. `send` writes its standard input."""
+        mark = secrets.token_hex(16)  # since a login may print anything, before and after
+        with self._file() as given, self._file() as output, self._file() as errors:
+            given.write(os.fsencode(f"{{ echo {mark}; (\n{script}\n); echo {mark}; exit; }}\n"))
+            if send:
+                send(given)
+            given.seek(0)
+            code = self._call(given, output, errors)
+            errors.seek(0)
+            said = errors.read().decode(errors="replace")
+            first, last = _between(output, f"{mark}\n".encode())
+            if last < first:
+                raise NoReply(last_line(said) or f"{self._command[0]} ended with code {code}")
+            output.seek(first)
+            yield output, last - first, said
+
+    def _file(self) -> IO[bytes]:
+        return TemporaryFile(dir=self._scratch)
+
+    def _call(self, given: IO[bytes], output: IO[bytes], errors: IO[bytes]) -> int:
+        try:
+            process = subprocess.Popen(
+                self._command,
+                stdin=given,
+                stdout=output,
+                stderr=errors,
+                env=self._environment,
+                start_new_session=True,  # with no terminal, at which to ask for a password
+            )
+        except OSError as error:
+            raise NoReply(f"cannot run {self._command[0]}: {error.strerror}") from None
+        moved = None
+        while moved != (
+            moved := sum(os.lseek(f.fileno(), 0, os.SEEK_CUR) for f in (given, output))
+        ):
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(STALL_SECONDS / 2)
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        raise NoReply(f"{self._command[0]} hangs")
+
+
+def quoted(*words: str | bytes) -> str:
+    return shlex.join(map(os.fsdecode, words))
+
+
+def last_line(text: str) -> str:
+    return "".join(text.strip().splitlines()[-1:])
+
+
+def _between(output: IO[bytes], mark: bytes) -> tuple[int, int]:
+    if not os.fstat(output.fileno()).st_size:
+        return 0, -1
+    with mmap(output.fileno(), 0, access=ACCESS_READ) as content:
+        return content.find(mark) + len(mark), content.rfind(mark)

@@ -1,0 +1,110 @@
+"""Slurm's commands, and what they answer. tests/slurm records the real ones."""
+
+import re
+from argparse import ArgumentParser
+from collections.abc import Iterable, Iterator, Sequence
+
+from peergrid.peers.records import Ending
+from peergrid.policies.timebase import MINUTE
+from .dialect import BatchJob, Booking, Denial
+from .shell import Reply, quoted
+
+_PENDING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
+_ENDS = {
+    "COMPLETED": (None, "it left no word of its end"),
+    "FAILED": (Ending.LOST, "its batch script failed or was killed"),
+    "CANCELLED": (Ending.CANCELLED, "someone cancelled it in Slurm"),
+    "TIMEOUT": (Ending.TIMEOUT, "Slurm stopped it at its time limit"),
+    "DEADLINE": (Ending.TIMEOUT, "Slurm stopped it at its deadline"),
+    "OUT_OF_MEMORY": (Ending.ERRED, "Slurm says that it ran out of memory"),
+    "PREEMPTED": (Ending.PREEMPTED, "Slurm preempted it"),
+    "NODE_FAIL": (Ending.LOST, "its node failed"),
+    "BOOT_FAIL": (Ending.LOST, "its node did not boot"),
+    "REVOKED": (Ending.LOST, "another cluster of the federation took it"),
+}
+# The request may have reached the controller.
+_UNANSWERED = re.compile(
+    r"(?i)timed out|zero bytes|connection reset|(send|receive) failure|unexpected message"
+)
+_PASSING = re.compile(
+    r"(?i)unable to contact|connection refused|communication|standby|authentic|munge|temporar"
+    r"|try again|MaxSubmit|GrpSubmit|not available (now|\()|inactive or drain|nodes are busy"
+    r"|command not found|configuration (file|source)|I/O error"
+)
+
+
+class Slurm:
+    title = "Slurm"
+    # A user's own defaults for these commands could hide jobs, or ask questions.
+    preamble = "unset ${!SQUEUE_@} ${!SCANCEL_@} SBATCH_WAIT; export SLURM_TIME_FORMAT=%s\n"
+    hardware = "scontrol --oneliner show nodes && scontrol --oneliner show partitions"
+
+    def __init__(self, options: Sequence[str]) -> None:
+        self._options = options
+
+    def named_partitions(self, queue: str) -> list[str]:
+        parser = ArgumentParser(add_help=False, allow_abbrev=False)
+        parser.add_argument("--partition", "-p", nargs="?")
+        names = queue or parser.parse_known_args(self._options)[0].partition
+        return names.split(",") if names else []
+
+    def listing(self, label: str) -> str:
+        words = quoted(f"--name={label}", "--format=%i|%T|%r|%Z")
+        return f'squeue --noheader --all --states=all --user="$UID" {words}'
+
+    def listed(self, text: str) -> Iterator[BatchJob]:
+        for id_, state, reason, folder in re.findall(r"(?m)^(\d+)\|(\w+)\|(.*?)\|.*/(.*)$", text):
+            ending, how = _ENDS.get(state, (None, reason))
+            is_pending, is_over = state in _PENDING, state in _ENDS
+            doubts = state == "NODE_FAIL", state == "FAILED"
+            yield BatchJob(id_, folder, is_pending, is_over, how, ending, *doubts)
+
+    def submission(self, booking: Booking, label: str, folder: str) -> str:
+        # These come last, so that no option of the user's can hide a job from us.
+        ours = quoted(f"--job-name={label}", "--parsable", "--no-requeue", "--output=/dev/null")
+        return f'sbatch {self._asking(booking)} {ours} --chdir="$PWD"/{quoted(folder)}'
+
+    def submitted(self, reply: Reply) -> str | Denial:
+        found = re.search(r"(?m)^(\d+)(;\S+)?$", reply.text)
+        return found[1] if found and not reply.code else _denial(reply)
+
+    def estimation(self, booking: Booking) -> str:
+        return f"sbatch {self._asking(booking)} --test-only --wrap=true"
+
+    def estimated(self, reply: Reply) -> int | Denial:
+        found = re.search(r"to start at (\d+) ", reply.text)
+        return int(found[1]) if found else _denial(reply)
+
+    def cancellation(self, ids: Iterable[str]) -> str:
+        return f"scancel {quoted(*ids)}"
+
+    def cancellation_of_all(self, label: str) -> str:
+        return f'scancel --user="$UID" {quoted(f"--name={label}")}'
+
+    def _asking(self, booking: Booking) -> str:
+        request, tasks = booking.request, booking.request.tasks or booking.request.nodes or 1
+        nodes = request.nodes or int(tasks == 1)  # 0 leaves that to Slurm
+        words = [f"--time={-(-booking.time // MINUTE)}", f"--ntasks={tasks}"]
+        words += [
+            f"--cpus-per-task={-(-request.cpus // tasks)}",
+            *[f"--nodes={nodes}"] * bool(nodes),
+        ]
+        if request.memory:
+            size = -(-request.memory // (nodes or request.cpus) // 2**20)
+            words.append(f"--mem={size}M" if nodes else f"--mem-per-cpu={size}M")
+        if request.gpus:
+            each = -(-request.gpus // (nodes or 1))
+            words.append(f"--gres=gpu:{each}" if nodes else f"--gpus={each}")
+        words += [f"--partition={','.join(booking.partitions)}"] * bool(booking.partitions)
+        return quoted(
+            *words, *self._options, *[f"--partition={booking.queue}"] * bool(booking.queue)
+        )
+
+
+def _denial(reply: Reply) -> Denial:
+    lines = (
+        re.sub(r"^(sbatch: )?(error: )?", "", line).strip() for line in reply.text.splitlines()
+    )
+    reason = "; ".join(filter(None, lines)) or f"sbatch ended with code {reply.code}"
+    is_unclear = bool(_UNANSWERED.search(reason)) or not 0 < reply.code < 128 and reply.code != 255
+    return Denial(reason, not (is_unclear or _PASSING.search(reason)), not is_unclear)

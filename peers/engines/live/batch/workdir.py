@@ -1,0 +1,124 @@
+"""A site's folder on its cluster, which has a folder for each pilot. `pilot.sh` names their files."""
+
+import re
+import time
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+from typing import NamedTuple
+
+from peergrid.peers.engines.live import environment
+from peergrid.peers.engines.live.layout import Layout
+from peergrid.peers.engines.live.process_tags import VARIABLE
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.grid import BatchSystem
+from peergrid.peers.records import Ending
+from peergrid.policies.chance import digest
+from .dialect import Dialect
+from .shell import Shell, last_line, quoted
+from .slurm import Slurm
+
+DIALECTS = {"slurm": Slurm}
+HUNDREDTH = 10_000  # a pilot's unit of time, in microseconds
+WITHDRAWAL_SECONDS = 60
+PILOT = files(__package__).joinpath("pilot.sh").read_text(encoding="utf-8")
+# With builtins alone, since there may be thousands.
+LIST_FOLDERS = """folders() {
+    date +%s%6N
+    for name in *-*/; do
+        [[ -d $name ]] || continue
+        beat= taken= status= stop= began= staged=
+        [[ -e $name/began ]] && began=1
+        [[ -e $name/limits ]] && staged=1
+        for file in beat taken status stop; do [[ -e $name/$file ]] && read -r $file <"$name/$file"; done
+        echo "${name%/}|$began|$beat|$taken|$staged|$status|$stop"
+    done
+}
+"""
+
+
+class LastWord(NamedTuple):
+    """A pilot's own account of its end."""
+
+    why: str  # exit, unused, signalled, or the name of an ending
+    code: int | None
+    started: int  # this and the next are wall times at the site
+    ended: int
+
+
+class PilotFolder(NamedTuple):
+    has_begun: bool = False
+    beat: int | None = None  # a reading of its node's clock
+    taken: str = ""  # by this attempt
+    is_staged: bool = False
+    last_word: LastWord | None = None
+    stop: Ending | None = None  # that it was told of, perhaps by another process
+
+
+class Workdir:
+    def __init__(self, system: BatchSystem, label: str, shell: Shell) -> None:
+        self.system, self.label, self.shell = system, label, shell
+        self.dialect: Dialect = DIALECTS[system.kind](system.options)
+        path = quoted(f"{system.workdir.removeprefix('~/')}/{label}")
+        # Each script begins with this. A relative path is below the login's home.
+        self.enter = (
+            f"{self.dialect.preamble}cd; mkdir -p -m 700 -- {path} && cd -- {path} || exit\n"
+        )
+
+    @classmethod
+    def of(cls, layout: Layout, site: int, state: str, scratch: Path | None = None) -> "Workdir":
+        """A copy of a state folder is another grid, and must leave this one's jobs alone."""
+        system = layout.grid.sites[site].batch_system
+        assert system
+        label = f"peergrid-{digest(layout.identity, state, site):016x}"
+        # A batch job on this very machine must not be taken for one of our own processes.
+        variables = {k: v for k, v in environment.inherited(layout).items() if k != VARIABLE}
+        return cls(system, label, Shell(system.prefix, variables, scratch))
+
+    def withdraw(self, keep_results: bool) -> None:
+        """Ends all the site's batch jobs, and returns once they are gone.
+
+        Whatever was running finds an order to stop, so it is not taken for cancelled by another.
+        """
+        dialect, give_up = self.dialect, time.monotonic() + WITHDRAWAL_SECONDS
+        order = stop_order(Ending.PREEMPTED, None)
+        script = f"""{self.enter}
+            for taken in */taken; do
+                [[ -e $taken && ! -e ${{taken%/*}}/stop ]] && echo {order} >"${{taken%/*}}/stop"
+            done
+            step cancel {dialect.cancellation_of_all(self.label)}
+            step queue {dialect.listing(self.label)}"""
+        while True:
+            if (queue := self.shell.steps(script)["queue"]).code:
+                raise EngineError(last_line(queue.text))
+            if all(job.is_over for job in dialect.listed(queue.text)):
+                break
+            if time.monotonic() > give_up:
+                raise EngineError(f"{dialect.title} has been told to end them, and has yet to")
+            time.sleep(1)
+        keeps = "[[ -e $name/taken ]] || " * keep_results
+        self.shell.steps(
+            f'{self.enter}for name in *-*/; do {keeps}rm -rf -- "$name"; done\n'
+            'rm -f pilot.sh; step done rmdir "$PWD"'
+        )
+
+
+def stop_order(ending: Ending, most_grace: int | None) -> str:
+    most = "" if most_grace is None else f" most={most_grace // HUNDREDTH}"
+    return f"stop={ending.name.lower()}{most}"
+
+
+def read_folders(text: str, asked: int) -> Iterator[tuple[str, PilotFolder]]:
+    """`asked` is a wall time no later than the listing, by which the cluster's are corrected."""
+    clock, *lines = text.splitlines()
+    shift = asked - int(clock)
+    rows = (cells for line in lines if len(cells := line.split("|")) == 7)
+    for name, began, beat, taken, staged, status, stop in rows:
+        word = None
+        if len(cells := status.split()) == 4:
+            why, code, started, ended = cells
+            times = (int(ended if moment == "-" else moment) + shift for moment in (started, ended))
+            word = LastWord(why, None if code == "-" else int(code), *times)
+        reading = int(beat) * HUNDREDTH if beat.isdecimal() else None
+        ending = Ending[order[1].upper()] if (order := re.match(r"stop=(\w+)", stop)) else None
+        yield name, PilotFolder(bool(began), reading, taken, bool(staged), word, ending)

@@ -1,0 +1,191 @@
+"""The scheduler of a site that is someone else's cluster, whose batch system decides what starts.
+
+The site keeps *pilots* in that system's queue: batch jobs that hold nodes, and run what they are
+given. A job or a placeholder starts here when a pilot for its need has started. So a pilot keeps
+its place in the queue when its job goes elsewhere, if another job has the same need.
+"""
+
+from collections import Counter, defaultdict
+from itertools import islice
+
+from msgspec import Struct
+
+from peergrid.policies.job import Job
+from peergrid.policies.machine import Machine
+from peergrid.policies.nodes.node_profile import NodeProfile
+from peergrid.policies.profile import Profile
+from peergrid.policies.resources import NodeShares
+from peergrid.policies.timebase import DAY, NEVER, SECOND
+from .decisions import Lapse
+from .entry import Entry
+from .need import Need, need_of
+from .rules import Rules
+from .scheduler import Paces, Scheduler
+
+LEAST_WAIT = 5 * SECOND  # no start is certain, so no bid promises one
+UNKNOWN_WAIT = 7 * DAY  # which makes the site a job's last choice
+
+
+class Prospects(Struct, frozen=True):
+    """What the batch system last said. It is an event too."""
+
+    ready: dict[Need, int] = {}  # pilots that have their nodes, and no attempt yet
+    waits: dict[Need, int | None] = {}  # its estimates; None where it refuses
+
+
+class DelegatedScheduler(Scheduler):
+    __slots__ = ("_by_need", "_holds", "_jobs", "_work", "asked", "prospects")
+
+    def __init__(self, machine: Machine, rules: Rules) -> None:
+        super().__init__(machine, rules)
+        self.prospects = Prospects()
+        self.asked: set[Need] = set()  # for which estimates were wanted. The host empties it.
+        self._by_need = defaultdict[Need, dict[Entry, None]](dict)  # those that wait
+        self._holds = Counter[Need]()  # placeholders that have started
+        # A placeholder and the attempt that follows it are two entries, and want one pilot.
+        self._jobs = defaultdict[Need, Counter[int]](Counter)
+        self._work = 0  # of the entries that wait, and are counted
+
+    def hear(self, prospects: Prospects) -> None:
+        self.prospects = prospects
+        self._changed()
+
+    def demand(self) -> dict[Need, int]:
+        """How many pilots it could use, the oldest need first."""
+        return {need: len(jobs) for need, jobs in self._jobs.items()}
+
+    def validate(self) -> set[Entry]:
+        waiting = {entry for entries in self._by_need.values() for entry in entries}
+        assert waiting == {entry for entry in self._entries if entry.end is None}, "needs"
+        wanting = {e.job.id for e in self._entries if e.end is None or e.lead}
+        assert wanting == {job for jobs in self._jobs.values() for job in jobs}, "demand"
+        return waiting
+
+    # Questions.
+
+    def entry_for(self, job: Job, now: int) -> Entry | None:
+        if entry := super().entry_for(job, now):
+            entry.fit = None  # which nodes it gets is not this scheduler's to say
+        return entry
+
+    def offer(self, job: Job, now: int) -> Entry | None:
+        return None if self._is_refused(need_of(job)) else super().offer(job, now)
+
+    def fits(self, job: Job, now: int) -> bool:
+        return self.offer(job, now) is not None
+
+    def never_fits(self, job: Job, now: int) -> bool:
+        return self.machine.width(job) is None or self._is_refused(need_of(job))
+
+    def can_never_start(self, entry: Entry, now: int) -> bool:
+        return False
+
+    def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
+        """An estimate does not know of the jobs that have come since, or that have no pilot yet."""
+        self.asked.add(need := need_of(entry.job))
+        estimate = self.prospects.waits.get(need)
+        is_crowded = self._waiting_count * entry.width >= self.idle
+        own = self._work // max(self.slots, 1) if is_crowded else 0
+        return max(LEAST_WAIT, own, UNKNOWN_WAIT if estimate is None else estimate)
+
+    def is_past_bid_depth(self, entry: Entry, now: int) -> bool:
+        return entry not in self._entries and self._waiting_count > self.bid_depth
+
+    def free_after_queue(
+        self, now: int, job: Job | None = None
+    ) -> tuple[Profile, NodeProfile | None]:
+        """A batch system shows no plan, so all counts as taken for as long as the worst wait."""
+        until = now + max([LEAST_WAIT, *filter(None, self.prospects.waits.values())])
+        until += self._work // max(self.slots, 1)
+        cluster = self.machine.named_nodes
+        nodes = NodeProfile.all_busy(cluster.capacity, now, until) if cluster else None
+        return Profile((now, until, NEVER), (0, self.slots)), nodes
+
+    # Changes.
+
+    def queue(self, entry: Entry, now: int) -> None:
+        self._entries[entry] = self._by_need[need := need_of(entry.job)][entry] = None
+        self._jobs[need][entry.job.id] += 1
+        self._work += entry.is_counted * entry.width * entry.duration
+        self._changed()
+
+    def unblock(self, entry: Entry, now: int) -> None:
+        entry.is_blocked = False
+        self._changed()
+
+    def withdraw(self, entry: Entry, now: int) -> None:
+        self._stop_waiting(entry)
+        self._stop_wanting(entry)
+        del self._entries[entry]
+
+    def release(self, entry: Entry, now: int) -> None:
+        del self._entries[entry]
+        self._used -= entry.width
+        if entry.lead:
+            self._holds -= Counter([need_of(entry.job)])
+            self._stop_wanting(entry)
+        self._changed()
+
+    def adopt(self, job: Job, paces: Paces, shares: NodeShares, now: int) -> Entry:
+        entry = self.admit(job, now)
+        self._begin(entry, paces[0][0])
+        return entry
+
+    def swap(self, placeholder: Entry, entry: Entry, now: int) -> None:
+        entry.is_blocked = False
+        self.release(placeholder, now)
+        self._begin(entry, now)
+
+    def evict(self, entry: Entry, now: int, loss: int) -> None:
+        """It slows no job, so it has no laggards."""
+
+    def resize(self, slots: int, down: tuple[int, ...], now: int) -> list[Entry]:
+        self.slots, before = slots, self.slots
+        self._changed()
+        return [e for e in self._entries if e.end is None and slots < e.width <= before]
+
+    def start_jobs(self, now: int) -> list[Entry]:
+        started: list[Entry] = []
+        for need, entries in self._by_need.items():
+            if self._is_refused(need):
+                self.decisions += map(Lapse, entries)
+            elif (room := self.prospects.ready.get(need, 0) - self._holds[need]) > 0:
+                able = (e for e in entries if not e.is_blocked and e.width <= self.slots)
+                started += islice(able, room)
+        for entry in started:
+            self._begin(entry, now)
+        self.needs_pass = False
+        return started
+
+    @property
+    def _waiting_count(self) -> int:
+        return sum(map(len, self._by_need.values()))
+
+    def _is_refused(self, need: Need) -> bool:
+        return self.prospects.waits.get(need, 0) is None
+
+    def _begin(self, entry: Entry, now: int) -> None:
+        self._stop_waiting(entry)
+        entry.end, entry.lane, need = now + entry.duration, 0, need_of(entry.job)
+        self._used += entry.width
+        if entry.lead:
+            self._holds[need] += 1
+        else:
+            self._stop_wanting(entry)
+            ready = Counter(self.prospects.ready) - Counter([need])
+            self.prospects = Prospects(dict(ready), self.prospects.waits)
+
+    def _stop_waiting(self, entry: Entry) -> None:
+        del self._by_need[need := need_of(entry.job)][entry]
+        if not self._by_need[need]:
+            del self._by_need[need]
+        self._work -= entry.is_counted * entry.width * entry.duration
+        self.changes += 1
+
+    def _stop_wanting(self, entry: Entry) -> None:
+        jobs, job = self._jobs[need := need_of(entry.job)], entry.job.id
+        jobs[job] -= 1
+        if not jobs[job]:
+            del jobs[job]
+        if not jobs:
+            del self._jobs[need]

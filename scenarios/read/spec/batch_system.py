@@ -1,0 +1,24 @@
+"""How a site of a live grid reaches its cluster. docs/slurm.md explains the keys."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from .fields import Period, Several, Table
+
+
+def _printable(word: str) -> str:
+    if not word.isprintable():
+        raise ValueError("use visible characters")
+    return word
+
+
+_Word = Annotated[str, Field(min_length=1), AfterValidator(_printable)]
+
+
+class BatchSystemTable(Table):
+    prefix: list[_Word] = Field(default_factory=list)
+    workdir: _Word = ".peergrid-jobs"
+    options: list[_Word] = Field(default_factory=list)
+    max_queued: Several = 50
+    poll: Period = 10
