@@ -1,20 +1,21 @@
-"""A job's *need* is what a batch system is told of it. Jobs with one need can use the same pilots."""
-
-from typing import NewType
+"""What a batch system is told of a job."""
 
 from peergrid.policies.chance import digest
 from peergrid.policies.job import PLAIN, Job, Terms
 
-Need = NewType("Need", Job)
 INPUT_STEP = 10**8  # bytes
+
+
+class Need(Job, frozen=True):
+    """A job without its identity. Jobs with one need can use the same pilots."""
+
+    @property
+    def name(self) -> str:
+        return f"{digest(repr(self)):016x}"
 
 
 def need_of(job: Job) -> Need:
     terms = job.terms or PLAIN
     stated = Terms(queue=terms.queue, overrun=terms.overrun)
     size = job.input - job.input % INPUT_STEP
-    return Need(Job(0, 0, 0, job.request, job.estimate, job.speed, size, terms=stated))
-
-
-def name_of(need: Need) -> str:
-    return f"{digest(repr(need)):016x}"
+    return Need(0, 0, 0, job.request, job.estimate, job.speed, size, terms=stated)

@@ -47,7 +47,7 @@ PreemptMode=CANCEL
 SchedulerParameters=batch_sched_delay=0,bf_interval=2,sched_interval=2
 ReturnToService=2
 KillWait=10
-NodeName=DEFAULT NodeHostname={host} NodeAddr=127.0.0.1 CPUs={cpus} RealMemory=4000
+NodeName=DEFAULT CPUs={cpus} RealMemory=4000
 {nodes}
 PartitionName=main Nodes=ALL Default=YES MaxTime=2:00:00 DenyAccounts=broke
 PartitionName=long Nodes={name}2 MaxTime=2-0
@@ -55,14 +55,14 @@ PartitionName=urgent Nodes=ALL MaxTime=10 PriorityTier=2 PreemptMode=OFF
 """
 
 
-def spawn(*command, **variables):
+def spawn(log, *command, **variables):
     return subprocess.Popen(
         [*AS_USER, *map(str, command)],
         env={"PATH": PATH, **variables},
         cwd="/",
         stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
         start_new_session=True,
     )
 
@@ -88,7 +88,7 @@ def prepare(top):
     give(top / "host_key")
     (top / ".bashrc").write_text("echo Welcome to the cluster\n")  # as many logins do
     files = [f"--{kind}-file={top}/munge.{kind}" for kind in ("key", "pid", "log", "seed")]
-    munge = spawn("munged", "--foreground", "--force", f"--socket={top}/munge.socket", *files)
+    munge = spawn(None, "munged", "--foreground", "--force", f"--socket={top}/munge.socket", *files)
     eventually((top / "munge.socket").exists)
     return munge
 
@@ -100,8 +100,9 @@ class SlurmCluster:
             folder.mkdir()
             give(folder)
         self.nodes = [f"{name}{number}" for number in range(1, NODES + 1)]
-        lines = (f"NodeName={node} Port={port + n}" for n, node in enumerate(self.nodes, 1))
         self.conf, host = self.folder / "slurm.conf", os.uname().nodename.partition(".")[0]
+        where = f"NodeHostname={host} NodeAddr=127.0.0.1"
+        lines = (f"NodeName={node} {where} Port={port + n}" for n, node in enumerate(self.nodes, 1))
         keys = {"top": top, "folder": self.folder, "host": host, "user": USER, "cpus": CPUS}
         self.conf.write_text(CONF.format(name=name, port=port, nodes="\n".join(lines), **keys))
         self.start_controller()
@@ -183,4 +184,5 @@ class SlurmCluster:
             process.wait()
 
     def _spawn(self, *command):
-        return spawn(*command, SLURM_CONF=str(self.conf))
+        with (self.folder / "daemons.log").open("ab") as log:
+            return spawn(log, *command, SLURM_CONF=str(self.conf))

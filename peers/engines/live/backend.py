@@ -41,7 +41,7 @@ class Executor(Protocol):
     def endings(self, wait: bool = False) -> Iterable[tuple[AttemptKey, ExitStatus]]: ...
 
     def adopt(self, key: AttemptKey) -> bool:
-        """Whether an attempt that an earlier process started may run on. If so, it ends as usual."""
+        """Whether an attempt that an earlier process started may run on, and end as usual."""
 
     def last_status(self, key: AttemptKey) -> ExitStatus | None:
         """Of one that was not adopted."""

@@ -9,7 +9,7 @@ from peergrid.peers.engines.live.layout import job_name
 from peergrid.peers.engines.live.requests import SiteCondition
 from peergrid.peers.engines.live.store import Ticket
 from peergrid.peers.records import State
-from peergrid.policies.scheduler.need import name_of, need_of
+from peergrid.policies.scheduler.need import need_of
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.errors import InputError, RunError
 from .connection import Connection
@@ -116,7 +116,7 @@ def _from_clusters(sites: Connection, ticket: Ticket, state: State) -> Iterator[
         if earlier := remarks.get(str(ticket.job.id)):
             yield f"{'' if state is State.FAILED else 'earlier, '}at {sites.names[site]}: {earlier}"
         if state in (State.QUEUED, State.REJECTED) and ticket.site in (None, site):
-            need = name_of(need_of(ticket.job))
+            need = need_of(ticket.job).name
             pilot = remarks.get(f"pilot {need}") if state is State.QUEUED else None
             if said := remarks.get(f"estimate {need}") or pilot:
                 yield f"at {sites.names[site]}: {said}"

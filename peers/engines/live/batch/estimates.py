@@ -6,7 +6,7 @@ from itertools import islice
 
 from peergrid.peers.engines.live.kernel import steady_time
 from peergrid.policies.scheduler.delegated import UNKNOWN_WAIT
-from peergrid.policies.scheduler.need import Need, name_of
+from peergrid.policies.scheduler.need import Need
 from peergrid.policies.timebase import SECOND
 from .calls import PacedCall
 from .dialect import Booking, Denial
@@ -49,14 +49,14 @@ class Estimates:
         if self._wanted and self._call.is_due:
             needs, dialect = list(islice(self._wanted, NEEDS_PER_CALL)), self._workdir.dialect
             script = f"{self._workdir.enter}step clock date +%s\n" + "\n".join(
-                f"step {name_of(need)} {dialect.estimation(self._book(need))}" for need in needs
+                f"step {need.name} {dialect.estimation(self._book(need))}" for need in needs
             )
             self._call.begin(partial(self._workdir.shell.steps, script), partial(self._note, needs))
 
     def _note(self, needs: list[Need], replies: dict[str, Reply]) -> None:
         dialect, now = self._workdir.dialect, int(replies["clock"].text)
         for need in needs:
-            answer = dialect.estimated(replies[name_of(need)])
+            answer = dialect.estimated(replies[need.name])
             if not isinstance(answer, Denial):
                 self._set(need, max(0, answer - now) * SECOND, None)
             elif answer.is_lasting:
@@ -68,4 +68,4 @@ class Estimates:
         self._made.pop(need, None)
         self._wanted.pop(need, None)
         self._made[need], self.waits[need] = steady_time(), wait
-        self._remark(f"estimate {name_of(need)}", remark)
+        self._remark(f"estimate {need.name}", remark)

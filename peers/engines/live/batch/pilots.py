@@ -16,7 +16,7 @@ from peergrid.peers.engines.live.backend import MARGIN
 from peergrid.peers.engines.live.kernel import steady_time
 from peergrid.peers.engines.live.layout import wall_time
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.policies.scheduler.need import Need, name_of
+from peergrid.policies.scheduler.need import Need
 from peergrid.policies.timebase import MINUTE, SECOND
 from .calls import PacedCall
 from .dialect import BatchJob, Booking, Denial
@@ -97,10 +97,10 @@ class Pilots:
         """None count while the cluster is out of reach, since none could get its attempt."""
         counts = Counter(pilot.need for pilot in self.all.values() if pilot.is_ready)
         needs = self._demand if counts and not self._call.problem else ()
-        return {need: count for need in needs if (count := counts[name_of(need)])}
+        return {need: count for need in needs if (count := counts[need.name])}
 
     def take(self, need: Need) -> Pilot | None:
-        name = name_of(need)
+        name = need.name
         pilot = next((p for p in self.all.values() if p.need == name and p.is_ready), None)
         if pilot:
             pilot.is_taken = True
@@ -142,7 +142,7 @@ class Pilots:
         free: dict[str, list[Pilot]] = {}
         for pilot in (pilot for pilot in self.all.values() if pilot.is_free):
             free.setdefault(pilot.need, []).append(pilot)
-        wanted = {name_of(need): count for need, count in self._demand.items()}
+        wanted = {need.name: count for need, count in self._demand.items()}
         kept = self._found if steady_time() < self._keep_found_until else ()
         for name, pilots in free.items():
             pilots.sort(key=lambda pilot: not pilot.is_ready)
@@ -153,13 +153,13 @@ class Pilots:
         most = self._workdir.system.max_queued
         room = most - sum(pilot.is_free for pilot in self.all.values())
         lacking = [
-            [need] * (min(count, most) - len(free.get(name_of(need), ())))
-            for need, count in sorted(self._demand.items(), key=lambda d: name_of(d[0]) in free)
+            [need] * (min(count, most) - len(free.get(need.name, ())))
+            for need, count in sorted(self._demand.items(), key=lambda d: d[0].name in free)
         ]
         # A need that has no pilot may pass the limit, or wide jobs could shut out those that fit.
         room = max(room, min(most + room, sum(name not in free for name in wanted)))
         turns: Iterator[Need] = filter(None, chain.from_iterable(zip_longest(*lacking)))
-        return {f"{name_of(n)}-{secrets.token_hex(6)}": n for n in islice(turns, max(0, room))}
+        return {f"{n.name}-{secrets.token_hex(6)}": n for n in islice(turns, max(0, room))}
 
     def _note(
         self, new: dict[str, Need], gone: list[str], asked: int, replies: dict[str, Reply]
@@ -218,7 +218,7 @@ class Pilots:
                 why = (
                     f"its jobs fail at once. Can its nodes write in {self._workdir.system.workdir}?"
                 )
-                for need in (need for need in self._demand if name_of(need) == pilot.need):
+                for need in (need for need in self._demand if need.name == pilot.need):
                     self._estimates.refuse(need, why)
 
     def _note_submission(self, pilot: Pilot, need: Need, reply: Reply | None) -> None:

@@ -12,6 +12,7 @@ import signal
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from importlib.resources import files
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -19,12 +20,8 @@ from typing import IO, NamedTuple
 
 from peergrid.peers.engines.outcome import EngineError
 
-STALL_SECONDS = 60.0  # in which no byte has moved, as over a connection that was cut in silence
-_STEP = """step() {
-    echo "@@ $1"; shift; "$@" 2>&1 </dev/null; local code=$?; printf '\\n@@ %d\\n' $code
-    return $code
-}
-"""
+STALL_SECONDS = 40.0  # in which no byte has moved, as over a connection that was cut in silence
+_FUNCTIONS = files(__package__).joinpath("functions.sh").read_text(encoding="utf-8")
 
 
 class NoReply(EngineError):
@@ -46,7 +43,7 @@ class Shell:
         self, script: str, send: Callable[[IO[bytes]], None] | None = None
     ) -> dict[str, Reply]:
         """Of each line `step NAME COMMAND...` that the script reached, by name."""
-        with self.run(_STEP + script, send) as (output, size, errors):
+        with self.run(script, send) as (output, size, errors):
             text = output.read(size).decode(errors="replace")
         found = re.findall(r"(?ms)^@@ (\S+)\n(.*?)\n@@ (\d+)$", text)
         if not found:
@@ -59,8 +56,9 @@ class Shell:
     ) -> Iterator[tuple[IO[bytes], int, str]]:
         """Its output, the size of that, and its errors. `send` writes its standard input."""
         mark = secrets.token_hex(16)  # since a login may print anything, before and after
+        whole = f"{{ echo {mark}; (\n{_FUNCTIONS}{script}\n); echo {mark}; exit; }}\n"
         with self._file() as given, self._file() as output, self._file() as errors:
-            given.write(os.fsencode(f"{{ echo {mark}; (\n{script}\n); echo {mark}; exit; }}\n"))
+            given.write(os.fsencode(whole))
             if send:
                 send(given)
             given.seek(0)
@@ -74,7 +72,7 @@ class Shell:
             yield output, last - first, said
 
     def _file(self) -> IO[bytes]:
-        return TemporaryFile(dir=self._scratch)
+        return TemporaryFile(buffering=0, dir=self._scratch)
 
     def _call(self, given: IO[bytes], output: IO[bytes], errors: IO[bytes]) -> int:
         try:
@@ -93,7 +91,7 @@ class Shell:
             moved := sum(os.lseek(f.fileno(), 0, os.SEEK_CUR) for f in (given, output))
         ):
             with suppress(subprocess.TimeoutExpired):
-                return process.wait(STALL_SECONDS / 2)
+                return process.wait(STALL_SECONDS)
         os.killpg(process.pid, signal.SIGKILL)
         process.wait()
         raise NoReply(f"{self._command[0]} hangs")

@@ -22,19 +22,6 @@ DIALECTS = {"slurm": Slurm}
 HUNDREDTH = 10_000  # a pilot's unit of time, in microseconds
 WITHDRAWAL_SECONDS = 60
 PILOT = files(__package__).joinpath("pilot.sh").read_text(encoding="utf-8")
-# With builtins alone, since there may be thousands.
-LIST_FOLDERS = """folders() {
-    date +%s%6N
-    for name in *-*/; do
-        [[ -d $name ]] || continue
-        beat= taken= status= stop= began= staged=
-        [[ -e $name/began ]] && began=1
-        [[ -e $name/limits ]] && staged=1
-        for file in beat taken status stop; do [[ -e $name/$file ]] && read -r $file <"$name/$file"; done
-        echo "${name%/}|$began|$beat|$taken|$staged|$status|$stop"
-    done
-}
-"""
 
 
 class LastWord(NamedTuple):
@@ -47,10 +34,11 @@ class LastWord(NamedTuple):
 
 
 class PilotFolder(NamedTuple):
+    is_sent: bool = False  # to the batch system, which may not have got it
     has_begun: bool = False
+    is_staged: bool = False
     beat: int | None = None  # a reading of its node's clock
     taken: str = ""  # by this attempt
-    is_staged: bool = False
     last_word: LastWord | None = None
     stop: Ending | None = None  # that it was told of, perhaps by another process
 
@@ -81,13 +69,11 @@ class Workdir:
         Whatever was running finds an order to stop, so it is not taken for cancelled by another.
         """
         dialect, give_up = self.dialect, time.monotonic() + WITHDRAWAL_SECONDS
-        order = stop_order(Ending.PREEMPTED, None)
-        script = f"""{self.enter}
-            for taken in */taken; do
-                [[ -e $taken && ! -e ${{taken%/*}}/stop ]] && echo {order} >"${{taken%/*}}/stop"
-            done
-            step cancel {dialect.cancellation_of_all(self.label)}
-            step queue {dialect.listing(self.label)}"""
+        script = (
+            f"{self.enter}stop_all {stop_order(Ending.PREEMPTED, None)}\n"
+            f"step cancel {dialect.cancellation_of_all(self.label)}\n"
+            f"step queue {dialect.listing(self.label)}"
+        )
         while True:
             if (queue := self.shell.steps(script)["queue"]).code:
                 raise EngineError(last_line(queue.text))
@@ -98,7 +84,7 @@ class Workdir:
             time.sleep(1)
         keeps = "[[ -e $name/taken ]] || " * keep_results
         self.shell.steps(
-            f'{self.enter}for name in *-*/; do {keeps}rm -rf -- "$name"; done\n'
+            f'{self.enter}for name in *-*/; do {keeps}remove "$name"; done\n'
             'rm -f pilot.sh; step done rmdir "$PWD"'
         )
 
@@ -112,8 +98,8 @@ def read_folders(text: str, asked: int) -> Iterator[tuple[str, PilotFolder]]:
     """`asked` is a wall time no later than the listing, by which the cluster's are corrected."""
     clock, *lines = text.splitlines()
     shift = asked - int(clock)
-    rows = (cells for line in lines if len(cells := line.split("|")) == 7)
-    for name, began, beat, taken, staged, status, stop in rows:
+    rows = (cells for line in lines if len(cells := line.split("|")) == 8)
+    for name, sent, began, staged, beat, taken, status, stop in rows:
         word = None
         if len(cells := status.split()) == 4:
             why, code, started, ended = cells
@@ -121,4 +107,4 @@ def read_folders(text: str, asked: int) -> Iterator[tuple[str, PilotFolder]]:
             word = LastWord(why, None if code == "-" else int(code), *times)
         reading = int(beat) * HUNDREDTH if beat.isdecimal() else None
         ending = Ending[order[1].upper()] if (order := re.match(r"stop=(\w+)", stop)) else None
-        yield name, PilotFolder(bool(began), reading, taken, bool(staged), word, ending)
+        yield name, PilotFolder(bool(sent), bool(began), bool(staged), reading, taken, word, ending)
