@@ -145,8 +145,8 @@ def _with_hardware(scenario: Scenario, earlier: Roster | None, notices: list[str
 def _with_batch_system(spec: SiteSpec, site: ExpandedSite) -> SiteSpec:
     if not (table := site.table.batch_system):
         return spec
-    keys = table.model_dump() | {"poll": from_seconds(table.poll)}
-    return replace(spec, batch_system=BatchSystem(str(site.table.backend), **keys))
+    keys = table.prefix, table.workdir, table.options, table.max_queued, from_seconds(table.poll)
+    return replace(spec, batch_system=BatchSystem(str(site.table.backend), *keys))
 
 
 def _rules_left_out(clusters: list[SiteSpec]) -> list[str]:

@@ -4,18 +4,30 @@ A pilot runs nothing until it has been told when the grant ends, and it is told 
 attempt is known to be staged. So an attempt that is not staged has certainly not run.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from peergrid.peers.engines.live.backend import MARGIN
-from peergrid.peers.engines.live.file_transfer import ExitStatus, Invocation
+from peergrid.peers.engines.live.file_transfer import ExitStatus
 from peergrid.peers.engines.live.kernel import steady_time
 from peergrid.peers.engines.live.layout import wall_time
 from peergrid.peers.handoff import full_wait
 from peergrid.peers.records import Ending
-from peergrid.policies.timebase import FAR, NEVER
+from peergrid.policies.timebase import FAR, NEVER, SECOND
 from .calls import PacedCall
 from .pilots import Pilot
+from .staging import Assignment
 from .workdir import HUNDREDTH, stop_order
+
+OBEDIENCE = 30 * SECOND  # on top of its grace. Then the batch system is asked to end the pilot.
+
+
+class PilotOrder(NamedTuple):
+    pilot: str
+    file: str
+    text: str
+    deadline: int = 0  # that it stands for
 
 
 @dataclass
@@ -23,34 +35,45 @@ class BatchAttempt:
     transfer: PacedCall
     lease: int
     pilot: Pilot | None = None  # None while one from an earlier process is being looked for
-    to_stage: tuple[Invocation, int, int] | None = None  # with its limit and its grace
+    to_stage: Assignment | None = None
     deadline: int | None = None  # a steady time. None leaves the pilot's as it is.
     stop: tuple[Ending, int] | None = None  # with the most grace
-    told: dict[str, object] = field(default_factory=dict)  # what the pilot's files are known to say
-    stopped_at: int = NEVER  # when its order to stop was there
     verdict: ExitStatus | None = None
     missing: list[str] = field(default_factory=list)  # of its outputs
     is_fetched: bool = False
     _ended: ExitStatus | None = None  # as the batch system has it, while nobody has seen that
     _granted_until: int = NEVER  # at that time
+    _told_deadline: int = 0
+    _told_stop: str = ""
+    _stopped_at: int = NEVER  # when its order to stop was there
+    _grace: int = 0
 
-    def orders(self) -> dict[str, tuple[object, str]]:
-        """By file, what the pilot has yet to be told, and in which words."""
-        pilot, orders = self.pilot, dict[str, tuple[object, str]]()
-        if not pilot or self.to_stage or self.verdict:
-            return orders
-        if self.stop and self.stop != self.told.get("stop"):
+    def orders(self) -> Iterator[PilotOrder]:
+        """Those that the pilot has yet to be told."""
+        if not (pilot := self.pilot) or self.to_stage or self.verdict:
+            return
+        if self.stop:
             ending, most = self.stop
-            orders["stop"] = self.stop, stop_order(ending, None if most == NEVER else most)
+            if (text := stop_order(ending, None if most == NEVER else most)) != self._told_stop:
+                yield PilotOrder(pilot.name, "stop", text)
         if self.deadline and pilot.lead is not None and not self._ended and self._is_renewal_due():
             until = min(self.deadline, FAR) + pilot.lead - self.lease // MARGIN
-            orders["until"] = self.deadline, f"until={max(1, until // HUNDREDTH)}"
-        return orders
+            yield PilotOrder(
+                pilot.name, "until", f"until={max(1, until // HUNDREDTH)}", self.deadline
+            )
+
+    def note_told(self, order: PilotOrder) -> None:
+        if order.deadline:
+            self._told_deadline = order.deadline
+        else:
+            self._told_stop, self._stopped_at = order.text, min(self._stopped_at, steady_time())
 
     def judge(self) -> None:
         """Sets the verdict, once the attempt cannot be running."""
         if self.verdict or not (pilot := self.pilot):
             return
+        self._grace = self.to_stage.grace if self.to_stage else self._grace
+        pilot.is_deaf = steady_time() > self._stopped_at + self._grace + OBEDIENCE
         if self.to_stage and (self.stop or pilot.is_over):
             self.give_up(Ending.RETURNED)
         elif not (pilot.is_over or self._ended):
@@ -69,9 +92,8 @@ class BatchAttempt:
 
     def _is_renewal_due(self) -> bool:
         """A tenure is renewed every few seconds, and each renewal is not worth a call."""
-        if not isinstance(told := self.told.get("until"), int):
-            return True
         assert self.deadline
+        told = self._told_deadline
         return self.deadline > told and told - steady_time() < self.lease * 3 // 4
 
     def _by_batch_system(self, pilot: Pilot) -> ExitStatus:
@@ -107,5 +129,5 @@ class BatchAttempt:
             self._ended = self._by_batch_system(pilot)
             self._ended.is_assumed, self.stop = True, self.stop or (self._ended.ending, 0)
             self._granted_until = self.deadline or NEVER
-        if steady_time() >= min(self._granted_until, self.stopped_at + full_wait(self.lease)):
+        if steady_time() >= min(self._granted_until, self._stopped_at + full_wait(self.lease)):
             self.verdict = self._ended

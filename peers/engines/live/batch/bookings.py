@@ -19,10 +19,11 @@ def booking_for(need: Need, machine: Machine, dialect: Dialect) -> Booking:
     time = limit + terms.overrun + LEAD + need.input // STAGING_RATE * SECOND
     fits = fits_of(machine.cluster, need.request, need.home) if machine.cluster else []
     suitable = [fit.partition for fit in fits if limit <= (fit.partition.max_time or limit)]
+    to_name: list[str] = []
     if named := dialect.named_partitions(terms.queue):
-        chosen, to_name = [partition for partition in suitable if partition.name in named], []
+        chosen = [partition for partition in suitable if partition.name in named]
     elif suitable and suitable[0].default:
-        chosen, to_name = suitable[:1], []
+        chosen = suitable[:1]
     else:
         chosen, to_name = suitable, [partition.name for partition in suitable if partition.name]
     time = min([time, *(partition.max_time or time for partition in chosen)])

@@ -19,7 +19,6 @@ from peergrid.peers.engines.live import environment
 from peergrid.peers.engines.live.attempt_folders import AttemptFolders, attempt_name, note_missing
 from peergrid.peers.engines.live.backend import time_limit
 from peergrid.peers.engines.live.file_transfer import ExitStatus, Invocation, Output
-from peergrid.peers.engines.live.kernel import steady_time
 from peergrid.peers.engines.live.layout import Layout
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.handoff import AttemptKey
@@ -34,8 +33,8 @@ from .bookings import booking_for
 from .calls import PacedCall
 from .estimates import Estimates, Remark
 from .pilots import Pilots
-from .shell import Reply
-from .staging import PilotGone, logs_so_far, stage_in, stage_out
+from .shell import Reply, last_line, quoted
+from .staging import Assignment, StagingFailure, logs_so_far, stage_in, stage_out
 from .workdir import Workdir
 
 TRANSFERS = 4  # at once. With the three other calls, that is within what `sshd` takes by default.
@@ -61,7 +60,11 @@ class BatchExecutor:
 
     @property
     def problem(self) -> str | None:
-        calls = [self._surveys, *(attempt.transfer for attempt in self._attempts.values())]
+        calls = [
+            self._surveys,
+            self._orders,
+            *(attempt.transfer for attempt in self._attempts.values()),
+        ]
         problem = next((call.problem for call in calls if call.problem), None)
         return problem and f"it waits for {self._workdir.dialect.title}: {problem}"
 
@@ -92,7 +95,9 @@ class BatchExecutor:
             environment.about(job, layout, site)
         )
         invocation = structs.replace(invocation, inputs=[], environment=variables)
-        to_stage = invocation, time_limit(job, start.limit), (job.terms or PLAIN).overrun
+        to_stage = Assignment(
+            invocation, time_limit(job, start.limit), (job.terms or PLAIN).overrun
+        )
         attempt = BatchAttempt(
             self._paced(self._transfers), self._lease, pilot, to_stage, start.deadline
         )
@@ -136,8 +141,8 @@ class BatchExecutor:
 
     def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output:
         if invocation.directory:  # which may be on the cluster alone
+            note_missing(status, self._over[key].missing)
             invocation = structs.replace(invocation, outputs=[])
-        note_missing(status, self._over[key].missing)
         return self._folders.output(key, invocation, status)
 
     def logs(self, key: AttemptKey) -> Output:
@@ -191,14 +196,7 @@ class BatchExecutor:
             self._send_orders()
 
     def _transfer(self, attempt: BatchAttempt, pilot: str, folder: Path) -> None:
-        def send(to_stage: tuple[Invocation, int, int]) -> tuple[Ending, str | None] | None:
-            try:
-                problem = stage_in(self._workdir, pilot, folder, *to_stage)
-            except PilotGone:
-                return Ending.RETURNED, None
-            return (Ending.ERRED, problem) if problem else None
-
-        def sent(failure: tuple[Ending, str | None] | None) -> None:
+        def sent(failure: StagingFailure | None) -> None:
             attempt.to_stage = None
             if failure:
                 attempt.give_up(*failure)
@@ -208,29 +206,28 @@ class BatchExecutor:
             attempt.verdict.remarks += answer[0]
             attempt.missing, attempt.is_fetched = answer[1], True
 
+        where = self._workdir, pilot, folder
         if attempt.verdict and not attempt.is_fetched:
-            attempt.transfer.begin(partial(stage_out, self._workdir, pilot, folder), fetched)
+            attempt.transfer.begin(partial(stage_out, *where), fetched)
         elif attempt.to_stage and not attempt.verdict:
-            attempt.transfer.begin(partial(send, attempt.to_stage), sent)
+            attempt.transfer.begin(partial(stage_in, *where, attempt.to_stage), sent)
 
     def _send_orders(self) -> None:
-        orders = {
-            f"{attempt.pilot.name}/{file}": (attempt, file, *order)
-            for attempt in self._attempts.values()
-            for file, order in attempt.orders().items()
-            if attempt.pilot
-        }
+        orders = [(a, order) for a in self._attempts.values() for order in a.orders()]
 
         def note(replies: dict[str, Reply]) -> None:
-            for path, (attempt, file, told, _) in orders.items():
-                is_gone = "No such file" in replies[path].text
-                if not replies[path].code or is_gone:
-                    attempt.told[file] = told
-                    if file == "stop":
-                        attempt.stopped_at = min(attempt.stopped_at, steady_time())
             self._surveys.hurry()
+            for (attempt, order), reply in zip(orders, replies.values(), strict=True):
+                if not reply.code:
+                    attempt.note_told(order)
+            for reply in (reply for reply in replies.values() if reply.code):
+                raise EngineError(last_line(reply.text))
 
-        if orders:
-            lines = [self._workdir.enter + 'put() { echo "$2" >"$1.$$" && mv -f "$1.$$" "$1"; }']
-            lines += [f"step {path} put {path} '{order[3]}'" for path, order in orders.items()]
-            self._orders.begin(partial(self._workdir.shell.steps, "\n".join(lines)), note)
+        if not orders:
+            self._orders.problem = None
+            return
+        script = self._workdir.enter + "\n".join(
+            f"step {number} put {quoted(order.pilot, order.file, order.text)}"
+            for number, (_, order) in enumerate(orders)
+        )
+        self._orders.begin(partial(self._workdir.shell.steps, script), note)

@@ -3,7 +3,7 @@
 # It stops that command by its own clock, so it needs nobody's help to keep a grant's end.
 #
 # All passes through files in its folder, and times are hundredths of a second since the node booted.
-#   The site writes  taken (for which attempt), command, limits, until (the grant's end) and stop.
+#   The site writes sent, taken (by which attempt), command, outputs, limits, until and stop.
 #   The pilot writes began, beat (its clock), stdout, stderr and status.
 
 patience=$1 lease=$2 margin=$3 pause=$4
@@ -20,7 +20,8 @@ relay() {
     trap '' TERM
     while tick; do
         if echo "$now" >beat.new && mv -f beat.new beat; then
-            echo "<" $(cat limits until stop 2>/dev/null) $([[ -e taken ]] && echo taken=1) ">" || exit
+            [[ -e taken ]] && taken=taken=1
+            echo "<" $taken $(cat limits until stop 2>/dev/null) ">" || exit
         fi
         if [[ -e stdout ]]; then sleep "$pause"; else sleep 0.2; fi
     done
@@ -64,7 +65,7 @@ finish() {
     exit
 }
 
-# The batch system passes on the login's variables, and these must not be the command's.
+# The batch system passes on the login's variables, which must not be taken for these.
 unset now line why job limit grace until stop most taken blind last
 trap 'why=${why:-signalled}' TERM
 exec 3< <(relay)
@@ -103,7 +104,8 @@ done
 if [[ $why ]]; then
     asked=$now
     kill -TERM -- "-$job" && kill -CONT -- "-$job"
-    while kill -0 -- "-$job" && ((now < asked + ${most:-$grace} && now < asked + grace && now + 30 < last)); do
+    while kill -0 -- "-$job" && ((now + 30 < last)); do
+        ((now < asked + grace && now < asked + ${most:-$grace})) || break
         listen
     done
 fi

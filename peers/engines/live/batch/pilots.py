@@ -2,13 +2,13 @@
 
 Nothing about them is saved here. Each *survey* lists the site's batch jobs and their folders, and
 then cancels and submits, all in one call. So a new process finds them again. A pilot's folder is
-made before its job, and stands for that job for a while even if no answer says that there is one.
+marked before its job is submitted, and stands for that job for a while if the answer is lost.
 """
 
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice, zip_longest
 
@@ -22,7 +22,7 @@ from .calls import PacedCall
 from .dialect import BatchJob, Booking, Denial
 from .estimates import Estimates, Remark
 from .shell import Reply, last_line, quoted
-from .workdir import HUNDREDTH, LIST_FOLDERS, PILOT, PilotFolder, Workdir, read_folders
+from .workdir import HUNDREDTH, PILOT, PilotFolder, Workdir, read_folders
 
 DOUBT = MINUTE  # for which a job may yet appear, after a submission whose outcome is not known
 KEPT_AFTER_RESTART = 90 * SECOND  # since homes must first offer their jobs again
@@ -36,10 +36,11 @@ class Pilot:
     name: str  # of its folder, which begins with that of its need
     doubt_until: int
     job: BatchJob | None = None
-    folder: PilotFolder = PilotFolder()
+    folder: PilotFolder = field(default_factory=PilotFolder)
     lead: int | None = None  # its node's clock is at least this far ahead of ours
     is_taken: bool = False  # by an attempt of this process
     is_spent: bool = False
+    is_deaf: bool = False  # it has not obeyed an order to stop
     had_begun: bool = False  # before `job` was listed
 
     @property
@@ -86,7 +87,7 @@ class Pilots:
         self._false_starts = Counter[str]()  # in a row, by need
         times = IDLE + 3 * workdir.system.poll, lease, lease // MARGIN
         pause = min(2, lease / MARGIN / SECOND)
-        self._arguments = " ".join(f"{time // HUNDREDTH}" for time in times) + f" {pause:g}"
+        self._script = f"pilot.sh {' '.join(str(t // HUNDREDTH) for t in times)} {pause:g}"
 
     def want(self, demand: Mapping[Need, int]) -> None:
         if demand != self._demand:
@@ -120,17 +121,18 @@ class Pilots:
         new = self._balance() if self.is_known and not self._call.problem else {}
         self.all |= {name: Pilot(name, steady_time() + DOUBT) for name in new}
         unwanted = [p for p in self.all.values() if self.is_known and self._is_unwanted(p)]
-        living = [p.job.id for p in unwanted if p.job and not p.job.is_over]
+        to_end = [*unwanted, *(pilot for pilot in self.all.values() if pilot.is_deaf)]
+        living = {pilot.job.id for pilot in to_end if pilot.job and not pilot.job.is_over}
         gone = [p.name for p in unwanted if p.is_over and not p.is_requeued]
-        lines = [workdir.enter + LIST_FOLDERS, f"rm -rf -- {quoted(*gone)}"]
+        lines = [workdir.enter, *[f"remove {quoted(*gone)}"] * bool(gone)]
         if new:
             lines.append(f"printf %s {quoted(PILOT)} >pilot.sh && mkdir {quoted(*new)} || exit")
         lines += [f"step queue {dialect.listing(workdir.label)}", "answer=$?"]
-        lines += ["step folders folders", "((answer)) && exit"]
+        lines += ["step folders list_folders", "((answer)) && exit"]
         lines += [f"step cancel {dialect.cancellation(living)}"] * bool(living)
         for name, need in new.items():
             command = dialect.submission(self._book(need), workdir.label, name)
-            lines.append(f"step {name} {command} pilot.sh {self._arguments} || exit")
+            lines.append(f": >{name}/sent && step {name} {command} {self._script} || exit")
         then = partial(self._note, new, gone, wall_time())
         self._call.begin(partial(workdir.shell.steps, "\n".join(lines)), then)
 
@@ -138,7 +140,7 @@ class Pilots:
         return pilot.is_spent or not (pilot.is_taken or pilot.is_free)
 
     def _balance(self) -> dict[str, Need]:
-        """Marks the pilots that are too many, and names those to submit. Needs take turns."""
+        """Marks the pilots that are too many, and names those to submit."""
         free: dict[str, list[Pilot]] = {}
         for pilot in (pilot for pilot in self.all.values() if pilot.is_free):
             free.setdefault(pilot.need, []).append(pilot)
@@ -147,17 +149,22 @@ class Pilots:
         for name, pilots in free.items():
             pilots.sort(key=lambda pilot: not pilot.is_ready)
             for pilot in pilots[wanted.get(name, 0) :]:
-                pilot.is_spent = bool(pilot.job) and (pilot.is_ready or pilot.name not in kept)
-        if steady_time() < self._submit_from:
-            return {}
+                pilot.is_spent = bool(pilot.job) and pilot.name not in kept
+        return {} if steady_time() < self._submit_from else self._make_up(free)
+
+    def _make_up(self, free: dict[str, list[Pilot]]) -> dict[str, Need]:
+        """Needs take turns."""
         most = self._workdir.system.max_queued
-        room = most - sum(pilot.is_free for pilot in self.all.values())
+        waiting = [[p for p in pilots if p.is_free and not p.is_ready] for pilots in free.values()]
+        room = most - sum(map(len, waiting))
+        unserved = sum(need.name not in free for need in self._demand)
+        # Each need gets one if it can, or wide jobs could shut out those that would start at once.
+        while room < unserved and len(deepest := max(waiting, key=len, default=[])) > 1:
+            deepest.pop().is_spent, room = True, room + 1
         lacking = [
-            [need] * (min(count, most) - len(free.get(need.name, ())))
+            [need] * min(most, count - len(free.get(need.name, ())))
             for need, count in sorted(self._demand.items(), key=lambda d: d[0].name in free)
         ]
-        # A need that has no pilot may pass the limit, or wide jobs could shut out those that fit.
-        room = max(room, min(most + room, sum(name not in free for name in wanted)))
         turns: Iterator[Need] = filter(None, chain.from_iterable(zip_longest(*lacking)))
         return {f"{n.name}-{secrets.token_hex(6)}": n for n in islice(turns, max(0, room))}
 
@@ -204,6 +211,8 @@ class Pilots:
 
     def _note_folder(self, pilot: Pilot, folder: PilotFolder, now: int) -> None:
         pilot.folder = folder
+        if not folder.is_sent:
+            pilot.doubt_until = 0
         if folder.beat is not None:
             lead = folder.beat - now  # it was written before now, however long before
             earlier = lead if pilot.lead is None else pilot.lead - (now - self._surveyed) // DRIFT

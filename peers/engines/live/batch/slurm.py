@@ -26,6 +26,7 @@ _ENDS = {
 _UNANSWERED = re.compile(
     r"(?i)timed out|zero bytes|connection reset|(send|receive) failure|unexpected message"
 )
+_FAILURES = (1, 127, 255)  # any other exit code means that it was killed, or says nothing
 _PASSING = re.compile(
     r"(?i)unable to contact|connection refused|communication|standby|authentic|munge|temporar"
     r"|try again|MaxSubmit|GrpSubmit|not available (now|\()|inactive or drain|nodes are busy"
@@ -106,5 +107,5 @@ def _denial(reply: Reply) -> Denial:
         re.sub(r"^(sbatch: )?(error: )?", "", line).strip() for line in reply.text.splitlines()
     )
     reason = "; ".join(filter(None, lines)) or f"sbatch ended with code {reply.code}"
-    is_unclear = bool(_UNANSWERED.search(reason)) or not 0 < reply.code < 128 and reply.code != 255
+    is_unclear = bool(_UNANSWERED.search(reason)) or reply.code not in _FAILURES
     return Denial(reason, not (is_unclear or _PASSING.search(reason)), not is_unclear)

@@ -89,7 +89,7 @@ def _receive(workdir: Workdir, script: str, folder: Path) -> str | None:
     def safe(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
         return tarfile.data_filter(member, path) if member.isfile() or member.isdir() else None
 
-    # The exit code is not wanted, and nor is a site's folder that cannot be entered taken for empty.
+    # The empty line tells a result that is gone from a disk that is only out of reach.
     with workdir.shell.run(f"{workdir.enter}echo; {script}") as (output, size, errors):
         if not size:
             raise NoReply(last_line(errors))

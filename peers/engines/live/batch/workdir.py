@@ -1,4 +1,4 @@
-"""A site's folder on its cluster, which has a folder for each pilot. `pilot.sh` names their files."""
+"""A site's folder on its cluster, with a folder for each pilot. `pilot.sh` names their files."""
 
 import re
 import time
