@@ -6,6 +6,8 @@ import resource
 import shutil
 import signal
 import stat
+import subprocess
+import sys
 from contextlib import suppress
 from ipaddress import ip_address
 from multiprocessing import AuthenticationError
@@ -88,6 +90,41 @@ def test_a_command_and_its_files_go_to_the_winner_and_come_back(grid, cli, write
     assert "exit code 3" in cli("status")[1]
     assert grid.purge("1d") == 0 < grid.purge(0)
     assert "purged" in cli("logs", id_)[2]
+
+
+SNAKEFILE = """
+rule all:
+    input: "sum.txt"
+rule part:
+    output: "part {n}.txt"
+    threads: 2
+    resources: runtime=3, mem_mb=900
+    shell: "echo {wildcards.n} $PEERGRID_SITE $PEERGRID_CPUS > {output:q}"
+rule sum:
+    input: expand("part {n}.txt", n=[1])
+    output: "sum.txt"
+    shell: "cat {input:q} > {output}"
+rule bad:
+    output: "never"
+    shell: "echo no luck >&2; false"
+"""
+
+
+def test_real_snakemake_runs_its_rules_on_the_grid(grid, write, tmp_path):
+    write(SNAKEFILE, "Snakefile")
+    plugin = Path(__file__).parents[2] / "plugins/snakemake"
+    done = subprocess.run(
+        [sys.executable, "-m", "snakemake", "--executor=peergrid", "-kj3", "all", "bad"],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(plugin), "XDG_CACHE_HOME": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, "is failed: exit code 1" in done.stderr) == (1, True), done.stderr
+    assert "no luck" in done.stderr
+    assert (tmp_path / "sum.txt").read_text() == "1 far 2\n"
+    jobs = {job["name"]: job["state"] for job in grid.status()["jobs"][-3:]}
+    assert jobs == {"part": "completed", "sum": "completed", "bad": "failed"}
 
 
 def test_a_pipeline_takes_three_commands(grid, cli, write, tmp_path):

@@ -45,13 +45,20 @@ JobAcctGatherParams=OverMemoryKill
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
 SchedulerParameters=batch_sched_delay=0,bf_interval=2,sched_interval=2
-ReturnToService=2
+JobSubmitPlugins=lua
 KillWait=10
 NodeName=DEFAULT CPUs={cpus} RealMemory=4000
 {nodes}
-PartitionName=main Nodes=ALL Default=YES MaxTime=2:00:00 DenyAccounts=broke
+PartitionName=main Nodes=ALL Default=YES MaxTime=2:00:00
 PartitionName=long Nodes={name}2 MaxTime=2-0
 PartitionName=urgent Nodes=ALL MaxTime=10 PriorityTier=2 PreemptMode=OFF
+"""
+# Without a database, Slurm knows no accounts. This has it give its own answer for a bad one.
+JOB_SUBMIT = """
+function slurm_job_submit(job, partitions, uid)
+    return job.account == "broke" and slurm.ESLURM_INVALID_ACCOUNT or slurm.SUCCESS
+end
+function slurm_job_modify(change, job, partitions, uid) return slurm.SUCCESS end
 """
 
 
@@ -88,7 +95,8 @@ def prepare(top):
     give(top / "host_key")
     (top / ".bashrc").write_text("echo Welcome to the cluster\n")  # as many logins do
     files = [f"--{kind}-file={top}/munge.{kind}" for kind in ("key", "pid", "log", "seed")]
-    munge = spawn(None, "munged", "--foreground", "--force", f"--socket={top}/munge.socket", *files)
+    socket = f"--socket={top}/munge.socket"
+    munge = spawn(subprocess.DEVNULL, "munged", "--foreground", "--force", socket, *files)
     eventually((top / "munge.socket").exists)
     return munge
 
@@ -105,6 +113,7 @@ class SlurmCluster:
         lines = (f"NodeName={node} {where} Port={port + n}" for n, node in enumerate(self.nodes, 1))
         keys = {"top": top, "folder": self.folder, "host": host, "user": USER, "cpus": CPUS}
         self.conf.write_text(CONF.format(name=name, port=port, nodes="\n".join(lines), **keys))
+        (self.folder / "job_submit.lua").write_text(JOB_SUBMIT)
         self.start_controller()
         self.daemons = [self._spawn("slurmd", "-D", "-N", node) for node in self.nodes]
         self.start_sshd()
@@ -146,7 +155,8 @@ class SlurmCluster:
 
     def empty(self):
         self.run("scancel", f"--user={USER}")
-        self.run("scontrol", "update", "NodeName=ALL", "State=RESUME", check=False)
+        for node in self.nodes:
+            self.run("scontrol", "update", f"NodeName={node}", "State=RESUME", check=False)
         self.await_idle()
 
     def await_idle(self):

@@ -69,7 +69,9 @@ def test_commands_files_endings_and_refusals(slurm, shared, tmp_path, monkeypatc
         assert grid.status()["sites"][0]["cpus"] == NODES * CPUS
         (tmp_path / "in $x.txt").write_text("data")
         (tmp_path / "job.sh").write_text("#!/bin/sh\n#SBATCH -N2 -n4\nsrun echo task\n")
-        script = 'printf "%s|" "$@" "$A"; tr a-z A-Z <in* >"out \'1.txt"; echo oops >&2; exit 3'
+        script = (
+            'printf "%s|" "$@" "$A"; cat in* | tr a-z A-Z >"out \'1.txt"; echo oops >&2; exit 3'
+        )
         files = {"inputs": ["in $x.txt"], "outputs": ["out*"], "env": {"A": "$(id)", "a.b": "c"}}
         text = grid.submit(["sh", "-c", script, "sh", *words], **files)
         after = grid.submit(
@@ -82,6 +84,7 @@ def test_commands_files_endings_and_refusals(slurm, shared, tmp_path, monkeypatc
         greedy = "import time; a = b'x' * 300_000_000; time.sleep(60)"
         hungry = grid.submit(["/usr/bin/python3", "-c", greedy], memory="50M")
         wide, lost = grid.submit(["true"], cpus=CPUS + 1), grid.submit(["true"], queue="nowhere")
+        barred = grid.submit(["true"], queue="urgent", time="1h")
         assert fate(grid, text) == ("failed", 1, "exit code 3")
         assert grid.logs(text) == (os.fsencode("|".join([*words, "$(id)|"])), b"oops\n")
         assert [path.read_text() for path in grid.fetch(text, "back")] == ["DATA"]
@@ -93,7 +96,11 @@ def test_commands_files_endings_and_refusals(slurm, shared, tmp_path, monkeypatc
         assert (fate(grid, long)[0], grid.logs(long)[0]) == ("completed", b"long\n")
         print("over its memory:", fate(grid, hungry))
         assert fate(grid, hungry)[0] in ("failed", "cancelled")
-        for id_, cause in ((wide, "not available"), (lost, "nvalid partition")):
+        for id_, cause in (
+            (wide, "not available"),
+            (lost, "nvalid partition"),
+            (barred, "TimeLimit"),
+        ):
             assert fate(grid, id_)[0] == "rejected"
             assert cause in fate(grid, id_)[2]
 

@@ -45,10 +45,9 @@ def test_real_slurm_answers_as_the_saved_one_does(slurm):
         ("bad option", ONE, ["--no-such"]),
     ):
         ask(f"estimate, {name}", Slurm(options).estimation(booking))
-    ask(
-        "submission, too wide",
-        f"{dialect.submission(ONE._replace(request=Request(9)), 'x', '.')} --wrap=true",
-    )
+    ask("submission, bad account", f"{Slurm(['-Abroke']).submission(ONE, 'x', '.')} --wrap=true")
+    submit("too long", booking=ONE._replace(time=200 * MINUTE))
+    eventually(lambda: "Limit" in ask("PENDING, too long", dialect.listing("too long")).text)
     submit("timeout")
     submit("completed", "true"), await_state("completed", "COMPLETED")
     submit("failed", "exit 1"), await_state("failed", "FAILED")

@@ -26,6 +26,7 @@ class BatchJob(NamedTuple):
     ending: Ending | None = None  # if it was the batch system that ended it
     may_run_on: bool = False  # on a node that the batch system cannot reach
     has_failed: bool = False  # the script itself
+    is_hopeless: bool = False  # it was taken, and breaks a limit that waiting does not lift
 
 
 class Denial(NamedTuple):

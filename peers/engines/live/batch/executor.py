@@ -75,7 +75,7 @@ class BatchExecutor:
     # For the scheduler.
 
     def prospects(self) -> Prospects:
-        return Prospects(self._pilots.ready(), dict(self._estimates.waits))
+        return Prospects(self._pilots.ready(), self._estimates.waits)
 
     def ask(self, need: Need) -> bool:
         return self._estimates.ask(need)

@@ -204,7 +204,10 @@ class Pilots:
         if job or pilot.job or pilot.folder.has_begun:
             pilot.doubt_until = 0
         pilot.job, title = job, self._workdir.dialect.title
-        if job and job.is_pending and was_free:
+        if job and job.is_hopeless and was_free:
+            pilot.is_spent = True
+            self._refuse(pilot, job.reason)
+        elif job and job.is_pending and was_free:
             self._remark(f"pilot {pilot.need}", f"it waits in {title} for {job.reason}")
         elif job and job.is_over and was_free and not pilot.folder.has_begun:
             self._remark(f"pilot {pilot.need}", f"it is queued again, since {job.reason}")
@@ -224,11 +227,12 @@ class Pilots:
             pilot.is_spent = True
             self._false_starts[pilot.need] += 1
             if self._false_starts[pilot.need] >= MOST_FALSE_STARTS:
-                why = (
-                    f"its jobs fail at once. Can its nodes write in {self._workdir.system.workdir}?"
-                )
-                for need in (need for need in self._demand if need.name == pilot.need):
-                    self._estimates.refuse(need, why)
+                where = self._workdir.system.workdir
+                self._refuse(pilot, f"its jobs fail at once. Can its nodes write in {where}?")
+
+    def _refuse(self, pilot: Pilot, reason: str) -> None:
+        for need in (need for need in self._demand if need.name == pilot.need):
+            self._estimates.refuse(need, reason)
 
     def _note_submission(self, pilot: Pilot, need: Need, reply: Reply | None) -> None:
         dialect = self._workdir.dialect

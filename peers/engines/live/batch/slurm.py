@@ -26,6 +26,12 @@ _ENDS = {
 _UNANSWERED = re.compile(
     r"(?i)timed out|zero bytes|connection reset|(send|receive) failure|unexpected message"
 )
+# Unless a cluster is set to refuse such jobs, they wait for ever, and --test-only sees no fault.
+_HOPELESS = re.compile(
+    r"Partition(Config|NodeLimit|TimeLimit)|(Account|QOS)NotAllowed|Invalid(Account|QOS)"
+    r"|BadConstraints|MaxMemPerLimit|QOSMin.*|(QOS|Assoc)Max.*Per(Job|Node).*"
+)
+_LISTED = re.compile(r"(?m)^(\d+)\|(\w+)\|(.*?)\|(.*?)\|.*/(.*)$")
 _FAILURES = (1, 127, 255)  # any other exit code means that it was killed, or says nothing
 _PASSING = re.compile(
     r"(?i)unable to contact|connection refused|communication|standby|authentic|munge|temporar"
@@ -50,15 +56,19 @@ class Slurm:
         return names.split(",") if names else []
 
     def listing(self, label: str) -> str:
-        words = quoted(f"--name={label}", "--format=%i|%T|%r|%Z")
+        words = quoted(f"--name={label}", "--format=%i|%T|%P|%r|%Z")
         return f'squeue --noheader --all --states=all --user="$UID" {words}'
 
     def listed(self, text: str) -> Iterator[BatchJob]:
-        for id_, state, reason, folder in re.findall(r"(?m)^(\d+)\|(\w+)\|(.*?)\|.*/(.*)$", text):
+        for id_, state, partitions, reason, folder in _LISTED.findall(text):
             ending, how = _ENDS.get(state, (None, reason))
-            is_pending, is_over = state in _PENDING, state in _ENDS
-            doubts = state == "NODE_FAIL", state == "FAILED"
-            yield BatchJob(id_, folder, is_pending, is_over, how, ending, *doubts)
+            yield BatchJob(
+                *(id_, folder, state in _PENDING, state in _ENDS, how, ending),
+                may_run_on=state == "NODE_FAIL",
+                has_failed=state == "FAILED",
+                # Of several partitions, the reason is only that of one.
+                is_hopeless=bool(_HOPELESS.fullmatch(how)) and "," not in partitions,
+            )
 
     def submission(self, booking: Booking, label: str, folder: str) -> str:
         # These come last, so that no option of the user's can hide a job from us.

@@ -1,0 +1,103 @@
+"""`snakemake --executor peergrid`: jobs run in the workflow's folder, which sites must share."""
+
+import os
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Optional
+
+from snakemake_interface_common.exceptions import WorkflowError
+from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
+from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
+from snakemake_interface_executor_plugins.settings import CommonSettings, ExecutorSettingsBase
+
+import peergrid
+
+LOOK_EVERY_SECONDS = 1
+LINES_SHOWN = 20  # of a failed job's standard error
+
+common_settings = CommonSettings(
+    non_local_exec=True,
+    implies_no_shared_fs=False,
+    job_deploy_sources=False,
+    pass_envvar_declarations_to_cmd=False,  # a job gets the whole environment
+    auto_deploy_default_storage_provider=False,
+)
+
+
+def _option(text: str) -> Any:
+    return field(default=None, metadata={"help": text})
+
+
+@dataclass
+class ExecutorSettings(ExecutorSettingsBase):
+    # Snakemake reads these types, and knows only this spelling.
+    state: Optional[str] = _option("The grid's folder: $PEERGRID_STATE, or else .peergrid.")  # noqa: UP045
+    site: Optional[str] = _option("The jobs' home. By default, the first site.")  # noqa: UP045
+    time: Optional[str] = _option("The limit of a rule with no runtime. By default, 1h.")  # noqa: UP045
+
+
+class Executor(RemoteExecutor):
+    def __post_init__(self) -> None:
+        state = self.executor_settings.state or os.environ.get("PEERGRID_STATE", ".peergrid")
+        self._grid = peergrid.LiveGrid(state, notify=self.logger.info)
+        self._open: dict[str, None] = {}  # Snakemake's own list is empty while it is being checked
+        self.next_seconds_between_status_checks = LOOK_EVERY_SECONDS
+
+    def run_job(self, job: Any) -> None:
+        resources, settings = job.resources, self.executor_settings
+        minutes, megabytes = (_number(resources, name) for name in ("runtime", "mem_mb"))
+        try:
+            id_ = self._grid.submit(
+                ["bash", "-c", self.format_job_exec(job)],
+                site=settings.site,
+                name=job.name,
+                chdir=Path.cwd(),
+                cpus=job.threads or 1,
+                gpus=_number(resources, "gpu") or _number(resources, "gpus"),
+                memory=megabytes * 10**6,
+                time=60 * minutes or settings.time,
+                queue=resources.get("queue"),
+            )
+        except (peergrid.InputError, peergrid.RunError) as error:
+            raise WorkflowError(f"peergrid did not take {job.name}: {error}") from None
+        self._open[id_] = None
+        self.report_job_submission(SubmittedJobInfo(job, external_jobid=id_))
+
+    async def check_active_jobs(  # type: ignore[override]
+        self, active_jobs: list[SubmittedJobInfo]
+    ) -> AsyncIterator[SubmittedJobInfo]:
+        """While the grid is down its jobs stay open, so the workflow waits for the next `up`."""
+        by_id = {str(info.external_jobid): info for info in active_jobs}
+        try:
+            jobs = self._grid.status(*by_id)["jobs"] if by_id else []
+        except peergrid.RunError as error:
+            self.logger.info(f"peergrid: {error}")
+            jobs = []
+        for job in (job for job in jobs if job["state"] not in ("queued", "running")):
+            info = by_id.pop(job["id"])
+            del self._open[job["id"]]
+            if job["state"] == "completed":
+                self.report_job_success(info)
+            else:
+                why = f"peergrid job {job['id']} is {job['state']}: {job['reason'] or 'as asked'}"
+                self.report_job_error(info, msg=f"{why}\n{self._last_words(job['id'])}\n")
+        for info in by_id.values():
+            yield info
+
+    def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
+        if ids := list(self._open):
+            self._grid.cancel(*ids)
+
+    def _last_words(self, id_: str) -> str:
+        try:
+            lines = self._grid.logs(id_)[1].decode(errors="replace").splitlines()
+        except peergrid.RunError as error:
+            return str(error)
+        return "\n".join(lines[-LINES_SHOWN:])
+
+
+def _number(resources: Any, name: str) -> int:
+    """0 if the rule does not state it."""
+    value = resources.get(name)
+    return round(value) if isinstance(value, int | float) else 0
