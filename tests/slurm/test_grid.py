@@ -77,7 +77,7 @@ def test_commands_files_endings_and_refusals(slurm, shared, tmp_path, monkeypatc
         after = grid.submit(
             ["cat", "f"], after=grid.submit(["sh", "-c", "echo 1 >f"], outputs=["f"])
         )
-        tasks = grid.submit(["./job.sh"], inputs=["job.sh"])
+        tasks = grid.submit(["./job.sh"], inputs=["in $x.txt"])
         there = grid.submit(["sh", "-c", "pwd >made"], chdir=shared, outputs=["made", "no"])
         slow = grid.submit(["sleep", "600"], time="2s")
         long = grid.submit(["sh", "-c", "echo $SLURM_JOB_PARTITION"], time="1d")
@@ -97,7 +97,7 @@ def test_commands_files_endings_and_refusals(slurm, shared, tmp_path, monkeypatc
         print("over its memory:", fate(grid, hungry))
         assert fate(grid, hungry)[0] in ("failed", "cancelled")
         for id_, cause in (
-            (wide, "not available"),
+            (wide, "PartitionConfig"),
             (lost, "nvalid partition"),
             (barred, "TimeLimit"),
         ):
@@ -181,7 +181,7 @@ def test_a_lost_answer_makes_no_second_job(slurm, shared, tmp_path):
 
 
 def test_a_hundred_jobs_run_once_each_through_kills_a_restart_and_a_cut(slurm, shared, tmp_path):
-    busy, free, random, others = slurm.busy, slurm.free, Random(1), 100
+    busy, free, random, others = slurm.busy, slurm.free, Random(1), 200
     script = 'echo "$PEERGRID_TASK $PEERGRID_SITE $(date +%s.%N)" >>"$0"; sleep 2'
 
     def waits(name, sites, trouble):

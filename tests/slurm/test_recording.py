@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
@@ -14,7 +15,8 @@ from peergrid.policies.timebase import MINUTE
 from tests.helpers import eventually
 from tests.peers.live.slurm_answers import FILE, check_answers
 
-ONE = Booking(Request(1), MINUTE, "", [])
+ONE = Booking(Request(1, nodes=1), MINUTE, "", [])
+WIDE = ONE._replace(request=Request(9, nodes=1))
 
 
 def test_real_slurm_answers_as_the_saved_one_does(slurm):
@@ -36,8 +38,8 @@ def test_real_slurm_answers_as_the_saved_one_does(slurm):
     ask("hardware", dialect.hardware), ask("no jobs", dialect.listing("none"))
     ask("estimate, idle", dialect.estimation(ONE))
     for name, booking, options in (
-        ("too wide", ONE._replace(request=Request(9)), []),
-        ("too much memory", ONE._replace(request=Request(1, 10**11)), []),
+        ("too wide", WIDE, []),
+        ("too much memory", ONE._replace(request=Request(1, 10**11, nodes=1)), []),
         ("no GPUs", ONE._replace(request=structs.replace(ONE.request, gpus=1)), []),
         ("too long", ONE._replace(time=200 * MINUTE), []),
         ("no such partition", ONE._replace(queue="nowhere"), []),
@@ -58,6 +60,10 @@ def test_real_slurm_answers_as_the_saved_one_does(slurm):
     cluster.run("scontrol", "update", "NodeName=free2", "State=DOWN", "Reason=test")
     await_state("failing node", "NODE_FAIL")
     ask("estimate, nodes down", dialect.estimation(ONE._replace(queue="long")))
+    for name, booking in ("nodes down", ONE._replace(queue="long")), ("too wide", WIDE):
+        submit(name, booking=booking)
+        listing = partial(ask, f"PENDING, {name}", dialect.listing(name))
+        eventually(lambda listing=listing: "|None|" not in listing().text)
     await_state("timeout", "TIMEOUT")
     cluster.empty()
     submit("preempted"), await_state("preempted", "RUNNING")

@@ -25,6 +25,7 @@ from peergrid.peers.network import Transfer, Transferred
 from peergrid.peers.records import Ending
 from peergrid.policies.job import Job, Terms
 from peergrid.policies.resources import Request
+from peergrid.policies.scheduler.delegated import Prospects
 from peergrid.policies.timebase import NEVER, SECOND
 from peergrid.scenarios.run.live.history import LiveHistory
 from peergrid.scenarios.run.live.roster import layout_of, roster_for
@@ -76,6 +77,33 @@ class PretendExecutor:
         return Output(outputs=[PackedFile(b"out", str(key[0]).encode())])
 
 
+class PretendCluster(PretendExecutor):
+    """It has `room` for so many of the site's jobs at once, and estimates `wait` for any."""
+
+    def __init__(self, grid):
+        super().__init__(grid)
+        self.room, self.wait, self.answers_at = 4, 0, 0
+        self.demand, self.asked = {}, set()
+
+    def adopt(self, key):
+        return True
+
+    def ask(self, need):
+        self.asked.add(need)
+        return self.grid.now >= self.answers_at
+
+    def want(self, demand):
+        self.demand = demand
+
+    def prospects(self):
+        ready, room = {}, self.room - len(self.runs)
+        for need, wanted in self.demand.items():
+            if started := min(wanted, room):
+                ready[need], room = started, room - started
+        estimated = self.asked if self.grid.now >= self.answers_at else ()
+        return Prospects(ready, dict.fromkeys(estimated, self.wait))
+
+
 class PretendKeepers:
     def __init__(self, grid, site, here):
         self.grid, self.site, self.here = grid, site, here
@@ -98,7 +126,10 @@ class PretendKeepers:
 class Process:
     def __init__(self, grid, peer):
         self.grid, self.peer, self.wall_offset = grid, peer, 0
-        self.here, self.executor = 0, PretendExecutor(grid)
+        sites = grid.layout.grid.sites
+        self.is_cluster = peer < len(sites) and bool(sites[peer].batch_system)
+        self.here, self.executor = 0, (PretendCluster if self.is_cluster else PretendExecutor)(grid)
+        self.stepped = 0
         self.boot()
 
     def boot(self, node=None, is_first_start=False):
@@ -106,7 +137,7 @@ class Process:
         grid = self.grid
         if node not in (None, self.here):
             self.here, self.executor = node, PretendExecutor(grid)
-        for key in self.executor.runs:
+        for key in () if self.is_cluster else self.executor.runs:
             self.executor.steer(key, ending=Ending.LOST)
         self.path = grid.disk(self.here) / grid.layout.place_of(self.peer) / FILE
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -126,14 +157,17 @@ class Process:
 
     def step(self):
         try:
+            self.stepped = self.grid.now
             self.host.step()
+            if self.is_cluster:
+                self.host.site.validate()
         except NoQuorum:
             self.paused_until = self.grid.now + SECOND
 
     def next_time(self):
         due = self.host.next_time and self.host.clock.as_steady(self.host.next_time)
         ends = (self.executor.end(key)[0] for key in self.executor.runs)
-        return max(self.paused_until, min([due, *ends]))
+        return max(self.paused_until, min([due, *ends, *[self.stepped + SECOND] * self.is_cluster]))
 
     def send(self, receiver, batch):
         if self.grid.can_talk(self.peer, receiver):

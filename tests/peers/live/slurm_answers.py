@@ -24,7 +24,8 @@ def check_answers(answers):
     assert list(slurm.listed(replies["no jobs"].text)) == []
     assert slurm.submitted(replies["submitted"]) == listed("PENDING").id
     assert [listed(name)[2:4] for name in ("PENDING", "RUNNING")] == [(True, False), (False, False)]
-    assert (listed("PENDING").is_hopeless, listed("PENDING, too long").is_hopeless) == (False, True)
+    causes = ("", ", nodes down", ", too long", ", too wide")
+    assert [listed(f"PENDING{cause}").is_hopeless for cause in causes] == [False, False, True, True]
     for state, ending in {
         "COMPLETED": None,
         "FAILED": Ending.LOST,
@@ -38,10 +39,9 @@ def check_answers(answers):
     now = int(replies["clock"].text)
     assert slurm.estimated(replies["estimate, idle"]) <= now
     assert now + 400 < slurm.estimated(replies["estimate, full"]) < now + 600
-    for cause in ("too wide", "too much memory", "no GPUs", "no such partition", "bad account"):
+    for cause in ("no GPUs", "no such partition", "bad account", "bad option"):
         assert slurm.estimated(replies[f"estimate, {cause}"]).is_lasting, cause
-    assert slurm.estimated(replies["estimate, bad option"]).is_lasting
     assert "Invalid account" in slurm.submitted(replies["submission, bad account"]).reason
     assert not slurm.estimated(replies["estimate, no controller"]).is_lasting
-    assert not getattr(slurm.estimated(replies["estimate, nodes down"]), "is_lasting", False)
+    assert not slurm.estimated(replies["estimate, nodes down"]).is_lasting
     assert replies["listing, no controller"].code

@@ -1,5 +1,7 @@
 """What to ask a batch system for, so that a pilot can serve a need."""
 
+from msgspec import structs
+
 from peergrid.peers.engines.live.backend import time_limit
 from peergrid.policies.job import PLAIN
 from peergrid.policies.machine import Machine
@@ -17,7 +19,9 @@ def booking_for(need: Need, machine: Machine, dialect: Dialect) -> Booking:
     terms = need.terms or PLAIN
     limit = time_limit(need, machine.duration(need, need.estimate))
     time = limit + terms.overrun + LEAD + need.input // STAGING_RATE * SECOND
-    fits = fits_of(machine.cluster, need.request, need.home) if machine.cluster else []
+    request = need.request  # A command is one process, unless its script says otherwise.
+    request = request if request.nodes or request.tasks else structs.replace(request, nodes=1)
+    fits = fits_of(machine.cluster, request, need.home) if machine.cluster else []
     suitable = [fit.partition for fit in fits if limit <= (fit.partition.max_time or limit)]
     to_name: list[str] = []
     if named := dialect.named_partitions(terms.queue):
@@ -27,4 +31,4 @@ def booking_for(need: Need, machine: Machine, dialect: Dialect) -> Booking:
     else:
         chosen, to_name = suitable, [partition.name for partition in suitable if partition.name]
     time = min([time, *(partition.max_time or time for partition in chosen)])
-    return Booking(need.request, time, terms.queue, to_name)
+    return Booking(request, time, terms.queue, to_name)

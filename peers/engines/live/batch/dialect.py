@@ -11,7 +11,7 @@ from .shell import Reply
 class Booking(NamedTuple):
     """What a pilot asks for."""
 
-    request: Request
+    request: Request  # with no number of nodes only if it has several tasks
     time: int
     queue: str  # that its user named
     partitions: list[str]  # that suit it, if the default one does not

@@ -84,7 +84,11 @@ class Slurm:
 
     def estimated(self, reply: Reply) -> int | Denial:
         found = re.search(r"to start at (\d+) ", reply.text)
-        return int(found[1]) if found else _denial(reply)
+        if found:
+            return int(found[1])
+        # It says this too while the nodes are only down, so that is left for a real job to tell.
+        may_pass = "node configuration is not available" in reply.text
+        return _denial(reply)._replace(is_lasting=False) if may_pass else _denial(reply)
 
     def cancellation(self, ids: Iterable[str]) -> str:
         return f"scancel {quoted(*ids)}"
@@ -93,8 +97,8 @@ class Slurm:
         return f'scancel --user="$UID" {quoted(f"--name={label}")}'
 
     def _asking(self, booking: Booking) -> str:
-        request, tasks = booking.request, booking.request.tasks or booking.request.nodes or 1
-        nodes = request.nodes or int(tasks == 1)  # 0 leaves that to Slurm
+        request, nodes = booking.request, booking.request.nodes
+        tasks = request.tasks or nodes
         words = [f"--time={-(-booking.time // MINUTE)}", f"--ntasks={tasks}"]
         words += [
             f"--cpus-per-task={-(-request.cpus // tasks)}",

@@ -1,0 +1,393 @@
+"""The Slurm executor with real shells and pilots. Slurm's commands replay the real ones."""
+
+import os
+import re
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+import pytest
+
+from peergrid.peers.engines.live.batch import calls, shell, staging
+from peergrid.peers.engines.live.batch.bookings import booking_for
+from peergrid.peers.engines.live.batch.executor import BatchExecutor
+from peergrid.peers.engines.live.batch.slurm import Slurm
+from peergrid.peers.engines.live.batch.workdir import Workdir
+from peergrid.peers.engines.live.file_transfer import Invocation, PackedFile
+from peergrid.peers.engines.live.kernel import steady_time
+from peergrid.peers.outbox import Start
+from peergrid.peers.records import Ending
+from peergrid.policies.job import Job, Terms
+from peergrid.policies.resources import Allocation, Request
+from peergrid.policies.scheduler.delegated import UNKNOWN_WAIT
+from peergrid.policies.scheduler.need import need_of
+from peergrid.policies.timebase import DAY, HOUR, NEVER, SECOND
+from peergrid.scenarios.errors import InputError, RunError
+from peergrid.scenarios.run.live.roster import layout_of, roster_for
+from peergrid.scenarios.run.live.submission import prepare
+from tests.helpers import eventually, make_scenario
+from tests.peers.live.slurm_answers import check_answers, saved_answers
+
+KEY, ANSWERS = (256, 1), saved_answers()
+# A command prints the answer that the test has put in a file of its name, if there is one.
+REPLAY = """#!/bin/bash
+cd "${0%/*}"; name=${0##*/}
+[[ $* == *--test-only* ]] && name=estimate
+[[ -e $name.code ]] && { cat $name.text; exit $(<$name.code); }
+case $name in
+    squeue) cat job-* 2>/dev/null; true ;;
+    scancel) echo "$@" >>cancelled; sed -i 's/|PENDING|/|CANCELLED|/' job-* 2>/dev/null; true ;;
+    sbatch)
+        id=$(echo "$@" >>submitted; wc -l <submitted)
+        for word; do [[ $word == --chdir=* ]] && folder=${word#*=}; done
+        echo "$id|PENDING|main|Resources|$folder" >new; mv new job-$id
+        [[ -e lose ]] && kill -KILL 0
+        echo $id ;;
+esac
+"""
+# Like ssh, it has a shell read its arguments again, and a login that talks.
+PREFIX = ["sh", "-c", '[ -e "$0/cut" ] && { echo no route >&2; exit 255; }; echo hi; eval "$*"']
+
+
+class ReplayedCluster:
+    def __init__(self, folder, lease=600, **keys):
+        self.folder, self.tools, self.remarks = folder, folder / "bin", {}
+        self.tools.mkdir()
+        for name in ("sbatch", "squeue", "scancel", "scontrol"):
+            (self.tools / name).write_text(REPLAY)
+            (self.tools / name).chmod(0o755)
+        self.answer("scontrol", "hardware"), self.answer("estimate", "estimate, idle")
+        prefix = ["env", f"PATH={self.tools}:{os.environ['PATH']}", *PREFIX, str(self.tools)]
+        slurm = {"prefix": prefix, "workdir": str(folder / "it's $HOME"), "poll": 0.1} | keys
+        sites = {"campus": {"backend": "slurm", "slurm": slurm}}
+        self.scenario = make_scenario(folder, sites, {"grid.lease": lease})
+        self.roster = roster_for(self.scenario, None, [])
+        self.layout = layout_of(self.roster, dict(os.environ), [])
+        self.job = Job(KEY[0], 0, 0, Request(1), HOUR, terms=Terms())
+        self.demand, self.endings, self.pilots, self.executor = {}, {}, [], None
+        self.restart()
+
+    def restart(self):
+        if self.executor:
+            self.executor.close()
+        self.executor = BatchExecutor(
+            self.folder, self.layout, 0, "state", self.remarks.__setitem__
+        )
+
+    def answer(self, command, saved):
+        code, text = ANSWERS[saved]
+        (self.tools / f"{command}.text").write_text(text)
+        (self.tools / f"{command}.code").write_text(str(code))
+
+    def lines(self, name):
+        return (self.tools / name).read_text().splitlines() if (self.tools / name).exists() else []
+
+    def until(self, look):
+        def step():
+            self.endings.update(self.executor.endings())
+            self.executor.want(dict(self.demand))
+            return look()
+
+        return eventually(step, 30)
+
+    def settle(self):
+        """Until a survey that begins after this has been taken up."""
+        pilots = self.executor._pilots
+        for _ in range(2):
+            self.until(lambda before=pilots._surveyed: pilots._surveyed > before)
+
+    def report(self, saved):
+        """The first job gets the state and the reason of a real one."""
+        (line,) = self.lines("job-1")
+        state = ANSWERS[saved][1].split("|")[1:4]
+        (self.tools / "next").write_text("|".join(["1", *state, line.split("|")[4]]) + "\n")
+        (self.tools / "next").replace(self.tools / "job-1")
+
+    def run_pilot(self):
+        (line,), (words,) = self.lines("job-1"), self.lines("submitted")[:1]
+        command = ["bash", "../pilot.sh", *words.split()[-4:]]
+        self.pilots.append(subprocess.Popen(command, cwd=line.split("|")[4], process_group=0))
+        self.report("RUNNING")
+        return self.pilots[-1]
+
+    def start(self, *command, limit=HOUR, grace=0, seconds=None, env=None, **keys):
+        self.job = Job(KEY[0], 0, 0, Request(1), limit + grace, terms=Terms(overrun=grace))
+        self.demand = {need_of(self.job): 1}
+        self.until(lambda: self.lines("job-1"))
+        pilot = self.run_pilot()
+        self.until(lambda: self.executor.prospects().ready)
+        words, keys = list(map(os.fsencode, command)), {"inputs": [], "outputs": [], **keys}
+        self.invocation, self.demand = Invocation(words, env or {}, **keys), {}
+        self.deadline = steady_time() + seconds * SECOND if seconds else NEVER
+        start = Start(0, self.job, KEY[1], Allocation(1), self.job.estimate, self.deadline)
+        self.executor.start(start, self.invocation, self.layout, 0)
+        return pilot
+
+    def sleeper(self, script="exec sleep 600", **keys):
+        """Returns the pilot and the command's pid."""
+        pilot = self.start("sh", "-c", f'echo $$ >"$0"; {script}', self.folder / "pid", **keys)
+        return pilot, int(self.until(lambda: "".join(self.lines("../pid"))))
+
+    def finish(self, saved="COMPLETED"):
+        self.until(lambda: self.pilots[0].poll() is not None)
+        self.report(saved)
+        return self.until(lambda: self.endings.get(KEY))
+
+    def output(self, status):
+        return self.executor.output(KEY, self.invocation, status)
+
+
+@pytest.fixture
+def replayed(tmp_path, monkeypatch):
+    monkeypatch.setattr(calls, "SHORTEST_PAUSE", SECOND // 20)
+    made = []
+    yield lambda **keys: made.append(ReplayedCluster(tmp_path, **keys)) or made[-1]
+    for cluster in made:
+        cluster.executor.close()
+        for pilot in cluster.pilots:
+            with suppress(ProcessLookupError):
+                os.killpg(pilot.pid, signal.SIGKILL)
+            pilot.wait()
+
+
+def is_dead(pid):
+    with suppress(FileNotFoundError, ProcessLookupError), open(f"/proc/{pid}/stat") as stat:  # noqa: PTH123
+        return ") Z " in stat.read()
+    return True
+
+
+def test_what_real_slurm_printed_is_understood():
+    check_answers(ANSWERS)
+
+
+def test_text_and_files_go_there_and_back_unchanged(replayed):
+    cluster, words = replayed(), ["$HOME; touch x", "*", "a 'b\"", "", "`id`\n", "\udcff"]
+    script = 'printf "%s|" "$@" "$A"; cp in* "[1].o"; mkdir d; echo >d/a; ln -s no d/b; exit 3'
+    files = {"inputs": [PackedFile(b"in $x\xff", b"\0data")], "outputs": [b"[1].o", b"d*", b"no"]}
+    cluster.start("sh", "-c", script, "sh", *words, env={b"A": b"$(id)'", b"a.b": b""}, **files)
+    output = cluster.output(status := cluster.finish())
+    assert (status.ending, status.exit_code) == (Ending.ERRED, 3)
+    assert output.stdout == os.fsencode("|".join([*words, "$(id)'|"]))
+    found = {file.name: file.content for file in output.outputs}
+    assert found == {b"[1].o": b"\0data", b"d": None, b"d/a": b"\n"}
+    assert status.remarks == ["d/b was not kept: it is a link to nothing", "it made no no"]
+    cluster.executor.clear(KEY)
+    cluster.until(lambda: not list(cluster.folder.glob("it*/*/*/")))
+
+
+def test_a_long_log_keeps_both_ends(replayed, monkeypatch):
+    (
+        monkeypatch.setattr(staging, "MAX_STREAM_BYTES", 3),
+        monkeypatch.setattr(staging, "TAIL_BYTES", 2),
+    )
+    (cluster := replayed()).start("printf", "0123456789")
+    assert cluster.output(cluster.finish()).stdout == b"012\n[5 bytes left out]\n89"
+
+
+def test_a_job_stops_by_its_grants_end_while_its_cluster_is_cut_off(replayed):
+    cluster = replayed(lease=8)
+    _, pid = cluster.sleeper("trap '' TERM; exec sleep 600", seconds=3, grace=HOUR)
+    (cluster.tools / "cut").touch()
+    cluster.executor.steer(KEY, deadline=NEVER)
+    cluster.until(lambda: is_dead(pid))
+    assert cluster.executor.problem == "it waits for Slurm: no route"
+    (cluster.tools / "cut").unlink()
+    status = cluster.finish()
+    early = time.time_ns() // 1000 - status.ended - (steady_time() - cluster.deadline)
+    assert (status.ending, early > 0) == (Ending.EXPIRED, True)
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_command_does_not_outlive_a_pilot_that_cannot_act(replayed, blow):
+    pilot, pid = replayed(lease=8).sleeper(seconds=3)
+    os.killpg(pilot.pid, blow)
+    eventually(lambda: is_dead(pid), 10)
+
+
+def test_a_time_limit_begins_with_sigterm(replayed):
+    cluster = replayed()
+    cluster.sleeper("trap 'echo bye; exit' TERM; sleep 600 & wait", limit=SECOND, grace=HOUR)
+    assert (status := cluster.finish()).ending is Ending.TIMEOUT
+    assert cluster.output(status).stdout == b"bye\n"
+
+
+@pytest.mark.parametrize(
+    ("saved", "ending", "reason"),
+    [
+        ("CANCELLED", Ending.CANCELLED, "someone cancelled it in Slurm"),
+        ("TIMEOUT", Ending.TIMEOUT, "Slurm stopped it at its time limit"),
+        ("PREEMPTED", Ending.PREEMPTED, "Slurm preempted it"),
+        ("NODE_FAIL", Ending.LOST, "its node failed"),
+        ("PENDING", Ending.PREEMPTED, "its batch job was requeued"),
+    ],
+)
+def test_slurms_endings(replayed, saved, ending, reason):
+    pilot, _ = (cluster := replayed()).sleeper()
+    pilot.terminate()
+    status = cluster.finish(saved)
+    assert (status.ending, status.remarks) == (ending, [reason])
+
+
+def test_a_job_that_ran_out_of_memory_has_failed(replayed, monkeypatch):
+    """Only a cluster with control groups gives this state, so the line is not a recorded one."""
+    monkeypatch.setitem(ANSWERS, "memory", [0, "1|OUT_OF_MEMORY|main|OutOfMemory|/"])
+    (cluster := replayed()).start("sh", "-c", "kill -KILL $$")
+    status = cluster.finish("memory")
+    assert (status.ending, "out of memory" in status.remarks[0]) == (Ending.ERRED, True)
+
+
+def test_a_job_on_a_failed_node_is_not_given_up_while_it_may_run(replayed):
+    cluster = replayed(lease=8)
+    pilot, pid = cluster.sleeper(seconds=4)
+    os.killpg(pilot.pid, signal.SIGSTOP)
+    cluster.report("NODE_FAIL")
+    status = cluster.until(lambda: cluster.endings.get(KEY))
+    assert (is_dead(pid), status.ending, status.is_assumed) == (True, Ending.LOST, True)
+
+
+def test_a_requeued_pilot_does_not_run_its_command_again(replayed):
+    (cluster := replayed()).start("sh", "-c", 'echo ran >>"$0"', cluster.folder / "log")
+    cluster.until(lambda: cluster.pilots[0].poll() is not None)
+    assert (cluster.run_pilot().wait(), cluster.lines("../log")) == (1, ["ran"])
+
+
+def test_a_new_process_finds_a_running_job_and_can_stop_it(replayed):
+    _, pid = (cluster := replayed(lease=8)).sleeper()
+    cluster.restart()
+    assert cluster.executor.adopt(KEY)
+    cluster.settle()
+    assert (is_dead(pid), cluster.endings, cluster.lines("cancelled")) == (False, {}, [])
+    cluster.executor.steer(KEY, ending=Ending.CANCELLED, most_grace=NEVER)
+    assert (cluster.finish().ending, len(cluster.lines("submitted"))) == (Ending.CANCELLED, 1)
+
+
+def test_a_lost_answer_makes_no_second_job_even_across_a_restart(replayed):
+    ((cluster := replayed()).tools / "lose").touch()
+    cluster.demand = {need_of(cluster.job): 1}
+    cluster.until(lambda: cluster.lines("job-1"))
+    (cluster.tools / "job-1").rename(cluster.tools / "slow")  # the controller has yet to get to it
+    cluster.settle(), cluster.restart(), cluster.settle(), cluster.settle()
+    assert len(cluster.lines("submitted")) == 1
+
+
+def test_only_so_many_wait_in_slurm_and_each_need_has_a_place(replayed):
+    cluster = replayed(max_queued=3)
+    cluster.demand = {need_of(cluster.job): 100}
+    cluster.settle(), cluster.settle()
+    assert len(cluster.lines("submitted")) == 3
+    assert "it waits in Slurm for Resources" in cluster.remarks.values()
+    cluster.demand[need_of(Job(1, 0, 0, Request(2), HOUR))] = 1
+    cluster.until(lambda: cluster.lines("submitted")[3:])
+    assert (cluster.lines("cancelled")[0], "per-task=2" in cluster.lines("submitted")[3]) == (
+        "3",
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("saved", "wait"),
+    [
+        ("estimate, idle", 0),
+        ("estimate, bad account", None),
+        ("estimate, no controller", UNKNOWN_WAIT),
+    ],
+)
+def test_estimates(replayed, saved, wait):
+    (cluster := replayed(poll=10)).answer("estimate", saved)
+    (cluster.tools / "date").write_text(f"#!/bin/sh\necho {ANSWERS['clock'][1]}\n")
+    (cluster.tools / "date").chmod(0o755)
+    cluster.until(lambda: cluster.executor.ask(need_of(cluster.job)))
+    assert cluster.executor.prospects().waits == {need_of(cluster.job): wait}
+
+
+@pytest.mark.parametrize("cause", ["Invalid account", "PartitionTimeLimit"])
+def test_a_refusal_of_the_real_job_outweighs_the_estimate(replayed, cause):
+    need = need_of((cluster := replayed()).job)
+    cluster.demand = {need: 1}
+    if "account" in cause:
+        cluster.answer("sbatch", "submission, bad account")
+    else:
+        cluster.until(lambda: cluster.lines("job-1"))
+        cluster.report("PENDING, too long")
+    cluster.until(
+        lambda: cluster.executor.ask(need) and None in cluster.executor.prospects().waits.values()
+    )
+    assert cause in cluster.remarks[f"estimate {need.name}"]
+
+
+def test_a_silent_controller_is_waited_for_and_grants_still_arrive(replayed):
+    cluster = replayed(lease=8)
+    _, pid = cluster.sleeper(seconds=3)
+    cluster.answer("squeue", "listing, no controller")
+    cluster.executor.steer(KEY, deadline=cluster.deadline + HOUR)
+    cluster.until(lambda: steady_time() > cluster.deadline)
+    assert "Unable to contact slurm controller" in cluster.executor.problem
+    assert (is_dead(pid), cluster.endings) == (False, {})
+
+
+def test_withdrawal_cancels_all_and_leaves_no_folder(replayed):
+    cluster = replayed()
+    cluster.demand = {need_of(cluster.job): 2}
+    cluster.until(lambda: cluster.lines("job-2"))
+    (workdir := Workdir.of(cluster.layout, 0, "state")).withdraw(keep_results=True)
+    assert f"--name={workdir.label}" in cluster.lines("cancelled")[0]
+    assert list(cluster.folder.glob("it*/*")) == []
+    assert Workdir.of(cluster.layout, 0, "a copy").label != workdir.label
+
+
+def test_a_prefix_that_hangs_is_ended(monkeypatch):
+    monkeypatch.setattr(shell, "STALL_SECONDS", 0.05)
+    with pytest.raises(shell.NoReply, match="sh hangs"):
+        shell.Shell(["sh", "-c", "sleep 600"], os.environ).steps("step a true")
+
+
+@pytest.mark.parametrize(
+    ("lines", "options", "wanted"),
+    [
+        ("-c4 --mem=1G", [], "--time=63 --ntasks=1 --cpus-per-task=4 --nodes=1 --mem=1024M"),
+        ("-n4 --mem-per-cpu=10M", [], "--time=63 --ntasks=4 --cpus-per-task=1 --mem-per-cpu=10M"),
+        ("-N1 -n2 -c2", ["-Alab"], "--time=63 --ntasks=2 --cpus-per-task=2 --nodes=1 -Alab"),
+        ("-t2:00:00", [], "--time=120 --ntasks=1 --cpus-per-task=1 --nodes=1"),
+        ("-t1-0", [], "--time=1443 --ntasks=1 --cpus-per-task=1 --nodes=1 --partition=long"),
+        ("-t120", ["-plong"], "--time=123 --ntasks=1 --cpus-per-task=1 --nodes=1 -plong"),
+    ],
+)
+def test_what_is_asked_of_slurm(replayed, write, lines, options, wanted):
+    job, _, _ = prepare([write(f"#!/bin/sh\n#SBATCH {lines}\n", "s.sh")], {}, [])
+    machine, slurm = replayed().layout.grid.sites[0].machine, Slurm(options)
+    booking = booking_for(need_of(job), machine, slurm)
+    assert slurm.estimation(booking) == f"sbatch {wanted} --test-only --wrap=true"
+
+
+def test_hardware_is_learnt_and_kept_while_the_cluster_is_out_of_reach(replayed):
+    machine = (cluster := replayed()).layout.grid.sites[0].machine
+    assert (machine.nodes, machine.cpus) == (2, 8)
+    fits = [machine.can_run(Job(0, 0, 0, Request(1), days * DAY)) for days in (2, 3)]
+    assert fits == [True, False]
+    (cluster.tools / "cut").touch()
+    again = roster_for(cluster.scenario, cluster.roster, notices := [])
+    assert (again.scenario, len(notices)) == (cluster.roster.scenario, 1)
+    with pytest.raises(RunError, match="campus: cannot ask Slurm for its nodes: no route"):
+        roster_for(cluster.scenario, None, [])
+
+
+@pytest.mark.parametrize(
+    ("site", "problem"),
+    [
+        ({"nodes": 1, "slurm": {}}, 'slurm goes with backend = "slurm"'),
+        ({"backend": "pbs"}, "pbs"),
+        ({"backend": "slurm", "slurm": {"prefix": "ssh login"}}, "prefix"),
+        ({"backend": "slurm", "nodes": 4, "lend": 0.5}, "a share or a cap"),
+    ],
+)
+def test_bad_keys_are_named(scenario, site, problem):
+    with pytest.raises(InputError, match=re.escape(problem)):
+        layout_of(roster_for(scenario({"a": site, "b": {"nodes": 1}}), None, []), None, [])
+
+
+def test_a_simulation_says_that_it_leaves_the_cluster_out(run):
+    result = run({"a": {"backend": "slurm", "nodes": 1, "jobs": [(0, 1, 1)]}})
+    assert any("without its cluster's other jobs" in n for n in result.summary["notices"])
+    with pytest.raises(InputError, match="only a live grid asks its cluster"):
+        run({"a": {"backend": "slurm"}, "b": {"nodes": 1, "jobs": [(0, 1, 1)]}})
