@@ -73,6 +73,9 @@ class Late(Bidding):
         if not best.wait or winner not in worth_trying:
             self._bind(unbound, winner)
             self.site.home.award(job, winner, max_wait, bids)
+            is_cheap = best.inward <= self.settings.threshold
+            if self.settings.second_look and is_cheap and winner != self.site.id:
+                self.wake(self.now + self.settings.second_look, self._look_again, job.id)
             return
         chosen, expires = self._shortlist(unbound, worth_trying), self.now + 2 * self._period
         self._withdraw(unbound, keep=chosen)
@@ -100,6 +103,11 @@ class Late(Bidding):
         unbound = self.unbound[job]
         invited = {*self.some_of(self.site.partners), *unbound.sites} - {self.site.id}
         self.auction(unbound.job, sorted(invited))
+
+    def _look_again(self, job: int) -> None:
+        """An idle site bids no wait for every job of a burst."""
+        if self.site.runner_of(job, if_recallable=True) not in (None, self.site.id):
+            self.site.home.recall(job)
 
     def _bind(self, unbound: Unbound, site: int) -> None:
         job = unbound.job.id

@@ -36,6 +36,8 @@ class Settings(Struct, frozen=True):
     coallocate: bool = False
     coallocation_overhead: float = 0.25
     slack: int = SECOND  # allowed for an answer, on top of its time in transit
+    # Real time limits say little, so a job that was to start at once is recalled if it has not.
+    second_look: int | None = None
     is_stepped: bool = False  # the caller of a simulation has a say in each auction's winner
 
     def timeout(self, latency: int) -> int:

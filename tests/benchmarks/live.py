@@ -4,12 +4,13 @@ import os
 import re
 import signal
 import statistics
+import sys
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from random import Random
-from subprocess import check_output
+from subprocess import DEVNULL, check_output
 from tempfile import TemporaryDirectory
 from threading import Event, Thread
 
@@ -142,3 +143,27 @@ def live_replay():
         print(f"  {policy}: makespan {real:.2f} s live, {simulated:.2f} s replayed")
         print(f"  mean wait {wait:.2f} s live, {replay.summary['mean_wait']:.2f} s replayed")
         judge("difference in makespan, in %", abs(100 * simulated / real - 100), at_most=10)
+
+
+_HYPERQUEUE = """
+import time, hyperqueue as hq
+with hq.LocalCluster() as cluster:
+    for _ in range(3):
+        cluster.start_worker(hq.cluster.WorkerConfig(cores=2))
+    client = cluster.client()
+    for tasks in (12, 3000):  # it looks for their end only once a second
+        began, job = time.perf_counter(), hq.Job()
+        for _ in range(tasks):
+            job.program(["true"])
+        client.wait_for_jobs([client.submit(job)])
+    print(tasks / (time.perf_counter() - began))
+"""
+
+
+def live_hyperqueue():
+    """The same workers. Its server listens on every address, so it gets a network of its own."""
+    alone = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"']
+    with TemporaryDirectory() as folder:
+        command = [*alone, "sh", sys.executable, "-c", _HYPERQUEUE]
+        rate = float(check_output(command, cwd=folder, stderr=DEVNULL).split()[-1])
+    print(f"  HyperQueue: {rate:.0f} true jobs a second")

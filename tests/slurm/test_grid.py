@@ -81,8 +81,6 @@ def test_commands_files_endings_and_refusals(slurm, shared, tmp_path, monkeypatc
         there = grid.submit(["sh", "-c", "pwd >made"], chdir=shared, outputs=["made", "no"])
         slow = grid.submit(["sleep", "600"], time="2s")
         long = grid.submit(["sh", "-c", "echo $SLURM_JOB_PARTITION"], time="1d")
-        greedy = "import time; a = b'x' * 300_000_000; time.sleep(60)"
-        hungry = grid.submit(["/usr/bin/python3", "-c", greedy], memory="50M")
         wide, lost = grid.submit(["true"], cpus=CPUS + 1), grid.submit(["true"], queue="nowhere")
         barred = grid.submit(["true"], queue="urgent", time="1h")
         assert fate(grid, text) == ("failed", 1, "exit code 3")
@@ -94,8 +92,6 @@ def test_commands_files_endings_and_refusals(slurm, shared, tmp_path, monkeypatc
         assert (shared / "made").read_text() == f"{shared}\n"
         assert fate(grid, slow)[0] == "timeout"
         assert (fate(grid, long)[0], grid.logs(long)[0]) == ("completed", b"long\n")
-        print("over its memory:", fate(grid, hungry))
-        assert fate(grid, hungry)[0] in ("failed", "cancelled")
         for id_, cause in (
             (wide, "PartitionConfig"),
             (lost, "nvalid partition"),

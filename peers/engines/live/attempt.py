@@ -10,9 +10,7 @@ from contextlib import suppress
 from errno import ENOENT
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
-from threading import Lock, Thread
-from time import sleep
-from typing import IO
+from threading import Lock
 
 import psutil
 from msgspec import Struct, msgpack
@@ -20,13 +18,17 @@ from msgspec import Struct, msgpack
 from peergrid.peers.records import Ending
 from peergrid.policies.timebase import FULL_RATE, NEVER, SECOND
 from . import process_tags
-from .file_transfer import MAX_STREAM_BYTES, STREAMS, TAIL_BYTES, ExitStatus
+from .file_transfer import STREAMS, ExitStatus
+from .job_logs import JobLogs, LogCopy
 from .kernel import Tripwire, steady_time
 from .layout import wall_time
 
 NOTE = "note"  # within an attempt's folder
 LATEST_AFTER_LIMIT = 5 * SECOND
 WEIGH_EVERY = SECOND
+BRIEF = SECOND // 2  # too short for the system to have used an older process's id again
+LOGS_AFTER_END = 2 * SECOND  # in case a process that has escaped keeps them open
+LOOK_SECONDS = 0.1
 
 
 class Launch(Struct, tag=True):
@@ -50,6 +52,7 @@ class Attempt:
         self._launch = launch
         self._process: Popen[bytes] | None = None
         self._started, self._paced = wall_time(), steady_time()
+        self._born, self._older = self._paced, frozenset(psutil.pids())
         self._rate, self._owed = FULL_RATE, launch.limit * FULL_RATE
         self._next_weighing = self._paced + WEIGH_EVERY if launch.memory else NEVER
         self._status: ExitStatus | None = None  # set once, when it is over or is being stopped
@@ -144,15 +147,13 @@ class Attempt:
         """Returns once nothing of the attempt is left running."""
         if process := self._process:
             remarks: list[str] = []
-            pumps = [
-                Thread(target=_copy, args=(stream, self.folder / name, remarks), daemon=True)
-                for stream, name in zip((process.stdout, process.stderr), STREAMS, strict=True)
-            ]
-            for pump in pumps:
-                pump.start()
+            streams = zip(filter(None, (process.stdout, process.stderr)), STREAMS, strict=True)
+            logs = JobLogs(LogCopy(stream, self.folder / name, remarks) for stream, name in streams)
+            while logs.open and process.poll() is None:  # a child may keep them open
+                logs.copy(LOOK_SECONDS)
             code = process.wait()
             while self._kill_at < NEVER and self._signal(0):  # a shell ends before its children
-                sleep(0.02)
+                logs.copy(0.02)
             with self._lock:
                 ending, code = (
                     Ending.ERRED if code else Ending.COMPLETED,
@@ -162,9 +163,12 @@ class Attempt:
                 self._kill()
                 self._process = None
             tag = self._launch.environment[process_tags.VARIABLE.encode()]
-            process_tags.kill_tagged(os.fsdecode(tag))
-            for pump in pumps:
-                pump.join(timeout=2)
+            is_brief = steady_time() < self._born + BRIEF
+            process_tags.kill_tagged(os.fsdecode(tag), self._older if is_brief else frozenset())
+            give_up = steady_time() + LOGS_AFTER_END
+            while logs.open and steady_time() < give_up:
+                logs.copy(LOOK_SECONDS)
+            logs.close()
             self._status.remarks += remarks
         if self._tripwire:
             self._tripwire.trip()
@@ -208,30 +212,3 @@ def _why_not(launch: Launch, error: OSError) -> str:
     is_relative = "/" in program and program[0] != "/" and directory.startswith(launch.folder)
     hint = ". It runs in a new folder, unless you give --chdir"
     return f"cannot run {program}: {error.strerror}{hint * (is_relative and error.errno == ENOENT)}"
-
-
-def _copy(stream: IO[bytes], path: Path, remarks: list[str]) -> None:
-    """A long log keeps both ends. On a full disk the rest is dropped, and the job goes on."""
-    room, tail, later = MAX_STREAM_BYTES, bytearray(), 0
-
-    def write(chunk: bytes | bytearray) -> bool:
-        try:
-            with path.open("ab") as file:
-                file.write(chunk)
-        except OSError as error:
-            remarks.append(f"its {path.name} was cut short: {error.strerror}")
-            return False
-        return True
-
-    with stream:
-        while chunk := os.read(stream.fileno(), 2**16):
-            start, rest = chunk[:room], chunk[room:]
-            room = room - len(start) if start and write(start) else 0
-            tail += rest
-            later += len(rest)
-            del tail[:-TAIL_BYTES]
-    if left_out := later - len(tail):
-        remarks.append(f"{left_out:,} bytes were left out of the middle of its {path.name}")
-        tail[:0] = f"\n[{left_out:,} bytes left out]\n".encode()
-    if tail:
-        write(tail)

@@ -83,14 +83,13 @@ class Address(Struct):
 
     def kill(self, names: str) -> None:
         """The actors on this machine whose names fit a pattern. Ray starts others, if it can."""
-        killed = []
+        found = []
         for path in Path(self.home).glob(f"{names}.pid"):
             with suppress(OSError, DecodeError, psutil.Error):
                 pid, created = json.decode(path.read_bytes())
                 if (process := psutil.Process(pid)).create_time() == created:
-                    process.kill()
-                    killed.append(process)
-        process_tags.await_deaths(killed)
+                    found.append(process)
+        process_tags.kill_all(lambda: found)
 
     def is_answered(self) -> bool:
         """A gateway that is stuck is replaced first."""

@@ -6,6 +6,7 @@ Tags nest: `RUN/` is on all of a private grid, `RUN/SITE/` on a site's watchdog 
 
 import os
 import time
+from collections.abc import Callable, Iterable, Set
 from contextlib import suppress
 
 import psutil
@@ -14,12 +15,17 @@ VARIABLE = "PEERGRID_MARK"
 TIMEOUT_SECONDS = 10  # a process that is stuck in the kernel cannot be killed
 
 
-def kill_tagged(tag: str) -> None:
+def kill_tagged(tag: str, strangers: Set[int] = frozenset()) -> None:
     """Kills every process under this tag but the caller, and waits until they are dead."""
+    kill_all(lambda: tagged(tag, strangers))
+
+
+def kill_all(find: Callable[[], Iterable[psutil.Process]]) -> None:
+    """It looks again and again, since they may have children meanwhile."""
     give_up = time.monotonic() + TIMEOUT_SECONDS
     dying: set[psutil.Process] = set()
     while time.monotonic() < give_up:
-        dying = {process for process in dying | tagged(tag) if _is_alive(process)}
+        dying = set(filter(_is_alive, dying.union(find())))
         if not dying:
             return
         for process in dying:
@@ -28,15 +34,10 @@ def kill_tagged(tag: str) -> None:
         time.sleep(0.01)
 
 
-def await_deaths(processes: list[psutil.Process]) -> None:
-    give_up = time.monotonic() + TIMEOUT_SECONDS
-    while any(map(_is_alive, processes)) and time.monotonic() < give_up:
-        time.sleep(0.01)
-
-
-def tagged(tag: str) -> set[psutil.Process]:
+def tagged(tag: str, strangers: Set[int] = frozenset()) -> set[psutil.Process]:
+    """`strangers` are known not to have it. To look at each process takes most of a short job."""
     found = set()
-    for pid in set(psutil.pids()) - {os.getpid()}:
+    for pid in set(psutil.pids()) - strangers - {os.getpid()}:
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             if process.environ().get(VARIABLE, "").startswith(tag):

@@ -38,6 +38,7 @@ DEFAULTS = {
 DEFAULT_POLICY = {("grid", "policy"): "late", ("grid", "threshold"): "1s"}
 # For a protocol that renews its offers anyway. A site forgets them when it restarts.
 DEFAULT_REOFFER = {"grid.reoffer": "30s"}
+SECOND_LOOK = 2 * SECOND
 
 
 def roster_for(scenario: Scenario, earlier: Roster | None, notices: list[str]) -> Roster:
@@ -118,7 +119,8 @@ def layout_of(roster: Roster, environment: dict[str, str] | None, notices: list[
     if clusters := [spec for spec in specs if spec.batch_system]:
         slack += PATIENCE + SECOND
         notices += _rules_left_out(clusters)
-    grid = replace(grid, sites=specs, settings=structs.replace(grid.settings, slack=slack))
+    settings = structs.replace(grid.settings, slack=slack, second_look=SECOND_LOOK)
+    grid = replace(grid, sites=specs, settings=settings)
     left = frozenset(range(len(sites))) - set(roster.present)
     return Layout(grid.without(left), roster.version, roster.epoch, left, environment, roster.marks)
 

@@ -124,3 +124,10 @@ def test_a_strangers_file_does_not_halt_the_sweep(grid):
     (files / ".nfs0001").touch(), (files / "256.1").mkdir()
     grid.processes[A].store.sweep()
     assert [path.name for path in files.iterdir()] == [".nfs0001"]
+
+
+def test_jobs_of_a_burst_do_not_stay_behind_long_ones(pretend):
+    grid = pretend({name: {"nodes": 2} for name in "abc"}, has_defaults=True)
+    jobs = [grid.submit(A, 1 if number < 2 or number > 5 else 500) for number in range(20)]
+    grid.run(20)
+    assert [grid.fate(job) for job in jobs].count("completed") == 16

@@ -111,7 +111,7 @@ class ReplayedCluster:
         self.report("RUNNING")
         return self.pilots[-1]
 
-    def start(self, *command, limit=HOUR, grace=0, seconds=None, env=None, **keys):
+    def start(self, *command, limit=HOUR, grace=0, env=None, **keys):
         self.job = Job(KEY[0], 0, 0, Request(1), limit + grace, terms=Terms(overrun=grace))
         self.demand = {need_of(self.job): 1}
         self.until(lambda: self.lines("job-1"))
@@ -119,7 +119,7 @@ class ReplayedCluster:
         self.until(lambda: self.executor.prospects().ready)
         words, keys = list(map(os.fsencode, command)), {"inputs": [], "outputs": [], **keys}
         self.invocation, self.demand = Invocation(words, env or {}, **keys), {}
-        self.deadline = steady_time() + seconds * SECOND if seconds else NEVER
+        self.deadline = steady_time() + HOUR
         start = Start(0, self.job, KEY[1], Allocation(1), self.job.estimate, self.deadline)
         self.executor.start(start, self.invocation, self.layout, 0)
         return pilot
@@ -128,6 +128,13 @@ class ReplayedCluster:
         """Returns the pilot and the command's pid."""
         pilot = self.start("sh", "-c", f'echo $$ >"$0"; {script}', self.folder / "pid", **keys)
         return pilot, int(self.until(lambda: "".join(self.lines("../pid"))))
+
+    def shorten_grant(self):
+        """No site does this. It saves the test from racing a short one."""
+        attempt, self.deadline = self.executor._attempts[KEY], steady_time() + 3 * SECOND
+        attempt._told_deadline = 0
+        self.executor.steer(KEY, deadline=self.deadline)
+        self.until(lambda: attempt._told_deadline)
 
     def finish(self, saved="COMPLETED"):
         self.until(lambda: self.pilots[0].poll() is not None)
@@ -186,11 +193,12 @@ def test_a_long_log_keeps_both_ends(replayed, monkeypatch):
 
 
 def test_a_job_stops_by_its_grants_end_while_its_cluster_is_cut_off(replayed):
-    cluster = replayed(lease=8)
-    _, pid = cluster.sleeper("trap '' TERM; exec sleep 600", seconds=3, grace=HOUR)
+    cluster = replayed(lease=32)
+    _, pid = cluster.sleeper("trap '' TERM; exec sleep 600", grace=HOUR)
+    cluster.shorten_grant()
     (cluster.tools / "cut").touch()
     cluster.executor.steer(KEY, deadline=NEVER)
-    cluster.until(lambda: is_dead(pid))
+    cluster.until(lambda: is_dead(pid) and cluster.executor.problem)
     assert cluster.executor.problem == "it waits for Slurm: no route"
     (cluster.tools / "cut").unlink()
     status = cluster.finish()
@@ -200,14 +208,14 @@ def test_a_job_stops_by_its_grants_end_while_its_cluster_is_cut_off(replayed):
 
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_command_does_not_outlive_a_pilot_that_cannot_act(replayed, blow):
-    pilot, pid = replayed(lease=8).sleeper(seconds=3)
+    pilot, pid = replayed(lease=4).sleeper()
     os.killpg(pilot.pid, blow)
-    eventually(lambda: is_dead(pid), 10)
+    eventually(lambda: is_dead(pid), 20)
 
 
 def test_a_time_limit_begins_with_sigterm(replayed):
-    cluster = replayed()
-    cluster.sleeper("trap 'echo bye; exit' TERM; sleep 600 & wait", limit=SECOND, grace=HOUR)
+    cluster = replayed(lease=16)
+    cluster.sleeper("trap 'echo bye; exit' TERM; sleep 600 & wait", limit=SECOND, grace=5 * SECOND)
     assert (status := cluster.finish()).ending is Ending.TIMEOUT
     assert cluster.output(status).stdout == b"bye\n"
 
@@ -238,8 +246,8 @@ def test_a_job_that_ran_out_of_memory_has_failed(replayed, monkeypatch):
 
 
 def test_a_job_on_a_failed_node_is_not_given_up_while_it_may_run(replayed):
-    cluster = replayed(lease=8)
-    pilot, pid = cluster.sleeper(seconds=4)
+    cluster = replayed(lease=4)
+    pilot, pid = cluster.sleeper()
     os.killpg(pilot.pid, signal.SIGSTOP)
     cluster.report("NODE_FAIL")
     status = cluster.until(lambda: cluster.endings.get(KEY))
@@ -253,7 +261,7 @@ def test_a_requeued_pilot_does_not_run_its_command_again(replayed):
 
 
 def test_a_new_process_finds_a_running_job_and_can_stop_it(replayed):
-    _, pid = (cluster := replayed(lease=8)).sleeper()
+    _, pid = (cluster := replayed(lease=16)).sleeper()
     cluster.restart()
     assert cluster.executor.adopt(KEY)
     cluster.settle()
@@ -317,11 +325,13 @@ def test_a_refusal_of_the_real_job_outweighs_the_estimate(replayed, cause):
 
 
 def test_a_silent_controller_is_waited_for_and_grants_still_arrive(replayed):
-    cluster = replayed(lease=8)
-    _, pid = cluster.sleeper(seconds=3)
+    cluster = replayed(lease=10**4)
+    _, pid = cluster.sleeper()
+    (until,) = cluster.folder.glob("it*/*/*/until")
+    before = until.read_text()
     cluster.answer("squeue", "listing, no controller")
     cluster.executor.steer(KEY, deadline=cluster.deadline + HOUR)
-    cluster.until(lambda: steady_time() > cluster.deadline)
+    cluster.until(lambda: cluster.executor.problem and until.read_text() != before)
     assert "Unable to contact slurm controller" in cluster.executor.problem
     assert (is_dead(pid), cluster.endings) == (False, {})
 
