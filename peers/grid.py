@@ -20,7 +20,6 @@ from peergrid.policies.scheduler.scheduler import Scheduler
 from peergrid.topology.routes import Route, Topology
 
 NETWORK = "network"  # the name of the service that shares out bandwidth
-DEFAULT_REPLICAS = 2
 
 
 @dataclass(frozen=True)
@@ -80,11 +79,6 @@ class Grid:
     @property
     def protocol(self) -> type[Protocol]:
         return protocol_named(self.settings.policy)
-
-    @property
-    def replicas(self) -> int:
-        """The most copies that a site's journal gets."""
-        return DEFAULT_REPLICAS if self.settings.replicas is None else self.settings.replicas
 
     @property
     def metrics(self) -> Mapping[str, str]:

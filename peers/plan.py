@@ -67,7 +67,7 @@ class Plan:
     @property
     def nodes_per_journal(self) -> int:
         """A simulated site has a node of its own, and uses those of the next few for copies."""
-        replicas = self.grid.replicas
+        replicas = self.grid.settings.replicas
         return min(len(self.grid.sites), 1 + replicas + SPARE_NODES) if replicas else 1
 
     @property

@@ -40,7 +40,7 @@ class Relocation:
         runtime.backend.deliver = self._on_ended
         self._lease, sites = plan.grid.settings.lease, len(plan.grid.sites)
         nodes = [(runtime.id + step) % sites for step in range(plan.nodes_per_journal)]
-        self._nodes = SimulatedNodes(nodes, plan.grid.replicas, history.read())
+        self._nodes = SimulatedNodes(nodes, plan.grid.settings.replicas, history.read())
         self._moments = defaultdict[int, Moment](lambda: ([], []))
         for fault in faults:
             self._moments[fault.start][0].append(fault)

@@ -36,7 +36,7 @@ def size_sites(
         if site.jobs is not None:
             site.jobs = with_defaults(site, site.jobs)
         may_be_typed = site.hardware or table.nodes is None or table.partitions or asks_by_node
-        in_a_live_grid = "a live grid" * (is_live and not (table.node_types or table.batch_system))
+        in_a_live_grid = "a live grid" * (is_live and not table.node_types)
         obstacle = may_be_typed and (in_a_live_grid or in_the_grid or _obstacle_at(site, scenario))
         if obstacle and (site.hardware or table.partitions):
             raise InputError(

@@ -93,7 +93,7 @@ def test_commands_files_endings_and_refusals(slurm, shared, tmp_path, monkeypatc
         assert fate(grid, slow)[0] == "timeout"
         assert (fate(grid, long)[0], grid.logs(long)[0]) == ("completed", b"long\n")
         for id_, cause in (
-            (wide, "PartitionConfig"),
+            (wide, "CPU count per node"),
             (lost, "nvalid partition"),
             (barred, "TimeLimit"),
         ):

@@ -36,7 +36,7 @@ class Layout:
     @property
     def can_move(self) -> bool:
         """Whether a site may come back on another node."""
-        return self.is_on_a_cluster and self.grid.replicas > 0
+        return self.is_on_a_cluster and self.grid.settings.replicas > 0
 
     @property
     def roll_call(self) -> int:

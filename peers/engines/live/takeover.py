@@ -42,7 +42,7 @@ def take_over(
     marks = marks_of(folder, layout.marks.get(site))
 
     def writer_on(own: FileHolder) -> tuple[Writer, FileHolder]:
-        writer = Writer(name, own, keepers, layout.grid.replicas)
+        writer = Writer(name, own, keepers, layout.grid.settings.replicas)
         try:
             writer.confirm()
         except NoQuorum as error:

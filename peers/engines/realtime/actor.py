@@ -94,7 +94,7 @@ class RealTimeActor:
             own.save(alone(name), None)
         keepers = RayKeepers(run_id, self._index, run_id, PATIENCE_SECONDS)
         keepers.keep_looking()
-        writer = Writer(name, own, keepers, self._plan.grid.replicas)
+        writer = Writer(name, own, keepers, self._plan.grid.settings.replicas)
         patiently(writer.confirm)
         own.share(store := JournalFile(self._path))
         store.writer = writer

@@ -26,7 +26,7 @@ class Fleet:
         self._hosts = range(len(plan.groups))
         self.nodes = [node_for(plan, host) for host in self._hosts]
         self.notices: list[str] = []
-        self._has_copies = plan.grid.replicas > 0 and len(living_nodes()) > 1
+        self._has_copies = plan.grid.settings.replicas > 0 and len(living_nodes()) > 1
         self._moves = [0] * len(self.nodes)
         self._keepers: dict[str, Any] = {}
         self._actors: list[Any] = []

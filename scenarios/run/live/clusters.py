@@ -14,20 +14,20 @@ from peergrid.scenarios.read.hardware.hardware import Hardware
 from peergrid.scenarios.read.hardware.readers import read_hardware
 from peergrid.scenarios.read.spec.overrides import Document
 
-SIZES = ("nodes", "node_types", "hardware")
-
 
 def learn_hardware(
     tables: Iterable[Document], earlier: Iterable[Document], notices: list[str]
 ) -> None:
-    """Adds it to those that state none. A cluster that is out of reach keeps what it last had."""
+    """As node types, unless they are stated. A cluster out of reach keeps what it last had."""
     known = {table["name"]: table for table in earlier}
     for table in tables:
         kind, name = table.get("backend"), table["name"]
-        if kind not in DIALECTS or any(table.get(key) is not None for key in SIZES):
+        if kind not in DIALECTS or "nodes" in table or "node_types" in table:
             continue
         try:
-            table |= _as_keys(_hardware(kind, table.get(kind, {}).get("prefix", ())))
+            files, prefix = table.pop("hardware", ()), table.get(kind, {}).get("prefix", ())
+            hardware = read_hardware(list(map(Path, files))) if files else _hardware(kind, prefix)
+            table |= _as_keys(hardware) | table
         except EngineError as error:
             problem = f"{name}: cannot ask {DIALECTS[kind].title} for its nodes: {error}"
             if "node_types" not in (before := known.get(name, {})) or before.get("backend") != kind:

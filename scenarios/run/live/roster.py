@@ -189,7 +189,7 @@ def _site_by_site(scenario: Scenario, notices: list[str]) -> Document:
             own["lend"] = {
                 one: cap for name, cap in own["lend"].items() for one in each(name, "lend")
             }
-        size = {} if site.table.node_types or site.table.hardware else {"nodes": site.nodes}
+        size = {} if site.table.node_types else {"nodes": site.nodes}
         document["site"].append(own | {"name": site.name} | size)
     if edges := document["topology"].get("edges"):
         ends = [[each(name, "topology.edges") for name in edge] for edge in edges]
