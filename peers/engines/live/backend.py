@@ -78,6 +78,8 @@ class LiveBackend:
                 self._close(key, executor.last_status(key))
             elif self.open[key].deadline != NEVER:
                 self._awaiting_grant.add(key)
+            elif not layout.can_move:  # or its tenure will tell
+                executor.steer(key, deadline=NEVER)
 
     @property
     def running(self) -> set[AttemptKey]:

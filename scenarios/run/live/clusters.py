@@ -36,7 +36,7 @@ def learn_hardware(
             notices.append(f"{problem}. It goes on with those that it last had")
 
 
-def withdraw(layout: Layout, sites: Iterable[int], state: Path) -> list[str]:
+def withdraw(layout: Layout, sites: Iterable[int], state: Path, for_good: bool) -> list[str]:
     """Ends the batch jobs of sites that have stopped, however they did. Returns notices."""
     notices = []
     for site in (site for site in sites if layout.grid.sites[site].batch_system):
@@ -47,7 +47,7 @@ def withdraw(layout: Layout, sites: Iterable[int], state: Path) -> list[str]:
             command = workdir.dialect.cancellation_of_all(workdir.label)
             notices.append(
                 f"{layout.grid.names[site]} may still have jobs in {workdir.dialect.title}: "
-                f"{error}. Run peergrid down again, or there: {command}"
+                f"{error}. Run {'' if for_good else 'peergrid down again, or '}there: {command}"
             )
     return notices
 

@@ -103,7 +103,7 @@ def down(state: StateFolder) -> list[str]:
         return notices
 
 
-def _withdraw(state: StateFolder, sites: Sequence[int]) -> list[str]:
+def _withdraw(state: StateFolder, sites: Sequence[int], for_good: bool = False) -> list[str]:
     """A site ends its own batch jobs as it stops, unless it is killed first."""
     if not (clusters := [site for site in sites if site in state.roster().clusters]):
         return []
@@ -112,7 +112,7 @@ def _withdraw(state: StateFolder, sites: Sequence[int]) -> list[str]:
 
     roster = state.roster()
     layout = replace(layout_of(roster, dict(os.environ), []), identity=roster.identity)
-    return withdraw(layout, clusters, state.path)
+    return withdraw(layout, clusters, state.path, for_good)
 
 
 def _stop_sites(sites: Connection) -> list[str]:
@@ -162,7 +162,7 @@ def _change(sites: Connection, roster: Roster) -> list[str]:
     with translated():
         sites.address.call("check_labels", layout)  # or nothing changes
         sites.shut_down(leaving := sorted(set(sites.roster.present) - set(roster.present)))
-        notices += _withdraw(sites.state, leaving)
+        notices += _withdraw(sites.state, leaving, for_good=True)
         sites.state.save(roster)
         notices += _configure(sites.state, sites.address, roster, layout)
     return notices

@@ -83,10 +83,14 @@ class PretendCluster(PretendExecutor):
     def __init__(self, grid):
         super().__init__(grid)
         self.room, self.wait, self.answers_at = 4, 0, 0
-        self.demand, self.asked = {}, set()
+        self.demand, self.asked, self.steered = {}, set(), []
 
     def adopt(self, key):
         return True
+
+    def steer(self, key, **change):
+        self.steered.append(change)
+        super().steer(key, **change)
 
     def ask(self, need):
         self.asked.add(need)

@@ -4,7 +4,7 @@ import pytest
 
 from peergrid.peers.engines.live.layout import job_id
 from peergrid.policies.protocols.registry import WITH_PEERS
-from peergrid.policies.timebase import HOUR
+from peergrid.policies.timebase import HOUR, NEVER
 
 CLUSTER = {"backend": "slurm", "nodes": 4}
 BUSY, FREE = 0, 1
@@ -97,3 +97,10 @@ def test_every_policy_gets_its_jobs_run(two, policy):
     jobs = tasks(grid, 6)
     grid.run(90)
     assert (sorted(grid.starts), {grid.fate(job) for job in jobs}) == (jobs, {"completed"})
+
+
+def test_a_sites_own_job_is_told_again_that_it_may_run(pretend):
+    grid = pretend({"alone": CLUSTER})
+    grid.submit(0, 100), grid.run(5)
+    grid.processes[0].boot()
+    assert grid.processes[0].executor.steered == [{"deadline": NEVER}]

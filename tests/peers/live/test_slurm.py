@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from peergrid.peers.engines.live.batch import calls, shell, staging
+from peergrid.peers.engines.live.batch import bookings, calls, pilots, shell, staging
 from peergrid.peers.engines.live.batch.bookings import booking_for
 from peergrid.peers.engines.live.batch.executor import BatchExecutor
 from peergrid.peers.engines.live.batch.slurm import Slurm
@@ -58,7 +58,8 @@ class ReplayedCluster:
             (self.tools / name).write_text(REPLAY)
             (self.tools / name).chmod(0o755)
         self.answer("scontrol", "hardware"), self.answer("estimate", "estimate, idle")
-        prefix = ["env", f"PATH={self.tools}:{os.environ['PATH']}", *PREFIX, str(self.tools)]
+        login = f"PATH={self.tools}:{os.environ['PATH']}", "CDPATH=.:/", "TMPDIR=/no/such"
+        prefix = ["env", *login, *PREFIX, str(self.tools)]
         slurm = {"prefix": prefix, "workdir": str(folder / "it's $HOME"), "poll": 0.1} | keys
         sites = {"campus": {"backend": "slurm", "slurm": slurm}}
         self.scenario = make_scenario(folder, sites, {"grid.lease": lease})
@@ -80,6 +81,11 @@ class ReplayedCluster:
         (self.tools / f"{command}.text").write_text(text)
         (self.tools / f"{command}.code").write_text(str(code))
 
+    def tool(self, name, script):
+        (self.tools / "draft").write_text(f"#!/bin/sh\n{script}\n")
+        (self.tools / "draft").chmod(0o755)
+        (self.tools / "draft").replace(self.tools / name)
+
     def lines(self, name):
         return (self.tools / name).read_text().splitlines() if (self.tools / name).exists() else []
 
@@ -93,9 +99,8 @@ class ReplayedCluster:
 
     def settle(self):
         """Until a survey that begins after this has been taken up."""
-        pilots = self.executor._pilots
-        for _ in range(2):
-            self.until(lambda before=pilots._surveyed: pilots._surveyed > before)
+        before = self.executor._pilots.surveys
+        self.until(lambda: self.executor._pilots.surveys > before + 1)
 
     def report(self, saved):
         """The first job gets the state and the reason of a real one."""
@@ -131,7 +136,7 @@ class ReplayedCluster:
 
     def shorten_grant(self):
         """No site does this. It saves the test from racing a short one."""
-        attempt, self.deadline = self.executor._attempts[KEY], steady_time() + 3 * SECOND
+        attempt, self.deadline = self.executor._attempts[KEY], steady_time() + 6 * SECOND
         attempt._told_deadline = 0
         self.executor.steer(KEY, deadline=self.deadline)
         self.until(lambda: attempt._told_deadline)
@@ -170,7 +175,8 @@ def test_what_real_slurm_printed_is_understood():
 
 def test_text_and_files_go_there_and_back_unchanged(replayed):
     cluster, words = replayed(), ["$HOME; touch x", "*", "a 'b\"", "", "`id`\n", "\udcff"]
-    script = 'printf "%s|" "$@" "$A"; cp in* "[1].o"; mkdir d; echo >d/a; ln -s no d/b; exit 3'
+    script = 'printf "%s|" "$@" "$A"; cp in* "[1].o"; mkdir d; cd d; echo >a; '
+    script += "ln -s no b; ln -s . c; exit 3"
     files = {"inputs": [PackedFile(b"in $x\xff", b"\0data")], "outputs": [b"[1].o", b"d*", b"no"]}
     cluster.start("sh", "-c", script, "sh", *words, env={b"A": b"$(id)'", b"a.b": b""}, **files)
     output = cluster.output(status := cluster.finish())
@@ -178,7 +184,11 @@ def test_text_and_files_go_there_and_back_unchanged(replayed):
     assert output.stdout == os.fsencode("|".join([*words, "$(id)'|"]))
     found = {file.name: file.content for file in output.outputs}
     assert found == {b"[1].o": b"\0data", b"d": None, b"d/a": b"\n"}
-    assert status.remarks == ["d/b was not kept: it is a link to nothing", "it made no no"]
+    assert status.remarks == [
+        "d/b was not kept: No such file or directory",
+        "d/c was not kept: it is a link to a folder that it is in",
+        "it made no no",
+    ]
     cluster.executor.clear(KEY)
     cluster.until(lambda: not list(cluster.folder.glob("it*/*/*/")))
 
@@ -303,8 +313,7 @@ def test_only_so_many_wait_in_slurm_and_each_need_has_a_place(replayed):
 )
 def test_estimates(replayed, saved, wait):
     (cluster := replayed(poll=10)).answer("estimate", saved)
-    (cluster.tools / "date").write_text(f"#!/bin/sh\necho {ANSWERS['clock'][1]}\n")
-    (cluster.tools / "date").chmod(0o755)
+    cluster.tool("date", f"echo {ANSWERS['clock'][1]}")
     cluster.until(lambda: cluster.executor.ask(need_of(cluster.job)))
     assert cluster.executor.prospects().waits == {need_of(cluster.job): wait}
 
@@ -334,6 +343,74 @@ def test_a_silent_controller_is_waited_for_and_grants_still_arrive(replayed):
     cluster.until(lambda: cluster.executor.problem and until.read_text() != before)
     assert "Unable to contact slurm controller" in cluster.executor.problem
     assert (is_dead(pid), cluster.endings) == (False, {})
+
+
+def test_grants_reach_a_job_after_a_restart_with_no_controller(replayed):
+    (cluster := replayed()).sleeper()
+    (until,) = cluster.folder.glob("it*/*/*/until")
+    before = until.read_text()
+    cluster.answer("squeue", "listing, no controller")
+    cluster.restart(), cluster.executor.adopt(KEY)
+    cluster.executor.steer(KEY, deadline=NEVER)
+    cluster.until(lambda: until.read_text() != before)
+    assert cluster.endings == {}
+
+
+def test_an_attempt_whose_folder_is_gone_is_lost_only_once_its_job_is(replayed):
+    (cluster := replayed()).sleeper()
+    cluster.restart(), cluster.executor.adopt(KEY)
+    next(cluster.folder.glob("it*")).rename(cluster.folder / "moved")
+    cluster.until(lambda: cluster.lines("cancelled"))
+    assert cluster.endings == {}
+    cluster.report("CANCELLED")
+    assert cluster.until(lambda: cluster.endings.get(KEY)).ending is Ending.LOST
+
+
+def test_a_result_waits_while_it_cannot_be_packed(replayed):
+    (cluster := replayed()).start("echo", "precious")
+    cluster.tool("mktemp", "echo no room >&2; false")
+    cluster.until(lambda: cluster.pilots[0].poll() is not None)
+    cluster.report("COMPLETED")
+    assert "no room" in cluster.until(lambda: cluster.executor.problem)
+    (cluster.tools / "mktemp").unlink()
+    assert cluster.output(cluster.finish()).stdout == b"precious\n"
+
+
+@pytest.mark.parametrize("date", ['echo warning >&2; exec /bin/date "$@"', "kill -KILL $PPID"])
+def test_a_noisy_or_dying_login_does_not_halt_the_site(replayed, date):
+    (cluster := replayed()).tool("date", date)
+    cluster.demand = {(need := need_of(cluster.job)): 1}
+    cluster.until(
+        lambda: (cluster.executor.ask(need) and cluster.executor.problem) or cluster.lines("job-1")
+    )
+    (cluster.tools / "date").unlink()
+    assert cluster.until(lambda: cluster.lines("job-1"))
+
+
+def test_jobs_that_are_never_listed_are_cancelled_and_not_sent_for_ever(replayed, monkeypatch):
+    monkeypatch.setattr(pilots, "DOUBT", 0)
+    (cluster := replayed()).answer("squeue", "no jobs")
+    cluster.demand = {(need := need_of(cluster.job)): 1}
+    cluster.until(lambda: cluster.executor.prospects().waits.get(need, 0) is None)
+    assert (len(cluster.lines("submitted")), cluster.lines("cancelled")[:2]) == (3, ["1", "2"])
+
+
+def test_a_submission_stays_in_doubt_while_the_cluster_is_out_of_reach(replayed, monkeypatch):
+    ((cluster := replayed()).tools / "lose").touch()
+    cluster.answer("scancel", "cancellation")
+    cluster.demand = {need_of(cluster.job): 1}
+    cluster.until(lambda: cluster.executor.problem)
+    monkeypatch.setattr(pilots, "DOUBT", 0)
+    cluster.settle()
+    assert (len(cluster.lines("submitted")), len(list(cluster.folder.glob("it*/*/*/")))) == (1, 1)
+
+
+def test_a_pilot_with_too_little_time_left_gives_its_attempt_back(replayed, monkeypatch):
+    monkeypatch.setattr(bookings, "HAND_OFF", -bookings.idle_time(0) - 50 * SECOND)
+    (cluster := replayed(poll=0.01)).start("touch", cluster.folder / "ran")
+    status = cluster.finish()
+    assert (status.ending, "ran out of time" in status.remarks[0]) == (Ending.RETURNED, True)
+    assert not (cluster.folder / "ran").exists()
 
 
 def test_withdrawal_cancels_all_and_leaves_no_folder(replayed):
@@ -366,7 +443,7 @@ def test_a_prefix_that_hangs_is_ended(monkeypatch):
 def test_what_is_asked_of_slurm(replayed, write, lines, options, wanted):
     job, _, _ = prepare([write(f"#!/bin/sh\n#SBATCH {lines}\n", "s.sh")], {}, [])
     machine, slurm = replayed().layout.grid.sites[0].machine, Slurm(options)
-    booking = booking_for(need_of(job), machine, slurm)
+    booking = booking_for(need_of(job), machine, slurm, SECOND)
     assert slurm.estimation(booking) == f"sbatch {wanted} --test-only --wrap=true"
 
 
@@ -387,6 +464,7 @@ def test_hardware_is_learnt_and_kept_while_the_cluster_is_out_of_reach(replayed)
     [
         ({"nodes": 1, "slurm": {}}, 'slurm goes with backend = "slurm"'),
         ({"backend": "pbs"}, "pbs"),
+        ({"backend": "slurm", "slurm": {"options": ["-Mother"]}}, "SLURM_CLUSTERS"),
         ({"backend": "slurm", "slurm": {"prefix": "ssh login"}}, "prefix"),
         ({"backend": "slurm", "nodes": 4, "lend": 0.5}, "a share or a cap"),
     ],

@@ -14,6 +14,7 @@ from peergrid.peers.engines.live.kernel import steady_time
 from peergrid.peers.engines.live.layout import wall_time
 from peergrid.peers.handoff import full_wait
 from peergrid.peers.records import Ending
+from peergrid.policies.scheduler.need import Need
 from peergrid.policies.timebase import FAR, NEVER, SECOND
 from .calls import PacedCall
 from .pilots import Pilot
@@ -21,6 +22,8 @@ from .staging import Assignment
 from .workdir import HUNDREDTH, stop_order
 
 OBEDIENCE = 30 * SECOND  # on top of its grace. Then the batch system is asked to end the pilot.
+TOO_LATE = "its pilot ran out of time before its inputs were there"
+UNTOLD = "its pilot did not get its grant in time"
 
 
 class PilotOrder(NamedTuple):
@@ -36,6 +39,7 @@ class BatchAttempt:
     lease: int
     pilot: Pilot | None = None  # None while one from an earlier process is being looked for
     to_stage: Assignment | None = None
+    need: Need | None = None
     deadline: int | None = None  # a steady time. None leaves the pilot's as it is.
     stop: tuple[Ending, int] | None = None  # with the most grace
     verdict: ExitStatus | None = None
@@ -46,6 +50,7 @@ class BatchAttempt:
     _told_deadline: int = 0
     _told_stop: str = ""
     _stopped_at: int = NEVER  # when its order to stop was there
+    _stop_wanted: int = NEVER
     _grace: int = 0
 
     def orders(self) -> Iterator[PilotOrder]:
@@ -56,8 +61,9 @@ class BatchAttempt:
             ending, most = self.stop
             if (text := stop_order(ending, None if most == NEVER else most)) != self._told_stop:
                 yield PilotOrder(pilot.name, "stop", text)
-        if self.deadline and pilot.lead is not None and not self._ended and self._is_renewal_due():
-            until = min(self.deadline, FAR) + pilot.lead - self.lease // MARGIN
+        if self.deadline and pilot.reading and not self._ended and self._is_renewal_due():
+            now = steady_time()
+            until = pilot.clock_at(now) + min(self.deadline, FAR) - now - self.lease // MARGIN
             yield PilotOrder(
                 pilot.name, "until", f"until={max(1, until // HUNDREDTH)}", self.deadline
             )
@@ -73,9 +79,10 @@ class BatchAttempt:
         if self.verdict or not (pilot := self.pilot):
             return
         self._grace = self.to_stage.grace if self.to_stage else self._grace
-        pilot.is_deaf = steady_time() > self._stopped_at + self._grace + OBEDIENCE
+        self._stop_wanted = min(self._stop_wanted, steady_time()) if self.stop else NEVER
+        pilot.is_deaf = steady_time() > self._stop_wanted + self._grace + OBEDIENCE
         if self.to_stage and (self.stop or pilot.is_over):
-            self.give_up(Ending.RETURNED)
+            self.give_up(Ending.RETURNED, None if self.stop else TOO_LATE)
         elif not (pilot.is_over or self._ended):
             return
         elif pilot.folder.last_word:
@@ -102,17 +109,23 @@ class BatchAttempt:
             return ExitStatus(Ending.PREEMPTED, now, now, None, ["its batch job was requeued"])
         if not job:
             return ExitStatus(Ending.LOST, now, now, None, ["its batch job is gone"])
-        if pilot.folder.stop and job.ending is Ending.CANCELLED:
-            return ExitStatus(pilot.folder.stop, now, now)
+        if (
+            ours := pilot.folder.stop or (self.stop and self.stop[0])
+        ) and job.ending is Ending.CANCELLED:
+            return ExitStatus(ours, now, now)
         return ExitStatus(job.ending or Ending.LOST, now, now, None, [job.reason])
 
     def _by_last_word(self, pilot: Pilot) -> ExitStatus:
         assert pilot.folder.last_word
         why, code, started, ended = pilot.folder.last_word
         theirs = self._ended or self._by_batch_system(pilot)
+        if why == "late":
+            return ExitStatus(Ending.RETURNED, ended, ended, None, [TOO_LATE])
         if why == "unused":
-            is_cancelled = theirs.ending is Ending.CANCELLED and not self.stop
-            return theirs if is_cancelled else ExitStatus(Ending.RETURNED, ended, ended)
+            if theirs.ending is Ending.CANCELLED and not self.stop:
+                return theirs
+            is_explained = self.stop or (pilot.job and pilot.job.ending)
+            return ExitStatus(Ending.RETURNED, ended, ended, None, [] if is_explained else [UNTOLD])
         if why not in ("exit", "signalled"):
             remarks = self._ended.remarks if self._ended else []
             return ExitStatus(Ending[why.upper()], started, ended, None, remarks)

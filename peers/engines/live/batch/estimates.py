@@ -10,7 +10,7 @@ from peergrid.policies.scheduler.need import Need
 from peergrid.policies.timebase import MINUTE, SECOND
 from .calls import PacedCall
 from .dialect import Booking, Denial
-from .shell import Reply
+from .shell import Replies, clock_in
 from .workdir import Workdir
 
 PATIENCE = 5 * SECOND  # for which a bid waits for an estimate
@@ -63,8 +63,8 @@ class Estimates:
             )
             self._call.begin(partial(self._workdir.shell.steps, script), partial(self._note, needs))
 
-    def _note(self, needs: list[Need], replies: dict[str, Reply]) -> None:
-        dialect, now = self._workdir.dialect, int(replies["clock"].text)
+    def _note(self, needs: list[Need], replies: Replies) -> None:
+        dialect, now = self._workdir.dialect, clock_in(replies["clock"].text)
         for need in (need for need in needs if need not in self._refused):
             answer = dialect.estimated(replies[need.name])
             if not isinstance(answer, Denial):

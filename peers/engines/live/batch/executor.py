@@ -2,6 +2,7 @@
 answers that have come, and makes the calls that are due.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -29,11 +30,11 @@ from peergrid.policies.scheduler.delegated import Prospects
 from peergrid.policies.scheduler.need import Need, need_of
 from peergrid.policies.timebase import NEVER
 from .batch_attempt import BatchAttempt
-from .bookings import booking_for
+from .bookings import booking_for, lead_time
 from .calls import PacedCall
 from .estimates import Estimates, Remark
-from .pilots import Pilots
-from .shell import Reply, last_line, quoted
+from .pilots import MOST_FALSE_STARTS, Pilots
+from .shell import Replies, last_line, quoted
 from .staging import Assignment, StagingFailure, logs_so_far, stage_in, stage_out
 from .workdir import Workdir
 
@@ -49,12 +50,12 @@ class BatchExecutor:
         self._over: dict[AttemptKey, BatchAttempt] = {}  # until their endings are saved
         self._news, self._tell = Pipe(duplex=False)
         self._telling = Lock()
+        self._returns = Counter[Need]()  # in a row, of attempts that could not be staged
         # A long transfer or a silent controller must not keep a grant from its pilot.
         self._threads, self._transfers = ThreadPoolExecutor(3), ThreadPoolExecutor(TRANSFERS)
         self._surveys, self._orders, asking = (self._paced(self._threads) for _ in range(3))
-        book = partial(
-            booking_for, machine=layout.grid.sites[site].machine, dialect=workdir.dialect
-        )
+        machine, poll = layout.grid.sites[site].machine, workdir.system.poll
+        book = partial(booking_for, machine=machine, dialect=workdir.dialect, poll=poll)
         self._estimates = Estimates(workdir, asking, book, remark)
         self._pilots = Pilots(workdir, self._surveys, book, self._estimates, remark, self._lease)
 
@@ -89,19 +90,17 @@ class BatchExecutor:
     def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None:
         job = start.job
         problem = self._folders.unpack(key := (job.id, start.attempt), invocation)
-        if not (pilot := self._pilots.take(need_of(job))):
+        if not (pilot := self._pilots.take(need := need_of(job))):
             raise OSError(EAGAIN, "its pilot has gone")
         variables = invocation.environment | environment.encoded(
             environment.about(job, layout, site)
         )
         invocation = structs.replace(invocation, inputs=[], environment=variables)
-        to_stage = Assignment(
-            invocation, time_limit(job, start.limit), (job.terms or PLAIN).overrun
+        limit, spare = time_limit(job, start.limit), lead_time(need, self._workdir.system.poll)
+        to_stage = Assignment(invocation, limit, (job.terms or PLAIN).overrun, spare)
+        self._attempts[key] = attempt = BatchAttempt(
+            self._paced(self._transfers), self._lease, pilot, to_stage, need, start.deadline
         )
-        attempt = BatchAttempt(
-            self._paced(self._transfers), self._lease, pilot, to_stage, start.deadline
-        )
-        self._attempts[key] = attempt
         if problem:
             attempt.give_up(Ending.ERRED, problem)
 
@@ -131,12 +130,14 @@ class BatchExecutor:
         self._orders.take_up()
         for key, attempt in list(self._attempts.items()):
             attempt.transfer.take_up()
-            if not attempt.pilot and self._pilots.is_known:
+            if not (attempt.pilot or attempt.verdict):
                 self._find(key, attempt)
             attempt.judge()
             verdict = attempt.verdict
             if verdict and (attempt.is_fetched or verdict.ending not in WITH_OUTPUT):
                 self._over[key] = self._attempts.pop(key)
+                if attempt.need:
+                    self._count_return(attempt.need, verdict)
                 yield key, verdict
 
     def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output:
@@ -175,15 +176,23 @@ class BatchExecutor:
             self._tell.send_bytes(b"")
 
     def _find(self, key: AttemptKey, attempt: BatchAttempt) -> None:
-        taken = (p for p in self._pilots.all.values() if p.folder.taken == attempt_name(key))
-        if attempt.verdict:
-            return
-        if not (pilot := next(taken, None)):
+        """Its folder is enough, so that grants reach it while the controller is down."""
+        pilots = self._pilots.all.values()
+        if pilot := next((p for p in pilots if p.folder.taken == attempt_name(key)), None):
+            attempt.pilot, pilot.is_taken = pilot, True
+            if not pilot.folder.is_staged:
+                attempt.give_up(Ending.RETURNED)
+        elif self._pilots.is_known and not any(pilot.may_hide_an_attempt for pilot in pilots):
             attempt.give_up(Ending.LOST, "its site restarted, and found no trace of it")
-            return
-        attempt.pilot, pilot.is_taken = pilot, True
-        if not pilot.folder.is_staged:
-            attempt.give_up(Ending.RETURNED)
+
+    def _count_return(self, need: Need, verdict: ExitStatus) -> None:
+        """Home would plan such a job again for ever, since it has lost nothing."""
+        if verdict.ending is not Ending.RETURNED:
+            self._returns.pop(need, None)
+        elif verdict.remarks:
+            self._returns[need] += 1
+            if self._returns[need] >= MOST_FALSE_STARTS:
+                self._estimates.refuse(need, verdict.remarks[0])
 
     def _make_calls(self) -> None:
         self._estimates.advance()
@@ -215,10 +224,10 @@ class BatchExecutor:
     def _send_orders(self) -> None:
         orders = [(a, order) for a in self._attempts.values() for order in a.orders()]
 
-        def note(replies: dict[str, Reply]) -> None:
+        def note(replies: Replies) -> None:
             self._surveys.hurry()
-            for (attempt, order), reply in zip(orders, replies.values(), strict=True):
-                if not reply.code:
+            for number, (attempt, order) in enumerate(orders):
+                if not replies[str(number)].code:
                     attempt.note_told(order)
             for reply in (reply for reply in replies.values() if reply.code):
                 raise EngineError(last_line(reply.text))

@@ -3,12 +3,14 @@
 # It stops that command by its own clock, so it needs nobody's help to keep a grant's end.
 #
 # All passes through files in its folder, and times are hundredths of a second since the node booted.
-#   The site writes sent, taken (by which attempt), command, outputs, limits, until and stop.
+#   The site writes sent, taken (by which attempt), spare, command, outputs, limits, until, stop.
 #   The pilot writes began, beat (its clock), stdout, stderr and status.
 
 patience=$1 lease=$2 margin=$3 pause=$4
 # A job that was requeued finds `began`, so no command runs twice.
 [[ -f ../pilot.sh ]] && mkdir began || exit 1
+# Room for its last word, in case the command uses up the quota.
+printf '%80s\n' "" >status || exit 1
 
 tick() {
     read -r now _ </proc/uptime
@@ -19,9 +21,9 @@ tick() {
 relay() {
     trap '' TERM
     while tick; do
-        if echo "$now" >beat.new && mv -f beat.new beat; then
-            [[ -e taken ]] && taken=taken=1
-            echo "<" $taken $(cat limits until stop 2>/dev/null) ">" || exit
+        echo "$now" >beat.new && mv -f beat.new beat
+        if [[ -e sent ]]; then
+            echo $(cat spare limits until stop 2>/dev/null) ">" || exit
         fi
         if [[ -e stdout ]]; then sleep "$pause"; else sleep 0.2; fi
     done
@@ -38,15 +40,17 @@ guard() {
 
 # Waits a moment for orders. `last` is when the command must be dead.
 listen() {
-    local line word
-    read -r -t 0.1 -u 3 line
+    local more word
+    read -r -t 0.1 -u 3 more
     (($? == 1)) && sleep 0.1
     tick
-    if [[ $line == "<"*">" ]]; then
+    line+=$more # the wait may end within a line
+    if [[ $line == *">" ]]; then
         for word in $line; do
-            [[ $word =~ ^(limit|grace|until|stop|most|taken)=([0-9a-z]+)$ ]] &&
+            [[ $word =~ ^(limit|grace|until|stop|most|spare)=([0-9a-z]+)$ ]] &&
                 printf -v "${BASH_REMATCH[1]}" %s "${BASH_REMATCH[2]}"
         done
+        line=
         # A pilot that cannot read its orders must not outlast them.
         blind=$((now + lease))
         last=$((until && until < blind ? until : blind))
@@ -61,12 +65,12 @@ time_left() {
 
 finish() {
     kill -KILL "$relay"
-    echo "$* $(date +%s%6N)" >status.new && mv -f status.new status
+    echo "$* $(date +%s%6N)" 1<>status
     exit
 }
 
 # The batch system passes on the login's variables, which must not be taken for these.
-unset now line why job limit grace until stop most taken blind last
+unset now line why job limit grace until stop most spare blind last
 trap 'why=${why:-signalled}' TERM
 exec 3< <(relay)
 relay=$!
@@ -74,10 +78,10 @@ tick
 born=$now last=$((now + lease))
 
 while listen; ((!until || !limit)) && [[ -z $why$stop ]]; do
-    ((now >= last || (!taken && now >= born + patience))) && finish unused - -
+    ((now >= last || now >= born + ${spare:-$patience})) && break
 done
-[[ $why$stop ]] && finish unused - -
-((now + margin >= last)) && finish unused - -
+[[ $spare ]] && ((now >= born + spare)) && finish late - -
+[[ $why$stop ]] || ((!until || !limit || now + margin >= last)) && finish unused - -
 
 # With job control, the guard and the command each get a process group.
 set -m

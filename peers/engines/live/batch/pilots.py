@@ -17,31 +17,40 @@ from peergrid.peers.engines.live.kernel import steady_time
 from peergrid.peers.engines.live.layout import wall_time
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.policies.scheduler.need import Need
-from peergrid.policies.timebase import MINUTE, SECOND
+from peergrid.policies.timebase import MINUTE, NEVER, SECOND
+from .bookings import idle_time
 from .calls import PacedCall
 from .dialect import BatchJob, Booking, Denial
 from .estimates import Estimates, Remark
-from .shell import Reply, last_line, quoted
+from .shell import Replies, Reply, last_line, quoted
 from .workdir import HUNDREDTH, PILOT, PilotFolder, Workdir, read_folders
 
 DOUBT = MINUTE  # for which a job may yet appear, after a submission whose outcome is not known
 KEPT_AFTER_RESTART = 90 * SECOND  # since homes must first offer their jobs again
-IDLE = MINUTE  # and three polls: for so long a pilot holds its nodes for no attempt
-DRIFT = 1000  # clocks are taken to part by no more than one in this many
+POLLS_HOPELESS = 3  # a reason may show for a moment, and then pass
 MOST_FALSE_STARTS = 3
 
 
 @dataclass
 class Pilot:
     name: str  # of its folder, which begins with that of its need
-    doubt_until: int
     job: BatchJob | None = None
     folder: PilotFolder = field(default_factory=PilotFolder)
-    lead: int | None = None  # its node's clock is at least this far ahead of ours
+    reading: tuple[int, int] | None = None  # of its node's clock, and a time of ours after that
     is_taken: bool = False  # by an attempt of this process
     is_spent: bool = False
     is_deaf: bool = False  # it has not obeyed an order to stop
     had_begun: bool = False  # before `job` was listed
+    is_listed: bool = False  # at some time
+    is_gone: bool = False  # it has no job, and none can still appear
+    missed_since: int = NEVER  # by listings
+    hopeless_since: int = NEVER
+
+    def clock_at(self, time: int) -> int:
+        """The least that its node's clock shows then, even if that is slow."""
+        assert self.reading
+        since = time - self.reading[1]
+        return self.reading[0] + since - since // MARGIN
 
     @property
     def need(self) -> str:
@@ -49,22 +58,30 @@ class Pilot:
 
     @property
     def is_requeued(self) -> bool:
-        return bool(self.job and self.job.is_pending and self.had_begun)
+        has_run = self.had_begun and (self.folder.taken or self.folder.last_word)
+        return bool(self.job and self.job.is_pending and has_run)
 
     @property
     def is_over(self) -> bool:
         if self.job:
             return self.job.is_over or self.is_requeued
-        return steady_time() >= self.doubt_until
+        return self.is_gone
 
     @property
     def is_free(self) -> bool:
-        is_used = self.is_taken or self.is_spent or self.folder.taken or self.folder.last_word
-        return not (is_used or self.is_over)
+        folder = self.folder
+        is_used = folder.taken or folder.is_staged or folder.last_word
+        return not (is_used or self.is_taken or self.is_spent or self.is_over)
+
+    @property
+    def may_hide_an_attempt(self) -> bool:
+        """It runs, and its folder cannot be read in full."""
+        is_unread = not self.folder.is_sent or (self.folder.is_staged and not self.folder.taken)
+        return is_unread and bool(self.job and not (self.job.is_pending or self.job.is_over))
 
     @property
     def is_ready(self) -> bool:
-        return self.is_free and self.lead is not None and bool(self.job and not self.job.is_pending)
+        return self.is_free and bool(self.reading and self.job and not self.job.is_pending)
 
 
 class Pilots:
@@ -83,9 +100,9 @@ class Pilots:
         self.is_known = False  # a survey has listed them
         self._demand: Mapping[Need, int] = {}
         self._found: set[str] = set()  # by the first survey
-        self._keep_found_until = self._surveyed = self._submit_from = 0
+        self._keep_found_until = self._submit_from = self.surveys = 0
         self._false_starts = Counter[str]()  # in a row, by need
-        times = IDLE + 3 * workdir.system.poll, lease, lease // MARGIN
+        times = idle_time(workdir.system.poll), lease, lease // MARGIN
         pause = min(2, lease / MARGIN / SECOND)
         self._script = f"pilot.sh {' '.join(str(t // HUNDREDTH) for t in times)} {pause:g}"
 
@@ -119,7 +136,7 @@ class Pilots:
             return
         workdir, dialect = self._workdir, self._workdir.dialect
         new = self._balance() if self.is_known and not self._call.problem else {}
-        self.all |= {name: Pilot(name, steady_time() + DOUBT) for name in new}
+        self.all |= {name: Pilot(name) for name in new}
         unwanted = [p for p in self.all.values() if self.is_known and self._is_unwanted(p)]
         to_end = [*unwanted, *(pilot for pilot in self.all.values() if pilot.is_deaf)]
         living = {pilot.job.id for pilot in to_end if pilot.job and not pilot.job.is_over}
@@ -168,19 +185,17 @@ class Pilots:
         turns: Iterator[Need] = filter(None, chain.from_iterable(zip_longest(*lacking)))
         return {f"{n.name}-{secrets.token_hex(6)}": n for n in islice(turns, max(0, room))}
 
-    def _note(
-        self, new: dict[str, Need], gone: list[str], asked: int, replies: dict[str, Reply]
-    ) -> None:
+    def _note(self, new: dict[str, Need], gone: list[str], asked: int, replies: Replies) -> None:
         dialect, now, before = self._workdir.dialect, steady_time(), self._summary()
         folders = dict(read_folders(replies["folders"].text, asked))
         queue = replies["queue"]
         listed = sorted(dialect.listed(queue.text), key=lambda job: not job.is_over)
         jobs = {job.folder: job for job in listed}
         for name in [*folders, *(name for name, job in jobs.items() if not job.is_over)]:
-            self.all.setdefault(name, Pilot(name, now + DOUBT))
+            self.all.setdefault(name, Pilot(name))
         for name, pilot in list(self.all.items()):
             if not queue.code:
-                self._note_job(pilot, jobs.get(name))
+                self._note_job(pilot, jobs.get(name), now)
             if name in folders:
                 self._note_folder(pilot, folders[name], now)
             elif not (pilot.is_taken and not pilot.is_spent) and (name in gone or not pilot.job):
@@ -189,7 +204,7 @@ class Pilots:
                 pilot.is_spent = True
         for name, need in new.items():
             self._note_submission(self.all[name], need, replies.get(name))
-        self._surveyed = now
+        self.surveys += 1
         if queue.code:
             raise EngineError(last_line(queue.text))
         if not self.is_known:
@@ -198,37 +213,46 @@ class Pilots:
         if new or self._summary() != before:
             self._call.hurry()
 
-    def _note_job(self, pilot: Pilot, job: BatchJob | None) -> None:
-        was_free = pilot.is_free
+    def _note_job(self, pilot: Pilot, job: BatchJob | None, now: int) -> None:
+        was_free, title = pilot.is_free, self._workdir.dialect.title
+        pilot.missed_since = min(pilot.missed_since, now)
+        is_overdue = now >= pilot.missed_since + DOUBT
+        if pilot.job and not (job or pilot.is_listed) and was_free:
+            if is_overdue:
+                self._false_start(pilot, "its jobs are not listed under the names that they got")
+            return  # its id is kept, to cancel it by
         pilot.had_begun = pilot.folder.has_begun
-        if job or pilot.job or pilot.folder.has_begun:
-            pilot.doubt_until = 0
-        pilot.job, title = job, self._workdir.dialect.title
-        if job and job.is_hopeless and was_free:
+        pilot.is_gone |= not job and bool(pilot.job or pilot.had_begun or is_overdue)
+        pilot.job, pilot.is_listed = job, pilot.is_listed or bool(job)
+        pilot.hopeless_since = min(pilot.hopeless_since, now) if job and job.is_hopeless else NEVER
+        if not (job and was_free):
+            return
+        if now >= pilot.hopeless_since + POLLS_HOPELESS * self._workdir.system.poll:
             pilot.is_spent = True
             self._refuse(pilot, job.reason)
-        elif job and job.is_pending and was_free:
+        elif job.is_pending:
             self._remark(f"pilot {pilot.need}", f"it waits in {title} for {job.reason}")
-        elif job and job.is_over and was_free and not pilot.folder.has_begun:
+        elif job.is_over and not pilot.folder.has_begun:
             self._remark(f"pilot {pilot.need}", f"it is queued again, since {job.reason}")
 
     def _note_folder(self, pilot: Pilot, folder: PilotFolder, now: int) -> None:
         pilot.folder = folder
-        if not folder.is_sent:
-            pilot.doubt_until = 0
+        pilot.is_gone |= not (folder.is_sent or pilot.job)
         if folder.beat is not None:
-            lead = folder.beat - now  # it was written before now, however long before
-            earlier = lead if pilot.lead is None else pilot.lead - (now - self._surveyed) // DRIFT
-            if pilot.lead is None:
+            if not pilot.reading and pilot.is_listed:
                 self._false_starts.pop(pilot.need, None)
                 self._remark(f"pilot {pilot.need}", None)
-            pilot.lead = max(lead, earlier)
+            if not pilot.reading or folder.beat > pilot.clock_at(now):
+                pilot.reading = folder.beat, now
         elif pilot.job and pilot.job.has_failed and not pilot.is_spent:
-            pilot.is_spent = True
-            self._false_starts[pilot.need] += 1
-            if self._false_starts[pilot.need] >= MOST_FALSE_STARTS:
-                where = self._workdir.system.workdir
-                self._refuse(pilot, f"its jobs fail at once. Can its nodes write in {where}?")
+            where = self._workdir.system.workdir
+            self._false_start(pilot, f"its jobs fail at once. Can its nodes write in {where}?")
+
+    def _false_start(self, pilot: Pilot, reason: str) -> None:
+        pilot.is_spent = True
+        self._false_starts[pilot.need] += 1
+        if self._false_starts[pilot.need] >= MOST_FALSE_STARTS:
+            self._refuse(pilot, reason)
 
     def _refuse(self, pilot: Pilot, reason: str) -> None:
         for need in (need for need in self._demand if need.name == pilot.need):
@@ -237,10 +261,11 @@ class Pilots:
     def _note_submission(self, pilot: Pilot, need: Need, reply: Reply | None) -> None:
         dialect = self._workdir.dialect
         answer = dialect.submitted(reply) if reply else None
+        pilot.missed_since = NEVER
         if isinstance(answer, str):
-            pilot.job, pilot.doubt_until = BatchJob(answer, pilot.name, True, False, ""), 0
+            pilot.job, pilot.is_gone = BatchJob(answer, pilot.name, True, False, ""), False
             return
-        pilot.doubt_until = steady_time() + DOUBT if answer and not answer.is_certain else 0
+        pilot.is_gone = bool(answer and answer.is_certain)  # with none, the next survey tells
         if isinstance(answer, Denial) and answer.is_lasting:
             self._estimates.refuse(need, answer.reason)
         elif answer:

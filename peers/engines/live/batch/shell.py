@@ -33,22 +33,25 @@ class Reply(NamedTuple):
     text: str
 
 
+class Replies(dict[str, Reply]):
+    def __missing__(self, step: str) -> Reply:
+        raise NoReply("its answer broke off")
+
+
 class Shell:
     def __init__(
         self, prefix: Sequence[str], environment: Mapping[str, str], scratch: Path | None = None
     ) -> None:
         self._command, self._environment, self._scratch = [*prefix, "bash"], environment, scratch
 
-    def steps(
-        self, script: str, send: Callable[[IO[bytes]], None] | None = None
-    ) -> dict[str, Reply]:
+    def steps(self, script: str, send: Callable[[IO[bytes]], None] | None = None) -> Replies:
         """Of each line `step NAME COMMAND...` that the script reached, by name."""
         with self.run(script, send) as (output, size, errors):
             text = output.read(size).decode(errors="replace")
         found = re.findall(r"(?ms)^@@ (\S+)\n(.*?)\n@@ (\d+)$", text)
         if not found:
             raise NoReply(last_line(errors) or "it gave no answer")
-        return {name: Reply(int(code), said.strip()) for name, said, code in found}
+        return Replies({name: Reply(int(code), said.strip()) for name, said, code in found})
 
     @contextmanager
     def run(
@@ -99,6 +102,13 @@ class Shell:
 
 def quoted(*words: str | bytes) -> str:
     return shlex.join(map(os.fsdecode, words))
+
+
+def clock_in(text: str) -> int:
+    """What `date` printed, among any warnings."""
+    if not (found := re.search(r"(?m)^\d+$", text)):
+        raise NoReply(last_line(text) or "it does not tell the time")
+    return int(found[0])
 
 
 def last_line(text: str) -> str:

@@ -28,7 +28,7 @@ _UNANSWERED = re.compile(
 )
 # Unless a cluster is set to refuse such jobs, they wait for ever, and --test-only sees no fault.
 _HOPELESS = re.compile(
-    r"Partition(Config|NodeLimit|TimeLimit)|(Account|QOS)NotAllowed|Invalid(Account|QOS)"
+    r"Partition(Config|TimeLimit)|(Account|QOS)NotAllowed|Invalid(Account|QOS)"
     r"|BadConstraints|MaxMemPerLimit|QOSMin.*|(QOS|Assoc)Max.*Per(Job|Node).*"
 )
 _LISTED = re.compile(r"(?m)^(\d+)\|(\w+)\|(.*?)\|(.*?)\|.*/(.*)$")
@@ -43,7 +43,9 @@ _PASSING = re.compile(
 class Slurm:
     title = "Slurm"
     # A user's own defaults for these commands could hide jobs, or ask questions.
-    preamble = "unset ${!SQUEUE_@} ${!SCANCEL_@} SBATCH_WAIT; export SLURM_TIME_FORMAT=%s\n"
+    preamble = (
+        "unset ${!SQUEUE_@} ${!SCANCEL_@} SBATCH_{WAIT,CLUSTERS}; export SLURM_TIME_FORMAT=%s\n"
+    )
     hardware = "scontrol --oneliner show nodes && scontrol --oneliner show partitions"
 
     def __init__(self, options: Sequence[str]) -> None:

@@ -25,13 +25,18 @@ from .workdir import HUNDREDTH, Workdir
 
 # These are the batch system's to set, whatever they were where the job was submitted.
 _OF_THE_ALLOCATION = re.compile(f"(SLURMD?|SBATCH|SRUN)_.*|{VISIBLE}|TMPDIR|HOSTNAME".encode())
-_SKIPPED = re.compile(r"(?m)^tar: (?:work/)?(.*?): (?:Warning: Cannot \w+: (.*)|File removed.*)$")
+_SKIPPED = re.compile(
+    r"(?m)^tar: (?:work/)?(?:\./)?(.*?): (?:Warning: Cannot \w+: (.*)|File removed.*)$"
+)
+_LOOP = re.compile(r"(?m)^find: File system loop detected; '\./(.*?)' is part of")
+_GONE = b"gone\n"
 
 
 class Assignment(NamedTuple):
     invocation: Invocation  # whose inputs are in the attempt's folder here
     limit: int
     grace: int
+    spare: int  # of its pilot's time, after which too little is left
 
 
 class StagingFailure(NamedTuple):
@@ -43,7 +48,7 @@ def stage_in(
     workdir: Workdir, pilot: str, folder: Path, assignment: Assignment
 ) -> StagingFailure | None:
     """It may be repeated."""
-    invocation, limit, grace = assignment
+    invocation, limit, grace, spare = assignment
 
     def send(file: IO[bytes]) -> None:
         with tarfile.open(fileobj=file, mode="w|", dereference=True) as archive:
@@ -53,9 +58,13 @@ def stage_in(
                 archive.addfile(member, BytesIO(content))
 
     limits = quoted(f"limit={max(1, limit // HUNDREDTH)} grace={grace // HUNDREDTH}")
-    script = f"exec 5<&0; step take take {pilot} {folder.name} && step unpack unpack {limits}"
-    if not (unpacked := workdir.shell.steps(workdir.enter + script, send).get("unpack")):
-        return StagingFailure(Ending.RETURNED)  # its folder is gone, or is another attempt's
+    take = f"take {pilot} {folder.name} spare={spare // HUNDREDTH}"
+    script = f"{workdir.enter}exec 5<&0; step take {take} && step unpack unpack {limits}"
+    if (replies := workdir.shell.steps(script, send))["take"].code:
+        return StagingFailure(
+            Ending.RETURNED, f"it lost its pilot: {last_line(replies['take'].text)}"
+        )
+    unpacked = replies["unpack"]
     cause = "".join(unpacked.text.splitlines()[:1])
     return (
         StagingFailure(Ending.ERRED, f"cannot write its inputs: {cause}") if unpacked.code else None
@@ -65,35 +74,35 @@ def stage_in(
 def stage_out(workdir: Workdir, pilot: str, folder: Path) -> tuple[list[str], list[str]]:
     """Returns remarks, and the outputs that were not made."""
     shutil.rmtree(folder, ignore_errors=True)
-    script = f"cd {pilot} && [[ -f outputs ]] && send_result {MAX_STREAM_BYTES} {TAIL_BYTES}"
-    if (errors := _receive(workdir, script, folder)) is None:
+    script = f"send_result {MAX_STREAM_BYTES} {TAIL_BYTES}"
+    if (errors := _receive(workdir, pilot, script, folder)) is None:
         return ["its logs and outputs were gone from the cluster"], []
-    remarks = (folder / "remarks").read_text(encoding="utf-8").splitlines()
+    remarks = (folder / "remarks").read_text(encoding="utf-8", errors="replace").splitlines()
     for name, why in _SKIPPED.findall(errors):
         remarks.append(f"{name} was not kept: {why or 'it is a link to nothing'}")
+    for name in _LOOP.findall(errors):
+        remarks.append(f"{name} was not kept: it is a link to a folder that it is in")
     missing = (folder / "missing").read_bytes().split(b"\0")[:-1]
     return remarks, [shown(os.fsdecode(name)) for name in missing]
 
 
 def logs_so_far(workdir: Workdir, pilot: str) -> Output:
     with TemporaryDirectory() as folder:
-        if _receive(workdir, f"cd {pilot} && send_logs {MAX_STREAM_BYTES}", Path(folder)) is None:
+        if _receive(workdir, pilot, f"send_logs {MAX_STREAM_BYTES}", Path(folder)) is None:
             return Output()
         stdout, stderr = (Path(folder, name).read_bytes() for name in STREAMS)
         return Output(stdout, stderr)
 
 
-def _receive(workdir: Workdir, script: str, folder: Path) -> str | None:
-    """Unpacks the script's archive, and returns its errors. None if it sent nothing."""
+def _receive(workdir: Workdir, pilot: str, script: str, folder: Path) -> str | None:
+    """Unpacks the script's archive, and returns its errors. None if the attempt is not there."""
 
     def safe(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
         return tarfile.data_filter(member, path) if member.isfile() or member.isdir() else None
 
-    # The empty line tells a result that is gone from a disk that is only out of reach.
-    with workdir.shell.run(f"{workdir.enter}echo; {script}") as (output, size, errors):
-        if not size:
-            raise NoReply(last_line(errors))
-        if size == len(output.read(1)):
+    script = f"if [[ -f {pilot}/outputs ]]; then cd {pilot} && {script}; else echo gone; fi"
+    with workdir.shell.run(workdir.enter + script) as (output, size, errors):
+        if size == len(_GONE) and output.read(size) == _GONE:
             return None
         try:
             with tarfile.open(fileobj=output, mode="r|") as archive:
@@ -106,7 +115,7 @@ def _receive(workdir: Workdir, script: str, folder: Path) -> str | None:
 def _command(invocation: Invocation) -> str:
     """The shell sets the variables that it can, since all users of a node can see arguments."""
     hint = "echo 'Do the sites share that folder?' >&2"
-    lines = [f"cd -- {quoted(invocation.directory or WORK)} || {{ {hint}; exit 126; }}"]
+    lines = [f"cd -- {quoted(_directory(invocation))} || {{ {hint}; exit 126; }}"]
     others = []
     for name, value in invocation.environment.items():
         is_inherited = invocation.directory and name not in TASK_VARIABLES
@@ -123,6 +132,8 @@ def _command(invocation: Invocation) -> str:
 
 
 def _outputs(invocation: Invocation) -> str:
-    """Those of a job with a directory are where they belong, and are only looked for."""
-    call = f"find_outputs {quoted(invocation.directory or WORK, *invocation.outputs)}"
-    return f"{call} >/dev/null" if invocation.directory else call
+    return f"find_outputs {quoted(_directory(invocation), *invocation.outputs)}"
+
+
+def _directory(invocation: Invocation) -> str | bytes:
+    return invocation.directory or f"./{WORK}"

@@ -15,19 +15,21 @@ from peergrid.peers.grid import BatchSystem
 from peergrid.peers.records import Ending
 from peergrid.policies.chance import digest
 from .dialect import Dialect
-from .shell import Shell, last_line, quoted
+from .shell import Shell, clock_in, last_line, quoted
 from .slurm import Slurm
 
 DIALECTS = {"slurm": Slurm}
 HUNDREDTH = 10_000  # a pilot's unit of time, in microseconds
 WITHDRAWAL_SECONDS = 60
 PILOT = files(__package__).joinpath("pilot.sh").read_text(encoding="utf-8")
+_ENDINGS = {ending.name.lower(): ending for ending in Ending}
+_LAST_WORD = re.compile(rf"(exit|unused|late|signalled|{'|'.join(_ENDINGS)}) (\d+|-) (\d+|-) (\d+)")
 
 
 class LastWord(NamedTuple):
     """A pilot's own account of its end."""
 
-    why: str  # exit, unused, signalled, or the name of an ending
+    why: str  # exit, unused, late, signalled, or the name of an ending
     code: int | None
     started: int  # this and the next are wall times at the site
     ended: int
@@ -96,15 +98,15 @@ def stop_order(ending: Ending, most_grace: int | None) -> str:
 
 def read_folders(text: str, asked: int) -> Iterator[tuple[str, PilotFolder]]:
     """`asked` is a wall time no later than the listing, by which the cluster's are corrected."""
-    clock, *lines = text.splitlines()
-    shift = asked - int(clock)
-    rows = (cells for line in lines if len(cells := line.split("|")) == 8)
+    shift = asked - clock_in(text)
+    rows = (cells for line in text.splitlines() if len(cells := line.split("|")) == 8)
     for name, sent, began, staged, beat, taken, status, stop in rows:
         word = None
-        if len(cells := status.split()) == 4:
-            why, code, started, ended = cells
+        if found := _LAST_WORD.fullmatch(status):
+            why, code, started, ended = found.groups()
             times = (int(ended if moment == "-" else moment) + shift for moment in (started, ended))
             word = LastWord(why, None if code == "-" else int(code), *times)
         reading = int(beat) * HUNDREDTH if beat.isdecimal() else None
-        ending = Ending[order[1].upper()] if (order := re.match(r"stop=(\w+)", stop)) else None
-        yield name, PilotFolder(bool(sent), bool(began), bool(staged), reading, taken, word, ending)
+        ending = _ENDINGS.get(stop.removeprefix("stop=").partition(" ")[0])
+        flags = bool(sent), bool(began), bool(staged)
+        yield name, PilotFolder(*flags, reading, taken, word, ending)
