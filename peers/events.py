@@ -29,6 +29,7 @@ class Boot(Struct, frozen=True):
 
     saved: Saved
     nodes: NodesChanged | None = None  # unless all are up
+    leases_end: int = 0  # of grants that it gave when leases were longer
 
 
 class Submitted(Struct, frozen=True, gc=False):

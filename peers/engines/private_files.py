@@ -3,11 +3,13 @@
 import os
 from pathlib import Path
 
+LOCK = "lock"  # beside a journal
+
 
 def make_private(folder: Path) -> None:
     for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
         missing.mkdir(mode=0o700, exist_ok=True)
-        sync_folder(missing.parent)
+        sync_to_disk(missing.parent)
 
 
 def write_private(path: Path, content: bytes) -> None:
@@ -23,23 +25,26 @@ def write_private(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-    sync_folder(path.parent)
+    sync_to_disk(path.parent)
 
 
-def sync_folder(folder: Path) -> None:
-    """So that a new name in it outlives a loss of power, as the file's content does."""
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync_to_disk(path: Path) -> None:
+    """So that a file's content, or a new name in a folder, outlives a loss of power."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
 
 
-def lock(folder: Path, wait: bool = False) -> int | None:
-    """Held until the descriptor is closed, or this process dies. None if another holds it."""
+def lock(path: Path, wait: bool = False) -> int | None:
+    """Held until the descriptor is closed, or this process dies. None if another holds it.
+
+    On a network file system, other machines see the lock of a file, but not that of a folder.
+    """
     import fcntl  # which not every system has, and a simulation does not need
 
-    descriptor = os.open(folder, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
     except BlockingIOError:

@@ -68,8 +68,11 @@ class Home:
         if is_stopped_at_once:
             self._take_back(owned, Cause.RECALLED)
 
-    def resume(self, unplaced: Sequence[Job]) -> None:
+    def resume(self, unplaced: Sequence[Job], leases_end: int) -> None:
         """After a restart. When each lease was last renewed is not on record, so wait in full."""
+        for owned in self.owned.values() if leases_end else ():
+            for attempt in owned.awards if self._is_granted(owned) else ():
+                self._renewals.not_before[owned.job.id, attempt] = leases_end
         split = [owned for owned in self.owned.values() if owned.awards and owned.runner == NOBODY]
         for owned in list(self.owned.values()):
             if owned.runner not in (NOBODY, self.out.peer):

@@ -33,7 +33,7 @@ def recover(state: SiteState, home: Home, runner: Runner, boot: Boot) -> None:
     # Only now is the machine's true state known, so only now may anything be placed.
     if boot.nodes:
         runner.resize(boot.nodes)
-    home.resume(unplaced)
+    home.resume(unplaced, boot.leases_end)
     for held in ended:
         runner.wrap_up(held)
 

@@ -13,10 +13,11 @@ from peergrid.peers.outbox import Outbox
 
 
 class Renewals:
-    __slots__ = ("_by_runner", "_on_silence", "_out", "_wait")
+    __slots__ = ("_by_runner", "_give_up", "_out", "_wait", "not_before")
 
     def __init__(self, out: Outbox, wait: int, on_silence: Callable[[AttemptKey], None]) -> None:
-        self._out, self._wait, self._on_silence = out, wait, on_silence
+        self._out, self._wait, self._give_up = out, wait, on_silence
+        self.not_before: dict[AttemptKey, int] = {}  # these were granted under a longer lease
         # Each with when it is due, the latest last. Only a delayed request leaves more than one.
         self._by_runner: dict[int, list[tuple[int, EachOf]]] = {}
 
@@ -59,3 +60,9 @@ class Renewals:
                 self._out.wake(None, self._on_silence, timers)
                 del renewed[place]
                 return
+
+    def _on_silence(self, attempt: AttemptKey) -> None:
+        if (later := self.not_before.get(attempt, 0)) > self._out.now:
+            self._out.wake(later, self._on_silence, attempt)
+        else:
+            self._give_up(attempt)

@@ -41,6 +41,7 @@ def test_slurms_forms_of_a_time_limit(submit, text, seconds):
         ),
         ("#SBATCH --mem=2048 --gres=tmp:5,gpu:a100:2", (1, 2 * GIB, 2)),
         ("#SBATCH -N 2 --ntasks-per-node=4 --mem=1gb --gpus-per-node=v100:1", (8, 2 * GIB, 2)),
+        ("#SBATCH --gres=gres/gpu:2", (1, 0, 2)),
         ("#SBATCH --gres=gpu\n##SBATCH -c 8\ndate\n#SBATCH -c 9", (1, 0, 1)),
     ],
 )
@@ -56,6 +57,18 @@ def test_options_win_over_a_script_and_what_is_ignored_is_named(submit, tmp_path
     assert (tasks, invocation.directory) == ([0, 5, 10, 7], bytes(tmp_path))
     assert invocation.command == [b"/bin/bash", b"-e", bytes(tmp_path / "j.sh"), b"x"]
     assert notices == ["j.sh: these #SBATCH options are ignored: -p, --mail-type"]
+
+
+def test_variables_that_only_slurm_sets_are_named(submit):
+    _, invocation, _, notices = submit("#SBATCH -c 1\n# $SLURM_X\nrm ${SLURM_TMPDIR}/$SLURM_JOB_ID")
+    assert invocation.slurm_variables == ["SLURM_JOB_ID", "SLURM_TMPDIR"]
+    assert notices == ["j.sh: only a Slurm site sets these: SLURM_TMPDIR"]
+
+
+def test_a_file_within_an_input_folder_is_sent_once(submit, tmp_path):
+    (tmp_path / "d").mkdir(), (tmp_path / "d/f").touch()
+    inputs = submit("date", inputs=["d", "d/f"])[1].inputs
+    assert [file.name for file in inputs] == [b"d", b"d/f", b"j.sh"]
 
 
 def test_any_other_script_is_sent_along(submit):

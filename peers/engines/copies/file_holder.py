@@ -21,7 +21,7 @@ from peergrid.peers.engines.journal_file import (
     insert,
     is_damage,
 )
-from peergrid.peers.engines.private_files import make_private, sync_folder
+from peergrid.peers.engines.private_files import make_private, sync_to_disk
 
 PIECE_BYTES = 16_000_000
 _KEY = "standing"  # in the table `host`
@@ -74,7 +74,7 @@ class FileHolder(Holder):
             with closing(sqlite3.connect(draft)) as new, closing(sqlite3.connect(self.path)) as own:
                 apply(new, _noting(standing))
                 new.backup(own)  # as one transaction
-        sync_folder(self.path.parent)
+        sync_to_disk(self.path.parent)
         self._standing = standing
 
     def discard(self) -> None:

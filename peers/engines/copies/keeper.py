@@ -20,7 +20,7 @@ from peergrid.peers.copies.holder import Standing
 from peergrid.peers.copies.writer import alone
 from peergrid.peers.engines.journal_file import COPIES, FILE
 from peergrid.peers.engines.placement import LASTING, on_node
-from peergrid.peers.engines.private_files import lock, make_private
+from peergrid.peers.engines.private_files import LOCK, lock, make_private
 from .file_holder import FileHolder, standing_in
 
 FETCH_SECONDS = 60  # for one piece of a snapshot
@@ -69,7 +69,7 @@ class Keeper:
         latest = sorted(written, key=written.__getitem__, reverse=True)
         for place in chain(latest, (folder / str(number) for number in count())):
             make_private(place)
-            if lock(place) is not None:
+            if lock(place / LOCK) is not None:
                 break
         return place / FILE
 

@@ -21,7 +21,7 @@ from peergrid.peers.engines.copies.keeper import holder_on_ray
 from peergrid.peers.engines.copies.keepers import RayKeepers
 from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.engines.private_files import lock, make_private
+from peergrid.peers.engines.private_files import LOCK, lock, make_private
 from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.site.state import QUEUED, RUNNING
 from peergrid.policies.own.code import PolicyError
@@ -33,6 +33,7 @@ from .clock import LiveClock
 from .file_transfer import Invocation, Output
 from .host import LiveHost
 from .kernel import steady_time
+from .large_files import LargeFiles
 from .layout import LAYOUT, Layout, job_name, wall_time
 from .links import RayLinks
 from .parcels import invocation_for
@@ -96,10 +97,20 @@ class LiveActor:
         if self._problem:
             raise EngineError(f"the job was not accepted: {self._problem}")
         self._woken.set()
-        with _unconfirmed():
-            accepted = submission.accept(host, request, self._folder)
-        host.store.large_files.drop(arrival)
-        return accepted
+        try:
+            with _unconfirmed():
+                return submission.accept(host, request, self._folder)
+        finally:
+            host.store.large_files.drop(arrival)
+
+    async def upload(self, arrival: str, large: bytes, offset: int, piece: bytes) -> None:
+        """Unlike a result, a submission's input must leave the disk its reserve."""
+        try:
+            submission.check_room(self._ready(), self._folder, len(piece))
+            await self.write(large, offset, piece)
+        except (EngineError, OSError):
+            LargeFiles(self._folder).drop(arrival)
+            raise
 
     async def cancel(self, jobs: list[int]) -> None:
         self._ready().cancel(jobs)
@@ -164,6 +175,8 @@ class LiveActor:
         if self._has_stepped_aside or not (host := self._host):
             return self._has_stepped_aside
         if self._problem or host.backend.running or not self._copies(host):
+            return False
+        if host.store.large_files.has_any():  # they have no copies
             return False
         self._has_stepped_aside = True
         await self.shut_down()
@@ -251,7 +264,7 @@ class LiveActor:
 
     def _come_up(self, layout: Layout) -> None:
         make_private(self._folder)
-        if not (held := self._lock or lock(self._folder)):
+        if not (held := self._lock or lock(self._folder / LOCK)):
             raise OSError("another process has it open")
         self._lock, is_site = held, self._peer < len(layout.grid.sites)
         store = self._take_over(layout) if is_site else Store(self._folder / FILE, self._peer)

@@ -2,8 +2,9 @@
 
 import os
 import shutil
+import subprocess
 from contextlib import suppress
-from glob import escape, glob
+from glob import escape, iglob
 from pathlib import Path
 
 from peergrid.peers.handoff import AttemptKey
@@ -72,10 +73,10 @@ class AttemptFolders:
         return output
 
     def clear(self, key: AttemptKey) -> None:
-        shutil.rmtree(self.of(key), ignore_errors=True)
+        _remove(self.of(key))
 
     def clear_all(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        _remove(self._folder)
 
 
 def note_missing(status: ExitStatus, outputs: list[str]) -> None:
@@ -94,6 +95,20 @@ def shown(thing: object) -> str:
 
 
 def _matching(folder: Path, pattern: str) -> list[Path]:
-    """Only files and folders. These functions, unlike a path's own, raise nothing."""
-    paths = (folder / name for name in sorted(glob(pattern, root_dir=folder, recursive=True)))  # noqa: PTH207
+    """Only files and folders. These functions, unlike a path's own, raise no OSError."""
+    names: list[str] = []
+    with suppress(RecursionError):
+        names += iglob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
+    paths = (folder / name for name in sorted(names))
     return [path for path in paths if os.path.isfile(path) or os.path.isdir(path)]  # noqa: PTH112, PTH113
+
+
+def _remove(folder: Path) -> None:
+    """A job may leave folders that are read-only, or too deep for Python."""
+    try:
+        shutil.rmtree(folder)
+    except (OSError, RecursionError):
+        script = 'find "$0" -type d ! -perm -700 -exec chmod u+rwx {} ";"; rm -rf "$0"'
+        with suppress(OSError):
+            if folder.exists():
+                subprocess.run(["/bin/sh", "-c", script, folder], stderr=subprocess.DEVNULL)

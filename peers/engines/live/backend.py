@@ -70,7 +70,8 @@ class LiveBackend:
         self._evicted: dict[AttemptKey, int] = {}  # with when their CPUs went to others
         self._executor, self._tenure = executor, NEVER
         self._unseen = set(store.state().unseen) & self.open.keys()
-        self._unseen_until = clock.now() + full_wait(layout.grid.settings.lease)
+        lease = max(store.state().lease, layout.grid.settings.lease)
+        self._unseen_until = clock.now() + full_wait(lease)
         # Until its next grant, only the executor knows by a steady clock when such a one must end.
         self._awaiting_grant: set[AttemptKey] = set()
         for key in sorted(self.running):

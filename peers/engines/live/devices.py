@@ -26,7 +26,8 @@ class Devices:
         On one machine, each site has a part. If they claim more CPUs than there are, all share all.
         """
         machines = [spec.machine for spec in layout.grid.sites]
-        sharing = [site] if layout.is_on_a_cluster else range(len(machines))
+        here = [other for other in layout.sites if not layout.grid.sites[other].batch_system]
+        sharing = [site] if layout.is_on_a_cluster else here
         before = [machines[other] for other in sharing if other < site]
         cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
         if sum(machines[other].cpus for other in sharing) > len(cpus):

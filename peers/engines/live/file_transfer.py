@@ -16,6 +16,7 @@ from peergrid.peers.records import Ending
 MAX_INLINE_BYTES = 64_000_000  # of a job's inputs, and again of its outputs. The rest is streamed.
 MAX_STREAM_BYTES = 8_000_000  # of the start of its standard output, and again of its standard error
 TAIL_BYTES = 1_000_000  # of the end of each
+MAX_DEPTH = 200
 STREAMS = ("stdout", "stderr")
 
 
@@ -41,6 +42,7 @@ class Invocation(Struct, omit_defaults=True):
     directory: bytes | None = None  # to run in, with only that environment
     array: int | None = None  # of a task: the first job of its array, with which all else is kept
     problem: str | None = None  # why it cannot run
+    slurm_variables: list[str] = []  # those that its script reads
 
 
 class ExitStatus(Struct):
@@ -65,21 +67,23 @@ Skip = Callable[[Path, str], None]  # is told of a path that cannot be packed, a
 
 def gather(sources: Iterable[tuple[Path, Path]], skip: Skip) -> list[PackedFile]:
     """Files and whole folders, from pairs of where each is and what it is to be called."""
-    files, room = [], MAX_INLINE_BYTES
+    files, room = dict[bytes, PackedFile](), MAX_INLINE_BYTES
     for source, name in sources:
         for path, status in _tree(source, skip, frozenset()):
             file = PackedFile(os.fsencode(name / path.relative_to(source)), None)
+            if file.name in files:  # as a folder and a file within it are both named
+                continue
             file.is_executable = bool(status.st_mode & stat.S_IXUSR)
-            if stat.S_ISREG(status.st_mode) and status.st_size > room:
-                file.large, file.size = os.fsencode(path.absolute()), status.st_size
-            elif stat.S_ISREG(status.st_mode):
-                try:
+            try:
+                if stat.S_ISREG(status.st_mode) and status.st_size > room:
+                    path.open("rb").close()
+                    file.large, file.size = os.fsencode(path.absolute()), status.st_size
+                elif stat.S_ISREG(status.st_mode):
                     file.content, room = path.read_bytes(), room - status.st_size
-                except OSError as error:
-                    skip(path, str(error.strerror))
-                    continue
-            files.append(file)
-    return files
+                files[file.name] = file
+            except OSError as error:
+                skip(path, str(error.strerror))
+    return list(files.values())
 
 
 def scatter(
@@ -121,10 +125,13 @@ def _tree(
         status = path.stat()
         children = sorted(path.iterdir()) if stat.S_ISDIR(status.st_mode) else []
     except OSError as error:
-        skip(path, "it is a link to nothing" if path.is_symlink() else str(error.strerror))
+        is_dangling = isinstance(error, FileNotFoundError) and os.path.lexists(path)
+        skip(path, "it is a link to nothing" if is_dangling else str(error.strerror))
         return
     if (identity := (status.st_dev, status.st_ino)) in above:
         skip(path, "it is a link to a folder that it is in")
+    elif len(above) > MAX_DEPTH:
+        skip(path, f"it is over {MAX_DEPTH} folders deep")
     elif stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode):
         yield path, status
         for child in children:

@@ -9,8 +9,11 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import groupby
 from typing import Protocol
 
+from msgspec import structs
+
 from peergrid.peers import codec
 from peergrid.peers.events import NodesChanged, Submitted
+from peergrid.peers.handoff import full_wait
 from peergrid.peers.records import CancelRequested, Resized, State
 from peergrid.peers.runtime import Runtime
 from peergrid.peers.site.site import Site
@@ -53,7 +56,7 @@ class LiveHost:
         self._inbox: deque[tuple[int, object]] = deque()
         self._outgoing: dict[int, list[codec.Envelope]] = {}
         self._submitted: list[Job] = []
-        self._next_intake = self._next_roll_call = self._next_sweep = 0
+        self._next_intake = self._next_roll_call = self._next_sweep = self._leases_end = 0
         self.is_displaced = False  # from the nodes that it is pinned to, so it only hands jobs on
 
     def boot(self, layout: Layout, has_died: bool = False) -> None:
@@ -67,6 +70,10 @@ class LiveHost:
         hands_back = has_grown and grid.protocol.shares_jobs and self.id in layout.sites
         nodes = None if self._takes_jobs and not hands_back else NodesChanged(0)
         boot = self.runtime.new_peer(now, grid, state.incarnation, nodes, has_died)
+        state.lease = max(state.lease, grid.settings.lease)
+        self._leases_end = now + full_wait(state.lease)
+        if state.lease > grid.settings.lease:
+            boot = structs.replace(boot, leases_end=self._leases_end)
         if self.site and state.slots != (size := grid.sites[self.id].machine.slots):
             state.slots = size
             self.runtime.note(now, Resized(size))
@@ -165,6 +172,8 @@ class LiveHost:
             self._delegation.report()
         if clock.now() >= self._next_sweep and not self.store.payloads:
             self.store.sweep()
+            if clock.now() >= self._leases_end:
+                self.state.lease = self.layout.grid.settings.lease
             self._next_sweep = clock.now() + SWEEP_EVERY
         if self.store.uncompacted >= COMPACT_EVERY and (peer := runtime.peer):
             running = {job for job, _ in self.backend.open}

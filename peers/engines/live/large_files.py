@@ -14,6 +14,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from peergrid.peers.engines.private_files import sync_to_disk
 from peergrid.peers.handoff import AttemptKey
 from .file_transfer import PackedFile
 
@@ -43,18 +44,18 @@ class LargeFiles:
         os.utime(path.parent)
 
     def adopt(self, files: Sequence[PackedFile], parcel: AttemptKey) -> list[PackedFile]:
-        """The same files, now that parcel's. Large ones are linked, or else copied."""
+        """The same files, now that parcel's, and on the disk."""
         adopted = list(files)
         for number, file in ((n, file) for n, file in enumerate(files) if file.large):
             large = f"{parcel[0]}.{parcel[1]}/{number}".encode()
             (path := self.path_of(large)).parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)
-            try:
-                path.hardlink_to(self.path_of(file.large).resolve())
-            except OSError:  # as from another disk
-                shutil.copyfile(self.path_of(file.large), path)
+            self._take(self.path_of(file.large).resolve(), path)
             adopted[number] = structs.replace(file, large=large)
         return adopted
+
+    def has_any(self) -> bool:
+        return any(self._folder.glob("*"))
 
     def drop(self, arrival: str) -> None:
         shutil.rmtree(self._folder / arrival, ignore_errors=True)
@@ -68,6 +69,17 @@ class LargeFiles:
                     is_wanted = time.time() < folder.stat().st_mtime + ABANDONED_SECONDS
                 if not is_wanted:
                     self.drop(folder.name)
+
+    def _take(self, source: Path, path: Path) -> None:
+        """A file that has a name elsewhere is copied, since someone may yet change it."""
+        with suppress(OSError):  # as on a disk that has no links
+            is_ours = source.is_relative_to(self._folder.parent.resolve())
+            if is_ours and source.stat().st_nlink == 1:
+                path.hardlink_to(source)
+        if not path.exists():
+            shutil.copyfile(source, path)
+        for written in (path, path.parent, self._folder):
+            sync_to_disk(written)
 
 
 def arriving(files: Sequence[PackedFile], arrival: str) -> list[PackedFile]:

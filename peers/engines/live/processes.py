@@ -58,7 +58,11 @@ class Processes:
             "PWD": os.fsdecode(directory),
             process_tags.VARIABLE: f"{self._tag}{folder.name}/",
         }
-        ours |= {} if gpus is None else {VISIBLE: ",".join(gpus)}
+        ours |= environment.as_in_slurm(invocation.slurm_variables, job, ours["PWD"])
+        if gpus is not None:
+            ours[VISIBLE] = ",".join(gpus)
+            if len(gpus) < job.request.gpus:
+                problem = f"the site states more GPUs than {VISIBLE} lists for it"
         variables = {} if invocation.directory else environment.encoded(inherited)
         self._tell(
             Launch(

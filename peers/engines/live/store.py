@@ -52,6 +52,7 @@ class LiveState(Struct):
     host: str | None = None
     place: str | None = None  # names the machine and the copy in which its attempts were started
     unseen: list[tuple[int, int]] = []  # attempts that were started in another, and may run on
+    lease: int = 0  # the longest that something may still be running under
     remarks: dict[str, str] = field(default_factory=dict)  # by subject; the latest are last
 
     def remark(self, subject: str, text: str | None) -> None:

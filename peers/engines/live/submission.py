@@ -4,10 +4,12 @@ import shutil
 import sqlite3
 from pathlib import Path
 
-from msgspec import msgpack, structs
+from msgspec import ValidationError, msgpack, structs
 
+from peergrid.peers.engines.journal_file import pack_job, unpack_job
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.policies.job import PLAIN, Job
+from .environment import ARRAY_VARIABLE, TASK_VARIABLES
 from .file_transfer import Invocation
 from .host import LiveHost
 from .layout import job_id
@@ -17,7 +19,6 @@ from .store import INVOCATION, Payload, Store
 
 # Kept free for the records and results of the jobs that are accepted already.
 RESERVE_BYTES, RESERVE_SHARE = 256_000_000, 0.1
-TASK_VARIABLES = (b"PEERGRID_TASK", b"SLURM_ARRAY_TASK_ID")  # the second for scripts made for Slurm
 
 
 def accept(host: LiveHost, request: Submission, folder: Path) -> tuple[list[int], bool]:
@@ -40,10 +41,12 @@ def accept(host: LiveHost, request: Submission, folder: Path) -> tuple[list[int]
     )
     if (job.terms or PLAIN).max_replans is None:  # a later `up` may set another for the grid
         job = job.with_terms(max_replans=grid.settings.max_replans)
+    try:
+        unpack_job(pack_job(job))  # or its journal could not be read again
+    except (TypeError, ValidationError) as error:
+        raise Unacceptable(f"one of the job's options has the wrong type: {error}") from None
     _check_fit(host, job)
-    disk = shutil.disk_usage(folder)
-    if disk.free - 2 * size < min(RESERVE_BYTES, RESERVE_SHARE * disk.total):
-        raise EngineError(f"the disk of {name} is nearly full, so the job was not accepted")
+    check_room(host, folder, 2 * size)
     ids = [job_id(host.id, first + number) for number in range(len(request.tasks or [0]))]
     jobs = [structs.replace(job, id=id_) for id_ in ids]
     try:
@@ -56,10 +59,18 @@ def accept(host: LiveHost, request: Submission, folder: Path) -> tuple[list[int]
     return [ids[0], ids[-1]], True
 
 
+def check_room(host: LiveHost, folder: Path, size: int) -> None:
+    disk, name = shutil.disk_usage(folder), host.layout.grid.names[host.id]
+    if disk.free - size < min(RESERVE_BYTES, RESERVE_SHARE * disk.total):
+        raise EngineError(f"the disk of {name} is nearly full, so the job was not accepted")
+
+
 def _parcels(store: Store, request: Submission, ids: list[int]) -> list[Payload]:
     key = (-ids[0], ids[-1]) if request.tasks else (ids[0], INVOCATION)
     inputs = store.large_files.adopt(request.invocation.inputs, key)
     whole = structs.replace(request.invocation, inputs=inputs)
+    if request.tasks and ARRAY_VARIABLE in whole.slurm_variables:
+        whole.environment = whole.environment | {ARRAY_VARIABLE.encode(): b"%d" % ids[0]}
     parcels: list[Payload] = [(*key, None, msgpack.encode(whole))]
     for id_, task in zip(ids, request.tasks or (), strict=False):
         number = dict.fromkeys(TASK_VARIABLES, str(task).encode())

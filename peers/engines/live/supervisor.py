@@ -35,6 +35,7 @@ GATEWAYS = "gateways/"  # before the node, in their names
 START_SECONDS = 120
 ASK_SECONDS = 10
 TICK_SECONDS = 1.0
+AGAIN_SECONDS = 30  # until a node that was left out is tried again
 _SEATS, _ROSTER = "seats", "roster"  # on the board
 
 
@@ -46,6 +47,7 @@ class Supervisor:
         self._seats: dict[str, str] = self._board.get(_SEATS) or {}  # the node of each place
         self._nodes: Nodes = {}
         self._equipped: set[str] = set()
+        self._next_try = 0.0
         self._moving: set[str] = set()  # these were asked to step aside, and have not answered
         Thread(target=self._watch, daemon=True).start()
 
@@ -53,7 +55,7 @@ class Supervisor:
         """Gives every node the grid's files, and returns notices."""
         with self._turn:
             self._nodes = living_nodes()
-            answers = self._equip(self._nodes, roster)
+            answers = self._equip(self._nodes, roster, START_SECONDS)
             for answer in answers.values():
                 if isinstance(answer, Conflict):
                     raise answer
@@ -102,18 +104,24 @@ class Supervisor:
     def _tick(self, layout: Layout) -> None:
         nodes, before = living_nodes(), self._nodes
         self._nodes = nodes
+        equipped = len(self._equipped)
         if new := nodes.keys() - before.keys():
-            self._equip(new, self._board.get(_ROSTER))
-        if not self._reseat(layout, is_thorough=bool(new), has_moved=True):
+            self._equip(new, self._board.get(_ROSTER), START_SECONDS)
+        elif time.monotonic() > self._next_try and (left_out := nodes.keys() - self._equipped):
+            self._equip(left_out, self._board.get(_ROSTER), TICK_SECONDS)
+        if not self._reseat(layout, is_thorough=len(self._equipped) > equipped, has_moved=True):
             self._balance(layout)
 
-    def _equip(self, nodes: Collection[str], roster: bytes) -> dict[str, EngineError | None]:
+    def _equip(
+        self, nodes: Collection[str], roster: bytes, seconds: float
+    ) -> dict[str, EngineError | None]:
         """A node that has another grid's files gets no keeper, and no peer."""
         address = self._address
         for node in nodes:
             self._start_gateway(node)
         names = [GATEWAYS + node for node in nodes]
-        answers = self._actors.ask(names, START_SECONDS, "adopt", roster)
+        answers = self._actors.ask(names, seconds, "adopt", roster)
+        self._next_try = time.monotonic() + AGAIN_SECONDS
         problems = dict(zip(nodes, answers, strict=True))
         for node in (node for node in nodes if not problems[node]):
             self._equipped.add(node)

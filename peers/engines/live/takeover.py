@@ -14,7 +14,7 @@ from msgspec import msgpack
 from peergrid.peers.copies.writer import Keepers, NoQuorum, Writer, alone
 from peergrid.peers.engines.copies.file_holder import FileHolder, standing_in
 from peergrid.peers.engines.journal_file import FILE
-from peergrid.peers.engines.private_files import sync_folder
+from peergrid.peers.engines.private_files import sync_to_disk
 from peergrid.peers.ports import open_runs
 from .layout import Layout, Mark
 from .soundness import (
@@ -79,7 +79,7 @@ def take_over(
     own.share(store := Store(path, site))
     store.writer = writer
     _note_place(store, own)
-    sync_folder(folder)
+    sync_to_disk(folder)
     note_mark(folder, store)
     return store
 

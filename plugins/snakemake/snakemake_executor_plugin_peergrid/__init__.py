@@ -57,7 +57,7 @@ class Executor(RemoteExecutor):
                 gpus=_number(resources, "gpu") or _number(resources, "gpus"),
                 memory=megabytes * 10**6,
                 time=60 * minutes or settings.time,
-                queue=resources.get("queue"),
+                queue=str(resources.get("queue") or ""),
             )
         except (peergrid.InputError, peergrid.RunError) as error:
             raise WorkflowError(f"peergrid did not take {job.name}: {error}") from None

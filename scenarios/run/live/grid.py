@@ -254,5 +254,5 @@ def _upload(sites: Connection, home: int, invocation: Invocation) -> str:
                 piece = LargeFiles(Path()).read(file.large, offset)
             except OSError as error:
                 raise InputError(f"--input {os.fsdecode(file.name)}: {error.strerror}") from None
-            sites.tell(home, "write", there.large, offset, piece)
+            sites.tell(home, "upload", arrival, there.large, offset, piece)
     return arrival

@@ -6,6 +6,7 @@ from argparse import ArgumentError, ArgumentParser
 from collections.abc import Iterator
 from typing import Any
 
+from peergrid.peers.engines.live.environment import SET_AT_ANY_SITE
 from peergrid.scenarios.errors import InputError, some
 
 _READ = {  # each with its short form
@@ -36,6 +37,14 @@ def read_sbatch_lines(script: str, name: str, notices: list[str]) -> dict[str, A
     return options
 
 
+def slurm_variables_in(script: str, name: str, notices: list[str]) -> list[str]:
+    code = "\n".join(line for line in script.splitlines() if not line.lstrip().startswith("#"))
+    names = sorted(set(re.findall(r"\bSLURM_[A-Z_]+", code)))
+    if unset := [one for one in names if one not in SET_AT_ANY_SITE]:
+        notices.append(f"{name}: only a Slurm site sets these: {some(unset)}")
+    return names
+
+
 def _words(script: str) -> Iterator[str]:
     for line in script.splitlines():
         if line.strip() and not line.lstrip().startswith("#"):
@@ -56,7 +65,7 @@ def _options(found: dict[str, str]) -> dict[str, Any]:
     for key, times in (("mem", nodes), ("mem-per-cpu", options["cpus"])):
         if key in found:
             options["memory"] = times * _bytes(found[key], key)
-    gres = [one for one in found.get("gres", "").split(",") if one.partition(":")[0] == "gpu"]
+    gres = [one for one in found.get("gres", "").split(",") if re.match(r"(gres[/:])?gpu\b", one)]
     for text, times in (
         (gres and gres[0], nodes),
         (found.get("gpus-per-node"), nodes),

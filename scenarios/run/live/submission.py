@@ -18,7 +18,7 @@ from peergrid.policies.resources import Request
 from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError
-from .sbatch_lines import read_sbatch_lines
+from .sbatch_lines import read_sbatch_lines, slurm_variables_in
 
 PathLike = str | os.PathLike[str]
 MAX_COMMAND_BYTES = 100_000
@@ -71,6 +71,7 @@ def prepare(
     text = _script_in(program) if program else ""
     if (lines := read_sbatch_lines(text, words[0], notices)) is not None:
         given = ({} if given["inputs"] else {"chdir": "."}) | lines | given
+    variables = [] if lines is None else slurm_variables_in(text, words[0], notices)
     options = SubmitOptions(**given)
     if program and options.chdir is None and not program.is_absolute():
         options.inputs = [*options.inputs, program]
@@ -79,7 +80,9 @@ def prepare(
         words[0] = str(program.absolute())
     if program and text and not os.access(program, os.X_OK):
         words[:0] = text.partition("\n")[0].removeprefix("#!").strip().split(None, 1)
-    return _job(options), _invocation(words, options), _tasks(options.array)
+    job, invocation = _job(options), _invocation(words, options)
+    invocation.slurm_variables = variables
+    return job, invocation, _tasks(options.array)
 
 
 def amount(option: str, value: object, parse: Callable[[object], float], most: float) -> float:

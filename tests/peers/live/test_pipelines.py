@@ -5,7 +5,7 @@ import pytest
 from peergrid.peers.engines.live import submission
 from peergrid.peers.engines.live.file_transfer import Invocation
 from peergrid.peers.engines.live.layout import job_id
-from peergrid.peers.engines.live.requests import Submission
+from peergrid.peers.engines.live.requests import Submission, Unacceptable
 
 SITES = {"a": {"nodes": 1}, "b": {"nodes": 2}}
 A = 0
@@ -131,3 +131,10 @@ def test_jobs_of_a_burst_do_not_stay_behind_long_ones(pretend):
     jobs = [grid.submit(A, 1 if number < 2 or number > 5 else 500) for number in range(20)]
     grid.run(20)
     assert [grid.fate(job) for job in jobs].count("completed") == 16
+
+
+@pytest.mark.parametrize("wrong", [{"queue": 7}, {"account": None}, {"name": object()}])
+def test_an_option_of_the_wrong_type_is_refused_and_spoils_no_journal(grid, wrong):
+    with pytest.raises(Unacceptable, match="wrong type"):
+        grid.submit(A, 1, **wrong)
+    assert grid.processes[A].store.tickets() == []

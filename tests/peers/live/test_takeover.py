@@ -4,6 +4,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from peergrid.peers.copies.writer import Fenced, NoQuorum
 from peergrid.peers.engines.copies import file_holder
@@ -163,3 +164,35 @@ def test_the_history_keeps_its_order_where_clocks_disagree(pretend):
         grid.result().jobs.sql("SELECT start - submit, finish - start FROM self").rows()
     )
     assert 0 < wait < 1 and took == pytest.approx(40, abs=0.1)
+
+
+def lower_the_lease(grid):
+    settings = structs.replace(grid.layout.grid.settings, lease=2 * SECOND)
+    grid.layout = replace(grid.layout, grid=replace(grid.layout.grid, settings=settings))
+
+
+def test_a_successor_waits_for_the_lease_that_its_job_had(grid):
+    job = grid.submit(A, 100)
+    grid.run(5)
+    grid.lose(0)
+    lower_the_lease(grid)
+    for _ in range(2):
+        grid.processes[A].boot(node=1)
+        grid.run(8)
+    assert grid.starts == [job]
+    grid.run(12)
+    assert grid.starts == [job, job]
+
+
+def test_a_home_waits_for_the_lease_that_it_granted(pretend):
+    grid = pretend({"a": {"nodes": 0}, "b": {"nodes": 1}, "c": {"nodes": 1}}, {"grid.lease": 16})
+    job = grid.submit(A, 100)
+    grid.run(2)
+    grid.cut_off = {grid.ticket(job).site}
+    lower_the_lease(grid)
+    for site in grid.processes.keys() - grid.cut_off:
+        grid.processes[site].boot()
+    grid.run(15)
+    assert grid.starts == [job]
+    grid.run(20)
+    assert grid.starts == [job, job]

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from peergrid.peers.engines.live.attempt import Attempt, Launch
+from peergrid.peers.engines.live.devices import Devices
 from peergrid.peers.engines.live.file_transfer import (
     MAX_STREAM_BYTES,
     TAIL_BYTES,
@@ -19,6 +20,7 @@ from peergrid.peers.engines.live.file_transfer import (
     PackedFile,
 )
 from peergrid.peers.engines.live.kernel import steady_time
+from peergrid.peers.engines.live.large_files import LargeFiles
 from peergrid.peers.engines.live.process_tags import VARIABLE, tagged
 from peergrid.peers.engines.live.processes import Processes
 from peergrid.peers.outbox import Start
@@ -30,9 +32,9 @@ from peergrid.policies.timebase import FULL_RATE, HOUR, MILLISECOND, NEVER, SECO
 from tests.helpers import eventually
 
 KEY = (256, 1)
-SITES = [SimpleNamespace(machine=Machine(1))]
+SITES = [SimpleNamespace(machine=Machine(1), batch_system=None)]
 GRID = SimpleNamespace(names=["a"], sites=SITES, settings=SimpleNamespace(lease=16 * SECOND))
-LAYOUT = SimpleNamespace(environment=None, epoch=0, grid=GRID, is_on_a_cluster=False)
+LAYOUT = SimpleNamespace(environment=None, epoch=0, grid=GRID, is_on_a_cluster=False, sites=[0])
 ESCAPE = "import os, time\nif not os.fork(): os.setsid(); print(1, flush=True); time.sleep(600)"
 
 
@@ -284,3 +286,39 @@ def test_a_lack_of_descriptors_fails_one_job_and_not_the_watchdog(tmp_path, monk
 def test_remarks_that_are_left_out_are_counted(bench):
     bench.start("sh", "-c", "mkdir d; for n in $(seq 25); do ln -s no d/$n; done", outputs=[b"d"])
     assert bench.finish()[0].remarks[20:] == ["and 5 more remarks"]
+
+
+@pytest.mark.parametrize("output", [b"d", b"**/x"])
+def test_an_endless_nest_of_folders_costs_the_site_nothing(bench, output):
+    nest = "import os\nfor _ in range(2500): os.mkdir('d'); os.chdir('d')\nos.chmod('..', 0)"
+    bench.start(sys.executable, "-c", nest, outputs=[output])
+    assert bench.finish()[0].remarks
+    bench.executor.clear(KEY)
+    assert not list((bench.folder / "attempts").iterdir())
+
+
+def test_a_script_for_slurm_gets_the_variables_that_it_names_and_no_others(bench):
+    names = ["SLURM_JOB_ID", "SLURM_SUBMIT_DIR", "SLURM_CPUS_PER_TASK", "SLURM_NODELIST"]
+    bench.start("env", slurm_variables=names, directory=bytes(bench.folder))
+    assert {line for line in bench.finish()[1].stdout.decode().split() if "SLURM" in line} == {
+        *("SLURM_JOB_ID=256", "SLURM_CPUS_PER_TASK=1", f"SLURM_SUBMIT_DIR={bench.folder}")
+    }
+
+
+def test_a_cluster_takes_none_of_this_machines_cpus():
+    sites = [SimpleNamespace(machine=Machine(10**4), batch_system="slurm"), *SITES]
+    layout = SimpleNamespace(grid=SimpleNamespace(sites=sites), sites=[0, 1], is_on_a_cluster=False)
+    assert Devices().take(KEY, Request(1), layout, 1, None) == (
+        [min(os.sched_getaffinity(0))],
+        None,
+    )
+
+
+def test_a_large_output_that_is_linked_elsewhere_is_kept_as_it_was(tmp_path):
+    (work := tmp_path / "site" / "work").mkdir(parents=True)
+    (outside := tmp_path / "data").write_text("old")
+    (work / "soft").symlink_to(outside), (work / "hard").hardlink_to(outside)
+    files = LargeFiles(work.parent)
+    kept = files.adopt([PackedFile(b"", None, large=bytes(p)) for p in work.iterdir()], KEY)
+    outside.write_text("new")
+    assert [files.read(file.large, 0) for file in kept] == [b"old", b"old"]

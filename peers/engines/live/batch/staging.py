@@ -11,6 +11,7 @@ from typing import IO, NamedTuple
 
 from peergrid.peers.engines.live.attempt_folders import WORK, shown
 from peergrid.peers.engines.live.devices import VISIBLE
+from peergrid.peers.engines.live.environment import ARRAY_VARIABLE, TASK_VARIABLES
 from peergrid.peers.engines.live.file_transfer import (
     MAX_STREAM_BYTES,
     STREAMS,
@@ -18,7 +19,6 @@ from peergrid.peers.engines.live.file_transfer import (
     Invocation,
     Output,
 )
-from peergrid.peers.engines.live.submission import TASK_VARIABLES
 from peergrid.peers.records import Ending
 from .shell import NoReply, last_line, quoted
 from .workdir import HUNDREDTH, Workdir
@@ -116,9 +116,10 @@ def _command(invocation: Invocation) -> str:
     """The shell sets the variables that it can, since all users of a node can see arguments."""
     hint = "echo 'Do the sites share that folder?' >&2"
     lines = [f"cd -- {quoted(_directory(invocation))} || {{ {hint}; exit 126; }}"]
-    others = []
+    lines += ["export SLURM_SUBMIT_DIR=$PWD"]  # and not its pilot's folder
+    others, ours = [], (*TASK_VARIABLES, ARRAY_VARIABLE.encode())
     for name, value in invocation.environment.items():
-        is_inherited = invocation.directory and name not in TASK_VARIABLES
+        is_inherited = invocation.directory and name not in ours
         if name == b"PWD" or (is_inherited and _OF_THE_ALLOCATION.fullmatch(name)):
             continue
         if re.fullmatch(rb"[A-Za-z_]\w*", name):
