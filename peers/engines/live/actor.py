@@ -6,7 +6,7 @@ import shutil
 import signal
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from pathlib import Path
 from socket import gethostname
@@ -34,14 +34,16 @@ from .file_transfer import Invocation, Output
 from .host import LiveHost
 from .kernel import steady_time
 from .large_files import LargeFiles
-from .layout import LAYOUT, Layout, job_name, wall_time
+from .layout import LAYOUT, Layout, job_name
 from .links import RayLinks
+from .local_calls import answer_local_calls
 from .parcels import invocation_for
 from .processes import Processes
 from .requests import Moving, SiteCondition, SiteStart, Submission
 from .soundness import TooFewCopies, UnsoundJournal, note_mark
 from .store import Store
 from .takeover import take_over
+from .wall_clock import wall_time
 
 LONGEST_PAUSE_SECONDS = 1.0
 LEAST_PATIENCE_SECONDS = 1.0
@@ -65,7 +67,7 @@ class LiveActor:
         self._unsound: UnsoundJournal | None = None  # it looks again at the next `up`
         self._is_restart = has_moved or ray.get_runtime_context().was_current_actor_reconstructed
         self._woken = asyncio.Event()
-        self._task = asyncio.create_task(self._live())
+        self._task = asyncio.create_task(self._live(place))
         address.announce(place)
 
     async def configure(self) -> SiteStart:
@@ -200,16 +202,17 @@ class LiveActor:
             finally:
                 self._executor.close()
 
-    async def _live(self) -> None:
+    async def _live(self, place: str) -> None:
+        await answer_local_calls(self._address, place, self)
         while not self._is_halted:
-            self._woken.clear()
             self._advance()
             pause = LONGEST_PAUSE_SECONDS
             if self._host and not self._problem:
                 pause = min(pause, (self._host.next_time - self._host.clock.now()) / SECOND)
-            await asyncio.sleep(0)  # lets calls in, even when always behind
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._woken.wait(), max(pause, 1e-4))
+            self._woken.clear()  # so that calls get in, even when it is always behind
+            alarm = asyncio.get_running_loop().call_later(pause, self._woken.set)
+            await self._woken.wait()
+            alarm.cancel()
 
     def _advance(self) -> None:
         if self._is_halted or (self._unsound and not isinstance(self._unsound, TooFewCopies)):
@@ -277,7 +280,7 @@ class LiveActor:
             asyncio.get_running_loop().add_reader(self._news, self._woken.set)
         clock = LiveClock(state, layout.epoch, steady_time, wall_time)
         host = self._host = LiveHost(layout, self._peer, store, clock, self._executor)
-        host.links = self._links = RayLinks(host, self._woken)
+        host.links = self._links = RayLinks(self._address, host, self._woken)
         state.pid = os.getpid()
         if self._has_moved:  # a service has no copies, and must still know that it is not the first
             state.incarnation = max(state.incarnation, 0)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from errno import ENOENT
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, Popen
+from subprocess import Popen
 from threading import Lock
 
 import psutil
@@ -21,12 +21,13 @@ from . import process_tags
 from .file_transfer import STREAMS, ExitStatus
 from .job_logs import JobLogs, LogCopy
 from .kernel import Tripwire, steady_time
-from .layout import wall_time
+from .spawning import NOT_FOUND, NOT_RUNNABLE, error_behind, release, spawn
+from .wall_clock import wall_time
 
 NOTE = "note"  # within an attempt's folder
 LATEST_AFTER_LIMIT = 5 * SECOND
 WEIGH_EVERY = SECOND
-BRIEF = SECOND // 2  # too short for the system to have used an older process's id again
+BRIEF = SECOND // 2  # too short for the system to have gone through all its process ids
 LOGS_AFTER_END = 2 * SECOND  # in case a process that has escaped keeps them open
 LOOK_SECONDS = 0.1
 
@@ -52,7 +53,7 @@ class Attempt:
         self._launch = launch
         self._process: Popen[bytes] | None = None
         self._started, self._paced = wall_time(), steady_time()
-        self._born, self._older = self._paced, frozenset(psutil.pids())
+        self._born = self._paced
         self._rate, self._owed = FULL_RATE, launch.limit * FULL_RATE
         self._next_weighing = self._paced + WEIGH_EVERY if launch.memory else NEVER
         self._status: ExitStatus | None = None  # set once, when it is over or is being stopped
@@ -83,27 +84,12 @@ class Attempt:
         if self._status:
             return
         launch = self._launch
-
-        def prepare() -> None:
-            assert self._tripwire
-            self._tripwire.attach()
-            if launch.cpus:
-                os.sched_setaffinity(0, launch.cpus)
-
         try:
             self._tripwire = Tripwire()
-            self._process = Popen(
-                launch.command,
-                cwd=launch.directory,
-                env=launch.environment,
-                stdin=DEVNULL,
-                stdout=PIPE,
-                stderr=PIPE,
-                start_new_session=True,
-                preexec_fn=prepare,
-            )
+            self._process = spawn(launch.command, launch.environment, launch.directory)
+            release(self._process, self._tripwire, launch.cpus)
         except OSError as error:
-            code = 127 if isinstance(error, FileNotFoundError) else 126  # as shells have it
+            code = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
             remarks = [_why_not(launch, error)]
             self._status = ExitStatus(Ending.ERRED, self._started, wall_time(), code, remarks)
 
@@ -151,7 +137,9 @@ class Attempt:
             logs = JobLogs(LogCopy(stream, self.folder / name, remarks) for stream, name in streams)
             while logs.open and process.poll() is None:  # a child may keep them open
                 logs.copy(LOOK_SECONDS)
-            code = process.wait()
+            code, launch = process.wait(), self._launch
+            if error := error_behind(code, launch.command[0], launch.environment, launch.directory):
+                remarks.append(_why_not(launch, error))
             while self._kill_at < NEVER and self._signal(0):  # a shell ends before its children
                 logs.copy(0.02)
             with self._lock:
@@ -162,9 +150,9 @@ class Attempt:
                 self._status = self._status or ExitStatus(ending, self._started, 0, code)
                 self._kill()
                 self._process = None
-            tag = self._launch.environment[process_tags.VARIABLE.encode()]
+            tag = launch.environment[process_tags.VARIABLE.encode()]
             is_brief = steady_time() < self._born + BRIEF
-            process_tags.kill_tagged(os.fsdecode(tag), self._older if is_brief else frozenset())
+            process_tags.kill_tagged(os.fsdecode(tag), process.pid if is_brief else None)
             give_up = steady_time() + LOGS_AFTER_END
             while logs.open and steady_time() < give_up:
                 logs.copy(LOOK_SECONDS)

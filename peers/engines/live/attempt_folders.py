@@ -1,8 +1,10 @@
 """Each attempt's folder at its site: inputs are unpacked there, and logs and outputs gathered."""
 
 import os
+import secrets
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from glob import escape, iglob
 from pathlib import Path
@@ -19,6 +21,7 @@ MOST_REMARKS = 20
 class AttemptFolders:
     def __init__(self, site_folder: Path) -> None:
         self._folder, self._large_files = site_folder / "attempts", LargeFiles(site_folder)
+        self._remover = ThreadPoolExecutor(1)
 
     def of(self, key: AttemptKey) -> Path:
         return self._folder / attempt_name(key)
@@ -73,10 +76,16 @@ class AttemptFolders:
         return output
 
     def clear(self, key: AttemptKey) -> None:
-        _remove(self.of(key))
+        """In the background, since a job may leave millions of files."""
+        try:
+            spent = self.of(key).rename(self._folder / f"spent-{secrets.token_hex(8)}")
+        except OSError:  # as on a full disk
+            _remove(self.of(key))
+        else:
+            self._remover.submit(_remove, spent)
 
     def clear_all(self) -> None:
-        _remove(self._folder)
+        self._remover.submit(_remove, self._folder).result()
 
 
 def note_missing(status: ExitStatus, outputs: list[str]) -> None:

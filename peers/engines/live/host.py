@@ -101,10 +101,13 @@ class LiveHost:
         return self.state.mode == "up" and not self.is_displaced
 
     @property
+    def _is_behind(self) -> bool:
+        """With saving, or with what waits for that."""
+        return bool(self.store.rows or self.runtime.out.commands or self.runtime.out.messages)
+
+    @property
     def next_time(self) -> int:
-        out, store = self.runtime.out, self.store
-        is_unsaved = store.rows or store.uncompacted >= COMPACT_EVERY
-        if self._inbox or out.commands or out.messages or is_unsaved:
+        if self._inbox or self._is_behind or self.store.uncompacted >= COMPACT_EVERY:
             return 0
         intake = self._next_intake if self._submitted else NEVER
         return min(intake, self._next_roll_call or NEVER, self.clock.next_time)
@@ -144,9 +147,11 @@ class LiveHost:
 
     def step(self) -> None:
         runtime, clock = self.runtime, self.clock
+        is_behind = self._is_behind
         self._inbox += [(self.id, ended) for ended in self.backend.collect()]
         self._call_the_roll()
-        runtime.commit(clock.now())
+        if is_behind:
+            runtime.commit(clock.now())
         if self._delegation:
             self._inbox += self._delegation.released()
             if news := self._delegation.news():

@@ -29,10 +29,9 @@ class Tripwire:
     def __init__(self) -> None:
         self._ends = os.pipe()
 
-    def attach(self) -> None:
-        """In the child, before it runs its command, so that it is never without one."""
+    def attach(self, group: int) -> None:
         for end in self._ends if _IS_LINUX else ():
-            fcntl.fcntl(end, fcntl.F_SETOWN, -os.getpgrp())
+            fcntl.fcntl(end, fcntl.F_SETOWN, -group)
             fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from time import time_ns
 
 from msgspec import Struct
 
 from peergrid.peers.grid import Grid
 from peergrid.policies.timebase import SECOND
+from .wall_clock import wall_time
 
 MAX_SITES = 256
 LAYOUT = "layout"  # its key on the board
@@ -64,10 +64,6 @@ class Layout:
         """Names the peer's actor, and its folder within the state folder."""
         is_site = peer < len(self.grid.sites)
         return site_place(peer) if is_site else f"services/{self.version}-{peer}"
-
-
-def wall_time() -> int:
-    return time_ns() // 1000
 
 
 def site_place(site: int) -> str:

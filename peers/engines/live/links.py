@@ -1,6 +1,7 @@
 """A live peer's calls to the others: its messages, and its jobs' invocations and outputs."""
 
 import asyncio
+from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -10,20 +11,26 @@ from msgspec import msgpack
 from ray.exceptions import RayError
 
 from peergrid.peers.engines.batcher import Batcher
+from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.network import AbortTransfer, Transfer, Transferred
 from peergrid.policies.message import Message
+from .client import Address
 from .file_transfer import Invocation, Output
 from .host import LiveHost
 from .large_files import arriving, offsets
+from .local_calls import LocalCallee
 from .store import INVOCATION
 
 RETRY_SECONDS = 1.0
-_LOSSES = (RayError, ValueError, OSError)
+CALLS_AT_ONCE = 4  # of transfers, to each home
+_LOSSES = (EngineError, RayError, ValueError, OSError)
 
 
 class RayLinks:
-    def __init__(self, host: LiveHost, woken: asyncio.Event) -> None:
-        self._host, self._woken = host, woken
+    def __init__(self, address: Address, host: LiveHost, woken: asyncio.Event) -> None:
+        self._address, self._host, self._woken = address, host, woken
+        self._local: dict[int, LocalCallee] = {}
+        self._turns = defaultdict[int, asyncio.Semaphore](partial(asyncio.Semaphore, CALLS_AT_ONCE))
         self._actors: dict[int, Any] = {}
         self._batchers: dict[int, Batcher] = {}
         self._transfers: dict[Transferred, asyncio.Task[None]] = {}
@@ -47,12 +54,14 @@ class RayLinks:
         """Forget all that is under way. Services' numbers change with the layout."""
         for task in self._transfers.values():
             task.cancel()
-        self._transfers, self._actors, self._batchers = {}, {}, {}
+        for callee in self._local.values():
+            callee.close()
+        self._transfers, self._actors, self._batchers, self._local = {}, {}, {}, {}
 
     async def _deliver(self, receiver: int, version: int, batches: list[bytes]) -> None:
         with suppress(*_LOSSES):  # lost, which the protocol allows for
             if version == self._host.layout.version:
-                await self._call(receiver, "deliver", version, batches)
+                await self._call_now(receiver, "deliver", version, batches)
 
     async def _carry(self, home: int, done: Transferred) -> None:
         host = self._host
@@ -96,9 +105,17 @@ class RayLinks:
         await self._call(home, "keep", payload[:3], output, arrival)
 
     async def _call(self, peer: int, method: str, *arguments: object) -> Any:
+        async with self._turns[peer]:
+            return await self._call_now(peer, method, *arguments)
+
+    async def _call_now(self, peer: int, method: str, *arguments: object) -> Any:
         """Waits while the peer restarts. Raises ValueError if it has no actor."""
+        name = self._host.layout.place_of(peer)
+        if peer not in self._local:
+            self._local[peer] = LocalCallee(self._address, name)
+        with suppress(ConnectionError):
+            return await self._local[peer].call(method, *arguments)
         if not (actor := self._actors.get(peer)):
-            name = self._host.layout.place_of(peer)
             actor = self._actors[peer] = await asyncio.to_thread(ray.get_actor, name)
         try:
             return await getattr(actor, method).remote(*arguments)

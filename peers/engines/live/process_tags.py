@@ -6,18 +6,21 @@ Tags nest: `RUN/` is on all of a private grid, `RUN/SITE/` on a site's watchdog 
 
 import os
 import time
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 VARIABLE = "PEERGRID_MARK"
 TIMEOUT_SECONDS = 10  # a process that is stuck in the kernel cannot be killed
+FEW = 50
+_LAST_ID = Path("/proc/sys/kernel/ns_last_pid")
 
 
-def kill_tagged(tag: str, strangers: Set[int] = frozenset()) -> None:
+def kill_tagged(tag: str, after: int | None = None) -> None:
     """Kills every process under this tag but the caller, and waits until they are dead."""
-    kill_all(lambda: tagged(tag, strangers))
+    kill_all(lambda: tagged(tag, after))
 
 
 def kill_all(find: Callable[[], Iterable[psutil.Process]]) -> None:
@@ -34,15 +37,23 @@ def kill_all(find: Callable[[], Iterable[psutil.Process]]) -> None:
         time.sleep(0.01)
 
 
-def tagged(tag: str, strangers: Set[int] = frozenset()) -> set[psutil.Process]:
-    """`strangers` are known not to have it. To look at each process takes most of a short job."""
+def tagged(tag: str, after: int | None = None) -> set[psutil.Process]:
+    """All began after the process `after`, which itself began a moment ago."""
     found = set()
-    for pid in set(psutil.pids()) - strangers - {os.getpid()}:
+    for pid in set(_ids(after)) - {os.getpid()}:
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             if process.environ().get(VARIABLE, "").startswith(tag):
                 found |= {process, *process.children(recursive=True)}
     return {process for process in found if process.pid != os.getpid()}
+
+
+def _ids(after: int | None) -> Iterable[int]:
+    """Linux gives out ids in turn. To look at every process would take most of a short job."""
+    with suppress(OSError):
+        if after and 0 <= (last := int(_LAST_ID.read_bytes())) - after <= FEW:
+            return range(after + 1, last + 1)
+    return psutil.pids()
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -4,16 +4,18 @@ It stops each at its time limit or just before the end of its grant, and all of 
 is gone. If it is killed or stopped itself, `kernel.py` takes over.
 """
 
+import select
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from threading import Lock, Thread
+from threading import Lock
 
 from msgspec import Struct, msgpack
 
 from peergrid.peers.records import Ending
-from peergrid.policies.timebase import NEVER, SECOND
+from peergrid.policies.timebase import MILLISECOND, NEVER, SECOND
 from .attempt import Attempt, Launch
 from .kernel import Alarm, steady_time
 
@@ -29,6 +31,8 @@ class Steer(Struct, tag=True):
 def watch(site: Connection) -> None:
     attempts: dict[str, Attempt] = {}
     sending, alarm = Lock(), Alarm()
+    followers, orders = ThreadPoolExecutor(sys.maxsize), select.poll()
+    orders.register(site, select.POLLIN)
 
     def set_alarm() -> None:
         alarm.set(min((attempt.latest for attempt in list(attempts.values())), default=NEVER))
@@ -44,14 +48,14 @@ def watch(site: Connection) -> None:
             due = min((attempt.watch() for attempt in list(attempts.values())), default=NEVER)
             pause = min(SECOND, due - steady_time())  # a wait does not count the machine's sleep
             set_alarm()
-            if not site.poll(max(0, pause) / SECOND):
+            if not orders.poll(max(0, pause) / MILLISECOND):
                 continue
             order = msgpack.decode(site.recv_bytes(), type=Launch | Steer)
             if isinstance(order, Launch):
                 attempts[order.folder] = Attempt(order)
                 set_alarm()
                 attempts[order.folder].start()
-                Thread(target=report, args=(order.folder,)).start()
+                followers.submit(report, order.folder)
             elif steered := attempts.get(order.folder):
                 _steer(steered, order)
     except (EOFError, ConnectionError, KeyboardInterrupt):

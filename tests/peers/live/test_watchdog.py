@@ -23,6 +23,7 @@ from peergrid.peers.engines.live.kernel import steady_time
 from peergrid.peers.engines.live.large_files import LargeFiles
 from peergrid.peers.engines.live.process_tags import VARIABLE, tagged
 from peergrid.peers.engines.live.processes import Processes
+from peergrid.peers.engines.live.spawning import spawn
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import Ending
 from peergrid.policies.job import Job, Terms
@@ -45,8 +46,8 @@ class Bench:
         self.executor.open()
 
     def start(self, *command, limit=HOUR, deadline=NEVER, grace=0, memory=0, **keys):
-        keys = {"inputs": [], "outputs": [], **keys}
-        self.invocation = Invocation(list(map(os.fsencode, command)), {}, **keys)
+        keys = {"environment": {}, "inputs": [], "outputs": [], **keys}
+        self.invocation = Invocation(list(map(os.fsencode, command)), **keys)
         job = Job(KEY[0], 0, 0, Request(1, memory), limit + grace, terms=Terms(overrun=grace))
         start = Start(0, job, KEY[1], Allocation(1), job.estimate, deadline)
         self.executor.start(start, self.invocation, LAYOUT, 0)
@@ -88,6 +89,32 @@ def test_exit_codes_are_those_of_a_shell(bench, command, code):
     bench.start(*command)
     exit_status, _ = bench.finish()
     assert (exit_status.ending, exit_status.exit_code) == (Ending.ERRED, code)
+
+
+@pytest.mark.parametrize(
+    ("command", "remarks"),
+    [
+        (["no-such"], ["cannot run no-such: No such file or directory"]),
+        (["/"], ["cannot run /: Permission denied"]),
+        (["sh", "-c", "exit 127"], []),
+    ],
+)
+def test_only_a_command_that_could_not_start_is_said_not_to_have(bench, command, remarks):
+    bench.start(*command)
+    assert bench.finish()[0].remarks == remarks
+
+
+@pytest.mark.parametrize("program", ["env", "a=b"])
+def test_variables_reach_the_command_whatever_their_names(bench, program):
+    (bench.folder / program).symlink_to("/usr/bin/env")
+    given = {b"BASH_FUNC_module%%": b"() { :\n}", b"a.b": b"$x", b"IFS": b":", b"OPTIND": b"x"}
+    bench.start(bench.folder / program, "-0", environment=given)
+    assert set(map(b"=".join, given.items())) < set(bench.finish()[1].stdout.split(b"\0"))
+
+
+def test_a_command_never_runs_without_its_tripwire(tmp_path):
+    process = spawn([b"/bin/echo", b"ran"], {}, bytes(tmp_path))
+    assert process.communicate()[0] == b""  # which closes its input, as the watchdog's death would
 
 
 @pytest.mark.parametrize("name", ["INT", "HUP"])
@@ -294,7 +321,7 @@ def test_an_endless_nest_of_folders_costs_the_site_nothing(bench, output):
     bench.start(sys.executable, "-c", nest, outputs=[output])
     assert bench.finish()[0].remarks
     bench.executor.clear(KEY)
-    assert not list((bench.folder / "attempts").iterdir())
+    eventually(lambda: not list((bench.folder / "attempts").iterdir()))
 
 
 def test_a_script_for_slurm_gets_the_variables_that_it_names_and_no_others(bench):

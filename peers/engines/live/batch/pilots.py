@@ -14,7 +14,7 @@ from itertools import chain, islice, zip_longest
 
 from peergrid.peers.engines.live.backend import MARGIN
 from peergrid.peers.engines.live.kernel import steady_time
-from peergrid.peers.engines.live.layout import wall_time
+from peergrid.peers.engines.live.wall_clock import wall_time
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.policies.scheduler.need import Need
 from peergrid.policies.timebase import MINUTE, NEVER, SECOND

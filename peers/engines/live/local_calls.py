@@ -1,0 +1,82 @@
+"""Calls between live peers on one Ray node, over Unix sockets, at a fifth of the cost of Ray's.
+
+The sockets are in the run's private folder. A connection carries one call at a time.
+"""
+
+import asyncio
+import pickle
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from peergrid.peers.engines.outcome import EngineError
+from .client import Address
+
+_LENGTH_BYTES, _BUFFER_BYTES = 8, 2**22
+_Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+
+class LocalCallee:
+    def __init__(self, address: Address, place: str) -> None:
+        self._path, self._idle = _socket_of(address, place), list[_Connection]()
+
+    async def call(self, method: str, *arguments: object) -> Any:
+        """Raises ConnectionError if the peer is not on this node, or dies before it answers."""
+        try:
+            reader, writer = self._idle.pop() if self._idle else await self._connect()
+        except OSError:
+            raise ConnectionError from None
+        try:
+            _send(writer, (method, arguments))
+            problem, answer = await _receive(reader)
+        except BaseException:  # a cancelled call's answer must not be taken for the next one's
+            writer.close()
+            raise
+        self._idle.append((reader, writer))
+        if problem:
+            raise EngineError(problem)
+        return answer
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop()[1].close()
+
+    async def _connect(self) -> _Connection:
+        return await asyncio.open_unix_connection(self._path, limit=_BUFFER_BYTES)
+
+
+async def answer_local_calls(address: Address, place: str, actor: object) -> None:
+    """From now on. If it cannot listen, its callers go through Ray."""
+
+    async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer), suppress(ConnectionError):
+            while True:
+                method, arguments = await _receive(reader)
+                try:
+                    _send(writer, (None, await getattr(actor, method)(*arguments)))
+                except Exception as error:
+                    _send(writer, (repr(error), None))
+
+    with suppress(OSError):
+        address.make_home()
+        await asyncio.start_unix_server(serve, _socket_of(address, place), limit=_BUFFER_BYTES)
+
+
+def _socket_of(address: Address, place: str) -> Path:
+    node = ray.get_runtime_context().get_node_id()
+    return Path(address.home, f"{node[:8]}-{place.rpartition('/')[2]}")
+
+
+def _send(writer: asyncio.StreamWriter, content: object) -> None:
+    packed = pickle.dumps(content)
+    writer.write(len(packed).to_bytes(_LENGTH_BYTES) + packed)
+
+
+async def _receive(reader: asyncio.StreamReader) -> Any:
+    try:
+        length = int.from_bytes(await reader.readexactly(_LENGTH_BYTES))
+        return pickle.loads(await reader.readexactly(length))
+    except asyncio.IncompleteReadError:
+        raise ConnectionError from None

@@ -1,0 +1,65 @@
+"""Starts a command behind a shell, which holds it back until it has its tripwire and its CPUs.
+
+Python could set those between fork and exec. But it would then copy the watchdog for each job,
+which takes several times as long as all else that a short job needs.
+"""
+
+import errno
+import os
+import re
+import shutil
+from pathlib import Path
+from subprocess import PIPE, Popen
+
+from .kernel import Tripwire
+
+NOT_RUNNABLE, NOT_FOUND = 126, 127  # a shell's exit codes
+_SHELL = (b"/bin/sh", b"-c", b'read -r PEERGRID_GO && exec "$@" </dev/null', b"peergrid")
+_PASSED_ON_BY_A_SHELL = re.compile(rb"(?!(IFS|OPTIND|PPID)$)[A-Za-z_]\w*")
+
+
+def spawn(command: list[bytes], environment: dict[bytes, bytes], directory: bytes) -> Popen[bytes]:
+    """It never runs if this process dies before its `release`."""
+    plain = {k: v for k, v in environment.items() if _PASSED_ON_BY_A_SHELL.fullmatch(k)}
+    if others := [b"=".join(pair) for pair in environment.items() if pair[0] not in plain]:
+        # With a = in its name, env would take the program for one more variable.
+        command = [
+            b"/usr/bin/env",
+            b"--",
+            *others,
+            *[b"nice", b"-n0"] * (b"=" in command[0]),
+            *command,
+        ]
+    return Popen(
+        [*_SHELL, *command],
+        bufsize=0,
+        cwd=directory,
+        env=plain,
+        stdin=PIPE,
+        stdout=PIPE,
+        stderr=PIPE,
+        start_new_session=True,
+    )
+
+
+def release(process: Popen[bytes], tripwire: Tripwire, cpus: list[int]) -> None:
+    assert process.stdin
+    with process.stdin:
+        tripwire.attach(process.pid)
+        if cpus:
+            os.sched_setaffinity(process.pid, cpus)
+        process.stdin.write(b"\n")
+
+
+def error_behind(
+    code: int, program: bytes, environment: dict[bytes, bytes], directory: bytes
+) -> OSError | None:
+    """If the exit code is the shell's, and not the command's own."""
+    if code not in (NOT_RUNNABLE, NOT_FOUND):
+        return None
+    name, folder = os.fsdecode(program), Path(os.fsdecode(directory))
+    path = os.fsdecode(environment.get(b"PATH", os.defpath)).split(os.pathsep)
+    if any(shutil.which(folder / one / name) for one in ([""] if "/" in name else path)):
+        return None
+    number = errno.ENOENT if code == NOT_FOUND else errno.EACCES
+    return OSError(number, os.strerror(number))
