@@ -177,7 +177,7 @@ def test_an_executor_gives_values_and_errors(grid):
 
 
 def test_rays_own_settings_do_not_reach_a_job(grid):
-    grid.wait(id_ := grid.submit(["env"]))
+    grid.wait(id_ := grid.submit(["env"], **NEAR))  # a site with GPUs sets one of these itself
     names = {line.partition("=")[0] for line in grid.logs(id_)[0].decode().splitlines()}
     of_ray = {"OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES"} - set(os.environ)
     assert sorted(names & {"PATH", *of_ray}) == ["PATH"]

@@ -6,7 +6,7 @@ import shutil
 import signal
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from socket import gethostname
@@ -36,7 +36,7 @@ from .kernel import steady_time
 from .large_files import LargeFiles
 from .layout import LAYOUT, Layout, job_name
 from .links import RayLinks
-from .local_calls import answer_local_calls
+from .local_calls import answer_local_calls, socket_of
 from .parcels import invocation_for
 from .processes import Processes
 from .requests import Moving, SiteCondition, SiteStart, Submission
@@ -203,7 +203,8 @@ class LiveActor:
                 self._executor.close()
 
     async def _live(self, place: str) -> None:
-        await answer_local_calls(self._address, place, self)
+        with suppress(OSError):  # then its callers go through Ray
+            await answer_local_calls(socket_of(self._address, place), self)
         while not self._is_halted:
             self._advance()
             pause = LONGEST_PAUSE_SECONDS

@@ -66,6 +66,7 @@ class LiveBackend:
         self.layout, self._site, self._store, self._clock = layout, site, store, clock
         self.open = open_runs(store.read().rows)
         self._unstarted: dict[AttemptKey, int] = {}  # with when to tell the peer
+        self._invocations: dict[AttemptKey, Invocation] = {}  # what is needed of them at the end
         self._spent: list[AttemptKey] = []  # their files go once their endings are saved
         self._evicted: dict[AttemptKey, int] = {}  # with when their CPUs went to others
         self._executor, self._tenure = executor, NEVER
@@ -98,6 +99,7 @@ class LiveBackend:
         self._set_deadline(key, command.deadline)
         try:
             if invocation := self._invocation(key[0]):
+                self._invocations[key] = structs.replace(invocation, inputs=[], environment={})
                 start = structs.replace(command, deadline=self._steady_deadline(key))
                 self._executor.start(start, invocation, self.layout, self._site)
                 return
@@ -161,11 +163,12 @@ class LiveBackend:
         ended = Ended(*key, status.ending if status else Ending.LOST)
         end = min(end, run.dropped, self._evicted.pop(key, NEVER))
         self._store.append([ended.row(max(run.started, end), self._site)])
+        self._invocations.pop(key, None)
         self._spent.append(key)
         return ended
 
     def _keep_output(self, key: AttemptKey, status: ExitStatus) -> None:
-        if invocation := self._invocation(key[0]):
+        if invocation := self._invocations.get(key) or self._invocation(key[0]):
             output = self._executor.output(key, invocation, status)
             try:
                 output.outputs = self._store.large_files.adopt(output.outputs, key)

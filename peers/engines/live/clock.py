@@ -32,8 +32,8 @@ class LiveClock(EventQueue):
     def stamp(self, time: int) -> int:
         return time + self._stamp_lead
 
-    def hear(self, stamp: int) -> None:
-        self._stamp_lead = max(self._stamp_lead, stamp - self.now())
+    def hear(self, stamp: int, now: int) -> None:
+        self._stamp_lead = max(self._stamp_lead, stamp - now)
 
     def catch_up(self) -> None:
         """With its stamps, which a peer reads at its boot. It must have no timers."""

@@ -130,11 +130,12 @@ class LiveHost:
             self.post(CancelRequested(job))
 
     def receive(self, batch: bytes) -> None:
+        now = self.clock.now()
         for envelope in codec.decode(batch):
             if envelope:
                 stamp, sender, sent, _, message = envelope
-                self.clock.hear(stamp)
-                letter = sender, message.later_by(self.clock.now() - sent)
+                self.clock.hear(stamp, now)
+                letter = sender, message.later_by(now - sent)
                 if not self._delegation or self._delegation.passes(letter):
                     self._inbox.append(letter)
             else:

@@ -53,11 +53,15 @@ class Alarm:
 
     def __init__(self) -> None:
         self._library = ctypes.CDLL("librt.so.1", use_errno=True) if _IS_LINUX else None
+        self._at = NEVER
         self._timer, event = ctypes.c_void_p(), _SignalEvent(signal=signal.SIGKILL)
         self._call("timer_create", _STEADY, *map(ctypes.byref, (event, self._timer)))
 
     def set(self, at: int) -> None:
         """To a steady time, or to NEVER."""
+        if at == self._at:
+            return
+        self._at = at
         seconds, microseconds = divmod(at, SECOND) if at < NEVER else (0, 0)
         once = (ctypes.c_long * 4)(0, 0, seconds, 1000 * microseconds)
         self._call("timer_settime", self._timer, _ABSOLUTE, once, None)

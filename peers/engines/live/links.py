@@ -18,7 +18,7 @@ from .client import Address
 from .file_transfer import Invocation, Output
 from .host import LiveHost
 from .large_files import arriving, offsets
-from .local_calls import LocalCallee
+from .local_calls import LocalCallee, socket_of
 from .store import INVOCATION
 
 RETRY_SECONDS = 1.0
@@ -111,9 +111,9 @@ class RayLinks:
     async def _call_now(self, peer: int, method: str, *arguments: object) -> Any:
         """Waits while the peer restarts. Raises ValueError if it has no actor."""
         name = self._host.layout.place_of(peer)
-        if peer not in self._local:
-            self._local[peer] = LocalCallee(self._address, name)
-        with suppress(ConnectionError):
+        with suppress(OSError):
+            if peer not in self._local:
+                self._local[peer] = LocalCallee(socket_of(self._address, name))
             return await self._local[peer].call(method, *arguments)
         if not (actor := self._actors.get(peer)):
             actor = self._actors[peer] = await asyncio.to_thread(ray.get_actor, name)

@@ -1,4 +1,4 @@
-"""Calls between live peers on one Ray node, over Unix sockets, at a fifth of the cost of Ray's.
+"""Calls between live peers on one Ray node, over Unix sockets, which cost far less than Ray's.
 
 The sockets are in the run's private folder. A connection carries one call at a time.
 """
@@ -19,15 +19,12 @@ _Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class LocalCallee:
-    def __init__(self, address: Address, place: str) -> None:
-        self._path, self._idle = _socket_of(address, place), list[_Connection]()
+    def __init__(self, path: Path) -> None:
+        self._path, self._idle = path, list[_Connection]()
 
     async def call(self, method: str, *arguments: object) -> Any:
-        """Raises ConnectionError if the peer is not on this node, or dies before it answers."""
-        try:
-            reader, writer = self._idle.pop() if self._idle else await self._connect()
-        except OSError:
-            raise ConnectionError from None
+        """Raises OSError if the peer is not on this node, or dies before it answers."""
+        reader, writer = self._idle.pop() if self._idle else await self._connect()
         try:
             _send(writer, (method, arguments))
             problem, answer = await _receive(reader)
@@ -47,9 +44,7 @@ class LocalCallee:
         return await asyncio.open_unix_connection(self._path, limit=_BUFFER_BYTES)
 
 
-async def answer_local_calls(address: Address, place: str, actor: object) -> None:
-    """From now on. If it cannot listen, its callers go through Ray."""
-
+async def answer_local_calls(path: Path, actor: object) -> None:
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(ConnectionError):
             while True:
@@ -59,12 +54,12 @@ async def answer_local_calls(address: Address, place: str, actor: object) -> Non
                 except Exception as error:
                     _send(writer, (repr(error), None))
 
-    with suppress(OSError):
-        address.make_home()
-        await asyncio.start_unix_server(serve, _socket_of(address, place), limit=_BUFFER_BYTES)
+    await asyncio.start_unix_server(serve, path, limit=_BUFFER_BYTES)
 
 
-def _socket_of(address: Address, place: str) -> Path:
+def socket_of(address: Address, place: str) -> Path:
+    """Raises OSError unless its folder is private."""
+    address.make_home()
     node = ray.get_runtime_context().get_node_id()
     return Path(address.home, f"{node[:8]}-{place.rpartition('/')[2]}")
 

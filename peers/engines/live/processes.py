@@ -1,6 +1,7 @@
 """Runs a site's attempts as real commands, each in its own folder, under the watchdog."""
 
 import os
+import select
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -32,12 +33,15 @@ class Processes:
 
     def __init__(self, folder: Path, tag: str) -> None:
         self._folders, self._tag, self._devices = AttemptFolders(folder), tag, Devices()
+        self._news = select.poll()
+        self._inherited: tuple[dict[str, str], dict[bytes, bytes]] = {}, {}  # and as bytes
         self.output, self.clear = self._folders.output, self._folders.clear
         self.clear_all = self._folders.clear_all
 
     def open(self) -> Connection:
         process_tags.kill_tagged(self._tag)  # what an earlier one left, if its watchdog died too
         self.watchdog, theirs = Pipe()
+        self._news.register(self.watchdog, select.POLLIN)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", Steer.__module__, str(theirs.fileno())],
@@ -63,7 +67,9 @@ class Processes:
             ours[VISIBLE] = ",".join(gpus)
             if len(gpus) < job.request.gpus:
                 problem = f"the site states more GPUs than {VISIBLE} lists for it"
-        variables = {} if invocation.directory else environment.encoded(inherited)
+        if self._inherited[0] is not inherited:
+            self._inherited = inherited, environment.encoded(inherited)
+        variables = {} if invocation.directory else self._inherited[1]
         self._tell(
             Launch(
                 str(folder),
@@ -85,7 +91,7 @@ class Processes:
 
     def endings(self, wait: bool = False) -> Iterator[tuple[AttemptKey, ExitStatus]]:
         """Raises EOFError if the watchdog is dead."""
-        while self.watchdog and self.watchdog.poll(None if wait else 0):
+        while self.watchdog and self._news.poll(None if wait else 0):
             wait = False
             folder, status = msgpack.decode(self.watchdog.recv_bytes(), type=tuple[str, ExitStatus])
             job, attempt = Path(folder).name.split(".")

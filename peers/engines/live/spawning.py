@@ -8,6 +8,7 @@ import errno
 import os
 import re
 import shutil
+from functools import lru_cache
 from pathlib import Path
 from subprocess import PIPE, Popen
 
@@ -15,12 +16,11 @@ from .kernel import Tripwire
 
 NOT_RUNNABLE, NOT_FOUND = 126, 127  # a shell's exit codes
 _SHELL = (b"/bin/sh", b"-c", b'read -r PEERGRID_GO && exec "$@" </dev/null', b"peergrid")
-_PASSED_ON_BY_A_SHELL = re.compile(rb"(?!(IFS|OPTIND|PPID)$)[A-Za-z_]\w*")
 
 
 def spawn(command: list[bytes], environment: dict[bytes, bytes], directory: bytes) -> Popen[bytes]:
     """It never runs if this process dies before its `release`."""
-    plain = {k: v for k, v in environment.items() if _PASSED_ON_BY_A_SHELL.fullmatch(k)}
+    plain = {name: value for name, value in environment.items() if _is_passed_on(name)}
     if others := [b"=".join(pair) for pair in environment.items() if pair[0] not in plain]:
         # With a = in its name, env would take the program for one more variable.
         command = [
@@ -63,3 +63,9 @@ def error_behind(
         return None
     number = errno.ENOENT if code == NOT_FOUND else errno.EACCES
     return OSError(number, os.strerror(number))
+
+
+@lru_cache(maxsize=1000)
+def _is_passed_on(name: bytes) -> bool:
+    """A shell drops or resets the others."""
+    return bool(re.fullmatch(rb"(?!(IFS|OPTIND|PPID)$)[A-Za-z_]\w*", name))
