@@ -65,6 +65,20 @@ def test_variables_that_only_slurm_sets_are_named(submit):
     assert notices == ["j.sh: only a Slurm site sets these: SLURM_TMPDIR"]
 
 
+def test_a_submitters_own_array_stays_out_and_env_wins_over_slurms_names(submit, monkeypatch):
+    monkeypatch.setenv("SLURM_ARRAY_JOB_ID", "999")
+    invocation = submit("#SBATCH -c 1\necho $SLURM_NTASKS", env={"SLURM_NTASKS": "9"})[1]
+    assert b"SLURM_ARRAY_JOB_ID" not in invocation.environment
+    assert (invocation.environment[b"SLURM_NTASKS"], invocation.slurm_variables) == (b"9", [])
+
+
+def test_executable_text_with_no_first_line_is_not_left_to_a_shell(tmp_path):
+    (script := tmp_path / "a.py").write_text("import os\n")
+    script.chmod(0o755)
+    with pytest.raises(peergrid.InputError, match="begin it with a line such as"):
+        prepare([script], {}, [])
+
+
 def test_a_file_within_an_input_folder_is_sent_once(submit, tmp_path):
     (tmp_path / "d").mkdir(), (tmp_path / "d/f").touch()
     inputs = submit("date", inputs=["d", "d/f"])[1].inputs

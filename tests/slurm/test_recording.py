@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from peergrid.peers.engines.live.batch.dialect import Booking
+from peergrid.peers.engines.live.batch.dialect import BatchBooking
 from peergrid.peers.engines.live.batch.shell import Shell
 from peergrid.peers.engines.live.batch.slurm import Slurm
 from peergrid.policies.resources import Request
@@ -15,7 +15,7 @@ from peergrid.policies.timebase import MINUTE
 from tests.helpers import eventually
 from tests.peers.live.slurm_answers import FILE, check_answers
 
-ONE = Booking(Request(1, nodes=1), MINUTE, "", [])
+ONE = BatchBooking(Request(1, nodes=1), MINUTE, "", [])
 WIDE = ONE._replace(request=Request(9, nodes=1))
 
 

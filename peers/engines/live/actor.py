@@ -32,7 +32,6 @@ from .client import Address, Silent
 from .clock import LiveClock
 from .file_transfer import Invocation, Output
 from .host import LiveHost
-from .kernel import steady_time
 from .large_files import LargeFiles
 from .layout import LAYOUT, Layout, job_name
 from .links import RayLinks
@@ -42,8 +41,8 @@ from .processes import Processes
 from .requests import Moving, SiteCondition, SiteStart, Submission
 from .soundness import TooFewCopies, UnsoundJournal, note_mark
 from .store import Store
+from .system_clocks import steady_time, wall_time
 from .takeover import take_over
-from .wall_clock import wall_time
 
 LONGEST_PAUSE_SECONDS = 1.0
 LEAST_PATIENCE_SECONDS = 1.0
@@ -96,10 +95,10 @@ class LiveActor:
 
     async def submit(self, request: Submission, arrival: str) -> tuple[list[int], bool]:
         host = self._ready()
-        if self._problem:
-            raise EngineError(f"the job was not accepted: {self._problem}")
         self._woken.set()
         try:
+            if self._problem:
+                raise EngineError(f"the job was not accepted: {self._problem}")
             with _unconfirmed():
                 return submission.accept(host, request, self._folder)
         finally:
@@ -210,7 +209,7 @@ class LiveActor:
             pause = LONGEST_PAUSE_SECONDS
             if self._host and not self._problem:
                 pause = min(pause, (self._host.next_time - self._host.clock.now()) / SECOND)
-            self._woken.clear()  # so that calls get in, even when it is always behind
+            self._woken.clear()  # the wait below then always yields, which lets calls in
             alarm = asyncio.get_running_loop().call_later(pause, self._woken.set)
             await self._woken.wait()
             alarm.cancel()

@@ -20,9 +20,9 @@ from peergrid.policies.timebase import FULL_RATE, NEVER, SECOND
 from . import process_tags
 from .file_transfer import STREAMS, ExitStatus
 from .job_logs import JobLogs, LogCopy
-from .kernel import Tripwire, steady_time
+from .kernel import Tripwire
 from .spawning import NOT_FOUND, NOT_RUNNABLE, error_behind, release, spawn
-from .wall_clock import wall_time
+from .system_clocks import steady_time, wall_time
 
 NOTE = "note"  # within an attempt's folder
 LATEST_AFTER_LIMIT = 5 * SECOND

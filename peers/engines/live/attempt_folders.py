@@ -22,6 +22,8 @@ class AttemptFolders:
     def __init__(self, site_folder: Path) -> None:
         self._folder, self._large_files = site_folder / "attempts", LargeFiles(site_folder)
         self._remover = ThreadPoolExecutor(1)
+        for spent in self._folder.glob("spent-*"):  # which an earlier process left
+            self._remover.submit(_remove, spent)
 
     def of(self, key: AttemptKey) -> Path:
         return self._folder / attempt_name(key)

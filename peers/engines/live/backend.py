@@ -73,6 +73,7 @@ class LiveBackend:
         self._unseen = set(store.state().unseen) & self.open.keys()
         lease = max(store.state().lease, layout.grid.settings.lease)
         self._unseen_until = clock.now() + full_wait(lease)
+        self._on_longer_lease = set(self.open if lease > layout.grid.settings.lease else ())
         # Until its next grant, only the executor knows by a steady clock when such a one must end.
         self._awaiting_grant: set[AttemptKey] = set()
         for key in sorted(self.running):
@@ -128,7 +129,12 @@ class LiveBackend:
 
     def collect(self, wait: bool = False) -> list[Ended]:
         """Record the attempts that have ended, and return that for the peer."""
-        endings: list[tuple[AttemptKey, ExitStatus | None]] = list(self._executor.endings(wait))
+        endings: list[tuple[AttemptKey, ExitStatus | None]] = []
+        for key, status in self._executor.endings(wait):
+            if status.is_assumed and key in self._on_longer_lease:
+                self._unseen.add(key)  # the executor has waited only for today's lease
+            else:
+                endings.append((key, status))
         for key in [key for key, time in self._unstarted.items() if time <= self._clock.now()]:
             del self._unstarted[key]
             endings.append((key, ExitStatus(Ending.RETURNED, 0, 0)))

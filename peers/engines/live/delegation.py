@@ -12,7 +12,7 @@ from peergrid.policies.scheduler.delegated import DelegatedScheduler, Prospects
 from peergrid.policies.scheduler.need import Need, need_of
 from peergrid.policies.scheduler.scheduler import Scheduler
 
-Letter = tuple[int, object]  # a sender, and a message
+Incoming = tuple[int, object]  # a sender, and a message
 
 
 @runtime_checkable
@@ -33,20 +33,20 @@ class Delegation:
     def serve(self, scheduler: Scheduler) -> None:
         """Of each new incarnation."""
         assert isinstance(scheduler, DelegatedScheduler)
-        self._scheduler, self._held = scheduler, list[Letter]()
+        self._scheduler, self._held = scheduler, list[Incoming]()
 
     def can_bid(self, jobs: Iterable[Job]) -> bool:
         needs = filter(self._scheduler.machine.can_run, set(map(need_of, jobs)))
         return False not in set(map(self._queue.ask, needs))
 
-    def passes(self, letter: Letter) -> bool:
+    def passes(self, letter: Incoming) -> bool:
         job = getattr(letter[1], "job", None)
         if isinstance(job, Job) and not self.can_bid([job]):
             self._held.append(letter)
             return False
         return True
 
-    def released(self) -> list[Letter]:
+    def released(self) -> list[Incoming]:
         held, self._held = self._held, []
         return list(filter(self.passes, held))
 

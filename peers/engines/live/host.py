@@ -70,7 +70,9 @@ class LiveHost:
         hands_back = has_grown and grid.protocol.shares_jobs and self.id in layout.sites
         nodes = None if self._takes_jobs and not hands_back else NodesChanged(0)
         boot = self.runtime.new_peer(now, grid, state.incarnation, nodes, has_died)
-        state.lease = max(state.lease, grid.settings.lease)
+        tickets = self.store.tickets(only_open=True)
+        may_run_on = self.backend.open or any(ticket.site is not None for ticket in tickets)
+        state.lease = max(state.lease if may_run_on else 0, grid.settings.lease)
         self._leases_end = now + full_wait(state.lease)
         if state.lease > grid.settings.lease:
             boot = structs.replace(boot, leases_end=self._leases_end)
@@ -88,8 +90,7 @@ class LiveHost:
         if hands_back:
             self._offer_nodes()
         # These were saved, but the peer had not heard of them yet.
-        open_jobs = (ticket.job for ticket in self.store.tickets(only_open=True))
-        self._submitted = [job for job in open_jobs if job.id not in boot.saved.jobs]
+        self._submitted = [one.job for one in tickets if one.job.id not in boot.saved.jobs]
         self.store.uncompacted = COMPACT_EVERY
 
     @property
@@ -102,7 +103,7 @@ class LiveHost:
 
     @property
     def _is_behind(self) -> bool:
-        """With saving, or with what waits for that."""
+        """Records are unsaved, or commands or messages wait for a save."""
         return bool(self.store.rows or self.runtime.out.commands or self.runtime.out.messages)
 
     @property

@@ -9,18 +9,12 @@ import fcntl
 import os
 import signal
 import sys
-import time
 
 from peergrid.policies.timebase import NEVER, SECOND
+from .system_clocks import STEADY
 
 _IS_LINUX = sys.platform == "linux"
 _ABSOLUTE = 1  # TIMER_ABSTIME
-_STEADY = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # the first counts sleep too
-
-
-def steady_time() -> int:
-    """Microseconds on a clock that nobody sets, and that all this machine's processes share."""
-    return time.clock_gettime_ns(_STEADY) // 1000
 
 
 class Tripwire:
@@ -55,7 +49,7 @@ class Alarm:
         self._library = ctypes.CDLL("librt.so.1", use_errno=True) if _IS_LINUX else None
         self._at = NEVER
         self._timer, event = ctypes.c_void_p(), _SignalEvent(signal=signal.SIGKILL)
-        self._call("timer_create", _STEADY, *map(ctypes.byref, (event, self._timer)))
+        self._call("timer_create", STEADY, *map(ctypes.byref, (event, self._timer)))
 
     def set(self, at: int) -> None:
         """To a steady time, or to NEVER."""

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from peergrid.peers.grid import Grid
 from peergrid.policies.timebase import SECOND
-from .wall_clock import wall_time
+from .system_clocks import wall_time
 
 MAX_SITES = 256
 LAYOUT = "layout"  # its key on the board

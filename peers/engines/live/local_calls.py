@@ -15,12 +15,12 @@ from peergrid.peers.engines.outcome import EngineError
 from .client import Address
 
 _LENGTH_BYTES, _BUFFER_BYTES = 8, 2**22
-_Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+_Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class LocalCallee:
     def __init__(self, path: Path) -> None:
-        self._path, self._idle = path, list[_Connection]()
+        self._path, self._idle = path, list[_Streams]()
 
     async def call(self, method: str, *arguments: object) -> Any:
         """Raises OSError if the peer is not on this node, or dies before it answers."""
@@ -40,7 +40,7 @@ class LocalCallee:
         while self._idle:
             self._idle.pop()[1].close()
 
-    async def _connect(self) -> _Connection:
+    async def _connect(self) -> _Streams:
         return await asyncio.open_unix_connection(self._path, limit=_BUFFER_BYTES)
 
 

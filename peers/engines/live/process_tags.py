@@ -14,7 +14,7 @@ import psutil
 
 VARIABLE = "PEERGRID_MARK"
 TIMEOUT_SECONDS = 10  # a process that is stuck in the kernel cannot be killed
-FEW = 50
+MOST_IDS_TRIED = 50  # one by one; beyond that, a list of all processes is quicker
 _LAST_ID = Path("/proc/sys/kernel/ns_last_pid")
 
 
@@ -38,7 +38,7 @@ def kill_all(find: Callable[[], Iterable[psutil.Process]]) -> None:
 
 
 def tagged(tag: str, after: int | None = None) -> set[psutil.Process]:
-    """All began after the process `after`, which itself began a moment ago."""
+    """Give `after` only if it is a process that began a moment ago, and before all of these."""
     found = set()
     for pid in set(_ids(after)) - {os.getpid()}:
         with suppress(psutil.Error, OSError):
@@ -51,7 +51,7 @@ def tagged(tag: str, after: int | None = None) -> set[psutil.Process]:
 def _ids(after: int | None) -> Iterable[int]:
     """Linux gives out ids in turn. To look at every process would take most of a short job."""
     with suppress(OSError):
-        if after and 0 <= (last := int(_LAST_ID.read_bytes())) - after <= FEW:
+        if after and 0 <= (last := int(_LAST_ID.read_bytes())) - after <= MOST_IDS_TRIED:
             return range(after + 1, last + 1)
     return psutil.pids()
 

@@ -8,6 +8,7 @@ import errno
 import os
 import re
 import shutil
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from subprocess import PIPE, Popen
@@ -16,6 +17,9 @@ from .kernel import Tripwire
 
 NOT_RUNNABLE, NOT_FOUND = 126, 127  # a shell's exit codes
 _SHELL = (b"/bin/sh", b"-c", b'read -r PEERGRID_GO && exec "$@" </dev/null', b"peergrid")
+_OF_A_SHELL = re.compile(
+    rb"IFS|OPTIND|OPTERR|PPID|PS[124]|RANDOM|LINENO|SECONDS|BASH|BASHOPTS|SHELLOPTS|PEERGRID_GO"
+)
 
 
 def spawn(command: list[bytes], environment: dict[bytes, bytes], directory: bytes) -> Popen[bytes]:
@@ -54,18 +58,23 @@ def release(process: Popen[bytes], tripwire: Tripwire, cpus: list[int]) -> None:
 def error_behind(
     code: int, program: bytes, environment: dict[bytes, bytes], directory: bytes
 ) -> OSError | None:
-    """If the exit code is the shell's, and not the command's own."""
+    """Why the program did not start, if the exit code and a look at its file agree on that."""
     if code not in (NOT_RUNNABLE, NOT_FOUND):
         return None
     name, folder = os.fsdecode(program), Path(os.fsdecode(directory))
     path = os.fsdecode(environment.get(b"PATH", os.defpath)).split(os.pathsep)
-    if any(shutil.which(folder / one / name) for one in ([""] if "/" in name else path)):
-        return None
-    number = errno.ENOENT if code == NOT_FOUND else errno.EACCES
-    return OSError(number, os.strerror(number))
+    found = (shutil.which(folder / one / name) for one in ([""] if "/" in name else path))
+    if not (file := next(filter(None, found), None)):
+        number = errno.ENOENT if code == NOT_FOUND else errno.EACCES
+        return OSError(number, os.strerror(number))
+    with suppress(OSError), Path(file).open("rb") as script:
+        line = re.match(r"#!\s*(\S+)", script.readline(256).decode(errors="replace"))
+        if line and not shutil.which(folder / line[1]):
+            return OSError(errno.ENOEXEC, f"its first line names {line[1]}, which is not here")
+    return None
 
 
 @lru_cache(maxsize=1000)
 def _is_passed_on(name: bytes) -> bool:
-    """A shell drops or resets the others."""
-    return bool(re.fullmatch(rb"(?!(IFS|OPTIND|PPID)$)[A-Za-z_]\w*", name))
+    """A shell drops variables with odd names, and resets its own."""
+    return bool(re.fullmatch(rb"[A-Za-z_]\w*", name)) and not _OF_A_SHELL.fullmatch(name)

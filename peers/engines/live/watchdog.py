@@ -7,17 +7,17 @@ is gone. If it is killed or stopped itself, `kernel.py` takes over.
 import select
 import signal
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from threading import Lock
+from threading import Lock, Thread
 
 from msgspec import Struct, msgpack
 
 from peergrid.peers.records import Ending
 from peergrid.policies.timebase import MILLISECOND, NEVER, SECOND
 from .attempt import Attempt, Launch
-from .kernel import Alarm, steady_time
+from .kernel import Alarm
+from .system_clocks import steady_time
 
 
 class Steer(Struct, tag=True):
@@ -31,7 +31,7 @@ class Steer(Struct, tag=True):
 def watch(site: Connection) -> None:
     attempts: dict[str, Attempt] = {}
     sending, alarm = Lock(), Alarm()
-    followers, orders = ThreadPoolExecutor(sys.maxsize), select.poll()
+    orders = select.poll()
     orders.register(site, select.POLLIN)
 
     def set_alarm() -> None:
@@ -55,7 +55,7 @@ def watch(site: Connection) -> None:
                 attempts[order.folder] = Attempt(order)
                 set_alarm()
                 attempts[order.folder].start()
-                followers.submit(report, order.folder)
+                Thread(target=report, args=(order.folder,)).start()
             elif steered := attempts.get(order.folder):
                 _steer(steered, order)
     except (EOFError, ConnectionError, KeyboardInterrupt):

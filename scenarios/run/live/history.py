@@ -10,7 +10,7 @@ import polars as pl
 from peergrid.peers import records as r
 from peergrid.peers.engines.live.layout import job_name
 from peergrid.peers.engines.live.store import LiveState, Ticket
-from peergrid.peers.engines.live.wall_clock import wall_time
+from peergrid.peers.engines.live.system_clocks import wall_time
 from peergrid.peers.engines.outcome import Actor, Outcome
 from peergrid.peers.records import FIELDS, NOBODY, RESULTS, Ending, Row, State
 from peergrid.peers.simulation.counters import Traffic

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from peergrid.peers.engines.live.batch.estimates import PATIENCE
 from peergrid.peers.engines.live.layout import MAX_SITES, Layout
-from peergrid.peers.engines.live.wall_clock import wall_time
+from peergrid.peers.engines.live.system_clocks import wall_time
 from peergrid.peers.grid import BatchSystem, Grid, SiteSpec
 from peergrid.policies.timebase import SECOND, from_seconds
 from peergrid.scenarios.errors import InputError, some

@@ -81,7 +81,7 @@ def prepare(
     if program and text and not os.access(program, os.X_OK):
         words[:0] = text.partition("\n")[0].removeprefix("#!").strip().split(None, 1)
     job, invocation = _job(options), _invocation(words, options)
-    invocation.slurm_variables = variables
+    invocation.slurm_variables = [name for name in variables if name not in options.env]
     return job, invocation, _tasks(options.array)
 
 
@@ -111,7 +111,7 @@ def _script_in(path: Path) -> str:
     first_line = start.partition(b"\n")[0]
     if first_line.startswith(b"\xef\xbb\xbf#!") or re.fullmatch(b"#!.*\r", first_line):
         raise InputError(f"{path} was saved for Windows: run dos2unix {shlex.quote(str(path))}")
-    if not (start.startswith(b"#!") or os.access(path, os.X_OK)):
+    if not (start.startswith(b"#!") or (b"\0" in start and os.access(path, os.X_OK))):
         raise InputError(f"{path} cannot be run: begin it with a line such as #!/bin/sh")
     return os.fsdecode(start) if start.startswith(b"#!") else ""
 
@@ -165,7 +165,8 @@ def _invocation(command: list[str], options: SubmitOptions) -> Invocation:
         raise InputError(f"--chdir {options.chdir}: there is no such folder")
     if options.inputs:
         raise InputError("--input fills a job's own folder, and with --chdir it has none")
-    own = {os.fsencode(name): os.fsencode(value) for name, value in os.environ.items()}
+    # The submitter may itself be a task of one of Slurm's arrays.
+    own = {k: v for k, v in os.environb.items() if not k.startswith(b"SLURM_ARRAY_")}
     return Invocation(words, own | environment, [], outputs, os.fsencode(directory))
 
 

@@ -15,7 +15,7 @@ from peergrid.peers.engines.live.batch.executor import BatchExecutor
 from peergrid.peers.engines.live.batch.slurm import Slurm
 from peergrid.peers.engines.live.batch.workdir import Workdir
 from peergrid.peers.engines.live.file_transfer import Invocation, PackedFile
-from peergrid.peers.engines.live.kernel import steady_time
+from peergrid.peers.engines.live.system_clocks import steady_time
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import Ending
 from peergrid.policies.job import Job, Terms

@@ -9,9 +9,11 @@ from msgspec import structs
 from peergrid.peers.copies.writer import Fenced, NoQuorum
 from peergrid.peers.engines.copies import file_holder
 from peergrid.peers.engines.journal_file import FILE
+from peergrid.peers.engines.live.file_transfer import ExitStatus
 from peergrid.peers.engines.live.layout import home_and_serial
 from peergrid.peers.engines.live.soundness import TooFewCopies, UnsoundJournal
 from peergrid.peers.engines.live.store import INVOCATION, Store
+from peergrid.peers.records import Ending
 from peergrid.policies.timebase import SECOND
 
 A, B = 0, 1
@@ -181,6 +183,32 @@ def test_a_successor_waits_for_the_lease_that_its_job_had(grid):
         grid.run(8)
     assert grid.starts == [job]
     grid.run(12)
+    assert grid.starts == [job, job]
+
+
+def test_a_lease_that_is_lowered_at_an_idle_site_counts_at_once(grid):
+    lower_the_lease(grid)
+    grid.processes[A].boot()
+    job = grid.submit(A, 100)
+    grid.run(1)
+    grid.lose(0)
+    grid.processes[A].boot(node=1)
+    grid.run(4)
+    assert grid.starts == [job, job]
+
+
+def test_a_cluster_waits_for_the_lease_that_a_job_on_a_failed_node_had(pretend):
+    grid = pretend({"a": {"nodes": 1, "backend": "slurm"}}, {"grid.lease": 16}, has_defaults=True)
+    job, site = grid.submit(A, 100), grid.processes[A]
+    grid.run(3)
+    lower_the_lease(grid)
+    site.boot()
+    site.executor.runs.clear()
+    lost = [((job, 1), ExitStatus(Ending.LOST, 0, grid.now, is_assumed=True))]
+    site.executor.endings = lambda wait: [lost.pop()] if lost else []
+    grid.run(15)
+    assert grid.starts == [job]
+    grid.run(10)
     assert grid.starts == [job, job]
 
 

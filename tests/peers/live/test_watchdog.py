@@ -19,11 +19,11 @@ from peergrid.peers.engines.live.file_transfer import (
     Invocation,
     PackedFile,
 )
-from peergrid.peers.engines.live.kernel import steady_time
 from peergrid.peers.engines.live.large_files import LargeFiles
 from peergrid.peers.engines.live.process_tags import VARIABLE, tagged
 from peergrid.peers.engines.live.processes import Processes
 from peergrid.peers.engines.live.spawning import spawn
+from peergrid.peers.engines.live.system_clocks import steady_time
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import Ending
 from peergrid.policies.job import Job, Terms
@@ -108,8 +108,16 @@ def test_only_a_command_that_could_not_start_is_said_not_to_have(bench, command,
 def test_variables_reach_the_command_whatever_their_names(bench, program):
     (bench.folder / program).symlink_to("/usr/bin/env")
     given = {b"BASH_FUNC_module%%": b"() { :\n}", b"a.b": b"$x", b"IFS": b":", b"OPTIND": b"x"}
+    given |= {b"PEERGRID_GO": b"mine", b"PS1": b"> "}
     bench.start(bench.folder / program, "-0", environment=given)
     assert set(map(b"=".join, given.items())) < set(bench.finish()[1].stdout.split(b"\0"))
+
+
+def test_a_missing_interpreter_is_named(bench):
+    bench.start("./go", inputs=[PackedFile(b"go", b"#!/no/python -u\n", True)])
+    assert bench.finish()[0].remarks == [
+        "cannot run ./go: its first line names /no/python, which is not here"
+    ]
 
 
 def test_a_command_never_runs_without_its_tripwire(tmp_path):

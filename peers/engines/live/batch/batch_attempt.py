@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from peergrid.peers.engines.live.backend import MARGIN
 from peergrid.peers.engines.live.file_transfer import ExitStatus
-from peergrid.peers.engines.live.kernel import steady_time
-from peergrid.peers.engines.live.wall_clock import wall_time
+from peergrid.peers.engines.live.system_clocks import steady_time, wall_time
 from peergrid.peers.handoff import full_wait
 from peergrid.peers.records import Ending
 from peergrid.policies.scheduler.need import Need

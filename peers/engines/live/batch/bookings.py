@@ -8,7 +8,7 @@ from peergrid.policies.machine import Machine
 from peergrid.policies.nodes.fit import fits_of
 from peergrid.policies.scheduler.need import INPUT_STEP, Need
 from peergrid.policies.timebase import MINUTE, SECOND
-from .dialect import Booking, Dialect
+from .dialect import BatchBooking, Dialect
 
 IDLE = MINUTE  # and three polls: for so long a pilot holds its nodes for no attempt
 HAND_OFF = MINUTE
@@ -24,7 +24,7 @@ def lead_time(need: Need, poll: int) -> int:
     return idle_time(poll) + HAND_OFF + (need.input + INPUT_STEP) // STAGING_RATE * SECOND
 
 
-def booking_for(need: Need, machine: Machine, dialect: Dialect, poll: int) -> Booking:
+def booking_for(need: Need, machine: Machine, dialect: Dialect, poll: int) -> BatchBooking:
     """A job that asks for all the time that a partition allows gets no more for its lead."""
     terms = need.terms or PLAIN
     limit = time_limit(need, machine.duration(need, need.estimate))
@@ -41,4 +41,4 @@ def booking_for(need: Need, machine: Machine, dialect: Dialect, poll: int) -> Bo
     else:
         chosen, to_name = suitable, [partition.name for partition in suitable if partition.name]
     time = min([time, *(partition.max_time or time for partition in chosen)])
-    return Booking(request, time, terms.queue, to_name)
+    return BatchBooking(request, time, terms.queue, to_name)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from typing import Any
 
-from peergrid.peers.engines.live.kernel import steady_time
+from peergrid.peers.engines.live.system_clocks import steady_time
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.policies.timebase import NEVER, SECOND
 

@@ -8,7 +8,7 @@ from peergrid.policies.resources import Request
 from .shell import Reply
 
 
-class Booking(NamedTuple):
+class BatchBooking(NamedTuple):
     """What a pilot asks for."""
 
     request: Request  # with no number of nodes only if it has several tasks
@@ -49,13 +49,13 @@ class Dialect(Protocol):
 
     def listed(self, text: str) -> Iterator[BatchJob]: ...
 
-    def submission(self, booking: Booking, label: str, folder: str) -> str:
+    def submission(self, booking: BatchBooking, label: str, folder: str) -> str:
         """The script and its arguments follow it. The folder is within the current one."""
 
     def submitted(self, reply: Reply) -> str | Denial:
         """The job's id."""
 
-    def estimation(self, booking: Booking) -> str: ...
+    def estimation(self, booking: BatchBooking) -> str: ...
 
     def estimated(self, reply: Reply) -> int | Denial:
         """The job's start, in seconds since 1970 by the cluster's clock."""

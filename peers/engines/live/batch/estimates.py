@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from itertools import islice
 
-from peergrid.peers.engines.live.kernel import steady_time
+from peergrid.peers.engines.live.system_clocks import steady_time
 from peergrid.policies.scheduler.delegated import UNKNOWN_WAIT
 from peergrid.policies.scheduler.need import Need
 from peergrid.policies.timebase import MINUTE, SECOND
 from .calls import PacedCall
-from .dialect import Booking, Denial
+from .dialect import BatchBooking, Denial
 from .shell import Replies, clock_in
 from .workdir import Workdir
 
@@ -22,7 +22,11 @@ Remark = Callable[[str, str | None], None]
 
 class Estimates:
     def __init__(
-        self, workdir: Workdir, call: PacedCall, book: Callable[[Need], Booking], remark: Remark
+        self,
+        workdir: Workdir,
+        call: PacedCall,
+        book: Callable[[Need], BatchBooking],
+        remark: Remark,
     ) -> None:
         self._workdir, self._call, self._book, self._remark = workdir, call, book, remark
         self._waits: dict[Need, int | None] = {}  # None where it refuses

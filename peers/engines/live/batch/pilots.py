@@ -13,14 +13,13 @@ from functools import partial
 from itertools import chain, islice, zip_longest
 
 from peergrid.peers.engines.live.backend import MARGIN
-from peergrid.peers.engines.live.kernel import steady_time
-from peergrid.peers.engines.live.wall_clock import wall_time
+from peergrid.peers.engines.live.system_clocks import steady_time, wall_time
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.policies.scheduler.need import Need
 from peergrid.policies.timebase import MINUTE, NEVER, SECOND
 from .bookings import idle_time
 from .calls import PacedCall
-from .dialect import BatchJob, Booking, Denial
+from .dialect import BatchBooking, BatchJob, Denial
 from .estimates import Estimates, Remark
 from .shell import Replies, Reply, last_line, quoted
 from .workdir import HUNDREDTH, PILOT, PilotFolder, Workdir, read_folders
@@ -89,7 +88,7 @@ class Pilots:
         self,
         workdir: Workdir,
         call: PacedCall,
-        book: Callable[[Need], Booking],
+        book: Callable[[Need], BatchBooking],
         estimates: Estimates,
         remark: Remark,
         lease: int,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from peergrid.peers.records import Ending
 from peergrid.policies.timebase import MINUTE
-from .dialect import BatchJob, Booking, Denial
+from .dialect import BatchBooking, BatchJob, Denial
 from .shell import Reply, quoted
 
 _PENDING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
@@ -72,7 +72,7 @@ class Slurm:
                 is_hopeless=bool(_HOPELESS.fullmatch(how)) and "," not in partitions,
             )
 
-    def submission(self, booking: Booking, label: str, folder: str) -> str:
+    def submission(self, booking: BatchBooking, label: str, folder: str) -> str:
         # These come last, so that no option of the user's can hide a job from us.
         ours = quoted(f"--job-name={label}", "--parsable", "--no-requeue", "--output=/dev/null")
         return f'sbatch {self._asking(booking)} {ours} --chdir="$PWD"/{quoted(folder)}'
@@ -81,7 +81,7 @@ class Slurm:
         found = re.search(r"(?m)^(\d+)(;\S+)?$", reply.text)
         return found[1] if found and not reply.code else _denial(reply)
 
-    def estimation(self, booking: Booking) -> str:
+    def estimation(self, booking: BatchBooking) -> str:
         return f"sbatch {self._asking(booking)} --test-only --wrap=true"
 
     def estimated(self, reply: Reply) -> int | Denial:
@@ -98,7 +98,7 @@ class Slurm:
     def cancellation_of_all(self, label: str) -> str:
         return f'scancel --user="$UID" {quoted(f"--name={label}")}'
 
-    def _asking(self, booking: Booking) -> str:
+    def _asking(self, booking: BatchBooking) -> str:
         request, nodes = booking.request, booking.request.nodes
         tasks = request.tasks or nodes
         words = [f"--time={-(-booking.time // MINUTE)}", f"--ntasks={tasks}"]

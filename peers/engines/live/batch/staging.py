@@ -116,7 +116,7 @@ def _command(invocation: Invocation) -> str:
     """The shell sets the variables that it can, since all users of a node can see arguments."""
     hint = "echo 'Do the sites share that folder?' >&2"
     lines = [f"cd -- {quoted(_directory(invocation))} || {{ {hint}; exit 126; }}"]
-    lines += ["export SLURM_SUBMIT_DIR=$PWD"]  # and not its pilot's folder
+    lines += ['export SLURM_SUBMIT_DIR="$PWD"']  # and not its pilot's folder
     others, ours = [], (*TASK_VARIABLES, ARRAY_VARIABLE.encode())
     for name, value in invocation.environment.items():
         is_inherited = invocation.directory and name not in ours
