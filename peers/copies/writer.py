@@ -187,7 +187,7 @@ class Writer:
         return own | self._keepers.ask([n for n in nodes if n is not _OWN], method, *arguments)
 
     def _all(self, nodes: Collection[Any], method: str, *arguments: object) -> bool:
-        return sum(self._ask(nodes, method, *arguments).values()) == len(nodes)
+        return not nodes or sum(self._ask(nodes, method, *arguments).values()) == len(nodes)
 
 
 def _has_tie(best: Standing, names: Collection[str]) -> bool:

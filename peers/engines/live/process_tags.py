@@ -4,18 +4,17 @@ Tags nest: `RUN/` is on all of a private grid, `RUN/SITE/` on a site's watchdog 
 `RUN/SITE/JOB.ATTEMPT/` on one attempt.
 """
 
+import io
 import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
 VARIABLE = "PEERGRID_MARK"
 TIMEOUT_SECONDS = 10  # a process that is stuck in the kernel cannot be killed
 MOST_IDS_TRIED = 50  # one by one; beyond that, a list of all processes is quicker
-_LAST_ID = Path("/proc/sys/kernel/ns_last_pid")
 
 
 def kill_tagged(tag: str, after: int | None = None) -> None:
@@ -40,7 +39,7 @@ def kill_all(find: Callable[[], Iterable[psutil.Process]]) -> None:
 def tagged(tag: str, after: int | None = None) -> set[psutil.Process]:
     """Give `after` only if it is a process that began a moment ago, and before all of these."""
     found = set()
-    for pid in set(_ids(after)) - {os.getpid()}:
+    for pid in set(_suspects(tag, after)) - {os.getpid()}:
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             if process.environ().get(VARIABLE, "").startswith(tag):
@@ -48,12 +47,24 @@ def tagged(tag: str, after: int | None = None) -> set[psutil.Process]:
     return {process for process in found if process.pid != os.getpid()}
 
 
-def _ids(after: int | None) -> Iterable[int]:
+def _suspects(tag: str, after: int | None) -> Iterable[int]:
     """Linux gives out ids in turn. To look at every process would take most of a short job."""
     with suppress(OSError):
-        if after and 0 <= (last := int(_LAST_ID.read_bytes())) - after <= MOST_IDS_TRIED:
-            return range(after + 1, last + 1)
+        if after and 0 <= (last := int(_read("sys/kernel/ns_last_pid"))) - after <= MOST_IDS_TRIED:
+            return [pid for pid in range(after + 1, last + 1) if _mentions(pid, tag)]
     return psutil.pids()
+
+
+def _mentions(pid: int, tag: str) -> bool:
+    try:
+        return tag.encode() in _read(f"{pid}/environ")
+    except OSError:
+        return False
+
+
+def _read(name: str) -> bytes:
+    with io.FileIO(f"/proc/{name}") as file:
+        return file.readall()
 
 
 def _is_alive(process: psutil.Process) -> bool:
