@@ -77,9 +77,14 @@ def live_pipeline():
         last = command("submit", "--after", tasks, "sh", "-c", "cat *.txt | wc -l")
         assert command("logs", "--follow", last) == "50"
         judge("seconds for 50 tasks and a last step", time.perf_counter() - began, at_most=6)
-        began = time.perf_counter()
-        grid.wait(grid.submit(["true"], array="1-1000"))
-        judge("true jobs a second", 1000 / (time.perf_counter() - began), at_least=300)
+        rates = []
+        for _ in range(9):
+            began = time.perf_counter()
+            jobs = grid.wait(grid.submit(["true"], array="1-1000"))
+            rates.append(round(1000 / (time.perf_counter() - began)))
+            assert tally(jobs, "state") == {"completed": 1000}
+        print(f"  nine arrays of 1,000: {rates} a second; the last {tally(jobs, 'site')}")
+        judge("true jobs a second, as a median", statistics.median(rates), at_least=300)
         began = time.perf_counter()
         grid.submit(["true"], array="1-10000")
         judge("seconds to accept 10,000", time.perf_counter() - began, at_most=2)
