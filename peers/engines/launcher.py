@@ -57,6 +57,7 @@ def isolated(home: Path) -> Iterator[None]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,
         "RAY_worker_niceness": "0",  # actors wait for each other, so none may be starved
+        "RAY_free_objects_period_milliseconds": "0",  # or a large file's pieces pile up
         "no_proxy": "*",
         "no_grpc_proxy": "127.0.0.1,localhost",
     }

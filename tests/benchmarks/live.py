@@ -103,6 +103,7 @@ def live_large_file():
         family = tagged(f"{StateFolder(state).address().run}/")
         statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in family)
         peaks = [int(kb) * 1024 / 1e6 for s in statuses for kb in re.findall(r"VmHWM:\s*(\d+)", s)]
+        print(f"  fetch: {fetch.megabytes:.0f} MB; the grid: {max(peaks):.0f} MB")
         judge("MB in the largest process", max(fetch.megabytes, *peaks), at_most=300)
 
 
