@@ -1,5 +1,6 @@
 """Each attempt's folder at its site: inputs are unpacked there, and logs and outputs gathered."""
 
+import io
 import os
 import secrets
 import shutil
@@ -35,7 +36,8 @@ class AttemptFolders:
             path.hardlink_to(self._large_files.path_of(file.large))
             path.chmod(0o400)
 
-        (work := self.of(key) / WORK).mkdir(parents=True, exist_ok=True)
+        (folder := self.of(key)).mkdir(parents=True, exist_ok=True)
+        (work := folder / WORK).mkdir(exist_ok=True)
         if invocation.problem:
             return invocation.problem
         for file in (file for file in invocation.inputs if file.large):
@@ -51,8 +53,8 @@ class AttemptFolders:
     def logs(self, key: AttemptKey) -> Output:
         output, folder = Output(), self.of(key)
         for name in STREAMS:
-            with suppress(OSError):
-                setattr(output, name, (folder / name).read_bytes())
+            with suppress(OSError), io.FileIO(f"{folder}/{name}") as file:
+                setattr(output, name, file.readall())
         return output
 
     def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output:

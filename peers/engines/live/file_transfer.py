@@ -42,6 +42,7 @@ class Invocation(Struct, omit_defaults=True):
     directory: bytes | None = None  # to run in, with only that environment
     array: int | None = None  # of a task: the first job of its array, with which all else is kept
     problem: str | None = None  # why it cannot run
+    has_parents: bool = False
     slurm_variables: list[str] = []  # those that its script reads
 
 

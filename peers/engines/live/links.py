@@ -22,6 +22,7 @@ from .local_calls import LocalCallee, socket_of
 from .store import INVOCATION
 
 RETRY_SECONDS = 1.0
+GATHER_SECONDS = 0.003  # between calls with messages for one peer, since each wakes it
 CALLS_AT_ONCE = 4  # of transfers, to each home
 _LOSSES = (EngineError, RayError, ValueError, OSError)
 
@@ -62,6 +63,7 @@ class RayLinks:
         with suppress(*_LOSSES):  # lost, which the protocol allows for
             if version == self._host.layout.version:
                 await self._call_now(receiver, "deliver", version, batches)
+        await asyncio.sleep(GATHER_SECONDS)
 
     async def _carry(self, home: int, done: Transferred) -> None:
         host = self._host

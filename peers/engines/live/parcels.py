@@ -18,9 +18,9 @@ def invocation_for(store: Store, job: int, names: list[str]) -> Invocation | Non
         own = invocation.environment
         invocation = msgpack.decode(store.shared_by(invocation.array), type=Invocation)
         invocation.environment |= own
-    parents = [parent for one in store.tickets([job]) for parent in one.parents]
-    if not parents or invocation.directory is not None:
+    if not invocation.has_parents or invocation.directory is not None:
         return invocation
+    parents = [parent for one in store.tickets([job]) for parent in one.parents]
     outputs: dict[str, list[PackedFile]] = {}
     room = MAX_INHERITED_BYTES
     for parent in store.tickets(parents):

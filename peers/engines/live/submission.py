@@ -68,7 +68,8 @@ def check_room(host: LiveHost, folder: Path, size: int) -> None:
 def _parcels(store: Store, request: Submission, ids: list[int]) -> list[Payload]:
     key = (-ids[0], ids[-1]) if request.tasks else (ids[0], INVOCATION)
     inputs = store.large_files.adopt(request.invocation.inputs, key)
-    whole = structs.replace(request.invocation, inputs=inputs)
+    has_parents = bool((request.job.terms or PLAIN).after)
+    whole = structs.replace(request.invocation, inputs=inputs, has_parents=has_parents)
     if request.tasks and ARRAY_VARIABLE in whole.slurm_variables:
         whole.environment = whole.environment | {ARRAY_VARIABLE.encode(): b"%d" % ids[0]}
     parcels: list[Payload] = [(*key, None, msgpack.encode(whole))]

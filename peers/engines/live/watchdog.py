@@ -9,6 +9,7 @@ import signal
 import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from queue import SimpleQueue
 from threading import Lock, Thread
 
 from msgspec import Struct, msgpack
@@ -31,17 +32,19 @@ class Steer(Struct, tag=True):
 def watch(site: Connection) -> None:
     attempts: dict[str, Attempt] = {}
     sending, alarm = Lock(), Alarm()
+    unfollowed, followers = SimpleQueue[str | None](), 0
     orders = select.poll()
     orders.register(site, select.POLLIN)
 
     def set_alarm() -> None:
         alarm.set(min((attempt.latest for attempt in list(attempts.values())), default=NEVER))
 
-    def report(folder: str) -> None:
-        exit_status = attempts[folder].follow()
-        del attempts[folder]
-        with sending, suppress(OSError):
-            site.send_bytes(msgpack.encode((folder, exit_status)))
+    def follow() -> None:
+        while folder := unfollowed.get():
+            exit_status = attempts[folder].follow()
+            del attempts[folder]
+            with sending, suppress(OSError):
+                site.send_bytes(msgpack.encode((folder, exit_status)))
 
     try:
         while True:
@@ -55,7 +58,10 @@ def watch(site: Connection) -> None:
                 attempts[order.folder] = Attempt(order)
                 set_alarm()
                 attempts[order.folder].start()
-                Thread(target=report, args=(order.folder,)).start()
+                unfollowed.put(order.folder)
+                if followers < len(attempts):  # each needs a thread, and starting one is slow
+                    followers += 1
+                    Thread(target=follow).start()
             elif steered := attempts.get(order.folder):
                 _steer(steered, order)
     except (EOFError, ConnectionError, KeyboardInterrupt):
@@ -64,6 +70,8 @@ def watch(site: Connection) -> None:
         for attempt in list(attempts.values()):
             attempt.stop(Ending.LOST, most_grace=0)
         alarm.set(NEVER)
+        for _ in range(followers):
+            unfollowed.put(None)
 
 
 def _steer(attempt: Attempt, order: Steer) -> None:

@@ -227,7 +227,7 @@ class LiveGrid:
                 raise TimeoutError(
                     f"jobs still open after {units.show_duration(timeout)}: {jobs:,}"
                 )
-            sleep(min(0.5, 0.02 + waited / 50 + jobs / 2000))  # each look costs the sites time
+            sleep(min(0.5, 0.02 + waited / 200 + jobs / 2000))  # each look costs the sites time
 
     def _check_progress(self, jobs: int) -> None:
         sites = Connection(self._state)
