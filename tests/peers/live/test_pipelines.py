@@ -1,11 +1,15 @@
 """Arrays, dependencies and retries, on a pretend grid."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from peergrid.peers.engines.live import submission
+from peergrid.peers.engines.live.actor import LiveActor
 from peergrid.peers.engines.live.file_transfer import Invocation
 from peergrid.peers.engines.live.layout import job_id
 from peergrid.peers.engines.live.requests import Submission, Unacceptable
+from peergrid.peers.engines.outcome import EngineError
 
 SITES = {"a": {"nodes": 1}, "b": {"nodes": 2}}
 A = 0
@@ -138,3 +142,15 @@ def test_an_option_of_the_wrong_type_is_refused_and_spoils_no_journal(grid, wron
     with pytest.raises(Unacceptable, match="wrong type"):
         grid.submit(A, 1, **wrong)
     assert grid.processes[A].store.tickets() == []
+
+
+async def test_an_upload_stops_at_the_disks_reserve_and_leaves_nothing(grid, monkeypatch):
+    home, actor = grid.processes[A], LiveActor.__new__(LiveActor)
+    actor._process = SimpleNamespace(ready=lambda: home.host, folder=home.path.parent)
+    await actor.upload("up", b"up/0", 0, b"first")
+    assert home.store.large_files.has_any()
+    disk = SimpleNamespace(total=10**12, free=submission.RESERVE_BYTES + 3)
+    monkeypatch.setattr(submission.shutil, "disk_usage", lambda folder: disk)
+    with pytest.raises(EngineError, match="nearly full"):
+        await actor.upload("up", b"up/0", 5, b"more")
+    assert not home.store.large_files.has_any()
