@@ -79,6 +79,10 @@ def test_executable_text_with_no_first_line_is_not_left_to_a_shell(tmp_path):
         prepare([script], {}, [])
 
 
+def test_a_name_that_an_ascii_locale_could_not_decode_is_kept(submit):
+    assert submit("date", name="caf\udcc3\udca9")[0].terms.name == "café"
+
+
 def test_a_file_within_an_input_folder_is_sent_once(submit, tmp_path):
     (tmp_path / "d").mkdir(), (tmp_path / "d/f").touch()
     inputs = submit("date", inputs=["d", "d/f"])[1].inputs

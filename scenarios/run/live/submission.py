@@ -126,7 +126,8 @@ def _job(options: SubmitOptions) -> Job:
         raise InputError("--cpus and --time must be above 0, and --priority a number")
     if options.retries and not options.rerun:
         raise InputError("--retries starts a job again, which --no-rerun forbids")
-    if not options.name.isprintable():
+    name = options.name.encode(errors="surrogateescape").decode(errors="replace")  # in any locale
+    if not name.isprintable():
         raise InputError(f"--name {options.name!r}: use visible characters")
     user, requires = getpass.getuser(), tuple(sorted(options.requires.items()))
     terms = Terms(
@@ -134,7 +135,7 @@ def _job(options: SubmitOptions) -> Job:
         account=options.vo,
         max_replans=None if options.rerun else 0,
         overrun=grace,
-        name=options.name,
+        name=name,
         retries=options.retries,
     )
     memory = round(amount("--memory", options.memory, _memory, 1e18))
