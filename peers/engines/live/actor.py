@@ -96,9 +96,10 @@ class LiveActor:
 
     async def logs(self, key: AttemptKey) -> bytes | None:
         """Of an attempt that runs here, or whose output has yet to go home."""
-        payload = self._process.ready().store.payload(*key)
-        if key in self._process.ready().backend.open:
+        host = self._process.ready()
+        if key in host.backend.open:
             return msgpack.encode(await asyncio.to_thread(self._process.executor.logs, key))
+        payload = host.store.payload(*key)
         return payload[3] if payload else None
 
     async def condition(self) -> SiteCondition:
