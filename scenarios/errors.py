@@ -1,8 +1,11 @@
 """The two ways in which a command fails, and help with misspelt names."""
 
 import re
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
 
 _NAMES_SHOWN = 12
 _LONGEST_LINE = 1200  # characters
@@ -20,6 +23,33 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run could not finish, or broke a guarantee."""
+
+
+@contextmanager
+def later_step(step: str, folder: Path, *repeat: str) -> Iterator[None]:
+    """For making `step`, such as "the report", from results that are already saved in `folder`.
+
+    Whatever goes wrong becomes one line. It ends with the command that repeats the step: peergrid
+    with the arguments `repeat`, or else `peergrid report FOLDER`.
+    """
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a panic in polars is no Exception
+        command = shlex.join(["peergrid", *(repeat or ("report", str(folder)))])
+        raise RunError(
+            f"the results are saved in {folder}, but {step} failed ({cause_of(error)}). "
+            f"To repeat that step: {command}"
+        ) from error
+
+
+def cause_of(error: BaseException) -> str:
+    """In one line."""
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    text = _shortened(str(error).partition("\n")[0])
+    return text if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {text}"
 
 
 def printable(text: str) -> str:
