@@ -6,9 +6,8 @@ BIN := .venv/bin
 run: .venv/.run
 	$(BIN)/peergrid run demo
 
-# Tests' tables are tiny, so more threads only cost time.
 test: .venv/.dev
-	POLARS_MAX_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup
+	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 # As root. It gets a network with no way out, and processes that all end with it.
 test-cluster: .venv/.cluster

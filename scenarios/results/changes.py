@@ -4,6 +4,7 @@ from typing import Any
 
 import polars as pl
 
+from peergrid.scenarios.columns import IS_MEASURED
 from .sizes import size_class
 
 # A job is worse or better off if its wait changes by over both of these.
@@ -29,7 +30,7 @@ def changes_table(
     jobs = workload.select(
         "home", "cpus", "^(user|vo|partition|is_measured)$", wait=wait, alone=alone
     )
-    jobs = jobs.filter(pl.coalesce("^is_measured$", True)).drop_nulls(["wait", "alone"])
+    jobs = jobs.filter(IS_MEASURED).drop_nulls(["wait", "alone"])
     every_site = pl.DataFrame({"home": list(sites)}).with_columns(
         pl.Series(key, [site.get(key, 0.0) for site in sites.values()], pl.Float64)
         for key in EXCHANGES

@@ -14,6 +14,7 @@ from peergrid.peers import records as r
 from peergrid.policies.machine import Machine
 from peergrid.policies.meter import KWH, Meter
 from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.setup.setup import Setup
 from .history import ATTEMPT, History
 from .tables import Tables
@@ -68,7 +69,7 @@ def _uses(tables: Tables, history: History) -> pl.DataFrame:
     """The pieces with their jobs' requests, and a row for each named node."""
     assert tables.pieces is not None
     asked = tables.jobs.select(
-        "cpus", gpus=pl.coalesce("^gpus$", 0), most=pl.coalesce("^max_cpus$", "cpus")
+        "cpus", gpus=column_or("gpus", 0), most=pl.coalesce("^max_cpus$", "cpus")
     )
     taken = history.select(r.CpusTaken, node="node", node_cpus="amount")
     gpus = history.select(r.GpusTaken, node="node", node_gpus="amount")

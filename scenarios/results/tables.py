@@ -11,6 +11,7 @@ from peergrid.peers import records as r
 from peergrid.peers.grid import Grid
 from peergrid.peers.records import LOSSES, RESULTS, TAKEN_UP, Ending, State
 from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.setup.setup import Setup
 from .allocations import stays_of
 from .history import ATTEMPT, Chunk, History, beside
@@ -184,7 +185,7 @@ def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
             home=_named("home", setup.grid.names),
             site=_named("site", setup.plan.grid.names),
             state=_label("state", {state.value: state.label for state in State}),
-            submit=pl.col("submit") - pl.coalesce("^held$", 0),
+            submit=pl.col("submit") - column_or("held", 0),
             start="start",
             finish="finish",
             returned="returned",

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.errors import some
 from peergrid.scenarios.read.spec.schema import SiteTable
 from peergrid.scenarios.read.spec.workload import LogFile
@@ -64,7 +65,7 @@ def _logged(setup: Setup, alone: pl.Series | None) -> dict[str, pl.DataFrame]:
         simulated=pl.lit(alone, pl.Float64),
     )
     is_unseen = pl.col("submit") >= tuned.gather(jobs["home"])
-    jobs = jobs.filter(pl.col("recorded") >= 0, pl.coalesce("^is_measured$", True), is_unseen)
+    jobs = jobs.filter(pl.col("recorded") >= 0, IS_MEASURED, is_unseen)
     return {names[home]: own for (home,), own in jobs.group_by("home")}
 
 

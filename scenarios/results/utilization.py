@@ -3,6 +3,7 @@
 import polars as pl
 
 from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.setup.setup import Setup
 from .tables import RAN, Tables
 
@@ -13,7 +14,7 @@ class Utilization:
     def __init__(self, setup: Setup, tables: Tables, work: pl.DataFrame) -> None:
         jobs, self._machines = tables.jobs, [site.machine for site in setup.plan.grid.sites]
         since, until = jobs.select(pl.min("submit"), pl.col("finish").filter(RAN).max()).row(0)
-        work = work.select("job", "site", "work", gpus=pl.coalesce("^gpu_work$", 0))
+        work = work.select("job", "site", "work", gpus=column_or("gpu_work", 0))
         if until is not None and setup.measured_from is not None:
             since, until = setup.measured_from, min(until, setup.measured_until or until)
             start, finish = pl.col("start"), pl.col("finish")

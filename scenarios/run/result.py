@@ -11,6 +11,7 @@ from typing import Any
 import polars as pl
 
 from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.read.spec.loading import as_toml
 from peergrid.scenarios.results import folder as files
 from peergrid.scenarios.results import history as history_file
@@ -96,7 +97,7 @@ class Result:
     def _times(self) -> pl.DataFrame:
         """Each job's wait and response, in seconds; null unless it ran and is measured."""
         since_submit = pl.col("start", "returned") / SECOND - pl.col("submit") / SECOND
-        since_submit = pl.when(pl.coalesce("^is_measured$", True)).then(since_submit)
+        since_submit = pl.when(IS_MEASURED).then(since_submit)
         return self._tables.jobs.select(since_submit).rename(
             {"start": "wait", "returned": "response"}
         )

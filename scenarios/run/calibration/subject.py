@@ -10,6 +10,7 @@ from peergrid.peers.grid import SiteSpec
 from peergrid.peers.plan import Plan
 from peergrid.policies.machine import Machine
 from peergrid.policies.timebase import NEVER, SECOND, from_seconds
+from peergrid.scenarios.columns import IS_MEASURED, column_or
 from peergrid.scenarios.read.spec.scheduler import SchedulerTable
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.setup.expanded import ExpandedSite
@@ -90,7 +91,7 @@ class Subject:
 def subjects_of(setup: Setup, sites: list[ExpandedSite], passed: list[str]) -> Iterator[Subject]:
     """For each site that cannot be one, `passed` is told why."""
     names = SiteNames(sites, setup.scenario.source)
-    is_scored = pl.coalesce("^wait$", None).is_not_null() & pl.coalesce("^is_measured$", True)
+    is_scored = column_or("wait", None).is_not_null() & IS_MEASURED
     by_home = setup.jobs.with_columns(is_scored=is_scored).partition_by("home", as_dict=True)
     for (number,), jobs in by_home.items():
         site, submits = sites[number], jobs.filter("is_scored")["submit"]

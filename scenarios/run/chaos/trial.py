@@ -18,6 +18,7 @@ from peergrid.peers.simulation.host import Host
 from peergrid.policies.own.code import PolicyError
 from peergrid.policies.scheduler.calendar import may_lapse
 from peergrid.policies.timebase import NEVER, SECOND
+from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.errors import InputError, RunError, some
 from peergrid.scenarios.read.spec.loading import check, revise
 from peergrid.scenarios.read.spec.schema import Scenario
@@ -186,7 +187,7 @@ def _never_placed(history: History) -> list[int]:
 
 def _over_budget(setup: Setup, history: History) -> list[int]:
     jobs = Tables.of(setup, history).jobs
-    spent = pl.coalesce("^cost$", 0).sum().over("home", pl.coalesce("^bag$", "name"))
+    spent = column_or("cost", 0).sum().over("home", pl.coalesce("^bag$", "name"))
     return jobs.filter(spent > pl.col("budget") + 1e-3)["id"].to_list()
 
 

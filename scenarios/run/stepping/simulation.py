@@ -15,6 +15,7 @@ from peergrid.peers.simulation.halting_runtime import HaltingRuntime
 from peergrid.policies.own.code import PolicyError, Presenter
 from peergrid.policies.own.views import Bid
 from peergrid.policies.timebase import NEVER, SECOND, from_seconds
+from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.errors import InputError, RunError, unknown
 from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.read.spec.schema import Scenario
@@ -45,7 +46,7 @@ class Simulation:
         self._halted: HaltingRuntime | None = None
         self._decision: Decision | None = None
         self._result: Result | None = None
-        since = pl.when(pl.coalesce("^is_measured$", True)).then("submit")
+        since = pl.when(IS_MEASURED).then("submit")
         self._counted_until: list[int | None] = scenario.jobs.select(since).to_series().to_list()
         self._total_wait = 0
 

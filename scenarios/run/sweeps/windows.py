@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.read.spec.schema import Scenario
@@ -31,7 +32,7 @@ class WindowCut:
 
 def submit_times(setup: Setup) -> pl.Series:
     """Of the measured jobs, in seconds, as `from` and `until` see them."""
-    submit = (pl.col("submit") - pl.coalesce("^held$", 0)) / SECOND
+    submit = (pl.col("submit") - column_or("held", 0)) / SECOND
     return measured(setup.jobs).select(submit).to_series()
 
 
@@ -84,7 +85,7 @@ def _survey(scenario: Scenario, count: int, read: Reader) -> tuple[list[int], fl
     end = math.floor(submit.max()) + 1
     if end - first < count:
         raise InputError(f"--windows {count}: the jobs are all submitted together: use --seeds")
-    stay = pl.col("runtime") / SECOND + pl.coalesce("^wait$", 0)
+    stay = pl.col("runtime") / SECOND + column_or("wait", 0)
     edges = [first + (end - first) * number // count for number in range(count + 1)]
     return edges, setup.jobs.select(stay.quantile(OUTLASTED, "higher")).item()
 
