@@ -13,6 +13,11 @@ from peergrid.scenarios.errors import InputError, RunError
 from . import calibrate, chaos, export, init, live_grid, live_jobs, run, sweep, verify
 from .console import complain
 
+OUT_OF_MEMORY = (
+    "out of memory: use fewer jobs, sites or actors, or a machine with more. "
+    "workload.until shortens the logs"
+)
+
 app = Typer(
     help="A decentralized batch scheduler: sites that bid for each other's jobs.",
     no_args_is_help=True,
@@ -59,7 +64,13 @@ def main() -> None:
     except RunError as error:
         complain(error)
         sys.exit(1)
+    except MemoryError:
+        complain(OUT_OF_MEMORY)
+        sys.exit(1)
     except OSError as error:
+        if error.errno == errno.ENOMEM:
+            complain(OUT_OF_MEMORY)
+            sys.exit(1)
         if error.errno != errno.ENAMETOOLONG:  # which any look at a path may raise
             raise
         complain(InputError(f"{error.filename}: the name is too long"))

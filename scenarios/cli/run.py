@@ -30,13 +30,11 @@ def run(
     setup = running.prepare(scenario, how)
     notify(setup.intake.notices)
     with progress_bar(f"{label(scenario.grid.policy)} on {engine}", len(setup.jobs)) as progress:
-        result = running.execute(setup, how, progress)
+        result = running.simulate(setup, how, progress)
     notify(result.summary["notices"][len(setup.intake.notices) :])
-    if not no_report:
-        with progress_bar("local, to compare", len(setup.jobs)) as progress:
-            running.add_baseline(result, progress)
     out = out or new_folder(scenario.source)
-    result.save(out, report=not no_report)
+    with progress_bar("saving, and local to compare", len(setup.jobs)) as progress:
+        running.save_and_compare(result, out, not no_report, progress)
     show_overview(result.summary)
     say(f"Results are in {out}" + ("" if no_report else f". Open {out / REPORT_FILE}"))
     running.require_clean_audit(result)

@@ -31,6 +31,7 @@ RUN_FILES = (
     REPORT_FILE,
     "summary.json",
 )
+COMPARISON_FILES = ("changes.csv", BASELINE_FILE, "summary.json")
 SWEEP_FILES = ("sweep.csv", REPORT_FILE, "sweep.json")
 SWEEP_FORMAT = 1
 _LONGEST_NAME, _LONGEST_PATH = 255, 3800  # bytes; the second leaves room for the files within

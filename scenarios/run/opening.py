@@ -1,6 +1,10 @@
-"""Opens a result folder, or a live grid's state folder as if it were one."""
+"""Opens a result folder, or a live grid's state folder as if it were one.
+
+A folder is data, and may come from anyone. Nothing here runs or imports code that it names.
+"""
 
 import os
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -10,22 +14,23 @@ from typing import Any
 
 import polars as pl
 
-from peergrid.policies.protocols.registry import BASELINE
 from peergrid.scenarios.errors import InputError, some
-from peergrid.scenarios.read.spec.loading import load, revise
+from peergrid.scenarios.read.spec.loading import load
 from peergrid.scenarios.results.folder import SCENARIO_FILE, SWEEP_FILES, SWEEP_FORMAT
 from peergrid.scenarios.results.history import History
 from peergrid.scenarios.results.input_files import input_files
 from peergrid.scenarios.results.inputs import workload_table
 from peergrid.scenarios.results.provenance import changed_inputs, changes_since_result
 from peergrid.scenarios.results.stored import StoredRun, read_marker
+from peergrid.scenarios.results.summary import is_shared
 from peergrid.scenarios.results.trust import judge
 from peergrid.scenarios.run.live.history import LiveHistory
 from peergrid.scenarios.run.live.state import is_state
 from peergrid.scenarios.run.sweeps.trial import FOLDER, Trial
+from peergrid.scenarios.setup.own_code import own_orders
 from peergrid.scenarios.show.paper.placing import check_place
 from .result import Result
-from .running import run_alone
+from .running import run_alone, without_sharing
 
 
 def history_in(folder: Path, notify: Callable[[list[str]], None] = lambda notices: None) -> History:
@@ -85,17 +90,23 @@ class _LateBaseline:
         except InputError as error:
             self._notify(f"there is no comparison with local: {error}")
             raise
-        judge(run.summary, alone._setup, alone._times()["wait"], is_shared=True)
+        judge(run.summary, alone._setup, alone._times()["wait"], is_shared(run.summary))
         return alone._times()
 
     def _run_alone(self, run: StoredRun) -> Result:
         scenario = load(run.folder / SCENARIO_FILE)
+        if orders := own_orders(scenario):
+            command = shlex.join(["peergrid", "run", str(run.folder / SCENARIO_FILE)])
+            raise InputError(
+                f"it would run {some(orders)}, and opening a result runs none of its code. "
+                f"If you trust that code, repeat the run: {command}"
+            )
         for notice in changes_since_result(scenario):
             self._notify(notice)
         changed = changed_inputs(run.summary["run"], scenario)
-        kinds = input_files(revise(scenario, {"grid.policy": BASELINE}))
+        kinds = input_files(without_sharing(scenario))
         # A workload that was only saved anew still has the same jobs, which is checked below.
-        harmless = {None, "workload"} | (set() if "code" in kinds.values() else {"watch"})
+        harmless = {None, "workload", "watch"}
         if others := [file for file in changed if kinds.get(Path(file)) not in harmless]:
             raise InputError(f"its inputs have changed since the run: {some(others)}")
         alone = run_alone(scenario)
@@ -104,6 +115,9 @@ class _LateBaseline:
             raise InputError(
                 f"its workload files have changed since the run{named and ': '}{named}"
             )
+        then, now = run.summary["sites"], alone.summary["sites"]
+        if resized := [n for n in then if n in now and then[n]["cpus"] != now[n]["cpus"]]:
+            raise InputError(f"the size inferred now is not that of the run, at {some(resized)}")
         return alone
 
 

@@ -12,6 +12,7 @@ import polars as pl
 
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.columns import IS_MEASURED
+from peergrid.scenarios.errors import later_step
 from peergrid.scenarios.read.spec.loading import as_toml
 from peergrid.scenarios.results import folder as files
 from peergrid.scenarios.results import history as history_file
@@ -78,21 +79,27 @@ class Result:
                 _write_csv(lambda: [metrics], draft / "metrics.csv")
             if len(faults := faults_table(setup, self._history)):
                 _write_csv(lambda: [faults], draft / "faults.csv")
-            if self._baseline is not None:
-                self._baseline.write_parquet(draft / files.BASELINE_FILE)
-                changes = self._changes(self._baseline["wait"])
-                changes.with_columns(defused("home"), defused("name")).write_csv(
-                    draft / "changes.csv", float_scientific=False
-                )
             workload_table(setup).sink_parquet(draft / files.WORKLOAD_FILE, compression="lz4")
             self._history.write(draft / history_file.FILE)
             (draft / files.SCENARIO_FILE).write_text(as_toml(setup.scenario), encoding="utf-8")
-            summary = json.dumps(self.summary, indent=2, allow_nan=False)
-            (draft / "summary.json").write_text(summary + "\n", encoding="utf-8")
-            if report:
-                from peergrid.scenarios.show.report.writing import write_report
+            self._write_comparison(draft)
+        if report:
+            make_report(Path(folder))
 
-                write_report(draft)
+    def _save_comparison(self, folder: Path) -> None:
+        """Adds to the saved result what has been worked out since."""
+        with files.replacing(folder, files.COMPARISON_FILES) as draft:
+            self._write_comparison(draft)
+
+    def _write_comparison(self, draft: Path) -> None:
+        if self._baseline is not None:
+            self._baseline.write_parquet(draft / files.BASELINE_FILE)
+            changes = self._changes(self._baseline["wait"])
+            changes.with_columns(defused("home"), defused("name")).write_csv(
+                draft / "changes.csv", float_scientific=False
+            )
+        summary = json.dumps(self.summary, indent=2, allow_nan=False)
+        (draft / "summary.json").write_text(summary + "\n", encoding="utf-8")
 
     def _times(self) -> pl.DataFrame:
         """Each job's wait and response, in seconds; null unless it ran and is measured."""
@@ -108,6 +115,13 @@ class Result:
 
     def __repr__(self) -> str:
         return "<Result of {policy}: {states}, mean wait {mean_wait}>".format_map(self.summary)
+
+
+def make_report(folder: Path) -> None:
+    with later_step("the report", folder):
+        from peergrid.scenarios.show.report.writing import write_report
+
+        write_report(folder)
 
 
 def _write_csv(tables: Callable[[], Iterable[pl.DataFrame]], path: Path) -> None:

@@ -17,7 +17,8 @@ from peergrid.peers.engines.outcome import EngineError, Keep, Outcome, Progress
 from peergrid.peers.plan import Plan
 from peergrid.policies.own.code import PolicyError
 from peergrid.policies.protocols.registry import BASELINE
-from peergrid.scenarios.errors import InputError, RunError, some, unknown
+from peergrid.policies.protocols.settings import Settings
+from peergrid.scenarios.errors import InputError, RunError, later_step, some, unknown
 from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.read.workloads.log import Reader
@@ -25,7 +26,7 @@ from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.changes import WORSE_OFF
 from peergrid.scenarios.results.delivered_shares import delivered_shares, over_the_run
 from peergrid.scenarios.results.energy import ENERGY_FIGURES
-from peergrid.scenarios.results.folder import RUN_FILES, check_writable
+from peergrid.scenarios.results.folder import RUN_FILES, SCENARIO_FILE, check_writable
 from peergrid.scenarios.results.history import History
 from peergrid.scenarios.results.limits import limits_reached
 from peergrid.scenarios.results.metrics import metrics_summary, metrics_table
@@ -38,9 +39,10 @@ from peergrid.scenarios.results.trust import judge
 from peergrid.scenarios.setup.actor_memory import check_memory
 from peergrid.scenarios.setup.actors import bytes_per_actor, group_peers, parse_actors
 from peergrid.scenarios.setup.meters import uncovered
+from peergrid.scenarios.setup.own_code import own_orders
 from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.setup.time_scale import with_pace
-from .result import Result
+from .result import Result, make_report
 
 ENGINES = ("ray", "inline", "realtime")
 
@@ -74,17 +76,33 @@ def run(
     if out is not None:
         check_writable(Path(out), RUN_FILES)
     setup = prepare(scenario if seed is None else revise(scenario, {"seed": seed}), options)
-    return hand_in(execute(setup, options), out, report)
+    return hand_in(simulate(setup, options), out, report)
 
 
 def hand_in(result: Result, out: str | os.PathLike[str] | None, report: bool) -> Result:
     """A result that fails its audit is saved too, so that it can be examined."""
-    if out is not None:
-        if report:
-            add_baseline(result)
-        result.save(out, report=report)
+    if out is None:
+        add_verdict(result)
+    else:
+        save_and_compare(result, Path(out), report)
     require_clean_audit(result)
     return result
+
+
+def save_and_compare(
+    result: Result, folder: Path, report: bool, progress: Progress = lambda done: None
+) -> None:
+    """The run is saved first, so that it outlasts a failure of anything that is made from it."""
+    result.save(folder)
+    # `peergrid report` runs no code that a folder names, so it cannot repeat such a comparison.
+    rerun = ("run", str(folder / SCENARIO_FILE)) if own_orders(result._setup.scenario) else ()
+    with later_step("the comparison with local and with the logs", folder, *rerun):
+        add_verdict(result)
+        if report:
+            add_baseline(result, progress)
+        result._save_comparison(folder)
+    if report:
+        make_report(folder)
 
 
 def prepare(scenario: Scenario, options: Options, read: Reader | None = None) -> Setup:
@@ -102,6 +120,13 @@ def prepare(scenario: Scenario, options: Options, read: Reader | None = None) ->
 
 
 def execute(setup: Setup, options: Options, progress: Progress = lambda done: None) -> Result:
+    """A run with its verdict, for callers that do not save it."""
+    result = simulate(setup, options, progress)
+    add_verdict(result)
+    return result
+
+
+def simulate(setup: Setup, options: Options, progress: Progress = lambda done: None) -> Result:
     began = time.perf_counter(), time.process_time()
     recorder = Recorder(setup)
     try:
@@ -115,11 +140,16 @@ def conclude(
     setup: Setup, recorder: Recorder, outcome: Outcome, engine: str, began: tuple[float, float]
 ) -> Result:
     history = with_stranded(setup.plan, recorder.history(outcome.end))
-    result = sum_up(setup, history, outcome, engine, began)
-    shares = is_shared(result.summary)
+    return sum_up(setup, history, outcome, engine, began)
+
+
+def add_verdict(result: Result) -> None:
+    """Only waits under `local` can be checked against the logs."""
+    if "trust" in result.summary:
+        return
+    setup, shares = result._setup, is_shared(result.summary)
     is_alone = not (shares or setup.grid.protocol.pools_machines)
     judge(result.summary, setup, result._times()["wait"] if is_alone else None, shares)
-    return result
 
 
 def sum_up(
@@ -153,8 +183,12 @@ def run_alone(
 ) -> Result:
     """The same jobs with no sharing."""
     inline = Options("inline")
-    setup = prepare(revise(scenario, {"grid.policy": BASELINE}), inline, read)
-    return execute(setup, inline, progress)
+    return simulate(prepare(without_sharing(scenario), inline, read), inline, progress)
+
+
+def without_sharing(scenario: Scenario) -> Scenario:
+    """The selector goes too. `local` never calls one, but it would be loaded."""
+    return revise(scenario, {"grid.policy": BASELINE, "grid.selector": Settings().selector})
 
 
 def add_baseline(

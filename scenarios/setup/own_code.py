@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import sys
 import sysconfig
+from collections.abc import Mapping
 from contextlib import ExitStack
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -26,17 +27,35 @@ _ARGUMENTS = {"order": ("job",), "selector": ("job", "bids")}
 _LIBRARIES = str(Path(__file__).parent), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")
 _NOT_THE_USERS = ("__main__", "builtins", "peergrid")
 
+CodeByKey = dict[tuple[str, str], Code]  # by the scenario's key, such as "order", and its value
 
-def own_code(scenario: Scenario, protocol: type | None = None) -> dict[tuple[str, str], Code]:
+
+def own_code(scenario: Scenario, protocol: type | None = None) -> CodeByKey:
     """`protocol` is the class that `grid.policy` stands for, if it is in memory."""
+    return {
+        (key, name): _load(scenario, key, name, protocol if key == "policy" else None)
+        for key, name in _named_code(scenario)
+    }
+
+
+def unloaded_code(scenario: Scenario, metrics: Mapping[str, str]) -> CodeByKey:
+    """Enough to describe a grid that will not run. Nothing that the scenario names is imported."""
+    return {
+        (key, name): Code(label(name), pickled=b"", digest="", metrics=metrics)
+        for key, name in _named_code(scenario)
+    }
+
+
+def own_orders(scenario: Scenario) -> list[str]:
+    """The only code that a run under `local` calls."""
+    return [label(name) for key, name in _named_code(scenario) if key == "order"]
+
+
+def _named_code(scenario: Scenario) -> list[tuple[str, str]]:
     schedulers = [scenario.scheduler, *(site.scheduler for site in scenario.site)]
     named = [("policy", scenario.grid.policy), ("selector", scenario.grid.selector)]
     named += dict.fromkeys(("order", scheduler.order) for scheduler in schedulers)
-    return {
-        (key, name): _load(scenario, key, name, protocol if key == "policy" else None)
-        for key, name in named
-        if name not in _BUILT_IN[key]
-    }
+    return [(key, name) for key, name in named if name not in _BUILT_IN[key]]
 
 
 def _load(scenario: Scenario, key: str, reference: str, target: Any) -> Code:

@@ -32,7 +32,7 @@ from .faults import build_faults
 from .jobs import has_data, job_table, runtimes, submissions
 from .limits import check_limits
 from .meters import build_meters, check_meters
-from .own_code import own_code
+from .own_code import CodeByKey, own_code
 from .requests import with_uneven_jobs_loosened
 from .rules import site_spec
 from .services import build_services
@@ -60,8 +60,16 @@ class Setup:
     measured_until: int | None = None  # likewise, if later jobs run only to compete
 
 
-def set_up(scenario: Scenario, read: Reader | None = None, protocol: type | None = None) -> Setup:
-    """Pass a caching `read` to share logs among scenarios. A `protocol` replaces `grid.policy`."""
+def set_up(
+    scenario: Scenario,
+    read: Reader | None = None,
+    protocol: type | None = None,
+    code: CodeByKey | None = None,
+) -> Setup:
+    """Pass a caching `read` to share logs among scenarios. A `protocol` replaces `grid.policy`.
+
+    The users' code that the scenario names is loaded, and so run, unless `code` is given for it.
+    """
     scenario = with_protocol(scenario, protocol)
     for file in scenario.watch or ():
         if not os.path.isfile(file):  # noqa: PTH113  (pathlib's fails on a name that is too long)
@@ -72,7 +80,8 @@ def set_up(scenario: Scenario, read: Reader | None = None, protocol: type | None
     if jobs.is_empty():
         raise InputError(f"{scenario.source}: {_why_no_jobs(intake)}")
     names = SiteNames(sites, scenario.source)
-    grid = build_grid(scenario, sites, intake.notices, jobs.columns, has_data(jobs), protocol)
+    code = own_code(scenario, protocol) if code is None else code
+    grid = build_grid(scenario, sites, intake.notices, jobs.columns, has_data(jobs), code)
     check_limits(scenario, grid, jobs)
     check_meters(scenario, grid, jobs, intake.notices)
     intake.notices += likely_slips(jobs, scenario, [site.machine for site in grid.sites])
@@ -114,12 +123,11 @@ def build_grid(
     notices: list[str],
     stated: list[str],
     moves_data: bool,
-    protocol: type | None = None,
+    code: CodeByKey,
 ) -> Grid:
     """`stated` are the columns that jobs have."""
     settings = settings_of(scenario.grid, bool({"deadline", "budget"} & set(stated)))
     names = SiteNames(sites, scenario.source)
-    code = own_code(scenario, protocol)
     own = code.get(("policy", settings.policy))
     if clashes := own and [name for name in own.services if name in names.numbers]:
         raise InputError(

@@ -24,6 +24,7 @@ from peergrid.scenarios.results.history import ATTEMPT, SCHEMA
 from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.run.result import Result
 from peergrid.scenarios.run.running import add_baseline, sum_up
+from peergrid.scenarios.setup.own_code import own_orders, unloaded_code
 from peergrid.scenarios.setup.setup import set_up
 from .connection import Connection
 from .roster import dated_document
@@ -77,7 +78,8 @@ class LiveHistory:
         document = dated_document(sites.roster)
         for path in self._logs:
             document["site"][int(path.stem)]["workload"] = {"file": str(path)}
-        setup = set_up(check(document, sites.roster.source, {}), self._read)
+        scenario = check(document, sites.roster.source, {})
+        setup = set_up(scenario, self._read, code=unloaded_code(scenario, sites.roster.metrics))
         has_run = pl.concat(self._logs.values())["runtime"] > 0
         setup = replace(setup, jobs=setup.jobs.with_columns(pl.col("runtime") * has_run))
         rows = {NOBODY: NOBODY} | {ticket.job.id: row for row, ticket in enumerate(tickets)}
@@ -107,10 +109,14 @@ class LiveHistory:
     def report(self) -> Path:
         """Writes a run's files in the state folder, and the workloads that its scenario names."""
         folder = self._sites.state.path
+        notices = self.result.summary["notices"]
         if self._has_parents:
-            self.result.summary["notices"].append("waits alone, and the replay, leave out --after")
-        add_baseline(self.result, read=self._read)
-        self.result.summary["notices"].append("waits alone are simulated; the others were real")
+            notices.append("waits alone, and the replay, leave out --after")
+        if orders := own_orders(self.result._setup.scenario):
+            notices.append(f"there are no waits alone, since they would run {some(orders)}")
+        else:
+            add_baseline(self.result, read=self._read)
+            notices.append("waits alone are simulated; the others were real")
         try:
             for path, jobs in self._logs.items():
                 path.parent.mkdir(exist_ok=True)

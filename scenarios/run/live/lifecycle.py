@@ -174,6 +174,7 @@ def _configure(state: StateFolder, address: Address, roster: Roster, layout: Lay
     if not address.cluster:
         environment = json.loads(Path(address.home, _ENVIRONMENT).read_bytes())
         layout = replace(layout, environment=environment)
+    roster.metrics = dict(layout.grid.metrics)
     notices, unsound = address.call("supervise", "spread", as_file(roster)), []
     found = address.call("supervise", "configure", layout)
     for site, start in found.items():

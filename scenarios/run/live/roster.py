@@ -22,6 +22,7 @@ from peergrid.scenarios.read.spec.workload import LogFile
 from peergrid.scenarios.read.workloads.readers import read_log
 from peergrid.scenarios.setup.expanded import ExpandedSite, Intake
 from peergrid.scenarios.setup.meters import check_uses, left_out, uncovered
+from peergrid.scenarios.setup.own_code import own_code
 from peergrid.scenarios.setup.setup import build_grid, settings_of
 from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.setup.time_scale import ANSWER_ALLOWANCE, SHORTEST_LEASE
@@ -106,7 +107,7 @@ def layout_of(roster: Roster, environment: dict[str, str] | None, notices: list[
     scenario = scenario_of(roster)
     sites = expand_sites(scenario, Intake(), read_log, is_live=True)
     _check_size(scenario.source, len(sites))
-    grid = build_grid(scenario, sites, notices, stated=[], moves_data=True)
+    grid = build_grid(scenario, sites, notices, stated=[], moves_data=True, code=own_code(scenario))
     grid = replace(grid, sites=list(map(_with_batch_system, grid.sites, sites)))
     if problem := _only_simulated(grid):
         raise InputError(f"{scenario.source}: {problem}")

@@ -37,6 +37,8 @@ class Roster(_Versioned):
     members: list[Member]  # by number, as the scenario's sites are
     scenario: dict[str, Any]
     identity: str = ""  # drawn at its first `up`
+    # What its protocol declares, with units. They are kept so that reading needs no user's code.
+    metrics: dict[str, str] = {}
 
     @property
     def names(self) -> list[str]:

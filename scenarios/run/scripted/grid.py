@@ -15,6 +15,7 @@ from peergrid.scenarios.read.workloads.readers import read_log
 from peergrid.scenarios.run.instances import instance_in
 from peergrid.scenarios.setup.expanded import Intake
 from peergrid.scenarios.setup.faults import build_faults
+from peergrid.scenarios.setup.own_code import own_code
 from peergrid.scenarios.setup.setup import build_grid, with_protocol
 from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.setup.topology import SiteNames
@@ -65,7 +66,8 @@ class ScriptedGrid:
         if scenario.grid.protocol.pools_machines:
             raise InputError(f"{_SOURCE}: policy {scenario.grid.policy} has no peers to test")
         expanded = expand_sites(scenario, Intake(), read_log)
-        self._grid = build_grid(scenario, expanded, [], [], moves_data=True, protocol=own)
+        code = own_code(scenario, own)
+        self._grid = build_grid(scenario, expanded, [], [], moves_data=True, code=code)
         if scenario.grid.params and ("policy", scenario.grid.policy) not in self._grid.code:
             raise InputError(f"{_SOURCE}: policy {scenario.grid.policy} has no parameters")
         self._words = Transcriber(self._grid, own)

@@ -65,9 +65,11 @@ def write_report(folder: Path, find_baseline: FindBaseline | None = None) -> Pat
 
 def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str, Any]:
     summary, baseline, notes = run.summary, run.baseline, list(run.summary["notices"])
-    if baseline is None and find_baseline and is_shared(summary):
+    lacks_verdict = "trust" not in summary and "wait" in run.workload.columns
+    if baseline is None and find_baseline and (is_shared(summary) or lacks_verdict):
         try:
-            baseline = find_baseline(run)
+            alone = find_baseline(run)  # which adds the verdict
+            baseline = alone if is_shared(summary) else None
         except InputError as error:
             notes.append(f"There is no comparison with local: {error}")
     waits = answer.Waits(run, baseline)
