@@ -39,7 +39,6 @@ class Submitted(Struct, frozen=True, gc=False):
 class EachOf(Struct, eq=False):
     """As a timer's argument, it sets one timer for each of these, at the cost of one in all."""
 
-    arguments: Sequence[Hashable]
     pending: dict[Any, None]  # to take one out cancels it, until it is due and has its own timer
 
 

@@ -40,7 +40,7 @@ class Refusal(Message, frozen=True):
         return self.job
 
 
-class Recall(Message, frozen=True, tag="recall"):
+class Recall(Message, frozen=True):
     """Home asks for an attempt back. A runner that has started the job does not answer.
 
     So only a cancel is sent again. A protocol that still wants the job asks at its next review.

@@ -3,9 +3,8 @@
 So nothing that another peer or a job can see happens before the record that explains it is safe.
 """
 
-from collections import deque
 from collections.abc import Callable
-from itertools import count, islice
+from itertools import count
 from typing import Any
 
 from peergrid.peers.site.site import Site
@@ -23,7 +22,6 @@ class Runtime:
     __slots__ = (
         *("clock", "id", "journal", "number", "out", "peer", "timers", "transport", "_actions"),
         "_must_sync",
-        "_numbers",
         "_ring",
     )
 
@@ -32,8 +30,7 @@ class Runtime:
     ) -> None:
         self.id, self.clock, self.transport = peer, clock, transport
         self.use_journal(journal)
-        self._numbers = count()
-        self.number = self._numbers.__next__  # orders this peer's events within an instant
+        self.number = count().__next__  # orders this peer's events within an instant
         self.out = Outbox(peer)
         self.peer: Peer | None = None
         self._ring = self.ring  # one object for all timers, and not one for each
@@ -122,13 +119,8 @@ class Runtime:
                 clock.cancel(earlier)
             if at is None:
                 continue
-            if type(each := timer.argument) is EachOf:
-                first = self.number()
-                # Each has its number, on which its turn and the fate of later messages depend.
-                deque(islice(self._numbers, len(each.arguments) - 1), maxlen=0)
-                timers[timer] = clock.add(at, TIMER, self.id, first, self._set_each, timer)
-            else:
-                timers[timer] = clock.add(at, TIMER, self.id, self.number(), ring, timer)
+            action = self._set_each if type(timer.argument) is EachOf else ring
+            timers[timer] = clock.add(at, TIMER, self.id, self.number(), action, timer)
         self.out.timers.clear()
 
     def ring(self, now: int, sender: int, timer: Timer) -> None:
@@ -140,10 +132,9 @@ class Runtime:
         self.journal.append((record.row(now, self.id),))
 
     def _set_each(self, now: int, sender: int, timer: Timer) -> None:
-        at, _, _, first, _, _ = self.timers.pop(timer)
+        due = self.timers.pop(timer)[0]
         each = timer.argument
         assert isinstance(each, EachOf)
-        for number, argument in enumerate(each.arguments, first):
-            if argument in each.pending:
-                one = Timer(timer.action, argument)
-                self.timers[one] = self.clock.add(at, TIMER, self.id, number, self._ring, one)
+        for argument in each.pending:
+            one = Timer(timer.action, argument)
+            self.timers[one] = self.clock.add(due, TIMER, self.id, self.number(), self._ring, one)

@@ -39,11 +39,10 @@ class Renewals:
         if len(renewed) == 1 and len(renewed[0][1].pending) + len(news) == len(current):
             timers = renewed.pop()[1]
             timers.pending |= dict.fromkeys(news)
-            timers.arguments = current
         else:
             for attempt in current if renewed else ():
                 self.stop_waiting(runner, attempt)
-            timers = EachOf(current, dict.fromkeys(current))
+            timers = EachOf(dict.fromkeys(current))
         renewed.append((out.now + self._wait, timers))
         out.wake(out.now + self._wait, self._on_silence, timers)
 

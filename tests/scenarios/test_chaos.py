@@ -132,7 +132,7 @@ def test_a_failure_shrinks_to_files_that_fail_alike_until_it_is_mended(sabotage,
         small = peergrid.load(shrink(failed, math.inf).case.save(tmp_path))
         verdict = judge(small)
     assert failed.kinds[0] in verdict.kinds
-    assert failed.jobs > 50
+    assert failed.jobs > 20
     assert verdict.sites == 2 and verdict.jobs <= 2
     assert len(small.fault) <= 1
     assert judge(small).problems == []

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from random import Random
 from typing import Any
 
-from peergrid.policies.protocols.registry import WITH_PEERS
+from peergrid.policies.protocols.registry import PROTOCOLS
 from peergrid.policies.scheduler.order import ORDERS
 from peergrid.policies.selectors import SELECTORS
 from peergrid.scenarios.read.spec.overrides import Document
@@ -14,16 +14,17 @@ from .batch import draw_job_terms, draw_rules, draw_site_terms
 from .hardware import add_hardware
 
 SPAN = 3600  # seconds in which jobs are submitted
+_POLICIES = [name for name, protocol in PROTOCOLS.items() if not protocol.pools_machines]
 
 
 def draw_scenario(random: Random, seed: int) -> Document:
     sites = [_site(random, number) for number in range(random.randint(2, 6))]
     if seed % 3 == 0:
-        _make_batch_systems(Random(-seed), sites)
+        _make_batch_systems(random, sites)
     scenario = {
         "seed": seed,
         "grid": {
-            "policy": random.choice([*WITH_PEERS, "sender", "late"]),
+            "policy": random.choice([*_POLICIES, "sender", "late"]),
             "threshold": random.choice([0, 10, 60]),
             "fanout": random.choice([0, 0, 1, 2]),
             "interval": random.choice([30, 120, 300]),
@@ -44,9 +45,9 @@ def draw_scenario(random: Random, seed: int) -> Document:
         "site": sites,
     }
     if seed % 4 == 1:
-        add_agreements(Random(f"agreements {seed}"), scenario)
+        add_agreements(random, scenario)
     if seed % 5 == 3:
-        add_hardware(Random(f"hardware {seed}"), scenario)
+        add_hardware(random, scenario)
     return scenario
 
 
