@@ -12,6 +12,7 @@ import msgpack
 
 from peergrid.policies.job import Job
 from peergrid.policies.protocols.interface import PeerView
+from peergrid.policies.scheduler.admitter import Admitter
 from peergrid.policies.timebase import FAR, SECOND, from_seconds
 from .code import Guarded, Misstep
 from .messages import Letter, plain_number, sealed
@@ -49,8 +50,13 @@ class PeerHandle:
         return state and msgpack.unpackb(state, strict_map_key=False)
 
     def can_run(self, job: JobView, site: str) -> bool:
-        """Whether that site's hardware and rules take the job, with all nodes up."""
-        return self._code.machines[self._site_number(site)].can_run(self._whole(job))
+        """Whether that site's hardware, rules and calendar take the job, with all nodes up."""
+        number, whole, island = (
+            self._site_number(site),
+            self._whole(job),
+            self._peer.topology.island,
+        )
+        return island(number) == island(whole.home) and self._takes(number, whole)
 
     def send(self, to: str | Iterable[str], message: object) -> None:
         """To sites or services. It takes time, and faults can lose, repeat or delay it."""
@@ -86,6 +92,12 @@ class PeerHandle:
     def record(self, metric: str, value: float) -> None:
         """Add a point to this peer's series."""
         self._measure(metric, value, is_counter=False)
+
+    def _takes(self, site: int, job: Job) -> bool:
+        """It asks the step by which that site's own scheduler admits jobs, so the two agree."""
+        spec = self._peer.grid.sites[site]
+        admitter = Admitter(spec.machine, spec.rules, seed=0, order=None)
+        return not admitter.never_fits(job, self._peer.now)
 
     def _measure(self, metric: str, value: float, is_counter: bool) -> None:
         if metric not in self._code.code.metrics:

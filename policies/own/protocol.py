@@ -170,6 +170,7 @@ class ProtocolAdapter(Placer):
             id_: job
             for id_, job in site.waiting().items()
             if machine.can_run_on(job, idle, ())
+            and self._handle.can_run(code.job(job), code.names[thief])
             and (job.home != site.id or site.runner_of(id_, if_recallable=True) is not None)
         }
         if not jobs:

@@ -98,8 +98,8 @@ class SiteHandle(PeerHandle):
             raise Misstep(f"gave a max_wait of {max_wait!r}: give seconds, from 0 up")
         limit = None if max_wait is None else from_seconds(float(max_wait))
         if found := self._unplaced(job, "awarded"):
-            if number == self._site.id and self._site.scheduler.never_fits(found, self._site.now):
-                raise Misstep(f"kept a job that {self.name} cannot run: see `forecast`")
+            if number == self._site.id and not self._takes(number, found):
+                raise Misstep(f"kept a job that {self.name} cannot run: see `can_run`")
             self._placer.award(found, number, limit)
 
     def keep(self, job: JobView) -> None:
@@ -132,6 +132,12 @@ class SiteHandle(PeerHandle):
         """Ask that site to `spare` a waiting job that fits the CPUs that are idle here."""
         if victims := self._others([site]):
             self._site.send(victims, Steal(self._site.scheduler.idle))
+
+    def _takes(self, site: int, job: Job) -> bool:
+        """A site that is a cluster also knows what its own batch system has refused."""
+        if site == self._site.id:
+            return not self._site.scheduler.never_fits(job, self._site.now)
+        return super()._takes(site, job)
 
     def _others(self, names: Iterable[str]) -> list[int]:
         if isinstance(names, str):

@@ -16,9 +16,11 @@ from random import Random
 from typing import Any
 
 from peergrid.policies.job import Job
+from peergrid.policies.machine import Machine
 from peergrid.policies.message import Message
 from peergrid.policies.own.code import Guarded
 from peergrid.policies.scheduler.entry import Entry
+from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.scheduler.scheduler import Scheduler
 from peergrid.topology.routes import Route, Topology
 from .quote import Quote
@@ -35,6 +37,21 @@ Questions = dict[type, Callable[[Any], Message]]
 MANY_SITES = 200
 
 
+class PublicSite(typing.Protocol):
+    """What every peer is told of a site. Its load is not among that."""
+
+    @property
+    def machine(self) -> Machine: ...
+
+    @property
+    def rules(self) -> Rules: ...
+
+
+class PublicGrid(typing.Protocol):
+    @property
+    def sites(self) -> Sequence[PublicSite]: ...
+
+
 class PeerView(typing.Protocol):
     """What any peer knows without asking, and what it can do. Peers are numbered, sites first."""
 
@@ -47,6 +64,9 @@ class PeerView(typing.Protocol):
     wake: Wake
     expect: Callable[[int], None]  # says that nothing happening until this time is not a stall
     saved_state: bytes | None
+
+    @property
+    def grid(self) -> PublicGrid: ...
 
     def send(self, to: Sequence[int], message: Message) -> None: ...
 

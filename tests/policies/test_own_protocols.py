@@ -452,3 +452,46 @@ def test_a_protocol_that_acts_at_random_breaks_no_guarantee(mine, seed):
 def test_it_acts_the_same_on_any_number_of_hosts(mine):
     scenario = revise(chaos_scenario(4), mine(VANDAL))
     assert history_on(scenario, 1) == history_on(scenario, 3)
+
+
+_EVENINGS = {"at": "18h", "duration": "12h", "every": "1d"}
+_REFUSALS = {
+    "size": {"nodes": 1},
+    "share_periods": {
+        "sla": "fixed",
+        "shares": "atlas=50",
+        "share_periods": [{**_EVENINGS, "shares": "atlas=100"}],
+    },
+    "owners": {
+        "scheduler": {
+            "reservations": [{"at": "0h", "duration": "1h", "every": "1d"}],
+            "owners": {"at": "1h", "duration": "8h"},
+        }
+    },
+    "reservations": {"scheduler": {"reservations": [_EVENINGS]}},
+    "queues": {"scheduler": {"queues": [{"name": "short", "max_time": "1h"}]}},
+    "requirements": {"requirements": "job.cpus == 1"},
+}
+
+
+@pytest.mark.parametrize("home", ["strict", "open"])
+@pytest.mark.parametrize("reason", _REFUSALS)
+def test_can_run_knows_every_reason_to_refuse_a_job(run, mine, reason, home):
+    first_that_can = """
+    def place(self, job):
+        self.site.award(job, next(s for s in self.site.sites if self.site.can_run(job, s)))
+    """
+    sites = {"strict": {"nodes": 4} | _REFUSALS[reason], "open": {"nodes": 4}}
+    sites[home]["jobs"] = [job(0, 20 * 3600, 2)]
+    result = run(sites, mine(first_that_can))
+    assert column(result, "site") == ["open"]
+    assert column(result, "start")[0] < 1
+
+
+def test_a_thief_is_offered_no_job_that_its_calendar_shuts_out(run, mine):
+    sites = {
+        "a": {"nodes": 2, "jobs": [job(0, 1000, 2), job(1, 20 * 3600, 2), job(2, 10, 2)]},
+        "b": {"nodes": 4} | _REFUSALS["share_periods"],
+    }
+    result = run(sites, mine(KEEP, at("b", 10, "site.steal('a')")))
+    assert column(result, "site") == ["a", "a", "b"]
