@@ -1,5 +1,6 @@
 """A job as schedulers see it. Its true run time is known only to the backend."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct, structs
@@ -56,7 +57,7 @@ def speed_up(cpus: Any, serial: float) -> Any:
 class Job(Struct, frozen=True, array_like=True, gc=False):
     id: int  # unique in the grid
     home: int
-    submit: int
+    submit: int  # once a held job is released, when it became eligible
     request: Request
     estimate: int  # also its time limit
     speed: float = 1.0  # of the machine that the estimate is for
@@ -82,6 +83,12 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
         if not (self.terms and self.terms.overrun):
             return duration
         return duration * max(0, self.estimate - self.terms.overrun) // self.estimate
+
+    def eligible_at(self, parents_ended: Iterable[int]) -> int:
+        """When its holds are over, if its parents ended at those times."""
+        terms = self.terms or PLAIN
+        after_parents = (ended + (terms.think or 0) for ended in parents_ended)
+        return max(self.submit, terms.not_before, *after_parents)
 
     def with_terms(self, **changes: Any) -> "Job":
         return structs.replace(self, terms=structs.replace(self.terms or PLAIN, **changes))

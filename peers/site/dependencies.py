@@ -3,6 +3,8 @@
 from collections import deque
 from collections.abc import Callable
 
+from msgspec import structs
+
 from peergrid.policies.job import PLAIN, Job
 from .state import SiteState
 
@@ -12,7 +14,7 @@ class Dependencies:
         self, state: SiteState, release: Callable[[Job], None], cancel: Callable[[Job], None]
     ) -> None:
         self.out, self.completed = state.out, state.parents
-        self._ended = state.parents_ended
+        self._ended, self._owned = state.parents_ended, state.owned
         self._release, self._cancel = release, cancel
         self.waiting: dict[int, tuple[Job, set[int]]] = {}  # with the parents that it waits for
         self._children: dict[int, list[int]] = {}
@@ -47,15 +49,21 @@ class Dependencies:
         assert job.terms
         if parents:
             return
-        due = job.terms.not_before
-        if job.terms.think:
-            due = max([due, *(self._ended[parent] + job.terms.think for parent in job.terms.after)])
-        if due > out.now:
+        # A live site keeps no end for a parent that it did not know to be one, and which has
+        # therefore only just ended.
+        due = job.eligible_at(self._ended.get(parent, out.now) for parent in job.terms.after)
+        if due > max(out.now, job.submit):
             out.wake(due, self._look_at, id_)
             out.expect(due)
         else:
             del self.waiting[id_]
-            self._release(job)
+            self._release(self._submitted_at(job, due) if due > job.submit else job)
+
+    def _submitted_at(self, job: Job, eligible: int) -> Job:
+        """A job earns no age while it is held. The new time is saved with its first award."""
+        job = self._owned[job.id].job = structs.replace(job, submit=eligible)
+        self.out.jobs.append(job)
+        return job
 
     def _doom(self, job: Job) -> None:
         """One at a time, since a long chain of cancellations would overflow the stack."""

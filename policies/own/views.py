@@ -54,7 +54,7 @@ class JobOutcome:
 
     state: str
     site: str | None
-    wait: float | None  # from its submission to the start of its last attempt
+    wait: float | None  # from when it was eligible to the start of its last attempt
     runtime: float | None  # of that attempt
 
 

@@ -41,7 +41,7 @@ def energy_of(setup: Setup, history: History, tables: Tables) -> Energy:
     metered = {n: s.meter for n, s in enumerate(sites) if s.meter and s.meter.watts}
     if not metered or tables.pieces is None:
         return Energy({}, {})
-    since, until = _span(setup, tables.pieces)
+    since, until = _span(setup, tables.jobs, tables.pieces)
     uses = _uses(tables, history).partition_by("site", as_dict=True)
     outages, of_sites = _outages(history), {}
     for number, meter in metered.items():
@@ -58,9 +58,9 @@ def energy_of(setup: Setup, history: History, tables: Tables) -> Energy:
     return Energy(totals | {"energy_seconds": (until - since) / SECOND}, of_sites)
 
 
-def _span(setup: Setup, pieces: pl.DataFrame) -> tuple[int, int]:
+def _span(setup: Setup, jobs: pl.DataFrame, pieces: pl.DataFrame) -> tuple[int, int]:
     """That of utilization, but to the end of the last attempt, even one that was in vain."""
-    since = setup.measured_from or setup.jobs.select(pl.min("submit")).item()
+    since = setup.measured_from or jobs.select(pl.min("submit")).item()
     until = pieces.select(pl.max("end")).item() or since
     return since, max(since, min(until, setup.measured_until or until))
 

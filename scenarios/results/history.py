@@ -72,6 +72,8 @@ class History:
     stored: Sequence[pl.LazyFrame]  # by chunk: FIELDS, each peer's in the order it wrote them
     job_names: pl.Series = field(repr=False)  # HOME/JOB, by id
     accounts: pl.Series | None = field(default=None, repr=False)  # by id, if sites have promises
+    # By id, if jobs have parents or a `not_before`: when each was eligible, or null if never.
+    eligible: pl.Series | None = field(default=None, repr=False)
 
     @property
     def records(self) -> pl.LazyFrame:
@@ -118,12 +120,13 @@ class History:
     def write(self, path: Path) -> None:
         is_named = pl.col("kind").is_in([r.Accepted.kind, r.Concluded.kind])
         job = pl.when(is_named).then("job")
-        texts = {
-            column: job.map_batches(by_id.gather, pl.String, is_elementwise=True)
-            for column, by_id in (("name", self.job_names), ("account", self.accounts))
+        of_jobs = {"name": self.job_names, "account": self.accounts, "eligible": self.eligible}
+        further = {
+            column: job.map_batches(by_id.gather, by_id.dtype, is_elementwise=True)
+            for column, by_id in of_jobs.items()
             if by_id is not None
         }
-        self.records.with_columns(**texts).sink_parquet(
+        self.records.with_columns(**further).sink_parquet(
             path,
             compression="lz4",
             statistics=False,
@@ -143,7 +146,8 @@ class History:
             header, table = msgspec.convert(stated, Header), pl.scan_parquet(path, glob=False)
             check_history(header, table)
             texts = pl.col("name", "^account$").cast(pl.String)
-            named = table.select("job", texts).drop_nulls("name").unique("job").collect()
+            eligible = pl.col("^eligible$").cast(pl.Int64)
+            named = table.select("job", texts, eligible).drop_nulls("name").unique("job").collect()
         except InputError:
             raise
         except (pl.exceptions.PolarsError, OSError, KeyError, TypeError, ValueError) as error:
@@ -154,7 +158,8 @@ class History:
         names = named.select(pl.coalesce("name", pl.format("#{}", "job")))
         records, chunk = table.select(FIELDS), chunk_of_record(header.jobs)
         stored = [records.filter(chunk == number) for number in range(chunk_count(header.jobs))]
-        return cls(header, stored, names.to_series(), named.get_column("account", default=None))
+        further = (named.get_column(column, default=None) for column in ("account", "eligible"))
+        return cls(header, stored, names.to_series(), *further)
 
     @cached_property
     def _only_chunk(self) -> Chunk:

@@ -1,15 +1,17 @@
 """Takes a run's records as they come. Those of a long run wait on disk."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from peergrid.peers.records import FIELDS, DeadlineSet
+from peergrid.peers.records import FIELDS, Concluded, DeadlineSet
 from peergrid.scenarios.setup.setup import Setup
 from .header import Header
 from .history import SCHEMA, History, chunk_count, chunk_of_record
 from .holdings import promises_of
+from .holds import eligible_times, has_holds
 from .spool import Extent, Spool
 
 BLOCK_BYTES = 2**23
@@ -49,7 +51,11 @@ class Recorder:
         counts = (pl.col("time") <= end) & (pl.col("kind") != DeadlineSet.kind)
         stored = [self._chunk(extents).filter(counts) for extents in self._on_disk]
         homes = pl.Series(setup.grid.names).gather(setup.jobs["home"])
-        return History(header, stored, homes + "/" + setup.jobs["name"], accounts)
+        history = History(header, stored, homes + "/" + setup.jobs["name"], accounts)
+        if not has_holds(setup.jobs):
+            return history
+        outcomes = history.select(Concluded, time="time", state="state")
+        return replace(history, eligible=eligible_times(setup.jobs, outcomes))
 
     @cached_property
     def _spool(self) -> Spool:

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.files import read_text
 from .folder import BASELINE_FILE, WORKLOAD_FILE
@@ -54,14 +55,23 @@ class StoredRun:
 
     @cached_property
     def jobs(self) -> pl.DataFrame:
-        times = dict.fromkeys(["submit", "start", "finish", "returned"], pl.Float64)
+        """With `queued`, from which a wait counts, and the `recorded_wait` of the log."""
+        header = read_stored(self.folder / "jobs.csv", partial(pl.read_csv, n_rows=0)).columns
+        stated = [column for column in ("eligible", "recorded_wait") if column in header]
+        times = dict.fromkeys(["submit", "start", "finish", "returned", *stated], pl.Float64)
         jobs = self._csv("jobs.csv", ["job", "home", "site", "state"], times)
         if len(jobs) != len(self.workload) or (
             (jobs["submit"] - self.workload["submit"]).abs().gt(1e-3).any()
         ):
             raise InputError(f"{self.folder / 'jobs.csv'}: its rows have been removed or sorted")
-        queued = self.workload.get_column("eligible", default=jobs["submit"])
-        return jobs.with_columns(job=self.workload["id"], home=self.workload["home"], queued=queued)
+        # Older results have the log's waits only in their workload.
+        logged = self.workload.select(column_or("wait", None).cast(pl.Float64)).to_series()
+        return jobs.with_columns(
+            job=self.workload["id"],
+            home=self.workload["home"],
+            queued="eligible" if "eligible" in stated else "submit",
+            recorded_wait="recorded_wait" if "recorded_wait" in stated else logged,
+        )
 
     @cached_property
     def allocations(self) -> pl.DataFrame:

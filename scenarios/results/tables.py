@@ -15,6 +15,7 @@ from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.setup.setup import Setup
 from .allocations import stays_of
 from .history import ATTEMPT, Chunk, History, beside
+from .holds import as_run
 from .node_lists import node_speeds, with_like_nodes_named, with_node_lists
 from .pieces import charges, pieces_of
 from .reasons import reason, refusals
@@ -29,7 +30,10 @@ _RISKY_START = r"^['=+@\t\r-]"  # looking for that takes a quarter of the time
 
 @dataclass(frozen=True)
 class Tables:
-    """In ids and microseconds, with every column that the summary needs."""
+    """In ids and microseconds, with every column that the summary needs.
+
+    A job that was `held` has the time when it became eligible as its `submit`.
+    """
 
     jobs: pl.DataFrame
     allocations: pl.DataFrame
@@ -47,6 +51,8 @@ class Tables:
         if "node_list" in allocations.columns:
             allocations = with_like_nodes_named(allocations, grid)
         jobs = setup.jobs.hstack(pl.concat(fates))
+        if history.eligible is not None:
+            jobs = as_run(jobs, history.eligible)
         kept = history.select(r.Checkpointed, home="peer", site="runner", kept="kept")
         speeds = pl.lit(pl.Series([site.machine.speed for site in setup.plan.grid.sites]))
         there = speeds.gather("site") * node_speeds(kept, history, grid)
@@ -174,7 +180,7 @@ def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
     further = {
         "gpus": ("gpus", pl.col("gpus").fill_null(0)),
         "partition": ("partition", pl.col("partition")),
-        "held": ("eligible", pl.col("submit")),
+        "held": ("eligible", pl.when(column_or("was_eligible", True)).then("submit")),
         "wait": ("recorded_wait", (pl.col("wait") * SECOND).round().cast(pl.Int64)),
         "is_measured": ("is_measured", pl.col("is_measured")),
     }

@@ -62,8 +62,18 @@ def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
     told = pl.concat([own, faults.select(own.columns)]).sort("time", "peer", "index")
     bids: list[str] = []
     names = history.header.peers
+    release: tuple[int, str] | None = None  # a time and a home, while the job is held
     for row in told.select(FIELDS).iter_rows():
-        when, peer, record = f"{row[0] / SECOND:,.3f}", names[row[2]], r.record_in(row)
+        when, peer, record = _moment(row[0]), names[row[2]], r.record_in(row)
+        if release and release[0] <= row[0]:
+            yield _moment(release[0]), release[1], "its hold is over, and its wait counts from here"
+            release = None
+        if isinstance(record, r.Accepted) and history.eligible is not None:
+            eligible = history.eligible[job]
+            if eligible is None or eligible > row[0]:
+                yield when, peer, "accepted the job, and holds it for its parents or its not_before"
+                release = None if eligible is None else (eligible, peer)
+                continue
         if isinstance(record, r.BidReceived):
             bids.append(f"{names[record.bidder]} {_span(record.response)}")
             continue
@@ -72,6 +82,10 @@ def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
             bids = []
         if line := _line(record, peer, names):
             yield when, peer, line
+
+
+def _moment(time: int) -> str:
+    return f"{time / SECOND:,.3f}"
 
 
 def _span(time: int) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from peergrid.policies.timebase import NEVER, SECOND
+from peergrid.scenarios.results.holds import as_run, has_holds, hold_ends
 from .recorded import END, START
 
 LARGE, SMALL = 6000, 1200  # jobs
@@ -20,8 +21,12 @@ class Sample:
 
     def waits(self, starts: pl.Series) -> pl.DataFrame:
         """As `fit_of` takes them."""
-        jobs = self.jobs.with_columns(start=starts).filter("is_scored")
-        return jobs.select(
+        jobs = self.jobs.with_columns(start=starts)
+        if has_holds(jobs):
+            ends = jobs.select(pl.col("start") + pl.min_horizontal("runtime", "estimate"))
+            # A job that is held beyond the sample's end has not waited within it.
+            jobs = as_run(jobs, hold_ends(jobs, ends.to_series()).fill_null(self.until))
+        return jobs.filter("is_scored").select(
             pl.col("submit", "runtime") / SECOND,
             pl.col("^(cpus|partition)$"),
             recorded="wait",
@@ -31,7 +36,7 @@ class Sample:
     def error(self, starts: pl.Series) -> float:
         """0 for a perfect match. A wait that lasts beyond the sample counts up to its end."""
         waits = self.waits(starts)
-        most = self.until / SECOND - waits["submit"].to_numpy()
+        most = (self.until / SECOND - waits["submit"].to_numpy()).clip(0)
         recorded, simulated = (
             np.fmin(waits[side].to_numpy(), most) for side in ("recorded", "simulated")
         )

@@ -10,8 +10,9 @@ from typing import Any
 import polars as pl
 
 from peergrid.peers.engines.stepped import HaltingHost
-from peergrid.peers.records import FIELDS, Started
+from peergrid.peers.records import FIELDS, Concluded, Started
 from peergrid.peers.simulation.halting_runtime import HaltingRuntime
+from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.own.code import PolicyError, Presenter
 from peergrid.policies.own.views import Bid
 from peergrid.policies.timebase import NEVER, SECOND, from_seconds
@@ -19,6 +20,7 @@ from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.errors import InputError, RunError, unknown
 from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.results.holds import has_holds
 from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.run.instances import instance_in
 from peergrid.scenarios.run.result import Result
@@ -49,6 +51,8 @@ class Simulation:
         since = pl.when(IS_MEASURED).then("submit")
         self._counted_until: list[int | None] = scenario.jobs.select(since).to_series().to_list()
         self._total_wait = 0
+        self._held = _held_jobs(scenario)  # until each first starts
+        self._ended: dict[int, int] = {}
 
     @property
     def now(self) -> float:
@@ -70,7 +74,7 @@ class Simulation:
 
     @property
     def total_wait(self) -> float:
-        """Of the measured jobs that have started, each from its submission to its latest start."""
+        """Of the measured jobs that started, from when each was eligible to its latest start."""
         return self._total_wait / SECOND
 
     def __getitem__(self, name: str) -> Any:
@@ -143,9 +147,27 @@ class Simulation:
     def _keep(self, packed: bytes) -> None:
         self._recorder(packed)
         for now, kind, _, job, _, _, _ in iter_unpack(_ROW, packed):
-            if kind == Started.kind and (since := self._counted_until[job]) is not None:
+            if kind == Concluded.kind and self._held:
+                self._ended[job] = now
+            elif kind == Started.kind and (since := self._counted_until[job]) is not None:
+                if held := self._held.pop(job, None):
+                    parents = (held.terms or PLAIN).after
+                    since = min(now, held.eligible_at(self._ended[parent] for parent in parents))
                 self._total_wait += now - since
                 self._counted_until[job] = now
 
     def __repr__(self) -> str:
         return f"<Simulation at {self.now} s{', which is over' if self.is_over else ''}>"
+
+
+def _held_jobs(setup: Setup) -> dict[int, Job]:
+    """By id, those with parents or a `not_before`."""
+    if not has_holds(setup.jobs):
+        return {}
+    plan = setup.plan
+    return {
+        job.id: job
+        for home, submissions in plan.submissions.items()
+        for job in submissions.jobs(home, plan.grid.sites[home].machine.speed)
+        if job.terms and (job.terms.after or job.terms.not_before)
+    }

@@ -15,8 +15,8 @@ _FINAL_STATES = {
 
 
 def schedule_files(run: StoredRun) -> dict[str, bytes]:
-    """A row for each stay on nodes."""
-    asked = run.workload.select("home", "submit", "estimate", job="id")
+    """A row for each stay on nodes. A job that was held is submitted when it became eligible."""
+    asked = run.workload.select("home", "estimate", job="id", submit=run.jobs["queued"])
     stays = run.allocations.join(
         asked.unique(["home", "job"]), on=["home", "job"], how="left", maintain_order="left"
     )

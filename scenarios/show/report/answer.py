@@ -56,15 +56,12 @@ class Waits:
     def __init__(self, run: StoredRun, baseline: pl.DataFrame | None) -> None:
         self._run = run
         nothing = pl.lit(None, pl.Float64)
-        wait, held = pl.col("start") - pl.col("queued"), pl.col("queued") - pl.col("submit")
-        recorded = (
-            pl.lit(run.workload["wait"]) - held if "wait" in run.workload.columns else nothing
-        )
+        wait = pl.col("start") - pl.col("queued")
         self._jobs = run.jobs.select(
             "home",
             wait=wait,
             alone=nothing if baseline is None else baseline["wait"],
-            recorded=pl.when(wait.is_not_null()).then(recorded.clip(0)),
+            recorded=pl.when(wait.is_not_null()).then("recorded_wait"),
         ).filter(is_measured(run))
         self.is_compared = baseline is not None
         has_run, ran_alone = pl.col("wait").is_not_null(), pl.col("alone").is_not_null()

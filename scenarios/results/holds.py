@@ -1,0 +1,92 @@
+"""When jobs were eligible to run. A wait counts from then, so it never includes a hold.
+
+A log's `eligible` time is known beforehand, and such a job is simply submitted later. The holds
+here end during a run: at a job's `not_before`, and when its parents have ended.
+"""
+
+import polars as pl
+
+from peergrid.peers.records import RESULTS, State
+from peergrid.policies.timebase import NEVER, SECOND
+from peergrid.scenarios.columns import column_or
+
+_SUBMIT, _ELIGIBLE = pl.col("submit"), pl.col("eligible")
+
+
+def has_holds(jobs: pl.DataFrame) -> bool:
+    return "after" in jobs.columns or "not_before" in jobs.columns
+
+
+def hold_ends(jobs: pl.DataFrame, ends: pl.Series) -> pl.Series:
+    """When each job is eligible if jobs end at those times; null if a parent has no end."""
+    latest = _after_parents(jobs, ends)
+    eligible = pl.max_horizontal(_SUBMIT, _microseconds("not_before"), latest)
+    return jobs.select(eligible=pl.when(latest.is_not_null()).then(eligible)).to_series()
+
+
+def eligible_times(jobs: pl.DataFrame, outcomes: pl.DataFrame) -> pl.Series:
+    """In a run with these outcomes (`job`, `time` and `state`). Null if a hold never ended."""
+    outcomes = outcomes.unique("job").select("time", "state", id=pl.col("job").cast(pl.UInt32))
+    fates = jobs.select("id").join(outcomes, "id", "left", maintain_order="left")
+    time, state = fates["time"], fates["state"]
+    after_any_end = hold_ends(jobs, time)
+    after_success = hold_ends(jobs, time.set((state != State.COMPLETED).fill_null(True), None))
+    # A job with a think time follows its parents however they end.
+    follows_any_end = column_or("think", None).is_not_null()
+    eligible = pl.when(follows_any_end).then(after_any_end).otherwise(after_success)
+    ended_while_held = (pl.lit(time) < eligible) & ~pl.lit(state).is_in(list(RESULTS.values()))
+    return jobs.select(
+        eligible=pl.when(~ended_while_held.fill_null(False)).then(eligible)
+    ).to_series()
+
+
+def as_run(jobs: pl.DataFrame, eligible: pl.Series) -> pl.DataFrame:
+    """The jobs of a run, with their `start`, as if each was submitted when it became eligible."""
+    # A site whose clock is fast can start a job before its time.
+    eligible = jobs.select(pl.lit(eligible).clip(upper_bound=pl.col("start"))).to_series()
+    recorded = as_logged(jobs).select("^wait$")
+    return _submitted_at(jobs, eligible).with_columns(
+        *recorded, was_eligible=eligible.is_not_null()
+    )
+
+
+def as_logged(jobs: pl.DataFrame) -> pl.DataFrame:
+    """The same by the log's own starts and ends, so that its `wait` has no hold in it either."""
+    if not (has_holds(jobs) and "wait" in jobs.columns):
+        return jobs
+    start = _SUBMIT + (pl.col("wait") * SECOND).round().cast(pl.Int64)
+    # A parent whose start is not in the log holds nothing up.
+    times = jobs.select(start=start, end=(start + pl.col("runtime")).fill_null(-NEVER))
+    eligible = hold_ends(jobs, times["end"])
+    eligible = times.select(pl.lit(eligible).clip(upper_bound=pl.col("start"))).to_series()
+    wait = (pl.col("wait") - (pl.lit(eligible) - _SUBMIT) / SECOND).clip(0)
+    return _submitted_at(jobs.with_columns(wait=wait), eligible)
+
+
+def _submitted_at(jobs: pl.DataFrame, eligible: pl.Series) -> pl.DataFrame:
+    later = (pl.lit(eligible) - _SUBMIT).clip(0).fill_null(0)
+    return jobs.with_columns(submit=_SUBMIT + later, held=column_or("held", 0) + later)
+
+
+def _after_parents(jobs: pl.DataFrame, ends: pl.Series) -> pl.Expr:
+    """The latest end among each job's parents, plus its think time. It is 0 with no parents."""
+    if "after" not in jobs.columns:
+        return pl.lit(0, pl.Int64)
+    children = jobs.select(
+        "id", "home", name=pl.col("after").str.split("\n"), think=_microseconds("think")
+    )
+    parents = jobs.select("home", "name", end=ends)
+    latest = (
+        children.drop_nulls()
+        .explode("name")
+        .join(parents, ["home", "name"])
+        .group_by("id")
+        .agg(pl.max("end") + pl.first("think"), is_open=pl.col("end").has_nulls())
+    )
+    by_job = jobs.select("id").join(latest, "id", "left", maintain_order="left")
+    end = pl.when(~pl.col("is_open").fill_null(False)).then(pl.col("end").fill_null(0))
+    return pl.lit(by_job.select(end).to_series())
+
+
+def _microseconds(column: str) -> pl.Expr:
+    return (column_or(column, 0) * SECOND).round().cast(pl.Int64)
