@@ -52,6 +52,13 @@ def pbs(more="", kind="E", start=60, end=660, clock="00:11:00", **requests):
         (pbs("resources_used.walltime=00:04:00"), {"runtime": 240, "suspended": 360}),
         (pbs("resources_used.walltime=00:00:00"), {"runtime": 600}),
         (pbs('account="big lab"'), {"vo": "big lab"}),
+        (pbs("account=big lab session=1"), {"vo": "big lab"}),
+        (pbs(nodes="2:ppn=2:cpp=4"), {"cpus": 16, "nodes": 2}),
+        (pbs("exec_host=a/0-15", ncpus=1, pmem="1gb"), {"cpus": 16, "memory": GIB}),
+        (
+            pbs("exec_host=login/3", mppwidth=8, mppdepth=4, mppnppn=2),
+            {"cpus": 32, "nodes": 4, "node_list": None},
+        ),
         (pbs(end=60), {"runtime": 0.5}),
         (pbs("Exit_status=0", ncpus=1, walltime="05:00"), {"may_overrun": True}),
         (pbs("Exit_status=-29", ncpus=1, walltime="05:00"), {"may_overrun": None}),
@@ -62,6 +69,12 @@ def pbs(more="", kind="E", start=60, end=660, clock="00:11:00", **requests):
 def test_pbs_fields(read, line, wanted):
     has(log := read(line), **wanted)
     assert not log.notices
+
+
+@pytest.mark.parametrize("name", ["a;b;E", "'tis", '"a b', "for user=bob", "a queue=x end=1"])
+def test_a_pbs_jobs_name_changes_no_other_key(read, name):
+    line = pbs("""account="lab" comment=users' """).replace(" queue=", f" jobname={name} queue=")
+    has(read(line), user="ann", queue="work", vo="lab", runtime=600, cpus=4)
 
 
 def test_what_pbs_chunks_lose_is_said(read):
@@ -115,6 +128,13 @@ def lsf(hosts=("2*a", "2*b"), request="", start=T + 60, options=0, status=64, re
         (lsf(options=0x42), {"exclusive": True}),
         (lsf(request="rusage[mem=1024.00:ngpus_physical=2.00]"), {"memory": 2 * GIB, "gpus": 4}),
         (lsf(request="rusage[mem=2GB/task,ngpus_physical=1/job]"), {"memory": 8 * GIB, "gpus": 1}),
+        (lsf(request="affinity[core(8)]"), {"cpus": 32, "nodes": 2}),
+        (lsf(request="affinity[core(2,exclusive=(core,alljobs))*3:cpubind=core]"), {"cpus": 24}),
+        (lsf(request="affinity[thread*2] rusage[mem=1GB/task]"), {"cpus": 8, "memory": 4 * GIB}),
+        (lsf(("16*a", "16*b"), "affinity[core(8)]"), {"cpus": 32, "node_list": ["a", "b"]}),
+        (lsf(request="1*{affinity[core(5)]} + 3*{select[mem>1]}"), {"cpus": 8}),
+        (lsf(request="affinity[socket(1)]").replace('0.0 2 "2*a"', '0.0 2 "30*a"'), {"cpus": 32}),
+        (lsf("aaaabb").replace('"lab" 0 4', '"lab" 0 8'), {"cpus": 6, "node_list": ["a", "b"]}),
         (lsf(limits="300 0"), {"may_overrun": True}),
         (lsf(limits="300 0", status=32, reason=5), {"may_overrun": None}),
     ],
@@ -122,6 +142,34 @@ def lsf(hosts=("2*a", "2*b"), request="", start=T + 60, options=0, status=64, re
 )
 def test_lsf_fields(read, line, wanted):
     has(read(line), **wanted)
+
+
+@pytest.mark.parametrize("command", ['"a\n\nb ""c""\nd"', '"echo "a 5 b" 3"', '"5"', '"a; ""b"""'])
+def test_an_lsf_jobs_command_shifts_no_field(read, command):
+    log = read(lsf().replace('"echo ""a b"" 3"', command))
+    has(log, id="5", vo="lab", estimate=3600, cpus=4)
+    assert not log.skipped
+
+
+def test_the_short_form_of_an_lsf_record_keeps_its_limit(read):
+    line = lsf(ran=200, held=40).replace('16 "" 0 "" "" 1', '16 "" 1')
+    line = line.replace('"" 0 0 "" 200', '"" "" 200').replace(' "" 0.0 0.0 0.0 0.0 0.0', "")
+    has(log := read(line), estimate=3600, runtime=200, eligible=T + 40)
+    assert not log.notices
+
+
+def test_an_lsf_record_that_ends_early_gives_what_it_has(read):
+    has(read(lsf().partition(' 0 "select')[0]), estimate=3600)
+    assert "ends before its run limit" in read(lsf().partition(" 3600")[0]).notices[0]
+
+
+@pytest.mark.parametrize(
+    ("hosts", "asked", "nodes"),
+    [("a", "", None), ("ab", "span[ptile=1]", 4), (("9*a", "9*b"), "", None), ("abcdef", "", None)],
+)
+def test_lsf_hosts_that_contradict_the_jobs_size_are_left_out(read, hosts, asked, nodes):
+    has(log := read(lsf(hosts, asked)), cpus=4, nodes=nodes, node_list=None)
+    assert "do not add up to numProcessors" in log.notices[0]
 
 
 def test_every_lsf_record_is_accounted_for(read):
@@ -175,6 +223,25 @@ def test_each_form_of_grid_engines_records(read, line):
         (sge("-l gpu=2,h_vmem=1g", 4, "smp", 3), {"id": "5.3", "memory": 4e9, "gpus": 2}),
         (sge("-l exclusive=true", 4, "smp"), {"nodes": 1, "exclusive": True}),
         (sge("-l h_rt=INFINITY", 64, "mpi"), {"cpus": 64, "node_list": None, "estimate": 600}),
+        (sge("-binding linear:8"), {"cpus": 8, "node_list": ["a"]}),
+        (sge("-binding linear_automatic 4 0 0 0 NULL", 4, "smp"), {"cpus": 4}),
+        (sge("-binding linear_per_task 2 0 0 0 NULL", 4, "mpi"), {"cpus": 8}),
+        (sge("-binding set explicit:0,0:0,1:1,0"), {"cpus": 3}),
+        (sge("-binding no_job_binding 0 0 0 0 no_explicit_binding"), {"cpus": 1}),
+        (sge("-l h_vmem=1G -bamount 4 -bunit C", 2, "mpi"), {"cpus": 8, "memory": 2 * GIB}),
+        (sge("-bamount 6 -btype host", 2, "smp"), {"cpus": 6}),
+        (
+            sge_json(
+                slots=4,
+                category="-scope global -hard -l h_rt=900,h_vmem=1G -scope global -soft -l gpu=9 "
+                "-scope master -hard -l h_rt=60,h_vmem=8G",
+            ),
+            {"memory": 11 * GIB, "estimate": 900, "gpus": None},
+        ),
+        (
+            sge("-scope master -hard -l mem=8G -scope slave -hard -l mem=2G,gpu=1", 4, "mpi"),
+            {"memory": 14 * GIB, "gpus": 3},
+        ),
         (sge("-l h_rt=300"), {"may_overrun": True}),
         (sge("-l h_rt=300", ending="37:137"), {"may_overrun": None}),
     ],
@@ -182,6 +249,14 @@ def test_each_form_of_grid_engines_records(read, line):
 )
 def test_grid_engine_fields(read, line, wanted):
     has(read(line), **wanted)
+
+
+@pytest.mark.parametrize(
+    "names", ["step:2:5:sge", "a::b:5:sge", f"at:{T}:0:5:0", "name:5:lab:x", "1:2:3:4:5:6"]
+)
+def test_colons_in_a_grid_engine_name_or_account_shift_no_field(read, names):
+    log = read(sge("-l h_rt=1:00:00", 2).replace("name:5:sge", names))
+    has(log, id="5", submit=T, runtime=600, cpus=2, estimate=3600, vo="lab")
 
 
 def test_the_tasks_of_a_parallel_job_only_name_its_hosts(read):

@@ -10,12 +10,16 @@ import polars as pl
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.files import numbered_lines
 from . import cells
+from .grid_engine_requests import REQUEST, request
 from .log import Log, Reading
 from .runs import Remarks, cut_off, log_of_runs, with_parts, with_reruns_held
 from .sheet import Sheet
 
+# A job's name and its account may hold colons, so the priority and the times show where they end.
+_OPENING = r"((?:[^:]*+:){7,200}?)-?\d++(?::(?:\d{9,}+|0)){3}:\d{1,4}:-?\d++:"
+_BEFORE_PRIORITY = re.compile(_OPENING)
 RECORD = re.compile(
-    r"\ufeff?(?:(?:[^:]*:){5}\d+:[^:]*:-?\d+(?::\d+){4}:"
+    rf"\ufeff?(?:{_OPENING}|(?:[^:]*:){{5}}\d+:[^:]*:-?\d+(?::\d+){{4}}:"
     r'|\s*\{(?=.*"job_number"\s*:)(?=.*"submission_time"\s*:))'
 )
 _PLACES = {
@@ -28,28 +32,18 @@ _SPLITS = {"queue": "qname", "user": "owner"}
 _CATEGORY = 39  # its place. It may hold colons, so the forms of the next three fields end it.
 _TAIL = re.compile(r"(.*?):[\d.]++:(NONE|\d++\.(?!\d+:)[^:]++):[\d.]++(?::|\s*$)")
 _ONE_HOST = r"(?i)^(smp|omp|openmp|p?thread|shm|shared|serial)"  # usual names of such environments
-_MEMORY = ("m_mem_free", "mem_free", "virtual_free", "mem", "h_rss", "h_vmem", "h_data")
-_GPUS = ("gpu", "gpus", "ngpus")
-_KNOWN = {"h_rt", "s_rt", "exclusive", "excl", "h_stack", "s_vmem", *_MEMORY, *_GPUS}
-_REQUEST = pl.Struct(
-    {
-        **dict.fromkeys(["estimate", "memory", "gpus"], pl.Float64),
-        "exclusive": pl.Boolean,
-        "others": pl.List(pl.String),
-    }
-)
 
 
 def read_grid_engine(path: Path, reading: Reading) -> Log:
     remarks, records = Remarks(path), dict(_records(path))
     sheet = Sheet.of_rows(path, _HEADER, list(records.values()), list(records))
-    asked = sheet.fields("category", _request, _REQUEST)
-    job, task, slots = (sheet.text(name) for name in ("job_number", "task_number", "slots"))
+    asked = sheet.fields("category", request, REQUEST)
+    job, task = sheet.text("job_number"), sheet.text("task_number")
+    slots = sheet.numbers("slots", cells.count)
     submit, start, end = (
         _seconds(sheet, f"{name}_time") for name in ("submission", "start", "end")
     )
     failed, status = (sheet.numbers(name, cells.number) for name in ("failed", "exit_status"))
-    cpus = sheet.numbers(slots.name, cells.count)
     runs = pl.select(
         id=pl.when(task != "0").then(job + "." + task).otherwise(job),
         submit=submit,
@@ -58,9 +52,9 @@ def read_grid_engine(path: Path, reading: Reading) -> Log:
         end=end,
         runtime=end - start,
         estimate=asked["estimate"],
-        cpus=cpus,
-        memory=asked["memory"] * cpus,
-        gpus=asked["gpus"],
+        cpus=slots,
+        memory=_over_tasks(asked, "memory", slots),
+        gpus=pl.max_horizontal(asked["gpus"], _over_tasks(asked, "gpus", slots)),
         exclusive=asked["exclusive"],
         placed=start.is_not_null(),
         unstopped=(failed == 0) & (status < 128),
@@ -73,14 +67,24 @@ def read_grid_engine(path: Path, reading: Reading) -> Log:
     split = reading.split and reading.split.lower()
     runs = with_parts(runs, sheet, split and _SPLITS.get(split, split))
     is_job = sheet.parsed("pe_taskid", str, pl.String).is_null()
-    runs = _with_hosts(runs, sheet, is_job).filter(is_job)
+    runs = _with_hosts(runs, sheet, is_job)
+    bound = pl.max_horizontal(
+        asked["cores_per_slot"] * slots, asked["cores_per_host"] * runs["nodes"].fill_null(1)
+    )
+    runs = runs.with_columns(cpus=pl.max_horizontal(slots, bound)).filter(is_job)
     remarks.skipped["job_step"] = len(records) - len(runs)
     remarks.not_modelled(asked["others"].filter(is_job))
     remarks.about(
-        (runs["cpus"] > 1) & (runs["memory"].is_not_null() | runs["gpus"].is_not_null()),
+        (slots.filter(is_job) > 1) & (runs["memory"].is_not_null() | runs["gpus"].is_not_null()),
         "memory is taken to be for each slot, and GPUs for the whole job",
     )
     return log_of_runs(with_reruns_held(runs), remarks)
+
+
+def _over_tasks(asked: pl.DataFrame, name: str, slots: pl.Series) -> pl.Series:
+    """The master task has one slot, and the slave tasks have the rest."""
+    master, slave = (asked[f"{scope}_{name}"].fill_null(0) for scope in ("master", "slave"))
+    return (master + slave * (slots - 1)).replace(0, None)
 
 
 def _records(path: Path) -> Iterator[tuple[int, list[str | None]]]:
@@ -95,13 +99,26 @@ def _records(path: Path) -> Iterator[tuple[int, list[str | None]]]:
                 raise cut_off(path, number) from None
             yield number, [None if (v := record.get(name)) is None else str(v) for name in _HEADER]
             continue
-        fields = line.split(":", _CATEGORY)
+        fields = _fields(line)
         if len(fields) <= _CATEGORY or not (tail := _TAIL.match(fields[-1])):
             raise InputError(
                 f"{path}, line {number}: the record is cut off, or is not Grid Engine's: "
                 "remove the line"
             )
         yield number, [*(fields[place] for place in _PLACES.values()), *tail.groups()]
+
+
+def _fields(line: str) -> list[str]:
+    """Up to the category. The last is the rest of the line."""
+    opening = _BEFORE_PRIORITY.match(line)
+    names = opening[1].split(":")[:-1] if opening else []
+    # Where both could hold the colons, the name is the likelier.
+    numbers = [place for place in range(5, len(names) - 1) if names[place].isdecimal()]
+    if not (opening and numbers):
+        return line.split(":", _CATEGORY)
+    job = numbers[-1]
+    fields = [*names[:4], ":".join(names[4:job]), names[job], ":".join(names[job + 1 :])]
+    return fields + line[opening.end(1) :].split(":", _CATEGORY - len(fields))
 
 
 def _seconds(sheet: Sheet, name: str) -> pl.Series:
@@ -137,40 +154,3 @@ def _with_hosts(runs: pl.DataFrame, sheet: Sheet, is_job: pl.Series) -> pl.DataF
     runs = runs.join(others, "index", "left", maintain_order="left")
     runs = runs.with_columns(node_list=node_list, nodes=node_list.list.len().cast(pl.Float64))
     return runs.drop("index", "host", "other", "is_job")
-
-
-def _request(category: str) -> dict[str, object]:
-    """From `-U staff -l h_rt=3600,h_vmem=2G -soft -l fast=true -pe smp 4`."""
-    lists = re.findall(r"(?<!-soft )-l +(\S+)", category)
-    stated = {
-        name.lower(): value
-        for name, _, value in (item.partition("=") for item in ",".join(lists).split(","))
-        if name and value.lower() not in ("infinity", "false")
-    }
-
-    def first(*names: str) -> str | None:
-        return next((stated[name] for name in names if stated.get(name)), None)
-
-    limit, memory, gpus = first("h_rt", "s_rt"), first(*_MEMORY), first(*_GPUS)
-    return {
-        "estimate": limit and _time(limit),
-        "memory": memory and _size(memory),
-        "gpus": gpus and ((1.0 if gpus.lower() == "true" else cells.number(gpus)) or None),
-        "exclusive": any(stated.get(name, "0") != "0" for name in ("exclusive", "excl")) or None,
-        "others": sorted(stated.keys() - _KNOWN),
-    }
-
-
-def _time(text: str) -> float:
-    """Seconds, or hours:minutes:seconds, in which any part may be empty."""
-    parts = [cells.number(part or "0") for part in reversed(text.split(":"))]
-    return sum(part * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
-
-
-def _size(text: str) -> float:
-    """A capital letter counts in 1,024s, and a small one in thousands."""
-    stated = re.fullmatch(r"(\d+(?:\.\d*)?)([kmgtKMGT]?)", text)
-    if not stated:
-        raise ValueError(f"{text!r} is not a size such as 4G")
-    power = " kmgt".index(stated[2].lower() or " ")
-    return float(stated[1]) * float((1024 if stated[2].isupper() else 1000) ** power)

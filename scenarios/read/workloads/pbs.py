@@ -16,13 +16,19 @@ from .runs import Remarks, cut_off, log_of_runs, with_parts, with_reruns_held
 from .sheet import Sheet
 
 RECORD = re.compile(r"\s*\ufeff?(\d\d/\d\d/\d{4} \d\d:\d\d:\d\d)(?:\.\d+)?;(\w);([^;]*);(.*)")
-_PAIR = re.compile(r"""([^\s=]+)=("[^"]*"|'[^']*'|\S*)""")
+# A quote that no word ends with is part of a name, and so are the spaces in an account.
+_PAIR = re.compile(
+    r"""(?<!\S)([^\s=]++)=("[^"]*+"(?!\S)|'[^']*+'(?!\S)"""
+    r"|(?<=account=)\S*+(?: ++[^\s=]++(?!=))*+|\S*+)"
+)
+# A job's name is written as it is, so only the keys that follow show where it ends.
+_JOB_NAME = re.compile(r"(?<!\S)jobname=.*?(?= queue=\S* ctime=\d| ctime=\d{9})")
 _LABELS = {"user": "user", "group": "group", "queue": "queue", "vo": "account"}
 _TIMES = ("ctime", "qtime", "etime", "start", "end")
 _ASKED = "resource_list."
 _REQUESTS = (
     *("ncpus", "procs", "nodes", "select", "nodect", "walltime", "mem", "pmem", "ngpus", "gpus"),
-    *("place", "naccesspolicy"),
+    *("place", "naccesspolicy", "mppwidth", "mppdepth", "mppnppn"),
 )
 _USED = "resources_used.walltime"
 _KEYS = ("id", *_LABELS.values(), *_TIMES, "exec_host", "exit_status", _USED)
@@ -71,10 +77,8 @@ def _runs(path: Path, remarks: Remarks) -> Iterator[tuple[int, dict[str, str]]]:
 
 
 def _pairs(text: str) -> dict[str, str]:
-    if '"' not in text and "'" not in text:  # as most are, and this is quicker
-        words = (word.partition("=") for word in text.split())
-        return {key.lower(): value for key, sign, value in words if sign}
-    return {key.lower(): value.strip("\"'") for key, value in _PAIR.findall(text)}
+    pairs = _PAIR.findall(_JOB_NAME.sub("", text, count=1))
+    return {key.lower(): value.strip("\"'") for key, value in pairs}
 
 
 def _interrupted(start: re.Match[str], rerun: re.Match[str]) -> dict[str, str]:
@@ -123,19 +127,24 @@ def _resources(sheet: Sheet, remarks: Remarks) -> pl.DataFrame:
     remarks.not_modelled(asked["others"])
     # Torque keeps a default ncpus of 1 beside a larger request for nodes.
     widths = (number("ncpus"), number("procs"), select["cpus"], nodes["cpus"])
-    cpus = pl.coalesce(pl.max_horizontal(widths), given["cpus"])
+    processes = pl.coalesce(pl.max_horizontal(widths), given["cpus"])
+    # On a Cray, exec_host names only the node that ran the script.
+    is_cray, ranks = number("mppwidth").is_not_null(), number("mppwidth")
+    node_list = pl.when(~is_cray).then(given["names"])
+    cpus = pl.max_horizontal(processes, given["cpus"], ranks * number("mppdepth").fill_null(1))
     memory, each = (sheet.parsed(_ASKED + name, size).replace(0, None) for name in ("mem", "pmem"))
     place, policy = (sheet.text(_ASKED + name) for name in ("place", "naccesspolicy"))
     is_whole = place.str.contains(r"\bexcl") | (policy.str.to_lowercase() == "singlejob")
     is_whole |= sheet.text(_ASKED + "nodes").str.contains("#excl")
     packed = pl.when(place.str.contains(r"\bpack\b")).then(1.0)
+    hosts_used = pl.coalesce(given["names"].list.len(), packed, number("nodect"), asked["count"])
     return pl.select(
         cpus=cpus,
-        memory=pl.coalesce(memory, asked["memory"], cpus * each),
+        memory=pl.coalesce(memory, asked["memory"], processes * each),
         gpus=pl.coalesce(number("ngpus"), asked["gpus"], number("gpus")),
         gpu_type=asked["gpu_type"],
-        nodes=pl.coalesce(given["names"].list.len(), packed, number("nodect"), asked["count"]),
-        node_list=given["names"],
+        nodes=pl.when(is_cray).then((ranks / number("mppnppn")).ceil()).otherwise(hosts_used),
+        node_list=node_list,
         features=asked["features"],
         exclusive=pl.when(is_whole).then(True),
     )

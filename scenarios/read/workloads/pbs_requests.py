@@ -16,7 +16,10 @@ CHUNKS = pl.Struct(
 )
 HOSTS = pl.Struct({"cpus": pl.Float64, "names": pl.List(pl.String)})
 _GPU_TYPES = ("gpu_type", "gpu_model", "gputype")  # each site chooses its own name
-_KNOWN = {"ncpus", "ppn", "mem", "ngpus", "gpus", "mpiprocs", "ompthreads", "vmem", *_GPU_TYPES}
+_KNOWN = {
+    *("ncpus", "ppn", "cpp", "mem", "ngpus", "gpus", "mpiprocs", "ompthreads", "vmem"),
+    *_GPU_TYPES,
+}
 _GPU_MODES = {"default", "shared", "exclusive", "exclusive_thread", "exclusive_process", "reseterr"}
 
 
@@ -31,9 +34,10 @@ def chunks(request: str) -> dict[str, object]:
             others.add("host")
         stated = dict(term.lower().split("=", 1) for term in terms if "=" in term)
         counts.append(float(lead) if lead.isdecimal() else 1)
+        cores_per_process = stated.get("ncpus", stated.get("cpp", "1"))
         sizes.append(
             (
-                cells.count(stated.get("ncpus", stated.get("ppn", "1"))),
+                cells.count(stated.get("ppn", "1")) * cells.count(cores_per_process),
                 size(stated.get("mem", "0")),
                 cells.count(stated.get("ngpus", stated.get("gpus", "0"))),
             )
