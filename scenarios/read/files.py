@@ -8,11 +8,13 @@ from io import BufferedReader, TextIOWrapper
 from pathlib import Path
 
 from peergrid.scenarios.errors import InputError
+from .workbook import Workbook, read_workbook
 
 BLOCK_CHARACTERS = 2**21
 MAX_FILE_BYTES = 4 * 10**9
 MAX_LINES = 100_000_000
 MAX_LINE_BYTES = 10**7
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SCAN_BYTES = 2**20  # under the longest line, so that only lines that span blocks can be too long
 
 
@@ -24,7 +26,15 @@ def read_bytes(path: Path) -> bytes:
         return file.read()
 
 
+def workbook_in(path: Path) -> Workbook | None:
+    if Path(path.name.lower().removesuffix(".gz")).suffix not in _WORKBOOKS:
+        return None
+    return read_workbook(path, read_bytes(path), MAX_FILE_BYTES)
+
+
 def read_text(path: Path) -> str:
+    if workbook := workbook_in(path):
+        return workbook.text
     data = read_bytes(path)
     try:
         return data.decode("utf-8-sig")
@@ -35,6 +45,9 @@ def read_text(path: Path) -> str:
 
 def text_blocks(path: Path) -> Iterator[str]:
     """Many whole lines at a time, with a stand-in for any byte that is not UTF-8."""
+    if workbook := workbook_in(path):
+        yield workbook.text
+        return
     with _opened(path) as file, TextIOWrapper(file, "utf-8-sig", "replace") as text:
         while block := text.read(BLOCK_CHARACTERS):
             yield block + text.readline()

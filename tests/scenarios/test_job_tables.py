@@ -212,6 +212,12 @@ def test_a_state_says_whether_the_limit_stopped_a_job(read, states, expected):
     assert log.jobs["may_overrun"].to_list() == expected
 
 
+def test_slurms_numbered_states_are_read_in_its_own_table(read):
+    header = "id_job,cpus_req,timelimit,time_submit,duration,tres_alloc,job_type,state\n"
+    log = read(header + "1,1,1,0,90,1=1,x,3\n2,1,1,0,90,1=1,x,6\n")
+    assert log.jobs["may_overrun"].to_list() == [True, None]
+
+
 def test_dates_without_a_zone_are_in_the_scenarios(read):
     text = (
         "submit,start,end,elapsed,cpus\n2025-03-30 01:30,2025-03-30 01:30,2025-03-30 03:30,1h,1\n"
@@ -220,7 +226,9 @@ def test_dates_without_a_zone_are_in_the_scenarios(read):
     zoned = read(text, "Europe/Berlin")
     assert zoned.jobs["submit"].diff()[1] == 2400
     assert not any("jumps" in notice for notice in zoned.notices)
-    assert any("jumps an hour forward" in notice for notice in read(text).notices)
+    unzoned = read(text)
+    assert unzoned.jobs["submit"].diff()[1] == 2400
+    assert any("jumps an hour forward" in notice for notice in unzoned.notices)
 
 
 def test_epoch_seconds_share_a_calendar_with_dates(write):

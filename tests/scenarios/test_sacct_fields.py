@@ -170,8 +170,9 @@ def test_what_is_not_modelled_is_said(read):
         assert words in notice
 
 
-def test_ids_saved_as_decimals_are_explained(read):
-    assert "every row is a job step" in read({"JobID": "7.0"}).notices[0]
+def test_ids_saved_as_decimals_are_jobs(read):
+    step = {"JobID": "7.0", "Submit": T + 60}
+    assert values(read({"JobID": "7.0"}, step, {"JobID": "8.0"}), "id") == [("7",), ("8",)]
 
 
 def test_a_dump_begins_after_its_stragglers(read):
@@ -201,17 +202,27 @@ def test_the_repeated_hour_is_settled_by_lengths_and_order(read):
     log = read(*jobs, timezone="Europe/Berlin")
     assert ((log.jobs["submit"] - 1_761_433_200) / 60).to_list() == [0, 80, 110, 130, 160]
     assert ((log.jobs["wait"] / 60).to_list(), log.notices) == ([90, 0, 15, 5, 10], [])
-    assert "back on about 2025-10-26" in read(*jobs).notices[0]
+    unzoned = read(*jobs)
+    assert "back on about 2025-10-26" in unzoned.notices[0]
+    assert unzoned.jobs["wait"].equals(log.jobs["wait"])
+
+
+@pytest.mark.parametrize("day", ["2025-03-30", "2025-03-09", "2025-10-05"])
+def test_a_clock_change_that_shows_is_allowed_for_without_a_zone(read, day):
+    ran = local(day, "01:10", "01:10", "03:10", "01:00:00")
+    log = read(ran, local(day, "01:50", "03:10", "03:20", "10:00"))
+    assert log.jobs["wait"].to_list() == [0, 1200]
+    assert log.jobs["submit"][0] % DAY == 4200
 
 
 def test_a_jump_is_named_until_the_zone_is_right(read):
-    job = local("2025-03-30", "01:10", "01:10", "03:10", "01:00:00")
+    job = local("2025-03-28", "01:10", "01:10", "03:10", "01:00:00")
     for zone in (None, "America/Chicago"):
         (notice,) = (log := read(job, timezone=zone)).notices
-        assert "forward on about 2025-03-30" in notice
+        assert "forward on about 2025-03-28" in notice
         assert "workload.timezone" in notice
         assert "time_suspended" not in log.repaired
-    assert not read(job, timezone="Europe/Berlin").notices
+    assert not read(job, timezone="Asia/Jerusalem").notices
 
 
 @pytest.mark.parametrize(("day", "notices"), [("2025-03-30", 1), ("2025-03-29", 0)])

@@ -46,7 +46,7 @@ def test_tables_as_people_save_them(write, text):
         (CLEAN.replace("3600", "1e30"), "w.csv", "over the limit"),
         (CLEAN.replace(",4", ",-4"), "w.csv", "line 3, cpus"),
         (CLEAN.replace("\n1", '\n"1'), "w.csv", "quote is not closed"),
-        (CLEAN.replace(",0,", ",01/02/2024,"), "w.csv", "not an ISO date"),
+        (CLEAN.replace(",0,", ",01/02/2024,"), "w.csv", "the day or the month first"),
         (CLEAN.encode("utf-16"), "w.csv", "save it as UTF-8"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "w.csv.gz", "not a whole gzip file"),
         (swf(1, 0, 5) + "2 0 5\n", "w.swf", "line 2: has 3 fields and not 18"),
@@ -56,7 +56,8 @@ def test_tables_as_people_save_them(write, text):
             "line 2: has 36 fields",
         ),
         ("; note\n" + swf(1, 0, "nan"), "w.swf", "line 2: 'nan' is not a number"),
-        (b"PK\3\4\0\0", "w.xlsx", "save it as UTF-8 text or CSV"),
+        (b"PK\3\4\0\0", "w.xlsx", "not a readable workbook"),
+        ("id,submit,runtime,cpus,x\n1,0,9,1,\n2,3,0,9,1,\n", "w.csv", "line 3: has more cells"),
         ("", "w.csv", "there are no jobs to run"),
         ("; MaxProcs: 8\n", "w.swf", "there are no jobs to run"),
         (swf(1, 0, 0), "w.swf", "1 never ran"),
@@ -154,6 +155,6 @@ def test_a_row_of_totals_is_not_a_job(write):
     assert (len(log.jobs), log.skipped) == (2, {"total_row": 1})
 
 
-def test_day_numbers_from_a_spreadsheet_get_a_notice(write):
-    assert "day numbers" in read_log(write("submit,runtime,cpus\n45352.41,5,1\n")).notices[0]
-    assert read_log(write(CLEAN)).notices == []
+def test_a_task_may_have_several_cpus(write):
+    log = read_log(write("submit,runtime,nodes,ntasks,cpus_per_task\n0,5,1,2,8\n0,5,1,3,\n"))
+    assert log.jobs["cpus"].to_list() == [16, 3]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.read.files import read_text
+from peergrid.scenarios.read.workloads import dates
 from peergrid.scenarios.read.workloads.delimited import HEADER_WITHIN
 from . import times
 
@@ -94,11 +95,11 @@ def _split(path: Path, text: str) -> tuple[str, _Rows]:
 
 
 def _is_data(row: list[str]) -> bool:
-    return sum(bool(_NUMERIC.match(cell)) or times.is_date(cell) for cell in row) >= 2
+    return sum(bool(_NUMERIC.match(cell)) or dates.is_date(cell) for cell in row) >= 2
 
 
 def _is_value(cell: str) -> bool:
-    return times.is_date(cell) or bool(re.fullmatch(r"[\d.,:]+ ?[a-z]{0,3}", cell))
+    return dates.is_date(cell) or bool(re.fullmatch(r"[\d.,:]+ ?[a-z]{0,3}", cell))
 
 
 def _lowered(row: list[str]) -> list[str]:
@@ -118,13 +119,13 @@ def _header(above: _Rows, first: list[str]) -> list[str]:
 
 def _time_columns(header: list[str], first: list[str]) -> list[int]:
     """One, or a day and the time of day."""
-    dated = [n for n, cell in enumerate(first) if times.is_date(cell)]
+    dated = [n for n, cell in enumerate(first) if dates.is_date(cell)]
     named = [n for n, heading in enumerate(header) if _OF_TIME.search(heading)]
     when = min(
         dated or named or [0],
         key=lambda n: (bool(_OF_AN_END.search(header[n])), "utc" not in header[n].lower()),
     )
-    has_clock = when + 1 < len(first) and times.is_clock(first[when + 1])
+    has_clock = when + 1 < len(first) and dates.is_clock(first[when + 1])
     return [when, when + 1] if dated and ":" not in first[when] and has_clock else [when]
 
 
@@ -142,7 +143,7 @@ def _value_column(
             n
             for n in others
             if any(_NUMERIC.match(row[n]) for _, row in rows)
-            and not (times.is_date(rows[0][1][n]) or times.is_clock(rows[0][1][n]))
+            and not (dates.is_date(rows[0][1][n]) or dates.is_clock(rows[0][1][n]))
         ]
         tiers = ([n for n in numeric if re.search(p, header[n].lower())] for p in _OF_VALUES[key])
         found = next(filter(None, tiers), [n for n in numeric if header[n]] or numeric)

@@ -7,11 +7,13 @@ from datetime import UTC, tzinfo
 from typing import TypeVar
 
 import numpy as np
+import polars as pl
 
 from peergrid.policies.meter import Reals
 from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.read.files import workbook_in
 from peergrid.scenarios.read.spec.energy import MAX_RATE, SeriesFile
-from peergrid.scenarios.read.workloads import cells
+from peergrid.scenarios.read.workloads import cells, dates
 from peergrid.scenarios.read.workloads.local_time import zone
 from peergrid.scenarios.units import show_duration
 from . import times
@@ -48,19 +50,21 @@ def read_series(source: SeriesFile, key: str, usual_zone: str | None) -> SeriesR
                 raise InputError(f"{path}, line {row[0]}: {error}") from None
 
     where, texts = _zone(source, found.time_heading, usual_zone), [row[1] for row in found.rows]
-    if is_dated := times.is_date(texts[0]):
-        day_first = times.has_day_first(texts) if source.day_first is None else source.day_first
+    try:
+        counts_days = times.are_spreadsheet_days(texts, found.time_heading)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+    if is_dated := dates.is_date(texts[0]):
+        day_first = dates.has_day_first(texts) if source.day_first is None else source.day_first
         moments = times.since_1970(list(parsed(1, lambda t: times.date(t, day_first, where))))
+    elif is_dated := counts_days:
+        days = map(dates.of_spreadsheet, dates.numbers(pl.Series(texts)))
+        moments = times.since_1970([day.replace(tzinfo=where) for day in days])
     else:
         read = cells.with_local_digits(
             lambda t: times.seconds(t, found.time_heading), found.delimiter
         )
         moments = [moment or 0 for moment in parsed(1, read)]
-        if times.are_spreadsheet_days(moments, found.time_heading) and texts[0][-1].isdigit():
-            raise InputError(
-                f"{path}: {texts[0]!r} looks like a spreadsheet's count of days: "
-                "format it as a date, or write seconds like 90s"
-            )
         is_dated = min(moments) >= times.SINCE_1970
     scale = source.scale or _scale(key, found.value_heading, notices)
     values = list(parsed(2, _value_parser(key, found.delimiter, scale)))
@@ -77,6 +81,7 @@ def read_series(source: SeriesFile, key: str, usual_zone: str | None) -> SeriesR
             starts = np.append(starts[0] - steps[0], starts[:-1])
             notices.append(f"each time under {found.time_heading!r} is taken as a step's end")
     notices = [f"{path.name}: {notice}" for notice in notices]
+    notices += workbook.notices if (workbook := workbook_in(path)) else ()
     return SeriesRows(starts, ordered, starts[-1] + last, is_dated, where, notices)
 
 
@@ -125,7 +130,7 @@ def _by_time(
     for (line, text, _), moment, value in zip(found.rows, moments, values, strict=True):
         if value is not None and by_time.setdefault(moment, value) != value:
             advice = "keep one region's rows"
-            if times.is_date(text):
+            if dates.is_date(text):
                 advice += ", or if clocks went back then, put a timezone beside the file's name"
             raise InputError(f"{source.file}, line {line}: a second value for {text!r}: {advice}")
     if not by_time:

@@ -30,6 +30,8 @@ _ALIASES = {
     "nodes": """num_nodes_alloc nodes_alloc alloc_nodes nodes_used num_nodes num_node node_num
         nnodes node_count num_nodes_req nodes_req req_nodes nodes_requested requested_nodes""",
     "memory": "mem_alloc mem total_memory memory_req mem_req req_mem requested_memory",
+    "tasks": "ntasks num_tasks slots",
+    "cpus_per_task": "cores_per_task cpus_per_slot cores_per_slot",
     "cpus_per_node": "cores_per_node ppn",
     "memory_per_node": "mem_per_node mem_per_pod",
     "memory_per_cpu": "mem_per_cpu memory_per_core mem_per_core",
@@ -53,6 +55,7 @@ class KnownTrace:
     known_by: str  # headings, which a table must all have
     columns: dict[str, str]  # as in `workload.columns`
     parts: dict[str, str] = field(default_factory=dict)  # where in its cell a value is
+    states: tuple[str, ...] = ()  # in the order of their numbers
 
 
 TRACES = (
@@ -78,5 +81,6 @@ TRACES = (
         "id_job time_submit timelimit tres_alloc job_type",
         {"estimate": "timelimit in minutes", "gpus": "tres_alloc", "memory": "tres_alloc in MiB"},
         {"gpus": r"\b100[12]=(\d+)", "memory": r"\b2=(\d+)"},
+        ("pending", "running", "suspended", "completed", "cancelled", "failed", "timeout"),
     ),
 )

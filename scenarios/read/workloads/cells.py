@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
 
 from peergrid.scenarios import units
 from peergrid.scenarios.read.hardware import host_names
@@ -14,22 +13,6 @@ MISSING = ["", "-", "na", "n/a", "#n/a", "null", "none", "unknown"]
 _FLAGS = dict.fromkeys(["true", "yes", "y", "1", "1.0"], True) | dict.fromkeys(
     ["false", "no", "n", "0", "0.0"], False
 )
-
-
-def is_date(text: str) -> bool:
-    return bool(re.match(r"\d{4}-\d\d-\d\d|\d{1,4}[/.]\d\d?[/.]\d{1,4}(\s|$)", text))
-
-
-def date(text: str) -> float:
-    """Seconds since 1970. A time without a zone is taken as UTC."""
-    try:
-        moment = datetime.fromisoformat(text.removesuffix("UTC").strip())
-    except ValueError:
-        raise ValueError(
-            f"{text!r} is not an ISO date, as this column's dates must be: "
-            "write like 2024-01-31 17:05:00"
-        ) from None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
 def count(text: str) -> float:

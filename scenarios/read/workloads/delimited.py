@@ -27,13 +27,22 @@ def read_delimited(path: Path, reading: Reading) -> Log:
     found = require_columns(path, header, reading)
     has_names_first = any(found[c].index == 0 for c in ("user", "vo", "group") if c in found)
     lines, rows, totals = [], [], 0
+    longer, has_empty_end = None, False
     for line, row in _rows(path, text, delimiter, above, header):
         if _TOTAL.fullmatch(row[0]) and not has_names_first:
             totals += 1
         else:
             _check_cells(path, line, row, delimiter, len(header))
+            longer = longer or (line if len(row) > len(header) and row[len(header) - 1] else None)
+            has_empty_end |= len(row) == len(header) and not row[-1]
             lines.append(line)
             rows.append(row + [""] * (len(header) - len(row)))
+    # Where the last cell may be empty, a row with a cell too many need not spill past the headings.
+    if longer and has_empty_end:
+        raise InputError(
+            f"{path}, line {longer}: has more cells than the other rows: remove a {delimiter!r} "
+            f"from its end, or put quotes around a cell that contains one"
+        )
     log = job_table_log(Sheet.of_rows(path, header, rows, lines), reading, delimiter)
     log.skipped["total_row"] = totals
     return log

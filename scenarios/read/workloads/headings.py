@@ -16,13 +16,14 @@ TIMES = ("submit", "eligible", "start", "end", "not_before", "deadline")
 LENGTHS = ("runtime", "estimate", "wait", "every")
 SIZES = ("memory", "disk", "input", "output", "memory_per_node", "memory_per_cpu")
 WIDTHS = ("cpus", "gpus", "nodes")
-COUNTS = (*WIDTHS, "min_cpus", "max_cpus", "cpus_per_node", "gpus_per_node")
+TASKS = ("tasks", "cpus_per_task")
+COUNTS = (*WIDTHS, *TASKS, "min_cpus", "max_cpus", "cpus_per_node", "gpus_per_node")
 TEXTS = ("id", "user", "vo", "group", "queue", "bag")
 # Other tools use these names too, for other things. Beside CLASSIC they are read if they can be.
 COMMON_WORDS = (
     *("gpus", "nodes", "cpus_per_node", "gpus_per_node", "memory_per_node", "memory_per_cpu"),
     *("eligible", "start", "end", "gpu_type", "partition", "features", "exclusive"),
-    *("node_list", "state"),
+    *("node_list", "state", *TASKS),
 )
 _TERMS = ("priority", "times", "budget", "requires", "requirements", "rank", "preemptible", "after")
 COLUMNS = tuple(dict.fromkeys([*TIMES, *LENGTHS, *COUNTS, *SIZES, *TEXTS, *_TERMS, *COMMON_WORDS]))
@@ -35,6 +36,7 @@ class Heading:
     text: str
     unit: str = ""  # of its plain numbers
     part: str = ""  # a pattern for where in each cell the value is
+    words: tuple[str, ...] = ()  # what the numbers from 0 up stand for
     is_chosen: bool = False  # by the scenario
 
     def __str__(self) -> str:
@@ -66,6 +68,8 @@ def find_columns(header: Sequence[str], reading: Reading) -> dict[str, Heading]:
             if set(map(_squashed, trace.known_by.split())) <= set(map(_squashed, header)):
                 found = _with_choices(found, header, trace.columns)
                 found |= {name: replace(found[name], part=p) for name, p in trace.parts.items()}
+                if trace.states and "state" in found:
+                    found["state"] = replace(found["state"], words=trace.states)
     chosen = dict(reading.columns)
     found = _with_choices(found, header, chosen)
     return {name: replace(own, is_chosen=name in chosen) for name, own in found.items()}
@@ -99,7 +103,7 @@ def factor(name: str, unit: str) -> float | None:
 def missing(found: Mapping[str, Heading]) -> list[str]:
     has_length = "runtime" in found or ("end" in found and ("start" in found or "wait" in found))
     needs = {"submit": "submit" in found, "runtime": has_length}
-    needs["cpus"] = any(name in found for name in WIDTHS)
+    needs["cpus"] = any(name in found for name in (*WIDTHS, *TASKS))
     return [name for name, is_met in needs.items() if not is_met]
 
 

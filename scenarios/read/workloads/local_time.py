@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise, product
 from pathlib import Path
+from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
@@ -12,10 +13,20 @@ import polars as pl
 from peergrid.scenarios.errors import InputError, unknown
 
 _EVENTS = ("submit", "eligible", "start", "end")  # in the order in which they happen
-_NO_ZONE = r"^\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([T ]+[\d:.,]+)?$"
 _QUARTER, _HOUR, _DAY = 900, 3600, 86400  # clocks change only on a quarter of an hour
 _ROUNDING = 2  # seconds
 _BUSY = 10  # distinct times in an hour
+# One zone for each common set of days and hours at which clocks change.
+_CLOCK_RULES = (
+    *("Europe/Berlin", "America/New_York", "Europe/London", "Europe/Helsinki"),
+    *("Australia/Sydney", "Pacific/Auckland"),
+)
+
+
+class _Jump(NamedTuple):
+    way: str
+    earliest: float  # on the log's own clock
+    latest: float
 
 
 def zone(name: str) -> ZoneInfo:
@@ -26,41 +37,62 @@ def zone(name: str) -> ZoneInfo:
         raise InputError(f"workload.timezone: {unknown('time zone', name, names)}") from None
 
 
-def is_local(texts: pl.Series) -> pl.Series:
-    """Whether each cell is a date that states no zone."""
-    return texts.str.contains(_NO_ZONE).fill_null(False)
-
-
 def to_epoch(
     path: Path,
     times: Mapping[str, pl.Series],
-    texts: Mapping[str, pl.Series],
+    local: Mapping[str, pl.Series],
     timezone: str | None,
     length: pl.Series | None = None,
     order: pl.Series | None = None,
 ) -> tuple[dict[str, pl.Series], list[str]]:
-    """Columns of times in true seconds since 1970, and a notice if their clock still jumps.
+    """Columns of times in true seconds since 1970, and a notice if their clock jumps.
 
-    `times` were parsed from `texts` as if those that state no zone were UTC. The columns named
+    `times` are as if those that are `local`, and state no zone, were UTC. The columns named
     submit, eligible, start and end settle the repeated hour, with the `length` from start to end
     if the log states it apart, and the `order` of submission, which by default is that of the rows.
     """
-    local = {name: is_local(texts[name]) for name in times}
-    if not any(cells.any() for cells in local.values()):
+    if not any(local[name].any() for name in times):
         return dict(times), []
-    true = pl.DataFrame(dict(times))
-    if timezone:
+
+    def in_zone(where: ZoneInfo, shift: float = 0) -> pl.DataFrame:
         first, second = (
             pl.DataFrame(
                 {
-                    name: clock - _offsets(clock, zone(timezone), fold) * local[name]
+                    name: clock - (_offsets(clock, where, fold) - shift) * local[name]
                     for name, clock in times.items()
                 }
             )
             for fold in (0, 1)
         )
-        true = _settled(first, second, length, order)
-    return true.to_dict(), _jump_notices(path, true, timezone, length)
+        return _settled(first, second, length, order)
+
+    true = in_zone(zone(timezone)) if timezone else pl.DataFrame(dict(times))
+    jump = _jump_in_lengths(true, length) or _step_back(true)
+    if not (jump := jump or (None if timezone else _skipped_hour(true))):
+        return true.to_dict(), []
+    middle = (jump.earliest + jump.latest) / 2
+    day = datetime.fromtimestamp(middle, zone(timezone) if timezone else UTC).date()
+    seen = f"{path.name}: its clock jumps an hour {jump.way} on about {day}"
+    advice = "Name its zone, as in --set workload.timezone=Europe/Berlin"
+    if timezone:
+        return true.to_dict(), [f"{seen}. Is {timezone} its zone? {advice}"]
+    clock = pl.concat([column.drop_nulls() for column in true.cast(pl.Float64)]).unique().sort()
+    for where in map(zone, _CLOCK_RULES):
+        if _explains(where, jump, clock):
+            # The zone itself stays unknown, so the log's first time stays as it is written.
+            mended = in_zone(where, _offsets(clock[:1], where, 0)[0])
+            if not (_jump_in_lengths(mended, length) or _step_back(mended)):
+                return mended.to_dict(), [f"{seen}, as in {where.key}. That hour is allowed for"]
+    return true.to_dict(), [f"{seen}. Times across that are an hour out. {advice}"]
+
+
+def _explains(where: ZoneInfo, jump: _Jump, clock: pl.Series) -> bool:
+    """Whether the zone's clocks change then, and skip none of the times in the log."""
+    before = _offsets(pl.Series([jump.earliest - 1]), where, 0)[0]
+    after = _offsets(pl.Series([jump.latest]), where, 1)[0]
+    if after - before != (_HOUR if jump.way == "forward" else -_HOUR):
+        return False
+    return not (_offsets(clock, where, 1) > _offsets(clock, where, 0)).any()
 
 
 def _offsets(clock: pl.Series, where: ZoneInfo, fold: int) -> pl.Series:
@@ -128,22 +160,7 @@ def _submits_by_order(
     return dict(repeated.filter(steps.sum().over(night) == 1).select("index", true).rows())
 
 
-def _jump_notices(
-    path: Path, times: pl.DataFrame, timezone: str | None, length: pl.Series | None
-) -> list[str]:
-    jump = _jump_in_lengths(times, length) or _step_back(times)
-    if not (jump := jump or (None if timezone else _skipped_hour(times))):
-        return []
-    way, moment = jump
-    day = datetime.fromtimestamp(moment, zone(timezone) if timezone else UTC).date()
-    advice = f"Is {timezone} its zone?" if timezone else "Times across that are an hour out."
-    return [
-        f"{path.name}: its clock jumps an hour {way} on about {day}. {advice} "
-        "Name its zone, as in --set workload.timezone=Europe/Berlin"
-    ]
-
-
-def _jump_in_lengths(times: pl.DataFrame, length: pl.Series | None) -> tuple[str, float] | None:
+def _jump_in_lengths(times: pl.DataFrame, length: pl.Series | None) -> _Jump | None:
     """A job that ran through a jump has an hour more or less between its ends than it lasted."""
     if length is None or not {"start", "end"} <= set(times.columns):
         return None
@@ -155,20 +172,20 @@ def _jump_in_lengths(times: pl.DataFrame, length: pl.Series | None) -> tuple[str
         for row in rows[np.argsort(end[rows] - start[rows])][:100]:
             # If another job ran through the same time and shows nothing, this one only paused.
             if not (is_plain & (start <= start[row]) & (end >= end[row]) & (step > 0)).any():
-                return way, float(start[row] + end[row]) / 2
+                return _Jump(way, float(start[row]), float(end[row]))
     return None
 
 
-def _step_back(times: pl.DataFrame) -> tuple[str, float] | None:
+def _step_back(times: pl.DataFrame) -> _Jump | None:
     """A job that starts before it is submitted, or ends before it starts, in the small hours."""
     for earlier, later in pairwise(n for n in ("submit", "start", "end") if n in times.columns):
         is_back = (times[earlier] - times[later]).is_between(60, _HOUR)
         if len(moments := times[later].filter(is_back & (times[later] % _DAY < 4 * _HOUR))):
-            return "back", moments[0]
+            return _Jump("back", moments[0], moments[0])
     return None
 
 
-def _skipped_hour(times: pl.DataFrame) -> tuple[str, float] | None:
+def _skipped_hour(times: pl.DataFrame) -> _Jump | None:
     """An empty hour between two busy ones, early on a Sunday in either hemisphere's spring."""
     moments = pl.concat([column.drop_nulls() for column in times.cast(pl.Float64)]).unique()
     counts = dict((moments // _HOUR).value_counts().rows())
@@ -176,5 +193,5 @@ def _skipped_hour(times: pl.DataFrame) -> tuple[str, float] | None:
         if hour not in counts and counts.get(hour + 1, 0) >= _BUSY:
             clock = datetime.fromtimestamp(hour * _HOUR, UTC)
             if clock.isoweekday() == 7 and clock.hour <= 3 and clock.month in (3, 4, 9, 10):
-                return "forward", hour * _HOUR
+                return _Jump("forward", hour * _HOUR, (hour + 1) * _HOUR)
     return None

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from peergrid.scenarios.read.files import check_lines
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.read.files import check_lines, workbook_in
 from .local_time import zone
 from .log import Log, Reader, Reading, clean
 from .swf import read_swf
@@ -12,7 +13,15 @@ def read_log(path: Path, reading: Reading | None = None) -> Log:
     reading = reading or Reading()
     if reading.timezone:
         zone(reading.timezone)  # a wrong name is refused even where no time needs it
-    return clean(_reader(path, reading)(path, reading))
+    notices = workbook.notices if (workbook := workbook_in(path)) else ()
+    try:
+        log = clean(_reader(path, reading)(path, reading))
+    except InputError as error:
+        if notices:  # the jobs may be on another sheet
+            raise InputError(f"{error}. {notices[0]}") from None
+        raise
+    log.notices += notices
+    return log
 
 
 def _reader(path: Path, reading: Reading) -> Reader:

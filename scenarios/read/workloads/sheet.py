@@ -35,6 +35,10 @@ class Sheet:
 
         return cls(path, header, column, places, unit)
 
+    def of_one(self, name: str, texts: pl.Series) -> "Sheet":
+        """The same rows, with only this column."""
+        return replace(self, header=[name], column=lambda _: texts)
+
     def stripped(self) -> "Sheet":
         return replace(self, column=lambda n: self.column(n).str.strip_chars().replace("", None))
 
@@ -60,16 +64,6 @@ class Sheet:
         is_whole = texts.str.contains(r"^[0-9]{1,12}(\.0)?$").fill_null(False)
         others = self._parsed(texts.set(is_whole, None), parse, pl.Float64)
         return texts.cast(pl.Float64, strict=False).zip_with(is_whole, others)
-
-    def moments(self, name: str, parse: Callable[[str], float | None]) -> pl.Series:
-        """Seconds since 1970. Those that are written so, or as plain ISO dates, need no call."""
-        texts = self.text(name)
-        iso = texts.str.extract(r"^([12]\d{3}-\d\d-\d\dT\d\d:\d\d:[0-5]\d)$")
-        dates = iso.str.to_datetime("%Y-%m-%dT%H:%M:%S", strict=False, cache=False).dt.epoch("s")
-        plain = texts.str.extract("^([0-9]+)$").cast(pl.Float64).fill_null(dates)
-        return plain.fill_null(
-            self._parsed(texts.set(plain.is_not_null(), None), parse, pl.Float64)
-        )
 
     def fields(self, name: str, parse: Callable[[str], object], dtype: pl.Struct) -> pl.DataFrame:
         """For a parser that finds several values in a cell. The column is optional."""

@@ -41,14 +41,7 @@ def job_table_log(sheet: Sheet, reading: Reading, delimiter: str = ",") -> Log:
         jobs = with_parents(path, jobs)
     if "every" in jobs.columns or "times" in jobs.columns:
         jobs = with_recurrences(path, jobs)
-    log = Log(path, jobs, dated=columns.is_dated, notices=columns.notices, repaired=repaired)
-    if _looks_like_serial_dates(log.jobs["submit"]):
-        log.notices.insert(
-            0,
-            f"{path.name}: submit is read as seconds. If it holds a spreadsheet's day numbers, "
-            "format that column as ISO dates",
-        )
-    return log
+    return Log(path, jobs, dated=columns.is_dated, notices=columns.notices, repaired=repaired)
 
 
 def _stated(jobs: pl.DataFrame, name: str) -> pl.Expr:
@@ -98,6 +91,13 @@ def _with_states(jobs: pl.DataFrame) -> pl.DataFrame:
 def _with_totals(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
     """Whole `cpus`, `gpus` and `nodes`, and `memory`, each over the whole job."""
     jobs = jobs.with_columns(cpus=_stated(jobs, "cpus"))
+    if "tasks" in jobs.columns or "cpus_per_task" in jobs.columns:
+        tasks, each = _stated(jobs, "tasks"), _stated(jobs, "cpus_per_task")
+        by_task = pl.coalesce(tasks * each, each * _stated(jobs, "nodes"), each)
+        if "cpus_per_node" not in jobs.columns:
+            by_task = by_task.fill_null(tasks)
+        jobs = jobs.with_columns(cpus=pl.coalesce("cpus", by_task))
+        jobs = jobs.drop("tasks", "cpus_per_task", strict=False)
     if "node_list" in jobs.columns:
         listed = pl.col("node_list").list.len()
         listed = pl.when(listed <= pl.col("cpus").fill_null(0)).then(listed)
@@ -126,7 +126,3 @@ def _with_totals(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
         exclusive=pl.coalesce("^exclusive$", pl.when(only_nodes).then(True)),
         **({"only_nodes": only_nodes} if repaired["no_cpus"] else {}),
     )
-
-
-def _looks_like_serial_dates(submit: pl.Series) -> bool:
-    return bool(submit.is_between(30_000, 60_000).all() and (submit % 1 > 0).any())

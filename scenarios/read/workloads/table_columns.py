@@ -8,7 +8,7 @@ import polars as pl
 
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.read.spec.fields import MAX_BYTES, MAX_SECONDS, expression
-from . import cells, headings, local_time
+from . import cells, date_columns, dates, headings, local_time
 from .headings import COMMON_WORDS, COUNTS, LENGTHS, SIZES, TEXTS, TIMES, WIDTHS, Heading
 from .log import Reading
 from .sheet import Sheet, heading_key
@@ -35,6 +35,7 @@ _LIMITS = dict.fromkeys(TIMES, MAX_SECONDS) | dict.fromkeys(SIZES, MAX_BYTES)
 _ESSENTIAL = ("start", "end", *WIDTHS)
 _NO_VALUE = ["nan", "NaN", "NaT", "<NA>", "(null)", "\\N", "None assigned"]
 _EPOCH = (5e8, 4.1e9)  # from 1985 to 2099
+_TEN_YEARS = 3653  # days
 _NO_LIMIT = (2**32 - 2, 2**32 - 1)  # in Slurm's database
 
 
@@ -45,6 +46,7 @@ class Columns:
     delimiter: str
     found: dict[str, Heading] = field(init=False)
     values: dict[str, pl.Series] = field(default_factory=dict)
+    is_local: dict[str, pl.Series] = field(default_factory=dict)  # of each date: it has no zone
     notices: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -59,7 +61,30 @@ class Columns:
 
     @cached_property
     def has_dates(self) -> bool:
-        return any(map(cells.is_date, self._texts("submit").drop_nulls().head(1000)))
+        submits = self._texts("submit").drop_nulls()
+        return any(map(dates.is_date, submits.head(1000))) or self._counts_days(submits)
+
+    @cached_property
+    def day_first(self) -> bool | None:
+        return date_columns.day_first_in([self._texts(n) for n in TIMES if n in self.found])
+
+    def _counts_days(self, submits: pl.Series) -> bool:
+        """Whether submit times are a spreadsheet's numbers for dates. Doubt is an error."""
+        heading, days = self.found["submit"], dates.numbers(submits).drop_nulls()
+        if not dates.may_count_days(days := days.filter(days >= 0)):
+            return False
+        if heading.unit:
+            return headings.factor("submit", heading.unit) == 86400
+        if "date" in heading.text.lower() or dates.are_whole_seconds_in_days(submits):
+            return True
+        is_odd = (days % 1 > 0) | (days.is_between(40_000, 50_000) & (days % 10 > 0))
+        if is_odd.any() and (days - days.min() < _TEN_YEARS).all():
+            raise InputError(
+                f"{self.sheet.path}: {heading.text} has numbers such as {submits[0]!r}, which "
+                "could be seconds or a spreadsheet's dates. Say which, with "
+                f"--set 'workload.columns.submit={heading.text} in days', or in seconds"
+            )
+        return False
 
     @cached_property
     def epoch_unit(self) -> str | None:
@@ -80,6 +105,8 @@ class Columns:
         texts = self.sheet.column(heading.index)
         if name not in (*TEXTS, "after") and (name not in headings.CLASSIC or not self.is_classic):
             texts = texts.replace(_NO_VALUE, None)
+        if heading.words:
+            texts = texts.replace({str(n): word for n, word in enumerate(heading.words)})
         return texts.str.extract(heading.part) if heading.part else texts
 
     def _is_own(self, name: str) -> bool:
@@ -108,7 +135,7 @@ class Columns:
     def _parsed(self, name: str) -> pl.Series:
         heading, texts = self.found[name], self._texts(name)
         label = name if self._is_own(name) else heading.text
-        one = replace(self.sheet, header=[label], column=lambda _: texts)
+        one = self.sheet.of_one(label, texts)
         if name in TEXTS:
             # pandas makes floats of whole numbers with gaps.
             is_float = not self.is_classic and texts.str.contains(r"^\d+\.0$").all()
@@ -117,13 +144,17 @@ class Columns:
             values = one.parsed(label, *_PARSERS[name])
             return values.str.split(",") if name == "node_list" else values
         if name in TIMES and self.has_dates:
-            return one.parsed(label, cells.date)
+            seconds, self.is_local[name] = date_columns.moments(one, label, self.day_first)
+            return seconds
         parse = _NUMBERS[name]
         if name in COUNTS and (heading.unit or "gpus" in name or not self._is_own(name)):
             parse = cells.amount
         values = one.numbers(label, cells.with_local_digits(parse, self.delimiter))
         if name == "estimate" and not self.is_classic:
             values = values.replace(_NO_LIMIT, None)
+        may_count_days = name in LENGTHS and self.has_dates and not heading.unit
+        if may_count_days and dates.are_whole_seconds_in_days(texts):
+            self.found[name] = heading = replace(heading, unit="days")
         values = self._in_units(name, values, heading.unit)
         if name in COMMON_WORDS and len(over := (values > _LIMITS.get(name, 1e9)).arg_true()):
             where = f"{one.unit} {one.places[over[0]]}, {label}"
@@ -135,7 +166,8 @@ class Columns:
         if not unit:
             return values
         is_plain = self._texts(name).str.contains(r"^[\d\s.,'+]+([eE][-+]?\d+)?$").fill_null(False)
-        return (values * headings.factor(name, unit)).round(6).zip_with(is_plain, values)
+        digits = 2 if unit == "days" else 6  # a spreadsheet rounds its fractions of a day
+        return (values * headings.factor(name, unit)).round(digits).zip_with(is_plain, values)
 
     def _settle_time_limit(self) -> None:
         """Slurm counts a limit in minutes, and others in seconds. The run times tell which."""
@@ -168,7 +200,7 @@ class Columns:
             true, notices = local_time.to_epoch(
                 self.sheet.path,
                 times,
-                {name: self._texts(name) for name in times},
+                self.is_local,
                 self.reading.timezone,
                 values.get("runtime"),
             )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 import polars as pl
 
-from .. import cells
+from .. import cells, dates
 from ..sheet import Sheet
 
 COMMAND = (
@@ -58,6 +58,13 @@ def duration(text: str) -> float | None:
     parts = list(map(float, stated[2].split(":")))
     units = (3600, 60, 1) if stated[1] or len(parts) == 3 else (60, 1)
     return float(stated[1] or 0) * 86400 + sum(p * u for p, u in zip(parts, units, strict=False))
+
+
+def clock_time(text: str) -> float | None:
+    """sacct writes these with colons, so a fraction is a spreadsheet's part of a day."""
+    if re.fullmatch(r"0[.,]\d+|\d[.,]\d+[eE]-\d+", text):
+        return dates.seconds_in(float(text.replace(",", ".")))
+    return duration(text)
 
 
 def count(text: str) -> float | None:

@@ -9,11 +9,12 @@ from peergrid.scenarios.read.files import numbered_lines
 from ..log import Log, Reading
 from ..runs import Remarks
 from ..sheet import Sheet
-from .columns import COMMAND, ESSENTIAL, IDS, NAMES, USED, key, missing_from
+from .columns import COMMAND, ESSENTIAL, NAMES, USED, key, missing_from
 from .jobs import sacct_log
 from .layout import TextLayout, pieces_of
 from .padded import padded_rows
 from .rows import Splitter
+from .steps import Steps
 
 
 def read_sacct(path: Path, reading: Reading, layout: TextLayout) -> Log:
@@ -24,10 +25,10 @@ def read_sacct(path: Path, reading: Reading, layout: TextLayout) -> Log:
         raise InputError(f"{path}: split: {unknown('column', split, header)}")
     remarks = Remarks(path)
     used = {name: header.index(name) for name in (*USED, split) if name and name in header}
-    identity, pick = next(used[name] for name in IDS if name in used), itemgetter(*used.values())
+    steps, pick = Steps(used), itemgetter(*used.values())
     lines, rows = [], []
     for line, whole in _rows(path, layout, remarks):
-        if "." in (whole[identity] or ""):
+        if steps.is_step(whole):
             remarks.skipped["job_step"] += 1
             continue
         if None in (row := pick(whole)):

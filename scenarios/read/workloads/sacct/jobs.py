@@ -3,12 +3,12 @@
 import polars as pl
 
 from peergrid.scenarios.errors import some
-from .. import cells
+from .. import cells, date_columns
 from ..local_time import to_epoch
 from ..log import REQUEUED, RUNNING, Log
 from ..runs import Remarks, log_of_runs, with_parts
 from ..sheet import Sheet
-from .columns import IDS, LABELS, duration, first
+from .columns import IDS, LABELS, clock_time, duration, first
 from .resources import resources
 
 _MOMENTS = ("submit", "eligible", "start", "end")
@@ -19,12 +19,13 @@ _HOUR, _DAY = 3600, 86400
 
 def sacct_log(sheet: Sheet, split: str | None, timezone: str | None, remarks: Remarks) -> Log:
     ids = sheet.text(next(name for name in IDS if name in sheet.header))
+    ids = ids.str.replace(r"[.,]0+$", "")  # as a spreadsheet may have saved them
     state = sheet.optional("state").str.to_uppercase()
     runs = pl.DataFrame(
         {
             "id": ids,
             **_times(sheet, ids, timezone, remarks),
-            "estimate": first(sheet, timelimit=duration, timelimitraw=duration),
+            "estimate": first(sheet, timelimit=clock_time, timelimitraw=duration),
             **{label: sheet.text(name) for label, name in LABELS.items() if name in sheet.header},
             "partition": sheet.optional("partition"),
             "component_of": ids.str.extract(r"^(\d+)\+\d+$"),
@@ -51,13 +52,14 @@ def _times(
     sheet: Sheet, ids: pl.Series, timezone: str | None, remarks: Remarks
 ) -> dict[str, pl.Series]:
     """Elapsed leaves out the time suspended, and clock changes do not touch it."""
-    elapsed = first(sheet, elapsedraw=cells.number, elapsed=duration)
-    suspended = first(sheet, suspended=duration).fill_null(0)
+    elapsed = first(sheet, elapsedraw=cells.number, elapsed=clock_time)
+    suspended = first(sheet, suspended=clock_time).fill_null(0)
     names = [name for name in _MOMENTS if name in sheet.header]
+    moments = _moments(sheet, names)
     times, notices = to_epoch(
         sheet.path,
-        {name: sheet.moments(name, cells.date).replace(0, None) for name in names},
-        {name: sheet.text(name) for name in names},
+        {name: moments[name]["seconds"] for name in names},
+        {name: moments[name]["is_local"] for name in names},
         timezone,
         length=elapsed + suspended,
         order=ids.str.extract(r"^(\d+)").cast(pl.Float64, strict=False),
@@ -72,6 +74,15 @@ def _times(
     elif "end" not in sheet.header:
         times["end"] = times["start"] + runtime + suspended
     return times | {"runtime": runtime}
+
+
+def _moments(sheet: Sheet, names: list[str]) -> dict[str, pl.DataFrame]:
+    columns = [sheet.text(name) for name in names]
+    if all(texts.str.contains(r"^(\d+|Unknown|None)$").all() for texts in columns):
+        seconds = (texts.cast(pl.Float64, strict=False).replace(0, None) for texts in columns)
+        return {s.name: s.to_frame("seconds").with_columns(is_local=False) for s in seconds}
+    day_first = date_columns.day_first_in(columns)
+    return {name: date_columns.moments(sheet, name, day_first) for name in names}
 
 
 def _without_runaways(runs: pl.DataFrame, remarks: Remarks) -> pl.DataFrame:

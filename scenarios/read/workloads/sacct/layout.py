@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from .. import cells
+from .. import dates
 from ..log import Reading
 from .columns import IDS, USED, key, missing_from
 
@@ -85,7 +85,7 @@ def pieces_of(
 
 
 def _is_moment(text: str) -> bool:
-    return cells.is_date(text) or bool(re.fullmatch(r"[12]\d{9}", text))
+    return dates.is_date(text) or bool(re.fullmatch(r"[12]\d{9}", text))
 
 
 def _headed(line: str, below: Sequence[str], above: int) -> TextLayout | None:
