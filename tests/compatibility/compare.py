@@ -13,13 +13,13 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import polars as pl
-from release import ROOT, python_on, unpack
+from release import COMMIT, ROOT, python_on, unpack
 
 import peergrid
 
 BUILT_INS = ["demo", "campus", "gruber", "many-sites", "unreliable", "twelve-servers"]
 POLICIES = ["local", "sender", "receiver", "symmetric", "pool", "central", "hierarchical"]
-POLICIES += ["late", "broker", "ideal"]
+POLICIES += ["late", "broker", "adaptive", "ideal"]
 COLUMNS = ["site", "start", "finish", "state"]
 
 
@@ -46,8 +46,8 @@ def keep(cache, case):
     if (cache / f"{case}.json").exists():
         return
     if case.startswith("chaos."):
-        from scenarios.chaos.trial import chaos_scenario
-        from scenarios.spec.loading import as_toml
+        from peergrid.scenarios.read.spec.loading import as_toml
+        from peergrid.scenarios.run.chaos.trial import chaos_scenario
 
         (cache / f"{case}.toml").write_text(as_toml(chaos_scenario(int(case.split(".")[1]))))
     jobs, messages = schedule(cache, case)
@@ -73,7 +73,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=1000)
     parser.add_argument("--built-ins", nargs="*", default=BUILT_INS)
-    parser.add_argument("--cache", type=Path, default=ROOT / ".release_cache")
+    parser.add_argument("--cache", type=Path, default=ROOT / ".release_cache" / COMMIT[:7])
     parser.add_argument("--as-release", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     chosen, work = cases(options), keep if options.as_release else difference

@@ -1,7 +1,7 @@
-"""Makes stored.tar.gz with the release: a result folder, a sweep, and a live grid with open jobs.
+"""Makes an archive with the release: a result folder, a sweep, and a live grid with open jobs.
 
-The archive is committed, and stands for what users have on their disks. Do not make it again for a
-later version: add another.
+The archives are committed, and stand for what users have on their disks. Each is named after the
+release that wrote it, and is never made again.
 """
 
 import json
@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from release import python_on, unpack
+from release import COMMIT, python_on, unpack
 
 HERE = Path(__file__).parent
 GRID = """
@@ -51,6 +51,13 @@ def make_live_grid():
         grid.cancel(grid.submit(SLOW, cpus=2))
         while sum(job["state"] == "running" for job in grid.status()["jobs"]) < 2:
             time.sleep(0.1)
+        grid.wait(grid.submit(["true"], after=["north-2"]))
+        with Path("large").open("wb") as large:  # too large to be kept in the journal itself
+            large.truncate(65_000_000)
+        count = "wc -c < large > count-$PEERGRID_TASK; cp large copy-$PEERGRID_TASK"
+        files = {"inputs": ["large"], "outputs": ["count-*", "copy-*"]}
+        tasks = grid.submit(["sh", "-c", count], cpus=2, array="1-2", **files)
+        grid.submit(["sh", "-c", "cat out.txt count-*"], after=["north-1", tasks])
     finally:
         grid.down()
     Path("status.json").write_text(json.dumps(grid.status()["jobs"]))
@@ -72,7 +79,7 @@ def main():
         ):
             python_on(source, "-m", "peergrid", *command.split(), cwd=folder)
         python_on(source, __file__, "live", cwd=folder)
-        with tarfile.open(HERE / "stored.tar.gz", "w:gz") as archive:
+        with tarfile.open(HERE / f"stored-{COMMIT[:7]}.tar.gz", "w:gz") as archive:
             for name in ("result", "sweep", "state", "status.json"):
                 archive.add(Path(folder, name), name)
 

@@ -8,6 +8,8 @@ import inspect
 from pathlib import Path
 
 import peergrid
+import peergrid.gym
+import peergrid.testing
 from peergrid import Bid, InputError, Job, LiveGrid, Policy, Result, RunError, Scenario
 
 OWN_CODE = """
@@ -85,12 +87,47 @@ job = Job(
 bid = Bid(site="a", wait=0, response=2, transfer=0, utilization=0, cpus=1, speed=1, price=0)
 assert Policy().choose(job, [dataclasses.replace(bid, response=3), bid]) is bid
 
+
+@dataclasses.dataclass
+class Ping:
+    at: peergrid.Seconds
+
+
+class Hub(peergrid.Service):
+    @peergrid.on(Ping)
+    def pinged(self, sender, ping):
+        pass
+
+
+class Homebody(peergrid.Protocol):
+    services = {"hub": Hub}
+
+    def place(self, job):
+        self.site.award(job, self.site.name)
+
+
+assert inspect.isclass(peergrid.Outcome) and inspect.isclass(peergrid.testing.Event)
+assert peergrid.gym.ID and peergrid.gym.BID_FEATURES and peergrid.gym.JOB_FEATURES
+assert inspect.isclass(peergrid.gym.SiteChoiceEnv) and callable(peergrid.testing.chaos)
+peergrid.testing.ScriptedGrid(Homebody, {"a": 1})
+scenario = peergrid.load("a.csv", "b.csv", set=SIZES)
+assert peergrid.Simulation(scenario).finish(out=None, report=False).summary["jobs"] == 3
+peergrid.sweep(scenario, {"grid.policy": ["local", "pool"]}, seeds=1, engine="inline")
+peergrid.report("again", figures="figures", notify=lambda notice: None)
+
 # A grid that is down answers none of these, so they are only matched to their signatures.
 grid = LiveGrid(state="state", notify=print)
 assert raises(InputError, grid.status)
 submission = {"site": "a", "cpus": 1, "time": "1h", "key": "k", "rerun": False, "inputs": []}
 submission |= {"outputs": [], "env": {}, "memory": 0, "requires": {}, "queue": "", "vo": ""}
+submission |= {"gpus": 0, "nodes": 1, "grace": "5s", "name": "", "retries": 0, "array": "1-2"}
+submission |= {"after": [], "chdir": None}
 for method, arguments, keywords in [
+    (peergrid.Executor, [grid], {"time": "10m"}),
+    (grid.up, [], {"accept_loss": ["a"]}),
+    (grid.status, ["a-1"], {}),
+    (grid.cancel, [], {"all": True}),
+    (grid.follow, [], {"id": "a-1"}),
     (grid.up, [], {"scenario": None, "address": None}),
     (grid.down, [], {}),
     (grid.submit, [], {"command": ["true"], "priority": 1} | submission),

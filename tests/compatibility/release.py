@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-COMMIT = "87a2f36966b1012686b6c92bfab5376d1e859648"
+COMMIT = "ddcdc1ea84c4ce488b595b96931e0e48fe1439f5"
 ROOT = Path(__file__).parents[2]
 
 
@@ -17,6 +17,6 @@ def unpack(folder):
 
 
 def python_on(source, *arguments, **options):
-    """`source` comes first on the path, so it hides the peergrid that is installed."""
-    environment = os.environ | {"PYTHONPATH": str(source), "LOGNAME": "user"}
+    """Its package comes first on the path, so it hides the peergrid that is installed."""
+    environment = os.environ | {"PYTHONPATH": str(Path(source, "src")), "LOGNAME": "user"}
     subprocess.run([sys.executable, *map(str, arguments)], env=environment, check=True, **options)

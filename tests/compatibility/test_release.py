@@ -18,9 +18,14 @@ from tests.helpers import saved_tables
 HERE = Path(__file__).parent
 
 
+@pytest.fixture(params=["87a2f36", "ddcdc1e"])
+def release(request):
+    return request.param
+
+
 @pytest.fixture
-def stored(tmp_path):
-    with tarfile.open(HERE / "stored.tar.gz") as archive:
+def stored(release, tmp_path):
+    with tarfile.open(HERE / f"stored-{release}.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     shutil.copy(HERE / "scenario.toml", tmp_path)
     return tmp_path
@@ -67,21 +72,26 @@ def test_a_live_grid_that_is_down_shows_all_that_it_had(stored, cli):
     assert [{key: job[key] for key in released[0]} for job in grid.status()["jobs"]] == released
     assert grid.logs("north-1") == (b"said\n", b"")
     assert grid.fetch("north-1")[0].read_text() == "made\n"
-    assert "4 are still open" in cli("audit", "state")[1]
+    still_open = sum(job["state"] == "queued" for job in released)
+    assert f"{still_open} are still open" in cli("audit", "state")[1]
 
 
-def test_a_live_grid_carries_on_with_its_open_jobs(stored, cli, monkeypatch):
+def test_a_live_grid_carries_on_with_its_open_jobs(stored, release, cli, monkeypatch):
+    released = json.loads((stored / "status.json").read_text())
     monkeypatch.setenv("CARRY_ON", "1")
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     grid = peergrid.LiveGrid("state")
     grid.up()
     try:
         assert grid.submit(["true"], key="first") == "north-1"
-        assert grid.submit(["true"]) == "north-7"
+        new = grid.submit(["true"])
         states = {job["id"]: job["state"] for job in grid.wait(timeout=90)}
         assert grid.fetch("north-3")[0].read_text() == "pear\n"
+        if release != "87a2f36":  # which had no arrays, parents or large files
+            assert grid.logs("north-10")[0].split() == [b"made", b"65000000", b"65000000"]
     finally:
         grid.down()
-    not_completed = {id_: state for id_, state in states.items() if state != "completed"}
-    assert (len(states), not_completed) == (8, {"north-2": "failed", "north-6": "cancelled"})
+    assert new == f"north-{1 + sum(job['home'] == 'north' for job in released)}"
+    expected = {job["id"]: job["state"].replace("queued", "completed") for job in released}
+    assert states == expected | {new: "completed"}
     assert cli("audit", "state")[0] == 0
