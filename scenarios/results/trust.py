@@ -14,6 +14,7 @@ from peergrid.scenarios.read.workloads.log import peak_cpus
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.units import show_share, show_time
 from .fit import GOOD, MOST_LEFT_OUT, POOR, ROUGH, UNKNOWN, fit_of, unknown_fit
+from .holds import as_logged
 
 SITES_EXPLAINED = 3
 SIZE_MARGIN = 1.2  # between a site's stated size and its log's peak use
@@ -58,7 +59,7 @@ def _logged(setup: Setup, alone: pl.Series | None) -> dict[str, pl.DataFrame]:
         return {}
     names = setup.grid.names
     tuned = pl.Series([setup.tables[site.name].calibrated_until or 0 for site in setup.grid.sites])
-    jobs = setup.jobs.select(
+    jobs = as_logged(setup.jobs).select(
         *("home", "cpus", "^(partition|is_measured|held)$"),
         pl.col("submit", "runtime") / SECOND,
         recorded="wait",

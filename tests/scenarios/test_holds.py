@@ -83,6 +83,8 @@ def test_the_logs_waits_leave_out_the_holds_as_they_were_in_the_log(scenario):
     assert column(result, "recorded_wait") == [20, 50, 110]
     site = result.summary["sites"]["a"]
     assert (site["recorded_wait"], site["mean_wait"]) == pytest.approx((60, 140 / 3))
+    fit = site["fit"]
+    assert (fit["recorded_wait"], fit["simulated_wait"]) == pytest.approx((60, 140 / 3))
     sample = Sample(setup.jobs.with_columns(is_scored=True))
     waits = sample.waits(pl.Series([0, 150_000_000, 100_000_000]))
     assert waits["recorded", "simulated"].rows() == [(20, 0), (50, 50), (110, 90)]
