@@ -89,6 +89,8 @@ def _run(
     of_study: "Study | None" = None,
 ) -> None:
     from peergrid.scenarios.results.folder import REPORT_FILE, new_folder
+    from peergrid.scenarios.results.ranking import COVERAGE
+    from peergrid.scenarios.run.result import make_report
     from peergrid.scenarios.run.sweeps.summary import SweepSummary
     from peergrid.scenarios.run.sweeps.sweep import Sweep, seeds_from
 
@@ -105,27 +107,35 @@ def _run(
         notify([f"{runs.done} runs are kept. To resume, repeat the command with --out {out}"])
         raise
     summary = SweepSummary(runs, of_study)
-    notify(summary.unchecked)
     again = shlex.join(["peergrid", *sys.argv[1:], "--out", str(out / "repeated")])
     repeat = f"cd {shlex.quote(str(Path.cwd()))} && {again}"  # the last --out counts
-    summary.save(out, not no_report, title, repeat)
-    for warning in summary.doubts + summary.unsettled:
+    summary.save(out, title, repeat)
+    for warning in [*summary.doubts, *summary.trust, *summary.losses, *summary.unsettled]:
         say(warning, style="bold")
     show_table(*summary.table)
     _show_pairs(summary.rivals)
     for line in summary.answer:
-        say(line)
+        if line not in summary.losses:
+            say(line)
     if not of_study:
-        say("Wait and response cover the jobs that ran in every variant with the same workload.")
+        say(COVERAGE)
+    if not no_report:
+        make_report(out)
     say(f"Results are in {out}" + ("" if no_report else f". Open {out / REPORT_FILE}"))
     summary.require_no_failure()
 
 
 def _show_pairs(rivals: "Rivals") -> None:
+    pairs = rivals.pairs()
+    lost = ["change in jobs lost"] * any(pair.lost_change.mean for pair in pairs)
     rows = [
-        [*pair.variant.values(), pair.against, pair.verdict, pair.change.show()]
-        for pair in rivals.pairs()
+        [
+            *(*pair.variant.values(), pair.against, pair.verdict),
+            *([pair.lost_change.show("%")] if lost else []),
+            pair.change.show(),
+        ]
+        for pair in pairs
     ]
     if rows:
-        headings = [*rivals.keys, "against", "verdict", "change in wait (s)"]
-        show_table(headings, rows, len(headings) - 1)
+        labels = [*rivals.keys, "against", "verdict"]
+        show_table([*labels, *lost, "change in wait (s)"], rows, len(labels))

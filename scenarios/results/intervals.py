@@ -2,11 +2,12 @@
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 MOST_DECIMALS = 4
 _SHARES = ("_share", "utilization", "_load")
@@ -20,24 +21,42 @@ class Estimate:
 
     @classmethod
     def of(
-        cls, values: Iterable[float | None], least: float = 0, most: float = math.inf
+        cls,
+        values: Iterable[float | None],
+        least: float = 0,
+        most: float = math.inf,
+        weights: Sequence[float] | None = None,
     ) -> "Estimate":
-        """The interval is cut off at the least and the most that the quantity can be."""
-        known = [value for value in values if value is not None]
+        """The interval is cut off at the least and the most that the quantity can be.
+
+        Values without weights are those of seeds, which are independent. Values with weights are
+        those of windows, in their order of time.
+        """
+        values = list(values)
+        given = zip(values, [1.0] * len(values) if weights is None else weights, strict=True)
+        pairs = [(value, weight) for value, weight in given if value is not None and weight]
+        known, sizes = [value for value, _ in pairs], [weight for _, weight in pairs]
         if len(known) < 2:
             return cls(known[0] if known else None)
-        mean, error = statistics.fmean(known), statistics.stdev(known) / math.sqrt(len(known))
+        mean, usual_size = statistics.fmean(known, sizes), statistics.fmean(sizes)
+        residuals = np.array([(value - mean) * size / usual_size for value, size in pairs])
+        error = float(residuals.std(ddof=1)) / math.sqrt(len(known))
         if error <= _NOISE * abs(mean):
             return cls(mean)
+        if weights is not None:
+            error *= _widening(residuals)
         margin = t_975(len(known) - 1) * error
         return cls(mean, (max(mean - margin, least), min(mean + margin, max(most, *known))))
 
     @classmethod
-    def of_figure(cls, name: str, values: Iterable[float | None]) -> "Estimate":
+    def of_figure(
+        cls, name: str, values: Iterable[float | None], weights: Sequence[float] | None = None
+    ) -> "Estimate":
         """For a key of summary.json, or a column of sweep.csv."""
-        if name.startswith("metrics.") or name == "cost":  # these may be negative
-            return cls.of(values, least=-math.inf)
-        return cls.of(values, most=1 if name.endswith(_SHARES) else math.inf)
+        may_be_negative = name.startswith("metrics.") or name.endswith("_change") or name == "cost"
+        if may_be_negative:
+            return cls.of(values, least=-math.inf, weights=weights)
+        return cls.of(values, most=1 if name.endswith(_SHARES) else math.inf, weights=weights)
 
     def show(self, unit: str = "") -> str:
         """With three significant digits, or more for a narrow interval. `%` takes a fraction."""
@@ -53,6 +72,18 @@ class Estimate:
         if math.isclose(mean - low, high - mean, rel_tol=1e-6):
             return f"{mean:{digits}} ± {margin:{digits}}{unit}"
         return f"{mean:{digits}}{unit} ({low:{digits}} to {high:{digits}})"
+
+
+def _widening(residuals: NDArray[np.float64]) -> float:
+    """A backlog makes a window like the one before it, so that the two count for less than two.
+
+    This is the usual factor for a first-order autoregression.
+    """
+    count = len(residuals)
+    correlation = float(residuals[1:] @ residuals[:-1] / (residuals @ residuals))
+    correlation += (1 + 3 * correlation) / count  # A short series understates it by about this.
+    correlation = min(max(correlation, 0), (count - 1) / (count + 1))
+    return math.sqrt((1 + correlation) / (1 - correlation))
 
 
 def _decimals(size: float, significant: int) -> int:

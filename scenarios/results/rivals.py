@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +12,18 @@ from .intervals import Estimate
 SweepRow = dict[str, Any]  # of sweep.csv
 VariantValues = tuple[str, ...]  # of the varied keys
 POLICY, WORKLOAD = "grid.policy", "workload_digest"
-WAIT, WHOLE_WAIT = "common_mean_wait", "whole_run_mean_wait"
+WAIT, RESPONSE, WAIT_CHANGE, LOST = "mean_wait", "mean_response", "wait_change", "lost_share"
+WHOLE_WAIT, WINDOW_WAIT = "whole_run_mean_wait", "window_run_mean_wait"
+LOSSES = {f"{state}_jobs": state for state in ("rejected", "stranded", "failed", "cancelled")}
+RATIOS = {"nawt": WAIT, "nart": RESPONSE}
 METRIC = "metrics."  # before the name of a protocol's own, as a column
 CLEAR, CHANCE, SAME, UNTESTED = "clear", "could be chance", "no difference", "untested"
+LOSES_MORE, LOSES_FEWER = "loses more jobs", "loses fewer jobs"
+MANY_LOST = 0.01  # A difference in the share of lost jobs that is never put down to chance.
+_OF_ALL_JOBS = (LOST, "ran_share", "completed_share")
+_OF_JOBS_THAT_RAN = re.compile(
+    r"(.*_)?mean_(wait|response|bounded_slowdown|blocked)|wait_change|(.*_job|worse_off)_share"
+)
 _OF_THE_LOAD = re.compile(r"workload(\..*)?|site|site\..*\.(workload(\..*)?|count)")
 _NO_CHOICE = ("engine", "actors", "variant")  # a study's variants need not be rivals
 
@@ -26,10 +35,12 @@ class PairedChange:
     change: Estimate  # of the mean wait, in seconds
     repeats: int
     verdict: str
+    lost_change: Estimate  # of the share of jobs that did not run
 
     def as_json(self) -> dict[str, Any]:
         low, high = self.change.interval or (None, None)
-        return vars(self) | {"change": self.change.mean, "low": low, "high": high}
+        means = {"change": self.change.mean, "lost_change": self.lost_change.mean}
+        return vars(self) | means | {"low": low, "high": high}
 
 
 class Rivals:
@@ -48,9 +59,14 @@ class Rivals:
     def has(self, column: str) -> bool:
         return any(column in row for row in self.rows)
 
+    def shows(self, column: str) -> bool:
+        """Tables have a column of lost jobs only where there are some."""
+        return any(row.get(LOST) for row in self.rows) if column == LOST else self.has(column)
+
     def mean(self, variant: VariantValues, column: str) -> Estimate:
         rows = self.variants[variant].values()
-        return Estimate.of_figure(column, (row.get(column) for row in rows))
+        values = (row.get(column) for row in rows)
+        return Estimate.of_figure(column, values, self._weights(variant, column))
 
     def has_fixed_jobs(self, variant: VariantValues) -> bool:
         """Whether every seed ran the same jobs. Older files tell only by their waits."""
@@ -66,31 +82,78 @@ class Rivals:
             groups.setdefault(name_of(label), {})[own] = variant
         return groups
 
-    def pairs(self) -> list[PairedChange]:
-        """Each variant against its rival under `local`, or else its first."""
-        pairs = []
+    def matches(self) -> Iterator[tuple[dict[str, VariantValues], str, str]]:
+        """Each variant's group and value, with the value of its rival: `local`, or the first."""
         for group in self.groups(self.choice).values() if self.choice else ():
             base = BASELINE if self.choice == POLICY and BASELINE in group else next(iter(group))
-            pairs += [self.pair(group, value, base) for value in group if value != base]
-        return pairs
+            yield from ((group, value, base) for value in group if value != base)
 
-    def pair(self, group: dict[str, VariantValues], value: str, against: str) -> PairedChange:
-        changes = self._changes(group[value], group[against], WAIT)
-        change, verdict = Estimate.of(changes, least=-math.inf), UNTESTED
-        if changes and not any(changes):
+    def pairs(self) -> list[PairedChange]:
+        """The changes cover the jobs that ran in both, which older files do not record."""
+        return [self.pair(*match, in_both=self.has(WAIT_CHANGE)) for match in self.matches()]
+
+    def pair(
+        self, group: dict[str, VariantValues], value: str, against: str, in_both: bool = False
+    ) -> PairedChange:
+        variant, rival = group[value], group[against]
+        changes = self._changes(variant, rival, WAIT)
+        if in_both:
+            changes = [row.get(WAIT_CHANGE) for row in self.variants[variant].values()]
+        known = [change for change in changes if change is not None]
+        weights = self._weights(variant, WAIT)
+        change, verdict = Estimate.of(changes, least=-math.inf, weights=weights), UNTESTED
+        if self.loses_more(variant, rival):
+            verdict = LOSES_MORE
+        elif self.loses_more(rival, variant):
+            verdict = LOSES_FEWER
+        elif known and not any(known):
             verdict = SAME
-        elif change.interval and not any(self.has_fixed_jobs(group[v]) for v in (value, against)):
-            # A lead must not be the work of windows that are not settled.
-            in_whole = self._changes(group[value], group[against], WHOLE_WAIT)
-            ends = [*change.interval, *(Estimate.of(in_whole, least=-math.inf).interval or ())]
+        elif change.interval:
+            # A lead must not be the work of where the windows start.
+            in_whole = self._change(variant, rival, WHOLE_WAIT)
+            ends = [*change.interval, *(in_whole.interval or ())]
             verdict = CHANCE if min(ends) <= 0 <= max(ends) else CLEAR
-        label = dict(zip(self.keys, group[value], strict=True))
-        return PairedChange(label, against, change, len(changes), verdict)
+        elif len(known) > 1 and self.mean(variant, WAIT).interval:
+            verdict = CLEAR  # The waits vary, and the change is the same every time.
+        label = dict(zip(self.keys, variant, strict=True))
+        lost_change = self._change(variant, rival, LOST)
+        return PairedChange(label, against, change, len(known), verdict, lost_change)
 
-    def _changes(self, variant: VariantValues, rival: VariantValues, column: str) -> list[float]:
+    def loses_more(self, variant: VariantValues, rival: VariantValues) -> bool:
+        """Whether it loses more jobs in every seed or window, or many more in all."""
+        changes = [change for change in self._changes(variant, rival, LOST) if change is not None]
+        if not changes:
+            return False
+        return min(changes) > 0 or (self._change(variant, rival, LOST).mean or 0) > MANY_LOST
+
+    def _change(self, variant: VariantValues, rival: VariantValues, column: str) -> Estimate:
+        changes = self._changes(variant, rival, column)
+        return Estimate.of(changes, least=-math.inf, weights=self._weights(variant, column))
+
+    def _changes(
+        self, variant: VariantValues, rival: VariantValues, column: str
+    ) -> list[float | None]:
         ours, theirs = self.variants[variant], self.variants[rival]
         both = ((ours[repeat].get(column), theirs[repeat].get(column)) for repeat in ours)
-        return [a - b for a, b in both if a is not None and b is not None]
+        return [None if a is None or b is None else a - b for a, b in both]
+
+    def _weights(self, variant: VariantValues, column: str) -> list[float] | None:
+        """Windows are weighted so that a mean over them is the mean over all their jobs."""
+        if self.repeat != "window":
+            return None
+        rows = self.variants[variant].values()
+        if column in RATIOS:
+            alone = tuple(
+                BASELINE if key == POLICY else value
+                for key, value in zip(self.keys, variant, strict=True)
+            )
+            bases = self.variants[alone].values()
+            return [_jobs_that_ran(row) * (row.get(RATIOS[column]) or 0) for row in bases]
+        if column in _OF_ALL_JOBS:
+            return [row.get("jobs") or 0 for row in rows]
+        if _OF_JOBS_THAT_RAN.fullmatch(column):
+            return [_jobs_that_ran(row) for row in rows]
+        return [1.0] * len(rows)
 
     def _is_a_choice(self, key: str) -> bool:
         if key in _NO_CHOICE or _OF_THE_LOAD.fullmatch(key):
@@ -107,6 +170,10 @@ class Rivals:
             if len({row.get(WORKLOAD, row.get("jobs")) for row in rows} - {None}) > 1:
                 return False
         return True
+
+
+def _jobs_that_ran(row: SweepRow) -> float:
+    return float((row.get("jobs") or 0) * (row.get("ran_share") or 0))
 
 
 def name_of(label: dict[str, str]) -> str:

@@ -1,11 +1,15 @@
-from peergrid.scenarios.results.ranking import about_intervals, answer
+import numpy as np
+import pytest
+
+from peergrid.scenarios.results.intervals import Estimate
+from peergrid.scenarios.results.ranking import about_intervals, answer, findings
 from peergrid.scenarios.results.rivals import Rivals
 
 
 def rivals(keys, waits, jobs=lambda values, seed: seed, **columns):
     rows = [
         dict(zip(keys, values.split(), strict=True))
-        | {"seed": seed, "common_mean_wait": wait, "workload_digest": jobs(values, seed)}
+        | {"seed": seed, "mean_wait": wait, "workload_digest": jobs(values, seed)}
         | {name: column[values][seed] for name, column in columns.items()}
         for values, own in waits.items()
         for seed, wait in enumerate(own)
@@ -27,10 +31,47 @@ def test_a_lead_that_the_whole_runs_do_not_share_is_not_clear():
     assert pair.verdict == "could be chance"
 
 
-def test_chance_in_a_policy_makes_no_lead_on_one_log_clear():
-    sweep = rivals(["grid.policy"], {"local": [50] * 3, "pool": [10, 11, 12]}, lambda *_: "log")
-    assert answer(sweep)[1] == "The lead over local is untested: 39 s."
-    assert "intervals cover only chance in ties" in about_intervals(sweep)
+def test_a_lead_on_one_log_is_tested_only_if_the_seeds_make_a_difference():
+    def lead(waits):
+        return answer(rivals(["grid.policy"], {"local": [50] * 3, "pool": waits}, lambda *_: "w"))[
+            1
+        ]
+
+    assert lead([11, 11, 11]) == "The lead over local is untested: 39 s."
+    assert lead([10, 11, 12]).startswith("The lead over local is clear for these jobs: 39 s ± ")
+    assert lead([1, 11, 70]).startswith("The lead over local could be chance")
+    sweep = rivals(["grid.policy"], {"local": [50] * 3, "pool": [10, 11, 12]}, lambda *_: "w")
+    assert "intervals cover chance in faults" in about_intervals(sweep)
+
+
+@pytest.mark.parametrize(
+    ("lost", "verdict"),
+    [
+        ([0.001, 0.002, 0.001], "loses more jobs"),
+        ([0, 0, 0.6], "loses more jobs"),
+        ([0, 0.001, 0], "clear"),
+    ],
+)
+def test_a_variant_cannot_win_by_losing_jobs(lost, verdict):
+    waits = {"local": [50, 60, 70], "pool": [10, 21, 30]}
+    sweep = rivals(["grid.policy"], waits, lost_share={"local": [0] * 3, "pool": lost})
+    first, second, *_ = findings(sweep)
+    assert first.startswith("grid.policy = pool lost")
+    assert sweep.pairs()[0].verdict == verdict
+    assert f"grid.policy = {'pool' if verdict == 'clear' else 'local'}" in second
+
+
+def test_intervals_of_windows_allow_for_a_backlog_that_lasts():
+    series = np.random.default_rng(1).normal(size=(400, 60))
+    for at in range(1, 60):
+        series[:, at] += 0.6 * series[:, at - 1]
+
+    def coverage(weights):
+        ends = (Estimate.of(one[-20:], -np.inf, weights=weights).interval for one in series)
+        return np.mean([low < 0 < high for low, high in ends])
+
+    assert coverage(None) < 0.75
+    assert coverage([1] * 20) > 0.88
 
 
 def test_policies_are_ranked_within_each_setting():

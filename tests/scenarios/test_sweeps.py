@@ -62,7 +62,7 @@ def test_variants_are_the_product_and_lists_keep_their_commas(scenario):
     ]
 
 
-def test_variants_are_compared_on_the_jobs_that_all_ran(cli, files):
+def test_variants_are_compared_on_the_jobs_that_both_ran(cli, files):
     code, out, _ = cli(*SWEEP)
     assert (code, "NAWT" in out, "±" in out, "clear" in out) == (0, True, False, False)
     assert "Seeds do not vary a log" in out
@@ -70,6 +70,8 @@ def test_variants_are_compared_on_the_jobs_that_all_ran(cli, files):
     rows = pl.read_csv("out/sweep.csv").filter(seed=2)
     assert rows["ran_share"].to_list() == pytest.approx([2 / 3, 1])
     assert rows.select("common_jobs", "common_mean_wait").rows() == [(2, 500), (2, 0.125)]
+    assert rows["mean_wait"].to_list() == pytest.approx([500, 0.15], abs=0.05)
+    assert out.startswith("grid.policy = local lost 33.3% of the jobs, which were rejected.")
     assert rows["nawt"].to_list() == [1, 0.125 / 500]
     assert rows["sites.a.wait_change"].to_list() == [0, 0.125 - 500]
 
@@ -139,7 +141,8 @@ def test_python_gets_tables_and_writes_nothing(files):
     before, varied = sorted(Path().iterdir()), {"grid.policy": ["local", "sender"]}
     found = peergrid.sweep(peergrid.load("x.toml"), varied | {"grid.fanout": np.arange(1)}, seeds=1)
     assert found.runs.select("grid.policy", "grid.fanout").rows() == [("local", 0), ("sender", 0)]
-    assert found.means()["mean"].to_list() == [500, 0.125]
+    assert found.means("common_mean_wait")["mean"].to_list() == [500, 0.125]
+    assert found.means()["mean"].to_list() == found.runs["mean_wait"].to_list()
     assert found.pairs.select("against", "change").rows() == [("local", -499.875)]
     assert sorted(Path().iterdir()) == before
 
@@ -162,6 +165,8 @@ def test_python_resumes_the_commands_sweep(cli, files):
         ({"vary": ["grid.fanout=1,2"]}, "should be a dict"),
         ({"vary": {"grid.fanuot": [1]}}, "fanout"),
         ({"seeds": [1, 2]}, "how many"),
+        ({"seeds": 10**8}, "limit of 10,000 runs"),
+        ({"vary": {"grid.fanout": range(10**12)}}, "limit of 10,000 runs"),
         ({"windows": 1}, "from 2"),
         ({"seeds": 2, "windows": 2}, "only one"),
     ],

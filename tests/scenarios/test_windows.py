@@ -7,7 +7,7 @@ import pytest
 
 import peergrid
 from peergrid.scenarios.run.running import Options, prepare
-from peergrid.scenarios.run.sweeps.cautions import doubts_about, unchecked_fit, unsettled_windows
+from peergrid.scenarios.run.sweeps.cautions import doubts_about, fit_to_logs, unsettled_windows
 from peergrid.scenarios.run.sweeps.comparison import compare
 from peergrid.scenarios.run.sweeps.sweep import Sweep
 from peergrid.scenarios.run.sweeps.trial import run_trial
@@ -44,7 +44,7 @@ def test_a_backlog_older_than_the_warm_up_is_found(swept, scenario):
     jobs = [(0, 100, 1)] * 10 + [(100 * n, 100, 1) for n in range(1, 60)]
     sweep, rows = swept(scenario({"a": {"nodes": 1, "jobs": jobs}}), 3)
     assert rows["is_settled"].to_list() == [True, False, False]
-    assert rows["mean_wait", "whole_run_mean_wait"].row(2) == (0, 900)
+    assert rows["window_run_mean_wait", "whole_run_mean_wait", "mean_wait"].row(2) == (0, 900, 900)
     assert "windows 2, 3 are not settled" in unsettled_windows(sweep)[0]
     longer = scenario({"a": {"nodes": 1, "jobs": jobs}}, {"workload.warm_up": "2h"})
     assert unsettled_windows(swept(longer, 3)[0]) == []
@@ -58,16 +58,18 @@ def test_windows_of_a_scaled_log_are_parts_of_one_workload(swept, scenario):
 
 
 @pytest.mark.parametrize(("backfill", "settled"), [("easy", 10), ("none", 4)])
-def test_each_window_of_a_real_log_is_right_or_says_that_it_is_not(swept, backfill, settled):
+def test_each_window_of_a_real_log_has_the_right_wait(swept, backfill, settled):
     base = peergrid.load(
         shared("data/swf/KTH-SP2-1996-2.swf.gz"), set={"scheduler.backfill": backfill}
     )
     jobs, (_, rows) = peergrid.run(base, engine="inline").jobs, swept(base, 10)
     assert (rows["jobs"].sum(), rows["is_settled"].sum()) == (len(jobs), settled)
-    for since, until, wait, is_settled in rows["from", "until", "mean_wait", "is_settled"].rows():
+    columns = "from", "until", "window_run_mean_wait", "mean_wait", "is_settled"
+    for since, until, own, wait, is_settled in rows.select(columns).rows():
         same = jobs.filter(pl.col("submit").is_between(since, until, closed="left"))
         whole = (same["start"] - same["submit"]).mean()
-        assert is_settled == (wait == pytest.approx(whole, rel=0.1))
+        assert is_settled == (own == pytest.approx(whole, rel=0.1))
+        assert wait == pytest.approx(whole, rel=0.1)
 
 
 def test_each_site_has_its_change_and_its_exchanges(swept, scenario):
@@ -88,11 +90,12 @@ def test_each_site_has_its_change_and_its_exchanges(swept, scenario):
     )
 
 
-def test_without_local_a_sweep_says_that_its_fit_is_unchecked(swept, scenario):
+def test_without_local_a_sweep_still_checks_its_fit(swept, scenario):
     site = {"nodes": 1, "jobs": [job(1000 * n, 60, wait=0) for n in range(4)]}
     base = scenario({"a": site, "b": site})
-    assert "takes a run under local" in unchecked_fit(swept(base, 2)[0])[0]
-    assert unchecked_fit(swept(base, 2, "grid.policy=local,pool")[0]) == []
+    for policies, checks in (("sender,pool", 1), ("local,pool", 0)):
+        sweep, _ = swept(base, 2, f"grid.policy={policies}")
+        assert (fit_to_logs(sweep)[0], len(sweep.checks)) == ("good", checks)
 
 
 def test_a_poor_fit_names_its_variant(swept, scenario):

@@ -11,7 +11,9 @@ import polars as pl
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.read.spec.schema import Scenario
-from peergrid.scenarios.results.rivals import SweepRow
+from peergrid.scenarios.results.fit import GOOD
+from peergrid.scenarios.results.rivals import WAIT, SweepRow
+from peergrid.scenarios.run.result import make_report
 from peergrid.scenarios.run.running import Options
 from .comparison import runs_table
 from .summary import SweepSummary
@@ -21,6 +23,7 @@ from .variants import Axes, axes_of, variants_along
 MOST_WINDOWS = 1000
 _PAIR_COLUMNS = pl.Schema(
     {"against": str, "change": float, "low": float, "high": float, "repeats": int, "verdict": str}
+    | {"lost_change": float}
 )
 
 
@@ -29,8 +32,9 @@ class SweepResult:
 
     def __init__(self, summary: SweepSummary, axes: Axes, notices: Sequence[str]) -> None:
         self.answer = " ".join(summary.answer)
-        self.warnings = summary.doubts + summary.unsettled
-        self.notices = [*notices, *summary.unchecked]
+        fit = [] if summary.verdict == GOOD else summary.trust
+        self.warnings = [*summary.doubts, *fit, *summary.losses, *summary.unsettled]
+        self.notices = list(notices)
         self._rivals, self._axes = summary.rivals, axes
 
     @cached_property
@@ -43,7 +47,7 @@ class SweepResult:
         rows = [pair.variant | pair.as_json() for pair in self._rivals.pairs()]
         return self._table(rows, _PAIR_COLUMNS)
 
-    def means(self, column: str = "common_mean_wait") -> pl.DataFrame:
+    def means(self, column: str = WAIT) -> pl.DataFrame:
         """Each variant's mean of a column of `runs`, with the ends of its 95% interval."""
         rivals, rows = self._rivals, []
         figures = [name for name, kind in self.runs.schema.items() if not kind.is_(pl.String())]
@@ -100,6 +104,8 @@ def sweep(
     runs.finish(address, lambda done: None)
     summary = SweepSummary(runs)
     if folder:
-        summary.save(folder, report)
+        summary.save(folder)
+        if report:
+            make_report(folder)
     summary.require_no_failure()
     return SweepResult(summary, axes, runs.notices)

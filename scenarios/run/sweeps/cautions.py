@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from peergrid.scenarios.results.fit import POOR, UNKNOWN
+from peergrid.scenarios.results.fit import GOOD, POOR, ROUGH, UNKNOWN
 from peergrid.scenarios.results.rivals import WHOLE_WAIT, name_of
 from peergrid.scenarios.units import show_time
 from .settling import TOLERANCE, settledness
-from .sweep import Sweep, SweepRun
+from .sweep import Sweep
 
 VARIANTS_NAMED = 6
 
@@ -14,36 +14,40 @@ VARIANTS_NAMED = 6
 def doubts_about(sweep: Sweep) -> list[str]:
     """With windows, the fit is that of the whole run."""
     doubts = tuple(f"The gain cannot be trusted: {doubt}." for doubt in sweep.doubts)
-    fits = [fit for fit in _poor_fits(sweep.wholes or sweep.runs) if not fit.endswith(doubts)]
+    fits = [fit for fit in _fits(sweep, POOR) if not fit.endswith(doubts)]
     return [*_first(fits, "have a poor fit"), *doubts]
 
 
-def unchecked_fit(sweep: Sweep) -> list[str]:
-    """A notice of why, if there are logs and no run was compared with them."""
-    trusts = [run.trial.summary.get("trust") for run in sweep.wholes or sweep.runs if run.trial]
-    if any(not trust or trust["verdict"] != UNKNOWN for trust in trusts):
-        return []
-    return [trust["headline"] for trust in trusts if trust and trust["headline"]][:1]
+def fit_to_logs(sweep: Sweep) -> tuple[str, list[str]]:
+    """The worst verdict on the fit to the logs, with its words. `doubts_about` has a poor one's."""
+    for verdict in (POOR, ROUGH, GOOD, UNKNOWN):
+        if lines := list(_fits(sweep, verdict)):
+            return verdict, [] if verdict == POOR else _first(lines, "are like them")
+    return UNKNOWN, []
 
 
 def unsettled_windows(sweep: Sweep) -> list[str]:
     lines = _first(list(_unsettled(sweep)), "have windows that are not settled")
-    fix = "Such figures depend on where a window starts: lengthen workload.warm_up."
-    return [*lines, fix] if lines else []
+    mended = (
+        "A window that is not settled takes its waits, responses and lost jobs from the whole run. "
+        "Its other figures depend on where it starts: lengthen workload.warm_up."
+    )
+    return [*lines, mended] if lines else []
 
 
-def _poor_fits(runs: Sequence[SweepRun]) -> Iterator[str]:
-    """One line for each headline. Variants are named if others fit better."""
+def _fits(sweep: Sweep, verdict: str) -> Iterator[str]:
+    """One line for each headline with this verdict. Variants are named if others differ."""
+    runs = [*(sweep.wholes or sweep.runs), *sweep.checks]
     trusts = [(run, run.trial.summary.get("trust")) for run in runs if run.trial]
     verdicts = {trust["verdict"] for _, trust in trusts if trust} - {UNKNOWN}
     headlines: dict[str, str] = {}
     for run, trust in trusts:
-        if trust and trust["verdict"] == POOR:
+        if trust and trust["verdict"] == verdict and trust["headline"]:
             headlines.setdefault(name_of(dict(run.variant.label)), trust["headline"])
-    is_alike = verdicts == {POOR} and len(set(headlines.values())) == 1
+    is_alike = verdicts <= {verdict} and len(set(headlines.values())) == 1
     for headline in dict.fromkeys(headlines.values()):
         name = next(name for name, own in headlines.items() if own == headline)
-        yield headline if is_alike else f"With {name}: {headline}"
+        yield headline if is_alike or not name else f"With {name}: {headline}"
 
 
 def _unsettled(sweep: Sweep) -> Iterator[str]:
@@ -64,7 +68,8 @@ def _unsettled(sweep: Sweep) -> Iterator[str]:
             which = f"windows {', '.join(map(str, waits))} are" if waits.keys() - {worst} else ""
             yield (
                 f"{opening}{which or f'window {worst} is'} not settled (over {TOLERANCE:.0%} off): "
-                f"the jobs of window {worst} wait {own}, but {in_whole} in the whole run, "
+                f"the jobs of window {worst} wait {own} in its own run, "
+                f"but {in_whole} in the whole run, "
                 f"whose mean wait is {show_time(whole.trial.summary['mean_wait'])}."
             )
 

@@ -10,11 +10,22 @@ import polars as pl
 from peergrid.policies.protocols.registry import BASELINE
 from peergrid.scenarios.read.spec.loading import as_document
 from peergrid.scenarios.results.folder import SWEEP_FILES, SWEEP_FORMAT, replacing
-from peergrid.scenarios.results.rivals import METRIC, POLICY, WORKLOAD, SweepRow
+from peergrid.scenarios.results.rivals import (
+    LOSSES,
+    LOST,
+    METRIC,
+    POLICY,
+    RATIOS,
+    WAIT_CHANGE,
+    WORKLOAD,
+    Rivals,
+    SweepRow,
+)
 from peergrid.scenarios.results.tables import defused
 from .by_site import site_columns
-from .settling import settledness
+from .settling import settled_trial, settledness
 from .sweep import SweepRun
+from .trial import Trial
 
 _RUN_FIGURES = (
     "wall_seconds",
@@ -27,39 +38,59 @@ _RUN_FIGURES = (
 
 
 def compare(runs: Sequence[SweepRun]) -> list[SweepRow]:
-    """The `common_` means cover the jobs that ran in every run of the same workload and seed."""
-    ran_in_all: dict[tuple[int, str], pl.Series] = {}
-    for run in runs:
-        if run.trial:
-            key, ran = (run.scenario.seed, run.trial.workload), run.trial.jobs["wait"].is_not_null()
-            ran_in_all[key] = ran_in_all.get(key, ran) & ran
+    """A run's means cover its own jobs, and a comparison covers those that ran in both runs.
+
+    So the jobs that one variant loses change nothing that is said of two others.
+    """
+    trials, under_local = list(map(settled_trial, runs)), _runs_under_local(runs)
     rows = []
-    for run in runs:
+    for run, trial, local in zip(runs, trials, under_local, strict=True):
         row: SweepRow = {**run.variant.label, "seed": run.scenario.seed}
         if run.window:
             workload = run.scenario.workload
             row |= {"window": run.window, "from": workload.from_, "until": workload.until}
-        if run.trial:
-            common = run.trial.jobs.filter(ran_in_all[run.scenario.seed, run.trial.workload])
-            row |= _numbers(run.trial.summary) | {
-                "common_jobs": len(common),
-                "common_mean_wait": common["wait"].mean(),
-                "common_mean_response": common["response"].mean(),
-            }
-        rows.append(row)
-    alone = _runs_under_local(runs)
-    for row, own in zip(rows, alone, strict=True) if set(alone) != {None} else ():
-        base = {} if own is None else rows[own]
-        for ratio, mean in (("nawt", "common_mean_wait"), ("nart", "common_mean_response")):
-            is_known = base.get(mean) and row.get(mean) is not None
-            row[ratio] = row[mean] / base[mean] if is_known else None
-    for run, row, own in zip(runs, rows, alone, strict=True):
-        if run.trial:
-            row[WORKLOAD] = f"w{run.trial.workload[:12]}"  # no reader takes that for a number
+        if trial:
+            alone = None if local is None else trials[local]
+            row |= _losses(trial.summary) | _numbers(trial.summary) | _against_local(trial, alone)
+            row[WORKLOAD] = f"w{trial.workload[:12]}"  # no reader takes that for a number
             row |= settledness(run) if run.window else {}
-            row |= site_columns(run.trial, None if own is None else runs[own].trial)
-        row["error"] = run.error
+            row |= site_columns(trial, alone)
+        rows.append(row | {"error": run.error})
+    _add_wait_changes(Rivals(rows, list(runs[0].variant.label)), trials)
     return rows
+
+
+def _losses(summary: dict[str, Any]) -> SweepRow:
+    counts = {column: summary["states"].get(state, 0) for column, state in LOSSES.items()}
+    return {LOST: round(1 - summary["ran_share"], 12), **counts}
+
+
+def _in_both(trial: Trial, other: Trial) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The jobs that ran in both, as they did in each."""
+    if trial.workload != other.workload:
+        return trial.jobs, other.jobs
+    ran = trial.jobs["wait"].is_not_null() & other.jobs["wait"].is_not_null()
+    return trial.jobs.filter(ran), other.jobs.filter(ran)
+
+
+def _against_local(trial: Trial, alone: Trial | None) -> SweepRow:
+    ours, theirs = _in_both(trial, alone or trial)
+    means = {"mean_wait": pl.mean("wait"), "mean_response": pl.mean("response")}
+    own, base = (jobs.select(**means).row(0, named=True) for jobs in (ours, theirs))
+    columns = {"common_jobs": ours["wait"].count()} | {f"common_{key}": own[key] for key in means}
+    for ratio, key in RATIOS.items() if alone else ():
+        columns[ratio] = own[key] / base[key] if base[key] and own[key] is not None else None
+    return columns
+
+
+def _add_wait_changes(rivals: Rivals, trials: Sequence[Trial | None]) -> None:
+    trial_of = {id(row): trial for row, trial in zip(rivals.rows, trials, strict=True)}
+    for group, value, against in rivals.matches():
+        for repeat, row in rivals.variants[group[value]].items():
+            trial, rival = trial_of[id(row)], trial_of[id(rivals.variants[group[against]][repeat])]
+            if trial and rival:
+                ours, theirs = _in_both(trial, rival)
+                row[WAIT_CHANGE] = (ours["wait"] - theirs["wait"]).mean()
 
 
 def runs_table(rows: Sequence[SweepRow]) -> pl.DataFrame:
@@ -68,7 +99,7 @@ def runs_table(rows: Sequence[SweepRow]) -> pl.DataFrame:
 
 
 def write_sweep(
-    out: Path, runs: Sequence[SweepRun], rows: Sequence[SweepRow], more: SweepRow, report: bool
+    out: Path, runs: Sequence[SweepRun], rows: Sequence[SweepRow], more: SweepRow
 ) -> None:
     table = runs_table(rows)
     described = [
@@ -84,10 +115,6 @@ def write_sweep(
         table.with_columns(map(defused, text)).write_csv(draft / "sweep.csv")
         about = json.dumps({"format": SWEEP_FORMAT, **more, "runs": described}, indent=1)
         (draft / "sweep.json").write_text(about + "\n", encoding="utf-8")
-        if report:
-            from peergrid.scenarios.show.report.writing import write_report
-
-            write_report(draft)
 
 
 def _numbers(summary: dict[str, Any]) -> SweepRow:

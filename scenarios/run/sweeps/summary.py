@@ -6,19 +6,20 @@ from pathlib import Path
 
 from peergrid.scenarios.errors import RunError
 from peergrid.scenarios.read.spec.loading import short_source
-from peergrid.scenarios.results.ranking import about_intervals, answer
-from peergrid.scenarios.results.rivals import Rivals
+from peergrid.scenarios.results.ranking import about_intervals, findings, losses
+from peergrid.scenarios.results.rivals import LOST, RESPONSE, WAIT, Rivals
 from peergrid.scenarios.run.studies.study import Figures, Study
-from .cautions import doubts_about, unchecked_fit, unsettled_windows
+from .cautions import doubts_about, fit_to_logs, unsettled_windows
 from .comparison import compare, write_sweep
 from .sweep import Sweep, SweepRun
 
 Findings = tuple[Sequence[str], Sequence[Sequence[str]], int]  # headings, rows, columns of text
 FAILURES_NAMED = 10
 _SHOWN = {
+    LOST: ("jobs lost", "%"),
     "ran_share": ("jobs that ran", "%"),
-    "common_mean_wait": ("wait (s)", ""),
-    "common_mean_response": ("response (s)", ""),
+    WAIT: ("wait (s)", ""),
+    RESPONSE: ("response (s)", ""),
     "nawt": ("NAWT", ""),
     "nart": ("NART", ""),
     "migrated_job_share": ("moved", "%"),
@@ -39,23 +40,24 @@ class SweepSummary:
             self._curves = list(study.curves(figures))
         else:
             self.table, self._curves = _means(self.rivals), []
-        self.unchecked = unchecked_fit(sweep)
+        self.verdict, self.trust = fit_to_logs(sweep)
+        self.losses = losses(self.rivals)
         self.doubts, self.unsettled = doubts_about(sweep), unsettled_windows(sweep)
-        self.answer = [*answer(self.rivals), about_intervals(self.rivals)]
+        self.answer = [*findings(self.rivals), about_intervals(self.rivals)]
 
-    def save(
-        self, out: Path, report: bool, title: str | None = None, repeat: str | None = None
-    ) -> None:
+    def save(self, out: Path, title: str | None = None, repeat: str | None = None) -> None:
         """`repeat` is the command that does the sweep again."""
         sweep, (headings, cells, labels) = self._sweep, self.table
         title = title or f"Sweep of {short_source(sweep.runs[0].scenario.source)}"
         about: dict[str, object] = {"title": title, "table": [headings, *cells], "labels": labels}
-        about |= {"notices": sweep.notices + self.unchecked, "moves_data": sweep.moves_data}
+        about |= {"notices": sweep.notices, "moves_data": sweep.moves_data}
+        about |= {"losses": self.losses, "answer": self.answer}
+        about |= {"verdict": self.verdict, "fit": self.trust}
         about |= {"doubts": self.doubts, "unsettled": self.unsettled}
         about["pairs"] = [pair.as_json() for pair in self.rivals.pairs()]
         about |= {"curves": list(map(asdict, self._curves))} if self._curves else {}
         about |= {"repeat": repeat} if repeat else {}
-        write_sweep(out, sweep.runs, self.rows, about, report)
+        write_sweep(out, sweep.runs, self.rows, about)
 
     def require_no_failure(self) -> None:
         runs = self._sweep.all_runs
@@ -72,7 +74,7 @@ def _which(run: SweepRun) -> str:
 
 
 def _means(rivals: Rivals) -> Findings:
-    shown = {key: how for key, how in _SHOWN.items() if rivals.has(key)}
+    shown = {key: how for key, how in _SHOWN.items() if rivals.shows(key)}
     cells = [
         [*variant, *(rivals.mean(variant, key).show(unit) for key, (_, unit) in shown.items())]
         for variant in rivals.variants

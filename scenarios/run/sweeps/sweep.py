@@ -1,7 +1,7 @@
 """Runs every variant under every seed or in every window, or takes the run from an earlier try."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -11,12 +11,12 @@ from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.read.workloads.readers import read_log
 from peergrid.scenarios.results.folder import SWEEP_FILES, check_writable
-from peergrid.scenarios.run.running import Options, on_ray, prepare
+from peergrid.scenarios.run.running import Options, on_ray, prepare, without_sharing
 from peergrid.scenarios.setup.jobs import has_data
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.setup.spans import NOT_MEASURED
 from .trial import Trial, TrialPaths, run_trial
-from .variants import Variant
+from .variants import Variant, check_runs
 from .windows import cut_windows
 
 SEEDS = 3
@@ -40,7 +40,14 @@ class SweepRun:
 def seeds_from(first: int, seeds: int | None, windows: int | None) -> range:
     if seeds and windows:
         raise InputError("--windows takes the place of --seeds: give only one of them")
+    check_runs(seeds or SEEDS, f"--seeds {seeds}")
     return range(first, first + (seeds or SEEDS))
+
+
+def _sites_label(variant: Variant) -> tuple[tuple[str, str], ...]:
+    """Without the keys that mean nothing to a site that runs alone."""
+    of_sharing = ("grid", "topology", "network", "engine", "actors")
+    return tuple(item for item in variant.label.items() if item[0].split(".")[0] not in of_sharing)
 
 
 class Sweep:
@@ -48,6 +55,8 @@ class Sweep:
         self, variants: Sequence[Variant], seeds: Sequence[int], out: Path | None, windows: int = 0
     ) -> None:
         """Checks every variant, and finds the runs that are done already in `out`."""
+        repeats, unit = (windows, "windows") if windows else (len(seeds), "seeds")
+        check_runs(len(variants) * repeats, f"{len(variants):,} variants in {repeats:,} {unit}")
         if out:
             check_writable(out, SWEEP_FILES)
         self._read, self._paths = cache(read_log), TrialPaths(out) if out else None
@@ -56,17 +65,18 @@ class Sweep:
         self.moves_data = False
         self.runs: list[SweepRun] = []
         self.wholes: list[SweepRun] = []
+        self.checks: list[SweepRun] = []  # under `local`, only to compare with the logs
         if windows:
             self._plan_windows(variants, windows)
             return
-        self._note(prepare(v.scenario, v.options, self._read) for v in variants)
+        self._check(variants)
         for seed in seeds:
             self.runs += [self._run(v, revise(v.scenario, {"seed": seed})) for v in variants]
 
     def _plan_windows(self, variants: Sequence[Variant], count: int) -> None:
         cut = cut_windows([variant.scenario for variant in variants], count, self._read)
         pairs = list(zip(variants, cut.wholes, strict=True))
-        self._note(prepare(whole, variant.options, self._read) for variant, whole in pairs)
+        self._check([replace(variant, scenario=whole) for variant, whole in pairs])
         self.notices = [n for n in self.notices if not n.endswith(NOT_MEASURED)] + cut.notices
         self.wholes = [self._run(variant, whole, Options("inline")) for variant, whole in pairs]
         for window, scenarios in cut.windows.items():
@@ -74,10 +84,14 @@ class Sweep:
                 run = self._run(whole.variant, scenario)
                 self.runs.append(replace(run, window=window, whole=whole))
 
-    def _note(self, setups: Iterable[Setup]) -> None:
-        notices, variants = Counter[str](), 0
-        for setup in setups:
-            variants += 1
+    def _check(self, variants: Sequence[Variant]) -> None:
+        notices, with_logs = Counter[str](), []
+        for variant in variants:
+            setup = prepare(variant.scenario, variant.options, self._read)
+            if "wait" in setup.jobs.columns and setup.jobs["wait"].count():
+                protocol = setup.grid.protocol
+                shares = protocol.shares_jobs and len(setup.grid.sites) > 1
+                with_logs.append((variant, shares or protocol.pools_machines))
             notices.update(setup.intake.notices)
             if self._paths and any(code.digest for code in setup.grid.code.values()):
                 has_list = setup.scenario.watch is not None
@@ -86,9 +100,25 @@ class Sweep:
                 self.doubts += [doubt for doubt in setup.intake.doubts if doubt not in self.doubts]
             self.moves_data |= has_data(setup.jobs)
         self.notices += [
-            notice if count >= variants else f"in {count} of {variants} variants, {notice}"
+            notice
+            if count >= len(variants)
+            else f"in {count} of {len(variants)} variants, {notice}"
             for notice, count in notices.items()
         ]
+        self._plan_checks(with_logs)
+
+    def _plan_checks(self, with_logs: Sequence[tuple[Variant, bool]]) -> None:
+        """Only sites that run alone can be compared with their logs' waits.
+
+        Each variant comes with whether it shares jobs. One that does gets a run under `local`,
+        unless a variant with the same sites has one.
+        """
+        checked = {_sites_label(variant) for variant, shares in with_logs if not shares}
+        for variant, _ in with_logs:
+            if (label := _sites_label(variant)) not in checked:
+                checked.add(label)
+                alone = without_sharing(variant.scenario)
+                self.checks.append(self._run(Variant(dict(label), alone, Options("inline")), alone))
 
     def _run(
         self, variant: Variant, scenario: Scenario, options: Options | None = None
@@ -100,7 +130,7 @@ class Sweep:
     @property
     def all_runs(self) -> list[SweepRun]:
         """The longest come first."""
-        return self.wholes + self.runs
+        return self.wholes + self.checks + self.runs
 
     @property
     def done(self) -> int:

@@ -1,11 +1,12 @@
 """The variants of a sweep: the product of the `--vary` values."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.run.running import Options
 
 Axes = dict[str, dict[str, object]]  # each key's values, by their labels
+MAX_RUNS = 10_000
 _OPTIONS = ("engine", "actors")
 
 
@@ -48,8 +50,9 @@ def axes_of(varied: Mapping[str, Iterable[object]]) -> Axes:
     axes: Axes = {}
     for key, values in varied.items():
         is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
-        if not (is_list and (plain := list(map(_plain, values)))):
+        if not (is_list and (plain := list(map(_plain, islice(values, MAX_RUNS + 1))))):
             raise InputError(f"vary {key}: should be a list of one value or more: {example}")
+        check_runs(len(plain), f"vary {key}")
         axes[key] = {v if isinstance(v, str) else json.dumps(v, default=str): v for v in plain}
     return axes
 
@@ -57,6 +60,8 @@ def axes_of(varied: Mapping[str, Iterable[object]]) -> Axes:
 def variants_along(base: Scenario, options: Options, axes: Axes) -> list[Variant]:
     if "seed" in axes:
         raise InputError("--vary seed: use --seeds N, and --seed for the first")
+    sizes = [len(values) for values in axes.values()]
+    check_runs(math.prod(sizes), f"--vary with {' by '.join(map(str, sizes))} values")
     variants = []
     for texts in product(*axes.values()):
         label = dict(zip(axes, texts, strict=True))
@@ -64,6 +69,11 @@ def variants_along(base: Scenario, options: Options, axes: Axes) -> list[Variant
         own_options: dict[str, Any] = {key: changes.pop(key) for key in _OPTIONS if key in label}
         variants.append(Variant(label, revise(base, changes), replace(options, **own_options)))
     return variants
+
+
+def check_runs(count: int, what: str) -> None:
+    if count > MAX_RUNS:
+        raise InputError(f"{what}: that is over the limit of {MAX_RUNS:,} runs in one sweep")
 
 
 def _plain(value: object) -> object:

@@ -7,6 +7,7 @@ from typing import Any
 from peergrid.scenarios.show.report.writing import ReportContent
 from .labels import one_line
 
+_CAUTIONS = ("doubts", "fit", "losses", "unsettled")  # of a sweep
 _UNRECORDED_SWEEP = "The command is not recorded. sweep.json has the scenario of each run."
 
 
@@ -26,7 +27,7 @@ def about_paper(
         repeat = content.values.get("repeat", _UNRECORDED_SWEEP)
     else:
         repeat = runs[0].get("repeat", "peergrid run scenario.resolved.toml")
-    cautions = [*content.values.get("doubts", ()), *content.values.get("unsettled", ())]
+    cautions = [line for key in _CAUTIONS for line in content.values.get(key, ())]
     captions = (f"{one.title}: {one.caption}" for one in content.figures if one.caption)
     tables = (f"{one.title}: {one.caption}" for one in content.tables if one.caption)
     sections = {

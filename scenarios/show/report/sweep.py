@@ -8,8 +8,17 @@ import polars as pl
 
 from peergrid.scenarios.results.folder import SWEEP_FORMAT
 from peergrid.scenarios.results.intervals import Estimate
-from peergrid.scenarios.results.ranking import about_intervals, answer
-from peergrid.scenarios.results.rivals import METRIC, WAIT, Rivals
+from peergrid.scenarios.results.ranking import about_intervals, findings, losses
+from peergrid.scenarios.results.rivals import (
+    LOST,
+    METRIC,
+    RATIOS,
+    RESPONSE,
+    WAIT,
+    WHOLE_WAIT,
+    WINDOW_WAIT,
+    Rivals,
+)
 from peergrid.scenarios.results.stored import read_marker, read_stored
 from peergrid.scenarios.results.tables import restored
 from .figure import COLOURS, Figure, Trace, axis, names_axis, rounded, text, unit_for
@@ -17,9 +26,10 @@ from .sweep_tables import NUMBERS, further_columns, sweep_tables
 
 LOG_ABOVE = 100  # the ratio of the largest mean to the least
 _SHOWN = {
+    "Lost jobs": {LOST: "jobs lost (%)"},
     "Wait and response": {
         WAIT: "mean wait",
-        "common_mean_response": "mean response",
+        RESPONSE: "mean response",
         "max_wait": "longest wait",
         "nawt": "wait over local's (NAWT)",
         "nart": "response over local's (NART)",
@@ -39,7 +49,7 @@ _SHOWN = {
         "busiest_peer_load": "load of the busiest peer (%)",
     },
 }
-_TIMES = (WAIT, "common_mean_response", "max_wait", "makespan")
+_TIMES = (WAIT, RESPONSE, "max_wait", "makespan")
 
 
 def content(folder: Path) -> dict[str, Any]:
@@ -54,6 +64,8 @@ def content(folder: Path) -> dict[str, Any]:
         return table.with_columns(*numbers, *map(restored, [*keys, "seed", "error"]))
 
     runs = read_stored(folder / "sweep.csv", read)
+    if LOST not in runs.columns and "ran_share" in runs.columns:
+        runs = _upgraded(runs)
     rivals = Rivals(runs.to_dicts(), keys)
     charts = [Figure(title, about_intervals(rivals)) for title in shown]
     for chart in charts:
@@ -61,15 +73,28 @@ def content(folder: Path) -> dict[str, Any]:
             if column in runs.columns and runs[column].abs().max():
                 _add_view(chart, rivals, column, name)
     return {
-        "doubts": [],  # older files have neither
+        "doubts": [],  # Older files lack these.
         "unsettled": [],
+        "fit": [],
+        "verdict": None,
         **about,
-        "answer": answer(rivals),
+        "losses": losses(rivals),
+        "answer": findings(rivals),
         "failures": runs.drop_nulls("error").select(*keys, rivals.repeat, "error").rows(),
         "notes": about["notices"],
         "tables": sweep_tables(about, rivals),
         "figures": [chart for chart in (_curves(about.get("curves", ())), *charts) if chart.views],
     }
+
+
+def _upgraded(runs: pl.DataFrame) -> pl.DataFrame:
+    """An older sweep.csv took its ratios over only those jobs that no variant lost."""
+    covers_all = pl.col("common_jobs").cast(pl.Float64) == pl.col("jobs")
+    return runs.with_columns(
+        (1 - pl.col("ran_share")).alias(LOST),
+        *(pl.when(covers_all).then(ratio) for ratio in RATIOS if ratio in runs.columns),
+        *([pl.col(WAIT).alias(WINDOW_WAIT)] if WHOLE_WAIT in runs.columns else []),
+    )
 
 
 def _curves(stored: Iterable[dict[str, Any]]) -> Figure:

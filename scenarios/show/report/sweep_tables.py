@@ -5,14 +5,27 @@ from typing import Any
 
 from peergrid.scenarios.results.energy import ENERGY_FIGURES
 from peergrid.scenarios.results.intervals import Estimate
-from peergrid.scenarios.results.ranking import about_intervals
-from peergrid.scenarios.results.rivals import METRIC, WAIT, WHOLE_WAIT, Rivals
+from peergrid.scenarios.results.ranking import COVERAGE, about_intervals, losses
+from peergrid.scenarios.results.rivals import (
+    LOSES_FEWER,
+    LOSES_MORE,
+    LOSSES,
+    LOST,
+    METRIC,
+    RESPONSE,
+    WAIT,
+    WAIT_CHANGE,
+    WHOLE_WAIT,
+    WINDOW_WAIT,
+    Rivals,
+)
 from .table import ReportColumn, ReportTable, ShownAs
 
 _MEANS: dict[str, tuple[str, ShownAs]] = {
+    LOST: ("jobs lost", "share"),
     "ran_share": ("jobs that ran", "share"),
     WAIT: ("wait", "time"),
-    "common_mean_response": ("response", "time"),
+    RESPONSE: ("response", "time"),
     "nawt": ("NAWT", "number"),
     "nart": ("NART", "number"),
     "worse_off_share": ("jobs worse off", "share"),
@@ -22,10 +35,10 @@ _WINDOWS: dict[str, tuple[str, ShownAs]] = {
     "window": ("window", "count"),
     "from": ("from", "time"),
     "jobs": ("jobs", "count"),
-    "mean_wait": ("wait", "time"),
+    WINDOW_WAIT: ("wait in its own run", "time"),
     WHOLE_WAIT: ("wait in the whole run", "time"),
 }
-NUMBERS = (*_MEANS, *_WINDOWS)
+NUMBERS = (*_MEANS, *_WINDOWS, WAIT_CHANGE, *LOSSES)
 
 
 def further_columns(about: dict[str, Any]) -> dict[str, dict[str, str]]:
@@ -40,7 +53,8 @@ def sweep_tables(about: dict[str, Any], rivals: Rivals) -> list[ReportTable]:
     if rivals.keys == ["variant"]:
         columns = zip(*about["table"], strict=True)
         findings = [ReportColumn(heading, "text", cells) for heading, *cells in columns]
-        return [ReportTable("Findings", about_intervals(rivals), findings)]
+        caption = " ".join([*losses(rivals), about_intervals(rivals)])
+        return [ReportTable("Findings", caption, findings)]
     return [
         _means(rivals),
         *([_pairs(rivals)] if rivals.choice else []),
@@ -53,11 +67,10 @@ def _means(rivals: Rivals) -> ReportTable:
     figures = [
         _estimates(*how, [rivals.mean(variant, key) for variant in rivals.variants])
         for key, how in _MEANS.items()
-        if rivals.has(key)
+        if rivals.shows(key)
     ]
-    caption = "Wait and response cover the jobs that ran in every variant with the same workload."
     columns = [*_labels(rivals, list(rivals.variants)), *figures]
-    return ReportTable("Variants", f"{about_intervals(rivals)} {caption}", columns)
+    return ReportTable("Variants", f"{about_intervals(rivals)} {COVERAGE}", columns)
 
 
 def _further(about: dict[str, Any], rivals: Rivals) -> Iterator[ReportTable]:
@@ -73,15 +86,21 @@ def _further(about: dict[str, Any], rivals: Rivals) -> Iterator[ReportTable]:
 
 def _pairs(rivals: Rivals) -> ReportTable:
     pairs = rivals.pairs()
+    lost = _estimates("change in jobs lost", "share", [pair.lost_change for pair in pairs])
+    # A shorter wait is not coloured as a gain where it comes with more lost jobs.
+    is_mixed = any(pair.verdict in (LOSES_MORE, LOSES_FEWER) for pair in pairs)
     columns = [
         *_labels(rivals, [list(pair.variant.values()) for pair in pairs]),
         ReportColumn("against", "text", [pair.against for pair in pairs]),
-        _estimates("change in wait", "change", [pair.change for pair in pairs]),
+        *([lost] if any(lost.values) else []),
+        _estimates(
+            "change in wait", "time" if is_mixed else "change", [pair.change for pair in pairs]
+        ),
         ReportColumn("verdict", "text", [pair.verdict for pair in pairs]),
     ]
     caption = (
         f"Taken within each {rivals.repeat}, then averaged. "
-        "A change is clear if the jobs varied, and its 95% interval leaves out zero."
+        "A change is clear if its 95% interval leaves out zero."
     )
     return ReportTable("Paired differences", caption, columns)
 
