@@ -48,7 +48,9 @@ def chaos(
     from peergrid.scenarios.read.spec.overrides import parse_settings
     from peergrid.scenarios.results.folder import check_writable, new_folder
     from peergrid.scenarios.run.chaos.trial import OVERDUE, chaos_scenario, judge, overdue_notice
+    from peergrid.scenarios.setup.limits import check_chaos_runs
 
+    check_chaos_runs(runs, "--runs")
     changes = parse_settings(settings, None) | ({} if policy is None else {"grid.policy": policy})
     if replay:
         _replay(source, changes, strict)

@@ -1,4 +1,4 @@
-"""Refuses a scenario whose run could outlast the clock, which counts microseconds in 64 bits."""
+"""Refuses work that could not finish, or that could outlast a clock of microseconds in 64 bits."""
 
 import numpy as np
 import polars as pl
@@ -11,7 +11,15 @@ from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.schema import Scenario
 
 MAX_RUN_SECONDS = 4e12  # a little short of NEVER
+MAX_CHAOS_RUNS = 100_000
 _YEAR = 365.25 * 86400
+
+
+def check_chaos_runs(runs: int, option: str) -> None:
+    if runs > MAX_CHAOS_RUNS:
+        raise InputError(
+            f"{option}: {runs:,} is over the limit of {MAX_CHAOS_RUNS:,} chaos runs at a time"
+        )
 
 
 def check_limits(scenario: Scenario, grid: Grid, jobs: pl.DataFrame) -> None:

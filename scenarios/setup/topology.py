@@ -1,5 +1,6 @@
 """The topology and network of a scenario."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -7,6 +8,7 @@ from peergrid.policies.chance import digest
 from peergrid.policies.timebase import MILLISECOND, from_seconds
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.topology import MAX_EDGES
 from peergrid.topology.routes import Topology
 from .expanded import ExpandedSite
 
@@ -34,6 +36,7 @@ def build_topology(
     scenario: Scenario, sites: Sequence[ExpandedSite], notices: list[str]
 ) -> Topology:
     names = SiteNames(sites, scenario.source)
+    _check_links(scenario, sites, names)
     graph = _graph(scenario, sites, names, notices)
     chosen = {}
     for number, site in enumerate(sites):
@@ -58,6 +61,23 @@ def build_topology(
         if alone:
             notices.append(f"these sites have no partners: {some(alone)}")
     return built
+
+
+def _check_links(scenario: Scenario, sites: Sequence[ExpandedSite], names: SiteNames) -> None:
+    """One name can stand for many sites, so a short list can mean very many links."""
+
+    def size(name: str) -> int:
+        return len(names.numbers.get(name, ()))
+
+    pairs = {frozenset(ends): ends for ends in scenario.topology.edges or ()}.values()
+    edges = sum(size(a) * size(b) if a != b else math.comb(size(a), 2) for a, b in pairs)
+    partners = sum(size(name) for site in sites for name in set(site.table.partners or ()))
+    for key, count in (("topology.edges", edges), ("the sites' partners", partners)):
+        if count > MAX_EDGES:
+            raise InputError(
+                f"{scenario.source}: {key} make {count:,} links, over the limit of {MAX_EDGES:,}: "
+                "name fewer, or use a topology.kind"
+            )
 
 
 def _connect(graph: "nx.Graph[int]", site: int, partners: Sequence[int]) -> None:

@@ -67,7 +67,7 @@ def test_a_first_variant_that_rejects_jobs_neither_wins_nor_changes_the_others(s
 
 
 def test_a_study_names_the_variants_that_lost_jobs(cli):
-    short = ["--set", "workload.until=3h", "--set", 'fault=[{site="campus",at="2h"}]']
+    short = ["--set", "workload.until=2d", "--set", 'fault=[{site="campus",at="1d"}]']
     _, out, _ = cli("study", "sharing", "--seeds", 1, *short, "--out", "out")
     assert " lost " in out.splitlines()[0]
     assert out.splitlines()[0] in words(Path("out/report.html").read_text())
@@ -147,5 +147,6 @@ def test_an_older_file_shows_each_variants_own_wait(cli):
     about = {"format": 1, "title": "Old", "notices": [], "moves_data": False, "runs": runs}
     Path("out/sweep.json").write_text(json.dumps(about))
     page = words(peergrid.report("out", figures="paper").read_text())
-    assert "central lost 75% of the jobs. Jobs wait least with grid.policy = sender: 5 min" in page
-    assert pl.read_csv("paper/table-variants.csv")["NAWT"].null_count() == 3
+    assert "central lost 75% of the jobs. Jobs wait least with grid.policy = sender" in page
+    table = pl.read_csv("paper/table-variants.csv")
+    assert (table["wait (s)"].to_list(), table["NAWT"].null_count()) == ([900, 300, 2], 3)

@@ -9,6 +9,7 @@ from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.run.chaos.shrink import shrink as shrink_failure
 from peergrid.scenarios.run.chaos.trial import OVERDUE, chaos_scenario, judge, overdue_notice
+from peergrid.scenarios.setup.limits import check_chaos_runs
 from .grid import changes_for
 
 
@@ -30,6 +31,7 @@ def chaos(
     """
     if runs < 1:
         raise InputError(f"runs: should be at least 1, not {runs}")
+    check_chaos_runs(runs, "runs")
     __tracebackhide__ = True  # pytest then shows the failure, and not this function
     own, changes = changes_for(protocol, params, set)
     for one in range(seed, seed + runs):
