@@ -182,6 +182,8 @@ def _sentences(rivals: Rivals, key: str, standing: _Rank) -> list[str]:
     if pair.change.interval:
         low, high = pair.change.interval
         lead += f" ± {show_time((high - low) / 2)}, compared {rivals.repeat} by {rivals.repeat}"
+        if pair.verdict == CLEAR and low <= 0:
+            lead += f", and it leads in all {pair.repeats} {rivals.repeat}s"
     lines = [f"Jobs wait least with {key} = {best}: {wait} on average.", f"{lead}."]
     if standing.passed_over:
         lines.append(f"Not ranked, for losing more jobs: {some(standing.passed_over)}.")

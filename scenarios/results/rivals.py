@@ -20,6 +20,7 @@ METRIC = "metrics."  # before the name of a protocol's own, as a column
 CLEAR, CHANCE, SAME, UNTESTED = "clear", "could be chance", "no difference", "untested"
 LOSES_MORE, LOSES_FEWER = "loses more jobs", "loses fewer jobs"
 MANY_LOST = 0.01  # A difference in the share of lost jobs that is never put down to chance.
+ALWAYS_AHEAD = 6  # A coin falls the same way this many times in a row with a chance under 5%.
 _OF_ALL_JOBS = (LOST, "ran_share", "completed_share")
 _OF_JOBS_THAT_RAN = re.compile(
     r"(.*_)?mean_(wait|response|bounded_slowdown|blocked)|wait_change|(.*_job|worse_off)_share"
@@ -113,6 +114,10 @@ class Rivals:
             in_whole = self._change(variant, rival, WHOLE_WAIT)
             ends = [*change.interval, *(in_whole.interval or ())]
             verdict = CHANCE if min(ends) <= 0 <= max(ends) else CLEAR
+            # The size of a lead can be in doubt where its direction is not.
+            every = [*known, *filter(None, self._changes(variant, rival, WHOLE_WAIT))]
+            if len(known) >= ALWAYS_AHEAD and (min(every) > 0 or max(every) < 0):
+                verdict = CLEAR
         elif len(known) > 1 and self.mean(variant, WAIT).interval:
             verdict = CLEAR  # The waits vary, and the change is the same every time.
         label = dict(zip(self.keys, variant, strict=True))

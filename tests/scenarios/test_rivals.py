@@ -61,6 +61,15 @@ def test_a_variant_cannot_win_by_losing_jobs(lost, verdict):
     assert f"grid.policy = {'pool' if verdict == 'clear' else 'local'}" in second
 
 
+def test_a_lead_in_every_one_of_six_seeds_is_clear_whatever_its_size():
+    def lead(seeds):
+        waits = {"local": [900, *[20] * (seeds - 1)], "pool": [10] * seeds}
+        return answer(rivals(["grid.policy"], waits))[1]
+
+    assert "could be chance" in lead(5)
+    assert ("is clear" in lead(6), lead(6).endswith("leads in all 6 seeds.")) == (True, True)
+
+
 def test_intervals_of_windows_allow_for_a_backlog_that_lasts():
     series = np.random.default_rng(1).normal(size=(400, 60))
     for at in range(1, 60):

@@ -67,7 +67,8 @@ def content(folder: Path) -> dict[str, Any]:
     if LOST not in runs.columns and "ran_share" in runs.columns:
         runs = _upgraded(runs)
     rivals = Rivals(runs.to_dicts(), keys)
-    charts = [Figure(title, about_intervals(rivals)) for title in shown]
+    caption = " ".join([about_intervals(rivals), *losses(rivals)])
+    charts = [Figure(title, caption) for title in shown]
     for chart in charts:
         for column, name in shown[chart.title].items():
             if column in runs.columns and runs[column].abs().max():

@@ -7,6 +7,7 @@ from peergrid.scenarios.results.energy import ENERGY_FIGURES
 from peergrid.scenarios.results.intervals import Estimate
 from peergrid.scenarios.results.ranking import COVERAGE, about_intervals, losses
 from peergrid.scenarios.results.rivals import (
+    ALWAYS_AHEAD,
     LOSES_FEWER,
     LOSES_MORE,
     LOSSES,
@@ -100,7 +101,8 @@ def _pairs(rivals: Rivals) -> ReportTable:
     ]
     caption = (
         f"Taken within each {rivals.repeat}, then averaged. "
-        "A change is clear if its 95% interval leaves out zero."
+        "A change is clear if its 95% interval leaves out zero, "
+        f"or if it has the same sign in all of {ALWAYS_AHEAD} or more {rivals.repeat}s."
     )
     return ReportTable("Paired differences", caption, columns)
 
