@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
 sys.path.append(str(Path(__file__).parents[1] / "compatibility"))
-from release import ROOT, unpack
+from release import COMMIT, ROOT, unpack
 
 PEERGRID = Path(sys.executable).with_name("peergrid")
 
@@ -58,13 +58,13 @@ def measure(label, *command, limit=None, **options):
 
 @cache
 def _release():
-    return unpack(ROOT / ".release_cache/source")
+    return unpack(ROOT / ".release_cache" / COMMIT[:7] / "source") / "src"
 
 
 def run(label, *arguments, engine="inline", released=False, limit=None):
     program, where = [PEERGRID], {}
     if released:  # which comes first on the path, and so hides the peergrid that is installed
-        program = [sys.executable, "-P", "-c", "from scenarios.cli.main import main; main()"]
+        program = [sys.executable, "-P", "-m", "peergrid"]
         where = {"env": os.environ | {"PYTHONPATH": str(_release())}}
     with TemporaryDirectory() as out:
         options = ("--engine", engine, "--no-report", "--out", out)
