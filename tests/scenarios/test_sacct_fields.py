@@ -170,6 +170,11 @@ def test_what_is_not_modelled_is_said(read):
         assert words in notice
 
 
+def test_a_delimiter_in_an_account_shifts_no_field(read):
+    log = read({"User": "ann", "Account": "a|b", "Partition": "gpu"})
+    assert values(log, "user", "vo", "partition", "cpus") == [("ann", "a|b", "gpu", 4)]
+
+
 def test_ids_saved_as_decimals_are_jobs(read):
     step = {"JobID": "7.0", "Submit": T + 60}
     assert values(read({"JobID": "7.0"}, step, {"JobID": "8.0"}), "id") == [("7",), ("8",)]

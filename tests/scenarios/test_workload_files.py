@@ -23,6 +23,7 @@ def swf(job, submit, runtime, used=1, asked=-1, estimate=-1, wait=-1, partition=
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("\n1,", "\n1.0,").replace("\n2,", "\n2.0,"),
         CLEAN.replace(",", " , "),
         "sep=;\n" + CLEAN.replace(",", ";").replace("1.5", "1,5"),
         "Jobs, March\n\n" + CLEAN.replace("\n1", "\n,,,\n1") + "\n\n",
@@ -43,6 +44,7 @@ def test_tables_as_people_save_them(write, text):
         (CLEAN.replace("3600", "30:00"), "w.csv", "could be hours or minutes"),
         (CLEAN.replace("3600", '"3,600"'), "w.csv", "could have thousands or decimals"),
         (CLEAN.replace("3600", "3,600"), "w.csv", "line 3: has 5 cells under 4 headings"),
+        ("submit|runtime|cpus\n0|1,5|1\n0|3.600|1\n", "w.csv", "could have thousands or decimals"),
         (CLEAN.replace("3600", "1e30"), "w.csv", "over the limit"),
         (CLEAN.replace(",4", ",-4"), "w.csv", "line 3, cpus"),
         (CLEAN.replace("\n1", '\n"1'), "w.csv", "quote is not closed"),
@@ -153,6 +155,23 @@ def test_the_lcg_log_is_170_sites():
 def test_a_row_of_totals_is_not_a_job(write):
     log = read_log(write(CLEAN + "Total,1.5,3690,6\n"))
     assert (len(log.jobs), log.skipped) == (2, {"total_row": 1})
+
+
+def test_a_parent_saved_as_a_decimal_is_found(write):
+    log = read_log(write("id,submit,runtime,cpus,after\n1,0,5,1,\n2,0,5,1,1.0\n"))
+    assert log.jobs["after"].to_list() == [None, "1"]
+
+
+def test_a_name_is_one_user_however_its_accents_are_saved(write):
+    log = read_log(write("submit,runtime,cpus,user\n0,5,1,Zo\u00eb\n0,5,1,Zoe\u0308\n"))
+    assert log.jobs["user"].n_unique() == 1
+
+
+@pytest.mark.parametrize(("runtime", "simulated"), [(70, 60), (500, 500)])
+def test_swf_jobs_run_on_where_limits_were_not_enforced(write, runtime, simulated):
+    path = write("".join(swf(n, n, runtime, estimate=60) for n in range(1, 101)), "w.swf")
+    jobs = peergrid.run(peergrid.load(path), engine="inline").jobs
+    assert set(jobs["finish"] - jobs["start"]) == {simulated}
 
 
 def test_a_task_may_have_several_cpus(write):

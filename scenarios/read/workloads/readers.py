@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import polars as pl
+
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.files import check_lines, workbook_in
 from .local_time import zone
@@ -21,6 +23,8 @@ def read_log(path: Path, reading: Reading | None = None) -> Log:
             raise InputError(f"{error}. {notices[0]}") from None
         raise
     log.notices += notices
+    # An accent may be saved as a character of its own, and the name is still the same.
+    log.jobs = log.jobs.with_columns(pl.col("^(user|group|vo)$").str.normalize("NFC"))
     return log
 
 

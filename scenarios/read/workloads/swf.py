@@ -27,6 +27,7 @@ _FIELDS = 18
 _USED = (1, 2, 3, 4, 5, 8, 9, 10, 12, 13, 15)
 _SPLITS = {"user": 12, "group": 13, "executable": 14, "queue": 15, "partition": 16}
 _LINKS = {11: "status", 17: "after", 18: "think"}  # few logs need them, and some put words there
+_OFTEN_SHARE, _OFTEN_JOBS = 0.05, 100  # of a log's jobs, for a rule and not an exception
 _TOGETHER = 86_400  # seconds; logs with no more than this between them are of one period
 
 
@@ -85,6 +86,12 @@ def read_swf(path: Path, reading: Reading) -> Log:
         log.jobs = with_parts_joined(log.jobs, log.skipped).drop("status")
     if "after" in log.jobs.columns:
         log.jobs = with_preceding_jobs(log.jobs, log.repaired)
+    if _limits_were_not_enforced(log.jobs):
+        log.jobs = log.jobs.with_columns(may_overrun=True)
+        log.notices.append(
+            f"{path.name}: many of its jobs ran for over twice their estimates, so none is stopped "
+            "there. To stop them: --set workload.overruns=stop"
+        )
     log.epoch = _stated(header, "UnixStartTime") or None
     log.zone = _zone(header)
     log.cpus = _stated(header, "MaxProcs") or _stated(header, "MaxNodes")
@@ -98,6 +105,13 @@ def read_swf(path: Path, reading: Reading) -> Log:
         sizes = re.findall(r"(?m)^; PartitionProcs: (\d+) (\d{1,18})$", header)
         log.part_cpus = {number: int(cpus) for number, cpus in sizes}
     return log
+
+
+def _limits_were_not_enforced(jobs: pl.DataFrame) -> bool:
+    """Clearing up after a job that was stopped takes a while, but not as long again."""
+    estimate = pl.col("estimate")
+    far_past = len(jobs.filter(estimate > 0, pl.col("runtime") > 2 * estimate))
+    return far_past >= max(_OFTEN_SHARE * len(jobs), _OFTEN_JOBS)
 
 
 def _fields(line: str) -> list[str]:

@@ -92,8 +92,8 @@ def _with_totals(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
     """Whole `cpus`, `gpus` and `nodes`, and `memory`, each over the whole job."""
     jobs = jobs.with_columns(cpus=_stated(jobs, "cpus"))
     if "tasks" in jobs.columns or "cpus_per_task" in jobs.columns:
-        tasks, each = _stated(jobs, "tasks"), _stated(jobs, "cpus_per_task")
-        by_task = pl.coalesce(tasks * each, each * _stated(jobs, "nodes"), each)
+        tasks, cores = _stated(jobs, "tasks"), _stated(jobs, "cpus_per_task")
+        by_task = pl.coalesce(tasks * cores, cores * _stated(jobs, "nodes"), cores)
         if "cpus_per_node" not in jobs.columns:
             by_task = by_task.fill_null(tasks)
         jobs = jobs.with_columns(cpus=pl.coalesce("cpus", by_task))

@@ -136,10 +136,11 @@ class Columns:
         heading, texts = self.found[name], self._texts(name)
         label = name if self._is_own(name) else heading.text
         one = self.sheet.of_one(label, texts)
-        if name in TEXTS:
+        if name in (*TEXTS, "after") and texts.str.contains(r"^\d+\.0$").all():
             # pandas makes floats of whole numbers with gaps.
-            is_float = not self.is_classic and texts.str.contains(r"^\d+\.0$").all()
-            return texts.str.strip_suffix(".0") if is_float else texts
+            one = one.of_one(label, texts := texts.str.strip_suffix(".0"))
+        if name in TEXTS:
+            return texts
         if name in _PARSERS:
             values = one.parsed(label, *_PARSERS[name])
             return values.str.split(",") if name == "node_list" else values
@@ -149,7 +150,10 @@ class Columns:
         parse = _NUMBERS[name]
         if name in COUNTS and (heading.unit or "gpus" in name or not self._is_own(name)):
             parse = cells.amount
-        values = one.numbers(label, cells.with_local_digits(parse, self.delimiter))
+        # Beside a decimal comma, as in a file with semicolons, a point may group thousands.
+        has_commas = texts.str.contains(r"^[\d.]+,\d\d?$").any()
+        delimiter = ";" if has_commas else self.delimiter
+        values = one.numbers(label, cells.with_local_digits(parse, delimiter))
         if name == "estimate" and not self.is_classic:
             values = values.replace(_NO_LIMIT, None)
         may_count_days = name in LENGTHS and self.has_dates and not heading.unit

@@ -14,6 +14,7 @@ _FREE_TEXT = {
     *("jobname", "comment", "admincomment", "systemcomment", "constraints", "submitline"),
     *("workdir", "wckey", "extra", "container", "licenses", "stdin", "stdout", "stderr"),
 }
+_NAMES = {"account", "reservation", "qos"}  # which seldom hold a delimiter
 _LISTS = {"nodelist", "partition", "reqgres", "allocgres", "flags"}  # with commas
 _DURATION = r"(\d+-)?\d+(:\d\d)+(\.\d+)?|invalid"
 _FORMS = {
@@ -45,6 +46,7 @@ class Splitter:
         self._is_text = [name in _FREE_TEXT for name in header]
         free = _FREE_TEXT | _LISTS if delimiter == "," else _FREE_TEXT
         self._is_free = [name in free for name in header]
+        self._is_free_or_name = [name in free | _NAMES for name in header]
         self._forms = [_FORMS.get(name) for name in header]
 
     def rows(
@@ -73,6 +75,7 @@ class Splitter:
                 self.continued_lines += 1
                 continue
             row = row or (pieces if len(pieces) == len(self.header) else self._aligned(pieces))
+            row = row or self._aligned(pieces, self._is_free_or_name)
             if row:
                 rows += 1
                 yield number, list(row)
@@ -98,10 +101,11 @@ class Splitter:
         """Whether the pieces are the start of a row, up to the middle of some free text."""
         return any(self._is_text[column] for column in self._reach(pieces)[-1])
 
-    def _aligned(self, pieces: list[str]) -> list[str | None] | None:
+    def _aligned(self, pieces: list[str], is_free: Sequence[bool] = ()) -> list[str | None] | None:
+        is_free = is_free or self._is_free
         if len(pieces) < len(self.header):
             return None
-        reach, columns = self._reach(pieces), {len(self.header) - 1}
+        reach, columns = self._reach(pieces, is_free), {len(self.header) - 1}
         readings: list[list[str]] = [[] for _ in self.header]
         in_doubt: set[int] = set()
         for piece, possible in zip(reversed(pieces), reversed(reach), strict=True):
@@ -111,7 +115,7 @@ class Splitter:
                 readings[column].append(piece)
             if len(columns) > 1:
                 in_doubt |= columns
-            columns = {c - 1 for c in columns} | {c for c in columns if self._is_free[c]}
+            columns = {c - 1 for c in columns} | {c for c in columns if is_free[c]}
         row: list[str | None] = [self.delimiter.join(reversed(cells)) for cells in readings]
         for column in in_doubt:
             cells = readings[column]
@@ -123,13 +127,14 @@ class Splitter:
                 row[column] = cells[0] if len(set(cells)) == 1 else None
         return row
 
-    def _reach(self, pieces: list[str]) -> list[set[int]]:
+    def _reach(self, pieces: list[str], is_free: Sequence[bool] = ()) -> list[set[int]]:
         """For each piece, the columns that it can be in, given those before it."""
+        is_free = is_free or self._is_free
         reach, columns = [], {0}
         for piece in pieces:
             columns = {c for c in columns if c < len(self.header) and self._fits(piece, c)}
             reach.append(columns)
-            columns = {c + 1 for c in columns} | {c for c in columns if self._is_free[c]}
+            columns = {c + 1 for c in columns} | {c for c in columns if is_free[c]}
         return reach
 
     def _fits(self, piece: str, column: int) -> bool:
