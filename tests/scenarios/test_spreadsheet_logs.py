@@ -95,6 +95,12 @@ def test_seconds_of_the_same_size_stay_seconds(write, seconds):
     assert read_log(write(table(seconds))).jobs["submit"].to_list() == seconds
 
 
+def test_a_time_of_day_in_parquet_is_seconds(tmp_path):
+    path = tmp_path / "t.parquet"
+    pl.DataFrame({"submit": [45736.175532], "runtime": 5, "cpus": 1}).write_parquet(path)
+    assert read_log(path).jobs["submit"].to_list() == [45736.175532]
+
+
 @pytest.mark.parametrize("header", ["id,submit,runtime,cpus", "JobID,Submit,Elapsed,NCPUS"])
 def test_a_duration_that_lost_its_format_is_a_part_of_a_day(write, header):
     log = read_log(write(f"{header}\n1,45736.541666667,0.006944444,1\n"))

@@ -24,9 +24,8 @@ def read_parquet(path: Path, reading: Reading) -> Log:
             text = _as_text(pl.nth(index), schema.dtypes()[index]).str.strip_chars()
             return table.select(text.replace("", None)).collect().to_series()
 
-        return job_table_log(
-            Sheet(path, schema.names(), column, range(1, rows + 1), "row"), reading
-        )
+        sheet = Sheet(path, schema.names(), column, range(1, rows + 1), "row", is_typed=True)
+        return job_table_log(sheet, reading)
     except pl.exceptions.PolarsError as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{path}: not a readable Parquet table: {cause}") from None

@@ -19,6 +19,7 @@ class Sheet:
     column: Callable[[int], pl.Series]  # the text under a heading, by its place; null if empty
     places: Sequence[int]  # of each row in the file
     unit: str = "line"  # what places count
+    is_typed: bool = False  # its file tells numbers from dates
 
     @classmethod
     def of_rows(

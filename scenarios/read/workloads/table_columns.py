@@ -77,6 +77,8 @@ class Columns:
             return headings.factor("submit", heading.unit) == 86400
         if "date" in heading.text.lower() or dates.are_whole_seconds_in_days(submits):
             return True
+        if self.sheet.is_typed:  # dates would have had a type of their own
+            return False
         is_odd = (days % 1 > 0) | (days.is_between(40_000, 50_000) & (days % 10 > 0))
         if is_odd.any() and (days - days.min() < _TEN_YEARS).all():
             raise InputError(
