@@ -170,6 +170,14 @@ def test_real_time_survives_planned_and_unplanned_deaths(scenario):
     assert summary["run"]["lag"]["max"] > 0
 
 
+def test_an_outage_in_real_time_does_not_last_until_the_new_process_is_up(scenario):
+    sites = {"a": {"nodes": 1, "jobs": [(0, 60, 1), (610, 60, 1)]}, "b": {"nodes": 1}}
+    grid = scenario(sites, {"fault": [{"site": "a", "at": 600, "duration": 60}]})
+    result = peergrid.run(grid, engine="realtime")
+    assert result.jobs["start"].to_list() == [0, 660]
+    assert result.summary["run"]["real_kills"] == 1
+
+
 def test_real_time_goes_on_from_copies_when_a_fault_kills_a_test_node(scenario, cluster):
     labels = {node_kills.LABEL: "yes"}
     doomed = cluster.add_node(num_cpus=1, labels=labels, object_store_memory=200_000_000)

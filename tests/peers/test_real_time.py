@@ -11,10 +11,11 @@ from peergrid.peers import records as r
 from peergrid.peers.engines.batcher import Batcher
 from peergrid.peers.engines.journal_file import JournalFile
 from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.engines.realtime.clock import ScaledClock, Timekeeper
 from peergrid.peers.engines.realtime.driver import lag_warnings
 from peergrid.peers.engines.realtime.host import RealTimeHost
 from peergrid.peers.records import Ending
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.timebase import NEVER, SECOND
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.setup.setup import set_up
@@ -137,6 +138,35 @@ async def test_jobs_that_are_kept_go_on_in_the_next_process(scenario, tmp_path):
     rig.start(1)
     await rig.until(110)
     assert rig.endings() == [(101, Ending.COMPLETED)]
+
+
+def test_a_clock_runs_only_from_its_epoch_and_up_to_its_stop():
+    clocks = [ScaledClock(5, 100, 2, 9 * SECOND, lambda at=at: at) for at in (4, 6, 60)]
+    assert [clock.now() for clock in clocks] == [100, 2 * SECOND + 100, 9 * SECOND]
+
+
+@pytest.mark.parametrize(
+    ("keys", "stop", "dies_by"),
+    [
+        ({}, 660 * SECOND - 1, 600 * SECOND),
+        ({"after_save": True}, 660 * SECOND - 1, 660 * SECOND - 1),
+        ({"node": True}, 600 * SECOND, 600 * SECOND),
+    ],
+)
+def test_the_clock_waits_for_every_process_at_the_start_and_after_a_kill(
+    scenario, keys, stop, dies_by
+):
+    fault = {"site": "b", "at": 600, "duration": 60} | keys
+    plan = replace(set_up(scenario(SITES, {"fault": [fault]})).plan, groups=[[0], [1]])
+    keeper = Timekeeper(plan)
+    assert not keeper.hear(0, [NEVER, None])
+    assert (keeper.now(), keeper.clock.stop) == (0, 0)
+    assert keeper.hear(0, [NEVER, dies_by])
+    keeper.hear(stop, [NEVER, dies_by])  # the old process has yet to die
+    keeper.hear(stop, [NEVER, None])
+    assert keeper.clock.stop == stop
+    assert keeper.hear(stop, [NEVER, dies_by + 1])
+    assert keeper.clock.stop > stop
 
 
 def test_a_journal_of_a_later_format_is_refused(tmp_path):

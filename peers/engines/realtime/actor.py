@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import gettempdir
-from typing import Any
+from typing import Any, NamedTuple
 
 from ray.exceptions import RayError
 
@@ -24,10 +24,18 @@ from peergrid.peers.engines.copies.keepers import RayKeepers
 from peergrid.peers.engines.journal_file import FILE, JournalFile
 from peergrid.peers.engines.private_files import make_private
 from peergrid.peers.plan import Plan
-from .host import RealTimeHost, RealTimeState, ScaledClock, patiently
+from .clock import ScaledClock
+from .host import RealTimeHost, RealTimeState, patiently
 
 LAST_WORDS_SECONDS = 0.5  # for messages that were sent before a planned kill to leave
 PATIENCE_SECONDS = 1.0  # for a sign of life from a keeper
+
+
+class Answer(NamedTuple):
+    open: int  # jobs and allocations
+    outcomes: int
+    next_time: int
+    state: RealTimeState
 
 
 def folder_of(run_id: str) -> str:
@@ -45,19 +53,24 @@ class RealTimeActor:
         self._host: RealTimeHost | None = None
         self._actors: Sequence[Any] = ()
         self._early: list[bytes] = []
+        self._clock: ScaledClock | None = None
+        self._has_clock = asyncio.Event()
 
     async def meet(self, actors: Sequence[Any]) -> None:
         self._actors = actors
 
-    async def run(self, clock: ScaledClock, actors: Sequence[Any]) -> None:
+    async def run(self, actors: Sequence[Any]) -> None:
         self._actors = self._actors or actors
         batchers = [Batcher(partial(self._call, receiver)) for receiver in range(len(actors))]
 
         def send(receiver: int, batch: bytes) -> bool:
             return batchers[receiver].send(batch)
 
+        await self._has_clock.wait()
+        assert self._clock
+        clock = self._clock.steadied()
         with suppress(Fenced):
-            self._host = RealTimeHost(self._plan, self._index, self._store, clock.steadied(), send)
+            self._host = RealTimeHost(self._plan, self._index, self._store, clock, send)
             await self.deliver(self._early)
             await self._host.run()
         if trips := [batcher.trip for batcher in batchers if batcher.trip]:
@@ -71,12 +84,17 @@ class RealTimeActor:
         for batch in batches:
             self._host.deliver(batch)
 
-    async def progress_so_far(self) -> tuple[int, int, RealTimeState] | None:
-        """Open jobs and allocations, outcomes, and the host's state; None while it restarts."""
+    async def progress_so_far(self, clock: ScaledClock) -> Answer | None:
+        """None while it restarts. Each call brings the clock, since a new process has none."""
+        if self._host and clock != self._clock:
+            self._host.set_clock(clock.steadied())
+        self._clock = clock
+        self._has_clock.set()
         if self._host is None or self._host.state.dying:
             return None
-        counters = self._host.host.counters
-        return counters.open, counters.outcomes, self._host.state
+        host = self._host.host
+        counters = host.counters
+        return Answer(counters.open, counters.outcomes, host.events.next_time, self._host.state)
 
     async def history(self) -> tuple[bytes, RealTimeState]:
         return self._store.history(), self._store.engine_state(RealTimeState)

@@ -1,6 +1,5 @@
 """Starts the real-time actors, watches for the end, and collects their journals."""
 
-import time
 from collections.abc import Sequence
 
 from peergrid.peers.engines.node_kills import NodeKills
@@ -8,11 +7,12 @@ from peergrid.peers.engines.outcome import Actor, Keep, Outcome, Progress
 from peergrid.peers.plan import Plan
 from peergrid.peers.simulation.counters import Traffic
 from peergrid.policies.timebase import SECOND
+from .clock import Timekeeper
 from .fleet import Fleet
-from .host import RealTimeState, ScaledClock
+from .host import RealTimeState
 
 WATCH_EVERY_SECONDS = 0.5
-HEAD_START_SECONDS = 0.3  # for every actor to have the clock before it starts
+STOPPED_WATCH_SECONDS = 0.05  # while the clock stands still
 TOLERATED_LAG = 0.1  # of the threshold, or of ten seconds if that is more
 
 
@@ -20,9 +20,7 @@ def run_in_real_time(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
     fleet = Fleet(plan)
     try:
         fleet.start()
-        clock = ScaledClock(time.time() + HEAD_START_SECONDS, plan.origin, plan.time_scale)
-        fleet.run(clock)
-        end = _watch(plan, fleet, clock.steadied(), progress)
+        end = _watch(plan, fleet, progress)
         histories, states = zip(*fleet.ask("history"), strict=True)
     finally:
         fleet.close()
@@ -44,16 +42,18 @@ def run_in_real_time(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
     )
 
 
-def _watch(plan: Plan, fleet: Fleet, clock: ScaledClock, progress: Progress) -> int:
+def _watch(plan: Plan, fleet: Fleet, progress: Progress) -> int:
     """Returns the time at which the run ended."""
-    node_kills = NodeKills(plan)
+    node_kills, keeper = NodeKills(plan), Timekeeper(plan)
     while True:
-        fleet.watch(WATCH_EVERY_SECONDS)
-        node_kills.strike(asked := clock.now(), fleet.nodes)
-        answers = fleet.ask("progress_so_far")
+        fleet.watch(min(WATCH_EVERY_SECONDS, keeper.seconds_until_stop() + STOPPED_WATCH_SECONDS))
+        node_kills.strike(asked := keeper.now(), fleet.nodes)
+        answers = fleet.ask("progress_so_far", keeper.clock)
+        if keeper.hear(asked, [answer and answer.next_time for answer in answers]):
+            answers = fleet.ask("progress_so_far", keeper.clock)
         if not all(answers):
             continue
-        still_open, outcomes, states = zip(*answers, strict=True)
+        still_open, outcomes, _, states = zip(*answers, strict=True)
         progress(sum(outcomes))
         if not any(still_open):
             return int(max(state.last_close for state in states))

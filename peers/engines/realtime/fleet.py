@@ -14,7 +14,6 @@ from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.placement import LASTING, living_nodes, node_for, on_node
 from peergrid.peers.plan import Plan
 from .actor import RealTimeActor, folder_of
-from .host import ScaledClock
 
 CLOSE_SECONDS = 3
 _LOSSES = (RayActorError, ActorUnschedulableError)
@@ -37,10 +36,7 @@ class Fleet:
         for host in self._hosts:
             self._actors.append(self._new_actor(host))
         self.ask("meet", self._actors)
-
-    def run(self, clock: ScaledClock) -> None:
-        self._clock = clock
-        self._runs = [actor.run.remote(clock, self._actors) for actor in self._actors]
+        self._runs = [actor.run.remote(self._actors) for actor in self._actors]
 
     def watch(self, seconds: float) -> None:
         """`run` ends only with an error, or with its node."""
@@ -84,7 +80,7 @@ class Fleet:
         self.nodes[host] = node_for(self._plan, host, has_moved=True)
         self._moves[host] += 1
         self._actors[host] = actor = self._new_actor(host)
-        self._runs[host] = actor.run.remote(self._clock, self._actors)
+        self._runs[host] = actor.run.remote(self._actors)
 
     def _new_actor(self, host: int) -> Any:
         actor_class = ray.remote(RealTimeActor).options(**LASTING, **on_node(self.nodes[host]))

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
 
 from msgspec import Struct, field
 
@@ -18,7 +17,8 @@ from peergrid.peers.simulation.counters import Traffic
 from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
 from peergrid.peers.simulation.host import Host
 from peergrid.peers.simulation.revival import revive
-from peergrid.policies.timebase import NEVER, SECOND
+from peergrid.policies.timebase import NEVER
+from .clock import ScaledClock
 
 ROLL_CALL_SECONDS = 2
 QUORUM_SECONDS = 120  # by when Ray has either found a node again, or given it up
@@ -50,24 +50,6 @@ class RealTimeState(Struct):
     lag: Lag = field(default_factory=Lag)
 
 
-@dataclass(frozen=True)
-class ScaledClock:
-    epoch: float  # the wall time at which the scenario's clock shows `origin`
-    origin: int
-    scale: float
-    read: Callable[[], float] = time.time
-
-    def steadied(self) -> "ScaledClock":
-        """For one process, in which no step of the wall clock can then upset a lease."""
-        return replace(self, epoch=self.epoch - time.time() + time.monotonic(), read=time.monotonic)
-
-    def now(self) -> int:
-        return self.origin + round((self.read() - self.epoch) * self.scale * SECOND)
-
-    def seconds_until(self, time: int) -> float:
-        return max(0.0, (time - self.now()) / self.scale / SECOND)
-
-
 class RealTimeHost:
     """Its own events run at the times they were due; a message, when it has really arrived."""
 
@@ -94,6 +76,10 @@ class RealTimeHost:
         state.dying = False
         state.pids.append(os.getpid())
         store.commit(state)
+
+    def set_clock(self, clock: ScaledClock) -> None:
+        self._clock = clock
+        self._woken.set()
 
     def deliver(self, batch: bytes) -> None:
         self._inbox.append(batch)
