@@ -17,7 +17,8 @@ from peergrid.policies.scheduler.fast.node_scheduler import FastNodeScheduler
 from peergrid.policies.scheduler.fast.scheduler import FastScheduler
 from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.scheduler.scheduler import Scheduler
-from peergrid.topology.routes import Route, Topology
+from peergrid.topology.routes import Path, Route, Topology
+from .connectivity import USUAL, Connectivity
 
 NETWORK = "network"  # the name of the service that shares out bandwidth
 
@@ -71,6 +72,7 @@ class Grid:
     sites: Sequence[SiteSpec]
     services: Mapping[int, ServiceSpec] = field(default_factory=dict)  # by peer
     code: Mapping[tuple[str, str], Code] = field(default_factory=dict)  # by scenario key and value
+    connectivity: Connectivity | None = None  # which a simulated host adds, if faults may cut it
 
     @cached_property
     def names(self) -> list[str]:
@@ -117,9 +119,10 @@ class Grid:
         code = self.code.get((key, name))
         return Guarded(code, self.peer_names) if code else None
 
-    def route(self, home: int, site: int, account: str, now: int) -> Route:
+    def route(self, home: int, site: int, account: str, now: int, path: Path = USUAL) -> Route:
         """A share of bandwidth is one more link, which only that account's transfers cross."""
-        route, admission = self.topology.route(home, site), self.sites[site].machine.admission
+        route = self.topology.route_along(path) if path else self.topology.route(home, site)
+        admission = self.sites[site].machine.admission
         if admission and (agreement := admission.agreement) and agreement.bandwidth:
             route += tuple(
                 ((*link, *key), bandwidth * share)
@@ -128,11 +131,16 @@ class Grid:
             )
         return route
 
-    def timeout(self, asker: int, *asked: int) -> int:
+    def timeout(self, now: int, asker: int, *asked: int) -> int:
+        """A peer knows its round trips, so it waits longer while its messages take a detour."""
         topology = self.topology
         if topology.graph is None or not asked:
             return self.settings.timeout(topology.latency)
-        return self.settings.timeout(max(map(topology.delays[asker].__getitem__, asked)))
+        delay = max(map(topology.delays[asker].__getitem__, asked))
+        if self.connectivity and (cuts := self.connectivity.at(now)).faults:
+            for peer in asked:
+                delay = max(delay, cuts.delay(asker, peer) or 0, cuts.delay(peer, asker) or 0)
+        return self.settings.timeout(delay)
 
     def without(self, absent: Set[int]) -> "Grid":
         """Sites keep their numbers. The partners of one that has left become each other's."""

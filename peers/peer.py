@@ -61,7 +61,7 @@ class Peer:
         self.out.messages.append((to, message))
 
     def timeout(self, *peers: int) -> int:
-        return self.grid.timeout(self.id, *peers)
+        return self.grid.timeout(self.now, self.id, *peers)
 
     def route(self, job: Job, site: int) -> Route:
         if not (job.input or job.output) or site == job.home or not self.settings.data_aware:

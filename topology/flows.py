@@ -47,7 +47,7 @@ class Flows(Generic[FlowId]):
     def __init__(self) -> None:
         self._bundles: dict[Route, _Bundle[FlowId]] = {}
         self._users: dict[Link, dict[_Bundle[FlowId], None]] = {}
-        self._flows: dict[FlowId, tuple[_Bundle[FlowId], int]] = {}
+        self._flows: dict[FlowId, tuple[_Bundle[FlowId], int, float]] = {}  # number, and end
         self._next_ends: dict[_Bundle[FlowId], int] = {}
         self._ceilings: dict[Link, int] = {}  # the most that its routes could carry
         self._started = 0
@@ -56,7 +56,7 @@ class Flows(Generic[FlowId]):
     def __contains__(self, key: FlowId) -> bool:
         return key in self._flows
 
-    def start(self, now: int, key: FlowId, route: Route, size: int) -> None:
+    def start(self, now: int, key: FlowId, route: Route, size: float) -> None:
         bundle = self._bundles.get(route)
         if bundle is None:
             bundle = self._bundles[route] = _Bundle(route, now)
@@ -65,15 +65,18 @@ class Flows(Generic[FlowId]):
                 self._ceilings[link] = self._ceilings.get(link, 0) + bundle.ceiling
         bundle.advance(now)
         self._started += 1
-        self._flows[key] = (bundle, self._started)
+        self._flows[key] = (bundle, self._started, bundle.served + size)
         bundle.flows += 1
         heappush(bundle.ends, (bundle.served + size, self._started, key))
         self._share(now, [bundle])
 
-    def drop(self, now: int, key: FlowId) -> None:
-        bundle, _ = self._flows.pop(key)
+    def drop(self, now: int, key: FlowId) -> float:
+        """Returns the bytes that the flow had yet to carry."""
+        bundle, _, end = self._flows.pop(key)
+        left = end - bundle.served - bundle.rate * (now - bundle.read_at)
         bundle.flows -= 1
         self._share(now, [bundle])
+        return max(0.0, left)
 
     def finish(self, now: int) -> list[FlowId]:
         """Remove and return the flows that have ended."""
@@ -91,7 +94,7 @@ class Flows(Generic[FlowId]):
     def _first_end(self, bundle: _Bundle[FlowId]) -> float:
         while True:
             reading, number, key = bundle.ends[0]
-            if self._flows.get(key) == (bundle, number):
+            if self._flows.get(key) == (bundle, number, reading):
                 return reading
             heappop(bundle.ends)
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 # Two LANs or routers; a LAN itself is (lan, lan). Any further numbers name a share of that link.
 Link = tuple[int, ...]
 Route = tuple[tuple[Link, float], ...]  # each link with its bytes per second
+Path = tuple[int, ...]  # the sites and routers that traffic visits, with both its ends
 Memoed = TypeVar("Memoed")
 _LISTED_UP_TO = 200  # sites. A list is quicker, but one for each of many would fill the memory.
 
@@ -116,24 +117,42 @@ class Topology:
             return self.delays[target][source]
         if source < target and self._is_uniform:
             return self._hops(source, target) * self.latency
-        hops = pairwise(self._path(source, target))
-        return sum(self.graph[a][b].get("latency", self.latency) for a, b in hops)
+        return self.delay_along(self._path(source, target))
+
+    def delay_along(self, path: Sequence[int]) -> int:
+        assert self.graph is not None
+        return sum(self.graph[a][b].get("latency", self.latency) for a, b in pairwise(path))
+
+    def edges_of(self, node: int) -> Iterator[tuple[int, int]]:
+        """Each neighbour in the graph, with the latency to it."""
+        assert self.graph is not None
+        return ((to, edge.get("latency", self.latency)) for to, edge in self.graph[node].items())
+
+    def path(self, source: int, target: int) -> Path:
+        """The quickest path between two sites."""
+        path = self._path(source, target)
+        return tuple(path if source < target else reversed(path))
+
+    def share_a_lan(self, site: int, other: int) -> bool:
+        return self._lan(site) == self._lan(other)
 
     def route(self, source: int, target: int) -> Route:
-        """The links that data crosses between two sites, in either direction."""
+        """The links that data usually crosses between two sites, in either direction."""
         ends = (source, target) if source < target else (target, source)
         if (route := self._routes.get(ends)) is None:
-            links: dict[Link, float] = {
-                (lan, lan): self.lan_bandwidth for lan in map(self._lan, ends)
-            }
-            if len(links) == 2:
-                for a, b in pairwise(self._path(*ends)):
-                    first, second = sorted((self._lan(a), self._lan(b)))
-                    stated = self.graph[a][b].get("bandwidth") if self.graph else None
-                    if first != second:
-                        links[first, second] = stated or self.wan_bandwidth
-            route = self._routes[ends] = tuple(links.items())
+            path = ends if self.share_a_lan(*ends) else self._path(*ends)
+            route = self._routes[ends] = self.route_along(path)
         return route
+
+    def route_along(self, path: Sequence[int]) -> Route:
+        lans = self._lan(path[0]), self._lan(path[-1])
+        links: dict[Link, float] = {(lan, lan): self.lan_bandwidth for lan in lans}
+        for a, b in pairwise(path):
+            first, second = sorted((self._lan(a), self._lan(b)))
+            if first != second:
+                stated = self.graph[a][b].get("bandwidth") if self.graph else None
+                links[first, second] = stated or self.wan_bandwidth
+        return tuple(links.items())
 
     def _lan(self, node: int) -> int:
         return self.lans[node] if node < len(self.lans) else node

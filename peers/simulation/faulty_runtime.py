@@ -9,6 +9,7 @@ from peergrid.peers import records as r
 from peergrid.peers.event_queue import FAULT
 from peergrid.peers.events import Boot, NodesChanged, Submitted, Timer
 from peergrid.peers.faults import NODE_FAULTS, Fault
+from peergrid.peers.network import Outage
 from peergrid.peers.plan import Plan
 from peergrid.peers.site.site import Site
 from peergrid.policies.chance import fraction
@@ -42,7 +43,7 @@ class FaultyRuntime(SimulatedRuntime):
         self._skew = Skew(of_clock) if of_clock else None
         self._relocation: Relocation | None = None
         if of_nodes:
-            self._relocation = Relocation(self, journal, of_nodes, self._go_down, self.end_outage)
+            self._relocation = Relocation(self, journal, of_nodes, self._lose_node, self.end_outage)
 
     def begin(self) -> None:
         super().begin()
@@ -109,6 +110,12 @@ class FaultyRuntime(SimulatedRuntime):
         self.outages += 1
         self.kill(now, keep_jobs, is_mid_step)
 
+    def _lose_node(self, now: int, keep_jobs: bool) -> None:
+        """Even if its jobs run on, nothing can reach their files."""
+        self._go_down(now, keep_jobs)
+        if keep_jobs:
+            self._tell_network(now, is_down=True)
+
     def kill(self, now: int, keep_jobs: bool, is_mid_step: bool = False) -> None:
         self.note(now, r.Killed(int(is_mid_step), keep_jobs))
         if self.peer:
@@ -118,6 +125,13 @@ class FaultyRuntime(SimulatedRuntime):
         self.drop_peer()
         if not keep_jobs:
             self.backend.lose(now, self.backend.runs.values())
+            self._tell_network(now, is_down=True)
+
+    def _tell_network(self, now: int, is_down: bool) -> None:
+        grid = self.plan.grid
+        if grid.network is not None and self.id < len(grid.sites):
+            outage = Outage(self.incarnation if is_down else self.incarnation + 1, is_down)
+            self.transport.send(now, self.id, self.number, (grid.network,), outage)
 
     def drop_peer(self) -> None:
         super().drop_peer()
@@ -128,6 +142,8 @@ class FaultyRuntime(SimulatedRuntime):
 
     def end_outage(self, now: int, sender: int, _: None = None) -> None:
         self.outages -= 1
+        if not self.outages:
+            self._tell_network(now, is_down=False)
         self._restart(now)
 
     @property

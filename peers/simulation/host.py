@@ -2,8 +2,10 @@
 
 import gc
 from collections.abc import Sequence
+from dataclasses import replace
 
 from peergrid.peers import codec
+from peergrid.peers.connectivity import Connectivity
 from peergrid.peers.event_queue import MESSAGE, EventQueue
 from peergrid.peers.plan import Plan
 from .counters import Counters, StepReport
@@ -30,6 +32,8 @@ class Host:
 
         A `runtime` is for all peers, in place of the cheapest that will do for each.
         """
+        if (connectivity := Connectivity(plan.grid.topology, plan.faults)).faults:
+            plan = replace(plan, grid=replace(plan.grid, connectivity=connectivity))
         self.events = events = EventQueue()
         self.events_per_step = EVENTS_PER_STEP
         latency = plan.grid.topology.least_latency

@@ -1,11 +1,11 @@
 """Carries messages to their receivers, through any partitions and loss."""
 
-from bisect import insort
 from collections.abc import Callable, Sequence
 
 from peergrid.peers.codec import Envelope
+from peergrid.peers.connectivity import Cuts
 from peergrid.peers.event_queue import MESSAGE, Action, EventQueue
-from peergrid.peers.faults import MESSAGE_FAULTS, Fault
+from peergrid.peers.faults import Fault
 from peergrid.peers.plan import Plan
 from peergrid.policies.chance import fraction
 from peergrid.policies.message import Message
@@ -24,17 +24,14 @@ class SimulatedTransport:
         self._topology = plan.grid.topology
         self._network = plan.grid.network
         self._host_of = {peer: host for host, group in enumerate(plan.groups) for peer in group}
-        faults = [fault for fault in plan.faults if fault.kind in MESSAGE_FAULTS]
-        self._coming = sorted(faults, key=lambda fault: -fault.start)
-        self._active: list[Fault] = []
-        self._may_go_astray = bool(faults)
+        self._connectivity = plan.grid.connectivity
 
     def send(
         self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
     ) -> None:
         self.counters.messages[message.own_kind or type(message)] += len(to)
-        if self._may_go_astray:
-            self._send_each(now, sender, number, to, message)
+        if self._connectivity:
+            self._send_each(self._connectivity.at(now), now, sender, number, to, message)
             return
         delays, last = self._topology.delays[sender], -1
         together: list[int] = []
@@ -53,21 +50,26 @@ class SimulatedTransport:
                     arrival, MESSAGE, sender, sequence, self.broadcasts.deliver, broadcast
                 )
 
-    def add_fault(self, fault: Fault) -> None:
-        insort(self._coming, fault, key=lambda fault: -fault.start)
-        self._may_go_astray = True
-
     def count_malformed(self) -> None:
         self.counters.malformed += 1
 
     def _send_each(
-        self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
+        self,
+        cuts: Cuts,
+        now: int,
+        sender: int,
+        number: Callable[[], int],
+        to: Sequence[int],
+        message: Message,
     ) -> None:
-        faults, delays = self._faults_at(now), self._topology.delays[sender]
+        delays = self._topology.delays[sender]
         for receiver in to:
-            is_exposed = faults and self._network not in (sender, receiver)
-            for late in self._copies(faults, sender, number(), receiver) if is_exposed else (0,):
-                self._post(now + delays[receiver] + late, sender, number(), receiver, message)
+            # The network peer stands for the links themselves, so no fault comes in between.
+            if not cuts.faults or self._network in (sender, receiver):
+                self._post(now + delays[receiver], sender, number(), receiver, message)
+            elif (delay := cuts.delay(sender, receiver)) is not None:
+                for late in self._copies(cuts.faults, sender, number(), receiver):
+                    self._post(now + delay + late, sender, number(), receiver, message)
 
     def _post(
         self, arrival: int, sender: int, number: int, receiver: int, message: Message
@@ -80,21 +82,12 @@ class SimulatedTransport:
         # An answer could be here by then.
         self.events.stop_at(arrival + self._topology.least_latency)
 
-    def _faults_at(self, now: int) -> list[Fault]:
-        while self._coming and self._coming[-1].start <= now:
-            self._active.append(self._coming.pop())
-        self._active = [fault for fault in self._active if now < fault.end]
-        return self._active
-
     def _copies(self, faults: list[Fault], sender: int, number: int, receiver: int) -> list[int]:
         """How late each copy of a message is: none if it is lost, two if it is duplicated."""
         copies = [0]
         for index, fault in enumerate(faults):
-            from_inside, to_inside = sender in fault.peers, receiver in fault.peers
-            if fault.kind == "partition":
-                if from_inside != to_inside and (from_inside or not fault.one_way):
-                    return []
-            elif from_inside or to_inside or not fault.peers:
+            is_hit = not fault.peers or sender in fault.peers or receiver in fault.peers
+            if fault.kind == "loss" and is_hit:
                 identity = (self._seed, sender, number, index)
                 if fraction(*identity, "lost") < fault.rate:
                     return []

@@ -224,7 +224,8 @@ class Home:
                 out.send(
                     award.runner, handoff.Handover(award.job or owned.job, attempt, owned.max_wait)
                 )
-            timeout = self.grid.timeout(out.peer, *[award.runner for award in silent.values()])
+            runners = [award.runner for award in silent.values()]
+            timeout = self.grid.timeout(out.now, out.peer, *runners)
             if self.grid.settings.has_slow_peers:
                 timeout <<= min(owned.bounces, MAX_DOUBLINGS)
             out.wake(out.now + timeout, self._hand_over, job)

@@ -28,7 +28,7 @@ class Placeholders:
         if entry and entry.end is None and is_counted and self._is_too_deep(entry):
             self.reached.append(job)
         if not entry and (entry := scheduler.offer(job, out.now)):
-            answers = ANSWERS_PER_HOLD * self.grid.timeout(out.peer, job.home)
+            answers = ANSWERS_PER_HOLD * self.grid.timeout(out.now, out.peer, job.home)
             entry.lead, entry.is_counted = answers + 2 * inward + hold, is_counted
             entry.duration += entry.lead  # so that the hold delays no reservation
             # Then the job itself must come: it alone fits a gap, or its turn is too far off.

@@ -6,6 +6,7 @@ from graphlib import TopologicalSorter
 import polars as pl
 
 from peergrid.peers import records as r
+from peergrid.peers.connectivity import Connectivity
 from peergrid.peers.faults import NODE_FAULTS
 from peergrid.peers.plan import Plan
 from peergrid.peers.records import NOBODY, Row, State
@@ -26,7 +27,8 @@ class _Aftermath:
         self.gone = {p for f in lasting if f.kind in ("kill", "pause", "leave") for p in f.peers}
         if any(fault.kind in NODE_FAULTS for fault in plan.faults):
             self.gone |= _never_back(history)
-        self.cuts = [f for f in lasting if f.kind == "partition" or (f.kind == "loss" and f.rate)]
+        self.cuts = Connectivity(plan.grid.topology, lasting).at(NEVER - 1)
+        self.losses = [fault for fault in lasting if fault.kind == "loss" and fault.rate]
         self.shrinkings = [f for f in lasting if f.kind in ("nodes", "drain", *NODE_FAULTS)]
         self.has_lost_any = bool(lasting or self.gone)
         self.within_reach = cache(self._within_reach)
@@ -49,12 +51,10 @@ class _Aftermath:
         return all(f.kind == "nodes" for f in faults) and machine.can_run_on(job, slots, down)
 
     def _can_talk(self, a: int, b: int) -> bool:
-        return b not in self.gone and not any(
-            (a in cut.peers) != (b in cut.peers)
-            if cut.kind == "partition"
-            else not cut.peers or a in cut.peers or b in cut.peers
-            for cut in self.cuts
-        )
+        is_lossy = any(not loss.peers or a in loss.peers or b in loss.peers for loss in self.losses)
+        if b in self.gone or is_lossy:
+            return False
+        return self.cuts.path(a, b) is not None and self.cuts.path(b, a) is not None
 
     def _within_reach(self, home: int) -> set[int]:
         reached, frontier = {home}, [home]

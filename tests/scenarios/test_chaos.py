@@ -8,6 +8,7 @@ import pytest
 
 import peergrid
 from peergrid.peers import handoff
+from peergrid.peers.connectivity import USUAL, Cuts
 from peergrid.peers.copies.writer import Fenced, NoQuorum
 from peergrid.peers.simulation import relocation
 from peergrid.peers.simulation.copies import CopiedJournal, SimulatedKeepers
@@ -136,6 +137,15 @@ def test_a_failure_shrinks_to_files_that_fail_alike_until_it_is_mended(sabotage,
     assert verdict.sites == 2 and verdict.jobs <= 2
     assert len(small.fault) <= 1
     assert judge(small).problems == []
+
+
+def test_chaos_notices_data_that_crosses_a_partition(monkeypatch, scenario):
+    job = {"submit": 0, "runtime": 5, "cpus": 1, "input": "1GB"}
+    cut = {"kind": "partition", "site": "b", "at": 10, "duration": 500}
+    grid = scenario({"a": {"nodes": 0, "jobs": [job]}, "b": {"nodes": 1}}, {"fault": [cut]})
+    assert judge(grid).kinds == []
+    monkeypatch.setattr(Cuts, "data_path", lambda *_: USUAL)
+    assert judge(grid).kinds == ["their data crossed a partition"]
 
 
 def test_shrinking_stops_when_its_time_is_up(monkeypatch):

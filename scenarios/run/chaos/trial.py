@@ -32,6 +32,7 @@ from peergrid.scenarios.run.running import policy_failure
 from peergrid.scenarios.setup.own_code import own_code
 from peergrid.scenarios.setup.services import build_services
 from peergrid.scenarios.setup.setup import Setup, set_up, settings_of, with_protocol
+from .crossings import crossed_a_partition
 from .draw import SPAN, draw_fault, draw_operations, draw_scenario
 from .machines import draw_clock_faults, draw_node_faults
 from .watch import EndlessError, OutOfTimeError, StuckError, WatchedHost, calls_limited
@@ -168,6 +169,7 @@ def _crash(setup: Setup, error: BaseException) -> tuple[str, str]:
 def _broken(setup: Setup, history: History) -> Iterator[tuple[str, list[str]]]:
     """Each rule that the run broke, with the jobs that show it."""
     extra = {"rejected, though a site fits": _rejected_but_fit(setup, history)}
+    extra["their data crossed a partition"] = crossed_a_partition(setup.plan, history)
     if "budget" in setup.jobs.columns:
         extra["cost more than their budget"] = _over_budget(setup, history)
     if forgotten := _never_placed(history):

@@ -33,7 +33,6 @@ class ScriptedTransport(SimulatedTransport):
         super().__init__(plan, events, counters)
         self.sent: list[Sending] = []
         self.fates: list[Fate] = []
-        self._may_go_astray = True
         self.records_taken = 0  # from the counters, by earlier steps
 
     def send(

@@ -9,10 +9,12 @@ from struct import iter_unpack
 import polars as pl
 
 from peergrid.peers import records as r
+from peergrid.peers.connectivity import Connectivity
 from peergrid.peers.engines.windows import drive
 from peergrid.peers.event_queue import FAULT
 from peergrid.peers.faults import MESSAGE_FAULTS, Fault
 from peergrid.peers.grid import Grid
+from peergrid.peers.network import Cut
 from peergrid.peers.plan import Plan
 from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
 from peergrid.policies.job import Job
@@ -32,6 +34,8 @@ class ScriptedRun:
     def __init__(self, scenario: Scenario, grid: Grid) -> None:
         self.now, self.jobs, self.rows = 0, list[Job](), list[r.Row]()
         self._scenario, self._last_input = scenario, 0
+        self._connectivity = Connectivity(grid.topology, ())
+        grid = replace(grid, connectivity=self._connectivity)
         self._plan = Plan(grid, {}, array("q"), groups=[range(len(grid.names))], validates=True)
         self._host = host = ScriptedHost(self._plan, 0)
         self._watched = WatchedHost(host)
@@ -49,7 +53,12 @@ class ScriptedRun:
     def add_fault(self, fault: Fault) -> None:
         self._last_input = max(self._last_input, fault.start if fault.end == NEVER else fault.end)
         if fault.kind in MESSAGE_FAULTS:
-            self.transport.add_fault(fault)
+            self._connectivity.add(fault)
+            if (network := self._plan.grid.network) is not None:
+                peer = self.runtimes[network]
+                self._host.events.add(
+                    fault.start, FAULT, network, peer.number(), peer.deliver, Cut()
+                )
         for peer in self._plan.peers_hit(fault):
             self.runtimes[peer].schedule(fault, self.now)
 
