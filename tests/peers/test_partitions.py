@@ -1,5 +1,7 @@
 """Neither data nor messages cross a partition, and both take any way around it."""
 
+from itertools import pairwise
+
 import pytest
 
 from peergrid.peers.connectivity import USUAL, Connectivity
@@ -92,11 +94,11 @@ def test_a_transfer_under_way_goes_around_a_relay_or_waits_for_it(run, scenario,
 
 def test_a_long_detour_takes_its_time_and_is_waited_for(run):
     ring = ["c", *(f"n{number}" for number in range(60)), "a"]
-    edges = [*LINE, *(list(edge) for edge in zip(ring, ring[1:], strict=False))]
+    edges = [*LINE, *map(list, pairwise(ring))]
     cut = {"kind": "partition", "site": "b"}
     changes = {"topology.edges": edges, "grid.policy": "pool", "fault": [cut]}
     result = run(far_apart(edges), changes)
-    without_relay = run(far_apart(edges), changes | {"topology.edges": edges[2:], "fault": []})
+    without_relay = run(far_apart(edges), changes | {"topology.edges": edges[2:]})
     assert column(result, "start") == column(without_relay, "start")
     assert column(result, "attempts") == [1]
 
