@@ -110,6 +110,7 @@ class Connectivity:
     def __init__(self, topology: Topology, faults: Iterable[Fault]) -> None:
         self._topology = topology
         self.faults = sorted((fault for fault in faults if fault.kind in _KINDS), key=_start)
+        self._cuts: Cuts
         self._rewind()
 
     def add(self, fault: Fault) -> None:

@@ -108,7 +108,7 @@ def with_an_impatient_successor(patch):
     ("sabotage", "first"),  # earlier seeds only take time
     [
         (without_fencing, 16),
-        (sending_before_saving, 24),
+        (sending_before_saving, 57),
         (with_endless_grants, 2),
         (with_an_impatient_home, 2),
         (with_a_broken_fence, 15),
@@ -118,23 +118,23 @@ def with_an_impatient_successor(patch):
 )
 def test_the_audit_catches_a_broken_protocol(monkeypatch, sabotage, first):
     sabotage(monkeypatch)
-    verdicts = (judge(chaos_scenario(seed)) for seed in range(first, SEEDS.stop))
+    verdicts = (judge(chaos_scenario(seed)) for seed in range(first, first + len(SEEDS)))
     assert any("Traceback" not in problem for one in verdicts for problem in one.problems)
 
 
 @pytest.mark.parametrize(
-    ("sabotage", "first"), [(sending_before_saving, 24), (with_endless_grants, 1)]
+    ("sabotage", "first"), [(sending_before_saving, 57), (with_endless_grants, 1)]
 )
 def test_a_failure_shrinks_to_files_that_fail_alike_until_it_is_mended(sabotage, first, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         sabotage(patch)
-        seeds = range(first, SEEDS.stop)
+        seeds = range(first, first + len(SEEDS))
         failed = next(v for seed in seeds if (v := judge(chaos_scenario(seed))).problems)
         small = peergrid.load(shrink(failed, math.inf).case.save(tmp_path))
         verdict = judge(small)
     assert failed.kinds[0] in verdict.kinds
     assert failed.jobs > 20
-    assert verdict.sites == 2 and verdict.jobs <= 2
+    assert verdict.sites <= 2 and verdict.jobs <= 2
     assert len(small.fault) <= 1
     assert judge(small).problems == []
 

@@ -36,8 +36,9 @@ def _transfers(history: History) -> Iterator[tuple[bool, int, int, int, int]]:
     for is_output, first, last in ((False, r.Queued, r.Staged), (True, r.Ended, r.Shipped)):
         begins = history.select(first, began="time")
         spans = history.select(last, site="peer", ended="time").join(begins, ATTEMPT)
-        spans = spans.join(parts, ATTEMPT, how="anti").group_by(*ATTEMPT, "site")
-        for id_, _, site, began, ended in spans.agg(pl.min("began"), pl.max("ended")).rows():
+        spans = spans.join(parts, ATTEMPT, how="anti")
+        spans = spans.group_by(*ATTEMPT, "site").agg(pl.min("began"), pl.max("ended"))
+        for id_, _, site, began, ended in spans.rows():
             yield is_output, id_, site, began, ended
 
 

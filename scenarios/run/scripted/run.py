@@ -55,10 +55,8 @@ class ScriptedRun:
         if fault.kind in MESSAGE_FAULTS:
             self._connectivity.add(fault)
             if (network := self._plan.grid.network) is not None:
-                peer = self.runtimes[network]
-                self._host.events.add(
-                    fault.start, FAULT, network, peer.number(), peer.deliver, Cut()
-                )
+                runtime, events = self.runtimes[network], self._host.events
+                events.add(fault.start, FAULT, network, runtime.number(), runtime.deliver, Cut())
         for peer in self._plan.peers_hit(fault):
             self.runtimes[peer].schedule(fault, self.now)
 
