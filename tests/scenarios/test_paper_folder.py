@@ -26,7 +26,7 @@ NAME = "=../$x$ <b>_北"
 @pytest.fixture
 def stored(tmp_path):
     """What the release wrote."""
-    with tarfile.open(Path(__file__).parents[1] / "compatibility/stored.tar.gz") as archive:
+    with tarfile.open(Path(__file__).parents[1] / "compatibility/stored-87a2f36.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     return tmp_path
 
