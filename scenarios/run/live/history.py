@@ -32,7 +32,7 @@ from .state import StateFolder
 
 _COLUMNS = (
     *("id", "submit", "runtime", "estimate", "cpus", "memory", "input", "output"),
-    *("user", "vo", "queue", "priority", "requires", "gpus"),
+    *("user", "vo", "queue", "priority", "requires", "gpus", "after"),
 )
 
 
@@ -72,7 +72,6 @@ class LiveHistory:
         last_seen = {site: end if site in answering else s.clock for site, s in states.items()}
         self.notices += _assumed(records, set(states) - set(answering), sites.names)
         records = _with_open_ends(records, tickets, last_seen, end)
-        self._has_parents = any(ticket.parents for ticket in tickets)
         self._logs = self._workloads(tickets, end)
 
         document = dated_document(sites.roster)
@@ -110,8 +109,6 @@ class LiveHistory:
         """Writes a run's files in the state folder, and the workloads that its scenario names."""
         folder = self._sites.state.path
         notices = self.result.summary["notices"]
-        if self._has_parents:
-            notices.append("waits alone, and the replay, leave out --after")
         if orders := own_orders(self.result._setup.scenario):
             notices.append(f"there are no waits alone, since they would run {some(orders)}")
         else:
@@ -132,6 +129,7 @@ class LiveHistory:
 
     def _workloads(self, tickets: list[Ticket], end: int) -> dict[Path, pl.DataFrame]:
         sites, by_home = self._sites, dict[int, list[tuple[object, ...]]]()
+        names = {ticket.job.id: job_name(sites.names, ticket.job.id) for ticket in tickets}
         for ticket in tickets:
             job, terms, exit_status = ticket.job, ticket.job.terms or PLAIN, ticket.exit_status
             runtime, limit = 0.0, job.asked_of(job.estimate)
@@ -145,13 +143,14 @@ class LiveHistory:
                     runtime = min(runtime, limit)
             by_home.setdefault(job.home, []).append(
                 (
-                    job_name(sites.names, job.id),
+                    names[job.id],
                     *(time / SECOND for time in (job.submit, round(runtime), limit)),
                     *(job.request.cpus, job.request.memory, job.input, job.output),
                     *(terms.user, terms.account or None, terms.queue or None),
                     terms.priority or None,
                     "\n".join(map("=".join, job.request.requires)) or None,
                     job.request.gpus or None,
+                    "\n".join(names[id_] for id_ in ticket.parents if id_ in names) or None,
                 )
             )
         schema = {column: log.SCHEMA[column] for column in _COLUMNS}

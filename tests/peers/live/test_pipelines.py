@@ -4,12 +4,15 @@ from types import SimpleNamespace
 
 import pytest
 
+import peergrid
 from peergrid.peers.engines.live import submission
 from peergrid.peers.engines.live.actor import LiveActor
 from peergrid.peers.engines.live.file_transfer import Invocation
 from peergrid.peers.engines.live.layout import job_id
 from peergrid.peers.engines.live.requests import Submission, Unacceptable
 from peergrid.peers.engines.outcome import EngineError
+from peergrid.scenarios.results.stored import StoredRun
+from peergrid.scenarios.run.live.history import LiveHistory
 
 SITES = {"a": {"nodes": 1}, "b": {"nodes": 2}}
 A = 0
@@ -154,3 +157,23 @@ async def test_an_upload_stops_at_the_disks_reserve_and_leaves_nothing(grid, mon
     with pytest.raises(EngineError, match="nearly full"):
         await actor.upload("up", b"up/0", 5, b"more")
     assert not home.store.large_files.has_any()
+
+
+def test_the_time_that_a_child_is_held_is_no_wait(pretend):
+    grid = pretend({"a": {"nodes": 2}})
+    parent = grid.submit(A, 10)
+    grid.submit(A, 1, after=(parent,))
+    grid.run(30)
+    result = grid.result()
+    assert result.jobs["eligible"][1] == result.jobs["returned"][0]
+    assert result.summary["max_wait"] < 1
+
+
+def test_a_replay_keeps_the_order_of_a_pipeline(pretend):
+    grid = pretend({"a": {"nodes": 3}, "b": {"nodes": 1}})
+    grid.submit(A, 1, after=(grid.submit(A, 5), grid.submit(A, 10)))
+    grid.run(30)
+    folder = LiveHistory(grid.state.path).report().parent
+    assert StoredRun(folder).baseline["wait"].to_list() == [0, 0, 0]
+    replay = peergrid.run(peergrid.load(folder / "scenario.resolved.toml"), engine="inline")
+    assert replay.jobs["start"][2] >= replay.jobs["finish"][1]
