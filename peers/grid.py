@@ -160,7 +160,7 @@ class Grid:
             peer: replace(spec, members=[m for m in spec.members if m not in absent])
             for peer, spec in self.services.items()
         }
-        topology = replace(self.topology, chosen_partners=chosen)
+        topology = replace(self.topology, chosen_partners=chosen, left=frozenset(absent))
         return replace(self, topology=topology, services=services)
 
     @cached_property

@@ -70,6 +70,7 @@ class Topology:
     lans: Sequence[int] = ()  # by site, the first site on its LAN; by default itself
     wan_bandwidth: float = 5e6
     lan_bandwidth: float = 1e8
+    left: frozenset[int] = frozenset()  # the sites that are out of the grid keep their numbers
     _paths: dict[tuple[int, int], list[int]] = field(default_factory=dict, repr=False)
     _routes: dict[tuple[int, int], Route] = field(default_factory=dict, repr=False)
 

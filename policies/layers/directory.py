@@ -81,8 +81,9 @@ class Directory(Service):
         self.wake(self.now, self._answer, None)  # so sites that start together see each other
 
     def _answer(self, _: None) -> None:
-        island, listed = self.peer.topology.island, sorted(self.peer.listed)
-        is_whole = len(listed) == self.peer.topology.sites
+        topology = self.peer.topology
+        island, listed = topology.island, sorted(self.peer.listed - topology.left)
+        is_whole = len(listed) == topology.sites - len(topology.left)
         for number in sorted(set(map(island, self._askers))):
             listing = Listing(tuple(site for site in listed if island(site) == number), is_whole)
             self.send([site for site in self._askers if island(site) == number], listing)

@@ -40,8 +40,10 @@ class PeerHandle:
 
     @property
     def sites(self) -> list[str]:
-        """All that a message can reach, this one too."""
-        return [self._code.names[n] for n in range(self._peer.topology.sites) if self._reaches(n)]
+        """All that are in the grid and that a message can reach, this one too."""
+        topology, names = self._peer.topology, self._code.names
+        present = (n for n in range(topology.sites) if n not in topology.left)
+        return [names[n] for n in present if self._reaches(n)]
 
     @property
     def saved(self) -> Any:
@@ -95,6 +97,8 @@ class PeerHandle:
 
     def _takes(self, site: int, job: Job) -> bool:
         """It asks the step by which that site's own scheduler admits jobs, so the two agree."""
+        if site in self._peer.topology.left:
+            return False
         spec = self._peer.grid.sites[site]
         admitter = Admitter(spec.machine, spec.rules, seed=0, order=None)
         return not admitter.never_fits(job, self._peer.now)

@@ -143,7 +143,8 @@ class SiteHandle(PeerHandle):
         if isinstance(names, str):
             raise Misstep(f"passed {names!r} for several sites: pass a list of names")
         numbers = dict.fromkeys(map(self._site_number, names))
-        return [number for number in numbers if number != self._site.id]
+        left = self._site.topology.left
+        return [number for number in numbers if number != self._site.id and number not in left]
 
     def _to_act_on(self, job: JobView, deed: str) -> Job:
         if self._placer.is_bidding:

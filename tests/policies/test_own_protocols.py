@@ -495,3 +495,20 @@ def test_a_thief_is_offered_no_job_that_its_calendar_shuts_out(run, mine):
     }
     result = run(sites, mine(KEEP, at("b", 10, "site.steal('a')")))
     assert column(result, "site") == ["a", "a", "b"]
+
+
+@pytest.mark.parametrize("partners", ["graph", "directory"])
+@pytest.mark.parametrize(("kind", "when"), [("leave", 5), ("join", 500)])
+def test_a_site_that_is_out_of_the_grid_is_in_no_list(run, mine, partners, kind, when):
+    look = """
+    def place(self, job):
+        site = self.site
+        assert (site.sites, site.partners, site.some_partners()) == (["a", "c"], ["c"], ["c"])
+        assert [site.can_run(job, name) for name in "abc"] == [True, False, True]
+        site.partners = ["b", "c"]
+        assert site.partners == ["c"]
+        site.award(job, site.sites[1])
+    """
+    sites = SITES | {"a": {"nodes": 1, "jobs": [(100, 1, 1)]}}
+    changes = {"grid.partners": partners, "fault": [{"kind": kind, "site": "b", "at": when}]}
+    assert column(run(sites, mine(look) | changes), "site") == ["c"]
