@@ -24,6 +24,7 @@ class NodeType(Struct, frozen=True, array_like=True):
     features: tuple[str, ...] = ()
     speed: float = 1.0  # times the site's
     weight: int = 0  # the lowest is taken first
+    is_pooled: bool = False  # each stands for several, whose number and size are unknown
 
 
 class Partition(Struct, frozen=True, array_like=True):

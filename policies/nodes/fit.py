@@ -108,6 +108,8 @@ def _fit(cluster: Cluster, number: int, request: Request) -> Fit | None:
     kinds = {n: cluster.types[n] for n in partition.types if _suits(cluster.types[n], request)}
     if request.cpus > (partition.max_cpus or request.cpus):
         return None
+    if all(kind.is_pooled for kind in kinds.values()):
+        request = structs.replace(request, nodes=0, exclusive=False)
     memory = request.memory or request.cpus * (partition.memory_per_cpu or 0)
     is_whole = cluster.is_counted or cluster.whole_nodes or partition.exclusive or request.exclusive
     for spread in _spreads(request, memory, partition, list(kinds.values())):

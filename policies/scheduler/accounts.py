@@ -32,7 +32,7 @@ class Accounts:
                 self._held[account.name] += entry.slots
 
     def spent(self, name: str, now: int) -> int:
-        began = now - now % self._agreement.epoch
+        began = self._agreement.epoch_began(now)
         earlier = self.spent_before.get(name, 0) if self.since >= began else 0
         return earlier + self._held[name] * (now - max(self.since, began))
 

@@ -48,6 +48,7 @@ class Planner:
         running = [entry for entry in entries if entry.lane is not None]
         self._stretch = rules.stretch if rules.reservations else len({e.lane for e in running}) or 1
         self._periods, self._epoch = (agreement.periods, agreement.epoch) if agreement else ((), 0)
+        self._epoch_began = agreement.epoch_began(now) if agreement and self._epoch else 0
         self._spent = spent
         longest = self._stretch * max((entry.duration for entry in entries), default=0)
         self.horizon = max(now, owned[1], steady_from(rules.reservations, self._periods)) + WEEK
@@ -238,7 +239,8 @@ class Planner:
         if (cap := self._caps.get(limit)) is None:
             now = self.now
             if limit.what == EPOCH:
-                cap = Budget(limit.most[0], self._epoch, now, self._spent(str(limit.whose), now))
+                spent = self._spent(str(limit.whose), now)
+                cap = Budget(limit.most[0], self._epoch, self._epoch_began, spent)
             else:
                 cap = cap_over_time(limit.most, self._periods, now, self._until)
             self._caps[limit] = cap

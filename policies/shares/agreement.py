@@ -35,6 +35,10 @@ class Agreement(Struct, frozen=True, array_like=True, cache_hash=True):
     periods: tuple[Window, ...] = ()  # which never overlap
     epoch: int = 0  # under commitment
     lent: tuple[tuple[int, int], ...] = ()  # (home, slots)
+    epoch_age: int = 0  # at time zero
+
+    def epoch_began(self, now: int) -> int:
+        return now - (now + self.epoch_age) % self.epoch
 
     def period_at(self, now: int) -> int:
         """0 outside them all."""
@@ -42,7 +46,7 @@ class Agreement(Struct, frozen=True, array_like=True, cache_hash=True):
 
     def next_edge(self, now: int) -> int:
         edges = [window.next_edge(now) for window in self.periods]
-        return min([*edges, now - now % self.epoch + self.epoch if self.epoch else NEVER])
+        return min([*edges, self.epoch_began(now) + self.epoch if self.epoch else NEVER])
 
     def claims(self, job: Job, width: int) -> Claims:
         limits = _limits(self, job.account, job.home)

@@ -33,9 +33,10 @@ def _cap_by_day(
 class Budget:
     """Slot-time for each epoch. It is planned like a profile."""
 
-    def __init__(self, each: int, epoch: int, now: int, spent: int) -> None:
-        self._each, self._epoch = each, epoch
-        self._spent = Counter({now // epoch: spent})
+    def __init__(self, each: int, epoch: int, began: int, spent: int) -> None:
+        """Epochs are numbered from the present one, which `began` then."""
+        self._each, self._epoch, self._began = each, epoch, began
+        self._spent = Counter({0: spent})
 
     def earliest(self, width: int, duration: int, not_before: int) -> int:
         start, epoch, spent = not_before, self._epoch, self._spent
@@ -43,8 +44,8 @@ class Budget:
             spent[number] + width * time > self._each
             for number, time in self._parts(start, start + duration)
         ):
-            is_fresh = not start % epoch and start // epoch > max(spent)
-            start = FAR if is_fresh else start - start % epoch + epoch
+            number, age = divmod(start - self._began, epoch)
+            start = FAR if not age and number > max(spent) else start - age + epoch
         return start
 
     def add(self, start: int, end: int, slots: int) -> None:
@@ -52,6 +53,6 @@ class Budget:
             self._spent[number] -= slots * time
 
     def _parts(self, start: int, end: int) -> Iterator[tuple[int, int]]:
-        epoch = self._epoch
+        epoch, start, end = self._epoch, start - self._began, end - self._began
         for number in range(start // epoch, (end - 1) // epoch + 1):
             yield number, min(end, (number + 1) * epoch) - max(start, number * epoch)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from peergrid.scenarios.results.idle_sites import sites_without_jobs
 from peergrid.scenarios.units import show_number, show_share, show_time
 from .console import say, show_table
 
@@ -11,6 +12,8 @@ Summary = dict[str, Any]
 
 def show_overview(summary: Summary) -> None:
     policy, baseline = summary["policy"], summary.get("baseline")
+    if idle := sites_without_jobs(summary):
+        say(idle, style="bold")
     _show_trust(summary.get("trust"))
     _show_sites(summary, baseline)
     _show_shares([s for s in summary.get("shares", ()) if s["promised"] or s["delivered"]])

@@ -14,6 +14,8 @@ from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.read.spec.agreement import RESOURCES, AgreementTable, SharesTable
 from peergrid.scenarios.read.spec.schema import Scenario, SiteTable
+from .calendars import cycle_age, in_local_time
+from .expanded import ExpandedSite
 from .topology import SiteNames
 
 EPOCH_SECONDS, BURST = 86_400, 2.0
@@ -34,16 +36,19 @@ def has_shares(terms: AgreementTable) -> bool:
 
 
 def build_agreement(
-    number: int, table: SiteTable, machine: Machine, scenario: Scenario, names: SiteNames
+    number: int, site: ExpandedSite, machine: Machine, scenario: Scenario, names: SiteNames
 ) -> Agreement | None:
+    table = site.table
     terms, key = terms_of(table), f"site.{table.name}"
     if not (table.lend or has_shares(terms)):
         return None
     sla = terms.sla or "none"
-    periods = tuple(
+    stated = (
         Window(from_seconds(p.at), from_seconds(p.duration), from_seconds(p.every or 0) or None)
         for p in terms.share_periods or ()
     )
+    periods = tuple(in_local_time(window, site) for window in stated)
+    epoch = from_seconds(terms.epoch or EPOCH_SECONDS) if sla == "commitment" else 0
     try:
         if overlap(periods):
             raise ValueError("share_periods: two of them overlap")
@@ -64,8 +69,9 @@ def build_agreement(
         Division.of(machine.disk or 0, disk, "fixed") if disk else None,
         Division.of(0, bandwidth, "fixed") if bandwidth else None,
         periods,
-        from_seconds(terms.epoch or EPOCH_SECONDS) if cpu and sla == "commitment" else 0,
+        epoch if cpu else 0,
         tuple(lent.items()),
+        cycle_age(epoch, site) % epoch if epoch else 0,
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta, tzinfo
 
 import numpy as np
@@ -10,7 +10,7 @@ import polars as pl
 
 from peergrid.scenarios.errors import some
 from peergrid.scenarios.read.spec.schema import WorkloadTable
-from peergrid.scenarios.read.spec.workload import LogFile
+from peergrid.scenarios.read.spec.workload import LogFile, Lublin
 from peergrid.scenarios.read.workloads.local_time import zone
 from peergrid.scenarios.read.workloads.log import MOMENTS
 from peergrid.scenarios.read.workloads.swf import SwfLog
@@ -18,7 +18,8 @@ from peergrid.scenarios.units import SECONDS, show_duration
 from .expanded import ExpandedSite, Intake
 
 LEAST_OVERLAP = 0.5  # of the time that any log covers, the part that all must
-_HOUR, _WEEK = SECONDS["h"], SECONDS["w"]
+_HOUR, _DAY, _WEEK = SECONDS["h"], SECONDS["d"], SECONDS["w"]
+_FIRST_MONDAY = 4 * _DAY  # of 1970
 _SPREAD = 1e11  # seconds; no calendar reaches beyond
 
 _Covered = tuple[float, float]
@@ -33,33 +34,72 @@ class _LogTimes:
     start: float  # after its stragglers
     last: float
     is_dated: bool
-    is_aligned: bool
+    align: bool | None  # None leaves it to us
     to_local: float | None  # added to a time, it gives what the site's clocks showed
     has_zone: bool
     epoch: float | None  # added to a time, it gives seconds since 1970
+    submits: pl.Series = field(compare=False)
+
+    @property
+    def is_aligned(self) -> bool:
+        return bool(self.align)
 
 
-def is_aligned(source: LogFile, workload: WorkloadTable) -> bool:
-    return bool(workload.align if source.align is None else source.align)
+def align_of(source: LogFile, workload: WorkloadTable) -> bool | None:
+    return workload.align if source.align is None else source.align
 
 
 def put_on_one_clock(
     sites: Sequence[ExpandedSite], workload: WorkloadTable, intake: Intake
 ) -> None:
+    """Moves each site's jobs, and sets its `begins`, `zero_date` and `time_of_week`."""
     with_logs = {id(site.source): site for site in sites if site.log and len(site.log.jobs)}
     times = {key: _times(site, workload) for key, site in with_logs.items()}
+    if _are_of_different_periods(list(times.values())):
+        times = {key: replace(log, align=log.align is not False) for key, log in times.items()}
+        intake.notices.append(
+            "the logs have no time in common, so they are moved by whole weeks to begin together. "
+            "To keep their dates: --set workload.align=false"
+        )
     logs = list(times.values())
     origins = _origins(logs, [log for log in logs if log.is_aligned])
     intake.notices += _notices(logs)
     intake.doubts += _doubts(logs, origins, workload)
+    weeks = {
+        log: (origin + log.to_local - _FIRST_MONDAY) % _WEEK
+        for log, origin in origins.items()
+        if log.to_local is not None
+    }
+    lead = _lead(origins)
     for site in sites:
+        # A site with no dates of its own lives by the clock of the first that has some.
+        site.time_of_week = next(iter(weeks.values()), None)
+        if isinstance(site.source, Lublin) and lead:
+            site.begins = lead
         if not (log := times.get(id(site.source))):
             continue
+        site.time_of_week = weeks.get(log, site.time_of_week)
         site.zero_date = None if log.epoch is None else log.epoch + origins[log]
         if site.jobs is not None and origins[log]:
             moments = pl.col(f"^({'|'.join(MOMENTS)})$") - origins[log]
             site.jobs = site.jobs.with_columns(moments)
             site.begins = None if site.begins is None else site.begins - origins[log]
+
+
+def _are_of_different_periods(logs: Sequence[_LogTimes]) -> bool:
+    """Whether one ends over a day before another begins. Plain times may be so on purpose."""
+    if not any(log.align is None and (log.is_dated or log.start > log.first) for log in logs):
+        return False
+    origins = _origins(logs, [log for log in logs if log.is_aligned])
+    last_start = max(log.start - origin for log, origin in origins.items())
+    return last_start > min(log.last - origin for log, origin in origins.items()) + _DAY
+
+
+def _lead(origins: dict[_LogTimes, float]) -> float:
+    """For how long after time zero these logs have only stragglers."""
+    if all(log.start == log.first for log in origins):
+        return 0
+    return min(log.start - origin for log, origin in origins.items())
 
 
 def _times(site: ExpandedSite, workload: WorkloadTable) -> _LogTimes:
@@ -73,10 +113,8 @@ def _times(site: ExpandedSite, workload: WorkloadTable) -> _LogTimes:
     where = zone(name) if name else stated
     epoch = 0 if log.dated else epoch
     to_local = None if epoch is None else epoch + _offset(epoch + start, where or UTC)
-    aligned = is_aligned(source, workload)
-    return _LogTimes(
-        log.path.name, first, start, last, log.dated, aligned, to_local, bool(where), epoch
-    )
+    clock = log.dated, align_of(source, workload), to_local, bool(where), epoch
+    return _LogTimes(log.path.name, first, start, last, *clock, log.jobs["submit"])
 
 
 def _offset(moment: float, where: tzinfo) -> float:
@@ -88,16 +126,22 @@ def _origins(logs: Sequence[_LogTimes], aligned: Sequence[_LogTimes]) -> dict[_L
     """Each log's time zero. Aligned logs move by whole weeks of their own local time."""
     dated = [log for log in logs if log.is_dated and log not in aligned]
     origin = min((log.first for log in dated), default=0)
-    origins = {log: origin if log in dated else 0 for log in logs}
+    # Logs without dates start with the work of the others, and not with their stragglers.
+    lead = _lead(dict.fromkeys(dated, origin))
+    origins = {log: origin if log in dated else -lead for log in logs}
     starts = {log: log.start + log.to_local for log in aligned if log.to_local is not None}
-    zeros = [origin + (log.to_local or 0) for log in dated if log.first == origin]
-    zero = min(
-        zeros or starts.values(),
-        key=lambda zero: max(((start - zero) % _WEEK for start in starts.values()), default=0),
-        default=0,
-    )
+    zeros = [origin + lead + (log.to_local or 0) for log in dated if log.first == origin]
+
+    def misfit(zero: float) -> tuple[float, float]:
+        """The best zero gives the logs the most time in common, and then the nearest starts."""
+        delays = {log: (start - zero) % _WEEK for log, start in starts.items()}
+        latest = max(delays.values(), default=0)
+        end = min((delay + log.last - log.start for log, delay in delays.items()), default=0)
+        return -max(0, end - latest), latest
+
+    zero = min(zeros or starts.values(), key=misfit, default=0)
     for log in aligned:
-        origins[log] = log.start - (starts.get(log, zero) - zero) % _WEEK
+        origins[log] = log.start - lead - (starts.get(log, zero) - zero) % _WEEK
     # Stragglers must not come before time zero, so all logs make room for the earliest.
     room = max((origins[log] - log.first for log in aligned), default=0)
     if room > 0 and len(aligned) < len(logs):
@@ -107,9 +151,9 @@ def _origins(logs: Sequence[_LogTimes], aligned: Sequence[_LogTimes]) -> dict[_L
 
 def _notices(logs: Sequence[_LogTimes]) -> Iterator[str]:
     dated = [log for log in logs if log.is_dated and not log.is_aligned]
-    if dated and _overlap([(log.first, log.last) for log in dated]) < 0.8:
+    if dated and _overlap([(log.start, log.last) for log in dated]) < 0.8:
         periods = (
-            f"{log.name} from {np.datetime64(int(log.first), 's')} "
+            f"{log.name} from {np.datetime64(int(log.start), 's')} "
             f"to {np.datetime64(int(log.last), 's')}"
             for log in dated
         )
@@ -141,13 +185,19 @@ def _doubts(
     if len(logs) < 2 or _is_enough(spans):
         return
     fixes = []
-    aligned = _spans(_origins(logs, logs), workload)
-    better = spans
+    moved = _origins(logs, logs)
+    aligned, better = _spans(moved, workload), spans
     if _overlap(aligned) > _overlap(spans) and (_is_enough(aligned) or not _overlap(spans)):
-        fixes, better = ["workload.align=true"], aligned
+        fixes, better, origins = ["workload.align=true"], aligned, moved
     if not _is_enough(better) and _overlap(better):
         first, last = max(span[0] for span in better), min(span[1] for span in better)
-        fixes += [f"workload.from={first:.0f}"] * (first >= 1) + [f"workload.until={last:.0f}"]
+        first, last = math.floor(first), math.floor(last) + 1
+        fixes += [f"workload.from={first}"] * (first >= 1) + [f"workload.until={last}"]
+        if not all(
+            (log.submits - origin).is_between(first, last, "left").any()
+            for log, origin in origins.items()
+        ):
+            fixes = []
     whole = max(span[1] for span in spans) - min(span[0] for span in spans)
     fix = " ".join(f"--set {fix}" for fix in fixes) or "logs of one period"
     yield (

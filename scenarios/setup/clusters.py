@@ -85,6 +85,7 @@ def _node_type(kind: NodeTypeTable, site: SiteTable) -> NodeType:
         tuple(sorted({*kind.features, *everywhere})),
         kind.speed,
         kind.gpus if kind.weight is None else kind.weight,  # so jobs without GPUs leave them free
+        kind.pooled,
     )
 
 

@@ -27,7 +27,8 @@ class ExpandedSite:
     source: Source | None = None
     log: Log | None = None
     stated_cpus: int | None = None  # by its log
-    begins: float | None = None  # its log's, on the scenario's clock
+    begins: float | None = None  # where its work does after any stragglers, on the scenario's clock
+    time_of_week: float | None = None  # at time zero, in seconds since its own Monday midnight
     zero_date: float | None = None  # of the scenario's time zero by its log, in seconds since 1970
     measured_from: float | None = None  # if it has a warm-up
     nodes: int = 0

@@ -18,6 +18,7 @@ from peergrid.scenarios.read.spec.energy import SERIES_KEYS, SeriesFile
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.read.spec.workload import LogFile
 from peergrid.scenarios.units import show_duration
+from .calendars import cycle_age
 from .expanded import ExpandedSite
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ def _zero(
 ) -> float | None:
     """The time in the file that is the scenario's zero. None if no job has a date to go by."""
     if not rows.is_dated:
-        return 0
+        return cycle_age(from_seconds(source.repeat), site) / SECOND if source.repeat else 0
     if source.start:
         start = datetime.fromisoformat(source.start)
         return start.replace(tzinfo=start.tzinfo or rows.zone).timestamp()

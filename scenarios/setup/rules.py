@@ -22,6 +22,7 @@ from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.schema import Scenario, SiteTable
 from .agreements import build_agreement
+from .calendars import in_local_time
 from .clusters import build_cluster, node_names, nodes_named
 from .expanded import ExpandedSite
 from .scheduler_keys import Keys, scheduler_keys
@@ -81,11 +82,11 @@ def _site_spec(
         price=table.price if isinstance(table.price, int | float) else 0,
         cluster=cluster,
     )
-    agreement = build_agreement(number, table, machine, scenario, names)
+    agreement = build_agreement(number, site, machine, scenario, names)
     queues = tuple(Queue(**_in_microseconds(queue)) for queue in keys.pop("queues"))
     keys["has_malleable_jobs"] = "max_cpus" in stated
     keys["has_heterogeneous_jobs"] = "components" in stated
-    rules = _rules(keys | {"rank": table.rank or ""}, machine, nodes)
+    rules = _rules(keys | {"rank": table.rank or ""}, machine, nodes, site)
     if problem := _contradiction(rules, machine):
         raise ValueError(f"scheduler: {problem}")
     recurring = tuple(reservation for reservation in rules.reservations if reservation.window.every)
@@ -106,24 +107,26 @@ def _in_microseconds(keys: Keys) -> Keys:
     return keys | {key: from_seconds(keys[key]) for key in _TIMES if keys.get(key) is not None}
 
 
-def _with_window(keys: Keys) -> Keys:
+def _with_window(keys: Keys, site: ExpandedSite) -> Keys:
     keys = _in_microseconds(keys)
     window = Window(keys.pop("at"), keys.pop("duration"), keys.pop("every"))
-    return keys | {"window": window}
+    return keys | {"window": in_local_time(window, site)}
 
 
-def _rules(keys: Keys, machine: Machine, names: Sequence[str]) -> Rules:
+def _rules(keys: Keys, machine: Machine, names: Sequence[str], site: ExpandedSite) -> Rules:
     del keys["preset"]
     keys["gpu_weight"] = _gpu_weight(keys["gpu_weight"], machine)
     keys["weights"] = Weights(**keys["weights"])
-    keys["periods"] = tuple(PriorityPeriod(**_with_window(period)) for period in keys["periods"])
+    keys["periods"] = tuple(
+        PriorityPeriod(**_with_window(period, site)) for period in keys["periods"]
+    )
     reservations: list[Reservation] = []
-    for stated in map(_with_window, keys["reservations"] if machine.nodes else ()):
-        reservations.append(_reservation(stated, machine, names, reservations))
+    for stated in keys["reservations"] if machine.nodes else ():
+        reservations.append(_reservation(_with_window(stated, site), machine, names, reservations))
     keys["reservations"] = tuple(reservations)
     if owners := keys["owners"]:
         owners["nodes"] = min(owners["nodes"] or machine.nodes, machine.nodes)
-        keys["owners"] = Owners(**_with_window(owners))
+        keys["owners"] = Owners(**_with_window(owners, site))
     return Rules(**keys)
 
 

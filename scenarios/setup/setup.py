@@ -37,7 +37,7 @@ from .requests import with_uneven_jobs_loosened
 from .rules import site_spec
 from .services import build_services
 from .sites import expand_sites
-from .spans import measured_span
+from .spans import measured_span, work_begins
 from .terms import go_beyond_labels, with_terms
 from .topology import SiteNames, build_topology
 
@@ -58,6 +58,7 @@ class Setup:
     tables: Mapping[str, SiteTable]  # the one that describes each site, by name
     measured_from: int | None = None  # utilization is, after a warm-up or the logs' stragglers
     measured_until: int | None = None  # likewise, if later jobs run only to compete
+    work_begins: float = 0  # in seconds; the jobs from before then are stragglers
 
 
 def set_up(
@@ -104,7 +105,7 @@ def set_up(
     plan = replace(plan, has_terms=go_beyond_labels(terms))
     tables = {site.name: site.table for site in sites}
     span = measured_span(sites, jobs, scenario.workload, intake.notices)
-    return Setup(scenario, grid, jobs, plan, intake, tables, *span)
+    return Setup(scenario, grid, jobs, plan, intake, tables, *span, work_begins(sites))
 
 
 def with_protocol(scenario: Scenario, protocol: type | None) -> Scenario:

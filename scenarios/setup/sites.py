@@ -16,8 +16,10 @@ from peergrid.scenarios.read.workloads.bag import draw_bag
 from peergrid.scenarios.read.workloads.log import Log, Reader, Reading
 from peergrid.scenarios.read.workloads.lublin import draw_lublin, expected_jobs
 from peergrid.scenarios.read.workloads.members import with_drawn_vos, with_mapped_vos
+from peergrid.scenarios.read.workloads.span import span_begins
 from peergrid.scenarios.read.workloads.swf import on_one_calendar
-from .clock import is_aligned, put_on_one_clock
+from peergrid.scenarios.units import SECONDS
+from .clock import align_of, put_on_one_clock
 from .components import with_components_merged
 from .expanded import ExpandedSite, Intake
 from .overruns import with_overruns
@@ -32,8 +34,9 @@ def expand_sites(
     _check_size(scenario, sum(table.count or 1 for table in scenario.site), "sites", MAX_SITES)
     files = {t.name: t.workload for t in scenario.site if isinstance(t.workload, LogFile)}
     logs = {name: read(own.file, _reading(own, scenario)) for name, own in files.items()}
-    fixed = [name for name, own in files.items() if not is_aligned(own, scenario.workload)]
-    logs |= zip(fixed, on_one_calendar([logs[name] for name in fixed]), strict=True)
+    fixed = [name for name, own in files.items() if not align_of(own, scenario.workload)]
+    for name, log in zip(fixed, on_one_calendar([logs[name] for name in fixed]), strict=True):
+        logs[name] = log if log is logs[name] else replace(log, begins=span_begins(log.jobs))
     for table in scenario.site:
         for name in _copies(table):
             if isinstance(table.workload, LogFile):
@@ -54,6 +57,8 @@ def expand_sites(
     size_sites(sites, scenario, intake.notices, is_live)
     put_on_one_clock(sites, scenario.workload, intake)
     for site in sites:
+        if is_live:  # its time zero is a real midnight, whatever a log says
+            site.time_of_week = None
         site.jobs = _jobs_of(site, scenario, intake)
     mark_measured(sites, scenario, intake)
     intake.notices = list(dict.fromkeys(intake.notices))
@@ -126,7 +131,10 @@ def _jobs_of(site: ExpandedSite, scenario: Scenario, intake: Intake) -> pl.DataF
         try:
             if not (nodes := source.nodes or site.nodes):
                 raise ValueError("a site without nodes must give the model some: nodes = 64")
-            jobs = draw_lublin(source, nodes, site.cpus_per_node, workload.scale, cycle, rng)
+            begins = site.begins or 0
+            hour = (begins + (site.time_of_week or 0)) % SECONDS["d"]
+            jobs = draw_lublin(source, nodes, site.cpus_per_node, workload.scale, cycle, rng, hour)
+            jobs = jobs.with_columns(pl.col("submit") + begins)
         except ValueError as error:
             raise InputError(f"{scenario.source}: {key}: {error}") from None
     if jobs is None:

@@ -13,6 +13,7 @@ from peergrid.scenarios.read.hardware.hardware import Hardware
 from peergrid.scenarios.read.spec.hardware import MAX_NODES, NodeTypeTable
 from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.read.workloads.log import peak_cpus
+from peergrid.scenarios.read.workloads.recorded_use import MARGIN, contradiction, use_of_cpus
 from .expanded import ExpandedSite
 from .jobs import with_defaults
 from .scheduler_keys import scheduler_keys
@@ -52,6 +53,9 @@ def size_sites(
                 f"{site.name}: {obstacle} cannot be combined with node types, so the site is a "
                 "count of CPUs, and its log's nodes, GPUs and partitions are left out"
             )
+            if "only_gpus" in site.jobs.columns:  # their GPUs are all that tells of their size
+                cpus = pl.when("only_gpus").then("gpus").otherwise("cpus")
+                site.jobs = site.jobs.with_columns(cpus=cpus)
             site.hardware, site.jobs = None, site.jobs.drop(_NODE_COLUMNS, strict=False)
         if not site.hardware:
             site.nodes = _count(site, notices)
@@ -127,6 +131,15 @@ def _count(site: ExpandedSite, notices: list[str]) -> int:
         notices.append(
             f"{site.name} gets {cpus:,} CPUs, {how}. To choose: --set site.{table.name}.nodes=N"
         )
+    if "wait" in site.jobs.columns and site.jobs["wait"].count():
+        peak = use_of_cpus(site.jobs).peak
+        if how and peak > cpus:
+            notices.append(f"{site.name}: {contradiction(peak, cpus, 'CPUs')}")
+        elif peak > MARGIN * cpus:
+            notices.append(
+                f"{site.name}: its log contradicts itself: records overlap to hold up to "
+                f"{peak:,} CPUs, and it states {cpus:,}. The site gets what it states"
+            )
     return -(-cpus // table.cpus_per_node)
 
 

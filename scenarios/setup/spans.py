@@ -12,6 +12,7 @@ from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.schema import Scenario, WorkloadTable
 from peergrid.scenarios.read.spec.workload import Lublin
 from peergrid.scenarios.read.workloads.resample import resample
+from peergrid.scenarios.read.workloads.span import RECORDED_END
 from peergrid.scenarios.units import show_time
 from .expanded import ExpandedSite, Intake
 
@@ -35,6 +36,10 @@ def within_span(
     first = (workload.from_ or 0) - (warm_up or 0)
     end = (workload.until or math.inf) + (warm_up or 0)
     is_within = pl.col("submit").is_between(first, end, closed="left")
+    if warm_up and site.log and site.begins:
+        # No warm-up reaches back to the stragglers, yet those that still run take up the machine.
+        lasting = jobs.filter(pl.col("submit") < min(site.begins, end), first < RECORDED_END)
+        is_within |= pl.col("id").is_in(lasting["id"].implode())
     within = jobs if workload.from_ is None and workload.until is None else jobs.filter(is_within)
     if not site.log:
         return within
@@ -44,9 +49,9 @@ def within_span(
     # The recorded waits are those of another load.
     jobs, within = jobs.drop("wait", strict=False), within.drop("wait", strict=False)
     if warm_up is None:
-        return resample(within, workload.scale, rng)
+        return resample(within, workload.scale, rng, site.begins)
     # The whole log is scaled, so that a span has the same jobs with any warm-up.
-    return resample(jobs, workload.scale, rng).filter(is_within)
+    return resample(jobs, workload.scale, rng, site.begins).filter(is_within)
 
 
 def mark_measured(sites: Sequence[ExpandedSite], scenario: Scenario, intake: Intake) -> None:
@@ -55,7 +60,7 @@ def mark_measured(sites: Sequence[ExpandedSite], scenario: Scenario, intake: Int
     busy = [(site, site.jobs) for site in sites if site.jobs is not None and len(site.jobs)]
     if not any(warm_up_of(site, workload) for site, _ in busy):
         return
-    start = min(_start(site, jobs) for site, jobs in busy)
+    start = work_begins(sites)
     total = measured = 0
     for site, jobs in busy:
         margin = warm_up_of(site, workload) or 0
@@ -75,6 +80,11 @@ def mark_measured(sites: Sequence[ExpandedSite], scenario: Scenario, intake: Int
         intake.notices.append(f"{total - measured:,} jobs of the {when} {NOT_MEASURED}")
 
 
+def work_begins(sites: Sequence[ExpandedSite]) -> float:
+    """When the first job that is no straggler is submitted, in seconds."""
+    return min(_start(s, s.jobs) for s in sites if s.jobs is not None and len(s.jobs))
+
+
 def _start(site: ExpandedSite, jobs: pl.DataFrame) -> float:
     first = 0 if isinstance(site.source, Lublin) else jobs["submit"].to_numpy().min()
     return float(max(first, site.begins or 0))
@@ -89,7 +99,7 @@ def measured_span(
     if since is not None and since > max(warmed, default=0):
         notices.append(
             f"utilization is measured from {show_time(since / SECOND)} on: "
-            "before that, the logs have only the jobs that lasted until then"
+            "before that, the logs have only stragglers"
         )
     if not warmed:
         return since, None

@@ -1,5 +1,6 @@
 import re
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -53,10 +54,9 @@ def test_an_swf_log_keeps_its_local_time(write, dated, zone):
 @pytest.mark.parametrize(
     ("first", "days", "keys"),
     [
-        ("2021-01-04", 28, ["align"]),
         ("2024-01-29", 28, ["align"]),
         ("2024-01-08", 7, ["until"]),
-        ("2021-01-05", 7, ["align", "from", "until"]),
+        ("2021-01-05", 7, ["from", "until"]),
     ],
 )
 def test_logs_that_barely_overlap_are_doubted_and_the_fix_works(dated, first, days, keys):
@@ -74,3 +74,40 @@ def test_logs_without_dates_are_doubted_too(write):
 
 def test_logs_of_much_the_same_period_are_not(dated):
     assert doubts(dated("a.csv", "2024-01-08"), dated("b.csv", "2024-01-12")) == []
+
+
+def test_logs_of_different_years_are_aligned_unless_that_is_turned_off(dated):
+    logs = dated("a.csv", "2024-01-08 09:00"), dated("b.csv", "2021-01-04 12:00")
+    assert (starts(*logs, changes=None), doubts(*logs)) == ([0, 3 * HOUR], [])
+    assert starts(*logs, changes={"workload.align": False})[0] > 1000 * DAY
+
+
+def test_a_short_log_is_put_within_a_long_one(dated):
+    saturday, thursday = dated("a.csv", "2024-01-06"), dated("b.csv", "2021-01-07", days=3)
+    assert starts(saturday, thursday) == [0, 5 * DAY]
+
+
+def test_the_advice_leaves_jobs_at_a_site_whose_log_opens_with_a_stray_job(write, dated):
+    times = [datetime(2023, 1, 2) + timedelta(hours=n) for n in (-2400, *range(2000))]
+    strayed = write("submit,runtime,cpus\n" + "".join(f"{t},60,1\n" for t in times), "a.csv")
+    logs = strayed, dated("b.csv", "2017-01-03", days=3)
+    (doubt,) = doubts(*logs)
+    advised = parse_settings(re.findall(r"--set (\S+)", doubt), None)
+    setup = set_up(peergrid.load(*logs, set=advised))
+    assert setup.jobs["home"].to_list() == [0] * 73 + [1] * 4
+    assert setup.intake.doubts == []
+
+
+def test_no_span_is_advised_in_which_a_log_has_no_jobs(write):
+    logs = write(swf([], [*range(10), *range(50, 60)]), "a.swf"), write(swf([], [20, 25]), "b.swf")
+    assert doubts(*logs)[0].endswith("use logs of one period")
+
+
+def test_a_site_with_no_jobs_is_named_at_the_top(cli, dated):
+    logs = dated("long.csv", "2024-01-08"), dated("short.csv", "2024-01-08", days=2)
+    code, out, _ = cli(
+        "run", *logs, "--engine", "inline", "--set", "workload.from=9d", "--out", "o"
+    )
+    assert (code, out.split(",")[0]) == (0, "There are no jobs from short")
+    top = Path("o/report.html").read_text().partition("</h1>")[2][:100]
+    assert "There are no jobs from short" in top

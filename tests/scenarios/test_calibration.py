@@ -137,8 +137,9 @@ def test_a_weekly_stop_is_found_where_the_log_has_it():
     hours = [hour for hour in range(5 * 168) if 4 <= hour % 168 < 164]
     jobs = pl.DataFrame({"submit": [hour * HOUR for hour in hours]})
     jobs = jobs.with_columns(wait=0.0, cpus=1, runtime=HOUR, estimate=HOUR)
-    assert quietest_hour(jobs, 8) == 164
-    assert quietest_hour(jobs.filter(pl.col("submit") < 15 * DAY), 8) is None
+    jobs = jobs.with_columns(is_scored=True)
+    assert quietest_hour(jobs, 8, 0) == 164
+    assert quietest_hour(jobs.filter(pl.col("submit") < 15 * DAY), 8, 0) is None
 
 
 def test_a_trial_that_overloads_the_site_is_given_up(subject):

@@ -336,7 +336,7 @@ def test_slurms_defaults(read):
     assert read("PriorityType=priority/multifactor\nNodeName=n").scheduler == {
         **{"preset": "slurm", "allocate": "cpus", "order": "priority", "backfill": "easy"},
         **{"depth": 500, "window": DAY, "max_age": 7 * DAY, "half_life": 7 * DAY},
-        **{"fairshare": "tree", "gpu_weight": 0, "preempt": "none", "backfill_interval": 0},
+        **{"fairshare": "tree", "gpu_weight": 0, "preempt": "none", "backfill_interval": 30},
         "weights": {"static": 1, "age": 0, "size": 0, "fairshare": 0},
     }
 

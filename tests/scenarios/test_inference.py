@@ -186,7 +186,7 @@ def test_without_node_lists_each_partition_has_its_own_peak():
     assert shapes(hardware) == [(1, 32, 0, None), (1, 16, 0, None)]
     assert [p.node_types for p in hardware.partitions] == [["big-cpu"], ["small-cpu"]]
     assert hardware.scheduler == {"allocate": "cpus"}
-    assert "too much if partitions share nodes" in hardware.notices[-1]
+    assert "partitions seem to share no nodes" in hardware.notices[-1]
 
 
 def test_without_waits_jobs_start_at_once():

@@ -57,13 +57,14 @@ def test_windows_of_a_scaled_log_are_parts_of_one_workload(swept, scenario):
     assert rows["mean_wait"].to_list() == pytest.approx(rows["whole_run_mean_wait"].to_list())
 
 
-@pytest.mark.parametrize(("backfill", "settled"), [("easy", 10), ("none", 4)])
+@pytest.mark.parametrize(("backfill", "settled"), [("easy", 10), ("none", 3)])
 def test_each_window_of_a_real_log_has_the_right_wait(swept, backfill, settled):
     base = peergrid.load(
         shared("data/swf/KTH-SP2-1996-2.swf.gz"), set={"scheduler.backfill": backfill}
     )
     jobs, (_, rows) = peergrid.run(base, engine="inline").jobs, swept(base, 10)
-    assert (rows["jobs"].sum(), rows["is_settled"].sum()) == (len(jobs), settled)
+    stragglers = 8  # the log's first week has only these, so the windows begin after it
+    assert (rows["jobs"].sum(), rows["is_settled"].sum()) == (len(jobs) - stragglers, settled)
     columns = "from", "until", "window_run_mean_wait", "mean_wait", "is_settled"
     for since, until, own, wait, is_settled in rows.select(columns).rows():
         same = jobs.filter(pl.col("submit").is_between(since, until, closed="left"))

@@ -9,7 +9,9 @@ from .hardware import Hardware
 _SHOWN = 4
 
 
-def describe(hardware: Hardware, name: str, how: str, has_lists: bool) -> list[str]:
+def describe(
+    hardware: Hardware, name: str, how: str, has_lists: bool, remarks: list[str]
+) -> list[str]:
     types = hardware.node_types
     shapes = defaultdict[tuple[int, int, str | None], list[NodeTypeTable]](list)
     for table in types:
@@ -30,11 +32,15 @@ def describe(hardware: Hardware, name: str, how: str, has_lists: bool) -> list[s
     ]
     if len(hardware.partitions) > 1:
         notices.append(f"{name} has {_partitions(hardware)}")
-    caveat = "that is a lower bound: what no job used is not seen"
-    if not has_lists:
-        caveat = "that is a lower bound, with no limit on memory"
+    notices += [f"{name}: {remark}" for remark in remarks[:_SHOWN]]
+    caveat = "that is an estimate" if remarks else "that is a lower bound"
+    if has_lists:
+        caveat += ": what no job used is not seen"
+    else:
+        caveat += ", with no limit on memory"
         if len(hardware.partitions) > 1:
-            caveat += ", but too much if partitions share nodes"
+            is_shared = all(len(p.node_types or ()) == len(types) for p in hardware.partitions)
+            caveat += f"; its partitions seem to share {'all' if is_shared else 'no'} nodes"
         if any(table.features for table in types):
             caveat += "; every node has every feature of its partition"
     advice = 'To correct it, give the site hardware = "slurm.conf", or edit: peergrid init NAME LOG'

@@ -31,7 +31,7 @@ def from_counts(runs: pl.DataFrame) -> list[TypeKeys]:
 
 
 def _large_nodes(runs: pl.DataFrame) -> list[TypeKeys]:
-    """One node as large as the peak use, or one for each type of GPU."""
+    """One pooled node as large as the peak use, or one for each type of GPU."""
     types: list[TypeKeys] = [
         {"cpus": peak(own, _CPUS), "gpus": peak(own, _GPUS), "gpu_type": gpu_type}
         for gpu_type, own in _by_gpu_type(runs)
@@ -41,13 +41,13 @@ def _large_nodes(runs: pl.DataFrame) -> list[TypeKeys]:
     for key in ("cpus", "gpus"):
         rest = peak(runs, pl.col(key)) - sum(keys[key] for keys in others)
         first[key] = max(first[key], rest, _most(untyped, pl.col(key)))
-    return types
+    return [keys | {"pooled": True} for keys in types]
 
 
 def _like_nodes(runs: pl.DataFrame) -> list[TypeKeys]:
     """Nodes as large as the largest share of a job, with GPUs in as many as need them."""
     cpus = _most(runs, _CPUS / _NODES)
-    if cpus == 1:  # as in a log of GPUs alone, whose CPUs must not keep jobs from sharing a node
+    if cpus == 1:  # a token CPU for each job must not keep jobs from sharing a node's GPUs
         cpus = max(1, _most(runs, _GPUS / _NODES))
     runs = runs.with_columns(_NODES.fill_null((_CPUS / cpus).ceil()))
     types: list[TypeKeys] = []

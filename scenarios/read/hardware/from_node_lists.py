@@ -14,13 +14,16 @@ from .hardware import Hardware
 from .host_names import MAX_NAME_LENGTH, natural
 from .node_sizes import Stays
 from .nodes import ListedPartition, Node, grouped
+from .overlaps import without_overfilled_nodes
 
 
-def from_node_lists(runs: pl.DataFrame, source: str) -> Hardware:
+def from_node_lists(runs: pl.DataFrame, source: str, remarks: list[str]) -> Hardware:
     """Every run has a node list."""
     listed = runs["node_list"].explode()
     written = sorted(listed.unique().to_list(), key=natural)
     stays = Stays(runs, listed.cast(pl.Enum(written)).to_physical().to_numpy().astype(np.int64))
+    if (steady := without_overfilled_nodes(runs, stays, remarks)) is not runs:
+        runs, stays = steady, Stays(steady, stays.nodes)
     cpus, memory, gpus = (stays.sizes(runs[key].to_numpy()) for key in ("cpus", "memory", "gpus"))
     features, gpu_types = _features(runs, stays), defaultdict[int, set[str]](set)
     for text, numbers in _seen_on(runs["gpu_type"], stays):

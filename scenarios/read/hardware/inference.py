@@ -4,13 +4,15 @@ import polars as pl
 
 from peergrid.scenarios.read.spec.hardware import NodeTypeTable
 from peergrid.scenarios.read.spec.loading import validated
+from peergrid.scenarios.read.workloads.recorded_use import MARGIN
 from .describing import describe
 from .fitting import without_room
-from .from_counts import from_counts, tells_of_nodes
+from .from_counts import TypeKeys, from_counts, tells_of_nodes
 from .from_node_lists import from_node_lists
 from .hardware import Hardware
 from .nodes import distinct, partition_table
-from .runs import runs_of
+from .overlaps import without_rare_peaks
+from .runs import runs_of, use_of
 
 _DEFAULT = "default"  # the partition of jobs that name none, where others do
 _TELLING = {"node_list", "gpus", "partition", "nodes", "features"}
@@ -34,12 +36,18 @@ def infer_hardware(jobs: pl.DataFrame, name: str) -> Hardware | None:
         default = sole or _DEFAULT
         runs = runs.with_columns(pl.col("partition").fill_null(default))
     source = f"{name}: what its log shows"
+    remarks: list[str] = []
     if has_lists:
-        hardware = from_node_lists(runs.filter(is_listed), source)
+        hardware = from_node_lists(runs.filter(is_listed), source, remarks)
         unplaced = without_room(runs.filter(~is_listed | (pl.col("nodes") < widths)), hardware)
     else:
-        hardware, unplaced = Hardware([]), runs
-    _add_counted(hardware, unplaced.drop("node_list"), source)
+        hardware, unplaced = Hardware([]), without_rare_peaks(runs, remarks)
+    _add_counted(hardware, unplaced.drop("node_list"), source, remarks)
+    if runs["only_gpus"].any():
+        hardware.node_types = [
+            table.model_copy(update={"cpus": max(table.cpus, table.gpus)})
+            for table in hardware.node_types
+        ]
     if has_default:
         hardware.partitions = [
             table.model_copy(update={"default": table.name == default})
@@ -49,30 +57,60 @@ def infer_hardware(jobs: pl.DataFrame, name: str) -> Hardware | None:
     how = "its log's node lists" if has_lists else "its log's peak use"
     if not jobs.get_column("wait", default=pl.Series([None])).count():
         how += " if no job waits"
-    hardware.notices = describe(hardware, name, how, has_lists)
+    hardware.notices = describe(hardware, name, how, has_lists, remarks)
     return hardware
 
 
-def _add_counted(hardware: Hardware, runs: pl.DataFrame, source: str) -> None:
-    """Gives each partition of these runs nodes of its own. A job counts in its first."""
+def _add_counted(hardware: Hardware, runs: pl.DataFrame, source: str, remarks: list[str]) -> None:
+    """Adds nodes for these runs to their partitions. A job counts in the first that it names."""
     partitions = {table.name: table.node_types or [] for table in hardware.partitions}
     runs = runs.with_columns(pl.col("partition").str.split(",").list.first()).sort("partition")
-    found = [
-        (own["partition"][0], keys)
-        for own in runs.partition_by("partition")
-        for keys in from_counts(own)
-    ]
-    stems = (_stem(partition, keys.get("gpus"), keys.get("gpu_type")) for partition, keys in found)
+    found = _types_by_partition(runs, remarks)
+    stems = (_stem(owners, keys.get("gpus"), keys.get("gpu_type")) for owners, keys in found)
     # Nodes are numbered after their type, which must not give them a name that the log has.
     stems = (f"unnamed-{stem}" if hardware.node_types else stem for stem in stems)
     names = distinct(stems, (table.name for table in hardware.node_types))
-    for name, (partition, keys) in zip(names, found, strict=True):
+    for name, (owners, keys) in zip(names, found, strict=True):
         hardware.node_types.append(validated(NodeTypeTable, keys | {"name": name}, source))
-        if partition is not None:
+        for partition in owners:
             partitions.setdefault(partition, []).append(name)
     hardware.partitions = [partition_table(*entry, source) for entry in partitions.items()]
 
 
-def _stem(partition: str | None, gpus: int | None, gpu_type: str | None) -> str:
+def _types_by_partition(runs: pl.DataFrame, remarks: list[str]) -> list[tuple[list[str], TypeKeys]]:
+    """Each node type, after the partitions that have it."""
+    parts, names = runs.partition_by("partition"), runs["partition"].drop_nulls().unique().sort()
+    if len(parts) > 1 and not _share_nodes(runs, parts):
+        wheres = (f" in partition {name}" for name in names)
+        return [
+            ([own["partition"][0]], keys)
+            for own, where in zip(parts, wheres, strict=True)
+            for keys in from_counts(without_rare_peaks(own, remarks, where))
+        ]
+    return [(names.to_list(), keys) for keys in from_counts(runs)] if parts else []
+
+
+def _share_nodes(runs: pl.DataFrame, parts: list[pl.DataFrame]) -> bool:
+    """Whether partitions are ways into the same nodes, which would else be counted once for each.
+
+    They are if that takes fewer nodes, unless jobs more often waited for a full partition while
+    the machine had room than for a full machine while their partition had room.
+    """
+
+    def cpus_for(own: pl.DataFrame) -> int:
+        return sum(keys.get("count", 1) * keys["cpus"] for keys in from_counts(own))
+
+    if sum(map(cpus_for, parts)) <= MARGIN * cpus_for(runs):
+        return False
+    whole, votes = use_of(runs, pl.col("cpus")), 0
+    for own in parts:
+        waiting = own.filter(pl.col("start") > pl.col("queued"))
+        moments, cpus = waiting["queued"].to_numpy(), waiting["cpus"].to_numpy()
+        for use, sign in ((whole, 1), (use_of(own, pl.col("cpus")), -1)):
+            votes += sign * int((use.at(moments) + cpus > use.peak).sum())
+    return votes >= 0
+
+
+def _stem(partitions: list[str], gpus: int | None, gpu_type: str | None) -> str:
     kind = gpu_type or ("gpu" if gpus else "cpu")
-    return kind if partition in (None, kind) else f"{partition}-{kind}"
+    return f"{partitions[0]}-{kind}" if len(partitions) == 1 and partitions != [kind] else kind

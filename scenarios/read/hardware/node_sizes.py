@@ -7,7 +7,8 @@ enlarges its nodes only if no spread would fit them, and then the smallest grow 
 import numpy as np
 import polars as pl
 
-from .runs import Indices, Quantities
+from peergrid.scenarios.read.workloads.recorded_use import Quantities
+from .runs import Indices
 
 _LOOKS = 4  # at each node's company, which bounds the work on a large log
 
@@ -34,31 +35,36 @@ class Stays:
     def sizes(self, totals: Quantities) -> Quantities:
         """`totals` is NaN for a job that does not say."""
         is_single, is_stated, totals = self.widths == 1, ~np.isnan(totals), np.nan_to_num(totals)
-        sizes = self._most(totals * is_single)
+        sizes = self.most(totals * is_single)
         if not totals.any():
             return sizes
-        sizes = np.maximum(sizes, self._peaks(self._levels(totals * is_single)))
+        sizes = np.maximum(sizes, self.peaks(self.levels(totals * is_single)))
         if not totals[~is_single].any():
             return sizes
         self._fit_each(sizes, totals)
-        is_unknown = (sizes == 0) & (self._most(1.0 * (is_single & is_stated)) == 0)
-        sizes[is_unknown] = self._most(totals // self.widths)[is_unknown]
+        is_unknown = (sizes == 0) & (self.most(1.0 * (is_single & is_stated)) == 0)
+        sizes[is_unknown] = self.most(totals // self.widths)[is_unknown]
         self._fit_together(sizes, totals)
         return sizes
 
     def of_job(self, job: int) -> Indices:
         return self.nodes[self.firsts[job] : self.firsts[job] + self.widths[job]]
 
-    def _most(self, amounts: Quantities) -> Quantities:
+    def of_node(self, node: int) -> Indices:
+        """Its jobs, in the order in which they start."""
+        events = self.events[self.bounds[node] : self.bounds[node + 1]]
+        return events[events >= len(self.starts)] - len(self.starts)
+
+    def most(self, amounts: Quantities) -> Quantities:
         most = np.zeros(len(self.bounds) - 1)
         np.maximum.at(most, self.nodes, amounts[self.jobs])
         return most
 
-    def _levels(self, amounts: Quantities) -> Quantities:
+    def levels(self, amounts: Quantities) -> Quantities:
         """What is held on its node after each event."""
         return np.concatenate([-amounts, amounts])[self.events].cumsum()
 
-    def _peaks(self, levels: Quantities) -> Quantities:
+    def peaks(self, levels: Quantities) -> Quantities:
         return np.maximum.reduceat(levels, self.bounds[:-1])
 
     def _fit_each(self, sizes: Quantities, totals: Quantities) -> None:
@@ -70,8 +76,8 @@ class Stays:
 
     def _fit_together(self, sizes: Quantities, totals: Quantities) -> None:
         """Looks at the moments when even spreads would overfill a node most."""
-        levels = self._levels(totals // self.widths)
-        peaks, looks = self._peaks(levels), np.zeros(len(sizes))
+        levels = self.levels(totals // self.widths)
+        peaks, looks = self.peaks(levels), np.zeros(len(sizes))
         for node in np.argsort(sizes - peaks, kind="stable").tolist():
             if peaks[node] > sizes[node] and looks[node] < _LOOKS:
                 first, last = self.bounds[node : node + 2]
@@ -93,8 +99,7 @@ class Stays:
 
     def _running(self, node: int, time: float) -> list[int]:
         if node not in self._timetables:
-            events = self.events[self.bounds[node] : self.bounds[node + 1]]
-            jobs = events[events >= len(self.starts)] - len(self.starts)
+            jobs = self.of_node(node)
             self._timetables[node] = jobs, self.starts[jobs], np.maximum.accumulate(self.ends[jobs])
         jobs, starts, latest_ends = self._timetables[node]
         jobs = jobs[latest_ends.searchsorted(time, "right") : starts.searchsorted(time, "right")]

@@ -4,14 +4,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-Quantities = NDArray[np.float64]
+from peergrid.scenarios.read.workloads.recorded_use import RecordedUse
+
 Indices = NDArray[np.int64]
 ROUNDING = 1.0  # logs keep whole seconds, so one run may seem to outlast the start of the next
 
 _COLUMNS = {
     **dict.fromkeys(["wait", "eligible", "suspended", "memory", "gpus", "nodes"], pl.Float64()),
     **dict.fromkeys(["gpu_type", "gpu_type_used", "partition", "features"], pl.String()),
-    "exclusive": pl.Boolean(),
+    **dict.fromkeys(["exclusive", "only_gpus", "only_nodes"], pl.Boolean()),
     "node_list": pl.List(pl.String()),
 }
 
@@ -36,22 +37,25 @@ def runs_of(jobs: pl.DataFrame) -> pl.DataFrame:
     return jobs.select(
         "node_list",
         pl.col("partition", "features").replace("", None),
-        pl.col("exclusive").fill_null(False),
+        pl.col("exclusive", "only_gpus", "only_nodes").fill_null(False),
         pl.when(pl.col("memory", "nodes") > 0).then(pl.col("memory", "nodes").cast(float).ceil()),
-        cpus=pl.col("cpus").cast(pl.Float64).ceil(),
+        # CPUs that a log does not state must not keep its jobs from the GPUs: one comes with each.
+        cpus=pl.max_horizontal(pl.col("cpus").cast(float).ceil(), pl.when("only_gpus").then(gpus)),
         gpus=gpus,
         gpu_type=pl.when(gpus > 0).then(pl.coalesce("gpu_type", "gpu_type_used")),
         # Set-up drops a number of nodes only if the log shows that the job was placed on several.
         may_spread=((nodes > 1) & pl.col("node_list").is_not_null()) | (nodes == 0),
+        has_waits=has_waits,
+        queued=pl.coalesce("eligible", "submit"),
         start=start,
         end=start + pl.when(is_steady).then(length).otherwise(0),
     )
 
 
-def peak(runs: pl.DataFrame, amount: pl.Expr) -> int:
-    if runs.is_empty():
-        return 0
+def use_of(runs: pl.DataFrame, amount: pl.Expr) -> RecordedUse:
     amounts = runs.select(amount).to_series().to_numpy()
-    times = np.concatenate([runs["end"].to_numpy(), runs["start"].to_numpy()])
-    changes = np.concatenate([-amounts, amounts])[np.argsort(times, kind="stable")]
-    return int(max(changes.cumsum().max(), amounts.max()))
+    return RecordedUse(runs["start"].to_numpy(), runs["end"].to_numpy(), amounts)
+
+
+def peak(runs: pl.DataFrame, amount: pl.Expr) -> int:
+    return use_of(runs, amount).peak if len(runs) else 0

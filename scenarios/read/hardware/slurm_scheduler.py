@@ -25,7 +25,7 @@ def scheduler_of(
         "backfill": "none" if "builtin" in settings.text("schedulertype").lower() else "easy",
         "depth": options.count("bf_max_job_test", options.count("max_job_bf")) or 500,
         "window": (options.count("bf_window") or 1440) * 60,
-        "backfill_interval": options.count("bf_interval"),
+        "backfill_interval": options.count("bf_interval") or 30,
         "gpu_weight": _gpu_weight(inventory, nodes, partitions),
         "preempt": next(
             (_PREEMPTIONS[mode] for mode in preempt_modes(inventory) if mode in _PREEMPTIONS),

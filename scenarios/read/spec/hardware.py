@@ -24,6 +24,7 @@ class NodeTypeTable(Table):
     features: list[_Feature] = Field(default_factory=list)
     speed: fields.Speed = 1.0
     weight: Count | None = None
+    pooled: bool = Field(default=False, repr=False)  # it stands for nodes of unknown size
     watts: WattsTable | None = Field(default=None, repr=False)  # kept sweeps are found by the repr
 
     @model_validator(mode="before")

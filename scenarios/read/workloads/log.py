@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.fields import MAX_BYTES, MAX_SECONDS
+from .recorded_use import use_of_cpus
+from .span import span_begins
 
 # Times are seconds and sizes are bytes. Null is a value that the file does not give.
 SCHEMA = pl.Schema(
@@ -53,6 +54,7 @@ class Log:
     `wait`: from submit to start. `node_list`: the names of the nodes that it ran on.
     `may_overrun`: the file says that its time limit did not stop it.
     `only_nodes`: it has whole nodes, and `cpus` is their number.
+    `only_gpus`: it states GPUs and no CPUs, and `cpus` is one for each node.
     `component_of`: the id of a heterogeneous job. `part`: its site, if the log is split.
     `gpu_type_used`: of the GPUs that it was given. `suspended`: for how many seconds.
     `state`, which only `clean` reads: RUNNING or REQUEUED, if the record is not the job's last.
@@ -62,7 +64,7 @@ class Log:
     jobs: pl.DataFrame
     cpus: int | None = None  # of the machine, if the file says
     dated: bool = False  # submit times are seconds since 1970
-    begins: float | None = None  # of the jobs from before then, it has only those that lasted
+    begins: float | None = None  # the jobs from before then are stragglers
     allocate: str = "nodes"  # as its batch system does
     part_names: dict[str, str] = field(default_factory=dict)
     part_cpus: dict[str, int] = field(default_factory=dict)
@@ -84,8 +86,9 @@ def clean(log: Log) -> Log:
     if "gpus" in jobs.columns:
         only_gpus = (pl.col("gpus") > 0) & (pl.col("cpus").fill_null(0) <= 0)
         repaired["no_cpus"] += len(jobs.filter(only_gpus, pl.col("runtime") > 0))
+        marks = {"only_gpus": only_gpus} if jobs.select(only_gpus.any()).item() else {}
         one_each = pl.col("nodes").fill_null(1).clip(1) if "nodes" in jobs.columns else pl.lit(1.0)
-        jobs = jobs.with_columns(cpus=pl.when(only_gpus).then(one_each).otherwise("cpus"))
+        jobs = jobs.with_columns(cpus=pl.when(only_gpus).then(one_each).otherwise("cpus"), **marks)
     for reason, is_usable in (
         ("never_ran", pl.col("runtime") > 0),
         ("no_processors", pl.col("cpus") > 0),
@@ -110,7 +113,7 @@ def clean(log: Log) -> Log:
             for name in ("id", "component_of")
             if name in jobs.columns
         )
-    return replace(log, jobs=jobs, skipped=+skipped, repaired=+repaired)
+    return replace(log, jobs=jobs, begins=span_begins(jobs), skipped=+skipped, repaired=+repaired)
 
 
 def _each_run_once(jobs: pl.DataFrame) -> pl.DataFrame:
@@ -143,15 +146,12 @@ def peak_cpus(jobs: pl.DataFrame) -> tuple[int, str]:
     """The size of machine that a log implies, and how it was found."""
     if jobs.is_empty():
         return 0, "it has no jobs"
-    submit, cpus = jobs["submit"].to_numpy(), jobs["cpus"].to_numpy()
-    has_waits = "wait" in jobs.columns and jobs["wait"].is_not_null().any()
-    if not has_waits and submit.min() == submit.max():
-        return int(cpus.max()), "its widest job, as all its jobs are queued together"
-    start = submit + jobs["wait"].fill_null(0).to_numpy() if has_waits else submit
-    times = np.concatenate([start + jobs["runtime"].to_numpy(), start])
-    changes = np.concatenate([-cpus, cpus])[np.argsort(times, kind="stable")]
-    how = "its peak use" if has_waits else "its peak use if no job waits"
-    return int(max(changes.cumsum().max(), cpus.max())), how
+    use = use_of_cpus(jobs)
+    if "wait" in jobs.columns and jobs["wait"].count():
+        return use.capacity(), "its peak use"
+    if jobs["submit"].n_unique() == 1:
+        return use.widest, "its widest job, as all its jobs are queued together"
+    return use.peak, "its peak use if no job waits"
 
 
 def _check_limits(log: Log) -> None:

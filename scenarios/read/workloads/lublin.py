@@ -26,8 +26,12 @@ def draw_lublin(
     scale: float,
     cycle: bool,
     rng: np.random.Generator,
+    time_of_day: float = 0,
 ) -> pl.DataFrame:
-    """Jobs in whole nodes. `scale` multiplies their number, and leaves the span alone."""
+    """Jobs in whole nodes. `scale` multiplies their number, and leaves the span alone.
+
+    `time_of_day` is how many seconds after midnight the span begins.
+    """
     capacity = nodes * cpus_per_node
     if spec.jobs is not None:
         count = round(spec.jobs * scale)
@@ -52,7 +56,7 @@ def draw_lublin(
     if span is None and spec.load:
         span = float((cpus * runtime).sum()) / (spec.load * scale * capacity or math.ulp(0))
         _check_time(span, "at that load the jobs would arrive over", "raise load, or lower jobs")
-    submit = _arrivals(rng, len(cpus), span, scale, cycle)
+    submit = _arrivals(rng, len(cpus), span, scale, cycle, time_of_day)
     estimate = runtime
     if spec.estimates == "inflated":
         estimate = np.ceil(runtime * rng.uniform(1, _MOST_INFLATED, len(runtime)))
@@ -138,7 +142,12 @@ def _redrawn_above(limit: float, count: int, draw: Callable[[NDArray[np.intp]], 
 
 
 def _arrivals(
-    rng: np.random.Generator, count: int, span: float | None, scale: float, cycle: bool
+    rng: np.random.Generator,
+    count: int,
+    span: float | None,
+    scale: float,
+    cycle: bool,
+    since: float,
 ) -> Floats:
     """Gaps pass on a clock of activity, which the daily cycle runs faster by day."""
     clock = np.arange(49.0) * _HALF_HOUR
@@ -151,9 +160,10 @@ def _arrivals(
     if not count:
         return np.zeros(0)
     elapsed = _gaps(rng, count + 1).cumsum() / max(scale, 1e-100)  # one gap follows the last job
+    passed = convert(np.array([since]), clock, activity)
     if span is not None:
-        elapsed *= convert(np.array([span]), clock, activity) / elapsed[-1]
-    return np.floor(convert(elapsed[:-1], activity, clock))
+        elapsed *= (convert(np.array([since + span]), clock, activity) - passed) / elapsed[-1]
+    return np.floor(convert(passed + elapsed[:-1], activity, clock) - since).clip(0)
 
 
 @cache

@@ -7,7 +7,7 @@ from math import ceil, copysign, log
 import polars as pl
 
 from peergrid.policies.scheduler.calendar import WEEK
-from peergrid.policies.timebase import HOUR
+from peergrid.policies.timebase import HOUR, from_seconds
 from peergrid.scenarios.read.spec.presets import SCHEDULERS
 from peergrid.scenarios.setup.scheduler_keys import Keys
 from .recorded import peak, peaks_of_users, quietest_hour
@@ -104,7 +104,8 @@ class Moves:
         seen = self._subject.seen
         longest = seen["estimate"].to_numpy().max()
         for hours in lengths:
-            if longest <= WEEK - hours * HOUR and (at := quietest_hour(seen, hours)) is not None:
+            at = quietest_hour(seen, hours, from_seconds(self._subject.site.time_of_week or 0))
+            if longest <= WEEK - hours * HOUR and at is not None:
                 yield _weekly_stop(at, hours)
 
     def _limits(self) -> Iterator[Keys]:

@@ -40,11 +40,16 @@ def peaks_of_users(jobs: pl.DataFrame) -> list[int]:
     return sorted(running.agg(pl.col("change").cum_sum().max())["change"], reverse=True)
 
 
-def quietest_hour(jobs: pl.DataFrame, hours: int) -> int | None:
-    """The hour of the week from which the fewest CPUs were busy for so long, if weeks recur."""
+def quietest_hour(jobs: pl.DataFrame, hours: int, time_of_week: int) -> int | None:
+    """The hour of the week from which the fewest CPUs were busy for so long, if weeks recur.
+
+    It counts as a site's calendar does, whose week is `time_of_week` old at time zero.
+    """
+    jobs = jobs.with_columns(pl.col("submit") + time_of_week)
     ran = jobs.drop_nulls("wait").select("cpus", start=START, end=END)
     start, end, cpus = (ran[column].to_numpy() for column in ("start", "end", "cpus"))
-    first, last = -(-start.min() // WEEK), jobs["submit"].to_numpy().max() // WEEK
+    submits = jobs.filter("is_scored")["submit"].to_numpy()
+    first, last = -(-submits.min() // WEEK), submits.max() // WEEK
     if last - first < _WEEKS_FOR_A_PATTERN:
         return None
     # A job counts in each hour whose middle it covers. Weeks are folded as they are counted.

@@ -94,7 +94,11 @@ def subjects_of(setup: Setup, sites: list[ExpandedSite], passed: list[str]) -> I
     is_scored = column_or("wait", None).is_not_null() & IS_MEASURED
     by_home = setup.jobs.with_columns(is_scored=is_scored).partition_by("home", as_dict=True)
     for (number,), jobs in by_home.items():
-        site, submits = sites[number], jobs.filter("is_scored")["submit"]
+        site = sites[number]
+        # A straggler waited among jobs that the log does not have.
+        is_within = pl.col("submit") >= from_seconds(site.begins or 0)
+        jobs = jobs.with_columns(pl.col("is_scored") & is_within)
+        submits = jobs.filter("is_scored")["submit"]
         if problem := _obstacle(site, len(submits)):
             passed.append(f"{site.name} {problem}")
             continue

@@ -81,13 +81,15 @@ def _survey(scenario: Scenario, count: int, read: Reader) -> tuple[list[int], fl
     cold = {f"site.{name}.workload.warm_up": 0 for name in own}
     setup = set_up(revise(scenario, {"workload.scale": 1, "workload.warm_up": 0, **cold}), read)
     submit = submit_times(setup).to_numpy()
-    first = math.floor(max(submit.min(), (setup.measured_from or 0) / SECOND))
+    first = math.floor(max(submit.min(), setup.work_begins))
     end = math.floor(submit.max()) + 1
     if end - first < count:
         raise InputError(f"--windows {count}: the jobs are all submitted together: use --seeds")
     stay = pl.col("runtime") / SECOND + column_or("wait", 0)
     edges = [first + (end - first) * number // count for number in range(count + 1)]
-    return edges, setup.jobs.select(stay.quantile(OUTLASTED, "higher")).item()
+    return edges, setup.jobs.filter(submit >= first).select(
+        stay.quantile(OUTLASTED, "higher")
+    ).item()
 
 
 def _spanning(scenario: Scenario, since: float, until: float, warm_up: float) -> Scenario:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from peergrid.scenarios.results.idle_sites import sites_without_jobs
 from peergrid.scenarios.results.stored import StoredRun
 from peergrid.scenarios.units import show_time
 from .figure import BLUE, GREY, ORANGE, Figure, axis, busiest, names_axis, rounded, text, unit_for
@@ -55,6 +56,7 @@ class Waits:
 
     def __init__(self, run: StoredRun, baseline: pl.DataFrame | None) -> None:
         self._run = run
+        self.without_jobs = sites_without_jobs(run.summary)
         nothing = pl.lit(None, pl.Float64)
         wait = pl.col("start") - pl.col("queued")
         self._jobs = run.jobs.select(
