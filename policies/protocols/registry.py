@@ -32,8 +32,6 @@ PROTOCOLS: dict[str, type[Protocol]] = {
     **dict.fromkeys(SHIPPED, ProtocolAdapter),
     "ideal": Ideal,
 }
-# Chaos draws from these, so one more would change the scenario that each seed stands for.
-WITH_PEERS = [n for n, kind in PROTOCOLS.items() if not (kind.pools_machines or n in SHIPPED)]
 
 
 def protocol_named(name: str) -> type[Protocol]:

@@ -101,7 +101,7 @@ class Placement(Message, frozen=True):
         return self.job
 
 
-class Avoid(Message, frozen=True, tag="shun"):
+class Avoid(Message, frozen=True):
     """A site did not take a job that was placed there."""
 
     site: int

@@ -5,9 +5,15 @@ from random import Random
 import pytest
 
 from peergrid.peers.grid import SiteSpec
+from peergrid.policies.job import Job
+from peergrid.policies.machine import Machine
+from peergrid.policies.resources import Request
 from peergrid.policies.scheduler.fast import node_forecast
+from peergrid.policies.scheduler.rules import Rules
+from peergrid.policies.scheduler.scheduler import Scheduler
+from peergrid.policies.timebase import FULL_RATE
 from peergrid.scenarios.read.spec.loading import revise
-from peergrid.scenarios.run.chaos.trial import chaos_scenario, judge
+from peergrid.scenarios.run.chaos.trial import chaos_scenario
 from tests.helpers import column, history_on
 
 BACKFILLS = ["none", "easy", "conservative"]
@@ -57,9 +63,17 @@ def test_a_reservation_gives_way_to_a_job_of_higher_priority(run):
     assert column(result, "start") == [0, 20, 30, 10]
 
 
-def test_a_job_that_grew_and_shrank_in_one_instant_keeps_its_nodes_until_it_ends():
+@pytest.mark.parametrize("has_grown", [False, True])
+def test_a_job_that_grew_and_shrank_in_one_instant_keeps_its_nodes_until_it_ends(has_grown):
     """Its limit is rounded up at each change of rate, so it ends just after the planned time."""
-    assert not judge(chaos_scenario(2460)).problems
+    scheduler = Scheduler(Machine(2), Rules())
+    first = scheduler.admit(Job(0, 0, 0, Request(1), 100), 0)
+    assert scheduler.start_jobs(0) == [first]
+    if has_grown:
+        first.pace(0, 2, 2 * FULL_RATE)
+        first.pace(0, 1, FULL_RATE)
+    second = scheduler.admit(Job(1, 0, 100, Request(2), 100), 100)
+    assert scheduler.start_jobs(100) == ([] if has_grown else [second])
 
 
 @pytest.mark.parametrize("seed", range(2, 120, 12))

@@ -2,16 +2,26 @@
 
 from collections.abc import Sequence
 
-from peergrid.policies.protocols.registry import WITH_PEERS
 from .study import Changes, Figures, Study
 
+_PARADIGMS = [
+    "local",
+    "sender",
+    "receiver",
+    "symmetric",
+    "pool",
+    "central",
+    "hierarchical",
+    "late",
+    "broker",
+]
 _HUBS = {"pool": "pool", "central": "central", "hierarchical": "meta", "broker": "broker"}
 _CASES: dict[tuple[str, str], Changes] = {
-    **{("none", policy): {"fault": []} for policy in WITH_PEERS},
+    **{("none", policy): {"fault": []} for policy in _PARADIGMS},
     **{
         (f"each site, every {mtbf}", policy): {"fault.outages.mtbf": mtbf}
         for mtbf in ("2d", "12h", "3h")
-        for policy in WITH_PEERS
+        for policy in _PARADIGMS
     },
     **{
         (f"its hub, {name}", policy): {"fault": [{"site": hub, "at": "58h", **span}]}

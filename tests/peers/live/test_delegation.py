@@ -3,8 +3,8 @@
 import pytest
 
 from peergrid.peers.engines.live.layout import job_id
-from peergrid.policies.protocols.registry import WITH_PEERS
 from peergrid.policies.timebase import HOUR, NEVER
+from tests.helpers import POLICIES
 
 CLUSTER = {"backend": "slurm", "nodes": 4}
 BUSY, FREE = 0, 1
@@ -90,7 +90,7 @@ def test_a_drained_cluster_wants_no_pilots(two):
     assert (busy.demand, {grid.fate(job) for job in jobs}) == ({}, {"completed"})
 
 
-@pytest.mark.parametrize("policy", [*WITH_PEERS, "adaptive"])
+@pytest.mark.parametrize("policy", POLICIES)
 def test_every_policy_gets_its_jobs_run(two, policy):
     grid, busy, _ = two({"grid.policy": policy, "grid.hold": 30})
     busy.room, busy.wait = 2, 0
