@@ -110,7 +110,8 @@ def _run(
     again = shlex.join(["peergrid", *sys.argv[1:], "--out", str(out / "repeated")])
     repeat = f"cd {shlex.quote(str(Path.cwd()))} && {again}"  # the last --out counts
     summary.save(out, title, repeat)
-    for warning in [*summary.doubts, *summary.trust, *summary.losses, *summary.unsettled]:
+    cautions = [*summary.doubts, *summary.trust, *summary.losses, *summary.idle]
+    for warning in cautions + summary.unsettled:
         say(warning, style="bold")
     show_table(*summary.table)
     _show_pairs(summary.rivals)

@@ -72,6 +72,8 @@ def test_variants_are_compared_on_the_jobs_that_both_ran(cli, files):
     assert rows.select("common_jobs", "common_mean_wait").rows() == [(2, 500), (2, 0.125)]
     assert rows["mean_wait"].to_list() == pytest.approx([500, 0.15], abs=0.05)
     assert out.splitlines()[1] == "grid.policy = local lost 33.3% of the jobs, which were rejected."
+    assert out.splitlines()[2].startswith("There are no jobs from b")
+    assert "There are no jobs from b" in Path("out/report.html").read_text()
     assert rows["nawt"].to_list() == [1, 0.125 / 500]
     assert rows["sites.a.wait_change"].to_list() == [0, 0.125 - 500]
 

@@ -34,7 +34,7 @@ class SweepResult:
         self.answer = " ".join(summary.answer)
         fit = [] if summary.verdict == GOOD else summary.trust
         self.warnings = [*summary.doubts, *fit, *summary.losses, *summary.unsettled]
-        self.notices = list(notices)
+        self.notices = [*notices, *summary.idle]
         self._rivals, self._axes = summary.rivals, axes
 
     @cached_property

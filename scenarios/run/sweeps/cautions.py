@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from peergrid.scenarios.results.fit import GOOD, POOR, ROUGH, UNKNOWN
+from peergrid.scenarios.results.idle_sites import sites_without_jobs
 from peergrid.scenarios.results.rivals import WHOLE_WAIT, name_of
 from peergrid.scenarios.units import show_time
 from .settling import TOLERANCE, settledness
@@ -24,6 +25,12 @@ def fit_to_logs(sweep: Sweep) -> tuple[str, list[str]]:
         if lines := list(_fits(sweep, verdict)):
             return verdict, [] if verdict == POOR else _first(lines, "are like them")
     return UNKNOWN, []
+
+
+def idle_sites(sweep: Sweep) -> list[str]:
+    runs = sweep.wholes or sweep.runs
+    lines = dict.fromkeys(sites_without_jobs(run.trial.summary) for run in runs if run.trial)
+    return _first(list(filter(None, lines)), "have sites without jobs")
 
 
 def unsettled_windows(sweep: Sweep) -> list[str]:

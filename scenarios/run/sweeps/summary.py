@@ -9,7 +9,7 @@ from peergrid.scenarios.read.spec.loading import short_source
 from peergrid.scenarios.results.ranking import about_intervals, findings, losses
 from peergrid.scenarios.results.rivals import LOST, RESPONSE, WAIT, Rivals
 from peergrid.scenarios.run.studies.study import Figures, Study
-from .cautions import doubts_about, fit_to_logs, unsettled_windows
+from .cautions import doubts_about, fit_to_logs, idle_sites, unsettled_windows
 from .comparison import compare, write_sweep
 from .sweep import Sweep, SweepRun
 
@@ -41,6 +41,7 @@ class SweepSummary:
         else:
             self.table, self._curves = _means(self.rivals), []
         self.verdict, self.trust = fit_to_logs(sweep)
+        self.idle = [] if study else idle_sites(sweep)  # A study's are idle by design.
         self.losses = losses(self.rivals)
         self.doubts, self.unsettled = doubts_about(sweep), unsettled_windows(sweep)
         self.answer = [*findings(self.rivals), about_intervals(self.rivals)]
@@ -52,7 +53,7 @@ class SweepSummary:
         about: dict[str, object] = {"title": title, "table": [headings, *cells], "labels": labels}
         about |= {"notices": sweep.notices, "moves_data": sweep.moves_data}
         about |= {"losses": self.losses, "answer": self.answer}
-        about |= {"verdict": self.verdict, "fit": self.trust}
+        about |= {"verdict": self.verdict, "fit": self.trust, "idle": self.idle}
         about |= {"doubts": self.doubts, "unsettled": self.unsettled}
         about["pairs"] = [pair.as_json() for pair in self.rivals.pairs()]
         about |= {"curves": list(map(asdict, self._curves))} if self._curves else {}

@@ -7,7 +7,7 @@ from typing import Any
 from peergrid.scenarios.show.report.writing import ReportContent
 from .labels import one_line
 
-_CAUTIONS = ("doubts", "fit", "losses", "unsettled")  # of a sweep
+_CAUTIONS = ("doubts", "fit", "losses", "idle", "unsettled")  # of a sweep
 _UNRECORDED_SWEEP = "The command is not recorded. sweep.json has the scenario of each run."
 
 

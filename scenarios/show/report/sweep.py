@@ -77,6 +77,7 @@ def content(folder: Path) -> dict[str, Any]:
         "doubts": [],  # Older files lack these.
         "unsettled": [],
         "fit": [],
+        "idle": [],
         "verdict": None,
         **about,
         "losses": losses(rivals),
