@@ -160,6 +160,8 @@ class Topology:
 
     def _hops(self, source: int, target: int) -> int:
         """Searches from both ends, a whole ring at a time, which is far quicker than a path."""
+        if self.graph is not None and self.graph.has_edge(source, target):
+            return 1
         neighbours = self._neighbours.__getitem__
         ring, inner, far_ring, far_inner = {source}, set[int](), {target}, set[int]()
         hops = 1

@@ -53,7 +53,7 @@ Seeds = Annotated[
 ]
 WindowCount = Annotated[
     int | None,
-    Option(metavar="N", min=2, max=1000, help="Run N spans of the logs, in place of seeds."),
+    Option(metavar="N", min=2, help="Run N spans of the logs, in place of seeds."),
 ]
 SettingsOption = Annotated[
     list[str] | None,

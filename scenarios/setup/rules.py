@@ -20,6 +20,7 @@ from peergrid.policies.scheduler.rules import (
 )
 from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.read.spec.hardware import MAX_NODES
 from peergrid.scenarios.read.spec.schema import Scenario, SiteTable
 from .agreements import build_agreement
 from .calendars import in_local_time
@@ -126,6 +127,8 @@ def _rules(keys: Keys, machine: Machine, names: Sequence[str], site: ExpandedSit
     keys["reservations"] = tuple(reservations)
     if owners := keys["owners"]:
         owners["nodes"] = min(owners["nodes"] or machine.nodes, machine.nodes)
+        if owners["nodes"] > MAX_NODES:
+            raise ValueError(f"scheduler.owners: over the limit of {MAX_NODES:,} nodes")
         keys["owners"] = Owners(**_with_window(owners, site))
     return Rules(**keys)
 

@@ -26,6 +26,9 @@ from .overruns import with_overruns
 from .sizes import size_sites
 from .spans import mark_measured, within_span
 
+MAX_USERS = 100_000_000
+MAX_TYPED_NODES = 10_000_000
+
 
 def expand_sites(
     scenario: Scenario, intake: Intake, read: Reader, is_live: bool = False
@@ -54,7 +57,11 @@ def expand_sites(
     _check_size(scenario, len(sites), "sites", MAX_SITES)
     jobs = sum(map(_jobs_expected, sites)) * scenario.workload.scale
     _check_size(scenario, round(jobs), "jobs", MAX_JOBS)
+    users = sum(site.source.users or 0 for site in sites if isinstance(site.source, Lublin))
+    _check_size(scenario, users, "users of models", MAX_USERS)
     size_sites(sites, scenario, intake.notices, is_live)
+    named = sum(site.nodes for site in sites if site.hardware)
+    _check_size(scenario, named, "nodes of stated types", MAX_TYPED_NODES)
     put_on_one_clock(sites, scenario.workload, intake)
     for site in sites:
         if is_live:  # its time zero is a real midnight, whatever a log says
@@ -78,7 +85,9 @@ def _check_size(scenario: Scenario, count: int, what: str, limit: int) -> None:
 
 def _jobs_expected(site: ExpandedSite) -> float:
     if isinstance(site.source, Lublin):
-        return expected_jobs(site.source)
+        table = site.table
+        nodes = table.nodes or sum(kind.count for kind in table.node_types or ())
+        return expected_jobs(site.source, site.source.nodes or nodes, table.cpus_per_node)
     if isinstance(site.source, Bag):
         return site.source.jobs
     return 0 if site.jobs is None else len(site.jobs)

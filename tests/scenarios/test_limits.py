@@ -36,6 +36,11 @@ HUNDRED = ",".join(map(str, range(1, 101)))
             f"--vary grid.steps={HUNDRED} --vary grid.threshold={HUNDRED}",
             "10,000 runs",
         ),
+        ("sweep g.toml --windows 5000", "1,000 windows"),
+        (RUN + 'site.s.workload={model="lublin",duration="300d",load=1000}', "100,000,000"),
+        (RUN + 'site.s.workload={model="lublin",jobs=1,users=1000000}', "100,000,000"),
+        ("run typed.toml --engine inline", "10,000,000"),
+        (RUN + 'scheduler.owners={duration="1h"} --set site.home.nodes=1000000000', "1,000,000"),
         ("chaos --runs 100000000", "100,000 chaos runs"),
         *(
             (f"{RUN}topology.kind={kind} --set topology.degree={degree}", "1,000,000")
@@ -49,9 +54,11 @@ HUNDRED = ",".join(map(str, range(1, 101)))
 )
 def test_too_much_is_refused_in_one_line(cli, command, limit):
     Path("g.toml").write_text(GRID)
+    typed = 'node_types = [{ name = "n", count = 1000000, cpus = 1 }]'
+    Path("typed.toml").write_text(GRID.replace("nodes = 4", typed, 1))
     code, _, err = cli(*command.split())
     assert (code, len(err.splitlines())) == (2, 1)
-    assert f"limit of {limit}" in err
+    assert f"limit of {limit}" in err or f"limit is {limit}" in err
 
 
 def test_pythons_chaos_has_the_same_limit():

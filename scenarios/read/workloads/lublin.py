@@ -64,9 +64,20 @@ def draw_lublin(
     return _with_users(jobs, spec, rng)
 
 
-def expected_jobs(spec: Lublin) -> float:
-    """Roughly, before any is drawn."""
-    return spec.jobs or (spec.duration or 0) / _mean_gap()
+def expected_jobs(spec: Lublin, nodes: int, cpus_per_node: int) -> float:
+    """Roughly, before any is drawn. `nodes` is 0 if the site's size is not known yet."""
+    if spec.jobs is not None:
+        return spec.jobs
+    if not (spec.load and nodes):
+        return (spec.duration or 0) / _mean_gap()
+    work = spec.mean_work / cpus_per_node if spec.mean_work else _mean_node_seconds(nodes)
+    return spec.load * nodes * (spec.duration or 0) / work
+
+
+@cache
+def _mean_node_seconds(nodes: int) -> float:
+    width, runtime = _shapes(np.random.default_rng(0), nodes, 8 * _SAMPLE)
+    return float((width * runtime).mean())
 
 
 def _with_users(jobs: pl.DataFrame, spec: Lublin, rng: np.random.Generator) -> pl.DataFrame:

@@ -17,10 +17,9 @@ from peergrid.scenarios.run.result import make_report
 from peergrid.scenarios.run.running import Options
 from .comparison import runs_table
 from .summary import SweepSummary
-from .sweep import Sweep, seeds_from
+from .sweep import MOST_WINDOWS, Sweep, seeds_from
 from .variants import Axes, axes_of, variants_along
 
-MOST_WINDOWS = 1000
 _PAIR_COLUMNS = pl.Schema(
     {"against": str, "change": float, "low": float, "high": float, "repeats": int, "verdict": str}
     | {"lost_change": float}

@@ -20,6 +20,7 @@ from .variants import Variant, check_runs
 from .windows import cut_windows
 
 SEEDS = 3
+MOST_WINDOWS = 1000
 _NOT_WATCHED = "are not watched, so a resumed sweep reuses runs after they change"
 _NOTHING_WATCHED = f'files that your code reads {_NOT_WATCHED}: name them in watch = ["FILE"]'
 _OTHERS_NOT_WATCHED = f"files that your code reads, other than those in watch, {_NOT_WATCHED}"
@@ -40,6 +41,8 @@ class SweepRun:
 def seeds_from(first: int, seeds: int | None, windows: int | None) -> range:
     if seeds and windows:
         raise InputError("--windows takes the place of --seeds: give only one of them")
+    if windows and windows > MOST_WINDOWS:
+        raise InputError(f"--windows {windows}: that is over the limit of {MOST_WINDOWS:,} windows")
     check_runs(seeds or SEEDS, f"--seeds {seeds}")
     return range(first, first + (seeds or SEEDS))
 
