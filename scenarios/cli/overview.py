@@ -25,6 +25,9 @@ def show_overview(summary: Summary) -> None:
     if summary["mean_wait"] is None:
         say("No job ran. The reason column of jobs.csv says why.", style="bold")
         return
+    if baseline and summary["ran_share"] < baseline["ran_share"]:
+        fewer = round((baseline["ran_share"] - summary["ran_share"]) * summary["jobs"])
+        say(f"{fewer:,} fewer jobs ran than without sharing, and no wait counts them", style="bold")
     say(f"Mean wait under {policy}: {_wait(summary)}", style="bold")
     if baseline and baseline["mean_wait"] is not None:
         say(f"Mean wait without sharing: {_wait(baseline)}", style="bold")

@@ -36,7 +36,8 @@ def expand_sites(
     sites: list[ExpandedSite] = []
     _check_size(scenario, sum(table.count or 1 for table in scenario.site), "sites", MAX_SITES)
     files = {t.name: t.workload for t in scenario.site if isinstance(t.workload, LogFile)}
-    logs = {name: read(own.file, _reading(own, scenario)) for name, own in files.items()}
+    sized = {t.name for t in scenario.site if t.nodes is not None or t.node_types or t.hardware}
+    logs = {n: read(own.file, _reading(own, scenario, n in sized)) for n, own in files.items()}
     fixed = [name for name, own in files.items() if not align_of(own, scenario.workload)]
     for name, log in zip(fixed, on_one_calendar([logs[name] for name in fixed]), strict=True):
         logs[name] = log if log is logs[name] else replace(log, begins=span_begins(log.jobs))
@@ -72,10 +73,10 @@ def expand_sites(
     return sites
 
 
-def _reading(own: LogFile, scenario: Scenario) -> Reading:
+def _reading(own: LogFile, scenario: Scenario, is_sized: bool) -> Reading:
     common = scenario.workload
     columns = tuple(((common.columns or {}) | (own.columns or {})).items())
-    return Reading(own.split or common.split, own.timezone or common.timezone, columns)
+    return Reading(own.split or common.split, own.timezone or common.timezone, columns, is_sized)
 
 
 def _check_size(scenario: Scenario, count: int, what: str, limit: int) -> None:

@@ -124,3 +124,19 @@ def test_names_cannot_become_formulas(page):
     row = pl.read_csv(folder / "jobs.csv").select("job", "home", "user", "vo").row(0)
     assert row == ("'+1+1", "'=a", "'@u", "'-v")
     assert "=a 1 1" in words((folder / "report.html").read_text())
+
+
+def test_jobs_that_sharing_lost_come_before_its_gain(cli, write, tmp_path):
+    write("submit,runtime,cpus\n0,100,1\n0,100,1\n1000,10,1\n", "a.csv")
+    write(
+        """
+        grid = { policy = "central" }
+        site = [{ name = "a", nodes = 1, workload = "a.csv" }, { name = "b", nodes = 1 }]
+        fault = [{ site = "central", at = 500 }]
+        """,
+        "grid.toml",
+    )
+    said = cli("run", "grid.toml", "--engine", "inline", "--out", "out")[1]
+    assert said.index("1 fewer jobs ran than without sharing") < said.index("Mean wait")
+    page = (tmp_path / "out/report.html").read_text()
+    assert "1 of the jobs that ran alone did not run" in page.partition("</h1>")[0]

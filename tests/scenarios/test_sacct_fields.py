@@ -349,3 +349,11 @@ def test_a_real_slurms_recording():
 def test_a_real_dump_begins_at_the_midnight_that_it_was_asked_for():
     log = read_log(shared("data/slurm/xdmod-pozidriv.sacct.gz"))
     assert log.begins == pytest.approx(1_483_056_000, abs=3 * 3600)
+
+
+def test_each_cluster_of_a_dump_is_a_site_unless_a_size_is_stated(write):
+    path = write(dump({"Cluster": "east"}, {"Cluster": "west"}, {"Cluster": "west"}), "all.txt")
+    sites = peergrid.run(peergrid.load(path), engine="inline").summary["sites"]
+    assert {name: site["cpus"] for name, site in sites.items()} == {"all-east": 4, "all-west": 8}
+    as_one = peergrid.load(path, set={"site.all.nodes": 12})
+    assert list(peergrid.run(as_one, engine="inline").summary["sites"]) == ["all"]

@@ -45,6 +45,7 @@ class Reading:
     split: str | None = None
     timezone: str | None = None
     columns: tuple[tuple[str, str], ...] = ()  # each of our names, with the file's heading
+    is_sized: bool = False  # its site's size is stated, so it is one site unless it is split
 
 
 @dataclass

@@ -13,7 +13,6 @@ from peergrid.scenarios.read.files import read_text
 from ..log import Log, Reading
 from ..runs import Remarks
 from ..sheet import Sheet
-from .columns import key
 from .jobs import sacct_log
 
 _MARK = re.compile(r'"(submission|allocation_nodes|derived_exit_code|data_parser|Slurm)"\s*:')
@@ -113,7 +112,7 @@ def read_sacct_json(path: Path, reading: Reading) -> Log:
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON: {error}") from None
     sheet = Sheet.of_rows(path, _HEADER, rows, range(1, len(rows) + 1), "job")
-    return sacct_log(sheet, reading.split and key(reading.split), reading.timezone, Remarks(path))
+    return sacct_log(sheet, reading, Remarks(path))
 
 
 def _dumps(text: str) -> Iterator[_Dump]:

@@ -47,7 +47,7 @@ def read_sacct(path: Path, reading: Reading, layout: TextLayout) -> Log:
     for name in NAMES if layout.is_padded else ():
         is_cut = sheet.optional(name).str.ends_with("+")
         remarks.about(is_cut, f"the {name} is cut off, so several may count as one")
-    return sacct_log(sheet, split, reading.timezone, remarks)
+    return sacct_log(sheet, reading, remarks)
 
 
 def _rows(

@@ -5,10 +5,10 @@ import polars as pl
 from peergrid.scenarios.errors import some
 from .. import cells, date_columns
 from ..local_time import to_epoch
-from ..log import REQUEUED, RUNNING, Log
+from ..log import REQUEUED, RUNNING, Log, Reading
 from ..runs import Remarks, log_of_runs, with_parts
 from ..sheet import Sheet
-from .columns import IDS, LABELS, clock_time, duration, first
+from .columns import IDS, LABELS, clock_time, duration, first, key
 from .resources import resources
 
 _MOMENTS = ("submit", "eligible", "start", "end")
@@ -17,7 +17,10 @@ _HAS_RUN = "^(COMPLETED|FAILED|TIMEOUT|OUT_OF_ME|NODE_FAIL|PREEMPTED|RUNNING|CD$
 _HOUR, _DAY = 3600, 86400
 
 
-def sacct_log(sheet: Sheet, split: str | None, timezone: str | None, remarks: Remarks) -> Log:
+def sacct_log(sheet: Sheet, reading: Reading, remarks: Remarks) -> Log:
+    split, timezone = reading.split and key(reading.split), reading.timezone
+    if not (split or reading.is_sized) and sheet.optional("cluster").drop_nulls().n_unique() > 1:
+        split = "cluster"  # as one site, they would be sharing before the run began
     ids = sheet.text(next(name for name in IDS if name in sheet.header))
     ids = ids.str.replace(r"[.,]0+$", "")  # as a spreadsheet may have saved them
     state = sheet.optional("state").str.to_uppercase()
@@ -104,8 +107,8 @@ def _remark_on_labels(sheet: Sheet, split: str | None, remarks: Remarks) -> None
     name = sheet.path.name
     if not split and (clusters := sheet.optional("cluster").drop_nulls().n_unique()) > 1:
         remarks.notices.append(
-            f"{name} has jobs of {clusters} clusters, which run as one site. "
-            "For a site each: --set workload.split=cluster"
+            f"{name} has jobs of {clusters} clusters, which run as one site, since its size "
+            "is stated. For a site each: --set workload.split=cluster"
         )
     if split != "qos" and (kinds := sheet.optional("qos").drop_nulls().n_unique()) > 1:
         remarks.notices.append(
