@@ -15,7 +15,6 @@ UNDER_A_SECOND = 0.5  # the run time of a job whose log counts only whole second
 _ALWAYS = ("id", "submit", "wait", "runtime", "cpus", "estimate", "memory")
 _LABELS = ("user", "group", "vo", "queue", "part")
 _BRIEF_PAUSE = 60  # seconds that starting and clearing up may take
-_LEAST_LEAD = 6 * 3600
 
 
 @dataclass
@@ -58,14 +57,12 @@ def log_of_runs(runs: pl.DataFrame, remarks: Remarks) -> Log:
         may_overrun=pl.when(overran).then(True),
         suspended=pl.when(is_paused).then(pl.col("end") - start - runtime),
     )
-    begins = _begins(runs.filter(runtime > 0, submit.is_not_null()))
     jobs = runs.drop("start", "end", "placed", "unstopped")
     jobs = jobs.select(c for c in jobs if c.name in (*_ALWAYS, *_LABELS) or c.count())
     return Log(
         remarks.path,
         jobs,
         dated=True,
-        begins=begins,
         allocate="cpus",
         notices=remarks.notices,
         skipped=remarks.skipped,
@@ -95,26 +92,3 @@ def with_parts(runs: pl.DataFrame, sheet: Sheet, split: str | None) -> pl.DataFr
 
 def cut_off(path: Path, line: int) -> InputError:
     return InputError(f"{path}, line {line}: the record is cut off: remove the line")
-
-
-def _begins(runs: pl.DataFrame) -> float | None:
-    """A log of a span has no job that ended before it, so its older jobs come only thinly.
-
-    The span begins where the rate of submissions most likely steps up, at the first end or before.
-    """
-    if len(runs) < 3:
-        return None
-    submits = np.sort(runs["submit"].to_numpy())
-    ends = pl.coalesce("end", pl.coalesce("start", "submit") + pl.col("runtime"))
-    first_end = runs.select(ends.min()).item()
-    moments = np.append(submits[submits <= first_end], first_end)
-    older = np.searchsorted(submits, moments)
-    lead, span = moments - submits[0], max(submits[-1], first_end) - moments
-    newer = len(submits) - older
-    expected = newer * lead / np.maximum(span, 1)  # older jobs, had the rate been the same
-    is_plain = (lead >= _LEAST_LEAD) & (newer >= 2) & (span > 0) & (expected >= 20 + 3 * older)
-    if not is_plain.any():
-        return None
-    older, newer, lead, span = (values[is_plain] for values in (older, newer, lead, span))
-    likelihood = older * np.log(older / lead) + newer * np.log(newer / span)
-    return float(moments[is_plain][likelihood.argmax()])
