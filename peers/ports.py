@@ -1,6 +1,6 @@
 """The four things that a runtime is given. They are all that differs between engines.
 
-`simulation/` has a file for each simulated one, and `engines/live/` has the real ones.
+`simulation/` has a file for each simulated one, and `live/site/` has the real ones.
 """
 
 from collections.abc import Callable, Iterable, Sequence

@@ -23,7 +23,7 @@ def report(
     ] = None,
 ) -> None:
     """Write report.html for a result, and its figures and tables for a paper."""
-    from peergrid.scenarios.run.opening import report
+    from peergrid.scenarios.opening import report
 
     page = report(folder, figures=figures, notify=lambda notice: notify([notice]))
     say(f"Wrote {page}" + (f", and the figures and tables in {figures}" if figures else ""))
@@ -40,8 +40,8 @@ def export(
     out: Annotated[Path, Option(metavar="PATH", help="A folder, which gets a file for each site.")],
 ) -> None:
     """Write a result in another tool's format."""
+    from peergrid.scenarios.opening import as_result
     from peergrid.scenarios.results.stored import StoredRun
-    from peergrid.scenarios.run.opening import as_result
     from peergrid.scenarios.show.exports import agreements, batsim, swf
     from peergrid.scenarios.show.exports.writing import names_one_file, write_files
 

@@ -11,7 +11,7 @@ from . import options
 from .console import notify, say
 
 if TYPE_CHECKING:
-    from peergrid.scenarios.run.live.grid import LiveGrid
+    from peergrid.scenarios.live.grid import LiveGrid
 
 StateOption = Annotated[
     str | None,
@@ -24,15 +24,15 @@ Timeout = Annotated[
 
 
 def grid_in(state: str | None) -> "LiveGrid":
-    from peergrid.scenarios.run.live.grid import LiveGrid
-    from peergrid.scenarios.run.live.state import DEFAULT
+    from peergrid.scenarios.live.grid import LiveGrid
+    from peergrid.scenarios.live.state import DEFAULT
 
     return LiveGrid(state or DEFAULT, notify=lambda notice: notify([notice]))
 
 
 def seconds(timeout: str | None) -> float | None:
     from peergrid.scenarios import units
-    from peergrid.scenarios.run.live.submission import amount
+    from peergrid.scenarios.live.submission import amount
 
     return None if timeout is None else amount("--timeout", timeout, units.duration, 1e10)
 

@@ -16,7 +16,7 @@ from .console import clear, notify, say, show_table
 from .live_grid import StateOption, Timeout, grid_in, seconds
 
 if TYPE_CHECKING:
-    from peergrid.scenarios.run.live.status import GridStatus, JobStatus
+    from peergrid.scenarios.live.status import GridStatus, JobStatus
 
 JOBS_SHOWN = 20
 WATCH_EVERY_SECONDS = 1.0

@@ -13,8 +13,8 @@ def audit(folder: options.Folder) -> None:
     """Check from a run's history that no job was lost or run twice, and no site overfilled."""
     from peergrid.peers import records as r
     from peergrid.peers.records import State
+    from peergrid.scenarios.opening import history_in
     from peergrid.scenarios.results.audit import audit
-    from peergrid.scenarios.run.opening import history_in
 
     history = history_in(folder, notify)
     if violations := audit(history):
@@ -34,7 +34,7 @@ def explain(
     job: Annotated[str, Argument(metavar="HOME/JOB", help="As in jobs.csv, such as kth/1042.")],
 ) -> None:
     """Tell one job's story: bids, choice, moves and failures."""
-    from peergrid.scenarios.run.opening import history_in
+    from peergrid.scenarios.opening import history_in
     from peergrid.scenarios.show.explain import tell
 
     show_table(["time (s)", "site", job], list(tell(history_in(folder), job)), labels=3)

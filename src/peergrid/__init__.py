@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from peergrid.policies.own.views import JobOutcome as Outcome
     from peergrid.policies.own.views import JobView as Job
     from peergrid.scenarios.errors import InputError, RunError
+    from peergrid.scenarios.live.executor import GridExecutor as Executor
+    from peergrid.scenarios.live.grid import LiveGrid
+    from peergrid.scenarios.opening import report
     from peergrid.scenarios.read.spec.loading import load
     from peergrid.scenarios.read.spec.schema import Scenario
-    from peergrid.scenarios.run.live.executor import GridExecutor as Executor
-    from peergrid.scenarios.run.live.grid import LiveGrid
-    from peergrid.scenarios.run.opening import report
     from peergrid.scenarios.run.result import Result
     from peergrid.scenarios.run.running import run
     from peergrid.scenarios.run.stepping.simulation import Simulation
@@ -38,12 +38,12 @@ _MODULES = {
     "Policy": "peergrid.policies.own.policy",
     "on": "peergrid.policies.own.messages",
     **dict.fromkeys(["InputError", "RunError"], "peergrid.scenarios.errors"),
-    "Executor": "peergrid.scenarios.run.live.executor",
-    "LiveGrid": "peergrid.scenarios.run.live.grid",
+    "Executor": "peergrid.scenarios.live.executor",
+    "LiveGrid": "peergrid.scenarios.live.grid",
     "Result": "peergrid.scenarios.run.result",
     "Scenario": "peergrid.scenarios.read.spec.schema",
     "load": "peergrid.scenarios.read.spec.loading",
-    "report": "peergrid.scenarios.run.opening",
+    "report": "peergrid.scenarios.opening",
     "run": "peergrid.scenarios.run.running",
     "Simulation": "peergrid.scenarios.run.stepping.simulation",
     "sweep": "peergrid.scenarios.run.sweeps.api",

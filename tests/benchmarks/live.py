@@ -18,8 +18,8 @@ import psutil
 from measure import PEERGRID, judge, measure
 
 import peergrid
-from peergrid.peers.engines.live.process_tags import tagged
-from peergrid.scenarios.run.live.state import StateFolder
+from peergrid.peers.live.process.process_tags import tagged
+from peergrid.scenarios.live.state import StateFolder
 
 SCENARIO = '[grid]\nthreshold = 0\n[[site]]\nname = "site"\ncount = 3\nnodes = 2'
 

@@ -9,8 +9,8 @@ from typer.main import get_command
 
 import peergrid
 from peergrid.scenarios.cli.main import app
+from peergrid.scenarios.live.state import is_state
 from peergrid.scenarios.read.workloads import sacct
-from peergrid.scenarios.run.live.state import is_state
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

@@ -8,7 +8,7 @@ from pytest import approx
 
 import peergrid
 from peergrid import InputError
-from peergrid.scenarios.run.live.roster import layout_of, roster_for
+from peergrid.scenarios.live.roster import layout_of, roster_for
 from peergrid.scenarios.run.running import Options
 from peergrid.scenarios.run.sweeps.trial import TrialPaths
 from peergrid.scenarios.show.report.writing import report_content

@@ -11,7 +11,7 @@ from random import Random
 import pytest
 
 import peergrid
-from peergrid.scenarios.run.live.history import LiveHistory
+from peergrid.scenarios.live.history import LiveHistory
 from tests.helpers import eventually, make_scenario
 from tests.slurm.clusters import CPUS, NODES, give
 

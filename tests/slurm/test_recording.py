@@ -7,9 +7,9 @@ from pathlib import Path
 
 from msgspec import structs
 
-from peergrid.peers.engines.live.batch.dialect import BatchBooking
-from peergrid.peers.engines.live.batch.shell import Shell
-from peergrid.peers.engines.live.batch.slurm import Slurm
+from peergrid.peers.live.slurm.dialect import BatchBooking
+from peergrid.peers.live.slurm.shell import Shell
+from peergrid.peers.live.slurm.slurm import Slurm
 from peergrid.policies.resources import Request
 from peergrid.policies.timebase import MINUTE
 from tests.helpers import eventually

@@ -13,23 +13,23 @@ from msgspec import msgpack
 from peergrid.peers.copies.writer import NoQuorum
 from peergrid.peers.engines.copies.file_holder import FileHolder
 from peergrid.peers.engines.journal_file import FILE
-from peergrid.peers.engines.live import submission
-from peergrid.peers.engines.live.clock import LiveClock
-from peergrid.peers.engines.live.file_transfer import ExitStatus, Invocation, Output, PackedFile
-from peergrid.peers.engines.live.host import LiveHost
-from peergrid.peers.engines.live.parcels import invocation_for
-from peergrid.peers.engines.live.requests import Submission
-from peergrid.peers.engines.live.store import INVOCATION, Store
-from peergrid.peers.engines.live.takeover import take_over
+from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output, PackedFile
+from peergrid.peers.live.files.parcels import invocation_for
+from peergrid.peers.live.requests import Submission
+from peergrid.peers.live.site import submission
+from peergrid.peers.live.site.clock import LiveClock
+from peergrid.peers.live.site.host import LiveHost
+from peergrid.peers.live.site.store import INVOCATION, Store
+from peergrid.peers.live.site.takeover import take_over
 from peergrid.peers.network import Transfer, Transferred
 from peergrid.peers.records import Ending
 from peergrid.policies.job import Job, Terms
 from peergrid.policies.resources import Request
 from peergrid.policies.scheduler.delegated import Prospects
 from peergrid.policies.timebase import NEVER, SECOND
-from peergrid.scenarios.run.live.history import LiveHistory
-from peergrid.scenarios.run.live.roster import layout_of, roster_for
-from peergrid.scenarios.run.live.state import StateFolder
+from peergrid.scenarios.live.history import LiveHistory
+from peergrid.scenarios.live.roster import layout_of, roster_for
+from peergrid.scenarios.live.state import StateFolder
 
 LATENCY = SECOND // 100
 

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from peergrid.peers.engines.live.batch.shell import Reply
-from peergrid.peers.engines.live.batch.slurm import Slurm
+from peergrid.peers.live.slurm.shell import Reply
+from peergrid.peers.live.slurm.slurm import Slurm
 from peergrid.peers.records import Ending
 
 FILE = Path(__file__).with_suffix(".json")

@@ -5,11 +5,11 @@ import pytest
 
 from peergrid.peers import records as r
 from peergrid.peers.engines.journal_file import FILE
-from peergrid.peers.engines.live import host
-from peergrid.peers.engines.live.store import Store
 from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.live.site import host
+from peergrid.peers.live.site.store import Store
 from peergrid.scenarios.errors import RunError
-from peergrid.scenarios.run.live.history import LiveHistory
+from peergrid.scenarios.live.history import LiveHistory
 from peergrid.scenarios.show.explain import tell
 from tests.helpers import EXAMPLES, POLICIES, PROTOCOL_EXAMPLES
 

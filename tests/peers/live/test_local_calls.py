@@ -6,8 +6,8 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from peergrid.peers.engines.live.local_calls import LocalCallee, answer_local_calls
 from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.live.grid.local_calls import LocalCallee, answer_local_calls
 
 
 class Peer:

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 import pytest
 
 import peergrid
-from peergrid.peers.engines.live import submission
-from peergrid.peers.engines.live.actor import LiveActor
-from peergrid.peers.engines.live.file_transfer import Invocation
-from peergrid.peers.engines.live.layout import job_id
-from peergrid.peers.engines.live.requests import Submission, Unacceptable
 from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.live.files.file_transfer import Invocation
+from peergrid.peers.live.grid.actor import LiveActor
+from peergrid.peers.live.layout import job_id
+from peergrid.peers.live.requests import Submission, Unacceptable
+from peergrid.peers.live.site import submission
+from peergrid.scenarios.live.history import LiveHistory
 from peergrid.scenarios.results.stored import StoredRun
-from peergrid.scenarios.run.live.history import LiveHistory
 
 SITES = {"a": {"nodes": 1}, "b": {"nodes": 2}}
 A = 0

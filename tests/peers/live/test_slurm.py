@@ -9,13 +9,13 @@ from contextlib import suppress
 
 import pytest
 
-from peergrid.peers.engines.live.batch import bookings, calls, pilots, shell, staging
-from peergrid.peers.engines.live.batch.bookings import booking_for
-from peergrid.peers.engines.live.batch.executor import BatchExecutor
-from peergrid.peers.engines.live.batch.slurm import Slurm
-from peergrid.peers.engines.live.batch.workdir import Workdir
-from peergrid.peers.engines.live.file_transfer import Invocation, PackedFile
-from peergrid.peers.engines.live.system_clocks import steady_time
+from peergrid.peers.live.files.file_transfer import Invocation, PackedFile
+from peergrid.peers.live.slurm import bookings, calls, pilots, shell, staging
+from peergrid.peers.live.slurm.bookings import booking_for
+from peergrid.peers.live.slurm.executor import BatchExecutor
+from peergrid.peers.live.slurm.slurm import Slurm
+from peergrid.peers.live.slurm.workdir import Workdir
+from peergrid.peers.live.system_clocks import steady_time
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import Ending
 from peergrid.policies.job import Job, Terms
@@ -24,8 +24,8 @@ from peergrid.policies.scheduler.delegated import UNKNOWN_WAIT
 from peergrid.policies.scheduler.need import need_of
 from peergrid.policies.timebase import DAY, HOUR, NEVER, SECOND
 from peergrid.scenarios.errors import InputError, RunError
-from peergrid.scenarios.run.live.roster import layout_of, roster_for
-from peergrid.scenarios.run.live.submission import prepare
+from peergrid.scenarios.live.roster import layout_of, roster_for
+from peergrid.scenarios.live.submission import prepare
 from tests.helpers import eventually, make_scenario
 from tests.peers.live.slurm_answers import check_answers, saved_answers
 

@@ -9,10 +9,10 @@ import pytest
 
 import peergrid
 from peergrid.peers.engines.journal_file import FILE, JournalFile
-from peergrid.peers.engines.live.layout import home_and_serial
-from peergrid.peers.engines.live.soundness import UnsoundJournal, check, marks_of
-from peergrid.scenarios.run.live.connection import Connection
-from peergrid.scenarios.run.live.history import LiveHistory
+from peergrid.peers.live.layout import home_and_serial
+from peergrid.peers.live.site.soundness import UnsoundJournal, check, marks_of
+from peergrid.scenarios.live.connection import Connection
+from peergrid.scenarios.live.history import LiveHistory
 
 SITES = {"a": {"nodes": 1}, "b": {"nodes": 1}}
 A, B = 0, 1
@@ -54,7 +54,7 @@ ACCIDENTS = {
 def test_an_unsound_journal_is_named_and_the_rest_is_still_shown(
     grid, tmp_path, monkeypatch, cause
 ):
-    monkeypatch.setattr("peergrid.scenarios.run.live.connection.gethostname", lambda: "here")
+    monkeypatch.setattr("peergrid.scenarios.live.connection.gethostname", lambda: "here")
     ACCIDENTS[cause](grid.processes[A].path, tmp_path)
     status = peergrid.LiveGrid(grid.state.path).status()
     assert [site["state"] for site in status["sites"]] == ["damaged", "down"]

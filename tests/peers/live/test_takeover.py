@@ -9,10 +9,10 @@ from msgspec import structs
 from peergrid.peers.copies.writer import Fenced, NoQuorum
 from peergrid.peers.engines.copies import file_holder
 from peergrid.peers.engines.journal_file import FILE
-from peergrid.peers.engines.live.file_transfer import ExitStatus
-from peergrid.peers.engines.live.layout import home_and_serial
-from peergrid.peers.engines.live.soundness import TooFewCopies, UnsoundJournal
-from peergrid.peers.engines.live.store import INVOCATION, Store
+from peergrid.peers.live.files.file_transfer import ExitStatus
+from peergrid.peers.live.layout import home_and_serial
+from peergrid.peers.live.site.soundness import TooFewCopies, UnsoundJournal
+from peergrid.peers.live.site.store import INVOCATION, Store
 from peergrid.peers.records import Ending
 from peergrid.policies.timebase import SECOND
 

@@ -11,19 +11,19 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from peergrid.peers.engines.live.attempt import Attempt, Launch
-from peergrid.peers.engines.live.devices import Devices
-from peergrid.peers.engines.live.file_transfer import (
+from peergrid.peers.live.files.file_transfer import (
     MAX_STREAM_BYTES,
     TAIL_BYTES,
     Invocation,
     PackedFile,
 )
-from peergrid.peers.engines.live.large_files import LargeFiles
-from peergrid.peers.engines.live.process_tags import VARIABLE, tagged
-from peergrid.peers.engines.live.processes import Processes
-from peergrid.peers.engines.live.spawning import spawn
-from peergrid.peers.engines.live.system_clocks import steady_time
+from peergrid.peers.live.files.large_files import LargeFiles
+from peergrid.peers.live.process.attempt import Attempt, Launch
+from peergrid.peers.live.process.devices import Devices
+from peergrid.peers.live.process.process_tags import VARIABLE, tagged
+from peergrid.peers.live.process.processes import Processes
+from peergrid.peers.live.process.spawning import spawn
+from peergrid.peers.live.system_clocks import steady_time
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import Ending
 from peergrid.policies.job import Job, Terms

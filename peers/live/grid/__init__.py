@@ -1,0 +1,1 @@
+"""The processes of a live grid on Ray, and the calls between them."""

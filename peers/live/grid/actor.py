@@ -1,0 +1,141 @@
+"""The calls that a live peer answers, from commands, from the supervisor and from other peers."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from msgspec import msgpack
+
+from peergrid.peers.copies.writer import Fenced, NoQuorum
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.handoff import AttemptKey
+from peergrid.peers.live.client import Address, Silent
+from peergrid.peers.live.files.file_transfer import Invocation, Output
+from peergrid.peers.live.files.large_files import LargeFiles
+from peergrid.peers.live.files.parcels import invocation_for
+from peergrid.peers.live.requests import SiteCondition, SiteStart, Submission
+from peergrid.peers.live.site import submission
+from peergrid.peers.site.state import QUEUED, RUNNING
+from .local_calls import answer_local_calls, socket_of
+from .peer_process import PeerProcess
+
+
+class LiveActor:
+    def __init__(self, address: Address, place: str, peer: int, has_moved: bool) -> None:
+        """Nothing here may fail, or Ray would give the actor up."""
+        self._process = PeerProcess(address, place, peer, has_moved)
+        self._task = asyncio.create_task(self._live(address, place))
+        address.announce(place)
+
+    async def configure(self) -> SiteStart:
+        return self._process.configure()
+
+    async def deliver(self, version: int, batches: list[bytes]) -> None:
+        process = self._process
+        while process.problem or not process.host or process.host.layout.version < version:
+            if process.unsound:
+                return
+            await asyncio.sleep(0.1)
+        if process.host.layout.version == version:
+            for batch in batches:
+                process.host.receive(batch)
+            process.woken.set()
+
+    async def submit(self, request: Submission, arrival: str) -> tuple[list[int], bool]:
+        host = self._process.ready()
+        self._process.woken.set()
+        try:
+            if self._process.problem:
+                raise EngineError(f"the job was not accepted: {self._process.problem}")
+            with _unconfirmed():
+                return submission.accept(host, request, self._process.folder)
+        finally:
+            host.store.large_files.drop(arrival)
+
+    async def upload(self, arrival: str, large: bytes, offset: int, piece: bytes) -> None:
+        """Unlike a result, a submission's input must leave the disk its reserve."""
+        try:
+            submission.check_room(self._process.ready(), self._process.folder, len(piece))
+            await self.write(large, offset, piece)
+        except (EngineError, OSError):
+            LargeFiles(self._process.folder).drop(arrival)
+            raise
+
+    async def cancel(self, jobs: list[int]) -> None:
+        self._process.ready().cancel(jobs)
+        self._process.settle()
+
+    async def set_mode(self, mode: str) -> None:
+        with _unconfirmed():
+            self._process.ready().set_mode(mode)
+        self._process.settle()
+
+    async def invocation(self, job: int) -> Invocation | None:
+        host = self._process.ready()
+        return invocation_for(host.store, job, host.layout.grid.names)
+
+    async def write(self, large: bytes, offset: int, piece: bytes) -> None:
+        await asyncio.to_thread(self._process.ready().store.large_files.write, large, offset, piece)
+
+    async def keep(self, of: tuple[int, int, bytes | None], output: Output, arrival: str) -> None:
+        """`of` is the job, the attempt and its exit status."""
+        host = self._process.ready()
+        if host.site and of[0] in host.site.state.owned:
+            output.outputs = host.store.large_files.adopt(output.outputs, of[:2])
+            host.store.keep((*of, msgpack.encode(output)))
+        host.store.large_files.drop(arrival)
+
+    async def purge(self, age: int) -> int:
+        host = self._process.ready()
+        with _unconfirmed():
+            return host.store.purge(host.clock.now() - age)
+
+    async def read(self, method: str, *arguments: object) -> Any:
+        return getattr(self._process.ready().store, method)(*arguments)
+
+    async def logs(self, key: AttemptKey) -> bytes | None:
+        """Of an attempt that runs here, or whose output has yet to go home."""
+        host = self._process.ready()
+        if key in host.backend.open:
+            return msgpack.encode(await asyncio.to_thread(self._process.executor.logs, key))
+        payload = host.store.payload(*key)
+        return payload[3] if payload else None
+
+    async def condition(self) -> SiteCondition:
+        host = self._process.ready()
+        assert host.site
+        held = host.site.state.held.values()
+        begun = [(own.job.id, own.attempt) for own in held if own.stage is not QUEUED]
+        busy = sum(own.job.request.cpus for own in held if own.stage is RUNNING)
+        counts = host.store.count_open(), len(held), begun, busy
+        return SiteCondition(
+            host.state,
+            *counts,
+            self._process.problem or self._process.executor.problem,
+            self._process.is_halted,
+            self._process.copies,
+            host.is_displaced,
+        )
+
+    async def is_without_journal(self) -> bool:
+        return bool(self._process.unsound)
+
+    async def step_aside(self) -> bool:
+        return self._process.step_aside()
+
+    async def shut_down(self) -> None:
+        self._process.shut_down()
+
+    async def _live(self, address: Address, place: str) -> None:
+        with suppress(OSError):  # then its callers go through Ray
+            await answer_local_calls(socket_of(address, place), self)
+        await self._process.run()
+
+
+@contextmanager
+def _unconfirmed() -> Iterator[None]:
+    try:
+        yield
+    except (NoQuorum, Fenced):
+        raise Silent("too few copies of its journal answer") from None

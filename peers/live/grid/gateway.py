@@ -1,0 +1,126 @@
+"""The actor through which commands reach a live grid, so that they need not load or join Ray.
+
+Each node has one. It listens on a Unix socket in a private folder, for callers that know the grid's
+key. It keeps no state, and the sites do not depend on it. The head's also runs the supervisor.
+"""
+
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Connection, Listener, answer_challenge, deliver_challenge
+from pathlib import Path
+from threading import Thread
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from peergrid.peers.engines.board import within
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.engines.placement import LASTING, head_among, living_nodes, node_with, on_node
+from peergrid.peers.engines.private_files import lock
+from peergrid.peers.live.client import Address, Silent
+from peergrid.peers.live.layout import Layout
+from . import grid_files
+from .actors import END_SECONDS, NamedActors
+from .supervisor import GATEWAYS, START_SECONDS, Supervisor
+
+HEAD_SECONDS = 8
+SUPERVISOR_SECONDS = 5 * START_SECONDS
+
+
+class Gateway:
+    def __init__(self, address: Address) -> None:
+        self._address, self._actors = address, NamedActors()
+        self._name = GATEWAYS + ray.get_runtime_context().get_node_id()
+        self._head = GATEWAYS + head_among(living_nodes())
+        if self._name == self._head:
+            self._supervisor = Supervisor(address, partial(_start_on, address))
+        address.make_home()
+        if is_first := lock(Path(address.home)) is not None:
+            self._open()
+        Thread(target=self._listen, args=(is_first,), daemon=True).start()
+
+    def ask(self, places: Sequence[str], seconds: float, method: str, *arguments: Any) -> list[Any]:
+        return self._actors.ask_patiently(places, seconds, method, *arguments)
+
+    def supervise(self, method: str, *arguments: object) -> Any:
+        """Calls a method of the supervisor."""
+        if self._name == self._head:
+            return getattr(self._supervisor, method)(*arguments)
+        (answer,) = self.ask([self._head], SUPERVISOR_SECONDS, "supervise", method, *arguments)
+        if isinstance(answer, EngineError):
+            raise answer
+        return answer
+
+    def check_labels(self, layout: Layout) -> None:
+        """A site that has a journal needs no node of its own: it hands its jobs on."""
+        for peer in set(layout.peers) - layout.marks.keys():
+            node_with(layout.labels_of(peer), layout.grid.names[peer], 0)
+
+    def adopt(self, roster: bytes) -> None:
+        try:
+            grid_files.adopt(self._address, roster)
+        except OSError as error:
+            raise EngineError(f"cannot write in {self._address.state}: {error.strerror}") from None
+
+    def leave(self) -> None:
+        grid_files.forget_address(self._address)
+        shutil.rmtree(self._address.home, ignore_errors=True)
+
+    def close(self) -> None:
+        """Ends every actor. The caller knows that it is done when its connection breaks."""
+        self.supervise("dismiss", [self._name, self._head])
+        if self._name != self._head:
+            self.ask([self._head], END_SECONDS, "leave")
+            self._actors.end([self._head])
+        self._actors.end([self._name])
+        time.sleep(END_SECONDS)
+
+    def ready(self) -> None:
+        """Without Ray's head it lives on for a minute, and can start nothing."""
+        try:
+            within(HEAD_SECONDS, living_nodes)
+        except (TimeoutError, RayError):
+            raise Silent("Ray's head does not answer: run peergrid up") from None
+
+    def _open(self) -> None:
+        self._address.socket.unlink(missing_ok=True)
+        self._address.announce("gateway")
+        self._listener = Listener(str(self._address.socket), backlog=128)
+
+    def _listen(self, is_first: bool) -> None:
+        """Of several on one machine, one listens, and the next takes over at its death."""
+        if not is_first:
+            lock(Path(self._address.home), wait=True)
+            self._open()
+        while True:
+            with suppress(OSError):
+                Thread(target=self._serve, args=(self._listener.accept(),), daemon=True).start()
+
+    def _serve(self, caller: Connection) -> None:
+        with caller, suppress(AuthenticationError, EOFError, OSError):
+            # Here and not in the listener, where one caller that hangs would keep all others out.
+            deliver_challenge(caller, self._address.key.encode())
+            answer_challenge(caller, self._address.key.encode())
+            method, arguments = caller.recv()
+            try:
+                answer = getattr(self, method)(*arguments)
+            except Exception as error:  # or the caller would take it for a death, and ask again
+                answer = error if isinstance(error, EngineError) else EngineError(repr(error))
+            caller.send(answer)
+
+
+def start(address: Address) -> None:
+    """On this node, and in this driver's namespace, which no other has."""
+    ray.get(_start_on(address, ray.get_runtime_context().get_node_id()).ready.remote())
+    ray.get(_start_on(address, head_among(living_nodes())).ready.remote())
+
+
+def _start_on(address: Address, node: str) -> Any:
+    options = {"name": GATEWAYS + node, "get_if_exists": True, "lifetime": "detached"}
+    options |= LASTING | on_node(node) | {"max_concurrency": 8}
+    return ray.remote(Gateway).options(**options).remote(address)

@@ -1,0 +1,211 @@
+"""The process of one live peer. Ray restarts it after any death, and it carries on by itself."""
+
+import asyncio
+import os
+import shutil
+import signal
+import sqlite3
+from multiprocessing.connection import Connection
+from pathlib import Path
+from socket import gethostname
+from typing import Any
+
+import ray
+
+from peergrid.peers.copies.writer import Fenced, NoQuorum
+from peergrid.peers.engines.board import Board
+from peergrid.peers.engines.copies.keeper import holder_on_ray
+from peergrid.peers.engines.copies.keepers import RayKeepers
+from peergrid.peers.engines.journal_file import FILE
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.engines.private_files import LOCK, lock, make_private
+from peergrid.peers.live.client import Address
+from peergrid.peers.live.layout import LAYOUT, Layout, job_name
+from peergrid.peers.live.process.processes import Processes
+from peergrid.peers.live.requests import Moving, SiteStart
+from peergrid.peers.live.site.clock import LiveClock
+from peergrid.peers.live.site.host import LiveHost
+from peergrid.peers.live.site.soundness import TooFewCopies, UnsoundJournal, note_mark
+from peergrid.peers.live.site.store import Store
+from peergrid.peers.live.site.takeover import take_over
+from peergrid.peers.live.slurm.executor import BatchExecutor
+from peergrid.peers.live.system_clocks import steady_time, wall_time
+from peergrid.policies.own.code import PolicyError
+from peergrid.policies.timebase import SECOND
+from .links import RayLinks
+
+LONGEST_PAUSE_SECONDS = 1.0
+LEAST_PATIENCE_SECONDS = 1.0
+
+
+class PeerProcess:
+    def __init__(self, address: Address, place: str, peer: int, has_moved: bool) -> None:
+        """Nothing here may fail, or Ray would give the actor up."""
+        self._address, self._peer, self._has_moved = address, peer, has_moved
+        self.folder = Path(address.state, place)
+        self._layout: Layout | None = None
+        self.host: LiveHost | None = None
+        self._keepers: RayKeepers | None = None
+        self.executor: Processes | BatchExecutor = Processes(self.folder, f"{address.run}/{peer}/")
+        self._news: Connection | None = None  # from that, once it is open
+        self._lock: int | None = None
+        self.problem: str | None = None
+        self.is_halted = self._has_stepped_aside = False
+        self.unsound: UnsoundJournal | None = None  # it looks again at the next `up`
+        self._is_restart = has_moved or ray.get_runtime_context().was_current_actor_reconstructed
+        self.woken = asyncio.Event()
+
+    @property
+    def copies(self) -> int:
+        return len(self.host.store.writer.members) if self.host and self.host.store.writer else 0
+
+    def configure(self) -> SiteStart:
+        """The peer is rebuilt from its journal and the board's layout. Its running jobs go on."""
+        layout: Layout = Board(self._address.run).get(LAYOUT)
+        if self.host and self.host.layout.version < layout.version:
+            self.settle()
+            self._links.close()
+            self._boot(self.host, layout)
+        if not self.host:
+            self._layout, self.unsound, self._is_restart = layout, None, False
+        self.settle()
+        host = self.ready()
+        has_broken_tie = bool(host.store.writer and host.store.writer.has_broken_tie)
+        return SiteStart(gethostname(), host.store.mark(), host.is_displaced, has_broken_tie)
+
+    def step_aside(self) -> bool:
+        """For a successor on another node. It does so only if that costs no job, and no record."""
+        if self._has_stepped_aside or not (host := self.host):
+            return self._has_stepped_aside
+        if self.problem or host.backend.running or not self.copies:
+            return False
+        if host.store.large_files.has_any():  # they have no copies
+            return False
+        self._has_stepped_aside = True
+        self.shut_down()
+        return True
+
+    def shut_down(self) -> None:
+        """It still answers `read` afterwards."""
+        host, was_running = self.host, self.host and self.host.state.is_running
+        self._halt("it is shutting down")
+        if host and not host.site:
+            shutil.rmtree(self.folder, ignore_errors=True)
+        elif host and was_running:
+            try:
+                host.backend.stop_all()
+                host.state.is_running = False
+                host.store.sync(always=True)
+                host.store.checkpoint()
+                note_mark(self.folder, host.store)
+                if not self._has_stepped_aside:  # or its successor has use for its pilots
+                    self.executor.clear_all()
+            finally:
+                self.executor.close()
+
+    async def run(self) -> None:
+        while not self.is_halted:
+            self._advance()
+            pause = LONGEST_PAUSE_SECONDS
+            if self.host and not self.problem:
+                pause = min(pause, (self.host.next_time - self.host.clock.now()) / SECOND)
+            self.woken.clear()  # the wait below then always yields, which lets calls in
+            alarm = asyncio.get_running_loop().call_later(pause, self.woken.set)
+            await self.woken.wait()
+            alarm.cancel()
+
+    def _advance(self) -> None:
+        if self.is_halted or (self.unsound and not isinstance(self.unsound, TooFewCopies)):
+            return
+        try:
+            if self._is_restart and not self._layout:
+                self._layout = Board(self._address.run).get(LAYOUT)
+            if self._layout and not self.host:
+                self._come_up(self._layout)
+            if self.host:
+                if self.copies and not (self.folder / FILE).exists():
+                    raise Fenced  # a deleted file would go on taking writes
+                self.host.step()
+            self.unsound = self.problem = None
+        except (EOFError, ConnectionError, Fenced):  # its watchdog or its journal has gone
+            self.executor.close()
+            os.kill(os.getpid(), signal.SIGKILL)
+        except UnsoundJournal as error:
+            self.unsound, self.problem = error, None
+        except NoQuorum as error:
+            self.problem = f"{error}, so it waits"
+        except (OSError, sqlite3.OperationalError) as error:
+            self.problem = f"cannot write its journal ({error}), and waits until it can"
+        except PolicyError as error:
+            label, job, problem = error.args
+            assert self.host
+            names = self.host.layout.grid.names
+            where = "" if job is None else f", on job {job_name(names, job)},"
+            self._halt(f"{label}{where} {problem}")
+        except Exception as error:  # a restart would only meet it again
+            self._halt(f"it has stopped: {error!r}")
+
+    def settle(self) -> None:
+        """Returns once all that was posted has been handled and saved."""
+        self._advance()
+        while self.host and not self.host.next_time and not self.problem:
+            self._advance()
+        self.woken.set()
+        if self.problem:
+            raise EngineError(self.problem)
+
+    def ready(self) -> LiveHost:
+        if self._has_stepped_aside:
+            raise Moving
+        if not self.host:
+            self._advance()
+        if self.unsound:
+            raise type(self.unsound)(*self.unsound.args)
+        if not self.host:
+            raise EngineError(self.problem or "it has not been configured: run peergrid up")
+        return self.host
+
+    def _come_up(self, layout: Layout) -> None:
+        make_private(self.folder)
+        if not (held := self._lock or lock(self.folder / LOCK)):
+            raise OSError("another process has it open")
+        self._lock, is_site = held, self._peer < len(layout.grid.sites)
+        store = self._take_over(layout) if is_site else Store(self.folder / FILE, self._peer)
+        state = store.state()
+        if is_site and layout.grid.sites[self._peer].batch_system:
+            where = self.folder, layout, self._peer, self._address.state
+            self.executor, self._news = BatchExecutor(*where, state.remark), None
+        if is_site and not self._news:
+            self._news = self.executor.open()
+            asyncio.get_running_loop().add_reader(self._news, self.woken.set)
+        clock = LiveClock(state, layout.epoch, steady_time, wall_time)
+        host = self.host = LiveHost(layout, self._peer, store, clock, self.executor)
+        host.links = self._links = RayLinks(self._address, host, self.woken)
+        state.pid = os.getpid()
+        if self._has_moved:  # a service has no copies, and must still know that it is not the first
+            state.incarnation = max(state.incarnation, 0)
+        self._boot(host, layout, has_died=state.is_running)
+
+    def _take_over(self, layout: Layout) -> Store:
+        if not self._keepers:
+            patience = max(LEAST_PATIENCE_SECONDS, layout.roll_call / SECOND)
+            witness = layout.identity + self._address.state  # a copied folder is another grid
+            self._keepers = RayKeepers(self._address.run, self._peer, witness, patience)
+            if layout.is_on_a_cluster:
+                self._keepers.keep_looking()
+        is_first_start = not self._is_restart
+        return take_over(
+            self.folder, self._peer, layout, self._keepers, is_first_start, holder_on_ray
+        )
+
+    def _boot(self, host: LiveHost, layout: Layout, has_died: bool = False) -> None:
+        labels: Any = ray.get_runtime_context().get_node_labels()
+        host.is_displaced = not layout.labels_of(self._peer).items() <= labels.items()
+        host.boot(layout, has_died)
+
+    def _halt(self, problem: str) -> None:
+        self.problem, self.is_halted = problem, True
+        if self.host:
+            self._links.close()
+        if self._news and not self._news.closed:
+            asyncio.get_running_loop().remove_reader(self._news)

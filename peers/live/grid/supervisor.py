@@ -1,0 +1,201 @@
+"""Keeps a live grid's actors on living nodes. It runs in the gateway on Ray's head.
+
+Every node gets a gateway, a keeper and the grid's files. A peer whose node is lost starts on
+another. It decides only where: the copies decide who may write. All that it knows is on the board.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from threading import Lock, Thread
+
+import ray
+from ray.exceptions import RayError
+
+from peergrid.peers.copies.holder import Standing
+from peergrid.peers.engines.board import Board
+from peergrid.peers.engines.copies import keeper
+from peergrid.peers.engines.journal_file import COPIES, FILE
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.engines.placement import LASTING, Nodes, living_nodes, on_node
+from peergrid.peers.live.client import Address
+from peergrid.peers.live.layout import LAYOUT, Layout
+from peergrid.peers.live.requests import SiteStart
+from peergrid.peers.live.site.soundness import UnsoundJournal
+from . import seating
+from .actor import LiveActor
+from .actors import END_SECONDS, NamedActors
+from .grid_files import Conflict
+
+GATEWAYS = "gateways/"  # before the node, in their names
+START_SECONDS = 120
+ASK_SECONDS = 10
+TICK_SECONDS = 1.0
+AGAIN_SECONDS = 30  # until a node that was left out is tried again
+_SEATS, _ROSTER = "seats", "roster"  # on the board
+
+
+class Supervisor:
+    def __init__(self, address: Address, start_gateway: Callable[[str], object]) -> None:
+        self._address, self._start_gateway = address, start_gateway
+        self._board, self._actors, self._turn = Board(address.run), NamedActors(), Lock()
+        self._layout: Layout | None = self._board.get(LAYOUT)
+        self._seats: dict[str, str] = self._board.get(_SEATS) or {}  # the node of each place
+        self._nodes: Nodes = {}
+        self._equipped: set[str] = set()
+        self._next_try = 0.0
+        self._moving: set[str] = set()  # these were asked to step aside, and have not answered
+        Thread(target=self._watch, daemon=True).start()
+
+    def spread(self, roster: bytes) -> list[str]:
+        """Gives every node the grid's files, and returns notices."""
+        with self._turn:
+            self._nodes = living_nodes()
+            answers = self._equip(self._nodes, roster, START_SECONDS)
+            for answer in answers.values():
+                if isinstance(answer, Conflict):
+                    raise answer
+            self._board.put(_ROSTER, roster)
+            return [
+                f"{self._nodes[node]['NodeManagerHostname']} is left out: {problem}"
+                for node, problem in answers.items()
+                if problem
+            ]
+
+    def configure(self, layout: Layout) -> dict[int, SiteStart | UnsoundJournal]:
+        with self._turn:
+            places = {peer: layout.place_of(peer) for peer in layout.peers}
+            self._retire(self._seats.keys() - places.values())
+            self._set_layout(layout)
+            self._reseat(layout, is_thorough=True, has_moved=False)
+            seconds = START_SECONDS + len(places)
+            answers = self._actors.ask(list(places.values()), seconds, "configure")
+            found = dict(zip(places, answers, strict=True))
+            marks = {p: one.mark for p, one in found.items() if isinstance(one, SiteStart)}
+            marks = {**layout.marks, **marks}
+            self._set_layout(replace(layout, marks=marks, accepted_losses=frozenset()))
+        for peer, answer in found.items():
+            if not isinstance(answer, SiteStart | UnsoundJournal):
+                raise EngineError(f"{layout.grid.names[peer]}: {answer}")
+        return {peer: one for peer, one in found.items() if peer < len(layout.grid.sites)}
+
+    def dismiss(self, callers: Collection[str]) -> None:
+        """Ends every actor but these gateways."""
+        with self._turn:
+            self._layout = None
+            self._board.clear()
+            self._retire(set(self._seats))
+            others = self._actors.names() - set(callers)
+            self._actors.ask(sorted(others), ASK_SECONDS, "leave")
+            self._actors.end(others)
+            self._board.clear()
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(TICK_SECONDS)
+            with self._turn, suppress(RayError, EngineError, OSError, ValueError):
+                if self._layout and self._layout.is_on_a_cluster:
+                    self._tick(self._layout)
+
+    def _tick(self, layout: Layout) -> None:
+        nodes, before = living_nodes(), self._nodes
+        self._nodes = nodes
+        equipped = len(self._equipped)
+        if new := nodes.keys() - before.keys():
+            self._equip(new, self._board.get(_ROSTER), START_SECONDS)
+        elif time.monotonic() > self._next_try and (left_out := nodes.keys() - self._equipped):
+            self._equip(left_out, self._board.get(_ROSTER), TICK_SECONDS)
+        if not self._reseat(layout, is_thorough=len(self._equipped) > equipped, has_moved=True):
+            self._balance(layout)
+
+    def _equip(
+        self, nodes: Collection[str], roster: bytes, seconds: float
+    ) -> dict[str, EngineError | None]:
+        """A node that has another grid's files gets no keeper, and no peer."""
+        address = self._address
+        for node in nodes:
+            self._start_gateway(node)
+        names = [GATEWAYS + node for node in nodes]
+        answers = self._actors.ask(names, seconds, "adopt", roster)
+        self._next_try = time.monotonic() + AGAIN_SECONDS
+        problems = dict(zip(nodes, answers, strict=True))
+        for node in (node for node in nodes if not problems[node]):
+            self._equipped.add(node)
+            if address.cluster or Path(address.state, COPIES).exists():
+                announce = partial(address.announce, f"keeper-{node}")
+                keeper.start_keeper(address.run, node, address.state, True, announce)
+        return problems
+
+    def _reseat(self, layout: Layout, is_thorough: bool, has_moved: bool) -> list[str]:
+        """Starts the peers that have no process; if thorough, those that wait for a journal too."""
+        places = {layout.place_of(peer): peer for peer in layout.peers}
+        names = self._actors.names()
+        seated = [p for p in places if p in names and self._seats.get(p) in self._nodes]
+        unseated = [place for place in places if place not in seated]
+        if is_thorough:
+            sites = [place for place in seated if places[place] < len(layout.grid.sites)]
+            answers = self._actors.ask(sites, ASK_SECONDS, "is_without_journal")
+            unseated += [p for p, answer in zip(sites, answers, strict=True) if answer is True]
+        for place in unseated:
+            self._seats.pop(place, None)
+        for place in unseated:
+            among, labels = (
+                self._with_journal(layout, places[place]),
+                layout.labels_of(places[place]),
+            )
+            node = seating.seat(self._usable(), labels, Counter(self._seats.values()), among)
+            self._start(place, places[place], node, has_moved)
+        return unseated
+
+    def _balance(self, layout: Layout) -> None:
+        """Moves at most one site."""
+        load = Counter(self._seats.values())
+        for site in (p for p in layout.peers if p < len(layout.grid.sites) and layout.can_move):
+            place, labels = layout.place_of(site), layout.labels_of(site)
+            node = seating.better_seat(self._usable(), labels, load, self._seats[place])
+            if not (node or place in self._moving):
+                continue
+            (answer,) = self._actors.ask([place], TICK_SECONDS, "step_aside")
+            self._moving.discard(place)
+            if answer is True:
+                self._start(place, site, node or self._seats[place], has_moved=True)
+                return
+            if answer is not False:
+                self._moving.add(place)
+
+    def _usable(self) -> Nodes:
+        return {node: facts for node, facts in self._nodes.items() if node in self._equipped}
+
+    def _with_journal(self, layout: Layout, peer: int) -> list[str]:
+        if not (layout.is_on_a_cluster and peer < len(layout.grid.sites)):
+            return []
+        nodes = list(self._usable())
+        keepers = [keeper.name_of(self._address.run, node) for node in nodes]
+        path = f"{layout.place_of(peer)}/{FILE}"
+        own = zip(nodes, self._actors.ask(keepers, ASK_SECONDS, "standing_at", path), strict=True)
+        copies = self._actors.ask(keepers, ASK_SECONDS, "call", peer, "standing")
+        return seating.counting(
+            {node: one for node, one in own if isinstance(one, Standing)},
+            [one for one in copies if isinstance(one, Standing)],
+        )
+
+    def _start(self, place: str, peer: int, node: str, has_moved: bool) -> None:
+        self._actors.end([place])
+        options = LASTING | on_node(node) | {"name": place, "lifetime": "detached"}
+        ray.remote(LiveActor).options(**options).remote(self._address, place, peer, has_moved)
+        self._seats[place] = node
+        self._board.put(_SEATS, self._seats)
+
+    def _retire(self, places: Collection[str]) -> None:
+        self._actors.ask(sorted(self._actors.names() & set(places)), END_SECONDS, "shut_down")
+        self._actors.end(places)
+        self._seats = {place: node for place, node in self._seats.items() if place not in places}
+        self._board.put(_SEATS, self._seats)
+
+    def _set_layout(self, layout: Layout) -> None:
+        self._layout = layout
+        self._board.put(LAYOUT, layout)

@@ -1,0 +1,1 @@
+"""Running a site's jobs as processes on its own node."""

@@ -1,0 +1,65 @@
+"""What Linux does for a watchdog that cannot act, so that no job outlives its grant.
+
+A *tripwire* kills a job's process group when the watchdog dies, however it dies. The *alarm* kills
+the watchdog if it is late, as when it has been stopped. Other systems have neither.
+"""
+
+import ctypes
+import fcntl
+import os
+import signal
+import sys
+
+from peergrid.peers.live.system_clocks import STEADY
+from peergrid.policies.timebase import NEVER, SECOND
+
+_IS_LINUX = sys.platform == "linux"
+_ABSOLUTE = 1  # TIMER_ABSTIME
+
+
+class Tripwire:
+    """A pipe that only the watchdog holds. When either end closes, the other sends its signal."""
+
+    def __init__(self) -> None:
+        self._ends = os.pipe()
+
+    def attach(self, group: int) -> None:
+        for end in self._ends if _IS_LINUX else ():
+            fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+            fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+
+    def trip(self) -> None:
+        for end in self._ends:
+            os.close(end)
+
+
+class _SignalEvent(ctypes.Structure):
+    _fields_ = (
+        ("value", ctypes.c_void_p),
+        ("signal", ctypes.c_int),
+        ("rest", ctypes.c_int * 14),  # all zero, which means: send that signal
+    )
+
+
+class Alarm:
+    """A POSIX timer, since only SIGKILL has an effect on a stopped process."""
+
+    def __init__(self) -> None:
+        self._library = ctypes.CDLL("librt.so.1", use_errno=True) if _IS_LINUX else None
+        self._at = NEVER
+        self._timer, event = ctypes.c_void_p(), _SignalEvent(signal=signal.SIGKILL)
+        self._call("timer_create", STEADY, *map(ctypes.byref, (event, self._timer)))
+
+    def set(self, at: int) -> None:
+        """To a steady time, or to NEVER."""
+        if at == self._at:
+            return
+        self._at = at
+        seconds, microseconds = divmod(at, SECOND) if at < NEVER else (0, 0)
+        once = (ctypes.c_long * 4)(0, 0, seconds, 1000 * microseconds)
+        self._call("timer_settime", self._timer, _ABSOLUTE, once, None)
+
+    def _call(self, function: str, *arguments: object) -> None:
+        if self._library and getattr(self._library, function)(*arguments):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -1,0 +1,121 @@
+"""Runs a site's attempts as real commands, each in its own folder, under the watchdog."""
+
+import os
+import select
+import subprocess
+import sys
+from collections.abc import Iterator
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from msgspec import DecodeError, msgpack
+
+from peergrid.peers.handoff import AttemptKey
+from peergrid.peers.live.files.attempt_folders import WORK, AttemptFolders
+from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output
+from peergrid.peers.live.layout import Layout
+from peergrid.peers.live.site.backend import MARGIN, time_limit
+from peergrid.peers.outbox import Start
+from peergrid.policies.job import PLAIN
+from . import environment, process_tags
+from .attempt import NOTE, Launch
+from .devices import VISIBLE, Devices
+from .watchdog import Steer
+
+
+class Processes:
+    """The watchdog is started only for a site, since a service runs nothing."""
+
+    watchdog: Connection | None = None
+    problem = None
+
+    def __init__(self, folder: Path, tag: str) -> None:
+        self._folders, self._tag, self._devices = AttemptFolders(folder), tag, Devices()
+        self._news = select.poll()
+        self._inherited: tuple[dict[str, str], dict[bytes, bytes]] = {}, {}  # and as bytes
+        self.output, self.clear = self._folders.output, self._folders.clear
+        self.clear_all = self._folders.clear_all
+
+    def open(self) -> Connection:
+        process_tags.kill_tagged(self._tag)  # what an earlier one left, if its watchdog died too
+        self.watchdog, theirs = Pipe()
+        self._news.register(self.watchdog, select.POLLIN)
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", Steer.__module__, str(theirs.fileno())],
+                env=os.environ | {process_tags.VARIABLE: self._tag},
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        return self.watchdog
+
+    def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None:
+        job, inherited = start.job, environment.inherited(layout)
+        folder = self._folders.of(key := (job.id, start.attempt))
+        problem = self._folders.unpack(key, invocation)
+        cpus, gpus = self._devices.take(key, job.request, layout, site, inherited.get(VISIBLE))
+        directory = invocation.directory or os.fsencode(folder / WORK)
+        ours = environment.about(job, layout, site) | {
+            "PWD": os.fsdecode(directory),
+            process_tags.VARIABLE: f"{self._tag}{folder.name}/",
+        }
+        ours |= environment.as_in_slurm(invocation.slurm_variables, job, ours["PWD"])
+        if gpus is not None:
+            ours[VISIBLE] = ",".join(gpus)
+            if len(gpus) < job.request.gpus:
+                problem = f"the site states more GPUs than {VISIBLE} lists for it"
+        if self._inherited[0] is not inherited:
+            self._inherited = inherited, environment.encoded(inherited)
+        variables = {} if invocation.directory else self._inherited[1]
+        self._tell(
+            Launch(
+                str(folder),
+                invocation.command,
+                variables | invocation.environment | environment.encoded(ours),
+                directory,
+                limit=time_limit(job, start.limit),
+                deadline=start.deadline,
+                margin=layout.grid.settings.lease // MARGIN,
+                grace=(job.terms or PLAIN).overrun,
+                cpus=cpus,
+                memory=job.request.memory,
+                problem=problem,
+            )
+        )
+
+    def steer(self, key: AttemptKey, **change: Any) -> None:
+        self._tell(Steer(str(self._folders.of(key)), **change))
+
+    def endings(self, wait: bool = False) -> Iterator[tuple[AttemptKey, ExitStatus]]:
+        """Raises EOFError if the watchdog is dead."""
+        while self.watchdog and self._news.poll(None if wait else 0):
+            wait = False
+            folder, status = msgpack.decode(self.watchdog.recv_bytes(), type=tuple[str, ExitStatus])
+            job, attempt = Path(folder).name.split(".")
+            self._devices.give_back(key := (int(job), int(attempt)))
+            yield key, status
+
+    def adopt(self, key: AttemptKey) -> bool:
+        return False
+
+    def last_status(self, key: AttemptKey) -> ExitStatus | None:
+        try:
+            return msgpack.decode((self._folders.of(key) / NOTE).read_bytes(), type=ExitStatus)
+        except (OSError, DecodeError):
+            return None
+
+    def logs(self, key: AttemptKey) -> Output:
+        return self._folders.logs(key)
+
+    def close(self) -> None:
+        if self.watchdog:
+            self.watchdog.close()
+            process_tags.kill_tagged(self._tag)
+            self._process.wait()
+
+    def _tell(self, request: Launch | Steer) -> None:
+        assert self.watchdog
+        self.watchdog.send_bytes(msgpack.encode(request))

@@ -1,0 +1,97 @@
+"""A site's jobs are children of this process, so that they stop even if the site cannot stop them.
+
+It stops each at its time limit or just before the end of its grant, and all of them when the site
+is gone. If it is killed or stopped itself, `kernel.py` takes over.
+"""
+
+import select
+import signal
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
+from threading import Lock, Thread
+
+from msgspec import Struct, msgpack
+
+from peergrid.peers.live.system_clocks import steady_time
+from peergrid.peers.records import Ending
+from peergrid.policies.timebase import MILLISECOND, NEVER, SECOND
+from .attempt import Attempt, Launch
+from .kernel import Alarm
+
+
+class Steer(Struct, tag=True):
+    folder: str
+    deadline: int | None = None
+    rate: int | None = None
+    ending: Ending | None = None
+    most_grace: int = NEVER
+
+
+def watch(site: Connection) -> None:
+    attempts: dict[str, Attempt] = {}
+    sending, alarm = Lock(), Alarm()
+    unfollowed, followers = SimpleQueue[str | None](), 0
+    orders = select.poll()
+    orders.register(site, select.POLLIN)
+
+    def set_alarm() -> None:
+        alarm.set(min((attempt.latest for attempt in list(attempts.values())), default=NEVER))
+
+    def follow() -> None:
+        while folder := unfollowed.get():
+            exit_status = attempts[folder].follow()
+            del attempts[folder]
+            with sending, suppress(OSError):
+                site.send_bytes(msgpack.encode((folder, exit_status)))
+
+    try:
+        while True:
+            due = min((attempt.watch() for attempt in list(attempts.values())), default=NEVER)
+            pause = min(SECOND, due - steady_time())  # a wait does not count the machine's sleep
+            set_alarm()
+            if not orders.poll(max(0, pause) / MILLISECOND):
+                continue
+            order = msgpack.decode(site.recv_bytes(), type=Launch | Steer)
+            if isinstance(order, Launch):
+                attempts[order.folder] = Attempt(order)
+                set_alarm()
+                attempts[order.folder].start()
+                unfollowed.put(order.folder)
+                if followers < len(attempts):  # each needs a thread, and starting one is slow
+                    followers += 1
+                    Thread(target=follow).start()
+            elif steered := attempts.get(order.folder):
+                _steer(steered, order)
+    except (EOFError, ConnectionError, KeyboardInterrupt):
+        pass
+    finally:
+        for attempt in list(attempts.values()):
+            attempt.stop(Ending.LOST, most_grace=0)
+        alarm.set(NEVER)
+        for _ in range(followers):
+            unfollowed.put(None)
+
+
+def _steer(attempt: Attempt, order: Steer) -> None:
+    if order.deadline is not None:
+        attempt.deadline = order.deadline
+    if order.rate is not None:
+        attempt.pace(order.rate)
+    if order.ending is not None:
+        attempt.stop(order.ending, order.most_grace)
+
+
+def _reset_signals() -> None:
+    """Jobs would inherit what Ray's worker blocks, and what `nohup` or a shell's `&` ignores."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:  # Popen resets these
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+
+
+if __name__ == "__main__":
+    _reset_signals()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    watch(Connection(int(sys.argv[1])))

@@ -1,0 +1,1 @@
+"""One live peer: its host, its journal and its backend. Nothing here needs Ray."""

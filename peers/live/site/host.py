@@ -1,0 +1,247 @@
+"""One peer of a live grid: its runtime, with the real clock and transport, and an inbox.
+
+A step handles what is in the inbox, commits all that together, and rings the due timers. While it
+cannot save it does nothing more, so a full disk delays work and loses none.
+"""
+
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from itertools import groupby
+from typing import Protocol
+
+from msgspec import structs
+
+from peergrid.peers import codec
+from peergrid.peers.events import NodesChanged, Submitted
+from peergrid.peers.handoff import full_wait
+from peergrid.peers.live.layout import Layout
+from peergrid.peers.records import CancelRequested, Resized, State
+from peergrid.peers.runtime import Runtime
+from peergrid.peers.site.site import Site
+from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.message import Message
+from peergrid.policies.timebase import MILLISECOND, NEVER, SECOND
+from .backend import Executor, LiveBackend
+from .clock import LiveClock
+from .delegation import BatchQueue, Delegation
+from .store import Store
+
+EVENTS_PER_STEP = 500
+COMPACT_EVERY = 5000  # records
+SWEEP_EVERY = 10 * SECOND
+JOBS_PER_INTAKE = 100  # so that an array does not keep its home from answering
+INTAKE_EVERY = 40 * MILLISECOND  # the jobs of a burst go in together, and share their calls
+
+
+class Links(Protocol):
+    def send(self, receiver: int, batch: bytes) -> None: ...
+
+    def transfer(self, request: Message) -> None:
+        """Real transfers stand in for the peer that models the network."""
+
+
+class LiveHost:
+    """It is also its runtime's transport."""
+
+    links: Links
+
+    def __init__(
+        self, layout: Layout, peer: int, store: Store, clock: LiveClock, executor: Executor
+    ) -> None:
+        self._delegation = Delegation(executor) if isinstance(executor, BatchQueue) else None
+        self.layout, self.id, self.store, self.state = layout, peer, store, store.state()
+        self.clock, store.stamp = clock, clock.stamp
+        self.backend = LiveBackend(layout, peer, store, self.clock, executor)
+        self.runtime = Runtime(peer, self.clock, store, self, self.backend)
+        self._inbox: deque[tuple[int, object]] = deque()
+        self._outgoing: dict[int, list[codec.Envelope]] = {}
+        self._submitted: list[Job] = []
+        self._next_intake = self._next_roll_call = self._next_sweep = self._leases_end = 0
+        self.is_displaced = False  # from the nodes that it is pinned to, so it only hands jobs on
+
+    def boot(self, layout: Layout, has_died: bool = False) -> None:
+        """Build the peer from its journal. Running jobs go on."""
+        self.clock.catch_up()
+        state, grid, now = self.state, layout.grid, self.clock.now()
+        has_grown = bool(set(layout.sites) - set(self.layout.sites))
+        self.layout = self.backend.layout = layout
+        state.incarnation, state.is_running = state.incarnation + 1, True
+        # With no nodes for a moment, it hands back what waits, and a new site can bid for that.
+        hands_back = has_grown and grid.protocol.shares_jobs and self.id in layout.sites
+        nodes = None if self._takes_jobs and not hands_back else NodesChanged(0)
+        boot = self.runtime.new_peer(now, grid, state.incarnation, nodes, has_died)
+        tickets = self.store.tickets(only_open=True)
+        may_run_on = self.backend.open or any(ticket.site is not None for ticket in tickets)
+        state.lease = max(state.lease if may_run_on else 0, grid.settings.lease)
+        self._leases_end = now + full_wait(state.lease)
+        if state.lease > grid.settings.lease:
+            boot = structs.replace(boot, leases_end=self._leases_end)
+        if self.site and state.slots != (size := grid.sites[self.id].machine.slots):
+            state.slots = size
+            self.runtime.note(now, Resized(size))
+        self._inbox.clear()
+        if self._delegation and self.site:
+            self._delegation.serve(self.site.scheduler)
+        jobs = boot.saved.jobs = {n: self._with_open_parents(j) for n, j in boot.saved.jobs.items()}
+        parents = {parent for job in jobs.values() for parent in (job.terms or PLAIN).after}
+        for parent in parents & jobs.keys():  # it may end in the boot, before its child is seen to
+            jobs[parent] = jobs[parent].with_terms(is_parent=True)
+        self.runtime.deliver(now, self.id, boot, commit=False)
+        if hands_back:
+            self._offer_nodes()
+        # These were saved, but the peer had not heard of them yet.
+        self._submitted = [one.job for one in tickets if one.job.id not in boot.saved.jobs]
+        self.store.uncompacted = COMPACT_EVERY
+
+    @property
+    def site(self) -> Site | None:
+        return self.runtime.peer if isinstance(self.runtime.peer, Site) else None
+
+    @property
+    def _takes_jobs(self) -> bool:
+        return self.state.mode == "up" and not self.is_displaced
+
+    @property
+    def _is_behind(self) -> bool:
+        """Records are unsaved, or commands or messages wait for a save."""
+        return bool(self.store.rows or self.runtime.out.commands or self.runtime.out.messages)
+
+    @property
+    def next_time(self) -> int:
+        if self._inbox or self._is_behind or self.store.uncompacted >= COMPACT_EVERY:
+            return 0
+        intake = self._next_intake if self._submitted else NEVER
+        return min(intake, self._next_roll_call or NEVER, self.clock.next_time)
+
+    def post(self, event: object) -> None:
+        self._inbox.append((self.id, event))
+
+    def submit(self, jobs: list[Job]) -> None:
+        self._submitted += jobs
+
+    def cancel(self, jobs: Collection[int]) -> None:
+        """The last first, so that none starts in the place of one before it."""
+        wanted, last = set(jobs), max(jobs)
+        self._submitted = [
+            job.with_terms(is_doomed=True) if job.id in wanted else job for job in self._submitted
+        ]
+        while self._submitted and self._submitted[0].id <= last:
+            self._take_in()
+        for job in sorted(jobs, reverse=True):
+            self.post(CancelRequested(job))
+
+    def receive(self, batch: bytes) -> None:
+        now = self.clock.now()
+        for envelope in codec.decode(batch):
+            if envelope:
+                stamp, sender, sent, _, message = envelope
+                self.clock.hear(stamp, now)
+                letter = sender, message.later_by(now - sent)
+                if not self._delegation or self._delegation.passes(letter):
+                    self._inbox.append(letter)
+            else:
+                self.count_malformed()
+
+    def set_mode(self, mode: str) -> None:
+        self.state.mode = mode
+        self._offer_nodes()
+        self.store.sync(always=True)
+
+    def step(self) -> None:
+        runtime, clock = self.runtime, self.clock
+        is_behind = self._is_behind
+        self._inbox += [(self.id, ended) for ended in self.backend.collect()]
+        self._call_the_roll()
+        if is_behind:
+            runtime.commit(clock.now())
+        if self._delegation:
+            self._inbox += self._delegation.released()
+            if news := self._delegation.news():
+                runtime.deliver(clock.now(), self.id, news, commit=False)
+        if self._can_take_in():
+            self._take_in()
+        for _ in range(min(len(self._inbox), EVENTS_PER_STEP)):
+            sender, event = self._inbox[0]
+            if type(event) is Submitted and (event.jobs[0].terms or PLAIN).after:
+                runtime.commit(clock.now())  # so that the tickets tell which parents have ended
+                event = Submitted([self._with_open_parents(job) for job in event.jobs])
+            self._inbox.popleft()
+            runtime.deliver(clock.now(), sender, event, commit=False)
+        runtime.commit(clock.now())
+        if not self._inbox:  # an answer that is already here must not count as late
+            clock.until = clock.now() + 1
+            clock.run(EVENTS_PER_STEP)
+        while self._outgoing:
+            receiver, envelopes = self._outgoing.popitem()
+            self.links.send(receiver, codec.encode(envelopes))
+        self.backend.tidy()
+        if self._delegation:
+            self._delegation.report()
+        if clock.now() >= self._next_sweep and not self.store.payloads:
+            self.store.sweep()
+            if clock.now() >= self._leases_end:
+                self.state.lease = self.layout.grid.settings.lease
+            self._next_sweep = clock.now() + SWEEP_EVERY
+        if self.store.uncompacted >= COMPACT_EVERY and (peer := runtime.peer):
+            running = {job for job, _ in self.backend.open}
+            self.store.sync()
+            self.store.compact(lambda job: peer.needs(job) or job in running)
+            self.store.uncompacted = 0
+
+    def send(
+        self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
+    ) -> None:
+        self._count(message.own_kind or str(message.__struct_config__.tag), len(to))
+        for receiver in to:
+            if receiver == self.layout.grid.network:
+                self.links.transfer(message)
+            elif receiver not in self.layout.left:
+                sent = self.clock.now()  # in place of a sequence, for the receiver to read times by
+                envelope = self.clock.stamp(sent), sender, sent, receiver, message
+                self._outgoing.setdefault(receiver, []).append(envelope)
+
+    def count_malformed(self) -> None:
+        self._count("malformed", 1)
+
+    def _offer_nodes(self) -> None:
+        """To its peer, a draining site is one whose nodes are all down."""
+        slots = self.layout.grid.sites[self.id].machine.slots
+        self.post(NodesChanged(slots if self._takes_jobs else 0))
+
+    def _can_take_in(self) -> bool:
+        """At a cluster, jobs wait for its estimates, as messages about them do."""
+        if self.clock.now() < self._next_intake or len(self._inbox) >= EVENTS_PER_STEP:
+            return False
+        if self._delegation and not self._delegation.can_bid(self._submitted[:JOBS_PER_INTAKE]):
+            self._next_intake = self.clock.now() + INTAKE_EVERY
+            return False
+        return True
+
+    def _call_the_roll(self) -> None:
+        """Its copies are made up, and their answer renews its tenure."""
+        now, writer = self.clock.now(), self.store.writer
+        if writer and self.layout.can_move and now >= self._next_roll_call:
+            writer.make_up()
+            self.backend.renew_tenure(now)
+            self._next_roll_call = now + self.layout.roll_call
+
+    def _take_in(self) -> None:
+        """Jobs with the same parents go in together, and so never beside one of those."""
+        jobs, self._submitted = self._submitted[:JOBS_PER_INTAKE], self._submitted[JOBS_PER_INTAKE:]
+        for _, alike in groupby(jobs, lambda job: (job.terms or PLAIN).after):
+            self.post(Submitted(list(alike)))
+            self._next_intake = self.clock.now() + INTAKE_EVERY
+
+    def _with_open_parents(self, job: Job) -> Job:
+        """The peer forgets a job that has ended, since it cannot know that a child will come."""
+        if not (job.terms and job.terms.after and job.home == self.id):
+            return job
+        parents = self.store.tickets(job.terms.after)
+        has_failed = any(parent.state not in (None, State.COMPLETED) for parent in parents)
+        return job.with_terms(
+            after=tuple(parent.job.id for parent in parents if not parent.state),
+            is_doomed=job.terms.is_doomed or has_failed,
+        )
+
+    def _count(self, kind: str, more: int) -> None:
+        self.state.sent[kind] = self.state.sent.get(kind, 0) + more

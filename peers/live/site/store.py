@@ -1,0 +1,250 @@
+"""A live peer's journal, with what users ask about. All that it has synced is on the disk.
+
+`tickets` has a row for each job that was submitted here. `parcels` has a job's invocation, as
+attempt 0, and the outputs of its attempts. Both follow the records, in the same transaction. What
+the tasks of an array share is one parcel, under its first job negated, and its last job.
+"""
+
+import secrets
+import sqlite3
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from msgspec import Struct, convert, field, msgpack
+
+from peergrid.peers import records as r
+from peergrid.peers.engines.journal_file import (
+    Change,
+    JournalFile,
+    apply,
+    insert,
+    pack_job,
+    unpack_job,
+)
+from peergrid.peers.events import Saved
+from peergrid.peers.live.files.file_transfer import ExitStatus
+from peergrid.peers.live.files.large_files import LargeFiles
+from peergrid.peers.live.layout import Mark, home_and_serial
+from peergrid.peers.records import NOBODY, TAKEN_UP, Row, State
+from peergrid.policies.job import Job
+from peergrid.policies.scheduler.use import Use
+from peergrid.policies.timebase import NEVER
+
+INVOCATION = 0
+REMARKS_KEPT, REMARK_LENGTH = 200, 300  # they are written again with every save
+Payload = tuple[int, int, bytes | None, bytes]  # job, attempt, exit status, body
+_DROP_SHARED = """DELETE FROM parcels WHERE job < 0 AND NOT EXISTS (SELECT 1 FROM tickets
+    INDEXED BY open_tickets WHERE state IS NULL AND id BETWEEN -parcels.job AND parcels.attempt)"""
+
+
+class LiveState(Struct):
+    pid: int | None = None
+    incarnation: int = field(default=-1, name="life")
+    clock: int = 0
+    is_running: bool = False  # at a start, this means that it died
+    mode: str = "up"  # or draining, or leaving
+    slots: int | None = None
+    sent: dict[str, int] = field(default_factory=dict)
+    identity: str = ""
+    least_serial: int = 0  # new jobs' are above it
+    loss: int | None = None  # when it last went on without some of its earlier records
+    host: str | None = None
+    place: str | None = None  # names the machine and the copy in which its attempts were started
+    unseen: list[tuple[int, int]] = []  # attempts that were started in another, and may run on
+    lease: int = 0  # the longest that something may still be running under
+    remarks: dict[str, str] = field(default_factory=dict)  # by subject; the latest are last
+
+    def remark(self, subject: str, text: str | None) -> None:
+        """Of what only this site knows about a job, or about those with one need."""
+        self.remarks.pop(subject, None)
+        if text:
+            self.remarks[subject] = text[:REMARK_LENGTH]
+        if len(self.remarks) > REMARKS_KEPT:
+            del self.remarks[next(iter(self.remarks))]
+
+
+class Ticket(Struct, array_like=True):
+    job: Job
+    key: str | None
+    command: list[bytes]
+    site: int | None
+    attempt: int
+    attempts: int  # that were taken up, and are over
+    is_cancelled: bool
+    state: State | None
+    ended: int | None
+    exit_status: ExitStatus | None
+
+    @property
+    def parents(self) -> tuple[int, ...]:
+        return self.job.terms.after if self.job.terms else ()
+
+
+class Store(JournalFile):
+    TABLES: ClassVar[dict[str, str]] = JournalFile.TABLES | {
+        "tickets": "id INTEGER PRIMARY KEY, key UNIQUE, job, command, site, attempt, attempts, "
+        "is_cancelled, state, ended, note",
+        "parcels": "job, attempt, note, body, PRIMARY KEY (job, attempt)",
+    }
+    INDEXES = "CREATE INDEX open_tickets ON tickets (id) WHERE state IS NULL;"
+    IDS_PER_PEER, SYNCHRONOUS = 0, "FULL"
+    needs_sync = True
+
+    def __init__(self, path: Path, peer: int, to_write: bool = True) -> None:
+        super().__init__(path, to_write)
+        self.payloads: list[Payload] = []  # saved with the next records
+        self.large_files = LargeFiles(path.parent)
+        self.uncompacted = 0  # rows
+        self.stamp: Callable[[int], int] = int  # turns the peer's times into the history's
+        self._peer, self._state = peer, self.engine_state(LiveState)
+        self._saved_clock = self._state.clock
+        if to_write and not self._state.identity:
+            self._state.identity = secrets.token_hex(8)
+
+    def state(self) -> LiveState:
+        """Changes to it are saved with the next records."""
+        return self._state
+
+    def append(self, rows: Sequence[Row], jobs: Sequence[Job] = (), use: Use | None = None) -> None:
+        rows = [(self.stamp(row[0]), *row[1:]) for row in rows]
+        self.add(self._peer, rows, jobs, use.past if use else None)
+        self.uncompacted += len(rows)
+
+    def keep_state(self, state: bytes) -> None:
+        self.replace_state(self._peer, state)
+
+    def sync(self, before_acting: bool = False, always: bool = False) -> None:
+        if always or self.rows or self.payloads or self.states:
+            self.commit(self._state)
+            self.payloads.clear()
+            self._saved_clock = self._state.clock
+        elif before_acting and self.writer:
+            self.writer.write(None)
+        self.confirm()
+
+    def confirm(self) -> None:
+        if self.writer:
+            self.writer.confirm()
+
+    def read(self) -> Saved:
+        return self.saved_by(self._peer)
+
+    def pending(self, state: object) -> Change:
+        change = super().pending(state) + insert("parcels", list(self.payloads))
+        for row in self.rows:
+            change += _following(row[0], r.record_in(row))
+        return change + [(_DROP_SHARED, [()])] * any(
+            row[1] == r.Concluded.kind for row in self.rows
+        )
+
+    def tickets(self, ids: Sequence[int] | None = None, only_open: bool = False) -> list[Ticket]:
+        query = f"SELECT * FROM tickets WHERE {'state IS NULL' if only_open else 'TRUE'}"
+        if ids is not None:
+            query += f" AND id IN ({', '.join(str(int(id_)) for id_ in ids)})"
+        return [_ticket(*row) for row in self.database.execute(f"{query} ORDER BY id")]
+
+    def open_ids(self) -> list[int]:
+        return [
+            id_ for (id_,) in self.database.execute("SELECT id FROM tickets WHERE state IS NULL")
+        ]
+
+    def count_open(self) -> int:
+        return int(self.one("SELECT count(*) FROM tickets WHERE state IS NULL"))
+
+    def last_serial(self) -> int:
+        last = self.one("SELECT max(id) FROM tickets") or 0
+        return max(home_and_serial(last)[1], self._state.least_serial)
+
+    def mark(self) -> Mark:
+        return Mark(self._state.identity, self._saved_clock, self.last_serial())
+
+    def id_of(self, key: str) -> int | None:
+        return self.one("SELECT id FROM tickets WHERE key = ?", key)  # type: ignore[no-any-return]
+
+    def last_of_array(self, first: int) -> int:
+        """The next submission begins with the next ticket that has a key."""
+        following = self.one("SELECT min(id) FROM tickets WHERE id > ? AND key NOT NULL", first)
+        return int(self.one("SELECT max(id) FROM tickets WHERE id < ?", following or NEVER))
+
+    def payload(self, job: int, attempt: int) -> Payload | None:
+        query = "SELECT * FROM parcels WHERE job = ? AND attempt = ?"
+        return self.database.execute(query, (job, attempt)).fetchone()  # type: ignore[no-any-return]
+
+    def shared_by(self, array: int) -> bytes:
+        return bytes(self.one("SELECT body FROM parcels WHERE job = ?", -array))
+
+    def piece(self, large: bytes, offset: int) -> bytes:
+        """Nothing, if the file is gone."""
+        try:
+            return self.large_files.read(large, offset)
+        except FileNotFoundError:
+            return b""
+
+    def sweep(self) -> None:
+        """Deletes the large files of parcels that are gone. Nothing may be waiting to be saved."""
+        query = "SELECT 1 FROM parcels WHERE job = ? AND attempt = ?"
+        self.large_files.sweep(lambda job, attempt: bool(self.one(query, job, attempt)))
+
+    def copy(self) -> bytes:
+        """A database with all but the payloads."""
+        copy = sqlite3.connect(":memory:")
+        self.create_tables(copy)
+        for table in self.TABLES.keys() - {"parcels"}:
+            apply(copy, insert(table, self.database.execute(f"SELECT * FROM {table}").fetchall()))
+        return copy.serialize()
+
+    def issue(
+        self, jobs: Sequence[Job], key: str, command: list[bytes], parcels: list[Payload]
+    ) -> None:
+        """They are still to be confirmed. The first has the key."""
+        rest = msgpack.encode(command), None, 0, 0, 0, None, None, None
+        tickets = [(job.id, key if job is jobs[0] else None, pack_job(job), *rest) for job in jobs]
+        clock = insert("host", [(0, msgpack.encode(self._state))])  # for its mark to tell by
+        self.change(insert("tickets", tickets) + insert("parcels", parcels) + clock)
+        self._saved_clock = self._state.clock
+
+    def keep(self, payload: Payload) -> None:
+        self.change(insert("parcels", [payload]))
+        self.confirm()
+
+    def purge(self, before: int) -> int:
+        """Deletes the outputs of jobs that ended earlier, and says how many."""
+        old = "FROM parcels WHERE job IN (SELECT id FROM tickets WHERE ended < ?)"
+        count = self.one(f"SELECT count(*) {old}", before)
+        self.change([(f"DELETE {old}", [(before,)])])
+        self.sync()
+        self.sweep()
+        return int(count)
+
+
+def _following(time: int, record: Any) -> Change:
+    """What a record does to the tickets and the parcels."""
+
+    def update(changes: str, *values: object) -> Change:
+        return [(f"UPDATE tickets SET {changes} WHERE id = ?", [(*values, record.job)])]
+
+    match record:
+        case r.Awarded(attempt=attempt, runner=runner):
+            return update("site = ?, attempt = ?", runner, attempt)
+        case r.Replaced(cause=cause):
+            return update("site = NULL, attempts = attempts + ?", cause in TAKEN_UP)
+        case r.CancelRequested():
+            return update("is_cancelled = 1")
+        case r.Concluded(job, attempt, runner, state):
+            counted = job, attempt if runner != NOBODY else None
+            status = "(SELECT note FROM parcels WHERE job = ? AND attempt = ?)"
+            return [
+                *update(f"state = ?, ended = ?, note = {status}", state, time, *counted),
+                *update("attempts = attempts + (note IS NOT NULL)"),
+                ("DELETE FROM parcels WHERE job = ? AND attempt IS NOT ?", [counted]),
+            ]
+        case r.Dropped(job):
+            return [("DELETE FROM parcels WHERE job = ?", [(job,)])]
+    return []
+
+
+def _ticket(_: int, key: str, job: bytes, command: bytes, *rest: Any) -> Ticket:
+    *progress, status = rest
+    words, status = msgpack.decode(command), status and msgpack.decode(status)
+    return convert([unpack_job(job), key, words, *progress, status], Ticket, strict=False)

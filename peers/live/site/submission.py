@@ -1,0 +1,95 @@
+"""Where a live site takes submissions. One is accepted when its ticket is on the disks."""
+
+import shutil
+import sqlite3
+from pathlib import Path
+
+from msgspec import ValidationError, msgpack, structs
+
+from peergrid.peers.engines.journal_file import pack_job, unpack_job
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.live.files.file_transfer import Invocation
+from peergrid.peers.live.layout import job_id
+from peergrid.peers.live.process.environment import ARRAY_VARIABLE, TASK_VARIABLES
+from peergrid.peers.live.requests import Submission, Unacceptable
+from peergrid.policies.job import PLAIN, Job
+from .host import LiveHost
+from .soundness import note_mark
+from .store import INVOCATION, Payload, Store
+
+# Kept free for the records and results of the jobs that are accepted already.
+RESERVE_BYTES, RESERVE_SHARE = 256_000_000, 0.1
+
+
+def accept(host: LiveHost, request: Submission, folder: Path) -> tuple[list[int], bool]:
+    """The ids of its first and last jobs, and whether they are new."""
+    store, grid, invocation = host.store, host.layout.grid, request.invocation
+    if (earlier := store.id_of(request.key)) is not None:
+        store.confirm()
+        return [earlier, store.last_of_array(earlier)], False
+    name, first = grid.names[host.id], store.last_serial() + 1
+    if host.state.mode == "leaving":
+        raise Unacceptable(f"{name} is leaving the grid: submit at another site")
+    size = sum(len(file.content or b"") for file in invocation.inputs)
+    job = structs.replace(
+        request.job,
+        home=host.id,
+        submit=host.clock.now(),
+        speed=grid.sites[host.id].machine.speed,
+        input=1 + size + sum(file.size for file in invocation.inputs),
+        output=1,  # not known yet, and never nothing
+    )
+    if (job.terms or PLAIN).max_replans is None:  # a later `up` may set another for the grid
+        job = job.with_terms(max_replans=grid.settings.max_replans)
+    try:
+        unpack_job(pack_job(job))  # or its journal could not be read again
+    except (TypeError, ValidationError) as error:
+        raise Unacceptable(f"one of the job's options has the wrong type: {error}") from None
+    _check_fit(host, job)
+    check_room(host, folder, 2 * size)
+    ids = [job_id(host.id, first + number) for number in range(len(request.tasks or [0]))]
+    jobs = [structs.replace(job, id=id_) for id_ in ids]
+    try:
+        store.issue(jobs, request.key, invocation.command, _parcels(store, request, ids))
+    except (sqlite3.OperationalError, OSError) as error:
+        raise EngineError(f"{name} cannot save the job, so it was not accepted: {error}") from None
+    host.submit(jobs)
+    store.confirm()
+    note_mark(folder, store)
+    return [ids[0], ids[-1]], True
+
+
+def check_room(host: LiveHost, folder: Path, size: int) -> None:
+    disk, name = shutil.disk_usage(folder), host.layout.grid.names[host.id]
+    if disk.free - size < min(RESERVE_BYTES, RESERVE_SHARE * disk.total):
+        raise EngineError(f"the disk of {name} is nearly full, so the job was not accepted")
+
+
+def _parcels(store: Store, request: Submission, ids: list[int]) -> list[Payload]:
+    key = (-ids[0], ids[-1]) if request.tasks else (ids[0], INVOCATION)
+    inputs = store.large_files.adopt(request.invocation.inputs, key)
+    has_parents = bool((request.job.terms or PLAIN).after)
+    whole = structs.replace(request.invocation, inputs=inputs, has_parents=has_parents)
+    if request.tasks and ARRAY_VARIABLE in whole.slurm_variables:
+        whole.environment = whole.environment | {ARRAY_VARIABLE.encode(): b"%d" % ids[0]}
+    parcels: list[Payload] = [(*key, None, msgpack.encode(whole))]
+    for id_, task in zip(ids, request.tasks or (), strict=False):
+        number = dict.fromkeys(TASK_VARIABLES, str(task).encode())
+        own = Invocation([], number, [], [], array=ids[0])
+        parcels.append((id_, INVOCATION, None, msgpack.encode(own)))
+    return parcels
+
+
+def _check_fit(host: LiveHost, job: Job) -> None:
+    grid = host.layout.grid
+    others = set(range(len(grid.sites))) - host.layout.left
+    sites = others if grid.protocol.shares_jobs else {host.id}
+    machines = [grid.sites[site].machine for site in sites]
+    if any(machine.can_run(job) for machine in machines):
+        return
+    where = "its home" if len(sites) == 1 else "any site"
+    most = max(machine.cpus for machine in machines)
+    why = f"it needs {job.request.cpus:,} CPUs, and the most is {most:,}"
+    if job.request.cpus <= most:
+        why = "its GPUs, nodes, memory, attributes, queue, time or share rule that out"
+    raise Unacceptable(f"the job does not fit {where}: {why}")

@@ -1,0 +1,44 @@
+"""What to ask a batch system for, so that a pilot can serve a need."""
+
+from msgspec import structs
+
+from peergrid.peers.live.site.backend import time_limit
+from peergrid.policies.job import PLAIN
+from peergrid.policies.machine import Machine
+from peergrid.policies.nodes.fit import fits_of
+from peergrid.policies.scheduler.need import INPUT_STEP, Need
+from peergrid.policies.timebase import MINUTE, SECOND
+from .dialect import BatchBooking, Dialect
+
+IDLE = MINUTE  # and three polls: for so long a pilot holds its nodes for no attempt
+HAND_OFF = MINUTE
+STAGING_RATE = 2_000_000  # bytes a second, for which it is allowed more
+
+
+def idle_time(poll: int) -> int:
+    return IDLE + 3 * poll
+
+
+def lead_time(need: Need, poll: int) -> int:
+    """From a pilot's start to its command's, at most."""
+    return idle_time(poll) + HAND_OFF + (need.input + INPUT_STEP) // STAGING_RATE * SECOND
+
+
+def booking_for(need: Need, machine: Machine, dialect: Dialect, poll: int) -> BatchBooking:
+    """A job that asks for all the time that a partition allows gets no more for its lead."""
+    terms = need.terms or PLAIN
+    limit = time_limit(need, machine.duration(need, need.estimate))
+    time = limit + terms.overrun + lead_time(need, poll)
+    request = need.request  # A command is one process, unless its script says otherwise.
+    request = request if request.nodes or request.tasks else structs.replace(request, nodes=1)
+    fits = fits_of(machine.cluster, request, need.home) if machine.cluster else []
+    suitable = [fit.partition for fit in fits if limit <= (fit.partition.max_time or limit)]
+    to_name: list[str] = []
+    if named := dialect.named_partitions(terms.queue):
+        chosen = [partition for partition in suitable if partition.name in named]
+    elif suitable and suitable[0].default:
+        chosen = suitable[:1]
+    else:
+        chosen, to_name = suitable, [partition.name for partition in suitable if partition.name]
+    time = min([time, *(partition.max_time or time for partition in chosen)])
+    return BatchBooking(request, time, terms.queue, to_name)

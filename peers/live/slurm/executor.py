@@ -1,0 +1,242 @@
+"""Runs a site's attempts in its pilots. Nothing here waits for the cluster: each step takes up the
+answers that have come, and makes the calls that are due.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from errno import EAGAIN
+from functools import partial
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from msgspec import structs
+
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.handoff import AttemptKey
+from peergrid.peers.live.files.attempt_folders import AttemptFolders, attempt_name, note_missing
+from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output
+from peergrid.peers.live.layout import Layout
+from peergrid.peers.live.process import environment
+from peergrid.peers.live.site.backend import time_limit
+from peergrid.peers.outbox import Start
+from peergrid.peers.records import WITH_OUTPUT, Ending
+from peergrid.policies.job import PLAIN
+from peergrid.policies.scheduler.delegated import Prospects
+from peergrid.policies.scheduler.need import Need, need_of
+from peergrid.policies.timebase import NEVER
+from .batch_attempt import BatchAttempt
+from .bookings import booking_for, lead_time
+from .calls import PacedCall
+from .estimates import Estimates, Remark
+from .pilots import MOST_FALSE_STARTS, Pilots
+from .shell import Replies, last_line, quoted
+from .staging import Assignment, StagingFailure, logs_so_far, stage_in, stage_out
+from .workdir import Workdir
+
+TRANSFERS = 4  # at once. With the three other calls, that is within what `sshd` takes by default.
+POLLS_PER_LEASE = 8  # at least
+
+
+class BatchExecutor:
+    def __init__(self, folder: Path, layout: Layout, site: int, state: str, remark: Remark) -> None:
+        self._workdir = workdir = Workdir.of(layout, site, state, folder)
+        self._folders, self._lease = AttemptFolders(folder), layout.grid.settings.lease
+        self._attempts: dict[AttemptKey, BatchAttempt] = {}
+        self._over: dict[AttemptKey, BatchAttempt] = {}  # until their endings are saved
+        self._news, self._tell = Pipe(duplex=False)
+        self._telling = Lock()
+        self._returns = Counter[Need]()  # in a row, of attempts that could not be staged
+        # A long transfer or a silent controller must not keep a grant from its pilot.
+        self._threads, self._transfers = ThreadPoolExecutor(3), ThreadPoolExecutor(TRANSFERS)
+        self._surveys, self._orders, asking = (self._paced(self._threads) for _ in range(3))
+        machine, poll = layout.grid.sites[site].machine, workdir.system.poll
+        book = partial(booking_for, machine=machine, dialect=workdir.dialect, poll=poll)
+        self._estimates = Estimates(workdir, asking, book, remark)
+        self._pilots = Pilots(workdir, self._surveys, book, self._estimates, remark, self._lease)
+
+    @property
+    def problem(self) -> str | None:
+        calls = [
+            self._surveys,
+            self._orders,
+            *(attempt.transfer for attempt in self._attempts.values()),
+        ]
+        problem = next((call.problem for call in calls if call.problem), None)
+        return problem and f"it waits for {self._workdir.dialect.title}: {problem}"
+
+    def open(self) -> Connection:
+        """Readable when an answer has come."""
+        return self._news
+
+    # For the scheduler.
+
+    def prospects(self) -> Prospects:
+        return Prospects(self._pilots.ready(), self._estimates.waits)
+
+    def ask(self, need: Need) -> bool:
+        return self._estimates.ask(need)
+
+    def want(self, demand: Mapping[Need, int]) -> None:
+        self._pilots.want(demand)
+        self._make_calls()
+
+    # For the backend.
+
+    def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None:
+        job = start.job
+        problem = self._folders.unpack(key := (job.id, start.attempt), invocation)
+        if not (pilot := self._pilots.take(need := need_of(job))):
+            raise OSError(EAGAIN, "its pilot has gone")
+        variables = invocation.environment | environment.encoded(
+            environment.about(job, layout, site)
+        )
+        invocation = structs.replace(invocation, inputs=[], environment=variables)
+        limit, spare = time_limit(job, start.limit), lead_time(need, self._workdir.system.poll)
+        to_stage = Assignment(invocation, limit, (job.terms or PLAIN).overrun, spare)
+        self._attempts[key] = attempt = BatchAttempt(
+            self._paced(self._transfers), self._lease, pilot, to_stage, need, start.deadline
+        )
+        if problem:
+            attempt.give_up(Ending.ERRED, problem)
+
+    def adopt(self, key: AttemptKey) -> bool:
+        self._attempts[key] = BatchAttempt(self._paced(self._transfers), self._lease)
+        return True
+
+    def last_status(self, key: AttemptKey) -> None:
+        """All are adopted."""
+
+    def steer(self, key: AttemptKey, **change: Any) -> None:
+        if attempt := self._attempts.get(key):
+            attempt.deadline = change.get("deadline", attempt.deadline)
+            if "ending" in change:
+                ending, most = attempt.stop or (change["ending"], NEVER)
+                attempt.stop = ending, min(most, change["most_grace"])
+
+    def endings(self, wait: bool = False) -> Iterator[tuple[AttemptKey, ExitStatus]]:
+        if wait:
+            self._pilots.want({})
+            self._make_calls()
+            self._news.poll(0.1)
+        while self._news.poll():
+            self._news.recv_bytes()
+        self._pilots.take_up()
+        self._estimates.take_up()
+        self._orders.take_up()
+        for key, attempt in list(self._attempts.items()):
+            attempt.transfer.take_up()
+            if not (attempt.pilot or attempt.verdict):
+                self._find(key, attempt)
+            attempt.judge()
+            verdict = attempt.verdict
+            if verdict and (attempt.is_fetched or verdict.ending not in WITH_OUTPUT):
+                self._over[key] = self._attempts.pop(key)
+                if attempt.need:
+                    self._count_return(attempt.need, verdict)
+                yield key, verdict
+
+    def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output:
+        if invocation.directory:  # which may be on the cluster alone
+            note_missing(status, self._over[key].missing)
+            invocation = structs.replace(invocation, outputs=[])
+        return self._folders.output(key, invocation, status)
+
+    def logs(self, key: AttemptKey) -> Output:
+        """It waits for the cluster, so it is for another thread."""
+        attempt = self._attempts.get(key)
+        if not (attempt and attempt.pilot) or attempt.to_stage:
+            return Output()
+        return logs_so_far(self._workdir, attempt.pilot.name)
+
+    def clear(self, key: AttemptKey) -> None:
+        if (attempt := self._over.pop(key, None)) and attempt.pilot:
+            self._pilots.discard(attempt.pilot)
+        self._folders.clear(key)
+
+    def clear_all(self) -> None:
+        self._folders.clear_all()
+        with suppress(EngineError):  # `down` tries again, and tells
+            self._workdir.withdraw(keep_results=False)
+
+    def close(self) -> None:
+        for threads in (self._threads, self._transfers):
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    def _paced(self, threads: ThreadPoolExecutor) -> PacedCall:
+        longest = min(self._workdir.system.poll, self._lease // POLLS_PER_LEASE)
+        return PacedCall(threads, self._wake, longest)
+
+    def _wake(self, _: object) -> None:
+        with self._telling:
+            self._tell.send_bytes(b"")
+
+    def _find(self, key: AttemptKey, attempt: BatchAttempt) -> None:
+        """Its folder is enough, so that grants reach it while the controller is down."""
+        pilots = self._pilots.all.values()
+        if pilot := next((p for p in pilots if p.folder.taken == attempt_name(key)), None):
+            attempt.pilot, pilot.is_taken = pilot, True
+            if not pilot.folder.is_staged:
+                attempt.give_up(Ending.RETURNED)
+        elif self._pilots.is_known and not any(pilot.may_hide_an_attempt for pilot in pilots):
+            attempt.give_up(Ending.LOST, "its site restarted, and found no trace of it")
+
+    def _count_return(self, need: Need, verdict: ExitStatus) -> None:
+        """Home would plan such a job again for ever, since it has lost nothing."""
+        if verdict.ending is not Ending.RETURNED:
+            self._returns.pop(need, None)
+        elif verdict.remarks:
+            self._returns[need] += 1
+            if self._returns[need] >= MOST_FALSE_STARTS:
+                self._estimates.refuse(need, verdict.remarks[0])
+
+    def _make_calls(self) -> None:
+        self._estimates.advance()
+        self._pilots.advance()
+        for key, attempt in self._attempts.items():
+            if attempt.pilot and attempt.transfer.is_due:
+                self._transfer(attempt, attempt.pilot.name, self._folders.of(key))
+        self._orders.hurry()
+        if self._orders.is_due:
+            self._send_orders()
+
+    def _transfer(self, attempt: BatchAttempt, pilot: str, folder: Path) -> None:
+        def sent(failure: StagingFailure | None) -> None:
+            attempt.to_stage = None
+            if failure:
+                attempt.give_up(*failure)
+
+        def fetched(answer: tuple[list[str], list[str]]) -> None:
+            assert attempt.verdict
+            attempt.verdict.remarks += answer[0]
+            attempt.missing, attempt.is_fetched = answer[1], True
+
+        where = self._workdir, pilot, folder
+        if attempt.verdict and not attempt.is_fetched:
+            attempt.transfer.begin(partial(stage_out, *where), fetched)
+        elif attempt.to_stage and not attempt.verdict:
+            attempt.transfer.begin(partial(stage_in, *where, attempt.to_stage), sent)
+
+    def _send_orders(self) -> None:
+        orders = [(a, order) for a in self._attempts.values() for order in a.orders()]
+
+        def note(replies: Replies) -> None:
+            self._surveys.hurry()
+            for number, (attempt, order) in enumerate(orders):
+                if not replies[str(number)].code:
+                    attempt.note_told(order)
+            for reply in (reply for reply in replies.values() if reply.code):
+                raise EngineError(last_line(reply.text))
+
+        if not orders:
+            self._orders.problem = None
+            return
+        script = self._workdir.enter + "\n".join(
+            f"step {number} put {quoted(order.pilot, order.file, order.text)}"
+            for number, (_, order) in enumerate(orders)
+        )
+        self._orders.begin(partial(self._workdir.shell.steps, script), note)

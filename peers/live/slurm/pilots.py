@@ -1,0 +1,279 @@
+"""Keeps as many pilots in a batch system's queue as the site can use.
+
+Nothing about them is saved here. Each *survey* lists the site's batch jobs and their folders, and
+then cancels and submits, all in one call. So a new process finds them again. A pilot's folder is
+marked before its job is submitted, and stands for that job for a while if the answer is lost.
+"""
+
+import secrets
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, islice, zip_longest
+
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.live.site.backend import MARGIN
+from peergrid.peers.live.system_clocks import steady_time, wall_time
+from peergrid.policies.scheduler.need import Need
+from peergrid.policies.timebase import MINUTE, NEVER, SECOND
+from .bookings import idle_time
+from .calls import PacedCall
+from .dialect import BatchBooking, BatchJob, Denial
+from .estimates import Estimates, Remark
+from .shell import Replies, Reply, last_line, quoted
+from .workdir import HUNDREDTH, PILOT, PilotFolder, Workdir, read_folders
+
+DOUBT = MINUTE  # for which a job may yet appear, after a submission whose outcome is not known
+KEPT_AFTER_RESTART = 90 * SECOND  # since homes must first offer their jobs again
+POLLS_HOPELESS = 3  # a reason may show for a moment, and then pass
+MOST_FALSE_STARTS = 3
+
+
+@dataclass
+class Pilot:
+    name: str  # of its folder, which begins with that of its need
+    job: BatchJob | None = None
+    folder: PilotFolder = field(default_factory=PilotFolder)
+    reading: tuple[int, int] | None = None  # of its node's clock, and a time of ours after that
+    is_taken: bool = False  # by an attempt of this process
+    is_spent: bool = False
+    is_deaf: bool = False  # it has not obeyed an order to stop
+    had_begun: bool = False  # before `job` was listed
+    is_listed: bool = False  # at some time
+    is_gone: bool = False  # it has no job, and none can still appear
+    missed_since: int = NEVER  # by listings
+    hopeless_since: int = NEVER
+
+    def clock_at(self, time: int) -> int:
+        """The least that its node's clock shows then, even if that is slow."""
+        assert self.reading
+        since = time - self.reading[1]
+        return self.reading[0] + since - since // MARGIN
+
+    @property
+    def need(self) -> str:
+        return self.name.partition("-")[0]
+
+    @property
+    def is_requeued(self) -> bool:
+        has_run = self.had_begun and (self.folder.taken or self.folder.last_word)
+        return bool(self.job and self.job.is_pending and has_run)
+
+    @property
+    def is_over(self) -> bool:
+        if self.job:
+            return self.job.is_over or self.is_requeued
+        return self.is_gone
+
+    @property
+    def is_free(self) -> bool:
+        folder = self.folder
+        is_used = folder.taken or folder.is_staged or folder.last_word
+        return not (is_used or self.is_taken or self.is_spent or self.is_over)
+
+    @property
+    def may_hide_an_attempt(self) -> bool:
+        """It runs, and its folder cannot be read in full."""
+        is_unread = not self.folder.is_sent or (self.folder.is_staged and not self.folder.taken)
+        return is_unread and bool(self.job and not (self.job.is_pending or self.job.is_over))
+
+    @property
+    def is_ready(self) -> bool:
+        return self.is_free and bool(self.reading and self.job and not self.job.is_pending)
+
+
+class Pilots:
+    def __init__(
+        self,
+        workdir: Workdir,
+        call: PacedCall,
+        book: Callable[[Need], BatchBooking],
+        estimates: Estimates,
+        remark: Remark,
+        lease: int,
+    ) -> None:
+        self._workdir, self._call, self._book = workdir, call, book
+        self._estimates, self._remark = estimates, remark
+        self.all: dict[str, Pilot] = {}  # the oldest first
+        self.is_known = False  # a survey has listed them
+        self._demand: Mapping[Need, int] = {}
+        self._found: set[str] = set()  # by the first survey
+        self._keep_found_until = self._submit_from = self.surveys = 0
+        self._false_starts = Counter[str]()  # in a row, by need
+        times = idle_time(workdir.system.poll), lease, lease // MARGIN
+        pause = min(2, lease / MARGIN / SECOND)
+        self._script = f"pilot.sh {' '.join(str(t // HUNDREDTH) for t in times)} {pause:g}"
+
+    def want(self, demand: Mapping[Need, int]) -> None:
+        if demand != self._demand:
+            self._demand = demand
+            self._call.hurry()
+
+    def ready(self) -> dict[Need, int]:
+        """None count while the cluster is out of reach, since none could get its attempt."""
+        counts = Counter(pilot.need for pilot in self.all.values() if pilot.is_ready)
+        needs = self._demand if counts and not self._call.problem else ()
+        return {need: count for need in needs if (count := counts[need.name])}
+
+    def take(self, need: Need) -> Pilot | None:
+        name = need.name
+        pilot = next((p for p in self.all.values() if p.need == name and p.is_ready), None)
+        if pilot:
+            pilot.is_taken = True
+        return pilot
+
+    def discard(self, pilot: Pilot) -> None:
+        pilot.is_spent = True
+        self._call.hurry()
+
+    def take_up(self) -> None:
+        self._call.take_up()
+
+    def advance(self) -> None:
+        if not self._call.is_due or (self.is_known and not self.all and not self._demand):
+            return
+        workdir, dialect = self._workdir, self._workdir.dialect
+        new = self._balance() if self.is_known and not self._call.problem else {}
+        self.all |= {name: Pilot(name) for name in new}
+        unwanted = [p for p in self.all.values() if self.is_known and self._is_unwanted(p)]
+        to_end = [*unwanted, *(pilot for pilot in self.all.values() if pilot.is_deaf)]
+        living = {pilot.job.id for pilot in to_end if pilot.job and not pilot.job.is_over}
+        gone = [p.name for p in unwanted if p.is_over and not p.is_requeued]
+        lines = [workdir.enter, *[f"remove {quoted(*gone)}"] * bool(gone)]
+        if new:
+            lines.append(f"printf %s {quoted(PILOT)} >pilot.sh && mkdir {quoted(*new)} || exit")
+        lines += [f"step queue {dialect.listing(workdir.label)}", "answer=$?"]
+        lines += ["step folders list_folders", "((answer)) && exit"]
+        lines += [f"step cancel {dialect.cancellation(living)}"] * bool(living)
+        for name, need in new.items():
+            command = dialect.submission(self._book(need), workdir.label, name)
+            lines.append(f": >{name}/sent && step {name} {command} {self._script} || exit")
+        then = partial(self._note, new, gone, wall_time())
+        self._call.begin(partial(workdir.shell.steps, "\n".join(lines)), then)
+
+    def _is_unwanted(self, pilot: Pilot) -> bool:
+        return pilot.is_spent or not (pilot.is_taken or pilot.is_free)
+
+    def _balance(self) -> dict[str, Need]:
+        """Marks the pilots that are too many, and names those to submit."""
+        free: dict[str, list[Pilot]] = {}
+        for pilot in (pilot for pilot in self.all.values() if pilot.is_free):
+            free.setdefault(pilot.need, []).append(pilot)
+        wanted = {need.name: count for need, count in self._demand.items()}
+        kept = self._found if steady_time() < self._keep_found_until else ()
+        for name, pilots in free.items():
+            pilots.sort(key=lambda pilot: not pilot.is_ready)
+            for pilot in pilots[wanted.get(name, 0) :]:
+                pilot.is_spent = bool(pilot.job) and pilot.name not in kept
+        return {} if steady_time() < self._submit_from else self._make_up(free)
+
+    def _make_up(self, free: dict[str, list[Pilot]]) -> dict[str, Need]:
+        """Needs take turns."""
+        most = self._workdir.system.max_queued
+        waiting = [[p for p in pilots if p.is_free and not p.is_ready] for pilots in free.values()]
+        room = most - sum(map(len, waiting))
+        unserved = sum(need.name not in free for need in self._demand)
+        # Each need gets one if it can, or wide jobs could shut out those that would start at once.
+        while room < unserved and len(deepest := max(waiting, key=len, default=[])) > 1:
+            deepest.pop().is_spent, room = True, room + 1
+        lacking = [
+            [need] * min(most, count - len(free.get(need.name, ())))
+            for need, count in sorted(self._demand.items(), key=lambda d: d[0].name in free)
+        ]
+        turns: Iterator[Need] = filter(None, chain.from_iterable(zip_longest(*lacking)))
+        return {f"{n.name}-{secrets.token_hex(6)}": n for n in islice(turns, max(0, room))}
+
+    def _note(self, new: dict[str, Need], gone: list[str], asked: int, replies: Replies) -> None:
+        dialect, now, before = self._workdir.dialect, steady_time(), self._summary()
+        folders = dict(read_folders(replies["folders"].text, asked))
+        queue = replies["queue"]
+        listed = sorted(dialect.listed(queue.text), key=lambda job: not job.is_over)
+        jobs = {job.folder: job for job in listed}
+        for name in [*folders, *(name for name, job in jobs.items() if not job.is_over)]:
+            self.all.setdefault(name, Pilot(name))
+        for name, pilot in list(self.all.items()):
+            if not queue.code:
+                self._note_job(pilot, jobs.get(name), now)
+            if name in folders:
+                self._note_folder(pilot, folders[name], now)
+            elif not (pilot.is_taken and not pilot.is_spent) and (name in gone or not pilot.job):
+                del self.all[name]
+            elif not pilot.is_taken:
+                pilot.is_spent = True
+        for name, need in new.items():
+            self._note_submission(self.all[name], need, replies.get(name))
+        self.surveys += 1
+        if queue.code:
+            raise EngineError(last_line(queue.text))
+        if not self.is_known:
+            self._found, self._keep_found_until = set(self.all), now + KEPT_AFTER_RESTART
+        self.is_known = True
+        if new or self._summary() != before:
+            self._call.hurry()
+
+    def _note_job(self, pilot: Pilot, job: BatchJob | None, now: int) -> None:
+        was_free, title = pilot.is_free, self._workdir.dialect.title
+        pilot.missed_since = min(pilot.missed_since, now)
+        is_overdue = now >= pilot.missed_since + DOUBT
+        if pilot.job and not (job or pilot.is_listed) and was_free:
+            if is_overdue:
+                self._false_start(pilot, "its jobs are not listed under the names that they got")
+            return  # its id is kept, to cancel it by
+        pilot.had_begun = pilot.folder.has_begun
+        pilot.is_gone |= not job and bool(pilot.job or pilot.had_begun or is_overdue)
+        pilot.job, pilot.is_listed = job, pilot.is_listed or bool(job)
+        pilot.hopeless_since = min(pilot.hopeless_since, now) if job and job.is_hopeless else NEVER
+        if not (job and was_free):
+            return
+        if now >= pilot.hopeless_since + POLLS_HOPELESS * self._workdir.system.poll:
+            pilot.is_spent = True
+            self._refuse(pilot, job.reason)
+        elif job.is_pending:
+            self._remark(f"pilot {pilot.need}", f"it waits in {title} for {job.reason}")
+        elif job.is_over and not pilot.folder.has_begun:
+            self._remark(f"pilot {pilot.need}", f"it is queued again, since {job.reason}")
+
+    def _note_folder(self, pilot: Pilot, folder: PilotFolder, now: int) -> None:
+        pilot.folder = folder
+        pilot.is_gone |= not (folder.is_sent or pilot.job)
+        if folder.beat is not None:
+            if not pilot.reading and pilot.is_listed:
+                self._false_starts.pop(pilot.need, None)
+                self._remark(f"pilot {pilot.need}", None)
+            if not pilot.reading or folder.beat > pilot.clock_at(now):
+                pilot.reading = folder.beat, now
+        elif pilot.job and pilot.job.has_failed and not pilot.is_spent:
+            where = self._workdir.system.workdir
+            self._false_start(pilot, f"its jobs fail at once. Can its nodes write in {where}?")
+
+    def _false_start(self, pilot: Pilot, reason: str) -> None:
+        pilot.is_spent = True
+        self._false_starts[pilot.need] += 1
+        if self._false_starts[pilot.need] >= MOST_FALSE_STARTS:
+            self._refuse(pilot, reason)
+
+    def _refuse(self, pilot: Pilot, reason: str) -> None:
+        for need in (need for need in self._demand if need.name == pilot.need):
+            self._estimates.refuse(need, reason)
+
+    def _note_submission(self, pilot: Pilot, need: Need, reply: Reply | None) -> None:
+        dialect = self._workdir.dialect
+        answer = dialect.submitted(reply) if reply else None
+        pilot.missed_since = NEVER
+        if isinstance(answer, str):
+            pilot.job, pilot.is_gone = BatchJob(answer, pilot.name, True, False, ""), False
+            return
+        pilot.is_gone = bool(answer and answer.is_certain)  # with none, the next survey tells
+        if isinstance(answer, Denial) and answer.is_lasting:
+            self._estimates.refuse(need, answer.reason)
+        elif answer:
+            self._submit_from = steady_time() + self._workdir.system.poll
+            self._remark(
+                f"pilot {pilot.need}", f"{dialect.title} cannot take it yet: {answer.reason}"
+            )
+
+    def _summary(self) -> list[tuple[str, bool, bool, bool]]:
+        """While this changes, more is likely to."""
+        pilots = self.all.values()
+        return [(p.name, p.is_ready, p.is_over, bool(p.folder.last_word)) for p in pilots]

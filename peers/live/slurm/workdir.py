@@ -1,0 +1,112 @@
+"""A site's folder on its cluster, with a folder for each pilot. `pilot.sh` names their files."""
+
+import re
+import time
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+from typing import NamedTuple
+
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.grid import BatchSystem
+from peergrid.peers.live.layout import Layout
+from peergrid.peers.live.process import environment
+from peergrid.peers.live.process.process_tags import VARIABLE
+from peergrid.peers.records import Ending
+from peergrid.policies.chance import digest
+from .dialect import Dialect
+from .shell import Shell, clock_in, last_line, quoted
+from .slurm import Slurm
+
+DIALECTS = {"slurm": Slurm}
+HUNDREDTH = 10_000  # a pilot's unit of time, in microseconds
+WITHDRAWAL_SECONDS = 60
+PILOT = files(__package__).joinpath("pilot.sh").read_text(encoding="utf-8")
+_ENDINGS = {ending.name.lower(): ending for ending in Ending}
+_LAST_WORD = re.compile(rf"(exit|unused|late|signalled|{'|'.join(_ENDINGS)}) (\d+|-) (\d+|-) (\d+)")
+
+
+class LastWord(NamedTuple):
+    """A pilot's own account of its end."""
+
+    why: str  # exit, unused, late, signalled, or the name of an ending
+    code: int | None
+    started: int  # this and the next are wall times at the site
+    ended: int
+
+
+class PilotFolder(NamedTuple):
+    is_sent: bool = False  # to the batch system, which may not have got it
+    has_begun: bool = False
+    is_staged: bool = False
+    beat: int | None = None  # a reading of its node's clock
+    taken: str = ""  # by this attempt
+    last_word: LastWord | None = None
+    stop: Ending | None = None  # that it was told of, perhaps by another process
+
+
+class Workdir:
+    def __init__(self, system: BatchSystem, label: str, shell: Shell) -> None:
+        self.system, self.label, self.shell = system, label, shell
+        self.dialect: Dialect = DIALECTS[system.kind](system.options)
+        path = quoted(f"{system.workdir.removeprefix('~/')}/{label}")
+        # Each script begins with this. A relative path is below the login's home.
+        self.enter = (
+            f"{self.dialect.preamble}cd; mkdir -p -m 700 -- {path} && cd -- {path} || exit\n"
+        )
+
+    @classmethod
+    def of(cls, layout: Layout, site: int, state: str, scratch: Path | None = None) -> "Workdir":
+        """A copy of a state folder is another grid, and must leave this one's jobs alone."""
+        system = layout.grid.sites[site].batch_system
+        assert system
+        label = f"peergrid-{digest(layout.identity, state, site):016x}"
+        # A batch job on this very machine must not be taken for one of our own processes.
+        variables = {k: v for k, v in environment.inherited(layout).items() if k != VARIABLE}
+        return cls(system, label, Shell(system.prefix, variables, scratch))
+
+    def withdraw(self, keep_results: bool) -> None:
+        """Ends all the site's batch jobs, and returns once they are gone.
+
+        Whatever was running finds an order to stop, so it is not taken for cancelled by another.
+        """
+        dialect, give_up = self.dialect, time.monotonic() + WITHDRAWAL_SECONDS
+        script = (
+            f"{self.enter}stop_all {stop_order(Ending.PREEMPTED, None)}\n"
+            f"step cancel {dialect.cancellation_of_all(self.label)}\n"
+            f"step queue {dialect.listing(self.label)}"
+        )
+        while True:
+            if (queue := self.shell.steps(script)["queue"]).code:
+                raise EngineError(last_line(queue.text))
+            if all(job.is_over for job in dialect.listed(queue.text)):
+                break
+            if time.monotonic() > give_up:
+                raise EngineError(f"{dialect.title} has been told to end them, and has yet to")
+            time.sleep(1)
+        keeps = "[[ -e $name/taken ]] || " * keep_results
+        self.shell.steps(
+            f'{self.enter}for name in *-*/; do {keeps}remove "$name"; done\n'
+            'rm -f pilot.sh; step done rmdir "$PWD"'
+        )
+
+
+def stop_order(ending: Ending, most_grace: int | None) -> str:
+    most = "" if most_grace is None else f" most={most_grace // HUNDREDTH}"
+    return f"stop={ending.name.lower()}{most}"
+
+
+def read_folders(text: str, asked: int) -> Iterator[tuple[str, PilotFolder]]:
+    """`asked` is a wall time no later than the listing, by which the cluster's are corrected."""
+    shift = asked - clock_in(text)
+    rows = (cells for line in text.splitlines() if len(cells := line.split("|")) == 8)
+    for name, sent, began, staged, beat, taken, status, stop in rows:
+        word = None
+        if found := _LAST_WORD.fullmatch(status):
+            why, code, started, ended = found.groups()
+            times = (int(ended if moment == "-" else moment) + shift for moment in (started, ended))
+            word = LastWord(why, None if code == "-" else int(code), *times)
+        reading = int(beat) * HUNDREDTH if beat.isdecimal() else None
+        ending = _ENDINGS.get(stop.removeprefix("stop=").partition(" ")[0])
+        flags = bool(sent), bool(began), bool(staged)
+        yield name, PilotFolder(*flags, reading, taken, word, ending)

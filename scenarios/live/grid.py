@@ -1,0 +1,258 @@
+"""The Python interface of a live grid. Each command is one of its methods."""
+
+import math
+import os
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from time import monotonic, sleep
+from typing import TYPE_CHECKING
+
+from peergrid.peers.live.client import Silent
+from peergrid.peers.live.files.file_transfer import Invocation
+from peergrid.peers.live.files.large_files import LargeFiles, arriving, offsets
+from peergrid.peers.live.layout import home_and_serial, job_name
+from peergrid.peers.live.requests import Submission
+from peergrid.policies.timebase import from_seconds
+from peergrid.scenarios import units
+from peergrid.scenarios.errors import InputError, RunError, some
+from . import lifecycle, outputs
+from .connection import Connection
+from .state import DEFAULT, StateFolder
+from .status import GridStatus, JobStatus, job_status, running_only_once, status_of
+from .submission import SUBMIT_OPTIONS, YEAR, PathLike, amount, prepare
+
+if TYPE_CHECKING:
+    from peergrid.scenarios.read.spec.schema import Scenario
+
+FOLLOW_EVERY_SECONDS = 0.3
+
+
+class LiveGrid:
+    """The grid whose state is in a folder. `notify` is called with each notice."""
+
+    def __init__(
+        self, state: PathLike = DEFAULT, *, notify: Callable[[str], object] | None = None
+    ) -> None:
+        self._state, self._notify = StateFolder(state), notify or (lambda notice: None)
+
+    def up(
+        self,
+        scenario: "Scenario | None" = None,
+        *,
+        address: str | None = None,
+        accept_loss: Sequence[str] = (),
+    ) -> None:
+        """Start the sites, and return. Without a scenario, they are as they last were.
+
+        The sites in `accept_loss` go on with what is left of their journals.
+        """
+        losses = [accept_loss] if isinstance(accept_loss, str) else accept_loss
+        self._tell_of(lifecycle.up(self._state, scenario, address, losses))
+
+    def down(self) -> None:
+        """Stop all that `up` started. Running jobs are stopped, and run again after the next."""
+        if ids := self.running_only_once():
+            self._notify(f"these are not to be rerun, so stopping them fails them: {some(ids)}")
+        self._tell_of(lifecycle.down(self._state))
+
+    def running_only_once(self) -> list[str]:
+        """The running jobs that `down` would fail, since they are not to be rerun."""
+        return running_only_once(Connection(self._state))
+
+    def submit(
+        self,
+        command: Sequence[PathLike],
+        *,
+        site: str | None = None,
+        cpus: int | None = None,
+        gpus: int | None = None,
+        nodes: int | None = None,
+        memory: str | float | None = None,
+        time: str | float | None = None,
+        grace: str | float | None = None,
+        key: str | None = None,
+        name: str | None = None,
+        rerun: bool | None = None,
+        retries: int | None = None,
+        array: str | Iterable[int] | None = None,
+        after: Iterable[str] = (),
+        chdir: PathLike | None = None,
+        inputs: Iterable[PathLike] = (),
+        outputs: Iterable[PathLike] = (),
+        env: Mapping[str, str] | None = None,
+        requires: Mapping[str, str] | None = None,
+        queue: str | None = None,
+        priority: float | None = None,
+        vo: str | None = None,
+    ) -> str:
+        """Returns the job's id, or an array's range of ids, once it is on its home's disk.
+
+        What is None comes from a script's `#SBATCH` lines, or has its default.
+        """
+        given = {k: v for k, v in locals().items() if k in SUBMIT_OPTIONS and v is not None}
+        sites = Connection(self._state)
+        parents = sites.tickets(sites.jobs([after] if isinstance(after, str) else after))
+        homes = {parent.job.home for parent in parents}
+        homes |= set() if site is None else {sites.roster.number(site)}
+        if len(homes) > 1:
+            raise InputError("--after: a job and those that it follows must have the same --site")
+        (home,) = homes or sites.roster.present[:1]
+        job, invocation, tasks = prepare(command, given, notices := list[str]())
+        self._tell_of(notices)
+        job = job.with_terms(after=tuple(parent.job.id for parent in parents))
+        # Calls are repeated across a restart, so every job needs a key.
+        own_key = ascii(key)[1:-1] if key else secrets.token_hex(16)
+        arrival = _upload(sites, home, invocation)
+        try:
+            (first, last), is_new = sites.tell(
+                home, "submit", Submission(own_key, job, invocation, tasks), arrival
+            )
+        except RunError as error:
+            if isinstance(error.__cause__, Silent):
+                again = f"The job may yet be accepted: repeat it with --key {key or own_key}"
+                raise RunError(f"{error}. {again}") from None
+            raise
+        if key and not is_new:
+            self._notify(f"the key {key} belongs to an earlier job, so no new one was made")
+        end = f"..{home_and_serial(last)[1]}" if last != first else ""
+        return job_name(sites.names, first) + end
+
+    def status(self, *ids: str) -> GridStatus:
+        """Of the sites, and of these jobs, or all."""
+        sites = Connection(self._state)
+        return status_of(sites, sites.jobs(ids))
+
+    def wait(self, *ids: str, timeout: float | None = None) -> list[JobStatus]:
+        """Until these jobs, or all, have ended. Raises TimeoutError after `timeout` seconds."""
+        sites = Connection(self._state)
+        jobs = sites.jobs(ids)
+        still_open = {ticket.job.id for ticket in sites.tickets(jobs) if not ticket.state}
+
+        def open_jobs() -> int:
+            sites = Connection(self._state)
+            if not ids:
+                return sum(sites.read(site, "count_open") for site in sites.roster.present)
+            homes = {home_and_serial(job)[0] for job in still_open}
+            still_open.intersection_update(
+                j for home in homes for j in sites.read(home, "open_ids")
+            )
+            return len(still_open)
+
+        self._until_none(open_jobs, timeout)
+        sites = Connection(self._state)
+        return [job_status(sites, t) for t in sites.tickets(jobs)] if ids else self.status()["jobs"]
+
+    def cancel(self, *ids: str, all: bool = False) -> list[str]:
+        """Returns those that were open, once their homes have saved the wish."""
+        sites = Connection(self._state)
+        jobs = [ticket.job.id for ticket in sites.tickets(sites.jobs(ids)) if not ticket.state]
+        if all:
+            jobs = [job for site in sites.roster.present for job in sites.read(site, "open_ids")]
+        for home in {home_and_serial(job)[0] for job in jobs}:
+            sites.tell(home, "cancel", [job for job in jobs if home_and_serial(job)[0] == home])
+        return [job_name(sites.names, job) for job in jobs]
+
+    def logs(self, id: str) -> tuple[bytes, bytes]:
+        """The standard output and error of the attempt that counted, or of the one that runs."""
+        sites = Connection(self._state)
+        output, _ = outputs.output_so_far(sites, sites.job(id), self._notify)
+        return output.stdout, output.stderr
+
+    def follow(self, id: str) -> Iterator[tuple[bytes, bytes]]:
+        """What is new in them, until the job has ended. Those of a new attempt come in full."""
+        shown, is_all = (b"", b""), False
+        while not is_all:
+            sites, notices = Connection(self._state), list[str]()
+            output, is_all = outputs.output_so_far(sites, sites.job(id), notices.append)
+            if any(logs := (output.stdout, output.stderr)) and logs != shown:
+                yield logs[0].removeprefix(shown[0]), logs[1].removeprefix(shown[1])
+                shown = logs
+            if is_all:
+                self._tell_of(notices)
+            else:
+                self._check_progress(1)
+                sleep(FOLLOW_EVERY_SECONDS)
+
+    def fetch(
+        self, id: str | Iterable[str], to: PathLike = ".", *, overwrite: bool = False
+    ) -> list[Path]:
+        """Copy the output files of a job, or of several, from home."""
+        sites = Connection(self._state)
+        jobs = sites.jobs([id] if isinstance(id, str) else id)
+        return outputs.fetch(sites, jobs, Path(to), overwrite, self._notify)
+
+    def purge(self, older_than: str | float) -> int:
+        """Delete the logs and outputs of jobs that ended that long ago, and say of how many."""
+        age = from_seconds(amount("--older-than", older_than, units.duration, 100 * YEAR))
+        sites = Connection(self._state)
+        return sum(sites.tell(site, "purge", age) for site in sites.roster.present)
+
+    def join(
+        self, site: str, *, set: Mapping[str, object] | None = None, partners: Sequence[str] = ()
+    ) -> None:
+        """Add a site with these keys, such as `{"nodes": 4}`; or end a drain, or an absence."""
+        self._tell_of(lifecycle.join(self._state, site, set or {}, partners))
+
+    def drain(self, site: str) -> None:
+        """The site starts no more jobs. Those that run there finish."""
+        sites = Connection(self._state)
+        sites.tell(sites.roster.number(site), "set_mode", "draining")
+
+    def leave(self, site: str, *, timeout: float | None = None) -> None:
+        """Drain the site, wait for the jobs that were submitted there, and end its process."""
+        sites = Connection(self._state)
+        number = sites.roster.number(site)
+        if sites.roster.present == [number]:
+            raise InputError(f"{site} is the last site: run peergrid down")
+        sites.tell(number, "set_mode", "leaving")
+
+        def open_jobs() -> int:
+            condition = sites.tell(number, "condition")
+            return int(condition.open or condition.held)
+
+        if jobs := open_jobs():
+            self._notify(f"{site} leaves once its jobs have ended: {jobs:,} are open")
+        self._until_none(open_jobs, timeout)
+        self._tell_of(lifecycle.remove(self._state, site))
+
+    def _until_none(self, open_jobs: Callable[[], int], timeout: float | None) -> None:
+        began, checked = monotonic(), -math.inf
+        while jobs := open_jobs():
+            waited = monotonic() - began
+            if waited > checked + 2:
+                self._check_progress(jobs)
+                checked = monotonic() - began
+            if timeout is not None and waited >= timeout:
+                raise TimeoutError(
+                    f"jobs still open after {units.show_duration(timeout)}: {jobs:,}"
+                )
+            sleep(min(0.5, 0.02 + waited / 200 + jobs / 2000))  # each look costs the sites time
+
+    def _check_progress(self, jobs: int) -> None:
+        sites = Connection(self._state)
+        halted = [
+            f"{sites.names[n]}: {s.problem}" for n, s in sites.conditions().items() if s.is_halted
+        ]
+        if not sites.address:
+            raise RunError(f"the grid is down, with open jobs ({jobs:,}): run peergrid up")
+        if halted:
+            raise RunError(f"{some(halted)}\nIts jobs are kept. Mend that, and run down and up")
+
+    def _tell_of(self, notices: Iterable[str]) -> None:
+        for notice in notices:
+            self._notify(notice)
+
+
+def _upload(sites: Connection, home: int, invocation: Invocation) -> str:
+    """Sends its large inputs, and returns the name under which they arrive."""
+    arrival, here = f"upload-{secrets.token_hex(8)}", invocation.inputs
+    invocation.inputs = arriving(here, arrival)
+    for file, there in zip(here, invocation.inputs, strict=True):
+        for offset in offsets(file):
+            try:
+                piece = LargeFiles(Path()).read(file.large, offset)
+            except OSError as error:
+                raise InputError(f"--input {os.fsdecode(file.name)}: {error.strerror}") from None
+            sites.tell(home, "upload", arrival, there.large, offset, piece)
+    return arrival

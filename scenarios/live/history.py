@@ -1,0 +1,210 @@
+"""A live grid's history up to now, as the result of a run. The grid may be up or down."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from peergrid.peers import records as r
+from peergrid.peers.engines.outcome import Actor, Outcome
+from peergrid.peers.live.layout import job_name
+from peergrid.peers.live.site.store import LiveState, Ticket
+from peergrid.peers.live.system_clocks import wall_time
+from peergrid.peers.records import FIELDS, NOBODY, RESULTS, Ending, Row, State
+from peergrid.peers.simulation.counters import Traffic
+from peergrid.policies.job import PLAIN
+from peergrid.policies.timebase import SECOND
+from peergrid.scenarios.errors import InputError, RunError, some
+from peergrid.scenarios.read.spec.loading import check
+from peergrid.scenarios.read.workloads import log
+from peergrid.scenarios.results.folder import REPORT_FILE
+from peergrid.scenarios.results.history import ATTEMPT, SCHEMA
+from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.run.result import Result
+from peergrid.scenarios.run.running import add_baseline, sum_up
+from peergrid.scenarios.setup.own_code import own_orders, unloaded_code
+from peergrid.scenarios.setup.setup import set_up
+from .connection import Connection
+from .roster import dated_document
+from .state import StateFolder
+
+_COLUMNS = (
+    *("id", "submit", "runtime", "estimate", "cpus", "memory", "input", "output"),
+    *("user", "vo", "queue", "priority", "requires", "gpus", "after"),
+)
+
+
+class LiveHistory:
+    def __init__(self, folder: Path) -> None:
+        began = time.perf_counter(), time.process_time()
+        self._sites = sites = Connection(StateFolder(folder))
+        answering = sites.conditions()
+        # A cut across all sites, before any is read. Their clocks may be ahead of this machine's.
+        end = max([wall_time() - sites.roster.epoch, *(c.state.clock for c in answering.values())])
+        answers, problems = sites.read_all("state", "history", "tickets")
+        states: dict[int, LiveState] = {site: answer[0] for site, answer in answers.items()}
+        if not answering:
+            end = max([end, *(state.clock for state in states.values())])
+        records = _records(b"".join(answer[1] for answer in answers.values()), end)
+        accepted = set(records.filter(kind=r.Accepted.kind)["job"])
+        tickets = [
+            ticket
+            for answer in answers.values()
+            for ticket in answer[2]
+            if ticket.job.id in accepted or not _is_open(ticket, end)
+        ]
+        losses = {site: state.loss for site, state in states.items() if state.loss}
+        losses |= dict.fromkeys(problems, end)
+        self.notices = [f"{sites.names[site]} is left out: {why}" for site, why in problems.items()]
+        if losses:
+            affected = _affected(records, tickets, losses)
+            tickets = [ticket for ticket in tickets if ticket.job.id not in affected]
+            self.notices.append(
+                f"records of {some(sites.names[site] for site in losses)} are missing, so the jobs "
+                f"in them are left out, and {len(affected):,} that they bear on"
+            )
+        if not tickets and losses:
+            raise RunError("no job is left to look at:\n  " + "\n  ".join(self.notices))
+        if not tickets:
+            raise InputError(f"{folder}: no job has been submitted to this grid yet")
+        last_seen = {site: end if site in answering else s.clock for site, s in states.items()}
+        self.notices += _assumed(records, set(states) - set(answering), sites.names)
+        records = _with_open_ends(records, tickets, last_seen, end)
+        self._logs = self._workloads(tickets, end)
+
+        document = dated_document(sites.roster)
+        for path in self._logs:
+            document["site"][int(path.stem)]["workload"] = {"file": str(path)}
+        scenario = check(document, sites.roster.source, {})
+        setup = set_up(scenario, self._read, code=unloaded_code(scenario, sites.roster.metrics))
+        has_run = pl.concat(self._logs.values())["runtime"] > 0
+        setup = replace(setup, jobs=setup.jobs.with_columns(pl.col("runtime") * has_run))
+        rows = {NOBODY: NOBODY} | {ticket.job.id: row for row, ticket in enumerate(tickets)}
+        records = records.filter(pl.col("job").is_in(list(rows)))
+        recorder = Recorder(setup)
+        recorder(records.with_columns(pl.col("job").replace(rows)).to_numpy(order="c").tobytes())
+        outcome = Outcome(
+            end,
+            sum((Traffic(state.sent) for state in states.values()), Traffic()),
+            [
+                Actor([s], str(sites.roster.members[s].host), [states[s].pid or 0])
+                for s in answering
+            ],
+            unplanned_deaths=len(records.filter(kind=r.Restarted.kind, value=1)),
+            notices=self.notices,
+        )
+        history, clusters = recorder.history(end), sites.roster.clusters
+        node_types = history.header.node_types
+        node_types[:] = [kind for kind in node_types if kind[0] not in clusters]
+        if clusters:
+            self.notices.append(
+                f"of {some(sites.names[site] for site in clusters)}, only this grid's use of CPUs "
+                "is on record, and not their nodes, their GPUs or other people's jobs"
+            )
+        self.result: Result = sum_up(setup, history, outcome, "live", began)
+
+    def report(self) -> Path:
+        """Writes a run's files in the state folder, and the workloads that its scenario names."""
+        folder = self._sites.state.path
+        notices = self.result.summary["notices"]
+        if orders := own_orders(self.result._setup.scenario):
+            notices.append(f"there are no waits alone, since they would run {some(orders)}")
+        else:
+            add_baseline(self.result, read=self._read)
+            notices.append("waits alone are simulated; the others were real")
+        try:
+            for path, jobs in self._logs.items():
+                path.parent.mkdir(exist_ok=True)
+                jobs.write_parquet(path)
+        except OSError as error:
+            raise RunError(f"cannot write the results in {folder}: {error}") from None
+        self.result.save(folder, report=True)
+        return folder / REPORT_FILE
+
+    def _read(self, path: Path, reading: log.Reading) -> log.Log:
+        """Unlike a file's, it keeps the jobs that never ran."""
+        return log.Log(path, self._logs[path])
+
+    def _workloads(self, tickets: list[Ticket], end: int) -> dict[Path, pl.DataFrame]:
+        sites, by_home = self._sites, dict[int, list[tuple[object, ...]]]()
+        names = {ticket.job.id: job_name(sites.names, ticket.job.id) for ticket in tickets}
+        for ticket in tickets:
+            job, terms, exit_status = ticket.job, ticket.job.terms or PLAIN, ticket.exit_status
+            runtime, limit = 0.0, job.asked_of(job.estimate)
+            if exit_status and ticket.state in RESULTS.values() and not _is_open(ticket, end):
+                assert ticket.site is not None
+                speed = sites.roster.scenario["site"][ticket.site]["speed"] / job.speed
+                runtime = max(1, (exit_status.ended - exit_status.started) * speed)
+                if ticket.state is State.TIMEOUT:  # so that a replay stops it too
+                    runtime = max(runtime, limit + 1)
+                else:
+                    runtime = min(runtime, limit)
+            by_home.setdefault(job.home, []).append(
+                (
+                    names[job.id],
+                    *(time / SECOND for time in (job.submit, round(runtime), limit)),
+                    *(job.request.cpus, job.request.memory, job.input, job.output),
+                    *(terms.user, terms.account or None, terms.queue or None),
+                    terms.priority or None,
+                    "\n".join(map("=".join, job.request.requires)) or None,
+                    job.request.gpus or None,
+                    "\n".join(names[id_] for id_ in ticket.parents if id_ in names) or None,
+                )
+            )
+        schema = {column: log.SCHEMA[column] for column in _COLUMNS}
+        return {
+            sites.state.path / f"workloads/{home}.parquet": pl.DataFrame(rows, schema, orient="row")
+            for home, rows in by_home.items()
+        }
+
+
+def _records(packed: bytes, end: int) -> pl.DataFrame:
+    rows = np.frombuffer(packed, np.int64).reshape(-1, len(FIELDS))
+    return pl.DataFrame(dict(zip(FIELDS, rows.T, strict=True))).filter(pl.col("time") <= end)
+
+
+def _is_open(ticket: Ticket, end: int) -> bool:
+    return ticket.ended is None or ticket.ended > end
+
+
+def _affected(records: pl.DataFrame, tickets: list[Ticket], losses: dict[int, int]) -> set[int]:
+    """The jobs that were at a site before the time up to which it lacks records."""
+    awards = records.filter(kind=r.Awarded.kind)["job", "other", "time"].rows()
+    stays = [*awards, *((t.job.id, t.job.home, t.job.submit) for t in tickets)]
+    return {job for job, site, time in stays if site in losses and time <= losses[site]}
+
+
+def _open_stays(records: pl.DataFrame) -> pl.DataFrame:
+    ended = records.filter(kind=r.Ended.kind)
+    return records.filter(kind=r.Started.kind).join(ended, ATTEMPT, "anti")
+
+
+def _assumed(records: pl.DataFrame, silent: set[int], names: list[str]) -> list[str]:
+    unseen = _open_stays(records).filter(pl.col("peer").is_in(list(silent)))["job"]
+    jobs = sorted({*records.filter(kind=r.EndAssumed.kind)["job"], *unseen})
+    assumption = (
+        "nobody saw an attempt of these jobs end, so it is only assumed that it ended in time"
+    )
+    return [f"{assumption}: {some(job_name(names, job) for job in jobs)}"] if jobs else []
+
+
+def _with_open_ends(
+    records: pl.DataFrame, tickets: list[Ticket], last_seen: dict[int, int], end: int
+) -> pl.DataFrame:
+    """Marks the stays and jobs that go on, so that the audit can tell them from lost ones."""
+    stays = _open_stays(records)
+    grants = records.filter(kind=r.DeadlineSet.kind).join(
+        stays, ATTEMPT, "semi", maintain_order="left"
+    )
+    deadlines = {(job, attempt): until for job, attempt, until in grants[*ATTEMPT, "value"].rows()}
+    more: list[Row] = []
+    for start, site, job, attempt in stays["time", "peer", *ATTEMPT].rows():
+        until = max(start, min(end, last_seen[site], deadlines.get((job, attempt), end)))
+        more.append(r.Ended(job, attempt, Ending.RUNNING).row(until, site))
+    running = set(stays["job"])
+    for job in (ticket.job for ticket in tickets if _is_open(ticket, end)):
+        state = State.RUNNING if job.id in running else State.QUEUED
+        more.append(r.Concluded(job.id, 0, NOBODY, state).row(end, job.home))
+    return pl.concat([records, pl.DataFrame(more, SCHEMA, orient="row")])

@@ -1,0 +1,205 @@
+"""`up`, `down`, `join` and `leave`: the commands that start and end processes."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import TYPE_CHECKING
+
+import psutil
+from msgspec import structs
+
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.live.client import Address, start_gateway
+from peergrid.peers.live.grid.grid_files import as_file
+from peergrid.peers.live.layout import Layout
+from peergrid.peers.live.process.process_tags import tagged
+from peergrid.peers.live.requests import SiteStart
+from peergrid.scenarios.errors import InputError, RunError, some
+from peergrid.scenarios.setup.actor_memory import check_memory
+from .connection import Connection, translated, way_out
+from .state import Member, Roster, StateFolder, is_state
+
+if TYPE_CHECKING:
+    from peergrid.scenarios.read.spec.schema import Scenario
+
+_ENVIRONMENT = "environment.json"  # of the `up` that started a private grid, for its jobs
+_BYTES_PER_PEER = 125 * 10**6  # its actor and its watchdog
+
+
+def up(
+    state: StateFolder, scenario: "Scenario | None", cluster: str | None, losses: Sequence[str] = ()
+) -> list[str]:
+    """Returns notices. The sites named in `losses` go on with what is left of their journals."""
+    from .roster import layout_of, roster_for
+
+    def planned(notices: list[str]) -> tuple[Roster, Layout]:
+        earlier = state.roster() if is_state(state.path) or not scenario else None
+        roster = roster_for(scenario, earlier, notices) if scenario else state.roster()
+        accepted = frozenset(map(roster.number, losses))
+        return roster, replace(layout_of(roster, None, notices), accepted_losses=accepted)
+
+    cluster = cluster or os.environ.get("RAY_ADDRESS")
+    joined = None if cluster == "local" else cluster or None
+    _, layout = planned([])  # so that bad input leaves no folder behind
+    if not joined:
+        check_memory(len(layout.peers), _BYTES_PER_PEER, "use fewer sites")
+    state.claim()
+    with state.locked(), translated():
+        roster, layout = planned(notices := list[str]())
+        if (address := state.address()) and address.is_answered():
+            if roster.scenario != state.roster().scenario:
+                raise InputError(f"{state.shown} is up with another scenario: run peergrid down")
+            if losses:  # an older journal does not know of every grant that is in force
+                raise InputError("--accept-loss needs the grid to be down: run peergrid down")
+            notices += _configure(state, address, roster, layout)  # which replaces lost actors
+            return [*notices, "it was up already"]
+        if address:
+            _clean_up(state, address)
+        home = mkdtemp(prefix="peergrid-", dir="/tmp")
+        address = Address(
+            secrets.token_hex(8), secrets.token_hex(32), str(state.path), home, joined
+        )
+        roster.identity = roster.identity or secrets.token_hex(8)
+        try:
+            state.save(roster)
+            state.save(address)
+            if not joined:
+                state.write(Path(home, _ENVIRONMENT), json.dumps(dict(os.environ)).encode())
+            start_gateway(address)
+            address.call("check_labels", layout)
+            notices += _configure(state, address, roster, layout)
+        except BaseException:
+            if address.socket.exists() and address.is_answered():
+                address.call("close")
+            _clean_up(state, address)
+            raise
+        return notices
+
+
+def down(state: StateFolder) -> list[str]:
+    state.roster()
+    with state.locked():
+        sites, notices = Connection(state), []
+        if not (address := sites.address):
+            return ["it was down already", *_withdraw(state, sites.roster.present)]
+        processes = tagged(f"{address.run}/")
+        try:
+            if address.is_answered():
+                notices += _stop_sites(sites)
+                with translated():
+                    address.call("close")
+            elif address.cluster:
+                notices.append(f"no answer from {address.cluster}: if it runs, so may the sites")
+        finally:
+            _clean_up(state, address)
+        sites.address = None
+        sites.seal()
+        notices += _withdraw(state, sites.roster.present)
+        psutil.wait_procs(processes, timeout=3)  # they are dead, but listed until init reaps them
+        return notices
+
+
+def _withdraw(state: StateFolder, sites: Sequence[int], for_good: bool = False) -> list[str]:
+    """A site ends its own batch jobs as it stops, unless it is killed first."""
+    if not (clusters := [site for site in sites if site in state.roster().clusters]):
+        return []
+    from .clusters import withdraw
+    from .roster import layout_of
+
+    roster = state.roster()
+    layout = replace(layout_of(roster, dict(os.environ), []), identity=roster.identity)
+    return withdraw(layout, clusters, state.path, for_good)
+
+
+def _stop_sites(sites: Connection) -> list[str]:
+    try:
+        silent = sites.shut_down(sites.roster.present)
+    except (RunError, EngineError) as error:
+        return [str(error)]
+    return [f"these did not answer, and were killed: {some(silent)}"] if silent else []
+
+
+def join(
+    state: StateFolder, name: str, keys: Mapping[str, object], partners: Sequence[str]
+) -> list[str]:
+    from .roster import with_site
+
+    state.roster()
+    with state.locked():
+        sites, notices = Connection(state), []
+        roster = sites.roster
+        if name not in roster.names or roster.number(name) not in roster.present:
+            notices = _change(sites, with_site(roster, name, keys, partners))
+        elif keys or partners:
+            raise InputError(f"{name} is in the grid already. To change it, let it leave first")
+        sites = Connection(state)
+        sites.tell(sites.roster.number(name), "set_mode", "up")
+        return notices
+
+
+def remove(state: StateFolder, name: str) -> list[str]:
+    """Of a site that has nothing left to do."""
+    with state.locked():
+        sites = Connection(state)
+        members = [
+            structs.replace(member, has_left=True) if member.name == name else member
+            for member in sites.roster.members
+        ]
+        return _change(sites, structs.replace(sites.roster, members=members))
+
+
+def _change(sites: Connection, roster: Roster) -> list[str]:
+    from .roster import layout_of
+
+    if not sites.address:
+        raise RunError(f"the grid in {sites.state.shown} is down: run peergrid up")
+    roster = structs.replace(roster, version=roster.version + 1)
+    layout = layout_of(roster, None, notices := list[str]())
+    with translated():
+        sites.address.call("check_labels", layout)  # or nothing changes
+        sites.shut_down(leaving := sorted(set(sites.roster.present) - set(roster.present)))
+        notices += _withdraw(sites.state, leaving, for_good=True)
+        sites.state.save(roster)
+        notices += _configure(sites.state, sites.address, roster, layout)
+    return notices
+
+
+def _configure(state: StateFolder, address: Address, roster: Roster, layout: Layout) -> list[str]:
+    """The others carry on beside a site whose journal is unsound, of which a notice tells."""
+    layout = replace(layout, identity=roster.identity, is_on_a_cluster=bool(address.cluster))
+    if not address.cluster:
+        environment = json.loads(Path(address.home, _ENVIRONMENT).read_bytes())
+        layout = replace(layout, environment=environment)
+    roster.metrics = dict(layout.grid.metrics)
+    notices, unsound = address.call("supervise", "spread", as_file(roster)), []
+    found = address.call("supervise", "configure", layout)
+    for site, start in found.items():
+        if isinstance(start, SiteStart):
+            notices += _remarks(roster.members[site], start)
+            roster.members[site].host, roster.members[site].mark = start.host, start.mark
+        else:
+            unsound.append(f"{roster.names[site]} is not up: {way_out(state, roster, site, start)}")
+    state.save(roster)
+    address.call("supervise", "spread", as_file(roster))
+    if len(unsound) == len(found):
+        raise RunError("\n  ".join(unsound))
+    return [*notices, *unsound]
+
+
+def _remarks(member: Member, start: SiteStart) -> Iterator[str]:
+    if start.is_displaced:
+        yield f"{member.name} is not on a node with its node_labels, so it hands its jobs on"
+    if start.has_broken_tie:
+        yield (
+            f"{member.name} has gone on with half of the nodes that kept its journal. "
+            "If the others went on without these, under an earlier Ray, it lacks what they saved"
+        )
+
+
+def _clean_up(state: StateFolder, address: Address) -> None:
+    address.clean_up()
+    state.forget_address()

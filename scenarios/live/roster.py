@@ -1,0 +1,236 @@
+"""From a scenario to a live grid's roster, and from that to what its actors are told."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cache
+
+from msgspec import structs
+
+from peergrid.peers.grid import BatchSystem, Grid, SiteSpec
+from peergrid.peers.live.layout import MAX_SITES, Layout
+from peergrid.peers.live.slurm.estimates import PATIENCE
+from peergrid.peers.live.system_clocks import wall_time
+from peergrid.policies.timebase import SECOND, from_seconds
+from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.read.spec.energy import SERIES_KEYS
+from peergrid.scenarios.read.spec.loading import as_document, check, revise, short_source
+from peergrid.scenarios.read.spec.overrides import Document
+from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.read.spec.workload import LogFile
+from peergrid.scenarios.read.workloads.readers import read_log
+from peergrid.scenarios.setup.expanded import ExpandedSite, Intake
+from peergrid.scenarios.setup.meters import check_uses, left_out, uncovered
+from peergrid.scenarios.setup.own_code import own_code
+from peergrid.scenarios.setup.setup import build_grid, settings_of
+from peergrid.scenarios.setup.sites import expand_sites
+from peergrid.scenarios.setup.time_scale import ANSWER_ALLOWANCE, SHORTEST_LEASE
+from peergrid.scenarios.setup.topology import SiteNames
+from .clusters import learn_hardware
+from .state import FORMAT, Member, Roster
+
+# Where a scenario is silent. Its usual defaults suit jobs of hours, on a wide-area network.
+DEFAULTS = {
+    ("grid", "interval"): "5s",
+    ("network", "latency"): "2ms",
+    ("network", "wan_bandwidth"): "1Gb/s",
+}
+# Time limits say little of how long real jobs take, so none is tied to a site before it can start.
+DEFAULT_POLICY = {("grid", "policy"): "late", ("grid", "threshold"): "1s"}
+# For a protocol that renews its offers anyway. A site forgets them when it restarts.
+DEFAULT_REOFFER = {"grid.reoffer": "30s"}
+SECOND_LOOK = 2 * SECOND
+
+
+def roster_for(scenario: Scenario, earlier: Roster | None, notices: list[str]) -> Roster:
+    """Sites keep their numbers, and one that the scenario no longer names stays as it was."""
+    scenario = _with_hardware(_with_defaults(scenario), earlier, notices)
+    document = _site_by_site(scenario, notices)
+    if earlier is None:
+        midnight = datetime.now().replace(hour=0, minute=0, second=0, microsecond=0)
+        epoch = round(midnight.timestamp()) * SECOND
+        earlier = Roster(FORMAT, "", epoch, 0, [], {"site": []})
+    tables = {table["name"]: table for table in earlier.scenario["site"]}
+    named = {table["name"]: table for table in document["site"]}
+    if kept := [m.name for m in earlier.members if m.name not in named and not m.has_left]:
+        notices.append(f"not in the scenario, but in the grid until they leave: {some(kept)}")
+    if left := [m.name for m in earlier.members if m.name in named and m.has_left]:
+        notices.append(f"these have left the grid, and stay out until they join: {some(left)}")
+    _keep_edges(document, earlier.scenario, set(kept))
+    document["site"] = list((tables | named).values())
+    members = earlier.members + [Member(name) for name in named if name not in tables]
+    source = short_source(scenario.source)
+    version = earlier.version + bool(earlier.members and document != earlier.scenario)
+    changed = {"source": source, "version": version, "members": members, "scenario": document}
+    return structs.replace(earlier, **changed)
+
+
+def with_site(
+    roster: Roster, name: str, keys: Mapping[str, object], partners: Sequence[str]
+) -> Roster:
+    document, changes = deepcopy(roster.scenario), dict(keys)
+    if {"name", "count", "workload"} & {key.partition(".")[0] for key in changes}:
+        raise InputError("a site that joins takes no name, count or workload among its keys")
+    for partner in partners:
+        roster.number(partner)
+    if "edges" in document["topology"]:
+        others = partners if partners or name in roster.names else roster.names
+        document["topology"]["edges"] += [[name, other] for other in others]
+    elif partners:
+        changes["partners"] = list(partners)
+    members = list(roster.members)
+    if name not in roster.names:
+        document["site"].append({"name": name})
+        members.append(Member(name))
+    changes = {f"site.{name}.{key}": value for key, value in changes.items()}
+    document = as_document(_with_hardware(check(document, roster.source, changes), roster, []))
+    members = [structs.replace(m, has_left=False) if m.name == name else m for m in members]
+    return structs.replace(roster, members=members, scenario=document)
+
+
+def scenario_of(roster: Roster) -> Scenario:
+    return check(dated_document(roster), roster.source, {})
+
+
+def dated_document(roster: Roster) -> Document:
+    """The grid's clock began at a real moment, and so the dates of its series are real."""
+    document = deepcopy(roster.scenario)
+    zero = datetime.fromtimestamp(roster.epoch // SECOND, UTC).isoformat()
+    for source in (site.get(key) for site in document["site"] for key in SERIES_KEYS):
+        if isinstance(source, dict):
+            source.setdefault("start", zero)
+    return document
+
+
+def layout_of(roster: Roster, environment: dict[str, str] | None, notices: list[str]) -> Layout:
+    scenario = scenario_of(roster)
+    sites = expand_sites(scenario, Intake(), read_log, is_live=True)
+    _check_size(scenario.source, len(sites))
+    grid = build_grid(scenario, sites, notices, stated=[], moves_data=True, code=own_code(scenario))
+    grid = replace(grid, sites=list(map(_with_batch_system, grid.sites, sites)))
+    if problem := _only_simulated(grid):
+        raise InputError(f"{scenario.source}: {problem}")
+    check_uses(scenario, grid, of_jobs=())
+    now = wall_time() - roster.epoch
+    notices += [*left_out(grid), *uncovered(grid, now, now)]
+    if any(site.rules.checkpoint is not None for site in grid.sites):
+        notices.append("real commands have no checkpoints, so a requeued job starts again")
+    specs = [replace(s, rules=structs.replace(s.rules, checkpoint=None)) for s in grid.sites]
+    slack = grid.settings.slack + from_seconds(ANSWER_ALLOWANCE)
+    if clusters := [spec for spec in specs if spec.batch_system]:
+        slack += PATIENCE + SECOND
+        notices += _rules_left_out(clusters)
+    settings = structs.replace(grid.settings, slack=slack, second_look=SECOND_LOOK)
+    grid = replace(grid, sites=specs, settings=settings)
+    left = frozenset(range(len(sites))) - set(roster.present)
+    return Layout(grid.without(left), roster.version, roster.epoch, left, environment, roster.marks)
+
+
+def _with_defaults(scenario: Scenario) -> Scenario:
+    names_policy = "policy" in scenario._as_given.get("grid", ())
+    defaults = DEFAULTS if names_policy else DEFAULTS | DEFAULT_POLICY
+    silent = (key for key in defaults if key[1] not in scenario._as_given.get(key[0], ()))
+    states_period = {"hold", "reoffer"} & set(scenario._as_given.get("grid", ()))
+    scenario = revise(scenario, {".".join(key): defaults[key] for key in silent})
+    if scenario.grid.protocol.review_period(settings_of(scenario.grid)) and not states_period:
+        return revise(scenario, DEFAULT_REOFFER)
+    return scenario
+
+
+def _with_hardware(scenario: Scenario, earlier: Roster | None, notices: list[str]) -> Scenario:
+    if not any(table.batch_system for table in scenario.site):
+        return scenario
+    document = as_document(scenario)
+    learn_hardware(document["site"], earlier.scenario["site"] if earlier else (), notices)
+    return check(document, scenario.source, {})
+
+
+def _with_batch_system(spec: SiteSpec, site: ExpandedSite) -> SiteSpec:
+    if not (table := site.table.batch_system):
+        return spec
+    keys = table.prefix, table.workdir, table.options, table.max_queued, from_seconds(table.poll)
+    return replace(spec, batch_system=BatchSystem(str(site.table.backend), *keys))
+
+
+def _rules_left_out(clusters: list[SiteSpec]) -> list[str]:
+    names = [
+        site.name for site in clusters if not site.rules.are_basic or site.rules.order != "fcfs"
+    ]
+    return [f"their clusters decide what starts, whatever [scheduler] says: {some(names)}"] * bool(
+        names
+    )
+
+
+def _site_by_site(scenario: Scenario, notices: list[str]) -> Document:
+    """A table for each site, with its size stated, and no workloads or faults."""
+    if scenario.fault or any(table.workload for table in scenario.site):
+        notices.append("a live grid runs what is submitted: it skips the workloads and faults")
+    _check_size(scenario.source, sum(table.count or 1 for table in scenario.site))
+    tables = [  # a log may be needed for a site's size, or for the sites that it splits into
+        table
+        if isinstance(table.workload, LogFile)
+        and (table.nodes is None or table.workload.split or scenario.workload.split)
+        else table.model_copy(update={"workload": None})
+        for table in scenario.site
+    ]
+    sized = scenario.model_copy(update={"site": tables})
+    sites = expand_sites(sized, Intake(), cache(read_log), is_live=True)
+    names = SiteNames(sites, scenario.source)
+
+    def each(name: str, key: str) -> list[str]:
+        return [name] if name == "*" else [sites[n].name for n in names.find(name, key)]
+
+    document = as_document(scenario)
+    document.update(site=[], fault=[], workload={})
+    for site in sites:
+        own = site.table.model_dump(mode="json", exclude={"workload", "count"}, exclude_none=True)
+        if "partners" in own:
+            own["partners"] = [one for name in own["partners"] for one in each(name, "partners")]
+        if "lend" in own:
+            own["lend"] = {
+                one: cap for name, cap in own["lend"].items() for one in each(name, "lend")
+            }
+        size = {} if site.table.node_types else {"nodes": site.nodes}
+        document["site"].append(own | {"name": site.name} | size)
+    if edges := document["topology"].get("edges"):
+        ends = [[each(name, "topology.edges") for name in edge] for edge in edges]
+        document["topology"]["edges"] = [
+            [a, b] for these, those in ends for a in these for b in those
+        ]
+    return as_document(check(document, scenario.source, {}))
+
+
+def _keep_edges(document: Document, earlier: Document, sites: set[str]) -> None:
+    if "edges" in document["topology"]:
+        edges = earlier.get("topology", {}).get("edges", ())
+        document["topology"]["edges"] += [edge for edge in edges if sites & set(edge)]
+
+
+def _check_size(source: str, sites: int) -> None:
+    if sites > MAX_SITES:
+        raise InputError(f"{source}: {sites:,} sites; a live grid has at most {MAX_SITES}")
+
+
+def _has_several_nodes(site: SiteSpec) -> bool:
+    return bool(site.machine.cluster and site.machine.nodes > 1 and not site.batch_system)
+
+
+def _only_simulated(grid: Grid) -> str | None:
+    settings = grid.settings
+    if settings.lease < from_seconds(SHORTEST_LEASE):
+        return f"grid.lease: a live grid needs at least {SHORTEST_LEASE:g} s"
+    for what, is_used in (
+        (f'grid.policy = "{settings.policy}"', grid.protocol.pools_machines),
+        ("a site of several named nodes", any(_has_several_nodes(site) for site in grid.sites)),
+        (
+            "a share or a cap at a site with a batch system",
+            any(site.batch_system and site.machine.agreement for site in grid.sites),
+        ),
+        ("grid.coallocate", settings.coallocate),
+        ("grid.reschedule", settings.reschedule),
+        ('scheduler.sharing = "gang"', any(site.rules.sharing == "gang" for site in grid.sites)),
+    ):
+        if is_used:
+            return f"{what} can only be simulated: leave it out for a live grid"
+    return None

@@ -1,0 +1,140 @@
+"""A live grid's state folder: who is in the grid, and how to reach it while it is up."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec import DecodeError, Struct, json
+
+from peergrid.peers.engines.private_files import lock, write_private
+from peergrid.peers.live.client import Address
+from peergrid.peers.live.grid.grid_files import ADDRESS_FILE, ROSTER_FILE, as_file
+from peergrid.peers.live.layout import Mark
+from peergrid.scenarios.errors import InputError, RunError, unknown
+
+FORMAT = 1
+DEFAULT = ".peergrid"
+_Stored = TypeVar("_Stored")
+
+
+class Member(Struct):
+    name: str
+    has_left: bool = False
+    host: str | None = None  # the machine that has its journal, once it has one
+    mark: Mark | None = None  # of that journal, at the last `up` or `down`
+
+
+class _Versioned(Struct):
+    format: int
+
+
+class Roster(_Versioned):
+    source: str
+    epoch: int
+    version: int  # it grows with each change of the sites or the scenario
+    members: list[Member]  # by number, as the scenario's sites are
+    scenario: dict[str, Any]
+    identity: str = ""  # drawn at its first `up`
+    # What its protocol declares, with units. They are kept so that reading needs no user's code.
+    metrics: dict[str, str] = {}
+
+    @property
+    def names(self) -> list[str]:
+        return [member.name for member in self.members]
+
+    @property
+    def present(self) -> list[int]:
+        return [site for site, member in enumerate(self.members) if not member.has_left]
+
+    @property
+    def clusters(self) -> list[int]:
+        """The sites that have a batch system."""
+        tables = enumerate(self.scenario["site"])
+        return [site for site, table in tables if table.get("backend", "process") != "process"]
+
+    @property
+    def marks(self) -> dict[int, Mark]:
+        """Of the sites that have a journal. Older rosters tell only that."""
+        return {n: member.mark or Mark() for n, member in enumerate(self.members) if member.host}
+
+    def number(self, name: str) -> int:
+        if name not in self.names:
+            raise InputError(unknown("site", name, self.names))
+        return self.names.index(name)
+
+
+def is_state(folder: Path) -> bool:
+    return os.path.isfile(folder / ROSTER_FILE)  # noqa: PTH113  (Path raises without permission)
+
+
+class StateFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.shown, self.path = os.fspath(path), Path(path).expanduser().resolve()
+
+    def roster(self) -> Roster:
+        if not (versioned := self._read(ROSTER_FILE, _Versioned)):
+            raise InputError(
+                f"{self.shown}: there is no grid here: run peergrid up, or give --state"
+            )
+        if versioned.format != FORMAT:
+            raise InputError(f"{self.shown}: has format {versioned.format}: upgrade peergrid")
+        roster = self._read(ROSTER_FILE, Roster)
+        assert roster
+        return roster
+
+    def address(self) -> Address | None:
+        """None while it is down. A copy of a folder does not reach the grid that was copied."""
+        address = self._read(ADDRESS_FILE, Address)
+        if not address:
+            return None
+        was_copied = Path(address.state).exists() and not self.path.samefile(address.state)
+        return None if was_copied else address
+
+    def save(self, content: Roster | Address) -> None:
+        path = self.path / (ROSTER_FILE if isinstance(content, Roster) else ADDRESS_FILE)
+        self.write(path, as_file(content))
+
+    def write(self, path: Path, content: bytes) -> None:
+        try:
+            write_private(path, content)
+        except OSError as error:
+            raise RunError(f"cannot write {path}: {error.strerror}") from None
+
+    def forget_address(self) -> None:
+        (self.path / ADDRESS_FILE).unlink(missing_ok=True)
+
+    def claim(self) -> None:
+        """Makes it a folder that only its owner can enter."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if self.path.stat().st_uid != os.geteuid():
+                raise InputError(f"--state {self.shown}: it belongs to another user")
+            if not is_state(self.path) and any(self.path.iterdir()):
+                raise InputError(f"--state {self.shown}: it holds other files: name a new folder")
+            self.path.chmod(0o700)
+        except FileExistsError:
+            raise InputError(f"--state {self.shown}: it is a file: name a folder") from None
+        except OSError as error:
+            raise InputError(f"--state {self.shown}: {error.strerror}") from None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """For commands that change who is in the grid, or whether it is up."""
+        folder = lock(self.path, wait=True)
+        assert folder is not None
+        try:
+            yield
+        finally:
+            os.close(folder)
+
+    def _read(self, name: str, kind: type[_Stored]) -> _Stored | None:
+        try:
+            return json.decode((self.path / name).read_bytes(), type=kind)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise InputError(f"{self.path / name}: cannot be read: {error.strerror}") from None
+        except DecodeError as error:
+            raise InputError(f"{self.path / name}: is damaged: {error}") from None
