@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-cluster test-slurm lint bench compare
+.PHONY: run test quick test-cluster test-slurm lint bench compare
 
 run: .venv/.run
 	$(BIN)/peergrid run demo
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist loadgroup
+
+quick: .venv/.dev
+	$(BIN)/pytest -q -n 2 --dist loadgroup -m 'not slow'
 
 # As root. It gets a network with no way out, and processes that all end with it.
 test-cluster: .venv/.cluster

@@ -11,6 +11,8 @@ from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.run.chaos.trial import chaos_scenario, judge
 from tests.helpers import EXAMPLES, PROTOCOL_EXAMPLES, history_on, saved_tables
 
+pytestmark = pytest.mark.slow
+
 FILES = sorted(EXAMPLES.glob("*.py"))
 each_protocol = pytest.mark.parametrize("policy", PROTOCOL_EXAMPLES, ids=lambda p: Path(p).name)
 

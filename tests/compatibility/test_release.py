@@ -15,6 +15,8 @@ import peergrid
 from peergrid.scenarios.cli.main import app
 from tests.helpers import saved_tables
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 
 

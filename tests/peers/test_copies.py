@@ -12,6 +12,8 @@ from peergrid.peers.copies.writer import Fenced, NoQuorum, Writer, alone
 from peergrid.peers.events import Saved
 from peergrid.peers.simulation.copies import MemoryHolder
 
+pytestmark = pytest.mark.slow
+
 
 class Nodes:
     def __init__(self, count, replicas=2, seed=0):

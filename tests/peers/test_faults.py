@@ -5,6 +5,8 @@ from peergrid.policies.protocols.local import Local
 from peergrid.scenarios.setup.setup import set_up
 from tests.helpers import POLICIES, column, shared
 
+pytestmark = pytest.mark.slow
+
 ALONE = {"a": {"nodes": 2, "jobs": [(0, 100, 2), (10, 50, 2), (70, 10, 2)]}}
 
 

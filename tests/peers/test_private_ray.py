@@ -7,8 +7,11 @@ import subprocess
 from ipaddress import ip_address
 
 import psutil
+import pytest
 
 from tests.helpers import COMMAND, peergrid_process
+
+pytestmark = pytest.mark.slow
 
 SMALL = ["--set", "workload.until=9h", "--no-report"]
 

@@ -14,6 +14,8 @@ from peergrid.peers.engines import channel, node_kills
 from peergrid.scenarios.run.running import Options, execute, prepare
 from tests.helpers import saved_tables
 
+pytestmark = pytest.mark.slow
+
 LOAD = {"model": "lublin", "duration": "3h", "jobs": 40, "mean_work": 3000}
 SITES = {
     "a": {"nodes": 8, "workload": LOAD},

@@ -8,6 +8,8 @@ from peergrid.scenarios.run.chaos.trial import chaos_scenario
 from peergrid.scenarios.setup.setup import set_up
 from tests.helpers import history_on, peergrid_process
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("seed", range(1, 21))
 def test_the_history_does_not_depend_on_how_peers_are_split(seed):

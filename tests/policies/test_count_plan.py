@@ -17,6 +17,8 @@ from peergrid.scenarios.run.chaos.trial import chaos_scenario
 from peergrid.scenarios.setup.setup import set_up
 from tests.helpers import history_on, job
 
+pytestmark = pytest.mark.slow
+
 PRESETS = ["condor", "sge", "pbs", "lsf", "maui", "slurm"]
 BY_SIZE = Rules("priority", weights=Weights(size=1))
 

@@ -20,6 +20,8 @@ from peergrid.scenarios.run.chaos.trial import chaos_scenario, judge
 from peergrid.scenarios.setup.setup import set_up
 from tests.helpers import column, history_on
 
+pytestmark = pytest.mark.slow
+
 
 def burst(count, seed=0, longest=900):
     draw = Random(seed).randint

@@ -14,6 +14,8 @@ from peergrid.policies.timebase import NEVER
 from peergrid.scenarios.run.chaos.trial import chaos_scenario
 from tests.helpers import history_on
 
+pytestmark = pytest.mark.slow
+
 FLAT_HUBS = ["pool", "central", "broker"]
 
 

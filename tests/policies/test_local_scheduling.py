@@ -11,6 +11,8 @@ from peergrid.policies.scheduler.fast.scheduler import FastScheduler
 from peergrid.policies.scheduler.rules import Rules
 from tests.helpers import column, make_scenario, shared
 
+pytestmark = pytest.mark.slow
+
 FOUR_JOBS = [(0, 600, 8), (0, 3000, 8), (0, 300, 8), (0, 300, 8)]
 BACKFILLS = ["none", "easy", "conservative"]
 

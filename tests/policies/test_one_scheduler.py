@@ -16,6 +16,8 @@ from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.run.chaos.trial import chaos_scenario
 from tests.helpers import column, history_on
 
+pytestmark = pytest.mark.slow
+
 BACKFILLS = ["none", "easy", "conservative"]
 IDLE_RULES = {
     "a queue": {"queues": [{"name": "all"}]},

@@ -8,6 +8,8 @@ from peergrid.scenarios.run.running import Options
 from peergrid.scenarios.run.sweeps.trial import TrialPaths
 from tests.helpers import column, job, saved_tables
 
+pytestmark = pytest.mark.slow
+
 SITES = {
     "a": {"nodes": 1, "jobs": [(0, 1000, 1), (1, 100, 1)]},
     "b": {"nodes": 1, "price": 2},

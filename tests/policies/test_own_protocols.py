@@ -15,6 +15,8 @@ from peergrid.scenarios.run.chaos.trial import chaos_scenario
 from peergrid.scenarios.setup.setup import set_up
 from tests.helpers import column, history_on, job
 
+pytestmark = pytest.mark.slow
+
 # At a, a second job waits behind a long one.
 SITES = {
     "a": {"nodes": 1, "jobs": [(0, 1000, 1), (1, 100, 1)]},

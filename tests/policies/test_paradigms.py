@@ -10,6 +10,8 @@ from peergrid.policies.resources import Request
 from peergrid.policies.selectors import Candidate, Selector, score
 from tests.helpers import POLICIES, column
 
+pytestmark = pytest.mark.slow
+
 BUSY = {"nodes": 4, "jobs": [(0, 9000, 4), (10, 100, 4)]}
 FAR_JOB = Job(id=0, home=9, submit=0, request=Request(1), estimate=1)
 FULL = {"nodes": 4, "jobs": [(0, 8000, 3)]}

@@ -4,6 +4,8 @@ import pytest
 
 from tests.helpers import SHARING, column
 
+pytestmark = pytest.mark.slow
+
 BUSY = {"nodes": 4, "jobs": [(0, 1000, 4), (10, 100, 4)]}
 
 

@@ -11,6 +11,8 @@ from peergrid.peers import records as r
 from peergrid.scenarios.results.tables import as_csv_cells
 from tests.helpers import job
 
+pytestmark = pytest.mark.slow
+
 SITE = '[[site]]\nname = "a"\nnodes = 1\nworkload = { model = "bag", jobs = 1, runtime = 1 }\n'
 RUN = ("--engine", "inline", "--no-report")
 LUBLIN = 'site.a.workload={ model = "lublin", jobs = 100, %s }'

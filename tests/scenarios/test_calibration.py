@@ -23,6 +23,8 @@ from peergrid.scenarios.run.calibration.moves import Moves
 from peergrid.scenarios.run.calibration.recorded import quietest_hour
 from peergrid.scenarios.run.calibration.replay import replay
 
+pytestmark = pytest.mark.slow
+
 HIDDEN = {
     "nothing": {},
     "sjf": {"scheduler.order": "sjf"},

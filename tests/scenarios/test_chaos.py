@@ -21,6 +21,8 @@ from peergrid.scenarios.run.chaos.shrink import shrink
 from peergrid.scenarios.run.chaos.trial import chaos_scenario, judge
 from peergrid.scenarios.setup.setup import set_up
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(1, 61)
 
 

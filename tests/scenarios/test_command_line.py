@@ -9,6 +9,8 @@ from peergrid.peers import records as r
 from peergrid.scenarios.results.history import History
 from tests.helpers import shared
 
+pytestmark = pytest.mark.slow
+
 INLINE = ["--engine", "inline"]
 
 

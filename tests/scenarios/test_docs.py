@@ -12,6 +12,8 @@ from peergrid.scenarios.cli.main import app
 from peergrid.scenarios.live.state import is_state
 from peergrid.scenarios.read.workloads import sacct
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 # These take minutes, or need a cluster, a public log or an earlier result. They are only parsed.

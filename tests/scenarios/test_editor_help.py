@@ -10,6 +10,8 @@ from peergrid.scenarios.read.spec.loading import as_document
 from peergrid.scenarios.run.chaos.trial import chaos_scenario
 from tests.helpers import peergrid_process
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def validator(cli):

@@ -12,6 +12,8 @@ from peergrid.scenarios.setup.setup import set_up
 from peergrid.scenarios.show.report.answer import Waits
 from tests.helpers import POLICIES, column, job
 
+pytestmark = pytest.mark.slow
+
 CHAIN = [job(0, 100, id="a"), *(job(0, 100, id=c, after=p) for p, c in ("ab", "bc", "cd"))]
 # The child is eligible at 100, and then waits until 150 for the job that came at 10.
 # The log has all that 20 s later, as its first job waited so long.

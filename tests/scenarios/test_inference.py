@@ -9,6 +9,8 @@ from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.hardware.host_names import expand
 from peergrid.scenarios.read.hardware.inference import infer_hardware
 
+pytestmark = pytest.mark.slow
+
 GIB = 2**30
 
 

@@ -15,6 +15,8 @@ from peergrid.scenarios.setup.setup import set_up
 from peergrid.scenarios.show.explain import tell
 from tests.helpers import saved_tables
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def in_small_parts(monkeypatch):

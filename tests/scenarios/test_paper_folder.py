@@ -20,6 +20,8 @@ from peergrid.scenarios.show.paper.placing import place
 from peergrid.scenarios.show.report.writing import report_content
 from tests.helpers import job
 
+pytestmark = pytest.mark.slow
+
 NAME = "=../$x$ <b>_北"
 
 

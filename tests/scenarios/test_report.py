@@ -10,6 +10,8 @@ from peergrid.scenarios.show.report import gantt_spans
 from tests.browser import in_chromium, visit
 from tests.helpers import job
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "</script><img src=x onerror=document.title='hit'><b>"
 SITES = {
     "busy": {"nodes": 1, "jobs": [job(0, 3600, wait=0), job(0, 3600, wait=3000)]},

@@ -12,6 +12,8 @@ from peergrid.scenarios.show.report import gantt_spans
 from tests.browser import visit
 from tests.helpers import job, make_scenario
 
+pytestmark = pytest.mark.slow
+
 YEAR = 365 * 86400
 LONG_NAME = "institute-for-theoretical-and-computational-chemistry"
 # The first site goes down for good, so some of its jobs run only with sharing.

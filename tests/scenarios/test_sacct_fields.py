@@ -10,6 +10,8 @@ from peergrid.scenarios.read.workloads.log import Reading
 from peergrid.scenarios.read.workloads.readers import read_log
 from tests.helpers import shared
 
+pytestmark = pytest.mark.slow
+
 T, GIB, DAY = 1_704_067_200, 2**30, 86_400
 PLAIN = {"JobID": 1, "Submit": T, "Start": T + 60, "Elapsed": "00:10:00", "NCPUS": 4}
 

@@ -10,6 +10,8 @@ import pytest
 
 import peergrid
 
+pytestmark = pytest.mark.slow
+
 RUN = ("run", "a.csv", "b.csv", "--engine", "inline", "--out", "my results")
 CODE = """
 from pathlib import Path

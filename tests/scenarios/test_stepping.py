@@ -7,6 +7,8 @@ import peergrid
 from peergrid.policies.protocols.registry import PROTOCOLS
 from tests.helpers import saved_tables
 
+pytestmark = pytest.mark.slow
+
 JOBS = [(n * 240, 300 + n * 371 % 2000, 1 + n * 5 % 8, 3000) for n in range(50)]
 BUSY = {name: {"nodes": 8, "jobs": JOBS[::every]} for name, every in [("a", 1), ("b", 3), ("c", 9)]}
 FAULTS = [

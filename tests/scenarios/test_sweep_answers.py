@@ -12,6 +12,8 @@ import peergrid
 from tests.helpers import job
 from tests.scenarios.test_report import words
 
+pytestmark = pytest.mark.slow
+
 DEAD_HUB = """
 [[site]]
 name = "s"

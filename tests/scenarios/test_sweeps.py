@@ -12,6 +12,8 @@ from peergrid.scenarios.run.running import Options
 from peergrid.scenarios.run.sweeps.sweep import Sweep
 from peergrid.scenarios.run.sweeps.variants import vary
 
+pytestmark = pytest.mark.slow
+
 SCENARIO = """
 [[site]]
 name = "a"

@@ -9,6 +9,8 @@ import peergrid
 from peergrid.scenarios.results.fit import fit_of
 from tests.helpers import job, shared
 
+pytestmark = pytest.mark.slow
+
 MODEL = {"model": "lublin", "jobs": 1500, "load": 0.85, "estimates": "inflated"}
 
 

@@ -16,6 +16,8 @@ from tests.browser import in_chromium
 from tests.helpers import job, shared
 from tests.scenarios.test_report import words
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def swept(tmp_path):

@@ -13,6 +13,8 @@ from peergrid.scenarios.live.history import LiveHistory
 from peergrid.scenarios.show.explain import tell
 from tests.helpers import EXAMPLES, POLICIES, PROTOCOL_EXAMPLES
 
+pytestmark = pytest.mark.slow
+
 HOME, RUNNER = 0, 1
 AWAY = {"home": {"nodes": 0}, "runner": {"nodes": 1}}
 LEASE = {"grid.lease": 80}

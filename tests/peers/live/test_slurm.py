@@ -29,6 +29,8 @@ from peergrid.scenarios.live.submission import prepare
 from tests.helpers import eventually, make_scenario
 from tests.peers.live.slurm_answers import check_answers, saved_answers
 
+pytestmark = pytest.mark.slow
+
 KEY, ANSWERS = (256, 1), saved_answers()
 # A command prints the answer that the test has put in a file of its name, if there is one.
 REPLAY = """#!/bin/bash

@@ -32,6 +32,8 @@ from peergrid.policies.resources import Allocation, Request
 from peergrid.policies.timebase import FULL_RATE, HOUR, MILLISECOND, NEVER, SECOND
 from tests.helpers import eventually
 
+pytestmark = pytest.mark.slow
+
 KEY = (256, 1)
 SITES = [SimpleNamespace(machine=Machine(1), batch_system=None)]
 GRID = SimpleNamespace(names=["a"], sites=SITES, settings=SimpleNamespace(lease=16 * SECOND))

@@ -9,6 +9,8 @@ from peergrid.policies.profile import Profile
 from peergrid.policies.timebase import NEVER
 from tests.helpers import column, job
 
+pytestmark = pytest.mark.slow
+
 
 def makespan(times, sites):
     return max(sum(t[s] for t, s in zip(times, sites, strict=True) if s == k) for k in set(sites))

@@ -4,6 +4,8 @@ import peergrid
 from peergrid.policies.shares.syntax import parse_shares
 from tests.helpers import SHARING, column, held, job, most_held
 
+pytestmark = pytest.mark.slow
+
 
 def many(count, vo, submit=0, runtime=100, cpus=1, **columns):
     return [job(submit, runtime, cpus, vo=vo, **columns)] * count

@@ -12,6 +12,8 @@ from peergrid.policies.timebase import FULL_RATE, SECOND
 from peergrid.scenarios.run.chaos.batch import draw_rules
 from tests.helpers import column, job
 
+pytestmark = pytest.mark.slow
+
 NODES = 8
 
 

@@ -11,6 +11,8 @@ from peergrid.peers.grid import SiteSpec
 from peergrid.policies.scheduler.fast import node_forecast
 from tests.helpers import POLICIES, column, history_on, shared
 
+pytestmark = pytest.mark.slow
+
 RULES = {
     "none": {"backfill": "none"},
     "easy": {},

@@ -8,6 +8,8 @@ from peergrid.scenarios.read.spec.loading import as_toml
 from peergrid.scenarios.setup.setup import set_up
 from tests.helpers import SHARING, column, job
 
+pytestmark = pytest.mark.slow
+
 CPU = {"name": "c", "count": 2, "cpus": 8, "memory": "16GB"}
 GPU = {"name": "g", "cpus": 8, "memory": "64GB", "gpus": 2, "gpu_type": "A100", "features": ["nv"]}
 APART = [{"name": "cpu", "node_types": ["c"]}, {"name": "gpu", "node_types": ["g"]}]

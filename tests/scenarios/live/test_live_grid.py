@@ -25,6 +25,8 @@ from peergrid.scenarios.live.roster import roster_for, with_site
 from peergrid.scenarios.live.state import StateFolder
 from tests.helpers import eventually, make_scenario, peergrid_process
 
+pytestmark = pytest.mark.slow
+
 GPU_NODE = {"name": "g", "count": 1, "cpus": 2, "gpus": 2}
 SITES = {
     "home": {"nodes": 0},
