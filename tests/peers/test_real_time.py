@@ -13,7 +13,8 @@ from peergrid.peers.engines.journal_file import JournalFile
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.realtime.clock import ScaledClock, Timekeeper
 from peergrid.peers.engines.realtime.driver import lag_warnings
-from peergrid.peers.engines.realtime.host import RealTimeHost
+from peergrid.peers.engines.realtime.peers import SimulatedPeers
+from peergrid.peers.live.host import Host, keep_stepping
 from peergrid.peers.records import Ending
 from peergrid.policies.timebase import NEVER, SECOND
 from peergrid.scenarios.results.audit import audit
@@ -39,13 +40,18 @@ class Rig:
 
     def start(self, index):
         store = self.stores[index] = JournalFile(self.folder / f"{index}.sqlite")
-        self.hosts[index] = RealTimeHost(self.plan, index, store, self, self.send)
-        self.tasks[index] = asyncio.create_task(self.hosts[index].run())
+        peers = self.hosts[index] = SimulatedPeers(self.plan, index, store, self)
+        host = Host(peers, store, self.send, None)
+
+        def step():
+            host.step()
+            return None if peers.state.dying else 0
+
+        self.tasks[index] = asyncio.create_task(keep_stepping(step, asyncio.Event()))
 
     def send(self, receiver, batch):
         assert not self.stores[1 - receiver].database.in_transaction, "sent before it was saved"
-        self.hosts[receiver].deliver(batch)
-        return True
+        self.hosts[receiver].receive(batch)
 
     def crash(self, index):
         self.tasks[index].cancel()

@@ -8,7 +8,8 @@ import os
 import secrets
 import shutil
 import signal
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -17,18 +18,23 @@ from typing import Any, NamedTuple
 
 from ray.exceptions import RayError
 
-from peergrid.peers.copies.writer import Fenced, Writer, alone
+from peergrid.peers.copies.writer import Fenced, NoQuorum, Writer, alone
 from peergrid.peers.engines.batcher import Batcher
 from peergrid.peers.engines.copies.keeper import holder_on_ray
 from peergrid.peers.engines.copies.keepers import RayKeepers
 from peergrid.peers.engines.journal_file import FILE, JournalFile
+from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.private_files import make_private
+from peergrid.peers.live.host import Host, keep_stepping
 from peergrid.peers.plan import Plan
+from peergrid.policies.timebase import SECOND
 from .clock import ScaledClock
-from .host import RealTimeHost, RealTimeState, patiently
+from .peers import RealTimeState, SimulatedPeers
 
 LAST_WORDS_SECONDS = 0.5  # for messages that were sent before a planned kill to leave
 PATIENCE_SECONDS = 1.0  # for a sign of life from a keeper
+QUORUM_SECONDS = 120  # by when Ray has either found a node again, or given it up
+CHECK_COPIES_EVERY = 2 * SECOND
 
 
 class Answer(NamedTuple):
@@ -50,11 +56,11 @@ class RealTimeActor:
         self._path = Path(gettempdir(), folder_of(run_id), f"{index}-{move}", FILE)
         make_private(self._path.parent)
         self._store = self._copied(run_id, move) if has_copies else JournalFile(self._path)
-        self._host: RealTimeHost | None = None
+        self._peers: SimulatedPeers | None = None
         self._actors: Sequence[Any] = ()
         self._early: list[bytes] = []
         self._clock: ScaledClock | None = None
-        self._has_clock = asyncio.Event()
+        self._has_clock, self._woken = asyncio.Event(), asyncio.Event()
 
     async def meet(self, actors: Sequence[Any]) -> None:
         self._actors = actors
@@ -63,38 +69,44 @@ class RealTimeActor:
         self._actors = self._actors or actors
         batchers = [Batcher(partial(self._call, receiver)) for receiver in range(len(actors))]
 
-        def send(receiver: int, batch: bytes) -> bool:
-            return batchers[receiver].send(batch)
+        def send(receiver: int, batch: bytes) -> None:
+            peers.state.calls += batchers[receiver].send(batch)
+
+        def step() -> int | None:
+            patiently(host.step)
+            return None if peers.state.dying else host.due
 
         await self._has_clock.wait()
         assert self._clock
-        clock = self._clock.steadied()
         with suppress(Fenced):
-            self._host = RealTimeHost(self._plan, self._index, self._store, clock, send)
+            peers = SimulatedPeers(self._plan, self._index, self._store, self._clock.steadied())
+            self._peers, host = peers, Host(peers, self._store, send, CHECK_COPIES_EVERY)
             await self.deliver(self._early)
-            await self._host.run()
+            await keep_stepping(step, self._woken)
         if trips := [batcher.trip for batcher in batchers if batcher.trip]:
             await asyncio.wait(trips, timeout=LAST_WORDS_SECONDS)
         os.kill(os.getpid(), signal.SIGKILL)
 
     async def deliver(self, batches: list[bytes]) -> None:
-        if self._host is None:
+        if self._peers is None:
             self._early += batches
             return
         for batch in batches:
-            self._host.deliver(batch)
+            self._peers.receive(batch)
+        self._woken.set()
 
     async def progress_so_far(self, clock: ScaledClock) -> Answer | None:
         """None while it restarts. Each call brings the clock, since a new process has none."""
-        if self._host and clock != self._clock:
-            self._host.set_clock(clock.steadied())
+        if self._peers and clock != self._clock:
+            self._peers.clock = clock.steadied()
+            self._woken.set()
         self._clock = clock
         self._has_clock.set()
-        if self._host is None or self._host.state.dying:
+        if self._peers is None or self._peers.state.dying:
             return None
-        host = self._host.host
+        host = self._peers.host
         counters = host.counters
-        return Answer(counters.open, counters.outcomes, host.events.next_time, self._host.state)
+        return Answer(counters.open, counters.outcomes, host.events.next_time, self._peers.state)
 
     async def history(self) -> tuple[bytes, RealTimeState]:
         return self._store.history(), self._store.engine_state(RealTimeState)
@@ -117,3 +129,15 @@ class RealTimeActor:
         own.share(store := JournalFile(self._path))
         store.writer = writer
         return store
+
+
+def patiently(step: Callable[[], None]) -> None:
+    """A host can do nothing while too few copies of its journal answer."""
+    give_up = time.monotonic() + QUORUM_SECONDS
+    while True:
+        try:
+            return step()
+        except NoQuorum as error:
+            if time.monotonic() > give_up:
+                raise EngineError(f"an actor cannot go on: {error}") from None
+            time.sleep(1)

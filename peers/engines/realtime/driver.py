@@ -9,7 +9,7 @@ from peergrid.peers.simulation.counters import Traffic
 from peergrid.policies.timebase import SECOND
 from .clock import Timekeeper
 from .fleet import Fleet
-from .host import RealTimeState
+from .peers import RealTimeState
 
 WATCH_EVERY_SECONDS = 0.5
 STOPPED_WATCH_SECONDS = 0.05  # while the clock stands still

@@ -33,25 +33,25 @@ class LiveActor:
 
     async def deliver(self, version: int, batches: list[bytes]) -> None:
         process = self._process
-        while process.problem or not process.host or process.host.layout.version < version:
+        while process.problem or not process.peer or process.peer.layout.version < version:
             if process.unsound:
                 return
             await asyncio.sleep(0.1)
-        if process.host.layout.version == version:
+        if process.peer.layout.version == version:
             for batch in batches:
-                process.host.receive(batch)
+                process.peer.receive(batch)
             process.woken.set()
 
     async def submit(self, request: Submission, arrival: str) -> tuple[list[int], bool]:
-        host = self._process.ready()
+        peer = self._process.ready()
         self._process.woken.set()
         try:
             if self._process.problem:
                 raise EngineError(f"the job was not accepted: {self._process.problem}")
             with _unconfirmed():
-                return submission.accept(host, request, self._process.folder)
+                return submission.accept(peer, request, self._process.folder)
         finally:
-            host.store.large_files.drop(arrival)
+            peer.store.large_files.drop(arrival)
 
     async def upload(self, arrival: str, large: bytes, offset: int, piece: bytes) -> None:
         """Unlike a result, a submission's input must leave the disk its reserve."""
@@ -72,50 +72,50 @@ class LiveActor:
         self._process.settle()
 
     async def invocation(self, job: int) -> Invocation | None:
-        host = self._process.ready()
-        return invocation_for(host.store, job, host.layout.grid.names)
+        peer = self._process.ready()
+        return invocation_for(peer.store, job, peer.layout.grid.names)
 
     async def write(self, large: bytes, offset: int, piece: bytes) -> None:
         await asyncio.to_thread(self._process.ready().store.large_files.write, large, offset, piece)
 
     async def keep(self, of: tuple[int, int, bytes | None], output: Output, arrival: str) -> None:
         """`of` is the job, the attempt and its exit status."""
-        host = self._process.ready()
-        if host.site and of[0] in host.site.state.owned:
-            output.outputs = host.store.large_files.adopt(output.outputs, of[:2])
-            host.store.keep((*of, msgpack.encode(output)))
-        host.store.large_files.drop(arrival)
+        peer = self._process.ready()
+        if peer.site and of[0] in peer.site.state.owned:
+            output.outputs = peer.store.large_files.adopt(output.outputs, of[:2])
+            peer.store.keep((*of, msgpack.encode(output)))
+        peer.store.large_files.drop(arrival)
 
     async def purge(self, age: int) -> int:
-        host = self._process.ready()
+        peer = self._process.ready()
         with _unconfirmed():
-            return host.store.purge(host.clock.now() - age)
+            return peer.store.purge(peer.clock.now() - age)
 
     async def read(self, method: str, *arguments: object) -> Any:
         return getattr(self._process.ready().store, method)(*arguments)
 
     async def logs(self, key: AttemptKey) -> bytes | None:
         """Of an attempt that runs here, or whose output has yet to go home."""
-        host = self._process.ready()
-        if key in host.backend.open:
+        peer = self._process.ready()
+        if key in peer.backend.open:
             return msgpack.encode(await asyncio.to_thread(self._process.executor.logs, key))
-        payload = host.store.payload(*key)
+        payload = peer.store.payload(*key)
         return payload[3] if payload else None
 
     async def condition(self) -> SiteCondition:
-        host = self._process.ready()
-        assert host.site
-        held = host.site.state.held.values()
+        peer = self._process.ready()
+        assert peer.site
+        held = peer.site.state.held.values()
         begun = [(own.job.id, own.attempt) for own in held if own.stage is not QUEUED]
         busy = sum(own.job.request.cpus for own in held if own.stage is RUNNING)
-        counts = host.store.count_open(), len(held), begun, busy
+        counts = peer.store.count_open(), len(held), begun, busy
         return SiteCondition(
-            host.state,
+            peer.state,
             *counts,
             self._process.problem or self._process.executor.problem,
             self._process.is_halted,
             self._process.copies,
-            host.is_displaced,
+            peer.is_displaced,
         )
 
     async def is_without_journal(self) -> bool:

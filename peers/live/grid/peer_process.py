@@ -20,31 +20,31 @@ from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.private_files import LOCK, lock, make_private
 from peergrid.peers.live.client import Address
+from peergrid.peers.live.host import Host, keep_stepping
 from peergrid.peers.live.layout import LAYOUT, Layout, job_name
 from peergrid.peers.live.process.processes import Processes
 from peergrid.peers.live.requests import Moving, SiteStart
 from peergrid.peers.live.site.clock import LiveClock
-from peergrid.peers.live.site.host import LiveHost
+from peergrid.peers.live.site.peer import LivePeer
 from peergrid.peers.live.site.soundness import TooFewCopies, UnsoundJournal, note_mark
 from peergrid.peers.live.site.store import Store
 from peergrid.peers.live.site.takeover import take_over
 from peergrid.peers.live.slurm.executor import BatchExecutor
 from peergrid.peers.live.system_clocks import steady_time, wall_time
 from peergrid.policies.own.code import PolicyError
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.timebase import NEVER, SECOND
 from .links import RayLinks
 
-LONGEST_PAUSE_SECONDS = 1.0
 LEAST_PATIENCE_SECONDS = 1.0
 
 
 class PeerProcess:
     def __init__(self, address: Address, place: str, peer: int, has_moved: bool) -> None:
         """Nothing here may fail, or Ray would give the actor up."""
-        self._address, self._peer, self._has_moved = address, peer, has_moved
+        self._address, self._id, self._has_moved = address, peer, has_moved
         self.folder = Path(address.state, place)
         self._layout: Layout | None = None
-        self.host: LiveHost | None = None
+        self.peer: LivePeer | None = None
         self._keepers: RayKeepers | None = None
         self.executor: Processes | BatchExecutor = Processes(self.folder, f"{address.run}/{peer}/")
         self._news: Connection | None = None  # from that, once it is open
@@ -57,29 +57,29 @@ class PeerProcess:
 
     @property
     def copies(self) -> int:
-        return len(self.host.store.writer.members) if self.host and self.host.store.writer else 0
+        return len(self.peer.store.writer.members) if self.peer and self.peer.store.writer else 0
 
     def configure(self) -> SiteStart:
         """The peer is rebuilt from its journal and the board's layout. Its running jobs go on."""
         layout: Layout = Board(self._address.run).get(LAYOUT)
-        if self.host and self.host.layout.version < layout.version:
+        if self.peer and self.peer.layout.version < layout.version:
             self.settle()
             self._links.close()
-            self._boot(self.host, layout)
-        if not self.host:
+            self._boot(self.peer, layout)
+        if not self.peer:
             self._layout, self.unsound, self._is_restart = layout, None, False
         self.settle()
-        host = self.ready()
-        has_broken_tie = bool(host.store.writer and host.store.writer.has_broken_tie)
-        return SiteStart(gethostname(), host.store.mark(), host.is_displaced, has_broken_tie)
+        peer = self.ready()
+        has_broken_tie = bool(peer.store.writer and peer.store.writer.has_broken_tie)
+        return SiteStart(gethostname(), peer.store.mark(), peer.is_displaced, has_broken_tie)
 
     def step_aside(self) -> bool:
         """For a successor on another node. It does so only if that costs no job, and no record."""
-        if self._has_stepped_aside or not (host := self.host):
+        if self._has_stepped_aside or not (peer := self.peer):
             return self._has_stepped_aside
-        if self.problem or host.backend.running or not self.copies:
+        if self.problem or peer.backend.running or not self.copies:
             return False
-        if host.store.large_files.has_any():  # they have no copies
+        if peer.store.large_files.has_any():  # they have no copies
             return False
         self._has_stepped_aside = True
         self.shut_down()
@@ -87,32 +87,30 @@ class PeerProcess:
 
     def shut_down(self) -> None:
         """It still answers `read` afterwards."""
-        host, was_running = self.host, self.host and self.host.state.is_running
+        peer, was_running = self.peer, self.peer and self.peer.state.is_running
         self._halt("it is shutting down")
-        if host and not host.site:
+        if peer and not peer.site:
             shutil.rmtree(self.folder, ignore_errors=True)
-        elif host and was_running:
+        elif peer and was_running:
             try:
-                host.backend.stop_all()
-                host.state.is_running = False
-                host.store.sync(always=True)
-                host.store.checkpoint()
-                note_mark(self.folder, host.store)
+                peer.backend.stop_all()
+                peer.state.is_running = False
+                peer.store.sync(always=True)
+                peer.store.checkpoint()
+                note_mark(self.folder, peer.store)
                 if not self._has_stepped_aside:  # or its successor has use for its pilots
                     self.executor.clear_all()
             finally:
                 self.executor.close()
 
     async def run(self) -> None:
-        while not self.is_halted:
-            self._advance()
-            pause = LONGEST_PAUSE_SECONDS
-            if self.host and not self.problem:
-                pause = min(pause, (self.host.next_time - self.host.clock.now()) / SECOND)
-            self.woken.clear()  # the wait below then always yields, which lets calls in
-            alarm = asyncio.get_running_loop().call_later(pause, self.woken.set)
-            await self.woken.wait()
-            alarm.cancel()
+        await keep_stepping(self._step, self.woken)
+
+    def _step(self) -> int | None:
+        self._advance()
+        if self.is_halted:
+            return None
+        return self._host.due if self.peer and not self.problem else NEVER
 
     def _advance(self) -> None:
         if self.is_halted or (self.unsound and not isinstance(self.unsound, TooFewCopies)):
@@ -120,12 +118,12 @@ class PeerProcess:
         try:
             if self._is_restart and not self._layout:
                 self._layout = Board(self._address.run).get(LAYOUT)
-            if self._layout and not self.host:
+            if self._layout and not self.peer:
                 self._come_up(self._layout)
-            if self.host:
+            if self.peer:
                 if self.copies and not (self.folder / FILE).exists():
                     raise Fenced  # a deleted file would go on taking writes
-                self.host.step()
+                self._host.step()
             self.unsound = self.problem = None
         except (EOFError, ConnectionError, Fenced):  # its watchdog or its journal has gone
             self.executor.close()
@@ -138,8 +136,8 @@ class PeerProcess:
             self.problem = f"cannot write its journal ({error}), and waits until it can"
         except PolicyError as error:
             label, job, problem = error.args
-            assert self.host
-            names = self.host.layout.grid.names
+            assert self.peer
+            names = self.peer.layout.grid.names
             where = "" if job is None else f", on job {job_name(names, job)},"
             self._halt(f"{label}{where} {problem}")
         except Exception as error:  # a restart would only meet it again
@@ -148,64 +146,68 @@ class PeerProcess:
     def settle(self) -> None:
         """Returns once all that was posted has been handled and saved."""
         self._advance()
-        while self.host and not self.host.next_time and not self.problem:
+        while self.peer and not self.peer.due and not self.problem:
             self._advance()
         self.woken.set()
         if self.problem:
             raise EngineError(self.problem)
 
-    def ready(self) -> LiveHost:
+    def ready(self) -> LivePeer:
         if self._has_stepped_aside:
             raise Moving
-        if not self.host:
+        if not self.peer:
             self._advance()
         if self.unsound:
             raise type(self.unsound)(*self.unsound.args)
-        if not self.host:
+        if not self.peer:
             raise EngineError(self.problem or "it has not been configured: run peergrid up")
-        return self.host
+        return self.peer
 
     def _come_up(self, layout: Layout) -> None:
         make_private(self.folder)
         if not (held := self._lock or lock(self.folder / LOCK)):
             raise OSError("another process has it open")
-        self._lock, is_site = held, self._peer < len(layout.grid.sites)
-        store = self._take_over(layout) if is_site else Store(self.folder / FILE, self._peer)
+        self._lock, is_site = held, self._id < len(layout.grid.sites)
+        store = self._take_over(layout) if is_site else Store(self.folder / FILE, self._id)
         state = store.state()
-        if is_site and layout.grid.sites[self._peer].batch_system:
-            where = self.folder, layout, self._peer, self._address.state
+        if is_site and layout.grid.sites[self._id].batch_system:
+            where = self.folder, layout, self._id, self._address.state
             self.executor, self._news = BatchExecutor(*where, state.remark), None
         if is_site and not self._news:
             self._news = self.executor.open()
             asyncio.get_running_loop().add_reader(self._news, self.woken.set)
         clock = LiveClock(state, layout.epoch, steady_time, wall_time)
-        host = self.host = LiveHost(layout, self._peer, store, clock, self.executor)
-        host.links = self._links = RayLinks(self._address, host, self.woken)
+        peer = self.peer = LivePeer(layout, self._id, store, clock, self.executor)
+        self._links = RayLinks(self._address, peer, self.woken)
+        peer.transfer = self._links.transfer
+        self._host = Host(
+            peer, store, self._links.send, layout.roll_call if layout.can_move else None
+        )
         state.pid = os.getpid()
         if self._has_moved:  # a service has no copies, and must still know that it is not the first
             state.incarnation = max(state.incarnation, 0)
-        self._boot(host, layout, has_died=state.is_running)
+        self._boot(peer, layout, has_died=state.is_running)
 
     def _take_over(self, layout: Layout) -> Store:
         if not self._keepers:
             patience = max(LEAST_PATIENCE_SECONDS, layout.roll_call / SECOND)
             witness = layout.identity + self._address.state  # a copied folder is another grid
-            self._keepers = RayKeepers(self._address.run, self._peer, witness, patience)
+            self._keepers = RayKeepers(self._address.run, self._id, witness, patience)
             if layout.is_on_a_cluster:
                 self._keepers.keep_looking()
         is_first_start = not self._is_restart
         return take_over(
-            self.folder, self._peer, layout, self._keepers, is_first_start, holder_on_ray
+            self.folder, self._id, layout, self._keepers, is_first_start, holder_on_ray
         )
 
-    def _boot(self, host: LiveHost, layout: Layout, has_died: bool = False) -> None:
+    def _boot(self, peer: LivePeer, layout: Layout, has_died: bool = False) -> None:
         labels: Any = ray.get_runtime_context().get_node_labels()
-        host.is_displaced = not layout.labels_of(self._peer).items() <= labels.items()
-        host.boot(layout, has_died)
+        peer.is_displaced = not layout.labels_of(self._id).items() <= labels.items()
+        peer.boot(layout, has_died)
 
     def _halt(self, problem: str) -> None:
         self.problem, self.is_halted = problem, True
-        if self.host:
+        if self.peer:
             self._links.close()
         if self._news and not self._news.closed:
             asyncio.get_running_loop().remove_reader(self._news)

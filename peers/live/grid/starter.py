@@ -17,6 +17,6 @@ def start() -> None:
             stack.enter_context(ray_session(address.cluster))
         else:
             start_lasting(Path(address.home))
-        from peergrid.peers.live import gateway  # which loads Ray, so only now
+        from . import gateway  # which loads Ray, so only now
 
         gateway.start(address)

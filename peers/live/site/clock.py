@@ -42,6 +42,9 @@ class LiveClock(EventQueue):
     def as_steady(self, time: int) -> int:
         return time - self._lead if time < NEVER else NEVER
 
+    def at_steady(self, steady: int) -> int:
+        return steady + self._lead
+
     def at_wall(self, wall: int) -> int:
         """Of a moment in the past."""
         return self.now() - max(0, self._wall() - wall)

@@ -13,7 +13,7 @@ from peergrid.peers.live.layout import job_id
 from peergrid.peers.live.process.environment import ARRAY_VARIABLE, TASK_VARIABLES
 from peergrid.peers.live.requests import Submission, Unacceptable
 from peergrid.policies.job import PLAIN, Job
-from .host import LiveHost
+from .peer import LivePeer
 from .soundness import note_mark
 from .store import INVOCATION, Payload, Store
 
@@ -21,21 +21,21 @@ from .store import INVOCATION, Payload, Store
 RESERVE_BYTES, RESERVE_SHARE = 256_000_000, 0.1
 
 
-def accept(host: LiveHost, request: Submission, folder: Path) -> tuple[list[int], bool]:
+def accept(peer: LivePeer, request: Submission, folder: Path) -> tuple[list[int], bool]:
     """The ids of its first and last jobs, and whether they are new."""
-    store, grid, invocation = host.store, host.layout.grid, request.invocation
+    store, grid, invocation = peer.store, peer.layout.grid, request.invocation
     if (earlier := store.id_of(request.key)) is not None:
         store.confirm()
         return [earlier, store.last_of_array(earlier)], False
-    name, first = grid.names[host.id], store.last_serial() + 1
-    if host.state.mode == "leaving":
+    name, first = grid.names[peer.id], store.last_serial() + 1
+    if peer.state.mode == "leaving":
         raise Unacceptable(f"{name} is leaving the grid: submit at another site")
     size = sum(len(file.content or b"") for file in invocation.inputs)
     job = structs.replace(
         request.job,
-        home=host.id,
-        submit=host.clock.now(),
-        speed=grid.sites[host.id].machine.speed,
+        home=peer.id,
+        submit=peer.clock.now(),
+        speed=grid.sites[peer.id].machine.speed,
         input=1 + size + sum(file.size for file in invocation.inputs),
         output=1,  # not known yet, and never nothing
     )
@@ -45,22 +45,22 @@ def accept(host: LiveHost, request: Submission, folder: Path) -> tuple[list[int]
         unpack_job(pack_job(job))  # or its journal could not be read again
     except (TypeError, ValidationError) as error:
         raise Unacceptable(f"one of the job's options has the wrong type: {error}") from None
-    _check_fit(host, job)
-    check_room(host, folder, 2 * size)
-    ids = [job_id(host.id, first + number) for number in range(len(request.tasks or [0]))]
+    _check_fit(peer, job)
+    check_room(peer, folder, 2 * size)
+    ids = [job_id(peer.id, first + number) for number in range(len(request.tasks or [0]))]
     jobs = [structs.replace(job, id=id_) for id_ in ids]
     try:
         store.issue(jobs, request.key, invocation.command, _parcels(store, request, ids))
     except (sqlite3.OperationalError, OSError) as error:
         raise EngineError(f"{name} cannot save the job, so it was not accepted: {error}") from None
-    host.submit(jobs)
+    peer.submit(jobs)
     store.confirm()
     note_mark(folder, store)
     return [ids[0], ids[-1]], True
 
 
-def check_room(host: LiveHost, folder: Path, size: int) -> None:
-    disk, name = shutil.disk_usage(folder), host.layout.grid.names[host.id]
+def check_room(peer: LivePeer, folder: Path, size: int) -> None:
+    disk, name = shutil.disk_usage(folder), peer.layout.grid.names[peer.id]
     if disk.free - size < min(RESERVE_BYTES, RESERVE_SHARE * disk.total):
         raise EngineError(f"the disk of {name} is nearly full, so the job was not accepted")
 
@@ -80,10 +80,10 @@ def _parcels(store: Store, request: Submission, ids: list[int]) -> list[Payload]
     return parcels
 
 
-def _check_fit(host: LiveHost, job: Job) -> None:
-    grid = host.layout.grid
-    others = set(range(len(grid.sites))) - host.layout.left
-    sites = others if grid.protocol.shares_jobs else {host.id}
+def _check_fit(peer: LivePeer, job: Job) -> None:
+    grid = peer.layout.grid
+    others = set(range(len(grid.sites))) - peer.layout.left
+    sites = others if grid.protocol.shares_jobs else {peer.id}
     machines = [grid.sites[site].machine for site in sites]
     if any(machine.can_run(job) for machine in machines):
         return

@@ -15,10 +15,11 @@ from peergrid.peers.engines.copies.file_holder import FileHolder
 from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output, PackedFile
 from peergrid.peers.live.files.parcels import invocation_for
+from peergrid.peers.live.host import Host
 from peergrid.peers.live.requests import Submission
 from peergrid.peers.live.site import submission
 from peergrid.peers.live.site.clock import LiveClock
-from peergrid.peers.live.site.host import LiveHost
+from peergrid.peers.live.site.peer import LivePeer
 from peergrid.peers.live.site.store import INVOCATION, Store
 from peergrid.peers.live.site.takeover import take_over
 from peergrid.peers.network import Transfer, Transferred
@@ -129,7 +130,7 @@ class PretendKeepers:
 
 class Process:
     def __init__(self, grid, peer):
-        self.grid, self.peer, self.wall_offset = grid, peer, 0
+        self.grid, self.id, self.wall_offset = grid, peer, 0
         sites = grid.layout.grid.sites
         self.is_cluster = peer < len(sites) and bool(sites[peer].batch_system)
         self.here, self.executor = 0, (PretendCluster if self.is_cluster else PretendExecutor)(grid)
@@ -143,57 +144,57 @@ class Process:
             self.here, self.executor = node, PretendExecutor(grid)
         for key in () if self.is_cluster else self.executor.runs:
             self.executor.steer(key, ending=Ending.LOST)
-        self.path = grid.disk(self.here) / grid.layout.place_of(self.peer) / FILE
+        self.path = grid.disk(self.here) / grid.layout.place_of(self.id) / FILE
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        if self.peer < len(grid.layout.grid.sites):
-            keepers = PretendKeepers(grid, self.peer, self.here)
-            self.store = take_over(
-                self.path.parent, self.peer, grid.layout, keepers, is_first_start
-            )
+        if self.id < len(grid.layout.grid.sites):
+            keepers = PretendKeepers(grid, self.id, self.here)
+            self.store = take_over(self.path.parent, self.id, grid.layout, keepers, is_first_start)
         else:
-            self.store = Store(self.path, self.peer)
+            self.store = Store(self.path, self.id)
         self.store.database.execute("PRAGMA synchronous = OFF")
         steady, wall = lambda: grid.now, lambda: grid.now + self.wall_offset
         clock = LiveClock(self.store.state(), 0, steady, wall)
-        self.host = LiveHost(grid.layout, self.peer, self.store, clock, self.executor)
-        self.host.links, self.paused_until = self, 0
-        self.host.boot(grid.layout, has_died=True)
+        self.peer = LivePeer(grid.layout, self.id, self.store, clock, self.executor)
+        self.peer.transfer, self.paused_until = self.transfer, 0
+        every = grid.layout.roll_call if grid.layout.can_move else None
+        self.host = Host(self.peer, self.store, self.send, every, steady)
+        self.peer.boot(grid.layout, has_died=True)
 
     def step(self):
         try:
             self.stepped = self.grid.now
             self.host.step()
             if self.is_cluster:
-                self.host.site.validate()
+                self.peer.site.validate()
         except NoQuorum:
             self.paused_until = self.grid.now + SECOND
 
     def next_time(self):
-        due = self.host.next_time and self.host.clock.as_steady(self.host.next_time)
+        due = self.host.due
         ends = (self.executor.end(key)[0] for key in self.executor.runs)
         return max(self.paused_until, min([due, *ends, *[self.stepped + SECOND] * self.is_cluster]))
 
     def send(self, receiver, batch):
-        if self.grid.can_talk(self.peer, receiver):
-            self.grid.later(LATENCY, lambda: self.grid.processes[receiver].host.receive(batch))
+        if self.grid.can_talk(self.id, receiver):
+            self.grid.later(LATENCY, lambda: self.grid.processes[receiver].peer.receive(batch))
 
     def transfer(self, request):
-        host = self.host
+        peer = self.peer
 
         def carry():
-            if host is not self.host:
+            if peer is not self.peer:
                 return
-            if not self.grid.can_talk(self.peer, request.home):
+            if not self.grid.can_talk(self.id, request.home):
                 self.grid.later(SECOND, carry)
                 return
             home = self.grid.processes[request.home].store
             if request.outward and (payload := self.store.payload(request.job, request.attempt)):
                 home.keep(payload)
             elif not request.outward and (
-                found := invocation_for(home, request.job, host.layout.grid.names)
+                found := invocation_for(home, request.job, peer.layout.grid.names)
             ):
-                host.store.payloads.append((request.job, INVOCATION, None, msgpack.encode(found)))
-            host.post(Transferred(request.job, request.attempt, request.outward))
+                peer.store.payloads.append((request.job, INVOCATION, None, msgpack.encode(found)))
+            peer.post(Transferred(request.job, request.attempt, request.outward))
 
         if isinstance(request, Transfer):
             self.grid.later(LATENCY, carry)
@@ -223,7 +224,7 @@ class PretendGrid:
         roster = roster_for(scenario, self.state.roster(), [])
         self.layout = layout_of(roster, None, [])
         for process in self.processes.values():
-            process.host.boot(self.layout)
+            process.peer.boot(self.layout)
         self.processes |= {p: Process(self, p) for p in self.layout.peers - self.processes.keys()}
 
     def disk(self, node):
@@ -267,10 +268,10 @@ class PretendGrid:
             Submission(str(next(self._number)), job, invocation, tasks),
             self.processes[site],
         )
-        return submission.accept(home.host, request, home.path.parent)[0][0]
+        return submission.accept(home.peer, request, home.path.parent)[0][0]
 
     def cancel(self, job):
-        self.processes[self.ticket(job).job.home].host.cancel([job])
+        self.processes[self.ticket(job).job.home].peer.cancel([job])
         self.run(0.001)
 
     def ticket(self, job):

@@ -85,7 +85,7 @@ def test_a_drained_cluster_wants_no_pilots(two):
     jobs = tasks(grid, 3)
     grid.run(5)
     assert busy.demand
-    grid.processes[BUSY].host.set_mode("draining")
+    grid.processes[BUSY].peer.set_mode("draining")
     grid.run(30)
     assert (busy.demand, {grid.fate(job) for job in jobs}) == ({}, {"completed"})
 

@@ -28,7 +28,7 @@ def test_a_cancel_reaches_a_job_at_each_step_of_its_hand_off(pretend, after):
     grid.cancel(job)
     grid.run(0.2)
     assert grid.fate(job) == "cancelled"
-    assert not grid.processes[RUNNER].host.site.runner.held
+    assert not grid.processes[RUNNER].peer.site.runner.held
     assert grid.result().jobs["reason"].to_list() == ["its user cancelled it"]
 
 
@@ -131,7 +131,7 @@ def test_a_draining_site_finishes_what_runs_and_hands_back_the_rest(pretend):
     grid = pretend({"a": {"nodes": 1}, "b": {"nodes": 1}}, {"grid.threshold": "1h"})
     jobs = [grid.submit(0, 10) for _ in range(2)]
     grid.run(1)
-    grid.processes[0].host.set_mode("draining")
+    grid.processes[0].peer.set_mode("draining")
     grid.run(11)
     assert [(grid.fate(j), grid.ticket(j).site) for j in jobs] == [
         ("completed", 0),
@@ -228,7 +228,7 @@ def test_every_policy_keeps_its_promise_through_cancels_drains_kills_and_partiti
             cancelled.add(job := random.choice(jobs[-5:]))
             grid.cancel(job)
         elif draw < 0.8:
-            grid.processes[site].host.set_mode(random.choice(["up", "draining"]))
+            grid.processes[site].peer.set_mode(random.choice(["up", "draining"]))
         elif draw < 0.92:
             random.choice(list(grid.processes.values())).boot()
         else:
@@ -237,7 +237,7 @@ def test_every_policy_keeps_its_promise_through_cancels_drains_kills_and_partiti
     grid.result()
     grid.cut_off = set()
     for site in range(4):
-        grid.processes[site].host.set_mode("up")
+        grid.processes[site].peer.set_mode("up")
     grid.run(700)
     for job in jobs:
         allowed = {"completed", *["failed"] * (job in once), *["cancelled"] * (job in cancelled)}
@@ -265,8 +265,8 @@ def test_what_a_protocol_saved_is_in_the_journal(pretend):
     grid = pretend(AWAY, {"grid.policy": f"{EXAMPLES}/bandit.py:Bandit"})
     grid.submit(HOME, 5)
     grid.run(10)
-    before = grid.processes[HOME].host.site.protocol.instance.own.surprises
+    before = grid.processes[HOME].peer.site.protocol.instance.own.surprises
     grid.processes[HOME].boot()
-    after = grid.processes[HOME].host.site.protocol.instance.own.surprises
+    after = grid.processes[HOME].peer.site.protocol.instance.own.surprises
     assert after == before != {}
     assert after is not before

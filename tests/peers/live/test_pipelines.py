@@ -77,7 +77,7 @@ def test_a_job_is_retried_as_often_as_it_asks_even_across_a_restart(grid):
 
 def test_no_task_of_a_cancelled_array_starts(grid):
     grid.submit(A, 100, tasks=list(range(250)))
-    grid.processes[A].host.cancel(grid.processes[A].store.open_ids())
+    grid.processes[A].peer.cancel(grid.processes[A].store.open_ids())
     grid.run(5)
     assert (grid.processes[A].store.count_open(), grid.starts) == (0, [])
     grid.result()
@@ -118,7 +118,7 @@ def test_a_repeated_key_names_the_jobs_that_it_first_made(grid):
 
     def submit(key, tasks):
         request = Submission(key, job, Invocation([b"1"], {}, [], []), tasks)
-        return submission.accept(home.host, request, home.path.parent)
+        return submission.accept(home.peer, request, home.path.parent)
 
     array = submit("k", [1, 2, 3])[0]
     assert submit("k", [1]) == (array, False)
@@ -149,7 +149,7 @@ def test_an_option_of_the_wrong_type_is_refused_and_spoils_no_journal(grid, wron
 
 async def test_an_upload_stops_at_the_disks_reserve_and_leaves_nothing(grid, monkeypatch):
     home, actor = grid.processes[A], LiveActor.__new__(LiveActor)
-    actor._process = SimpleNamespace(ready=lambda: home.host, folder=home.path.parent)
+    actor._process = SimpleNamespace(ready=lambda: home.peer, folder=home.path.parent)
     await actor.upload("up", b"up/0", 0, b"first")
     assert home.store.large_files.has_any()
     disk = SimpleNamespace(total=10**12, free=submission.RESERVE_BYTES + 3)

@@ -75,14 +75,14 @@ def test_a_cut_off_site_accepts_nothing_and_its_job_ends_before_the_next_attempt
     grid.away.add(0)
     with pytest.raises(NoQuorum):
         grid.submit(A, 1)
-    old_host, old_executor = site.host, site.executor
+    old_peer, old_executor = site.peer, site.executor
     site.boot(node=1)
     grid.run(30)
     ((second_start, *_),) = site.executor.runs.values()
     assert old_executor.end((job, 1))[0] + SECOND < second_start
     grid.away.clear()
     with pytest.raises(Fenced):
-        old_host.store.sync(before_acting=True)
+        old_peer.store.sync(before_acting=True)
     assert [ticket.job.id for ticket in site.store.tickets()] == [job]
 
 
@@ -149,7 +149,7 @@ def test_a_step_of_the_wall_clock_changes_no_lease(pretend, step):
     runner.wall_offset = step * SECOND
     grid.run(30)
     assert grid.starts == [job]
-    grid.cut_off = {runner.peer}
+    grid.cut_off = {runner.id}
     grid.run(16)
     assert not runner.executor.runs
     grid.run(150)

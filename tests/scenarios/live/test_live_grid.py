@@ -114,7 +114,7 @@ rule bad:
 
 def test_real_snakemake_runs_its_rules_on_the_grid(grid, write, tmp_path):
     write(SNAKEFILE, "Snakefile")
-    plugin = Path(__file__).parents[2] / "plugins/snakemake"
+    plugin = Path(__file__).parents[3] / "plugins/snakemake"
     done = subprocess.run(
         [sys.executable, "-m", "snakemake", "--executor=peergrid", "-kj3", "all", "bad"],
         cwd=tmp_path,

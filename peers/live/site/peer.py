@@ -1,13 +1,12 @@
 """One peer of a live grid: its runtime, with the real clock and transport, and an inbox.
 
-A step handles what is in the inbox, commits all that together, and rings the due timers. While it
-cannot save it does nothing more, so a full disk delays work and loses none.
+Each step handles what is in the inbox, commits all that together, and rings the due timers. While
+the peer cannot save it does nothing more, so a full disk delays work and loses none.
 """
 
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import groupby
-from typing import Protocol
 
 from msgspec import structs
 
@@ -33,17 +32,10 @@ JOBS_PER_INTAKE = 100  # so that an array does not keep its home from answering
 INTAKE_EVERY = 40 * MILLISECOND  # the jobs of a burst go in together, and share their calls
 
 
-class Links(Protocol):
-    def send(self, receiver: int, batch: bytes) -> None: ...
-
-    def transfer(self, request: Message) -> None:
-        """Real transfers stand in for the peer that models the network."""
-
-
-class LiveHost:
+class LivePeer:
     """It is also its runtime's transport."""
 
-    links: Links
+    transfer: Callable[[Message], None]  # real transfers stand in for the network's peer
 
     def __init__(
         self, layout: Layout, peer: int, store: Store, clock: LiveClock, executor: Executor
@@ -56,7 +48,7 @@ class LiveHost:
         self._inbox: deque[tuple[int, object]] = deque()
         self._outgoing: dict[int, list[codec.Envelope]] = {}
         self._submitted: list[Job] = []
-        self._next_intake = self._next_roll_call = self._next_sweep = self._leases_end = 0
+        self._next_intake = self._next_sweep = self._leases_end = 0
         self.is_displaced = False  # from the nodes that it is pinned to, so it only hands jobs on
 
     def boot(self, layout: Layout, has_died: bool = False) -> None:
@@ -107,11 +99,11 @@ class LiveHost:
         return bool(self.store.rows or self.runtime.out.commands or self.runtime.out.messages)
 
     @property
-    def next_time(self) -> int:
+    def due(self) -> int:
         if self._inbox or self._is_behind or self.store.uncompacted >= COMPACT_EVERY:
             return 0
         intake = self._next_intake if self._submitted else NEVER
-        return min(intake, self._next_roll_call or NEVER, self.clock.next_time)
+        return self.clock.as_steady(min(intake, self.clock.next_time))
 
     def post(self, event: object) -> None:
         self._inbox.append((self.id, event))
@@ -147,11 +139,10 @@ class LiveHost:
         self._offer_nodes()
         self.store.sync(always=True)
 
-    def step(self) -> None:
+    def run_due(self) -> None:
         runtime, clock = self.runtime, self.clock
         is_behind = self._is_behind
         self._inbox += [(self.id, ended) for ended in self.backend.collect()]
-        self._call_the_roll()
         if is_behind:
             runtime.commit(clock.now())
         if self._delegation:
@@ -171,9 +162,17 @@ class LiveHost:
         if not self._inbox:  # an answer that is already here must not count as late
             clock.until = clock.now() + 1
             clock.run(EVENTS_PER_STEP)
+
+    def take_messages(self) -> Iterator[tuple[int, bytes]]:
         while self._outgoing:
             receiver, envelopes = self._outgoing.popitem()
-            self.links.send(receiver, codec.encode(envelopes))
+            yield receiver, codec.encode(envelopes)
+
+    def copies_answered(self, asked: int) -> None:
+        self.backend.renew_tenure(self.clock.at_steady(asked))
+
+    def tidy(self) -> None:
+        runtime, clock = self.runtime, self.clock
         self.backend.tidy()
         if self._delegation:
             self._delegation.report()
@@ -194,7 +193,7 @@ class LiveHost:
         self._count(message.own_kind or str(message.__struct_config__.tag), len(to))
         for receiver in to:
             if receiver == self.layout.grid.network:
-                self.links.transfer(message)
+                self.transfer(message)
             elif receiver not in self.layout.left:
                 sent = self.clock.now()  # in place of a sequence, for the receiver to read times by
                 envelope = self.clock.stamp(sent), sender, sent, receiver, message
@@ -216,14 +215,6 @@ class LiveHost:
             self._next_intake = self.clock.now() + INTAKE_EVERY
             return False
         return True
-
-    def _call_the_roll(self) -> None:
-        """Its copies are made up, and their answer renews its tenure."""
-        now, writer = self.clock.now(), self.store.writer
-        if writer and self.layout.can_move and now >= self._next_roll_call:
-            writer.make_up()
-            self.backend.renew_tenure(now)
-            self._next_roll_call = now + self.layout.roll_call
 
     def _take_in(self) -> None:
         """Jobs with the same parents go in together, and so never beside one of those."""

@@ -1,0 +1,80 @@
+"""The host of peers that run on the wall clock: one peer of a live grid, or those of `realtime`.
+
+The peers differ in their ports. A live peer runs real commands, and those of `realtime` have the
+simulated backend. The host keeps the rules that hold for both:
+
+- No message leaves before the journal, and each of its copies, has what the message depends on.
+- The copies are asked after at intervals, so that lost ones are replaced while nothing is written.
+- A host never waits for another host.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from peergrid.peers.engines.journal_file import JournalFile
+from peergrid.policies.timebase import NEVER, SECOND
+from .system_clocks import steady_time
+
+LONGEST_PAUSE = SECOND
+Send = Callable[[int, bytes], None]  # takes a receiver, and a batch of messages for it
+
+
+class HostedPeers(Protocol):
+    @property
+    def due(self) -> int:
+        """The steady time at which they next have something to do."""
+
+    def run_due(self) -> None:
+        """Handle what has arrived and what is due, and save the records that this makes."""
+
+    def take_messages(self) -> Iterable[tuple[int, bytes]]:
+        """The batches that are waiting to be sent, each with its receiver."""
+
+    def tidy(self) -> None:
+        """Do the work that no message should wait for."""
+
+    def copies_answered(self, asked: int) -> None:
+        """At that steady time, no successor had taken the journal over."""
+
+
+class Host:
+    def __init__(
+        self,
+        peers: HostedPeers,
+        journal: JournalFile,
+        send: Send,
+        check_copies_every: int | None,
+        steady: Callable[[], int] = steady_time,
+    ) -> None:
+        self._peers, self._journal, self._send, self._steady = peers, journal, send, steady
+        self._check_every = check_copies_every or 0
+        self._next_check = 0 if check_copies_every and journal.writer else NEVER
+
+    @property
+    def due(self) -> int:
+        return min(self._peers.due, self._next_check)
+
+    def step(self) -> None:
+        """If this raises, as on a full disk or with too few copies, it may be called again."""
+        writer, now = self._journal.writer, self._steady()
+        if writer and now >= self._next_check:
+            writer.make_up()
+            self._peers.copies_answered(now)
+            self._next_check = now + self._check_every
+        self._peers.run_due()
+        if writer:
+            writer.confirm()
+        for receiver, batch in self._peers.take_messages():
+            self._send(receiver, batch)
+        self._peers.tidy()
+
+
+async def keep_stepping(step: Callable[[], int | None], woken: asyncio.Event) -> None:
+    """Calls `step` at the steady time that it returns, or when woken, until it returns None."""
+    while (due := step()) is not None:
+        pause = min(LONGEST_PAUSE, due - steady_time())
+        woken.clear()  # so the wait below always yields, which lets calls in
+        alarm = asyncio.get_running_loop().call_later(pause / SECOND, woken.set)
+        await woken.wait()
+        alarm.cancel()
