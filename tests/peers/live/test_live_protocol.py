@@ -6,7 +6,7 @@ import pytest
 from peergrid.peers import records as r
 from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.live.site import host
+from peergrid.peers.live.site import peer
 from peergrid.peers.live.site.store import Store
 from peergrid.scenarios.errors import RunError
 from peergrid.scenarios.live.history import LiveHistory
@@ -168,7 +168,7 @@ def test_a_full_disk_refuses_new_jobs_and_starts_nothing_that_is_not_saved(prete
 
 
 def test_the_journal_keeps_only_open_jobs_and_the_history_keeps_all(pretend, monkeypatch):
-    monkeypatch.setattr(host, "COMPACT_EVERY", 1)
+    monkeypatch.setattr(peer, "COMPACT_EVERY", 1)
     grid = pretend(AWAY)
     jobs = [grid.submit(HOME, seconds) for seconds in (1, 1, 500, 1)]
     grid.run(5)
