@@ -1,7 +1,7 @@
 """A job as schedulers see it. Its true run time is known only to the backend."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct, structs
 
@@ -39,6 +39,9 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     name: str = ""
     retries: int = 0  # how often it is run again after it exits with an error
     is_doomed: bool = False  # a parent, which `after` no longer names, did not complete
+    # A live job may leave its time to the site, or ask for no limit. Its estimate is then a guess.
+    limit: Literal["stated", "default", "unlimited"] = "stated"
+    sbatch: tuple[str, ...] = ()  # options for a real Slurm, each as `--name` or `--name=value`
 
     @property
     def are_only_labels(self) -> bool:
@@ -77,6 +80,11 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     @property
     def is_overdue(self) -> bool:
         return self.terms is not None and self.terms.is_overdue
+
+    @property
+    def has_time_limit(self) -> bool:
+        """Whether it is to be stopped at its estimate."""
+        return self.terms is None or self.terms.limit == "stated"
 
     def asked_of(self, duration: int) -> int:
         """The part of its duration at some site that the limits of queues and partitions judge."""

@@ -16,6 +16,6 @@ class Need(Job, frozen=True):
 
 def need_of(job: Job) -> Need:
     terms = job.terms or PLAIN
-    stated = Terms(queue=terms.queue, overrun=terms.overrun)
+    stated = Terms(queue=terms.queue, overrun=terms.overrun, limit=terms.limit, sbatch=terms.sbatch)
     size = job.input - job.input % INPUT_STEP
     return Need(0, 0, 0, job.request, job.estimate, job.speed, size, terms=stated)

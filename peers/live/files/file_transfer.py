@@ -44,6 +44,11 @@ class Invocation(Struct, omit_defaults=True):
     problem: str | None = None  # why it cannot run
     has_parents: bool = False
     slurm_variables: list[str] = []  # those that its script reads
+    # The submitter's variables, which never go through a prefix. With None it gets its site's.
+    inherited: dict[bytes, bytes] | None = None
+    wants_login: bool = False  # it inherits nothing, and starts from a login's variables
+    script: bytes = b""  # as it was at submission. A copy of it runs, wherever the job does.
+    script_word: int = 0  # the word of the command that the copy's path replaces
 
 
 class ExitStatus(Struct):

@@ -12,9 +12,10 @@ class BatchBooking(NamedTuple):
     """What a pilot asks for."""
 
     request: Request  # with no number of nodes only if it has several tasks
-    time: int
+    time: int | None  # None for the partition's default, and 0 for no limit
     queue: str  # that its user named
     partitions: list[str]  # that suit it, if the default one does not
+    options: tuple[str, ...] = ()  # those of the job, with the names that this cluster uses
 
 
 class BatchJob(NamedTuple):

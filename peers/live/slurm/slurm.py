@@ -5,8 +5,8 @@ from argparse import ArgumentParser
 from collections.abc import Iterable, Iterator, Sequence
 
 from peergrid.peers.records import Ending
-from peergrid.policies.timebase import MINUTE
 from .dialect import BatchBooking, BatchJob, Denial
+from .sbatch_arguments import sbatch_arguments
 from .shell import Reply, quoted
 
 _PENDING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
@@ -99,23 +99,7 @@ class Slurm:
         return f'scancel --user="$UID" {quoted(f"--name={label}")}'
 
     def _asking(self, booking: BatchBooking) -> str:
-        request, nodes = booking.request, booking.request.nodes
-        tasks = request.tasks or nodes
-        words = [f"--time={-(-booking.time // MINUTE)}", f"--ntasks={tasks}"]
-        words += [
-            f"--cpus-per-task={-(-request.cpus // tasks)}",
-            *[f"--nodes={nodes}"] * bool(nodes),
-        ]
-        if request.memory:
-            size = -(-request.memory // (nodes or request.cpus) // 2**20)
-            words.append(f"--mem={size}M" if nodes else f"--mem-per-cpu={size}M")
-        if request.gpus:
-            each = -(-request.gpus // (nodes or 1))
-            words.append(f"--gres=gpu:{each}" if nodes else f"--gpus={each}")
-        words += [f"--partition={','.join(booking.partitions)}"] * bool(booking.partitions)
-        return quoted(
-            *words, *self._options, *[f"--partition={booking.queue}"] * bool(booking.queue)
-        )
+        return quoted(*sbatch_arguments(booking, self._options))
 
 
 def _denial(reply: Reply) -> Denial:

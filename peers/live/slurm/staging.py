@@ -17,14 +17,11 @@ from peergrid.peers.live.files.file_transfer import (
     Invocation,
     Output,
 )
-from peergrid.peers.live.process.devices import VISIBLE
-from peergrid.peers.live.process.environment import ARRAY_VARIABLE, TASK_VARIABLES
 from peergrid.peers.records import Ending
+from .job_command import directory_of, job_command
 from .shell import NoReply, last_line, quoted
 from .workdir import HUNDREDTH, Workdir
 
-# These are the batch system's to set, whatever they were where the job was submitted.
-_OF_THE_ALLOCATION = re.compile(f"(SLURMD?|SBATCH|SRUN)_.*|{VISIBLE}|TMPDIR|HOSTNAME".encode())
 _SKIPPED = re.compile(
     r"(?m)^tar: (?:work/)?(?:\./)?(.*?): (?:Warning: Cannot \w+: (.*)|File removed.*)$"
 )
@@ -53,7 +50,7 @@ def stage_in(
     def send(file: IO[bytes]) -> None:
         with tarfile.open(fileobj=file, mode="w|", dereference=True) as archive:
             archive.add(folder / WORK, WORK)
-            for name, text in ("command", _command(invocation)), ("outputs", _outputs(invocation)):
+            for name, text in ("command", job_command(invocation)), ("outputs", _outputs(invocation)):
                 (member := tarfile.TarInfo(name)).size = len(content := os.fsencode(text))
                 archive.addfile(member, BytesIO(content))
 
@@ -112,29 +109,5 @@ def _receive(workdir: Workdir, pilot: str, script: str, folder: Path) -> str | N
         return errors
 
 
-def _command(invocation: Invocation) -> str:
-    """The shell sets the variables that it can, since all users of a node can see arguments."""
-    hint = "echo 'Do the sites share that folder?' >&2"
-    lines = [f"cd -- {quoted(_directory(invocation))} || {{ {hint}; exit 126; }}"]
-    lines += ['export SLURM_SUBMIT_DIR="$PWD"']  # and not its pilot's folder
-    others, ours = [], (*TASK_VARIABLES, ARRAY_VARIABLE.encode())
-    for name, value in invocation.environment.items():
-        is_inherited = invocation.directory and name not in ours
-        if name == b"PWD" or (is_inherited and _OF_THE_ALLOCATION.fullmatch(name)):
-            continue
-        if re.fullmatch(rb"[A-Za-z_]\w*", name):
-            lines.append(f"export {quoted(name + b'=' + value)} 2>/dev/null")
-        else:
-            others.append(name + b"=" + value)
-    command = quoted(*invocation.command)
-    if others:  # env would take a program whose name has a = for one more
-        command = f"""/usr/bin/env -- {quoted(*others)} "$BASH" -c 'exec -- "$@"' job {command}"""
-    return "\n".join([*lines, f"exec -- {command}\n"])
-
-
 def _outputs(invocation: Invocation) -> str:
-    return f"find_outputs {quoted(_directory(invocation), *invocation.outputs)}"
-
-
-def _directory(invocation: Invocation) -> str | bytes:
-    return invocation.directory or f"./{WORK}"
+    return f"find_outputs {quoted(directory_of(invocation), *invocation.outputs)}"
