@@ -19,19 +19,12 @@ from msgspec import DecodeError, Struct, json
 
 from peergrid.peers.engines.outcome import EngineError
 from .process import process_tags
+from .requests import Mute, Silent
 
 RESTART_SECONDS = 10  # for Ray to bring a gateway back
 OPEN_SECONDS = 120
 STUCK_SECONDS = 5
 PATIENCE_SECONDS = 20  # for a sign of life from it
-
-
-class Silent(EngineError):
-    """No answer came. What was asked may yet be done."""
-
-
-class Mute(Silent):
-    """The gateway's process is there, and is stopped or stuck."""
 
 
 class Address(Struct):

@@ -1,12 +1,33 @@
-"""What commands ask of a live site, and what it answers."""
+"""What commands ask of a live grid, and what it answers. The two sides share only these types.
 
+Journals store several of them by the names of their fields: add fields, and never rename one.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import msgspec
 from msgspec import Struct
 
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.live.files.file_transfer import Invocation
-from peergrid.peers.live.site.store import LiveState
+from peergrid.peers.grid import Grid
+from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation
+from peergrid.peers.records import State
 from peergrid.policies.job import Job
-from .layout import Mark
+from peergrid.policies.timebase import SECOND
+from .system_clocks import wall_time
+
+MAX_SITES = 256
+LAYOUT = "layout"  # its key on the board
+REMARKS_KEPT, REMARK_LENGTH = 200, 300  # they are written again with every save
+
+
+class Silent(EngineError):
+    """No answer came. What was asked may yet be done."""
+
+
+class Mute(Silent):
+    """The gateway's process is there, and is stopped or stuck."""
 
 
 class Unacceptable(EngineError):
@@ -15,6 +36,134 @@ class Unacceptable(EngineError):
 
 class Moving(EngineError):
     """The site has stepped aside. Its successor will answer."""
+
+
+class UnsoundJournal(EngineError):
+    """Its arguments are what is wrong, and whether the journal is only too old."""
+
+    @property
+    def is_only_old(self) -> bool:
+        return bool(self.args[1])
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class TooFewCopies(UnsoundJournal):
+    """Those that are out of reach may have more. It passes when their nodes are back."""
+
+
+class Mark(Struct, frozen=True):
+    """How far a site's journal had got."""
+
+    identity: str = ""  # drawn when it was first written to
+    clock: int = 0
+    serial: int = 0  # of its last job
+
+
+@dataclass(frozen=True)
+class Layout:
+    grid: Grid
+    version: int  # services are numbered after the sites, so their numbers change with it
+    epoch: int  # the wall time at which the grid's clock shows 0, in microseconds
+    left: frozenset[int]  # sites keep their numbers for good
+    environment: dict[str, str] | None  # of jobs; None for that of each site's node
+    marks: Mapping[int, Mark] = field(default_factory=dict)  # of the sites that have a journal
+    accepted_losses: frozenset[int] = frozenset()  # sites that go on with what is left of theirs
+    identity: str = ""  # of the grid, through all its runs
+    is_on_a_cluster: bool = False
+
+    @property
+    def can_move(self) -> bool:
+        """Whether a site may come back on another node."""
+        return self.is_on_a_cluster and self.grid.settings.replicas > 0
+
+    @property
+    def roll_call(self) -> int:
+        """How often a site asks after its copies, and how long it waits for a sign of life."""
+        return min(2 * SECOND, self.grid.settings.lease // 8)
+
+    def labels_of(self, peer: int) -> dict[str, str]:
+        sites = self.grid.sites
+        return dict(sites[peer].node_labels) if peer < len(sites) else {}
+
+    @property
+    def peers(self) -> list[int]:
+        """Those that have an actor. The real network stands in for the peer that models it."""
+        absent = {*self.left, self.grid.network}
+        return [peer for peer in range(len(self.grid.names)) if peer not in absent]
+
+    @property
+    def sites(self) -> list[int]:
+        return [site for site in range(len(self.grid.sites)) if site not in self.left]
+
+    def now(self) -> int:
+        return wall_time() - self.epoch
+
+    def place_of(self, peer: int) -> str:
+        """Names the peer's actor, and its folder within the state folder."""
+        is_site = peer < len(self.grid.sites)
+        return site_place(peer) if is_site else f"services/{self.version}-{peer}"
+
+
+def site_place(site: int) -> str:
+    return f"sites/{site}"
+
+
+def job_id(site: int, serial: int) -> int:
+    return serial * MAX_SITES + site
+
+
+def home_and_serial(job: int) -> tuple[int, int]:
+    return job % MAX_SITES, job // MAX_SITES
+
+
+def job_name(names: list[str], job: int) -> str:
+    home, serial = home_and_serial(job)
+    return f"{names[home]}-{serial}"
+
+
+class LiveState(Struct):
+    pid: int | None = None
+    incarnation: int = msgspec.field(default=-1, name="life")
+    clock: int = 0
+    is_running: bool = False  # at a start, this means that it died
+    mode: str = "up"  # or draining, or leaving
+    slots: int | None = None
+    sent: dict[str, int] = msgspec.field(default_factory=dict)
+    identity: str = ""
+    least_serial: int = 0  # new jobs' are above it
+    loss: int | None = None  # when it last went on without some of its earlier records
+    host: str | None = None
+    place: str | None = None  # names the machine and the copy in which its attempts were started
+    unseen: list[tuple[int, int]] = []  # attempts that were started in another, and may run on
+    lease: int = 0  # the longest that something may still be running under
+    remarks: dict[str, str] = msgspec.field(default_factory=dict)  # by subject; the latest are last
+
+    def remark(self, subject: str, text: str | None) -> None:
+        """Of what only this site knows about a job, or about those with one need."""
+        self.remarks.pop(subject, None)
+        if text:
+            self.remarks[subject] = text[:REMARK_LENGTH]
+        if len(self.remarks) > REMARKS_KEPT:
+            del self.remarks[next(iter(self.remarks))]
+
+
+class Ticket(Struct, array_like=True):
+    job: Job
+    key: str | None
+    command: list[bytes]
+    site: int | None
+    attempt: int
+    attempts: int  # that were taken up, and are over
+    is_cancelled: bool
+    state: State | None
+    ended: int | None
+    exit_status: ExitStatus | None
+
+    @property
+    def parents(self) -> tuple[int, ...]:
+        return self.job.terms.after if self.job.terms else ()
 
 
 class Submission(Struct):

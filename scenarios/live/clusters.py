@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.live.layout import Layout
+from peergrid.peers.live.requests import Layout
 from peergrid.peers.live.slurm.shell import Shell, last_line
 from peergrid.peers.live.slurm.workdir import DIALECTS, Workdir
 from peergrid.scenarios.errors import RunError

@@ -16,12 +16,23 @@ from msgspec import MsgspecError
 from peergrid.peers.engines.copies.file_holder import standing_in
 from peergrid.peers.engines.journal_file import COPIES, FILE
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.live.client import PATIENCE_SECONDS, Mute, Silent
+from peergrid.peers.live.client import PATIENCE_SECONDS
 from peergrid.peers.live.files.large_files import LargeFiles
-from peergrid.peers.live.layout import home_and_serial, job_id, job_name, site_place
-from peergrid.peers.live.requests import SiteCondition, Unacceptable
-from peergrid.peers.live.site.soundness import TooFewCopies, UnsoundJournal, check, marks_of
-from peergrid.peers.live.site.store import Store, Ticket
+from peergrid.peers.live.requests import (
+    Mute,
+    Silent,
+    SiteCondition,
+    Ticket,
+    TooFewCopies,
+    Unacceptable,
+    UnsoundJournal,
+    home_and_serial,
+    job_id,
+    job_name,
+    site_place,
+)
+from peergrid.peers.live.site.soundness import check, marks_of
+from peergrid.peers.live.site.store import Store
 from peergrid.scenarios.errors import InputError, RunError
 from .state import Roster, StateFolder
 

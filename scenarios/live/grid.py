@@ -8,11 +8,9 @@ from pathlib import Path
 from time import monotonic, sleep
 from typing import TYPE_CHECKING
 
-from peergrid.peers.live.client import Silent
 from peergrid.peers.live.files.file_transfer import Invocation
 from peergrid.peers.live.files.large_files import LargeFiles, arriving, offsets
-from peergrid.peers.live.layout import home_and_serial, job_name
-from peergrid.peers.live.requests import Submission
+from peergrid.peers.live.requests import Silent, Submission, home_and_serial, job_name
 from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, RunError, some

@@ -9,8 +9,7 @@ import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.peers.engines.outcome import Actor, Outcome
-from peergrid.peers.live.layout import job_name
-from peergrid.peers.live.site.store import LiveState, Ticket
+from peergrid.peers.live.requests import LiveState, Ticket, job_name
 from peergrid.peers.live.system_clocks import wall_time
 from peergrid.peers.records import FIELDS, NOBODY, RESULTS, Ending, Row, State
 from peergrid.peers.simulation.counters import Traffic

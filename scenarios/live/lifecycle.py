@@ -15,9 +15,8 @@ from msgspec import structs
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.client import Address, start_gateway
 from peergrid.peers.live.grid.grid_files import as_file
-from peergrid.peers.live.layout import Layout
 from peergrid.peers.live.process.process_tags import tagged
-from peergrid.peers.live.requests import SiteStart
+from peergrid.peers.live.requests import Layout, SiteStart
 from peergrid.scenarios.errors import InputError, RunError, some
 from peergrid.scenarios.setup.actor_memory import check_memory
 from .connection import Connection, translated, way_out

@@ -10,8 +10,7 @@ from msgspec import msgpack
 
 from peergrid.peers.live.files.file_transfer import Output, PackedFile, scatter, side_by_side
 from peergrid.peers.live.files.large_files import offsets
-from peergrid.peers.live.layout import job_name
-from peergrid.peers.live.site.store import Ticket
+from peergrid.peers.live.requests import Ticket, job_name
 from peergrid.scenarios.errors import InputError, RunError
 from .connection import Connection
 from .status import job_status

@@ -9,7 +9,7 @@ from functools import cache
 from msgspec import structs
 
 from peergrid.peers.grid import BatchSystem, Grid, SiteSpec
-from peergrid.peers.live.layout import MAX_SITES, Layout
+from peergrid.peers.live.requests import MAX_SITES, Layout
 from peergrid.peers.live.slurm.estimates import PATIENCE
 from peergrid.peers.live.system_clocks import wall_time
 from peergrid.policies.timebase import SECOND, from_seconds

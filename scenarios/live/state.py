@@ -11,7 +11,7 @@ from msgspec import DecodeError, Struct, json
 from peergrid.peers.engines.private_files import lock, write_private
 from peergrid.peers.live.client import Address
 from peergrid.peers.live.grid.grid_files import ADDRESS_FILE, ROSTER_FILE, as_file
-from peergrid.peers.live.layout import Mark
+from peergrid.peers.live.requests import Mark
 from peergrid.scenarios.errors import InputError, RunError, unknown
 
 FORMAT = 1

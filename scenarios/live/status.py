@@ -5,9 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import TypedDict
 
-from peergrid.peers.live.layout import job_name
-from peergrid.peers.live.requests import SiteCondition
-from peergrid.peers.live.site.store import Ticket
+from peergrid.peers.live.requests import SiteCondition, Ticket, job_name
 from peergrid.peers.records import State
 from peergrid.policies.scheduler.need import need_of
 from peergrid.policies.timebase import SECOND

@@ -2,7 +2,7 @@
 
 from msgspec import msgpack, structs
 
-from peergrid.peers.live.layout import job_name
+from peergrid.peers.live.requests import job_name
 from peergrid.peers.live.site.store import INVOCATION, Store
 from .file_transfer import Invocation, Output, PackedFile, side_by_side
 

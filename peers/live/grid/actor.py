@@ -10,11 +10,11 @@ from msgspec import msgpack
 from peergrid.peers.copies.writer import Fenced, NoQuorum
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.handoff import AttemptKey
-from peergrid.peers.live.client import Address, Silent
+from peergrid.peers.live.client import Address
 from peergrid.peers.live.files.file_transfer import Invocation, Output
 from peergrid.peers.live.files.large_files import LargeFiles
 from peergrid.peers.live.files.parcels import invocation_for
-from peergrid.peers.live.requests import SiteCondition, SiteStart, Submission
+from peergrid.peers.live.requests import Silent, SiteCondition, SiteStart, Submission
 from peergrid.peers.live.site import submission
 from peergrid.peers.site.state import QUEUED, RUNNING
 from .local_calls import answer_local_calls, socket_of

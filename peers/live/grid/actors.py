@@ -10,8 +10,7 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from peergrid.peers.engines.board import within
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.live.client import Silent
-from peergrid.peers.live.requests import Moving
+from peergrid.peers.live.requests import Moving, Silent
 
 AGAIN_SECONDS = 0.2
 END_SECONDS = 15

@@ -22,8 +22,8 @@ from peergrid.peers.engines.board import within
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.placement import LASTING, head_among, living_nodes, node_with, on_node
 from peergrid.peers.engines.private_files import lock
-from peergrid.peers.live.client import Address, Silent
-from peergrid.peers.live.layout import Layout
+from peergrid.peers.live.client import Address
+from peergrid.peers.live.requests import Layout, Silent
 from . import grid_files
 from .actors import END_SECONDS, NamedActors
 from .supervisor import GATEWAYS, START_SECONDS, Supervisor

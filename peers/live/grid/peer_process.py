@@ -21,12 +21,19 @@ from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.private_files import LOCK, lock, make_private
 from peergrid.peers.live.client import Address
 from peergrid.peers.live.host import Host, keep_stepping
-from peergrid.peers.live.layout import LAYOUT, Layout, job_name
 from peergrid.peers.live.process.processes import Processes
-from peergrid.peers.live.requests import Moving, SiteStart
+from peergrid.peers.live.requests import (
+    LAYOUT,
+    Layout,
+    Moving,
+    SiteStart,
+    TooFewCopies,
+    UnsoundJournal,
+    job_name,
+)
 from peergrid.peers.live.site.clock import LiveClock
 from peergrid.peers.live.site.peer import LivePeer
-from peergrid.peers.live.site.soundness import TooFewCopies, UnsoundJournal, note_mark
+from peergrid.peers.live.site.soundness import note_mark
 from peergrid.peers.live.site.store import Store
 from peergrid.peers.live.site.takeover import take_over
 from peergrid.peers.live.slurm.executor import BatchExecutor

@@ -23,9 +23,7 @@ from peergrid.peers.engines.journal_file import COPIES, FILE
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.placement import LASTING, Nodes, living_nodes, on_node
 from peergrid.peers.live.client import Address
-from peergrid.peers.live.layout import LAYOUT, Layout
-from peergrid.peers.live.requests import SiteStart
-from peergrid.peers.live.site.soundness import UnsoundJournal
+from peergrid.peers.live.requests import LAYOUT, Layout, SiteStart, UnsoundJournal
 from . import seating
 from .actor import LiveActor
 from .actors import END_SECONDS, NamedActors

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from peergrid.peers.handoff import AttemptKey
-from peergrid.peers.live.layout import Layout
+from peergrid.peers.live.requests import Layout
 from peergrid.policies.machine import Machine
 from peergrid.policies.resources import Request
 

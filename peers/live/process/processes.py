@@ -15,7 +15,7 @@ from msgspec import DecodeError, msgpack
 from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.live.files.attempt_folders import WORK, AttemptFolders
 from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output
-from peergrid.peers.live.layout import Layout
+from peergrid.peers.live.requests import Layout
 from peergrid.peers.live.site.backend import MARGIN, time_limit
 from peergrid.peers.outbox import Start
 from peergrid.policies.job import PLAIN

@@ -10,8 +10,8 @@ keeps causes before their effects in the history, even where two machines' clock
 from collections.abc import Callable
 
 from peergrid.peers.event_queue import Action, EventQueue, Item
+from peergrid.peers.live.requests import LiveState
 from peergrid.policies.timebase import NEVER
-from .store import LiveState
 
 
 class LiveClock(EventQueue):

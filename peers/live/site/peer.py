@@ -13,7 +13,7 @@ from msgspec import structs
 from peergrid.peers import codec
 from peergrid.peers.events import NodesChanged, Submitted
 from peergrid.peers.handoff import full_wait
-from peergrid.peers.live.layout import Layout
+from peergrid.peers.live.requests import Layout
 from peergrid.peers.records import CancelRequested, Resized, State
 from peergrid.peers.runtime import Runtime
 from peergrid.peers.site.site import Site

@@ -11,27 +11,11 @@ from pathlib import Path
 from msgspec import DecodeError, json
 
 from peergrid.peers.engines.journal_file import FILE, EmptyJournal, is_damage
-from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.live.layout import MAX_SITES, Mark
+from peergrid.peers.live.requests import MAX_SITES, Mark, UnsoundJournal
 from .store import Store
 
 MARK_FILE = "mark.json"
 SERIALS_SKIPPED = 10**6  # after a loss, since it may not be known which ids were issued
-
-
-class UnsoundJournal(EngineError):
-    """Its arguments are what is wrong, and whether the journal is only too old."""
-
-    @property
-    def is_only_old(self) -> bool:
-        return bool(self.args[1])
-
-    def __str__(self) -> str:
-        return str(self.args[0])
-
-
-class TooFewCopies(UnsoundJournal):
-    """Those that are out of reach may have more. It passes when their nodes are back."""
 
 
 def note_mark(folder: Path, store: Store) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from msgspec import Struct, convert, field, msgpack
+from msgspec import convert, msgpack
 
 from peergrid.peers import records as r
 from peergrid.peers.engines.journal_file import (
@@ -23,62 +23,17 @@ from peergrid.peers.engines.journal_file import (
     unpack_job,
 )
 from peergrid.peers.events import Saved
-from peergrid.peers.live.files.file_transfer import ExitStatus
 from peergrid.peers.live.files.large_files import LargeFiles
-from peergrid.peers.live.layout import Mark, home_and_serial
-from peergrid.peers.records import NOBODY, TAKEN_UP, Row, State
+from peergrid.peers.live.requests import LiveState, Mark, Ticket, home_and_serial
+from peergrid.peers.records import NOBODY, TAKEN_UP, Row
 from peergrid.policies.job import Job
 from peergrid.policies.scheduler.use import Use
 from peergrid.policies.timebase import NEVER
 
 INVOCATION = 0
-REMARKS_KEPT, REMARK_LENGTH = 200, 300  # they are written again with every save
 Payload = tuple[int, int, bytes | None, bytes]  # job, attempt, exit status, body
 _DROP_SHARED = """DELETE FROM parcels WHERE job < 0 AND NOT EXISTS (SELECT 1 FROM tickets
     INDEXED BY open_tickets WHERE state IS NULL AND id BETWEEN -parcels.job AND parcels.attempt)"""
-
-
-class LiveState(Struct):
-    pid: int | None = None
-    incarnation: int = field(default=-1, name="life")
-    clock: int = 0
-    is_running: bool = False  # at a start, this means that it died
-    mode: str = "up"  # or draining, or leaving
-    slots: int | None = None
-    sent: dict[str, int] = field(default_factory=dict)
-    identity: str = ""
-    least_serial: int = 0  # new jobs' are above it
-    loss: int | None = None  # when it last went on without some of its earlier records
-    host: str | None = None
-    place: str | None = None  # names the machine and the copy in which its attempts were started
-    unseen: list[tuple[int, int]] = []  # attempts that were started in another, and may run on
-    lease: int = 0  # the longest that something may still be running under
-    remarks: dict[str, str] = field(default_factory=dict)  # by subject; the latest are last
-
-    def remark(self, subject: str, text: str | None) -> None:
-        """Of what only this site knows about a job, or about those with one need."""
-        self.remarks.pop(subject, None)
-        if text:
-            self.remarks[subject] = text[:REMARK_LENGTH]
-        if len(self.remarks) > REMARKS_KEPT:
-            del self.remarks[next(iter(self.remarks))]
-
-
-class Ticket(Struct, array_like=True):
-    job: Job
-    key: str | None
-    command: list[bytes]
-    site: int | None
-    attempt: int
-    attempts: int  # that were taken up, and are over
-    is_cancelled: bool
-    state: State | None
-    ended: int | None
-    exit_status: ExitStatus | None
-
-    @property
-    def parents(self) -> tuple[int, ...]:
-        return self.job.terms.after if self.job.terms else ()
 
 
 class Store(JournalFile):

@@ -9,9 +9,8 @@ from msgspec import ValidationError, msgpack, structs
 from peergrid.peers.engines.journal_file import pack_job, unpack_job
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.files.file_transfer import Invocation
-from peergrid.peers.live.layout import job_id
 from peergrid.peers.live.process.environment import ARRAY_VARIABLE, TASK_VARIABLES
-from peergrid.peers.live.requests import Submission, Unacceptable
+from peergrid.peers.live.requests import Submission, Unacceptable, job_id
 from peergrid.policies.job import PLAIN, Job
 from .peer import LivePeer
 from .soundness import note_mark

@@ -15,18 +15,10 @@ from peergrid.peers.copies.writer import Keepers, NoQuorum, Writer, alone
 from peergrid.peers.engines.copies.file_holder import FileHolder, standing_in
 from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.private_files import sync_to_disk
-from peergrid.peers.live.layout import Layout, Mark
+from peergrid.peers.live.requests import Layout, LiveState, Mark, TooFewCopies, UnsoundJournal
 from peergrid.peers.ports import open_runs
-from .soundness import (
-    TooFewCopies,
-    UnsoundJournal,
-    accept_loss,
-    check,
-    marks_of,
-    note_mark,
-    set_aside,
-)
-from .store import LiveState, Store
+from .soundness import accept_loss, check, marks_of, note_mark, set_aside
+from .store import Store
 
 
 def take_over(

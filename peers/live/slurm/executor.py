@@ -20,8 +20,8 @@ from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.live.files.attempt_folders import AttemptFolders, attempt_name, note_missing
 from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output
-from peergrid.peers.live.layout import Layout
 from peergrid.peers.live.process import environment
+from peergrid.peers.live.requests import Layout
 from peergrid.peers.live.site.backend import time_limit
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import WITH_OUTPUT, Ending

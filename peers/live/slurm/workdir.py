@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.grid import BatchSystem
-from peergrid.peers.live.layout import Layout
 from peergrid.peers.live.process import environment
 from peergrid.peers.live.process.process_tags import VARIABLE
+from peergrid.peers.live.requests import Layout
 from peergrid.peers.records import Ending
 from peergrid.policies.chance import digest
 from .dialect import Dialect

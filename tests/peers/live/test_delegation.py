@@ -2,7 +2,7 @@
 
 import pytest
 
-from peergrid.peers.live.layout import job_id
+from peergrid.peers.live.requests import job_id
 from peergrid.policies.timebase import HOUR, NEVER
 from tests.helpers import POLICIES
 

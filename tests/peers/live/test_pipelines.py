@@ -8,8 +8,7 @@ import peergrid
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.files.file_transfer import Invocation
 from peergrid.peers.live.grid.actor import LiveActor
-from peergrid.peers.live.layout import job_id
-from peergrid.peers.live.requests import Submission, Unacceptable
+from peergrid.peers.live.requests import Submission, Unacceptable, job_id
 from peergrid.peers.live.site import submission
 from peergrid.scenarios.live.history import LiveHistory
 from peergrid.scenarios.results.stored import StoredRun

@@ -9,8 +9,8 @@ import pytest
 
 import peergrid
 from peergrid.peers.engines.journal_file import FILE, JournalFile
-from peergrid.peers.live.layout import home_and_serial
-from peergrid.peers.live.site.soundness import UnsoundJournal, check, marks_of
+from peergrid.peers.live.requests import UnsoundJournal, home_and_serial
+from peergrid.peers.live.site.soundness import check, marks_of
 from peergrid.scenarios.live.connection import Connection
 from peergrid.scenarios.live.history import LiveHistory
 
