@@ -177,7 +177,7 @@ class Connection:
             path = _furthest([*files, folder / COPY]) or path
             self._check(site, path)
             store = Store(path, site, to_write=False)
-            store.large_files = LargeFiles(folder)  # a copy has none
+            store.parcels.large_files = LargeFiles(folder)  # a copy has none
             with closing(store.database):
                 return getattr(store, method)(*arguments)
         except (sqlite3.Error, zlib.error, MsgspecError) as error:
