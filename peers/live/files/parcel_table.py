@@ -31,7 +31,7 @@ class ParcelTable:
             if row[1] in (r.Concluded.kind, r.Dropped.kind):
                 record = r.record_in(row)
                 counts = isinstance(record, r.Concluded) and record.runner != r.NOBODY
-                kept = row[4], record.attempt if counts else None
+                kept = record.job, record.attempt if counts else None
                 change.append(("DELETE FROM parcels WHERE job = ? AND attempt IS NOT ?", [kept]))
         has_ended = any(row[1] == r.Concluded.kind for row in self._journal.rows)
         return change + [(_DROP_SHARED, [()])] * has_ended

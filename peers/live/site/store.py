@@ -1,8 +1,7 @@
 """A live peer's journal, with what users ask about. All that it has synced is on the disk.
 
-`tickets` has a row for each job that was submitted here. `parcels` has a job's invocation, as
-attempt 0, and the outputs of its attempts. Both follow the records, in the same transaction. What
-the tasks of an array share is one parcel, under its first job negated, and its last job.
+`tickets` has a row for each job that was submitted here, and `parcels` has what jobs run and make.
+Both follow the records, in the same transaction.
 """
 
 import secrets
@@ -23,17 +22,14 @@ from peergrid.peers.engines.journal_file import (
     unpack_job,
 )
 from peergrid.peers.events import Saved
-from peergrid.peers.live.files.large_files import LargeFiles
+from peergrid.peers.live.files.parcel_table import INVOCATION as INVOCATION
+from peergrid.peers.live.files.parcel_table import ParcelTable
+from peergrid.peers.live.files.parcel_table import Payload as Payload
 from peergrid.peers.live.requests import LiveState, Mark, Ticket, home_and_serial
 from peergrid.peers.records import NOBODY, TAKEN_UP, Row
 from peergrid.policies.job import Job
 from peergrid.policies.scheduler.use import Use
 from peergrid.policies.timebase import NEVER
-
-INVOCATION = 0
-Payload = tuple[int, int, bytes | None, bytes]  # job, attempt, exit status, body
-_DROP_SHARED = """DELETE FROM parcels WHERE job < 0 AND NOT EXISTS (SELECT 1 FROM tickets
-    INDEXED BY open_tickets WHERE state IS NULL AND id BETWEEN -parcels.job AND parcels.attempt)"""
 
 
 class Store(JournalFile):
@@ -48,8 +44,10 @@ class Store(JournalFile):
 
     def __init__(self, path: Path, peer: int, to_write: bool = True) -> None:
         super().__init__(path, to_write)
-        self.payloads: list[Payload] = []  # saved with the next records
-        self.large_files = LargeFiles(path.parent)
+        self.parcels = parcels = ParcelTable(self, path.parent)
+        self.payloads, self.large_files = parcels.unsaved, parcels.large_files
+        self.payload, self.shared_by = parcels.get, parcels.shared_by
+        self.piece, self.sweep = parcels.piece, parcels.sweep
         self.uncompacted = 0  # rows
         self.stamp: Callable[[int], int] = int  # turns the peer's times into the history's
         self._peer, self._state = peer, self.engine_state(LiveState)
@@ -70,9 +68,9 @@ class Store(JournalFile):
         self.replace_state(self._peer, state)
 
     def sync(self, before_acting: bool = False, always: bool = False) -> None:
-        if always or self.rows or self.payloads or self.states:
+        if always or self.rows or self.parcels.unsaved or self.states:
             self.commit(self._state)
-            self.payloads.clear()
+            self.parcels.unsaved.clear()
             self._saved_clock = self._state.clock
         elif before_acting and self.writer:
             self.writer.write(None)
@@ -86,12 +84,10 @@ class Store(JournalFile):
         return self.saved_by(self._peer)
 
     def pending(self, state: object) -> Change:
-        change = super().pending(state) + insert("parcels", list(self.payloads))
+        change = super().pending(state) + self.parcels.additions()
         for row in self.rows:
             change += _following(row[0], r.record_in(row))
-        return change + [(_DROP_SHARED, [()])] * any(
-            row[1] == r.Concluded.kind for row in self.rows
-        )
+        return change + self.parcels.removals()
 
     def tickets(self, ids: Sequence[int] | None = None, only_open: bool = False) -> list[Ticket]:
         query = f"SELECT * FROM tickets WHERE {'state IS NULL' if only_open else 'TRUE'}"
@@ -122,25 +118,6 @@ class Store(JournalFile):
         following = self.one("SELECT min(id) FROM tickets WHERE id > ? AND key NOT NULL", first)
         return int(self.one("SELECT max(id) FROM tickets WHERE id < ?", following or NEVER))
 
-    def payload(self, job: int, attempt: int) -> Payload | None:
-        query = "SELECT * FROM parcels WHERE job = ? AND attempt = ?"
-        return self.database.execute(query, (job, attempt)).fetchone()  # type: ignore[no-any-return]
-
-    def shared_by(self, array: int) -> bytes:
-        return bytes(self.one("SELECT body FROM parcels WHERE job = ?", -array))
-
-    def piece(self, large: bytes, offset: int) -> bytes:
-        """Nothing, if the file is gone."""
-        try:
-            return self.large_files.read(large, offset)
-        except FileNotFoundError:
-            return b""
-
-    def sweep(self) -> None:
-        """Deletes the large files of parcels that are gone. Nothing may be waiting to be saved."""
-        query = "SELECT 1 FROM parcels WHERE job = ? AND attempt = ?"
-        self.large_files.sweep(lambda job, attempt: bool(self.one(query, job, attempt)))
-
     def copy(self) -> bytes:
         """A database with all but the payloads."""
         copy = sqlite3.connect(":memory:")
@@ -164,17 +141,14 @@ class Store(JournalFile):
         self.confirm()
 
     def purge(self, before: int) -> int:
-        """Deletes the outputs of jobs that ended earlier, and says how many."""
-        old = "FROM parcels WHERE job IN (SELECT id FROM tickets WHERE ended < ?)"
-        count = self.one(f"SELECT count(*) {old}", before)
-        self.change([(f"DELETE {old}", [(before,)])])
+        count = self.parcels.purge(before)
         self.sync()
         self.sweep()
-        return int(count)
+        return count
 
 
 def _following(time: int, record: Any) -> Change:
-    """What a record does to the tickets and the parcels."""
+    """What a record does to the tickets."""
 
     def update(changes: str, *values: object) -> Change:
         return [(f"UPDATE tickets SET {changes} WHERE id = ?", [(*values, record.job)])]
@@ -192,10 +166,7 @@ def _following(time: int, record: Any) -> Change:
             return [
                 *update(f"state = ?, ended = ?, note = {status}", state, time, *counted),
                 *update("attempts = attempts + (note IS NOT NULL)"),
-                ("DELETE FROM parcels WHERE job = ? AND attempt IS NOT ?", [counted]),
             ]
-        case r.Dropped(job):
-            return [("DELETE FROM parcels WHERE job = ?", [(job,)])]
     return []
 
 
