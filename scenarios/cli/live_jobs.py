@@ -58,7 +58,14 @@ def submit(
         list[str] | None, Option("--input", metavar="PATH", help="Copy this to the job's folder.")
     ] = None,
     outputs: Annotated[
-        list[str] | None, Option("--output", metavar="PATH", help="Bring this, or a pattern, home.")
+        list[str] | None,
+        Option("--output", metavar="PATH", help="Bring only this home, or a pattern."),
+    ] = None,
+    stdout: Annotated[
+        str | None, Option(metavar="FILE", help="Write its output here too, as in log-%j.txt.")
+    ] = None,
+    stderr: Annotated[
+        str | None, Option(metavar="FILE", help="Its errors; by default with --stdout.")
     ] = None,
     env: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Set a variable.")] = None,
     memory: Annotated[
@@ -93,6 +100,8 @@ def submit(
         rerun=False if no_rerun else None,
         inputs=inputs or (),
         outputs=outputs or (),
+        stdout=stdout,
+        stderr=stderr,
         env=dict(setting.partition("=")[::2] for setting in env or ()),
         memory=memory,
         requires={name: value or "true" for name, _, value in wanted},

@@ -78,6 +78,8 @@ class LiveGrid:
         chdir: PathLike | None = None,
         inputs: Iterable[PathLike] = (),
         outputs: Iterable[PathLike] = (),
+        stdout: PathLike | None = None,
+        stderr: PathLike | None = None,
         env: Mapping[str, str] | None = None,
         requires: Mapping[str, str] | None = None,
         queue: str | None = None,

@@ -45,6 +45,9 @@ class SubmitOptions:
     chdir: PathLike | None = None
     inputs: Iterable[PathLike] = ()
     outputs: Iterable[PathLike] = ()
+    stdout: PathLike | None = None
+    stderr: PathLike | None = None
+    append: bool = False
     env: Mapping[str, str] = field(default_factory=dict)
     requires: Mapping[str, str] = field(default_factory=dict)
     queue: str = ""
