@@ -1,28 +1,43 @@
-"""A socket from the driver to one actor, which costs a small fraction of a call through Ray.
+"""The project's one kind of socket, which costs a small fraction of a call through Ray.
 
-Both ends prove that they know the key before anything else is read, and then only bytes pass:
-nothing is unpickled. The port is open only until the driver has connected. Each caller is checked
-in a thread of its own, so one that says nothing holds up nobody.
+A channel carries whole messages of bytes, each after its length. Both ends prove that they know a
+key before anything else is read. Each caller is checked in a thread of its own, so one that says
+nothing holds up nobody. Nothing here unpickles.
 """
 
 import socket
+import struct
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import AuthenticationError
-from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
-from threading import Thread, Timer
+from multiprocessing.connection import answer_challenge, deliver_challenge
+from pathlib import Path
+from threading import Thread
+from typing import Any, Self
 
 CONNECT_SECONDS = 10.0
+LENGTH = struct.Struct("!Q")
+Endpoint = Path | tuple[str, int]  # a Unix socket, or a host and a port
 _LOOK_EVERY_SECONDS = 0.005
 
 
-class Channel(Connection):
+class Channel:
+    """Reads and writes raise EOFError or OSError once it has ended."""
+
     def __init__(self, connected: socket.socket) -> None:
-        super().__init__(connected.dup().detach())
-        self._socket = connected
-        connected.setblocking(True)
-        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        self.socket = connected
+        if connected.family != socket.AF_UNIX:
+            connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+
+    def send_bytes(self, message: bytes) -> None:
+        self.socket.sendall(framed(message))
+
+    def recv_bytes(self, most: int | None = None) -> bytes:
+        (length,) = LENGTH.unpack(self._read(LENGTH.size))
+        if most and length > most:
+            raise ConnectionError("the message is too long")
+        return self._read(length)
 
     def serve(self, answer: Callable[[bytes], bytes]) -> None:
         """Returns when the channel ends. Errors of `answer` pass, whatever their type."""
@@ -39,56 +54,90 @@ class Channel(Connection):
     def cut(self) -> None:
         """From any thread: whoever reads or writes, now or later, gets an error."""
         with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+            self.socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        self._socket.close()
-        super().close()
+        self.socket.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _read(self, length: int) -> bytes:
+        parts = []
+        while length:
+            parts.append(part := self.socket.recv(min(length, 2**20)))
+            if not part:
+                raise EOFError
+            length -= len(part)
+        return b"".join(parts)
 
 
-def listen(address: str) -> socket.socket:
-    """On a free port of that address alone."""
-    family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    return socket.create_server((address, 0), family=family)
+def framed(message: bytes) -> bytes:
+    return LENGTH.pack(len(message)) + message
+
+
+def listen(endpoint: Endpoint) -> socket.socket:
+    """Port 0 stands for any free one. A Unix socket replaces that of a process that has died."""
+    if isinstance(endpoint, Path):
+        endpoint.unlink(missing_ok=True)
+    family, address = _in_sockets_terms(endpoint)
+    return socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
+
+
+def admit(listener: socket.socket, key: bytes, welcome: Callable[[Channel], object]) -> None:
+    """Waits for one caller. If that knows the key, `welcome` is called in the caller's thread."""
+
+    def check(caller: socket.socket) -> None:
+        with suppress(OSError):
+            caller.settimeout(CONNECT_SECONDS)
+            welcome(_prove(caller, key, deliver_challenge, answer_challenge))
+
+    with suppress(OSError):
+        Thread(target=check, args=(listener.accept()[0],), daemon=True).start()
 
 
 def accept(listener: socket.socket, key: bytes) -> Channel:
     """The first caller that knows the key. This closes the listener."""
-    trusted: list[Channel] = []
-
-    def check(caller: socket.socket) -> None:
-        with suppress(OSError):
-            trusted.append(_shake_hands(caller, key, deliver_challenge, answer_challenge))
-
-    give_up = time.monotonic() + CONNECT_SECONDS
+    trusted, give_up = list[Channel](), time.monotonic() + CONNECT_SECONDS
     with listener:
         listener.settimeout(_LOOK_EVERY_SECONDS)
         while not trusted:
             if time.monotonic() > give_up:
                 raise TimeoutError("nobody with the key has called")
-            with suppress(OSError):
-                Thread(target=check, args=(listener.accept()[0],), daemon=True).start()
+            admit(listener, key, trusted.append)
     return trusted[0]
 
 
-def connect(address: str, port: int, key: bytes) -> Channel:
-    callee = socket.create_connection((address, port), CONNECT_SECONDS)
-    return _shake_hands(callee, key, answer_challenge, deliver_challenge)
+def connect(endpoint: Endpoint, key: bytes, seconds: float = CONNECT_SECONDS) -> Channel:
+    """Raises TimeoutError if the other end is there, and says nothing for that long."""
+    family, address = _in_sockets_terms(endpoint)
+    with socket.socket(family) as callee:
+        callee.settimeout(seconds)
+        try:
+            callee.connect(address)
+        except BlockingIOError:
+            raise TimeoutError("too many callers are waiting") from None
+        return _prove(callee.dup(), key, answer_challenge, deliver_challenge)
 
 
-def _shake_hands(
-    other: socket.socket, key: bytes, *challenges: Callable[[Connection, bytes], None]
-) -> Channel:
-    """As `Listener` and `Client` do, which would wait for ever."""
-    channel = Channel(other)
-    deadline = Timer(CONNECT_SECONDS, channel.cut)
-    deadline.start()
+def _prove(other: socket.socket, key: bytes, *challenges: Callable[[Any, bytes], None]) -> Channel:
     try:
+        channel = Channel(other)
         for challenge in challenges:
             challenge(channel, key)
     except (AuthenticationError, AssertionError, EOFError, OSError) as error:
-        channel.close()
+        other.close()
+        if isinstance(error, TimeoutError):
+            raise
         raise ConnectionError("the other end did not prove that it knows the key") from error
-    finally:
-        deadline.cancel()
+    other.settimeout(None)
     return channel
+
+
+def _in_sockets_terms(endpoint: Endpoint) -> tuple[int, Any]:
+    if isinstance(endpoint, Path):
+        return socket.AF_UNIX, str(endpoint)
+    return socket.AF_INET6 if ":" in endpoint[0] else socket.AF_INET, endpoint

@@ -37,7 +37,7 @@ class SteppedHost:
 
     def listen(self, address: str) -> int:
         """Returns the port."""
-        self._listener = channel.listen(address)
+        self._listener = channel.listen((address, 0))
         return int(self._listener.getsockname()[1])
 
     def serve(self, key: bytes) -> None:

@@ -95,7 +95,7 @@ class RemoteHost:
         try:
             port = ray.get(handle.listen.remote(address))
             self.serving = serving = handle.serve.remote(key).future()
-            line = channel.connect(address, port, key)
+            line = channel.connect((address, port), key)
         except OSError as error:
             ray.get(handle.pid.remote())  # which raises if the true cause is a death
             self._refusals.append(f"{self._name} at {address} ({getattr(error, 'cause', error)})")

@@ -3,14 +3,10 @@
 import errno
 import os
 import shutil
-import socket
-import struct
 import subprocess
 import sys
 import time
 from contextlib import suppress
-from multiprocessing import AuthenticationError
-from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +14,7 @@ import psutil
 from msgspec import DecodeError, Struct, json
 
 from peergrid.peers.engines.outcome import EngineError
+from .grid import calls
 from .process import process_tags
 from .requests import Mute, Silent
 
@@ -44,19 +41,16 @@ class Address(Struct):
         """Every call to the gateway may safely be repeated."""
         give_up = time.monotonic() + RESTART_SECONDS
         while Path(self.home).is_dir() and time.monotonic() < give_up:
-            with suppress(OSError, AuthenticationError):
-                try:
-                    answer = self._exchange(method, arguments, patience)
-                except BlockingIOError:
-                    raise Mute("the grid's gateway does not answer: run peergrid up") from None
-                except EOFError:
-                    if method == "close":
-                        return None
-                    give_up = time.monotonic() + RESTART_SECONDS
-                    continue
-                if isinstance(answer, EngineError):
-                    raise answer
-                return answer
+            try:
+                return calls.call(self.socket, self.key.encode(), patience, method, *arguments)
+            except TimeoutError:
+                raise Mute("the grid's gateway does not answer: run peergrid up") from None
+            except EOFError:
+                if method == "close":
+                    return None
+                give_up = time.monotonic() + RESTART_SECONDS
+            except OSError:
+                pass
             time.sleep(0.1)
         raise Silent("the grid does not answer: run peergrid up")
 
@@ -102,24 +96,6 @@ class Address(Struct):
         self.kill("*")
         process_tags.kill_tagged(f"{self.run}/")
         shutil.rmtree(self.home, ignore_errors=True)
-
-    def _exchange(self, method: str, arguments: tuple[object, ...], patience: int) -> Any:
-        with self._connected(patience) as gateway:
-            gateway.send((method, arguments))
-            while not gateway.poll(patience):  # an answer may take long, and a greeting may not
-                self._connected(patience).close()
-            return gateway.recv()
-
-    def _connected(self, patience: int) -> Connection:
-        """Any read or write on it raises BlockingIOError after that many seconds."""
-        with socket.socket(socket.AF_UNIX) as plain:
-            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
-                plain.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", patience, 0))
-            plain.connect(str(self.socket))
-            gateway = Connection(plain.detach())
-        answer_challenge(gateway, self.key.encode())
-        deliver_challenge(gateway, self.key.encode())
-        return gateway
 
 
 def start_gateway(address: Address) -> None:

@@ -3,7 +3,6 @@
 import pickle
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from multiprocessing.connection import Connection
 
 import pytest
 
@@ -17,7 +16,7 @@ HERE, KEY = "127.0.0.1", b"the key"
 def actor(monkeypatch):
     """Its port, and the future of the channel that it accepts."""
     monkeypatch.setattr(channel, "CONNECT_SECONDS", 60)
-    listener = channel.listen(HERE)
+    listener = channel.listen((HERE, 0))
     address, port = listener.getsockname()
     assert address == HERE
     with ThreadPoolExecutor() as pool:
@@ -25,13 +24,13 @@ def actor(monkeypatch):
 
 
 def assert_the_driver_gets_through(port, accepted):
-    with channel.connect(HERE, port, KEY) as driver, accepted.result() as host:
+    with channel.connect((HERE, port), KEY) as driver, accepted.result() as host:
         driver.send_bytes(b"step")
         assert host.recv_bytes() == b"step"
 
 
 def test_it_stops_listening_once_the_driver_is_in():
-    listener = channel.listen(HERE)
+    listener = channel.listen((HERE, 0))
     with ThreadPoolExecutor() as pool:
         port = listener.getsockname()[1]
         assert_the_driver_gets_through(port, pool.submit(channel.accept, listener, KEY))
@@ -40,7 +39,7 @@ def test_it_stops_listening_once_the_driver_is_in():
 
 def test_a_wrong_key_is_turned_away(actor):
     with pytest.raises(ConnectionError, match="knows the key"):
-        channel.connect(HERE, actor[0], b"another run's key")
+        channel.connect((HERE, actor[0]), b"another run's key")
     assert_the_driver_gets_through(*actor)
 
 
@@ -57,7 +56,7 @@ def test_what_a_stranger_sends_is_not_unpickled(actor, tmp_path):
         def __reduce__(self):
             return open, (str(tmp_path / "x"), "w")
 
-    with Connection(socket.create_connection((HERE, actor[0])).detach()) as stranger:
+    with channel.Channel(socket.create_connection((HERE, actor[0]))) as stranger:
         stranger.recv_bytes()
         stranger.send_bytes(pickle.dumps(Touch()))
         with pytest.raises((EOFError, OSError)):
@@ -69,14 +68,14 @@ def test_what_a_stranger_sends_is_not_unpickled(actor, tmp_path):
 
 def test_neither_end_waits_for_ever(monkeypatch):
     monkeypatch.setattr(channel, "CONNECT_SECONDS", 0.05)
-    with channel.listen(HERE) as mute, pytest.raises(OSError):
-        channel.connect(HERE, mute.getsockname()[1], KEY)
+    with channel.listen((HERE, 0)) as mute, pytest.raises(TimeoutError):
+        channel.connect(mute.getsockname(), KEY, 0.05)
     with pytest.raises(TimeoutError):
-        channel.accept(channel.listen(HERE), KEY)
+        channel.accept(channel.listen((HERE, 0)), KEY)
 
 
 def test_a_cut_ends_the_wait_for_an_end_that_says_nothing(actor):
-    with channel.connect(HERE, actor[0], KEY) as driver, actor[1].result():
+    with channel.connect((HERE, actor[0]), KEY) as driver, actor[1].result():
         with ThreadPoolExecutor() as pool:
             reading = pool.submit(driver.recv_bytes)
             driver.cut()

@@ -104,7 +104,7 @@ def test_ray_tells_of_a_death_that_closes_no_socket(scenario, tmp_path, monkeypa
 
     monkeypatch.setattr(channel, "connect", connect_and_die)
     grid = scenario(SITES)
-    with channel.listen("127.0.0.1") as mute:
+    with channel.listen(("127.0.0.1", 0)) as mute:
         result = peergrid.run(grid, actors=1)
     assert_same_as_inline(result, grid, tmp_path)
     assert result.summary["run"]["unplanned_deaths"] == 1
@@ -140,7 +140,7 @@ def test_rays_calls_carry_the_windows_where_no_socket_connects(scenario, tmp_pat
     connect, tries = channel.connect, []
 
     def refuse(*arguments):
-        tries.append(arguments[0])
+        tries.append(arguments[0][0])
         connect(*arguments).close()  # so that the actor need not wait for its deadline
         raise ConnectionRefusedError("a firewall")
 

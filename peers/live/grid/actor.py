@@ -129,7 +129,7 @@ class LiveActor:
 
     async def _live(self, address: Address, place: str) -> None:
         with suppress(OSError):  # then its callers go through Ray
-            await answer_local_calls(socket_of(address, place), self)
+            answer_local_calls(socket_of(address, place), address.key.encode(), self)
         await self._process.run()
 
 

@@ -7,10 +7,7 @@ key. It keeps no state, and the sites do not depend on it. The head's also runs 
 import shutil
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
-from multiprocessing import AuthenticationError
-from multiprocessing.connection import Connection, Listener, answer_challenge, deliver_challenge
 from pathlib import Path
 from threading import Thread
 from typing import Any
@@ -26,6 +23,7 @@ from peergrid.peers.live.client import Address
 from peergrid.peers.live.requests import Layout, Silent
 from . import grid_files
 from .actors import END_SECONDS, NamedActors
+from .calls import answer_calls
 from .supervisor import GATEWAYS, START_SECONDS, Supervisor
 
 HEAD_SECONDS = 8
@@ -40,9 +38,7 @@ class Gateway:
         if self._name == self._head:
             self._supervisor = Supervisor(address, partial(_start_on, address))
         address.make_home()
-        if is_first := lock(Path(address.home)) is not None:
-            self._open()
-        Thread(target=self._listen, args=(is_first,), daemon=True).start()
+        self._listen()
 
     def ask(self, places: Sequence[str], seconds: float, method: str, *arguments: Any) -> list[Any]:
         return self._actors.ask_patiently(places, seconds, method, *arguments)
@@ -87,31 +83,14 @@ class Gateway:
         except (TimeoutError, RayError):
             raise Silent("Ray's head does not answer: run peergrid up") from None
 
-    def _open(self) -> None:
-        self._address.socket.unlink(missing_ok=True)
-        self._address.announce("gateway")
-        self._listener = Listener(str(self._address.socket), backlog=128)
-
-    def _listen(self, is_first: bool) -> None:
+    def _listen(self, must_wait: bool = False) -> None:
         """Of several on one machine, one listens, and the next takes over at its death."""
-        if not is_first:
-            lock(Path(self._address.home), wait=True)
-            self._open()
-        while True:
-            with suppress(OSError):
-                Thread(target=self._serve, args=(self._listener.accept(),), daemon=True).start()
-
-    def _serve(self, caller: Connection) -> None:
-        with caller, suppress(AuthenticationError, EOFError, OSError):
-            # Here and not in the listener, where one caller that hangs would keep all others out.
-            deliver_challenge(caller, self._address.key.encode())
-            answer_challenge(caller, self._address.key.encode())
-            method, arguments = caller.recv()
-            try:
-                answer = getattr(self, method)(*arguments)
-            except Exception as error:  # or the caller would take it for a death, and ask again
-                answer = error if isinstance(error, EngineError) else EngineError(repr(error))
-            caller.send(answer)
+        address = self._address
+        if lock(Path(address.home), wait=must_wait) is None:
+            Thread(target=self._listen, args=(True,), daemon=True).start()
+        else:
+            address.announce("gateway")
+            answer_calls(address.socket, address.key.encode(), self)
 
 
 def start(address: Address) -> None:

@@ -115,7 +115,9 @@ class RayLinks:
         name = self._peer.layout.place_of(callee)
         with suppress(OSError):
             if callee not in self._local:
-                self._local[callee] = LocalCallee(socket_of(self._address, name))
+                self._local[callee] = LocalCallee(
+                    socket_of(self._address, name), self._address.key.encode()
+                )
             return await self._local[callee].call(method, *arguments)
         if not (actor := self._actors.get(callee)):
             actor = self._actors[callee] = await asyncio.to_thread(ray.get_actor, name)

@@ -1,60 +1,71 @@
-"""Calls between live peers on one Ray node, over Unix sockets, which cost far less than Ray's.
+"""The calls of `calls.py` between live peers on one Ray node, which may never wait for each other.
 
-The sockets are in the run's private folder. A connection carries one call at a time.
+This is apart from that file, so that commands do not load asyncio.
 """
 
 import asyncio
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import ray
 
-from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.engines import channel
+from peergrid.peers.engines.channel import LENGTH, Channel, framed
 from peergrid.peers.live.client import Address
+from .calls import keep_admitting, pack_error, unpack_answer
 
-_LENGTH_BYTES, _BUFFER_BYTES = 8, 2**22
+_BUFFER_BYTES = 2**22
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class LocalCallee:
-    def __init__(self, path: Path) -> None:
-        self._path, self._idle = path, list[_Streams]()
+    def __init__(self, path: Path, key: bytes) -> None:
+        self._path, self._key, self._idle = path, key, list[_Streams]()
+        self._greeter = ThreadPoolExecutor(1)  # a stopped callee must not use up the loop's threads
 
     async def call(self, method: str, *arguments: object) -> Any:
-        """Raises OSError if the peer is not on this node, or dies before it answers."""
         reader, writer = self._idle.pop() if self._idle else await self._connect()
         try:
-            _send(writer, (method, arguments))
-            problem, answer = await _receive(reader)
+            writer.write(framed(pickle.dumps((method, arguments))))
+            answer = await _receive(reader)
         except BaseException:  # a cancelled call's answer must not be taken for the next one's
             writer.close()
             raise
         self._idle.append((reader, writer))
-        if problem:
-            raise EngineError(problem)
-        return answer
+        return unpack_answer(answer)
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop()[1].close()
 
     async def _connect(self) -> _Streams:
-        return await asyncio.open_unix_connection(self._path, limit=_BUFFER_BYTES)
+        greeting = self._greeter.submit(channel.connect, self._path, self._key)
+        return await _streams(await asyncio.wrap_future(greeting))
 
 
-async def answer_local_calls(path: Path, actor: object) -> None:
-    async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with closing(writer), suppress(ConnectionError):
-            while True:
-                method, arguments = await _receive(reader)
+def answer_local_calls(path: Path, key: bytes, callee: object) -> None:
+    """Returns at once. The methods are awaited in the running loop."""
+
+    async def serve(caller: Channel) -> None:
+        reader, writer = await _streams(caller)
+        with closing(writer), suppress(OSError):
+            while request := await _receive(reader):
                 try:
-                    _send(writer, (None, await getattr(actor, method)(*arguments)))
+                    method, arguments = pickle.loads(request)
+                    answer = pickle.dumps(await getattr(callee, method)(*arguments))
                 except Exception as error:
-                    _send(writer, (repr(error), None))
+                    answer = pack_error(error)
+                writer.write(framed(answer))
 
-    await asyncio.start_unix_server(serve, path, limit=_BUFFER_BYTES)
+    def start(caller: Channel) -> None:
+        serving.add(task := asyncio.create_task(serve(caller)))  # the loop keeps no task alive
+        task.add_done_callback(serving.discard)
+
+    loop, serving = asyncio.get_running_loop(), set[asyncio.Task[None]]()
+    keep_admitting(path, key, lambda caller: loop.call_soon_threadsafe(start, caller))
 
 
 def socket_of(address: Address, place: str) -> Path:
@@ -64,14 +75,12 @@ def socket_of(address: Address, place: str) -> Path:
     return Path(address.home, f"{node[:8]}-{place.rpartition('/')[2]}")
 
 
-def _send(writer: asyncio.StreamWriter, content: object) -> None:
-    packed = pickle.dumps(content)
-    writer.write(len(packed).to_bytes(_LENGTH_BYTES) + packed)
+async def _streams(connected: Channel) -> _Streams:
+    return await asyncio.open_unix_connection(sock=connected.socket, limit=_BUFFER_BYTES)
 
 
-async def _receive(reader: asyncio.StreamReader) -> Any:
+async def _receive(reader: asyncio.StreamReader) -> bytes:
     try:
-        length = int.from_bytes(await reader.readexactly(_LENGTH_BYTES))
-        return pickle.loads(await reader.readexactly(length))
+        return await reader.readexactly(*LENGTH.unpack(await reader.readexactly(LENGTH.size)))
     except asyncio.IncompleteReadError:
         raise ConnectionError from None

@@ -3,11 +3,17 @@
 import asyncio
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Event, Timer
 
 import pytest
 
+from peergrid.peers.engines import channel
 from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.live.grid.calls import answer_calls, call
 from peergrid.peers.live.grid.local_calls import LocalCallee, answer_local_calls
+from peergrid.peers.live.requests import Unacceptable
+
+KEY = b"the key"
 
 
 class Peer:
@@ -26,12 +32,29 @@ class Peer:
         raise asyncio.CancelledError
 
 
+class Gateway:
+    def __init__(self):
+        self.may_answer = Event()
+
+    def linger(self):
+        self.may_answer.wait()
+        return "late"
+
+    def refuse(self):
+        raise Unacceptable("too wide")
+
+
 @pytest.fixture
-async def pair():
+def path():
     with TemporaryDirectory() as folder:  # whose path is short enough
-        await answer_local_calls(path := Path(folder, "peer"), peer := Peer())
-        yield (callee := LocalCallee(path)), peer
-        callee.close()
+        yield Path(folder, "callee")
+
+
+@pytest.fixture
+async def pair(path):
+    answer_local_calls(path, KEY, peer := Peer())
+    yield (callee := LocalCallee(path, KEY)), peer
+    callee.close()
 
 
 async def test_a_slow_call_holds_up_no_other_and_leaves_no_answer_behind(pair):
@@ -50,4 +73,28 @@ async def test_an_error_is_told_from_a_peer_that_is_gone(pair):
     with pytest.raises(ConnectionError):
         await pair[0].call("die")
     with pytest.raises(FileNotFoundError):
-        await LocalCallee(Path("/absent")).call("echo", 1)
+        await LocalCallee(Path("/absent"), KEY).call("echo", 1)
+
+
+async def test_a_peer_answers_only_those_who_know_the_key(pair, path):
+    with pytest.raises(ConnectionError, match="knows the key"):
+        await LocalCallee(path, b"another run's key").call("echo", 1)
+    assert await asyncio.to_thread(call, path, KEY, 60, "echo", 1) == 1
+
+
+def test_an_answer_may_outlast_the_callers_patience_and_an_error_keeps_its_type(path):
+    answer_calls(path, KEY, gateway := Gateway())
+    with pytest.raises(Unacceptable, match="too wide"):
+        call(path, KEY, 60, "refuse")
+    Timer(0.7, gateway.may_answer.set).start()
+    assert call(path, KEY, 0.5, "linger") == "late"
+
+
+def test_a_callee_that_hangs_is_told_from_a_dead_one_however_many_wait_for_it(path):
+    with channel.listen(path) as hanging:
+        hanging.listen(1)
+        for _ in range(4):
+            with pytest.raises(TimeoutError):
+                call(path, KEY, 0.01, "linger")
+    with pytest.raises(ConnectionRefusedError):
+        call(path, KEY, 0.01, "linger")

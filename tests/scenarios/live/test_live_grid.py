@@ -10,8 +10,6 @@ import subprocess
 import sys
 from contextlib import suppress
 from ipaddress import ip_address
-from multiprocessing import AuthenticationError
-from multiprocessing.connection import Client
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,6 +18,7 @@ import psutil
 import pytest
 
 import peergrid
+from peergrid.peers.engines import channel
 from peergrid.peers.live.process.process_tags import tagged
 from peergrid.scenarios.live.roster import roster_for, with_site
 from peergrid.scenarios.live.state import StateFolder
@@ -387,8 +386,8 @@ def test_its_history_is_audited_told_reported_and_replayed(grid, cli, state, tmp
 def test_only_who_has_the_key_gets_in_and_a_copy_of_the_folder_does_not(grid, state, tmp_path):
     address = StateFolder(state).address()
     assert [stat.S_IMODE(os.lstat(f).st_mode) for f in (state, address.home)] == [0o700, 0o700]
-    with pytest.raises(AuthenticationError):
-        Client(str(address.socket), authkey=b"a guess")
+    with pytest.raises(ConnectionError, match="knows the key"):
+        channel.connect(address.socket, b"a guess")
     shutil.copytree(state, tmp_path / "copy")
     peergrid.LiveGrid(tmp_path / "copy").down()
     assert site(grid, "home")["state"] == "up"
