@@ -36,6 +36,21 @@ class Submitted(Struct, frozen=True, gc=False):
     jobs: Sequence[Job]  # all of one instant, in file order
 
 
+class Revised(Struct, frozen=True):
+    """A user has changed a job that home has accepted.
+
+    One that is now held comes back from wherever it waits. Nothing else may change until it has.
+    """
+
+    job: Job
+
+
+class ParentsCancelled(Struct, frozen=True):
+    """These were cancelled before their home had accepted them."""
+
+    jobs: Sequence[int]
+
+
 class EachOf(Struct, eq=False):
     """As a timer's argument, it sets one timer for each of these, at the cost of one in all."""
 

@@ -172,6 +172,10 @@ class Overdue(JobRecord, frozen=True, tag=52):
     """A user's protocol found it no site in time, so it is placed as by `sender`."""
 
 
+class HoldRequested(JobRecord, frozen=True, tag=53):
+    """Home is to keep the job from starting, so that its user can hold it or change it."""
+
+
 # Written by the runner.
 
 

@@ -42,6 +42,12 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     # A live job may leave its time to the site, or ask for no limit. Its estimate is then a guess.
     limit: Literal["stated", "default", "unlimited"] = "stated"
     sbatch: tuple[str, ...] = ()  # options for a real Slurm, each as `--name` or `--name=value`
+    after_any: tuple[int, ...] = ()  # those of `after` that it follows however they end
+    is_held: bool = False  # it waits at home until it is revised
+    retry_delay: int = 0  # from an exit with an error to the next attempt
+    attempts_before: int = 0  # of a job that is accepted again, whose attempts number on from here
+    array: int = 0  # of a task: the first job of its array
+    array_limit: int = 0  # if above 0, how many of that array's tasks may run at once
 
     @property
     def are_only_labels(self) -> bool:

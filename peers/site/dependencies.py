@@ -1,11 +1,12 @@
-"""Holds a home's jobs until their time has come and their parents have completed."""
+"""Holds a home's jobs until their time comes, their parents end, and no user holds them."""
 
 from collections import deque
 from collections.abc import Callable
 
 from msgspec import structs
 
-from peergrid.policies.job import PLAIN, Job
+from peergrid.peers.events import ParentsCancelled
+from peergrid.policies.job import Job
 from .state import SiteState
 
 
@@ -16,30 +17,44 @@ class Dependencies:
         self.out, self.completed = state.out, state.parents
         self._ended, self._owned = state.parents_ended, state.owned
         self._release, self._cancel = release, cancel
-        self.waiting: dict[int, tuple[Job, set[int]]] = {}  # with the parents that it waits for
+        # Each job comes with the parents that it waits for, and whether each has to complete.
+        self.waiting: dict[int, tuple[Job, dict[int, bool]]] = {}
         self._children: dict[int, list[int]] = {}
         self._doomed: deque[Job] = deque()
 
     def enter(self, job: Job) -> None:
         assert job.terms
-        has_failed = not all(self.completed.get(parent, True) for parent in job.terms.after)
-        if job.terms.is_doomed or (has_failed and job.terms.think is None):
+        needed = dict.fromkeys(job.terms.after, job.terms.think is None)
+        needed.update(dict.fromkeys(job.terms.after_any, False))
+        has_failed = any(needed[p] and not self.completed.get(p, True) for p in needed)
+        if job.terms.is_doomed or has_failed:
             self._doom(job)
             return
-        parents = [parent for parent in job.terms.after if parent not in self.completed]
+        parents = {parent: needed[parent] for parent in needed if parent not in self.completed}
         for parent in parents:
             self._children.setdefault(parent, []).append(job.id)
-        self.waiting[job.id] = job, set(parents)
+        self.waiting[job.id] = job, parents
         self._look_at(job.id)
+
+    def enter_again(self, job: Job) -> None:
+        """Its terms have changed. It goes on waiting for the parents that have yet to end."""
+        _, parents = self.waiting.get(job.id, (job, {}))
+        self.waiting[job.id] = job, parents
+        self.out.wake(None, self._look_at, job.id)
+        self._look_at(job.id)
+
+    def on_parents_cancelled(self, sender: int, cancelled: ParentsCancelled) -> None:
+        for parent in cancelled.jobs:
+            self.concluded(parent, is_completed=False)
 
     def concluded(self, job: int, is_completed: bool) -> None:
         if self.waiting.pop(job, None):  # its user has cancelled it
             self.out.wake(None, self._look_at, job)
         for child in self._children.pop(job, ()):
-            if child not in self.waiting:
+            if child not in self.waiting or job not in self.waiting[child][1]:
                 continue
-            if is_completed or (self.waiting[child][0].terms or PLAIN).think is not None:
-                self.waiting[child][1].remove(job)
+            has_to_complete = self.waiting[child][1].pop(job)
+            if is_completed or not has_to_complete:
                 self._look_at(child)
             else:
                 self._doom(self.waiting.pop(child)[0])
@@ -47,7 +62,7 @@ class Dependencies:
     def _look_at(self, id_: int) -> None:
         (job, parents), out = self.waiting[id_], self.out
         assert job.terms
-        if parents:
+        if parents or job.terms.is_held:
             return
         # A live site keeps no end for a parent that it did not know to be one, and which has
         # therefore only just ended.

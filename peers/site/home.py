@@ -13,6 +13,7 @@ from itertools import filterfalse
 
 from peergrid.peers import handoff
 from peergrid.peers import records as r
+from peergrid.peers.events import Revised
 from peergrid.peers.grid import Grid
 from peergrid.peers.records import NOBODY, RESULTS, Cause, Ending, State
 from peergrid.policies.job import PLAIN, Job
@@ -34,16 +35,19 @@ _GIVEN_BACK = {Ending.RETURNED: Cause.RETURNED, Ending.RECALLED: Cause.RECALLED}
 class Home:
     __slots__ = (
         *("dependencies", "grid", "out", "owned", "_renewals", "_place", "_record", "_runner"),
-        "_protocol",
+        *("_protocol", "_unwanted"),
     )
 
     def __init__(self, grid: Grid, state: SiteState, runner: Runner, protocol: Protocol) -> None:
         """`runner` is that of the same site."""
         self.grid, self.out, self.owned, self._record = grid, state.out, state.owned, state.record
         self._runner, self._protocol, self._place = runner, protocol, protocol.place
+        # The protocol still seeks a site for these, though they were cancelled or held meanwhile.
+        # It is never asked about one job twice at once, so each waits for that answer.
+        self._unwanted: set[int] = set()
         self.dependencies = Dependencies(
             state,
-            release=lambda job: protocol.place(job, None),
+            release=self._release,
             cancel=lambda job: self._conclude(self.owned[job.id], State.CANCELLED),
         )
         full_wait = handoff.full_wait(grid.settings.lease)
@@ -61,12 +65,33 @@ class Home:
             return
         self._record(request)
         if owned.stage is UNPLACED:
+            is_sought = self._is_sought(request.job)
             self._conclude(owned, State.CANCELLED)
+            if is_sought:
+                self._withdraw(owned.job)
             return
         is_stopped_at_once = owned.runner == NOBODY or not self._is_granted(owned)
         self._insist((request.job, owned.attempt, 1))
         if is_stopped_at_once:
             self._take_back(owned, Cause.RECALLED)
+
+    def on_revised(self, sender: int, revised: Revised) -> None:
+        """A job that has started runs on as it was. It is held only if that attempt is replaced."""
+        job, owned = revised.job, self.owned.get(revised.job.id)
+        if not owned or owned.is_cancelled:
+            return
+        self.revise(job)
+        if is_held := (job.terms or PLAIN).is_held:
+            self.out.save(r.HoldRequested(job.id))
+        if owned.stage is UNPLACED:
+            if self._is_sought(job.id):
+                self._withdraw(job)
+            self.dependencies.enter_again(job)
+        elif is_held and owned.runner != NOBODY:
+            is_stopped_at_once = not self._is_granted(owned)
+            self.recall(job.id)
+            if is_stopped_at_once:
+                self._take_back(owned, Cause.RECALLED, avoid=False)
 
     def resume(self, unplaced: Sequence[Job], leases_end: int) -> None:
         """After a restart. When each lease was last renewed is not on record, so wait in full."""
@@ -89,7 +114,10 @@ class Home:
     def award(
         self, job: Job, site: int, max_wait: int | None = None, bids: Sequence[tuple[int, int]] = ()
     ) -> None:
-        if (owned := self.owned.get(job.id)) is None:  # it was cancelled meanwhile
+        if self._unwanted and self._is_unwanted(job):
+            return
+        owned = self.owned.get(job.id)
+        if owned is None or owned.stage is not UNPLACED:  # it was cancelled meanwhile
             return
         out, attempt = self.out, owned.attempt + 1
         if bids:  # these are most of a history, so they share all but their last two cells
@@ -103,7 +131,7 @@ class Home:
             self._hand_over(job.id)
 
     def award_parts(self, job: Job, parts: Mapping[int, Job]) -> None:
-        if (owned := self.owned.get(job.id)) is None:
+        if self._is_unwanted(job) or (owned := self.owned.get(job.id)) is None:
             return
         first, owned.max_wait, owned.sends = owned.attempt + 1, None, 0
         for attempt, (site, part) in enumerate(parts.items(), first):
@@ -123,7 +151,7 @@ class Home:
         self._recall(owned.runner, handoff.Recall(job, owned.attempt, even_if_running))
 
     def reject(self, job: Job, offers: Sequence[tuple[int, int]] = ()) -> None:
-        if job.id in self.owned:
+        if not self._is_unwanted(job) and job.id in self.owned:
             for deadline, budget in offers:
                 self.out.save(r.Countered(job.id, deadline, min(budget, NEVER)))
             self._conclude(self.owned[job.id], State.REJECTED)
@@ -176,6 +204,8 @@ class Home:
         if runner != self.out.peer:
             self._renewals.stop_waiting(runner, (result.job, result.attempt))
         if ending is Ending.ERRED and owned.has_a_retry_left:
+            if delay := (owned.job.terms or PLAIN).retry_delay:
+                self.revise(owned.job.with_terms(not_before=self.out.now + delay))
             self._take_back(owned, Cause.ERRED, avoid=False)
         elif ending in RESULTS and owned.cause is None:
             if not award.is_part or all(other.ending for other in owned.awards.values()):
@@ -201,6 +231,32 @@ class Home:
             self.dependencies.enter(job)
         else:
             self._place(job, None)
+
+    def _release(self, job: Job) -> None:
+        if job.id not in self._unwanted:
+            self._place(job, None)
+
+    def _is_sought(self, job: int) -> bool:
+        """Whether the protocol has this job, which has no site."""
+        return job in self._unwanted or job not in self.dependencies.waiting
+
+    def _withdraw(self, job: Job) -> None:
+        if self._protocol.withdraw(job):
+            self._unwanted.discard(job.id)
+        else:
+            self._unwanted.add(job.id)
+
+    def _is_unwanted(self, job: Job) -> bool:
+        """If so, the protocol's answer is set aside, and it is asked anew once it has returned."""
+        if is_unwanted := job.id in self._unwanted:
+            self.out.wake(self.out.now, self._ask_anew, job.id)
+        return is_unwanted
+
+    def _ask_anew(self, job: int) -> None:
+        if job in self._unwanted:
+            self._unwanted.remove(job)
+            if job in self.owned and job not in self.dependencies.waiting:
+                self._place(self.owned[job].job, None)
 
     def _current(self, runner: int, job: int, attempt: int) -> Award | None:
         """This is the fence: what any other attempt or runner says is ignored."""
@@ -303,11 +359,14 @@ class Home:
             self._plan_again(owned, runner if avoid and runner != NOBODY else None)
 
     def _plan_again(self, owned: OwnJob, avoid: int | None) -> None:
-        allowed = (owned.job.terms or PLAIN).max_replans
+        terms = owned.job.terms or PLAIN
+        allowed = terms.max_replans
         if owned.losses > (self.grid.settings.max_replans if allowed is None else allowed):
             self._conclude(owned, State.FAILED)
         elif owned.is_cancelled:
             self._conclude(owned, State.CANCELLED)
+        elif terms.is_held or (terms.retry_delay and terms.not_before > self.out.now):
+            self.dependencies.enter_again(owned.job)
         else:
             self._place(owned.job, avoid)
 

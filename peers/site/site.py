@@ -6,7 +6,7 @@ It is the `SiteView` that a protocol is given.
 from collections.abc import Callable, Sequence
 
 from peergrid.peers import handoff
-from peergrid.peers.events import Boot, NodesChanged, Submitted
+from peergrid.peers.events import Boot, NodesChanged, ParentsCancelled, Revised, Submitted
 from peergrid.peers.grid import Grid
 from peergrid.peers.network import NetworkRestarted, Transferred
 from peergrid.peers.outbox import Outbox
@@ -50,6 +50,8 @@ class Site(Peer):
         self.handlers |= self.protocol.handlers | {
             Submitted: self._on_submitted,
             CancelRequested: home.on_cancel,
+            Revised: home.on_revised,
+            ParentsCancelled: home.dependencies.on_parents_cancelled,
             handoff.Refusal: home.on_refusal,
             handoff.GrantRequest: home.on_grant_request,
             handoff.AttemptResult: home.on_result,
@@ -94,6 +96,11 @@ class Site(Peer):
 
     def needs(self, job: int) -> bool:
         return job in self.state.owned or job in self.state.held or job in self.state.parents
+
+    def kept_back(self, job: int) -> Job | None:
+        """One of home's jobs, if it waits for its parents, its time, or the end of a hold."""
+        waiting = self._home.dependencies.waiting.get(job)
+        return waiting[0] if waiting else None
 
     def validate(self) -> None:
         owned, held, runner = self.state.owned, self.state.held, self.runner

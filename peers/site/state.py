@@ -168,6 +168,9 @@ class SiteState:
         if owned is None:
             assert job
             owned = self.owned[job.id] = OwnJob(job)
+            if job.terms:
+                owned.attempt = job.terms.attempts_before
+                self.parents.pop(job.id, None)
         elif kind is r.Awarded:
             owned.attempt, owned.runner = record.attempt, record.runner
             owned.awards[record.attempt] = Award(record.runner)

@@ -17,6 +17,9 @@ class Layer(Protocol):
     def place(self, job: Job, avoid: int | None) -> None:
         self.inner.place(job, avoid)
 
+    def withdraw(self, job: Job) -> bool:
+        return self.inner.withdraw(job)
+
     def reached(self, job: Job) -> None:
         self.inner.reached(job)
 

@@ -106,13 +106,17 @@ class Placer(Sender):
     def unplaced(self, job: Job) -> None:
         self._let_go(job.id)
 
+    def withdraw(self, job: Job) -> bool:
+        """A user's protocol lets go of a job only when it hears of its outcome."""
+        return not self.site.owns(job.id)
+
     def concluded(self, job: Job, conclusion: Conclusion) -> None:
         self._let_go(job.id)
         self._due.pop(job.id, None)
         self._targets.pop(job.id, None)
 
     def _try_again(self, job: Job) -> None:
-        if not self.site.owns(job.id):
+        if not self.site.owns(job.id) or self.site.runner_of(job.id) is not None:
             return
         if job.is_overdue:
             Sender.place(self, job, None)

@@ -114,6 +114,11 @@ class Bidding(Protocol):
         if self.auctions.pop(job, None):
             self.wake(None, self._close, job)
 
+    def withdraw(self, job: Job) -> bool:
+        is_up_for_bids = job.id in self.auctions and not self.auctions[job.id].then
+        self.call_off(job.id)
+        return is_up_for_bids
+
     def choose(self, auction: Auction) -> tuple[int, int | None, Ranking] | None:
         """Any winner, the wait past which it should refuse, and how the bids compared."""
         home = self.site.id

@@ -63,9 +63,22 @@ class Brokered(Offering):
     def on_placement(self, sender: int, placement: Placement) -> None:
         if (job := self.offered.get(placement.job)) is None:
             return
-        self._heard, account = self.now, job.account
-        self._open[account] -= 1
+        self._heard = self.now
+        self._open[job.account] -= 1
         super().on_placement(sender, placement)
+        self._offer_more(job.account)
+
+    def withdraw(self, job: Job) -> bool:
+        queue = self._queues.get(job.account, deque())
+        if queued := next((one for one in queue if one.id == job.id), None):
+            queue.remove(queued)
+            return True
+        self._open[job.account] -= job.id in self.offered
+        has_stopped = super().withdraw(job)
+        self._offer_more(job.account)
+        return has_stopped
+
+    def _offer_more(self, account: str) -> None:
         while self._queues.get(account) and self._open[account] < WINDOW:
             self.place(self._queues[account].popleft(), None)
 

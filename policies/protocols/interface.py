@@ -250,6 +250,13 @@ class Protocol(Role):
         """Find a site for one of home's jobs. The site `avoid` has just failed to run it."""
         raise NotImplementedError
 
+    def withdraw(self, job: Job) -> bool:
+        """Stop seeking a site for a job, if that is easy, and say whether it has stopped.
+
+        If it has not, home ignores the award that comes.
+        """
+        return False
+
     def reached(self, job: Job) -> None:
         """A placeholder here has got its nodes, and holds them for a moment."""
 

@@ -88,6 +88,12 @@ class Late(Bidding):
         if unbound := self.unbound.pop(job.id, None):
             self._withdraw(unbound, keep=[])
 
+    def withdraw(self, job: Job) -> bool:
+        has_placeholders = job.id in self.unbound
+        self.unplaced(job)
+        self.wake(None, self._review, job.id)
+        return super().withdraw(job) or has_placeholders
+
     def reached(self, job: Job) -> None:
         self.tell(job.home, Claim(job.id))
 

@@ -62,6 +62,11 @@ class Offering(Bidding):
         self.send((self.hub,), Offer(job, min(now + 2 * pause, last_chance), is_repeat))
         self.wake(min(now + pause, last_chance), self._unanswered, job.id)
 
+    def withdraw(self, job: Job) -> bool:
+        was_offered = self.offered.pop(job.id, None) is not None
+        self.wake(None, self._unanswered, job.id)
+        return super().withdraw(job) or was_offered
+
     def last_chance(self, job: Job) -> int:
         """When home stops offering the job, and asks all its partners for bids."""
         return NEVER

@@ -83,6 +83,11 @@ class Receiver(Bidding):
         self.grid_queue.pop(job.id, None)
         self.wake(None, self._stop_holding, job.id)
 
+    def withdraw(self, job: Job) -> bool:
+        is_queued = job.id in self.grid_queue
+        self.unplaced(job)
+        return super().withdraw(job) or is_queued
+
     def _front(self) -> list[Job]:
         """The held jobs that are looked at. The others move up, or wait out their hold."""
         depth = self.site.scheduler.bid_depth

@@ -135,6 +135,8 @@ def _line(record: r.Record, peer: str, names: list[str]) -> str | None:
             return "the protocol rejected it"
         case r.CancelRequested():
             return "its user cancelled it"
+        case r.HoldRequested():
+            return "its user asked to hold it, or to change it"
         case r.Killed(keeps_jobs=keeps_jobs):
             return "[its scheduler was killed]" if keeps_jobs else "[was killed]"
         case r.Restarted(is_unplanned=is_unplanned):
