@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from peergrid.policies.chance import digest
+from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.meter import Meter
 from peergrid.policies.own.code import SERVICE_PREFIX, Code, Guarded, PeerNames
@@ -17,6 +18,7 @@ from peergrid.policies.scheduler.fast.node_scheduler import FastNodeScheduler
 from peergrid.policies.scheduler.fast.scheduler import FastScheduler
 from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.scheduler.scheduler import Scheduler
+from peergrid.policies.timebase import NEVER
 from peergrid.topology.routes import Path, Route, Topology
 from .connectivity import USUAL, Connectivity
 
@@ -44,6 +46,7 @@ class SiteSpec:
     node_names: tuple[str, ...] = ()  # of its machine's own nodes, if it has a cluster
     meter: Meter | None = None
     batch_system: BatchSystem | None = None
+    lets_jobs_run_on: bool = False  # as a cluster does: a lease bounds only when a job may start
 
     @property
     def only_starts_jobs(self) -> bool:
@@ -73,6 +76,7 @@ class Grid:
     services: Mapping[int, ServiceSpec] = field(default_factory=dict)  # by peer
     code: Mapping[tuple[str, str], Code] = field(default_factory=dict)  # by scenario key and value
     connectivity: Connectivity | None = None  # which a simulated host adds, if faults may cut it
+    is_live: bool = False
 
     @cached_property
     def names(self) -> list[str]:
@@ -107,12 +111,26 @@ class Grid:
     def scheduler_for(self, site: int) -> Scheduler:
         spec = self.sites[site]
         if spec.batch_system:
-            return DelegatedScheduler(spec.machine, spec.rules)
-        fast = FastNodeScheduler if spec.machine.named_nodes else FastScheduler
-        kind = fast if spec.takes_fast_path else Scheduler
-        own = self.own("order", spec.rules.order)
-        order = own.order_key if own else None
-        return kind(spec.machine, spec.rules, digest(self.seed, spec.name), order)
+            scheduler: Scheduler = DelegatedScheduler(spec.machine, spec.rules)
+        else:
+            fast = FastNodeScheduler if spec.machine.named_nodes else FastScheduler
+            kind = fast if spec.takes_fast_path else Scheduler
+            own = self.own("order", spec.rules.order)
+            order = own.order_key if own else None
+            scheduler = kind(spec.machine, spec.rules, digest(self.seed, spec.name), order)
+        scheduler.goes_by_submission = self.is_live
+        return scheduler
+
+    def time_past_lease(self, site: int, job: Job) -> int:
+        """How long a granted attempt may go on running at a site after its lease has ended."""
+        spec = self.sites[site]
+        if not spec.lets_jobs_run_on or job.is_part:
+            return 0
+        if not job.has_time_limit:
+            return NEVER
+        # A faster site plans for less, but gives a real command all the time that it asked for.
+        limit = max(job.estimate, spec.machine.duration(job, job.estimate))
+        return min(limit + (job.terms or PLAIN).overrun, NEVER)
 
     def own(self, key: str, name: str) -> Guarded | None:
         """The user's code by that name; None for a built-in."""

@@ -7,6 +7,9 @@
                <------------  AttemptResult, until it gets a
     Receipt    ------------>
 
+At a cluster, the lease bounds only the start, and the job may then run to its time limit. While
+such a runner is silent, home sends it an Inquiry now and then.
+
 Each of these is sent again until it is answered, and repeating or delaying one is harmless.
 """
 
@@ -74,6 +77,13 @@ class Grant(Message, frozen=True):
 
     def subject(self) -> int:
         return 0
+
+
+class Inquiry(Message, frozen=True):
+    """About a granted attempt. A runner that has lost its journal answers that it is lost."""
+
+    job: int
+    attempt: int
 
 
 class AttemptResult(Message, frozen=True, tag="result"):

@@ -59,7 +59,7 @@ class SimulatedBackend:
         work, ending = (limit, Ending.TIMEOUT) if work > limit else (work, Ending.COMPLETED)
         if job.terms and job.terms.fails and ending is Ending.COMPLETED:
             ending = Ending.ERRED
-        ends = now + limit, now + work, command.deadline
+        ends = now + limit, now + work, self._deadline(command)
         run = self.runs[job.id] = SimulatedRun(
             job.id, command.attempt, command.allocation, *ends, ending
         )
@@ -68,14 +68,14 @@ class SimulatedBackend:
         self._schedule(run, self.number())
         self._counters.open += 1
         self._events.expect(run.finish)
-        self._note_deadline(now, run)
+        self._note_deadline(command)
 
     def extend(self, command: Extend) -> None:
         if run := self.runs.get(command.job.id):
-            run.deadline = command.deadline
+            run.deadline = self._deadline(command)
             assert run.item
             self._reschedule(run, run.item[3])  # its old number: finishes go in order of start
-            self._note_deadline(command.time, run)
+            self._note_deadline(command)
 
     def signal(self, command: Signal) -> None:
         """Limits count service received, so both ends move with the rate."""
@@ -160,7 +160,13 @@ class SimulatedBackend:
         self._counters.close_one(now)
         self.deliver(now, self._site, ended)
 
-    def _note_deadline(self, now: int, run: SimulatedRun) -> None:
-        if self._journal.disk and run.deadline != NEVER:  # only a new process would read it
-            record = DeadlineSet(run.job, run.attempt, run.deadline)
-            self._journal.append((record.row(now, self._site),))
+    def _deadline(self, command: Start | Extend) -> int:
+        if command.deadline == NEVER:
+            return NEVER
+        more = self._plan.grid.time_past_lease(self._site, command.job)
+        return min(command.deadline + more, NEVER)
+
+    def _note_deadline(self, command: Start | Extend) -> None:
+        if self._journal.disk and command.deadline != NEVER:  # only a new process would read it
+            record = DeadlineSet(command.job.id, command.attempt, command.deadline)
+            self._journal.append((record.row(command.time, self._site),))

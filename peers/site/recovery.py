@@ -9,6 +9,7 @@ from .state import QUEUED, RUNNING, UNPLACED, Held, SiteState
 
 def recover(state: SiteState, home: Home, runner: Runner, boot: Boot) -> None:
     state.replay(boot.saved)
+    runner.is_recovering = runner.grid.is_live
     if use := boot.saved.use:
         ends = {}
         for held in (held for held in state.held.values() if held.paces and held.ended > use.since):
@@ -36,6 +37,7 @@ def recover(state: SiteState, home: Home, runner: Runner, boot: Boot) -> None:
     home.resume(unplaced, boot.leases_end)
     for held in ended:
         runner.wrap_up(held)
+    runner.is_recovering = False
 
 
 def _restore(state: SiteState, runner: Runner, held: Held) -> None:
@@ -45,6 +47,9 @@ def _restore(state: SiteState, runner: Runner, held: Held) -> None:
         state.record(Released(job.id, held.attempt, Ending.RETURNED))  # a live site has shrunk
     if held.stage is RUNNING:  # only the peer died, and the backend still has it
         held.entry = scheduler.adopt(job, held.paces, held.shares, now)
+        if runner.grid.is_live:  # it may have no time limit, or the machine may have slept
+            runner.allow_overrun(held.entry)
+            runner.prolong_overruns()
     elif held.stage is QUEUED and is_own and not runner.quota:
         held.entry = scheduler.admit(job, now)
     elif held.stage is QUEUED:

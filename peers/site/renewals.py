@@ -2,22 +2,26 @@
 
 A runner lists all that it holds in every request, and in a deep queue that is thousands. So the
 attempts that one request renews share one timer, and only those that are new get a closer look.
+
+Time for which home itself was away is not its runners' silence: they get a full wait afterwards.
 """
 
 from collections.abc import Callable, Sequence
 from itertools import filterfalse
 
 from peergrid.peers.events import EachOf
-from peergrid.peers.handoff import AttemptKey, AttemptKeys
+from peergrid.peers.handoff import AttemptKey, AttemptKeys, full_wait
 from peergrid.peers.outbox import Outbox
 
 
 class Renewals:
-    __slots__ = ("_by_runner", "_give_up", "_out", "_wait", "not_before")
+    __slots__ = ("_by_runner", "_give_up", "_out", "_runs_until", "_wait", "not_before", "woke")
 
     def __init__(self, out: Outbox, wait: int, on_silence: Callable[[AttemptKey], None]) -> None:
         self._out, self._wait, self._give_up = out, wait, on_silence
         self.not_before: dict[AttemptKey, int] = {}  # these were granted under a longer lease
+        self.woke: int | None = None  # when home last came back from an absence
+        self._runs_until: dict[AttemptKey, int] = {}  # these may outlast a lease that has ended
         # Each with when it is due, the latest last. Only a delayed request leaves more than one.
         self._by_runner: dict[int, list[tuple[int, EachOf]]] = {}
 
@@ -50,7 +54,17 @@ class Renewals:
         """For a part, or after a restart."""
         self._out.wake(self._out.now + self._wait, self._on_silence, attempt)
 
+    def waits_on(self, attempt: AttemptKey, time_past_lease: int) -> bool:
+        """Whether a silent attempt may still be running. If so, it is looked at again later."""
+        now = self._out.now
+        until = self._runs_until.setdefault(attempt, now + full_wait(time_past_lease))
+        if until > now:
+            self._out.wake(min(until, now + self._wait), self._on_silence, attempt)
+            self._out.expect(until)
+        return until > now
+
     def stop_waiting(self, runner: int, attempt: AttemptKey) -> None:
+        self._runs_until.pop(attempt, None)
         self._out.wake(None, self._on_silence, attempt)
         renewed = self._by_runner.get(runner, [])
         for place, (_, timers) in enumerate(renewed):
@@ -61,7 +75,8 @@ class Renewals:
                 return
 
     def _on_silence(self, attempt: AttemptKey) -> None:
-        if (later := self.not_before.get(attempt, 0)) > self._out.now:
+        after_absence = 0 if self.woke is None else self.woke + self._wait
+        if (later := max(self.not_before.get(attempt, 0), after_absence)) > self._out.now:
             self._out.wake(later, self._on_silence, attempt)
         else:
             self._give_up(attempt)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from peergrid.peers import records as r
 from peergrid.peers.events import NodesChanged
 from peergrid.peers.grid import Grid
-from peergrid.peers.handoff import AttemptResult, Grant, Handover, Recall, Receipt, Refusal
+from peergrid.peers.handoff import AttemptResult, Grant, Handover, Inquiry, Recall, Receipt, Refusal
 from peergrid.peers.network import Transferred
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.peers.records import WITH_OUTPUT, Ending
@@ -29,7 +29,8 @@ from .transfers import Transfers
 class Runner:
     __slots__ = (
         *("grid", "held", "leases", "next_lapse", "out", "placeholders", "quota", "scheduler"),
-        *("settle_own", "transfers", "_record", "_state"),
+        *("is_recovering", "next_overrun", "settle_own", "transfers", "_may_overrun", "_record"),
+        *("_state", "_woke"),
     )
 
     settle_own: Callable[[int, AttemptResult], None]  # tells the home at this site
@@ -45,6 +46,10 @@ class Runner:
         terms = scheduler.machine.agreement
         self.quota = Quota(terms, state, self._stage) if terms and terms.disk else None
         self.next_lapse = NEVER  # no waiting attempt's deadline is earlier
+        self.is_recovering = False  # nothing starts until the interrupted jobs are back in line
+        self._may_overrun: dict[int, Entry] = {}  # by job: these may outlast their planned ends
+        self.next_overrun = NEVER  # none of those ends is earlier
+        self._woke = 0  # when the site last came back from an absence
 
     def admit_own(self, job: Job) -> None:
         """Queue an attempt that home has awarded to its own site. `job` may be a part."""
@@ -56,7 +61,7 @@ class Runner:
                 self._give_back(held, Ending.RETURNED)  # it cannot wait for its disk
             return
         held.entry = scheduler.admit(job, self.out.now)
-        if scheduler.needs_pass and scheduler.passes_at_once:
+        if scheduler.needs_pass and scheduler.passes_at_once and not self.is_recovering:
             self.start_jobs()
 
     def admit_blocked(self, held: Held) -> None:
@@ -109,6 +114,13 @@ class Runner:
             assert held.entry
             self.scheduler.evict(held.entry, self.out.now, self.grid.settings.move_cost)
 
+    def on_inquiry(self, home: int, inquiry: Inquiry) -> None:
+        held = self.held.get(inquiry.job)
+        if held and held.attempt == inquiry.attempt:
+            self.leases.request_now(home)
+        else:
+            self.out.send(home, AttemptResult(inquiry.job, inquiry.attempt, Ending.LOST))
+
     def on_handover(self, home: int, handover: Handover) -> None:
         job, attempt, out = handover.job, handover.attempt, self.out
         if earlier := self.held.get(job.id):
@@ -156,7 +168,7 @@ class Runner:
         if held and held.attempt == ended.attempt and held.stage is RUNNING:
             assert held.entry
             self._state.apply(self.out.now, ended)  # which the backend has saved
-            self.scheduler.release(held.entry, self.out.now)
+            self._release(held.entry)
             self.wrap_up(held)
 
     def on_receipt(self, home: int, receipt: Receipt) -> None:
@@ -189,7 +201,45 @@ class Runner:
         """Give up waiting attempts whose grant has run out. The backend stops running ones."""
         lapsed, self.next_lapse = self.leases.lapsed()
         for held in lapsed:
-            self._give_back(held, Ending.EXPIRED)
+            if held.since < self._woke and not held.job.is_part:
+                self._ask_again(held)
+            else:
+                self._give_back(held, Ending.EXPIRED)
+
+    def on_woke(self) -> None:
+        """A sleep does not count towards time limits, so any running job may now be late."""
+        self._woke = self.out.now
+        for held in self.held.values():
+            if held.stage is RUNNING and held.entry:
+                self.allow_overrun(held.entry)
+
+    def allow_overrun(self, entry: Entry) -> None:
+        assert entry.end is not None
+        self._may_overrun[entry.job.id] = entry
+        self.next_overrun = min(self.next_overrun, entry.end)
+
+    def prolong_overruns(self) -> None:
+        """This comes before any other use of the scheduler, which would free their CPUs."""
+        now, self.next_overrun = self.out.now, NEVER
+        for job, entry in list(self._may_overrun.items()):
+            assert entry.end is not None
+            if entry.end > now or self.scheduler.prolong(entry, now):
+                self.next_overrun = min(self.next_overrun, entry.end)
+            else:
+                del self._may_overrun[job]
+
+    def _release(self, entry: Entry) -> None:
+        self._may_overrun.pop(entry.job.id, None)
+        self.scheduler.release(entry, self.out.now)
+
+    def _ask_again(self, held: Held) -> None:
+        """Its grant ran out while the site was away. It keeps its place until home answers."""
+        assert held.entry
+        self.scheduler.withdraw(held.entry, self.out.now)
+        held.entry = self.scheduler.admit(held.job, self.out.now, blocked=True)
+        self.leases.remove(held)
+        self.leases.add(held)
+        self.next_lapse = min(self.next_lapse, held.deadline)
 
     def _stage(self, held: Held) -> None:
         """The attempt has its disk."""
@@ -225,6 +275,8 @@ class Runner:
                 self._record(taken)
         if job.home != self.out.peer:
             self.leases.single_out(held)
+        if job.terms and not job.has_time_limit:
+            self.allow_overrun(entry)
         start = Start(self.out.now, job, held.attempt, allocation, entry.duration, held.deadline)
         self.out.commands.append(start)
 
@@ -289,7 +341,7 @@ class Runner:
         elif held.stage is RUNNING:
             assert held.entry
             self.stop(held)
-            self.scheduler.release(held.entry, self.out.now)
+            self._release(held.entry)
         elif held.reports:
             self.out.wake(None, self._report, job)
         else:

@@ -7,7 +7,7 @@ from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.nodes.fit import Fit
 from . import calendar
-from .entry import Entry
+from .entry import ARRIVALS, Entry
 from .order import ORDERS, Order, aged_key, first_come
 from .planner import Planner
 from .prediction import Predictor
@@ -18,6 +18,7 @@ class Admitter:
     __slots__ = (
         *("machine", "slots", "down", "passes_at_once", "_rules", "_seed", "_agreement", "_order"),
         *("_has_tiers", "_predictor", "_is_scored", "_ageing", "_may_lapse", "_arrivals"),
+        "goes_by_submission",
     )
 
     def __init__(self, machine: Machine, rules: Rules, seed: int, order: Order | None) -> None:
@@ -36,6 +37,8 @@ class Admitter:
         self.passes_at_once = is_first_come and not reorders
         self._may_lapse = calendar.may_lapse(rules, machine)
         self._arrivals = 0
+        # If so, ties go by submission and not by arrival, so an interrupted job keeps its place.
+        self.goes_by_submission = False
 
     @property
     def bid_depth(self) -> int:
@@ -81,7 +84,10 @@ class Admitter:
         else:
             guess = self._predictor.guess(job, duration) if self._predictor else duration
             key = self._order(job, guess, self._seed)
-        entry = Entry(job, width, duration, (key, self._arrivals))
+        turn = self._arrivals
+        if self.goes_by_submission:
+            turn += (job.submit * ARRIVALS + job.id) * ARRIVALS
+        entry = Entry(job, width, duration, (key, turn))
         if job.terms or machine.admission or rules.rank:
             terms = entry.terms
             if machine.admission:

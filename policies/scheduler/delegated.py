@@ -6,7 +6,7 @@ its place in the queue when its job goes elsewhere, if another job has the same 
 """
 
 from collections import Counter, defaultdict
-from itertools import islice
+from heapq import nsmallest
 
 from msgspec import Struct
 
@@ -17,7 +17,7 @@ from peergrid.policies.profile import Profile
 from peergrid.policies.resources import NodeShares
 from peergrid.policies.timebase import DAY, NEVER, SECOND
 from .decisions import Lapse
-from .entry import Entry
+from .entry import Entry, by_key
 from .need import Need, need_of
 from .rules import Rules
 from .scheduler import Paces, Scheduler
@@ -131,6 +131,10 @@ class DelegatedScheduler(Scheduler):
         self._begin(entry, paces[0][0])
         return entry
 
+    def prolong(self, entry: Entry, now: int) -> bool:
+        """It keeps no plan, and takes no job to have ended until it is told so."""
+        return False
+
     def swap(self, placeholder: Entry, entry: Entry, now: int) -> None:
         entry.is_blocked = False
         self.release(placeholder, now)
@@ -151,7 +155,7 @@ class DelegatedScheduler(Scheduler):
                 self.decisions += map(Lapse, entries)
             elif (room := self.prospects.ready.get(need, 0) - self._holds[need]) > 0:
                 able = (e for e in entries if not e.is_blocked and e.width <= self.slots)
-                started += islice(able, room)
+                started += nsmallest(room, able, key=by_key)
         for entry in started:
             self._begin(entry, now)
         self.needs_pass = False

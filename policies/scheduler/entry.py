@@ -15,13 +15,14 @@ from peergrid.policies.timebase import FULL_RATE
 
 User = tuple[int, str]  # a name at one home
 by_key = attrgetter("key")
+ARRIVALS = 2**48  # more than any scheduler sees. A key's turn, modulo this, is a count of arrivals.
 
 
 class Entry(Struct, eq=False, gc=False):
     job: Job
     width: int  # the slots that it is planned with
     duration: int  # its time limit at this site's speed
-    key: tuple[float, int]  # its fixed place in the order, then its arrival: lowest goes first
+    key: tuple[float, int]  # its fixed place in the order, then its turn: lowest goes first
     lead: int = 0  # of a placeholder's duration, the time for which it may hold nodes idle
     is_counted: bool = True  # in forecasts
     is_blocked: bool = False  # it lacks its grant or its input

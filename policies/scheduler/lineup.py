@@ -67,7 +67,7 @@ class Lineup:
         return rows[self._keys[rows].argsort(kind="stable")]
 
     def arrivals(self, rows: RowArray) -> FloatArray:
-        return column(self._waiting.arrival)[rows]
+        return column(self._waiting.number)[rows]
 
     def at(self, rows: RowArray) -> list[Entry]:
         entries = self._waiting.entries

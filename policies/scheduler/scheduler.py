@@ -13,7 +13,7 @@ from msgspec import structs
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.resources import Allocation, NodeShares
-from peergrid.policies.timebase import FULL_RATE, NEVER
+from peergrid.policies.timebase import FULL_RATE, HOUR, NEVER
 from . import calendar
 from .backfill import fill
 from .count_plan import CountPlan
@@ -106,6 +106,19 @@ class Scheduler(Forecaster):
         self._reserved = {}
         return entry
 
+    def prolong(self, entry: Entry, now: int) -> bool:
+        """Plan more time for a job that runs on past its planned end, unless it was evicted."""
+        if entry not in self._entries:
+            return False
+        self._lengthen(entry, now)
+        if self._count_plan and entry.lane is not None:
+            self._count_plan.occupy(entry, now)
+        elif self._waiting.discard(entry):  # it is suspended
+            self._waiting.add(entry, now)
+        self._reserved = {}
+        self._changed()
+        return True
+
     def swap(self, placeholder: Entry, entry: Entry, now: int) -> None:
         """Start a blocked job on its placeholder's slots, which are held for at least as long."""
         assert placeholder.lane is not None
@@ -146,6 +159,12 @@ class Scheduler(Forecaster):
         return started
 
     # The steps.
+
+    def _lengthen(self, entry: Entry, now: int) -> None:
+        """It is planned as if it had just started, but for an hour at most."""
+        assert entry.end is not None
+        more = now - entry.end + min(entry.job.estimate, HOUR)
+        entry.duration, entry.end = entry.duration + more, entry.end + more
 
     def _pass_by_count(self, plan: CountPlan, now: int) -> list[Entry]:
         self.use.settle(now, self._entries)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from heapq import heappop, heappush
 from math import inf
 
-from .entry import Entry, by_key
+from .entry import ARRIVALS, Entry, by_key
 from .fairshare import Users
 from .order import aged_key
 from .rules import Rules
@@ -32,6 +32,7 @@ class WaitingJobs:
         self.tier, self.rank = array("d"), array("d")
         self.static, self.size = array("d"), array("d")  # two terms of the priority
         self.user, self.charge = array("q"), array("d")
+        self.number = array("d")  # tells jobs apart, as a rounded `arrival` may not
         self.work = array("d")  # that forecasts count
 
     def __contains__(self, entry: Entry) -> bool:
@@ -74,7 +75,7 @@ class WaitingJobs:
                 del self.by_user[self.user[row]]
         del self.entries[row], self.width[row], self.submit[row], self.duration[row]
         del self.arrival[row], self.tier[row], self.rank[row], self.static[row], self.size[row]
-        del self.user[row], self.charge[row], self.work[row]
+        del self.user[row], self.charge[row], self.work[row], self.number[row]
         return True
 
     def age(self, now: int) -> None:
@@ -101,6 +102,7 @@ class WaitingJobs:
         self.submit.insert(row, entry.job.submit)
         self.duration.insert(row, entry.duration)
         self.arrival.insert(row, entry.key[1])
+        self.number.insert(row, entry.key[1] % ARRIVALS)
         self.tier.insert(row, entry.fit.partition.tier if entry.fit else 0)
         self.rank.insert(row, entry.rank)
         self.static.insert(row, weights.static * entry.priority)

@@ -50,7 +50,10 @@ def stage_in(
     def send(file: IO[bytes]) -> None:
         with tarfile.open(fileobj=file, mode="w|", dereference=True) as archive:
             archive.add(folder / WORK, WORK)
-            for name, text in ("command", job_command(invocation)), ("outputs", _outputs(invocation)):
+            for name, text in (
+                ("command", job_command(invocation)),
+                ("outputs", _outputs(invocation)),
+            ):
                 (member := tarfile.TarInfo(name)).size = len(content := os.fsencode(text))
                 archive.addfile(member, BytesIO(content))
 

@@ -105,7 +105,7 @@ class FastScheduler(Scheduler):
 
     def queue(self, entry: Entry, now: int) -> None:
         if self._ageing is not None:
-            heappush(self._coming_of_age, (entry.job.submit + self._ageing, self._arrivals, entry))
+            heappush(self._coming_of_age, (entry.job.submit + self._ageing, entry.key[1], entry))
         self._arrivals += 1
         self.changes += 1
         self._arrive(entry, now)
@@ -158,6 +158,14 @@ class FastScheduler(Scheduler):
         self._free.occupy(entry, paces[0][0])
         self.resize(self.slots, self.down, now)
         return entry
+
+    def prolong(self, entry: Entry, now: int) -> bool:
+        self._free.expire(now)
+        self._lengthen(entry, now)
+        assert entry.end is not None
+        self._free.occupy(entry, entry.end - entry.duration)
+        self.resize(self.slots, self.down, now)  # which drops every plan that was made
+        return True
 
     def swap(self, placeholder: Entry, entry: Entry, now: int) -> None:
         assert placeholder.end is not None
