@@ -6,34 +6,61 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.live.requests import Layout
+from peergrid.peers.live.requests import Layout, site_place
+from peergrid.peers.live.slurm.login import Login, Stop
 from peergrid.peers.live.slurm.shell import Shell, last_line
-from peergrid.peers.live.slurm.workdir import DIALECTS, Workdir
+from peergrid.peers.live.slurm.workdir import DIALECTS, PILOTS_STOPPED, Workdir
 from peergrid.scenarios.errors import RunError
 from peergrid.scenarios.read.hardware.hardware import Hardware
 from peergrid.scenarios.read.hardware.readers import read_hardware
 from peergrid.scenarios.read.spec.overrides import Document
 
 
-def learn_hardware(
-    tables: Iterable[Document], earlier: Iterable[Document], notices: list[str]
-) -> None:
-    """As node types, unless they are stated. A cluster out of reach keeps what it last had."""
-    known = {table["name"]: table for table in earlier}
-    for table in tables:
-        kind, name = table.get("backend"), table["name"]
-        if kind not in DIALECTS or "nodes" in table or "node_types" in table:
-            continue
-        try:
-            files, prefix = table.pop("hardware", ()), table.get(kind, {}).get("prefix", ())
-            hardware = read_hardware(list(map(Path, files))) if files else _hardware(kind, prefix)
-            table |= _as_keys(hardware) | table
-        except EngineError as error:
-            problem = f"{name}: cannot ask {DIALECTS[kind].title} for its nodes: {error}"
-            if "node_types" not in (before := known.get(name, {})) or before.get("backend") != kind:
-                raise RunError(problem) from None
+class ClusterHardware:
+    """Asks each cluster for its nodes once, however often a command plans its grid."""
+
+    def __init__(self, state: Path | None = None) -> None:
+        self._state = state
+        self._answers: dict[tuple[str, ...], Hardware | EngineError] = {}
+
+    def learn(
+        self, tables: Iterable[Document], earlier: Iterable[Document], notices: list[str]
+    ) -> None:
+        """As node types, unless they are stated. A cluster out of reach keeps what it last had."""
+        known = {table["name"]: table for table in earlier}
+        for table in tables:
+            kind, name = table.get("backend"), table["name"]
+            if kind not in DIALECTS or "nodes" in table or "node_types" in table:
+                continue
+            before = known.get(name, {})
+            is_known = "node_types" in before and before.get("backend") == kind
+            files = list(map(Path, table.pop("hardware", ())))
+            answer = read_hardware(files) if files else self._ask(table, is_known)
+            if isinstance(answer, Hardware):
+                table |= _as_keys(answer) | table
+                continue
+            problem = f"{name}: cannot ask {DIALECTS[kind].title} for its nodes: {answer}"
+            if not is_known:
+                raise RunError(problem)
             table |= {key: before[key] for key in ("node_types", "partitions") if key in before}
             notices.append(f"{problem}. It goes on with those that it last had")
+
+    def _ask(self, table: Document, is_known: bool) -> Hardware | EngineError:
+        """A new site's refusal ends the command, and leaves no site to resume."""
+        kind, prefix = table["backend"], _prefix_of(table)
+        if (key := (kind, *prefix)) not in self._answers:
+            login = Login(self._state, prefix, table["name"]) if self._state and is_known else None
+            try:
+                self._answers[key] = _hardware(kind, Shell(prefix, os.environ, login=login))
+            except EngineError as error:
+                self._answers[key] = error
+        return self._answers[key]
+
+
+def resume(table: Document, site: int, state: Path) -> None:
+    """Forgets, on this machine, why a site stopped calling its cluster."""
+    Login(state, _prefix_of(table), table["name"]).stop.clear()
+    Stop(state / site_place(site) / PILOTS_STOPPED).clear()
 
 
 def withdraw(layout: Layout, sites: Iterable[int], state: Path, for_good: bool) -> list[str]:
@@ -42,7 +69,7 @@ def withdraw(layout: Layout, sites: Iterable[int], state: Path, for_good: bool) 
     for site in (site for site in sites if layout.grid.sites[site].batch_system):
         workdir = Workdir.of(layout, site, str(state))
         try:
-            workdir.withdraw(keep_results=True)
+            workdir.withdraw()
         except EngineError as error:
             command = workdir.dialect.cancellation_of_all(workdir.label)
             notices.append(
@@ -52,10 +79,14 @@ def withdraw(layout: Layout, sites: Iterable[int], state: Path, for_good: bool) 
     return notices
 
 
-def _hardware(kind: str, prefix: Iterable[str]) -> Hardware:
+def _prefix_of(table: Document) -> list[str]:
+    return list(table.get(table["backend"], {}).get("prefix", ()))
+
+
+def _hardware(kind: str, shell: Shell) -> Hardware:
     dialect = DIALECTS[kind](())
     script = f"{dialect.preamble}nodes() {{ {dialect.hardware}; }}; step nodes nodes"
-    code, text = Shell(list(prefix), os.environ).steps(script)["nodes"]
+    code, text = shell.steps(script)["nodes"]
     if code:
         raise EngineError(last_line(text))
     with TemporaryDirectory() as folder:

@@ -24,11 +24,13 @@ def lead_time(need: Need, poll: int) -> int:
     return idle_time(poll) + HAND_OFF + (need.input + INPUT_STEP) // STAGING_RATE * SECOND
 
 
-def booking_for(need: Need, machine: Machine, dialect: Dialect, poll: int) -> BatchBooking:
-    """A job that asks for all the time that a partition allows gets no more for its lead."""
+def booking_for(
+    need: Need, machine: Machine, dialect: Dialect, poll: int, is_exact: bool = False
+) -> BatchBooking:
+    """An exact one has just the time that the job asks for, with none for its lead or its grace."""
     terms = need.terms or PLAIN
     limit = time_limit(need, machine.duration(need, need.estimate))
-    time = limit + terms.overrun + lead_time(need, poll)
+    time = limit if is_exact else limit + terms.overrun + lead_time(need, poll)
     request = need.request  # A command is one process, unless its script says otherwise.
     request = request if request.nodes or request.tasks else structs.replace(request, nodes=1)
     fits = fits_of(machine.cluster, request, need.home) if machine.cluster else []
@@ -41,4 +43,5 @@ def booking_for(need: Need, machine: Machine, dialect: Dialect, poll: int) -> Ba
     else:
         chosen, to_name = suitable, [partition.name for partition in suitable if partition.name]
     time = min([time, *(partition.max_time or time for partition in chosen)])
-    return BatchBooking(request, time, terms.queue, to_name)
+    asked = {"stated": time, "default": None, "unlimited": 0}[terms.limit]
+    return BatchBooking(request, asked, terms.queue, to_name)

@@ -1,6 +1,7 @@
 """All that differs between batch systems: a few command lines, and what their answers mean."""
 
 from collections.abc import Iterable, Iterator
+from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
 from peergrid.peers.records import Ending
@@ -18,6 +19,14 @@ class BatchBooking(NamedTuple):
     options: tuple[str, ...] = ()  # those of the job, with the names that this cluster uses
 
 
+class Obstacle(Enum):
+    """What keeps a pending job from ever starting."""
+
+    LIMIT = auto()  # that waiting does not lift
+    ALLOCATION = auto()  # that is spent, unless running jobs give back what is set aside for them
+    LAUNCH = auto()  # that failed, after which the job is held
+
+
 class BatchJob(NamedTuple):
     id: str
     folder: str  # the last part of its working directory
@@ -27,7 +36,8 @@ class BatchJob(NamedTuple):
     ending: Ending | None = None  # if it was the batch system that ended it
     may_run_on: bool = False  # on a node that the batch system cannot reach
     has_failed: bool = False  # the script itself
-    is_hopeless: bool = False  # it was taken, and breaks a limit that waiting does not lift
+    obstacle: Obstacle | None = None
+    may_be_too_long: bool = False  # it breaks a limit that a shorter job might keep
 
 
 class Denial(NamedTuple):

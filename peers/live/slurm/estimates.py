@@ -1,14 +1,18 @@
-"""A batch system's own estimates of when each need would start, which count everyone's jobs."""
+"""What a batch system says of each need: when it would start, and whether it refuses it.
+
+A pilot asks for a few minutes more than its job. A limit that the job only just keeps would refuse
+those, and each centre words that in its own way. So a need that is refused is asked for again with
+exactly its job's time, and only the second refusal counts.
+"""
 
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
 
 from peergrid.peers.live.system_clocks import steady_time
 from peergrid.policies.scheduler.delegated import UNKNOWN_WAIT
 from peergrid.policies.scheduler.need import Need
-from peergrid.policies.timebase import MINUTE, SECOND
-from .calls import PacedCall
+from peergrid.policies.timebase import DAY, MINUTE, SECOND
+from .calls import PacedCall, RateLimit
 from .dialect import BatchBooking, Denial
 from .shell import Replies, clock_in
 from .workdir import Workdir
@@ -16,7 +20,6 @@ from .workdir import Workdir
 PATIENCE = 5 * SECOND  # for which a bid waits for an estimate
 POLLS_FRESH, POLLS_KEPT = 3, 12  # in between, an estimate is used while the next is fetched
 REFUSAL_STANDS = 5 * MINUTE
-NEEDS_PER_CALL = 20
 Remark = Callable[[str, str | None], None]
 
 
@@ -25,7 +28,7 @@ class Estimates:
         self,
         workdir: Workdir,
         call: PacedCall,
-        book: Callable[[Need], BatchBooking],
+        book: Callable[[Need, bool], BatchBooking],
         remark: Remark,
     ) -> None:
         self._workdir, self._call, self._book, self._remark = workdir, call, book, remark
@@ -33,6 +36,9 @@ class Estimates:
         self._refused: dict[Need, int] = {}  # real jobs, whatever an estimate says; until when
         self._made: dict[Need, int] = {}  # when, the oldest first
         self._wanted: dict[Need, int] = {}  # since when
+        self._exact: dict[Need, int] = {}  # that get no extra minutes; until when
+        self._limit = RateLimit(1, workdir.system.poll)
+        self._wait_without_ours = 0  # the last estimate that no pilot of ours was ahead of
 
     @property
     def waits(self) -> dict[Need, int | None]:
@@ -45,38 +51,68 @@ class Estimates:
         now, made = steady_time(), self._made.get(need)
         if made is None or now > made + POLLS_FRESH * self._workdir.system.poll:
             self._wanted.setdefault(need, now)
-        return made is not None or bool(self._call.problem) or now > self._wanted[need] + PATIENCE
+        if made is not None or self._call.problem:
+            return True
+        give_up = self._wanted[need] + PATIENCE
+        return now > give_up or self._limit.opens > give_up
+
+    def booking(self, need: Need) -> BatchBooking:
+        return self._book(need, need in self._exact)
+
+    def shorten(self, need: Need, refused: BatchBooking | None) -> bool:
+        """Whether less can be asked for than was. None is a booking of an earlier process."""
+        if (refused or self._book(need, False)) == self._book(need, True):
+            return False
+        self._exact[need] = steady_time() + DAY
+        return True
 
     def refuse(self, need: Need, reason: str) -> None:
         self._set(need, None, f"{self._workdir.dialect.title} refuses it: {reason}")
         self._refused[need] = steady_time() + REFUSAL_STANDS
+        self._exact.pop(need, None)
 
     def take_up(self) -> None:
-        self._call.take_up()
+        if self._call.take_up():
+            self._limit.count(1)
         oldest = steady_time() - POLLS_KEPT * self._workdir.system.poll
         while self._made and self._made[need := next(iter(self._made))] < oldest:
             del self._made[need], self._waits[need]
         self._refused = {need: end for need, end in self._refused.items() if end > steady_time()}
+        self._exact = {need: end for need, end in self._exact.items() if end > steady_time()}
 
-    def advance(self) -> None:
+    def advance(self, ours_waited: int | None) -> None:
+        """`ours_waited` is for how long the oldest of our pending pilots has, if there is one."""
         self._call.hurry()
-        if self._wanted and self._call.is_due:
-            needs, dialect = list(islice(self._wanted, NEEDS_PER_CALL)), self._workdir.dialect
-            script = f"{self._workdir.enter}step clock date +%s\n" + "\n".join(
-                f"step {need.name} {dialect.estimation(self._book(need))}" for need in needs
-            )
-            self._call.begin(partial(self._workdir.shell.steps, script), partial(self._note, needs))
+        if not (self._wanted and self._call.is_due and self._limit.room):
+            return
+        need = min(self._wanted, key=self._made.__contains__)  # first, those that have none
+        booking, workdir = self.booking(need), self._workdir
+        script = f"step clock date +%s\nstep start {workdir.dialect.estimation(booking)}"
+        then = partial(self._note, need, booking, ours_waited)
+        self._call.begin(partial(workdir.shell.steps, workdir.enter + script), then)
 
-    def _note(self, needs: list[Need], replies: Replies) -> None:
+    def _note(
+        self, need: Need, booking: BatchBooking, ours_waited: int | None, replies: Replies
+    ) -> None:
         dialect, now = self._workdir.dialect, clock_in(replies["clock"].text)
-        for need in (need for need in needs if need not in self._refused):
-            answer = dialect.estimated(replies[need.name])
-            if not isinstance(answer, Denial):
-                self._set(need, max(0, answer - now) * SECOND, None)
-            elif answer.is_lasting:
-                self._set(need, None, f"{dialect.title} refuses it: {answer.reason}")
-            else:
-                self._set(need, UNKNOWN_WAIT, f"{dialect.title} has no estimate: {answer.reason}")
+        if need in self._refused:
+            self._wanted.pop(need, None)
+        elif not isinstance(answer := dialect.estimated(replies["start"]), Denial):
+            self._set(need, self._corrected(max(0, answer - now) * SECOND, ours_waited), None)
+        elif not answer.is_lasting:
+            self._set(need, UNKNOWN_WAIT, f"{dialect.title} has no estimate: {answer.reason}")
+        elif not self.shorten(need, booking):
+            self.refuse(need, answer.reason)
+
+    def _corrected(self, wait: int, ours_waited: int | None) -> int:
+        """Slurm counts each pending job as whole nodes, so a few small pilots can add weeks.
+
+        The site's scheduler adds our own backlog itself. So while pilots wait, an estimate is
+        believed only as far as the last one without them, or their real wait, bears it out.
+        """
+        if ours_waited is None:
+            self._wait_without_ours = wait
+        return min(wait, max(self._wait_without_ours, ours_waited or 0))
 
     def _set(self, need: Need, wait: int | None, remark: str | None) -> None:
         self._made.pop(need, None)

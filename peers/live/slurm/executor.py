@@ -2,9 +2,8 @@
 answers that have come, and makes the calls that are due.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from errno import EAGAIN
 from functools import partial
@@ -23,51 +22,78 @@ from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Outp
 from peergrid.peers.live.process import environment
 from peergrid.peers.live.requests import Layout
 from peergrid.peers.live.site.backend import time_limit
+from peergrid.peers.live.system_clocks import steady_time
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import WITH_OUTPUT, Ending
 from peergrid.policies.job import PLAIN
-from peergrid.policies.scheduler.delegated import Prospects
+from peergrid.policies.scheduler.delegated import UNKNOWN_WAIT, Prospects
 from peergrid.policies.scheduler.need import Need, need_of
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.timebase import NEVER, SECOND
 from .batch_attempt import BatchAttempt
 from .bookings import booking_for, lead_time
 from .calls import PacedCall
 from .estimates import Estimates, Remark
+from .login import Stop
 from .pilots import MOST_FALSE_STARTS, Pilots
 from .shell import Replies, last_line, quoted
 from .staging import Assignment, StagingFailure, logs_so_far, stage_in, stage_out
-from .workdir import Workdir
+from .workdir import PILOTS_STOPPED, Workdir
 
 TRANSFERS = 4  # at once. With the three other calls, that is within what `sshd` takes by default.
 POLLS_PER_LEASE = 8  # at least
+LONGEST_LOOK = 15 * SECOND  # between looks for a pilot that has started, however long the poll
+POLLS_FAILING = 12  # the longest pause between calls that fail
 
 
 class BatchExecutor:
-    def __init__(self, folder: Path, layout: Layout, site: int, state: str, remark: Remark) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        layout: Layout,
+        site: int,
+        state: str,
+        remark: Remark,
+        threads: Callable[[int], Executor] = ThreadPoolExecutor,
+    ) -> None:
+        self._name = layout.grid.names[site]
         self._workdir = workdir = Workdir.of(layout, site, state, folder)
         self._folders, self._lease = AttemptFolders(folder), layout.grid.settings.lease
         self._attempts: dict[AttemptKey, BatchAttempt] = {}
         self._over: dict[AttemptKey, BatchAttempt] = {}  # until their endings are saved
         self._news, self._tell = Pipe(duplex=False)
         self._telling = Lock()
-        self._returns = Counter[Need]()  # in a row, of attempts that could not be staged
+        self._returns: dict[Need, list[int]] = {}  # when attempts could not be staged, in a row
+        self._started: dict[AttemptKey, int] = {}  # when this process gave them their pilots
         # A long transfer or a silent controller must not keep a grant from its pilot.
-        self._threads, self._transfers = ThreadPoolExecutor(3), ThreadPoolExecutor(TRANSFERS)
-        self._surveys, self._orders, asking = (self._paced(self._threads) for _ in range(3))
+        self._threads, self._transfers = threads(3), threads(TRANSFERS)
+        self._surveys, self._orders, self._asking = (self._paced(self._threads) for _ in range(3))
         machine, poll = layout.grid.sites[site].machine, workdir.system.poll
-        book = partial(booking_for, machine=machine, dialect=workdir.dialect, poll=poll)
-        self._estimates = Estimates(workdir, asking, book, remark)
-        self._pilots = Pilots(workdir, self._surveys, book, self._estimates, remark, self._lease)
+        self._estimates = Estimates(
+            workdir,
+            self._asking,
+            lambda need, is_exact: booking_for(need, machine, workdir.dialect, poll, is_exact),
+            remark,
+        )
+        stop = Stop(folder / PILOTS_STOPPED)
+        self._pilots = Pilots(workdir, self._surveys, self._estimates, remark, self._lease, stop)
 
     @property
     def problem(self) -> str | None:
-        calls = [
-            self._surveys,
-            self._orders,
-            *(attempt.transfer for attempt in self._attempts.values()),
-        ]
-        problem = next((call.problem for call in calls if call.problem), None)
-        return problem and f"it waits for {self._workdir.dialect.title}: {problem}"
+        if refusal := self._workdir.login.problem:
+            return refusal
+        calls = self._orders, *(attempt.transfer for attempt in self._attempts.values())
+        if problem := self._pilots.problem or next((c.problem for c in calls if c.problem), None):
+            return f"it waits for {self._workdir.dialect.title}: {problem}"
+        reason = self._pilots.stopped_for
+        return reason and f"{reason}, so it submits no more. To go on: peergrid resume {self._name}"
+
+    def resume(self) -> None:
+        """After a refused login, or after someone kept cancelling its pilots."""
+        self._workdir.login.stop.clear()
+        self._pilots.resume()
+        transfers = (attempt.transfer for attempt in self._attempts.values())
+        for call in (self._surveys, self._orders, self._asking, *transfers):
+            call.retry()
 
     def open(self) -> Connection:
         """Readable when an answer has come."""
@@ -76,10 +102,13 @@ class BatchExecutor:
     # For the scheduler.
 
     def prospects(self) -> Prospects:
-        return Prospects(self._pilots.ready(), self._estimates.waits)
+        waits = self._estimates.waits
+        if self._pilots.problem or self._pilots.stopped_for:  # whatever it estimated before
+            waits = {need: None if wait is None else UNKNOWN_WAIT for need, wait in waits.items()}
+        return Prospects(self._pilots.ready(), waits)
 
     def ask(self, need: Need) -> bool:
-        return self._estimates.ask(need)
+        return self._estimates.ask(need) or self._surveys.is_cut_off
 
     def want(self, demand: Mapping[Need, int]) -> None:
         self._pilots.want(demand)
@@ -101,6 +130,7 @@ class BatchExecutor:
         self._attempts[key] = attempt = BatchAttempt(
             self._paced(self._transfers), self._lease, pilot, to_stage, need, start.deadline
         )
+        self._started[key] = steady_time()
         if problem:
             attempt.give_up(Ending.ERRED, problem)
 
@@ -137,7 +167,7 @@ class BatchExecutor:
             if verdict and (attempt.is_fetched or verdict.ending not in WITH_OUTPUT):
                 self._over[key] = self._attempts.pop(key)
                 if attempt.need:
-                    self._count_return(attempt.need, verdict)
+                    self._count_return(attempt.need, verdict, self._started.pop(key))
                 yield key, verdict
 
     def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output:
@@ -160,16 +190,17 @@ class BatchExecutor:
 
     def clear_all(self) -> None:
         self._folders.clear_all()
-        with suppress(EngineError):  # `down` tries again, and tells
-            self._workdir.withdraw(keep_results=False)
+        with suppress(EngineError):  # `down` tries again, waits for the jobs to end, and tells
+            self._workdir.cancel_all(p.name for p in self._pilots.all.values() if p.is_over)
 
     def close(self) -> None:
         for threads in (self._threads, self._transfers):
             threads.shutdown(wait=False, cancel_futures=True)
 
-    def _paced(self, threads: ThreadPoolExecutor) -> PacedCall:
-        longest = min(self._workdir.system.poll, self._lease // POLLS_PER_LEASE)
-        return PacedCall(threads, self._wake, longest)
+    def _paced(self, threads: Executor) -> PacedCall:
+        poll, most = self._workdir.system.poll, self._lease // POLLS_PER_LEASE
+        longest, longest_failing = min(poll, LONGEST_LOOK, most), min(POLLS_FAILING * poll, most)
+        return PacedCall(threads, self._wake, longest, longest_failing)
 
     def _wake(self, _: object) -> None:
         with self._telling:
@@ -185,18 +216,24 @@ class BatchExecutor:
         elif self._pilots.is_known and not any(pilot.may_hide_an_attempt for pilot in pilots):
             attempt.give_up(Ending.LOST, "its site restarted, and found no trace of it")
 
-    def _count_return(self, need: Need, verdict: ExitStatus) -> None:
-        """Home would plan such a job again for ever, since it has lost nothing."""
+    def _count_return(self, need: Need, verdict: ExitStatus, started: int) -> None:
+        """Home would plan such a job again for ever, since it has lost nothing.
+
+        Attempts that were under way together count once, as one lost connection returns them all.
+        """
         if verdict.ending is not Ending.RETURNED:
             self._returns.pop(need, None)
-        elif verdict.remarks:
-            self._returns[need] += 1
-            if self._returns[need] >= MOST_FALSE_STARTS:
+        elif verdict.remarks and started > max(self._returns.setdefault(need, []), default=0):
+            self._returns[need].append(steady_time())
+            if len(self._returns[need]) >= MOST_FALSE_STARTS:
                 self._estimates.refuse(need, verdict.remarks[0])
 
     def _make_calls(self) -> None:
-        self._estimates.advance()
+        if not self._surveys.is_cut_off:
+            self._estimates.advance(self._pilots.longest_wait)
         self._pilots.advance()
+        if self._surveys.is_cut_off:  # the surveys alone find out when it is back
+            return
         for key, attempt in self._attempts.items():
             if attempt.pilot and attempt.transfer.is_due:
                 self._transfer(attempt, attempt.pilot.name, self._folders.of(key))
@@ -233,7 +270,7 @@ class BatchExecutor:
                 raise EngineError(last_line(reply.text))
 
         if not orders:
-            self._orders.problem = None
+            self._orders.failure = None
             return
         script = self._workdir.enter + "\n".join(
             f"step {number} put {quoted(order.pilot, order.file, order.text)}"

@@ -1,26 +1,30 @@
 """Keeps as many pilots in a batch system's queue as the site can use.
 
-Nothing about them is saved here. Each *survey* lists the site's batch jobs and their folders, and
-then cancels and submits, all in one call. So a new process finds them again. A pilot's folder is
-marked before its job is submitted, and stands for that job for a while if the answer is lost.
+Nothing about them is saved here. Each *survey* is one connection, which reads their folders. So a
+new process finds them again, and a pilot that has started is seen without asking the batch system.
+Once a poll, a survey also lists the site's batch jobs, and cancels those that are of no use.
+
+A pilot's folder is marked before its job is submitted, and stands for that job for a while if the
+answer is lost.
 """
 
 import secrets
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice, zip_longest
 
-from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.site.backend import MARGIN
 from peergrid.peers.live.system_clocks import steady_time, wall_time
+from peergrid.peers.records import Ending
 from peergrid.policies.scheduler.need import Need
-from peergrid.policies.timebase import MINUTE, NEVER, SECOND
+from peergrid.policies.timebase import DAY, MINUTE, NEVER, SECOND
 from .bookings import idle_time
-from .calls import PacedCall
-from .dialect import BatchBooking, BatchJob, Denial
+from .calls import PacedCall, RateLimit
+from .dialect import BatchBooking, BatchJob, Denial, Obstacle
 from .estimates import Estimates, Remark
+from .login import Stop
 from .shell import Replies, Reply, last_line, quoted
 from .workdir import HUNDREDTH, PILOT, PilotFolder, Workdir, read_folders
 
@@ -28,12 +32,17 @@ DOUBT = MINUTE  # for which a job may yet appear, after a submission whose outco
 KEPT_AFTER_RESTART = 90 * SECOND  # since homes must first offer their jobs again
 POLLS_HOPELESS = 3  # a reason may show for a moment, and then pass
 MOST_FALSE_STARTS = 3
+SUBMISSIONS_PER_POLL = 10
+# After someone else has cancelled pilots, none are submitted for so long. Then none are at all.
+PAUSES_AFTER_CANCELLATION = (MINUTE, 10 * MINUTE)
 
 
 @dataclass
 class Pilot:
     name: str  # of its folder, which begins with that of its need
-    job: BatchJob | None = None
+    booking: BatchBooking | None = None  # unless an earlier process submitted it
+    known_since: int = field(default_factory=steady_time)
+    job: BatchJob | None = None  # as it was last listed, which may be a poll ago
     folder: PilotFolder = field(default_factory=PilotFolder)
     reading: tuple[int, int] | None = None  # of its node's clock, and a time of ours after that
     is_taken: bool = False  # by an attempt of this process
@@ -44,6 +53,7 @@ class Pilot:
     is_gone: bool = False  # it has no job, and none can still appear
     missed_since: int = NEVER  # by listings
     hopeless_since: int = NEVER
+    beat_seen: int = -NEVER  # when its folder last showed a new one
 
     def clock_at(self, time: int) -> int:
         """The least that its node's clock shows then, even if that is slow."""
@@ -80,7 +90,21 @@ class Pilot:
 
     @property
     def is_ready(self) -> bool:
-        return self.is_free and bool(self.reading and self.job and not self.job.is_pending)
+        if not (self.is_free and self.reading and self.job):
+            return False
+        return not (self.job.is_pending and self.had_begun)  # or it has been requeued
+
+    @property
+    def is_pending(self) -> bool:
+        return bool(self.job and self.job.is_pending and not self.folder.has_begun)
+
+
+@dataclass
+class Survey:
+    lists: bool
+    new: dict[str, Need]  # to be submitted
+    gone: list[str]  # folders to remove
+    asked: int  # a wall time
 
 
 class Pilots:
@@ -88,22 +112,42 @@ class Pilots:
         self,
         workdir: Workdir,
         call: PacedCall,
-        book: Callable[[Need], BatchBooking],
         estimates: Estimates,
         remark: Remark,
         lease: int,
+        stop: Stop,
     ) -> None:
-        self._workdir, self._call, self._book = workdir, call, book
+        self._workdir, self._call, self._stop = workdir, call, stop
+        self._listings = RateLimit(1, workdir.system.poll)
+        self._submissions = RateLimit(SUBMISSIONS_PER_POLL, workdir.system.poll)
+        self._survey = Survey(False, {}, [], 0)  # the latest
+        self._listing_problem: str | None = None
+        self._cancellations: list[int] = []  # when someone else's were seen, within the last day
+        self.stopped_for = stop.reason  # why no more are submitted
         self._estimates, self._remark = estimates, remark
         self.all: dict[str, Pilot] = {}  # the oldest first
         self.is_known = False  # a survey has listed them
         self._demand: Mapping[Need, int] = {}
         self._found: set[str] = set()  # by the first survey
-        self._keep_found_until = self._submit_from = self.surveys = 0
+        self._keep_found_until = self._submit_from = self.listings = 0
         self._false_starts = Counter[str]()  # in a row, by need
         times = idle_time(workdir.system.poll), lease, lease // MARGIN
         pause = min(2, lease / MARGIN / SECOND)
         self._script = f"pilot.sh {' '.join(str(t // HUNDREDTH) for t in times)} {pause:g}"
+
+    @property
+    def problem(self) -> str | None:
+        return self._call.problem or self._listing_problem
+
+    @property
+    def longest_wait(self) -> int | None:
+        """Of the pilots that are pending."""
+        since = [pilot.known_since for pilot in self.all.values() if pilot.is_pending]
+        return steady_time() - min(since) if since else None
+
+    def resume(self) -> None:
+        self._stop.clear()
+        self.stopped_for, self._cancellations, self._submit_from = None, [], 0
 
     def want(self, demand: Mapping[Need, int]) -> None:
         if demand != self._demand:
@@ -113,7 +157,7 @@ class Pilots:
     def ready(self) -> dict[Need, int]:
         """None count while the cluster is out of reach, since none could get its attempt."""
         counts = Counter(pilot.need for pilot in self.all.values() if pilot.is_ready)
-        needs = self._demand if counts and not self._call.problem else ()
+        needs = self._demand if counts and not self.problem else ()
         return {need: count for need in needs if (count := counts[need.name])}
 
     def take(self, need: Need) -> Pilot | None:
@@ -128,14 +172,31 @@ class Pilots:
         self._call.hurry()
 
     def take_up(self) -> None:
-        self._call.take_up()
+        if self._call.take_up():
+            self._listings.count(self._survey.lists)
+            self._submissions.count(len(self._survey.new))
 
     def advance(self) -> None:
-        if not self._call.is_due or (self.is_known and not self.all and not self._demand):
+        needs_listing = bool(self.all or self.problem or not self.is_known)
+        lists = needs_listing and bool(self._listings.room)
+        is_due = self._call.is_due or (lists and not (self._call.is_busy or self._call.problem))
+        if not is_due:
             return
+        new: dict[str, Need] = {}
+        if self.is_known and not self.problem:
+            new = self._balance(may_cancel=lists)
+        if lists or new or self._awaits_a_start():
+            self._begin(lists, new)
+
+    def _awaits_a_start(self) -> bool:
+        """Only then is a look between two listings worth its connection."""
+        waits = any(pilot.is_free and not pilot.is_ready for pilot in self.all.values())
+        return waits and not self.problem
+
+    def _begin(self, lists: bool, new: dict[str, Need]) -> None:
         workdir, dialect = self._workdir, self._workdir.dialect
-        new = self._balance() if self.is_known and not self._call.problem else {}
-        self.all |= {name: Pilot(name) for name in new}
+        bookings = {name: self._estimates.booking(need) for name, need in new.items()}
+        self.all |= {name: Pilot(name, booking) for name, booking in bookings.items()}
         unwanted = [p for p in self.all.values() if self.is_known and self._is_unwanted(p)]
         to_end = [*unwanted, *(pilot for pilot in self.all.values() if pilot.is_deaf)]
         living = {pilot.job.id for pilot in to_end if pilot.job and not pilot.job.is_over}
@@ -143,37 +204,41 @@ class Pilots:
         lines = [workdir.enter, *[f"remove {quoted(*gone)}"] * bool(gone)]
         if new:
             lines.append(f"printf %s {quoted(PILOT)} >pilot.sh && mkdir {quoted(*new)} || exit")
-        lines += [f"step queue {dialect.listing(workdir.label)}", "answer=$?"]
-        lines += ["step folders list_folders", "((answer)) && exit"]
-        lines += [f"step cancel {dialect.cancellation(living)}"] * bool(living)
-        for name, need in new.items():
-            command = dialect.submission(self._book(need), workdir.label, name)
+        lines += [f"step queue {dialect.listing(workdir.label)}", "answer=$?"] * lists
+        lines += ["step folders list_folders", *["((answer)) && exit"] * lists]
+        lines += [f"step cancel {dialect.cancellation(living)}"] * bool(living and lists)
+        for name, booking in bookings.items():
+            command = dialect.submission(booking, workdir.label, name)
             lines.append(f": >{name}/sent && step {name} {command} {self._script} || exit")
-        then = partial(self._note, new, gone, wall_time())
-        self._call.begin(partial(workdir.shell.steps, "\n".join(lines)), then)
+        self._survey = Survey(lists, new, gone, wall_time())
+        self._call.begin(partial(workdir.shell.steps, "\n".join(lines)), self._note)
 
     def _is_unwanted(self, pilot: Pilot) -> bool:
         return pilot.is_spent or not (pilot.is_taken or pilot.is_free)
 
-    def _balance(self) -> dict[str, Need]:
+    def _balance(self, may_cancel: bool) -> dict[str, Need]:
         """Marks the pilots that are too many, and names those to submit."""
         free: dict[str, list[Pilot]] = {}
         for pilot in (pilot for pilot in self.all.values() if pilot.is_free):
             free.setdefault(pilot.need, []).append(pilot)
         wanted = {need.name: count for need, count in self._demand.items()}
         kept = self._found if steady_time() < self._keep_found_until else ()
-        for name, pilots in free.items():
+        for name, pilots in free.items() if may_cancel else ():
             pilots.sort(key=lambda pilot: not pilot.is_ready)
             for pilot in pilots[wanted.get(name, 0) :]:
                 pilot.is_spent = bool(pilot.job) and pilot.name not in kept
-        return {} if steady_time() < self._submit_from else self._make_up(free)
+        if self.stopped_for or steady_time() < self._submit_from or not self._submissions.room:
+            return {}
+        return self._make_up(free, may_cancel)
 
-    def _make_up(self, free: dict[str, list[Pilot]]) -> dict[str, Need]:
+    def _make_up(self, free: dict[str, list[Pilot]], may_cancel: bool) -> dict[str, Need]:
         """Needs take turns."""
         most = self._workdir.system.max_queued
         waiting = [[p for p in pilots if p.is_free and not p.is_ready] for pilots in free.values()]
         room = most - sum(map(len, waiting))
-        unserved = sum(need.name not in free for need in self._demand)
+        if not may_cancel:
+            room -= sum(pilot.is_spent and pilot.is_pending for pilot in self.all.values())
+        unserved = sum(need.name not in free for need in self._demand) * may_cancel
         # Each need gets one if it can, or wide jobs could shut out those that would start at once.
         while room < unserved and len(deepest := max(waiting, key=len, default=[])) > 1:
             deepest.pop().is_spent, room = True, room + 1
@@ -182,18 +247,23 @@ class Pilots:
             for need, count in sorted(self._demand.items(), key=lambda d: d[0].name in free)
         ]
         turns: Iterator[Need] = filter(None, chain.from_iterable(zip_longest(*lacking)))
-        return {f"{n.name}-{secrets.token_hex(6)}": n for n in islice(turns, max(0, room))}
+        count = max(0, min(room, self._submissions.room))
+        return {f"{need.name}-{secrets.token_hex(6)}": need for need in islice(turns, count)}
 
-    def _note(self, new: dict[str, Need], gone: list[str], asked: int, replies: Replies) -> None:
+    def _note(self, replies: Replies) -> None:
         dialect, now, before = self._workdir.dialect, steady_time(), self._summary()
-        folders = dict(read_folders(replies["folders"].text, asked))
-        queue = replies["queue"]
+        survey, new, gone = self._survey, self._survey.new, self._survey.gone
+        folders = dict(read_folders(replies["folders"].text, survey.asked))
+        queue = replies["queue"] if survey.lists else Reply(0, "")
+        is_listing = survey.lists and not queue.code
         listed = sorted(dialect.listed(queue.text), key=lambda job: not job.is_over)
         jobs = {job.folder: job for job in listed}
         for name in [*folders, *(name for name, job in jobs.items() if not job.is_over)]:
             self.all.setdefault(name, Pilot(name))
+        if is_listing and self.is_known:
+            self._note_cancellations(jobs, now)
         for name, pilot in list(self.all.items()):
-            if not queue.code:
+            if is_listing:
                 self._note_job(pilot, jobs.get(name), now)
             if name in folders:
                 self._note_folder(pilot, folders[name], now)
@@ -203,14 +273,36 @@ class Pilots:
                 pilot.is_spent = True
         for name, need in new.items():
             self._note_submission(self.all[name], need, replies.get(name))
-        self.surveys += 1
-        if queue.code:
-            raise EngineError(last_line(queue.text))
-        if not self.is_known:
+        # A submission that fails ends the script, so the later ones were not sent.
+        survey.new = {name: need for name, need in new.items() if name in replies}
+        if survey.lists:
+            self.listings += 1
+            self._listing_problem = None if is_listing else last_line(queue.text) or "no listing"
+        if is_listing and not self.is_known:
             self._found, self._keep_found_until = set(self.all), now + KEPT_AFTER_RESTART
-        self.is_known = True
+            self.is_known = True
         if new or self._summary() != before:
             self._call.hurry()
+
+    def _note_cancellations(self, jobs: dict[str, BatchJob], now: int) -> None:
+        """Pilots that were queued before the last cancellation count as part of that one."""
+        recent = [time for time in self._cancellations if time > now - DAY]
+        last = max(recent, default=-NEVER)
+        if not any(
+            job.ending is Ending.CANCELLED
+            and (pilot := self.all.get(name))
+            and not (pilot.is_spent or pilot.is_taken or pilot.is_over)
+            and pilot.known_since > last
+            for name, job in jobs.items()
+        ):
+            return
+        self._cancellations = [*recent, now]
+        if len(recent) < len(PAUSES_AFTER_CANCELLATION):
+            self._submit_from = now + PAUSES_AFTER_CANCELLATION[len(recent)]
+        else:
+            title = self._workdir.dialect.title
+            self.stopped_for = f"someone cancelled its pilots in {title} {len(recent) + 1} times"
+            self._stop.set(self.stopped_for)
 
     def _note_job(self, pilot: Pilot, job: BatchJob | None, now: int) -> None:
         was_free, title = pilot.is_free, self._workdir.dialect.title
@@ -220,13 +312,22 @@ class Pilots:
             if is_overdue:
                 self._false_start(pilot, "its jobs are not listed under the names that they got")
             return  # its id is kept, to cancel it by
+        is_alive = now < pilot.beat_seen + DOUBT and not pilot.folder.last_word
+        if pilot.job and not (job or pilot.is_listed) and is_alive:
+            return  # it got an attempt before any listing, and a centre may rename jobs
         pilot.had_begun = pilot.folder.has_begun
         pilot.is_gone |= not job and bool(pilot.job or pilot.had_begun or is_overdue)
         pilot.job, pilot.is_listed = job, pilot.is_listed or bool(job)
-        pilot.hopeless_since = min(pilot.hopeless_since, now) if job and job.is_hopeless else NEVER
+        is_hopeless = job and self._is_hopeless(job)
+        pilot.hopeless_since = min(pilot.hopeless_since, now) if is_hopeless else NEVER
         if not (job and was_free):
             return
-        if now >= pilot.hopeless_since + POLLS_HOPELESS * self._workdir.system.poll:
+        need = self._need_of(pilot) if job.may_be_too_long else None
+        if need and self._estimates.shorten(need, pilot.booking):
+            pilot.is_spent = True
+        elif job.obstacle is Obstacle.LAUNCH:
+            self._false_start(pilot, f"its jobs are held: {job.reason}")
+        elif now >= pilot.hopeless_since + POLLS_HOPELESS * self._workdir.system.poll:
             pilot.is_spent = True
             self._refuse(pilot, job.reason)
         elif job.is_pending:
@@ -234,11 +335,17 @@ class Pilots:
         elif job.is_over and not pilot.folder.has_begun:
             self._remark(f"pilot {pilot.need}", f"it is queued again, since {job.reason}")
 
+    def _is_hopeless(self, job: BatchJob) -> bool:
+        if job.obstacle is Obstacle.ALLOCATION:
+            return not any(p.folder.has_begun and not p.is_over for p in self.all.values())
+        return job.obstacle is Obstacle.LIMIT
+
     def _note_folder(self, pilot: Pilot, folder: PilotFolder, now: int) -> None:
+        pilot.beat_seen = pilot.beat_seen if folder.beat == pilot.folder.beat else now
         pilot.folder = folder
         pilot.is_gone |= not (folder.is_sent or pilot.job)
         if folder.beat is not None:
-            if not pilot.reading and pilot.is_listed:
+            if not pilot.reading:
                 self._false_starts.pop(pilot.need, None)
                 self._remark(f"pilot {pilot.need}", None)
             if not pilot.reading or folder.beat > pilot.clock_at(now):
@@ -254,8 +361,11 @@ class Pilots:
             self._refuse(pilot, reason)
 
     def _refuse(self, pilot: Pilot, reason: str) -> None:
-        for need in (need for need in self._demand if need.name == pilot.need):
+        if need := self._need_of(pilot):
             self._estimates.refuse(need, reason)
+
+    def _need_of(self, pilot: Pilot) -> Need | None:
+        return next((need for need in self._demand if need.name == pilot.need), None)
 
     def _note_submission(self, pilot: Pilot, need: Need, reply: Reply | None) -> None:
         dialect = self._workdir.dialect
@@ -266,9 +376,10 @@ class Pilots:
             return
         pilot.is_gone = bool(answer and answer.is_certain)  # with none, the next survey tells
         if isinstance(answer, Denial) and answer.is_lasting:
-            self._estimates.refuse(need, answer.reason)
+            if not self._estimates.shorten(need, pilot.booking):
+                self._estimates.refuse(need, answer.reason)
         elif answer:
-            self._submit_from = steady_time() + self._workdir.system.poll
+            self._submit_from = max(self._submit_from, steady_time() + self._workdir.system.poll)
             self._remark(
                 f"pilot {pilot.need}", f"{dialect.title} cannot take it yet: {answer.reason}"
             )

@@ -10,8 +10,9 @@ import secrets
 import shlex
 import signal
 import subprocess
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.resources import files
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
@@ -19,13 +20,19 @@ from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
 from peergrid.peers.engines.outcome import EngineError
+from .login import Login, LoginRefused, refusal_in
 
 STALL_SECONDS = 40.0  # in which no byte has moved, as over a connection that was cut in silence
+_GLANCE_SECONDS = 0.01  # between looks at whether a login is through
 _FUNCTIONS = files(__package__).joinpath("functions.sh").read_text(encoding="utf-8")
 
 
 class NoReply(EngineError):
     """The script may have run, in part or in full."""
+
+
+class Unreachable(NoReply):
+    """No login was seen to succeed, so other calls would fare no better."""
 
 
 class Reply(NamedTuple):
@@ -40,9 +47,18 @@ class Replies(dict[str, Reply]):
 
 class Shell:
     def __init__(
-        self, prefix: Sequence[str], environment: Mapping[str, str], scratch: Path | None = None
+        self,
+        prefix: Sequence[str],
+        environment: Mapping[str, str],
+        scratch: Path | None = None,
+        login: Login | None = None,
     ) -> None:
-        self._command, self._environment, self._scratch = [*prefix, "bash"], environment, scratch
+        self._command, self._scratch = [*prefix, "bash"], scratch
+        self._login = login if prefix else None
+        # With nobody to answer, ssh would open a window, or send three empty passwords.
+        self._environment = {"SSH_ASKPASS_REQUIRE": "never", **environment}
+        if Path(self._command[0]).name == "ssh":
+            self._command.insert(1, "-oNumberOfPasswordPrompts=1")
 
     def steps(self, script: str, send: Callable[[IO[bytes]], None] | None = None) -> Replies:
         """Of each line `step NAME COMMAND...` that the script reached, by name."""
@@ -65,10 +81,12 @@ class Shell:
             if send:
                 send(given)
             given.seek(0)
-            code = self._call(given, output, errors)
-            errors.seek(0)
-            said = errors.read().decode(errors="replace")
-            first, last = _between(output, f"{mark}\n".encode())
+            line = f"{mark}\n".encode()
+            with self._login.turn() if self._login else nullcontext():
+                process = self._log_in(given, output, errors, line)
+            code = self._wait(process, given, output)
+            said = _text_of(errors)
+            first, last = _between(output, line)
             if last < first:
                 raise NoReply(last_line(said) or f"{self._command[0]} ended with code {code}")
             output.seek(first)
@@ -77,7 +95,10 @@ class Shell:
     def _file(self) -> IO[bytes]:
         return TemporaryFile(buffering=0, dir=self._scratch)
 
-    def _call(self, given: IO[bytes], output: IO[bytes], errors: IO[bytes]) -> int:
+    def _log_in(
+        self, given: IO[bytes], output: IO[bytes], errors: IO[bytes], mark: bytes
+    ) -> subprocess.Popen[bytes]:
+        """Returns once the script has printed its first mark."""
         try:
             process = subprocess.Popen(
                 self._command,
@@ -88,15 +109,30 @@ class Shell:
                 start_new_session=True,  # with no terminal, at which to ask for a password
             )
         except OSError as error:
-            raise NoReply(f"cannot run {self._command[0]}: {error.strerror}") from None
+            raise Unreachable(f"cannot run {self._command[0]}: {error.strerror}") from None
+        give_up = time.monotonic() + STALL_SECONDS
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_GLANCE_SECONDS)
+            if _between(output, mark)[1] >= 0:
+                return process
+            if process.returncode is not None or time.monotonic() > give_up:
+                break
+        how = "hangs" if process.returncode is None else f"ended with code {process.returncode}"
+        _kill(process)
+        said = _text_of(errors)
+        if refusal := refusal_in(said) or refusal_in(_text_of(output)):
+            raise LoginRefused(refusal)
+        raise Unreachable(last_line(said) or f"{self._command[0]} {how}")
+
+    def _wait(self, process: subprocess.Popen[bytes], given: IO[bytes], output: IO[bytes]) -> int:
         moved = None
         while moved != (
             moved := sum(os.lseek(f.fileno(), 0, os.SEEK_CUR) for f in (given, output))
         ):
             with suppress(subprocess.TimeoutExpired):
                 return process.wait(STALL_SECONDS)
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        _kill(process)
         raise NoReply(f"{self._command[0]} hangs")
 
 
@@ -113,6 +149,17 @@ def clock_in(text: str) -> int:
 
 def last_line(text: str) -> str:
     return "".join(text.strip().splitlines()[-1:])
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    if process.returncode is None:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def _text_of(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read().decode(errors="replace")
 
 
 def _between(output: IO[bytes], mark: bytes) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from collections.abc import Iterable, Iterator, Sequence
 
 from peergrid.peers.records import Ending
-from .dialect import BatchBooking, BatchJob, Denial
+from .dialect import BatchBooking, BatchJob, Denial, Obstacle
 from .sbatch_arguments import sbatch_arguments
 from .shell import Reply, quoted
 
@@ -24,19 +24,36 @@ _ENDS = {
 }
 # The request may have reached the controller.
 _UNANSWERED = re.compile(
-    r"(?i)timed out|zero bytes|connection reset|(send|receive) failure|unexpected message"
+    r"(?i)timed out|zero bytes|connection (reset|forced closed)|(send|receive|shutdown) failure"
+    r"|unexpected message|insane message|header lengths|socket error"
 )
 # Unless a cluster is set to refuse such jobs, they wait for ever, and --test-only sees no fault.
-_HOPELESS = re.compile(
-    r"Partition(Config|TimeLimit)|(Account|QOS)NotAllowed|Invalid(Account|QOS)"
-    r"|BadConstraints|MaxMemPerLimit|QOSMin.*|(QOS|Assoc)Max.*Per(Job|Node).*"
-)
+# For some reasons, squeue prints a sentence in place of the name.
+_OBSTACLES = {
+    Obstacle.LIMIT: re.compile(
+        r"Partition(Config|TimeLimit|NodeLimit)|(Account|QOS)NotAllowed|Invalid(Account|QOS)"
+        r"|BadConstraints|MaxMemPerLimit|QOSMin.*|(QOS|Assoc)Max.*Per(Job|Node).*"
+        r"|.*permitted to use this partition.*|Job's (QOS|account) not known.*"
+        r"|DependencyNeverSatisfied|Reservation(Deleted|Invalid| .* was deleted)"
+    ),
+    # A limit on the minutes of running jobs lifts as those end.
+    Obstacle.ALLOCATION: re.compile(
+        r"(QOS|Assoc)Grp(Wall|.*(?<!Run)Minutes)(Limit)?|QOSUsageThreshold"
+    ),
+    Obstacle.LAUNCH: re.compile(r".*requeued held|JobHoldMaxRequeue"),
+}
+_OF_ANY_PARTITION = re.compile(r"Invalid(Account|QOS)|AssocGrp.*|Dependency.*|Reservation.*")
+_TOO_LONG = re.compile(r"TimeLimit|PartitionConfig|Wall|(?<!Run)Minutes")
 _LISTED = re.compile(r"(?m)^(\d+)\|(\w+)\|(.*?)\|(.*?)\|.*/(.*)$")
 _FAILURES = (1, 127, 255)  # any other exit code means that it was killed, or says nothing
 _PASSING = re.compile(
     r"(?i)unable to contact|connection refused|communication|standby|authentic|munge|temporar"
     r"|try again|MaxSubmit|GrpSubmit|not available (now|\()|inactive or drain|nodes are busy"
-    r"|command not found|configuration (file|source)|I/O error"
+    r"|command not found|configuration (file|source)|I/O error|rate limit|please retry"
+    r"|MaxJobCount|unable to create job record|submissions disabled|presently disabled"
+    r"|in DOWN state|currently unavailable|maintenance|not usable now|connect to database"
+    r"|shutting down|internal error|powered up nodes|connection rejected|find an address"
+    r"|incompatible versions|lack available resources|waiting for burst buffer"
 )
 
 
@@ -68,8 +85,8 @@ class Slurm:
                 *(id_, folder, state in _PENDING, state in _ENDS, how, ending),
                 may_run_on=state == "NODE_FAIL",
                 has_failed=state == "FAILED",
-                # Of several partitions, the reason is only that of one.
-                is_hopeless=bool(_HOPELESS.fullmatch(how)) and "," not in partitions,
+                obstacle=_obstacle(reason, partitions) if state in _PENDING else None,
+                may_be_too_long=state in _PENDING and bool(_TOO_LONG.search(reason)),
             )
 
     def submission(self, booking: BatchBooking, label: str, folder: str) -> str:
@@ -100,6 +117,13 @@ class Slurm:
 
     def _asking(self, booking: BatchBooking) -> str:
         return quoted(*sbatch_arguments(booking, self._options))
+
+
+def _obstacle(reason: str, partitions: str) -> Obstacle | None:
+    """Of several partitions, the reason is that of only one, and the job may start in another."""
+    found = next((kind for kind, names in _OBSTACLES.items() if names.fullmatch(reason)), None)
+    holds = "," not in partitions or found is Obstacle.LAUNCH or _OF_ANY_PARTITION.fullmatch(reason)
+    return found if holds else None
 
 
 def _denial(reply: Reply) -> Denial:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
@@ -14,13 +14,16 @@ from peergrid.peers.live.process.process_tags import VARIABLE
 from peergrid.peers.live.requests import Layout
 from peergrid.peers.records import Ending
 from peergrid.policies.chance import digest
+from peergrid.policies.timebase import SECOND
 from .dialect import Dialect
+from .login import Login
 from .shell import Shell, clock_in, last_line, quoted
 from .slurm import Slurm
 
 DIALECTS = {"slurm": Slurm}
 HUNDREDTH = 10_000  # a pilot's unit of time, in microseconds
 WITHDRAWAL_SECONDS = 60
+PILOTS_STOPPED = "pilots-stopped"  # in the folder of a site that submits no more, with the reason
 PILOT = files(__package__).joinpath("pilot.sh").read_text(encoding="utf-8")
 _ENDINGS = {ending.name.lower(): ending for ending in Ending}
 _LAST_WORD = re.compile(rf"(exit|unused|late|signalled|{'|'.join(_ENDINGS)}) (\d+|-) (\d+|-) (\d+)")
@@ -46,8 +49,8 @@ class PilotFolder(NamedTuple):
 
 
 class Workdir:
-    def __init__(self, system: BatchSystem, label: str, shell: Shell) -> None:
-        self.system, self.label, self.shell = system, label, shell
+    def __init__(self, system: BatchSystem, label: str, shell: Shell, login: Login) -> None:
+        self.system, self.label, self.shell, self.login = system, label, shell, login
         self.dialect: Dialect = DIALECTS[system.kind](system.options)
         path = quoted(f"{system.workdir.removeprefix('~/')}/{label}")
         # Each script begins with this. A relative path is below the login's home.
@@ -63,30 +66,37 @@ class Workdir:
         label = f"peergrid-{digest(layout.identity, state, site):016x}"
         # A batch job on this very machine must not be taken for one of our own processes.
         variables = {k: v for k, v in environment.inherited(layout).items() if k != VARIABLE}
-        return cls(system, label, Shell(system.prefix, variables, scratch))
+        login = Login(Path(state), system.prefix, layout.grid.names[site])
+        return cls(system, label, Shell(system.prefix, variables, scratch, login), login)
 
-    def withdraw(self, keep_results: bool) -> None:
-        """Ends all the site's batch jobs, and returns once they are gone.
+    def cancel_all(self, ended: Iterable[str] = ()) -> bool:
+        """Also removes the folders of pilots that have ended. Returns whether any are left.
 
         Whatever was running finds an order to stop, so it is not taken for cancelled by another.
         """
-        dialect, give_up = self.dialect, time.monotonic() + WITHDRAWAL_SECONDS
-        script = (
-            f"{self.enter}stop_all {stop_order(Ending.PREEMPTED, None)}\n"
-            f"step cancel {dialect.cancellation_of_all(self.label)}\n"
-            f"step queue {dialect.listing(self.label)}"
+        replies = self.shell.steps(
+            f"{self.enter}stop_all {stop_order(Ending.PREEMPTED, None)}; remove {quoted(*ended)}\n"
+            f"step cancel {self.dialect.cancellation_of_all(self.label)}\n"
+            "step left compgen -G '*-*/'"
         )
-        while True:
-            if (queue := self.shell.steps(script)["queue"]).code:
+        return bool(replies["cancel"].code or not replies["left"].code)
+
+    def withdraw(self) -> None:
+        """Ends all the site's batch jobs, and returns once they are gone. Results are kept."""
+        dialect, poll = self.dialect, self.system.poll / SECOND
+        give_up = time.monotonic() + WITHDRAWAL_SECONDS
+        while self.cancel_all():
+            time.sleep(min(poll, 1))  # most jobs are gone by then
+            queue = self.shell.steps(f"{self.enter}step queue {dialect.listing(self.label)}")["queue"]
+            if queue.code:
                 raise EngineError(last_line(queue.text))
             if all(job.is_over for job in dialect.listed(queue.text)):
                 break
             if time.monotonic() > give_up:
                 raise EngineError(f"{dialect.title} has been told to end them, and has yet to")
-            time.sleep(1)
-        keeps = "[[ -e $name/taken ]] || " * keep_results
+            time.sleep(poll)
         self.shell.steps(
-            f'{self.enter}for name in *-*/; do {keeps}remove "$name"; done\n'
+            f'{self.enter}for name in *-*/; do [[ -e $name/taken ]] || remove "$name"; done\n'
             'rm -f pilot.sh; step done rmdir "$PWD"'
         )
 

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from peergrid.peers.live.slurm.dialect import Obstacle
 from peergrid.peers.live.slurm.shell import Reply
 from peergrid.peers.live.slurm.slurm import Slurm
 from peergrid.peers.records import Ending
@@ -25,7 +26,8 @@ def check_answers(answers):
     assert slurm.submitted(replies["submitted"]) == listed("PENDING").id
     assert [listed(name)[2:4] for name in ("PENDING", "RUNNING")] == [(True, False), (False, False)]
     causes = ("", ", nodes down", ", too long", ", too wide")
-    assert [listed(f"PENDING{cause}").is_hopeless for cause in causes] == [False, False, True, True]
+    obstacles = [listed(f"PENDING{cause}").obstacle for cause in causes]
+    assert obstacles == [None, None, Obstacle.LIMIT, Obstacle.LIMIT]
     for state, ending in {
         "COMPLETED": None,
         "FAILED": Ending.LOST,

@@ -75,7 +75,7 @@ class ReplayedCluster:
         if self.executor:
             self.executor.close()
         self.executor = BatchExecutor(
-            self.folder, self.layout, 0, "state", self.remarks.__setitem__
+            self.folder, self.layout, 0, str(self.folder), self.remarks.__setitem__
         )
 
     def answer(self, command, saved):
@@ -101,8 +101,8 @@ class ReplayedCluster:
 
     def settle(self):
         """Until a survey that begins after this has been taken up."""
-        before = self.executor._pilots.surveys
-        self.until(lambda: self.executor._pilots.surveys > before + 1)
+        before = self.executor._pilots.listings
+        self.until(lambda: self.executor._pilots.listings > before + 1)
 
     def report(self, saved):
         """The first job gets the state and the reason of a real one."""
@@ -419,7 +419,7 @@ def test_withdrawal_cancels_all_and_leaves_no_folder(replayed):
     cluster = replayed()
     cluster.demand = {need_of(cluster.job): 2}
     cluster.until(lambda: cluster.lines("job-2"))
-    (workdir := Workdir.of(cluster.layout, 0, "state")).withdraw(keep_results=True)
+    (workdir := Workdir.of(cluster.layout, 0, str(cluster.folder))).withdraw()
     assert f"--name={workdir.label}" in cluster.lines("cancelled")[0]
     assert list(cluster.folder.glob("it*/*")) == []
     assert Workdir.of(cluster.layout, 0, "a copy").label != workdir.label
