@@ -33,11 +33,14 @@ def up(
     state: StateFolder, scenario: "Scenario | None", cluster: str | None, losses: Sequence[str] = ()
 ) -> list[str]:
     """Returns notices. The sites named in `losses` go on with what is left of their journals."""
+    from .clusters import ClusterHardware
     from .roster import layout_of, roster_for
+
+    hardware = ClusterHardware(state.path)
 
     def planned(notices: list[str]) -> tuple[Roster, Layout]:
         earlier = state.roster() if is_state(state.path) or not scenario else None
-        roster = roster_for(scenario, earlier, notices) if scenario else state.roster()
+        roster = roster_for(scenario, earlier, notices, hardware) if scenario else state.roster()
         accepted = frozenset(map(roster.number, losses))
         return roster, replace(layout_of(roster, None, notices), accepted_losses=accepted)
 
@@ -112,6 +115,18 @@ def _withdraw(state: StateFolder, sites: Sequence[int], for_good: bool = False) 
     roster = state.roster()
     layout = replace(layout_of(roster, dict(os.environ), []), identity=roster.identity)
     return withdraw(layout, clusters, state.path, for_good)
+
+
+def resume(state: StateFolder, name: str) -> None:
+    """The site may be on another machine, which then has its own record of a refusal."""
+    from . import clusters
+
+    sites = Connection(state)
+    if (site := sites.roster.number(name)) not in sites.roster.clusters:
+        raise InputError(f"{name} is not a Slurm site. To end a drain, run peergrid join {name}")
+    clusters.resume(sites.roster.scenario["site"][site], site, state.path)
+    if sites.address:
+        sites.tell(site, "resume")
 
 
 def _stop_sites(sites: Connection) -> list[str]:

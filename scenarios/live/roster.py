@@ -27,7 +27,7 @@ from peergrid.scenarios.setup.setup import build_grid, settings_of
 from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.setup.time_scale import ANSWER_ALLOWANCE, SHORTEST_LEASE
 from peergrid.scenarios.setup.topology import SiteNames
-from .clusters import learn_hardware
+from .clusters import ClusterHardware
 from .state import FORMAT, Member, Roster
 
 # Where a scenario is silent. Its usual defaults suit jobs of hours, on a wide-area network.
@@ -43,9 +43,14 @@ DEFAULT_REOFFER = {"grid.reoffer": "30s"}
 SECOND_LOOK = 2 * SECOND
 
 
-def roster_for(scenario: Scenario, earlier: Roster | None, notices: list[str]) -> Roster:
+def roster_for(
+    scenario: Scenario,
+    earlier: Roster | None,
+    notices: list[str],
+    hardware: ClusterHardware | None = None,
+) -> Roster:
     """Sites keep their numbers, and one that the scenario no longer names stays as it was."""
-    scenario = _with_hardware(_with_defaults(scenario), earlier, notices)
+    scenario = _with_hardware(_with_defaults(scenario), earlier, notices, hardware)
     document = _site_by_site(scenario, notices)
     if earlier is None:
         midnight = datetime.now().replace(hour=0, minute=0, second=0, microsecond=0)
@@ -138,11 +143,17 @@ def _with_defaults(scenario: Scenario) -> Scenario:
     return scenario
 
 
-def _with_hardware(scenario: Scenario, earlier: Roster | None, notices: list[str]) -> Scenario:
+def _with_hardware(
+    scenario: Scenario,
+    earlier: Roster | None,
+    notices: list[str],
+    hardware: ClusterHardware | None = None,
+) -> Scenario:
     if not any(table.batch_system for table in scenario.site):
         return scenario
     document = as_document(scenario)
-    learn_hardware(document["site"], earlier.scenario["site"] if earlier else (), notices)
+    known = earlier.scenario["site"] if earlier else ()
+    (hardware or ClusterHardware()).learn(document["site"], known, notices)
     return check(document, scenario.source, {})
 
 
