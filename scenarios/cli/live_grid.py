@@ -97,6 +97,12 @@ def drain(site: SiteArgument, state: StateOption = None) -> None:
     say(f"{site} starts no more jobs. To undo that: peergrid join {site}")
 
 
+def resume(site: SiteArgument, state: StateOption = None) -> None:
+    """Let a Slurm site go on, after its login was refused or its pilots were cancelled."""
+    grid_in(state).resume(site)
+    say(f"{site} may call its cluster again. To see how that goes: peergrid status")
+
+
 def leave(site: SiteArgument, timeout: Timeout = None, state: StateOption = None) -> None:
     """Drain a site, wait for its jobs, and take it out of the grid."""
     try:

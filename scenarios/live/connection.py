@@ -197,7 +197,10 @@ class Connection:
     def shut_down(self, sites: Sequence[int]) -> list[str]:
         """Returns the names of those that did not answer."""
         assert self.address
-        answers = self.address.call("ask", list(map(site_place, sites)), 15, "shut_down")
+        # A Slurm site sees its jobs stop only at a poll, and then fetches what they left.
+        tables = [self.roster.scenario["site"][s] for s in sites if s in self.roster.clusters]
+        seconds = max([15, *(60 + 2 * table.get("slurm", {}).get("poll", 0) for table in tables)])
+        answers = self.address.call("ask", list(map(site_place, sites)), seconds, "shut_down")
         silent = [s for s, answer in zip(sites, answers, strict=True) if isinstance(answer, Silent)]
         for site in set(sites) - set(silent):
             folder = self.state.path / site_place(site)

@@ -199,6 +199,10 @@ class LiveGrid:
         sites = Connection(self._state)
         sites.tell(sites.roster.number(site), "set_mode", "draining")
 
+    def resume(self, site: str) -> None:
+        """A Slurm site calls its cluster again, after a refused login or cancelled pilots."""
+        lifecycle.resume(self._state, site)
+
     def leave(self, site: str, *, timeout: float | None = None) -> None:
         """Drain the site, wait for the jobs that were submitted there, and end its process."""
         sites = Connection(self._state)

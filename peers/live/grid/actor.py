@@ -16,6 +16,7 @@ from peergrid.peers.live.files.large_files import LargeFiles
 from peergrid.peers.live.files.parcels import invocation_for
 from peergrid.peers.live.requests import Silent, SiteCondition, SiteStart, Submission
 from peergrid.peers.live.site import submission
+from peergrid.peers.live.slurm.executor import BatchExecutor
 from peergrid.peers.site.state import QUEUED, RUNNING
 from .local_calls import answer_local_calls, socket_of
 from .peer_process import PeerProcess
@@ -65,6 +66,12 @@ class LiveActor:
     async def cancel(self, jobs: list[int]) -> None:
         self._process.ready().cancel(jobs)
         self._process.settle()
+
+    async def resume(self) -> None:
+        self._process.ready()
+        assert isinstance(self._process.executor, BatchExecutor)
+        self._process.executor.resume()
+        self._process.woken.set()
 
     async def set_mode(self, mode: str) -> None:
         with _unconfirmed():

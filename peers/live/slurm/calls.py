@@ -70,7 +70,7 @@ class PacedCall:
         self._pause = self._pause if self.problem else 0
 
     def retry(self) -> None:
-        """The user says that what made it fail has been mended, and may have reached the cluster."""
+        """The user says that what made it fail has been mended."""
         self._pause = 0
 
     def begin(self, call: Callable[[], Any], then: Callable[[Any], None]) -> None:
@@ -79,7 +79,7 @@ class PacedCall:
         self._future.add_done_callback(self._wake)
 
     def take_up(self) -> bool:
-        """Returns whether a call has ended."""
+        """Returns whether a call has ended, and may have reached the cluster."""
         if not (future := self._future) or not future.done():
             return False
         self._future, self._ended, self.failure = None, steady_time(), None

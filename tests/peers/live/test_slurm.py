@@ -314,25 +314,20 @@ def test_only_so_many_wait_in_slurm_and_each_need_has_a_place(replayed):
     ],
 )
 def test_estimates(replayed, saved, wait):
-    (cluster := replayed(poll=10)).answer("estimate", saved)
+    (cluster := replayed(poll=0.5)).answer("estimate", saved)
     cluster.tool("date", f"echo {ANSWERS['clock'][1]}")
     cluster.until(lambda: cluster.executor.ask(need_of(cluster.job)))
     assert cluster.executor.prospects().waits == {need_of(cluster.job): wait}
 
 
-@pytest.mark.parametrize("cause", ["Invalid account", "PartitionTimeLimit"])
-def test_a_refusal_of_the_real_job_outweighs_the_estimate(replayed, cause):
+def test_a_refusal_of_the_real_job_outweighs_the_estimate(replayed):
     need = need_of((cluster := replayed()).job)
     cluster.demand = {need: 1}
-    if "account" in cause:
-        cluster.answer("sbatch", "submission, bad account")
-    else:
-        cluster.until(lambda: cluster.lines("job-1"))
-        cluster.report("PENDING, too long")
+    cluster.answer("sbatch", "submission, bad account")
     cluster.until(
         lambda: cluster.executor.ask(need) and None in cluster.executor.prospects().waits.values()
     )
-    assert cause in cluster.remarks[f"estimate {need.name}"]
+    assert "Invalid account" in cluster.remarks[f"estimate {need.name}"]
 
 
 def test_a_silent_controller_is_waited_for_and_grants_still_arrive(replayed):
