@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
+from typing import Any
 
 from .outcome import EngineError
 
@@ -73,8 +74,11 @@ def isolated(home: Path) -> Iterator[None]:
             ray_constants.ENABLE_RAY_CLUSTER = was_enabled
 
 
-def start_lasting(home: Path) -> None:
-    """Start a private Ray that outlives this process, and join it."""
+def start_lasting(home: Path) -> list[int]:
+    """Start a private Ray that outlives this process, and join it.
+
+    Returns the process ids of its raylet and its GCS server.
+    """
     with isolated(home):
         import ray
         from ray.cluster_utils import Cluster
@@ -87,8 +91,10 @@ def start_lasting(home: Path) -> None:
             "include_log_monitor": False,
             "no_monitor": True,
         }
-        address = Cluster(initialize_head=True, shutdown_at_exit=False, head_node_args=head).address
-        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+        cluster: Any = Cluster(initialize_head=True, shutdown_at_exit=False, head_node_args=head)
+        ray.init(address=cluster.address, log_to_driver=False, logging_level=logging.ERROR)
+        processes = cluster.head_node.all_processes
+        return [processes[kind][0].process.pid for kind in ("raylet", "gcs_server")]
 
 
 def _is_running() -> bool:

@@ -1,6 +1,8 @@
 """Files and folders that only their owner can enter, and that outlive a loss of power."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 LOCK = "lock"  # beside a journal
@@ -51,3 +53,13 @@ def lock(path: Path, wait: bool = False) -> int | None:
         os.close(descriptor)
         return None
     return descriptor
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    descriptor = lock(path, wait=True)
+    assert descriptor is not None
+    try:
+        yield
+    finally:
+        os.close(descriptor)

@@ -5,17 +5,21 @@ Journals store several of them by the names of their fields: add fields, and nev
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
 
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.grid import Grid
 from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation
 from peergrid.peers.records import State
 from peergrid.policies.job import Job
 from peergrid.policies.timebase import SECOND
 from .system_clocks import wall_time
+
+if TYPE_CHECKING:  # the guard of a private Ray stays small without it
+    from peergrid.peers.grid import Grid
 
 MAX_SITES = 256
 LAYOUT = "layout"  # its key on the board
@@ -53,6 +57,20 @@ class TooFewCopies(UnsoundJournal):
     """Those that are out of reach may have more. It passes when their nodes are back."""
 
 
+class Address(Struct):
+    """Where to find one run of a grid, which lasts from an `up` to its `down`."""
+
+    run: str
+    key: str
+    state: str  # the folder
+    home: str  # a temporary folder, with a path that is short enough for sockets
+    cluster: str | None  # None for a private Ray
+
+    @property
+    def socket(self) -> Path:
+        return Path(self.home, "gateway")
+
+
 class Mark(Struct, frozen=True):
     """How far a site's journal had got."""
 
@@ -63,7 +81,7 @@ class Mark(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Layout:
-    grid: Grid
+    grid: "Grid"
     version: int  # services are numbered after the sites, so their numbers change with it
     epoch: int  # the wall time at which the grid's clock shows 0, in microseconds
     left: frozenset[int]  # sites keep their numbers for good

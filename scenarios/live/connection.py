@@ -16,8 +16,8 @@ from msgspec import MsgspecError
 from peergrid.peers.engines.copies.file_holder import standing_in
 from peergrid.peers.engines.journal_file import COPIES, FILE
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.live.client import PATIENCE_SECONDS
 from peergrid.peers.live.files.large_files import LargeFiles
+from peergrid.peers.live.grid.run import PATIENCE_SECONDS, Run
 from peergrid.peers.live.requests import (
     Mute,
     Silent,
@@ -200,7 +200,7 @@ class Connection:
         # A Slurm site sees its jobs stop only at a poll, and then fetches what they left.
         tables = [self.roster.scenario["site"][s] for s in sites if s in self.roster.clusters]
         seconds = max([15, *(60 + 2 * table.get("slurm", {}).get("poll", 0) for table in tables)])
-        answers = self.address.call("ask", list(map(site_place, sites)), seconds, "shut_down")
+        answers = Run(self.address).call("ask", list(map(site_place, sites)), seconds, "shut_down")
         silent = [s for s, answer in zip(sites, answers, strict=True) if isinstance(answer, Silent)]
         for site in set(sites) - set(silent):
             folder = self.state.path / site_place(site)
@@ -225,7 +225,7 @@ class Connection:
             raise Mute("the grid's gateway does not answer: run peergrid up")
         try:
             patience = GLANCE_SECONDS if is_glance else PATIENCE_SECONDS
-            return self.address.call("ask", places, seconds, *request, patience=patience)
+            return Run(self.address).call("ask", places, seconds, *request, patience=patience)
         except Mute:
             self._is_mute = True
             raise

@@ -13,10 +13,10 @@ import psutil
 from msgspec import structs
 
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.live.client import Address, start_gateway
 from peergrid.peers.live.grid.grid_files import as_file
+from peergrid.peers.live.grid.run import Run
 from peergrid.peers.live.process.process_tags import tagged
-from peergrid.peers.live.requests import Layout, SiteStart
+from peergrid.peers.live.requests import Address, Layout, SiteStart
 from peergrid.scenarios.errors import InputError, RunError, some
 from peergrid.scenarios.setup.actor_memory import check_memory
 from .connection import Connection, translated, way_out
@@ -52,7 +52,7 @@ def up(
     state.claim()
     with state.locked(), translated():
         roster, layout = planned(notices := list[str]())
-        if (address := state.address()) and address.is_answered():
+        if (address := state.address()) and Run(address).is_answered():
             if roster.scenario != state.roster().scenario:
                 raise InputError(f"{state.shown} is up with another scenario: run peergrid down")
             if losses:  # an older journal does not know of every grant that is in force
@@ -71,12 +71,12 @@ def up(
             state.save(address)
             if not joined:
                 state.write(Path(home, _ENVIRONMENT), json.dumps(dict(os.environ)).encode())
-            start_gateway(address)
-            address.call("check_labels", layout)
+            Run(address).start()
+            Run(address).call("check_labels", layout)
             notices += _configure(state, address, roster, layout)
         except BaseException:
-            if address.socket.exists() and address.is_answered():
-                address.call("close")
+            if address.socket.exists() and Run(address).is_answered():
+                Run(address).call("close")
             _clean_up(state, address)
             raise
         return notices
@@ -90,10 +90,10 @@ def down(state: StateFolder) -> list[str]:
             return ["it was down already", *_withdraw(state, sites.roster.present)]
         processes = tagged(f"{address.run}/")
         try:
-            if address.is_answered():
+            if Run(address).is_answered():
                 notices += _stop_sites(sites)
                 with translated():
-                    address.call("close")
+                    Run(address).call("close")
             elif address.cluster:
                 notices.append(f"no answer from {address.cluster}: if it runs, so may the sites")
         finally:
@@ -174,7 +174,7 @@ def _change(sites: Connection, roster: Roster) -> list[str]:
     roster = structs.replace(roster, version=roster.version + 1)
     layout = layout_of(roster, None, notices := list[str]())
     with translated():
-        sites.address.call("check_labels", layout)  # or nothing changes
+        Run(sites.address).call("check_labels", layout)  # or nothing changes
         sites.shut_down(leaving := sorted(set(sites.roster.present) - set(roster.present)))
         notices += _withdraw(sites.state, leaving, for_good=True)
         sites.state.save(roster)
@@ -189,8 +189,8 @@ def _configure(state: StateFolder, address: Address, roster: Roster, layout: Lay
         environment = json.loads(Path(address.home, _ENVIRONMENT).read_bytes())
         layout = replace(layout, environment=environment)
     roster.metrics = dict(layout.grid.metrics)
-    notices, unsound = address.call("supervise", "spread", as_file(roster)), []
-    found = address.call("supervise", "configure", layout)
+    notices, unsound = Run(address).call("supervise", "spread", as_file(roster)), []
+    found = Run(address).call("supervise", "configure", layout)
     for site, start in found.items():
         if isinstance(start, SiteStart):
             notices += _remarks(roster.members[site], start)
@@ -198,7 +198,7 @@ def _configure(state: StateFolder, address: Address, roster: Roster, layout: Lay
         else:
             unsound.append(f"{roster.names[site]} is not up: {way_out(state, roster, site, start)}")
     state.save(roster)
-    address.call("supervise", "spread", as_file(roster))
+    Run(address).call("supervise", "spread", as_file(roster))
     if len(unsound) == len(found):
         raise RunError("\n  ".join(unsound))
     return [*notices, *unsound]
@@ -215,5 +215,5 @@ def _remarks(member: Member, start: SiteStart) -> Iterator[str]:
 
 
 def _clean_up(state: StateFolder, address: Address) -> None:
-    address.clean_up()
+    Run(address).clean_up()
     state.forget_address()

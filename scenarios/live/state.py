@@ -1,17 +1,15 @@
 """A live grid's state folder: who is in the grid, and how to reach it while it is up."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec import DecodeError, Struct, json
 
-from peergrid.peers.engines.private_files import lock, write_private
-from peergrid.peers.live.client import Address
+from peergrid.peers.engines.private_files import locked, write_private
 from peergrid.peers.live.grid.grid_files import ADDRESS_FILE, ROSTER_FILE, as_file
-from peergrid.peers.live.requests import Mark
+from peergrid.peers.live.requests import Address, Mark
 from peergrid.scenarios.errors import InputError, RunError, unknown
 
 FORMAT = 1
@@ -119,15 +117,9 @@ class StateFolder:
         except OSError as error:
             raise InputError(f"--state {self.shown}: {error.strerror}") from None
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[None]:
         """For commands that change who is in the grid, or whether it is up."""
-        folder = lock(self.path, wait=True)
-        assert folder is not None
-        try:
-            yield
-        finally:
-            os.close(folder)
+        return locked(self.path)
 
     def _read(self, name: str, kind: type[_Stored]) -> _Stored | None:
         try:

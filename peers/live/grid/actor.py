@@ -10,16 +10,16 @@ from msgspec import msgpack
 from peergrid.peers.copies.writer import Fenced, NoQuorum
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.handoff import AttemptKey
-from peergrid.peers.live.client import Address
 from peergrid.peers.live.files.file_transfer import Invocation, Output
 from peergrid.peers.live.files.large_files import LargeFiles
 from peergrid.peers.live.files.parcels import invocation_for
-from peergrid.peers.live.requests import Silent, SiteCondition, SiteStart, Submission
+from peergrid.peers.live.requests import Address, Silent, SiteCondition, SiteStart, Submission
 from peergrid.peers.live.site import submission
 from peergrid.peers.live.slurm.executor import BatchExecutor
 from peergrid.peers.site.state import QUEUED, RUNNING
 from .local_calls import answer_local_calls, socket_of
 from .peer_process import PeerProcess
+from .run import Run
 
 
 class LiveActor:
@@ -27,7 +27,7 @@ class LiveActor:
         """Nothing here may fail, or Ray would give the actor up."""
         self._process = PeerProcess(address, place, peer, has_moved)
         self._task = asyncio.create_task(self._live(address, place))
-        address.announce(place)
+        Run(address).announce(place)
 
     async def configure(self) -> SiteStart:
         return self._process.configure()

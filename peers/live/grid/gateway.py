@@ -19,11 +19,11 @@ from peergrid.peers.engines.board import within
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.placement import LASTING, head_among, living_nodes, node_with, on_node
 from peergrid.peers.engines.private_files import lock
-from peergrid.peers.live.client import Address
-from peergrid.peers.live.requests import Layout, Silent
+from peergrid.peers.live.requests import Address, Layout, Silent
 from . import grid_files
 from .actors import END_SECONDS, NamedActors
 from .calls import answer_calls
+from .run import Run
 from .supervisor import GATEWAYS, START_SECONDS, Supervisor
 
 HEAD_SECONDS = 8
@@ -37,7 +37,7 @@ class Gateway:
         self._head = GATEWAYS + head_among(living_nodes())
         if self._name == self._head:
             self._supervisor = Supervisor(address, partial(_start_on, address))
-        address.make_home()
+        Run(address).make_home()
         self._listen()
 
     def ask(self, places: Sequence[str], seconds: float, method: str, *arguments: Any) -> list[Any]:
@@ -89,14 +89,16 @@ class Gateway:
         if lock(Path(address.home), wait=must_wait) is None:
             Thread(target=self._listen, args=(True,), daemon=True).start()
         else:
-            address.announce("gateway")
+            Run(address).announce("gateway")
             answer_calls(address.socket, address.key.encode(), self)
 
 
-def start(address: Address) -> None:
+def start(address: Address, with_sites: bool) -> None:
     """On this node, and in this driver's namespace, which no other has."""
     ray.get(_start_on(address, ray.get_runtime_context().get_node_id()).ready.remote())
-    ray.get(_start_on(address, head_among(living_nodes())).ready.remote())
+    ray.get((head := _start_on(address, head_among(living_nodes()))).ready.remote())
+    if with_sites:
+        ray.get(head.supervise.remote("restore"))
 
 
 def _start_on(address: Address, node: str) -> Any:

@@ -8,7 +8,8 @@ from msgspec import DecodeError, Struct, json
 
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.private_files import write_private
-from peergrid.peers.live.client import Address
+from peergrid.peers.live.requests import Address
+from .run import Run
 
 ROSTER_FILE, ADDRESS_FILE = "grid.json", "running.json"
 
@@ -39,9 +40,9 @@ def adopt(address: Address, roster: bytes) -> None:
     with suppress(FileNotFoundError, DecodeError):
         earlier = json.decode((folder / ADDRESS_FILE).read_bytes(), type=Address)
         if earlier.run != address.run:
-            if earlier.is_answered():
+            if Run(earlier).is_answered():
                 raise Conflict(f"{where} is up already: run peergrid down there")
-            earlier.clean_up()
+            Run(earlier).clean_up()
     for name, content in ((ROSTER_FILE, roster), (ADDRESS_FILE, as_file(address))):
         if not ((folder / name).exists() and (folder / name).read_bytes() == content):
             write_private(folder / name, content)

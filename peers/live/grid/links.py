@@ -12,9 +12,9 @@ from ray.exceptions import RayError
 
 from peergrid.peers.engines.batcher import Batcher
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.live.client import Address
 from peergrid.peers.live.files.file_transfer import Invocation, Output
 from peergrid.peers.live.files.large_files import arriving, offsets
+from peergrid.peers.live.requests import Address
 from peergrid.peers.live.site.peer import LivePeer
 from peergrid.peers.live.site.store import INVOCATION
 from peergrid.peers.network import AbortTransfer, Transfer, Transferred

@@ -14,8 +14,9 @@ import ray
 
 from peergrid.peers.engines import channel
 from peergrid.peers.engines.channel import LENGTH, Channel, framed
-from peergrid.peers.live.client import Address
+from peergrid.peers.live.requests import Address
 from .calls import keep_admitting, pack_error, unpack_answer
+from .run import Run
 
 _BUFFER_BYTES = 2**22
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -70,7 +71,7 @@ def answer_local_calls(path: Path, key: bytes, callee: object) -> None:
 
 def socket_of(address: Address, place: str) -> Path:
     """Raises OSError unless its folder is private."""
-    address.make_home()
+    Run(address).make_home()
     node = ray.get_runtime_context().get_node_id()
     return Path(address.home, f"{node[:8]}-{place.rpartition('/')[2]}")
 

@@ -19,11 +19,11 @@ from peergrid.peers.engines.copies.keepers import RayKeepers
 from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.private_files import LOCK, lock, make_private
-from peergrid.peers.live.client import Address
 from peergrid.peers.live.host import Host, keep_stepping
 from peergrid.peers.live.process.processes import Processes
 from peergrid.peers.live.requests import (
     LAYOUT,
+    Address,
     Layout,
     Moving,
     SiteStart,

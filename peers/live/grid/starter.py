@@ -1,22 +1,35 @@
-"""Runs in a process of its own: starts or joins Ray, starts the gateway there, and exits."""
+"""Runs in a process of its own: starts or joins Ray, starts the gateway there, and exits.
 
+On a private Ray it leaves a guard behind. When the guard runs it again, it starts the sites too.
+"""
+
+import subprocess
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 from msgspec import json
 
 from peergrid.peers.engines.launcher import ray_session, start_lasting
-from peergrid.peers.live.client import Address
+from peergrid.peers.live.requests import Address
+from .guard import RAY_PROCESSES
+from .run import Run, command_for
 
 
-def start() -> None:
-    address = json.decode(sys.stdin.buffer.read(), type=Address)
+def main() -> None:
+    address = json.decode(request := sys.stdin.buffer.read(), type=Address)
+    run = Run(address)
+    is_restart = run.saved_layout.exists()
     with ExitStack() as stack:
         if address.cluster:
             stack.enter_context(ray_session(address.cluster))
         else:
-            start_lasting(Path(address.home))
+            for name, pid in zip(RAY_PROCESSES, start_lasting(run.home), strict=True):
+                run.announce(name, pid)
         from . import gateway  # which loads Ray, so only now
 
-        gateway.start(address)
+        gateway.start(address, is_restart)
+    if not (address.cluster or is_restart):
+        guard = subprocess.Popen(command_for("guard"), stdin=subprocess.PIPE)
+        assert guard.stdin
+        with guard.stdin:
+            guard.stdin.write(request)

@@ -4,6 +4,7 @@ Every node gets a gateway, a keeper and the grid's files. A peer whose node is l
 another. It decides only where: the copies decide who may write. All that it knows is on the board.
 """
 
+import pickle
 import time
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -22,12 +23,13 @@ from peergrid.peers.engines.copies import keeper
 from peergrid.peers.engines.journal_file import COPIES, FILE
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.placement import LASTING, Nodes, living_nodes, on_node
-from peergrid.peers.live.client import Address
-from peergrid.peers.live.requests import LAYOUT, Layout, SiteStart, UnsoundJournal
+from peergrid.peers.engines.private_files import write_private
+from peergrid.peers.live.requests import LAYOUT, Address, Layout, SiteStart, UnsoundJournal
 from . import seating
 from .actor import LiveActor
 from .actors import END_SECONDS, NamedActors
-from .grid_files import Conflict
+from .grid_files import ROSTER_FILE, Conflict
+from .run import Run
 
 GATEWAYS = "gateways/"  # before the node, in their names
 START_SECONDS = 120
@@ -43,6 +45,7 @@ class Supervisor:
         self._board, self._actors, self._turn = Board(address.run), NamedActors(), Lock()
         self._layout: Layout | None = self._board.get(LAYOUT)
         self._seats: dict[str, str] = self._board.get(_SEATS) or {}  # the node of each place
+        self._saved_layout = Run(address).saved_layout
         self._nodes: Nodes = {}
         self._equipped: set[str] = set()
         self._next_try = 0.0
@@ -81,10 +84,17 @@ class Supervisor:
                 raise EngineError(f"{layout.grid.names[peer]}: {answer}")
         return {peer: one for peer, one in found.items() if peer < len(layout.grid.sites)}
 
+    def restore(self) -> None:
+        """On a private Ray that has been started again, start the peers that it last had."""
+        self.spread(Path(self._address.state, ROSTER_FILE).read_bytes())
+        with suppress(EngineError):  # `status` tells of a site's problem, and the others go on
+            self.configure(pickle.loads(self._saved_layout.read_bytes()))
+
     def dismiss(self, callers: Collection[str]) -> None:
         """Ends every actor but these gateways."""
         with self._turn:
             self._layout = None
+            self._saved_layout.unlink(missing_ok=True)
             self._board.clear()
             self._retire(set(self._seats))
             others = self._actors.names() - set(callers)
@@ -124,7 +134,7 @@ class Supervisor:
         for node in (node for node in nodes if not problems[node]):
             self._equipped.add(node)
             if address.cluster or Path(address.state, COPIES).exists():
-                announce = partial(address.announce, f"keeper-{node}")
+                announce = partial(Run(address).announce, f"keeper-{node}")
                 keeper.start_keeper(address.run, node, address.state, True, announce)
         return problems
 
@@ -197,3 +207,5 @@ class Supervisor:
     def _set_layout(self, layout: Layout) -> None:
         self._layout = layout
         self._board.put(LAYOUT, layout)
+        if not self._address.cluster:
+            write_private(self._saved_layout, pickle.dumps(layout))

@@ -27,10 +27,11 @@ def kill_all(find: Callable[[], Iterable[psutil.Process]]) -> None:
     give_up = time.monotonic() + TIMEOUT_SECONDS
     dying: set[psutil.Process] = set()
     while time.monotonic() < give_up:
-        dying = set(filter(_is_alive, dying.union(find())))
+        dying = set(filter(is_alive, dying.union(find())))
         if not dying:
             return
-        for process in dying:
+        # Oldest first, or a watchdog could take its job's death for the job's own failure.
+        for process in sorted(dying, key=psutil.Process.create_time):
             with suppress(psutil.Error):
                 process.kill()
         time.sleep(0.01)
@@ -67,7 +68,7 @@ def _read(name: str) -> bytes:
         return file.readall()
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:

@@ -265,7 +265,7 @@ def test_a_stopped_home_is_not_shown_as_current(grid, tmp_path):
 
 
 def test_a_stopped_gateway_hangs_no_command_and_up_replaces_it(grid, state, tmp_path, monkeypatch):
-    monkeypatch.setattr("peergrid.peers.live.client.STUCK_SECONDS", 2)
+    monkeypatch.setattr("peergrid.peers.live.grid.run.STUCK_SECONDS", 2)
     id_, _ = sleeper(grid, tmp_path / "ran", **NEAR)
     pid, _ = json.loads(Path(StateFolder(state).address().home, "gateway.pid").read_text())
     os.kill(pid, signal.SIGSTOP)
@@ -423,37 +423,61 @@ def test_a_private_grid_stays_on_loopback_leaves_nothing_and_carries_on(tmp_path
     (tmp_path / "g.toml").write_text('[[site]]\nname = "a"\nnodes = 2')
     (tmp_path / "home").mkdir()
     environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path / "home")}
+    environment["PYTHONPATH"] = str(Path(peergrid.__file__).parents[1])
     grid = peergrid.LiveGrid(tmp_path / ".peergrid")
 
     def command(*arguments):
         done = peergrid_process(*arguments, cwd=tmp_path, env=environment)
         assert done.returncode == 0, done.stderr
 
+    def processes_on_loopback():
+        family = tagged(f"{StateFolder(tmp_path / '.peergrid').address().run}/")
+        ends = []
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                ends += [e for s in process.net_connections() for e in (s.laddr, s.raddr) if e]
+        assert ends and all(ip_address(e.ip.removeprefix("::ffff:")).is_loopback for e in ends)
+        return family
+
+    def kill(name):
+        family = processes_on_loopback()
+        next(process for process in family if process.name() == name).kill()
+        return family
+
     try:
         command("up", "g.toml", "--set", "grid.policy=mine.py:Broken")
         address = StateFolder(tmp_path / ".peergrid").address()
+        interrupted, _ = sleeper(grid, tmp_path / "ran first")
+        family = kill("raylet")
         shown = grid.submit(["env"])
         grid.wait(shown)
+        assert fate(grid, interrupted) == ("completed", 2)
+        assert sum(is_alive(process.pid) for process in family) == 1  # the guard
         assert f"HOME={tmp_path}/home\n".encode() in (seen := grid.logs(shown)[0])
         assert b"RAY_" not in seen and b"_NUM_THREADS" not in seen
         running, pid = sleeper(grid, tmp_path / "ran")
         stuck = grid.submit(["true"], cpus=2)
         with pytest.raises(peergrid.RunError, match=f"mine.py:Broken, on job {stuck},"):
             grid.wait()
-        family = tagged(f"{address.run}/")
-        ends = [e for p in family for s in p.net_connections() for e in (s.laddr, s.raddr) if e]
-        assert ends and all(ip_address(e.ip.removeprefix("::ffff:")).is_loopback for e in ends)
+        family = processes_on_loopback()
         assert {pid, site(grid, "a")["pid"]} <= {process.pid for process in family}
         command("down")
         assert not any(is_alive(process.pid) for process in family)
         assert not os.path.lexists(address.home) and not list((tmp_path / "home").iterdir())
-        assert [job["state"] for job in grid.status()["jobs"]] == ["completed", "queued", "queued"]
+        assert [job["state"] for job in grid.status()["jobs"]] == ["completed"] * 2 + ["queued"] * 2
         command("up", "g.toml", "--set", "grid.policy=pool", "--set", "grid.max_replans=0")
         assert [fate(grid, id_) for id_ in (running, stuck)] == [("completed", 2), ("completed", 1)]
-        family = tagged(f"{StateFolder(tmp_path / '.peergrid').address().run}/")
-        next(process for process in family if process.name() == "gcs_server").kill()
-        command("up")
+        command("join", "b", "--nodes", "1")
+        grid.drain("b")
+        pid = site(grid, "a")["pid"]
+        family = kill("gcs_server")
+        eventually(lambda: not is_alive(pid))
+        assert [site["state"] for site in grid.status()["sites"]] == ["up", "drained"]
         assert fate(grid, grid.submit(["true"])) == ("completed", 1)
+        address = StateFolder(tmp_path / ".peergrid").address()
+        family |= kill("raylet")
     finally:
         command("down")
+    assert not (tagged(f"{address.run}/") or any(is_alive(process.pid) for process in family))
+    assert not os.path.lexists(address.home)
     command("audit", ".peergrid")

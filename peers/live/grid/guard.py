@@ -1,0 +1,59 @@
+"""Starts a private Ray again, with the grid's sites, when its raylet or its GCS server dies.
+
+Ray restarts actors, but not itself. This small process has the run's tag, so `down` ends it with
+the rest. It acts only under the state folder's lock, which `up` and `down` hold while they work.
+"""
+
+import shutil
+import sys
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import json
+
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.engines.private_files import locked
+from peergrid.peers.live.requests import Address
+from .run import RESTARTER, Run
+
+RAY_PROCESSES = ("raylet", "gcs-server")  # Ray's other processes share the raylet's fate
+LOOK_EVERY_SECONDS = 0.5
+MOST_RESTARTS, WITHIN_SECONDS = 5, 600  # whether they fail, or Ray soon dies again
+
+
+def main() -> None:
+    guard(Run(json.decode(sys.stdin.buffer.read(), type=Address)))
+
+
+def guard(run: Run) -> None:
+    """Returns when it gives up. The grid is then down, as after a loss of power."""
+    restarts = deque[float](maxlen=MOST_RESTARTS)
+    with suppress(OSError):  # as when the state folder has been removed
+        while True:
+            time.sleep(LOOK_EVERY_SECONDS)
+            if all(map(run.living, RAY_PROCESSES)):
+                continue
+            with locked(Path(run.address.state)):
+                is_hopeless = (
+                    len(restarts) == MOST_RESTARTS
+                    and time.monotonic() - restarts[0] < WITHIN_SECONDS
+                )
+                if is_hopeless or not run.saved_layout.exists():  # which `down` removes
+                    break
+                _restart(run)
+                restarts.append(time.monotonic())
+    run.clean_up()
+
+
+def _restart(run: Run) -> None:
+    notice = run.announce(RESTARTER)
+    try:
+        run.end_processes()
+        shutil.rmtree(run.home / "ray", ignore_errors=True)
+        run.start()
+    except EngineError:
+        run.end_processes()
+    finally:
+        notice.unlink(missing_ok=True)
