@@ -2,6 +2,7 @@
 
 Only the best bidder counts its placeholder in later bids, so the grid counts each job once.
 A site's nodes stand idle while it fetches the input, so only cheap transfers bind late.
+At a cluster with a batch system all do, since inputs are staged after a pilot starts in any case.
 """
 
 from typing import Self
@@ -66,7 +67,7 @@ class Late(Bidding):
         worth_trying = [
             site
             for site, _ in bids
-            if quotes[site].inward <= self.settings.threshold
+            if (quotes[site].inward <= self.settings.threshold or site in self.settings.batch_sites)
             and quotes[site].response - max(quotes[site].wait, quotes[site].inward) < best.response
         ]
         unbound = self.unbound.setdefault(job.id, Unbound(job, []))

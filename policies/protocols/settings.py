@@ -38,6 +38,8 @@ class Settings(Struct, frozen=True):
     slack: int = SECOND  # allowed for an answer, on top of its time in transit
     # Real time limits say little, so a job that was to start at once is recalled if it has not.
     second_look: int | None = None
+    # These sites bid a batch system's estimate, which is too rough to bind a job by.
+    batch_sites: frozenset[int] = frozenset()
     is_stepped: bool = False  # the caller of a simulation has a say in each auction's winner
 
     def timeout(self, latency: int) -> int:

@@ -83,10 +83,12 @@ class DelegatedScheduler(Scheduler):
     def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
         """An estimate does not know of the jobs that have come since, or that have no pilot yet."""
         self.asked.add(need := need_of(entry.job))
-        estimate = self.prospects.waits.get(need)
+        waits = self.prospects.waits
+        if (estimate := waits.get(need)) is None:  # they come one at a time, so the worst stands in
+            estimate = max((w for w in waits.values() if w is not None), default=UNKNOWN_WAIT)
         is_crowded = self._waiting_count * entry.width >= self.idle
         own = self._work // max(self.slots, 1) if is_crowded else 0
-        return max(LEAST_WAIT, own, UNKNOWN_WAIT if estimate is None else estimate)
+        return max(LEAST_WAIT, own, estimate)
 
     def is_past_bid_depth(self, entry: Entry, now: int) -> bool:
         return entry not in self._entries and self._waiting_count > self.bid_depth

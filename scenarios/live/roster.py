@@ -126,7 +126,10 @@ def layout_of(roster: Roster, environment: dict[str, str] | None, notices: list[
     if clusters := [spec for spec in specs if spec.batch_system]:
         slack += PATIENCE + SECOND
         notices += _rules_left_out(clusters)
-    settings = structs.replace(grid.settings, slack=slack, second_look=SECOND_LOOK)
+    batch_sites = frozenset(site for site, spec in enumerate(specs) if spec.batch_system)
+    settings = structs.replace(
+        grid.settings, slack=slack, second_look=SECOND_LOOK, batch_sites=batch_sites
+    )
     grid = replace(grid, sites=specs, settings=settings)
     left = frozenset(range(len(sites))) - set(roster.present)
     return Layout(grid.without(left), roster.version, roster.epoch, left, environment, roster.marks)

@@ -39,6 +39,16 @@ def test_jobs_queue_at_both_and_run_where_they_can_start_whatever_the_estimates(
     grid.result()
 
 
+def test_a_job_with_a_large_input_is_not_tied_to_the_cluster_with_the_best_estimate(two):
+    grid, busy, free = two({"network.wan_bandwidth": "1Mb/s"})
+    busy.wait, free.wait, free.room = HOUR, 100 * HOUR, 0
+    job = grid.submit(BUSY, 10, size=10**6)
+    grid.run(5)
+    free.room = 1
+    grid.run(40)
+    assert (grid.fate(job), grid.ticket(job).site) == ("completed", FREE)
+
+
 def test_when_both_have_room_at_once_each_job_runs_once(two):
     grid, busy, _ = two()
     busy.room = 4
