@@ -18,7 +18,7 @@ from peergrid.peers.engines.private_files import locked
 from peergrid.peers.live.requests import Address
 from .run import RESTARTER, Run
 
-RAY_PROCESSES = ("raylet", "gcs-server")  # Ray's other processes share the raylet's fate
+RAY_PROCESSES = ("raylet", "gcs-server")  # the raylet stops if one of its agents dies
 LOOK_EVERY_SECONDS = 0.5
 MOST_RESTARTS, WITHIN_SECONDS = 5, 600  # whether they fail, or Ray soon dies again
 

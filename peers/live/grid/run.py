@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +82,7 @@ class Run:
             try:
                 self.call("ready", patience=STUCK_SECONDS)
             except Mute:
-                self._kill("gateway")
+                process_tags.kill_all(partial(list, self.living("gateway")))
             except Silent:
                 break
             else:
@@ -97,7 +98,7 @@ class Run:
     def announce(self, name: str, pid: int | None = None) -> Path:
         """Notes a process in a file, by default this one. A cluster's actors have no tag."""
         path = self.home / f"{name.replace('/', '-')}.pid"
-        with suppress(OSError):
+        with suppress(OSError, psutil.Error):
             self.make_home()
             process = psutil.Process(pid)
             path.write_bytes(json.encode((process.pid, process.create_time())))
@@ -116,16 +117,12 @@ class Run:
 
     def end_processes(self) -> None:
         """Kills all of the run's processes on this machine, but for the caller."""
-        self._kill("*")
-        process_tags.kill_tagged(self.tag)
+        found = self.living("*")
+        process_tags.kill_all(lambda: [*found, *process_tags.tagged(self.tag)])
 
     def clean_up(self) -> None:
         self.end_processes()
         shutil.rmtree(self.home, ignore_errors=True)
-
-    def _kill(self, names: str) -> None:
-        found = self.living(names)
-        process_tags.kill_all(lambda: found)
 
 
 def command_for(module: str) -> list[str]:

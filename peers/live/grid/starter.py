@@ -25,6 +25,9 @@ def main() -> None:
         else:
             for name, pid in zip(RAY_PROCESSES, start_lasting(run.home), strict=True):
                 run.announce(name, pid)
+            # Ray's agents hide their tag under a title, and outlive a raylet that is killed.
+            for child in (child for raylet in run.living("raylet") for child in raylet.children()):
+                run.announce(f"ray-{child.pid}", child.pid)
         from . import gateway  # which loads Ray, so only now
 
         gateway.start(address, is_restart)
