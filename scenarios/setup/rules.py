@@ -95,7 +95,8 @@ def _site_spec(
         room = _gaps(recurring, machine.slots, rules.layers) if recurring else None
         admission = Admission(table.requirements or "", queues, room, agreement, rules.stretch)
         machine = structs.replace(machine, admission=admission)
-    return SiteSpec(site.name, machine, rules, tuple(sorted(table.node_labels.items())), nodes)
+    labels, is_cluster = tuple(sorted(table.node_labels.items())), bool(table.batch_system)
+    return SiteSpec(site.name, machine, rules, labels, nodes, lets_jobs_run_on=is_cluster)
 
 
 def _memory_per_node(table: SiteTable, cluster: Cluster | None) -> int | None:

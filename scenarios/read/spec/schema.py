@@ -1,6 +1,7 @@
 """The scenario file. docs/scenario.md explains each key."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -136,9 +137,14 @@ class SiteTable(AgreementTable):
     scheduler: SchedulerOverrides = SchedulerOverrides()
     workload: Workload | None = None
     calibrated_until: Duration | None = None
-    # Kept sweeps are found by the repr, and these mean nothing to a simulation.
+    # Kept sweeps are found by the repr, so these are left out of it where they are not set.
     backend: Annotated[str, one_of(BACKENDS)] | None = Field(default=None, repr=False)
     slurm: BatchSystemTable | None = Field(default=None, repr=False)
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        yield from super().__repr_args__()
+        if self.batch_system:  # whose jobs outlast their leases, in a simulation too
+            yield "backend", self.backend
 
     @property
     def batch_system(self) -> BatchSystemTable | None:

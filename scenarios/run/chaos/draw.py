@@ -48,6 +48,9 @@ def draw_scenario(random: Random, seed: int) -> Document:
         add_agreements(random, scenario)
     if seed % 5 == 3:
         add_hardware(random, scenario)
+    if seed % 7 in (2, 5):  # at a cluster, a job that has started outlasts its lease
+        for site in random.sample(sites, random.randint(1, len(sites))):
+            site["backend"] = "slurm"
     return scenario
 
 
