@@ -207,13 +207,10 @@ class Runner:
                 self._give_back(held, Ending.EXPIRED)
 
     def on_woke(self) -> None:
-        """A sleep does not count towards time limits, so any running job may now be late."""
         self._woke = self.out.now
-        for held in self.held.values():
-            if held.stage is RUNNING and held.entry:
-                self.allow_overrun(held.entry)
 
     def allow_overrun(self, entry: Entry) -> None:
+        """A real job may have no time limit, and its machine's sleep does not count towards one."""
         assert entry.end is not None
         self._may_overrun[entry.job.id] = entry
         self.next_overrun = min(self.next_overrun, entry.end)
@@ -275,7 +272,7 @@ class Runner:
                 self._record(taken)
         if job.home != self.out.peer:
             self.leases.single_out(held)
-        if job.terms and not job.has_time_limit:
+        if self.grid.is_live:
             self.allow_overrun(entry)
         start = Start(self.out.now, job, held.attempt, allocation, entry.duration, held.deadline)
         self.out.commands.append(start)

@@ -13,7 +13,7 @@ from msgspec import structs
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.resources import Allocation, NodeShares
-from peergrid.policies.timebase import FULL_RATE, HOUR, NEVER
+from peergrid.policies.timebase import FULL_RATE, HOUR, MINUTE, NEVER
 from . import calendar
 from .backfill import fill
 from .count_plan import CountPlan
@@ -161,9 +161,9 @@ class Scheduler(Forecaster):
     # The steps.
 
     def _lengthen(self, entry: Entry, now: int) -> None:
-        """It is planned as if it had just started, but for an hour at most."""
+        """A job that has a time limit is only late, so it gets little more."""
         assert entry.end is not None
-        more = now - entry.end + min(entry.job.estimate, HOUR)
+        more = now - entry.end + (MINUTE if entry.job.has_time_limit else HOUR)
         entry.duration, entry.end = entry.duration + more, entry.end + more
 
     def _pass_by_count(self, plan: CountPlan, now: int) -> list[Entry]:

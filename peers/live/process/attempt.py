@@ -1,6 +1,7 @@
 """One real command under the watchdog: its start, its limits, its logs and its end.
 
 A stop begins with SIGTERM, and ends with SIGKILL after the job's grace, or when its grant does.
+Its time limit goes by the time for which the machine has been awake, and its grant by steady time.
 """
 
 import os
@@ -16,16 +17,16 @@ import psutil
 from msgspec import Struct, msgpack
 
 from peergrid.peers.live.files.file_transfer import STREAMS, ExitStatus
-from peergrid.peers.live.system_clocks import steady_time, wall_time
+from peergrid.peers.live.site.presence import left_alone_until
+from peergrid.peers.live.system_clocks import awake_time, steady_time, wall_time
 from peergrid.peers.records import Ending
 from peergrid.policies.timebase import FULL_RATE, NEVER, SECOND
 from . import process_tags
 from .job_logs import JobLogs, LogCopy
-from .kernel import Tripwire
+from .kernel import KillSwitch
 from .spawning import NOT_FOUND, NOT_RUNNABLE, error_behind, release, spawn
 
 NOTE = "note"  # within an attempt's folder
-LATEST_AFTER_LIMIT = 5 * SECOND
 WEIGH_EVERY = SECOND
 BRIEF = SECOND // 2  # too short for the system to have gone through all its process ids
 LOGS_AFTER_END = 2 * SECOND  # in case a process that has escaped keeps them open
@@ -44,6 +45,7 @@ class Launch(Struct, tag=True):
     cpus: list[int]  # none for any
     memory: int  # 0 for any
     problem: str | None  # for which it fails without a start
+    home_presence: str | None = None  # that file, if its home is on this machine
 
 
 class Attempt:
@@ -52,16 +54,16 @@ class Attempt:
         self.deadline = launch.deadline
         self._launch = launch
         self._process: Popen[bytes] | None = None
-        self._started, self._paced = wall_time(), steady_time()
-        self._born = self._paced
+        self._started, self._paced = wall_time(), awake_time()
+        self._born = steady_time()
         self._rate, self._owed = FULL_RATE, launch.limit * FULL_RATE
-        self._next_weighing = self._paced + WEIGH_EVERY if launch.memory else NEVER
+        self._next_weighing = self._born + WEIGH_EVERY if launch.memory else NEVER
         self._status: ExitStatus | None = None  # set once, when it is over or is being stopped
         self._kill_at = NEVER  # while it has its grace
-        self._tripwire: Tripwire | None = None
+        self._kill_switch: KillSwitch | None = None
         self._lock = Lock()
-        if self.deadline - launch.margin <= self._paced:
-            too_late = self._started - max(0, self._paced - self.deadline)
+        if self.deadline - launch.margin <= self._born:
+            too_late = self._started - max(0, self._born - self.deadline)
             self._status = ExitStatus(Ending.EXPIRED, too_late, too_late)
         elif launch.problem:
             self._status = ExitStatus(
@@ -71,47 +73,48 @@ class Attempt:
     @property
     def latest(self) -> int:
         """When it must be dead, even if that costs the watchdog and its other jobs."""
-        if self._status and self._kill_at == NEVER:
-            return NEVER
-        end = self._kill_at if self._status else self._limit + self._launch.grace
-        return min(end + LATEST_AFTER_LIMIT, self.deadline)
+        return NEVER if self._status and self._kill_at == NEVER else self.deadline
 
     @property
-    def _limit(self) -> int:
-        return self._paced + self._owed // self._rate if self._rate else NEVER
+    def sleeps_with_its_home(self) -> bool:
+        return self._launch.home_presence is not None
 
     def start(self) -> None:
         if self._status:
             return
         launch = self._launch
         try:
-            self._tripwire = Tripwire()
+            self._kill_switch = KillSwitch()
             self._process = spawn(launch.command, launch.environment, launch.directory)
-            release(self._process, self._tripwire, launch.cpus)
+            release(self._process, self._kill_switch, launch.cpus)
         except OSError as error:
             code = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
             remarks = [_why_not(launch, error)]
             self._status = ExitStatus(Ending.ERRED, self._started, wall_time(), code, remarks)
 
-    def watch(self) -> int:
-        """Does what is due, and says when to look again."""
-        now, launch = steady_time(), self._launch
+    def watch(self, now: int, slept: int) -> int:
+        """Does what is due, and says when to look again. `slept` is steady less awake time."""
+        launch = self._launch
+        notice = launch.margin + min(launch.grace, 2 * launch.margin)
+        if launch.home_presence and now >= self.deadline - notice:
+            self.deadline = max(self.deadline, left_alone_until(launch.home_presence, now))
         last = self.deadline - launch.margin
-        expiry = last - min(launch.grace, 2 * launch.margin)  # a new grant may come until then
-        if not self._status and now >= min(self._limit, expiry):
-            self.stop(Ending.TIMEOUT if self._limit <= expiry else Ending.EXPIRED)
+        expiry = self.deadline - notice  # a new grant may come until then
+        limit = self._paced + slept + self._owed // self._rate if self._rate else NEVER
+        if not self._status and now >= min(limit, expiry):
+            self.stop(Ending.TIMEOUT if limit <= expiry else Ending.EXPIRED)
         if not self._status and now >= self._next_weighing:
             self._next_weighing = now + WEIGH_EVERY
             self._weigh()
         if not self._status:
-            return min(self._limit, expiry, self._next_weighing)
+            return min(limit, expiry, self._next_weighing)
         if self._kill_at < NEVER and now >= min(self._kill_at, last):
             self.stop(self._status.ending, most_grace=0)
         return min(self._kill_at, last) if self._kill_at < NEVER else NEVER
 
     def pace(self, rate: int) -> None:
         """Limits count service received. The operating system does the sharing of CPUs."""
-        now = steady_time()
+        now = awake_time()
         self._owed -= (now - self._paced) * self._rate
         self._paced, self._rate = now, rate
         self._signal(signal.SIGCONT if rate else signal.SIGSTOP)
@@ -158,8 +161,8 @@ class Attempt:
                 logs.copy(LOOK_SECONDS)
             logs.close()
             self._status.remarks += remarks
-        if self._tripwire:
-            self._tripwire.trip()
+        if self._kill_switch:
+            self._kill_switch.close()
         assert self._status
         with suppress(OSError):  # for a site that dies before it has saved the status
             (self.folder / NOTE).write_bytes(msgpack.encode(self._status))

@@ -1,7 +1,7 @@
 """What Linux does for a watchdog that cannot act, so that no job outlives its grant.
 
-A *tripwire* kills a job's process group when the watchdog dies, however it dies. The *alarm* kills
-the watchdog if it is late, as when it has been stopped. Other systems have neither.
+A kill switch ends a job's process group when the watchdog dies, however it dies. Alarms wake a
+watchdog that has been stopped, and kill one that is stuck. Other systems have neither.
 """
 
 import ctypes
@@ -10,14 +10,13 @@ import os
 import signal
 import sys
 
-from peergrid.peers.live.system_clocks import STEADY
 from peergrid.policies.timebase import NEVER, SECOND
 
 _IS_LINUX = sys.platform == "linux"
 _ABSOLUTE = 1  # TIMER_ABSTIME
 
 
-class Tripwire:
+class KillSwitch:
     """A pipe that only the watchdog holds. When either end closes, the other sends its signal."""
 
     def __init__(self) -> None:
@@ -29,7 +28,7 @@ class Tripwire:
             fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
 
-    def trip(self) -> None:
+    def close(self) -> None:
         for end in self._ends:
             os.close(end)
 
@@ -43,16 +42,16 @@ class _SignalEvent(ctypes.Structure):
 
 
 class Alarm:
-    """A POSIX timer, since only SIGKILL has an effect on a stopped process."""
+    """A POSIX timer, since only SIGCONT and SIGKILL have an effect on a stopped process."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: int | None, sends: signal.Signals) -> None:
         self._library = ctypes.CDLL("librt.so.1", use_errno=True) if _IS_LINUX else None
         self._at = NEVER
-        self._timer, event = ctypes.c_void_p(), _SignalEvent(signal=signal.SIGKILL)
-        self._call("timer_create", STEADY, *map(ctypes.byref, (event, self._timer)))
+        self._timer, event = ctypes.c_void_p(), _SignalEvent(signal=sends)
+        self._call("timer_create", clock, *map(ctypes.byref, (event, self._timer)))
 
     def set(self, at: int) -> None:
-        """To a steady time, or to NEVER."""
+        """To a time of its clock, or to NEVER."""
         if at == self._at:
             return
         self._at = at

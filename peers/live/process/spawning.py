@@ -1,4 +1,4 @@
-"""Starts a command behind a shell, which holds it back until it has its tripwire and its CPUs.
+"""Starts a command behind a shell, which holds it back until it has its kill switch and CPUs.
 
 Python could set those between fork and exec. But it would then copy the watchdog for each job,
 which takes several times as long as all else that a short job needs.
@@ -13,7 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 from subprocess import PIPE, Popen
 
-from .kernel import Tripwire
+from .kernel import KillSwitch
 
 NOT_RUNNABLE, NOT_FOUND = 126, 127  # a shell's exit codes
 _SHELL = (b"/bin/sh", b"-c", b'read -r PEERGRID_GO && exec "$@" </dev/null', b"peergrid")
@@ -46,10 +46,10 @@ def spawn(command: list[bytes], environment: dict[bytes, bytes], directory: byte
     )
 
 
-def release(process: Popen[bytes], tripwire: Tripwire, cpus: list[int]) -> None:
+def release(process: Popen[bytes], kill_switch: KillSwitch, cpus: list[int]) -> None:
     assert process.stdin
     with process.stdin:
-        tripwire.attach(process.pid)
+        kill_switch.attach(process.pid)
         if cpus:
             os.sched_setaffinity(process.pid, cpus)
         process.stdin.write(b"\n")

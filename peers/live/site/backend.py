@@ -4,8 +4,9 @@ It keeps the journal's account of each attempt, and saves its output with its en
 themselves are run by an `Executor`. `processes.py` is one, and `batch/executor.py` is the other.
 
 Where a site can come back on another node, two more rules keep a job from running twice at once.
-No attempt outlasts the site's *tenure*, which is a lease from when its copies last obeyed it. And a
-successor waits that long for the attempts that it cannot see.
+No attempt starts, and no process of this machine runs, later than a lease after the site's copies
+last answered it. And a successor waits that long for the attempts that it cannot see. It can see
+those on a batch system's cluster, and takes them over.
 """
 
 from collections.abc import Iterable
@@ -31,7 +32,9 @@ MARGIN = 16  # a job that has no new grant is stopped this fraction of a lease (
 
 
 class Executor(Protocol):
-    """It must stop an attempt at its limit and its deadline, a steady time, whatever else dies."""
+    """It must stop an attempt at its limit, whatever else dies. No attempt starts after its
+    deadline, a steady time, and only one that another process could adopt runs on after it.
+    """
 
     def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None: ...
 
@@ -53,7 +56,7 @@ class Executor(Protocol):
 
 def time_limit(job: Job, booked: int) -> int:
     """Without its grace. A faster site plans for less, but a real command may gain nothing."""
-    return job.asked_of(max(booked, job.estimate))
+    return job.asked_of(max(booked, job.estimate)) if job.has_time_limit else NEVER
 
 
 class LiveBackend:
@@ -69,19 +72,22 @@ class LiveBackend:
         self._invocations: dict[AttemptKey, Invocation] = {}  # what is needed of them at the end
         self._spent: list[AttemptKey] = []  # their files go once their endings are saved
         self._evicted: dict[AttemptKey, int] = {}  # with when their CPUs went to others
-        self._executor, self._tenure = executor, NEVER
-        self._unseen = set(store.state().unseen) & self.open.keys()
+        self._executor, self._copies_deadline = executor, NEVER
+        elsewhere, self._unseen = set(store.state().unseen), set[AttemptKey]()
         lease = max(store.state().lease, layout.grid.settings.lease)
         self._unseen_until = clock.now() + full_wait(lease)
         self._on_longer_lease = set(self.open if lease > layout.grid.settings.lease else ())
         # Until its next grant, only the executor knows by a steady clock when such a one must end.
         self._awaiting_grant: set[AttemptKey] = set()
-        for key in sorted(self.running):
+        for key in sorted(self.open):
             if not executor.adopt(key):
-                self._close(key, executor.last_status(key))
+                if key in elsewhere:
+                    self._unseen.add(key)
+                else:
+                    self._close(key, executor.last_status(key))
             elif self.open[key].deadline != NEVER:
                 self._awaiting_grant.add(key)
-            elif not layout.can_move:  # or its tenure will tell
+            elif not layout.can_move:  # or the next answer of its copies will tell
                 executor.steer(key, deadline=NEVER)
 
     @property
@@ -89,8 +95,8 @@ class LiveBackend:
         """On this machine."""
         return self.open.keys() - self._unseen
 
-    def renew_tenure(self, since: int) -> None:
-        self._tenure = since + self.layout.grid.settings.lease
+    def copies_answered(self, asked: int) -> None:
+        self._copies_deadline = asked + self.layout.grid.settings.lease
         for key in self.running - self._awaiting_grant:
             self._executor.steer(key, deadline=self._steady_deadline(key))
 
@@ -195,4 +201,4 @@ class LiveBackend:
             )
 
     def _steady_deadline(self, key: AttemptKey) -> int:
-        return self._clock.as_steady(min(self.open[key].deadline, self._tenure))
+        return self._clock.as_steady(min(self.open[key].deadline, self._copies_deadline))

@@ -1,7 +1,8 @@
 """One attempt on a cluster, from when it takes a pilot until its output is here.
 
-A pilot runs nothing until it has been told when the grant ends, and it is told only once the
-attempt is known to be staged. So an attempt that is not staged has certainly not run.
+A pilot runs nothing until it has been told by when it must start, and it is told only once the
+attempt is known to be staged. So an attempt that is not staged has certainly not run. One that has
+started needs no more grants, and is given up only when the batch system says that it is gone.
 """
 
 from collections.abc import Iterator
@@ -39,13 +40,12 @@ class BatchAttempt:
     pilot: Pilot | None = None  # None while one from an earlier process is being looked for
     to_stage: Assignment | None = None
     need: Need | None = None
-    deadline: int | None = None  # a steady time. None leaves the pilot's as it is.
+    deadline: int | None = None  # a steady time by which it must start, once that is known
     stop: tuple[Ending, int] | None = None  # with the most grace
     verdict: ExitStatus | None = None
     missing: list[str] = field(default_factory=list)  # of its outputs
     is_fetched: bool = False
     _ended: ExitStatus | None = None  # as the batch system has it, while nobody has seen that
-    _granted_until: int = NEVER  # at that time
     _told_deadline: int = 0
     _told_stop: str = ""
     _stopped_at: int = NEVER  # when its order to stop was there
@@ -60,7 +60,7 @@ class BatchAttempt:
             ending, most = self.stop
             if (text := stop_order(ending, None if most == NEVER else most)) != self._told_stop:
                 yield PilotOrder(pilot.name, "stop", text)
-        if self.deadline and pilot.reading and not self._ended and self._is_renewal_due():
+        if self.deadline and pilot.reading and not (self._ended or self._told_deadline):
             now = steady_time()
             until = pilot.clock_at(now) + min(self.deadline, FAR) - now - self.lease // MARGIN
             yield PilotOrder(
@@ -96,12 +96,6 @@ class BatchAttempt:
         now, remarks = wall_time(), [remark] if remark else []
         self.verdict, self.is_fetched = ExitStatus(ending, now, now, None, remarks), True
 
-    def _is_renewal_due(self) -> bool:
-        """A tenure is renewed every few seconds, and each renewal is not worth a call."""
-        assert self.deadline
-        told = self._told_deadline
-        return self.deadline > told and told - steady_time() < self.lease * 3 // 4
-
     def _by_batch_system(self, pilot: Pilot) -> ExitStatus:
         job, now = pilot.job, wall_time()
         if pilot.is_requeued:
@@ -136,10 +130,9 @@ class BatchAttempt:
         return ExitStatus(Ending.ERRED if code else Ending.COMPLETED, started, ended, code)
 
     def _wait_out(self, pilot: Pilot) -> None:
-        """A node that is cut off may run on, until its grant ends or it finds the order to stop."""
+        """A node that is cut off runs on until it reads the order to stop, or a lease of none."""
         if not self._ended:
             self._ended = self._by_batch_system(pilot)
             self._ended.is_assumed, self.stop = True, self.stop or (self._ended.ending, 0)
-            self._granted_until = self.deadline or NEVER
-        if steady_time() >= min(self._granted_until, self._stopped_at + full_wait(self.lease)):
+        if steady_time() >= self._stopped_at + full_wait(self.lease):
             self.verdict = self._ended

@@ -1,6 +1,7 @@
 #!/bin/bash
 # A pilot of peergrid: it holds its nodes, and runs one command if its site tells it to.
-# It stops that command by its own clock, so it needs nobody's help to keep a grant's end.
+# It starts that command only before the time in `until`. From then on it needs nothing more from
+# its site: the command runs to its end, or to its time limit by this node's own clock.
 #
 # All passes through files in its folder, and times are hundredths of a second since the node booted.
 #   The site writes sent, taken (by which attempt), spare, command, outputs, limits, until, stop.
@@ -51,11 +52,27 @@ listen() {
                 printf -v "${BASH_REMATCH[1]}" %s "${BASH_REMATCH[2]}"
         done
         line=
-        # A pilot that cannot read its orders must not outlast them.
+        # A pilot that cannot read its orders must not outlast them: one may be an order to stop.
         blind=$((now + lease))
-        last=$((until && until < blind ? until : blind))
+        bound=${over:-$until}
+        last=$((bound && bound < blind ? bound : blind))
         [[ $job ]] && time_left >&4
     fi
+}
+
+# srun answers SIGTERM by killing its tasks. So it is left out, and Slurm signals the tasks.
+ask_to_stop() {
+    local file stat others=() has_srun=
+    for file in /proc/[0-9]*/stat; do
+        read -r stat 2>/dev/null <"$file" || continue
+        [[ $stat =~ ^([0-9]+)\ \((.*)\)\ .\ [0-9]+\ $job\  ]] || continue
+        if [[ ${BASH_REMATCH[2]} == srun ]]; then has_srun=1; else others+=("${BASH_REMATCH[1]}"); fi
+    done
+    [[ $has_srun ]] || others=("-$job")
+    # This reaches every step but the batch script. The controller may be slow to answer.
+    [[ $SLURM_JOB_ID && $why != signalled ]] && scancel --signal=TERM "$SLURM_JOB_ID" &
+    kill -TERM -- "${others[@]}"
+    kill -CONT -- "-$job"
 }
 
 time_left() {
@@ -70,7 +87,7 @@ finish() {
 }
 
 # The batch system passes on the login's variables, which must not be taken for these.
-unset now line why job limit grace until stop most spare blind last
+unset now line why job limit grace until stop most spare blind last bound over
 trap 'why=${why:-signalled}' TERM
 exec 3< <(relay)
 relay=$!
@@ -88,6 +105,8 @@ set -m
 exec 4<> <(:)
 guard &
 started=$(date +%s%6N) began=$now
+over=$((began + limit + grace + 50))
+last=$((over < blind ? over : blind))
 (
     echo "$BASHPID $(time_left)" >&4
     exec "$BASH" ./command </dev/null >stdout 2>stderr 3<&- 4>&-
@@ -107,7 +126,7 @@ done
 
 if [[ $why ]]; then
     asked=$now
-    kill -TERM -- "-$job" && kill -CONT -- "-$job"
+    ask_to_stop
     while kill -0 -- "-$job" && ((now + 30 < last)); do
         ((now < asked + grace && now < asked + ${most:-$grace})) || break
         listen
@@ -117,5 +136,6 @@ kill -KILL -- "-$job"
 wait "$job"
 code=$?
 # After a suspension, the guard may have come first.
+((code == 137 && now >= over)) && why=${why:-timeout}
 ((code == 137 && now >= last)) && why=${why:-expired}
 finish "${why:-exit}" "$code" "$started"

@@ -1,0 +1,50 @@
+"""Tells when a site has been away, as when its machine slept or its process was stopped.
+
+After an absence, a home waits a full lease before it replaces any attempt. It publishes that
+promise in a small file. A watchdog on the same machine reads the file when a grant is about to
+end, and lets the job run on for as long as home cannot replace it. So a sleep costs no job.
+"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from struct import Struct, error
+
+FILE = "presence"
+NOTES_PER_LEASE = 8
+ABSENCES_PER_LEASE = 4  # a gap of a quarter of a lease is an absence. Grants have a half left.
+# The steady time from which the site counts as away, when it last came back, and its lease.
+_PROMISE = Struct("3q")
+
+
+class Presence:
+    def __init__(self, folder: Path, steady: Callable[[], int], lease: int) -> None:
+        self._path, self._steady, self._lease = folder / FILE, steady, lease
+        self._woke = self.due = steady()  # a site that starts has been away until now
+        self._away_from = self._woke + lease // ABSENCES_PER_LEASE
+
+    def has_been_away(self) -> bool:
+        """Since the last call that returned. The site must call this again when it is `due`."""
+        if (now := self._steady()) < self.due:
+            return False
+        away_from = now + self._lease // ABSENCES_PER_LEASE
+        woke = now if now > self._away_from else self._woke
+        file = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            os.write(file, _PROMISE.pack(away_from, woke, self._lease))
+        finally:
+            os.close(file)
+        # The clock is read again, since a watchdog may have seen the old promise until just now.
+        was_away = self._steady() > self._away_from
+        self._away_from, self._woke = away_from, woke
+        self.due = now + self._lease // NOTES_PER_LEASE
+        return was_away
+
+
+def left_alone_until(file: str, now: int) -> int:
+    """That file's site replaces no attempt before then, if it has not already."""
+    try:
+        away_from, woke, lease = _PROMISE.unpack(Path(file).read_bytes())
+    except (OSError, error):
+        return 0
+    return int((now if now > away_from else woke) + lease)
