@@ -32,6 +32,10 @@ class Boot(Struct, frozen=True):
     leases_end: int = 0  # of grants that it gave when leases were longer
 
 
+class Woke(Struct, frozen=True):
+    """The site has been away, as in a sleep. It hears this before any timer that fell due."""
+
+
 class Submitted(Struct, frozen=True, gc=False):
     jobs: Sequence[Job]  # all of one instant, in file order
 

@@ -2,7 +2,7 @@
 
 It awards one numbered attempt at a time. An attempt that was never granted cannot be running, and
 is dropped freely. A granted one is replaced only when its runner reports that it has stopped, or
-when home has waited longer than any grant can last.
+when home has waited longer than any grant can last. At a cluster, that is to the job's time limit.
 
 A co-allocated job has several attempts at once, its parts, each with its own lease. None is granted
 until every runner has asked and has its input. If one is lost, home stops the others.
@@ -92,6 +92,9 @@ class Home:
             self.recall(job.id)
             if is_stopped_at_once:
                 self._take_back(owned, Cause.RECALLED, avoid=False)
+
+    def on_woke(self) -> None:
+        self._renewals.woke = self.out.now
 
     def resume(self, unplaced: Sequence[Job], leases_end: int) -> None:
         """After a restart. When each lease was last renewed is not on record, so wait in full."""
@@ -338,7 +341,13 @@ class Home:
 
     def _on_silence(self, held: handoff.AttemptKey) -> None:
         owned = self.owned[held[0]]
-        owned.awards[held[1]].ending = Ending.EXPIRED
+        award = owned.awards[held[1]]
+        if owned.stage is GRANTED and not award.is_part:
+            more = self.grid.time_past_lease(award.runner, owned.job)
+            if more and self._renewals.waits_on(held, more):
+                self.out.send(award.runner, handoff.Inquiry(*held))
+                return
+        award.ending = Ending.EXPIRED
         self._take_back(owned, Cause.SILENT if self._is_granted(owned) else Cause.UNANSWERED)
 
     def _take_back(self, owned: OwnJob, cause: Cause, avoid: bool = True) -> None:

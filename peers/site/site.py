@@ -6,7 +6,7 @@ It is the `SiteView` that a protocol is given.
 from collections.abc import Callable, Sequence
 
 from peergrid.peers import handoff
-from peergrid.peers.events import Boot, NodesChanged, ParentsCancelled, Revised, Submitted
+from peergrid.peers.events import Boot, NodesChanged, ParentsCancelled, Revised, Submitted, Woke
 from peergrid.peers.grid import Grid
 from peergrid.peers.network import NetworkRestarted, Transferred
 from peergrid.peers.outbox import Outbox
@@ -58,7 +58,9 @@ class Site(Peer):
             handoff.Handover: runner.on_handover,
             handoff.Grant: runner.on_grant,
             handoff.Recall: runner.on_recall,
+            handoff.Inquiry: runner.on_inquiry,
             handoff.Receipt: runner.on_receipt,
+            Woke: self._on_woke,
             Ended: runner.on_ended,
             NodesChanged: lambda _, nodes: runner.resize(nodes),
             Transferred: runner.on_transferred,
@@ -70,7 +72,9 @@ class Site(Peer):
     def handle(self, now: int, sender: int, event: object) -> None:
         self.now = self.out.now = now
         runner, scheduler = self.runner, self.scheduler
-        if now >= runner.next_lapse:
+        if now >= runner.next_overrun:
+            runner.prolong_overruns()
+        if now >= runner.next_lapse and type(event) is not Woke:
             runner.expire_waiting()
         self.handlers[type(event)](sender, event)
         reached, deferred = self._reached, self.deferred
@@ -198,6 +202,10 @@ class Site(Peer):
         if not self.scheduler.machine.agreement:  # whose shares depend on the account and the time
             transfers.rates[job.home] = rate
         return rate
+
+    def _on_woke(self, sender: int, woke: Woke) -> None:
+        self._home.on_woke()
+        self.runner.on_woke()
 
     def _on_submitted(self, sender: int, submitted: Submitted) -> None:
         for job in submitted.jobs:

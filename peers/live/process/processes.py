@@ -15,10 +15,12 @@ from msgspec import DecodeError, msgpack
 from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.live.files.attempt_folders import WORK, AttemptFolders
 from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output
-from peergrid.peers.live.requests import Layout
+from peergrid.peers.live.requests import Layout, site_place
+from peergrid.peers.live.site import presence
 from peergrid.peers.live.site.backend import MARGIN, time_limit
 from peergrid.peers.outbox import Start
 from peergrid.policies.job import PLAIN
+from peergrid.policies.timebase import NEVER
 from . import environment, process_tags
 from .attempt import NOTE, Launch
 from .devices import VISIBLE, Devices
@@ -33,6 +35,7 @@ class Processes:
 
     def __init__(self, folder: Path, tag: str) -> None:
         self._folders, self._tag, self._devices = AttemptFolders(folder), tag, Devices()
+        self._state = folder.parent.parent  # the state folder, which has the other sites' too
         self._news = select.poll()
         self._inherited: tuple[dict[str, str], dict[bytes, bytes]] = {}, {}  # and as bytes
         self.output, self.clear = self._folders.output, self._folders.clear
@@ -83,6 +86,7 @@ class Processes:
                 cpus=cpus,
                 memory=job.request.memory,
                 problem=problem,
+                home_presence=self._presence_of(job.home, start, layout),
             )
         )
 
@@ -115,6 +119,11 @@ class Processes:
             self.watchdog.close()
             process_tags.kill_tagged(self._tag)
             self._process.wait()
+
+    def _presence_of(self, home: int, start: Start, layout: Layout) -> str | None:
+        if layout.is_on_a_cluster or start.deadline == NEVER:
+            return None
+        return str(self._state / site_place(home) / presence.FILE)
 
     def _tell(self, request: Launch | Steer) -> None:
         assert self.watchdog

@@ -74,7 +74,7 @@ class LiveBackend:
         self._evicted: dict[AttemptKey, int] = {}  # with when their CPUs went to others
         self._executor, self._copies_deadline = executor, NEVER
         elsewhere, self._unseen = set(store.state().unseen), set[AttemptKey]()
-        lease = max(store.state().lease, layout.grid.settings.lease)
+        self._longest_lease = lease = max(store.state().lease, layout.grid.settings.lease)
         self._unseen_until = clock.now() + full_wait(lease)
         self._on_longer_lease = set(self.open if lease > layout.grid.settings.lease else ())
         # Until its next grant, only the executor knows by a steady clock when such a one must end.
@@ -139,6 +139,7 @@ class LiveBackend:
         for key, status in self._executor.endings(wait):
             if status.is_assumed and key in self._on_longer_lease:
                 self._unseen.add(key)  # the executor has waited only for today's lease
+                self._unseen_until = self._clock.now() + full_wait(self._longest_lease)
             else:
                 endings.append((key, status))
         for key in [key for key, time in self._unstarted.items() if time <= self._clock.now()]:

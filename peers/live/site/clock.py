@@ -19,13 +19,13 @@ class LiveClock(EventQueue):
         self, state: LiveState, epoch: int, steady: Callable[[], int], wall: Callable[[], int]
     ) -> None:
         super().__init__()
-        self._state, self._steady, self._wall = state, steady, wall
+        self._state, self.steady, self._wall = state, steady, wall
         self._now = max(state.clock, wall() - epoch)
         self._lead = self._now - steady()
         self._stamp_lead = 0
 
     def now(self) -> int:
-        self._now = max(self._now + 1, self._steady() + self._lead)
+        self._now = max(self._now + 1, self.steady() + self._lead)
         self._state.clock = self.stamp(self._now)
         return self._now
 

@@ -11,7 +11,7 @@ from itertools import groupby
 from msgspec import structs
 
 from peergrid.peers import codec
-from peergrid.peers.events import NodesChanged, Submitted
+from peergrid.peers.events import NodesChanged, Submitted, Woke
 from peergrid.peers.handoff import full_wait
 from peergrid.peers.live.requests import Layout
 from peergrid.peers.records import CancelRequested, Resized, State
@@ -23,6 +23,7 @@ from peergrid.policies.timebase import MILLISECOND, NEVER, SECOND
 from .backend import Executor, LiveBackend
 from .clock import LiveClock
 from .delegation import BatchQueue, Delegation
+from .presence import Presence
 from .store import Store
 
 EVENTS_PER_STEP = 500
@@ -54,6 +55,7 @@ class LivePeer:
     def boot(self, layout: Layout, has_died: bool = False) -> None:
         """Build the peer from its journal. Running jobs go on."""
         self.clock.catch_up()
+        self._presence = Presence(self.store.folder, self.clock.steady, layout.grid.settings.lease)
         state, grid, now = self.state, layout.grid, self.clock.now()
         has_grown = bool(set(layout.sites) - set(self.layout.sites))
         self.layout = self.backend.layout = layout
@@ -103,7 +105,8 @@ class LivePeer:
         if self._inbox or self._is_behind or self.store.uncompacted >= COMPACT_EVERY:
             return 0
         intake = self._next_intake if self._submitted else NEVER
-        return self.clock.as_steady(min(intake, self.clock.next_time))
+        due = self.clock.as_steady(min(intake, self.clock.next_time))
+        return min(due, self._presence.due) if self.site else due
 
     def post(self, event: object) -> None:
         self._inbox.append((self.id, event))
@@ -145,6 +148,7 @@ class LivePeer:
         self._inbox += [(self.id, ended) for ended in self.backend.collect()]
         if is_behind:
             runtime.commit(clock.now())
+        self._notice_absence()
         if self._delegation:
             self._inbox += self._delegation.released()
             if news := self._delegation.news():
@@ -161,6 +165,8 @@ class LivePeer:
         runtime.commit(clock.now())
         if not self._inbox:  # an answer that is already here must not count as late
             clock.until = clock.now() + 1
+            if self._notice_absence():  # in the middle of this step
+                runtime.commit(clock.now())
             clock.run(EVENTS_PER_STEP)
 
     def take_messages(self) -> Iterator[tuple[int, bytes]]:
@@ -169,7 +175,7 @@ class LivePeer:
             yield receiver, codec.encode(envelopes)
 
     def copies_answered(self, asked: int) -> None:
-        self.backend.renew_tenure(self.clock.at_steady(asked))
+        self.backend.copies_answered(self.clock.at_steady(asked))
 
     def tidy(self) -> None:
         runtime, clock = self.runtime, self.clock
@@ -201,6 +207,12 @@ class LivePeer:
 
     def count_malformed(self) -> None:
         self._count("malformed", 1)
+
+    def _notice_absence(self) -> bool:
+        if not (self.site and self._presence.has_been_away()):
+            return False
+        self.runtime.deliver(self.clock.now(), self.id, Woke(), commit=False)
+        return True
 
     def _offer_nodes(self) -> None:
         """To its peer, a draining site is one whose nodes are all down."""

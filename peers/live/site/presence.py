@@ -20,8 +20,8 @@ _PROMISE = Struct("3q")
 class Presence:
     def __init__(self, folder: Path, steady: Callable[[], int], lease: int) -> None:
         self._path, self._steady, self._lease = folder / FILE, steady, lease
-        self._woke = self.due = steady()  # a site that starts has been away until now
-        self._away_from = self._woke + lease // ABSENCES_PER_LEASE
+        self._woke = self.due = 0
+        self._away_from = -1  # a site that starts has been away until now
 
     def has_been_away(self) -> bool:
         """Since the last call that returned. The site must call this again when it is `due`."""

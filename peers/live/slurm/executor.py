@@ -207,12 +207,12 @@ class BatchExecutor:
             self._tell.send_bytes(b"")
 
     def _find(self, key: AttemptKey, attempt: BatchAttempt) -> None:
-        """Its folder is enough, so that grants reach it while the controller is down."""
+        """Its folder is enough, so that orders reach it while the controller is down."""
         pilots = self._pilots.all.values()
         if pilot := next((p for p in pilots if p.folder.taken == attempt_name(key)), None):
             attempt.pilot, pilot.is_taken = pilot, True
-            if not pilot.folder.is_staged:
-                attempt.give_up(Ending.RETURNED)
+            if not pilot.folder.is_staged:  # a predecessor on another node may yet start it
+                attempt.stop = attempt.stop or (Ending.RETURNED, 0)
         elif self._pilots.is_known and not any(pilot.may_hide_an_attempt for pilot in pilots):
             attempt.give_up(Ending.LOST, "its site restarted, and found no trace of it")
 

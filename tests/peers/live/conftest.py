@@ -17,7 +17,7 @@ from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Outp
 from peergrid.peers.live.files.parcels import invocation_for
 from peergrid.peers.live.host import Host
 from peergrid.peers.live.requests import Submission
-from peergrid.peers.live.site import submission
+from peergrid.peers.live.site import presence, submission
 from peergrid.peers.live.site.clock import LiveClock
 from peergrid.peers.live.site.peer import LivePeer
 from peergrid.peers.live.site.store import INVOCATION, Store
@@ -37,14 +37,16 @@ LATENCY = SECOND // 100
 
 class PretendExecutor:
     def __init__(self, grid):
-        self.grid, self.runs = grid, {}
+        self.grid, self.runs, self.homes = grid, {}, {}
 
     def start(self, start, invocation, layout, site):
         seconds, code = map(int, [*invocation.command, 0][:2])
         now = self.grid.now
         ends = (now + seconds * SECOND, Ending.ERRED if code else Ending.COMPLETED)
-        ends = min(ends, (now + start.limit, Ending.TIMEOUT))
+        if start.job.has_time_limit:
+            ends = min(ends, (now + start.limit, Ending.TIMEOUT))
         self.runs[start.job.id, start.attempt] = [now, ends, start.deadline, code]
+        self.homes[start.job.id, start.attempt] = start.job.home
         self.grid.starts.append(start.job.id)
         self.grid.invocations[start.job.id] = invocation
 
@@ -62,6 +64,13 @@ class PretendExecutor:
 
     def end(self, key):
         return min(self.runs[key][1], (self.runs[key][2], Ending.EXPIRED))
+
+    def sleep(self, time):
+        """As under the watchdog: jobs stand still, and last for as long as home promises."""
+        for key, run in self.runs.items():
+            run[1] = run[1][0] + time, run[1][1]
+            file = self.grid.processes[self.homes[key]].path.with_name(presence.FILE)
+            run[2] = max(run[2], presence.left_alone_until(file, self.grid.now))
 
     def last_status(self, key):
         if key in self.runs:
@@ -88,6 +97,13 @@ class PretendCluster(PretendExecutor):
 
     def adopt(self, key):
         return True
+
+    def end(self, key):
+        """A deadline bounds only the start."""
+        return self.runs[key][1]
+
+    def sleep(self, time):
+        """The cluster stays awake."""
 
     def steer(self, key, **change):
         self.steered.append(change)
@@ -141,7 +157,8 @@ class Process:
         """As after a kill: only what was synced is left."""
         grid = self.grid
         if node not in (None, self.here):
-            self.here, self.executor = node, PretendExecutor(grid)
+            self.here = node
+            self.executor = self.executor if self.is_cluster else PretendExecutor(grid)
         for key in () if self.is_cluster else self.executor.runs:
             self.executor.steer(key, ending=Ending.LOST)
         self.path = grid.disk(self.here) / grid.layout.place_of(self.id) / FILE
@@ -259,6 +276,12 @@ class PretendGrid:
                 process.step()
             while self._coming and self._coming[0][0] <= self.now:
                 heappop(self._coming)[2]()
+
+    def sleep(self, seconds):
+        """The machine that has all the sites is suspended."""
+        self.now += seconds * SECOND
+        for process in self.processes.values():
+            process.executor.sleep(seconds * SECOND)
 
     def submit(self, site, *command, cpus=1, limit=1000, tasks=None, size=0, **terms):
         job = Job(0, site, 0, Request(cpus), limit * SECOND, terms=Terms(**terms))
