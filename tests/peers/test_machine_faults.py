@@ -48,7 +48,7 @@ def test_copies_are_made_up_between_losses(run):
     assert column(run(SITES, KEYS | {"fault": faults}), "state") == ["completed"] * 2
 
 
-def test_a_cut_off_sites_own_job_ends_with_its_tenure(run):
+def test_a_cut_off_sites_own_job_ends_a_lease_after_its_copies_answered(run):
     result = run(SITES, KEYS | {"fault": [node("partition", "a", 100, duration=200)]})
     assert stays(result)[0] == ("1", 0, 180, "expired")
     assert column(result, "state") == ["completed"] * 2

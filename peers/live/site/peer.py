@@ -6,6 +6,7 @@ the peer cannot save it does nothing more, so a full disk delays work and loses 
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from msgspec import structs
@@ -56,7 +57,7 @@ class LivePeer:
         """Build the peer from its journal. Running jobs go on."""
         self.clock.catch_up()
         self._presence = Presence(self.store.folder, self.clock.steady, layout.grid.settings.lease)
-        state, grid, now = self.state, layout.grid, self.clock.now()
+        state, grid, now = self.state, replace(layout.grid, is_live=True), self.clock.now()
         has_grown = bool(set(layout.sites) - set(self.layout.sites))
         self.layout = self.backend.layout = layout
         state.incarnation, state.is_running = state.incarnation + 1, True

@@ -44,6 +44,7 @@ class Store(JournalFile):
 
     def __init__(self, path: Path, peer: int, to_write: bool = True) -> None:
         super().__init__(path, to_write)
+        self.folder = path.parent
         self.parcels = parcels = ParcelTable(self, path.parent)
         self.payloads, self.large_files = parcels.unsaved, parcels.large_files
         self.payload, self.shared_by = parcels.get, parcels.shared_by

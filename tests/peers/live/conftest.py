@@ -284,6 +284,8 @@ class PretendGrid:
             process.executor.sleep(seconds * SECOND)
 
     def submit(self, site, *command, cpus=1, limit=1000, tasks=None, size=0, **terms):
+        if limit is None:
+            limit, terms["limit"] = 3600, "default"
         job = Job(0, site, 0, Request(cpus), limit * SECOND, terms=Terms(**terms))
         invocation = Invocation([str(word).encode() for word in command], {}, [], [])
         invocation.inputs = [PackedFile(b"in", bytes(size))] if size else []

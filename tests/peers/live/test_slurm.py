@@ -4,7 +4,6 @@ import os
 import re
 import signal
 import subprocess
-import time
 from contextlib import suppress
 
 import pytest
@@ -136,13 +135,6 @@ class ReplayedCluster:
         pilot = self.start("sh", "-c", f'echo $$ >"$0"; {script}', self.folder / "pid", **keys)
         return pilot, int(self.until(lambda: "".join(self.lines("../pid"))))
 
-    def shorten_grant(self):
-        """No site does this. It saves the test from racing a short one."""
-        attempt, self.deadline = self.executor._attempts[KEY], steady_time() + 6 * SECOND
-        attempt._told_deadline = 0
-        self.executor.steer(KEY, deadline=self.deadline)
-        self.until(lambda: attempt._told_deadline)
-
     def finish(self, saved="COMPLETED"):
         self.until(lambda: self.pilots[0].poll() is not None)
         self.report(saved)
@@ -204,18 +196,38 @@ def test_a_long_log_keeps_both_ends(replayed, monkeypatch):
     assert cluster.output(cluster.finish()).stdout == b"012\n[5 bytes left out]\n89"
 
 
-def test_a_job_stops_by_its_grants_end_while_its_cluster_is_cut_off(replayed):
-    cluster = replayed(lease=32)
-    _, pid = cluster.sleeper("trap '' TERM; exec sleep 600", grace=HOUR)
-    cluster.shorten_grant()
+def test_a_job_runs_on_past_its_grant_while_its_cluster_is_cut_off(replayed):
+    cluster, go = replayed(lease=16), '"$0.go"'
+    cluster.sleeper(f"until [ -e {go} ]; do sleep 0.1; done")
     (cluster.tools / "cut").touch()
-    cluster.executor.steer(KEY, deadline=NEVER)
-    cluster.until(lambda: is_dead(pid) and cluster.executor.problem)
-    assert cluster.executor.problem == "it waits for Slurm: no route"
-    (cluster.tools / "cut").unlink()
-    status = cluster.finish()
-    early = time.time_ns() // 1000 - status.ended - (steady_time() - cluster.deadline)
-    assert (status.ending, early > 0) == (Ending.EXPIRED, True)
+    (until,) = cluster.folder.glob("it*/*/*/until")
+    until.write_text("until=1\n")  # long past
+    beats = set()
+    cluster.until(lambda: beats.add(until.with_name("beat").read_text()) or len(beats) > 2)
+    assert cluster.until(lambda: cluster.executor.problem) == "it waits for Slurm: no route"
+    (cluster.folder / "pid.go").touch(), (cluster.tools / "cut").unlink()
+    assert cluster.finish().ending is Ending.COMPLETED
+
+
+def test_a_job_does_not_start_after_its_grant(replayed):
+    (cluster := replayed()).start("touch", cluster.folder / "ran")
+    cluster.executor.steer(KEY, deadline=steady_time())
+    assert (cluster.finish().ending, (cluster.folder / "ran").exists()) == (Ending.RETURNED, False)
+
+
+def test_tasks_under_srun_get_sigterm_and_their_grace(replayed, monkeypatch):
+    """Like the real one, this srun kills its task when it gets SIGTERM itself."""
+    cluster = replayed(lease=16)
+    task = "trap 'sleep 0.3; echo saved; exit' TERM; echo $$ >$0/task; sleep 20 & wait"
+    (cluster.tools / "task.sh").write_text(task)
+    cluster.tool("srun", 'setsid sh -c "$(cat $1/task.sh)" $1 & trap "kill -KILL -$!" TERM; wait')
+    cluster.tool("scancel", '[ "$*" = "--signal=TERM 1" ] && kill -TERM -$(cat ${0%/*}/task)')
+    monkeypatch.setenv("PATH", f"{cluster.tools}:{os.environ['PATH']}")
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    cluster.sleeper(f"{cluster.tools}/srun {cluster.tools}; true", grace=10 * SECOND)
+    cluster.until(lambda: cluster.lines("task"))
+    cluster.executor.steer(KEY, ending=Ending.CANCELLED, most_grace=NEVER)
+    assert cluster.output(cluster.finish()).stdout == b"saved\n"
 
 
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
@@ -330,16 +342,15 @@ def test_a_refusal_of_the_real_job_outweighs_the_estimate(replayed):
     assert "Invalid account" in cluster.remarks[f"estimate {need.name}"]
 
 
-def test_a_silent_controller_is_waited_for_and_grants_still_arrive(replayed):
-    cluster = replayed(lease=10**4)
+def test_a_silent_controller_is_waited_for_and_orders_still_arrive(replayed):
+    cluster = replayed(lease=16)
     _, pid = cluster.sleeper()
-    (until,) = cluster.folder.glob("it*/*/*/until")
-    before = until.read_text()
     cluster.answer("squeue", "listing, no controller")
-    cluster.executor.steer(KEY, deadline=cluster.deadline + HOUR)
-    cluster.until(lambda: cluster.executor.problem and until.read_text() != before)
-    assert "Unable to contact slurm controller" in cluster.executor.problem
-    assert (is_dead(pid), cluster.endings) == (False, {})
+    assert "Unable to contact slurm controller" in cluster.until(lambda: cluster.executor.problem)
+    assert not is_dead(pid)
+    cluster.executor.steer(KEY, ending=Ending.CANCELLED, most_grace=NEVER)
+    cluster.until(lambda: is_dead(pid))
+    assert cluster.endings == {}
 
 
 def test_grants_reach_a_job_after_a_restart_with_no_controller(replayed):

@@ -122,7 +122,7 @@ def test_a_missing_interpreter_is_named(bench):
     ]
 
 
-def test_a_command_never_runs_without_its_tripwire(tmp_path):
+def test_a_command_never_runs_without_its_kill_switch(tmp_path):
     process = spawn([b"/bin/echo", b"ran"], {}, bytes(tmp_path))
     assert process.communicate()[0] == b""  # which closes its input, as the watchdog's death would
 
