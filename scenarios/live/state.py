@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from msgspec import DecodeError, Struct, json
 
 from peergrid.peers.engines.private_files import locked, write_private
-from peergrid.peers.live.grid.grid_files import ADDRESS_FILE, ROSTER_FILE, as_file
+from peergrid.peers.live.grid.grid_files import ADDRESS_FILE, GRID_FILE, as_file
 from peergrid.peers.live.requests import Address, Mark
 from peergrid.scenarios.errors import InputError, RunError, unknown
 
@@ -64,7 +64,7 @@ class Roster(_Versioned):
 
 
 def is_state(folder: Path) -> bool:
-    return os.path.isfile(folder / ROSTER_FILE)  # noqa: PTH113  (Path raises without permission)
+    return os.path.isfile(folder / GRID_FILE)  # noqa: PTH113  (Path raises without permission)
 
 
 class StateFolder:
@@ -72,13 +72,13 @@ class StateFolder:
         self.shown, self.path = os.fspath(path), Path(path).expanduser().resolve()
 
     def roster(self) -> Roster:
-        if not (versioned := self._read(ROSTER_FILE, _Versioned)):
+        if not (versioned := self._read(GRID_FILE, _Versioned)):
             raise InputError(
                 f"{self.shown}: there is no grid here: run peergrid up, or give --state"
             )
         if versioned.format != FORMAT:
             raise InputError(f"{self.shown}: has format {versioned.format}: upgrade peergrid")
-        roster = self._read(ROSTER_FILE, Roster)
+        roster = self._read(GRID_FILE, Roster)
         assert roster
         return roster
 
@@ -91,7 +91,7 @@ class StateFolder:
         return None if was_copied else address
 
     def save(self, content: Roster | Address) -> None:
-        path = self.path / (ROSTER_FILE if isinstance(content, Roster) else ADDRESS_FILE)
+        path = self.path / (GRID_FILE if isinstance(content, Roster) else ADDRESS_FILE)
         self.write(path, as_file(content))
 
     def write(self, path: Path, content: bytes) -> None:

@@ -57,9 +57,9 @@ class Gateway:
         for peer in set(layout.peers) - layout.marks.keys():
             node_with(layout.labels_of(peer), layout.grid.names[peer], 0)
 
-    def adopt(self, roster: bytes) -> None:
+    def adopt(self, grid_json: bytes) -> None:
         try:
-            grid_files.adopt(self._address, roster)
+            grid_files.adopt(self._address, grid_json)
         except OSError as error:
             raise EngineError(f"cannot write in {self._address.state}: {error.strerror}") from None
 

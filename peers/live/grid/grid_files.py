@@ -11,7 +11,7 @@ from peergrid.peers.engines.private_files import write_private
 from peergrid.peers.live.requests import Address
 from .run import Run
 
-ROSTER_FILE, ADDRESS_FILE = "grid.json", "running.json"
+GRID_FILE, ADDRESS_FILE = "grid.json", "running.json"
 
 
 class Conflict(EngineError):
@@ -27,12 +27,12 @@ def as_file(content: object) -> bytes:
     return json.format(json.encode(content)) + b"\n"
 
 
-def adopt(address: Address, roster: bytes) -> None:
+def adopt(address: Address, grid_json: bytes) -> None:
     """Write them on this node, in place of an earlier run's."""
-    folder, ours = Path(address.state), json.decode(roster, type=_Edition)
+    folder, ours = Path(address.state), json.decode(grid_json, type=_Edition)
     where = f"{folder} on {gethostname()}"
     with suppress(FileNotFoundError, DecodeError):
-        found = json.decode((folder / ROSTER_FILE).read_bytes(), type=_Edition)
+        found = json.decode((folder / GRID_FILE).read_bytes(), type=_Edition)
         if found.identity != ours.identity:
             raise Conflict(f"{where} holds another grid: remove it there, or give another --state")
         if found.version > ours.version:
@@ -43,7 +43,7 @@ def adopt(address: Address, roster: bytes) -> None:
             if Run(earlier).is_answered():
                 raise Conflict(f"{where} is up already: run peergrid down there")
             Run(earlier).clean_up()
-    for name, content in ((ROSTER_FILE, roster), (ADDRESS_FILE, as_file(address))):
+    for name, content in ((GRID_FILE, grid_json), (ADDRESS_FILE, as_file(address))):
         if not ((folder / name).exists() and (folder / name).read_bytes() == content):
             write_private(folder / name, content)
     folder.chmod(0o700)

@@ -18,7 +18,6 @@ from peergrid.peers.engines.private_files import locked
 from peergrid.peers.live.requests import Address
 from .run import RESTARTER, Run
 
-RAY_PROCESSES = ("raylet", "gcs-server")  # the raylet stops if one of its agents dies
 LOOK_EVERY_SECONDS = 0.5
 MOST_RESTARTS, WITHIN_SECONDS = 5, 600  # whether they fail, or Ray soon dies again
 
@@ -33,7 +32,7 @@ def guard(run: Run) -> None:
     with suppress(OSError):  # as when the state folder has been removed
         while True:
             time.sleep(LOOK_EVERY_SECONDS)
-            if all(map(run.living, RAY_PROCESSES)):
+            if not run.has_lost_its_ray():
                 continue
             with locked(Path(run.address.state)):
                 is_hopeless = (

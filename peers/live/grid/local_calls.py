@@ -14,18 +14,18 @@ import ray
 
 from peergrid.peers.engines import channel
 from peergrid.peers.engines.channel import LENGTH, Channel, framed
-from peergrid.peers.live.requests import Address
+from peergrid.peers.live.requests import MAX_SITES, Address
 from .calls import keep_admitting, pack_error, unpack_answer
 from .run import Run
 
 _BUFFER_BYTES = 2**22
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+_greeters = ThreadPoolExecutor(MAX_SITES)  # stopped callees must not use up the threads of the loop
 
 
 class LocalCallee:
     def __init__(self, path: Path, key: bytes) -> None:
         self._path, self._key, self._idle = path, key, list[_Streams]()
-        self._greeter = ThreadPoolExecutor(1)  # a stopped callee must not use up the loop's threads
 
     async def call(self, method: str, *arguments: object) -> Any:
         reader, writer = self._idle.pop() if self._idle else await self._connect()
@@ -43,7 +43,7 @@ class LocalCallee:
             self._idle.pop()[1].close()
 
     async def _connect(self) -> _Streams:
-        greeting = self._greeter.submit(channel.connect, self._path, self._key)
+        greeting = _greeters.submit(channel.connect, self._path, self._key)
         return await _streams(await asyncio.wrap_future(greeting))
 
 

@@ -27,6 +27,7 @@ OPEN_SECONDS = 120
 STUCK_SECONDS = 5
 PATIENCE_SECONDS = 20  # for a sign of life from it
 RESTARTER = "restarter"  # the guard has this name while it starts a private Ray again
+RAY_PROCESSES = ("raylet", "gcs-server")  # the raylet stops if one of its agents dies
 
 
 class Run:
@@ -78,6 +79,8 @@ class Run:
 
     def is_answered(self) -> bool:
         """A gateway that is stuck is replaced first."""
+        if self.has_lost_its_ray():
+            return False
         for _ in range(2):
             try:
                 self.call("ready", patience=STUCK_SECONDS)
@@ -88,6 +91,11 @@ class Run:
             else:
                 return True
         return False
+
+    def has_lost_its_ray(self) -> bool:
+        """Whether a private Ray was started, and a process that it cannot do without has died."""
+        was_started = (self.home / f"{RAY_PROCESSES[0]}.pid").exists()
+        return was_started and not all(map(self.living, RAY_PROCESSES))
 
     def make_home(self) -> None:
         """On any node of the grid."""

@@ -11,8 +11,7 @@ from msgspec import json
 
 from peergrid.peers.engines.launcher import ray_session, start_lasting
 from peergrid.peers.live.requests import Address
-from .guard import RAY_PROCESSES
-from .run import Run, command_for
+from .run import RAY_PROCESSES, Run, command_for
 
 
 def main() -> None:

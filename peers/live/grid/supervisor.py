@@ -25,10 +25,10 @@ from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.placement import LASTING, Nodes, living_nodes, on_node
 from peergrid.peers.engines.private_files import write_private
 from peergrid.peers.live.requests import LAYOUT, Address, Layout, SiteStart, UnsoundJournal
-from . import seating
+from . import node_choice
 from .actor import LiveActor
 from .actors import END_SECONDS, NamedActors
-from .grid_files import ROSTER_FILE, Conflict
+from .grid_files import GRID_FILE, Conflict
 from .run import Run
 
 GATEWAYS = "gateways/"  # before the node, in their names
@@ -36,7 +36,7 @@ START_SECONDS = 120
 ASK_SECONDS = 10
 TICK_SECONDS = 1.0
 AGAIN_SECONDS = 30  # until a node that was left out is tried again
-_SEATS, _ROSTER = "seats", "roster"  # on the board
+_NODE_OF, _GRID_JSON = "nodes", "grid.json"  # on the board
 
 
 class Supervisor:
@@ -44,7 +44,7 @@ class Supervisor:
         self._address, self._start_gateway = address, start_gateway
         self._board, self._actors, self._turn = Board(address.run), NamedActors(), Lock()
         self._layout: Layout | None = self._board.get(LAYOUT)
-        self._seats: dict[str, str] = self._board.get(_SEATS) or {}  # the node of each place
+        self._node_of: dict[str, str] = self._board.get(_NODE_OF) or {}
         self._saved_layout = Run(address).saved_layout
         self._nodes: Nodes = {}
         self._equipped: set[str] = set()
@@ -52,15 +52,15 @@ class Supervisor:
         self._moving: set[str] = set()  # these were asked to step aside, and have not answered
         Thread(target=self._watch, daemon=True).start()
 
-    def spread(self, roster: bytes) -> list[str]:
+    def spread(self, grid_json: bytes) -> list[str]:
         """Gives every node the grid's files, and returns notices."""
         with self._turn:
             self._nodes = living_nodes()
-            answers = self._equip(self._nodes, roster, START_SECONDS)
+            answers = self._equip(self._nodes, grid_json, START_SECONDS)
             for answer in answers.values():
                 if isinstance(answer, Conflict):
                     raise answer
-            self._board.put(_ROSTER, roster)
+            self._board.put(_GRID_JSON, grid_json)
             return [
                 f"{self._nodes[node]['NodeManagerHostname']} is left out: {problem}"
                 for node, problem in answers.items()
@@ -70,9 +70,9 @@ class Supervisor:
     def configure(self, layout: Layout) -> dict[int, SiteStart | UnsoundJournal]:
         with self._turn:
             places = {peer: layout.place_of(peer) for peer in layout.peers}
-            self._retire(self._seats.keys() - places.values())
+            self._retire(self._node_of.keys() - places.values())
             self._set_layout(layout)
-            self._reseat(layout, is_thorough=True, has_moved=False)
+            self._start_missing(layout, is_thorough=True, has_moved=False)
             seconds = START_SECONDS + len(places)
             answers = self._actors.ask(list(places.values()), seconds, "configure")
             found = dict(zip(places, answers, strict=True))
@@ -86,7 +86,7 @@ class Supervisor:
 
     def restore(self) -> None:
         """On a private Ray that has been started again, start the peers that it last had."""
-        self.spread(Path(self._address.state, ROSTER_FILE).read_bytes())
+        self.spread(Path(self._address.state, GRID_FILE).read_bytes())
         with suppress(EngineError):  # `status` tells of a site's problem, and the others go on
             self.configure(pickle.loads(self._saved_layout.read_bytes()))
 
@@ -96,7 +96,7 @@ class Supervisor:
             self._layout = None
             self._saved_layout.unlink(missing_ok=True)
             self._board.clear()
-            self._retire(set(self._seats))
+            self._retire(set(self._node_of))
             others = self._actors.names() - set(callers)
             self._actors.ask(sorted(others), ASK_SECONDS, "leave")
             self._actors.end(others)
@@ -114,21 +114,23 @@ class Supervisor:
         self._nodes = nodes
         equipped = len(self._equipped)
         if new := nodes.keys() - before.keys():
-            self._equip(new, self._board.get(_ROSTER), START_SECONDS)
+            self._equip(new, self._board.get(_GRID_JSON), START_SECONDS)
         elif time.monotonic() > self._next_try and (left_out := nodes.keys() - self._equipped):
-            self._equip(left_out, self._board.get(_ROSTER), TICK_SECONDS)
-        if not self._reseat(layout, is_thorough=len(self._equipped) > equipped, has_moved=True):
+            self._equip(left_out, self._board.get(_GRID_JSON), TICK_SECONDS)
+        if not self._start_missing(
+            layout, is_thorough=len(self._equipped) > equipped, has_moved=True
+        ):
             self._balance(layout)
 
     def _equip(
-        self, nodes: Collection[str], roster: bytes, seconds: float
+        self, nodes: Collection[str], grid_json: bytes, seconds: float
     ) -> dict[str, EngineError | None]:
         """A node that has another grid's files gets no keeper, and no peer."""
         address = self._address
         for node in nodes:
             self._start_gateway(node)
         names = [GATEWAYS + node for node in nodes]
-        answers = self._actors.ask(names, seconds, "adopt", roster)
+        answers = self._actors.ask(names, seconds, "adopt", grid_json)
         self._next_try = time.monotonic() + AGAIN_SECONDS
         problems = dict(zip(nodes, answers, strict=True))
         for node in (node for node in nodes if not problems[node]):
@@ -138,39 +140,41 @@ class Supervisor:
                 keeper.start_keeper(address.run, node, address.state, True, announce)
         return problems
 
-    def _reseat(self, layout: Layout, is_thorough: bool, has_moved: bool) -> list[str]:
+    def _start_missing(self, layout: Layout, is_thorough: bool, has_moved: bool) -> list[str]:
         """Starts the peers that have no process; if thorough, those that wait for a journal too."""
         places = {layout.place_of(peer): peer for peer in layout.peers}
         names = self._actors.names()
-        seated = [p for p in places if p in names and self._seats.get(p) in self._nodes]
-        unseated = [place for place in places if place not in seated]
+        placed = [p for p in places if p in names and self._node_of.get(p) in self._nodes]
+        missing = [place for place in places if place not in placed]
         if is_thorough:
-            sites = [place for place in seated if places[place] < len(layout.grid.sites)]
+            sites = [place for place in placed if places[place] < len(layout.grid.sites)]
             answers = self._actors.ask(sites, ASK_SECONDS, "is_without_journal")
-            unseated += [p for p, answer in zip(sites, answers, strict=True) if answer is True]
-        for place in unseated:
-            self._seats.pop(place, None)
-        for place in unseated:
+            missing += [p for p, answer in zip(sites, answers, strict=True) if answer is True]
+        for place in missing:
+            self._node_of.pop(place, None)
+        for place in missing:
             among, labels = (
                 self._with_journal(layout, places[place]),
                 layout.labels_of(places[place]),
             )
-            node = seating.seat(self._usable(), labels, Counter(self._seats.values()), among)
+            node = node_choice.first_node(
+                self._usable(), labels, Counter(self._node_of.values()), among
+            )
             self._start(place, places[place], node, has_moved)
-        return unseated
+        return missing
 
     def _balance(self, layout: Layout) -> None:
         """Moves at most one site."""
-        load = Counter(self._seats.values())
+        load = Counter(self._node_of.values())
         for site in (p for p in layout.peers if p < len(layout.grid.sites) and layout.can_move):
             place, labels = layout.place_of(site), layout.labels_of(site)
-            node = seating.better_seat(self._usable(), labels, load, self._seats[place])
+            node = node_choice.better_node(self._usable(), labels, load, self._node_of[place])
             if not (node or place in self._moving):
                 continue
             (answer,) = self._actors.ask([place], TICK_SECONDS, "step_aside")
             self._moving.discard(place)
             if answer is True:
-                self._start(place, site, node or self._seats[place], has_moved=True)
+                self._start(place, site, node or self._node_of[place], has_moved=True)
                 return
             if answer is not False:
                 self._moving.add(place)
@@ -186,7 +190,7 @@ class Supervisor:
         path = f"{layout.place_of(peer)}/{FILE}"
         own = zip(nodes, self._actors.ask(keepers, ASK_SECONDS, "standing_at", path), strict=True)
         copies = self._actors.ask(keepers, ASK_SECONDS, "call", peer, "standing")
-        return seating.counting(
+        return node_choice.with_a_vote(
             {node: one for node, one in own if isinstance(one, Standing)},
             [one for one in copies if isinstance(one, Standing)],
         )
@@ -195,14 +199,16 @@ class Supervisor:
         self._actors.end([place])
         options = LASTING | on_node(node) | {"name": place, "lifetime": "detached"}
         ray.remote(LiveActor).options(**options).remote(self._address, place, peer, has_moved)
-        self._seats[place] = node
-        self._board.put(_SEATS, self._seats)
+        self._node_of[place] = node
+        self._board.put(_NODE_OF, self._node_of)
 
     def _retire(self, places: Collection[str]) -> None:
         self._actors.ask(sorted(self._actors.names() & set(places)), END_SECONDS, "shut_down")
         self._actors.end(places)
-        self._seats = {place: node for place, node in self._seats.items() if place not in places}
-        self._board.put(_SEATS, self._seats)
+        self._node_of = {
+            place: node for place, node in self._node_of.items() if place not in places
+        }
+        self._board.put(_NODE_OF, self._node_of)
 
     def _set_layout(self, layout: Layout) -> None:
         self._layout = layout

@@ -23,8 +23,8 @@ class PretendRun(Run):
     def sleep(self, seconds):
         self.now += seconds
 
-    def living(self, names):
-        return self.now < self.death
+    def has_lost_its_ray(self):
+        return self.now >= self.death
 
     def end_processes(self):
         self.death = self.now

@@ -11,7 +11,7 @@ from peergrid.peers.copies.holder import Standing
 from peergrid.peers.engines.placement import Nodes, fitting
 
 
-def counting(own: Mapping[str, Standing], copies: Collection[Standing]) -> list[str]:
+def with_a_vote(own: Mapping[str, Standing], copies: Collection[Standing]) -> list[str]:
     """Of the nodes on which a site has had its journal, those where it is still a member."""
     if not own:
         return []
@@ -19,13 +19,15 @@ def counting(own: Mapping[str, Standing], copies: Collection[Standing]) -> list[
     return [node for node in own if any(own[node].name in voters for voters in furthest.voters)]
 
 
-def seat(nodes: Nodes, labels: dict[str, str], load: Counter[str], among: Collection[str]) -> str:
+def first_node(
+    nodes: Nodes, labels: dict[str, str], load: Counter[str], among: Collection[str]
+) -> str:
     """With no node that has its labels, any other stands in."""
     usable = {node: nodes[node] for node in among} or nodes
     return min(fitting(usable, labels) or fitting(usable, {}), key=load.__getitem__)
 
 
-def better_seat(nodes: Nodes, labels: dict[str, str], load: Counter[str], now: str) -> str | None:
+def better_node(nodes: Nodes, labels: dict[str, str], load: Counter[str], now: str) -> str | None:
     suitable = fitting(nodes, labels)
     best = min(suitable, key=load.__getitem__, default=None)
     return best if best and (now not in suitable or load[now] > load[best] + 1) else None
