@@ -1,5 +1,6 @@
 """The step that admits: whether a job can run at a site, and where it would stand in the queue."""
 
+from fractions import Fraction
 from functools import lru_cache
 
 from peergrid.policies import matching
@@ -37,7 +38,8 @@ class Admitter:
         self.passes_at_once = is_first_come and not reorders
         self._may_lapse = calendar.may_lapse(rules, machine)
         self._arrivals = 0
-        # If so, ties go by submission and not by arrival, so an interrupted job keeps its place.
+        # If so, ties go by the jobs' own priorities, and then by submission and not by arrival. So
+        # a priority counts under any order, and an interrupted job keeps its place.
         self.goes_by_submission = False
 
     @property
@@ -87,6 +89,8 @@ class Admitter:
         turn = self._arrivals
         if self.goes_by_submission:
             turn += (job.submit * ARRIVALS + job.id) * ARRIVALS
+            if job.terms and job.terms.priority:
+                turn -= round(Fraction(job.terms.priority) * ARRIVALS) * ARRIVALS**4
         entry = Entry(job, width, duration, (key, turn))
         if job.terms or machine.admission or rules.rank:
             terms = entry.terms
