@@ -13,7 +13,7 @@ from peergrid.peers.copies.writer import Fenced, NoQuorum
 from peergrid.peers.simulation import relocation
 from peergrid.peers.simulation.copies import CopiedJournal, SimulatedKeepers
 from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
-from peergrid.peers.site import home, leases
+from peergrid.peers.site import home, leases, renewals
 from peergrid.policies.scheduler.planner import Planner
 from peergrid.scenarios.read.workloads.readers import read_log
 from peergrid.scenarios.run.chaos.case import Case
@@ -76,6 +76,10 @@ def with_an_impatient_home(patch):
     patch.setattr(handoff, "DRIFT_MARGIN", -4)
 
 
+def with_a_home_that_gives_a_cluster_only_a_lease(patch):
+    patch.setattr(renewals.Renewals, "waits_on", lambda *_: False)
+
+
 def with_a_broken_fence(patch):
     """An incarnation that was only cut off goes on when it is back."""
 
@@ -113,6 +117,7 @@ def with_an_impatient_successor(patch):
         (sending_before_saving, 57),
         (with_endless_grants, 2),
         (with_an_impatient_home, 2),
+        (with_a_home_that_gives_a_cluster_only_a_lease, 16),
         (with_a_broken_fence, 15),
         (saving_without_waiting_for_copies, 14),
         (with_an_impatient_successor, 15),

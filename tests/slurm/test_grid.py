@@ -139,27 +139,24 @@ def test_a_bad_account_sends_the_job_elsewhere(slurm, tmp_path):
         assert grid.wait(grid.submit(["true"], time="1m"), timeout=60)[0]["site"] == "free"
 
 
-def test_a_job_outlives_its_sites_restart_but_not_its_grant(slurm, shared, tmp_path):
+def test_a_job_outlives_its_sites_restart_and_a_lost_connection(slurm, shared, tmp_path):
     free, lease = slurm.free, 30
     sites = {"home": {"nodes": 0}, "free": site_of(free)}
     with grid_of(slurm, tmp_path, sites, {"grid.lease": lease}) as grid:
         log = shared / "beats"
-        script = (
-            'echo start >>"$0"; [ -e "$0.done" ] || while date +%s >"$0.last"; do sleep 0.2; done'
-        )
+        script = 'echo start >>"$0"; until [ -e "$0.done" ]; do sleep 0.2; done'
         id_ = grid.submit(["sh", "-c", script, log], time="15m")
         eventually(log.exists)
         kill_site(grid, "free")
         time.sleep(lease + 5)
         assert (log.read_text(), job_of(grid, id_)["state"]) == ("start\n", "running")
         free.cut_ssh()
-        cut = time.time()
-        eventually(lambda: not free.ours(), lease + 10, every=1)
-        assert log.with_suffix(".last").stat().st_mtime < cut + lease
+        time.sleep(lease + 10)
+        assert free.ours()
         assert "it waits for Slurm: ssh" in grid.status()["sites"][1]["problem"]
         log.with_suffix(".done").touch()
         free.start_sshd()
-        assert fate(grid, id_)[:2] == ("completed", 2)
+        assert (fate(grid, id_)[:2], log.read_text()) == (("completed", 1), "start\n")
 
 
 def test_a_lost_answer_makes_no_second_job(slurm, shared, tmp_path):
