@@ -12,6 +12,7 @@ from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.scheduler.scheduler import Scheduler
 
 ANSWERS_PER_HOLD = 2  # a claim and its award; a grant request and its grant
+TIMEOUTS_TO_PLACE = 3  # a result reaches home, and home has its bids
 
 
 class Placeholders:
@@ -19,11 +20,13 @@ class Placeholders:
         self.grid, self.out, self.scheduler = grid, out, scheduler
         self.entries: dict[int, Entry] = {}  # by job; one that has an `end` holds nodes
         self.reached: list[Job] = []  # for the protocol to claim
+        self._unasked: set[int] = set()  # the protocol knows nothing of these
 
     def reserve(self, job: Job, is_counted: bool, inward: int, expires: int, hold: int = 0) -> None:
         out, scheduler = self.out, self.scheduler
-        entry = self.entries.get(job.id)
-        if entry and entry.end is not None and hold:  # home has not heard
+        entry, was_unasked = self.entries.get(job.id), job.id in self._unasked
+        self._unasked.discard(job.id)
+        if entry and entry.end is not None and (hold or was_unasked):  # home has not heard
             self.reached.append(job)
         if entry and entry.end is None and is_counted and self._is_too_deep(entry):
             self.reached.append(job)
@@ -41,8 +44,21 @@ class Placeholders:
         if entry and entry.end is None:
             out.wake(expires, self.remove, job.id)
 
+    def keep_place(self, job: Job) -> None:
+        """Keeps later jobs off an interrupted job's nodes while its home places it again."""
+        if job.id in self.entries:
+            return
+        told, wait = len(self.reached), self.grid.timeout(self.out.now, self.out.peer, job.home)
+        self.reserve(
+            job, True, 0, self.out.now + TIMEOUTS_TO_PLACE * wait, TIMEOUTS_TO_PLACE * wait
+        )
+        del self.reached[told:]
+        if job.id in self.entries:
+            self._unasked.add(job.id)
+
     def on_start(self, entry: Entry) -> None:
-        self.reached.append(entry.job)
+        if entry.job.id not in self._unasked:
+            self.reached.append(entry.job)
         if entry.job.is_part:  # its hold can last for days
             self.out.expect(self.out.now + entry.lead)
         self.out.wake(self.out.now + entry.lead, self.remove, entry.job.id)
@@ -63,11 +79,13 @@ class Placeholders:
             self.remove(job)
             return False
         del self.entries[job]
+        self._unasked.discard(job)
         self.out.wake(None, self.remove, job)
         self.scheduler.swap(hold, entry, now)
         return True
 
     def remove(self, job: int) -> None:
+        self._unasked.discard(job)
         if entry := self.entries.pop(job, None):
             self.out.wake(None, self.remove, job)
             if entry.end is None:

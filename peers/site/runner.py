@@ -196,6 +196,8 @@ class Runner:
             self.transfers.begin(held, outward=True)
         else:
             self._report(job.id)
+            if self.grid.is_live and held.ending in (Ending.LOST, Ending.PREEMPTED):
+                self.placeholders.keep_place(job)
 
     def expire_waiting(self) -> None:
         """Give up waiting attempts whose grant has run out. The backend stops running ones."""

@@ -147,6 +147,20 @@ def test_jobs_of_a_killed_site_go_before_those_submitted_later(pretend, rules, o
     assert grid.starts == jobs[:2] + jobs
 
 
+@pytest.mark.parametrize("policy", ["sender", "late"])
+@pytest.mark.parametrize("killed", [[RUNNER], [HOME, RUNNER]], ids=["runner", "both"])
+def test_another_homes_interrupted_jobs_go_first_too(pretend, killed, policy):
+    grid = pretend({"home": {"nodes": 0}, "runner": {"nodes": 2}}, {"grid.policy": policy})
+    jobs = [grid.submit(HOME, 20, limit=20) for _ in range(6)]
+    grid.run(8)
+    first = list(grid.starts)
+    for site in killed:
+        grid.processes[site].boot()
+    grid.run(15)
+    assert sorted(grid.starts[2:]) == sorted(first) == jobs[:2]
+    grid.result()
+
+
 @pytest.mark.parametrize("site", [HOME, RUNNER])
 def test_a_job_that_slurm_preempts_goes_before_those_submitted_later(pretend, site):
     grid = pretend(AT_A_CLUSTER)
