@@ -160,7 +160,10 @@ def insert(table: str, rows: Sequence[Sequence[object]]) -> Change:
 def apply(database: sqlite3.Connection, change: Change) -> None:
     with database:
         for statement, rows in change:
-            database.executemany(statement, rows)
+            if len(rows) == 1:  # executemany refuses to create what exists already
+                database.execute(statement, rows[0])
+            else:
+                database.executemany(statement, rows)
 
 
 def pack_job(job: Job) -> bytes:

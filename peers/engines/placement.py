@@ -1,8 +1,11 @@
 """Where on a Ray cluster each actor goes."""
 
+import errno
+from collections.abc import Callable
 from typing import Any
 
 import ray
+from ray.exceptions import RayError
 
 from peergrid.peers.plan import Plan
 from .outcome import EngineError
@@ -56,3 +59,16 @@ def on_node(node: str) -> dict[str, Any]:
     """Actor options. It takes no CPU from Ray's books, as it is idle most of the time."""
     strategy = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
     return {"num_cpus": 0, "scheduling_strategy": strategy}
+
+
+def call_on_host(host: str, function: Callable[..., None], *arguments: object) -> None:
+    """Raises OSError if the call does, or if no node of the cluster is on that machine."""
+    nodes = [node for node, facts in living_nodes().items() if facts["NodeManagerHostname"] == host]
+    try:
+        if nodes:
+            ray.get(ray.remote(function).options(**on_node(nodes[0])).remote(*arguments))
+            return
+    except RayError as error:
+        if isinstance(cause := getattr(error, "cause", None), OSError):
+            raise cause from None
+    raise OSError(errno.EHOSTUNREACH, f"{host} cannot be reached")

@@ -174,16 +174,28 @@ def cancel(
 
 
 def logs(
-    id_: Annotated[str, Argument(metavar="ID")],
-    follow: Annotated[bool, Option("--follow", "-f", help="Until the job has ended.")] = False,
+    ids: Annotated[list[str], Argument(metavar="ID...")],
+    follow: Annotated[bool, Option("--follow", "-f", help="Until the jobs have ended.")] = False,
     state: StateOption = None,
 ) -> None:
-    """Print a job's standard output and error, each to its own stream."""
-    grid = grid_in(state)
-    for contents in grid.follow(id_) if follow else [grid.logs(id_)]:
-        for stream, content in zip((sys.stdout, sys.stderr), contents, strict=True):
-            stream.buffer.write(content)
-            stream.flush()
+    """Print jobs' standard output and error, each to its own stream, one job after another."""
+    grid, problems = grid_in(state), []
+    for id_ in (jobs := grid.ids(*ids)):
+        if jobs[1:]:
+            print(f"==> {id_} <==", flush=True)
+        last = b"\n"
+        try:
+            for contents in grid.follow(id_) if follow else grid.stream(id_):
+                last = contents[0][-1:] or last
+                for stream, content in zip((sys.stdout, sys.stderr), contents, strict=True):
+                    stream.buffer.write(content)
+                    stream.flush()
+        except RunError as error:  # such as a purged log, which must not hide the later ones
+            problems.append(str(error))
+        if jobs[1:] and last != b"\n":
+            print(flush=True)
+    if problems:
+        raise RunError(some(dict.fromkeys(problems)))
 
 
 def fetch(

@@ -16,7 +16,6 @@ from msgspec import MsgspecError
 from peergrid.peers.engines.copies.file_holder import standing_in
 from peergrid.peers.engines.journal_file import COPIES, FILE
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.live.files.large_files import LargeFiles
 from peergrid.peers.live.grid.run import PATIENCE_SECONDS, Run
 from peergrid.peers.live.requests import (
     Mute,
@@ -177,7 +176,7 @@ class Connection:
             path = _furthest([*files, folder / COPY]) or path
             self._check(site, path)
             store = Store(path, site, to_write=False)
-            store.parcels.large_files = LargeFiles(folder)  # a copy has none
+            store.parcels.blobs.folder = folder / "files"  # a copy has none
             with closing(store.database):
                 return getattr(store, method)(*arguments)
         except (sqlite3.Error, zlib.error, MsgspecError) as error:

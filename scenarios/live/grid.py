@@ -1,15 +1,13 @@
 """The Python interface of a live grid. Each command is one of its methods."""
 
 import math
-import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from time import monotonic, sleep
 from typing import TYPE_CHECKING
 
-from peergrid.peers.live.files.file_transfer import Invocation
-from peergrid.peers.live.files.large_files import LargeFiles, arriving, offsets
 from peergrid.peers.live.requests import Silent, Submission, home_and_serial, job_name
 from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios import units
@@ -98,15 +96,15 @@ class LiveGrid:
         if len(homes) > 1:
             raise InputError("--after: a job and those that it follows must have the same --site")
         (home,) = homes or sites.roster.present[:1]
-        job, invocation, tasks = prepare(command, given, notices := list[str]())
+        upload = partial(sites.tell, home, "upload")
+        job, invocation, tasks = prepare(command, given, notices := list[str](), upload)
         self._tell_of(notices)
         job = job.with_terms(after=tuple(parent.job.id for parent in parents))
         # Calls are repeated across a restart, so every job needs a key.
         own_key = ascii(key)[1:-1] if key else secrets.token_hex(16)
-        arrival = _upload(sites, home, invocation)
         try:
             (first, last), is_new = sites.tell(
-                home, "submit", Submission(own_key, job, invocation, tasks), arrival
+                home, "submit", Submission(own_key, job, invocation, tasks)
             )
         except RunError as error:
             if isinstance(error.__cause__, Silent):
@@ -155,24 +153,29 @@ class LiveGrid:
 
     def logs(self, id: str) -> tuple[bytes, bytes]:
         """The standard output and error of the attempt that counted, or of the one that runs."""
+        pieces = list(self.stream(id))
+        return b"".join(out for out, _ in pieces), b"".join(errors for _, errors in pieces)
+
+    def stream(self, id: str) -> Iterator[tuple[bytes, bytes]]:
+        """The same in pieces, so that a log of any size needs little memory."""
         sites = Connection(self._state)
-        output, _ = outputs.output_so_far(sites, sites.job(id), self._notify)
-        return output.stdout, output.stderr
+        return outputs.LogReader(sites.job(id)).news(sites, self._notify)
 
     def follow(self, id: str) -> Iterator[tuple[bytes, bytes]]:
         """What is new in them, until the job has ended. Those of a new attempt come in full."""
-        shown, is_all = (b"", b""), False
-        while not is_all:
-            sites, notices = Connection(self._state), list[str]()
-            output, is_all = outputs.output_so_far(sites, sites.job(id), notices.append)
-            if any(logs := (output.stdout, output.stderr)) and logs != shown:
-                yield logs[0].removeprefix(shown[0]), logs[1].removeprefix(shown[1])
-                shown = logs
-            if is_all:
+        reader = outputs.LogReader(Connection(self._state).job(id))
+        while True:
+            yield from reader.news(Connection(self._state), (notices := list[str]()).append)
+            if reader.is_done:
                 self._tell_of(notices)
-            else:
-                self._check_progress(1)
-                sleep(FOLLOW_EVERY_SECONDS)
+                return
+            self._check_progress(1)
+            sleep(FOLLOW_EVERY_SECONDS)
+
+    def ids(self, *ranges: str) -> list[str]:
+        """Each job that these ids and ranges name. It is an error if one is unknown."""
+        sites = Connection(self._state)
+        return [job_name(sites.names, one.job.id) for one in sites.tickets(sites.jobs(ranges))]
 
     def fetch(
         self, id: str | Iterable[str], to: PathLike = ".", *, overwrite: bool = False
@@ -246,17 +249,3 @@ class LiveGrid:
     def _tell_of(self, notices: Iterable[str]) -> None:
         for notice in notices:
             self._notify(notice)
-
-
-def _upload(sites: Connection, home: int, invocation: Invocation) -> str:
-    """Sends its large inputs, and returns the name under which they arrive."""
-    arrival, here = f"upload-{secrets.token_hex(8)}", invocation.inputs
-    invocation.inputs = arriving(here, arrival)
-    for file, there in zip(here, invocation.inputs, strict=True):
-        for offset in offsets(file):
-            try:
-                piece = LargeFiles(Path()).read(file.large, offset)
-            except OSError as error:
-                raise InputError(f"--input {os.fsdecode(file.name)}: {error.strerror}") from None
-            sites.tell(home, "upload", arrival, there.large, offset, piece)
-    return arrival

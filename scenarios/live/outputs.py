@@ -1,15 +1,16 @@
-"""A live job's logs and files, as commands get them from the sites."""
+"""A live job's inputs, logs and outputs, as commands send them to the sites and get them back."""
 
 import filecmp
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from msgspec import msgpack
+from msgspec import structs
 
-from peergrid.peers.live.files.file_transfer import Output, PackedFile, scatter, side_by_side
-from peergrid.peers.live.files.large_files import offsets
+from peergrid.peers.live.files.archive import extract, members_of
+from peergrid.peers.live.files.blobs import PIECE_BYTES, Read, pieces_of
+from peergrid.peers.live.files.file_transfer import Blob, Output
 from peergrid.peers.live.requests import Ticket, job_name
 from peergrid.scenarios.errors import InputError, RunError
 from .connection import Connection
@@ -18,52 +19,101 @@ from .status import job_status
 Notify = Callable[[str], object]
 
 
-def output_so_far(sites: Connection, job: int, notify: Notify) -> tuple[Output, bool]:
-    """And whether that is all."""
-    (ticket,) = sites.tickets([job])
-    if not ticket.state and ticket.site is not None and sites.address:
-        if so_far := sites.tell(ticket.site, "logs", (job, ticket.attempt)):
-            return msgpack.decode(so_far, type=Output), False
-        (ticket,) = sites.tickets([job])  # it may have ended just now
-    return _output(sites, ticket, notify), bool(ticket.state)
+class LogReader:
+    """Reads a job's standard output and error in pieces, and each piece only once."""
+
+    def __init__(self, job: int) -> None:
+        self._job, self._attempt, self._offsets = job, 0, [0, 0]
+        self.is_done = False
+
+    def news(self, sites: Connection, notify: Notify) -> Iterator[tuple[bytes, bytes]]:
+        """What has been written since the last call. A new attempt's logs come from their start."""
+        while True:
+            (ticket,) = sites.tickets([self._job])
+            if ticket.attempt != self._attempt:
+                self._attempt, self._offsets = ticket.attempt, [0, 0]
+            if ticket.state or ticket.site is None or not sites.address:
+                break
+            pieces = sites.tell(ticket.site, "logs", (self._job, ticket.attempt), self._offsets)
+            if pieces is None:  # it has yet to start, or it has ended just now
+                if sites.tickets([self._job])[0].state:
+                    continue
+                break
+            yield from self._counted(*pieces)
+            if max(map(len, pieces)) < PIECE_BYTES:
+                return
+        output, read = _output(sites, ticket, notify), _reader(sites, ticket.job.home)
+        try:
+            for piece in pieces_of(output.stdout, read, self._offsets[0]):
+                yield from self._counted(piece, b"")
+            for piece in pieces_of(output.stderr, read, self._offsets[1]):
+                yield from self._counted(b"", piece)
+        except OSError as error:
+            raise RunError(f"cannot read the whole log: {error.strerror}") from None
+        self.is_done = bool(ticket.state)
+
+    def _counted(self, stdout: bytes, stderr: bytes) -> Iterator[tuple[bytes, bytes]]:
+        self._offsets = [self._offsets[0] + len(stdout), self._offsets[1] + len(stderr)]
+        if stdout or stderr:
+            yield stdout, stderr
 
 
 def fetch(
     sites: Connection, jobs: Sequence[int], to: Path, overwrite: bool, notify: Notify
 ) -> list[Path]:
     """All goes to a folder aside first, so that a refusal or a failure changes nothing."""
-    outputs, homes = {}, dict[bytes, int]()
+    archives, readers, incomplete = list[Blob](), dict[str, Read](), []
     for ticket in sites.tickets(jobs):
         name = job_name(sites.names, ticket.job.id)
         if not ticket.state:
             raise RunError(f"{name} has not ended yet: run peergrid wait {name}")
-        outputs[name] = _output(sites, ticket, notify).outputs
-        homes |= {file.large: ticket.job.home for file in outputs[name] if file.large}
-
-    def download(file: PackedFile, path: Path) -> None:
-        with path.open("wb") as target:
-            for offset in offsets(file):
-                target.write(sites.read(homes[file.large], "piece", file.large, offset))
-            if target.tell() != file.size:
-                raise RunError(f"{os.fsdecode(file.name)} is incomplete at its job's home")
-
-    if not (files := side_by_side(outputs)):
+        output = _output(sites, ticket, notify)
+        incomplete += [name] * ("outputs" in output.lost)
+        for archive in output.outputs:
+            archives.append(structs.replace(archive, job=name))
+            readers[archive.name] = _reader(sites, ticket.job.home)
+    if not (archives or incomplete):
         return []
     try:
         to.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".peergrid-", dir=to) as aside:
-            drafts = scatter(files, Path(aside), download)
-            moves = {draft: to / draft.relative_to(aside) for draft in drafts}
-            for draft, path in moves.items():
-                if not overwrite and path.is_file() and not filecmp.cmp(draft, path, shallow=False):
-                    raise InputError(f"{path} exists: choose another folder, or give --overwrite")
-            scatter([file for file in files if file.is_folder], to, download)
-            for draft, path in moves.items():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                draft.replace(path)
+            members = members_of(archives, lambda name, offset: readers[name](name, offset))
+            names = sorted(extract(members, Path(aside)))
+            written = _move({Path(aside, name): to / name for name in names}, overwrite)
     except OSError as error:
         raise RunError(f"cannot write {error.filename or to}: {error.strerror}") from None
-    return list(moves.values())
+    if incomplete:
+        raise RunError(f"only the smaller files of {', '.join(incomplete)} could be fetched")
+    return written
+
+
+def _move(moves: dict[Path, Path], overwrite: bool) -> list[Path]:
+    """Returns the files and links. A folder that is there already keeps its mode."""
+    folders = {draft for draft in moves if draft.is_dir() and not draft.is_symlink()}
+    for draft, path in moves.items():
+        is_folder = path.is_dir() and (draft in folders or not path.is_symlink())
+        if os.path.lexists(path) and is_folder != (draft in folders):
+            raise InputError(f"{path} is in the way: choose another folder")
+        if os.path.lexists(path) and not (is_folder or overwrite or _is_same(draft, path)):
+            raise InputError(f"{path} exists: choose another folder, or give --overwrite")
+    for draft, path in moves.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if draft not in folders:
+            draft.replace(path)
+        elif not path.exists():
+            path.mkdir()
+            path.chmod(draft.stat().st_mode)
+    return [path for draft, path in moves.items() if draft not in folders]
+
+
+def _is_same(draft: Path, path: Path) -> bool:
+    if draft.is_symlink() or path.is_symlink():
+        return draft.is_symlink() and path.is_symlink() and draft.readlink() == path.readlink()
+    return filecmp.cmp(draft, path, shallow=False)
+
+
+def _reader(sites: Connection, home: int) -> Read:
+    return lambda name, offset: sites.read(home, "piece", name, offset)
 
 
 def _output(sites: Connection, ticket: Ticket, notify: Notify) -> Output:
@@ -71,8 +121,11 @@ def _output(sites: Connection, ticket: Ticket, notify: Notify) -> Output:
     if not ticket.exit_status:
         notify(f"{name} has no output: it is {job_status(sites, ticket)['state']}")
         return Output()
-    if not (payload := sites.read(ticket.job.home, "payload", ticket.job.id, ticket.attempt)):
+    output: Output | None = sites.read(ticket.job.home, "output", ticket.job.id, ticket.attempt)
+    if not output:
         raise RunError(f"the output of {name} was purged, or is with a site that is not up")
     for remark in ticket.exit_status.remarks:
         notify(remark)
-    return msgpack.decode(payload[3], type=Output)
+    for part in output.lost:
+        notify(f"the end of the {part} of {name} was lost with a disk")
+    return output

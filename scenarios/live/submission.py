@@ -9,10 +9,13 @@ import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
+from socket import gethostname
 from typing import Any, NoReturn
 from zlib import crc32
 
-from peergrid.peers.live.files.file_transfer import Invocation, PackedFile, gather
+from peergrid.peers.live.files.archive import pack, walk
+from peergrid.peers.live.files.blobs import Write
+from peergrid.peers.live.files.file_transfer import Blob, Invocation, LogFiles
 from peergrid.policies.job import Job, Terms
 from peergrid.policies.resources import Request
 from peergrid.policies.timebase import from_seconds
@@ -59,7 +62,7 @@ SUBMIT_OPTIONS = {option.name for option in fields(SubmitOptions)}
 
 
 def prepare(
-    command: Sequence[PathLike], given: Mapping[str, Any], notices: list[str]
+    command: Sequence[PathLike], given: Mapping[str, Any], notices: list[str], upload: Write
 ) -> tuple[Job, Invocation, list[int] | None]:
     """With the numbers of an array's tasks. What is given wins over a script's own lines."""
     for what, value in {**given, "command": command}.items():
@@ -85,7 +88,9 @@ def prepare(
         words[:0] = text.partition("\n")[0].removeprefix("#!").strip().split(None, 1)
     job, invocation = _job(options), _invocation(words, options)
     invocation.slurm_variables = [name for name in variables if name not in options.env]
-    return job, invocation, _tasks(options.array)
+    invocation.log_files, tasks = _log_files(options), _tasks(options.array)
+    invocation.inputs = _inputs(options.inputs, upload)  # last, since it may take long
+    return job, invocation, tasks
 
 
 def amount(option: str, value: object, parse: Callable[[object], float], most: float) -> float:
@@ -164,7 +169,7 @@ def _invocation(command: list[str], options: SubmitOptions) -> Invocation:
         raise InputError(f"the command is over {MAX_COMMAND_BYTES:,} bytes: send a script instead")
     outputs = [_output(Path(name)) for name in options.outputs]
     if options.chdir is None:
-        return Invocation(words, environment, _inputs(options.inputs), outputs)
+        return Invocation(words, environment, [], outputs)
     if not (directory := Path(options.chdir).absolute()).is_dir():
         raise InputError(f"--chdir {options.chdir}: there is no such folder")
     if options.inputs:
@@ -205,7 +210,7 @@ def _name_of(path: Path) -> Path:
     return path if _is_inside(path) else Path(Path(os.path.normpath(path.absolute())).name)
 
 
-def _inputs(paths: Iterable[PathLike]) -> list[PackedFile]:
+def _inputs(paths: Iterable[PathLike], upload: Write) -> list[Blob]:
     def refuse(path: Path, why: str) -> NoReturn:
         raise InputError(f"--input {path}: {why}")
 
@@ -213,7 +218,20 @@ def _inputs(paths: Iterable[PathLike]) -> list[PackedFile]:
     for path in map(Path, paths):
         if sources.setdefault(name := _name_of(path), path) != path:
             raise InputError(f"--input: {sources[name]} and {path} would both be named {name}")
-    return gather(((path, name) for name, path in sources.items()), refuse)
+    entries = [entry for name, path in sources.items() for entry in walk(path, name, refuse)]
+    return pack(entries, upload, refuse)
+
+
+def _log_files(options: SubmitOptions) -> LogFiles | None:
+    """As under sbatch, a relative name is within the folder where the job runs."""
+    if options.stdout is None and options.stderr is None:
+        return None
+    folder = Path(options.chdir or "").absolute()
+    for what, name in (("stdout", options.stdout), ("stderr", options.stderr)):
+        if name is not None and ("\0" in str(name) or os.path.isdir(folder / name)):  # noqa: PTH112
+            raise InputError(f"--{what} {name}: name a file")
+    stdout, stderr = (os.fsencode(name or "") for name in (options.stdout, options.stderr))
+    return LogFiles(gethostname(), bytes(folder), stdout, stderr, options.append)
 
 
 def _output(path: Path) -> bytes:

@@ -1,28 +1,74 @@
-"""The table of a site's journal that holds what its jobs run, and what they made."""
+"""The tables of a site's journal that hold what its jobs run, and what they made.
 
+`parcels` has a job's invocation, as attempt 0, and the outputs of its attempts. What the tasks of
+an array share is one row, under its first job negated, and its last job. `pieces` says which parcel
+needs which blob, and has the part of each that is copied to other nodes.
+"""
+
+import re
+import shutil
+import sqlite3
+import time
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
+
+from msgspec import msgpack, structs
 
 from peergrid.peers import records as r
 from peergrid.peers.engines.journal_file import Change, JournalFile, insert
-from .large_files import LargeFiles
+from .attempt_folders import UNSENT, remove
+from .blobs import PART, Blobs, has_pieces, room_in
+from .file_transfer import Blob, ExitStatus, Invocation, Output
+from .old_parcels import decode
 
 INVOCATION = 0
-Payload = tuple[int, int, bytes | None, bytes]  # job, attempt, exit status, body
+ROW_BYTES = 2**18  # so that deleting one needs little room in the journal's log
+ABANDONED_SECONDS = 3600  # after this long without a new piece
+BALLAST, BALLAST_BYTES = "ballast", 8_000_000  # the room that a purge has on a full disk
+MOST_PURGED_AT_ONCE = 64_000_000
+_CREATE_PIECES = (
+    """TABLE IF NOT EXISTS pieces
+        (name, start, job, attempt, data, UNIQUE (name, start, job, attempt))""",
+    "INDEX IF NOT EXISTS pieces_of_parcels ON pieces (job, attempt)",
+    """TRIGGER IF NOT EXISTS pieces_follow AFTER DELETE ON parcels
+        BEGIN DELETE FROM pieces WHERE job = old.job AND attempt = old.attempt; END""",
+)
+_ADD_PIECES = "REPLACE INTO pieces VALUES (?, ?, ?, ?, ?)"
 _DROP_SHARED = """DELETE FROM parcels WHERE job < 0 AND NOT EXISTS (SELECT 1 FROM tickets
     INDEXED BY open_tickets WHERE state IS NULL AND id BETWEEN -parcels.job AND parcels.attempt)"""
 
 
 class ParcelTable:
-    """It has a job's invocation, as attempt 0, and the outputs of its attempts. What the tasks of
-    an array share is one row, under its first job negated, and its last job.
-    """
+    def __init__(self, journal: JournalFile, path: Path) -> None:
+        self._journal, self._folder = journal, path.parent
+        self.blobs = Blobs(self._folder, path)
+        self.unsaved: Change = []  # saved with the next records
 
-    def __init__(self, journal: JournalFile, folder: Path) -> None:
-        self._journal, self.large_files = journal, LargeFiles(folder)
-        self.unsaved: list[Payload] = []  # saved with the next records
+    def adding(
+        self, job: int, attempt: int, parcel: Invocation | Output, status: ExitStatus | None = None
+    ) -> Change:
+        """Its blobs must have arrived. With too little room they get no copy in the journal."""
+        row = job, attempt, status and msgpack.encode(status), msgpack.encode(parcel)
+        pieces = []
+        for blob in (blob for blob in parcel.blobs if blob.name):
+            self.blobs.complete(blob)
+            copied = blob.copied if room_in(self._folder, True) > 2 * blob.copied else 0
+            with (self.blobs.folder / blob.name).open("rb") as file:
+                pieces += [
+                    (blob.name, start, job, attempt, file.read(min(ROW_BYTES, copied - start)))
+                    for start in range(0, max(1, copied), ROW_BYTES)
+                ]
+        creation: Change = [(f"CREATE {thing}", [()]) for thing in _CREATE_PIECES]
+        return insert("parcels", [row]) + [*creation, (_ADD_PIECES, pieces)] * bool(pieces)
+
+    def add_later(
+        self, job: int, attempt: int, parcel: Invocation | Output, status: ExitStatus | None = None
+    ) -> None:
+        self.unsaved += self.adding(job, attempt, parcel, status)
 
     def additions(self) -> Change:
-        return insert("parcels", list(self.unsaved))
+        return list(self.unsaved)
 
     def removals(self) -> Change:
         """What the unsaved records make needless. It comes after their changes to the tickets."""
@@ -36,28 +82,101 @@ class ParcelTable:
         has_ended = any(row[1] == r.Concluded.kind for row in self._journal.rows)
         return change + [(_DROP_SHARED, [()])] * has_ended
 
-    def get(self, job: int, attempt: int) -> Payload | None:
-        query = "SELECT * FROM parcels WHERE job = ? AND attempt = ?"
-        return self._journal.database.execute(query, (job, attempt)).fetchone()  # type: ignore[no-any-return]
+    def invocation(self, job: int) -> Invocation | None:
+        """Of a job, or of an array, whose first job is then negated."""
+        query = "SELECT body FROM parcels WHERE job = ? AND (attempt = ? OR job < 0)"
+        body = self._journal.one(query, job, INVOCATION)
+        return decode(body, Invocation) if body else None
 
-    def shared_by(self, array: int) -> bytes:
-        return bytes(self._journal.one("SELECT body FROM parcels WHERE job = ?", -array))
+    def result(self, job: int, attempt: int) -> tuple[Output, ExitStatus] | None:
+        query = "SELECT body, note FROM parcels WHERE job = ? AND attempt = ?"
+        if not (row := self._journal.database.execute(query, (job, attempt)).fetchone()):
+            return None
+        output = decode(row[0], Output)
 
-    def piece(self, large: bytes, offset: int) -> bytes:
-        """Nothing, if the file is gone."""
-        try:
-            return self.large_files.read(large, offset)
-        except FileNotFoundError:
-            return b""
+        def what_is_left(blob: Blob, part: str) -> Blob:
+            if (size := self.blobs.size_here(blob)) < blob.size and part not in output.lost:
+                output.lost.append(part)
+            return structs.replace(blob, size=size, copied=min(size, blob.copied))
+
+        output.stdout = what_is_left(output.stdout, "stdout")
+        output.stderr = what_is_left(output.stderr, "stderr")
+        output.outputs = [what_is_left(archive, "outputs") for archive in output.outputs]
+        return output, msgpack.decode(row[1], type=ExitStatus)
+
+    def has_files(self) -> bool:
+        """Whether the site holds anything that has no copies."""
+        self.sweep()
+        return any(self.blobs.folder.glob("*"))
 
     def sweep(self) -> None:
-        """Deletes the large files of parcels that are gone. Nothing may be waiting to be saved."""
-        query = "SELECT 1 FROM parcels WHERE job = ? AND attempt = ?"
-        self.large_files.sweep(lambda job, attempt: bool(self._journal.one(query, job, attempt)))
+        """Deletes the files that no parcel needs, or that the journal has whole."""
+        unsaved = {row[0] for sql, rows in self.unsaved if sql == _ADD_PIECES for row in rows}
+        for path in self.blobs.folder.glob("[!.]*"):
+            with suppress(OSError):
+                if path.name not in unsaved and not self._is_needed(path):
+                    _delete(path)
 
-    def purge(self, before: int) -> int:
-        """Deletes the outputs of jobs that ended earlier, and says how many."""
-        old = "FROM parcels WHERE job IN (SELECT id FROM tickets WHERE ended < ?)"
-        count = self._journal.one(f"SELECT count(*) {old}", before)
-        self._journal.change([(f"DELETE {old}", [(before,)])])
-        return int(count)
+    def keep_ballast(self) -> None:
+        with suppress(OSError):
+            disk, ballast = shutil.disk_usage(self._folder), self._folder / BALLAST
+            size = min(BALLAST_BYTES, disk.total // 16)
+            if not ballast.exists() and disk.free > 2 * size:
+                ballast.write_bytes(bytes(size))
+
+    def purge(self, before: int, needed: Collection[int]) -> int:
+        """Deletes what is kept of the jobs that ended earlier, but for those that are needed.
+
+        A journal must write in order to delete. So on a full disk the ballast goes first, and then
+        as many rows at a time as there is room for, each time giving their room back to the disk.
+        """
+        query = self._journal.database.execute
+        ended = {job for (job,) in query("SELECT id FROM tickets WHERE ended < ?", (before,))}
+        ended.difference_update(needed)
+        tables = [("pieces", "data")] * has_pieces(self._journal.database) + [("parcels", "body")]
+        (self._folder / BALLAST).unlink(missing_ok=True)
+        query("PRAGMA secure_delete = FAST")  # or every freed page would be written once more
+        purged = set()
+        try:
+            for table, column in tables:
+                found = query(f"SELECT length({column}), rowid, job FROM {table}")
+                rows = sorted((row for row in found if row[2] in ended), reverse=True)
+                purged |= {job for *_, job in rows}
+                while rows:
+                    room, batch = (
+                        min(shutil.disk_usage(self._folder).free // 4, MOST_PURGED_AT_ONCE),
+                        [],
+                    )
+                    while rows and (not batch or room > rows[-1][0]):
+                        size, rowid, _ = rows.pop()
+                        room -= max(size, 4096)  # a page
+                        batch.append((rowid,))
+                    self._journal.change([(f"DELETE FROM {table} WHERE rowid = ?", batch)])
+                    self.sweep()
+                    with suppress(sqlite3.OperationalError):  # the next may find more room
+                        self._journal.checkpoint()
+            for folder in self._folder.glob(f"{UNSENT}-*"):
+                if int(folder.stem.removeprefix(f"{UNSENT}-")) in ended:
+                    remove(folder)
+        finally:
+            self.keep_ballast()
+        return len(purged)
+
+    def _is_needed(self, path: Path) -> bool:
+        if path.suffix == PART:
+            return time.time() < path.stat().st_mtime + ABANDONED_SECONDS
+        if path.is_dir():  # an earlier release's large files, or some that it was being sent
+            parcel = re.fullmatch(r"(-?\d+)\.(\d+)", path.name)
+            query = "SELECT 1 FROM parcels WHERE job = ? AND attempt = ?"
+            return bool(parcel and self._journal.one(query, *map(int, parcel.groups())))
+        query = """SELECT 1 FROM pieces WHERE name = ? GROUP BY job, attempt
+            HAVING sum(length(data)) < ?"""
+        database, size = self._journal.database, path.stat().st_size
+        return has_pieces(database) and bool(self._journal.one(query, path.name, size))
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink()

@@ -1,37 +1,53 @@
 """What a job is given to run with: its own invocation, its array's, and its parents' outputs."""
 
-from msgspec import msgpack, structs
+import os
+from pathlib import PurePath
 
-from peergrid.peers.live.requests import job_name
-from peergrid.peers.live.site.store import INVOCATION, Store
-from .file_transfer import Invocation, Output, PackedFile, side_by_side
+from msgspec import structs
 
-MAX_INHERITED_BYTES = 256_000_000  # in small files, which travel together
+from peergrid.peers.live.process.environment import TASK_VARIABLES
+from peergrid.peers.live.requests import Ticket, job_name
+from peergrid.peers.live.site.store import Store
+from peergrid.policies.job import PLAIN
+from .file_transfer import Blob, Invocation
+from .log_files import symbols_of
+
+LOST = "some of its inputs were lost with a disk"
 
 
 def invocation_for(store: Store, job: int, names: list[str]) -> Invocation | None:
-    """A runner has what the job's home put together here."""
-    if not (payload := store.payload(job, INVOCATION)):
+    """A runner has what the job's home put together here. If it lost some of that, it has none."""
+    if not (invocation := store.parcels.invocation(job)):
         return None
-    invocation = msgpack.decode(payload[3], type=Invocation)
-    if invocation.array is not None:
-        own = invocation.environment
-        invocation = msgpack.decode(store.shared_by(invocation.array), type=Invocation)
+    if (array := invocation.array) is not None:
+        own, invocation = invocation.environment, store.parcels.invocation(-array)
+        assert invocation
         invocation.environment |= own
-    if not invocation.has_parents or invocation.directory is not None:
+    if not (invocation.has_parents or invocation.inputs or invocation.log_files):
         return invocation
-    parents = [parent for one in store.tickets([job]) for parent in one.parents]
-    outputs: dict[str, list[PackedFile]] = {}
-    room = MAX_INHERITED_BYTES
-    for parent in store.tickets(parents):
+    ticket = next(iter(store.tickets([job])), None)
+    if any(store.parcels.blobs.size_here(blob) < blob.size for blob in invocation.inputs):
+        return structs.replace(invocation, inputs=[], problem=LOST) if ticket else None
+    if ticket and invocation.log_files:
+        terms, task = ticket.job.terms or PLAIN, invocation.environment.get(TASK_VARIABLES[0])
+        name = terms.name or PurePath(os.fsdecode(invocation.command[0])).name
+        number = int(task) if task and array is not None else None
+        invocation.log_files.symbols = symbols_of(job, array, number, name, terms.user)
+    if ticket and invocation.has_parents and invocation.directory is None:
+        return _with_inherited(invocation, store, ticket, names)
+    return invocation
+
+
+def _with_inherited(
+    invocation: Invocation, store: Store, ticket: Ticket, names: list[str]
+) -> Invocation:
+    """Its own inputs come last, so they win. Only the names of large archives are copied."""
+    inherited: list[Blob] = []
+    for parent in (parent for parent in store.tickets(ticket.parents) if parent.exit_status):
         name = job_name(names, parent.job.id)
-        if not (payload := store.payload(parent.job.id, parent.attempt)):
-            return structs.replace(invocation, problem=f"the outputs of {name} were purged")
-        outputs[name] = msgpack.decode(payload[3], type=Output).outputs
-        if (room := room - sum(len(file.content or b"") for file in outputs[name])) < 0:
-            limit = f"{MAX_INHERITED_BYTES // 10**6} MB"
-            problem = f"the jobs before it made over {limit} of small files: use --chdir"
-            return structs.replace(invocation, problem=problem)
-    own_names = {file.name for file in invocation.inputs}
-    inherited = [file for file in side_by_side(outputs) if file.name not in own_names]
+        output = store.output(parent.job.id, parent.attempt)
+        if not output or "outputs" in output.lost:
+            problem = LOST if output else f"the outputs of {name} were purged"
+            return structs.replace(invocation, inputs=[], problem=problem)
+        inherited += [structs.replace(archive, job=name) for archive in output.outputs]
     return structs.replace(invocation, inputs=[*inherited, *invocation.inputs])

@@ -1,17 +1,15 @@
 """The calls that a live peer answers, from commands, from the supervisor and from other peers."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
-
-from msgspec import msgpack
 
 from peergrid.peers.copies.writer import Fenced, NoQuorum
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.handoff import AttemptKey
-from peergrid.peers.live.files.file_transfer import Invocation, Output
-from peergrid.peers.live.files.large_files import LargeFiles
+from peergrid.peers.live.files.blobs import piece_of
+from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output
 from peergrid.peers.live.files.parcels import invocation_for
 from peergrid.peers.live.requests import Address, Silent, SiteCondition, SiteStart, Submission
 from peergrid.peers.live.site import submission
@@ -43,7 +41,7 @@ class LiveActor:
                 process.peer.receive(batch)
             process.woken.set()
 
-    async def submit(self, request: Submission, arrival: str) -> tuple[list[int], bool]:
+    async def submit(self, request: Submission) -> tuple[list[int], bool]:
         peer = self._process.ready()
         self._process.woken.set()
         try:
@@ -52,15 +50,17 @@ class LiveActor:
             with _unconfirmed():
                 return submission.accept(peer, request, self._process.folder)
         finally:
-            peer.store.large_files.drop(arrival)
+            for archive in request.invocation.inputs:
+                peer.store.parcels.blobs.abandon(archive.name)
 
-    async def upload(self, arrival: str, large: bytes, offset: int, piece: bytes) -> None:
-        """Unlike a result, a submission's input must leave the disk its reserve."""
+    async def upload(self, name: str, offset: int, piece: bytes) -> None:
+        """Unlike a result, a submission's input must leave the disk its whole reserve."""
+        blobs = (peer := self._process.ready()).store.parcels.blobs
         try:
-            submission.check_room(self._process.ready(), self._process.folder, len(piece))
-            await self.write(large, offset, piece)
+            submission.check_room(peer, self._process.folder, len(piece))
+            await asyncio.to_thread(blobs.write, name, offset, piece)
         except (EngineError, OSError):
-            LargeFiles(self._process.folder).drop(arrival)
+            blobs.abandon(name)
             raise
 
     async def cancel(self, jobs: list[int]) -> None:
@@ -82,16 +82,21 @@ class LiveActor:
         peer = self._process.ready()
         return invocation_for(peer.store, job, peer.layout.grid.names)
 
-    async def write(self, large: bytes, offset: int, piece: bytes) -> None:
-        await asyncio.to_thread(self._process.ready().store.large_files.write, large, offset, piece)
+    async def piece(self, name: str, offset: int) -> bytes:
+        return await asyncio.to_thread(self._process.ready().store.piece, name, offset)
 
-    async def keep(self, of: tuple[int, int, bytes | None], output: Output, arrival: str) -> None:
-        """`of` is the job, the attempt and its exit status."""
-        peer = self._process.ready()
-        if peer.site and of[0] in peer.site.state.owned:
-            output.outputs = peer.store.large_files.adopt(output.outputs, of[:2])
-            peer.store.keep((*of, msgpack.encode(output)))
-        peer.store.large_files.drop(arrival)
+    async def write(self, name: str, offset: int, piece: bytes, left: int) -> None:
+        """A piece of a result, of which so many bytes have yet to be written."""
+        (blobs := self._process.ready().store.parcels.blobs).check_room(left)
+        await asyncio.to_thread(blobs.write, name, offset, piece)
+
+    async def keep(self, job: int, attempt: int, output: Output, status: ExitStatus) -> None:
+        store = (peer := self._process.ready()).store
+        if peer.site and job in peer.site.state.owned:
+            store.change(store.parcels.adding(job, attempt, output, status))
+            store.confirm()
+        for blob in output.blobs:
+            store.parcels.blobs.abandon(blob.name)
 
     async def purge(self, age: int) -> int:
         peer = self._process.ready()
@@ -101,13 +106,15 @@ class LiveActor:
     async def read(self, method: str, *arguments: object) -> Any:
         return getattr(self._process.ready().store, method)(*arguments)
 
-    async def logs(self, key: AttemptKey) -> bytes | None:
-        """Of an attempt that runs here, or whose output has yet to go home."""
+    async def logs(self, key: AttemptKey, offsets: Sequence[int]) -> list[bytes] | None:
+        """A piece of each, if the attempt runs here, or its output has yet to go home."""
         peer = self._process.ready()
         if key in peer.backend.open:
-            return msgpack.encode(await asyncio.to_thread(self._process.executor.logs, key))
-        payload = peer.store.payload(*key)
-        return payload[3] if payload else None
+            return await asyncio.to_thread(self._process.executor.logs, key, offsets)
+        if not (output := peer.store.output(*key)):
+            return None
+        logs = zip((output.stdout, output.stderr), offsets, strict=True)
+        return [piece_of(log, peer.store.piece, offset) for log, offset in logs]
 
     async def condition(self) -> SiteCondition:
         peer = self._process.ready()
@@ -119,7 +126,9 @@ class LiveActor:
         return SiteCondition(
             peer.state,
             *counts,
-            self._process.problem or self._process.executor.problem,
+            self._process.problem
+            or self._process.executor.problem
+            or peer.store.parcels.blobs.problem,
             self._process.is_halted,
             self._process.copies,
             peer.is_displaced,

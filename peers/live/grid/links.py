@@ -5,18 +5,18 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import ray
-from msgspec import msgpack
+from msgspec import structs
 from ray.exceptions import RayError
 
 from peergrid.peers.engines.batcher import Batcher
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.live.files.file_transfer import Invocation, Output
-from peergrid.peers.live.files.large_files import arriving, offsets
+from peergrid.peers.live.files.file_transfer import Blob, Invocation
+from peergrid.peers.live.files.parcel_table import INVOCATION
 from peergrid.peers.live.requests import Address
 from peergrid.peers.live.site.peer import LivePeer
-from peergrid.peers.live.site.store import INVOCATION
 from peergrid.peers.network import AbortTransfer, Transfer, Transferred
 from peergrid.policies.message import Message
 from .local_calls import LocalCallee, socket_of
@@ -32,6 +32,7 @@ class RayLinks:
         self._address, self._peer, self._woken = address, peer, woken
         self._local: dict[int, LocalCallee] = {}
         self._turns = defaultdict[int, asyncio.Semaphore](partial(asyncio.Semaphore, CALLS_AT_ONCE))
+        self._downloads = WeakValueDictionary[str, asyncio.Lock]()
         self._actors: dict[int, Any] = {}
         self._batchers: dict[int, Batcher] = {}
         self._transfers: dict[Transferred, asyncio.Task[None]] = {}
@@ -80,31 +81,39 @@ class RayLinks:
         invocation: Invocation | None = await self._call(home, "invocation", done.job)
         if not invocation:
             return
-        store, arrival = self._peer.store, f"in-{done.job}-{done.attempt}"
-        here = arriving(invocation.inputs, arrival)
-        for there, file in zip(invocation.inputs, here, strict=True):
-            for offset in offsets(file):
-                piece = await self._call(home, "read", "piece", there.large, offset)
-                await asyncio.to_thread(store.large_files.write, file.large, offset, piece)
+        invocation.inputs = [await self._download(home, blob) for blob in invocation.inputs]
         assert self._peer.site
         held = self._peer.site.state.held.get(done.job)
         if held and held.attempt == done.attempt:
-            invocation.inputs = store.large_files.adopt(here, (done.job, INVOCATION))
-            store.payloads.append((done.job, INVOCATION, None, msgpack.encode(invocation)))
-        store.large_files.drop(arrival)
+            self._peer.store.parcels.add_later(done.job, INVOCATION, invocation)
+
+    async def _download(self, home: int, blob: Blob) -> Blob:
+        """The tasks of an array share one download. It needs no copies, since home has it."""
+        blobs, here = self._peer.store.parcels.blobs, structs.replace(_sent(blob), copied=0)
+        async with self._downloads.setdefault(here.name, asyncio.Lock()):
+            size = 0 if not here.name or blobs.has_file(here) else blob.size - len(blob.head)
+            offset = 0
+            while offset < size:
+                blobs.check_room(size - offset)
+                if not (piece := await self._call(home, "piece", blob.name, offset)):
+                    raise EngineError("home has lost it, and will say so when it is asked again")
+                await asyncio.to_thread(blobs.write, here.name, offset, piece)
+                offset += len(piece)
+        return here
 
     async def _send_output(self, home: int, done: Transferred) -> None:
-        store, arrival = self._peer.store, f"out-{done.job}-{done.attempt}"
-        if not (payload := store.payload(done.job, done.attempt)):
+        if not (result := self._peer.store.parcels.result(done.job, done.attempt)):
             return
-        output = msgpack.decode(payload[3], type=Output)
-        here, output.outputs = output.outputs, arriving(output.outputs, arrival)
-        for file, there in zip(here, output.outputs, strict=True):
-            for offset in offsets(file):
-                await self._call(
-                    home, "write", there.large, offset, store.piece(file.large, offset)
-                )
-        await self._call(home, "keep", payload[:3], output, arrival)
+        (output, status), blobs = result, self._peer.store.parcels.blobs
+        for blob in (blob for blob in output.blobs if blob.name):
+            offset, size, name = 0, blob.size - len(blob.head), _sent(blob).name
+            while True:
+                piece = await asyncio.to_thread(blobs.read, blob.name, offset)
+                await self._call(home, "write", name, offset, piece, size - offset)
+                if not piece or (offset := offset + len(piece)) >= size:
+                    break
+        output.outputs = list(map(_sent, output.outputs))
+        await self._call(home, "keep", done.job, done.attempt, output, status)
 
     async def _call(self, callee: int, method: str, *arguments: object) -> Any:
         async with self._turns[callee]:
@@ -126,3 +135,8 @@ class RayLinks:
         except RayError:
             self._actors.pop(callee, None)
             raise
+
+
+def _sent(blob: Blob) -> Blob:
+    """An earlier release kept its large files in folders, which belong to their own site."""
+    return structs.replace(blob, name=blob.name.replace("/", "-"))

@@ -53,7 +53,12 @@ class PeerProcess:
         self._layout: Layout | None = None
         self.peer: LivePeer | None = None
         self._keepers: RayKeepers | None = None
-        self.executor: Processes | BatchExecutor = Processes(self.folder, f"{address.run}/{peer}/")
+        loop = asyncio.get_running_loop()
+        self.executor: Processes | BatchExecutor = Processes(
+            self.folder,
+            f"{address.run}/{peer}/",
+            lambda _: loop.call_soon_threadsafe(self.woken.set),
+        )
         self._news: Connection | None = None  # from that, once it is open
         self._lock: int | None = None
         self.problem: str | None = None
@@ -86,7 +91,7 @@ class PeerProcess:
             return self._has_stepped_aside
         if self.problem or peer.backend.running or not self.copies:
             return False
-        if peer.store.large_files.has_any():  # they have no copies
+        if peer.store.parcels.has_files():
             return False
         self._has_stepped_aside = True
         self.shut_down()
@@ -177,6 +182,8 @@ class PeerProcess:
         self._lock, is_site = held, self._id < len(layout.grid.sites)
         store = self._take_over(layout) if is_site else Store(self.folder / FILE, self._id)
         state = store.state()
+        if is_site:
+            store.parcels.keep_ballast()
         if is_site and layout.grid.sites[self._id].batch_system:
             where = self.folder, layout, self._id, self._address.state
             self.executor, self._news = BatchExecutor(*where, state.remark), None

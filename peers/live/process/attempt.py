@@ -16,13 +16,13 @@ from threading import Lock
 import psutil
 from msgspec import Struct, msgpack
 
-from peergrid.peers.live.files.file_transfer import STREAMS, ExitStatus
+from peergrid.peers.live.files.file_transfer import ExitStatus, LogFiles
 from peergrid.peers.live.site.presence import left_alone_until
 from peergrid.peers.live.system_clocks import awake_time, steady_time, wall_time
 from peergrid.peers.records import Ending
 from peergrid.policies.timebase import FULL_RATE, NEVER, SECOND
 from . import process_tags
-from .job_logs import JobLogs, LogCopy
+from .job_logs import JobLogs
 from .kernel import KillSwitch
 from .spawning import NOT_FOUND, NOT_RUNNABLE, error_behind, release, spawn
 
@@ -46,6 +46,8 @@ class Launch(Struct, tag=True):
     memory: int  # 0 for any
     problem: str | None  # for which it fails without a start
     home_presence: str | None = None  # that file, if its home is on this machine
+    log_files: LogFiles | None = None
+    is_one_stream: bool = False  # its errors go where its output does
 
 
 class Attempt:
@@ -85,7 +87,9 @@ class Attempt:
         launch = self._launch
         try:
             self._kill_switch = KillSwitch()
-            self._process = spawn(launch.command, launch.environment, launch.directory)
+            self._process = spawn(
+                launch.command, launch.environment, launch.directory, launch.is_one_stream
+            )
             release(self._process, self._kill_switch, launch.cpus)
         except OSError as error:
             code = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
@@ -136,8 +140,7 @@ class Attempt:
         """Returns once nothing of the attempt is left running."""
         if process := self._process:
             remarks: list[str] = []
-            streams = zip(filter(None, (process.stdout, process.stderr)), STREAMS, strict=True)
-            logs = JobLogs(LogCopy(stream, self.folder / name, remarks) for stream, name in streams)
+            logs = JobLogs(process, self.folder, self._launch.log_files, remarks)
             while logs.open and process.poll() is None:  # a child may keep them open
                 logs.copy(LOOK_SECONDS)
             code, launch = process.wait(), self._launch

@@ -4,17 +4,18 @@ import os
 import select
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from msgspec import DecodeError, msgpack
+from msgspec import DecodeError, msgpack, structs
 
 from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.live.files.attempt_folders import WORK, AttemptFolders
-from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output
+from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation
 from peergrid.peers.live.requests import Layout, site_place
 from peergrid.peers.live.site import presence
 from peergrid.peers.live.site.backend import MARGIN, time_limit
@@ -24,22 +25,30 @@ from peergrid.policies.timebase import NEVER
 from . import environment, process_tags
 from .attempt import NOTE, Launch
 from .devices import VISIBLE, Devices
+from .file_work import FileWork, written_as_it_runs
 from .watchdog import Steer
+
+FILE_WORK_MILLISECONDS = 20  # between looks at it, while endings are waited for
 
 
 class Processes:
     """The watchdog is started only for a site, since a service runs nothing."""
 
     watchdog: Connection | None = None
-    problem = None
 
-    def __init__(self, folder: Path, tag: str) -> None:
+    def __init__(self, folder: Path, tag: str, wake: Callable[[Any], object] = bool) -> None:
+        """`wake` is called from another thread when `endings` has work besides the watchdog's."""
         self._folders, self._tag, self._devices = AttemptFolders(folder), tag, Devices()
         self._state = folder.parent.parent  # the state folder, which has the other sites' too
         self._news = select.poll()
         self._inherited: tuple[dict[str, str], dict[bytes, bytes]] = {}, {}  # and as bytes
-        self.output, self.clear = self._folders.output, self._folders.clear
-        self.clear_all = self._folders.clear_all
+        self._files = FileWork(self._folders, wake)
+        self.output, self.clear = self._files.output, self._files.clear
+        self.logs, self.clear_all = self._folders.logs, self._folders.clear_all
+
+    @property
+    def problem(self) -> str | None:
+        return self._folders.blobs.problem
 
     def open(self) -> Connection:
         process_tags.kill_tagged(self._tag)  # what an earlier one left, if its watchdog died too
@@ -56,9 +65,21 @@ class Processes:
         return self.watchdog
 
     def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None:
+        launch = partial(self._launch, start, invocation, layout, site)
+        self._files.prepare((start.job.id, start.attempt), invocation, launch)
+
+    def _launch(
+        self,
+        start: Start,
+        invocation: Invocation,
+        layout: Layout,
+        site: int,
+        problem: str | None,
+        changes: dict[str, Any],
+    ) -> None:
+        start = structs.replace(start, deadline=changes.get("deadline", start.deadline))
         job, inherited = start.job, environment.inherited(layout)
         folder = self._folders.of(key := (job.id, start.attempt))
-        problem = self._folders.unpack(key, invocation)
         cpus, gpus = self._devices.take(key, job.request, layout, site, inherited.get(VISIBLE))
         directory = invocation.directory or os.fsencode(folder / WORK)
         ours = environment.about(job, layout, site) | {
@@ -87,20 +108,28 @@ class Processes:
                 memory=job.request.memory,
                 problem=problem,
                 home_presence=self._presence_of(job.home, start, layout),
+                log_files=written_as_it_runs(invocation),
+                is_one_stream=bool(invocation.log_files and invocation.log_files.is_one_stream),
             )
         )
+        if changes:
+            self.steer(key, **changes)
 
     def steer(self, key: AttemptKey, **change: Any) -> None:
-        self._tell(Steer(str(self._folders.of(key)), **change))
+        if not self._files.defers(key, change):
+            self._tell(Steer(str(self._folders.of(key)), **change))
 
     def endings(self, wait: bool = False) -> Iterator[tuple[AttemptKey, ExitStatus]]:
         """Raises EOFError if the watchdog is dead."""
-        while self.watchdog and self._news.poll(None if wait else 0):
-            wait = False
+        patience = (FILE_WORK_MILLISECONDS if self._files.is_busy else None) if wait else 0
+        while self.watchdog and self._news.poll(patience):
+            patience = 0
             folder, status = msgpack.decode(self.watchdog.recv_bytes(), type=tuple[str, ExitStatus])
             job, attempt = Path(folder).name.split(".")
             self._devices.give_back(key := (int(job), int(attempt)))
-            yield key, status
+            if not self._files.packs(key, status):
+                yield key, status
+        yield from self._files.endings()
 
     def adopt(self, key: AttemptKey) -> bool:
         return False
@@ -110,9 +139,6 @@ class Processes:
             return msgpack.decode((self._folders.of(key) / NOTE).read_bytes(), type=ExitStatus)
         except (OSError, DecodeError):
             return None
-
-    def logs(self, key: AttemptKey) -> Output:
-        return self._folders.logs(key)
 
     def close(self) -> None:
         if self.watchdog:

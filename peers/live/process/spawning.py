@@ -11,7 +11,7 @@ import shutil
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from subprocess import PIPE, Popen
+from subprocess import PIPE, STDOUT, Popen
 
 from .kernel import KillSwitch
 
@@ -22,7 +22,12 @@ _OF_A_SHELL = re.compile(
 )
 
 
-def spawn(command: list[bytes], environment: dict[bytes, bytes], directory: bytes) -> Popen[bytes]:
+def spawn(
+    command: list[bytes],
+    environment: dict[bytes, bytes],
+    directory: bytes,
+    is_one_stream: bool = False,
+) -> Popen[bytes]:
     """It never runs if this process dies before its `release`."""
     plain = {name: value for name, value in environment.items() if _is_passed_on(name)}
     if others := [b"=".join(pair) for pair in environment.items() if pair[0] not in plain]:
@@ -41,7 +46,7 @@ def spawn(command: list[bytes], environment: dict[bytes, bytes], directory: byte
         env=plain,
         stdin=PIPE,
         stdout=PIPE,
-        stderr=PIPE,
+        stderr=STDOUT if is_one_stream else PIPE,
         start_new_session=True,
     )
 

@@ -12,7 +12,7 @@ those on a batch system's cluster, and takes them over.
 from collections.abc import Iterable
 from typing import Protocol
 
-from msgspec import msgpack, structs
+from msgspec import structs
 
 from peergrid.peers.handoff import AttemptKey, full_wait
 from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output
@@ -184,12 +184,11 @@ class LiveBackend:
         if invocation := self._invocations.get(key) or self._invocation(key[0]):
             output = self._executor.output(key, invocation, status)
             try:
-                output.outputs = self._store.large_files.adopt(output.outputs, key)
+                self._store.parcels.add_later(*key, output, status)
             except OSError as error:
-                output.outputs = [file for file in output.outputs if not file.large]
-                status.remarks.append(f"its large outputs were not kept: {error.strerror}")
+                status.remarks.append(f"its logs and outputs were not kept: {error.strerror}")
                 status.ending = Ending.ERRED if status.ending is Ending.COMPLETED else status.ending
-            self._store.payloads.append((*key, msgpack.encode(status), msgpack.encode(output)))
+                self._store.parcels.add_later(*key, Output(), status)
 
     def _invocation(self, job: int) -> Invocation | None:
         return invocation_for(self._store, job, self.layout.grid.names)

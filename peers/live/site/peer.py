@@ -183,8 +183,8 @@ class LivePeer:
         self.backend.tidy()
         if self._delegation:
             self._delegation.report()
-        if clock.now() >= self._next_sweep and not self.store.payloads:
-            self.store.sweep()
+        if clock.now() >= self._next_sweep:
+            self.store.parcels.sweep()
             if clock.now() >= self._leases_end:
                 self.state.lease = self.layout.grid.settings.lease
             self._next_sweep = clock.now() + SWEEP_EVERY

@@ -22,9 +22,8 @@ from peergrid.peers.engines.journal_file import (
     unpack_job,
 )
 from peergrid.peers.events import Saved
-from peergrid.peers.live.files.parcel_table import INVOCATION as INVOCATION
+from peergrid.peers.live.files.file_transfer import Output
 from peergrid.peers.live.files.parcel_table import ParcelTable
-from peergrid.peers.live.files.parcel_table import Payload as Payload
 from peergrid.peers.live.requests import LiveState, Mark, Ticket, home_and_serial
 from peergrid.peers.records import NOBODY, TAKEN_UP, Row
 from peergrid.policies.job import Job
@@ -45,10 +44,7 @@ class Store(JournalFile):
     def __init__(self, path: Path, peer: int, to_write: bool = True) -> None:
         super().__init__(path, to_write)
         self.folder = path.parent
-        self.parcels = parcels = ParcelTable(self, path.parent)
-        self.payloads, self.large_files = parcels.unsaved, parcels.large_files
-        self.payload, self.shared_by = parcels.get, parcels.shared_by
-        self.piece, self.sweep = parcels.piece, parcels.sweep
+        self.parcels = ParcelTable(self, path)
         self.uncompacted = 0  # rows
         self.stamp: Callable[[int], int] = int  # turns the peer's times into the history's
         self._peer, self._state = peer, self.engine_state(LiveState)
@@ -120,31 +116,33 @@ class Store(JournalFile):
         return int(self.one("SELECT max(id) FROM tickets WHERE id < ?", following or NEVER))
 
     def copy(self) -> bytes:
-        """A database with all but the payloads."""
+        """A database with all but the parcels."""
         copy = sqlite3.connect(":memory:")
         self.create_tables(copy)
         for table in self.TABLES.keys() - {"parcels"}:
             apply(copy, insert(table, self.database.execute(f"SELECT * FROM {table}").fetchall()))
         return copy.serialize()
 
-    def issue(
-        self, jobs: Sequence[Job], key: str, command: list[bytes], parcels: list[Payload]
-    ) -> None:
+    def issue(self, jobs: Sequence[Job], key: str, command: list[bytes], parcels: Change) -> None:
         """They are still to be confirmed. The first has the key."""
         rest = msgpack.encode(command), None, 0, 0, 0, None, None, None
         tickets = [(job.id, key if job is jobs[0] else None, pack_job(job), *rest) for job in jobs]
         clock = insert("host", [(0, msgpack.encode(self._state))])  # for its mark to tell by
-        self.change(insert("tickets", tickets) + insert("parcels", parcels) + clock)
+        self.change(insert("tickets", tickets) + parcels + clock)
         self._saved_clock = self._state.clock
 
-    def keep(self, payload: Payload) -> None:
-        self.change(insert("parcels", [payload]))
-        self.confirm()
+    def output(self, job: int, attempt: int) -> Output | None:
+        result = self.parcels.result(job, attempt)
+        return result[0] if result else None
+
+    def piece(self, name: str, offset: int) -> bytes:
+        return self.parcels.blobs.read(name, offset)
 
     def purge(self, before: int) -> int:
-        count = self.parcels.purge(before)
-        self.sync()
-        self.sweep()
+        """Outputs that an open job is to inherit are kept."""
+        needed = {parent for one in self.tickets(only_open=True) for parent in one.parents}
+        count = self.parcels.purge(before, needed)
+        self.confirm()
         return count
 
 

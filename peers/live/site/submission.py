@@ -1,23 +1,21 @@
 """Where a live site takes submissions. One is accepted when its ticket is on the disks."""
 
-import shutil
 import sqlite3
 from pathlib import Path
 
 from msgspec import ValidationError, msgpack, structs
 
-from peergrid.peers.engines.journal_file import pack_job, unpack_job
+from peergrid.peers.engines.journal_file import Change, insert, pack_job, unpack_job
 from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.live.files.blobs import room_in
 from peergrid.peers.live.files.file_transfer import Invocation
+from peergrid.peers.live.files.parcel_table import INVOCATION
 from peergrid.peers.live.process.environment import ARRAY_VARIABLE, TASK_VARIABLES
 from peergrid.peers.live.requests import Submission, Unacceptable, job_id
 from peergrid.policies.job import PLAIN, Job
 from .peer import LivePeer
 from .soundness import note_mark
-from .store import INVOCATION, Payload, Store
-
-# Kept free for the records and results of the jobs that are accepted already.
-RESERVE_BYTES, RESERVE_SHARE = 256_000_000, 0.1
+from .store import Store
 
 
 def accept(peer: LivePeer, request: Submission, folder: Path) -> tuple[list[int], bool]:
@@ -29,13 +27,12 @@ def accept(peer: LivePeer, request: Submission, folder: Path) -> tuple[list[int]
     name, first = grid.names[peer.id], store.last_serial() + 1
     if peer.state.mode == "leaving":
         raise Unacceptable(f"{name} is leaving the grid: submit at another site")
-    size = sum(len(file.content or b"") for file in invocation.inputs)
     job = structs.replace(
         request.job,
         home=peer.id,
         submit=peer.clock.now(),
         speed=grid.sites[peer.id].machine.speed,
-        input=1 + size + sum(file.size for file in invocation.inputs),
+        input=1 + sum(archive.size for archive in invocation.inputs),
         output=1,  # not known yet, and never nothing
     )
     if (job.terms or PLAIN).max_replans is None:  # a later `up` may set another for the grid
@@ -45,7 +42,7 @@ def accept(peer: LivePeer, request: Submission, folder: Path) -> tuple[list[int]
     except (TypeError, ValidationError) as error:
         raise Unacceptable(f"one of the job's options has the wrong type: {error}") from None
     _check_fit(peer, job)
-    check_room(peer, folder, 2 * size)
+    check_room(peer, folder, 2 * sum(archive.copied for archive in invocation.inputs))
     ids = [job_id(peer.id, first + number) for number in range(len(request.tasks or [0]))]
     jobs = [structs.replace(job, id=id_) for id_ in ids]
     try:
@@ -59,24 +56,23 @@ def accept(peer: LivePeer, request: Submission, folder: Path) -> tuple[list[int]
 
 
 def check_room(peer: LivePeer, folder: Path, size: int) -> None:
-    disk, name = shutil.disk_usage(folder), peer.layout.grid.names[peer.id]
-    if disk.free - size < min(RESERVE_BYTES, RESERVE_SHARE * disk.total):
+    if room_in(folder) < size:
+        name = peer.layout.grid.names[peer.id]
         raise EngineError(f"the disk of {name} is nearly full, so the job was not accepted")
 
 
-def _parcels(store: Store, request: Submission, ids: list[int]) -> list[Payload]:
+def _parcels(store: Store, request: Submission, ids: list[int]) -> Change:
     key = (-ids[0], ids[-1]) if request.tasks else (ids[0], INVOCATION)
-    inputs = store.large_files.adopt(request.invocation.inputs, key)
     has_parents = bool((request.job.terms or PLAIN).after)
-    whole = structs.replace(request.invocation, inputs=inputs, has_parents=has_parents)
+    whole = structs.replace(request.invocation, has_parents=has_parents)
     if request.tasks and ARRAY_VARIABLE in whole.slurm_variables:
         whole.environment = whole.environment | {ARRAY_VARIABLE.encode(): b"%d" % ids[0]}
-    parcels: list[Payload] = [(*key, None, msgpack.encode(whole))]
+    parcels = []
     for id_, task in zip(ids, request.tasks or (), strict=False):
         number = dict.fromkeys(TASK_VARIABLES, str(task).encode())
         own = Invocation([], number, [], [], array=ids[0])
         parcels.append((id_, INVOCATION, None, msgpack.encode(own)))
-    return parcels
+    return store.parcels.adding(*key, whole) + insert("parcels", parcels)
 
 
 def _check_fit(peer: LivePeer, job: Job) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from peergrid.peers.handoff import full_wait
-from peergrid.peers.live.files.file_transfer import ExitStatus
+from peergrid.peers.live.files.file_transfer import ExitStatus, LogFiles, Output
 from peergrid.peers.live.site.backend import MARGIN
 from peergrid.peers.live.system_clocks import steady_time, wall_time
 from peergrid.peers.records import Ending
@@ -43,7 +43,12 @@ class BatchAttempt:
     deadline: int | None = None  # a steady time by which it must start, once that is known
     stop: tuple[Ending, int] | None = None  # with the most grace
     verdict: ExitStatus | None = None
-    missing: list[str] = field(default_factory=list)  # of its outputs
+    log_files: LogFiles | None = None  # unknown for one that an earlier process started
+    output: Output = field(default_factory=Output)
+    logs_ended: tuple[list[int], int] = (
+        [],
+        0,
+    )  # where they did at the last look, and when that was
     is_fetched: bool = False
     _ended: ExitStatus | None = None  # as the batch system has it, while nobody has seen that
     _told_deadline: int = 0

@@ -2,7 +2,7 @@
 answers that have come, and makes the calls that are due.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from errno import EAGAIN
@@ -17,7 +17,9 @@ from msgspec import structs
 
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.handoff import AttemptKey
-from peergrid.peers.live.files.attempt_folders import AttemptFolders, attempt_name, note_missing
+from peergrid.peers.live.files import log_files
+from peergrid.peers.live.files.attempt_folders import AttemptFolders, attempt_name
+from peergrid.peers.live.files.blobs import PIECE_BYTES
 from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output
 from peergrid.peers.live.process import environment
 from peergrid.peers.live.requests import Layout
@@ -117,22 +119,22 @@ class BatchExecutor:
     # For the backend.
 
     def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None:
-        job = start.job
-        problem = self._folders.unpack(key := (job.id, start.attempt), invocation)
+        job, key = start.job, (start.job.id, start.attempt)
         if not (pilot := self._pilots.take(need := need_of(job))):
             raise OSError(EAGAIN, "its pilot has gone")
         variables = invocation.environment | environment.encoded(
             environment.about(job, layout, site)
         )
-        invocation = structs.replace(invocation, inputs=[], environment=variables)
+        invocation = structs.replace(invocation, environment=variables)
         limit, spare = time_limit(job, start.limit), lead_time(need, self._workdir.system.poll)
         to_stage = Assignment(invocation, limit, (job.terms or PLAIN).overrun, spare)
         self._attempts[key] = attempt = BatchAttempt(
             self._paced(self._transfers), self._lease, pilot, to_stage, need, start.deadline
         )
         self._started[key] = steady_time()
-        if problem:
-            attempt.give_up(Ending.ERRED, problem)
+        attempt.log_files = invocation.log_files
+        if invocation.problem:
+            attempt.give_up(Ending.ERRED, invocation.problem)
 
     def adopt(self, key: AttemptKey) -> bool:
         self._attempts[key] = BatchAttempt(self._paced(self._transfers), self._lease)
@@ -171,17 +173,24 @@ class BatchExecutor:
                 yield key, verdict
 
     def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output:
-        if invocation.directory:  # which may be on the cluster alone
-            note_missing(status, self._over[key].missing)
-            invocation = structs.replace(invocation, outputs=[])
-        return self._folders.output(key, invocation, status)
+        attempt = self._over[key]
+        if invocation.log_files and not attempt.log_files:
+            status.remarks += log_files.deliver(invocation.log_files, self._folders.of(key))
+        return attempt.output
 
-    def logs(self, key: AttemptKey) -> Output:
-        """It waits for the cluster, so it is for another thread."""
+    def logs(self, key: AttemptKey, offsets: Sequence[int]) -> list[bytes]:
+        """It waits for the cluster, so it is for another thread. It looks for more once a poll."""
         attempt = self._attempts.get(key)
         if not (attempt and attempt.pilot) or attempt.to_stage:
-            return Output()
-        return logs_so_far(self._workdir, attempt.pilot.name)
+            return [b"", b""]
+        ends, looked = attempt.logs_ended
+        if ends == list(offsets) and steady_time() < looked + self._workdir.system.poll:
+            return [b"", b""]
+        pieces = logs_so_far(self._workdir, attempt.pilot.name, offsets)
+        if max(map(len, pieces)) < PIECE_BYTES:
+            ends = [offset + len(piece) for offset, piece in zip(offsets, pieces, strict=True)]
+            attempt.logs_ended = ends, steady_time()
+        return pieces
 
     def clear(self, key: AttemptKey) -> None:
         if (attempt := self._over.pop(key, None)) and attempt.pilot:
@@ -236,25 +245,25 @@ class BatchExecutor:
             return
         for key, attempt in self._attempts.items():
             if attempt.pilot and attempt.transfer.is_due:
-                self._transfer(attempt, attempt.pilot.name, self._folders.of(key))
+                self._transfer(attempt, attempt.pilot.name, key)
         self._orders.hurry()
         if self._orders.is_due:
             self._send_orders()
 
-    def _transfer(self, attempt: BatchAttempt, pilot: str, folder: Path) -> None:
+    def _transfer(self, attempt: BatchAttempt, pilot: str, key: AttemptKey) -> None:
         def sent(failure: StagingFailure | None) -> None:
             attempt.to_stage = None
             if failure:
                 attempt.give_up(*failure)
 
-        def fetched(answer: tuple[list[str], list[str]]) -> None:
-            assert attempt.verdict
-            attempt.verdict.remarks += answer[0]
-            attempt.missing, attempt.is_fetched = answer[1], True
+        def fetched(answer: tuple[ExitStatus, Output]) -> None:
+            (attempt.verdict, attempt.output), attempt.is_fetched = answer, True
 
-        where = self._workdir, pilot, folder
+        where = self._workdir, pilot, self._folders, key
         if attempt.verdict and not attempt.is_fetched:
-            attempt.transfer.begin(partial(stage_out, *where), fetched)
+            attempt.transfer.begin(
+                partial(stage_out, *where, attempt.verdict, attempt.log_files), fetched
+            )
         elif attempt.to_stage and not attempt.verdict:
             attempt.transfer.begin(partial(stage_in, *where, attempt.to_stage), sent)
 

@@ -52,34 +52,31 @@ take() {
     put . spare "$3" || true
 }
 
+# What is in `work`, each with what changes when it is written to.
+list_work() (
+    cd work && LC_ALL=C find . -mindepth 1 -maxdepth $((${deepest:-999} + 1)) \
+        -type d -printf '%m %P\0' -o -printf '%m,%s,%T@,%C@ %P\0'
+)
+
 # From descriptor 5. The limits come last, and say that all is there.
 unpack() {
-    rm -rf work && tar --extract --file=- --no-same-owner --touch <&5 && put . limits "$1"
+    remove work
+    mkdir work && tar --extract --file=- --no-same-owner --same-permissions \
+        --warning=no-timestamp <&5 && list_work >given && put . limits "$1"
 }
 
-archive() {
-    LC_ALL=C tar --create --file=- --dereference --hard-dereference --no-recursion \
-        --ignore-failed-read "$@"
+# So many bytes of a file from an offset, as text.
+piece() {
+    tail -c "+$(($2 + 1))" -- "$1" | head -c "$3" | base64
+} 2>/dev/null
+
+# Prints what was made or changed in `work`. What is listed only once was not given as it is now.
+find_changes() {
+    { cat given given; list_work; } | LC_ALL=C sort -z | LC_ALL=C uniq -zu |
+        LC_ALL=C sed -z 's,^[^ ]* ,work/,'
 }
 
-# Puts the logs in a folder. Of a long one, it keeps so many bytes of the start, and of the end.
-copy_logs() {
-    local to=$1 start=$2 end=$3
-    : >"$to/remarks" || return
-    for name in stdout stderr; do
-        : >"$to/$name" || return
-        [[ -f $name ]] || continue
-        left_out=$(($(wc -c <$name) - start - end))
-        head -c $((left_out > 0 ? start : start + end)) $name >"$to/$name" || return
-        ((left_out > 0 && end)) || continue
-        printf '\n[%d bytes left out]\n' $left_out >>"$to/$name"
-        tail -c "$end" $name >>"$to/$name" || return
-        echo "$left_out bytes were left out of the middle of its $name" >>"$to/remarks"
-    done
-    return 0
-}
-
-# Lists the outputs that a folder lacks on descriptor 6. Of `work`, it prints all that they hold.
+# Tells of the outputs that a folder lacks. Of `work`, it prints all that they hold.
 # An output is a name if there is such a file, and otherwise a pattern.
 find_outputs() (
     shopt -s globstar nullglob
@@ -96,7 +93,7 @@ find_outputs() (
         else
             for name in $pattern; do [[ -e $name ]] && found+=("$name"); done
         fi
-        ((${#found[@]})) || printf '%s\0' "$pattern" >&6
+        ((${#found[@]})) || echo "@@ missing $(printf %s "$pattern" | base64 -w0)" >&2
         [[ $folder == ./work ]] || continue
         # Unlike tar, find knows a link to a folder that it is in.
         for name in "${found[@]}"; do
@@ -109,22 +106,25 @@ find_outputs() (
     done
 )
 
-# A job may have used up the quota, and a login node's own disk may be full too.
-scratch() {
-    mktemp -d 2>/dev/null || mktemp -d back.XXXXXX
-}
-
-# In a pilot's folder, these two print an archive. The file `outputs` calls find_outputs for its job.
-send_logs() {
-    back=$(scratch) || return
-    copy_logs "$back" "$1" 0 && archive -C "$back" stdout stderr
-    rm -rf "$back"
-}
-
+# Prints an archive of the logs, and of a folder's outputs. Links are followed if those are named.
+# It needs no room on the cluster, where the job may have used up the quota.
 send_result() {
-    back=$(scratch) || return
-    copy_logs "$back" "$1" "$2" && : >"$back/missing" &&
-        source ./outputs 6>"$back/missing" |
-        archive --null --files-from=- -C "$back" stdout stderr remarks missing
-    rm -rf "$back"
+    local links=()
+    (($# > 1)) && links=(--dereference)
+    for name in stdout stderr; do
+        [[ -f $name ]] && (($(wc -c <$name) > longest)) && truncate -s "$longest" $name &&
+            : >$name.cut
+    done
+    {
+        for name in node std{out,err}{,.cut}; do [[ -f $name ]] && printf '%s\0' $name; done
+        if (($# > 1)); then find_outputs "$@"; else find_changes; fi
+    } | LC_ALL=C tar --create --file=- "${links[@]}" --hard-dereference --no-recursion \
+        --ignore-failed-read --null --files-from=-
+    (($? < 2)) && echo "@@ sent" >&2
+}
+
+# A pilot's file `outputs` calls send_result for its job, or find_outputs if a release wrote it.
+send_from() {
+    [[ -f $1/outputs ]] || { echo "@@ gone" >&2; return; }
+    cd "$1" && eval "$(sed '1s/^find_outputs /send_result /' outputs)"
 }

@@ -1,36 +1,48 @@
 """Takes an attempt's command and inputs to its pilot, and brings its logs and outputs back."""
 
+import base64
 import os
 import re
-import shutil
 import tarfile
+from collections.abc import Sequence
 from io import BytesIO
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, NamedTuple
 
-from peergrid.peers.live.files.attempt_folders import WORK, shown
+from msgspec import structs
+
+from peergrid.peers.handoff import AttemptKey
+from peergrid.peers.live.files.archive import MAX_DEPTH, encoded, extract, members_in, members_of
+from peergrid.peers.live.files.attempt_folders import (
+    WORK,
+    AttemptFolders,
+    attempt_name,
+    note_missing,
+    remove,
+    shown,
+)
+from peergrid.peers.live.files.blobs import PIECE_BYTES, room_in
 from peergrid.peers.live.files.file_transfer import (
-    MAX_STREAM_BYTES,
     STREAMS,
-    TAIL_BYTES,
+    ExitStatus,
     Invocation,
+    LogFiles,
     Output,
 )
+from peergrid.peers.live.files.log_files import NODE
 from peergrid.peers.records import Ending
 from .job_command import directory_of, job_command
 from .shell import NoReply, last_line, quoted
 from .workdir import HUNDREDTH, Workdir
 
+LOG_COPIES = 4  # of each log that are here at once: the answer and the file, for two streams
 _SKIPPED = re.compile(
     r"(?m)^tar: (?:work/)?(?:\./)?(.*?): (?:Warning: Cannot \w+: (.*)|File removed.*)$"
 )
 _LOOP = re.compile(r"(?m)^find: File system loop detected; '\./(.*?)' is part of")
-_GONE = b"gone\n"
 
 
 class Assignment(NamedTuple):
-    invocation: Invocation  # whose inputs are in the attempt's folder here
+    invocation: Invocation
     limit: int
     grace: int
     spare: int  # of its pilot's time, after which too little is left
@@ -42,23 +54,28 @@ class StagingFailure(NamedTuple):
 
 
 def stage_in(
-    workdir: Workdir, pilot: str, folder: Path, assignment: Assignment
+    workdir: Workdir, pilot: str, folders: AttemptFolders, key: AttemptKey, assignment: Assignment
 ) -> StagingFailure | None:
     """It may be repeated."""
     invocation, limit, grace, spare = assignment
+    merges = bool(invocation.log_files and invocation.log_files.is_one_stream)
+    texts = {
+        "command": f'echo "$HOSTNAME" >{NODE}\n' + "exec 2>&1\n" * merges + job_command(invocation),
+        "outputs": f"send_result {quoted(directory_of(invocation), *invocation.outputs)}",
+    }
 
     def send(file: IO[bytes]) -> None:
-        with tarfile.open(fileobj=file, mode="w|", dereference=True) as archive:
-            archive.add(folder / WORK, WORK)
-            for name, text in (
-                ("command", job_command(invocation)),
-                ("outputs", _outputs(invocation)),
-            ):
-                (member := tarfile.TarInfo(name)).size = len(content := os.fsencode(text))
-                archive.addfile(member, BytesIO(content))
+        for header, content in members_of(invocation.inputs, folders.blobs.read):
+            header.name = f"{WORK}/{header.name}"
+            header.mode |= 0o700 * header.isdir()
+            file.writelines(encoded((header, content)))
+        for name, text in texts.items():
+            (header := tarfile.TarInfo(name)).size = len(packed := os.fsencode(text))
+            file.writelines(encoded((header, BytesIO(packed))))
+        file.write(bytes(tarfile.RECORDSIZE))
 
     limits = quoted(f"limit={max(1, limit // HUNDREDTH)} grace={grace // HUNDREDTH}")
-    take = f"take {pilot} {folder.name} spare={spare // HUNDREDTH}"
+    take = f"take {pilot} {attempt_name(key)} spare={spare // HUNDREDTH}"
     script = f"{workdir.enter}exec 5<&0; step take {take} && step unpack unpack {limits}"
     if (replies := workdir.shell.steps(script, send))["take"].code:
         return StagingFailure(
@@ -71,46 +88,46 @@ def stage_in(
     )
 
 
-def stage_out(workdir: Workdir, pilot: str, folder: Path) -> tuple[list[str], list[str]]:
-    """Returns remarks, and the outputs that were not made."""
-    shutil.rmtree(folder, ignore_errors=True)
-    script = f"send_result {MAX_STREAM_BYTES} {TAIL_BYTES}"
-    if (errors := _receive(workdir, pilot, script, folder)) is None:
-        return ["its logs and outputs were gone from the cluster"], []
-    remarks = (folder / "remarks").read_text(encoding="utf-8", errors="replace").splitlines()
-    for name, why in _SKIPPED.findall(errors):
-        remarks.append(f"{name} was not kept: {why or 'it is a link to nothing'}")
-    for name in _LOOP.findall(errors):
-        remarks.append(f"{name} was not kept: it is a link to a folder that it is in")
-    missing = (folder / "missing").read_bytes().split(b"\0")[:-1]
-    return remarks, [shown(os.fsdecode(name)) for name in missing]
-
-
-def logs_so_far(workdir: Workdir, pilot: str) -> Output:
-    with TemporaryDirectory() as folder:
-        if _receive(workdir, pilot, f"send_logs {MAX_STREAM_BYTES}", Path(folder)) is None:
-            return Output()
-        stdout, stderr = (Path(folder, name).read_bytes() for name in STREAMS)
-        return Output(stdout, stderr)
-
-
-def _receive(workdir: Workdir, pilot: str, script: str, folder: Path) -> str | None:
-    """Unpacks the script's archive, and returns its errors. None if the attempt is not there."""
-
-    def safe(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
-        return tarfile.data_filter(member, path) if member.isfile() or member.isdir() else None
-
-    script = f"if [[ -f {pilot}/outputs ]]; then cd {pilot} && {script}; else echo gone; fi"
-    with workdir.shell.run(workdir.enter + script) as (output, size, errors):
-        if size == len(_GONE) and output.read(size) == _GONE:
-            return None
+def stage_out(
+    workdir: Workdir,
+    pilot: str,
+    folders: AttemptFolders,
+    key: AttemptKey,
+    ended: ExitStatus,
+    files: LogFiles | None,
+) -> tuple[ExitStatus, Output]:
+    """It may be repeated. The cluster chooses the outputs, and they are packed here as any are."""
+    status = structs.replace(ended, remarks=list(ended.remarks))
+    remove(folders.of(key))
+    folder = folders.make(key)
+    longest = max(PIECE_BYTES, room_in(folder) // LOG_COPIES)
+    script = f"{workdir.enter}longest={longest} deepest={MAX_DEPTH}; send_from {pilot}"
+    with workdir.shell.run(script) as (answer, size, errors):
+        if not re.search(r"(?m)^@@ (sent|gone)$", errors):
+            raise NoReply(last_line(errors) or "its outputs did not arrive")
         try:
-            with tarfile.open(fileobj=output, mode="r|") as archive:
-                archive.extractall(folder, filter=safe)
+            extract(members_in(answer, answer.tell() + size), folder)
         except tarfile.TarError as error:
-            raise NoReply(last_line(errors) or str(error)) from None
-        return errors
+            raise NoReply(str(error)) from None
+    status.remarks += ["its logs and outputs were gone from the cluster"] * (not size)
+    for name in (name for name in STREAMS if (folder / f"{name}.cut").exists()):
+        kept = (folder / name).stat().st_size
+        status.remarks.append(f"its {name} was cut after {kept:,} bytes: the disk is nearly full")
+    for name, why in _SKIPPED.findall(errors):
+        status.remarks.append(f"{name} was not kept: {why or 'it is a link to nothing'}")
+    for name in _LOOP.findall(errors):
+        status.remarks.append(f"{name} was not kept: it is a link to a folder that it is in")
+    output = folders.output(key, Invocation([], {}, [], [], log_files=files), status)
+    missing = re.findall(r"(?m)^@@ missing (\S*)$", errors)
+    note_missing(status, [shown(os.fsdecode(base64.b64decode(name))) for name in missing])
+    return status, output
 
 
-def _outputs(invocation: Invocation) -> str:
-    return f"find_outputs {quoted(directory_of(invocation), *invocation.outputs)}"
+def logs_so_far(workdir: Workdir, pilot: str, offsets: Sequence[int]) -> list[bytes]:
+    """A piece of each."""
+    script = "\n".join(
+        f"step {name} piece {pilot}/{name} {offset} {PIECE_BYTES}"
+        for name, offset in zip(STREAMS, offsets, strict=True)
+    )
+    replies = workdir.shell.steps(workdir.enter + script)
+    return [base64.b64decode(replies[name].text) for name in STREAMS]

@@ -8,19 +8,19 @@ from heapq import heappop, heappush
 from itertools import count
 
 import pytest
-from msgspec import msgpack
 
 from peergrid.peers.copies.writer import NoQuorum
 from peergrid.peers.engines.copies.file_holder import FileHolder
 from peergrid.peers.engines.journal_file import FILE
-from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output, PackedFile
+from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output
+from peergrid.peers.live.files.parcel_table import INVOCATION
 from peergrid.peers.live.files.parcels import invocation_for
 from peergrid.peers.live.host import Host
 from peergrid.peers.live.requests import Submission
 from peergrid.peers.live.site import presence, submission
 from peergrid.peers.live.site.clock import LiveClock
 from peergrid.peers.live.site.peer import LivePeer
-from peergrid.peers.live.site.store import INVOCATION, Store
+from peergrid.peers.live.site.store import Store
 from peergrid.peers.live.site.takeover import take_over
 from peergrid.peers.network import Transfer, Transferred
 from peergrid.peers.records import Ending
@@ -31,6 +31,7 @@ from peergrid.policies.timebase import NEVER, SECOND
 from peergrid.scenarios.live.history import LiveHistory
 from peergrid.scenarios.live.roster import layout_of, roster_for
 from peergrid.scenarios.live.state import StateFolder
+from tests.peers.live.archives import archive_of
 
 LATENCY = SECOND // 100
 
@@ -84,7 +85,7 @@ class PretendExecutor:
         ]
 
     def output(self, key, invocation, exit_status):
-        return Output(outputs=[PackedFile(b"out", str(key[0]).encode())])
+        return Output(outputs=archive_of({"out": str(key[0]).encode()}))
 
 
 class PretendCluster(PretendExecutor):
@@ -205,12 +206,15 @@ class Process:
                 self.grid.later(SECOND, carry)
                 return
             home = self.grid.processes[request.home].store
-            if request.outward and (payload := self.store.payload(request.job, request.attempt)):
-                home.keep(payload)
+            if request.outward and (
+                result := self.store.parcels.result(request.job, request.attempt)
+            ):
+                home.change(home.parcels.adding(request.job, request.attempt, *result))
+                home.confirm()
             elif not request.outward and (
                 found := invocation_for(home, request.job, peer.layout.grid.names)
             ):
-                peer.store.payloads.append((request.job, INVOCATION, None, msgpack.encode(found)))
+                peer.store.parcels.add_later(request.job, INVOCATION, found)
             peer.post(Transferred(request.job, request.attempt, request.outward))
 
         if isinstance(request, Transfer):
@@ -288,7 +292,7 @@ class PretendGrid:
             limit, terms["limit"] = 3600, "default"
         job = Job(0, site, 0, Request(cpus), limit * SECOND, terms=Terms(**terms))
         invocation = Invocation([str(word).encode() for word in command], {}, [], [])
-        invocation.inputs = [PackedFile(b"in", bytes(size))] if size else []
+        invocation.inputs = archive_of({"in": bytes(size)}) if size else []
         request, home = (
             Submission(str(next(self._number)), job, invocation, tasks),
             self.processes[site],

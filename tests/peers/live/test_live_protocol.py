@@ -6,6 +6,8 @@ import pytest
 from peergrid.peers import records as r
 from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.live.files.blobs import whole
+from peergrid.peers.live.files.file_transfer import Output
 from peergrid.peers.live.site import peer
 from peergrid.peers.live.site.store import Store
 from peergrid.scenarios.errors import RunError
@@ -158,7 +160,7 @@ def test_a_full_disk_refuses_new_jobs_and_starts_nothing_that_is_not_saved(prete
     database.execute("PRAGMA max_page_count = 1")  # which keeps it at its present size
     with pytest.raises(EngineError, match="not accepted: database or disk is full"):
         grid.submit(0, 1, *["0"] * 5000)
-    grid.processes[0].store.payloads.append((-5, 0, None, bytes(50_000)))
+    grid.processes[0].store.parcels.add_later(-5, 0, Output(whole(bytes(50_000))))
     with pytest.raises(sqlite3.OperationalError):
         grid.run(5)
     assert grid.starts == []

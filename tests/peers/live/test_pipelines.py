@@ -6,12 +6,14 @@ import pytest
 
 import peergrid
 from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.live.files import blobs
 from peergrid.peers.live.files.file_transfer import Invocation
 from peergrid.peers.live.grid.actor import LiveActor
 from peergrid.peers.live.requests import Submission, Unacceptable, job_id
 from peergrid.peers.live.site import submission
 from peergrid.scenarios.live.history import LiveHistory
 from peergrid.scenarios.results.stored import StoredRun
+from tests.peers.live.archives import files_in
 
 SITES = {"a": {"nodes": 1}, "b": {"nodes": 2}}
 A = 0
@@ -48,8 +50,8 @@ def test_a_child_follows_its_parents_whenever_it_comes(grid, delay, code, fate):
     assert (grid.fate(child), grid.fate(grandchild)) == (fate, fate)
     assert grid.starts[2:] == ([] if code else [child, grandchild])
     if not code:
-        assert [file.name for file in grid.invocations[child].inputs] == [b"a-1/out", b"a-2/out"]
-        assert [file.name for file in grid.invocations[grandchild].inputs] == [b"out"]
+        assert list(files_in(grid.invocations[child].inputs)) == ["a-1/out", "a-2/out"]
+        assert list(files_in(grid.invocations[grandchild].inputs)) == ["out"]
     grid.result()
 
 
@@ -128,7 +130,7 @@ def test_a_repeated_key_names_the_jobs_that_it_first_made(grid):
 def test_a_strangers_file_does_not_halt_the_sweep(grid):
     (files := grid.processes[A].path.parent / "files").mkdir()
     (files / ".nfs0001").touch(), (files / "256.1").mkdir()
-    grid.processes[A].store.sweep()
+    grid.processes[A].store.parcels.sweep()
     assert [path.name for path in files.iterdir()] == [".nfs0001"]
 
 
@@ -149,13 +151,13 @@ def test_an_option_of_the_wrong_type_is_refused_and_spoils_no_journal(grid, wron
 async def test_an_upload_stops_at_the_disks_reserve_and_leaves_nothing(grid, monkeypatch):
     home, actor = grid.processes[A], LiveActor.__new__(LiveActor)
     actor._process = SimpleNamespace(ready=lambda: home.peer, folder=home.path.parent)
-    await actor.upload("up", b"up/0", 0, b"first")
-    assert home.store.large_files.has_any()
-    disk = SimpleNamespace(total=10**12, free=submission.RESERVE_BYTES + 3)
-    monkeypatch.setattr(submission.shutil, "disk_usage", lambda folder: disk)
+    await actor.upload("up", 0, b"first")
+    assert home.store.parcels.has_files()
+    disk = SimpleNamespace(total=10**12, free=blobs.RESERVE_BYTES + 3)
+    monkeypatch.setattr(blobs.shutil, "disk_usage", lambda folder: disk)
     with pytest.raises(EngineError, match="nearly full"):
-        await actor.upload("up", b"up/0", 5, b"more")
-    assert not home.store.large_files.has_any()
+        await actor.upload("up", 5, b"more")
+    assert not home.store.parcels.has_files()
 
 
 def test_the_time_that_a_child_is_held_is_no_wait(pretend):

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import pytest
 
-from peergrid.peers.live.files.file_transfer import Invocation, PackedFile
-from peergrid.peers.live.slurm import bookings, calls, pilots, shell, staging
+from peergrid.peers.live.files.file_transfer import Invocation
+from peergrid.peers.live.slurm import bookings, calls, pilots, shell
 from peergrid.peers.live.slurm.bookings import booking_for
 from peergrid.peers.live.slurm.executor import BatchExecutor
 from peergrid.peers.live.slurm.slurm import Slurm
@@ -26,6 +26,7 @@ from peergrid.scenarios.errors import InputError, RunError
 from peergrid.scenarios.live.roster import layout_of, roster_for
 from peergrid.scenarios.live.submission import prepare
 from tests.helpers import eventually, make_scenario
+from tests.peers.live.archives import archive_of, opened
 from tests.peers.live.slurm_answers import check_answers, saved_answers
 
 pytestmark = pytest.mark.slow
@@ -141,7 +142,10 @@ class ReplayedCluster:
         return self.until(lambda: self.endings.get(KEY))
 
     def output(self, status):
-        return self.executor.output(KEY, self.invocation, status)
+        return opened(
+            self.executor.output(KEY, self.invocation, status),
+            self.executor._folders.blobs.folder.parent,
+        )
 
 
 @pytest.fixture
@@ -171,13 +175,12 @@ def test_text_and_files_go_there_and_back_unchanged(replayed):
     cluster, words = replayed(), ["$HOME; touch x", "*", "a 'b\"", "", "`id`\n", "\udcff"]
     script = 'printf "%s|" "$@" "$A"; cp in* "[1].o"; mkdir d; cd d; echo >a; '
     script += "ln -s no b; ln -s . c; exit 3"
-    files = {"inputs": [PackedFile(b"in $x\xff", b"\0data")], "outputs": [b"[1].o", b"d*", b"no"]}
+    files = {"inputs": archive_of({"in $x\udcff": b"\0data"}), "outputs": [b"[1].o", b"d*", b"no"]}
     cluster.start("sh", "-c", script, "sh", *words, env={b"A": b"$(id)'", b"a.b": b""}, **files)
     output = cluster.output(status := cluster.finish())
     assert (status.ending, status.exit_code) == (Ending.ERRED, 3)
     assert output.stdout == os.fsencode("|".join([*words, "$(id)'|"]))
-    found = {file.name: file.content for file in output.outputs}
-    assert found == {b"[1].o": b"\0data", b"d": None, b"d/a": b"\n"}
+    assert output.outputs == {"[1].o": b"\0data", "d": None, "d/a": b"\n"}
     assert status.remarks == [
         "d/b was not kept: No such file or directory",
         "d/c was not kept: it is a link to a folder that it is in",
@@ -185,15 +188,6 @@ def test_text_and_files_go_there_and_back_unchanged(replayed):
     ]
     cluster.executor.clear(KEY)
     cluster.until(lambda: not list(cluster.folder.glob("it*/*/*/")))
-
-
-def test_a_long_log_keeps_both_ends(replayed, monkeypatch):
-    (
-        monkeypatch.setattr(staging, "MAX_STREAM_BYTES", 3),
-        monkeypatch.setattr(staging, "TAIL_BYTES", 2),
-    )
-    (cluster := replayed()).start("printf", "0123456789")
-    assert cluster.output(cluster.finish()).stdout == b"012\n[5 bytes left out]\n89"
 
 
 def test_a_job_runs_on_past_its_grant_while_its_cluster_is_cut_off(replayed):
@@ -376,11 +370,11 @@ def test_an_attempt_whose_folder_is_gone_is_lost_only_once_its_job_is(replayed):
 
 def test_a_result_waits_while_it_cannot_be_packed(replayed):
     (cluster := replayed()).start("echo", "precious")
-    cluster.tool("mktemp", "echo no room >&2; false")
     cluster.until(lambda: cluster.pilots[0].poll() is not None)
+    cluster.tool("tar", "echo no room >&2; exit 2")
     cluster.report("COMPLETED")
     assert "no room" in cluster.until(lambda: cluster.executor.problem)
-    (cluster.tools / "mktemp").unlink()
+    (cluster.tools / "tar").unlink()
     assert cluster.output(cluster.finish()).stdout == b"precious\n"
 
 
@@ -449,7 +443,7 @@ def test_a_prefix_that_hangs_is_ended(monkeypatch):
     ],
 )
 def test_what_is_asked_of_slurm(replayed, write, lines, options, wanted):
-    job, _, _ = prepare([write(f"#!/bin/sh\n#SBATCH {lines}\n", "s.sh")], {}, [])
+    job, _, _ = prepare([write(f"#!/bin/sh\n#SBATCH {lines}\n", "s.sh")], {}, [], None)
     machine, slurm = replayed().layout.grid.sites[0].machine, Slurm(options)
     booking = booking_for(need_of(job), machine, slurm, SECOND)
     assert slurm.estimation(booking) == f"sbatch {wanted} --test-only --wrap=true"

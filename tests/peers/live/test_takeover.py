@@ -11,7 +11,7 @@ from peergrid.peers.engines.copies import file_holder
 from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.live.files.file_transfer import ExitStatus
 from peergrid.peers.live.requests import TooFewCopies, UnsoundJournal, home_and_serial
-from peergrid.peers.live.site.store import INVOCATION, Store
+from peergrid.peers.live.site.store import Store
 from peergrid.peers.records import Ending
 from peergrid.policies.timebase import SECOND
 
@@ -49,7 +49,7 @@ def test_a_site_comes_back_on_another_node_with_its_queue_and_its_inputs(grid):
     grid.run(5)
     grid.lose(0)
     grid.processes[A].boot(node=1)
-    assert grid.processes[A].store.payload(waiting, INVOCATION)
+    assert grid.processes[A].store.parcels.invocation(waiting)
     assert home_and_serial(grid.submit(A, 1)) == (A, 4)
     grid.run(17)
     assert grid.starts == [done, running]  # for all it knows, that still runs

@@ -11,13 +11,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from peergrid.peers.live.files.file_transfer import (
-    MAX_STREAM_BYTES,
-    TAIL_BYTES,
-    Invocation,
-    PackedFile,
-)
-from peergrid.peers.live.files.large_files import LargeFiles
+from peergrid.peers.live.files.file_transfer import Invocation
 from peergrid.peers.live.process.attempt import Attempt, Launch
 from peergrid.peers.live.process.devices import Devices
 from peergrid.peers.live.process.process_tags import VARIABLE, tagged
@@ -31,6 +25,7 @@ from peergrid.policies.machine import Machine
 from peergrid.policies.resources import Allocation, Request
 from peergrid.policies.timebase import FULL_RATE, HOUR, MILLISECOND, NEVER, SECOND
 from tests.helpers import eventually
+from tests.peers.live.archives import archive_of, opened
 
 pytestmark = pytest.mark.slow
 
@@ -55,10 +50,12 @@ class Bench:
         self.executor.start(start, self.invocation, LAYOUT, 0)
 
     def finish(self):
-        assert self.executor.watchdog.poll(60)
-        ((_, exit_status),) = self.executor.endings()
+        assert self.executor._files.is_busy or self.executor.watchdog.poll(60)
+        ((_, exit_status),) = eventually(lambda: list(self.executor.endings(wait=True)), 60)
         assert not self.processes()
-        return exit_status, self.executor.output(KEY, self.invocation, exit_status)
+        return exit_status, opened(
+            self.executor.output(KEY, self.invocation, exit_status), self.folder
+        )
 
     def processes(self):
         return tagged(f"{self.tag}{KEY[0]}.")
@@ -116,7 +113,7 @@ def test_variables_reach_the_command_whatever_their_names(bench, program):
 
 
 def test_a_missing_interpreter_is_named(bench):
-    bench.start("./go", inputs=[PackedFile(b"go", b"#!/no/python -u\n", True)])
+    bench.start("./go", inputs=archive_of({"go": b"#!/no/python -u\n"}, 0o755))
     assert bench.finish()[0].remarks == [
         "cannot run ./go: its first line names /no/python, which is not here"
     ]
@@ -174,7 +171,7 @@ STUBBORN = "trap '' TERM HUP IO ALRM; sleep 600 & sleep 600 & echo up; wait"
 
 def test_jobs_die_with_a_watchdog_that_is_killed(bench):
     bench.start("sh", "-c", STUBBORN)
-    eventually(lambda: bench.executor.logs(KEY).stdout)
+    eventually(lambda: bench.executor.logs(KEY, [0, 0])[0])
     bench.executor._process.kill()
     eventually(lambda: not bench.processes(), seconds=20)
 
@@ -185,14 +182,14 @@ def test_jobs_die_in_time_under_a_watchdog_that_is_stopped(bench, bound):
     bench.finish()  # so that the watchdog's own start takes none of the time below
     bounds = {"deadline": steady_time() + 4 * SECOND, "limit": 2 * SECOND}
     bench.start("sh", "-c", STUBBORN, **{bound: bounds[bound]})
-    eventually(lambda: bench.executor.logs(KEY).stdout)
+    eventually(lambda: bench.executor.logs(KEY, [0, 0])[0])
     bench.executor._process.send_signal(signal.SIGSTOP)
     eventually(lambda: not bench.processes(), seconds=30)
 
 
 def test_a_sites_next_life_ends_what_a_killed_watchdog_left(bench):
     bench.start(sys.executable, "-c", f"{ESCAPE}\nos.wait()")
-    eventually(lambda: bench.executor.logs(KEY).stdout)
+    eventually(lambda: bench.executor.logs(KEY, [0, 0])[0])
     bench.executor._process.kill()
     with closing(Processes(bench.folder, bench.tag)) as next_one:
         next_one.open()
@@ -208,17 +205,11 @@ def test_a_suspended_job_is_stopped_and_goes_on(bench):
     eventually(lambda: process.status() == psutil.STATUS_SLEEPING)
 
 
-def test_a_long_log_keeps_both_its_ends(bench):
-    bench.start("sh", "-c", f"echo first; head -c {2 * MAX_STREAM_BYTES} /dev/zero; echo last")
+def test_a_long_log_is_kept_whole(bench):
+    bench.start("sh", "-c", "echo first; head -c 20000000 /dev/zero; echo last")
     exit_status, output = bench.finish()
-    left_out = MAX_STREAM_BYTES - TAIL_BYTES + len("first\nlast\n")
-    assert (
-        output.stdout.replace(b"\0", b"").decode()
-        == f"first\n\n[{left_out:,} bytes left out]\nlast\n"
-    )
-    assert (
-        exit_status.ending is Ending.COMPLETED and "middle of its stdout" in exit_status.remarks[0]
-    )
+    assert output.stdout == b"first\n" + bytes(20_000_000) + b"last\n"
+    assert (exit_status.ending, exit_status.remarks) == (Ending.COMPLETED, [])
 
 
 TIDY = "sh -c \"trap 'sleep 0.2; echo tidied; exit' TERM; echo up; sleep 600 & wait\"; true"
@@ -229,7 +220,7 @@ def test_a_job_gets_sigterm_and_time_to_tidy_up(bench, ending):
     bench.start(
         "sh", "-c", TIDY, grace=2 * SECOND, limit=SECOND if ending is Ending.TIMEOUT else HOUR
     )
-    eventually(lambda: bench.executor.logs(KEY).stdout)
+    eventually(lambda: bench.executor.logs(KEY, [0, 0])[0])
     if ending is Ending.CANCELLED:
         bench.executor.steer(KEY, ending=ending)
     exit_status, output = bench.finish()
@@ -265,12 +256,9 @@ def test_it_runs_in_a_shared_folder_and_says_so_if_that_is_missing(bench, tmp_pa
 
 
 def test_inputs_keep_their_folders_and_can_be_run(bench):
-    script = PackedFile(b"bin/go", b"#!/bin/sh\nmkdir out; echo $PEERGRID_JOB > out/id", True)
-    bench.start("bin/go", inputs=[script], outputs=[b"out"])
-    assert bench.finish()[1].outputs == [
-        PackedFile(b"out", None, True),
-        PackedFile(b"out/id", b"a-1\n"),
-    ]
+    script = b"#!/bin/sh\nmkdir out; echo $PEERGRID_JOB > out/id"
+    bench.start("bin/go", inputs=archive_of({"bin/go": script}, 0o755), outputs=[b"out"])
+    assert bench.finish()[1].outputs == {"out": None, "out/id": b"a-1\n"}
 
 
 @pytest.mark.parametrize("script", ["true", "mkfifo o", "ln -s nothing o"])
@@ -278,14 +266,14 @@ def test_a_job_without_one_output_has_failed_and_keeps_the_others(bench, script)
     bench.start("sh", "-c", f"{script}; echo 1 > kept", outputs=[b"o", b"kept"])
     exit_status, output = bench.finish()
     assert (exit_status.ending, exit_status.remarks) == (Ending.ERRED, ["it made no o"])
-    assert output.outputs == [PackedFile(b"kept", b"1\n")]
+    assert output.outputs == {"kept": b"1\n"}
 
 
 def test_outputs_may_be_patterns_and_a_bad_link_among_them_costs_nothing_else(bench):
     script = "mkdir d; touch a.csv b.csv c.txt 'x[1]' d/e; ln -s nothing d/dangling; ln -s . d/loop"
     bench.start("sh", "-c", script, outputs=[b"*.csv", b"x[1]", b"d", b"d/e"])
     exit_status, output = bench.finish()
-    assert [file.name for file in output.outputs] == [b"a.csv", b"b.csv", b"x[1]", b"d", b"d/e"]
+    assert list(output.outputs) == ["a.csv", "b.csv", "x[1]", "d", "d/e"]
     assert (exit_status.ending, len(exit_status.remarks)) == (Ending.COMPLETED, 2)
 
 
@@ -349,13 +337,3 @@ def test_a_cluster_takes_none_of_this_machines_cpus():
         [min(os.sched_getaffinity(0))],
         None,
     )
-
-
-def test_a_large_output_that_is_linked_elsewhere_is_kept_as_it_was(tmp_path):
-    (work := tmp_path / "site" / "work").mkdir(parents=True)
-    (outside := tmp_path / "data").write_text("old")
-    (work / "soft").symlink_to(outside), (work / "hard").hardlink_to(outside)
-    files = LargeFiles(work.parent)
-    kept = files.adopt([PackedFile(b"", None, large=bytes(p)) for p in work.iterdir()], KEY)
-    outside.write_text("new")
-    assert [files.read(file.large, 0) for file in kept] == [b"old", b"old"]

@@ -5,6 +5,7 @@ import pytest
 import peergrid
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.live.submission import prepare
+from tests.peers.live.archives import files_in
 
 GIB = 2**30
 
@@ -18,7 +19,7 @@ def submit(write, tmp_path, monkeypatch):
             lines if lines.startswith(("#!", "\ufeff", "echo")) else f"#!/bin/bash -e\n{lines}",
             "j.sh",
         )
-        return (*prepare(["j.sh", "x"], given, notices := []), notices)
+        return (*prepare(["j.sh", "x"], given, notices := [], None), notices)
 
     return call
 
@@ -76,7 +77,7 @@ def test_executable_text_with_no_first_line_is_not_left_to_a_shell(tmp_path):
     (script := tmp_path / "a.py").write_text("import os\n")
     script.chmod(0o755)
     with pytest.raises(peergrid.InputError, match="begin it with a line such as"):
-        prepare([script], {}, [])
+        prepare([script], {}, [], None)
 
 
 def test_a_name_that_an_ascii_locale_could_not_decode_is_kept(submit):
@@ -86,13 +87,13 @@ def test_a_name_that_an_ascii_locale_could_not_decode_is_kept(submit):
 def test_a_file_within_an_input_folder_is_sent_once(submit, tmp_path):
     (tmp_path / "d").mkdir(), (tmp_path / "d/f").touch()
     inputs = submit("date", inputs=["d", "d/f"])[1].inputs
-    assert [file.name for file in inputs] == [b"d", b"d/f", b"j.sh"]
+    assert sorted(files_in(inputs)) == ["d", "d/f", "j.sh"]
 
 
 def test_any_other_script_is_sent_along(submit):
     invocation = submit("date")[1]
     assert (invocation.directory, invocation.command[-2]) == (None, b"./j.sh")
-    assert [file.name for file in invocation.inputs] == [b"j.sh"]
+    assert list(files_in(invocation.inputs)) == ["j.sh"]
 
 
 @pytest.mark.parametrize(

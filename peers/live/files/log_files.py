@@ -1,0 +1,86 @@
+"""The files that `--stdout` and `--stderr` name, on the machine where the job was submitted."""
+
+import os
+import re
+from pathlib import Path
+from socket import gethostname
+
+from .blobs import PIECE_BYTES
+from .file_transfer import STREAMS, LogFiles
+
+NODE = "node"  # within an attempt's folder, if it ran on a cluster
+NO_TASK = 4294967294  # what Slurm puts for %a outside an array
+WIDEST = 10  # digits, as in Slurm
+
+Symbols = dict[str, int | str]
+
+
+def symbols_of(job: int, array: int | None, task: int | None, name: str, user: str) -> Symbols:
+    """Those of sbatch's filename patterns, but for %N, which only the job's node knows."""
+    task = NO_TASK if task is None else task
+    numbers: Symbols = {
+        "j": job,
+        "J": job,
+        "A": array or job,
+        "a": task,
+        "b": task % 10,
+        "n": 0,
+        "t": 0,
+    }
+    return numbers | {"s": "batch", "u": user, "x": name, "%": "%"}
+
+
+def paths_of(files: LogFiles, node: str) -> dict[str, bytes]:
+    """By the name of the stream."""
+    symbols = {**files.symbols, "N": node.partition(".")[0]}
+
+    def replace(found: re.Match[str]) -> str:
+        value = symbols.get(found[2], found[0])
+        return f"{value:0{min(int(found[1] or 1), WIDEST)}}" if isinstance(value, int) else value
+
+    def path(pattern: str) -> bytes:
+        is_literal = "\\" in pattern
+        name = pattern.replace("\\", "") if is_literal else re.sub(r"%(\d*)(.)", replace, pattern)
+        return bytes(Path(os.fsdecode(files.folder), name))
+
+    patterns = zip(STREAMS, (files.stdout, files.stderr), strict=True)
+    return {stream: path(os.fsdecode(pattern)) for stream, pattern in patterns if pattern}
+
+
+def write(path: bytes, chunk: bytes, is_first: bool = False) -> None:
+    """As under Slurm, missing folders are made, and every writer appends."""
+    file = Path(os.fsdecode(path))
+    if not chunk:
+        file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("wb" if is_first else "ab") as opened:
+        opened.write(chunk)
+
+
+def deliver(files: LogFiles, folder: Path) -> list[str]:
+    """Writes the whole logs of an attempt that could not do so as it ran. Returns remarks."""
+    remarks, begun, told = [], set[bytes](), folder / NODE
+    node = os.fsdecode(told.read_bytes()).strip() if told.exists() else gethostname()
+    for stream, path in paths_of(files, node).items():
+        try:
+            _write_on(files.host, path, b"", not (files.append or path in begun))
+            begun.add(path)
+            if (folder / stream).exists():
+                with (folder / stream).open("rb") as log:
+                    while piece := log.read(PIECE_BYTES):
+                        _write_on(files.host, path, piece, False)
+        except OSError as error:
+            remarks.append(unwritten(path, error))
+    return remarks
+
+
+def unwritten(path: bytes, error: OSError) -> str:
+    return f"cannot write {path.decode(errors='replace')}: {error.strerror}"
+
+
+def _write_on(host: str, path: bytes, chunk: bytes, is_first: bool) -> None:
+    if host == gethostname():
+        write(path, chunk, is_first)
+        return
+    from peergrid.peers.engines.placement import call_on_host  # the watchdog must not load Ray
+
+    call_on_host(host, write, path, chunk, is_first)
