@@ -69,7 +69,9 @@ def test_fifty_jobs_run_once_each_through_a_night_without_a_connection(at_centre
     assert len(centre.runs) == 44
 
     centre.is_reachable, site.pause = False, MINUTE
-    grid.run(9 * HOURS - 900)
+    grid.run(2 * HOURS)
+    grid.now += 6 * HOURS * SECOND  # the machine that has both sites sleeps
+    grid.run(1 * HOURS - 900)
     assert "Network is unreachable" in site.executor.problem
     centre.is_reachable = True
     grid.run(300)
@@ -98,10 +100,14 @@ def test_a_long_poll_is_a_floor_and_jobs_still_start_promptly(at_centre):
     grid.run(200)
     assert {grid.fate(job) for job in jobs} == {"completed"}
     check_pacing(centre, 60)
-    calls = len(centre.calls)
-    grid.run(600)
-    assert len(centre.calls) <= calls + 40
-    assert max(centre.times_of("squeue")) < 300
+
+
+def test_a_site_with_no_jobs_makes_no_calls(at_centre):
+    grid, centre, _ = at_centre(room=1)
+    submit(grid, 0, 5, limit=600), grid.run(60)
+    centre.calls.clear()
+    grid.run(120)
+    assert (centre.runs, centre.calls) == (["task0"], [])
 
 
 def test_a_pilot_that_waits_costs_few_connections(at_centre):
