@@ -159,6 +159,24 @@ def test_a_job_outlives_its_sites_restart_and_a_lost_connection(slurm, shared, t
         assert (fate(grid, id_)[:2], log.read_text()) == (("completed", 1), "start\n")
 
 
+def test_a_refused_login_is_tried_once_until_the_site_is_resumed(slurm, tmp_path):
+    tries, key = tmp_path / "tries", slurm.top / "user_key.pub"
+    prefix = ["sh", "-c", 'echo >>"$0"; exec "$@"', str(tries), *slurm.free.ssh]
+    with grid_of(slurm, tmp_path, {"free": site_of(slurm.free, prefix)}) as grid:
+        assert fate(grid, grid.submit(["true"], time="1m"))[0] == "completed"
+        hidden = key.rename(key.with_suffix(".hidden"))
+        try:
+            id_ = grid.submit(["true"], time="1m")
+            eventually(lambda: "resume free" in (grid.status()["sites"][0]["problem"] or ""))
+            so_far = tries.read_text()
+            time.sleep(6)
+            assert tries.read_text() == so_far
+        finally:
+            hidden.rename(key)
+            grid.resume("free")
+        assert fate(grid, id_)[:2] == ("completed", 1)
+
+
 def test_a_lost_answer_makes_no_second_job(slurm, shared, tmp_path):
     (tools := shared / "bin").mkdir()
     (tools / "sbatch").write_text(
