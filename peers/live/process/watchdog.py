@@ -59,7 +59,8 @@ def watch(site: Connection) -> None:
         while True:
             now, slept = _read_clocks()
             dues = [attempt.watch(now, slept) for attempt in list(attempts.values())]
-            due = min([now + SECOND, *dues])  # a wait does not count the machine's sleep
+            # It looks at each whole second, since a wait does not count the machine's sleep.
+            due = min([now - now % SECOND + SECOND, *dues])
             set_kill_alarms(slept)
             wake_up.set(max(due, now := steady_time()) + WAKE_AFTER)
             if not orders.poll(max(0, due - now) / MILLISECOND):
@@ -91,7 +92,7 @@ def _read_clocks() -> tuple[int, int]:
     while True:
         before, awake, now = steady_time(), awake_time(), steady_time()
         if now - before < MILLISECOND:  # or a pause between the readings would pass for sleep
-            return now, now - awake
+            return now, (now - awake) // MILLISECOND * MILLISECOND  # so the alarms stay as set
 
 
 def _steer(attempt: Attempt, order: Steer) -> None:
