@@ -14,7 +14,7 @@ from msgspec import Struct
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation
 from peergrid.peers.records import State
-from peergrid.policies.job import Job
+from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.timebase import SECOND
 from .system_clocks import wall_time
 
@@ -178,6 +178,7 @@ class Ticket(Struct, array_like=True):
     state: State | None
     ended: int | None
     exit_status: ExitStatus | None
+    task: int | None = None  # its number in its array
 
     @property
     def parents(self) -> tuple[int, ...]:
@@ -191,6 +192,42 @@ class Submission(Struct):
     tasks: list[int] | None = None  # the numbers of an array's
 
 
+class Selection(Struct):
+    """Which of a home's jobs are asked about."""
+
+    spans: list[tuple[int, int]] | None = None  # first and last ids; None for all jobs
+    states: list[State] = []  # none for any
+    name: str | None = None  # a pattern for its name, or for its command if it has none
+    begun: list[tuple[int, int]] = []  # the jobs and attempts that run, which home cannot know
+
+
+class Overview(Struct):
+    counts: dict[State, int]
+    tickets: list[Ticket]  # of a few of them
+
+
+class JobChange(Struct, frozen=True):
+    time: int = 0  # its limit, if that changes
+    priority: float | None = None
+    is_held: bool | None = None
+
+    def applied_to(self, job: Job) -> Job:
+        if self.time:
+            estimate = self.time + (job.terms or PLAIN).overrun
+            job = msgspec.structs.replace(job, estimate=estimate).with_terms(limit="stated")
+        if self.priority is not None:
+            job = job.with_terms(priority=float(self.priority))
+        return job if self.is_held is None else job.with_terms(is_held=self.is_held)
+
+
+class RetryPlan(Struct):
+    """Which jobs can run again, and which cannot."""
+
+    jobs: list[int] = []
+    purged: set[int] = set()
+    failed_parents: dict[int, int] = {}  # by job: one that it follows, and that is not retried
+
+
 class SiteCondition(Struct):
     state: LiveState
     open: int  # of the jobs that were submitted here
@@ -201,6 +238,7 @@ class SiteCondition(Struct):
     is_halted: bool = False  # else the problem may pass
     copies: int = 0  # of its journal, on other nodes
     is_displaced: bool = False
+    elapsed: dict[int, int] = {}  # by job, of the attempts that run here
 
 
 class SiteStart(Struct):

@@ -57,8 +57,8 @@ def up(
     grid = grid_in(state)
     loaded = load(scenario, set=parse_settings(settings, None)) if scenario else None
     grid.up(loaded, address=address, accept_loss=accept_loss or ())
-    status = grid.status()
-    still_open = sum(job["state"] in ("queued", "running") for job in status["jobs"])
+    status = grid.overview(state=("queued", "running"))
+    still_open = sum(status["counts"].values())
     stored = f" It carries on with {still_open:,} open jobs." if still_open else ""
     names = (site["name"] for site in status["sites"] if site["state"] != "damaged")
     say(f"The grid is up: {some(names)}.{stored}")

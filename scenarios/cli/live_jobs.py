@@ -1,24 +1,25 @@
-"""`peergrid submit`, `status`, `wait`, `cancel`, `logs`, `fetch` and `purge`."""
+"""`peergrid submit`, `status`, `wait`, `cancel`, `update`, `retry`, `logs`, `fetch` and `purge`."""
 
 import json
+import os
 import shlex
 import sys
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, RunError, some
 from .console import clear, notify, say, show_table
 from .live_grid import StateOption, Timeout, grid_in, seconds
 
 if TYPE_CHECKING:
-    from peergrid.scenarios.live.status import GridStatus, JobStatus
+    from peergrid.scenarios.live.status import GridOverview, JobStatus
 
-JOBS_SHOWN = 20
 WATCH_EVERY_SECONDS = 1.0
 Ids = Annotated[list[str] | None, Argument(metavar="[ID...]", help="By default, all.")]
 
@@ -39,16 +40,24 @@ def submit(
     ] = None,
     name: Annotated[str | None, Option(metavar="TEXT")] = None,
     array: Annotated[
-        str | None, Option(metavar="1-50", help="A job for each number, with $PEERGRID_TASK.")
+        str | None,
+        Option(metavar="1-50[%5]", help="A job for each number, in $PEERGRID_TASK; 5 at once."),
     ] = None,
     after: Annotated[
         list[str] | None, Option(metavar="ID", help="Once that has completed, with its outputs.")
     ] = None,
+    after_any: Annotated[
+        list[str] | None, Option(metavar="ID", help="Once that has ended, in any way.")
+    ] = None,
+    hold: Annotated[bool, Option("--hold", help="Until peergrid update --release.")] = False,
     chdir: Annotated[
         str | None, Option(metavar="DIR", help="Run there, with your environment.")
     ] = None,
     retries: Annotated[
         int | None, Option(metavar="N", help="Run it again after an exit with an error.")
+    ] = None,
+    retry_delay: Annotated[
+        str | None, Option(metavar="TIME", help="Wait this long before each retry.")
     ] = None,
     key: Annotated[
         str | None, Option(metavar="TEXT", help="A home makes only one job for each key.")
@@ -93,6 +102,9 @@ def submit(
         name=name,
         array=array,
         after=[id_ for ids in after or () for id_ in ids.split(",")],
+        after_any=[id_ for ids in after_any or () for id_ in ids.split(",")],
+        hold=hold or None,
+        retry_delay=retry_delay,
         chdir=chdir,
         retries=retries,
         time=limit,
@@ -116,15 +128,26 @@ def status(
     ids: Ids = None,
     watch: Annotated[bool, Option("--watch", help="Again each second, until Ctrl-C.")] = False,
     as_json: Annotated[bool, Option("--json", help="All jobs, as one line of JSON.")] = False,
-    state: StateOption = None,
+    name: Annotated[
+        str | None, Option(metavar="PATTERN", help="Only jobs with such a name, as in 'train-*'.")
+    ] = None,
+    state: Annotated[
+        list[str] | None,
+        Option(
+            metavar="STATE|DIR",
+            help="Only jobs in a state, such as failed. Or the grid's folder; by default "
+            "$PEERGRID_STATE, or else .peergrid.",
+        ),
+    ] = None,
 ) -> None:
     """Show a live grid's sites and jobs."""
-    grid = grid_in(state)
+    folder, states = _folder_and_states(state or ())
+    grid = grid_in(folder)
     while True:
-        now = grid.status(*ids or ())
         if as_json:
-            print(json.dumps(now), flush=True)
+            print(json.dumps(grid.status(*ids or (), state=states, name=name)), flush=True)
         else:
+            now = grid.overview(*ids or (), state=states, name=name)
             if watch:
                 clear()
             _show(now)
@@ -140,13 +163,15 @@ def wait(
     state: StateOption = None,
 ) -> None:
     """Wait until jobs have ended."""
+    grid, ids = grid_in(state), ids or []
     try:
-        jobs = grid_in(state).wait(*ids or (), timeout=seconds(timeout))
+        grid.wait_until_ended(*ids, timeout=seconds(timeout))
     except TimeoutError as error:
         raise RunError(str(error)) from None
-    say(_counts(jobs))
-    if check and (others := [job["id"] for job in jobs if job["state"] != "completed"]):
-        raise RunError(f"these did not complete: {some(others)}")
+    say(_counts(counts := grid.overview(*ids)["counts"]))
+    if check and (others := counts.keys() - {"completed"}):
+        jobs = grid.status(*ids, state=others)["jobs"]
+        raise RunError(f"these did not complete: {some(job['id'] for job in jobs)}")
 
 
 def cancel(
@@ -163,14 +188,32 @@ def cancel(
         say("No job is open.")
         return
     with suppress(TimeoutError, RunError):
-        jobs = grid.wait(*ids, timeout=3)
-        say(
-            _counts(jobs)
-            if jobs[JOBS_SHOWN:]
-            else "\n".join(f"{j['id']}: {j['state']}" for j in jobs)
-        )
+        grid.wait_until_ended(*ids, timeout=3)
+        now = grid.overview(*ids)
+        each = "\n".join(f"{job['id']}: {job['state']}" for job in now["jobs"])
+        say(each if _shows_all(now) else _counts(now["counts"]))
         return
     say("The cancel is saved. It takes effect once the job has stopped, and its site has said so.")
+
+
+def update(
+    ids: Annotated[list[str], Argument(metavar="ID...")],
+    limit: Annotated[str | None, Option("--time", metavar="LIMIT", help="A new limit.")] = None,
+    priority: Annotated[float | None, Option(metavar="N", help="Higher goes first.")] = None,
+    hold: Annotated[bool, Option("--hold", help="Keep them from starting.")] = False,
+    release: Annotated[bool, Option("--release", help="End a hold.")] = False,
+    state: StateOption = None,
+) -> None:
+    """Change jobs that have not started, wherever they wait."""
+    grid = grid_in(state)
+    changed = grid.update(*ids, time=limit, priority=priority, hold=hold, release=release)
+    say(f"Updated: {some(changed)}")
+
+
+def retry(ids: Annotated[list[str], Argument(metavar="ID...")], state: StateOption = None) -> None:
+    """Run again those of these jobs that did not complete, and what was cancelled after them."""
+    again = grid_in(state).retry(*ids)
+    say(f"Queued again: {some(again)}" if again else "Each of these has completed, or is open.")
 
 
 def logs(
@@ -217,7 +260,26 @@ def purge(
     say(f"Jobs whose output was deleted: {grid_in(state).purge(older_than):,}")
 
 
-def _show(now: "GridStatus") -> None:
+def _folder_and_states(values: Sequence[str]) -> tuple[str | None, list[str]]:
+    """`--state` names the grid's folder in every command, and here also the states of jobs."""
+    from peergrid.scenarios.live.selection import ENDED, OPEN
+
+    folders, states = [], []
+    for value in values:
+        names = value.lower().split(",")
+        if {*names} <= {*OPEN, *ENDED} and not Path(value, "grid.json").exists():
+            states += names
+        else:
+            folders.append(value)
+    for folder in folders[:-1] if len(folders) > 1 else ():
+        raise InputError(
+            f"--state {folder}, --state {folders[-1]}: give one grid's folder, and any of "
+            + ", ".join(OPEN + ENDED)
+        )
+    return folders[0] if folders else os.environ.get("PEERGRID_STATE"), states
+
+
+def _show(now: "GridOverview") -> None:
     is_spread = any(site["copies"] for site in now["sites"])
     show_table(
         ["site", "state", "pid", "CPUs in use", "running", "queued"]
@@ -232,26 +294,41 @@ def _show(now: "GridStatus") -> None:
         ],
         labels=2,
     )
-    jobs = now["jobs"]
-    by_interest = sorted(jobs, key=lambda job: {"running": 2, "queued": 1}.get(job["state"], 0))
-    if shown := sorted(by_interest[-JOBS_SHOWN:], key=lambda job: job["submit"]):
-        show_table(["job", "state", "site", "command", "reason", "attempts"], map(_row, shown), 5)
-    say(_counts(jobs) + (f". {len(shown)} are shown; --json has all" if jobs[JOBS_SHOWN:] else ""))
+    if jobs := now["jobs"]:
+        headings = ["job", "state", "site", "command", "reason", "attempts", "time", "limit"]
+        has_use = any(job["cpu_time"] is not None for job in jobs)
+        headings += ["CPU time", "memory"] * has_use
+        show_table(headings, (_row(job)[: len(headings)] for job in jobs), labels=5)
+    shown = "" if _shows_all(now) else f". {len(jobs)} are shown; --json has all"
+    say(_counts(now["counts"]) + shown)
     notify(f"{site['name']}: {site['problem']}" for site in now["sites"] if site["problem"])
 
 
 def _row(job: "JobStatus") -> Sequence[str]:
     command = job["name"] or " ".join(shlex.join(job["command"]).split())
     command = command if len(command) <= 40 else f"{command[:37]}..."
+    reason = job["reason"] or (job["waits_for"] and f"waits for {job['waits_for']}")
+    memory = job["peak_memory"] and f"{job['peak_memory'] / 2**20:,.0f}M"
     return [
-        *map(_cell, (job["id"], job["state"], job["site"], command, job["reason"], job["attempts"]))
+        *map(_cell, (job["id"], job["state"], job["site"], command, reason, job["attempts"])),
+        _duration(job["elapsed"]),
+        _duration(job["time_limit"]) or "none",
+        _duration(job["cpu_time"]),
+        _cell(memory),
     ]
+
+
+def _duration(seconds: float | None) -> str:
+    return "" if seconds is None else units.show_duration(seconds)
 
 
 def _cell(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _counts(jobs: Sequence["JobStatus"]) -> str:
-    states = Counter(job["state"] for job in jobs)
-    return ", ".join(f"{count:,} {state}" for state, count in states.items()) or "No jobs"
+def _shows_all(now: "GridOverview") -> bool:
+    return len(now["jobs"]) == sum(now["counts"].values())
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items()) or "No jobs"

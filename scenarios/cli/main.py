@@ -42,8 +42,8 @@ app.command(rich_help_panel=_LIVE, context_settings={"allow_interspersed_args": 
     live_jobs.submit
 )
 for _command in (
-    *(live_jobs.status, live_jobs.wait, live_jobs.cancel, live_jobs.logs),
-    *(live_jobs.fetch, live_jobs.purge),
+    *(live_jobs.status, live_jobs.wait, live_jobs.cancel, live_jobs.update),
+    *(live_jobs.retry, live_jobs.logs, live_jobs.fetch, live_jobs.purge),
     *(live_grid.join, live_grid.drain, live_grid.resume, live_grid.leave, live_grid.down),
 ):
     app.command(rich_help_panel=_LIVE)(_command)

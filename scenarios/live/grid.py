@@ -8,20 +8,23 @@ from pathlib import Path
 from time import monotonic, sleep
 from typing import TYPE_CHECKING
 
-from peergrid.peers.live.requests import Silent, Submission, home_and_serial, job_name
+from peergrid.peers.live.requests import JobChange, Silent, Submission, home_and_serial, job_name
+from peergrid.policies.job import PLAIN
 from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, RunError, some
-from . import lifecycle, outputs
+from . import job_changes, lifecycle, outputs
 from .connection import Connection
+from .selection import JobFilter, by_home
 from .state import DEFAULT, StateFolder
-from .status import GridStatus, JobStatus, job_status, running_only_once, status_of
+from .status import GridOverview, GridStatus, JobStatus, overview_of, running_only_once, status_of
 from .submission import SUBMIT_OPTIONS, YEAR, PathLike, amount, prepare
 
 if TYPE_CHECKING:
     from peergrid.scenarios.read.spec.schema import Scenario
 
 FOLLOW_EVERY_SECONDS = 0.3
+JOBS_SHOWN = 20
 
 
 class LiveGrid:
@@ -71,8 +74,11 @@ class LiveGrid:
         name: str | None = None,
         rerun: bool | None = None,
         retries: int | None = None,
+        retry_delay: str | float | None = None,
         array: str | Iterable[int] | None = None,
         after: Iterable[str] = (),
+        after_any: Iterable[str] = (),
+        hold: bool | None = None,
         chdir: PathLike | None = None,
         inputs: Iterable[PathLike] = (),
         outputs: Iterable[PathLike] = (),
@@ -90,8 +96,11 @@ class LiveGrid:
         """
         given = {k: v for k, v in locals().items() if k in SUBMIT_OPTIONS and v is not None}
         sites = Connection(self._state)
-        parents = sites.tickets(sites.jobs([after] if isinstance(after, str) else after))
-        homes = {parent.job.home for parent in parents}
+        needed, any_end = (
+            set(JobFilter.of(sites, [ids] if isinstance(ids, str) else ids).jobs)
+            for ids in (after, after_any)
+        )
+        homes = set(by_home(needed | any_end))
         homes |= set() if site is None else {sites.roster.number(site)}
         if len(homes) > 1:
             raise InputError("--after: a job and those that it follows must have the same --site")
@@ -99,7 +108,11 @@ class LiveGrid:
         upload = partial(sites.tell, home, "upload")
         job, invocation, tasks = prepare(command, given, notices := list[str](), upload)
         self._tell_of(notices)
-        job = job.with_terms(after=tuple(parent.job.id for parent in parents))
+        job = job.with_terms(
+            after=tuple(sorted(needed | any_end)),
+            after_any=tuple(sorted(any_end - needed)),
+            not_before=max(0, (job.terms or PLAIN).not_before - sites.roster.epoch),
+        )
         # Calls are repeated across a restart, so every job needs a key.
         own_key = ascii(key)[1:-1] if key else secrets.token_hex(16)
         try:
@@ -116,39 +129,78 @@ class LiveGrid:
         end = f"..{home_and_serial(last)[1]}" if last != first else ""
         return job_name(sites.names, first) + end
 
-    def status(self, *ids: str) -> GridStatus:
-        """Of the sites, and of these jobs, or all."""
+    def status(
+        self, *ids: str, state: str | Iterable[str] = (), name: str | None = None
+    ) -> GridStatus:
+        """Of the sites, and of these jobs, or all. `name` is a pattern such as "train-*"."""
         sites = Connection(self._state)
-        return status_of(sites, sites.jobs(ids))
+        return status_of(sites, JobFilter.of(sites, ids, state, name))
+
+    def overview(
+        self, *ids: str, state: str | Iterable[str] = (), name: str | None = None
+    ) -> GridOverview:
+        """As `status`, with only the 20 jobs that the command shows, and `counts` by state."""
+        sites = Connection(self._state)
+        return overview_of(sites, JobFilter.of(sites, ids, state, name), JOBS_SHOWN)
 
     def wait(self, *ids: str, timeout: float | None = None) -> list[JobStatus]:
         """Until these jobs, or all, have ended. Raises TimeoutError after `timeout` seconds."""
-        sites = Connection(self._state)
-        jobs = sites.jobs(ids)
-        still_open = {ticket.job.id for ticket in sites.tickets(jobs) if not ticket.state}
+        self.wait_until_ended(*ids, timeout=timeout)
+        jobs = self.status(*ids)["jobs"]
+        if not ids:
+            return jobs
+        sites, by_id = Connection(self._state), {job["id"]: job for job in jobs}
+        return [by_id[job_name(sites.names, job)] for job in sites.jobs(ids)]
 
-        def open_jobs() -> int:
-            sites = Connection(self._state)
-            if not ids:
-                return sum(sites.read(site, "count_open") for site in sites.roster.present)
-            homes = {home_and_serial(job)[0] for job in still_open}
-            still_open.intersection_update(
-                j for home in homes for j in sites.read(home, "open_ids")
-            )
-            return len(still_open)
-
-        self._until_none(open_jobs, timeout)
-        sites = Connection(self._state)
-        return [job_status(sites, t) for t in sites.tickets(jobs)] if ids else self.status()["jobs"]
+    def wait_until_ended(self, *ids: str, timeout: float | None = None) -> None:
+        """As `wait`, without the time that it takes to fetch every job's status."""
+        wanted = JobFilter.of(Connection(self._state), ids)
+        self._until_none(lambda: wanted.count_open(Connection(self._state)), timeout)
 
     def cancel(self, *ids: str, all: bool = False) -> list[str]:
         """Returns those that were open, once their homes have saved the wish."""
         sites = Connection(self._state)
-        jobs = [ticket.job.id for ticket in sites.tickets(sites.jobs(ids)) if not ticket.state]
-        if all:
-            jobs = [job for site in sites.roster.present for job in sites.read(site, "open_ids")]
-        for home in {home_and_serial(job)[0] for job in jobs}:
-            sites.tell(home, "cancel", [job for job in jobs if home_and_serial(job)[0] == home])
+        wanted = JobFilter() if all else JobFilter.of(sites, ids)
+        jobs = wanted.still_open(sites) if all or ids else []
+        job_changes.cancel(sites, jobs)
+        return [job_name(sites.names, job) for job in jobs]
+
+    def update(
+        self,
+        *ids: str,
+        time: str | float | None = None,
+        priority: float | None = None,
+        hold: bool = False,
+        release: bool = False,
+    ) -> list[str]:
+        """Change jobs that wait, and return those. It is an error if there are none among them."""
+        if hold and release:
+            raise InputError("give --hold or --release, and not both")
+        if time is None and priority is None and not (hold or release):
+            raise InputError("say what to change: --time, --priority, --hold or --release")
+        limit = (
+            0 if time is None else from_seconds(amount("--time", time, units.duration, 10 * YEAR))
+        )
+        if (time is not None and not limit) or not math.isfinite(priority or 0):
+            raise InputError("--time must be above 0, and --priority a number")
+        if not ids:
+            raise InputError("name the jobs to change")
+        change = JobChange(limit, priority, hold if hold or release else None)
+        sites = Connection(self._state)
+        changed, refusals = job_changes.update(sites, JobFilter.of(sites, ids).jobs, change)
+        if not changed:
+            raise RunError("\n".join(refusals))
+        self._tell_of(refusals)
+        return [job_name(sites.names, job) for job in changed]
+
+    def retry(self, *ids: str) -> list[str]:
+        """Queue again those that did not complete, and what was cancelled after them.
+
+        They keep their ids, which it returns.
+        """
+        sites = Connection(self._state)
+        jobs, refusals = job_changes.retry(sites, JobFilter.of(sites, ids).jobs)
+        self._tell_of(refusals)
         return [job_name(sites.names, job) for job in jobs]
 
     def logs(self, id: str) -> tuple[bytes, bytes]:

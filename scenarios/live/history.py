@@ -9,7 +9,7 @@ import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.peers.engines.outcome import Actor, Outcome
-from peergrid.peers.live.requests import LiveState, Ticket, job_name
+from peergrid.peers.live.requests import LiveState, Ticket
 from peergrid.peers.live.system_clocks import wall_time
 from peergrid.peers.records import FIELDS, NOBODY, RESULTS, Ending, Row, State
 from peergrid.peers.simulation.counters import Traffic
@@ -17,6 +17,7 @@ from peergrid.policies.job import PLAIN
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.errors import InputError, RunError, some
 from peergrid.scenarios.read.spec.loading import check
+from peergrid.scenarios.read.spec.overrides import Document
 from peergrid.scenarios.read.workloads import log
 from peergrid.scenarios.results.folder import REPORT_FILE
 from peergrid.scenarios.results.history import ATTEMPT, SCHEMA
@@ -26,12 +27,13 @@ from peergrid.scenarios.run.running import add_baseline, sum_up
 from peergrid.scenarios.setup.own_code import own_orders, unloaded_code
 from peergrid.scenarios.setup.setup import set_up
 from .connection import Connection
+from .retried_jobs import as_separate_jobs
 from .roster import dated_document
 from .state import StateFolder
 
 _COLUMNS = (
     *("id", "submit", "runtime", "estimate", "cpus", "memory", "input", "output"),
-    *("user", "vo", "queue", "priority", "requires", "gpus", "after"),
+    *("user", "vo", "queue", "priority", "requires", "gpus", "after", "not_before"),
 )
 
 
@@ -42,18 +44,19 @@ class LiveHistory:
         answering = sites.conditions()
         # A cut across all sites, before any is read. Their clocks may be ahead of this machine's.
         end = max([wall_time() - sites.roster.epoch, *(c.state.clock for c in answering.values())])
-        answers, problems = sites.read_all("state", "history", "tickets")
+        answers, problems = sites.read_all("state", "history", "earlier_tickets", "tickets")
         states: dict[int, LiveState] = {site: answer[0] for site, answer in answers.items()}
         if not answering:
             end = max([end, *(state.clock for state in states.values())])
         records = _records(b"".join(answer[1] for answer in answers.values()), end)
-        accepted = set(records.filter(kind=r.Accepted.kind)["job"])
-        tickets = [
-            ticket
-            for answer in answers.values()
-            for ticket in answer[2]
-            if ticket.job.id in accepted or not _is_open(ticket, end)
-        ]
+        tickets, self._names, records = as_separate_jobs(
+            [ticket for answer in answers.values() for ticket in answer[3]],
+            [ticket for answer in answers.values() for ticket in answer[2]],
+            records,
+            sites.names,
+        )
+        tickets = [ticket for ticket in tickets if ticket.job.submit <= end]
+        records = _with_tickets_only(records, tickets, end)
         losses = {site: state.loss for site, state in states.items() if state.loss}
         losses |= dict.fromkeys(problems, end)
         self.notices = [f"{sites.names[site]} is left out: {why}" for site, why in problems.items()]
@@ -69,13 +72,15 @@ class LiveHistory:
         if not tickets:
             raise InputError(f"{folder}: no job has been submitted to this grid yet")
         last_seen = {site: end if site in answering else s.clock for site, s in states.items()}
-        self.notices += _assumed(records, set(states) - set(answering), sites.names)
+        self.notices += _assumed(records, set(states) - set(answering), self._names)
         records = _with_open_ends(records, tickets, last_seen, end)
         self._logs = self._workloads(tickets, end)
 
         document = dated_document(sites.roster)
         for path in self._logs:
             document["site"][int(path.stem)]["workload"] = {"file": str(path)}
+        if any((ticket.job.terms or PLAIN).priority for ticket in tickets):
+            _heed_priorities(document)
         scenario = check(document, sites.roster.source, {})
         setup = set_up(scenario, self._read, code=unloaded_code(scenario, sites.roster.metrics))
         has_run = pl.concat(self._logs.values())["runtime"] > 0
@@ -128,7 +133,7 @@ class LiveHistory:
 
     def _workloads(self, tickets: list[Ticket], end: int) -> dict[Path, pl.DataFrame]:
         sites, by_home = self._sites, dict[int, list[tuple[object, ...]]]()
-        names = {ticket.job.id: job_name(sites.names, ticket.job.id) for ticket in tickets}
+        names = {ticket.job.id: self._names[ticket.job.id] for ticket in tickets}
         for ticket in tickets:
             job, terms, exit_status = ticket.job, ticket.job.terms or PLAIN, ticket.exit_status
             runtime, limit = 0.0, job.asked_of(job.estimate)
@@ -150,6 +155,7 @@ class LiveHistory:
                     "\n".join(map("=".join, job.request.requires)) or None,
                     job.request.gpus or None,
                     "\n".join(names[id_] for id_ in ticket.parents if id_ in names) or None,
+                    terms.not_before / SECOND or None,
                 )
             )
         schema = {column: log.SCHEMA[column] for column in _COLUMNS}
@@ -168,6 +174,32 @@ def _is_open(ticket: Ticket, end: int) -> bool:
     return ticket.ended is None or ticket.ended > end
 
 
+def _heed_priorities(document: Document) -> None:
+    """A live site does under the order `fcfs`, and a simulated one does not."""
+    for table in (document, *document["site"]):
+        if table.get("scheduler", {}).get("order") == "fcfs":
+            table["scheduler"]["order"] = "priority"
+
+
+def _with_tickets_only(records: pl.DataFrame, tickets: list[Ticket], end: int) -> pl.DataFrame:
+    """Adds the jobs that still wait as tickets, or were cancelled as such, and so have no records.
+
+    Any other job without records is left so, for the audit to find.
+    """
+    known = set(records["job"])
+    more: list[Row] = []
+    for ticket in (ticket for ticket in tickets if ticket.job.id not in known):
+        job, is_open = ticket.job, _is_open(ticket, end)
+        if is_open or (ticket.is_cancelled and ticket.site is None):
+            more.append(r.Accepted(job.id, 0).row(job.submit, job.home))
+        if ticket.ended and not is_open and ticket.is_cancelled and ticket.site is None:
+            outcome = r.Concluded(job.id, 0, NOBODY, State.CANCELLED)
+            more += (
+                one.row(ticket.ended, job.home) for one in (r.CancelRequested(job.id), outcome)
+            )
+    return pl.concat([records, pl.DataFrame(more, SCHEMA, orient="row")])
+
+
 def _affected(records: pl.DataFrame, tickets: list[Ticket], losses: dict[int, int]) -> set[int]:
     """The jobs that were at a site before the time up to which it lacks records."""
     awards = records.filter(kind=r.Awarded.kind)["job", "other", "time"].rows()
@@ -180,13 +212,14 @@ def _open_stays(records: pl.DataFrame) -> pl.DataFrame:
     return records.filter(kind=r.Started.kind).join(ended, ATTEMPT, "anti")
 
 
-def _assumed(records: pl.DataFrame, silent: set[int], names: list[str]) -> list[str]:
+def _assumed(records: pl.DataFrame, silent: set[int], names: dict[int, str]) -> list[str]:
     unseen = _open_stays(records).filter(pl.col("peer").is_in(list(silent)))["job"]
     jobs = sorted({*records.filter(kind=r.EndAssumed.kind)["job"], *unseen})
     assumption = (
         "nobody saw an attempt of these jobs end, so it is only assumed that it ended in time"
     )
-    return [f"{assumption}: {some(job_name(names, job) for job in jobs)}"] if jobs else []
+    named = [names[job] for job in jobs if job in names]
+    return [f"{assumption}: {some(named)}"] if named else []
 
 
 def _with_open_ends(

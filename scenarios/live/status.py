@@ -1,16 +1,22 @@
-"""What `status --json` prints. docs/live.md defines each key."""
+"""What `status` shows of sites and jobs. docs/live.md defines each key of its JSON."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import TypedDict
 
 from peergrid.peers.live.requests import SiteCondition, Ticket, job_name
 from peergrid.peers.records import State
+from peergrid.policies.job import PLAIN
 from peergrid.policies.scheduler.need import need_of
 from peergrid.policies.timebase import SECOND
-from peergrid.scenarios.errors import InputError, RunError
+from peergrid.scenarios import units
+from peergrid.scenarios.errors import InputError, RunError, some
 from .connection import Connection
+from .selection import JobFilter, in_pages
 
 
 class SiteStatus(TypedDict):
@@ -43,6 +49,12 @@ class JobStatus(TypedDict):
     start: float | None
     finish: float | None
     is_current: bool
+    priority: float
+    time_limit: float | None
+    elapsed: float | None
+    cpu_time: float | None
+    peak_memory: int | None
+    waits_for: str | None
 
 
 class GridStatus(TypedDict):
@@ -50,18 +62,66 @@ class GridStatus(TypedDict):
     jobs: list[JobStatus]
 
 
-def status_of(sites: Connection, jobs: Sequence[int] = ()) -> GridStatus:
+class GridOverview(GridStatus):
+    """Only a few of the jobs, so that its cost does not depend on how many there are."""
+
+    counts: dict[str, int]  # of all the jobs that were asked for, by state
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What open jobs' own tickets do not tell."""
+
+    begun: frozenset[tuple[int, int]] = frozenset()  # jobs and attempts
+    elapsed: Mapping[int, int] = field(default_factory=dict)  # by job
+    open_parents: frozenset[int] = frozenset()
+
+
+def status_of(sites: Connection, wanted: JobFilter) -> GridStatus:
     conditions = sites.conditions()
-    begun = {key for condition in conditions.values() for key in condition.begun}
-    answers, problems = sites.read_all("count_open" if jobs else "tickets")
-    tickets = sites.tickets(jobs) if jobs else [t for (some,) in answers.values() for t in some]
-    tickets.sort(key=lambda ticket: ticket.job.submit)
+    jobs, problems = wanted.ids(sites, _begun(conditions))
+    tickets = [ticket for page in in_pages(jobs) for ticket in sites.tickets(page)]
+    return _status(sites, conditions, problems, tickets)
+
+
+def overview_of(sites: Connection, wanted: JobFilter, most: int) -> GridOverview:
+    """Running jobs are shown first, then those that wait, and of each the latest."""
+    conditions = sites.conditions()
+    begun, counts = _begun(conditions), Counter[str]()
+    overviews, problems = wanted.overviews(sites, begun, most)
+    for state in State:
+        counts += Counter({state.label: sum(one.counts.get(state, 0) for one in overviews)})
+
+    def interest(one: Ticket) -> tuple[bool, bool, int, int]:
+        return not one.state, (one.job.id, one.attempt) in begun, one.job.submit, one.job.id
+
+    tickets = sorted((t for one in overviews for t in one.tickets), key=interest, reverse=True)
+    return {**_status(sites, conditions, problems, tickets[:most]), "counts": dict(counts)}
+
+
+def _begun(conditions: Mapping[int, SiteCondition]) -> frozenset[tuple[int, int]]:
+    return frozenset(key for condition in conditions.values() for key in condition.begun)
+
+
+def _status(
+    sites: Connection,
+    conditions: Mapping[int, SiteCondition],
+    problems: Mapping[int, str],
+    tickets: list[Ticket],
+) -> GridStatus:
+    tickets.sort(key=lambda ticket: (ticket.job.submit, ticket.job.id))
+    parents = {parent for ticket in tickets if not ticket.state for parent in ticket.parents}
+    progress = Progress(
+        _begun(conditions),
+        {job: so_far for one in conditions.values() for job, so_far in one.elapsed.items()},
+        frozenset(JobFilter(sorted(parents)).still_open(sites) if parents else ()),
+    )
     return {
         "sites": [
             _site(sites, site, conditions.get(site), problems.get(site))
             for site in sorted({*sites.roster.present, *problems})
         ],
-        "jobs": [job_status(sites, ticket, begun) for ticket in tickets],
+        "jobs": [job_status(sites, ticket, progress) for ticket in tickets],
     }
 
 
@@ -74,11 +134,14 @@ def running_only_once(sites: Connection) -> list[str]:
     return []
 
 
-def job_status(
-    sites: Connection, ticket: Ticket, begun: Collection[tuple[int, int]] = ()
-) -> JobStatus:
-    job, exit_status = ticket.job, ticket.exit_status
-    state = ticket.state or (State.RUNNING if (job.id, ticket.attempt) in begun else State.QUEUED)
+def job_status(sites: Connection, ticket: Ticket, progress: Progress | None = None) -> JobStatus:
+    job, exit_status, progress = ticket.job, ticket.exit_status, progress or Progress()
+    has_begun = (job.id, ticket.attempt) in progress.begun
+    state = ticket.state or (State.RUNNING if has_begun else State.QUEUED)
+    elapsed = progress.elapsed.get(job.id) if state is State.RUNNING else None
+    if exit_status:
+        elapsed = exit_status.ended - exit_status.started
+    cpu_time = exit_status.cpu_time if exit_status else None
     silent = [
         sites.names[s]
         for s in dict.fromkeys([job.home, ticket.site])
@@ -105,7 +168,35 @@ def job_status(
         "start": exit_status.started / SECOND if exit_status else None,
         "finish": exit_status.ended / SECOND if exit_status else None,
         "is_current": not stale,
+        "priority": (job.terms or PLAIN).priority,
+        "time_limit": job.asked_of(job.estimate) / SECOND if job.has_time_limit else None,
+        "elapsed": None if elapsed is None else elapsed / SECOND,
+        "cpu_time": None if cpu_time is None else cpu_time / SECOND,
+        "peak_memory": exit_status.peak_memory if exit_status else None,
+        "waits_for": _waits_for(sites, ticket, progress) if state is State.QUEUED else None,
     }
+
+
+def _waits_for(sites: Connection, ticket: Ticket, progress: Progress) -> str | None:
+    terms = ticket.job.terms or PLAIN
+    begins = (sites.roster.epoch + terms.not_before) / SECOND
+    if ticket.is_cancelled:
+        return None
+    if terms.is_held:
+        return "peergrid update --release"
+    if parents := [parent for parent in terms.after if parent in progress.open_parents]:
+        return some(job_name(sites.names, parent) for parent in parents)
+    if terms.not_before and begins > time.time():
+        return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(begins))
+    if not sites.address:
+        return "peergrid up"
+    if ticket.site is not None:
+        return f"room at {sites.names[ticket.site]}"
+    if ticket.attempts and terms.retry_delay:
+        return f"a retry delay of {units.show_duration(terms.retry_delay / SECOND)}, and then room"
+    if terms.array_limit:
+        return f"room, with at most {terms.array_limit:,} of its array at once"
+    return "room at a site"
 
 
 def _from_clusters(sites: Connection, ticket: Ticket, state: State) -> Iterator[str]:

@@ -43,6 +43,9 @@ class SubmitOptions:
     grace: str | float = "5s"
     rerun: bool = True
     retries: int = 0
+    retry_delay: str | float = 0
+    hold: bool = False
+    begin: float | None = None  # in seconds since 1970. Only a script states it.
     name: str = ""
     array: str | Iterable[int] | None = None
     chdir: PathLike | None = None
@@ -132,6 +135,8 @@ def _job(options: SubmitOptions) -> Job:
             raise InputError(f"--{what} {count}: write a whole number, and none below 0")
     if not (options.cpus and limit and math.isfinite(options.priority)):
         raise InputError("--cpus and --time must be above 0, and --priority a number")
+    if options.retry_delay and not options.retries:
+        raise InputError("--retry-delay is the time between retries: give --retries too")
     if options.retries and not options.rerun:
         raise InputError("--retries starts a job again, which --no-rerun forbids")
     name = options.name.encode(errors="surrogateescape").decode(errors="replace")  # in any locale
@@ -145,6 +150,12 @@ def _job(options: SubmitOptions) -> Job:
         overrun=grace,
         name=name,
         retries=options.retries,
+        retry_delay=from_seconds(
+            amount("--retry-delay", options.retry_delay, units.duration, YEAR)
+        ),
+        is_held=bool(options.hold),
+        not_before=from_seconds(options.begin or 0),  # which `submit` puts on the grid's clock
+        array_limit=_array_limit(options.array),
     )
     memory = round(amount("--memory", options.memory, _memory, 1e18))
     tasks = options.tasks if options.tasks and options.cpus % options.tasks == 0 else 0
@@ -182,7 +193,11 @@ def _invocation(command: list[str], options: SubmitOptions) -> Invocation:
 def _tasks(array: str | Iterable[int] | None) -> list[int] | None:
     if array is None:
         return None
-    spans = map(_span, array.split(",")) if isinstance(array, str) else ([n] for n in array)
+    spans: Iterable[Sequence[int]]
+    if isinstance(array, str):
+        spans = map(_span, array.partition("%")[0].split(","))
+    else:
+        spans = ([n] for n in array)
     tasks: dict[int, None] = {}
     for span in spans:
         if len(tasks) + len(span) > MAX_TASKS:
@@ -193,9 +208,16 @@ def _tasks(array: str | Iterable[int] | None) -> list[int] | None:
     return list(tasks)
 
 
+def _array_limit(array: str | Iterable[int] | None) -> int:
+    """As in Slurm, %0 is no limit."""
+    if not (isinstance(array, str) and "%" in array):
+        return 0
+    if not re.fullmatch(r"\s*\d{1,9}\s*", limit := array.partition("%")[2], re.ASCII):
+        raise InputError(f"--array {array}: after %, write how many tasks may run at once")
+    return int(limit)
+
+
 def _span(text: str) -> Sequence[int]:
-    if "%" in text:
-        raise InputError(f"--array {text}: a limit on running tasks is not supported: remove it")
     if not (match := re.fullmatch(r"\s*(\d{1,15})(?:-(\d{1,15})(?::0*([1-9]\d*))?)?\s*", text)):
         raise InputError(f"--array {text}: write like 1-50, 0-100:10 or 1,3,7")
     return range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))

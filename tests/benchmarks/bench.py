@@ -13,7 +13,15 @@ from actor_each import actor_each
 from deep_queue import deep_queue, deep_queue_presets, deep_queue_shapes
 from hubs import hubs
 from large_runs import long_run, wide_run
-from live import live, live_hyperqueue, live_kills, live_large_file, live_pipeline, live_replay
+from live import (
+    live,
+    live_depth,
+    live_hyperqueue,
+    live_kills,
+    live_large_file,
+    live_pipeline,
+    live_replay,
+)
 from measure import PEERGRID, judge, measure, run, sets
 from mixed_nodes import mixed_nodes
 
@@ -132,6 +140,7 @@ BENCHMARKS = [logs, mixed_nodes, bidding, growth, memory, actors, parallel, shor
 BENCHMARKS += [actor_each, batch_rules, hubs, long_run, wide_run]
 BENCHMARKS += [deep_queue, deep_queue_presets, deep_queue_shapes]
 BENCHMARKS += [live, live_pipeline, live_hyperqueue, live_large_file, live_kills, live_replay]
+BENCHMARKS += [live_depth]
 
 if __name__ == "__main__":
     by_name = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from threading import Event, Thread
 
 import psutil
-from measure import PEERGRID, judge, measure
+from measure import PEERGRID, judge, measure, release_source
 
 import peergrid
 from peergrid.peers.live.process.process_tags import tagged
@@ -89,6 +89,109 @@ def live_pipeline():
         grid.submit(["true"], array="1-10000")
         judge("seconds to accept 10,000", time.perf_counter() - began, at_most=2)
         grid.wait(*grid.cancel(all=True))
+
+
+def live_depth():
+    """CPU is measured over 2,000 jobs at the head of each queue, and the rest are cancelled."""
+    rates = {source: _true_jobs_a_second(source) for source in (None, release_source())}
+    now, released = rates.values()
+    print(f"  arrays of 3,000 true: {now:.0f} a second, and {released:.0f} in the release")
+    judge("true jobs a second, over the release's", now / released, at_least=1)
+    with grid_up() as (grid, state):
+        empty, costs = _status_cost(state), {}
+        with _slowest_submit(grid) as delays:
+            for depth in (10_000, 100_000):
+                tasks = grid.submit(["true"], array=f"1-{depth}")
+                costs[depth] = _cpu_for_each_job(grid, state, tasks)
+                print(f"  {depth:,} deep: {1000 * costs[depth]:.2f} ms of CPU for each job")
+                cancel = measure("cancel", PEERGRID, "cancel", "--all", "--state", state)
+                print(f"  cancel --all: {cancel.wall:.1f} s")
+        judge(
+            "CPU for each job, 100,000 over 10,000 deep",
+            costs[100_000] / costs[10_000],
+            at_most=1.5,
+        )
+        judge(f"seconds for the slowest of {len(delays):,} submits", max(delays), at_most=1)
+        grid.cancel(all=True)
+        grid.wait_until_ended()
+        full = _status_cost(state)
+        print(f"  status: {empty:.2f} s with no jobs, and {full:.2f} s after 110,000")
+        judge("status after 110,000 jobs, over an empty grid's", full / empty, at_most=1.5)
+        idle = [_idle_load(state)]
+        grid.submit(["sleep", "600"], array="1-100000")
+        idle.append(_idle_load(state))
+        print("  of a core, {:.1%} with no job, and {:.1%} with 100,000 waiting".format(*idle))
+
+
+_RATE = """
+import statistics, time, peergrid
+grid, rates = peergrid.LiveGrid("state"), []
+grid.up(peergrid.load("grid.toml"))
+try:
+    for _ in range(3):
+        began = time.perf_counter()
+        grid.wait(grid.submit(["true"], array="1-3000"))
+        rates.append(3000 / (time.perf_counter() - began))
+finally:
+    grid.down()
+print(statistics.median(rates))
+"""
+
+
+def _true_jobs_a_second(source):
+    environment = os.environ | ({"PYTHONPATH": str(source)} if source else {})
+    with TemporaryDirectory() as folder:
+        Path(folder, "grid.toml").write_text(SCENARIO)
+        return float(check_output([sys.executable, "-c", _RATE], cwd=folder, env=environment))
+
+
+def _cpu_seconds(state):
+    """Of all the grid's processes, with Ray's own and the jobs that have ended."""
+    total = 0
+    for process in tagged(f"{StateFolder(state).address().run}/"):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
+def _cpu_for_each_job(grid, state, tasks):
+    """It waits for single jobs, so that its looks cost the same at any depth."""
+    home, _, first = tasks.partition("..")[0].rpartition("-")
+    readings = []
+    for ahead in (300, 2300):
+        grid.wait(f"{home}-{int(first) + ahead}")
+        readings.append((_cpu_seconds(state), grid.overview(state="completed")["counts"]))
+    (cpu, counts), (later_cpu, later_counts) = readings
+    return (later_cpu - cpu) / (later_counts["completed"] - counts["completed"])
+
+
+@contextmanager
+def _slowest_submit(grid):
+    done, delays = Event(), []
+
+    def keep_submitting():
+        while not done.wait(0.1):
+            began = time.perf_counter()
+            grid.submit(["true"])
+            delays.append(time.perf_counter() - began)
+
+    (thread := Thread(target=keep_submitting)).start()
+    try:
+        yield delays
+    finally:
+        done.set()
+        thread.join()
+
+
+def _status_cost(state):
+    return min(measure("status", PEERGRID, "status", "--state", state).wall for _ in range(5))
+
+
+def _idle_load(state, seconds=10):
+    time.sleep(3)
+    before = _cpu_seconds(state)
+    time.sleep(seconds)
+    return (_cpu_seconds(state) - before) / seconds
 
 
 def live_large_file():

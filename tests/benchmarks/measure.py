@@ -57,7 +57,7 @@ def measure(label, *command, limit=None, **options):
 
 
 @cache
-def _release():
+def release_source():
     return unpack(ROOT / ".release_cache" / COMMIT[:7] / "source") / "src"
 
 
@@ -65,7 +65,7 @@ def run(label, *arguments, engine="inline", released=False, limit=None):
     program, where = [PEERGRID], {}
     if released:  # which comes first on the path, and so hides the peergrid that is installed
         program = [sys.executable, "-P", "-m", "peergrid"]
-        where = {"env": os.environ | {"PYTHONPATH": str(_release())}}
+        where = {"env": os.environ | {"PYTHONPATH": str(release_source())}}
     with TemporaryDirectory() as out:
         options = ("--engine", engine, "--no-report", "--out", out)
         cost = measure(label, *program, "run", *arguments, *options, limit=limit, **where)

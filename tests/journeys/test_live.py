@@ -27,3 +27,22 @@ def test_a_pipeline_adds_up_what_its_tasks_made(grid, peergrid, tmp_path):
     jobs = json.loads(peergrid("status", "--json"))["jobs"]
     assert [(job["state"], job["attempts"]) for job in jobs] == [("completed", 1)] * 51
     assert "51 jobs" in peergrid("audit", ".peergrid")
+    mend_and_retry_an_array(peergrid, tmp_path)
+
+
+def mend_and_retry_an_array(peergrid, tmp_path):
+    """A day's work. It shares the grid above, since a grid takes seconds to start."""
+    script = f"test $PEERGRID_TASK != 2 || test -e {tmp_path}/mended"
+    options = "--hold", "--name", "fit", "--array", "1-3%2"
+    tasks = peergrid("submit", *options, "--", "sh", "-c", script).strip()
+    last = peergrid("submit", "--after", tasks, "--", "true").strip()
+    tidy = peergrid("submit", "--after-any", tasks, "--", "true").strip()
+    assert "waits for peergrid update --release" in peergrid("status", "--name", "f*")
+    peergrid("update", tasks, "--time", "5m", "--priority", "2", "--release")
+    assert peergrid("wait", tasks, last, tidy) == "3 completed, 1 failed, 1 cancelled\n"
+    (failed,) = json.loads(peergrid("status", "--state", "failed", "--json"))["jobs"]
+    assert (failed["id"], failed["time_limit"], failed["priority"]) == ("north-53", 300, 2)
+    (tmp_path / "mended").touch()
+    assert peergrid("retry", tasks) == f"Queued again: north-53, {last}\n"
+    peergrid("wait", "--check")
+    assert "58 jobs" in peergrid("audit", ".peergrid")

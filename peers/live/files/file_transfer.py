@@ -68,6 +68,8 @@ class ExitStatus(Struct):
     exit_code: int | None = None
     remarks: list[str] = []
     is_assumed: bool = False  # nobody saw it end
+    cpu_time: int | None = None  # this and the next are given where the executor can tell
+    peak_memory: int | None = None  # of its largest process, in bytes
 
 
 class Output(Struct, omit_defaults=True):

@@ -35,8 +35,16 @@ _CREATE_PIECES = (
         BEGIN DELETE FROM pieces WHERE job = old.job AND attempt = old.attempt; END""",
 )
 _ADD_PIECES = "REPLACE INTO pieces VALUES (?, ?, ?, ?, ?)"
-_DROP_SHARED = """DELETE FROM parcels WHERE job < 0 AND NOT EXISTS (SELECT 1 FROM tickets
-    INDEXED BY open_tickets WHERE state IS NULL AND id BETWEEN -parcels.job AND parcels.attempt)"""
+_HAS_TASK = """EXISTS (SELECT 1 FROM tickets INDEXED BY tickets_by_state
+    WHERE id BETWEEN -parcels.job AND parcels.attempt AND {})"""
+_UNSUCCESSFUL = f"state IN ({', '.join(f'{s:d}' for s in r.State if s != r.State.COMPLETED)})"
+# What the array of a given job shares, if all its tasks have completed.
+_DROP_SHARED = f"""DELETE FROM parcels
+    WHERE job = (SELECT min(job) FROM parcels WHERE job >= -?1 AND job < 0) AND attempt >= ?1
+    AND NOT {_HAS_TASK.format("state IS NULL")} AND NOT {_HAS_TASK.format(_UNSUCCESSFUL)}"""
+_SPENT_ARRAYS = f"""SELECT job FROM parcels WHERE job < 0
+    AND NOT {_HAS_TASK.format("state IS NULL")}
+    AND NOT {_HAS_TASK.format(f"{_UNSUCCESSFUL} AND ended >= ?")}"""
 
 
 class ParcelTable:
@@ -71,16 +79,26 @@ class ParcelTable:
         return list(self.unsaved)
 
     def removals(self) -> Change:
-        """What the unsaved records make needless. It comes after their changes to the tickets."""
-        change: Change = []
+        """What the unsaved records make needless. It comes after their changes to the tickets.
+
+        A job that did not complete keeps its invocation until a purge, so that it can be retried.
+        """
+        kept: list[tuple[int, int, int]] = []  # a job, and two attempts, of which -1 is none
+        completed = []
         for row in self._journal.rows:
-            if row[1] in (r.Concluded.kind, r.Dropped.kind):
-                record = r.record_in(row)
-                counts = isinstance(record, r.Concluded) and record.runner != r.NOBODY
-                kept = record.job, record.attempt if counts else None
-                change.append(("DELETE FROM parcels WHERE job = ? AND attempt IS NOT ?", [kept]))
-        has_ended = any(row[1] == r.Concluded.kind for row in self._journal.rows)
-        return change + [(_DROP_SHARED, [()])] * has_ended
+            if row[1] == r.Dropped.kind:
+                kept.append((row[3], -1, -1))
+            elif row[1] == r.Concluded.kind and isinstance(end := r.record_in(row), r.Concluded):
+                is_completed = end.state is r.State.COMPLETED
+                counted = end.attempt if end.runner != r.NOBODY else -1
+                kept.append((end.job, counted, -1 if is_completed else INVOCATION))
+                completed += [(end.job,)] * is_completed
+        drop_own = "DELETE FROM parcels WHERE job = ? AND attempt NOT IN (?, ?)"
+        return [(sql, rows) for sql, rows in ((drop_own, kept), (_DROP_SHARED, completed)) if rows]
+
+    def has_invocation(self, job: int) -> bool:
+        query = "SELECT 1 FROM parcels WHERE job = ? AND (attempt = ? OR job < 0)"
+        return bool(self._journal.one(query, job, INVOCATION))
 
     def invocation(self, job: int) -> Invocation | None:
         """Of a job, or of an array, whose first job is then negated."""
@@ -133,6 +151,7 @@ class ParcelTable:
         query = self._journal.database.execute
         ended = {job for (job,) in query("SELECT id FROM tickets WHERE ended < ?", (before,))}
         ended.difference_update(needed)
+        ended.update(array for (array,) in query(_SPENT_ARRAYS, (before,)))
         tables = [("pieces", "data")] * has_pieces(self._journal.database) + [("parcels", "body")]
         (self._folder / BALLAST).unlink(missing_ok=True)
         query("PRAGMA secure_delete = FAST")  # or every freed page would be written once more
@@ -141,7 +160,7 @@ class ParcelTable:
             for table, column in tables:
                 found = query(f"SELECT length({column}), rowid, job FROM {table}")
                 rows = sorted((row for row in found if row[2] in ended), reverse=True)
-                purged |= {job for *_, job in rows}
+                purged |= {job for *_, job in rows if job > 0}
                 while rows:
                     room, batch = (
                         min(shutil.disk_usage(self._folder).free // 4, MOST_PURGED_AT_ONCE),

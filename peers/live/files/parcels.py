@@ -17,15 +17,17 @@ LOST = "some of its inputs were lost with a disk"
 
 def invocation_for(store: Store, job: int, names: list[str]) -> Invocation | None:
     """A runner has what the job's home put together here. If it lost some of that, it has none."""
-    if not (invocation := store.parcels.invocation(job)):
-        return None
-    if (array := invocation.array) is not None:
+    ticket, invocation = next(iter(store.tickets([job])), None), store.parcels.invocation(job)
+    if ticket and ticket.task is not None:
+        own = dict.fromkeys(TASK_VARIABLES, b"%d" % ticket.task)
+        invocation = Invocation([], own, [], [], array=(ticket.job.terms or PLAIN).array)
+    array = invocation.array if invocation else None  # an earlier release gave each task a parcel
+    if invocation and array is not None:
         own, invocation = invocation.environment, store.parcels.invocation(-array)
-        assert invocation
-        invocation.environment |= own
-    if not (invocation.has_parents or invocation.inputs or invocation.log_files):
-        return invocation
-    ticket = next(iter(store.tickets([job])), None)
+        if invocation:
+            invocation.environment |= own
+    if not invocation:
+        return None
     if any(store.parcels.blobs.size_here(blob) < blob.size for blob in invocation.inputs):
         return structs.replace(invocation, inputs=[], problem=LOST) if ticket else None
     if ticket and invocation.log_files:

@@ -1,8 +1,10 @@
 """The calls that a live peer answers, from commands, from the supervisor and from other peers."""
 
 import asyncio
+import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from peergrid.peers.copies.writer import Fenced, NoQuorum
@@ -11,8 +13,16 @@ from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.live.files.blobs import piece_of
 from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output
 from peergrid.peers.live.files.parcels import invocation_for
-from peergrid.peers.live.requests import Address, Silent, SiteCondition, SiteStart, Submission
+from peergrid.peers.live.requests import (
+    Address,
+    JobChange,
+    Silent,
+    SiteCondition,
+    SiteStart,
+    Submission,
+)
 from peergrid.peers.live.site import submission
+from peergrid.peers.live.site.peer import LivePeer
 from peergrid.peers.live.slurm.executor import BatchExecutor
 from peergrid.peers.site.state import QUEUED, RUNNING
 from .local_calls import answer_local_calls, socket_of
@@ -64,8 +74,18 @@ class LiveActor:
             raise
 
     async def cancel(self, jobs: list[int]) -> None:
-        self._process.ready().cancel(jobs)
-        self._process.settle()
+        with self._changing_jobs() as peer:
+            peer.cancel(jobs)
+
+    async def update(self, jobs: list[int], change: JobChange) -> list[int]:
+        with self._changing_jobs() as peer:
+            return peer.update(jobs, change, partial(submission.check_fit, peer))
+
+    async def retry(self, jobs: list[int]) -> None:
+        with self._changing_jobs() as peer:
+            if peer.state.mode == "leaving":
+                raise EngineError("it is leaving the grid, so it takes no job again")
+            peer.retry(jobs)
 
     async def resume(self) -> None:
         self._process.ready()
@@ -132,6 +152,7 @@ class LiveActor:
             self._process.is_halted,
             self._process.copies,
             peer.is_displaced,
+            {job: peer.clock.now() - run.started for (job, _), run in peer.backend.open.items()},
         )
 
     async def is_without_journal(self) -> bool:
@@ -142,6 +163,18 @@ class LiveActor:
 
     async def shut_down(self) -> None:
         self._process.shut_down()
+
+    @contextmanager
+    def _changing_jobs(self) -> Iterator[LivePeer]:
+        peer = self._process.ready()
+        self._process.settle()
+        try:
+            with _unconfirmed():
+                yield peer
+                peer.store.confirm()
+        except (sqlite3.OperationalError, OSError) as error:
+            raise EngineError(f"it cannot save the change: {error}") from None
+        self._process.settle()
 
     async def _live(self, address: Address, place: str) -> None:
         with suppress(OSError):  # then its callers go through Ray

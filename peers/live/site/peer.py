@@ -5,32 +5,31 @@ the peer cannot save it does nothing more, so a full disk delays work and loses 
 """
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
 
 from msgspec import structs
 
 from peergrid.peers import codec
-from peergrid.peers.events import NodesChanged, Submitted, Woke
+from peergrid.peers.events import NodesChanged, Woke
 from peergrid.peers.handoff import full_wait
-from peergrid.peers.live.requests import Layout
-from peergrid.peers.records import CancelRequested, Resized, State
+from peergrid.peers.live.requests import JobChange, Layout
+from peergrid.peers.records import Resized
 from peergrid.peers.runtime import Runtime
 from peergrid.peers.site.site import Site
-from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.job import Job
 from peergrid.policies.message import Message
 from peergrid.policies.timebase import MILLISECOND, NEVER, SECOND
 from .backend import Executor, LiveBackend
 from .clock import LiveClock
 from .delegation import BatchQueue, Delegation
+from .intake import Intake, link_saved_jobs
 from .presence import Presence
 from .store import Store
 
 EVENTS_PER_STEP = 500
 COMPACT_EVERY = 5000  # records
 SWEEP_EVERY = 10 * SECOND
-JOBS_PER_INTAKE = 100  # so that an array does not keep its home from answering
 INTAKE_EVERY = 40 * MILLISECOND  # the jobs of a burst go in together, and share their calls
 
 
@@ -42,6 +41,7 @@ class LivePeer:
     def __init__(
         self, layout: Layout, peer: int, store: Store, clock: LiveClock, executor: Executor
     ) -> None:
+        store.change_tickets(store.ticket_table.upgrade())
         self._delegation = Delegation(executor) if isinstance(executor, BatchQueue) else None
         self.layout, self.id, self.store, self.state = layout, peer, store, store.state()
         self.clock, store.stamp = clock, clock.stamp
@@ -49,7 +49,7 @@ class LivePeer:
         self.runtime = Runtime(peer, self.clock, store, self, self.backend)
         self._inbox: deque[tuple[int, object]] = deque()
         self._outgoing: dict[int, list[codec.Envelope]] = {}
-        self._submitted: list[Job] = []
+        self._intake: Intake | None = None  # a service has none
         self._next_intake = self._next_sweep = self._leases_end = 0
         self.is_displaced = False  # from the nodes that it is pinned to, so it only hands jobs on
 
@@ -65,7 +65,7 @@ class LivePeer:
         hands_back = has_grown and grid.protocol.shares_jobs and self.id in layout.sites
         nodes = None if self._takes_jobs and not hands_back else NodesChanged(0)
         boot = self.runtime.new_peer(now, grid, state.incarnation, nodes, has_died)
-        tickets = self.store.tickets(only_open=True)
+        tickets = [one for one in self.store.tickets(list(boot.saved.jobs)) if not one.state]
         may_run_on = self.backend.open or any(ticket.site is not None for ticket in tickets)
         state.lease = max(state.lease if may_run_on else 0, grid.settings.lease)
         self._leases_end = now + full_wait(state.lease)
@@ -77,15 +77,13 @@ class LivePeer:
         self._inbox.clear()
         if self._delegation and self.site:
             self._delegation.serve(self.site.scheduler)
-        jobs = boot.saved.jobs = {n: self._with_open_parents(j) for n, j in boot.saved.jobs.items()}
-        parents = {parent for job in jobs.values() for parent in (job.terms or PLAIN).after}
-        for parent in parents & jobs.keys():  # it may end in the boot, before its child is seen to
-            jobs[parent] = jobs[parent].with_terms(is_parent=True)
+        link_saved_jobs(self.store, self.id, boot.saved)
         self.runtime.deliver(now, self.id, boot, commit=False)
         if hands_back:
             self._offer_nodes()
-        # These were saved, but the peer had not heard of them yet.
-        self._submitted = [one.job for one in tickets if one.job.id not in boot.saved.jobs]
+        if self.site:
+            self._intake = Intake(layout, self.store, self.site)
+            self.store.on_append = self._intake.follow
         self.store.uncompacted = COMPACT_EVERY
 
     @property
@@ -105,26 +103,33 @@ class LivePeer:
     def due(self) -> int:
         if self._inbox or self._is_behind or self.store.uncompacted >= COMPACT_EVERY:
             return 0
-        intake = self._next_intake if self._submitted else NEVER
-        due = self.clock.as_steady(min(intake, self.clock.next_time))
+        due = self.clock.as_steady(min(self._intake_due, self.clock.next_time))
         return min(due, self._presence.due) if self.site else due
 
     def post(self, event: object) -> None:
         self._inbox.append((self.id, event))
 
-    def submit(self, jobs: list[Job]) -> None:
-        self._submitted += jobs
+    def submit(self, job: Job, ids: Sequence[int]) -> None:
+        """Their tickets are saved. All are like `job`."""
+        assert self._intake
+        self._intake.add(job, ids)
 
-    def cancel(self, jobs: Collection[int]) -> None:
-        """The last first, so that none starts in the place of one before it."""
-        wanted, last = set(jobs), max(jobs)
-        self._submitted = [
-            job.with_terms(is_doomed=True) if job.id in wanted else job for job in self._submitted
-        ]
-        while self._submitted and self._submitted[0].id <= last:
-            self._take_in()
-        for job in sorted(jobs, reverse=True):
-            self.post(CancelRequested(job))
+    def cancel(self, jobs: Sequence[int]) -> None:
+        assert self._intake
+        for event in self._intake.cancel(jobs, self.clock.now()):
+            self.post(event)
+
+    def update(
+        self, jobs: Sequence[int], change: JobChange, check: Callable[[Job], None]
+    ) -> list[int]:
+        """Returns those that are still being asked for. `check` may refuse a job as changed."""
+        assert self._intake
+        self._next_intake = 0
+        return self._intake.update(jobs, change, self.clock.now(), check)
+
+    def retry(self, jobs: Sequence[int]) -> None:
+        assert self._intake
+        self._intake.retry(jobs, self.clock.now())
 
     def receive(self, batch: bytes) -> None:
         now = self.clock.now()
@@ -154,15 +159,10 @@ class LivePeer:
             self._inbox += self._delegation.released()
             if news := self._delegation.news():
                 runtime.deliver(clock.now(), self.id, news, commit=False)
-        if self._can_take_in():
+        if clock.now() >= self._intake_due and len(self._inbox) < EVENTS_PER_STEP:
             self._take_in()
         for _ in range(min(len(self._inbox), EVENTS_PER_STEP)):
-            sender, event = self._inbox[0]
-            if type(event) is Submitted and (event.jobs[0].terms or PLAIN).after:
-                runtime.commit(clock.now())  # so that the tickets tell which parents have ended
-                event = Submitted([self._with_open_parents(job) for job in event.jobs])
-            self._inbox.popleft()
-            runtime.deliver(clock.now(), sender, event, commit=False)
+            runtime.deliver(clock.now(), *self._inbox.popleft(), commit=False)
         runtime.commit(clock.now())
         if not self._inbox:  # an answer that is already here must not count as late
             clock.until = clock.now() + 1
@@ -220,32 +220,23 @@ class LivePeer:
         slots = self.layout.grid.sites[self.id].machine.slots
         self.post(NodesChanged(slots if self._takes_jobs else 0))
 
-    def _can_take_in(self) -> bool:
-        """At a cluster, jobs wait for its estimates, as messages about them do."""
-        if self.clock.now() < self._next_intake or len(self._inbox) >= EVENTS_PER_STEP:
-            return False
-        if self._delegation and not self._delegation.can_bid(self._submitted[:JOBS_PER_INTAKE]):
-            self._next_intake = self.clock.now() + INTAKE_EVERY
-            return False
-        return True
+    @property
+    def _intake_due(self) -> int:
+        return self._next_intake if self._intake and self._intake.has_news else NEVER
 
     def _take_in(self) -> None:
-        """Jobs with the same parents go in together, and so never beside one of those."""
-        jobs, self._submitted = self._submitted[:JOBS_PER_INTAKE], self._submitted[JOBS_PER_INTAKE:]
-        for _, alike in groupby(jobs, lambda job: (job.terms or PLAIN).after):
-            self.post(Submitted(list(alike)))
-            self._next_intake = self.clock.now() + INTAKE_EVERY
-
-    def _with_open_parents(self, job: Job) -> Job:
-        """The peer forgets a job that has ended, since it cannot know that a child will come."""
-        if not (job.terms and job.terms.after and job.home == self.id):
-            return job
-        parents = self.store.tickets(job.terms.after)
-        has_failed = any(parent.state not in (None, State.COMPLETED) for parent in parents)
-        return job.with_terms(
-            after=tuple(parent.job.id for parent in parents if not parent.state),
-            is_doomed=job.terms.is_doomed or has_failed,
+        """At a cluster, jobs wait for its estimates, as messages about them do."""
+        runtime, clock, delegation = self.runtime, self.clock, self._delegation
+        assert self._intake
+        if runtime.out.rows:
+            runtime.commit(clock.now())  # so that the tickets tell which jobs have ended
+        events = self._intake.events(
+            clock.now(), lambda job: not delegation or delegation.can_bid([job])
         )
+        for event in events:
+            runtime.deliver(clock.now(), self.id, event, commit=False)
+        if events or self._intake.has_news:
+            self._next_intake = clock.now() + INTAKE_EVERY
 
     def _count(self, kind: str, more: int) -> None:
         self.state.sent[kind] = self.state.sent.get(kind, 0) + more

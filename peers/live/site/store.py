@@ -7,10 +7,11 @@ Both follow the records, in the same transaction.
 import secrets
 import sqlite3
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from msgspec import convert, msgpack
+from msgspec import msgpack
 
 from peergrid.peers import records as r
 from peergrid.peers.engines.journal_file import (
@@ -18,26 +19,25 @@ from peergrid.peers.engines.journal_file import (
     JournalFile,
     apply,
     insert,
-    pack_job,
-    unpack_job,
 )
 from peergrid.peers.events import Saved
 from peergrid.peers.live.files.file_transfer import Output
 from peergrid.peers.live.files.parcel_table import ParcelTable
-from peergrid.peers.live.requests import LiveState, Mark, Ticket, home_and_serial
-from peergrid.peers.records import NOBODY, TAKEN_UP, Row
-from peergrid.policies.job import Job
+from peergrid.peers.live.requests import LiveState, Mark, RetryPlan, home_and_serial
+from peergrid.peers.records import Row
+from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.scheduler.use import Use
 from peergrid.policies.timebase import NEVER
+from . import ticket_table
+from .ticket_table import TicketTable
 
 
 class Store(JournalFile):
     TABLES: ClassVar[dict[str, str]] = JournalFile.TABLES | {
-        "tickets": "id INTEGER PRIMARY KEY, key UNIQUE, job, command, site, attempt, attempts, "
-        "is_cancelled, state, ended, note",
+        **ticket_table.TABLES,
         "parcels": "job, attempt, note, body, PRIMARY KEY (job, attempt)",
     }
-    INDEXES = "CREATE INDEX open_tickets ON tickets (id) WHERE state IS NULL;"
+    INDEXES = f"{ticket_table.INDEX};"
     IDS_PER_PEER, SYNCHRONOUS = 0, "FULL"
     needs_sync = True
 
@@ -45,6 +45,10 @@ class Store(JournalFile):
         super().__init__(path, to_write)
         self.folder = path.parent
         self.parcels = ParcelTable(self, path)
+        self.ticket_table = tickets = TicketTable(self)
+        self.tickets, self.earlier_tickets = tickets.get, tickets.earlier
+        self.ids, self.overview, self.count_open = tickets.ids, tickets.overview, tickets.count_open
+        self.on_append: Callable[[Sequence[Row]], None] = lambda rows: None
         self.uncompacted = 0  # rows
         self.stamp: Callable[[int], int] = int  # turns the peer's times into the history's
         self._peer, self._state = peer, self.engine_state(LiveState)
@@ -60,6 +64,7 @@ class Store(JournalFile):
         rows = [(self.stamp(row[0]), *row[1:]) for row in rows]
         self.add(self._peer, rows, jobs, use.past if use else None)
         self.uncompacted += len(rows)
+        self.on_append(rows)
 
     def keep_state(self, state: bytes) -> None:
         self.replace_state(self._peer, state)
@@ -83,22 +88,11 @@ class Store(JournalFile):
     def pending(self, state: object) -> Change:
         change = super().pending(state) + self.parcels.additions()
         for row in self.rows:
-            change += _following(row[0], r.record_in(row))
+            change += self.ticket_table.following(row[0], r.record_in(row))
         return change + self.parcels.removals()
 
-    def tickets(self, ids: Sequence[int] | None = None, only_open: bool = False) -> list[Ticket]:
-        query = f"SELECT * FROM tickets WHERE {'state IS NULL' if only_open else 'TRUE'}"
-        if ids is not None:
-            query += f" AND id IN ({', '.join(str(int(id_)) for id_ in ids)})"
-        return [_ticket(*row) for row in self.database.execute(f"{query} ORDER BY id")]
-
-    def open_ids(self) -> list[int]:
-        return [
-            id_ for (id_,) in self.database.execute("SELECT id FROM tickets WHERE state IS NULL")
-        ]
-
-    def count_open(self) -> int:
-        return int(self.one("SELECT count(*) FROM tickets WHERE state IS NULL"))
+    def to_retry(self, ids: Sequence[int]) -> RetryPlan:
+        return self.ticket_table.to_retry(ids, cache(self.parcels.has_invocation))
 
     def last_serial(self) -> int:
         last = self.one("SELECT max(id) FROM tickets") or 0
@@ -123,13 +117,11 @@ class Store(JournalFile):
             apply(copy, insert(table, self.database.execute(f"SELECT * FROM {table}").fetchall()))
         return copy.serialize()
 
-    def issue(self, jobs: Sequence[Job], key: str, command: list[bytes], parcels: Change) -> None:
-        """They are still to be confirmed. The first has the key."""
-        rest = msgpack.encode(command), None, 0, 0, 0, None, None, None
-        tickets = [(job.id, key if job is jobs[0] else None, pack_job(job), *rest) for job in jobs]
-        clock = insert("host", [(0, msgpack.encode(self._state))])  # for its mark to tell by
-        self.change(insert("tickets", tickets) + parcels + clock)
-        self._saved_clock = self._state.clock
+    def change_tickets(self, change: Change) -> None:
+        """It is still to be confirmed. The clock is saved with it, for its mark to tell by."""
+        if change:
+            self.change(change + insert("host", [(0, msgpack.encode(self._state))]))
+            self._saved_clock = self._state.clock
 
     def output(self, job: int, attempt: int) -> Output | None:
         result = self.parcels.result(job, attempt)
@@ -140,36 +132,8 @@ class Store(JournalFile):
 
     def purge(self, before: int) -> int:
         """Outputs that an open job is to inherit are kept."""
-        needed = {parent for one in self.tickets(only_open=True) for parent in one.parents}
+        still_open = (job.terms or PLAIN for job, _ in self.ticket_table.open_groups())
+        needed = {parent for terms in still_open for parent in terms.after}
         count = self.parcels.purge(before, needed)
         self.confirm()
         return count
-
-
-def _following(time: int, record: Any) -> Change:
-    """What a record does to the tickets."""
-
-    def update(changes: str, *values: object) -> Change:
-        return [(f"UPDATE tickets SET {changes} WHERE id = ?", [(*values, record.job)])]
-
-    match record:
-        case r.Awarded(attempt=attempt, runner=runner):
-            return update("site = ?, attempt = ?", runner, attempt)
-        case r.Replaced(cause=cause):
-            return update("site = NULL, attempts = attempts + ?", cause in TAKEN_UP)
-        case r.CancelRequested():
-            return update("is_cancelled = 1")
-        case r.Concluded(job, attempt, runner, state):
-            counted = job, attempt if runner != NOBODY else None
-            status = "(SELECT note FROM parcels WHERE job = ? AND attempt = ?)"
-            return [
-                *update(f"state = ?, ended = ?, note = {status}", state, time, *counted),
-                *update("attempts = attempts + (note IS NOT NULL)"),
-            ]
-    return []
-
-
-def _ticket(_: int, key: str, job: bytes, command: bytes, *rest: Any) -> Ticket:
-    *progress, status = rest
-    words, status = msgpack.decode(command), status and msgpack.decode(status)
-    return convert([unpack_job(job), key, words, *progress, status], Ticket, strict=False)

@@ -3,15 +3,14 @@
 import sqlite3
 from pathlib import Path
 
-from msgspec import ValidationError, msgpack, structs
+from msgspec import ValidationError, structs
 
-from peergrid.peers.engines.journal_file import Change, insert, pack_job, unpack_job
+from peergrid.peers.engines.journal_file import Change, pack_job, unpack_job
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.files.blobs import room_in
-from peergrid.peers.live.files.file_transfer import Invocation
 from peergrid.peers.live.files.parcel_table import INVOCATION
-from peergrid.peers.live.process.environment import ARRAY_VARIABLE, TASK_VARIABLES
-from peergrid.peers.live.requests import Submission, Unacceptable, job_id
+from peergrid.peers.live.process.environment import ARRAY_VARIABLE
+from peergrid.peers.live.requests import MAX_SITES, Submission, Unacceptable, job_id
 from peergrid.policies.job import PLAIN, Job
 from .peer import LivePeer
 from .soundness import note_mark
@@ -25,10 +24,14 @@ def accept(peer: LivePeer, request: Submission, folder: Path) -> tuple[list[int]
         store.confirm()
         return [earlier, store.last_of_array(earlier)], False
     name, first = grid.names[peer.id], store.last_serial() + 1
+    ids = range(
+        job_id(peer.id, first), job_id(peer.id, first + len(request.tasks or [0])), MAX_SITES
+    )
     if peer.state.mode == "leaving":
         raise Unacceptable(f"{name} is leaving the grid: submit at another site")
     job = structs.replace(
         request.job,
+        id=ids[0],
         home=peer.id,
         submit=peer.clock.now(),
         speed=grid.sites[peer.id].machine.speed,
@@ -37,19 +40,20 @@ def accept(peer: LivePeer, request: Submission, folder: Path) -> tuple[list[int]
     )
     if (job.terms or PLAIN).max_replans is None:  # a later `up` may set another for the grid
         job = job.with_terms(max_replans=grid.settings.max_replans)
+    if request.tasks:
+        job = job.with_terms(array=job.id)
     try:
         unpack_job(pack_job(job))  # or its journal could not be read again
     except (TypeError, ValidationError) as error:
         raise Unacceptable(f"one of the job's options has the wrong type: {error}") from None
-    _check_fit(peer, job)
+    check_fit(peer, job)
     check_room(peer, folder, 2 * sum(archive.copied for archive in invocation.inputs))
-    ids = [job_id(peer.id, first + number) for number in range(len(request.tasks or [0]))]
-    jobs = [structs.replace(job, id=id_) for id_ in ids]
+    tickets = store.ticket_table.issue(job, request.key, invocation.command, request.tasks)
     try:
-        store.issue(jobs, request.key, invocation.command, _parcels(store, request, ids))
+        store.change_tickets(tickets + _parcel(store, request, ids))
     except (sqlite3.OperationalError, OSError) as error:
         raise EngineError(f"{name} cannot save the job, so it was not accepted: {error}") from None
-    peer.submit(jobs)
+    peer.submit(job, ids)
     store.confirm()
     note_mark(folder, store)
     return [ids[0], ids[-1]], True
@@ -61,21 +65,16 @@ def check_room(peer: LivePeer, folder: Path, size: int) -> None:
         raise EngineError(f"the disk of {name} is nearly full, so the job was not accepted")
 
 
-def _parcels(store: Store, request: Submission, ids: list[int]) -> Change:
+def _parcel(store: Store, request: Submission, ids: range) -> Change:
     key = (-ids[0], ids[-1]) if request.tasks else (ids[0], INVOCATION)
     has_parents = bool((request.job.terms or PLAIN).after)
     whole = structs.replace(request.invocation, has_parents=has_parents)
     if request.tasks and ARRAY_VARIABLE in whole.slurm_variables:
         whole.environment = whole.environment | {ARRAY_VARIABLE.encode(): b"%d" % ids[0]}
-    parcels = []
-    for id_, task in zip(ids, request.tasks or (), strict=False):
-        number = dict.fromkeys(TASK_VARIABLES, str(task).encode())
-        own = Invocation([], number, [], [], array=ids[0])
-        parcels.append((id_, INVOCATION, None, msgpack.encode(own)))
-    return store.parcels.adding(*key, whole) + insert("parcels", parcels)
+    return store.parcels.adding(*key, whole)
 
 
-def _check_fit(peer: LivePeer, job: Job) -> None:
+def check_fit(peer: LivePeer, job: Job) -> None:
     grid = peer.layout.grid
     others = set(range(len(grid.sites))) - peer.layout.left
     sites = others if grid.protocol.shares_jobs else {peer.id}

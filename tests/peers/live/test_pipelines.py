@@ -78,7 +78,7 @@ def test_a_job_is_retried_as_often_as_it_asks_even_across_a_restart(grid):
 
 def test_no_task_of_a_cancelled_array_starts(grid):
     grid.submit(A, 100, tasks=list(range(250)))
-    grid.processes[A].peer.cancel(grid.processes[A].store.open_ids())
+    grid.processes[A].peer.cancel([job_id(A, serial) for serial in range(1, 251)])
     grid.run(5)
     assert (grid.processes[A].store.count_open(), grid.starts) == (0, [])
     grid.result()

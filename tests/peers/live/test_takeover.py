@@ -38,7 +38,7 @@ def test_each_copy_has_all_that_the_journal_has(grid, monkeypatch):
     grid.cancel(grid.submit(A, 100))
     grid.run(5)
     site.store.compact(lambda job: False)
-    assert site.store.purge(grid.now) == len(jobs)
+    assert site.store.purge(grid.now) == len(jobs) + 1  # the cancelled one had its command
     own, *copies = map(dump, [site.path, *(grid.copy(A, node).path for node in (1, 2))])
     for copy in copies:  # only its name, in its standing, is its own
         assert ["standing" in line for line in set(own) - set(copy)] == [True]

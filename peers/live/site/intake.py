@@ -1,0 +1,173 @@
+"""Keeps a live site's peer in step with its tickets, as users add, cancel, change and retry jobs.
+
+The tickets are the truth, and all here is rebuilt from them at a boot. The methods that commands
+call do not touch the peer, and each may be called again with the same effect.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+
+from msgspec import structs
+
+from peergrid.peers.events import ParentsCancelled, Revised, Saved, Submitted
+from peergrid.peers.live.requests import JobChange, Layout, Ticket
+from peergrid.peers.records import CancelRequested, Row, State
+from peergrid.peers.site.site import Site
+from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.timebase import SECOND
+from .backlog import Backlog
+from .store import Store
+
+# A change waits this long for its job to be parked. Its command has given up by then.
+CHANGE_LASTS = 12 * SECOND
+
+
+class Intake:
+    def __init__(self, layout: Layout, store: Store, site: Site) -> None:
+        """The site has just booted."""
+        self._store, self._site = store, site
+        self._tickets, self._backlog = store.ticket_table, Backlog(layout)
+        owned = site.state.owned
+        # The jobs that the peer is to park, with any change that awaits that, and until when.
+        self._to_park: dict[int, tuple[JobChange, int]] = {
+            id_: (JobChange(), 0) for id_, one in owned.items() if (one.job.terms or PLAIN).is_held
+        }
+        self._may_have_parked = bool(self._to_park)
+        self._to_ask_for: set[int] = set()  # those of them that the peer has yet to be told of
+        for job, ids in self._tickets.open_groups():
+            self._backlog.add(job, [id_ for id_ in ids if id_ not in owned])
+            self._backlog.add_given(job, [id_ for id_ in ids if id_ in owned])
+
+    @property
+    def has_news(self) -> bool:
+        return self._backlog.has_news or self._may_have_parked or bool(self._to_ask_for)
+
+    def follow(self, rows: Sequence[Row]) -> None:
+        self._backlog.follow(rows)
+        self._may_have_parked = bool(self._to_park)
+
+    def events(self, now: int, is_ready: Callable[[Job], bool]) -> list[Submitted | Revised]:
+        """They give the peer what it has room for. All of its records must have been saved."""
+        site = self._site
+        self._take_parked(now)
+        site.state.parents.clear()  # the tickets know better, since a parent may have been retried
+        site.state.parents_ended.clear()
+        asked_for, self._to_ask_for = sorted(self._to_ask_for & self._to_park.keys()), set()
+        events: list[Submitted | Revised] = [
+            Revised(site.state.owned[id_].job.with_terms(is_held=True)) for id_ in asked_for[::-1]
+        ]
+        if not (ids := self._backlog.take(site, is_ready)):
+            return events
+        tickets = {ticket.job.id: ticket for ticket in self._tickets.get(ids)}
+        jobs = with_open_parents(self._store, (self._as_given(tickets[id_]) for id_ in ids))
+        # A child goes in before its parents, since one of those may end as it goes in.
+        jobs.sort(key=lambda job: -job.id if _parents_of(job)[0] else 0)
+        for is_parked, group in groupby(jobs, lambda job: site.owns(job.id)):
+            some = list(group)
+            events += map(Revised, some) if is_parked else [Submitted(some)]
+        return events
+
+    def add(self, job: Job, ids: Sequence[int]) -> None:
+        self._backlog.add(job, ids)
+
+    def cancel(self, ids: Sequence[int], now: int) -> list[object]:
+        """The peer cancels the last first, so that none starts in the place of one before it."""
+        owned = self._site.state.owned
+        tickets = [id_ for id_ in ids if id_ not in owned]
+        if tickets:
+            self._store.change_tickets(self._tickets.cancel(tickets, self._store.stamp(now)))
+        self._backlog.remove([id_ for id_ in ids if not self._backlog.is_given(id_)])
+        requests = map(CancelRequested, sorted(owned.keys() & ids, reverse=True))
+        return [*requests, ParentsCancelled(tickets)]
+
+    def update(
+        self, ids: Sequence[int], change: JobChange, now: int, check: Callable[[Job], None]
+    ) -> list[int]:
+        """Returns the jobs that have not changed yet. They do once they are parked."""
+        groups = self._tickets.open_groups(ids)
+        for job, _ in groups if change.time else ():
+            check(change.applied_to(job))
+        for id_ in self._to_park.keys() & ids:
+            self._to_park[id_] = JobChange(), 0
+        groups = [(job, alike) for job, alike in groups if change.applied_to(job) != job]
+        is_given = self._backlog.is_given
+        given = [id_ for _, alike in groups for id_ in alike if is_given(id_)]
+        self._change(
+            [(job, [n for n in alike if not is_given(n)]) for job, alike in groups], change
+        )
+        self._to_park |= dict.fromkeys(given, (change, now + CHANGE_LASTS))
+        self._to_ask_for |= {*given}
+        return given
+
+    def retry(self, ids: Sequence[int], now: int) -> None:
+        """Each goes to the back of the queue."""
+        groups = [
+            (structs.replace(job, submit=now).with_terms(is_held=False), alike)
+            for job, alike in self._tickets.unsuccessful_groups(ids)
+        ]
+        self._store.change_tickets([part for one in groups for part in self._tickets.reopen(*one)])
+        for job, alike in groups:
+            self._backlog.add(job, alike)
+
+    def _as_given(self, ticket: Ticket) -> Job:
+        job, terms = ticket.job, ticket.job.terms or PLAIN
+        if parked := self._site.kept_back(
+            job.id
+        ):  # it takes over all that a `JobChange` can change
+            parked = structs.replace(parked, estimate=job.estimate)
+            return parked.with_terms(limit=terms.limit, priority=terms.priority, is_held=False)
+        return job.with_terms(attempts_before=ticket.attempt) if ticket.attempt else job
+
+    def _take_parked(self, now: int) -> None:
+        parked: dict[JobChange, list[int]] = {}
+        for id_, (change, until) in self._to_park.items():
+            job = self._site.kept_back(id_)
+            if not self._site.owns(id_) or (job and (job.terms or PLAIN).is_held):
+                parked.setdefault(change if now <= until else JobChange(), []).append(id_)
+        for change, ids in parked.items():
+            self._change(self._tickets.open_groups(ids), change)
+            for id_ in ids:
+                del self._to_park[id_]
+        self._may_have_parked = False
+
+    def _change(self, groups: list[tuple[Job, list[int]]], change: JobChange) -> None:
+        groups = [(change.applied_to(job), ids) for job, ids in groups if ids]
+        self._store.change_tickets([part for one in groups for part in self._tickets.revise(*one)])
+        for job, ids in groups:
+            self._backlog.add(job, ids)
+
+
+def with_open_parents(store: Store, jobs: Iterable[Job]) -> list[Job]:
+    """The peer forgets a job that has ended, since it cannot know that a child will come."""
+    linked: list[Job] = []
+    for (parents, any_end), alike in groupby(jobs, _parents_of):
+        if not parents:
+            linked += alike
+            continue
+        outcomes = store.ticket_table.outcomes(parents)
+        after = tuple(parent for parent, state, _ in outcomes if not state)
+        after_any = tuple(sorted({*after} & {*any_end}))
+        failed = {parent for parent, state, _ in outcomes if state not in (None, State.COMPLETED)}
+        terms = {"after": after, "after_any": after_any, "is_doomed": bool(failed - {*any_end})}
+        # A job is as old as its last parent's end, like those that the peer had by then.
+        eligible = 0 if after else max((ended or 0 for _, _, ended in outcomes), default=0)
+        for job in alike:
+            linked.append(
+                structs.replace(job, submit=max(job.submit, eligible)).with_terms(**terms)
+            )
+    return linked
+
+
+def link_saved_jobs(store: Store, home: int, saved: Saved) -> None:
+    """Before a boot, in which a parent may end before the peer has seen to its child."""
+    own = [job for job in saved.jobs.values() if job.home == home and job.terms]
+    own = with_open_parents(store, own)
+    parents = {parent for job in own for parent in _parents_of(job)[0]}
+    # A parent that is older than its ticket has ended and been retried, and that end is void.
+    tickets = store.tickets(sorted(parents & saved.jobs.keys()))
+    current = {t.job.id for t in tickets if t.job.submit <= saved.jobs[t.job.id].submit}
+    saved.jobs |= {job.id: job.with_terms(is_parent=job.id in current) for job in own}
+
+
+def _parents_of(job: Job) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    return (job.terms or PLAIN).after, (job.terms or PLAIN).after_any

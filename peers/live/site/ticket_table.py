@@ -1,0 +1,265 @@
+"""The table of a site's journal that has a row for each job that was submitted there.
+
+An array must be accepted in a moment, so its rows are copies of one. A row's packed job may
+therefore bear another task's id, and only the first task's row has the command and the parents.
+When a job is retried, its row is copied to `earlier_tickets`, and then opened again.
+"""
+
+import json
+import os
+import shlex
+from collections.abc import Callable, Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any
+
+from msgspec import convert, msgpack, structs
+
+from peergrid.peers import records as r
+from peergrid.peers.engines.journal_file import Change, JournalFile, pack_job, unpack_job
+from peergrid.peers.handoff import AttemptKey
+from peergrid.peers.live.requests import MAX_SITES, Overview, RetryPlan, Selection, Ticket
+from peergrid.peers.records import NOBODY, TAKEN_UP, State
+from peergrid.policies.job import PLAIN, Job
+
+_COLUMNS = "job, command, site, attempt, attempts, is_cancelled, state, ended, note, task"
+TABLES = {
+    "tickets": f"id INTEGER PRIMARY KEY, key UNIQUE, {_COLUMNS}",
+    "earlier_tickets": f"id, key, {_COLUMNS}",
+}
+INDEX = "CREATE INDEX tickets_by_state ON tickets (state)"
+_AMONG = "id IN (SELECT value FROM json_each(?))"
+
+
+class TicketTable:
+    def __init__(self, journal: JournalFile) -> None:
+        self._journal, self._query = journal, journal.database.execute
+
+    # Questions.
+
+    def get(self, ids: Sequence[int] | None = None) -> list[Ticket]:
+        where, values = ("TRUE", ()) if ids is None else (_AMONG, (json.dumps(list(ids)),))
+        return self._tickets(f"SELECT * FROM tickets WHERE {where} ORDER BY id", *values)
+
+    def earlier(self) -> list[Ticket]:
+        """Those of jobs that have been retried since, as each had ended."""
+        if self._is_old():
+            return []
+        return self._tickets("SELECT * FROM earlier_tickets ORDER BY rowid")
+
+    def outcomes(self, ids: Sequence[int]) -> list[tuple[int, int | None, int | None]]:
+        """The id, state and end of each."""
+        query = f"SELECT id, state, ended FROM tickets WHERE {_AMONG}"
+        return self._query(query, (json.dumps(ids),)).fetchall()
+
+    def open_groups(self, ids: Sequence[int] | None = None) -> list[tuple[Job, list[int]]]:
+        """The open jobs, in groups whose members differ in nothing but their ids."""
+        if ids is None:
+            return self._groups("state IS NULL")
+        return self._groups(f"+state IS NULL AND {_AMONG}", json.dumps(ids))
+
+    def unsuccessful_groups(self, ids: Sequence[int]) -> list[tuple[Job, list[int]]]:
+        """The same of those that ended, and did not complete."""
+        return self._groups(f"+state > {State.COMPLETED:d} AND {_AMONG}", json.dumps(ids))
+
+    def to_retry(self, ids: Sequence[int], is_kept: Callable[[int], bool]) -> RetryPlan:
+        """Those of the jobs that did not complete, with what was cancelled after them.
+
+        `is_kept` says whether there is a parcel for a job, or for an array, whose id is negated.
+        """
+        named, plan = self.unsuccessful_groups(ids), RetryPlan()
+        if not named:
+            return plan
+        doomed = self._groups(
+            f"state = {State.CANCELLED:d} AND NOT is_cancelled AND id > ?", min(ids)
+        )
+        wanted, again = set(ids), set[int]()
+        for job, alike in sorted(named + doomed, key=lambda group: group[1][0]):  # parents first
+            terms = job.terms or PLAIN
+            needed = {*terms.after} - {*terms.after_any}
+            chosen = alike if needed & again else [id_ for id_ in alike if id_ in wanted]
+            outcomes = self.outcomes(sorted(needed - again)) if chosen else []
+            failed = [id_ for id_, state, _ in outcomes if state not in (None, State.COMPLETED)]
+            for id_ in chosen:
+                if failed:
+                    plan.failed_parents[id_] = failed[0]
+                elif is_kept(-terms.array or id_):
+                    again.add(id_)
+                else:
+                    plan.purged.add(id_)
+        plan.jobs = sorted(again)
+        return plan
+
+    def ids(self, selection: Selection) -> list[int]:
+        query = f"SELECT tickets.id {self._matching(selection)} ORDER BY 1"
+        return [id_ for (id_,) in self._query(query)]
+
+    def overview(self, selection: Selection, most: int) -> Overview:
+        """Counts by state, with the latest jobs: running ones first, and then others that wait."""
+        matching, running = self._matching(selection), self._running(selection.begun)
+        counts = dict(self._query(f"SELECT state, count(*) {matching} GROUP BY state").fetchall())
+        still_open = counts.pop(None, 0)
+
+        def latest(condition: str, most: int) -> list[int]:
+            query = f"SELECT tickets.id {matching} AND {condition} ORDER BY 1 DESC LIMIT {most}"
+            return [id_ for (id_,) in self._query(query)]
+
+        shown = latest(running, -1) if still_open and selection.begun else []
+        counts |= {State.RUNNING: len(shown), State.QUEUED: still_open - len(shown)}
+        if counts[State.QUEUED] and len(shown) < most:
+            shown += latest(f"state IS NULL AND NOT {running}", most)
+        ended = [state for state in counts if state < State.QUEUED and len(shown) < most]
+        shown += sorted((j for s in ended for j in latest(f"state = {s}", most)), reverse=True)
+        return Overview({State(s): n for s, n in counts.items() if n}, self.get(shown[:most]))
+
+    def count_open(self) -> int:
+        return int(self._journal.one("SELECT count(*) FROM tickets WHERE state IS NULL"))
+
+    # Changes, which the store writes.
+
+    def upgrade(self) -> Change:
+        """Of a journal that a release without `retry` wrote."""
+        statements = (
+            "DELETE FROM tickets WHERE FALSE",  # it begins the transaction, as the others do not
+            "ALTER TABLE tickets ADD COLUMN task",
+            f"CREATE TABLE earlier_tickets ({TABLES['earlier_tickets']})",
+            INDEX,
+            "DROP INDEX IF EXISTS open_tickets",
+        )
+        return [(statement, [()]) for statement in statements] if self._is_old() else []
+
+    def issue(self, job: Job, key: str, command: list[bytes], tasks: list[int] | None) -> Change:
+        """The job is the first task, if there are tasks, and the others have the next ids."""
+        into = "INSERT INTO tickets (id, key, job, command, task, attempt, attempts, is_cancelled)"
+        first = job.id, key, pack_job(job), msgpack.encode(command), tasks[0] if tasks else None
+        change: Change = [(f"{into} VALUES (?, ?, ?, ?, ?, 0, 0, 0)", [first])]
+        if tasks and tasks[1:]:
+            others = f"SELECT ? + key * {MAX_SITES}, NULL, ?, NULL, value, 0, 0, 0"
+            values = job.id, _packed_task(job), json.dumps(tasks)
+            change.append((f"{into} {others} FROM json_each(?) WHERE key > 0", [values]))
+        return change
+
+    def revise(self, job: Job, ids: Sequence[int]) -> Change:
+        packed = "iif(command IS NULL, ?, ?)"
+        values = _packed_task(job), pack_job(job), json.dumps(ids)
+        return [(f"UPDATE tickets SET job = {packed} WHERE {_AMONG}", [values])]
+
+    def cancel(self, ids: Sequence[int], time: int) -> Change:
+        """Of jobs that the peer does not have, and of which there is therefore no record."""
+        changes = f"is_cancelled = 1, state = {State.CANCELLED:d}, ended = ?"
+        statement = f"UPDATE tickets SET {changes} WHERE +state IS NULL AND {_AMONG}"
+        return [(statement, [(time, json.dumps(ids))])]
+
+    def reopen(self, job: Job, ids: Sequence[int]) -> Change:
+        changes = "site = NULL, is_cancelled = 0, state = NULL, ended = NULL, note = NULL"
+        values = [(json.dumps(ids),)]
+        return [
+            (f"INSERT INTO earlier_tickets SELECT * FROM tickets WHERE {_AMONG}", values),
+            (f"UPDATE tickets SET {changes} WHERE {_AMONG}", values),
+            *self.revise(job, ids),
+        ]
+
+    def following(self, time: int, record: Any) -> Change:
+        """What a record does to the tickets."""
+
+        def update(changes: str, *values: object) -> Change:
+            return [(f"UPDATE tickets SET {changes} WHERE id = ?", [(*values, record.job)])]
+
+        match record:
+            case r.Awarded(attempt=attempt, runner=runner):
+                return update("site = ?, attempt = ?", runner, attempt)
+            case r.Replaced(cause=cause):
+                return update("site = NULL, attempts = attempts + ?", cause in TAKEN_UP)
+            case r.CancelRequested():
+                return update("is_cancelled = 1")
+            case r.Concluded(job, attempt, runner, state):
+                counted = job, attempt if runner != NOBODY else None
+                status = "(SELECT note FROM parcels WHERE job = ? AND attempt = ?)"
+                return [
+                    *update(f"state = ?, ended = ?, note = {status}", state, time, *counted),
+                    *update("attempts = attempts + (note IS NOT NULL)"),
+                ]
+        return []
+
+    def _is_old(self) -> bool:
+        return not self._journal.one("SELECT 1 FROM sqlite_master WHERE name = 'earlier_tickets'")
+
+    def _tickets(self, query: str, *values: object) -> list[Ticket]:
+        unpack, tickets = self._unpacker(), []
+        for id_, key, packed, packed_command, *rest in self._query(query, values).fetchall():
+            job, command = unpack(packed, packed_command)
+            rest[6] = rest[6] and msgpack.decode(rest[6])
+            fields = [structs.replace(job, id=id_), key, [], *rest]
+            (ticket := convert(fields, Ticket, strict=False)).command = command
+            tickets.append(ticket)
+        return tickets
+
+    def _groups(self, where: str, *values: object) -> list[tuple[Job, list[int]]]:
+        groups: dict[tuple[bytes, bytes | None], list[int]] = {}
+        query = f"SELECT id, job, command FROM tickets WHERE {where}"
+        for id_, job, command in self._query(query, values):
+            groups.setdefault((job, command), []).append(id_)
+        unpack = self._unpacker()
+        return [(unpack(*packed)[0], sorted(ids)) for packed, ids in groups.items()]
+
+    def _unpacker(self) -> Callable[[bytes, bytes | None], tuple[Job, list[bytes]]]:
+        """Gives a row's job and command. It remembers them, since many rows have the same."""
+
+        @cache
+        def first_task(id_: int) -> tuple[Job, list[bytes]]:
+            query = "SELECT job, command FROM tickets WHERE id = ?"
+            return unpack(*self._query(query, (id_,)).fetchone())
+
+        @cache
+        def unpack(packed: bytes, command: bytes | None) -> tuple[Job, list[bytes]]:
+            job = unpack_job(packed)
+            if command is not None:
+                return job, msgpack.decode(command)
+            first, words = first_task((job.terms or PLAIN).array)
+            terms = first.terms or PLAIN
+            return job.with_terms(after=terms.after, after_any=terms.after_any), words
+
+        return unpack
+
+    def _matching(self, selection: Selection) -> str:
+        """The FROM and WHERE of a query. Only numbers of ours go into its text."""
+        source, conditions = "tickets", ["TRUE"]
+        if selection.spans is not None:
+            spans = json.dumps([[int(first), int(last)] for first, last in selection.spans])
+            source = f"json_each('{spans}') CROSS JOIN tickets"
+            first, last = "json_extract(value, '$[0]')", "json_extract(value, '$[1]')"
+            conditions.append(f"tickets.id BETWEEN {first} AND {last}")
+        if selection.states:
+            conditions.append(f"({' OR '.join(self._in_states(selection))})")
+        if (pattern := selection.name) is not None:
+            unpack = self._unpacker()
+
+            @cache
+            def is_named(packed: bytes, packed_command: bytes | None) -> bool:
+                job, command = unpack(packed, packed_command)
+                name = (job.terms or PLAIN).name or shlex.join(map(os.fsdecode, command))
+                return fnmatchcase(name, pattern)
+
+            self._journal.database.create_function("is_named", 2, is_named)
+            conditions.append("is_named(job, command)")
+        return f"FROM {source} WHERE {' AND '.join(conditions)}"
+
+    def _in_states(self, selection: Selection) -> Iterable[str]:
+        states = set(selection.states)
+        if ended := [f"{state:d}" for state in states if state < State.QUEUED]:
+            yield f"state IN ({', '.join(ended)})"
+        if {State.QUEUED, State.RUNNING} <= states:
+            yield "state IS NULL"
+        elif State.RUNNING in states:
+            yield self._running(selection.begun)
+        elif State.QUEUED in states:
+            yield f"state IS NULL AND NOT {self._running(selection.begun)}"
+
+    def _running(self, begun: Collection[AttemptKey]) -> str:
+        query = f"SELECT id, attempt FROM tickets WHERE +state IS NULL AND {_AMONG}"
+        current = self._query(query, (json.dumps([job for job, _ in begun]),))
+        return f"tickets.id IN ({', '.join(str(job) for job, _ in set(current) & set(begun))})"
+
+
+def _packed_task(job: Job) -> bytes:
+    return pack_job(job.with_terms(after=(), after_any=()))

@@ -1,0 +1,81 @@
+"""`cancel`, `update` and `retry`, as a command carries them out at the jobs' homes."""
+
+from collections.abc import Iterable, Sequence
+from time import monotonic, sleep
+
+from peergrid.peers.live.requests import JobChange, RetryPlan, job_name
+from peergrid.scenarios.errors import InputError, RunError, some
+from .connection import Connection
+from .selection import JobFilter, by_home, in_pages
+
+PATIENCE_SECONDS = 10  # for the site at which a job waits to hand it back
+LOOK_EVERY_SECONDS = 0.05
+
+
+def cancel(sites: Connection, jobs: Sequence[int]) -> None:
+    """The last first, so that none starts in the place of one before it."""
+    for home, own in by_home(jobs).items():
+        for page in in_pages(own[::-1]):
+            sites.tell(home, "cancel", page)
+
+
+def update(
+    sites: Connection, jobs: Sequence[int], change: JobChange
+) -> tuple[list[int], list[str]]:
+    """Returns the jobs that now are as asked, and why any others are not."""
+    still_open = set(JobFilter(jobs).still_open(sites))
+    running: set[int] = set()
+    pending, give_up = sorted(still_open), None
+    while pending and (give_up is None or monotonic() < give_up):
+        begun = {key for condition in sites.conditions().values() for key in condition.begun}
+        running.update(JobFilter(pending, ["running"]).ids(sites, begun)[0])
+        homes, pending = by_home(set(pending) - running), []
+        for home, own in homes.items():
+            # As in a cancel, the last are held first. Jobs that are let go keep their order.
+            for page in in_pages(own[::-1] if change.is_held else own):
+                pending += sites.tell(home, "update", page, change)
+        give_up = give_up or monotonic() + PATIENCE_SECONDS
+        sleep(LOOK_EVERY_SECONDS if pending else 0)
+    ended = (set(jobs) - still_open) | _ended_unchanged(sites, still_open - running, change)
+    refused = {
+        "a job that has ended cannot be changed": ended,
+        "a running job keeps the limit and the place that it started with": running,
+        "the site at which it waits has not handed it back, so see peergrid status": set(pending),
+    }
+    changed = [job for job in jobs if not any(job in those for those in refused.values())]
+    return changed, [f"{_names(sites, those)}: {why}" for why, those in refused.items() if those]
+
+
+def retry(sites: Connection, jobs: Sequence[int]) -> tuple[list[int], list[str]]:
+    """Returns the jobs that wait again, and why any others that might do not."""
+    if not sites.address:
+        raise RunError(f"the grid in {sites.state.shown} is down: run peergrid up")
+    plans: dict[int, RetryPlan] = {
+        home: sites.read(home, "to_retry", own) for home, own in by_home(jobs).items()
+    }
+    refusals = []
+    for plan in plans.values():
+        if plan.purged:
+            refusals.append(f"{_names(sites, plan.purged)}: its command and inputs were purged")
+        if parents := set(plan.failed_parents.values()):
+            refusals.append(
+                f"{_names(sites, plan.failed_parents)}: it follows a job that did not complete, "
+                f"so retry {_names(sites, parents)}"
+            )
+    if refusals and not any(plan.jobs for plan in plans.values()):
+        raise InputError("\n".join(refusals))
+    for home, plan in plans.items():
+        for page in in_pages(plan.jobs):
+            sites.tell(home, "retry", page)
+    return [job for plan in plans.values() for job in plan.jobs], refusals
+
+
+def _ended_unchanged(sites: Connection, jobs: set[int], change: JobChange) -> set[int]:
+    """A short job can start and end while it is being asked for."""
+    ended = sorted(jobs - set(JobFilter(sorted(jobs)).still_open(sites))) if jobs else []
+    tickets = (ticket for page in in_pages(ended) for ticket in sites.tickets(page))
+    return {ticket.job.id for ticket in tickets if change.applied_to(ticket.job) != ticket.job}
+
+
+def _names(sites: Connection, jobs: Iterable[int]) -> str:
+    return some(job_name(sites.names, job) for job in sorted(jobs))

@@ -1,0 +1,105 @@
+"""The jobs that a command names, and how their homes are asked about them.
+
+A site does nothing else while it answers. So it is asked for counts where those will do, and for
+anything else a page of jobs at a time.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from peergrid.peers.live.requests import MAX_SITES, Overview, Selection, home_and_serial
+from peergrid.peers.records import State
+from peergrid.scenarios.errors import InputError, RunError
+from .connection import Connection
+
+JOBS_PER_PAGE = 5000
+OPEN = ("queued", "running")
+ENDED = ("completed", "failed", "timeout", "cancelled", "rejected")
+Begun = Collection[tuple[int, int]]  # the jobs and attempts that run
+
+
+@dataclass(frozen=True)
+class JobFilter:
+    jobs: Sequence[int] = ()  # by default, all
+    states: Sequence[str] = ()  # by default, any
+    name: str | None = None  # a pattern
+
+    @classmethod
+    def of(
+        cls,
+        sites: Connection,
+        ids: Iterable[str],
+        states: str | Iterable[str] = (),
+        name: str | None = None,
+    ) -> "JobFilter":
+        """As a user gave it. Each job must exist."""
+        jobs, states = sites.jobs(ids), [states] if isinstance(states, str) else list(states)
+        for state in states:
+            if state not in OPEN + ENDED:
+                raise InputError(f"--state {state}: a job is one of {', '.join(OPEN + ENDED)}")
+        if jobs:
+            found, _ = cls(jobs)._ask(sites, (), "ids")
+            sites.tickets(sorted(set(jobs).difference(*found))[:1])  # it refuses an unknown one
+        return cls(jobs, states, name)
+
+    def ids(self, sites: Connection, begun: Begun = ()) -> tuple[list[int], dict[int, str]]:
+        """With the reason for each site whose jobs are missing."""
+        if self.jobs and not self.states and self.name is None:
+            return list(self.jobs), {}
+        found, problems = self._ask(sites, begun, "ids")
+        return [job for some in found for job in some], problems
+
+    def overviews(
+        self, sites: Connection, begun: Begun, most: int
+    ) -> tuple[list[Overview], dict[int, str]]:
+        return self._ask(sites, begun, "overview", most)
+
+    def still_open(self, sites: Connection) -> list[int]:
+        return [job for some in self._ask_of_open(sites, "ids") for job in some]
+
+    def count_open(self, sites: Connection) -> int:
+        return sum(sum(one.counts.values()) for one in self._ask_of_open(sites, "overview", 0))
+
+    def _ask_of_open(self, sites: Connection, *request: Any) -> list[Any]:
+        """Here no site may be missing, or its jobs would seem to have ended."""
+        answers, problems = replace(self, states=OPEN)._ask(sites, (), *request)
+        for site in problems.keys() & sites.roster.present:
+            raise RunError(f"{sites.names[site]}: {problems[site]}")
+        return answers
+
+    def _ask(
+        self, sites: Connection, begun: Begun, method: str, *arguments: object
+    ) -> tuple[list[Any], dict[int, str]]:
+        states = [state for state in State if state.label in self.states]
+        homes = by_home(self.jobs)
+        answers, problems = [], {}
+        for site in homes or sites.roster.marks:
+            own = [key for key in begun if home_and_serial(key[0])[0] == site]
+            selection = Selection(_spans(homes[site]) if homes else None, states, self.name, own)
+            try:
+                answers.append(sites.read(site, method, selection, *arguments))
+            except RunError as error:
+                if homes:
+                    raise
+                problems[site] = str(error).removeprefix(f"{sites.names[site]}: ")
+        return answers, problems
+
+
+def by_home(jobs: Iterable[int]) -> dict[int, list[int]]:
+    homes: dict[int, list[int]] = {}
+    for job in sorted(jobs):
+        homes.setdefault(job % MAX_SITES, []).append(job)
+    return homes
+
+
+def in_pages(jobs: Sequence[int]) -> Iterator[Sequence[int]]:
+    return (jobs[first : first + JOBS_PER_PAGE] for first in range(0, len(jobs), JOBS_PER_PAGE))
+
+
+def _spans(jobs: list[int]) -> list[tuple[int, int]]:
+    spans = [(jobs[0], jobs[0])]
+    for job in jobs[1:]:
+        first = spans.pop()[0] if job == spans[-1][1] + MAX_SITES else job
+        spans.append((first, job))
+    return spans
