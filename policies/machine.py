@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
+from peergrid.policies.sbatch.naming import Naming
 from peergrid.policies.shares.agreement import Agreement
 from . import matching
 from .admission import Admission
@@ -29,6 +30,7 @@ class Machine(Struct, frozen=True, array_like=True):
     admission: Admission | None = None
     price: float = 0.0  # of a CPU-second
     cluster: Cluster | None = None
+    naming: Naming | None = None  # only a live site has one
 
     @property
     def agreement(self) -> Agreement | None:
@@ -76,6 +78,10 @@ class Machine(Struct, frozen=True, array_like=True):
     def can_run(self, job: Job) -> bool:
         return self.width(job) is not None
 
+    def obstacle(self, job: Job) -> str | None:
+        """Why a live site cannot give the job all that its options name."""
+        return self.naming.obstacle(job) if self.naming else None
+
     def can_run_on(self, job: Job, slots: int, down: Collection[int]) -> bool:
         """With only that many slots up, and those named nodes down."""
         if (width := self.width(job)) is None or width > slots:
@@ -88,6 +94,12 @@ class Machine(Struct, frozen=True, array_like=True):
         """In the most suitable partition that takes the job, if the site has a cluster."""
         for fit in fits_of(self.cluster, job.request, job.home) if self.cluster else ():
             limit, speed = fit.partition.max_time, max(fit.speed, 1)  # slow nodes are not its fault
+            if self.naming and not self.naming.offers(fit.partition.name, job):
+                continue
+            if limit is not None and job.terms and not job.has_time_limit:
+                if job.terms.limit == "default":
+                    return fit
+                continue
             if limit is None or job.asked_of(self._at_speed(job, job.estimate, speed)) <= limit:
                 return fit
         return None
@@ -95,6 +107,8 @@ class Machine(Struct, frozen=True, array_like=True):
     def width(self, job: Job) -> int | None:
         """The slots that a plan must find for the job, or None if it can never run here."""
         request = job.request
+        if self.naming and self.naming.obstacle(job):
+            return None
         if self.cluster:
             return self._width_in_cluster(job)
         nodes = -(-request.cpus // self.cpus_per_node)

@@ -18,4 +18,5 @@ def need_of(job: Job) -> Need:
     terms = job.terms or PLAIN
     stated = Terms(queue=terms.queue, overrun=terms.overrun, limit=terms.limit, sbatch=terms.sbatch)
     size = job.input - job.input % INPUT_STEP
-    return Need(0, 0, 0, job.request, job.estimate, job.speed, size, terms=stated)
+    home = job.home if terms.queue or terms.sbatch else 0  # where its names come from
+    return Need(0, home, 0, job.request, job.estimate, job.speed, size, terms=stated)

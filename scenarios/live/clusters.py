@@ -1,7 +1,8 @@
 """What commands themselves do on the cluster of a site that has a batch system."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,7 +22,7 @@ class ClusterHardware:
 
     def __init__(self, state: Path | None = None) -> None:
         self._state = state
-        self._answers: dict[tuple[str, ...], Hardware | EngineError] = {}
+        self._answers: dict[tuple[str, ...], Document | EngineError] = {}
 
     def learn(
         self, tables: Iterable[Document], earlier: Iterable[Document], notices: list[str]
@@ -35,17 +36,17 @@ class ClusterHardware:
             before = known.get(name, {})
             is_known = "node_types" in before and before.get("backend") == kind
             files = list(map(Path, table.pop("hardware", ())))
-            answer = read_hardware(files) if files else self._ask(table, is_known)
-            if isinstance(answer, Hardware):
-                table |= _as_keys(answer) | table
+            answer = _as_keys(read_hardware(files)) if files else self._ask(table, is_known)
+            if not isinstance(answer, EngineError):
+                _add(table, answer)
                 continue
             problem = f"{name}: cannot ask {DIALECTS[kind].title} for its nodes: {answer}"
             if not is_known:
                 raise RunError(problem)
-            table |= {key: before[key] for key in ("node_types", "partitions") if key in before}
+            _add(table, before)
             notices.append(f"{problem}. It goes on with those that it last had")
 
-    def _ask(self, table: Document, is_known: bool) -> Hardware | EngineError:
+    def _ask(self, table: Document, is_known: bool) -> Document | EngineError:
         """A new site's refusal ends the command, and leaves no site to resume."""
         kind, prefix = table["backend"], _prefix_of(table)
         if (key := (kind, *prefix)) not in self._answers:
@@ -79,19 +80,50 @@ def withdraw(layout: Layout, sites: Iterable[int], state: Path, for_good: bool) 
     return notices
 
 
+def _add(table: Document, learnt: Document) -> None:
+    """What the site states itself wins."""
+    table |= {key: learnt[key] for key in ("node_types", "partitions") if key in learnt} | table
+    if access := learnt.get(kind := table["backend"], {}).get("access"):
+        own = table.get(kind, {})
+        table[kind] = own | {"access": access | own.get("access", {})}
+
+
 def _prefix_of(table: Document) -> list[str]:
     return list(table.get(table["backend"], {}).get("prefix", ()))
 
 
-def _hardware(kind: str, shell: Shell) -> Hardware:
+def _hardware(kind: str, shell: Shell) -> Document:
+    """As keys of the site's table."""
     dialect = DIALECTS[kind](())
     script = f"{dialect.preamble}nodes() {{ {dialect.hardware}; }}; step nodes nodes"
-    code, text = shell.steps(script)["nodes"]
+    replies = shell.steps(f"{script}; step groups id -Gn")
+    code, text = replies["nodes"]
     if code:
         raise EngineError(last_line(text))
+    access = dict(_access_in(text, replies["groups"].text.split()))
     with TemporaryDirectory() as folder:
         (path := Path(folder, "nodes")).write_text(text, encoding="utf-8")
-        return read_hardware([path])
+        return _as_keys(read_hardware([path])) | {kind: {"access": access}}
+
+
+def _access_in(text: str, groups: list[str]) -> Iterator[tuple[str, Document]]:
+    """Of each partition that `scontrol` lists, for a user who is in those groups."""
+    for line in re.findall(r"(?m)^PartitionName=.*", text):
+        keys = dict(re.findall(r"(\w+)=(\S*)", line))
+        allowed, *lists = (
+            [] if keys.get(key, "ALL") in ("ALL", "(null)") else keys[key].split(",")
+            for key in ("AllowGroups", "AllowAccounts", "DenyAccounts", "AllowQos", "DenyQos")
+        )
+        is_ours = not allowed or bool(set(allowed) & set(groups))
+        is_special = "YES" in (keys.get("RootOnly"), keys.get("ReqResv"))
+        # A partition that is down takes jobs, and starts them once it is up again.
+        states = ("UP", "DOWN") if keys.get("Default") == "YES" else ("UP",)
+        access = {
+            "open": is_ours and not is_special and keys.get("State", "UP") in states,
+            "preemptible": keys.get("PreemptMode", "OFF") not in ("OFF", "GANG"),
+        }
+        names = "allow_accounts", "deny_accounts", "allow_qos", "deny_qos"
+        yield keys["PartitionName"], access | dict(zip(names, lists, strict=True))
 
 
 def _as_keys(hardware: Hardware) -> Document:

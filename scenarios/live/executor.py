@@ -6,10 +6,13 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock, Thread
+from types import ModuleType
 from typing import Any, TypeVar
+from zipfile import ZipFile
 
 import cloudpickle
 
@@ -19,16 +22,24 @@ from .status import JobStatus
 
 LOOK_EVERY_SECONDS = 0.1
 _CallValue = TypeVar("_CallValue")
-# It needs only cloudpickle, and so starts quickly.
+# It needs only cloudpickle, and so starts quickly. Where the caller's folders are not to be found,
+# it imports from the copies of the caller's modules.
 _PROGRAM = """
-import pathlib, traceback, cloudpickle
+import pathlib, pickle, sys, traceback, cloudpickle
+folders, call = pickle.loads(pathlib.Path("call").read_bytes())
+answer = pathlib.Path("answer").absolute()
+sys.path = [*folders, *sys.path, str(answer.with_name("call-modules.zip"))]
 try:
-    function, arguments, keywords = cloudpickle.loads(pathlib.Path("call").read_bytes())
-    answer = function(*arguments, **keywords), None
-except Exception as error:
-    error.add_note(traceback.format_exc())
-    answer = None, error
-pathlib.Path("answer").write_bytes(cloudpickle.dumps(answer))
+    function, arguments, keywords = cloudpickle.loads(call)
+    outcome, failure = cloudpickle.dumps(function(*arguments, **keywords)), None
+except BaseException as error:
+    failure = traceback.format_exc()
+    try:
+        error.add_note(failure)
+        outcome = cloudpickle.dumps(error)
+    except Exception:
+        outcome = b""
+answer.write_bytes(pickle.dumps((outcome, failure)))
 """
 
 
@@ -41,6 +52,7 @@ class GridExecutor(concurrent.futures.Executor):
         self._grid, self._options = grid, options
         self._futures: dict[str, Future[Any]] = {}
         self._lock, self._is_shut = Lock(), False
+        self._modules = 0, b""  # how many were imported when the archive was made, and the archive
         self._watcher: Thread | None = None
 
     def submit(
@@ -50,8 +62,13 @@ class GridExecutor(concurrent.futures.Executor):
         with self._lock, TemporaryDirectory() as folder:
             if self._is_shut:
                 raise RuntimeError("this executor has been shut down")
-            (call := Path(folder, "call")).write_bytes(cloudpickle.dumps((fn, args, kwargs)))
-            inputs = [*self._options.get("inputs", ()), call]
+            folders = [str(Path(one).absolute()) for one in sys.path]
+            call, modules = Path(folder, "call"), Path(folder, "call-modules.zip")
+            call.write_bytes(pickle.dumps((folders, cloudpickle.dumps((fn, args, kwargs)))))
+            if self._modules[0] != len(sys.modules):
+                self._modules = len(sys.modules), _modules_beside(Path(folders[0]))
+            modules.write_bytes(self._modules[1])
+            inputs = [*self._options.get("inputs", ()), call, modules]
             options: dict[str, Any] = self._options | {"inputs": inputs, "outputs": ["answer"]}
             id_ = self._grid.submit([sys.executable, "-c", _PROGRAM], **options)
             self._futures[id_] = future = Future[_CallValue]()
@@ -96,18 +113,36 @@ class GridExecutor(concurrent.futures.Executor):
             return None, RunError(f"{job['id']} is {job['state']}: {job['reason']}")
         with TemporaryDirectory() as folder:
             (answer,) = self._grid.fetch(job["id"], folder)
-            try:
-                value, error = pickle.loads(answer.read_bytes())
-            except Exception as unreadable:  # which may be of any type
-                return None, unreadable
-        return value, error
+            outcome, failure = pickle.loads(answer.read_bytes())
+        try:
+            value = pickle.loads(outcome)
+        except Exception as unreadable:  # which may be of any type
+            text = f"{job['id']} raised an error that cannot be pickled:\n{failure}"
+            return None, RunError(text) if failure else unreadable
+        return (None, value) if failure else (value, None)
 
     def _settle(self, id_: str, value: object, error: BaseException | None) -> None:
         with self._lock:
             future = self._futures.pop(id_)
         if not future.set_running_or_notify_cancel():
             return
-        if error:
+        if error is not None:
             future.set_exception(error)
         else:
             future.set_result(value)
+
+
+def _modules_beside(folder: Path) -> bytes:
+    """A zip archive of the modules that have been imported from the caller's own folder."""
+    with ZipFile(content := BytesIO(), "w", strict_timestamps=False) as archive:
+        for name, module in list(sys.modules.items()):
+            if not (isinstance(module, ModuleType) and (file := vars(module).get("__file__"))):
+                continue
+            stem = name.replace(".", "/")
+            for relative in (f"{stem}.py", f"{stem}/__init__.py"):
+                if file == f"{folder}/{relative}" and Path(file).is_file():
+                    archive.write(file, relative)
+        # A package with no __init__.py is found only if its folder has an entry.
+        for parent in {str(up) for one in archive.namelist() for up in Path(one).parents} - {"."}:
+            archive.mkdir(parent)
+    return content.getvalue()

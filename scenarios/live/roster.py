@@ -28,6 +28,7 @@ from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.setup.time_scale import ANSWER_ALLOWANCE, SHORTEST_LEASE
 from peergrid.scenarios.setup.topology import SiteNames
 from .clusters import ClusterHardware
+from .site_names import with_naming
 from .state import FORMAT, Member, Roster
 
 # Where a scenario is silent. Its usual defaults suit jobs of hours, on a wide-area network.
@@ -113,7 +114,8 @@ def layout_of(roster: Roster, environment: dict[str, str] | None, notices: list[
     sites = expand_sites(scenario, Intake(), read_log, is_live=True)
     _check_size(scenario.source, len(sites))
     grid = build_grid(scenario, sites, notices, stated=[], moves_data=True, code=own_code(scenario))
-    grid = replace(grid, sites=list(map(_with_batch_system, grid.sites, sites)))
+    named = with_naming(grid.sites, [site.table.batch_system for site in sites])
+    grid = replace(grid, sites=list(map(_with_batch_system, named, sites)))
     if problem := _only_simulated(grid):
         raise InputError(f"{scenario.source}: {problem}")
     check_uses(scenario, grid, of_jobs=())

@@ -6,7 +6,6 @@ from argparse import ArgumentError, ArgumentParser
 from collections.abc import Iterator
 from typing import Any
 
-from peergrid.peers.live.process.environment import SET_AT_ANY_SITE
 from peergrid.scenarios.errors import InputError, some
 
 _READ = {  # each with its short form
@@ -40,8 +39,8 @@ def read_sbatch_lines(script: str, name: str, notices: list[str]) -> dict[str, A
 def slurm_variables_in(script: str, name: str, notices: list[str]) -> list[str]:
     code = "\n".join(line for line in script.splitlines() if not line.lstrip().startswith("#"))
     names = sorted(set(re.findall(r"\bSLURM_[A-Z_]+", code)))
-    if unset := [one for one in names if one not in SET_AT_ANY_SITE]:
-        notices.append(f"{name}: only a Slurm site sets these: {some(unset)}")
+    if "SLURM_TMPDIR" in names:
+        notices.append(f"{name}: only a Slurm site sets these: SLURM_TMPDIR")
     return names
 
 

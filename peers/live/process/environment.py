@@ -1,28 +1,29 @@
 """The variables that a site's commands inherit, and those that tell a job what it is."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Mapping
 from functools import cache
 
 import psutil
 
 from peergrid.peers.live.requests import Layout, job_name
-from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.job import Job
 
 TASK_VARIABLES = (b"PEERGRID_TASK", b"SLURM_ARRAY_TASK_ID")  # the second for scripts made for Slurm
 ARRAY_VARIABLE = "SLURM_ARRAY_JOB_ID"
-# What a site without Slurm tells a script that was made for it, from the job and its folder.
-_AS_IN_SLURM: dict[str, Callable[[Job, str], object]] = {
-    "SLURM_JOB_ID": lambda job, _: job.id,
-    "SLURM_JOBID": lambda job, _: job.id,
-    "SLURM_JOB_NAME": lambda job, _: (job.terms or PLAIN).name or "peergrid",
-    "SLURM_SUBMIT_DIR": lambda _, folder: folder,
-    "SLURM_CPUS_ON_NODE": lambda job, _: job.request.cpus,
-    "SLURM_CPUS_PER_TASK": lambda job, _: job.request.cpus // (job.request.tasks or 1),
-    "SLURM_NTASKS": lambda job, _: job.request.tasks or 1,
-    "SLURM_JOB_NUM_NODES": lambda *_: 1,
-}
-SET_AT_ANY_SITE = {*_AS_IN_SLURM, ARRAY_VARIABLE, *map(os.fsdecode, TASK_VARIABLES)}
+TOOLS = "peergrid-tools"  # a folder in an attempt's, for what stands in for Slurm's commands
+# What a process has before any profile is read, as a pattern.
+OF_A_LOGIN = "HOME|USER|LOGNAME|SHELL|PATH|LANG"
+_OF_A_JOB = re.compile(
+    r"(SLURMD?|SRUN|PEERGRID|PMIX?|OMPI_COMM_WORLD)_.*|(CUDA|ROCR|HIP)_VISIBLE_DEVICES"
+    r"|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
+)
+# These tell commands where a cluster or a grid is, whichever job runs them.
+_SETTINGS = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "PEERGRID_STATE"}
+# With these, mpirun leaves alone the Slurm that a site only pretends to have.
+FOR_MPIRUN = {"HYDRA_LAUNCHER": "fork", "I_MPI_HYDRA_BOOTSTRAP": "fork"}
+FOR_ONE_TASK = {"OMPI_MCA_ras": "^slurm", "PRTE_MCA_ras": "^slurm"}
 
 
 def inherited(layout: Layout) -> dict[str, str]:
@@ -37,9 +38,18 @@ def about(job: Job, layout: Layout, site: int) -> dict[str, str]:
     }
 
 
-def as_in_slurm(names: Iterable[str], job: Job, folder: str) -> dict[str, str]:
-    """Only those that are asked for, since a program such as mpirun would take Slurm to be here."""
-    return {name: str(_AS_IN_SLURM[name](job, folder)) for name in names if name in _AS_IN_SLURM}
+def without_a_parents(environment: Mapping[str, str]) -> dict[str, str]:
+    """`submit` or `up` may itself run in a job, whose variables are not true of its children."""
+    kept = {k: v for k, v in environment.items() if k in _SETTINGS or not _OF_A_JOB.fullmatch(k)}
+    folders = kept.get("PATH", "").split(os.pathsep)
+    if len(others := [one for one in folders if not one.endswith(f"/{TOOLS}")]) < len(folders):
+        ours = FOR_MPIRUN | FOR_ONE_TASK
+        kept = {k: v for k, v in kept.items() if ours.get(k) != v} | {"PATH": ":".join(others)}
+    return kept
+
+
+def of_a_login(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if re.fullmatch(OF_A_LOGIN, name)}
 
 
 def encoded(environment: Mapping[str, str]) -> dict[bytes, bytes]:

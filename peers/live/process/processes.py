@@ -23,6 +23,7 @@ from peergrid.peers.outbox import Start
 from peergrid.policies.job import PLAIN
 from peergrid.policies.timebase import NEVER
 from . import environment, process_tags
+from .as_in_slurm import path_with_srun, slurm_variables, write_script
 from .attempt import NOTE, Launch
 from .devices import VISIBLE, Devices
 from .file_work import FileWork, written_as_it_runs
@@ -86,19 +87,25 @@ class Processes:
             "PWD": os.fsdecode(directory),
             process_tags.VARIABLE: f"{self._tag}{folder.name}/",
         }
-        ours |= environment.as_in_slurm(invocation.slurm_variables, job, ours["PWD"])
         if gpus is not None:
             ours[VISIBLE] = ",".join(gpus)
             if len(gpus) < job.request.gpus:
                 problem = f"the site states more GPUs than {VISIBLE} lists for it"
-        if self._inherited[0] is not inherited:
-            self._inherited = inherited, environment.encoded(inherited)
-        variables = {} if invocation.directory else self._inherited[1]
+        variables, command = self._base(invocation, inherited), list(invocation.command)
+        if is_script := bool(invocation.slurm_variables):
+            as_in_slurm = slurm_variables(job, ours["PEERGRID_SITE"], ours["PWD"], gpus or [])
+            variables = variables | environment.encoded(as_in_slurm)
+        variables = variables | invocation.environment | environment.encoded(ours)
+        if is_script:
+            variables[b"PATH"] = path_with_srun(variables, folder)
+        if invocation.script:
+            place = invocation.script_word
+            command[place] = write_script(folder, command[place], invocation.script)
         self._tell(
             Launch(
                 str(folder),
-                invocation.command,
-                variables | invocation.environment | environment.encoded(ours),
+                command,
+                variables,
                 directory,
                 limit=time_limit(job, start.limit),
                 deadline=start.deadline,
@@ -150,6 +157,23 @@ class Processes:
         if layout.is_on_a_cluster or start.deadline == NEVER:
             return None
         return str(self._state / site_place(home) / presence.FILE)
+
+    def _base(self, invocation: Invocation, inherited: dict[str, str]) -> dict[bytes, bytes]:
+        """The variables that a job has before its own: its submitter's, a login's or its site's."""
+        if invocation.inherited is not None:
+            return invocation.inherited
+        if invocation.wants_login:
+            return environment.encoded(
+                environment.of_a_login(environment.without_a_parents(inherited))
+            )
+        if invocation.directory:  # an older journal has its submitter's among its own
+            return {}
+        if self._inherited[0] is not inherited:
+            self._inherited = (
+                inherited,
+                environment.encoded(environment.without_a_parents(inherited)),
+            )
+        return self._inherited[1]
 
     def _tell(self, request: Launch | Steer) -> None:
         assert self.watchdog

@@ -30,15 +30,11 @@ def spawn(
 ) -> Popen[bytes]:
     """It never runs if this process dies before its `release`."""
     plain = {name: value for name, value in environment.items() if _is_passed_on(name)}
-    if others := [b"=".join(pair) for pair in environment.items() if pair[0] not in plain]:
+    if others := {name: value for name, value in environment.items() if name not in plain}:
+        words, carriers = setting(others)
+        plain |= carriers
         # With a = in its name, env would take the program for one more variable.
-        command = [
-            b"/usr/bin/env",
-            b"--",
-            *others,
-            *[b"nice", b"-n0"] * (b"=" in command[0]),
-            *command,
-        ]
+        command = [*words, *[b"nice", b"-n0"] * (b"=" in command[0]), *command]
     return Popen(
         [*_SHELL, *command],
         bufsize=0,
@@ -49,6 +45,23 @@ def spawn(
         stderr=STDOUT if is_one_stream else PIPE,
         start_new_session=True,
     )
+
+
+def setting(variables: dict[bytes, bytes]) -> tuple[list[bytes], dict[bytes, bytes]]:
+    """The words of an `env` that sets variables which a shell cannot, and the variables it needs.
+
+    All users can see its arguments, so it reads the values from variables with plain names.
+    A shell's functions and settings are no secrets, and are left where any `env` can read them.
+    """
+    carriers, pairs, seen = dict[bytes, bytes](), [], []
+    for name, value in variables.items():
+        if name.startswith(b"BASH_FUNC_") or _OF_A_SHELL.fullmatch(name):
+            seen.append(name + b"=" + value)
+            continue
+        carriers[carrier := b"PEERGRID_VALUE_%d" % len(carriers)] = value
+        pairs.append(b"'%b='${%b}" % (re.sub(rb"['\\]", rb"\\\g<0>", name), carrier))
+    script = b" ".join([*(b"-u " + carrier for carrier in carriers), b"--", *pairs])
+    return [b"/usr/bin/env", *([b"-S", script] if carriers else [b"--"]), *seen], carriers
 
 
 def release(process: Popen[bytes], kill_switch: KillSwitch, cpus: list[int]) -> None:

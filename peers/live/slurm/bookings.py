@@ -6,6 +6,7 @@ from peergrid.peers.live.site.backend import time_limit
 from peergrid.policies.job import PLAIN
 from peergrid.policies.machine import Machine
 from peergrid.policies.nodes.fit import fits_of
+from peergrid.policies.sbatch.options import as_words, from_words
 from peergrid.policies.scheduler.need import INPUT_STEP, Need
 from peergrid.policies.timebase import MINUTE, SECOND
 from .dialect import BatchBooking, Dialect
@@ -33,15 +34,17 @@ def booking_for(
     time = limit if is_exact else limit + terms.overrun + lead_time(need, poll)
     request = need.request  # A command is one process, unless its script says otherwise.
     request = request if request.nodes or request.tasks else structs.replace(request, nodes=1)
-    fits = fits_of(machine.cluster, request, need.home) if machine.cluster else []
-    suitable = [fit.partition for fit in fits if limit <= (fit.partition.max_time or limit)]
+    options = machine.naming.options_of(need) if machine.naming else from_words(terms.sbatch)
+    queue = options.pop("partition", "")
     to_name: list[str] = []
-    if named := dialect.named_partitions(terms.queue):
+    if named := dialect.named_partitions(queue):
+        fits = fits_of(machine.cluster, request, need.home) if machine.cluster else []
+        suitable = (fit.partition for fit in fits if limit <= (fit.partition.max_time or limit))
         chosen = [partition for partition in suitable if partition.name in named]
-    elif suitable and suitable[0].default:
-        chosen = suitable[:1]
     else:
-        chosen, to_name = suitable, [partition.name for partition in suitable if partition.name]
+        fit = machine.fit(structs.replace(need, request=request)) or machine.fit(need)
+        chosen = [fit.partition] if fit else []
+        to_name = [partition.name for partition in chosen if partition.name]
     time = min([time, *(partition.max_time or time for partition in chosen)])
     asked = {"stated": time, "default": None, "unlimited": 0}[terms.limit]
-    return BatchBooking(request, asked, terms.queue, to_name)
+    return BatchBooking(request, asked, queue, to_name, as_words(options))

@@ -15,7 +15,7 @@ class BatchBooking(NamedTuple):
     request: Request  # with no number of nodes only if it has several tasks
     time: int | None  # None for the partition's default, and 0 for no limit
     queue: str  # that its user named
-    partitions: list[str]  # that suit it, if the default one does not
+    partitions: list[str]  # the one that suits it, if neither it nor its site names any
     options: tuple[str, ...] = ()  # those of the job, with the names that this cluster uses
 
 

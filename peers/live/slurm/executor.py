@@ -13,15 +13,12 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from msgspec import structs
-
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.live.files import log_files
 from peergrid.peers.live.files.attempt_folders import AttemptFolders, attempt_name
 from peergrid.peers.live.files.blobs import PIECE_BYTES
 from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output
-from peergrid.peers.live.process import environment
 from peergrid.peers.live.requests import Layout
 from peergrid.peers.live.site.backend import time_limit
 from peergrid.peers.live.system_clocks import steady_time
@@ -35,6 +32,7 @@ from .batch_attempt import BatchAttempt
 from .bookings import booking_for, lead_time
 from .calls import PacedCall
 from .estimates import Estimates, Remark
+from .job_command import on_a_cluster
 from .login import Stop
 from .pilots import MOST_FALSE_STARTS, Pilots
 from .shell import Replies, last_line, quoted
@@ -122,10 +120,7 @@ class BatchExecutor:
         job, key = start.job, (start.job.id, start.attempt)
         if not (pilot := self._pilots.take(need := need_of(job))):
             raise OSError(EAGAIN, "its pilot has gone")
-        variables = invocation.environment | environment.encoded(
-            environment.about(job, layout, site)
-        )
-        invocation = structs.replace(invocation, environment=variables)
+        invocation = on_a_cluster(invocation, job, layout, site)
         limit, spare = time_limit(job, start.limit), lead_time(need, self._workdir.system.poll)
         to_stage = Assignment(invocation, limit, (job.terms or PLAIN).overrun, spare)
         self._attempts[key] = attempt = BatchAttempt(

@@ -1,36 +1,109 @@
-"""The shell text with which a pilot starts an attempt's command."""
+"""The variables that a job has on a cluster, and the shell text with which its pilot starts it.
 
+Our own variables stay on this machine. But a prefix such as `env` or `sudo -E` passes them on,
+and sbatch would give them to the pilot. So one more variable lists their names. If it arrives,
+those that it lists came with it, and can be unset there.
+"""
+
+import os
 import re
+from collections.abc import Mapping, Sequence
+
+from msgspec import structs
 
 from peergrid.peers.live.files.attempt_folders import WORK
 from peergrid.peers.live.files.file_transfer import Invocation
-from peergrid.peers.live.process.devices import VISIBLE
-from peergrid.peers.live.process.environment import ARRAY_VARIABLE, TASK_VARIABLES
+from peergrid.peers.live.process import environment
+from peergrid.peers.live.process.spawning import setting
+from peergrid.peers.live.requests import Layout
+from peergrid.policies.job import PLAIN, Job
 from .shell import quoted
 
-# These are the batch system's to set, whatever they were where the job was submitted.
-_OF_THE_ALLOCATION = re.compile(f"(SLURMD?|SBATCH|SRUN)_.*|{VISIBLE}|TMPDIR|HOSTNAME".encode())
+_OURS = "PEERGRID_INHERITED"
+FORGET_OURS = f"unset -v ${_OURS} {_OURS} 2>/dev/null\n"
+_PLAIN = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_SET_BY_SLURM = ("TMPDIR", "HOSTNAME", "PWD")
+_FOR_SLURMS_COMMANDS = re.compile(
+    rf"{environment.OF_A_LOGIN}|LD_LIBRARY_PATH|KRB5CCNAME|PWD|SLURM_.*"
+)
+# These would turn a pilot into something else, whatever its job asks for.
+_NOT_FOR_A_PILOT = re.compile(r"SBATCH_(ARRAY_INX|SIGNAL|EXPORT|ERROR|INPUT)")
+# A login runs apart, so that a profile that prints, fails or exits does no harm to the job.
+_LOG_IN = """\
+slurm=$(type -P srun)
+unset -v LD_LIBRARY_PATH SLURM_JWT
+PATH=/usr/local/bin:/usr/bin:/bin
+"$BASH" -lc 'export -f module ml _module_raw
+    { export -p; export -pf; } >|"$0"' "$PWD/login" &>/dev/null
+source ./login 2>/dev/null
+[[ -z $slurm || $(type -P srun) ]] || PATH+=:${slurm%/*}
+"""
+
+
+def for_the_prefix(variables: Mapping[str, str], prefix: Sequence[str]) -> dict[str, str]:
+    """The variables with which a site calls its cluster, from those that it inherits."""
+    kept = environment.without_a_parents(variables)
+    kept = {name: value for name, value in kept.items() if not _NOT_FOR_A_PILOT.fullmatch(name)}
+    if prefix:  # a shell cannot unset a variable with an odd name
+        kept = {name: value for name, value in kept.items() if _PLAIN.fullmatch(name)}
+    needed = {word.partition("=")[0] for word in prefix} if prefix else _SET_BY_SLURM
+    names = (name for name in kept if _PLAIN.fullmatch(name) and name not in needed)
+    return kept | {_OURS: " ".join(n for n in names if not _FOR_SLURMS_COMMANDS.fullmatch(n))}
+
+
+def on_a_cluster(invocation: Invocation, job: Job, layout: Layout, site: int) -> Invocation:
+    """With the variables that may go to the site's cluster, and no others."""
+    system, named = layout.grid.sites[site].batch_system, invocation.environment
+    inherited = invocation.inherited
+    if invocation.directory and inherited is None and not invocation.wants_login:
+        # An older journal has both kinds as one. What the site has too was not named for the job.
+        shared = environment.encoded(environment.inherited(layout)).items()
+        inherited = {k: v for k, v in named.items() if (k, v) in shared or k in (b"PATH", b"HOME")}
+        named = {name: value for name, value in named.items() if name not in inherited}
+    ours = environment.about(job, layout, site)
+    if name := (job.terms or PLAIN).name:
+        ours["SLURM_JOB_NAME"] = name
+    has_prefix = bool(system and system.prefix)
+    return structs.replace(
+        invocation,
+        environment=named | environment.encoded(ours),
+        inherited=None if has_prefix else inherited,
+        wants_login=has_prefix or invocation.wants_login,
+    )
 
 
 def job_command(invocation: Invocation) -> str:
-    """The shell sets the variables that it can, since all users of a node can see arguments."""
+    """The shell sets the variables, since all users of a node can see a command's arguments."""
+    lines, words = [], [quoted(word) for word in invocation.command]
+    if invocation.script:
+        name = os.path.basename(invocation.command[invocation.script_word])  # noqa: PTH119  (bytes)
+        lines += [
+            f'mkdir -p script && set -- "$PWD"/script/{quoted(name)} || exit 126',
+            f'printf %s {quoted(invocation.script)} >"$1" && chmod 700 "$1" || exit 126',
+        ]
+        words[invocation.script_word] = '"$1"'
+    has_its_own = invocation.wants_login or invocation.inherited is not None
+    lines.append(FORGET_OURS if has_its_own else f"unset {_OURS}")
+    lines += [_LOG_IN] * invocation.wants_login
     hint = "echo 'Do the sites share that folder?' >&2"
-    lines = [f"cd -- {quoted(directory_of(invocation))} || {{ {hint}; exit 126; }}"]
-    lines += ['export SLURM_SUBMIT_DIR="$PWD"']  # and not its pilot's folder
-    others, ours = [], (*TASK_VARIABLES, ARRAY_VARIABLE.encode())
-    for name, value in invocation.environment.items():
-        is_inherited = invocation.directory and name not in ours
-        if name == b"PWD" or (is_inherited and _OF_THE_ALLOCATION.fullmatch(name)):
-            continue
-        if re.fullmatch(rb"[A-Za-z_]\w*", name):
-            lines.append(f"export {quoted(name + b'=' + value)} 2>/dev/null")
-        else:
-            others.append(name + b"=" + value)
-    command = quoted(*invocation.command)
-    if others:  # env would take a program whose name has a = for one more
-        command = f"""/usr/bin/env -- {quoted(*others)} "$BASH" -c 'exec -- "$@"' job {command}"""
-    return "\n".join([*lines, f"exec -- {command}\n"])
+    lines.append(f"cd -- {quoted(directory_of(invocation))} || {{ {hint}; exit 126; }}")
+    lines.append('export SLURM_SUBMIT_DIR="$PWD" SLURM_EXPORT_ENV=ALL')  # and not its pilot's
+    inherited = (invocation.inherited or {}).items()
+    variables = {name: value for name, value in inherited if os.fsdecode(name) not in _SET_BY_SLURM}
+    variables |= invocation.environment
+    variables.pop(b"PWD", None)
+    odd = {name: variables.pop(name) for name in list(variables) if not _is_plain(name)}
+    if odd:  # env would take a program whose name has a = for one more
+        command, carriers = setting(odd)
+        words[:0] = [quoted(*command), """"$BASH" -c 'exec -- "$@"' job"""]
+        variables |= carriers
+    lines += [f"export {quoted(b'='.join(pair))} 2>/dev/null" for pair in variables.items()]
+    return "\n".join([*lines, f"exec -- {' '.join(words)}\n"])
 
 
 def directory_of(invocation: Invocation) -> str | bytes:
     return invocation.directory or f"./{WORK}"
+
+
+def _is_plain(name: bytes) -> bool:
+    return bool(_PLAIN.fullmatch(os.fsdecode(name)))

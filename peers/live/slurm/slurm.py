@@ -1,10 +1,10 @@
 """Slurm's commands, and what they answer. tests/slurm records the real ones."""
 
 import re
-from argparse import ArgumentParser
 from collections.abc import Iterable, Iterator, Sequence
 
 from peergrid.peers.records import Ending
+from peergrid.policies.sbatch.options import read_options
 from .dialect import BatchBooking, BatchJob, Denial, Obstacle
 from .sbatch_arguments import sbatch_arguments
 from .shell import Reply, quoted
@@ -69,9 +69,8 @@ class Slurm:
         self._options = options
 
     def named_partitions(self, queue: str) -> list[str]:
-        parser = ArgumentParser(add_help=False, allow_abbrev=False)
-        parser.add_argument("--partition", "-p", nargs="?")
-        names = queue or parser.parse_known_args(self._options)[0].partition
+        own = [value for name, value, _ in read_options(self._options) if name == "partition"]
+        names = queue or "".join(own[-1:])
         return names.split(",") if names else []
 
     def listing(self, label: str) -> str:

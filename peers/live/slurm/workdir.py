@@ -10,12 +10,12 @@ from typing import NamedTuple
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.grid import BatchSystem
 from peergrid.peers.live.process import environment
-from peergrid.peers.live.process.process_tags import VARIABLE
 from peergrid.peers.live.requests import Layout
 from peergrid.peers.records import Ending
 from peergrid.policies.chance import digest
 from peergrid.policies.timebase import SECOND
 from .dialect import Dialect
+from .job_command import FORGET_OURS, for_the_prefix
 from .login import Login
 from .shell import Shell, clock_in, last_line, quoted
 from .slurm import Slurm
@@ -54,7 +54,7 @@ class Workdir:
         self.dialect: Dialect = DIALECTS[system.kind](system.options)
         path = quoted(f"{system.workdir.removeprefix('~/')}/{label}")
         # Each script begins with this. A relative path is below the login's home.
-        self.enter = (
+        self.enter = FORGET_OURS * bool(system.prefix) + (
             f"{self.dialect.preamble}cd; mkdir -p -m 700 -- {path} && cd -- {path} || exit\n"
         )
 
@@ -64,8 +64,7 @@ class Workdir:
         system = layout.grid.sites[site].batch_system
         assert system
         label = f"peergrid-{digest(layout.identity, state, site):016x}"
-        # A batch job on this very machine must not be taken for one of our own processes.
-        variables = {k: v for k, v in environment.inherited(layout).items() if k != VARIABLE}
+        variables = for_the_prefix(environment.inherited(layout), system.prefix)
         login = Login(Path(state), system.prefix, layout.grid.names[site])
         return cls(system, label, Shell(system.prefix, variables, scratch, login), login)
 

@@ -432,20 +432,20 @@ def test_a_prefix_that_hangs_is_ended(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("lines", "options", "wanted"),
+    ("given", "options", "wanted"),
     [
-        ("-c4 --mem=1G", [], "--time=63 --ntasks=1 --cpus-per-task=4 --nodes=1 --mem=1024M"),
-        ("-n4 --mem-per-cpu=10M", [], "--time=63 --ntasks=4 --cpus-per-task=1 --mem-per-cpu=10M"),
-        ("-N1 -n2 -c2", ["-Alab"], "--time=63 --ntasks=2 --cpus-per-task=2 --nodes=1 -Alab"),
-        ("-t2:00:00", [], "--time=120 --ntasks=1 --cpus-per-task=1 --nodes=1"),
-        ("-t1-0", [], "--time=1443 --ntasks=1 --cpus-per-task=1 --nodes=1 --partition=long"),
-        ("-t120", ["-plong"], "--time=123 --ntasks=1 --cpus-per-task=1 --nodes=1 -plong"),
+        ({"time": "1h", "memory": "1G"}, [], "--time=63 {} --partition=main --mem=1024M"),
+        ({"time": "1h"}, ["-Alab"], "--time=63 {} --partition=main -Alab"),
+        ({"time": "2h"}, [], "--time=120 {} --partition=main"),
+        ({"time": "1d"}, [], "--time=1443 {} --partition=long"),
+        ({"time": "2h"}, ["-plong"], "--time=123 {} -plong"),
     ],
 )
-def test_what_is_asked_of_slurm(replayed, write, lines, options, wanted):
-    job, _, _ = prepare([write(f"#!/bin/sh\n#SBATCH {lines}\n", "s.sh")], {}, [], None)
+def test_what_is_asked_of_slurm(replayed, given, options, wanted):
+    job, _, _ = prepare(["true"], given | {"cpus": 4}, [], None)
     machine, slurm = replayed().layout.grid.sites[0].machine, Slurm(options)
     booking = booking_for(need_of(job), machine, slurm, SECOND)
+    wanted = wanted.format("--ntasks=1 --cpus-per-task=4 --nodes=1")
     assert slurm.estimation(booking) == f"sbatch {wanted} --test-only --wrap=true"
 
 

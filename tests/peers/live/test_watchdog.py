@@ -322,10 +322,9 @@ def test_an_endless_nest_of_folders_costs_the_site_nothing(bench, output):
     eventually(lambda: not list((bench.folder / "attempts").iterdir()))
 
 
-def test_a_script_for_slurm_gets_the_variables_that_it_names_and_no_others(bench):
-    names = ["SLURM_JOB_ID", "SLURM_SUBMIT_DIR", "SLURM_CPUS_PER_TASK", "SLURM_NODELIST"]
-    bench.start("env", slurm_variables=names, directory=bytes(bench.folder))
-    assert {line for line in bench.finish()[1].stdout.decode().split() if "SLURM" in line} == {
+def test_a_script_for_slurm_gets_its_variables_and_srun(bench):
+    bench.start("srun", "env", slurm_variables=["SLURM_JOB_ID"], directory=bytes(bench.folder))
+    assert set(bench.finish()[1].stdout.decode().split()) >= {
         *("SLURM_JOB_ID=256", "SLURM_CPUS_PER_TASK=1", f"SLURM_SUBMIT_DIR={bench.folder}")
     }
 
