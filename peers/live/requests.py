@@ -22,6 +22,8 @@ if TYPE_CHECKING:  # the guard of a private Ray stays small without it
     from peergrid.peers.grid import Grid
 
 MAX_SITES = 256
+GRID_FILE, ADDRESS_FILE = "grid.json", "running.json"  # in the state folder
+ESTIMATE_PATIENCE = 5 * SECOND  # for which a bid waits for a batch system's estimate
 LAYOUT = "layout"  # its key on the board
 REMARKS_KEPT, REMARK_LENGTH = 200, 300  # they are written again with every save
 
@@ -116,12 +118,21 @@ class Layout:
         return [site for site in range(len(self.grid.sites)) if site not in self.left]
 
     def now(self) -> int:
-        return wall_time() - self.epoch
+        return grid_time(self.epoch)
 
     def place_of(self, peer: int) -> str:
         """Names the peer's actor, and its folder within the state folder."""
         is_site = peer < len(self.grid.sites)
         return site_place(peer) if is_site else f"services/{self.version}-{peer}"
+
+
+def as_file(content: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(content)) + b"\n"
+
+
+def grid_time(epoch: int) -> int:
+    """What a grid's clock shows now, if it showed 0 at that wall time."""
+    return wall_time() - epoch
 
 
 def site_place(site: int) -> str:

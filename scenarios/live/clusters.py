@@ -1,20 +1,17 @@
-"""What commands themselves do on the cluster of a site that has a batch system."""
+"""Learns the nodes of each site that has a batch system, for its table in the scenario."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.live.requests import Layout, site_place
-from peergrid.peers.live.slurm.login import Login, Stop
-from peergrid.peers.live.slurm.shell import Shell, last_line
-from peergrid.peers.live.slurm.workdir import DIALECTS, PILOTS_STOPPED, Workdir
+from peergrid.peers.live.client import Cluster
 from peergrid.scenarios.errors import RunError
 from peergrid.scenarios.read.hardware.hardware import Hardware
 from peergrid.scenarios.read.hardware.readers import read_hardware
 from peergrid.scenarios.read.spec.overrides import Document
+from peergrid.scenarios.read.spec.schema import BACKENDS
 
 
 class ClusterHardware:
@@ -31,7 +28,7 @@ class ClusterHardware:
         known = {table["name"]: table for table in earlier}
         for table in tables:
             kind, name = table.get("backend"), table["name"]
-            if kind not in DIALECTS or "nodes" in table or "node_types" in table:
+            if kind not in {*BACKENDS} - {"process"} or "nodes" in table or "node_types" in table:
                 continue
             before = known.get(name, {})
             is_known = "node_types" in before and before.get("backend") == kind
@@ -40,7 +37,7 @@ class ClusterHardware:
             if not isinstance(answer, EngineError):
                 _add(table, answer)
                 continue
-            problem = f"{name}: cannot ask {DIALECTS[kind].title} for its nodes: {answer}"
+            problem = f"{name}: {answer}"
             if not is_known:
                 raise RunError(problem)
             _add(table, before)
@@ -48,36 +45,13 @@ class ClusterHardware:
 
     def _ask(self, table: Document, is_known: bool) -> Document | EngineError:
         """A new site's refusal ends the command, and leaves no site to resume."""
-        kind, prefix = table["backend"], _prefix_of(table)
-        if (key := (kind, *prefix)) not in self._answers:
-            login = Login(self._state, prefix, table["name"]) if self._state and is_known else None
+        if (key := (table["backend"], *_prefix_of(table))) not in self._answers:
+            cluster = cluster_of(table, self._state if is_known else None)
             try:
-                self._answers[key] = _hardware(kind, Shell(prefix, os.environ, login=login))
+                self._answers[key] = _read(cluster.describe_nodes())
             except EngineError as error:
                 self._answers[key] = error
         return self._answers[key]
-
-
-def resume(table: Document, site: int, state: Path) -> None:
-    """Forgets, on this machine, why a site stopped calling its cluster."""
-    Login(state, _prefix_of(table), table["name"]).stop.clear()
-    Stop(state / site_place(site) / PILOTS_STOPPED).clear()
-
-
-def withdraw(layout: Layout, sites: Iterable[int], state: Path, for_good: bool) -> list[str]:
-    """Ends the batch jobs of sites that have stopped, however they did. Returns notices."""
-    notices = []
-    for site in (site for site in sites if layout.grid.sites[site].batch_system):
-        workdir = Workdir.of(layout, site, str(state))
-        try:
-            workdir.withdraw()
-        except EngineError as error:
-            command = workdir.dialect.cancellation_of_all(workdir.label)
-            notices.append(
-                f"{layout.grid.names[site]} may still have jobs in {workdir.dialect.title}: "
-                f"{error}. Run {'' if for_good else 'peergrid down again, or '}there: {command}"
-            )
-    return notices
 
 
 def _add(table: Document, learnt: Document) -> None:
@@ -86,24 +60,6 @@ def _add(table: Document, learnt: Document) -> None:
     if access := learnt.get(kind := table["backend"], {}).get("access"):
         own = table.get(kind, {})
         table[kind] = own | {"access": access | own.get("access", {})}
-
-
-def _prefix_of(table: Document) -> list[str]:
-    return list(table.get(table["backend"], {}).get("prefix", ()))
-
-
-def _hardware(kind: str, shell: Shell) -> Document:
-    """As keys of the site's table."""
-    dialect = DIALECTS[kind](())
-    script = f"{dialect.preamble}nodes() {{ {dialect.hardware}; }}; step nodes nodes"
-    replies = shell.steps(f"{script}; step groups id -Gn")
-    code, text = replies["nodes"]
-    if code:
-        raise EngineError(last_line(text))
-    access = dict(_access_in(text, replies["groups"].text.split()))
-    with TemporaryDirectory() as folder:
-        (path := Path(folder, "nodes")).write_text(text, encoding="utf-8")
-        return _as_keys(read_hardware([path])) | {kind: {"access": access}}
 
 
 def _access_in(text: str, groups: list[str]) -> Iterator[tuple[str, Document]]:
@@ -124,6 +80,20 @@ def _access_in(text: str, groups: list[str]) -> Iterator[tuple[str, Document]]:
         }
         names = "allow_accounts", "deny_accounts", "allow_qos", "deny_qos"
         yield keys["PartitionName"], access | dict(zip(names, lists, strict=True))
+
+
+def cluster_of(table: Document, state: Path | None) -> Cluster:
+    return Cluster(table["name"], table["backend"], _prefix_of(table), state)
+
+
+def _prefix_of(table: Document) -> list[str]:
+    return list(table.get(table["backend"], {}).get("prefix", ()))
+
+
+def _read(nodes: str) -> Hardware:
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "nodes")).write_text(nodes, encoding="utf-8")
+        return read_hardware([path])
 
 
 def _as_keys(hardware: Hardware) -> Document:

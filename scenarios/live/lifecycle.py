@@ -1,22 +1,16 @@
 """`up`, `down`, `join` and `leave`: the commands that start and end processes."""
 
-import json
 import os
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
-from tempfile import mkdtemp
 from typing import TYPE_CHECKING
 
-import psutil
 from msgspec import structs
 
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.live.grid.grid_files import as_file
-from peergrid.peers.live.grid.run import Run
-from peergrid.peers.live.process.process_tags import tagged
-from peergrid.peers.live.requests import Address, Layout, SiteStart
+from peergrid.peers.live.client import Client, Cluster
+from peergrid.peers.live.requests import Layout, SiteStart, as_file
 from peergrid.scenarios.errors import InputError, RunError, some
 from peergrid.scenarios.setup.actor_memory import check_memory
 from .connection import Connection, translated, way_out
@@ -25,7 +19,6 @@ from .state import Member, Roster, StateFolder, is_state
 if TYPE_CHECKING:
     from peergrid.scenarios.read.spec.schema import Scenario
 
-_ENVIRONMENT = "environment.json"  # of the `up` that started a private grid, for its jobs
 _BYTES_PER_PEER = 125 * 10**6  # its actor and its watchdog
 
 
@@ -52,32 +45,27 @@ def up(
     state.claim()
     with state.locked(), translated():
         roster, layout = planned(notices := list[str]())
-        if (address := state.address()) and Run(address).is_answered():
+        if (client := state.client()) and client.is_answered():
             if roster.scenario != state.roster().scenario:
                 raise InputError(f"{state.shown} is up with another scenario: run peergrid down")
             if losses:  # an older journal does not know of every grant that is in force
                 raise InputError("--accept-loss needs the grid to be down: run peergrid down")
-            notices += _configure(state, address, roster, layout)  # which replaces lost actors
+            notices += _configure(state, client, roster, layout)  # which replaces lost actors
             return [*notices, "it was up already"]
-        if address:
-            _clean_up(state, address)
-        home = mkdtemp(prefix="peergrid-", dir="/tmp")
-        address = Address(
-            secrets.token_hex(8), secrets.token_hex(32), str(state.path), home, joined
-        )
+        if client:
+            _clean_up(state, client)
+        client = Client.of_new_run(state.path, joined)
         roster.identity = roster.identity or secrets.token_hex(8)
         try:
             state.save(roster)
-            state.save(address)
-            if not joined:
-                state.write(Path(home, _ENVIRONMENT), json.dumps(dict(os.environ)).encode())
-            Run(address).start()
-            Run(address).call("check_labels", layout)
-            notices += _configure(state, address, roster, layout)
+            state.save(client.address)
+            client.start()
+            client.check_labels(layout)
+            notices += _configure(state, client, roster, layout)
         except BaseException:
-            if address.socket.exists() and Run(address).is_answered():
-                Run(address).call("close")
-            _clean_up(state, address)
+            if client.address.socket.exists() and client.is_answered():
+                client.close()
+            _clean_up(state, client)
             raise
         return notices
 
@@ -86,46 +74,48 @@ def down(state: StateFolder) -> list[str]:
     state.roster()
     with state.locked():
         sites, notices = Connection(state), []
-        if not (address := sites.address):
+        if not (client := sites.client):
             return ["it was down already", *_withdraw(state, sites.roster.present)]
-        processes = tagged(f"{address.run}/")
         try:
-            if Run(address).is_answered():
+            if client.is_answered():
                 notices += _stop_sites(sites)
                 with translated():
-                    Run(address).call("close")
-            elif address.cluster:
-                notices.append(f"no answer from {address.cluster}: if it runs, so may the sites")
+                    client.close()
+            elif cluster := client.address.cluster:
+                notices.append(f"no answer from {cluster}: if it runs, so may the sites")
         finally:
-            _clean_up(state, address)
-        sites.address = None
+            _clean_up(state, client)
+        sites.client = None
         sites.seal()
-        notices += _withdraw(state, sites.roster.present)
-        psutil.wait_procs(processes, timeout=3)  # they are dead, but listed until init reaps them
-        return notices
+        return [*notices, *_withdraw(state, sites.roster.present)]
 
 
 def _withdraw(state: StateFolder, sites: Sequence[int], for_good: bool = False) -> list[str]:
     """A site ends its own batch jobs as it stops, unless it is killed first."""
     if not (clusters := [site for site in sites if site in state.roster().clusters]):
         return []
-    from .clusters import withdraw
     from .roster import layout_of
 
     roster = state.roster()
     layout = replace(layout_of(roster, dict(os.environ), []), identity=roster.identity)
-    return withdraw(layout, clusters, state.path, for_good)
+    notices = []
+    for site in clusters:
+        try:
+            Cluster.withdraw(layout, site, state.path, may_repeat=not for_good)
+        except EngineError as error:
+            notices.append(str(error))
+    return notices
 
 
 def resume(state: StateFolder, name: str) -> None:
     """The site may be on another machine, which then has its own record of a refusal."""
-    from . import clusters
+    from .clusters import cluster_of
 
     sites = Connection(state)
     if (site := sites.roster.number(name)) not in sites.roster.clusters:
         raise InputError(f"{name} is not a Slurm site. To end a drain, run peergrid join {name}")
-    clusters.resume(sites.roster.scenario["site"][site], site, state.path)
-    if sites.address:
+    cluster_of(sites.roster.scenario["site"][site], state.path).resume(state.path, site)
+    if sites.client:
         sites.tell(site, "resume")
 
 
@@ -169,28 +159,24 @@ def remove(state: StateFolder, name: str) -> list[str]:
 def _change(sites: Connection, roster: Roster) -> list[str]:
     from .roster import layout_of
 
-    if not sites.address:
+    if not sites.client:
         raise RunError(f"the grid in {sites.state.shown} is down: run peergrid up")
     roster = structs.replace(roster, version=roster.version + 1)
     layout = layout_of(roster, None, notices := list[str]())
     with translated():
-        Run(sites.address).call("check_labels", layout)  # or nothing changes
+        sites.client.check_labels(layout)  # or nothing changes
         sites.shut_down(leaving := sorted(set(sites.roster.present) - set(roster.present)))
         notices += _withdraw(sites.state, leaving, for_good=True)
         sites.state.save(roster)
-        notices += _configure(sites.state, sites.address, roster, layout)
+        notices += _configure(sites.state, sites.client, roster, layout)
     return notices
 
 
-def _configure(state: StateFolder, address: Address, roster: Roster, layout: Layout) -> list[str]:
+def _configure(state: StateFolder, client: Client, roster: Roster, layout: Layout) -> list[str]:
     """The others carry on beside a site whose journal is unsound, of which a notice tells."""
-    layout = replace(layout, identity=roster.identity, is_on_a_cluster=bool(address.cluster))
-    if not address.cluster:
-        environment = json.loads(Path(address.home, _ENVIRONMENT).read_bytes())
-        layout = replace(layout, environment=environment)
     roster.metrics = dict(layout.grid.metrics)
-    notices, unsound = Run(address).call("supervise", "spread", as_file(roster)), []
-    found = Run(address).call("supervise", "configure", layout)
+    notices, unsound = client.spread(as_file(roster)), []
+    found = client.configure(replace(layout, identity=roster.identity))
     for site, start in found.items():
         if isinstance(start, SiteStart):
             notices += _remarks(roster.members[site], start)
@@ -198,7 +184,7 @@ def _configure(state: StateFolder, address: Address, roster: Roster, layout: Lay
         else:
             unsound.append(f"{roster.names[site]} is not up: {way_out(state, roster, site, start)}")
     state.save(roster)
-    Run(address).call("supervise", "spread", as_file(roster))
+    client.spread(as_file(roster))
     if len(unsound) == len(found):
         raise RunError("\n  ".join(unsound))
     return [*notices, *unsound]
@@ -214,6 +200,6 @@ def _remarks(member: Member, start: SiteStart) -> Iterator[str]:
         )
 
 
-def _clean_up(state: StateFolder, address: Address) -> None:
-    Run(address).clean_up()
+def _clean_up(state: StateFolder, client: Client) -> None:
+    client.clean_up()
     state.forget_address()

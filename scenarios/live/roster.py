@@ -9,9 +9,7 @@ from functools import cache
 from msgspec import structs
 
 from peergrid.peers.grid import BatchSystem, Grid, SiteSpec
-from peergrid.peers.live.requests import MAX_SITES, Layout
-from peergrid.peers.live.slurm.estimates import PATIENCE
-from peergrid.peers.live.system_clocks import wall_time
+from peergrid.peers.live.requests import ESTIMATE_PATIENCE, MAX_SITES, Layout, grid_time
 from peergrid.policies.timebase import SECOND, from_seconds
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.read.spec.energy import SERIES_KEYS
@@ -119,14 +117,14 @@ def layout_of(roster: Roster, environment: dict[str, str] | None, notices: list[
     if problem := _only_simulated(grid):
         raise InputError(f"{scenario.source}: {problem}")
     check_uses(scenario, grid, of_jobs=())
-    now = wall_time() - roster.epoch
+    now = grid_time(roster.epoch)
     notices += [*left_out(grid), *uncovered(grid, now, now)]
     if any(site.rules.checkpoint is not None for site in grid.sites):
         notices.append("real commands have no checkpoints, so a requeued job starts again")
     specs = [replace(s, rules=structs.replace(s.rules, checkpoint=None)) for s in grid.sites]
     slack = grid.settings.slack + from_seconds(ANSWER_ALLOWANCE)
     if clusters := [spec for spec in specs if spec.batch_system]:
-        slack += PATIENCE + SECOND
+        slack += ESTIMATE_PATIENCE + SECOND
         notices += _rules_left_out(clusters)
     batch_sites = frozenset(site for site, spec in enumerate(specs) if spec.batch_system)
     settings = structs.replace(

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from msgspec import DecodeError, Struct, json
 
 from peergrid.peers.engines.private_files import locked, write_private
-from peergrid.peers.live.grid.grid_files import ADDRESS_FILE, GRID_FILE, as_file
-from peergrid.peers.live.requests import Address, Mark
+from peergrid.peers.live.client import Client
+from peergrid.peers.live.requests import ADDRESS_FILE, GRID_FILE, Address, Mark, as_file
 from peergrid.scenarios.errors import InputError, RunError, unknown
 
 FORMAT = 1
@@ -89,6 +89,9 @@ class StateFolder:
             return None
         was_copied = Path(address.state).exists() and not self.path.samefile(address.state)
         return None if was_copied else address
+
+    def client(self) -> Client | None:
+        return Client(address) if (address := self.address()) else None
 
     def save(self, content: Roster | Address) -> None:
         path = self.path / (GRID_FILE if isinstance(content, Roster) else ADDRESS_FILE)

@@ -8,10 +8,8 @@ from msgspec import DecodeError, Struct, json
 
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.private_files import write_private
-from peergrid.peers.live.requests import Address
+from peergrid.peers.live.requests import ADDRESS_FILE, GRID_FILE, Address, as_file
 from .run import Run
-
-GRID_FILE, ADDRESS_FILE = "grid.json", "running.json"
 
 
 class Conflict(EngineError):
@@ -21,10 +19,6 @@ class Conflict(EngineError):
 class _Edition(Struct):
     version: int
     identity: str = ""
-
-
-def as_file(content: object) -> bytes:
-    return json.format(json.encode(content)) + b"\n"
 
 
 def adopt(address: Address, grid_json: bytes) -> None:

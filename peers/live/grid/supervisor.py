@@ -24,11 +24,18 @@ from peergrid.peers.engines.journal_file import COPIES, FILE
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.placement import LASTING, Nodes, living_nodes, on_node
 from peergrid.peers.engines.private_files import write_private
-from peergrid.peers.live.requests import LAYOUT, Address, Layout, SiteStart, UnsoundJournal
+from peergrid.peers.live.requests import (
+    GRID_FILE,
+    LAYOUT,
+    Address,
+    Layout,
+    SiteStart,
+    UnsoundJournal,
+)
 from . import node_choice
 from .actor import LiveActor
 from .actors import END_SECONDS, NamedActors
-from .grid_files import GRID_FILE, Conflict
+from .grid_files import Conflict
 from .run import Run
 
 GATEWAYS = "gateways/"  # before the node, in their names

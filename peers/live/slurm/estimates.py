@@ -8,6 +8,7 @@ exactly its job's time, and only the second refusal counts.
 from collections.abc import Callable
 from functools import partial
 
+from peergrid.peers.live.requests import ESTIMATE_PATIENCE
 from peergrid.peers.live.system_clocks import steady_time
 from peergrid.policies.scheduler.delegated import UNKNOWN_WAIT
 from peergrid.policies.scheduler.need import Need
@@ -17,7 +18,6 @@ from .dialect import BatchBooking, Denial
 from .shell import Replies, clock_in
 from .workdir import Workdir
 
-PATIENCE = 5 * SECOND  # for which a bid waits for an estimate
 POLLS_FRESH, POLLS_KEPT = 3, 12  # in between, an estimate is used while the next is fetched
 REFUSAL_STANDS = 5 * MINUTE
 Remark = Callable[[str, str | None], None]
@@ -53,7 +53,7 @@ class Estimates:
             self._wanted.setdefault(need, now)
         if made is not None or self._call.problem:
             return True
-        give_up = self._wanted[need] + PATIENCE
+        give_up = self._wanted[need] + ESTIMATE_PATIENCE
         return now > give_up or self._limit.opens > give_up
 
     def booking(self, need: Need) -> BatchBooking:

@@ -1,0 +1,200 @@
+"""All that commands do to the nodes' side of a live grid, in the types of `requests.py`.
+
+`Client` starts, asks and ends a grid's processes. `Journal` reads what a site has saved on this
+machine, for when it does not answer. `Cluster` calls a batch system while no site does. Each raises
+EngineError. None loads Ray, and only `Cluster` loads the code for batch systems.
+"""
+
+import json
+import os
+import secrets
+import sqlite3
+import zlib
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any, Self
+
+import psutil
+from msgspec import MsgspecError
+
+from peergrid.peers.engines.copies.file_holder import standing_in
+from peergrid.peers.engines.journal_file import COPIES, FILE
+from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.engines.private_files import write_private
+from .grid.run import PATIENCE_SECONDS, Run
+from .process.process_tags import tagged
+from .requests import Address, Layout, Mark, Mute, SiteStart, UnsoundJournal, site_place
+from .site.soundness import check, marks_of
+from .site.store import Store
+
+GLANCE_SECONDS = 2  # after this, what a site has saved stands in for its answer
+
+
+class Client:
+    """Of one run of a grid, through the gateway on this machine."""
+
+    def __init__(self, address: Address) -> None:
+        self.address, self._run = address, Run(address)
+        self._environment = self._run.home / "environment.json"  # for the jobs of a private grid
+        self._mute: Mute | None = None
+
+    @classmethod
+    def of_new_run(cls, state: Path, cluster: str | None) -> Self:
+        home = mkdtemp(prefix="peergrid-", dir="/tmp")  # whose path is short enough for sockets
+        return cls(Address(secrets.token_hex(8), secrets.token_hex(32), str(state), home, cluster))
+
+    def start(self) -> None:
+        """Starts the gateway, and any private Ray. Jobs on that get this process's environment."""
+        try:
+            if not self.address.cluster:
+                write_private(self._environment, json.dumps(dict(os.environ)).encode())
+            self._run.start()
+        except OSError as error:
+            raise EngineError(f"cannot write in {self._run.home}: {error.strerror}") from None
+
+    def is_answered(self) -> bool:
+        return self._run.is_answered()
+
+    def check_labels(self, layout: Layout) -> None:
+        """Raises unless each new site has a node with its labels."""
+        self._run.call("check_labels", layout)
+
+    def spread(self, grid_json: bytes) -> list[str]:
+        """Gives every node the grid's files, and returns notices."""
+        return list(self._run.call("supervise", "spread", grid_json))
+
+    def configure(self, layout: Layout) -> dict[int, SiteStart | UnsoundJournal]:
+        """Starts the peers that lack a process, and rebuilds the others if the layout is new."""
+        layout = replace(layout, is_on_a_cluster=bool(self.address.cluster))
+        if not self.address.cluster:
+            layout = replace(layout, environment=json.loads(self._environment.read_bytes()))
+        return dict(self._run.call("supervise", "configure", layout))
+
+    def ask(self, site: int, seconds: float, method: str, *arguments: object) -> Any:
+        """Calls a method of the site's `LiveActor`."""
+        (answer,) = self.ask_all([site], seconds, method, *arguments)
+        if isinstance(answer, EngineError):
+            raise answer
+        return answer
+
+    def ask_all(self, sites: Sequence[int], seconds: float, *request: object) -> list[Any]:
+        """Each site's answer, or its error. A gateway that hangs costs only one glance."""
+        is_glance, places = seconds == GLANCE_SECONDS, list(map(site_place, sites))
+        if is_glance and self._mute:
+            raise self._mute
+        try:
+            patience = GLANCE_SECONDS if is_glance else PATIENCE_SECONDS
+            return list(self._run.call("ask", places, seconds, *request, patience=patience))
+        except Mute as error:
+            self._mute = error
+            raise
+
+    def close(self) -> None:
+        """Ends the grid's actors on every node."""
+        self._run.call("close")
+
+    def clean_up(self) -> None:
+        """Ends all that is left of the run on this machine."""
+        processes = tagged(self._run.tag)
+        self._run.clean_up()
+        psutil.wait_procs(processes, timeout=3)  # they are dead, but listed until init reaps them
+
+
+class Journal:
+    """The files that this machine has of one site's journal: the journal itself, or copies."""
+
+    def __init__(self, state: Path, site: int) -> None:
+        self._state, self._site, self._folder = state, site, state / site_place(site)
+        self.path = self._folder / FILE
+        self.last_copy = self._folder / "copy.sqlite"  # made when a site on another machine stops
+
+    @property
+    def is_here(self) -> bool:
+        return any(path.exists() for path in self._files())
+
+    def read(self, mark: Mark | None, method: str, *arguments: object) -> Any:
+        """Calls a method of the `Store` that has got furthest. The journal must reach `mark`."""
+        path = self.path
+        try:
+            path = _furthest([*self._files(), self.last_copy]) or path
+            if path.name == FILE:
+                check(path.parent, self._site, marks_of(path.parent, mark))
+            store = Store(path, self._site, to_write=False)
+            store.parcels.blobs.folder = self._folder / "files"  # a copy has none
+            with closing(store.database):
+                return getattr(store, method)(*arguments)
+        except (sqlite3.Error, zlib.error, MsgspecError) as error:
+            raise EngineError(f"its journal, {path}: {error}") from None
+
+    def has_copies(self) -> bool:
+        standing = standing_in(self.path)
+        return bool(standing and any(len(voters) > 1 for voters in standing.voters))
+
+    def seal(self) -> None:
+        """Makes it one file. Its site must have stopped."""
+        with suppress(sqlite3.Error), closing((store := Store(self.path, self._site)).database):
+            store.checkpoint()
+
+    def _files(self) -> list[Path]:
+        return [self.path, *self._state.glob(f"{COPIES}/{self._site}/*/{FILE}")]
+
+
+def _furthest(paths: list[Path]) -> Path | None:
+    """Of equals, the first. A site may have moved, and left an old journal behind."""
+    found = {path: standing_in(path) for path in paths if path.exists()}
+    positions = {path: one.position if one else (0, 0) for path, one in found.items()}
+    return max(positions, key=positions.__getitem__, default=None)
+
+
+class Cluster:
+    """The batch system of a site. With a state folder, a refused login is remembered there."""
+
+    def __init__(self, name: str, kind: str, prefix: Sequence[str], state: Path | None) -> None:
+        from .slurm.login import Login
+        from .slurm.shell import Shell
+        from .slurm.workdir import DIALECTS
+
+        self._dialect = DIALECTS[kind](())
+        self._login = Login(state, list(prefix), name) if state else None
+        self._shell = Shell(list(prefix), os.environ, login=self._login)
+
+    def describe_nodes(self) -> str:
+        """In the batch system's own words."""
+        from .slurm.shell import last_line
+
+        dialect = self._dialect
+        script = f"{dialect.preamble}nodes() {{ {dialect.hardware}; }}; step nodes nodes"
+        try:
+            code, text = self._shell.steps(script)["nodes"]
+            if code:
+                raise EngineError(last_line(text))
+        except EngineError as error:
+            raise EngineError(f"cannot ask {dialect.title} for its nodes: {error}") from None
+        return text
+
+    def resume(self, state: Path, site: int) -> None:
+        """Forgets, on this machine, why the site stopped calling it."""
+        from .slurm.login import Stop
+        from .slurm.workdir import PILOTS_STOPPED
+
+        assert self._login
+        self._login.stop.clear()
+        Stop(state / site_place(site) / PILOTS_STOPPED).clear()
+
+    @staticmethod
+    def withdraw(layout: Layout, site: int, state: Path, may_repeat: bool) -> None:
+        """Ends the batch jobs of a site that has stopped, however it did."""
+        from .slurm.workdir import Workdir
+
+        workdir = Workdir.of(layout, site, str(state))
+        try:
+            workdir.withdraw()
+        except EngineError as error:
+            command = workdir.dialect.cancellation_of_all(workdir.label)
+            raise EngineError(
+                f"{layout.grid.names[site]} may still have jobs in {workdir.dialect.title}: "
+                f"{error}. Run {'peergrid down again, or ' if may_repeat else ''}there: {command}"
+            ) from None
