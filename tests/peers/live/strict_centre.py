@@ -20,6 +20,7 @@ from peergrid.policies.timebase import SECOND
 from tests.peers.live.conftest import Process
 
 MAX_WALL = 12 * 3600  # of the QOS
+DEFAULT_TIME = 1800  # of the partition
 MIN_JOB_AGE = 300  # after which Slurm forgets a job that has ended
 BANNED_AFTER = 3  # refused logins
 POLICY = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
@@ -135,7 +136,7 @@ class StrictCentre:
             return 1, f"{words}: No partition specified or system default partition\n"
         if options.get("account") != "lab":
             return 1, f"{words}: Invalid account or account/partition combination specified\n"
-        if self.denies_on_limit and int(options["time"]) * 60 > MAX_WALL:
+        if self.denies_on_limit and _seconds(options) > MAX_WALL:
             return 1, f"sbatch: error: QOSMaxWallDurationPerJobLimit\n{words}: {POLICY}\n"
         return None
 
@@ -152,7 +153,7 @@ class StrictCentre:
             return refusal
         id_, patience = len(self.jobs) + 1, int(arguments[arguments.index("pilot.sh") + 1]) / 100
         where = options["job-name"], Path(options["chdir"])
-        self.jobs[id_] = SlurmJob(id_, *where, int(options["time"]) * 60, patience)
+        self.jobs[id_] = SlurmJob(id_, *where, _seconds(options), patience)
         return 0, f"{id_}\n"
 
     def _squeue(self, options, _):
@@ -226,6 +227,10 @@ class StrictCentre:
         if job.folder.exists():
             (job.folder / "beat").write_text(f"{round(time * 100)}\n")
             (job.folder / "status").write_text(f"{word} {started} {round(time * SECOND)}\n")
+
+
+def _seconds(options):
+    return int(options["time"]) * 60 if "time" in options else DEFAULT_TIME
 
 
 def _read(path):

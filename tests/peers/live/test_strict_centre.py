@@ -10,7 +10,13 @@ from peergrid.peers.live.slurm import workdir
 from peergrid.peers.live.slurm.pilots import SUBMISSIONS_PER_POLL
 from peergrid.policies.timebase import MINUTE, SECOND
 from peergrid.scenarios.live import clusters
-from tests.peers.live.strict_centre import MAX_WALL, CentreProcess, StrictCentre, pretend_time
+from tests.peers.live.strict_centre import (
+    DEFAULT_TIME,
+    MAX_WALL,
+    CentreProcess,
+    StrictCentre,
+    pretend_time,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -145,6 +151,13 @@ def test_a_job_that_can_never_start_is_rejected_with_slurms_reason(at_centre, re
     grid.run(90)
     assert (grid.fate(job), reason in remarks(site)) == ("rejected", True)
     assert centre.in_state("PENDING") == []
+
+
+def test_a_job_without_a_time_gets_the_partitions_default(at_centre):
+    grid, centre, _ = at_centre(1)
+    job = submit(grid, 0, 5, limit=None)
+    grid.run(40)
+    assert (grid.fate(job), centre.jobs[1].seconds) == ("completed", DEFAULT_TIME)
 
 
 def test_an_allocation_is_not_spent_while_running_jobs_may_give_some_back(at_centre):
