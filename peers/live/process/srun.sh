@@ -19,7 +19,9 @@ while [[ $1 == -* ]]; do
             --unbuffered | --kill-on-bad-exit | --no-kill | --overcommit | --oversubscribe | \
             --quiet | --verbose | --preserve-env | --pty | --resv-ports | --propagate | \
             --external-launcher | --disable-status | --contiguous | --spread-job) continue ;;
-        --multi-prog | --test-only | --help | --usage | --version | -[hV]) refuse "heed $word" ;;
+        # Open MPI asks this, to see whether it could start its ranks through srun.
+        --version | -V | --help | -h | --usage) exit 1 ;;
+        --multi-prog | --test-only) refuse "heed $word" ;;
         --* | -?) option=$word value=$1 && shift ;;
         *) option=${word:0:2} value=${word:2} ;;
     esac
