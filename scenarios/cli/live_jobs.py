@@ -33,7 +33,7 @@ def submit(
     gpus: Annotated[int | None, Option(metavar="N")] = None,
     nodes: Annotated[int | None, Option(metavar="N", help="Only a Slurm site has several.")] = None,
     limit: Annotated[
-        str | None, Option("--time", metavar="LIMIT", help="It is stopped after this (1h).")
+        str | None, Option("--time", metavar="LIMIT", help="It is stopped after this.")
     ] = None,
     grace: Annotated[
         str | None, Option(metavar="TIME", help="From SIGTERM to SIGKILL (5s).")
@@ -83,7 +83,13 @@ def submit(
     requires: Annotated[
         list[str] | None, Option(metavar="NAME[=VALUE]", help="An attribute of the site.")
     ] = None,
-    queue: Annotated[str | None, Option(metavar="NAME")] = None,
+    export: Annotated[
+        str | None, Option(metavar="NAMES|ALL|NONE", help="Which of your variables it gets.")
+    ] = None,
+    queue: Annotated[str | None, Option(metavar="NAME", help="In Slurm, a partition.")] = None,
+    account: Annotated[str | None, Option(metavar="NAME", help="Who pays, in Slurm.")] = None,
+    qos: Annotated[str | None, Option(metavar="NAME", help="As for sbatch.")] = None,
+    constraint: Annotated[str | None, Option(metavar="FEATURES", help="As for sbatch.")] = None,
     priority: Annotated[float | None, Option(metavar="X")] = None,
     vo: Annotated[str | None, Option(metavar="VO[/GROUP]", help="Whose share it uses.")] = None,
     state: StateOption = None,
@@ -120,6 +126,10 @@ def submit(
         queue=queue,
         priority=priority,
         vo=vo,
+        account=account,
+        qos=qos,
+        constraint=constraint,
+        export=export,
     )
     say(id_)
 

@@ -19,6 +19,7 @@ from .selection import JobFilter, by_home
 from .state import DEFAULT, StateFolder
 from .status import GridOverview, GridStatus, JobStatus, overview_of, running_only_once, status_of
 from .submission import SUBMIT_OPTIONS, YEAR, PathLike, amount, prepare
+from .whereabouts import whereabouts
 
 if TYPE_CHECKING:
     from peergrid.scenarios.read.spec.schema import Scenario
@@ -89,10 +90,16 @@ class LiveGrid:
         queue: str | None = None,
         priority: float | None = None,
         vo: str | None = None,
+        account: str | None = None,
+        qos: str | None = None,
+        constraint: str | None = None,
+        export: str | None = None,
+        sbatch: Sequence[str] = (),
     ) -> str:
         """Returns the job's id, or an array's range of ids, once it is on its home's disk.
 
         What is None comes from a script's `#SBATCH` lines, or has its default.
+        `sbatch` gives more such options, as in `["--gres=gpu:a100:1"]`.
         """
         given = {k: v for k, v in locals().items() if k in SUBMIT_OPTIONS and v is not None}
         sites = Connection(self._state)
@@ -107,7 +114,7 @@ class LiveGrid:
         (home,) = homes or sites.roster.present[:1]
         upload = partial(sites.tell, home, "upload")
         job, invocation, tasks = prepare(command, given, notices := list[str](), upload)
-        self._tell_of(notices)
+        self._tell_of([*notices, *whereabouts(job, home, sites.roster)])
         job = job.with_terms(
             after=tuple(sorted(needed | any_end)),
             after_any=tuple(sorted(any_end - needed)),

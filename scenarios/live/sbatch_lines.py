@@ -1,101 +1,250 @@
-"""The `#SBATCH` lines of a script, as options of `submit`."""
+"""The `#SBATCH` lines of a script, as options of `submit` and options for Slurm."""
 
 import re
 import shlex
-from argparse import ArgumentError, ArgumentParser
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from datetime import datetime, time, timedelta
 from typing import Any
 
+from peergrid.policies.sbatch.options import (
+    CPUS,
+    GPUS,
+    HARMLESS,
+    MEMORY,
+    PASSED_ON,
+    REFUSED,
+    TASKS,
+    Options,
+    as_words,
+    options_in_variables,
+    read_options,
+)
 from peergrid.scenarios.errors import InputError, some
 
-_READ = {  # each with its short form
-    **{"job-name": "J", "time": "t", "array": "a", "chdir": "D", "account": "A"},
-    **{"cpus-per-task": "c", "ntasks": "n", "nodes": "N", "gpus": "G", "dependency": "d"},
-    **dict.fromkeys(["ntasks-per-node", "gres", "gpus-per-node", "mem", "mem-per-cpu"], ""),
-}
 _MEBIBYTES = {"k": 2**-10, "": 1, "m": 1, "g": 2**10, "t": 2**20}
+_SAME = {"job-name": "name", "array": "array", "chdir": "chdir", "export": "export"}
+_SAME |= {"partition": "queue", "output": "stdout", "error": "stderr"}
+_UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 604800}
+_HOURS = {"midnight": "00:00", "noon": "12:00", "fika": "15:00", "teatime": "16:00"}
+_GPU = re.compile(r"(gres[/:])?gpu(:|$)")
 
 
-def read_sbatch_lines(script: str, name: str, notices: list[str]) -> dict[str, Any] | None:
-    """None if it has none. As in Slurm, they end at the first command."""
-    if "#SBATCH" not in script:
-        return None
-    parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for long, short in _READ.items():
-        parser.add_argument(f"--{long}", *[f"-{short}"] * bool(short), dest=long)
-    parser.add_argument("--no-requeue", action="store_true", default=None, dest="no-requeue")
+def has_sbatch_lines(script: str) -> bool:
+    return any(line.startswith("#SBATCH") for line in _head(script))
+
+
+def read_sbatch_lines(
+    script: str, name: str, environment: Mapping[str, str], notices: list[str]
+) -> Options:
+    """As under sbatch, they end at the first command, and `SBATCH_` variables win over them."""
+    lines = [line.removeprefix("#SBATCH") for line in _head(script) if line.startswith("#SBATCH")]
     try:
-        if not (words := list(_words(script))):
-            return None
-        found, rest = parser.parse_known_args(words)
-        options = _options({key: value for key, value in vars(found).items() if value is not None})
-    except (ArgumentError, ValueError) as error:
+        options = stated_in([word for line in lines for word in shlex.split(line, comments=True)])
+    except ValueError as error:
         raise InputError(f"{name}: #SBATCH: {error}") from None
-    if ignored := [word.partition("=")[0] for word in rest if word.startswith("-")]:
+    for option, value in options_in_variables(environment).items():
+        if option in REFUSED:
+            raise InputError(f"an SBATCH_ variable gives --{option}, and {REFUSED[option]}")
+        options = _without(options, MEMORY if option in MEMORY else set()) | {option: value}
+    for line in _head(script):
+        if re.match(r"#(PBS|BSUB)\s", line) and "ignore-pbs" not in options:
+            how = "write it as #SBATCH, or add #SBATCH --ignore-pbs"
+            raise InputError(
+                f"{name}: sbatch would read {line.strip()!r}, and submit cannot: {how}"
+            )
+        if re.match(r"#(DW|BB|BB_LUA)\s", line):
+            raise InputError(f"{name}: {line.strip()!r} would not reach Slurm: write it in --bb")
+    if len(re.findall(r"(?m)^[ \t]*#SBATCH\s", script)) > len(lines):
+        late = "#SBATCH lines that are indented, or that follow a command"
+        notices.append(f"{name}: as under sbatch, {late}, are ignored")
+    if ignored := [f"--{option}" for option in options if option in HARMLESS]:
         notices.append(f"{name}: these #SBATCH options are ignored: {some(ignored)}")
     return options
 
 
-def slurm_variables_in(script: str, name: str, notices: list[str]) -> list[str]:
-    code = "\n".join(line for line in script.splitlines() if not line.lstrip().startswith("#"))
-    names = sorted(set(re.findall(r"\bSLURM_[A-Z_]+", code)))
-    if "SLURM_TMPDIR" in names:
-        notices.append(f"{name}: only a Slurm site sets these: SLURM_TMPDIR")
-    return names
+def stated_in(words: list[str]) -> Options:
+    """The last of each option. Raises ValueError for one that a job cannot have."""
+    options = Options()
+    for name, value, written in read_options(words):
+        if written[0].lower() in ("hetjob", "packjob", ":"):
+            raise ValueError("a heterogeneous job cannot run on the grid: submit its parts as jobs")
+        if not name:
+            hint = ". One that a cluster adds belongs in its site's slurm.options"
+            raise ValueError(
+                f"{written[0]} is no option of sbatch{hint * (written[0][:2] == '--')}"
+            )
+        if name in REFUSED and (name, value) != ("input", "/dev/null"):
+            raise ValueError(f"--{name}: {REFUSED[name]}")
+        opposite = {"requeue": "no-requeue", "no-requeue": "requeue"}.get(name, name)
+        options = _without(options, {opposite}) | {name: value}
+        if written[0].endswith("=") or "" in written:  # an empty value takes the option back
+            del options[name]
+    if len(clashing := sorted(MEMORY & options.keys())) > 1:
+        raise ValueError(f"--{' and --'.join(clashing)} exclude each other")
+    return options
 
 
-def _words(script: str) -> Iterator[str]:
-    for line in script.splitlines():
+def with_sbatch_options(given: Mapping[str, Any], options: Options) -> dict[str, Any]:
+    """The options of `submit` that both come to. What is given wins. Raises ValueError."""
+    stated = stated_in(list(given.get("sbatch", ())))
+    options = _overridden(
+        _without(options, MEMORY if stated.keys() & MEMORY else set()) | stated, given
+    )
+    ours: dict[str, Any] = {key: options[name] for name, key in _SAME.items() if name in options}
+    ours |= _amounts(options)
+    if "time" in options:
+        ours["time"] = _seconds(options["time"])
+    if "begin" in options:
+        ours["begin"] = _moment(options["begin"])
+    if "account" in options:
+        ours["vo"] = options["account"]
+    if "nice" in options:
+        ours["priority"] = -_signed(options["nice"] or "100", "nice")
+    if "priority" in options:
+        is_top = options["priority"].upper() == "TOP"
+        ours["priority"] = 2**32 if is_top else _signed(options["priority"], "priority")
+    if (mode := options.get("open-mode", "t")[:1].lower()) not in "at":
+        raise ValueError(f"--open-mode {options['open-mode']}: write append or truncate")
+    ours |= {"append": True} if mode == "a" else {}
+    ours |= {"rerun": False} if "no-requeue" in options else {}
+    ours |= {"hold": True} if "hold" in options else {}
+    passed_on = _without(options, options.keys() - PASSED_ON | {"partition"})
+    return ours | dict(given) | {"sbatch": as_words(passed_on)}
+
+
+def starts_several_tasks(script: str, tasks: int) -> bool:
+    """Whether one of its `srun` commands does, as far as its text tells."""
+    code = _code_of(script)
+    for arguments in re.findall(r"(?<![\w.-])srun[ \t]+((?:-\S+[ \t]+(?:\d+[ \t]+)?)*)", code):
+        stated = re.search(r"(?:^|\s)(?:-n|--ntasks[= ])\s*(\d+)\b", arguments)
+        if (int(stated[1]) if stated else tasks) > 1:
+            return True
+    return False
+
+
+def slurm_variables_in(script: str) -> set[str]:
+    return set(re.findall(r"\$\{?(SLURMD?_[A-Z_]+)", _code_of(script)))
+
+
+def _code_of(script: str) -> str:
+    return re.sub(r"(?m)(^|\s)#.*", "", script.replace("\\\n", " "))
+
+
+def _head(script: str) -> Iterator[str]:
+    for line in script.split("\n"):
         if line.strip() and not line.lstrip().startswith("#"):
             return
-        if re.match(r"#SBATCH\s", line):
-            yield from shlex.split(line.removeprefix("#SBATCH"), comments=True)
+        yield line
 
 
-def _options(found: dict[str, str]) -> dict[str, Any]:
-    same = {"job-name": "name", "array": "array", "chdir": "chdir", "account": "vo"}
-    options: dict[str, Any] = {ours: found[key] for key, ours in same.items() if key in found}
-    nodes = _count(found.get("nodes", "1").partition("-")[0], "--nodes")
-    tasks = _count(found.get("ntasks-per-node", "1"), "--ntasks-per-node") * nodes
-    tasks = _count(found["ntasks"], "--ntasks") if "ntasks" in found else tasks
-    options |= {"tasks": tasks} if tasks > 1 else {}
-    options |= {"nodes": nodes} if "nodes" in found and max(nodes, tasks) > 1 else {}
-    options["cpus"] = tasks * _count(found.get("cpus-per-task", "1"), "--cpus-per-task")
-    for key, times in (("mem", nodes), ("mem-per-cpu", options["cpus"])):
-        if key in found:
-            options["memory"] = times * _bytes(found[key], key)
-    gres = [one for one in found.get("gres", "").split(",") if re.match(r"(gres[/:])?gpu\b", one)]
-    for text, times in (
-        (gres and gres[0], nodes),
-        (found.get("gpus-per-node"), nodes),
-        (found.get("gpus"), 1),
-    ):
-        if text:
-            last = text.rpartition(":")[2]
-            options["gpus"] = times * (int(last) if last.isdecimal() else 1)
-    if "time" in found:
-        options["time"] = _seconds(found["time"])
-    if "dependency" in found:
-        raise ValueError("--dependency names Slurm's jobs: remove it, and give submit --after")
-    return options | ({"rerun": False} if "no-requeue" in found else {})
+def _without(options: Options, names: set[str]) -> Options:
+    return {name: value for name, value in options.items() if name not in names}
+
+
+def _overridden(options: Options, given: Mapping[str, Any]) -> Options:
+    """A flag of `submit` takes the place of the lines that state the same thing."""
+    flags = [name for name in ("account", "qos", "constraint") if name in given]
+    options = _without(options, set(flags)) | {name: given[name] for name in flags if given[name]}
+    if "memory" in given:
+        options = _without(options, MEMORY)
+    if "priority" in given:
+        options = _without(options, {"nice", "priority"})
+    before = _amounts(options)
+    if "gpus" in given:
+        others = [one for one in options.get("gres", "").split(",") if one and not _GPU.match(one)]
+        options = _without(options, {*GPUS, "gres"}) | (
+            {"gres": ",".join(others)} if others else {}
+        )
+    has_shape = bool(options.keys() & {*TASKS, *CPUS, "nodes"})
+    if "nodes" in given and has_shape:
+        options = options | {"nodes": str(given["nodes"] or 1)}
+    if "cpus" in given and has_shape and isinstance(cpus := given["cpus"], int):
+        tasks = max(1, _amounts(options)["tasks"] if "nodes" in given else before["tasks"])
+        options = _without(options, CPUS)
+        if cpus % tasks:
+            tasks = max(1, _amounts(options).get("nodes", 1))
+            options = _without(options, TASKS)
+        options = options | {"cpus-per-task": str(-(-cpus // tasks))}
+    return options
+
+
+def _amounts(options: Options) -> dict[str, int]:
+    """The least that Slurm would give, in all. Other sites give just that."""
+
+    def count(name: str, default: int = 0) -> int:
+        return _count(options[name], name) if name in options else default
+
+    def gpus_in(name: str) -> int:
+        resources = options[name].split(",") if name in options else []
+        lasts = (one.rpartition(":")[2] for one in resources if name != "gres" or _GPU.match(one))
+        return sum(int(last) if last.isdecimal() else 1 for last in lasts)
+
+    span = re.split(r"[-,:]", options.get("nodes", "1"))
+    nodes, per_node = _count(span[0], "nodes"), count("ntasks-per-node")
+    if per_node and "ntasks" in options and "nodes" not in options:
+        nodes = -(-count("ntasks") // per_node)
+    gpus_per_node = gpus_in("gpus-per-node") or gpus_in("gres") or gpus_in("gpus-per-socket")
+    gpus = gpus_in("gpus") or nodes * gpus_per_node
+    per_gpu, gpus_per_task = count("ntasks-per-gpu"), gpus_in("gpus-per-task")
+    implied = per_gpu * gpus or per_node * nodes or (gpus_per_task and gpus // gpus_per_task)
+    tasks = count("ntasks", implied or nodes)
+    gpus = gpus or tasks * gpus_per_task or (per_gpu and -(-tasks // per_gpu))
+    cpus = nodes if "overcommit" in options else tasks * count("cpus-per-task", 1)
+    cpus = max(cpus, gpus * count("cpus-per-gpu"), nodes * count("mincpus"))
+    amounts = {"cpus": cpus, "gpus": gpus, "tasks": tasks if tasks > 1 else 0}
+    if nodes > 1 or ("nodes" in options and set(span) == {"1"}):
+        amounts["nodes"] = nodes
+    for name, times in (("mem", nodes), ("mem-per-cpu", cpus), ("mem-per-gpu", gpus)):
+        if name in options:
+            amounts["memory"] = times * _bytes(options[name], name)
+    return amounts
 
 
 def _count(text: str, option: str) -> int:
-    if not text.isdecimal():
-        raise ValueError(f"{option} {text}: write a whole number")
+    if not (text.isdecimal() and int(text)):
+        raise ValueError(f"--{option} {text}: write a whole number above 0")
     return int(text)
 
 
-def _bytes(text: str, key: str) -> int:
-    if not (match := re.fullmatch(r"(\d+)([kmgt]?)b?", text.lower())):
-        raise ValueError(f"--{key} {text}: write like 500M or 4G")
+def _signed(text: str, option: str) -> int:
+    if not re.fullmatch(r"[+-]?\d{1,10}", text):
+        raise ValueError(f"--{option} {text}: write a whole number")
+    return int(text)
+
+
+def _bytes(text: str, option: str) -> int:
+    if not (match := re.fullmatch(r"(\d+)([kmgt]?)(?:i?b)?", text.lower())):
+        raise ValueError(f"--{option} {text}: write like 500M or 4G")
     return round(int(match[1]) * _MEBIBYTES[match[2]] * 2**20)
 
 
 def _seconds(text: str) -> int:
     """Without days, one or two numbers begin with minutes. Otherwise they begin with hours."""
+    if text.lower() in ("unlimited", "infinite", "-1"):
+        return 0
     if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", text)):
         raise ValueError(f"--time {text}: write like 30, 2:00:00 or 1-12")
     parts = list(map(int, match[2].split(":")))
     lengths = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
     return 86400 * int(match[1] or 0) + sum(p * s for p, s in zip(parts, lengths, strict=False))
+
+
+def _moment(text: str) -> float:
+    """In seconds since 1970. A time of day that has passed means tomorrow's."""
+    now, word = datetime.now(), text.lower()
+    if match := re.fullmatch(r"now(?:\+(\d{1,9})([a-z]*))?", word):
+        for name, seconds in _UNITS.items():
+            if name.startswith(match[2] or ""):
+                return now.timestamp() + int(match[1] or 0) * seconds
+    try:
+        if word in ("today", "tomorrow"):
+            return datetime.combine(now + timedelta(word == "tomorrow"), time()).timestamp()
+        if "-" in word:
+            return datetime.fromisoformat(text).timestamp()
+        hour, minute, *second = map(int, _HOURS.get(word, word).split(":", 2))
+        moment = datetime.combine(now, time(hour, minute, sum(second)))
+    except ValueError:
+        raise ValueError(
+            f"--begin {text}: write like now+2hours, 16:00 or 2030-01-20T12:34"
+        ) from None
+    return (moment + timedelta(moment < now)).timestamp()

@@ -4,10 +4,9 @@ import getpass
 import math
 import os
 import re
-import shlex
-import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from itertools import pairwise
 from pathlib import Path
 from socket import gethostname
 from typing import Any, NoReturn
@@ -16,17 +15,27 @@ from zlib import crc32
 from peergrid.peers.live.files.archive import pack, walk
 from peergrid.peers.live.files.blobs import Write
 from peergrid.peers.live.files.file_transfer import Blob, Invocation, LogFiles
+from peergrid.peers.live.process.as_in_slurm import AT_ANY_SITE
+from peergrid.peers.live.process.environment import encoded
 from peergrid.policies.job import Job, Terms
 from peergrid.policies.resources import Request
 from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios import units
-from peergrid.scenarios.errors import InputError
-from .sbatch_lines import read_sbatch_lines, slurm_variables_in
+from peergrid.scenarios.errors import InputError, some
+from .command_files import Program, files_named, is_inside, name_of, program_of
+from .exports import exports_of
+from .sbatch_lines import (
+    has_sbatch_lines,
+    read_sbatch_lines,
+    slurm_variables_in,
+    starts_several_tasks,
+    with_sbatch_options,
+)
 
 PathLike = str | os.PathLike[str]
 MAX_COMMAND_BYTES = 100_000
-MAX_SCRIPT_BYTES = 100_000  # in which its options are looked for
 MAX_TASKS = 100_000
+PLANNED_TIME = 3600  # seconds, of a job that states none
 YEAR = 365 * 86400
 
 
@@ -39,7 +48,7 @@ class SubmitOptions:
     nodes: int = 0
     tasks: int = 0  # only a script states these
     memory: str | float = 0
-    time: str | float = "1h"
+    time: str | float | None = None  # None leaves it to the site, and 0 asks for no limit
     grace: str | float = "5s"
     rerun: bool = True
     retries: int = 0
@@ -59,6 +68,11 @@ class SubmitOptions:
     queue: str = ""
     priority: float = 0.0
     vo: str = ""
+    account: str = ""
+    qos: str = ""
+    constraint: str = ""
+    export: str | None = None
+    sbatch: Sequence[str] = ()  # options as for sbatch. Once they are read, those for Slurm alone.
 
 
 SUBMIT_OPTIONS = {option.name for option in fields(SubmitOptions)}
@@ -69,30 +83,38 @@ def prepare(
 ) -> tuple[Job, Invocation, list[int] | None]:
     """With the numbers of an array's tasks. What is given wins over a script's own lines."""
     for what, value in {**given, "command": command}.items():
-        if what in ("command", "inputs", "outputs") and isinstance(
+        if what in ("command", "inputs", "outputs", "sbatch") and isinstance(
             value, str | bytes | os.PathLike
         ):
             raise InputError(f"{what}: give a list, since no shell is there to split it")
     if not (words := [os.fsdecode(word) for word in command]) or not words[0]:
         raise InputError("name the command to run, after --")
-    given = {**given, "inputs": list(given.get("inputs", ()))}
-    program = _local_program(words[0], given["inputs"])
-    text = _script_in(program) if program else ""
-    if (lines := read_sbatch_lines(text, words[0], notices)) is not None:
-        given = ({} if given["inputs"] else {"chdir": "."}) | lines | given
-    variables = [] if lines is None else slurm_variables_in(text, words[0], notices)
-    options = SubmitOptions(**given)
-    if program and options.chdir is None and not program.is_absolute():
-        options.inputs = [*options.inputs, program]
-        words[0] = f"./{_name_of(program)}"
-    elif program:
-        words[0] = str(program.absolute())
-    if program and text and not os.access(program, os.X_OK):
-        words[:0] = text.partition("\n")[0].removeprefix("#!").strip().split(None, 1)
+    inputs = list(map(Path, given.get("inputs", ())))
+    program = program_of(words, inputs, Path(given.get("chdir", "")))
+    script = os.fsdecode(program.script) if program else ""
+    is_batch = has_sbatch_lines(script)
+    options = _options({**given, "inputs": inputs}, program, script, notices)
+    words, named, copied = _with_files(words, program, options, notices)
+    runs_here = is_batch or options.chdir is not None
+    exports = exports_of(options.export, "export" in given, runs_here, notices)
+    tasks = _tasks(options.array)
+    options.env = {**exports.named, **_of_an_array(tasks or []), **options.env}
     job, invocation = _job(options), _invocation(words, options)
-    invocation.slurm_variables = [name for name in variables if name not in options.env]
-    invocation.log_files, tasks = _log_files(options), _tasks(options.array)
-    invocation.inputs = _inputs(options.inputs, upload)  # last, since it may take long
+    invocation.is_script, invocation.wants_login = (
+        bool(script or given.get("sbatch")),
+        exports.wants_login,
+    )
+    if exports.inherited is not None:
+        invocation.inherited = encoded(exports.inherited)
+    if copied:
+        invocation.script, invocation.script_word = copied.script, copied.place
+    if starts_several_tasks(script, job.request.tasks or 1):
+        job = job.with_terms(needs_slurm=True)
+    invocation.log_files = _log_files(options)
+    # The inputs come last, since they may take long.
+    invocation.inputs = _named_inputs(named, upload, notices)
+    invocation.named_inputs = len(invocation.inputs)
+    invocation.inputs += _inputs(options.inputs, upload)
     return job, invocation, tasks
 
 
@@ -106,35 +128,74 @@ def amount(option: str, value: object, parse: Callable[[object], float], most: f
     return parsed
 
 
-def _local_program(word: str, inputs: list[PathLike]) -> Path | None:
-    """The file here that the command means, unless an input or the job's PATH is to give it."""
-    path = Path(word)
-    if "\0" in word or not (os.access(word, os.R_OK) and path.is_file()):
-        return None
-    is_input = any(path.is_relative_to(_name_of(Path(one))) for one in inputs)
-    return None if is_input or ("/" not in word and shutil.which(word)) else path
+def _options(
+    given: dict[str, Any], program: Program | None, script: str, notices: list[str]
+) -> SubmitOptions:
+    """A script with #SBATCH lines has sbatch's defaults too."""
+    name = str(program.path) if program and script else ""
+    lines = read_sbatch_lines(script, name, os.environ, notices) if script else {}
+    try:
+        stated = with_sbatch_options(given, lines)
+    except ValueError as error:
+        raise InputError(f"{name}: #SBATCH: {error}" if name else str(error)) from None
+    if has_sbatch_lines(script):
+        if unset := slurm_variables_in(script) - AT_ANY_SITE - set(given.get("env", ())):
+            notices.append(f"{name}: only a Slurm site sets these: {some(sorted(unset))}")
+        stated.setdefault("name", Path(name).name)
+        if not given["inputs"]:
+            stated.setdefault("chdir", ".")
+        if "stdout" not in stated:
+            stated["stdout"] = "slurm-%A_%a.out" if "array" in stated else "slurm-%j.out"
+            stated.setdefault("stderr", stated["stdout"])
+    return SubmitOptions(**stated)
 
 
-def _script_in(path: Path) -> str:
-    """Nothing, if it is not a script."""
-    with path.open("rb") as file:
-        start = file.read(MAX_SCRIPT_BYTES)
-    first_line = start.partition(b"\n")[0]
-    if first_line.startswith(b"\xef\xbb\xbf#!") or re.fullmatch(b"#!.*\r", first_line):
-        raise InputError(f"{path} was saved for Windows: run dos2unix {shlex.quote(str(path))}")
-    if not (start.startswith(b"#!") or (b"\0" in start and os.access(path, os.X_OK))):
-        raise InputError(f"{path} cannot be run: begin it with a line such as #!/bin/sh")
-    return os.fsdecode(start) if start.startswith(b"#!") else ""
+def _with_files(
+    words: list[str], program: Program | None, options: SubmitOptions, notices: list[str]
+) -> tuple[list[str], list[Path], Program | None]:
+    """Returns the command, the files that its arguments name, and a script that needs its own copy.
+
+    A program that can be among the job's inputs is added to them.
+    """
+    words, place, named = list(words), program.place if program else 0, list[Path]()
+    if options.chdir is None:
+        words[place + 1 :], paths = files_named(words[place + 1 :], notices)
+        inputs = [*map(Path, options.inputs), *(path for path in paths if not is_inside(path))]
+        names = list(map(name_of, inputs))
+        named = [p for p in paths if is_inside(p) and not any(map(p.is_relative_to, names))]
+        options.inputs = inputs
+    if not program:
+        return words, named, None
+    interpreter = program.interpreter
+    if options.chdir is None and not program.path.is_absolute():
+        words[place], options.inputs = f"./{name_of(program.path)}", [*options.inputs, program.path]
+        return [*interpreter, *words], named, None
+    words[place] = str(program.path.absolute())
+    if re.search(rb"dirname\W+(0|BASH_SOURCE)\b|\$\{(0|BASH_SOURCE\S*)%|__file__", program.script):
+        notices.append(f"{program.path}: a copy of it runs, so it finds no files beside itself")
+    return [*interpreter, *words], named, program._replace(place=len(interpreter) + place)
+
+
+def _of_an_array(tasks: list[int]) -> dict[str, str]:
+    """As in Slurm, the step is 1 unless the numbers are evenly spaced."""
+    if not tasks:
+        return {}
+    steps = {later - earlier for earlier, later in pairwise(sorted(tasks))}
+    step = steps.pop() if len(steps) == 1 else 1
+    values = {"COUNT": len(tasks), "MIN": min(tasks), "MAX": max(tasks), "STEP": step}
+    return {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in values.items()}
 
 
 def _job(options: SubmitOptions) -> Job:
-    limit = from_seconds(amount("--time", options.time, units.duration, 10 * YEAR))
+    time = PLANNED_TIME if options.time is None else options.time
+    stated = amount("--time", time, units.duration, 10 * YEAR)
+    limit = from_seconds(stated or PLANNED_TIME) or 1
     grace = from_seconds(amount("--grace", options.grace, units.duration, YEAR))
     for what in ("cpus", "gpus", "nodes", "retries"):
         if not (isinstance(count := getattr(options, what), int) and 0 <= count < 10**9):
             raise InputError(f"--{what} {count}: write a whole number, and none below 0")
-    if not (options.cpus and limit and math.isfinite(options.priority)):
-        raise InputError("--cpus and --time must be above 0, and --priority a number")
+    if not (options.cpus and math.isfinite(options.priority)):
+        raise InputError("--cpus must be above 0, and --priority a number")
     if options.retry_delay and not options.retries:
         raise InputError("--retry-delay is the time between retries: give --retries too")
     if options.retries and not options.rerun:
@@ -142,6 +203,8 @@ def _job(options: SubmitOptions) -> Job:
     name = options.name.encode(errors="surrogateescape").decode(errors="replace")  # in any locale
     if not name.isprintable():
         raise InputError(f"--name {options.name!r}: use visible characters")
+    if odd := [word for word in options.sbatch if not word.isprintable()]:
+        raise InputError(f"{odd[0]!r}: use visible characters")
     user, requires = getpass.getuser(), tuple(sorted(options.requires.items()))
     terms = Terms(
         *(user, options.queue, options.priority, options.rerun),
@@ -150,6 +213,8 @@ def _job(options: SubmitOptions) -> Job:
         overrun=grace,
         name=name,
         retries=options.retries,
+        limit="default" if options.time is None else "stated" if stated else "unlimited",
+        sbatch=tuple(options.sbatch),
         retry_delay=from_seconds(
             amount("--retry-delay", options.retry_delay, units.duration, YEAR)
         ),
@@ -185,9 +250,7 @@ def _invocation(command: list[str], options: SubmitOptions) -> Invocation:
         raise InputError(f"--chdir {options.chdir}: there is no such folder")
     if options.inputs:
         raise InputError("--input fills a job's own folder, and with --chdir it has none")
-    # The submitter may itself be a task of one of Slurm's arrays.
-    own = {k: v for k, v in os.environb.items() if not k.startswith(b"SLURM_ARRAY_")}
-    return Invocation(words, own | environment, [], outputs, os.fsencode(directory))
+    return Invocation(words, environment, [], outputs, os.fsencode(directory))
 
 
 def _tasks(array: str | Iterable[int] | None) -> list[int] | None:
@@ -223,25 +286,25 @@ def _span(text: str) -> Sequence[int]:
     return range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
 
 
-def _is_inside(path: Path) -> bool:
-    return not path.is_absolute() and ".." not in path.parts
-
-
-def _name_of(path: Path) -> Path:
-    """A path below the working directory keeps its folders, and any other only its name."""
-    return path if _is_inside(path) else Path(Path(os.path.normpath(path.absolute())).name)
-
-
 def _inputs(paths: Iterable[PathLike], upload: Write) -> list[Blob]:
     def refuse(path: Path, why: str) -> NoReturn:
         raise InputError(f"--input {path}: {why}")
 
     sources: dict[Path, Path] = {}
     for path in map(Path, paths):
-        if sources.setdefault(name := _name_of(path), path) != path:
+        if sources.setdefault(name := name_of(path), path) != path:
             raise InputError(f"--input: {sources[name]} and {path} would both be named {name}")
     entries = [entry for name, path in sources.items() for entry in walk(path, name, refuse)]
     return pack(entries, upload, refuse)
+
+
+def _named_inputs(paths: list[Path], upload: Write, notices: list[str]) -> list[Blob]:
+    """The job may not need all that is in a folder, so what cannot be sent refuses nothing."""
+
+    def skip(path: Path, why: str) -> None:
+        notices.append(f"{path} is not sent along: {why}")
+
+    return pack([entry for path in paths for entry in walk(path, path, skip)], upload, skip)
 
 
 def _log_files(options: SubmitOptions) -> LogFiles | None:
@@ -257,6 +320,6 @@ def _log_files(options: SubmitOptions) -> LogFiles | None:
 
 
 def _output(path: Path) -> bytes:
-    if not _is_inside(path) or "\0" in str(path):
+    if not is_inside(path) or "\0" in str(path):
         raise InputError(f"--output {path}: name a file within the job's own folder")
     return os.fsencode(path)

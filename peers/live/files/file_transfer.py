@@ -46,7 +46,9 @@ class Invocation(Struct, omit_defaults=True):
     array: int | None = None  # of a task: the first job of its array, with which all else is kept
     problem: str | None = None  # why it cannot run
     has_parents: bool = False
-    slurm_variables: list[str] = []  # those that its script reads
+    slurm_variables: list[str] = []  # in older journals, those that its script reads
+    named_inputs: int = 0  # how many of the first inputs hold files that its arguments merely name
+    is_script: bool = False  # so it gets Slurm's variables and an srun at any site
     # The submitter's variables, which never go through a prefix. With None it gets its site's.
     inherited: dict[bytes, bytes] | None = None
     wants_login: bool = False  # it inherits nothing, and starts from a login's variables

@@ -43,7 +43,10 @@ def invocation_for(store: Store, job: int, names: list[str]) -> Invocation | Non
 def _with_inherited(
     invocation: Invocation, store: Store, ticket: Ticket, names: list[str]
 ) -> Invocation:
-    """Its own inputs come last, so they win. Only the names of large archives are copied."""
+    """Later archives win: the parents' over files that arguments name, and `--input` over both.
+
+    Only the names of large archives are copied.
+    """
     inherited: list[Blob] = []
     for parent in (parent for parent in store.tickets(ticket.parents) if parent.exit_status):
         name = job_name(names, parent.job.id)
@@ -52,4 +55,5 @@ def _with_inherited(
             problem = LOST if output else f"the outputs of {name} were purged"
             return structs.replace(invocation, inputs=[], problem=problem)
         inherited += [structs.replace(archive, job=name) for archive in output.outputs]
-    return structs.replace(invocation, inputs=[*inherited, *invocation.inputs])
+    own, named = invocation.inputs, invocation.named_inputs
+    return structs.replace(invocation, inputs=[*own[:named], *inherited, *own[named:]])

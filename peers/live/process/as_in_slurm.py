@@ -7,8 +7,9 @@ from importlib.resources import files
 from pathlib import Path
 
 from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.resources import Request
 from peergrid.policies.sbatch.options import from_words
-from .environment import FOR_MPIRUN, FOR_ONE_TASK, TOOLS
+from .environment import ARRAY_VARIABLE, FOR_MPIRUN, FOR_ONE_TASK, TOOLS
 
 _SRUN = files(__package__).joinpath("srun.sh").read_bytes()
 # Slurm sets each of these only if the job has the option.
@@ -53,6 +54,14 @@ def slurm_variables(job: Job, site: str, folder: str, gpus: list[str]) -> dict[s
     # ranks through srun, and Open MPI's would allow a script that states no tasks only one rank.
     values |= FOR_MPIRUN | (FOR_ONE_TASK if tasks == 1 else {})
     return {name: str(value) for name, value in values.items()}
+
+
+# A job has each of these without Slurm, if it has the option, GPUs or array that it tells of.
+AT_ANY_SITE = {
+    *slurm_variables(Job(0, 0, 0, Request(1, memory=1, gpus=1), 0), "", "", []),
+    *(*_OF_OPTIONS.values(), "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU", ARRAY_VARIABLE),
+    *(f"SLURM_ARRAY_TASK_{name}" for name in ("ID", "COUNT", "MIN", "MAX", "STEP")),
+}
 
 
 def path_with_srun(variables: Mapping[bytes, bytes], folder: Path) -> bytes:

@@ -92,7 +92,7 @@ class Processes:
             if len(gpus) < job.request.gpus:
                 problem = f"the site states more GPUs than {VISIBLE} lists for it"
         variables, command = self._base(invocation, inherited), list(invocation.command)
-        if is_script := bool(invocation.slurm_variables):
+        if is_script := invocation.is_script or bool(invocation.slurm_variables):
             as_in_slurm = slurm_variables(job, ours["PEERGRID_SITE"], ours["PWD"], gpus or [])
             variables = variables | environment.encoded(as_in_slurm)
         variables = variables | invocation.environment | environment.encoded(ours)

@@ -69,7 +69,7 @@ def _parcel(store: Store, request: Submission, ids: range) -> Change:
     key = (-ids[0], ids[-1]) if request.tasks else (ids[0], INVOCATION)
     has_parents = bool((request.job.terms or PLAIN).after)
     whole = structs.replace(request.invocation, has_parents=has_parents)
-    if request.tasks and ARRAY_VARIABLE in whole.slurm_variables:
+    if request.tasks:
         whole.environment = whole.environment | {ARRAY_VARIABLE.encode(): b"%d" % ids[0]}
     return store.parcels.adding(*key, whole)
 
@@ -81,9 +81,14 @@ def check_fit(peer: LivePeer, job: Job) -> None:
     machines = [grid.sites[site].machine for site in sites]
     if any(machine.can_run(job) for machine in machines):
         return
+    obstacles = {grid.names[site]: grid.sites[site].machine.obstacle(job) for site in sorted(sites)}
+    reasons = [f"{name}: {obstacle}" for name, obstacle in obstacles.items() if obstacle][:5]
+    if all(obstacles.values()):
+        raise Unacceptable(f"no site can run the job as it is written. {'. '.join(reasons)}")
+    machines = [machine for machine in machines if not machine.obstacle(job)]
     where = "its home" if len(sites) == 1 else "any site"
     most = max(machine.cpus for machine in machines)
     why = f"it needs {job.request.cpus:,} CPUs, and the most is {most:,}"
     if job.request.cpus <= most:
         why = "its GPUs, nodes, memory, attributes, queue, time or share rule that out"
-    raise Unacceptable(f"the job does not fit {where}: {why}")
+    raise Unacceptable(f"the job does not fit {where}: {'. '.join([why, *reasons])}")

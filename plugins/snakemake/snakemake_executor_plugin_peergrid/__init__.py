@@ -1,6 +1,7 @@
 """`snakemake --executor peergrid`: jobs run in the workflow's folder, which sites must share."""
 
 import os
+import shlex
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,12 +16,19 @@ import peergrid
 
 LOOK_EVERY_SECONDS = 1
 LINES_SHOWN = 20  # of a failed job's standard error
+# Resources as Snakemake's own executor for Slurm names them, and their options of sbatch.
+AS_WRITTEN = {
+    **{"queue": "partition", "slurm_partition": "partition", "slurm_account": "account"},
+    **{"qos": "qos", "slurm_qos": "qos", "constraint": "constraint", "reservation": "reservation"},
+    **{"gres": "gres", "nodes": "nodes", "tasks": "ntasks", "tasks_per_node": "ntasks-per-node"},
+    **{"tasks_per_gpu": "ntasks-per-gpu", "clusters": "clusters", "slurm_cluster": "clusters"},
+}
 
 common_settings = CommonSettings(
     non_local_exec=True,
     implies_no_shared_fs=False,
     job_deploy_sources=False,
-    pass_envvar_declarations_to_cmd=False,  # a job gets the whole environment
+    pass_envvar_declarations_to_cmd=False,  # all users could see them there
     auto_deploy_default_storage_provider=False,
 )
 
@@ -34,7 +42,7 @@ class ExecutorSettings(ExecutorSettingsBase):
     # Snakemake reads these types, and knows only this spelling.
     state: Optional[str] = _option("The grid's folder: $PEERGRID_STATE, or else .peergrid.")  # noqa: UP045
     site: Optional[str] = _option("The jobs' home. By default, the first site.")  # noqa: UP045
-    time: Optional[str] = _option("The limit of a rule with no runtime. By default, 1h.")  # noqa: UP045
+    time: Optional[str] = _option("The limit of a rule with no runtime. By default, none.")  # noqa: UP045
 
 
 class Executor(RemoteExecutor):
@@ -46,20 +54,17 @@ class Executor(RemoteExecutor):
 
     def run_job(self, job: Any) -> None:
         resources, settings = job.resources, self.executor_settings
-        minutes, megabytes = (_number(resources, name) for name in ("runtime", "mem_mb"))
         try:
             id_ = self._grid.submit(
                 ["bash", "-c", self.format_job_exec(job)],
                 site=settings.site,
                 name=job.name,
                 chdir=Path.cwd(),
-                cpus=job.threads or 1,
-                gpus=_number(resources, "gpu") or _number(resources, "gpus"),
-                memory=megabytes * 10**6,
-                time=60 * minutes or settings.time,
-                queue=str(resources.get("queue") or ""),
+                time=60 * _number(resources, "runtime") or settings.time,
+                env=self.envvars(),
+                sbatch=_sbatch_options(resources, job.threads or 1),
             )
-        except (peergrid.InputError, peergrid.RunError) as error:
+        except (peergrid.InputError, peergrid.RunError, ValueError) as error:
             raise WorkflowError(f"peergrid did not take {job.name}: {error}") from None
         self._open[id_] = None
         self.report_job_submission(SubmittedJobInfo(job, external_jobid=id_))
@@ -97,7 +102,41 @@ class Executor(RemoteExecutor):
         return "\n".join(lines[-LINES_SHOWN:])
 
 
+def _sbatch_options(resources: Any, threads: int) -> list[str]:
+    """Raises ValueError if the rule cannot be given what it asks for."""
+    values = {
+        option: _text(resources, name)
+        for name, option in AS_WRITTEN.items()
+        if _text(resources, name)
+    }
+    extra = shlex.split(_text(resources, "slurm_extra"))
+    if len(extra) == 1:  # it is often quoted twice
+        extra = shlex.split(extra[0])
+    if per_gpu := _number(resources, "cpus_per_gpu"):
+        values["cpus-per-gpu"] = str(per_gpu)
+    else:
+        values["cpus-per-task"] = str(max(threads, _number(resources, "cpus_per_task")))
+    if gpus := max(_number(resources, name) for name in ("gpu", "gpus", "nvidia_gpu")):
+        values["gpus"] = f"{_text(resources, 'gpu_model')}:{gpus}".removeprefix(":")
+    if maker := _text(resources, "gpu_manufacturer"):
+        raise ValueError(f"no site is chosen by gpu_manufacturer={maker}: use constraint")
+    # Snakemake gives mem_mb a default, so it counts last.
+    if not any(word.startswith(("--mem=", "--mem-per")) or word == "--mem" for word in extra):
+        if size := _number(resources, "mem_mb_per_cpu"):
+            values["mem-per-cpu"] = f"{size}M"
+        elif size := _number(resources, "mem_mb"):
+            values["mem"] = f"{size}M"
+    return [*(f"--{option}={value}" for option, value in values.items()), *extra]
+
+
+def _text(resources: Any, name: str) -> str:
+    """Empty if the rule does not state it, or if Snakemake has yet to work it out."""
+    text = str(resources.get(name) or "")
+    return "" if text == "<TBD>" else text
+
+
 def _number(resources: Any, name: str) -> int:
-    """0 if the rule does not state it."""
-    value = resources.get(name)
-    return round(value) if isinstance(value, int | float) else 0
+    try:
+        return round(float(_text(resources, name) or 0))
+    except ValueError:
+        raise ValueError(f"its resource {name} must be a number") from None

@@ -57,20 +57,20 @@ def test_options_win_over_a_script_and_what_is_ignored_is_named(submit, tmp_path
     assert (job.terms.name, job.request.cpus, job.request.memory) == ("a b", 2, 4 * GIB)
     assert (tasks, invocation.directory) == ([0, 5, 10, 7], bytes(tmp_path))
     assert invocation.command == [b"/bin/bash", b"-e", bytes(tmp_path / "j.sh"), b"x"]
-    assert notices == ["j.sh: these #SBATCH options are ignored: -p, --mail-type"]
+    assert notices == ["j.sh: these #SBATCH options are ignored: --mail-type"]
 
 
 def test_variables_that_only_slurm_sets_are_named(submit):
     _, invocation, _, notices = submit("#SBATCH -c 1\n# $SLURM_X\nrm ${SLURM_TMPDIR}/$SLURM_JOB_ID")
-    assert invocation.slurm_variables == ["SLURM_JOB_ID", "SLURM_TMPDIR"]
+    assert invocation.is_script
     assert notices == ["j.sh: only a Slurm site sets these: SLURM_TMPDIR"]
 
 
 def test_a_submitters_own_array_stays_out_and_env_wins_over_slurms_names(submit, monkeypatch):
     monkeypatch.setenv("SLURM_ARRAY_JOB_ID", "999")
     invocation = submit("#SBATCH -c 1\necho $SLURM_NTASKS", env={"SLURM_NTASKS": "9"})[1]
-    assert b"SLURM_ARRAY_JOB_ID" not in invocation.environment
-    assert (invocation.environment[b"SLURM_NTASKS"], invocation.slurm_variables) == (b"9", [])
+    assert b"SLURM_ARRAY_JOB_ID" not in invocation.inherited
+    assert invocation.environment == {b"SLURM_NTASKS": b"9"}
 
 
 def test_executable_text_with_no_first_line_is_not_left_to_a_shell(tmp_path):
@@ -90,6 +90,18 @@ def test_a_file_within_an_input_folder_is_sent_once(submit, tmp_path):
     assert sorted(files_in(inputs)) == ["d", "d/f", "j.sh"]
 
 
+def test_files_that_arguments_name_are_sent_and_yield_to_a_parents(write, tmp_path, monkeypatch):
+    (tmp_path / "here/d").mkdir(parents=True), monkeypatch.chdir(tmp_path / "here")
+    for name in ("here/p.py", "here/d/f", "here/a=b", "here/unnamed", "up"):
+        write("text", name)
+    command = ["python", "p.py", "--from=d", "a=b", "--to=../up", ".", "absent", str(tmp_path)]
+    _, invocation, _ = prepare(command, {}, notices := [], None)
+    assert (invocation.command[4], invocation.named_inputs) == (b"--to=./up", 1)
+    named, others = (sorted(files_in([archive])) for archive in invocation.inputs)
+    assert (named, others) == (["a=b", "d", "d/f", "p.py"], ["up"])
+    assert notices == [". is not sent along: give --chdir . to run here, or --input"]
+
+
 def test_any_other_script_is_sent_along(submit):
     invocation = submit("date")[1]
     assert (invocation.directory, invocation.command[-2]) == (None, b"./j.sh")
@@ -103,7 +115,7 @@ def test_any_other_script_is_sent_along(submit):
         ("\ufeff#!/bin/sh\ndate", {}, "saved for Windows"),
         ("echo", {}, "begin it with a line such as"),
         ("#SBATCH --time=soon", {}, "--time soon: write like"),
-        ("#SBATCH -c", {}, "expected one argument"),
+        ("#SBATCH -c", {}, "needs a value"),
         ("#SBATCH -J 'open", {}, "No closing quotation"),
         ("#SBATCH -d afterok:7", {}, "give submit --after"),
         ("", {"array": "1-9%x"}, "how many tasks may run"),
