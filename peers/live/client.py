@@ -23,7 +23,8 @@ from msgspec import MsgspecError
 from peergrid.peers.engines.copies.file_holder import standing_in
 from peergrid.peers.engines.journal_file import COPIES, FILE
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.engines.private_files import write_private
+from peergrid.peers.engines.private_files import LOCK, lock, write_private
+from .files.parcel_table import BALLAST
 from .grid.run import PATIENCE_SECONDS, Run
 from .process.process_tags import tagged
 from .requests import Address, Layout, Mark, Mute, SiteStart, UnsoundJournal, site_place
@@ -137,6 +138,27 @@ class Journal:
         """Makes it one file. Its site must have stopped."""
         with suppress(sqlite3.Error), closing((store := Store(self.path, self._site)).database):
             store.checkpoint()
+
+    def purge(self, mark: Mark | None, before: int) -> int | None:
+        """For a grid that is down, as it cannot come up on a full disk. It frees room for that.
+
+        None if the journal is elsewhere or has copies, which only its site can keep equal.
+        """
+        if not self.path.exists():
+            return None
+        (self._folder / BALLAST).unlink(missing_ok=True)
+        if (held := lock(self._folder / LOCK)) is None:
+            return None
+        try:
+            check(self._folder, self._site, marks_of(self._folder, mark))
+            if self.has_copies():
+                return None
+            with closing((store := Store(self.path, self._site)).database):
+                return store.purge(before)
+        except sqlite3.Error as error:
+            raise EngineError(f"its journal, {self.path}: {error}") from None
+        finally:
+            os.close(held)
 
     def _files(self) -> list[Path]:
         return [self.path, *self._state.glob(f"{COPIES}/{self._site}/*/{FILE}")]

@@ -232,23 +232,22 @@ def logs(
     state: StateOption = None,
 ) -> None:
     """Print jobs' standard output and error, each to its own stream, one job after another."""
-    grid, problems = grid_in(state), []
+    grid, problems, last = grid_in(state), [], b"\n"
     for id_ in (jobs := grid.ids(*ids)):
-        if jobs[1:]:
-            print(f"==> {id_} <==", flush=True)
-        last = b"\n"
+        if jobs[1:]:  # on the standard error, so that a pipe gets only what the jobs wrote
+            print("\n" * (last != b"\n") + f"==> {id_} <==", file=sys.stderr, flush=True)
+            last = b"\n"
         try:
             for contents in grid.follow(id_) if follow else grid.stream(id_):
-                last = contents[0][-1:] or last
                 for stream, content in zip((sys.stdout, sys.stderr), contents, strict=True):
                     stream.buffer.write(content)
                     stream.flush()
+                    last = content[-1:] or last
         except RunError as error:  # such as a purged log, which must not hide the later ones
             problems.append(str(error))
-        if jobs[1:] and last != b"\n":
-            print(flush=True)
     if problems:
-        raise RunError(some(dict.fromkeys(problems)))
+        more = f"\n{len(problems) - 1:,} more could not be shown" * (len(problems) > 1)
+        raise RunError(problems[0] + more)
 
 
 def fetch(

@@ -247,8 +247,7 @@ class LiveGrid:
     def purge(self, older_than: str | float) -> int:
         """Delete the logs and outputs of jobs that ended that long ago, and say of how many."""
         age = from_seconds(amount("--older-than", older_than, units.duration, 100 * YEAR))
-        sites = Connection(self._state)
-        return sum(sites.tell(site, "purge", age) for site in sites.roster.present)
+        return outputs.purge(Connection(self._state), age)
 
     def join(
         self, site: str, *, set: Mapping[str, object] | None = None, partners: Sequence[str] = ()

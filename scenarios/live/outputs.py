@@ -1,4 +1,4 @@
-"""A live job's inputs, logs and outputs, as commands send them to the sites and get them back."""
+"""A live job's logs and files, as commands get them from the sites, and purge them."""
 
 import filecmp
 import os
@@ -8,12 +8,13 @@ from tempfile import TemporaryDirectory
 
 from msgspec import structs
 
+from peergrid.peers.live.client import Journal
 from peergrid.peers.live.files.archive import extract, members_of
 from peergrid.peers.live.files.blobs import PIECE_BYTES, Read, pieces_of
 from peergrid.peers.live.files.file_transfer import Blob, Output
-from peergrid.peers.live.requests import Ticket, job_name
+from peergrid.peers.live.requests import Ticket, grid_time, job_name
 from peergrid.scenarios.errors import InputError, RunError
-from .connection import Connection
+from .connection import Connection, translated
 from .status import job_status
 
 Notify = Callable[[str], object]
@@ -85,6 +86,24 @@ def fetch(
     if incomplete:
         raise RunError(f"only the smaller files of {', '.join(incomplete)} could be fetched")
     return written
+
+
+def purge(sites: Connection, age: int) -> int:
+    """One site's failure does not stop the others, which may share its full disk."""
+    count, problems, roster = 0, [], sites.roster
+    for site in roster.present:
+        try:
+            purged = None
+            if not sites.address:
+                with translated(sites.names[site]):
+                    before = grid_time(roster.epoch) - age
+                    purged = Journal(sites.state.path, site).purge(roster.marks.get(site), before)
+            count += sites.tell(site, "purge", age) if purged is None else purged
+        except RunError as error:
+            problems.append(str(error))
+    if problems:
+        raise RunError("\n".join(dict.fromkeys(problems)))
+    return count
 
 
 def _move(moves: dict[Path, Path], overwrite: bool) -> list[Path]:

@@ -79,7 +79,7 @@ def test_on_a_small_disk(tmp_path):
     command = [*mounted, sys.executable, "-m", "pytest", "--capture=sys", *options, __file__]
     root = Path(__file__).parents[3]
     done = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
-    assert "3 passed" in done.stdout, done.stdout
+    assert "4 passed" in done.stdout, done.stdout
 
 
 @pytest.fixture
@@ -89,7 +89,8 @@ def disk(tmp_path):
     shutil.rmtree(tmp_path)
 
 
-def mounted_a_purge_frees_a_full_disk(disk):
+@pytest.mark.parametrize("is_up", [True, False])
+def mounted_a_purge_frees_a_full_disk(disk, is_up):
     grid = PretendGrid(make_scenario(disk, {"a": {"nodes": 1}}, {}), disk / "state", 1)
     (store := grid.processes[0].store).parcels.keep_ballast()
     make_jobs_leave(grid, disk / "made", {"out": 2_000_000})
@@ -98,17 +99,23 @@ def mounted_a_purge_frees_a_full_disk(disk):
         grid.run(12)
     waiting = grid.submit(0, 1)
     store.checkpoint()
+    if not is_up:
+        store.database.close()
     with suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
         while True:
             filler.write(bytes(4096))
     assert shutil.disk_usage(disk).free == 0
-    with pytest.raises(sqlite3.OperationalError, match="full"):
-        grid.run(5)
-    assert store.purge(grid.now) == 6
+    if is_up:
+        with pytest.raises(sqlite3.OperationalError, match="full"):
+            grid.run(5)
+        assert store.purge(grid.now) == 6
+    else:
+        assert peergrid.LiveGrid(grid.state.path).purge(0) == 6
+        grid.processes[0].boot()
     assert shutil.disk_usage(disk).free > 11_000_000
     grid.run(5)
     assert grid.fate(waiting) == "completed"
-    store.database.close()
+    grid.processes[0].store.database.close()
 
 
 def mounted_a_log_is_cut_at_the_reserve_and_its_job_goes_on(disk):
