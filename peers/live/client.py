@@ -2,7 +2,7 @@
 
 `Client` starts, asks and ends a grid's processes. `Journal` reads what a site has saved on this
 machine, for when it does not answer. `Cluster` calls a batch system while no site does. Each raises
-EngineError. None loads Ray, and only `Cluster` loads the code for batch systems.
+EngineError. Nothing here loads Ray, and only `Cluster` loads the code for batch systems.
 """
 
 import json
@@ -10,7 +10,7 @@ import os
 import secrets
 import sqlite3
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -24,10 +24,22 @@ from peergrid.peers.engines.copies.file_holder import standing_in
 from peergrid.peers.engines.journal_file import COPIES, FILE
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.private_files import LOCK, lock, write_private
+from .files import archive
 from .files.parcel_table import BALLAST
 from .grid.run import PATIENCE_SECONDS, Run
 from .process.process_tags import tagged
-from .requests import Address, Layout, Mark, Mute, SiteStart, UnsoundJournal, site_place
+from .requests import (
+    Address,
+    Blob,
+    Layout,
+    Mark,
+    Mute,
+    Read,
+    SiteStart,
+    UnsoundJournal,
+    Write,
+    site_place,
+)
 from .site.soundness import check, marks_of
 from .site.store import Store
 
@@ -220,3 +232,14 @@ class Cluster:
                 f"{layout.grid.names[site]} may still have jobs in {workdir.dialect.title}: "
                 f"{error}. Run {'peergrid down again, or ' if may_repeat else ''}there: {command}"
             ) from None
+
+
+def pack(sources: Mapping[Path, Path], upload: Write, skip: archive.Skip) -> list[Blob]:
+    """Sends files and folders as one archive. `sources` gives the path for each name in it."""
+    walks = [archive.walk(path, name, skip) for name, path in sources.items()]
+    return archive.pack([entry for walk in walks for entry in walk], upload, skip)
+
+
+def unpack(archives: Sequence[Blob], read: Read, folder: Path) -> list[Path]:
+    """Returns the names that it made in that folder, each folder before what it holds."""
+    return sorted(archive.extract(archive.members_of(archives, read), folder))

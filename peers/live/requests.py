@@ -3,7 +3,9 @@
 Journals store several of them by the names of their fields: add fields, and never rename one.
 """
 
-from collections.abc import Mapping
+import errno
+import os
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,8 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation
-from peergrid.peers.records import State
+from peergrid.peers.records import Ending, State
 from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.timebase import SECOND
 from .system_clocks import wall_time
@@ -26,6 +27,10 @@ GRID_FILE, ADDRESS_FILE = "grid.json", "running.json"  # in the state folder
 ESTIMATE_PATIENCE = 5 * SECOND  # for which a bid waits for a batch system's estimate
 LAYOUT = "layout"  # its key on the board
 REMARKS_KEPT, REMARK_LENGTH = 200, 300  # they are written again with every save
+STREAMS = ("stdout", "stderr")
+PIECE_BYTES = 4_000_000  # of an archive or a log, in one call
+Read = Callable[[str, int], bytes]  # gives the piece of a named blob at an offset
+Write = Callable[[str, int, bytes], object]
 
 
 class Silent(EngineError):
@@ -126,6 +131,10 @@ class Layout:
         return site_place(peer) if is_site else f"services/{self.version}-{peer}"
 
 
+def variables_as_bytes(environment: Mapping[str, str]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
+
+
 def as_file(content: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(content)) + b"\n"
 
@@ -150,6 +159,95 @@ def home_and_serial(job: int) -> tuple[int, int]:
 def job_name(names: list[str], job: int) -> str:
     home, serial = home_and_serial(job)
     return f"{names[home]}-{serial}"
+
+
+class Blob(Struct, frozen=True, omit_defaults=True):
+    """An archive or a log. It is its head, followed by what its site keeps under its name."""
+
+    size: int = 0
+    head: bytes = b""
+    name: str = ""
+    copied: int = 0  # so much of the named part is in the journal, and so on other nodes too
+    job: str = ""  # that made it, where the archives of several are unpacked together
+
+
+class LogFiles(Struct):
+    """Where a job's standard output and error are written, besides being kept."""
+
+    host: str  # where it was submitted
+    folder: bytes
+    stdout: bytes  # this and the next are patterns, as for sbatch, or empty
+    stderr: bytes
+    append: bool = False
+    symbols: dict[str, int | str] = {}  # what stands for each letter in them
+
+    @property
+    def is_one_stream(self) -> bool:
+        return not self.stderr
+
+
+class Invocation(Struct, omit_defaults=True):
+    """What to run. Bytes, since arguments and file names need not be text."""
+
+    command: list[bytes]
+    environment: dict[bytes, bytes]
+    inputs: list[Blob]  # archives
+    outputs: list[bytes]  # names or patterns
+    directory: bytes | None = None  # to run in, with only that environment
+    array: int | None = None  # of a task: the first job of its array, with which all else is kept
+    problem: str | None = None  # why it cannot run
+    has_parents: bool = False
+    slurm_variables: list[str] = []  # in older journals, those that its script reads
+    named_inputs: int = 0  # how many of the first inputs hold files that its arguments merely name
+    is_script: bool = False  # so it gets Slurm's variables and an srun at any site
+    # The submitter's variables, which never go through a prefix. With None it gets its site's.
+    inherited: dict[bytes, bytes] | None = None
+    wants_login: bool = False  # it inherits nothing, and starts from a login's variables
+    script: bytes = b""  # as it was at submission. A copy of it runs, wherever the job does.
+    script_word: int = 0  # the word of the command that the copy's path replaces
+    log_files: LogFiles | None = None
+
+    @property
+    def blobs(self) -> list[Blob]:
+        return self.inputs
+
+
+class ExitStatus(Struct):
+    """How an attempt ended."""
+
+    ending: Ending
+    started: int  # this and the next are wall times
+    ended: int
+    exit_code: int | None = None
+    remarks: list[str] = []
+    is_assumed: bool = False  # nobody saw it end
+    cpu_time: int | None = None  # this and the next are given where the executor can tell
+    peak_memory: int | None = None  # of its largest process, in bytes
+
+
+class Output(Struct, omit_defaults=True):
+    stdout: Blob = Blob()
+    stderr: Blob = Blob()
+    outputs: list[Blob] = []  # archives
+    lost: list[str] = []  # those of the three whose end was lost with a disk
+
+    @property
+    def blobs(self) -> list[Blob]:
+        return [self.stdout, self.stderr, *self.outputs]
+
+
+def piece_of(blob: Blob, read: Read, offset: int) -> bytes:
+    if offset < len(blob.head) or offset >= blob.size:
+        return blob.head[offset:]
+    if not (piece := read(blob.name, offset - len(blob.head))):
+        raise OSError(errno.ENODATA, "it was purged, or lost with a disk")
+    return piece
+
+
+def pieces_of(blob: Blob, read: Read, offset: int = 0) -> Iterator[bytes]:
+    while piece := piece_of(blob, read, offset):
+        offset += len(piece)
+        yield piece
 
 
 class LiveState(Struct):

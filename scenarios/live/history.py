@@ -9,8 +9,7 @@ import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.peers.engines.outcome import Actor, Outcome
-from peergrid.peers.live.requests import LiveState, Ticket
-from peergrid.peers.live.system_clocks import wall_time
+from peergrid.peers.live.requests import LiveState, Ticket, grid_time
 from peergrid.peers.records import FIELDS, NOBODY, RESULTS, Ending, Row, State
 from peergrid.peers.simulation.counters import Traffic
 from peergrid.policies.job import PLAIN
@@ -43,7 +42,7 @@ class LiveHistory:
         self._sites = sites = Connection(StateFolder(folder))
         answering = sites.conditions()
         # A cut across all sites, before any is read. Their clocks may be ahead of this machine's.
-        end = max([wall_time() - sites.roster.epoch, *(c.state.clock for c in answering.values())])
+        end = max([grid_time(sites.roster.epoch), *(c.state.clock for c in answering.values())])
         answers, problems = sites.read_all("state", "history", "earlier_tickets", "tickets")
         states: dict[int, LiveState] = {site: answer[0] for site, answer in answers.items()}
         if not answering:

@@ -8,11 +8,17 @@ from tempfile import TemporaryDirectory
 
 from msgspec import structs
 
-from peergrid.peers.live.client import Journal
-from peergrid.peers.live.files.archive import extract, members_of
-from peergrid.peers.live.files.blobs import PIECE_BYTES, Read, pieces_of
-from peergrid.peers.live.files.file_transfer import Blob, Output
-from peergrid.peers.live.requests import Ticket, grid_time, job_name
+from peergrid.peers.live.client import Journal, unpack
+from peergrid.peers.live.requests import (
+    PIECE_BYTES,
+    Blob,
+    Output,
+    Read,
+    Ticket,
+    grid_time,
+    job_name,
+    pieces_of,
+)
 from peergrid.scenarios.errors import InputError, RunError
 from .connection import Connection, translated
 from .status import job_status
@@ -78,8 +84,7 @@ def fetch(
     try:
         to.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".peergrid-", dir=to) as aside:
-            members = members_of(archives, lambda name, offset: readers[name](name, offset))
-            names = sorted(extract(members, Path(aside)))
+            names = unpack(archives, lambda name, at: readers[name](name, at), Path(aside))
             written = _move({Path(aside, name): to / name for name in names}, overwrite)
     except OSError as error:
         raise RunError(f"cannot write {error.filename or to}: {error.strerror}") from None

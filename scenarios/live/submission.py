@@ -12,13 +12,11 @@ from socket import gethostname
 from typing import Any, NoReturn
 from zlib import crc32
 
-from peergrid.peers.live.files.archive import pack, walk
-from peergrid.peers.live.files.blobs import Write
-from peergrid.peers.live.files.file_transfer import Blob, Invocation, LogFiles
-from peergrid.peers.live.process.as_in_slurm import AT_ANY_SITE
-from peergrid.peers.live.process.environment import encoded
+from peergrid.peers.live.client import pack
+from peergrid.peers.live.requests import Blob, Invocation, LogFiles, Write, variables_as_bytes
 from peergrid.policies.job import Job, Terms
 from peergrid.policies.resources import Request
+from peergrid.policies.sbatch.variables import AT_ANY_SITE
 from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, some
@@ -105,7 +103,7 @@ def prepare(
         exports.wants_login,
     )
     if exports.inherited is not None:
-        invocation.inherited = encoded(exports.inherited)
+        invocation.inherited = variables_as_bytes(exports.inherited)
     if copied:
         invocation.script, invocation.script_word = copied.script, copied.place
     if starts_several_tasks(script, job.request.tasks or 1):
@@ -294,8 +292,7 @@ def _inputs(paths: Iterable[PathLike], upload: Write) -> list[Blob]:
     for path in map(Path, paths):
         if sources.setdefault(name := name_of(path), path) != path:
             raise InputError(f"--input: {sources[name]} and {path} would both be named {name}")
-    entries = [entry for name, path in sources.items() for entry in walk(path, name, refuse)]
-    return pack(entries, upload, refuse)
+    return pack(sources, upload, refuse)
 
 
 def _named_inputs(paths: list[Path], upload: Write, notices: list[str]) -> list[Blob]:
@@ -304,7 +301,7 @@ def _named_inputs(paths: list[Path], upload: Write, notices: list[str]) -> list[
     def skip(path: Path, why: str) -> None:
         notices.append(f"{path} is not sent along: {why}")
 
-    return pack([entry for path in paths for entry in walk(path, path, skip)], upload, skip)
+    return pack({path: path for path in paths}, upload, skip)
 
 
 def _log_files(options: SubmitOptions) -> LogFiles | None:

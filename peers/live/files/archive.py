@@ -18,8 +18,8 @@ from pathlib import Path
 from tarfile import BLOCKSIZE, TarInfo
 from typing import IO, Any, NamedTuple
 
-from .blobs import PIECE_BYTES, BlobWriter, Read, Write, piece_of
-from .file_transfer import Blob
+from peergrid.peers.live.requests import PIECE_BYTES, Blob, Read, Write, piece_of
+from .blobs import BlobWriter
 
 COPIED_BYTES = 64_000_000  # of the files' content. Their headers may add as much again.
 MAX_DEPTH = 200

@@ -18,11 +18,11 @@ from pathlib import Path
 from msgspec import msgpack
 
 from peergrid.peers.handoff import AttemptKey
+from peergrid.peers.live.requests import PIECE_BYTES, STREAMS, Blob, ExitStatus, Invocation, Output
 from peergrid.peers.records import Ending
 from . import log_files
 from .archive import Entry, Skip, extract, members_of, pack, walk
-from .blobs import HEAD_BYTES, PIECE_BYTES, Blobs, room_in
-from .file_transfer import STREAMS, Blob, ExitStatus, Invocation, Output
+from .blobs import HEAD_BYTES, Blobs, room_in
 
 WORK, GIVEN = "work", "given"  # within an attempt's folder. The second lists its inputs.
 UNSENT = "unsent"  # within a site's folder, for outputs that there was no room to pack

@@ -11,24 +11,19 @@ import secrets
 import shutil
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
 from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.private_files import sync_to_disk
-from .file_transfer import Blob
+from peergrid.peers.live.requests import PIECE_BYTES, Blob, Write
 
-PIECE_BYTES = 4_000_000
 HEAD_BYTES = 16_384  # a blob that is no larger needs no file, and travels in the call that names it
 SYNC_BYTES = 8 * PIECE_BYTES  # so that little is left to sync when a parcel takes the blob
 # This is kept free for the records and results of the jobs that are accepted already.
 RESERVE_BYTES, RESERVE_SHARE = 256_000_000, 0.1
 SHORTAGE_SECONDS = 15  # a transfer that is refused is tried again sooner than this
 PART = ".part"
-
-Read = Callable[[str, int], bytes]  # gives the piece of a named blob at an offset
-Write = Callable[[str, int, bytes], object]
 
 
 class BlobWriter:
@@ -146,20 +141,6 @@ def has_pieces(journal: sqlite3.Connection) -> bool:
 
 def whole(content: bytes) -> Blob:
     return Blob(len(content), content)
-
-
-def piece_of(blob: Blob, read: Read, offset: int) -> bytes:
-    if offset < len(blob.head) or offset >= blob.size:
-        return blob.head[offset:]
-    if not (piece := read(blob.name, offset - len(blob.head))):
-        raise OSError(errno.ENODATA, "it was purged, or lost with a disk")
-    return piece
-
-
-def pieces_of(blob: Blob, read: Read, offset: int = 0) -> Iterator[bytes]:
-    while piece := piece_of(blob, read, offset):
-        offset += len(piece)
-        yield piece
 
 
 def room_in(folder: Path, is_for_result: bool = False) -> int:

@@ -5,8 +5,7 @@ import re
 from pathlib import Path
 from socket import gethostname
 
-from .blobs import PIECE_BYTES
-from .file_transfer import STREAMS, LogFiles
+from peergrid.peers.live.requests import PIECE_BYTES, STREAMS, LogFiles
 
 NODE = "node"  # within an attempt's folder, if it ran on a cluster
 NO_TASK = 4294967294  # what Slurm puts for %a outside an array

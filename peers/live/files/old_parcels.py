@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 from msgspec import ValidationError, convert, msgpack, to_builtins
 
+from peergrid.peers.live.requests import STREAMS, Blob, Invocation, Output
 from .archive import encoded
 from .blobs import whole
-from .file_transfer import STREAMS, Blob, Invocation, Output
 
 Parcel = TypeVar("Parcel", Invocation, Output)
 

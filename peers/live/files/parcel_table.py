@@ -17,9 +17,9 @@ from msgspec import msgpack, structs
 
 from peergrid.peers import records as r
 from peergrid.peers.engines.journal_file import Change, JournalFile, insert
+from peergrid.peers.live.requests import Blob, ExitStatus, Invocation, Output
 from .attempt_folders import UNSENT, remove
 from .blobs import PART, Blobs, has_pieces, room_in
-from .file_transfer import Blob, ExitStatus, Invocation, Output
 from .old_parcels import decode
 
 INVOCATION = 0

@@ -6,10 +6,9 @@ from pathlib import PurePath
 from msgspec import structs
 
 from peergrid.peers.live.process.environment import TASK_VARIABLES
-from peergrid.peers.live.requests import Ticket, job_name
+from peergrid.peers.live.requests import Blob, Invocation, Ticket, job_name
 from peergrid.peers.live.site.store import Store
 from peergrid.policies.job import PLAIN
-from .file_transfer import Blob, Invocation
 from .log_files import symbols_of
 
 LOST = "some of its inputs were lost with a disk"

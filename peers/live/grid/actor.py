@@ -10,16 +10,18 @@ from typing import Any
 from peergrid.peers.copies.writer import Fenced, NoQuorum
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.handoff import AttemptKey
-from peergrid.peers.live.files.blobs import piece_of
-from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output
 from peergrid.peers.live.files.parcels import invocation_for
 from peergrid.peers.live.requests import (
     Address,
+    ExitStatus,
+    Invocation,
     JobChange,
+    Output,
     Silent,
     SiteCondition,
     SiteStart,
     Submission,
+    piece_of,
 )
 from peergrid.peers.live.site import submission
 from peergrid.peers.live.site.peer import LivePeer

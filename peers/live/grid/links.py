@@ -13,9 +13,8 @@ from ray.exceptions import RayError
 
 from peergrid.peers.engines.batcher import Batcher
 from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.live.files.file_transfer import Blob, Invocation
 from peergrid.peers.live.files.parcel_table import INVOCATION
-from peergrid.peers.live.requests import Address
+from peergrid.peers.live.requests import Address, Blob, Invocation
 from peergrid.peers.live.site.peer import LivePeer
 from peergrid.peers.network import AbortTransfer, Transfer, Transferred
 from peergrid.policies.message import Message

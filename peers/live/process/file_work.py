@@ -9,7 +9,7 @@ from typing import Any
 
 from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.live.files.attempt_folders import AttemptFolders
-from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, LogFiles, Output
+from peergrid.peers.live.requests import ExitStatus, Invocation, LogFiles, Output
 from peergrid.peers.live.site.backend import PAUSE_AFTER_NO_ROOM
 from peergrid.peers.live.system_clocks import wall_time
 from peergrid.peers.records import WITH_OUTPUT, Ending

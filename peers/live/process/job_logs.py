@@ -9,7 +9,7 @@ from typing import IO
 
 from peergrid.peers.live.files import log_files
 from peergrid.peers.live.files.blobs import room_in
-from peergrid.peers.live.files.file_transfer import STREAMS, LogFiles
+from peergrid.peers.live.requests import STREAMS, LogFiles
 
 LOOK_EVERY_BYTES = 2**18  # at the room on the disk
 

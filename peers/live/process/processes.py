@@ -15,12 +15,18 @@ from msgspec import DecodeError, msgpack, structs
 
 from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.live.files.attempt_folders import WORK, AttemptFolders
-from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation
-from peergrid.peers.live.requests import Layout, site_place
+from peergrid.peers.live.requests import (
+    ExitStatus,
+    Invocation,
+    Layout,
+    site_place,
+    variables_as_bytes,
+)
 from peergrid.peers.live.site import presence
 from peergrid.peers.live.site.backend import MARGIN, time_limit
 from peergrid.peers.outbox import Start
 from peergrid.policies.job import PLAIN
+from peergrid.policies.sbatch.variables import of_a_login, without_a_parents
 from peergrid.policies.timebase import NEVER
 from . import environment, process_tags
 from .as_in_slurm import path_with_srun, slurm_variables, write_script
@@ -94,8 +100,8 @@ class Processes:
         variables, command = self._base(invocation, inherited), list(invocation.command)
         if is_script := invocation.is_script or bool(invocation.slurm_variables):
             as_in_slurm = slurm_variables(job, ours["PEERGRID_SITE"], ours["PWD"], gpus or [])
-            variables = variables | environment.encoded(as_in_slurm)
-        variables = variables | invocation.environment | environment.encoded(ours)
+            variables = variables | variables_as_bytes(as_in_slurm)
+        variables = variables | invocation.environment | variables_as_bytes(ours)
         if is_script:
             variables[b"PATH"] = path_with_srun(variables, folder)
         if invocation.script:
@@ -163,15 +169,13 @@ class Processes:
         if invocation.inherited is not None:
             return invocation.inherited
         if invocation.wants_login:
-            return environment.encoded(
-                environment.of_a_login(environment.without_a_parents(inherited))
-            )
+            return variables_as_bytes(of_a_login(without_a_parents(inherited)))
         if invocation.directory:  # an older journal has its submitter's among its own
             return {}
         if self._inherited[0] is not inherited:
             self._inherited = (
                 inherited,
-                environment.encoded(environment.without_a_parents(inherited)),
+                variables_as_bytes(without_a_parents(inherited)),
             )
         return self._inherited[1]
 

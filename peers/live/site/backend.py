@@ -15,9 +15,8 @@ from typing import Protocol
 from msgspec import structs
 
 from peergrid.peers.handoff import AttemptKey, full_wait
-from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output
 from peergrid.peers.live.files.parcels import invocation_for
-from peergrid.peers.live.requests import Layout
+from peergrid.peers.live.requests import ExitStatus, Invocation, Layout, Output
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.peers.ports import OpenRun, open_runs
 from peergrid.peers.records import WITH_OUTPUT, DeadlineSet, EndAssumed, Ended, Ending

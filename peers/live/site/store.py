@@ -21,9 +21,8 @@ from peergrid.peers.engines.journal_file import (
     insert,
 )
 from peergrid.peers.events import Saved
-from peergrid.peers.live.files.file_transfer import Output
 from peergrid.peers.live.files.parcel_table import ParcelTable
-from peergrid.peers.live.requests import LiveState, Mark, RetryPlan, home_and_serial
+from peergrid.peers.live.requests import LiveState, Mark, Output, RetryPlan, home_and_serial
 from peergrid.peers.records import Row
 from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.scheduler.use import Use

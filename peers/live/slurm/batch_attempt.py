@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from peergrid.peers.handoff import full_wait
-from peergrid.peers.live.files.file_transfer import ExitStatus, LogFiles, Output
+from peergrid.peers.live.requests import ExitStatus, LogFiles, Output
 from peergrid.peers.live.site.backend import MARGIN
 from peergrid.peers.live.system_clocks import steady_time, wall_time
 from peergrid.peers.records import Ending

@@ -17,9 +17,7 @@ from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.live.files import log_files
 from peergrid.peers.live.files.attempt_folders import AttemptFolders, attempt_name
-from peergrid.peers.live.files.blobs import PIECE_BYTES
-from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output
-from peergrid.peers.live.requests import Layout
+from peergrid.peers.live.requests import PIECE_BYTES, ExitStatus, Invocation, Layout, Output
 from peergrid.peers.live.site.backend import time_limit
 from peergrid.peers.live.system_clocks import steady_time
 from peergrid.peers.outbox import Start

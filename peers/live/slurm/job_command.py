@@ -12,20 +12,18 @@ from collections.abc import Mapping, Sequence
 from msgspec import structs
 
 from peergrid.peers.live.files.attempt_folders import WORK
-from peergrid.peers.live.files.file_transfer import Invocation
 from peergrid.peers.live.process import environment
 from peergrid.peers.live.process.spawning import setting
-from peergrid.peers.live.requests import Layout
+from peergrid.peers.live.requests import Invocation, Layout, variables_as_bytes
 from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.sbatch.variables import OF_A_LOGIN, without_a_parents
 from .shell import quoted
 
 _OURS = "PEERGRID_INHERITED"
 FORGET_OURS = f"unset -v ${_OURS} {_OURS} 2>/dev/null\n"
 _PLAIN = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _SET_BY_SLURM = ("TMPDIR", "HOSTNAME", "PWD")
-_FOR_SLURMS_COMMANDS = re.compile(
-    rf"{environment.OF_A_LOGIN}|LD_LIBRARY_PATH|KRB5CCNAME|PWD|SLURM_.*"
-)
+_FOR_SLURMS_COMMANDS = re.compile(rf"{OF_A_LOGIN}|LD_LIBRARY_PATH|KRB5CCNAME|PWD|SLURM_.*")
 # These would turn a pilot into something else, whatever its job asks for.
 _NOT_FOR_A_PILOT = re.compile(r"SBATCH_(ARRAY_INX|SIGNAL|EXPORT|ERROR|INPUT)")
 # A login runs apart, so that a profile that prints, fails or exits does no harm to the job.
@@ -42,7 +40,7 @@ source ./login 2>/dev/null
 
 def for_the_prefix(variables: Mapping[str, str], prefix: Sequence[str]) -> dict[str, str]:
     """The variables with which a site calls its cluster, from those that it inherits."""
-    kept = environment.without_a_parents(variables)
+    kept = without_a_parents(variables)
     kept = {name: value for name, value in kept.items() if not _NOT_FOR_A_PILOT.fullmatch(name)}
     if prefix:  # a shell cannot unset a variable with an odd name
         kept = {name: value for name, value in kept.items() if _PLAIN.fullmatch(name)}
@@ -57,7 +55,7 @@ def on_a_cluster(invocation: Invocation, job: Job, layout: Layout, site: int) ->
     inherited = invocation.inherited
     if invocation.directory and inherited is None and not invocation.wants_login:
         # An older journal has both kinds as one. What the site has too was not named for the job.
-        shared = environment.encoded(environment.inherited(layout)).items()
+        shared = variables_as_bytes(environment.inherited(layout)).items()
         inherited = {k: v for k, v in named.items() if (k, v) in shared or k in (b"PATH", b"HOME")}
         named = {name: value for name, value in named.items() if name not in inherited}
     ours = environment.about(job, layout, site)
@@ -66,7 +64,7 @@ def on_a_cluster(invocation: Invocation, job: Job, layout: Layout, site: int) ->
     has_prefix = bool(system and system.prefix)
     return structs.replace(
         invocation,
-        environment=named | environment.encoded(ours),
+        environment=named | variables_as_bytes(ours),
         inherited=None if has_prefix else inherited,
         wants_login=has_prefix or invocation.wants_login,
     )

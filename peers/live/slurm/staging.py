@@ -20,15 +20,16 @@ from peergrid.peers.live.files.attempt_folders import (
     remove,
     shown,
 )
-from peergrid.peers.live.files.blobs import PIECE_BYTES, room_in
-from peergrid.peers.live.files.file_transfer import (
+from peergrid.peers.live.files.blobs import room_in
+from peergrid.peers.live.files.log_files import NODE
+from peergrid.peers.live.requests import (
+    PIECE_BYTES,
     STREAMS,
     ExitStatus,
     Invocation,
     LogFiles,
     Output,
 )
-from peergrid.peers.live.files.log_files import NODE
 from peergrid.peers.records import Ending
 from .job_command import directory_of, job_command
 from .shell import NoReply, last_line, quoted

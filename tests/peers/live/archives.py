@@ -5,7 +5,8 @@ from tarfile import TarInfo
 from types import SimpleNamespace
 
 from peergrid.peers.live.files.archive import encoded, members_of
-from peergrid.peers.live.files.blobs import Blobs, pieces_of, whole
+from peergrid.peers.live.files.blobs import Blobs, whole
+from peergrid.peers.live.requests import pieces_of
 
 
 def archive_of(files, mode=0o644):

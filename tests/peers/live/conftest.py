@@ -12,11 +12,10 @@ import pytest
 from peergrid.peers.copies.writer import NoQuorum
 from peergrid.peers.engines.copies.file_holder import FileHolder
 from peergrid.peers.engines.journal_file import FILE
-from peergrid.peers.live.files.file_transfer import ExitStatus, Invocation, Output
 from peergrid.peers.live.files.parcel_table import INVOCATION
 from peergrid.peers.live.files.parcels import invocation_for
 from peergrid.peers.live.host import Host
-from peergrid.peers.live.requests import Submission
+from peergrid.peers.live.requests import ExitStatus, Invocation, Output, Submission
 from peergrid.peers.live.site import presence, submission
 from peergrid.peers.live.site.clock import LiveClock
 from peergrid.peers.live.site.peer import LivePeer

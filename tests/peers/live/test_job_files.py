@@ -8,8 +8,8 @@ import pytest
 
 from peergrid.peers.live.files.archive import extract, members_of, pack, walk
 from peergrid.peers.live.files.blobs import Blobs, whole
-from peergrid.peers.live.files.file_transfer import Blob, LogFiles
 from peergrid.peers.live.files.log_files import paths_of, symbols_of
+from peergrid.peers.live.requests import Blob, LogFiles
 from peergrid.peers.records import Ending
 from peergrid.policies.timebase import SECOND
 from tests.helpers import eventually

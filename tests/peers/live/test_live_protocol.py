@@ -7,7 +7,7 @@ from peergrid.peers import records as r
 from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.files.blobs import whole
-from peergrid.peers.live.files.file_transfer import Output
+from peergrid.peers.live.requests import Output
 from peergrid.peers.live.site import peer
 from peergrid.peers.live.site.store import Store
 from peergrid.scenarios.errors import RunError

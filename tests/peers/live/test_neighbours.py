@@ -7,9 +7,10 @@ from contextlib import closing
 import pytest
 from msgspec import msgpack
 
-from peergrid.peers.live.process.attempt import Attempt, ExitStatus, Launch
+from peergrid.peers.live.process.attempt import Attempt, Launch
 from peergrid.peers.live.process.process_tags import VARIABLE
 from peergrid.peers.live.process.processes import Processes
+from peergrid.peers.live.requests import ExitStatus
 from peergrid.peers.live.site.presence import FILE, Presence, left_alone_until
 from peergrid.peers.live.system_clocks import awake_time, steady_time
 from peergrid.peers.records import Ending

@@ -13,8 +13,8 @@ import pytest
 import peergrid
 from peergrid.peers.live.files.archive import pack, walk
 from peergrid.peers.live.files.blobs import room_in
-from peergrid.peers.live.files.file_transfer import Output
 from peergrid.peers.live.files.parcels import LOST
+from peergrid.peers.live.requests import Output
 from peergrid.peers.records import Ending
 from peergrid.scenarios.errors import RunError
 from tests.helpers import make_scenario

@@ -7,9 +7,8 @@ import pytest
 import peergrid
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.files import blobs
-from peergrid.peers.live.files.file_transfer import Invocation
 from peergrid.peers.live.grid.actor import LiveActor
-from peergrid.peers.live.requests import Submission, Unacceptable, job_id
+from peergrid.peers.live.requests import Invocation, Submission, Unacceptable, job_id
 from peergrid.peers.live.site import submission
 from peergrid.scenarios.live.history import LiveHistory
 from peergrid.scenarios.results.stored import StoredRun

@@ -9,8 +9,7 @@ from msgspec import structs
 from peergrid.peers.copies.writer import Fenced, NoQuorum
 from peergrid.peers.engines.copies import file_holder
 from peergrid.peers.engines.journal_file import FILE
-from peergrid.peers.live.files.file_transfer import ExitStatus
-from peergrid.peers.live.requests import TooFewCopies, UnsoundJournal, home_and_serial
+from peergrid.peers.live.requests import ExitStatus, TooFewCopies, UnsoundJournal, home_and_serial
 from peergrid.peers.live.site.store import Store
 from peergrid.peers.records import Ending
 from peergrid.policies.timebase import SECOND

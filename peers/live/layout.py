@@ -1,3 +1,0 @@
-"""These have moved to `requests.py`."""
-
-from .requests import *  # noqa: F403
