@@ -16,7 +16,7 @@ from peergrid.policies.timebase import SECOND
 from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, RunError, some
 from .connection import Connection
-from .selection import JobFilter, in_pages
+from .selection import ENDED, OPEN, JobFilter, in_pages
 
 
 class SiteStatus(TypedDict):
@@ -89,14 +89,15 @@ def overview_of(sites: Connection, wanted: JobFilter, most: int) -> GridOverview
     conditions = sites.conditions()
     begun, counts = _begun(conditions), Counter[str]()
     overviews, problems = wanted.overviews(sites, begun, most)
-    for state in State:
-        counts += Counter({state.label: sum(one.counts.get(state, 0) for one in overviews)})
+    for state, count in (pair for one in overviews for pair in one.counts.items()):
+        counts[state.label] += count
 
     def interest(one: Ticket) -> tuple[bool, bool, int, int]:
         return not one.state, (one.job.id, one.attempt) in begun, one.job.submit, one.job.id
 
     tickets = sorted((t for one in overviews for t in one.tickets), key=interest, reverse=True)
-    return {**_status(sites, conditions, problems, tickets[:most]), "counts": dict(counts)}
+    in_order = {state: counts[state] for state in ENDED + OPEN if counts[state]}
+    return {**_status(sites, conditions, problems, tickets[:most]), "counts": in_order}
 
 
 def _begun(conditions: Mapping[int, SiteCondition]) -> frozenset[tuple[int, int]]:

@@ -1,6 +1,7 @@
 """Real commands on a live grid."""
 
 import json
+import sys
 
 import pytest
 
@@ -35,7 +36,7 @@ def mend_and_retry_an_array(peergrid, tmp_path):
     script = f"test $PEERGRID_TASK != 2 || test -e {tmp_path}/mended"
     options = "--hold", "--name", "fit", "--array", "1-3%2"
     tasks = peergrid("submit", *options, "--", "sh", "-c", script).strip()
-    last = peergrid("submit", "--after", tasks, "--", "true").strip()
+    last = peergrid("submit", "--after", tasks, "--", sys.executable, "-c", "b'x' * 10**8").strip()
     tidy = peergrid("submit", "--after-any", tasks, "--", "true").strip()
     assert "waits for peergrid update --release" in peergrid("status", "--name", "f*")
     peergrid("update", tasks, "--time", "5m", "--priority", "2", "--release")
@@ -45,4 +46,6 @@ def mend_and_retry_an_array(peergrid, tmp_path):
     (tmp_path / "mended").touch()
     assert peergrid("retry", tasks) == f"Queued again: north-53, {last}\n"
     peergrid("wait", "--check")
+    (job,) = json.loads(peergrid("status", last, "--json"))["jobs"]
+    assert 1e8 < job["peak_memory"] < 2e8 and job["cpu_time"] > 0
     assert "58 jobs" in peergrid("audit", ".peergrid")

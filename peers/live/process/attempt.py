@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from errno import ENOENT
 from pathlib import Path
-from subprocess import Popen
 from threading import Lock
 
 import psutil
@@ -24,7 +23,7 @@ from peergrid.policies.timebase import FULL_RATE, NEVER, SECOND
 from . import process_tags
 from .job_logs import JobLogs
 from .kernel import KillSwitch
-from .spawning import NOT_FOUND, NOT_RUNNABLE, error_behind, release, spawn
+from .spawning import NOT_FOUND, NOT_RUNNABLE, JobProcess, error_behind, release, spawn
 
 NOTE = "note"  # within an attempt's folder
 WEIGH_EVERY = SECOND
@@ -55,7 +54,7 @@ class Attempt:
         self.folder = Path(launch.folder)
         self.deadline = launch.deadline
         self._launch = launch
-        self._process: Popen[bytes] | None = None
+        self._process: JobProcess | None = None
         self._started, self._paced = wall_time(), awake_time()
         self._born = steady_time()
         self._rate, self._owed = FULL_RATE, launch.limit * FULL_RATE
@@ -143,7 +142,7 @@ class Attempt:
             logs = JobLogs(process, self.folder, self._launch.log_files, remarks)
             while logs.open and process.poll() is None:  # a child may keep them open
                 logs.copy(LOOK_SECONDS)
-            code, launch = process.wait(), self._launch
+            code, launch = process.wait_for_end(), self._launch
             if error := error_behind(code, launch.command[0], launch.environment, launch.directory):
                 remarks.append(_why_not(launch, error))
             while self._kill_at < NEVER and self._signal(0):  # a shell ends before its children
@@ -164,6 +163,7 @@ class Attempt:
                 logs.copy(LOOK_SECONDS)
             logs.close()
             self._status.remarks += remarks
+            self._status.cpu_time, self._status.peak_memory = process.cpu_time, process.peak_memory
         if self._kill_switch:
             self._kill_switch.close()
         assert self._status

@@ -8,11 +8,15 @@ import errno
 import os
 import re
 import shutil
+import sys
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from subprocess import PIPE, STDOUT, Popen
+from threading import Lock
+from typing import Any
 
+from peergrid.policies.timebase import from_seconds
 from .kernel import KillSwitch
 
 NOT_RUNNABLE, NOT_FOUND = 126, 127  # a shell's exit codes
@@ -22,12 +26,53 @@ _OF_A_SHELL = re.compile(
 )
 
 
+class JobProcess(Popen[bytes]):
+    """It also learns, as it ends, what it and the children that it waited for have used."""
+
+    cpu_time: int | None = None
+    peak_memory: int | None = None
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self._reaping = Lock()
+        super().__init__(*arguments, **options)
+
+    def poll(self) -> int | None:
+        if self._reaping.acquire(blocking=False):  # or another thread is waiting for it
+            try:
+                self._reap(os.WNOHANG)
+            finally:
+                self._reaping.release()
+        return self.returncode
+
+    def wait_for_end(self) -> int:
+        with self._reaping:
+            self._reap(0)
+        return self.wait()
+
+    def _reap(self, options: int) -> None:
+        if self.returncode is not None:
+            return
+        pid, status, usage = os.wait4(self.pid, options)
+        if pid:
+            self.cpu_time = from_seconds(usage.ru_utime + usage.ru_stime)
+            peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+            self.peak_memory = peak if peak > _inherited_peak() else None
+            self.returncode = os.waitstatus_to_exitcode(status)
+
+
+def _inherited_peak() -> int:
+    """Linux starts a process at its parent's peak memory, so a smaller peak cannot be told."""
+    if sys.platform != "linux":
+        return 0
+    return 1024 * int(Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()[0])
+
+
 def spawn(
     command: list[bytes],
     environment: dict[bytes, bytes],
     directory: bytes,
     is_one_stream: bool = False,
-) -> Popen[bytes]:
+) -> JobProcess:
     """It never runs if this process dies before its `release`."""
     plain = {name: value for name, value in environment.items() if _is_passed_on(name)}
     if others := {name: value for name, value in environment.items() if name not in plain}:
@@ -35,7 +80,7 @@ def spawn(
         plain |= carriers
         # With a = in its name, env would take the program for one more variable.
         command = [*words, *[b"nice", b"-n0"] * (b"=" in command[0]), *command]
-    return Popen(
+    return JobProcess(
         [*_SHELL, *command],
         bufsize=0,
         cwd=directory,
