@@ -220,9 +220,13 @@ def update(
     say(f"Updated: {some(changed)}")
 
 
-def retry(ids: Annotated[list[str], Argument(metavar="ID...")], state: StateOption = None) -> None:
+def retry(
+    ids: Annotated[list[str], Argument(metavar="ID...")],
+    limit: Annotated[str | None, Option("--time", metavar="LIMIT", help="A new limit.")] = None,
+    state: StateOption = None,
+) -> None:
     """Run again those of these jobs that did not complete, and what was cancelled after them."""
-    again = grid_in(state).retry(*ids)
+    again = grid_in(state).retry(*ids, time=limit)
     say(f"Queued again: {some(again)}" if again else "Each of these has completed, or is open.")
 
 

@@ -185,14 +185,11 @@ class LiveGrid:
             raise InputError("give --hold or --release, and not both")
         if time is None and priority is None and not (hold or release):
             raise InputError("say what to change: --time, --priority, --hold or --release")
-        limit = (
-            0 if time is None else from_seconds(amount("--time", time, units.duration, 10 * YEAR))
-        )
-        if (time is not None and not limit) or not math.isfinite(priority or 0):
-            raise InputError("--time must be above 0, and --priority a number")
+        if not math.isfinite(priority or 0):
+            raise InputError("--priority must be a number")
         if not ids:
             raise InputError("name the jobs to change")
-        change = JobChange(limit, priority, hold if hold or release else None)
+        change = JobChange(_new_limit(time), priority, hold if hold or release else None)
         sites = Connection(self._state)
         changed, refusals = job_changes.update(sites, JobFilter.of(sites, ids).jobs, change)
         if not changed:
@@ -200,13 +197,14 @@ class LiveGrid:
         self._tell_of(refusals)
         return [job_name(sites.names, job) for job in changed]
 
-    def retry(self, *ids: str) -> list[str]:
+    def retry(self, *ids: str, time: str | float | None = None) -> list[str]:
         """Queue again those that did not complete, and what was cancelled after them.
 
-        They keep their ids, which it returns.
+        They keep their ids, which it returns. `time` is a new limit for those that are named.
         """
         sites = Connection(self._state)
-        jobs, refusals = job_changes.retry(sites, JobFilter.of(sites, ids).jobs)
+        change = JobChange(_new_limit(time))
+        jobs, refusals = job_changes.retry(sites, JobFilter.of(sites, ids).jobs, change)
         self._tell_of(refusals)
         return [job_name(sites.names, job) for job in jobs]
 
@@ -307,3 +305,12 @@ class LiveGrid:
     def _tell_of(self, notices: Iterable[str]) -> None:
         for notice in notices:
             self._notify(notice)
+
+
+def _new_limit(time: str | float | None) -> int:
+    """It is 0 if the limit is to stay."""
+    if time is None:
+        return 0
+    if not (limit := from_seconds(amount("--time", time, units.duration, 10 * YEAR))):
+        raise InputError("--time must be above 0")
+    return limit

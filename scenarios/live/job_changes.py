@@ -1,6 +1,7 @@
 """`cancel`, `update` and `retry`, as a command carries them out at the jobs' homes."""
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from time import monotonic, sleep
 
 from peergrid.peers.live.requests import JobChange, RetryPlan, job_name
@@ -46,8 +47,11 @@ def update(
     return changed, [f"{_names(sites, those)}: {why}" for why, those in refused.items() if those]
 
 
-def retry(sites: Connection, jobs: Sequence[int]) -> tuple[list[int], list[str]]:
-    """Returns the jobs that wait again, and why any others that might do not."""
+def retry(sites: Connection, jobs: Sequence[int], change: JobChange) -> tuple[list[int], list[str]]:
+    """Returns the jobs that wait again, and why any others that might do not.
+
+    The change is only for the jobs that are named.
+    """
     if not sites.address:
         raise RunError(f"the grid in {sites.state.shown} is down: run peergrid up")
     plans: dict[int, RetryPlan] = {
@@ -64,9 +68,11 @@ def retry(sites: Connection, jobs: Sequence[int]) -> tuple[list[int], list[str]]
             )
     if refusals and not any(plan.jobs for plan in plans.values()):
         raise InputError("\n".join(refusals))
+    changed = set(jobs if change.time else ())
     for home, plan in plans.items():
-        for page in in_pages(plan.jobs):
-            sites.tell(home, "retry", page)
+        for is_changed, those in groupby(plan.jobs, changed.__contains__):  # parents come first
+            for page in in_pages(list(those)):
+                sites.tell(home, "retry", page, change if is_changed else JobChange())
     return [job for plan in plans.values() for job in plan.jobs], refusals
 
 

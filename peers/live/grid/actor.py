@@ -83,11 +83,11 @@ class LiveActor:
         with self._changing_jobs() as peer:
             return peer.update(jobs, change, partial(submission.check_fit, peer))
 
-    async def retry(self, jobs: list[int]) -> None:
+    async def retry(self, jobs: list[int], change: JobChange) -> None:
         with self._changing_jobs() as peer:
             if peer.state.mode == "leaving":
                 raise EngineError("it is leaving the grid, so it takes no job again")
-            peer.retry(jobs)
+            peer.retry(jobs, change, partial(submission.check_fit, peer))
 
     async def resume(self) -> None:
         self._process.ready()

@@ -99,12 +99,16 @@ class Intake:
         self._to_ask_for |= {*given}
         return given
 
-    def retry(self, ids: Sequence[int], now: int) -> None:
+    def retry(
+        self, ids: Sequence[int], change: JobChange, now: int, check: Callable[[Job], None]
+    ) -> None:
         """Each goes to the back of the queue."""
         groups = [
-            (structs.replace(job, submit=now).with_terms(is_held=False), alike)
+            (change.applied_to(structs.replace(job, submit=now).with_terms(is_held=False)), alike)
             for job, alike in self._tickets.unsuccessful_groups(ids)
         ]
+        for job, _ in groups if change.time else ():
+            check(job)
         self._store.change_tickets([part for one in groups for part in self._tickets.reopen(*one)])
         for job, alike in groups:
             self._backlog.add(job, alike)

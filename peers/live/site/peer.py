@@ -127,9 +127,9 @@ class LivePeer:
         self._next_intake = 0
         return self._intake.update(jobs, change, self.clock.now(), check)
 
-    def retry(self, jobs: Sequence[int]) -> None:
+    def retry(self, jobs: Sequence[int], change: JobChange, check: Callable[[Job], None]) -> None:
         assert self._intake
-        self._intake.retry(jobs, self.clock.now())
+        self._intake.retry(jobs, change, self.clock.now(), check)
 
     def receive(self, batch: bytes) -> None:
         now = self.clock.now()

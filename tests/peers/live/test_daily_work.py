@@ -37,9 +37,10 @@ def update(grid, jobs, change):
     return jobs
 
 
-def retry(grid, *jobs):
-    plan = grid.processes[A].store.to_retry(jobs)
-    grid.processes[A].peer.retry(plan.jobs)
+def retry(grid, *jobs, time=0):
+    peer = grid.processes[A].peer
+    plan = peer.store.to_retry(jobs)
+    peer.retry(plan.jobs, JobChange(time * SECOND), partial(submission.check_fit, peer))
     return plan
 
 
@@ -182,8 +183,7 @@ def test_retry_brings_back_what_failed_and_what_was_cancelled_after_it(pretend):
     grid.processes[A].boot()
     grid.run(30)
     assert retry(grid, child).failed_parents == {child: tasks[0]}
-    assert retry(grid, *tasks).jobs == [tasks[0], child, grandchild]
-    update(grid, tasks[:1], JobChange(10 * SECOND))
+    assert retry(grid, *tasks, time=10).jobs == [tasks[0], child, grandchild]
     grid.processes[A].boot()
     grid.run(30)
     assert {grid.fate(job) for job in (*tasks, child, grandchild)} == {"completed"}
