@@ -195,19 +195,20 @@ class Cluster:
         self._login = Login(state, list(prefix), name) if state else None
         self._shell = Shell(list(prefix), os.environ, login=self._login)
 
-    def describe_nodes(self) -> str:
-        """In the batch system's own words."""
+    def describe(self) -> tuple[str, list[str]]:
+        """Its nodes and partitions, in the batch system's own words, and our groups there."""
         from .slurm.shell import last_line
 
         dialect = self._dialect
         script = f"{dialect.preamble}nodes() {{ {dialect.hardware}; }}; step nodes nodes"
         try:
-            code, text = self._shell.steps(script)["nodes"]
+            replies = self._shell.steps(f"{script}; step groups id -Gn")
+            code, text = replies["nodes"]
             if code:
                 raise EngineError(last_line(text))
         except EngineError as error:
             raise EngineError(f"cannot ask {dialect.title} for its nodes: {error}") from None
-        return text
+        return text, replies["groups"].text.split()
 
     def resume(self, state: Path, site: int) -> None:
         """Forgets, on this machine, why the site stopped calling it."""

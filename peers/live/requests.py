@@ -25,7 +25,7 @@ if TYPE_CHECKING:  # the guard of a private Ray stays small without it
 MAX_SITES = 256
 GRID_FILE, ADDRESS_FILE = "grid.json", "running.json"  # in the state folder
 ESTIMATE_PATIENCE = 5 * SECOND  # for which a bid waits for a batch system's estimate
-LAYOUT = "layout"  # its key on the board
+LAYOUT = "layout"  # its key in the head's store
 REMARKS_KEPT, REMARK_LENGTH = 200, 300  # they are written again with every save
 STREAMS = ("stdout", "stderr")
 PIECE_BYTES = 4_000_000  # of an archive or a log, in one call
@@ -104,7 +104,7 @@ class Layout:
         return self.is_on_a_cluster and self.grid.settings.replicas > 0
 
     @property
-    def roll_call(self) -> int:
+    def check_interval(self) -> int:
         """How often a site asks after its copies, and how long it waits for a sign of life."""
         return min(2 * SECOND, self.grid.settings.lease // 8)
 

@@ -62,7 +62,7 @@ def of_a_script(
         values |= {"SLURM_GPUS_ON_NODE": request.gpus, "SLURM_JOB_GPUS": ",".join(gpus)}
     # mpirun takes these variables for a real Slurm's. Those of MPICH and Intel would start their
     # ranks through srun, and Open MPI's would allow a script that states no tasks only one rank.
-    values |= FOR_MPIRUN | (FOR_ONE_TASK if tasks == 1 else {})
+    values |= {**FOR_MPIRUN, **(FOR_ONE_TASK if tasks == 1 else {})}
     return {name: str(value) for name, value in values.items()}
 
 

@@ -48,7 +48,7 @@ class ClusterHardware:
         if (key := (table["backend"], *_prefix_of(table))) not in self._answers:
             cluster = cluster_of(table, self._state if is_known else None)
             try:
-                self._answers[key] = _read(cluster.describe_nodes())
+                self._answers[key] = _keys_from(table["backend"], *cluster.describe())
             except EngineError as error:
                 self._answers[key] = error
         return self._answers[key]
@@ -67,7 +67,7 @@ def _access_in(text: str, groups: list[str]) -> Iterator[tuple[str, Document]]:
     for line in re.findall(r"(?m)^PartitionName=.*", text):
         keys = dict(re.findall(r"(\w+)=(\S*)", line))
         allowed, *lists = (
-            [] if keys.get(key, "ALL") in ("ALL", "(null)") else keys[key].split(",")
+            list[str]() if keys.get(key, "ALL") in ("ALL", "(null)") else keys[key].split(",")
             for key in ("AllowGroups", "AllowAccounts", "DenyAccounts", "AllowQos", "DenyQos")
         )
         is_ours = not allowed or bool(set(allowed) & set(groups))
@@ -90,10 +90,11 @@ def _prefix_of(table: Document) -> list[str]:
     return list(table.get(table["backend"], {}).get("prefix", ()))
 
 
-def _read(nodes: str) -> Hardware:
+def _keys_from(kind: str, text: str, groups: list[str]) -> Document:
+    access = dict(_access_in(text, groups))
     with TemporaryDirectory() as folder:
-        (path := Path(folder, "nodes")).write_text(nodes, encoding="utf-8")
-        return read_hardware([path])
+        (path := Path(folder, "nodes")).write_text(text, encoding="utf-8")
+        return _as_keys(read_hardware([path])) | {kind: {"access": access}}
 
 
 def _as_keys(hardware: Hardware) -> Document:

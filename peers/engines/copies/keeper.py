@@ -28,7 +28,7 @@ THREADS = 16
 
 
 class Keeper:
-    def __init__(self, root: str, is_durable: bool, announce: Callable[[], None] | None) -> None:
+    def __init__(self, root: str, is_durable: bool, announce: Callable[[], object] | None) -> None:
         """A relative root is within this node's temporary folder."""
         self._root, self._is_durable = Path(gettempdir(), root), is_durable
         self._holders: dict[int, FileHolder] = {}
@@ -83,7 +83,7 @@ def holder_on_ray(path: Path, is_durable: bool = True) -> FileHolder:
 
 
 def start_keeper(
-    run: str, node: str, root: str, is_durable: bool, announce: Callable[[], None] | None = None
+    run: str, node: str, root: str, is_durable: bool, announce: Callable[[], object] | None = None
 ) -> Any:
     """A durable one outlives the driver, and its copies a loss of power."""
     options = LASTING | on_node(node) | {"name": name_of(run, node), "get_if_exists": True}

@@ -16,7 +16,7 @@ import ray
 from ray.exceptions import RayError
 
 from peergrid.peers.copies.writer import NoQuorum, Tie
-from peergrid.peers.engines.board import Board, within
+from peergrid.peers.engines.head_store import HeadStore, within
 from peergrid.policies.chance import digest
 from .keeper import name_of
 
@@ -32,7 +32,7 @@ class RayKeepers:
         """`witness` names all runs that use the same journals. `patience` is in seconds."""
         self.here = ray.get_runtime_context().get_node_id()
         self._prefix, self._journal, self._patience = name_of(run, ""), journal, patience
-        self._board = Board(f"{witness}/ties/{journal}")
+        self._head = HeadStore(f"{witness}/ties/{journal}")
         self._actors: dict[str, Any] = {}
         self._greetings: dict[str, Future[str]] = {}  # the last to each, answered with its machine
         self._paused: dict[str, float] = {}
@@ -74,11 +74,11 @@ class RayKeepers:
         return {node: call.result() for node, call in calls.items() if node not in failed}
 
     def ties(self) -> tuple[int, Tie | None]:
-        count = self._of_witness(self._board.count)
-        return count, self._of_witness(self._board.get, str(count))
+        count = self._of_witness(self._head.count)
+        return count, self._of_witness(self._head.get, str(count))
 
     def break_tie(self, count: int, tie: Tie) -> bool:
-        return bool(self._of_witness(self._board.add, str(count + 1), tie))
+        return bool(self._of_witness(self._head.add, str(count + 1), tie))
 
     def _of_witness(self, *call: Any) -> Any:
         try:

@@ -8,8 +8,8 @@ from typing import Any
 import ray
 from ray.exceptions import ActorUnschedulableError, RayActorError
 
-from peergrid.peers.engines.board import Board
 from peergrid.peers.engines.copies.keeper import start_keeper
+from peergrid.peers.engines.head_store import HeadStore
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.placement import LASTING, living_nodes, node_for, on_node
 from peergrid.peers.plan import Plan
@@ -66,7 +66,7 @@ class Fleet:
         wait([call.future() for call in calls], CLOSE_SECONDS)
         for actor in (*self._actors, *self._keepers.values()):
             ray.kill(actor)
-        Board(self._run_id).clear()
+        HeadStore(self._run_id).clear()
 
     def _move(self, host: int, loss: Exception) -> None:
         name = self._plan.grid.names[self._plan.groups[host][0]]

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from peergrid.peers.engines.board import within
+from peergrid.peers.engines.head_store import within
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.requests import Moving, Silent
 

@@ -15,7 +15,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from peergrid.peers.engines.board import within
+from peergrid.peers.engines.head_store import within
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.placement import LASTING, head_among, living_nodes, node_with, on_node
 from peergrid.peers.engines.private_files import lock

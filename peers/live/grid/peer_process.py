@@ -13,9 +13,9 @@ from typing import Any
 import ray
 
 from peergrid.peers.copies.writer import Fenced, NoQuorum
-from peergrid.peers.engines.board import Board
 from peergrid.peers.engines.copies.keeper import holder_on_ray
 from peergrid.peers.engines.copies.keepers import RayKeepers
+from peergrid.peers.engines.head_store import HeadStore
 from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.private_files import LOCK, lock, make_private
@@ -72,8 +72,8 @@ class PeerProcess:
         return len(self.peer.store.writer.members) if self.peer and self.peer.store.writer else 0
 
     def configure(self) -> SiteStart:
-        """The peer is rebuilt from its journal and the board's layout. Its running jobs go on."""
-        layout: Layout = Board(self._address.run).get(LAYOUT)
+        """The peer is rebuilt from its journal and the latest layout. Its running jobs go on."""
+        layout: Layout = HeadStore(self._address.run).get(LAYOUT)
         if self.peer and self.peer.layout.version < layout.version:
             self.settle()
             self._links.close()
@@ -129,7 +129,7 @@ class PeerProcess:
             return
         try:
             if self._is_restart and not self._layout:
-                self._layout = Board(self._address.run).get(LAYOUT)
+                self._layout = HeadStore(self._address.run).get(LAYOUT)
             if self._layout and not self.peer:
                 self._come_up(self._layout)
             if self.peer:
@@ -195,7 +195,7 @@ class PeerProcess:
         self._links = RayLinks(self._address, peer, self.woken)
         peer.transfer = self._links.transfer
         self._host = Host(
-            peer, store, self._links.send, layout.roll_call if layout.can_move else None
+            peer, store, self._links.send, layout.check_interval if layout.can_move else None
         )
         state.pid = os.getpid()
         if self._has_moved:  # a service has no copies, and must still know that it is not the first
@@ -204,7 +204,7 @@ class PeerProcess:
 
     def _take_over(self, layout: Layout) -> Store:
         if not self._keepers:
-            patience = max(LEAST_PATIENCE_SECONDS, layout.roll_call / SECOND)
+            patience = max(LEAST_PATIENCE_SECONDS, layout.check_interval / SECOND)
             witness = layout.identity + self._address.state  # a copied folder is another grid
             self._keepers = RayKeepers(self._address.run, self._id, witness, patience)
             if layout.is_on_a_cluster:

@@ -1,7 +1,7 @@
 """Keeps a live grid's actors on living nodes. It runs in the gateway on Ray's head.
 
 Every node gets a gateway, a keeper and the grid's files. A peer whose node is lost starts on
-another. It decides only where: the copies decide who may write. All that it knows is on the board.
+another. It decides only where: the copies decide who may write. Ray's head keeps all that it knows.
 """
 
 import pickle
@@ -18,8 +18,8 @@ import ray
 from ray.exceptions import RayError
 
 from peergrid.peers.copies.holder import Standing
-from peergrid.peers.engines.board import Board
 from peergrid.peers.engines.copies import keeper
+from peergrid.peers.engines.head_store import HeadStore
 from peergrid.peers.engines.journal_file import COPIES, FILE
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.placement import LASTING, Nodes, living_nodes, on_node
@@ -43,15 +43,15 @@ START_SECONDS = 120
 ASK_SECONDS = 10
 TICK_SECONDS = 1.0
 AGAIN_SECONDS = 30  # until a node that was left out is tried again
-_NODE_OF, _GRID_JSON = "nodes", "grid.json"  # on the board
+_NODE_OF, _GRID_JSON = "nodes", "grid.json"  # in the head's store
 
 
 class Supervisor:
     def __init__(self, address: Address, start_gateway: Callable[[str], object]) -> None:
         self._address, self._start_gateway = address, start_gateway
-        self._board, self._actors, self._turn = Board(address.run), NamedActors(), Lock()
-        self._layout: Layout | None = self._board.get(LAYOUT)
-        self._node_of: dict[str, str] = self._board.get(_NODE_OF) or {}
+        self._head, self._actors, self._turn = HeadStore(address.run), NamedActors(), Lock()
+        self._layout: Layout | None = self._head.get(LAYOUT)
+        self._node_of: dict[str, str] = self._head.get(_NODE_OF) or {}
         self._saved_layout = Run(address).saved_layout
         self._nodes: Nodes = {}
         self._equipped: set[str] = set()
@@ -67,7 +67,7 @@ class Supervisor:
             for answer in answers.values():
                 if isinstance(answer, Conflict):
                     raise answer
-            self._board.put(_GRID_JSON, grid_json)
+            self._head.put(_GRID_JSON, grid_json)
             return [
                 f"{self._nodes[node]['NodeManagerHostname']} is left out: {problem}"
                 for node, problem in answers.items()
@@ -102,12 +102,12 @@ class Supervisor:
         with self._turn:
             self._layout = None
             self._saved_layout.unlink(missing_ok=True)
-            self._board.clear()
+            self._head.clear()
             self._retire(set(self._node_of))
             others = self._actors.names() - set(callers)
             self._actors.ask(sorted(others), ASK_SECONDS, "leave")
             self._actors.end(others)
-            self._board.clear()
+            self._head.clear()
 
     def _watch(self) -> None:
         while True:
@@ -121,9 +121,9 @@ class Supervisor:
         self._nodes = nodes
         equipped = len(self._equipped)
         if new := nodes.keys() - before.keys():
-            self._equip(new, self._board.get(_GRID_JSON), START_SECONDS)
+            self._equip(new, self._head.get(_GRID_JSON), START_SECONDS)
         elif time.monotonic() > self._next_try and (left_out := nodes.keys() - self._equipped):
-            self._equip(left_out, self._board.get(_GRID_JSON), TICK_SECONDS)
+            self._equip(left_out, self._head.get(_GRID_JSON), TICK_SECONDS)
         if not self._start_missing(
             layout, is_thorough=len(self._equipped) > equipped, has_moved=True
         ):
@@ -207,7 +207,7 @@ class Supervisor:
         options = LASTING | on_node(node) | {"name": place, "lifetime": "detached"}
         ray.remote(LiveActor).options(**options).remote(self._address, place, peer, has_moved)
         self._node_of[place] = node
-        self._board.put(_NODE_OF, self._node_of)
+        self._head.put(_NODE_OF, self._node_of)
 
     def _retire(self, places: Collection[str]) -> None:
         self._actors.ask(sorted(self._actors.names() & set(places)), END_SECONDS, "shut_down")
@@ -215,10 +215,10 @@ class Supervisor:
         self._node_of = {
             place: node for place, node in self._node_of.items() if place not in places
         }
-        self._board.put(_NODE_OF, self._node_of)
+        self._head.put(_NODE_OF, self._node_of)
 
     def _set_layout(self, layout: Layout) -> None:
         self._layout = layout
-        self._board.put(LAYOUT, layout)
+        self._head.put(LAYOUT, layout)
         if not self._address.cluster:
             write_private(self._saved_layout, pickle.dumps(layout))

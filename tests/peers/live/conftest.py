@@ -173,7 +173,7 @@ class Process:
         clock = LiveClock(self.store.state(), 0, steady, wall)
         self.peer = LivePeer(grid.layout, self.id, self.store, clock, self.executor)
         self.peer.transfer, self.paused_until = self.transfer, 0
-        every = grid.layout.roll_call if grid.layout.can_move else None
+        every = grid.layout.check_interval if grid.layout.can_move else None
         self.host = Host(self.peer, self.store, self.send, every, steady)
         self.peer.boot(grid.layout, has_died=True)
 

@@ -11,7 +11,7 @@ from ray.experimental import internal_kv as kv
 _Returned = TypeVar("_Returned")
 
 
-class Board:
+class HeadStore:
     def __init__(self, name: str) -> None:
         self._prefix = f"peergrid/{name}/"
 
