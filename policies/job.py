@@ -48,7 +48,7 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     attempts_before: int = 0  # of a job that is accepted again, whose attempts number on from here
     array: int = 0  # of a task: the first job of its array
     array_limit: int = 0  # if above 0, how many of that array's tasks may run at once
-    needs_slurm: bool = False  # its script starts several tasks with srun
+    needs_slurm: str = ""  # why no other kind of site can run it, if its options do not tell
 
     @property
     def are_only_labels(self) -> bool:

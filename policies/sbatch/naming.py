@@ -54,7 +54,7 @@ class Naming(Struct, frozen=True):
 
     def obstacle(self, job: Job) -> str | None:
         terms = job.terms or PLAIN
-        if not (terms.sbatch or terms.queue or job.request.nodes or terms.needs_slurm):
+        if not (terms.sbatch or terms.needs_slurm):
             return None
         try:
             self.options_of(job)
@@ -65,7 +65,9 @@ class Naming(Struct, frozen=True):
     def options_of(self, job: Job) -> Options:
         """The job's own options with this site's names, its queue among them. Raises NotHere."""
         terms = job.terms or PLAIN
-        options = from_words(terms.sbatch) | ({"partition": terms.queue} if terms.queue else {})
+        options = from_words(terms.sbatch)
+        if terms.queue and not options:  # an older journal's job, whose queue held at any site
+            return {"partition": terms.queue}
         if self.site not in self.clusters:
             self._check_without_slurm(job, options)
             return options
@@ -115,10 +117,8 @@ class Naming(Struct, frozen=True):
         raise NotHere(f"its slurm.map has no {kind} {name}")
 
     def _check_without_slurm(self, job: Job, options: Options) -> None:
-        if job.request.nodes > 1:
-            raise NotHere("only Slurm gives a job several nodes")
-        if (job.terms or PLAIN).needs_slurm:
-            raise NotHere("only Slurm's srun starts several tasks")
+        if reason := (job.terms or PLAIN).needs_slurm:
+            raise NotHere(reason)
         for option, value in options.items():
             if option in NEEDING_SLURM:
                 raise NotHere(f"only Slurm heeds --{option}")

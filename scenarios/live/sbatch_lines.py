@@ -108,7 +108,7 @@ def with_sbatch_options(given: Mapping[str, Any], options: Options) -> dict[str,
     ours |= {"append": True} if mode == "a" else {}
     ours |= {"rerun": False} if "no-requeue" in options else {}
     ours |= {"hold": True} if "hold" in options else {}
-    passed_on = _without(options, options.keys() - PASSED_ON | {"partition"})
+    passed_on = _without(options, options.keys() - PASSED_ON)
     return ours | dict(given) | {"sbatch": as_words(passed_on)}
 
 
@@ -143,8 +143,11 @@ def _without(options: Options, names: set[str]) -> Options:
 
 def _overridden(options: Options, given: Mapping[str, Any]) -> Options:
     """A flag of `submit` takes the place of the lines that state the same thing."""
-    flags = [name for name in ("account", "qos", "constraint") if name in given]
-    options = _without(options, set(flags)) | {name: given[name] for name in flags if given[name]}
+    flags = {"account": "account", "qos": "qos", "constraint": "constraint", "partition": "queue"}
+    names = {option: given[flag] for option, flag in flags.items() if flag in given}
+    options = _without(options, set(names)) | {
+        key: str(name) for key, name in names.items() if name
+    }
     if "memory" in given:
         options = _without(options, MEMORY)
     if "priority" in given:

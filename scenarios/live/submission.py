@@ -106,8 +106,10 @@ def prepare(
         invocation.inherited = variables_as_bytes(exports.inherited)
     if copied:
         invocation.script, invocation.script_word = copied.script, copied.place
-    if starts_several_tasks(script, job.request.tasks or 1):
-        job = job.with_terms(needs_slurm=True)
+    if job.request.nodes > 1:
+        job = job.with_terms(needs_slurm="only Slurm gives a job several nodes")
+    elif starts_several_tasks(script, job.request.tasks or 1):
+        job = job.with_terms(needs_slurm="only Slurm's srun starts several tasks")
     invocation.log_files = _log_files(options)
     # The inputs come last, since they may take long.
     invocation.inputs = _named_inputs(named, upload, notices)

@@ -15,7 +15,7 @@ _ONLY_IN_SLURM = {*TUNING, *ADVICE_AT_HOME, "qos", "wckey"}
 def whereabouts(job: Job, home: int, roster: Roster) -> Iterator[str]:
     terms = job.terms or PLAIN
     amounts, options = {*TASKS, *CPUS, *MEMORY}, from_words(terms.sbatch)
-    if options.keys() <= amounts and not (terms.queue or terms.needs_slurm):
+    if options.keys() <= amounts and not terms.needs_slurm:
         return
     from .roster import layout_of  # which is slow to import
 

@@ -29,6 +29,7 @@ def test_a_pipeline_adds_up_what_its_tasks_made(grid, peergrid, tmp_path):
     assert [(job["state"], job["attempts"]) for job in jobs] == [("completed", 1)] * 51
     assert "51 jobs" in peergrid("audit", ".peergrid")
     mend_and_retry_an_array(peergrid, tmp_path)
+    submit_a_script_for_sbatch(peergrid, tmp_path)
 
 
 def mend_and_retry_an_array(peergrid, tmp_path):
@@ -49,3 +50,19 @@ def mend_and_retry_an_array(peergrid, tmp_path):
     (job,) = json.loads(peergrid("status", last, "--json"))["jobs"]
     assert 1e8 < job["peak_memory"] < 2e8 and job["cpu_time"] > 0
     assert "58 jobs" in peergrid("audit", ".peergrid")
+
+
+def submit_a_script_for_sbatch(peergrid, tmp_path):
+    (tmp_path / "share.py").write_text(
+        "import os\n"
+        "task, count = (int(os.environ[f'SLURM_ARRAY_TASK_{n}']) for n in ('ID', 'COUNT'))\n"
+        "print(list(range(6))[task::count], os.environ['SLURM_CPUS_PER_TASK'])\n"
+    )
+    lines = "#!/bin/bash\n#SBATCH --array=0-2\n#SBATCH -c 2 --time=0\n#SBATCH -o share-%a.txt\n"
+    (tmp_path / "job.sh").write_text(f"{lines}srun {sys.executable} share.py\n")
+    tasks = peergrid("submit", "--hold", "job.sh").strip()
+    (tmp_path / "job.sh").write_text("#!/bin/bash\nexit 1\n")
+    peergrid("update", tasks, "--release")
+    peergrid("wait", "--check", tasks)
+    shares = [(tmp_path / f"share-{task}.txt").read_text() for task in range(3)]
+    assert shares == ["[0, 3] 2\n", "[1, 4] 2\n", "[2, 5] 2\n"]

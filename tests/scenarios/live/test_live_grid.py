@@ -1,5 +1,6 @@
 """Live grids of real processes: one on the shared Ray, and one on a private Ray."""
 
+import importlib
 import json
 import os
 import resource
@@ -98,9 +99,8 @@ rule all:
     input: "sum.txt"
 rule part:
     output: "part {n}.txt"
-    threads: 2
-    resources: runtime=3, mem_mb=900
-    shell: "echo {wildcards.n} $PEERGRID_SITE $PEERGRID_CPUS > {output:q}"
+    resources: runtime=3, mem_mb=900, cpus_per_task=2, gres="gpu:1"
+    shell: "echo {wildcards.n} $PEERGRID_SITE $PEERGRID_CPUS $CUDA_VISIBLE_DEVICES > {output:q}"
 rule sum:
     input: expand("part {n}.txt", n=[1])
     output: "sum.txt"
@@ -123,7 +123,7 @@ def test_real_snakemake_runs_its_rules_on_the_grid(grid, write, tmp_path):
     )
     assert (done.returncode, "is failed: exit code 1" in done.stderr) == (1, True), done.stderr
     assert "no luck" in done.stderr
-    assert (tmp_path / "sum.txt").read_text() == "1 far 2\n"
+    assert (tmp_path / "sum.txt").read_text() == "1 far 2 0\n"
     jobs = {job["name"]: job["state"] for job in grid.status()["jobs"][-3:]}
     assert jobs == {"part": "completed", "sum": "completed", "bad": "failed"}
 
@@ -177,6 +177,33 @@ def test_an_executor_gives_values_and_errors(grid):
     assert grid.wait()[-1]["state"] == "cancelled"
 
 
+HELPER = """
+class Odd(Exception):
+    def __init__(self, first, second):
+        super().__init__(f"{first} and {second}")
+def fail():
+    raise Odd("this", "that")
+def name():
+    return __file__
+"""
+
+
+def test_an_executor_imports_its_callers_modules_and_keeps_an_errors_text(grid, write, monkeypatch):
+    monkeypatch.syspath_prepend((path := write(HELPER, "beside.py")).parent)
+    beside = importlib.import_module("beside")
+    with peergrid.Executor(grid) as executor:
+        assert "Odd: this and that" in str(executor.submit(beside.fail).exception())
+        path.unlink()  # as at a site that does not share the disk
+        assert ".zip/" in executor.submit(beside.name).result()
+
+
+def test_a_parents_output_wins_over_a_stale_file_that_an_argument_names(grid, write):
+    write("old", "data")
+    parent = grid.submit(["sed", "-i", "s/old/new/", "data"])
+    grid.wait(child := grid.submit(["cat", "data"], after=[parent]))
+    assert grid.logs(child)[0] == b"new"
+
+
 def test_rays_own_settings_do_not_reach_a_job(grid):
     grid.wait(id_ := grid.submit(["env"], **NEAR))  # a site with GPUs sets one of these itself
     names = {line.partition("=")[0] for line in grid.logs(id_)[0].decode().splitlines()}
@@ -196,6 +223,7 @@ def test_a_key_makes_one_job(grid):
     [
         ("submit --site nera true", "did you mean 'near'"),
         ("submit --cpus 3 true", "it needs 3 CPUs, and the most is 2"),
+        ("submit --queue long true", "near: it has no queue long"),
         ("submit --cpus 0 true", "above 0"),
         ("submit --requires gpu true", "does not fit any site"),
         ("submit --time 30:00 true", "hours or minutes"),

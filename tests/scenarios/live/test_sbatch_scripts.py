@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from datetime import datetime
 
 import pytest
 from msgspec import structs
@@ -10,6 +11,8 @@ import peergrid
 from peergrid.peers.live.slurm.bookings import booking_for
 from peergrid.peers.live.slurm.sbatch_arguments import sbatch_arguments
 from peergrid.peers.live.slurm.slurm import Slurm
+from peergrid.policies.job import Job, Terms
+from peergrid.policies.resources import Request
 from peergrid.policies.sbatch import options as table
 from peergrid.policies.scheduler.need import need_of
 from peergrid.policies.timebase import HOUR, SECOND
@@ -102,7 +105,7 @@ def test_every_form_of_an_option_means_the_same(asked):
     assert asked("--acco p --cpus-per-t 2 --overs --no-k\n#SBATCH --part='main' # note") == wanted
 
 
-@pytest.mark.parametrize("name", sorted(table.PASSED_ON - {"partition"}))
+@pytest.mark.parametrize("name", sorted(table.PASSED_ON))
 def test_no_option_that_is_for_slurm_is_lost(submit, name):
     word = f"--{name}" if name in table._WITH_NO_VALUE else f"--{name}=1"
     assert submit(word)[0].terms.sbatch == (word,)
@@ -170,6 +173,11 @@ def test_a_site_without_slurm_says_what_it_cannot_give(grid, submit, lines, obst
     assert grid[1][LAPTOP].machine.obstacle(submit(lines, home=LAPTOP)[0]) == obstacle
 
 
+def test_a_job_that_an_earlier_release_accepted_for_any_queue_still_runs(grid):
+    job = Job(0, LAPTOP, 0, Request(2, nodes=2), 60 * SECOND, terms=Terms(queue="gpu"))
+    assert grid[1][LAPTOP].machine.can_run(job)
+
+
 def test_submit_says_where_a_job_can_go_and_what_is_ignored_there(grid, submit):
     where, ignored = whereabouts(submit("-A projB -q high")[0], LAPTOP, grid[0])
     assert where.startswith("it can run only at laptop (home: its slurm.map has no qos high, maps:")
@@ -194,7 +202,8 @@ def test_what_cannot_be_honoured_is_refused(submit, lines, complaint):
 
 
 def test_a_hold_and_a_start_time_are_the_grids_own(submit):
-    terms = submit("-H --begin=now+2hours --nice=5")[0].terms
+    terms = submit("-H --begin=2040-01-20T12:34 --nice=5")[0].terms
+    assert terms.not_before == datetime(2040, 1, 20, 12, 34).timestamp() * SECOND
     assert (terms.is_held, terms.priority, terms.sbatch) == (True, -5, ("--nice=5",))
 
 
