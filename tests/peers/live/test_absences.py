@@ -147,6 +147,20 @@ def test_jobs_of_a_killed_site_go_before_those_submitted_later(pretend, rules, o
     assert grid.starts == jobs[:2] + jobs
 
 
+@pytest.mark.parametrize("site", [HOME, RUNNER])
+def test_after_down_and_up_the_jobs_that_ran_go_before_a_deep_queue(pretend, site):
+    grid = pretend({"home": {"nodes": 0}, "runner": {"nodes": 2}}, has_defaults=True)
+    grid.submit(site, 100, tasks=list(range(3000)))
+    grid.run(10)
+    first, runner = sorted(grid.starts), grid.processes[RUNNER]
+    runner.peer.backend.stop_all()
+    runner.store.sync()
+    for process in grid.processes.values():
+        process.boot()
+    grid.run(10)
+    assert (len(first), sorted(grid.starts[2:])) == (2, first)
+
+
 @pytest.mark.parametrize("policy", ["sender", "late"])
 @pytest.mark.parametrize("killed", [[RUNNER], [HOME, RUNNER]], ids=["runner", "both"])
 def test_another_homes_interrupted_jobs_go_first_too(pretend, killed, policy):
