@@ -118,8 +118,10 @@ class ReplayedCluster:
         self.report("RUNNING")
         return self.pilots[-1]
 
-    def start(self, *command, limit=HOUR, grace=0, env=None, **keys):
-        self.job = Job(KEY[0], 0, 0, Request(1), limit + grace, terms=Terms(overrun=grace))
+    def start(self, *command, limit=HOUR, grace=0, env=None, kind="stated", **keys):
+        self.job = Job(
+            KEY[0], 0, 0, Request(1), limit + grace, terms=Terms(overrun=grace, limit=kind)
+        )
         self.demand = {need_of(self.job): 1}
         self.until(lambda: self.lines("job-1"))
         pilot = self.run_pilot()
@@ -286,6 +288,24 @@ def test_a_new_process_finds_a_running_job_and_can_stop_it(replayed):
     assert (is_dead(pid), cluster.endings, cluster.lines("cancelled")) == (False, {}, [])
     cluster.executor.steer(KEY, ending=Ending.CANCELLED, most_grace=NEVER)
     assert (cluster.finish().ending, len(cluster.lines("submitted"))) == (Ending.CANCELLED, 1)
+
+
+def test_a_new_process_stops_a_pilot_that_was_taken_but_has_no_command_yet(replayed):
+    cluster = replayed(lease=16)
+    cluster.demand = {need_of(cluster.job): 1}
+    cluster.until(lambda: cluster.lines("job-1"))
+    cluster.run_pilot()
+    next(cluster.folder.glob("it*/*/*/")).joinpath("taken").write_text("256.1\n")
+    cluster.demand = {}
+    cluster.restart(), cluster.executor.adopt(KEY)
+    cluster.until(lambda: cluster.pilots[0].poll() is not None)
+    assert cluster.endings == {}
+    assert cluster.finish().ending is Ending.RETURNED
+
+
+def test_a_pilot_does_not_stop_a_job_without_a_time_limit_at_its_estimate(replayed):
+    (cluster := replayed()).start("sleep", "0.5", limit=SECOND // 50, kind="default")
+    assert cluster.finish().ending is Ending.COMPLETED
 
 
 def test_a_lost_answer_makes_no_second_job_even_across_a_restart(replayed):

@@ -42,10 +42,12 @@ class Bench:
         self.executor = Processes(folder, self.tag)
         self.executor.open()
 
-    def start(self, *command, limit=HOUR, deadline=NEVER, grace=0, memory=0, **keys):
+    def start(self, *command, limit=HOUR, deadline=NEVER, grace=0, memory=0, kind="stated", **keys):
         keys = {"environment": {}, "inputs": [], "outputs": [], **keys}
         self.invocation = Invocation(list(map(os.fsencode, command)), **keys)
-        job = Job(KEY[0], 0, 0, Request(1, memory), limit + grace, terms=Terms(overrun=grace))
+        job = Job(
+            KEY[0], 0, 0, Request(1, memory), limit + grace, terms=Terms(overrun=grace, limit=kind)
+        )
         start = Start(0, job, KEY[1], Allocation(1), job.estimate, deadline)
         self.executor.start(start, self.invocation, LAYOUT, 0)
 
@@ -143,6 +145,11 @@ def test_it_is_killed_at_its_limit_with_its_children_whatever_they_ignore(bench)
     exit_status, _ = bench.finish()
     assert (exit_status.ending, exit_status.exit_code) == (Ending.TIMEOUT, None)
     assert exit_status.ended - exit_status.started >= 200 * MILLISECOND
+
+
+def test_a_job_without_a_time_limit_is_not_stopped_at_its_estimate(bench):
+    bench.start("sleep", "0.2", limit=MILLISECOND, kind="default")
+    assert bench.finish()[0].ending is Ending.COMPLETED
 
 
 def test_it_is_killed_when_its_grant_ends_and_never_starts_after(bench):
