@@ -319,11 +319,13 @@ class JobChange(Struct, frozen=True):
     time: int = 0  # its limit, if that changes
     priority: float | None = None
     is_held: bool | None = None
+    is_unlimited: bool = False  # then `time` is only what it is planned with
 
     def applied_to(self, job: Job) -> Job:
         if self.time:
             estimate = self.time + (job.terms or PLAIN).overrun
-            job = msgspec.structs.replace(job, estimate=estimate).with_terms(limit="stated")
+            job = msgspec.structs.replace(job, estimate=estimate)
+            job = job.with_terms(limit="unlimited" if self.is_unlimited else "stated")
         if self.priority is not None:
             job = job.with_terms(priority=float(self.priority))
         return job if self.is_held is None else job.with_terms(is_held=self.is_held)

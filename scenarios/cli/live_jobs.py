@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, RunError, some
 from .console import clear, notify, say, show_table
 from .live_grid import StateOption, Timeout, grid_in, seconds
@@ -284,12 +283,13 @@ def _folder_and_states(values: Sequence[str]) -> tuple[str | None, list[str]]:
             states += names
         else:
             folders.append(value)
-    for folder in folders[:-1] if len(folders) > 1 else ():
-        raise InputError(
-            f"--state {folder}, --state {folders[-1]}: give one grid's folder, and any of "
-            + ", ".join(OPEN + ENDED)
-        )
-    return folders[0] if folders else os.environ.get("PEERGRID_STATE"), states
+    for folder in folders:
+        if not Path(folder).exists():
+            known = ", ".join(OPEN + ENDED)
+            raise InputError(
+                f"{folder}: there is no grid here, and a job's state is one of {known}"
+            )
+    return folders[-1] if folders else os.environ.get("PEERGRID_STATE"), states
 
 
 def _show(now: "GridOverview") -> None:
@@ -308,10 +308,8 @@ def _show(now: "GridOverview") -> None:
         labels=2,
     )
     if jobs := now["jobs"]:
-        headings = ["job", "state", "site", "command", "reason", "attempts", "time", "limit"]
-        has_use = any(job["cpu_time"] is not None for job in jobs)
-        headings += ["CPU time", "memory"] * has_use
-        show_table(headings, (_row(job)[: len(headings)] for job in jobs), labels=5)
+        headings = ["job", "state", "site", "time", "limit", "command", "notes"]
+        show_table(headings, map(_row, jobs), labels=len(headings))
     shown = "" if _shows_all(now) else f". {len(jobs)} are shown; --json has all"
     say(_counts(now["counts"]) + shown)
     notify(f"{site['name']}: {site['problem']}" for site in now["sites"] if site["problem"])
@@ -320,19 +318,29 @@ def _show(now: "GridOverview") -> None:
 def _row(job: "JobStatus") -> Sequence[str]:
     command = job["name"] or " ".join(shlex.join(job["command"]).split())
     command = command if len(command) <= 40 else f"{command[:37]}..."
-    reason = job["reason"] or (job["waits_for"] and f"waits for {job['waits_for']}")
-    memory = job["peak_memory"] and f"{job['peak_memory'] / 2**20:,.0f}M"
+    notes = [
+        job["reason"],
+        job["waits_for"] and f"waits for {job['waits_for']}",
+        job["attempts"] > 1 and f"{job['attempts']} attempts",
+        job["cpu_time"] is not None and f"CPU {_duration(job['cpu_time'])}",
+        job["peak_memory"] and f"memory {job['peak_memory'] / 2**20:,.0f}M",
+    ]
     return [
-        *map(_cell, (job["id"], job["state"], job["site"], command, reason, job["attempts"])),
-        _duration(job["elapsed"]),
-        _duration(job["time_limit"]) or "none",
-        _duration(job["cpu_time"]),
-        _cell(memory),
+        *(job["id"], job["state"], _cell(job["site"])),
+        *(_duration(job["elapsed"]), _duration(job["time_limit"]) or "none"),
+        *(command, "; ".join(str(note) for note in notes if note)),
     ]
 
 
 def _duration(seconds: float | None) -> str:
-    return "" if seconds is None else units.show_duration(seconds)
+    """As squeue writes it: 0:05, 1:30:00 or 2-12:00:00."""
+    if seconds is None:
+        return ""
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    start = f"{days}-{hour:02}:{minute:02}" if days else f"{hour}:{minute:02}" if hour else minute
+    return f"{start}:{second:02}"
 
 
 def _cell(value: object) -> str:

@@ -18,7 +18,7 @@ from .connection import Connection
 from .selection import JobFilter, by_home
 from .state import DEFAULT, StateFolder
 from .status import GridOverview, GridStatus, JobStatus, overview_of, running_only_once, status_of
-from .submission import SUBMIT_OPTIONS, YEAR, PathLike, amount, prepare
+from .submission import PLANNED_TIME, SUBMIT_OPTIONS, YEAR, PathLike, amount, prepare
 from .whereabouts import whereabouts
 
 if TYPE_CHECKING:
@@ -189,7 +189,7 @@ class LiveGrid:
             raise InputError("--priority must be a number")
         if not ids:
             raise InputError("name the jobs to change")
-        change = JobChange(_new_limit(time), priority, hold if hold or release else None)
+        change = _change(time, priority, hold if hold or release else None)
         sites = Connection(self._state)
         changed, refusals = job_changes.update(sites, JobFilter.of(sites, ids).jobs, change)
         if not changed:
@@ -203,7 +203,7 @@ class LiveGrid:
         They keep their ids, which it returns. `time` is a new limit for those that are named.
         """
         sites = Connection(self._state)
-        change = JobChange(_new_limit(time))
+        change = _change(time)
         jobs, refusals = job_changes.retry(sites, JobFilter.of(sites, ids).jobs, change)
         self._tell_of(refusals)
         return [job_name(sites.names, job) for job in jobs]
@@ -307,10 +307,11 @@ class LiveGrid:
             self._notify(notice)
 
 
-def _new_limit(time: str | float | None) -> int:
-    """It is 0 if the limit is to stay."""
+def _change(
+    time: str | float | None, priority: float | None = None, is_held: bool | None = None
+) -> JobChange:
+    """As in `submit`, a time of 0 is no limit."""
     if time is None:
-        return 0
-    if not (limit := from_seconds(amount("--time", time, units.duration, 10 * YEAR))):
-        raise InputError("--time must be above 0")
-    return limit
+        return JobChange(0, priority, is_held)
+    stated = amount("--time", time, units.duration, 10 * YEAR)
+    return JobChange(from_seconds(stated or PLANNED_TIME) or 1, priority, is_held, not stated)

@@ -189,7 +189,7 @@ class TicketTable:
         for id_, key, packed, packed_command, *rest in self._query(query, values).fetchall():
             job, command = unpack(packed, packed_command)
             rest[6] = rest[6] and msgpack.decode(rest[6])
-            fields = [structs.replace(job, id=id_), key, [], *rest]
+            fields: list[object] = [structs.replace(job, id=id_), key, [], *rest]
             (ticket := convert(fields, Ticket, strict=False)).command = command
             tickets.append(ticket)
         return tickets

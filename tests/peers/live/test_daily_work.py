@@ -264,5 +264,5 @@ def test_status_counts_filters_and_says_why_jobs_wait(alone, cli):
     waiting = grid.status(state=["queued", "running"])["jobs"]
     assert [job["waits_for"] for job in waiting] == ["peergrid update --release", "a-32"]
     shown = cli("status", "--state", folder, "--state", "queued", "--name", "1")[1]
-    assert "waits for a-32" in shown and "10.0 min" in shown and shown.endswith("1 queued\n")
-    assert "give one grid's folder" in cli("status", "--state", folder, "--state", "faild")[2]
+    assert "waits for a-32" in shown and " 10:00 " in shown and shown.endswith("1 queued\n")
+    assert "a job's state is one of" in cli("status", "--state", folder, "--state", "faild")[2]
