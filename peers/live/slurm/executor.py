@@ -27,7 +27,7 @@ from peergrid.policies.scheduler.delegated import UNKNOWN_WAIT, Prospects
 from peergrid.policies.scheduler.need import Need, need_of
 from peergrid.policies.timebase import NEVER, SECOND
 from .batch_attempt import BatchAttempt
-from .bookings import booking_for, lead_time
+from .bookings import STAGING_RATE, booking_for, lead_time
 from .calls import PacedCall
 from .estimates import Estimates, Remark
 from .job_command import on_a_cluster
@@ -120,6 +120,9 @@ class BatchExecutor:
             raise OSError(EAGAIN, "its pilot has gone")
         invocation = on_a_cluster(invocation, job, layout, site)
         limit, spare = time_limit(job, start.limit), lead_time(need, self._workdir.system.poll)
+        # Its pilot was booked before its parents' outputs were known, so they use its own time.
+        inherited = sum(archive.size for archive in invocation.inputs if archive.job)
+        spare += min(inherited // STAGING_RATE * SECOND, limit // 2)
         to_stage = Assignment(invocation, limit, (job.terms or PLAIN).overrun, spare)
         self._attempts[key] = attempt = BatchAttempt(
             self._paced(self._transfers), self._lease, pilot, to_stage, need, start.deadline

@@ -101,6 +101,11 @@ def test_a_job_that_is_cancelled_while_its_inputs_are_unpacked_never_starts(benc
     assert (bench.finish()[0].ending, (tmp_path / "ran").exists()) == (Ending.CANCELLED, False)
 
 
+def test_a_pilot_waits_longer_for_large_outputs_of_parents(replayed):  # noqa: F811
+    (cluster := replayed()).start("true", inputs=[Blob(10**9, name="large", job="a-1")])
+    assert cluster.executor._attempts[KEY].to_stage.spare > 500 * SECOND
+
+
 def test_a_cluster_is_asked_for_more_of_a_log_once_a_poll(replayed):  # noqa: F811
     (cluster := replayed()).sleeper(r"printf '\377@@ 0\nup'; exec sleep 600")
     assert cluster.until(lambda: cluster.executor.logs(KEY, [1, 0])[0]) == b"@@ 0\nup"

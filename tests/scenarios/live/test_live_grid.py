@@ -157,14 +157,38 @@ def test_a_slurm_script_runs_where_it_was_submitted_with_its_own_gpus(
     assert sorted(grid.logs(job["id"])[0] for job in jobs) == [b"kept 0\n", b"kept 1\n"]
 
 
-def test_large_files_travel_in_pieces_and_are_deleted_with_their_parcels(grid, state, tmp_path):
+def test_logs_are_written_where_the_job_was_submitted_and_shown_for_a_range(grid, cli, tmp_path):
+    script = "printf $PEERGRID_TASK; echo oops >&2"
+    files = ["--stdout", "logs/%x-%2a.out", "--stderr", "%a.err", "--name", "fit"]
+    tasks = cli("submit", "--array", "1-2", *files, "--", "sh", "-c", script)[1].strip()
+    headed = "".join(f"==> {task} <==\noops\n" for task in grid.ids(tasks))
+    grid.wait(tasks, timeout=90)
+    assert cli("logs", tasks) == (0, "12", headed)
+    names = ["logs/fit-01.out", "logs/fit-02.out", "2.err"]
+    assert [(tmp_path / name).read_text() for name in names] == ["1", "2", "oops\n"]
+
+
+def test_a_long_log_is_followed_in_pieces_and_each_comes_once(grid, tmp_path):
+    script = 'seq 1300000; until test -e "$0"; do sleep 0.05; done; echo end'
+    id_, pieces = grid.submit(["sh", "-c", script, tmp_path / "go"], **FAR), []
+    for piece, _ in grid.follow(id_):
+        pieces.append(piece)
+        if piece.endswith(b"1300000\n"):
+            (tmp_path / "go").touch()
+    expected = "".join(f"{number}\n" for number in range(1, 1_300_001)).encode() + b"end\n"
+    assert (b"".join(pieces) == expected, grid.logs(id_)[0] == expected) == (True, True)
+    assert max(map(len, pieces)) <= 4_000_000
+
+
+def test_each_task_edits_its_own_copy_of_a_large_file_from_another_site(grid, state, tmp_path):
     content = os.urandom(1001) * 65_000
     (tmp_path / "big").write_bytes(content)
-    first = grid.submit(["cp", "big", "copy"], inputs=[tmp_path / "big"], outputs=["copy"], **FAR)
-    second = grid.submit(["wc", "-c", "copy"], after=[first], **NEAR)
-    grid.wait(second, timeout=90)
-    assert grid.logs(second)[0].split()[0] == str(len(content)).encode()
-    assert grid.fetch(first, tmp_path / "back")[0].read_bytes() == content
+    first = grid.submit(["mv", "big", "copy"], inputs=[tmp_path / "big"], **FAR)
+    script = "printf x >>copy; wc -c <copy; rm copy"
+    tasks = grid.submit(["sh", "-c", script], after=[first], array="1-2", **NEAR)
+    grid.wait(tasks, timeout=90)
+    assert [int(grid.logs(task)[0]) for task in grid.ids(tasks)] == [len(content) + 1] * 2
+    assert [path.read_bytes() for path in grid.fetch(first, tmp_path / "back")] == [content]
     eventually(lambda: [grid.purge(0)] and not list(state.glob("sites/*/files/*")))
 
 
