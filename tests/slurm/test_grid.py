@@ -82,7 +82,8 @@ def test_commands_files_endings_and_refusals(slurm, shared, tmp_path, monkeypatc
         slow = grid.submit(["sleep", "600"], time="2s")
         long = grid.submit(["sh", "-c", "echo $SLURM_JOB_PARTITION"], time="1d")
         wide, lost = grid.submit(["true"], cpus=CPUS + 1), grid.submit(["true"], queue="nowhere")
-        barred = grid.submit(["true"], queue="urgent", time="1h")
+        with pytest.raises(peergrid.InputError, match="does not fit"):
+            grid.submit(["true"], queue="urgent", time="1h")
         assert fate(grid, text) == ("failed", 1, "exit code 3")
         assert grid.logs(text) == (os.fsencode("|".join([*words, "$(id)|"])), b"oops\n")
         assert [path.read_text() for path in grid.fetch(text, "back")] == ["DATA"]
@@ -95,7 +96,6 @@ def test_commands_files_endings_and_refusals(slurm, shared, tmp_path, monkeypatc
         for id_, cause in (
             (wide, "CPU count per node"),
             (lost, "nvalid partition"),
-            (barred, "TimeLimit"),
         ):
             assert fate(grid, id_)[0] == "rejected"
             assert cause in fate(grid, id_)[2]

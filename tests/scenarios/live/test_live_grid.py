@@ -221,8 +221,8 @@ def test_an_executor_imports_its_callers_modules_and_keeps_an_errors_text(grid, 
         assert ".zip/" in executor.submit(beside.name).result()
 
 
-def test_a_parents_output_wins_over_a_stale_file_that_an_argument_names(grid, write):
-    write("old", "data")
+def test_a_parents_output_wins_over_a_stale_file_that_an_argument_names(grid, write, monkeypatch):
+    monkeypatch.chdir(write("old", "data").parent)
     parent = grid.submit(["sed", "-i", "s/old/new/", "data"])
     grid.wait(child := grid.submit(["cat", "data"], after=[parent]))
     assert grid.logs(child)[0] == b"new"
