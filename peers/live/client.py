@@ -24,7 +24,9 @@ from peergrid.peers.engines.copies.file_holder import standing_in
 from peergrid.peers.engines.journal_file import COPIES, FILE
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.engines.private_files import LOCK, lock, write_private
+from peergrid.policies.timebase import SECOND
 from .files import archive
+from .files.attempt_folders import purge_unsent
 from .files.parcel_table import BALLAST
 from .grid.run import PATIENCE_SECONDS, Run
 from .process.process_tags import tagged
@@ -151,13 +153,14 @@ class Journal:
         with suppress(sqlite3.Error), closing((store := Store(self.path, self._site)).database):
             store.checkpoint()
 
-    def purge(self, mark: Mark | None, before: int) -> int | None:
+    def purge(self, mark: Mark | None, now: int, age: int) -> int | None:
         """For a grid that is down, as it cannot come up on a full disk. It frees room for that.
 
         None if the journal is elsewhere or has copies, which only its site can keep equal.
         """
         if not self.path.exists():
             return None
+        purge_unsent(self._folder, age / SECOND)
         (self._folder / BALLAST).unlink(missing_ok=True)
         if (held := lock(self._folder / LOCK)) is None:
             return None
@@ -166,7 +169,7 @@ class Journal:
             if self.has_copies():
                 return None
             with closing((store := Store(self.path, self._site)).database):
-                return store.purge(before)
+                return store.purge(now - age)
         except sqlite3.Error as error:
             raise EngineError(f"its journal, {self.path}: {error}") from None
         finally:

@@ -101,8 +101,8 @@ def purge(sites: Connection, age: int) -> int:
             purged = None
             if not sites.address:
                 with translated(sites.names[site]):
-                    before = grid_time(roster.epoch) - age
-                    purged = Journal(sites.state.path, site).purge(roster.marks.get(site), before)
+                    journal, now = Journal(sites.state.path, site), grid_time(roster.epoch)
+                    purged = journal.purge(roster.marks.get(site), now, age)
             count += sites.tell(site, "purge", age) if purged is None else purged
         except RunError as error:
             problems.append(str(error))

@@ -117,12 +117,15 @@ def members_in(stream: IO[bytes], end: int) -> Iterator[Member]:
     """Those that are whole before that offset. An archive needs no mark at its end."""
     if stream.tell() >= end:
         return
-    with tarfile.open(fileobj=stream, mode="r:") as archive:
-        while (header := archive.next()) and header.offset_data + header.size <= end:
-            yield header, archive.extractfile(header) if header.isreg() else None
-            archive.members.clear()  # type: ignore[attr-defined]  # there may be millions
-            if archive.offset >= end:
-                return
+    try:
+        with tarfile.open(fileobj=stream, mode="r:") as archive:
+            while (header := archive.next()) and header.offset_data + header.size <= end:
+                yield header, archive.extractfile(header) if header.isreg() else None
+                archive.members.clear()  # type: ignore[attr-defined]  # there may be millions
+                if archive.offset >= end:
+                    return
+    except tarfile.TarError as error:
+        raise OSError(errno.EIO, f"an archive is damaged ({error})") from None
 
 
 def extract(members: Iterable[Member], folder: Path) -> list[Path]:

@@ -9,13 +9,14 @@ import secrets
 import shutil
 import stat
 import subprocess
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from glob import escape, iglob
 from pathlib import Path
 
-from msgspec import msgpack
+from msgspec import DecodeError, msgpack
 
 from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.live.requests import PIECE_BYTES, STREAMS, Blob, ExitStatus, Invocation, Output
@@ -61,7 +62,7 @@ class AttemptFolders:
         except OSError as error:
             if error.errno in NO_ROOM:
                 raise
-            return f"cannot write its inputs: {error.strerror}"
+            return f"cannot unpack its inputs: {error.strerror}"
         return None
 
     def logs(self, key: AttemptKey, offsets: Sequence[int]) -> list[bytes]:
@@ -156,6 +157,13 @@ class AttemptFolders:
         return archives
 
 
+def purge_unsent(site_folder: Path, seconds: float) -> None:
+    """Deletes the outputs that were left in place that long ago."""
+    for folder in site_folder.glob(f"{UNSENT}-*"):
+        if folder.lstat().st_ctime <= time.time() - seconds:
+            remove(folder)
+
+
 def note_missing(status: ExitStatus, outputs: list[str]) -> None:
     _fail(status, [f"it made no {shown(name)}" for name in outputs])
 
@@ -189,7 +197,7 @@ def _fail(status: ExitStatus, remarks: list[str]) -> None:
 def _changed(folder: Path, skip: Skip) -> Iterator[Entry]:
     """Links stay links, since one may lead to a whole data set that the job only read."""
     given = {}
-    with suppress(FileNotFoundError):
+    with suppress(OSError, DecodeError):
         given = msgpack.decode((folder / GIVEN).read_bytes())
     for entry in walk(folder / WORK, Path(), skip, follows_links=False):
         name, state = _state_of(entry)

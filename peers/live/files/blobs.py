@@ -13,6 +13,7 @@ import sqlite3
 import time
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.private_files import sync_to_disk
@@ -128,10 +129,13 @@ class Blobs:
     def _part(self, name: str) -> Path:
         return self.folder / (name + PART)
 
-    def _rows(self, query: str, *values: object) -> list[tuple]:  # type: ignore[type-arg]
+    def _rows(self, query: str, *values: object) -> list[Any]:
         address = f"{self._journal.absolute().as_uri()}?mode=ro"
-        with closing(sqlite3.connect(address, uri=True, timeout=60)) as journal:
-            return journal.execute(query, values).fetchall() if has_pieces(journal) else []
+        try:
+            with closing(sqlite3.connect(address, uri=True, timeout=60)) as journal:
+                return journal.execute(query, values).fetchall() if has_pieces(journal) else []
+        except sqlite3.Error as error:
+            raise OSError(errno.EIO, f"its site's journal cannot be read ({error})") from None
 
 
 def has_pieces(journal: sqlite3.Connection) -> bool:

@@ -18,15 +18,16 @@ from msgspec import msgpack, structs
 from peergrid.peers import records as r
 from peergrid.peers.engines.journal_file import Change, JournalFile, insert
 from peergrid.peers.live.requests import Blob, ExitStatus, Invocation, Output
-from .attempt_folders import UNSENT, remove
 from .blobs import PART, Blobs, has_pieces, room_in
 from .old_parcels import decode
 
 INVOCATION = 0
 ROW_BYTES = 2**18  # so that deleting one needs little room in the journal's log
-ABANDONED_SECONDS = 3600  # after this long without a new piece
+# A blob on its way is given up when no blob has had a new piece for an hour, or it has had none
+# for a day. It may be whole, and waiting for a larger one of the same parcel.
+QUIET_SECONDS, ABANDONED_SECONDS = 3600, 86400
 BALLAST, BALLAST_BYTES = "ballast", 8_000_000  # the room that a purge has on a full disk
-MOST_PURGED_AT_ONCE = 64_000_000
+MOST_PURGED_AT_ONCE, PAGE_BYTES = 64_000_000, 4096
 _CREATE_PIECES = (
     """TABLE IF NOT EXISTS pieces
         (name, start, job, attempt, data, UNIQUE (name, start, job, attempt))""",
@@ -130,10 +131,16 @@ class ParcelTable:
     def sweep(self) -> None:
         """Deletes the files that no parcel needs, or that the journal has whole."""
         unsaved = {row[0] for sql, rows in self.unsaved if sql == _ADD_PIECES for row in rows}
+        parts = {}
         for path in self.blobs.folder.glob("[!.]*"):
             with suppress(OSError):
-                if path.name not in unsaved and not self._is_needed(path):
+                if path.suffix == PART:
+                    parts[path] = time.time() - path.stat().st_mtime
+                elif path.name not in unsaved and not self._is_needed(path):
                     _delete(path)
+        is_quiet = min(parts.values(), default=0) > QUIET_SECONDS
+        for path in (path for path, idle in parts.items() if is_quiet or idle > ABANDONED_SECONDS):
+            path.unlink(missing_ok=True)
 
     def keep_ballast(self) -> None:
         with suppress(OSError):
@@ -161,29 +168,26 @@ class ParcelTable:
                 found = query(f"SELECT length({column}), rowid, job FROM {table}")
                 rows = sorted((row for row in found if row[2] in ended), reverse=True)
                 purged |= {job for *_, job in rows if job > 0}
-                while rows:
-                    room, batch = (
-                        min(shutil.disk_usage(self._folder).free // 4, MOST_PURGED_AT_ONCE),
-                        [],
-                    )
-                    while rows and (not batch or room > rows[-1][0]):
-                        size, rowid, _ = rows.pop()
-                        room -= max(size, 4096)  # a page
-                        batch.append((rowid,))
-                    self._journal.change([(f"DELETE FROM {table} WHERE rowid = ?", batch)])
-                    self.sweep()
-                    with suppress(sqlite3.OperationalError):  # the next may find more room
-                        self._journal.checkpoint()
-            for folder in self._folder.glob(f"{UNSENT}-*"):
-                if int(folder.stem.removeprefix(f"{UNSENT}-")) in ended:
-                    remove(folder)
+                self._delete_rows(table, rows)
         finally:
             self.keep_ballast()
         return len(purged)
 
+    def _delete_rows(self, table: str, rows: list[tuple[int, int, int]]) -> None:
+        """Each row is its size, its id and its job. The last, which are the smallest, go first."""
+        while rows:
+            room = min(shutil.disk_usage(self._folder).free // 4, MOST_PURGED_AT_ONCE)
+            batch: list[tuple[int]] = []
+            while rows and (not batch or room > rows[-1][0]):
+                size, rowid, _ = rows.pop()
+                room -= max(size, PAGE_BYTES)
+                batch.append((rowid,))
+            self._journal.change([(f"DELETE FROM {table} WHERE rowid = ?", batch)])
+            self.sweep()
+            with suppress(sqlite3.OperationalError):  # the next may find more room
+                self._journal.checkpoint()
+
     def _is_needed(self, path: Path) -> bool:
-        if path.suffix == PART:
-            return time.time() < path.stat().st_mtime + ABANDONED_SECONDS
         if path.is_dir():  # an earlier release's large files, or some that it was being sent
             parcel = re.fullmatch(r"(-?\d+)\.(\d+)", path.name)
             query = "SELECT 1 FROM parcels WHERE job = ? AND attempt = ?"

@@ -10,6 +10,7 @@ from typing import Any
 from peergrid.peers.copies.writer import Fenced, NoQuorum
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.handoff import AttemptKey
+from peergrid.peers.live.files.attempt_folders import purge_unsent
 from peergrid.peers.live.files.parcels import invocation_for
 from peergrid.peers.live.requests import (
     Address,
@@ -27,6 +28,7 @@ from peergrid.peers.live.site import submission
 from peergrid.peers.live.site.peer import LivePeer
 from peergrid.peers.live.slurm.executor import BatchExecutor
 from peergrid.peers.site.state import QUEUED, RUNNING
+from peergrid.policies.timebase import SECOND
 from .local_calls import answer_local_calls, socket_of
 from .peer_process import PeerProcess
 from .run import Run
@@ -121,6 +123,7 @@ class LiveActor:
             store.parcels.blobs.abandon(blob.name)
 
     async def purge(self, age: int) -> int:
+        await asyncio.to_thread(purge_unsent, self._process.folder, age / SECOND)
         peer = self._process.ready()
         with _unconfirmed():
             return peer.store.purge(peer.clock.now() - age)

@@ -106,10 +106,7 @@ def stage_out(
     with workdir.shell.run(script) as (answer, size, errors):
         if not re.search(r"(?m)^@@ (sent|gone)$", errors):
             raise NoReply(last_line(errors) or "its outputs did not arrive")
-        try:
-            extract(members_in(answer, answer.tell() + size), folder)
-        except tarfile.TarError as error:
-            raise NoReply(str(error)) from None
+        extract(members_in(answer, answer.tell() + size), folder)
     status.remarks += ["its logs and outputs were gone from the cluster"] * (not size)
     for name in (name for name in STREAMS if (folder / f"{name}.cut").exists()):
         kept = (folder / name).stat().st_size

@@ -6,6 +6,7 @@ from socket import gethostname
 
 import pytest
 
+from peergrid.peers.live.files import log_files
 from peergrid.peers.live.files.archive import extract, members_of, pack, walk
 from peergrid.peers.live.files.blobs import Blobs, whole
 from peergrid.peers.live.files.log_files import paths_of, symbols_of
@@ -93,6 +94,16 @@ def test_a_log_file_is_written_as_the_job_runs_and_one_that_cannot_be_is_named(b
         b"kept\n",
         [f"cannot write {tmp_path}/file/log: File exists"],
     )
+
+
+def test_a_log_file_on_another_machine_is_written_through_ray(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(log_files, "gethostname", lambda: "runner")
+    (tmp_path / "stdout").write_text("said")
+    files = LogFiles(gethostname(), bytes(tmp_path), b"%N.out", b"stdout/x")
+    assert log_files.deliver(files, tmp_path) == [f"cannot write {tmp_path}/stdout/x: File exists"]
+    assert (tmp_path / "runner.out").read_text() == "said"
+    (remark,) = log_files.deliver(LogFiles("gone", bytes(tmp_path), b"out", b""), tmp_path)
+    assert remark.endswith("gone cannot be reached")
 
 
 def test_a_job_that_is_cancelled_while_its_inputs_are_unpacked_never_starts(bench, tmp_path):  # noqa: F811

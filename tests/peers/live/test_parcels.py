@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 
 import peergrid
 from peergrid.peers.live.files.archive import pack, walk
+from peergrid.peers.live.files.attempt_folders import purge_unsent
 from peergrid.peers.live.files.blobs import room_in
 from peergrid.peers.live.files.parcels import LOST
 from peergrid.peers.live.requests import Output
@@ -66,6 +68,18 @@ def test_a_purge_keeps_what_a_waiting_child_is_to_inherit(pretend, tmp_path):
     assert (store.purge(grid.now), bool(store.output(parent, 1))) == (1, True)
     grid.run(60)
     assert (store.purge(grid.now), store.one("SELECT count(*) FROM pieces")) == (3, 0)
+
+
+def test_a_blob_that_waits_for_a_slow_one_is_not_taken_for_abandoned(pretend):
+    parcels = pretend({"a": {"nodes": 1}}).processes[0].store.parcels
+    for name in ("log", "archive"):
+        parcels.blobs.write(name, 0, b"piece")
+    two_hours_ago = (time.time() - 7200,) * 2
+    os.utime(parcels.blobs.folder / "log.part", two_hours_ago)
+    parcels.sweep()
+    assert (parcels.blobs.folder / "log.part").exists()
+    os.utime(parcels.blobs.folder / "archive.part", two_hours_ago)
+    assert not parcels.has_files()
 
 
 def test_on_a_small_disk(tmp_path):
@@ -135,3 +149,7 @@ def mounted_outputs_with_no_room_to_be_packed_are_left_for_their_owner(disk):
     (left,) = disk.glob("greedy/unsent-*/big")
     assert (status.ending, output.outputs) == (Ending.ERRED, {"small": b"1\n"})
     assert str(left.parent) in status.remarks[0]
+    purge_unsent(disk / "greedy", 3600)
+    assert left.exists()
+    purge_unsent(disk / "greedy", 0)
+    assert not left.exists()
