@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, time, timedelta
 from typing import Any
 
@@ -16,6 +16,7 @@ from peergrid.policies.sbatch.options import (
     TASKS,
     Options,
     as_words,
+    from_words,
     options_in_variables,
     read_options,
 )
@@ -112,6 +113,10 @@ def with_sbatch_options(given: Mapping[str, Any], options: Options) -> dict[str,
     return ours | dict(given) | {"sbatch": as_words(passed_on)}
 
 
+def fewest_nodes(sbatch: Iterable[str]) -> int:
+    return int(re.split(r"[-,:]", from_words(sbatch).get("nodes", "1"))[0])
+
+
 def starts_several_tasks(script: str, tasks: int) -> bool:
     """Whether one of its `srun` commands does, as far as its text tells."""
     code = _code_of(script)
@@ -195,7 +200,7 @@ def _amounts(options: Options) -> dict[str, int]:
     cpus = nodes if "overcommit" in options else tasks * count("cpus-per-task", 1)
     cpus = max(cpus, gpus * count("cpus-per-gpu"), nodes * count("mincpus"))
     amounts = {"cpus": cpus, "gpus": gpus, "tasks": tasks if tasks > 1 else 0}
-    if nodes > 1 or ("nodes" in options and set(span) == {"1"}):
+    if len(set(span)) == 1 and (nodes > 1 or "nodes" in options):  # Slurm chooses within a range
         amounts["nodes"] = nodes
     for name, times in (("mem", nodes), ("mem-per-cpu", cpus), ("mem-per-gpu", gpus)):
         if name in options:

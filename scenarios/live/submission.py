@@ -23,6 +23,7 @@ from peergrid.scenarios.errors import InputError, some
 from .command_files import Program, files_named, is_inside, name_of, program_of
 from .exports import exports_of
 from .sbatch_lines import (
+    fewest_nodes,
     has_sbatch_lines,
     read_sbatch_lines,
     slurm_variables_in,
@@ -106,7 +107,7 @@ def prepare(
         invocation.inherited = variables_as_bytes(exports.inherited)
     if copied:
         invocation.script, invocation.script_word = copied.script, copied.place
-    if job.request.nodes > 1:
+    if max(job.request.nodes, fewest_nodes(options.sbatch)) > 1:
         job = job.with_terms(needs_slurm="only Slurm gives a job several nodes")
     elif starts_several_tasks(script, job.request.tasks or 1):
         job = job.with_terms(needs_slurm="only Slurm's srun starts several tasks")
@@ -144,6 +145,8 @@ def _options(
         stated.setdefault("name", Path(name).name)
         if not given["inputs"]:
             stated.setdefault("chdir", ".")
+        if "chdir" in lines:
+            stated["env"] = {"SLURM_SUBMIT_DIR": str(Path.cwd()), **stated.get("env", {})}
         if "stdout" not in stated:
             stated["stdout"] = "slurm-%A_%a.out" if "array" in stated else "slurm-%j.out"
             stated.setdefault("stderr", stated["stdout"])

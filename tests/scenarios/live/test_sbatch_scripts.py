@@ -90,6 +90,7 @@ def asked(grid, submit):
     "lines",
     [
         "--account=projA --partition=main --nodes=1-2 --ntasks-per-node=4 --mem=0 --exclusive",
+        "--account=rich --partition=paid --nodes=2-3 --ntasks=24 --mem=1G",
         "--account=projA --partition=gpu --gres=gpu:a100:2,shard:1 --mem-per-gpu=2G --qos=high",
         "--account=p --partition=gpu,main --gpus=a100:1 --mem=1G '--constraint=[a|b]&c' --nice",
         "--account=p --partition=hidden --mem=1 --licenses=x:2 --reservation=r --nodelist=c[1-2]",
@@ -165,6 +166,7 @@ def test_with_no_partition_it_gets_the_default_or_one_that_is_open(asked, lines,
         ("--gres=shard:2", "it has no gres shard"),
         ("-C intel", "it has no constraint intel"),
         ("-N2", "only Slurm gives a job several nodes"),
+        ("-N2-4", "only Slurm gives a job several nodes"),
         ("--exclusive", "only Slurm heeds --exclusive"),
         ("-n2\ntime srun -l ./solver -n 1", "only Slurm's srun starts several tasks"),
     ],
@@ -220,3 +222,11 @@ def test_a_script_is_copied_however_it_is_named(submit, tmp_path, command):
     job, invocation, _ = submit("-c2", command.format(tmp_path).split())
     assert (invocation.script, job.request.cpus) == (b"#!/bin/bash\n#SBATCH -c2\n", 2)
     assert invocation.command[invocation.script_word] == bytes(tmp_path / "job.sh")
+
+
+def test_a_script_that_runs_elsewhere_is_told_where_it_was_submitted(submit, tmp_path):
+    invocation = submit("-D /")[1]
+    assert (invocation.directory, invocation.environment) == (
+        b"/",
+        {b"SLURM_SUBMIT_DIR": bytes(tmp_path)},
+    )
