@@ -15,7 +15,7 @@ from threading import Lock
 import psutil
 from msgspec import Struct, msgpack
 
-from peergrid.peers.live.files.file_transfer import ExitStatus, LogFiles
+from peergrid.peers.live.requests import ExitStatus, LogFiles
 from peergrid.peers.live.site.presence import left_alone_until
 from peergrid.peers.live.system_clocks import awake_time, steady_time, wall_time
 from peergrid.peers.records import Ending

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from peergrid.peers.live.files.file_transfer import Invocation
+from peergrid.peers.live.requests import Invocation
 from peergrid.peers.live.slurm import bookings, calls, pilots, shell
 from peergrid.peers.live.slurm.bookings import booking_for
 from peergrid.peers.live.slurm.executor import BatchExecutor

@@ -11,12 +11,12 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from peergrid.peers.live.files.file_transfer import Invocation
 from peergrid.peers.live.process.attempt import Attempt, Launch
 from peergrid.peers.live.process.devices import Devices
 from peergrid.peers.live.process.process_tags import VARIABLE, tagged
 from peergrid.peers.live.process.processes import Processes
 from peergrid.peers.live.process.spawning import spawn
+from peergrid.peers.live.requests import Invocation
 from peergrid.peers.live.system_clocks import steady_time
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import Ending
