@@ -15,9 +15,17 @@ from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, RunError, some
 from . import job_changes, lifecycle, outputs
 from .connection import Connection
-from .selection import JobFilter, by_home
+from .selection import JobFilter, by_home, in_pages
 from .state import DEFAULT, StateFolder
-from .status import GridOverview, GridStatus, JobStatus, overview_of, running_only_once, status_of
+from .status import (
+    GridOverview,
+    GridStatus,
+    JobStatus,
+    job_status,
+    overview_of,
+    running_only_once,
+    status_of,
+)
 from .submission import PLANNED_TIME, SUBMIT_OPTIONS, YEAR, PathLike, amount, prepare
 from .whereabouts import whereabouts
 
@@ -153,11 +161,11 @@ class LiveGrid:
     def wait(self, *ids: str, timeout: float | None = None) -> list[JobStatus]:
         """Until these jobs, or all, have ended. Raises TimeoutError after `timeout` seconds."""
         self.wait_until_ended(*ids, timeout=timeout)
-        jobs = self.status(*ids)["jobs"]
         if not ids:
-            return jobs
-        sites, by_id = Connection(self._state), {job["id"]: job for job in jobs}
-        return [by_id[job_name(sites.names, job)] for job in sites.jobs(ids)]
+            return self.status()["jobs"]
+        sites = Connection(self._state)
+        pages = map(sites.tickets, in_pages(sites.jobs(ids)))
+        return [job_status(sites, ticket) for page in pages for ticket in page]
 
     def wait_until_ended(self, *ids: str, timeout: float | None = None) -> None:
         """As `wait`, without the time that it takes to fetch every job's status."""

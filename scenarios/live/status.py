@@ -107,9 +107,14 @@ def _begun(conditions: Mapping[int, SiteCondition]) -> frozenset[tuple[int, int]
 def _status(
     sites: Connection,
     conditions: Mapping[int, SiteCondition],
-    problems: Mapping[int, str],
+    problems: dict[int, str],
     tickets: list[Ticket],
 ) -> GridStatus:
+    for site in sites.roster.marks.keys() - conditions.keys() - problems.keys():
+        try:
+            sites.read(site, "state")
+        except RunError as error:
+            problems[site] = str(error).removeprefix(f"{sites.names[site]}: ")
     tickets.sort(key=lambda ticket: (ticket.job.submit, ticket.job.id))
     parents = {parent for ticket in tickets if not ticket.state for parent in ticket.parents}
     progress = Progress(
