@@ -435,6 +435,15 @@ def test_its_history_is_audited_told_reported_and_replayed(grid, cli, state, tmp
         assert took == pytest.approx(jobs[-1]["finish"] - jobs[-1]["start"], abs=1e-3)
 
 
+@pytest.mark.parametrize("words", [["submit", "true"], ["status"]])
+def test_daily_commands_load_neither_ray_nor_polars(grid, words):
+    done = peergrid_process(*words, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "peergrid.peers.live.client" in loaded
+    assert not loaded & {"ray", "polars", "asyncio"}
+    grid.wait()
+
+
 def test_only_who_has_the_key_gets_in_and_a_copy_of_the_folder_does_not(grid, state, tmp_path):
     address = StateFolder(state).address()
     assert [stat.S_IMODE(os.lstat(f).st_mode) for f in (state, address.home)] == [0o700, 0o700]
