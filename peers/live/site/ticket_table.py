@@ -10,7 +10,7 @@ import os
 import shlex
 from collections.abc import Callable, Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from msgspec import convert, msgpack, structs
@@ -34,6 +34,7 @@ _AMONG = "id IN (SELECT value FROM json_each(?))"
 class TicketTable:
     def __init__(self, journal: JournalFile) -> None:
         self._journal, self._query = journal, journal.database.execute
+        self._unpack = lru_cache(64)(self._job_and_command)  # many rows have the same
 
     # Questions.
 
@@ -185,9 +186,9 @@ class TicketTable:
         return not self._journal.one("SELECT 1 FROM sqlite_master WHERE name = 'earlier_tickets'")
 
     def _tickets(self, query: str, *values: object) -> list[Ticket]:
-        unpack, tickets = self._unpacker(), []
+        tickets = []
         for id_, key, packed, packed_command, *rest in self._query(query, values).fetchall():
-            job, command = unpack(packed, packed_command)
+            job, command = self._unpack(packed, packed_command)
             rest[6] = rest[6] and msgpack.decode(rest[6])
             fields: list[object] = [structs.replace(job, id=id_), key, [], *rest]
             (ticket := convert(fields, Ticket, strict=False)).command = command
@@ -199,27 +200,17 @@ class TicketTable:
         query = f"SELECT id, job, command FROM tickets WHERE {where}"
         for id_, job, command in self._query(query, values):
             groups.setdefault((job, command), []).append(id_)
-        unpack = self._unpacker()
-        return [(unpack(*packed)[0], sorted(ids)) for packed, ids in groups.items()]
+        return [(self._unpack(*packed)[0], sorted(ids)) for packed, ids in groups.items()]
 
-    def _unpacker(self) -> Callable[[bytes, bytes | None], tuple[Job, list[bytes]]]:
-        """Gives a row's job and command. It remembers them, since many rows have the same."""
-
-        @cache
-        def first_task(id_: int) -> tuple[Job, list[bytes]]:
-            query = "SELECT job, command FROM tickets WHERE id = ?"
-            return unpack(*self._query(query, (id_,)).fetchone())
-
-        @cache
-        def unpack(packed: bytes, command: bytes | None) -> tuple[Job, list[bytes]]:
-            job = unpack_job(packed)
-            if command is not None:
-                return job, msgpack.decode(command)
-            first, words = first_task((job.terms or PLAIN).array)
-            terms = first.terms or PLAIN
-            return job.with_terms(after=terms.after, after_any=terms.after_any), words
-
-        return unpack
+    def _job_and_command(self, packed: bytes, command: bytes | None) -> tuple[Job, list[bytes]]:
+        """What a task takes from the first task's row never changes, so it may be remembered."""
+        job = unpack_job(packed)
+        if command is not None:
+            return job, msgpack.decode(command)
+        query = "SELECT job, command FROM tickets WHERE id = ?"
+        first, words = self._unpack(*self._query(query, ((job.terms or PLAIN).array,)).fetchone())
+        terms = first.terms or PLAIN
+        return job.with_terms(after=terms.after, after_any=terms.after_any), words
 
     def _matching(self, selection: Selection) -> str:
         """The FROM and WHERE of a query. Only numbers of ours go into its text."""
@@ -232,11 +223,10 @@ class TicketTable:
         if selection.states:
             conditions.append(f"({' OR '.join(self._in_states(selection))})")
         if (pattern := selection.name) is not None:
-            unpack = self._unpacker()
 
             @cache
             def is_named(packed: bytes, packed_command: bytes | None) -> bool:
-                job, command = unpack(packed, packed_command)
+                job, command = self._unpack(packed, packed_command)
                 name = (job.terms or PLAIN).name or shlex.join(map(os.fsdecode, command))
                 return fnmatchcase(name, pattern)
 
