@@ -25,9 +25,8 @@ Timeout = Annotated[
 
 def grid_in(state: str | None) -> "LiveGrid":
     from peergrid.scenarios.live.grid import LiveGrid
-    from peergrid.scenarios.live.state import DEFAULT
 
-    return LiveGrid(state or DEFAULT, notify=lambda notice: notify([notice]))
+    return LiveGrid(state, notify=lambda notice: notify([notice]))
 
 
 def seconds(timeout: str | None) -> float | None:

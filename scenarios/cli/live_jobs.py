@@ -1,7 +1,6 @@
 """`peergrid submit`, `status`, `wait`, `cancel`, `update`, `retry`, `logs`, `fetch` and `purge`."""
 
 import json
-import os
 import shlex
 import sys
 import time
@@ -289,7 +288,7 @@ def _folder_and_states(values: Sequence[str]) -> tuple[str | None, list[str]]:
             raise InputError(
                 f"{folder}: there is no grid here, and a job's state is one of {known}"
             )
-    return folders[-1] if folders else os.environ.get("PEERGRID_STATE"), states
+    return folders[-1] if folders else None, states
 
 
 def _show(now: "GridOverview") -> None:

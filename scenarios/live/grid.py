@@ -1,6 +1,7 @@
 """The Python interface of a live grid. Each command is one of its methods."""
 
 import math
+import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -37,11 +38,15 @@ JOBS_SHOWN = 20
 
 
 class LiveGrid:
-    """The grid whose state is in a folder. `notify` is called with each notice."""
+    """The grid whose state is in a folder: by default $PEERGRID_STATE, or else .peergrid.
+
+    `notify` is called with each notice.
+    """
 
     def __init__(
-        self, state: PathLike = DEFAULT, *, notify: Callable[[str], object] | None = None
+        self, state: PathLike | None = None, *, notify: Callable[[str], object] | None = None
     ) -> None:
+        state = state or os.environ.get("PEERGRID_STATE") or DEFAULT
         self._state, self._notify = StateFolder(state), notify or (lambda notice: None)
 
     def up(
@@ -121,7 +126,8 @@ class LiveGrid:
             raise InputError("--after: a job and those that it follows must have the same --site")
         (home,) = homes or sites.roster.present[:1]
         upload = partial(sites.tell, home, "upload")
-        job, invocation, tasks = prepare(command, given, notices := list[str](), upload)
+        notices, is_for_a_cluster = list[str](), home in sites.roster.clusters
+        job, invocation, tasks = prepare(command, given, notices, upload, is_for_a_cluster)
         self._tell_of([*notices, *whereabouts(job, home, sites.roster)])
         job = job.with_terms(
             after=tuple(sorted(needed | any_end)),

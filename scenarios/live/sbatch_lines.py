@@ -127,6 +127,12 @@ def starts_several_tasks(script: str, tasks: int) -> bool:
     return False
 
 
+def loads_modules(script: str) -> bool:
+    return bool(
+        re.search(r"(?m)(^|[;&|])[ \t]*(module[ \t]+[a-z-]|ml[ \t]+[\w-])", _code_of(script))
+    )
+
+
 def slurm_variables_in(script: str) -> set[str]:
     return set(re.findall(r"\$\{?(SLURMD?_[A-Z_]+)", _code_of(script)))
 

@@ -25,6 +25,7 @@ from .exports import exports_of
 from .sbatch_lines import (
     fewest_nodes,
     has_sbatch_lines,
+    loads_modules,
     read_sbatch_lines,
     slurm_variables_in,
     starts_several_tasks,
@@ -78,7 +79,11 @@ SUBMIT_OPTIONS = {option.name for option in fields(SubmitOptions)}
 
 
 def prepare(
-    command: Sequence[PathLike], given: Mapping[str, Any], notices: list[str], upload: Write
+    command: Sequence[PathLike],
+    given: Mapping[str, Any],
+    notices: list[str],
+    upload: Write,
+    is_for_a_cluster: bool = False,
 ) -> tuple[Job, Invocation, list[int] | None]:
     """With the numbers of an array's tasks. What is given wins over a script's own lines."""
     for what, value in {**given, "command": command}.items():
@@ -111,6 +116,9 @@ def prepare(
         job = job.with_terms(needs_slurm="only Slurm gives a job several nodes")
     elif starts_several_tasks(script, job.request.tasks or 1):
         job = job.with_terms(needs_slurm="only Slurm's srun starts several tasks")
+    elif is_for_a_cluster and loads_modules(script):
+        # A shell goes on without the module, so the job would complete with other software.
+        job = job.with_terms(needs_slurm="it lacks the modules that the script loads")
     invocation.log_files = _log_files(options)
     # The inputs come last, since they may take long.
     invocation.inputs = _named_inputs(named, upload, notices)

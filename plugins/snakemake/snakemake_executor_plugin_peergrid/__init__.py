@@ -1,6 +1,5 @@
 """`snakemake --executor peergrid`: jobs run in the workflow's folder, which sites must share."""
 
-import os
 import shlex
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
@@ -47,8 +46,7 @@ class ExecutorSettings(ExecutorSettingsBase):
 
 class Executor(RemoteExecutor):
     def __post_init__(self) -> None:
-        state = self.executor_settings.state or os.environ.get("PEERGRID_STATE", ".peergrid")
-        self._grid = peergrid.LiveGrid(state, notify=self.logger.info)
+        self._grid = peergrid.LiveGrid(self.executor_settings.state, notify=self.logger.info)
         self._open: dict[str, None] = {}  # Snakemake's own list is empty while it is being checked
         self.next_seconds_between_status_checks = LOOK_EVERY_SECONDS
 

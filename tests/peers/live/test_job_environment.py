@@ -56,6 +56,7 @@ def test_through_a_prefix_a_job_has_a_login_and_nothing_of_ours(run, lines):
     job, sbatch, sent = run(["env"], lines)
     assert (job["CENTRE"], job["loaded"], job["SLURM_JOB_ID"]) == ("yes", "x", "7")
     assert not {"up", "mine", "9"} & {*job.values(), *sbatch.values()}
+    assert "SLURM_TIME_FORMAT" not in job
     assert not {"/ups", "/mine"} & set(job["PATH"].split(":"))
     assert "mine" not in sent.replace(os.getcwd(), "")  # noqa: PTH109
 

@@ -75,6 +75,12 @@ def test_a_job_that_timed_out_keeps_its_files_and_its_whole_logs(run_script, tmp
     assert (tmp_path / "j.err").read_text() == "oops\n"
 
 
+def test_a_job_whose_folder_the_site_lacks_fails_and_names_it(run_script, tmp_path):
+    status, _ = run_script("true", directory=bytes(tmp_path / "absent"))
+    (remark,) = status.remarks
+    assert (status.ending, f"cannot enter {tmp_path}/absent" in remark) == (Ending.ERRED, True)
+
+
 def test_with_only_stdout_named_both_streams_go_there_in_order(run_script, tmp_path):
     (tmp_path / "log").write_text("0\n")
     files = LogFiles(gethostname(), bytes(tmp_path), b"log", b"", append=True)

@@ -230,3 +230,29 @@ def test_a_script_that_runs_elsewhere_is_told_where_it_was_submitted(submit, tmp
         b"/",
         {b"SLURM_SUBMIT_DIR": bytes(tmp_path)},
     )
+
+
+@pytest.mark.parametrize(
+    ("code", "is_for_a_cluster", "may_leave_slurm"),
+    [
+        ("module load gcc/13", True, False),
+        ("cd x && ml R", True, False),
+        ("module load gcc/13", False, True),
+        ("# module load gcc\nmodule = 1; echo module load", True, True),
+    ],
+)
+def test_a_script_that_loads_its_clusters_modules_stays_with_slurm(
+    grid, tmp_path, code, is_for_a_cluster, may_leave_slurm
+):
+    (script := tmp_path / "job.sh").write_text(f"#!/bin/bash\n#SBATCH -t 5\n{code}\n")
+    job = prepare([script], {}, [], None, is_for_a_cluster)[0]
+    assert [grid[1][site].machine.can_run(job) for site in (HOME, LAPTOP)] == [
+        True,
+        may_leave_slurm,
+    ]
+
+
+def test_python_finds_the_grid_that_commands_find(tmp_path, monkeypatch):
+    monkeypatch.setenv("PEERGRID_STATE", str(tmp_path / "lab"))
+    with pytest.raises(peergrid.InputError, match="lab: there is no grid here"):
+        peergrid.LiveGrid().status()
