@@ -75,9 +75,10 @@ class AttemptFolders:
 
     def is_bare(self, key: AttemptKey) -> bool:
         """Whether it made no file and only short logs, so that a thread would be a waste."""
+        folder = self.of(key)
         try:
-            (self.of(key) / WORK).rmdir()
-            return all(file.stat().st_size <= HEAD_BYTES for file in os.scandir(self.of(key)))
+            with os.scandir(folder / WORK) as made, os.scandir(folder) as logs:
+                return not any(made) and all(log.stat().st_size <= HEAD_BYTES for log in logs)
         except OSError:
             return False
 
