@@ -4,6 +4,7 @@ A command is `[seconds]`, or `[seconds, exit code]`.
 """
 
 from dataclasses import replace
+from functools import partial
 from heapq import heappop, heappush
 from itertools import count
 
@@ -12,10 +13,18 @@ import pytest
 from peergrid.peers.copies.writer import NoQuorum
 from peergrid.peers.engines.copies.file_holder import FileHolder
 from peergrid.peers.engines.journal_file import FILE
+from peergrid.peers.live.files.blobs import BlobWriter
 from peergrid.peers.live.files.parcel_table import INVOCATION
 from peergrid.peers.live.files.parcels import invocation_for
 from peergrid.peers.live.host import Host
-from peergrid.peers.live.requests import ExitStatus, Invocation, Output, Submission
+from peergrid.peers.live.requests import (
+    ExitStatus,
+    Invocation,
+    JobChange,
+    Output,
+    Submission,
+    pieces_of,
+)
 from peergrid.peers.live.site import presence, submission
 from peergrid.peers.live.site.clock import LiveClock
 from peergrid.peers.live.site.peer import LivePeer
@@ -40,7 +49,7 @@ class PretendExecutor:
         self.grid, self.runs, self.homes = grid, {}, {}
 
     def start(self, start, invocation, layout, site):
-        seconds, code = map(int, [*invocation.command, 0][:2])
+        seconds, code = (0, 1) if invocation.problem else map(int, [*invocation.command, 0][:2])
         now = self.grid.now
         ends = (now + seconds * SECOND, Ending.ERRED if code else Ending.COMPLETED)
         if start.job.has_time_limit:
@@ -213,6 +222,9 @@ class Process:
             elif not request.outward and (
                 found := invocation_for(home, request.job, peer.layout.grid.names)
             ):
+                for blob in (blob for blob in found.inputs if blob.name):
+                    content = b"".join(pieces_of(blob, home.piece))
+                    peer.store.parcels.blobs.write(blob.name, 0, content)
                 peer.store.parcels.add_later(request.job, INVOCATION, found)
             peer.post(Transferred(request.job, request.attempt, request.outward))
 
@@ -291,7 +303,10 @@ class PretendGrid:
             limit, terms["limit"] = 3600, "default"
         job = Job(0, site, 0, Request(cpus), limit * SECOND, terms=Terms(**terms))
         invocation = Invocation([str(word).encode() for word in command], {}, [], [])
-        invocation.inputs = archive_of({"in": bytes(size)}) if size else []
+        if size:
+            writer = BlobWriter(self.processes[site].store.parcels.blobs.write)
+            writer.add(archive_of({"in": bytes(size)})[0].head)
+            invocation.inputs = [writer.finish(copied=0)]
         request, home = (
             Submission(str(next(self._number)), job, invocation, tasks),
             self.processes[site],
@@ -301,6 +316,21 @@ class PretendGrid:
     def cancel(self, job):
         self.processes[self.ticket(job).job.home].peer.cancel([job])
         self.run(0.001)
+
+    def update(self, jobs, change, tries=5):
+        """Like the command, it asks until no job is left to be handed back. It returns those."""
+        for _ in range(tries):
+            peer = self.processes[self.ticket(jobs[0]).job.home].peer
+            if not (jobs := peer.update(jobs, change, partial(submission.check_fit, peer))):
+                break
+            self.run(0.2)
+        return jobs
+
+    def retry(self, *jobs, time=0):
+        peer = self.processes[self.ticket(jobs[0]).job.home].peer
+        plan = peer.store.to_retry(jobs)
+        peer.retry(plan.jobs, JobChange(time * SECOND), partial(submission.check_fit, peer))
+        return plan
 
     def ticket(self, job):
         return next(t for p in self.processes.values() for t in p.store.tickets([job]))

@@ -1,13 +1,9 @@
 """Deep queues, holds, updates and retries, on a pretend grid."""
 
-from functools import partial
-from random import Random
-
 import pytest
 
 import peergrid
 from peergrid.peers.live.requests import JobChange, Unacceptable, job_id
-from peergrid.peers.live.site import submission
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.live.history import LiveHistory
 
@@ -25,23 +21,6 @@ def alone(pretend):
 def array(grid, tasks, *command, **terms):
     first = grid.submit(A, *command, tasks=list(range(tasks)), **terms)
     return [first + job_id(0, number) for number in range(tasks)]
-
-
-def update(grid, jobs, change):
-    """As the command does, it asks until no job is left to be handed back."""
-    for _ in range(5):
-        peer = grid.processes[A].peer
-        if not (jobs := peer.update(jobs, change, partial(submission.check_fit, peer))):
-            break
-        grid.run(0.2)
-    return jobs
-
-
-def retry(grid, *jobs, time=0):
-    peer = grid.processes[A].peer
-    plan = peer.store.to_retry(jobs)
-    peer.retry(plan.jobs, JobChange(time * SECOND), partial(submission.check_fit, peer))
-    return plan
 
 
 def test_the_peer_has_a_window_of_a_deep_array_and_jobs_start_in_order(pretend):
@@ -111,12 +90,12 @@ def test_a_job_is_held_wherever_it_waits_until_it_is_released(pretend, policy):
     grid.run(6)
     jobs = [grid.submit(A, 1, limit=50) for _ in range(3)]
     grid.run(1)
-    assert update(grid, jobs, HOLD) == []
+    assert grid.update(jobs, HOLD) == []
     grid.run(20)
     grid.processes[A].boot()
     grid.run(20)
     assert not set(jobs) & set(grid.starts)
-    assert update(grid, jobs, RELEASE) == []
+    assert grid.update(jobs, RELEASE) == []
     grid.run(30)
     assert {grid.fate(job) for job in jobs} == {"completed"}
     grid.result()
@@ -126,7 +105,7 @@ def test_a_new_limit_and_priority_count_in_the_window_and_behind_it(alone):
     tasks = array(alone, 300, 5, limit=2)
     alone.run(0.5)
     chosen = [tasks[50], tasks[250]]
-    assert update(alone, chosen, JobChange(10 * SECOND, priority=2)) == []
+    assert alone.update(chosen, JobChange(10 * SECOND, priority=2)) == []
     alone.run(14)
     assert alone.starts[1:4] == [*chosen, tasks[1]]
     assert [alone.fate(job) for job in alone.starts[:4]] == [
@@ -139,9 +118,9 @@ def test_a_running_job_is_not_changed_and_a_limit_must_fit(pretend):
     grid = pretend({"a": {"nodes": 1}}, {"scheduler.queues": queues})
     running, waiting = grid.submit(A, 5), grid.submit(A, 5)
     grid.run(1)
-    assert update(grid, [running], JobChange(SECOND, is_held=True)) == [running]
+    assert grid.update([running], JobChange(SECOND, is_held=True)) == [running]
     with pytest.raises(Unacceptable, match="does not fit"):
-        update(grid, [waiting], JobChange(3000 * SECOND))
+        grid.update([waiting], JobChange(3000 * SECOND))
     grid.run(15)
     assert (grid.fate(running), grid.fate(waiting)) == ("completed", "completed")
     assert grid.ticket(running).job.estimate == 1000 * SECOND
@@ -175,15 +154,15 @@ def test_a_retry_waits_out_its_delay_across_a_restart_and_others_run_meanwhile(a
 def test_retry_brings_back_what_failed_and_what_was_cancelled_after_it(pretend):
     grid = pretend({"a": {"nodes": 1}, "b": {"nodes": 2}}, has_defaults=True)
     tasks = array(grid, 3, 5, limit=2, cpus=2)
-    update(grid, tasks[1:], JobChange(10 * SECOND))
+    grid.update(tasks[1:], JobChange(10 * SECOND))
     child = grid.submit(A, 1, after=tuple(tasks))
     grandchild, unwanted = grid.submit(A, 1, after=(child,)), grid.submit(A, 1, after=(child,))
     grid.cancel(unwanted)
     grid.run(1)
     grid.processes[A].boot()
     grid.run(30)
-    assert retry(grid, child).failed_parents == {child: tasks[0]}
-    assert retry(grid, *tasks, time=10).jobs == [tasks[0], child, grandchild]
+    assert grid.retry(child).failed_parents == {child: tasks[0]}
+    assert grid.retry(*tasks, time=10).jobs == [tasks[0], child, grandchild]
     grid.processes[A].boot()
     grid.run(30)
     assert {grid.fate(job) for job in (*tasks, child, grandchild)} == {"completed"}
@@ -204,45 +183,6 @@ def test_what_a_failed_job_runs_is_kept_until_it_is_purged(alone, tasks):
     store.purge(alone.now)
     assert store.to_retry([job]).purged == {job}
     assert store.one("SELECT count(*) FROM parcels") == 0
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_any_mix_of_commands_and_kills_ends_every_job_and_starts_none_that_is_held(pretend, seed):
-    random = Random(seed)
-    policy = ["late", "sender", "pool", "adaptive"][seed % 4]
-    grid = pretend(
-        {"a": {"nodes": 1}, "b": {"nodes": 2}}, {"grid.policy": policy, "grid.lease": 16}
-    )
-    jobs = array(grid, 6, 2, array_limit=2)
-    for _ in range(50):
-        some, store = sorted(random.sample(jobs, 3)), grid.processes[A].store
-        match random.randrange(8):
-            case 0 | 1:
-                after = tuple(some[: random.randrange(3)])
-                terms = {
-                    "after": after,
-                    "after_any": after[1:],
-                    "retries": 1,
-                    "retry_delay": SECOND,
-                }
-                jobs.append(grid.submit(A, 2, random.choice([0, 0, 1]), **terms))
-            case 2 | 3:
-                update(grid, some, random.choice([HOLD, RELEASE, JobChange(priority=seed)]))
-            case 4:
-                grid.processes[A].peer.cancel(some[:1])
-            case 5 | 6:
-                retry(grid, *some)
-            case 7:
-                grid.processes[random.choice([A, B])].boot()
-        held = {one.job.id for one in store.tickets() if one.job.terms.is_held}
-        started = len(grid.starts)
-        grid.run(random.choice([0.005, 0.1, 1]))
-        assert not held & set(grid.starts[started:])
-        grid.processes[A].peer.site.validate()
-    update(grid, jobs, RELEASE)
-    grid.run(150)
-    assert grid.processes[A].store.count_open() == 0
-    grid.result()
 
 
 def test_status_counts_filters_and_says_why_jobs_wait(alone, cli):

@@ -7,9 +7,10 @@ from peergrid.peers import records as r
 from peergrid.peers.engines.journal_file import FILE
 from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.files.blobs import whole
-from peergrid.peers.live.requests import Output
+from peergrid.peers.live.requests import JobChange, Output, job_id, job_name
 from peergrid.peers.live.site import peer
 from peergrid.peers.live.site.store import Store
+from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.errors import RunError
 from peergrid.scenarios.live.history import LiveHistory
 from peergrid.scenarios.show.explain import tell
@@ -20,6 +21,7 @@ pytestmark = pytest.mark.slow
 HOME, RUNNER = 0, 1
 AWAY = {"home": {"nodes": 0}, "runner": {"nodes": 1}}
 LEASE = {"grid.lease": 80}
+HOLD, RELEASE = JobChange(is_held=True), JobChange(is_held=False)
 
 
 @pytest.mark.parametrize("after", [0.001, 0.015, 0.025, 0.035, 0.045, 0.055, 5])
@@ -212,42 +214,92 @@ SCHEDULERS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(63))
-def test_every_policy_keeps_its_promise_through_cancels_drains_kills_and_partitions(pretend, seed):
+def draw_jobs(grid, random, home, earlier):
+    """A job or an array, which may fail, be held, have a large input, or follow earlier jobs."""
+    after = tuple(sorted(random.sample(earlier, min(len(earlier), random.choice([0, 0, 1, 2])))))
+    terms = random.choice(
+        [{"max_replans": 0}, {"retries": 1, "retry_delay": 3 * SECOND}, {"is_held": True}, {}, {}]
+    )
+    tasks = random.choice([None, None, None, [0, 1, 2]])
+    first = grid.submit(
+        home,
+        *(random.randint(0, 25), random.choice([0, 0, 0, 1])),
+        cpus=random.randint(1, 2),
+        limit=random.choice([1000, 1000, None]),
+        size=random.choice([0, 0, 50_000]),
+        priority=random.choice([0, 10]),
+        after=after,
+        after_any=after[random.randrange(3) :],
+        tasks=tasks,
+        array_limit=random.randrange(3) if tasks else 0,
+        **terms,
+    )
+    return [first + job_id(0, task) for task in tasks or [0]]
+
+
+@pytest.mark.parametrize("seed", range(28))
+def test_every_policy_keeps_its_promise_through_any_mix_of_commands_and_faults(pretend, seed):
     random, policy = Random(seed), POLICIES[seed % len(POLICIES)]
     sites = {name: {"nodes": random.randint(2, 4)} for name in "abcd"}
     settings = {"grid.policy": policy, "grid.lease": 20, "grid.threshold": 0, "grid.hold": 30}
-    grid = pretend(sites, settings | {"grid.max_replans": 50} | SCHEDULERS[seed % len(SCHEDULERS)])
-    jobs, once, cancelled = [], set(), set()
+    if not (scheduler := SCHEDULERS[seed % len(SCHEDULERS)]):
+        sites["d"]["backend"] = "slurm"
+    grid = pretend(sites, settings | {"grid.max_replans": 50} | scheduler)
+    jobs, cancelled, retried = {0: [], 1: []}, set(), set()
     for _ in range(60):
         site, draw = random.randrange(4), random.random()
-        if draw < 0.55 or not jobs:
-            allowed = random.choice([None, None, 0])
-            terms = {"max_replans": allowed, "priority": random.choice([0, 10])}
-            jobs.append(grid.submit(site % 2, random.randint(0, 25), cpus=site // 2 + 1, **terms))
-            once |= {jobs[-1]} if allowed == 0 else set()
-        elif draw < 0.7:
-            cancelled.add(job := random.choice(jobs[-5:]))
+        own = jobs[home := site % 2]
+        some = sorted(random.sample(own[-8:], min(len(own), 3)))
+        if draw < 0.35 or not own:
+            own += draw_jobs(grid, random, home, own[-8:])
+        elif draw < 0.45:
+            cancelled.add(job := random.choice(some))
             grid.cancel(job)
-        elif draw < 0.8:
+        elif draw < 0.6:
+            changes = [HOLD, RELEASE, RELEASE, JobChange(500 * SECOND, priority=5)]
+            grid.update(some, random.choice(changes), tries=random.choice([1, 5]))
+        elif draw < 0.7:
+            retried.update(grid.retry(*some).jobs)
+        elif draw < 0.73:
+            grid.processes[home].store.purge(grid.now)
+        elif draw < 0.76:
+            grid.sleep(random.choice([8, 100]))
+        elif draw < 0.82:
             grid.processes[site].peer.set_mode(random.choice(["up", "draining"]))
-        elif draw < 0.92:
+        elif draw < 0.94:
             random.choice(list(grid.processes.values())).boot()
         else:
             grid.cut_off = random.choice([set(), {site}])
+        held = {one.job.id for one in grid.processes[home].store.tickets() if one.job.terms.is_held}
+        started = len(grid.starts)
         grid.run(random.choice([0.005, 0.02, 0.5, 4]))
+        assert not held & set(grid.starts[started:])
     grid.result()
     grid.cut_off = set()
     for site in range(4):
         grid.processes[site].peer.set_mode("up")
-    grid.run(700)
-    for job in jobs:
-        allowed = {"completed", *["failed"] * (job in once), *["cancelled"] * (job in cancelled)}
-        assert grid.fate(job) in allowed
-        assert job not in once or grid.starts.count(job) <= 1
-    assert grid.result().jobs["state"].to_list() == [
-        grid.fate(job) for job in sorted(jobs, key=lambda job: grid.ticket(job).job.home)
-    ]
+    for _ in range(100):
+        still_open = [[job for job in own if not grid.fate(job)] for own in jobs.values()]
+        for own in filter(None, still_open):
+            grid.update(own, RELEASE)
+        grid.run(30 if any(still_open) else 0)
+    grid.run(200)
+    for ticket in map(grid.ticket, jobs[0] + jobs[1]):
+        job, terms, fails = ticket.job.id, ticket.job.terms, ticket.command[1] != b"0"
+        lacks_inputs = ticket.parents and job in grid.invocations and grid.invocations[job].problem
+        may_fail = terms.max_replans == 0 or bool(lacks_inputs)  # a parent's outputs were purged
+        allowed = {"failed" if fails else "completed", *["failed"] * may_fail}
+        may_be_cancelled = job in cancelled or {*terms.after} - {*terms.after_any}
+        assert grid.fate(job) in allowed | ({"cancelled"} if may_be_cancelled else set())
+        assert terms.max_replans != 0 or job in retried or grid.starts.count(job) <= 1
+        if grid.fate(job) == "completed":
+            assert {grid.fate(p) for p in terms.after if p not in terms.after_any} <= {"completed"}
+    states = dict(grid.result().jobs["job", "state"].rows())
+    for job in jobs[0] + jobs[1]:
+        assert states[job_name(grid.layout.grid.names, job)] == grid.fate(job)
+    for store in (grid.processes[site].store for site in range(4)):
+        store.purge(grid.now + SECOND)
+        assert (store.one("SELECT count(*) FROM parcels"), store.parcels.has_files()) == (0, False)
 
 
 @pytest.mark.parametrize("policy", PROTOCOL_EXAMPLES, ids=lambda p: p.rpartition(":")[2])
