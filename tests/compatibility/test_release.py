@@ -78,6 +78,11 @@ def test_a_live_grid_that_is_down_shows_all_that_it_had(stored, cli):
     assert f"{still_open} are still open" in cli("audit", "state")[1]
 
 
+def test_a_live_grid_can_be_purged_before_it_is_first_brought_up(stored):
+    grid = peergrid.LiveGrid(stored / "state")
+    assert grid.purge(0) > 0
+
+
 def test_a_live_grid_carries_on_with_its_open_jobs(stored, release, cli, monkeypatch):
     released = json.loads((stored / "status.json").read_text())
     monkeypatch.setenv("CARRY_ON", "1")

@@ -50,7 +50,7 @@ class BlobWriter:
 
 
 class Blobs:
-    """Any thread may use these."""
+    """The blobs of one site. Any thread may call these methods."""
 
     def __init__(self, site_folder: Path, journal: Path | None = None) -> None:
         self.folder, self._journal = site_folder / "files", journal or site_folder / FILE
@@ -61,14 +61,14 @@ class Blobs:
         return self._shortage if time.monotonic() < self._short_until else None
 
     def check_room(self, size: int) -> None:
-        """For the files of a job that is accepted already. They wait until there is room."""
+        """Raises OSError if files of an accepted job do not fit. The caller tries again later."""
         if size > room_in(self.folder.parent, is_for_result=True):
             self._shortage = f"a job's files wait for {size / 1e6:,.0f} MB of room on its disk"
             self._short_until = time.monotonic() + SHORTAGE_SECONDS
             raise OSError(errno.ENOSPC, self._shortage)
 
     def read(self, name: str, offset: int) -> bytes:
-        """Nothing, if that part is lost."""
+        """The piece at that offset, which is empty if it has been lost."""
         with suppress(FileNotFoundError), (self.folder / name).open("rb") as file:
             return os.pread(file.fileno(), PIECE_BYTES, offset)
         query = """SELECT DISTINCT start, data FROM pieces WHERE name = ?1 AND start < ?2 + ?3
@@ -77,7 +77,7 @@ class Blobs:
         return b"".join(data[max(0, offset - start) :] for start, data in rows)
 
     def size_here(self, blob: Blob) -> int:
-        """It is less than its size if its file was lost with a disk."""
+        """How much of the blob this site has. Some is missing if its file was lost with a disk."""
         if not blob.name or self.has_file(blob):
             return blob.size
         query = "SELECT max(start + length(data)) FROM pieces WHERE name = ?"
@@ -125,6 +125,12 @@ class Blobs:
     def abandon(self, name: str) -> None:
         if name:
             self._part(name).unlink(missing_ok=True)
+
+    def renew_parts(self) -> None:
+        """After the site has been away, so that no blob on its way is taken for abandoned."""
+        for part in self.folder.glob(f"*{PART}"):
+            with suppress(OSError):
+                os.utime(part)
 
     def _part(self, name: str) -> Path:
         return self.folder / (name + PART)

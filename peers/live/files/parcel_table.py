@@ -36,16 +36,16 @@ _CREATE_PIECES = (
         BEGIN DELETE FROM pieces WHERE job = old.job AND attempt = old.attempt; END""",
 )
 _ADD_PIECES = "REPLACE INTO pieces VALUES (?, ?, ?, ?, ?)"
-_HAS_TASK = """EXISTS (SELECT 1 FROM tickets INDEXED BY tickets_by_state
-    WHERE id BETWEEN -parcels.job AND parcels.attempt AND {})"""
+_IS_TASK = "id BETWEEN -parcels.job AND parcels.attempt"
+_HAS_TASK = f"EXISTS (SELECT 1 FROM tickets INDEXED BY tickets_by_state WHERE {_IS_TASK} AND {{}})"
 _UNSUCCESSFUL = f"state IN ({', '.join(f'{s:d}' for s in r.State if s != r.State.COMPLETED)})"
 # What the array of a given job shares, if all its tasks have completed.
 _DROP_SHARED = f"""DELETE FROM parcels
     WHERE job = (SELECT min(job) FROM parcels WHERE job >= -?1 AND job < 0) AND attempt >= ?1
     AND NOT {_HAS_TASK.format("state IS NULL")} AND NOT {_HAS_TASK.format(_UNSUCCESSFUL)}"""
-_SPENT_ARRAYS = f"""SELECT job FROM parcels WHERE job < 0
-    AND NOT {_HAS_TASK.format("state IS NULL")}
-    AND NOT {_HAS_TASK.format(f"{_UNSUCCESSFUL} AND ended >= ?")}"""
+# This names no index, since a journal of an earlier release has none until its site starts.
+_SPENT_ARRAYS = f"""SELECT job FROM parcels WHERE job < 0 AND NOT EXISTS (SELECT 1 FROM tickets
+    WHERE {_IS_TASK} AND (state IS NULL OR {_UNSUCCESSFUL} AND ended >= ?))"""
 
 
 class ParcelTable:
@@ -80,11 +80,11 @@ class ParcelTable:
         return list(self.unsaved)
 
     def removals(self) -> Change:
-        """What the unsaved records make needless. It comes after their changes to the tickets.
+        """Deletes what the unsaved records make needless. It must follow their changes to tickets.
 
         A job that did not complete keeps its invocation until a purge, so that it can be retried.
         """
-        kept: list[tuple[int, int, int]] = []  # a job, and two attempts, of which -1 is none
+        kept: list[tuple[int, int, int]] = []  # each is a job and two attempts to keep; -1 is none
         completed = []
         for row in self._journal.rows:
             if row[1] == r.Dropped.kind:
@@ -102,7 +102,7 @@ class ParcelTable:
         return bool(self._journal.one(query, job, INVOCATION))
 
     def invocation(self, job: int) -> Invocation | None:
-        """Of a job, or of an array, whose first job is then negated."""
+        """What a job runs. For what an array's tasks share, give its first job's id, negated."""
         query = "SELECT body FROM parcels WHERE job = ? AND (attempt = ? OR job < 0)"
         body = self._journal.one(query, job, INVOCATION)
         return decode(body, Invocation) if body else None

@@ -12,10 +12,14 @@ from peergrid.policies.job import PLAIN
 from .log_files import symbols_of
 
 LOST = "some of its inputs were lost with a disk"
+PURGED = "its command and inputs were purged"
 
 
 def invocation_for(store: Store, job: int, names: list[str]) -> Invocation | None:
-    """A runner has what the job's home put together here. If it lost some of that, it has none."""
+    """The job's home puts it together, and a runner has a copy of what home made.
+
+    It is None at a runner that has lost any part of its copy, which then hands the job back.
+    """
     ticket, invocation = next(iter(store.tickets([job])), None), store.parcels.invocation(job)
     if ticket and ticket.task is not None:
         own = dict.fromkeys(TASK_VARIABLES, b"%d" % ticket.task)
@@ -25,8 +29,9 @@ def invocation_for(store: Store, job: int, names: list[str]) -> Invocation | Non
         own, invocation = invocation.environment, store.parcels.invocation(-array)
         if invocation:
             invocation.environment |= own
-    if not invocation:
-        return None
+    if not invocation:  # a purge may have come just before a retry
+        is_open = ticket and not ticket.state
+        return Invocation([], {}, [], [], problem=PURGED) if is_open else None
     if any(store.parcels.blobs.size_here(blob) < blob.size for blob in invocation.inputs):
         return structs.replace(invocation, inputs=[], problem=LOST) if ticket else None
     if ticket and invocation.log_files:

@@ -16,7 +16,7 @@ from peergrid.peers.records import WITH_OUTPUT, Ending
 from peergrid.policies.timebase import SECOND
 
 THREADS = 16
-# It is given why the attempt cannot run, if anything, and how it was steered in the meantime.
+# It takes the reason why the attempt cannot run, if any, and how the attempt was steered meanwhile.
 Launcher = Callable[[str | None, dict[str, Any]], None]
 
 
@@ -76,7 +76,6 @@ class FileWork:
                 raise
             except OSError:  # no room for its inputs, which is no fault of the job's
                 ending = Ending.RETURNED
-            del self._invocations[key]
             self._packed[key] = Output()
             yield key, ExitStatus(ending, wall_time(), wall_time())
         for key in [key for key, (future, _) in self._packing.items() if future.done()]:
@@ -85,10 +84,11 @@ class FileWork:
             yield key, status
 
     def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output:
-        """It is packed now if there is little to it, or if an earlier process ran the attempt."""
+        """Outputs are packed here only if they are tiny, or an earlier process ran the attempt."""
         return self._packed.get(key) or self._folders.output(key, _at_the_end(invocation), status)
 
     def clear(self, key: AttemptKey) -> None:
+        self._invocations.pop(key, None)
         self._packed.pop(key, None)
         self._folders.clear(key)
 
@@ -105,7 +105,7 @@ class FileWork:
 
 
 def written_as_it_runs(invocation: Invocation) -> LogFiles | None:
-    """Its log files, if they are on this machine, or in a folder that the machines share."""
+    """The log files, if they are on this machine or in a folder that the machines share."""
     files = invocation.log_files
     return files if files and (invocation.directory or files.host == gethostname()) else None
 

@@ -102,11 +102,15 @@ class Processes:
             as_in_slurm = slurm_variables(job, ours["PEERGRID_SITE"], ours["PWD"], gpus or [])
             variables = variables | variables_as_bytes(as_in_slurm)
         variables = variables | invocation.environment | variables_as_bytes(ours)
-        if is_script:
-            variables[b"PATH"] = path_with_srun(variables, folder)
-        if invocation.script:
-            place = invocation.script_word
-            command[place] = write_script(folder, command[place], invocation.script)
+        try:
+            if is_script:
+                variables[b"PATH"] = path_with_srun(variables, folder)
+            if invocation.script:
+                place = invocation.script_word
+                command[place] = write_script(folder, command[place], invocation.script)
+        except OSError:
+            self._devices.give_back(key)
+            raise
         self._tell(
             Launch(
                 str(folder),
@@ -173,10 +177,7 @@ class Processes:
         if invocation.directory:  # an older journal has its submitter's among its own
             return {}
         if self._inherited[0] is not inherited:
-            self._inherited = (
-                inherited,
-                variables_as_bytes(without_a_parents(inherited)),
-            )
+            self._inherited = inherited, variables_as_bytes(without_a_parents(inherited))
         return self._inherited[1]
 
     def _tell(self, request: Launch | Steer) -> None:

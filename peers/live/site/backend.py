@@ -1,7 +1,7 @@
 """A live site's backend: what holds for any way of running real commands.
 
 It keeps the journal's account of each attempt, and saves its output with its ending. The commands
-themselves are run by an `Executor`. `processes.py` is one, and `batch/executor.py` is the other.
+themselves are run by an `Executor`: that of `process/processes.py`, or of `slurm/executor.py`.
 
 Where a site can come back on another node, two more rules keep a job from running twice at once.
 No attempt starts, and no process of this machine runs, later than a lease after the site's copies

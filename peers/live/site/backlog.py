@@ -24,13 +24,13 @@ from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.scheduler.need import INPUT_STEP
 
 LEAST_SPARE = 100  # jobs in a window beyond those that can run, so that short ones never run out
-MOST_OF_A_KIND, MOST_AT_ONCE = (
-    100,
-    300,
-)  # that go to the peer together, so that it goes on answering
+# Only so many jobs go to the peer in one step, so that it goes on answering commands.
+MOST_OF_A_KIND, MOST_AT_ONCE = 100, 300
 
 
 class Kind:
+    """The open jobs that look the same to every scheduler."""
+
     def __init__(self, job: Job, layout: Layout) -> None:
         self.job, terms = job, job.terms or PLAIN
         self.array, self.limit, self.priority = terms.array, terms.array_limit, terms.priority
@@ -45,7 +45,10 @@ class Kind:
             )
 
     def room(self, site: Site) -> int:
-        """A job that sits out the delay before a retry takes none, so others can run meanwhile."""
+        """How many more of these jobs the peer may have.
+
+        A job that waits out the delay before a retry does not count, so others can run meanwhile.
+        """
         placed = unplaced = 0
         for job in self.given:
             if (owned := site.state.owned[job]).stage is not UNPLACED:
@@ -63,7 +66,7 @@ class Backlog:
         self._waiting: dict[int, tuple[Kind, int]] = {}  # by job, with its submit time
         self._given: dict[int, Kind] = {}
         self._given_of_array = Counter[int]()
-        self.has_news = False  # since it last gave the peer all that there was room for
+        self.has_news = False  # whether `take` may have more jobs to give
 
     def add(self, job: Job, ids: Sequence[int]) -> None:
         """These jobs wait as tickets, each of them like `job`."""
@@ -76,7 +79,7 @@ class Backlog:
             self._with_waiting[kind], self.has_news = None, True
 
     def add_given(self, job: Job, ids: Iterable[int]) -> None:
-        """The peer has these already."""
+        """Notes that the peer has these jobs already, each of them like `job`."""
         for id_ in ids:
             self._give(self._kind_of(job), id_)
 
@@ -132,7 +135,7 @@ class Backlog:
         self._given_of_array[kind.array] += 1
 
     def _kind_of(self, job: Job) -> Kind:
-        """It leaves out all that no scheduler looks at."""
+        """Jobs are of one kind if they differ only in what no scheduler looks at."""
         terms, size = job.terms or PLAIN, job.input - job.input % INPUT_STEP
         array = terms.array if terms.array_limit else 0
         alike = job.with_terms(name="", retries=0, retry_delay=0, array=array, is_held=False)

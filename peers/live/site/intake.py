@@ -24,7 +24,7 @@ CHANGE_LASTS = 12 * SECOND
 
 class Intake:
     def __init__(self, layout: Layout, store: Store, site: Site) -> None:
-        """The site has just booted."""
+        """`site` must have just booted."""
         self._store, self._site = store, site
         self._tickets, self._backlog = store.ticket_table, Backlog(layout)
         owned = site.state.owned
@@ -47,7 +47,10 @@ class Intake:
         self._may_have_parked = bool(self._to_park)
 
     def events(self, now: int, is_ready: Callable[[Job], bool]) -> list[Submitted | Revised]:
-        """They give the peer what it has room for. All of its records must have been saved."""
+        """The events that give the peer the jobs that it has room for, and ask it to park others.
+
+        All of the peer's records must have been saved, so that the tickets are up to date.
+        """
         site = self._site
         self._take_parked(now)
         site.state.parents.clear()  # the tickets know better, since a parent may have been retried
@@ -102,7 +105,7 @@ class Intake:
     def retry(
         self, ids: Sequence[int], change: JobChange, now: int, check: Callable[[Job], None]
     ) -> None:
-        """Each goes to the back of the queue."""
+        """Opens again those of the jobs that did not complete, at the back of the queue."""
         groups = [
             (change.applied_to(structs.replace(job, submit=now).with_terms(is_held=False)), alike)
             for job, alike in self._tickets.unsuccessful_groups(ids)
@@ -115,9 +118,8 @@ class Intake:
 
     def _as_given(self, ticket: Ticket) -> Job:
         job, terms = ticket.job, ticket.job.terms or PLAIN
-        if parked := self._site.kept_back(
-            job.id
-        ):  # it takes over all that a `JobChange` can change
+        if parked := self._site.kept_back(job.id):
+            # The peer's own copy stays, and gets from the ticket all that a `JobChange` can change.
             parked = structs.replace(parked, estimate=job.estimate)
             return parked.with_terms(limit=terms.limit, priority=terms.priority, is_held=False)
         return job.with_terms(attempts_before=ticket.attempt) if ticket.attempt else job
@@ -142,7 +144,10 @@ class Intake:
 
 
 def with_open_parents(store: Store, jobs: Iterable[Job]) -> list[Job]:
-    """The peer forgets a job that has ended, since it cannot know that a child will come."""
+    """The jobs, with only their open parents left in `after`, and doomed if one has failed.
+
+    The peer cannot tell that itself, since it forgets a job that ends before its child comes.
+    """
     linked: list[Job] = []
     for (parents, any_end), alike in groupby(jobs, _parents_of):
         if not parents:
@@ -163,7 +168,11 @@ def with_open_parents(store: Store, jobs: Iterable[Job]) -> list[Job]:
 
 
 def link_saved_jobs(store: Store, home: int, saved: Saved) -> None:
-    """Before a boot, in which a parent may end before the peer has seen to its child."""
+    """Brings the parents of saved jobs up to date, before the peer boots.
+
+    A parent may end during the boot, before the peer has come to its child. So each is marked as a
+    parent, which makes the peer remember its outcome.
+    """
     own = [job for job in saved.jobs.values() if job.home == home and job.terms]
     own = with_open_parents(store, own)
     parents = {parent for job in own for parent in _parents_of(job)[0]}

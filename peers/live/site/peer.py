@@ -110,7 +110,7 @@ class LivePeer:
         self._inbox.append((self.id, event))
 
     def submit(self, job: Job, ids: Sequence[int]) -> None:
-        """Their tickets are saved. All are like `job`."""
+        """Queues jobs whose tickets are saved already. Each of them is like `job`."""
         assert self._intake
         self._intake.add(job, ids)
 
@@ -122,7 +122,7 @@ class LivePeer:
     def update(
         self, jobs: Sequence[int], change: JobChange, check: Callable[[Job], None]
     ) -> list[int]:
-        """Returns those that are still being asked for. `check` may refuse a job as changed."""
+        """Returns the jobs that have not changed yet. `check` raises if a changed job is unfit."""
         assert self._intake
         self._next_intake = 0
         return self._intake.update(jobs, change, self.clock.now(), check)
@@ -212,6 +212,7 @@ class LivePeer:
     def _notice_absence(self) -> bool:
         if not (self.site and self._presence.has_been_away()):
             return False
+        self.store.parcels.blobs.renew_parts()
         self.runtime.deliver(self.clock.now(), self.id, Woke(), commit=False)
         return True
 

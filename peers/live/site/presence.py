@@ -24,7 +24,7 @@ class Presence:
         self._away_from = -1  # a site that starts has been away until now
 
     def has_been_away(self) -> bool:
-        """Since the last call that returned. The site must call this again when it is `due`."""
+        """Whether the site was away since the last call. It must call again when that is `due`."""
         if (now := self._steady()) < self.due:
             return False
         away_from = now + self._lease // ABSENCES_PER_LEASE
@@ -42,7 +42,7 @@ class Presence:
 
 
 def left_alone_until(file: str, now: int) -> int:
-    """That file's site replaces no attempt before then, if it has not already."""
+    """The steady time before which the site that keeps this file will replace no more attempts."""
     try:
         away_from, woke, lease = _PROMISE.unpack(Path(file).read_bytes())
     except (OSError, error):

@@ -117,7 +117,7 @@ class Store(JournalFile):
         return copy.serialize()
 
     def change_tickets(self, change: Change) -> None:
-        """It is still to be confirmed. The clock is saved with it, for its mark to tell by."""
+        """The caller must `confirm` it. The clock is saved too, so the journal's mark moves on."""
         if change:
             self.change(change + insert("host", [(0, msgpack.encode(self._state))]))
             self._saved_clock = self._state.clock

@@ -18,7 +18,7 @@ from .store import Store
 
 
 def accept(peer: LivePeer, request: Submission, folder: Path) -> tuple[list[int], bool]:
-    """The ids of its first and last jobs, and whether they are new."""
+    """Returns the ids of the submission's first and last jobs, and whether they are new."""
     store, grid, invocation = peer.store, peer.layout.grid, request.invocation
     if (earlier := store.id_of(request.key)) is not None:
         store.confirm()

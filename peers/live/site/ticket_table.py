@@ -43,7 +43,7 @@ class TicketTable:
         return self._tickets(f"SELECT * FROM tickets WHERE {where} ORDER BY id", *values)
 
     def earlier(self) -> list[Ticket]:
-        """Those of jobs that have been retried since, as each had ended."""
+        """The tickets that retried jobs had when they ended, before each retry."""
         if self._is_old():
             return []
         return self._tickets("SELECT * FROM earlier_tickets ORDER BY rowid")
@@ -60,7 +60,7 @@ class TicketTable:
         return self._groups(f"+state IS NULL AND {_AMONG}", json.dumps(ids))
 
     def unsuccessful_groups(self, ids: Sequence[int]) -> list[tuple[Job, list[int]]]:
-        """The same of those that ended, and did not complete."""
+        """Those of the jobs that ended and did not complete, in groups as for `open_groups`."""
         return self._groups(f"+state > {State.COMPLETED:d} AND {_AMONG}", json.dumps(ids))
 
     def to_retry(self, ids: Sequence[int], is_kept: Callable[[int], bool]) -> RetryPlan:
@@ -119,7 +119,7 @@ class TicketTable:
     # Changes, which the store writes.
 
     def upgrade(self) -> Change:
-        """Of a journal that a release without `retry` wrote."""
+        """Adds what is lacking in a journal that a release without `retry` wrote."""
         statements = (
             "DELETE FROM tickets WHERE FALSE",  # it begins the transaction, as the others do not
             "ALTER TABLE tickets ADD COLUMN task",
@@ -146,7 +146,7 @@ class TicketTable:
         return [(f"UPDATE tickets SET job = {packed} WHERE {_AMONG}", [values])]
 
     def cancel(self, ids: Sequence[int], time: int) -> Change:
-        """Of jobs that the peer does not have, and of which there is therefore no record."""
+        """Ends jobs that the peer does not have. No record is written for those."""
         changes = f"is_cancelled = 1, state = {State.CANCELLED:d}, ended = ?"
         statement = f"UPDATE tickets SET {changes} WHERE +state IS NULL AND {_AMONG}"
         return [(statement, [(time, json.dumps(ids))])]

@@ -45,10 +45,7 @@ class BatchAttempt:
     verdict: ExitStatus | None = None
     log_files: LogFiles | None = None  # unknown for one that an earlier process started
     output: Output = field(default_factory=Output)
-    logs_ended: tuple[list[int], int] = (
-        [],
-        0,
-    )  # where they did at the last look, and when that was
+    logs_ended: tuple[list[int], int] = ([], 0)  # their sizes at the last look, and its time
     is_fetched: bool = False
     _ended: ExitStatus | None = None  # as the batch system has it, while nobody has seen that
     _told_deadline: int = 0

@@ -243,7 +243,7 @@ def test_every_policy_keeps_its_promise_through_any_mix_of_commands_and_faults(p
     sites = {name: {"nodes": random.randint(2, 4)} for name in "abcd"}
     settings = {"grid.policy": policy, "grid.lease": 20, "grid.threshold": 0, "grid.hold": 30}
     if not (scheduler := SCHEDULERS[seed % len(SCHEDULERS)]):
-        sites["d"]["backend"] = "slurm"
+        sites["d"] = {"backend": "slurm", "nodes": 8}  # it runs four jobs at once
     grid = pretend(sites, settings | {"grid.max_replans": 50} | scheduler)
     jobs, cancelled, retried = {0: [], 1: []}, set(), set()
     for _ in range(60):

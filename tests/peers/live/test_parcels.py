@@ -15,8 +15,8 @@ import peergrid
 from peergrid.peers.live.files.archive import pack, walk
 from peergrid.peers.live.files.attempt_folders import purge_unsent
 from peergrid.peers.live.files.blobs import room_in
-from peergrid.peers.live.files.parcels import LOST
-from peergrid.peers.live.requests import Output
+from peergrid.peers.live.files.parcels import LOST, PURGED
+from peergrid.peers.live.requests import JobChange, Output
 from peergrid.peers.records import Ending
 from peergrid.scenarios.errors import RunError
 from tests.helpers import make_scenario
@@ -80,6 +80,29 @@ def test_a_blob_that_waits_for_a_slow_one_is_not_taken_for_abandoned(pretend):
     assert (parcels.blobs.folder / "log.part").exists()
     os.utime(parcels.blobs.folder / "archive.part", two_hours_ago)
     assert not parcels.has_files()
+
+
+def test_outputs_that_were_being_packed_outlast_their_machines_sleep(pretend):
+    grid = pretend({"a": {"nodes": 1}})
+    grid.run(1)
+    (blobs := grid.processes[0].store.parcels.blobs).write("archive", 0, b"first")
+    grid.sleep(night := 8 * 3600)
+    os.utime(blobs.folder / "archive.part", (time.time() - night,) * 2)
+    grid.run(1)
+    blobs.write("archive", 5, b" second")
+    assert (blobs.folder / "archive.part").read_bytes() == b"first second"
+
+
+@pytest.mark.parametrize("home", [0, 1])
+def test_a_job_that_is_purged_while_it_is_being_retried_fails_and_says_why(pretend, home):
+    grid = pretend({"a": {"nodes": 1}, "b": {"nodes": 0}})
+    job, site = grid.submit(home, 1, 1), grid.processes[home]
+    grid.run(5)
+    plan = site.store.to_retry([job])
+    site.store.purge(grid.now)
+    site.peer.retry(plan.jobs, JobChange(), pytest.fail)
+    grid.run(60)
+    assert (grid.fate(job), grid.invocations[job].problem) == ("failed", PURGED)
 
 
 def test_on_a_small_disk(tmp_path):

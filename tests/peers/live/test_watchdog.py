@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from peergrid.peers.live.files.attempt_folders import attempt_name
 from peergrid.peers.live.process.attempt import Attempt, Launch
 from peergrid.peers.live.process.devices import Devices
 from peergrid.peers.live.process.process_tags import VARIABLE, tagged
@@ -67,6 +68,14 @@ class Bench:
 def bench(tmp_path):
     yield (bench := Bench(tmp_path))
     bench.executor.close()
+
+
+def test_an_attempt_whose_script_cannot_be_written_keeps_no_cpus_or_gpus(bench):
+    (folder := bench.folder / "attempts" / attempt_name(KEY)).mkdir(parents=True)
+    (folder / "script").touch()  # in the way of its copy, which then fails as on a full disk
+    with pytest.raises(FileExistsError):
+        bench.start("job.sh", script=b"#!/bin/sh")
+    assert not bench.executor._devices._taken
 
 
 def test_arguments_reach_the_command_as_they_are(bench):
