@@ -7,6 +7,7 @@ if there is none for its need, as any message may be delayed.
 from collections.abc import Iterable, Mapping
 from typing import Protocol, runtime_checkable
 
+from peergrid.peers.handoff import Inquiry
 from peergrid.policies.job import Job
 from peergrid.policies.scheduler.delegated import DelegatedScheduler, Prospects
 from peergrid.policies.scheduler.need import Need, need_of
@@ -25,6 +26,9 @@ class BatchQueue(Protocol):
     def want(self, demand: Mapping[Need, int]) -> None:
         """So many pilots for each need."""
 
+    def may_have_strays(self) -> bool:
+        """Whether an attempt that the site's journal has lost may still be running there."""
+
 
 class Delegation:
     def __init__(self, queue: BatchQueue) -> None:
@@ -40,6 +44,8 @@ class Delegation:
         return False not in set(map(self._queue.ask, needs))
 
     def passes(self, letter: Incoming) -> bool:
+        if isinstance(letter[1], Inquiry):  # which home repeats, so it need not be kept
+            return not self._queue.may_have_strays()
         job = getattr(letter[1], "job", None)
         if isinstance(job, Job) and not self.can_bid([job]):
             self._held.append(letter)

@@ -112,6 +112,10 @@ class BatchExecutor:
         self._pilots.want(demand)
         self._make_calls()
 
+    def may_have_strays(self) -> bool:
+        pilots = self._pilots.all.values()
+        return not self._pilots.is_known or any(pilot.is_stray for pilot in pilots)
+
     # For the backend.
 
     def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None:

@@ -89,6 +89,12 @@ class Pilot:
         return is_unread and bool(self.job and not (self.job.is_pending or self.job.is_over))
 
     @property
+    def is_stray(self) -> bool:
+        """It may be running an attempt that this process does not know of."""
+        has_an_attempt = bool(self.folder.taken) or self.may_hide_an_attempt
+        return has_an_attempt and not (self.is_taken or self.is_over)
+
+    @property
     def is_ready(self) -> bool:
         if not (self.is_free and self.reading and self.job):
             return False

@@ -125,6 +125,9 @@ class PretendCluster(PretendExecutor):
     def want(self, demand):
         self.demand = demand
 
+    def may_have_strays(self):
+        return False
+
     def prospects(self):
         ready, room = {}, self.room - len(self.runs)
         for need, wanted in self.demand.items():

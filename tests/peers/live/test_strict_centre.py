@@ -98,6 +98,21 @@ def test_fifty_jobs_run_once_each_through_a_night_without_a_connection(at_centre
     grid.result()
 
 
+def test_a_site_without_its_journal_reports_no_job_lost_while_it_may_still_run(at_centre):
+    grid, centre, site = at_centre(room=2)
+    job = submit(grid, 0, 5 * HOURS, home=LAPTOP)
+    grid.run(30)
+    with site.store.database as database:
+        database.execute("DELETE FROM records")
+    centre.is_reachable, site.pause = False, MINUTE
+    site.boot()
+    grid.run(1 * HOURS)
+    assert (grid.ticket(job).attempt, grid.ticket(job).site) == (1, CENTRE)
+    centre.is_reachable = True
+    grid.run(1 * HOURS)
+    assert (centre.runs, len(centre.in_state("RUNNING"))) == (["task0", "task0"], 1)
+
+
 def test_a_long_poll_is_a_floor_and_jobs_still_start_promptly(at_centre):
     grid, centre, _ = at_centre(room=12, poll=60)
     jobs = [submit(grid, number, 5, limit=600 + 60 * number) for number in range(14)]
