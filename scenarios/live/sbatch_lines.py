@@ -28,6 +28,15 @@ _SAME |= {"partition": "queue", "output": "stdout", "error": "stderr"}
 _UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 604800}
 _HOURS = {"midnight": "00:00", "noon": "12:00", "fika": "15:00", "teatime": "16:00"}
 _GPU = re.compile(r"(gres[/:])?gpu(:|$)")
+# The options of a call of srun. A word after one is its value if it begins with a digit, or if
+# the option is among those that are known to take one.
+_WITH_A_VALUE = (
+    r"-[ADJceimoptwx]|--(?:mem|gpus|cpus-per|time|gres|job-name|output|error|mpi|hint|partition"
+    r"|distribution|nodelist|chdir|export|\w+[-_]bind)[\w-]*"
+)
+_SRUN = re.compile(
+    rf"(?<![\w.-])srun[ \t]+((?:(?:{_WITH_A_VALUE})[ \t]+\S+[ \t]+|-\S+[ \t]+(?:\d\S*[ \t]+)?)*)"
+)
 
 
 def has_sbatch_lines(script: str) -> bool:
@@ -119,8 +128,7 @@ def fewest_nodes(sbatch: Iterable[str]) -> int:
 
 def starts_several_tasks(script: str, tasks: int) -> bool:
     """Whether one of its `srun` commands does, as far as its text tells."""
-    code = _code_of(script)
-    for arguments in re.findall(r"(?<![\w.-])srun[ \t]+((?:-\S+[ \t]+(?:\d+[ \t]+)?)*)", code):
+    for arguments in _SRUN.findall(_code_of(script)):
         stated = re.search(r"(?:^|\s)(?:-n|--ntasks[= ])\s*(\d+)\b", arguments)
         if (int(stated[1]) if stated else tasks) > 1:
             return True

@@ -171,6 +171,10 @@ def _with_files(
     words, place, named = list(words), program.place if program else 0, list[Path]()
     if options.chdir is None:
         words[place + 1 :], paths = files_named(words[place + 1 :], notices)
+        # An earlier result that was sent along could pass for this job's.
+        for path in sorted(set(paths) & set(map(Path, options.outputs)) - set(options.inputs)):
+            notices.append(f"{path} is an --output, so it is sent along only as an --input")
+            paths = [other for other in paths if other != path]
         inputs = [*map(Path, options.inputs), *(path for path in paths if not is_inside(path))]
         names = list(map(name_of, inputs))
         named = [p for p in paths if is_inside(p) and not any(map(p.is_relative_to, names))]

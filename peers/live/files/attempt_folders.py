@@ -26,6 +26,7 @@ from .archive import Entry, Skip, extract, members_of, pack, walk
 from .blobs import HEAD_BYTES, Blobs, room_in
 
 WORK, GIVEN = "work", "given"  # within an attempt's folder. The second lists its inputs.
+FAILURE = "failure"  # there too. In it, the shell code around a command says why the job failed.
 UNSENT = "unsent"  # within a site's folder, for outputs that there was no room to pack
 COPIED_LOG_BYTES = 16_000_000
 MOST_REMARKS = 20
@@ -93,6 +94,8 @@ class AttemptFolders:
         def skip(path: Path, why: str) -> None:
             status.remarks.append(f"{shown(path.relative_to(work))} was not kept: {why}")
 
+        with suppress(OSError):
+            _fail(status, [(folder / FAILURE).read_text("utf-8", "replace").strip()])
         for name in STREAMS:
             try:
                 setattr(output, name, self.blobs.from_file(folder / name, COPIED_LOG_BYTES))
@@ -189,7 +192,7 @@ def remove(folder: Path) -> None:
 
 
 def _fail(status: ExitStatus, remarks: list[str]) -> None:
-    """A command that does not deliver its outputs has failed."""
+    """A command that did not do all its work has failed, whatever its exit code."""
     status.remarks += remarks
     if remarks and status.ending is Ending.COMPLETED:
         status.ending = Ending.ERRED

@@ -116,7 +116,7 @@ send_result() {
             : >$name.cut
     done
     {
-        for name in node unstarted std{out,err}{,.cut}; do [[ -f $name ]] && printf '%s\0' $name; done
+        for name in node failure std{out,err}{,.cut}; do [[ -f $name ]] && printf '%s\0' $name; done
         if (($# > 1)); then find_outputs "$@"; else find_changes; fi
     } | LC_ALL=C tar --create --file=- "${links[@]}" --hard-dereference --no-recursion \
         --ignore-failed-read --null --files-from=-

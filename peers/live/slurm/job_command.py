@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import structs
 
-from peergrid.peers.live.files.attempt_folders import WORK, shown
+from peergrid.peers.live.files.attempt_folders import FAILURE, WORK, shown
 from peergrid.peers.live.process import environment
 from peergrid.peers.live.process.spawning import setting
 from peergrid.peers.live.requests import Invocation, Layout, variables_as_bytes
@@ -19,7 +19,6 @@ from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.sbatch.variables import OF_A_LOGIN, without_a_parents
 from .shell import quoted
 
-UNSTARTED = "unstarted"  # a file in a pilot's folder, which says why its job could not start
 _ADVICE = "To run it in a folder of its own, send its files with --input and give no --chdir"
 _OURS = "PEERGRID_INHERITED"
 FORGET_OURS = f"unset -v ${_OURS} {_OURS} 2>/dev/null\n"
@@ -89,7 +88,7 @@ def job_command(invocation: Invocation) -> str:
     folder = directory_of(invocation)
     why = f"it cannot enter {shown(os.fsdecode(folder))} on the cluster. {_ADVICE}"
     lines.append(
-        f"cd -- {quoted(folder)} || {{ echo {quoted(why)} | tee {UNSTARTED} >&2; exit 126; }}"
+        f"cd -- {quoted(folder)} || {{ echo {quoted(why)} | tee {FAILURE} >&2; exit 126; }}"
     )
     lines.append('export SLURM_SUBMIT_DIR="$PWD" SLURM_EXPORT_ENV=ALL')  # and not its pilot's
     inherited = (invocation.inherited or {}).items()

@@ -31,7 +31,7 @@ from peergrid.peers.live.requests import (
     Output,
 )
 from peergrid.peers.records import Ending
-from .job_command import UNSTARTED, directory_of, job_command
+from .job_command import directory_of, job_command
 from .shell import NoReply, last_line, quoted
 from .workdir import HUNDREDTH, Workdir
 
@@ -108,8 +108,6 @@ def stage_out(
             raise NoReply(last_line(errors) or "its outputs did not arrive")
         extract(members_in(answer, answer.tell() + size), folder)
     status.remarks += ["its logs and outputs were gone from the cluster"] * (not size)
-    if (folder / UNSTARTED).exists():
-        status.remarks.append((folder / UNSTARTED).read_text("utf-8", "replace").strip())
     for name in (name for name in STREAMS if (folder / f"{name}.cut").exists()):
         kept = (folder / name).stat().st_size
         status.remarks.append(f"its {name} was cut after {kept:,} bytes: the disk is nearly full")

@@ -161,6 +161,7 @@ def test_with_no_partition_it_gets_the_default_or_one_that_is_open(asked, lines,
     ("lines", "obstacle"),
     [
         ("-p short -A lab -n2 --mem=0\nsrun -n 1 true", None),
+        ("-n2\nsrun --cpu-bind cores --mem 1G -J one -n 1 x -n 2", None),
         ("-n2\n# srun x\nmpirun x", None),
         ("-p gpu", "it has no queue gpu"),
         ("--gres=shard:2", "it has no gres shard"),

@@ -102,6 +102,15 @@ def test_files_that_arguments_name_are_sent_and_yield_to_a_parents(write, tmp_pa
     assert notices == [". is not sent along: give --chdir . to run here, or --input"]
 
 
+def test_an_earlier_result_is_not_sent_to_pass_for_a_new_one(write, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write("old", "out"), write("text", "in")
+    command, given = ["sort", "-o", "./out", "in"], {"outputs": ["out"]}
+    assert list(files_in(prepare(command, given, [], None)[1].inputs)) == ["in"]
+    inputs = prepare(command, given | {"inputs": ["out"]}, notices := [], None)[1].inputs
+    assert (sorted(files_in(inputs)), notices) == (["in", "out"], [])
+
+
 def test_any_other_script_is_sent_along(submit):
     invocation = submit("date")[1]
     assert (invocation.directory, invocation.command[-2]) == (None, b"./j.sh")
