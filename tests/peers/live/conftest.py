@@ -9,6 +9,7 @@ from heapq import heappop, heappush
 from itertools import count
 
 import pytest
+from msgspec import structs
 
 from peergrid.peers.copies.writer import NoQuorum
 from peergrid.peers.engines.copies.file_holder import FileHolder
@@ -60,6 +61,8 @@ class PretendExecutor:
         self.grid.invocations[start.job.id] = invocation
 
     def steer(self, key, deadline=None, rate=None, ending=None, most_grace=None):
+        if key not in self.runs:  # it was started on another node, so the watchdog ignores this too
+            return
         if deadline and self.end(key)[0] > self.grid.now:
             self.runs[key][2] = deadline
         if ending:
@@ -228,6 +231,7 @@ class Process:
                 for blob in (blob for blob in found.inputs if blob.name):
                     content = b"".join(pieces_of(blob, home.piece))
                     peer.store.parcels.blobs.write(blob.name, 0, content)
+                found.inputs = [structs.replace(blob, copied=0) for blob in found.inputs]
                 peer.store.parcels.add_later(request.job, INVOCATION, found)
             peer.post(Transferred(request.job, request.attempt, request.outward))
 
@@ -309,7 +313,7 @@ class PretendGrid:
         if size:
             writer = BlobWriter(self.processes[site].store.parcels.blobs.write)
             writer.add(archive_of({"in": bytes(size)})[0].head)
-            invocation.inputs = [writer.finish(copied=0)]
+            invocation.inputs = [writer.finish(copied=writer.size)]
         request, home = (
             Submission(str(next(self._number)), job, invocation, tasks),
             self.processes[site],

@@ -244,7 +244,8 @@ def test_every_policy_keeps_its_promise_through_any_mix_of_commands_and_faults(p
     settings = {"grid.policy": policy, "grid.lease": 20, "grid.threshold": 0, "grid.hold": 30}
     if not (scheduler := SCHEDULERS[seed % len(SCHEDULERS)]):
         sites["d"] = {"backend": "slurm", "nodes": 8}  # it runs four jobs at once
-    grid = pretend(sites, settings | {"grid.max_replans": 50} | scheduler)
+    nodes = 3 if seed % 5 == 4 else 1  # with three, a site comes back on any, from its copies
+    grid = pretend(sites, settings | {"grid.max_replans": 50} | scheduler, nodes)
     jobs, cancelled, retried = {0: [], 1: []}, set(), set()
     for _ in range(60):
         site, draw = random.randrange(4), random.random()
@@ -262,12 +263,12 @@ def test_every_policy_keeps_its_promise_through_any_mix_of_commands_and_faults(p
             retried.update(grid.retry(*some).jobs)
         elif draw < 0.73:
             grid.processes[home].store.purge(grid.now)
-        elif draw < 0.76:
+        elif draw < 0.76 and nodes == 1:
             grid.sleep(random.choice([8, 100]))
         elif draw < 0.82:
             grid.processes[site].peer.set_mode(random.choice(["up", "draining"]))
         elif draw < 0.94:
-            random.choice(list(grid.processes.values())).boot()
+            random.choice(list(grid.processes.values())).boot(random.randrange(nodes))
         else:
             grid.cut_off = random.choice([set(), {site}])
         held = {one.job.id for one in grid.processes[home].store.tickets() if one.job.terms.is_held}
