@@ -49,7 +49,7 @@ GLANCE_SECONDS = 2  # after this, what a site has saved stands in for its answer
 
 
 class Client:
-    """Of one run of a grid, through the gateway on this machine."""
+    """Reaches one run of a grid through the gateway on this machine."""
 
     def __init__(self, address: Address) -> None:
         self.address, self._run = address, Run(address)
@@ -96,7 +96,7 @@ class Client:
         return answer
 
     def ask_all(self, sites: Sequence[int], seconds: float, *request: object) -> list[Any]:
-        """Each site's answer, or its error. A gateway that hangs costs only one glance."""
+        """Returns each site's answer or error. A hung gateway is given only one short wait."""
         is_glance, places = seconds == GLANCE_SECONDS, list(map(site_place, sites))
         if is_glance and self._mute:
             raise self._mute
@@ -180,7 +180,7 @@ class Journal:
 
 
 def _furthest(paths: list[Path]) -> Path | None:
-    """Of equals, the first. A site may have moved, and left an old journal behind."""
+    """The first of the journals that got furthest. A site that moves leaves an old one behind."""
     found = {path: standing_in(path) for path in paths if path.exists()}
     positions = {path: one.position if one else (0, 0) for path, one in found.items()}
     return max(positions, key=positions.__getitem__, default=None)

@@ -61,7 +61,7 @@ class UnsoundJournal(EngineError):
 
 
 class TooFewCopies(UnsoundJournal):
-    """Those that are out of reach may have more. It passes when their nodes are back."""
+    """Copies that are out of reach may be newer. This passes when their nodes are back."""
 
 
 class Address(Struct):
@@ -268,7 +268,7 @@ class LiveState(Struct):
     remarks: dict[str, str] = msgspec.field(default_factory=dict)  # by subject; the latest are last
 
     def remark(self, subject: str, text: str | None) -> None:
-        """Of what only this site knows about a job, or about those with one need."""
+        """Notes what only this site knows about a job, or about all the jobs with one need."""
         self.remarks.pop(subject, None)
         if text:
             self.remarks[subject] = text[:REMARK_LENGTH]

@@ -63,7 +63,7 @@ def _add(table: Document, learnt: Document) -> None:
 
 
 def _access_in(text: str, groups: list[str]) -> Iterator[tuple[str, Document]]:
-    """Of each partition that `scontrol` lists, for a user who is in those groups."""
+    """The access that a user in those groups has to each partition that `scontrol` lists."""
     for line in re.findall(r"(?m)^PartitionName=.*", text):
         keys = dict(re.findall(r"(\w+)=(\S*)", line))
         allowed, *lists = (

@@ -33,7 +33,7 @@ class JobFilter:
         states: str | Iterable[str] = (),
         name: str | None = None,
     ) -> "JobFilter":
-        """As a user gave it. Each job must exist."""
+        """Reads a filter as a user gave it. Each job must exist."""
         jobs, states = sites.jobs(ids), [states] if isinstance(states, str) else list(states)
         for state in states:
             if state not in OPEN + ENDED:
@@ -44,7 +44,7 @@ class JobFilter:
         return cls(jobs, states, name)
 
     def ids(self, sites: Connection, begun: Begun = ()) -> tuple[list[int], dict[int, str]]:
-        """With the reason for each site whose jobs are missing."""
+        """Returns the jobs that match, and the reason for each site that could not be asked."""
         if self.jobs and not self.states and self.name is None:
             return list(self.jobs), {}
         found, problems = self._ask(sites, begun, "ids")

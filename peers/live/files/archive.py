@@ -114,7 +114,7 @@ def members_of(archives: Sequence[Blob], read: Read) -> Iterator[Member]:
 
 
 def members_in(stream: IO[bytes], end: int) -> Iterator[Member]:
-    """Those that are whole before that offset. An archive needs no mark at its end."""
+    """The members that are whole before the offset `end`. An archive needs no mark at its end."""
     if stream.tell() >= end:
         return
     try:

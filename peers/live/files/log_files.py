@@ -15,7 +15,7 @@ Symbols = dict[str, int | str]
 
 
 def symbols_of(job: int, array: int | None, task: int | None, name: str, user: str) -> Symbols:
-    """Those of sbatch's filename patterns, but for %N, which only the job's node knows."""
+    """The value of each letter in sbatch's filename patterns. Only the job's node knows %N."""
     task = NO_TASK if task is None else task
     numbers: Symbols = {
         "j": job,
@@ -30,7 +30,7 @@ def symbols_of(job: int, array: int | None, task: int | None, name: str, user: s
 
 
 def paths_of(files: LogFiles, node: str) -> dict[str, bytes]:
-    """By the name of the stream."""
+    """The path of each stream's file, with its pattern filled in."""
     symbols = {**files.symbols, "N": node.partition(".")[0]}
 
     def replace(found: re.Match[str]) -> str:

@@ -110,7 +110,7 @@ class LiveActor:
         return await asyncio.to_thread(self._process.ready().store.piece, name, offset)
 
     async def write(self, name: str, offset: int, piece: bytes, left: int) -> None:
-        """A piece of a result, of which so many bytes have yet to be written."""
+        """Takes a piece of a result. `left` is how many of its bytes have yet to be written."""
         (blobs := self._process.ready().store.parcels.blobs).check_room(left)
         await asyncio.to_thread(blobs.write, name, offset, piece)
 
@@ -132,7 +132,7 @@ class LiveActor:
         return getattr(self._process.ready().store, method)(*arguments)
 
     async def logs(self, key: AttemptKey, offsets: Sequence[int]) -> list[bytes] | None:
-        """A piece of each, if the attempt runs here, or its output has yet to go home."""
+        """A piece of each log, if the attempt runs here, or its output has yet to go home."""
         peer = self._process.ready()
         if key in peer.backend.open:
             return await asyncio.to_thread(self._process.executor.logs, key, offsets)

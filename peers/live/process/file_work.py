@@ -64,7 +64,7 @@ class FileWork:
         return True
 
     def endings(self) -> Iterator[tuple[AttemptKey, ExitStatus]]:
-        """It also launches the attempts whose inputs are there."""
+        """Yields the attempts that are over, and launches those whose inputs are unpacked."""
         for key in [key for key, one in self._unpacking.items() if one.future.done()]:
             unpacking = self._unpacking.pop(key)
             ending = unpacking.changes.get("ending")

@@ -27,7 +27,7 @@ _OF_A_SHELL = re.compile(
 
 
 class JobProcess(Popen[bytes]):
-    """It also learns, as it ends, what it and the children that it waited for have used."""
+    """A process that notes, when it ends, the CPU time and memory that it and its children used."""
 
     cpu_time: int | None = None
     peak_memory: int | None = None

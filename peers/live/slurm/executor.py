@@ -86,7 +86,7 @@ class BatchExecutor:
         return reason and f"{reason}, so it submits no more. To go on: peergrid resume {self._name}"
 
     def resume(self) -> None:
-        """After a refused login, or after someone kept cancelling its pilots."""
+        """Goes on calling the cluster after a refused login, or after pilots were cancelled."""
         self._workdir.login.stop.clear()
         self._pilots.resume()
         transfers = (attempt.transfer for attempt in self._attempts.values())
@@ -179,7 +179,7 @@ class BatchExecutor:
         return attempt.output
 
     def logs(self, key: AttemptKey, offsets: Sequence[int]) -> list[bytes]:
-        """It waits for the cluster, so it is for another thread. It looks for more once a poll."""
+        """Call this in a thread, as it waits for the cluster. It looks for more once a poll."""
         attempt = self._attempts.get(key)
         if not (attempt and attempt.pilot) or attempt.to_stage:
             return [b"", b""]

@@ -147,7 +147,7 @@ class Pilots:
 
     @property
     def longest_wait(self) -> int | None:
-        """Of the pilots that are pending."""
+        """How long the oldest pending pilot has waited."""
         since = [pilot.known_since for pilot in self.all.values() if pilot.is_pending]
         return steady_time() - min(since) if since else None
 
@@ -195,7 +195,7 @@ class Pilots:
             self._begin(lists, new)
 
     def _awaits_a_start(self) -> bool:
-        """Only then is a look between two listings worth its connection."""
+        """Whether a pilot may start soon. Only then is it worth a look between two listings."""
         waits = any(pilot.is_free and not pilot.is_ready for pilot in self.all.values())
         return waits and not self.problem
 

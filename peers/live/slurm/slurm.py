@@ -119,7 +119,7 @@ class Slurm:
 
 
 def _obstacle(reason: str, partitions: str) -> Obstacle | None:
-    """Of several partitions, the reason is that of only one, and the job may start in another."""
+    """With several partitions, Slurm gives the reason for one, and the job may start in another."""
     found = next((kind for kind, names in _OBSTACLES.items() if names.fullmatch(reason)), None)
     holds = "," not in partitions or found is Obstacle.LAUNCH or _OF_ANY_PARTITION.fullmatch(reason)
     return found if holds else None
