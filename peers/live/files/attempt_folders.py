@@ -30,6 +30,7 @@ FAILURE = "failure"  # there too. In it, the shell code around a command says wh
 UNSENT = "unsent"  # within a site's folder, for outputs that there was no room to pack
 COPIED_LOG_BYTES = 16_000_000
 MOST_REMARKS = 20
+EMPTY_FOLDERS_KEPT = 100
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -37,6 +38,7 @@ class AttemptFolders:
     def __init__(self, site_folder: Path) -> None:
         self._folder, self.blobs = site_folder / "attempts", Blobs(site_folder)
         self._remover = ThreadPoolExecutor(1)
+        self._spent = 0  # how many folders are in the bin
         for spent in self._folder.glob("spent-*"):  # which an earlier process left
             self._remover.submit(remove, spent)
 
@@ -74,12 +76,12 @@ class AttemptFolders:
                 pieces[name] = os.pread(file.fileno(), PIECE_BYTES, offset)
         return list(pieces.values())
 
-    def is_bare(self, key: AttemptKey) -> bool:
-        """Whether it made no file and only short logs, so that a thread would be a waste."""
-        folder = self.of(key)
+    def made_nothing(self, key: AttemptKey) -> bool:
+        """Whether it left no file and no log, as many short jobs do."""
+        folder = f"{self._folder}/{attempt_name(key)}"
         try:
-            with os.scandir(folder / WORK) as made, os.scandir(folder) as logs:
-                return not any(made) and all(log.stat().st_size <= HEAD_BYTES for log in logs)
+            names = os.listdir(folder)  # noqa: PTH208  (a Path for each would cost as much again)
+            return not (os.listdir(f"{folder}/{WORK}") or {*STREAMS} & {*names})  # noqa: PTH208
         except OSError:
             return False
 
@@ -120,14 +122,22 @@ class AttemptFolders:
         note_missing(status, missing)
         return output
 
-    def clear(self, key: AttemptKey) -> None:
-        """In the background, since a job may leave millions of files."""
+    def clear(self, key: AttemptKey, is_empty: bool = False) -> None:
+        """In the background, since a job may leave millions of files.
+
+        Empty folders take no room, so they wait to be removed together.
+        """
         try:
-            spent = self.of(key).rename(self._folder / f"spent-{secrets.token_hex(8)}")
+            if not self._spent:
+                self._bin = self._folder / f"spent-{secrets.token_hex(8)}"
+                self._bin.mkdir()
+            self._spent += 1
+            self.of(key).rename(f"{self._bin}/{self._spent}")
         except OSError:  # as on a full disk
             remove(self.of(key))
-        else:
-            self._remover.submit(remove, spent)
+        if self._spent and (not is_empty or self._spent >= EMPTY_FOLDERS_KEPT):
+            self._remover.submit(remove, self._bin)
+            self._spent = 0
 
     def clear_all(self) -> None:
         self._remover.submit(remove, self._folder).result()

@@ -16,6 +16,7 @@ from peergrid.peers.records import WITH_OUTPUT, Ending
 from peergrid.policies.timebase import SECOND
 
 THREADS = 16
+_NOTHING = Output()
 # It takes the reason why the attempt cannot run, if any, and how the attempt was steered meanwhile.
 Launcher = Callable[[str | None, dict[str, Any]], None]
 
@@ -58,7 +59,8 @@ class FileWork:
         invocation = self._invocations.pop(key)
         if status.ending not in WITH_OUTPUT:
             return False
-        if not invocation.log_files and self._folders.is_bare(key):
+        if not (invocation.log_files or invocation.outputs) and self._folders.made_nothing(key):
+            self._packed[key] = _NOTHING
             return False
         self._packing[key] = self._begin(self._folders.output, key, invocation, status), status
         return True
@@ -84,13 +86,12 @@ class FileWork:
             yield key, status
 
     def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output:
-        """Outputs are packed here only if they are tiny, or an earlier process ran the attempt."""
+        """Outputs are packed here only if an earlier process ran the attempt."""
         return self._packed.get(key) or self._folders.output(key, _at_the_end(invocation), status)
 
     def clear(self, key: AttemptKey) -> None:
         self._invocations.pop(key, None)
-        self._packed.pop(key, None)
-        self._folders.clear(key)
+        self._folders.clear(key, is_empty=self._packed.pop(key, None) is _NOTHING)
 
     def _begin(self, work: Callable[..., Any], *arguments: object) -> Future[Any]:
         (future := self._threads.submit(work, *arguments)).add_done_callback(self._wake)

@@ -31,6 +31,7 @@ class JobProcess(Popen[bytes]):
 
     cpu_time: int | None = None
     peak_memory: int | None = None
+    _parents_peak = 0  # as it was last read. It never falls.
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self._reaping = Lock()
@@ -56,15 +57,16 @@ class JobProcess(Popen[bytes]):
         if pid:
             self.cpu_time = from_seconds(usage.ru_utime + usage.ru_stime)
             peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-            self.peak_memory = peak if peak > _inherited_peak() else None
+            self.peak_memory = peak if self._is_its_own(peak) else None
             self.returncode = os.waitstatus_to_exitcode(status)
 
-
-def _inherited_peak() -> int:
-    """Linux starts a process at its parent's peak memory, so a smaller peak cannot be told."""
-    if sys.platform != "linux":
-        return 0
-    return 1024 * int(Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()[0])
+    @classmethod
+    def _is_its_own(cls, peak: int) -> bool:
+        """Linux starts a process at its parent's peak memory, so a smaller peak cannot be told."""
+        if sys.platform == "linux" and peak > cls._parents_peak:
+            status = Path("/proc/self/status").read_bytes()
+            cls._parents_peak = 1024 * int(status.partition(b"VmHWM:")[2].split()[0])
+        return peak > cls._parents_peak
 
 
 def spawn(
