@@ -230,6 +230,9 @@ def _with_open_ends(
         stays, ATTEMPT, "semi", maintain_order="left"
     )
     deadlines = {(job, attempt): until for job, attempt, until in grants[*ATTEMPT, "value"].rows()}
+    evictions = records.filter(kind=r.Evicted.kind).join(stays, ATTEMPT, "semi")
+    for job, attempt, evicted in evictions[*ATTEMPT, "time"].rows():  # its CPUs went to others
+        deadlines[job, attempt] = min(evicted, deadlines.get((job, attempt), end))
     more: list[Row] = []
     for start, site, job, attempt in stays["time", "peer", *ATTEMPT].rows():
         until = max(start, min(end, last_seen[site], deadlines.get((job, attempt), end)))

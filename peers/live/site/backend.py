@@ -19,7 +19,7 @@ from peergrid.peers.live.files.parcels import invocation_for
 from peergrid.peers.live.requests import ExitStatus, Invocation, Layout, Output
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.peers.ports import OpenRun, open_runs
-from peergrid.peers.records import WITH_OUTPUT, DeadlineSet, EndAssumed, Ended, Ending
+from peergrid.peers.records import WITH_OUTPUT, DeadlineSet, EndAssumed, Ended, Ending, Evicted
 from peergrid.policies.job import Job
 from peergrid.policies.timebase import NEVER, SECOND
 from .clock import LiveClock
@@ -66,11 +66,14 @@ class LiveBackend:
         unless the executor can adopt them.
         """
         self.layout, self._site, self._store, self._clock = layout, site, store, clock
-        self.open = open_runs(store.read().rows)
+        self.open = open_runs(rows := store.read().rows)
         self._unstarted: dict[AttemptKey, int] = {}  # with when to tell the peer
         self._invocations: dict[AttemptKey, Invocation] = {}  # what is needed of them at the end
         self._spent: list[AttemptKey] = []  # their files go once their endings are saved
         self._evicted: dict[AttemptKey, int] = {}  # with when their CPUs went to others
+        for row in rows:
+            if row[1] == Evicted.kind and row[3:5] in self.open:
+                self._evicted.setdefault(row[3:5], row[0])
         self._executor, self._copies_deadline = executor, NEVER
         elsewhere, self._unseen = set(store.state().unseen), set[AttemptKey]()
         self._longest_lease = lease = max(store.state().lease, layout.grid.settings.lease)
@@ -127,7 +130,7 @@ class LiveBackend:
         if run := self.open.get(key := (command.job.id, command.attempt)):
             run.dropped = command.time if command.ending is Ending.EXPIRED else run.dropped
             if command.ending is Ending.PREEMPTED:
-                self._evicted[key] = command.time
+                self._evicted.setdefault(key, command.time)
             # An attempt that is void may be running elsewhere already.
             most_grace = 0 if command.ending is Ending.EXPIRED else NEVER
             self._executor.steer(key, ending=command.ending, most_grace=most_grace)

@@ -222,3 +222,18 @@ def test_a_home_waits_for_the_lease_that_it_granted(pretend):
     assert grid.starts == [job]
     grid.run(20)
     assert grid.starts == [job, job]
+
+
+def test_an_unseen_attempt_has_no_cpus_in_the_history_once_it_is_preempted(pretend):
+    changes = {"scheduler.preempt": "requeue", "grid.lease": 80}
+    grid = pretend({"a": {"nodes": 1}}, changes, nodes=3)
+    grid.submit(0, 100)
+    grid.run(1)
+    grid.processes[0].boot(node=1)
+    urgent = grid.submit(0, 5, priority=10)
+    grid.run(20)
+    assert grid.fate(urgent) == "completed"
+    grid.result()
+    grid.processes[0].boot()
+    grid.run(300)
+    grid.result()
