@@ -93,7 +93,9 @@ def test_audit_and_explain_read_the_history_alone(cli, run):
 def test_a_chaos_failure_prints_a_command_that_repeats_it(cli, monkeypatch):
     assert cli("chaos", "--runs", 2)[0] == 0
     monkeypatch.setattr("peergrid.peers.handoff.DRIFT_MARGIN", -4)
-    code, out, _ = cli("chaos", "--runs", 3, "--out", "failed", "--shrink", 0)
+    options = "--runs", 1, "--out", "failed", "--shrink", 0
+    tries = (cli("chaos", "--seed", seed, *options) for seed in range(1, 60))
+    code, out, _ = next(answer for answer in tries if answer[0])
     again = out.split("To repeat it: peergrid ")[1].splitlines()[0].split()
     assert (code, cli(*again)[0]) == (1, 1)
     assert cli("run", f"failed/chaos-{again[2]}.toml", *INLINE, "--no-report")[0] == 1

@@ -86,9 +86,8 @@ class Workdir:
         give_up = time.monotonic() + WITHDRAWAL_SECONDS
         while self.cancel_all():
             time.sleep(min(poll, 1))  # most jobs are gone by then
-            queue = self.shell.steps(f"{self.enter}step queue {dialect.listing(self.label)}")[
-                "queue"
-            ]
+            listing = f"{self.enter}step queue {dialect.listing(self.label)}"
+            queue = self.shell.steps(listing)["queue"]
             if queue.code:
                 raise EngineError(last_line(queue.text))
             if all(job.is_over for job in dialect.listed(queue.text)):

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import pytest
 
+from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live import system_clocks
 from peergrid.peers.live.slurm import workdir
 from peergrid.peers.live.slurm.pilots import SUBMISSIONS_PER_POLL
 from peergrid.policies.timebase import MINUTE, SECOND
-from peergrid.scenarios.live import clusters
 from tests.peers.live.strict_centre import (
     DEFAULT_TIME,
     MAX_WALL,
@@ -236,6 +236,7 @@ def test_down_lists_once_a_poll_while_jobs_linger(at_centre):
     grid, centre, _ = at_centre(room=0)
     submit(grid, 0, 5, limit=600), grid.run(5)
     centre.cancel, centre.calls = lambda jobs: None, []
-    (notice,) = clusters.withdraw(grid.layout, [CENTRE], grid.state.path, for_good=False)
-    assert ("has yet to" in notice, len(centre.times_of("squeue")) > 1) == (True, True)
+    with pytest.raises(EngineError, match="has yet to"):
+        workdir.Workdir.of(grid.layout, CENTRE, str(grid.state.path)).withdraw()
+    assert len(centre.times_of("squeue")) > 1
     check_pacing(centre, 10)
