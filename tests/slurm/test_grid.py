@@ -129,6 +129,25 @@ def test_commands_files_endings_and_refusals(slurm, shared, tmp_path, monkeypatc
         assert fate(grid, id_)[:2] == ("completed", 2)
 
 
+def test_a_script_gets_its_lines_a_login_and_its_grace(slurm, shared, monkeypatch):
+    monkeypatch.chdir(shared)
+    monkeypatch.setenv("A_SECRET", "kept here")
+    (shared / "asks.sh").write_text(
+        "#!/bin/bash\n#SBATCH -N2 --ntasks-per-node=3 --mem=0 -p main\n"
+        'echo "$SLURM_TASKS_PER_NODE $SLURM_JOB_PARTITION [$A_SECRET] [$NAMED]"\n'
+    )
+    (shared / "saves.sh").write_text(
+        "#!/bin/bash\n#SBATCH -n2\n"
+        "srun bash -c 'trap \"sleep 1; touch saved-$SLURM_PROCID; exit\" TERM; sleep 600 & wait'\n"
+    )
+    with grid_of(slurm, shared, {"free": site_of(slurm.free)}) as grid:
+        asks = grid.submit(["./asks.sh"], env={"NAMED": "sent"})
+        saves = grid.submit(["./saves.sh"], time="6s", grace="10s")
+        assert (fate(grid, asks)[0], grid.logs(asks)[0]) == ("completed", b"3(x2) main [] [sent]\n")
+        assert fate(grid, saves)[0] == "timeout"
+    assert sorted(path.name for path in shared.glob("saved-*")) == ["saved-0", "saved-1"]
+
+
 def test_a_bad_account_sends_the_job_elsewhere(slurm, tmp_path):
     sites = {"busy": site_of(slurm.busy, options=["--account=broke"])}
     with grid_of(slurm, tmp_path, sites) as grid:
