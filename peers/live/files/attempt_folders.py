@@ -76,12 +76,15 @@ class AttemptFolders:
                 pieces[name] = os.pread(file.fileno(), PIECE_BYTES, offset)
         return list(pieces.values())
 
-    def made_nothing(self, key: AttemptKey) -> bool:
-        """Whether it left no file and no log, as many short jobs do."""
+    def made_nothing(self, key: AttemptKey, besides: str) -> bool:
+        """Whether its folder holds only an empty working folder and the file `besides`.
+
+        That is so for many short jobs, and `output` would then find nothing to do.
+        """
         folder = f"{self._folder}/{attempt_name(key)}"
         try:
             names = os.listdir(folder)  # noqa: PTH208  (a Path for each would cost as much again)
-            return not (os.listdir(f"{folder}/{WORK}") or {*STREAMS} & {*names})  # noqa: PTH208
+            return {*names} <= {WORK, besides} and not os.listdir(f"{folder}/{WORK}")  # noqa: PTH208
         except OSError:
             return False
 

@@ -14,6 +14,7 @@ from peergrid.peers.live.site.backend import PAUSE_AFTER_NO_ROOM
 from peergrid.peers.live.system_clocks import wall_time
 from peergrid.peers.records import WITH_OUTPUT, Ending
 from peergrid.policies.timebase import SECOND
+from .attempt import NOTE
 
 THREADS = 16
 _NOTHING = Output()
@@ -59,7 +60,8 @@ class FileWork:
         invocation = self._invocations.pop(key)
         if status.ending not in WITH_OUTPUT:
             return False
-        if not (invocation.log_files or invocation.outputs) and self._folders.made_nothing(key):
+        names_files = invocation.log_files or invocation.outputs
+        if not names_files and self._folders.made_nothing(key, besides=NOTE):
             self._packed[key] = _NOTHING
             return False
         self._packing[key] = self._begin(self._folders.output, key, invocation, status), status

@@ -354,8 +354,9 @@ def test_a_cluster_takes_none_of_this_machines_cpus():
     )
 
 
-def test_a_script_that_outlives_an_srun_of_several_tasks_has_failed(bench):
-    script = "trap : TERM; srun -n2 true; exit 0"
+@pytest.mark.parametrize("errors", ["", "exec 2>/dev/null; "], ids=["logged", "silent"])
+def test_a_script_that_outlives_an_srun_of_several_tasks_has_failed(errors, bench):
+    script = errors + "trap : TERM; srun -n2 true; exit 0"
     bench.start("sh", "-c", script, slurm_variables=["SLURM_JOB_ID"])
     status = bench.finish()[0]
     why = "srun: this site has no Slurm, so it cannot start 2 tasks"
