@@ -38,7 +38,7 @@ class AttemptFolders:
     def __init__(self, site_folder: Path) -> None:
         self._folder, self.blobs = site_folder / "attempts", Blobs(site_folder)
         self._remover = ThreadPoolExecutor(1)
-        self._spent = 0  # how many folders are in the bin
+        self._spent = 0  # how many folders have been moved to `_bin`, to be removed with it
         for spent in self._folder.glob("spent-*"):  # which an earlier process left
             self._remover.submit(remove, spent)
 
@@ -69,7 +69,7 @@ class AttemptFolders:
         return None
 
     def logs(self, key: AttemptKey, offsets: Sequence[int]) -> list[bytes]:
-        """A piece of each, while the attempt runs."""
+        """The next piece of a running attempt's standard output, and of its standard error."""
         pieces = dict.fromkeys(STREAMS, b"")
         for name, offset in zip(STREAMS, offsets, strict=True):
             with suppress(OSError), (self.of(key) / name).open("rb") as file:
@@ -89,9 +89,9 @@ class AttemptFolders:
             return False
 
     def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output:
-        """Without named outputs, it has all that the attempt made or changed in its own folder.
+        """Packs an attempt's logs, and its named outputs or else all that it made or changed.
 
-        It also writes the invocation's log files, so leave out those that were written as it ran.
+        This also writes `invocation.log_files`, so pass none if they were written as the job ran.
         """
         output, folder, missing = Output(), self.of(key), list[str]()
         work = Path(os.fsdecode(invocation.directory or folder / WORK))
@@ -126,7 +126,7 @@ class AttemptFolders:
         return output
 
     def clear(self, key: AttemptKey, is_empty: bool = False) -> None:
-        """In the background, since a job may leave millions of files.
+        """Removes an attempt's folder in the background, since it may hold millions of files.
 
         Empty folders take no room, so they wait to be removed together.
         """

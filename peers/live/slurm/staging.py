@@ -57,7 +57,7 @@ class StagingFailure(NamedTuple):
 def stage_in(
     workdir: Workdir, pilot: str, folders: AttemptFolders, key: AttemptKey, assignment: Assignment
 ) -> StagingFailure | None:
-    """It may be repeated."""
+    """Sends an attempt's command and inputs to its pilot. It is safe to call this again."""
     invocation, limit, grace, spare = assignment
     merges = bool(invocation.log_files and invocation.log_files.is_one_stream)
     texts = {
@@ -97,7 +97,10 @@ def stage_out(
     ended: ExitStatus,
     files: LogFiles | None,
 ) -> tuple[ExitStatus, Output]:
-    """It may be repeated. The cluster chooses the outputs, and they are packed here as any are."""
+    """Fetches an attempt's logs and outputs. It is safe to call this again.
+
+    The cluster chooses the files, and they are then packed here like those of a process site.
+    """
     status = structs.replace(ended, remarks=list(ended.remarks))
     remove(folders.of(key))
     folder = folders.make(key)
@@ -122,7 +125,7 @@ def stage_out(
 
 
 def logs_so_far(workdir: Workdir, pilot: str, offsets: Sequence[int]) -> list[bytes]:
-    """A piece of each."""
+    """The next piece of a running attempt's standard output, and of its standard error."""
     script = "\n".join(
         f"step {name} piece {pilot}/{name} {offset} {PIECE_BYTES}"
         for name, offset in zip(STREAMS, offsets, strict=True)

@@ -2,19 +2,10 @@
 
 from collections.abc import Sequence
 
+from peergrid.policies.protocols.registry import PROTOCOLS, SHIPPED
 from .study import Changes, Figures, Study
 
-_PARADIGMS = [
-    "local",
-    "sender",
-    "receiver",
-    "symmetric",
-    "pool",
-    "central",
-    "hierarchical",
-    "late",
-    "broker",
-]
+_PARADIGMS = [n for n, kind in PROTOCOLS.items() if not (kind.pools_machines or n in SHIPPED)]
 _HUBS = {"pool": "pool", "central": "central", "hierarchical": "meta", "broker": "broker"}
 _CASES: dict[tuple[str, str], Changes] = {
     **{("none", policy): {"fault": []} for policy in _PARADIGMS},
