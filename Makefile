@@ -1,24 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test quick test-cluster test-slurm lint bench compare
+.PHONY: build run test quick test-cluster test-slurm lint bench compare
 
-run: .venv/.run
+# Compiles the modules that have changed.
+build: .venv/.run
+	@$(BIN)/python hatch_build.py
+
+run: build
 	$(BIN)/peergrid run demo
 
-test: .venv/.dev
+test: .venv/.dev build
 	$(BIN)/pytest -q -n 2 --dist loadgroup
 
-quick: .venv/.dev
+quick: .venv/.dev build
 	$(BIN)/pytest -q -n 2 --dist loadgroup -m 'not slow'
 
 # As root. It gets a network with no way out, and processes that all end with it.
-test-cluster: .venv/.cluster
+test-cluster: .venv/.cluster build
 	unshare --net --pid --fork --mount-proc --kill-child $(BIN)/pytest -s tests/cluster $(ONLY)
 
 # As root, with Debian's slurmctld, slurmd, slurm-client, munge and openssh-server. It is shut in
 # likewise, under a shell, which reaps what the daemons leave. RECORD=1 saves what Slurm prints.
-test-slurm: .venv/.dev
+test-slurm: .venv/.dev build
 	unshare --net --pid --fork --mount-proc --kill-child \
 		bash -c '$(BIN)/pytest -s tests/slurm "$$@"; exit' test-slurm $(ONLY)
 
@@ -28,10 +32,10 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.bench
+bench: .venv/.bench build
 	$(BIN)/python tests/benchmarks/bench.py $(ONLY)
 
-compare: .venv/.run
+compare: build
 	$(BIN)/python tests/compatibility/compare.py $(ONLY)
 
 $(BIN)/pip:
@@ -39,7 +43,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.run: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --editable '.[build]'
 	@touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/pip

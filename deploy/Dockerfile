@@ -5,8 +5,10 @@ FROM python:3.11-slim
 RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
 
 COPY . /source
-# Ray's own extra has the server to which jobs are submitted.
-RUN pip install --no-cache-dir /source 'ray[default]' && rm -rf /source
+# Ray's own extra has the server to which jobs are submitted. Only the install needs gcc.
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev \
+    && pip install --no-cache-dir /source 'ray[default]' \
+    && apt-get purge -y --auto-remove gcc libc6-dev && rm -rf /source /var/lib/apt/lists/*
 
 RUN useradd --create-home --uid 1000 peergrid
 USER 1000

@@ -1,0 +1,127 @@
+"""Compiles each module that has a `.pxd` beside it.
+
+Hatch calls this file for a wheel and for an editable install. `python hatch_build.py` brings a
+checkout up to date in place. Without a working C compiler nothing is compiled and the modules run
+as plain Python, but any other failure stops the build.
+"""
+
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+PACKAGE = Path(__file__).parent / "src/peergrid"
+compiled = SimpleNamespace(**runpy.run_path(str(PACKAGE / "scenarios/compiled.py")))
+
+# Types come from the .pxd alone. Indexes are not checked, and a negative one does not wrap.
+DIRECTIVES = (
+    "language_level=3,infer_types=True,annotation_typing=False,"
+    "boundscheck=False,wraparound=False,initializedcheck=False"
+)
+# A fused multiply and add would round differently from Python.
+FLAGS = ["-O3", "-g0", "-fwrapv", "-ffp-contract=off"]
+
+
+class BuildError(Exception):
+    pass
+
+
+class Hook(BuildHookInterface):
+    def initialize(self, version, build_data):
+        if version == "editable":
+            build_in_place()
+            return
+        self._folder = tempfile.TemporaryDirectory()
+        for source, made in build(PACKAGE, compiled.sources(PACKAGE), Path(self._folder.name)):
+            place = compiled.binary(source).relative_to(PACKAGE.parent)
+            build_data["force_include"][str(made)] = place.as_posix()
+            build_data.update(pure_python=False, infer_tag=True)
+
+
+def build_in_place(package=PACKAGE):
+    """A binary hides its source, so those that are out of date go first, whatever happens next."""
+    sources = compiled.sources(package)
+    stale = {
+        path: digest for path, digest in sources.items() if not compiled.is_current(path, digest)
+    }
+    current = {compiled.binary(path) for path in sources.keys() - stale.keys()}
+    for old in set(compiled.files(package, compiled.EXTENSION_SUFFIXES[0])) - current:
+        old.unlink(missing_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        for source, made in build(package, stale, Path(folder)):
+            # No other process may import a file that is half written.
+            whole = shutil.copy(made, source.with_suffix(f".{os.getpid()}.part"))
+            whole.replace(compiled.binary(source))
+
+
+def build(package, sources, folder):
+    """Compile the sources in parallel, and yield each with the binary that was made in `folder`."""
+    if not sources:
+        return
+    if not has_compiler(folder):
+        print("no working C compiler or no Python headers, so nothing is compiled", file=sys.stderr)
+        return
+
+    def one(source):
+        relative = source.relative_to(package.parent)
+        name = ".".join(relative.with_suffix("").parts)
+        print(f"compiling {name}", file=sys.stderr)
+        c_file = folder / f"{name}.c"
+        command = [
+            sys.executable,
+            "-m",
+            "cython",
+            "-X",
+            DIRECTIVES,
+            "-I",
+            ".",
+            "--module-name",
+            name,
+        ]
+        if subprocess.call([*command, relative, "-o", c_file], cwd=package.parent):
+            raise BuildError(f"Cython refused {relative}")
+        with c_file.open("a") as file:
+            file.write(f'\nPy_EXPORTED_SYMBOL char source_digest[] = "{sources[source]}";\n')
+        return source, compile_c(name, c_file)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        yield from pool.map(one, sources)
+
+
+def has_compiler(folder):
+    probe = folder / "probe.c"
+    probe.write_text("#include <Python.h>\nPyMODINIT_FUNC PyInit_probe(void) { return NULL; }\n")
+    try:
+        compile_c("probe", probe)
+    except BuildError:
+        return False
+    return True
+
+
+def compile_c(name, c_file):
+    """setuptools knows each platform's compiler, and heeds CC, CFLAGS and LDFLAGS."""
+    from setuptools import Distribution, Extension, errors
+
+    extension = Extension(name, [str(c_file)], extra_compile_args=FLAGS)
+    command = Distribution({"ext_modules": [extension]}).get_command_obj("build_ext")
+    command.build_lib = command.build_temp = str(c_file.with_suffix(""))
+    command.ensure_finalized()
+    try:
+        command.run()
+    except (errors.CCompilerError, errors.ExecError, errors.PlatformError) as error:
+        raise BuildError(f"the C compiler failed on {name}: {error}") from error
+    return Path(command.get_ext_fullpath(name))
+
+
+if __name__ == "__main__":
+    try:
+        build_in_place()
+    except BuildError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,71 @@
+"""Which modules Cython compiles, and whether the files that it made are there and up to date.
+
+A module is compiled if a `.pxd` beside it declares its types. It is plain Python as well, so it
+also runs as it is, more slowly. The build reads this file before anything is installed, so it
+imports only the standard library.
+"""
+
+import hashlib
+import os
+import re
+import sys
+from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+
+PACKAGE = Path(__file__).parents[1]
+SLOW = (
+    "this peergrid is not compiled, so it is slow: install a C compiler and Python's headers "
+    "(on Debian, gcc and python3-dev), then run `make build` or reinstall with --no-cache-dir"
+)
+STALE = "the source has changed since it was compiled, and the old code runs: run `make build`"
+
+
+def files(package: Path, suffix: str) -> list[Path]:
+    """In a checkout the package's folders are links, which `Path.rglob` would not follow."""
+    walk = os.walk(package, followlinks=True)
+    return sorted(
+        Path(at, name) for at, _, names in walk for name in names if name.endswith(suffix)
+    )
+
+
+def sources(package: Path = PACKAGE) -> dict[Path, str]:
+    """Each module to compile, with a digest of all that it is made from."""
+    declarations = files(package, ".pxd")
+    digests = {}
+    for own in declarations:
+        if (source := own.with_suffix(".py")).exists():
+            parts = [source, *_with_cimports(own, declarations)]
+            digests[source] = hashlib.sha256(b"\0".join(map(Path.read_bytes, parts))).hexdigest()
+    return digests
+
+
+def binary(source: Path) -> Path:
+    return source.with_suffix(EXTENSION_SUFFIXES[0])
+
+
+def is_current(source: Path, digest: str) -> bool:
+    """The build writes the digest into the binary, since copies and checkouts change dates."""
+    return binary(source).exists() and digest.encode() in binary(source).read_bytes()
+
+
+def problem(package: Path = PACKAGE) -> str | None:
+    behind = [path for path, digest in sources(package).items() if not is_current(path, digest)]
+    if any(binary(source).exists() for source in behind):
+        return STALE
+    return SLOW if behind else None
+
+
+@cache
+def warn_once() -> None:
+    """It is not among a run's notices, as a result is the same however peergrid was installed."""
+    if text := problem():
+        print(f"note: {text}", file=sys.stderr)
+
+
+def _with_cimports(own: Path, declarations: list[Path]) -> list[Path]:
+    found = [own]
+    for file in found:
+        words = re.findall(r"\w+", " ".join(re.findall(r".*cimport.*", file.read_text("utf-8"))))
+        found += [other for other in declarations if other.stem in words and other not in found]
+    return found
