@@ -49,11 +49,13 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     array: int = 0  # of a task: the first job of its array
     array_limit: int = 0  # if above 0, how many of that array's tasks may run at once
     needs_slurm: str = ""  # why no other kind of site can run it, if its options do not tell
+    qos: str = ""
 
     @property
     def are_only_labels(self) -> bool:
         """Whether only the order and admission at a site heed them."""
-        return self == Terms(self.user, self.queue, account=self.account, overrun=self.overrun)
+        labels = Terms(self.user, self.queue, account=self.account, qos=self.qos)
+        return self == structs.replace(labels, overrun=self.overrun)
 
 
 PLAIN = Terms()

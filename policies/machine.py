@@ -6,12 +6,13 @@ from msgspec import Struct
 
 from peergrid.policies.sbatch.naming import Naming
 from peergrid.policies.shares.agreement import Agreement
+from peergrid.policies.timebase import NEVER
 from . import matching
-from .admission import Admission
+from .admission import Admission, Bound, Size
 from .job import Job
 from .nodes.cluster import Cluster
 from .nodes.fit import Fit, fits_of
-from .resources import Attributes, NodeShares, Request
+from .resources import GPU_PARTS, Attributes, NodeShares, Request
 
 
 class Machine(Struct, frozen=True, array_like=True):
@@ -96,6 +97,11 @@ class Machine(Struct, frozen=True, array_like=True):
             limit, speed = fit.partition.max_time, max(fit.speed, 1)  # slow nodes are not its fault
             if self.naming and not self.naming.offers(fit.partition.name, job):
                 continue
+            if self.admission and self.admission.accounting:
+                if self.exceeded(job, fit, fit.nodes if self.whole_nodes else fit.cpus):
+                    continue
+                if self.admission.lifts_time_limits(job):
+                    return fit
             if limit is not None and job.terms and not job.has_time_limit:
                 if job.terms.limit == "default":
                     return fit
@@ -126,7 +132,30 @@ class Machine(Struct, frozen=True, array_like=True):
         if not self.whole_nodes and self.memory_per_node:
             # Each CPU comes with its share of the node's memory, so memory is never overbooked.
             width = max(width, -(-request.memory * self.cpus_per_node // self.memory_per_node))
+        if self.admission and self.exceeded(job, None, width):
+            return None
         return None if (job.terms or self.admission) and not self._agrees(job, width) else width
+
+    def size(self, job: Job, fit: Fit | None, width: int) -> Size:
+        """What limits count of a job that takes so many slots. Slow nodes are not its fault."""
+        cpus, parts = width * self.cpus_per_slot, job.request.components or (job.request,)
+        time = job.asked_of(self._at_speed(job, job.estimate, max(fit.speed, 1) if fit else 1))
+        if job.terms and not job.has_time_limit:
+            time = NEVER if job.terms.limit == "unlimited" else 0
+        return {
+            "jobs": 1,
+            "cpus": cpus,
+            "gpus": sum(part.gpus * (part.gpu_parts or GPU_PARTS) for part in parts),
+            "nodes": fit.nodes if fit else -(-cpus // self.cpus_per_node),
+            "time": time,
+        }
+
+    def exceeded(self, job: Job, fit: Fit | None, width: int) -> Bound | None:
+        """A limit of the job's QOS or association that it would pass even if it were alone."""
+        if not (self.admission and self.admission.accounting):
+            return None
+        partition = fit.partition.name if fit else ""
+        return self.admission.exceeded(job, partition, self.size(job, fit, width))
 
     def memory_use(self, running: Iterable[Request]) -> float:
         memory = (self.memory_per_node or 0) * self.nodes

@@ -6,8 +6,10 @@ Only `Machine`, the scheduler and the audit look inside these. Peers and protoco
 from msgspec import Struct, structs
 
 Attributes = tuple[tuple[str, str], ...]
-NodeShare = tuple[int, int, int, int]  # a node's number, and the CPUs, GPUs and memory taken of it
+# A node's number; the CPUs, whole GPUs and memory taken of it; and the parts taken of each pool.
+NodeShare = tuple[int, ...]
 NodeShares = tuple[NodeShare, ...]
+GPU_PARTS = 720_720_000  # of one GPU. Thirds, sevenths and thousandths of it are all whole.
 
 
 class Request(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -24,7 +26,17 @@ class Request(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
     partition: str = ""  # at home; with commas, any of several
     features: str = ""  # of each node: `a&b|c` is both a and b, or else c
     components: tuple["Request", ...] = ()  # of a heterogeneous job, which start together
-    tasks: int = 0  # that share its CPUs. Only a real batch system is told.
+    tasks: int = 0  # that share its CPUs
+    gpu_parts: int = 0  # that it needs of each of its GPUs, if it shares them with other jobs
+    gpu_shards: int = 0  # of each of its GPUs. At home this count stands in for `gpu_parts`.
+    mps: int = 0  # likewise
+    all_memory: bool = False  # it asks for all that each of its nodes has
+    omits_memory: bool = False  # it is known to have asked for none, which a log need not tell
+
+    @property
+    def gpu_amount(self) -> float:
+        """Its GPUs, with one that it shares counted as a fraction."""
+        return self.gpus * self.gpu_parts / GPU_PARTS if self.gpu_parts else self.gpus
 
     def part(self, cpus: int) -> "Request":
         """That many of its CPUs, with their share of the rest."""

@@ -118,7 +118,6 @@ class Admitter:
     def _add_fit(self, entry: Entry, fit: Fit) -> None:
         entry.priority += fit.partition.priority
         entry.urgency = fit.partition.tier if self._has_tiers else entry.priority
-        entry.gpu_charge = entry.job.request.gpus * self._rules.gpu_weight
         if not self.machine.whole_nodes:
             entry.fit, entry.group = fit, fit.group
             if self._agreement:  # a cap must hold whichever nodes the job gets

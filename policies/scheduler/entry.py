@@ -35,7 +35,6 @@ class Entry(Struct, eq=False, gc=False):
     priority: float = 0.0  # the static part: of the job, its user and its queue
     urgency: float = 0.0  # it may preempt jobs that have less
     rank: float = 0.0  # how much the site wants it
-    gpu_charge: float = 0.0  # the slots that its GPUs count as in fair share
     accounts: tuple[Account, ...] = ()
     claims: Claims = ()
     tier: tuple[bool, ...] = ()  # for each of its accounts, whether it would pass that share

@@ -1,143 +1,311 @@
 """How much each user has had of late. The user who has had least, for their share, goes first.
 
-Users are numbered as they come, and the use of all of them is one array, which accrues in one step.
+Users are numbered as they come, and the use of all of them is one array, which accrues in one loop.
+Under Slurm's modes a "user" is one user within one account, and accounts have numbers too.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Mapping
-from functools import reduce
-from math import exp2, fsum
-from operator import add
-from typing import Any
+from array import array
+from collections.abc import Collection, Container, Iterable, Mapping
+from math import exp2, log
 
-import numpy as np
-
+from peergrid.policies.accounting import AS_PARENT, ROOT, Member
+from peergrid.policies.job import PLAIN
+from peergrid.policies.machine import Machine
 from peergrid.policies.timebase import SECOND
+from .billing import Billing
 from .entry import Entry, User
-from .fair_tree import FairTree, FloatArray
-from .rules import Rules
+from .fair_tree import FairTree, grown
+from .rules import TREE_MODES, Rules
 
-# Use after some seconds, for one user or an array of them:
-# (use, slots held, whether a job waits, seconds, half-life).
-Accrual = Callable[[Any, Any, Any, float, float], Any]
-
-
-def _decayed(use: Any, held: Any, waits: Any, seconds: float, half_life: float) -> Any:
-    excess = use - held
-    return held + (excess * exp2(-seconds / half_life) if seconds else excess)
-
-
-def _at_present(use: Any, held: Any, waits: Any, seconds: float, half_life: float) -> Any:
-    return held * 1.0
-
-
-def _up_down(use: Any, held: Any, waits: Any, seconds: float, half_life: float) -> Any:
-    """Up while the user has nodes, down while they are kept waiting, and else towards zero."""
-    idle = use - np.clip(use, -seconds, seconds)
-    return np.where(held, use + held * seconds, np.where(waits, use - seconds, idle))
-
-
-ACCRUALS: dict[str, Accrual] = {
-    "decay": _decayed,
-    "tree": _decayed,
-    "equal": _at_present,
-    "up-down": _up_down,
-}
+UserInAccount = tuple[int, str, str]  # a home, a name there, and an account
+_GRAIN = 2.0**24  # rates are whole multiples of its inverse, so that their sums are exact
+_NO_SHARES = 1e-9  # stands in for none, where use is divided by shares
 
 
 class Users:
-    def __init__(self, rules: Rules) -> None:
-        self._rules, self._accrue = rules, ACCRUALS[rules.fairshare]
+    def __init__(self, rules: Rules, machine: Machine) -> None:
+        self._rules, self._accounting = rules, rules.accounting
+        self._billing = Billing(rules, machine)
+        self._counts_slots = self._billing.counts_slots
+        self._is_equal, self._is_up_down = rules.fairshare == "equal", rules.fairshare == "up-down"
+        self._ranks = rules.fairshare == "tree"
+        self._second = SECOND
         self._half_life = rules.half_life / SECOND
-        self._numbers: dict[User, int] = {}
         self._since = 0
-        # By user, as of that time. The holders are the jobs that had slots.
-        self._jobs = defaultdict[int, dict[Entry, None]](dict)
-        self._holders = defaultdict[int, dict[Entry, float]](dict)
-        self._use, self._held, self._waits, self._shares = (np.zeros(0) for _ in range(4))
-        self._latest: tuple[int, FloatArray] | None = None  # the use at the time last asked about
-        self._tree = FairTree() if rules.fairshare == "tree" else None
+        self._latest = -1  # the time of `_current`
+        self._count = 0
+        self._columns = [array("d") for _ in range(6)]
+        self._grow()
+        self._numbers: dict[UserInAccount, int] = {}  # by what jobs state
+        self._members: dict[Member, int] = {}
+        self._users: dict[Entry, int] = {}  # of the jobs that were present at the last settling
+        self._holders: list[dict[Entry, float]] = []  # by user, the rate of each job that has slots
+        self._seen: dict[int, Member] = {}  # those that are listed, or have had a job here
+        # Use whose account is not known. It goes to the account of that user's next job.
+        self._unassigned: dict[User, int] = {}
+        self._accounts: dict[str | tuple[int, str], int] = {}
+        self._parts: dict[str, float] = {}  # by listed account, what a share within it is worth
+        self._tree = FairTree() if rules.fairshare in TREE_MODES else None
+        if self._tree is not None:
+            self._accounts[ROOT] = self._append()
+            self._add_accounts()
+        self._add_past_use(machine.cpus_per_slot)
 
-    def number(self, user: User) -> int:
-        if (number := self._numbers.get(user)) is None:
-            number = self._numbers[user] = len(self._numbers)
-            if number == len(self._use):
-                more, arrays = (0, number // 4 + 8), (self._use, self._held, self._waits)
-                self._use, self._held, self._waits = (np.pad(array, more) for array in arrays)
-                self._shares = np.pad(self._shares, more, constant_values=1)
-                self._latest = None
-            self._shares[number] = self._rules.user_shares.get(user[1], 1)
+    def _grow(self) -> None:
+        columns = self._columns = [grown(old, 2 * self._count + 16) for old in self._columns]
+        self._standings = columns[0]
+        self._use = columns[1]  # at `_since`
+        self._current = columns[2]  # at `_latest`
+        self._held = columns[3]  # the rates of the user's jobs together
+        self._jobs = columns[4]  # how many the user has here
+        self._shares = columns[5]
+
+    def number(self, entry: Entry) -> int:
+        job = entry.job
+        terms = job.terms or PLAIN
+        key = job.home, terms.user, terms.account
+        number = self._numbers.get(key)
+        if number is None:
+            number = self._numbers[key] = self._number_of(self._accounting.member(*key))
         return number
-
-    def saved(self) -> dict[User, float]:
-        uses = zip(self._numbers, self._use.tolist(), strict=False)
-        return {user: use for user, use in uses if use}
-
-    def restore(self, since: int, saved: Mapping[User, float]) -> None:
-        self._since, self._latest = since, None
-        for user, use in saved.items():
-            number = self.number(user)
-            self._use[number] = use
 
     def settle(self, now: int, changed: Collection[Entry], present: Container[Entry]) -> None:
         """Count use up to now. Since the last time, these jobs came, went, or changed size."""
-        self._use, self._since, self._latest = self._use_at(now), now, None
+        self._advance(now)
         for entry in changed:
-            user = self.number(entry.user)
-            holders, is_present = self._holders[user], entry in present
-            if holders.pop(entry, 0) or entry.slots:
-                if is_present and entry.slots:
-                    holders = self._holders[user] = _joined(holders, entry)
-                self._held[user] = reduce(add, holders.values(), 0.0)
-            jobs = self._jobs[user]
-            if is_present:
-                jobs[entry] = None
-            else:
-                jobs.pop(entry, None)
-            self._waits[user] = len(jobs) > len(holders)
-        if tree := self._tree:
-            for entry in changed:
-                jobs = self._jobs[user := self._numbers[entry.user]]
-                if jobs and (entry in jobs or user in tree.accounts):
-                    tree.file(user, next(reversed(jobs)))
+            is_present, known = entry in present, self._users.get(entry)
+            if known is None and not is_present:
+                continue
+            user = self._enter(entry) if known is None else known
+            holders = self._holders[user]
+            held = self._held[user] - holders.pop(entry, 0.0)
+            if not is_present:
+                del self._users[entry]
+                self._jobs[user] -= 1
+            elif entry.slots:
+                rate = holders[entry] = self._rate(entry, entry.slots)
+                held += rate
+            self._held[user] = held if holders else 0.0
+            if self._is_equal:
+                self._use[user] = self._current[user] = self._held[user]
 
     def standings(
         self, waiting: Mapping[int, Collection[Entry]], now: int
-    ) -> tuple[FloatArray, float]:
-        """By user; and the whole that those of the waiting users are parts of."""
-        use = self._use_at(now)
-        standings = use / self._shares if self._rules.user_shares else use
-        if self._tree:
-            return self._tree.ranks(use, standings, waiting)
-        return standings, fsum(map(abs, map(standings.item, waiting))) or 1.0
+    ) -> tuple["array[float]", float]:
+        """By user, for those who wait; and the whole that these are parts of. Less is better."""
+        self._look_at(now)
+        if self._ranks:
+            assert self._tree is not None
+            return self._columns[0], self._tree.rank(self._current, waiting, self._standings)
+        if self._tree is not None:
+            is_oblivious, dampening = self._rules.fairshare != "classic", self._rules.dampening
+            self._tree.weigh(self._current, waiting, is_oblivious, dampening, self._standings)
+            return self._columns[0], 1.0
+        # The sum keeps what each addition rounds off, so that the order of users does not matter.
+        total = lost = 0.0
+        for user in waiting:
+            self._standings[user] = self._current[user] / self._shares[user]
+            size = abs(self._standings[user])
+            more = total + size
+            lost += (total - more) + size if total >= size else (size - more) + total
+            total = more
+        return self._columns[0], total + lost or 1.0
 
     def next_turns(self, waiting: Iterable[int], now: int) -> dict[int, float]:
-        """Each user's standing, with what their running jobs have yet to add to it."""
-        use, turns = self._use_at(now), {}
-        adds_up = self._accrue is not _at_present  # which counts a running job in full already
+        """Each user's use for their shares, with what their running jobs have yet to add to it."""
+        self._look_at(now)
+        turns = {}
         for user in waiting:
             to_come = 0.0
-            for entry in self._holders[user] if adds_up else ():
-                to_come += self.charge(entry, user, self._since)
-            turns[user] = use.item(user) / self._shares.item(user) + to_come
+            if not self._is_equal:  # which counts a running job in full already
+                holders = self._holders[user]
+                for entry in holders:
+                    to_come += self.charge(entry, user, self._since)
+            turns[user] = self._current[user] / self._shares[user] + to_come
         return turns
 
     def charge(self, entry: Entry, user: int, now: int) -> float:
-        """What the rest of the job would add to its user's standing."""
-        held, seconds = entry.width + entry.gpu_charge, entry.left_at(now) / SECOND
-        use = self._accrue(0, held, False, seconds, self._half_life)
-        return float(use) / self._shares.item(user)
+        """What the rest of the job would add to its user's turn."""
+        use = self._rate(entry, entry.width)
+        seconds = entry.left_at(now) / self._second
+        if self._is_up_down:
+            use *= seconds
+        elif not self._is_equal:
+            left = exp2(-seconds / self._half_life)
+            use -= use * left
+        return use / self._shares[user]
 
-    def _use_at(self, now: int) -> FloatArray:
-        if self._latest is None or self._latest[0] != now:
-            seconds = (now - self._since) / SECOND
-            use = self._accrue(self._use, self._held, self._waits, seconds, self._half_life)
-            self._latest = now, use
-        return self._latest[1]
+    def saved(self) -> tuple[dict[User, float], dict[UserInAccount, float]]:
+        """The use that belongs to no account, and the use that does."""
+        alone: dict[User, float] = {}
+        in_accounts: dict[UserInAccount, float] = {}
+        for user, member in self._seen.items():
+            if self._tree is not None:
+                in_accounts[member.home, member.user, member.account] = self._use[user]
+            elif self._use[user]:
+                alone[member.home, member.user] = self._use[user]
+        for name, user in self._unassigned.items():
+            in_accounts.pop((*name, ""), None)
+            alone[name] = self._use[user]
+        return alone, in_accounts
 
+    def restore(
+        self, since: int, alone: Mapping[User, float], in_accounts: Mapping[UserInAccount, float]
+    ) -> None:
+        """The saved use already includes what those users had at the start."""
+        self._advance(since)
+        stated = [(Member(*name, ""), use) for name, use in alone.items()]
+        stated += [(Member(*name), use) for name, use in in_accounts.items()]
+        for member, _ in stated:
+            user = self._number_of(member)
+            self._use[user] = 0.0
+        for user in self._unassigned.values():
+            self._use[user] = 0.0
+            self._forget(user)
+        self._unassigned = {}
+        for member, use in stated:
+            self._add_use(member, use, (member.home, member.user) not in alone)
 
-def _joined(holders: dict[Entry, float], entry: Entry) -> dict[Entry, float]:
-    """They stay in order of arrival, so that their sums are rounded alike however they started."""
-    is_last = not holders or next(reversed(holders)).key[1] <= entry.key[1]
-    holders[entry] = entry.slots + entry.gpu_charge
-    return holders if is_last else dict(sorted(holders.items(), key=lambda held: held[0].key[1]))
+    # Use over time.
+
+    def _advance(self, now: int) -> None:
+        if now != self._since:
+            self._look_at(now)
+            self._use, self._current, self._since = self._current, self._use, now
+            self._columns[1], self._columns[2] = self._columns[2], self._columns[1]
+        self._latest = -1
+
+    def _look_at(self, now: int) -> None:
+        """Works out the use at that time, and leaves what is settled as it is."""
+        if now == self._latest:
+            return
+        self._latest = now
+        use, held, current = self._use, self._held, self._current
+        seconds = (now - self._since) / self._second
+        if self._is_equal or now == self._since:
+            for user in range(self._count):
+                current[user] = use[user]
+        elif self._is_up_down:
+            # Up while the user has nodes, down while they are kept waiting, and else towards zero.
+            for user in range(self._count):
+                if held[user]:
+                    current[user] = use[user] + held[user] * seconds
+                elif self._jobs[user] > len(self._holders[user]):
+                    current[user] = use[user] - seconds
+                else:
+                    current[user] = use[user] - min(max(use[user], -seconds), seconds)
+        else:
+            left = exp2(-seconds / self._half_life)
+            for user in range(self._count):
+                current[user] = held[user] + (use[user] - held[user]) * left
+
+    def _rate(self, entry: Entry, slots: int) -> float:
+        if self._counts_slots:
+            return slots
+        return float(round(self._billing.rate(entry.job, slots, entry.shares) * _GRAIN)) / _GRAIN
+
+    # Users and accounts as they become known.
+
+    def _append(self) -> int:
+        if self._count == len(self._columns[0]):
+            self._grow()
+        self._holders.append({})
+        self._count += 1
+        return self._count - 1
+
+    def _enter(self, entry: Entry) -> int:
+        user = self._users[entry] = self.number(entry)
+        self._jobs[user] += 1
+        if self._unassigned and entry.user in self._unassigned:
+            earlier = self._unassigned.pop(entry.user)
+            if earlier != user:
+                self._use[user] += self._use[earlier]
+                self._use[earlier] = 0.0
+                self._forget(earlier)
+        if user not in self._seen:
+            self._remember(user, self._accounting.member_of(entry.job))
+        return user
+
+    def _remember(self, user: int, member: Member) -> None:
+        self._seen[user] = member
+        if self._tree is not None:
+            self._tree.set_member(user, True)
+
+    def _forget(self, user: int) -> None:
+        assert self._tree is not None
+        self._seen.pop(user, None)
+        self._tree.set_member(user, False)
+
+    def _number_of(self, member: Member) -> int:
+        key = member if self._tree is not None else Member(member.home, member.user, "")
+        if key not in self._members:
+            self._members[key] = self._add_user(member)
+        return self._members[key]
+
+    def _add_user(self, member: Member) -> int:
+        if self._tree is None:  # all of a user's accounts are one, so the first sets the shares
+            member = self._accounting.member(member.home, member.user, "")
+        lineage = self._accounting.lineage(member)
+        shares = self._rules.user_shares.get(member.user, 1.0)
+        if lineage and lineage[0].user:
+            shares = lineage[0].shares
+        worth = 1.0
+        if self._tree is not None:
+            account = self._accounts.get(member.account)
+            if account is None:
+                account = self._unlisted_account(member)
+            self._tree.add(account, shares, True, False)
+            worth = self._parts.get(member.account, 1.0)
+        user = self._append()
+        self._shares[user] = max(worth * (1.0 if shares == AS_PARENT else shares), _NO_SHARES)
+        return user
+
+    def _unlisted_account(self, member: Member) -> int:
+        """It has one share of the site, and belongs to one home. So do the jobs with no account."""
+        assert self._tree is not None
+        key = member.home, member.account
+        if key not in self._accounts:
+            self._tree.add(self._accounts[ROOT], 1.0, False, False)
+            self._accounts[key] = self._append()
+        return self._accounts[key]
+
+    def _add_accounts(self) -> None:
+        """What is within an account that has its parent's shares belongs to that parent."""
+        assert self._tree is not None
+        stands_for = {ROOT: ROOT}
+        within: dict[str, float] = {}  # by account, the shares of all that is listed in it
+        for one in self._accounting.associations:
+            above = stands_for.get(one.account if one.user else one.parent, ROOT)
+            if one.shares != AS_PARENT and one.account:
+                within[above] = within.get(above, 0.0) + one.shares
+            if not one.user and one.account != ROOT:
+                stands_for[one.account] = above if one.shares == AS_PARENT else one.account
+        for name, one in self._accounting.accounts.items():
+            if stands_for[name] != name or name == ROOT:
+                self._accounts[name] = self._accounts[stands_for[name]]
+                self._parts[name] = self._parts.get(stands_for[name], 1.0)
+            else:
+                self._tree.add(self._accounts[one.parent], one.shares, False, True)
+                self._accounts[name] = self._append()
+                worth = one.shares * self._parts.get(one.parent, 1.0)
+                self._parts[name] = worth / (within.get(name) or 1.0)
+
+    def _add_past_use(self, cpus_per_slot: int) -> None:
+        """Use is kept as an average of slots, and not as their sum over time."""
+        scale = 0.0 if self._is_equal else 1.0 if self._is_up_down else log(2) / self._half_life
+        for one in self._accounting.associations:
+            use = one.use * scale / cpus_per_slot
+            if one.user and (one.account or use):
+                member = Member(self._accounting.site, one.user, one.account)
+                self._add_use(member, use, bool(one.account))
+            elif not one.user and self._tree is not None:
+                account = self._accounts[one.account]
+                self._use[account] += use
+
+    def _add_use(self, member: Member, use: float, is_assigned: bool) -> None:
+        user = self._number_of(member)
+        self._use[user] += use
+        self._latest = -1
+        self._remember(user, member)
+        if self._tree is not None and not is_assigned and not member.account:
+            self._unassigned[member.home, member.user] = user

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from peergrid.policies.profile import Profile
 from .entry import Entry
-from .fair_tree import FloatArray
 from .waiting import WaitingJobs
 
+FloatArray = NDArray[np.float64]
 RowArray = NDArray[np.intp]
 BATCH = 128  # jobs that are sorted at a time
 

@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 
 from peergrid.policies.timebase import HOUR
 from .entry import Entry
-from .fair_tree import FloatArray
 from .fairshare import Users
-from .lineup import Lineup, RowArray
+from .lineup import FloatArray, Lineup, RowArray
 from .rules import SCORED_ORDERS, Rules
 from .use import Use
 from .waiting import WaitingJobs
@@ -56,7 +55,9 @@ def _scores(waiting: WaitingJobs, now: int, rules: Rules, users: Users | None) -
         scores = scores + weights.expansion * (1.0 + waited / column(waiting.duration))
     if weights.fairshare and users:
         standings, total = users.standings(waiting.by_user, now)
-        scores = scores - weights.fairshare * standings[column(waiting.user, np.int64)] / total
+        scores = (
+            scores - weights.fairshare * column(standings)[column(waiting.user, np.int64)] / total
+        )
     return scores
 
 

@@ -5,10 +5,14 @@ from enum import IntEnum
 
 from msgspec import Struct, field
 
+from peergrid.policies.accounting import Accounting
 from peergrid.policies.timebase import DAY, MINUTE, NEVER
 
 SCORED_ORDERS = ("priority", "fairshare")  # these change with time
+TREE_MODES = ("tree", "classic", "depth-oblivious")  # Slurm's, which count use by account
+FAIRSHARE_MODES = ("decay", "equal", "up-down", *TREE_MODES)
 BID_DEPTH = 1000
+Amounts = dict[str, float]  # by resource, as billing.py names them
 
 
 class DepthLimit(IntEnum):
@@ -70,12 +74,15 @@ class Weights(Struct, frozen=True):
     expansion: float = 0.0
     fairshare: float = 0.0
     shares: float = 1.0
+    resources: Amounts = field(default_factory=dict)
 
 
 class Rules(Struct, frozen=True):
     order: str = "fcfs"
     backfill: str = "easy"
     depth: int = 1  # under EASY, how many blocked jobs get a reservation
+    lookahead: int | None = None  # how many jobs backfilling looks at in a pass
+    lookahead_per_user: int | None = None
     bid_depth: int = BID_DEPTH  # with more jobs ahead, a forecast goes by their work alone
     window: int | None = None  # none is made further ahead
     backfill_interval: int = 0  # the least time from one pass that backfills to the next
@@ -91,7 +98,11 @@ class Rules(Struct, frozen=True):
     periods: tuple[PriorityPeriod, ...] = ()
     fairshare: str = "decay"
     half_life: int = DAY
-    gpu_weight: float = 0.0  # the slots that a GPU counts as
+    dampening: float = 1.0
+    billing: dict[str, Amounts] = field(default_factory=dict)  # by partition; "" is for all others
+    billing_rule: str = "sum"
+    unnormalized: tuple[str, ...] = ()
+    accounting: Accounting = Accounting()
     user_shares: dict[str, float] = field(default_factory=dict)
     preempt: str = "none"
     checkpoint: int | None = None

@@ -26,7 +26,7 @@ class SiteJobs(Admitter):
     ) -> None:
         super().__init__(machine, rules, seed, order)
         self.changes = 0  # goes up with every change of load
-        self.use = Use(rules, self._agreement)
+        self.use = Use(rules, machine)
         self._entries: dict[Entry, None] = {}  # in order of arrival
         self._running: list[Entry] = []  # in order of start
         self._used = 0  # by those

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Mapping
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from peergrid.policies.shares.agreement import Agreement
+from peergrid.policies.machine import Machine
 from peergrid.policies.timebase import NEVER
 from .accounts import Accounts
 from .entry import Entry, User
-from .fairshare import Users
+from .fairshare import UserInAccount, Users
 from .rules import Rules
 
 
@@ -19,14 +19,16 @@ class PastUse(Struct, frozen=True):
     users: dict[User, float]
     accounts: dict[str, float]
     spent: dict[str, int]  # by account, in that epoch
+    associations: dict[UserInAccount, float] = field(default_factory=dict)
 
 
 class Use:
     __slots__ = ("_changed", "_past", "_since", "accounts", "users")
 
-    def __init__(self, rules: Rules, agreement: Agreement | None) -> None:
+    def __init__(self, rules: Rules, machine: Machine) -> None:
+        agreement = machine.agreement
         counts_users = rules.order == "fairshare" or rules.weights.fairshare != 0
-        self.users = Users(rules) if counts_users else None
+        self.users = Users(rules, machine) if counts_users else None
         self.accounts = (
             Accounts(agreement, rules.half_life) if agreement and agreement.cpu else None
         )
@@ -40,7 +42,8 @@ class Use:
         users, accounts = self.users, self.accounts
         if self._past is None and (users or accounts):
             by_account = (accounts.recent, accounts.spent_before) if accounts else ({}, {})
-            self._past = PastUse(self._since, users.saved() if users else {}, *by_account)
+            alone, in_accounts = users.saved() if users else ({}, {})
+            self._past = PastUse(self._since, alone, *by_account, in_accounts)
         return self._past
 
     def note(self, entry: Entry) -> None:
@@ -63,7 +66,7 @@ class Use:
     def restore(self, past: PastUse, ends: Mapping[Entry, int]) -> None:
         """Go on from there, with the jobs that were running then, each until its end."""
         if self.users:
-            self.users.restore(past.since, past.users)
+            self.users.restore(past.since, past.users, past.associations)
         if accounts := self.accounts:
             accounts.recent, accounts.spent_before = past.accounts, past.spent
             accounts.since = past.since

@@ -89,7 +89,7 @@ class WaitingJobs:
     def _insert(self, entry: Entry, now: int) -> None:
         weights, user, charge = self._rules.weights, 0, 0.0
         if users := self._users:
-            user = users.number(entry.user)
+            user = users.number(entry)
             self.by_user.setdefault(user, {})[entry] = None
             if self._rules.order == "fairshare":
                 charge = users.charge(entry, user, now)

@@ -22,6 +22,7 @@ from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.hardware import MAX_NODES
 from peergrid.scenarios.read.spec.schema import Scenario, SiteTable
+from .accounting import with_accounting
 from .agreements import build_agreement
 from .calendars import in_local_time
 from .clusters import build_cluster, node_names, nodes_named
@@ -87,13 +88,16 @@ def _site_spec(
     queues = tuple(Queue(**_in_microseconds(queue)) for queue in keys.pop("queues"))
     keys["has_malleable_jobs"] = "max_cpus" in stated
     keys["has_heterogeneous_jobs"] = "components" in stated
+    keys = with_accounting(keys, number, site, scenario, machine)
     rules = _rules(keys | {"rank": table.rank or ""}, machine, nodes, site)
     if problem := _contradiction(rules, machine):
         raise ValueError(f"scheduler: {problem}")
     recurring = tuple(reservation for reservation in rules.reservations if reservation.window.every)
-    if queues or recurring or table.requirements or agreement:
+    limits = rules.accounting if rules.accounting.has_limits else None
+    if queues or recurring or table.requirements or agreement or limits:
         room = _gaps(recurring, machine.slots, rules.layers) if recurring else None
-        admission = Admission(table.requirements or "", queues, room, agreement, rules.stretch)
+        requirements = table.requirements or ""
+        admission = Admission(requirements, queues, room, agreement, rules.stretch, limits)
         machine = structs.replace(machine, admission=admission)
     labels, is_cluster = tuple(sorted(table.node_labels.items())), bool(table.batch_system)
     return SiteSpec(site.name, machine, rules, labels, nodes, lets_jobs_run_on=is_cluster)
@@ -117,7 +121,6 @@ def _with_window(keys: Keys, site: ExpandedSite) -> Keys:
 
 def _rules(keys: Keys, machine: Machine, names: Sequence[str], site: ExpandedSite) -> Rules:
     del keys["preset"]
-    keys["gpu_weight"] = _gpu_weight(keys["gpu_weight"], machine)
     keys["weights"] = Weights(**keys["weights"])
     keys["periods"] = tuple(
         PriorityPeriod(**_with_window(period, site)) for period in keys["periods"]
@@ -132,14 +135,6 @@ def _rules(keys: Keys, machine: Machine, names: Sequence[str], site: ExpandedSit
             raise ValueError(f"scheduler.owners: over the limit of {MAX_NODES:,} nodes")
         keys["owners"] = Owners(**_with_window(owners, site))
     return Rules(**keys)
-
-
-def _gpu_weight(cpus: float | None, machine: Machine) -> float:
-    """In slots. By default, a GPU counts as its share of its node's CPUs."""
-    if cpus is not None or not (machine.named_nodes and machine.gpus):
-        return (cpus or 0) / machine.cpus_per_slot
-    kinds = machine.named_nodes.types
-    return sum(kind.count * kind.cpus for kind in kinds if kind.gpus) / machine.gpus
 
 
 def _reservation(

@@ -5,6 +5,7 @@ import polars as pl
 from peergrid.peers.grid import Grid, SiteSpec
 from peergrid.policies.job import Terms
 from peergrid.policies.timebase import SECOND
+from .accounting import accounting_notices
 from .bags import bag_terms
 
 # Every site heeds the first; only batch rules, admission and users' code need the second.
@@ -12,13 +13,14 @@ ALWAYS_HEEDED = (
     *("requirements", "rank", "not_before", "after", "think"),
     *("max_cpus", "deadline", "budget", "fails"),
 )
-LABELS = ("user", "queue", "priority", "preemptible")
+LABELS = ("user", "queue", "priority", "preemptible", "qos")
 
 
 def with_terms(
     jobs: pl.DataFrame, grid: Grid, serial: float, notices: list[str]
 ) -> tuple[pl.DataFrame, list[Terms | None]]:
     """Adds the column `terms`, which indexes the list."""
+    notices += accounting_notices(jobs, grid)
     stated = [column for column in ALWAYS_HEEDED if column in jobs.columns]
     has_rules = bool(grid.code) or any(
         site.machine.admission or not site.rules.are_basic for site in grid.sites

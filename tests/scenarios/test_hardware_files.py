@@ -332,12 +332,16 @@ def test_a_partitions_priority(read, flags, low):
     assert by_partition(hardware, "priority") == {"a": low, "b": 4 * low}
 
 
+NO_WEIGHTS = {"static": 1, "age": 0, "size": 0, "fairshare": 0, "qos": 0, "association": 0}
+
+
 def test_slurms_defaults(read):
     assert read("PriorityType=priority/multifactor\nNodeName=n").scheduler == {
         **{"preset": "slurm", "allocate": "cpus", "order": "priority", "backfill": "easy"},
         **{"depth": 500, "window": DAY, "max_age": 7 * DAY, "half_life": 7 * DAY},
         **{"fairshare": "tree", "gpu_weight": 0, "preempt": "none", "backfill_interval": 30},
-        "weights": {"static": 1, "age": 0, "size": 0, "fairshare": 0},
+        "weights": NO_WEIGHTS,
+        "lookahead": 500,
     }
 
 
@@ -353,8 +357,8 @@ def test_slurms_defaults(read):
             "PriorityWeightAge=4800\nPriorityMaxAge=2-0\nPriorityWeightJobSize=7\n"
             "PriorityFavorSmall=YES\nPriorityWeightFairshare=9\nPriorityFlags=NO_FAIR_TREE\n"
             "PriorityDecayHalfLife=30",
-            {"weights": {"static": 1, "age": 100, "size": -7, "fairshare": 9}}
-            | {"max_age": 2 * DAY, "half_life": 1800, "fairshare": "decay", "order": "priority"},
+            {"weights": NO_WEIGHTS | {"age": 100, "size": -7, "fairshare": 9}}
+            | {"max_age": 2 * DAY, "half_life": 1800, "fairshare": "classic", "order": "priority"},
         ),
         ("PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE", {"preempt": "none"}),
         (
@@ -368,8 +372,31 @@ def test_slurms_defaults(read):
             {"preempt": "requeue"},
         ),
         ("PreemptType=preempt/qos\nPreemptMode=REQUEUE", {"preempt": "none"}),
-        ('PartitionName=g Nodes=n TRESBillingWeights="CPU=0.5,GRES/gpu=8"', {"gpu_weight": 16}),
-        ("PartitionName=g Nodes=n TRESBillingWeights=cpu=1,gres/gpu:t4=3", {"gpu_weight": 3}),
+        ("SchedulerParameters=bf_interval=-1", {"backfill": "none"}),
+        (
+            "SchedulerParameters=bf_max_job_test=20,bf_max_job_user=3",
+            {"lookahead": 20, "lookahead_per_user": 3},
+        ),
+        (
+            'PartitionName=g Nodes=n QOS=big TRESBillingWeights="CPU=0.5,Mem=0.25G,GRES/gpu=8"',
+            {"partition_billing": {"g": {"cpu": 0.5, "memory": 0.25, "gpu": 8}}}
+            | {"partition_qos": {"g": "big"}},
+        ),
+        (
+            "PartitionName=g Nodes=n TRESBillingWeights=mem=2,gres/gpu:T4=3,node=1\n"
+            "PriorityFlags=MAX_TRES",
+            {"partition_billing": {"g": {"memory": 2048, "gpu:t4": 3, "node": 1}}}
+            | {"billing_rule": "max"},
+        ),
+        (
+            "PriorityWeightQOS=5\nPriorityWeightAssoc=6\nPriorityWeightTRES=CPU=7,Mem=8,GRES/gpu=9\n"
+            "PriorityFlags=DEPTH_OBLIVIOUS,NO_NORMAL_QOS\nFairShareDampeningFactor=5",
+            {
+                "weights": NO_WEIGHTS
+                | {"qos": 5, "association": 6, "resources": {"cpu": 7, "memory": 8, "gpu": 9}},
+                **{"fairshare": "depth-oblivious", "unnormalized": ["qos"], "dampening": 5},
+            },
+        ),
     ],
 )
 def test_the_schedulers_settings(read, settings, keys):
@@ -379,15 +406,15 @@ def test_the_schedulers_settings(read, settings, keys):
 
 def test_only_settings_that_bear_on_scheduling_are_said_to_be_ignored(read):
     notices = read(
-        "SlurmctldPort=6817\nSlurmdLogFile=x\nPriorityWeightQOS=10\nPriorityWeightAssoc=0\n"
+        "SlurmctldPort=6817\nSlurmdLogFile=x\nPriorityWeightTRES=CPU=1,License/x=2\n"
         "SelectType=select/cons_tres\nTopologyPlugin=topology/none\nPreemptType=preempt/qos\n"
-        "SchedulerParameters=bf_window=60,bf_max_job_user=5\n"
+        "SchedulerParameters=bf_window=60,bf_max_job_part=5\n"
         "NodeName=n RealMemory=9 NodeAddr=n-ib CPU=4\n"
         "PartitionName=p Nodes=n AllowGroups=ALL QOS=short OverSubscribe=FORCE:2 State=DOWN"
     ).notices
     assert [notice.split(": ")[-1] for notice in notices] == [
-        "PriorityWeightQOS, bf_max_job_user, PreemptType=preempt/qos",
-        "CPU, QOS, a partition's State=DOWN, OverSubscribe=FORCE:2",
+        "bf_max_job_part, License/x in PriorityWeightTRES, PreemptType=preempt/qos",
+        "CPU, a partition's State=DOWN, OverSubscribe=FORCE:2",
     ]
 
 

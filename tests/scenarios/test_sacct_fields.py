@@ -168,8 +168,9 @@ def test_a_run_listed_again_is_one_job(read, order):
 
 def test_what_is_not_modelled_is_said(read):
     log = read({"QOS": "low", "ReqTRES": "cpu=4,license/x=1"}, {"QOS": "high", "Reservation": "r"})
-    for words, notice in zip(("license/x", "QOS", "reservation"), log.notices, strict=True):
+    for words, notice in zip(("license/x", "reservation"), log.notices, strict=True):
         assert words in notice
+    assert values(log, "qos") == [("low",), ("high",)]
 
 
 def test_a_delimiter_in_an_account_shifts_no_field(read):
@@ -260,7 +261,15 @@ FULL = {
 }
 JOB = {
     **{"id": "7_2", "submit": T, "eligible": T + 30, "wait": 60, "runtime": 600, "estimate": DAY},
-    **{"user": "ann", "vo": "lab", "queue": "gpu", "partition": "gpu", "cpus": 12, "nodes": 3},
+    **{
+        "user": "ann",
+        "vo": "lab",
+        "qos": "normal",
+        "queue": "gpu",
+        "partition": "gpu",
+        "cpus": 12,
+        "nodes": 3,
+    },
     **{"memory": 6 * GIB, "gpus": 3, "gpu_type": "a100", "gpu_type_used": "a100"},
     **{"node_list": ["g01", "g03", "h1"], "features": "a&ib|b&ib"},
 }

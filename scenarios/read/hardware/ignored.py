@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from . import slurm_nodes, slurm_partitions
 from .inventory import Inventory, Stanza
-from .slurm_scheduler import preempt_modes
+from .slurm_scheduler import is_weighed, preempt_modes
 
 _BEARING = re.compile(
     r"priority.*|preempt.*|fairshare.*|topology(plugin|param)|licenses|jobsubmitplugins|maxjobcount"
@@ -15,11 +15,17 @@ _BEARING = re.compile(
 _USED = {
     *("prioritytype", "prioritymaxage", "prioritydecayhalflife", "priorityfavorsmall"),
     *("priorityweightage", "priorityweightjobsize", "priorityweightfairshare", "priorityflags"),
-    *("priorityweightpartition", "preempttype", "preemptmode"),
+    *("priorityweightpartition", "preempttype", "preemptmode", "fairsharedampeningfactor"),
+    *("priorityweightqos", "priorityweightassoc", "priorityweighttres"),
 }
 _USED_OPTIONS = {
-    "schedulerparameters": {"bf_max_job_test", "max_job_bf", "bf_window", "bf_interval"},
-    "priorityflags": {"no_fair_tree", "fair_tree", "no_normal_part", "no_normal_all"},
+    "schedulerparameters": {
+        *("bf_max_job_test", "max_job_bf", "bf_max_job_user", "bf_window", "bf_interval"),
+    },
+    "priorityflags": {
+        *("no_fair_tree", "fair_tree", "depth_oblivious", "max_tres", "max_tres_gres"),
+        *("no_normal_part", "no_normal_qos", "no_normal_assoc", "no_normal_tres", "no_normal_all"),
+    },
     "selecttypeparameters": {
         *("cr_cpu", "cr_cpu_memory", "cr_core", "cr_core_memory", "cr_memory"),
         *("cr_core_default_dist_block", "cr_pack_nodes"),  # which only place a job's tasks
@@ -41,6 +47,7 @@ def ignored_settings(inventory: Inventory) -> list[str]:
     ]
     for key, used in _USED_OPTIONS.items():
         names += [value.key for name, value in settings.options(key).items() if name not in used]
+    names += _not_weighed(settings, "priorityweighttres")
     if "qos" in settings.text("preempttype").lower():
         names.append(str(settings["preempttype"]))
     modes = preempt_modes(inventory)
@@ -61,15 +68,18 @@ def ignored_of_nodes(inventory: Inventory) -> list[str]:
         resources = slurm_nodes.generic_resources(stanza)
         names += [f"Gres={name}" for name, _, _ in resources if name != "gpu"]
     for stanza in inventory.partitions.values():
-        names += _unknown(stanza, slurm_partitions.KEYS)
+        names += _unknown(stanza, {*slurm_partitions.KEYS, "qos"})
         if re.fullmatch(r"(?i)(yes|force)(?!:1$).*", stanza.text("oversubscribe")):
             names.append(str(stanza["oversubscribe"]))
         if stanza.text("exclusive").upper() not in ("", "NO", "NODE"):
             names.append(str(stanza["exclusive"]))
-        billed = stanza.options("tresbillingweights")
-        if any(key != "cpu" and not key.startswith("gres/gpu") for key in billed):
-            names.append("TRESBillingWeights of other than CPUs and GPUs")
+        names += _not_weighed(stanza, "tresbillingweights")
     return list(dict.fromkeys(names))
+
+
+def _not_weighed(stanza: Stanza, key: str) -> list[str]:
+    weights = stanza.options(key).items()
+    return [f"{value.key} in {stanza[key].key}" for name, value in weights if not is_weighed(name)]
 
 
 def _unknown(stanza: Stanza, known: set[str]) -> Iterator[str]:

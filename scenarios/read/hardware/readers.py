@@ -13,7 +13,7 @@ from .inventory import Inventory
 from .nodes import ListedPartition, Node, grouped
 from .slurm_nodes import nodes_of
 from .slurm_partitions import partitions_of
-from .slurm_scheduler import counts_memory, gpu_prices, scheduler_of
+from .slurm_scheduler import counts_memory, scheduler_of
 
 _KINDS = f"slurm.conf, or the output of: scontrol show nodes; {sinfo.COMMAND}; pbsnodes -a"
 
@@ -34,9 +34,7 @@ def read_hardware(paths: Sequence[Path]) -> Hardware:
     hardware = grouped(nodes, partitions, source)
     remarks += _doubts(nodes, inventory, has_memory)
     if inventory.is_configured:
-        hardware.scheduler = scheduler_of(inventory, nodes, partitions)
-        if len({price for price, _ in gpu_prices(inventory, nodes, partitions)}) > 1:
-            remarks.append("GPUs are billed at several rates, and count at their mean")
+        hardware.scheduler = scheduler_of(inventory)
     for what, ignored in (
         ("settings", ignored_settings(inventory)),
         ("keys of nodes and partitions", ignored_of_nodes(inventory)),

@@ -40,6 +40,7 @@ SCHEDULERS: dict[str, dict[str, Any]] = {
         "order": "priority",
         "weights": {"fairshare": 1, "age": 0.001, "size": 0.1},
         "depth": 500,
+        "lookahead": 500,
         "window": "1d",
         "reserve_whole_nodes": True,
         "max_age": "7d",

@@ -14,11 +14,11 @@ from pydantic import (
 
 from peergrid.policies.scheduler.backfill import DEPTHS
 from peergrid.policies.scheduler.calendar import WEEK
-from peergrid.policies.scheduler.fairshare import ACCRUALS
 from peergrid.policies.scheduler.order import ORDERS
-from peergrid.policies.scheduler.rules import BID_DEPTH, SCORED_ORDERS
+from peergrid.policies.scheduler.rules import BID_DEPTH, FAIRSHARE_MODES, SCORED_ORDERS
 from peergrid.policies.timebase import from_seconds
 from . import fields, presets
+from .accounting import AccountTable, Prices, QosTable, ResourceWeights, UserTable
 from .fields import Count, Duration, Fraction, Name, Period, Positive, Several, Table, one_of
 from .own import built_in_or_own
 
@@ -90,6 +90,9 @@ class WeightsTable(Table):
     expansion: fields.Number = 0
     fairshare: fields.Number = 0
     shares: fields.Number = 1
+    qos: fields.Number | None = None
+    association: fields.Number | None = None
+    resources: ResourceWeights | None = None
 
 
 class SchedulerTable(Table):
@@ -109,7 +112,7 @@ class SchedulerTable(Table):
     user_priority: dict[str, fields.Number] = Field(default_factory=dict)
     queues: list[QueueTable] = Field(default_factory=list)
     periods: list[PeriodTable] = Field(default_factory=list)
-    fairshare: Annotated[str, one_of(ACCRUALS)] = "decay"
+    fairshare: Annotated[str, one_of(FAIRSHARE_MODES)] = "decay"
     half_life: Period = 86_400
     gpu_weight: Annotated[fields.Number, Field(ge=0)] | None = None
     user_shares: dict[str, Positive] = Field(default_factory=dict)
@@ -125,6 +128,19 @@ class SchedulerTable(Table):
     skew: Duration = 0
     parallel_slowdown: Annotated[Positive, Field(ge=1, le=1000)] = 2.0
     owners: OwnersTable | None = None
+    # These are None until they are set, so that a stored scenario names only those that it uses.
+    lookahead: Several | None = None
+    lookahead_per_user: Several | None = None
+    accounts: list[AccountTable] | None = None
+    users: list[UserTable] | None = None
+    qos: list[QosTable] | None = None
+    default_qos: Name | None = None
+    partition_qos: dict[Name, Name] | None = None
+    dampening: Positive | None = None
+    billing: Prices | None = None
+    partition_billing: dict[Name, Prices] | None = None
+    billing_rule: Annotated[str, one_of(["sum", "max", "max-plus-gpus"])] | None = None
+    unnormalized: list[Annotated[str, one_of(["qos", "association", "resources"])]] | None = None
 
     _as_given: dict[str, Any] = PrivateAttr(default_factory=dict)
 
@@ -132,9 +148,8 @@ class SchedulerTable(Table):
         """Only what the user wrote: no default, and nothing that its preset brings."""
         given, weights = self._as_given, self._as_given.get("weights", ())
         keys = {k: v for k, v in self.model_dump(exclude_none=True).items() if k in given}
-        return keys | (
-            {"weights": self.weights.model_dump(include=set(weights))} if weights else {}
-        )
+        own = self.weights.model_dump(include=set(weights), exclude_none=True)
+        return keys | ({"weights": own} if weights else {})
 
     @model_validator(mode="wrap")
     @classmethod

@@ -54,6 +54,7 @@ class Source(Table):
     vo: Name | None = None
     group: Name | None = None
     queue: Name | None = None
+    qos: Name | None = None
     priority: fields.Number | None = None
     preemptible: bool | None = None
     not_before: Duration | None = None

@@ -38,6 +38,7 @@ _ALIASES = {
     "gpu_type": "gpu_model",
     "partition": "partition_name",
     "queue": "queue_name",
+    "qos": "qos_name id_qos",
     "features": "constraints constraint",
     "node_list": "hosts host_list",
     "state": "job_state status job_status final_state exit_state pod_phase",

@@ -18,7 +18,7 @@ SIZES = ("memory", "disk", "input", "output", "memory_per_node", "memory_per_cpu
 WIDTHS = ("cpus", "gpus", "nodes")
 TASKS = ("tasks", "cpus_per_task")
 COUNTS = (*WIDTHS, *TASKS, "min_cpus", "max_cpus", "cpus_per_node", "gpus_per_node")
-TEXTS = ("id", "user", "vo", "group", "queue", "bag")
+TEXTS = ("id", "user", "vo", "group", "queue", "qos", "bag")
 # Other tools use these names too, for other things. Beside CLASSIC they are read if they can be.
 COMMON_WORDS = (
     *("gpus", "nodes", "cpus_per_node", "gpus_per_node", "memory_per_node", "memory_per_cpu"),

@@ -20,7 +20,7 @@ SCHEMA = pl.Schema(
         **dict.fromkeys(["memory", "disk", "input", "output"], pl.Float64()),
         **dict.fromkeys(["user", "vo", "group", "bag", "requires"], pl.String()),
         **dict.fromkeys(["priority", "not_before", "min_cpus", "max_cpus"], pl.Float64()),
-        **dict.fromkeys(["queue", "after", "requirements", "rank"], pl.String()),
+        **dict.fromkeys(["queue", "qos", "after", "requirements", "rank"], pl.String()),
         **dict.fromkeys(["deadline", "budget"], pl.Float64()),
         "preemptible": pl.Boolean(),
         **dict.fromkeys(["gpus", "nodes", "eligible"], pl.Float64()),

@@ -4,7 +4,7 @@ from random import Random
 from typing import Any
 
 from peergrid.policies.scheduler.backfill import DEPTHS
-from peergrid.policies.scheduler.fairshare import ACCRUALS
+from peergrid.policies.scheduler.rules import FAIRSHARE_MODES
 from peergrid.scenarios.read.spec.overrides import Document
 from peergrid.scenarios.read.spec.presets import SCHEDULERS
 
@@ -26,7 +26,7 @@ def draw_rules(random: Random, nodes: int) -> Document:
             "order": pick(["priority", "fairshare"]),
             "backfill": pick(list(DEPTHS)),
             "weights": {"age": pick([0, 10]), "size": 1, "expansion": 0.1, "fairshare": 1},
-            "fairshare": pick(list(ACCRUALS)),
+            "fairshare": pick(FAIRSHARE_MODES),
             "half_life": 600,
             "user_priority": {"u2": 2},
             "queues": [

@@ -15,7 +15,7 @@ COMMAND = (
 )
 IDS = ("jobid", "jobidraw")
 WIDTHS = ("alloccpus", "ncpus", "alloctres", "reqcpus", "reqtres")
-LABELS = {"user": "user", "group": "group", "vo": "account", "queue": "partition"}
+LABELS = {"user": "user", "group": "group", "vo": "account", "queue": "partition", "qos": "qos"}
 NAMES = ("user", "group", "account", "cluster", "qos", "reservation")  # which size no job
 _LENGTHS = ("elapsedraw", "elapsed", "end")
 ESSENTIAL = (*IDS, *WIDTHS, *_LENGTHS, "submit", "start", "timelimit", "timelimitraw")

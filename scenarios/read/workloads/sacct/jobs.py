@@ -110,9 +110,5 @@ def _remark_on_labels(sheet: Sheet, split: str | None, remarks: Remarks) -> None
             f"{name} has jobs of {clusters} clusters, which run as one site, since its size "
             "is stated. For a site each: --set workload.split=cluster"
         )
-    if split != "qos" and (kinds := sheet.optional("qos").drop_nulls().n_unique()) > 1:
-        remarks.notices.append(
-            f"{name} has {kinds} kinds of QOS, whose priorities and limits are not modelled"
-        )
     is_reserved = sheet.optional("reservation").is_not_null()
     remarks.about(is_reserved, "the reservation is not modelled: they queue like any other")

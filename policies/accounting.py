@@ -1,0 +1,162 @@
+"""What Slurm keeps in its database: qualities of service (QOS), and a tree of accounts and users.
+
+An *association* is an account, or one user within one account. docs/accounts.md has the rules.
+"""
+
+from functools import cached_property
+from typing import Literal
+
+from msgspec import Struct
+
+from .job import PLAIN, Job
+
+# A cap is on one job, or on the running jobs of each user, of each account, or of everyone.
+Scope = Literal["job", "user", "account", "all"]
+Measure = Literal["jobs", "cpus", "gpus", "nodes", "time"]
+ROOT = "root"
+AS_PARENT = -1.0  # in place of shares, as Slurm's Fairshare=parent
+
+_PER_JOB: tuple[Measure, ...] = ("cpus", "gpus", "nodes", "time")
+_RUNNING: dict[str, Measure] = {"": "jobs", "_cpus": "cpus", "_gpus": "gpus", "_nodes": "nodes"}
+_SCOPES: dict[str, Scope] = {"": "all", "_per_user": "user", "_per_account": "account"}
+CAP_KEYS: dict[tuple[Scope, Measure], str] = {
+    **{("job", measure): f"max_{measure}" for measure in _PER_JOB},
+    **{
+        (scope, measure): f"max_running{of}{per}"
+        for per, scope in _SCOPES.items()
+        for of, measure in _RUNNING.items()
+    },
+}
+
+
+class Cap(Struct, frozen=True, array_like=True):
+    scope: Scope
+    measure: Measure
+    most: int
+
+    @property
+    def key(self) -> str:
+        """Its name in a scenario."""
+        return CAP_KEYS[self.scope, self.measure]
+
+
+class Qos(Struct, frozen=True, array_like=True):
+    name: str
+    caps: tuple[Cap, ...] = ()
+    priority: float = 0.0  # normalized and weighted, so it is added to a job's as it is
+    usage_factor: float = 1.0
+    over_partition_qos: bool = False
+    over_partition_time: bool = False
+    open_to_guests: bool = False
+
+
+class Association(Struct, frozen=True, array_like=True):
+    """With a user and no account, it holds for that user in every account."""
+
+    account: str
+    user: str = ""
+    parent: str = ROOT  # of an account
+    caps: tuple[Cap, ...] = ()
+    shares: float = 1.0
+    use: float = 0.0  # CPU-seconds at the start, without those of the associations beneath it
+    priority: float | None = None  # as a QOS's. With None, it has that of the account above.
+    default_qos: str = ""
+
+    @property
+    def title(self) -> str:
+        if not self.user:
+            return f"account {self.account}"
+        return f"user {self.user}" + f" in account {self.account}" * bool(self.account)
+
+
+class Member(Struct, frozen=True, cache_hash=True, gc=False):
+    """The association that a job runs under, whether or not the site lists it."""
+
+    home: int
+    user: str
+    account: str  # "" if it has none
+
+
+class Accounting(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
+    site: int = 0
+    qos: tuple[Qos, ...] = ()
+    associations: tuple[Association, ...] = ()  # each account comes before all that is beneath it
+    default_qos: str = ""
+    partition_qos: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def has_limits(self) -> bool:
+        lifts_a_limit = any(qos.over_partition_time for qos in self.qos)
+        return lifts_a_limit or any(one.caps for some in self._tables for one in some)
+
+    @property
+    def has_priorities(self) -> bool:
+        return any(one.priority for some in self._tables for one in some)
+
+    @cached_property
+    def accounts(self) -> dict[str, Association]:
+        return {one.account: one for one in self.associations if not one.user}
+
+    def member(self, home: int, user: str, path: str) -> Member:
+        """`path` is a job's VO and then its groups. A group counts only if it is listed there."""
+        account, *groups = path.split("/")
+        for group in groups:
+            if group not in self.accounts or self.accounts[group].parent != account:
+                break
+            account = group
+        if not account and home == self.site:
+            account = self._default_accounts.get(user, "")
+        return Member(home, user, account)
+
+    def member_of(self, job: Job) -> Member:
+        terms = job.terms or PLAIN
+        return self.member(job.home, terms.user, terms.account)
+
+    def lineage(self, member: Member) -> list[Association]:
+        """The listed associations that a member's jobs fall under, from its own up to the root."""
+        found: list[Association] = []
+        if member.home == self.site:
+            accounts = dict.fromkeys([member.account, ""])
+            found += filter(None, (self._users.get((member.user, one)) for one in accounts))
+        name = member.account
+        while name != ROOT and name in self.accounts:
+            found.append(self.accounts[name])
+            name = self.accounts[name].parent
+        return [*found, self.accounts[ROOT]] if ROOT in self.accounts else found
+
+    def qos_of(self, job: Job) -> Qos | None:
+        """The QOS that the job names, or else the nearest default."""
+        named = self._qos.get((job.terms or PLAIN).qos)
+        if named and (job.home == self.site or named.open_to_guests):
+            return named
+        defaults = (one.default_qos for one in self.lineage(self.member_of(job)))
+        return self._qos.get(next(filter(None, defaults), self.default_qos))
+
+    def qos_in_order(self, job: Job, partition: str) -> list[Qos]:
+        """The job's QOS and its partition's. Where both set a limit, that of the first holds."""
+        own, theirs = self.qos_of(job), self._qos.get(dict(self.partition_qos).get(partition, ""))
+        both = (own, theirs) if own and own.over_partition_qos else (theirs, own)
+        return list({qos.name: qos for qos in both if qos}.values())
+
+    def priority_of(self, job: Job) -> float:
+        """The terms of its priority that come from its QOS and its association."""
+        stated = (one.priority for one in self.lineage(self.member_of(job)))
+        qos = self.qos_of(job)
+        return next((p for p in stated if p is not None), 0.0) + (qos.priority if qos else 0.0)
+
+    @property
+    def _tables(self) -> tuple[tuple[Qos | Association, ...], ...]:
+        return self.qos, self.associations
+
+    @cached_property
+    def _qos(self) -> dict[str, Qos]:
+        return {qos.name: qos for qos in self.qos}
+
+    @cached_property
+    def _users(self) -> dict[tuple[str, str], Association]:
+        return {(one.user, one.account): one for one in self.associations if one.user}
+
+    @cached_property
+    def _default_accounts(self) -> dict[str, str]:
+        """Each user's first account."""
+        return {user: account for user, account in reversed(self._users) if account}
