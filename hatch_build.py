@@ -5,6 +5,7 @@ checkout up to date in place. Without a working C compiler nothing is compiled a
 as plain Python, but any other failure stops the build.
 """
 
+import compileall
 import os
 import runpy
 import shutil
@@ -59,6 +60,9 @@ def build_in_place(package=PACKAGE):
             # No other process may import a file that is half written.
             whole = shutil.copy(made, source.with_suffix(f".{os.getpid()}.part"))
             whole.replace(compiled.binary(source))
+    # pip does this for a wheel. Without it, each process that may not write bytecode starts slowly.
+    for source in compiled.files(package, ".py"):
+        compileall.compile_file(source, quiet=2)
 
 
 def build(package, sources, folder):

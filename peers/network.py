@@ -67,7 +67,7 @@ class Network(Service):
         self.handlers |= {Transfer: self._start, AbortTransfer: self._abort, Outage: self._note}
         peer.handlers[Cut] = lambda *_: self._review(None)
         self._grid = peer.grid
-        self._flows: Flows[_Key] = Flows()
+        self._flows = Flows()
         self._transfers: dict[_Key, _Progress] = {}
         self._outages: dict[int, tuple[int, bool]] = {}  # the latest news of each site
 

@@ -1,4 +1,5 @@
-"""The four things that a runtime is given. They are all that differs between engines.
+"""What a runtime is given, besides the `EventQueue` that is its clock. Only these four differ
+between engines.
 
 `simulation/` has a file for each simulated one, and `live/site/` has the real ones.
 """
@@ -14,21 +15,8 @@ from peergrid.policies.resources import NodeShares
 from peergrid.policies.scheduler.use import Use
 from peergrid.policies.timebase import NEVER
 from . import records as r
-from .event_queue import Action, Item
 from .events import Saved
 from .outbox import Extend, Signal, Start, Stop
-
-
-class Clock(Protocol):
-    def add(
-        self, time: int, phase: int, sender: int, sequence: int, action: Action, argument: object
-    ) -> Item:
-        """Call `action(now, sender, argument)` then. The three between them settle ties."""
-
-    def cancel(self, item: Item) -> None: ...
-
-    def expect(self, time: int) -> None:
-        """Nothing happening until then is not a stall."""
 
 
 class Journal(Protocol):

@@ -22,15 +22,15 @@ FIELDS = ("time", "kind", "peer", "job", "attempt", "other", "value")
 Row = tuple[int, int, int, int, int, int, int]
 Other = Annotated[int, "other"]
 NOBODY = -1
-
-
-def packer(rows: int) -> Callable[..., bytes]:
-    """Packs the cells of that many rows, given one after the other."""
-    return Packing(f"{rows * len(FIELDS)}q").pack
+_ROW = Packing(f"{len(FIELDS)}q")
 
 
 def pack_rows(rows: Iterable[Row]) -> bytes:
-    return b"".join(starmap(packer(1), rows))
+    return b"".join(starmap(_ROW.pack, rows))
+
+
+def unpack_rows(packed: bytes) -> Iterator[Row]:
+    return _ROW.iter_unpack(packed)
 
 
 class Ending(IntEnum):

@@ -8,12 +8,12 @@ from itertools import count
 from typing import Any
 
 from peergrid.peers.site.site import Site
-from .event_queue import TIMER, Item
+from .event_queue import TIMER, EventQueue, Item
 from .events import Boot, EachOf, NodesChanged, Timer
 from .grid import Grid
 from .outbox import Extend, Outbox, Signal, Start, Stop
 from .peer import Peer
-from .ports import Backend, Clock, Journal, Transport
+from .ports import Backend, Journal, Transport
 from .records import Record, Restarted
 from .service import ServicePeer
 
@@ -26,7 +26,7 @@ class Runtime:
     )
 
     def __init__(
-        self, peer: int, clock: Clock, journal: Journal, transport: Transport, backend: Backend
+        self, peer: int, clock: EventQueue, journal: Journal, transport: Transport, backend: Backend
     ) -> None:
         self.id, self.clock, self.transport = peer, clock, transport
         self.use_journal(journal)
@@ -132,7 +132,7 @@ class Runtime:
         self.journal.append((record.row(now, self.id),))
 
     def _set_each(self, now: int, sender: int, timer: Timer) -> None:
-        due = self.timers.pop(timer)[0]
+        due = self.timers.pop(timer).time
         each = timer.argument
         assert isinstance(each, EachOf)
         for argument in each.pending:

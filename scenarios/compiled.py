@@ -57,8 +57,8 @@ def problem(package: Path = PACKAGE) -> str | None:
 
 
 @cache
-def warn_once() -> None:
-    """It is not among a run's notices, as a result is the same however peergrid was installed."""
+def warn_if_not_compiled() -> None:
+    """Once only. It is not among a run's notices, since the result is the same either way."""
     if text := problem():
         print(f"note: {text}", file=sys.stderr)
 

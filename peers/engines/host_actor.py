@@ -32,7 +32,7 @@ class SteppedHost:
     def answer(self, request: bytes) -> bytes:
         if request == FINISH:
             counters = self._host.counters
-            return _encode((counters.traffic(), counters.take_history()))
+            return _encode((counters.traffic(), counters.history.take()))
         return _encode(self._host.step(*_decode_step(request)))
 
     def listen(self, address: str) -> int:

@@ -3,31 +3,30 @@
 from collections.abc import Callable, Iterable, Sequence, Set
 from random import Random
 
-from msgspec import Struct
-
 from peergrid.peers.event_queue import FINISH, Action, EventQueue, Item
 from peergrid.peers.faults import Fault
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.peers.plan import Plan
 from peergrid.peers.records import DeadlineSet, Ended, Ending
 from peergrid.policies.chance import digest, fraction
-from peergrid.policies.resources import Allocation
 from peergrid.policies.timebase import FULL_RATE, NEVER
 from .counters import Counters
 from .journal import MemoryJournal
 
 
-class SimulatedRun(Struct, gc=False):
-    job: int
-    attempt: int
-    allocation: Allocation
-    limit: int  # this and the next two are times
-    finish: int
-    deadline: int
-    ending: Ending  # if it reaches `finish`
-    item: Item | None = None
-    rate: int = FULL_RATE
-    owed: tuple[int, int] = (0, 0)  # while suspended: time to its finish and its limit, times rate
+class SimulatedRun:
+    __slots__ = (
+        *("allocation", "attempt", "deadline", "ending", "finish", "item", "job", "limit"),
+        *("owed", "rate"),
+    )
+
+    def __init__(self, start: Start, finish: int, deadline: int, ending: Ending) -> None:
+        self.job, self.attempt, self.allocation = start.job.id, start.attempt, start.allocation
+        self.limit, self.finish, self.deadline = start.time + start.limit, finish, deadline  # times
+        self.ending = ending  # if it reaches `finish`
+        self.item: Item | None = None
+        self.rate = FULL_RATE
+        self.owed = 0, 0  # while suspended: the time to its finish and to its limit, times the rate
 
 
 class SimulatedBackend:
@@ -59,10 +58,7 @@ class SimulatedBackend:
         work, ending = (limit, Ending.TIMEOUT) if work > limit else (work, Ending.COMPLETED)
         if job.terms and job.terms.fails and ending is Ending.COMPLETED:
             ending = Ending.ERRED
-        ends = now + limit, now + work, self._deadline(command)
-        run = self.runs[job.id] = SimulatedRun(
-            job.id, command.attempt, command.allocation, *ends, ending
-        )
+        run = self.runs[job.id] = SimulatedRun(command, now + work, self._deadline(command), ending)
         for fault in self.hazards:
             self._expose(run, fault, now + round(work * fraction(self._seed, job.id, run.attempt)))
         self._schedule(run, self.number())
@@ -74,7 +70,7 @@ class SimulatedBackend:
         if run := self.runs.get(command.job.id):
             run.deadline = self._deadline(command)
             assert run.item
-            self._reschedule(run, run.item[3])  # its old number: finishes go in order of start
+            self._reschedule(run, run.item.sequence)  # so finishes stay in order of start
             self._note_deadline(command)
 
     def signal(self, command: Signal) -> None:
@@ -86,10 +82,8 @@ class SimulatedBackend:
             run.owed = (run.finish - now) * run.rate, (run.limit - now) * run.rate
         work, limit = run.owed
         run.allocation, run.rate = command.allocation, rate
-        run.finish, run.limit = (
-            min(now - (-owed // rate), NEVER - 1) if rate else NEVER
-            for owed in (limit if run.ending is Ending.HUNG else work, limit)
-        )
+        run.finish = _served_by(now, limit if run.ending is Ending.HUNG else work, rate)
+        run.limit = _served_by(now, limit, rate)
         self._reschedule(run, self.number())
         self._events.expect(run.finish)
 
@@ -142,7 +136,7 @@ class SimulatedBackend:
 
     def _reschedule(self, run: SimulatedRun, number: int) -> None:
         assert run.item
-        if run.item[0] != min(run.finish, run.deadline):
+        if run.item.time != min(run.finish, run.deadline):
             self._events.cancel(run.item)
             self._schedule(run, number)
 
@@ -170,3 +164,7 @@ class SimulatedBackend:
         if self._journal.disk and command.deadline != NEVER:  # only a new process would read it
             record = DeadlineSet(command.job.id, command.attempt, command.deadline)
             self._journal.append((record.row(command.time, self._site),))
+
+
+def _served_by(now: int, owed: int, rate: int) -> int:
+    return min(now - (-owed // rate), NEVER - 1) if rate else NEVER

@@ -26,9 +26,9 @@ class Broadcasts:
         answers, counts, unfailing = [], self._counts, self.unfailing
         for receiver in receivers:
             runtime = unfailing.get(receiver)
-            peer = runtime and runtime.peer
-            if runtime and peer and (answer_to := peer.questions.get(kind)):
-                peer.now = peer.out.now = now
+            peer = None if runtime is None else runtime.peer
+            if runtime is not None and peer and (answer_to := peer.questions.get(kind)):
+                peer.now = runtime.out.now = now
                 answer = answer_to(message)
                 counts[type(answer)] += 1
                 answers.append((receiver, runtime.number(), answer))
@@ -36,7 +36,7 @@ class Broadcasts:
                 self._receivers[receiver](now, sender, message)
         if answers:
             answers.sort()
-            last, sequence, _ = answers[-1]
+            last, sequence, _ = answers[len(answers) - 1]
             self._events.add(now + delay, MESSAGE, last, sequence, self._return, (sender, answers))
 
     def _return(

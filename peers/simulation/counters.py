@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from msgspec import Struct, field
 
-from peergrid.peers.records import Row, pack_rows
 from peergrid.policies.message import Message
+from .rows import PackedRows
 
 
 class Traffic(Struct, frozen=True):
@@ -36,7 +36,7 @@ class StepReport(Struct, array_like=True):
 
 class Counters:
     def __init__(self, on_none_open: Callable[[int], None] = lambda now: None) -> None:
-        self.history: list[Row] = []
+        self.history = PackedRows()
         self.rows_per_report = 1  # fewer wait here, for an engine that takes the rest at the end
         self.open = 0  # jobs without an outcome, plus allocations that have not closed
         self.outcomes = 0
@@ -52,11 +52,6 @@ class Counters:
         self.last_close = now
         if not self.open:
             self._on_none_open(now)
-
-    def take_history(self) -> bytes:
-        packed = pack_rows(self.history)
-        self.history.clear()
-        return packed
 
     def report(
         self, next_time: int, active_until: int, batches: Batches, history: bytes

@@ -6,7 +6,7 @@ They may overlap: a peer is down, paused or draining until the last of those has
 from collections import Counter
 
 from peergrid.peers import records as r
-from peergrid.peers.event_queue import FAULT
+from peergrid.peers.event_queue import FAULT, Item
 from peergrid.peers.events import Boot, NodesChanged, Submitted, Timer
 from peergrid.peers.faults import NODE_FAULTS, Fault
 from peergrid.peers.network import Outage
@@ -254,7 +254,7 @@ class FaultyRuntime(SimulatedRuntime):
 
     def _catch_up(self, now: int, backlog: list[tuple[int, object]]) -> None:
         for sender, event in backlog:
-            if type(event) is not list:
+            if not isinstance(event, Item):
                 self.deliver(now, sender, event)
-            elif (timer := event[5]) is not None:
+            elif (timer := event.argument) is not None:
                 self.ring(now, sender, timer)

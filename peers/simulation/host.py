@@ -66,7 +66,7 @@ class Host:
                     self.accept(envelope)
             events.run(self.events_per_step)
             is_enough = len(counters.history) >= counters.rows_per_report
-            history = counters.take_history() if is_enough else b""
+            history = counters.history.take() if is_enough else b""
             sent = []
             while outgoing:
                 host, envelopes = outgoing.popitem()

@@ -10,10 +10,12 @@ from heapq import heappop, heappush
 
 from peergrid.peers import records as r
 from peergrid.peers.plan import Plan
-from peergrid.peers.records import NOBODY, Ending, State, packer
+from peergrid.peers.records import NOBODY, Ending, State
+from peergrid.policies.resources import NodeShares
 from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.timebase import NEVER
 from .counters import Counters, StepReport
+from .rows import PackedRows
 
 JOBS_PER_STEP = 10_000
 
@@ -22,14 +24,12 @@ _ENDED, _OUTCOME, _REJECTED = r.Ended.kind, r.Concluded.kind, State.REJECTED.val
 _CPUS, _GPUS, _MEMORY = (record.kind for record in r.TAKEN)
 _IN_TIME = (Ending.COMPLETED.value, State.COMPLETED.value)
 _TOO_LONG = (Ending.TIMEOUT.value, State.TIMEOUT.value)
-_one, _two = packer(1), packer(2)
 
 
 class IsolatedHost:
     def __init__(self, plan: Plan, index: int) -> None:
         self.counters = Counters()
         self._plan = plan
-        self._records = bytearray()
         sites = [site for site in plan.groups[index] if site in plan.submissions]
         self.counters.open = sum(len(plan.submissions[site]) for site in sites)
         self._work = (pause for site in sites for pause in self._run(site))
@@ -43,13 +43,12 @@ class IsolatedHost:
             counters.last_close = max(counters.last_close, now)
             if counters.outcomes - before >= JOBS_PER_STEP:
                 break
-        history = bytes(self._records)
-        self._records.clear()
+        history = counters.history.take()
         return counters.report(self._plan.origin if counters.open else NEVER, 0, [], history)
 
     def _run(self, site: int) -> Iterator[tuple[int, int]]:
         """Pauses now and then, with the number of new outcomes and the time of the last."""
-        plan, save = self._plan, self._records.extend
+        plan, rows = self._plan, self.counters.history
         scheduler, runtimes = plan.grid.scheduler_for(site), plan.runtimes
         machine, passes_at_once = scheduler.machine, scheduler.passes_at_once
         jobs = plan.submissions[site].jobs(site, machine.speed)
@@ -58,14 +57,13 @@ class IsolatedHost:
         while job or finishes:
             if job and (not finishes or job.submit <= finishes[0][0]):
                 now, id_ = job.submit, job.id
+                rows.add(now, _ACCEPTED, site, id_, 0, NOBODY, 0)
                 if entry := scheduler.entry_for(job, now):
                     scheduler.queue(entry, now)
-                    verdict, attempt, runner, value = _AWARDED, 1, site, 0
+                    rows.add(now, _AWARDED, site, id_, 1, site, 0)
                 else:
-                    verdict, attempt, runner, value = _OUTCOME, 0, NOBODY, _REJECTED
+                    rows.add(now, _OUTCOME, site, id_, 0, NOBODY, _REJECTED)
                     outcomes += 1
-                save(_two(now, _ACCEPTED, site, id_, 0, NOBODY, 0,
-                          now, verdict, site, id_, attempt, runner, value))  # fmt: skip
                 job = next(jobs, None)
                 if job and job.submit == now and not passes_at_once:
                     continue
@@ -73,8 +71,8 @@ class IsolatedHost:
                 now, _, entry, (ending, state) = heappop(finishes)
                 scheduler.release(entry, now)
                 id_ = entry.job.id
-                save(_two(now, _ENDED, site, id_, 1, NOBODY, ending,
-                          now, _OUTCOME, site, id_, 1, site, state))  # fmt: skip
+                rows.add(now, _ENDED, site, id_, 1, NOBODY, ending)
+                rows.add(now, _OUTCOME, site, id_, 1, site, state)
                 outcomes += 1
                 if outcomes >= JOBS_PER_STEP:
                     yield outcomes, now
@@ -82,11 +80,11 @@ class IsolatedHost:
             if scheduler.needs_pass:
                 for entry in scheduler.start_jobs(now):
                     id_, starts = entry.job.id, starts + 1
-                    save(_one(now, _STARTED, site, id_, 1, entry.width, 0))
+                    rows.add(now, _STARTED, site, id_, 1, entry.width, 0)
                     work = runtimes[id_]
                     if machine.cluster:
                         work = machine.duration(entry.job, work, entry.shares)
-                        save(_taken(now, site, entry))
+                        _add_taken(rows, now, site, id_, entry.shares)
                     if work <= entry.duration:
                         heappush(finishes, (now + work, starts, entry, _IN_TIME))
                     else:
@@ -94,12 +92,10 @@ class IsolatedHost:
         yield outcomes, now
 
 
-def _taken(now: int, site: int, entry: Entry) -> bytes:
-    rows, job = [], entry.job.id
-    for node, cpus, gpus, memory in entry.shares:
-        rows.append(_one(now, _CPUS, site, job, 1, node, cpus))
+def _add_taken(rows: PackedRows, now: int, site: int, job: int, shares: NodeShares) -> None:
+    for node, cpus, gpus, memory in shares:
+        rows.add(now, _CPUS, site, job, 1, node, cpus)
         if gpus:
-            rows.append(_one(now, _GPUS, site, job, 1, node, gpus))
+            rows.add(now, _GPUS, site, job, 1, node, gpus)
         if memory:
-            rows.append(_one(now, _MEMORY, site, job, 1, node, memory))
-    return b"".join(rows)
+            rows.add(now, _MEMORY, site, job, 1, node, memory)

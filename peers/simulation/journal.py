@@ -36,8 +36,8 @@ class MemoryJournal:
 
     def append(self, rows: Sequence[Row], jobs: Sequence[Job] = (), use: Use | None = None) -> None:
         counters = self._counters
-        counters.history += rows
         for row in rows:
+            counters.history.append(row)
             if row[1] == _OUTCOME:
                 counters.outcomes += 1
                 counters.close_one(row[0])

@@ -17,6 +17,7 @@ from peergrid.policies.protocols.registry import BASELINE, PROTOCOLS
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.timebase import HOUR, NEVER, SECOND, from_seconds
+from peergrid.scenarios.compiled import warn_if_not_compiled
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.schema import GridTable, Scenario, SiteTable
 from peergrid.scenarios.read.workloads.log import Reader
@@ -71,6 +72,7 @@ def set_up(
 
     The users' code that the scenario names is loaded, and so run, unless `code` is given for it.
     """
+    warn_if_not_compiled()
     scenario = with_protocol(scenario, protocol)
     for file in scenario.watch or ():
         if not os.path.isfile(file):  # noqa: PTH113  (pathlib's fails on a name that is too long)

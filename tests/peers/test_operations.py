@@ -6,6 +6,7 @@ from peergrid import InputError
 from peergrid.peers import records as r
 from peergrid.peers.events import Saved
 from peergrid.peers.outbox import Outbox
+from peergrid.peers.simulation.host import Host
 from peergrid.peers.simulation.transport import SimulatedTransport
 from peergrid.peers.site.leases import Leases
 from peergrid.peers.site.state import SiteState
@@ -89,14 +90,15 @@ def test_a_restart_remembers_what_an_epoch_has_spent(run):
 
 
 def test_a_lost_recall_is_made_again_at_the_next_review(run, monkeypatch):
-    send, recalls = SimulatedTransport.send, []
+    recalls = []
 
-    def lose_the_first(transport, now, sender, number, to, message):
-        recalls.extend([now] * (message.__struct_config__.tag == "recall"))
-        if recalls[:1] != [now] or message.__struct_config__.tag != "recall":
-            send(transport, now, sender, number, to, message)
+    class LosesTheFirst(SimulatedTransport):
+        def send(self, now, sender, number, to, message):
+            recalls.extend([now] * (message.__struct_config__.tag == "recall"))
+            if recalls[:1] != [now] or message.__struct_config__.tag != "recall":
+                super().send(now, sender, number, to, message)
 
-    monkeypatch.setattr(SimulatedTransport, "send", lose_the_first)
+    monkeypatch.setattr(Host, "transport_type", LosesTheFirst)
     sites = {"home": {"nodes": 0, "jobs": [(1, 10, 1)]}, "b": {"nodes": 1, "jobs": [(0, 5000, 1)]}}
     sites["c"] = {"nodes": 1, "jobs": [(0, 50, 1, 9000)]}
     assert column(run(sites, {"grid.reoffer": 100}), "site", home="home") == ["c"]

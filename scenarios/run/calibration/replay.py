@@ -28,7 +28,7 @@ def replay(plan: Plan, site: int, until: int, effort: float) -> pl.Series | None
         if events.next_time >= events.until:
             break
         events.run(_EVENTS_AT_ONCE)
-        for time, kind, _, job, *_ in history:
+        for time, kind, _, job, *_ in r.unpack_rows(history.take()):
             if kind == r.Accepted.kind:
                 waiting.add(job)
             elif kind == r.Started.kind:
@@ -39,7 +39,6 @@ def replay(plan: Plan, site: int, until: int, effort: float) -> pl.Series | None
                 waiting.discard(job)
                 running.discard(job)
                 concluded += 1
-        history.clear()
         effort -= _EVENTS_AT_ONCE * effort_of_a_pass(spec, len(waiting), len(running))
         if effort < 0:
             return None

@@ -4,7 +4,6 @@ from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from struct import iter_unpack
 
 import polars as pl
 
@@ -110,7 +109,7 @@ class ScriptedRun:
             raise policy_failure(self._setup(), error) from error.__cause__
 
     def _keep(self, packed: bytes) -> None:
-        self.rows += iter_unpack(f"{len(r.FIELDS)}q", packed)
+        self.rows += r.unpack_rows(packed)
         self.transport.records_taken = len(self.rows)
 
     def _setup(self) -> Setup:

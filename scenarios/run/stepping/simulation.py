@@ -4,13 +4,12 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from struct import iter_unpack
 from typing import Any
 
 import polars as pl
 
 from peergrid.peers.engines.stepped import HaltingHost
-from peergrid.peers.records import FIELDS, Concluded, Started
+from peergrid.peers.records import Concluded, Started, unpack_rows
 from peergrid.peers.simulation.halting_runtime import HaltingRuntime
 from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.own.code import PolicyError, Presenter
@@ -28,8 +27,6 @@ from peergrid.scenarios.run.running import Options, conclude, hand_in, policy_fa
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.units import duration
 from .snapshots import Decision, SiteSnapshot, decision_at, snapshot_of
-
-_ROW = f"{len(FIELDS)}q"
 
 
 class Simulation:
@@ -146,7 +143,7 @@ class Simulation:
 
     def _keep(self, packed: bytes) -> None:
         self._recorder(packed)
-        for now, kind, _, job, _, _, _ in iter_unpack(_ROW, packed):
+        for now, kind, _, job, _, _, _ in unpack_rows(packed):
             if kind == Concluded.kind and self._held:
                 self._ended[job] = now
             elif kind == Started.kind and (since := self._counted_until[job]) is not None:

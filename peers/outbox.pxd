@@ -1,0 +1,3 @@
+cdef class Outbox:
+    cdef public object peer, now, awaited, use, state
+    cdef public list rows, jobs, commands, messages, timers

@@ -1,0 +1,38 @@
+cimport cython
+
+from peergrid.peers.event_queue cimport EventQueue, Item
+from peergrid.peers.simulation.counters cimport Counters
+from peergrid.peers.simulation.journal cimport MemoryJournal
+
+
+@cython.final
+cdef class SimulatedRun:
+    cdef readonly object job, attempt, allocation, limit, finish, deadline, ending, rate, owed
+    cdef readonly Item item
+
+
+@cython.final
+cdef class SimulatedBackend:
+    cdef public object number, deliver
+    cdef readonly dict runs
+    cdef readonly list hazards
+    cdef object _site, _plan, _seed
+    cdef EventQueue _events
+    cdef Counters _counters
+    cdef MemoryJournal _journal
+
+    @cython.locals(run=SimulatedRun)
+    cpdef start(self, command)
+    @cython.locals(run=SimulatedRun)
+    cpdef extend(self, command)
+    @cython.locals(run=SimulatedRun)
+    cpdef signal(self, command)
+    cpdef cut_short(self, SimulatedRun run, time, ending)
+    cpdef shorten(self, SimulatedRun run, deadline)
+    cdef _expose(self, SimulatedRun run, fault, crash_at)
+    cdef _reschedule(self, SimulatedRun run, number)
+    cdef _schedule(self, SimulatedRun run, number)
+    cpdef _reach_end(self, now, site, SimulatedRun run)
+    cdef _end(self, now, SimulatedRun run, ending)
+    cdef _deadline(self, command)
+    cdef _note_deadline(self, command)
