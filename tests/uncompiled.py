@@ -82,5 +82,6 @@ if __name__ == "__main__":
     sys.meta_path.insert(0, _Finder)
     tests = sys.modules["tests"] = ModuleType("tests")  # a library may have installed that name
     tests.__path__ = [str(Path(__file__).parent)]
+    sys.path.append(str(Path(__file__).parents[1]))  # as pytest is set to do
     function, arguments = pickle.load(sys.stdin.buffer)
     sys.stdout.buffer.write(pickle.dumps(function(*arguments)))
