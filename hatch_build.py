@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -28,6 +29,8 @@ DIRECTIVES = (
 )
 # A fused multiply and add would round differently from Python.
 FLAGS = ["-O3", "-g0", "-fwrapv", "-ffp-contract=off"]
+# Cython's own support code goes in this one module, which cuts the time to build by half.
+SHARED = "_cython"
 
 
 class BuildError(Exception):
@@ -40,15 +43,22 @@ class Hook(BuildHookInterface):
             build_in_place()
             return
         self._folder = tempfile.TemporaryDirectory()
-        for source, made in build(PACKAGE, compiled.sources(PACKAGE), Path(self._folder.name)):
+        for source, made in build(PACKAGE, to_build(PACKAGE), Path(self._folder.name)):
             place = compiled.binary(source).relative_to(PACKAGE.parent)
             build_data["force_include"][str(made)] = place.as_posix()
             build_data.update(pure_python=False, infer_tag=True)
 
 
+def to_build(package):
+    """Each source with the mark that its binary must hold, which also says how it was built."""
+    digests = {package / f"{SHARED}.py": "shared", **compiled.sources(package)}
+    recipe = " ".join([metadata.version("cython"), DIRECTIVES, *FLAGS])
+    return {source: f"{digest} {recipe}" for source, digest in digests.items()}
+
+
 def build_in_place(package=PACKAGE):
     """A binary hides its source, so those that are out of date go first, whatever happens next."""
-    sources = compiled.sources(package)
+    sources = to_build(package)
     stale = {
         path: digest for path, digest in sources.items() if not compiled.is_current(path, digest)
     }
@@ -77,19 +87,14 @@ def build(package, sources, folder):
         relative = source.relative_to(package.parent)
         name = ".".join(relative.with_suffix("").parts)
         print(f"compiling {name}", file=sys.stderr)
-        c_file = folder / f"{name}.c"
-        command = [
-            sys.executable,
-            "-m",
-            "cython",
-            "-X",
-            DIRECTIVES,
-            "-I",
-            ".",
-            "--module-name",
-            name,
-        ]
-        if subprocess.call([*command, relative, "-o", c_file], cwd=package.parent):
+        if source.stem == SHARED:
+            c_file = folder / f"{SHARED}.c"
+            options = ["--generate-shared", c_file]
+        else:
+            c_file = folder / f"{name}.c"
+            options = ["-X", DIRECTIVES, "-I", ".", "--shared", f"{package.name}.{SHARED}"]
+            options += ["--module-name", name, relative, "-o", c_file]
+        if subprocess.call([sys.executable, "-m", "cython", *options], cwd=package.parent):
             raise BuildError(f"Cython refused {relative}")
         with c_file.open("a") as file:
             file.write(f'\nPy_EXPORTED_SYMBOL char source_digest[] = "{sources[source]}";\n')
