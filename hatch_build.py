@@ -25,7 +25,7 @@ compiled = SimpleNamespace(**runpy.run_path(str(PACKAGE / "scenarios/compiled.py
 # Types come from the .pxd alone. Indexes are not checked, and a negative one does not wrap.
 DIRECTIVES = (
     "language_level=3,infer_types=True,annotation_typing=False,"
-    "boundscheck=False,wraparound=False,initializedcheck=False"
+    "boundscheck=False,wraparound=False,initializedcheck=False,auto_pickle=False"
 )
 # A fused multiply and add would round differently from Python.
 FLAGS = ["-O3", "-g0", "-fwrapv", "-ffp-contract=off"]

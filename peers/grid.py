@@ -14,8 +14,7 @@ from peergrid.policies.protocols.registry import protocol_named
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.resources import Attributes
 from peergrid.policies.scheduler.delegated import DelegatedScheduler
-from peergrid.policies.scheduler.fast.node_scheduler import FastNodeScheduler
-from peergrid.policies.scheduler.fast.scheduler import FastScheduler
+from peergrid.policies.scheduler.local import LocalScheduler
 from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.scheduler.scheduler import Scheduler
 from peergrid.policies.timebase import NEVER
@@ -56,15 +55,6 @@ class SiteSpec:
         may_preempt = rules.preempt != "none" and has_urgencies
         shares_nodes = rules.sharing not in ("space", "dedicated")
         return not (rules.has_calendar or shares_nodes or may_preempt or machine.agreement)
-
-    @property
-    def takes_fast_path(self) -> bool:
-        admission, cluster, rules = self.machine.admission, self.machine.named_nodes, self.rules
-        if cluster and (
-            cluster.has_tiers or rules.has_heterogeneous_jobs or rules.backfill == "conservative"
-        ):
-            return False
-        return rules.are_basic and not (admission and (admission.queues or admission.agreement))
 
 
 @dataclass(frozen=True)
@@ -111,15 +101,10 @@ class Grid:
     def scheduler_for(self, site: int) -> Scheduler:
         spec = self.sites[site]
         if spec.batch_system:
-            scheduler: Scheduler = DelegatedScheduler(spec.machine, spec.rules)
-        else:
-            fast = FastNodeScheduler if spec.machine.named_nodes else FastScheduler
-            kind = fast if spec.takes_fast_path else Scheduler
-            own = self.own("order", spec.rules.order)
-            order = own.order_key if own else None
-            scheduler = kind(spec.machine, spec.rules, digest(self.seed, spec.name), order)
-        scheduler.goes_by_submission = self.is_live
-        return scheduler
+            return DelegatedScheduler(spec.machine, spec.rules)
+        own, seed = self.own("order", spec.rules.order), digest(self.seed, spec.name)
+        order = own.order_key if own else None
+        return LocalScheduler(spec.machine, spec.rules, seed, order, self.is_live)
 
     def time_past_lease(self, site: int, job: Job) -> int:
         """How long a granted attempt may go on running at a site after its lease has ended."""

@@ -80,7 +80,7 @@ class Plan:
                 self.faults or self.has_terms or self.validates or grid.settings.mapping != "none"
             )
             and ("policy", grid.settings.policy) not in grid.code
-            and all(site.takes_fast_path or site.only_starts_jobs for site in grid.sites)
+            and all(site.only_starts_jobs for site in grid.sites)
         )
 
     @property

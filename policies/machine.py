@@ -89,7 +89,7 @@ class Machine(Struct, frozen=True, array_like=True):
             return False
         if not (down and self.cluster and (fit := self.fit(job))):
             return True
-        return fit.fits(self.cluster.capacity_without(down))
+        return fit.fits_without(tuple(down))
 
     def fit(self, job: Job) -> Fit | None:
         """In the most suitable partition that takes the job, if the site has a cluster."""

@@ -101,8 +101,7 @@ class Meter:
             return (busy - idle) * job.request.cpus / machine.cpus_per_node * run / KWH
         cluster, watts = machine.cluster, 0.0
         for shape, part in zip(fit.shapes, job.request.components or [job.request], strict=True):
-            suitable = shape.room.nonzero()[0]
-            number = int(cluster.type_of[suitable[cluster.ranks[suitable].argmin()]])
+            number = min(shape.ranges, key=lambda nodes: nodes.rank).kind
             kind, (idle, busy) = cluster.types[number], self.watts[number]
             watts += (busy - idle) * max(part.cpus / kind.cpus, part.gpus / (kind.gpus or 1))
         return watts * run / KWH

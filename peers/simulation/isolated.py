@@ -11,8 +11,8 @@ from heapq import heappop, heappush
 from peergrid.peers import records as r
 from peergrid.peers.plan import Plan
 from peergrid.peers.records import NOBODY, Ending, State
+from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.resources import NodeShares
-from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.timebase import NEVER
 from .counters import Counters, StepReport
 from .rows import PackedRows
@@ -58,7 +58,7 @@ class IsolatedHost:
             if job and (not finishes or job.submit <= finishes[0][0]):
                 now, id_ = job.submit, job.id
                 rows.add(now, _ACCEPTED, site, id_, 0, NOBODY, 0)
-                if entry := scheduler.entry_for(job, now):
+                if entry := scheduler.offer(job, now):
                     scheduler.queue(entry, now)
                     rows.add(now, _AWARDED, site, id_, 1, site, 0)
                 else:

@@ -8,7 +8,7 @@ from peergrid.peers.events import NodesChanged
 from peergrid.peers.grid import Grid
 from peergrid.peers.outbox import Outbox
 from peergrid.policies.job import Job
-from peergrid.policies.scheduler.entry import Entry
+from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.scheduler.scheduler import Scheduler
 
 ANSWERS_PER_HOLD = 2  # a claim and its award; a grant request and its grant
@@ -30,10 +30,9 @@ class Placeholders:
             self.reached.append(job)
         if entry and entry.end is None and is_counted and self._is_too_deep(entry):
             self.reached.append(job)
-        if not entry and (entry := scheduler.offer(job, out.now)):
+        if not entry and scheduler.offer(job, out.now):
             answers = ANSWERS_PER_HOLD * self.grid.timeout(out.now, out.peer, job.home)
-            entry.lead, entry.is_counted = answers + 2 * inward + hold, is_counted
-            entry.duration += entry.lead  # so that the hold delays no reservation
+            entry = scheduler.placeholder(job, answers + 2 * inward + hold, is_counted, out.now)
             # Then the job itself must come: it alone fits a gap, or its turn is too far off.
             if scheduler.can_never_start(entry, out.now) or self._is_too_deep(entry):
                 if is_counted and not job.is_part:

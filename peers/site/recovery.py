@@ -11,11 +11,8 @@ def recover(state: SiteState, home: Home, runner: Runner, boot: Boot) -> None:
     state.replay(boot.saved)
     runner.is_recovering = runner.grid.is_live
     if use := boot.saved.use:
-        ends = {}
-        for held in (held for held in state.held.values() if held.paces and held.ended > use.since):
-            if entry := runner.scheduler.entry_for(held.job, use.since):
-                entry.slots, ends[entry] = held.paces[-1][1], held.ended
-        runner.scheduler.use.restore(use, ends)
+        ran = (held for held in state.held.values() if held.paces and held.ended > use.since)
+        runner.scheduler.restore(use, [(held.job, held.paces[-1][1], held.ended) for held in ran])
     unplaced = [owned.job for owned in state.owned.values() if owned.stage is UNPLACED]
     kept = []
     for job, held in state.held.items():

@@ -14,8 +14,8 @@ from peergrid.peers.network import Transferred
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.peers.records import WITH_OUTPUT, Ending
 from peergrid.policies.job import Job
+from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.scheduler.decisions import Evict, Lapse, Pace
-from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.scheduler.rules import DepthLimit
 from peergrid.policies.scheduler.scheduler import Scheduler
 from peergrid.policies.timebase import NEVER
@@ -88,7 +88,7 @@ class Runner:
             else:
                 self._start(entry)
         self.out.use = self.scheduler.use
-        if self.scheduler.decisions:
+        if self.scheduler.has_decisions:
             self._carry_out_decisions()
 
     def wait(self, newcomer: Entry) -> int:
@@ -100,7 +100,7 @@ class Runner:
             placed = self.placeholders.entries.get(job)
         if placed and placed.end is not None:
             return 0
-        return self.scheduler.wait_of(placed or newcomer, self.out.now, is_queued=bool(placed))
+        return self.scheduler.wait_of(placed or newcomer, self.out.now)
 
     def on_recall(self, home: int, recall: Recall) -> None:
         held = self.held.get(recall.job)
@@ -254,7 +254,7 @@ class Runner:
     def _free_disk(self, held: Held) -> None:
         if self.quota:
             self.quota.free(held)
-            self.scheduler.needs_pass = True
+            self.scheduler.revisit()
 
     def _unblock(self, held: Held) -> None:
         is_blocked = held.stage is QUEUED and held.entry and held.entry.is_blocked
@@ -280,8 +280,8 @@ class Runner:
         self.out.commands.append(start)
 
     def _carry_out_decisions(self) -> None:
-        out, scheduler = self.out, self.scheduler
-        for decision in scheduler.decisions:
+        out = self.out
+        for decision in self.scheduler.take_decisions():
             match decision:
                 case Pace(job, allocation, rate):
                     attempt = self.held[job.id].attempt
@@ -299,7 +299,6 @@ class Runner:
                     out.wake(decision.at, self._revisit, None)
                     if decision.at and decision.is_awaited:
                         out.expect(decision.at)
-        scheduler.decisions.clear()
 
     def _let_lapse(self, entry: Entry) -> None:
         held = self.held.get(entry.job.id)
@@ -309,8 +308,7 @@ class Runner:
             self.placeholders.remove(entry.job.id)
 
     def _revisit(self, _: None) -> None:
-        self.scheduler.needs_pass = True
-        self.scheduler.changes += 1
+        self.scheduler.revisit()
 
     def _give_back(self, held: Held, ending: Ending) -> None:
         self._withdraw(held)

@@ -16,8 +16,8 @@ from peergrid.peers.handoff import AttemptResult, GrantRequest
 from peergrid.peers.outbox import Outbox
 from peergrid.peers.records import BOUNCES, LOSSES, NOBODY, Cause, Ending, State
 from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.resources import NodeShares
-from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.timebase import FULL_RATE, NEVER
 
 

@@ -7,9 +7,9 @@ from typing import Self
 from msgspec import Struct, structs
 
 from peergrid.policies.job import Job
+from peergrid.policies.kernel.profile import Profile
 from peergrid.policies.mapping.site_plan import JobOptions, Option, SitePlan
 from peergrid.policies.message import Message
-from peergrid.policies.profile import Profile
 from peergrid.policies.protocols.interface import Protocol, SiteView
 from peergrid.policies.protocols.quote import Quote, transfer_times
 from peergrid.policies.protocols.status import Status

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from peergrid.policies.kernel.node_profile import NodeProfile
+from peergrid.policies.kernel.profile import Profile
 from peergrid.policies.nodes.fit import Fit
-from peergrid.policies.nodes.node_profile import NodeProfile
-from peergrid.policies.profile import Profile
 from peergrid.policies.timebase import FAR
 
 
@@ -42,9 +42,13 @@ class SitePlan:
 
     def start(self, option: Option) -> int:
         staged = self._link_free + option.inward if option.inward else self._ready
-        if self._nodes and option.fit:
-            return self._nodes.earliest(option.fit, option.duration, staged, within=self._profile)
-        return self._profile.earliest(option.width, option.duration, staged)
+        if not (self._nodes and (fit := option.fit)):
+            return self._profile.earliest(option.width, option.duration, staged)
+        # The count of slots may be less than the nodes have, since it heeds the job's caps.
+        while (start := self._nodes.earliest(fit.shapes, option.duration, staged)) < FAR:
+            if (staged := self._profile.earliest(fit.cpus, option.duration, start)) == start:
+                break
+        return start
 
     def finish(self, option: Option) -> int:
         return self.start(option) + option.duration + option.outward
@@ -55,7 +59,7 @@ class SitePlan:
         if start < FAR:
             self._profile.add(start, start + option.duration, -option.width)
             if self._nodes and option.fit:
-                self._nodes.book(option.fit, start, option.duration, self._ready)
+                self._nodes.book(option.fit.shapes, start, option.duration, self._ready)
         self._link_free += option.inward
         return start + option.duration + option.outward
 

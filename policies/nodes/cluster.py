@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 from msgspec import Struct
@@ -10,7 +11,6 @@ from numpy.typing import NDArray
 Numbers = NDArray[np.int64]
 Amounts = Numbers  # three rows, for CPUs, GPUs and memory, and a column for each node
 UNLIMITED = 2**62  # the memory of a node that states none
-RANK_STEP = 2**33
 OFF = 2**40  # a node that cannot be used is this many CPUs short
 
 
@@ -89,23 +89,26 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
         return [kind.cpus for kind in self.types for _ in range(kind.count)]
 
     @cached_property
-    def ranks(self) -> Numbers:
-        """By node, the order of preference: the lowest weight, and then the fastest.
+    def first_nodes(self) -> list[int]:
+        """By type, and then the number of nodes."""
+        return [0, *accumulate(kind.count for kind in self.types)]
 
-        They are far enough apart for counts of CPUs to settle ties.
-        """
+    @cached_property
+    def ranks(self) -> list[int]:
+        """By type, the order of preference: the lowest weight, and then the fastest."""
         keys = [(kind.weight, -kind.speed) for kind in self.types]
         places = {key: place for place, key in enumerate(sorted(set(keys)))}
-        return np.array([places[key] * RANK_STEP for key in keys], np.int64)[self.type_of]
+        return [places[key] for key in keys]
 
     @cached_property
     def groups(self) -> list[int]:
-        """By partition. Those that share nodes, directly or through others, are one group."""
+        """By partition, from 0 up. Those that share nodes, even through others, are one group."""
         groups = list(range(len(self.partitions)))
         for kind in range(len(self.types)):
             joined = {g for g, p in zip(groups, self.partitions, strict=True) if kind in p.types}
             groups = [min(joined) if group in joined else group for group in groups]
-        return groups
+        numbers = {group: number for number, group in enumerate(sorted(set(groups)))}
+        return [numbers[group] for group in groups]
 
     def capacity_without(self, down: Collection[int]) -> Amounts:
         capacity = self.capacity.copy()

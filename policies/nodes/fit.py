@@ -1,63 +1,42 @@
 """How a request fits a cluster: in which partition, on which kinds of node, and in what units."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-import numpy as np
 from msgspec import Struct, structs
 
+from peergrid.policies.kernel.node_profile import NodeProfile
+from peergrid.policies.kernel.shape import NodeRange, Shape
 from peergrid.policies.resources import NodeShares, Request
-from .cluster import Amounts, Cluster, NodeType, Partition
-from .shape import Shape, Units
+from .cluster import Cluster, NodeType, Partition
 
 
 class Fit(Struct, frozen=True, eq=False, gc=False):
-    shapes: tuple[Shape, ...]  # one for each component
+    cluster: Cluster
+    shapes: list[Shape]  # one for each component
     partition: Partition
     group: int  # of that partition
     nodes: int  # the fewest that it can take
     cpus: int  # the fewest too: whole nodes may have more
     most_cpus: int
     speed: float  # of the slowest node that suits it
+    is_whole: bool = False  # It takes all of each node's CPUs.
+    asked: tuple[int, int] | None = None  # CPUs and GPUs, if its units were rounded up
 
-    def fits(self, free: Amounts) -> bool:
-        return self.shapes[0].fits(free) if len(self.shapes) == 1 else bool(self.choose(free))
-
-    def choose(self, free: Amounts, free_now: Amounts | None = None) -> NodeShares | None:
-        if len(self.shapes) == 1:
-            return self.shapes[0].choose(free, free_now)
-        left = free.copy()
-        for shape in self.shapes:
-            if (shares := shape.choose(left, free_now)) is None:
-                return None
-            for node, *amounts in shares:
-                left[:, node] -= amounts
-        taken = free - left
-        return tuple((node, *taken[:, node].tolist()) for node in taken[0].nonzero()[0].tolist())
+    def fits_without(self, down: tuple[int, ...]) -> bool:
+        """Whether it could start on an empty cluster that has those nodes down."""
+        return _empty(self.cluster, down).fits(self.shapes, 0, 1)
 
     def trimmed(self, shares: NodeShares) -> NodeShares:
         """A job needs room for whole units, and reserves those. It takes only what it asked for."""
-        shape = self.shapes[0]
-        if shape.asked is None or len(self.shapes) > 1:
+        if self.asked is None:
             return shares
-        extra_cpus = 0 if shape.is_whole else sum(share[1] for share in shares) - shape.asked[0]
-        extra_gpus = sum(share[2] for share in shares) - shape.asked[1]
+        extra_cpus = 0 if self.is_whole else sum(share[1] for share in shares) - self.asked[0]
+        extra_gpus = sum(share[2] for share in shares) - self.asked[1]
         return tuple(
             (node, cpus - (place < extra_cpus), gpus - (place < extra_gpus), memory)
             for place, (node, cpus, gpus, memory) in enumerate(shares)
         )
-
-    def pinned(self, shares: NodeShares) -> "Fit":
-        """For a job that has started, which can go on only where it was."""
-        cluster, alike = self.shapes[0].cluster, defaultdict(list)
-        for node, cpus, gpus, memory in shares:
-            alike[cpus, gpus, memory].append(node)
-        every = np.arange(len(cluster.ranks))
-        shapes = (
-            Shape(cluster, unit, len(own), np.isin(every, own)) for unit, own in alike.items()
-        )
-        return structs.replace(self, shapes=tuple(shapes))
 
 
 @lru_cache(maxsize=8192)
@@ -74,7 +53,7 @@ def fits_of(cluster: Cluster, request: Request, home: int) -> list[Fit]:
 
     def preference(fit: Fit) -> tuple[float, ...]:
         has_gpus = all(cluster.types[kind].gpus for kind in fit.partition.types)
-        size, tier = int(np.count_nonzero(fit.shapes[0].room)), fit.partition.tier
+        size, tier = fit.shapes[0].nodes, fit.partition.tier
         return (
             (-tier, has_gpus, -size)
             if named
@@ -89,10 +68,11 @@ def _together(cluster: Cluster, components: Sequence[list[Fit]]) -> list[Fit]:
     """The component with the least choice of nodes chooses first."""
     if not all(components):
         return []
-    each = sorted((fits[0] for fits in components), key=lambda f: (f.shapes[0].room > 0).sum())
+    each = sorted((fits[0] for fits in components), key=lambda f: f.shapes[0].nodes)
     limit = min(filter(None, (fit.partition.max_time for fit in each)), default=None)
     whole = Fit(
-        tuple(fit.shapes[0] for fit in each),
+        cluster,
+        [fit.shapes[0] for fit in each],
         structs.replace(components[0][0].partition, max_time=limit),
         components[0][0].group,
         sum(fit.nodes for fit in each),
@@ -100,7 +80,7 @@ def _together(cluster: Cluster, components: Sequence[list[Fit]]) -> list[Fit]:
         sum(fit.most_cpus for fit in each),
         min(fit.speed for fit in each),
     )
-    return [whole] if whole.fits(cluster.capacity) else []
+    return [whole] if whole.fits_without(()) else []
 
 
 def _fit(cluster: Cluster, number: int, request: Request) -> Fit | None:
@@ -127,14 +107,15 @@ def _fit(cluster: Cluster, number: int, request: Request) -> Fit | None:
         asked = max(request.cpus, count) if spread else cpus * count
         is_even = (cpus * count, gpus * count) == (asked, request.gpus)
         exact = None if is_even else (asked, request.gpus)
-        by_node = _by_node(cluster, tuple(room.items()), not spread)
-        shape = Shape(cluster, unit, count, by_node, not spread, is_whole, exact)
+        ranges = [_range(cluster, n, room[n], is_whole) for n in sorted(room)]
+        shape = Shape(unit, count, ranges, is_loose=not spread)
         sizes = [kinds[n].cpus for n in room]
         in_all = sum(kinds[n].cpus * kinds[n].count for n in room)
         whole = max(asked, nodes * min(sizes)), min(in_all, most_nodes * max(sizes))
         speed = min(kinds[n].speed for n in room)
         taken = whole if is_whole else (asked, asked)
-        return Fit((shape,), partition, cluster.groups[number], nodes, *taken, speed)
+        group = cluster.groups[number]
+        return Fit(cluster, [shape], partition, group, nodes, *taken, speed, is_whole, exact)
     return None
 
 
@@ -170,9 +151,12 @@ def _units(kind: NodeType, unit: tuple[int, int, int], most: int) -> int:
     return min(most, kind.cpus // cpus, by_gpus, by_memory if memory else most)
 
 
-@lru_cache(maxsize=1024)
-def _by_node(cluster: Cluster, by_type: tuple[tuple[int, int], ...], is_loose: bool) -> Units:
-    room = np.zeros(len(cluster.types), np.int64 if is_loose else bool)
-    for kind, units in by_type:
-        room[kind] = units
-    return room[cluster.type_of]
+def _range(cluster: Cluster, kind: int, most: int, is_whole: bool) -> NodeRange:
+    first, end = cluster.first_nodes[kind : kind + 2]
+    grain = cluster.types[kind].cpus if is_whole else 1
+    return NodeRange(kind, first, end, cluster.ranks[kind], most, grain)
+
+
+@lru_cache(maxsize=64)
+def _empty(cluster: Cluster, down: tuple[int, ...]) -> NodeProfile:
+    return NodeProfile.of(cluster.capacity_without(down), 0)

@@ -100,7 +100,7 @@ class PeerHandle:
         if site in self._peer.topology.left:
             return False
         spec = self._peer.grid.sites[site]
-        admitter = Admitter(spec.machine, spec.rules, seed=0, order=None)
+        admitter = Admitter(spec.machine, spec.rules)
         return not admitter.never_fits(job, self._peer.now)
 
     def _measure(self, metric: str, value: float, is_counter: bool) -> None:

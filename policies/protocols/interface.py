@@ -16,12 +16,12 @@ from random import Random
 from typing import Any
 
 from peergrid.policies.job import Job
+from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.machine import Machine
 from peergrid.policies.message import Message
 from peergrid.policies.own.code import Guarded
-from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.scheduler.rules import Rules
-from peergrid.policies.scheduler.scheduler import Scheduler
+from peergrid.policies.scheduler.scheduler import Forecaster
 from peergrid.topology.routes import Route, Topology
 from .quote import Quote
 from .settings import Settings
@@ -124,10 +124,13 @@ class PlaceholdersView(typing.Protocol):
 class SiteView(PeerView, typing.Protocol):
     partners: Sequence[int]
     knows_all_partners: bool
-    scheduler: Scheduler  # to ask, and never to change
+
     home: HomeView
     placeholders: PlaceholdersView
     deferred: list[Callable[[], None]]  # called once the site has dealt with the current event
+
+    @property
+    def scheduler(self) -> Forecaster: ...
 
     def quote(self, job: Job) -> Quote | None:
         """This site's bid, or None if the job does not fit. A job that is here keeps its place."""

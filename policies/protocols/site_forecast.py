@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct, structs
 
 from peergrid.policies.job import Job
-from peergrid.policies.profile import Profile
-from peergrid.policies.scheduler.fast.bounds import Bounds
+from peergrid.policies.kernel.profile import Profile
 from peergrid.policies.selectors import Candidate
 from peergrid.policies.timebase import FAR
 from peergrid.topology.routes import Route
@@ -21,10 +20,7 @@ class Booking(Struct, frozen=True, gc=False):
 
 
 class SiteForecast:
-    __slots__ = (
-        *("bookings", "demand", "flows", "nodes", "profile", "status", "via", "width"),
-        "_bounds",
-    )
+    __slots__ = ("bookings", "demand", "flows", "nodes", "profile", "status", "via", "width")
 
     def __init__(self, status: Status, via: int, bookings: Sequence[Booking], now: int) -> None:
         self.status = status
@@ -34,7 +30,6 @@ class SiteForecast:
         self.nodes, self.width = status.node_profile(), status.width
         self.flows = dict(status.flows)
         self.demand = sum([demand.slots for demand in status.demand])  # with the bookings
-        self._bounds = Bounds()  # slots are only ever taken here
         for booking in bookings:
             self.book(booking, now)
 
@@ -47,7 +42,7 @@ class SiteForecast:
         now = max(now, status.as_of)  # real clocks differ a little
         run = machine.duration(job, job.estimate)
         if self.nodes and (fit := machine.fit(job)):
-            wait = self.nodes.earliest(fit, run, now) - now
+            wait = self.nodes.earliest(fit.shapes, run, now) - now
         else:
             wait = self.earliest(width, run, now) - now
         free = self.profile.free_at(now)
@@ -66,7 +61,7 @@ class SiteForecast:
         )
 
     def earliest(self, width: int, run: int, now: int) -> int:
-        return self._bounds.earliest(self.profile, width, run, now)
+        return self.profile.earliest(width, run, now)
 
     def book(self, booking: Booking, now: int) -> None:
         job, width = booking.job, self.width(booking.job)
@@ -78,8 +73,8 @@ class SiteForecast:
             if not (self.nodes and (fit := machine.fit(job))):
                 start = self.earliest(width, duration, now)
                 self.profile.add(start, start + duration, -width)
-            elif (start := self.nodes.earliest(fit, duration, now)) < FAR:
-                self.nodes.book(fit, start, duration, now)
+            elif (start := self.nodes.earliest(fit.shapes, duration, now)) < FAR:
+                self.nodes.book(fit.shapes, start, duration, now)
                 self.profile.add(start, start + duration, -width)
             for link, _ in booking.route:
                 self.flows[link] = self.flows.get(link, 0) + 1

@@ -6,10 +6,10 @@ from typing import Self
 from msgspec import Struct, structs
 
 from peergrid.policies.job import Job
+from peergrid.policies.kernel.entry import Entry
+from peergrid.policies.kernel.node_profile import NodeProfile
 from peergrid.policies.machine import Machine
 from peergrid.policies.message import Message
-from peergrid.policies.nodes.node_profile import NodeProfile
-from peergrid.policies.scheduler.entry import Entry
 from peergrid.policies.timebase import NEVER
 from peergrid.topology.routes import Link
 
@@ -58,7 +58,7 @@ class Status(Struct, frozen=True, array_like=True, gc=False):
 
     def later_by(self, shift: int) -> Self:
         times = tuple([time + shift if time < NEVER else time for time in self.times])
-        nodes = self.nodes and NodeProfile.unpacked(self.nodes).later_by(shift).packed()
+        nodes = self.nodes and NodeProfile.unpacked(self.nodes, shift).packed()
         return structs.replace(self, as_of=self.as_of + shift, times=times, nodes=nodes)
 
 

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from math import exp2, inf
 
+from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.shares.agreement import Agreement
 from peergrid.policies.shares.division import Account
 from peergrid.policies.shares.syntax import CEILING, FLOOR
-from .entry import Entry
 
 
 class Accounts:
@@ -49,7 +49,7 @@ class Accounts:
     def entitled_first(
         self, entries: Sequence[Entry], running: Iterable[Entry], now: int
     ) -> list[Entry]:
-        """Sets each job's tier. Jobs within their shares keep their order, and the others follow.
+        """Sets each `over_share`. Jobs within their shares keep their order, and the others follow.
 
         Those go by how far over their share they would take their accounts, so that idle nodes
         are divided as the shares are.
@@ -70,7 +70,7 @@ class Accounts:
                 excess[entry] = (over, *excess[entry])
             ordered.sort(key=excess.__getitem__)
         for entry in entries:
-            entry.tier = tuple(map(bool, excess[entry]))
+            entry.over_share = sum(bool(over) << n for n, over in enumerate(excess[entry][::-1]))
         return ordered
 
     def _excess(self, account: Account, period: int, held: int, width: int) -> float:

@@ -4,134 +4,160 @@ from fractions import Fraction
 from functools import lru_cache
 
 from peergrid.policies import matching
+from peergrid.policies.admission import Queue
 from peergrid.policies.job import Job
+from peergrid.policies.kernel.entry import Entry, User
+from peergrid.policies.kernel.plan import Plan
 from peergrid.policies.machine import Machine
 from peergrid.policies.nodes.fit import Fit
+from peergrid.policies.shares.agreement import Claims, Limit
+from peergrid.policies.timebase import FAR
 from . import calendar
-from .entry import ARRIVALS, Entry
+from .layout import Layout
 from .order import ORDERS, Order, aged_key, first_come
-from .planner import Planner
 from .prediction import Predictor
 from .rules import SCORED_ORDERS, Rules
 
+ARRIVALS = 2**48  # No scheduler sees so many jobs.
+LONGEST_LIMIT = FAR // 2  # Longer ones, of 36,000 years, would overflow in the kernel.
+JOBS = "jobs"
+ONE_AT_A_TIME: Claims = ((Limit(JOBS, "", (1,)), 1),)
+
 
 class Admitter:
-    __slots__ = (
-        *("machine", "slots", "down", "passes_at_once", "_rules", "_seed", "_agreement", "_order"),
-        *("_has_tiers", "_predictor", "_is_scored", "_ageing", "_may_lapse", "_arrivals"),
-        "goes_by_submission",
-    )
+    def __init__(
+        self,
+        machine: Machine,
+        rules: Rules,
+        seed: int = 0,
+        order: Order | None = None,
+        goes_by_submission: bool = False,
+    ) -> None:
+        """`goes_by_submission` settles ties by the jobs' own priorities and then by submission.
 
-    def __init__(self, machine: Machine, rules: Rules, seed: int, order: Order | None) -> None:
-        self.machine, self._rules, self._seed = machine, rules, seed
-        self.slots = machine.slots  # that are up
-        self.down: tuple[int, ...] = ()  # of named nodes
-        self._has_tiers = bool(machine.cluster and machine.cluster.has_tiers)
+        Otherwise they go by arrival. With it, a priority counts under any order, and a job that
+        was interrupted keeps its place.
+        """
+        self._machine, self._rules, self._seed = machine, rules, seed
+        self._goes_by_submission = goes_by_submission
         self._agreement = agreement = machine.agreement
         self._predictor = Predictor() if rules.predict else None
-        self._order = order or ORDERS.get(rules.order, first_come)
-        self._is_scored = rules.order in SCORED_ORDERS or bool(agreement and agreement.cpu)
-        is_first_come = self._order is first_come and not self._is_scored
-        self._ageing = None if is_first_come else rules.ageing
-        # Otherwise an instant's submissions are all queued first, since a later one may go ahead.
-        reorders = rules.rank or rules.tiling or rules.can_change_running_jobs or self._has_tiers
-        self.passes_at_once = is_first_come and not reorders
         self._may_lapse = calendar.may_lapse(rules, machine)
-        self._arrivals = 0
-        # If so, ties go by the jobs' own priorities, and then by submission and not by arrival. So
-        # a priority counts under any order, and an interrupted job keeps its place.
-        self.goes_by_submission = False
-
-    @property
-    def bid_depth(self) -> int:
-        return self._rules.bid_depth
-
-    def fits(self, job: Job, now: int) -> bool:
-        return self.machine.can_run_on(job, self.slots, self.down) and not self._has_lapsed(
-            job, now
-        )
-
-    def has_nodes_up(self, entry: Entry, slots: int, down: tuple[int, ...]) -> bool:
-        """Whether it could start on an empty machine that has only those."""
-        return entry.width <= slots and not (down and entry.fit and _lacks(entry.fit, down))
-
-    def never_fits(self, job: Job, now: int) -> bool:
-        """Not even with all nodes up."""
-        return self.machine.width(job) is None or self._has_lapsed(job, now)
-
-    def can_never_start(self, entry: Entry, now: int) -> bool:
-        """Even alone on the machine, for want of a long enough gap in its calendar."""
-        if not (self._rules.reservations or self._rules.owners or self._agreement):
-            return False
-        alone = Planner(now, self._rules, self.machine, self.machine.slots, (), (0, now), [entry])
-        start, owners = now, self._rules.owners
-        while (start := alone.earliest(entry, start)[0]) <= alone.horizon:
-            # Owners who always come can take the beginning of every gap.
-            taken, start = self._owned(start) if owners and owners.chance == 1 else (0, start)
-            if entry.width + taken <= self.machine.slots:
-                return False
-        return True
+        self._limits = ONE_AT_A_TIME if rules.sharing == "dedicated" else ()
+        self.arrivals = 0
+        self.has_tiers = bool(machine.cluster and machine.cluster.has_tiers)
+        self.order = order or ORDERS.get(rules.order, first_come)
+        self.is_scored = rules.order in SCORED_ORDERS or bool(agreement and agreement.cpu)
+        is_first_come = self.order is first_come and not self.is_scored
+        self.ageing = None if is_first_come else rules.ageing
+        # Otherwise an instant's submissions are all queued first, since a later one may go ahead.
+        reorders = rules.rank or rules.tiling or rules.can_change_running_jobs or self.has_tiers
+        self.passes_at_once = is_first_come and not reorders
 
     def entry_for(self, job: Job, now: int) -> Entry | None:
         """The job as it would stand here if it came next, or None if it can never run here."""
-        machine, rules = self.machine, self._rules
+        machine = self._machine
         if (width := machine.width(job)) is None:
             return None
-        is_as_at_home = job.speed == machine.speed and not machine.cluster
-        duration = job.estimate if is_as_at_home else machine.duration(job, job.estimate)
-        if self.passes_at_once:
-            key: float = 0
-        elif self._ageing is not None and now >= job.submit + self._ageing:
-            key = aged_key(job)
-        else:
-            guess = self._predictor.guess(job, duration) if self._predictor else duration
-            key = self._order(job, guess, self._seed)
-        turn = self._arrivals
-        if self.goes_by_submission:
-            turn += (job.submit * ARRIVALS + job.id) * ARRIVALS
-            if job.terms and job.terms.priority:
-                turn -= round(Fraction(job.terms.priority) * ARRIVALS) * ARRIVALS**4
+        duration = job.estimate
+        if job.speed != machine.speed or machine.cluster:
+            duration = min(machine.duration(job, duration), LONGEST_LIMIT)
+        key = 0 if self.passes_at_once else self._key(job, duration, now)
+        turn = self._turn(job) if self._goes_by_submission else self.arrivals
         entry = Entry(job, width, duration, (key, turn))
-        if job.terms or machine.admission or rules.rank:
-            terms = entry.terms
-            if machine.admission:
-                entry.queue = machine.admission.route(job, duration) or entry.queue
-            own = terms.priority + rules.user_priority.get(terms.user, 0)
-            entry.priority = entry.urgency = own + entry.queue.priority
-            entry.rank = matching.rank(rules.rank, job, machine.facts()) if rules.rank else 0.0
-            if agreement := self._agreement:
-                entry.claims = agreement.claims(job, width)
-                entry.accounts = agreement.cpu.charged(job.account) if agreement.cpu else ()
+        if self._limits:
+            entry.limits = self._limits
+        if job.terms or machine.admission or self._rules.rank:
+            self._add_terms(entry)
         if machine.cluster and (fit := machine.fit(job)):
             self._add_fit(entry, fit)
         return entry
 
-    def offer(self, job: Job, now: int) -> Entry | None:
-        """As `entry_for`, but only if the job fits as things stand."""
+    def offer(self, job: Job, now: int, slots: int, down: tuple[int, ...]) -> Entry | None:
+        """As `entry_for`, but only if the job fits while those are up and down."""
         entry = self.entry_for(job, now)
-        if entry is None or entry.width > self.slots:
-            return None
-        if self.down and not self.has_nodes_up(entry, self.slots, self.down):
+        if entry is None or not entry.can_run_on(slots, down):
             return None
         return None if self._may_lapse and self.can_never_start(entry, now) else entry
 
-    def _add_fit(self, entry: Entry, fit: Fit) -> None:
-        entry.priority += fit.partition.priority
-        entry.urgency = fit.partition.tier if self._has_tiers else entry.priority
-        if not self.machine.whole_nodes:
-            entry.fit, entry.group = fit, fit.group
-            if self._agreement:  # a cap must hold whichever nodes the job gets
-                entry.claims = self._agreement.claims(entry.job, fit.most_cpus)
+    def placeholder(self, job: Job, lead: int, is_counted: bool, now: int) -> Entry:
+        entry = self.entry_for(job, now)
+        assert entry is not None
+        entry.lead, entry.is_counted = min(lead, LONGEST_LIMIT), is_counted
+        entry.duration += entry.lead  # Then its hold delays no reservation.
+        return entry
 
-    def _has_lapsed(self, job: Job, now: int) -> bool:
+    def never_fits(self, job: Job, now: int) -> bool:
+        return self._machine.width(job) is None or self.has_lapsed(job, now)
+
+    def has_lapsed(self, job: Job, now: int) -> bool:
+        """Whether the periods in which it could have run here are over."""
         entry = self.entry_for(job, now) if self._may_lapse else None
         return entry is not None and self.can_never_start(entry, now)
 
-    def _owned(self, now: int) -> tuple[int, int]:
+    def can_never_start(self, entry: Entry, now: int) -> bool:
+        """Even alone on the machine, for want of a long enough gap in its calendar."""
+        machine, rules, owners = self._machine, self._rules, self._rules.owners
+        if not (rules.reservations or owners or self._agreement):
+            return False
+        alone, start = Plan(machine, rules), now
+        alone.lay_out(Layout(now, rules, machine, machine.slots, (), (0, now), [entry]))
+        while (start := alone.earliest(entry, start)) <= alone.horizon:
+            # Owners who always come can take the beginning of every gap.
+            taken, start = self.owned(start) if owners and owners.chance == 1 else (0, start)
+            if entry.width + taken <= machine.slots:
+                return False
+        return True
+
+    def owned(self, now: int) -> tuple[int, int]:
+        """The slots that owners have, and until when."""
         nodes, until = calendar.reclaimed(self._rules.owners, self._seed, now)
-        return nodes * self.machine.slots_per_node, until
+        return nodes * self._machine.slots_per_node, until
+
+    def learn(self, entry: Entry, now: int) -> None:
+        """From a job that has ended."""
+        if self._predictor:
+            self._predictor.learn(entry.job, min(entry.duration, entry.served_at(now)))
+
+    def _key(self, job: Job, duration: int, now: int) -> float:
+        if self.ageing is not None and now >= job.submit + self.ageing:
+            return aged_key(job)
+        guess = self._predictor.guess(job, duration) if self._predictor else duration
+        return self.order(job, guess, self._seed)
+
+    def _turn(self, job: Job) -> int:
+        turn = (job.submit * ARRIVALS + job.id) * ARRIVALS + self.arrivals
+        if job.terms and job.terms.priority:
+            turn -= round(Fraction(job.terms.priority) * ARRIVALS) * ARRIVALS**4
+        return turn
+
+    def _add_terms(self, entry: Entry) -> None:
+        machine, rules, job, terms = self._machine, self._rules, entry.job, entry.terms
+        if machine.admission and (queue := machine.admission.route(job, entry.duration)):
+            entry.queue = queue
+            entry.limits += _limits_of(queue, entry.user)
+        own = terms.priority + rules.user_priority.get(terms.user, 0)
+        entry.priority = entry.urgency = own + entry.queue.priority
+        if rules.rank:
+            entry.rank = matching.rank(rules.rank, job, machine.facts())
+        for lane, reservation in enumerate(rules.reservations, rules.layers):
+            if reservation.name and reservation.name == terms.queue:
+                entry.own_lane = lane
+        if agreement := self._agreement:
+            entry.claims = agreement.claims(job, entry.width)
+            entry.accounts = agreement.cpu.charged(job.account) if agreement.cpu else ()
+
+    def _add_fit(self, entry: Entry, fit: Fit) -> None:
+        entry.priority += fit.partition.priority
+        entry.urgency = fit.partition.tier if self.has_tiers else entry.priority
+        if not self._machine.whole_nodes:
+            entry.fit, entry.shapes, entry.group = fit, fit.shapes, fit.group
+            entry.tier, entry.node_share = fit.partition.tier, fit.nodes / self._machine.nodes
+            if self._agreement:  # A cap must hold whichever nodes the job gets.
+                entry.claims = self._agreement.claims(entry.job, fit.most_cpus)
 
 
-@lru_cache(maxsize=1024)
-def _lacks(fit: Fit, down: tuple[int, ...]) -> bool:
-    return not fit.fits(fit.shapes[0].cluster.capacity_without(down))
+@lru_cache(maxsize=4096)
+def _limits_of(queue: Queue, user: User) -> Claims:
+    limits = (queue.name, queue.max_running), (repr((queue.name, user)), queue.max_running_per_user)
+    return tuple((Limit(JOBS, whose, (most,)), 1) for whose, most in limits if most)

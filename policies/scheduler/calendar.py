@@ -5,13 +5,11 @@ from functools import lru_cache
 from random import Random
 
 from peergrid.policies.chance import digest
+from peergrid.policies.kernel.profile import Profile
 from peergrid.policies.machine import Machine
-from peergrid.policies.profile import Profile
 from peergrid.policies.shares.agreement import Agreement
-from peergrid.policies.timebase import DAY, NEVER
+from peergrid.policies.timebase import NEVER, WEEK
 from .rules import Owners, PriorityPeriod, Reservation, Rules, Window
-
-WEEK = 7 * DAY  # every recurring reservation repeats within it
 
 
 def next_edge(rules: Rules, agreement: Agreement | None, now: int) -> int | None:
@@ -31,7 +29,7 @@ def may_lapse(rules: Rules, machine: Machine) -> bool:
 
 
 def steady_from(reservations: Sequence[Reservation], periods: Sequence[Window] = ()) -> int:
-    """After this, each week is like the last."""
+    """After this, each week is like the last, since recurring windows repeat within a week."""
     windows = (*periods, *(reservation.window for reservation in reservations))
     return max((window.at + window.duration for window in windows), default=0)
 

@@ -3,8 +3,9 @@
 from msgspec import Struct
 
 from peergrid.policies.job import Job
+from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.resources import Allocation
-from .entry import Entry
+from .rules import DepthLimit
 
 
 class Pace(Struct, frozen=True, gc=False):
@@ -31,3 +32,6 @@ class Revisit(Struct, frozen=True, gc=False):
 
     at: int | None
     is_awaited: bool  # a job can start only after it
+
+
+Decision = Pace | Evict | Lapse | Revisit | DepthLimit

@@ -6,21 +6,25 @@ its place in the queue when its job goes elsewhere, if another job has the same 
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from heapq import nsmallest
 
 from msgspec import Struct
 
 from peergrid.policies.job import Job
+from peergrid.policies.kernel.entry import Entry, by_key
+from peergrid.policies.kernel.node_profile import NodeProfile
+from peergrid.policies.kernel.profile import Profile
 from peergrid.policies.machine import Machine
-from peergrid.policies.nodes.node_profile import NodeProfile
-from peergrid.policies.profile import Profile
 from peergrid.policies.resources import NodeShares
-from peergrid.policies.timebase import DAY, NEVER, SECOND
-from .decisions import Lapse
-from .entry import Entry, by_key
+from peergrid.policies.timebase import DAY, SECOND
+from .admitter import Admitter
+from .decisions import Decision, Lapse
+from .layout import busy_until
 from .need import Need, need_of
 from .rules import Rules
-from .scheduler import Paces, Scheduler
+from .scheduler import Paces
+from .use import PastUse, Use
 
 LEAST_WAIT = 5 * SECOND  # no start is certain, so no bid promises one
 UNKNOWN_WAIT = 7 * DAY  # which makes the site a job's last choice
@@ -33,11 +37,20 @@ class Prospects(Struct, frozen=True):
     waits: dict[Need, int | None] = {}  # its estimates; None where it refuses
 
 
-class DelegatedScheduler(Scheduler):
-    __slots__ = ("_by_need", "_holds", "_jobs", "_work", "asked", "prospects")
+class DelegatedScheduler:
+    """`Scheduler` says what each of its methods is for."""
 
     def __init__(self, machine: Machine, rules: Rules) -> None:
-        super().__init__(machine, rules)
+        self.machine, self.slots, self.bid_depth = machine, machine.slots, rules.bid_depth
+        self.down: tuple[int, ...] = ()
+        self.needs_pass, self.changes = False, 0
+        self.pace, self.favours_shorter = 1.0, False
+        self.use = Use(rules, machine)
+        self._admitter = Admitter(machine, rules, goes_by_submission=True)
+        self.passes_at_once = self._admitter.passes_at_once
+        self._entries: dict[Entry, None] = {}
+        self._decisions: list[Decision] = []
+        self._used = 0
         self.prospects = Prospects()
         self.asked: set[Need] = set()  # for which estimates were wanted. The host empties it.
         self._by_need = defaultdict[Need, dict[Entry, None]](dict)  # those that wait
@@ -48,7 +61,7 @@ class DelegatedScheduler(Scheduler):
 
     def hear(self, prospects: Prospects) -> None:
         self.prospects = prospects
-        self._changed()
+        self.revisit()
 
     def demand(self) -> dict[Need, int]:
         """How many pilots it could use, the oldest need first."""
@@ -63,13 +76,35 @@ class DelegatedScheduler(Scheduler):
 
     # Questions.
 
-    def entry_for(self, job: Job, now: int) -> Entry | None:
-        if entry := super().entry_for(job, now):
-            entry.fit = None  # which nodes it gets is not this scheduler's to say
-        return entry
+    @property
+    def idle(self) -> int:
+        return max(0, self.slots - self._used)
+
+    @property
+    def utilization(self) -> float:
+        return 1 - self.idle / self.slots if self.slots else 1.0
+
+    @property
+    def has_decisions(self) -> bool:
+        return bool(self._decisions)
 
     def offer(self, job: Job, now: int) -> Entry | None:
-        return None if self._is_refused(need_of(job)) else super().offer(job, now)
+        entry = None if self._is_refused(need_of(job)) else self._admitter.entry_for(job, now)
+        return entry if entry and entry.width <= self.slots else None
+
+    def placeholder(self, job: Job, lead: int, is_counted: bool, now: int) -> Entry:
+        return self._admitter.placeholder(job, lead, is_counted, now)
+
+    def has_nodes_up(self, entry: Entry, slots: int, down: tuple[int, ...]) -> bool:
+        """Which nodes a job gets is not this scheduler's to say."""
+        return entry.width <= slots
+
+    def starts_within(self, job: Job, now: int, limit: int) -> bool:
+        entry = self.offer(job, now)
+        return entry is not None and self.wait_of(entry, now) <= limit
+
+    def laggards(self, now: int) -> list[tuple[Entry, int]]:
+        return []
 
     def fits(self, job: Job, now: int) -> bool:
         return self.offer(job, now) is not None
@@ -80,7 +115,7 @@ class DelegatedScheduler(Scheduler):
     def can_never_start(self, entry: Entry, now: int) -> bool:
         return False
 
-    def wait_of(self, entry: Entry, now: int, is_queued: bool = False) -> int:
+    def wait_of(self, entry: Entry, now: int) -> int:
         """An estimate does not know of the jobs that have come since, or that have no pilot yet."""
         self.asked.add(need := need_of(entry.job))
         waits = self.prospects.waits
@@ -99,21 +134,26 @@ class DelegatedScheduler(Scheduler):
         """A batch system shows no plan, so all counts as taken for as long as the worst wait."""
         until = now + max([LEAST_WAIT, *filter(None, self.prospects.waits.values())])
         until += self._work // max(self.slots, 1)
-        cluster = self.machine.named_nodes
-        nodes = NodeProfile.all_busy(cluster.capacity, now, until) if cluster else None
-        return Profile((now, until, NEVER), (0, self.slots)), nodes
+        return busy_until(now, until, self.machine, self.slots, ())
 
     # Changes.
+
+    def admit(self, job: Job, now: int, blocked: bool = False) -> Entry:
+        entry = self._admitter.entry_for(job, now)
+        assert entry is not None
+        entry.is_blocked = blocked
+        self.queue(entry, now)
+        return entry
 
     def queue(self, entry: Entry, now: int) -> None:
         self._entries[entry] = self._by_need[need := need_of(entry.job)][entry] = None
         self._jobs[need][entry.job.id] += 1
         self._work += entry.is_counted * entry.width * entry.duration
-        self._changed()
+        self.revisit()
 
     def unblock(self, entry: Entry, now: int) -> None:
         entry.is_blocked = False
-        self._changed()
+        self.revisit()
 
     def withdraw(self, entry: Entry, now: int) -> None:
         self._stop_waiting(entry)
@@ -126,7 +166,10 @@ class DelegatedScheduler(Scheduler):
         if entry.lead:
             self._holds -= Counter([need_of(entry.job)])
             self._stop_wanting(entry)
-        self._changed()
+        self.revisit()
+
+    def restore(self, past: PastUse, ran: Iterable[tuple[Job, int, int]]) -> None:
+        """The batch system counts use."""
 
     def adopt(self, job: Job, paces: Paces, shares: NodeShares, now: int) -> Entry:
         entry = self.admit(job, now)
@@ -147,14 +190,22 @@ class DelegatedScheduler(Scheduler):
 
     def resize(self, slots: int, down: tuple[int, ...], now: int) -> list[Entry]:
         self.slots, before = slots, self.slots
-        self._changed()
+        self.revisit()
         return [e for e in self._entries if e.end is None and slots < e.width <= before]
+
+    def revisit(self) -> None:
+        self.needs_pass = True
+        self.changes += 1
+
+    def take_decisions(self) -> list[Decision]:
+        decisions, self._decisions = self._decisions, []
+        return decisions
 
     def start_jobs(self, now: int) -> list[Entry]:
         started: list[Entry] = []
         for need, entries in self._by_need.items():
             if self._is_refused(need):
-                self.decisions += map(Lapse, entries)
+                self._decisions += map(Lapse, entries)
             elif (room := self.prospects.ready.get(need, 0) - self._holds[need]) > 0:
                 able = (e for e in entries if not e.is_blocked and e.width <= self.slots)
                 started += nsmallest(room, able, key=by_key)

@@ -10,10 +10,10 @@ from math import exp2, log
 
 from peergrid.policies.accounting import AS_PARENT, ROOT, Member
 from peergrid.policies.job import PLAIN
+from peergrid.policies.kernel.entry import Entry, User
 from peergrid.policies.machine import Machine
 from peergrid.policies.timebase import SECOND
 from .billing import Billing
-from .entry import Entry, User
 from .fair_tree import FairTree, grown
 from .rules import TREE_MODES, Rules
 

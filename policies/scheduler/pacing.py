@@ -3,31 +3,27 @@
 Time sharing is fluid: a job that would run one quantum in two runs steadily at half speed.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from math import ceil
 
 from peergrid.policies.job import speed_up
+from peergrid.policies.kernel.entry import Entry
+from peergrid.policies.kernel.plan import Plan
 from peergrid.policies.machine import Machine
 from peergrid.policies.timebase import FULL_RATE
-from .entry import Entry
-from .planner import Planner
 from .preemption import crowded_out
 from .rules import Rules
 
 
-def paces(
-    plan: Planner, running: Sequence[Entry], rules: Rules, machine: Machine, slots: int
-) -> Iterator[tuple[Entry, int, int]]:
+def paces(plan: Plan, rules: Rules, machine: Machine) -> Iterator[tuple[Entry, int, int]]:
     """Each job with its slots and its rate. The oldest jobs grow first."""
     # A draining site offers no slots, and its jobs run on.
-    load = sum(plan.used) / (slots or machine.slots or 1)
-    rows = max(sum(used > 0 for used in plan.used), ceil(load))
-    spare = min(
-        plan.available - sum(plan.used), plan.lanes[plan.used.index(max(plan.used))].free[0]
-    )
+    load, used = plan.taken / (plan.slots or machine.slots or 1), plan.used
+    rows = max(sum(slots > 0 for slots in used), ceil(load))
+    spare = min(plan.available - plan.taken, plan.lanes[used.index(max(used))].free_now())
     spare = max(spare, 0) if rows == 1 else 0
-    guests = crowded_out(plan, running) if rules.owners and slots else []
-    for entry in running:
+    guests = crowded_out(plan) if rules.owners and plan.slots else []
+    for entry in plan.running:
         job, width, most = entry.job, entry.width, entry.terms.max_cpus
         if entry.lead:
             yield entry, width, FULL_RATE

@@ -1,41 +1,41 @@
 """Which running jobs make way for a more urgent one, or for the owners of their nodes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
-from .entry import Entry
-from .planner import Planner
+from peergrid.policies.kernel import NOWHERE
+from peergrid.policies.kernel.entry import Entry
+from peergrid.policies.kernel.plan import Plan
 
 
-def make_way(plan: Planner, entry: Entry, running: Sequence[Entry], protected: int) -> list[Entry]:
-    """Take out of the plan just enough jobs of lower priority for this one to start, or none.
+def victims_of(plan: Plan, entry: Entry, protected: int) -> list[Entry]:
+    """Just enough jobs of lower priority for this one to start in their place, or none.
 
-    `running` is in order of start. The least urgent go first, and of those the youngest.
+    The least urgent go first, and of those the youngest. The plan is left as it was.
     """
-    lesser = [other for other in _exposed(running, protected) if other.urgency < entry.urgency]
+    lesser = [other for other in _exposed(plan.running, protected) if other.urgency < entry.urgency]
     victims: list[Entry] = []
+    is_enough = False
     for victim in sorted(lesser, key=lambda other: -other.urgency)[::-1]:
-        _set(plan, victim, -1)
+        plan.hold(victim, -1)
         victims.append(victim)
-        if plan.lane_now(entry) is not None:
+        if is_enough := plan.lane_now(entry) != NOWHERE:
             break
-    else:
-        for victim in victims:
-            _set(plan, victim, +1)
-        return []
-    for victim in reversed(victims[:-1]):  # a later, wider victim may have made this one needless
-        _set(plan, victim, +1)
-        if plan.lane_now(entry) is None:
-            _set(plan, victim, -1)
+    # A later and wider victim may have made an earlier one needless.
+    for victim in reversed(victims[:-1]) if is_enough else ():
+        plan.hold(victim, +1)
+        if plan.lane_now(entry) == NOWHERE:
+            plan.hold(victim, -1)
         else:
             victims.remove(victim)
-    return victims
+    for victim in victims:
+        plan.hold(victim, +1)
+    return victims if is_enough else []
 
 
-def crowded_out(plan: Planner, running: Sequence[Entry]) -> list[Entry]:
+def crowded_out(plan: Plan) -> list[Entry]:
     """The youngest jobs, until the others fit on the nodes that owners have left."""
-    used, guests = plan.used.copy(), []
-    for entry in reversed(running):
-        assert entry.lane is not None
+    used, guests = plan.used, []
+    for entry in reversed(plan.running):
         layer = plan.layer(entry.lane)
         if used[layer] > plan.available and not entry.lead:
             used[layer] -= entry.width
@@ -43,15 +43,10 @@ def crowded_out(plan: Planner, running: Sequence[Entry]) -> list[Entry]:
     return guests
 
 
-def _exposed(running: Sequence[Entry], protected: int) -> Iterator[Entry]:
+def _exposed(running: Iterable[Entry], protected: int) -> Iterator[Entry]:
     """The oldest jobs that fit on the protected slots are taken to be there."""
     for entry in running:
         if entry.width <= protected:
             protected -= entry.width
         elif entry.terms.preemptible and entry.queue.preemptible and not entry.lead:
             yield entry
-
-
-def _set(plan: Planner, entry: Entry, times: int) -> None:
-    assert entry.lane is not None
-    plan.occupy(entry, entry.lane, times)

@@ -13,6 +13,7 @@ TREE_MODES = ("tree", "classic", "depth-oblivious")  # Slurm's, which count use 
 FAIRSHARE_MODES = ("decay", "equal", "up-down", *TREE_MODES)
 BID_DEPTH = 1000
 Amounts = dict[str, float]  # by resource, as billing.py names them
+BACKFILLS = ("none", "greedy", "easy", "conservative")
 
 
 class DepthLimit(IntEnum):
@@ -66,6 +67,10 @@ class PriorityPeriod(Struct, frozen=True):
     queue: str | None = None
     max_time: int | None = None
 
+    def covers(self, queues: tuple[str, str], duration: int) -> bool:
+        """`queues` are the one that a job has joined, and the one that it named."""
+        return self.queue in (None, *queues) and duration <= (self.max_time or duration)
+
 
 class Weights(Struct, frozen=True):
     static: float = 1.0
@@ -90,7 +95,6 @@ class Rules(Struct, frozen=True):
     ageing: int | None = None  # jobs that have waited this long go first, oldest first
     predict: bool = False
     has_malleable_jobs: bool = False
-    has_heterogeneous_jobs: bool = False
     rank: str = ""
     weights: Weights = Weights()
     max_age: int | None = None  # beyond it, waiting adds no more priority
@@ -118,6 +122,11 @@ class Rules(Struct, frozen=True):
     owners: Owners | None = None
 
     @property
+    def reservations_a_pass(self) -> int:
+        """How many of the jobs that cannot start get a reservation, in each group of partitions."""
+        return {"easy": self.depth, "conservative": NEVER}.get(self.backfill, 0)
+
+    @property
     def layers(self) -> int:
         """How many jobs may share a node in time."""
         return self.slots if self.sharing in ("gang", "independent") else 1
@@ -133,14 +142,20 @@ class Rules(Struct, frozen=True):
         return bool(self.reservations or self.periods or self.owners or self.backfill_interval)
 
     @property
+    def changes_paces(self) -> bool:
+        """Whether a job that is on nodes may run slower or faster than it was planned to."""
+        return self.layers > 1 or self.has_malleable_jobs or self.owners is not None
+
+    @property
     def can_change_running_jobs(self) -> bool:
         return self.preempt != "none" or self.layers > 1 or self.has_malleable_jobs
 
     @property
     def are_basic(self) -> bool:
-        """Whether no step is present that the fast path lacks. A new rule belongs in this list."""
+        """Whether they are an order by arrival or length, with plain backfilling, and no more."""
         steps = self.rank, self.reservations, self.tiling, self.owners, self.reserve_whole_nodes
         is_usual = self.backfill != "greedy" and self.sharing == "space"
         is_usual &= self.depth == 1 and not (self.window or self.backfill_interval)
+        is_usual &= not (self.lookahead or self.lookahead_per_user)
         is_fixed = self.order not in SCORED_ORDERS and not self.can_change_running_jobs
         return is_usual and is_fixed and not any(steps)

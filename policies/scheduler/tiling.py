@@ -1,17 +1,14 @@
 """Repacking, so that fewer nodes stand idle."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from .entry import Entry
+from peergrid.policies.kernel.entry import Entry
 
 MAX_TILES = 100  # waiting jobs that one pass tries to combine
 
 
-def best_fitting_first(
-    waiting: Sequence[Entry], startable: Sequence[Entry], room: int
-) -> list[Entry]:
-    """First the jobs that together fill the most idle slots; of equal sets, the earliest."""
-    tiles = startable[:MAX_TILES]
+def best_fitting(tiles: Sequence[Entry], room: int) -> list[Entry]:
+    """The jobs that together fill the most idle slots. Of equal sets, it takes the earliest."""
     sums = [1]  # sums[n] has bit w set if some of the last n tiles are w wide together
     for entry in reversed(tiles):
         sums.append((sums[-1] | sums[-1] << entry.width) & ((2 << room) - 1))
@@ -21,12 +18,12 @@ def best_fitting_first(
         if without_it >= 0 and rest >> without_it & 1:
             goal = without_it
             chosen.append(entry)
-    return chosen + [entry for entry in waiting if entry not in chosen]
+    return chosen
 
 
-def repack_layers(running: Sequence[Entry], layers: int, slots: int) -> None:
+def repack_layers(running: Collection[Entry], layers: int, slots: int) -> None:
     """Move running jobs among the layers of time sharing, if that frees one."""
-    movable = [entry for entry in running if entry.lane is not None and entry.lane < layers]
+    movable = [entry for entry in running if entry.lane < layers]
     used = [sum(entry.width for entry in running if entry not in movable)] + [0] * (layers - 1)
     lanes = {}
     for entry in sorted(movable, key=lambda entry: -entry.width):

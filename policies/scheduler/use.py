@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 
 from msgspec import Struct, field
 
+from peergrid.policies.kernel.entry import Entry, User
 from peergrid.policies.machine import Machine
 from peergrid.policies.timebase import NEVER
 from .accounts import Accounts
-from .entry import Entry, User
 from .fairshare import UserInAccount, Users
 from .rules import Rules
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 
-from peergrid.policies.profile import Profile
+from peergrid.policies.kernel.profile import Profile
 from peergrid.policies.scheduler.rules import Window
 from peergrid.policies.timebase import DAY, FAR, NEVER
 
@@ -13,8 +13,7 @@ def cap_over_time(
     most: tuple[int, ...], periods: tuple[Window, ...], now: int, until: int
 ) -> Profile:
     profile = _cap_by_day(most, periods, now // DAY, until // DAY + 1).copy()
-    profile.forget_before(now)
-    profile.times[0] = now
+    profile.advance(now)
     return profile
 
 
@@ -47,6 +46,9 @@ class Budget:
             number, age = divmod(start - self._began, epoch)
             start = FAR if not age and number > max(spent) else start - age + epoch
         return start
+
+    def advance(self, now: int) -> None:
+        """Nothing is forgotten, since what was spent counts until its epoch ends."""
 
     def add(self, start: int, end: int, slots: int) -> None:
         for number, time in self._parts(start, end):

@@ -9,7 +9,7 @@ from peergrid.peers.grid import SiteSpec
 from peergrid.policies.admission import Admission, Queue
 from peergrid.policies.machine import Machine
 from peergrid.policies.nodes.cluster import UNLIMITED, Cluster
-from peergrid.policies.scheduler.calendar import WEEK, gaps, overlap, steady_from, unreserved
+from peergrid.policies.scheduler.calendar import gaps, overlap, steady_from, unreserved
 from peergrid.policies.scheduler.rules import (
     Owners,
     PriorityPeriod,
@@ -18,7 +18,7 @@ from peergrid.policies.scheduler.rules import (
     Weights,
     Window,
 )
-from peergrid.policies.timebase import from_seconds
+from peergrid.policies.timebase import WEEK, from_seconds
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.read.spec.hardware import MAX_NODES
 from peergrid.scenarios.read.spec.schema import Scenario, SiteTable
@@ -87,7 +87,6 @@ def _site_spec(
     agreement = build_agreement(number, site, machine, scenario, names)
     queues = tuple(Queue(**_in_microseconds(queue)) for queue in keys.pop("queues"))
     keys["has_malleable_jobs"] = "max_cpus" in stated
-    keys["has_heterogeneous_jobs"] = "components" in stated
     keys = with_accounting(keys, number, site, scenario, machine)
     rules = _rules(keys | {"rank": table.rank or ""}, machine, nodes, site)
     if problem := _contradiction(rules, machine):
@@ -105,7 +104,7 @@ def _site_spec(
 
 def _memory_per_node(table: SiteTable, cluster: Cluster | None) -> int | None:
     if cluster and all(kind.memory != UNLIMITED for kind in cluster.types):
-        return sum(kind.count * kind.memory for kind in cluster.types) // len(cluster.ranks)
+        return sum(kind.count * kind.memory for kind in cluster.types) // len(cluster.type_of)
     return None if table.memory_per_node is None else round(table.memory_per_node)
 
 
@@ -152,7 +151,9 @@ def _reservation(
         raise ValueError(f"scheduler: a reservation takes more than its {machine.nodes:,} nodes")
     rivals = (other for other in earlier if overlap([other.window, window]))
     taken = {node for other in rivals for node in other.nodes}
-    wanted = nodes or cluster.ranks.argsort(kind="stable").tolist()
+    wanted = nodes or sorted(
+        range(len(cluster.type_of)), key=lambda node: cluster.ranks[cluster.type_of[node]]
+    )
     nodes = tuple(node for node in wanted if node not in taken)[:count]
     if len(nodes) < count:
         raise ValueError("scheduler: its reservations want the same nodes at some time")

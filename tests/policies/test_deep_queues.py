@@ -5,20 +5,17 @@ from random import Random
 
 import pytest
 
-from peergrid.peers.grid import SiteSpec
 from peergrid.peers.site.home import Home
 from peergrid.peers.site.placeholders import Placeholders
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
-from peergrid.policies.profile import Profile
 from peergrid.policies.resources import Request
-from peergrid.policies.scheduler import planner
-from peergrid.policies.scheduler.fast import bounds, forecast, queue_index, scheduler
-from peergrid.policies.scheduler.rules import Rules
-from peergrid.policies.timebase import DAY
+from peergrid.policies.scheduler.local import LocalScheduler
+from peergrid.policies.scheduler.rules import DepthLimit, Reservation, Rules, Weights, Window
+from peergrid.policies.timebase import DAY, HOUR, MINUTE
 from peergrid.scenarios.run.chaos.trial import chaos_scenario, judge
 from peergrid.scenarios.setup.setup import set_up
-from tests.helpers import column, history_on
+from tests.helpers import column
 
 pytestmark = pytest.mark.slow
 
@@ -51,31 +48,24 @@ def calls(monkeypatch):
     return watch
 
 
-@pytest.mark.parametrize("order", ["fcfs", "sjf", "random"])
-@pytest.mark.parametrize(
-    ("policy", "backfill"),
-    [("late", "easy"), ("late", "none"), ("receiver", "easy"), ("sender", "conservative")],
-)
-def test_the_indexes_for_long_queues_change_nothing(scenario, monkeypatch, policy, backfill, order):
-    monkeypatch.setattr(scheduler, "LONG_QUEUE", 4)
-    monkeypatch.setattr(queue_index, "STRETCH", 2)
-    monkeypatch.setattr(forecast, "SNAPSHOT_GAP", 3)
-    monkeypatch.setattr(bounds, "FEW_STEPS", 2)
-    rules = {"order": order, "backfill": backfill} | ({"ageing": "1h"} if policy == "late" else {})
-    keys = {"grid.policy": policy} | {f"scheduler.{key}": value for key, value in rules.items()}
-    crowded = scenario(grid(25), keys)
-    fast = history_on(crowded, 1)
-    monkeypatch.setattr(SiteSpec, "takes_fast_path", False)
-    assert history_on(crowded, 1) == fast
+def test_past_the_bid_depth_a_bid_goes_by_work_and_says_so():
+    site = LocalScheduler(Machine(4), Rules("priority", bid_depth=2, weights=Weights(size=1)))
+    for width, estimate in [(3, 100), (3, 10), (3, 10), (2, 10)]:
+        site.admit(Job(0, 0, 0, Request(width), estimate), 0)
+        site.start_jobs(0)
+    wide, narrow = (site.offer(Job(9, 0, 0, Request(width), 10), 0) for width in (3, 2))
+    assert (site.wait_of(wide, 0), site.take_decisions()) == (120, [])
+    assert site.wait_of(narrow, 0) == (300 + 80) // 4
+    assert site.take_decisions() == [DepthLimit.BID_DEPTH]
 
 
 def test_past_the_depth_a_wait_is_the_work_ahead_over_the_slots():
-    site = scheduler.FastScheduler(Machine(4), Rules(bid_depth=2))
+    site = LocalScheduler(Machine(4), Rules(bid_depth=2))
     waits = []
     for number in range(5):
         site.admit(Job(number, 0, 0, Request(3), 100), 0)
         site.start_jobs(0)
-        waits.append(site.wait(Job(9, 0, 0, Request(3), 100), 0))
+        waits.append(site.wait_of(site.offer(Job(9, 0, 0, Request(3), 100), 0), 0))
     assert waits == [100, 200, 300, 4 * 75, 5 * 75]
     assert site.free_after_queue(0)[0].earliest(1, 1, 0) == 5 * 75
 
@@ -103,9 +93,8 @@ def test_a_grid_queue_past_the_depth_is_told_of(run, depth, is_reached):
     ("policy", "owner", "name"),
     [
         ("sender", Home, "_current"),
-        ("sender", Profile, "add"),
         ("late", Placeholders, "reserve"),
-        ("receiver", scheduler.FastScheduler, "starts_within"),
+        ("receiver", LocalScheduler, "starts_within"),
     ],
 )
 def test_four_times_the_jobs_take_about_four_times_the_calls(run, calls, policy, owner, name):
@@ -123,13 +112,13 @@ def test_the_guarantees_hold_past_the_depth(policy, seed):
     assert not judge(chaos_scenario(seed, changes=keys)).problems
 
 
-def test_a_job_of_many_years_does_not_lay_out_the_calendar_for_as_long(run, calls):
-    rules = {"reservations": [{"at": "10m", "duration": "5m", "every": "6h", "nodes": 1}]}
-    counts = calls(Profile, "add")
-    planner._empty_lanes.cache_clear()
-    result = run({"a": {"nodes": 2, "jobs": [(0, 60, 1, 10**9)], "scheduler": rules}})
-    assert column(result, "start") == [0]
-    assert counts["add"] < 5000  # there are 46,000 reservations within its limit
+def test_a_job_of_many_years_does_not_lay_out_the_calendar_for_as_long():
+    rules = Rules(reservations=(Reservation("", Window(10 * MINUTE, 5 * MINUTE, 6 * HOUR), 1),))
+    site = LocalScheduler(Machine(2), rules)
+    entry = site.admit(Job(0, 0, 0, Request(1), 10**15), 0)
+    assert site.start_jobs(0) == [entry]
+    # There are 46,000 reservations within its limit.
+    assert site.free_after_queue(0)[0].steps < 1000
 
 
 def test_the_holds_of_gatherings_do_not_compound(run, monkeypatch):

@@ -1,15 +1,10 @@
 """A hub's indexes make the choices that weighing every site and every offer makes, for less."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from peergrid.policies.machine import Machine
 from peergrid.policies.protocols import site_index
 from peergrid.policies.protocols.held_offers import HeldOffers
 from peergrid.policies.protocols.site_forecast import SiteForecast
-from peergrid.policies.protocols.status import Status
-from peergrid.policies.scheduler.fast import bounds
 from peergrid.policies.timebase import NEVER
 from peergrid.scenarios.run.chaos.trial import chaos_scenario
 from tests.helpers import history_on
@@ -54,14 +49,3 @@ def test_a_hub_weighs_a_few_of_many_sites_for_each_job(policy, run, monkeypatch)
     }
     result = run(sites, {"grid.policy": policy})
     assert result.summary["messages"]["placement"] == 100 <= len(weighed) < 300
-
-
-@given(st.lists(st.tuples(st.integers(1, 4), st.integers(1, 9), st.integers(0, 2)), max_size=40))
-def test_starts_found_earlier_never_hide_a_gap(jobs):
-    status = Status(0, 0, Machine(4), 4, (0, NEVER), (4,), 0.0, ())
-    forecast, now = SiteForecast(status, 0, (), 0), 0
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(bounds, "FEW_STEPS", 0)
-        for width, run, pause in jobs:
-            now += pause
-            assert forecast.earliest(width, run, now) == forecast.profile.place(width, run, now)

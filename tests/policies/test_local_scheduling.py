@@ -7,7 +7,7 @@ import peergrid
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.resources import Request
-from peergrid.policies.scheduler.fast.scheduler import FastScheduler
+from peergrid.policies.scheduler.local import LocalScheduler
 from peergrid.policies.scheduler.rules import Rules
 from tests.helpers import column, make_scenario, shared
 
@@ -137,7 +137,7 @@ def test_easy_matches_a_plain_implementation_when_events_coincide(tmp_path_facto
 def test_asking_for_a_wait_changes_nothing(order, backfill, arrivals):
     def replay(upto, keep_asking):
         scheduler, now, running, answers = (
-            FastScheduler(Machine(6), Rules(order, backfill)),
+            LocalScheduler(Machine(6), Rules(order, backfill)),
             0,
             [],
             [],
@@ -156,7 +156,7 @@ def test_asking_for_a_wait_changes_nothing(order, backfill, arrivals):
                     one_pass()
             job = Job(number, 0, now, Request(cpus), estimate)
             if keep_asking or number == upto:
-                answers.append(scheduler.wait(job, now))
+                answers.append(scheduler.wait_of(scheduler.offer(job, now), now))
             scheduler.admit(job, now, blocked and number % 3 == 0)
             one_pass()
         return answers
@@ -169,12 +169,12 @@ def test_asking_for_a_wait_changes_nothing(order, backfill, arrivals):
     ("rules", "wait"), [(Rules(), 0), (Rules(backfill="none"), 150), (Rules("sjf", "none"), 0)]
 )
 def test_the_wait_follows_the_sites_own_rules(rules, wait):
-    scheduler = FastScheduler(Machine(4), rules)
+    scheduler = LocalScheduler(Machine(4), rules)
     for number, (cpus, estimate) in enumerate([(3, 100), (4, 50)]):
         scheduler.admit(Job(number, 0, 0, Request(cpus), estimate), 0)
         scheduler.start_jobs(0)
-    assert scheduler.wait(Job(2, 0, 0, Request(1), 10), 0) == wait
-    assert scheduler.wait(Job(2, 0, 0, Request(5), 10), 0) is None
+    assert scheduler.wait_of(scheduler.offer(Job(2, 0, 0, Request(1), 10), 0), 0) == wait
+    assert scheduler.offer(Job(2, 0, 0, Request(5), 10), 0) is None
 
 
 @pytest.mark.parametrize(

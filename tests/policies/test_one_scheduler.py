@@ -1,20 +1,18 @@
-"""The fast path gives what the general scheduler gives, and an idle rule changes no start."""
+"""A rule that restricts nothing changes no start."""
 
 from random import Random
 
 import pytest
 
-from peergrid.peers.grid import SiteSpec
-from peergrid.policies.job import Job
+from peergrid.peers.plan import Plan
+from peergrid.policies.job import Job, Terms
 from peergrid.policies.machine import Machine
 from peergrid.policies.resources import Request
-from peergrid.policies.scheduler.fast import node_forecast
+from peergrid.policies.scheduler.local import LocalScheduler
 from peergrid.policies.scheduler.rules import Rules
-from peergrid.policies.scheduler.scheduler import Scheduler
 from peergrid.policies.timebase import FULL_RATE
-from peergrid.scenarios.read.spec.loading import revise
-from peergrid.scenarios.run.chaos.trial import chaos_scenario
-from tests.helpers import column, history_on
+from peergrid.scenarios.setup.setup import set_up
+from tests.helpers import column, history_on, job
 
 pytestmark = pytest.mark.slow
 
@@ -46,15 +44,6 @@ def test_a_rule_that_restricts_nothing_changes_no_start(run, rule, backfill):
         assert column(run({"a": ruled}), "start") == column(run({"a": site}), "start")
 
 
-@pytest.mark.parametrize("seed", range(2, 218, 12))  # chaos gives these seeds no further rules
-def test_the_fast_path_gives_the_same_history_under_bids_and_faults(seed, monkeypatch):
-    scenario = revise(chaos_scenario(seed), {"scheduler.predict": seed % 5 == 0})
-    monkeypatch.setattr(node_forecast, "SHORT_QUEUE", 999)  # so that no forecast is stale
-    fast = history_on(scenario, 1)
-    monkeypatch.setattr(SiteSpec, "takes_fast_path", False)
-    assert history_on(scenario, 1) == fast
-
-
 def test_a_reservation_gives_way_to_a_job_of_higher_priority(run):
     jobs = [
         {"submit": submit, "runtime": 10, "cpus": 1, "priority": priority}
@@ -68,7 +57,7 @@ def test_a_reservation_gives_way_to_a_job_of_higher_priority(run):
 @pytest.mark.parametrize("has_grown", [False, True])
 def test_a_job_that_grew_and_shrank_in_one_instant_keeps_its_nodes_until_it_ends(has_grown):
     """Its limit is rounded up at each change of rate, so it ends just after the planned time."""
-    scheduler = Scheduler(Machine(2), Rules())
+    scheduler = LocalScheduler(Machine(2), Rules())
     first = scheduler.admit(Job(0, 0, 0, Request(1), 100), 0)
     assert scheduler.start_jobs(0) == [first]
     if has_grown:
@@ -78,10 +67,25 @@ def test_a_job_that_grew_and_shrank_in_one_instant_keeps_its_nodes_until_it_ends
     assert scheduler.start_jobs(100) == ([] if has_grown else [second])
 
 
-@pytest.mark.parametrize("seed", range(2, 120, 12))
-def test_the_fast_path_gives_the_same_history_past_the_bid_depth(seed, monkeypatch):
-    scenario = revise(chaos_scenario(seed), {"scheduler.bid_depth": 2})
-    monkeypatch.setattr(node_forecast, "SHORT_QUEUE", 999)
-    fast = history_on(scenario, 1)
-    monkeypatch.setattr(SiteSpec, "takes_fast_path", False)
-    assert history_on(scenario, 1) == fast
+@pytest.mark.parametrize("preset", ["condor", "sge", "pbs", "lsf", "maui", "slurm"])
+def test_a_solitary_site_under_a_preset_writes_the_records_of_a_peer(scenario, preset, monkeypatch):
+    draw = Random(1).randint
+    jobs = [
+        job(time // 3, draw(1, 8), draw(1, 9), estimate=draw(1, 12), user=draw(1, 3))
+        for time in range(90)
+    ]
+    alone = scenario({"a": {"nodes": 8, "jobs": jobs}}, {"scheduler.preset": preset})
+    assert set_up(alone).plan.is_isolated
+    direct = history_on(alone, 1)
+    monkeypatch.setattr(Plan, "is_isolated", False)
+    assert history_on(alone, 1) == direct
+
+
+def test_a_bid_counts_on_preempting():
+    scheduler = LocalScheduler(Machine(4), Rules("priority", preempt="requeue"))
+    usual, urgent = (Job(0, 0, 0, Request(4), 100, terms=Terms(priority=p)) for p in (0, 5))
+    scheduler.admit(usual, 0)
+    scheduler.start_jobs(0)
+    assert [scheduler.wait_of(scheduler.offer(one, 1), 1) for one in (usual, urgent)] == [99, 0]
+    entry = scheduler.admit(urgent, 1)
+    assert scheduler.start_jobs(1) == [entry]

@@ -1,13 +1,12 @@
 """The audit must fail on bad histories, each made by spoiling one good one."""
 
-import numpy as np
 import polars as pl
 import pytest
 
 import peergrid
 from peergrid.peers import records as r
 from peergrid.peers.records import FIELDS, Cause, Ending, State
-from peergrid.policies.nodes.shape import Shape
+from peergrid.policies.nodes.cluster import Cluster
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.header import Header
 from peergrid.scenarios.results.history import History
@@ -126,10 +125,14 @@ def test_each_resource_of_each_node_is_checked(spoiled, rules):
 
 
 def test_a_scheduler_that_forgets_gpus_is_caught(run, monkeypatch):
-    units = Shape.units
-    monkeypatch.setattr(
-        Shape, "units", lambda self, free, *at: units(self, np.add(free, [[0], [9], [0]]), *at)
-    )
+    real = Cluster.capacity_without
+
+    def with_more_gpus(self, down):
+        capacity = real(self, down)
+        capacity[1:] += 9 * capacity[1:].clip(0, 10**12)
+        return capacity
+
+    monkeypatch.setattr(Cluster, "capacity_without", with_more_gpus)
     jobs = [{"submit": 0, "runtime": 10, "cpus": 1, "gpus": 1}] * 3
     with pytest.raises(peergrid.RunError, match="took more GPUs than a node has: a/3"):
         run({"a": {"node_types": [{"name": "g", "cpus": 8, "gpus": 2}], "jobs": jobs}})

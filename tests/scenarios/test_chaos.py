@@ -14,7 +14,9 @@ from peergrid.peers.simulation import relocation
 from peergrid.peers.simulation.copies import CopiedJournal, SimulatedKeepers
 from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
 from peergrid.peers.site import home, leases, renewals
-from peergrid.policies.scheduler.planner import Planner
+from peergrid.policies.scheduler.decisions import Revisit
+from peergrid.policies.scheduler.local import LocalScheduler
+from peergrid.policies.timebase import HOUR
 from peergrid.scenarios.read.workloads.readers import read_log
 from peergrid.scenarios.run.chaos.case import Case
 from peergrid.scenarios.run.chaos.shrink import shrink
@@ -176,7 +178,11 @@ def test_jobs_that_a_lasting_fault_strands_are_no_failure(scenario):
 
 
 def test_a_run_that_would_never_end_is_a_failure(monkeypatch, scenario):
-    monkeypatch.setattr(Planner, "lane_now", lambda *arguments, **options: None)
+    def only_wait(self, now):
+        self._decisions.append(Revisit(now + HOUR, is_awaited=True))
+        return []
+
+    monkeypatch.setattr(LocalScheduler, "_pass_with_steps", only_wait)
     hourly = {"reservations": [{"duration": "10m", "every": "1h"}]}
     sites = {"a": {"nodes": 1, "jobs": [(0, 1, 1)], "scheduler": hourly}}
     problems = judge(scenario(sites)).problems

@@ -12,11 +12,9 @@ from pydantic import (
     model_validator,
 )
 
-from peergrid.policies.scheduler.backfill import DEPTHS
-from peergrid.policies.scheduler.calendar import WEEK
 from peergrid.policies.scheduler.order import ORDERS
-from peergrid.policies.scheduler.rules import BID_DEPTH, FAIRSHARE_MODES, SCORED_ORDERS
-from peergrid.policies.timebase import from_seconds
+from peergrid.policies.scheduler.rules import BACKFILLS, BID_DEPTH, FAIRSHARE_MODES, SCORED_ORDERS
+from peergrid.policies.timebase import WEEK, from_seconds
 from . import fields, presets
 from .accounting import AccountTable, Prices, QosTable, ResourceWeights, UserTable
 from .fields import Count, Duration, Fraction, Name, Period, Positive, Several, Table, one_of
@@ -98,7 +96,7 @@ class WeightsTable(Table):
 class SchedulerTable(Table):
     preset: Annotated[str, one_of(presets.SCHEDULERS)] = "none"
     order: Annotated[str, built_in_or_own("order", ORDER_NAMES)] = "fcfs"
-    backfill: Annotated[str, one_of(DEPTHS)] = "easy"
+    backfill: Annotated[str, one_of(BACKFILLS)] = "easy"
     depth: Several = 1
     bid_depth: Several = BID_DEPTH
     window: Period | None = None

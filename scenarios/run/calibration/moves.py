@@ -6,8 +6,7 @@ from math import ceil, copysign, log
 
 import polars as pl
 
-from peergrid.policies.scheduler.calendar import WEEK
-from peergrid.policies.timebase import HOUR, from_seconds
+from peergrid.policies.timebase import HOUR, WEEK, from_seconds
 from peergrid.scenarios.read.spec.presets import SCHEDULERS
 from peergrid.scenarios.setup.scheduler_keys import Keys
 from .recorded import peak, peaks_of_users, quietest_hour

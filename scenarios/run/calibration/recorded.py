@@ -3,8 +3,7 @@
 import numpy as np
 import polars as pl
 
-from peergrid.policies.scheduler.calendar import WEEK
-from peergrid.policies.timebase import HOUR, SECOND
+from peergrid.policies.timebase import HOUR, SECOND, WEEK
 
 START = pl.col("submit") + (pl.col("wait").fill_null(0) * SECOND).round().cast(pl.Int64)
 END = START + pl.min_horizontal("runtime", "estimate")

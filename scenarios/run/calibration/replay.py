@@ -6,7 +6,6 @@ from peergrid.peers import records as r
 from peergrid.peers.grid import SiteSpec
 from peergrid.peers.plan import Plan
 from peergrid.peers.simulation.host import Host
-from peergrid.policies.scheduler.backfill import DEPTHS
 
 _EVENTS_AT_ONCE = 32
 
@@ -48,7 +47,7 @@ def replay(plan: Plan, site: int, until: int, effort: float) -> pl.Series | None
 def effort_of_a_pass(site: SiteSpec, waiting: float, running: float) -> float:
     """In jobs looked at. Each reservation looks at the jobs that are in the plan before it."""
     rules = site.rules
-    reserved = min(waiting, rules.depth if rules.backfill == "easy" else DEPTHS[rules.backfill])
+    reserved = min(waiting, rules.reservations_a_pass)
     planning = reserved * (2 + (reserved + running) / 50)
-    looking = waiting / 20 if site.takes_fast_path else waiting + running
+    looking = waiting / 20 if rules.are_basic else waiting + running
     return 5 * planning + 2 * looking if site.machine.named_nodes else planning + looking

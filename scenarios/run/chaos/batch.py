@@ -3,8 +3,7 @@
 from random import Random
 from typing import Any
 
-from peergrid.policies.scheduler.backfill import DEPTHS
-from peergrid.policies.scheduler.rules import FAIRSHARE_MODES
+from peergrid.policies.scheduler.rules import BACKFILLS, FAIRSHARE_MODES
 from peergrid.scenarios.read.spec.overrides import Document
 from peergrid.scenarios.read.spec.presets import SCHEDULERS
 
@@ -24,7 +23,7 @@ def draw_rules(random: Random, nodes: int) -> Document:
         {
             "preset": pick(list(SCHEDULERS)),
             "order": pick(["priority", "fairshare"]),
-            "backfill": pick(list(DEPTHS)),
+            "backfill": pick(list(BACKFILLS)),
             "weights": {"age": pick([0, 10]), "size": 1, "expansion": 0.1, "fairshare": 1},
             "fairshare": pick(FAIRSHARE_MODES),
             "half_life": 600,

@@ -3,9 +3,9 @@ from random import Random
 
 import pytest
 
+from peergrid.policies.kernel.profile import Profile
 from peergrid.policies.mapping.search import MAPPINGS, SEARCHES, map_batch
 from peergrid.policies.mapping.site_plan import Option, SitePlan
-from peergrid.policies.profile import Profile
 from peergrid.policies.timebase import NEVER
 from tests.helpers import column, job
 

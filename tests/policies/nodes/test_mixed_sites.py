@@ -7,8 +7,6 @@ import polars as pl
 import pytest
 
 import peergrid
-from peergrid.peers.grid import SiteSpec
-from peergrid.policies.scheduler.fast import node_forecast
 from tests.helpers import POLICIES, column, history_on, shared
 
 pytestmark = pytest.mark.slow
@@ -77,16 +75,12 @@ def test_every_policy_honours_the_nodes(run, mixed, policy):
 
 @pytest.mark.parametrize("policy", ["local", "sender", "pool", "late"])
 @pytest.mark.parametrize("rule", ["none", "easy", "sjf", "whole nodes"])
-def test_the_fast_path_gives_the_same_history(scenario, mixed, rule, policy, monkeypatch):
+def test_two_hosts_give_the_same_history(scenario, mixed, rule, policy):
     sites = {name: mixed(f"{name}{rule}", scheduler=RULES[rule]) for name in "ab"}
     faults = [{"kind": "nodes", "site": "a", "at": 20, "duration": 15, "nodes": 3}]
     changes = {"grid.policy": policy, "grid.threshold": 0, "fault": faults * (policy != "local")}
-    monkeypatch.setattr(node_forecast, "SHORT_QUEUE", 999)  # so that no forecast is stale
     both = scenario(sites, changes)
-    fast = history_on(both, 1)
-    assert history_on(both, 2) == fast
-    monkeypatch.setattr(SiteSpec, "takes_fast_path", False)
-    assert history_on(both, 1)[0] == fast[0]
+    assert history_on(both, 2) == history_on(both, 1)
 
 
 def test_no_job_starts_later_than_its_conservative_reservation(run, mixed):

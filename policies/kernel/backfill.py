@@ -1,0 +1,268 @@
+"""A pass: going down the queue, to start each job that can start, or else to reserve for it.
+
+A job starts if that delays no reservation made before its turn. Of the jobs that cannot start, the
+first `depth` in each group of partitions get a reservation. A job at a limit is passed over, and
+one at a cap of the agreement holds up only the jobs under the same cap.
+
+A reservation matters only to the jobs that come after it. So where no other step reads the plan,
+the pass is *lazy*: it leaves out the reservations after which no job could start anyway.
+"""
+
+from array import array
+from collections.abc import Callable
+from math import inf
+
+from peergrid.policies.scheduler.rules import Rules
+from peergrid.policies.scheduler.tiling import MAX_TILES, best_fitting
+from peergrid.policies.shares.agreement import Limit
+from peergrid.policies.timebase import FAR, NEVER
+from . import NOWHERE
+from .entry import Entry
+from .plan import Plan
+from .promises import Promises
+from .ranking import Ranking
+from .waiting import Waiting
+
+
+class Backfill:
+    def __init__(
+        self,
+        plan: Plan,
+        waiting: Waiting,
+        ranking: Ranking,
+        promises: Promises,
+        rules: Rules,
+        groups: int,
+        preempt: Callable[[Entry], bool],
+    ) -> None:
+        """`preempt` takes enough running jobs off for one to start, and says whether it did."""
+        self._plan, self._waiting, self._ranking, self._promises = plan, waiting, ranking, promises
+        self._groups, self._preempt = groups, preempt
+        self._full_depth, self._window = rules.reservations_a_pass, rules.window or 0
+        self._lookahead = rules.lookahead or NEVER
+        self._per_user = rules.lookahead_per_user or NEVER
+        self._never_overtakes = rules.backfill == "none"
+        self._is_greedy = rules.backfill == "greedy"
+        self._tiles, self._preempts = rules.tiling, rules.preempt != "none"
+        # Jobs grow into what the plan leaves, and tiling reorders jobs that are over their shares.
+        self._is_thorough = rules.has_malleable_jobs or (rules.tiling and ranking.is_enforced)
+        # By group: how many of its jobs have had to wait, the least `over_share` among those, and
+        # the last place in the queue at which one might still start.
+        self._blocked = array("q", [0]) * groups
+        self._first_over = array("q", [0]) * groups
+        self._last_hope = array("q", [0]) * groups
+        self._queue: list[Entry] = []
+        self._queued_at: set[Limit] | None = None  # the caps at which a job has been reserved for
+        self._passes, self._has_begun = 0, False
+        self.is_awaited = False  # Some job has a start in sight, which may need the calendar.
+
+    def run(self, backfills: bool, has_edge: bool) -> list[Entry]:
+        """Returns the jobs that it has put on nodes. `finish` must follow.
+
+        `has_edge` says that the calendar will call for a pass, so that `is_awaited` is needed.
+        """
+        plan, waiting = self._plan, self._waiting
+        self.is_awaited, self._has_edge = False, has_edge
+        self._may_preempt = self._preempts and waiting.most_urgency > waiting.least_urgency
+        self._is_lazy = not (has_edge or self._is_thorough or self._promises.are_made)
+        if not waiting.unblocked or (self._is_lazy and not (plan.room or self._may_preempt)):
+            return []
+        plan.forget_from(0)
+        if self._is_lazy and not self._ranking.is_fixed and not self._may_any_start():
+            return []
+        self._ranking.rank()
+        self._begin(backfills)
+        placed: list[Entry] = []
+        place = 0
+        while place < len(self._queue):
+            if self._is_lazy:
+                if self._closed == self._groups or not (plan.room or self._may_preempt):
+                    break
+            elif not (plan.room or not plan.taken or self._preempts or place < self._standing):
+                break
+            entry = self._queue[place]
+            if not entry.is_blocked and self._try(entry, place):
+                placed.append(entry)
+            place += 1
+        if self._may_preempt:  # A more urgent job may have taken the nodes of an earlier one.
+            placed = [entry for entry in placed if entry.lane != NOWHERE]
+        for entry in placed:
+            waiting.discard(entry)
+        return placed
+
+    def finish(self, promises: bool) -> None:
+        """Take the pass's reservations out of the plan, or promise those that stand."""
+        if not self._has_begun:
+            return
+        self._has_begun = False
+        if not self._promises.are_made:
+            self._plan.clear()
+        elif promises:
+            self._promises.renew(self._queue, self._standing)
+
+    def _may_any_start(self) -> bool:
+        """To ask this costs less than to rank the queue."""
+        for entry in self._waiting.entries:
+            if self._is_hopeful(entry):
+                return True
+        return False
+
+    def _begin(self, backfills: bool) -> None:
+        plan, queue = self._plan, self._ranking.in_order(False)
+        if self._may_preempt or self._promises.are_made:
+            queue = queue.copy()  # It must outlast changes to the waiting jobs.
+        self._queue, self._queued_at, self._has_begun = queue, None, True
+        self._standing = self._promises.keep(queue, False)
+        if not self._standing:
+            self._is_lazy = not (self._has_edge or self._is_thorough)
+        self._keeps_settled = (
+            self._standing > 0
+            and not (self._has_edge or self._may_preempt)
+            and len(queue) <= min(self._lookahead, self._per_user)
+        )
+        self._overtakes = backfills and not self._never_overtakes
+        self._depth = self._full_depth if self._overtakes else 0
+        self._before = plan.now + self._window if self._window else FAR
+        self._passes += 1
+        self._closed, self._has_looked, self._sees_all = 0, False, True
+        for group in range(self._groups):
+            self._blocked[group], self._first_over[group] = 0, NEVER
+            self._last_hope[group] = len(queue) - 1
+        self._least_urgency = inf
+        if self._may_preempt:
+            for entry in plan.running:
+                self._least_urgency = min(self._least_urgency, entry.urgency)
+
+    def _try(self, entry: Entry, place: int) -> bool:
+        """Says whether the job got nodes."""
+        plan, group = self._plan, entry.group
+        if self._is_lazy and place > self._last_hope[group]:
+            return False
+        is_closed = self._blocked[group] > 0 and not (self._overtakes and self._is_seen(entry))
+        is_shut_out = is_closed or entry.over_share > self._first_over[group]
+        if self._keeps_settled and self._promises.is_settled(entry):
+            self._blocked[group] += 1
+            self._first_over[group] = 0
+            return False
+        not_before = plan.cancel(entry) if entry.booking is not None else plan.now
+        lane = NOWHERE
+        if not_before == plan.now and entry.width <= plan.room:
+            lane = plan.lane_now(entry, is_shut_out)
+        if lane == NOWHERE and self._may_preempt and not is_shut_out and self._makes_way(place):
+            lane = plan.lane_now(entry)
+        if lane == NOWHERE:
+            self._pass_over(entry, place, not_before, is_shut_out)
+            return False
+        plan.place(entry, lane)
+        self._least_urgency = min(self._least_urgency, entry.urgency)
+        return True
+
+    def _pass_over(self, entry: Entry, place: int, not_before: int, is_shut_out: bool) -> None:
+        plan, group = self._plan, entry.group
+        if entry.limits and plan.is_at_limit(entry):
+            return
+        if not self._has_looked:
+            self._look_ahead(place)
+        caps = plan.caps_reached(entry) if entry.claims else None
+        if caps and self._queued_at and caps <= self._queued_at and not_before == plan.now:
+            return
+        if self._has_edge and not self.is_awaited:
+            self.is_awaited = plan.foresees(entry, is_shut_out)
+        if caps:
+            self._queued_at = caps | self._queued_at if self._queued_at else caps
+            reserves = not (self._is_greedy and self._overtakes)
+        else:
+            reserves = self._blocked[group] < self._depth
+            self._first_over[group] = min(self._first_over[group], entry.over_share)
+            self._blocked[group] += 1
+            if self._is_lazy and not self._overtakes and self._blocked[group] == 1:
+                self._closed += 1
+        if reserves and self._is_seen(entry) and (not self._is_lazy or self._has_hope(place)):
+            plan.reserve(entry, not_before, self._before)
+        is_at_depth = not caps and self._blocked[group] == max(self._depth, 1)
+        if self._tiles and self._overtakes and is_at_depth:
+            self._tile(place + 1, group)
+
+    def _is_hopeful(self, entry: Entry) -> bool:
+        """If not, it cannot start later in this pass either, until a running job is taken off."""
+        if entry.is_blocked:
+            return False
+        if self._may_preempt and entry.urgency > self._waiting.least_urgency:
+            return True
+        return entry.width <= self._plan.room and self._plan.lane_now(entry) != NOWHERE
+
+    def _has_hope(self, place: int) -> bool:
+        """Whether a job after that place might start, of those that the job there could delay."""
+        group = self._queue[place].group
+        last, are_apart = self._last_hope[group], not self._waiting.has_limits
+        while last > place:
+            entry = self._queue[last]
+            if entry.group != group:
+                if not are_apart and self._is_hopeful(entry):
+                    break
+            elif (self._is_seen(entry) or not self._blocked[group]) and self._is_hopeful(entry):
+                break
+            last -= 1
+        self._last_hope[group] = last
+        if last == place and self._overtakes:
+            self._closed += 1
+        return last > place
+
+    def _makes_way(self, place: int) -> bool:
+        """For the job at that place. The room that this frees gives later jobs new hope."""
+        entry = self._queue[place]
+        if entry.urgency <= self._least_urgency or not self._preempt(entry):
+            return False
+        for group in range(self._groups):
+            if self._last_hope[group] >= place:
+                self._last_hope[group] = len(self._queue) - 1
+        return True
+
+    def _look_ahead(self, first: int) -> None:
+        """From the first job that has to wait, mark those that backfilling looks at."""
+        self._has_looked, left = True, self._lookahead
+        self._sees_all = len(self._queue) - first <= min(self._lookahead, self._per_user)
+        of_user: dict[object, int] = {}
+        for place in range(first, 0 if self._sees_all else len(self._queue)):
+            entry = self._queue[place]
+            if entry.is_blocked or (entry.limits and self._plan.is_at_limit(entry)):
+                continue
+            if self._per_user < NEVER:
+                of_user[user] = seen = of_user.get(user := entry.user, 0) + 1
+                if seen > self._per_user:
+                    continue
+            entry.looked_at = self._passes
+            left -= 1
+            if not left:
+                break
+
+    def _is_seen(self, entry: Entry) -> bool:
+        return self._sees_all or entry.looked_at == self._passes
+
+    def _tile(self, first: int, group: int) -> None:
+        """Of the group's jobs from there on, put first those that together fill the most room."""
+        rows, is_enforced = [], self._ranking.is_enforced
+        tiles: list[Entry] = []
+        for place in range(first, self._last_hope[group] + 1):
+            entry = self._queue[place]
+            if entry.group == group and not entry.is_blocked:
+                rows.append(place)
+                if self._is_seen(entry) and self._plan.lane_now(entry) != NOWHERE:
+                    tiles.append(entry)
+                    if len(tiles) == MAX_TILES and not is_enforced:
+                        break
+        if not (tiles or is_enforced):
+            return
+        chosen = best_fitting(tiles[:MAX_TILES], self._plan.room)
+        others = [self._queue[row] for row in rows if self._queue[row] not in chosen]
+        ordered = [*chosen, *others]
+        if is_enforced:
+            ordered.sort(key=_by_over_share)
+        self._queue = self._queue.copy()
+        for place in range(len(rows)):
+            row = rows[place]
+            self._queue[row] = ordered[place]
+
+
+def _by_over_share(entry: Entry) -> int:
+    return entry.over_share

@@ -1,0 +1,314 @@
+"""For named nodes, what `Profile` is for a count: when a job could start, and on which nodes.
+
+A job is a list of shapes, one for each of its components, which all start together.
+"""
+
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from peergrid.policies.resources import NodeShare, NodeShares
+from peergrid.policies.timebase import FAR, NEVER
+from . import CPUS, GPUS, MEMORY, POOLS
+from .heap import NodeHeap
+from .node_steps import NodeSteps
+from .shape import NodeRange, Shape
+
+# A node's place in the choice is one number, of these terms and of a count of CPUs or of units.
+IDLE, RANK_STEP, TOO_SMALL = 2**60, 2**33, 2**32
+
+
+class NodeProfile:
+    def __init__(self, steps: NodeSteps) -> None:
+        self._steps, self._heap = steps, NodeHeap(steps.nodes)
+        # By node, the units that a search or a choice counts there, and the range that it is in.
+        self._units = array("q", [0]) * steps.nodes
+        self._range_of = array("q", [0]) * steps.nodes
+        # By shape, a duration and a time before which no job that long or longer can start.
+        # That holds until something is given back.
+        self._bounds: dict[Shape, tuple[int, int]] = {}
+
+    @staticmethod
+    def of(capacity: "np.ndarray", now: int) -> "NodeProfile":
+        """`capacity` has a row for each kind of amount, and a column for each node."""
+        count = capacity.shape[1]
+        steps = np.vstack([np.full(count, NEVER), capacity]).T
+        return NodeProfile(NodeSteps(np.ones(count, np.int64), steps, now))
+
+    @staticmethod
+    def unpacked(packed: bytes, shift: int = 0) -> "NodeProfile":
+        """`shift` is added to all its times."""
+        numbers = np.frombuffer(packed, "<i8")
+        now, nodes = numbers[:2].tolist()
+        counts, cells = np.split(numbers[2:], [nodes])
+        steps = cells.reshape(counts.sum(), -1).copy()
+        steps[steps[:, 0] < NEVER, 0] += shift
+        return NodeProfile(NodeSteps(counts, steps, now + shift))
+
+    def packed(self) -> bytes:
+        counts, steps = self._steps.as_rows()
+        numbers = np.concatenate([[self._steps.now, len(counts)], counts, steps.ravel()])
+        return numbers.astype("<i8", copy=False).tobytes()
+
+    def copy(self) -> "NodeProfile":
+        return NodeProfile(NodeSteps(*self._steps.as_rows(), self._steps.now))
+
+    def advance(self, now: int) -> None:
+        """Forget what is past."""
+        self._steps.now = now
+
+    def add(self, start: int, end: int, shares: NodeShares, times: int) -> None:
+        """Give back shares from `start` until `end`, or take them if `times` is -1."""
+        self._steps.add(start, end, shares, times)
+        if times > 0 and self._bounds:
+            self._bounds.clear()
+
+    def book(self, shapes: list[Shape], start: int, duration: int, now: int) -> None:
+        """Take nodes from a start that `earliest` has found."""
+        self.add(start, start + duration, self.choose(shapes, start, duration, start > now), -1)
+
+    def fits(self, shapes: list[Shape], start: int, duration: int) -> bool:
+        for shape in shapes:
+            if not self._has_units(shape, start, duration):
+                return False
+        return len(shapes) == 1 or len(self.choose(shapes, start, duration, False)) > 0
+
+    def has_room(self, shares: NodeShares, start: int, duration: int) -> bool:
+        for share in shares:
+            if not self._steps.look(share[0], start, start + duration, share[CPUS]):
+                return False
+            for place in range(GPUS, len(share)):
+                amount = share[place]
+                if self._steps.least[place] < amount:
+                    return False
+        return True
+
+    def earliest(
+        self, shapes: list[Shape], duration: int, not_before: int, before: int = FAR
+    ) -> int:
+        """The first time from which the job has nodes for `duration`.
+
+        If there is none before `before`, it returns some time that is not before it.
+        """
+        start = not_before
+        while start < before:
+            found = start
+            for shape in shapes:
+                start = self._search(shape, duration, start, before)
+            # A search is exact, but for pools, and for components that want the same nodes.
+            if len(shapes) == 1 and not shapes[0].pieces:
+                break
+            if start == found:
+                if self.fits(shapes, start, duration):
+                    break
+                start = self._next_step(start, range(self._steps.nodes))
+        return start
+
+    def earliest_on(self, shares: NodeShares, duration: int, not_before: int) -> int:
+        """For a job that can go on only where it was."""
+        start = not_before
+        while start < FAR and not self.has_room(shares, start, duration):
+            start = self._next_step(start, [share[0] for share in shares])
+        return start
+
+    def choose(
+        self, shapes: list[Shape], start: int, duration: int, spares_idle: bool
+    ) -> NodeShares:
+        """The nodes of lowest rank, and of those the fullest, so that empty ones stay empty.
+
+        A reservation `spares_idle` nodes for other jobs if it can. A job that does not fit gets
+        no shares.
+        """
+        end = start + duration
+        if len(shapes) == 1:
+            return self._choose(shapes[0], start, end, spares_idle)
+        parts: list[NodeShares] = []
+        for shape in shapes:
+            parts.append(shares := self._choose(shape, start, end, spares_idle))
+            self._steps.add(start, end, shares, -1)
+        for shares in parts:
+            self._steps.add(start, end, shares, +1)
+        return _summed(parts) if all(parts) else ()
+
+    def _has_units(self, shape: Shape, start: int, duration: int) -> bool:
+        if start < self._bound(shape, duration):
+            return False
+        missing = shape.count
+        for nodes in shape.ranges:
+            for node in range(nodes.first, nodes.end):
+                missing -= self._units_on(shape, nodes, node, start, start + duration)
+                if missing <= 0:
+                    return True
+        if start == self._steps.now:
+            self._bounds[shape] = duration, start + 1
+        return False
+
+    def _bound(self, shape: Shape, duration: int) -> int:
+        if (known := self._bounds.get(shape)) is not None:
+            shortest, start = known
+            if duration >= shortest:
+                return max(start, self._steps.now)
+        return self._steps.now
+
+    def _search(self, shape: Shape, duration: int, time: int, before: int) -> int:
+        """Go through the moments at which the units that some node could take change."""
+        bound = self._bound(shape, duration)
+        is_from_the_start, time = time <= bound, max(time, bound)
+        if time >= before:
+            return time
+        heap, total, limit = self._heap, 0, before
+        heap.size = 0
+        for number in range(len(shape.ranges)):
+            nodes = shape.ranges[number]
+            for node in range(nodes.first, nodes.end):
+                units = self._units_on(shape, nodes, node, time, time + duration)
+                self._units[node], self._range_of[node] = units, number
+                total += units
+                if total >= shape.count:
+                    return time
+                change = self._next_change(shape, nodes, node, time, duration)
+                if change < limit:
+                    heap.append(change, node)
+                    if shape.count == 1 and not shape.pieces:
+                        limit = change
+        heap.arrange()
+        while total < shape.count and time < before:
+            time = min(heap.least_key(), before) if heap.size else before
+            while time < before and heap.least_key() == time:
+                node = heap.least_node()
+                nodes = shape.ranges[self._range_of[node]]
+                units = self._units_on(shape, nodes, node, time, time + duration)
+                total += units - self._units[node]
+                self._units[node] = units
+                heap.rekey(self._next_change(shape, nodes, node, time, duration))
+        if is_from_the_start:
+            self._bounds[shape] = duration, time
+        return time
+
+    def _units_on(self, shape: Shape, nodes: NodeRange, node: int, start: int, end: int) -> int:
+        """How many units the node could take for that span."""
+        if not self._steps.look(node, start, end, max(shape.cpus, nodes.grain)):
+            return 0
+        cpus, units = self._steps.least[CPUS], nodes.most
+        gpus, memory = self._steps.least[GPUS], self._steps.least[MEMORY]
+        if nodes.grain > 1:
+            cpus -= cpus % nodes.grain
+        if cpus < units * shape.cpus:
+            units = cpus // shape.cpus if shape.cpus > 1 else cpus
+        if shape.gpus and gpus < units * shape.gpus:
+            units = gpus // shape.gpus
+        if shape.memory and memory < units * shape.memory:
+            units = memory // shape.memory
+        if shape.pieces:
+            pieces = 0
+            for pool in range(self._steps.stride - POOLS):
+                if nodes.pools >> pool & 1:
+                    pieces += max(self._steps.least[POOLS + pool], 0) // nodes.piece
+            units = min(units, pieces // shape.pieces)
+        return max(units, 0)
+
+    def _next_change(
+        self, shape: Shape, nodes: NodeRange, node: int, time: int, duration: int
+    ) -> int:
+        """The next start from which the node may take more units than it does now, or fewer."""
+        units, stride, change = self._units[node], self._steps.stride, NEVER
+        first = self._steps.step_at(node, time)
+        if units < nodes.most:
+            cpus = _rounded_up((units + 1) * shape.cpus, nodes.grain)
+            gpus, memory = (units + 1) * shape.gpus, (units + 1) * shape.memory
+            step, change = first, self._steps.cells[first]
+            while change < NEVER and self._steps.cells[step] < change + duration:
+                step += stride
+                if not self._takes(step, cpus, gpus, memory):
+                    change = self._steps.cells[step]
+        if units:
+            cpus = _rounded_up(units * shape.cpus, nodes.grain)
+            gpus, memory, step = units * shape.gpus, units * shape.memory, first
+            while (until := self._steps.cells[step]) < NEVER and until - duration < change:
+                step += stride
+                if not self._takes(step, cpus, gpus, memory):
+                    return until - duration + 1
+        return change
+
+    def _takes(self, step: int, cpus: int, gpus: int, memory: int) -> bool:
+        return (
+            self._steps.cells[step + CPUS] >= cpus
+            and (not gpus or self._steps.cells[step + GPUS] >= gpus)
+            and (not memory or self._steps.cells[step + MEMORY] >= memory)
+        )
+
+    def _next_step(self, time: int, nodes: Iterable[int]) -> int:
+        soonest = FAR
+        for node in nodes:
+            soonest = min(soonest, self._steps.cells[self._steps.step_at(node, time)])
+        return soonest
+
+    def _choose(self, shape: Shape, start: int, end: int, spares_idle: bool) -> NodeShares:
+        heap, now, limit = self._heap, self._steps.now, NEVER
+        heap.size = 0
+        for number in range(len(shape.ranges)):
+            nodes = shape.ranges[number]
+            for node in range(nodes.first, nodes.end):
+                if not (units := self._units_on(shape, nodes, node, start, end)):
+                    continue
+                key = self._steps.least[CPUS]
+                if shape.is_loose and units < shape.count:  # It takes as few nodes as possible.
+                    key = TOO_SMALL - units
+                key += nodes.rank * RANK_STEP
+                if spares_idle and key < limit and self._units_on(shape, nodes, node, now, now + 1):
+                    key += IDLE
+                if key < limit:
+                    heap.append(key, node)
+                    self._units[node], self._range_of[node] = units, number
+                    if units >= shape.count:  # No node that comes after this one will be needed.
+                        limit = key
+        heap.arrange()
+        chosen, missing = [], shape.count
+        while missing and heap.size:
+            node = heap.least_node()
+            heap.pop()
+            self._units[node] = min(self._units[node], missing)
+            missing -= self._units[node]
+            chosen.append(node)
+        if not shape.is_loose:
+            chosen.sort()
+        return () if missing else tuple([self._share(shape, one, start, end) for one in chosen])
+
+    def _share(self, shape: Shape, node: int, start: int, end: int) -> NodeShare:
+        nodes, units = shape.ranges[self._range_of[node]], self._units[node]
+        cpus = _rounded_up(units * shape.cpus, nodes.grain)
+        share = node, cpus, units * shape.gpus, units * shape.memory
+        if not shape.pieces:
+            return share
+        self._steps.look(node, start, end, 0)
+        return (*share, *self._pieces(nodes, units * shape.pieces))
+
+    def _pieces(self, nodes: NodeRange, count: int) -> list[int]:
+        """What they take of each pool. The fullest go first, so that whole GPUs stay whole."""
+        free: Any = [self._steps.least[place] for place in range(POOLS, self._steps.stride)]
+        taken = [0] * len(free)
+        for pool in sorted(range(len(free)), key=free.__getitem__):
+            if nodes.pools >> pool & 1 and free[pool] > 0:
+                pieces = min(count, free[pool] // nodes.piece)
+                taken[pool], count = pieces * nodes.piece, count - pieces
+        return taken
+
+
+def _rounded_up(cpus: int, grain: int) -> int:
+    if grain == 1:
+        return cpus
+    return grain if cpus <= grain else cpus + -cpus % grain
+
+
+def _summed(parts: Sequence[NodeShares]) -> NodeShares:
+    """One share for each node, in order of node."""
+    size = max([len(share) for shares in parts for share in shares])
+    totals: dict[int, list[int]] = {}
+    for shares in parts:
+        for share in shares:
+            total = totals.setdefault(share[0], [share[0]] + [0] * (size - 1))
+            for place in range(1, len(share)):
+                total[place] += share[place]
+    return tuple([tuple(totals[node]) for node in sorted(totals)])

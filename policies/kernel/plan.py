@@ -1,0 +1,386 @@
+"""The plan of a site's free capacity over time, by estimates.
+
+Capacity comes in *lanes*: one for each layer of time sharing, and then one for each advance
+reservation, whose nodes belong to the first layer. Where nodes are named, each lane has a profile
+of them too. Each limit on running jobs, and each cap of the site's agreement, is planned like a
+lane of its own.
+
+The plan is kept from one pass to the next, and holds three kinds of booking: the running jobs, the
+reservations that a pass makes, and on top of those the jobs that a forecast places. Any other
+change first takes the forecast's bookings out.
+"""
+
+from array import array
+from collections.abc import Iterable
+from heapq import heappop, heappush
+from typing import Any
+
+from peergrid.policies.machine import Machine
+from peergrid.policies.resources import NodeShares
+from peergrid.policies.scheduler.layout import Layout
+from peergrid.policies.scheduler.rules import Rules
+from peergrid.policies.shares.agreement import CPU, EPOCH, LENT, Limit
+from peergrid.policies.timebase import FAR, FULL_RATE, NEVER, WEEK
+from . import NOWHERE, let_signals_in
+from .entry import Booking, Entry
+from .profile import Profile
+
+LONGEST = FAR // 1024  # No job is planned to last longer, so that sums of times cannot overflow.
+EFFORT = 10**6  # After searches over this many steps and nodes, it checks for Ctrl-C.
+
+
+class Plan:
+    def __init__(self, machine: Machine, rules: Rules) -> None:
+        """It can be asked nothing until it has been laid out."""
+        self.running: dict[Entry, None] = {}  # in order of start
+        self.taken = 0  # the slots of those
+        self.first_end = NEVER  # None of their time limits ends earlier.
+        self.reserved: dict[Entry, None] = {}
+        self.foreseen: list[Entry] = []  # in the order in which a forecast placed them
+        self.has_gaps = False  # Room has been freed, so some reservation might move up.
+        self.now = self.valid_until = 0
+        self._first_foreseen = NEVER
+        self.layers = rules.layers
+        self._machine, self._whole_nodes = machine, rules.reserve_whole_nodes
+        self._used = array("q", [0]) * rules.layers  # the slots in use in each layer
+        self._ends: list[tuple[int, int, Entry]] = []  # a heap, which keeps jobs that have left
+        self._node_cpus = machine.named_nodes.cpus_by_node if machine.named_nodes else []
+        self._turns = self._effort = 0
+
+    @property
+    def used(self) -> list[int]:
+        return [self._used[layer] for layer in range(self.layers)]
+
+    def lay_out(self, layout: Layout) -> None:
+        """Begin anew from an empty machine, and enter the running jobs."""
+        for entry in self.reserved:
+            entry.booking = None
+        self.reserved, self.foreseen, self._first_foreseen = {}, [], NEVER
+        self._layout, self._has_calendar = layout, layout.has_calendar
+        self.now, self.valid_until, self.horizon = layout.now, layout.valid_until, layout.horizon
+        self.slots, self.available, self.stretch = layout.slots, layout.available, layout.stretch
+        self.lanes, self.nodes = layout.lanes, layout.nodes
+        self.limits: dict[Limit, Any] = {}  # what is left of each: a profile, or a budget
+        self.has_gaps = True
+        for layer in range(self.layers):
+            self._used[layer] = 0
+        self._count_room()
+        for entry in self.running:
+            self.spend()
+            self._hold_from_now(entry)
+
+    def outdate(self) -> None:
+        self.valid_until = 0
+
+    def advance(self, now: int) -> bool:
+        """Go on to a later time. Says whether it could, or must be laid out anew."""
+        if now >= self.valid_until or now < self.now:
+            return False
+        if now > self.now:
+            if self.foreseen and (now >= self._first_foreseen or self._has_calendar or self.limits):
+                self.forget_from(0)
+            self.now, self.horizon = now, max(self.horizon, now + WEEK)
+            for lane in self.lanes:
+                lane.advance(now)
+            for nodes in self.nodes:
+                nodes.advance(now)
+        return True
+
+    # Running jobs.
+
+    def place(self, entry: Entry, lane: int) -> None:
+        """Put a job on nodes from now on. Unless it has some already, they are chosen."""
+        self.forget_from(0)
+        if self.nodes and not entry.shares:
+            shares = self.nodes[lane].choose(entry.shapes, self.now, self.duration(entry), False)
+            entry.seat(shares, self._machine)
+        entry.lane, entry.promise = lane, None
+        self.running[entry] = None
+        self.taken += entry.width
+        self._hold_from_now(entry)
+
+    def start(self, entry: Entry, now: int) -> None:
+        """Let its time limit run from that time on."""
+        entry.start(now)
+        self.watch(entry)
+
+    def watch(self, entry: Entry) -> None:
+        """Have `expire` look at the job when its time limit ends."""
+        assert entry.end is not None
+        self._turns += 1
+        heappush(self._ends, (entry.end, self._turns, entry))
+        self.first_end = self._ends[0][0]
+
+    def vacate(self, entry: Entry, now: int) -> None:
+        self.advance(now)
+        self.forget_from(0)
+        self.has_gaps = self.has_gaps or entry.hold.end > self.now
+        self.hold(entry, -1)
+        entry.lane = NOWHERE
+        del self.running[entry]
+        self.taken -= entry.width
+
+    def expire(self, now: int) -> list[Entry]:
+        """Vacate the jobs that have run undisturbed to their time limit, and return them."""
+        expired = []
+        while self._ends and self._ends[0][0] <= now:
+            end, _, entry = heappop(self._ends)
+            is_due = entry.end == end and entry.since + entry.duration == end
+            if is_due and entry.lane != NOWHERE and not entry.is_disturbed:
+                self.vacate(entry, now)
+                expired.append(entry)
+        self.first_end = self._ends[0][0] if self._ends else NEVER
+        return expired
+
+    def hold(self, entry: Entry, times: int) -> None:
+        """With -1, plan as if a running job were gone. With +1, put it back."""
+        self._used[self.layer(entry.lane)] += times * entry.width
+        self._count_room()
+        self._take(entry, entry.hold, times)
+
+    def grow(self, entry: Entry, slots: int) -> int:
+        """Up to that many more for a running job, within its caps. Epochs pay for no growth."""
+        caps = self.slot_caps(entry)
+        slots = max(0, min([slots] + [cap.free_now() for cap in caps]))
+        if not slots or EPOCH in [limit.what for limit, _ in entry.claims]:
+            return 0
+        for cap in caps:
+            cap.add(self.now, self.now + 1, -slots)
+        return slots
+
+    # Questions.
+
+    def layer(self, lane: int) -> int:
+        return lane if lane < self.layers else 0
+
+    def lane_now(self, entry: Entry, reserved_only: bool = False) -> int:
+        """Where the job can start at once without delaying anything that is planned, or NOWHERE.
+
+        Its own reservation comes first, and then the fullest layer, so that few are in use.
+        """
+        if entry.width > self.room:
+            return NOWHERE
+        self.spend()
+        most, own = self.available - entry.width, entry.own_lane
+        if own != NOWHERE and self._used[0] <= most and self._can_start(entry, own, self.now, ()):
+            return own
+        lane, fullest = NOWHERE, -1
+        for layer in range(0 if reserved_only else self.layers):
+            if fullest < self._used[layer] <= most and self._can_start(entry, layer, self.now, ()):
+                lane, fullest = layer, self._used[layer]
+        return lane
+
+    def earliest(self, entry: Entry, not_before: int) -> int:
+        """The job's first possible start, or FAR if it has none."""
+        return self._find(entry, not_before, FAR).start
+
+    def foresees(self, entry: Entry, reserved_only: bool) -> bool:
+        """Whether the job has a start within the horizon."""
+        before = self.horizon + 1
+        if not reserved_only:
+            return self._find(entry, self.now, before).start < before
+        lane = entry.own_lane
+        return lane != NOWHERE and self._earliest_in(entry, lane, self.now, before) < before
+
+    def is_at_limit(self, entry: Entry) -> bool:
+        for limit, amount in entry.limits:
+            if self._left_of(limit).free_now() < amount:
+                return True
+        return False
+
+    def caps_reached(self, entry: Entry) -> set[Limit]:
+        """Those of the agreement that keep the job from starting now."""
+        reached, duration = set(), self.duration(entry)
+        for limit, amount in entry.claims:
+            if self._left_of(limit).earliest(amount, duration, self.now) > self.now:
+                reached.add(limit)
+        return reached
+
+    def slot_caps(self, entry: Entry) -> list[Profile]:
+        return [self._left_of(limit) for limit, _ in entry.claims if limit.what in (CPU, LENT)]
+
+    def duration(self, entry: Entry) -> int:
+        """For how long the job is planned from now on."""
+        left = min(entry.left_at(self.now), LONGEST)
+        planned = min(left * self.stretch, LONGEST)
+        if entry.rate and entry.rate < FULL_RATE:
+            return max(planned, _time_for(left, entry.rate))
+        return planned
+
+    # Reservations.
+
+    def reserve(self, entry: Entry, not_before: int, before: int) -> None:
+        """Book the job's first possible start, unless that is not `before`."""
+        booking = self._booking(entry, not_before, before)
+        if booking.start < before:
+            self.enter(entry, booking)
+
+    def can_enter(self, entry: Entry, booking: Booking) -> bool:
+        return booking.start >= self.now and self._can_start(
+            entry, booking.lane, booking.start, booking.shares
+        )
+
+    def enter(self, entry: Entry, booking: Booking) -> None:
+        entry.booking, self.reserved[entry] = booking, None
+        self._take(entry, booking, 1)
+
+    def cancel(self, entry: Entry) -> int:
+        """Take out a job's reservation. Returns its start, or the present if it had none."""
+        if (booking := entry.booking) is None:
+            return self.now
+        self.forget_from(0)
+        self._take(entry, booking, -1)
+        del self.reserved[entry]
+        entry.booking, self.has_gaps = None, True
+        return booking.start
+
+    def clear(self) -> None:
+        """Leave only the running jobs."""
+        self.forget_from(0)
+        if self.reserved:
+            for entry in list(self.reserved):
+                self.cancel(entry)
+
+    # Forecasts.
+
+    def foreseen_at(self, place: int, entry: Entry, not_before: int) -> Booking | None:
+        """The booking that the last forecast made at that place, if this one would repeat it."""
+        if place >= len(self.foreseen) or self.foreseen[place] is not entry:
+            return None
+        return entry.forecast if max(entry.forecast.not_before, self.now) == not_before else None
+
+    def foresee(self, place: int, entry: Entry, not_before: int) -> Booking:
+        """Book a job after the first `place` of a forecast, and take out any that follow those."""
+        if (booking := self.foreseen_at(place, entry, not_before)) is None:
+            self.forget_from(place)
+            is_capped = len(entry.claims) > 0 and len(self.caps_reached(entry)) > 0
+            entry.forecast = booking = self._booking(entry, not_before, FAR)
+            booking.not_before, booking.is_capped = not_before, is_capped
+            self._take(entry, booking, 1)
+            self.foreseen.append(entry)
+            self._first_foreseen = min(self._first_foreseen, booking.start)
+        return booking
+
+    def forget_from(self, place: int) -> None:
+        while len(self.foreseen) > place:
+            entry = self.foreseen[len(self.foreseen) - 1]
+            self.foreseen.pop()
+            self._take(entry, entry.forecast, -1)
+        if not place:
+            self._first_foreseen = NEVER
+
+    def spend(self) -> None:
+        """Note that a search is to come."""
+        self._effort += self.lanes[0].steps + len(self._node_cpus)
+        if self._effort > EFFORT:
+            self._effort = 0
+            let_signals_in()
+
+    def _hold_from_now(self, entry: Entry) -> None:
+        end = self.now + self.duration(entry)
+        entry.hold = Booking.of(self.now, end, entry.lane, entry.shares)
+        self.hold(entry, 1)
+        if entry.is_disturbed:  # It does not expire, and so may have to be planned for longer.
+            self.valid_until = min(self.valid_until, entry.hold.end)
+
+    def _count_room(self) -> None:
+        """For the widest job that could start. After nodes have failed, a layer may be overfull."""
+        in_one = in_all = self.available - self._used[0]
+        for layer in range(1, self.layers):
+            in_one = max(in_one, self.available - self._used[layer])
+            in_all += self.available - self._used[layer]
+        self.room = max(0, min(in_one, in_all))
+
+    def _find(self, entry: Entry, not_before: int, before: int) -> Booking:
+        """A start and a lane, but no nodes yet. Of equal starts, it takes as `lane_now` does."""
+        first, lane, fullest = before, NOWHERE, NEVER
+        if entry.own_lane != NOWHERE:
+            lane = entry.own_lane
+            first = min(first, self._earliest_in(entry, lane, not_before, before))
+        for layer in range(self.layers):
+            start = self._earliest_in(entry, layer, not_before, before)
+            if start < first or (start == first and self._used[layer] > fullest):
+                first, lane, fullest = start, layer, self._used[layer]
+        duration = self.duration(entry) if first < before else 0
+        return Booking.of(first, first + duration, lane, ())
+
+    def _booking(self, entry: Entry, not_before: int, before: int) -> Booking:
+        booking = self._find(entry, not_before, before)
+        if not self.nodes or booking.start >= before:
+            return booking
+        is_later, duration = booking.start > self.now, booking.end - booking.start
+        if entry.is_pinned:
+            booking.shares = entry.shares
+        else:  # Slurm, which reserves whole nodes, picks them as it would for a start.
+            nodes, spares_idle = self.nodes[booking.lane], is_later and not self._whole_nodes
+            booking.shares = nodes.choose(entry.shapes, booking.start, duration, spares_idle)
+        if is_later and self._whole_nodes:
+            booking.shares = _whole(booking.shares, self._node_cpus)
+        return booking
+
+    def _can_start(self, entry: Entry, lane: int, start: int, shares: NodeShares) -> bool:
+        """On those nodes, or if there are none, on any."""
+        duration = self.duration(entry)
+        if (entry.claims or entry.limits) and self._within_limits(entry, duration, start) > start:
+            return False
+        if not self.nodes:
+            if start == self.now:
+                return self.lanes[lane].fits_now(entry.width, duration)
+            return (
+                self.lanes[lane].earliest(entry.width, duration, start, start + duration) == start
+            )
+        if shares or entry.is_pinned:
+            return self.nodes[lane].has_room(shares or entry.shares, start, duration)
+        return self.nodes[lane].fits(entry.shapes, start, duration)
+
+    def _earliest_in(self, entry: Entry, lane: int, start: int, before: int) -> int:
+        """If there is no start before `before`, it returns some time that is not before it."""
+        self.spend()
+        duration = self.duration(entry)
+        while start < before:
+            if not self.nodes:  # Named nodes tell all that a count would, and more.
+                start = self.lanes[lane].earliest(entry.width, duration, start)
+            elif entry.is_pinned:
+                start = self.nodes[lane].earliest_on(entry.shares, duration, start)
+            else:
+                start = self.nodes[lane].earliest(entry.shapes, duration, start, before)
+            if start >= before or not (entry.claims or entry.limits):
+                break
+            found = start
+            start = self._within_limits(entry, duration, found)
+            if start == found:
+                break
+        return start
+
+    def _within_limits(self, entry: Entry, duration: int, start: int) -> int:
+        """The start, if all the job's limits allow it, and else a later one to try."""
+        for limit, amount in entry.claims + entry.limits:
+            start = self._left_of(limit).earliest(amount, duration, start)
+        return start
+
+    def _take(self, entry: Entry, booking: Booking, times: int) -> None:
+        start, end = max(booking.start, self.now), booking.end
+        if start >= end:
+            return
+        self.lanes[booking.lane].add(start, end, -times * entry.width)
+        for nodes in self.nodes:  # The lanes differ only in the nodes that they may use.
+            nodes.add(start, end, booking.shares, -times)
+        if entry.claims or entry.limits:
+            for limit, amount in entry.claims + entry.limits:
+                self._left_of(limit).add(start, end, -times * amount)
+
+    def _left_of(self, limit: Limit) -> Any:
+        if (left := self.limits.get(limit)) is None:
+            left = self.limits[limit] = self._layout.headroom(limit)
+        left.advance(self.now)
+        return left
+
+
+def _whole(shares: Iterable[tuple[int, ...]], cpus_by_node: list[int]) -> NodeShares:
+    """With all the CPUs of each node, which leaves no room there for any other job."""
+    return tuple([(share[0], cpus_by_node[share[0]], *share[2:]) for share in shares])
+
+
+def _time_for(work: int, rate: int) -> int:
+    """This has no C types, since the product can pass 64 bits."""
+    return min(-(-work * FULL_RATE // rate), LONGEST)

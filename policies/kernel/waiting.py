@@ -1,0 +1,109 @@
+"""The jobs that wait for nodes, in their fixed order.
+
+What is noted of a job when it is added does not follow it. So one whose width or time limit
+changes must be added anew.
+"""
+
+from bisect import bisect_left
+from heapq import heappop, heappush
+from math import inf
+
+from peergrid.policies.scheduler.fairshare import Users
+from peergrid.policies.scheduler.order import aged_key
+from .entry import Entry, by_key
+
+
+class Waiting:
+    def __init__(self, ageing: int | None, users: Users | None, takes_turns: bool) -> None:
+        """Under `takes_turns`, a user's waiting jobs count towards that user's use."""
+        self.entries: list[Entry] = []  # by key
+        self.aged = 0  # how many are past their `ageing`, and so come first
+        self.unblocked = 0
+        self.counted, self.work = 0, 0.0  # the jobs that forecasts count, and their slot-time
+        self.least_urgency, self.most_urgency = inf, -inf  # of all that have ever waited
+        self.has_limits = False  # Some job with claims or limits has waited.
+        self.by_user: dict[int, dict[Entry, None]] = {}
+        self._ageing, self._users, self._takes_turns = ageing, users, takes_turns
+        self._coming_of_age: list[tuple[int, int, int, Entry]] = []  # a heap
+
+    def add(self, entry: Entry, now: int) -> None:
+        self.insert(entry, now)
+        self.least_urgency = min(self.least_urgency, entry.urgency)
+        self.most_urgency = max(self.most_urgency, entry.urgency)
+        if entry.claims or entry.limits:
+            self.has_limits = True
+        if self._ageing is not None and not self._is_aged(entry):
+            of_age = entry.job.submit + self._ageing
+            heappush(self._coming_of_age, (of_age, entry.key[1], id(entry), entry))
+
+    def discard(self, entry: Entry) -> bool:
+        """Says whether it was here."""
+        if not entry.is_waiting:
+            return False
+        self.remove(entry, self.row(entry))
+        entry.promise = None
+        return True
+
+    def set_blocked(self, entry: Entry, is_blocked: bool) -> None:
+        if entry.is_waiting:
+            self.unblocked += entry.is_blocked - is_blocked
+        entry.is_blocked, entry.promise = is_blocked, None
+
+    def comes_last(self, entry: Entry) -> bool:
+        """Among the jobs that have yet to start, and are not blocked."""
+        for row in range(self.row(entry) + 1, len(self.entries)):
+            if not self.entries[row].is_blocked and self.entries[row].end is None:
+                return False
+        return True
+
+    def age(self, now: int) -> None:
+        """Move the jobs that have waited for `ageing` ahead of all that have not."""
+        while self._coming_of_age and self._coming_of_age[0][0] <= now:
+            entry = heappop(self._coming_of_age)[3]
+            if entry.is_waiting:
+                self.remove(entry, self.row(entry))
+                entry.key = aged_key(entry.job), entry.key[1]
+                self.insert(entry, now)
+
+    def row(self, entry: Entry) -> int:
+        last = len(self.entries) - 1
+        if self.entries[0] is entry:
+            return 0
+        if self.entries[last] is entry:
+            return last
+        return self.entries.index(entry, bisect_left(self.entries, entry.key, key=by_key))
+
+    def insert(self, entry: Entry, now: int) -> int:
+        """Returns its row. A bid puts a job in this way, only to take it out again."""
+        row = len(self.entries)
+        if row and not self.entries[row - 1].key < entry.key:
+            row = bisect_left(self.entries, entry.key, key=by_key)
+        self.entries.insert(row, entry)
+        entry.is_waiting = True
+        entry.work = float(entry.width) * entry.left_at(now) if entry.is_counted else 0.0
+        self.work += entry.work
+        self.counted += entry.is_counted
+        self.unblocked += not entry.is_blocked
+        self.aged += self._is_aged(entry)
+        if self._users is not None:
+            entry.number = self._users.number(entry)
+            self.by_user.setdefault(entry.number, {})[entry] = None
+            if self._takes_turns:
+                entry.charge = self._users.charge(entry, entry.number, now)
+        return row
+
+    def remove(self, entry: Entry, row: int) -> None:
+        del self.entries[row]
+        entry.is_waiting = False
+        self.counted -= entry.is_counted
+        self.work = self.work - entry.work if self.counted else 0.0  # Rounding does not pile up.
+        self.unblocked -= not entry.is_blocked
+        self.aged -= row < self.aged
+        if self._users is not None:
+            jobs = self.by_user[entry.number]
+            del jobs[entry]
+            if not jobs:
+                del self.by_user[entry.number]
+
+    def _is_aged(self, entry: Entry) -> bool:
+        return self._ageing is not None and entry.key[0] == aged_key(entry.job)

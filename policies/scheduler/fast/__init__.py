@@ -1,1 +1,0 @@
-"""The fast path for sites with no rules besides a fixed order and a depth of backfilling."""

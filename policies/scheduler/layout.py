@@ -1,0 +1,118 @@
+"""The empty machine over time, as its calendar and its owners leave it. A plan begins from this."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
+
+from peergrid.policies.kernel.entry import Entry
+from peergrid.policies.kernel.node_profile import NodeProfile
+from peergrid.policies.kernel.profile import Profile
+from peergrid.policies.machine import Machine
+from peergrid.policies.nodes.cluster import OFF, Cluster
+from peergrid.policies.shares.agreement import EPOCH, Limit
+from peergrid.policies.shares.headroom import Budget, cap_over_time
+from peergrid.policies.timebase import DAY, NEVER, WEEK
+from .calendar import steady_from, unreserved
+from .rules import Reservation, Rules
+
+# How far past the horizon a calendar is laid out, at most. Since it repeats each week, a job that
+# starts within the horizon and fits that far fits for any length of time.
+CALENDAR_REACH = 8 * WEEK
+
+
+class Layout:
+    def __init__(
+        self,
+        now: int,
+        rules: Rules,
+        machine: Machine,
+        slots: int,
+        down: Sequence[int],
+        owned: tuple[int, int],
+        entries: Collection[Entry],
+        spent: Callable[[str, int], int] = lambda account, now: 0,
+    ) -> None:
+        """`owned` is the slots that owners have, and until when. `entries` are all the jobs."""
+        self.now, self.slots, self.available = now, slots, max(0, slots - owned[0])
+        self._agreement, self._spent = machine.agreement, spent
+        self._periods = self._agreement.periods if self._agreement else ()
+        epoch = self._agreement.epoch if self._agreement else 0
+        # A job is planned to last this many times its limit, since others share its nodes in time.
+        self.stretch = rules.stretch
+        if rules.layers > 1 and not rules.reservations:
+            self.stretch = len({entry.lane for entry in entries if entry.is_on_nodes}) or 1
+        # A job that has no start by the horizon never has one.
+        self.horizon = max(now, owned[1], steady_from(rules.reservations, self._periods))
+        self.horizon += WEEK + epoch
+        self.has_calendar = bool(rules.reservations or self._periods)
+        self.longest = self.valid_until = NEVER  # It holds for no longer job, and no later time.
+        self._until = self.horizon
+        if self.has_calendar:
+            self.longest = max((entry.duration for entry in entries), default=0)
+            self._until += min(self.stretch * self.longest, CALENDAR_REACH)
+            self.valid_until = now + DAY - self._until % DAY
+        if rules.changes_paces or epoch:
+            self.valid_until = 0
+        days = now // DAY, self._until // DAY + 1
+        common, *reserved = _empty_lanes(rules.reservations, slots, *days)
+        self.lanes = [lane.copy() for lane in (*[common] * rules.layers, *reserved)]
+        for lane in self.lanes:
+            lane.advance(now)
+        for lane in self.lanes[: rules.layers] if owned[0] else ():
+            lane.add(now, owned[1], -owned[0])
+        self.nodes: list[NodeProfile] = []
+        if cluster := machine.named_nodes:
+            self.nodes = _empty_nodes(cluster, down, rules.reservations, now, days[1] * DAY)
+
+    def headroom(self, limit: Limit) -> Profile | Budget:
+        """What is left of a limit over time, while no job counts against it."""
+        if limit.what == EPOCH and (agreement := self._agreement):
+            spent = self._spent(str(limit.whose), self.now)
+            return Budget(limit.most[0], agreement.epoch, agreement.epoch_began(self.now), spent)
+        periods = self._periods if len(limit.most) > 1 else ()
+        return cap_over_time(limit.most, periods, self.now, self._until)
+
+
+def busy_until(
+    now: int, until: int, machine: Machine, slots: int, down: Sequence[int]
+) -> tuple[Profile, NodeProfile | None]:
+    """A machine that is all taken, and then all free. It stands in where there is no plan."""
+    nodes = None
+    if cluster := machine.named_nodes:
+        nodes = NodeProfile.of(cluster.capacity_without(down), now)
+        nodes.add(now, until, _switches(range(machine.nodes)), -1)
+    return Profile((now, until, NEVER), (0, slots)), nodes
+
+
+@lru_cache(maxsize=256)
+def _empty_lanes(
+    reservations: tuple[Reservation, ...], slots: int, first_day: int, last_day: int
+) -> list[Profile]:
+    """What is not reserved, and then each reservation."""
+    since, until = first_day * DAY, last_day * DAY
+    lanes = [unreserved(reservations, slots, since, until)]
+    for reservation in reservations:
+        lanes.append(Profile((since, NEVER), (0,)))
+        for start, end in reservation.window.spans(since, until):
+            lanes[-1].add(start, end, reservation.slots)
+    return lanes
+
+
+def _empty_nodes(
+    cluster: Cluster, down: Sequence[int], reservations: Sequence[Reservation], now: int, until: int
+) -> list[NodeProfile]:
+    """The same lanes, by node."""
+    capacity = cluster.capacity_without(down)
+    lanes = [NodeProfile.of(capacity, now)]
+    capacity[0] -= OFF
+    for reservation in reservations:
+        lanes.append(NodeProfile.of(capacity, now))
+        switches = _switches(reservation.nodes)
+        for start, end in reservation.window.spans(now, until):
+            lanes[0].add(start, end, switches, -1)
+            lanes[-1].add(start, end, switches, +1)
+    return lanes
+
+
+def _switches(nodes: Collection[int]) -> tuple[tuple[int, int, int, int], ...]:
+    """Shares that turn these nodes off when they are taken, and on when they are given back."""
+    return tuple((node, OFF, 0, 0) for node in nodes)
