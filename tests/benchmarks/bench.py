@@ -3,10 +3,7 @@
 The public logs and cases are read from $PEERGRID_DATA, by default ../shared.
 """
 
-import gzip
-import os
 import sys
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from actor_each import actor_each
@@ -22,53 +19,20 @@ from live import (
     live_pipeline,
     live_replay,
 )
-from measure import PEERGRID, judge, measure, run, sets
+from measure import PEERGRID, judge, measure, run, sets, shared
 from mixed_nodes import mixed_nodes
-
-HERE = Path(__file__).parent
-SHARED = Path(os.environ.get("PEERGRID_DATA", HERE.parents[2] / "shared"))
-
-
-def shared(name):
-    if not (SHARED / name).exists():
-        raise FileNotFoundError(f"it needs {SHARED / name}")
-    return SHARED / name
-
-
-def accasim(log, cpus):
-    """On the rows that peergrid runs too, sorted, and with their missing fields filled."""
-    rows = [line.split() for line in gzip.decompress(log.read_bytes()).decode().splitlines()]
-    rows = [row for row in rows if row and row[0][0] != ";" and float(row[3]) > 0]
-    for row in rows:
-        row[4] = row[7] = row[7] if int(row[7]) > 0 else row[4]
-        row[8] = row[8] if int(row[8]) > 0 else row[3]
-        row[6] = row[9] = "1"
-    with TemporaryDirectory() as folder:
-        lines = (" ".join(row) + "\n" for row in sorted(rows, key=lambda row: int(row[1])))
-        Path(folder, "log.swf").write_text("".join(lines))
-        script = HERE / "accasim_easy.py"
-        cost = measure("AccaSim", sys.executable, script, Path(folder, "log.swf"), cpus, folder)
-    cost.summary = {"jobs": len(rows)}
-    print(f"  AccaSim: {cost}")
-    return cost
+from scheduler import BLUE, default_flags, scheduler
 
 
 def logs():
-    blue = shared("data/swf/SDSC-BLUE-2000-4.2-cln.swf.gz")
-    easy = run("SDSC-BLUE, EASY", blue)
-    conservative = run("SDSC-BLUE, conservative", blue, *sets(scheduler__backfill="conservative"))
+    blue = run("SDSC-BLUE, EASY", shared(BLUE))
     curie = run("CEA-Curie, EASY", shared("data/swf/CEA-Curie-2011-2.1-cln.swf.gz"))
-    (site,) = easy.summary["sites"].values()
-    judge("AccaSim over EASY", accasim(blue, site["cpus"]).per_job / easy.per_job, at_least=18)
-    judge("conservative over EASY", conservative.cpu / easy.cpu, at_most=5)
-    judge("CEA-Curie over SDSC-BLUE, a job", curie.per_job / easy.per_job, at_most=4)
+    judge("CEA-Curie over SDSC-BLUE, a job", curie.per_job / blue.per_job, at_most=4)
 
 
 def bidding():
     local = run("twelve-servers, local", "twelve-servers", *sets(grid__policy="local"))
     sender = run("twelve-servers, sender", "twelve-servers")
-    released = run("the release, sender", "twelve-servers", released=True)
-    judge("the release over ours", released.cpu / sender.cpu, at_least=0.9)
     print(f"sender over local: {sender.cpu / local.cpu:.2f}")
     judge("MB for sender", sender.megabytes, at_most=600)
 
@@ -116,17 +80,6 @@ def short_latency():
     judge("inline over 2 actors, at 50 ms", _two_actors(*hours), at_least=0.7)
 
 
-def batch_rules():
-    log = shared("data/swf/KTH-SP2-1996-2.swf.gz")
-    for preset in ("maui", "lsf", "slurm"):
-        options = sets(scheduler__preset=preset)
-        released = run(f"{preset}, released", log, *options, released=True)
-        ours = run(preset, log, *options)
-        judge(
-            f"KTH-SP2 under {preset}, the release over ours", released.cpu / ours.cpu, at_least=0.9
-        )
-
-
 def sweep():
     days = ("twelve-servers", *sets(workload__until="40d"))
     in_turn = sum(run(f"seed {seed}", *days, "--seed", seed).wall for seed in range(1, 9))
@@ -136,8 +89,8 @@ def sweep():
     judge("8 runs in turn over a sweep", in_turn / swept.wall, at_least=1.6)
 
 
-BENCHMARKS = [logs, mixed_nodes, bidding, growth, memory, actors, parallel, short_latency, sweep]
-BENCHMARKS += [actor_each, batch_rules, hubs, long_run, wide_run]
+BENCHMARKS = [scheduler, default_flags, logs, mixed_nodes, bidding, growth, memory]
+BENCHMARKS += [actors, parallel, short_latency, sweep, actor_each, hubs, long_run, wide_run]
 BENCHMARKS += [deep_queue, deep_queue_presets, deep_queue_shapes]
 BENCHMARKS += [live, live_pipeline, live_hyperqueue, live_large_file, live_kills, live_replay]
 BENCHMARKS += [live_depth]

@@ -1,5 +1,6 @@
 """Times whole processes, from their start until their results are written."""
 
+import compileall
 import json
 import os
 import resource
@@ -16,6 +17,13 @@ sys.path.append(str(Path(__file__).parents[1] / "compatibility"))
 from release import COMMIT, ROOT, unpack
 
 PEERGRID = Path(sys.executable).with_name("peergrid")
+SHARED = Path(os.environ.get("PEERGRID_DATA", ROOT.parent / "shared"))
+
+
+def shared(name):
+    if not (SHARED / name).exists():
+        raise FileNotFoundError(f"it needs {SHARED / name}")
+    return SHARED / name
 
 
 @dataclass
@@ -58,16 +66,21 @@ def measure(label, *command, limit=None, **options):
 
 @cache
 def release_source():
-    return unpack(ROOT / ".release_cache" / COMMIT[:7] / "source") / "src"
+    """With its bytecode, as an install has it, and as `make build` gives the checkout."""
+    folder = unpack(ROOT / ".release_cache" / COMMIT[:7] / "source")
+    compileall.compile_dir(folder, quiet=2)
+    return folder / "src"
 
 
-def run(label, *arguments, engine="inline", released=False, limit=None):
+def run(label, *arguments, engine="inline", report=False, released=False, limit=None):
+    """With no `engine`, the command takes its default."""
     program, where = [PEERGRID], {}
     if released:  # which comes first on the path, and so hides the peergrid that is installed
         program = [sys.executable, "-P", "-m", "peergrid"]
         where = {"env": os.environ | {"PYTHONPATH": str(release_source())}}
     with TemporaryDirectory() as out:
-        options = ("--engine", engine, "--no-report", "--out", out)
+        options = ["--out", out, *(["--engine", engine] if engine else [])]
+        options += [] if report else ["--no-report"]
         cost = measure(label, *program, "run", *arguments, *options, limit=limit, **where)
         cost.summary = json.loads(Path(out, "summary.json").read_bytes())
     print(f"  {label}: {cost}", flush=True)

@@ -5,7 +5,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
-from measure import judge, run
+from measure import judge, run, sets
 
 JOBS, LOAD = 100_000, 0.95
 TYPES = """node_types = [
@@ -58,12 +58,25 @@ def write(folder):
         (folder / f"{name}.toml").write_text(site)
 
 
-def mixed_nodes():
+def _beside_a_count(label, *options):
+    """The count is always under EASY."""
     with TemporaryDirectory() as folder:
         write(Path(folder))
-        plain, mixed = (run(name, Path(folder, f"{name}.toml")) for name in ("plain", "mixed"))
+        plain = run("a plain count, EASY", Path(folder, "plain.toml"))
+        mixed = run(label, Path(folder, "mixed.toml"), *options)
     for cost in (plain, mixed):
         print(
             "  utilization {utilization:.0%}, mean wait {mean_wait:,.0f} s".format_map(cost.summary)
         )
+    return mixed, plain
+
+
+def mixed_nodes():
+    mixed, plain = _beside_a_count("mixed nodes, EASY")
     judge("mixed nodes over a plain count", mixed.cpu / plain.cpu, at_most=5)
+
+
+def mixed_nodes_under_slurm():
+    mixed, plain = _beside_a_count("mixed nodes, slurm", *sets(preset="slurm"))
+    judge("mixed nodes, slurm, over a plain count", mixed.cpu / plain.cpu, at_most=10)
+    judge("MB for mixed nodes, slurm", mixed.megabytes, at_most=1000)
