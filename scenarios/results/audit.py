@@ -1,7 +1,7 @@
 """Judges a run's promise from its history alone. It shares no logic with the peers.
 
 No accepted job is lost, each has exactly one outcome, no two of its attempts run at once, and
-no site or node runs more than it has, or than its hard caps allow.
+no site or node runs more than it has, or than its hard caps and limits allow.
 """
 
 from collections.abc import Callable

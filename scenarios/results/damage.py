@@ -34,6 +34,9 @@ def _check_header(header: Header) -> None:
         raise ValueError("a site has a size that cannot be")
     if not all(promise.site in sites for promise in header.promises):
         raise ValueError("it has shares of sites that do not exist")
+    sizes = (size for cap in header.caps for size in (cap.most, cap.cpus_per_slot))
+    if not all(cap.site in sites for cap in header.caps) or not all(0 <= n <= NEVER for n in sizes):
+        raise ValueError("it has limits that cannot be")
     if not all(site in sites and count <= MAX_NODES for site, count, *_ in header.node_types):
         raise ValueError("it has nodes that cannot be")
 

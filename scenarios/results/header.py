@@ -8,6 +8,18 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
+class StoredCap:
+    """A cap of a queue, a QOS or an association, as it bears on some jobs."""
+
+    site: int
+    text: str
+    shared_by: str  # names the running jobs that share it; empty if it is on each job
+    most: int
+    binds: bool  # or else these jobs only count towards it
+    cpus_per_slot: int
+
+
+@dataclass(frozen=True)
 class Header:
     peers: list[str]
     slots: list[int]  # by site
@@ -19,3 +31,4 @@ class Header:
     format: int = FORMAT
     # Where nodes are named: the site, and how many in a row have these CPUs, GPUs and memory.
     node_types: list[tuple[int, int, int, int, int]] = field(default_factory=list)
+    caps: list[StoredCap] = field(default_factory=list)

@@ -24,6 +24,7 @@ FILE = "history.parquet"
 JOBS_PER_CHUNK = 300_000
 ATTEMPT = ["job", "attempt"]
 SCHEMA = pl.Schema(dict.fromkeys(FIELDS, pl.Int64))
+CLAIMS = pl.List(pl.Struct({"cap": pl.Int32, "amount": pl.Int64}))
 
 
 def chunk_count(jobs: int) -> int:
@@ -74,6 +75,8 @@ class History:
     accounts: pl.Series | None = field(default=None, repr=False)  # by id, if sites have promises
     # By id, if jobs have parents or a `not_before`: when each was eligible, or null if never.
     eligible: pl.Series | None = field(default=None, repr=False)
+    # By id, if the header has caps: the place of each there that the job is under, and its amount.
+    claims: pl.Series | None = field(default=None, repr=False)
 
     @property
     def records(self) -> pl.LazyFrame:
@@ -104,6 +107,15 @@ class History:
         owned = table.cast({"job": pl.Int64}).join(homes, "job", "left", maintain_order="left")
         return owned.with_columns(account=self.accounts.gather(table["job"]))
 
+    def under_caps(self, stays: pl.DataFrame) -> pl.DataFrame:
+        """A row for each stay and each cap that it is under, with that cap and its `amount`."""
+        assert self.claims is not None
+        caps = pl.DataFrame(self.header.caps).with_row_index("cap").cast({"cap": pl.Int32})
+        rows = stays.with_columns(claim=self.claims.gather(stays["job"])).explode("claim")
+        rows = rows.unnest("claim").cast({"site": pl.Int64}).join(caps, ["cap", "site"])
+        on_record = pl.col("slots") * pl.col("cpus_per_slot")
+        return rows.with_columns(pl.col("amount").fill_null(on_record))
+
     def disk_holdings(self) -> pl.DataFrame:
         # An award that is repeated after its attempt was dropped takes disk a second time.
         nth = pl.int_range(pl.len()).over(ATTEMPT).alias("nth")
@@ -121,6 +133,7 @@ class History:
         is_named = pl.col("kind").is_in([r.Accepted.kind, r.Concluded.kind])
         job = pl.when(is_named).then("job")
         of_jobs = {"name": self.job_names, "account": self.accounts, "eligible": self.eligible}
+        of_jobs["claims"] = self.claims
         further = {
             column: job.map_batches(by_id.gather, by_id.dtype, is_elementwise=True)
             for column, by_id in of_jobs.items()
@@ -147,7 +160,9 @@ class History:
             check_history(header, table)
             texts = pl.col("name", "^account$").cast(pl.String)
             eligible = pl.col("^eligible$").cast(pl.Int64)
-            named = table.select("job", texts, eligible).drop_nulls("name").unique("job").collect()
+            claims = pl.col("^claims$").cast(CLAIMS)
+            of_jobs = table.select("job", texts, eligible, claims)
+            named = of_jobs.drop_nulls("name").unique("job").collect()
         except InputError:
             raise
         except (pl.exceptions.PolarsError, OSError, KeyError, TypeError, ValueError) as error:
@@ -158,7 +173,7 @@ class History:
         names = named.select(pl.coalesce("name", pl.format("#{}", "job")))
         records, chunk = table.select(FIELDS), chunk_of_record(header.jobs)
         stored = [records.filter(chunk == number) for number in range(chunk_count(header.jobs))]
-        further = (named.get_column(column, default=None) for column in ("account", "eligible"))
+        further = (named.get_column(c, default=None) for c in ("account", "eligible", "claims"))
         return cls(header, stored, names.to_series(), *further)
 
     @cached_property

@@ -1,7 +1,5 @@
 """Why a job did not complete, in words."""
 
-from collections.abc import Iterator
-
 import polars as pl
 from msgspec import structs
 
@@ -13,6 +11,7 @@ from peergrid.policies.shares.agreement import ALL_HOMES, BANDWIDTH, DISK, EPOCH
 from peergrid.policies.shares.syntax import REST
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.setup.setup import Setup
+from .caps import barring, jobs_with_ids, told
 from .history import History
 
 _GPUS = pl.concat_str("gpus", "^gpu_type$", pl.lit("GPUs"), separator=" ", ignore_nulls=True)
@@ -74,9 +73,12 @@ def reason(setup: Setup, refusals: dict[int, str], states: pl.Series) -> pl.Expr
 def refusals(setup: Setup, history: History, states: pl.Series) -> dict[int, str]:
     """By id, for the jobs of which there is more to be said than their state tells."""
     found = {}
-    if history.header.promises:
-        rejected = set((states == State.REJECTED).arg_true())
-        found = {job.id: why for job in _jobs(setup, rejected) if (why := _no_share(setup, job))}
+    if any(
+        a.agreement or a.accounting for s in setup.plan.grid.sites if (a := s.machine.admission)
+    ):
+        for job in jobs_with_ids(setup, set((states == State.REJECTED).arg_true())):
+            if why := _over_limit(setup, job) or _no_share(setup, job):
+                found[job.id] = why
     if (is_rejected := states == State.REJECTED).any():
         vetoed = history.select(r.Vetoed)["job"]
         found |= dict.fromkeys(
@@ -104,10 +106,13 @@ def _money(millionths: int) -> str:
     return f"{millionths // MONEY}.{millionths % MONEY:06}".rstrip("0").rstrip(".")
 
 
-def _jobs(setup: Setup, ids: set[int]) -> Iterator[Job]:
-    for home in setup.jobs["home"].gather(list(ids)).unique():
-        jobs = setup.plan.submissions[home].jobs(home, setup.grid.sites[home].machine.speed)
-        yield from (job for job in jobs if job.id in ids)
+def _over_limit(setup: Setup, job: Job) -> str | None:
+    """Told for the first site that would otherwise take it, beginning at home."""
+    sites = setup.grid.sites
+    for site in [sites[job.home], *(sites if setup.grid.protocol.shares_jobs else ())]:
+        if bound := barring(site.machine, job):
+            return f"over a limit even when alone: at {site.name}, {told(bound)}"
+    return None
 
 
 def _no_share(setup: Setup, job: Job) -> str | None:

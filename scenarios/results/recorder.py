@@ -8,6 +8,7 @@ import polars as pl
 
 from peergrid.peers.records import FIELDS, Concluded, DeadlineSet
 from peergrid.scenarios.setup.setup import Setup
+from .caps import claims_of
 from .header import Header
 from .history import SCHEMA, History, chunk_count, chunk_of_record
 from .holdings import promises_of
@@ -52,6 +53,9 @@ class Recorder:
         stored = [self._chunk(extents).filter(counts) for extents in self._on_disk]
         homes = pl.Series(setup.grid.names).gather(setup.jobs["home"])
         history = History(header, stored, homes + "/" + setup.jobs["name"], accounts)
+        caps, claims = claims_of(setup, history)
+        if caps:
+            history = replace(history, header=replace(header, caps=caps), claims=claims)
         if not has_holds(setup.jobs):
             return history
         outcomes = history.select(Concluded, time="time", state="state")

@@ -47,6 +47,34 @@ def _over_cap(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     return pl.concat(offenders)
 
 
+def _over_limit(stays: pl.DataFrame, history: History) -> pl.DataFrame:
+    """Those that started or grew while a limit that binds them had no room for that."""
+    if history.claims is None or not history.header.caps:
+        return stays.clear()
+    held = history.under_caps(stays.select("job", "site", "start", "end", "slots"))
+    alone = held.filter(pl.col("amount") > pl.col("most"), shared_by="")
+    held = held.filter(pl.col("start") < pl.col("end"), pl.col("shared_by") != "")
+    limit, amount = ["site", "shared_by"], pl.col("amount").cast(pl.Int128)
+    # Each limit's changes come to nothing, so one running sum serves for all limits.
+    changes = pl.concat(
+        [
+            held.select("job", *limit, "most", time="end", change=-amount, binds=False),
+            held.select("job", *limit, "most", time="start", change=amount, binds="binds"),
+        ]
+    )
+    # A job that changes its size ends one stay and begins another. Only growth asks for room.
+    changes = changes.group_by("job", *limit, "most", "time").agg(
+        pl.sum("change"), pl.col("binds").any()
+    )
+    # Of the starts at one instant, those that the limit does not bind may have come last.
+    is_start = pl.col("change") > 0
+    totals = changes.sort(*limit, "time", is_start, ~pl.col("binds"), "job").with_columns(
+        total=pl.col("change").cum_sum()
+    )
+    over = totals.filter(is_start, "binds", pl.col("total") > pl.col("most"))
+    return pl.concat([alone.select("job"), over.select("job")])
+
+
 def _running_while_down(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     kills = history.select(r.Killed, site="peer", time="time", keeps="keeps_jobs").drop(ATTEMPT)
     if kills.is_empty():
@@ -88,4 +116,5 @@ SITE_RULES = {
     "running on a site that was over its capacity": _over_capacity,
     "kept running through a kill of the site": _running_while_down,
     "took a VO, a group or a borrower past its hard cap": _over_cap,
+    "ran past a limit of its queue, its QOS or its association": _over_limit,
 }

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.peers.records import FIELDS, Cause, Ending, State
 from peergrid.policies.job import MONEY
-from peergrid.policies.timebase import FULL_RATE, SECOND
+from peergrid.policies.timebase import FULL_RATE, NEVER, SECOND
 from peergrid.scenarios.errors import InputError, unknown
-from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.allocations import stays_of
+from peergrid.scenarios.results.history import Chunk, History, beside
+from peergrid.scenarios.results.holdings import held_at
 from peergrid.scenarios.units import show_duration
 
 _ENDINGS = {
@@ -61,6 +64,7 @@ def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
     )
     told = pl.concat([own, faults.select(own.columns)]).sort("time", "peer", "index")
     bids: list[str] = []
+    awarded: dict[int, int] = {}  # the time, by attempt
     names = history.header.peers
     release: tuple[int, str] | None = None  # a time and a home, while the job is held
     for row in told.select(FIELDS).iter_rows():
@@ -80,8 +84,45 @@ def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
         if bids:
             yield when, peer, f"bids (expected response): {', '.join(bids)}"
             bids = []
+        if isinstance(record, r.Awarded):
+            awarded[record.attempt] = row[0]
+        elif isinstance(record, r.Started) and record.attempt in awarded:
+            for line in _at_limits(history, job, row[2], awarded[record.attempt], row[0]):
+                yield when, peer, line
+        elif isinstance(record, r.Concluded) and record.state == State.REJECTED:
+            yield from ((when, peer, line) for line in _over_limits(history, job))
         if line := _line(record, peer, names):
             yield when, peer, line
+
+
+def _at_limits(history: History, job: int, site: int, since: int, until: int) -> Iterator[str]:
+    """For how much of that time each limit had no room for the job, whatever nodes were free."""
+    if history.claims is None or not history.header.caps or since >= until:
+        return
+    stays = pl.concat(map(_stays, history.chunks())).filter(site=site)
+    held = history.under_caps(stays.filter(pl.col("end") > since, pl.col("start") <= until))
+    own = held.filter("binds", pl.col("shared_by") != "", job=job, start=until).sort("cap")
+    for cap in own.unique("cap", maintain_order=True).iter_rows(named=True):
+        others = held.filter(pl.col("job") != job, shared_by=cap["shared_by"])
+        edges = np.unique(np.append(others["start", "end"].to_numpy(), [since, until]))
+        edges = edges[(since <= edges) & (edges <= until)]
+        is_full = held_at(edges[:-1], others, "amount") + cap["amount"] > cap["most"]
+        if time := int(np.diff(edges)[is_full].sum()):
+            yield f"for {_span(time)} of its wait, it was at the limit {cap['text']}"
+
+
+def _over_limits(history: History, job: int) -> Iterator[str]:
+    if history.claims is not None and history.header.caps:
+        caps = dict(enumerate(history.header.caps))
+        for claim in history.claims[job : job + 1].explode().drop_nulls():
+            if (cap := caps.get(claim["cap"])) and (claim["amount"] or 0) > cap.most:
+                yield f"even alone, it is over the limit {cap.text}"
+
+
+def _stays(chunk: Chunk) -> pl.DataFrame:
+    starts = chunk.select(r.Started, site="peer", start="time", slots="slots")
+    attempts = beside(starts, chunk.select(r.Ended, end="time"))
+    return stays_of(attempts.with_columns(pl.col("end").fill_null(NEVER)), chunk)
 
 
 def _moment(time: int) -> str:

@@ -3,7 +3,7 @@
 from random import Random
 from typing import Any
 
-from peergrid.policies.scheduler.rules import BACKFILLS, FAIRSHARE_MODES
+from peergrid.policies.scheduler.rules import BACKFILLS, FAIRSHARE_MODES, TREE_MODES
 from peergrid.scenarios.read.spec.overrides import Document
 from peergrid.scenarios.read.spec.presets import SCHEDULERS
 
@@ -50,6 +50,61 @@ def draw_rules(random: Random, nodes: int) -> Document:
         "preempt": pick(["none", "requeue", "suspend"]),
         "sharing": pick(["space", "space", "space", "dedicated", "gang", "independent"]),
     }
+
+
+def add_accounts(random: Random, sites: list[Document]) -> None:
+    """Accounts, QOS and billing at most sites, and jobs that name them."""
+    pick = random.choice
+    for site in sites:
+        if random.random() < 0.8:
+            site["scheduler"] |= _draw_accounting(random)
+        if partitions := site.get("partitions"):
+            name = pick(partitions)["name"]
+            site["scheduler"] |= some_of(random, 0.5, {"partition_billing": {name: {"gpu": 4}}})
+            if "qos" in site["scheduler"]:
+                site["scheduler"]["partition_qos"] = {name: "capped"}
+        if workload := site.get("workload"):
+            labels = {"vo": pick(["a", "b", "c"]), "qos": pick(["high", "capped", "unlisted"])}
+            site["workload"] = some_of(random, 0.7, labels) | workload
+            if workload["model"] == "lublin":
+                site["workload"]["users"] = 3
+
+
+def _draw_accounting(random: Random) -> Document:
+    pick = random.choice
+
+    def limits(*scopes: str) -> Document:
+        running = {"": [1, 2, 4], "_cpus": [4, 8], "_gpus": [1, 2], "_nodes": [2, 8]}
+        of_all = {f"max_running{of}{per}": pick(running[of]) for of in running for per in scopes}
+        of_each = {"max_cpus": 8, "max_gpus": 1, "max_nodes": 4, "max_time": 1200}
+        return some_of(random, 0.12, of_all | of_each) | some_of(random, 0.5, {"priority": 5})
+
+    def association(name: str, **place: str) -> Document:
+        shares = {"shares": pick([0, 3, "parent"]), "use": "1h", "default_qos": "high"}
+        return {"name": name, **place} | limits("", "_per_user") | some_of(random, 0.4, shares)
+
+    def qos(name: str) -> Document:
+        flags = dict.fromkeys(["over_partition_qos", "over_partition_time", "open_to_guests"], True)
+        chosen = some_of(random, 0.4, flags | {"usage_factor": pick([0, 2.5])})
+        return {"name": name} | limits("", "_per_user", "_per_account") | chosen
+
+    return {
+        "qos": [qos(name) for name in ("normal", "high", "capped")],
+        "accounts": [association("root"), association("a"), association("b", parent="a")],
+        "users": [association("u1", account=pick(["a", "b"])), association("u2")],
+    } | some_of(
+        random,
+        0.5,
+        {
+            "order": pick(["priority", "priority", "fairshare"]),
+            "weights": {"fairshare": 1, "qos": 2, "resources": {"cpu": 1, "gpu": 1, "memory": 1}},
+            "fairshare": pick(TREE_MODES),
+            "billing": {"cpu": 0.3, "node": 1, "memory": 0.25, "gpu": 2},
+            "billing_rule": pick(["max", "max-plus-gpus"]),
+            "lookahead": pick([1, 3]),
+            "lookahead_per_user": pick([1, 2]),
+        },
+    )
 
 
 def draw_site_terms(random: Random) -> Document:

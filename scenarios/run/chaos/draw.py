@@ -10,7 +10,7 @@ from peergrid.policies.selectors import SELECTORS
 from peergrid.scenarios.read.spec.overrides import Document
 from peergrid.scenarios.read.spec.schema import KINDS
 from .agreements import add_agreements
-from .batch import draw_job_terms, draw_rules, draw_site_terms
+from .batch import add_accounts, draw_job_terms, draw_rules, draw_site_terms
 from .hardware import add_hardware
 
 SPAN = 3600  # seconds in which jobs are submitted
@@ -51,6 +51,8 @@ def draw_scenario(random: Random, seed: int) -> Document:
     if seed % 7 in (2, 5):  # at a cluster, a job that has started outlasts its lease
         for site in random.sample(sites, random.randint(1, len(sites))):
             site["backend"] = "slurm"
+    if seed % 11 in (1, 3, 6, 9):
+        add_accounts(random, sites)
     return scenario
 
 

@@ -1,0 +1,96 @@
+"""The caps of queues, QOS and associations, as a history holds them for the audit and `explain`."""
+
+from collections.abc import Iterator, Set
+from typing import Any
+
+import numpy as np
+import polars as pl
+from msgspec import structs
+
+from peergrid.peers import records as r
+from peergrid.policies.admission import OPEN_QUEUE, Bound
+from peergrid.policies.job import Job
+from peergrid.policies.machine import Machine
+from peergrid.policies.timebase import NEVER, SECOND
+from peergrid.scenarios.setup.accounting import UNITS
+from peergrid.scenarios.setup.setup import Setup
+from peergrid.scenarios.units import show_duration
+from .header import StoredCap
+from .history import CLAIMS, History
+
+
+def told(bound: Bound) -> str:
+    """As the scenario states it, such as `max_cpus = 4 of QOS normal`."""
+    cap = bound.cap
+    most = cap.most // UNITS.get(cap.measure, 1)
+    value = show_duration(cap.most / SECOND) if cap.measure == "time" else most
+    return f"{cap.key} = {value} of {bound.owner}"
+
+
+def barring(machine: Machine, job: Job) -> Bound | None:
+    """The cap that keeps the job from ever running at a site that would otherwise take it."""
+    if not (machine.admission and machine.admission.accounting) or machine.can_run(job):
+        return None
+    bare = structs.replace(machine, admission=structs.replace(machine.admission, accounting=None))
+    width = bare.width(job)
+    return None if width is None else machine.exceeded(job, bare.fit(job), width)
+
+
+def jobs_with_ids(setup: Setup, ids: Set[int]) -> Iterator[Job]:
+    for home in setup.jobs["home"].gather(list(ids)).unique():
+        jobs = setup.plan.submissions[home].jobs(home, setup.grid.sites[home].machine.speed)
+        yield from (job for job in jobs if job.id in ids)
+
+
+def claims_of(setup: Setup, history: History) -> tuple[list[StoredCap], pl.Series | None]:
+    """The caps, and by job what it takes of those at the sites where it ran or was turned away."""
+    machines = {
+        number: site.machine
+        for number, site in enumerate(setup.plan.grid.sites)
+        if (admission := site.machine.admission)
+        and (admission.accounting or any(queue.caps for queue in admission.queues))
+    }
+    if not (machines and setup.plan.submissions):
+        return [], None
+    sites = dict(
+        _places(history).filter(pl.col("site").is_in(machines)).group_by("job").all().rows()
+    )
+    caps: dict[StoredCap, int] = {}
+    kinds: dict[tuple[Any, ...], int] = {}  # of job, each with its row in `claims`
+    claims: list[list[dict[str, int | None]]] = [[]]
+    rows = np.zeros(len(setup.jobs), np.int64)
+    for job in jobs_with_ids(setup, sites.keys()):
+        kind = job.home, job.request, job.estimate, job.terms, *sorted(sites[job.id])
+        if kind not in kinds:
+            kinds[kind] = len(claims)
+            found = (one for site in kind[4:] for one in _claims(site, machines[site], job))
+            claims.append([{"cap": caps.setdefault(c, len(caps)), "amount": a} for c, a in found])
+        rows[job.id] = kinds[kind]
+    return list(caps), pl.Series(claims, dtype=CLAIMS).gather(rows)
+
+
+def _places(history: History) -> pl.DataFrame:
+    """Parts of jobs and the rest after a checkpoint are left out: their sizes are not the job's."""
+    started = history.select(r.Started, site="peer").select("job", "site")
+    outcomes = history.select(r.Concluded, site="peer", state="state")
+    rejected = outcomes.filter(state=r.State.REJECTED).select("job", "site")
+    changed = pl.concat(history.select(record) for record in (r.Checkpointed, r.PartAwarded))
+    return pl.concat([started, rejected]).unique().join(changed, "job", "anti")
+
+
+def _claims(site: int, machine: Machine, job: Job) -> Iterator[tuple[StoredCap, int | None]]:
+    """An amount of None stands for the CPUs that the history shows the job to have had."""
+    assert machine.admission
+    if (width := machine.width(job)) is None:
+        if bound := barring(machine, job):
+            yield StoredCap(site, told(bound), "", bound.cap.most, True, 1), NEVER
+        return
+    fit = machine.fit(job)
+    queue = machine.admission.route(job, machine.duration(job, job.estimate)) or OPEN_QUEUE
+    size = machine.size(job, fit, width)
+    for bound in machine.admission.bounds(job, queue, fit.partition.name if fit else ""):
+        shared_by, measure = str(bound.limit.whose) if bound.limit else "", bound.cap.measure
+        most, per_slot = bound.cap.most, machine.cpus_per_slot
+        is_on_record = measure == "cpus" and not (fit and fit.most_cpus > most)
+        cap = StoredCap(site, told(bound), shared_by, most, bound.binds, per_slot)
+        yield cap, None if is_on_record else size[measure]
