@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from peergrid.policies.sbatch.naming import Naming
 from peergrid.policies.shares.agreement import Agreement
@@ -98,7 +98,7 @@ class Machine(Struct, frozen=True, array_like=True):
             if self.naming and not self.naming.offers(fit.partition.name, job):
                 continue
             if self.admission and self.admission.accounting:
-                if self.exceeded(job, fit, fit.nodes if self.whole_nodes else fit.cpus):
+                if self._exceeded(job, fit, fit.nodes if self.whole_nodes else fit.cpus):
                     continue
                 if self.admission.lifts_time_limits(job):
                     return fit
@@ -132,7 +132,7 @@ class Machine(Struct, frozen=True, array_like=True):
         if not self.whole_nodes and self.memory_per_node:
             # Each CPU comes with its share of the node's memory, so memory is never overbooked.
             width = max(width, -(-request.memory * self.cpus_per_node // self.memory_per_node))
-        if self.admission and self.exceeded(job, None, width):
+        if self.admission and self._exceeded(job, None, width):
             return None
         return None if (job.terms or self.admission) and not self._agrees(job, width) else width
 
@@ -150,7 +150,19 @@ class Machine(Struct, frozen=True, array_like=True):
             "time": time,
         }
 
-    def exceeded(self, job: Job, fit: Fit | None, width: int) -> Bound | None:
+    def barred_by(self, job: Job) -> Bound | None:
+        """The limit that keeps a job from ever running here, if the site could otherwise run it."""
+        if not (self.admission and self.admission.accounting) or self.can_run(job):
+            return None
+        bare = self.without_accounting()
+        width = bare.width(job)
+        return None if width is None else self._exceeded(job, bare.fit(job), width)
+
+    def without_accounting(self) -> "Machine":
+        admission = self.admission and structs.replace(self.admission, accounting=None)
+        return structs.replace(self, admission=admission)
+
+    def _exceeded(self, job: Job, fit: Fit | None, width: int) -> Bound | None:
         """A limit of the job's QOS or association that it would pass even if it were alone."""
         if not (self.admission and self.admission.accounting):
             return None

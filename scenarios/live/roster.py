@@ -164,12 +164,17 @@ def _with_batch_system(spec: SiteSpec, site: ExpandedSite) -> SiteSpec:
     if not (table := site.table.batch_system):
         return spec
     keys = table.prefix, table.workdir, table.options, table.max_queued, from_seconds(table.poll)
-    return replace(spec, batch_system=BatchSystem(str(site.table.backend), *keys))
+    machine = spec.machine.without_accounting()  # The cluster enforces its own.
+    return replace(spec, machine=machine, batch_system=BatchSystem(str(site.table.backend), *keys))
 
 
 def _rules_left_out(clusters: list[SiteSpec]) -> list[str]:
     names = [
-        site.name for site in clusters if not site.rules.are_basic or site.rules.order != "fcfs"
+        site.name
+        for site in clusters
+        if not site.rules.are_basic
+        or site.rules.order != "fcfs"
+        or site.rules.accounting.has_limits
     ]
     return [f"their clusters decide what starts, whatever [scheduler] says: {some(names)}"] * bool(
         names

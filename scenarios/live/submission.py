@@ -16,6 +16,7 @@ from peergrid.peers.live.client import pack
 from peergrid.peers.live.requests import Blob, Invocation, LogFiles, Write, variables_as_bytes
 from peergrid.policies.job import Job, Terms
 from peergrid.policies.resources import Request
+from peergrid.policies.sbatch.options import from_words
 from peergrid.policies.sbatch.variables import AT_ANY_SITE
 from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios import units
@@ -230,6 +231,7 @@ def _job(options: SubmitOptions) -> Job:
         retries=options.retries,
         limit="default" if options.time is None else "stated" if stated else "unlimited",
         sbatch=tuple(options.sbatch),
+        qos=from_words(options.sbatch).get("qos", ""),
         retry_delay=from_seconds(
             amount("--retry-delay", options.retry_delay, units.duration, YEAR)
         ),

@@ -26,6 +26,8 @@ def whereabouts(job: Job, home: int, roster: Roster) -> Iterator[str]:
         return  # its home refuses it, and says why
     if reasons := [f"{s.name}: {why}" for s in sites if (why := s.machine.obstacle(job))]:
         yield f"it can run only at {some([site.name for site in able])} ({some(reasons)})"
-    unheeded = [f"--{name}" for name in options if name in _ONLY_IN_SLURM]
+    has_qos = any(qos.name == terms.qos for site in able for qos in site.rules.accounting.qos)
+    only_in_slurm = _ONLY_IN_SLURM - {"qos"} if has_qos else _ONLY_IN_SLURM
+    unheeded = [f"--{name}" for name in options if name in only_in_slurm]
     if unheeded and (names := [site.name for site in able if not site.batch_system]):
         yield f"these options are ignored at {some(names)}, which has no Slurm: {some(unheeded)}"

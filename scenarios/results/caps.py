@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from msgspec import structs
 
 from peergrid.peers import records as r
 from peergrid.policies.admission import OPEN_QUEUE, Bound
@@ -25,15 +24,6 @@ def told(bound: Bound) -> str:
     most = cap.most // UNITS.get(cap.measure, 1)
     value = show_duration(cap.most / SECOND) if cap.measure == "time" else most
     return f"{cap.key} = {value} of {bound.owner}"
-
-
-def barring(machine: Machine, job: Job) -> Bound | None:
-    """The cap that keeps the job from ever running at a site that would otherwise take it."""
-    if not (machine.admission and machine.admission.accounting) or machine.can_run(job):
-        return None
-    bare = structs.replace(machine, admission=structs.replace(machine.admission, accounting=None))
-    width = bare.width(job)
-    return None if width is None else machine.exceeded(job, bare.fit(job), width)
 
 
 def jobs_with_ids(setup: Setup, ids: Set[int]) -> Iterator[Job]:
@@ -82,7 +72,7 @@ def _claims(site: int, machine: Machine, job: Job) -> Iterator[tuple[StoredCap, 
     """An amount of None stands for the CPUs that the history shows the job to have had."""
     assert machine.admission
     if (width := machine.width(job)) is None:
-        if bound := barring(machine, job):
+        if bound := machine.barred_by(job):
             yield StoredCap(site, told(bound), "", bound.cap.most, True, 1), NEVER
         return
     fit = machine.fit(job)

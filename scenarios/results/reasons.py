@@ -11,7 +11,7 @@ from peergrid.policies.shares.agreement import ALL_HOMES, BANDWIDTH, DISK, EPOCH
 from peergrid.policies.shares.syntax import REST
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.setup.setup import Setup
-from .caps import barring, jobs_with_ids, told
+from .caps import jobs_with_ids, told
 from .history import History
 
 _GPUS = pl.concat_str("gpus", "^gpu_type$", pl.lit("GPUs"), separator=" ", ignore_nulls=True)
@@ -110,7 +110,7 @@ def _over_limit(setup: Setup, job: Job) -> str | None:
     """Told for the first site that would otherwise take it, beginning at home."""
     sites = setup.grid.sites
     for site in [sites[job.home], *(sites if setup.grid.protocol.shares_jobs else ())]:
-        if bound := barring(site.machine, job):
+        if bound := site.machine.barred_by(job):
             return f"over a limit even when alone: at {site.name}, {told(bound)}"
     return None
 

@@ -91,4 +91,6 @@ def check_fit(peer: LivePeer, job: Job) -> None:
     why = f"it needs {job.request.cpus:,} CPUs, and the most is {most:,}"
     if job.request.cpus <= most:
         why = "its GPUs, nodes, memory, attributes, queue, time or share rule that out"
+    for bound in filter(None, (machine.barred_by(job) for machine in machines)):
+        why = f"even alone, it is over {bound.cap.key} of {bound.owner}"
     raise Unacceptable(f"the job does not fit {where}: {'. '.join([why, *reasons])}")

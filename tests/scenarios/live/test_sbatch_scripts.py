@@ -187,6 +187,14 @@ def test_submit_says_where_a_job_can_go_and_what_is_ignored_there(grid, submit):
     assert ignored == "these options are ignored at laptop, which has no Slurm: --qos"
 
 
+def test_a_site_without_slurm_heeds_a_qos_that_it_lists(submit, tmp_path):
+    sites = {"laptop": {"nodes": 4, "scheduler": {"qos": [{"name": "small", "max_cpus": 1}]}}}
+    roster = roster_for(make_scenario(tmp_path, sites, {}), None, [])
+    machine, job = layout_of(roster, None, []).grid.sites[0].machine, submit("-q small -c2")[0]
+    assert machine.barred_by(job).owner == "QOS small"
+    assert list(whereabouts(submit("-q small")[0], 0, roster)) == []
+
+
 @pytest.mark.parametrize(
     ("lines", "complaint"),
     [
