@@ -54,7 +54,7 @@ def _over_limit(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     held = history.under_caps(stays.select("job", "site", "start", "end", "slots"))
     alone = held.filter(pl.col("amount") > pl.col("most"), shared_by="")
     held = held.filter(pl.col("start") < pl.col("end"), pl.col("shared_by") != "")
-    limit, amount = ["site", "shared_by"], pl.col("amount").cast(pl.Int128)
+    limit, amount = ["site", "shared_by"], pl.col("amount")
     # Each limit's changes come to nothing, so one running sum serves for all limits.
     changes = pl.concat(
         [
