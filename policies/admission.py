@@ -55,6 +55,10 @@ class Admission(Struct, frozen=True, array_like=True, dict=True):
     stretch: int = 1  # how many times its duration a job is planned for
     accounting: Accounting | None = None  # only if it has limits
 
+    @property
+    def has_caps(self) -> bool:
+        return self.accounting is not None or any(queue.caps for queue in self.queues)
+
     def route(self, job: Job, duration: int) -> Queue | None:
         """The queue that the job names, or else the first that takes it."""
         wanted = (job.terms or PLAIN).queue

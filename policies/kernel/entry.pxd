@@ -2,7 +2,7 @@ cimport cython
 
 from .shape cimport Shape
 
-cdef long long FULL_RATE, NOWHERE
+cdef long long FULL_RATE, NEVER, NOWHERE
 
 @cython.final
 @cython.no_gc
@@ -20,13 +20,13 @@ cdef class Booking:
 @cython.no_gc
 cdef class Entry:
     cdef readonly object job
-    cdef public long long width, duration, lead, group, own_lane
+    cdef public long long width, duration, lead, group, own_lane, most_slots
     cdef readonly double submit
     cdef public tuple key
     cdef public bint is_counted, is_blocked, is_pinned
     cdef public object end, fit, queue
     cdef public list[Shape] shapes
-    cdef public tuple shares, accounts, claims, limits
+    cdef public tuple shares, accounts, claims, limits, counts_towards
     cdef public double priority, urgency, tier, rank, node_share
     cdef public long long over_share, lane, slots, rate, since, served
     cdef public bint is_disturbed

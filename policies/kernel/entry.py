@@ -9,7 +9,7 @@ from peergrid.policies.nodes.fit import Fit
 from peergrid.policies.resources import Allocation, NodeShares
 from peergrid.policies.shares.agreement import Claims
 from peergrid.policies.shares.division import Account
-from peergrid.policies.timebase import FULL_RATE
+from peergrid.policies.timebase import FULL_RATE, NEVER
 from . import NOWHERE
 from .shape import Shape
 
@@ -72,6 +72,8 @@ class Entry:
         # What holds it back:
         self.claims: Claims = ()  # on the caps of the site's agreement
         self.limits: Claims = ()  # on running jobs. A job at one of these holds up no other.
+        self.counts_towards: Claims = ()  # limits that do not bind it, but bind other jobs
+        self.most_slots = NEVER  # that its limits let it grow to
         self.own_lane = NOWHERE  # that of the advance reservation which it names
 
         # What the backend was last told, and the service that the job had received by then:

@@ -139,14 +139,23 @@ class Plan:
         self._take(entry, entry.hold, times)
 
     def grow(self, entry: Entry, slots: int) -> int:
-        """Up to that many more for a running job, within its caps. Epochs pay for no growth."""
-        caps = self.slot_caps(entry)
-        slots = max(0, min([slots] + [cap.free_now() for cap in caps]))
-        if not slots or EPOCH in [limit.what for limit, _ in entry.claims]:
+        """Up to that many more for a running job, within its limits. Epochs pay for no growth."""
+        # Each is what is left of a limit, and how many of its units make so many slots.
+        rooms = [(cap, 1, 1) for cap in self.slot_caps(entry)]
+        for limit, _ in entry.limits + entry.counts_towards:
+            if limit.what == "cpus":
+                rooms.append((self._left_of(limit), self._machine.cpus_per_slot, 1))
+            elif limit.what == "nodes":
+                rooms.append((self._left_of(limit), 1, self._machine.slots_per_node))
+        width, grown = entry.width, min(entry.width + slots, entry.most_slots)
+        for left, units, per in rooms:
+            grown = min(grown, (_units_in(width, units, per) + left.free_now()) * per // units)
+        if grown <= width or EPOCH in [limit.what for limit, _ in entry.claims]:
             return 0
-        for cap in caps:
-            cap.add(self.now, self.now + 1, -slots)
-        return slots
+        for left, units, per in rooms:
+            more = _units_in(grown, units, per) - _units_in(width, units, per)
+            left.add(self.now, self.now + 1, -more)
+        return grown - width
 
     # Questions.
 
@@ -365,8 +374,8 @@ class Plan:
         self.lanes[booking.lane].add(start, end, -times * entry.width)
         for nodes in self.nodes:  # The lanes differ only in the nodes that they may use.
             nodes.add(start, end, booking.shares, -times)
-        if entry.claims or entry.limits:
-            for limit, amount in entry.claims + entry.limits:
+        if entry.claims or entry.limits or entry.counts_towards:
+            for limit, amount in entry.claims + entry.limits + entry.counts_towards:
                 self._left_of(limit).add(start, end, -times * amount)
 
     def _left_of(self, limit: Limit) -> Any:
@@ -379,6 +388,10 @@ class Plan:
 def _whole(shares: Iterable[tuple[int, ...]], cpus_by_node: list[int]) -> NodeShares:
     """With all the CPUs of each node, which leaves no room there for any other job."""
     return tuple([(share[0], cpus_by_node[share[0]], *share[2:]) for share in shares])
+
+
+def _units_in(slots: int, units: int, per: int) -> int:
+    return -(-slots * units // per)
 
 
 def _time_for(work: int, rate: int) -> int:

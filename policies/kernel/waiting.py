@@ -30,7 +30,7 @@ class Waiting:
         self.insert(entry, now)
         self.least_urgency = min(self.least_urgency, entry.urgency)
         self.most_urgency = max(self.most_urgency, entry.urgency)
-        if entry.claims or entry.limits:
+        if entry.claims or entry.limits or entry.counts_towards:
             self.has_limits = True
         if self._ageing is not None and not self._is_aged(entry):
             of_age = entry.job.submit + self._ageing

@@ -1,18 +1,17 @@
 """The step that admits: whether a job can run at a site, and where it would stand in the queue."""
 
 from fractions import Fraction
-from functools import lru_cache
 
 from peergrid.policies import matching
-from peergrid.policies.admission import Queue
 from peergrid.policies.job import Job
-from peergrid.policies.kernel.entry import Entry, User
+from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.kernel.plan import Plan
 from peergrid.policies.machine import Machine
 from peergrid.policies.nodes.fit import Fit
 from peergrid.policies.shares.agreement import Claims, Limit
 from peergrid.policies.timebase import FAR
 from . import calendar
+from .billing import Billing
 from .layout import Layout
 from .order import ORDERS, Order, aged_key, first_come
 from .prediction import Predictor
@@ -20,8 +19,7 @@ from .rules import SCORED_ORDERS, Rules
 
 ARRIVALS = 2**48  # No scheduler sees so many jobs.
 LONGEST_LIMIT = FAR // 2  # Longer ones, of 36,000 years, would overflow in the kernel.
-JOBS = "jobs"
-ONE_AT_A_TIME: Claims = ((Limit(JOBS, "", (1,)), 1),)
+ONE_AT_A_TIME: Claims = ((Limit("jobs", "", (1,)), 1),)
 
 
 class Admitter:
@@ -44,6 +42,9 @@ class Admitter:
         self._predictor = Predictor() if rules.predict else None
         self._may_lapse = calendar.may_lapse(rules, machine)
         self._limits = ONE_AT_A_TIME if rules.sharing == "dedicated" else ()
+        self._has_caps = machine.admission is not None and machine.admission.has_caps
+        self._has_priorities = rules.accounting.has_priorities
+        self._billing = Billing(rules, machine) if rules.weights.resources else None
         self.arrivals = 0
         self.has_tiers = bool(machine.cluster and machine.cluster.has_tiers)
         self.order = order or ORDERS.get(rules.order, first_come)
@@ -69,8 +70,15 @@ class Admitter:
             entry.limits = self._limits
         if job.terms or machine.admission or self._rules.rank:
             self._add_terms(entry)
-        if machine.cluster and (fit := machine.fit(job)):
+        if fit := machine.fit(job) if machine.cluster else None:
             self._add_fit(entry, fit)
+        if self._has_caps:
+            self._add_limits(entry, fit)
+        # These come after its urgency is set, since they give no right to preempt.
+        if self._has_priorities:
+            entry.priority += self._rules.accounting.priority_of(job)
+        if self._billing:
+            entry.priority += self._billing.priority(job, fit, width)
         return entry
 
     def offer(self, job: Job, now: int, slots: int, down: tuple[int, ...]) -> Entry | None:
@@ -135,7 +143,6 @@ class Admitter:
         machine, rules, job, terms = self._machine, self._rules, entry.job, entry.terms
         if machine.admission and (queue := machine.admission.route(job, entry.duration)):
             entry.queue = queue
-            entry.limits += _limits_of(queue, entry.user)
         own = terms.priority + rules.user_priority.get(terms.user, 0)
         entry.priority = entry.urgency = own + entry.queue.priority
         if rules.rank:
@@ -156,8 +163,19 @@ class Admitter:
             if self._agreement:  # A cap must hold whichever nodes the job gets.
                 entry.claims = self._agreement.claims(entry.job, fit.most_cpus)
 
-
-@lru_cache(maxsize=4096)
-def _limits_of(queue: Queue, user: User) -> Claims:
-    limits = (queue.name, queue.max_running), (repr((queue.name, user)), queue.max_running_per_user)
-    return tuple((Limit(JOBS, whose, (most,)), 1) for whose, most in limits if most)
+    def _add_limits(self, entry: Entry, fit: Fit | None) -> None:
+        """Those of its queue, its QOS and its association."""
+        machine, job = self._machine, entry.job
+        assert machine.admission
+        # A limit must hold whichever nodes the job gets.
+        size = machine.size(job, fit, entry.fit.most_cpus if entry.fit else entry.width)
+        for bound in machine.admission.bounds(job, entry.queue, fit.partition.name if fit else ""):
+            measure, most = bound.cap.measure, bound.cap.most
+            if bound.limit and bound.binds and size[measure]:
+                entry.limits += ((bound.limit, min(size[measure], most)),)
+            elif bound.limit and size[measure]:
+                entry.counts_towards += ((bound.limit, size[measure]),)
+            elif measure == "cpus":
+                entry.most_slots = min(entry.most_slots, most // machine.cpus_per_slot)
+            elif measure == "nodes":
+                entry.most_slots = min(entry.most_slots, most * machine.slots_per_node)

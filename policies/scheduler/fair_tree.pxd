@@ -3,6 +3,7 @@ cimport cython
 cdef long long ROOT_NODE
 
 
+@cython.final
 cdef class FairTree:
     cdef readonly long long size
     cdef double _as_parent
@@ -13,19 +14,19 @@ cdef class FairTree:
     cdef long long[::1] _first, _end, _order
     cdef double[::1] _shares, _level, _total, _key
 
-    cpdef long long add(self, long long parent, double shares, bint is_user, bint is_member)
-    cpdef void set_member(self, long long node, bint is_member)
-    cpdef long long rank(self, double[::1] use, users, double[::1] ranks)
+    cdef long long add(self, long long parent, double shares, bint is_user, bint is_member)
+    cdef void set_member(self, long long node, bint is_member)
+    cdef long long rank(self, double[::1] use, dict users, double[::1] ranks)
     @cython.locals(user=cython.longlong, node=cython.longlong)
-    cpdef void weigh(
-        self, double[::1] use, users, bint is_depth_oblivious, double dampening,
+    cdef void weigh(
+        self, double[::1] use, dict users, bint is_depth_oblivious, double dampening,
         double[::1] standings
     )
     cdef void _grow(self)
     @cython.locals(
         user=cython.longlong, node=cython.longlong, above=cython.longlong, together=double
     )
-    cdef list _prepare(self, double[::1] use, users)
+    cdef list _prepare(self, double[::1] use, dict users)
     cdef void _dismiss(self, list visitors)
     cdef void _count(self)
     @cython.locals(place=cython.longlong)

@@ -71,6 +71,8 @@ class Users:
 
     def settle(self, now: int, changed: Collection[Entry], present: Container[Entry]) -> None:
         """Count use up to now. Since the last time, these jobs came, went, or changed size."""
+        if now == self._since and not changed:
+            return
         self._advance(now)
         for entry in changed:
             is_present, known = entry in present, self._users.get(entry)

@@ -23,8 +23,6 @@ class PastUse(Struct, frozen=True):
 
 
 class Use:
-    __slots__ = ("_changed", "_past", "_since", "accounts", "users")
-
     def __init__(self, rules: Rules, machine: Machine) -> None:
         agreement = machine.agreement
         counts_users = rules.order == "fairshare" or rules.weights.fairshare != 0
@@ -48,16 +46,16 @@ class Use:
 
     def note(self, entry: Entry) -> None:
         """A job has come, gone, or changed its slots. That counts once the use is settled."""
-        if self.users:
+        if self.users is not None:
             self._changed[entry] = None
 
     def settle(self, now: int, entries: Collection[Entry]) -> None:
         """Count use up to now, and go on from these jobs."""
         self._since, self._past = now, None
-        if self.users:
+        if self.users is not None:
             self.users.settle(now, self._changed, entries)
             self._changed.clear()
-        if self.accounts:
+        if self.accounts is not None:
             self.accounts.settle(now, entries)
 
     def spent(self, account: str, now: int) -> int:
@@ -65,7 +63,7 @@ class Use:
 
     def restore(self, past: PastUse, ends: Mapping[Entry, int]) -> None:
         """Go on from there, with the jobs that were running then, each until its end."""
-        if self.users:
+        if self.users is not None:
             self.users.restore(past.since, past.users, past.associations)
         if accounts := self.accounts:
             accounts.recent, accounts.spent_before = past.accounts, past.spent

@@ -37,8 +37,7 @@ def claims_of(setup: Setup, history: History) -> tuple[list[StoredCap], pl.Serie
     machines = {
         number: site.machine
         for number, site in enumerate(setup.plan.grid.sites)
-        if (admission := site.machine.admission)
-        and (admission.accounting or any(queue.caps for queue in admission.queues))
+        if site.machine.admission and site.machine.admission.has_caps
     }
     if not (machines and setup.plan.submissions):
         return [], None

@@ -11,7 +11,7 @@ from msgspec import msgpack
 from peergrid.policies.job import Job, Terms
 from peergrid.policies.resources import Request
 from peergrid.policies.scheduler.billing import Billing
-from peergrid.policies.scheduler.scheduler import Scheduler
+from peergrid.policies.scheduler.local import LocalScheduler
 from peergrid.policies.scheduler.use import PastUse
 from peergrid.policies.timebase import HOUR, SECOND
 from peergrid.scenarios.errors import InputError
@@ -38,11 +38,11 @@ def job_of(user, account="", request=None, qos=""):
 
 def factors(spec, members, past=None, now=0):
     """Slurm's fair-share factor of each (user, account), while they all have a job waiting."""
-    scheduler = Scheduler(spec.machine, spec.rules)
+    scheduler = LocalScheduler(spec.machine, spec.rules)
     if past:
         scheduler.use.restore(past, {})
     users = scheduler.use.users
-    numbers = [users.number(scheduler.entry_for(job_of(*one), now)) for one in members]
+    numbers = [users.number(scheduler.offer(job_of(*one), now)) for one in members]
     standings, whole = users.standings(dict.fromkeys(numbers, ()), now)
     return [1 - standings[number] / whole for number in numbers]
 
@@ -242,7 +242,7 @@ def test_use_by_account_survives_a_restart_and_is_not_counted_twice(run, mode):
 def test_use_in_an_older_journal_goes_to_the_account_of_the_users_next_job(site):
     old = {"since": SECOND, "users": {(0, "u"): 3.0}, "accounts": {}, "spent": {}}
     spec = site({})
-    scheduler = Scheduler(spec.machine, spec.rules)
+    scheduler = LocalScheduler(spec.machine, spec.rules)
     scheduler.use.restore(msgpack.decode(msgpack.encode(old), type=PastUse), {})
     assert scheduler.use.past.users == {(0, "u"): 3.0}
     scheduler.admit(job_of("u", "lab"), SECOND)
@@ -254,9 +254,9 @@ def test_use_in_an_older_journal_goes_to_the_account_of_the_users_next_job(site)
 def test_asking_about_a_stranger_changes_no_rank(site):
     keys, members = tree(("a", "root", 1), ("x", "a", 1, 1), ("y", "a", 1, 2))
     spec = site(keys)
-    scheduler = Scheduler(spec.machine, spec.rules)
+    scheduler = LocalScheduler(spec.machine, spec.rules)
     users = scheduler.use.users
-    x, y, new = (users.number(scheduler.entry_for(job_of(*m), 0)) for m in [*members, ("n", "b")])
+    x, y, new = (users.number(scheduler.offer(job_of(*m), 0)) for m in [*members, ("n", "b")])
     for waiting, right in (([x, y, new], (2, 3)), ([x, y], (1, 2))):
         standings, whole = users.standings(dict.fromkeys(waiting, ()), 0)
         assert (standings[y], whole) == right

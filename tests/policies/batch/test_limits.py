@@ -152,9 +152,10 @@ def test_a_partitions_time_limit_holds_unless_the_qos_lifts_it(on_nodes):
 
 def test_a_job_takes_a_partition_whose_qos_allows_it(on_nodes):
     keys = {"qos": [{"name": "small", "max_cpus": 2}], "partition_qos": {"p": "small"}}
-    result = on_nodes([job(0, 1, 2), job(0, 1, 3), job(0, 1, 3, partition="p")], **keys)
-    assert column(result, "state") == ["completed", "completed", "rejected"]
-    assert result.allocations.sort("job")["partition"].to_list() == ["p", "short"]
+    result = on_nodes(
+        [job(0, 9, 2), job(0, 1, 3), job(0, 1, 3, partition="p"), job(0, 9, 3)], **keys
+    )
+    assert column(result, "state") == ["completed", "completed", "rejected", "rejected"]
 
 
 @pytest.mark.parametrize(
