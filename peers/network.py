@@ -70,6 +70,7 @@ class Network(Service):
         self._flows = Flows()
         self._transfers: dict[_Key, _Progress] = {}
         self._outages: dict[int, tuple[int, bool]] = {}  # the latest news of each site
+        self._next_cut = NEVER
 
     def start(self, restarted: bool) -> None:
         if restarted:
@@ -81,6 +82,8 @@ class Network(Service):
         if key not in self._transfers:
             self._transfers[key] = _Progress(transfer, transfer.size)
             self._steer(key)
+            if self.now >= self._next_cut:  # Its timer is still to come, and would be replaced.
+                self._review(None)
             self._await_next_cut()
         self._set_timer()
 
@@ -107,7 +110,7 @@ class Network(Service):
 
     def _await_next_cut(self) -> None:
         if self._grid.connectivity and self._transfers:
-            until = self._grid.connectivity.at(self.now).until
+            until = self._next_cut = self._grid.connectivity.at(self.now).until
             self.wake(None if until == NEVER else until, self._review, None)
 
     def _steer(self, key: _Key) -> None:

@@ -55,6 +55,13 @@ def test_a_transfer_waits_while_it_cannot_pass(run, fault, input_waits, output_w
     assert column(run(pair(output="1GB"), changes), "returned") == about(205 + 100 * output_waits)
 
 
+@pytest.mark.parametrize("submit", [15, 16, 17])
+def test_a_transfer_is_cut_though_another_begins_at_that_very_time(run, submit):
+    sites = {"a": {"nodes": 0, "jobs": [job(input="1GB"), job(submit=submit, input=1)]}}
+    changes = {"fault": [CUT | {"at": 20, "site": "b"}], "network.latency": 1}
+    assert column(run(sites | {"b": {"nodes": 2}}, changes), "start")[0] > 700
+
+
 def test_an_output_that_is_ready_during_a_partition_leaves_after_it(run):
     result = run(pair(runtime=50, output="1GB"), {"fault": [CUT | {"site": "b"}]})
     assert column(result, "returned") == about(710)
