@@ -85,7 +85,7 @@ def open_runs(rows: Iterable[r.Row]) -> dict[tuple[int, int], OpenRun]:
             continue
         elif isinstance(record, r.Ended):
             del runs[key]
-        elif isinstance(record, r.Taken):
+        elif isinstance(record, r.Taken | r.PoolTaken):
             runs[key].shares = r.with_taken(runs[key].shares, record)
         elif isinstance(record, r.DeadlineSet):
             runs[key].deadline = record.deadline

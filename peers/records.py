@@ -211,23 +211,41 @@ class MemoryTaken(Taken, frozen=True, tag=25):
     pass
 
 
+class PoolTaken(AttemptRecord, frozen=True, tag=27):
+    """It follows those of its node, for each pool of GPUs or tally of CPUs that the job is in."""
+
+    place: Other  # the node's number, plus POOL_STEP times that of a pool. Tallies follow pools.
+    parts: int  # of a GPU, or CPUs in a tally
+
+
 TAKEN = (CpusTaken, GpusTaken, MemoryTaken)  # in the order of a share's amounts
+POOL_STEP = 2**32
 
 
-def taken_records(job: int, attempt: int, shares: NodeShares) -> Iterator[Taken]:
+def taken_records(job: int, attempt: int, shares: NodeShares) -> Iterator[Taken | PoolTaken]:
     for node, *amounts in shares:
-        for record, amount in zip(TAKEN, amounts, strict=True):
+        for record, amount in zip(TAKEN, amounts, strict=False):
             if amount:
                 yield record(job, attempt, node, amount)
+        for pool, parts in enumerate(amounts[len(TAKEN) :]):
+            if parts:
+                yield PoolTaken(job, attempt, node + pool * POOL_STEP, parts)
 
 
-def with_taken(shares: NodeShares, record: Taken) -> NodeShares:
-    """The reverse, a record at a time. Each node's CPUs come first."""
+def with_taken(shares: NodeShares, record: Taken | PoolTaken) -> NodeShares:
+    """The reverse, a record at a time. Each node's CPUs come first.
+
+    A share so made ends at the last pool that it has something of.
+    """
     if type(record) is CpusTaken:
         return (*shares, (record.node, record.amount, 0, 0))
-    node, cpus, gpus, memory = shares[-1]
-    gpus, memory = (record.amount, memory) if type(record) is GpusTaken else (gpus, record.amount)
-    return (*shares[:-1], (node, cpus, gpus, memory))
+    if isinstance(record, PoolTaken):
+        column, amount = 1 + len(TAKEN) + record.place // POOL_STEP, record.parts
+    else:
+        column, amount = 1 + TAKEN.index(type(record)), record.amount
+    share = [*shares[-1], *[0] * (column + 1 - len(shares[-1]))]
+    share[column] = amount
+    return (*shares[:-1], tuple(share))
 
 
 class Shipped(AttemptRecord, frozen=True, tag=13):

@@ -60,7 +60,9 @@ class Machine(Struct, frozen=True, array_like=True):
 
     @property
     def slots(self) -> int:
-        return self.nodes if self.whole_nodes else self.cpus
+        if self.whole_nodes:
+            return self.nodes
+        return self.cluster.slots if self.cluster else self.cpus
 
     @property
     def cpus_per_slot(self) -> int:
@@ -73,7 +75,7 @@ class Machine(Struct, frozen=True, array_like=True):
     def slots_without(self, nodes: int, named: Collection[int]) -> int:
         """With that many nodes down, or where they have names, with those."""
         if cluster := self.named_nodes:
-            return cluster.cpus - sum(cluster.cpus_by_node[node] for node in named)
+            return cluster.slots - sum(cluster.slots_by_node[node] for node in named)
         return max(0, self.slots - nodes * self.slots_per_node)
 
     def can_run(self, job: Job) -> bool:

@@ -83,7 +83,7 @@ def typed(text: str) -> object:
 def _value(expression: str, job: Job, site: Facts) -> object:
     terms, request = job.terms or PLAIN, job.request
     sizes = (request.cpus, job.estimate / SECOND, request.memory, request.disk)
-    values = (*sizes, terms.user, terms.queue, terms.priority, request.gpus, request.nodes)
+    values = (*sizes, terms.user, terms.queue, terms.priority, request.gpu_amount, request.nodes)
     facts = dict(zip(JOB_FACTS, values, strict=True))
     try:
         return _Evaluator({"job": facts, "site": site}).eval(expression, parse(expression))

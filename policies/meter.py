@@ -103,5 +103,5 @@ class Meter:
         for shape, part in zip(fit.shapes, job.request.components or [job.request], strict=True):
             number = min(shape.ranges, key=lambda nodes: nodes.rank).kind
             kind, (idle, busy) = cluster.types[number], self.watts[number]
-            watts += (busy - idle) * max(part.cpus / kind.cpus, part.gpus / (kind.gpus or 1))
+            watts += (busy - idle) * max(part.cpus / kind.cpus, part.gpu_amount / (kind.gpus or 1))
         return watts * run / KWH

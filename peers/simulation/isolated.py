@@ -11,6 +11,7 @@ from heapq import heappop, heappush
 from peergrid.peers import records as r
 from peergrid.peers.plan import Plan
 from peergrid.peers.records import NOBODY, Ending, State
+from peergrid.policies.kernel import POOLS
 from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.resources import NodeShares
 from peergrid.policies.timebase import NEVER
@@ -22,6 +23,7 @@ JOBS_PER_STEP = 10_000
 _ACCEPTED, _AWARDED, _STARTED = r.Accepted.kind, r.Awarded.kind, r.Started.kind
 _ENDED, _OUTCOME, _REJECTED = r.Ended.kind, r.Concluded.kind, State.REJECTED.value
 _CPUS, _GPUS, _MEMORY = (record.kind for record in r.TAKEN)
+_POOL = r.PoolTaken.kind
 _IN_TIME = (Ending.COMPLETED.value, State.COMPLETED.value)
 _TOO_LONG = (Ending.TIMEOUT.value, State.TIMEOUT.value)
 
@@ -93,9 +95,13 @@ class IsolatedHost:
 
 
 def _add_taken(rows: PackedRows, now: int, site: int, job: int, shares: NodeShares) -> None:
-    for node, cpus, gpus, memory in shares:
+    for share in shares:
+        node, cpus, gpus, memory = share[0], share[1], share[2], share[3]
         rows.add(now, _CPUS, site, job, 1, node, cpus)
         if gpus:
             rows.add(now, _GPUS, site, job, 1, node, gpus)
         if memory:
             rows.add(now, _MEMORY, site, job, 1, node, memory)
+        for pool in range(len(share) - POOLS):
+            if parts := share[POOLS + pool]:
+                rows.add(now, _POOL, site, job, 1, node + pool * r.POOL_STEP, parts)

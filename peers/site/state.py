@@ -55,7 +55,7 @@ ATTEMPT_TRANSITIONS: Transitions = {
     r.Staged: ((QUEUED,), None),
     r.Released: ((QUEUED,), ENDED),
     r.Started: ((QUEUED,), RUNNING),
-    **dict.fromkeys(r.TAKEN, ((RUNNING,), None)),
+    **dict.fromkeys((*r.TAKEN, r.PoolTaken), ((RUNNING,), None)),
     r.Paced: ((RUNNING, ENDED), None),  # the backend may record an end before the peer hears of it
     r.Evicted: ((RUNNING, ENDED), None),
     r.Ended: ((RUNNING,), ENDED),
@@ -211,7 +211,7 @@ class SiteState:
             held.paces = ((time, record.slots, FULL_RATE),)
         elif kind is r.Ended or kind is r.Released:
             held.ending, held.ended = record.ending, time
-        elif kind in r.TAKEN:
+        elif kind in r.TAKEN or kind is r.PoolTaken:
             held.shares = r.with_taken(held.shares, record)
         elif kind is r.Dropped:
             del self.held[record.job]

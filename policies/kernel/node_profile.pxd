@@ -42,6 +42,7 @@ cdef class NodeProfile:
     cdef long long _next_step(self, long long time, nodes)
     cdef tuple _choose(self, Shape shape, long long start, long long end, bint spares_idle)
     cdef tuple _share(self, Shape shape, long long node, long long start, long long end)
+    @cython.locals(pool=cython.longlong)
     cdef list _pieces(self, NodeRange nodes, long long count)
 
-cdef long long _rounded_up(long long cpus, long long grain)
+cdef long long _rounded_up(long long amount, long long grain)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from peergrid.policies.resources import NodeShare, NodeShares
+from peergrid.policies.resources import GPU_PARTS, NodeShare, NodeShares
 from peergrid.policies.timebase import FAR, NEVER
 from . import CPUS, GPUS, MEMORY, POOLS
 from .heap import NodeHeap
@@ -97,8 +97,8 @@ class NodeProfile:
             found = start
             for shape in shapes:
                 start = self._search(shape, duration, start, before)
-            # A search is exact, but for pools, and for components that want the same nodes.
-            if len(shapes) == 1 and not shapes[0].pieces:
+            # A search is exact, but for pools and tallies, and components that want the same nodes.
+            if len(shapes) == 1 and shapes[0].is_plain:
                 break
             if start == found:
                 if self.fits(shapes, start, duration):
@@ -171,7 +171,7 @@ class NodeProfile:
                 change = self._next_change(shape, nodes, node, time, duration)
                 if change < limit:
                     heap.append(change, node)
-                    if shape.count == 1 and not shape.pieces:
+                    if shape.count == 1 and shape.is_plain:
                         limit = change
         heap.arrange()
         while total < shape.count and time < before:
@@ -189,23 +189,30 @@ class NodeProfile:
 
     def _units_on(self, shape: Shape, nodes: NodeRange, node: int, start: int, end: int) -> int:
         """How many units the node could take for that span."""
-        if not self._steps.look(node, start, end, max(shape.cpus, nodes.grain)):
+        if not self._steps.look(node, start, end, max(nodes.cpus, nodes.grain)):
             return 0
         cpus, units = self._steps.least[CPUS], nodes.most
         gpus, memory = self._steps.least[GPUS], self._steps.least[MEMORY]
+        if nodes.tally:
+            cpus = min(cpus, self._steps.least[nodes.tally])
+            for place in range(POOLS, self._steps.stride):
+                if nodes.untouched[place] and self._steps.least[place] < nodes.untouched[place]:
+                    return 0
         if nodes.grain > 1:
             cpus -= cpus % nodes.grain
-        if cpus < units * shape.cpus:
-            units = cpus // shape.cpus if shape.cpus > 1 else cpus
+        if cpus < units * nodes.cpus:
+            units = cpus // nodes.cpus if nodes.cpus > 1 else cpus
         if shape.gpus and gpus < units * shape.gpus:
             units = gpus // shape.gpus
-        if shape.memory and memory < units * shape.memory:
-            units = memory // shape.memory
+        if nodes.memory_grain > 1:
+            memory -= memory % nodes.memory_grain
+        if nodes.memory and memory < units * nodes.memory:
+            units = memory // nodes.memory
         if shape.pieces:
             pieces = 0
-            for pool in range(self._steps.stride - POOLS):
-                if nodes.pools >> pool & 1:
-                    pieces += max(self._steps.least[POOLS + pool], 0) // nodes.piece
+            for pool in range(nodes.pools):
+                if nodes.sizes[pool]:
+                    pieces += max(self._steps.least[POOLS + pool], 0) // nodes.sizes[pool]
             units = min(units, pieces // shape.pieces)
         return max(units, 0)
 
@@ -216,16 +223,18 @@ class NodeProfile:
         units, stride, change = self._units[node], self._steps.stride, NEVER
         first = self._steps.step_at(node, time)
         if units < nodes.most:
-            cpus = _rounded_up((units + 1) * shape.cpus, nodes.grain)
-            gpus, memory = (units + 1) * shape.gpus, (units + 1) * shape.memory
+            cpus = _rounded_up((units + 1) * nodes.cpus, nodes.grain)
+            memory = _rounded_up((units + 1) * nodes.memory, nodes.memory_grain)
+            gpus = (units + 1) * shape.gpus
             step, change = first, self._steps.cells[first]
             while change < NEVER and self._steps.cells[step] < change + duration:
                 step += stride
                 if not self._takes(step, cpus, gpus, memory):
                     change = self._steps.cells[step]
         if units:
-            cpus = _rounded_up(units * shape.cpus, nodes.grain)
-            gpus, memory, step = units * shape.gpus, units * shape.memory, first
+            cpus = _rounded_up(units * nodes.cpus, nodes.grain)
+            memory = _rounded_up(units * nodes.memory, nodes.memory_grain)
+            gpus, step = units * shape.gpus, first
             while (until := self._steps.cells[step]) < NEVER and until - duration < change:
                 step += stride
                 if not self._takes(step, cpus, gpus, memory):
@@ -254,7 +263,9 @@ class NodeProfile:
                 if not (units := self._units_on(shape, nodes, node, start, end)):
                     continue
                 key = self._steps.least[CPUS]
-                if shape.is_loose and units < shape.count:  # It takes as few nodes as possible.
+                if shape.spreads_load:
+                    key = TOO_SMALL - min(key, TOO_SMALL)
+                elif shape.is_loose and units < shape.count:  # It takes as few nodes as possible.
                     key = TOO_SMALL - units
                 key += nodes.rank * RANK_STEP
                 if spares_idle and key < limit and self._units_on(shape, nodes, node, now, now + 1):
@@ -278,28 +289,38 @@ class NodeProfile:
 
     def _share(self, shape: Shape, node: int, start: int, end: int) -> NodeShare:
         nodes, units = shape.ranges[self._range_of[node]], self._units[node]
-        cpus = _rounded_up(units * shape.cpus, nodes.grain)
-        share = node, cpus, units * shape.gpus, units * shape.memory
-        if not shape.pieces:
-            return share
+        cpus = _rounded_up(units * nodes.cpus, nodes.grain)
+        memory = _rounded_up(units * nodes.memory, nodes.memory_grain)
+        gpus = units * shape.gpus
+        if not (shape.pieces or nodes.tally):
+            return node, cpus, gpus, memory
         self._steps.look(node, start, end, 0)
-        return (*share, *self._pieces(nodes, units * shape.pieces))
+        taken = self._pieces(nodes, units * shape.pieces)
+        if nodes.tally:
+            taken[nodes.tally - POOLS] = cpus
+        return (node, cpus, gpus, memory, *taken)
 
     def _pieces(self, nodes: NodeRange, count: int) -> list[int]:
-        """What they take of each pool. The fullest go first, so that whole GPUs stay whole."""
+        """What they take of each pool.
+
+        GPUs that are partly in use go first, and of those the fullest, so that whole GPUs stay
+        whole. The others go in their order, as in Slurm.
+        """
         free: Any = [self._steps.least[place] for place in range(POOLS, self._steps.stride)]
+        left = [parts % GPU_PARTS or GPU_PARTS for parts in free]
         taken = [0] * len(free)
-        for pool in sorted(range(len(free)), key=free.__getitem__):
-            if nodes.pools >> pool & 1 and free[pool] > 0:
-                pieces = min(count, free[pool] // nodes.piece)
-                taken[pool], count = pieces * nodes.piece, count - pieces
+        for pool in sorted(range(nodes.pools), key=left.__getitem__):
+            size = nodes.sizes[pool]
+            if size and free[pool] > 0:
+                pieces = min(count, free[pool] // size)
+                taken[pool], count = pieces * size, count - pieces
         return taken
 
 
-def _rounded_up(cpus: int, grain: int) -> int:
+def _rounded_up(amount: int, grain: int) -> int:
     if grain == 1:
-        return cpus
-    return grain if cpus <= grain else cpus + -cpus % grain
+        return amount
+    return grain if amount <= grain else amount + -amount % grain
 
 
 def _summed(parts: Sequence[NodeShares]) -> NodeShares:

@@ -44,7 +44,7 @@ class Plan:
         self._machine, self._whole_nodes = machine, rules.reserve_whole_nodes
         self._used = array("q", [0]) * rules.layers  # the slots in use in each layer
         self._ends: list[tuple[int, int, Entry]] = []  # a heap, which keeps jobs that have left
-        self._node_cpus = machine.named_nodes.cpus_by_node if machine.named_nodes else []
+        self._node_cpus = machine.named_nodes.slots_by_node if machine.named_nodes else []
         self._turns = self._effort = 0
 
     @property
@@ -385,9 +385,9 @@ class Plan:
         return left
 
 
-def _whole(shares: Iterable[tuple[int, ...]], cpus_by_node: list[int]) -> NodeShares:
+def _whole(shares: Iterable[tuple[int, ...]], slots_by_node: list[int]) -> NodeShares:
     """With all the CPUs of each node, which leaves no room there for any other job."""
-    return tuple([(share[0], cpus_by_node[share[0]], *share[2:]) for share in shares])
+    return tuple([(share[0], slots_by_node[share[0]], *share[2:]) for share in shares])
 
 
 def _units_in(slots: int, units: int, per: int) -> int:

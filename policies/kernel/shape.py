@@ -1,49 +1,60 @@
 """A request as the kernel sees it: so many equal units, and the nodes that can take them."""
 
-from collections.abc import Iterable
+from array import array
+from collections.abc import Iterable, Sequence
 
 
 class NodeRange:
     """The nodes of one type, numbered from `first` up to `end`, and how they take one shape.
 
-    Nodes of a lower `rank` are chosen first. An empty node takes `most` units. The CPUs that a job
-    takes of a node are rounded up to a multiple of `grain`, such as a core or the whole node.
-    `pools` has a bit for each of a node's pools of GPUs that suits the job, and each piece of a
-    unit takes `piece` from one of those.
+    Nodes of a lower `rank` are chosen first. An empty node takes `most` units, each of so many
+    `cpus` and so much `memory`.
     """
 
     def __init__(
-        self,
-        kind: int,
-        first: int,
-        end: int,
-        rank: int,
-        most: int,
-        grain: int = 1,
-        pools: int = 0,
-        piece: int = 0,
+        self, kind: int, first: int, end: int, rank: int, most: int, cpus: int, memory: int
     ) -> None:
         self.kind, self.first, self.end, self.rank = kind, first, end, rank
-        self.most, self.grain, self.pools, self.piece = most, grain, pools, piece
+        self.most, self.cpus, self.memory = most, cpus, memory
+        self.grain = self.memory_grain = 1
+        self.pools = self.tally = 0
+
+    def round_up(self, grain: int, memory_grain: int) -> None:
+        """What a job takes of a node is a multiple of these, such as a core or the whole node."""
+        self.grain, self.memory_grain = grain, memory_grain
+
+    def use_pools(self, sizes: Sequence[int]) -> None:
+        """By pool of GPUs, what a piece takes if it lies there. A size of 0 rules the pool out."""
+        self.pools, self.sizes = len(sizes), array("q", sizes)
+
+    def use_tally(self, place: int, untouched: Sequence[int]) -> None:
+        """The job's CPUs also count at that place in a step, which is its partition's own.
+
+        `untouched` is by place too: what must be free there, though the job takes none of it.
+        """
+        self.tally, self.untouched = place, array("q", untouched)
 
 
 class Shape:
-    """`count` units, each of some CPUs, GPUs and memory, and of `pieces` from the pools of GPUs.
+    """`count` units, each with some whole `gpus`, and with `pieces` from the pools of GPUs.
 
     A node takes one unit, or as many as fit if the shape is loose. `ranges` are in order of node.
     """
 
     def __init__(
         self,
-        unit: tuple[int, int, int],
         count: int,
         ranges: Iterable[NodeRange],
-        is_loose: bool = False,
+        gpus: int = 0,
         pieces: int = 0,
+        is_loose: bool = False,
+        spreads_load: bool = False,
     ) -> None:
-        self.cpus, self.gpus, self.memory = unit
-        self.pieces, self.count, self.is_loose = pieces, count, is_loose
+        self.count, self.gpus, self.pieces, self.is_loose = count, gpus, pieces, is_loose
+        self.spreads_load = spreads_load  # It takes the emptiest nodes, and not the fullest.
         self.ranges = list(ranges)
+        # Only CPUs, whole GPUs and memory decide whether it fits.
+        self.is_plain = not (pieces or sum([nodes.tally for nodes in self.ranges]))
 
     @property
     def nodes(self) -> int:

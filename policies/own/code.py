@@ -70,7 +70,7 @@ class Presenter:
             account=terms.account,
             queue=terms.queue,
             priority=terms.priority,
-            gpus=job.request.gpus,
+            gpus=job.request.gpu_amount,
             rank=terms.rank,
             whole=job,
         )

@@ -1,9 +1,12 @@
 """What a user's protocol can see and do at a site. Each call is checked before it acts."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
 
 from peergrid.policies.job import Job
+from peergrid.policies.kernel import POOLS
+from peergrid.policies.resources import GPU_PARTS
 from peergrid.policies.timebase import FAR, SECOND, from_seconds
 from .code import Guarded, Misstep
 from .messages import Letter
@@ -66,7 +69,14 @@ class SiteHandle(PeerHandle):
         scheduler = self._site.scheduler
         if not (self.gpus and (cluster := scheduler.machine.named_nodes)):
             return scheduler.idle * self.gpus // max(scheduler.machine.slots, 1)
-        taken = sum(share[2] for entry, _ in self._site.running() for share in entry.shares)
+        shares = [share for entry, _ in self._site.running() for share in entry.shares]
+        taken = sum(share[2] for share in shares)
+        if cluster.shares_gpus:  # A GPU that is partly in use is not free.
+            parts = Counter[tuple[int, int]]()
+            for share in shares:
+                pools = enumerate(share[POOLS : POOLS + cluster.pool_count])
+                parts.update({(share[0], pool): amount for pool, amount in pools})
+            taken = sum(-(-amount // GPU_PARTS) for amount in parts.values())
         return max(0, self.gpus - taken - int(cluster.capacity[1, list(scheduler.down)].sum()))
 
     def where(self, job: JobView) -> str | None:

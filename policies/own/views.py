@@ -25,7 +25,7 @@ class JobView:
     account: str
     queue: str
     priority: float
-    gpus: int = 0
+    gpus: float = 0  # a fraction for one that it shares
     rank: str = ""  # its expression for how much it wants a site
     # All that it asks for, so that a site which gets it in a message can tell whether it fits.
     whole: Job | None = field(default=None, repr=False, compare=False)

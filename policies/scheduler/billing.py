@@ -71,8 +71,9 @@ class Billing:
         if memory := sum(share[3] for share in shares if share[3] < UNLIMITED):
             given["memory"] = memory / GIB
         for share in shares if request.gpus else ():
-            for name in cluster.types[cluster.type_of[share[0]]].gpu_types[:1]:
-                given[f"gpu:{name}"] = given.get(f"gpu:{name}", 0) + share[2]
+            for types, gpus in cluster.gpus_in(share):
+                for name in types[:1]:
+                    given[f"gpu:{name}"] = given.get(f"gpu:{name}", 0) + gpus
         return given
 
     def _whole(self, fit: Fit | None) -> Amounts:
@@ -91,7 +92,8 @@ def _total_of(kinds: Iterable[NodeType]) -> Amounts:
     for kind in kinds:
         each = {"node": 1, "cpu": kind.cpus, "gpu": kind.gpus}
         each |= {"memory": kind.memory} if kind.memory != UNLIMITED else {}
-        each |= {f"gpu:{name}": kind.gpus for name in kind.gpu_types}
+        for group in kind.gpu_groups:
+            each |= {f"gpu:{n}": each.get(f"gpu:{n}", 0) + group.count for n in group.types}
         total.update({name: amount * kind.count for name, amount in each.items()})
     return {**total, "memory": total["memory"] / GIB}
 

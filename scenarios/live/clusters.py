@@ -13,6 +13,12 @@ from peergrid.scenarios.read.hardware.readers import read_hardware
 from peergrid.scenarios.read.spec.overrides import Document
 from peergrid.scenarios.read.spec.schema import BACKENDS
 
+# The real cluster applies these rules itself, and knows each job's options, which bear on them.
+_LEFT_TO_SLURM = {
+    *("shards", "mps", "threads", "sockets"),
+    *("memory_per_gpu", "whole_sockets", "one_task_per_core", "spreads_shards", "oversubscribe"),
+}
+
 
 class ClusterHardware:
     """Asks each cluster for its nodes once, however often a command plans its grid."""
@@ -99,7 +105,10 @@ def _keys_from(kind: str, text: str, groups: list[str]) -> Document:
 
 def _as_keys(hardware: Hardware) -> Document:
     return {
-        key: [table.model_dump(mode="json", exclude_defaults=True) for table in tables]
+        key: [
+            table.model_dump(mode="json", exclude_defaults=True, exclude=_LEFT_TO_SLURM)
+            for table in tables
+        ]
         for key, tables in (
             ("node_types", hardware.node_types),
             ("partitions", hardware.partitions),

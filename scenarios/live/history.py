@@ -101,6 +101,8 @@ class LiveHistory:
         history, clusters = recorder.history(end), sites.roster.clusters
         node_types = history.header.node_types
         node_types[:] = [kind for kind in node_types if kind[0] not in clusters]
+        details = history.header.node_details
+        details[:] = [kind for kind in details if kind.site not in clusters]
         if clusters:
             self.notices.append(
                 f"of {some(sites.names[site] for site in clusters)}, only this grid's use of CPUs "

@@ -8,6 +8,7 @@ import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.peers.records import FIELDS, NOBODY
+from peergrid.policies.resources import GPU_PARTS
 from peergrid.policies.timebase import NEVER
 from peergrid.scenarios.read.spec.fields import MAX_JOBS
 from peergrid.scenarios.read.spec.hardware import MAX_NODES
@@ -39,14 +40,24 @@ def _check_header(header: Header) -> None:
         raise ValueError("it has limits that cannot be")
     if not all(site in sites and count <= MAX_NODES for site, count, *_ in header.node_types):
         raise ValueError("it has nodes that cannot be")
+    details = header.node_details
+    if details and [kind.site for kind in details] != [site for site, *_ in header.node_types]:
+        raise ValueError("its lists of node types differ")
+    sizes = chain(
+        *([kind.threads, *kind.tallies, *(gpus for gpus, _ in kind.pools)] for kind in details)
+    )
+    if not all(1 <= size <= NEVER // GPU_PARTS for size in sizes):
+        raise ValueError("it has nodes that cannot be")
 
 
 def _check_nodes(header: Header, table: pl.LazyFrame) -> None:
     nodes = Counter[int]()
     for site, count, *_ in header.node_types:
         nodes[site] += count
-    kinds = [record.kind for record in (*r.TAKEN, r.NodeDown, r.NodeUp)]
-    named = table.filter(pl.col("kind").is_in(kinds)).group_by("peer")
+    kinds = [record.kind for record in (*r.TAKEN, r.PoolTaken, r.NodeDown, r.NodeUp)]
+    other = pl.col("other")
+    node = pl.when(kind=r.PoolTaken.kind).then(other % r.POOL_STEP).otherwise(other)
+    named = table.filter(pl.col("kind").is_in(kinds)).with_columns(other=node).group_by("peer")
     for site, least, most in named.agg(a=pl.min("other"), z=pl.max("other")).collect().rows():
         if least < 0 or most >= nodes[site]:
             raise ValueError("it has records of nodes that do not exist")

@@ -13,6 +13,7 @@ import polars as pl
 from peergrid.peers import records as r
 from peergrid.policies.machine import Machine
 from peergrid.policies.meter import KWH, Meter
+from peergrid.policies.resources import GPU_PARTS
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.setup.setup import Setup
@@ -73,7 +74,9 @@ def _uses(tables: Tables, history: History) -> pl.DataFrame:
     )
     taken = history.select(r.CpusTaken, node="node", node_cpus="amount")
     gpus = history.select(r.GpusTaken, node="node", node_gpus="amount")
-    taken = taken.join(gpus, [*ATTEMPT, "node"], "left").fill_null(0)
+    pools = history.pool_holdings().group_by(*ATTEMPT, "node").agg(pl.sum("parts"))
+    taken = taken.join(gpus, [*ATTEMPT, "node"], "left").join(pools, [*ATTEMPT, "node"], "left")
+    taken = taken.with_columns(node_gpus=pl.coalesce(pl.col("parts") / GPU_PARTS, "node_gpus", 0))
     taken = taken.with_columns(held=pl.sum("node_cpus").over(ATTEMPT))
     return tables.pieces.hstack(asked[tables.pieces["job"]]).join(taken, ATTEMPT, "left")
 
@@ -85,7 +88,8 @@ def _in_nodes(uses: pl.DataFrame | None, machine: Machine) -> pl.DataFrame:
         return pl.DataFrame(schema=spans | {"used": pl.Float64})
     cpus = pl.coalesce("part_cpus", "most")
     if cluster := machine.named_nodes:
-        group, size = pl.col("node"), [pl.lit(pl.Series(row)) for row in cluster.capacity[:2]]
+        sizes = np.array([(kind.cpus, kind.gpus) for kind in cluster.types])
+        group, size = pl.col("node"), [pl.lit(pl.Series(row)) for row in sizes[cluster.type_of].T]
         of_cpus = pl.col("node_cpus") * (cpus / pl.col("held")).clip(0, 1) / size[0].gather(group)
         of_gpus = pl.col("node_gpus") / size[1].gather(group).clip(1)
     else:

@@ -20,6 +20,17 @@ class StoredCap:
 
 
 @dataclass(frozen=True)
+class NodeDetails:
+    """What the audit needs of a node type besides its sizes."""
+
+    site: int
+    gpu_types: list[str]
+    pools: list[tuple[int, list[str]]]  # the GPUs in each, and the types that they answer to
+    threads: int = 1
+    tallies: list[int] = field(default_factory=list)  # the CPUs that each may count at once
+
+
+@dataclass(frozen=True)
 class Header:
     peers: list[str]
     slots: list[int]  # by site
@@ -32,3 +43,4 @@ class Header:
     # Where nodes are named: the site, and how many in a row have these CPUs, GPUs and memory.
     node_types: list[tuple[int, int, int, int, int]] = field(default_factory=list)
     caps: list[StoredCap] = field(default_factory=list)
+    node_details: list[NodeDetails] = field(default_factory=list)  # for each, but in old results

@@ -77,6 +77,7 @@ class History:
     eligible: pl.Series | None = field(default=None, repr=False)
     # By id, if the header has caps: the place of each there that the job is under, and its amount.
     claims: pl.Series | None = field(default=None, repr=False)
+    gpu_types: pl.Series | None = field(default=None, repr=False)  # by id, those that jobs name
 
     @property
     def records(self) -> pl.LazyFrame:
@@ -116,6 +117,25 @@ class History:
         on_record = pl.col("slots") * pl.col("cpus_per_slot")
         return rows.with_columns(pl.col("amount").fill_null(on_record))
 
+    def pool_holdings(self, of_tallies: bool = False) -> pl.DataFrame:
+        """The `parts` of a GPU that each attempt took of each `pool` of a `node`.
+
+        Or else the CPUs that it took of each tally, under the same names.
+        """
+        counts = [0] * len(self.header.peers)
+        for kind in self.header.node_details:
+            counts[kind.site] = max(counts[kind.site], len(kind.pools))
+        has_tallies = any(kind.tallies for kind in self.header.node_details)
+        first = pl.lit(pl.Series(counts)).gather("site") if has_tallies else pl.lit(r.POOL_STEP)
+        node, pool = pl.col("place") % r.POOL_STEP, pl.col("place") // r.POOL_STEP
+        # Without pools or tallies there is no need to read the records.
+        source = (
+            self if has_tallies or any(counts) else Chunk(range(0), pl.LazyFrame(schema=SCHEMA))
+        )
+        taken = source.select(r.PoolTaken, site="peer", place="place", parts="parts")
+        taken = taken.filter((pool >= first) == of_tallies)
+        return taken.select(*ATTEMPT, "parts", node=node, pool=pool - first * int(of_tallies))
+
     def disk_holdings(self) -> pl.DataFrame:
         # An award that is repeated after its attempt was dropped takes disk a second time.
         nth = pl.int_range(pl.len()).over(ATTEMPT).alias("nth")
@@ -133,7 +153,7 @@ class History:
         is_named = pl.col("kind").is_in([r.Accepted.kind, r.Concluded.kind])
         job = pl.when(is_named).then("job")
         of_jobs = {"name": self.job_names, "account": self.accounts, "eligible": self.eligible}
-        of_jobs["claims"] = self.claims
+        of_jobs |= {"claims": self.claims, "gpu_type": self.gpu_types}
         further = {
             column: job.map_batches(by_id.gather, by_id.dtype, is_elementwise=True)
             for column, by_id in of_jobs.items()
@@ -158,7 +178,7 @@ class History:
                 raise InputError(f"{path}: has format {stated['format']}: upgrade peergrid")
             header, table = msgspec.convert(stated, Header), pl.scan_parquet(path, glob=False)
             check_history(header, table)
-            texts = pl.col("name", "^account$").cast(pl.String)
+            texts = pl.col("name", "^(account|gpu_type)$").cast(pl.String)
             eligible = pl.col("^eligible$").cast(pl.Int64)
             claims = pl.col("^claims$").cast(CLAIMS)
             of_jobs = table.select("job", texts, eligible, claims)
@@ -173,7 +193,8 @@ class History:
         names = named.select(pl.coalesce("name", pl.format("#{}", "job")))
         records, chunk = table.select(FIELDS), chunk_of_record(header.jobs)
         stored = [records.filter(chunk == number) for number in range(chunk_count(header.jobs))]
-        further = (named.get_column(c, default=None) for c in ("account", "eligible", "claims"))
+        columns = "account", "eligible", "claims", "gpu_type"
+        further = (named.get_column(column, default=None) for column in columns)
         return cls(header, stored, names.to_series(), *further)
 
     @cached_property

@@ -22,6 +22,10 @@ def workload_table(setup: Setup) -> pl.LazyFrame:
     """A job table, in the order of jobs.csv."""
     jobs = setup.jobs
     stated = [column for column in jobs.columns if column in _AS_THEY_ARE and jobs[column].count()]
+    clusters = filter(None, (site.machine.cluster for site in setup.grid.sites))
+    is_all_given = any(p.gives_all_memory for cluster in clusters for p in cluster.partitions)
+    if is_all_given and not (jobs["memory"].max() or "omits_memory" in jobs.columns):
+        stated.remove("memory")  # zeros would say that the jobs asked for none
     requires = pl.col("requires").cast(pl.String).str.replace_all("\n", " ").replace("", None)
     eligible = []
     if "held" in jobs.columns:

@@ -6,34 +6,105 @@ from functools import partial
 import polars as pl
 
 from peergrid.peers import records as r
+from peergrid.policies.resources import GPU_PARTS
 from peergrid.policies.timebase import NEVER
 from .history import ATTEMPT, History
 
 _RESOURCES = dict(zip(("CPUs", "GPUs", "memory"), r.TAKEN, strict=True))
 _NODE = ["site", "node"]
+_NAMES = pl.List(pl.String)
 
 
 def _nodes(history: History) -> pl.DataFrame:
     columns = dict.fromkeys(["site", "count", *_RESOURCES], pl.Int64)
     types = pl.DataFrame(history.header.node_types, columns, orient="row")
-    nodes = types.with_columns(node=pl.int_ranges("count")).explode("node")
+    nodes = types.with_row_index("type").with_columns(node=pl.int_ranges("count")).explode("node")
     return nodes.with_columns(node=pl.int_range(pl.len()).over("site"))
+
+
+def _pools(history: History) -> pl.DataFrame:
+    """Each node's pools, with their `size` in parts of a GPU and the `types` that they are of."""
+    rows = [
+        (number, pool, gpus * GPU_PARTS, types)
+        for number, kind in enumerate(history.header.node_details)
+        for pool, (gpus, types) in enumerate(kind.pools)
+    ]
+    columns = {"type": pl.UInt32(), "pool": pl.Int64(), "size": pl.Int64(), "types": _NAMES}
+    pools = pl.DataFrame(rows, columns, orient="row")
+    return _nodes(history).join(pools, "type").select(*_NODE, "pool", "size", "types")
 
 
 def _holdings(stays: pl.DataFrame, history: History, record: type[r.Taken]) -> pl.DataFrame:
     return stays.join(history.select(record, node="node", amount="amount"), ATTEMPT)
 
 
-def _overfilled(resource: str, stays: pl.DataFrame, history: History) -> pl.DataFrame:
-    """The jobs whose start took a node past what it has. A node that does not exist has nothing."""
-    held = _holdings(stays, history, _RESOURCES[resource]).filter(pl.col("start") < pl.col("end"))
-    taken = held.select("job", *_NODE, time="start", change="amount")
-    freed = held.select("job", *_NODE, time="end", change=-pl.col("amount"))
-    # Each node's changes come to nothing, so one running sum serves for all nodes.
-    changes = pl.concat([freed, taken]).sort(*_NODE, "time", maintain_order=True)
+def _past_size(held: pl.DataFrame, sizes: pl.DataFrame, place: list[str]) -> pl.DataFrame:
+    """The jobs whose start took a place past its `size`. One that does not exist has nothing."""
+    held = held.filter(pl.col("start") < pl.col("end"))
+    taken = held.select("job", *place, time="start", change="amount")
+    freed = held.select("job", *place, time="end", change=-pl.col("amount"))
+    # Each place's changes come to nothing, so one running sum serves for all places.
+    changes = pl.concat([freed, taken]).sort(*place, "time", maintain_order=True)
     starts = changes.with_columns(total=pl.col("change").cum_sum()).filter(pl.col("change") > 0)
-    sized = starts.join(_nodes(history).select(*_NODE, resource), _NODE, "left")
-    return sized.filter(pl.col("total") > pl.col(resource).fill_null(0))
+    return starts.join(sizes, place, "left").filter(pl.col("total") > pl.col("size").fill_null(0))
+
+
+def _overfilled(resource: str, stays: pl.DataFrame, history: History) -> pl.DataFrame:
+    held = _holdings(stays, history, _RESOURCES[resource])
+    return _past_size(held, _nodes(history).select(*_NODE, size=resource), _NODE)
+
+
+def _in_overfilled_pools(stays: pl.DataFrame, history: History) -> pl.DataFrame:
+    """A whole GPU fills its pool if it can be shared, so this also finds one that was shared."""
+    held = stays.join(history.pool_holdings().rename({"parts": "amount"}), ATTEMPT)
+    return _past_size(held, _pools(history), [*_NODE, "pool"]) if len(held) else held
+
+
+def _in_overfilled_tallies(stays: pl.DataFrame, history: History) -> pl.DataFrame:
+    kinds = enumerate(history.header.node_details)
+    rows = [(number, *tally) for number, kind in kinds for tally in enumerate(kind.tallies)]
+    if not rows:
+        return stays.clear()
+    columns = {"type": pl.UInt32(), "pool": pl.Int64(), "size": pl.Int64()}
+    sizes = _nodes(history).join(pl.DataFrame(rows, columns, orient="row"), "type")
+    held = stays.join(history.pool_holdings(of_tallies=True).rename({"parts": "amount"}), ATTEMPT)
+    return _past_size(held, sizes, [*_NODE, "pool"])
+
+
+def _without_pools(stays: pl.DataFrame, history: History) -> pl.DataFrame:
+    """Where nodes have pools, a job's whole GPUs must each be on record in one, and be whole."""
+    if not any(kind.pools for kind in history.header.node_details):
+        return stays.clear()
+    whole = (
+        history.pool_holdings()
+        .group_by(*ATTEMPT, "node")
+        .agg(in_pools=(pl.col("parts") // GPU_PARTS).sum())
+    )
+    held = _holdings(stays, history, r.GpusTaken).join(_pools(history), _NODE, "semi")
+    held = held.join(whole, [*ATTEMPT, "node"], "left")
+    return held.filter(pl.col("in_pools").fill_null(0) < pl.col("amount"))
+
+
+def _with_wrong_gpus(stays: pl.DataFrame, history: History) -> pl.DataFrame:
+    if history.gpu_types is None or not (details := history.header.node_details):
+        return stays.clear()
+    stays = stays.with_columns(wanted=history.gpu_types.gather(stays["job"])).drop_nulls("wanted")
+    types = pl.Series([kind.gpu_types for kind in details], dtype=_NAMES)
+    nodes = _nodes(history).select(*_NODE, types=pl.lit(types).gather("type"))
+    by_node = _holdings(stays, history, r.GpusTaken).join(nodes, _NODE)
+    by_pool = stays.join(history.pool_holdings(), ATTEMPT).join(_pools(history), [*_NODE, "pool"])
+    got = pl.concat(table.select("job", "wanted", "types") for table in (by_node, by_pool))
+    wanted = pl.col("wanted").str.split(",").list.eval(pl.element().str.strip_chars())
+    return got.filter(wanted.list.set_intersection("types").list.len() == 0)
+
+
+def _with_part_of_a_core(stays: pl.DataFrame, history: History) -> pl.DataFrame:
+    threads = pl.Series([kind.threads for kind in history.header.node_details], dtype=pl.Int64)
+    if not (threads > 1).any():
+        return stays.clear()
+    nodes = _nodes(history).select(*_NODE, threads=pl.lit(threads).gather("type"))
+    held = _holdings(stays, history, r.CpusTaken).join(nodes, _NODE)
+    return held.filter(pl.col("amount") % pl.col("threads") > 0)
 
 
 def _without_nodes(stays: pl.DataFrame, history: History) -> pl.DataFrame:
@@ -57,6 +128,11 @@ def _on_a_failed_node(stays: pl.DataFrame, history: History) -> pl.DataFrame:
 
 NODE_RULES: dict[str, Callable[[pl.DataFrame, History], pl.DataFrame]] = {
     **{f"took more {name} than a node has": partial(_overfilled, name) for name in _RESOURCES},
+    "took more of a GPU, or of a node's GPUs of one type, than there is": _in_overfilled_pools,
+    "oversubscribed a node further than its partition may": _in_overfilled_tallies,
+    "its GPUs on record do not say which they were": _without_pools,
+    "got a GPU of another type than it named": _with_wrong_gpus,
+    "took only some threads of a core": _with_part_of_a_core,
     "its nodes on record do not add up to its CPUs": _without_nodes,
     "running on a node that was down": _on_a_failed_node,
 }

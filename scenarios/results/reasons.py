@@ -14,9 +14,14 @@ from peergrid.scenarios.setup.setup import Setup
 from .caps import jobs_with_ids, told
 from .history import History
 
-_GPUS = pl.concat_str("gpus", "^gpu_type$", pl.lit("GPUs"), separator=" ", ignore_nulls=True)
+_COUNT = pl.col("gpus").round(6).cast(pl.String).str.strip_suffix(".0")
+_GPUS = pl.concat_str(_COUNT, "^gpu_type$", pl.lit("GPUs"), separator=" ", ignore_nulls=True)
 _OF_NODES = {
     "gpus": (pl.col("gpus") > 0, _GPUS),
+    **{
+        column: (pl.col(column) > 0, pl.format(text, pl.col(column).cast(pl.Int64)))
+        for column, text in (("gpu_shards", "at home {} shards"), ("mps", "at home {} of MPS"))
+    },
     "nodes": (pl.col("nodes") > 0, pl.format("an even share on each of {} nodes", "nodes")),
     "features": (pl.col("features") != "", pl.format("the features {}", "features")),
     "partition": (pl.col("partition") != "", pl.format("at home the partition {}", "partition")),

@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 
 from peergrid.peers.records import FIELDS, Concluded, DeadlineSet
+from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.setup.setup import Setup
 from .caps import claims_of
-from .header import Header
+from .header import Header, NodeDetails
 from .history import SCHEMA, History, chunk_count, chunk_of_record
 from .holdings import promises_of
 from .holds import eligible_times, has_holds
@@ -45,8 +46,17 @@ class Recorder:
         jobs, accounts = len(setup.jobs), None
         header = Header(grid.names, slots, jobs, grid.settings.max_replans, end, layers, promises)
         for cluster in filter(None, (site.machine.named_nodes for site in grid.sites)):
-            sizes = ((kind.count, kind.cpus, kind.gpus, kind.memory) for kind in cluster.types)
+            kinds = zip(cluster.types, cluster.slots_by_type, strict=True)
+            sizes = ((kind.count, cpus, kind.gpus, kind.memory) for kind, cpus in kinds)
             header.node_types.extend((cluster.site, *size) for size in sizes)
+            for kind, own, tallies in zip(
+                cluster.types, cluster.pools, cluster.tallies, strict=True
+            ):
+                pools = [(pool.count, list(pool.types)) for pool in own]
+                details = NodeDetails(
+                    cluster.site, list(kind.gpu_types), pools, kind.threads, tallies
+                )
+                header.node_details.append(details)
         if promises:
             accounts = setup.jobs.get_column("account", default=pl.repeat("", jobs, eager=True))
         counts = (pl.col("time") <= end) & (pl.col("kind") != DeadlineSet.kind)
@@ -56,6 +66,11 @@ class Recorder:
         caps, claims = claims_of(setup, history)
         if caps:
             history = replace(history, header=replace(header, caps=caps), claims=claims)
+        if header.node_types and "gpu_type" in setup.jobs.columns:
+            # The components of a heterogeneous job may each name another type.
+            is_one = column_or("components", None).is_null()
+            named = setup.jobs.select(pl.when(is_one, column_or("gpus", 0) > 0).then("gpu_type"))
+            history = replace(history, gpu_types=named.to_series())
         if not has_holds(setup.jobs):
             return history
         outcomes = history.select(Concluded, time="time", state="state")

@@ -10,6 +10,7 @@ import polars as pl
 from peergrid.peers import records as r
 from peergrid.peers.grid import Grid
 from peergrid.peers.records import LOSSES, RESULTS, TAKEN_UP, Ending, State
+from peergrid.policies.resources import GPU_PARTS
 from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.setup.setup import Setup
@@ -53,6 +54,8 @@ class Tables:
         jobs = setup.jobs.hstack(pl.concat(fates))
         if history.eligible is not None:
             jobs = as_run(jobs, history.eligible)
+        if {"gpu_shards", "mps"} & set(jobs.columns):
+            jobs = _with_gpus_as_held(jobs, history)
         kept = history.select(r.Checkpointed, home="peer", site="runner", kept="kept")
         speeds = pl.lit(pl.Series([site.machine.speed for site in setup.plan.grid.sites]))
         there = speeds.gather("site") * node_speeds(kept, history, grid)
@@ -98,6 +101,14 @@ class Tables:
             return rows
         per_cpu = (self.jobs["gpus"] / self.jobs["cpus"]).fill_null(0)
         return rows.with_columns(gpu_work=pl.col("work") * per_cpu.gather(rows["job"]))
+
+
+def _with_gpus_as_held(jobs: pl.DataFrame, history: History) -> pl.DataFrame:
+    """How much of a GPU a job's shards are depends on the GPU that its last attempt got."""
+    attempts = history.pool_holdings().group_by(ATTEMPT).agg(pl.sum("parts"))
+    last = attempts.sort("attempt").unique("job", keep="last")
+    gpus = (last["parts"] / GPU_PARTS).round(6)
+    return jobs.with_columns(jobs["gpus"].clone().scatter(last["job"], gpus))
 
 
 def _fates_and_stays(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:

@@ -3,11 +3,11 @@
 A fault in the scenario raises ValueError, with the key and the cause.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from peergrid.peers.grid import SiteSpec
-from peergrid.policies.nodes.cluster import UNLIMITED, Cluster, NodeType, Partition
+from peergrid.policies.nodes.cluster import UNLIMITED, Cluster, GpuGroup, NodeType, Partition
 from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios.errors import unknown
 from peergrid.scenarios.read.hardware.hardware import Hardware
@@ -60,32 +60,49 @@ def nodes_named(text: str, cluster: Cluster | None, names: Sequence[str]) -> tup
     return tuple(sorted({node for name in wanted for node in numbers[name]}))
 
 
-def pooled_cluster(sites: Sequence[SiteSpec]) -> Cluster:
+def pooled_cluster(sites: Sequence[SiteSpec], shares_gpus: bool) -> Cluster:
     """For `ideal`: one great node for each kind that jobs can tell apart by GPUs or features."""
-    cpus, gpus = Counter[tuple[_Names, _Names]](), Counter[tuple[_Names, _Names]]()
+    cpus = Counter[tuple[_Names, _Names]]()
+    gpus = defaultdict[tuple[_Names, _Names], Counter[_Names]](Counter)
     for machine in (site.machine for site in sites if site.machine.nodes):
         plain = NodeType("", 1, machine.cpus, features=machine.features())
         for kind in machine.cluster.types if machine.cluster else (plain,):
-            cpus[kind.gpu_types, kind.features] += kind.count * kind.cpus
-            gpus[kind.gpu_types, kind.features] += kind.count * kind.gpus
-    types = tuple(NodeType("", 1, cpus[key], UNLIMITED, gpus[key], *key) for key in cpus)
-    return Cluster(0, types, (Partition("", tuple(range(len(types)))),))
+            cpus[key := (kind.gpu_types, kind.features)] += kind.count * kind.cpus
+            for group in kind.gpu_groups:
+                gpus[key][group.types] += kind.count * group.count
+    types = tuple(
+        NodeType(
+            "",
+            1,
+            cpus[key],
+            UNLIMITED,
+            gpus[key].total(),
+            *key,
+            gpu_groups=tuple(GpuGroup(count, names) for names, count in gpus[key].items()),
+        )
+        for key in cpus
+    )
+    return Cluster(0, types, (Partition("", tuple(range(len(types)))),), shares_gpus=shares_gpus)
 
 
 def _node_type(kind: NodeTypeTable, site: SiteTable) -> NodeType:
     memory = site.memory_per_node if kind.memory is None else kind.memory
     everywhere = (name for name, value in site.attributes.items() if value == "true")
+    gpus, groups = kind.gpu_count, kind.gpu_groups
     return NodeType(
         kind.name,
         kind.count,
         kind.cpus,
         UNLIMITED if memory is None else round(memory),
-        kind.gpus,
-        tuple(map(str.strip, kind.gpu_type.lower().split(","))) if kind.gpu_type else (),
+        gpus,
+        tuple(dict.fromkeys(name for group in groups for name in group.types)),
         tuple(sorted({*kind.features, *everywhere})),
         kind.speed,
-        kind.gpus if kind.weight is None else kind.weight,  # so jobs without GPUs leave them free
+        gpus if kind.weight is None else kind.weight,  # so jobs without GPUs leave them free
         kind.pooled,
+        groups,
+        kind.threads or 1,
+        kind.sockets or 1,
     )
 
 
@@ -109,7 +126,11 @@ def _partition(table: PartitionTable, numbers: dict[str, int]) -> Partition:
     names = numbers if table.node_types is None else table.node_types
     for name in (name for name in names if name not in numbers):
         raise ValueError(f"partitions.{table.name}: {unknown('node type', name, numbers)}")
-    keys |= {key: round(keys[key]) for key in ("memory_per_cpu", "memory_per_node") if key in keys}
+    if table.memory_per_node == "all":
+        keys |= {"gives_all_memory": True, "memory_per_node": None}
+    keys |= {
+        k: round(size) for k, size in keys.items() if k.startswith("memory") and size is not None
+    }
     keys["max_time"] = table.max_time and from_seconds(table.max_time)
     return Partition(types=tuple(sorted({numbers[name] for name in names})), **keys)
 

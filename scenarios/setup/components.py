@@ -4,7 +4,10 @@ from collections import Counter
 
 import polars as pl
 
-ASKED = ("cpus", "memory", "gpus", "gpu_type", "nodes", "exclusive", "partition", "features")
+ASKED = (
+    *("cpus", "memory", "gpus", "gpu_type", "nodes", "exclusive", "partition", "features"),
+    *("gpu_share", "gpu_shards", "mps", "all_memory", "omits_memory"),
+)
 _SUMMED = ("cpus", "memory", "gpus", "nodes")
 _LONGEST = ("runtime", "estimate", "overrun", "eligible")
 

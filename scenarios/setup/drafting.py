@@ -67,10 +67,19 @@ def _array(key: str, tables: Sequence[Table]) -> list[str]:
 def inline_toml(value: Any) -> str:
     """tomli_w would spread each table and list over many lines."""
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {inline_toml(own)}" for key, own in value.items()) + " }"
+        return (
+            "{ "
+            + ", ".join(f"{_key(key)} = {inline_toml(own)}" for key, own in value.items())
+            + " }"
+        )
     if isinstance(value, list):
         return f"[{', '.join(map(inline_toml, value))}]"
     return tomli_w.dumps({"key": value}).removeprefix("key = ").rstrip("\n")
+
+
+def _key(key: str) -> str:
+    """In quotes if it needs them, as a type of GPU such as 1g.10gb does."""
+    return tomli_w.dumps({key: 0}).removesuffix(" = 0\n")
 
 
 def _size(size: float) -> str:

@@ -20,9 +20,12 @@ _SIZES = ("memory", "disk", "input", "output")
 _DEFAULTS = (
     *(*_SIZES, *LABELS, "vo", "group"),
     *("requirements", "rank", "not_before", "min_cpus", "max_cpus"),
-    *("gpus", "gpu_type", "partition", "features", "exclusive"),
+    *("gpus", "gpu_shards", "gpu_type", "partition", "features", "exclusive"),
 )
-_OF_NODES = ("gpu_type", "exclusive", "partition", "features", "components")
+_OF_NODES = (
+    *("gpu_type", "exclusive", "partition", "features", "components"),
+    *("gpu_shards", "mps", "tasks", "all_memory", "omits_memory"),
+)
 _ALWAYS = {key: SCHEMA[key] for key in ("id", "submit", "runtime", "estimate", "cpus")} | {
     "number": pl.UInt32()
 }
@@ -74,6 +77,8 @@ def job_table(sites: Sequence[ExpandedSite], workload: WorkloadTable) -> pl.Data
     columns |= {
         c: pl.col(c).ceil().cast(pl.Int64) for c in ("gpus", "nodes") if c in stated.columns
     }
+    if "gpu_share" in stated.columns:
+        columns |= {"gpus": pl.col("gpus").cast(pl.Float64), "gpu_share": pl.col("gpu_share")}
     columns |= {c: microseconds(c) for c in ("held", "overrun") if c in stated.columns}
     if "node_list" in stated.columns:
         columns["was_placed"] = pl.col("node_list").is_not_null()
@@ -148,10 +153,12 @@ def runtimes(jobs: pl.DataFrame) -> "array[int]":
     return array("q", jobs["runtime"].to_numpy().tobytes())
 
 
-def with_defaults(site: ExpandedSite, jobs: pl.DataFrame) -> pl.DataFrame:
+def with_defaults(
+    site: ExpandedSite, jobs: pl.DataFrame, keys: Sequence[str] = _DEFAULTS
+) -> pl.DataFrame:
     source = site.source
     assert source
-    defaults: dict[str, float | str | None] = {key: getattr(source, key) for key in _DEFAULTS}
+    defaults: dict[str, float | str | None] = {key: getattr(source, key) for key in keys}
     defaults["requires"] = "\n".join(sorted(f"{k}={v}" for k, v in source.requires.items())) or None
     for column, value in defaults.items():
         if value is not None:

@@ -9,10 +9,12 @@ from msgspec import structs
 
 from peergrid.peers.grid import Grid
 from peergrid.policies.nodes.fit import fits_of
-from peergrid.policies.resources import Attributes, Request
+from peergrid.policies.resources import GPU_PARTS, Attributes, Request
 from .components import components_without
 
 FIELDS = Request.__struct_fields__[3:]  # in their order
+# By the column of jobs that each comes from.
+_COLUMNS = {"gpu_share" if field == "gpu_parts" else field: field for field in FIELDS}
 _BLANK = Request(1)
 
 
@@ -24,6 +26,11 @@ def attributes(requires: str) -> Attributes:
 def request_of(row: dict[str, Any]) -> Request:
     """From some columns of a job."""
     given = {key: value for key, value in row.items() if value}
+    if share := given.pop("gpu_share", None):
+        # The tiny addition keeps a float's error from costing a part.
+        given["gpu_parts"] = max(int(share * GPU_PARTS + 1e-3), 1)
+        gpus = given["gpus"] = max(round(given["gpus"] / share), 1)
+        given |= {key: -(-given[key] // gpus) for key in ("gpu_shards", "mps") if key in given}
     given |= {key: int(value) for key, value in given.items() if isinstance(value, float)}
     given["requires"] = attributes(given.get("requires", ""))
     lines = given.get("components", "").splitlines()
@@ -33,10 +40,10 @@ def request_of(row: dict[str, Any]) -> Request:
 
 def kinds_of(jobs: pl.DataFrame) -> tuple[pl.Series, list[list[Any]]]:
     """Each job's kind; and for each of the FIELDS that is needed, its value by kind."""
-    stated = [field for field in FIELDS if field in jobs.columns]
+    stated = [column for column in _COLUMNS if column in jobs.columns]
     kinds = jobs.select(stated).unique(maintain_order=True)
     requests = list(map(request_of, kinds.iter_rows(named=True)))
-    needed = FIELDS[: FIELDS.index(stated[-1]) + 1]
+    needed = FIELDS[: FIELDS.index(_COLUMNS[stated[-1]]) + 1]
     numbers = pl.zeros(1, pl.Int8, eager=True)
     if len(kinds) > 1:
         numbered = kinds.with_row_index("kind")
@@ -51,7 +58,7 @@ def with_uneven_jobs_loosened(
     """A log does not say how a job was spread. If it cannot have been evenly, any way will do."""
     if not {"nodes", "was_placed"} <= set(jobs.columns):
         return jobs
-    asked = [column for column in ("cpus", "memory", *FIELDS) if column in jobs.columns]
+    asked = [column for column in ("cpus", "memory", *_COLUMNS) if column in jobs.columns]
     kinds = jobs.filter(pl.col("nodes") > 1, "was_placed").select("home", *asked).unique()
 
     def is_uneven(home: int, **row: Any) -> bool:

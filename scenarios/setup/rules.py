@@ -71,6 +71,8 @@ def _site_spec(
     faults = (fault for fault in scenario.fault if fault.node_names)
     if cluster and (any(faults) or any(one["node_names"] for one in keys["reservations"])):
         cluster = structs.replace(cluster, singles_out_nodes=True)
+    if cluster and "gpu_share" in stated:
+        cluster = structs.replace(cluster, shares_gpus=True)
     if table.partition_map and not cluster:
         raise ValueError("partition_map: the site has no partitions to map to")
     machine = Machine(
@@ -157,7 +159,7 @@ def _reservation(
     nodes = tuple(node for node in wanted if node not in taken)[:count]
     if len(nodes) < count:
         raise ValueError("scheduler: its reservations want the same nodes at some time")
-    return Reservation(name, window, sum(cluster.cpus_by_node[node] for node in nodes), nodes)
+    return Reservation(name, window, sum(cluster.slots_by_node[node] for node in nodes), nodes)
 
 
 def _contradiction(rules: Rules, machine: Machine) -> str | None:

@@ -225,10 +225,10 @@ def _ideal_plan(grid: Grid, jobs: pl.DataFrame, terms: list[Terms | None]) -> Pl
     fastest = max((machine.top_speed for machine in machines if machine.nodes), default=1.0)
     cpus = sum(machine.cpus for machine in machines)
     pooled = SiteSpec("ideal", Machine(cpus), Rules())
-    placing = "nodes", "exclusive", "partition", "memory"
-    jobs = jobs.drop(placing[:3], strict=False).with_columns(components_without(*placing))
+    placing = "nodes", "exclusive", "partition", "gpu_shards", "mps"
+    jobs = jobs.drop(placing, strict=False).with_columns(components_without(*placing, "memory"))
     if cpus and {"gpus", "features"} & set(jobs.columns):
-        cluster = pooled_cluster(grid.sites)
+        cluster = pooled_cluster(grid.sites, "gpu_share" in jobs.columns)
         machine = Machine(len(cluster.types), whole_nodes=False, cluster=cluster)
         pooled = SiteSpec("ideal", machine, Rules())
     ratio = pl.Series([machine.speed / fastest for machine in machines]).gather(jobs["home"])

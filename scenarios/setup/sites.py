@@ -1,7 +1,7 @@
 """The actual sites of a scenario, once `count` and `split` are expanded, each with its jobs."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,7 +22,10 @@ from peergrid.scenarios.units import SECONDS
 from .clock import align_of, put_on_one_clock
 from .components import with_components_merged
 from .expanded import ExpandedSite, Intake
+from .jobs import with_defaults
 from .overruns import with_overruns
+from .partition_needs import with_memory_rules, with_tasks
+from .shared_gpus import with_gpu_shares
 from .sizes import size_sites
 from .spans import mark_measured, within_span
 
@@ -67,7 +70,7 @@ def expand_sites(
     for site in sites:
         if is_live:  # its time zero is a real midnight, whatever a log says
             site.time_of_week = None
-        site.jobs = _jobs_of(site, scenario, intake)
+        site.jobs = _jobs_of(site, sites, scenario, intake)
     mark_measured(sites, scenario, intake)
     intake.notices = list(dict.fromkeys(intake.notices))
     return sites
@@ -130,7 +133,9 @@ def _merge_described_parts(sites: list[ExpandedSite]) -> list[ExpandedSite]:
     ]
 
 
-def _jobs_of(site: ExpandedSite, scenario: Scenario, intake: Intake) -> pl.DataFrame | None:
+def _jobs_of(
+    site: ExpandedSite, sites: Sequence[ExpandedSite], scenario: Scenario, intake: Intake
+) -> pl.DataFrame | None:
     workload, source, jobs = scenario.workload, site.source, site.jobs
     key = f"site.{site.table.name}.workload"
     rng = np.random.default_rng(digest(scenario.seed, site.name, "workload"))
@@ -149,6 +154,9 @@ def _jobs_of(site: ExpandedSite, scenario: Scenario, intake: Intake) -> pl.DataF
             raise InputError(f"{scenario.source}: {key}: {error}") from None
     if jobs is None:
         return None
+    jobs = with_defaults(site, jobs, ("gpus", "gpu_shards", "memory"))
+    jobs = with_gpu_shares(site, jobs, sites, intake.notices)
+    jobs = with_tasks(with_memory_rules(site, jobs, sites, intake.notices), sites)
     if "component_of" in jobs.columns:
         jobs = with_components_merged(jobs, intake.repaired)
     if isinstance(source, Model) and source.vos and len(jobs):

@@ -12,13 +12,16 @@ from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.read.hardware.hardware import Hardware
 from peergrid.scenarios.read.spec.hardware import MAX_NODES, NodeTypeTable
 from peergrid.scenarios.read.spec.schema import Scenario
-from peergrid.scenarios.read.workloads.log import peak_cpus
+from peergrid.scenarios.read.workloads.log import GPU_COUNTS, peak_cpus
 from peergrid.scenarios.read.workloads.recorded_use import MARGIN, contradiction, use_of_cpus
 from .expanded import ExpandedSite
 from .jobs import with_defaults
 from .scheduler_keys import scheduler_keys
 
-_NODE_COLUMNS = ("gpus", "gpu_type", "features", "nodes", "exclusive", "partition")
+_NODE_COLUMNS = (
+    *("gpus", "gpu_share", "gpu_shards", "mps", "gpu_type"),
+    *("features", "nodes", "exclusive", "all_memory", "partition"),
+)
 
 
 def size_sites(
@@ -34,6 +37,8 @@ def size_sites(
             notices.append(_only_live(site, scenario))
         site.cpus_per_node = table.cpus_per_node
         site.hardware = _stated(site, read)
+        if is_live and site.hardware and not table.batch_system:
+            _check_live_gpus(site, site.hardware, scenario)
         if site.jobs is not None:
             site.jobs = with_defaults(site, site.jobs)
         may_be_typed = site.hardware or table.nodes is None or table.partitions or asks_by_node
@@ -54,7 +59,8 @@ def size_sites(
                 "count of CPUs, and its log's nodes, GPUs and partitions are left out"
             )
             if "only_gpus" in site.jobs.columns:  # their GPUs are all that tells of their size
-                cpus = pl.when("only_gpus").then("gpus").otherwise("cpus")
+                gpus = pl.coalesce("^gpus$", "cpus").ceil()
+                cpus = pl.when("only_gpus").then(gpus).otherwise("cpus")
                 site.jobs = site.jobs.with_columns(cpus=cpus)
             site.hardware, site.jobs = None, site.jobs.drop(_NODE_COLUMNS, strict=False)
         if not site.hardware:
@@ -87,6 +93,15 @@ def _only_live(site: ExpandedSite, scenario: Scenario) -> str:
             "nodes. To simulate it, give it nodes, node_types or hardware"
         )
     return f"{site.name} is simulated with its own scheduler, and without its cluster's other jobs"
+
+
+def _check_live_gpus(site: ExpandedSite, hardware: Hardware, scenario: Scenario) -> None:
+    """Such a site gives a job any of its GPUs, so a job could get another type than it named."""
+    if any(len(kind.gpus_by_type) > 1 for kind in hardware.node_types):
+        raise InputError(
+            f"{scenario.source}: site.{site.table.name}: a live site that runs jobs itself cannot "
+            "tell its GPUs apart: make a site for each type"
+        )
 
 
 def _read(paths: tuple[Path, ...]) -> Hardware:
@@ -184,5 +199,6 @@ def _left_out(site: ExpandedSite) -> Iterator[str]:
         return
     if "nodes" in jobs.columns and (jobs["nodes"] != jobs["cpus"]).any():
         yield f"{site.name} is a count of CPUs, so its jobs' numbers of nodes are not heeded"
-    if "gpus" in jobs.columns and (wanting := (jobs["gpus"] > 0).sum()):
+    counts = GPU_COUNTS & set(jobs.columns)
+    if counts and (wanting := len(jobs.filter(pl.any_horizontal(pl.col(counts) > 0)))):
         yield f"{site.name} has no GPUs, and {wanting:,} of its jobs need some: give it node_types"

@@ -8,6 +8,7 @@ import polars as pl
 from peergrid.peers import records as r
 from peergrid.peers.records import FIELDS, Cause, Ending, State
 from peergrid.policies.job import MONEY
+from peergrid.policies.resources import GPU_PARTS
 from peergrid.policies.timebase import FULL_RATE, NEVER, SECOND
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.results.allocations import stays_of
@@ -63,6 +64,7 @@ def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
         .filter(pl.col("time").is_between("first", "last"))
     )
     told = pl.concat([own, faults.select(own.columns)]).sort("time", "peer", "index")
+    shared = history.pool_holdings().filter(pl.col("parts") % GPU_PARTS > 0, job=job)
     bids: list[str] = []
     awarded: dict[int, int] = {}  # the time, by attempt
     names = history.header.peers
@@ -93,6 +95,9 @@ def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
             yield from ((when, peer, line) for line in _over_limits(history, job))
         if line := _line(record, peer, names):
             yield when, peer, line
+        if isinstance(record, r.Started):
+            for parts in shared.filter(attempt=record.attempt)["parts"]:
+                yield when, peer, f"gave it {parts / GPU_PARTS:.3g} of a GPU, which jobs may share"
 
 
 def _at_limits(history: History, job: int, site: int, since: int, until: int) -> Iterator[str]:

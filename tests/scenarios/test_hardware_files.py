@@ -256,14 +256,13 @@ def test_a_node_with_no_stated_memory_has_no_limit(read):
         ("gpu:2", 2, None),
         ("gpu:k80", 1, "k80"),
         ("gpu:2080:4,mps:400,disk:no_consume:4G", 4, "2080"),
-        ("gpu:v100:2,gpu:A100:1", 3, "a100,v100"),
+        ("gpu:v100:2,gpu:A100:1", {"v100": 2, "a100": 1}, None),
     ],
 )
 def test_gpus(read, gres, gpus, gpu_type):
     hardware = read(f"NodeName=n Gres={gres}")
     assert (hardware.node_types[0].gpus, hardware.node_types[0].gpu_type) == (gpus, gpu_type)
-    assert ("several types" in said(hardware)) == (gpus == 3)
-    assert ("Gres=mps, Gres=disk" in said(hardware)) == (gpus == 4)
+    assert ("partitions: Gres=disk" in said(hardware)) == (gpus == 4)
 
 
 def test_gres_conf_supplies_what_is_left_out(read):
@@ -410,11 +409,11 @@ def test_only_settings_that_bear_on_scheduling_are_said_to_be_ignored(read):
         "SelectType=select/cons_tres\nTopologyPlugin=topology/none\nPreemptType=preempt/qos\n"
         "SchedulerParameters=bf_window=60,bf_max_job_part=5\n"
         "NodeName=n RealMemory=9 NodeAddr=n-ib CPU=4\n"
-        "PartitionName=p Nodes=n AllowGroups=ALL QOS=short OverSubscribe=FORCE:2 State=DOWN"
+        "PartitionName=p Nodes=n AllowGroups=ALL QOS=short OverSubscribe=YES:2 State=DOWN"
     ).notices
     assert [notice.split(": ")[-1] for notice in notices] == [
         "bf_max_job_part, License/x in PriorityWeightTRES, PreemptType=preempt/qos",
-        "CPU, a partition's State=DOWN, OverSubscribe=FORCE:2",
+        "CPU, a partition's State=DOWN, OverSubscribe=YES:2 (no job is taken to ask to share)",
     ]
 
 

@@ -129,7 +129,8 @@ def test_nodes_get_the_features_and_gpus_that_their_jobs_show():
         job(1, "c", gpus=1, gpu_type="t4"),
     )
     assert by_host(hardware, "features") == {"a": ["ib", "old"], "b": [], "c": []}
-    assert by_host(hardware, "gpu_type") == {"a": None, "b": "a100", "c": "t4,v100"}
+    assert by_host(hardware, "gpu_type") == {"a": None, "b": "a100", "c": None}
+    assert by_host(hardware, "gpus") == {"a": 0, "b": 1, "c": {"t4": 1, "v100": 1}}
 
 
 def test_like_nodes_in_the_same_partitions_form_a_type():

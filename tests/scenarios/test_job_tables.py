@@ -101,12 +101,12 @@ def test_resources_come_out_in_one_form(read):
         pytest.param(
             "name,cpu_milli,memory_mib,num_gpu,gpu_milli,pod_phase,creation_time,deletion_time,"
             "scheduled_time\np,3152,1024,1,220,Running,10,670,70",
-            RAN | {"submit": 10, "cpus": 4, "gpus": 1, "memory": 2**30},
+            RAN | {"submit": 10, "cpus": 4, "gpus": 0.22, "memory": 2**30},
             id="Alibaba's pods",
         ),
         pytest.param(
             "job_id,submit_time,duration,num_cpu,num_gpu,gpu_type\n7,10,600,6.0,0.25,T4",
-            {"submit": 10, "runtime": 600, "cpus": 6, "gpus": 1, "gpu_type": "t4"},
+            {"submit": 10, "runtime": 600, "cpus": 6, "gpus": 0.25, "gpu_type": "t4"},
             id="a shared GPU",
         ),
         pytest.param(

@@ -13,9 +13,9 @@ def describe(
     hardware: Hardware, name: str, how: str, has_lists: bool, remarks: list[str]
 ) -> list[str]:
     types = hardware.node_types
-    shapes = defaultdict[tuple[int, int, str | None], list[NodeTypeTable]](list)
+    shapes = defaultdict[tuple[object, ...], list[NodeTypeTable]](list)
     for table in types:
-        shapes[table.cpus, table.gpus, table.gpu_type].append(table)
+        shapes[table.cpus, *table.gpus_by_type.items()].append(table)
     # Nodes with GPUs are few, but they are what a reader looks for.
     ranked = sorted(shapes.values(), key=lambda like: -_nodes(like))
     shown = [like for like in ranked if like[0].gpus][: _SHOWN // 2]
@@ -24,7 +24,7 @@ def describe(
     if others := _nodes(types) - sum(map(_nodes, shown)):
         kinds.append(f"{others:,} of other sizes")
     totals = _counted(sum(table.count * table.cpus for table in types), "CPU")
-    if gpus := sum(table.count * table.gpus for table in types):
+    if gpus := sum(table.count * table.gpu_count for table in types):
         totals += f" and {_counted(gpus, 'GPU')}"
     notices = [
         f"{name} gets {_counted(_nodes(types), 'node')} with {totals}, from {how}: "
@@ -62,8 +62,9 @@ def _partitions(hardware: Hardware) -> str:
 def _shape(like: Sequence[NodeTypeTable]) -> str:
     first = like[0]
     parts = [_counted(first.cpus, "CPU")]
-    if first.gpus:
-        parts.append(_counted(first.gpus, f"{first.gpu_type} GPU" if first.gpu_type else "GPU"))
+    parts += [_counted(n, f"{name} GPU".strip()) for name, n in first.gpus_by_type.items()]
+    if shards := max(sum(g.count * g.shards for g in table.gpu_groups) for table in like):
+        parts.append("up to " * (len(like) > 1) + _counted(shards, "shard"))
     if memories := {table.memory for table in like if table.memory}:
         most = f"{max(memories) / 2**30:,.4g} GiB"
         parts.append(most if len(memories) == 1 else f"up to {most}")

@@ -8,8 +8,13 @@ import polars as pl
 from peergrid.scenarios.read.spec.hardware import NodeTypeTable
 from .hardware import Hardware
 
-NEEDS = ("partition", "gpu_type", "features", "nodes", "cpus", "memory", "gpus", "may_spread")
+NEEDS = (
+    *("partition", "gpu_type", "gpu_shards", "features"),
+    *("nodes", "cpus", "memory", "gpus", "may_spread"),
+)
 PerNode = tuple[int, int, int]  # of CPUs, memory and GPUs
+_Sizes = tuple[int, float | None, int]  # of a node, likewise, with only the GPUs that suit a run
+_Suited = tuple[int, _Sizes]  # and how many such nodes there are
 
 
 def without_room(runs: pl.DataFrame, hardware: Hardware) -> pl.DataFrame:
@@ -19,10 +24,10 @@ def without_room(runs: pl.DataFrame, hardware: Hardware) -> pl.DataFrame:
     needs = runs.select(NEEDS).unique()
     lacks_room = [
         not any(
-            _fits(_suited(members.get(name, []), gpu_type, features), *amounts)
+            _fits(_suited(members.get(name, []), gpu_type, shards, features), *amounts)
             for name in (partition or "").split(",")
         )
-        for partition, gpu_type, features, *amounts in needs.rows()
+        for partition, gpu_type, shards, features, *amounts in needs.rows()
     ]
     lacking = needs.filter(pl.Series(lacks_room, dtype=pl.Boolean))
     return runs.join(lacking, NEEDS, "semi", nulls_equal=True, maintain_order="left")
@@ -35,19 +40,23 @@ def free_spread(cpus: float, memory: float, gpus: float) -> tuple[int, PerNode]:
 
 
 def _suited(
-    types: Sequence[NodeTypeTable], gpu_type: str | None, features: str | None
-) -> Sequence[NodeTypeTable]:
+    types: Sequence[NodeTypeTable], gpu_type: str | None, shards: float | None, features: str | None
+) -> list[_Suited]:
     choices = [set(choice.split("&")) - {""} for choice in (features or "").split("|")]
     return [
-        table
+        (table.count, (table.cpus, table.memory, _gpus_of(table, gpu_type, shards or 0)))
         for table in types
-        if (not gpu_type or gpu_type in (table.gpu_type or "").split(","))
-        and (not features or any(choice.issubset(table.features) for choice in choices))
+        if not features or any(choice.issubset(table.features) for choice in choices)
     ]
 
 
+def _gpus_of(table: NodeTypeTable, gpu_type: str | None, shards: float) -> int:
+    groups = table.gpu_groups
+    return sum(g.count for g in groups if g.is_of(gpu_type or "") and g.shards >= shards)
+
+
 def _fits(
-    types: Sequence[NodeTypeTable],
+    types: Sequence[_Suited],
     nodes: float | None,
     cpus: float,
     memory: float | None,
@@ -55,16 +64,16 @@ def _fits(
     may_spread: bool,
 ) -> bool:
     share = _share(int(nodes or 1), cpus, memory or 0, gpus)
-    if sum(table.count for table in types if _room(table, share)) >= (nodes or 1):
+    if sum(count for count, sizes in types if _room(sizes, share)) >= (nodes or 1):
         return True
-    count, unit = free_spread(cpus, memory or 0, gpus)
-    return may_spread and sum(table.count * _room(table, unit) for table in types) >= count
+    units, unit = free_spread(cpus, memory or 0, gpus)
+    return may_spread and sum(count * _room(sizes, unit) for count, sizes in types) >= units
 
 
 def _share(count: int, cpus: float, memory: float, gpus: float) -> PerNode:
     return ceil(cpus / count), int(memory) // count, ceil(gpus / count)
 
 
-def _room(table: NodeTypeTable, share: PerNode) -> int:
-    sizes = zip((table.cpus, table.memory, table.gpus), share, strict=True)
-    return min(int(size // each) for size, each in sizes if each and size is not None)
+def _room(sizes: _Sizes, share: PerNode) -> int:
+    pairs = zip(sizes, share, strict=True)
+    return min(int(size // each) for size, each in pairs if each and size is not None)

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from .runs import peak
+from .shared_gpus import gpus_needed
 
 TypeKeys = dict[str, Any]
 _CPUS, _GPUS, _NODES = pl.col("cpus"), pl.col("gpus"), pl.col("nodes")
@@ -33,13 +34,13 @@ def from_counts(runs: pl.DataFrame) -> list[TypeKeys]:
 def _large_nodes(runs: pl.DataFrame) -> list[TypeKeys]:
     """One pooled node as large as the peak use, or one for each type of GPU."""
     types: list[TypeKeys] = [
-        {"cpus": peak(own, _CPUS), "gpus": peak(own, _GPUS), "gpu_type": gpu_type}
+        {"cpus": peak(own, _CPUS), "gpus": gpus_needed(own), "gpu_type": gpu_type}
         for gpu_type, own in _by_gpu_type(runs)
     ] or [{"cpus": 0, "gpus": 0}]
     first, others = types[0], types[1:]
     untyped = runs.filter(pl.col("gpu_type").is_null())
-    for key in ("cpus", "gpus"):
-        rest = peak(runs, pl.col(key)) - sum(keys[key] for keys in others)
+    for key, needed in (("cpus", peak(runs, _CPUS)), ("gpus", gpus_needed(runs))):
+        rest = needed - sum(keys[key] for keys in others)
         first[key] = max(first[key], rest, _most(untyped, pl.col(key)))
     return [keys | {"pooled": True} for keys in types]
 
@@ -56,7 +57,7 @@ def _like_nodes(runs: pl.DataFrame) -> list[TypeKeys]:
         types.append({"count": _count(own, cpus, gpus), "gpus": gpus, "gpu_type": gpu_type})
     if len(untyped := runs.filter(_GPUS > 0, pl.col("gpu_type").is_null())):
         gpus = _most(untyped, _GPUS / _NODES)
-        missing = peak(runs, _GPUS) - sum(keys["count"] * keys["gpus"] for keys in types)
+        missing = gpus_needed(runs) - sum(keys["count"] * keys["gpus"] for keys in types)
         suited = sum(keys["count"] for keys in types if keys["gpus"] >= gpus)
         count = max(ceil(missing / gpus), _count(untyped, cpus, gpus) - suited, 0)
         types.append({"count": count, "gpus": gpus})
@@ -67,7 +68,9 @@ def _like_nodes(runs: pl.DataFrame) -> list[TypeKeys]:
 def _count(runs: pl.DataFrame, cpus: int, gpus: int = 0) -> int:
     """The fewest nodes of this size. Jobs that each take over half of one cannot share it."""
     counts = [_most(runs, _NODES)]
-    for amount, size in [(_CPUS, cpus), (_GPUS, gpus)][: 2 if gpus else 1]:
+    if gpus and runs["gpu_share"].count():
+        counts.append(ceil(gpus_needed(runs) / gpus))
+    for amount, size in [(_CPUS, cpus), (pl.col("whole_gpus"), gpus)][: 2 if gpus else 1]:
         held = pl.when("exclusive").then(_NODES * size).otherwise(amount)
         counts.append(ceil(peak(runs, held) / size))
         counts.append(peak(runs.filter((held / _NODES).ceil() * 2 > size), _NODES))

@@ -12,6 +12,7 @@ import polars as pl
 from .fitting import NEEDS, free_spread, without_room
 from .hardware import Hardware
 from .host_names import MAX_NAME_LENGTH, natural
+from .node_gpus import gpus_of_nodes
 from .node_sizes import Stays
 from .nodes import ListedPartition, Node, grouped
 from .overlaps import without_overfilled_nodes
@@ -24,20 +25,16 @@ def from_node_lists(runs: pl.DataFrame, source: str, remarks: list[str]) -> Hard
     stays = Stays(runs, listed.cast(pl.Enum(written)).to_physical().to_numpy().astype(np.int64))
     if (steady := without_overfilled_nodes(runs, stays, remarks)) is not runs:
         runs, stays = steady, Stays(steady, stays.nodes)
-    cpus, memory, gpus = (stays.sizes(runs[key].to_numpy()) for key in ("cpus", "memory", "gpus"))
-    features, gpu_types = _features(runs, stays), defaultdict[int, set[str]](set)
-    for text, numbers in _seen_on(runs["gpu_type"], stays):
-        for number in numbers:
-            gpu_types[number].update(text.split(","))
+    cpus, memory = (stays.sizes(runs[key].to_numpy()) for key in ("cpus", "memory"))
+    features, gpus = _features(runs, stays), gpus_of_nodes(runs, stays)
     # PBS has names such as n1[0], which would be taken for a range.
     hosts = [re.sub(r"[\s,\[\]]", "_", host)[:MAX_NAME_LENGTH] or "_" for host in written]
     nodes = {
-        host: Node(
-            max(int(cpus[number]), 1),
-            float(memory[number]) or None,
-            int(gpus[number]),
-            ",".join(sorted(gpu_types[number])) or None if gpus[number] else None,
-            tuple(sorted(features[number])),
+        host: replace(
+            gpus.get(number, Node()),
+            cpus=max(int(cpus[number]), 1),
+            memory=float(memory[number]) or None,
+            features=tuple(sorted(features[number])),
         )
         for number, host in enumerate(hosts)
     }
@@ -50,7 +47,9 @@ def from_node_lists(runs: pl.DataFrame, source: str, remarks: list[str]) -> Hard
     hardware = grouped(nodes, partitions, source)
     in_doubt = runs.with_row_index("job").filter(~_fit_where_they_ran(runs, stays, nodes, hosts))
     misfits = without_room(in_doubt, hardware).unique(NEEDS, keep="first", maintain_order=True)
-    for job, *totals in misfits.select("job", "cpus", pl.col("memory").fill_null(0), "gpus").rows():
+    for job, *totals in misfits.select(
+        "job", "cpus", pl.col("memory").fill_null(0), "gpus", "gpu_type"
+    ).rows():
         _make_room(nodes, [hosts[number] for number in stays.of_job(job)], *totals)
     return grouped(nodes, partitions, source) if len(misfits) else hardware
 
@@ -64,15 +63,22 @@ def _fit_where_they_ran(
         sizes = np.array([getattr(nodes[host], key) or 0 for host in hosts], np.float64)
         least = np.minimum.reduceat(sizes[stays.nodes], stays.firsts)
         fits &= least * stays.widths >= runs[key].fill_null(0).to_numpy()
+    is_mixed = np.array([bool(nodes[host].gpu_counts) for host in hosts])
+    fits &= ~np.logical_or.reduceat(is_mixed[stays.nodes], stays.firsts)
     return pl.Series(fits | (stays.widths == 1))
 
 
 def _make_room(
-    nodes: dict[str, Node], hosts: list[str], cpus: float, memory: float, gpus: float
+    nodes: dict[str, Node],
+    hosts: list[str],
+    cpus: float,
+    memory: float,
+    gpus: float,
+    gpu_type: str | None,
 ) -> None:
     """A job that is spread freely needs its memory where its CPUs are, and both by its GPUs."""
     count, (cpus_each, memory_each, _) = free_spread(cpus, memory, gpus)
-    sizes = {host: nodes[host].gpus if gpus else nodes[host].cpus for host in hosts}
+    sizes = {host: _gpus_of(nodes[host], gpu_type) if gpus else nodes[host].cpus for host in hosts}
     for host, size in sizes.items():
         node, units = nodes[host], ceil(count * size / sum(sizes.values()))
         nodes[host] = replace(
@@ -80,6 +86,10 @@ def _make_room(
             cpus=max(node.cpus, units * cpus_each),
             memory=node.memory and max(node.memory, units * memory_each),
         )
+
+
+def _gpus_of(node: Node, gpu_type: str | None) -> int:
+    return dict(node.gpu_counts).get(gpu_type or "", node.gpus)
 
 
 def _features(runs: pl.DataFrame, stays: Stays) -> dict[int, set[str]]:

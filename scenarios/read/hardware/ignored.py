@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from . import slurm_nodes, slurm_partitions
+from . import slurm_gpus, slurm_nodes, slurm_partitions
 from .inventory import Inventory, Stanza
 from .slurm_scheduler import is_weighed, preempt_modes
 
 _BEARING = re.compile(
     r"priority.*|preempt.*|fairshare.*|topology(plugin|param)|licenses|jobsubmitplugins|maxjobcount"
-    r"|maxmemper.*|defmempergpu|defcpupergpu|overtimelimit|suspendtime|schedulertimeslice|mcsplugin"
+    r"|maxmemper.*|defcpupergpu|overtimelimit|suspendtime|schedulertimeslice|mcsplugin"
     r"|accountingstorageenforce|resvoverrun|nodefeaturesplugins|burstbuffertype"
 )
 _USED = {
@@ -28,6 +28,7 @@ _USED_OPTIONS = {
     },
     "selecttypeparameters": {
         *("cr_cpu", "cr_cpu_memory", "cr_core", "cr_core_memory", "cr_memory"),
+        *("cr_socket", "cr_socket_memory", "cr_one_task_per_core", "multiple_sharing_gres_pj"),
         *("cr_core_default_dist_block", "cr_pack_nodes"),  # which only place a job's tasks
     },
 }
@@ -65,12 +66,12 @@ def ignored_of_nodes(inventory: Inventory) -> list[str]:
     names: list[str] = []
     for stanza in {id(stanza): stanza for stanza in inventory.nodes.values()}.values():
         names += _unknown(stanza, slurm_nodes.KEYS)
-        resources = slurm_nodes.generic_resources(stanza)
-        names += [f"Gres={name}" for name, _, _ in resources if name != "gpu"]
+        resources = slurm_gpus.generic_resources(stanza)
+        names += [f"Gres={name}" for name, _, _ in resources if name not in slurm_gpus.MODELLED]
     for stanza in inventory.partitions.values():
         names += _unknown(stanza, {*slurm_partitions.KEYS, "qos"})
-        if re.fullmatch(r"(?i)(yes|force)(?!:1$).*", stanza.text("oversubscribe")):
-            names.append(str(stanza["oversubscribe"]))
+        if re.fullmatch(r"(?i)yes(?!:1$).*", stanza.text("oversubscribe")):
+            names.append(f"{stanza['oversubscribe']} (no job is taken to ask to share)")
         if stanza.text("exclusive").upper() not in ("", "NO", "NODE"):
             names.append(str(stanza["exclusive"]))
         names += _not_weighed(stanza, "tresbillingweights")

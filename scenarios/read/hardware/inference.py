@@ -4,6 +4,7 @@ import polars as pl
 
 from peergrid.scenarios.read.spec.hardware import NodeTypeTable
 from peergrid.scenarios.read.spec.loading import validated
+from peergrid.scenarios.read.workloads.log import GPU_COUNTS
 from peergrid.scenarios.read.workloads.recorded_use import MARGIN
 from .describing import describe
 from .fitting import without_room
@@ -13,9 +14,10 @@ from .hardware import Hardware
 from .nodes import distinct, partition_table
 from .overlaps import without_rare_peaks
 from .runs import runs_of, use_of
+from .shared_gpus import shards_per_gpu, with_shards_as_shares
 
 _DEFAULT = "default"  # the partition of jobs that name none, where others do
-_TELLING = {"node_list", "gpus", "partition", "nodes", "features"}
+_TELLING = {"node_list", *GPU_COUNTS, "partition", "nodes", "features"}
 
 
 def infer_hardware(jobs: pl.DataFrame, name: str) -> Hardware | None:
@@ -45,7 +47,7 @@ def infer_hardware(jobs: pl.DataFrame, name: str) -> Hardware | None:
     _add_counted(hardware, unplaced.drop("node_list"), source, remarks)
     if runs["only_gpus"].any():
         hardware.node_types = [
-            table.model_copy(update={"cpus": max(table.cpus, table.gpus)})
+            table.model_copy(update={"cpus": max(table.cpus, table.gpu_count)})
             for table in hardware.node_types
         ]
     if has_default:
@@ -65,13 +67,15 @@ def _add_counted(hardware: Hardware, runs: pl.DataFrame, source: str, remarks: l
     """Adds nodes for these runs to their partitions. A job counts in the first that it names."""
     partitions = {table.name: table.node_types or [] for table in hardware.partitions}
     runs = runs.with_columns(pl.col("partition").str.split(",").list.first()).sort("partition")
-    found = _types_by_partition(runs, remarks)
+    shards = shards_per_gpu(runs)
+    found = _types_by_partition(with_shards_as_shares(runs, shards), remarks)
     stems = (_stem(owners, keys.get("gpus"), keys.get("gpu_type")) for owners, keys in found)
     # Nodes are numbered after their type, which must not give them a name that the log has.
     stems = (f"unnamed-{stem}" if hardware.node_types else stem for stem in stems)
     names = distinct(stems, (table.name for table in hardware.node_types))
     for name, (owners, keys) in zip(names, found, strict=True):
-        hardware.node_types.append(validated(NodeTypeTable, keys | {"name": name}, source))
+        own = keys | {"name": name, "shards": shards * keys.get("gpus", 0) or None}
+        hardware.node_types.append(validated(NodeTypeTable, own, source))
         for partition in owners:
             partitions.setdefault(partition, []).append(name)
     hardware.partitions = [partition_table(*entry, source) for entry in partitions.items()]

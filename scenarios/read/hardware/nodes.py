@@ -7,7 +7,12 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.read.spec.hardware import MAX_NODES, NodeTypeTable, PartitionTable
+from peergrid.scenarios.read.spec.hardware import (
+    MAX_NODES,
+    SHARED_GRES,
+    NodeTypeTable,
+    PartitionTable,
+)
 from peergrid.scenarios.read.spec.loading import validated
 from .hardware import Hardware
 from .host_names import fold
@@ -21,6 +26,21 @@ class Node:
     gpu_type: str | None = None
     features: tuple[str, ...] = ()
     weight: int | None = None
+    gpu_counts: tuple[tuple[str, int], ...] = ()  # by type, if there are several
+    shards: tuple[int, ...] = ()  # by GPU
+    mps: tuple[int, ...] = ()
+    threads: int | None = None
+    sockets: int | None = None
+
+    def keys(self) -> dict[str, Any]:
+        """Those of its node type."""
+        keys = asdict(self)
+        if counts := keys.pop("gpu_counts"):
+            keys |= {"gpus": dict(counts), "gpu_type": None}
+        for key in SHARED_GRES:
+            each = list(keys[key])
+            keys[key] = sum(each) or None if len(set(each)) < 2 else each
+        return keys
 
 
 @dataclass
@@ -45,7 +65,7 @@ def grouped(
     types, members = [], defaultdict[str, list[str]](list)
     names = distinct(_stem(hosts[0]) for hosts in groups.values())
     for name, ((node, within), hosts) in zip(names, groups.items(), strict=True):
-        keys = asdict(node) | {"name": name, "count": len(hosts), "names": fold(hosts)}
+        keys = node.keys() | {"name": name, "count": len(hosts), "names": fold(hosts)}
         types.append(validated(NodeTypeTable, keys, f"{source}: node {hosts[0]}"))
         for partition_name in within:
             members[partition_name].append(name)

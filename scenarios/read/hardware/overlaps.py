@@ -13,7 +13,7 @@ from peergrid.scenarios.read.workloads.recorded_use import Quantities, RecordedU
 from .node_sizes import Stays
 from .runs import Indices, use_of
 
-_RESOURCES = {"gpus": "GPUs", "cpus": "CPUs"}
+_RESOURCES = {"whole_gpus": "GPUs", "cpus": "CPUs"}
 
 
 def without_rare_peaks(runs: pl.DataFrame, remarks: list[str], where: str = "") -> pl.DataFrame:

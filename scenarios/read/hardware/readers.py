@@ -11,6 +11,7 @@ from .host_names import fold, natural
 from .ignored import ignored_of_nodes, ignored_settings
 from .inventory import Inventory
 from .nodes import ListedPartition, Node, grouped
+from .slurm_gpus import has_mps_on_all_gpus
 from .slurm_nodes import nodes_of
 from .slurm_partitions import partitions_of
 from .slurm_scheduler import counts_memory, scheduler_of
@@ -83,13 +84,14 @@ def _in_use(
 
 def _doubts(nodes: dict[str, Node], inventory: Inventory, has_memory: bool) -> list[str]:
     unsized = [host for host, node in nodes.items() if has_memory and node.memory is None]
-    mixed = [host for host, node in nodes.items() if "," in (node.gpu_type or "")]
+    is_on_all = has_mps_on_all_gpus(inventory)
+    with_mps = [host for host, node in nodes.items() if not (is_on_all or all(node.mps))]
     doubts = [
         remark.format(_listed(hosts))
         for remark, hosts in (
             ("counted {}, though down or drained when listed", inventory.down & set(nodes)),
             ("no memory is stated for {}, so it is not limited", unsized),
-            ("on {}, GPUs are of several types, and each counts as any of them", mixed),
+            ("on {}, MPS is on one GPU of each type, as Slurm uses one at a time", with_mps),
         )
         if hosts
     ]

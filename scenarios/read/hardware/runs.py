@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from peergrid.scenarios.read.workloads.gpu_shares import GPU_SHARE, MPS_PER_GPU, NODES
 from peergrid.scenarios.read.workloads.recorded_use import RecordedUse
 
 Indices = NDArray[np.int64]
@@ -11,6 +12,7 @@ ROUNDING = 1.0  # logs keep whole seconds, so one run may seem to outlast the st
 
 _COLUMNS = {
     **dict.fromkeys(["wait", "eligible", "suspended", "memory", "gpus", "nodes"], pl.Float64()),
+    **dict.fromkeys(["gpu_shards", "mps"], pl.Float64()),
     **dict.fromkeys(["gpu_type", "gpu_type_used", "partition", "features"], pl.String()),
     **dict.fromkeys(["exclusive", "only_gpus", "only_nodes"], pl.Boolean()),
     "node_list": pl.List(pl.String()),
@@ -32,7 +34,12 @@ def runs_of(jobs: pl.DataFrame) -> pl.DataFrame:
     is_timed_or_spread = is_timed.otherwise(pl.col("submit").min() < pl.col("submit").max())
     is_steady = is_timed_or_spread & (pl.col("suspended").fill_null(0) <= 0)
     length = (pl.col("runtime") - ROUNDING).clip(0)
-    gpus = pl.col("gpus").cast(pl.Float64).fill_null(0).clip(0).ceil()
+    shards = pl.when(pl.col("gpu_shards") > 0).then((pl.col("gpu_shards") / NODES).ceil())
+    by_mps = pl.when(pl.col("mps") > 0).then((pl.col("mps") / NODES / MPS_PER_GPU).clip(0, 1))
+    share = pl.when(shards.is_null()).then(pl.coalesce(by_mps, GPU_SHARE))
+    is_sharing = share.is_not_null() | shards.is_not_null()
+    whole = pl.when(is_sharing).then(0).otherwise(pl.col("gpus").fill_null(0).clip(0).ceil())
+    gpus = pl.when(is_sharing).then(NODES).otherwise(whole).cast(pl.Float64)
     nodes = pl.col("nodes").fill_null(0)
     return jobs.select(
         "node_list",
@@ -41,7 +48,10 @@ def runs_of(jobs: pl.DataFrame) -> pl.DataFrame:
         pl.when(pl.col("memory", "nodes") > 0).then(pl.col("memory", "nodes").cast(float).ceil()),
         # CPUs that a log does not state must not keep its jobs from the GPUs: one comes with each.
         cpus=pl.max_horizontal(pl.col("cpus").cast(float).ceil(), pl.when("only_gpus").then(gpus)),
-        gpus=gpus,
+        gpus=gpus,  # with those that it shares
+        whole_gpus=whole.cast(pl.Float64),
+        gpu_share=share,
+        gpu_shards=shards,  # of each GPU
         gpu_type=pl.when(gpus > 0).then(pl.coalesce("gpu_type", "gpu_type_used")),
         # Set-up drops a number of nodes only if the log shows that the job was placed on several.
         may_spread=((nodes > 1) & pl.col("node_list").is_not_null()) | (nodes == 0),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from .inventory import Inventory, Lines, Stanza
 
@@ -11,7 +12,7 @@ _PAIR = re.compile(r"(?:^|(?<=\s))(\w++)=(\S*+)")
 _NEWER = {"AvailableFeatures": "Features", "CPUTot": "CPUs", "Shared": "OverSubscribe"}
 _OF_NODES = {
     *("cpus", "cpuefctv", "corespeccount", "cpuspeclist", "threadspercore", "realmemory"),
-    *("memspeclimit", "gres", "features", "weight", "nodename"),
+    *("memspeclimit", "gres", "features", "weight", "nodename", "sockets", "corespersocket"),
 }
 _FIGURES = {"totalcpus", "totalnodes", "tres", "nodesets", "nodeindices"}
 
@@ -29,10 +30,18 @@ def read_scontrol(lines: Lines, inventory: Inventory) -> None:
             inventory.add_partition(stanza["partitionname"].text, Stanza(defaults | own))
             continue
         hosts = stanza["nodename"].hosts()
-        inventory.add_nodes(hosts, Stanza({key: stanza[key] for key in _OF_NODES & set(stanza)}))
+        node = Stanza({key: stanza[key] for key in _OF_NODES & set(stanza)})
+        inventory.add_nodes(hosts, with_all_sockets(node))
         note_state(stanza.text("state"), hosts, inventory)
         for name in stanza.words("partitions"):
             inventory.add_partition(name, Stanza(), hosts)
+
+
+def with_all_sockets(node: Stanza) -> Stanza:
+    """A listing counts the sockets of all boards, where slurm.conf counts those of each."""
+    if "sockets" in node:
+        node["boards"] = replace(node["sockets"], text="1")
+    return node
 
 
 def note_state(state: str, hosts: list[str], inventory: Inventory) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from peergrid.scenarios.errors import InputError
 from .inventory import Inventory, Lines, Stanza, Value
-from .scontrol import note_state
+from .scontrol import note_state, with_all_sockets
 
 COMMAND = "sinfo -N -o %all"
 _OF_NODES = {
@@ -47,7 +47,7 @@ def read_sinfo(lines: Lines, inventory: Inventory) -> None:
             node = Stanza({key: replace(v, text=v.text.rstrip("+")) for key, v in node.items()})
         if "features" in node and node["features"].key.upper() not in _HEADINGS:
             doubts["may have cut the features short"] = None
-        inventory.add_nodes(hosts, node)
+        inventory.add_nodes(hosts, with_all_sockets(node))
         note_state(row.text("state"), hosts, inventory)
         if partition:
             inventory.add_partition(partition, _partition(row), hosts)

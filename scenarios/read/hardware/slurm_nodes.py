@@ -1,16 +1,13 @@
 """What jobs can have of a node, from what is stated of it."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.read.workloads.cells import binary_size
 from .inventory import Inventory, Stanza
 from .nodes import Node
 from .sinfo import COMMAND
+from .slurm_gpus import device_lines, has_mps_on_all_gpus, with_gpus
 
 MIB = 2**20
 _LAYOUT = ("boards", "sockets", "corespersocket", "threadspercore")
@@ -21,83 +18,74 @@ KEYS = {
 
 
 def nodes_of(inventory: Inventory, counts_memory: bool) -> dict[str, Node]:
-    known, nodes = dict[int, Node](), {}  # the nodes of one line share a stanza
+    lines, is_mps_on_all = device_lines(inventory), has_mps_on_all_gpus(inventory)
+    everywhere = inventory.settings, *inventory.partitions.values()
+    counts_sockets = any(map(allocates_sockets, everywhere))
+    known, nodes = dict[tuple[int, ...], Node](), {}  # the nodes of one line share a stanza
     for host, stanza in inventory.nodes.items():
-        if id(stanza) not in known:
+        own = lines.get(host, ())
+        if (key := (id(stanza), *map(id, own))) not in known:
             if not {"cpus", "cpuefctv", *_LAYOUT} & set(stanza):
                 place = next(iter(stanza.values())).place
                 raise InputError(f"{place}: does not say how many CPUs {host} has. Run: {COMMAND}")
-            known[id(stanza)] = _node(stanza, counts_memory)
-        nodes[host] = known[id(stanza)]
-    return nodes | _with_devices(nodes, inventory)
+            node = _node(stanza, counts_memory, counts_sockets)
+            known[key] = with_gpus(node, stanza, own, is_mps_on_all)
+        nodes[host] = known[key]
+    return nodes
 
 
-def generic_resources(stanza: Stanza) -> Iterator[tuple[str, str, int]]:
-    """Each as its name, type and count. Listings add the sockets, as in gpu:a100:4(S:0-1)."""
-    for entry in filter(None, re.sub(r"\([^()]*\)?", "", stanza.text("gres").lower()).split(",")):
-        name, *rest = re.sub("^gres[/:]", "", entry.strip()).split(":")
-        rest = [part for part in rest if part != "no_consume"]
-        count = re.fullmatch(r"([0-9]{1,18})([kmgtp]?)", rest[-1]) if rest else None
-        if len(rest) > 1 and not count:
-            raise stanza["gres"].error("should be like gpu:4 or gpu:a100:4")
-        amount = round(binary_size(count[1], count[2])) if count else 1
-        yield name, "".join(rest[: -1 if count else None][:1]), amount
+def select_options(stanza: Stanza) -> set[str]:
+    """Of the cluster or of a partition."""
+    return set(map(str.lower, stanza.words("selecttypeparameters")))
 
 
-def _node(stanza: Stanza, counts_memory: bool) -> Node:
-    gpus = Counter[str]()
-    for name, gpu_type, count in generic_resources(stanza):
-        if name == "gpu":
-            gpus[gpu_type] += count
+def allocates_sockets(stanza: Stanza) -> bool:
+    return bool(select_options(stanza) & {"cr_socket", "cr_socket_memory"})
+
+
+def _node(stanza: Stanza, counts_memory: bool, counts_sockets: bool) -> Node:
     # Slurm's default of 1 MiB stands for a size that nobody has stated.
     memory = stanza.count("bytes") or (stanza.count("realmemory") > 1) * MIB * max(
         stanza.count("realmemory") - stanza.count("memspeclimit"), 0
     )
+    threads = _threads(stanza)
+    cpus = _cpus(stanza, threads)
+    threads = 1 if cpus % threads else threads
     return Node(
-        _cpus(stanza),
+        cpus,
         memory if memory and counts_memory else None,
-        gpus.total(),
-        _types(gpus),
-        tuple(sorted(set(stanza.words("features")))),
-        stanza.count("weight", 1),
+        features=tuple(sorted(set(stanza.words("features")))),
+        weight=stanza.count("weight", 1),
+        threads=threads if threads > 1 else None,
+        sockets=max(min(_sockets(stanza), cpus // threads), 1) if counts_sockets else None,
     )
 
 
-def _cpus(stanza: Stanza) -> int:
+def _all_cpus(stanza: Stanza) -> int:
+    return stanza.count("cpus", prod(stanza.count(key, 1) for key in _LAYOUT))
+
+
+def _sockets(stanza: Stanza) -> int:
+    """Where they are not stated, Slurm works them out from the CPUs."""
+    if "sockets" in stanza:
+        return stanza.count("boards", 1) * stanza.count("sockets", 1)
+    each = stanza.count("corespersocket", 1) * stanza.count("threadspercore", 1)
+    return max(_all_cpus(stanza) // (each or 1), 1)
+
+
+def _threads(stanza: Stanza) -> int:
+    """The CPUs that a core counts as. That is one if `CPUs` is stated as the count of cores."""
+    cores = _sockets(stanza) * stanza.count("corespersocket", 1)
+    return 1 if _all_cpus(stanza) == cores else stanza.count("threadspercore") or 1
+
+
+def _cpus(stanza: Stanza, threads: int) -> int:
     """Less those that are kept for the system."""
     if "cpuefctv" in stanza:
         return stanza.count("cpuefctv")
-    layout = prod(stanza.count(key, 1) for key in _LAYOUT)
-    cpus, threads = stanza.count("cpus", layout), stanza.count("threadspercore", 1)
-    is_core_a_cpu = "corespersocket" in stanza and cpus * threads == layout
     if cores := stanza.count("corespeccount"):
-        return cpus - cores * (1 if is_core_a_cpu else threads)
+        return _all_cpus(stanza) - cores * threads
     if listed := stanza.text("cpuspeclist"):
         ids = replace(stanza["cpuspeclist"], text=f"[{listed}]").hosts()
-        each = 1 if is_core_a_cpu else max(threads, 1)
-        return cpus - len({int(n) // each for n in ids if n.isdecimal()}) * each
-    return cpus
-
-
-def _types(gpus: Counter[str]) -> str | None:
-    return ",".join(sorted(filter(None, +gpus))) or None
-
-
-def _with_devices(nodes: dict[str, Node], inventory: Inventory) -> dict[str, Node]:
-    """gres.conf supplies the types and counts of GPUs that the other files leave out."""
-    devices = defaultdict[str, Counter[str]](Counter)
-    for stanza in inventory.devices:
-        if stanza.text("name").lower() == "gpu":
-            files = len(stanza["file"].hosts()) if "file" in stanza else 1
-            hosts = stanza["nodename"].hosts() if "nodename" in stanza else None
-            for host in hosts or (host for host, node in nodes.items() if node.gpus):
-                devices[host][stanza.text("type").lower()] += stanza.count("count", files)
-    return {
-        host: replace(
-            node,
-            gpus=node.gpus if "gres" in inventory.nodes[host] else gpus.total(),
-            gpu_type=node.gpu_type or _types(gpus),
-        )
-        for host, gpus in devices.items()
-        if (node := nodes.get(host)) and (node.gpus or "gres" not in inventory.nodes[host])
-    }
+        return _all_cpus(stanza) - len({int(n) // threads for n in ids if n.isdecimal()}) * threads
+    return _all_cpus(stanza)

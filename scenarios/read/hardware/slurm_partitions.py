@@ -1,19 +1,21 @@
 """Each partition's nodes, limits and priority."""
 
+import re
 from collections.abc import Mapping
 from math import ceil
 from typing import Any
 
 from .inventory import Inventory, Stanza, over
 from .nodes import ListedPartition, Node
-from .slurm_nodes import MIB
+from .slurm_nodes import MIB, allocates_sockets, select_options
 from .slurm_scheduler import flags_of, is_multifactor, tier_of
 
 KEYS = {
     *("partitionname", "nodes", "default", "maxtime", "minnodes", "maxnodes", "defmempercpu"),
     *("defmempernode", "priority", "prioritytier", "priorityjobfactor", "tresbillingweights"),
-    *("oversubscribe", "exclusive", "preemptmode"),
+    *("oversubscribe", "exclusive", "preemptmode", "defmempergpu", "selecttypeparameters"),
 }
+_FORCED = 4  # the jobs that may share a CPU under a bare OverSubscribe=FORCE
 
 
 def partitions_of(
@@ -29,7 +31,8 @@ def partitions_of(
         name: ListedPartition(
             inventory.members[name] | _hosts(stanza, inventory, nodes),
             _limits(stanza)
-            | (_default_memory(over(settings, stanza)) if counts_memory else {})
+            | _sharing(stanza, settings)
+            | (_default_memory(over(settings, stanza), inventory) if counts_memory else {})
             | {"default": [name] == defaults[-1:], "priority": weight * _factor(stanza) / highest},
         )
         for name, stanza in stanzas.items()
@@ -53,21 +56,39 @@ def _hosts(stanza: Stanza, inventory: Inventory, nodes: Mapping[str, Node]) -> s
 
 def _limits(stanza: Stanza) -> dict[str, Any]:
     max_time, min_nodes = stanza.seconds("maxtime"), stanza.count("minnodes")
-    sharing = stanza.text("oversubscribe").upper()
     return {
         "max_time": ceil(max_time / 60) * 60 if max_time else None,
         "min_nodes": min_nodes if min_nodes > 1 else None,
         "max_nodes": stanza.count("maxnodes") or None,
-        # sinfo's column may be too narrow for the whole word.
-        "exclusive": sharing.startswith("EXCL") or stanza.text("exclusive").upper() == "NODE",
         "tier": tier_of(stanza),
     }
 
 
-def _default_memory(stanza: Stanza) -> dict[str, Any]:
+def _sharing(stanza: Stanza, settings: Stanza) -> dict[str, Any]:
+    """How its jobs take CPUs and shards. A partition may choose cores or sockets for itself."""
+    sharing, jobs_per_cpu = stanza.text("oversubscribe").upper(), 1
+    if sharing.startswith("FORC"):  # sinfo's column may be too narrow for the whole word
+        if not (forced := re.fullmatch(r"FORCE?(?::([0-9]{1,9}))?", sharing)):
+            raise stanza["oversubscribe"].error("should be like FORCE or FORCE:2")
+        jobs_per_cpu = int(forced[1] or _FORCED)
+    has_own_unit = any(word.startswith(("cr_core", "cr_socket")) for word in select_options(stanza))
     return {
-        "memory_per_cpu": stanza.count("defmempercpu") * MIB or None,
-        "memory_per_node": stanza.count("defmempernode") * MIB or None,
+        "exclusive": sharing.startswith("EXCL") or stanza.text("exclusive").upper() == "NODE",
+        "oversubscribe": jobs_per_cpu if jobs_per_cpu > 1 else None,
+        "whole_sockets": allocates_sockets(stanza if has_own_unit else settings) or None,
+        "one_task_per_core": "cr_one_task_per_core" in select_options(settings) or None,
+        "spreads_shards": "multiple_sharing_gres_pj" in select_options(settings) or None,
+    }
+
+
+def _default_memory(stanza: Stanza, inventory: Inventory) -> dict[str, Any]:
+    """With no default, a job gets all of it. Only slurm.conf tells that memory is counted."""
+    per_cpu, per_node = stanza.count("defmempercpu") * MIB, stanza.count("defmempernode") * MIB
+    is_all = inventory.is_configured and not (per_cpu or per_node)
+    return {
+        "memory_per_cpu": per_cpu or None,
+        "memory_per_node": "all" if is_all else per_node or None,
+        "memory_per_gpu": stanza.count("defmempergpu") * MIB or None,
     }
 
 

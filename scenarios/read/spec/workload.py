@@ -3,7 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    PlainSerializer,
+    Tag,
+    model_validator,
+)
 
 from peergrid.scenarios.errors import unknown
 from . import fields
@@ -29,6 +37,18 @@ def _joined(separator: str) -> BeforeValidator:
     return BeforeValidator(join, json_schema_input_type=str | list[str])
 
 
+def _whole_or_part(gpus: float) -> float:
+    if gpus > 1 and gpus % 1:
+        raise ValueError("write a whole number, or a fraction of one GPU")
+    return gpus if gpus % 1 else int(gpus)
+
+
+_Gpus = Annotated[
+    fields.Number,
+    Field(ge=0, le=10**9),
+    AfterValidator(_whole_or_part),
+    PlainSerializer(lambda gpus: gpus),  # which keeps a whole number from being written as 2.0
+]
 _Features = Annotated[Name, AfterValidator(features), _joined("&")]
 _GroupNames = Annotated[
     list[Name], BeforeValidator(_as_list, json_schema_input_type=_GroupName | list[_GroupName])
@@ -60,7 +80,8 @@ class Source(Table):
     not_before: Duration | None = None
     min_cpus: Several | None = None
     max_cpus: Several | None = None
-    gpus: Count | None = None
+    gpus: _Gpus | None = None
+    gpu_shards: Count | None = None
     gpu_type: Annotated[Name, AfterValidator(str.lower)] | None = None
     partition: Annotated[Name, _joined(",")] | None = None
     features: _Features | None = None

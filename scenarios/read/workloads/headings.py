@@ -16,14 +16,15 @@ TIMES = ("submit", "eligible", "start", "end", "not_before", "deadline")
 LENGTHS = ("runtime", "estimate", "wait", "every")
 SIZES = ("memory", "disk", "input", "output", "memory_per_node", "memory_per_cpu")
 WIDTHS = ("cpus", "gpus", "nodes")
+SHARED_GPUS = ("gpu_share", "gpu_shards", "mps")
 TASKS = ("tasks", "cpus_per_task")
-COUNTS = (*WIDTHS, *TASKS, "min_cpus", "max_cpus", "cpus_per_node", "gpus_per_node")
+COUNTS = (*WIDTHS, *SHARED_GPUS, *TASKS, "min_cpus", "max_cpus", "cpus_per_node", "gpus_per_node")
 TEXTS = ("id", "user", "vo", "group", "queue", "qos", "bag")
 # Other tools use these names too, for other things. Beside CLASSIC they are read if they can be.
 COMMON_WORDS = (
     *("gpus", "nodes", "cpus_per_node", "gpus_per_node", "memory_per_node", "memory_per_cpu"),
     *("eligible", "start", "end", "gpu_type", "partition", "features", "exclusive"),
-    *("node_list", "state", *TASKS),
+    *("node_list", "state", *TASKS, *SHARED_GPUS),
 )
 _TERMS = ("priority", "times", "budget", "requires", "requirements", "rank", "preemptible", "after")
 COLUMNS = tuple(dict.fromkeys([*TIMES, *LENGTHS, *COUNTS, *SIZES, *TEXTS, *_TERMS, *COMMON_WORDS]))
@@ -88,6 +89,10 @@ def by_alias(header: Sequence[str]) -> dict[str, Heading]:
                 # Tools differ on what a size without a unit counts.
                 if factor(name, heading.unit) if heading.unit else name not in SIZES:
                     found.setdefault(name, heading)
+    # Beside a count of GPUs, a heading such as `gpu_milli` gives the part of each.
+    for heading in candidates.get("gpu", ()):
+        if heading.unit and factor("gpus", heading.unit) and heading != found["gpus"]:
+            found.setdefault("gpu_share", heading)
     return found
 
 
@@ -103,7 +108,7 @@ def factor(name: str, unit: str) -> float | None:
 def missing(found: Mapping[str, Heading]) -> list[str]:
     has_length = "runtime" in found or ("end" in found and ("start" in found or "wait" in found))
     needs = {"submit": "submit" in found, "runtime": has_length}
-    needs["cpus"] = any(name in found for name in (*WIDTHS, *TASKS))
+    needs["cpus"] = any(name in found for name in (*WIDTHS, *TASKS, "gpu_shards", "mps"))
     return [name for name, is_met in needs.items() if not is_met]
 
 

@@ -23,18 +23,19 @@ SCHEMA = pl.Schema(
         **dict.fromkeys(["queue", "qos", "after", "requirements", "rank"], pl.String()),
         **dict.fromkeys(["deadline", "budget"], pl.Float64()),
         "preemptible": pl.Boolean(),
-        **dict.fromkeys(["gpus", "nodes", "eligible"], pl.Float64()),
+        **dict.fromkeys(["gpus", "gpu_shards", "mps", "nodes", "eligible"], pl.Float64()),
         **dict.fromkeys(["gpu_type", "partition", "features"], pl.String()),
         "exclusive": pl.Boolean(),
     }
 )
 MOMENTS = ("submit", "eligible", "not_before", "deadline")  # on the scenario's clock
+GPU_COUNTS = {"gpus", "gpu_shards", "mps"}
 NO_ID = "-1"  # as SWF has it
 RUNNING, REQUEUED = "running", "requeued"
 _LIMITS = {
     **dict.fromkeys([*MOMENTS, "runtime", "estimate"], MAX_SECONDS),
     **dict.fromkeys(["memory", "disk", "input", "output"], MAX_BYTES),
-    **dict.fromkeys(["cpus", "min_cpus", "max_cpus", "gpus", "nodes"], 1e9),
+    **dict.fromkeys(["cpus", "min_cpus", "max_cpus", "gpus", "gpu_shards", "mps", "nodes"], 1e9),
 }
 
 
@@ -56,6 +57,9 @@ class Log:
     `may_overrun`: the file says that its time limit did not stop it.
     `only_nodes`: it has whole nodes, and `cpus` is their number.
     `only_gpus`: it states GPUs and no CPUs, and `cpus` is one for each node.
+    `gpu_share`: the fraction that it needs of one GPU on each node. `gpus` is their sum.
+    `all_memory`: it asked for all of each node's. `omits_memory`: it asked for no memory.
+    `tasks`: how many share its CPUs.
     `component_of`: the id of a heterogeneous job. `part`: its site, if the log is split.
     `gpu_type_used`: of the GPUs that it was given. `suspended`: for how many seconds.
     `state`, which only `clean` reads: RUNNING or REQUEUED, if the record is not the job's last.
@@ -84,8 +88,9 @@ def clean(log: Log) -> Log:
     if ids_repeat := jobs["id"].n_unique() < len(jobs):
         jobs = _each_run_once(jobs)
     skipped["listed_twice"] += len(log.jobs) - len(jobs)
-    if "gpus" in jobs.columns:
-        only_gpus = (pl.col("gpus") > 0) & (pl.col("cpus").fill_null(0) <= 0)
+    if GPU_COUNTS & set(jobs.columns):
+        only_gpus = pl.any_horizontal(pl.col(GPU_COUNTS & set(jobs.columns)) > 0).fill_null(False)
+        only_gpus &= pl.col("cpus").fill_null(0) <= 0
         repaired["no_cpus"] += len(jobs.filter(only_gpus, pl.col("runtime") > 0))
         marks = {"only_gpus": only_gpus} if jobs.select(only_gpus.any()).item() else {}
         one_each = pl.col("nodes").fill_null(1).clip(1) if "nodes" in jobs.columns else pl.lit(1.0)

@@ -7,7 +7,7 @@ import polars as pl
 
 from .chains import with_parents, with_recurrences
 from .headings import COMMON_WORDS
-from .log import REQUEUED, RUNNING, Log, Reading
+from .log import GPU_COUNTS, REQUEUED, RUNNING, Log, Reading
 from .runs import UNDER_A_SECOND
 from .sheet import Sheet, heading_key
 from .table_columns import Columns
@@ -15,6 +15,7 @@ from .table_columns import Columns
 _COMPLETED = r"^(complete|completed|completed_successfully|cd|done|pass|success|succeeded)$"
 _TIMED_OUT = r"^to$|time[d _]*out|walltime|deadline"
 _OPTIONAL = (*COMMON_WORDS, "may_overrun")
+_WHOLE = ("cpus", "nodes", "min_cpus", "max_cpus", "gpu_shards", "mps")
 _PER_UNIT = (
     ("cpus", "cpus_per_node", "nodes"),
     ("gpus", "gpus_per_node", "nodes"),
@@ -88,8 +89,21 @@ def _with_states(jobs: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def _with_gpu_shares(jobs: pl.DataFrame) -> pl.DataFrame:
+    """A job shares GPUs if it needs under one on each of its nodes. Any other takes whole ones."""
+    gpus, nodes = _stated(jobs, "gpus"), _stated(jobs, "nodes").fill_null(1).clip(1)
+    each, part = _stated(jobs, "gpus_per_node"), _stated(jobs, "gpu_share")
+    share = pl.coalesce(
+        pl.when(part > 0, pl.coalesce(gpus / nodes, each, 1).is_in([0.0, 1.0])).then(part),
+        pl.when(gpus % 1 > 0).then(gpus / nodes),
+        pl.when(gpus.is_null() | (gpus == each * nodes)).then(each),
+    )
+    jobs = jobs.with_columns(gpu_share=pl.when(share > 0, share < 1).then(share))
+    return jobs if jobs["gpu_share"].count() else jobs.drop("gpu_share")
+
+
 def _with_totals(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
-    """Whole `cpus`, `gpus` and `nodes`, and `memory`, each over the whole job."""
+    """`cpus`, `gpus`, `nodes` and `memory`, each over the whole job."""
     jobs = jobs.with_columns(cpus=_stated(jobs, "cpus"))
     if "tasks" in jobs.columns or "cpus_per_task" in jobs.columns:
         tasks, cores = _stated(jobs, "tasks"), _stated(jobs, "cpus_per_task")
@@ -97,26 +111,38 @@ def _with_totals(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
         if "cpus_per_node" not in jobs.columns:
             by_task = by_task.fill_null(tasks)
         jobs = jobs.with_columns(cpus=pl.coalesce("cpus", by_task))
-        jobs = jobs.drop("tasks", "cpus_per_task", strict=False)
+        tasks = pl.coalesce(tasks, (pl.col("cpus") / cores).ceil())
+        jobs = jobs.with_columns(tasks=pl.when(tasks.is_between(1, pl.col("cpus"))).then(tasks))
+        jobs = jobs.drop("cpus_per_task", strict=False)
     if "node_list" in jobs.columns:
         listed = pl.col("node_list").list.len()
         listed = pl.when(listed <= pl.col("cpus").fill_null(0)).then(listed)
         jobs = jobs.with_columns(nodes=pl.coalesce(_stated(jobs, "nodes"), listed))
+    jobs = _with_gpu_shares(jobs)
     for total, each, of in _PER_UNIT:
         if each in jobs.columns:
             product = pl.col(each) * pl.coalesce(_stated(jobs, of), 1.0)
             jobs = jobs.with_columns(pl.coalesce(_stated(jobs, total), product).alias(total))
             jobs = jobs.drop(each)
-    counts = pl.col("^(cpus|gpus|nodes|min_cpus|max_cpus)$")
-    repaired["rounded_up"] = _count(jobs, pl.any_horizontal(counts % 1 > 0))
-    jobs = jobs.with_columns(counts.ceil())
-    for name in ("gpus", "nodes"):
+    if "memory" in jobs.columns and (omits := jobs["memory"].fill_null(0) <= 0).any():
+        jobs = jobs.with_columns(omits_memory=omits)
+    share = _stated(jobs, "gpu_share")
+    counts = [pl.col(name) for name in _WHOLE if name in jobs.columns]
+    if "gpus" in jobs.columns:
+        counts.append(pl.when(share.is_null()).then("gpus").alias("gpus"))
+    repaired["rounded_up"] = _count(jobs, pl.any_horizontal(count % 1 > 0 for count in counts))
+    jobs = jobs.with_columns(count.ceil() for count in counts)
+    if "gpu_share" in jobs.columns:
+        shared = share * _stated(jobs, "nodes").fill_null(1).clip(1)
+        jobs = jobs.with_columns(gpus=pl.coalesce(shared, _stated(jobs, "gpus")))
+    for name in ("gpus", "gpu_shards", "mps", "nodes"):
         if name in jobs.columns:
             jobs = jobs.with_columns(pl.when(pl.col(name) > 0).then(name))
     if "nodes" not in jobs.columns:
         return jobs
     cpus, nodes = pl.col("cpus"), pl.col("nodes")
-    only_nodes = (cpus.fill_null(0) <= 0) & _stated(jobs, "gpus").is_null() & nodes.is_not_null()
+    no_gpus = pl.all_horizontal(_stated(jobs, name).is_null() for name in sorted(GPU_COUNTS))
+    only_nodes = (cpus.fill_null(0) <= 0) & no_gpus & nodes.is_not_null()
     too_many = (cpus > 0) & (nodes > cpus)
     repaired["no_cpus"] = _count(jobs, only_nodes)
     repaired["more_nodes_than_cpus"] = _count(jobs, too_many)

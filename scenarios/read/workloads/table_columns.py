@@ -33,6 +33,7 @@ _NUMBERS: dict[str, Callable[[str], float | None]] = {
 }
 _LIMITS = dict.fromkeys(TIMES, MAX_SECONDS) | dict.fromkeys(SIZES, MAX_BYTES)
 _ESSENTIAL = ("start", "end", *WIDTHS)
+_FRACTIONAL = ("gpus", "gpus_per_node", "gpu_share")
 _NO_VALUE = ["nan", "NaN", "NaT", "<NA>", "(null)", "\\N", "None assigned"]
 _EPOCH = (5e8, 4.1e9)  # from 1985 to 2099
 _TEN_YEARS = 3653  # days
@@ -150,7 +151,7 @@ class Columns:
             seconds, self.is_local[name] = date_columns.moments(one, label, self.day_first)
             return seconds
         parse = _NUMBERS[name]
-        if name in COUNTS and (heading.unit or "gpus" in name or not self._is_own(name)):
+        if name in COUNTS and (heading.unit or name in _FRACTIONAL or not self._is_own(name)):
             parse = cells.amount
         # Beside a decimal comma, as in a file with semicolons, a point may group thousands.
         has_commas = texts.str.contains(r"^[\d.]+,\d\d?$").any()

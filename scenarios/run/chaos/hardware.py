@@ -27,6 +27,43 @@ def add_hardware(random: Random, scenario: Document) -> None:
                 "reserve_whole_nodes": True,
             }
             rules |= some_of(random, 0.1, depth)
+    # These have a generator of their own, so that the rest of a seed's scenario stays as it was.
+    finer = Random(f"finer hardware {scenario['seed']}")
+    if finer.random() < 0.6:
+        for site in scenario["site"]:
+            _add_finer_hardware(finer, site)
+
+
+def _add_finer_hardware(random: Random, site: Document) -> None:
+    """Unlike and shared GPUs, threads, sockets, and CPUs that hold several jobs."""
+    kinds = site.get("node_types", [])
+    for kind in kinds:
+        if kind["cpus"] % 2 == 0:
+            kind |= some_of(random, 0.4, {"threads": 2})
+        if kind["cpus"] >= 4:
+            kind |= some_of(random, 0.5, {"sockets": 2})
+        if random.random() < 0.5:
+            kind.pop("gpu_type", None)
+            kind["gpus"] = {"a": random.randint(1, 2), "v": random.randint(1, 2)}
+            each = [random.choice([0, 2, 4]) for _ in range(sum(kind["gpus"].values()))]
+            kind |= some_of(random, 0.6, {"shards": random.choice([12, each])})
+    if kinds:
+        for partition in site.setdefault("partitions", [{"name": "p"}]):
+            rules = {
+                "oversubscribe": random.randint(2, 3),
+                "whole_sockets": True,
+                "one_task_per_core": True,
+                "spreads_shards": True,
+                "memory_per_gpu": "1GB",
+            }
+            memory = random.choice([{"memory_per_node": "all"}, {"memory_per_cpu": "1GB"}])
+            partition |= some_of(random, 0.25, rules) | some_of(random, 0.4, memory)
+    if workload := site.get("workload"):
+        shared: list[Document] = [
+            {"gpus": random.choice([0.25, 0.4, 0.6])},
+            {"gpu_shards": random.randint(1, 3)},
+        ]
+        workload |= random.choice([{}, *shared]) | some_of(random, 0.3, {"memory": 0})
 
 
 def _draw_types(random: Random, nodes: int, cpus: int) -> list[Document]:

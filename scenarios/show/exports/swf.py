@@ -65,7 +65,7 @@ def _file(jobs: pl.DataFrame, sizes: dict[str, int]) -> bytes:
         5: pl.col("cpus"),
         8: pl.col("cpus"),
         9: pl.col("estimate"),
-        10: pl.col("memory").cast(pl.Float64).replace(0, None) / pl.col("cpus") / 1024,
+        10: column_or("memory", 0).cast(pl.Float64).replace(0, None) / pl.col("cpus") / 1024,
         11: pl.col("state").replace_strict(_STATUS, default=0),
         12: numbers["user"],
         13: numbers["group"],

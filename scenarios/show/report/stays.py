@@ -11,7 +11,7 @@ from peergrid.scenarios.results.tables import restored
 def read_stays(run: StoredRun) -> pl.DataFrame:
     def read(file: Any) -> pl.DataFrame:
         rows = pl.scan_csv(file, infer_schema=False)
-        return rows.select(pl.col("^gpus$").cast(pl.Int64), restored("^node_list$")).collect()
+        return rows.select(pl.col("^gpus$").cast(pl.Float64), restored("^node_list$")).collect()
 
     none = {"gpus": pl.lit(0), "node_list": pl.lit(None, pl.String)}
     further = read_stored(run.folder / "allocations.csv", read)

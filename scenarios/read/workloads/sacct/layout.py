@@ -26,6 +26,7 @@ _ONLY_IN_TABLES = {
     "gpunum",
     "gpucount",
     "gputype",
+    "gpushards",
     "features",
 }
 _CLOCKS = re.compile(

@@ -10,7 +10,7 @@ from ..runs import Remarks
 from ..sheet import Sheet
 from .columns import count, first
 from .constraints import features
-from .tres import GRES, TRES, gres, tres
+from .tres import COUNTS, GRES, TRES, gres, tres
 
 _REQUEST = pl.Struct({"amount": pl.Float64, "each": pl.String})
 _NO_NODES = re.compile(r"(?i)none assigned|\((null|unknown)\)")
@@ -74,10 +74,22 @@ def _memory(
     # An allocation without memory shows that this Slurm does not count it.
     wants_all = (amount == 0) & memory.is_null() & given["cpus"].is_null() & (runs["runtime"] > 0)
     wants_all = wants_all.fill_null(False)
-    if wants_all.any() and _zero_is_no_request(runs, wants_all):
+    tells_memory = bool({"reqmem", "reqtres", "alloctres"} & set(sheet.header))
+    omits = memory.is_null() & (runs["runtime"] > 0).fill_null(False) & tells_memory
+    found = {"memory": memory}
+    # Jobs that shared nodes cannot have been given all of their memory.
+    if omits.any() and not _shared_nodes(runs, omits):
+        found["omits_memory"] = omits.set(~omits, None)
+    if not wants_all.any():
+        return found
+    # Where Slurm does not count memory, it shows 0 for most jobs, and they share nodes.
+    is_no_request = _shared_nodes(runs, wants_all)
+    if is_no_request is None:
+        is_no_request = wants_all.sum() * 2 > (runs["runtime"] > 0).sum()
+    if is_no_request:
         remarks.about(wants_all, "a ReqMem of 0 is taken as no request, and not as a whole node's")
-        return {"memory": memory}
-    return {"memory": memory, "exclusive": wants_all.set(~wants_all, None)}
+        return found
+    return found | dict.fromkeys(["all_memory", "exclusive"], wants_all.set(~wants_all, None))
 
 
 def _request(text: str) -> dict[str, object] | None:
@@ -88,11 +100,11 @@ def _request(text: str) -> dict[str, object] | None:
     return {"amount": cells.binary_size(stated[1], stated[2] or "M"), "each": stated[3]}
 
 
-def _zero_is_no_request(runs: pl.DataFrame, wants_all: pl.Series) -> bool:
-    """Where Slurm does not count memory, it shows 0 for most jobs, and they share nodes."""
+def _shared_nodes(runs: pl.DataFrame, chosen: pl.Series) -> bool | None:
+    """Whether those jobs often shared a node with another. None if the log does not say."""
     stays = (
         runs.select(
-            "id", "node_list", "start", end=pl.col("start") + pl.col("runtime"), whole=wants_all
+            "id", "node_list", "start", end=pl.col("start") + pl.col("runtime"), whole=chosen
         )
         .explode("node_list")
         .drop_nulls()
@@ -100,7 +112,7 @@ def _zero_is_no_request(runs: pl.DataFrame, wants_all: pl.Series) -> bool:
         .sort("start", "end")
     )
     if stays.is_empty():
-        return bool(wants_all.sum() * 2 > (runs["runtime"] > 0).sum())
+        return None
     overlaps = pl.col("start").shift(-1).over("node_list") < pl.col("end") - 1
     return len(stays.filter(overlaps, "whole")) * 10 > stays["whole"].sum()
 
@@ -111,8 +123,13 @@ def _gpus(
     """ReqGRES is for each node, but AllocGRES and TRES are totals."""
     old_given, old_asked = (sheet.fields(name, gres, GRES) for name in ("allocgres", "reqgres"))
     nodes = held["nodes"].fill_null(1).set(old_asked["is_total"].fill_null(False), 1)
-    others = pl.max_horizontal(old_given["gpus"], asked["gpus"], old_asked["gpus"] * nodes)
-    gpus = _coalesce(given["gpus"], pl.select(others).to_series())
+    counts = {}
+    for column in COUNTS.values():
+        others = pl.max_horizontal(old_given[column], asked[column], old_asked[column] * nodes)
+        counts[column] = _coalesce(given[column], pl.select(others).to_series())
+    # A job with whole GPUs may be shown to hold their shards too.
+    has_gpus = counts["gpus"].is_not_null()
+    counts |= {column: counts[column].set(has_gpus, None) for column in ("gpu_shards", "mps")}
     used = _coalesce(given["gpu_type"], old_given["gpu_type"])
     demanded = _coalesce(asked["gpu_type"], old_asked["gpu_type"])
     if not {"reqtres", "reqgres"} & set(sheet.header):
@@ -120,7 +137,7 @@ def _gpus(
     is_mixed = demanded.str.contains(",").fill_null(False)
     remarks.about(is_mixed, "GPUs of several types are taken as GPUs of any type")
     return {
-        "gpus": gpus,
+        **counts,
         "gpu_type": demanded.set(is_mixed, None),
         "gpu_type_used": used.set(used.str.contains(",").fill_null(False), None),
     }

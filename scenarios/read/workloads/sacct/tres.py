@@ -7,7 +7,9 @@ import polars as pl
 from .. import cells
 from .columns import count
 
-_GPUS = {"gpus": pl.Float64, "gpu_type": pl.String}  # several types are joined by commas
+COUNTS = {"gpu": "gpus", "shard": "gpu_shards", "mps": "mps"}  # our columns, by Slurm's names
+# Several types are joined by commas.
+_GPUS = {**dict.fromkeys(COUNTS.values(), pl.Float64), "gpu_type": pl.String}
 TRES = pl.Struct(
     {
         **dict.fromkeys(["cpus", "nodes", "memory"], pl.Float64),
@@ -16,10 +18,10 @@ TRES = pl.Struct(
     }
 )
 GRES = pl.Struct({**_GPUS, "is_total": pl.Boolean})
-_OTHERS = re.compile(r"(license|bb)/|gres/(?!gpu(:|$|mem$|util$))")
+_OTHERS = re.compile(r"(license|bb)/|gres/(?!(gpu|shard|mps)(:|$)|gpu(mem|util)$)")
 _GPU = re.compile(
     # Some versions wrote the number that stands for the name gpu.
-    r"(?:per_(?P<each>[a-z]+):)?(?:gres[:/])?(?:gpu|7696487)"
+    r"(?:per_(?P<each>[a-z]+):)?(?:gres[:/])?(?P<name>gpu|7696487|shard|mps)"
     r"(?::(?P<type>[^:=]+?))??(?:[:=](?P<count>\d{1,9}))?"
 )
 
@@ -31,29 +33,42 @@ def tres(text: str) -> dict[str, object]:
     def number(name: str) -> float | None:
         return count(amounts[name]) if name in amounts else None
 
-    typed = {name[9:]: number(name) or 0 for name in amounts if name.startswith("gres/gpu:")}
+    typed = {
+        resource: {
+            name.partition(":")[2]: number(name) or 0
+            for name in amounts
+            if name.startswith(f"gres/{resource}:")
+        }
+        for resource in COUNTS
+    }
     memory = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGTP]?)", amounts.get("mem", ""))
     return {
         "cpus": number("cpu"),
         "nodes": number("node"),
         "memory": cells.binary_size(memory[1], memory[2] or "M") or None if memory else None,
-        "gpus": number("gres/gpu") or sum(typed.values()) or None,
+        **{
+            column: number(f"gres/{resource}") or sum(typed[resource].values()) or None
+            for resource, column in COUNTS.items()
+        },
         "gpu_type": _types(typed),
         "others": [name for name in amounts if _OTHERS.match(name)],
     }
 
 
 def gres(text: str) -> dict[str, object]:
-    """`gpu`, `gpu:2`, `gpu:a100:2,mic:1` or `PER_JOB:gpu:4`."""
+    """`gpu`, `gpu:2`, `gpu:a100:2,mic:1`, `shard:2` or `PER_JOB:gpu:4`."""
     items = re.sub(r"\([^()]*\)", "", text.lower()).split(",")
     gpus = [stated for item in items if (stated := _GPU.fullmatch(item.strip()))]
-    typed = {gpu["type"]: float(gpu["count"] or 1) for gpu in gpus}
+    typed: dict[str, dict[str, float]] = {resource: {} for resource in COUNTS}
+    for gpu in gpus:
+        typed.get(gpu["name"], typed["gpu"])[gpu["type"]] = float(gpu["count"] or 1)
     return {
-        "gpus": sum(typed.values()) or None,
+        **{column: sum(typed[resource].values()) or None for resource, column in COUNTS.items()},
         "gpu_type": _types(typed),
         "is_total": any(gpu["each"] == "job" for gpu in gpus),
     }
 
 
-def _types(counts: dict[str, float]) -> str | None:
-    return ",".join(sorted(name.lower() for name, n in counts.items() if name and n)) or None
+def _types(typed: dict[str, dict[str, float]]) -> str | None:
+    names = {name.lower() for counts in typed.values() for name, n in counts.items() if name and n}
+    return ",".join(sorted(names)) or None
