@@ -16,7 +16,7 @@ cdef class EventQueue:
     cdef public long long until, active_until
     cdef list[Item] _near
     cdef list _page_numbers
-    cdef long long _horizon
+    cdef long long _page, _horizon
     cdef dict _pages
 
     @cython.locals(item=Item, page=list)

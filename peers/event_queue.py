@@ -47,7 +47,7 @@ class EventQueue:
         self.until = 0  # events before this time may run
         self.active_until = 0  # no real work is known to go on past this
         self._near: list[Item] = []  # a heap of all that is before the horizon
-        self._horizon = 0
+        self._page, self._horizon = PAGE, 0
         self._pages: dict[int, list[Item]] = {}
         self._page_numbers: list[int] = []  # a heap
 
@@ -63,7 +63,7 @@ class EventQueue:
             return item
         if item.time < self._horizon:
             heappush(self._near, item)
-        elif page := self._pages.get(number := item.time // PAGE):
+        elif page := self._pages.get(number := item.time // self._page):
             page.append(item)
         else:
             self._pages[number] = [item]
@@ -106,6 +106,6 @@ class EventQueue:
             for item in self._pages.pop(number):
                 if item.action is not None:
                     near.append(item)
-            self._horizon = (number + 1) * PAGE
+            self._horizon = (number + 1) * self._page
         heapify(near)
         return bool(near)

@@ -8,7 +8,6 @@ the row's `kind`, a field marked `Other` goes in the column `other`, and any fur
 from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
 from itertools import starmap
-from operator import attrgetter
 from struct import Struct as Packing
 from typing import Annotated, ClassVar
 
@@ -98,13 +97,9 @@ WITH_OUTPUT = (*RESULTS, Ending.CANCELLED)  # after these, what the attempt made
 class Record(Struct, frozen=True, array_like=True, gc=False):
     kind: ClassVar[int]
     columns: ClassVar[dict[str, str]]  # by field
-    _cells: ClassVar[Callable[["Record"], tuple[int, int, int, int]]]
-    _nobody: ClassVar[int] = NOBODY
-    _zero: ClassVar[int] = 0
-
-    def row(self, time: int, peer: int) -> Row:
-        kind = type(self)
-        return (time, kind.kind, peer) + kind._cells(self)  # noqa: RUF005  (faster than a star)
+    row: ClassVar[
+        Callable[["Record", int, int], Row]
+    ]  # a method, which takes the time and the peer
 
 
 class JobRecord(Record, frozen=True):
@@ -362,12 +357,15 @@ def _register(record: type[Record]) -> dict[int, type[Record]]:
     """Works out the columns of this type and of all below it, and returns those by kind."""
     columns = {f.name: "other" if f.type == Other else "value" for f in structs.fields(record)}
     record.columns = {name: name if name in FIELDS else column for name, column in columns.items()}
-    cells = {"job": "_nobody", "attempt": "_zero", "other": "_nobody", "value": "_zero"}
-    record._cells = attrgetter(*(cells | {c: name for name, c in record.columns.items()}).values())
     below = {kind: t for sub in record.__subclasses__() for kind, t in _register(sub).items()}
     if not isinstance(tag := record.__struct_config__.tag, int):
         return below
     record.kind = tag
+    cells: dict[str, object] = {"job": NOBODY, "attempt": 0, "other": NOBODY, "value": 0}
+    cells |= {column: f"self.{name}" for name, column in record.columns.items()}
+    # Written out for each type, as a dataclass's methods are, it is several times as fast.
+    row = ", ".join(map(str, ["time", tag, "peer", *cells.values()]))
+    record.row = eval(f"lambda self, time, peer: ({row})")
     return below | {tag: record}
 
 

@@ -30,10 +30,15 @@ def grid(count, **shape):
     return {name: {"nodes": 8, "jobs": burst(count, name, **shape)} for name in "ab"}
 
 
+class Patchable(LocalScheduler):
+    """The methods of a compiled class cannot be replaced, but those of a subclass can."""
+
+
 @pytest.fixture
 def calls(monkeypatch):
     """`calls(owner, "name")` starts to count them, in the counter that it returns."""
     counts = Counter()
+    monkeypatch.setattr("peergrid.peers.grid.LocalScheduler", Patchable)
 
     def watch(owner, name):
         real = getattr(owner, name)
@@ -94,7 +99,7 @@ def test_a_grid_queue_past_the_depth_is_told_of(run, depth, is_reached):
     [
         ("sender", Home, "_current"),
         ("late", Placeholders, "reserve"),
-        ("receiver", LocalScheduler, "starts_within"),
+        ("receiver", Patchable, "starts_within"),
     ],
 )
 def test_four_times_the_jobs_take_about_four_times_the_calls(run, calls, policy, owner, name):

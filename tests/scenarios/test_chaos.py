@@ -178,11 +178,17 @@ def test_jobs_that_a_lasting_fault_strands_are_no_failure(scenario):
 
 
 def test_a_run_that_would_never_end_is_a_failure(monkeypatch, scenario):
-    def only_wait(self, now):
-        self._decisions.append(Revisit(now + HOUR, is_awaited=True))
-        return []
+    class OnlyWaits(LocalScheduler):
+        has_decisions = True
 
-    monkeypatch.setattr(LocalScheduler, "_pass_with_steps", only_wait)
+        def _pass_with_steps(self, now):
+            self.now = now
+            return []
+
+        def take_decisions(self):
+            return [Revisit(self.now + HOUR, is_awaited=True)]
+
+    monkeypatch.setattr("peergrid.peers.grid.LocalScheduler", OnlyWaits)
     hourly = {"reservations": [{"duration": "10m", "every": "1h"}]}
     sites = {"a": {"nodes": 1, "jobs": [(0, 1, 1)], "scheduler": hourly}}
     problems = judge(scenario(sites)).problems
