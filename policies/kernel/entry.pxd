@@ -31,7 +31,7 @@ cdef class Entry:
     cdef public long long over_share, lane, slots, rate, since, served
     cdef public bint is_disturbed
     cdef readonly bint is_waiting
-    cdef long long number, looked_at
+    cdef long long number, looked_at, last_start
     cdef double charge, work
     cdef Booking hold, booking, promise, forecast
 

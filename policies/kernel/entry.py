@@ -92,6 +92,7 @@ class Entry:
         self.hold = _UNBOOKED  # while it is on nodes
         self.booking: Booking | None = None  # its reservation
         self.promise: Booking | None = None  # the reservation that later passes are to keep
+        self.last_start = -1  # that was found for it on named nodes
         self.forecast = _UNBOOKED  # while the last forecast's bookings include it
 
     @property

@@ -26,6 +26,11 @@ class NodeProfile:
         # By node, the units that a search or a choice counts there, and the range that it is in.
         self._units = array("q", [0]) * steps.nodes
         self._range_of = array("q", [0]) * steps.nodes
+        # The nodes that the last search found open to its shape and duration, at some start in a
+        # span. The choice that follows a search needs to look at no others.
+        self._open, self._open_count = array("q", [0]) * steps.nodes, 0
+        self._open_to: Shape | None = None
+        self._open_for = self._open_from = self._open_before = 0
         # By shape, a duration and a time before which no job that long or longer can start.
         # That holds until something is given back.
         self._bounds: dict[Shape, tuple[int, int]] = {}
@@ -62,7 +67,8 @@ class NodeProfile:
     def add(self, start: int, end: int, shares: NodeShares, times: int) -> None:
         """Give back shares from `start` until `end`, or take them if `times` is -1."""
         self._steps.add(start, end, shares, times)
-        if times > 0 and self._bounds:
+        if times > 0:
+            self._open_to = None
             self._bounds.clear()
 
     def book(self, shapes: list[Shape], start: int, duration: int, now: int) -> None:
@@ -130,14 +136,16 @@ class NodeProfile:
             self._steps.add(start, end, shares, -1)
         for shares in parts:
             self._steps.add(start, end, shares, +1)
+        self._open_to = None
         return _summed(parts) if all(parts) else ()
 
     def _has_units(self, shape: Shape, start: int, duration: int) -> bool:
         if start < self._bound(shape, duration):
             return False
-        missing = shape.count
+        steps, missing = self._steps, shape.count
         for nodes in shape.ranges:
-            for node in range(nodes.first, nodes.end):
+            node = nodes.first - 1
+            while (node := steps.next_open(shape, nodes, node, start, duration, 0)) < nodes.end:
                 missing -= self._units_on(shape, nodes, node, start, start + duration)
                 if missing <= 0:
                     return True
@@ -158,21 +166,27 @@ class NodeProfile:
         is_from_the_start, time = time <= bound, max(time, bound)
         if time >= before:
             return time
-        heap, total, limit = self._heap, 0, before
-        heap.size = 0
+        steps, heap, total, limit = self._steps, self._heap, 0, before
+        heap.size, self._open_count, self._open_to = 0, 0, None
         for number in range(len(shape.ranges)):
             nodes = shape.ranges[number]
-            for node in range(nodes.first, nodes.end):
-                units = self._units_on(shape, nodes, node, time, time + duration)
-                self._units[node], self._range_of[node] = units, number
-                total += units
-                if total >= shape.count:
-                    return time
-                change = self._next_change(shape, nodes, node, time, duration)
+            node = nodes.first - 1
+            while (node := steps.next_open(shape, nodes, node, time, duration, limit)) < nodes.end:
+                self._open[self._open_count] = node
+                self._open_count += 1
+                self._units[node], self._range_of[node], change = 0, number, steps.opens
+                if change == time:
+                    self._units[node] = self._units_on(shape, nodes, node, time, time + duration)
+                    total += self._units[node]
+                    if total >= shape.count:
+                        return time
+                    change = self._next_change(shape, nodes, node, time, duration)
                 if change < limit:
                     heap.append(change, node)
                     if shape.count == 1 and shape.is_plain:
-                        limit = change
+                        limit = change + 1  # No later start matters now.
+        self._open_to, self._open_for = shape, duration
+        self._open_from, self._open_before = time, limit
         heap.arrange()
         while total < shape.count and time < before:
             time = min(heap.least_key(), before) if heap.size else before
@@ -223,8 +237,8 @@ class NodeProfile:
         units, stride, change = self._units[node], self._steps.stride, NEVER
         first = self._steps.step_at(node, time)
         if units < nodes.most:
-            cpus = _rounded_up((units + 1) * nodes.cpus, nodes.grain)
-            memory = _rounded_up((units + 1) * nodes.memory, nodes.memory_grain)
+            cpus = nodes.cpus_for(units + 1)
+            memory = nodes.memory_for(units + 1)
             gpus = (units + 1) * shape.gpus
             step, change = first, self._steps.cells[first]
             while change < NEVER and self._steps.cells[step] < change + duration:
@@ -232,8 +246,8 @@ class NodeProfile:
                 if not self._takes(step, cpus, gpus, memory):
                     change = self._steps.cells[step]
         if units:
-            cpus = _rounded_up(units * nodes.cpus, nodes.grain)
-            memory = _rounded_up(units * nodes.memory, nodes.memory_grain)
+            cpus = nodes.cpus_for(units)
+            memory = nodes.memory_for(units)
             gpus, step = units * shape.gpus, first
             while (until := self._steps.cells[step]) < NEVER and until - duration < change:
                 step += stride
@@ -254,27 +268,40 @@ class NodeProfile:
             soonest = min(soonest, self._steps.cells[self._steps.step_at(node, time)])
         return soonest
 
+    def _list_open(self, shape: Shape, start: int, duration: int) -> None:
+        is_searched = shape is self._open_to and duration == self._open_for
+        if is_searched and self._open_from <= start < self._open_before:
+            return
+        steps, self._open_count, self._open_to = self._steps, 0, None
+        for number in range(len(shape.ranges)):
+            nodes = shape.ranges[number]
+            node = nodes.first - 1
+            while (node := steps.next_open(shape, nodes, node, start, duration, 0)) < nodes.end:
+                self._open[self._open_count], self._range_of[node] = node, number
+                self._open_count += 1
+
     def _choose(self, shape: Shape, start: int, end: int, spares_idle: bool) -> NodeShares:
         heap, now, limit = self._heap, self._steps.now, NEVER
         heap.size = 0
-        for number in range(len(shape.ranges)):
-            nodes = shape.ranges[number]
-            for node in range(nodes.first, nodes.end):
-                if not (units := self._units_on(shape, nodes, node, start, end)):
-                    continue
-                key = self._steps.least[CPUS]
-                if shape.spreads_load:
-                    key = TOO_SMALL - min(key, TOO_SMALL)
-                elif shape.is_loose and units < shape.count:  # It takes as few nodes as possible.
-                    key = TOO_SMALL - units
-                key += nodes.rank * RANK_STEP
-                if spares_idle and key < limit and self._units_on(shape, nodes, node, now, now + 1):
-                    key += IDLE
-                if key < limit:
-                    heap.append(key, node)
-                    self._units[node], self._range_of[node] = units, number
-                    if units >= shape.count:  # No node that comes after this one will be needed.
-                        limit = key
+        self._list_open(shape, start, end - start)
+        for place in range(self._open_count):
+            node = self._open[place]
+            nodes = shape.ranges[self._range_of[node]]
+            if not (units := self._units_on(shape, nodes, node, start, end)):
+                continue
+            key = self._steps.least[CPUS]
+            if shape.spreads_load:
+                key = TOO_SMALL - min(key, TOO_SMALL)
+            elif shape.is_loose and units < shape.count:  # It takes as few nodes as possible.
+                key = TOO_SMALL - units
+            key += nodes.rank * RANK_STEP
+            if spares_idle and key < limit and self._units_on(shape, nodes, node, now, now + 1):
+                key += IDLE
+            if key < limit:
+                heap.append(key, node)
+                self._units[node] = units
+                if units >= shape.count:  # No node that comes after this one will be needed.
+                    limit = key
         heap.arrange()
         chosen, missing = [], shape.count
         while missing and heap.size:
@@ -289,8 +316,8 @@ class NodeProfile:
 
     def _share(self, shape: Shape, node: int, start: int, end: int) -> NodeShare:
         nodes, units = shape.ranges[self._range_of[node]], self._units[node]
-        cpus = _rounded_up(units * nodes.cpus, nodes.grain)
-        memory = _rounded_up(units * nodes.memory, nodes.memory_grain)
+        cpus = nodes.cpus_for(units)
+        memory = nodes.memory_for(units)
         gpus = units * shape.gpus
         if not (shape.pieces or nodes.tally):
             return node, cpus, gpus, memory
@@ -315,12 +342,6 @@ class NodeProfile:
                 pieces = min(count, free[pool] // size)
                 taken[pool], count = pieces * size, count - pieces
         return taken
-
-
-def _rounded_up(amount: int, grain: int) -> int:
-    if grain == 1:
-        return amount
-    return grain if amount <= grain else amount + -amount % grain
 
 
 def _summed(parts: Sequence[NodeShares]) -> NodeShares:

@@ -1,6 +1,8 @@
 cimport cython
 
-cdef long long NEVER, CPUS
+from .shape cimport NodeRange, Shape
+
+cdef long long NEVER, CPUS, GPUS, MEMORY
 
 @cython.final
 @cython.no_gc
@@ -8,9 +10,18 @@ cdef class NodeSteps:
     cdef long long[::1] cells, least
     cdef long long[::1] _first, _end, _limit, _amounts
     cdef readonly long long nodes, stride, now
-    cdef long long _used
+    cdef long long opens, _used
 
     cdef long long step_at(self, long long node, long long time) noexcept
+    cdef long long next_open(
+        self,
+        Shape shape,
+        NodeRange nodes,
+        long long node,
+        long long start,
+        long long duration,
+        long long before,
+    ) noexcept
     cdef bint look(self, long long node, long long start, long long end, long long cpus) noexcept
     @cython.locals(share=tuple, node=cython.longlong, amount=cython.longlong)
     cdef void add(self, long long start, long long end, tuple shares, long long times)

@@ -11,7 +11,8 @@ import numpy as np
 
 from peergrid.policies.resources import NodeShares
 from peergrid.policies.timebase import NEVER
-from . import CPUS
+from . import CPUS, GPUS, MEMORY
+from .shape import NodeRange, Shape
 
 
 class NodeSteps:
@@ -40,6 +41,34 @@ class NodeSteps:
         while self.cells[step] <= time:
             step += self.stride
         return step
+
+    def next_open(
+        self, shape: Shape, nodes: NodeRange, node: int, start: int, duration: int, before: int
+    ) -> int:
+        """The next node of the range after that one which has room for a unit, or else its end.
+
+        The room must be there at `start`, or at a later start before `before`, and `opens` is then
+        the first. Most of a search is spent here, so it leaves pools of GPUs to the caller.
+        """
+        cpus, gpus, memory = nodes.cpus_for(1), shape.gpus, nodes.memory_for(1)
+        stride, end = self.stride, nodes.end
+        while (node := node + 1) < end:
+            step, opens = self._first[node], start
+            while True:
+                if (until := self.cells[step]) > opens:
+                    if (
+                        self.cells[step + CPUS] < cpus
+                        or self.cells[step + MEMORY] < memory
+                        or self.cells[step + GPUS] < gpus
+                    ):
+                        if until >= before:
+                            break
+                        opens = until
+                    elif until >= opens + duration:
+                        self.opens = opens
+                        return node
+                step += stride
+        return end
 
     def look(self, node: int, start: int, end: int, cpus: int) -> bool:
         """Says whether that many CPUs stay free in that span. If so, `least` has what does."""

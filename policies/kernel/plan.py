@@ -314,9 +314,16 @@ class Plan:
         return Booking.of(first, first + duration, lane, ())
 
     def _booking(self, entry: Entry, not_before: int, before: int) -> Booking:
-        booking = self._find(entry, not_before, before)
-        if not self.nodes or booking.start >= before:
+        if not self.nodes:
+            return self._find(entry, not_before, before)
+        # A search that may stop early costs far less, and a job's start seldom gets later.
+        soon = entry.last_start + 1 if not_before <= entry.last_start < before else before
+        booking = self._find(entry, not_before, soon)
+        if soon < before and booking.start >= soon:
+            booking = self._find(entry, soon, before)
+        if booking.start >= before:
             return booking
+        entry.last_start = booking.start
         is_later, duration = booking.start > self.now, booking.end - booking.start
         if entry.is_pinned:
             booking.shares = entry.shares

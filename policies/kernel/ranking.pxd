@@ -21,7 +21,7 @@ cdef class Ranking:
 
     @cython.locals(owed=cython.double)
     cdef void rank(self)
-    cdef long long ahead_of(self, long long row)
+    cdef long long ahead_of(self, long long row) noexcept
     cdef list[Entry] in_order(self, bint blocked_too)
     @cython.locals(whole=cython.double, extra=cython.double)
     cdef void _score(self, long long now, long long slots)

@@ -34,6 +34,12 @@ class NodeRange:
         """
         self.tally, self.untouched = place, array("q", untouched)
 
+    def cpus_for(self, units: int) -> int:
+        return _rounded_up(units * self.cpus, self.grain)
+
+    def memory_for(self, units: int) -> int:
+        return _rounded_up(units * self.memory, self.memory_grain)
+
 
 class Shape:
     """`count` units, each with some whole `gpus`, and with `pieces` from the pools of GPUs.
@@ -60,3 +66,9 @@ class Shape:
     def nodes(self) -> int:
         """How many suit it."""
         return sum([nodes.end - nodes.first for nodes in self.ranges])
+
+
+def _rounded_up(amount: int, grain: int) -> int:
+    if grain == 1:
+        return amount
+    return grain if amount <= grain else amount + -amount % grain
