@@ -225,14 +225,15 @@ class Backfill:
         of_user: dict[object, int] = {}
         for place in range(first, 0 if self._sees_all else len(self._queue)):
             entry = self._queue[place]
-            if entry.is_blocked or (entry.limits and self._plan.is_at_limit(entry)):
+            if entry.is_blocked:
                 continue
-            if self._per_user < NEVER:
-                of_user[user] = seen = of_user.get(user := entry.user, 0) + 1
-                if seen > self._per_user:
-                    continue
+            if not (entry.limits and self._plan.is_at_limit(entry)):  # Those use up no look.
+                if self._per_user < NEVER:
+                    of_user[user] = seen = of_user.get(user := entry.user, 0) + 1
+                    if seen > self._per_user:
+                        continue
+                left -= 1
             entry.looked_at = self._passes
-            left -= 1
             if not left:
                 break
 

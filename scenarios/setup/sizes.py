@@ -31,6 +31,7 @@ def size_sites(
     read = cache(_read)
     asks_by_node = any(site.states("nodes", "exclusive") for site in sites)
     in_the_grid = _obstacle_in_grid(sites, scenario)
+    filled = cache(lambda: _node_that_all_jobs_fill(sites))
     for site in sites:
         table = site.table
         if table.batch_system and not is_live:
@@ -52,7 +53,9 @@ def size_sites(
         if not site.hardware and _is_open_to_inference(site) and site.jobs is not None:
             from peergrid.scenarios.read.hardware.inference import infer_hardware
 
-            site.hardware = infer_hardware(site.jobs, site.name)
+            site.hardware = hardware = infer_hardware(site.jobs, site.name)
+            if hardware and [kind.cpus for kind in hardware.node_types] == [filled()]:
+                hardware.scheduler = {"allocate": "nodes"}  # Then a count of nodes is enough.
         if site.hardware and obstacle and site.jobs is not None:
             notices.append(
                 f"{site.name}: {obstacle} cannot be combined with node types, so the site is a "
@@ -114,6 +117,17 @@ def _stated(site: ExpandedSite, read: Callable[[tuple[Path, ...]], Hardware]) ->
     if site.table.hardware:
         return read(tuple(site.table.hardware))
     return Hardware(site.table.node_types) if site.table.node_types else None
+
+
+def _node_that_all_jobs_fill(sites: Sequence[ExpandedSite]) -> int | None:
+    """The CPUs that every job in the grid takes of each of its nodes, if that is one number."""
+    sizes = set()
+    for site in sites:
+        if site.jobs is not None and "nodes" in site.jobs.columns:
+            sizes |= set((site.jobs["cpus"] / site.jobs["nodes"]).unique())
+        elif site.source or site.jobs is not None:
+            return None
+    return sizes.pop() if len(sizes) == 1 else None
 
 
 def _is_open_to_inference(site: ExpandedSite) -> bool:

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import peergrid
+from peergrid.scenarios.setup.setup import set_up
 from tests.helpers import POLICIES, column, history_on, shared
 
 pytestmark = pytest.mark.slow
@@ -117,3 +118,13 @@ def test_a_recording_of_real_slurm_is_matched(run):
         assert not job["ReqGRES"] or kinds == {"g"}
         assert job["ReqMem"] != "500000Mn" or kinds == {"b"}
         assert not job["Constraints"] or kinds == {job["Constraints"][-1].lower()}
+
+
+@pytest.mark.parametrize(("guest", "is_counted"), [(8, True), (2, False)])
+def test_an_inferred_site_is_a_count_if_every_job_in_the_grid_fills_its_nodes(
+    scenario, guest, is_counted
+):
+    log = [{"submit": 0, "wait": 0, "runtime": 9, "nodes": n, "cpus": 4 * n} for n in (1, 2, 3)]
+    other = {"nodes": 8, "jobs": [{"submit": 0, "runtime": 9, "nodes": 2, "cpus": guest}]}
+    machine = set_up(scenario({"a": {"jobs": log}, "b": other})).grid.sites[0].machine
+    assert (machine.nodes, machine.cpus, machine.named_nodes is None) == (6, 24, is_counted)

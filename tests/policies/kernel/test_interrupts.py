@@ -1,0 +1,31 @@
+import signal
+import traceback
+
+import pytest
+
+from peergrid.policies.job import Job
+from peergrid.policies.machine import Machine
+from peergrid.policies.nodes.cluster import Cluster, NodeType, Partition
+from peergrid.policies.resources import Request
+from peergrid.policies.scheduler.local import LocalScheduler
+from peergrid.policies.scheduler.rules import Rules
+
+
+def test_a_signal_is_heard_in_the_middle_of_a_long_forecast():
+    nodes = 20_000
+    cluster = Cluster(0, (NodeType("n", nodes, 2),), (Partition("", (0,)),))
+    scheduler = LocalScheduler(Machine(nodes, 2, whole_nodes=False, cluster=cluster), Rules())
+    job = Job(0, 0, 0, Request(2 * nodes), 100)
+    for _ in range(900):
+        scheduler.admit(job, 0)
+    scheduler.start_jobs(0)
+    entry = scheduler.offer(job, 0)
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt) as raised:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+            scheduler.wait_of(entry, 0)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+    assert any("_place_up_to" in frame.name for frame in traceback.extract_tb(raised.tb))
