@@ -60,6 +60,8 @@ def as_seen_from(folder: Path, log: Path) -> str:
 
 def _array(key: str, tables: Sequence[Table]) -> list[str]:
     rows = [table.model_dump(exclude_defaults=True) for table in tables]
+    # A node with GPUs has more than one CPU by default.
+    rows = [row | {"cpus": row.get("cpus", 1)} if "gpus" in row else row for row in rows]
     rows = [row | {"memory": _size(row["memory"])} if "memory" in row else row for row in rows]
     return [f"{key} = [", *(f"    {inline_toml(row)}," for row in rows), "]"] if rows else []
 

@@ -26,6 +26,7 @@ _HEADINGS = (
     *(*_OF_PARTITIONS, *_OF_NODES, *_HOSTS, *_COUNTS, "PARTITION", "STATE", "REASON"),
     *("JOB_SIZE", "S:C:T", "CPUS(A/I/O/T)", "ACTIVE_FEATURES"),
 )
+_RESOURCE = re.compile(r"(gpu|shard|mps):")
 _DELIMITER = re.compile(r"[|;,\t]")
 
 
@@ -88,6 +89,10 @@ def _rows(lines: Lines) -> Iterator[Stanza]:
         # `sinfo -l` puts the date above its header, and `sinfo -M` the cluster's name.
         if not header or not any(cells) or re.match(r"CLUSTER: |\w{3} \w{3} +\d+ \d\d:", line):
             continue
+        if delimiter == "," and "GRES" in header:  # a node's resources have commas between them too
+            place_of_gres = header.index("GRES")
+            while len(cells) > len(header) and _RESOURCE.match(cells[place_of_gres + 1]):
+                cells[place_of_gres] += "," + cells.pop(place_of_gres + 1)
         if (extra := len(cells) - len(header)) > 0 and "REASON" in header:
             del cells[header.index("REASON") : header.index("REASON") + extra]
         elif extra == -1 and header[-1] in _HOSTS:  # a partition with no nodes

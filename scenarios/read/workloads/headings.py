@@ -89,9 +89,9 @@ def by_alias(header: Sequence[str]) -> dict[str, Heading]:
                 # Tools differ on what a size without a unit counts.
                 if factor(name, heading.unit) if heading.unit else name not in SIZES:
                     found.setdefault(name, heading)
-    # Beside a count of GPUs, a heading such as `gpu_milli` gives the part of each.
+    # Beside a count of GPUs, `gpu_milli` is the part of each. A percentage may be how busy it was.
     for heading in candidates.get("gpu", ()):
-        if heading.unit and factor("gpus", heading.unit) and heading != found["gpus"]:
+        if heading.unit == "milli" and heading != found["gpus"]:
             found.setdefault("gpu_share", heading)
     return found
 

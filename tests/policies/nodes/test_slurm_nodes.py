@@ -1,5 +1,7 @@
 """Slurm's rules for GPUs, cores, memory and shared CPUs, in cases worked out from its manual."""
 
+from random import Random
+
 import polars as pl
 import pytest
 
@@ -64,13 +66,14 @@ A100, SLICE = ({"gpus": 1, "gpu_type": name} for name in ("a100", "1g.10gb"))
         ["NodeName=n1 CPUs=16 Gres=gpu:a100:1,gpu:1g.10gb:2"],
         ["NodeName=n1 CPUTot=16 Gres=gpu:a100:1(S:0),gpu:1g.10gb:2(S:0-1)"],
         ["NODELIST CPUS GRES\nn1 16 gpu:a100:1(S:0),gpu:1g.10gb:2(S:1)"],
+        ["NODELIST,GRES,CPUS\nn1,gpu:a100:1,gpu:1g.10gb:2,16"],
         [
             "NodeName=n1 CPUs=16 Gres=gpu:3",
             "Name=gpu Type=A100 File=/dev/nvidia0\n"
             + "Name=gpu Type=1g.10gb MultipleFiles=/dev/nvidia1,/dev/cap[1-2]\n" * 2,
         ],
     ],
-    ids=["slurm.conf", "scontrol", "sinfo", "gres.conf"],
+    ids=["slurm.conf", "scontrol", "sinfo", "sinfo with commas", "gres.conf"],
 )
 def test_a_job_gets_only_the_type_of_gpu_that_it_names(under, write, files):
     paths = [write(text, f"file{number}") for number, text in enumerate(files)]
@@ -207,6 +210,51 @@ def test_inferred_gpus_give_the_recorded_starts(cli, write, runs, gpus):
         result = peergrid.run(peergrid.load(source), engine="inline")
         assert hours(result) == [hour for _, hour in runs]
         assert result.summary["sites"]["log"]["gpus"] == gpus
+
+
+def test_inferred_gpus_count_each_that_a_fraction_needs(run):
+    jobs = [job(0, HOUR, gpus=share, wait=0) for share in (0.6, 0.6, 0.6, 0.4, 1)]
+    result = run({"a": {"jobs": jobs}})
+    assert (hours(result), result.summary["sites"]["a"]["gpus"]) == ([0] * 5, 4)
+
+
+def test_a_component_may_ask_for_shards(run, conf, write):
+    log = sacct((SHARD, 0, "n1"), (WHOLE, 0, "n1"), (SHARD, 0, "n1"), (SHARD, 0, "n1"))
+    log = write(log.replace("\n1|", "\n1+0|").replace("\n2|", "\n1+1|"))
+    result = run({"a": {"hardware": conf("CPUs=8 Gres=gpu:2,shard:4"), "workload": log}})
+    assert (hours(result), column(result, "gpus")) == ([0, 0, 1], [1.5, 0.5, 0.5])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_backfilling_delays_no_job_that_waits_for_gpus(run, seed):
+    random = Random(seed)
+    node = {
+        "name": "g",
+        "count": 2,
+        "cpus": 8,
+        "threads": 2,
+        "gpus": {"a": 1, "b": 2},
+        "shards": 12,
+    }
+    partitions = [{"name": "no"}, {"name": "by2", "oversubscribe": 2}]
+    needs = [
+        {"gpus": 0.6},
+        {"gpus": 2},
+        {"gpus": 1, "gpu_type": "a"},
+        {"gpu_shards": 3},
+        {"cpus": 7},
+    ]
+    running = [job(0, random.randint(10, 99)) | random.choice(needs) for _ in range(5)]
+    first = job(1, 50, 9, gpus=random.choice([4, 6]), partition=random.choice(["no", "by2"]))
+    later = [job(2, random.randint(1, 300)) | random.choice(needs) for _ in range(20)]
+    site = {
+        "node_types": [node],
+        "partitions": partitions,
+        "scheduler": {"backfill": "conservative"},
+    }
+    alone, crowded = (run({"a": site | {"jobs": [*running, first, *rest]}}) for rest in ([], later))
+    assert column(crowded, "start")[:6] == column(alone, "start")
+    assert column(alone, "start")[5] in [1, *column(alone, "finish")]
 
 
 def test_a_restart_keeps_each_jobs_part_of_its_gpu(run):
