@@ -43,10 +43,10 @@ def _check_header(header: Header) -> None:
     details = header.node_details
     if details and [kind.site for kind in details] != [site for site, *_ in header.node_types]:
         raise ValueError("its lists of node types differ")
-    sizes = chain(
+    counts = chain(
         *([kind.threads, *kind.tallies, *(gpus for gpus, _ in kind.pools)] for kind in details)
     )
-    if not all(1 <= size <= NEVER // GPU_PARTS for size in sizes):
+    if not all(1 <= size <= NEVER // GPU_PARTS for size in counts):
         raise ValueError("it has nodes that cannot be")
 
 
