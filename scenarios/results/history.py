@@ -11,6 +11,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import polars as pl
 
 from peergrid.peers import records as r
@@ -44,6 +45,24 @@ def beside(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
     rows = order[keys[order].searchsorted(wanted).clip(max=len(keys) - 1)]
     matches = pl.Series(rows, dtype=pl.UInt32).set(pl.Series(keys[rows] != wanted), None)
     return left.hstack(right.drop(ATTEMPT)[matches])
+
+
+def runs_of(table: pl.DataFrame, counting: str | None = None) -> pl.DataFrame:
+    """Each stretch of rows that are of one attempt, with its `first` and `last` row.
+
+    An attempt's nodes are on record together, so these are far fewer than the rows. A stretch also
+    ends wherever a `counting` column does not go up by one.
+    """
+    job, attempt = (table[column].to_numpy() for column in ATTEMPT)
+    is_new = np.ones(len(table) + 1, bool)
+    is_new[1:-1] = (job[1:] != job[:-1]) | (attempt[1:] != attempt[:-1])
+    if counting:
+        is_new[1:-1] |= np.diff(table[counting].to_numpy()) != 1
+    edges = is_new.nonzero()[0]
+    first, last = edges[:-1], edges[1:] - 1
+    return pl.DataFrame(
+        {"job": job[first], "attempt": attempt[first], "first": first, "last": last}
+    )
 
 
 def _columns(record: type[r.Record], renamed: dict[str, str]) -> dict[str, str]:

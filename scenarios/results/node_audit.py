@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.policies.resources import GPU_PARTS
 from peergrid.policies.timebase import NEVER
-from .history import ATTEMPT, History
+from .filling import past_room
+from .history import ATTEMPT, History, runs_of
 
 _RESOURCES = dict(zip(("CPUs", "GPUs", "memory"), r.TAKEN, strict=True))
 _NODE = ["site", "node"]
@@ -38,26 +40,50 @@ def _holdings(stays: pl.DataFrame, history: History, record: type[r.Taken]) -> p
     return stays.join(history.select(record, node="node", amount="amount"), ATTEMPT)
 
 
-def _past_size(held: pl.DataFrame, sizes: pl.DataFrame, place: list[str]) -> pl.DataFrame:
-    """The jobs whose start took a place past its `size`. One that does not exist has nothing."""
-    held = held.filter(pl.col("start") < pl.col("end"))
-    taken = held.select("job", *place, time="start", change="amount")
-    freed = held.select("job", *place, time="end", change=-pl.col("amount"))
-    # Each place's changes come to nothing, so one running sum serves for all places.
-    changes = pl.concat([freed, taken]).sort(*place, "time", maintain_order=True)
-    starts = changes.with_columns(total=pl.col("change").cum_sum()).filter(pl.col("change") > 0)
-    return starts.join(sizes, place, "left").filter(pl.col("total") > pl.col("size").fill_null(0))
+def _past_size(stays: pl.DataFrame, held: pl.DataFrame, sizes: pl.DataFrame) -> pl.DataFrame:
+    """The jobs whose start took a place past its `size`. One that does not exist has nothing.
+
+    A place is a number within a site, and an attempt has `held` an `amount` of some.
+    """
+    stays = stays.filter(pl.col("start") < pl.col("end")).join(runs_of(held), ATTEMPT)
+    freed, taken = (
+        stays.select("job", "site", "first", "last", time=time, sign=pl.lit(sign, pl.Int64))
+        for time, sign in (("end", -1), ("start", 1))
+    )
+    changes = pl.concat([freed, taken]).sort("time", "sign", "job")
+    places, amounts = (_buffer(held[column]) for column in ("place", "amount"))
+    past = [changes.clear()]
+    for (site,), steps in changes.group_by("site"):
+        own = sizes.filter(site=site)
+        room = np.zeros(own["place"].to_numpy().max(initial=0) + 1, np.int64)
+        room[own["place"].to_numpy()] = own["size"].fill_null(0)
+        firsts, lasts, signs = (_buffer(steps[column]) for column in ("first", "last", "sign"))
+        past.append(steps[past_room(firsts, lasts, signs, places, amounts, room.data)])
+    return pl.concat(past)
+
+
+def _buffer(numbers: pl.Series) -> memoryview:
+    return numbers.cast(pl.Int64).to_numpy().data
 
 
 def _overfilled(resource: str, stays: pl.DataFrame, history: History) -> pl.DataFrame:
-    held = _holdings(stays, history, _RESOURCES[resource])
-    return _past_size(held, _nodes(history).select(*_NODE, size=resource), _NODE)
+    held = history.select(_RESOURCES[resource], place="node", amount="amount")
+    return _past_size(stays, held, _nodes(history).select("site", place="node", size=resource))
+
+
+def _past_pool_size(stays: pl.DataFrame, held: pl.DataFrame, sizes: pl.DataFrame) -> pl.DataFrame:
+    each = sizes["pool"].to_numpy().max(initial=0) + 1
+    place = (
+        pl.when(pl.col("pool") < each).then(pl.col("node") * each + pl.col("pool")).otherwise(-1)
+    )
+    held = held.with_columns(place=place, amount="parts")
+    return _past_size(stays, held, sizes.with_columns(place=place))
 
 
 def _in_overfilled_pools(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     """A whole GPU fills its pool if it can be shared, so this also finds one that was shared."""
-    held = stays.join(history.pool_holdings().rename({"parts": "amount"}), ATTEMPT)
-    return _past_size(held, _pools(history), [*_NODE, "pool"]) if len(held) else held
+    held = history.pool_holdings()
+    return _past_pool_size(stays, held, _pools(history)) if len(held) else held
 
 
 def _in_overfilled_tallies(stays: pl.DataFrame, history: History) -> pl.DataFrame:
@@ -67,8 +93,7 @@ def _in_overfilled_tallies(stays: pl.DataFrame, history: History) -> pl.DataFram
         return stays.clear()
     columns = {"type": pl.UInt32(), "pool": pl.Int64(), "size": pl.Int64()}
     sizes = _nodes(history).join(pl.DataFrame(rows, columns, orient="row"), "type")
-    held = stays.join(history.pool_holdings(of_tallies=True).rename({"parts": "amount"}), ATTEMPT)
-    return _past_size(held, sizes, [*_NODE, "pool"])
+    return _past_pool_size(stays, history.pool_holdings(of_tallies=True), sizes)
 
 
 def _without_pools(stays: pl.DataFrame, history: History) -> pl.DataFrame:
@@ -109,7 +134,10 @@ def _with_part_of_a_core(stays: pl.DataFrame, history: History) -> pl.DataFrame:
 
 def _without_nodes(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     named = stays.filter(pl.col("site").is_in([site for site, *_ in history.header.node_types]))
-    cpus = history.select(r.CpusTaken, cpus="amount").group_by(ATTEMPT).sum()
+    taken = history.select(r.CpusTaken, cpus="amount")
+    runs = runs_of(taken)
+    sums = np.add.reduceat(taken["cpus"].to_numpy(), runs["first"].to_numpy())
+    cpus = runs.select(*ATTEMPT, cpus=sums).group_by(ATTEMPT).sum()
     return named.join(cpus, ATTEMPT, "left").filter(pl.col("cpus").ne_missing(pl.col("slots")))
 
 

@@ -1,24 +1,32 @@
 """The nodes that each stay was on."""
 
 from heapq import heappop, heappush
+from itertools import accumulate
 
+import numpy as np
 import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.peers.grid import Grid
-from .history import ATTEMPT, Chunk, History
+from .history import ATTEMPT, Chunk, History, runs_of
 
 
 def with_node_lists(stays: pl.DataFrame, chunk: Chunk, grid: Grid) -> pl.DataFrame:
     """Adds `node_list` and `node_count`, which are null where the scheduler only counted."""
-    names = pl.Series([name for site in grid.sites for name in site.node_names], dtype=pl.String)
-    counts = pl.Series([len(site.node_names) for site in grid.sites])
+    names = [name for site in grid.sites for name in site.node_names]
+    counts = np.array([len(site.node_names) for site in grid.sites])
     taken = chunk.select(r.CpusTaken, site="peer", node="node")
-    taken = taken.filter(pl.lit(counts).gather("site") > 0).sort(*ATTEMPT, "node")
-    places = (counts.cum_sum() - counts).gather(taken["site"]) + taken["node"]
-    lists = taken.with_columns(name=names.gather(places)).group_by(ATTEMPT).agg("name")
-    named = lists.select(
-        *ATTEMPT, node_list=pl.col("name").list.join(","), node_count=pl.col("name").list.len()
+    # A wide job's nodes mostly lie in a few ranges, and each is a slice of one text of all names.
+    runs = runs_of(taken, counting="node")
+    sites, nodes = (taken[column].gather(runs["first"]).to_numpy() for column in ("site", "node"))
+    first = (counts.cumsum() - counts)[sites] + nodes
+    ranges = runs.select(*ATTEMPT, first=first, length=pl.col("last") - pl.col("first") + 1)
+    ranges = ranges.filter(counts[sites] > 0).sort(*ATTEMPT, "first")
+    text, at = ",".join(names), [0, *accumulate(len(name) + 1 for name in names)]
+    texts = [text[at[n] : at[n + more] - 1] for n, more in ranges.drop(ATTEMPT).iter_rows()]
+    lists = ranges.with_columns(text=pl.Series(texts, dtype=pl.String)).group_by(ATTEMPT)
+    named = lists.agg("text", node_count=pl.sum("length").cast(pl.UInt32)).select(
+        *ATTEMPT, node_list=pl.col("text").list.join(","), node_count="node_count"
     )
     return stays.join(named, ATTEMPT, "left", maintain_order="left")
 
