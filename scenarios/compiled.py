@@ -31,12 +31,15 @@ def files(package: Path, suffix: str) -> list[Path]:
 
 def sources(package: Path = PACKAGE) -> dict[Path, str]:
     """Each module to compile, with a digest of all that it is made from."""
-    declarations = files(package, ".pxd")
+    declarations = {path: path.read_bytes() for path in files(package, ".pxd")}
     digests = {}
     for own in declarations:
         if (source := own.with_suffix(".py")).exists():
-            parts = [source, *_with_cimports(own, declarations)]
-            digests[source] = hashlib.sha256(b"\0".join(map(Path.read_bytes, parts))).hexdigest()
+            parts = [
+                source.read_bytes(),
+                *map(declarations.__getitem__, _with_cimports(own, declarations)),
+            ]
+            digests[source] = hashlib.sha256(b"\0".join(parts)).hexdigest()
     return digests
 
 
@@ -46,7 +49,7 @@ def binary(source: Path) -> Path:
 
 def is_current(source: Path, digest: str) -> bool:
     """The build writes the digest into the binary, since copies and checkouts change dates."""
-    return binary(source).exists() and digest.encode() in binary(source).read_bytes()
+    return binary(source).exists() and binary(source).read_bytes().rfind(digest.encode()) >= 0
 
 
 def problem(package: Path = PACKAGE) -> str | None:
@@ -63,9 +66,10 @@ def warn_if_not_compiled() -> None:
         print(f"note: {text}", file=sys.stderr)
 
 
-def _with_cimports(own: Path, declarations: list[Path]) -> list[Path]:
+def _with_cimports(own: Path, declarations: dict[Path, bytes]) -> list[Path]:
     found = [own]
     for file in found:
-        words = re.findall(r"\w+", " ".join(re.findall(r".*cimport.*", file.read_text("utf-8"))))
-        found += [other for other in declarations if other.stem in words and other not in found]
+        lines = [line for line in declarations[file].decode().splitlines() if "cimport" in line]
+        named = {f"{word}.pxd" for word in re.findall(r"\w+", " ".join(lines))}
+        found += [other for other in declarations if other.name in named and other not in found]
     return found

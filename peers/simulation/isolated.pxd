@@ -2,8 +2,10 @@ cimport cython
 
 from peergrid.peers.simulation.counters cimport Counters
 from peergrid.peers.simulation.rows cimport PackedRows
+from peergrid.policies.kernel.entry cimport Entry
+from peergrid.policies.scheduler.local cimport LocalScheduler
 
-cdef long long _ACCEPTED, _AWARDED, _STARTED, _ENDED, _OUTCOME, _CPUS, _GPUS, _MEMORY
+cdef long long _ACCEPTED, _AWARDED, _STARTED, _ENDED, _OUTCOME, _CPUS, _GPUS, _MEMORY, POOLS
 
 
 cdef class IsolatedHost:
@@ -11,5 +13,8 @@ cdef class IsolatedHost:
     cdef object _plan, _work
 
 
-@cython.locals(cpus="long long", gpus="long long", memory="long long")
+cdef LocalScheduler _local_scheduler(plan, site)
+
+
+@cython.locals(share=tuple, node="long long", cpus="long long", gpus="long long", memory="long long")
 cdef _add_taken(PackedRows rows, long long now, long long site, long long job, tuple shares)

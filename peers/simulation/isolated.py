@@ -14,11 +14,12 @@ from peergrid.peers.records import NOBODY, Ending, State
 from peergrid.policies.kernel import POOLS
 from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.resources import NodeShares
+from peergrid.policies.scheduler.local import LocalScheduler
 from peergrid.policies.timebase import NEVER
 from .counters import Counters, StepReport
 from .rows import PackedRows
 
-JOBS_PER_STEP = 10_000
+ROWS_PER_STEP = 50_000  # so that progress shows, and they fit the processor's cache
 
 _ACCEPTED, _AWARDED, _STARTED = r.Accepted.kind, r.Awarded.kind, r.Started.kind
 _ENDED, _OUTCOME, _REJECTED = r.Ended.kind, r.Concluded.kind, State.REJECTED.value
@@ -38,20 +39,22 @@ class IsolatedHost:
 
     def step(self, until: int, batches: Sequence[bytes]) -> StepReport:
         """Runs some more jobs, however late they are."""
-        counters, before = self.counters, self.counters.outcomes
+        counters = self.counters
         for outcomes, now in self._work:
             counters.outcomes += outcomes
             counters.open -= outcomes
             counters.last_close = max(counters.last_close, now)
-            if counters.outcomes - before >= JOBS_PER_STEP:
+            if len(counters.history) >= ROWS_PER_STEP:
                 break
         history = counters.history.take()
         return counters.report(self._plan.origin if counters.open else NEVER, 0, [], history)
 
     def _run(self, site: int) -> Iterator[tuple[int, int]]:
         """Pauses now and then, with the number of new outcomes and the time of the last."""
-        plan, rows = self._plan, self.counters.history
-        scheduler, runtimes = plan.grid.scheduler_for(site), plan.runtimes
+        plan = self._plan
+        rows = self.counters.history
+        scheduler = _local_scheduler(plan, site)
+        runtimes = plan.runtimes
         machine, passes_at_once = scheduler.machine, scheduler.passes_at_once
         jobs = plan.submissions[site].jobs(site, machine.speed)
         finishes: list[tuple[int, int, Entry, tuple[int, int]]] = []
@@ -76,7 +79,7 @@ class IsolatedHost:
                 rows.add(now, _ENDED, site, id_, 1, NOBODY, ending)
                 rows.add(now, _OUTCOME, site, id_, 1, site, state)
                 outcomes += 1
-                if outcomes >= JOBS_PER_STEP:
+                if len(rows) >= ROWS_PER_STEP:
                     yield outcomes, now
                     outcomes = 0
             if scheduler.needs_pass:
@@ -92,6 +95,12 @@ class IsolatedHost:
                     else:
                         heappush(finishes, (now + entry.duration, starts, entry, _TOO_LONG))
         yield outcomes, now
+
+
+def _local_scheduler(plan: Plan, site: int) -> LocalScheduler:
+    scheduler = plan.grid.scheduler_for(site)
+    assert isinstance(scheduler, LocalScheduler)
+    return scheduler
 
 
 def _add_taken(rows: PackedRows, now: int, site: int, job: int, shares: NodeShares) -> None:

@@ -37,6 +37,7 @@ cdef class Entry:
 
     cpdef bint can_run_on(self, long long slots, tuple down)
     cpdef long long served_at(self, long long now)
+    cpdef double pace_until(self, long long now)
     cpdef long long left_at(self, long long now)
     cpdef void pace(self, long long now, long long slots, long long rate)
     cpdef void start(self, long long now)

@@ -29,6 +29,7 @@ cdef class LocalScheduler:
     cdef long long _longest
     cdef bint _has_steps, _has_told_depth
 
+    cpdef Entry offer(self, job, now)
     cpdef long long wait_of(self, Entry entry, long long now) except? -1
     cpdef queue(self, Entry entry, long long now)
     cpdef unblock(self, Entry entry, long long now)

@@ -392,7 +392,9 @@ class LocalScheduler:
             self._waiting.discard(entry)
         self.use.note(entry)
         if entry.end is not None and not entry.lead:
-            self._pace_forecast.observe(entry.pace_until(now))
+            pace = entry.pace_until(now)
+            if pace != 1 or self._pace_forecast.has_begun:
+                self._pace_forecast.observe(pace)
 
     def _finish(self, entry: Entry, now: int) -> int:
         if entry.rate:

@@ -13,13 +13,13 @@ class PaceForecast:
 
     def __init__(self) -> None:
         self.pace = 1.0  # work done over the time that it took
+        self.has_begun = False  # It need hear of no job until one has been slowed.
         self._seen: deque[float] = deque(maxlen=MEMORY)
         self._guesses = [self.pace] * len(_METHODS)
         self._errors = [0.0] * len(_METHODS)
 
     def observe(self, pace: float) -> None:
-        if pace == 1 and not self._seen:  # the usual case, at a site that never slows a job
-            return
+        self.has_begun = True
         self._errors = [e + abs(g - pace) for e, g in zip(self._errors, self._guesses, strict=True)]
         self._seen.append(pace)
         self._guesses = [method(self._seen) for method in _METHODS]

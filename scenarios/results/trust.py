@@ -103,13 +103,10 @@ def _causes(site: dict[str, Any], jobs: pl.DataFrame, table: SiteTable) -> Itera
     if not fit["jobs"]:
         return
     is_too_short = fit["simulated_wait"] < fit["recorded_wait"]
-    peak, cpus = peak_cpus(jobs.rename({"recorded": "wait"}))[0], site["cpus"]
     if is_inferred:
         yield "its hardware comes from its log alone: give it hardware or node_types"
-    elif is_too_short and cpus > SIZE_MARGIN * peak:
-        yield f"it has {cpus:,} CPUs, and its log never used over {peak:,} at once: check its size"
-    elif not is_too_short and cpus < peak:
-        yield f"it has {cpus:,} CPUs, and its log used {peak:,} at once: check its size"
+    else:
+        yield from _wrong_size(site["cpus"], jobs, is_too_short)
     yield from _where(fit)
     lacks = "the real scheduler's priorities and backfilling may differ"
     if is_too_short:
@@ -117,6 +114,14 @@ def _causes(site: dict[str, Any], jobs: pl.DataFrame, table: SiteTable) -> Itera
     yield lacks + (": try peergrid calibrate" if table.calibrated_until is None else "")
     if is_too_short and "held" not in jobs.columns:
         yield "its log shows no holds or dependencies, so any such time counts there as wait"
+
+
+def _wrong_size(cpus: int, jobs: pl.DataFrame, is_too_short: bool) -> Iterator[str]:
+    peak = peak_cpus(jobs.rename({"recorded": "wait"}))[0]
+    if is_too_short and cpus > SIZE_MARGIN * peak:
+        yield f"it has {cpus:,} CPUs, and its log never used over {peak:,} at once: check its size"
+    elif not is_too_short and cpus < peak:
+        yield f"it has {cpus:,} CPUs, and its log used {peak:,} at once: check its size"
 
 
 def _where(fit: dict[str, Any]) -> Iterator[str]:

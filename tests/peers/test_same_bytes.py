@@ -34,7 +34,7 @@ def test_solitary_sites_write_the_records_of_whole_peers(seed, monkeypatch):
         alone = {"site": scenario._as_given["site"][:1], "grid.partners": "graph"}
         scenario = revise(scenario, alone | {"grid.policy": ["sender", "receiver"][seed % 2]})
     assert set_up(scenario).plan.is_isolated
-    monkeypatch.setattr("peergrid.peers.simulation.isolated.JOBS_PER_STEP", 7)
+    monkeypatch.setattr("peergrid.peers.simulation.isolated.ROWS_PER_STEP", 35)
     direct = history_on(scenario, 2)
     monkeypatch.setattr(Plan, "is_isolated", False)
     assert direct == history_on(scenario, 1)

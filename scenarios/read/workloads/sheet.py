@@ -59,12 +59,18 @@ class Sheet:
     ) -> pl.Series:
         return self._parsed(self.text(name), parse, dtype)
 
-    def numbers(self, name: str, parse: Callable[[str], float | None]) -> pl.Series:
-        """For a parser that takes whole numbers as they stand. Most cells then need no call."""
+    def numbers(
+        self, name: str, parse: Callable[[str], float | None], and_fractions: bool = False
+    ) -> pl.Series:
+        """For a parser that takes whole numbers as they stand. Most cells then need no call.
+
+        It may take fractions so too, but for those with three decimals, which may be thousands.
+        """
         texts = self.text(name)
-        is_whole = texts.str.contains(r"^[0-9]{1,12}(\.0)?$").fill_null(False)
-        others = self._parsed(texts.set(is_whole, None), parse, pl.Float64)
-        return texts.cast(pl.Float64, strict=False).zip_with(is_whole, others)
+        decimals = "([0-9]{1,2}|[0-9]{4,20})" if and_fractions else "0"
+        is_plain = texts.str.contains(rf"^[0-9]{{1,12}}(\.{decimals})?$").fill_null(False)
+        others = self._parsed(texts.set(is_plain, None), parse, pl.Float64)
+        return texts.cast(pl.Float64, strict=False).zip_with(is_plain, others)
 
     def fields(self, name: str, parse: Callable[[str], object], dtype: pl.Struct) -> pl.DataFrame:
         """For a parser that finds several values in a cell. The column is optional."""

@@ -156,7 +156,9 @@ class Columns:
         # Beside a decimal comma, as in a file with semicolons, a point may group thousands.
         has_commas = texts.str.contains(r"^[\d.]+,\d\d?$").any()
         delimiter = ";" if has_commas else self.delimiter
-        values = one.numbers(label, cells.with_local_digits(parse, delimiter))
+        values = one.numbers(
+            label, cells.with_local_digits(parse, delimiter), name in (*TIMES, *LENGTHS)
+        )
         if name == "estimate" and not self.is_classic:
             values = values.replace(_NO_LIMIT, None)
         may_count_days = name in LENGTHS and self.has_dates and not heading.unit
