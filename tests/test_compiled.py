@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -8,11 +9,13 @@ from pathlib import Path
 import pytest
 
 import hatch_build
+from peergrid.peers.engines.inline import run_inline
 from peergrid.peers.simulation.rows import PackedRows
 from peergrid.scenarios import compiled
 from peergrid.scenarios.read.spec.loading import revise
 from peergrid.scenarios.run.chaos.trial import chaos_scenario
-from tests.helpers import history_on
+from peergrid.scenarios.setup.setup import set_up
+from tests.helpers import history_on, peergrid_process
 from tests.uncompiled import call_uncompiled
 
 pytestmark = pytest.mark.slow
@@ -66,8 +69,9 @@ def test_the_uncompiled_run_refuses_a_negative_index():
 
 
 @pytest.fixture
-def package(tmp_path):
-    """Its folder is a link, as in a checkout."""
+def package(tmp_path, monkeypatch):
+    """Its folder is a link, as in a checkout. It is not worth optimizing."""
+    monkeypatch.setattr(hatch_build, "FLAGS", [*hatch_build.FLAGS, "-O0"])
     (tmp_path / "real").mkdir()
     (tmp_path / "small").mkdir()
     (tmp_path / "small/inner").symlink_to("../real")
@@ -114,3 +118,32 @@ def test_a_module_depends_on_what_it_cimports_and_on_nothing_else(package):
     (package / "inner/c.pxd").write_text("cdef class C: pass")
     changed = dict(compiled.sources(package).items() - before.items())
     assert {source.stem for source in changed} == {"a", "b", "c"}
+
+
+def test_what_a_driver_sends_to_its_actors_opens_where_nothing_is_compiled():
+    """A cluster's nodes may have other installs than the driver has."""
+    scenario = chaos_scenario(seeds_with(True, True, 1)[0])
+    plan = set_up(scenario).plan
+    run_inline(plan, lambda records: None)  # which fills its caches
+    assert call_uncompiled(slots_in, plan) == slots_in(plan)
+
+
+def slots_in(plan):
+    return [plan.grid.scheduler_for(site).slots for site in range(len(plan.grid.sites))]
+
+
+def test_a_run_that_is_not_compiled_says_so_once(tmp_path):
+    bare = shutil.ignore_patterns("*.so", "*.pyd")
+    shutil.copytree(compiled.PACKAGE, tmp_path / "peergrid", ignore=bare)
+    arguments = [
+        "demo",
+        "--engine",
+        "inline",
+        "--set",
+        "workload.until=1h",
+        "--out",
+        tmp_path / "out",
+    ]
+    done = peergrid_process("run", *arguments, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert (done.returncode, done.stderr.count(compiled.SLOW)) == (0, 1)
+    assert compiled.SLOW not in (tmp_path / "out/summary.json").read_text()
