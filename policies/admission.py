@@ -97,6 +97,10 @@ class Admission(Struct, frozen=True, array_like=True, dict=True):
                 return bound
         return None
 
+    def most_nodes(self, job: Job, partition: str) -> list[int]:
+        bounds = self.bounds(job, OPEN_QUEUE, partition)
+        return [bound.cap.most for bound in bounds if bound.binds and bound.cap.measure == "nodes"]
+
     def lifts_time_limits(self, job: Job) -> bool:
         """Whether the job's QOS frees it from the time limits of partitions."""
         qos = self.accounting.qos_of(job) if self.accounting else None

@@ -42,6 +42,11 @@ class Machine(Struct, frozen=True, array_like=True):
         return self.cluster.cpus if self.cluster else self.nodes * self.cpus_per_node
 
     @property
+    def most_cpus_per_node(self) -> int:
+        """That jobs can hold of one node at once."""
+        return max(self.cluster.slots_by_type) if self.cluster else self.cpus_per_node
+
+    @property
     def gpus(self) -> int:
         return self.cluster.gpus if self.cluster else 0
 
@@ -95,15 +100,12 @@ class Machine(Struct, frozen=True, array_like=True):
 
     def fit(self, job: Job) -> Fit | None:
         """In the most suitable partition that takes the job, if the site has a cluster."""
-        for fit in fits_of(self.cluster, job.request, job.home) if self.cluster else ():
+        for fit in self._fits_within_limits(job) if self.cluster else ():
             limit, speed = fit.partition.max_time, max(fit.speed, 1)  # slow nodes are not its fault
             if self.naming and not self.naming.offers(fit.partition.name, job):
                 continue
-            if self.admission and self.admission.accounting:
-                if self._exceeded(job, fit, fit.nodes if self.whole_nodes else fit.cpus):
-                    continue
-                if self.admission.lifts_time_limits(job):
-                    return fit
+            if limit is not None and self.admission and self.admission.lifts_time_limits(job):
+                return fit
             if limit is not None and job.terms and not job.has_time_limit:
                 if job.terms.limit == "default":
                     return fit
@@ -163,6 +165,34 @@ class Machine(Struct, frozen=True, array_like=True):
     def without_accounting(self) -> "Machine":
         admission = self.admission and structs.replace(self.admission, accounting=None)
         return structs.replace(self, admission=admission)
+
+    def _fits_within_limits(self, job: Job) -> list[Fit]:
+        assert self.cluster
+        fits = fits_of(self.cluster, job.request, job.home)
+        if not (self.admission and self.admission.accounting):
+            return fits
+        allowed = (
+            self._on_few_nodes(job, fit)
+            for fit in fits
+            if not self._exceeded(job, fit, fit.nodes if self.whole_nodes else fit.cpus)
+        )
+        return [fit for fit in allowed if fit]
+
+    def _on_few_nodes(self, job: Job, fit: Fit) -> Fit | None:
+        """A job that could spread over more nodes than its limits allow is given a fixed number."""
+        assert self.admission and self.cluster
+        shape = fit.shapes[0]
+        if self.whole_nodes or job.request.components or not shape.is_loose:
+            return fit
+        widest = min(shape.count, self.nodes)
+        most = min([widest, *self.admission.most_nodes(job, fit.partition.name)])
+        if most == widest:
+            return fit
+        for nodes in range(fit.nodes, most + 1):
+            for even in fits_of(self.cluster, structs.replace(job.request, nodes=nodes), job.home):
+                if even.partition == fit.partition and not self._exceeded(job, even, even.cpus):
+                    return even
+        return None
 
     def _exceeded(self, job: Job, fit: Fit | None, width: int) -> Bound | None:
         """A limit of the job's QOS or association that it would pass even if it were alone."""

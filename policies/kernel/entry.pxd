@@ -26,7 +26,7 @@ cdef class Entry:
     cdef public bint is_counted, is_blocked, is_pinned
     cdef public object end, fit, queue
     cdef public list[Shape] shapes
-    cdef public tuple shares, accounts, claims, limits, counts_towards
+    cdef public tuple shares, accounts, claims, limits, counts_towards, node_limits
     cdef public double priority, urgency, tier, rank, node_share
     cdef public long long over_share, lane, slots, rate, since, served
     cdef public bint is_disturbed

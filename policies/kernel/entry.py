@@ -7,7 +7,7 @@ from peergrid.policies.job import PLAIN, Job, Terms
 from peergrid.policies.machine import Machine
 from peergrid.policies.nodes.fit import Fit
 from peergrid.policies.resources import Allocation, NodeShares
-from peergrid.policies.shares.agreement import Claims
+from peergrid.policies.shares.agreement import Claims, Limit
 from peergrid.policies.shares.division import Account
 from peergrid.policies.timebase import FULL_RATE, NEVER
 from . import NOWHERE
@@ -73,6 +73,8 @@ class Entry:
         self.claims: Claims = ()  # on the caps of the site's agreement
         self.limits: Claims = ()  # on running jobs. A job at one of these holds up no other.
         self.counts_towards: Claims = ()  # limits that do not bind it, but bind other jobs
+        # Each limit on the number of named nodes, and whether it binds this job.
+        self.node_limits: tuple[tuple[Limit, bool], ...] = ()
         self.most_slots = NEVER  # that its limits let it grow to
         self.own_lane = NOWHERE  # that of the advance reservation which it names
 

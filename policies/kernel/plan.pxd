@@ -20,7 +20,7 @@ cdef class Plan:
     cdef long long[::1] _used
     cdef long long _first_foreseen, _effort, _turns
     cdef list _ends, _node_cpus
-    cdef object _machine, _layout
+    cdef object _machine, _layout, _node_limits
     cdef bint _whole_nodes, _has_calendar
 
     cpdef bint advance(self, long long now)
@@ -55,6 +55,7 @@ cdef class Plan:
     @cython.locals(is_later=cython.bint, spares_idle=cython.bint)
     cdef Booking _booking(self, Entry entry, long long not_before, long long before)
     cdef bint _can_start(self, Entry entry, long long lane, long long start, tuple shares)
+    cdef tuple _nodes_now(self, Entry entry, long long lane)
     cdef long long _earliest_in(
         self, Entry entry, long long lane, long long start, long long before
     )

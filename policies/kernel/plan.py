@@ -23,6 +23,7 @@ from peergrid.policies.shares.agreement import CPU, EPOCH, LENT, Limit
 from peergrid.policies.timebase import FAR, FULL_RATE, NEVER, WEEK
 from . import NOWHERE, let_signals_in
 from .entry import Booking, Entry
+from .node_limits import NodeLimits
 from .profile import Profile
 
 LONGEST = FAR // 1024  # No job is planned to last longer, so that sums of times cannot overflow.
@@ -60,6 +61,7 @@ class Plan:
         self.now, self.valid_until, self.horizon = layout.now, layout.valid_until, layout.horizon
         self.slots, self.available, self.stretch = layout.slots, layout.available, layout.stretch
         self.lanes, self.nodes = layout.lanes, layout.nodes
+        self._node_limits = NodeLimits() if self.nodes else None
         self.limits: dict[Limit, Any] = {}  # what is left of each: a profile, or a budget
         self.has_gaps = True
         for layer in range(self.layers):
@@ -92,8 +94,7 @@ class Plan:
         """Put a job on nodes from now on. Unless it has some already, they are chosen."""
         self.forget_from(0)
         if self.nodes and not entry.shares:
-            shares = self.nodes[lane].choose(entry.shapes, self.now, self.duration(entry), False)
-            entry.seat(shares, self._machine)
+            entry.seat(self._nodes_now(entry, lane), self._machine)
         entry.lane, entry.promise = lane, None
         self.running[entry] = None
         self.taken += entry.width
@@ -137,25 +138,22 @@ class Plan:
         self._used[self.layer(entry.lane)] += times * entry.width
         self._count_room()
         self._take(entry, entry.hold, times)
+        if entry.node_limits and self._node_limits is not None:
+            self._node_limits.count(entry, times)
 
     def grow(self, entry: Entry, slots: int) -> int:
         """Up to that many more for a running job, within its limits. Epochs pay for no growth."""
-        # Each is what is left of a limit, and how many of its units make so many slots.
-        rooms = [(cap, 1, 1) for cap in self.slot_caps(entry)]
+        caps = [(cap, 1) for cap in self.slot_caps(entry)]  # each with its units for one slot
         for limit, _ in entry.limits + entry.counts_towards:
             if limit.what == "cpus":
-                rooms.append((self._left_of(limit), self._machine.cpus_per_slot, 1))
-            elif limit.what == "nodes":
-                rooms.append((self._left_of(limit), 1, self._machine.slots_per_node))
-        width, grown = entry.width, min(entry.width + slots, entry.most_slots)
-        for left, units, per in rooms:
-            grown = min(grown, (_units_in(width, units, per) + left.free_now()) * per // units)
-        if grown <= width or EPOCH in [limit.what for limit, _ in entry.claims]:
+                caps.append((self._left_of(limit), self._machine.cpus_per_slot))
+        slots = min(slots, entry.most_slots - entry.width)
+        slots = max(0, min([slots] + [cap.free_now() // units for cap, units in caps]))
+        if not slots or EPOCH in [limit.what for limit, _ in entry.claims]:
             return 0
-        for left, units, per in rooms:
-            more = _units_in(grown, units, per) - _units_in(width, units, per)
-            left.add(self.now, self.now + 1, -more)
-        return grown - width
+        for cap, units in caps:
+            cap.add(self.now, self.now + 1, -slots * units)
+        return slots
 
     # Questions.
 
@@ -195,6 +193,10 @@ class Plan:
         for limit, amount in entry.limits:
             if self._left_of(limit).free_now() < amount:
                 return True
+        if entry.node_limits and not self._nodes_now(entry, 0):
+            if entry.is_pinned:
+                return self.nodes[0].has_room(entry.shares, self.now, self.duration(entry))
+            return self.nodes[0].fits(entry.shapes, self.now, self.duration(entry))
         return False
 
     def caps_reached(self, entry: Entry) -> set[Limit]:
@@ -345,9 +347,24 @@ class Plan:
             return (
                 self.lanes[lane].earliest(entry.width, duration, start, start + duration) == start
             )
+        if entry.node_limits and start == self.now and not shares:
+            return len(self._nodes_now(entry, lane)) > 0
         if shares or entry.is_pinned:
             return self.nodes[lane].has_room(shares or entry.shares, start, duration)
         return self.nodes[lane].fits(entry.shapes, start, duration)
+
+    def _nodes_now(self, entry: Entry, lane: int) -> NodeShares:
+        """Those on which the job would start at once, or none if it cannot."""
+        nodes, duration, limits = self.nodes[lane], self.duration(entry), self._node_limits
+        if entry.is_pinned:
+            shares = entry.shares if nodes.has_room(entry.shares, self.now, duration) else ()
+        else:
+            shares = nodes.choose(entry.shapes, self.now, duration, False)
+        if not entry.node_limits or limits is None or limits.allow(entry, shares):
+            return shares
+        if not entry.is_pinned:
+            shares = limits.moved(entry, shares, nodes, self.now, duration)
+        return shares if limits.allow(entry, shares) else ()
 
     def _earliest_in(self, entry: Entry, lane: int, start: int, before: int) -> int:
         """If there is no start before `before`, it returns some time that is not before it."""
@@ -395,10 +412,6 @@ class Plan:
 def _whole(shares: Iterable[tuple[int, ...]], slots_by_node: list[int]) -> NodeShares:
     """With all the CPUs of each node, which leaves no room there for any other job."""
     return tuple([(share[0], slots_by_node[share[0]], *share[2:]) for share in shares])
-
-
-def _units_in(slots: int, units: int, per: int) -> int:
-    return -(-slots * units // per)
 
 
 def _time_for(work: int, rate: int) -> int:

@@ -25,7 +25,7 @@ class Demand(Struct, frozen=True, gc=False):
     @classmethod
     def of(cls, cluster: Cluster, number: int, request: Request, is_at_home: bool) -> "Demand":
         partition = cluster.partitions[number]
-        memory = request.memory or _default_memory(request, partition)
+        memory = request.memory or default_memory(request, partition)
         by_default = request.omits_memory and partition.gives_all_memory and not memory
         takes_all_memory = request.all_memory or by_default
         counts_shards = is_at_home and cluster.shares_gpus and request.gpu_shards + request.mps > 0
@@ -99,7 +99,7 @@ def rounded_up(amount: int, grain: int) -> int:
     return amount + -amount % grain
 
 
-def _default_memory(request: Request, partition: Partition) -> int:
+def default_memory(request: Request, partition: Partition) -> int:
     whole_gpus = 0 if request.gpu_parts else request.gpus
     by_gpu = whole_gpus * (partition.memory_per_gpu or 0)
     return by_gpu or request.cpus * (partition.memory_per_cpu or 0)

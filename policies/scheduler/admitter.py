@@ -170,12 +170,20 @@ class Admitter:
         # A limit must hold whichever nodes the job gets.
         size = machine.size(job, fit, entry.fit.most_cpus if entry.fit else entry.width)
         for bound in machine.admission.bounds(job, entry.queue, fit.partition.name if fit else ""):
-            measure, most = bound.cap.measure, bound.cap.most
-            if bound.limit and bound.binds and size[measure]:
-                entry.limits += ((bound.limit, min(size[measure], most)),)
-            elif bound.limit and size[measure]:
-                entry.counts_towards += ((bound.limit, size[measure]),)
-            elif measure == "cpus":
+            limit, measure, most = bound.limit, bound.cap.measure, bound.cap.most
+            amount = size[measure]
+            if measure == "nodes":
+                if most >= machine.nodes:
+                    continue
+                if limit and entry.fit:
+                    entry.node_limits += ((limit, bound.binds),)
+                # The plan has it as a limit on CPUs, as node_limits.py explains.
+                measure, most = "cpus", most * machine.most_cpus_per_node
+                limit = limit and Limit(measure, limit.whose, (most,))
+                amount = entry.width * machine.cpus_per_slot
+            if not limit and measure == "cpus":
                 entry.most_slots = min(entry.most_slots, most // machine.cpus_per_slot)
-            elif measure == "nodes":
-                entry.most_slots = min(entry.most_slots, most * machine.slots_per_node)
+            elif limit and amount and bound.binds:
+                entry.limits += ((limit, min(amount, most)),)
+            elif limit and amount:
+                entry.counts_towards += ((limit, amount),)

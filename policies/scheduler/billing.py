@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from peergrid.policies.job import Job
 from peergrid.policies.machine import Machine
 from peergrid.policies.nodes.cluster import UNLIMITED, NodeType
+from peergrid.policies.nodes.demand import default_memory
 from peergrid.policies.nodes.fit import Fit
 from peergrid.policies.resources import NodeShares
 from .rules import Amounts, Rules
@@ -49,8 +50,11 @@ class Billing:
         cpus, memory = slots * machine.cpus_per_slot, request.memory
         nodes = fit.nodes if fit else -(-cpus // machine.cpus_per_node)
         if fit and not memory:
-            per_cpu, per_node = fit.partition.memory_per_cpu, fit.partition.memory_per_node
-            memory = request.cpus * (per_cpu or 0) or nodes * (per_node or 0)
+            partition = fit.partition
+            memory = default_memory(request, partition) or nodes * (partition.memory_per_node or 0)
+            takes_all = request.omits_memory and partition.gives_all_memory and not memory
+            if takes_all or request.all_memory:
+                memory = nodes * (machine.memory_per_node or 0)
         asked = {"cpu": cpus, "node": nodes, "memory": memory / GIB, "gpu": 0.0}
         for part in request.components or (request,):
             for name in ("gpu", f"gpu:{part.gpu_type}") if part.gpu_type else ("gpu",):
@@ -62,7 +66,7 @@ class Billing:
         cluster, request = self._machine.cluster, job.request
         if not (cluster and fit):
             return {}
-        if not shares:  # it has yet to start, or else all the nodes are alike
+        if not shares:  # It has yet to start, or else all the nodes are alike.
             kinds = [cluster.types[kind] for kind in fit.partition.types]
             names = {name for kind in kinds for name in kind.gpu_types}
             is_settled = len(names) == 1 and not request.gpu_type

@@ -191,7 +191,8 @@ def audit(history: History) -> list[Violation]:
         return [Violation("the history is empty, which proves nothing", [])]
     offenders: dict[str, list[pl.Series]] = {rule: [] for rule in _JOB_RULES}
     has_nodes = bool(history.header.node_types)
-    columns = [*(ATTEMPT if has_nodes else ["job"]), "site", "start", "end", "slots"]
+    by_attempt = has_nodes or history.header.caps
+    columns = [*(ATTEMPT if by_attempt else ["job"]), "site", "start", "end", "slots"]
 
     def examine(chunk: Chunk) -> pl.DataFrame:
         evidence = _Evidence(chunk, history.header.max_replans)

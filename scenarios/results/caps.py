@@ -80,6 +80,13 @@ def _claims(site: int, machine: Machine, job: Job) -> Iterator[tuple[StoredCap, 
     for bound in machine.admission.bounds(job, queue, fit.partition.name if fit else ""):
         shared_by, measure = str(bound.limit.whose) if bound.limit else "", bound.cap.measure
         most, per_slot = bound.cap.most, machine.cpus_per_slot
+        counts_nodes = bool(measure == "nodes" and shared_by and machine.named_nodes)
+        if measure == "nodes" and not machine.named_nodes:
+            if most >= machine.nodes:  # It cannot bind, however many jobs share a node in time.
+                continue
+            measure, most = "cpus", most * machine.cpus_per_node
+        if counts_nodes and job.request.components:  # which may spread as they like
+            continue
         is_on_record = measure == "cpus" and not (fit and fit.most_cpus > most)
-        cap = StoredCap(site, told(bound), shared_by, most, bound.binds, per_slot)
+        cap = StoredCap(site, told(bound), shared_by, most, bound.binds, per_slot, counts_nodes)
         yield cap, None if is_on_record else size[measure]

@@ -17,6 +17,7 @@ class StoredCap:
     most: int
     binds: bool  # or else these jobs only count towards it
     cpus_per_slot: int
+    counts_nodes: bool = False  # those that the jobs are on, where nodes are named
 
 
 @dataclass(frozen=True)

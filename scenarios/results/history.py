@@ -136,6 +136,20 @@ class History:
         on_record = pl.col("slots") * pl.col("cpus_per_slot")
         return rows.with_columns(pl.col("amount").fill_null(on_record))
 
+    def held_under_caps(self, stays: pl.DataFrame) -> pl.DataFrame:
+        """As `under_caps`, for those that jobs share. Where these count nodes, a row is a span in
+        which some of the jobs were on one node, and it has the job that came there first.
+        """
+        held = self.under_caps(stays).filter(pl.col("start") < pl.col("end"))
+        held = held.filter(pl.col("shared_by") != "")
+        on_nodes = held.filter("counts_nodes").join(self.select(r.CpusTaken, node="node"), ATTEMPT)
+        node = ["site", "shared_by", "node"]
+        is_first = pl.col("start") >= pl.col("end").cum_max().shift().over(node).fill_null(0)
+        spans = on_nodes.sort(*node, "start", "binds").with_columns(span=is_first.cum_sum())
+        spans = spans.with_columns(pl.col("end").max().over("span"), amount=pl.lit(1, pl.Int64))
+        spans = spans.unique("span", keep="first", maintain_order=True).select(held.columns)
+        return pl.concat([held.filter(~pl.col("counts_nodes")), spans])
+
     def pool_holdings(self, of_tallies: bool = False) -> pl.DataFrame:
         """The `parts` of a GPU that each attempt took of each `pool` of a `node`.
 

@@ -51,9 +51,8 @@ def _over_limit(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     """Those that started or grew while a limit that binds them had no room for that."""
     if history.claims is None or not history.header.caps:
         return stays.clear()
-    held = history.under_caps(stays.select("job", "site", "start", "end", "slots"))
-    alone = held.filter(pl.col("amount") > pl.col("most"), shared_by="")
-    held = held.filter(pl.col("start") < pl.col("end"), pl.col("shared_by") != "")
+    alone = history.under_caps(stays).filter(pl.col("amount") > pl.col("most"), shared_by="")
+    held = history.held_under_caps(stays)
     limit, amount = ["site", "shared_by"], pl.col("amount")
     # Each limit's changes come to nothing, so one running sum serves for all limits.
     changes = pl.concat(

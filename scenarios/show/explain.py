@@ -105,10 +105,12 @@ def _at_limits(history: History, job: int, site: int, since: int, until: int) ->
     if history.claims is None or not history.header.caps or since >= until:
         return
     stays = pl.concat(map(_stays, history.chunks())).filter(site=site)
-    held = history.under_caps(stays.filter(pl.col("end") > since, pl.col("start") <= until))
-    own = held.filter("binds", pl.col("shared_by") != "", job=job, start=until).sort("cap")
-    for cap in own.unique("cap", maintain_order=True).iter_rows(named=True):
-        others = held.filter(pl.col("job") != job, shared_by=cap["shared_by"])
+    own = history.under_caps(stays.filter(job=job, start=until)).sort("cap")
+    own = own.filter("binds", pl.col("shared_by") != "").unique("cap", maintain_order=True)
+    overlaps = (pl.col("end") > since) & (pl.col("start") < until) & (pl.col("job") != job)
+    held = history.held_under_caps(stays.filter(overlaps))
+    for cap in own.iter_rows(named=True):
+        others = held.filter(shared_by=cap["shared_by"])
         edges = np.unique(np.append(others["start", "end"].to_numpy(), [since, until]))
         edges = edges[(since <= edges) & (edges <= until)]
         is_full = held_at(edges[:-1], others, "amount") + cap["amount"] > cap["most"]

@@ -80,6 +80,34 @@ def test_a_job_on_whole_nodes_counts_all_their_cpus(run):
         assert column(run({"a": site | {"scheduler": keys}}), "start") == right
 
 
+def nodes_of(result):
+    return result.allocations.sort("job")["node_list"].to_list()
+
+
+@pytest.mark.parametrize("backfill", ["easy", "conservative"])
+def test_a_node_that_jobs_share_counts_once(on_nodes, backfill):
+    """The other user's node is the fullest, so that jobs with no limit would go there."""
+    jobs = [job(0, 20, 2, user="x"), job(0, 20, 3, user="y"), *[job(1, 10, user="x")] * 3]
+    result = on_nodes(jobs, qos=normal(max_running_nodes_per_user=1), backfill=backfill)
+    assert column(result, "start") == [0, 0, 1, 1, 11]
+    assert nodes_of(result) == ["n1", "n2", "n1", "n1", "n1"]
+
+
+def test_jobs_that_do_not_pack_are_held_by_a_limit_on_nodes(on_nodes):
+    jobs = [job(0, 10, gpus=2, user=user) for user in "xxxy"]
+    result = on_nodes(jobs, qos=normal(max_running_nodes_per_user=2), backfill="none")
+    assert column(result, "start") == [0, 0, 10, 0]
+    limit = "max_running_nodes_per_user = 2 of QOS normal"
+    assert f"for 10 s of its wait, it was at the limit {limit}" in story(result, "a/3")
+
+
+def test_a_job_spreads_over_no_more_nodes_than_it_may(on_nodes):
+    jobs = [job(0, 10, 24, nodes=8, qos="free"), job(1, 5, 4)]
+    for most, start in ((8, 1), (2, 10)):
+        result = on_nodes(jobs, qos=[*normal(max_nodes=most), {"name": "free"}])
+        assert column(result, "start") == [0, start]
+
+
 def at_once(on_nodes, **keys):
     """How many of one user's jobs start at once."""
     jobs = [job(0, 10, user="x", vo="lab", qos="own")] * 8
@@ -268,10 +296,13 @@ def test_explain_says_for_how_long_a_limit_held_the_job(cluster_of, tmp_path):
     ],
 )
 def test_the_audit_fails_if_a_job_starts_at_its_limit(on_nodes, keys, tmp_path):
-    on_nodes([job(0, 10, 2, gpus=1)] * 2, **keys).save(tmp_path / "out")
+    """The second job is moved to another node, and starts a second too early."""
+    on_nodes([job(0, 10, 3, gpus=1), job(0, 10, 2, gpus=1)], **keys).save(tmp_path / "out")
     good = History.read(tmp_path / "out")
     is_late = (pl.col("kind") == r.Started.kind) & (pl.col("job") == 1)
     early = good.records.with_columns(time=pl.col("time") - is_late.cast(pl.Int64) * SECOND)
+    is_seat = pl.col("kind").is_in([taken.kind for taken in r.TAKEN]) & (pl.col("job") == 1)
+    early = early.with_columns(other=pl.col("other") + is_seat)
     assert audit(good) == []
     assert f"{OVER_LIMIT}: a/2" in map(str, audit(replace(good, stored=[early])))
 
