@@ -18,11 +18,18 @@ cdef class Booking:
 
 @cython.final
 @cython.no_gc
+cdef class LimitCheck:
+    cdef long long version, duration
+    cdef bint is_at_limit
+
+@cython.final
+@cython.no_gc
 cdef class Entry:
     cdef readonly object job
     cdef public long long width, duration, lead, group, own_lane, most_slots
     cdef readonly double submit
     cdef public tuple key
+    cdef public LimitCheck limit_check
     cdef public bint is_counted, is_blocked, is_pinned
     cdef public object end, fit, queue
     cdef public list[Shape] shapes

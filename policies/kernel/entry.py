@@ -40,6 +40,15 @@ _UNBOOKED = Booking.of(0, 0, NOWHERE, ())
 _NO_SHAPES: list[Shape] = []
 
 
+class LimitCheck:
+    """Whether jobs were at a limit. Like jobs share one check, since thousands may wait."""
+
+    def __init__(self) -> None:
+        self.version = -1  # of the plan that it holds for
+        self.duration = 0  # of the job that was checked
+        self.is_at_limit = False
+
+
 class Entry:
     def __init__(self, job: Job, width: int, duration: int, key: tuple[float, int]) -> None:
         self.job = job
@@ -75,6 +84,7 @@ class Entry:
         self.counts_towards: Claims = ()  # limits that do not bind it, but bind other jobs
         # Each limit on the number of named nodes, and whether it binds this job.
         self.node_limits: tuple[tuple[Limit, bool], ...] = ()
+        self.limit_check: LimitCheck | None = None
         self.most_slots = NEVER  # that its limits let it grow to
         self.own_lane = NOWHERE  # that of the advance reservation which it names
 

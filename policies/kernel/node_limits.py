@@ -4,8 +4,11 @@ A plan over time cannot tell which nodes jobs will share, so it has each such li
 many CPUs as those nodes could have. This module has the last word when a job is to start.
 """
 
+from bisect import bisect
 from collections import Counter, defaultdict
+from collections.abc import Collection
 
+from peergrid.policies.nodes.cluster import Cluster
 from peergrid.policies.resources import NodeShares
 from .entry import Entry
 from .node_profile import NodeProfile
@@ -24,32 +27,52 @@ class NodeLimits:
                 if not jobs[share[0]]:
                     del jobs[share[0]]
 
-    def allow(self, entry: Entry, shares: NodeShares) -> bool:
+    def choose(
+        self, entry: Entry, nodes: NodeProfile, now: int, duration: int
+    ) -> NodeShares | None:
+        """Where the job can start now: no shares for want of room, or None for its limits."""
+        assert entry.fit
+        if entry.is_pinned:
+            shares = entry.shares if nodes.has_room(entry.shares, now, duration) else ()
+        else:
+            shares = nodes.choose(entry.fit.shapes, now, duration, False)
+        if (full := self._passed(entry, shares)) is None:
+            return shares
+        if entry.is_pinned:
+            return None
+        shares = _moved(shares, full, entry.fit.cluster, nodes, now, duration)
+        return shares if self._passed(entry, shares) is None else None
+
+    def _passed(self, entry: Entry, shares: NodeShares) -> Collection[int] | None:
+        """The nodes that count towards the first limit which has no room for those shares."""
         for limit, binds in entry.node_limits:
             held = self._jobs[limit.whose]
-            new = sum(share[0] not in held for share in shares)
+            new = len([share for share in shares if share[0] not in held])
             if binds and new and held and len(held) + new > limit.most[0]:
-                return False
-        return True
+                return held
+        return None
 
-    def moved(
-        self, entry: Entry, shares: NodeShares, nodes: NodeProfile, now: int, duration: int
-    ) -> NodeShares:
-        """The same shares, each moved if it can be to a like node that counts already."""
-        assert entry.fit
-        cluster = entry.fit.cluster
-        binding = [(limit, self._jobs[limit.whose]) for limit, binds in entry.node_limits if binds]
-        _, held = min(binding, key=lambda pair: pair[0].most[0] - len(pair[1]))
-        unused = sorted(held.keys() - {share[0] for share in shares})
-        result = []
-        for share in shares:
-            kind = cluster.type_of[share[0]]
-            # Where partitions share CPUs differently, a node with room may still not suit the job.
-            may_move = share[0] not in held and not cluster.tallies[kind]
-            alike = (node for node in unused if may_move and cluster.type_of[node] == kind)
-            elsewhere = ((node, *share[1:]) for node in alike)
-            found = next((to for to in elsewhere if nodes.has_room((to,), now, duration)), share)
-            if found is not share:
-                unused.remove(found[0])
-            result.append(found)
-        return tuple(sorted(result))
+
+def _moved(
+    shares: NodeShares,
+    held: Collection[int],
+    cluster: Cluster,
+    nodes: NodeProfile,
+    now: int,
+    duration: int,
+) -> NodeShares:
+    """The same shares, each moved if it can be to a node of its type that is held already."""
+    unused, firsts = sorted(set(held) - {share[0] for share in shares}), cluster.first_nodes
+    moved = []
+    for share in shares:
+        kind = bisect(firsts, share[0]) - 1
+        # Where partitions share CPUs differently, a node with room may still not suit the job.
+        for node in () if share[0] in held or cluster.tallies[kind] else unused:
+            there = (node, *share[1:])
+            if firsts[kind] <= node < firsts[kind + 1] and nodes.has_room((there,), now, duration):
+                moved.append(there)
+                unused.remove(node)
+                break
+        else:
+            moved.append(share)
+    return tuple(sorted(moved))

@@ -19,6 +19,7 @@ cdef class Plan:
     cdef bint has_gaps
     cdef long long[::1] _used
     cdef long long _first_foreseen, _effort, _turns
+    cdef long long _version
     cdef list _ends, _node_cpus
     cdef object _machine, _layout, _node_limits
     cdef bint _whole_nodes, _has_calendar
@@ -55,7 +56,8 @@ cdef class Plan:
     @cython.locals(is_later=cython.bint, spares_idle=cython.bint)
     cdef Booking _booking(self, Entry entry, long long not_before, long long before)
     cdef bint _can_start(self, Entry entry, long long lane, long long start, tuple shares)
-    cdef tuple _nodes_now(self, Entry entry, long long lane)
+    cdef bint _has_reached_limit(self, Entry entry)
+    cdef object _within_node_limits(self, Entry entry, long long lane)
     cdef long long _earliest_in(
         self, Entry entry, long long lane, long long start, long long before
     )

@@ -41,6 +41,7 @@ class Plan:
         self.has_gaps = False  # Room has been freed, so some reservation might move up.
         self.now = self.valid_until = 0
         self._first_foreseen = NEVER
+        self._version = 0  # It goes up with every change.
         self.layers = rules.layers
         self._machine, self._whole_nodes = machine, rules.reserve_whole_nodes
         self._used = array("q", [0]) * rules.layers  # the slots in use in each layer
@@ -61,7 +62,8 @@ class Plan:
         self.now, self.valid_until, self.horizon = layout.now, layout.valid_until, layout.horizon
         self.slots, self.available, self.stretch = layout.slots, layout.available, layout.stretch
         self.lanes, self.nodes = layout.lanes, layout.nodes
-        self._node_limits = NodeLimits() if self.nodes else None
+        self._node_limits = NodeLimits()
+        self._version += 1
         self.limits: dict[Limit, Any] = {}  # what is left of each: a profile, or a budget
         self.has_gaps = True
         for layer in range(self.layers):
@@ -79,6 +81,7 @@ class Plan:
         if now >= self.valid_until or now < self.now:
             return False
         if now > self.now:
+            self._version += 1
             if self.foreseen and (now >= self._first_foreseen or self._has_calendar or self.limits):
                 self.forget_from(0)
             self.now, self.horizon = now, max(self.horizon, now + WEEK)
@@ -94,7 +97,13 @@ class Plan:
         """Put a job on nodes from now on. Unless it has some already, they are chosen."""
         self.forget_from(0)
         if self.nodes and not entry.shares:
-            entry.seat(self._nodes_now(entry, lane), self._machine)
+            if entry.node_limits:
+                shares = self._within_node_limits(entry, lane)
+            else:
+                shares = self.nodes[lane].choose(
+                    entry.shapes, self.now, self.duration(entry), False
+                )
+            entry.seat(shares, self._machine)
         entry.lane, entry.promise = lane, None
         self.running[entry] = None
         self.taken += entry.width
@@ -138,7 +147,7 @@ class Plan:
         self._used[self.layer(entry.lane)] += times * entry.width
         self._count_room()
         self._take(entry, entry.hold, times)
-        if entry.node_limits and self._node_limits is not None:
+        if entry.node_limits:
             self._node_limits.count(entry, times)
 
     def grow(self, entry: Entry, slots: int) -> int:
@@ -167,6 +176,8 @@ class Plan:
         """
         if entry.width > self.room:
             return NOWHERE
+        if entry.limits and entry.own_lane == NOWHERE and self.is_at_limit(entry):
+            return NOWHERE
         self.spend()
         most, own = self.available - entry.width, entry.own_lane
         if own != NOWHERE and self._used[0] <= most and self._can_start(entry, own, self.now, ()):
@@ -190,14 +201,15 @@ class Plan:
         return lane != NOWHERE and self._earliest_in(entry, lane, self.now, before) < before
 
     def is_at_limit(self, entry: Entry) -> bool:
-        for limit, amount in entry.limits:
-            if self._left_of(limit).free_now() < amount:
-                return True
-        if entry.node_limits and not self._nodes_now(entry, 0):
-            if entry.is_pinned:
-                return self.nodes[0].has_room(entry.shares, self.now, self.duration(entry))
-            return self.nodes[0].fits(entry.shapes, self.now, self.duration(entry))
-        return False
+        check = entry.limit_check
+        if check is None or entry.end is not None:
+            return self._has_reached_limit(entry)
+        if check.version != self._version or (
+            entry.node_limits and check.duration != entry.duration
+        ):
+            check.version, check.duration = self._version, entry.duration
+            check.is_at_limit = self._has_reached_limit(entry)
+        return check.is_at_limit
 
     def caps_reached(self, entry: Entry) -> set[Limit]:
         """Those of the agreement that keep the job from starting now."""
@@ -347,24 +359,21 @@ class Plan:
             return (
                 self.lanes[lane].earliest(entry.width, duration, start, start + duration) == start
             )
-        if entry.node_limits and start == self.now and not shares:
-            return len(self._nodes_now(entry, lane)) > 0
+        # In the common lane, `lane_now` has seen to the limits on nodes already.
+        if entry.node_limits and entry.own_lane != NOWHERE and start == self.now and not shares:
+            return bool(self._within_node_limits(entry, lane))
         if shares or entry.is_pinned:
             return self.nodes[lane].has_room(shares or entry.shares, start, duration)
         return self.nodes[lane].fits(entry.shapes, start, duration)
 
-    def _nodes_now(self, entry: Entry, lane: int) -> NodeShares:
-        """Those on which the job would start at once, or none if it cannot."""
-        nodes, duration, limits = self.nodes[lane], self.duration(entry), self._node_limits
-        if entry.is_pinned:
-            shares = entry.shares if nodes.has_room(entry.shares, self.now, duration) else ()
-        else:
-            shares = nodes.choose(entry.shapes, self.now, duration, False)
-        if not entry.node_limits or limits is None or limits.allow(entry, shares):
-            return shares
-        if not entry.is_pinned:
-            shares = limits.moved(entry, shares, nodes, self.now, duration)
-        return shares if limits.allow(entry, shares) else ()
+    def _has_reached_limit(self, entry: Entry) -> bool:
+        for limit, amount in entry.limits:
+            if self._left_of(limit).free_now() < amount:
+                return True
+        return len(entry.node_limits) > 0 and self._within_node_limits(entry, 0) is None
+
+    def _within_node_limits(self, entry: Entry, lane: int) -> Any:
+        return self._node_limits.choose(entry, self.nodes[lane], self.now, self.duration(entry))
 
     def _earliest_in(self, entry: Entry, lane: int, start: int, before: int) -> int:
         """If there is no start before `before`, it returns some time that is not before it."""
@@ -392,6 +401,7 @@ class Plan:
         return start
 
     def _take(self, entry: Entry, booking: Booking, times: int) -> None:
+        self._version += 1
         start, end = max(booking.start, self.now), booking.end
         if start >= end:
             return

@@ -10,6 +10,7 @@ cdef class Admitter:
     cdef readonly object order, ageing
     cdef object _machine, _rules, _seed, _agreement, _predictor, _billing
     cdef tuple _limits
+    cdef dict _limit_checks
     cdef bint _goes_by_submission, _may_lapse, _has_caps, _has_priorities
 
     cpdef Entry entry_for(self, job, now)

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 from peergrid.policies import matching
 from peergrid.policies.job import Job
-from peergrid.policies.kernel.entry import Entry
+from peergrid.policies.kernel.entry import Entry, LimitCheck
 from peergrid.policies.kernel.plan import Plan
 from peergrid.policies.machine import Machine
 from peergrid.policies.nodes.fit import Fit
@@ -19,6 +19,7 @@ from .rules import SCORED_ORDERS, Rules
 
 ARRIVALS = 2**48  # No scheduler sees so many jobs.
 LONGEST_LIMIT = FAR // 2  # Longer ones, of 36,000 years, would overflow in the kernel.
+MOST_KINDS = 10_000  # of job, whose checks of limits are remembered
 ONE_AT_A_TIME: Claims = ((Limit("jobs", "", (1,)), 1),)
 
 
@@ -45,6 +46,7 @@ class Admitter:
         self._has_caps = machine.admission is not None and machine.admission.has_caps
         self._has_priorities = rules.accounting.has_priorities
         self._billing = Billing(rules, machine) if rules.weights.resources else None
+        self._limit_checks: dict[object, LimitCheck] = {}  # by kind of job
         self.arrivals = 0
         self.has_tiers = bool(machine.cluster and machine.cluster.has_tiers)
         self.order = order or ORDERS.get(rules.order, first_come)
@@ -187,3 +189,7 @@ class Admitter:
                 entry.limits += ((limit, min(amount, most)),)
             elif limit and amount:
                 entry.counts_towards += ((limit, amount),)
+        if len(self._limit_checks) > MOST_KINDS:
+            self._limit_checks.clear()
+        kind = entry.limits, entry.node_limits, fit if entry.node_limits else None
+        entry.limit_check = self._limit_checks.setdefault(kind, LimitCheck())

@@ -42,7 +42,11 @@ class Plan:
     def is_at_limit(self, entry, start, end):
         for limit, amount in entry.limits:
             for booked in self.moments(start, end):
-                used = sum(dict(one.entry.limits).get(limit, 0) for one in booked if one.entry)
+                used = sum(
+                    dict(one.entry.limits + one.entry.counts_towards).get(limit, 0)
+                    for one in booked
+                    if one.entry
+                )
                 if used + amount > limit.most[0]:
                     return True
         return False
