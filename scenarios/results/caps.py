@@ -49,10 +49,11 @@ def claims_of(setup: Setup, history: History) -> tuple[list[StoredCap], pl.Serie
     claims: list[list[dict[str, int | None]]] = [[]]
     rows = np.zeros(len(setup.jobs), np.int64)
     for job in jobs_with_ids(setup, sites.keys()):
-        kind = job.home, job.request, job.estimate, job.terms, *sorted(sites[job.id])
+        places: list[int] = sorted(sites[job.id])
+        kind = job.home, job.request, job.estimate, job.terms, *places
         if kind not in kinds:
             kinds[kind] = len(claims)
-            found = (one for site in kind[4:] for one in _claims(site, machines[site], job))
+            found = (one for site in places for one in _claims(site, machines[site], job))
             claims.append([{"cap": caps.setdefault(c, len(caps)), "amount": a} for c, a in found])
         rows[job.id] = kinds[kind]
     return list(caps), pl.Series(claims, dtype=CLAIMS).gather(rows)

@@ -89,8 +89,8 @@ def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
         if isinstance(record, r.Awarded):
             awarded[record.attempt] = row[0]
         elif isinstance(record, r.Started) and record.attempt in awarded:
-            for line in _at_limits(history, job, row[2], awarded[record.attempt], row[0]):
-                yield when, peer, line
+            for held in _at_limits(history, job, row[2], awarded[record.attempt], row[0]):
+                yield when, peer, held
         elif isinstance(record, r.Concluded) and record.state == State.REJECTED:
             yield from ((when, peer, line) for line in _over_limits(history, job))
         if line := _line(record, peer, names):
