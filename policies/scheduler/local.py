@@ -173,7 +173,8 @@ class LocalScheduler:
             self._plan.outdate()
         if not entry.is_blocked:
             self._arrive(entry, now)
-        elif self._admitter.is_scored or self._edge_after(now):
+        elif self._admitter.is_scored or (self.machine.agreement and self._edge_after(now)):
+            # It moves others' scores, or it may lapse or get its disk at the calendar's next edge.
             self.needs_pass = True
 
     def unblock(self, entry: Entry, now: int) -> None:
