@@ -25,22 +25,26 @@ cdef class LimitCheck:
 @cython.final
 @cython.no_gc
 cdef class Entry:
-    cdef readonly object job
-    cdef public long long width, duration, lead, group, own_lane, most_slots
+    # Ranking reads these of every waiting job, so they lie together.
     cdef readonly double submit
-    cdef public tuple key
+    cdef public double priority, node_share
+    cdef public long long width, duration
+    cdef long long number
+    cdef double charge, work
+    cdef public bint is_counted, is_blocked
+
+    cdef public bint is_pinned, is_disturbed
+    cdef readonly bint is_waiting
+    cdef public long long group, over_share, lead, own_lane, most_slots
+    cdef long long looked_at, last_start
+    cdef Booking hold, booking, promise, forecast
+    cdef public tuple claims, limits, counts_towards, node_limits, shares, accounts, key
     cdef public LimitCheck limit_check
-    cdef public bint is_counted, is_blocked, is_pinned
+    cdef public double urgency, tier, rank
+    cdef public long long lane, slots, rate, since, served
+    cdef readonly object job
     cdef public object end, fit, queue
     cdef public list[Shape] shapes
-    cdef public tuple shares, accounts, claims, limits, counts_towards, node_limits
-    cdef public double priority, urgency, tier, rank, node_share
-    cdef public long long over_share, lane, slots, rate, since, served
-    cdef public bint is_disturbed
-    cdef readonly bint is_waiting
-    cdef long long number, looked_at, last_start
-    cdef double charge, work
-    cdef Booking hold, booking, promise, forecast
 
     cpdef bint can_run_on(self, long long slots, tuple down)
     cpdef long long served_at(self, long long now)

@@ -25,7 +25,7 @@ cdef class Forecast:
     cpdef long long place_all(self)
     cdef bint _is_deep(self, long long ahead)
     cdef long long _wait_by_work(self, double work)
-    cdef long long _place_up_to(self, Entry until)
+    cdef long long _place(self, list[Entry] queue, Entry until)
     @cython.locals(is_urgent=cython.bint)
     cdef long long _start_of(self, Entry entry, long long placed, long long not_before)
     cdef long long _first_seen(self, list[Entry] queue, long long place)

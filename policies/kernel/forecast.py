@@ -49,7 +49,10 @@ class Forecast:
         if self._is_deep(self._ranking.ahead_of(row)):
             wait = self._wait_by_work(self._ranking.work_ahead)
         else:
-            wait = min(self._place_up_to(entry), FAR // 2) - now
+            # Promises to later jobs count too.
+            is_whole = self._promises.are_made
+            queue = self._ranking.in_order(True) if is_whole else self._ranking.up_to(row)
+            wait = min(self._place(queue, entry), FAR // 2) - now
         if is_new:
             waiting.remove(entry, row)
         return wait
@@ -70,7 +73,7 @@ class Forecast:
         if self._is_deep(self._waiting.counted):
             return self._wait_by_work(self._waiting.work)
         self._ranking.rank()
-        self._place_up_to(None)
+        self._place(self._ranking.in_order(True), None)
         return 0
 
     def _is_deep(self, ahead: int) -> bool:
@@ -84,9 +87,9 @@ class Forecast:
             work += float(entry.width) * entry.left_at(self._plan.now)
         return min(-(-round(work) // self._plan.slots), FAR // 2)
 
-    def _place_up_to(self, until: Entry | None) -> int:
+    def _place(self, queue: list[Entry], until: Entry | None) -> int:
         """Place the jobs ahead of that one, or all of them, and return its start."""
-        plan, queue = self._plan, self._ranking.in_order(True)
+        plan = self._plan
         self._promises.keep(queue, True)
         for group in range(len(self._last_starts)):
             self._last_starts[group] = plan.now

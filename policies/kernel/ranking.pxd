@@ -23,7 +23,8 @@ cdef class Ranking:
     cdef void rank(self)
     cdef long long ahead_of(self, long long row) noexcept
     cdef list[Entry] in_order(self, bint blocked_too)
-    @cython.locals(whole=cython.double, extra=cython.double)
+    cdef list[Entry] up_to(self, long long row)
+    @cython.locals(has_periods=cython.bint, whole=cython.double, extra=cython.double)
     cdef void _score(self, long long now, long long slots)
     @cython.locals(user=cython.longlong, is_in_order=cython.bint)
     cdef void _take_turns(self, long long now)

@@ -105,16 +105,26 @@ class Ranking:
             queue = self._accounts.entitled_first(queue, self._plan.running, self._plan.now)
         return queue
 
+    def up_to(self, row: int) -> list[Entry]:
+        """In order, at least the job in that row and those that go before it."""
+        queue, count = self._waiting.entries, len(self._waiting.entries)
+        if count < 2 or self.is_fixed or self.is_enforced:
+            return self.in_order(True)
+        rows = (self._array[:count] <= self._keys[row]).nonzero()[0]
+        self._rows = rows[self._array[rows].argsort(kind="stable")]
+        return [queue[self._rows[place]] for place in range(len(self._rows))]
+
     def _score(self, now: int, slots: int) -> None:
         """A key is a score with its sign turned, so that the lowest goes first."""
         entries, whole = self._waiting.entries, 1.0
         periods = [period for period in self._rules.periods if period.window.span_at(now)]
         if self._fairshare and self._users is not None:
             self._by_user, whole = self._users.standings(self._waiting.by_user, now)
+        has_periods = len(periods) > 0
         for row in range(len(entries)):
             entry = entries[row]
             score, waited = self._static * entry.priority, now - entry.submit
-            if periods:
+            if has_periods:
                 queues = entry.queue.name, entry.terms.queue
                 extra = sum([p.priority for p in periods if p.covers(queues, entry.duration)])
                 score += extra

@@ -28,4 +28,4 @@ def test_a_signal_is_heard_in_the_middle_of_a_long_forecast():
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
-    assert any("_place_up_to" in frame.name for frame in traceback.extract_tb(raised.tb))
+    assert any(frame.filename.endswith("forecast.py") for frame in traceback.extract_tb(raised.tb))
