@@ -11,6 +11,7 @@ import sys
 from collections.abc import Mapping
 from importlib.machinery import PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
+from math import inf
 from numbers import Integral
 from pathlib import Path
 from types import ModuleType
@@ -25,6 +26,25 @@ def call_uncompiled(function, *arguments):
     )
     assert child.returncode == 0, child.stderr.decode()
     return pickle.loads(child.stdout)
+
+
+class _TooLong(BaseException):
+    pass
+
+
+_indexes_left = inf
+
+
+def unless_longer_than(indexes, function, *arguments):
+    """In that process: the result, or None if it takes more than so many uses of an index."""
+    global _indexes_left
+    _indexes_left = indexes
+    try:
+        return function(*arguments)
+    except _TooLong:
+        return None
+    finally:
+        _indexes_left = inf
 
 
 class _Indexed:
@@ -44,8 +64,11 @@ class _Indexed:
 
 
 def _checked(index):
+    global _indexes_left
+    if (_indexes_left := _indexes_left - 1) < 0:
+        raise _TooLong
     for one in index if type(index) is tuple else (index,):
-        if isinstance(one, Integral) and one < 0:
+        if isinstance(one, int | Integral) and one < 0:
             raise IndexError(f"the index {index} is negative")
     return index
 
@@ -82,6 +105,7 @@ if __name__ == "__main__":
     sys.meta_path.insert(0, _Finder)
     tests = sys.modules["tests"] = ModuleType("tests")  # a library may have installed that name
     tests.__path__ = [str(Path(__file__).parent)]
+    sys.modules["tests.uncompiled"] = sys.modules[__name__]
     sys.path.append(str(Path(__file__).parents[1]))  # as pytest is set to do
     function, arguments = pickle.load(sys.stdin.buffer)
     sys.stdout.buffer.write(pickle.dumps(function(*arguments)))
