@@ -14,6 +14,7 @@ from peergrid.policies.timebase import FAR, NEVER
 from . import CPUS, GPUS, MEMORY, POOLS
 from .heap import NodeHeap
 from .node_steps import NodeSteps
+from .profile import Profile
 from .shape import NodeRange, Shape
 
 # A node's place in the choice is one number, of these terms and of a count of CPUs or of units.
@@ -36,11 +37,22 @@ class NodeProfile:
         self._bounds: dict[Shape, tuple[int, int]] = {}
 
     @staticmethod
-    def of(capacity: "np.ndarray", now: int) -> "NodeProfile":
-        """`capacity` has a row for each kind of amount, and a column for each node."""
-        count = capacity.shape[1]
-        steps = np.vstack([np.full(count, NEVER), capacity]).T
-        return NodeProfile(NodeSteps(np.ones(count, np.int64), steps, now))
+    def of(
+        capacity: "np.ndarray", now: int, changes: Sequence[tuple[list[int], Profile]] = ()
+    ) -> "NodeProfile":
+        """`capacity` has a row for each kind of amount, and a column for each node.
+
+        Each of `changes` is some nodes, and the CPUs that are added to each of them over time.
+        """
+        counts = np.ones(capacity.shape[1], np.int64)
+        for nodes, added in changes:
+            counts[nodes] = added.steps
+        steps = np.vstack([np.full(len(counts), NEVER), capacity]).T.repeat(counts, axis=0)
+        for nodes, added in changes:
+            rows = (counts.cumsum() - counts)[nodes, None] + np.arange(added.steps)
+            steps[rows, 0] = added.times[1:]
+            steps[rows, CPUS] += added.free
+        return NodeProfile(NodeSteps(counts, steps, now))
 
     @staticmethod
     def unpacked(packed: bytes, shift: int = 0) -> "NodeProfile":

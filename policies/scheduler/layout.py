@@ -1,5 +1,6 @@
 """The empty machine over time, as its calendar and its owners leave it. A plan begins from this."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 
@@ -78,8 +79,8 @@ def busy_until(
     """A machine that is all taken, and then all free. It stands in where there is no plan."""
     nodes = None
     if cluster := machine.named_nodes:
-        nodes = NodeProfile.of(cluster.capacity_without(down), now)
-        nodes.add(now, until, _switches(range(machine.nodes)), -1)
+        closure = list(range(machine.nodes)), Profile((now, until, NEVER), (-OFF, 0))
+        nodes = NodeProfile.of(cluster.capacity_without(down), now, [closure])
     return Profile((now, until, NEVER), (0, slots)), nodes
 
 
@@ -102,17 +103,18 @@ def _empty_nodes(
 ) -> list[NodeProfile]:
     """The same lanes, by node."""
     capacity = cluster.capacity_without(down)
-    lanes = [NodeProfile.of(capacity, now)]
+    windows = [Reservation("", reservation.window, OFF) for reservation in reservations]
+    reserved_in = defaultdict[int, list[Reservation]](list)
+    for reservation, window in zip(reservations, windows, strict=True):
+        for node in reservation.nodes:
+            reserved_in[node].append(window)
+    alike = defaultdict[tuple[Reservation, ...], list[int]](list)
+    for node, own in reserved_in.items():
+        alike[tuple(own)].append(node)
+    closures = [(nodes, unreserved(own, 0, now, until)) for own, nodes in alike.items()]
+    lanes = [NodeProfile.of(capacity, now, closures)]
     capacity[0] -= OFF
     for reservation in reservations:
-        lanes.append(NodeProfile.of(capacity, now))
-        switches = _switches(reservation.nodes)
-        for start, end in reservation.window.spans(now, until):
-            lanes[0].add(start, end, switches, -1)
-            lanes[-1].add(start, end, switches, +1)
+        opening = unreserved([Reservation("", reservation.window, -OFF)], 0, now, until)
+        lanes.append(NodeProfile.of(capacity, now, [(list(reservation.nodes), opening)]))
     return lanes
-
-
-def _switches(nodes: Collection[int]) -> tuple[tuple[int, int, int, int], ...]:
-    """Shares that turn these nodes off when they are taken, and on when they are given back."""
-    return tuple((node, OFF, 0, 0) for node in nodes)
