@@ -65,12 +65,14 @@ class NodeProfile:
         return NodeProfile(NodeSteps(counts, steps, now + shift))
 
     def packed(self) -> bytes:
-        counts, steps = self._steps.as_rows()
+        counts, steps = self._steps.as_rows(self._steps.now)
         numbers = np.concatenate([[self._steps.now, len(counts)], counts, steps.ravel()])
         return numbers.astype("<i8", copy=False).tobytes()
 
-    def copy(self) -> "NodeProfile":
-        return NodeProfile(NodeSteps(*self._steps.as_rows(), self._steps.now))
+    def copy(self, since: int = 0) -> "NodeProfile":
+        """It forgets what is past at that time."""
+        now = max(since, self._steps.now)
+        return NodeProfile(NodeSteps(*self._steps.as_rows(now), now))
 
     def advance(self, now: int) -> None:
         """Forget what is past."""

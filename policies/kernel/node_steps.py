@@ -27,9 +27,9 @@ class NodeSteps:
         self.least = array("q", [0]) * self.stride  # This is what `look` found.
         self._amounts = array("q", [0]) * self.stride
 
-    def as_rows(self) -> tuple["np.ndarray", "np.ndarray"]:
-        """What it would be made from, without the steps that are past."""
-        firsts = np.array([self.step_at(node, self.now) for node in range(self.nodes)])
+    def as_rows(self, now: int) -> tuple["np.ndarray", "np.ndarray"]:
+        """What it would be made from, without the steps that are past by then."""
+        firsts = np.array([self.step_at(node, now) for node in range(self.nodes)])
         counts = (np.asarray(self._end) - firsts) // self.stride
         rows = np.arange(counts.sum()) + (firsts // self.stride - counts.cumsum() + counts).repeat(
             counts

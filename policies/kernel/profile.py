@@ -29,7 +29,8 @@ class Profile:
         return [self._free[step] for step in range(self.steps)]
 
     def copy(self) -> "Profile":
-        return Profile(self.times, self.free)
+        # An array takes bytes as they are, which is faster than a number at a time.
+        return Profile(bytes(self._times[: self.steps + 1]), bytes(self._free[: self.steps]))
 
     def within(self, other: "Profile") -> "Profile":
         """The lesser of the two at each time. They begin together."""

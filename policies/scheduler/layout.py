@@ -62,7 +62,8 @@ class Layout:
             lane.add(now, owned[1], -owned[0])
         self.nodes: list[NodeProfile] = []
         if cluster := machine.named_nodes:
-            self.nodes = _empty_nodes(cluster, down, rules.reservations, now, days[1] * DAY)
+            empty = _empty_nodes(cluster, tuple(down), rules.reservations, *days)
+            self.nodes = [lane.copy(now) for lane in empty]
 
     def headroom(self, limit: Limit) -> Profile | Budget:
         """What is left of a limit over time, while no job counts against it."""
@@ -98,23 +99,28 @@ def _empty_lanes(
     return lanes
 
 
+@lru_cache(maxsize=16)
 def _empty_nodes(
-    cluster: Cluster, down: Sequence[int], reservations: Sequence[Reservation], now: int, until: int
+    cluster: Cluster,
+    down: tuple[int, ...],
+    reservations: tuple[Reservation, ...],
+    first_day: int,
+    last_day: int,
 ) -> list[NodeProfile]:
     """The same lanes, by node."""
+    since, until = first_day * DAY, last_day * DAY
     capacity = cluster.capacity_without(down)
-    windows = [Reservation("", reservation.window, OFF) for reservation in reservations]
     reserved_in = defaultdict[int, list[Reservation]](list)
-    for reservation, window in zip(reservations, windows, strict=True):
+    for reservation in reservations:
         for node in reservation.nodes:
-            reserved_in[node].append(window)
+            reserved_in[node].append(Reservation("", reservation.window, OFF))
     alike = defaultdict[tuple[Reservation, ...], list[int]](list)
     for node, own in reserved_in.items():
         alike[tuple(own)].append(node)
-    closures = [(nodes, unreserved(own, 0, now, until)) for own, nodes in alike.items()]
-    lanes = [NodeProfile.of(capacity, now, closures)]
+    closures = [(nodes, unreserved(own, 0, since, until)) for own, nodes in alike.items()]
+    lanes = [NodeProfile.of(capacity, since, closures)]
     capacity[0] -= OFF
     for reservation in reservations:
-        opening = unreserved([Reservation("", reservation.window, -OFF)], 0, now, until)
-        lanes.append(NodeProfile.of(capacity, now, [(list(reservation.nodes), opening)]))
+        opening = unreserved([Reservation("", reservation.window, -OFF)], 0, since, until)
+        lanes.append(NodeProfile.of(capacity, since, [(list(reservation.nodes), opening)]))
     return lanes
