@@ -9,12 +9,20 @@ from peergrid.policies.kernel.profile import Profile
 from peergrid.policies.machine import Machine
 from peergrid.policies.shares.agreement import Agreement
 from peergrid.policies.timebase import NEVER, WEEK
-from .rules import Owners, PriorityPeriod, Reservation, Rules, Window
+from .rules import SCORED_ORDERS, Owners, PriorityPeriod, Reservation, Rules, Window
 
 
 def next_edge(rules: Rules, agreement: Agreement | None, now: int) -> int | None:
-    parts: list[Reservation | PriorityPeriod | Owners] = [*rules.reservations, *rules.periods]
-    parts += [rules.owners] if rules.owners else []
+    """When the calendar next calls for a pass.
+
+    A pass can start a job that the one before it did not, even if nothing has changed. So a part
+    of the calendar that has no effect must call for none.
+    """
+    parts: list[Reservation | PriorityPeriod | Owners] = [*rules.reservations]
+    if rules.order in SCORED_ORDERS:
+        parts += [period for period in rules.periods if period.priority]
+    if rules.owners and rules.owners.chance:
+        parts.append(rules.owners)
     edge = min((part.window.next_edge(now) for part in parts), default=NEVER)
     edge = min(edge, agreement.next_edge(now)) if agreement else edge
     return edge if edge < NEVER else None

@@ -15,7 +15,7 @@ IDLE_RULES = [
     {"queues": [{"name": "all", "max_running": MANY, "max_running_per_user": MANY}]},
     {"qos": [{"name": "all", "max_running_cpus_per_user": MANY}], "default_qos": "all"},
     {"reservations": [{"at": "3000d", "duration": "1h"}]},
-    {"periods": [{"at": "3000d", "duration": "1h", "priority": 0}]},
+    {"periods": [{"duration": "1m", "every": "3m", "priority": 0}]},
     {"lookahead": MANY, "lookahead_per_user": MANY},
     {"window": "3000d"},
 ]
