@@ -4,7 +4,7 @@ It is compiled, as a log of a large machine has millions of such records. It sha
 the scheduler, whose work it checks.
 """
 
-from collections.abc import MutableSequence, Sequence
+from collections.abc import Sequence
 
 
 def past_room(
@@ -13,7 +13,7 @@ def past_room(
     signs: Sequence[int],
     places: Sequence[int],
     amounts: Sequence[int],
-    room: MutableSequence[int],
+    room: memoryview,
 ) -> list[int]:
     """The numbers of the steps that took more of a place than it had room for.
 
