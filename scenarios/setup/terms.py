@@ -1,5 +1,8 @@
 """What jobs state besides their size: priorities, queues, calendars, parents and expressions."""
 
+from functools import lru_cache
+from typing import Any
+
 import polars as pl
 
 from peergrid.peers.grid import Grid, SiteSpec
@@ -43,14 +46,19 @@ def with_terms(
     if "after" in stated:
         table = table.with_columns(_family(jobs, notices))
     numbers: dict[Terms | None, int] = {None: 0}
-    column = []
-    for row in table.iter_rows(named=True):
-        given = {key: value for key, value in row.items() if value is not None}
-        if "after" in given:
-            given["after"] = tuple(given["after"])
+    names = table.columns
+
+    @lru_cache(maxsize=4096)  # Most jobs state only what many others do, such as their user.
+    def number(row: tuple[Any, ...]) -> int:
+        given = {key: value for key, value in zip(names, row, strict=True) if value is not None}
         if "max_cpus" in given:
             given |= {"max_cpus": int(given["max_cpus"]), "serial": serial}
-        column.append(numbers.setdefault(Terms(**given) if given else None, len(numbers)))
+        return numbers.setdefault(Terms(**given) if given else None, len(numbers))
+
+    rows = table.iter_rows()
+    if "after" in names:
+        rows = (tuple(tuple(cell) if type(cell) is list else cell for cell in row) for row in rows)
+    column = list(map(number, rows))
     return jobs.with_columns(terms=pl.Series(column, dtype=pl.UInt32)), list(numbers)
 
 
