@@ -31,14 +31,17 @@ def files(package: Path, suffix: str) -> list[Path]:
 
 def sources(package: Path = PACKAGE) -> dict[Path, str]:
     """Each module to compile, with a digest of all that it is made from."""
-    declarations = {path: path.read_bytes() for path in files(package, ".pxd")}
+    paths = files(package, ".pxd")
+    texts = [path.read_bytes() for path in paths]
+    stems = [path.stem.encode() for path in paths]
+    cimports = [_cimported(text, stems) for text in texts]
     digests = {}
-    for own in declarations:
-        if (source := own.with_suffix(".py")).exists():
-            parts = [
-                source.read_bytes(),
-                *map(declarations.__getitem__, _with_cimports(own, declarations)),
-            ]
+    for number, path in enumerate(paths):
+        if (source := path.with_suffix(".py")).exists():
+            needed = [number]
+            for one in needed:
+                needed += [other for other in cimports[one] if other not in needed]
+            parts = [source.read_bytes(), *(texts[one] for one in needed)]
             digests[source] = hashlib.sha256(b"\0".join(parts)).hexdigest()
     return digests
 
@@ -66,10 +69,8 @@ def warn_if_not_compiled() -> None:
         print(f"note: {text}", file=sys.stderr)
 
 
-def _with_cimports(own: Path, declarations: dict[Path, bytes]) -> list[Path]:
-    found = [own]
-    for file in found:
-        lines = [line for line in declarations[file].decode().splitlines() if "cimport" in line]
-        named = {f"{word}.pxd" for word in re.findall(r"\w+", " ".join(lines))}
-        found += [other for other in declarations if other.name in named and other not in found]
-    return found
+def _cimported(text: bytes, stems: list[bytes]) -> list[int]:
+    """The numbers of the `.pxd` files that this one's `cimport` lines may name."""
+    lines = [line for line in text.splitlines() if b"cimport" in line]
+    words = set(re.findall(rb"\w+", b" ".join(lines)))
+    return [number for number, stem in enumerate(stems) if stem in words]
