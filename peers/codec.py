@@ -7,7 +7,7 @@ from operator import or_
 from msgspec import DecodeError, Raw, msgpack
 
 import peergrid.peers.site.site  # noqa: F401  (which imports every message)
-from peergrid.policies.message import Message
+from peergrid.policies.protocols.message import Message
 
 VERSION = 1
 Envelope = tuple[int, int, int, int, Message]  # arrival, sender, sequence, receiver, message

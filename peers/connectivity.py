@@ -9,7 +9,7 @@ from bisect import insort
 from collections.abc import Iterable
 from heapq import heappop, heappush
 
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.timebase import NEVER
 from peergrid.topology.routes import Path, Topology
 from .faults import MESSAGE_FAULTS, NODE_PARTITION, Fault
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from heapq import heapify, heappop, heappush
 from typing import Any
 
-from peergrid.policies.timebase import NEVER, SECOND
+from peergrid.policies.model.timebase import NEVER, SECOND
 
 PAGE = 20 * SECOND
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from peergrid.policies.job import Job
+from peergrid.policies.model.job import Job
 from peergrid.policies.scheduler.use import PastUse
 from .records import Row
 

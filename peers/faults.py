@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.timebase import NEVER
 
 
 class Fault(Struct, frozen=True):

@@ -4,20 +4,20 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from peergrid.policies.chance import digest
-from peergrid.policies.job import PLAIN, Job
-from peergrid.policies.machine import Machine
-from peergrid.policies.meter import Meter
-from peergrid.policies.own.code import SERVICE_PREFIX, Code, Guarded, PeerNames
+from peergrid.policies.model.chance import digest
+from peergrid.policies.model.job import PLAIN, Job
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.meter import Meter
+from peergrid.policies.model.resources import Attributes
+from peergrid.policies.model.timebase import NEVER
 from peergrid.policies.protocols.interface import Protocol, Service, ServiceSpec
+from peergrid.policies.protocols.own.code import SERVICE_PREFIX, Code, Guarded, PeerNames
 from peergrid.policies.protocols.registry import protocol_named
 from peergrid.policies.protocols.settings import Settings
-from peergrid.policies.resources import Attributes
 from peergrid.policies.scheduler.delegated import DelegatedScheduler
 from peergrid.policies.scheduler.local import LocalScheduler
 from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.scheduler.scheduler import Scheduler
-from peergrid.policies.timebase import NEVER
 from peergrid.topology.routes import Path, Route, Topology
 from .connectivity import USUAL, Connectivity
 

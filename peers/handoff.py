@@ -13,8 +13,8 @@ such a runner is silent, home sends it an Inquiry now and then.
 Each of these is sent again until it is answered, and repeating or delaying one is harmless.
 """
 
-from peergrid.policies.job import Job
-from peergrid.policies.message import Message
+from peergrid.policies.model.job import Job
+from peergrid.policies.protocols.message import Message
 from .records import Ending
 
 AttemptKey = tuple[int, int]  # a job, and the attempt's number

@@ -6,9 +6,9 @@ It keeps the bytes that have arrived, and goes on as soon as it can.
 
 from dataclasses import dataclass
 
-from peergrid.policies.message import Message
+from peergrid.policies.model.timebase import NEVER
 from peergrid.policies.protocols.interface import Service
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.protocols.message import Message
 from peergrid.topology.flows import Flows
 from peergrid.topology.routes import Path
 from .connectivity import USUAL

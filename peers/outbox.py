@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from peergrid.policies.job import Job
-from peergrid.policies.message import Message
-from peergrid.policies.resources import Allocation
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.resources import Allocation
+from peergrid.policies.model.timebase import NEVER
+from peergrid.policies.protocols.message import Message
 from peergrid.policies.scheduler.use import Use
-from peergrid.policies.timebase import NEVER
 from .events import Timer
 from .records import Ending, Record, Row
 

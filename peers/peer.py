@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
 
-from peergrid.policies.chance import digest
-from peergrid.policies.job import Job
-from peergrid.policies.message import Message
-from peergrid.policies.own.code import Guarded
+from peergrid.policies.model.chance import digest
+from peergrid.policies.model.job import Job
 from peergrid.policies.protocols.interface import Questions, Service, Wake
+from peergrid.policies.protocols.message import Message
+from peergrid.policies.protocols.own.code import Guarded
 from peergrid.policies.scheduler.rules import DepthLimit
 from peergrid.topology.routes import Route
 from .events import Boot, Timer

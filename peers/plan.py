@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any
 
-from peergrid.policies.job import Job, Terms
-from peergrid.policies.resources import Request
+from peergrid.policies.model.job import Job, Terms
+from peergrid.policies.model.resources import Request
 from .faults import MESSAGE_FAULTS, NODE_FAULTS, Fault
 from .grid import Grid
 

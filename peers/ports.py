@@ -9,11 +9,11 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from peergrid.policies.job import Job
-from peergrid.policies.message import Message
-from peergrid.policies.resources import NodeShares
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.resources import NodeShares
+from peergrid.policies.model.timebase import NEVER
+from peergrid.policies.protocols.message import Message
 from peergrid.policies.scheduler.use import Use
-from peergrid.policies.timebase import NEVER
 from . import records as r
 from .events import Saved
 from .outbox import Extend, Signal, Start, Stop

@@ -13,8 +13,8 @@ from typing import Annotated, ClassVar
 
 from msgspec import Struct, convert, structs
 
-from peergrid.policies.chance import digest
-from peergrid.policies.resources import NodeShares
+from peergrid.policies.model.chance import digest
+from peergrid.policies.model.resources import NodeShares
 from peergrid.policies.scheduler.rules import DepthLimit
 
 FIELDS = ("time", "kind", "peer", "job", "attempt", "other", "value")

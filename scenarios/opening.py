@@ -15,9 +15,10 @@ from typing import Any
 import polars as pl
 
 from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.experiments.sweeps.trial import FOLDER, Trial
 from peergrid.scenarios.live.history import LiveHistory
 from peergrid.scenarios.live.state import is_state
-from peergrid.scenarios.read.spec.loading import load
+from peergrid.scenarios.report.paper.placing import check_place
 from peergrid.scenarios.results.folder import SCENARIO_FILE, SWEEP_FILES, SWEEP_FORMAT
 from peergrid.scenarios.results.history import History
 from peergrid.scenarios.results.input_files import input_files
@@ -26,11 +27,10 @@ from peergrid.scenarios.results.provenance import changed_inputs, changes_since_
 from peergrid.scenarios.results.stored import StoredRun, read_marker
 from peergrid.scenarios.results.summary import is_shared
 from peergrid.scenarios.results.trust import judge
-from peergrid.scenarios.run.result import Result
-from peergrid.scenarios.run.running import run_alone, without_sharing
-from peergrid.scenarios.run.sweeps.trial import FOLDER, Trial
 from peergrid.scenarios.setup.own_code import own_orders
-from peergrid.scenarios.show.paper.placing import check_place
+from peergrid.scenarios.spec.loading import load
+from .result import Result
+from .running import run_alone, without_sharing
 
 
 def history_in(folder: Path, notify: Callable[[list[str]], None] = lambda notices: None) -> History:
@@ -62,14 +62,14 @@ def report(
     A run that was saved without its comparison under `local` is compared now. The folder `figures`
     gets each figure as SVG and PDF, and each table as CSV and LaTeX. `notify` gets any notices.
     """
-    from peergrid.scenarios.show.report.writing import report_content, write_report
+    from peergrid.scenarios.report.page.writing import report_content, write_report
 
     folder, baseline = Path(folder), _LateBaseline(notify)
     if figures is not None:
         check_place(Path(figures))
     page = LiveHistory(folder).report() if is_state(folder) else write_report(folder, baseline)
     if figures is not None:
-        from peergrid.scenarios.show.paper.writing import write_paper
+        from peergrid.scenarios.report.paper.writing import write_paper
 
         content = report_content(folder, baseline)
         for notice in write_paper(content, _summaries(folder), Path(figures)):

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import settings
 
 import peergrid
-from peergrid.peers.engines.launcher import isolated, private_home
-from peergrid.scenarios.cli.main import main
+from peergrid.cli.main import main
+from peergrid.peers.ray.launcher import isolated, private_home
 from tests.helpers import make_scenario
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

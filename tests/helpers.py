@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from peergrid.peers.engines.inline import run_inline
-from peergrid.scenarios.read.spec.loading import check
+from peergrid.peers.simulation.inline import run_inline
 from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.setup.setup import set_up
+from peergrid.scenarios.spec.loading import check
 from peergrid.topology.split import split
 
 SHARED = Path(__file__).parents[2] / "shared"

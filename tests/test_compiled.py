@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 import hatch_build
-from peergrid.peers.engines.inline import run_inline
+from peergrid.peers.simulation.inline import run_inline
 from peergrid.peers.simulation.rows import PackedRows
 from peergrid.scenarios import compiled
-from peergrid.scenarios.read.spec.loading import revise
-from peergrid.scenarios.run.chaos.trial import chaos_scenario
+from peergrid.scenarios.experiments.chaos.trial import chaos_scenario
 from peergrid.scenarios.setup.setup import set_up
+from peergrid.scenarios.spec.loading import revise
 from tests.helpers import history_on, peergrid_process
 from tests.uncompiled import call_uncompiled, unless_longer_than
 

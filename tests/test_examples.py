@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import peergrid
-from peergrid.scenarios.read.spec.loading import revise
-from peergrid.scenarios.run.chaos.trial import chaos_scenario, judge
+from peergrid.scenarios.experiments.chaos.trial import chaos_scenario, judge
+from peergrid.scenarios.spec.loading import revise
 from tests.helpers import EXAMPLES, PROTOCOL_EXAMPLES, history_on, saved_tables
 
 pytestmark = pytest.mark.slow

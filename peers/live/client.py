@@ -20,11 +20,11 @@ from typing import Any, Self
 import psutil
 from msgspec import MsgspecError
 
-from peergrid.peers.engines.copies.file_holder import standing_in
-from peergrid.peers.engines.journal_file import COPIES, FILE
-from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.engines.private_files import LOCK, lock, write_private
-from peergrid.policies.timebase import SECOND
+from peergrid.peers.journal.file_holder import standing_in
+from peergrid.peers.journal.journal_file import COPIES, FILE
+from peergrid.peers.journal.private_files import LOCK, lock, write_private
+from peergrid.peers.simulation.outcome import EngineError
+from peergrid.policies.model.timebase import SECOND
 from .files import archive
 from .files.attempt_folders import purge_unsent
 from .files.parcel_table import BALLAST

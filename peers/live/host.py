@@ -12,8 +12,8 @@ import asyncio
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from peergrid.peers.engines.journal_file import JournalFile
-from peergrid.policies.timebase import NEVER, SECOND
+from peergrid.peers.journal.journal_file import JournalFile
+from peergrid.policies.model.timebase import NEVER, SECOND
 from .system_clocks import steady_time
 
 LONGEST_PAUSE = SECOND

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.records import Ending, State
-from peergrid.policies.job import PLAIN, Job
-from peergrid.policies.timebase import SECOND
+from peergrid.peers.simulation.outcome import EngineError
+from peergrid.policies.model.job import PLAIN, Job
+from peergrid.policies.model.timebase import SECOND
 from .system_clocks import wall_time
 
 if TYPE_CHECKING:  # the guard of a private Ray stays small without it

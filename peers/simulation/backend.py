@@ -8,8 +8,8 @@ from peergrid.peers.faults import Fault
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.peers.plan import Plan
 from peergrid.peers.records import DeadlineSet, Ended, Ending
-from peergrid.policies.chance import digest, fraction
-from peergrid.policies.timebase import FULL_RATE, NEVER
+from peergrid.policies.model.chance import digest, fraction
+from peergrid.policies.model.timebase import FULL_RATE, NEVER
 from .counters import Counters
 from .journal import MemoryJournal
 

@@ -3,12 +3,12 @@
 Most such messages are *questions*, as a call for bids is: answering changes nothing, and the asker
 acts only on the last answer. Where nothing can fail, answers therefore need no outbox, and return
 in one event, in the place of the last. Each is still made, numbered and counted as a message.
-tests/peers/test_same_bytes.py holds this equal to peers on hosts of their own.
+tests/peers/simulation/test_same_bytes.py holds this equal to peers on hosts of their own.
 """
 
 from peergrid.peers.event_queue import MESSAGE, Action, EventQueue
 from peergrid.peers.runtime import Runtime
-from peergrid.policies.message import Message
+from peergrid.policies.protocols.message import Message
 from .counters import Counters
 
 Broadcast = tuple[list[int], Message, int]  # its receivers, and how long it took

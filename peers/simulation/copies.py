@@ -12,12 +12,12 @@ from typing import Any
 
 from msgspec import structs
 
-from peergrid.peers.copies.holder import Holder, Standing
-from peergrid.peers.copies.writer import NoQuorum, Tie, Writer, alone
 from peergrid.peers.events import Saved
 from peergrid.peers.faults import DISK, Fault
+from peergrid.peers.journal.holder import Holder, Standing
+from peergrid.peers.journal.writer import NoQuorum, Tie, Writer, alone
 from peergrid.peers.records import Row
-from peergrid.policies.job import Job
+from peergrid.policies.model.job import Job
 from peergrid.policies.scheduler.use import Use
 from .journal import MemoryJournal
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec import Struct, field
 
-from peergrid.policies.message import Message
+from peergrid.policies.protocols.message import Message
 from .rows import PackedRows
 
 

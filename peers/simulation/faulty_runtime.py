@@ -12,9 +12,9 @@ from peergrid.peers.faults import NODE_FAULTS, Fault
 from peergrid.peers.network import Outage
 from peergrid.peers.plan import Plan
 from peergrid.peers.site.site import Site
-from peergrid.policies.chance import fraction
-from peergrid.policies.job import Job
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.chance import fraction
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.timebase import NEVER
 from .journal import MemoryJournal
 from .relocation import Relocation
 from .runtime import SimulatedRuntime

@@ -13,9 +13,9 @@ from peergrid.peers.plan import Plan
 from peergrid.peers.records import NOBODY, Ending, State
 from peergrid.policies.kernel import POOLS
 from peergrid.policies.kernel.entry import Entry
-from peergrid.policies.resources import NodeShares
+from peergrid.policies.model.resources import NodeShares
+from peergrid.policies.model.timebase import NEVER
 from peergrid.policies.scheduler.local import LocalScheduler
-from peergrid.policies.timebase import NEVER
 from .counters import Counters, StepReport
 from .rows import PackedRows
 

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from peergrid.peers.events import Saved
 from peergrid.peers.records import Concluded, Row
-from peergrid.policies.job import Job
+from peergrid.policies.model.job import Job
 from peergrid.policies.scheduler.use import PastUse, Use
 from .counters import Counters
 

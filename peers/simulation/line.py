@@ -8,7 +8,7 @@ line, and the hand-off's messages are served before new work.
 from collections import defaultdict, deque
 from collections.abc import Hashable
 
-from peergrid.policies.message import Message
+from peergrid.policies.protocols.message import Message
 from peergrid.policies.protocols.settings import Settings
 
 

@@ -9,16 +9,16 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from peergrid.peers.copies.writer import Fenced, NoQuorum
 from peergrid.peers.event_queue import FAULT, Item
 from peergrid.peers.events import Saved
 from peergrid.peers.faults import NODE_PARTITION, Fault
 from peergrid.peers.handoff import AttemptKey, full_wait
+from peergrid.peers.journal.writer import Fenced, NoQuorum
 from peergrid.peers.outbox import Command, Outbox
 from peergrid.peers.ports import open_runs
 from peergrid.peers.records import Ended, Ending
 from peergrid.peers.runtime import Runtime
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.timebase import NEVER
 from .copies import CopiedJournal, SimulatedNodes
 from .journal import MemoryJournal
 from .runtime import SimulatedRuntime

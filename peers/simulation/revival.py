@@ -4,7 +4,7 @@ from peergrid.peers import records as r
 from peergrid.peers.event_queue import FAULT
 from peergrid.peers.outbox import Signal, Start
 from peergrid.peers.ports import open_runs
-from peergrid.policies.resources import Allocation
+from peergrid.policies.model.resources import Allocation
 from .faulty_runtime import FaultyRuntime
 
 

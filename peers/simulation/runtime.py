@@ -6,8 +6,8 @@ from peergrid.peers.event_queue import FAULT, SERVE, SUBMIT
 from peergrid.peers.events import Submitted
 from peergrid.peers.plan import Plan
 from peergrid.peers.runtime import Runtime
-from peergrid.policies.job import Job
-from peergrid.policies.message import Message
+from peergrid.policies.model.job import Job
+from peergrid.policies.protocols.message import Message
 from .backend import SimulatedBackend
 from .journal import MemoryJournal
 from .line import Line

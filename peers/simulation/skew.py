@@ -14,8 +14,8 @@ from msgspec import structs
 from peergrid.peers.events import Boot
 from peergrid.peers.faults import Fault
 from peergrid.peers.outbox import Command, Extend, Outbox, Start
-from peergrid.policies.message import Message
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.timebase import NEVER
+from peergrid.policies.protocols.message import Message
 
 SLOWEST_RATE = 0.1
 

@@ -7,8 +7,8 @@ from peergrid.peers.connectivity import Cuts
 from peergrid.peers.event_queue import MESSAGE, Action, EventQueue
 from peergrid.peers.faults import Fault
 from peergrid.peers.plan import Plan
-from peergrid.policies.chance import fraction
-from peergrid.policies.message import Message
+from peergrid.policies.model.chance import fraction
+from peergrid.policies.protocols.message import Message
 from .broadcast import Broadcasts
 from .counters import Counters
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec import structs
 
 from peergrid.peers.events import ParentsCancelled
-from peergrid.policies.job import Job
+from peergrid.policies.model.job import Job
 from .state import SiteState
 
 

@@ -16,9 +16,9 @@ from peergrid.peers import records as r
 from peergrid.peers.events import Revised
 from peergrid.peers.grid import Grid
 from peergrid.peers.records import NOBODY, RESULTS, Cause, Ending, State
-from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.model.job import PLAIN, Job
+from peergrid.policies.model.timebase import NEVER
 from peergrid.policies.protocols.interface import Protocol
-from peergrid.policies.timebase import NEVER
 from .dependencies import Dependencies
 from .leases import retry_after
 from .renewals import Renewals

@@ -10,7 +10,7 @@ from itertools import count, filterfalse
 from peergrid.peers.grid import Grid
 from peergrid.peers.handoff import RETRIES_PER_LEASE, AttemptKey, AttemptKeys, Grant, GrantRequest
 from peergrid.peers.outbox import Outbox
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.timebase import NEVER
 from .state import QUEUED, RUNNING, Held
 
 

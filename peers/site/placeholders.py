@@ -7,8 +7,8 @@ of this is saved: a placeholder is only an offer, and home renews it.
 from peergrid.peers.events import NodesChanged
 from peergrid.peers.grid import Grid
 from peergrid.peers.outbox import Outbox
-from peergrid.policies.job import Job
 from peergrid.policies.kernel.entry import Entry
+from peergrid.policies.model.job import Job
 from peergrid.policies.scheduler.scheduler import Scheduler
 
 ANSWERS_PER_HOLD = 2  # a claim and its award; a grant request and its grant

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from peergrid.peers.records import DiskFreed, DiskTaken
-from peergrid.policies.shares.agreement import DISK, Agreement, Limit
+from peergrid.policies.model.shares.agreement import DISK, Agreement, Limit
 from .state import Held, SiteState
 
 

@@ -13,12 +13,12 @@ from peergrid.peers.handoff import AttemptResult, Grant, Handover, Inquiry, Reca
 from peergrid.peers.network import Transferred
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.peers.records import WITH_OUTPUT, Ending
-from peergrid.policies.job import Job
 from peergrid.policies.kernel.entry import Entry
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.timebase import NEVER
 from peergrid.policies.scheduler.decisions import Evict, Lapse, Pace
 from peergrid.policies.scheduler.rules import DepthLimit
 from peergrid.policies.scheduler.scheduler import Scheduler
-from peergrid.policies.timebase import NEVER
 from .leases import Leases, retry_after
 from .placeholders import Placeholders
 from .quota import Quota

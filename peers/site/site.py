@@ -12,14 +12,14 @@ from peergrid.peers.network import NetworkRestarted, Transferred
 from peergrid.peers.outbox import Outbox
 from peergrid.peers.peer import Peer
 from peergrid.peers.records import NOBODY, CancelRequested, Ended
-from peergrid.policies.job import Job
 from peergrid.policies.kernel.entry import Entry
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.timebase import SECOND
 from peergrid.policies.protocols.interface import HomeView, PlaceholdersView
 from peergrid.policies.protocols.quote import Quote, transfer_rate
 from peergrid.policies.protocols.registry import create_protocol
 from peergrid.policies.protocols.status import Demand, Status
 from peergrid.policies.scheduler.delegated import DelegatedScheduler, Prospects
-from peergrid.policies.timebase import SECOND
 from .home import Home
 from .recovery import recover
 from .runner import Runner

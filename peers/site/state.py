@@ -15,10 +15,10 @@ from peergrid.peers.events import Saved
 from peergrid.peers.handoff import AttemptResult, GrantRequest
 from peergrid.peers.outbox import Outbox
 from peergrid.peers.records import BOUNCES, LOSSES, NOBODY, Cause, Ending, State
-from peergrid.policies.job import PLAIN, Job
 from peergrid.policies.kernel.entry import Entry
-from peergrid.policies.resources import NodeShares
-from peergrid.policies.timebase import FULL_RATE, NEVER
+from peergrid.policies.model.job import PLAIN, Job
+from peergrid.policies.model.resources import NodeShares
+from peergrid.policies.model.timebase import FULL_RATE, NEVER
 
 
 class Stage(Enum):

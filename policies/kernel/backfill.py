@@ -12,10 +12,10 @@ from array import array
 from collections.abc import Callable
 from math import inf
 
+from peergrid.policies.model.shares.agreement import Limit
+from peergrid.policies.model.timebase import FAR, NEVER
 from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.scheduler.tiling import MAX_TILES, best_fitting
-from peergrid.policies.shares.agreement import Limit
-from peergrid.policies.timebase import FAR, NEVER
 from . import NOWHERE
 from .entry import Entry
 from .plan import Plan

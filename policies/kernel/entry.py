@@ -2,14 +2,14 @@
 
 from operator import attrgetter
 
-from peergrid.policies.admission import OPEN_QUEUE
-from peergrid.policies.job import PLAIN, Job, Terms
-from peergrid.policies.machine import Machine
-from peergrid.policies.nodes.fit import Fit
-from peergrid.policies.resources import Allocation, NodeShares
-from peergrid.policies.shares.agreement import Claims, Limit
-from peergrid.policies.shares.division import Account
-from peergrid.policies.timebase import FULL_RATE, NEVER
+from peergrid.policies.model.admission import OPEN_QUEUE
+from peergrid.policies.model.job import PLAIN, Job, Terms
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.nodes.fit import Fit
+from peergrid.policies.model.resources import Allocation, NodeShares
+from peergrid.policies.model.shares.agreement import Claims, Limit
+from peergrid.policies.model.shares.division import Account
+from peergrid.policies.model.timebase import FULL_RATE, NEVER
 from . import NOWHERE
 from .shape import Shape
 

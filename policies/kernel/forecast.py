@@ -7,8 +7,8 @@ time that the machine would need for their work and that of the running jobs, as
 from array import array
 from collections.abc import Callable
 
+from peergrid.policies.model.timebase import FAR, NEVER
 from peergrid.policies.scheduler.rules import Rules
-from peergrid.policies.timebase import FAR, NEVER
 from . import NOWHERE
 from .entry import Entry
 from .plan import Plan

@@ -8,8 +8,8 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
-from peergrid.policies.nodes.cluster import Cluster
-from peergrid.policies.resources import NodeShares
+from peergrid.policies.model.nodes.cluster import Cluster
+from peergrid.policies.model.resources import NodeShares
 from .entry import Entry
 from .node_profile import NodeProfile
 

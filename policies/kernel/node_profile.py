@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from peergrid.policies.resources import GPU_PARTS, NodeShare, NodeShares
-from peergrid.policies.timebase import FAR, NEVER
+from peergrid.policies.model.resources import GPU_PARTS, NodeShare, NodeShares
+from peergrid.policies.model.timebase import FAR, NEVER
 from . import CPUS, GPUS, MEMORY, POOLS
 from .heap import NodeHeap
 from .node_steps import NodeSteps

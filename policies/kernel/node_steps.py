@@ -9,8 +9,8 @@ from array import array
 
 import numpy as np
 
-from peergrid.policies.resources import NodeShares
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.resources import NodeShares
+from peergrid.policies.model.timebase import NEVER
 from . import CPUS, GPUS, MEMORY
 from .shape import NodeRange, Shape
 

@@ -15,12 +15,12 @@ from collections.abc import Iterable
 from heapq import heappop, heappush
 from typing import Any
 
-from peergrid.policies.machine import Machine
-from peergrid.policies.resources import NodeShares
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.resources import NodeShares
+from peergrid.policies.model.shares.agreement import CPU, EPOCH, LENT, Limit
+from peergrid.policies.model.timebase import FAR, FULL_RATE, NEVER, WEEK
 from peergrid.policies.scheduler.layout import Layout
 from peergrid.policies.scheduler.rules import Rules
-from peergrid.policies.shares.agreement import CPU, EPOCH, LENT, Limit
-from peergrid.policies.timebase import FAR, FULL_RATE, NEVER, WEEK
 from . import NOWHERE, let_signals_in
 from .entry import Booking, Entry
 from .node_limits import NodeLimits

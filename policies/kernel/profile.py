@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Iterable
 
-from peergrid.policies.timebase import FAR, NEVER
+from peergrid.policies.model.timebase import FAR, NEVER
 
 
 class Profile:

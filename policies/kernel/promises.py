@@ -6,8 +6,8 @@ on, each pass plans afresh, or priorities and shares would count for nothing.
 
 from math import inf
 
+from peergrid.policies.model.timebase import FAR
 from peergrid.policies.scheduler.rules import Rules
-from peergrid.policies.timebase import FAR
 from .entry import Booking, Entry
 from .plan import Plan
 from .waiting import Waiting

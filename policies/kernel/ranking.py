@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from peergrid.policies.model.timebase import HOUR
 from peergrid.policies.scheduler.accounts import Accounts
 from peergrid.policies.scheduler.fairshare import Users
 from peergrid.policies.scheduler.rules import SCORED_ORDERS, Rules
-from peergrid.policies.timebase import HOUR
 from .entry import Entry
 from .plan import Plan
 from .waiting import Waiting

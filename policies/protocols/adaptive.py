@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from heapq import merge
 from math import ceil
 
-from peergrid.policies.own.api import OwnProtocol
-from peergrid.policies.own.messages import on
-from peergrid.policies.own.views import JobOutcome, JobView, Seconds
+from peergrid.policies.protocols.own.api import OwnProtocol
+from peergrid.policies.protocols.own.messages import on
+from peergrid.policies.protocols.own.views import JobOutcome, JobView, Seconds
 
 DAY = 86_400
 PAUSE = 1.0  # seconds in which a site leaves its free CPUs for what it has claimed or asked about

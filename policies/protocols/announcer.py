@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.timebase import NEVER
 from .interface import SiteView
 
 REFRESH_INTERVALS = 72  # repairs a lost message: six hours at the default interval

@@ -9,10 +9,10 @@ partners at a time, and is rejected only when every site that can be reached has
 
 from collections.abc import Callable, Sequence
 
-from peergrid.policies.job import Job
-from peergrid.policies.message import Message
+from peergrid.policies.model.job import Job
 from peergrid.topology.routes import Topology
 from .interface import MANY_SITES, Advice, Protocol, SiteView, Variety
+from .message import Message
 from .quote import Quote
 from .settings import Settings
 

@@ -11,12 +11,12 @@ from functools import cache
 
 from msgspec import structs
 
-from peergrid.policies.job import Job
-from peergrid.policies.message import Message
-from peergrid.policies.shares.site_demand import SiteDemand
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.shares.site_demand import SiteDemand
 from .held_offers import HeldOffers
 from .hub import Hub
 from .interface import ServiceSpec, ServiceView, SiteView
+from .message import Message
 from .offering import Offering
 from .settings import Settings
 from .status import Offer, Placement, Poll, Report

@@ -7,7 +7,7 @@ the number of like sites.
 
 from collections.abc import Hashable
 
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.timebase import NEVER
 from peergrid.topology.routes import Topology
 from .hub import Hub
 from .interface import MANY_SITES, Advice, Service, ServiceSpec, ServiceView, SiteView, Variety

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from peergrid.policies.job import Job
-from peergrid.policies.selectors import Candidate
+from peergrid.policies.model.job import Job
 from .interface import PeerView
+from .selectors import Candidate
 from .site_forecast import Booking, SiteForecast
 from .site_index import SiteIndex
 from .status import Report

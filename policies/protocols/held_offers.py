@@ -9,8 +9,8 @@ from heapq import heapify, heappop, heappush
 from itertools import count
 from typing import Generic, TypeVar
 
-from peergrid.policies.job import Job
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.timebase import NEVER
 from .shelves import Shelves
 from .status import Offer
 

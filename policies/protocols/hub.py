@@ -5,10 +5,10 @@ from itertools import chain
 
 from msgspec import Struct
 
-from peergrid.policies.job import Job
-from peergrid.policies.selectors import INDEXED_SELECTOR, Candidate, Selector
+from peergrid.policies.model.job import Job
 from .grid_view import View
 from .interface import Service, ServiceView
+from .selectors import INDEXED_SELECTOR, Candidate, Selector
 from .site_forecast import SiteForecast
 from .site_index import Equals
 from .status import Avoid, Offer, Placement, Poll, Report

@@ -15,14 +15,14 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from peergrid.policies.job import Job
 from peergrid.policies.kernel.entry import Entry
-from peergrid.policies.machine import Machine
-from peergrid.policies.message import Message
-from peergrid.policies.own.code import Guarded
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.protocols.own.code import Guarded
 from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.scheduler.scheduler import Forecaster
 from peergrid.topology.routes import Route, Topology
+from .message import Message
 from .quote import Quote
 from .settings import Settings
 from .status import Demand, Status

@@ -9,10 +9,10 @@ from typing import Self
 
 from msgspec import Struct, structs
 
-from peergrid.policies.job import Job
-from peergrid.policies.message import Message
+from peergrid.policies.model.job import Job
 from .bidding import Auction, Bidding, Ranking
 from .interface import SiteView
+from .message import Message
 from .settings import Settings
 
 

@@ -1,6 +1,6 @@
 """The two references, between which every other protocol falls."""
 
-from peergrid.policies.job import Job
+from peergrid.policies.model.job import Job
 from .interface import Protocol
 
 

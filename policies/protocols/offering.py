@@ -4,13 +4,13 @@ The site reports its status, offers jobs, and awards each where the hub says. If
 site that fits, home looks for one itself, so that only a full search rejects a job.
 """
 
-from peergrid.policies.job import Job
-from peergrid.policies.selectors import INDEXED_SELECTOR
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.timebase import NEVER
 from peergrid.topology.routes import Topology
 from .announcer import Announcer
 from .bidding import Bidding
 from .interface import MANY_SITES, Advice, SiteView, Variety
+from .selectors import INDEXED_SELECTOR
 from .settings import Settings
 from .status import Avoid, Offer, Placement, Poll, Report
 

@@ -4,7 +4,7 @@ A site's report is its standing claim on any job that it can start without delay
 one. That takes one message for each change at a site, and none for each job and site.
 """
 
-from peergrid.policies.job import Job
+from peergrid.policies.model.job import Job
 from .held_offers import HeldOffers
 from .hub import Contenders, Hub
 from .interface import ServiceSpec, ServiceView, SiteView

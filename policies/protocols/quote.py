@@ -5,9 +5,9 @@ from math import inf
 
 from msgspec import Struct, structs
 
-from peergrid.policies.job import Job
-from peergrid.policies.machine import Machine
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.timebase import SECOND
 from peergrid.topology.routes import Link, Route
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from itertools import islice
 
-from peergrid.policies.job import Job
-from peergrid.policies.message import Message
-from peergrid.policies.resources import Request
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.resources import Request
+from peergrid.policies.model.timebase import NEVER
 from .announcer import Announcer
 from .bidding import Auction, Bidding, Ranking
 from .interface import SiteView
+from .message import Message
 from .settings import Settings
 
 

@@ -1,12 +1,12 @@
 """Protocols by the name that `grid.policy` takes, and the layers that go around them."""
 
-from peergrid.policies.layers.coallocator import Coallocator
-from peergrid.policies.layers.directory import ViaDirectory
-from peergrid.policies.layers.mapper import Mapper
-from peergrid.policies.layers.rescheduler import Rescheduler
-from peergrid.policies.layers.survey import Surveyor
-from peergrid.policies.own.api import OwnProtocol
-from peergrid.policies.own.protocol import ProtocolAdapter
+from peergrid.policies.protocols.layers.coallocator import Coallocator
+from peergrid.policies.protocols.layers.directory import ViaDirectory
+from peergrid.policies.protocols.layers.mapper import Mapper
+from peergrid.policies.protocols.layers.rescheduler import Rescheduler
+from peergrid.policies.protocols.layers.survey import Surveyor
+from peergrid.policies.protocols.own.api import OwnProtocol
+from peergrid.policies.protocols.own.protocol import ProtocolAdapter
 from .adaptive import Adaptive
 from .broker import Brokered
 from .central import Central, Hierarchical

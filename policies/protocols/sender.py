@@ -6,7 +6,7 @@ gain is clear.
 
 from functools import partial
 
-from peergrid.policies.job import Job
+from peergrid.policies.model.job import Job
 from .bidding import Auction, Bidding, Ranking
 from .settings import Settings
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from peergrid.policies.timebase import HOUR, MINUTE, SECOND
+from peergrid.policies.model.timebase import HOUR, MINUTE, SECOND
 
 
 class Settings(Struct, frozen=True):

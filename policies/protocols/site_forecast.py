@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from msgspec import Struct, structs
 
-from peergrid.policies.job import Job
 from peergrid.policies.kernel.profile import Profile
-from peergrid.policies.selectors import Candidate
-from peergrid.policies.timebase import FAR
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.timebase import FAR
 from peergrid.topology.routes import Route
 from .quote import Quote, transfer_times
+from .selectors import Candidate
 from .status import Status
 
 

@@ -4,7 +4,7 @@ Sites are of one *kind* if they differ only in their load. A job that moves no d
 each, so the best are those where it starts first, and then those with the most slots free. Each
 site has a *turn*, which gives its place in the hub's view, and so in a draw among equals.
 
-The choice is the very one that weighing every site gives: see tests/policies/test_hub_indexes.py.
+The choice is the very one that weighing every site gives, which test_hub_indexes.py checks.
 """
 
 from bisect import bisect_left, bisect_right
@@ -12,8 +12,8 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from heapq import heappop, heappush
 from itertools import count
 
-from peergrid.policies.job import Job
-from peergrid.policies.timebase import FAR, NEVER
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.timebase import FAR, NEVER
 from .shelves import Shelves
 from .site_forecast import SiteForecast
 from .status import Status

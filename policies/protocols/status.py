@@ -5,13 +5,13 @@ from typing import Self
 
 from msgspec import Struct, structs
 
-from peergrid.policies.job import Job
 from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.kernel.node_profile import NodeProfile
-from peergrid.policies.machine import Machine
-from peergrid.policies.message import Message
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.timebase import NEVER
 from peergrid.topology.routes import Link
+from .message import Message
 
 
 class Demand(Struct, frozen=True, array_like=True, gc=False):

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from math import exp2, inf
 
 from peergrid.policies.kernel.entry import Entry
-from peergrid.policies.shares.agreement import Agreement
-from peergrid.policies.shares.division import Account
-from peergrid.policies.shares.syntax import CEILING, FLOOR
+from peergrid.policies.model.shares.agreement import Agreement
+from peergrid.policies.model.shares.division import Account
+from peergrid.policies.model.shares.syntax import CEILING, FLOOR
 
 
 class Accounts:

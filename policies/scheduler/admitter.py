@@ -2,14 +2,14 @@
 
 from fractions import Fraction
 
-from peergrid.policies import matching
-from peergrid.policies.job import Job
 from peergrid.policies.kernel.entry import Entry, LimitCheck
 from peergrid.policies.kernel.plan import Plan
-from peergrid.policies.machine import Machine
-from peergrid.policies.nodes.fit import Fit
-from peergrid.policies.shares.agreement import Claims, Limit
-from peergrid.policies.timebase import FAR
+from peergrid.policies.model import matching
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.nodes.fit import Fit
+from peergrid.policies.model.shares.agreement import Claims, Limit
+from peergrid.policies.model.timebase import FAR
 from . import calendar
 from .billing import Billing
 from .layout import Layout

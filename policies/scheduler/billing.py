@@ -7,12 +7,12 @@ under both of its names.
 from collections import Counter
 from collections.abc import Iterable
 
-from peergrid.policies.job import Job
-from peergrid.policies.machine import Machine
-from peergrid.policies.nodes.cluster import UNLIMITED, NodeType
-from peergrid.policies.nodes.demand import default_memory
-from peergrid.policies.nodes.fit import Fit
-from peergrid.policies.resources import NodeShares
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.nodes.cluster import UNLIMITED, NodeType
+from peergrid.policies.model.nodes.demand import default_memory
+from peergrid.policies.model.nodes.fit import Fit
+from peergrid.policies.model.resources import NodeShares
 from .rules import Amounts, Rules
 
 GIB = 2**30

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from random import Random
 
-from peergrid.policies.chance import digest
 from peergrid.policies.kernel.profile import Profile
-from peergrid.policies.machine import Machine
-from peergrid.policies.shares.agreement import Agreement
-from peergrid.policies.timebase import NEVER, WEEK
+from peergrid.policies.model.chance import digest
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.shares.agreement import Agreement
+from peergrid.policies.model.timebase import NEVER, WEEK
 from .rules import SCORED_ORDERS, Owners, PriorityPeriod, Reservation, Rules, Window
 
 

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from peergrid.policies.job import Job
 from peergrid.policies.kernel.entry import Entry
-from peergrid.policies.resources import Allocation
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.resources import Allocation
 from .rules import DepthLimit
 
 

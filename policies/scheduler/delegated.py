@@ -11,13 +11,13 @@ from heapq import nsmallest
 
 from msgspec import Struct
 
-from peergrid.policies.job import Job
 from peergrid.policies.kernel.entry import Entry, by_key
 from peergrid.policies.kernel.node_profile import NodeProfile
 from peergrid.policies.kernel.profile import Profile
-from peergrid.policies.machine import Machine
-from peergrid.policies.resources import NodeShares
-from peergrid.policies.timebase import DAY, SECOND
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.resources import NodeShares
+from peergrid.policies.model.timebase import DAY, SECOND
 from .admitter import Admitter
 from .decisions import Decision, Lapse
 from .layout import busy_until

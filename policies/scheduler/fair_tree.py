@@ -10,7 +10,7 @@ from math import exp2, inf, log
 from math import pow as power
 from typing import TypeVar
 
-from peergrid.policies.accounting import AS_PARENT
+from peergrid.policies.model.accounting import AS_PARENT
 
 ROOT_NODE = 0
 Number = TypeVar("Number", int, float)

@@ -8,11 +8,11 @@ from array import array
 from collections.abc import Collection, Container, Iterable, Mapping
 from math import exp2, log
 
-from peergrid.policies.accounting import AS_PARENT, ROOT, Member
-from peergrid.policies.job import PLAIN
 from peergrid.policies.kernel.entry import Entry, User
-from peergrid.policies.machine import Machine
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.accounting import AS_PARENT, ROOT, Member
+from peergrid.policies.model.job import PLAIN
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.timebase import SECOND
 from .billing import Billing
 from .fair_tree import FairTree, grown
 from .rules import TREE_MODES, Rules

@@ -7,11 +7,11 @@ from functools import lru_cache
 from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.kernel.node_profile import NodeProfile
 from peergrid.policies.kernel.profile import Profile
-from peergrid.policies.machine import Machine
-from peergrid.policies.nodes.cluster import OFF, Cluster
-from peergrid.policies.shares.agreement import EPOCH, Limit
-from peergrid.policies.shares.headroom import Budget, cap_over_time
-from peergrid.policies.timebase import DAY, NEVER, WEEK
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.nodes.cluster import OFF, Cluster
+from peergrid.policies.model.shares.agreement import EPOCH, Limit
+from peergrid.policies.model.shares.headroom import Budget, cap_over_time
+from peergrid.policies.model.timebase import DAY, NEVER, WEEK
 from .calendar import steady_from, unreserved
 from .rules import Reservation, Rules
 

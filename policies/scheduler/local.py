@@ -9,7 +9,6 @@ Each rule is a step that is present or absent, and one that restricts nothing ch
 from collections.abc import Iterable
 from functools import reduce
 
-from peergrid.policies.job import Job
 from peergrid.policies.kernel import NOWHERE
 from peergrid.policies.kernel.backfill import Backfill
 from peergrid.policies.kernel.entry import Entry, by_key
@@ -20,9 +19,10 @@ from peergrid.policies.kernel.profile import Profile
 from peergrid.policies.kernel.promises import Promises
 from peergrid.policies.kernel.ranking import Ranking
 from peergrid.policies.kernel.waiting import Waiting
-from peergrid.policies.machine import Machine
-from peergrid.policies.resources import Allocation, NodeShares
-from peergrid.policies.timebase import FAR, FULL_RATE, HOUR, MINUTE, NEVER
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.resources import Allocation, NodeShares
+from peergrid.policies.model.timebase import FAR, FULL_RATE, HOUR, MINUTE, NEVER
 from . import calendar
 from .admitter import Admitter
 from .decisions import Decision, Evict, Lapse, Pace, Revisit

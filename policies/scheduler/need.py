@@ -1,7 +1,7 @@
 """What a batch system is told of a job."""
 
-from peergrid.policies.chance import digest
-from peergrid.policies.job import PLAIN, Job, Terms
+from peergrid.policies.model.chance import digest
+from peergrid.policies.model.job import PLAIN, Job, Terms
 
 INPUT_STEP = 10**8  # bytes
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from peergrid.policies.chance import digest
-from peergrid.policies.job import Job
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.chance import digest
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.timebase import NEVER
 
 Order = Callable[[Job, int, int], float]  # (job, its duration here, the site's seed)
 

@@ -6,11 +6,11 @@ Time sharing is fluid: a job that would run one quantum in two runs steadily at 
 from collections.abc import Iterator
 from math import ceil
 
-from peergrid.policies.job import speed_up
 from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.kernel.plan import Plan
-from peergrid.policies.machine import Machine
-from peergrid.policies.timebase import FULL_RATE
+from peergrid.policies.model.job import speed_up
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.timebase import FULL_RATE
 from .preemption import crowded_out
 from .rules import Rules
 

@@ -3,7 +3,7 @@
 Guesses only order the queue. What fits is still decided by estimates, or wide jobs would starve.
 """
 
-from peergrid.policies.job import Job
+from peergrid.policies.model.job import Job
 
 
 class Predictor:

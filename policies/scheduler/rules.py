@@ -5,8 +5,8 @@ from enum import IntEnum
 
 from msgspec import Struct, field
 
-from peergrid.policies.accounting import Accounting
-from peergrid.policies.timebase import DAY, MINUTE, NEVER
+from peergrid.policies.model.accounting import Accounting
+from peergrid.policies.model.timebase import DAY, MINUTE, NEVER
 
 SCORED_ORDERS = ("priority", "fairshare")  # these change with time
 TREE_MODES = ("tree", "classic", "depth-oblivious")  # Slurm's, which count use by account

@@ -7,12 +7,12 @@ for each job, which callers read and pass back, but never change.
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from peergrid.policies.job import Job
 from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.kernel.node_profile import NodeProfile
 from peergrid.policies.kernel.profile import Profile
-from peergrid.policies.machine import Machine
-from peergrid.policies.resources import NodeShares
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.resources import NodeShares
 from .decisions import Decision
 from .use import PastUse, Use
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from msgspec import Struct, field
 
 from peergrid.policies.kernel.entry import Entry, User
-from peergrid.policies.machine import Machine
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.timebase import NEVER
 from .accounts import Accounts
 from .fairshare import UserInAccount, Users
 from .rules import Rules

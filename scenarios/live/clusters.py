@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.client import Cluster
+from peergrid.peers.simulation.outcome import EngineError
 from peergrid.scenarios.errors import RunError
-from peergrid.scenarios.read.hardware.hardware import Hardware
-from peergrid.scenarios.read.hardware.readers import read_hardware
-from peergrid.scenarios.read.spec.overrides import Document
-from peergrid.scenarios.read.spec.schema import BACKENDS
+from peergrid.scenarios.readers.hardware.hardware import Hardware
+from peergrid.scenarios.readers.hardware.readers import read_hardware
+from peergrid.scenarios.spec.overrides import Document
+from peergrid.scenarios.spec.schema import BACKENDS
 
 # The real cluster applies these rules itself, and knows each job's options, which bear on them.
 _LEFT_TO_SLURM = {

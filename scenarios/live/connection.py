@@ -9,7 +9,6 @@ from pathlib import Path
 from socket import gethostname
 from typing import Any
 
-from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.client import GLANCE_SECONDS, Journal
 from peergrid.peers.live.requests import (
     Address,
@@ -24,6 +23,7 @@ from peergrid.peers.live.requests import (
     job_id,
     job_name,
 )
+from peergrid.peers.simulation.outcome import EngineError
 from peergrid.scenarios.errors import InputError, RunError
 from .state import Roster, StateFolder
 

@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from peergrid.policies.sbatch.variables import OF_A_LOGIN, without_a_parents
+from peergrid.policies.model.sbatch.variables import OF_A_LOGIN, without_a_parents
 
 # They tell where things are on this machine, so they would only break a login on another.
 _OF_THIS_MACHINE = re.compile(

@@ -10,8 +10,8 @@ from time import monotonic, sleep
 from typing import TYPE_CHECKING
 
 from peergrid.peers.live.requests import JobChange, Silent, Submission, home_and_serial, job_name
-from peergrid.policies.job import PLAIN
-from peergrid.policies.timebase import from_seconds
+from peergrid.policies.model.job import PLAIN
+from peergrid.policies.model.timebase import from_seconds
 from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, RunError, some
 from . import job_changes, lifecycle, outputs
@@ -31,7 +31,7 @@ from .submission import PLANNED_TIME, SUBMIT_OPTIONS, YEAR, PathLike, amount, pr
 from .whereabouts import whereabouts
 
 if TYPE_CHECKING:
-    from peergrid.scenarios.read.spec.schema import Scenario
+    from peergrid.scenarios.spec.schema import Scenario
 
 FOLLOW_EVERY_SECONDS = 0.3
 JOBS_SHOWN = 20

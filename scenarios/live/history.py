@@ -8,23 +8,23 @@ import numpy as np
 import polars as pl
 
 from peergrid.peers import records as r
-from peergrid.peers.engines.outcome import Actor, Outcome
 from peergrid.peers.live.requests import LiveState, Ticket, grid_time
 from peergrid.peers.records import FIELDS, NOBODY, RESULTS, Ending, Row, State
 from peergrid.peers.simulation.counters import Traffic
-from peergrid.policies.job import PLAIN
-from peergrid.policies.timebase import SECOND
+from peergrid.peers.simulation.outcome import Actor, Outcome
+from peergrid.policies.model.job import PLAIN
+from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.errors import InputError, RunError, some
-from peergrid.scenarios.read.spec.loading import check
-from peergrid.scenarios.read.spec.overrides import Document
-from peergrid.scenarios.read.workloads import log
+from peergrid.scenarios.readers.workloads import log
+from peergrid.scenarios.result import Result
 from peergrid.scenarios.results.folder import REPORT_FILE
 from peergrid.scenarios.results.history import ATTEMPT, SCHEMA
 from peergrid.scenarios.results.recorder import Recorder
-from peergrid.scenarios.run.result import Result
-from peergrid.scenarios.run.running import add_baseline, sum_up
+from peergrid.scenarios.running import add_baseline, sum_up
 from peergrid.scenarios.setup.own_code import own_orders, unloaded_code
 from peergrid.scenarios.setup.setup import set_up
+from peergrid.scenarios.spec.loading import check
+from peergrid.scenarios.spec.overrides import Document
 from .connection import Connection
 from .retried_jobs import as_separate_jobs
 from .roster import dated_document

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.client import Client, Cluster
 from peergrid.peers.live.requests import Layout, SiteStart, as_file
+from peergrid.peers.simulation.outcome import EngineError
 from peergrid.scenarios.errors import InputError, RunError, some
 from peergrid.scenarios.setup.actor_memory import check_memory
 from .connection import Connection, translated, way_out
 from .state import Member, Roster, StateFolder, is_state
 
 if TYPE_CHECKING:
-    from peergrid.scenarios.read.spec.schema import Scenario
+    from peergrid.scenarios.spec.schema import Scenario
 
 _BYTES_PER_PEER = 125 * 10**6  # its actor and its watchdog
 

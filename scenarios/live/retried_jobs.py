@@ -8,7 +8,7 @@ from msgspec import structs
 
 from peergrid.peers import records as r
 from peergrid.peers.live.requests import Ticket, job_name
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.timebase import NEVER
 
 
 def as_separate_jobs(

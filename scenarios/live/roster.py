@@ -10,14 +10,9 @@ from msgspec import structs
 
 from peergrid.peers.grid import BatchSystem, Grid, SiteSpec
 from peergrid.peers.live.requests import ESTIMATE_PATIENCE, MAX_SITES, Layout, grid_time
-from peergrid.policies.timebase import SECOND, from_seconds
+from peergrid.policies.model.timebase import SECOND, from_seconds
 from peergrid.scenarios.errors import InputError, some
-from peergrid.scenarios.read.spec.energy import SERIES_KEYS
-from peergrid.scenarios.read.spec.loading import as_document, check, revise, short_source
-from peergrid.scenarios.read.spec.overrides import Document
-from peergrid.scenarios.read.spec.schema import Scenario
-from peergrid.scenarios.read.spec.workload import LogFile
-from peergrid.scenarios.read.workloads.readers import read_log
+from peergrid.scenarios.readers.workloads.readers import read_log
 from peergrid.scenarios.setup.expanded import ExpandedSite, Intake
 from peergrid.scenarios.setup.meters import check_uses, left_out, uncovered
 from peergrid.scenarios.setup.own_code import own_code
@@ -25,6 +20,11 @@ from peergrid.scenarios.setup.setup import build_grid, settings_of
 from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.setup.time_scale import ANSWER_ALLOWANCE, SHORTEST_LEASE
 from peergrid.scenarios.setup.topology import SiteNames
+from peergrid.scenarios.spec.energy import SERIES_KEYS
+from peergrid.scenarios.spec.loading import as_document, check, revise, short_source
+from peergrid.scenarios.spec.overrides import Document
+from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.spec.workload import LogFile
 from .clusters import ClusterHardware
 from .site_names import with_naming
 from .state import FORMAT, Member, Roster

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, time, timedelta
 from typing import Any
 
-from peergrid.policies.sbatch.options import (
+from peergrid.policies.model.sbatch.options import (
     CPUS,
     GPUS,
     HARMLESS,

@@ -6,10 +6,10 @@ from dataclasses import replace
 from msgspec import structs
 
 from peergrid.peers.grid import SiteSpec
-from peergrid.policies.machine import Machine
-from peergrid.policies.sbatch.naming import Access, Naming
-from peergrid.policies.sbatch.options import read_options
-from peergrid.scenarios.read.spec.batch_system import AccessTable, BatchSystemTable
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.sbatch.naming import Access, Naming
+from peergrid.policies.model.sbatch.options import read_options
+from peergrid.scenarios.spec.batch_system import AccessTable, BatchSystemTable
 
 
 def with_naming(

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from msgspec import DecodeError, Struct, json
 
-from peergrid.peers.engines.private_files import locked, write_private
+from peergrid.peers.journal.private_files import locked, write_private
 from peergrid.peers.live.client import Client
 from peergrid.peers.live.requests import ADDRESS_FILE, GRID_FILE, Address, Mark, as_file
 from peergrid.scenarios.errors import InputError, RunError, unknown

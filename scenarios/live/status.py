@@ -10,9 +10,9 @@ from typing import TypedDict
 
 from peergrid.peers.live.requests import SiteCondition, Ticket, job_name
 from peergrid.peers.records import State
-from peergrid.policies.job import PLAIN
+from peergrid.policies.model.job import PLAIN
+from peergrid.policies.model.timebase import SECOND
 from peergrid.policies.scheduler.need import need_of
-from peergrid.policies.timebase import SECOND
 from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, RunError, some
 from .connection import Connection

@@ -14,11 +14,11 @@ from zlib import crc32
 
 from peergrid.peers.live.client import pack
 from peergrid.peers.live.requests import Blob, Invocation, LogFiles, Write, variables_as_bytes
-from peergrid.policies.job import Job, Terms
-from peergrid.policies.resources import Request
-from peergrid.policies.sbatch.options import from_words
-from peergrid.policies.sbatch.variables import AT_ANY_SITE
-from peergrid.policies.timebase import from_seconds
+from peergrid.policies.model.job import Job, Terms
+from peergrid.policies.model.resources import Request
+from peergrid.policies.model.sbatch.options import from_words
+from peergrid.policies.model.sbatch.variables import AT_ANY_SITE
+from peergrid.policies.model.timebase import from_seconds
 from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, some
 from .command_files import Program, files_named, is_inside, name_of, program_of

@@ -4,8 +4,15 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
-from peergrid.policies.job import PLAIN, Job
-from peergrid.policies.sbatch.options import ADVICE_AT_HOME, CPUS, MEMORY, TASKS, TUNING, from_words
+from peergrid.policies.model.job import PLAIN, Job
+from peergrid.policies.model.sbatch.options import (
+    ADVICE_AT_HOME,
+    CPUS,
+    MEMORY,
+    TASKS,
+    TUNING,
+    from_words,
+)
 from peergrid.scenarios.errors import some
 from .state import Roster
 

@@ -3,7 +3,7 @@
 import polars as pl
 
 from peergrid.peers import records as r
-from peergrid.policies.timebase import FULL_RATE
+from peergrid.policies.model.timebase import FULL_RATE
 from .history import ATTEMPT, Chunk
 
 

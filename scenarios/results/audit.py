@@ -13,7 +13,7 @@ import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.peers.records import LOSSES, RESULTS, Ending, State
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.timebase import NEVER
 from peergrid.scenarios.errors import some
 from .allocations import stays_of
 from .history import ATTEMPT, Chunk, History, beside

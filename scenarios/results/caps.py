@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from peergrid.peers import records as r
-from peergrid.policies.admission import OPEN_QUEUE, Bound
-from peergrid.policies.job import Job
-from peergrid.policies.machine import Machine
-from peergrid.policies.timebase import NEVER, SECOND
+from peergrid.policies.model.admission import OPEN_QUEUE, Bound
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.timebase import NEVER, SECOND
 from peergrid.scenarios.setup.accounting import UNITS
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.units import show_duration

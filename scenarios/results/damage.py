@@ -8,10 +8,10 @@ import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.peers.records import FIELDS, NOBODY
-from peergrid.policies.resources import GPU_PARTS
-from peergrid.policies.timebase import NEVER
-from peergrid.scenarios.read.spec.fields import MAX_JOBS
-from peergrid.scenarios.read.spec.hardware import MAX_NODES
+from peergrid.policies.model.resources import GPU_PARTS
+from peergrid.policies.model.timebase import NEVER
+from peergrid.scenarios.spec.fields import MAX_JOBS
+from peergrid.scenarios.spec.hardware import MAX_NODES
 from .header import Header
 
 _NAME_A_PEER = ("runner", "bidder", "site")

@@ -7,10 +7,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from peergrid.peers import records as r
-from peergrid.policies.nodes.cluster import Numbers
-from peergrid.policies.shares.agreement import ALL_HOMES, BANDWIDTH, CPU, DISK, LENT
-from peergrid.policies.shares.syntax import REST
-from peergrid.policies.timebase import DAY, HOUR, MINUTE, SECOND
+from peergrid.policies.model.nodes.cluster import Numbers
+from peergrid.policies.model.shares.agreement import ALL_HOMES, BANDWIDTH, CPU, DISK, LENT
+from peergrid.policies.model.shares.syntax import REST
+from peergrid.policies.model.timebase import DAY, HOUR, MINUTE, SECOND
 from peergrid.scenarios.setup.setup import Setup
 from .history import History
 from .holdings import Promise

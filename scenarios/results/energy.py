@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 
 from peergrid.peers import records as r
-from peergrid.policies.machine import Machine
-from peergrid.policies.meter import KWH, Meter
-from peergrid.policies.resources import GPU_PARTS
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.meter import KWH, Meter
+from peergrid.policies.model.resources import GPU_PARTS
+from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.setup.setup import Setup
 from .history import ATTEMPT, History

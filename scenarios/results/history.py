@@ -16,7 +16,7 @@ import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.peers.records import FIELDS, Row
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.timebase import NEVER
 from peergrid.scenarios.errors import InputError
 from .damage import check_history
 from .header import FORMAT, Header

@@ -6,10 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from peergrid.policies.nodes.cluster import Numbers
-from peergrid.policies.shares.agreement import ALL_HOMES, BANDWIDTH, CPU, DISK, LENT, Agreement
-from peergrid.policies.shares.syntax import REST
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.nodes.cluster import Numbers
+from peergrid.policies.model.shares.agreement import (
+    ALL_HOMES,
+    BANDWIDTH,
+    CPU,
+    DISK,
+    LENT,
+    Agreement,
+)
+from peergrid.policies.model.shares.syntax import REST
+from peergrid.policies.model.timebase import NEVER
 
 
 @dataclass(frozen=True)

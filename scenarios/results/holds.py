@@ -7,7 +7,7 @@ here end during a run: at a job's `not_before`, and when its parents have ended.
 import polars as pl
 
 from peergrid.peers.records import RESULTS, State
-from peergrid.policies.timebase import NEVER, SECOND
+from peergrid.policies.model.timebase import NEVER, SECOND
 from peergrid.scenarios.columns import column_or
 
 _SUBMIT, _ELIGIBLE = pl.col("submit"), pl.col("eligible")

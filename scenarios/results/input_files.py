@@ -8,13 +8,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from peergrid.policies.protocols.registry import PROTOCOLS
-from peergrid.policies.selectors import SELECTORS
+from peergrid.policies.protocols.selectors import SELECTORS
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.read.hardware.conf_lines import Includer
-from peergrid.scenarios.read.spec.own import GROUPS, file_and_name
-from peergrid.scenarios.read.spec.scheduler import ORDER_NAMES
-from peergrid.scenarios.read.spec.schema import Scenario
-from peergrid.scenarios.read.spec.workload import LogFile
+from peergrid.scenarios.readers.hardware.conf_lines import Includer
+from peergrid.scenarios.spec.own import GROUPS, file_and_name
+from peergrid.scenarios.spec.scheduler import ORDER_NAMES
+from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.spec.workload import LogFile
 
 
 def input_files(scenario: Scenario) -> dict[Path, str]:

@@ -3,8 +3,8 @@
 import polars as pl
 
 from peergrid.peers import records as r
-from peergrid.policies.timebase import SECOND
-from peergrid.scenarios.read.workloads.log import SCHEMA
+from peergrid.policies.model.timebase import SECOND
+from peergrid.scenarios.readers.workloads.log import SCHEMA
 from peergrid.scenarios.setup.setup import Setup
 from .history import History
 

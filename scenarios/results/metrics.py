@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from peergrid.peers import records as r
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.timebase import NEVER
 from peergrid.scenarios.setup.setup import Setup
 from .history import History
 

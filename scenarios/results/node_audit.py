@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from peergrid.peers import records as r
-from peergrid.policies.resources import GPU_PARTS
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.resources import GPU_PARTS
+from peergrid.policies.model.timebase import NEVER
 from .filling import past_room
 from .history import ATTEMPT, History, runs_of
 

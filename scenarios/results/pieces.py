@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from peergrid.peers.grid import Grid
-from peergrid.policies.timebase import FULL_RATE, SECOND
+from peergrid.policies.model.timebase import FULL_RATE, SECOND
 from .allocations import paced
 from .history import ATTEMPT, Chunk
 

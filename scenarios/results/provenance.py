@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from peergrid.scenarios.errors import InputError, some
-from peergrid.scenarios.read.spec.schema import Scenario
 from peergrid.scenarios.setup.setup import Setup
+from peergrid.scenarios.spec.schema import Scenario
 from .folder import SCENARIO_FILE
 from .input_files import input_files
 from .stored import StoredRun

@@ -6,10 +6,10 @@ from msgspec import structs
 from peergrid.peers import records as r
 from peergrid.peers.grid import SiteSpec
 from peergrid.peers.records import State
-from peergrid.policies.job import MONEY, Job
-from peergrid.policies.shares.agreement import ALL_HOMES, BANDWIDTH, DISK, EPOCH, LENT, Limit
-from peergrid.policies.shares.syntax import REST
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.job import MONEY, Job
+from peergrid.policies.model.shares.agreement import ALL_HOMES, BANDWIDTH, DISK, EPOCH, LENT, Limit
+from peergrid.policies.model.shares.syntax import REST
+from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.setup.setup import Setup
 from .caps import jobs_with_ids, told
 from .history import History

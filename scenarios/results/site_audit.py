@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from peergrid.peers import records as r
-from peergrid.policies.shares.agreement import BANDWIDTH, DISK
+from peergrid.policies.model.shares.agreement import BANDWIDTH, DISK
 from .history import ATTEMPT, History
 from .holdings import held_at, total_by
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.read.files import read_text
+from peergrid.scenarios.readers.files import read_text
 from .folder import BASELINE_FILE, WORKLOAD_FILE
 from .summary import FORMAT
 from .tables import restored

@@ -8,12 +8,12 @@ import polars as pl
 
 from peergrid.peers.records import Ending, State
 from peergrid.peers.simulation.counters import Traffic
+from peergrid.policies.model.timebase import HOUR, SECOND
 from peergrid.policies.protocols.registry import protocol_named
-from peergrid.policies.timebase import HOUR, SECOND
-from peergrid.scenarios.read.spec.loading import short_source
-from peergrid.scenarios.read.spec.own import label
 from peergrid.scenarios.setup.jobs import measured
 from peergrid.scenarios.setup.setup import Setup
+from peergrid.scenarios.spec.loading import short_source
+from peergrid.scenarios.spec.own import label
 from .energy import energy_of
 from .history import History
 from .tables import RAN, Tables

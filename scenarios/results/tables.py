@@ -10,8 +10,8 @@ import polars as pl
 from peergrid.peers import records as r
 from peergrid.peers.grid import Grid
 from peergrid.peers.records import LOSSES, RESULTS, TAKEN_UP, Ending, State
-from peergrid.policies.resources import GPU_PARTS
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.resources import GPU_PARTS
+from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.setup.setup import Setup
 from .allocations import stays_of

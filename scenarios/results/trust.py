@@ -5,13 +5,13 @@ from typing import Any
 
 import polars as pl
 
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.errors import some
-from peergrid.scenarios.read.spec.schema import SiteTable
-from peergrid.scenarios.read.spec.workload import LogFile
-from peergrid.scenarios.read.workloads.log import peak_cpus
+from peergrid.scenarios.readers.workloads.log import peak_cpus
 from peergrid.scenarios.setup.setup import Setup
+from peergrid.scenarios.spec.schema import SiteTable
+from peergrid.scenarios.spec.workload import LogFile
 from peergrid.scenarios.units import show_share, show_time
 from .fit import GOOD, MOST_LEFT_OUT, POOR, ROUGH, UNKNOWN, fit_of, unknown_fit
 from .holds import as_logged

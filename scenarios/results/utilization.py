@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.setup.setup import Setup
 from .tables import RAN, Tables

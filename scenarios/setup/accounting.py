@@ -11,7 +11,7 @@ from graphlib import CycleError, TopologicalSorter
 import polars as pl
 
 from peergrid.peers.grid import Grid, SiteSpec
-from peergrid.policies.accounting import (
+from peergrid.policies.model.accounting import (
     AS_PARENT,
     CAP_KEYS,
     ROOT,
@@ -20,12 +20,12 @@ from peergrid.policies.accounting import (
     Cap,
     Qos,
 )
-from peergrid.policies.machine import Machine
-from peergrid.policies.resources import GPU_PARTS
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.resources import GPU_PARTS
+from peergrid.policies.model.timebase import SECOND
 from peergrid.policies.scheduler.rules import SCORED_ORDERS, TREE_MODES, Amounts
-from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.errors import some, unknown
-from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.spec.schema import Scenario
 from .expanded import ExpandedSite
 from .scheduler_keys import Keys
 

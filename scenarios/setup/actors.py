@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from peergrid.policies.resources import Attributes
+from peergrid.policies.model.resources import Attributes
 from peergrid.scenarios.errors import InputError
 from peergrid.topology.split import partners_together, split
 from .actor_memory import actors_that_fit

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from peergrid.policies.machine import Machine
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.shares.agreement import ALL_HOMES, Agreement
+from peergrid.policies.model.shares.division import Division
+from peergrid.policies.model.shares.syntax import REST, Shares, parse_shares
+from peergrid.policies.model.timebase import from_seconds
 from peergrid.policies.scheduler.calendar import overlap
 from peergrid.policies.scheduler.rules import Window
-from peergrid.policies.shares.agreement import ALL_HOMES, Agreement
-from peergrid.policies.shares.division import Division
-from peergrid.policies.shares.syntax import REST, Shares, parse_shares
-from peergrid.policies.timebase import from_seconds
 from peergrid.scenarios.errors import InputError, some
-from peergrid.scenarios.read.spec.agreement import RESOURCES, AgreementTable, SharesTable
-from peergrid.scenarios.read.spec.schema import Scenario, SiteTable
+from peergrid.scenarios.spec.agreement import RESOURCES, AgreementTable, SharesTable
+from peergrid.scenarios.spec.schema import Scenario, SiteTable
 from .calendars import cycle_age, in_local_time
 from .expanded import ExpandedSite
 from .topology import SiteNames
@@ -25,7 +25,7 @@ def terms_of(table: SiteTable) -> AgreementTable:
     """Keys that the site sets win over those of its file."""
     if table.agreement is None:
         return table
-    from peergrid.scenarios.read.ws_agreement import read_agreement
+    from peergrid.scenarios.readers.ws_agreement import read_agreement
 
     own = {key: value for key, value in table if key in AgreementTable.model_fields and value}
     return read_agreement(table.agreement).model_copy(update=own)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from peergrid.policies.job import MONEY
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.job import MONEY
+from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.errors import InputError
 
 _BAG = ("home", "bag")

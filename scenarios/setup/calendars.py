@@ -1,7 +1,7 @@
 """Puts what recurs at a site, such as a nightly reservation, in step with its log's local time."""
 
+from peergrid.policies.model.timebase import DAY, from_seconds
 from peergrid.policies.scheduler.rules import Window
-from peergrid.policies.timebase import DAY, from_seconds
 from .expanded import ExpandedSite
 
 

@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 
 from peergrid.scenarios.errors import some
-from peergrid.scenarios.read.spec.schema import WorkloadTable
-from peergrid.scenarios.read.spec.workload import LogFile, Lublin
-from peergrid.scenarios.read.workloads.local_time import zone
-from peergrid.scenarios.read.workloads.log import MOMENTS
-from peergrid.scenarios.read.workloads.swf import SwfLog
+from peergrid.scenarios.readers.workloads.local_time import zone
+from peergrid.scenarios.readers.workloads.log import MOMENTS
+from peergrid.scenarios.readers.workloads.swf import SwfLog
+from peergrid.scenarios.spec.schema import WorkloadTable
+from peergrid.scenarios.spec.workload import LogFile, Lublin
 from peergrid.scenarios.units import SECONDS, show_duration
 from .expanded import ExpandedSite, Intake
 

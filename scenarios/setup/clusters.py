@@ -7,13 +7,13 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from peergrid.peers.grid import SiteSpec
-from peergrid.policies.nodes.cluster import UNLIMITED, Cluster, GpuGroup, NodeType, Partition
-from peergrid.policies.timebase import from_seconds
+from peergrid.policies.model.nodes.cluster import UNLIMITED, Cluster, GpuGroup, NodeType, Partition
+from peergrid.policies.model.timebase import from_seconds
 from peergrid.scenarios.errors import unknown
-from peergrid.scenarios.read.hardware.hardware import Hardware
-from peergrid.scenarios.read.hardware.host_names import expand
-from peergrid.scenarios.read.spec.hardware import MAX_NODES, NodeTypeTable, PartitionTable
-from peergrid.scenarios.read.spec.schema import SiteTable
+from peergrid.scenarios.readers.hardware.hardware import Hardware
+from peergrid.scenarios.readers.hardware.host_names import expand
+from peergrid.scenarios.spec.hardware import MAX_NODES, NodeTypeTable, PartitionTable
+from peergrid.scenarios.spec.schema import SiteTable
 from .topology import SiteNames
 
 _Names = tuple[str, ...]

@@ -8,9 +8,9 @@ from typing import Any
 import tomli_w
 
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.read.spec.fields import Table
-from peergrid.scenarios.read.spec.loading import load
-from peergrid.scenarios.read.workloads.readers import read_log
+from peergrid.scenarios.readers.workloads.readers import read_log
+from peergrid.scenarios.spec.fields import Table
+from peergrid.scenarios.spec.loading import load
 from .expanded import ExpandedSite, Intake
 from .sites import expand_sites
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from peergrid.scenarios.read.hardware.hardware import Hardware
-from peergrid.scenarios.read.spec.schema import SiteTable
-from peergrid.scenarios.read.spec.workload import Source
-from peergrid.scenarios.read.workloads.log import Log
+from peergrid.scenarios.readers.hardware.hardware import Hardware
+from peergrid.scenarios.readers.workloads.log import Log
+from peergrid.scenarios.spec.schema import SiteTable
+from peergrid.scenarios.spec.workload import Source
 
 
 @dataclass

@@ -10,13 +10,13 @@ from msgspec import structs
 
 from peergrid.peers.faults import NODE_KILL, NODE_PARTITION, Fault
 from peergrid.peers.grid import Grid
-from peergrid.policies.chance import digest
-from peergrid.policies.own.code import SERVICE_PREFIX
+from peergrid.policies.model.chance import digest
+from peergrid.policies.model.timebase import NEVER, from_seconds
+from peergrid.policies.protocols.own.code import SERVICE_PREFIX
 from peergrid.policies.protocols.registry import PROTOCOLS
-from peergrid.policies.timebase import NEVER, from_seconds
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.read.spec.fault import FaultSpec
-from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.spec.fault import FaultSpec
+from peergrid.scenarios.spec.schema import Scenario
 from .clusters import nodes_named
 from .topology import SiteNames
 

@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from peergrid.peers.plan import COLUMNS, Submissions
-from peergrid.policies.job import Terms, speed_up
-from peergrid.policies.timebase import SECOND
-from peergrid.scenarios.read.spec.fields import MAX_BYTES, MAX_SITES
-from peergrid.scenarios.read.spec.schema import WorkloadTable
-from peergrid.scenarios.read.workloads.log import SCHEMA
+from peergrid.policies.model.job import Terms, speed_up
+from peergrid.policies.model.timebase import SECOND
+from peergrid.scenarios.readers.workloads.log import SCHEMA
+from peergrid.scenarios.spec.fields import MAX_BYTES, MAX_SITES
+from peergrid.scenarios.spec.schema import WorkloadTable
 from .expanded import ExpandedSite
 from .requests import kinds_of
 from .terms import ALWAYS_HEEDED, LABELS

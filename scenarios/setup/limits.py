@@ -5,10 +5,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from peergrid.peers.grid import Grid
-from peergrid.policies.machine import Machine
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.spec.schema import Scenario
 
 MAX_RUN_SECONDS = 4e12  # a little short of NEVER
 MAX_CHAOS_RUNS = 100_000

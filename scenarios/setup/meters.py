@@ -11,18 +11,18 @@ import numpy as np
 import polars as pl
 
 from peergrid.peers.grid import Grid
-from peergrid.policies.meter import Meter, StepSeries, Watts
-from peergrid.policies.timebase import NEVER, SECOND, from_seconds
+from peergrid.policies.model.meter import Meter, StepSeries, Watts
+from peergrid.policies.model.timebase import NEVER, SECOND, from_seconds
 from peergrid.scenarios.errors import InputError, some
-from peergrid.scenarios.read.spec.energy import SERIES_KEYS, SeriesFile
-from peergrid.scenarios.read.spec.schema import Scenario
-from peergrid.scenarios.read.spec.workload import LogFile
+from peergrid.scenarios.spec.energy import SERIES_KEYS, SeriesFile
+from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.spec.workload import LogFile
 from peergrid.scenarios.units import show_duration
 from .calendars import cycle_age
 from .expanded import ExpandedSite
 
 if TYPE_CHECKING:
-    from peergrid.scenarios.read.series.reading import SeriesRows
+    from peergrid.scenarios.readers.series.reading import SeriesRows
 
 
 def build_meters(
@@ -63,7 +63,7 @@ def build_meters(
 
 
 def _read(source: SeriesFile, key: str, zone: str | None) -> "SeriesRows":
-    from peergrid.scenarios.read.series.reading import read_series
+    from peergrid.scenarios.readers.series.reading import read_series
 
     return read_series(source, key, zone)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from peergrid.scenarios.read.workloads.log import Log
+from peergrid.scenarios.readers.workloads.log import Log
 from peergrid.scenarios.units import show_share
 
 WORTH_A_NOTICE = 0.01  # of a log's work

@@ -11,14 +11,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from peergrid.policies.own.code import Code, describe
+from peergrid.policies.protocols.own.code import Code, describe
 from peergrid.policies.protocols.registry import PROTOCOLS, SHIPPED
-from peergrid.policies.selectors import SELECTORS
+from peergrid.policies.protocols.selectors import SELECTORS
 from peergrid.scenarios.errors import InputError, unknown
-from peergrid.scenarios.read.files import read_bytes
-from peergrid.scenarios.read.spec.own import GROUPS, file_and_name, label
-from peergrid.scenarios.read.spec.scheduler import ORDER_NAMES
-from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.readers.files import read_bytes
+from peergrid.scenarios.spec.own import GROUPS, file_and_name, label
+from peergrid.scenarios.spec.scheduler import ORDER_NAMES
+from peergrid.scenarios.spec.schema import Scenario
 from .own_protocol import checked_protocol, declared_metrics, misnamed_hooks
 from .params import params_of
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from peergrid.policies.own.api import OwnProtocol, OwnService
-from peergrid.policies.own.policy import Policy, as_protocol
+from peergrid.policies.protocols.own.api import OwnProtocol, OwnService
+from peergrid.policies.protocols.own.policy import Policy, as_protocol
 from peergrid.scenarios.errors import InputError
 
 _HOOKS = [n for n, method in vars(OwnProtocol).items() if callable(method) and n[0].islower()]

@@ -5,11 +5,11 @@ from typing import Annotated, Any, get_type_hints
 
 from pydantic import Field, create_model
 
-from peergrid.policies.own.views import Seconds
+from peergrid.policies.protocols.own.views import Seconds
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.read.spec.fields import NOT_A_FLAG, Duration, Table
-from peergrid.scenarios.read.spec.loading import validated
-from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.spec.fields import NOT_A_FLAG, Duration, Table
+from peergrid.scenarios.spec.loading import validated
+from peergrid.scenarios.spec.schema import Scenario
 
 _OUR_TYPES: list[tuple[Any, Any]] = [
     (Seconds, Duration),

@@ -8,8 +8,8 @@ import polars as pl
 from msgspec import structs
 
 from peergrid.peers.grid import Grid
-from peergrid.policies.nodes.fit import fits_of
-from peergrid.policies.resources import GPU_PARTS, Attributes, Request
+from peergrid.policies.model.nodes.fit import fits_of
+from peergrid.policies.model.resources import GPU_PARTS, Attributes, Request
 from .components import components_without
 
 FIELDS = Request.__struct_fields__[3:]  # in their order

@@ -6,9 +6,10 @@ from functools import lru_cache
 from msgspec import structs
 
 from peergrid.peers.grid import SiteSpec
-from peergrid.policies.admission import Admission, Queue
-from peergrid.policies.machine import Machine
-from peergrid.policies.nodes.cluster import UNLIMITED, Cluster
+from peergrid.policies.model.admission import Admission, Queue
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.nodes.cluster import UNLIMITED, Cluster
+from peergrid.policies.model.timebase import WEEK, from_seconds
 from peergrid.policies.scheduler.calendar import gaps, overlap, steady_from, unreserved
 from peergrid.policies.scheduler.rules import (
     Owners,
@@ -18,10 +19,9 @@ from peergrid.policies.scheduler.rules import (
     Weights,
     Window,
 )
-from peergrid.policies.timebase import WEEK, from_seconds
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.read.spec.hardware import MAX_NODES
-from peergrid.scenarios.read.spec.schema import Scenario, SiteTable
+from peergrid.scenarios.spec.hardware import MAX_NODES
+from peergrid.scenarios.spec.schema import Scenario, SiteTable
 from .accounting import with_accounting
 from .agreements import build_agreement
 from .calendars import in_local_time

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from peergrid.scenarios.read.spec import presets
-from peergrid.scenarios.read.spec.loading import validated
-from peergrid.scenarios.read.spec.scheduler import SchedulerTable
-from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.spec import presets
+from peergrid.scenarios.spec.loading import validated
+from peergrid.scenarios.spec.scheduler import SchedulerTable
+from peergrid.scenarios.spec.schema import Scenario
 from .expanded import ExpandedSite
 
 Keys = dict[str, Any]

@@ -2,10 +2,10 @@
 
 from peergrid.peers.grid import NETWORK
 from peergrid.peers.network import Network
-from peergrid.policies.layers.directory import Directory
-from peergrid.policies.own.code import SERVICE_PREFIX, Code
-from peergrid.policies.own.protocol import ServiceAdapter
 from peergrid.policies.protocols.interface import ServiceSpec
+from peergrid.policies.protocols.layers.directory import Directory
+from peergrid.policies.protocols.own.code import SERVICE_PREFIX, Code
+from peergrid.policies.protocols.own.protocol import ServiceAdapter
 from peergrid.policies.protocols.registry import protocol_named
 from peergrid.policies.protocols.settings import Settings
 

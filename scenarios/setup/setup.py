@@ -10,18 +10,18 @@ from msgspec import structs
 
 from peergrid.peers.grid import Grid, SiteSpec
 from peergrid.peers.plan import Plan
-from peergrid.policies.job import Terms
-from peergrid.policies.machine import Machine
+from peergrid.policies.model.job import Terms
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.timebase import HOUR, NEVER, SECOND, from_seconds
 from peergrid.policies.protocols.interface import MANY_SITES, Variety
 from peergrid.policies.protocols.registry import BASELINE, PROTOCOLS
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.scheduler.rules import Rules
-from peergrid.policies.timebase import HOUR, NEVER, SECOND, from_seconds
 from peergrid.scenarios.compiled import warn_if_not_compiled
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.read.spec.schema import GridTable, Scenario, SiteTable
-from peergrid.scenarios.read.workloads.log import Reader
-from peergrid.scenarios.read.workloads.readers import read_log
+from peergrid.scenarios.readers.workloads.log import Reader
+from peergrid.scenarios.readers.workloads.readers import read_log
+from peergrid.scenarios.spec.schema import GridTable, Scenario, SiteTable
 from peergrid.scenarios.units import show_duration
 from peergrid.topology.routes import Topology
 from .agreements import likely_slips

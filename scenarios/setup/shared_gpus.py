@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from peergrid.scenarios.columns import column_or
-from peergrid.scenarios.read.workloads.gpu_shares import GPU_SHARE, MPS_PER_GPU, NODES
+from peergrid.scenarios.readers.workloads.gpu_shares import GPU_SHARE, MPS_PER_GPU, NODES
 from .expanded import ExpandedSite
 
 _KEYS = {"gpu_shards": "shards", "mps": "mps"}  # a node type's, by a job's column

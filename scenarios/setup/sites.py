@@ -7,17 +7,17 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from peergrid.policies.chance import digest
+from peergrid.policies.model.chance import digest
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.read.spec.fields import MAX_JOBS, MAX_SITES
-from peergrid.scenarios.read.spec.schema import Scenario, SiteTable
-from peergrid.scenarios.read.spec.workload import Bag, LogFile, Lublin, Model
-from peergrid.scenarios.read.workloads.bag import draw_bag
-from peergrid.scenarios.read.workloads.log import Log, Reader, Reading
-from peergrid.scenarios.read.workloads.lublin import draw_lublin, expected_jobs
-from peergrid.scenarios.read.workloads.members import with_drawn_vos, with_mapped_vos
-from peergrid.scenarios.read.workloads.span import span_begins
-from peergrid.scenarios.read.workloads.swf import on_one_calendar
+from peergrid.scenarios.readers.workloads.bag import draw_bag
+from peergrid.scenarios.readers.workloads.log import Log, Reader, Reading
+from peergrid.scenarios.readers.workloads.lublin import draw_lublin, expected_jobs
+from peergrid.scenarios.readers.workloads.members import with_drawn_vos, with_mapped_vos
+from peergrid.scenarios.readers.workloads.span import span_begins
+from peergrid.scenarios.readers.workloads.swf import on_one_calendar
+from peergrid.scenarios.spec.fields import MAX_JOBS, MAX_SITES
+from peergrid.scenarios.spec.schema import Scenario, SiteTable
+from peergrid.scenarios.spec.workload import Bag, LogFile, Lublin, Model
 from peergrid.scenarios.units import SECONDS
 from .clock import align_of, put_on_one_clock
 from .components import with_components_merged

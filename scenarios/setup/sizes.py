@@ -9,11 +9,11 @@ import polars as pl
 
 from peergrid.policies.scheduler.rules import SCORED_ORDERS
 from peergrid.scenarios.errors import InputError, some
-from peergrid.scenarios.read.hardware.hardware import Hardware
-from peergrid.scenarios.read.spec.hardware import MAX_NODES, NodeTypeTable
-from peergrid.scenarios.read.spec.schema import Scenario
-from peergrid.scenarios.read.workloads.log import GPU_COUNTS, peak_cpus
-from peergrid.scenarios.read.workloads.recorded_use import MARGIN, contradiction, use_of_cpus
+from peergrid.scenarios.readers.hardware.hardware import Hardware
+from peergrid.scenarios.readers.workloads.log import GPU_COUNTS, peak_cpus
+from peergrid.scenarios.readers.workloads.recorded_use import MARGIN, contradiction, use_of_cpus
+from peergrid.scenarios.spec.hardware import MAX_NODES, NodeTypeTable
+from peergrid.scenarios.spec.schema import Scenario
 from .expanded import ExpandedSite
 from .jobs import with_defaults
 from .scheduler_keys import scheduler_keys
@@ -51,7 +51,7 @@ def size_sites(
                 "types or partitions: leave it out, or give the site only nodes"
             )
         if not site.hardware and _is_open_to_inference(site) and site.jobs is not None:
-            from peergrid.scenarios.read.hardware.inference import infer_hardware
+            from peergrid.scenarios.readers.hardware.inference import infer_hardware
 
             site.hardware = hardware = infer_hardware(site.jobs, site.name)
             if hardware and [kind.cpus for kind in hardware.node_types] == [filled()]:
@@ -108,7 +108,7 @@ def _check_live_gpus(site: ExpandedSite, hardware: Hardware, scenario: Scenario)
 
 
 def _read(paths: tuple[Path, ...]) -> Hardware:
-    from peergrid.scenarios.read.hardware.readers import read_hardware
+    from peergrid.scenarios.readers.hardware.readers import read_hardware
 
     return read_hardware(paths)
 

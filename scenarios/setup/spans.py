@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from peergrid.policies.timebase import SECOND, from_seconds
+from peergrid.policies.model.timebase import SECOND, from_seconds
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.read.spec.schema import Scenario, WorkloadTable
-from peergrid.scenarios.read.spec.workload import Lublin
-from peergrid.scenarios.read.workloads.resample import resample
-from peergrid.scenarios.read.workloads.span import RECORDED_END
+from peergrid.scenarios.readers.workloads.resample import resample
+from peergrid.scenarios.readers.workloads.span import RECORDED_END
+from peergrid.scenarios.spec.schema import Scenario, WorkloadTable
+from peergrid.scenarios.spec.workload import Lublin
 from peergrid.scenarios.units import show_time
 from .expanded import ExpandedSite, Intake
 

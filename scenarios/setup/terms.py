@@ -6,8 +6,8 @@ from typing import Any
 import polars as pl
 
 from peergrid.peers.grid import Grid, SiteSpec
-from peergrid.policies.job import Terms
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.job import Terms
+from peergrid.policies.model.timebase import SECOND
 from .accounting import accounting_notices
 from .bags import bag_terms
 

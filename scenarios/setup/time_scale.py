@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 from msgspec import structs
 
-from peergrid.policies.timebase import SECOND, from_seconds
+from peergrid.policies.model.timebase import SECOND, from_seconds
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.units import show_duration
 from .setup import Setup

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from peergrid.policies.chance import digest
-from peergrid.policies.timebase import MILLISECOND, from_seconds
+from peergrid.policies.model.chance import digest
+from peergrid.policies.model.timebase import MILLISECOND, from_seconds
 from peergrid.scenarios.errors import InputError, some, unknown
-from peergrid.scenarios.read.spec.schema import Scenario
+from peergrid.scenarios.spec.schema import Scenario
 from peergrid.topology import MAX_EDGES
 from peergrid.topology.routes import Topology
 from .expanded import ExpandedSite
@@ -93,7 +93,7 @@ def _graph(
 ) -> "nx.Graph[int] | None":
     topology = scenario.topology
     if topology.file:
-        from peergrid.scenarios.read.topology_file import read_topology
+        from peergrid.scenarios.readers.topology_file import read_topology
 
         return read_topology(topology.file, [site.name for site in sites], notices)
     if topology.edges is not None:

@@ -1,5 +1,5 @@
 """`python -m peergrid` is the `peergrid` command."""
 
-from peergrid.scenarios.cli.main import main
+from peergrid.cli.main import main
 
 main()

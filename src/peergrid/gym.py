@@ -10,7 +10,7 @@ except ModuleNotFoundError:
         "peergrid.gym needs Gymnasium: pip install 'peergrid[rl]'", name="gymnasium"
     ) from None
 
-from peergrid.scenarios.run.stepping.environment import (
+from peergrid.scenarios.experiments.stepping.environment import (
     BID_FEATURES,
     ID,
     JOB_FEATURES,

@@ -8,7 +8,7 @@ import polars as pl
 from measure import OutOfTime, judge, run, sets
 
 from peergrid.policies.protocols.registry import PROTOCOLS
-from peergrid.scenarios.read.spec.presets import SCENARIOS
+from peergrid.scenarios.spec.presets import SCENARIOS
 
 SITES, NODES, SIZES = 4, 64, (2_000, 20_000)
 CPU_LIMIT = 200  # seconds for a run

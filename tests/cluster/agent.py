@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 import peergrid
-from peergrid.peers.engines.launcher import isolated
+from peergrid.peers.ray.launcher import isolated
 
 # Ray then gives a node up after about 7 s of silence. By default it takes about a minute.
 QUICK = {"health_check_period_ms": 1000, "health_check_timeout_ms": 1500}
@@ -31,7 +31,7 @@ def start_ray(address, head, takes_jobs=False, is_quick=True):
         from ray._private.node import Node
         from ray._private.parameter import RayParams
 
-        from peergrid.peers.engines.node_kills import LABEL
+        from peergrid.peers.ray.node_kills import LABEL
 
         common = RayParams(
             node_ip_address=address,

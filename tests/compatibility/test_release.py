@@ -12,7 +12,7 @@ import pytest
 from typer.main import get_command
 
 import peergrid
-from peergrid.scenarios.cli.main import app
+from peergrid.cli.main import app
 from tests.helpers import saved_tables
 
 pytestmark = pytest.mark.slow

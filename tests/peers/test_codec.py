@@ -7,9 +7,9 @@ from peergrid.peers import codec
 from peergrid.peers.handoff import AttemptResult, Handover, Receipt
 from peergrid.peers.records import Ending
 from peergrid.peers.simulation.host import Host
-from peergrid.policies.job import Job
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.resources import Request
 from peergrid.policies.protocols.status import Poll
-from peergrid.policies.resources import Request
 from peergrid.scenarios.setup.setup import set_up
 
 GOOD = [5, 0, 1, 1, ["receipt", 7, 1]]

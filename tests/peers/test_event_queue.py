@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from peergrid.peers.event_queue import PAGE, TIMER, EventQueue
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.timebase import NEVER
 
 DELAYS = st.sampled_from([0, 1, PAGE - 1, PAGE, PAGE + 1, 7 * PAGE])
 

@@ -10,8 +10,8 @@ from msgspec import structs
 from peergrid.peers.live.slurm.dialect import BatchBooking
 from peergrid.peers.live.slurm.shell import Shell
 from peergrid.peers.live.slurm.slurm import Slurm
-from peergrid.policies.resources import Request
-from peergrid.policies.timebase import MINUTE
+from peergrid.policies.model.resources import Request
+from peergrid.policies.model.timebase import MINUTE
 from tests.helpers import eventually
 from tests.peers.live.slurm_answers import FILE, check_answers
 

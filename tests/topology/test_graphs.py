@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from peergrid.scenarios.read.spec.schema import KINDS
+from peergrid.scenarios.spec.schema import KINDS
 from peergrid.topology.kinds import generate
 from peergrid.topology.routes import Topology
 from peergrid.topology.split import partners_together, split

@@ -15,8 +15,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from peergrid.peers.engines.journal_file import FILE
-from peergrid.peers.engines.private_files import sync_to_disk
+from peergrid.peers.journal.journal_file import FILE
+from peergrid.peers.journal.private_files import sync_to_disk
 from peergrid.peers.live.requests import PIECE_BYTES, Blob, Write
 
 HEAD_BYTES = 16_384  # a blob that is no larger needs no file, and travels in the call that names it

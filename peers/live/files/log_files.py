@@ -80,6 +80,6 @@ def _write_on(host: str, path: bytes, chunk: bytes, is_first: bool) -> None:
     if host == gethostname():
         write(path, chunk, is_first)
         return
-    from peergrid.peers.engines.placement import call_on_host  # the watchdog must not load Ray
+    from peergrid.peers.ray.placement import call_on_host  # the watchdog must not load Ray
 
     call_on_host(host, write, path, chunk, is_first)

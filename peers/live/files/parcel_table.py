@@ -16,7 +16,7 @@ from pathlib import Path
 from msgspec import msgpack, structs
 
 from peergrid.peers import records as r
-from peergrid.peers.engines.journal_file import Change, JournalFile, insert
+from peergrid.peers.journal.journal_file import Change, JournalFile, insert
 from peergrid.peers.live.requests import Blob, ExitStatus, Invocation, Output
 from .blobs import PART, Blobs, has_pieces, room_in
 from .old_parcels import decode

@@ -8,7 +8,7 @@ from msgspec import structs
 from peergrid.peers.live.process.environment import TASK_VARIABLES
 from peergrid.peers.live.requests import Blob, Invocation, Ticket, job_name
 from peergrid.peers.live.site.store import Store
-from peergrid.policies.job import PLAIN
+from peergrid.policies.model.job import PLAIN
 from .log_files import symbols_of
 
 LOST = "some of its inputs were lost with a disk"

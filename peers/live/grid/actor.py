@@ -7,9 +7,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from peergrid.peers.copies.writer import Fenced, NoQuorum
-from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.handoff import AttemptKey
+from peergrid.peers.journal.writer import Fenced, NoQuorum
 from peergrid.peers.live.files.attempt_folders import purge_unsent
 from peergrid.peers.live.files.parcels import invocation_for
 from peergrid.peers.live.requests import (
@@ -27,8 +26,9 @@ from peergrid.peers.live.requests import (
 from peergrid.peers.live.site import submission
 from peergrid.peers.live.site.peer import LivePeer
 from peergrid.peers.live.slurm.executor import BatchExecutor
+from peergrid.peers.simulation.outcome import EngineError
 from peergrid.peers.site.state import QUEUED, RUNNING
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.timebase import SECOND
 from .local_calls import answer_local_calls, socket_of
 from .peer_process import PeerProcess
 from .run import Run

@@ -8,9 +8,9 @@ from typing import Any
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from peergrid.peers.engines.head_store import within
-from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.requests import Moving, Silent
+from peergrid.peers.ray.head_store import within
+from peergrid.peers.simulation.outcome import EngineError
 
 AGAIN_SECONDS = 0.2
 END_SECONDS = 15

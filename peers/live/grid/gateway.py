@@ -15,11 +15,11 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from peergrid.peers.engines.head_store import within
-from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.engines.placement import LASTING, head_among, living_nodes, node_with, on_node
-from peergrid.peers.engines.private_files import lock
+from peergrid.peers.journal.private_files import lock
 from peergrid.peers.live.requests import Address, Layout, Silent
+from peergrid.peers.ray.head_store import within
+from peergrid.peers.ray.placement import LASTING, head_among, living_nodes, node_with, on_node
+from peergrid.peers.simulation.outcome import EngineError
 from . import grid_files
 from .actors import END_SECONDS, NamedActors
 from .calls import answer_calls

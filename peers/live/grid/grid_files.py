@@ -6,9 +6,9 @@ from socket import gethostname
 
 from msgspec import DecodeError, Struct, json
 
-from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.engines.private_files import write_private
+from peergrid.peers.journal.private_files import write_private
 from peergrid.peers.live.requests import ADDRESS_FILE, GRID_FILE, Address, as_file
+from peergrid.peers.simulation.outcome import EngineError
 from .run import Run
 
 

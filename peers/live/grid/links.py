@@ -11,13 +11,13 @@ import ray
 from msgspec import structs
 from ray.exceptions import RayError
 
-from peergrid.peers.engines.batcher import Batcher
-from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.files.parcel_table import INVOCATION
 from peergrid.peers.live.requests import Address, Blob, Invocation
 from peergrid.peers.live.site.peer import LivePeer
 from peergrid.peers.network import AbortTransfer, Transfer, Transferred
-from peergrid.policies.message import Message
+from peergrid.peers.ray.batcher import Batcher
+from peergrid.peers.simulation.outcome import EngineError
+from peergrid.policies.protocols.message import Message
 from .local_calls import LocalCallee, socket_of
 
 RETRY_SECONDS = 1.0

@@ -12,9 +12,9 @@ from typing import Any
 
 import ray
 
-from peergrid.peers.engines import channel
-from peergrid.peers.engines.channel import LENGTH, Channel, framed
 from peergrid.peers.live.requests import MAX_SITES, Address
+from peergrid.peers.ray import channel
+from peergrid.peers.ray.channel import LENGTH, Channel, framed
 from .calls import keep_admitting, pack_error, unpack_answer
 from .run import Run
 

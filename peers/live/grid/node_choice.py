@@ -7,8 +7,8 @@ It moves later, and only while it is idle: to a node that it is pinned to, or to
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-from peergrid.peers.copies.holder import Standing
-from peergrid.peers.engines.placement import Nodes, fitting
+from peergrid.peers.journal.holder import Standing
+from peergrid.peers.ray.placement import Nodes, fitting
 
 
 def with_a_vote(own: Mapping[str, Standing], copies: Collection[Standing]) -> list[str]:

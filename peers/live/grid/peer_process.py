@@ -12,13 +12,9 @@ from typing import Any
 
 import ray
 
-from peergrid.peers.copies.writer import Fenced, NoQuorum
-from peergrid.peers.engines.copies.keeper import holder_on_ray
-from peergrid.peers.engines.copies.keepers import RayKeepers
-from peergrid.peers.engines.head_store import HeadStore
-from peergrid.peers.engines.journal_file import FILE
-from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.engines.private_files import LOCK, lock, make_private
+from peergrid.peers.journal.journal_file import FILE
+from peergrid.peers.journal.private_files import LOCK, lock, make_private
+from peergrid.peers.journal.writer import Fenced, NoQuorum
 from peergrid.peers.live.host import Host, keep_stepping
 from peergrid.peers.live.process.processes import Processes
 from peergrid.peers.live.requests import (
@@ -38,8 +34,12 @@ from peergrid.peers.live.site.store import Store
 from peergrid.peers.live.site.takeover import take_over
 from peergrid.peers.live.slurm.executor import BatchExecutor
 from peergrid.peers.live.system_clocks import steady_time, wall_time
-from peergrid.policies.own.code import PolicyError
-from peergrid.policies.timebase import NEVER, SECOND
+from peergrid.peers.ray.head_store import HeadStore
+from peergrid.peers.ray.keeper import holder_on_ray
+from peergrid.peers.ray.keepers import RayKeepers
+from peergrid.peers.simulation.outcome import EngineError
+from peergrid.policies.model.timebase import NEVER, SECOND
+from peergrid.policies.protocols.own.code import PolicyError
 from .links import RayLinks
 
 LEAST_PATIENCE_SECONDS = 1.0

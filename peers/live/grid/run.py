@@ -17,9 +17,9 @@ from typing import Any
 import psutil
 from msgspec import DecodeError, json
 
-from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.process import process_tags
 from peergrid.peers.live.requests import Address, Mute, Silent
+from peergrid.peers.simulation.outcome import EngineError
 from . import calls
 
 RESTART_SECONDS = 10  # for Ray to bring a gateway back

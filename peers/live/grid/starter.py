@@ -9,8 +9,8 @@ from contextlib import ExitStack
 
 from msgspec import json
 
-from peergrid.peers.engines.launcher import ray_session, start_lasting
 from peergrid.peers.live.requests import Address
+from peergrid.peers.ray.launcher import ray_session, start_lasting
 from .run import RAY_PROCESSES, Run, command_for
 
 

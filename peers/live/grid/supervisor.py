@@ -17,13 +17,9 @@ from threading import Lock, Thread
 import ray
 from ray.exceptions import RayError
 
-from peergrid.peers.copies.holder import Standing
-from peergrid.peers.engines.copies import keeper
-from peergrid.peers.engines.head_store import HeadStore
-from peergrid.peers.engines.journal_file import COPIES, FILE
-from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.engines.placement import LASTING, Nodes, living_nodes, on_node
-from peergrid.peers.engines.private_files import write_private
+from peergrid.peers.journal.holder import Standing
+from peergrid.peers.journal.journal_file import COPIES, FILE
+from peergrid.peers.journal.private_files import write_private
 from peergrid.peers.live.requests import (
     GRID_FILE,
     LAYOUT,
@@ -32,6 +28,10 @@ from peergrid.peers.live.requests import (
     SiteStart,
     UnsoundJournal,
 )
+from peergrid.peers.ray import keeper
+from peergrid.peers.ray.head_store import HeadStore
+from peergrid.peers.ray.placement import LASTING, Nodes, living_nodes, on_node
+from peergrid.peers.simulation.outcome import EngineError
 from . import node_choice
 from .actor import LiveActor
 from .actors import END_SECONDS, NamedActors

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 
-from peergrid.policies.job import Job
-from peergrid.policies.sbatch.variables import TOOLS, of_a_script
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.sbatch.variables import TOOLS, of_a_script
 
 _SRUN = files(__package__).joinpath("srun.sh").read_bytes()
 

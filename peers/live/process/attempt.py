@@ -19,7 +19,7 @@ from peergrid.peers.live.requests import ExitStatus, LogFiles
 from peergrid.peers.live.site.presence import left_alone_until
 from peergrid.peers.live.system_clocks import awake_time, steady_time, wall_time
 from peergrid.peers.records import Ending
-from peergrid.policies.timebase import FULL_RATE, NEVER, SECOND
+from peergrid.policies.model.timebase import FULL_RATE, NEVER, SECOND
 from . import process_tags
 from .job_logs import JobLogs
 from .kernel import KillSwitch

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.live.requests import Layout
-from peergrid.policies.machine import Machine
-from peergrid.policies.resources import Request
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.resources import Request
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 _Device = TypeVar("_Device")

@@ -5,7 +5,7 @@ from functools import cache
 import psutil
 
 from peergrid.peers.live.requests import Layout, job_name
-from peergrid.policies.job import Job
+from peergrid.policies.model.job import Job
 
 TASK_VARIABLES = (b"PEERGRID_TASK", b"SLURM_ARRAY_TASK_ID")  # the second for scripts made for Slurm
 

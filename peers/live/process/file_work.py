@@ -13,7 +13,7 @@ from peergrid.peers.live.requests import ExitStatus, Invocation, LogFiles, Outpu
 from peergrid.peers.live.site.backend import PAUSE_AFTER_NO_ROOM
 from peergrid.peers.live.system_clocks import wall_time
 from peergrid.peers.records import WITH_OUTPUT, Ending
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.timebase import SECOND
 from .attempt import NOTE
 
 THREADS = 16

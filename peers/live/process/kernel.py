@@ -10,7 +10,7 @@ import os
 import signal
 import sys
 
-from peergrid.policies.timebase import NEVER, SECOND
+from peergrid.policies.model.timebase import NEVER, SECOND
 
 _IS_LINUX = sys.platform == "linux"
 _ABSOLUTE = 1  # TIMER_ABSTIME

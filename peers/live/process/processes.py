@@ -25,9 +25,9 @@ from peergrid.peers.live.requests import (
 from peergrid.peers.live.site import presence
 from peergrid.peers.live.site.backend import MARGIN, time_limit
 from peergrid.peers.outbox import Start
-from peergrid.policies.job import PLAIN
-from peergrid.policies.sbatch.variables import of_a_login, without_a_parents
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.job import PLAIN
+from peergrid.policies.model.sbatch.variables import of_a_login, without_a_parents
+from peergrid.policies.model.timebase import NEVER
 from . import environment, process_tags
 from .as_in_slurm import path_with_srun, slurm_variables, write_script
 from .attempt import NOTE, Launch

@@ -16,7 +16,7 @@ from subprocess import PIPE, STDOUT, Popen
 from threading import Lock
 from typing import Any
 
-from peergrid.policies.timebase import from_seconds
+from peergrid.policies.model.timebase import from_seconds
 from .kernel import KillSwitch
 
 NOT_RUNNABLE, NOT_FOUND = 126, 127  # a shell's exit codes

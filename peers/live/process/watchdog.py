@@ -18,7 +18,7 @@ from msgspec import Struct, msgpack
 
 from peergrid.peers.live.system_clocks import STEADY, awake_time, steady_time
 from peergrid.peers.records import Ending
-from peergrid.policies.timebase import MILLISECOND, NEVER, SECOND
+from peergrid.policies.model.timebase import MILLISECOND, NEVER, SECOND
 from .attempt import Attempt, Launch
 from .kernel import Alarm
 

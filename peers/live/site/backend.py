@@ -20,8 +20,8 @@ from peergrid.peers.live.requests import ExitStatus, Invocation, Layout, Output
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.peers.ports import OpenRun, open_runs
 from peergrid.peers.records import WITH_OUTPUT, DeadlineSet, EndAssumed, Ended, Ending, Evicted
-from peergrid.policies.job import Job
-from peergrid.policies.timebase import NEVER, SECOND
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.timebase import NEVER, SECOND
 from .clock import LiveClock
 from .store import Store
 

@@ -20,7 +20,7 @@ from peergrid.peers.live.requests import Layout
 from peergrid.peers.records import Concluded, Row
 from peergrid.peers.site.site import Site
 from peergrid.peers.site.state import UNPLACED
-from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.model.job import PLAIN, Job
 from peergrid.policies.scheduler.need import INPUT_STEP
 
 LEAST_SPARE = 100  # jobs in a window beyond those that can run, so that short ones never run out

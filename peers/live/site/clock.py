@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from peergrid.peers.event_queue import Action, EventQueue, Item
 from peergrid.peers.live.requests import LiveState
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.timebase import NEVER
 
 
 class LiveClock(EventQueue):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Protocol, runtime_checkable
 
 from peergrid.peers.handoff import Inquiry
-from peergrid.policies.job import Job
+from peergrid.policies.model.job import Job
 from peergrid.policies.scheduler.delegated import DelegatedScheduler, Prospects
 from peergrid.policies.scheduler.need import Need, need_of
 from peergrid.policies.scheduler.scheduler import Scheduler

@@ -13,8 +13,8 @@ from peergrid.peers.events import ParentsCancelled, Revised, Saved, Submitted
 from peergrid.peers.live.requests import JobChange, Layout, Ticket
 from peergrid.peers.records import CancelRequested, Row, State
 from peergrid.peers.site.site import Site
-from peergrid.policies.job import PLAIN, Job
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.job import PLAIN, Job
+from peergrid.policies.model.timebase import SECOND
 from .backlog import Backlog
 from .store import Store
 

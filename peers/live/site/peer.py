@@ -17,9 +17,9 @@ from peergrid.peers.live.requests import JobChange, Layout
 from peergrid.peers.records import Resized
 from peergrid.peers.runtime import Runtime
 from peergrid.peers.site.site import Site
-from peergrid.policies.job import Job
-from peergrid.policies.message import Message
-from peergrid.policies.timebase import MILLISECOND, NEVER, SECOND
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.timebase import MILLISECOND, NEVER, SECOND
+from peergrid.policies.protocols.message import Message
 from .backend import Executor, LiveBackend
 from .clock import LiveClock
 from .delegation import BatchQueue, Delegation

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import DecodeError, json
 
-from peergrid.peers.engines.journal_file import FILE, EmptyJournal, is_damage
+from peergrid.peers.journal.journal_file import FILE, EmptyJournal, is_damage
 from peergrid.peers.live.requests import MAX_SITES, Mark, UnsoundJournal
 from .store import Store
 

@@ -14,19 +14,19 @@ from typing import ClassVar
 from msgspec import msgpack
 
 from peergrid.peers import records as r
-from peergrid.peers.engines.journal_file import (
+from peergrid.peers.events import Saved
+from peergrid.peers.journal.journal_file import (
     Change,
     JournalFile,
     apply,
     insert,
 )
-from peergrid.peers.events import Saved
 from peergrid.peers.live.files.parcel_table import ParcelTable
 from peergrid.peers.live.requests import LiveState, Mark, Output, RetryPlan, home_and_serial
 from peergrid.peers.records import Row
-from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.model.job import PLAIN, Job
+from peergrid.policies.model.timebase import NEVER
 from peergrid.policies.scheduler.use import Use
-from peergrid.policies.timebase import NEVER
 from . import ticket_table
 from .ticket_table import TicketTable
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from msgspec import ValidationError, structs
 
-from peergrid.peers.engines.journal_file import Change, pack_job, unpack_job
-from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.journal.journal_file import Change, pack_job, unpack_job
 from peergrid.peers.live.files.blobs import room_in
 from peergrid.peers.live.files.parcel_table import INVOCATION
 from peergrid.peers.live.requests import MAX_SITES, Submission, Unacceptable, job_id
-from peergrid.policies.job import PLAIN, Job
-from peergrid.policies.sbatch.variables import ARRAY_VARIABLE
+from peergrid.peers.simulation.outcome import EngineError
+from peergrid.policies.model.job import PLAIN, Job
+from peergrid.policies.model.sbatch.variables import ARRAY_VARIABLE
 from .peer import LivePeer
 from .soundness import note_mark
 from .store import Store

@@ -11,10 +11,10 @@ from socket import gethostname
 
 from msgspec import msgpack
 
-from peergrid.peers.copies.writer import Keepers, NoQuorum, Writer, alone
-from peergrid.peers.engines.copies.file_holder import FileHolder, standing_in
-from peergrid.peers.engines.journal_file import FILE
-from peergrid.peers.engines.private_files import sync_to_disk
+from peergrid.peers.journal.file_holder import FileHolder, standing_in
+from peergrid.peers.journal.journal_file import FILE
+from peergrid.peers.journal.private_files import sync_to_disk
+from peergrid.peers.journal.writer import Keepers, NoQuorum, Writer, alone
 from peergrid.peers.live.requests import Layout, LiveState, Mark, TooFewCopies, UnsoundJournal
 from peergrid.peers.ports import open_runs
 from .soundness import accept_loss, check, marks_of, note_mark, set_aside

@@ -16,11 +16,11 @@ from typing import Any
 from msgspec import convert, msgpack, structs
 
 from peergrid.peers import records as r
-from peergrid.peers.engines.journal_file import Change, JournalFile, pack_job, unpack_job
 from peergrid.peers.handoff import AttemptKey
+from peergrid.peers.journal.journal_file import Change, JournalFile, pack_job, unpack_job
 from peergrid.peers.live.requests import MAX_SITES, Overview, RetryPlan, Selection, Ticket
 from peergrid.peers.records import NOBODY, TAKEN_UP, State
-from peergrid.policies.job import PLAIN, Job
+from peergrid.policies.model.job import PLAIN, Job
 
 _COLUMNS = "job, command, site, attempt, attempts, is_cancelled, state, ended, note, task"
 TABLES = {

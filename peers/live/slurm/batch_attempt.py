@@ -14,8 +14,8 @@ from peergrid.peers.live.requests import ExitStatus, LogFiles, Output
 from peergrid.peers.live.site.backend import MARGIN
 from peergrid.peers.live.system_clocks import steady_time, wall_time
 from peergrid.peers.records import Ending
+from peergrid.policies.model.timebase import FAR, NEVER, SECOND
 from peergrid.policies.scheduler.need import Need
-from peergrid.policies.timebase import FAR, NEVER, SECOND
 from .calls import PacedCall
 from .pilots import Pilot
 from .staging import Assignment

@@ -3,12 +3,12 @@
 from msgspec import structs
 
 from peergrid.peers.live.site.backend import time_limit
-from peergrid.policies.job import PLAIN
-from peergrid.policies.machine import Machine
-from peergrid.policies.nodes.fit import fits_of
-from peergrid.policies.sbatch.options import as_words, from_words
+from peergrid.policies.model.job import PLAIN
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.nodes.fit import fits_of
+from peergrid.policies.model.sbatch.options import as_words, from_words
+from peergrid.policies.model.timebase import MINUTE, SECOND
 from peergrid.policies.scheduler.need import INPUT_STEP, Need
-from peergrid.policies.timebase import MINUTE, SECOND
 from .dialect import BatchBooking, Dialect
 
 IDLE = MINUTE  # and three polls: for so long a pilot holds its nodes for no attempt

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from typing import Any
 
-from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.system_clocks import steady_time
-from peergrid.policies.timebase import NEVER, SECOND
+from peergrid.peers.simulation.outcome import EngineError
+from peergrid.policies.model.timebase import NEVER, SECOND
 from .login import LoginRefused
 from .shell import Unreachable
 

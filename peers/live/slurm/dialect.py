@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
 from peergrid.peers.records import Ending
-from peergrid.policies.resources import Request
+from peergrid.policies.model.resources import Request
 from .shell import Reply
 
 

@@ -10,9 +10,9 @@ from functools import partial
 
 from peergrid.peers.live.requests import ESTIMATE_PATIENCE
 from peergrid.peers.live.system_clocks import steady_time
+from peergrid.policies.model.timebase import DAY, MINUTE, SECOND
 from peergrid.policies.scheduler.delegated import UNKNOWN_WAIT
 from peergrid.policies.scheduler.need import Need
-from peergrid.policies.timebase import DAY, MINUTE, SECOND
 from .calls import PacedCall, RateLimit
 from .dialect import BatchBooking, Denial
 from .shell import Replies, clock_in

@@ -13,7 +13,6 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.live.files import log_files
 from peergrid.peers.live.files.attempt_folders import AttemptFolders, attempt_name
@@ -22,10 +21,11 @@ from peergrid.peers.live.site.backend import time_limit
 from peergrid.peers.live.system_clocks import steady_time
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import WITH_OUTPUT, Ending
-from peergrid.policies.job import PLAIN
+from peergrid.peers.simulation.outcome import EngineError
+from peergrid.policies.model.job import PLAIN
+from peergrid.policies.model.timebase import NEVER, SECOND
 from peergrid.policies.scheduler.delegated import UNKNOWN_WAIT, Prospects
 from peergrid.policies.scheduler.need import Need, need_of
-from peergrid.policies.timebase import NEVER, SECOND
 from .batch_attempt import BatchAttempt
 from .bookings import STAGING_RATE, booking_for, lead_time
 from .calls import PacedCall

@@ -15,8 +15,8 @@ from peergrid.peers.live.files.attempt_folders import FAILURE, WORK, shown
 from peergrid.peers.live.process import environment
 from peergrid.peers.live.process.spawning import setting
 from peergrid.peers.live.requests import Invocation, Layout, variables_as_bytes
-from peergrid.policies.job import PLAIN, Job
-from peergrid.policies.sbatch.variables import OF_A_LOGIN, without_a_parents
+from peergrid.policies.model.job import PLAIN, Job
+from peergrid.policies.model.sbatch.variables import OF_A_LOGIN, without_a_parents
 from .shell import quoted
 
 _ADVICE = "To run it in a folder of its own, send its files with --input and give no --chdir"

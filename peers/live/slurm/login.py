@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.engines.private_files import lock, make_private
-from peergrid.policies.chance import digest
+from peergrid.peers.journal.private_files import lock, make_private
+from peergrid.peers.simulation.outcome import EngineError
+from peergrid.policies.model.chance import digest
 
 # ssh says these of a login that reached the server. Its "connect to host" errors never did.
 _REFUSAL = re.compile(

@@ -18,8 +18,8 @@ from itertools import chain, islice, zip_longest
 from peergrid.peers.live.site.backend import MARGIN
 from peergrid.peers.live.system_clocks import steady_time, wall_time
 from peergrid.peers.records import Ending
+from peergrid.policies.model.timebase import DAY, MINUTE, NEVER, SECOND
 from peergrid.policies.scheduler.need import Need
-from peergrid.policies.timebase import DAY, MINUTE, NEVER, SECOND
 from .bookings import idle_time
 from .calls import PacedCall, RateLimit
 from .dialect import BatchBooking, BatchJob, Denial, Obstacle

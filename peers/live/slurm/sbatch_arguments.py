@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from peergrid.policies.resources import Request
-from peergrid.policies.sbatch.options import (
+from peergrid.policies.model.resources import Request
+from peergrid.policies.model.sbatch.options import (
     CPUS,
     GPUS,
     MEMORY,
@@ -14,7 +14,7 @@ from peergrid.policies.sbatch.options import (
     from_words,
     read_options,
 )
-from peergrid.policies.timebase import MINUTE
+from peergrid.policies.model.timebase import MINUTE
 from .dialect import BatchBooking
 
 _SHAPE = {*TASKS, *CPUS, "nodes"}

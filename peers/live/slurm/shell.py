@@ -19,7 +19,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
-from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.simulation.outcome import EngineError
 from .login import Login, LoginRefused, refusal_in
 
 STALL_SECONDS = 40.0  # in which no byte has moved, as over a connection that was cut in silence

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from peergrid.peers.records import Ending
-from peergrid.policies.sbatch.options import read_options
+from peergrid.policies.model.sbatch.options import read_options
 from .dialect import BatchBooking, BatchJob, Denial, Obstacle
 from .sbatch_arguments import sbatch_arguments
 from .shell import Reply, quoted

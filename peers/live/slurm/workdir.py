@@ -7,13 +7,13 @@ from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
-from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.grid import BatchSystem
 from peergrid.peers.live.process import environment
 from peergrid.peers.live.requests import Layout
 from peergrid.peers.records import Ending
-from peergrid.policies.chance import digest
-from peergrid.policies.timebase import SECOND
+from peergrid.peers.simulation.outcome import EngineError
+from peergrid.policies.model.chance import digest
+from peergrid.policies.model.timebase import SECOND
 from .dialect import Dialect
 from .job_command import FORGET_OURS, for_the_prefix
 from .login import Login

@@ -11,9 +11,9 @@ from itertools import count
 import pytest
 from msgspec import structs
 
-from peergrid.peers.copies.writer import NoQuorum
-from peergrid.peers.engines.copies.file_holder import FileHolder
-from peergrid.peers.engines.journal_file import FILE
+from peergrid.peers.journal.file_holder import FileHolder
+from peergrid.peers.journal.journal_file import FILE
+from peergrid.peers.journal.writer import NoQuorum
 from peergrid.peers.live.files.blobs import BlobWriter
 from peergrid.peers.live.files.parcel_table import INVOCATION
 from peergrid.peers.live.files.parcels import invocation_for
@@ -33,10 +33,10 @@ from peergrid.peers.live.site.store import Store
 from peergrid.peers.live.site.takeover import take_over
 from peergrid.peers.network import Transfer, Transferred
 from peergrid.peers.records import Ending
-from peergrid.policies.job import Job, Terms
-from peergrid.policies.resources import Request
+from peergrid.policies.model.job import Job, Terms
+from peergrid.policies.model.resources import Request
+from peergrid.policies.model.timebase import NEVER, SECOND
 from peergrid.policies.scheduler.delegated import Prospects
-from peergrid.policies.timebase import NEVER, SECOND
 from peergrid.scenarios.live.history import LiveHistory
 from peergrid.scenarios.live.roster import layout_of, roster_for
 from peergrid.scenarios.live.state import StateFolder

@@ -16,7 +16,7 @@ from threading import Thread
 from types import SimpleNamespace
 
 from peergrid.peers.live.slurm.executor import BatchExecutor
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.timebase import SECOND
 from tests.peers.live.conftest import Process
 
 MAX_WALL = 12 * 3600  # of the QOS

@@ -5,7 +5,7 @@ import pytest
 from peergrid.peers import records as r
 from peergrid.peers.live.requests import job_id
 from peergrid.peers.records import Ending
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.timebase import SECOND
 
 pytestmark = pytest.mark.slow
 

@@ -4,7 +4,7 @@ import pytest
 
 import peergrid
 from peergrid.peers.live.requests import JobChange, Unacceptable, job_id
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.live.history import LiveHistory
 
 pytestmark = pytest.mark.slow

@@ -3,7 +3,7 @@
 import pytest
 
 from peergrid.peers.live.requests import job_id
-from peergrid.policies.timebase import HOUR, NEVER
+from peergrid.policies.model.timebase import HOUR, NEVER
 from tests.helpers import POLICIES
 
 CLUSTER = {"backend": "slurm", "nodes": 4}

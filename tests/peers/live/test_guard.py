@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from peergrid.peers.engines.outcome import EngineError
-from peergrid.peers.engines.private_files import lock
+from peergrid.peers.journal.private_files import lock
 from peergrid.peers.live.grid import guard
 from peergrid.peers.live.grid.run import RESTARTER, Run
 from peergrid.peers.live.requests import Address
+from peergrid.peers.simulation.outcome import EngineError
 
 
 class PretendRun(Run):

@@ -10,7 +10,7 @@ from peergrid.peers.live.process.as_in_slurm import path_with_srun
 from peergrid.peers.live.process.spawning import setting
 from peergrid.peers.live.slurm.job_command import job_command, on_a_cluster
 from peergrid.peers.live.slurm.workdir import Workdir
-from peergrid.policies.sbatch.variables import without_a_parents
+from peergrid.policies.model.sbatch.variables import without_a_parents
 from peergrid.scenarios.live.roster import layout_of, roster_for
 from peergrid.scenarios.live.submission import prepare
 from tests.helpers import make_scenario

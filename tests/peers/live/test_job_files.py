@@ -12,7 +12,7 @@ from peergrid.peers.live.files.blobs import Blobs, whole
 from peergrid.peers.live.files.log_files import paths_of, symbols_of
 from peergrid.peers.live.requests import Blob, LogFiles
 from peergrid.peers.records import Ending
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.timebase import SECOND
 from tests.helpers import eventually
 from tests.peers.live.archives import archive_of, files_in
 from tests.peers.live.test_slurm import replayed  # noqa: F401

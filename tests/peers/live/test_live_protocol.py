@@ -4,16 +4,16 @@ from random import Random
 import pytest
 
 from peergrid.peers import records as r
-from peergrid.peers.engines.journal_file import FILE
-from peergrid.peers.engines.outcome import EngineError
+from peergrid.peers.journal.journal_file import FILE
 from peergrid.peers.live.files.blobs import whole
 from peergrid.peers.live.requests import JobChange, Output, job_id, job_name
 from peergrid.peers.live.site import peer
 from peergrid.peers.live.site.store import Store
-from peergrid.policies.timebase import SECOND
+from peergrid.peers.simulation.outcome import EngineError
+from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.errors import RunError
 from peergrid.scenarios.live.history import LiveHistory
-from peergrid.scenarios.show.explain import tell
+from peergrid.scenarios.report.explain import tell
 from tests.helpers import EXAMPLES, POLICIES, PROTOCOL_EXAMPLES
 
 pytestmark = pytest.mark.slow

@@ -7,11 +7,11 @@ from threading import Event, Timer
 
 import pytest
 
-from peergrid.peers.engines import channel
-from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.grid.calls import answer_calls, call
 from peergrid.peers.live.grid.local_calls import LocalCallee, answer_local_calls
 from peergrid.peers.live.requests import Unacceptable
+from peergrid.peers.ray import channel
+from peergrid.peers.simulation.outcome import EngineError
 
 KEY = b"the key"
 

@@ -14,7 +14,7 @@ from peergrid.peers.live.requests import ExitStatus
 from peergrid.peers.live.site.presence import FILE, Presence, left_alone_until
 from peergrid.peers.live.system_clocks import awake_time, steady_time
 from peergrid.peers.records import Ending
-from peergrid.policies.timebase import HOUR, NEVER, SECOND
+from peergrid.policies.model.timebase import HOUR, NEVER, SECOND
 from tests.helpers import eventually
 
 pytestmark = pytest.mark.slow

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 import peergrid
-from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live.files import blobs
 from peergrid.peers.live.grid.actor import LiveActor
 from peergrid.peers.live.requests import Invocation, Submission, Unacceptable, job_id
 from peergrid.peers.live.site import submission
+from peergrid.peers.simulation.outcome import EngineError
 from peergrid.scenarios.live.history import LiveHistory
 from peergrid.scenarios.results.stored import StoredRun
 from tests.peers.live.archives import files_in

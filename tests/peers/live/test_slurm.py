@@ -17,11 +17,11 @@ from peergrid.peers.live.slurm.workdir import Workdir
 from peergrid.peers.live.system_clocks import steady_time
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import Ending
-from peergrid.policies.job import Job, Terms
-from peergrid.policies.resources import Allocation, Request
+from peergrid.policies.model.job import Job, Terms
+from peergrid.policies.model.resources import Allocation, Request
+from peergrid.policies.model.timebase import DAY, HOUR, NEVER, SECOND
 from peergrid.policies.scheduler.delegated import UNKNOWN_WAIT
 from peergrid.policies.scheduler.need import need_of
-from peergrid.policies.timebase import DAY, HOUR, NEVER, SECOND
 from peergrid.scenarios.errors import InputError, RunError
 from peergrid.scenarios.live.roster import layout_of, roster_for
 from peergrid.scenarios.live.submission import prepare

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import peergrid
-from peergrid.peers.engines.journal_file import FILE, JournalFile
+from peergrid.peers.journal.journal_file import FILE, JournalFile
 from peergrid.peers.live.requests import UnsoundJournal, home_and_serial
 from peergrid.peers.live.site.soundness import check, marks_of
 from peergrid.scenarios.live.connection import Connection

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import pytest
 
-from peergrid.peers.engines.outcome import EngineError
 from peergrid.peers.live import system_clocks
 from peergrid.peers.live.slurm import workdir
 from peergrid.peers.live.slurm.pilots import SUBMISSIONS_PER_POLL
-from peergrid.policies.timebase import MINUTE, SECOND
+from peergrid.peers.simulation.outcome import EngineError
+from peergrid.policies.model.timebase import MINUTE, SECOND
 from tests.peers.live.strict_centre import (
     DEFAULT_TIME,
     MAX_WALL,

@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
-from peergrid.peers.copies.writer import Fenced, NoQuorum
-from peergrid.peers.engines.copies import file_holder
-from peergrid.peers.engines.journal_file import FILE
+from peergrid.peers.journal import file_holder
+from peergrid.peers.journal.journal_file import FILE
+from peergrid.peers.journal.writer import Fenced, NoQuorum
 from peergrid.peers.live.requests import ExitStatus, TooFewCopies, UnsoundJournal, home_and_serial
 from peergrid.peers.live.site.store import Store
 from peergrid.peers.records import Ending
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.timebase import SECOND
 
 A, B = 0, 1
 

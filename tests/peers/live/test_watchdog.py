@@ -21,10 +21,10 @@ from peergrid.peers.live.requests import Invocation
 from peergrid.peers.live.system_clocks import steady_time
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import Ending
-from peergrid.policies.job import Job, Terms
-from peergrid.policies.machine import Machine
-from peergrid.policies.resources import Allocation, Request
-from peergrid.policies.timebase import FULL_RATE, HOUR, MILLISECOND, NEVER, SECOND
+from peergrid.policies.model.job import Job, Terms
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.resources import Allocation, Request
+from peergrid.policies.model.timebase import FULL_RATE, HOUR, MILLISECOND, NEVER, SECOND
 from tests.helpers import eventually
 from tests.peers.live.archives import archive_of, opened
 

@@ -10,10 +10,10 @@ from collections import Counter
 from math import inf
 from typing import NamedTuple
 
-from peergrid.policies.resources import GPU_PARTS
+from peergrid.policies.model.resources import GPU_PARTS
+from peergrid.policies.model.timebase import HOUR
 from peergrid.policies.scheduler.admitter import Admitter
 from peergrid.policies.scheduler.use import Use
-from peergrid.policies.timebase import HOUR
 
 
 class Booking(NamedTuple):

@@ -4,11 +4,11 @@ from random import Random
 
 import pytest
 
-from peergrid.policies.job import Job, Terms
-from peergrid.policies.resources import GPU_PARTS, Request
+from peergrid.policies.model.job import Job, Terms
+from peergrid.policies.model.resources import GPU_PARTS, Request
+from peergrid.policies.model.timebase import SECOND
 from peergrid.policies.scheduler.decisions import Evict
 from peergrid.policies.scheduler.local import LocalScheduler
-from peergrid.policies.timebase import SECOND
 from peergrid.scenarios.setup.setup import set_up
 from tests.policies.kernel.reference import ReferenceScheduler
 

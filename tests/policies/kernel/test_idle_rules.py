@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from peergrid.scenarios.read.spec.loading import revise
+from peergrid.scenarios.spec.loading import revise
 from tests.helpers import history_on
 
 pytestmark = pytest.mark.slow

@@ -3,10 +3,10 @@ import traceback
 
 import pytest
 
-from peergrid.policies.job import Job
-from peergrid.policies.machine import Machine
-from peergrid.policies.nodes.cluster import Cluster, NodeType, Partition
-from peergrid.policies.resources import Request
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.nodes.cluster import Cluster, NodeType, Partition
+from peergrid.policies.model.resources import Request
 from peergrid.policies.scheduler.local import LocalScheduler
 from peergrid.policies.scheduler.rules import Rules
 

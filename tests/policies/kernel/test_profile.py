@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from peergrid.policies.kernel.profile import Profile
-from peergrid.policies.timebase import NEVER
+from peergrid.policies.model.timebase import NEVER
 
 SLOTS = 6
 jobs = st.tuples(st.integers(1, SLOTS), st.integers(1, 8), st.integers(0, 10))

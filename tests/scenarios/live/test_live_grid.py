@@ -19,8 +19,8 @@ import psutil
 import pytest
 
 import peergrid
-from peergrid.peers.engines import channel
 from peergrid.peers.live.process.process_tags import tagged
+from peergrid.peers.ray import channel
 from peergrid.scenarios.live.roster import roster_for, with_site
 from peergrid.scenarios.live.state import StateFolder
 from tests.helpers import eventually, make_scenario, peergrid_process

@@ -11,11 +11,11 @@ import peergrid
 from peergrid.peers.live.slurm.bookings import booking_for
 from peergrid.peers.live.slurm.sbatch_arguments import sbatch_arguments
 from peergrid.peers.live.slurm.slurm import Slurm
-from peergrid.policies.job import Job, Terms
-from peergrid.policies.resources import Request
-from peergrid.policies.sbatch import options as table
+from peergrid.policies.model.job import Job, Terms
+from peergrid.policies.model.resources import Request
+from peergrid.policies.model.sbatch import options as table
+from peergrid.policies.model.timebase import HOUR, SECOND
 from peergrid.policies.scheduler.need import need_of
-from peergrid.policies.timebase import HOUR, SECOND
 from peergrid.scenarios.live.roster import layout_of, roster_for
 from peergrid.scenarios.live.submission import prepare
 from peergrid.scenarios.live.whereabouts import whereabouts

@@ -3,7 +3,7 @@
 import pytest
 
 import peergrid
-from peergrid.policies.timebase import SECOND
+from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.live.submission import prepare
 from tests.peers.live.archives import files_in
 

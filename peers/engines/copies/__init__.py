@@ -1,1 +1,0 @@
-"""Copies of journals as files on Ray nodes, for live grids and real time."""

@@ -1,0 +1,181 @@
+"""Journals in a SQLite file: that of a live site, or those of a real-time actor's peers.
+
+`records` and `jobs` hold what a restart needs, and older records move to `archive`. `host` has the
+engine's own state at 0, each peer's past use above that, and its protocol's state below. Nothing is
+written until `commit`, and every write goes through `change`, so that its copies get it too.
+"""
+
+import sqlite3
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import psutil
+from msgspec import convert, msgpack, structs
+
+from peergrid.peers.events import Saved
+from peergrid.peers.records import FIELDS, Row, pack_rows
+from peergrid.peers.simulation.outcome import EngineError
+from peergrid.policies.model.job import Job
+from peergrid.policies.scheduler.use import PastUse
+from .writer import Writer
+
+FORMAT = 1
+FILE, COPIES = "journal.sqlite", "copies"
+Change = list[tuple[str, Sequence[Sequence[object]]]]  # statements, each with its rows of values
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+EngineState = TypeVar("EngineState")
+_NETWORK_DISKS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "panfs", "fuse.")
+
+
+class EmptyJournal(EngineError):
+    pass
+
+
+class JournalFile:
+    TABLES: ClassVar[dict[str, str]] = {
+        "records": ", ".join(FIELDS),
+        "jobs": "id INTEGER PRIMARY KEY, job",
+        "archive": "block",
+        "host": "id PRIMARY KEY, state",
+    }
+    INDEXES = ""
+    IDS_PER_PEER = 2**40  # peers that share a file each keep their own copy of a job
+    SYNCHRONOUS = "NORMAL"  # which outlives any death of the process, but not of its machine
+    writer: Writer | None = None
+
+    def __init__(self, path: Path, to_write: bool = True) -> None:
+        address = f"{path.absolute().as_uri()}?mode={'rwc' if to_write else 'ro'}"
+        self.database = database = sqlite3.connect(address, uri=True, check_same_thread=False)
+        self.rows: list[Row] = []  # these three await the commit
+        self._jobs: list[tuple[int, bytes]] = []
+        self.states: dict[int, bytes] = {}
+        if (found := self.one("PRAGMA user_version")) not in (0, FORMAT):
+            raise EngineError(f"{path} is a journal of format {found}: upgrade peergrid")
+        if not (found or to_write):
+            raise EmptyJournal(f"{path} is empty")
+        if not found:
+            database.execute("PRAGMA auto_vacuum = FULL")
+        if to_write:  # A write-ahead log needs shared memory, which two machines cannot have.
+            mode = "TRUNCATE" if is_on_a_network(path) else "WAL"
+            database.execute(f"PRAGMA journal_mode = {mode}")
+        if not found:
+            self.create_tables(database)
+        database.execute(f"PRAGMA synchronous = {self.SYNCHRONOUS}")
+        database.execute("PRAGMA journal_size_limit = 8000000")
+
+    def create_tables(self, database: sqlite3.Connection) -> None:
+        tables = "".join(f"CREATE TABLE {name} ({keys});" for name, keys in self.TABLES.items())
+        version = f"PRAGMA user_version = {FORMAT};"
+        database.executescript(f"BEGIN; {tables} {self.INDEXES} {version} COMMIT")
+
+    def add(self, peer: int, rows: Sequence[Row], jobs: Sequence[Job], use: PastUse | None) -> None:
+        self.states |= {1 + peer: msgpack.encode(use)} if use else {}
+        self.rows += rows
+        self._jobs += [(peer * self.IDS_PER_PEER + job.id, pack_job(job)) for job in jobs]
+
+    def replace_state(self, peer: int, state: bytes) -> None:
+        self.states[-1 - peer * self.IDS_PER_PEER] = state
+
+    def commit(self, state: object) -> None:
+        self.change(self.pending(state))
+        self.rows, self._jobs, self.states = [], [], {}
+
+    def pending(self, state: object) -> Change:
+        states = [(0, msgpack.encode(state)), *self.states.items()]
+        return insert("jobs", self._jobs) + insert("records", self.rows) + insert("host", states)
+
+    def change(self, change: Change) -> None:
+        """All or nothing. With a writer, it counts only once that has confirmed it."""
+        if self.writer:
+            self.writer.write(change)
+        else:
+            apply(self.database, change)
+
+    def packed_state(self) -> bytes | None:
+        return self.one("SELECT state FROM host WHERE id = 0")  # type: ignore[no-any-return]
+
+    def engine_state(self, kind: type[EngineState]) -> EngineState:
+        return msgpack.decode(packed, type=kind) if (packed := self.packed_state()) else kind()
+
+    def saved_by(self, peer: int) -> Saved:
+        query, first = self.database.execute, peer * self.IDS_PER_PEER
+        rows = query("SELECT * FROM records WHERE peer = ? ORDER BY rowid", (peer,)).fetchall()
+        ids = first, first + JournalFile.IDS_PER_PEER - 1
+        jobs = (
+            unpack_job(j) for (j,) in query("SELECT job FROM jobs WHERE id BETWEEN ? AND ?", ids)
+        )
+        use = self.one("SELECT state FROM host WHERE id = ?", 1 + peer)
+        rows += [row for row in self.rows if row[2] == peer]
+        state = self.one("SELECT state FROM host WHERE id = ?", -1 - first)
+        use, state = use and msgpack.decode(use, type=PastUse), self.states.get(-1 - first, state)
+        return Saved(rows, {job.id: job for job in jobs}, use, state)
+
+    def history(self) -> bytes:
+        with self.database:
+            self.database.execute("BEGIN")  # so that no compaction comes between the two
+            blocks = self.database.execute("SELECT block FROM archive ORDER BY rowid").fetchall()
+            recent = pack_rows(self.database.execute("SELECT * FROM records ORDER BY rowid"))
+        return b"".join(zlib.decompress(block) for (block,) in blocks) + recent
+
+    def compact(self, is_needed: Callable[[int], bool]) -> None:
+        """For a file with one peer."""
+        rows = self.database.execute("SELECT rowid, * FROM records ORDER BY rowid").fetchall()
+        if not (old := [row for row in rows if not is_needed(row[4])]):
+            return
+        self.change(
+            [
+                *insert("archive", [(zlib.compress(pack_rows(row[1:] for row in old)),)]),
+                ("DELETE FROM records WHERE rowid = ?", [row[:1] for row in old]),
+                ("DELETE FROM jobs WHERE id NOT IN (SELECT job FROM records)", [()]),
+            ]
+        )
+
+    def checkpoint(self) -> None:
+        """Move all from the write-ahead log into the file itself, which is what people copy."""
+        self.database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def one(self, query: str, *values: object) -> Any:
+        return next(iter(self.database.execute(query, values).fetchone() or ()), None)
+
+
+def is_on_a_network(path: Path) -> bool:
+    mounts = {Path(disk.mountpoint): disk.fstype for disk in psutil.disk_partitions(all=True)}
+    kinds = (mounts[folder] for folder in path.resolve().parents if folder in mounts)
+    return next(kinds, "").startswith(_NETWORK_DISKS)
+
+
+def is_damage(error: sqlite3.Error) -> bool:
+    """As against what passes, such as a full disk."""
+    return error.sqlite_errorcode & 0xFF in _DAMAGE
+
+
+def insert(table: str, rows: Sequence[Sequence[object]]) -> Change:
+    return (
+        [(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)] if rows else []
+    )
+
+
+def apply(database: sqlite3.Connection, change: Change) -> None:
+    with database:
+        for statement, rows in change:
+            if len(rows) == 1:  # executemany refuses to create what exists already
+                database.execute(statement, rows[0])
+            else:
+                database.executemany(statement, rows)
+
+
+def pack_job(job: Job) -> bytes:
+    """Format 1 has the request's first four fields among the job's own, and any others after."""
+    r, times = job.request, (job.estimate, job.speed)
+    sizes, rest = (r.memory, r.disk, job.input, job.output), structs.astuple(r)[4:]
+    first = job.id, job.home, job.submit, r.cpus, *times, *sizes, r.requires, job.user, job.terms
+    return msgpack.encode((*first, *rest) if any(rest) else first)
+
+
+def unpack_job(packed: bytes) -> Job:
+    id_, home, submit, cpus, estimate, speed, memory, disk, *later = msgpack.decode(packed)
+    sent, made, requires, user, terms, *rest = later
+    request = [cpus, memory, disk, requires, *rest]
+    return convert([id_, home, submit, request, estimate, speed, sent, made, user, terms], Job)

@@ -1,0 +1,74 @@
+"""Where on a Ray cluster each actor goes."""
+
+import errno
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from peergrid.peers.plan import Plan
+from peergrid.peers.simulation.outcome import EngineError
+
+# Actor options. Without the last, Ray would keep a record of each call.
+LASTING = {"max_restarts": -1, "max_task_retries": -1, "enable_task_events": False}
+Nodes = dict[str, dict[str, Any]]  # Ray's facts of each, by its id
+
+
+def labels_of(plan: Plan, host: int) -> dict[str, str]:
+    sites = plan.grid.sites
+    return {k: v for p in plan.groups[host] if p < len(sites) for k, v in sites[p].node_labels}
+
+
+def node_for(plan: Plan, host: int, has_moved: bool = False) -> str:
+    """A simulated site runs nothing real, so any node can stand in for the lost one that it had."""
+    labels = labels_of(plan, host)
+    if has_moved and not fitting(living_nodes(), labels):
+        labels = {}
+    return node_with(labels, plan.grid.names[plan.groups[host][0]], turn=host)
+
+
+def living_nodes() -> Nodes:
+    nodes: list[dict[str, Any]] = ray.nodes()  # type: ignore[no-untyped-call]
+    return {node["NodeID"]: node for node in nodes if node["Alive"]}
+
+
+def address_of(node: str) -> str:
+    """Where Ray itself listens on that node, which is loopback under the private Ray."""
+    nodes: list[dict[str, Any]] = ray.nodes()  # type: ignore[no-untyped-call]
+    return next(str(one["NodeManagerAddress"]) for one in nodes if one["NodeID"] == node)
+
+
+def head_among(nodes: Nodes) -> str:
+    return min(nodes, key=lambda node: "node:__internal_head__" not in nodes[node]["Resources"])
+
+
+def fitting(nodes: Nodes, wanted: dict[str, str]) -> list[str]:
+    """Those with the labels that a peer asks for. A head without CPUs is not meant to do work."""
+    labelled = sorted(node for node in nodes if wanted.items() <= nodes[node]["Labels"].items())
+    return [node for node in labelled if nodes[node]["Resources"].get("CPU")] or labelled
+
+
+def node_with(wanted: dict[str, str], name: str, turn: int) -> str:
+    if not (nodes := fitting(living_nodes(), wanted)):
+        raise EngineError(f"no living Ray node has the labels {wanted}, which {name} asks for")
+    return nodes[turn % len(nodes)]
+
+
+def on_node(node: str) -> dict[str, Any]:
+    """Actor options. It takes no CPU from Ray's books, as it is idle most of the time."""
+    strategy = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
+    return {"num_cpus": 0, "scheduling_strategy": strategy}
+
+
+def call_on_host(host: str, function: Callable[..., None], *arguments: object) -> None:
+    """Raises OSError if the call does, or if no node of the cluster is on that machine."""
+    nodes = [node for node, facts in living_nodes().items() if facts["NodeManagerHostname"] == host]
+    try:
+        if nodes:
+            ray.get(ray.remote(function).options(**on_node(nodes[0])).remote(*arguments))
+            return
+    except RayError as error:
+        if isinstance(cause := getattr(error, "cause", None), OSError):
+            raise cause from None
+    raise OSError(errno.EHOSTUNREACH, f"{host} cannot be reached")

@@ -1,0 +1,143 @@
+"""What lives in each real-time actor. Ray restarts it after any death, and calls `run` again.
+
+On a cluster, its journal has copies, from which the driver starts a successor if its node is lost.
+"""
+
+import asyncio
+import os
+import secrets
+import shutil
+import signal
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from tempfile import gettempdir
+from typing import Any, NamedTuple
+
+from ray.exceptions import RayError
+
+from peergrid.peers.journal.journal_file import FILE, JournalFile
+from peergrid.peers.journal.private_files import make_private
+from peergrid.peers.journal.writer import Fenced, NoQuorum, Writer, alone
+from peergrid.peers.live.host import Host, keep_stepping
+from peergrid.peers.plan import Plan
+from peergrid.peers.ray.batcher import Batcher
+from peergrid.peers.ray.keeper import holder_on_ray
+from peergrid.peers.ray.keepers import RayKeepers
+from peergrid.peers.simulation.outcome import EngineError
+from peergrid.policies.model.timebase import SECOND
+from .clock import ScaledClock
+from .peers import RealTimeState, SimulatedPeers
+
+LAST_WORDS_SECONDS = 0.5  # for messages that were sent before a planned kill to leave
+PATIENCE_SECONDS = 1.0  # for a sign of life from a keeper
+QUORUM_SECONDS = 120  # by when Ray has either found a node again, or given it up
+CHECK_COPIES_EVERY = 2 * SECOND
+
+
+class Answer(NamedTuple):
+    open: int  # jobs and allocations
+    outcomes: int
+    next_time: int
+    state: RealTimeState
+
+
+def folder_of(run_id: str) -> str:
+    """Within each node's temporary folder."""
+    return f"peergrid-{run_id}"
+
+
+class RealTimeActor:
+    def __init__(self, plan: Plan, index: int, run_id: str, has_copies: bool, move: int) -> None:
+        """`move` counts the nodes that it has lost."""
+        self._plan, self._index = plan, index
+        self._path = Path(gettempdir(), folder_of(run_id), f"{index}-{move}", FILE)
+        make_private(self._path.parent)
+        self._store = self._copied(run_id, move) if has_copies else JournalFile(self._path)
+        self._peers: SimulatedPeers | None = None
+        self._actors: Sequence[Any] = ()
+        self._early: list[bytes] = []
+        self._clock: ScaledClock | None = None
+        self._has_clock, self._woken = asyncio.Event(), asyncio.Event()
+
+    async def meet(self, actors: Sequence[Any]) -> None:
+        self._actors = actors
+
+    async def run(self, actors: Sequence[Any]) -> None:
+        self._actors = self._actors or actors
+        batchers = [Batcher(partial(self._call, receiver)) for receiver in range(len(actors))]
+
+        def send(receiver: int, batch: bytes) -> None:
+            peers.state.calls += batchers[receiver].send(batch)
+
+        def step() -> int | None:
+            patiently(host.step)
+            return None if peers.state.dying else host.due
+
+        await self._has_clock.wait()
+        assert self._clock
+        with suppress(Fenced):
+            peers = SimulatedPeers(self._plan, self._index, self._store, self._clock.steadied())
+            self._peers, host = peers, Host(peers, self._store, send, CHECK_COPIES_EVERY)
+            await self.deliver(self._early)
+            await keep_stepping(step, self._woken)
+        if trips := [batcher.trip for batcher in batchers if batcher.trip]:
+            await asyncio.wait(trips, timeout=LAST_WORDS_SECONDS)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    async def deliver(self, batches: list[bytes]) -> None:
+        if self._peers is None:
+            self._early += batches
+            return
+        for batch in batches:
+            self._peers.receive(batch)
+        self._woken.set()
+
+    async def progress_so_far(self, clock: ScaledClock) -> Answer | None:
+        """None while it restarts. Each call brings the clock, since a new process has none."""
+        if self._peers and clock != self._clock:
+            self._peers.clock = clock.steadied()
+            self._woken.set()
+        self._clock = clock
+        self._has_clock.set()
+        if self._peers is None or self._peers.state.dying:
+            return None
+        host = self._peers.host
+        counters = host.counters
+        return Answer(counters.open, counters.outcomes, host.events.next_time, self._peers.state)
+
+    async def history(self) -> tuple[bytes, RealTimeState]:
+        return self._store.history(), self._store.engine_state(RealTimeState)
+
+    async def discard(self) -> None:
+        shutil.rmtree(self._path.parents[1], ignore_errors=True)
+
+    async def _call(self, receiver: int, batches: list[bytes]) -> None:
+        with suppress(RayError):  # lost with its node, which the protocol allows for
+            await self._actors[receiver].deliver.remote(batches)
+
+    def _copied(self, run_id: str, move: int) -> JournalFile:
+        name, own = secrets.token_hex(8), holder_on_ray(self._path, is_durable=False)
+        if not (move or own.standing()):
+            own.save(alone(name), None)
+        keepers = RayKeepers(run_id, self._index, run_id, PATIENCE_SECONDS)
+        keepers.keep_looking()
+        writer = Writer(name, own, keepers, self._plan.grid.settings.replicas)
+        patiently(writer.confirm)
+        own.share(store := JournalFile(self._path))
+        store.writer = writer
+        return store
+
+
+def patiently(step: Callable[[], None]) -> None:
+    """A host can do nothing while too few copies of its journal answer."""
+    give_up = time.monotonic() + QUORUM_SECONDS
+    while True:
+        try:
+            return step()
+        except NoQuorum as error:
+            if time.monotonic() > give_up:
+                raise EngineError(f"an actor cannot go on: {error}") from None
+            time.sleep(1)

@@ -1,0 +1,98 @@
+"""The scenario's clock, and the times at which it waits for a process to start.
+
+Starting a process takes seconds, which are many minutes of a scenario. So the clock stands still
+at the start of the run, and wherever a fault ends before the process that it killed is back.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from peergrid.peers.faults import NODE_FAULTS
+from peergrid.peers.plan import Plan
+from peergrid.policies.model.timebase import NEVER, SECOND
+
+HEAD_START_SECONDS = 0.2  # for every actor to have the clock before it goes on
+
+
+@dataclass(frozen=True)
+class ScaledClock:
+    epoch: float  # the wall time until which the scenario's clock shows `origin`
+    origin: int
+    scale: float
+    stop: int  # the latest time that it shows
+    read: Callable[[], float] = time.time
+
+    def steadied(self) -> "ScaledClock":
+        """For one process, in which no step of the wall clock can then upset a lease."""
+        return replace(self, epoch=self.epoch - time.time() + time.monotonic(), read=time.monotonic)
+
+    def now(self) -> int:
+        seconds = max(0.0, self.read() - self.epoch)
+        return min(self.stop, self.origin + round(seconds * self.scale * SECOND))
+
+    def seconds_until(self, time: int) -> float:
+        if time > self.stop:
+            return math.inf
+        if time <= self.origin:
+            return 0.0
+        return max(0.0, self.epoch + (time - self.origin) / self.scale / SECOND - self.read())
+
+
+class Stop(NamedTuple):
+    """The clock goes no further than `at` until the host is up, and has run through `after`."""
+
+    at: int
+    after: int
+    host: int
+
+
+class Timekeeper:
+    """The driver's side. Each actor gets `clock` whenever it is asked for its progress."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._stops = sorted(_stops(plan), reverse=True)
+        self._set(ScaledClock(time.time(), plan.origin, plan.time_scale, plan.origin))
+
+    def now(self) -> int:
+        return self._steady.now()
+
+    def seconds_until_stop(self) -> float:
+        return self._steady.seconds_until(self.clock.stop)
+
+    def hear(self, asked: int, next_times: Sequence[int | None]) -> bool:
+        """Takes the time of each host's next event, or None if it is not up.
+
+        Returns whether the clock has changed.
+        """
+        stops = self._stops
+        while stops and stops[-1].after <= asked:
+            if (next_time := next_times[stops[-1].host]) is None or next_time <= stops[-1].after:
+                break
+            stops.pop()
+        if (stop := stops[-1].at if stops else NEVER) == self.clock.stop:
+            return False
+        now = self.now()
+        epoch = time.time() + (HEAD_START_SECONDS if now == self.clock.stop else 0)
+        self._set(ScaledClock(epoch, now, self.clock.scale, stop))
+        return True
+
+    def _set(self, clock: ScaledClock) -> None:
+        self.clock, self._steady = clock, clock.steadied()
+
+
+def _stops(plan: Plan) -> Iterator[Stop]:
+    host_of = {peer: host for host, group in enumerate(plan.groups) for peer in group}
+    yield from (Stop(plan.origin, plan.origin, host) for host in range(len(plan.groups)))
+    for fault in plan.faults:
+        hosts = {host_of[peer] for peer in plan.peers_hit(fault)}
+        if fault.kind in NODE_FAULTS:  # a site moves, in no time, as it begins and as it ends
+            times = [at for at in (fault.start, fault.end) if plan.origin <= at < NEVER]
+            yield from (Stop(at, at, host) for at in times for host in hosts)
+        elif fault.kind == "kill" and plan.origin < fault.end < NEVER:
+            # The new process is up before the end, so it drops what was sent during the outage.
+            last = fault.end - 1
+            after = last if fault.after_save else fault.start
+            yield from (Stop(last, after, host) for host in hosts if len(plan.groups[host]) == 1)

@@ -1,0 +1,1 @@
+"""What schedulers and protocols decide on: jobs, resources, nodes, and the terms of sites."""

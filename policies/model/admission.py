@@ -1,0 +1,144 @@
+"""What a site's administrator lets in, apart from what its hardware can run."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from msgspec import Struct
+
+from peergrid.policies.model.shares.agreement import Agreement, Limit
+from .accounting import Accounting, Cap, Measure, Scope
+from .job import PLAIN, Job
+
+Size = dict[Measure, int]  # what a job takes at a site; GPUs are in parts, as `GPU_PARTS` says
+
+
+class Queue(Struct, frozen=True, array_like=True):
+    name: str
+    max_cpus: int | None = None
+    max_time: int | None = None
+    max_running: int | None = None
+    max_running_per_user: int | None = None
+    priority: float = 0.0
+    preemptible: bool = True
+
+    def takes(self, job: Job, duration: int) -> bool:
+        is_short_enough = not self.max_time or job.asked_of(duration) <= self.max_time
+        return is_short_enough and job.request.cpus <= (self.max_cpus or job.request.cpus)
+
+    @property
+    def caps(self) -> list[Cap]:
+        stated: dict[Scope, int | None] = {
+            "all": self.max_running,
+            "user": self.max_running_per_user,
+        }
+        return [Cap(scope, "jobs", most) for scope, most in stated.items() if most]
+
+
+OPEN_QUEUE = Queue("")
+
+
+class Bound(Struct, frozen=True, cache_hash=True):
+    """A cap of a queue, a QOS or an association, as it bears on one job."""
+
+    cap: Cap
+    owner: str  # such as "QOS normal"
+    limit: Limit | None  # which it shares with other running jobs, unless the cap is on each job
+    binds: bool  # or else another cap takes precedence, and the job only counts towards this one
+
+
+class Admission(Struct, frozen=True, array_like=True, dict=True):
+    requirements: str = ""
+    queues: tuple[Queue, ...] = ()
+    # The (slots, duration) of the gaps between recurring reservations. A job must fit in one.
+    gaps: tuple[tuple[int, int], ...] | None = None
+    agreement: Agreement | None = None
+    stretch: int = 1  # how many times its duration a job is planned for
+    accounting: Accounting | None = None  # only if it has limits
+
+    @property
+    def has_caps(self) -> bool:
+        return self.accounting is not None or any(queue.caps for queue in self.queues)
+
+    def route(self, job: Job, duration: int) -> Queue | None:
+        """The queue that the job names, or else the first that takes it."""
+        wanted = (job.terms or PLAIN).queue
+        queues = (
+            [queue for queue in self.queues if queue.name == wanted] or self.queues or [OPEN_QUEUE]
+        )
+        return next((queue for queue in queues if queue.takes(job, duration)), None)
+
+    def obstacle(self, job: Job, width: int, duration: int) -> Limit | None:
+        agreement = self.agreement
+        return agreement.obstacle(job, width, duration * self.stretch) if agreement else None
+
+    def has_room(self, job: Job, width: int, duration: int) -> bool:
+        if self.obstacle(job, width, duration):
+            return False
+        return self.route(job, duration) is not None and (
+            self.gaps is None or any(width <= w and duration <= d for w, d in self.gaps)
+        )
+
+    def bounds(self, job: Job, queue: Queue, partition: str) -> tuple[Bound, ...]:
+        """Every cap that bears on the job, in that queue and that partition."""
+        terms = job.terms or PLAIN
+        key = job.home, terms.user, terms.account, terms.qos, queue.name, partition
+        if (bounds := self._bounds.get(key)) is None:
+            whose = {"user": f"{job.home}/{terms.user}"}
+            bounds = tuple(_bound(cap, f"queue {queue.name}", whose, True) for cap in queue.caps)
+            if self.accounting:
+                bounds += tuple(_in_slurms_order(self.accounting, job, partition))
+            self._bounds[key] = bounds
+        return bounds
+
+    def exceeded(self, job: Job, partition: str, size: Size) -> Bound | None:
+        """A cap that the job would pass even if it were alone."""
+        for bound in self.bounds(job, OPEN_QUEUE, partition):
+            if bound.binds and size[bound.cap.measure] > bound.cap.most:
+                return bound
+        return None
+
+    def most_nodes(self, job: Job, partition: str) -> list[int]:
+        bounds = self.bounds(job, OPEN_QUEUE, partition)
+        return [bound.cap.most for bound in bounds if bound.binds and bound.cap.measure == "nodes"]
+
+    def lifts_time_limits(self, job: Job) -> bool:
+        """Whether the job's QOS frees it from the time limits of partitions."""
+        qos = self.accounting.qos_of(job) if self.accounting else None
+        return qos is not None and qos.over_partition_time
+
+    @cached_property
+    def _bounds(self) -> dict[tuple[int | str, ...], tuple[Bound, ...]]:
+        return {}
+
+
+def _in_slurms_order(accounting: Accounting, job: Job, partition: str) -> Iterator[Bound]:
+    """Of each kind of cap, the first that is set holds. But all totals up the tree hold at once."""
+    member = accounting.member_of(job)
+    user = f"{member.home}/{member.user}"
+    is_listed = member.account in accounting.accounts
+    account = member.account if is_listed else f"{member.home}/{member.account}"
+    of_qos: set[tuple[Scope, Measure]] = set()
+    for qos in accounting.qos_in_order(job, partition):
+        for cap in qos.caps:
+            binds = (cap.scope, cap.measure) not in of_qos
+            of_qos.add((cap.scope, cap.measure))
+            if binds or cap.scope != "job":
+                yield _bound(cap, f"QOS {qos.name}", {"user": user, "account": account}, binds)
+    if ("account", "jobs") in of_qos:  # Slurm lets either of these replace an association's MaxJobs
+        of_qos.add(("user", "jobs"))
+    inherited: set[tuple[Scope, Measure]] = set()
+    for association in accounting.lineage(member):
+        for cap in association.caps:
+            if (kind := (cap.scope, cap.measure)) in inherited:
+                continue
+            if cap.scope != "all":
+                inherited.add(kind)
+            if (binds := kind not in of_qos) or cap.scope != "job":
+                yield _bound(cap, association.title, {"user": f"{user} in {account}"}, binds)
+
+
+def _bound(cap: Cap, owner: str, members: dict[str, str], binds: bool) -> Bound:
+    """`members` names, by scope, the user or the account whose jobs share the cap with this one."""
+    whose = f"{cap.key} of {owner}: {members.get(cap.scope, '')}"
+    limit = None if cap.scope == "job" else Limit(cap.measure, whose, (cap.most,))
+    return Bound(cap, owner, limit, binds)

@@ -1,0 +1,271 @@
+"""What a site has, and what a job would take of it."""
+
+from collections.abc import Collection, Iterable
+
+from msgspec import Struct, structs
+
+from peergrid.policies.model.nodes.cluster import Cluster
+from peergrid.policies.model.nodes.fit import Fit, fits_of
+from peergrid.policies.model.sbatch.naming import Naming
+from peergrid.policies.model.shares.agreement import Agreement
+from . import matching
+from .admission import Admission, Bound, Size
+from .job import Job
+from .resources import GPU_PARTS, Attributes, NodeShares, Request
+from .timebase import NEVER
+
+
+class Machine(Struct, frozen=True, array_like=True):
+    """Capacity is counted in *slots*: whole nodes, or single CPUs where nodes are shared.
+
+    With a `cluster`, that has the nodes, and the sizes for a node here are only their means.
+    """
+
+    nodes: int
+    cpus_per_node: int = 1
+    speed: float = 1.0
+    whole_nodes: bool = True
+    memory_per_node: int | None = None  # None: not stated, so never a limit
+    disk: int | None = None
+    attributes: Attributes = ()
+    admission: Admission | None = None
+    price: float = 0.0  # of a CPU-second
+    cluster: Cluster | None = None
+    naming: Naming | None = None  # only a live site has one
+
+    @property
+    def agreement(self) -> Agreement | None:
+        return self.admission.agreement if self.admission else None
+
+    @property
+    def cpus(self) -> int:
+        return self.cluster.cpus if self.cluster else self.nodes * self.cpus_per_node
+
+    @property
+    def most_cpus_per_node(self) -> int:
+        """That jobs can hold of one node at once."""
+        return max(self.cluster.slots_by_type) if self.cluster else self.cpus_per_node
+
+    @property
+    def gpus(self) -> int:
+        return self.cluster.gpus if self.cluster else 0
+
+    @property
+    def top_speed(self) -> float:
+        return (
+            self.speed * max(kind.speed for kind in self.cluster.types)
+            if self.cluster
+            else self.speed
+        )
+
+    @property
+    def named_nodes(self) -> Cluster | None:
+        """The cluster, if it matters which nodes a job gets."""
+        return self.cluster if self.cluster and not self.whole_nodes else None
+
+    @property
+    def slots(self) -> int:
+        if self.whole_nodes:
+            return self.nodes
+        return self.cluster.slots if self.cluster else self.cpus
+
+    @property
+    def cpus_per_slot(self) -> int:
+        return self.cpus_per_node if self.whole_nodes else 1
+
+    @property
+    def slots_per_node(self) -> int:
+        return 1 if self.whole_nodes else self.cpus_per_node
+
+    def slots_without(self, nodes: int, named: Collection[int]) -> int:
+        """With that many nodes down, or where they have names, with those."""
+        if cluster := self.named_nodes:
+            return cluster.slots - sum(cluster.slots_by_node[node] for node in named)
+        return max(0, self.slots - nodes * self.slots_per_node)
+
+    def can_run(self, job: Job) -> bool:
+        return self.width(job) is not None
+
+    def obstacle(self, job: Job) -> str | None:
+        """Why a live site cannot give the job all that its options name."""
+        return self.naming.obstacle(job) if self.naming else None
+
+    def can_run_on(self, job: Job, slots: int, down: Collection[int]) -> bool:
+        """With only that many slots up, and those named nodes down."""
+        if (width := self.width(job)) is None or width > slots:
+            return False
+        if not (down and self.cluster and (fit := self.fit(job))):
+            return True
+        return fit.fits_without(tuple(down))
+
+    def fit(self, job: Job) -> Fit | None:
+        """In the most suitable partition that takes the job, if the site has a cluster."""
+        for fit in self._fits_within_limits(job) if self.cluster else ():
+            limit, speed = fit.partition.max_time, max(fit.speed, 1)  # slow nodes are not its fault
+            if self.naming and not self.naming.offers(fit.partition.name, job):
+                continue
+            if limit is not None and self.admission and self.admission.lifts_time_limits(job):
+                return fit
+            if limit is not None and job.terms and not job.has_time_limit:
+                if job.terms.limit == "default":
+                    return fit
+                continue
+            if limit is None or job.asked_of(self._at_speed(job, job.estimate, speed)) <= limit:
+                return fit
+        return None
+
+    def width(self, job: Job) -> int | None:
+        """The slots that a plan must find for the job, or None if it can never run here."""
+        request = job.request
+        if self.naming and self.naming.obstacle(job):
+            return None
+        if self.cluster:
+            return self._width_in_cluster(job)
+        nodes = -(-request.cpus // self.cpus_per_node)
+        if nodes > self.nodes or request.gpus:
+            return None
+        if (request.features or request.components) and not request.is_content_with(
+            self.features()
+        ):
+            return None
+        if (request.memory or request.disk or request.requires) and not self._provides(
+            request, nodes
+        ):
+            return None
+        width = nodes if self.whole_nodes else request.cpus
+        if not self.whole_nodes and self.memory_per_node:
+            # Each CPU comes with its share of the node's memory, so memory is never overbooked.
+            width = max(width, -(-request.memory * self.cpus_per_node // self.memory_per_node))
+        if self.admission and self._exceeded(job, None, width):
+            return None
+        return None if (job.terms or self.admission) and not self._agrees(job, width) else width
+
+    def size(self, job: Job, fit: Fit | None, width: int) -> Size:
+        """What limits count of a job that takes so many slots. Slow nodes are not its fault."""
+        cpus, parts = width * self.cpus_per_slot, job.request.components or (job.request,)
+        time = job.asked_of(self._at_speed(job, job.estimate, max(fit.speed, 1) if fit else 1))
+        if job.terms and not job.has_time_limit:
+            time = NEVER if job.terms.limit == "unlimited" else 0
+        return {
+            "jobs": 1,
+            "cpus": cpus,
+            "gpus": sum(part.gpus * (part.gpu_parts or GPU_PARTS) for part in parts),
+            "nodes": fit.nodes if fit else -(-cpus // self.cpus_per_node),
+            "time": time,
+        }
+
+    def barred_by(self, job: Job) -> Bound | None:
+        """The limit that keeps a job from ever running here, if the site could otherwise run it."""
+        if not (self.admission and self.admission.accounting) or self.can_run(job):
+            return None
+        bare = self.without_accounting()
+        width = bare.width(job)
+        return None if width is None else self._exceeded(job, bare.fit(job), width)
+
+    def without_accounting(self) -> "Machine":
+        admission = self.admission and structs.replace(self.admission, accounting=None)
+        return structs.replace(self, admission=admission)
+
+    def _fits_within_limits(self, job: Job) -> list[Fit]:
+        assert self.cluster
+        fits = fits_of(self.cluster, job.request, job.home)
+        if not (self.admission and self.admission.accounting):
+            return fits
+        allowed = (
+            self._on_few_nodes(job, fit)
+            for fit in fits
+            if not self._exceeded(job, fit, fit.nodes if self.whole_nodes else fit.cpus)
+        )
+        return [fit for fit in allowed if fit]
+
+    def _on_few_nodes(self, job: Job, fit: Fit) -> Fit | None:
+        """A job that could spread over more nodes than its limits allow is given a fixed number."""
+        assert self.admission and self.cluster
+        shape = fit.shapes[0]
+        if self.whole_nodes or job.request.components or not shape.is_loose:
+            return fit
+        widest = min(shape.count, self.nodes)
+        most = min([widest, *self.admission.most_nodes(job, fit.partition.name)])
+        if most == widest:
+            return fit
+        for nodes in range(fit.nodes, most + 1):
+            for even in fits_of(self.cluster, structs.replace(job.request, nodes=nodes), job.home):
+                if even.partition == fit.partition and not self._exceeded(job, even, even.cpus):
+                    return even
+        return None
+
+    def _exceeded(self, job: Job, fit: Fit | None, width: int) -> Bound | None:
+        """A limit of the job's QOS or association that it would pass even if it were alone."""
+        if not (self.admission and self.admission.accounting):
+            return None
+        partition = fit.partition.name if fit else ""
+        return self.admission.exceeded(job, partition, self.size(job, fit, width))
+
+    def memory_use(self, running: Iterable[Request]) -> float:
+        memory = (self.memory_per_node or 0) * self.nodes
+        return sum(request.memory for request in running) / memory if memory else 0.0
+
+    def features(self) -> tuple[str, ...]:
+        """Those that every node has."""
+        return tuple(name for name, value in self.attributes if value == "true")
+
+    def facts(self) -> matching.Facts:
+        """What expressions can ask of the site."""
+        hardware = {"nodes": self.nodes, "cpus": self.cpus, "speed": self.speed}
+        hardware |= {"price": self.price} | ({"gpus": self.gpus} if self.cluster else {})
+        sizes = {"memory_per_node": self.memory_per_node, "disk": self.disk}
+        stated = {name: matching.typed(text) for name, text in self.attributes}
+        return hardware | {name: size for name, size in sizes.items() if size is not None} | stated
+
+    def rank(self, job: Job, forecasts: matching.Facts) -> float:
+        """How much the job wants this site."""
+        return matching.rank(job.terms.rank, job, {**forecasts, **self.facts()}) if job.terms else 0
+
+    def cost(self, job: Job) -> int:
+        """The most that the job can cost here, in millionths: it is stopped at its estimate."""
+        return round(self.price * job.request.cpus * self.duration(job, job.estimate))
+
+    def duration(self, job: Job, at_home: int, shares: NodeShares = ()) -> int:
+        """How long work takes here that takes `at_home` at the job's own speed."""
+        speed = self.speed * self._node_speed(job, shares) if self.cluster else self.speed
+        return at_home if job.speed == speed else round(at_home * job.speed / speed) or 1
+
+    def work_done(self, job: Job, served: int, shares: NodeShares) -> int:
+        """The reverse of `duration`."""
+        return int(served * self.speed * self._node_speed(job, shares) / job.speed)
+
+    def _node_speed(self, job: Job, shares: NodeShares) -> float:
+        """Until a job has nodes, it is planned for the slowest that it could get."""
+        if not (self.cluster and self.cluster.has_speeds):
+            return 1.0
+        if shares:
+            return self.cluster.speed_of(share[0] for share in shares)
+        return fit.speed if (fit := self.fit(job)) else 1.0
+
+    def _at_speed(self, job: Job, at_home: int, node_speed: float) -> int:
+        speed = self.speed * node_speed
+        return at_home if job.speed == speed else round(at_home * job.speed / speed) or 1
+
+    def _width_in_cluster(self, job: Job) -> int | None:
+        fit, request = self.fit(job), job.request
+        if fit is None or ((request.disk or request.requires) and not self._has_the_rest(request)):
+            return None
+        width, most = (fit.nodes,) * 2 if self.whole_nodes else (fit.cpus, fit.most_cpus)
+        return None if (job.terms or self.admission) and not self._agrees(job, most) else width
+
+    def _agrees(self, job: Job, width: int) -> bool:
+        admission = self.admission
+        if admission and not admission.has_room(job, width, self.duration(job, job.estimate)):
+            return False
+        if job.terms and job.terms.budget is not None and self.cost(job) > job.terms.budget:
+            return False
+        sides = (job.terms and job.terms.requirements, admission and admission.requirements)
+        return all(matching.matches(side, job, self.facts()) for side in sides if side)
+
+    def _provides(self, request: Request, nodes: int) -> bool:
+        has_memory = self.memory_per_node is None or request.memory <= nodes * self.memory_per_node
+        return has_memory and self._has_the_rest(request)
+
+    def _has_the_rest(self, request: Request) -> bool:
+        has_disk = self.disk is None or request.disk <= self.disk
+        return has_disk and all(wanted in self.attributes for wanted in request.requires)

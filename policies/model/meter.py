@@ -1,0 +1,107 @@
+"""What a site's nodes draw, and its carbon and price over time.
+
+A meter is no part of a `Machine`, which travels in messages: a series may have a year of steps.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from peergrid.policies.model.nodes.cluster import Numbers
+from .job import Job
+from .machine import Machine
+from .timebase import HOUR, NEVER
+
+KWH = 1000 * HOUR  # in watt-microseconds
+Reals = NDArray[np.float64]
+
+
+class Watts(NamedTuple):
+    """Of one node. In between, it draws in proportion to the share of it that is in use."""
+
+    idle: float
+    busy: float
+
+
+@dataclass(frozen=True, eq=False)
+class StepSeries:
+    """Each value holds until the next one's time. The first and the last hold beyond the ends."""
+
+    times: Numbers
+    values: Reals
+    covers: tuple[int, int] = (-NEVER, NEVER)  # the span that its file speaks for
+    name: str = ""  # of that file
+    zero: float | None = None  # if that has dates, the one at time zero, in seconds since 1970
+    period: int = 0  # after which it begins again, if it does
+
+    @classmethod
+    def constant(cls, value: float) -> "StepSeries":
+        return cls(np.zeros(1, np.int64), np.array([value], float))
+
+    def integral(self, start: ArrayLike, end: ArrayLike) -> Reals:
+        """In value-microseconds. Within one step it is a plain product, and so loses no digits."""
+        start, end = np.asarray(start), np.asarray(end)
+        if not self.period:
+            return self._integral(start, end)
+        zero = self.times[0]
+        before, since = divmod(start - zero, self.period)
+        rounds, until = divmod(end - zero, self.period)
+        each = self._integral(zero, zero + self.period)
+        total: Reals = self._integral(zero + since, zero + until) + (rounds - before) * each
+        return total
+
+    def mean(self, start: int, end: int) -> float:
+        if self.period:
+            back = (start - int(self.times[0])) // self.period * self.period
+            start, end = start - back, end - back
+        is_one_round = not self.period or end <= self.times[0] + self.period
+        if is_one_round and (step := self._step(start)) == self._step(max(start, end - 1)):
+            return float(self.values[step])
+        return float(self.integral(start, end)) / (end - start)
+
+    def _integral(self, start: Numbers, end: Numbers) -> Reals:
+        times, values = self.times, self.values
+        first, last = self._step(start), self._step(end)
+        whole = self._totals[last] - self._totals[first]
+        across = whole + values[last] * (end - times[last]) - values[first] * (start - times[first])
+        return np.where(first == last, values[first] * (end - start), across)
+
+    def _step(self, times: ArrayLike) -> Numbers:
+        return self.times[1:].searchsorted(np.asarray(times), "right")
+
+    @cached_property
+    def _totals(self) -> Reals:
+        return np.append(0, (self.values[:-1] * np.diff(self.times)).cumsum())
+
+
+@dataclass(frozen=True)
+class Meter:
+    watts: tuple[Watts, ...] = ()  # by node type; a site without types has one
+    carbon: StepSeries | None = None  # grams a kWh
+    price: StepSeries | None = None  # of a CPU-second, if it varies; else the machine has it
+
+    def outlook(self, machine: Machine, job: Job, start: int, run: int) -> dict[str, Any]:
+        """The fields of a public bid that the meter decides."""
+        return {
+            "energy": self._energy(machine, job, run),
+            "carbon": self.carbon.mean(start, start + run) if self.carbon else None,
+            "price": self.price.mean(start, start + run) if self.price else machine.price,
+        }
+
+    def _energy(self, machine: Machine, job: Job, run: int) -> float | None:
+        """The kWh that the job adds to idling, on the kind of node that it would get first."""
+        if not self.watts:
+            return None
+        fit = machine.fit(job)
+        if not (fit and machine.cluster):
+            idle, busy = self.watts[0]
+            return (busy - idle) * job.request.cpus / machine.cpus_per_node * run / KWH
+        cluster, watts = machine.cluster, 0.0
+        for shape, part in zip(fit.shapes, job.request.components or [job.request], strict=True):
+            number = min(shape.ranges, key=lambda nodes: nodes.rank).kind
+            kind, (idle, busy) = cluster.types[number], self.watts[number]
+            watts += (busy - idle) * max(part.cpus / kind.cpus, part.gpu_amount / (kind.gpus or 1))
+        return watts * run / KWH

@@ -1,0 +1,242 @@
+"""A site's node types and partitions. Its nodes are numbered type by type.
+
+A node's amounts are its CPUs, whole GPUs and memory. An unusual cluster has two more kinds.
+A *pool* is a node's GPUs of one type, or one GPU that jobs may share, counted in parts of a GPU.
+A *tally* counts the CPUs that one partition's jobs hold of a node whose partitions do not all
+oversubscribe it alike.
+"""
+
+from collections.abc import Collection, Iterable
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+from msgspec import Struct, structs
+from numpy.typing import NDArray
+
+from peergrid.policies.kernel import POOLS
+from peergrid.policies.model.resources import GPU_PARTS, NodeShare
+
+Numbers = NDArray[np.int64]
+Amounts = Numbers  # a row for each kind of amount, and a column for each node
+UNLIMITED = 2**62  # the memory of a node that states none
+MOST_SEPARATE_GPUS = 64
+OFF = 2**40  # a node that cannot be used is this many CPUs short
+
+
+class GpuGroup(Struct, frozen=True, array_like=True):
+    """Those GPUs of a node that are alike."""
+
+    count: int
+    types: tuple[str, ...] = ()  # the names that they answer to
+    shards: int = 0  # of each
+    mps: int = 0
+
+    def is_of(self, wanted: str) -> bool:
+        """A job may name one type, any of several with commas, or none."""
+        return not wanted or any(name.strip() in self.types for name in wanted.split(","))
+
+
+class NodeType(Struct, frozen=True, array_like=True):
+    name: str
+    count: int
+    cpus: int
+    memory: int = UNLIMITED
+    gpus: int = 0
+    gpu_types: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
+    speed: float = 1.0  # times the site's
+    weight: int = 0  # the lowest is taken first
+    is_pooled: bool = False  # each stands for several, whose number and size are unknown
+    gpu_groups: tuple[GpuGroup, ...] = ()  # which add up to `gpus`
+    threads: int = 1  # the CPUs of a core, which jobs do not share
+    sockets: int = 1
+
+
+class Partition(Struct, frozen=True, array_like=True):
+    name: str
+    types: tuple[int, ...]
+    default: bool = False
+    exclusive: bool = False
+    max_time: int | None = None
+    min_nodes: int | None = None
+    max_nodes: int | None = None
+    max_cpus: int | None = None
+    memory_per_cpu: int | None = None
+    memory_per_node: int | None = None
+    priority: float = 0.0
+    tier: float = 0.0
+    memory_per_gpu: int | None = None
+    gives_all_memory: bool = False  # of each node, to a job that asks for none
+    whole_sockets: bool = False
+    one_task_per_core: bool = False
+    spreads_shards: bool = False  # A job's shards on a node may lie on several GPUs.
+    oversubscribe: int = 1  # how many of its jobs may hold one CPU at once
+
+
+class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
+    site: int
+    types: tuple[NodeType, ...]
+    partitions: tuple[Partition, ...]  # at least one, which may have no name
+    whole_nodes: bool = False
+    partition_map: tuple[tuple[int, str, str], ...] = ()  # a home, its partition, and ours
+    singles_out_nodes: bool = False  # some fault or reservation names particular ones
+    shares_gpus: bool = False  # some job in the grid needs only a part of one
+
+    @cached_property
+    def is_counted(self) -> bool:
+        """Whether its nodes are alike and taken whole, so that schedulers need only count them."""
+        is_whole = self.whole_nodes or self.partitions[0].exclusive or self.types[0].cpus == 1
+        are_alike = len(self.types) == len(self.partitions) == 1 and not self.singles_out_nodes
+        return are_alike and is_whole and self.partitions[0].oversubscribe == 1
+
+    @cached_property
+    def cpus(self) -> int:
+        return sum(kind.count * kind.cpus for kind in self.types)
+
+    @cached_property
+    def gpus(self) -> int:
+        return sum(kind.count * kind.gpus for kind in self.types)
+
+    @cached_property
+    def pools(self) -> list[list[GpuGroup]]:
+        """By node type, the GPUs that are counted apart, since they differ or may be shared."""
+        groups = [list(kind.gpu_groups) for kind in self.types]
+        if not self.shares_gpus:
+            return groups if any(len(own) > 1 for own in groups) else [[] for _ in groups]
+        return [[pool for group in own for pool in _one_by_one(group)] for own in groups]
+
+    @cached_property
+    def pool_count(self) -> int:
+        """The most that a node has."""
+        return max(map(len, self.pools))
+
+    @cached_property
+    def tallies(self) -> list[list[int]]:
+        """By node type, the size of each: first for the jobs that share no CPU, as in Slurm, and
+        then for each partition that oversubscribes it. A node with only one of these needs none.
+        """
+        tallies = []
+        for number, kind in enumerate(self.types):
+            levels = [p.oversubscribe for p in self.partitions if number in p.types]
+            sizes = [kind.cpus, *(kind.cpus * level for level in levels if level > 1)]
+            tallies.append(sizes if len(levels) > 1 and len(sizes) > 1 else [])
+        return tallies
+
+    @cached_property
+    def tally_count(self) -> int:
+        return max(map(len, self.tallies))
+
+    @cached_property
+    def slots_by_type(self) -> list[int]:
+        """A node's CPUs, each as often as jobs may hold it at once."""
+        sharing = [partition for partition in self.partitions if partition.oversubscribe > 1]
+        return [
+            kind.cpus * (sum(p.oversubscribe for p in sharing if number in p.types) or 1)
+            for number, kind in enumerate(self.types)
+        ]
+
+    @cached_property
+    def slots(self) -> int:
+        return sum(k.count * slots for k, slots in zip(self.types, self.slots_by_type, strict=True))
+
+    @cached_property
+    def has_tiers(self) -> bool:
+        return len({partition.tier for partition in self.partitions}) > 1
+
+    @cached_property
+    def has_speeds(self) -> bool:
+        """Whether any node is faster or slower than its site."""
+        return any(kind.speed != 1 for kind in self.types)
+
+    @cached_property
+    def type_of(self) -> Numbers:
+        """By node."""
+        return np.repeat(np.arange(len(self.types)), [kind.count for kind in self.types])
+
+    @cached_property
+    def capacity(self) -> Amounts:
+        first_tally = 3 + self.pool_count
+        by_type = np.zeros((len(self.types), first_tally + self.tally_count), np.int64)
+        for number, (row, kind) in enumerate(zip(by_type, self.types, strict=True)):
+            pools, tallies = self.pools[number], self.tallies[number]
+            row[:3] = self.slots_by_type[number], kind.gpus, kind.memory
+            row[3 : 3 + len(pools)] = [pool.count * GPU_PARTS for pool in pools]
+            row[first_tally : first_tally + len(tallies)] = tallies
+        return np.ascontiguousarray(by_type[self.type_of].T)
+
+    @cached_property
+    def slots_by_node(self) -> list[int]:
+        slots: list[int] = self.capacity[0].tolist()
+        return slots
+
+    @cached_property
+    def first_nodes(self) -> list[int]:
+        """By type, and then the number of nodes."""
+        return [0, *accumulate(kind.count for kind in self.types)]
+
+    @cached_property
+    def ranks(self) -> list[int]:
+        """By type, the order of preference: the lowest weight, and then the fastest."""
+        keys = [(kind.weight, -kind.speed) for kind in self.types]
+        places = {key: place for place, key in enumerate(sorted(set(keys)))}
+        return [places[key] for key in keys]
+
+    @cached_property
+    def groups(self) -> list[int]:
+        """By partition, from 0 up. Those that share nodes, even through others, are one group."""
+        groups = list(range(len(self.partitions)))
+        for kind in range(len(self.types)):
+            joined = {g for g, p in zip(groups, self.partitions, strict=True) if kind in p.types}
+            groups = [min(joined) if group in joined else group for group in groups]
+        numbers = {group: number for number, group in enumerate(sorted(set(groups)))}
+        return [numbers[group] for group in groups]
+
+    def tally_of(self, kind: int, partition: int) -> tuple[int, list[int]] | None:
+        """For a partition's jobs on one type of node, the arguments of `NodeRange.use_tally`.
+
+        Jobs that share CPUs and jobs that do not are never on one node.
+        """
+        if not (sizes := self.tallies[kind]):
+            return None
+        first = POOLS + self.pool_count
+        untouched = [0] * (first + self.tally_count)
+        if self.partitions[partition].oversubscribe == 1:
+            untouched[first + 1 : first + len(sizes)] = sizes[1:]
+            return first, untouched
+        untouched[first] = sizes[0]
+        so_far = self.partitions[: partition + 1]
+        return first + sum(kind in p.types and p.oversubscribe > 1 for p in so_far), untouched
+
+    def gpus_in(self, share: NodeShare) -> list[tuple[tuple[str, ...], float]]:
+        """The types of the GPUs in a share, each with how many it has."""
+        number = self.type_of[share[0]]
+        if not self.pool_count:
+            return [(self.types[number].gpu_types, share[2])] if share[2] else []
+        taken = zip(self.pools[number], share[POOLS:], strict=False)
+        return [(pool.types, parts / GPU_PARTS) for pool, parts in taken if parts]
+
+    def capacity_without(self, down: Collection[int]) -> Amounts:
+        capacity = self.capacity.copy()
+        capacity[0, list(down)] -= OFF
+        return capacity
+
+    def speed_of(self, nodes: Iterable[int]) -> float:
+        """A job goes as fast as its slowest node."""
+        if len(self.types) == 1:
+            return self.types[0].speed
+        return min(self.types[int(self.type_of[node])].speed for node in nodes)
+
+    def partitions_named(self, home: int, names: str) -> tuple[int, ...]:
+        """Names mean something only at their home, unless they are mapped."""
+        wanted = names.split(",")
+        ours = [to for at, name, to in self.partition_map if at == home and name in wanted]
+        ours = ours or (wanted if home == self.site else [])
+        return tuple(n for n, partition in enumerate(self.partitions) if partition.name in ours)
+
+
+def _one_by_one(group: GpuGroup) -> list[GpuGroup]:
+    """No real node has very many. One that stands for a whole site shares them as one pool."""
+    if group.count > MOST_SEPARATE_GPUS:
+        return [group]
+    return [structs.replace(group, count=1)] * group.count

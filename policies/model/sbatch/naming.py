@@ -1,0 +1,171 @@
+"""Whether a live site can give a job all that its options name, and under which names.
+
+An account, a partition or a type of GPU belongs to one cluster. So it holds at the job's home.
+Another cluster takes the job only if it maps the name, or if its own options set one instead.
+"""
+
+import re
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from peergrid.policies.model.job import PLAIN, Job
+from .options import ADVICE_AT_HOME, GPUS, NAMING, NEEDING_SLURM, Options, from_words
+
+# `gpu` is for the types of GPUs, and `gres` for the other generic resources.
+KINDS = sorted({*NAMING, "gpu", "gres"})
+_Rename = Callable[[str, str], str]  # from the kind of a name, and the name
+
+
+class NotHere(Exception):
+    """Its text says why a site cannot take a job."""
+
+
+class Access(Struct, frozen=True):
+    """To whom a partition is open. An empty list allows all."""
+
+    partition: str
+    is_open: bool = True
+    is_preemptible: bool = False
+    allow_accounts: tuple[str, ...] = ()
+    deny_accounts: tuple[str, ...] = ()
+    allow_qos: tuple[str, ...] = ()
+    deny_qos: tuple[str, ...] = ()
+
+    def admits(self, options: Options, if_unsure: bool) -> bool:
+        """Which account or QOS a job gets, if it names none, only the cluster knows."""
+        for name, allowed, denied in (
+            (options.get("account"), self.allow_accounts, self.deny_accounts),
+            (options.get("qos"), self.allow_qos, self.deny_qos),
+        ):
+            if name in denied or (allowed and not (name in allowed if name else if_unsure)):
+                return False
+        return self.is_open
+
+
+class Naming(Struct, frozen=True):
+    site: int
+    clusters: frozenset[int]  # the sites that have Slurm
+    known: frozenset[tuple[str, str]] = frozenset()  # the kinds and names of what it has
+    default_partition: str = ""
+    map: tuple[tuple[str, str, str], ...] = ()  # a kind, a name at a job's home, and the name here
+    options: tuple[tuple[str, str], ...] = ()  # the site's own, for every job
+    access: tuple[Access, ...] = ()
+
+    def obstacle(self, job: Job) -> str | None:
+        terms = job.terms or PLAIN
+        if not (terms.sbatch or terms.needs_slurm):
+            return None
+        try:
+            self.options_of(job)
+        except NotHere as reason:
+            return str(reason)
+        return None
+
+    def options_of(self, job: Job) -> Options:
+        """The job's own options with this site's names, its queue among them. Raises NotHere."""
+        terms = job.terms or PLAIN
+        options = from_words(terms.sbatch)
+        if terms.queue and not options:  # an older journal's job, whose queue held at any site
+            return {"partition": terms.queue}
+        if self.site not in self.clusters:
+            self._check_without_slurm(job, options)
+            return options
+        if job.home == self.site:
+            return options
+        mapped, own = Options(), dict(self.options)
+        for name, value in options.items():
+            try:
+                if name not in ADVICE_AT_HOME:
+                    mapped[name] = self._mapped_whole(name, value)
+            except NotHere:
+                if name not in NAMING or name not in own:
+                    raise
+        return mapped
+
+    def offers(self, partition: str, job: Job) -> bool:
+        """Whether the job may use a partition: one that is named for it, or else an open one."""
+        if self.site not in self.clusters or not partition:
+            return True
+        try:
+            options = dict(self.options) | self.options_of(job)
+        except NotHere:
+            return False
+        if "partition" in options:
+            named = options["partition"].split(",")
+            # A partition that is not listed may be hidden, so Slurm is left to judge it.
+            return partition in named or any(("partition", n) not in self.known for n in named)
+        access, default = self._access_to(partition), self._access_to(self.default_partition)
+        is_default = partition == self.default_partition
+        is_riskier = access.is_preemptible and not default.is_preemptible
+        return access.admits(options, if_unsure=is_default) and not is_riskier
+
+    def _access_to(self, partition: str) -> Access:
+        return next((one for one in self.access if one.partition == partition), Access(partition))
+
+    def _mapped_whole(self, option: str, value: str) -> str:
+        """A list or an expression may be mapped as one, or name by name."""
+        whole = (ours for kind, theirs, ours in self.map if (kind, theirs) == (option, value))
+        return next(whole, None) or _renamed(option, value, self._mapped)
+
+    def _mapped(self, kind: str, name: str) -> str:
+        for entry in self.map:
+            if entry[:2] == (kind, name):
+                return entry[2]
+        if any((kind, name) in _names_in(*option) for option in self.options):
+            return name
+        raise NotHere(f"its slurm.map has no {kind} {name}")
+
+    def _check_without_slurm(self, job: Job, options: Options) -> None:
+        if reason := (job.terms or PLAIN).needs_slurm:
+            raise NotHere(reason)
+        for option, value in options.items():
+            if option in NEEDING_SLURM:
+                raise NotHere(f"only Slurm heeds --{option}")
+            names = _names_in(option, value)
+            if names and job.home in self.clusters:
+                raise NotHere(f"the {' '.join(names[0])} belongs to the job's home")
+            if option in ("account", "qos", "wckey"):  # since nobody pays here
+                continue
+            lacking = [name for name in names if name not in self.known]
+            is_choice = option == "partition" or ("|" in value and not re.search("[&,]", value))
+            if lacking and not (is_choice and len(lacking) < len(names)):
+                kind = {"partition": "queue", "gpu": "GPU of type"}.get(*[lacking[0][0]] * 2)
+                raise NotHere(f"it has no {kind} {lacking[0][1]}")
+
+
+def _names_in(option: str, value: str) -> list[tuple[str, str]]:
+    names: list[tuple[str, str]] = []
+
+    def note(kind: str, name: str) -> str:
+        names.append((kind, name))
+        return name
+
+    _renamed(option, value, note)
+    return names
+
+
+def _renamed(option: str, value: str, rename: _Rename) -> str:
+    """The value of an option, with each name in it replaced."""
+    if option == "gres":
+        return ",".join(_renamed_resource(one, rename) for one in value.split(","))
+    if option in GPUS:
+        return re.sub(r"[^,:]+(?=:)", lambda found: rename("gpu", found[0]), value)
+    pattern = {
+        "constraint": r"(?<![^&|,\[(])[^&|,\[\]()*]+",
+        "licenses": r"(?<![^,|])[^,|:*]+",
+        "partition": r"[^,]+",
+    }.get(option, r".+")
+    if option not in NAMING:
+        return value
+    return re.sub(pattern, lambda found: rename(option, found[0]), value)
+
+
+def _renamed_resource(text: str, rename: _Rename) -> str:
+    """It is written as `gpu`, `gpu:2`, `gpu:a100`, `gpu:a100:2` or `shard:2`."""
+    name, *rest = re.sub(r"^gres[/:]", "", text).split(":")
+    if name not in ("gpu", "none"):
+        return ":".join([rename("gres", name), *rest])
+    if rest and not rest[0].isdecimal():
+        return ":".join([name, rename("gpu", rest[0]), *rest[1:]])
+    return text

@@ -1,0 +1,88 @@
+"""The variables that Slurm gives a job, and those of a submitter that its job should not get."""
+
+import re
+from collections.abc import Mapping
+
+from peergrid.policies.model.job import PLAIN, Job
+from peergrid.policies.model.resources import Request
+from .options import from_words
+
+ARRAY_VARIABLE = "SLURM_ARRAY_JOB_ID"
+TOOLS = "peergrid-tools"  # a folder in an attempt's, for what stands in for Slurm's commands
+# What a process has before any profile is read, as a pattern.
+OF_A_LOGIN = "HOME|USER|LOGNAME|SHELL|PATH|LANG"
+_OF_A_JOB = re.compile(
+    r"(SLURMD?|SRUN|PEERGRID|PMIX?|OMPI_COMM_WORLD)_.*|(CUDA|ROCR|HIP)_VISIBLE_DEVICES"
+    r"|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
+)
+# These tell commands where a cluster or a grid is, whichever job runs them.
+_SETTINGS = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "PEERGRID_STATE"}
+# With these, mpirun leaves alone the Slurm that a site only pretends to have.
+FOR_MPIRUN = {"HYDRA_LAUNCHER": "fork", "I_MPI_HYDRA_BOOTSTRAP": "fork"}
+FOR_ONE_TASK = {"OMPI_MCA_ras": "^slurm", "PRTE_MCA_ras": "^slurm"}
+# Slurm sets each of these only if the job has the option.
+_OF_OPTIONS = {
+    **{"account": "SLURM_JOB_ACCOUNT", "qos": "SLURM_JOB_QOS", "gpus": "SLURM_GPUS"},
+    **{"ntasks-per-node": "SLURM_NTASKS_PER_NODE", "ntasks-per-core": "SLURM_NTASKS_PER_CORE"},
+    **{"ntasks-per-gpu": "SLURM_NTASKS_PER_GPU", "cpus-per-gpu": "SLURM_CPUS_PER_GPU"},
+    **{"gpus-per-node": "SLURM_GPUS_PER_NODE", "gpus-per-task": "SLURM_GPUS_PER_TASK"},
+    **{"constraint": "SLURM_JOB_CONSTRAINTS", "threads-per-core": "SLURM_THREADS_PER_CORE"},
+}
+
+
+def of_a_script(
+    job: Job, site: str, folder: str, gpus: list[str], host: str, ids: tuple[int, int]
+) -> dict[str, str]:
+    """Those of a batch script on one node. An array's come with the job itself."""
+    terms, request, (uid, gid) = job.terms or PLAIN, job.request, ids
+    options, tasks = from_words(terms.sbatch), request.tasks or 1
+    values: dict[str, object] = {
+        **dict.fromkeys(["SLURM_JOB_ID", "SLURM_JOBID"], job.id),
+        **dict.fromkeys(["SLURM_JOB_NUM_NODES", "SLURM_NNODES"], 1),
+        **dict.fromkeys(["SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURMD_NODENAME"], host),
+        **dict.fromkeys(["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_TASKS_PER_NODE"], tasks),
+        **dict.fromkeys(["SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE"], request.cpus),
+        **dict.fromkeys(["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS"], 0),
+        "SLURM_CPUS_PER_TASK": request.cpus // tasks,
+        "SLURM_JOB_NAME": terms.name or "peergrid",
+        "SLURM_JOB_PARTITION": terms.queue or site,
+        "SLURM_CLUSTER_NAME": site,
+        "SLURM_JOB_USER": terms.user,
+        "SLURM_JOB_UID": uid,
+        "SLURM_JOB_GID": gid,
+        "SLURM_SUBMIT_DIR": folder,
+        "SLURM_SUBMIT_HOST": host,
+    }
+    values |= {name: options[option] for option, name in _OF_OPTIONS.items() if option in options}
+    shares = {"mem-per-cpu": ("CPU", request.cpus), "mem-per-gpu": ("GPU", request.gpus or 1)}
+    unit, count = next((shares[name] for name in shares if name in options), ("NODE", 1))
+    if request.memory:
+        values[f"SLURM_MEM_PER_{unit}"] = request.memory // count // 2**20
+    if request.gpus:
+        values |= {"SLURM_GPUS_ON_NODE": request.gpus, "SLURM_JOB_GPUS": ",".join(gpus)}
+    # mpirun takes these variables for a real Slurm's. Those of MPICH and Intel would start their
+    # ranks through srun, and Open MPI's would allow a script that states no tasks only one rank.
+    values |= {**FOR_MPIRUN, **(FOR_ONE_TASK if tasks == 1 else {})}
+    return {name: str(value) for name, value in values.items()}
+
+
+# A job has each of these without Slurm, if it has the option, GPUs or array that it tells of.
+AT_ANY_SITE = {
+    *of_a_script(Job(0, 0, 0, Request(1, memory=1, gpus=1), 0), "", "", [], "", (0, 0)),
+    *(*_OF_OPTIONS.values(), "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU", ARRAY_VARIABLE),
+    *(f"SLURM_ARRAY_TASK_{name}" for name in ("ID", "COUNT", "MIN", "MAX", "STEP")),
+}
+
+
+def without_a_parents(environment: Mapping[str, str]) -> dict[str, str]:
+    """`submit` or `up` may itself run in a job, whose variables are not true of its children."""
+    kept = {k: v for k, v in environment.items() if k in _SETTINGS or not _OF_A_JOB.fullmatch(k)}
+    folders = kept.get("PATH", "").split(":")
+    if len(others := [one for one in folders if not one.endswith(f"/{TOOLS}")]) < len(folders):
+        ours = FOR_MPIRUN | FOR_ONE_TASK
+        kept = {k: v for k, v in kept.items() if ours.get(k) != v} | {"PATH": ":".join(others)}
+    return kept
+
+
+def of_a_login(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if re.fullmatch(OF_A_LOGIN, name)}

@@ -1,0 +1,103 @@
+"""A site's terms of use, and the limits that they put on a job."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from msgspec import Struct
+
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.timebase import NEVER
+from peergrid.policies.scheduler.rules import Window
+from .division import Division
+from .syntax import FLOOR
+
+ALL_HOMES = -1
+CPU, DISK, BANDWIDTH, LENT, EPOCH = "cpu", "disk", "bandwidth", "lent", "epoch"
+
+
+class Limit(Struct, frozen=True, cache_hash=True):
+    """The most that some jobs may hold between them: slots, bytes, or slot-time in an epoch."""
+
+    what: str
+    whose: str | int  # an account, or "" for all; a home, or ALL_HOMES
+    most: tuple[int, ...]  # standing, and then in each period
+
+
+Claims = tuple[tuple[Limit, int], ...]  # each limit on a job, with what the job takes of it
+
+
+class Agreement(Struct, frozen=True, array_like=True, cache_hash=True):
+    site: int
+    sla: str = "none"
+    cpu: Division | None = None
+    disk: Division | None = None
+    bandwidth: Division | None = None
+    periods: tuple[Window, ...] = ()  # which never overlap
+    epoch: int = 0  # under commitment
+    lent: tuple[tuple[int, int], ...] = ()  # (home, slots)
+    epoch_age: int = 0  # at time zero
+
+    def epoch_began(self, now: int) -> int:
+        return now - (now + self.epoch_age) % self.epoch
+
+    def period_at(self, now: int) -> int:
+        """0 outside them all."""
+        return next((n for n, window in enumerate(self.periods, 1) if window.span_at(now)), 0)
+
+    def next_edge(self, now: int) -> int:
+        edges = [window.next_edge(now) for window in self.periods]
+        return min([*edges, self.epoch_began(now) + self.epoch if self.epoch else NEVER])
+
+    def claims(self, job: Job, width: int) -> Claims:
+        limits = _limits(self, job.account, job.home)
+        disk = self.disk_for(job)
+        return tuple(
+            (at, disk if at.what == DISK else width) for at in limits if at.what != DISK or disk
+        )
+
+    def disk_for(self, job: Job) -> int:
+        """Files that are staged here count, and those that are at home already do not."""
+        return job.request.disk + (job.input + job.output) * (job.home != self.site)
+
+    def obstacle(self, job: Job, width: int, duration: int) -> Limit | None:
+        """A limit that the job would pass even if it were alone."""
+        for limit, amount in self.claims(job, width):
+            if amount * (min(duration, self.epoch) if limit.what == EPOCH else 1) > max(limit.most):
+                return limit
+        if self.bandwidth and job.home != self.site and (job.input or job.output):
+            for account in self.bandwidth.charged(job.account):
+                if any(allowance.cap == 0 for allowance in account.allowances):
+                    return Limit(BANDWIDTH, account.name, (0,))
+        return None
+
+    def bandwidth_caps(self, account: str, now: int) -> Iterator[tuple[tuple[int, ...], float]]:
+        """The fraction of each link that some transfers get between them, with a key for those."""
+        assert self.bandwidth
+        period = self.period_at(now)
+        for charged in self.bandwidth.charged(account):
+            if cap := charged.allowances[period].cap:
+                yield (self.site, self.bandwidth.accounts.index(charged), period), cap
+
+
+@lru_cache(maxsize=4096)
+def _limits(agreement: Agreement, account: str, home: int) -> list[Limit]:
+    always = len(agreement.periods) + 1
+    limits = [
+        Limit(LENT, whose, (slots,) * always)
+        for whose, slots in agreement.lent
+        if home != agreement.site and whose in (ALL_HOMES, home)
+    ]
+    if agreement.disk:
+        limits.append(Limit(DISK, "", (agreement.disk.whole,) * always))
+    for what, division in ((CPU, agreement.cpu), (DISK, agreement.disk)):
+        for charged in division.charged(account) if division else ():
+            assert division
+            caps = [allowance.cap for allowance in charged.allowances]
+            if any(cap is not None for cap in caps):
+                most = tuple(division.amount(1 if cap is None else cap) for cap in caps)
+                limits.append(Limit(what, charged.name, most))
+            standing = charged.allowances[0]
+            if what == CPU and agreement.epoch and standing.kind != FLOOR:
+                budget = round(standing.promised * division.whole * agreement.epoch)
+                limits.append(Limit(EPOCH, charged.name, (budget,) * always))
+    return limits

@@ -1,0 +1,90 @@
+"""Partners from a directory: the service that lists sites, and the layer that asks it."""
+
+from peergrid.policies.model.job import Job
+from peergrid.policies.protocols.interface import Protocol, Service, ServiceView
+from peergrid.policies.protocols.message import Message
+from .layer import Layer
+
+
+class Lookup(Message, frozen=True):
+    """Also enters the sender in the directory."""
+
+
+class Listing(Message, frozen=True):
+    sites: tuple[int, ...]
+    is_whole: bool  # every site that could enter itself has
+
+
+class ViaDirectory(Layer):
+    """Jobs wait for the first listing. Later ones are fetched in passing, as jobs come."""
+
+    def __init__(self, inner: Protocol) -> None:
+        super().__init__(inner)
+        self.handlers[Listing] = self._on_listing
+        (self._directory,) = self.site.services(Directory)
+        self._asked = 0
+        self._restarted = False
+        self._waiting: list[tuple[Job, int | None]] | None = []  # None once the protocol has begun
+        self.site.partners, self.site.knows_all_partners = (), False
+
+    def start(self, restarted: bool) -> None:
+        self._restarted = restarted
+        self._look_up(None)
+        self.wake(self.now + self.site.timeout(self._directory), self._begin, None)
+
+    def place(self, job: Job, avoid: int | None) -> None:
+        if self._waiting is not None:
+            self._waiting.append((job, avoid))
+            return
+        if self.now - self._asked >= self.settings.interval:
+            self._look_up(None)
+        self.inner.place(job, avoid)
+
+    def load_changed(self) -> None:
+        if self._waiting is None:
+            self.inner.load_changed()
+
+    def _look_up(self, _: None) -> None:
+        self._asked = self.now
+        self.send((self._directory,), Lookup())
+        self.wake(self.now + self.settings.interval, self._look_up, None)
+
+    def _on_listing(self, sender: int, listing: Listing) -> None:
+        site = self.site
+        site.partners = [other for other in listing.sites if other != site.id]
+        site.knows_all_partners = listing.is_whole
+        if listing.is_whole:
+            self.wake(None, self._look_up, None)
+        self._begin(None)
+
+    def _begin(self, _: None) -> None:
+        if self._waiting is None:
+            return
+        waiting, self._waiting = self._waiting, None
+        self.wake(None, self._begin, None)
+        self.inner.start(self._restarted)
+        for job, avoid in waiting:
+            self.inner.place(job, avoid)
+
+
+class Directory(Service):
+    peer: ServiceView
+
+    def __init__(self, peer: ServiceView) -> None:
+        super().__init__(peer)
+        self.handlers[Lookup] = self._on_lookup
+        self._askers: list[int] = []
+
+    def _on_lookup(self, site: int, lookup: Lookup) -> None:
+        self.peer.list_peer(site)
+        self._askers.append(site)
+        self.wake(self.now, self._answer, None)  # so sites that start together see each other
+
+    def _answer(self, _: None) -> None:
+        topology = self.peer.topology
+        island, listed = topology.island, sorted(self.peer.listed - topology.left)
+        is_whole = len(listed) == topology.sites - len(topology.left)
+        for number in sorted(set(map(island, self._askers))):
+            listing = Listing(tuple(site for site in listed if island(site) == number), is_whole)
+            self.send([site for site in self._askers if island(site) == number], listing)
+        self._askers = []

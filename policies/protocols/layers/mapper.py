@@ -1,0 +1,98 @@
+"""Home plans some jobs itself: those with a deadline or budget, and under `mapping`, all of them.
+
+A job that has been agreed to, or that no site in view fits, is left to the protocol.
+"""
+
+from collections.abc import Sequence
+
+from peergrid.policies.model.job import PLAIN, Job
+from peergrid.policies.model.timebase import NEVER
+from peergrid.policies.protocols.interface import Protocol
+from peergrid.policies.protocols.mapping.market import Market
+from peergrid.policies.protocols.mapping.search import map_batch
+from peergrid.policies.protocols.mapping.site_plan import JobOptions, Pick, pencil_in
+from .layer import Layer
+from .survey import Survey, Surveyor
+
+MAX_BATCH = 500  # jobs that are mapped together; the cost grows with their square
+
+
+def _needs_deal(job: Job) -> bool:
+    terms = job.terms or PLAIN
+    return not terms.is_agreed and (terms.deadline is not None or terms.budget is not None)
+
+
+class Mapper(Layer):
+    def __init__(self, inner: Protocol, surveyor: Surveyor) -> None:
+        super().__init__(inner)
+        self._surveyor = surveyor
+        # By account, since each has its own caps: jobs, each with the site that it should avoid.
+        self._pending: dict[str, list[tuple[Job, int | None]]] = {}
+        self._is_busy = False  # one survey at a time, so that each sees the last one's awards
+
+    def place(self, job: Job, avoid: int | None) -> None:
+        if not _needs_deal(job) and (self.settings.mapping == "none" or avoid is not None):
+            self.inner.place(job, avoid)
+            return
+        self._pending.setdefault(job.account, []).append((job, avoid))
+        if not self._is_busy:
+            self._is_busy = True
+            self.wake(self.now + self.settings.batch, self._survey, None)
+
+    def _survey(self, _: None) -> None:
+        jobs = self._pending.pop(next(iter(self._pending)))
+        sample = min((job for job, _ in jobs), key=lambda job: job.request.cpus).with_terms(
+            budget=None
+        )
+        self._surveyor.survey(sample, lambda survey: self._plan(jobs, survey))
+
+    def _plan(self, jobs: Sequence[tuple[Job, int | None]], survey: Survey) -> None:
+        bags: dict[tuple[int, int], list[tuple[Job, JobOptions]]] = {}
+        batch, unfit = [], []
+        for job, avoid in jobs:
+            needs_deal, name = _needs_deal(job), (job.terms or PLAIN).bag
+            options = survey.options(job.with_terms(budget=None) if needs_deal else job)
+            if not options:
+                unfit.append((job, avoid))
+            elif needs_deal:
+                bags.setdefault((name, 0 if name else job.id), []).append((job, options))
+            else:
+                batch.append((job, options))
+        for bag in bags.values():
+            self._negotiate(bag, survey)
+        for first in range(0, len(batch), MAX_BATCH):
+            some, options_of = zip(*batch[first : first + MAX_BATCH], strict=True)
+            mapping, steps = self.settings.mapping, self.settings.steps
+            picks = map_batch(mapping, options_of, survey.plans, self.random, steps)
+            self._award(some, picks, survey)
+        for job, avoid in unfit:
+            self.inner.place(job, avoid)
+        self._is_busy = bool(self._pending)
+        if self._is_busy:
+            self.wake(self.now, self._survey, None)
+
+    def _negotiate(self, bag: Sequence[tuple[Job, JobOptions]], survey: Survey) -> None:
+        jobs = [job for job, _ in bag]
+        terms = jobs[0].terms or PLAIN
+        deadline = NEVER if terms.deadline is None else terms.deadline
+        budget = (
+            NEVER if terms.budget is None else sum((j.terms or PLAIN).budget or 0 for j in jobs)
+        )
+        market = Market([options for _, options in bag], survey.plans)
+        deal = market.deal(self.settings.strategy, deadline, budget)
+        if deal is None:
+            offers = market.nearest(deadline, budget)
+            for job in jobs:
+                self.site.home.reject(job, offers)
+            return
+        # Each job keeps its cost and a part of what is spare, for if it must be planned again.
+        spare = (budget - deal.cost) // len(jobs)
+        for number, option in deal.picks:
+            own = None if budget == NEVER else option.cost + spare
+            jobs[number] = jobs[number].with_terms(budget=own, is_agreed=True)
+            self.site.home.revise(jobs[number])
+        self._award(jobs, deal.picks, survey)
+
+    def _award(self, jobs: Sequence[Job], picks: Sequence[Pick], survey: Survey) -> None:
+        for job, option in pencil_in(survey.plans, picks):
+            self.site.home.award(jobs[job], option.site)

@@ -1,0 +1,217 @@
+"""Runs a user's protocol at a site, and its services, behind the one interface of every protocol.
+
+The user's methods are called only when the site has finished with an event, since they may act on
+any job. What they return is checked.
+"""
+
+from collections.abc import Callable
+from dataclasses import fields
+from functools import partial
+from math import isfinite
+from numbers import Real
+from reprlib import repr as short_repr
+from typing import Any
+
+from msgspec import msgpack, structs
+
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.timebase import FAR, NEVER, SECOND, from_seconds
+from peergrid.policies.protocols.bidding import Auction, Ranking
+from peergrid.policies.protocols.interface import Conclusion, Service, ServiceView, SiteView
+from peergrid.policies.protocols.quote import Quote
+from .api import OwnProtocol
+from .code import SERVICE_PREFIX, Guarded, Misstep, chosen_bid
+from .messages import Letter, handlers_of
+from .peer import PeerHandle
+from .placer import Placer, Steal
+from .site import SiteHandle
+from .views import Bid, JobList, JobOutcome, JobView
+
+_TIMES = {"wait": "wait", "response": "response", "transfer": "inward"}  # in a bid, in a quote
+
+
+class Instance:
+    """One peer's instance of a user's class."""
+
+    def __init__(self, code: Guarded, kind: type, **given: PeerHandle) -> None:
+        self.code, self._handlers = code, handlers_of(kind)
+        self.own: Any = object.__new__(kind)
+        self.own.__dict__.update(given, params=code.params)
+
+    def start(self) -> None:
+        self.code.call(None, type(self.own).__init__, self.own)
+
+    def receive(self, sender: int, letter: Letter) -> None:
+        code, own = self.code, self.own
+        if letter.own_kind not in self._handlers:
+            raise code.error(
+                None,
+                f"sent {letter.own_kind} from {code.names[sender]} to a {type(own).__name__}, "
+                "which has no method marked with @peergrid.on for it",
+            )
+        kind, method = self._handlers[letter.own_kind]
+        message = code.call(None, partial(msgpack.decode, type=kind), letter.content)
+        code.call(None, getattr(own, method), code.names[sender], message)
+
+
+class ServiceAdapter(Service):
+    def __init__(self, peer: ServiceView) -> None:
+        super().__init__(peer)
+        code = peer.own_code("policy")
+        assert code
+        kind = code.target.services[self.spec.name.removeprefix(SERVICE_PREFIX)]
+        self.instance = Instance(code, kind, peer=PeerHandle(peer, code, self._on_letter))
+        self.handlers[Letter] = self._on_letter
+
+    def start(self, restarted: bool) -> None:
+        self.instance.start()
+
+    def _on_letter(self, sender: int, letter: Letter) -> None:
+        self.instance.receive(sender, letter)
+
+
+class ProtocolAdapter(Placer):
+    def __init__(self, site: SiteView) -> None:
+        code = site.own_code("policy")
+        assert code
+        patience = code.target.patience
+        super().__init__(site, from_seconds(patience) if patience * SECOND < FAR else NEVER)
+        self.handlers |= {Letter: self._on_letter, Steal: self._on_steal}
+        self.questions.clear()  # a user's bid may do anything
+        self._code, self._handle = code, SiteHandle(self, code, self._on_letter)
+        self.instance = Instance(code, code.target, site=self._handle)
+        self._own: OwnProtocol = self.instance.own
+        self._hooks = self._overridden()
+        self._early: list[Callable[[], None]] | None = []  # a directory can put off the start
+
+    def start(self, restarted: bool) -> None:
+        early, self._early = self._early or [], None
+        self.site.deferred += [self._begin, *early]
+
+    def soon(self, action: Callable[[], None]) -> None:
+        (self.site.deferred if self._early is None else self._early).append(action)
+
+    def place(self, job: Job, avoid: int | None) -> None:
+        if avoid is not None and "returned" in self._hooks and not self.is_being_moved(job.id):
+            self._call_soon(job, "returned", self._code.names[avoid])
+        super().place(job, avoid)
+
+    def decide(self, job: Job) -> None:
+        if "place" in self._hooks:
+            self._code.call(job, self._own.place, self._code.job(job))
+        else:
+            super().decide(job)
+
+    def choose(self, auction: Auction) -> tuple[int, int | None, Ranking] | None:
+        code, job, home = self._code, auction.job, self.site.id
+        if "choose" not in self._hooks or job.is_overdue:
+            return super().choose(auction)
+        sites = sorted(auction.quotes, key=lambda site: (site != home, site))
+        bids = [
+            code.bid(job, self.now, s, auction.quotes[s], self.awarded_since(auction, s))
+            for s in sites
+        ]
+        chosen = code.call(job, self._own.choose, code.job(job), list(bids))
+        if chosen is None:
+            self.watch(job.id)
+            return None
+        if job.id not in self.in_hand:
+            raise code.error(job, "placed the job, and chose a bid as well: return None then")
+        responses = [(s, round(bid.response * SECOND)) for s, bid in zip(sites, bids, strict=True)]
+        winner = sites[code.call(job, chosen_bid, chosen, bids)]
+        return winner, None, sorted(responses, key=lambda bid: bid[1])
+
+    def unplaced(self, job: Job) -> None:
+        super().unplaced(job)
+        if "bid" in self._hooks:  # it may be that all withheld their bids
+            self.await_overdue(job.id)
+
+    def concluded(self, job: Job, conclusion: Conclusion) -> None:
+        super().concluded(job, conclusion)
+        if "ended" in self._hooks:
+            state, runner, ran = conclusion
+            outcome = JobOutcome(
+                state=state,
+                site=self._code.names[runner] if ran else None,
+                wait=(ran[0] - job.submit) / SECOND if ran else None,
+                runtime=(ran[1] - ran[0]) / SECOND if ran else None,
+            )
+            self._call_soon(job, "ended", outcome)
+
+    def load_changed(self) -> None:
+        self._code.call(None, self._own.load_changed)
+
+    def _begin(self) -> None:
+        self.instance.start()
+        self._hooks = self._overridden()  # again, since `__init__` may have set some
+        if "bid" in self._hooks:
+            self.quote = self._own_quote
+
+    def _overridden(self) -> set[str]:
+        return {
+            name
+            for name in ("place", "choose", "bid", "returned", "ended")
+            if getattr(getattr(self._own, name), "__func__", None) is not vars(OwnProtocol)[name]
+        }
+
+    def _call_soon(self, job: Job, hook: str, detail: object) -> None:
+        code = self._code
+        self.soon(lambda: code.call(job, getattr(self._own, hook), code.job(job), detail))
+
+    def _on_letter(self, sender: int, letter: Letter) -> None:
+        self.soon(partial(self.instance.receive, sender, letter))
+
+    def _on_steal(self, thief: int, steal: Steal) -> None:
+        self.soon(partial(self._spare, thief, steal.idle))
+
+    def _spare(self, thief: int, idle: int) -> None:
+        code, site, machine = self._code, self.site, self._code.machines[thief]
+        jobs = {
+            id_: job
+            for id_, job in site.waiting().items()
+            if machine.can_run_on(job, idle, ())
+            and self._handle.can_run(code.job(job), code.names[thief])
+            and (job.home != site.id or site.runner_of(id_, if_recallable=True) is not None)
+        }
+        if not jobs:
+            return
+        offered = JobList(jobs, code.job)
+        if (spared := code.call(None, self._own.spare, code.names[thief], offered)) is None:
+            return
+        if not (isinstance(spared, JobView) and spared in offered):
+            raise code.error(None, f"spared {short_repr(spared)}: return one of the jobs, or None")
+        if site.holds(spared.id) and not site.has_started(
+            spared.id
+        ):  # unless it has given the job away itself
+            self.give(jobs[spared.id], thief)
+
+    def _own_quote(self, job: Job) -> Quote | None:
+        code, quote = self._code, self.site.quote(job)
+        if quote is None or job.is_overdue:
+            return quote
+        true = code.bid(job, self.now, self.site.id, quote)
+        self.is_bidding = True
+        made = code.call(job, self._own.bid, code.job(job), true)
+        self.is_bidding = False
+        if made is None or made is true:
+            return quote if made else None
+        return code.call(job, _as_bid, quote, true, made)
+
+
+def _as_bid(quote: Quote, true: Bid, made: object) -> Quote:
+    """The quote with a bidder's changes. A changed wait moves the response, unless that is too."""
+    if not isinstance(made, Bid) or made.site != true.site:
+        raise Misstep(f"bid {short_repr(made)}: return its own bid, a changed copy, or None")
+    values = {field.name: getattr(made, field.name) for field in fields(Bid)}
+    changed = {name: value for name, value in values.items() if value != getattr(true, name)}
+    for name, value in changed.items():
+        is_number = isinstance(value, Real) and isfinite(value)
+        if not is_number or (name in _TIMES and not 0 <= value * SECOND < FAR):
+            raise Misstep(f"bid {short_repr(value)} for {name}: give a finite number, from 0 up")
+    if "wait" in changed:
+        changed.setdefault("response", max(0.0, true.response + made.wait - true.wait))
+    times = {
+        _TIMES[name]: from_seconds(float(changed.pop(name))) for name in _TIMES & changed.keys()
+    }
+    stated = tuple((name, float(value)) for name, value in changed.items())
+    return structs.replace(quote, **times, stated=stated)

@@ -1,0 +1,174 @@
+"""The settings that are worth a try at a site. They come from the first part of its log alone."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, product, zip_longest
+from math import ceil, copysign, log
+
+import polars as pl
+
+from peergrid.policies.model.timebase import HOUR, WEEK, from_seconds
+from peergrid.scenarios.setup.scheduler_keys import Keys
+from peergrid.scenarios.spec.presets import SCHEDULERS
+from .recorded import peak, peaks_of_users, quietest_hour
+from .settings import NODES_DOWN, Answers
+from .subject import Subject
+
+Move = tuple[str, Keys]  # a question, and a new answer to it
+_SHARES_DOWN = (0.1, 0.25, 0.4)
+_HOURS_DOWN = (8, 24, 3)  # in each week
+# Administrators write round numbers, and a busy site's waits turn on the exact one.
+_WEIGHTS = [float(f"{digit}e{power}") for power in range(-6, 7) for digit in (1, 2, 5)]
+_HOURS = (1, 1.5, 2, 3, 4, 6, 8, 12, 24, 48, 72, 168, 336, 720)
+
+
+class Moves:
+    def __init__(self, subject: Subject) -> None:
+        self._subject, seen, machine = subject, subject.seen, subject.machine
+        self._user_peaks = peaks_of_users(seen) if seen["user"].n_unique() > 1 else []
+        widest = ceil(seen["cpus"].to_numpy().max() / machine.cpus_per_node)
+        if machine.named_nodes and "nodes" in seen.columns:
+            widest = max(widest, int(seen["nodes"].fill_null(0).to_numpy().max()))
+        self._most_down = machine.nodes - widest  # or some jobs could never run
+        hours = max(seen["wait"].quantile(0.9) or 0, 60) / 3600
+        # Weights at which each term matters about as much as another.
+        self._units = {"size": 1, "age": _nearest(1 / hours, _WEIGHTS), "expansion": 0.1}
+        self._units |= {"fairshare": 1} if self._user_peaks else {}
+
+    def first(self) -> list[Move]:
+        """The questions take turns, likeliest answers first, so that few trials still cover all."""
+        answers = {
+            "order": self._orders(),
+            "backfill": self._backfills(),
+            "down time": self._down_times(),
+            "limit": self._limits(),
+        }
+        lists = [self._allowed([(q, keys) for keys in some]) for q, some in answers.items()]
+        return list(filter(None, chain(*zip_longest(*lists))))
+
+    def near(self, answers: Answers) -> list[Move]:
+        """Each answer changed a little, or taken back."""
+        nearby = [(q, other) for q, keys in answers.items() for other in self._near(keys)]
+        return self._allowed(nearby) + [(question, {}) for question in answers]
+
+    def _allowed(self, moves: list[Move]) -> list[Move]:
+        """Those that contradict nothing that is stated, without the keys that change nothing."""
+        present, stated = self._subject.keys, self._subject.stated
+        allowed: list[Move] = []
+        for question, keys in moves:
+            new = {key: value for key, value in keys.items() if value != present.get(key)}
+            is_possible = 0 < new.get(NODES_DOWN, self._most_down) <= self._most_down
+            if NODES_DOWN in new and not is_possible:
+                continue
+            if new and not stated & set(new) and (question, new) not in allowed:
+                allowed.append((question, new))
+        return allowed
+
+    def _orders(self) -> Iterator[Keys]:
+        age, has_users = self._units["age"], bool(self._user_peaks)
+        yield {"order": "sjf"}
+        yield {"order": "priority", "weights": {"size": 1}}
+        if has_users:
+            yield {"order": "fairshare"}
+            yield {
+                "order": "priority",
+                "weights": {"fairshare": 1, "age": _nearest(age / 10, _WEIGHTS)},
+            }
+            yield from ({"order": "fairshare", "half_life": f"{h}h"} for h in (168, 48))
+        yield {"order": "priority", "weights": {"expansion": 0.1}}
+        yield {"order": "priority", "weights": {"size": -1}}
+        yield {"order": "priority", "weights": {"size": 1, "age": age}}
+        yield {"order": "sjf", "ageing": f"{_nearest(1 / age, _HOURS):g}h"}
+        if "priority" in self._subject.jobs.columns:
+            yield {"order": "priority"}
+        if has_users:  # blends, as real sites have, that no single weight may lead to
+            usual = {"order": "priority", "half_life": "168h"}
+            yield usual | {"weights": SCHEDULERS["maui"]["weights"]}
+            yield usual | {"weights": SCHEDULERS["maui"]["weights"], "tiling": True}
+            yield usual | {"weights": SCHEDULERS["slurm"]["weights"], "fairshare": "tree"}
+
+    def _backfills(self) -> Iterator[Keys]:
+        for backfill in ("none", "conservative", "greedy"):
+            yield {"backfill": backfill, "depth": 1}  # so that none undoes a stated depth
+        yield {"backfill": "easy", "depth": 4}
+        yield {"backfill": "easy", "depth": 1, "tiling": True}
+
+    def _down_times(self) -> Iterator[Keys]:
+        seen, machine = self._subject.seen, self._subject.machine
+        yield {NODES_DOWN: machine.nodes - ceil(peak(seen, pl.col("cpus")) / machine.cpus_per_node)}
+        for share in _SHARES_DOWN:
+            yield {NODES_DOWN: round(share * machine.nodes)}
+        yield from self._weekly_stops(_HOURS_DOWN)
+
+    def _weekly_stops(self, lengths: Iterable[int]) -> Iterator[Keys]:
+        seen = self._subject.seen
+        longest = seen["estimate"].to_numpy().max()
+        for hours in lengths:
+            at = quietest_hour(seen, hours, from_seconds(self._subject.site.time_of_week or 0))
+            if longest <= WEEK - hours * HOUR and at is not None:
+                yield _weekly_stop(at, hours)
+
+    def _limits(self) -> Iterator[Keys]:
+        if peaks := self._user_peaks:
+            for most in (peaks[0], peaks[len(peaks) // 10], peaks[len(peaks) // 3]):
+                yield _limit(most)
+
+    def _near(self, keys: Keys) -> Iterator[Keys]:
+        if "weights" in keys:
+            for weights in self._near_weights(keys["weights"]):
+                yield keys | {"weights": weights}
+        if keys.get("order") == "fairshare" or "fairshare" in keys.get("weights", ()):
+            keys = {"half_life": "24h"} | keys
+        for key in ("half_life", "ageing"):
+            for hours in _beside(float(keys[key][:-1]), _HOURS) if key in keys else ():
+                yield keys | {key: f"{hours:g}h"}
+        if depth := keys.get("depth"):
+            yield from (keys | {"depth": other} for other in (depth // 2, depth * 2, depth * 4))
+        if down := keys.get(NODES_DOWN):
+            step = max(1, round(self._subject.machine.nodes / 25))
+            yield from ({NODES_DOWN: down + steps * step} for steps in (-1, 1, -2, 2))
+        if "queues" in keys:
+            most = keys["queues"][0]["max_running_per_user"]
+            yield from map(_limit, _less_and_more(most))
+        if "reservations" in keys:
+            hours = int(keys["reservations"][0]["duration"][:-1])
+            yield from self._weekly_stops(int(h) for h in _beside(hours, _HOURS) if 1 < h <= 72)
+            # The machine drains before a stop, so its quietest hours come too early.
+            at = int(keys["reservations"][0]["at"][:-1])
+            longest = self._subject.seen["estimate"].to_numpy().max()
+            for later, length in product((2, 4, 1), (_less_and_more(hours)[1], hours)):
+                if longest <= WEEK - length * HOUR:
+                    yield _weekly_stop((at + later) % (WEEK // HOUR), length)
+
+    def _near_weights(self, weights: dict[str, float]) -> Iterator[dict[str, float]]:
+        for term, unit in self._units.items():
+            if term not in weights:
+                yield from (weights | {term: _nearest(unit * part, _WEIGHTS)} for part in (1, 0.1))
+            elif len(weights) > 1:  # one weight alone orders alike at any size
+                yield {other: weight for other, weight in weights.items() if other != term}
+                if term != next(iter(weights)) or len(weights) > 2:  # only ratios matter
+                    sign, others = copysign(1, weights[term]), _beside(abs(weights[term]), _WEIGHTS)
+                    yield from (weights | {term: sign * other} for other in others)
+        if "priority" in self._subject.jobs.columns:
+            yield weights | {"static": 0}
+
+
+def _limit(most: int) -> Keys:
+    return {"queues": [{"name": "all", "max_running_per_user": most}]}
+
+
+def _weekly_stop(at: int, hours: int) -> Keys:
+    return {"reservations": [{"at": f"{at}h", "duration": f"{hours}h", "every": "7d"}]}
+
+
+def _less_and_more(count: int) -> tuple[int, int]:
+    return max(1, count * 2 // 3), ceil(count * 1.5)
+
+
+def _nearest(number: float, series: Sequence[float]) -> float:
+    return min(series, key=lambda other: abs(log(other / number)))
+
+
+def _beside(number: float, series: Sequence[float]) -> list[float]:
+    """The next three above it and below it, the nearest first."""
+    place = series.index(_nearest(number, series))
+    return [series[place + n] for n in (1, -1, 2, -2, 3, -3) if 0 <= place + n < len(series)]

@@ -1,0 +1,89 @@
+"""Stretches of a site's jobs to simulate, and how far their waits are from the recorded ones."""
+
+from dataclasses import dataclass
+from math import log
+
+import numpy as np
+import polars as pl
+
+from peergrid.policies.model.timebase import NEVER, SECOND
+from peergrid.scenarios.results.holds import as_run, has_holds, hold_ends
+from .recorded import END, START
+
+LARGE, SMALL = 6000, 1200  # jobs
+WARM_UP = 0.2  # of a sample's jobs
+
+
+@dataclass(frozen=True)
+class Sample:
+    jobs: pl.DataFrame  # numbered from 0. Only those that `is_scored` are compared with the log.
+    until: int = NEVER  # nothing from then on is simulated, or taken from the log
+
+    def waits(self, starts: pl.Series) -> pl.DataFrame:
+        """As `fit_of` takes them."""
+        jobs = self.jobs.with_columns(start=starts)
+        if has_holds(jobs):
+            ends = jobs.select(pl.col("start") + pl.min_horizontal("runtime", "estimate"))
+            # A job that is held beyond the sample's end has not waited within it.
+            jobs = as_run(jobs, hold_ends(jobs, ends.to_series()).fill_null(self.until))
+        return jobs.filter("is_scored").select(
+            pl.col("submit", "runtime") / SECOND,
+            pl.col("^(cpus|partition)$"),
+            recorded="wait",
+            simulated=(pl.col("start") - pl.col("submit")) / SECOND,
+        )
+
+    def error(self, starts: pl.Series) -> float:
+        """0 for a perfect match. A wait that lasts beyond the sample counts up to its end."""
+        waits = self.waits(starts)
+        most = (self.until / SECOND - waits["submit"].to_numpy()).clip(0)
+        recorded, simulated = (
+            np.fmin(waits[side].to_numpy(), most) for side in ("recorded", "simulated")
+        )
+        # Without it, a second against a minute would count as much as a minute against an hour.
+        floor = recorded.mean() / 10 + 1
+        recorded, simulated = recorded + floor, simulated + floor
+        by_job = np.abs(np.log(simulated / recorded)).mean()
+        mean = abs(log(simulated.mean() / recorded.mean()))
+        tail = abs(log(np.quantile(simulated, 0.9) / np.quantile(recorded, 0.9)))
+        return round(float(by_job + mean + tail / 2), 6)
+
+
+def tuning_samples(seen: pl.DataFrame, cut: int) -> tuple[Sample, Sample]:
+    """A small one and a large one. The small one is the most typical stretch of the large."""
+    end = int(seen["is_scored"].arg_true()[-1]) + 1
+    first = max(0, end - LARGE)
+    large = _stretch(seen, first, end, cut)
+    if end - first < 1.5 * SMALL:
+        return large, large
+    usual = _log_mean_wait(large)
+    firsts = range(end - SMALL, first - 1, -SMALL // 2)
+    smalls = [_stretch(seen, at, at + SMALL, cut) for at in firsts]
+    scored = (small for small in smalls if small.jobs["is_scored"].any())
+    return min(scored, key=lambda small: abs(_log_mean_wait(small) - usual)), large
+
+
+def unseen_sample(jobs: pl.DataFrame, cut: int) -> Sample:
+    """The jobs from the cut on, after enough earlier ones to fill the machine and its queue."""
+    first = max(0, int((jobs["submit"] < cut).sum()) - LARGE)
+    unseen = jobs.with_columns(pl.col("is_scored") & (pl.col("submit") >= cut))
+    return Sample(_from(unseen, first))
+
+
+def _stretch(seen: pl.DataFrame, first: int, end: int, cut: int) -> Sample:
+    warm = first + round(WARM_UP * (end - first)) if first else 0
+    jobs = seen.head(end).with_columns(pl.col("is_scored") & (pl.int_range(pl.len()) >= warm))
+    return Sample(_from(jobs, first), seen["submit"][end] if end < len(seen) else cut)
+
+
+def _from(jobs: pl.DataFrame, first: int) -> pl.DataFrame:
+    """Earlier jobs that the log has as running then start as it says, and those waiting queue."""
+    now = jobs["submit"][first]
+    still_there = jobs.head(first).filter(now < END)
+    carried = still_there.with_columns(submit=START.clip(upper_bound=now), is_scored=False)
+    jobs = pl.concat([carried.sort("submit", maintain_order=True), jobs.slice(first)])
+    return jobs.drop("id").with_row_index("id")
+
+
+def _log_mean_wait(sample: Sample) -> float:
+    return log(sample.jobs.filter("is_scored")["wait"].to_numpy().mean() + 1)

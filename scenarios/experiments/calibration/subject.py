@@ -1,0 +1,123 @@
+"""A site to calibrate: its jobs, where they are cut in two, and what is stated about it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import polars as pl
+
+from peergrid.peers.grid import SiteSpec
+from peergrid.peers.plan import Plan
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.timebase import NEVER, SECOND, from_seconds
+from peergrid.scenarios.columns import IS_MEASURED, column_or
+from peergrid.scenarios.setup.expanded import ExpandedSite
+from peergrid.scenarios.setup.faults import build_faults
+from peergrid.scenarios.setup.jobs import runtimes, submissions
+from peergrid.scenarios.setup.rules import site_spec
+from peergrid.scenarios.setup.scheduler_keys import Keys, scheduler_keys
+from peergrid.scenarios.setup.setup import Setup
+from peergrid.scenarios.setup.terms import go_beyond_labels, with_terms
+from peergrid.scenarios.setup.topology import SiteNames
+from peergrid.scenarios.spec.scheduler import SchedulerTable
+from peergrid.scenarios.spec.schema import Scenario
+from .recorded import crowd
+from .replay import effort_of_a_pass
+from .samples import Sample
+from .settings import NODES_DOWN, with_keys
+
+TUNED_SHARE = 2 / 3  # of a site's jobs with recorded waits
+FEWEST_JOBS = 30  # in each part
+
+
+@dataclass(frozen=True)
+class Subject:
+    setup: Setup  # of the whole scenario, under `local`
+    names: SiteNames
+    number: int
+    site: ExpandedSite
+    jobs: pl.DataFrame  # those that can be compared with the log are `is_scored`
+    cut: int  # jobs submitted from then on are unseen
+
+    @property
+    def machine(self) -> Machine:
+        return self.setup.grid.sites[self.number].machine
+
+    @cached_property
+    def seen(self) -> pl.DataFrame:
+        return self.jobs.filter(pl.col("submit") < self.cut)
+
+    @cached_property
+    def keys(self) -> Keys:
+        """The scheduler's, before any is fitted."""
+        return scheduler_keys(self.site, self.setup.scenario)
+
+    @cached_property
+    def stated(self) -> set[str]:
+        """The keys that the user, a preset or the site's own files have set."""
+        scenario, site = self.setup.scenario, self.site
+        theirs = SchedulerTable.model_validate(site.hardware.scheduler if site.hardware else {})
+        tables = (scenario.scheduler, site.table.scheduler, theirs)
+        stated = {key for table in tables for key in table.model_fields_set}
+        faults = (fault for fault in scenario.fault if fault.kind == "nodes")
+        if any(not fault.targets or site.name in fault.targets for fault in faults):
+            stated.add(NODES_DOWN)
+        return stated
+
+    def plan(self, keys: Keys, sample: Sample) -> Plan:
+        """The sample alone, under these keys. Reading and inference are not done again."""
+        scenario = with_keys(self.setup.scenario, self.site.name, keys)
+        specs = list(self.setup.grid.sites)
+        specs[self.number] = self._spec(scenario)
+        grid = replace(self.setup.grid, sites=specs)
+        jobs, terms = with_terms(sample.jobs, grid, scenario.workload.serial, [])
+        faults = build_faults(scenario, grid, self.names, jobs, [])
+        edges = (time for fault in faults for time in (fault.start, fault.end) if time != NEVER)
+        inputs = [jobs["submit"][0], jobs["submit"][-1], *edges]
+        plan = replace(self.setup.plan, grid=grid, faults=faults, has_terms=go_beyond_labels(terms))
+        plan = replace(plan, submissions=submissions(jobs, terms), runtimes=runtimes(jobs))
+        return replace(plan, origin=min(inputs), last_input=max(inputs))
+
+    def effort(self, keys: Keys, sample: Sample) -> float:
+        """For each job, if these keys gave the log's own queue. Its arrival and end take a pass."""
+        spec = self._spec(with_keys(self.setup.scenario, self.site.name, keys))
+        return 2 * effort_of_a_pass(spec, *crowd(sample.jobs))
+
+    def _spec(self, scenario: Scenario) -> SiteSpec:
+        site = replace(self.site, table=next(t for t in scenario.site if t.name == self.site.name))
+        return site_spec(self.number, site, scenario, self.names, self.jobs.columns)
+
+
+def subjects_of(setup: Setup, sites: list[ExpandedSite], passed: list[str]) -> Iterator[Subject]:
+    """For each site that cannot be one, `passed` is told why."""
+    names = SiteNames(sites, setup.scenario.source)
+    is_scored = column_or("wait", None).is_not_null() & IS_MEASURED
+    by_home = setup.jobs.with_columns(is_scored=is_scored).partition_by("home", as_dict=True)
+    for (number,), jobs in by_home.items():
+        site = sites[number]
+        # A straggler waited among jobs that the log does not have.
+        is_within = pl.col("submit") >= from_seconds(site.begins or 0)
+        jobs = jobs.with_columns(pl.col("is_scored") & is_within)
+        submits = jobs.filter("is_scored")["submit"]
+        if problem := _obstacle(site, len(submits)):
+            passed.append(f"{site.name} {problem}")
+            continue
+        cut = submits[int(TUNED_SHARE * len(submits))] // SECOND * SECOND
+        cut = max(cut, from_seconds(site.table.calibrated_until or 0))  # that much has been seen
+        if min((submits < cut).sum(), (submits >= cut).sum()) < FEWEST_JOBS:
+            passed.append(
+                f"{site.name} has too few jobs: it takes {FEWEST_JOBS} with recorded waits to "
+                f"tune to, and {FEWEST_JOBS} later ones to judge by"
+            )
+            continue
+        yield Subject(setup, names, number, site, jobs, cut)
+
+
+def _obstacle(site: ExpandedSite, recorded_waits: int) -> str:
+    if not recorded_waits:
+        return "has no recorded waits: that takes a log with start times, at workload.scale = 1"
+    if not site.nodes:
+        return "has no nodes"
+    if site.table.name != site.name:
+        return f"has no table to hold its settings: add a [[site]] named {site.name!r}"
+    return ""

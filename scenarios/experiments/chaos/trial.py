@@ -1,0 +1,226 @@
+"""One chaos run: faults strike, then stop, and all the work must finish."""
+
+import math
+import re
+import traceback
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from random import Random
+
+import polars as pl
+
+from peergrid.peers import records as r
+from peergrid.peers.records import State
+from peergrid.peers.simulation.host import Host
+from peergrid.peers.simulation.windows import drive
+from peergrid.policies.model.timebase import NEVER, SECOND
+from peergrid.policies.protocols.own.code import PolicyError
+from peergrid.policies.scheduler.calendar import may_lapse
+from peergrid.scenarios.columns import column_or
+from peergrid.scenarios.errors import InputError, RunError, some
+from peergrid.scenarios.readers.workloads.log import Reader
+from peergrid.scenarios.results.audit import audit
+from peergrid.scenarios.results.history import ATTEMPT, History
+from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.results.stranding import with_stranded
+from peergrid.scenarios.results.tables import Tables
+from peergrid.scenarios.running import policy_failure
+from peergrid.scenarios.setup.own_code import own_code
+from peergrid.scenarios.setup.services import build_services
+from peergrid.scenarios.setup.setup import Setup, set_up, settings_of, with_protocol
+from peergrid.scenarios.spec.loading import check, revise
+from peergrid.scenarios.spec.schema import Scenario
+from .crossings import crossed_a_partition
+from .draw import SPAN, draw_fault, draw_operations, draw_scenario
+from .machines import draw_clock_faults, draw_node_faults
+from .watch import EndlessError, OutOfTimeError, StuckError, WatchedHost, calls_limited
+
+OVERDUE = "jobs overdue"
+# An error's type and place; or else its words, without the values that they quote.
+_RAISED = re.compile(r"(?s)raised (\w+):.*(\(line \d+, in .*\))$")
+_VALUES = re.compile(r"\[.*\]|'[^']*'|-?\d[\d.,e+-]*|\bs\d+\b")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    scenario: Scenario
+    sites: int
+    jobs: int
+    is_strict: bool
+    # Each problem under its kind, which is the same wherever and whenever one mistake shows.
+    found: dict[str, str]
+    fired: Counter[str] = field(default_factory=Counter)  # the faults that struck before the end
+    seen: Counter[str] = field(default_factory=Counter)  # what they did to jobs
+
+    @property
+    def kinds(self) -> list[str]:
+        return list(self.found)
+
+    @property
+    def problems(self) -> list[str]:
+        return list(self.found.values())
+
+
+def chaos_scenario(
+    seed: int,
+    base: Scenario | None = None,
+    changes: Mapping[str, object] | None = None,
+    protocol: type | None = None,
+) -> Scenario:
+    """With a base, the seed draws its model workloads and its faults, and keeps the rest."""
+    random, changes = Random(seed), changes or {}
+    for key in changes:
+        if key.partition(".")[0] in ("seed", "fault"):
+            raise InputError(f"{key}: chaos draws the seed and the faults, so they cannot be set")
+    if base is None:
+        scenario = check(draw_scenario(random, seed), f"chaos seed {seed}", changes)
+        sites, span = [site.name for site in scenario.site], (0.0, 1.2 * SPAN)
+    else:
+        scenario = revise(base, {**changes, "seed": seed, "fault": []})
+    grid = with_protocol(scenario, protocol).grid
+    if grid.protocol.pools_machines:
+        raise InputError(f"{scenario.source}: policy {grid.policy} has no faults: choose another")
+    own = own_code(with_protocol(scenario, protocol), protocol).get(("policy", grid.policy))
+    if not own and any(key.startswith("grid.params") for key in changes):
+        raise InputError(f"grid.params: policy {grid.policy} has none: name a protocol that has")
+    if base is not None:
+        setup = set_up(scenario, protocol=protocol)
+        sites = [site.name for site in setup.grid.sites]
+        last = setup.jobs.select((pl.col("submit") + pl.col("runtime")).max()).item()
+        span = (setup.plan.origin / SECOND, last / SECOND)
+    services = [spec.name for spec in build_services(settings_of(grid), len(sites), False, own)]
+    lease = scenario.grid.lease
+    faults = [
+        draw_fault(random, sites, services, span, lease) for _ in range(random.randint(1, 10))
+    ]
+    faults += draw_operations(random, sites, span, lease)
+    if scenario.grid.replicas != 0 and len(sites) > 1:
+        faults += draw_node_faults(random, sites, span, lease)
+    if not any(site.share_periods for site in scenario.site):  # which go by the site's own clock
+        faults += draw_clock_faults(random, sites, services, span, lease)
+    return revise(scenario, {"fault": faults})
+
+
+def judge(
+    scenario: Scenario,
+    protocol: type | None = None,
+    read: Reader | None = None,
+    give_up: float = math.inf,
+    is_strict: bool = False,
+) -> Verdict:
+    """`give_up` is a time of the monotonic clock. A strict judge fails an overdue job."""
+    setup = set_up(scenario, read, protocol)
+    verdict = Verdict(scenario, len(setup.grid.sites), len(setup.jobs), is_strict, {})
+    try:
+        history = _run(setup, give_up)
+    except OutOfTimeError:
+        raise
+    except (Exception, StuckError) as error:  # a crash is a finding like any other
+        return replace(verdict, found=dict([_crash(setup, error)]))
+    states = history.select(r.Concluded, state="state")["state"]
+    seen = Counter(f"jobs {State(state).name.lower()}" for state in states)
+    seen["attempts replaced"] = len(history.select(r.Replaced))
+    seen["parts run"] = len(history.select(r.PartAwarded).join(history.select(r.Started), ATTEMPT))
+    found = {
+        rule: f"{rule}: {some(jobs)}" if jobs else rule for rule, jobs in _broken(setup, history)
+    }
+    if overdue := history.select(r.Overdue)["job"].unique().sort().to_list():
+        seen[OVERDUE] = len(overdue)
+        rule = "had no site within the protocol's patience"
+        found |= {rule: f"{rule}: {some(history.job_names[overdue])}"} if is_strict else {}
+    return replace(verdict, found=found, fired=_fired(setup, history), seen=seen)
+
+
+def overdue_notice(jobs: int, option: str) -> str:
+    return (
+        f"{jobs:,} jobs had no site within the protocol's patience, and were placed as by sender: "
+        f"{option} makes that a failure, and shrinks it"
+    )
+
+
+def _run(setup: Setup, give_up: float) -> History:
+    plan, recorder = replace(setup.plan, validates=True), Recorder(setup)
+    with calls_limited(bool(plan.grid.code)):
+        host = Host(plan, 0)
+        host.begin()
+        outcome = drive(plan, WatchedHost(host, give_up), recorder, lambda done: None)
+    history = recorder.history(outcome.end)
+    if any(fault.end == NEVER for fault in plan.faults):  # chaos draws none, but a file may
+        with suppress(RunError):  # the audit names the jobs that have no such excuse
+            return with_stranded(plan, history)
+    return history
+
+
+def _crash(setup: Setup, error: BaseException) -> tuple[str, str]:
+    if isinstance(error, EndlessError):
+        return error.args[0], str(error)
+    if isinstance(error, PolicyError):
+        problem = error.args[-1]
+        raised = _RAISED.search(problem)
+        kind = " ".join(raised.groups()) if raised else _VALUES.sub("", problem)
+        return kind, " ".join(str(policy_failure(setup, error)).splitlines())
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    kind = f"{type(error).__name__} at {place.filename}:{place.lineno}"
+    return kind, "".join(traceback.format_exception(error))
+
+
+def _broken(setup: Setup, history: History) -> Iterator[tuple[str, list[str]]]:
+    """Each rule that the run broke, with the jobs that show it."""
+    extra = {"rejected, though a site fits": _rejected_but_fit(setup, history)}
+    extra["their data crossed a partition"] = crossed_a_partition(setup.plan, history)
+    if "budget" in setup.jobs.columns:
+        extra["cost more than their budget"] = _over_budget(setup, history)
+    if forgotten := _never_placed(history):
+        yield "still waiting for the protocol to place them", list(history.job_names[forgotten])
+    yield from ((violation.rule, violation.jobs) for violation in audit(history))
+    yield from ((rule, list(history.job_names[jobs])) for rule, jobs in extra.items() if jobs)
+
+
+def _never_placed(history: History) -> list[int]:
+    """The audit calls these lost, which does not tell a protocol's author where to look."""
+    still_open = set(history.select(r.Accepted)["job"]) - set(history.select(r.Concluded)["job"])
+    if not still_open:
+        return []
+    current = history.select(r.Awarded).join(history.select(r.Replaced), ATTEMPT, how="anti")
+    return sorted(still_open - set(current["job"]))
+
+
+def _over_budget(setup: Setup, history: History) -> list[int]:
+    jobs = Tables.of(setup, history).jobs
+    spent = column_or("cost", 0).sum().over("home", pl.coalesce("^bag$", "name"))
+    return jobs.filter(spent > pl.col("budget") + 1e-3)["id"].to_list()
+
+
+def _rejected_but_fit(setup: Setup, history: History) -> list[int]:
+    outcomes = history.select(r.Concluded, state="state")
+    rejected = set(outcomes.filter(pl.col("state") == State.REJECTED)["job"])
+    rejected -= {*history.select(r.Countered)["job"], *history.select(r.Vetoed)["job"]}
+    grid, island = setup.grid, setup.grid.topology.island
+    if not rejected or grid.topology.chosen_partners:  # partner lists can hide a site on purpose
+        return []
+    wrong, absent = [], {fault.peers[0] for fault in setup.plan.faults if fault.kind == "leave"}
+    for home, submissions in setup.plan.submissions.items():
+        near = {site for site in range(len(grid.sites)) if island(site) == island(home)} - absent
+        sites = [grid.sites[site] for site in (near if grid.protocol.shares_jobs else [home])]
+        machines = [s.machine for s in sites if not may_lapse(s.rules, s.machine)]
+        wrong += [
+            job.id
+            for job in submissions.jobs(home, grid.sites[home].machine.speed)
+            if job.id in rejected and any(machine.can_run(job) for machine in machines)
+        ]
+    return wrong
+
+
+def _fired(setup: Setup, history: History) -> Counter[str]:
+    fired = Counter[str]()
+    for fault in setup.plan.faults:
+        if fault.start <= history.header.end and not fault.after_save:
+            flags = {"keep_jobs": fault.keep_jobs, "one way": fault.one_way, "hang": fault.hang}
+            flags |= {"and join": fault.kind == "leave", "torn": fault.is_torn}
+            flags |= {"step": bool(fault.offset), "drift": bool(fault.drift)}
+            fired[", ".join([fault.kind, *(flag for flag in flags if flags[flag])])] += 1
+    kills = history.select(r.Killed, mid_step="is_mid_step")
+    fired["kill between save and send"] = len(kills.filter(pl.col("mid_step") == 1))
+    return fired

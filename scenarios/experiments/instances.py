@@ -1,0 +1,22 @@
+"""Finds the instance of a user's class in a peer, for a test or a stepped run to look at."""
+
+from typing import Any, cast
+
+from peergrid.peers.peer import Peer
+from peergrid.peers.service import ServicePeer
+from peergrid.peers.site.site import Site
+from peergrid.policies.protocols.layers.layer import Layer
+from peergrid.policies.protocols.own.policy import PolicyAsProtocol
+from peergrid.policies.protocols.own.protocol import ProtocolAdapter, ServiceAdapter
+from peergrid.scenarios.errors import InputError
+
+
+def instance_in(peer: Peer | None, name: str) -> Any:
+    if peer is None:
+        raise InputError(f"{name} is down, and has no instance until it starts")
+    role: object = peer.protocol if isinstance(peer, Site) else cast(ServicePeer, peer).service
+    while isinstance(role, Layer):
+        role = role.inner
+    if isinstance(role, ProtocolAdapter | ServiceAdapter):
+        role = role.instance.own
+    return role.policy if isinstance(role, PolicyAsProtocol) else role

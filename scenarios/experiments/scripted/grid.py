@@ -1,0 +1,239 @@
+"""`ScriptedGrid`, as docs/testing.md describes it. Times are seconds, or text such as "10m"."""
+
+from collections.abc import Mapping, Sequence, Set
+from typing import Any, Self
+
+import polars as pl
+
+from peergrid.policies.model.timebase import SECOND, from_seconds
+from peergrid.policies.protocols.own.code import Misstep
+from peergrid.policies.protocols.own.messages import sealed
+from peergrid.scenarios.errors import InputError, some, unknown
+from peergrid.scenarios.experiments.instances import instance_in
+from peergrid.scenarios.readers.workloads.readers import read_log
+from peergrid.scenarios.setup.expanded import Intake
+from peergrid.scenarios.setup.faults import build_faults
+from peergrid.scenarios.setup.own_code import own_code
+from peergrid.scenarios.setup.setup import build_grid, with_protocol
+from peergrid.scenarios.setup.sites import expand_sites
+from peergrid.scenarios.setup.topology import SiteNames
+from peergrid.scenarios.spec.fault import FaultSpec
+from peergrid.scenarios.spec.loading import check, validated
+from .network import Fate, Sending
+from .run import ScriptedRun
+from .script import ScriptedJob, microseconds
+from .transcript import Happening, Transcriber
+
+Timespan = float | str
+EventKind = str | type
+_SOURCE = "ScriptedGrid"
+
+
+def changes_for(
+    protocol: type | str | None,
+    params: Mapping[str, object] | None,
+    changes: Mapping[str, object] | None,
+) -> tuple[type | None, dict[str, object]]:
+    """The class, if the protocol is one, and all the rest as keys of a scenario."""
+    keys = {**(changes or {}), **{f"grid.params.{k}": v for k, v in (params or {}).items()}}
+    return (
+        (None, keys | {"grid.policy": protocol}) if isinstance(protocol, str) else (protocol, keys)
+    )
+
+
+class ScriptedGrid:
+    """A few sites under one protocol. Each event happens at once, or later if it is given `at`.
+
+    `sites` has each one's number of nodes, or its keys as in a scenario. `set` is as `--set`.
+    """
+
+    def __init__(
+        self,
+        protocol: type | str,
+        sites: Mapping[str, int | Mapping[str, object]],
+        *,
+        params: Mapping[str, object] | None = None,
+        set: Mapping[str, object] | None = None,
+    ) -> None:
+        own, changes = changes_for(protocol, params, set)
+        tables = [
+            {"name": name, **(keys if isinstance(keys, Mapping) else {"nodes": keys})}
+            for name, keys in sites.items()
+        ]
+        self._scenario = scenario = with_protocol(check({"site": tables}, _SOURCE, changes), own)
+        if scenario.fault or any(site.workload for site in scenario.site):
+            raise InputError(f"{_SOURCE}: jobs and faults come from submit() and fault()")
+        if scenario.grid.protocol.pools_machines:
+            raise InputError(f"{_SOURCE}: policy {scenario.grid.policy} has no peers to test")
+        expanded = expand_sites(scenario, Intake(), read_log)
+        code = own_code(scenario, own)
+        self._grid = build_grid(scenario, expanded, [], [], moves_data=True, code=code)
+        if scenario.grid.params and ("policy", scenario.grid.policy) not in self._grid.code:
+            raise InputError(f"{_SOURCE}: policy {scenario.grid.policy} has no parameters")
+        self._words = Transcriber(self._grid, own)
+        self._names, self._users = SiteNames(expanded, _SOURCE), dict[tuple[int, str], int]()
+        self._run = ScriptedRun(scenario, self._grid)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type | None, *_: object) -> None:
+        if error is None:
+            self.audit()
+
+    @property
+    def now(self) -> float:
+        return self._run.now / SECOND
+
+    # Jobs and time.
+
+    def submit(
+        self, site: str, runtime: Timespan, *, at: Timespan | None = None, **job: Any
+    ) -> int:
+        """Returns the job's id. It may have `cpus`, `estimate` and the like."""
+        run, home = self._run, self._peer(site, is_site=True)
+        keys = validated(ScriptedJob, {"runtime": runtime, **job}, "submit")
+        user = self._users.setdefault((home, keys.user), len(self._users) + 1) if keys.user else 0
+        speed = self._grid.sites[home].machine.speed
+        new = keys.job(len(run.jobs), home, self._time(at), speed, user)
+        run.add_job(new, from_seconds(keys.runtime))
+        self._after_scripting(at)
+        return new.id
+
+    def cancel(self, job: int, *, at: Timespan | None = None) -> None:
+        if job not in range(len(self._run.jobs)):
+            raise InputError(f"cancel: {job!r} is not an id that submit() has returned")
+        self._run.cancel(self._run.jobs[job], self._time(at))
+        self._after_scripting(at)
+
+    def advance(self, seconds: Timespan) -> None:
+        self._run.run_until(self._run.now + microseconds(seconds, "advance"))
+
+    def finish(self) -> None:
+        """Run until every job has an outcome, which it must get, and audit."""
+        self._run.run_to_the_end()
+        if jobs := self._run.open_jobs():
+            names = some(f"{self._grid.names[job.home]}/{job.id}" for job in jobs)
+            raise AssertionError(f"no outcome by the stall limit, at {self.now:g} s: {names}")
+        self.audit()
+
+    def audit(self) -> None:
+        """Check the guarantees so far. Jobs may still be open."""
+        if violations := self._run.violations():
+            raise AssertionError("\n  ".join(["the audit failed:", *map(str, violations)]))
+
+    # Faults. Without a duration, one lasts for good.
+
+    def fault(self, kind: str, *, at: Timespan | None = None, **keys: Any) -> None:
+        """Any scripted fault, with the keys of a `[[fault]]` table."""
+        table = {"kind": kind, "at": self._time(at) / SECOND, **keys}
+        spec = validated(FaultSpec, table, kind)
+        if spec.mtbf or kind == "join":
+            raise InputError(f"{kind}: a script's faults begin at a time: no mtbf, and no join")
+        if spec.node or kind in ("disk", "clock"):
+            raise InputError(f"{kind}: faults of nodes, disks and clocks need a scenario, or chaos")
+        if targets := [self._grid.names[self._peer(name)] for name in spec.targets]:
+            spec = spec.model_copy(update={"site": None, "sites": targets})
+        scenario = self._scenario.model_copy(update={"fault": [spec]})
+        for fault in build_faults(scenario, self._grid, self._names, pl.DataFrame(), []):
+            self._run.add_fault(fault)
+        self._after_scripting(at)
+
+    def kill(self, site: str, duration: Timespan | None = None, **keys: Any) -> None:
+        self.fault("kill", site=site, duration=duration, **keys)
+
+    def pause(self, site: str, duration: Timespan | None = None, **keys: Any) -> None:
+        self.fault("pause", site=site, duration=duration, **keys)
+
+    def partition(
+        self, sites: str | Sequence[str], duration: Timespan | None = None, **keys: Any
+    ) -> None:
+        cut_off = [sites] if isinstance(sites, str) else list(sites)
+        self.fault("partition", sites=cut_off, duration=duration, **keys)
+
+    def lose_nodes(
+        self, site: str, nodes: int, duration: Timespan | None = None, **keys: Any
+    ) -> None:
+        self.fault("nodes", site=site, nodes=nodes, duration=duration, **keys)
+
+    # Messages. Each fate is for the next ones that match, and have no earlier fate.
+
+    def lose(self, kind: EventKind, *, times: float = 1, **where: object) -> None:
+        self._add_fate(kind, where, (), times)
+
+    def delay(self, kind: EventKind, by: Timespan, *, times: float = 1, **where: object) -> None:
+        self._add_fate(kind, where, (microseconds(by, "delay"),), times)
+
+    def duplicate(
+        self, kind: EventKind, by: Timespan = 0, *, times: float = 1, **where: object
+    ) -> None:
+        self._add_fate(kind, where, (0, microseconds(by, "duplicate")), times)
+
+    def inject(self, sender: str, to: str, message: object) -> None:
+        """Send one of the protocol's own messages, as if that peer had."""
+        self._after_scripting(None)
+        self._kind(type(message), self._words.messages)
+        try:
+            letter = sealed(message)
+        except Misstep as error:
+            raise InputError(f"inject: {error}") from None
+        run, peer = self._run, self._peer(sender)
+        run.transport.send(run.now, peer, run.runtimes[peer].number, (self._peer(to),), letter)
+
+    # What happened.
+
+    def __getitem__(self, name: str) -> Any:
+        """That site's or service's current instance of the user's class, or of a built-in's."""
+        self._after_scripting(None)
+        return instance_in(self._run.runtimes[self._peer(name)].peer, name)
+
+    def events(self, *kinds: EventKind, **where: object) -> list[Happening]:
+        """In order. `where` may name `site`, `to`, `time` and any field."""
+        self._after_scripting(None)
+        run, words = self._run, self._words
+        wanted = {self._kind(kind, words.kinds) for kind in kinds}
+        placed = [((s.records_before, 0), words.message(s)) for s in run.transport.sent]
+        placed += [((number, 1), words.record(row)) for number, row in enumerate(run.rows)]
+        events = (event for _, event in sorted(placed, key=lambda pair: pair[0]))
+        return [e for e in events if (not wanted or e.kind in wanted) and e.has(where)]
+
+    def transcript(self, *kinds: EventKind, **where: object) -> list[str]:
+        """The same events, as a line each."""
+        return [str(event) for event in self.events(*kinds, **where)]
+
+    def __str__(self) -> str:
+        return "\n".join(self.transcript())
+
+    def _add_fate(
+        self, kind: EventKind, where: Mapping[str, object], delays: Sequence[int], times: float
+    ) -> None:
+        name = self._kind(kind, self._words.messages)
+
+        def applies(sending: Sending) -> bool:
+            event = self._words.message(sending)
+            return event.kind == name and event.has(where)
+
+        self._run.transport.fates.append(Fate(applies, delays, times))
+
+    def _kind(self, kind: EventKind, known: Set[str]) -> str:
+        """A misspelt kind would match nothing, and so pass many a test."""
+        if (name := kind.__name__ if isinstance(kind, type) else kind) not in known:
+            what = "message" if known is self._words.messages else "event"
+            raise InputError(unknown(f"kind of {what}", name, sorted(known)))
+        return name
+
+    def _peer(self, name: str, is_site: bool = False) -> int:
+        known = self._words.names[: len(self._grid.sites) if is_site else None]
+        if name not in known:
+            raise InputError(unknown("site", name, known))
+        return known.index(name)
+
+    def _time(self, at: Timespan | None) -> int:
+        time = self._run.now if at is None else microseconds(at, "at")
+        if time < self._run.now:
+            raise InputError(f"at: {at} has passed, as it is now {self.now:g}")
+        return time
+
+    def _after_scripting(self, at: Timespan | None) -> None:
+        if at is None:
+            self._run.run_until(self._run.now)

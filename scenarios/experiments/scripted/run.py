@@ -1,0 +1,118 @@
+"""The host behind a scripted grid: it takes jobs and faults as they come."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import polars as pl
+
+from peergrid.peers import records as r
+from peergrid.peers.connectivity import Connectivity
+from peergrid.peers.event_queue import FAULT
+from peergrid.peers.faults import MESSAGE_FAULTS, Fault
+from peergrid.peers.grid import Grid
+from peergrid.peers.network import Cut
+from peergrid.peers.plan import Plan
+from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
+from peergrid.peers.simulation.windows import drive
+from peergrid.policies.model.job import Job
+from peergrid.policies.model.timebase import NEVER
+from peergrid.policies.protocols.own.code import PolicyError
+from peergrid.scenarios.experiments.chaos.watch import WatchedHost, calls_limited
+from peergrid.scenarios.results.audit import Violation, audit
+from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.running import policy_failure
+from peergrid.scenarios.setup.expanded import Intake
+from peergrid.scenarios.setup.setup import Setup
+from peergrid.scenarios.spec.schema import Scenario
+from .network import ScriptedHost
+
+
+class ScriptedRun:
+    def __init__(self, scenario: Scenario, grid: Grid) -> None:
+        self.now, self.jobs, self.rows = 0, list[Job](), list[r.Row]()
+        self._scenario, self._last_input = scenario, 0
+        self._connectivity = Connectivity(grid.topology, ())
+        grid = replace(grid, connectivity=self._connectivity)
+        self._plan = Plan(grid, {}, array("q"), groups=[range(len(grid.names))], validates=True)
+        self._host = host = ScriptedHost(self._plan, 0)
+        self._watched = WatchedHost(host)
+        self.transport = host.transport
+        self.runtimes = [runtime for runtime in host.runtimes if isinstance(runtime, FaultyRuntime)]
+        host.begin()
+
+    def add_job(self, job: Job, runtime: int) -> None:
+        self.jobs.append(job)
+        self._plan.runtimes.append(runtime)
+        self._host.counters.open += 1
+        self._last_input = max(self._last_input, job.submit)
+        self.runtimes[job.home].expect(job)
+
+    def add_fault(self, fault: Fault) -> None:
+        self._last_input = max(self._last_input, fault.start if fault.end == NEVER else fault.end)
+        if fault.kind in MESSAGE_FAULTS:
+            self._connectivity.add(fault)
+            if (network := self._plan.grid.network) is not None:
+                runtime, events = self.runtimes[network], self._host.events
+                events.add(fault.start, FAULT, network, runtime.number(), runtime.deliver, Cut())
+        for peer in self._plan.peers_hit(fault):
+            self.runtimes[peer].schedule(fault, self.now)
+
+    def cancel(self, job: Job, at: int) -> None:
+        home, request = self.runtimes[job.home], r.CancelRequested(job.id)
+        self._host.events.add(at, FAULT, home.id, home.number(), home.deliver, request)
+
+    def run_until(self, time: int) -> None:
+        """The events of that very instant run too."""
+        with self._running():
+            while self._host.events.next_time <= time:
+                [report] = self._watched.step([(0, time + 1, [])])
+                self._keep(report.history)
+        self.now = time
+
+    def run_to_the_end(self) -> None:
+        """As an engine would: until nothing is open, or the stall limit."""
+        if self._host.counters.open:
+            plan = replace(self._plan, origin=self.now, last_input=max(self.now, self._last_input))
+            with self._running():
+                end = drive(plan, self._watched, self._keep, lambda done: None).end
+            self.run_until(max(end, self._host.events.until - 1))
+
+    def open_jobs(self) -> list[Job]:
+        concluded = {row[3] for row in self.rows if row[1] == r.Concluded.kind}
+        return [job for job in self.jobs if job.id not in concluded]
+
+    def violations(self) -> Sequence[Violation]:
+        """What is still under way is closed for the audit's sake, as in a view of a live grid."""
+        if not self.jobs:
+            return []
+        rows = self.rows + [
+            r.Ended(run.job, run.attempt, r.Ending.RUNNING).row(self.now, runtime.id)
+            for runtime in self.runtimes
+            for run in runtime.backend.runs.values()
+        ]
+        rows += [
+            r.Concluded(job.id, 0, r.NOBODY, r.State.STRANDED).row(self.now, job.home)
+            for job in self.open_jobs()
+        ]
+        recorder = Recorder(self._setup())
+        recorder(r.pack_rows(rows))
+        return audit(recorder.history(self.now))
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        try:
+            with calls_limited(bool(self._plan.grid.code)):
+                yield
+        except PolicyError as error:
+            raise policy_failure(self._setup(), error) from error.__cause__
+
+    def _keep(self, packed: bytes) -> None:
+        self.rows += r.unpack_rows(packed)
+        self.transport.records_taken = len(self.rows)
+
+    def _setup(self) -> Setup:
+        rows = [(job.home, str(job.id), job.account) for job in self.jobs]
+        jobs = pl.DataFrame(rows, ["home", "name", "account"], orient="row")
+        return Setup(self._scenario, self._plan.grid, jobs, self._plan, Intake(), {})

@@ -1,0 +1,92 @@
+"""Each paradigm and topology as the grid grows, with peers that take time over each message."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from peergrid.scenarios.results.intervals import Estimate
+from peergrid.scenarios.spec.schema import Scenario
+from .study import Changes, Curves, Figures, Study
+
+_SIZES = (12, 100, 1_000, 10_000)
+_JOBS = 8  # at each site. So few keep the cost of a seed down.
+_POLLS_APART = 4  # times as long as one round of them takes
+_POLICIES = {  # each with its topology
+    "local": "none",
+    **dict.fromkeys(("sender", "receiver", "symmetric", "late", "adaptive"), "small-world"),
+    **dict.fromkeys(("pool", "central", "hierarchical", "broker"), "complete"),
+}
+_TOPOLOGIES = ("ring", "lattice", "regular", "scale-free", "complete")
+_CASES = (  # (policy, topology, sizes)
+    *((policy, kind, _SIZES) for policy, kind in _POLICIES.items()),
+    *(("sender", kind, _SIZES[:-1]) for kind in _TOPOLOGIES),
+)
+
+
+def _variants(base: Scenario) -> Iterator[tuple[str, Changes]]:
+    """The base's `count` is the largest size. The largest runs come first, as they take longest."""
+    runs = [(size, policy, kind) for policy, kind, sizes in _CASES for size in sizes]
+    for size, policy, kind in sorted(runs, reverse=True):
+        if size <= (base.site[0].count or 1):
+            topology = {"topology.kind": "complete" if kind == "none" else kind}
+            changes: dict[str, object] = {
+                "grid.policy": policy,
+                "site.site.count": size,
+                **topology,
+            }
+            if policy == "broker":  # it polls every site, and must have time left to place jobs
+                polling = size * base.grid.service_time
+                changes["grid.interval"] = max(base.grid.interval, _POLLS_APART * polling)
+            yield _name(policy, kind, size), changes
+
+
+def _name(policy: str, kind: str, size: int) -> str:
+    return f"{policy}, {kind}, {size}"
+
+
+def _findings(figures: Figures) -> Sequence[Sequence[str]]:
+    return [
+        (
+            policy,
+            kind,
+            f"{size:,}",
+            figures.value(name, "mean_wait").show(),
+            figures.per_job(name, "messages").show(),
+            figures.value(name, "busiest_peer_load").show("%"),
+            figures.per_job(name, "cpu_seconds", times=1e6).show(),
+        )
+        for policy, kind, sizes in _CASES
+        for size in sizes
+        if (name := _name(policy, kind, size)) in figures
+    ]
+
+
+def _curves(figures: Figures) -> Iterator[Curves]:
+    shown: dict[str, Callable[[str], Estimate]] = {
+        "mean wait (s)": lambda name: figures.value(name, "mean_wait"),
+        "messages a job": lambda name: figures.per_job(name, "messages"),
+        "CPU µs a job": lambda name: figures.per_job(name, "cpu_seconds", times=1e6),
+    }
+    for title, estimate in shown.items():
+        lines = {
+            policy: [
+                (n, estimate(name).mean)
+                for n in _SIZES
+                if (name := _name(policy, kind, n)) in figures
+            ]
+            for policy, kind in _POLICIES.items()
+        }
+        yield Curves("sites", title, lines)
+
+
+STUDY = Study(
+    "many-sites",
+    _variants,
+    ("policy", "topology", "sites", "wait (s)", "messages a job", "busiest peer", "CPU µs a job"),
+    _findings,
+    labels=2,
+    settings={
+        "grid.service_time": "100ms",
+        "site.site.count": _SIZES[-1],
+        "site.site.workload.jobs": _JOBS,
+    },
+    curves=_curves,
+)

@@ -1,0 +1,65 @@
+"""What a study is made of."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from peergrid.scenarios.results.intervals import Estimate
+from peergrid.scenarios.results.rivals import SweepRow
+from peergrid.scenarios.spec.schema import Scenario
+
+Changes = Mapping[str, object]
+
+
+class Figures:
+    """A study's results, by variant name. Ratios are taken within each seed, then averaged."""
+
+    def __init__(self, rows: Sequence[SweepRow]) -> None:
+        self._rows = {(row["variant"], row["seed"]): row for row in rows}
+        self._seeds = list(dict.fromkeys(row["seed"] for row in rows))
+
+    def __contains__(self, variant: str) -> bool:
+        return (variant, self._seeds[0]) in self._rows
+
+    def per_job(self, variant: str, figure: str, times: float = 1) -> Estimate:
+        pairs = zip(self._values(variant, figure), self._values(variant, "jobs"), strict=True)
+        return Estimate.of(times * a / jobs for a, jobs in pairs if a is not None and jobs)
+
+    def value(self, variant: str, figure: str) -> Estimate:
+        return Estimate.of_figure(figure, self._values(variant, figure))
+
+    def cells(self, variant: str, shown: Iterable[tuple[str, str]]) -> list[str]:
+        """For each figure with its unit."""
+        return [self.value(variant, figure).show(unit) for figure, unit in shown]
+
+    def ratio(self, variant: str, base: str, figure: str) -> Estimate:
+        pairs = zip(self._values(variant, figure), self._values(base, figure), strict=True)
+        return Estimate.of(a / b for a, b in pairs if a is not None and b)
+
+    def cut(self, variant: str, base: str, figure: str) -> Estimate:
+        """The share by which a figure is lower than the base's."""
+        ratio = self.ratio(variant, base, figure)
+        interval = (1 - ratio.interval[1], 1 - ratio.interval[0]) if ratio.interval else None
+        return Estimate(None if ratio.mean is None else 1 - ratio.mean, interval)
+
+    def _values(self, variant: str, figure: str) -> list[float | None]:
+        return [self._rows[variant, seed].get(figure) for seed in self._seeds]
+
+
+@dataclass(frozen=True)
+class Curves:
+    """One quantity against another, which the report draws on logarithmic axes."""
+
+    x_title: str
+    y_title: str
+    lines: Mapping[str, Sequence[tuple[float, float | None]]]  # each name with its points
+
+
+@dataclass(frozen=True)
+class Study:
+    scenario: str  # a built-in
+    variants: Callable[[Scenario], Iterable[tuple[str, Changes]]]
+    headings: Sequence[str]
+    findings: Callable[[Figures], Sequence[Sequence[str]]]
+    labels: int  # how many columns are text
+    settings: Changes = field(default_factory=dict)  # those of the user win
+    curves: Callable[[Figures], Iterable[Curves]] = lambda figures: ()

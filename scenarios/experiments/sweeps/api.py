@@ -1,0 +1,110 @@
+"""`peergrid.sweep`: the command's sweep, with Python's values going in and tables coming out."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from numbers import Integral
+from pathlib import Path
+
+import polars as pl
+
+from peergrid.scenarios.errors import InputError, unknown
+from peergrid.scenarios.result import make_report
+from peergrid.scenarios.results.fit import GOOD
+from peergrid.scenarios.results.rivals import WAIT, SweepRow
+from peergrid.scenarios.running import Options
+from peergrid.scenarios.spec.loading import revise
+from peergrid.scenarios.spec.schema import Scenario
+from .comparison import runs_table
+from .summary import SweepSummary
+from .sweep import MOST_WINDOWS, Sweep, seeds_from
+from .variants import Axes, axes_of, variants_along
+
+_PAIR_COLUMNS = pl.Schema(
+    {"against": str, "change": float, "low": float, "high": float, "repeats": int, "verdict": str}
+    | {"lost_change": float}
+)
+
+
+class SweepResult:
+    """`runs` holds what sweep.csv does. Varied keys are columns: of numbers, if all values are."""
+
+    def __init__(self, summary: SweepSummary, axes: Axes, notices: Sequence[str]) -> None:
+        self.answer = " ".join(summary.answer)
+        fit = [] if summary.verdict == GOOD else summary.trust
+        self.warnings = [*summary.doubts, *fit, *summary.losses, *summary.unsettled]
+        self.notices = [*notices, *summary.idle]
+        self._rivals, self._axes = summary.rivals, axes
+
+    @cached_property
+    def runs(self) -> pl.DataFrame:
+        return self._typed(runs_table(self._rivals.rows))
+
+    @cached_property
+    def pairs(self) -> pl.DataFrame:
+        """Each variant's change in mean wait against its rival's."""
+        rows = [pair.variant | pair.as_json() for pair in self._rivals.pairs()]
+        return self._table(rows, _PAIR_COLUMNS)
+
+    def means(self, column: str = WAIT) -> pl.DataFrame:
+        """Each variant's mean of a column of `runs`, with the ends of its 95% interval."""
+        rivals, rows = self._rivals, []
+        figures = [name for name, kind in self.runs.schema.items() if not kind.is_(pl.String())]
+        if column not in (figures := [name for name in figures if name not in rivals.keys]):
+            raise InputError(unknown("column of figures", column, figures))
+        for variant in rivals.variants:
+            estimate = rivals.mean(variant, column)
+            low, high = estimate.interval or (None, None)
+            label: SweepRow = dict(zip(rivals.keys, variant, strict=True))
+            rows.append(label | {"mean": estimate.mean, "low": low, "high": high})
+        return self._table(rows, pl.Schema({"mean": float, "low": float, "high": float}))
+
+    def _table(self, rows: Sequence[SweepRow], columns: pl.Schema) -> pl.DataFrame:
+        return self._typed(pl.DataFrame(rows, {**dict.fromkeys(self._axes, pl.String), **columns}))
+
+    def _typed(self, table: pl.DataFrame) -> pl.DataFrame:
+        for key, values in self._axes.items():
+            kinds = set(map(type, values.values()))
+            if kinds <= {int, float} or kinds == {bool}:
+                typed = pl.Series(values.values(), dtype=pl.Float64 if float in kinds else None)
+                table = table.with_columns(table[key].replace_strict(list(values), typed))
+        return table
+
+    def __repr__(self) -> str:
+        return f"<SweepResult of {len(self._rivals.rows)} runs>"
+
+
+def sweep(
+    scenario: Scenario,
+    vary: Mapping[str, Iterable[object]] | None = None,
+    *,
+    seeds: int | None = None,
+    windows: int | None = None,
+    engine: str = "inline",
+    actors: str | int = "auto",
+    time_scale: float | None = None,
+    address: str | None = None,
+    seed: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    report: bool = True,
+) -> SweepResult:
+    """Run every combination of some values: `vary={"grid.policy": ["local", "sender"]}`.
+
+    The arguments are those of `peergrid sweep`. Only `out` writes files, and lets a sweep resume.
+    """
+    if not (seeds is None or (isinstance(seeds, Integral) and int(seeds) >= 1)):
+        raise InputError(f"seeds: should be how many, from 1 on, not {seeds!r}")
+    if not (windows is None or windows in range(2, MOST_WINDOWS + 1)):
+        raise InputError(f"windows: should be how many, from 2 to {MOST_WINDOWS}, not {windows!r}")
+    base, axes = scenario if seed is None else revise(scenario, {"seed": seed}), axes_of(vary or {})
+    variants = variants_along(base, Options(engine, actors, time_scale, address), axes)
+    folder = None if out is None else Path(out)
+    runs = Sweep(variants, seeds_from(base.seed, seeds, windows), folder, int(windows or 0))
+    runs.finish(address, lambda done: None)
+    summary = SweepSummary(runs)
+    if folder:
+        summary.save(folder)
+        if report:
+            make_report(folder)
+    summary.require_no_failure()
+    return SweepResult(summary, axes, runs.notices)

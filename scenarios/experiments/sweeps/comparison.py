@@ -1,0 +1,140 @@
+"""sweep.csv: a row for each run, with figures that make variants comparable."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from peergrid.policies.protocols.registry import BASELINE
+from peergrid.scenarios.results.folder import SWEEP_FILES, SWEEP_FORMAT, replacing
+from peergrid.scenarios.results.rivals import (
+    LOSSES,
+    LOST,
+    METRIC,
+    POLICY,
+    RATIOS,
+    WAIT_CHANGE,
+    WORKLOAD,
+    Rivals,
+    SweepRow,
+)
+from peergrid.scenarios.results.tables import defused
+from peergrid.scenarios.spec.loading import as_document
+from .by_site import site_columns
+from .settling import settled_trial, settledness
+from .sweep import SweepRun
+from .trial import Trial
+
+_RUN_FIGURES = (
+    "wall_seconds",
+    "cpu_seconds",
+    "actor_calls",
+    "real_kills",
+    "simulated_kills",
+    "unplanned_deaths",
+)
+
+
+def compare(runs: Sequence[SweepRun]) -> list[SweepRow]:
+    """A run's means cover its own jobs, and a comparison covers those that ran in both runs.
+
+    So the jobs that one variant loses change nothing that is said of two others.
+    """
+    trials, under_local = list(map(settled_trial, runs)), _runs_under_local(runs)
+    rows = []
+    for run, trial, local in zip(runs, trials, under_local, strict=True):
+        row: SweepRow = {**run.variant.label, "seed": run.scenario.seed}
+        if run.window:
+            workload = run.scenario.workload
+            row |= {"window": run.window, "from": workload.from_, "until": workload.until}
+        if trial:
+            alone = None if local is None else trials[local]
+            row |= _losses(trial.summary) | _numbers(trial.summary) | _against_local(trial, alone)
+            row[WORKLOAD] = f"w{trial.workload[:12]}"  # no reader takes that for a number
+            row |= settledness(run) if run.window else {}
+            row |= site_columns(trial, alone)
+        rows.append(row | {"error": run.error})
+    _add_wait_changes(Rivals(rows, list(runs[0].variant.label)), trials)
+    return rows
+
+
+def _losses(summary: dict[str, Any]) -> SweepRow:
+    counts = {column: summary["states"].get(state, 0) for column, state in LOSSES.items()}
+    return {LOST: round(1 - summary["ran_share"], 12), **counts}
+
+
+def _in_both(trial: Trial, other: Trial) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The jobs that ran in both, as they did in each."""
+    if trial.workload != other.workload:
+        return trial.jobs, other.jobs
+    ran = trial.jobs["wait"].is_not_null() & other.jobs["wait"].is_not_null()
+    return trial.jobs.filter(ran), other.jobs.filter(ran)
+
+
+def _against_local(trial: Trial, alone: Trial | None) -> SweepRow:
+    ours, theirs = _in_both(trial, alone or trial)
+    means = {"mean_wait": pl.mean("wait"), "mean_response": pl.mean("response")}
+    own, base = (jobs.select(**means).row(0, named=True) for jobs in (ours, theirs))
+    columns = {"common_jobs": ours["wait"].count()} | {f"common_{key}": own[key] for key in means}
+    for ratio, key in RATIOS.items() if alone else ():
+        columns[ratio] = own[key] / base[key] if base[key] and own[key] is not None else None
+    return columns
+
+
+def _add_wait_changes(rivals: Rivals, trials: Sequence[Trial | None]) -> None:
+    trial_of = {id(row): trial for row, trial in zip(rivals.rows, trials, strict=True)}
+    for group, value, against in rivals.matches():
+        for repeat, row in rivals.variants[group[value]].items():
+            trial, rival = trial_of[id(row)], trial_of[id(rivals.variants[group[against]][repeat])]
+            if trial and rival:
+                ours, theirs = _in_both(trial, rival)
+                row[WAIT_CHANGE] = (ours["wait"] - theirs["wait"]).mean()
+
+
+def runs_table(rows: Sequence[SweepRow]) -> pl.DataFrame:
+    table = pl.DataFrame(rows, infer_schema_length=None)
+    return table.select(pl.exclude("error"), pl.col("error").cast(pl.String))
+
+
+def write_sweep(
+    out: Path, runs: Sequence[SweepRun], rows: Sequence[SweepRow], more: SweepRow
+) -> None:
+    table = runs_table(rows)
+    described = [
+        {**run.variant.label, "scenario": as_document(run.scenario), "file": run.path.name}
+        for run in runs
+        if run.path
+    ]
+    summaries = (run.trial.summary for run in runs if run.trial)
+    if units := {name: unit for s in summaries for name, unit in s.get("metric_units", {}).items()}:
+        more = more | {"metric_units": units}
+    with replacing(out, SWEEP_FILES) as draft:
+        text = [name for name, kind in table.schema.items() if kind == pl.String]
+        table.with_columns(map(defused, text)).write_csv(draft / "sweep.csv")
+        about = json.dumps({"format": SWEEP_FORMAT, **more, "runs": described}, indent=1)
+        (draft / "sweep.json").write_text(about + "\n", encoding="utf-8")
+
+
+def _numbers(summary: dict[str, Any]) -> SweepRow:
+    figures = {
+        key: value
+        for key, value in summary.items()
+        if key != "format" and (value is None or isinstance(value, int | float))
+    }
+    figures["messages"] = sum(summary["messages"].values())
+    figures |= {METRIC + name: number for name, number in summary.get("metrics", {}).items()}
+    return figures | {key: summary["run"][key] for key in _RUN_FIGURES}
+
+
+def _runs_under_local(runs: Sequence[SweepRun]) -> list[int | None]:
+    """For each run, the number of the `local` run that is the same in all else."""
+
+    def all_else(run: SweepRun) -> tuple[object, ...]:
+        others = (value for key, value in run.variant.label.items() if key != POLICY)
+        return (run.scenario.seed, run.window, *others)
+
+    is_local = [run.variant.label.get(POLICY) == BASELINE for run in runs]
+    local = {all_else(run): number for number, run in enumerate(runs) if is_local[number]}
+    return [local.get(all_else(run)) for run in runs]

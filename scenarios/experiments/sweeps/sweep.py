@@ -1,0 +1,168 @@
+"""Runs every variant under every seed or in every window, or takes the run from an earlier try."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from peergrid.scenarios.errors import InputError, RunError
+from peergrid.scenarios.readers.workloads.readers import read_log
+from peergrid.scenarios.results.folder import SWEEP_FILES, check_writable
+from peergrid.scenarios.running import Options, on_ray, prepare, without_sharing
+from peergrid.scenarios.setup.jobs import has_data
+from peergrid.scenarios.setup.setup import Setup
+from peergrid.scenarios.setup.spans import NOT_MEASURED
+from peergrid.scenarios.spec.loading import revise
+from peergrid.scenarios.spec.schema import Scenario
+from .trial import Trial, TrialPaths, run_trial
+from .variants import Variant, check_runs
+from .windows import cut_windows
+
+SEEDS = 3
+MOST_WINDOWS = 1000
+_NOT_WATCHED = "are not watched, so a resumed sweep reuses runs after they change"
+_NOTHING_WATCHED = f'files that your code reads {_NOT_WATCHED}: name them in watch = ["FILE"]'
+_OTHERS_NOT_WATCHED = f"files that your code reads, other than those in watch, {_NOT_WATCHED}"
+
+
+@dataclass
+class SweepRun:
+    variant: Variant
+    scenario: Scenario  # with the run's seed or window
+    options: Options
+    path: Path | None  # where it is kept, if anywhere
+    trial: Trial | None = None
+    error: str | None = None
+    window: int | None = None  # from 1
+    whole: "SweepRun | None" = None  # the run of all windows together, which checks this one
+
+
+def seeds_from(first: int, seeds: int | None, windows: int | None) -> range:
+    if seeds and windows:
+        raise InputError("--windows takes the place of --seeds: give only one of them")
+    if windows and windows > MOST_WINDOWS:
+        raise InputError(f"--windows {windows}: that is over the limit of {MOST_WINDOWS:,} windows")
+    check_runs(seeds or SEEDS, f"--seeds {seeds}")
+    return range(first, first + (seeds or SEEDS))
+
+
+def _sites_label(variant: Variant) -> tuple[tuple[str, str], ...]:
+    """Without the keys that mean nothing to a site that runs alone."""
+    of_sharing = ("grid", "topology", "network", "engine", "actors")
+    return tuple(item for item in variant.label.items() if item[0].split(".")[0] not in of_sharing)
+
+
+class Sweep:
+    def __init__(
+        self, variants: Sequence[Variant], seeds: Sequence[int], out: Path | None, windows: int = 0
+    ) -> None:
+        """Checks every variant, and finds the runs that are done already in `out`."""
+        repeats, unit = (windows, "windows") if windows else (len(seeds), "seeds")
+        check_runs(len(variants) * repeats, f"{len(variants):,} variants in {repeats:,} {unit}")
+        if out:
+            check_writable(out, SWEEP_FILES)
+        self._read, self._paths = cache(read_log), TrialPaths(out) if out else None
+        self.notices: list[str] = []
+        self.doubts: list[str] = []
+        self.moves_data = False
+        self.runs: list[SweepRun] = []
+        self.wholes: list[SweepRun] = []
+        self.checks: list[SweepRun] = []  # under `local`, only to compare with the logs
+        if windows:
+            self._plan_windows(variants, windows)
+            return
+        self._check(variants)
+        for seed in seeds:
+            self.runs += [self._run(v, revise(v.scenario, {"seed": seed})) for v in variants]
+
+    def _plan_windows(self, variants: Sequence[Variant], count: int) -> None:
+        cut = cut_windows([variant.scenario for variant in variants], count, self._read)
+        pairs = list(zip(variants, cut.wholes, strict=True))
+        self._check([replace(variant, scenario=whole) for variant, whole in pairs])
+        self.notices = [n for n in self.notices if not n.endswith(NOT_MEASURED)] + cut.notices
+        self.wholes = [self._run(variant, whole, Options("inline")) for variant, whole in pairs]
+        for window, scenarios in cut.windows.items():
+            for whole, scenario in zip(self.wholes, scenarios, strict=True):
+                run = self._run(whole.variant, scenario)
+                self.runs.append(replace(run, window=window, whole=whole))
+
+    def _check(self, variants: Sequence[Variant]) -> None:
+        notices, with_logs = Counter[str](), []
+        for variant in variants:
+            setup = prepare(variant.scenario, variant.options, self._read)
+            if "wait" in setup.jobs.columns and setup.jobs["wait"].count():
+                protocol = setup.grid.protocol
+                shares = protocol.shares_jobs and len(setup.grid.sites) > 1
+                with_logs.append((variant, shares or protocol.pools_machines))
+            notices.update(setup.intake.notices)
+            if self._paths and any(code.digest for code in setup.grid.code.values()):
+                has_list = setup.scenario.watch is not None
+                notices[_OTHERS_NOT_WATCHED if has_list else _NOTHING_WATCHED] += 1
+            if setup.grid.protocol.shares_jobs:
+                self.doubts += [doubt for doubt in setup.intake.doubts if doubt not in self.doubts]
+            self.moves_data |= has_data(setup.jobs)
+        self.notices += [
+            notice
+            if count >= len(variants)
+            else f"in {count} of {len(variants)} variants, {notice}"
+            for notice, count in notices.items()
+        ]
+        self._plan_checks(with_logs)
+
+    def _plan_checks(self, with_logs: Sequence[tuple[Variant, bool]]) -> None:
+        """Only sites that run alone can be compared with their logs' waits.
+
+        Each variant comes with whether it shares jobs. One that does gets a run under `local`,
+        unless a variant with the same sites has one.
+        """
+        checked = {_sites_label(variant) for variant, shares in with_logs if not shares}
+        for variant, _ in with_logs:
+            if (label := _sites_label(variant)) not in checked:
+                checked.add(label)
+                alone = without_sharing(variant.scenario)
+                self.checks.append(self._run(Variant(dict(label), alone, Options("inline")), alone))
+
+    def _run(
+        self, variant: Variant, scenario: Scenario, options: Options | None = None
+    ) -> SweepRun:
+        options = options or variant.options
+        path = self._paths.of(scenario, options) if self._paths else None
+        return SweepRun(variant, scenario, options, path, Trial.read(path) if path else None)
+
+    @property
+    def all_runs(self) -> list[SweepRun]:
+        """The longest come first."""
+        return self.wholes + self.checks + self.runs
+
+    @property
+    def done(self) -> int:
+        return sum(bool(run.trial or run.error) for run in self.all_runs)
+
+    def finish(self, address: str | None, progress: Callable[[int], None]) -> None:
+        progress(self.done)
+        if self.done == len(self.all_runs):
+            return
+        with on_ray(address):
+            from peergrid.peers.ray.tasks import map_tasks
+
+            for run, value in map_tasks(run_trial, self._calls()):
+                if isinstance(value, Trial):
+                    run.trial = value
+                    try:
+                        if run.path:
+                            value.save(run.path)
+                    except OSError as error:
+                        raise RunError(f"cannot write {run.path}: {error}") from None
+                else:
+                    run.error = str(value) or type(value).__name__
+                progress(self.done)
+
+    def _calls(self) -> Iterator[tuple[SweepRun, tuple[Setup, Options]]]:
+        """The workload travels with each task, so nodes need no copy of it."""
+        for run in self.all_runs:
+            if run.trial is None:
+                try:
+                    yield run, (prepare(run.scenario, run.options, self._read), run.options)
+                except InputError as error:  # of this seed alone
+                    run.error = str(error)

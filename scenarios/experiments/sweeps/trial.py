@@ -1,0 +1,97 @@
+"""One run of a sweep, and how it is kept so that an interrupted sweep can resume."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from peergrid.scenarios.readers.files import read_bytes
+from peergrid.scenarios.readers.hardware.readers import read_hardware
+from peergrid.scenarios.results.folder import SWEEP_FORMAT
+from peergrid.scenarios.running import Options, execute, require_clean_audit
+from peergrid.scenarios.setup.jobs import measured
+from peergrid.scenarios.setup.own_code import own_code
+from peergrid.scenarios.setup.setup import Setup
+from peergrid.scenarios.spec.loading import as_document
+from peergrid.scenarios.spec.overrides import Document
+from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.spec.workload import LogFile
+from .windows import submit_times
+
+FOLDER = "sweep-runs"
+_NEWER_KEYS = ("depth", "bid_depth", "backfill_interval", "reserve_whole_nodes")
+
+
+@dataclass(frozen=True)
+class Trial:
+    summary: dict[str, Any]
+    workload: str  # equal for runs that measure the same jobs
+    jobs: pl.DataFrame  # those, in order: wait and response, null unless it ran
+
+    @property
+    def homes(self) -> pl.Series:
+        """Each job's, as a number."""
+        counts = [site["jobs"] for site in self.summary["sites"].values()]
+        return pl.Series(np.repeat(np.arange(len(counts)), counts))
+
+    def save(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        about = json.dumps({"summary": self.summary, "workload": self.workload})
+        draft = path.with_suffix(".draft")
+        self.jobs.write_parquet(draft, metadata={"peergrid": about})
+        draft.replace(path)
+
+    @classmethod
+    def read(cls, path: Path) -> "Trial | None":
+        """None if the run has to be done, or done again."""
+        try:
+            with path.open("rb") as file:
+                about = json.loads(pl.read_parquet_metadata(file)["peergrid"])
+            return cls(about["summary"], about["workload"], pl.read_parquet(path, glob=False))
+        except (OSError, pl.exceptions.PolarsError):
+            return None
+
+
+def run_trial(setup: Setup, options: Options) -> Trial:
+    """Runs in a Ray task."""
+    result = execute(setup, options)
+    require_clean_audit(result)
+    identity = measured(setup.jobs).select("home", "submit", "cpus", "runtime").to_numpy(order="c")
+    times = measured(result._times().hstack(setup.jobs.select("^is_measured$").get_columns()))
+    jobs = times.select("wait", "response", submit=submit_times(setup))
+    return Trial(result.summary, hashlib.sha256(identity.tobytes()).hexdigest(), jobs)
+
+
+class TrialPaths:
+    """A run's file is named by all that decides its result, the contents of its files included."""
+
+    def __init__(self, out: Path) -> None:
+        self._folder = out / FOLDER
+        self._digest = cache(lambda file: hashlib.sha256(read_bytes(file)).hexdigest())
+        self._version = version("peergrid")
+
+    def of(self, scenario: Scenario, options: Options) -> Path:
+        files = [s.workload.file for s in scenario.site if isinstance(s.workload, LogFile)]
+        files += [site.agreement for site in scenario.site if site.agreement]
+        files += [own.file for site in scenario.site for own in site.series_files.values()]
+        files += scenario.watch or ()
+        contents = [self._digest(file) for file in (*files, scenario.topology.file) if file]
+        contents += [code.digest for code in own_code(scenario).values()]
+        contents += [repr(read_hardware(site.hardware)) for site in scenario.site if site.hardware]
+        how = (options.engine, options.actors, options.time_scale)
+        key = json.dumps([SWEEP_FORMAT, self._version, _document(scenario), contents, how])
+        return self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.parquet"
+
+
+def _document(scenario: Scenario) -> Document:
+    """Runs that were kept before a key existed are still found, unless the scenario sets it."""
+    document = as_document(scenario)
+    for key in set(_NEWER_KEYS) - scenario.scheduler.model_fields_set:
+        document["scheduler"].pop(key, None)
+    return document

@@ -1,0 +1,94 @@
+"""The variants of a sweep: the product of the `--vary` values."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, product
+from typing import Any
+
+import numpy as np
+
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.running import Options
+from peergrid.scenarios.spec.loading import revise
+from peergrid.scenarios.spec.overrides import parse_value, split_setting
+from peergrid.scenarios.spec.schema import Scenario
+
+Axes = dict[str, dict[str, object]]  # each key's values, by their labels
+MAX_RUNS = 10_000
+_OPTIONS = ("engine", "actors")
+
+
+@dataclass(frozen=True)
+class Variant:
+    label: Mapping[str, str]  # its cells in sweep.csv
+    scenario: Scenario
+    options: Options
+
+
+def vary(base: Scenario, options: Options, varied: Sequence[str]) -> list[Variant]:
+    """Each of `varied` is written KEY=A,B,C."""
+    axes: Axes = {}
+    for setting in varied:
+        key, values = split_setting("--vary", setting)
+        if key in axes:
+            raise InputError(f"--vary {key}: is given twice: list all its values once")
+        if not all(texts := _split_values(values)):
+            raise InputError(f"--vary {setting}: a value is empty: write KEY=A,B,C")
+        axes[key] = {text: text if key in _OPTIONS else parse_value(text) for text in texts}
+    return variants_along(base, options, axes)
+
+
+def axes_of(varied: Mapping[str, Iterable[object]]) -> Axes:
+    """From Python's values, which are labelled as they would be typed."""
+    example = 'write like {"grid.policy": ["local", "sender"]}'
+    if not isinstance(varied, Mapping):
+        raise InputError(f"vary: should be a dict: {example}")
+    axes: Axes = {}
+    for key, values in varied.items():
+        is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+        if not (is_list and (plain := list(map(_plain, islice(values, MAX_RUNS + 1))))):
+            raise InputError(f"vary {key}: should be a list of one value or more: {example}")
+        check_runs(len(plain), f"vary {key}")
+        axes[key] = {v if isinstance(v, str) else json.dumps(v, default=str): v for v in plain}
+    return axes
+
+
+def variants_along(base: Scenario, options: Options, axes: Axes) -> list[Variant]:
+    if "seed" in axes:
+        raise InputError("--vary seed: use --seeds N, and --seed for the first")
+    sizes = [len(values) for values in axes.values()]
+    check_runs(math.prod(sizes), f"--vary with {' by '.join(map(str, sizes))} values")
+    variants = []
+    for texts in product(*axes.values()):
+        label = dict(zip(axes, texts, strict=True))
+        changes = {key: axes[key][text] for key, text in label.items()}
+        own_options: dict[str, Any] = {key: changes.pop(key) for key in _OPTIONS if key in label}
+        variants.append(Variant(label, revise(base, changes), replace(options, **own_options)))
+    return variants
+
+
+def check_runs(count: int, what: str) -> None:
+    if count > MAX_RUNS:
+        raise InputError(f"{what}: that is over the limit of {MAX_RUNS:,} runs in one sweep")
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _split_values(text: str) -> list[str]:
+    """At commas, except inside quotes, lists and tables."""
+    values, depth = [""], 0
+    for token in re.findall(r"\"[^\"]*\"|'[^']*'|.", text):
+        depth += (token in "[{") - (token in "]}")
+        if token == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += token
+    return [value.strip() for value in values]

@@ -1,0 +1,120 @@
+"""The least hardware that a log's recorded runs need, for a site that states none."""
+
+import polars as pl
+
+from peergrid.scenarios.readers.workloads.log import GPU_COUNTS
+from peergrid.scenarios.readers.workloads.recorded_use import MARGIN
+from peergrid.scenarios.spec.hardware import NodeTypeTable
+from peergrid.scenarios.spec.loading import validated
+from .describing import describe
+from .fitting import without_room
+from .from_counts import TypeKeys, from_counts, tells_of_nodes
+from .from_node_lists import from_node_lists
+from .hardware import Hardware
+from .nodes import distinct, partition_table
+from .overlaps import without_rare_peaks
+from .runs import runs_of, use_of
+from .shared_gpus import shards_per_gpu, with_shards_as_shares
+
+_DEFAULT = "default"  # the partition of jobs that name none, where others do
+_TELLING = {"node_list", *GPU_COUNTS, "partition", "nodes", "features"}
+
+
+def infer_hardware(jobs: pl.DataFrame, name: str) -> Hardware | None:
+    """None if the log tells of nothing beyond a count of CPUs."""
+    if jobs.is_empty() or not _TELLING & set(jobs.columns):
+        return None
+    runs = runs_of(jobs)
+    widths = runs["node_list"].list.len().fill_null(0)
+    is_listed = widths > 0
+    has_lists = is_listed.sum() * 2 >= len(runs)
+    has_partitions = runs["partition"].drop_nulls().str.split(",").list.first().n_unique() > 1
+    has_needs = runs["gpus"].sum() > 0 or runs["features"].count() > 0
+    if not (has_lists or has_partitions or has_needs or tells_of_nodes(runs)):
+        return None
+    has_default = 0 < runs["partition"].count() < len(runs)
+    if has_default:
+        sole = None if has_partitions else runs["partition"].drop_nulls()[0].split(",")[0]
+        default = sole or _DEFAULT
+        runs = runs.with_columns(pl.col("partition").fill_null(default))
+    source = f"{name}: what its log shows"
+    remarks: list[str] = []
+    if has_lists:
+        hardware = from_node_lists(runs.filter(is_listed), source, remarks)
+        unplaced = without_room(runs.filter(~is_listed | (pl.col("nodes") < widths)), hardware)
+    else:
+        hardware, unplaced = Hardware([]), without_rare_peaks(runs, remarks)
+    _add_counted(hardware, unplaced.drop("node_list"), source, remarks)
+    if runs["only_gpus"].any():
+        hardware.node_types = [
+            table.model_copy(update={"cpus": max(table.cpus, table.gpu_count)})
+            for table in hardware.node_types
+        ]
+    if has_default:
+        hardware.partitions = [
+            table.model_copy(update={"default": table.name == default})
+            for table in hardware.partitions
+        ]
+    hardware.scheduler = {"allocate": "cpus"}  # sizes are those of nodes that jobs share
+    how = "its log's node lists" if has_lists else "its log's peak use"
+    if not jobs.get_column("wait", default=pl.Series([None])).count():
+        how += " if no job waits"
+    hardware.notices = describe(hardware, name, how, has_lists, remarks)
+    return hardware
+
+
+def _add_counted(hardware: Hardware, runs: pl.DataFrame, source: str, remarks: list[str]) -> None:
+    """Adds nodes for these runs to their partitions. A job counts in the first that it names."""
+    partitions = {table.name: table.node_types or [] for table in hardware.partitions}
+    runs = runs.with_columns(pl.col("partition").str.split(",").list.first()).sort("partition")
+    shards = shards_per_gpu(runs)
+    found = _types_by_partition(with_shards_as_shares(runs, shards), remarks)
+    stems = (_stem(owners, keys.get("gpus"), keys.get("gpu_type")) for owners, keys in found)
+    # Nodes are numbered after their type, which must not give them a name that the log has.
+    stems = (f"unnamed-{stem}" if hardware.node_types else stem for stem in stems)
+    names = distinct(stems, (table.name for table in hardware.node_types))
+    for name, (owners, keys) in zip(names, found, strict=True):
+        own = keys | {"name": name, "shards": shards * keys.get("gpus", 0) or None}
+        hardware.node_types.append(validated(NodeTypeTable, own, source))
+        for partition in owners:
+            partitions.setdefault(partition, []).append(name)
+    hardware.partitions = [partition_table(*entry, source) for entry in partitions.items()]
+
+
+def _types_by_partition(runs: pl.DataFrame, remarks: list[str]) -> list[tuple[list[str], TypeKeys]]:
+    """Each node type, after the partitions that have it."""
+    parts, names = runs.partition_by("partition"), runs["partition"].drop_nulls().unique().sort()
+    if len(parts) > 1 and not _share_nodes(runs, parts):
+        wheres = (f" in partition {name}" for name in names)
+        return [
+            ([own["partition"][0]], keys)
+            for own, where in zip(parts, wheres, strict=True)
+            for keys in from_counts(without_rare_peaks(own, remarks, where))
+        ]
+    return [(names.to_list(), keys) for keys in from_counts(runs)] if parts else []
+
+
+def _share_nodes(runs: pl.DataFrame, parts: list[pl.DataFrame]) -> bool:
+    """Whether partitions are ways into the same nodes, which would else be counted once for each.
+
+    They are if that takes fewer nodes, unless jobs more often waited for a full partition while
+    the machine had room than for a full machine while their partition had room.
+    """
+
+    def cpus_for(own: pl.DataFrame) -> int:
+        return sum(keys.get("count", 1) * keys["cpus"] for keys in from_counts(own))
+
+    if sum(map(cpus_for, parts)) <= MARGIN * cpus_for(runs):
+        return False
+    whole, votes = use_of(runs, pl.col("cpus")), 0
+    for own in parts:
+        waiting = own.filter(pl.col("start") > pl.col("queued"))
+        moments, cpus = waiting["queued"].to_numpy(), waiting["cpus"].to_numpy()
+        for use, sign in ((whole, 1), (use_of(own, pl.col("cpus")), -1)):
+            votes += sign * int((use.at(moments) + cpus > use.peak).sum())
+    return votes >= 0
+
+
+def _stem(partitions: list[str], gpus: int | None, gpu_type: str | None) -> str:
+    kind = gpu_type or ("gpu" if gpus else "cpu")
+    return f"{partitions[0]}-{kind}" if len(partitions) == 1 and partitions != [kind] else kind

@@ -1,0 +1,107 @@
+"""What hardware files state, under the keys of slurm.conf, before any of it is interpreted."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.readers.workloads.sacct.columns import duration
+from peergrid.scenarios.spec.fields import MAX_SECONDS
+from peergrid.scenarios.spec.hardware import MAX_NODES
+from .host_names import expand
+
+Lines = list[tuple[str, str]]  # each line's file and number, and its text
+NOTHING = ("", "(null)", "n/a", "none")
+_NO_LIMIT = (*NOTHING, "infinite", "unlimited", "-1")
+
+
+@dataclass(frozen=True)
+class Value:
+    key: str  # as it is written
+    text: str
+    place: str
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.text[:60]}"
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"{self.place}: {self} {cause}")
+
+    def hosts(self) -> list[str]:
+        try:
+            return [] if self.text.lower() in NOTHING else expand(self.text)
+        except ValueError as error:
+            raise InputError(f"{self.place}: {self.key}: {error}") from None
+
+
+class Stanza(dict[str, Value]):
+    """A node, a partition or the cluster's settings, by keys in lower case."""
+
+    @classmethod
+    def of(cls, pairs: Iterable[tuple[str, str]], place: str) -> "Stanza":
+        return cls({key.lower(): Value(key, text, place) for key, text in pairs})
+
+    def text(self, key: str, default: str = "") -> str:
+        return self[key].text if key in self and self[key].text.lower() not in NOTHING else default
+
+    def words(self, key: str) -> list[str]:
+        return [word.strip() for word in self.text(key).split(",") if word.strip()]
+
+    def options(self, key: str) -> "Stanza":
+        """Of a list such as `bf_window=60,bf_continue`."""
+        pairs = (word.partition("=")[::2] for word in self.words(key))
+        return Stanza.of(pairs, self[key].place if key in self else "")
+
+    def is_yes(self, key: str) -> bool:
+        return self.text(key).lower() in ("yes", "true", "up", "1")
+
+    def count(self, key: str, default: int = 0) -> int:
+        """The default also stands for no limit."""
+        if (text := self.text(key).lower()) in _NO_LIMIT:
+            return default
+        if not (match := re.fullmatch(r"([0-9]{1,18})(k?)", text)):
+            raise self[key].error("should be a whole number")
+        return int(match[1]) * (1024 if match[2] else 1)
+
+    def seconds(self, key: str, default: float | None = None) -> float | None:
+        if (text := self.text(key).lower()) in _NO_LIMIT:
+            return None if text else default
+        try:
+            seconds = duration(text)
+        except ValueError as error:
+            raise InputError(f"{self[key].place}: {self[key].key}: {error}") from None
+        return seconds and min(seconds, MAX_SECONDS // 60 * 60)
+
+
+@dataclass
+class Inventory:
+    nodes: dict[str, Stanza] = field(default_factory=dict)
+    partitions: dict[str, Stanza] = field(default_factory=dict)
+    members: dict[str, set[str]] = field(default_factory=dict)  # as listings of nodes tell
+    node_sets: dict[str, Stanza] = field(default_factory=dict)
+    devices: list[Stanza] = field(default_factory=list)  # the lines of gres.conf
+    settings: Stanza = field(default_factory=Stanza)
+    is_configured: bool = False  # a slurm.conf was read, so what it leaves out has its default
+    closed: set[str] = field(default_factory=set)  # nodes that are declared out of use
+    down: set[str] = field(default_factory=set)  # nodes that a listing happened to find so
+    notices: list[str] = field(default_factory=list)
+
+    def add_nodes(self, hosts: Iterable[str], stanza: Stanza) -> None:
+        """Where files disagree, the later wins."""
+        for host in hosts:
+            self.nodes[host] = Stanza(self.nodes[host] | stanza) if host in self.nodes else stanza
+        if len(self.nodes) > MAX_NODES:
+            place = next(iter(stanza.values())).place
+            raise InputError(f"{place}: over the limit of {MAX_NODES:,} nodes")
+
+    def add_partition(self, name: str, stanza: Stanza, hosts: Iterable[str] = ()) -> None:
+        self.partitions[name] = over(self.partitions.get(name, Stanza()), stanza)
+        self.members.setdefault(name, set()).update(hosts)
+
+
+def over(defaults: Stanza, own: Stanza) -> Stanza:
+    """The ways to give default memory exclude each other, so one that is stated ends the rest."""
+    ways = {"defmempercpu", "defmempergpu", "defmempernode"}
+    stated = {key for key in ways if own.count(key)}
+    kept = {key: value for key, value in defaults.items() if not (stated and key in ways)}
+    return Stanza(kept | {key: value for key, value in own.items() if key not in ways - stated})

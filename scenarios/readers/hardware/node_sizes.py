@@ -1,0 +1,114 @@
+"""How much of a resource each named node must have, for the recorded runs to have fitted.
+
+A job on one node says exactly what it held there. A job on several gives only its total, so it
+enlarges its nodes only if no spread would fit them, and then the smallest grow first.
+"""
+
+import numpy as np
+import polars as pl
+
+from peergrid.scenarios.readers.workloads.recorded_use import Quantities
+from .runs import Indices
+
+_LOOKS = 4  # at each node's company, which bounds the work on a large log
+
+
+class Stays:
+    """Each stay of a job on a node, job after job. Every node has at least one."""
+
+    def __init__(self, runs: pl.DataFrame, nodes: Indices) -> None:
+        self.nodes = nodes
+        self.widths = runs["node_list"].list.len().to_numpy().astype(np.int64)
+        self.firsts = self.widths.cumsum() - self.widths
+        self.jobs = np.repeat(np.arange(len(runs)), self.widths)
+        self.starts, self.ends = runs["start"].to_numpy(), runs["end"].to_numpy()
+        # Events go by node and then by time, with ends before starts.
+        times = np.concatenate([self.ends, self.starts])
+        by_time = np.argsort(times, kind="stable")
+        turns = np.argsort(by_time).reshape(2, -1)
+        events = (nodes * len(times) + turns[:, self.jobs]).ravel()
+        events.sort()
+        self.bounds = np.searchsorted(events, np.arange(nodes.max() + 2) * len(times))
+        self.events = by_time[events % len(times)]  # a job's end, or its start if past len(runs)
+        self._timetables: dict[int, tuple[Indices, Quantities, Quantities]] = {}
+
+    def sizes(self, totals: Quantities) -> Quantities:
+        """`totals` is NaN for a job that does not say."""
+        is_single, is_stated, totals = self.widths == 1, ~np.isnan(totals), np.nan_to_num(totals)
+        sizes = self.most(totals * is_single)
+        if not totals.any():
+            return sizes
+        sizes = np.maximum(sizes, self.peaks(self.levels(totals * is_single)))
+        if not totals[~is_single].any():
+            return sizes
+        self._fit_each(sizes, totals)
+        is_unknown = (sizes == 0) & (self.most(1.0 * (is_single & is_stated)) == 0)
+        sizes[is_unknown] = self.most(totals // self.widths)[is_unknown]
+        self._fit_together(sizes, totals)
+        return sizes
+
+    def of_job(self, job: int) -> Indices:
+        return self.nodes[self.firsts[job] : self.firsts[job] + self.widths[job]]
+
+    def of_node(self, node: int) -> Indices:
+        """Its jobs, in the order in which they start."""
+        events = self.events[self.bounds[node] : self.bounds[node + 1]]
+        return events[events >= len(self.starts)] - len(self.starts)
+
+    def most(self, amounts: Quantities) -> Quantities:
+        most = np.zeros(len(self.bounds) - 1)
+        np.maximum.at(most, self.nodes, amounts[self.jobs])
+        return most
+
+    def levels(self, amounts: Quantities) -> Quantities:
+        """What is held on its node after each event."""
+        return np.concatenate([-amounts, amounts])[self.events].cumsum()
+
+    def peaks(self, levels: Quantities) -> Quantities:
+        return np.maximum.reduceat(levels, self.bounds[:-1])
+
+    def _fit_each(self, sizes: Quantities, totals: Quantities) -> None:
+        jobs, batch = np.argsort(-totals / self.widths, kind="stable"), 256
+        while len(jobs := jobs[(np.add.reduceat(sizes[self.nodes], self.firsts) < totals)[jobs]]):
+            for job in jobs[:batch]:
+                _fill(sizes, self.of_job(job), totals[job])
+            jobs, batch = jobs[batch:], batch * 4
+
+    def _fit_together(self, sizes: Quantities, totals: Quantities) -> None:
+        """Looks at the moments when even spreads would overfill a node most."""
+        levels = self.levels(totals // self.widths)
+        peaks, looks = self.peaks(levels), np.zeros(len(sizes))
+        for node in np.argsort(sizes - peaks, kind="stable").tolist():
+            if peaks[node] > sizes[node] and looks[node] < _LOOKS:
+                first, last = self.bounds[node : node + 2]
+                job = self.events[first + levels[first:last].argmax()] % len(totals)
+                nodes, jobs = self._company(node, self.starts[job])
+                looks[nodes] += 1
+                _fill(sizes, nodes, totals[jobs].sum())
+
+    def _company(self, node: int, time: float) -> tuple[Indices, Indices]:
+        """The nodes that jobs tie to this one at a time, and all the jobs on them."""
+        nodes, jobs, pending = {node}, set[int](), [node]
+        while pending:
+            for job in self._running(pending.pop(), time):
+                if job not in jobs:
+                    jobs.add(job)
+                    pending += (others := set(self.of_job(job).tolist()) - nodes)
+                    nodes |= others
+        return np.fromiter(nodes, np.int64), np.fromiter(jobs, np.int64)
+
+    def _running(self, node: int, time: float) -> list[int]:
+        if node not in self._timetables:
+            jobs = self.of_node(node)
+            self._timetables[node] = jobs, self.starts[jobs], np.maximum.accumulate(self.ends[jobs])
+        jobs, starts, latest_ends = self._timetables[node]
+        jobs = jobs[latest_ends.searchsorted(time, "right") : starts.searchsorted(time, "right")]
+        return list(jobs[self.ends[jobs] > time].tolist())
+
+
+def _fill(sizes: Quantities, nodes: Indices, total: float) -> None:
+    """Raises the smallest of these nodes to the least level at which they hold the total."""
+    own = sizes[nodes]
+    if (missing := total - own.sum()) > 0:
+        levels = (np.sort(own).cumsum() + missing) / np.arange(1, len(own) + 1)
+        sizes[nodes] = np.maximum(own, np.ceil(levels.min()))

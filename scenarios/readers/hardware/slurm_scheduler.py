@@ -1,0 +1,158 @@
+"""A scenario's scheduler keys, from slurm.conf. Defaults are those of Slurm 23.11 and later."""
+
+import re
+from typing import Any
+
+from peergrid.scenarios.readers.workloads.cells import binary_size
+from peergrid.scenarios.spec.fields import MAX_SECONDS
+from .inventory import Inventory, Stanza
+
+_WEEK = 7 * 86400
+_PREEMPTIONS = {"suspend": "suspend", "requeue": "requeue", "cancel": "requeue"}
+_RESOURCES = ("cpu", "mem", "node", "gres/gpu")
+_BILLING_RULES = {"MAX_TRES_GRES": "max-plus-gpus", "MAX_TRES": "max"}
+_FAIRSHARE_MODES = {"DEPTH_OBLIVIOUS": "depth-oblivious", "NO_FAIR_TREE": "classic"}
+_UNNORMALIZED = {
+    "NO_NORMAL_QOS": "qos",
+    "NO_NORMAL_ASSOC": "association",
+    "NO_NORMAL_TRES": "resources",
+}
+
+
+def scheduler_of(inventory: Inventory) -> dict[str, Any]:
+    settings = inventory.settings
+    options = settings.options("schedulerparameters")
+    is_builtin = "builtin" in settings.text("schedulertype").lower()
+    tested = options.count("bf_max_job_test", options.count("max_job_bf")) or 500
+    keys = {
+        "preset": "slurm",
+        "allocate": "nodes" if _is_linear(settings) else "cpus",
+        "order": "priority" if is_multifactor(settings) else "fcfs",
+        "backfill": "none" if is_builtin or options.text("bf_interval") == "-1" else "easy",
+        "depth": tested,
+        "lookahead": tested,
+        "window": (options.count("bf_window") or 1440) * 60,
+        "backfill_interval": options.count("bf_interval") or 30,
+        "gpu_weight": 0,
+        "preempt": next(
+            (_PREEMPTIONS[mode] for mode in preempt_modes(inventory) if mode in _PREEMPTIONS),
+            "none",
+        ),
+    }
+    keys |= _if_set({"lookahead_per_user": options.count("bf_max_job_user")})
+    keys |= _if_set(_of_partitions(inventory))
+    return keys | (_priority(settings) if is_multifactor(settings) else {})
+
+
+def is_multifactor(settings: Stanza) -> bool:
+    """It is the default, but with no weights it is the order of submission."""
+    if stated := settings.text("prioritytype"):
+        return "multifactor" in stated.lower()
+    return any(key.startswith("priorityweight") for key in settings)
+
+
+def counts_memory(settings: Stanza) -> bool:
+    """Whether memory is a consumable resource."""
+    units = {"cr_cpu", "cr_core", "cr_socket"}
+    words = set(map(str.lower, settings.words("selecttypeparameters")))
+    return any("memory" in word for word in words) or not (words & units or _is_linear(settings))
+
+
+def flags_of(settings: Stanza) -> set[str]:
+    return set(map(str.upper, settings.words("priorityflags")))
+
+
+def tier_of(partition: Stanza) -> int:
+    return partition.count("prioritytier", partition.count("priority", 1))
+
+
+def preempt_modes(inventory: Inventory) -> list[str]:
+    """Of each partition that a higher tier could preempt, from the lowest tier up."""
+    if "partition_prio" not in inventory.settings.text("preempttype").lower():
+        return []
+    stanzas = sorted(inventory.partitions.values(), key=tier_of)
+    lower = [stanza for stanza in stanzas if tier_of(stanza) < tier_of(stanzas[-1])]
+    stated = (
+        stanza.words("preemptmode") or inventory.settings.words("preemptmode") for stanza in lower
+    )
+    return [
+        next((word for word in map(str.lower, words) if word in _PREEMPTIONS), "off")
+        for words in stated
+    ]
+
+
+def is_weighed(resource: str) -> bool:
+    """Whether the model has this one of Slurm's trackable resources."""
+    return resource in _RESOURCES or resource.startswith("gres/gpu:")
+
+
+def _weights(stanza: Stanza, key: str) -> dict[str, float]:
+    """Of a list such as `CPU=1,Mem=0.25G`. Slurm counts memory in MiB, and a scenario in GiB."""
+    weights = {}
+    for resource, value in stanza.options(key).items():
+        match = re.fullmatch(r"(?i)(-?(?:\d{1,10}\.?\d*|\.\d+))([KMGTP]?)", value.text)
+        if not match:
+            raise value.error("should be a number")
+        weight, unit = float(match[1]), match[2].upper()
+        if resource == "mem":
+            weights["memory"] = weight * binary_size("1", "G") / binary_size("1", unit or "M")
+        elif is_weighed(resource):
+            weights[resource.removeprefix("gres/")] = weight / binary_size("1", unit)
+    return weights
+
+
+def _of_partitions(inventory: Inventory) -> dict[str, Any]:
+    stanzas, flags = inventory.partitions.items(), flags_of(inventory.settings)
+    billing = {
+        name: {key: max(price, 0) for key, price in _weights(stanza, "tresbillingweights").items()}
+        or {"cpu": 0}
+        for name, stanza in stanzas
+        if stanza.text("tresbillingweights")
+    }
+    return {
+        "partition_qos": {name: qos for name, stanza in stanzas if (qos := stanza.text("qos"))},
+        "partition_billing": billing,
+        "billing_rule": next(
+            (rule for flag, rule in _BILLING_RULES.items() if flag in flags), None
+        ),
+    }
+
+
+def _if_set(keys: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if value}
+
+
+def _is_linear(settings: Stanza) -> bool:
+    return "linear" in settings.text("selecttype").lower()
+
+
+def _priority(settings: Stanza) -> dict[str, Any]:
+    max_age = settings.seconds("prioritymaxage", _WEEK)
+    size = settings.count("priorityweightjobsize")
+    flags = flags_of(settings)
+    resources = _weights(settings, "priorityweighttres")
+    if "memory" in resources and not flags & {"NO_NORMAL_TRES", "NO_NORMAL_ALL"}:
+        resources["memory"] /= 1024  # it weighs a part of the partition's, which has no unit
+    optional = {
+        "dampening": settings.count("fairsharedampeningfactor"),
+        "unnormalized": [
+            term for flag, term in _UNNORMALIZED.items() if flags & {flag, "NO_NORMAL_ALL"}
+        ],
+    }
+    return _if_set(optional) | {
+        "weights": {
+            "static": 1,
+            "age": settings.count("priorityweightage") * 3600 / max_age if max_age else 0,
+            "size": -size if settings.is_yes("priorityfavorsmall") else size,
+            "fairshare": settings.count("priorityweightfairshare"),
+            "qos": settings.count("priorityweightqos"),
+            "association": settings.count("priorityweightassoc"),
+            **_if_set({"resources": resources}),
+        },
+        "max_age": max_age or _WEEK,
+        # A half-life of 0 means that use is never forgotten.
+        "half_life": settings.seconds("prioritydecayhalflife", _WEEK) or MAX_SECONDS,
+        "fairshare": next(
+            (mode for flag, mode in _FAIRSHARE_MODES.items() if flag in flags), "tree"
+        ),
+    }

@@ -1,0 +1,141 @@
+"""Topologies from GraphML and GML files, such as those of the Internet Topology Zoo."""
+
+import io
+import math
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import networkx as nx
+
+from peergrid.policies.model.timebase import MILLISECOND, from_seconds
+from peergrid.scenarios import units
+from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.spec.fields import MAX_SECONDS
+from .files import read_bytes, read_text
+
+_UNREADABLE = (
+    *(nx.NetworkXError, ElementTree.ParseError),
+    *(ValueError, LookupError, TypeError, AttributeError, RecursionError),
+)
+_EARTH_RADIUS_KM = 6371
+_FIBRE_KM_PER_SECOND = 200_000
+
+
+def read_topology(path: Path, sites: Sequence[str], notices: list[str]) -> "nx.Graph[int]":
+    """Sites take the nodes that have their names, else the next free ones. The rest route."""
+    raw = _parse(path)
+    if len(raw) < len(sites):
+        raise InputError(f"{path}: has {len(raw)} nodes, too few for {len(sites)} sites")
+    numbers = _number_nodes(raw, sites, path, notices)
+    graph: nx.Graph[int] = nx.empty_graph(len(raw))
+    for a, b, edge in raw.edges(data=True):
+        if a == b:
+            continue
+        graph.add_edge(numbers[a], numbers[b])
+        link = graph[numbers[a]][numbers[b]]
+        try:
+            stated, latency = _bandwidth(_lower(edge)), _latency(_lower(edge), raw, a, b)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path}: the edge from {a} to {b}: {error}") from None
+        if stated:  # parallel links add up
+            link["bandwidth"] = link.get("bandwidth", 0) + stated
+        if latency is not None:
+            link["latency"] = max(MILLISECOND, from_seconds(latency))
+    return graph
+
+
+def _parse(path: Path) -> "nx.Graph[Any]":
+    kind = Path(path.name.lower().removesuffix(".gz")).suffix
+    try:
+        if kind == ".gml":
+            # Real files have parallel edges without declaring them, and repeat labels.
+            text = re.sub(r"(?m)^\s*multigraph\s+\d\s*$", "", read_text(path))
+            text = re.sub(r"\bgraph\s*\[", "graph [ multigraph 1", text, count=1)
+            return nx.MultiGraph(nx.parse_gml(text.splitlines(), label="id"))
+        if kind in (".graphml", ".xml"):
+            return nx.MultiGraph(nx.read_graphml(io.BytesIO(_with_defaults(read_bytes(path)))))
+    except InputError:
+        raise
+    except _UNREADABLE as error:
+        raise InputError(f"{path}: not a readable {kind} file: {error}") from None
+    raise InputError(f"{path}: a topology file's name should end in .graphml or .gml")
+
+
+def _with_defaults(graphml: bytes) -> bytes:
+    """A key's default holds for each node or edge without that key. networkx only lists some."""
+    root = ElementTree.fromstring(graphml)
+    for key in root.findall("{*}key"):
+        if (default := key.find("{*}default")) is None:
+            continue
+        key.remove(default)
+        for kind in ("node", "edge"):
+            if key.get("for", "all") in (kind, "all") and (text := (default.text or "").strip()):
+                for element in root.findall(f".//{{*}}{kind}"):
+                    if key.get("id") not in (d.get("key") for d in element.findall("{*}data")):
+                        tag = key.tag.removesuffix("key") + "data"
+                        ElementTree.SubElement(element, tag, key=key.attrib["id"]).text = text
+    return bytes(ElementTree.tostring(root))
+
+
+def _number_nodes(
+    raw: "nx.Graph[Any]", sites: Sequence[str], path: Path, notices: list[str]
+) -> dict[Any, int]:
+    by_name: dict[str, Any] = {}
+    for key in ("label", "name"):
+        for node, data in raw.nodes(data=True):
+            if key in (data := _lower(data)):
+                by_name.setdefault(str(data[key]).strip().casefold(), node)
+    by_name = {str(node).casefold(): node for node in raw} | by_name
+    numbers: dict[Any, int] = {}
+    unmatched = []
+    for number, name in enumerate(sites):
+        node = by_name.get(name.casefold())
+        if node is None or node in numbers:
+            unmatched.append(number)
+        else:
+            numbers[node] = number
+    free = [node for node in raw if node not in numbers]
+    numbers |= zip(free, [*unmatched, *range(len(sites), len(raw))], strict=True)
+    if unmatched:
+        notices.append(
+            f"{path.name} has no node named {some(sites[number] for number in unmatched)}, "
+            "so those sites take its first free nodes"
+        )
+    return numbers
+
+
+def _lower(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.lower(): value for key, value in data.items()}
+
+
+def _bandwidth(edge: Mapping[str, Any]) -> float | None:
+    if "bandwidth" in edge:
+        stated = units.rate(edge["bandwidth"])
+    elif "linkspeedraw" in edge:  # bits a second
+        stated = units.rate(edge["linkspeedraw"]) / 8
+    else:
+        return None
+    if stated < 1 and stated != 0:  # which stands for not known
+        raise ValueError("its speed is negative, or under a byte a second")
+    return stated
+
+
+def _latency(edge: Mapping[str, Any], raw: "nx.Graph[Any]", a: Any, b: Any) -> float | None:
+    """As stated, or the time that light takes in a fibre along the great circle."""
+    if "latency" in edge:
+        if (seconds := units.duration(edge["latency"])) > MAX_SECONDS:
+            raise ValueError(f"its latency is over the limit of {MAX_SECONDS:g} s")
+        return max(0, seconds)
+    with suppress(KeyError):
+        (lat_a, lon_a), (lat_b, lon_b) = (
+            [math.radians(float(_lower(raw.nodes[node])[key])) for key in ("latitude", "longitude")]
+            for node in (a, b)
+        )
+        cosine = math.sin(lat_a) * math.sin(lat_b)
+        cosine += math.cos(lat_a) * math.cos(lat_b) * math.cos(lon_a - lon_b)
+        return _EARTH_RADIUS_KM * math.acos(max(-1, min(1, cosine))) / _FIBRE_KM_PER_SECOND
+    return None

@@ -1,0 +1,156 @@
+"""Grid Engine's `accounting` file: fields between colons, or from version 9 lines of JSON."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.readers.files import numbered_lines
+from . import cells
+from .grid_engine_requests import REQUEST, request
+from .log import Log, Reading
+from .runs import Remarks, cut_off, log_of_runs, with_parts, with_reruns_held
+from .sheet import Sheet
+
+# A job's name and its account may hold colons, so the priority and the times show where they end.
+_OPENING = r"((?:[^:]*+:){7,200}?)-?\d++(?::(?:\d{9,}+|0)){3}:\d{1,4}:-?\d++:"
+_BEFORE_PRIORITY = re.compile(_OPENING)
+RECORD = re.compile(
+    rf"\ufeff?(?:{_OPENING}|(?:[^:]*:){{5}}\d+:[^:]*:-?\d+(?::\d+){{4}}:"
+    r'|\s*\{(?=.*"job_number"\s*:)(?=.*"submission_time"\s*:))'
+)
+_PLACES = {
+    **{"qname": 0, "hostname": 1, "group": 2, "owner": 3, "job_number": 5, "account": 6},
+    **{"submission_time": 8, "start_time": 9, "end_time": 10, "failed": 11, "exit_status": 12},
+    **{"project": 31, "department": 32, "granted_pe": 33, "slots": 34, "task_number": 35},
+}
+_HEADER = (*_PLACES, "category", "pe_taskid")
+_SPLITS = {"queue": "qname", "user": "owner"}
+_CATEGORY = 39  # its place. It may hold colons, so the forms of the next three fields end it.
+_TAIL = re.compile(r"(.*?):[\d.]++:(NONE|\d++\.(?!\d+:)[^:]++):[\d.]++(?::|\s*$)")
+_ONE_HOST = r"(?i)^(smp|omp|openmp|p?thread|shm|shared|serial)"  # usual names of such environments
+
+
+def read_grid_engine(path: Path, reading: Reading) -> Log:
+    remarks, records = Remarks(path), dict(_records(path))
+    sheet = Sheet.of_rows(path, _HEADER, list(records.values()), list(records))
+    asked = sheet.fields("category", request, REQUEST)
+    job, task = sheet.text("job_number"), sheet.text("task_number")
+    slots = sheet.numbers("slots", cells.count)
+    submit, start, end = (
+        _seconds(sheet, f"{name}_time") for name in ("submission", "start", "end")
+    )
+    failed, status = (sheet.numbers(name, cells.number) for name in ("failed", "exit_status"))
+    runs = pl.select(
+        id=pl.when(task != "0").then(job + "." + task).otherwise(job),
+        submit=submit,
+        eligible=pl.lit(None, pl.Float64),
+        start=start,
+        end=end,
+        runtime=end - start,
+        estimate=asked["estimate"],
+        cpus=slots,
+        memory=_over_tasks(asked, "memory", slots),
+        gpus=pl.max_horizontal(asked["gpus"], _over_tasks(asked, "gpus", slots)),
+        exclusive=asked["exclusive"],
+        placed=start.is_not_null(),
+        unstopped=(failed == 0) & (status < 128),
+        user=sheet.text("owner"),
+        group=sheet.text("group"),
+        vo=sheet.parsed("project", str, pl.String),
+        queue=sheet.text("qname"),
+        partition=sheet.text("qname"),
+    )
+    split = reading.split and reading.split.lower()
+    runs = with_parts(runs, sheet, split and _SPLITS.get(split, split))
+    is_job = sheet.parsed("pe_taskid", str, pl.String).is_null()
+    runs = _with_hosts(runs, sheet, is_job)
+    bound = pl.max_horizontal(
+        asked["cores_per_slot"] * slots, asked["cores_per_host"] * runs["nodes"].fill_null(1)
+    )
+    runs = runs.with_columns(cpus=pl.max_horizontal(slots, bound)).filter(is_job)
+    remarks.skipped["job_step"] = len(records) - len(runs)
+    remarks.not_modelled(asked["others"].filter(is_job))
+    remarks.about(
+        (slots.filter(is_job) > 1) & (runs["memory"].is_not_null() | runs["gpus"].is_not_null()),
+        "memory is taken to be for each slot, and GPUs for the whole job",
+    )
+    return log_of_runs(with_reruns_held(runs), remarks)
+
+
+def _over_tasks(asked: pl.DataFrame, name: str, slots: pl.Series) -> pl.Series:
+    """The master task has one slot, and the slave tasks have the rest."""
+    master, slave = (asked[f"{scope}_{name}"].fill_null(0) for scope in ("master", "slave"))
+    return (master + slave * (slots - 1)).replace(0, None)
+
+
+def _records(path: Path) -> Iterator[tuple[int, list[str | None]]]:
+    for number, line in numbered_lines(path):
+        line = line.strip(" \ufeff")
+        if len(line) <= 1 or line.startswith("#"):
+            continue
+        if line.startswith("{"):
+            try:
+                record = msgspec.json.decode(line, type=dict[str, object])
+            except (msgspec.DecodeError, RecursionError):
+                raise cut_off(path, number) from None
+            yield number, [None if (v := record.get(name)) is None else str(v) for name in _HEADER]
+            continue
+        fields = _fields(line)
+        if len(fields) <= _CATEGORY or not (tail := _TAIL.match(fields[-1])):
+            raise InputError(
+                f"{path}, line {number}: the record is cut off, or is not Grid Engine's: "
+                "remove the line"
+            )
+        yield number, [*(fields[place] for place in _PLACES.values()), *tail.groups()]
+
+
+def _fields(line: str) -> list[str]:
+    """Up to the category. The last is the rest of the line."""
+    opening = _BEFORE_PRIORITY.match(line)
+    names = opening[1].split(":")[:-1] if opening else []
+    # Where both could hold the colons, the name is the likelier.
+    numbers = [place for place in range(5, len(names) - 1) if names[place].isdecimal()]
+    if not (opening and numbers):
+        return line.split(":", _CATEGORY)
+    job = numbers[-1]
+    fields = [*names[:4], ":".join(names[4:job]), names[job], ":".join(names[job + 1 :])]
+    return fields + line[opening.end(1) :].split(":", _CATEGORY - len(fields))
+
+
+def _seconds(sheet: Sheet, name: str) -> pl.Series:
+    """Univa's versions count milliseconds from 8.2 on, and version 9 counts microseconds."""
+
+    def parse(text: str) -> float:
+        if not (text.isdecimal() and len(text) <= 17):
+            raise ValueError(f"{text!r} is not a time since 1970")
+        return int(text) / (10**6 if len(text) > 14 else 10**3)
+
+    return sheet.numbers(name, parse).replace(0, None)
+
+
+def _with_hosts(runs: pl.DataFrame, sheet: Sheet, is_job: pl.Series) -> pl.DataFrame:
+    """A parallel job's record names only its first host. Its tasks' records may name the rest."""
+    runs = runs.with_columns(host=sheet.text("hostname"), is_job=is_job).with_row_index()
+    tasks = runs.filter(~is_job).select("id", other="host", began="start")
+    others = (
+        runs.filter(is_job)
+        .select("index", "id", "start", "end")
+        .join(tasks, "id", maintain_order="left_right")
+        .filter(pl.col("began").is_between("start", "end"))
+        .group_by("index")
+        .agg("other")
+    )
+    is_whole = (pl.col("cpus") == 1) | sheet.optional("granted_pe").str.contains(_ONE_HOST)
+    node_list = (
+        pl.when(pl.col("other").is_not_null())
+        .then(pl.concat_list("host", "other").list.unique(maintain_order=True))
+        .when(is_whole & pl.col("host").is_not_null())
+        .then(pl.concat_list("host"))
+    )
+    runs = runs.join(others, "index", "left", maintain_order="left")
+    runs = runs.with_columns(node_list=node_list, nodes=node_list.list.len().cast(pl.Float64))
+    return runs.drop("index", "host", "other", "is_job")

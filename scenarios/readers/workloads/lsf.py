@@ -1,0 +1,236 @@
+"""LSF's `lsb.acct`. Each JOB_FINISH record is a job."""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.readers.files import numbered_lines
+from . import cells
+from .log import Log, Reading
+from .lsf_requests import REQUEST, request
+from .runs import Remarks, cut_off, log_of_runs, with_parts, with_reruns_held
+from .sheet import Sheet
+
+RECORD = re.compile(r'\s*\ufeff?"([A-Z_0-9]+)" +"\d+\.[\d.]+" +\d+ ')
+# A record's fields, between its lists. Each version has added more at the end.
+_OPENING = (
+    "_ version end id _ options processors submit begin _ start user queue request" + " _" * 8
+)
+_OUTCOME = "_ project _ most_processors _ _ index"
+_REASON = "_ " * 4 + "reservation _ _ _ reason" + " _" * 11
+_LIMITS = "limit more_options _ effective" + " _" * 6
+_USAGE_FIELDS = 19
+_USAGE = re.compile(rf"(?:-?\d[\d.e+]*+\n){{{_USAGE_FIELDS}}}")
+_HEADER = (
+    *("version", "id", "index", "user", "queue", "project", "options"),
+    *("processors", "most_processors", "slots", "allocated", "hosts"),
+    *("submit", "begin", "start", "end", "limit", "more_options", "ran", "held"),
+    *("status", "reason", "reservation", "request", "effective"),
+)
+_FIRST_WITH_LIMITS = 9  # the version
+_EXCLUSIVE, _DONE, _AT_RUN_LIMIT = 0x40, 64, 5  # an option, a status and a reason
+
+
+def read_lsf(path: Path, reading: Reading) -> Log:
+    remarks, rows, lines = Remarks(path), [], []
+    for number, line in _whole_records(path):
+        if not (record := RECORD.match(line)):
+            if line.lstrip().startswith('"JOB'):
+                raise cut_off(path, number)
+            remarks.skipped["not_a_record"] += bool(line.strip())
+        elif record[1] != "JOB_FINISH":
+            remarks.skipped["not_an_end_record"] += 1
+        else:
+            try:
+                fields = csv.reader([line.strip(" \ufeff")], delimiter=" ", skipinitialspace=True)
+                rows.append(tuple(map(_named(deque(next(fields))).get, _HEADER)))
+            except EOFError:
+                raise cut_off(path, number) from None
+            except (ValueError, csv.Error) as error:
+                raise InputError(f"{path}, line {number}: not an LSF record: {error}") from None
+            lines.append(number)
+    sheet = Sheet.of_rows(path, _HEADER, rows, lines)
+    runs = _times(sheet).hstack(_resources(sheet, remarks))
+    is_reserved = sheet.text("reservation").is_not_null()
+    remarks.about(is_reserved, "the reservation is not modelled: they queue like any other")
+    version = sheet.text("version").str.extract(r"^(\d+)").cast(pl.Float64)
+    remarks.about(
+        (version >= _FIRST_WITH_LIMITS) & sheet.text("limit").is_null() & runs["placed"],
+        "the record ends before its run limit, or cannot be read that far, so it has no estimate",
+    )
+    runs = with_parts(runs, sheet, reading.split and reading.split.lower())
+    return log_of_runs(with_reruns_held(runs), remarks)
+
+
+def _whole_records(path: Path) -> Iterator[tuple[int, str]]:
+    """A line break in a job's name or command goes on within its quotes."""
+    begun: list[str] = []
+    began = 0
+    for number, line in numbered_lines(path):
+        is_record = RECORD.match(line)
+        if begun and is_record:
+            yield began, " ".join(begun)
+            begun = []
+        is_unpaired = line.count('"') % 2
+        if begun:
+            begun.append(line)
+            if is_unpaired:
+                yield began, " ".join(begun)
+                begun = []
+        elif is_record and is_unpaired:
+            begun, began = [line], number
+        else:
+            yield number, line
+    if begun:
+        yield began, " ".join(begun)
+
+
+def _named(fields: deque[str]) -> dict[str, str]:
+    def take(count: int) -> list[str]:
+        if len(fields) < count:
+            raise EOFError
+        return [fields.popleft() for _ in range(count)]
+
+    def name(names: str) -> None:
+        for each in names.split():
+            if not fields:
+                raise EOFError
+            known[each] = fields.popleft()
+
+    def length() -> int:
+        if not (text := take(1)[0]).isdecimal():
+            raise ValueError(f"{text[:40]!r} stands where the length of a list should")
+        return int(text)
+
+    def is_number(ahead: int = 0) -> bool:
+        return len(fields) > ahead and fields[ahead].isdecimal()
+
+    def hosts() -> tuple[str, str]:
+        """The number of slots and the names, from `a` once for each slot, or from `16*a`."""
+        slots = [host.rpartition("*") for host in take(length())]
+        names = dict.fromkeys(host for _, _, host in slots)
+        return str(sum(int(count or 1) for count, _, _ in slots)), " ".join(names)
+
+    known: dict[str, str] = {}
+    name(_OPENING)
+    take(length())  # hosts that it asked for
+    known["slots"], known["hosts"] = hosts()
+    name("status _ _ _")
+    # A stray quote splits the name or the command. The figures of usage show where they end.
+    while not _USAGE.match("\n".join(islice(fields, _USAGE_FIELDS + 1))):
+        take(1)
+    take(_USAGE_FIELDS)
+    name(_OUTCOME)
+    # Older versions end sooner. Records of one version come in a long and a short form, which
+    # differ in whether a number or a text comes next.
+    with suppress(EOFError, ValueError):
+        name(_REASON)
+        take(0 if is_number(1) else 3)  # its last resizing, and its description
+        take(2 * length())  # pairs for LSF's own use
+        for _ in range(length()):  # what it used on each host
+            take(5)
+            take(2 * length())
+        name(_LIMITS)
+        take(3 if is_number() else 1)
+        name("ran _")
+        take(2 * length())  # networks
+        take(0 if is_number() else 6)  # affinity and energy
+        known["allocated"], _ = hosts()
+        name("held")
+    return known
+
+
+def _times(sheet: Sheet) -> pl.DataFrame:
+    def number(name: str) -> pl.Series:
+        values = sheet.numbers(name, cells.number)
+        return values.set((values <= 0).fill_null(False), None)
+
+    submit, start, end = map(number, ("submit", "start", "end"))
+    ids, index, ran = sheet.text("id"), number("index").cast(pl.Int64), number("ran")
+    # LSF writes the limit before these options, and its manual lists it after them.
+    swapped = (sheet.text("limit") == "0") & (number("more_options") % 60 == 0)
+    return pl.select(
+        id=pl.when(index > 0).then(pl.format("{}[{}]", ids, index)).otherwise(ids),
+        submit=submit,
+        eligible=pl.max_horizontal(number("begin"), submit + number("held")),
+        start=start,
+        end=end,
+        runtime=pl.when(ran < end - start).then(ran).otherwise(end - start),
+        estimate=pl.when(swapped).then(number("more_options")).otherwise(number("limit")),
+        placed=start.is_not_null(),
+        unstopped=(number("status") == _DONE) | (sheet.text("reason") != str(_AT_RUN_LIMIT)),
+        user=sheet.text("user"),
+        vo=sheet.text("project").replace("default", None),
+        queue=sheet.text("queue"),
+        partition=sheet.text("queue"),
+    )
+
+
+def _resources(sheet: Sheet, remarks: Remarks) -> pl.DataFrame:
+    # The effective request has what the queue adds to the user's.
+    effective, own = (sheet.fields(name, request, REQUEST) for name in ("effective", "request"))
+    asked = pl.select(pl.coalesce(effective[name], own[name]) for name in own.columns)
+    held = _tasks_and_hosts(sheet, asked, remarks)
+
+    def total(name: str) -> pl.Expr:
+        each = asked[f"{name}_for"]
+        times = pl.when(each == "job").then(1).when(each == "task").then(held["tasks"])
+        return times.otherwise(held["nodes"].fill_null(1)) * asked[name]
+
+    # Only the slots that LSF allocated tell how many cores a socket has.
+    allocated = sheet.numbers("allocated", cells.number)
+    is_by_socket = asked["binds_sockets"].fill_null(False)
+    cpus = pl.max_horizontal(
+        (held["tasks"] * asked["cores"].fill_null(1)).round(),
+        pl.when(is_by_socket).then(allocated),
+    )
+    remarks.about(
+        is_by_socket & ~(allocated > held["tasks"]).fill_null(False),
+        "affinity asks for sockets or NUMA nodes of a size that the log does not give, "
+        "so each counts as one CPU",
+    )
+    remarks.about(asked["unlike"], "the parts of a compound request are evened out over the job")
+    remarks.not_modelled(asked["others"])
+    remarks.about(
+        asked["memory"].is_not_null() & (asked["memory_for"] == ""),
+        "rusage[mem] is read by LSF's defaults: for each host, and in MB unless it has a unit",
+    )
+    options = sheet.numbers("options", cells.number).cast(pl.Int64)
+    return pl.select(
+        cpus=cpus,
+        memory=total("memory"),
+        gpus=total("gpus"),
+        nodes=held["nodes"],
+        node_list=held["node_list"],
+        exclusive=pl.when(options & _EXCLUSIVE > 0).then(True),
+    )
+
+
+def _tasks_and_hosts(sheet: Sheet, asked: pl.DataFrame, remarks: Remarks) -> pl.DataFrame:
+    """A list of hosts that contradicts the job's size would show nodes that do not exist."""
+    slots, least, most = (
+        sheet.numbers(name, cells.number) for name in ("slots", "processors", "most_processors")
+    )
+    names = sheet.text("hosts").str.split(" ")
+    listed = names.list.len().cast(pl.Float64)
+    is_in_range = (slots >= least) & ((slots <= most) | (slots == least) | (least <= 0))
+    tasks = slots.zip_with(is_in_range.fill_null(False), least)
+    spanned = asked["hosts"].fill_null((tasks / asked["tasks_per_host"]).ceil())
+    is_sound = is_in_range | (slots == least * asked["cores"]) | (listed == spanned)
+    is_sound = is_sound.fill_null(False)
+    remarks.about(
+        ~is_sound & names.is_not_null(),
+        "the slots in execHosts do not add up to numProcessors, so its hosts are left out",
+    )
+    return pl.select(
+        tasks=tasks,
+        nodes=pl.when(is_sound).then(listed).otherwise(spanned),
+        node_list=pl.when(is_sound).then(names),
+    )

@@ -1,0 +1,150 @@
+"""Accounting logs of PBS Professional, OpenPBS and Torque. Each end or rerun record is a job."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+import polars as pl
+
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.readers.files import numbered_lines
+from . import cells
+from .log import Log, Reading
+from .pbs_requests import CHUNKS, HOSTS, chunks, hosts, size, walltime
+from .runs import Remarks, cut_off, log_of_runs, with_parts, with_reruns_held
+from .sheet import Sheet
+
+RECORD = re.compile(r"\s*\ufeff?(\d\d/\d\d/\d{4} \d\d:\d\d:\d\d)(?:\.\d+)?;(\w);([^;]*);(.*)")
+# A quote that no word ends with is part of a name, and so are the spaces in an account.
+_PAIR = re.compile(
+    r"""(?<!\S)([^\s=]++)=("[^"]*+"(?!\S)|'[^']*+'(?!\S)"""
+    r"|(?<=account=)\S*+(?: ++[^\s=]++(?!=))*+|\S*+)"
+)
+# A job's name is written as it is, so only the keys that follow show where it ends.
+_JOB_NAME = re.compile(r"(?<!\S)jobname=.*?(?= queue=\S* ctime=\d| ctime=\d{9})")
+_LABELS = {"user": "user", "group": "group", "queue": "queue", "vo": "account"}
+_TIMES = ("ctime", "qtime", "etime", "start", "end")
+_ASKED = "resource_list."
+_REQUESTS = (
+    *("ncpus", "procs", "nodes", "select", "nodect", "walltime", "mem", "pmem", "ngpus", "gpus"),
+    *("place", "naccesspolicy", "mppwidth", "mppdepth", "mppnppn"),
+)
+_USED = "resources_used.walltime"
+_KEYS = ("id", *_LABELS.values(), *_TIMES, "exec_host", "exit_status", _USED)
+_FIRST_SIGNAL = 128  # among exit statuses; those that PBS itself gives are negative
+
+
+def read_pbs(path: Path, reading: Reading) -> Log:
+    split, remarks = reading.split and reading.split.lower(), Remarks(path)
+    keys = [*_KEYS, *(_ASKED + name for name in _REQUESTS), *filter(None, [split])]
+    header, rows, lines = list(dict.fromkeys(keys)), [], []
+    for number, pairs in _runs(path, remarks):
+        rows.append(tuple(map(pairs.get, header)))
+        lines.append(number)
+    sheet = Sheet.of_rows(path, header, rows, lines)
+    runs = with_parts(_times(sheet).hstack(_resources(sheet, remarks)), sheet, split)
+    if split and len(runs) and not runs["part"].count():
+        raise InputError(f"{path}: split: no record has {split!r}: try queue, group or user")
+    return log_of_runs(with_reruns_held(runs), remarks)
+
+
+def _runs(path: Path, remarks: Remarks) -> Iterator[tuple[int, dict[str, str]]]:
+    starts: dict[str, re.Match[str]] = {}
+    has_records = False
+    for number, line in numbered_lines(path):
+        if not (record := RECORD.match(line)):
+            if has_records and re.match(r"\s*\d+(/|$)", line):
+                raise cut_off(path, number)
+            remarks.skipped["not_a_record"] += bool(line.strip())
+            continue
+        _, kind, name, text = record.groups()
+        if kind == "S":
+            starts[name] = record
+        start = starts.pop(name, None) if kind in "ER" else None
+        pairs = _pairs(text) if kind in "ER" else {}
+        if kind == "R" and "end" not in pairs:
+            pairs = _interrupted(start, record) if start else {}
+        if kind != "E" and not pairs:
+            remarks.skipped["not_an_end_record"] += 1
+        elif "[]" in name:  # its members have their own records
+            remarks.skipped["array_parent"] += 1
+        elif "start" in pairs and len(pairs.get("end", "")) < len(pairs["start"]):
+            raise cut_off(path, number)
+        else:
+            pairs["id"], has_records = name.partition(".")[0], True
+            yield number, pairs
+
+
+def _pairs(text: str) -> dict[str, str]:
+    pairs = _PAIR.findall(_JOB_NAME.sub("", text, count=1))
+    return {key.lower(): value.strip("\"'") for key, value in pairs}
+
+
+def _interrupted(start: re.Match[str], rerun: re.Match[str]) -> dict[str, str]:
+    """Torque's rerun records are empty, so the start record tells of the run."""
+    pairs = _pairs(start[4])
+    try:
+        began, ended = (datetime.strptime(r[1], "%m/%d/%Y %H:%M:%S") for r in (start, rerun))
+        return pairs | {"end": str(int(pairs["start"]) + (ended - began).total_seconds())}
+    except (KeyError, ValueError, OverflowError):
+        return {}
+
+
+def _times(sheet: Sheet) -> pl.DataFrame:
+    ctime, qtime, etime, start, end = (sheet.numbers(key, cells.number) for key in _TIMES)
+    start = start.replace(0, None)
+    # It leaves out time suspended. A job that a restarted PBS has lost track of shows 0.
+    used = sheet.parsed(_USED, walltime).replace(0, None).fill_null(end - start)
+    status = sheet.text("exit_status").cast(pl.Int64, strict=False)
+    return pl.DataFrame(
+        {
+            "id": sheet.text("id"),
+            "submit": ctime.fill_null(qtime),
+            "eligible": etime,
+            "start": start,
+            "end": end,
+            "runtime": (end - start).zip_with((end - start < used) | start.is_null(), used),
+            "estimate": sheet.parsed(_ASKED + "walltime", walltime),
+            "placed": start.is_not_null(),
+            "unstopped": status.is_between(0, _FIRST_SIGNAL, "left"),
+            **{column: sheet.text(key) for column, key in _LABELS.items()},
+            "partition": sheet.text("queue"),
+        }
+    )
+
+
+def _resources(sheet: Sheet, remarks: Remarks) -> pl.DataFrame:
+    def number(name: str) -> pl.Series:
+        return sheet.numbers(_ASKED + name, cells.count).replace(0, None)
+
+    select, nodes = (sheet.fields(_ASKED + name, chunks, CHUNKS) for name in ("select", "nodes"))
+    # PBS Professional turns a request for nodes into chunks, and lists both.
+    has_select = sheet.text(_ASKED + "select").is_not_null()
+    asked = pl.DataFrame([select[name].zip_with(has_select, nodes[name]) for name in nodes.columns])
+    given = sheet.fields("exec_host", hosts, HOSTS)
+    remarks.about(asked["unlike"], "unlike chunks are evened out over the job's nodes")
+    remarks.not_modelled(asked["others"])
+    # Torque keeps a default ncpus of 1 beside a larger request for nodes.
+    widths = (number("ncpus"), number("procs"), select["cpus"], nodes["cpus"])
+    processes = pl.coalesce(pl.max_horizontal(widths), given["cpus"])
+    # On a Cray, exec_host names only the node that ran the script.
+    is_cray, ranks = number("mppwidth").is_not_null(), number("mppwidth")
+    node_list = pl.when(~is_cray).then(given["names"])
+    cpus = pl.max_horizontal(processes, given["cpus"], ranks * number("mppdepth").fill_null(1))
+    memory, each = (sheet.parsed(_ASKED + name, size).replace(0, None) for name in ("mem", "pmem"))
+    place, policy = (sheet.text(_ASKED + name) for name in ("place", "naccesspolicy"))
+    is_whole = place.str.contains(r"\bexcl") | (policy.str.to_lowercase() == "singlejob")
+    is_whole |= sheet.text(_ASKED + "nodes").str.contains("#excl")
+    packed = pl.when(place.str.contains(r"\bpack\b")).then(1.0)
+    hosts_used = pl.coalesce(given["names"].list.len(), packed, number("nodect"), asked["count"])
+    return pl.select(
+        cpus=cpus,
+        memory=pl.coalesce(memory, asked["memory"], processes * each),
+        gpus=pl.coalesce(number("ngpus"), asked["gpus"], number("gpus")),
+        gpu_type=asked["gpu_type"],
+        nodes=pl.when(is_cray).then((ranks / number("mppnppn")).ceil()).otherwise(hosts_used),
+        node_list=node_list,
+        features=asked["features"],
+        exclusive=pl.when(is_whole).then(True),
+    )

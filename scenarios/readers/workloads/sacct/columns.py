@@ -1,0 +1,74 @@
+"""The columns of sacct that are read, and the values in them."""
+
+import re
+from collections.abc import Callable, Collection
+
+import polars as pl
+
+from peergrid.scenarios.readers.workloads import cells, dates
+from peergrid.scenarios.readers.workloads.sheet import Sheet
+
+COMMAND = (
+    "SLURM_TIME_FORMAT=%s sacct --allusers --allocations --duplicates --parsable2 "
+    "--starttime now-30days --format JobID,User,Account,Partition,QOS,Reservation,Submit,Eligible,"
+    "Start,End,Elapsed,Timelimit,NNodes,NCPUS,ReqTRES,AllocTRES,NodeList,State,Constraints"
+)
+IDS = ("jobid", "jobidraw")
+WIDTHS = ("alloccpus", "ncpus", "alloctres", "reqcpus", "reqtres")
+LABELS = {"user": "user", "group": "group", "vo": "account", "queue": "partition", "qos": "qos"}
+NAMES = ("user", "group", "account", "cluster", "qos", "reservation")  # which size no job
+_LENGTHS = ("elapsedraw", "elapsed", "end")
+ESSENTIAL = (*IDS, *WIDTHS, *_LENGTHS, "submit", "start", "timelimit", "timelimitraw")
+USED = (
+    *ESSENTIAL,
+    *NAMES,
+    *("partition", "state", "eligible", "suspended", "nnodes", "allocnodes", "reqnodes"),
+    *("nodelist", "reqmem", "reqgres", "allocgres", "constraints"),
+)
+_NO_TIME = ("unlimited", "partition_limit", "invalid", "infinite", "not_set")
+
+
+def key(heading: str) -> str:
+    return re.sub(r"""[\s_"#\ufeff-]+""", "", heading).lower()
+
+
+def missing_from(header: Collection[str]) -> str | None:
+    """A column without which there are no jobs."""
+    lengths = _LENGTHS if "start" in header else _LENGTHS[:2]
+    needs = {"Submit": ("submit",), "Elapsed": lengths, "NCPUS": WIDTHS}
+    return next((need for need, names in needs.items() if set(names).isdisjoint(header)), None)
+
+
+def first(sheet: Sheet, **parsers: Callable[[str], float | None]) -> pl.Series:
+    """The first value that these columns give for each row."""
+    values = pl.repeat(None, len(sheet.places), dtype=pl.Float64, eager=True)
+    for name, parse in parsers.items():
+        if name in sheet.header and values.has_nulls():
+            values = values.fill_null(sheet.parsed(name, parse))
+    return values
+
+
+def duration(text: str) -> float | None:
+    """Slurm's forms: minutes, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    if text.lower() in _NO_TIME:
+        return None
+    stated = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2}(?:\.\d+)?)", text)
+    if not stated:
+        raise ValueError(f"{text!r} is not one of Slurm's times, such as 30:00 or 2-12:00:00")
+    parts = list(map(float, stated[2].split(":")))
+    units = (3600, 60, 1) if stated[1] or len(parts) == 3 else (60, 1)
+    return float(stated[1] or 0) * 86400 + sum(p * u for p, u in zip(parts, units, strict=False))
+
+
+def clock_time(text: str) -> float | None:
+    """sacct writes these with colons, so a fraction is a spreadsheet's part of a day."""
+    if re.fullmatch(r"0[.,]\d+|\d[.,]\d+[eE]-\d+", text):
+        return dates.seconds_in(float(text.replace(",", ".")))
+    return duration(text)
+
+
+def count(text: str) -> float | None:
+    """Without --noconvert, sacct writes 2,048 as 2K."""
+    if short := re.fullmatch(r"(\d{1,12}(?:\.\d+)?)([KM])", text):
+        return round(cells.binary_size(*short.groups()))
+    return cells.count(text) or None

@@ -1,0 +1,114 @@
+"""The jobs in sacct's rows: who ran them, when, and how they ended."""
+
+import polars as pl
+
+from peergrid.scenarios.errors import some
+from peergrid.scenarios.readers.workloads import cells, date_columns
+from peergrid.scenarios.readers.workloads.local_time import to_epoch
+from peergrid.scenarios.readers.workloads.log import REQUEUED, RUNNING, Log, Reading
+from peergrid.scenarios.readers.workloads.runs import Remarks, log_of_runs, with_parts
+from peergrid.scenarios.readers.workloads.sheet import Sheet
+from .columns import IDS, LABELS, clock_time, duration, first, key
+from .resources import resources
+
+_MOMENTS = ("submit", "eligible", "start", "end")
+_UNDER_WAY = "^(RUNNING|SUSPENDED|R$|S$)"
+_HAS_RUN = "^(COMPLETED|FAILED|TIMEOUT|OUT_OF_ME|NODE_FAIL|PREEMPTED|RUNNING|CD$|F$)"
+_HOUR, _DAY = 3600, 86400
+
+
+def sacct_log(sheet: Sheet, reading: Reading, remarks: Remarks) -> Log:
+    split, timezone = reading.split and key(reading.split), reading.timezone
+    if not (split or reading.is_sized) and sheet.optional("cluster").drop_nulls().n_unique() > 1:
+        split = "cluster"  # as one site, they would be sharing before the run began
+    ids = sheet.text(next(name for name in IDS if name in sheet.header))
+    ids = ids.str.replace(r"[.,]0+$", "")  # as a spreadsheet may have saved them
+    state = sheet.optional("state").str.to_uppercase()
+    runs = pl.DataFrame(
+        {
+            "id": ids,
+            **_times(sheet, ids, timezone, remarks),
+            "estimate": first(sheet, timelimit=clock_time, timelimitraw=duration),
+            **{label: sheet.text(name) for label, name in LABELS.items() if name in sheet.header},
+            "partition": sheet.optional("partition"),
+            "component_of": ids.str.extract(r"^(\d+)\+\d+$"),
+            "unstopped": ~state.str.contains("^(TIMEOUT|TO$)"),
+        }
+    )
+    is_running = pl.lit(state.str.contains(_UNDER_WAY))
+    if "end" in sheet.header:
+        is_running |= pl.col("start").is_not_null() & pl.col("end").is_null() & state.is_null()
+    is_requeued = state.str.contains("^(REQUEUE|RQ$)")
+    runs = runs.with_columns(
+        state=pl.when(is_running).then(pl.lit(RUNNING)).when(is_requeued).then(pl.lit(REQUEUED))
+    )
+    runs = runs.hstack(resources(sheet, runs, remarks))
+    # Slurm has given jobs that were cancelled in the queue a start, and even an AllocTRES.
+    placed = pl.col("node_list").is_not_null()
+    placed |= state.str.contains(_HAS_RUN) & sheet.optional("nodelist").is_null()
+    runs = with_parts(runs.with_columns(placed=placed), sheet, split)
+    _remark_on_labels(sheet, split, remarks)
+    return log_of_runs(_without_runaways(runs, remarks), remarks)
+
+
+def _times(
+    sheet: Sheet, ids: pl.Series, timezone: str | None, remarks: Remarks
+) -> dict[str, pl.Series]:
+    """Elapsed leaves out the time suspended, and clock changes do not touch it."""
+    elapsed = first(sheet, elapsedraw=cells.number, elapsed=clock_time)
+    suspended = first(sheet, suspended=clock_time).fill_null(0)
+    names = [name for name in _MOMENTS if name in sheet.header]
+    moments = _moments(sheet, names)
+    times, notices = to_epoch(
+        sheet.path,
+        {name: moments[name]["seconds"] for name in names},
+        {name: moments[name]["is_local"] for name in names},
+        timezone,
+        length=elapsed + suspended,
+        order=ids.str.extract(r"^(\d+)").cast(pl.Float64, strict=False),
+    )
+    remarks.notices += notices
+    times = dict.fromkeys(_MOMENTS, first(sheet)) | times
+    runtime = elapsed.fill_null(times["end"] - times["start"] - suspended)
+    if "start" in sheet.header:
+        runtime = runtime.set(times["start"].is_null(), None)
+    if notices:  # its ends may be an hour out, which is no pause
+        times["end"] = (times["start"] + runtime + suspended).set(times["end"].is_null(), None)
+    elif "end" not in sheet.header:
+        times["end"] = times["start"] + runtime + suspended
+    return times | {"runtime": runtime}
+
+
+def _moments(sheet: Sheet, names: list[str]) -> dict[str, pl.DataFrame]:
+    columns = [sheet.text(name) for name in names]
+    if all(texts.str.contains(r"^(\d+|Unknown|None)$").all() for texts in columns):
+        seconds = (texts.cast(pl.Float64, strict=False).replace(0, None) for texts in columns)
+        return {s.name: s.to_frame("seconds").with_columns(is_local=False) for s in seconds}
+    day_first = date_columns.day_first_in(columns)
+    return {name: date_columns.moments(sheet, name, day_first) for name in names}
+
+
+def _without_runaways(runs: pl.DataFrame, remarks: Remarks) -> pl.DataFrame:
+    """When Slurm's database misses a job's end, its Elapsed grows for ever."""
+    limit = pl.col("estimate")
+    is_open = (pl.col("state") == RUNNING) & (limit > 0)
+    is_runaway = is_open & (pl.col("runtime") > limit + limit.clip(_HOUR, _DAY))
+    runaways = runs.select(is_runaway.fill_null(False)).to_series()
+    remarks.skipped["runaway"] = int(runaways.sum())
+    remarks.about(
+        runaways,
+        "the record is still running long past its limit, so its true end is unknown, and it is "
+        f"skipped: {some(runs['id'].filter(runaways).fill_null('?'))}",
+    )
+    return runs.filter(~runaways)
+
+
+def _remark_on_labels(sheet: Sheet, split: str | None, remarks: Remarks) -> None:
+    name = sheet.path.name
+    if not split and (clusters := sheet.optional("cluster").drop_nulls().n_unique()) > 1:
+        remarks.notices.append(
+            f"{name} has jobs of {clusters} clusters, which run as one site, since its size "
+            "is stated. For a site each: --set workload.split=cluster"
+        )
+    is_reserved = sheet.optional("reservation").is_not_null()
+    remarks.about(is_reserved, "the reservation is not modelled: they queue like any other")

@@ -1,0 +1,143 @@
+"""What each of sacct's jobs held: CPUs, nodes, memory, GPUs and features."""
+
+import re
+
+import polars as pl
+
+from peergrid.scenarios.readers.hardware.host_names import expand
+from peergrid.scenarios.readers.workloads import cells
+from peergrid.scenarios.readers.workloads.runs import Remarks
+from peergrid.scenarios.readers.workloads.sheet import Sheet
+from .columns import count, first
+from .constraints import features
+from .tres import COUNTS, GRES, TRES, gres, tres
+
+_REQUEST = pl.Struct({"amount": pl.Float64, "each": pl.String})
+_NO_NODES = re.compile(r"(?i)none assigned|\((null|unknown)\)")
+
+
+def resources(sheet: Sheet, runs: pl.DataFrame, remarks: Remarks) -> pl.DataFrame:
+    given, asked = (sheet.fields(name, tres, TRES) for name in ("alloctres", "reqtres"))
+    node_list = sheet.fields("nodelist", _hosts, pl.Struct({"names": pl.List(pl.String)}))["names"]
+    is_unread = node_list.list.len() == 0
+    remarks.about(is_unread, "the NodeList cannot be read, and is left out")
+    node_list = pl.select(pl.when(~is_unread).then(node_list)).to_series()
+    cpus = _coalesce(
+        first(sheet, alloccpus=count, ncpus=count),
+        given["cpus"],
+        first(sheet, reqcpus=count),
+        asked["cpus"],
+    )
+    nodes = _coalesce(
+        first(sheet, nnodes=_least, allocnodes=_least),
+        given["nodes"],
+        node_list.list.len().cast(pl.Float64),
+        first(sheet, reqnodes=_least),
+        # A request states one node unless its user chose more, however many it then takes.
+        asked["nodes"].replace(1, None),
+    )
+    remarks.not_modelled(_coalesce(given["others"], asked["others"]))
+    held = pl.DataFrame({"cpus": cpus, "nodes": nodes, "node_list": node_list})
+    return held.with_columns(
+        **_memory(sheet, given, asked, runs.hstack(held), remarks),
+        **_gpus(sheet, given, asked, held, remarks),
+        features=features(sheet.optional("constraints"), nodes, remarks),
+    )
+
+
+def _coalesce(*choices: pl.Series) -> pl.Series:
+    return pl.select(pl.coalesce(*choices)).to_series()
+
+
+def _least(text: str) -> float | None:
+    """A job in the queue may ask for a range."""
+    return count(text.partition("-")[0] or text)
+
+
+def _hosts(text: str) -> dict[str, list[str]] | None:
+    if _NO_NODES.fullmatch(text):
+        return None
+    try:
+        return {"names": list(dict.fromkeys(expand(text)))}
+    except ValueError:
+        return {"names": []}
+
+
+def _memory(
+    sheet: Sheet, given: pl.DataFrame, asked: pl.DataFrame, runs: pl.DataFrame, remarks: Remarks
+) -> dict[str, pl.Series]:
+    amount, each = sheet.fields("reqmem", _request, _REQUEST)
+    nodes = _coalesce(runs["nodes"], asked["nodes"])
+    times = pl.when(each == "c").then(runs["cpus"]).when(each == "n").then(nodes.fill_null(1))
+    request = (amount * pl.select(times.otherwise(1)).to_series()).replace(0, None)
+    memory = _coalesce(given["memory"], asked["memory"], request)
+    # An allocation without memory shows that this Slurm does not count it.
+    wants_all = (amount == 0) & memory.is_null() & given["cpus"].is_null() & (runs["runtime"] > 0)
+    wants_all = wants_all.fill_null(False)
+    tells_memory = bool({"reqmem", "reqtres", "alloctres"} & set(sheet.header))
+    omits = memory.is_null() & (runs["runtime"] > 0).fill_null(False) & tells_memory
+    found = {"memory": memory}
+    # Jobs that shared nodes cannot have been given all of their memory.
+    if omits.any() and not _shared_nodes(runs, omits):
+        found["omits_memory"] = omits.set(~omits, None)
+    if not wants_all.any():
+        return found
+    # Where Slurm does not count memory, it shows 0 for most jobs, and they share nodes.
+    is_no_request = _shared_nodes(runs, wants_all)
+    if is_no_request is None:
+        is_no_request = wants_all.sum() * 2 > (runs["runtime"] > 0).sum()
+    if is_no_request:
+        remarks.about(wants_all, "a ReqMem of 0 is taken as no request, and not as a whole node's")
+        return found
+    return found | dict.fromkeys(["all_memory", "exclusive"], wants_all.set(~wants_all, None))
+
+
+def _request(text: str) -> dict[str, object] | None:
+    """Before version 21.08, a request ends in `c` for each CPU, or `n` for each node."""
+    stated = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGTP]?)([cn]?)", text)
+    if not stated:
+        return None
+    return {"amount": cells.binary_size(stated[1], stated[2] or "M"), "each": stated[3]}
+
+
+def _shared_nodes(runs: pl.DataFrame, chosen: pl.Series) -> bool | None:
+    """Whether those jobs often shared a node with another. None if the log does not say."""
+    stays = (
+        runs.select(
+            "id", "node_list", "start", end=pl.col("start") + pl.col("runtime"), whole=chosen
+        )
+        .explode("node_list")
+        .drop_nulls()
+        .unique(["id", "node_list", "start"])
+        .sort("start", "end")
+    )
+    if stays.is_empty():
+        return None
+    overlaps = pl.col("start").shift(-1).over("node_list") < pl.col("end") - 1
+    return len(stays.filter(overlaps, "whole")) * 10 > stays["whole"].sum()
+
+
+def _gpus(
+    sheet: Sheet, given: pl.DataFrame, asked: pl.DataFrame, held: pl.DataFrame, remarks: Remarks
+) -> dict[str, pl.Series]:
+    """ReqGRES is for each node, but AllocGRES and TRES are totals."""
+    old_given, old_asked = (sheet.fields(name, gres, GRES) for name in ("allocgres", "reqgres"))
+    nodes = held["nodes"].fill_null(1).set(old_asked["is_total"].fill_null(False), 1)
+    counts = {}
+    for column in COUNTS.values():
+        others = pl.max_horizontal(old_given[column], asked[column], old_asked[column] * nodes)
+        counts[column] = _coalesce(given[column], pl.select(others).to_series())
+    # A job with whole GPUs may be shown to hold their shards too.
+    has_gpus = counts["gpus"].is_not_null()
+    counts |= {column: counts[column].set(has_gpus, None) for column in ("gpu_shards", "mps")}
+    used = _coalesce(given["gpu_type"], old_given["gpu_type"])
+    demanded = _coalesce(asked["gpu_type"], old_asked["gpu_type"])
+    if not {"reqtres", "reqgres"} & set(sheet.header):
+        demanded = used
+    is_mixed = demanded.str.contains(",").fill_null(False)
+    remarks.about(is_mixed, "GPUs of several types are taken as GPUs of any type")
+    return {
+        **counts,
+        "gpu_type": demanded.set(is_mixed, None),
+        "gpu_type_used": used.set(used.str.contains(",").fill_null(False), None),
+    }

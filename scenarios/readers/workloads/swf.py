@@ -1,0 +1,217 @@
+"""The Standard Workload Format of the Parallel Workloads Archive."""
+
+import json
+import math
+import re
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import timedelta, timezone, tzinfo
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from peergrid.scenarios.errors import InputError, unknown
+from peergrid.scenarios.readers.files import lines_of, text_blocks
+from peergrid.scenarios.spec.fields import MAX_SECONDS
+from .local_time import zone
+from .log import Log, Reading
+from .swf_links import CONTINUED, LAST_PARTS, with_parts_joined, with_preceding_jobs
+
+_FIELDS = 18
+_USED = (1, 2, 3, 4, 5, 8, 9, 10, 12, 13, 15)
+_SPLITS = {"user": 12, "group": 13, "executable": 14, "queue": 15, "partition": 16}
+_LINKS = {11: "status", 17: "after", 18: "think"}  # few logs need them, and some put words there
+_OFTEN_SHARE, _OFTEN_JOBS = 0.05, 100  # of a log's jobs, for a rule and not an exception
+_TOGETHER = 86_400  # seconds; logs with no more than this between them are of one period
+
+
+@dataclass
+class SwfLog(Log):
+    epoch: float | None = None  # its time zero, in seconds since 1970
+    zone: tzinfo | None = None
+
+
+def on_one_calendar(logs: Sequence[Log]) -> list[Log]:
+    """Dates the SWF logs if all that can be dated are of one period. Else each starts at zero."""
+    epochs = [log.epoch if isinstance(log, SwfLog) else 0 if log.dated else None for log in logs]
+    spans = {
+        log.path: log.jobs.select(
+            first=pl.min("submit") + epoch,
+            last=(pl.col("submit") + pl.col("runtime")).max() + epoch,
+        ).row(0)
+        for log, epoch in zip(logs, epochs, strict=True)
+        if epoch is not None and len(log.jobs)
+    }.values()
+    if len(spans) < 2 or max(s[0] for s in spans) > min(s[1] for s in spans) + _TOGETHER:
+        return list(logs)
+    return [
+        replace(log, jobs=log.jobs.with_columns(pl.col("submit") + epoch), dated=True)
+        if epoch
+        else log
+        for log, epoch in zip(logs, epochs, strict=True)
+    ]
+
+
+def read_swf(path: Path, reading: Reading) -> Log:
+    if split := reading.split:
+        by_number = {str(number): name for name, number in _SPLITS.items()}
+        split = by_number.get(split, split.lower())
+        if split not in _SPLITS:
+            raise InputError(f"{path}: split: {unknown('column', split, _SPLITS)}")
+    used = [*_USED, *([_SPLITS[split]] if split else [])]
+    comments: list[str] = []
+    blocks, width, lines_read = [], 0, 0
+    # Only comments can hold envelopes, so their encoding does not matter.
+    for block in text_blocks(path):
+        lines = lines_of(block)
+        if ";" in block:
+            comments += [f"{line}\n" for line in lines if ";" in line]
+        if first := next(filter(None, map(_fields, lines)), None):
+            width = width or max(len(first), _FIELDS)
+            try:
+                blocks.append(_jobs(_numbers(lines, width, used, block.isascii()), split))
+            except ValueError:
+                raise InputError(f"{path}, {_first_fault(lines, lines_read, width)}") from None
+        lines_read += len(lines)
+    nothing = pl.DataFrame(schema=dict.fromkeys(map(str, used), pl.Float64))
+    header = "".join(comments)
+    log = SwfLog(path, pl.concat(blocks or [_jobs(nothing, split)], how="diagonal", rechunk=True))
+    if "status" in log.jobs.columns:
+        log.jobs = with_parts_joined(log.jobs, log.skipped).drop("status")
+    if "after" in log.jobs.columns:
+        log.jobs = with_preceding_jobs(log.jobs, log.repaired)
+    if _limits_were_not_enforced(log.jobs):
+        log.jobs = log.jobs.with_columns(may_overrun=True)
+        log.notices.append(
+            f"{path.name}: many of its jobs ran for over twice their estimates, so none is stopped "
+            "there. To stop them: --set workload.overruns=stop"
+        )
+    log.epoch = _stated(header, "UnixStartTime") or None
+    log.zone = _zone(header)
+    log.cpus = _stated(header, "MaxProcs") or _stated(header, "MaxNodes")
+    log.part_names = _names(header, split) if split else {}
+    for column, names in _exported_names(header).items():
+        columns = "^(id|after)$" if column == "id" else f"^{column}$"
+        log.jobs = log.jobs.with_columns(pl.col(columns).replace(names))
+        if column == split:
+            log.part_names = names
+    if split == "partition":
+        sizes = re.findall(r"(?m)^; PartitionProcs: (\d+) (\d{1,18})$", header)
+        log.part_cpus = {number: int(cpus) for number, cpus in sizes}
+    return log
+
+
+def _limits_were_not_enforced(jobs: pl.DataFrame) -> bool:
+    """Clearing up after a job that was stopped takes a while, but not as long again."""
+    estimate = pl.col("estimate")
+    far_past = len(jobs.filter(estimate > 0, pl.col("runtime") > 2 * estimate))
+    return far_past >= max(_OFTEN_SHARE * len(jobs), _OFTEN_JOBS)
+
+
+def _fields(line: str) -> list[str]:
+    return line.partition(";")[0].split()
+
+
+def _numbers(lines: list[str], width: int, used: list[int], is_ascii: bool) -> pl.DataFrame:
+    """The fields that are used, named by their numbers. The others are only counted."""
+
+    def read_as(kind: str) -> NDArray[Any]:
+        kinds = dict.fromkeys(_LINKS, "S20") | dict.fromkeys(used, kind)
+        layout = [(str(number), kinds.get(number, "S1")) for number in range(1, width + 1)]
+        return np.loadtxt(lines, layout, comments=";", ndmin=1)
+
+    try:
+        # Whole numbers are read four times as fast. Older numpy only warns if it cuts a fraction.
+        with warnings.catch_warnings(action="error", category=DeprecationWarning):
+            rows = read_as("i8" if is_ascii else "f8")
+    except ValueError:
+        rows = read_as("f8")
+    fields = {str(number): np.asarray_chkfinite(rows[str(number)], float) for number in used}
+    has_parts = np.isin(rows["11"].astype("S1"), [b"%d" % n for n in (CONTINUED, *LAST_PARTS)])
+    links = [11] * bool(has_parts.any()) + [17, 18] * bool((rows["17"] != b"-1").any())
+    texts = (pl.Series(str(n), np.char.decode(rows[str(n)], "latin-1")) for n in links)
+    return pl.DataFrame(fields).with_columns(text.cast(pl.Float64, strict=False) for text in texts)
+
+
+def _jobs(rows: pl.DataFrame, split: str | None) -> pl.DataFrame:
+    def field(number: int) -> pl.Expr:
+        return pl.when(pl.col(str(number)) >= 0).then(str(number))
+
+    def label(number: int) -> pl.Expr:
+        return field(number).cast(pl.Int64, strict=False).cast(pl.String)
+
+    cpus = pl.when(pl.col("8") > 0).then("8").otherwise("5").ceil()
+    links = {
+        11: field(11).cast(pl.Int64, strict=False),
+        17: pl.when(pl.col("17") > 0).then(label(17)),  # jobs count from 1
+        18: pl.when(pl.col("18") <= MAX_SECONDS).then(field(18)),
+    }
+    return rows.select(
+        id=label(1).fill_null("-1"),
+        submit=field(2),
+        wait=field(3),
+        runtime=field(4),
+        cpus=cpus,
+        estimate=field(9),
+        memory=field(10) * cpus * 1024,
+        user=label(12),
+        group=label(13),
+        queue=label(15),
+        **({"part": label(_SPLITS[split])} if split else {}),
+        **{_LINKS[number]: link for number, link in links.items() if str(number) in rows.columns},
+    )
+
+
+def _first_fault(lines: list[str], lines_before: int, width: int) -> str:
+    for number, line in enumerate(lines, lines_before + 1):
+        if "\0" in line:
+            return f"line {number}: not plain text: unpack it, or save it as UTF-8"
+        fields = _fields(line)
+        for text in fields:
+            if not re.fullmatch(r"[-+]?(\d++\.?\d*+|\.\d+)([eE][-+]?\d+)?", text, re.ASCII) or (
+                not math.isfinite(float(text))
+            ):
+                return (
+                    f"line {number}: {text[:40]!r} is not a number. An SWF row is {_FIELDS} "
+                    "numbers with spaces between, and a comment starts with ';'"
+                )
+        if fields and len(fields) != width:
+            return f"line {number}: has {len(fields)} fields and not {width}: use -1 for unknown"
+    return "not an SWF file"
+
+
+def _stated(header: str, key: str) -> int | None:
+    match = re.search(rf"(?im)^\s*;\s*{key}\s*:\s*(\d{{1,18}}(?:,\d{{3}}){{0,5}})", header)
+    return int(match[1].replace(",", "")) if match else None
+
+
+def _zone(header: str) -> tzinfo | None:
+    """`TimeZone`, in seconds east of UTC, is the older key, and knows no summer time."""
+    if name := re.search(r"(?im)^\s*;\s*TimeZoneString\s*:[ \t]*([\w/+-]{1,60})", header):
+        with suppress(InputError):
+            return zone(name[1])
+    east = re.search(r"(?im)^\s*;\s*TimeZone\s*:[ \t]*([-+]?[0-7]?\d{1,4})\b", header)
+    return timezone(timedelta(seconds=int(east[1]))) if east else None
+
+
+def _names(header: str, column: str) -> dict[str, str]:
+    """From lines such as `; Partition: 3 grid.example.org`."""
+    names = dict(re.findall(rf"(?im)^\s*;\s*{column}\s*:\s*(\d+)[ \t]+(\S+)", header))
+    uses = Counter(names.values())
+    return {n: name if uses[name] == 1 else f"{name}-{n}" for n, name in names.items()}
+
+
+def _exported_names(header: str) -> dict[str, dict[str, str]]:
+    """From the lines that `peergrid export` writes, such as `; Name: user 3 "ann"`."""
+    names: dict[str, dict[str, str]] = {}
+    line = r'(?m)^; Name: (id|user|group|queue|partition) (\d+) (".*")$'
+    for column, number, name in re.findall(line, header):
+        with suppress(ValueError):  # then it is a comment like any other
+            names.setdefault(column, {})[number] = json.loads(name)
+    return names

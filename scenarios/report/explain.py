@@ -1,0 +1,196 @@
+"""One job's story, told from the history."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from peergrid.peers import records as r
+from peergrid.peers.records import FIELDS, Cause, Ending, State
+from peergrid.policies.model.job import MONEY
+from peergrid.policies.model.resources import GPU_PARTS
+from peergrid.policies.model.timebase import FULL_RATE, NEVER, SECOND
+from peergrid.scenarios.errors import InputError, unknown
+from peergrid.scenarios.results.allocations import stays_of
+from peergrid.scenarios.results.history import Chunk, History, beside
+from peergrid.scenarios.results.holdings import held_at
+from peergrid.scenarios.units import show_duration
+
+_ENDINGS = {
+    Ending.COMPLETED: "it completed",
+    Ending.TIMEOUT: "it was stopped at its time limit",
+    Ending.LOST: "it died with its site or its nodes",
+    Ending.EXPIRED: "its grant ran out",
+    Ending.CRASHED: "it crashed",
+    Ending.HUNG: "it hung until its time limit",
+    Ending.RETURNED: "it no longer fits the nodes that are up",
+    Ending.RECALLED: "gave it up, as home asked",
+    Ending.PREEMPTED: "it had to make way",
+    Ending.ERRED: "its command failed",
+    Ending.CANCELLED: "stopped it, as it is cancelled",
+    Ending.RUNNING: "it has not ended yet",
+}
+_CAUSES = {
+    Cause.REFUSED: "{} refused it",
+    Cause.UNANSWERED: "{} never took it up",
+    Cause.RETURNED: "{} gave it back",
+    Cause.RECALLED: "{} let it go",
+    Cause.PREEMPTED: "{} preempted it",
+    Cause.WITH_OTHER_PARTS: "the part at {} is void, as all its parts are",
+    Cause.ERRED: "it exited with an error at {}, and had a retry left",
+    Cause.STOPPED: "{} reported it lost",
+    Cause.SILENT: "{} has not renewed its lease, so it has stopped",
+}
+_SITE_EVENTS = [event.kind for event in (r.Killed, r.Restarted, r.Paused, r.Resumed, r.Resized)]
+
+
+def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
+    """(time, site, what happened), with the faults of the sites that had the job at the time."""
+    job = history.job_names.index_of(name)
+    if job is None and len(alike := history.job_names.str.ends_with(f"/{name}").arg_true()) == 1:
+        job = alike.item()
+    if job is None:
+        similar = history.job_names.filter(history.job_names.str.ends_with(name.rpartition("/")[2]))
+        raise InputError(
+            unknown("HOME/JOB", name, [*similar.head(500), *history.job_names.head(12)])
+        )
+    is_told = (pl.col("job") == job) | pl.col("kind").is_in(_SITE_EVENTS)
+    records = history.records.filter(is_told).collect().with_row_index()
+    own = records.filter(pl.col("job") == job)
+    stays = own.group_by("peer").agg(first=pl.min("time"), last=pl.max("time"))
+    faults = (
+        records.filter(pl.col("kind").is_in(_SITE_EVENTS))
+        .join(stays, on="peer")
+        .filter(pl.col("time").is_between("first", "last"))
+    )
+    told = pl.concat([own, faults.select(own.columns)]).sort("time", "peer", "index")
+    shared = history.pool_holdings().filter(pl.col("parts") % GPU_PARTS > 0, job=job)
+    bids: list[str] = []
+    awarded: dict[int, int] = {}  # the time, by attempt
+    names = history.header.peers
+    release: tuple[int, str] | None = None  # a time and a home, while the job is held
+    for row in told.select(FIELDS).iter_rows():
+        when, peer, record = _moment(row[0]), names[row[2]], r.record_in(row)
+        if release and release[0] <= row[0]:
+            yield _moment(release[0]), release[1], "its hold is over, and its wait counts from here"
+            release = None
+        if isinstance(record, r.Accepted) and history.eligible is not None:
+            eligible = history.eligible[job]
+            if eligible is None or eligible > row[0]:
+                yield when, peer, "accepted the job, and holds it for its parents or its not_before"
+                release = None if eligible is None else (eligible, peer)
+                continue
+        if isinstance(record, r.BidReceived):
+            bids.append(f"{names[record.bidder]} {_span(record.response)}")
+            continue
+        if bids:
+            yield when, peer, f"bids (expected response): {', '.join(bids)}"
+            bids = []
+        if isinstance(record, r.Awarded):
+            awarded[record.attempt] = row[0]
+        elif isinstance(record, r.Started) and record.attempt in awarded:
+            for held in _at_limits(history, job, row[2], awarded[record.attempt], row[0]):
+                yield when, peer, held
+        elif isinstance(record, r.Concluded) and record.state == State.REJECTED:
+            yield from ((when, peer, line) for line in _over_limits(history, job))
+        if line := _line(record, peer, names):
+            yield when, peer, line
+        if isinstance(record, r.Started):
+            for parts in shared.filter(attempt=record.attempt)["parts"]:
+                yield when, peer, f"gave it {parts / GPU_PARTS:.3g} of a GPU, which jobs may share"
+
+
+def _at_limits(history: History, job: int, site: int, since: int, until: int) -> Iterator[str]:
+    """For how much of that time each limit had no room for the job, whatever nodes were free."""
+    if history.claims is None or not history.header.caps or since >= until:
+        return
+    stays = pl.concat(map(_stays, history.chunks())).filter(site=site)
+    own = history.under_caps(stays.filter(job=job, start=until)).sort("cap")
+    own = own.filter("binds", pl.col("shared_by") != "").unique("cap", maintain_order=True)
+    overlaps = (pl.col("end") > since) & (pl.col("start") < until) & (pl.col("job") != job)
+    held = history.held_under_caps(stays.filter(overlaps))
+    for cap in own.iter_rows(named=True):
+        others = held.filter(shared_by=cap["shared_by"])
+        edges = np.unique(np.append(others["start", "end"].to_numpy(), [since, until]))
+        edges = edges[(since <= edges) & (edges <= until)]
+        is_full = held_at(edges[:-1], others, "amount") + cap["amount"] > cap["most"]
+        if time := int(np.diff(edges)[is_full].sum()):
+            yield f"for {_span(time)} of its wait, it was at the limit {cap['text']}"
+
+
+def _over_limits(history: History, job: int) -> Iterator[str]:
+    if history.claims is not None and history.header.caps:
+        caps = dict(enumerate(history.header.caps))
+        for claim in history.claims[job : job + 1].explode().drop_nulls():
+            if (cap := caps.get(claim["cap"])) and (claim["amount"] or 0) > cap.most:
+                yield f"even alone, it is over the limit {cap.text}"
+
+
+def _stays(chunk: Chunk) -> pl.DataFrame:
+    starts = chunk.select(r.Started, site="peer", start="time", slots="slots")
+    attempts = beside(starts, chunk.select(r.Ended, end="time"))
+    return stays_of(attempts.with_columns(pl.col("end").fill_null(NEVER)), chunk)
+
+
+def _moment(time: int) -> str:
+    return f"{time / SECOND:,.3f}"
+
+
+def _span(time: int) -> str:
+    return show_duration(time / SECOND)
+
+
+def _line(record: r.Record, peer: str, names: list[str]) -> str | None:
+    match record:
+        case r.Accepted():
+            return "accepted the job"
+        case r.Awarded(runner=site):
+            return "queued it at home" if names[site] == peer else f"awarded it to {names[site]}"
+        case r.PartAwarded(cpus=cpus):
+            return f"that is a part of {cpus:,} CPUs"
+        case r.Countered(deadline=due, budget=budget):
+            return f"it could do with deadline {due // SECOND:,} and budget {budget / MONEY:,.2f}"
+        case r.DiskTaken(size=size):
+            return f"set aside {size:,} bytes of disk for it"
+        case r.Queued():
+            return "queued it, and asked home for a grant"
+        case r.Granted(runner=site):
+            return f"granted {names[site]} the right to run it"
+        case r.Staged(took=took):
+            return f"has its input, after {_span(took)}"
+        case r.Started(blocked=late):
+            return "started it" + (f", {_span(late)} late for want of its input" if late else "")
+        case r.Ended(ending=ending) | r.Released(ending=ending):
+            return _ENDINGS[ending]
+        case r.Paced(slots=0):
+            return "suspended it"
+        case r.Paced(slots=slots, rate=rate):
+            return f"runs it at {rate / FULL_RATE:.0%} speed on {slots} slot{'s' * (slots > 1)}"
+        case r.Checkpointed(kept=kept):
+            return f"keeps its checkpoint, with {_span(kept)} of work"
+        case r.Shipped(took=took):
+            return f"has sent its output home, in {_span(took)}"
+        case r.Replaced(runner=site, cause=cause):
+            return "took it back: " + _CAUSES[cause].format(names[site])
+        case r.Concluded(state=state):
+            is_open = state in (State.QUEUED, State.RUNNING)
+            return f"{'no outcome yet' if is_open else 'outcome'}: {state.label}"
+        case r.Overdue():
+            return "its protocol found it no site in time, so it is placed as by sender"
+        case r.EndAssumed():
+            return "nobody saw the attempt end, so the time of that is assumed"
+        case r.Vetoed():
+            return "the protocol rejected it"
+        case r.CancelRequested():
+            return "its user cancelled it"
+        case r.HoldRequested():
+            return "its user asked to hold it, or to change it"
+        case r.Killed(keeps_jobs=keeps_jobs):
+            return "[its scheduler was killed]" if keeps_jobs else "[was killed]"
+        case r.Restarted(is_unplanned=is_unplanned):
+            return "[restarted after an unplanned death]" if is_unplanned else "[restarted]"
+        case r.Paused() | r.Resumed():
+            return f"[{type(record).__name__.lower()}]"
+        case r.Resized(slots=slots):
+            return f"[capacity is now {slots}]"
+    return None

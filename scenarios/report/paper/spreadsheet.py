@@ -1,0 +1,40 @@
+"""A table as CSV: the values themselves, with their units in the headings."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import polars as pl
+
+from peergrid.scenarios.report.page.table import ReportColumn, ReportTable
+from peergrid.scenarios.results.tables import defused
+
+
+def as_csv(table: ReportTable) -> str:
+    """The headings are written as a row, since they too may be users' words, and may repeat."""
+    columns = [part for column in table.columns for part in _with_ends(column)]
+    headings = _csv([pl.Series([column.raw_heading]) for column in columns])
+    return headings + _csv(list(map(_series, columns)))
+
+
+def _with_ends(column: ReportColumn) -> Iterator[ReportColumn]:
+    yield column
+    for end, name in enumerate(("low", "high") if any(column.intervals) else ()):
+        values = [interval and interval[end] for interval in column.intervals]
+        yield replace(column, name=f"{column.name}, {name}", values=values)
+
+
+def _series(column: ReportColumn) -> pl.Series:
+    if column.shown_as == "text":
+        return pl.Series([None if v is None else str(v) for v in column.values], dtype=pl.String)
+    if all(isinstance(value, int | None) for value in column.values):
+        return pl.Series(column.values, dtype=pl.Int64)
+    # The last digits of a sum depend on the number of threads.
+    return pl.Series(
+        [v and float(f"{v:.12g}") for v in column.values], dtype=pl.Float64, strict=False
+    )
+
+
+def _csv(columns: list[pl.Series]) -> str:
+    frame = pl.DataFrame({str(number): column for number, column in enumerate(columns)})
+    texts = [name for name, kind in frame.schema.items() if kind == pl.String]
+    return frame.with_columns(map(defused, texts)).write_csv(include_header=False)

@@ -1,0 +1,55 @@
+"""Writes every figure and table of a report as files."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from peergrid.scenarios.errors import some
+from peergrid.scenarios.report.page.figure import Trace
+from peergrid.scenarios.report.page.writing import ReportContent
+from .about import about_paper
+from .drawing import render
+from .labels import one_line, short
+from .latex import as_latex
+from .names import file_stems
+from .placing import place
+from .spreadsheet import as_csv
+
+MOST_VIEWS = 25  # of one figure
+
+
+def write_paper(
+    content: ReportContent, summaries: Sequence[Mapping[str, Any]], folder: Path
+) -> list[str]:
+    """`summaries` are those of the runs behind the report. Returns notices."""
+    notices = [
+        f"{figure.title} has {len(figure.views):,} views: the first {MOST_VIEWS} are written"
+        for figure in content.figures
+        if len(figure.views) > MOST_VIEWS
+    ]
+    views = [(figure, view) for figure in content.figures for view in figure.views[:MOST_VIEWS]]
+    titles = [figure.title + f": {view['name']}" * bool(view["name"]) for figure, view in views]
+    stems = file_stems([f"figure {title}" for title in titles])
+    files: dict[str, bytes] = {}
+    with_boxes = []
+    for stem, title, (figure, view) in zip(stems, titles, views, strict=True):
+        if any(map(_needs_the_caption, view["data"])):
+            view = {"note": figure.caption} | view
+        drawing = render(short(one_line(title), 140), view)
+        files |= {f"{stem}.{format_}": data for format_, data in drawing.by_format.items()}
+        with_boxes += [f"{stem}.pdf"] * drawing.lacks_glyphs
+    if with_boxes:
+        notices.append(f"the font lacks some letters of {some(with_boxes)}: use the SVG files")
+    stems = file_stems([f"table {table.title}" for table in content.tables])
+    for stem, table in zip(stems, content.tables, strict=True):
+        files[f"{stem}.csv"] = as_csv(table).encode()
+        files[f"{stem}.tex"] = as_latex(table, stem.removeprefix("table-")).encode()
+    if left := place(files, about_paper(content, summaries, notices), folder):
+        notices.append(f"{folder} still has files of an earlier export: {some(left)}")
+    return notices
+
+
+def _needs_the_caption(trace: Trace) -> bool:
+    """No legend says what an error bar means, or a line that is left out of it."""
+    is_left_out = trace.get("showlegend") is False and bool(trace.get("name"))
+    return is_left_out or "error_x" in trace or "error_y" in trace

@@ -1,0 +1,132 @@
+"""What a run gives back."""
+
+import json
+import os
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from peergrid.policies.model.timebase import SECOND
+from peergrid.scenarios.results.changes import changes_table
+from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.inputs import faults_table, workload_table
+from peergrid.scenarios.results.tables import (
+    ROWS_AT_ONCE,
+    Tables,
+    allocations_tables,
+    as_csv_cells,
+    defused,
+    in_seconds,
+    jobs_tables,
+)
+from peergrid.scenarios.setup.setup import Setup
+from peergrid.scenarios.spec.loading import as_toml
+from .columns import IS_MEASURED
+from .errors import later_step
+from .results import folder as files
+from .results import history as history_file
+
+
+class Result:
+    """`summary`, `jobs`, `allocations`, `shares` and `metrics` hold what those files do."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        history: History,
+        tables: Tables,
+        shares: pl.DataFrame | None,
+        summary: dict[str, Any],
+        metrics: pl.DataFrame | None = None,
+    ) -> None:
+        self.summary = summary
+        self._setup = setup
+        self._history = history
+        self._tables = tables
+        self._shares = shares
+        self._metrics = metrics
+        self._baseline: pl.DataFrame | None = None
+
+    @cached_property
+    def jobs(self) -> pl.DataFrame:
+        return in_seconds(pl.concat(jobs_tables(self._setup, self._tables)))
+
+    @cached_property
+    def allocations(self) -> pl.DataFrame:
+        return in_seconds(pl.concat(allocations_tables(self._setup, self._tables)))
+
+    @property
+    def shares(self) -> pl.DataFrame | None:
+        return None if self._shares is None else in_seconds(self._shares)
+
+    @property
+    def metrics(self) -> pl.DataFrame | None:
+        return None if self._metrics is None else in_seconds(self._metrics)
+
+    def save(self, folder: str | os.PathLike[str], *, report: bool = False) -> None:
+        """Write the result folder. An earlier result is replaced only once this one is whole."""
+        setup, tables = self._setup, self._tables
+        with files.replacing(Path(folder), files.RUN_FILES) as draft:
+            _write_csv(lambda: jobs_tables(setup, tables), draft / "jobs.csv")
+            _write_csv(lambda: allocations_tables(setup, tables), draft / "allocations.csv")
+            if (shares := self._shares) is not None:
+                _write_csv(lambda: [shares], draft / "shares.csv")
+            if (metrics := self._metrics) is not None:
+                _write_csv(lambda: [metrics], draft / "metrics.csv")
+            if len(faults := faults_table(setup, self._history)):
+                _write_csv(lambda: [faults], draft / "faults.csv")
+            workload_table(setup).sink_parquet(draft / files.WORKLOAD_FILE, compression="lz4")
+            self._history.write(draft / history_file.FILE)
+            (draft / files.SCENARIO_FILE).write_text(as_toml(setup.scenario), encoding="utf-8")
+            self._write_comparison(draft)
+        if report:
+            make_report(Path(folder))
+
+    def _save_comparison(self, folder: Path) -> None:
+        """Adds to the saved result what has been worked out since."""
+        with files.replacing(folder, files.COMPARISON_FILES) as draft:
+            self._write_comparison(draft)
+
+    def _write_comparison(self, draft: Path) -> None:
+        if self._baseline is not None:
+            self._baseline.write_parquet(draft / files.BASELINE_FILE)
+            changes = self._changes(self._baseline["wait"])
+            changes.with_columns(defused("home"), defused("name")).write_csv(
+                draft / "changes.csv", float_scientific=False
+            )
+        summary = json.dumps(self.summary, indent=2, allow_nan=False)
+        (draft / "summary.json").write_text(summary + "\n", encoding="utf-8")
+
+    def _times(self) -> pl.DataFrame:
+        """Each job's wait and response, in seconds; null unless it ran and is measured."""
+        since_submit = pl.col("start", "returned") / SECOND - pl.col("submit") / SECOND
+        since_submit = pl.when(IS_MEASURED).then(since_submit)
+        return self._tables.jobs.select(since_submit).rename(
+            {"start": "wait", "returned": "response"}
+        )
+
+    def _changes(self, alone: pl.Series) -> pl.DataFrame:
+        workload = workload_table(self._setup).collect()
+        return changes_table(workload, self._times()["wait"], alone, self.summary["sites"])
+
+    def __repr__(self) -> str:
+        return "<Result of {policy}: {states}, mean wait {mean_wait}>".format_map(self.summary)
+
+
+def make_report(folder: Path) -> None:
+    with later_step("the report", folder):
+        from peergrid.scenarios.report.page.writing import write_report
+
+        write_report(folder)
+
+
+def _write_csv(tables: Callable[[], Iterable[pl.DataFrame]], path: Path) -> None:
+    with path.open("wb") as file:
+        for number, table in enumerate(tables()):
+            may_go_on = not number and len(table) == ROWS_AT_ONCE
+            later = islice(tables(), 1, None) if may_go_on else ()
+            as_csv_cells(table, later).write_csv(file, include_header=not number)

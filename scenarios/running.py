@@ -1,0 +1,274 @@
+"""Runs one scenario on one engine, and audits it."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from peergrid.peers import records as r
+from peergrid.peers.plan import Plan
+from peergrid.peers.ray.launcher import needs_private_ray, ray_session
+from peergrid.peers.simulation.inline import run_inline
+from peergrid.peers.simulation.outcome import EngineError, Keep, Outcome, Progress
+from peergrid.policies.protocols.own.code import PolicyError
+from peergrid.policies.protocols.registry import BASELINE
+from peergrid.policies.protocols.settings import Settings
+from peergrid.scenarios.readers.workloads.log import Reader
+from peergrid.scenarios.results.audit import audit
+from peergrid.scenarios.results.changes import WORSE_OFF
+from peergrid.scenarios.results.delivered_shares import delivered_shares, over_the_run
+from peergrid.scenarios.results.energy import ENERGY_FIGURES
+from peergrid.scenarios.results.folder import RUN_FILES, SCENARIO_FILE, check_writable
+from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.limits import limits_reached
+from peergrid.scenarios.results.metrics import metrics_summary, metrics_table
+from peergrid.scenarios.results.provenance import changes_since_result, provenance
+from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.results.stranding import with_stranded
+from peergrid.scenarios.results.summary import is_shared, summarize
+from peergrid.scenarios.results.tables import Tables
+from peergrid.scenarios.results.trust import judge
+from peergrid.scenarios.setup.actor_memory import check_memory
+from peergrid.scenarios.setup.actors import bytes_per_actor, group_peers, parse_actors
+from peergrid.scenarios.setup.meters import uncovered
+from peergrid.scenarios.setup.own_code import own_orders
+from peergrid.scenarios.setup.setup import Setup, set_up
+from peergrid.scenarios.setup.time_scale import with_pace
+from peergrid.scenarios.spec.loading import revise
+from peergrid.scenarios.spec.schema import Scenario
+from .errors import InputError, RunError, later_step, some, unknown
+from .result import Result, make_report
+
+ENGINES = ("ray", "inline", "realtime")
+
+
+@dataclass(frozen=True)
+class Options:
+    engine: str = "ray"
+    actors: str | int = "auto"
+    time_scale: float | None = None
+    address: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.engine not in ENGINES:
+            raise InputError(f"--engine: {unknown('engine', self.engine, ENGINES)}")
+        object.__setattr__(self, "actors", parse_actors(self.actors))
+
+
+def run(
+    scenario: Scenario,
+    *,
+    engine: str = "ray",
+    actors: str | int = "auto",
+    time_scale: float | None = None,
+    address: str | None = None,
+    seed: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    report: bool = True,
+) -> Result:
+    """Run a scenario. The arguments are those of `peergrid run`; only `out` writes files."""
+    options = Options(engine, actors, time_scale, address)
+    if out is not None:
+        check_writable(Path(out), RUN_FILES)
+    setup = prepare(scenario if seed is None else revise(scenario, {"seed": seed}), options)
+    return hand_in(simulate(setup, options), out, report)
+
+
+def hand_in(result: Result, out: str | os.PathLike[str] | None, report: bool) -> Result:
+    """A result that fails its audit is saved too, so that it can be examined."""
+    if out is None:
+        add_verdict(result)
+    else:
+        save_and_compare(result, Path(out), report)
+    require_clean_audit(result)
+    return result
+
+
+def save_and_compare(
+    result: Result, folder: Path, report: bool, progress: Progress = lambda done: None
+) -> None:
+    """The run is saved first, so that it outlasts a failure of anything that is made from it."""
+    result.save(folder)
+    # `peergrid report` runs no code that a folder names, so it cannot repeat such a comparison.
+    rerun = ("run", str(folder / SCENARIO_FILE)) if own_orders(result._setup.scenario) else ()
+    with later_step("the comparison with local and with the logs", folder, *rerun):
+        add_verdict(result)
+        if report:
+            add_baseline(result, progress)
+        result._save_comparison(folder)
+    if report:
+        make_report(folder)
+
+
+def prepare(scenario: Scenario, options: Options, read: Reader | None = None) -> Setup:
+    setup = set_up(scenario, read)
+    setup.intake.notices.extend(changes_since_result(scenario))
+    if options.engine == "inline":
+        return setup
+    groups, notice = group_peers(setup, options.actors, in_steps=options.engine == "ray")
+    if needs_private_ray(options.address):
+        check_memory(len(groups), bytes_per_actor(setup), "use fewer with --actors N")
+    if notice:
+        setup.intake.notices.append(notice)
+    setup = replace(setup, plan=replace(setup.plan, groups=groups))
+    return with_pace(setup, options.time_scale) if options.engine == "realtime" else setup
+
+
+def execute(setup: Setup, options: Options, progress: Progress = lambda done: None) -> Result:
+    """A run with its verdict, for callers that do not save it."""
+    result = simulate(setup, options, progress)
+    add_verdict(result)
+    return result
+
+
+def simulate(setup: Setup, options: Options, progress: Progress = lambda done: None) -> Result:
+    began = time.perf_counter(), time.process_time()
+    recorder = Recorder(setup)
+    try:
+        outcome = _run_engine(setup.plan, options, recorder, progress)
+    except PolicyError as error:
+        raise policy_failure(setup, error) from error
+    return conclude(setup, recorder, outcome, options.engine, began)
+
+
+def conclude(
+    setup: Setup, recorder: Recorder, outcome: Outcome, engine: str, began: tuple[float, float]
+) -> Result:
+    history = with_stranded(setup.plan, recorder.history(outcome.end))
+    return sum_up(setup, history, outcome, engine, began)
+
+
+def add_verdict(result: Result) -> None:
+    """Only waits under `local` can be checked against the logs."""
+    if "trust" in result.summary:
+        return
+    setup, shares = result._setup, is_shared(result.summary)
+    is_alone = not (shares or setup.grid.protocol.pools_machines)
+    judge(result.summary, setup, result._times()["wait"] if is_alone else None, shares)
+
+
+def sum_up(
+    setup: Setup, history: History, outcome: Outcome, engine: str, began: tuple[float, float]
+) -> Result:
+    violations = audit(history)
+    tables = Tables.of(setup, history)
+    summary = summarize(setup, history, tables, outcome.traffic)
+    if (shares := delivered_shares(setup, history, tables)) is not None:
+        summary["shares"] = over_the_run(shares)
+    notices = setup.intake.notices + outcome.notices + _overdue(history)
+    notices += limits_reached(history, setup.plan.grid.names)
+    if (metrics := metrics_table(setup, history, notices)) is not None:
+        summary |= metrics_summary(setup, metrics)
+    summary["violations"] = [str(violation) for violation in violations]
+    summary["notices"] = notices + [n for n in _past_series(setup, tables) if n not in notices]
+    summary["run"] = _about_run(setup, engine, outcome, history, began)
+    return Result(setup, history, tables, shares, summary, metrics)
+
+
+def _past_series(setup: Setup, tables: Tables) -> list[str]:
+    """Waits may take a run past the end of a series that covered its jobs as they were given."""
+    if tables.pieces is None or tables.pieces.is_empty():
+        return []
+    since = setup.jobs.select(pl.min("submit")).item()
+    return uncovered(setup.grid, since, tables.pieces.select(pl.max("end")).item())
+
+
+def run_alone(
+    scenario: Scenario, progress: Progress = lambda done: None, read: Reader | None = None
+) -> Result:
+    """The same jobs with no sharing."""
+    inline = Options("inline")
+    return simulate(prepare(without_sharing(scenario), inline, read), inline, progress)
+
+
+def without_sharing(scenario: Scenario) -> Scenario:
+    """The selector goes too. `local` never calls one, but it would be loaded."""
+    return revise(scenario, {"grid.policy": BASELINE, "grid.selector": Settings().selector})
+
+
+def add_baseline(
+    result: Result, progress: Progress = lambda done: None, read: Reader | None = None
+) -> None:
+    if not is_shared(result.summary):
+        return
+    alone = run_alone(result._setup.scenario, progress, read)
+    waits = {name: {"mean_wait": s["mean_wait"]} for name, s in alone.summary["sites"].items()}
+    means = {key: alone.summary[key] for key in ("ran_share", "mean_wait", "mean_response")}
+    means |= {key: alone.summary[key] for key in ENERGY_FIGURES if key in alone.summary}
+    result.summary["baseline"] = means | {"sites": waits}
+    result._baseline = alone._times()
+    both = pl.DataFrame({"wait": result._times()["wait"], "alone": result._baseline["wait"]})
+    result.summary["worse_off_share"] = both.select(WORSE_OFF.mean()).item()
+    if "trust" in result.summary:
+        judge(result.summary, result._setup, result._baseline["wait"], is_shared=True)
+
+
+def require_clean_audit(result: Result) -> None:
+    if violations := result.summary["violations"]:
+        raise RunError("the run failed its audit:\n  " + "\n  ".join(violations))
+
+
+@contextmanager
+def on_ray(address: str | None) -> Iterator[None]:
+    try:
+        with ray_session(address):
+            yield
+    except EngineError as error:
+        raise RunError(str(error)) from error
+
+
+def _run_engine(plan: Plan, options: Options, keep: Keep, progress: Progress) -> Outcome:
+    if options.engine == "inline":
+        return run_inline(plan, keep, progress)
+    with on_ray(options.address):
+        if options.engine == "realtime":
+            from peergrid.peers.ray.realtime.driver import run_in_real_time
+
+            return run_in_real_time(plan, keep, progress)
+        from peergrid.peers.ray.on_ray import run_on_ray
+
+        return run_on_ray(plan, keep, progress)
+
+
+def _overdue(history: History) -> list[str]:
+    if not (jobs := history.select(r.Overdue)["job"].unique().sort().to_list()):
+        return []
+    return [
+        f"{len(jobs):,} jobs had no site within the protocol's patience, and were placed as by "
+        f"sender: {some(history.job_names.gather(jobs))}"
+    ]
+
+
+def policy_failure(setup: Setup, error: PolicyError) -> RunError:
+    label, job, problem = getattr(error, "cause", error).args  # Ray wraps what an actor raises
+    if job is None:
+        return RunError(f"{label} {problem}")
+    home, name = setup.jobs.select("home", "name").row(job)
+    return RunError(f"{label}, on job {setup.grid.names[home]}/{name}, {problem}")
+
+
+def _about_run(
+    setup: Setup, engine: str, outcome: Outcome, history: History, began: tuple[float, float]
+) -> dict[str, Any]:
+    names = setup.plan.grid.names
+    actors = [
+        {"sites": [names[peer] for peer in actor.peers], "node": actor.node, "pids": actor.pids}
+        for actor in outcome.actors
+    ]
+    return {
+        "engine": engine,
+        "wall_seconds": round(time.perf_counter() - began[0], 3),
+        "cpu_seconds": round(time.process_time() - began[1], 3),
+        "actor_calls": outcome.actor_calls,
+        "real_kills": outcome.real_kills,
+        "simulated_kills": max(0, len(history.select(r.Killed)) - outcome.real_kills),
+        "unplanned_deaths": outcome.unplanned_deaths,
+        **({"time_scale": setup.plan.time_scale, "lag": outcome.lag} if outcome.lag else {}),
+        **provenance(setup, engine, time.perf_counter() - began[0]),
+        "actors": actors,
+    }

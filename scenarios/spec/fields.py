@@ -1,0 +1,155 @@
+"""The kinds of value that scenario keys take."""
+
+import os
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    WithJsonSchema,
+    model_validator,
+)
+
+from peergrid.policies.model import matching
+from peergrid.scenarios import units
+from peergrid.scenarios.errors import unknown
+
+MAX_SECONDS = 1e10  # over 300 years; keeps microseconds within 64 bits
+MAX_BYTES = 1e18
+MAX_NUMBER = 1e12
+MAX_JOBS = 100_000_000
+MAX_SITES = 100_000
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,  # most tables are checked only as a part of the scenario
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_known_keys(cls, table: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in table if isinstance(table, dict) else ():
+            if key not in known:
+                raise ValueError(unknown("key", key, known))
+        return table
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """Annotates text with a check, and with what editors should offer for it."""
+
+    check: Callable[[str], str]
+    json_schema: dict[str, Any]
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        return AfterValidator(self.check).__get_pydantic_core_schema__(source, handler)
+
+    def __get_pydantic_json_schema__(self, *_: Any) -> dict[str, Any]:
+        return dict(self.json_schema)
+
+
+def one_of(names: Collection[str]) -> Choice:
+    def check(name: str) -> str:
+        if name not in names:
+            raise ValueError(unknown("value", name, names))
+        return name
+
+    return Choice(check, {"enum": list(names)})
+
+
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number, not true or false")
+    return value
+
+
+def _fraction(value: object) -> object:
+    if isinstance(value, str) and value.strip().endswith("%"):
+        with suppress(ValueError):
+            return float(value.strip()[:-1]) / 100
+    if isinstance(value, int | float) and 1 < value <= 100:
+        raise ValueError(f'is a fraction, up to 1: write "{value:g}%" or {value / 100:g}')
+    return _not_a_flag(value)
+
+
+def _signed_duration(value: object) -> float:
+    if isinstance(value, str) and (text := value.strip()).startswith(("-", "+")):
+        return units.duration(text[1:]) * (-1 if text[0] == "-" else 1)
+    return units.duration(value)
+
+
+def _name(name: str) -> str:
+    if not name.strip() or not name.isprintable():
+        raise ValueError(f"{name!r} is not a name: use visible characters")
+    return name
+
+
+def _as_text(value: object) -> object:
+    """Attributes match as text, so `gpu = true` here equals `gpu=true` in a job table."""
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def expression(text: str) -> str:
+    matching.parse(text)
+    return text
+
+
+def expanded(path: str | Path) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111  (pathlib's fails on `~draft.csv`)
+
+
+def _number_or_text(*examples: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": ["number", "string"], "minimum": 0, "examples": list(examples)})
+
+
+NOT_A_FLAG = BeforeValidator(_not_a_flag)
+Number = Annotated[float, NOT_A_FLAG, Field(ge=-MAX_NUMBER, le=MAX_NUMBER)]
+Expression = Annotated[str, AfterValidator(expression)]
+Money = Annotated[Number, Field(ge=0)]
+Count = Annotated[int, NOT_A_FLAG, Field(ge=0, le=10**9)]
+Several = Annotated[Count, Field(ge=1)]
+Positive = Annotated[float, NOT_A_FLAG, Field(gt=0, le=1e6)]
+Speed = Annotated[Positive, Field(ge=1e-6)]
+Fraction = Annotated[float, BeforeValidator(_fraction), Field(ge=0, le=1), _number_or_text("20%")]
+Duration = Annotated[
+    float,
+    BeforeValidator(units.duration),
+    Field(ge=0, le=MAX_SECONDS),
+    _number_or_text("90s", "2h"),
+]
+SignedDuration = Annotated[
+    float,
+    BeforeValidator(_signed_duration),
+    Field(ge=-MAX_SECONDS, le=MAX_SECONDS),
+    WithJsonSchema({"type": ["number", "string"], "examples": ["90s", "-2h"]}),
+]
+Drift = Annotated[
+    float,
+    BeforeValidator(_fraction),
+    Field(ge=-0.9, le=1),
+    WithJsonSchema({"type": ["number", "string"], "examples": ["2%", "-2%"]}),
+]
+Period = Annotated[Duration, Field(ge=0.001)]
+Size = Annotated[
+    float, BeforeValidator(units.size), Field(ge=0, le=MAX_BYTES), _number_or_text("1.5GB")
+]
+Rate = Annotated[float, BeforeValidator(units.rate), Field(ge=1), _number_or_text("40Mb/s")]
+Name = Annotated[str, AfterValidator(_name)]
+File = Annotated[Path, AfterValidator(lambda path: expanded(path).absolute())]
+Labels = dict[
+    str, Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
+]

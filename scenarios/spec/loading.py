@@ -1,0 +1,175 @@
+"""From what the user names (a scenario file, a built-in, or logs) to a checked scenario."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from copy import deepcopy
+from functools import reduce
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomli_w
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from peergrid.scenarios import builtin
+from peergrid.scenarios.errors import InputError, some, unknown
+from peergrid.scenarios.readers.files import read_text
+from . import own
+from .documents import check_bounds, parse_toml
+from .energy import SERIES_KEYS, is_file_name
+from .fields import Table, expanded
+from .overrides import Document, apply
+from .schema import Scenario
+
+_Checked = TypeVar("_Checked", bound=Table)
+_SITE_FILES = ("agreement", "hardware")
+_PLAIN_WORDS = {
+    "missing": "is missing",
+    "list_type": "should be a list; sites and faults are written [[site]] and [[fault]]",
+    "model_type": "should be a table of keys",
+}
+
+
+def load(*inputs: str | os.PathLike[str], set: Mapping[str, object] | None = None) -> Scenario:
+    """Load a scenario file, a built-in by name, or workload files that each become a site.
+
+    `set` overrides keys as `--set` does: `{"grid.policy": "local"}`.
+    """
+    if not inputs:
+        raise InputError("name a scenario file, a built-in scenario, or workload files")
+    names = [os.fspath(name) for name in inputs]
+    check_bounds({"file": names}, ", ".join(names))
+    return check(_document(names), ", ".join(names), set or {})
+
+
+def revise(scenario: Scenario, changes: Mapping[str, object]) -> Scenario:
+    return check(deepcopy(scenario._as_given), scenario.source, changes)
+
+
+def short_source(source: str) -> str:
+    """Without folders, for a title."""
+    return some(Path(name).name for name in source.split(", "))
+
+
+def as_document(scenario: Scenario) -> Document:
+    return scenario.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def as_toml(scenario: Scenario) -> str:
+    return tomli_w.dumps(as_document(scenario))
+
+
+def check(document: Document, source: str, changes: Mapping[str, object]) -> Scenario:
+    check_bounds(dict(changes), source)
+    for key, value in changes.items():
+        apply(document, key, value)
+    check_bounds(document, source)
+    scenario = validated(Scenario, document, source)
+    scenario._source, scenario._as_given = source, document
+    return scenario
+
+
+def validated(schema: type[_Checked], document: Document, source: str) -> _Checked:
+    try:
+        return schema.model_validate(document)
+    except ValidationError as error:
+        problem = _strictest(schema, document, error.errors()[0])
+        raise InputError(f"{source}: {_describe(problem, document)}") from None
+
+
+def _strictest(schema: type[Table], document: Document, problem: ErrorDetails) -> ErrorDetails:
+    """A key may narrow the range of its kind of value, and pydantic tells only of the wider one."""
+    bounds = [bound for name, bound in problem.get("ctx", {}).items() if name in ("le", "ge")]
+    trial: Any = deepcopy(document)
+    *parents, last = _path(problem) or [""]
+    if not bounds or _step(table := reduce(_step, parents, trial), last) is None:
+        return problem
+    table[last] = bounds[0]
+    try:
+        schema.model_validate(trial)
+    except ValidationError as error:
+        for narrower in error.errors():
+            if narrower["loc"] == problem["loc"] and narrower["type"] != "value_error":
+                return {**narrower, "input": problem["input"]}
+    return problem
+
+
+def _document(names: list[str]) -> Document:
+    first = Path(names[0])
+    if len(names) == 1 and names[0] in builtin.names() and not first.is_file():
+        return _read_scenario(builtin.path(names[0]))
+    if len(names) == 1 and not first.suffix and not os.access(first, os.F_OK):
+        raise InputError(unknown("file or built-in scenario", names[0], builtin.names()))
+    if any(Path(name).suffix.lower() == ".toml" for name in names):
+        if len(names) > 1:
+            raise InputError(f"{', '.join(names)}: give one scenario file, or only workload files")
+        return _read_scenario(first)
+    files = zip(_site_names(names), names, strict=True)
+    return {"site": [{"name": site, "workload": {"file": file}} for site, file in files]}
+
+
+def _site_names(files: list[str]) -> list[str]:
+    """Files of one name are told apart by their folders, or else by their endings."""
+    paths = [Path(re.sub(r"(?i)\.gz$", "", file)).absolute() for file in files]
+    stems = [path.stem for path in paths]
+    choices = stems, [f"{p.parent.name}-{p.stem}" for p in paths], [path.name for path in paths]
+    return next((names for names in choices if len(set(names)) == len(names)), stems)
+
+
+def _read_scenario(path: Path) -> Document:
+    try:
+        document = parse_toml(read_text(path), str(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None
+    check_bounds(document, str(path))
+    if "watch" in document:
+        document["watch"] = _anchored(document["watch"], path.parent)
+    sites = document.get("site")
+    tables = [document.get(name) for name in ("topology", "grid", "scheduler")]
+    for site in sites if isinstance(sites, list) else ():
+        if isinstance(site, dict):
+            if isinstance(site.get("workload"), str):
+                site["workload"] = {"file": site["workload"]}
+            site |= {key: {"file": site[key]} for key in SERIES_KEYS if is_file_name(site.get(key))}
+            tables += [site.get(key) for key in ("workload", "scheduler", *SERIES_KEYS)]
+            site |= {key: _anchored(site[key], path.parent) for key in _SITE_FILES if key in site}
+    for table in (table for table in tables if isinstance(table, dict)):
+        if "file" in table:
+            table["file"] = _anchored(table["file"], path.parent)
+        table |= {key: own.anchored(table[key], path.parent) for key in own.GROUPS if key in table}
+    return document
+
+
+def _anchored(files: object, folder: Path) -> object:
+    """Any other kind of value is left for the schema to refuse."""
+    if isinstance(files, list):
+        return [_anchored(file, folder) for file in files]
+    return str(folder / expanded(files)) if isinstance(files, str) else files
+
+
+def _path(problem: ErrorDetails) -> list[str | int]:
+    """Without the branches of unions, or the key that stands for `lend` as one value."""
+    return [part for part in problem["loc"] if not str(part).startswith(("<", "*"))]
+
+
+def _describe(problem: ErrorDetails, document: Document) -> str:
+    key, table = [], document
+    for part in _path(problem):
+        table = _step(table, part)
+        is_named = isinstance(part, int) and isinstance(table, dict) and "name" in table
+        key.append(str(table["name"] if is_named else part + 1 if isinstance(part, int) else part))
+    if problem["type"] == "value_error":
+        cause = str(problem["ctx"]["error"])
+    else:
+        wanted = problem["msg"].removeprefix("Input ")
+        cause = _PLAIN_WORDS.get(problem["type"], f"{wanted}, not {problem['input']!r}")
+    return f"{'.'.join(key)}: {cause}" if key else cause
+
+
+def _step(table: Any, part: str | int) -> Any:
+    try:
+        return table[part]
+    except (LookupError, TypeError):
+        return None

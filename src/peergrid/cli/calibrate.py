@@ -1,0 +1,102 @@
+"""`peergrid calibrate`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.spec.overrides import parse_settings
+from . import options
+from .console import notify, progress_bar, say, show_table
+
+if TYPE_CHECKING:
+    from peergrid.scenarios.experiments.calibration.calibration import Calibration, MapCalls
+    from peergrid.scenarios.experiments.calibration.subject import Subject
+
+
+def calibrate(
+    inputs: options.Inputs,
+    out: Annotated[Path, Option(metavar="FILE", help="The scenario to write.")] = Path(
+        "fitted.toml"
+    ),
+    force: Annotated[bool, Option("--force", help="Replace that file if it exists.")] = False,
+    trials: Annotated[
+        int, Option(metavar="N", min=2, help="The most simulations to search with, for each site.")
+    ] = 100,
+    engine: Annotated[
+        str,
+        Option(
+            metavar="ray|inline",
+            help="What runs the trials.",
+            autocompletion=options.among(["ray", "inline"]),
+        ),
+    ] = "ray",
+    address: options.AddressOption = None,
+    seed: options.Seed = None,
+    settings: options.SettingsOption = None,
+) -> None:
+    """Fit the settings that a log does not state to its first part, and judge them on the rest."""
+    from peergrid.scenarios.experiments.calibration.calibration import find_subjects, workers
+    from peergrid.scenarios.experiments.calibration.fitted import fitted_scenario
+    from peergrid.scenarios.spec.loading import load
+
+    scenario = load(*inputs, set=parse_settings(settings, seed))
+    _check_writable(out, force)
+    subjects, notices = find_subjects(scenario)
+    fitted_scenario(scenario, [], out.parent)  # a file that it cannot name is refused at once
+    notify(notices)
+    with workers(engine, address) as map_calls:
+        calibrations = [_calibrate(subject, trials, map_calls) for subject in subjects]
+    text = fitted_scenario(scenario, calibrations, out.parent)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with out.open("wb" if force else "xb") as file:
+            file.write(text.encode())
+    except OSError as error:
+        raise InputError(f"{out}: cannot be written: {error.strerror}") from None
+    say("The settings are a fit and not a discovery: the real ones may differ.")
+    say(f"Wrote {out}. To use it: peergrid run {out}")
+
+
+def _check_writable(out: Path, force: bool) -> None:
+    if out.suffix.lower() != ".toml" or out.is_dir():
+        raise InputError(f"--out {out}: name a file that ends in .toml")
+    if os.path.lexists(out) and not force:
+        raise InputError(f"{out} exists already: choose another --out, or add --force")
+    folder = next(parent for parent in out.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(
+            f"{out}: cannot be written: {folder} is not a folder that you can write in"
+        )
+
+
+def _calibrate(subject: "Subject", trials: int, map_calls: "MapCalls") -> "Calibration":
+    from peergrid.scenarios.experiments.calibration.calibration import calibrate_site
+    from peergrid.scenarios.experiments.calibration.findings import (
+        HEADINGS,
+        conclusion,
+        method,
+        rows,
+    )
+    from peergrid.scenarios.experiments.calibration.fitted import describe
+    from peergrid.scenarios.experiments.calibration.settings import NODES_DOWN
+
+    name = subject.site.name
+    if stated := ", ".join(sorted(subject.stated - {"allocate"})).replace(NODES_DOWN, "nodes down"):
+        notify([f"{name}: stated, and so not searched: {stated}"])
+    notify([f"{name}: searching with up to {trials:,} trials"])
+    with progress_bar(f"{name}: trials", trials + 2) as progress:
+        fitted = calibrate_site(
+            subject,
+            trials,
+            map_calls,
+            progress,
+            lambda keys: notify([f"{name}: best so far: {describe(keys)}"]),
+        )
+    say(f"{name}: {describe(fitted.keys)}", "bold")
+    say(method(fitted))
+    show_table(HEADINGS, rows(fitted))
+    say(conclusion(fitted), "bold")
+    return fitted

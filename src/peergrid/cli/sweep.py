@@ -1,0 +1,142 @@
+"""`peergrid sweep` and `study`."""
+
+import shlex
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from peergrid.scenarios.errors import InputError, unknown
+from peergrid.scenarios.experiments.studies import STUDIES
+from peergrid.scenarios.spec.overrides import parse_settings
+from . import options
+from .console import notify, progress_bar, say, show_table
+
+if TYPE_CHECKING:
+    from peergrid.scenarios.experiments.studies.study import Study
+    from peergrid.scenarios.experiments.sweeps.variants import Variant
+    from peergrid.scenarios.results.rivals import Rivals
+
+
+def sweep(
+    inputs: options.Inputs,
+    varied: Annotated[
+        list[str] | None,
+        Option("--vary", metavar="KEY=A,B,C", help="A scenario key, engine or actors."),
+    ] = None,
+    seeds: options.Seeds = None,
+    windows: options.WindowCount = None,
+    engine: options.Engine = "inline",
+    actors: options.Actors = "auto",
+    time_scale: options.TimeScale = None,
+    address: options.AddressOption = None,
+    seed: options.Seed = None,
+    settings: options.SettingsOption = None,
+    no_report: options.NoReport = False,
+    out: options.Out = None,
+) -> None:
+    """Run every combination of some values under several seeds or windows, and compare them."""
+    from peergrid.scenarios.experiments.sweeps.variants import vary
+    from peergrid.scenarios.running import Options
+    from peergrid.scenarios.spec.loading import load
+
+    base = load(*inputs, set=parse_settings(settings, seed))
+    variants = vary(base, Options(engine, actors, time_scale, address), varied or ())
+    _run(None, variants, seeds, windows, out, no_report)
+
+
+def study(
+    name: Annotated[str, Argument(help=", ".join(STUDIES), autocompletion=options.among(STUDIES))],
+    seeds: options.Seeds = None,
+    engine: options.Engine = "inline",
+    actors: options.Actors = "auto",
+    time_scale: options.TimeScale = None,
+    address: options.AddressOption = None,
+    seed: options.Seed = None,
+    settings: options.SettingsOption = None,
+    no_report: options.NoReport = False,
+    out: options.Out = None,
+) -> None:
+    """Run a ready-made experiment, and show its findings."""
+    if name not in STUDIES:
+        raise InputError(unknown("study", name, STUDIES))
+    from peergrid.scenarios.builtin import path
+    from peergrid.scenarios.experiments.sweeps.variants import Variant
+    from peergrid.scenarios.results.folder import new_folder
+    from peergrid.scenarios.running import Options
+    from peergrid.scenarios.spec.loading import load, revise
+
+    plan: Study = import_module(f"peergrid.scenarios.experiments.studies.{name}").STUDY
+    base = load(path(plan.scenario), set={**plan.settings, **parse_settings(settings, seed)})
+    how = Options(engine, actors, time_scale, address)
+    variants = [
+        Variant({"variant": label}, revise(base, changes), how)
+        for label, changes in plan.variants(base)
+    ]
+    _run(f"Study: {name}", variants, seeds, None, out or new_folder(name), no_report, plan)
+
+
+def _run(
+    title: str | None,
+    variants: "Sequence[Variant]",
+    seeds: int | None,
+    windows: int | None,
+    out: Path | None,
+    no_report: bool,
+    of_study: "Study | None" = None,
+) -> None:
+    from peergrid.scenarios.experiments.sweeps.summary import SweepSummary
+    from peergrid.scenarios.experiments.sweeps.sweep import Sweep, seeds_from
+    from peergrid.scenarios.result import make_report
+    from peergrid.scenarios.results.folder import REPORT_FILE, new_folder
+    from peergrid.scenarios.results.ranking import COVERAGE
+
+    first = variants[0].scenario
+    out = out or new_folder(first.source)
+    runs = Sweep(variants, seeds_from(first.seed, seeds, windows), out, windows or 0)
+    notify(runs.notices)
+    if runs.done:
+        notify([f"resuming: {runs.done} of {len(runs.all_runs)} runs are done already"])
+    try:
+        with progress_bar("runs", len(runs.all_runs)) as progress:
+            runs.finish(variants[0].options.address, progress)
+    except KeyboardInterrupt:
+        notify([f"{runs.done} runs are kept. To resume, repeat the command with --out {out}"])
+        raise
+    summary = SweepSummary(runs, of_study)
+    again = shlex.join(["peergrid", *sys.argv[1:], "--out", str(out / "repeated")])
+    repeat = f"cd {shlex.quote(str(Path.cwd()))} && {again}"  # the last --out counts
+    summary.save(out, title, repeat)
+    cautions = [*summary.doubts, *summary.trust, *summary.losses, *summary.idle]
+    for warning in cautions + summary.unsettled:
+        say(warning, style="bold")
+    show_table(*summary.table)
+    _show_pairs(summary.rivals)
+    for line in summary.answer:
+        if line not in summary.losses:
+            say(line)
+    if not of_study:
+        say(COVERAGE)
+    if not no_report:
+        make_report(out)
+    say(f"Results are in {out}" + ("" if no_report else f". Open {out / REPORT_FILE}"))
+    summary.require_no_failure()
+
+
+def _show_pairs(rivals: "Rivals") -> None:
+    pairs = rivals.pairs()
+    lost = ["change in jobs lost"] * any(pair.lost_change.mean for pair in pairs)
+    rows = [
+        [
+            *(*pair.variant.values(), pair.against, pair.verdict),
+            *([pair.lost_change.show("%")] if lost else []),
+            pair.change.show(),
+        ]
+        for pair in pairs
+    ]
+    if rows:
+        labels = [*rivals.keys, "against", "verdict"]
+        show_table([*labels, *lost, "change in wait (s)"], rows, len(labels))

@@ -1,0 +1,195 @@
+"""These share the one Ray of the `cluster` fixture."""
+
+import os
+import re
+import signal
+import socket
+from threading import Timer
+
+import psutil
+import pytest
+
+import peergrid
+from peergrid.peers.ray import channel, node_kills
+from peergrid.scenarios.running import Options, execute, prepare
+from tests.helpers import saved_tables
+
+pytestmark = pytest.mark.slow
+
+LOAD = {"model": "lublin", "duration": "3h", "jobs": 40, "mean_work": 3000}
+SITES = {
+    "a": {"nodes": 8, "workload": LOAD},
+    "b": {"nodes": 8, "speed": 2, "workload": LOAD},
+    "c": {"nodes": 16},
+}
+pytestmark = pytest.mark.usefixtures("cluster")
+
+
+def assert_same_as_inline(result, scenario, tmp_path):
+    inline = peergrid.run(scenario, engine="inline")
+    assert saved_tables(result, tmp_path / "ray") == saved_tables(inline, tmp_path / "inline")
+    assert result.summary["messages"] == inline.summary["messages"]
+    assert result.summary["migrated_job_share"] > 0
+
+
+def actor_processes():
+    children = psutil.Process().children(recursive=True)
+    return [
+        p
+        for p in children
+        if p.status() != "zombie" and re.search("SteppedHost|RealTimeActor", " ".join(p.cmdline()))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("policy", "actors", "count"), [("sender", 1, 1), ("receiver", 2, 2), ("pool", "per-site", 5)]
+)
+def test_ray_writes_the_bytes_that_inline_does(scenario, tmp_path, policy, actors, count):
+    grid = scenario(SITES, {"grid.policy": policy, "workload.data_per_cpu_second": "10kB"})
+    result = peergrid.run(grid, actors=actors)
+    assert_same_as_inline(result, grid, tmp_path)
+    pids = {pid for actor in result.summary["run"]["actors"] for pid in actor["pids"]}
+    assert len(pids - {os.getpid()}) == count
+
+
+def test_a_kill_ends_a_real_process_and_labels_pin_sites(scenario, tmp_path, cluster):
+    sites = SITES | {"c": {"nodes": 16, "node_labels": {"zone": "b"}}}
+    grid = scenario(sites, {"fault": [{"site": "c", "at": "1h", "duration": "5m"}]})
+    result = peergrid.run(grid)
+    assert_same_as_inline(result, grid, tmp_path)
+    about = result.summary["run"]
+    assert [len(set(actor["pids"])) for actor in about["actors"]] == [1, 1, 2]
+    assert (about["real_kills"], about["simulated_kills"]) == (1, 0)
+    assert about["actors"][0]["node"] != about["actors"][1]["node"]
+    assert about["actors"][2]["node"] != cluster.head_node.node_id
+
+
+def test_a_label_that_no_node_has_is_an_error(scenario):
+    with pytest.raises(peergrid.RunError, match="no living Ray node has the labels"):
+        peergrid.run(scenario({"a": SITES["a"] | {"node_labels": {"zone": "mars"}}}))
+
+
+def disturbed(grid, options, disturb):
+    """Calls `disturb` once a quarter of the jobs have ended."""
+    pending = [disturb]
+
+    def progress(done):
+        if done >= 20 and pending:
+            pending.pop()()
+
+    return execute(prepare(grid, options), options, progress)
+
+
+def kill_every_actor():
+    for process in actor_processes():
+        process.send_signal(signal.SIGKILL)
+
+
+def test_sigkill_from_outside_leaves_the_result_unchanged(scenario, tmp_path):
+    grid = scenario(SITES)
+    result = disturbed(grid, Options(), kill_every_actor)
+    assert_same_as_inline(result, grid, tmp_path)
+    assert result.summary["run"]["unplanned_deaths"] >= 3
+
+
+def test_ray_tells_of_a_death_that_closes_no_socket(scenario, tmp_path, monkeypatch):
+    """As when a machine loses its power."""
+    connect = channel.connect
+
+    def connect_and_die(*arguments):
+        monkeypatch.setattr(channel, "connect", connect)
+        with connect(*arguments):
+            kill_every_actor()
+        return channel.Channel(socket.create_connection(mute.getsockname()))
+
+    monkeypatch.setattr(channel, "connect", connect_and_die)
+    grid = scenario(SITES)
+    with channel.listen(("127.0.0.1", 0)) as mute:
+        result = peergrid.run(grid, actors=1)
+    assert_same_as_inline(result, grid, tmp_path)
+    assert result.summary["run"]["unplanned_deaths"] == 1
+
+
+def test_an_actor_that_ray_kills_for_its_memory_is_replaced(scenario, tmp_path, monkeypatch):
+    import ray
+
+    def killed(*_):
+        monkeypatch.setattr(ray, "get", get)
+        raise ray.exceptions.OutOfMemoryError("the node is low on memory")
+
+    get, grid = ray.get, scenario(SITES)
+    monkeypatch.setattr(ray, "get", killed)
+    result = peergrid.run(grid, actors=1)
+    assert_same_as_inline(result, grid, tmp_path)
+    assert result.summary["run"]["unplanned_deaths"] == 1
+
+
+def test_a_stopped_actor_is_waited_for(scenario, tmp_path):
+    def stop_for_a_while():
+        for process in actor_processes():
+            process.suspend()
+            Timer(0.5, process.resume).start()
+
+    grid = scenario(SITES)
+    result = disturbed(grid, Options(actors=1), stop_for_a_while)
+    assert_same_as_inline(result, grid, tmp_path)
+    assert result.summary["run"]["unplanned_deaths"] == 0
+
+
+def test_rays_calls_carry_the_windows_where_no_socket_connects(scenario, tmp_path, monkeypatch):
+    connect, tries = channel.connect, []
+
+    def refuse(*arguments):
+        tries.append(arguments[0][0])
+        connect(*arguments).close()  # so that the actor need not wait for its deadline
+        raise ConnectionRefusedError("a firewall")
+
+    monkeypatch.setattr(channel, "connect", refuse)
+    grid = scenario(SITES, {"fault": [{"site": "c", "at": "1h", "duration": "5m"}]})
+    result = peergrid.run(grid)
+    assert_same_as_inline(result, grid, tmp_path)
+    assert (tries, result.summary["run"]["real_kills"]) == (["127.0.0.1"], 1)
+    (notice,) = (notice for notice in result.summary["notices"] if "Ray's calls" in notice)
+    assert "a at 127.0.0.1 (a firewall)" in notice
+
+
+def test_a_lost_node_leaves_the_result_unchanged(scenario, tmp_path, cluster):
+    grid = scenario(SITES)
+    doomed = cluster.add_node(num_cpus=1, object_store_memory=200_000_000)
+    result = disturbed(grid, Options(), lambda: cluster.remove_node(doomed))
+    assert_same_as_inline(result, grid, tmp_path)
+    assert result.summary["run"]["unplanned_deaths"] >= 1
+    assert doomed.node_id not in {actor["node"] for actor in result.summary["run"]["actors"]}
+
+
+def test_real_time_survives_planned_and_unplanned_deaths(scenario):
+    changes = {"grid.lease": "2h", "fault": [{"site": "c", "at": "5m", "duration": "1m"}]}
+    options = Options("realtime", time_scale=1500)
+    summary = disturbed(scenario(SITES, changes), options, kill_every_actor).summary
+    assert (summary["states"], summary["violations"]) == ({"completed": 80}, [])
+    assert summary["run"]["real_kills"] == 1
+    assert summary["run"]["unplanned_deaths"] >= 2
+    assert summary["run"]["lag"]["max"] > 0
+
+
+def test_an_outage_in_real_time_does_not_last_until_the_new_process_is_up(scenario):
+    sites = {"a": {"nodes": 1, "jobs": [(0, 60, 1), (610, 60, 1)]}, "b": {"nodes": 1}}
+    grid = scenario(sites, {"fault": [{"site": "a", "at": 600, "duration": 60}]})
+    result = peergrid.run(grid, engine="realtime")
+    assert result.jobs["start"].to_list() == [0, 660]
+    assert result.summary["run"]["real_kills"] == 1
+
+
+def test_real_time_goes_on_from_copies_when_a_fault_kills_a_test_node(scenario, cluster):
+    labels = {node_kills.LABEL: "yes"}
+    doomed = cluster.add_node(num_cpus=1, labels=labels, object_store_memory=200_000_000)
+    sites = {"a": SITES["a"] | {"node_labels": labels}, "c": SITES["c"]}
+    fault = {"site": "a", "node": True, "at": "1h", "duration": "1m"}
+    try:
+        grid = scenario(sites, {"grid.lease": "2h", "fault": [fault]})
+        summary = peergrid.run(grid, engine="realtime", time_scale=3000).summary
+    finally:
+        cluster.remove_node(doomed)
+    assert (summary["states"], summary["violations"]) == ({"completed": 40}, [])
+    assert "the node of a was lost" in " ".join(summary["notices"])
+    assert summary["run"]["actors"][0]["node"] != doomed.node_id
