@@ -1,6 +1,6 @@
 """What Slurm keeps in its database: qualities of service (QOS), and a tree of accounts and users.
 
-An *association* is an account, or one user within one account. docs/accounts.md has the rules.
+An *association* is an account, or one user within one account. docs/simulate/accounts.md has the rules.
 """
 
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""How a site's scheduler is set up. docs/batch.md explains each rule. Times are microseconds."""
+"""How a site's scheduler is set up. docs/simulate/batch.md explains each rule. Times are microseconds."""
 
 from collections.abc import Iterator
 from enum import IntEnum

@@ -1,4 +1,4 @@
-"""What `status` shows of sites and jobs. docs/live.md defines each key of its JSON."""
+"""What `status` shows of sites and jobs. docs/real-jobs/live.md defines each key of its JSON."""
 
 import os
 import time

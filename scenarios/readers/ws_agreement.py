@@ -1,4 +1,4 @@
-"""A site's shares as WS-Agreement XML, with a guarantee term for each. See docs/agreements.md."""
+"""A site's shares as WS-Agreement XML, with a guarantee term for each. See docs/simulate/agreements.md."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""Energy and carbon. docs/energy.md states the model.
+"""Energy and carbon. docs/simulate/energy.md states the model.
 
 A *group* is nodes that are summed together: all of a site's, or one where nodes are named.
 """

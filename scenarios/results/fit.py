@@ -1,4 +1,4 @@
-"""How well a site's waits, simulated alone, match those in its log. docs/trust.md has the rules."""
+"""How well a site's waits, simulated alone, match those in its log. docs/concepts/trust.md has the rules."""
 
 from math import inf
 from typing import Any

@@ -1,4 +1,4 @@
-"""The figures of summary.json. docs/results.md defines each."""
+"""The figures of summary.json. docs/reference/results.md defines each."""
 
 from collections import Counter
 from collections.abc import Iterator

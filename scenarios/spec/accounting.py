@@ -1,4 +1,4 @@
-"""A scheduler's `accounts`, `users`, `qos` and billing weights. docs/accounts.md explains them."""
+"""A scheduler's `accounts`, `users`, `qos` and billing weights. docs/simulate/accounts.md explains them."""
 
 from typing import Annotated, Any, Literal, Self
 

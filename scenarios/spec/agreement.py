@@ -1,4 +1,4 @@
-"""The keys of usage agreements, on a site and under `[vo.NAME]`. docs/agreements.md has them."""
+"""The keys of usage agreements, on a site and under `[vo.NAME]`. docs/simulate/agreements.md has them."""
 
 from typing import Annotated, Any
 

@@ -1,4 +1,4 @@
-"""How a site of a live grid reaches its cluster. docs/slurm.md explains the keys."""
+"""How a site of a live grid reaches its cluster. docs/real-jobs/slurm.md explains the keys."""
 
 from typing import Annotated
 

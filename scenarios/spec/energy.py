@@ -1,4 +1,4 @@
-"""`watts`, `carbon` and `price`. docs/energy.md explains the keys."""
+"""`watts`, `carbon` and `price`. docs/simulate/energy.md explains the keys."""
 
 from datetime import date, datetime
 from pathlib import Path

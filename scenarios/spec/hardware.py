@@ -1,4 +1,4 @@
-"""A site's `node_types` and `partitions`. docs/nodes.md explains the keys."""
+"""A site's `node_types` and `partitions`. docs/simulate/nodes.md explains the keys."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -27,5 +27,8 @@ class _ForToml(GenerateJsonSchema):
 
 def json_schema() -> dict[str, Any]:
     schema = Scenario.model_json_schema(schema_generator=_ForToml)
-    about = {"title": "peergrid scenario", "description": "docs/scenario.md explains each key."}
+    about = {
+        "title": "peergrid scenario",
+        "description": "docs/simulate/scenario.md explains each key.",
+    }
     return {"$schema": _ForToml.schema_dialect} | schema | about

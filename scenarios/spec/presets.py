@@ -1,4 +1,4 @@
-"""Named sets of keys. Keys that the user sets win. docs/batch.md says what each leaves out."""
+"""Named sets of keys. Keys that the user sets win. docs/simulate/batch.md says what each leaves out."""
 
 from typing import Any
 

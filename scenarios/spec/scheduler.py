@@ -1,4 +1,4 @@
-"""`[scheduler]`, and a site's own `scheduler = { ... }`. docs/batch.md explains the keys."""
+"""`[scheduler]`, and a site's own `scheduler = { ... }`. docs/simulate/batch.md explains the keys."""
 
 from collections import Counter
 from typing import Annotated, Any, Self

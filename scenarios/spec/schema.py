@@ -1,4 +1,4 @@
-"""The scenario file. docs/scenario.md explains each key."""
+"""The scenario file. docs/simulate/scenario.md explains each key."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Test a protocol with scripted events, or under chaos. It needs no Ray. See docs/testing.md."""
+"""Test a protocol with scripted events, or under chaos. It needs no Ray. See docs/extend/testing.md."""
 
 from peergrid.scenarios.experiments.scripted.grid import ScriptedGrid
 from peergrid.scenarios.experiments.scripted.seeds import chaos

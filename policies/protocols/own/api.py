@@ -1,4 +1,4 @@
-"""The classes that users extend. docs/own-protocols.md is their manual."""
+"""The classes that users extend. docs/extend/own-protocols.md is their manual."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

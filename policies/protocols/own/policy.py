@@ -1,4 +1,4 @@
-"""`peergrid.Policy`: a protocol that only picks whom to ask and who wins. See docs/own-policies.md.
+"""`peergrid.Policy`: a protocol that only picks whom to ask and who wins. See docs/extend/own-policies.md.
 
 It is wrapped and does not inherit, so that no method of a user's can be taken for a newer hook.
 """

@@ -1,1 +1,1 @@
-"""Fits the settings that a log does not state. docs/calibration.md explains the method."""
+"""Fits the settings that a log does not state. docs/simulate/calibration.md explains the method."""

@@ -1,4 +1,4 @@
-"""`ScriptedGrid`, as docs/testing.md describes it. Times are seconds, or text such as "10m"."""
+"""`ScriptedGrid`, as docs/extend/testing.md describes it. Times are seconds, or text such as "10m"."""
 
 from collections.abc import Mapping, Sequence, Set
 from typing import Any, Self

@@ -1,4 +1,4 @@
-"""The choice of site as a Gymnasium environment. docs/stepping.md defines all its numbers.
+"""The choice of site as a Gymnasium environment. docs/extend/stepping.md defines all its numbers.
 
 The agent sees what a home sees: the job and the bids. Rewards are waits that are already over.
 """

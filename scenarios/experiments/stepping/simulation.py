@@ -30,7 +30,7 @@ from .snapshots import Decision, SiteSnapshot, decision_at, snapshot_of
 
 
 class Simulation:
-    """Times are seconds, as in jobs.csv, or text such as "2h". See docs/stepping.md."""
+    """Times are seconds, as in jobs.csv, or text such as "2h". See docs/extend/stepping.md."""
 
     def __init__(self, scenario: Scenario | Setup, *, seed: int | None = None) -> None:
         self._began = time.perf_counter(), time.process_time()
