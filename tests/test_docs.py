@@ -1,4 +1,9 @@
-"""The manual's examples are run, page by page. A block with a `title` is a file to save."""
+"""Runs the manual's examples, page by page, and checks its links.
+
+Each page starts in an empty folder. A fenced block with a `title` is saved there under that name,
+and so are the files of the first tutorial, which other pages build on. Then the page's `python`
+blocks, and the `peergrid` commands in its `sh` blocks, run in order. A `text` block is not run.
+"""
 
 import re
 import shlex
@@ -15,7 +20,9 @@ from peergrid.scenarios.readers.workloads import sacct
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+FILES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = {path.relative_to(ROOT).as_posix(): path for path in FILES}
+FIRST_TUTORIAL = "docs/start/compare-clusters.md"
 # These take minutes, or need a cluster, a public log or an earlier result. They are only parsed.
 NOT_RUN = re.compile(r"study|twelve-servers|--runs|--address|\.swf\.gz|results/outage")
 
@@ -40,7 +47,7 @@ def commands(script):
 
 @pytest.mark.parametrize("page", [name for name in PAGES if blocks(name)])
 def test_the_examples_work(page, cli, cluster, write, live_grids, tmp_path):
-    for _, title, text in blocks("tutorial.md") + blocks(page):
+    for _, title, text in blocks(FIRST_TUTORIAL) + blocks(page):
         if title:
             write(text, title)
     for language, title, text in blocks(page):
@@ -54,7 +61,7 @@ def test_the_examples_work(page, cli, cluster, write, live_grids, tmp_path):
             elif program == "peergrid":
                 code, _, complaint = cli(*arguments)
                 assert code == 0, complaint
-    if page == "tutorial.md":
+    if page == FIRST_TUTORIAL:
         figures, verdict = tmp_path / "figures", (tmp_path / "verdict.txt").read_text()
         assert (figures / "figure-mean-wait-by-site.pdf").read_bytes().startswith(b"%PDF")
         assert verdict.strip() in " ".join((figures / "provenance.txt").read_text().split())
@@ -63,8 +70,9 @@ def test_the_examples_work(page, cli, cluster, write, live_grids, tmp_path):
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", PAGES[page].read_text()):
-        target = PAGES[page].parent / (file or page)
-        assert target.is_file()
+        target = PAGES[page].parent / (file or PAGES[page].name)
+        assert target.is_file(), file
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
-            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            assert anchor in anchors, f"{file}#{anchor}"
