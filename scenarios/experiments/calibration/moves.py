@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, product, zip_longest
 from math import ceil, copysign, log
 
+import numpy as np
 import polars as pl
 
 from peergrid.policies.model.timebase import HOUR, WEEK, from_seconds
 from peergrid.scenarios.setup.scheduler_keys import Keys
 from peergrid.scenarios.spec.presets import SCHEDULERS
-from .recorded import peak, peaks_of_users, quietest_hour
-from .settings import NODES_DOWN, Answers
-from .subject import Subject
+from .samples import END, START
+from .subject import NODES_DOWN, Answers, Subject
 
 Move = tuple[str, Keys]  # a question, and a new answer to it
 _SHARES_DOWN = (0.1, 0.25, 0.4)
@@ -19,6 +19,7 @@ _HOURS_DOWN = (8, 24, 3)  # in each week
 # Administrators write round numbers, and a busy site's waits turn on the exact one.
 _WEIGHTS = [float(f"{digit}e{power}") for power in range(-6, 7) for digit in (1, 2, 5)]
 _HOURS = (1, 1.5, 2, 3, 4, 6, 8, 12, 24, 48, 72, 168, 336, 720)
+_WEEKS_FOR_A_PATTERN = 3
 
 
 class Moves:
@@ -172,3 +173,45 @@ def _beside(number: float, series: Sequence[float]) -> list[float]:
     """The next three above it and below it, the nearest first."""
     place = series.index(_nearest(number, series))
     return [series[place + n] for n in (1, -1, 2, -2, 3, -3) if 0 <= place + n < len(series)]
+
+
+def peak(jobs: pl.DataFrame, amount: pl.Expr) -> int:
+    """The most that the jobs held at once. Those that end make way for those that start."""
+    held = jobs.drop_nulls("wait").select(start=START, end=END, amount=amount.cast(pl.Int64))
+    changes = pl.concat(
+        [
+            held.select(time="end", change=-pl.col("amount")),
+            held.select(time="start", change="amount"),
+        ]
+    )
+    return int(changes.sort("time", "change")["change"].cum_sum().to_numpy().max(initial=0))
+
+
+def peaks_of_users(jobs: pl.DataFrame) -> list[int]:
+    """The most jobs that each user had running, from the greatest down."""
+    held = jobs.drop_nulls(["wait", "user"])
+    edges = [held.select("user", time=END, change=-1), held.select("user", time=START, change=1)]
+    running = pl.concat(edges).sort("time", "change").group_by("user")
+    return sorted(running.agg(pl.col("change").cum_sum().max())["change"], reverse=True)
+
+
+def quietest_hour(jobs: pl.DataFrame, hours: int, time_of_week: int) -> int | None:
+    """The hour of the week from which the fewest CPUs were busy for so long, if weeks recur.
+
+    It counts as a site's calendar does, whose week is `time_of_week` old at time zero.
+    """
+    jobs = jobs.with_columns(pl.col("submit") + time_of_week)
+    ran = jobs.drop_nulls("wait").select("cpus", start=START, end=END)
+    start, end, cpus = (ran[column].to_numpy() for column in ("start", "end", "cpus"))
+    submits = jobs.filter("is_scored")["submit"].to_numpy()
+    first, last = -(-submits.min() // WEEK), submits.max() // WEEK
+    if last - first < _WEEKS_FOR_A_PATTERN:
+        return None
+    # A job counts in each hour whose middle it covers. Weeks are folded as they are counted.
+    per_week, span = WEEK // HOUR, (first * WEEK, last * WEEK)
+    changes = np.zeros(per_week)
+    for times, sign in ((start, 1), (end, -1)):
+        hour = (times.clip(*span) + HOUR // 2) // HOUR % per_week
+        changes += sign * np.bincount(hour, cpus, per_week)
+    busy = changes.cumsum()
+    return int(np.argmin(sum(np.roll(busy, -hour) for hour in range(hours))))

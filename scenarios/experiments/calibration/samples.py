@@ -8,7 +8,9 @@ import polars as pl
 
 from peergrid.policies.model.timebase import NEVER, SECOND
 from peergrid.scenarios.results.holds import as_run, has_holds, hold_ends
-from .recorded import END, START
+
+START = pl.col("submit") + (pl.col("wait").fill_null(0) * SECOND).round().cast(pl.Int64)
+END = START + pl.min_horizontal("runtime", "estimate")
 
 LARGE, SMALL = 6000, 1200  # jobs
 WARM_UP = 0.2  # of a sample's jobs
@@ -68,6 +70,15 @@ def unseen_sample(jobs: pl.DataFrame, cut: int) -> Sample:
     first = max(0, int((jobs["submit"] < cut).sum()) - LARGE)
     unseen = jobs.with_columns(pl.col("is_scored") & (pl.col("submit") >= cut))
     return Sample(_from(unseen, first))
+
+
+def crowd(jobs: pl.DataFrame) -> tuple[float, float]:
+    """How many jobs were waiting, and how many running, when the mean job was submitted."""
+    times = jobs.select(pl.col("submit").sort(), start=START.sort(), end=END.sort())
+    submitted, started, ended = (
+        column.search_sorted(times["submit"], "right").to_numpy().mean() for column in times
+    )
+    return submitted - started, started - ended
 
 
 def _stretch(seen: pl.DataFrame, first: int, end: int, cut: int) -> Sample:

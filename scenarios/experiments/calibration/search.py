@@ -9,8 +9,7 @@ import polars as pl
 from peergrid.scenarios.setup.scheduler_keys import Keys
 from .moves import Move, Moves
 from .samples import Sample, tuning_samples
-from .settings import Answers, keys_of
-from .subject import Subject
+from .subject import Answers, Subject, keys_of
 
 # Gives a sample's starts under each set of keys, or None if a job takes over some mean effort.
 Simulate = Callable[[Sequence[Keys], Sample, float], list[pl.Series | None]]

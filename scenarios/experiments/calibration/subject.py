@@ -1,8 +1,9 @@
 """A site to calibrate: its jobs, where they are cut in two, and what is stated about it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
@@ -19,12 +20,15 @@ from peergrid.scenarios.setup.scheduler_keys import Keys, scheduler_keys
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.setup.terms import go_beyond_labels, with_terms
 from peergrid.scenarios.setup.topology import SiteNames
+from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.scheduler import SchedulerTable
 from peergrid.scenarios.spec.schema import Scenario
-from .recorded import crowd
 from .replay import effort_of_a_pass
-from .samples import Sample
-from .settings import NODES_DOWN, with_keys
+from .samples import Sample, crowd
+
+# Scheduler keys, by the question that they answer, such as "order". A new answer replaces the old.
+Answers = dict[str, Keys]
+NODES_DOWN = "nodes_down"  # the one key that becomes a fault
 
 TUNED_SHARE = 2 / 3  # of a site's jobs with recorded waits
 FEWEST_JOBS = 30  # in each part
@@ -121,3 +125,15 @@ def _obstacle(site: ExpandedSite, recorded_waits: int) -> str:
     if site.table.name != site.name:
         return f"has no table to hold its settings: add a [[site]] named {site.name!r}"
     return ""
+
+
+def keys_of(answers: Answers) -> Keys:
+    return {key: value for keys in answers.values() for key, value in keys.items()}
+
+
+def with_keys(scenario: Scenario, site: str, keys: Mapping[str, Any]) -> Scenario:
+    changes = {f"site.{site}.scheduler.{key}": keys[key] for key in keys if key != NODES_DOWN}
+    if NODES_DOWN in keys:
+        down = {"kind": "nodes", "site": site, "nodes": keys[NODES_DOWN]}
+        changes["fault"] = [*scenario._as_given.get("fault", ()), down]
+    return revise(scenario, changes)

@@ -1,20 +1,23 @@
 """What a chaos seed draws. Jobs, leases and faults last about as long, so that they collide."""
 
-from collections.abc import Iterator, Sequence
 from random import Random
 from typing import Any
 
+from peergrid.policies.model.shares.division import SLAS
+from peergrid.policies.protocols.mapping.market import STRATEGIES
+from peergrid.policies.protocols.mapping.search import MAPPINGS
 from peergrid.policies.protocols.registry import PROTOCOLS
 from peergrid.policies.protocols.selectors import SELECTORS
 from peergrid.policies.scheduler.order import ORDERS
+from peergrid.policies.scheduler.rules import BACKFILLS, FAIRSHARE_MODES, TREE_MODES
 from peergrid.scenarios.spec.overrides import Document
+from peergrid.scenarios.spec.presets import SCHEDULERS
 from peergrid.scenarios.spec.schema import KINDS
-from .agreements import add_agreements
-from .batch import add_accounts, draw_job_terms, draw_rules, draw_site_terms
-from .hardware import add_hardware
 
 SPAN = 3600  # seconds in which jobs are submitted
 _POLICIES = [name for name, protocol in PROTOCOLS.items() if not protocol.pools_machines]
+
+_ACCOUNTS = ["a/x", "a/y", "b", "c"]
 
 
 def draw_scenario(random: Random, seed: int) -> Document:
@@ -56,13 +59,8 @@ def draw_scenario(random: Random, seed: int) -> Document:
     return scenario
 
 
-def _make_batch_systems(random: Random, sites: list[Document]) -> None:
-    for site in sites:
-        if random.random() < 0.8:
-            site["scheduler"] |= draw_rules(random, site["nodes"])
-        site |= draw_site_terms(random)
-        if workload := site.get("workload"):
-            workload |= draw_job_terms(random, workload["model"])
+def some_of(random: Random, chance: float, keys: dict[str, Any]) -> Document:
+    return {key: value for key, value in keys.items() if random.random() < chance}
 
 
 def _site(random: Random, number: int) -> Document:
@@ -102,50 +100,254 @@ def _site(random: Random, number: int) -> Document:
     return site
 
 
-def draw_fault(
-    random: Random, sites: list[str], services: list[str], span: tuple[float, float], lease: float
-) -> Document:
-    """It begins within the span, and it ends."""
-    peers = [*sites, *services]
-    at = random.uniform(*span)
-    kind = random.choice(["kill"] * 3 + ["partition"] * 2 + ["pause", "loss", "nodes", "jobs"])
-    fault: dict[str, Any] = {
-        "kind": kind,
-        "at": random.choice([round(at, 3), at // 60 * 60]),
-        "duration": round(lease * random.choice([0.001, 0.1, 0.5, 0.8, 1, 1.06, 1.2, 2, 4]), 3)
-        or 0.001,
+def _make_batch_systems(random: Random, sites: list[Document]) -> None:
+    for site in sites:
+        if random.random() < 0.8:
+            site["scheduler"] |= draw_rules(random, site["nodes"])
+        site |= draw_site_terms(random)
+        if workload := site.get("workload"):
+            workload |= draw_job_terms(random, workload["model"])
+
+
+def draw_rules(random: Random, nodes: int) -> Document:
+    """Each rule is on in about a third of the draws."""
+    pick = random.choice
+    window = {"at": 60 * random.randrange(30), "duration": pick([120, 600])}
+    recurring = window | {"every": pick([1800, 3600])}
+    return some_of(
+        random,
+        0.35,
+        {
+            "preset": pick(list(SCHEDULERS)),
+            "order": pick(["priority", "fairshare"]),
+            "backfill": pick(list(BACKFILLS)),
+            "weights": {"age": pick([0, 10]), "size": 1, "expansion": 0.1, "fairshare": 1},
+            "fairshare": pick(FAIRSHARE_MODES),
+            "half_life": 600,
+            "user_priority": {"u2": 2},
+            "queues": [
+                {"name": "short", "max_time": 300, "priority": 1, "max_running": 2},
+                {"name": "long", "max_running_per_user": pick([1, 4]), "max_cpus": pick([4, 64])},
+            ],
+            "periods": [recurring | {"max_time": 300, "priority": 5}],
+            "checkpoint": pick([0, 60]),
+            "protected_nodes": 1,
+            "reservations": [
+                pick([window, recurring])
+                | {"name": "course", "nodes": random.randint(1, nodes or 1)}
+            ],
+            "tiling": True,
+            "slots": 3,
+            "switch_cost": 2,
+            "skew": 1,
+            "owners": recurring
+            | {"chance": pick([0.5, 1]), "guests": pick(["stay", "suspend", "migrate"])},
+        },
+    ) | {
+        "preempt": pick(["none", "requeue", "suspend"]),
+        "sharing": pick(["space", "space", "space", "dedicated", "gang", "independent"]),
     }
-    if kind == "partition":
-        cut = random.sample(peers, random.randint(1, max(1, len(peers) // 2)))
-        return fault | {"sites": cut, "one_way": random.random() < 0.4}
-    if kind == "loss":
-        return fault | {
-            "duration": lease * random.choice([1, 4, 10]),
-            "rate": random.choice([0, 0.1, 0.3, 0.6]),
-            "duplicates": random.choice([0.1, 0.5]),
-            "delay": lease * random.choice([0, 0.01, 0.3, 1.5]),
-        }
-    if kind == "nodes":
-        return fault | {"site": random.choice(sites), "share": random.choice([0.25, 0.5, 1])}
-    if kind == "jobs":
-        mode = random.choice(["crash", "hang"])
-        return fault | {"site": random.choice(sites), "rate": random.choice([0.3, 1]), "mode": mode}
-    if kind == "kill":
-        fault |= {"keep_jobs": random.random() < 0.4, "after_save": random.random() < 0.4}
-    return fault | {"site": random.choice(peers)}
 
 
-def draw_operations(
-    random: Random, sites: Sequence[str], span: tuple[float, float], lease: float
-) -> Iterator[Document]:
-    """What users and operators do. A site that drains or leaves comes back."""
-    for kind in random.choices(
-        ["cancel", "cancel", "drain", "leave", "join"], k=random.randint(0, 4)
-    ):
-        at = random.uniform(*span)
-        operation = {"kind": kind, "site": random.choice(sites)}
-        if kind == "cancel":
-            operation["rate"] = random.choice(["20%", "50%", "100%"])
-        elif kind != "join":
-            operation["duration"] = f"{lease * random.choice([0.01, 0.5, 1.06, 4]):.3f}s"
-        yield operation | {"at": random.choice([round(at, 3), at // 60 * 60])}
+def draw_site_terms(random: Random) -> Document:
+    return some_of(
+        random,
+        0.2,
+        {"attributes": {"gpu": True}, "requirements": "job.cpus <= 4", "rank": "job.user == 'u1'"},
+    )
+
+
+def draw_job_terms(random: Random, model: str) -> Document:
+    terms = {
+        "priority": random.choice([-1, 3]),
+        "preemptible": False,
+        "queue": random.choice(["course", "long"]),
+        "not_before": 60 * random.randrange(60),
+        "requirements": "site.gpu or site.speed >= 1",
+        "rank": "site.speed",
+        "max_cpus": 8,
+    }
+    if model == "lublin":
+        return some_of(random, 0.2, terms) | {"users": 3, "urgent": 0.3}
+    return some_of(random, 0.2, terms) | {"chained": random.random() < 0.3}
+
+
+def add_agreements(random: Random, scenario: Document) -> None:
+    pick, grid = random.choice, scenario["grid"]
+    scenario["vo"] = {"a": {"shares": pick(["x=50, y=50", "x=80-"]), "disk_shares": "x=70"}}
+    grid |= {"strategy": pick(list(STRATEGIES)), "brokers": pick([1, 2, 3]), "steps": 40}
+    planning = {"mapping": pick(MAPPINGS), "batch": 30, "reschedule": 120, "move_cost": 10}
+    grid |= some_of(random, 0.3, planning) | {"coallocate": random.random() < 0.6}
+    for site in scenario["site"]:
+        site |= _site_terms(random)
+        if "reschedule" in grid and random.random() < 0.5:
+            site["scheduler"]["sharing"] = "gang"
+        if workload := site.get("workload"):
+            workload |= _job_terms(random, workload["model"])
+
+
+def _site_terms(random: Random) -> Document:
+    pick = random.choice
+    terms: Document = {"price": pick([0, 0.1, 1, 3])}
+    if random.random() < 0.6:
+        period = {"at": 60 * random.randrange(30), "duration": 1500, "shares": "a=100, b=25"}
+        period |= some_of(random, 0.6, {"every": 3600})
+        terms |= {"sla": pick(SLAS), "shares": pick(["a=50, b=50", "a=40, b=80", "a=25+, b=50-"])}
+        terms |= {"epoch": pick([1800, 7200])} | some_of(random, 0.3, {"share_periods": [period]})
+    if random.random() < 0.3:
+        terms |= {"disk": pick([1e7, 1e9]), "disk_shares": pick(["a=50", "a=70, b=70, c=10+"])}
+    others = {"lend": pick([0.5, {"s0": 0.25, "*": 0.75}]), "bandwidth_shares": "a=30, b=50"}
+    return terms | some_of(random, 0.25, others)
+
+
+def _job_terms(random: Random, model: str) -> Document:
+    pick = random.choice
+    terms = {"vos": random.sample(_ACCOUNTS, 2)} | some_of(random, 0.4, {"disk": pick([1e6, 3e6])})
+    if model == "lublin":
+        return terms | some_of(random, 0.4, {"nodes": pick([12, 24])})
+    request = {"deadline": pick([3000, 9000]), "budget": pick([3000, 50_000]), "cpus": 10}
+    return terms | some_of(random, 0.4, request)
+
+
+def add_hardware(random: Random, scenario: Document) -> None:
+    """Most sites get node types, and lose the rules that cannot be combined with those."""
+    scenario["grid"].pop("coallocate", None)
+    for site in scenario["site"]:
+        if workload := site.get("workload"):
+            workload.pop("max_cpus", None)
+            workload |= _draw_needs(random)
+        if site["nodes"] and random.random() < 0.8:
+            site["node_types"] = _draw_types(random, site.pop("nodes"), site.pop("cpus_per_node"))
+            site |= _draw_partitions(random, [kind["name"] for kind in site["node_types"]])
+            rules = site["scheduler"]
+            rules.pop("owners", None)
+            if rules.get("sharing") in ("gang", "independent"):
+                del rules["sharing"]
+            depth = {
+                "depth": 3,
+                "window": 900,
+                "backfill_interval": 30,
+                "reserve_whole_nodes": True,
+            }
+            rules |= some_of(random, 0.1, depth)
+    # These have a generator of their own, so that the rest of a seed's scenario stays as it was.
+    finer = Random(f"finer hardware {scenario['seed']}")
+    if finer.random() < 0.6:
+        for site in scenario["site"]:
+            _add_finer_hardware(finer, site)
+
+
+def _draw_types(random: Random, nodes: int, cpus: int) -> list[Document]:
+    cuts = [0, *sorted(random.sample(range(1, nodes), min(nodes - 1, random.randint(0, 2)))), nodes]
+    kinds = []
+    for name, first, last in zip("xyz", cuts, cuts[1:], strict=False):
+        extras = {"memory": random.choice(["4GB", "16GB"]), "features": ["ib"], "speed": 1.5}
+        kind = {"name": name, "count": last - first, "cpus": cpus * random.choice([1, 2, 4])}
+        if random.random() < 0.5:
+            kind |= {"gpus": random.choice([1, 2, 4]), "gpu_type": random.choice(["a", "a", "v"])}
+        kinds.append(kind | some_of(random, 0.5, extras))
+    return kinds
+
+
+def _draw_partitions(random: Random, kinds: list[str]) -> Document:
+    """They may overlap."""
+    limits = {"max_time": 900, "max_nodes": 2, "exclusive": True, "tier": 1, "priority": 2}
+    partitions = [
+        {"name": name, "node_types": random.sample(kinds, random.randint(1, len(kinds)))}
+        | some_of(random, 0.15, limits)
+        for name in ("p", "q")
+    ]
+    return random.choice([{}, {"partitions": partitions}])
+
+
+def _draw_needs(random: Random) -> Document:
+    needs = {"memory": "3GB", "features": "ib", "exclusive": True, "partition": "q"}
+    gpus = {"gpus": random.choice([1, 1, 2, 3])} | some_of(random, 0.3, {"gpu_type": "a"})
+    return some_of(random, 0.25, needs) | (gpus if random.random() < 0.4 else {})
+
+
+def _add_finer_hardware(random: Random, site: Document) -> None:
+    """Unlike and shared GPUs, threads, sockets, and CPUs that hold several jobs."""
+    kinds = site.get("node_types", [])
+    for kind in kinds:
+        if kind["cpus"] % 2 == 0:
+            kind |= some_of(random, 0.4, {"threads": 2})
+        if kind["cpus"] >= 4:
+            kind |= some_of(random, 0.5, {"sockets": 2})
+        if random.random() < 0.5:
+            kind.pop("gpu_type", None)
+            kind["gpus"] = {"a": random.randint(1, 2), "v": random.randint(1, 2)}
+            each = [random.choice([0, 2, 4]) for _ in range(sum(kind["gpus"].values()))]
+            kind |= some_of(random, 0.6, {"shards": random.choice([12, each])})
+    if kinds:
+        for partition in site.setdefault("partitions", [{"name": "p"}]):
+            rules = {
+                "oversubscribe": random.randint(2, 3),
+                "whole_sockets": True,
+                "one_task_per_core": True,
+                "spreads_shards": True,
+                "memory_per_gpu": "1GB",
+            }
+            memory = random.choice([{"memory_per_node": "all"}, {"memory_per_cpu": "1GB"}])
+            partition |= some_of(random, 0.25, rules) | some_of(random, 0.4, memory)
+    if workload := site.get("workload"):
+        shared: list[Document] = [
+            {"gpus": random.choice([0.25, 0.4, 0.6])},
+            {"gpu_shards": random.randint(1, 3)},
+        ]
+        workload |= random.choice([{}, *shared]) | some_of(random, 0.3, {"memory": 0})
+
+
+def add_accounts(random: Random, sites: list[Document]) -> None:
+    """Accounts, QOS and billing at most sites, and jobs that name them."""
+    pick = random.choice
+    for site in sites:
+        if random.random() < 0.8:
+            site["scheduler"] |= _draw_accounting(random)
+        if partitions := site.get("partitions"):
+            name = pick(partitions)["name"]
+            site["scheduler"] |= some_of(random, 0.5, {"partition_billing": {name: {"gpu": 4}}})
+            if "qos" in site["scheduler"]:
+                site["scheduler"]["partition_qos"] = {name: "capped"}
+        if workload := site.get("workload"):
+            labels = {"vo": pick(["a", "b", "c"]), "qos": pick(["high", "capped", "unlisted"])}
+            site["workload"] = some_of(random, 0.7, labels) | workload
+            if workload["model"] == "lublin":
+                site["workload"]["users"] = 3
+
+
+def _draw_accounting(random: Random) -> Document:
+    pick = random.choice
+
+    def limits(*scopes: str) -> Document:
+        running = {"": [1, 2, 4], "_cpus": [4, 8], "_gpus": [1, 2], "_nodes": [2, 8]}
+        of_all = {f"max_running{of}{per}": pick(running[of]) for of in running for per in scopes}
+        of_each = {"max_cpus": 8, "max_gpus": 1, "max_nodes": 4, "max_time": 1200}
+        return some_of(random, 0.12, of_all | of_each) | some_of(random, 0.5, {"priority": 5})
+
+    def association(name: str, **place: str) -> Document:
+        shares = {"shares": pick([0, 3, "parent"]), "use": "1h", "default_qos": "high"}
+        return {"name": name, **place} | limits("", "_per_user") | some_of(random, 0.4, shares)
+
+    def qos(name: str) -> Document:
+        flags = dict.fromkeys(["over_partition_qos", "over_partition_time", "open_to_guests"], True)
+        chosen = some_of(random, 0.4, flags | {"usage_factor": pick([0, 2.5])})
+        return {"name": name} | limits("", "_per_user", "_per_account") | chosen
+
+    return {
+        "qos": [qos(name) for name in ("normal", "high", "capped")],
+        "accounts": [association("root"), association("a"), association("b", parent="a")],
+        "users": [association("u1", account=pick(["a", "b"])), association("u2")],
+    } | some_of(
+        random,
+        0.5,
+        {
+            "order": pick(["priority", "priority", "fairshare"]),
+            "weights": {"fairshare": 1, "qos": 2, "resources": {"cpu": 1, "gpu": 1, "memory": 1}},
+            "fairshare": pick(TREE_MODES),
+            "billing": {"cpu": 0.3, "node": 1, "memory": 0.25, "gpu": 2},
+            "billing_rule": pick(["max", "max-plus-gpus"]),
+            "lookahead": pick([1, 3]),
+            "lookahead_per_user": pick([1, 2]),
+        },
+    )

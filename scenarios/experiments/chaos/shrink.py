@@ -4,22 +4,105 @@ It takes out halves, then quarters, and so on, of each kind of part, until nothi
 Nothing is random. Each try is saved and read back, so the files that a user gets are those judged.
 """
 
+import csv
+import io
+import os
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
+
+import polars as pl
+import tomli_w
+from pydantic_core import to_jsonable_python
 
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.readers.workloads.log import Log, Reading
+from peergrid.scenarios.readers.workloads.log import SCHEMA, Log, Reader, Reading
 from peergrid.scenarios.readers.workloads.readers import read_log
+from peergrid.scenarios.setup.expanded import ExpandedSite, Intake
+from peergrid.scenarios.setup.sites import expand_sites
+from peergrid.scenarios.spec import own
 from peergrid.scenarios.spec.loading import load
-from . import cuts
-from .case import Case
+from peergrid.scenarios.spec.overrides import Document
+from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.spec.workload import Source
 from .trial import Verdict, judge
 from .watch import OutOfTimeError
+
+SCENARIO = "scenario.toml"
+JobRow = dict[str, Any]
+_NOT_YET_APPLIED = ("data_per_cpu_second", "output_ratio", "serial")  # of [workload], to a list
+
+KeyPath = tuple[str | int, ...]
+# Without these, a table would mean something else, or nothing.
+_NEEDED = {
+    "grid": {"policy"},
+    "site": {"name", "nodes", "node_types", "hardware", "workload"},
+    "workload": {"model", "file", "jobs", "runtime", "duration"},
+    "fault": {"kind", "site", "sites", "at", "duration", "node"},
+}
+_NEEDED_COLUMNS = ("id", "submit", "runtime", "cpus")
+_TIMES = ("submit", "runtime", "estimate")
+
+
+@dataclass
+class Case:
+    document: Document
+    jobs: dict[str, list[JobRow]] = field(default_factory=dict)  # by site
+
+    @classmethod
+    def of(cls, scenario: Scenario) -> "Case":
+        return cls(_without_nulls(to_jsonable_python(scenario._as_given)))
+
+    def with_jobs_listed(self, scenario: Scenario, read: Reader) -> "Case":
+        """Each copy of a site, and each part of a split log, gets a table of its own."""
+        document = deepcopy(self.document)
+        tables = {table["name"]: table for table in document["site"]}
+        sites = expand_sites(scenario, Intake(), read)
+        document["site"] = [_alone(site, tables[site.table.name]) for site in sites]
+        stated = document.get("workload", {})
+        document["workload"] = {key: stated[key] for key in _NOT_YET_APPLIED if key in stated}
+        return Case(document, {s.name: _rows(s.jobs) for s in sites if s.jobs is not None})
+
+    def files(self, folder: Path) -> dict[str, str]:
+        """The text of each, for that folder. Users' code stays where it is, to be mended there."""
+        document, files = deepcopy(self.document), {}
+        for number, site in enumerate(document["site"], 1):
+            if rows := self.jobs.get(site["name"]):
+                name = f"jobs-{number}-{re.sub(r'[^A-Za-z0-9_-]', '_', site['name'])[:40]}.csv"
+                site.setdefault("workload", {})["file"], files[name] = name, _as_csv(rows)
+            elif site["name"] in self.jobs:
+                site.pop("workload", None)
+        for table in _tables_in(document):
+            for key in own.GROUPS:
+                if found := own.file_and_name(table.get(key)):
+                    path = os.path.relpath(found[0].resolve(), folder.resolve())
+                    table[key] = f"{path}:{found[1]}"
+        return {SCENARIO: tomli_w.dumps(document), **files}
+
+    def save(self, folder: Path) -> Path:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in self.files(folder).items():
+            (folder / name).write_text(text, "utf-8")
+        return folder / SCENARIO
+
+
+@dataclass(frozen=True)
+class Cut:
+    parts: Callable[[Case], list[Any]]
+    remove: Callable[[Case, list[Any]], None]
+
+    def without(self, case: Case, parts: list[Any]) -> Case:
+        """Rows of jobs are shared among cases, and so are replaced and never changed."""
+        smaller = Case(deepcopy(case.document), {s: list(rows) for s, rows in case.jobs.items()})
+        self.remove(smaller, parts)
+        return smaller
 
 
 @dataclass(frozen=True)
@@ -34,8 +117,8 @@ class Shrunk:
         counts = {
             "site": self.verdict.sites,
             "job": self.verdict.jobs,
-            "fault": len(cuts.FAULTS.parts(self.case)),
-            "setting": len(cuts.SETTINGS.parts(self.case)),
+            "fault": len(FAULTS.parts(self.case)),
+            "setting": len(SETTINGS.parts(self.case)),
         }
         return ", ".join(f"{count:,} {what}{'s' * (count != 1)}" for what, count in counts.items())
 
@@ -77,16 +160,16 @@ class _Shrinker:
         self._progress(self.best)
         while self.best.case != before:
             before = self.best.case
-            for cut in (cuts.FAULTS, cuts.SITES, cuts.WORKLOADS):
+            for cut in (FAULTS, SITES, WORKLOADS):
                 self._apply(cut)
             if not self.best.case.jobs:
                 self._try(self.best.case.with_jobs_listed(self.best.verdict.scenario, self._read))
-            for cut in (cuts.JOBS, cuts.SITES, cuts.SETTINGS, cuts.COLUMNS, cuts.FRACTIONS):
+            for cut in (JOBS, SITES, SETTINGS, COLUMNS, FRACTIONS):
                 self._apply(cut)
-            for cut in (cuts.NODES, cuts.WIDTHS):
+            for cut in (NODES, WIDTHS):
                 self._apply(cut)
 
-    def _apply(self, cut: cuts.Cut) -> None:
+    def _apply(self, cut: Cut) -> None:
         """From the last part backward, so that a success does not move those still to try."""
         size = len(parts := cut.parts(self.best.case))
         while size:
@@ -114,3 +197,169 @@ class _Shrinker:
     def _read(self, path: Path, reading: Reading) -> Log:
         """Tries write their job tables over each other's."""
         return self._logs(path, reading, path.read_bytes() if path.parent == self._folder else None)
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+
+
+def _tables_in(document: Document) -> Iterator[Document]:
+    """Those that may name users' code."""
+    yield from (document.get(name, {}) for name in ("grid", "scheduler"))
+    yield from (site.get("scheduler", {}) for site in document["site"])
+
+
+def _alone(site: ExpandedSite, table: Document) -> Document:
+    alone = {
+        key: deepcopy(value) for key, value in table.items() if key not in ("count", "workload")
+    }
+    alone["name"] = site.name
+    if not {"nodes", "node_types", "hardware"} & alone.keys():  # its log no longer tells its size
+        alone |= {"nodes": site.nodes, "cpus_per_node": site.cpus_per_node}
+    if site.source:
+        defaults = set(Source.model_fields) - {"warm_up"}
+        alone["workload"] = site.source.model_dump(include=defaults, exclude_defaults=True)
+    return alone
+
+
+def _rows(jobs: pl.DataFrame) -> list[JobRow]:
+    if "id" not in jobs.columns:
+        jobs = jobs.with_columns(id=pl.col("number").cast(pl.String))
+    jobs = jobs.select(column for column in SCHEMA if column in jobs.columns).with_columns(
+        pl.col("^(after|requires)$").str.replace_all("\n", " ")
+    )
+    return list(map(_without_nulls, jobs.to_dicts()))
+
+
+def _as_csv(rows: list[JobRow]) -> str:
+    columns = [column for column in SCHEMA if any(column in row for row in rows)]
+    writer = csv.DictWriter(text := io.StringIO(), columns, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    return f"{value:.6f}".rstrip("0").removesuffix(".") if isinstance(value, float) else value
+
+
+def _delete(case: Case, paths: Sequence[KeyPath]) -> None:
+    for *parents, last in reversed(paths):
+        table: Any = case.document
+        for parent in parents:
+            table = table[parent]
+        del table[last]
+
+
+def _faults(case: Case) -> list[KeyPath]:
+    return [("fault", number) for number in range(len(case.document.get("fault", ())))]
+
+
+def _sites(case: Case) -> list[str]:
+    return [site["name"] for site in case.document["site"]]
+
+
+def _remove_sites(case: Case, names: list[str]) -> None:
+    """Whatever names them goes too."""
+    document, gone = case.document, set(names)
+    document["site"] = [site for site in document["site"] if site["name"] not in gone]
+    case.jobs = {name: rows for name, rows in case.jobs.items() if name not in gone}
+    faults = document.get("fault", [])
+    for tables, key in ((faults, "sites"), (document["site"], "partners")):
+        for table in (table for table in tables if key in table):
+            table[key] = [name for name in table[key] if name not in gone]
+    faults[:] = [f for f in faults if f.get("site") not in gone and f.get("sites") != []]
+    if edges := document.get("topology", {}).get("edges"):
+        edges[:] = [edge for edge in edges if gone.isdisjoint(edge)]
+
+
+def _workloads(case: Case) -> list[KeyPath]:
+    return [
+        ("site", number, "workload")
+        for number, site in enumerate(case.document["site"])
+        if "workload" in site and site["name"] not in case.jobs
+    ]
+
+
+def _keys(table: dict[str, Any], path: KeyPath, name: str) -> Iterator[KeyPath]:
+    """A table that is only a heading goes once it is empty."""
+    for key, value in table.items():
+        is_heading = key in ("grid", "scheduler", "topology", "network", "workload", "params")
+        if key in ("site", "fault") and not path and value:
+            for number, inner in enumerate(value):
+                yield from _keys(inner, (key, number), key)
+        elif is_heading and isinstance(value, dict) and value:
+            yield from _keys(value, (*path, key), key)
+        elif key not in _NEEDED.get(name, ()):
+            yield (*path, key)
+
+
+def _settings(case: Case) -> list[KeyPath]:
+    return list(_keys(case.document, (), ""))
+
+
+def _jobs(case: Case) -> list[tuple[str, int]]:
+    """In order of time, since all that come after the failure can go at once."""
+    jobs = [(site, number) for site, rows in case.jobs.items() for number in range(len(rows))]
+    return sorted(jobs, key=lambda job: case.jobs[job[0]][job[1]]["submit"])
+
+
+def _remove_jobs(case: Case, jobs: list[tuple[str, int]]) -> None:
+    gone = set(jobs)
+    for site, rows in case.jobs.items():
+        rows[:] = [row for number, row in enumerate(rows) if (site, number) not in gone]
+        left = {row["id"] for row in rows}
+        for number, row in enumerate(rows):
+            if "after" in row:
+                rows[number] = row | {
+                    "after": " ".join(p for p in row["after"].split() if p in left)
+                }
+
+
+def _columns(case: Case) -> list[tuple[str, str]]:
+    used = ((site, key) for site, rows in case.jobs.items() for row in rows for key in row)
+    return [column for column in dict.fromkeys(used) if column[1] not in _NEEDED_COLUMNS]
+
+
+def _remove_columns(case: Case, columns: list[tuple[str, str]]) -> None:
+    for site, rows in case.jobs.items():
+        rows[:] = [{k: v for k, v in row.items() if (site, k) not in columns} for row in rows]
+
+
+def _fractions(case: Case) -> list[tuple[str, int]]:
+    return [(s, n) for s, n in _jobs(case) if any(case.jobs[s][n].get(t, 0) % 1 for t in _TIMES)]
+
+
+def _round_times(case: Case, jobs: list[tuple[str, int]]) -> None:
+    for site, number in jobs:
+        row = case.jobs[site][number]
+        case.jobs[site][number] = row | {t: -(-row[t] // 1) for t in _TIMES if t in row}
+
+
+def _large_sites(case: Case) -> list[int]:
+    return [number for number, site in enumerate(case.document["site"]) if site.get("nodes", 0) > 1]
+
+
+def _halve_nodes(case: Case, sites: list[int]) -> None:
+    """Fewer jobs then fill them."""
+    for number in sites:
+        case.document["site"][number]["nodes"] //= 2
+
+
+def _wide_jobs(case: Case) -> list[tuple[str, int]]:
+    return [(site, number) for site, number in _jobs(case) if case.jobs[site][number]["cpus"] > 1]
+
+
+def _halve_cpus(case: Case, jobs: list[tuple[str, int]]) -> None:
+    for site, number in jobs:
+        row = case.jobs[site][number]
+        case.jobs[site][number] = row | {"cpus": row["cpus"] // 2}
+
+
+NODES, WIDTHS = Cut(_large_sites, _halve_nodes), Cut(_wide_jobs, _halve_cpus)
+FAULTS, SETTINGS = Cut(_faults, _delete), Cut(_settings, _delete)
+SITES, WORKLOADS = Cut(_sites, _remove_sites), Cut(_workloads, _delete)
+JOBS, COLUMNS = Cut(_jobs, _remove_jobs), Cut(_columns, _remove_columns)
+FRACTIONS = Cut(_fractions, _round_times)

@@ -12,6 +12,7 @@ from random import Random
 import polars as pl
 
 from peergrid.peers import records as r
+from peergrid.peers.plan import Plan
 from peergrid.peers.records import State
 from peergrid.peers.simulation.host import Host
 from peergrid.peers.simulation.windows import drive
@@ -32,9 +33,9 @@ from peergrid.scenarios.setup.services import build_services
 from peergrid.scenarios.setup.setup import Setup, set_up, settings_of, with_protocol
 from peergrid.scenarios.spec.loading import check, revise
 from peergrid.scenarios.spec.schema import Scenario
-from .crossings import crossed_a_partition
-from .draw import SPAN, draw_fault, draw_operations, draw_scenario
-from .machines import draw_clock_faults, draw_node_faults
+from peergrid.topology.routes import Topology
+from .draw import SPAN, draw_scenario
+from .faults import draw_clock_faults, draw_fault, draw_node_faults, draw_operations
 from .watch import EndlessError, OutOfTimeError, StuckError, WatchedHost, calls_limited
 
 OVERDUE = "jobs overdue"
@@ -224,3 +225,52 @@ def _fired(setup: Setup, history: History) -> Counter[str]:
     kills = history.select(r.Killed, mid_step="is_mid_step")
     fired["kill between save and send"] = len(kills.filter(pl.col("mid_step") == 1))
     return fired
+
+
+def crossed_a_partition(plan: Plan, history: History) -> list[int]:
+    """The jobs with such an input or output."""
+    if plan.grid.network is None:
+        return []
+    jobs = {
+        job.id: job
+        for home, submissions in plan.submissions.items()
+        for job in submissions.jobs(home, plan.grid.sites[home].machine.speed)
+    }
+    found = set()
+    for is_output, id_, site, began, ended in _transfers(history):
+        job = jobs[id_]
+        ends, size = ((site, job.home), job.output) if is_output else ((job.home, site), job.input)
+        needed = size / _most_bandwidth(plan.grid.topology, *ends) * SECOND
+        if _time_connected(plan, *ends, began, ended) + 1 < needed:
+            found.add(id_)
+    return sorted(found)
+
+
+def _transfers(history: History) -> Iterator[tuple[bool, int, int, int, int]]:
+    """Each with the widest span that it can have had. A part moves only some of a job's data."""
+    parts = history.select(r.PartAwarded)
+    for is_output, first, last in ((False, r.Queued, r.Staged), (True, r.Ended, r.Shipped)):
+        begins = history.select(first, began="time")
+        spans = history.select(last, site="peer", ended="time").join(begins, ATTEMPT)
+        spans = spans.join(parts, ATTEMPT, how="anti")
+        spans = spans.group_by(*ATTEMPT, "site").agg(pl.min("began"), pl.max("ended"))
+        for id_, _, site, began, ended in spans.rows():
+            yield is_output, id_, site, began, ended
+
+
+def _most_bandwidth(topology: Topology, source: int, target: int) -> float:
+    if topology.share_a_lan(source, target):
+        return topology.lan_bandwidth
+    stated = topology.graph.edges(data="bandwidth", default=0) if topology.graph else ()
+    return max([topology.wan_bandwidth, *(bandwidth for _, _, bandwidth in stated)])
+
+
+def _time_connected(plan: Plan, source: int, target: int, began: int, ended: int) -> int:
+    connected, time = 0, began
+    for fault in sorted(plan.faults, key=lambda fault: fault.start):
+        from_inside, to_inside = source in fault.peers, target in fault.peers
+        is_between = from_inside != to_inside and (from_inside or not fault.one_way)
+        if fault.kind == "partition" and is_between and fault.start < ended:
+            connected += max(0, fault.start - time)
+            time = max(time, fault.end)
+    return connected + max(0, ended - time)

@@ -8,22 +8,25 @@ from typing import Any
 import polars as pl
 
 from peergrid.policies.protocols.registry import BASELINE
+from peergrid.scenarios.results.changes import EXCHANGES, WORSE_OFF
+from peergrid.scenarios.results.energy import ENERGY_FIGURES
 from peergrid.scenarios.results.folder import SWEEP_FILES, SWEEP_FORMAT, replacing
 from peergrid.scenarios.results.rivals import (
     LOSSES,
     LOST,
+    MANY_LOST,
     METRIC,
     POLICY,
     RATIOS,
     WAIT_CHANGE,
+    WHOLE_WAIT,
+    WINDOW_WAIT,
     WORKLOAD,
     Rivals,
     SweepRow,
 )
 from peergrid.scenarios.results.tables import defused
 from peergrid.scenarios.spec.loading import as_document
-from .by_site import site_columns
-from .settling import settled_trial, settledness
 from .sweep import SweepRun
 from .trial import Trial
 
@@ -35,6 +38,11 @@ _RUN_FIGURES = (
     "simulated_kills",
     "unplanned_deaths",
 )
+
+MOST_SITES = 1000  # with more, the columns would not fit in a spreadsheet
+
+TOLERANCE = 0.1
+LEAST_SECONDS = 1  # a smaller difference is a matter of messages, and not of queues
 
 
 def compare(runs: Sequence[SweepRun]) -> list[SweepRow]:
@@ -65,12 +73,27 @@ def _losses(summary: dict[str, Any]) -> SweepRow:
     return {LOST: round(1 - summary["ran_share"], 12), **counts}
 
 
-def _in_both(trial: Trial, other: Trial) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The jobs that ran in both, as they did in each."""
-    if trial.workload != other.workload:
-        return trial.jobs, other.jobs
-    ran = trial.jobs["wait"].is_not_null() & other.jobs["wait"].is_not_null()
-    return trial.jobs.filter(ran), other.jobs.filter(ran)
+def _numbers(summary: dict[str, Any]) -> SweepRow:
+    figures = {
+        key: value
+        for key, value in summary.items()
+        if key != "format" and (value is None or isinstance(value, int | float))
+    }
+    figures["messages"] = sum(summary["messages"].values())
+    figures |= {METRIC + name: number for name, number in summary.get("metrics", {}).items()}
+    return figures | {key: summary["run"][key] for key in _RUN_FIGURES}
+
+
+def _runs_under_local(runs: Sequence[SweepRun]) -> list[int | None]:
+    """For each run, the number of the `local` run that is the same in all else."""
+
+    def all_else(run: SweepRun) -> tuple[object, ...]:
+        others = (value for key, value in run.variant.label.items() if key != POLICY)
+        return (run.scenario.seed, run.window, *others)
+
+    is_local = [run.variant.label.get(POLICY) == BASELINE for run in runs]
+    local = {all_else(run): number for number, run in enumerate(runs) if is_local[number]}
+    return [local.get(all_else(run)) for run in runs]
 
 
 def _against_local(trial: Trial, alone: Trial | None) -> SweepRow:
@@ -83,6 +106,14 @@ def _against_local(trial: Trial, alone: Trial | None) -> SweepRow:
     return columns
 
 
+def _in_both(trial: Trial, other: Trial) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The jobs that ran in both, as they did in each."""
+    if trial.workload != other.workload:
+        return trial.jobs, other.jobs
+    ran = trial.jobs["wait"].is_not_null() & other.jobs["wait"].is_not_null()
+    return trial.jobs.filter(ran), other.jobs.filter(ran)
+
+
 def _add_wait_changes(rivals: Rivals, trials: Sequence[Trial | None]) -> None:
     trial_of = {id(row): trial for row, trial in zip(rivals.rows, trials, strict=True)}
     for group, value, against in rivals.matches():
@@ -91,6 +122,69 @@ def _add_wait_changes(rivals: Rivals, trials: Sequence[Trial | None]) -> None:
             if trial and rival:
                 ours, theirs = _in_both(trial, rival)
                 row[WAIT_CHANGE] = (ours["wait"] - theirs["wait"]).mean()
+
+
+def site_columns(trial: Trial, alone: Trial | None) -> dict[str, Any]:
+    """`alone` is the run under `local`. Changes cover the jobs that ran in both."""
+    sites = trial.summary["sites"]
+    changes: dict[int, list[float]] = {}
+    if is_paired := alone is not None and alone.workload == trial.workload:
+        assert alone
+        jobs = trial.jobs.select("wait", alone=alone.jobs["wait"], home=trial.homes).drop_nulls()
+        figures = {"change": (pl.col("wait") - pl.col("alone")).mean(), "worse": WORSE_OFF.mean()}
+        changes = {home: row for home, *row in jobs.group_by("home").agg(**figures).rows()}
+    columns = {"worse_off_share": jobs.select(WORSE_OFF.mean()).item()} if is_paired else {}
+    for home, (name, site) in enumerate(sites.items()) if len(sites) <= MOST_SITES else ():
+        own = {"mean_wait": site["mean_wait"]}
+        if is_paired:
+            change, worse = changes.get(home, (None, None))
+            own |= {"wait_change": change and round(change, 6), "worse_off_share": worse}
+        own |= {key: site[key] for key in (*EXCHANGES, *ENERGY_FIGURES) if key in site}
+        columns |= {f"sites.{name}.{key}": value for key, value in own.items()}
+    return columns
+
+
+def settledness(run: SweepRun) -> dict[str, Any]:
+    """Columns of sweep.csv. They are null if either run failed."""
+    if not (run.trial and run.whole and run.whole.trial):
+        return {WINDOW_WAIT: None, WHOLE_WAIT: None, "is_settled": None}
+    jobs = _in_whole(run, run.whole.trial)
+    own, whole = run.trial.summary["mean_wait"], jobs.select(pl.mean("wait")).item()
+    if own is None or whole is None:
+        is_settled = own == whole
+    else:
+        is_settled = abs(own - whole) <= max(TOLERANCE * whole, LEAST_SECONDS)
+    # A hub that died for good in an earlier window strands this one's jobs too.
+    lost_more = abs(jobs["wait"].null_count() - run.trial.jobs["wait"].null_count())
+    is_settled &= lost_more <= MANY_LOST * len(jobs)
+    return {WINDOW_WAIT: own, WHOLE_WAIT: whole, "is_settled": is_settled}
+
+
+def settled_trial(run: SweepRun) -> Trial | None:
+    """The run's trial, but with the whole run's times for a window that is not settled."""
+    if not (run.trial and run.whole and run.whole.trial) or settledness(run)["is_settled"]:
+        return run.trial
+    jobs, summary = _in_whole(run, run.whole.trial), run.trial.summary
+    figures = jobs.select(
+        ran_share=pl.col("wait").is_not_null().mean(),
+        mean_wait=pl.mean("wait"),
+        max_wait=pl.max("wait"),
+        mean_response=pl.mean("response"),
+    ).row(0, named=True)
+    waits = dict(jobs.group_by("home").agg(pl.mean("wait")).rows())
+    counts = dict(jobs["home"].value_counts().rows())
+    sites = {
+        name: site | {"jobs": counts.get(home, 0), "mean_wait": waits.get(home)}
+        for home, (name, site) in enumerate(summary["sites"].items())
+    }
+    same_jobs = run.trial.workload if len(jobs) == len(run.trial.jobs) else run.whole.trial.workload
+    return Trial(summary | figures | {"sites": sites}, same_jobs, jobs.drop("home"))
+
+
+def _in_whole(run: SweepRun, whole: Trial) -> pl.DataFrame:
+    span = run.scenario.workload
+    is_within = pl.col("submit").is_between(span.from_, span.until, closed="left")
+    return whole.jobs.with_columns(home=whole.homes).filter(is_within)
 
 
 def runs_table(rows: Sequence[SweepRow]) -> pl.DataFrame:
@@ -115,26 +209,3 @@ def write_sweep(
         table.with_columns(map(defused, text)).write_csv(draft / "sweep.csv")
         about = json.dumps({"format": SWEEP_FORMAT, **more, "runs": described}, indent=1)
         (draft / "sweep.json").write_text(about + "\n", encoding="utf-8")
-
-
-def _numbers(summary: dict[str, Any]) -> SweepRow:
-    figures = {
-        key: value
-        for key, value in summary.items()
-        if key != "format" and (value is None or isinstance(value, int | float))
-    }
-    figures["messages"] = sum(summary["messages"].values())
-    figures |= {METRIC + name: number for name, number in summary.get("metrics", {}).items()}
-    return figures | {key: summary["run"][key] for key in _RUN_FIGURES}
-
-
-def _runs_under_local(runs: Sequence[SweepRun]) -> list[int | None]:
-    """For each run, the number of the `local` run that is the same in all else."""
-
-    def all_else(run: SweepRun) -> tuple[object, ...]:
-        others = (value for key, value in run.variant.label.items() if key != POLICY)
-        return (run.scenario.seed, run.window, *others)
-
-    is_local = [run.variant.label.get(POLICY) == BASELINE for run in runs]
-    local = {all_else(run): number for number, run in enumerate(runs) if is_local[number]}
-    return [local.get(all_else(run)) for run in runs]

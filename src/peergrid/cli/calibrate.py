@@ -39,7 +39,7 @@ def calibrate(
 ) -> None:
     """Fit the settings that a log does not state to its first part, and judge them on the rest."""
     from peergrid.scenarios.experiments.calibration.calibration import find_subjects, workers
-    from peergrid.scenarios.experiments.calibration.fitted import fitted_scenario
+    from peergrid.scenarios.experiments.calibration.findings import fitted_scenario
     from peergrid.scenarios.spec.loading import load
 
     scenario = load(*inputs, set=parse_settings(settings, seed))
@@ -77,11 +77,11 @@ def _calibrate(subject: "Subject", trials: int, map_calls: "MapCalls") -> "Calib
     from peergrid.scenarios.experiments.calibration.findings import (
         HEADINGS,
         conclusion,
+        describe,
         method,
         rows,
     )
-    from peergrid.scenarios.experiments.calibration.fitted import describe
-    from peergrid.scenarios.experiments.calibration.settings import NODES_DOWN
+    from peergrid.scenarios.experiments.calibration.subject import NODES_DOWN
 
     name = subject.site.name
     if stated := ", ".join(sorted(subject.stated - {"allocate"})).replace(NODES_DOWN, "nodes down"):

@@ -10,7 +10,7 @@ import sys
 from typer import Typer
 
 from peergrid.scenarios.errors import InputError, RunError
-from . import calibrate, chaos, export, init, live_grid, live_jobs, run, sweep, verify
+from . import calibrate, chaos, live_grid, live_jobs, results, run, scenarios, sweep
 from .console import complain
 
 OUT_OF_MEMORY = (
@@ -28,13 +28,13 @@ app.command()(sweep.sweep)
 app.command()(sweep.study)
 app.command()(calibrate.calibrate)
 app.command()(chaos.chaos)
-app.command()(verify.audit)
-app.command()(verify.explain)
-app.command()(export.report)
-app.command()(export.export)
-app.command("list")(run.list_builtins)
-app.command()(init.init)
-app.command()(export.schema)
+app.command()(results.audit)
+app.command()(results.explain)
+app.command()(results.report)
+app.command()(results.export)
+app.command("list")(scenarios.list_builtins)
+app.command()(scenarios.init)
+app.command()(scenarios.schema)
 _LIVE = "Live grid"
 app.command(rich_help_panel=_LIVE)(live_grid.up)
 # What follows the command's first word is its own, even without `--`.

@@ -1,10 +1,15 @@
 """`peergrid run` and `list`."""
 
-from peergrid.scenarios import builtin
+from typing import Any
+
+from peergrid.scenarios.results.idle_sites import sites_without_jobs
 from peergrid.scenarios.spec.overrides import parse_settings
+from peergrid.scenarios.units import show_number, show_share, show_time
 from . import options
 from .console import notify, progress_bar, say, show_table
-from .overview import show_overview
+
+SITES_SHOWN = 16
+Summary = dict[str, Any]
 
 
 def run(
@@ -40,10 +45,120 @@ def run(
     running.require_clean_audit(result)
 
 
-def list_builtins() -> None:
-    """List the built-in scenarios and studies."""
-    from peergrid.scenarios.experiments.studies import STUDIES
+def show_overview(summary: Summary) -> None:
+    policy, baseline = summary["policy"], summary.get("baseline")
+    if idle := sites_without_jobs(summary):
+        say(idle, style="bold")
+    _show_trust(summary.get("trust"))
+    _show_sites(summary, baseline)
+    _show_shares([s for s in summary.get("shares", ()) if s["promised"] or s["delivered"]])
+    _show_metrics(summary)
+    say(f"{summary['jobs']:,} jobs: {_counts(summary['states'])}")
+    for what in ("skipped", "repaired"):
+        if summary[what]:
+            say(f"Rows {what}: {_counts(summary[what])}")
+    if summary["mean_wait"] is None:
+        say("No job ran. The reason column of jobs.csv says why.", style="bold")
+        return
+    if baseline and summary["ran_share"] < baseline["ran_share"]:
+        fewer = round((baseline["ran_share"] - summary["ran_share"]) * summary["jobs"])
+        say(f"{fewer:,} fewer jobs ran than without sharing, and no wait counts them", style="bold")
+    say(f"Mean wait under {policy}: {_wait(summary)}", style="bold")
+    if baseline and baseline["mean_wait"] is not None:
+        say(f"Mean wait without sharing: {_wait(baseline)}", style="bold")
+    if summary.get("worse_off_share") is not None:
+        say(f"Sharing leaves {show_share(summary['worse_off_share'])} of jobs worse off")
+    say(
+        f"Mean response {show_time(summary['mean_response'])}, "
+        f"makespan {show_time(summary['makespan'])}, "
+        f"utilization {show_share(summary['utilization'])}, "
+        f"{show_share(summary['migrated_job_share'])} of jobs ran away from home"
+    )
+    if "gpu_utilization" in summary:
+        say(f"GPU utilization: {show_share(summary['gpu_utilization'])}")
+    if "cost" in summary:
+        say(f"Cost: {summary['cost']:,.2f}")
+    _show_energy(summary, baseline or {})
+    if "deadlines" in summary:
+        say(f"Deadlines met: {summary['deadlines_met']:,} of {summary['deadlines']:,}")
+    run = summary["run"]
+    kills = run["real_kills"] + run["simulated_kills"]
+    if kills or run["unplanned_deaths"] or summary["replans"]:
+        say(
+            f"Kills: {kills:,} ({run['real_kills']:,} of real processes). Unplanned deaths: "
+            f"{run['unplanned_deaths']:,}. Re-plans: {summary['replans']:,}. "
+            f"Wasted: {summary['wasted_cpu_seconds'] / 3600:,.1f} CPU-hours"
+        )
+    actors = (
+        f" with {len(run['actors'])} actor{'s' * (len(run['actors']) > 1)}" if run["actors"] else ""
+    )
+    audit = "failed" if summary["violations"] else "passed"
+    say(f"Ran on {run['engine']}{actors} in {run['wall_seconds']:.1f} s. The audit {audit}.")
 
-    scenarios = [(f"run {name}", builtin.description(name)) for name in builtin.names()]
-    studies = [(f"study {name}", about) for name, about in STUDIES.items()]
-    show_table(["peergrid ...", "what it is"], scenarios + studies, labels=2)
+
+def _show_energy(summary: Summary, baseline: Summary) -> None:
+    for name, key, unit in (("Energy", "energy_kwh", "kWh"), ("Carbon", "carbon_kg", "kg")):
+        if key in summary:
+            whole, own = show_number(summary[key]), show_number(summary[f"job_{key}"])
+            alone = f". Without sharing: {show_number(baseline[key])} {unit}" if baseline else ""
+            say(f"{name}: {whole} {unit}, of which jobs add {own} to idling{alone}")
+
+
+def _show_trust(trust: Summary | None) -> None:
+    if trust and trust["headline"]:
+        say(trust["headline"], style="bold")
+        for number, cause in enumerate(trust["causes"]):
+            say(f"{'Likely causes:' if not number else '':14} - {cause}")
+
+
+def _show_sites(summary: Summary, baseline: Summary | None) -> None:
+    sites = summary["sites"]
+    busiest = set(sorted(sites, key=lambda name: -sites[name]["jobs"])[:SITES_SHOWN])
+    has_gpus, has_records = (any(k in s for s in sites.values()) for k in ("gpus", "recorded_wait"))
+    rows = [
+        [
+            name,
+            f"{site['cpus']:,}",
+            *([f"{site.get('gpus', 0):,}"] if has_gpus else []),
+            f"{site['jobs']:,}",
+            *([show_time(site.get("recorded_wait"))] if has_records else []),
+            *([show_time(baseline["sites"][name]["mean_wait"])] if baseline else []),
+            show_time(site["mean_wait"]),
+            show_share(site["utilization"]),
+            f"{site['lent_cpu_seconds'] / 3600:,.0f}",
+            f"{site['borrowed_cpu_seconds'] / 3600:,.0f}",
+        ]
+        for name, site in sites.items()
+        if name in busiest
+    ]
+    waits = ["wait\nalone", f"wait\n{summary['policy']}"] if baseline else ["wait"]
+    waits = ["wait\nin log"] * has_records + waits
+    sizes = ["CPUs", "GPUs"] if has_gpus else ["CPUs"]
+    show_table(["site", *sizes, "jobs", *waits, "used", "lent\nCPU-h", "borrowed\nCPU-h"], rows)
+    if len(sites) > SITES_SHOWN:
+        say(f"These are the {SITES_SHOWN} busiest of {len(sites):,} sites; summary.json has all.")
+
+
+def _show_shares(shares: list[Summary]) -> None:
+    labels, figures = ("site", "resource", "account"), ("promised", "delivered")
+    rows = [[*(s[key] for key in labels), *(show_share(s[key]) for key in figures)] for s in shares]
+    if rows:
+        show_table([*labels, *figures], rows[:SITES_SHOWN], labels=3)
+    if len(rows) > SITES_SHOWN:
+        say(f"These are the first of {len(rows):,} shares; shares.csv has all.")
+
+
+def _show_metrics(summary: Summary) -> None:
+    numbers, units = summary.get("metrics", {}), summary.get("metric_units", {})
+    if rows := [[name, units[name], show_number(number)] for name, number in numbers.items()]:
+        show_table(["metric", "unit", "total or mean"], rows[:SITES_SHOWN], labels=2)
+    if len(rows) > SITES_SHOWN:
+        say(f"These are the first of {len(rows):,} metrics; summary.json has all.")
+
+
+def _wait(summary: Summary) -> str:
+    return f"{show_time(summary['mean_wait'])} ({show_share(summary['ran_share'])} of jobs ran)"
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())

@@ -9,7 +9,7 @@ import pytest
 import peergrid
 from peergrid.peers import records as r
 from peergrid.policies.model.timebase import FULL_RATE, SECOND
-from peergrid.scenarios.experiments.chaos.batch import draw_rules
+from peergrid.scenarios.experiments.chaos.draw import draw_rules
 from tests.helpers import column, job
 
 pytestmark = pytest.mark.slow

@@ -17,9 +17,8 @@ from peergrid.scenarios.experiments.calibration.calibration import (
     find_subjects,
     workers,
 )
-from peergrid.scenarios.experiments.calibration.fitted import fitted_scenario
-from peergrid.scenarios.experiments.calibration.moves import Moves
-from peergrid.scenarios.experiments.calibration.recorded import quietest_hour
+from peergrid.scenarios.experiments.calibration.findings import fitted_scenario
+from peergrid.scenarios.experiments.calibration.moves import Moves, quietest_hour
 from peergrid.scenarios.experiments.calibration.replay import replay
 from peergrid.scenarios.spec.loading import check
 

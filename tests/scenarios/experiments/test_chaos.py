@@ -17,8 +17,7 @@ from peergrid.peers.site import home, leases, renewals
 from peergrid.policies.model.timebase import HOUR
 from peergrid.policies.scheduler.decisions import Revisit
 from peergrid.policies.scheduler.local import LocalScheduler
-from peergrid.scenarios.experiments.chaos.case import Case
-from peergrid.scenarios.experiments.chaos.shrink import shrink
+from peergrid.scenarios.experiments.chaos.shrink import Case, shrink
 from peergrid.scenarios.experiments.chaos.trial import chaos_scenario, judge
 from peergrid.scenarios.readers.workloads.readers import read_log
 from peergrid.scenarios.setup.setup import set_up

@@ -6,12 +6,12 @@ import polars as pl
 import pytest
 
 import peergrid
-from peergrid.scenarios.experiments.sweeps.cautions import (
+from peergrid.scenarios.experiments.sweeps.comparison import compare
+from peergrid.scenarios.experiments.sweeps.summary import (
     doubts_about,
     fit_to_logs,
     unsettled_windows,
 )
-from peergrid.scenarios.experiments.sweeps.comparison import compare
 from peergrid.scenarios.experiments.sweeps.sweep import Sweep
 from peergrid.scenarios.experiments.sweeps.trial import run_trial
 from peergrid.scenarios.experiments.sweeps.variants import vary

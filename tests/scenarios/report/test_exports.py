@@ -3,7 +3,7 @@ import pytest
 
 import peergrid
 from peergrid.scenarios.readers.workloads.readers import read_log
-from peergrid.scenarios.report.exports import batsim, swf
+from peergrid.scenarios.report.exports import left_out_of_batsim, left_out_of_swf
 from peergrid.scenarios.results.stored import StoredRun
 from tests.helpers import job
 
@@ -86,5 +86,5 @@ def test_an_export_says_that_it_leaves_out_gpus(run, tmp_path):
     site = {"node_types": [{"name": "g", "gpus": 1}], "jobs": [job(0, 5, gpus=1)]}
     run({"a": site}).save(tmp_path / "r")
     stored = StoredRun(tmp_path / "r")
-    assert "no field for gpus" in swf.left_out(stored)[0]
-    assert "no field for GPUs" in batsim.left_out(stored)[0]
+    assert "no field for gpus" in left_out_of_swf(stored)[0]
+    assert "no field for GPUs" in left_out_of_batsim(stored)[0]

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 import peergrid
-from peergrid.cli.overview import show_overview
+from peergrid.cli.run import show_overview
 from peergrid.scenarios.report.page import gantt_spans
 from tests.browser import visit
 from tests.helpers import job, make_scenario

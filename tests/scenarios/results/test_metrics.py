@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from peergrid.cli.overview import show_overview
+from peergrid.cli.run import show_overview
 from peergrid.scenarios.experiments.sweeps.comparison import compare, write_sweep
 from peergrid.scenarios.experiments.sweeps.sweep import SweepRun
 from peergrid.scenarios.experiments.sweeps.trial import Trial

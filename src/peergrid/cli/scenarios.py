@@ -1,5 +1,6 @@
 """`peergrid init`."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,16 @@ from typer import Argument
 
 from peergrid.scenarios import builtin
 from peergrid.scenarios.errors import InputError
-from .console import notify, say
+from .console import notify, say, show_table
+
+
+def list_builtins() -> None:
+    """List the built-in scenarios and studies."""
+    from peergrid.scenarios.experiments.studies import STUDIES
+
+    scenarios = [(f"run {name}", builtin.description(name)) for name in builtin.names()]
+    studies = [(f"study {name}", about) for name, about in STUDIES.items()]
+    show_table(["peergrid ...", "what it is"], scenarios + studies, labels=2)
 
 
 def init(
@@ -35,3 +45,10 @@ def init(
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror}") from None
     say(f"Wrote {path}. Edit it, then: peergrid run {path}")
+
+
+def schema() -> None:
+    """Print the JSON Schema of scenario files, for editors."""
+    from peergrid.scenarios.spec.json_schema import json_schema
+
+    print(json.dumps(json_schema(), indent=2))

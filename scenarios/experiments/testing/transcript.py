@@ -18,7 +18,7 @@ from peergrid.policies.protocols.own.code import SERVICE_PREFIX
 from peergrid.policies.protocols.own.messages import Letter, handlers_of
 from peergrid.policies.protocols.own.views import JobView
 from peergrid.policies.protocols.quote import Quote
-from .network import Sending
+from .run import Sending
 
 _PEERS = ("runner", "bidder", "site")
 _TIMES = ("response", "took", "kept", "deadline")

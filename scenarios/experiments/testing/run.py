@@ -1,23 +1,27 @@
 """The host behind a scripted grid: it takes jobs and faults as they come."""
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.peers.connectivity import Connectivity
-from peergrid.peers.event_queue import FAULT
+from peergrid.peers.event_queue import FAULT, EventQueue
 from peergrid.peers.faults import MESSAGE_FAULTS, Fault
 from peergrid.peers.grid import Grid
 from peergrid.peers.network import Cut
 from peergrid.peers.plan import Plan
+from peergrid.peers.simulation.counters import Counters
 from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
+from peergrid.peers.simulation.host import Host
+from peergrid.peers.simulation.transport import SimulatedTransport
 from peergrid.peers.simulation.windows import drive
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.timebase import NEVER
+from peergrid.policies.protocols.message import Message
 from peergrid.policies.protocols.own.code import PolicyError
 from peergrid.scenarios.experiments.chaos.watch import WatchedHost, calls_limited
 from peergrid.scenarios.results.audit import Violation, audit
@@ -26,7 +30,54 @@ from peergrid.scenarios.running import policy_failure
 from peergrid.scenarios.setup.expanded import Intake
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.schema import Scenario
-from .network import ScriptedHost
+
+
+@dataclass
+class Sending:
+    time: int
+    sender: int
+    receiver: int
+    message: Message
+    records_before: int  # in the whole run
+    copies: int = 0
+
+
+@dataclass
+class Fate:
+    applies: Callable[[Sending], bool]
+    delays: Sequence[int]  # of each copy that arrives
+    times: float
+
+
+class ScriptedTransport(SimulatedTransport):
+    def __init__(self, plan: Plan, events: EventQueue, counters: Counters) -> None:
+        super().__init__(plan, events, counters)
+        self.sent: list[Sending] = []
+        self.fates: list[Fate] = []
+        self.records_taken = 0  # from the counters, by earlier steps
+
+    def send(
+        self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
+    ) -> None:
+        records = self.records_taken + len(self.counters.history)
+        for receiver in to:
+            self.sent.append(Sending(now, sender, receiver, message, records))
+            super().send(now, sender, number, (receiver,), message)
+
+    def _post(
+        self, arrival: int, sender: int, number: int, receiver: int, message: Message
+    ) -> None:
+        sending = self.sent[-1]
+        if fate := next((f for f in self.fates if f.times > 0 and f.applies(sending)), None):
+            fate.times -= 1
+        for delay in fate.delays if fate else (0,):
+            sending.copies += 1
+            super()._post(arrival + delay, sender, number, receiver, message)
+
+
+class ScriptedHost(Host):
+    transport_type = ScriptedTransport
+    transport: ScriptedTransport
 
 
 class ScriptedRun:

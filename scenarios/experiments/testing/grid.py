@@ -1,10 +1,12 @@
-"""`ScriptedGrid`, as docs/extend/testing.md describes it. Times are seconds, or text such as "10m"."""
+"""`ScriptedGrid`: a few sites, with jobs, faults and lost messages that a test scripts."""
 
 from collections.abc import Mapping, Sequence, Set
 from typing import Any, Self
 
 import polars as pl
 
+from peergrid.policies.model.job import PLAIN, Job, Terms
+from peergrid.policies.model.resources import Request
 from peergrid.policies.model.timebase import SECOND, from_seconds
 from peergrid.policies.protocols.own.code import Misstep
 from peergrid.policies.protocols.own.messages import sealed
@@ -18,27 +20,22 @@ from peergrid.scenarios.setup.setup import build_grid, with_protocol
 from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.setup.topology import SiteNames
 from peergrid.scenarios.spec.fault import FaultSpec
+from peergrid.scenarios.spec.fields import (
+    Count,
+    Duration,
+    Number,
+    Period,
+    Several,
+    Size,
+    Table,
+)
 from peergrid.scenarios.spec.loading import check, validated
-from .network import Fate, Sending
-from .run import ScriptedRun
-from .script import ScriptedJob, microseconds
+from .run import Fate, ScriptedRun, Sending
 from .transcript import Happening, Transcriber
 
 Timespan = float | str
 EventKind = str | type
 _SOURCE = "ScriptedGrid"
-
-
-def changes_for(
-    protocol: type | str | None,
-    params: Mapping[str, object] | None,
-    changes: Mapping[str, object] | None,
-) -> tuple[type | None, dict[str, object]]:
-    """The class, if the protocol is one, and all the rest as keys of a scenario."""
-    keys = {**(changes or {}), **{f"grid.params.{k}": v for k, v in (params or {}).items()}}
-    return (
-        (None, keys | {"grid.policy": protocol}) if isinstance(protocol, str) else (protocol, keys)
-    )
 
 
 class ScriptedGrid:
@@ -237,3 +234,44 @@ class ScriptedGrid:
     def _after_scripting(self, at: Timespan | None) -> None:
         if at is None:
             self._run.run_until(self._run.now)
+
+
+def changes_for(
+    protocol: type | str | None,
+    params: Mapping[str, object] | None,
+    changes: Mapping[str, object] | None,
+) -> tuple[type | None, dict[str, object]]:
+    """The class, if the protocol is one, and all the rest as keys of a scenario."""
+    keys = {**(changes or {}), **{f"grid.params.{k}": v for k, v in (params or {}).items()}}
+    return (
+        (None, keys | {"grid.policy": protocol}) if isinstance(protocol, str) else (protocol, keys)
+    )
+
+
+class ScriptedJob(Table):
+    runtime: Period
+    estimate: Period | None = None
+    cpus: Several = 1
+    gpus: Count = 0
+    memory: Size = 0
+    input: Size = 0
+    output: Size = 0
+    user: str = ""
+    account: str = ""
+    queue: str = ""
+    priority: Number = 0
+
+    def job(self, id_: int, home: int, submit: int, speed: float, user: int) -> Job:
+        request = Request(self.cpus, round(self.memory), gpus=self.gpus)
+        terms = Terms(self.user, self.queue, self.priority, account=self.account)
+        estimate = from_seconds(self.estimate or self.runtime)
+        rest = round(self.input), round(self.output), user, None if terms == PLAIN else terms
+        return Job(id_, home, submit, request, estimate, speed, *rest)
+
+
+class _ScriptedTime(Table):
+    seconds: Duration
+
+
+def microseconds(seconds: float | str, where: str) -> int:
+    return from_seconds(validated(_ScriptedTime, {"seconds": seconds}, where).seconds)

@@ -1,1 +1,0 @@
-"""Scenarios and results in the formats of other tools."""

@@ -1,0 +1,91 @@
+"""`peergrid audit` and `explain`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from peergrid.scenarios.errors import InputError, RunError, some, unknown
+from . import options
+from .console import notify, say, show_table
+
+_ENDINGS = {"batsim": "_jobs.csv", "swf": ".swf", "ws-agreement": ".xml"}
+
+
+def audit(folder: options.Folder) -> None:
+    """Check from a run's history that no job was lost or run twice, and no site overfilled."""
+    from peergrid.peers import records as r
+    from peergrid.peers.records import State
+    from peergrid.scenarios.opening import history_in
+    from peergrid.scenarios.results.audit import audit
+
+    history = history_in(folder, notify)
+    if violations := audit(history):
+        raise RunError("the audit failed:\n  " + "\n  ".join(map(str, violations)))
+    records = history.records.count().collect()["time"].item()
+    states = history.select(r.Concluded, state="state")["state"]
+    still_open = states.is_in([State.QUEUED, State.RUNNING]).sum()
+    each = f"{still_open:,} are still open. Each other job" if still_open else "Each job"
+    say(
+        f"The audit passed: {history.header.jobs:,} jobs, {records:,} records. "
+        f"{each} has one outcome, none ran twice at once, and no site was over its capacity."
+    )
+
+
+def explain(
+    folder: options.Folder,
+    job: Annotated[str, Argument(metavar="HOME/JOB", help="As in jobs.csv, such as kth/1042.")],
+) -> None:
+    """Tell one job's story: bids, choice, moves and failures."""
+    from peergrid.scenarios.opening import history_in
+    from peergrid.scenarios.report.explain import tell
+
+    show_table(["time (s)", "site", job], list(tell(history_in(folder), job)), labels=3)
+
+
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A result, or a live grid's state.")],
+    figures: Annotated[
+        Path | None,
+        Option(
+            metavar="FOLDER", help="Also write figures (SVG, PDF) and tables (CSV, LaTeX) here."
+        ),
+    ] = None,
+) -> None:
+    """Write report.html for a result, and its figures and tables for a paper."""
+    from peergrid.scenarios.opening import report
+
+    page = report(folder, figures=figures, notify=lambda notice: notify([notice]))
+    say(f"Wrote {page}" + (f", and the figures and tables in {figures}" if figures else ""))
+
+
+def export(
+    source: Annotated[
+        Path, Argument(metavar="DIR", help="A result folder; for ws-agreement, or a scenario.")
+    ],
+    format_: Annotated[
+        str,
+        Option("--format", metavar="|".join(_ENDINGS), autocompletion=options.among(_ENDINGS)),
+    ],
+    out: Annotated[Path, Option(metavar="PATH", help="A folder, which gets a file for each site.")],
+) -> None:
+    """Write a result in another tool's format."""
+    from peergrid.scenarios.opening import as_result
+    from peergrid.scenarios.report import exports
+    from peergrid.scenarios.results.stored import StoredRun
+
+    if format_ not in _ENDINGS:
+        raise InputError(f"--format: {unknown('format', format_, _ENDINGS)}")
+    ending = _ENDINGS[format_]
+    with as_result(source) as folder:
+        if format_ == "ws-agreement":
+            files = exports.agreement_files(folder)
+        elif format_ == "batsim":
+            run = StoredRun(folder)
+            files = exports.batsim_files(run)
+            notify(exports.left_out_of_batsim(run))
+        else:
+            run = StoredRun(folder)
+            files = exports.swf_files(run, as_one=exports.names_one_file(out, ending))
+            notify(exports.left_out_of_swf(run))
+    say(f"Wrote {some(map(str, exports.write_files(files, ending, out)))}")
