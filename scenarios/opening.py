@@ -21,11 +21,10 @@ from peergrid.scenarios.live.state import is_state
 from peergrid.scenarios.report.paper.placing import check_place
 from peergrid.scenarios.results.folder import SCENARIO_FILE, SWEEP_FILES, SWEEP_FORMAT
 from peergrid.scenarios.results.history import History
-from peergrid.scenarios.results.input_files import input_files
-from peergrid.scenarios.results.inputs import workload_table
-from peergrid.scenarios.results.provenance import changed_inputs, changes_since_result
+from peergrid.scenarios.results.provenance import changed_inputs, changes_since_result, input_files
 from peergrid.scenarios.results.stored import StoredRun, read_marker
 from peergrid.scenarios.results.summary import is_shared
+from peergrid.scenarios.results.tables import workload_table
 from peergrid.scenarios.results.trust import judge
 from peergrid.scenarios.setup.own_code import own_orders
 from peergrid.scenarios.spec.loading import load

@@ -13,15 +13,16 @@ import polars as pl
 from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.results.changes import changes_table
 from peergrid.scenarios.results.history import History
-from peergrid.scenarios.results.inputs import faults_table, workload_table
 from peergrid.scenarios.results.tables import (
     ROWS_AT_ONCE,
     Tables,
     allocations_tables,
     as_csv_cells,
     defused,
+    faults_table,
     in_seconds,
     jobs_tables,
+    workload_table,
 )
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.loading import as_toml

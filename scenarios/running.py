@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,33 +18,36 @@ from peergrid.peers.simulation.outcome import EngineError, Keep, Outcome, Progre
 from peergrid.policies.protocols.own.code import PolicyError
 from peergrid.policies.protocols.registry import BASELINE
 from peergrid.policies.protocols.settings import Settings
+from peergrid.policies.scheduler.rules import DepthLimit
 from peergrid.scenarios.readers.workloads.log import Reader
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.changes import WORSE_OFF
-from peergrid.scenarios.results.delivered_shares import delivered_shares, over_the_run
 from peergrid.scenarios.results.energy import ENERGY_FIGURES
 from peergrid.scenarios.results.folder import RUN_FILES, SCENARIO_FILE, check_writable
 from peergrid.scenarios.results.history import History
-from peergrid.scenarios.results.limits import limits_reached
 from peergrid.scenarios.results.metrics import metrics_summary, metrics_table
 from peergrid.scenarios.results.provenance import changes_since_result, provenance
 from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.results.shares import delivered_shares, over_the_run
 from peergrid.scenarios.results.stranding import with_stranded
 from peergrid.scenarios.results.summary import is_shared, summarize
 from peergrid.scenarios.results.tables import Tables
 from peergrid.scenarios.results.trust import judge
 from peergrid.scenarios.setup.actor_memory import check_memory
-from peergrid.scenarios.setup.actors import bytes_per_actor, group_peers, parse_actors
+from peergrid.scenarios.setup.engines import bytes_per_actor, group_peers, parse_actors, with_pace
 from peergrid.scenarios.setup.meters import uncovered
 from peergrid.scenarios.setup.own_code import own_orders
 from peergrid.scenarios.setup.setup import Setup, set_up
-from peergrid.scenarios.setup.time_scale import with_pace
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.schema import Scenario
 from .errors import InputError, RunError, later_step, some, unknown
 from .result import Result, make_report
 
 ENGINES = ("ray", "inline", "realtime")
+
+_EFFECTS_OF_LIMITS = {
+    DepthLimit.BID_DEPTH: "bids went by their work alone, or not all were put up for bids again",
+}
 
 
 @dataclass(frozen=True)
@@ -161,13 +164,24 @@ def sum_up(
     if (shares := delivered_shares(setup, history, tables)) is not None:
         summary["shares"] = over_the_run(shares)
     notices = setup.intake.notices + outcome.notices + _overdue(history)
-    notices += limits_reached(history, setup.plan.grid.names)
+    notices += _limits_reached(history, setup.plan.grid.names)
     if (metrics := metrics_table(setup, history, notices)) is not None:
         summary |= metrics_summary(setup, metrics)
     summary["violations"] = [str(violation) for violation in violations]
     summary["notices"] = notices + [n for n in _past_series(setup, tables) if n not in notices]
     summary["run"] = _about_run(setup, engine, outcome, history, began)
     return Result(setup, history, tables, shares, summary, metrics)
+
+
+def _limits_reached(history: History, names: Sequence[str]) -> Iterator[str]:
+    reached = history.select(r.LimitReached, peer="peer", limit="limit")
+    for limit, effect in _EFFECTS_OF_LIMITS.items():
+        if peers := reached.filter(limit=limit.value)["peer"].unique().sort().to_list():
+            where = some([names[peer] for peer in peers])
+            yield (
+                f"more jobs waited at {where} than scheduler.{limit.name.lower()}, so {effect}. "
+                "A larger value is more exact, and slower"
+            )
 
 
 def _past_series(setup: Setup, tables: Tables) -> list[str]:

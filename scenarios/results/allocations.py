@@ -1,10 +1,15 @@
 """Stays on nodes. A scheduler that suspends or resizes a job breaks its attempt into several."""
 
+from heapq import heappop, heappush
+from itertools import accumulate
+
+import numpy as np
 import polars as pl
 
 from peergrid.peers import records as r
-from peergrid.policies.model.timebase import FULL_RATE
-from .history import ATTEMPT, Chunk
+from peergrid.peers.grid import Grid
+from peergrid.policies.model.timebase import FULL_RATE, SECOND
+from .history import ATTEMPT, Chunk, History, runs_of
 
 
 def stays_of(attempts: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
@@ -51,3 +56,97 @@ def paced(attempts: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
         .filter(pl.col("start") <= pl.col("end"))  # a peer may pace a job that has just ended
         .with_columns(until=pl.col("start").shift(-1).over(ATTEMPT).fill_null(pl.col("end")))
     )
+
+
+def with_node_lists(stays: pl.DataFrame, chunk: Chunk, grid: Grid) -> pl.DataFrame:
+    """Adds `node_list` and `node_count`, which are null where the scheduler only counted."""
+    names = [name for site in grid.sites for name in site.node_names]
+    counts = np.array([len(site.node_names) for site in grid.sites])
+    taken = chunk.select(r.CpusTaken, site="peer", node="node")
+    # A wide job's nodes mostly lie in a few ranges, and each is a slice of one text of all names.
+    runs = runs_of(taken, counting="node")
+    sites, nodes = (taken[column].gather(runs["first"]).to_numpy() for column in ("site", "node"))
+    first = (counts.cumsum() - counts)[sites] + nodes
+    ranges = runs.select(*ATTEMPT, first=first, length=pl.col("last") - pl.col("first") + 1)
+    ranges = ranges.filter(counts[sites] > 0).sort(*ATTEMPT, "first")
+    text, at = ",".join(names), [0, *accumulate(len(name) + 1 for name in names)]
+    texts = [text[at[n] : at[n + more] - 1] for n, more in ranges.drop(ATTEMPT).iter_rows()]
+    lists = ranges.with_columns(text=pl.Series(texts, dtype=pl.String)).group_by(ATTEMPT)
+    named = lists.agg("text", node_count=pl.sum("length").cast(pl.UInt32)).select(
+        *ATTEMPT, node_list=pl.col("text").list.join(","), node_count="node_count"
+    )
+    return stays.join(named, ATTEMPT, "left", maintain_order="left")
+
+
+def with_like_nodes_named(stays: pl.DataFrame, grid: Grid) -> pl.DataFrame:
+    """Where nodes are alike and taken whole, any will do, so each stay gets the first free ones."""
+    lists = stays["node_list"]
+    for number, site in enumerate(grid.sites):
+        if not site.node_names or site.machine.named_nodes:
+            continue
+        own = stays.with_row_index().filter(site=number).sort("start", "end", maintain_order=True)
+        free, running, found = list(range(len(site.node_names))), list[tuple[int, list[int]]](), []
+        for start, end, count in own.select("start", "end", "slots").iter_rows():
+            while running and running[0][0] <= start:
+                free += heappop(running)[1]
+            free.sort()
+            nodes, free = free[:count], free[count:]
+            heappush(running, (end, nodes))
+            found.append(",".join([site.node_names[node] for node in nodes]))
+        lists = lists.scatter(own["index"], pl.Series(found, dtype=pl.String))
+    return stays.with_columns(lists)
+
+
+def node_speeds(attempts: pl.DataFrame, history: History, grid: Grid) -> pl.Series:
+    """For each row, how fast the attempt's nodes were, relative to its `site`."""
+    clusters = [site.machine.cluster for site in grid.sites]
+    if attempts.is_empty() or not any(clusters):
+        return pl.ones(len(attempts), eager=True)
+    taken = history.select(r.CpusTaken, node="node").group_by(ATTEMPT).agg("node")
+    rows = (
+        attempts.join(taken, ATTEMPT, "left", maintain_order="left").select("site", "node").rows()
+    )
+    return pl.Series(
+        cluster.speed_of(nodes or ()) if (cluster := clusters[site]) else 1.0
+        for site, nodes in rows
+    )
+
+
+def pieces_of(attempts: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
+    """`pace` is 1 for a job that is undisturbed."""
+    about = attempts.select(
+        *ATTEMPT,
+        "site",
+        is_counted=pl.col("returned").is_not_null(),
+        part_cpus=pl.coalesce("^part_cpus$", pl.lit(None, pl.Int64)),
+    )
+    return (
+        paced(attempts, chunk)
+        .filter(pl.col("slots") > 0, pl.col("until") > pl.col("start"))
+        .select(*ATTEMPT, "start", "slots", end="until", pace=pl.col("rate") / FULL_RATE)
+        .join(about, ATTEMPT, maintain_order="left")
+    )
+
+
+def charges(
+    grid: Grid, pieces: pl.DataFrame, jobs: pl.DataFrame, checkpoints: pl.DataFrame
+) -> pl.DataFrame:
+    """Rows of `job`, `site` and `cost` where prices vary. Work costs the price of its own time."""
+    length, pace = pl.col("end") - pl.col("start"), pl.col("pace")
+    before = (length * pace).cum_sum().over(ATTEMPT) - length * pace
+    # A checkpoint has the first part of its attempt's work.
+    saved = ((pl.col("served") - before) / pace).clip(0, length).round().cast(pl.Int64)
+    paid = (
+        pieces.with_columns(cpus=jobs["cpus"].gather(pieces["job"]))
+        .filter(pace > 0)
+        .join(checkpoints.select(*ATTEMPT, "served"), ATTEMPT, "left", maintain_order="left")
+        .with_columns(end=pl.when("is_counted").then("end").otherwise(pl.col("start") + saved))
+        .drop_nulls("end")
+        .with_columns(cpus=pl.coalesce("part_cpus", "cpus") * pace)
+    )
+    costs = np.zeros(len(paid))
+    for (site,), own in paid.with_row_index().group_by("site"):
+        if (meter := grid.sites[site].meter) and meter.price:
+            price = meter.price.integral(own["start"].to_numpy(), own["end"].to_numpy())
+            costs[own["index"].to_numpy()] = price / SECOND * own["cpus"].to_numpy()
+    return paid.select(pl.col("job").cast(pl.UInt32), pl.col("site").cast(pl.Int32), cost=costs)

@@ -14,8 +14,7 @@ from peergrid.policies.model.timebase import NEVER, SECOND
 from peergrid.scenarios.setup.accounting import UNITS
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.units import show_duration
-from .header import StoredCap
-from .history import CLAIMS, History
+from .history import CLAIMS, History, StoredCap
 
 
 def told(bound: Bound) -> str:

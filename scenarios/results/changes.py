@@ -1,11 +1,11 @@
 """Who wins and who loses: each group's wait with sharing, against the same jobs' alone."""
 
+from itertools import pairwise
 from typing import Any
 
 import polars as pl
 
 from peergrid.scenarios.columns import IS_MEASURED
-from .sizes import size_class
 
 # A job is worse or better off if its wait changes by over both of these.
 NOTICEABLE_SECONDS, NOTICEABLE_SHARE = 60, 0.1
@@ -21,6 +21,13 @@ _FIGURES = {
     "worse_off_share": WORSE_OFF.mean(),
     "better_off_share": (-_CHANGE > _NOTICEABLE).mean(),
 }
+
+_MOST = [4**power for power in range(7)]
+_NAMES = [
+    "1 CPU",
+    *(f"{low + 1:,} to {high:,} CPUs" for low, high in pairwise(_MOST)),
+    f"over {_MOST[-1]:,} CPUs",
+]
 
 
 def changes_table(
@@ -55,3 +62,9 @@ def changes_table(
     )
     table = table.select("by", "home", "name", *_FIGURES, *every_site.columns[1:])
     return table.with_columns(pl.col(pl.Float64).round(6))
+
+
+def size_class() -> pl.Expr:
+    """Of the column `cpus`. The classes sort by size."""
+    place = pl.sum_horizontal(pl.col("cpus") > most for most in _MOST)
+    return pl.lit(pl.Series(_NAMES, dtype=pl.Enum(_NAMES))).gather(place)

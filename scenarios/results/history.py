@@ -5,21 +5,37 @@ be unpacked at once. Records that name no job are in the first chunk.
 """
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
+from itertools import chain
 from pathlib import Path
+from typing import cast
 
 import msgspec
 import numpy as np
 import polars as pl
 
 from peergrid.peers import records as r
-from peergrid.peers.records import FIELDS, Row
+from peergrid.peers.records import FIELDS, NOBODY, Row
+from peergrid.policies.model.nodes.cluster import Numbers
+from peergrid.policies.model.resources import GPU_PARTS
+from peergrid.policies.model.shares.agreement import (
+    ALL_HOMES,
+    BANDWIDTH,
+    CPU,
+    DISK,
+    LENT,
+    Agreement,
+)
+from peergrid.policies.model.shares.syntax import REST
 from peergrid.policies.model.timebase import NEVER
 from peergrid.scenarios.errors import InputError
-from .damage import check_history
-from .header import FORMAT, Header
+from peergrid.scenarios.spec.fields import MAX_JOBS
+from peergrid.scenarios.spec.hardware import MAX_NODES
+
+FORMAT = 1
 
 FILE = "history.parquet"
 JOBS_PER_CHUNK = 300_000
@@ -27,47 +43,79 @@ ATTEMPT = ["job", "attempt"]
 SCHEMA = pl.Schema(dict.fromkeys(FIELDS, pl.Int64))
 CLAIMS = pl.List(pl.Struct({"cap": pl.Int32, "amount": pl.Int64}))
 
-
-def chunk_count(jobs: int) -> int:
-    return max(1, -(-jobs // JOBS_PER_CHUNK))
-
-
-def chunk_of_record(jobs: int) -> pl.Expr:
-    return (pl.col("job") // JOBS_PER_CHUNK).clip(0, chunk_count(jobs) - 1)
+_NAME_A_PEER = ("runner", "bidder", "site")
+_MOST = 2**31 - 1  # of what the tables keep in 32 bits
 
 
-def beside(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
-    """A left join on job and attempt that takes one match at most. Searching beats hashing here."""
-    wanted, keys = ((t["job"] * 2**31 + t["attempt"]).to_numpy() for t in (left, right))
-    if not len(keys):
-        return left.hstack(right.drop(ATTEMPT).clear(len(left)))
-    order = keys.argsort(kind="stable")
-    rows = order[keys[order].searchsorted(wanted).clip(max=len(keys) - 1)]
-    matches = pl.Series(rows, dtype=pl.UInt32).set(pl.Series(keys[rows] != wanted), None)
-    return left.hstack(right.drop(ATTEMPT)[matches])
+@dataclass(frozen=True)
+class Promise:
+    """An account's share of one resource, or what other homes may borrow. Histories store these."""
+
+    site: int
+    resource: str
+    whose: str | int  # an account; a home, or ALL_HOMES
+    whole: int  # slots or bytes; 0 for bandwidth
+    shares: list[float]  # standing, and then in each period
+    caps: list[float | None]
+    periods: list[tuple[int, int, int]]  # at, duration, every
+    listed: list[str]  # the accounts that a rest leaves out
+
+    def covers(self) -> pl.Expr:
+        """Over the columns `site`, `home` and `account`."""
+        here, home = pl.col("site") == self.site, pl.col("home")
+        if isinstance(self.whose, int):
+            return here & (home != self.site) & ((home == self.whose) | (self.whose == ALL_HOMES))
+        path = pl.col("account").fill_null("") + "/"
+        if not self.whose.endswith(REST):
+            return here & path.str.starts_with(f"{self.whose}/")
+        is_listed = pl.any_horizontal(path.str.starts_with(f"{name}/") for name in self.listed)
+        return here & path.str.starts_with(self.whose[:-1]) & ~is_listed
+
+    def period_at(self, times: Numbers) -> Numbers:
+        numbers = np.zeros_like(times)
+        for number, (at, duration, every) in enumerate(self.periods, 1):
+            numbers[(times >= at) & ((times - at) % every < duration)] = number
+        return numbers
 
 
-def runs_of(table: pl.DataFrame, counting: str | None = None) -> pl.DataFrame:
-    """Each stretch of rows that are of one attempt, with its `first` and `last` row.
+@dataclass(frozen=True)
+class StoredCap:
+    """A cap of a queue, a QOS or an association, as it bears on some jobs."""
 
-    An attempt's nodes are on record together, so these are far fewer than the rows. A stretch also
-    ends wherever a `counting` column does not go up by one.
-    """
-    job, attempt = (table[column].to_numpy() for column in ATTEMPT)
-    is_new = np.ones(len(table) + 1, bool)
-    is_new[1:-1] = (job[1:] != job[:-1]) | (attempt[1:] != attempt[:-1])
-    if counting:
-        is_new[1:-1] |= np.diff(table[counting].to_numpy()) != 1
-    edges = is_new.nonzero()[0]
-    first, last = edges[:-1], edges[1:] - 1
-    return pl.DataFrame(
-        {"job": job[first], "attempt": attempt[first], "first": first, "last": last}
-    )
+    site: int
+    text: str
+    shared_by: str  # names the running jobs that share it; empty if it is on each job
+    most: int
+    binds: bool  # or else these jobs only count towards it
+    cpus_per_slot: int
+    counts_nodes: bool = False  # those that the jobs are on, where nodes are named
 
 
-def _columns(record: type[r.Record], renamed: dict[str, str]) -> dict[str, str]:
-    columns = {"time": "time", "peer": "peer"} | record.columns
-    return {key: key for key in ATTEMPT} | {name: columns[field] for name, field in renamed.items()}
+@dataclass(frozen=True)
+class NodeDetails:
+    """What the audit needs of a node type besides its sizes."""
+
+    site: int
+    gpu_types: list[str]
+    pools: list[tuple[int, list[str]]]  # the GPUs in each, and the types that they answer to
+    threads: int = 1
+    tallies: list[int] = field(default_factory=list)  # the CPUs that each may count at once
+
+
+@dataclass(frozen=True)
+class Header:
+    peers: list[str]
+    slots: list[int]  # by site
+    jobs: int
+    max_replans: int
+    end: int
+    layers: list[int]  # by site, how many jobs may share a slot in time
+    promises: list[Promise] = field(default_factory=list)
+    format: int = FORMAT
+    # Where nodes are named: the site, and how many in a row have these CPUs, GPUs and memory.
+    node_types: list[tuple[int, int, int, int, int]] = field(default_factory=list)
+    caps: list[StoredCap] = field(default_factory=list)
+    node_details: list[NodeDetails] = field(default_factory=list)  # for each, but in old results
 
 
 class Chunk:
@@ -244,3 +292,153 @@ class History:
     def _chunk(self, number: int) -> Chunk:
         jobs = range(self.header.jobs)[number * JOBS_PER_CHUNK :][:JOBS_PER_CHUNK]
         return Chunk(jobs, self.stored[number])
+
+
+def promises_of(agreement: Agreement, slots: int) -> Iterator[Promise]:
+    periods = [(w.at, w.duration, w.every or NEVER) for w in agreement.periods]
+    divisions = {CPU: agreement.cpu, DISK: agreement.disk, BANDWIDTH: agreement.bandwidth}
+    for resource, division in divisions.items():
+        for account in division.accounts if division else ():
+            assert division
+            yield Promise(
+                agreement.site,
+                resource,
+                account.name,
+                division.whole,
+                [allowance.promised for allowance in account.allowances],
+                [allowance.cap for allowance in account.allowances],
+                periods,
+                _siblings(account.name, [other.name for other in division.accounts]),
+            )
+    for home, most in agreement.lent:
+        share = most / max(slots, 1)
+        yield Promise(agreement.site, LENT, home, slots, [share], [share], [], [])
+
+
+def _siblings(name: str, names: Sequence[str]) -> list[str]:
+    above = name.rpartition("/")[0]
+    return [n for n in names if name.endswith(REST) and n != name and n.rpartition("/")[0] == above]
+
+
+def chunk_count(jobs: int) -> int:
+    return max(1, -(-jobs // JOBS_PER_CHUNK))
+
+
+def chunk_of_record(jobs: int) -> pl.Expr:
+    return (pl.col("job") // JOBS_PER_CHUNK).clip(0, chunk_count(jobs) - 1)
+
+
+def beside(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
+    """A left join on job and attempt that takes one match at most. Searching beats hashing here."""
+    wanted, keys = ((t["job"] * 2**31 + t["attempt"]).to_numpy() for t in (left, right))
+    if not len(keys):
+        return left.hstack(right.drop(ATTEMPT).clear(len(left)))
+    order = keys.argsort(kind="stable")
+    rows = order[keys[order].searchsorted(wanted).clip(max=len(keys) - 1)]
+    matches = pl.Series(rows, dtype=pl.UInt32).set(pl.Series(keys[rows] != wanted), None)
+    return left.hstack(right.drop(ATTEMPT)[matches])
+
+
+def runs_of(table: pl.DataFrame, counting: str | None = None) -> pl.DataFrame:
+    """Each stretch of rows that are of one attempt, with its `first` and `last` row.
+
+    An attempt's nodes are on record together, so these are far fewer than the rows. A stretch also
+    ends wherever a `counting` column does not go up by one.
+    """
+    job, attempt = (table[column].to_numpy() for column in ATTEMPT)
+    is_new = np.ones(len(table) + 1, bool)
+    is_new[1:-1] = (job[1:] != job[:-1]) | (attempt[1:] != attempt[:-1])
+    if counting:
+        is_new[1:-1] |= np.diff(table[counting].to_numpy()) != 1
+    edges = is_new.nonzero()[0]
+    first, last = edges[:-1], edges[1:] - 1
+    return pl.DataFrame(
+        {"job": job[first], "attempt": attempt[first], "first": first, "last": last}
+    )
+
+
+def _columns(record: type[r.Record], renamed: dict[str, str]) -> dict[str, str]:
+    columns = {"time": "time", "peer": "peer"} | record.columns
+    return {key: key for key in ATTEMPT} | {name: columns[field] for name, field in renamed.items()}
+
+
+def check_history(header: Header, table: pl.LazyFrame) -> None:
+    """Raises ValueError with the cause. It reads every column, so that damage is found now."""
+    _check_header(header)
+    _check_records(table, header.jobs, len(header.peers), len(header.slots))
+    _check_nodes(header, table)
+
+
+def _check_header(header: Header) -> None:
+    sites = range(len(header.slots))
+    if not 0 <= header.jobs <= MAX_JOBS:
+        raise ValueError(f"it claims {header.jobs} jobs")
+    if not len(sites) == len(header.layers) <= len(header.peers):
+        raise ValueError("its lists of sites differ in length")
+    if not all(0 <= n <= NEVER for n in chain(header.slots, header.layers, *header.node_types)):
+        raise ValueError("a site has a size that cannot be")
+    if not all(promise.site in sites for promise in header.promises):
+        raise ValueError("it has shares of sites that do not exist")
+    sizes = (size for cap in header.caps for size in (cap.most, cap.cpus_per_slot))
+    if not all(cap.site in sites for cap in header.caps) or not all(0 <= n <= NEVER for n in sizes):
+        raise ValueError("it has limits that cannot be")
+    if not all(site in sites and count <= MAX_NODES for site, count, *_ in header.node_types):
+        raise ValueError("it has nodes that cannot be")
+    details = header.node_details
+    if details and [kind.site for kind in details] != [site for site, *_ in header.node_types]:
+        raise ValueError("its lists of node types differ")
+    counts = chain(
+        *([kind.threads, *kind.tallies, *(gpus for gpus, _ in kind.pools)] for kind in details)
+    )
+    if not all(1 <= size <= NEVER // GPU_PARTS for size in counts):
+        raise ValueError("it has nodes that cannot be")
+
+
+def _check_nodes(header: Header, table: pl.LazyFrame) -> None:
+    nodes = Counter[int]()
+    for site, count, *_ in header.node_types:
+        nodes[site] += count
+    kinds = [record.kind for record in (*r.TAKEN, r.PoolTaken, r.NodeDown, r.NodeUp)]
+    other = pl.col("other")
+    node = pl.when(kind=r.PoolTaken.kind).then(other % r.POOL_STEP).otherwise(other)
+    named = table.filter(pl.col("kind").is_in(kinds)).with_columns(other=node).group_by("peer")
+    for site, least, most in named.agg(a=pl.min("other"), z=pl.max("other")).collect().rows():
+        if least < 0 or most >= nodes[site]:
+            raise ValueError("it has records of nodes that do not exist")
+
+
+def _check_records(table: pl.LazyFrame, jobs: int, peers: int, sites: int) -> None:
+    schema = table.collect_schema()
+    if wrong := [name for name in FIELDS if schema.get(name) != pl.Int64]:
+        raise ValueError(f"its column {wrong[0]} is missing, or does not hold whole numbers")
+    cells = pl.col(FIELDS).exclude("kind")
+    kinds = table.group_by("kind").agg(
+        least=pl.struct(cells.min()),
+        most=pl.struct(cells.max()),
+        has_gaps=pl.any_horizontal(cells.has_nulls()),
+    )
+    for kind, least, most, has_gaps in kinds.collect().rows():
+        if has_gaps or kind is None:
+            raise ValueError("some of its records have empty cells")
+        for extreme in (least, most):
+            _check_cells({"kind": kind, **extreme}, jobs, peers, sites)
+
+
+def _check_cells(cells: dict[str, int], jobs: int, peers: int, sites: int) -> None:
+    try:
+        record = r.record_in(cast(r.Row, tuple(cells[name] for name in FIELDS)))
+    except KeyError:
+        raise ValueError(f"it has records of the unknown kind {cells['kind']}") from None
+    has_job = isinstance(record, r.JobRecord)
+    if not (0 if has_job else NOBODY) <= cells["job"] < jobs:
+        raise ValueError("it has records of jobs that do not exist")
+    is_a_sites = isinstance(record, r.Accepted | r.Started | r.Paced | r.Resized | r.DiskTaken)
+    named = (cells[record.columns[name]] for name in _NAME_A_PEER if name in record.columns)
+    if not 0 <= cells["peer"] < (sites if is_a_sites else peers) or not all(
+        NOBODY <= peer < peers for peer in named
+    ):
+        raise ValueError("it has records of peers that do not exist")
+    for name, most in (("time", NEVER), ("attempt", _MOST), ("slots", _MOST)):
+        column = record.columns.get(name, name)
+        if not 0 <= cells.get(column, 0) <= most:
+            raise ValueError(f"a record has {name} {cells[column]}, which cannot be")

@@ -1,23 +1,29 @@
 """Takes a run's records as they come. Those of a long run wait on disk."""
 
+import os
+import weakref
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from io import BytesIO
+from tempfile import TemporaryFile, gettempdir
 
 import numpy as np
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from peergrid.peers.records import FIELDS, Concluded, DeadlineSet
 from peergrid.scenarios.columns import column_or
+from peergrid.scenarios.errors import RunError
 from peergrid.scenarios.setup.setup import Setup
 from .caps import claims_of
-from .header import Header, NodeDetails
-from .history import SCHEMA, History, chunk_count, chunk_of_record
-from .holdings import promises_of
+from .history import SCHEMA, Header, History, NodeDetails, chunk_count, chunk_of_record, promises_of
 from .holds import eligible_times, has_holds
-from .spool import Extent, Spool
 
 BLOCK_BYTES = 2**23
 BLOCKS_IN_MEMORY = 32  # at most, and only if the history is one chunk
+
+Extent = tuple[int, int]  # a table's length in the file, and its offset
 
 
 class Recorder:
@@ -77,7 +83,7 @@ class Recorder:
         return replace(history, eligible=eligible_times(setup.jobs, outcomes))
 
     @cached_property
-    def _spool(self) -> Spool:
+    def _spool(self) -> "Spool":
         return Spool()
 
     def _close_block(self) -> None:
@@ -93,3 +99,47 @@ class Recorder:
     def _chunk(self, extents: list[Extent]) -> pl.LazyFrame:
         later = [self._spool.scan(tuple(extents), SCHEMA)] if extents else []
         return pl.concat([*self._in_memory, *later] or [pl.LazyFrame(schema=SCHEMA)])
+
+
+class Spool:
+    def __init__(self) -> None:
+        self._size = 0
+        try:
+            with TemporaryFile(prefix="peergrid-") as file:
+                self._descriptor = os.dup(file.fileno())
+        except OSError as error:
+            raise _no_room(error) from None
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def add(self, table: pl.DataFrame) -> Extent:
+        table.write_ipc(packed := BytesIO(), compression="lz4")
+        try:
+            with open(self._descriptor, "ab", closefd=False) as file:
+                length = file.write(packed.getbuffer())
+        except OSError as error:
+            raise _no_room(error, f" in {gettempdir()}") from None
+        self._size += length
+        return length, self._size - length
+
+    def scan(self, extents: Sequence[Extent], schema: pl.Schema) -> pl.LazyFrame:
+        """Those tables as one. Each query reads them anew, one at a time."""
+
+        def tables(
+            columns: list[str] | None, wanted: pl.Expr | None, rows: int | None, _: int | None
+        ) -> Iterator[pl.DataFrame]:
+            for extent in extents:
+                table = pl.read_ipc(os.pread(self._descriptor, *extent), columns=columns)
+                if rows is not None:
+                    table, rows = table.head(rows), rows - len(table)
+                yield table if wanted is None else table.filter(wanted)
+                if rows is not None and rows <= 0:
+                    return
+
+        return register_io_source(tables, schema=schema)
+
+
+def _no_room(error: OSError, where: str = "") -> RunError:
+    return RunError(
+        f"cannot keep this long run's history{where}: {error.strerror}. "
+        "Make room, or set TMPDIR to a folder on another disk"
+    )

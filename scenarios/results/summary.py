@@ -10,14 +10,13 @@ from peergrid.peers.records import Ending, State
 from peergrid.peers.simulation.counters import Traffic
 from peergrid.policies.model.timebase import HOUR, SECOND
 from peergrid.policies.protocols.registry import protocol_named
-from peergrid.scenarios.setup.jobs import measured
+from peergrid.scenarios.columns import IS_MEASURED, column_or
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.loading import short_source
 from peergrid.scenarios.spec.own import label
 from .energy import energy_of
 from .history import History
 from .tables import RAN, Tables
-from .utilization import Utilization
 
 FORMAT = 1
 SLOWDOWN_BOUND = 10 * SECOND
@@ -33,7 +32,7 @@ _BYTES = pl.col("input").cast(pl.Float64) + pl.col("output")
 
 
 def summarize(setup: Setup, history: History, tables: Tables, traffic: Traffic) -> dict[str, Any]:
-    jobs, is_pooled = measured(tables.jobs), setup.grid.protocol.pools_machines
+    jobs, is_pooled = tables.jobs.filter(IS_MEASURED), setup.grid.protocol.pools_machines
     ran = jobs if jobs.select(RAN.all()).item() else jobs.drop(pl.selectors.string()).filter(RAN)
     is_away = (pl.col("site") != pl.col("home")) & (not is_pooled)
     ran = ran.with_columns(away=is_away)
@@ -91,6 +90,44 @@ def summarize(setup: Setup, history: History, tables: Tables, traffic: Traffic) 
 def is_shared(summary: dict[str, Any]) -> bool:
     """Whether the run could differ from one under `local`."""
     return protocol_named(summary["policy"]).shares_jobs and len(summary["sites"]) > 1
+
+
+class Utilization:
+    """Over the makespan, or the part of it that is measured. All work within that part counts."""
+
+    def __init__(self, setup: Setup, tables: Tables, work: pl.DataFrame) -> None:
+        jobs, self._machines = tables.jobs, [site.machine for site in setup.plan.grid.sites]
+        since, until = jobs.select(pl.min("submit"), pl.col("finish").filter(RAN).max()).row(0)
+        work = work.select("job", "site", "work", gpus=column_or("gpu_work", 0))
+        if until is not None and setup.measured_from is not None:
+            since, until = setup.measured_from, min(until, setup.measured_until or until)
+            start, finish = pl.col("start"), pl.col("finish")
+            within = (finish.clip(upper_bound=until) - start.clip(since)) / (finish - start)
+            share = jobs.select(within.clip(0, 1).fill_nan(0)).to_series()
+            work = work.with_columns(pl.col("work", "gpus") * share.gather(work["job"]))
+        self._seconds = 0 if until is None else (until - since) / SECOND
+        sums = work.group_by("site").agg(pl.sum("work", "gpus")).rows()
+        self._work = {site: (cpus, gpus) for site, cpus, gpus in sums}
+
+    def of_grid(self) -> dict[str, float | None]:
+        sites = range(len(self._machines))
+        speeds = [machine.speed for machine in self._machines]
+        weighted = self._figures(dict(zip(sites, speeds, strict=True)))["utilization"]
+        figures = self._figures(dict.fromkeys(sites, 1))
+        return {"utilization": None, "weighted_utilization": weighted} | figures
+
+    def of_site(self, site: int) -> dict[str, float | None]:
+        return self._figures({site: 1})
+
+    def _figures(self, weights: dict[int, float]) -> dict[str, float | None]:
+        figures: dict[str, float | None] = {"utilization": None}
+        for place, name in enumerate(("utilization", "gpu_utilization")):
+            sizes = ((self._machines[s].cpus, self._machines[s].gpus)[place] for s in weights)
+            size = sum(size * weight for size, weight in zip(sizes, weights.values(), strict=True))
+            work = sum(self._work.get(s, (0, 0))[place] * weight for s, weight in weights.items())
+            if size and self._seconds > 0:
+                figures[name] = work / (size * self._seconds)
+        return figures
 
 
 def _makespan(jobs: pl.DataFrame) -> float | None:

@@ -26,8 +26,7 @@ from peergrid.policies.model.timebase import SECOND
 from peergrid.policies.scheduler.rules import SCORED_ORDERS, TREE_MODES, Amounts
 from peergrid.scenarios.errors import some, unknown
 from peergrid.scenarios.spec.schema import Scenario
-from .expanded import ExpandedSite
-from .scheduler_keys import Keys
+from .expanded import ExpandedSite, Keys
 
 UNITS = {"time": SECOND, "gpus": GPU_PARTS}  # of caps, for each one that a scenario states
 _DEEPEST = 100  # levels of accounts

@@ -14,9 +14,8 @@ from peergrid.policies.scheduler.rules import Window
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.spec.agreement import RESOURCES, AgreementTable, SharesTable
 from peergrid.scenarios.spec.schema import Scenario, SiteTable
-from .calendars import cycle_age, in_local_time
-from .expanded import ExpandedSite
-from .topology import SiteNames
+from .clock import cycle_age, in_local_time
+from .expanded import ExpandedSite, SiteNames
 
 EPOCH_SECONDS, BURST = 86_400, 2.0
 

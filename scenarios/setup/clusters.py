@@ -14,7 +14,7 @@ from peergrid.scenarios.readers.hardware.hardware import Hardware
 from peergrid.scenarios.readers.hardware.host_names import expand
 from peergrid.scenarios.spec.hardware import MAX_NODES, NodeTypeTable, PartitionTable
 from peergrid.scenarios.spec.schema import SiteTable
-from .topology import SiteNames
+from .expanded import SiteNames
 
 _Names = tuple[str, ...]
 

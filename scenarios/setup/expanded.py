@@ -1,14 +1,47 @@
 """What set-up knows of each actual site, and of the rows that it has read."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import polars as pl
 
+from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.readers.hardware.hardware import Hardware
-from peergrid.scenarios.readers.workloads.log import Log
-from peergrid.scenarios.spec.schema import SiteTable
+from peergrid.scenarios.readers.workloads.log import SCHEMA, Log
+from peergrid.scenarios.spec import presets
+from peergrid.scenarios.spec.loading import validated
+from peergrid.scenarios.spec.scheduler import SchedulerTable
+from peergrid.scenarios.spec.schema import Scenario, SiteTable
 from peergrid.scenarios.spec.workload import Source
+
+_DEFAULTS = (
+    "memory",
+    "disk",
+    "input",
+    "output",
+    "user",
+    "queue",
+    "priority",
+    "preemptible",
+    "qos",
+    "vo",
+    "group",
+    "requirements",
+    "rank",
+    "not_before",
+    "min_cpus",
+    "max_cpus",
+    "gpus",
+    "gpu_shards",
+    "gpu_type",
+    "partition",
+    "features",
+    "exclusive",
+)
+
+Keys = dict[str, Any]
 
 
 @dataclass
@@ -41,3 +74,45 @@ class ExpandedSite:
             return True
         jobs = self.jobs
         return jobs is not None and any(c in jobs.columns and jobs[c].count() for c in columns)
+
+
+class SiteNames:
+    """Looks up sites by name. The name of a table with `count` stands for all its copies."""
+
+    def __init__(self, sites: Sequence[ExpandedSite], source: str) -> None:
+        self._source = source
+        self.numbers: dict[str, list[int]] = {}
+        for number, site in enumerate(sites):
+            self.numbers.setdefault(site.table.name, []).append(number)
+        self.numbers |= {site.name: [number] for number, site in enumerate(sites)}
+
+    def find(self, name: str, key: str) -> list[int]:
+        if name not in self.numbers:
+            raise InputError(f"{self._source}: {key}: {unknown('site', name, self.numbers)}")
+        return self.numbers[name]
+
+
+def with_defaults(
+    site: ExpandedSite, jobs: pl.DataFrame, keys: Sequence[str] = _DEFAULTS
+) -> pl.DataFrame:
+    source = site.source
+    assert source
+    defaults: dict[str, float | str | None] = {key: getattr(source, key) for key in keys}
+    defaults["requires"] = "\n".join(sorted(f"{k}={v}" for k, v in source.requires.items())) or None
+    for column, value in defaults.items():
+        if value is not None:
+            stated = pl.col(column) if column in jobs.columns else pl.lit(None, SCHEMA[column])
+            jobs = jobs.with_columns(stated.fill_null(value).alias(column))
+    return jobs
+
+
+def scheduler_keys(site: ExpandedSite, scenario: Scenario) -> Keys:
+    common, own = scenario.scheduler.model_dump(), site.table.scheduler.model_dump()
+    theirs = site.hardware.scheduler if site.hardware else {}
+    preset = theirs.get("preset")
+    if not preset or (common | own)["preset"] not in ("none", preset):
+        keys = common | own
+        return keys | {"allocate": keys["allocate"] or theirs.get("allocate")}
+    for table in (scenario.scheduler, site.table.scheduler):
+        theirs = presets.under(theirs, table.stated()) | {"preset": preset}
+    return validated(SchedulerTable, theirs, f"site.{site.name}.scheduler").model_dump()

@@ -18,7 +18,7 @@ from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.spec.fault import FaultSpec
 from peergrid.scenarios.spec.schema import Scenario
 from .clusters import nodes_named
-from .topology import SiteNames
+from .expanded import SiteNames
 
 MAX_FAULTS = 1_000_000
 _OF_SITES = ("nodes", "jobs", "disk", "cancel", "drain", "leave", "join")

@@ -12,16 +12,11 @@ from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.readers.workloads.log import SCHEMA
 from peergrid.scenarios.spec.fields import MAX_BYTES, MAX_SITES
 from peergrid.scenarios.spec.schema import WorkloadTable
-from .expanded import ExpandedSite
+from .expanded import ExpandedSite, with_defaults
 from .requests import kinds_of
 from .terms import ALWAYS_HEEDED, LABELS
 
 _SIZES = ("memory", "disk", "input", "output")
-_DEFAULTS = (
-    *(*_SIZES, *LABELS, "vo", "group"),
-    *("requirements", "rank", "not_before", "min_cpus", "max_cpus"),
-    *("gpus", "gpu_shards", "gpu_type", "partition", "features", "exclusive"),
-)
 _OF_NODES = (
     *("gpu_type", "exclusive", "partition", "features", "components"),
     *("gpu_shards", "mps", "tasks", "all_memory", "omits_memory"),
@@ -118,11 +113,6 @@ def _at_least_width(jobs: pl.DataFrame, serial: float) -> pl.DataFrame:
     )
 
 
-def measured(jobs: pl.DataFrame) -> pl.DataFrame:
-    """Without those of a warm-up."""
-    return jobs.filter("is_measured") if "is_measured" in jobs.columns else jobs
-
-
 def has_data(jobs: pl.DataFrame) -> bool:
     return bool(jobs["input"].max() or jobs["output"].max())
 
@@ -151,17 +141,3 @@ def submissions(jobs: pl.DataFrame, terms: Sequence[Terms | None]) -> dict[int, 
 
 def runtimes(jobs: pl.DataFrame) -> "array[int]":
     return array("q", jobs["runtime"].to_numpy().tobytes())
-
-
-def with_defaults(
-    site: ExpandedSite, jobs: pl.DataFrame, keys: Sequence[str] = _DEFAULTS
-) -> pl.DataFrame:
-    source = site.source
-    assert source
-    defaults: dict[str, float | str | None] = {key: getattr(source, key) for key in keys}
-    defaults["requires"] = "\n".join(sorted(f"{k}={v}" for k, v in source.requires.items())) or None
-    for column, value in defaults.items():
-        if value is not None:
-            stated = pl.col(column) if column in jobs.columns else pl.lit(None, SCHEMA[column])
-            jobs = jobs.with_columns(stated.fill_null(value).alias(column))
-    return jobs

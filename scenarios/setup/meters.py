@@ -18,7 +18,7 @@ from peergrid.scenarios.spec.energy import SERIES_KEYS, SeriesFile
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.scenarios.spec.workload import LogFile
 from peergrid.scenarios.units import show_duration
-from .calendars import cycle_age
+from .clock import cycle_age
 from .expanded import ExpandedSite
 
 if TYPE_CHECKING:

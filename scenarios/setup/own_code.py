@@ -4,23 +4,30 @@ import hashlib
 import inspect
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import MISSING, fields
+from difflib import get_close_matches
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Annotated, Any, get_type_hints
 
+from pydantic import Field, create_model
+
+from peergrid.policies.protocols.own.api import OwnProtocol, OwnService
 from peergrid.policies.protocols.own.code import Code, describe
+from peergrid.policies.protocols.own.policy import Policy, as_protocol
+from peergrid.policies.protocols.own.views import Seconds
 from peergrid.policies.protocols.registry import PROTOCOLS, SHIPPED
 from peergrid.policies.protocols.selectors import SELECTORS
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.readers.files import read_bytes
+from peergrid.scenarios.spec.fields import NOT_A_FLAG, Duration, Table
+from peergrid.scenarios.spec.loading import validated
 from peergrid.scenarios.spec.own import GROUPS, file_and_name, label
 from peergrid.scenarios.spec.scheduler import ORDER_NAMES
 from peergrid.scenarios.spec.schema import Scenario
-from .own_protocol import checked_protocol, declared_metrics, misnamed_hooks
-from .params import params_of
 
 _BUILT_IN = {"policy": PROTOCOLS.keys() - SHIPPED, "order": ORDER_NAMES, "selector": SELECTORS}
 _ARGUMENTS = {"order": ("job",), "selector": ("job", "bids")}
@@ -28,6 +35,15 @@ _LIBRARIES = str(Path(__file__).parent), sysconfig.get_path("stdlib"), sysconfig
 _NOT_THE_USERS = ("__main__", "builtins", "peergrid")
 
 CodeByKey = dict[tuple[str, str], Code]  # by the scenario's key, such as "order", and its value
+
+_HOOKS = [n for n, method in vars(OwnProtocol).items() if callable(method) and n[0].islower()]
+
+_OUR_TYPES: list[tuple[Any, Any]] = [
+    (Seconds, Duration),
+    (Seconds | None, Duration | None),
+    (int, Annotated[int, NOT_A_FLAG]),
+    (float, Annotated[float, NOT_A_FLAG]),
+]
 
 
 def own_code(scenario: Scenario, protocol: type | None = None) -> CodeByKey:
@@ -131,3 +147,73 @@ def _digest(roots: list[ModuleType]) -> str:
     modules = (m for name, m in sorted(sys.modules.items()) if name.partition(".")[0] in names)
     files = filter(None, (getattr(module, "__file__", None) for module in modules))
     return hashlib.sha256(b"\0".join(Path(file).read_bytes() for file in files)).hexdigest()
+
+
+def checked_protocol(target: Any) -> type[OwnProtocol]:
+    if _is_a(target, Policy):
+        return as_protocol(target)
+    if not _is_a(target, OwnProtocol):
+        raise InputError("should be a subclass of peergrid.Policy or peergrid.Protocol")
+    services, patience = target.services, target.patience
+    if not _is_by_name(services, lambda kind: _is_a(kind, OwnService)):
+        raise InputError('its services should be like {"name": a subclass of peergrid.Service}')
+    if not (isinstance(patience, int | float) and patience > 0):
+        raise InputError("its patience should be a number of seconds, above 0")
+    return target  # type: ignore[no-any-return]
+
+
+def declared_metrics(protocol: type[OwnProtocol]) -> dict[str, str]:
+    tables = [protocol.metrics, *(service.metrics for service in protocol.services.values())]
+    if not all(_is_by_name(table, lambda unit: isinstance(unit, str)) for table in tables):
+        raise InputError('its metrics should be like {"name": "unit"}')
+    return {name: unit for table in tables for name, unit in table.items()}
+
+
+def misnamed_hooks(protocol: type[OwnProtocol]) -> list[str]:
+    """Notices of methods that seem to be meant for peergrid, which will never call them."""
+    left_out = [hook for hook in _HOOKS if getattr(protocol, hook) is getattr(OwnProtocol, hook)]
+    return [
+        f"{protocol.__name__}.{name} is not called by peergrid: did you mean {meant}?"
+        for name, method in vars(protocol).items()
+        if callable(method) and name not in _HOOKS and not hasattr(method, "handles")
+        for meant in get_close_matches(_bare(name), left_out, n=1, cutoff=0.9)
+    ]
+
+
+def _bare(name: str) -> str:
+    return name.lower().removeprefix("on_").removeprefix("job_").removesuffix("_job")
+
+
+def _is_a(target: object, base: type) -> bool:
+    return isinstance(target, type) and issubclass(target, base)
+
+
+def _is_by_name(table: object, is_right: Callable[[object], bool]) -> bool:
+    return isinstance(table, Mapping) and all(
+        isinstance(name, str) and name and name.isprintable() and is_right(value)
+        for name, value in table.items()
+    )
+
+
+def params_of(kind: Any, scenario: Scenario) -> object:
+    if "__dataclass_fields__" not in vars(kind):
+        raise InputError("its Params should be a dataclass: put @dataclass above it")
+    hints = get_type_hints(kind, include_extras=True)
+    keys: dict[str, Any] = {}
+    # A default may be written as a scenario would, such as "5m".
+    stated = {f.name: f.default for f in fields(kind) if f.init and isinstance(f.default, str)}
+    stated |= scenario.grid.params or {}
+    for number, field in enumerate(field for field in fields(kind) if field.init):
+        hint = next((b for a, b in _OUR_TYPES if a == hints[field.name]), hints[field.name])
+        is_needed = field.default is field.default_factory is MISSING
+        # Under an alias, a key may have any name, even one that pydantic uses itself.
+        keys[f"key{number}"] = hint, Field(... if is_needed else None, alias=field.name)
+    params = create_model("params", __base__=Table, **keys)
+    grid = create_model("grid", __base__=Table, params=(params, ...))
+    whole = create_model("scenario", __base__=Table, grid=(grid, ...))
+    checked: Any = validated(whole, {"grid": {"params": stated}}, scenario.source)
+    given = checked.grid.params
+    try:
+        return kind(**{keys[key][1].alias: getattr(given, key) for key in given.model_fields_set})
+    except ValueError as error:  # from its `__post_init__`
+        raise InputError(f"{scenario.source}: grid.params: {error}") from None

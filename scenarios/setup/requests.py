@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import polars as pl
@@ -10,12 +11,23 @@ from msgspec import structs
 from peergrid.peers.grid import Grid
 from peergrid.policies.model.nodes.fit import fits_of
 from peergrid.policies.model.resources import GPU_PARTS, Attributes, Request
-from .components import components_without
+from peergrid.scenarios.columns import column_or
+from peergrid.scenarios.readers.workloads.gpu_shares import GPU_SHARE, MPS_PER_GPU, NODES
+from .expanded import ExpandedSite, with_defaults
 
 FIELDS = Request.__struct_fields__[3:]  # in their order
 # By the column of jobs that each comes from.
 _COLUMNS = {"gpu_share" if field == "gpu_parts" else field: field for field in FIELDS}
 _BLANK = Request(1)
+
+_KEYS = {"gpu_shards": "shards", "mps": "mps"}  # a node type's, by a job's column
+
+ASKED = (
+    *("cpus", "memory", "gpus", "gpu_type", "nodes", "exclusive", "partition", "features"),
+    *("gpu_share", "gpu_shards", "mps", "all_memory", "omits_memory"),
+)
+_SUMMED = ("cpus", "memory", "gpus", "nodes")
+_LONGEST = ("runtime", "estimate", "overrun", "eligible")
 
 
 def attributes(requires: str) -> Attributes:
@@ -79,3 +91,125 @@ def with_uneven_jobs_loosened(
             pl.when(is_even).then("components").otherwise(components_without("nodes"))
         )
     return jobs.with_columns(pl.when(is_even).then("nodes"))
+
+
+def with_gpu_shares(
+    site: ExpandedSite, jobs: pl.DataFrame, sites: Sequence[ExpandedSite], notices: list[str]
+) -> pl.DataFrame:
+    """Sets `gpu_share` and `gpus`. Shards and MPS stay only if the site has some to count."""
+    if not {"gpus", *_KEYS} & set(jobs.columns):
+        return jobs
+    jobs = jobs.with_columns(gpu_share=GPU_SHARE)
+    for column, key in _KEYS.items():
+        if column not in jobs.columns:
+            continue
+        jobs = jobs.with_columns(pl.when(pl.col(column) > 0).then(column))
+        each = (pl.col(column) / NODES).ceil()
+        wanted = jobs.select(each.drop_nulls().unique()).to_series().to_list()
+        own = _per_gpu([site], key)
+        sizes = own or _per_gpu(sites, key) or ([MPS_PER_GPU] if key == "mps" else [])
+        if wanted and not sizes:
+            notices.append(
+                f"{site.name}: no site has shards, so a job that asks for some gets a GPU"
+            )
+        shares = {
+            n: n / next((s for s in sizes if s >= n), sizes[-1] if own else n) for n in wanted
+        }
+        share = each.replace_strict(shares, default=None, return_dtype=pl.Float64)
+        jobs = jobs.with_columns(gpu_share=pl.coalesce(share, "gpu_share"))
+        jobs = jobs if own and wanted else jobs.drop(column)
+    if not jobs["gpu_share"].count():
+        return jobs.drop("gpu_share")
+    notices += _too_few_cpus(site)
+    return jobs.with_columns(gpus=pl.coalesce(pl.col("gpu_share") * NODES, column_or("gpus", None)))
+
+
+def _per_gpu(sites: Sequence[ExpandedSite], key: str) -> list[int]:
+    """The numbers of shards or of MPS that GPUs have at those sites, in rising order."""
+    kinds = (kind for site in sites if site.hardware for kind in site.hardware.node_types)
+    return sorted({getattr(group, key) for kind in kinds for group in kind.gpu_groups} - {0})
+
+
+def _too_few_cpus(site: ExpandedSite) -> Iterator[str]:
+    with_gpus = [kind for kind in site.table.node_types or () if kind.gpus]
+    if with_gpus and all(kind.cpus <= kind.gpu_count for kind in with_gpus):
+        yield (
+            f"{site.name}: each job takes a CPU, and its nodes have only one for each GPU. "
+            "For jobs to share a GPU, give them more cpus"
+        )
+
+
+def with_tasks(jobs: pl.DataFrame, sites: Sequence[ExpandedSite]) -> pl.DataFrame:
+    """Only `one_task_per_core` needs them. Unless a job states its tasks, each CPU is one.
+
+    A job whose start is recorded is left alone, since its log counts the CPUs that it was given.
+    """
+    if not any(p.one_task_per_core for s in sites if s.hardware for p in s.hardware.partitions):
+        return jobs.drop("tasks", strict=False)
+    is_request = column_or("wait", None).is_null()
+    return jobs.with_columns(tasks=pl.coalesce("^tasks$", pl.when(is_request).then("cpus")))
+
+
+def with_memory_rules(
+    site: ExpandedSite, jobs: pl.DataFrame, sites: Sequence[ExpandedSite], notices: list[str]
+) -> pl.DataFrame:
+    """Settles which jobs ask for all of a node's memory, and which are known to ask for none."""
+    if "all_memory" in jobs.columns:
+        # Unless the cluster's own files tell what memory it counts, all of it is a whole node.
+        jobs = jobs.drop("exclusive" if site.table.hardware else "all_memory")
+        jobs = with_defaults(site, jobs, ["exclusive"])
+    if not any(map(_gives_all_memory, sites)):
+        return jobs.drop("omits_memory", strict=False)
+    has_none = (column_or("memory", 0) <= 0) & ~column_or("all_memory", False)
+    is_told = column_or("omits_memory", False) | bool(site.source and site.source.memory == 0)
+    jobs = jobs.with_columns(omits_memory=pl.when(has_none & is_told).then(True))
+    if _gives_all_memory(site):
+        rule = "where a partition has no default, Slurm gives such a job all of its nodes' memory"
+        if count := jobs["omits_memory"].count():
+            notices.append(f"{site.name}: {count:,} of its jobs ask for no memory, and {rule}")
+        elif not site.states("memory") and jobs.select(has_none.all()).item():
+            notices.append(
+                f"{site.name}: its workload tells nothing of memory, so memory limits none of its "
+                f"jobs. If they asked for none, then {rule}. For that: "
+                f"--set site.{site.table.name}.workload.memory=0"
+            )
+    return jobs
+
+
+def _gives_all_memory(site: ExpandedSite) -> bool:
+    hardware = site.hardware
+    return bool(
+        hardware
+        and any(partition.memory_per_node == "all" for partition in hardware.partitions)
+        and (site.table.memory_per_node or any(kind.memory for kind in hardware.node_types))
+    )
+
+
+def components_without(*columns: str) -> pl.Expr:
+    """The column `components`, if there is one, as if they did not state these."""
+    stated = rf'"({"|".join(columns)})":("(?:[^"\\]|\\.)*"|[^,}}]*)'
+    return pl.col("^components$").str.replace_all(stated, '"$1":null')
+
+
+def with_components_merged(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
+    """The first one's row stands for all. `components` has what each asks, as lines of JSON."""
+    rows, present = jobs.with_row_index("row"), set(jobs.columns)
+    asked = pl.struct(column for column in ASKED if column in present).struct.json_encode()
+    components = rows.drop_nulls("component_of").with_columns(components=asked)
+    # A job that was requeued has its components again, under the same ids.
+    again = pl.int_range(pl.len()).over(pl.col("id").str.replace(r"#\d+$", "")).alias("again")
+    merged = (
+        components.with_columns(again)
+        .group_by("component_of", "again")
+        .agg(
+            pl.exclude(*_SUMMED, *_LONGEST, "components").first(),
+            pl.col(present & set(_SUMMED)).sum(),
+            pl.col(present & set(_LONGEST)).max(),
+            pl.when(pl.len() > 1).then(pl.col("components").str.join("\n")),
+        )
+        .with_columns(id=pl.col("id").str.replace(r"\+\d+", ""))
+        .drop("again")
+    )
+    repaired += Counter(merged_component=len(components) - len(merged))
+    others = rows.filter(pl.col("component_of").is_null())
+    return pl.concat([others, merged], how="diagonal").sort("row").drop("row")

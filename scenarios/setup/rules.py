@@ -24,11 +24,9 @@ from peergrid.scenarios.spec.hardware import MAX_NODES
 from peergrid.scenarios.spec.schema import Scenario, SiteTable
 from .accounting import with_accounting
 from .agreements import build_agreement
-from .calendars import in_local_time
+from .clock import in_local_time
 from .clusters import build_cluster, node_names, nodes_named
-from .expanded import ExpandedSite
-from .scheduler_keys import Keys, scheduler_keys
-from .topology import SiteNames
+from .expanded import ExpandedSite, Keys, SiteNames, scheduler_keys
 
 _TIMES = (
     *(

@@ -8,13 +8,17 @@ from functools import cache
 import polars as pl
 from msgspec import structs
 
-from peergrid.peers.grid import Grid, SiteSpec
+from peergrid.peers.grid import NETWORK, Grid, SiteSpec
+from peergrid.peers.network import Network
 from peergrid.peers.plan import Plan
 from peergrid.policies.model.job import Terms
 from peergrid.policies.model.machine import Machine
 from peergrid.policies.model.timebase import HOUR, NEVER, SECOND, from_seconds
-from peergrid.policies.protocols.interface import MANY_SITES, Variety
-from peergrid.policies.protocols.registry import BASELINE, PROTOCOLS
+from peergrid.policies.protocols.interface import MANY_SITES, ServiceSpec, Variety
+from peergrid.policies.protocols.layers.directory import Directory
+from peergrid.policies.protocols.own.code import SERVICE_PREFIX, Code
+from peergrid.policies.protocols.own.protocol import ServiceAdapter
+from peergrid.policies.protocols.registry import BASELINE, PROTOCOLS, protocol_named
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.scheduler.rules import Rules
 from peergrid.scenarios.compiled import warn_if_not_compiled
@@ -25,22 +29,19 @@ from peergrid.scenarios.spec.schema import GridTable, Scenario, SiteTable
 from peergrid.scenarios.units import show_duration
 from peergrid.topology.routes import Topology
 from .agreements import likely_slips
-from .bags import with_whole_bags
 from .clusters import pooled_cluster
-from .components import components_without
-from .expanded import ExpandedSite, Intake
+from .expanded import ExpandedSite, Intake, SiteNames
 from .faults import build_faults
 from .jobs import has_data, job_table, runtimes, submissions
 from .limits import check_limits
 from .meters import build_meters, check_meters
 from .own_code import CodeByKey, own_code
-from .requests import with_uneven_jobs_loosened
+from .requests import components_without, with_uneven_jobs_loosened
 from .rules import site_spec
-from .services import build_services
 from .sites import expand_sites
 from .spans import measured_span, work_begins
-from .terms import go_beyond_labels, with_terms
-from .topology import SiteNames, build_topology
+from .terms import go_beyond_labels, with_terms, with_whole_bags
+from .topology import build_topology
 
 ROUND_TRIPS_PER_LEASE = 4  # with fewer, grants would lapse before they could be renewed
 _TIMES = (
@@ -120,6 +121,13 @@ def with_protocol(scenario: Scenario, protocol: type | None) -> Scenario:
     return scenario.model_copy(update={"grid": named})
 
 
+def _why_no_jobs(intake: Intake) -> str:
+    if not intake.skipped:
+        return "there are no jobs to run: every workload is empty, or no site has one"
+    reasons = ", ".join(f"{rows:,} {why.replace('_', ' ')}" for why, rows in intake.skipped.items())
+    return f"there are no jobs to run: every row was skipped ({reasons})"
+
+
 def build_grid(
     scenario: Scenario,
     sites: list[ExpandedSite],
@@ -157,17 +165,26 @@ def build_grid(
     return grid
 
 
-def _why_no_jobs(intake: Intake) -> str:
-    if not intake.skipped:
-        return "there are no jobs to run: every workload is empty, or no site has one"
-    reasons = ", ".join(f"{rows:,} {why.replace('_', ' ')}" for why, rows in intake.skipped.items())
-    return f"there are no jobs to run: every row was skipped ({reasons})"
-
-
 def settings_of(grid: GridTable, has_deadlines_or_budgets: bool = False) -> Settings:
     values = grid.model_dump(exclude_none=True, exclude={"params"})
     values |= {key: from_seconds(values[key]) for key in _TIMES if key in values}
     return Settings(**values, has_deadlines_or_budgets=has_deadlines_or_budgets)
+
+
+def build_services(
+    settings: Settings, sites: int, moves_data: bool, own: Code | None = None
+) -> list[ServiceSpec]:
+    protocol = protocol_named(settings.policy)
+    if not protocol.shares_jobs or protocol.pools_machines:
+        return []
+    services = protocol.services(settings, sites)
+    for name in own.services if own else ():
+        services.append(ServiceSpec(SERVICE_PREFIX + name, ServiceAdapter))
+    if settings.partners == "directory":
+        services.append(ServiceSpec("directory", Directory))
+    if moves_data and sites > 1:
+        services.append(ServiceSpec(NETWORK, Network))
+    return services
 
 
 def _check_timing(scenario: Scenario, grid: Grid, notices: list[str]) -> None:

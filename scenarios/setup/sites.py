@@ -18,19 +18,17 @@ from peergrid.scenarios.readers.workloads.swf import on_one_calendar
 from peergrid.scenarios.spec.fields import MAX_JOBS, MAX_SITES
 from peergrid.scenarios.spec.schema import Scenario, SiteTable
 from peergrid.scenarios.spec.workload import Bag, LogFile, Lublin, Model
-from peergrid.scenarios.units import SECONDS
+from peergrid.scenarios.units import SECONDS, show_share
 from .clock import align_of, put_on_one_clock
-from .components import with_components_merged
-from .expanded import ExpandedSite, Intake
-from .jobs import with_defaults
-from .overruns import with_overruns
-from .partition_needs import with_memory_rules, with_tasks
-from .shared_gpus import with_gpu_shares
-from .sizes import size_sites
+from .expanded import ExpandedSite, Intake, with_defaults
+from .hardware import size_sites
+from .requests import with_components_merged, with_gpu_shares, with_memory_rules, with_tasks
 from .spans import mark_measured, within_span
 
 MAX_USERS = 100_000_000
 MAX_TYPED_NODES = 10_000_000
+
+WORTH_A_NOTICE = 0.01  # of a log's work
 
 
 def expand_sites(
@@ -169,3 +167,27 @@ def _jobs_of(
     if "id" not in jobs.columns:
         jobs = jobs.with_row_index("number", offset=1)
     return within_span(site, jobs, workload, rng, intake)
+
+
+def with_overruns(log: Log, overruns: str | None) -> Log:
+    """A job that may go on gets its run time as its limit, and the difference as `overrun`."""
+    jobs, excess = log.jobs, (pl.col("runtime") - pl.col("estimate")).clip(0)
+    if not (jobs["runtime"] > jobs["estimate"]).any():
+        return log
+    may_run = pl.lit(overruns == "run")
+    if overruns is None and "may_overrun" in jobs.columns:
+        may_run = pl.col("may_overrun").fill_null(False)
+    overrun = jobs.select(overrun=pl.when(may_run & (excess > 0)).then(excess)).to_series()
+    if overrun.count():
+        jobs = jobs.with_columns(
+            overrun, estimate=pl.when(overrun > 0).then("runtime").otherwise("estimate")
+        )
+    lost = jobs.select(excess.dot("cpus") / pl.col("runtime").dot("cpus")).item()
+    notices = list(log.notices)
+    if lost > WORTH_A_NOTICE:
+        notices.append(
+            f"{log.path.name}: stopping jobs at their estimates drops {show_share(lost)} of its "
+            "work. To let them run on: --set workload.overruns=run"
+        )
+    repaired = log.repaired + Counter(past_its_limit=overrun.count())
+    return replace(log, jobs=jobs, notices=notices, repaired=repaired)

@@ -6,30 +6,14 @@ from typing import TYPE_CHECKING
 
 from peergrid.policies.model.chance import digest
 from peergrid.policies.model.timebase import MILLISECOND, from_seconds
-from peergrid.scenarios.errors import InputError, some, unknown
+from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.topology import MAX_EDGES
 from peergrid.topology.routes import Topology
-from .expanded import ExpandedSite
+from .expanded import ExpandedSite, SiteNames
 
 if TYPE_CHECKING:
     import networkx as nx
-
-
-class SiteNames:
-    """Looks up sites by name. The name of a table with `count` stands for all its copies."""
-
-    def __init__(self, sites: Sequence[ExpandedSite], source: str) -> None:
-        self._source = source
-        self.numbers: dict[str, list[int]] = {}
-        for number, site in enumerate(sites):
-            self.numbers.setdefault(site.table.name, []).append(number)
-        self.numbers |= {site.name: [number] for number, site in enumerate(sites)}
-
-    def find(self, name: str, key: str) -> list[int]:
-        if name not in self.numbers:
-            raise InputError(f"{self._source}: {key}: {unknown('site', name, self.numbers)}")
-        return self.numbers[name]
 
 
 def build_topology(

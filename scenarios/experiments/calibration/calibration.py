@@ -14,10 +14,9 @@ from peergrid.policies.protocols.own.code import PolicyError
 from peergrid.policies.protocols.registry import BASELINE
 from peergrid.scenarios.errors import InputError, RunError, unknown
 from peergrid.scenarios.readers.workloads.readers import read_log
-from peergrid.scenarios.results.fit import fit_of
+from peergrid.scenarios.results.trust import fit_of
 from peergrid.scenarios.running import on_ray
-from peergrid.scenarios.setup.expanded import Intake
-from peergrid.scenarios.setup.scheduler_keys import Keys
+from peergrid.scenarios.setup.expanded import Intake, Keys
 from peergrid.scenarios.setup.setup import set_up
 from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.spec.loading import revise

@@ -7,9 +7,9 @@ from typing import Any
 import tomli_w
 
 from peergrid.scenarios.errors import printable
-from peergrid.scenarios.results.fit import GOOD, POOR, ROUGH, factor
+from peergrid.scenarios.results.trust import GOOD, POOR, ROUGH, factor
 from peergrid.scenarios.setup.drafting import as_seen_from, inline_toml
-from peergrid.scenarios.setup.scheduler_keys import Keys
+from peergrid.scenarios.setup.expanded import Keys
 from peergrid.scenarios.spec import own
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.schema import Scenario

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from peergrid.policies.model.timebase import HOUR, WEEK, from_seconds
-from peergrid.scenarios.setup.scheduler_keys import Keys
+from peergrid.scenarios.setup.expanded import Keys
 from peergrid.scenarios.spec.presets import SCHEDULERS
 from .samples import END, START
 from .subject import NODES_DOWN, Answers, Subject

@@ -6,7 +6,7 @@ from math import inf
 
 import polars as pl
 
-from peergrid.scenarios.setup.scheduler_keys import Keys
+from peergrid.scenarios.setup.expanded import Keys
 from .moves import Move, Moves
 from .samples import Sample, tuning_samples
 from .subject import Answers, Subject, keys_of

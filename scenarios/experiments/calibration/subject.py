@@ -12,14 +12,12 @@ from peergrid.peers.plan import Plan
 from peergrid.policies.model.machine import Machine
 from peergrid.policies.model.timebase import NEVER, SECOND, from_seconds
 from peergrid.scenarios.columns import IS_MEASURED, column_or
-from peergrid.scenarios.setup.expanded import ExpandedSite
+from peergrid.scenarios.setup.expanded import ExpandedSite, Keys, SiteNames, scheduler_keys
 from peergrid.scenarios.setup.faults import build_faults
 from peergrid.scenarios.setup.jobs import runtimes, submissions
 from peergrid.scenarios.setup.rules import site_spec
-from peergrid.scenarios.setup.scheduler_keys import Keys, scheduler_keys
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.setup.terms import go_beyond_labels, with_terms
-from peergrid.scenarios.setup.topology import SiteNames
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.scheduler import SchedulerTable
 from peergrid.scenarios.spec.schema import Scenario

@@ -29,8 +29,7 @@ from peergrid.scenarios.results.stranding import with_stranded
 from peergrid.scenarios.results.tables import Tables
 from peergrid.scenarios.running import policy_failure
 from peergrid.scenarios.setup.own_code import own_code
-from peergrid.scenarios.setup.services import build_services
-from peergrid.scenarios.setup.setup import Setup, set_up, settings_of, with_protocol
+from peergrid.scenarios.setup.setup import Setup, build_services, set_up, settings_of, with_protocol
 from peergrid.scenarios.spec.loading import check, revise
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.topology.routes import Topology

@@ -10,8 +10,8 @@ import polars as pl
 
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.result import make_report
-from peergrid.scenarios.results.fit import GOOD
 from peergrid.scenarios.results.rivals import WAIT, SweepRow
+from peergrid.scenarios.results.trust import GOOD
 from peergrid.scenarios.running import Options
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.schema import Scenario

@@ -6,10 +6,19 @@ from pathlib import Path
 
 from peergrid.scenarios.errors import RunError
 from peergrid.scenarios.experiments.studies.study import Figures, Study
-from peergrid.scenarios.results.fit import GOOD, POOR, ROUGH, UNKNOWN
 from peergrid.scenarios.results.idle_sites import sites_without_jobs
-from peergrid.scenarios.results.ranking import about_intervals, findings, losses
-from peergrid.scenarios.results.rivals import LOST, RESPONSE, WAIT, WHOLE_WAIT, Rivals, name_of
+from peergrid.scenarios.results.rivals import (
+    LOST,
+    RESPONSE,
+    WAIT,
+    WHOLE_WAIT,
+    Rivals,
+    about_intervals,
+    findings,
+    losses,
+    name_of,
+)
+from peergrid.scenarios.results.trust import GOOD, POOR, ROUGH, UNKNOWN
 from peergrid.scenarios.spec.loading import short_source
 from peergrid.scenarios.units import show_time
 from .comparison import TOLERANCE, compare, settledness, write_sweep

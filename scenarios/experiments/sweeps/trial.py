@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.readers.files import read_bytes
 from peergrid.scenarios.readers.hardware.readers import read_hardware
 from peergrid.scenarios.results.folder import SWEEP_FORMAT
 from peergrid.scenarios.running import Options, execute, require_clean_audit
-from peergrid.scenarios.setup.jobs import measured
 from peergrid.scenarios.setup.own_code import own_code
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.loading import as_document
@@ -62,8 +62,12 @@ def run_trial(setup: Setup, options: Options) -> Trial:
     """Runs in a Ray task."""
     result = execute(setup, options)
     require_clean_audit(result)
-    identity = measured(setup.jobs).select("home", "submit", "cpus", "runtime").to_numpy(order="c")
-    times = measured(result._times().hstack(setup.jobs.select("^is_measured$").get_columns()))
+    identity = (
+        setup.jobs.filter(IS_MEASURED)
+        .select("home", "submit", "cpus", "runtime")
+        .to_numpy(order="c")
+    )
+    times = result._times().filter(setup.jobs.select(IS_MEASURED).to_series())
     jobs = times.select("wait", "response", submit=submit_times(setup))
     return Trial(result.summary, hashlib.sha256(identity.tobytes()).hexdigest(), jobs)
 

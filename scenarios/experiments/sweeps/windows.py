@@ -8,10 +8,9 @@ import numpy as np
 import polars as pl
 
 from peergrid.policies.model.timebase import SECOND
-from peergrid.scenarios.columns import column_or
+from peergrid.scenarios.columns import IS_MEASURED, column_or
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.readers.workloads.log import Reader
-from peergrid.scenarios.setup.jobs import measured
 from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.schema import Scenario
@@ -33,7 +32,7 @@ class WindowCut:
 def submit_times(setup: Setup) -> pl.Series:
     """Of the measured jobs, in seconds, as `from` and `until` see them."""
     submit = (pl.col("submit") - column_or("held", 0)) / SECOND
-    return measured(setup.jobs).select(submit).to_series()
+    return setup.jobs.filter(IS_MEASURED).select(submit).to_series()
 
 
 def cut_windows(scenarios: Sequence[Scenario], count: int, read: Reader) -> WindowCut:

@@ -13,12 +13,11 @@ from peergrid.policies.protocols.own.messages import sealed
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.experiments.instances import instance_in
 from peergrid.scenarios.readers.workloads.readers import read_log
-from peergrid.scenarios.setup.expanded import Intake
+from peergrid.scenarios.setup.expanded import Intake, SiteNames
 from peergrid.scenarios.setup.faults import build_faults
 from peergrid.scenarios.setup.own_code import own_code
 from peergrid.scenarios.setup.setup import build_grid, with_protocol
 from peergrid.scenarios.setup.sites import expand_sites
-from peergrid.scenarios.setup.topology import SiteNames
 from peergrid.scenarios.spec.fault import FaultSpec
 from peergrid.scenarios.spec.fields import (
     Count,

@@ -8,7 +8,6 @@ import polars as pl
 
 from peergrid.scenarios.results.folder import SWEEP_FORMAT
 from peergrid.scenarios.results.intervals import Estimate
-from peergrid.scenarios.results.ranking import about_intervals, findings, losses
 from peergrid.scenarios.results.rivals import (
     LOST,
     METRIC,
@@ -18,6 +17,9 @@ from peergrid.scenarios.results.rivals import (
     WHOLE_WAIT,
     WINDOW_WAIT,
     Rivals,
+    about_intervals,
+    findings,
+    losses,
 )
 from peergrid.scenarios.results.stored import read_marker, read_stored
 from peergrid.scenarios.results.tables import restored

@@ -5,9 +5,9 @@ from typing import Any
 
 from peergrid.scenarios.results.energy import ENERGY_FIGURES
 from peergrid.scenarios.results.intervals import Estimate
-from peergrid.scenarios.results.ranking import COVERAGE, about_intervals, losses
 from peergrid.scenarios.results.rivals import (
     ALWAYS_AHEAD,
+    COVERAGE,
     LOSES_FEWER,
     LOSES_MORE,
     LOSSES,
@@ -19,6 +19,8 @@ from peergrid.scenarios.results.rivals import (
     WHOLE_WAIT,
     WINDOW_WAIT,
     Rivals,
+    about_intervals,
+    losses,
 )
 from .table import ReportColumn, ReportTable, ShownAs
 

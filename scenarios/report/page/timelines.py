@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from peergrid.scenarios.results.series import mean_between
+from peergrid.scenarios.results.holdings import mean_between
 from peergrid.scenarios.results.stored import StoredRun
 from .answer import is_measured
 from .figure import COLOURS, Figure, Trace, axis, busiest, rounded, text, unit_for

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from peergrid.scenarios.results.fit import CLOSE, FAR_OFF, UNKNOWN
 from peergrid.scenarios.results.stored import StoredRun
+from peergrid.scenarios.results.trust import CLOSE, FAR_OFF, UNKNOWN
 from .figure import GREY, ORANGE, Figure, axis, rounded, unit_for
 from .table import ReportColumn, ReportTable
 

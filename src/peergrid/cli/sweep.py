@@ -92,7 +92,7 @@ def _run(
     from peergrid.scenarios.experiments.sweeps.sweep import Sweep, seeds_from
     from peergrid.scenarios.result import make_report
     from peergrid.scenarios.results.folder import REPORT_FILE, new_folder
-    from peergrid.scenarios.results.ranking import COVERAGE
+    from peergrid.scenarios.results.rivals import COVERAGE
 
     first = variants[0].scenario
     out = out or new_folder(first.source)

@@ -8,8 +8,7 @@ from peergrid.peers import records as r
 from peergrid.peers.records import FIELDS, Cause, Ending, State
 from peergrid.policies.model.nodes.cluster import Cluster
 from peergrid.scenarios.results.audit import audit
-from peergrid.scenarios.results.header import Header
-from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.history import Header, History
 
 A, B = 0, 1
 GOOD = {

@@ -8,8 +8,7 @@ import pytest
 from peergrid.peers import records as r
 from peergrid.policies.model.resources import GPU_PARTS
 from peergrid.scenarios.results.audit import audit
-from peergrid.scenarios.results.header import Header, NodeDetails
-from peergrid.scenarios.results.history import SCHEMA, History
+from peergrid.scenarios.results.history import SCHEMA, Header, History, NodeDetails
 
 WHOLE, HALF = GPU_PARTS, GPU_PARTS // 2
 NODE = NodeDetails(0, ["a100", "t4"], [(1, ["a100"]), (1, ["t4"])], threads=2)

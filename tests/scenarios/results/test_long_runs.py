@@ -88,7 +88,7 @@ def test_a_full_disk_is_named_as_the_cause(run, in_small_parts, monkeypatch):
     def on_a_full_disk(prefix):
         return Path("/dev/full").open("wb")
 
-    monkeypatch.setattr("peergrid.scenarios.results.spool.TemporaryFile", on_a_full_disk)
+    monkeypatch.setattr("peergrid.scenarios.results.recorder.TemporaryFile", on_a_full_disk)
     in_small_parts()
     with pytest.raises(peergrid.RunError, match=r"No space left on device.*TMPDIR"):
         run({"a": {"nodes": 1, "jobs": [(0, 5, 1)] * 40}})

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from peergrid.scenarios.results.intervals import Estimate
-from peergrid.scenarios.results.ranking import about_intervals, answer, findings
-from peergrid.scenarios.results.rivals import Rivals
+from peergrid.scenarios.results.rivals import Rivals, about_intervals, answer, findings
 
 
 def rivals(keys, waits, jobs=lambda values, seed: seed, **columns):

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import peergrid
-from peergrid.scenarios.results.fit import fit_of
+from peergrid.scenarios.results.trust import fit_of
 from tests.helpers import job, shared
 
 pytestmark = pytest.mark.slow

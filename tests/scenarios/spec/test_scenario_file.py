@@ -5,7 +5,7 @@ import pytest
 import peergrid
 from peergrid.scenarios import units
 from peergrid.scenarios.running import Options, prepare
-from peergrid.scenarios.setup.actors import group_peers
+from peergrid.scenarios.setup.engines import group_peers
 from peergrid.scenarios.setup.setup import set_up
 from peergrid.scenarios.spec.loading import as_document
 from peergrid.scenarios.spec.overrides import parse_settings

@@ -14,9 +14,7 @@ from peergrid.scenarios.readers.workloads.log import GPU_COUNTS, peak_cpus
 from peergrid.scenarios.readers.workloads.recorded_use import MARGIN, contradiction, use_of_cpus
 from peergrid.scenarios.spec.hardware import MAX_NODES, NodeTypeTable
 from peergrid.scenarios.spec.schema import Scenario
-from .expanded import ExpandedSite
-from .jobs import with_defaults
-from .scheduler_keys import scheduler_keys
+from .expanded import ExpandedSite, scheduler_keys, with_defaults
 
 _NODE_COLUMNS = (
     *("gpus", "gpu_share", "gpu_shards", "mps", "gpu_type"),

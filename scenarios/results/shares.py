@@ -12,9 +12,8 @@ from peergrid.policies.model.shares.agreement import ALL_HOMES, BANDWIDTH, CPU, 
 from peergrid.policies.model.shares.syntax import REST
 from peergrid.policies.model.timebase import DAY, HOUR, MINUTE, SECOND
 from peergrid.scenarios.setup.setup import Setup
-from .history import History
-from .holdings import Promise
-from .series import mean_between
+from .history import History, Promise
+from .holdings import mean_between
 from .tables import Tables
 
 MOST_SPANS = 100
