@@ -13,10 +13,11 @@ from contextlib import contextmanager
 from traceback import walk_stack
 from types import FrameType
 
-from peergrid.peers.runtime import Runtime
+from peergrid.peers.peer import Peer
 from peergrid.peers.simulation.counters import StepReport, Traffic
 from peergrid.peers.simulation.host import Host
 from peergrid.peers.simulation.windows import Step
+from peergrid.peers.site.site import Site
 from peergrid.policies.model.timebase import SECOND
 from peergrid.policies.protocols.own.peer import MOST_AT_AN_INSTANT
 from peergrid.scenarios.errors import RunError
@@ -93,9 +94,11 @@ def calls_limited(has_own_code: bool) -> Iterator[None]:
         yield
         return
     last_seen: list[FrameType] = []
+    # The runtime that calls these is compiled, and so has no frames of its own.
+    handlers = Peer.handle.__code__, Site.handle.__code__
 
     def look(_: int, frame: FrameType | None) -> None:
-        calls = [f for f, _ in walk_stack(frame) if f.f_code is Runtime.deliver.__code__]
+        calls = [f for f, _ in walk_stack(frame) if f.f_code in handlers]
         if calls and calls == last_seen:
             raise StuckError(f"still running after {MAX_CALL:g} s of CPU")
         last_seen[:] = calls

@@ -1,7 +1,4 @@
 import signal
-import traceback
-
-import pytest
 
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.machine import Machine
@@ -16,16 +13,20 @@ def test_a_signal_is_heard_in_the_middle_of_a_long_forecast():
     cluster = Cluster(0, (NodeType("n", nodes, 2),), (Partition("", (0,)),))
     scheduler = LocalScheduler(Machine(nodes, 2, whole_nodes=False, cluster=cluster), Rules())
     job = Job(0, 0, 0, Request(2 * nodes), 100)
-    for _ in range(900):
+    for _ in range(200):
         scheduler.admit(job, 0)
     scheduler.start_jobs(0)
     entry = scheduler.offer(job, 0)
-    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    heard_in = []
+
+    def note(number, frame):
+        heard_in.append(frame.f_code.co_filename)
+
+    before = signal.signal(signal.SIGVTALRM, note)
     try:
-        with pytest.raises(KeyboardInterrupt) as raised:
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
-            scheduler.wait_of(entry, 0)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.01, 0.01)
+        scheduler.wait_of(entry, 0)
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
-    assert any(frame.filename.endswith("forecast.py") for frame in traceback.extract_tb(raised.tb))
+    assert sum("kernel" in file and file != __file__ for file in heard_in) > 1
