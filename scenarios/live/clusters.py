@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 from peergrid.peers.live.client import Cluster
 from peergrid.peers.simulation.outcome import EngineError
 from peergrid.scenarios.errors import RunError
+from peergrid.scenarios.readers.hardware.formats import read_hardware
 from peergrid.scenarios.readers.hardware.hardware import Hardware
-from peergrid.scenarios.readers.hardware.readers import read_hardware
-from peergrid.scenarios.spec.overrides import Document
+from peergrid.scenarios.spec.loading import Document
 from peergrid.scenarios.spec.schema import BACKENDS
 
 # The real cluster applies these rules itself, and knows each job's options, which bear on them.

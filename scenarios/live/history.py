@@ -23,8 +23,7 @@ from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.running import add_baseline, sum_up
 from peergrid.scenarios.setup.own_code import own_orders, unloaded_code
 from peergrid.scenarios.setup.setup import set_up
-from peergrid.scenarios.spec.loading import check
-from peergrid.scenarios.spec.overrides import Document
+from peergrid.scenarios.spec.loading import Document, check
 from .connection import Connection
 from .retried_jobs import as_separate_jobs
 from .roster import dated_document

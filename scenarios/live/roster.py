@@ -12,7 +12,7 @@ from peergrid.peers.grid import BatchSystem, Grid, SiteSpec
 from peergrid.peers.live.requests import ESTIMATE_PATIENCE, MAX_SITES, Layout, grid_time
 from peergrid.policies.model.timebase import SECOND, from_seconds
 from peergrid.scenarios.errors import InputError, some
-from peergrid.scenarios.readers.workloads.readers import read_log
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.setup.engines import ANSWER_ALLOWANCE, SHORTEST_LEASE
 from peergrid.scenarios.setup.expanded import ExpandedSite, Intake, SiteNames
 from peergrid.scenarios.setup.meters import check_uses, left_out, uncovered
@@ -20,8 +20,7 @@ from peergrid.scenarios.setup.own_code import own_code
 from peergrid.scenarios.setup.setup import build_grid, settings_of
 from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.spec.energy import SERIES_KEYS
-from peergrid.scenarios.spec.loading import as_document, check, revise, short_source
-from peergrid.scenarios.spec.overrides import Document
+from peergrid.scenarios.spec.loading import Document, as_document, check, revise, short_source
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.scenarios.spec.workload import LogFile
 from .clusters import ClusterHardware

@@ -16,7 +16,7 @@ from typing import Any, TypedDict
 from peergrid.policies.protocols.registry import PROTOCOLS
 from peergrid.policies.protocols.selectors import SELECTORS
 from peergrid.scenarios.errors import InputError, some
-from peergrid.scenarios.readers.hardware.conf_lines import Includer
+from peergrid.scenarios.readers.hardware.slurm_conf import Includer
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.own import GROUPS, file_and_name
 from peergrid.scenarios.spec.scheduler import ORDER_NAMES

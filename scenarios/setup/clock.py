@@ -11,7 +11,7 @@ import polars as pl
 from peergrid.policies.model.timebase import DAY, from_seconds
 from peergrid.policies.scheduler.rules import Window
 from peergrid.scenarios.errors import some
-from peergrid.scenarios.readers.workloads.local_time import zone
+from peergrid.scenarios.readers.local_time import zone
 from peergrid.scenarios.readers.workloads.log import MOMENTS
 from peergrid.scenarios.readers.workloads.swf import SwfLog
 from peergrid.scenarios.spec.schema import WorkloadTable

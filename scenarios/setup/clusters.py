@@ -11,7 +11,7 @@ from peergrid.policies.model.nodes.cluster import UNLIMITED, Cluster, GpuGroup, 
 from peergrid.policies.model.timebase import from_seconds
 from peergrid.scenarios.errors import unknown
 from peergrid.scenarios.readers.hardware.hardware import Hardware
-from peergrid.scenarios.readers.hardware.host_names import expand
+from peergrid.scenarios.readers.host_names import expand
 from peergrid.scenarios.spec.hardware import MAX_NODES, NodeTypeTable, PartitionTable
 from peergrid.scenarios.spec.schema import SiteTable
 from .expanded import SiteNames

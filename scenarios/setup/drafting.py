@@ -8,7 +8,7 @@ from typing import Any
 import tomli_w
 
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.readers.workloads.readers import read_log
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.spec.fields import Table
 from peergrid.scenarios.spec.loading import load
 from .expanded import ExpandedSite, Intake

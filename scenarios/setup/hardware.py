@@ -49,7 +49,7 @@ def size_sites(
                 "types or partitions: leave it out, or give the site only nodes"
             )
         if not site.hardware and _is_open_to_inference(site) and site.jobs is not None:
-            from peergrid.scenarios.readers.hardware.inference import infer_hardware
+            from peergrid.scenarios.readers.inference.infer import infer_hardware
 
             site.hardware = hardware = infer_hardware(site.jobs, site.name)
             if hardware and [kind.cpus for kind in hardware.node_types] == [filled()]:
@@ -106,7 +106,7 @@ def _check_live_gpus(site: ExpandedSite, hardware: Hardware, scenario: Scenario)
 
 
 def _read(paths: tuple[Path, ...]) -> Hardware:
-    from peergrid.scenarios.readers.hardware.readers import read_hardware
+    from peergrid.scenarios.readers.hardware.formats import read_hardware
 
     return read_hardware(paths)
 

@@ -22,7 +22,7 @@ from .clock import cycle_age
 from .expanded import ExpandedSite
 
 if TYPE_CHECKING:
-    from peergrid.scenarios.readers.series.reading import SeriesRows
+    from peergrid.scenarios.readers.series import SeriesRows
 
 
 def build_meters(
@@ -63,7 +63,7 @@ def build_meters(
 
 
 def _read(source: SeriesFile, key: str, zone: str | None) -> "SeriesRows":
-    from peergrid.scenarios.readers.series.reading import read_series
+    from peergrid.scenarios.readers.series import read_series
 
     return read_series(source, key, zone)
 

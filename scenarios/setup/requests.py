@@ -12,7 +12,7 @@ from peergrid.peers.grid import Grid
 from peergrid.policies.model.nodes.fit import fits_of
 from peergrid.policies.model.resources import GPU_PARTS, Attributes, Request
 from peergrid.scenarios.columns import column_or
-from peergrid.scenarios.readers.workloads.gpu_shares import GPU_SHARE, MPS_PER_GPU, NODES
+from peergrid.scenarios.readers.workloads.log import GPU_SHARE, MPS_PER_GPU, NODES
 from .expanded import ExpandedSite, with_defaults
 
 FIELDS = Request.__struct_fields__[3:]  # in their order

@@ -23,8 +23,8 @@ from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.scheduler.rules import Rules
 from peergrid.scenarios.compiled import warn_if_not_compiled
 from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.readers.workloads.log import Reader
-from peergrid.scenarios.readers.workloads.readers import read_log
 from peergrid.scenarios.spec.schema import GridTable, Scenario, SiteTable
 from peergrid.scenarios.units import show_duration
 from peergrid.topology.routes import Topology

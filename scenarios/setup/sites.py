@@ -9,11 +9,9 @@ import polars as pl
 
 from peergrid.policies.model.chance import digest
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.readers.workloads.bag import draw_bag
-from peergrid.scenarios.readers.workloads.log import Log, Reader, Reading
-from peergrid.scenarios.readers.workloads.lublin import draw_lublin, expected_jobs
-from peergrid.scenarios.readers.workloads.members import with_drawn_vos, with_mapped_vos
-from peergrid.scenarios.readers.workloads.span import span_begins
+from peergrid.scenarios.readers.workloads.adjusting import with_drawn_vos, with_mapped_vos
+from peergrid.scenarios.readers.workloads.log import Log, Reader, Reading, span_begins
+from peergrid.scenarios.readers.workloads.models import draw_bag, draw_lublin, expected_jobs
 from peergrid.scenarios.readers.workloads.swf import on_one_calendar
 from peergrid.scenarios.spec.fields import MAX_JOBS, MAX_SITES
 from peergrid.scenarios.spec.schema import Scenario, SiteTable

@@ -9,8 +9,8 @@ import polars as pl
 
 from peergrid.policies.model.timebase import SECOND, from_seconds
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.readers.workloads.resample import resample
-from peergrid.scenarios.readers.workloads.span import RECORDED_END
+from peergrid.scenarios.readers.workloads.adjusting import resample
+from peergrid.scenarios.readers.workloads.log import RECORDED_END
 from peergrid.scenarios.spec.schema import Scenario, WorkloadTable
 from peergrid.scenarios.spec.workload import Lublin
 from peergrid.scenarios.units import show_time

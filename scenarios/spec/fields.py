@@ -1,6 +1,7 @@
 """The kinds of value that scenario keys take."""
 
 import os
+import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,6 +28,10 @@ MAX_BYTES = 1e18
 MAX_NUMBER = 1e12
 MAX_JOBS = 100_000_000
 MAX_SITES = 100_000
+
+MAX_ALTERNATIVES = 256
+_MAX_BRACKETS = 50
+_Alternatives = list[list[str]]
 
 
 class Table(BaseModel):
@@ -153,3 +158,36 @@ File = Annotated[Path, AfterValidator(lambda path: expanded(path).absolute())]
 Labels = dict[
     str, Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
 ]
+
+
+def features(text: str) -> str:
+    """`&`, a comma or a space joins names more tightly than `|`. Raises ValueError."""
+    tokens = ["", *reversed(re.findall(r"[^\s,&|()]+|[&|()]", text))]  # the first marks the end
+    is_plain = not re.search(r"[\[\]*!]", text) and text.count("(") <= _MAX_BRACKETS
+    if not is_plain or not (alternatives := _any_of(tokens, closing="")):
+        raise ValueError(f"{text!r} is not a list of features: write like ib&(a|b)")
+    return "|".join(dict.fromkeys("&".join(dict.fromkeys(names)) for names in alternatives))
+
+
+def _any_of(tokens: list[str], closing: str) -> _Alternatives:
+    """Takes the tokens up to `closing` off the end. There are no alternatives if they are amiss."""
+    done: _Alternatives = []
+    current: _Alternatives = [[]]
+    needs_name = True
+    while tokens:
+        token = tokens.pop()
+        if token in ("&", "|", ")", ""):
+            if needs_name or token not in ("&", "|", closing):
+                return []
+            if token != "&":
+                done, current = done + current, [[]]
+            if token == closing:
+                return done
+            needs_name = True
+        else:
+            if not (others := _any_of(tokens, ")") if token == "(" else [[token]]):
+                return []
+            if len(done) + len(current) * len(others) > MAX_ALTERNATIVES:
+                raise ValueError(f"its features have over {MAX_ALTERNATIVES} alternatives")
+            current, needs_name = [names + more for names in current for more in others], False
+    return []

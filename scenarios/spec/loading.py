@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from functools import reduce
 from pathlib import Path
@@ -17,10 +17,8 @@ from peergrid.scenarios import builtin
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.readers.files import read_text
 from . import own
-from .documents import check_bounds, parse_toml
 from .energy import SERIES_KEYS, is_file_name
 from .fields import Table, expanded
-from .overrides import Document, apply
 from .schema import Scenario
 
 _Checked = TypeVar("_Checked", bound=Table)
@@ -30,6 +28,15 @@ _PLAIN_WORDS = {
     "list_type": "should be a list; sites and faults are written [[site]] and [[fault]]",
     "model_type": "should be a table of keys",
 }
+
+Document = dict[str, Any]
+_TOPOLOGY_SOURCES = ("kind", "file", "edges")
+
+MAX_DEPTH = 20
+MAX_DIGITS = 100
+_NO_TEXT = re.compile(r"[\0\ud800-\udfff]")  # a surrogate stands for a stray byte
+_TOO_DEEP = f"lists and tables are nested over {MAX_DEPTH} deep, which no key needs"
+_TOO_LONG = f"a number has over {MAX_DIGITS} digits, which no key takes"
 
 
 def load(*inputs: str | os.PathLike[str], set: Mapping[str, object] | None = None) -> Scenario:
@@ -173,3 +180,83 @@ def _step(table: Any, part: str | int) -> Any:
         return table[part]
     except (LookupError, TypeError):
         return None
+
+
+def parse_settings(settings: Iterable[str] | None, seed: int | None) -> dict[str, object]:
+    pairs = (split_setting("--set", setting) for setting in settings or ())
+    changes = {key: parse_value(value, f"--set {key}") for key, value in pairs}
+    return changes if seed is None else changes | {"seed": seed}
+
+
+def split_setting(option: str, setting: str) -> tuple[str, str]:
+    key, equals, value = setting.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"{option} {setting}: write KEY=VALUE, such as grid.policy=local")
+    return key.strip(), value.strip()
+
+
+def parse_value(text: str, where: str = "a value") -> object:
+    """A TOML value; anything else is text, so that words and units need no quotes."""
+    try:
+        return parse_toml(f"value = {text}", where)["value"]
+    except tomllib.TOMLDecodeError:
+        return text
+
+
+def apply(document: Document, key: str, value: object) -> None:
+    section, _, rest = key.partition(".")
+    table, path = document, key
+    if section in ("site", "fault") and rest:
+        table, path = _named(document.get(section, []), section, rest)
+    elif section == "topology" and rest in _TOPOLOGY_SOURCES:
+        for source in _TOPOLOGY_SOURCES:  # the new source replaces the file's
+            _subtable(document, section, key).pop(source, None)
+    *parents, last = path.split(".")
+    for parent in parents:
+        table = _subtable(table, parent, key)
+    table[last] = deepcopy(value)  # later changes must not reach into the caller's own
+
+
+def _subtable(table: Document, name: str, key: str) -> Document:
+    inner = table.setdefault(name, {})
+    if not isinstance(inner, dict):
+        raise InputError(f"{key}: {name} is a value and not a table, so it has no keys")
+    return inner
+
+
+def _named(tables: object, section: str, rest: str) -> tuple[Document, str]:
+    """Names may contain dots, so the longest one that matches wins."""
+    listed = tables if isinstance(tables, list) else []
+    by_name = {str(t["name"]): t for t in listed if isinstance(t, dict) and "name" in t}
+    for name in sorted(by_name, key=len, reverse=True):
+        if rest.startswith(f"{name}."):
+            return by_name[name], rest.removeprefix(f"{name}.")
+    if rest in by_name:
+        raise InputError(f"{section}.{rest}: name one of its keys, as in {section}.{rest}.KEY")
+    name = rest.partition(".")[0]
+    raise InputError(f"{section}.{rest}: {unknown(section, name, by_name)}")
+
+
+def parse_toml(text: str, where: str) -> dict[str, Any]:
+    """Raises TOMLDecodeError if it is not TOML."""
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        raise
+    except RecursionError:
+        raise InputError(f"{where}: {_TOO_DEEP}") from None
+    except ValueError:  # Python has a limit of its own on digits
+        raise InputError(f"{where}: {_TOO_LONG}") from None
+
+
+def check_bounds(value: object, where: str, keys: tuple[object, ...] = ()) -> None:
+    if len(keys) > MAX_DEPTH:
+        raise InputError(f"{where}: {keys[0]}: {_TOO_DEEP}")
+    if isinstance(value, int) and abs(value) >= 10**MAX_DIGITS:
+        raise InputError(f"{where}: {'.'.join(map(str, keys))}: {_TOO_LONG}")
+    if isinstance(value, str | os.PathLike) and (odd := _NO_TEXT.search(str(value))):
+        raise InputError(f"{where}: {'.'.join(map(str, keys))}: {odd[0]!r} is not UTF-8 text")
+    if isinstance(value, dict | list | tuple):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value, 1):
+            check_bounds(key, where, keys)
+            check_bounds(inner, where, (*keys, key))

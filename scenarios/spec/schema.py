@@ -12,6 +12,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.json_schema import GenerateJsonSchema
 
 from peergrid.policies.model.shares.syntax import REST
 from peergrid.policies.protocols.interface import Protocol
@@ -24,7 +25,17 @@ from .agreement import AgreementTable, SharesTable
 from .batch_system import BatchSystemTable
 from .energy import SERIES_KEYS, NumberOrSeries, SeriesFile, WattsTable
 from .fault import FaultSpec
-from .fields import Count, Duration, Fraction, Name, Period, Positive, Several, Table, one_of
+from .fields import (
+    Count,
+    Duration,
+    Fraction,
+    Name,
+    Period,
+    Positive,
+    Several,
+    Table,
+    one_of,
+)
 from .hardware import NodeTypeTable, PartitionTable
 from .own import built_in_or_own
 from .scheduler import SchedulerOverrides, SchedulerTable
@@ -37,6 +48,8 @@ _ONE_OR_MORE = BeforeValidator(
 )
 BACKENDS = ("process", "slurm")
 KINDS = ("complete", "ring", "star", "tree", "lattice", "regular", "small-world", "scale-free")
+
+_BOUNDS = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
 
 
 class GridTable(Table):
@@ -223,3 +236,28 @@ class Scenario(Table):
                 if uses > 1:
                     raise ValueError(f"{uses} {what} are named {name!r}: give each its own name")
         return self
+
+
+class _ForToml(GenerateJsonSchema):
+    def nullable_schema(self, schema: Any) -> dict[str, Any]:
+        """TOML has no null: such a key is left out."""
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: Any) -> dict[str, Any]:
+        described = super().default_schema(schema)
+        if described.get("default") is None or isinstance(described["default"], dict):
+            described.pop("default", None)
+        # Bounds that follow a validator keep pydantic's names.
+        return {_BOUNDS.get(key, key): value for key, value in described.items()}
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def json_schema() -> dict[str, Any]:
+    schema = Scenario.model_json_schema(schema_generator=_ForToml)
+    about = {
+        "title": "peergrid scenario",
+        "description": "docs/simulate/scenario.md explains each key.",
+    }
+    return {"$schema": _ForToml.schema_dialect} | schema | about

@@ -15,8 +15,18 @@ from pydantic import (
 
 from peergrid.scenarios.errors import unknown
 from . import fields
-from .features import features
-from .fields import Count, Duration, Fraction, Name, Period, Positive, Several, Table, one_of
+from .fields import (
+    Count,
+    Duration,
+    Fraction,
+    Name,
+    Period,
+    Positive,
+    Several,
+    Table,
+    features,
+    one_of,
+)
 
 _GroupName = str | int
 Jobs = Annotated[Count, Field(le=fields.MAX_JOBS)]

@@ -13,7 +13,7 @@ from peergrid.policies.model.timebase import SECOND
 from peergrid.policies.protocols.own.code import PolicyError
 from peergrid.policies.protocols.registry import BASELINE
 from peergrid.scenarios.errors import InputError, RunError, unknown
-from peergrid.scenarios.readers.workloads.readers import read_log
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.results.trust import fit_of
 from peergrid.scenarios.running import on_ray
 from peergrid.scenarios.setup.expanded import Intake, Keys

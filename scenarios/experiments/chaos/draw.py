@@ -10,7 +10,7 @@ from peergrid.policies.protocols.registry import PROTOCOLS
 from peergrid.policies.protocols.selectors import SELECTORS
 from peergrid.policies.scheduler.order import ORDERS
 from peergrid.policies.scheduler.rules import BACKFILLS, FAIRSHARE_MODES, TREE_MODES
-from peergrid.scenarios.spec.overrides import Document
+from peergrid.scenarios.spec.loading import Document
 from peergrid.scenarios.spec.presets import SCHEDULERS
 from peergrid.scenarios.spec.schema import KINDS
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from random import Random
 from typing import Any
 
-from peergrid.scenarios.spec.overrides import Document
+from peergrid.scenarios.spec.loading import Document
 
 MOST_DRIFT = 0.05  # two clocks that are this far out, each its own way, still keep a lease safe
 _LOSSES: tuple[Document, ...] = (

@@ -23,13 +23,12 @@ import tomli_w
 from pydantic_core import to_jsonable_python
 
 from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.readers.workloads.log import SCHEMA, Log, Reader, Reading
-from peergrid.scenarios.readers.workloads.readers import read_log
 from peergrid.scenarios.setup.expanded import ExpandedSite, Intake
 from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.spec import own
-from peergrid.scenarios.spec.loading import load
-from peergrid.scenarios.spec.overrides import Document
+from peergrid.scenarios.spec.loading import Document, load
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.scenarios.spec.workload import Source
 from .trial import Verdict, judge

@@ -15,8 +15,8 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.readers.workloads.log import Reader
-from peergrid.scenarios.readers.workloads.readers import read_log
 from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.spec.loading import load, revise
 from peergrid.scenarios.spec.schema import Scenario

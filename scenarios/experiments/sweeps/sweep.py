@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from peergrid.scenarios.errors import InputError, RunError
-from peergrid.scenarios.readers.workloads.readers import read_log
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.results.folder import SWEEP_FILES, check_writable
 from peergrid.scenarios.running import Options, on_ray, prepare, without_sharing
 from peergrid.scenarios.setup.jobs import has_data

@@ -13,13 +13,12 @@ import polars as pl
 
 from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.readers.files import read_bytes
-from peergrid.scenarios.readers.hardware.readers import read_hardware
+from peergrid.scenarios.readers.hardware.formats import read_hardware
 from peergrid.scenarios.results.folder import SWEEP_FORMAT
 from peergrid.scenarios.running import Options, execute, require_clean_audit
 from peergrid.scenarios.setup.own_code import own_code
 from peergrid.scenarios.setup.setup import Setup
-from peergrid.scenarios.spec.loading import as_document
-from peergrid.scenarios.spec.overrides import Document
+from peergrid.scenarios.spec.loading import Document, as_document
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.scenarios.spec.workload import LogFile
 from .windows import submit_times

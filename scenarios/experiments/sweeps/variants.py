@@ -13,8 +13,7 @@ import numpy as np
 
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.running import Options
-from peergrid.scenarios.spec.loading import revise
-from peergrid.scenarios.spec.overrides import parse_value, split_setting
+from peergrid.scenarios.spec.loading import parse_value, revise, split_setting
 from peergrid.scenarios.spec.schema import Scenario
 
 Axes = dict[str, dict[str, object]]  # each key's values, by their labels

@@ -12,7 +12,7 @@ from peergrid.policies.protocols.own.code import Misstep
 from peergrid.policies.protocols.own.messages import sealed
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.experiments.instances import instance_in
-from peergrid.scenarios.readers.workloads.readers import read_log
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.setup.expanded import Intake, SiteNames
 from peergrid.scenarios.setup.faults import build_faults
 from peergrid.scenarios.setup.own_code import own_code

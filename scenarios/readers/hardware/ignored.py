@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from . import slurm_gpus, slurm_nodes, slurm_partitions
+from . import slurm_nodes, slurm_scheduler
 from .inventory import Inventory, Stanza
 from .slurm_scheduler import is_weighed, preempt_modes
 
@@ -65,11 +65,11 @@ def ignored_of_nodes(inventory: Inventory) -> list[str]:
     """And of partitions. Any key that is not known is listed, since it may be misspelt."""
     names: list[str] = []
     for stanza in {id(stanza): stanza for stanza in inventory.nodes.values()}.values():
-        names += _unknown(stanza, slurm_nodes.KEYS)
-        resources = slurm_gpus.generic_resources(stanza)
-        names += [f"Gres={name}" for name, _, _ in resources if name not in slurm_gpus.MODELLED]
+        names += _unknown(stanza, slurm_nodes.NODE_KEYS)
+        resources = slurm_nodes.generic_resources(stanza)
+        names += [f"Gres={name}" for name, _, _ in resources if name not in slurm_nodes.MODELLED]
     for stanza in inventory.partitions.values():
-        names += _unknown(stanza, {*slurm_partitions.KEYS, "qos"})
+        names += _unknown(stanza, {*slurm_scheduler.PARTITION_KEYS, "qos"})
         if re.fullmatch(r"(?i)yes(?!:1$).*", stanza.text("oversubscribe")):
             names.append(f"{stanza['oversubscribe']} (no job is taken to ask to share)")
         if stanza.text("exclusive").upper() not in ("", "NO", "NODE"):

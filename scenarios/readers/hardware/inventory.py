@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.readers.host_names import expand
 from peergrid.scenarios.readers.workloads.sacct.columns import duration
 from peergrid.scenarios.spec.fields import MAX_SECONDS
 from peergrid.scenarios.spec.hardware import MAX_NODES
-from .host_names import expand
 
 Lines = list[tuple[str, str]]  # each line's file and number, and its text
 NOTHING = ("", "(null)", "n/a", "none")

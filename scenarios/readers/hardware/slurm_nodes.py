@@ -1,20 +1,27 @@
 """What jobs can have of a node, from what is stated of it."""
 
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import prod
 
 from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.readers.cells import binary_size
+from peergrid.scenarios.spec.hardware import MAX_UNLIKE_GPUS, evenly
+from .hardware import Node
 from .inventory import Inventory, Stanza
-from .nodes import Node
-from .sinfo import COMMAND
-from .slurm_gpus import device_lines, has_mps_on_all_gpus, with_gpus
+from .listings import COMMAND
 
 MIB = 2**20
 _LAYOUT = ("boards", "sockets", "corespersocket", "threadspercore")
-KEYS = {
+NODE_KEYS = {
     *(*_LAYOUT, "cpus", "cpuefctv", "corespeccount", "cpuspeclist", "gres", "features"),
     *("realmemory", "memspeclimit", "bytes", "weight", "state", "nodename"),
 }
+
+MODELLED = ("gpu", "shard", "mps")
+_UNTYPED = "untyped"  # GPUs of no type need a name where they are beside others
 
 
 def nodes_of(inventory: Inventory, counts_memory: bool) -> dict[str, Node]:
@@ -89,3 +96,140 @@ def _cpus(stanza: Stanza, threads: int) -> int:
         ids = replace(stanza["cpuspeclist"], text=f"[{listed}]").hosts()
         return _all_cpus(stanza) - len({int(n) // threads for n in ids if n.isdecimal()}) * threads
     return _all_cpus(stanza)
+
+
+def generic_resources(stanza: Stanza) -> Iterator[tuple[str, str, int]]:
+    """Each as its name, type and count. Listings add the sockets, as in gpu:a100:4(S:0-1)."""
+    for entry in filter(None, re.sub(r"\([^()]*\)?", "", stanza.text("gres").lower()).split(",")):
+        name, *rest = re.sub("^gres[/:]", "", entry.strip()).split(":")
+        rest = [part for part in rest if part != "no_consume"]
+        count = re.fullmatch(r"([0-9]{1,18})([kmgtp]?)", rest[-1]) if rest else None
+        if len(rest) > 1 and not count:
+            raise stanza["gres"].error("should be like gpu:4 or gpu:a100:4")
+        amount = round(binary_size(count[1], count[2])) if count else 1
+        yield name, "".join(rest[: -1 if count else None][:1]), amount
+
+
+def device_lines(inventory: Inventory) -> dict[str, list[Stanza]]:
+    """By node, the lines of gres.conf. One that names no nodes is for all that have GPUs."""
+    lines = defaultdict[str, list[Stanza]](list)
+    with_gpus = [
+        host
+        for host, stanza in (inventory.nodes.items() if inventory.devices else ())
+        if "gres" in stanza and _stated(stanza, "gpu")
+    ]
+    for line in inventory.devices:
+        if line.text("name").lower() in MODELLED:
+            for host in ("nodename" in line and line["nodename"].hosts()) or with_gpus:
+                lines[host].append(line)
+    return lines
+
+
+def has_mps_on_all_gpus(inventory: Inventory) -> bool:
+    """The flag holds for the whole cluster, on whichever line it is."""
+    return any(
+        "all_sharing" in line.text("flags").lower() for line in _of(inventory.devices, "mps")
+    )
+
+
+def with_gpus(node: Node, stanza: Stanza, lines: Sequence[Stanza], is_mps_on_all: bool) -> Node:
+    """gres.conf supplies the types and counts that the other files leave out."""
+    gpus = _stated(stanza, "gpu")
+    listed = Counter[str]()
+    for line in _of(lines, "gpu"):
+        listed[line.text("type").lower()] += _count(line)
+    if "gres" not in stanza:
+        gpus = +listed
+    elif list(gpus) == [""] and listed:
+        gpus = _first(gpus.total(), +listed)
+    if not gpus:
+        return node
+    if gpus.total() > MAX_UNLIKE_GPUS:
+        shards = mps = list[int]()
+    else:
+        shards, mps = (_by_gpu(name, stanza, lines, gpus) for name in ("shard", "mps"))
+    return replace(
+        node,
+        gpus=gpus.total(),
+        gpu_type=",".join(sorted(filter(None, gpus))) or None,
+        gpu_counts=tuple((name or _UNTYPED, n) for name, n in gpus.items() if len(gpus) > 1),
+        shards=tuple(shards),
+        mps=tuple(mps if is_mps_on_all or not mps else _on_one_gpu(mps, list(gpus.elements()))),
+    )
+
+
+def _stated(stanza: Stanza, resource: str) -> Counter[str]:
+    counts = Counter[str]()
+    for name, gpu_type, count in generic_resources(stanza):
+        if name == resource and count:
+            counts[gpu_type] += count
+    return counts
+
+
+def _of(lines: Sequence[Stanza], resource: str) -> list[Stanza]:
+    return [line for line in lines if line.text("name").lower() == resource]
+
+
+def _files(line: Stanza) -> list[str]:
+    return line["file"].hosts() if "file" in line else []
+
+
+def _count(line: Stanza) -> int:
+    return line.count("count", len(_files(line)) or 1)
+
+
+def _first(count: int, listed: Counter[str]) -> Counter[str]:
+    """slurm.conf decides how many GPUs there are. Any that gres.conf lacks are like its last."""
+    gpus, names = Counter[str](), list(listed)
+    for name in names:
+        left = count - gpus.total()
+        gpus[name] = left if name == names[-1] else min(left, listed[name])
+    return +gpus
+
+
+def _by_gpu(name: str, stanza: Stanza, lines: Sequence[Stanza], gpus: Counter[str]) -> list[int]:
+    """How much of a shared resource each GPU has. The list is empty if none has any."""
+    types, own = list(gpus.elements()), _of(lines, name)
+    totals = _stated(stanza, name)
+    if "gres" not in stanza:
+        totals[""] = sum(map(_count, own))
+    if not totals.total():
+        return []
+    places = _places_of_files(lines, types)
+    if own and all(_files(line) and set(_files(line)) <= set(places) for line in own):
+        spreads = [([places[file] for file in _files(line)], _count(line)) for line in own]
+    else:
+        every = list(range(len(types)))
+        spreads = [
+            ([place for place in every if types[place] == gpu_type] or every, total)
+            for gpu_type, total in totals.items()
+        ]
+    amounts = [0] * len(types)
+    for some, total in spreads:
+        for place, amount in zip(some, evenly(total, len(some)), strict=True):
+            amounts[place] += amount
+    return amounts
+
+
+def _places_of_files(lines: Sequence[Stanza], types: list[str]) -> dict[str, int]:
+    """Which GPU each device file is. Those that Slurm detects by itself are taken in order."""
+    listed = [
+        (file, line.text("type").lower()) for line in _of(lines, "gpu") for file in _files(line)
+    ]
+    if not listed:
+        return {f"/dev/nvidia{place}": place for place in range(len(types))}
+    places, free = {}, list(range(len(types)))
+    for file, gpu_type in listed[: len(types)]:
+        places[file] = next((place for place in free if types[place] == gpu_type), free[0])
+        free.remove(places[file])
+    return places
+
+
+def _on_one_gpu(mps: list[int], types: list[str]) -> list[int]:
+    """Slurm runs MPS on only one of a node's GPUs at a time.
+
+    Here that is always the same one of each type: the last of those with the most, since jobs
+    of whole GPUs take the first ones first.
+    """
+    chosen = {types[place]: place for place in sorted(range(len(mps)), key=mps.__getitem__)}
+    return [amount * (chosen[types[place]] == place) for place, amount in enumerate(mps)]

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.readers.tables import Sheet
 from .log import NO_ID, Log
-from .sheet import Sheet
 
 UNDER_A_SECOND = 0.5  # the run time of a job whose log counts only whole seconds, and says 0
 _ALWAYS = ("id", "submit", "wait", "runtime", "cpus", "estimate", "memory")

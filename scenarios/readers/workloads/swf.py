@@ -18,10 +18,9 @@ from numpy.typing import NDArray
 
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.readers.files import lines_of, text_blocks
+from peergrid.scenarios.readers.local_time import zone
 from peergrid.scenarios.spec.fields import MAX_SECONDS
-from .local_time import zone
 from .log import Log, Reading
-from .swf_links import CONTINUED, LAST_PARTS, with_parts_joined, with_preceding_jobs
 
 _FIELDS = 18
 _USED = (1, 2, 3, 4, 5, 8, 9, 10, 12, 13, 15)
@@ -29,6 +28,8 @@ _SPLITS = {"user": 12, "group": 13, "executable": 14, "queue": 15, "partition": 
 _LINKS = {11: "status", 17: "after", 18: "think"}  # few logs need them, and some put words there
 _OFTEN_SHARE, _OFTEN_JOBS = 0.05, 100  # of a log's jobs, for a rule and not an exception
 _TOGETHER = 86_400  # seconds; logs with no more than this between them are of one period
+
+CONTINUED, LAST_PARTS = 2, (3, 4)  # statuses
 
 
 @dataclass
@@ -215,3 +216,40 @@ def _exported_names(header: str) -> dict[str, dict[str, str]]:
         with suppress(ValueError):  # then it is a comment like any other
             names.setdefault(column, {})[number] = json.loads(name)
     return names
+
+
+def with_parts_joined(jobs: pl.DataFrame, skipped: Counter[str]) -> pl.DataFrame:
+    """A job that was swapped out has a row for each part, and should have one for the whole."""
+    status, runtime = pl.col("status"), pl.col("runtime")
+    is_part = status.is_in([CONTINUED, *LAST_PARTS]).fill_null(False) & (pl.col("id") != "-1")
+    is_first = pl.int_range(pl.len()).over("id", "run") == 0
+    # In logs that were joined, an id may come again after its last part.
+    run = status.is_in(LAST_PARTS).shift(fill_value=False).cum_sum().over("id")
+    rows = jobs.with_row_index("row")
+    parts, wholes = rows.filter(is_part).with_columns(run=run), rows.filter(~is_part)
+    joined = parts.with_columns(runtime.sum().over("id", "run")).filter(is_first).drop("run")
+    timed = wholes.filter(runtime.is_not_null())
+    joined = joined.join(timed, on="id", how="anti")
+    wholes = wholes.join(joined, on="id", how="anti")
+    skipped["job_part"] += len(jobs) - len(joined) - len(wholes)
+    return pl.concat([wholes, joined]).sort("row").drop("row")
+
+
+def with_preceding_jobs(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
+    """Keeps `after` where it names one earlier row. `think` is then 0 or more."""
+    rows = jobs.with_row_index("row")
+    named = rows.filter(pl.col("id").is_unique()).select(after="id", parent="row")
+    rows = rows.join(named, on="after", how="left", maintain_order="left")
+    follows = pl.col("parent") < pl.col("row")
+    rows = rows.with_columns(
+        after=pl.when(follows).then("after"),
+        think=pl.when(follows).then(pl.col("think").fill_null(0)),
+    )
+    repaired["unknown_preceding_job"] += jobs["after"].count() - rows["after"].count()
+    if not rows["after"].count():
+        return jobs.drop("after", "think")
+    # A model with feedback cannot know when such a job is submitted.
+    submit = rows["submit"].to_list()
+    for row, parent in rows.filter(follows, pl.col("submit").is_null())["row", "parent"].rows():
+        submit[row] = submit[parent]
+    return rows.with_columns(submit=pl.Series(submit, dtype=pl.Float64)).drop("row", "parent")

@@ -7,11 +7,12 @@ from functools import cached_property
 import polars as pl
 
 from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.readers import cells, dates, local_time
+from peergrid.scenarios.readers.tables import Sheet, heading_key
 from peergrid.scenarios.spec.fields import MAX_BYTES, MAX_SECONDS, expression
-from . import cells, date_columns, dates, headings, local_time
+from . import headings
 from .headings import COMMON_WORDS, COUNTS, LENGTHS, SIZES, TEXTS, TIMES, WIDTHS, Heading
 from .log import Reading
-from .sheet import Sheet, heading_key
 
 _PARSERS: dict[str, tuple[Callable[[str], object], type[pl.DataType]]] = {
     "requires": (cells.requirements, pl.String),
@@ -67,7 +68,7 @@ class Columns:
 
     @cached_property
     def day_first(self) -> bool | None:
-        return date_columns.day_first_in([self._texts(n) for n in TIMES if n in self.found])
+        return dates.day_first_in([self._texts(n) for n in TIMES if n in self.found])
 
     def _counts_days(self, submits: pl.Series) -> bool:
         """Whether submit times are a spreadsheet's numbers for dates. Doubt is an error."""
@@ -148,7 +149,7 @@ class Columns:
             values = one.parsed(label, *_PARSERS[name])
             return values.str.split(",") if name == "node_list" else values
         if name in TIMES and self.has_dates:
-            seconds, self.is_local[name] = date_columns.moments(one, label, self.day_first)
+            seconds, self.is_local[name] = dates.moments(one, label, self.day_first)
             return seconds
         parse = _NUMBERS[name]
         if name in COUNTS and (heading.unit or name in _FRACTIONAL or not self._is_own(name)):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.spec.overrides import parse_settings
+from peergrid.scenarios.spec.loading import parse_settings
 from . import options
 from .console import notify, progress_bar, say, show_table
 

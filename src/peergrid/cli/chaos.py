@@ -52,8 +52,7 @@ def chaos(
     )
     from peergrid.scenarios.results.folder import check_writable, new_folder
     from peergrid.scenarios.setup.limits import check_chaos_runs
-    from peergrid.scenarios.spec.loading import as_toml, load
-    from peergrid.scenarios.spec.overrides import parse_settings
+    from peergrid.scenarios.spec.loading import as_toml, load, parse_settings
 
     check_chaos_runs(runs, "--runs")
     changes = parse_settings(settings, None) | ({} if policy is None else {"grid.policy": policy})

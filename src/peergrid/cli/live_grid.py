@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, confirm
 
 from peergrid.scenarios.errors import InputError, RunError, some
-from peergrid.scenarios.spec.overrides import parse_settings
+from peergrid.scenarios.spec.loading import parse_settings
 from . import options
 from .console import notify, say
 

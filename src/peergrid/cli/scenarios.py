@@ -49,6 +49,6 @@ def init(
 
 def schema() -> None:
     """Print the JSON Schema of scenario files, for editors."""
-    from peergrid.scenarios.spec.json_schema import json_schema
+    from peergrid.scenarios.spec.schema import json_schema
 
     print(json.dumps(json_schema(), indent=2))

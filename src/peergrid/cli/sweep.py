@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.experiments.studies import STUDIES
-from peergrid.scenarios.spec.overrides import parse_settings
+from peergrid.scenarios.spec.loading import parse_settings
 from . import options
 from .console import notify, progress_bar, say, show_table
 

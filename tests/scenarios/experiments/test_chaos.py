@@ -19,7 +19,7 @@ from peergrid.policies.scheduler.decisions import Revisit
 from peergrid.policies.scheduler.local import LocalScheduler
 from peergrid.scenarios.experiments.chaos.shrink import Case, shrink
 from peergrid.scenarios.experiments.chaos.trial import chaos_scenario, judge
-from peergrid.scenarios.readers.workloads.readers import read_log
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.setup.setup import set_up
 
 pytestmark = pytest.mark.slow

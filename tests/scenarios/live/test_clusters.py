@@ -6,7 +6,7 @@ import pytest
 
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.live.clusters import ClusterHardware
-from peergrid.scenarios.readers.workloads.readers import read_log
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.setup.expanded import Intake
 from peergrid.scenarios.setup.sites import expand_sites
 

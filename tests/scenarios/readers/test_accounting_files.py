@@ -5,8 +5,8 @@ import json
 import pytest
 
 import peergrid
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.readers.workloads.log import Reading
-from peergrid.scenarios.readers.workloads.readers import read_log
 
 T, GIB = 1_704_067_200, 2**30
 

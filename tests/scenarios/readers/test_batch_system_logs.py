@@ -7,7 +7,7 @@ import pytest
 
 import peergrid
 from peergrid.scenarios.readers import files
-from peergrid.scenarios.readers.workloads.readers import read_log
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.setup.setup import set_up
 from tests.helpers import shared
 

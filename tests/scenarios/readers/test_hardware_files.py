@@ -1,8 +1,8 @@
 import pytest
 
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.readers.hardware.host_names import expand
-from peergrid.scenarios.readers.hardware.readers import read_hardware
+from peergrid.scenarios.readers.hardware.formats import read_hardware
+from peergrid.scenarios.readers.host_names import expand
 from tests.helpers import shared
 
 MIB = 2**20

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from peergrid.scenarios.readers.hardware.host_names import expand, fold, natural
+from peergrid.scenarios.readers.host_names import expand, fold, natural
 
 
 @pytest.mark.parametrize(

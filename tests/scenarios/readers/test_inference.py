@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.readers.hardware.host_names import expand
-from peergrid.scenarios.readers.hardware.inference import infer_hardware
+from peergrid.scenarios.readers.host_names import expand
+from peergrid.scenarios.readers.inference.infer import infer_hardware
 
 pytestmark = pytest.mark.slow
 

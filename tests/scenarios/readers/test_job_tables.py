@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 
 import peergrid
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.readers.workloads.log import Reading
-from peergrid.scenarios.readers.workloads.readers import read_log
-from peergrid.scenarios.spec.features import features
+from peergrid.scenarios.spec.fields import features
 from tests.helpers import column, job, shared
 
 NOON = datetime(2024, 5, 6, 12, tzinfo=UTC)

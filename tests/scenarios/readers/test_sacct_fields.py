@@ -6,8 +6,8 @@ import pytest
 
 import peergrid
 from peergrid.scenarios.readers.workloads import sacct
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.readers.workloads.log import Reading
-from peergrid.scenarios.readers.workloads.readers import read_log
 from tests.helpers import shared
 
 pytestmark = pytest.mark.slow

@@ -3,7 +3,7 @@
 import pytest
 
 from peergrid import InputError
-from peergrid.scenarios.readers.series.reading import read_series
+from peergrid.scenarios.readers.series import read_series
 from peergrid.scenarios.spec.energy import SeriesFile
 
 MARCH_13 = 1710288000  # in 2024

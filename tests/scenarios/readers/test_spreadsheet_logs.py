@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 import peergrid
-from peergrid.scenarios.readers.series.reading import read_series
+from peergrid.scenarios.readers.series import read_series
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.readers.workloads.log import Reading
-from peergrid.scenarios.readers.workloads.readers import read_log
 from peergrid.scenarios.spec.energy import SeriesFile
 
 FIRST = datetime(2025, 3, 20, 13, 0)

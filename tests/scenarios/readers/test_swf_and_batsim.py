@@ -3,7 +3,7 @@ import json
 import pytest
 
 import peergrid
-from peergrid.scenarios.readers.workloads.readers import read_log
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.readers.workloads.swf import on_one_calendar
 
 

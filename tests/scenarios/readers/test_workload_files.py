@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 import peergrid
-from peergrid.scenarios.readers.workloads.readers import read_log
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.setup.setup import set_up
 from tests.helpers import column, shared
 

@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 import peergrid
-from peergrid.scenarios.readers.workloads.readers import read_log
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.report.exports import left_out_of_batsim, left_out_of_swf
 from peergrid.scenarios.results.stored import StoredRun
 from tests.helpers import job

@@ -8,7 +8,7 @@ import pytest
 
 import peergrid
 from peergrid.scenarios.experiments.chaos.trial import chaos_scenario
-from peergrid.scenarios.readers.workloads.readers import read_log
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.report.explain import tell
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.history import History

@@ -6,7 +6,7 @@ import pytest
 
 import peergrid
 from peergrid.scenarios.setup.setup import set_up
-from peergrid.scenarios.spec.overrides import parse_settings
+from peergrid.scenarios.spec.loading import parse_settings
 
 HOUR, DAY = 3600, 86_400
 ALIGN = {"workload.align": True}

@@ -8,7 +8,7 @@ import pytest
 import peergrid
 from peergrid.scenarios.experiments.calibration.calibration import find_subjects
 from peergrid.scenarios.experiments.sweeps.windows import cut_windows
-from peergrid.scenarios.readers.workloads.readers import read_log
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.setup.setup import set_up
 from peergrid.scenarios.spec.loading import check
 

@@ -7,8 +7,7 @@ from peergrid.scenarios import units
 from peergrid.scenarios.running import Options, prepare
 from peergrid.scenarios.setup.engines import group_peers
 from peergrid.scenarios.setup.setup import set_up
-from peergrid.scenarios.spec.loading import as_document
-from peergrid.scenarios.spec.overrides import parse_settings
+from peergrid.scenarios.spec.loading import as_document, parse_settings
 
 SITE = '[[site]]\nname = "a"\nnodes = 4\nworkload = { model = "bag", jobs = 2, runtime = 9 }\n'
 

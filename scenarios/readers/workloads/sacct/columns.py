@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection
 
 import polars as pl
 
-from peergrid.scenarios.readers.workloads import cells, dates
-from peergrid.scenarios.readers.workloads.sheet import Sheet
+from peergrid.scenarios.readers import cells, dates
+from peergrid.scenarios.readers.tables import Sheet
 
 COMMAND = (
     "SLURM_TIME_FORMAT=%s sacct --allusers --allocations --duplicates --parsable2 "

@@ -10,9 +10,9 @@ from msgspec import Struct, field
 
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers.files import read_text
+from peergrid.scenarios.readers.tables import Sheet
 from peergrid.scenarios.readers.workloads.log import Log, Reading
 from peergrid.scenarios.readers.workloads.runs import Remarks
-from peergrid.scenarios.readers.workloads.sheet import Sheet
 from .jobs import sacct_log
 
 _MARK = re.compile(r'"(submission|allocation_nodes|derived_exit_code|data_parser|Slurm)"\s*:')

@@ -3,11 +3,11 @@
 import polars as pl
 
 from peergrid.scenarios.errors import some
-from peergrid.scenarios.readers.workloads import cells, date_columns
-from peergrid.scenarios.readers.workloads.local_time import to_epoch
+from peergrid.scenarios.readers import cells, dates
+from peergrid.scenarios.readers.local_time import to_epoch
+from peergrid.scenarios.readers.tables import Sheet
 from peergrid.scenarios.readers.workloads.log import REQUEUED, RUNNING, Log, Reading
 from peergrid.scenarios.readers.workloads.runs import Remarks, log_of_runs, with_parts
-from peergrid.scenarios.readers.workloads.sheet import Sheet
 from .columns import IDS, LABELS, clock_time, duration, first, key
 from .resources import resources
 
@@ -84,8 +84,8 @@ def _moments(sheet: Sheet, names: list[str]) -> dict[str, pl.DataFrame]:
     if all(texts.str.contains(r"^(\d+|Unknown|None)$").all() for texts in columns):
         seconds = (texts.cast(pl.Float64, strict=False).replace(0, None) for texts in columns)
         return {s.name: s.to_frame("seconds").with_columns(is_local=False) for s in seconds}
-    day_first = date_columns.day_first_in(columns)
-    return {name: date_columns.moments(sheet, name, day_first) for name in names}
+    day_first = dates.day_first_in(columns)
+    return {name: dates.moments(sheet, name, day_first) for name in names}
 
 
 def _without_runaways(runs: pl.DataFrame, remarks: Remarks) -> pl.DataFrame:

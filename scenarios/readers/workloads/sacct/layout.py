@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from peergrid.scenarios.readers.workloads import dates
+from peergrid.scenarios.readers import dates
 from peergrid.scenarios.readers.workloads.log import Reading
 from .columns import IDS, USED, key, missing_from
 

@@ -1,19 +1,46 @@
 """What each of sacct's jobs held: CPUs, nodes, memory, GPUs and features."""
 
 import re
+from collections.abc import Iterator
 
 import polars as pl
 
-from peergrid.scenarios.readers.hardware.host_names import expand
-from peergrid.scenarios.readers.workloads import cells
+from peergrid.scenarios.readers import cells
+from peergrid.scenarios.readers.host_names import expand
+from peergrid.scenarios.readers.tables import Sheet
 from peergrid.scenarios.readers.workloads.runs import Remarks
-from peergrid.scenarios.readers.workloads.sheet import Sheet
 from .columns import count, first
-from .constraints import features
-from .tres import COUNTS, GRES, TRES, gres, tres
 
 _REQUEST = pl.Struct({"amount": pl.Float64, "each": pl.String})
 _NO_NODES = re.compile(r"(?i)none assigned|\((null|unknown)\)")
+
+COUNTS = {"gpu": "gpus", "shard": "gpu_shards", "mps": "mps"}  # our columns, by Slurm's names
+# Several types are joined by commas.
+_GPUS = {**dict.fromkeys(COUNTS.values(), pl.Float64), "gpu_type": pl.String}
+TRES = pl.Struct(
+    {
+        **dict.fromkeys(["cpus", "nodes", "memory"], pl.Float64),
+        **_GPUS,
+        "others": pl.List(pl.String),
+    }
+)
+GRES = pl.Struct({**_GPUS, "is_total": pl.Boolean})
+_OTHERS = re.compile(r"(license|bb)/|gres/(?!(gpu|shard|mps)(:|$)|gpu(mem|util)$)")
+_GPU = re.compile(
+    # Some versions wrote the number that stands for the name gpu.
+    r"(?:per_(?P<each>[a-z]+):)?(?:gres[:/])?(?P<name>gpu|7696487|shard|mps)"
+    r"(?::(?P<type>[^:=]+?))??(?:[:=](?P<count>\d{1,9}))?"
+)
+
+_TOKEN = re.compile(r"\*\d{1,9}|[&,|()\[\]*]|[^&,|()\[\]*\s]+")
+_CLOSERS = {"(": ")", "[": "]"}
+_MAX_TOKENS = _MAX_CHOICES = 256
+_LOOSENED = (
+    "Constraints that count nodes, or want them all alike, are loosened to what any one of their "
+    "nodes may have"
+)
+_UNREAD = "the Constraints cannot be read, and are left out"
+_Choices = list[tuple[str, ...]]
 
 
 def resources(sheet: Sheet, runs: pl.DataFrame, remarks: Remarks) -> pl.DataFrame:
@@ -141,3 +168,110 @@ def _gpus(
         "gpu_type": demanded.set(is_mixed, None),
         "gpu_type_used": used.set(used.str.contains(",").fill_null(False), None),
     }
+
+
+def tres(text: str) -> dict[str, object]:
+    """`cpu=8,gres/gpu:a100=2,gres/gpu=2,mem=4G,node=1`, in which the 2 GPUs are listed twice."""
+    amounts = dict(item.strip().partition("=")[::2] for item in text.split(","))
+
+    def number(name: str) -> float | None:
+        return count(amounts[name]) if name in amounts else None
+
+    typed = {
+        resource: {
+            name.partition(":")[2]: number(name) or 0
+            for name in amounts
+            if name.startswith(f"gres/{resource}:")
+        }
+        for resource in COUNTS
+    }
+    memory = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGTP]?)", amounts.get("mem", ""))
+    return {
+        "cpus": number("cpu"),
+        "nodes": number("node"),
+        "memory": cells.binary_size(memory[1], memory[2] or "M") or None if memory else None,
+        **{
+            column: number(f"gres/{resource}") or sum(typed[resource].values()) or None
+            for resource, column in COUNTS.items()
+        },
+        "gpu_type": _types(typed),
+        "others": [name for name in amounts if _OTHERS.match(name)],
+    }
+
+
+def gres(text: str) -> dict[str, object]:
+    """`gpu`, `gpu:2`, `gpu:a100:2,mic:1`, `shard:2` or `PER_JOB:gpu:4`."""
+    items = re.sub(r"\([^()]*\)", "", text.lower()).split(",")
+    gpus = [stated for item in items if (stated := _GPU.fullmatch(item.strip()))]
+    typed: dict[str, dict[str, float]] = {resource: {} for resource in COUNTS}
+    for gpu in gpus:
+        typed.get(gpu["name"], typed["gpu"])[gpu["type"]] = float(gpu["count"] or 1)
+    return {
+        **{column: sum(typed[resource].values()) or None for resource, column in COUNTS.items()},
+        "gpu_type": _types(typed),
+        "is_total": any(gpu["each"] == "job" for gpu in gpus),
+    }
+
+
+def _types(typed: dict[str, dict[str, float]]) -> str | None:
+    names = {name.lower() for counts in typed.values() for name, n in counts.items() if name and n}
+    return ",".join(sorted(names)) or None
+
+
+def features(constraints: pl.Series, nodes: pl.Series, remarks: Remarks) -> pl.Series:
+    if not constraints.count():
+        return constraints
+    asked = pl.DataFrame({"text": constraints, "nodes": nodes.fill_null(1)})
+    known = pl.DataFrame(
+        [(*pair, *_features(*pair)) for pair in asked.drop_nulls().unique().rows()],
+        {**asked.schema, "features": pl.String, "remark": pl.String},
+        orient="row",
+    )
+    found = asked.join(known, ["text", "nodes"], "left", maintain_order="left")
+    for remark in (_LOOSENED, _UNREAD):
+        remarks.about(found["remark"] == remark, remark)
+    return found["features"]
+
+
+def _features(text: str, nodes: float) -> tuple[str | None, str | None]:
+    tokens = _TOKEN.findall(text.strip("\"'"))
+    if tokens in ([], ["(", "null", ")"]):
+        return None, None
+    counts = [int(token[1:]) for token in tokens if token[0] == "*" and token[1:]]
+    try:
+        if len(tokens) > _MAX_TOKENS:
+            raise ValueError
+        choices = _choices(iter(tokens), None, sum(counts) >= nodes)
+    except ValueError:
+        return None, _UNREAD
+    is_loose = nodes > 1 and ("[" in tokens or any(count < nodes for count in counts))
+    joined = "|".join(map("&".join, choices)) if all(choices) else None
+    return joined, _LOOSENED if is_loose else None
+
+
+def _choices(tokens: Iterator[str], closer: str | None, counts_cover: bool) -> _Choices:
+    """Slurm reads from left to right: `&` binds no tighter than `|`."""
+    choices: _Choices = [()]
+    operator: str | None = "&"
+    while operator != closer:
+        token = next(tokens, "&")
+        if operator not in ("&", ",", "|") or token[0] in "&,|)]*":
+            raise ValueError
+        term: _Choices = (
+            _choices(tokens, _CLOSERS[token], counts_cover) if token in _CLOSERS else [(token,)]
+        )
+        following = next(tokens, None)
+        if following and following[0] == "*" and following[1:]:
+            following = next(tokens, None)
+            if not counts_cover:  # some of its nodes need not have it
+                term = [()]
+            elif closer == "]" and choices != [()]:  # each count is of other nodes
+                operator = "|"
+        if operator == "|":
+            choices = [*choices, *term]
+        else:
+            choices = [tuple(dict.fromkeys(a + b)) for a in choices for b in term]
+        if len(choices := list(dict.fromkeys(choices))) > _MAX_CHOICES:
+            raise ValueError
+        operator = following
+    return choices

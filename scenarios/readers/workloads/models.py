@@ -1,4 +1,4 @@
-"""The workload model of Lublin and Feitelson (2003). Its constants are theirs, for 128 nodes."""
+"""A bag of equal jobs, submitted together."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from peergrid.scenarios.spec.fields import MAX_JOBS, MAX_SECONDS
-from peergrid.scenarios.spec.workload import Lublin
+from peergrid.scenarios.spec.workload import Bag, Lublin
 
 Floats = NDArray[np.float64]
 _DAY, _HALF_HOUR = 86_400, 1_800
@@ -17,6 +17,23 @@ _SERIAL, _POWER_OF_TWO = 0.244, 0.576
 _MOST_INFLATED = 5  # ours: inflated estimates are 1 to 5 times the run time
 _SAMPLE = 512
 URGENT = 10.0  # a priority
+
+
+def draw_bag(spec: Bag, scale: float) -> pl.DataFrame:
+    each = {
+        "submit": spec.at,
+        "runtime": spec.runtime,
+        "estimate": spec.estimate or spec.runtime,
+        "cpus": spec.cpus,
+    }
+    count = round(spec.jobs * scale)
+    jobs = pl.DataFrame({column: np.full(count, float(value)) for column, value in each.items()})
+    for term, value in (("deadline", spec.deadline), ("budget", spec.budget)):
+        if value is not None:
+            jobs = jobs.with_columns(pl.lit(float(value)).alias(term), bag=pl.lit("bag"))
+    if spec.chained:
+        return jobs.with_columns(after=pl.int_range(1, pl.len() + 1).shift().cast(pl.String))
+    return jobs
 
 
 def draw_lublin(

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from peergrid.scenarios import units
-from peergrid.scenarios.readers.hardware import host_names
-from peergrid.scenarios.spec.features import features
-from peergrid.scenarios.spec.fields import MAX_NUMBER
+from peergrid.scenarios.spec.fields import MAX_NUMBER, features
+from . import host_names
 
 MISSING = ["", "-", "na", "n/a", "#n/a", "null", "none", "unknown"]
 _FLAGS = dict.fromkeys(["true", "yes", "y", "1", "1.0"], True) | dict.fromkeys(

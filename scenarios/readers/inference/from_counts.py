@@ -6,8 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from .runs import peak
-from .shared_gpus import gpus_needed
+from .runs import gpus_needed, peak
 
 TypeKeys = dict[str, Any]
 _CPUS, _GPUS, _NODES = pl.col("cpus"), pl.col("gpus"), pl.col("nodes")

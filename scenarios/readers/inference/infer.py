@@ -1,23 +1,25 @@
 """The least hardware that a log's recorded runs need, for a site that states none."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 import polars as pl
 
+from peergrid.scenarios.readers.hardware.hardware import Hardware, distinct, partition_table
 from peergrid.scenarios.readers.workloads.log import GPU_COUNTS
 from peergrid.scenarios.readers.workloads.recorded_use import MARGIN
 from peergrid.scenarios.spec.hardware import NodeTypeTable
 from peergrid.scenarios.spec.loading import validated
-from .describing import describe
 from .fitting import without_room
 from .from_counts import TypeKeys, from_counts, tells_of_nodes
 from .from_node_lists import from_node_lists
-from .hardware import Hardware
-from .nodes import distinct, partition_table
-from .overlaps import without_rare_peaks
-from .runs import runs_of, use_of
-from .shared_gpus import shards_per_gpu, with_shards_as_shares
+from .node_sizes import without_rare_peaks
+from .runs import runs_of, shards_per_gpu, use_of, with_shards_as_shares
 
 _DEFAULT = "default"  # the partition of jobs that name none, where others do
 _TELLING = {"node_list", *GPU_COUNTS, "partition", "nodes", "features"}
+
+_SHOWN = 4
 
 
 def infer_hardware(jobs: pl.DataFrame, name: str) -> Hardware | None:
@@ -118,3 +120,73 @@ def _share_nodes(runs: pl.DataFrame, parts: list[pl.DataFrame]) -> bool:
 def _stem(partitions: list[str], gpus: int | None, gpu_type: str | None) -> str:
     kind = gpu_type or ("gpu" if gpus else "cpu")
     return f"{partitions[0]}-{kind}" if len(partitions) == 1 and partitions != [kind] else kind
+
+
+def describe(
+    hardware: Hardware, name: str, how: str, has_lists: bool, remarks: list[str]
+) -> list[str]:
+    types = hardware.node_types
+    shapes = defaultdict[tuple[object, ...], list[NodeTypeTable]](list)
+    for table in types:
+        shapes[table.cpus, *table.gpus_by_type.items()].append(table)
+    # Nodes with GPUs are few, but they are what a reader looks for.
+    ranked = sorted(shapes.values(), key=lambda like: -_nodes(like))
+    shown = [like for like in ranked if like[0].gpus][: _SHOWN // 2]
+    shown = [like for like in ranked if like not in shown][: _SHOWN - len(shown)] + shown
+    kinds = list(map(_shape, shown))
+    if others := _nodes(types) - sum(map(_nodes, shown)):
+        kinds.append(f"{others:,} of other sizes")
+    totals = _counted(sum(table.count * table.cpus for table in types), "CPU")
+    if gpus := sum(table.count * table.gpu_count for table in types):
+        totals += f" and {_counted(gpus, 'GPU')}"
+    notices = [
+        f"{name} gets {_counted(_nodes(types), 'node')} with {totals}, from {how}: "
+        + "; ".join(kinds)
+    ]
+    if len(hardware.partitions) > 1:
+        notices.append(f"{name} has {_partitions(hardware)}")
+    notices += [f"{name}: {remark}" for remark in remarks[:_SHOWN]]
+    caveat = "that is an estimate" if remarks else "that is a lower bound"
+    if has_lists:
+        caveat += ": what no job used is not seen"
+    else:
+        caveat += ", with no limit on memory"
+        if len(hardware.partitions) > 1:
+            is_shared = all(len(p.node_types or ()) == len(types) for p in hardware.partitions)
+            caveat += f"; its partitions seem to share {'all' if is_shared else 'no'} nodes"
+        if any(table.features for table in types):
+            caveat += "; every node has every feature of its partition"
+    advice = 'To correct it, give the site hardware = "slurm.conf", or edit: peergrid init NAME LOG'
+    return [*notices, f"{name}: {caveat}. {advice}"]
+
+
+def _partitions(hardware: Hardware) -> str:
+    counts = {table.name: table.count for table in hardware.node_types}
+    sizes = [
+        (table.name, sum(counts[name] for name in table.node_types or ()))
+        for table in hardware.partitions
+    ]
+    sizes.sort(key=lambda entry: -entry[1])
+    listed = ", ".join(f"{name} ({_counted(size, 'node')})" for name, size in sizes[:_SHOWN])
+    more = f" and {len(sizes) - _SHOWN:,} more" if len(sizes) > _SHOWN else ""
+    return f"the partitions {listed}{more}"
+
+
+def _shape(like: Sequence[NodeTypeTable]) -> str:
+    first = like[0]
+    parts = [_counted(first.cpus, "CPU")]
+    parts += [_counted(n, f"{name} GPU".strip()) for name, n in first.gpus_by_type.items()]
+    if shards := max(sum(g.count * g.shards for g in table.gpu_groups) for table in like):
+        parts.append("up to " * (len(like) > 1) + _counted(shards, "shard"))
+    if memories := {table.memory for table in like if table.memory}:
+        most = f"{max(memories) / 2**30:,.4g} GiB"
+        parts.append(most if len(memories) == 1 else f"up to {most}")
+    return f"{_nodes(like):,} of {', '.join(parts)}"
+
+
+def _nodes(types: Sequence[NodeTypeTable]) -> int:
+    return sum(table.count for table in types)
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"

@@ -5,8 +5,8 @@ from math import ceil
 
 import polars as pl
 
+from peergrid.scenarios.readers.hardware.hardware import Hardware
 from peergrid.scenarios.spec.hardware import NodeTypeTable
-from .hardware import Hardware
 
 NEEDS = (
     *("partition", "gpu_type", "gpu_shards", "features"),

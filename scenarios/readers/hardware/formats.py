@@ -4,19 +4,16 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from peergrid.scenarios.errors import InputError, some
-from . import pbsnodes, scontrol, sinfo, slurm_conf
-from .conf_lines import lines_of
-from .hardware import Hardware
-from .host_names import fold, natural
+from peergrid.scenarios.readers.host_names import fold, natural
+from . import listings, slurm_conf
+from .hardware import Hardware, ListedPartition, Node, grouped
 from .ignored import ignored_of_nodes, ignored_settings
 from .inventory import Inventory
-from .nodes import ListedPartition, Node, grouped
-from .slurm_gpus import has_mps_on_all_gpus
-from .slurm_nodes import nodes_of
-from .slurm_partitions import partitions_of
-from .slurm_scheduler import counts_memory, scheduler_of
+from .slurm_conf import lines_of
+from .slurm_nodes import has_mps_on_all_gpus, nodes_of
+from .slurm_scheduler import counts_memory, partitions_of, scheduler_of
 
-_KINDS = f"slurm.conf, or the output of: scontrol show nodes; {sinfo.COMMAND}; pbsnodes -a"
+_KINDS = f"slurm.conf, or the output of: scontrol show nodes; {listings.COMMAND}; pbsnodes -a"
 
 
 def read_hardware(paths: Sequence[Path]) -> Hardware:
@@ -49,12 +46,12 @@ def read_hardware(paths: Sequence[Path]) -> Hardware:
 
 def _read(path: Path, inventory: Inventory) -> None:
     lines = lines_of(path)
-    if pbsnodes.is_pbsnodes(lines):
-        pbsnodes.read_pbsnodes(lines, inventory)
-    elif scontrol.is_scontrol(lines):
-        scontrol.read_scontrol(lines, inventory)
-    elif sinfo.is_sinfo(lines):
-        sinfo.read_sinfo(lines, inventory)
+    if listings.is_pbsnodes(lines):
+        listings.read_pbsnodes(lines, inventory)
+    elif listings.is_scontrol(lines):
+        listings.read_scontrol(lines, inventory)
+    elif listings.is_sinfo(lines):
+        listings.read_sinfo(lines, inventory)
     elif slurm_conf.is_conf(lines):
         slurm_conf.read_conf(path, inventory)
     else:

@@ -1,12 +1,23 @@
-"""`sinfo`, with any columns, as long as it has its header."""
+"""`scontrol show nodes` and `scontrol show partitions`, also with --oneliner."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.readers.cells import binary_size
 from .inventory import Inventory, Lines, Stanza, Value
-from .scontrol import note_state, with_all_sockets
+
+_SCONTROL_MARK = re.compile(r"(?:^|\s)(?:CPUTot|CPUAlloc|TotalNodes|TotalCPUs)=")
+_FREE_TEXT = re.compile(r"(?:^|\s)(?:Reason|Comment|Extra)=")
+_PAIR = re.compile(r"(?:^|(?<=\s))(\w++)=(\S*+)")
+_NEWER = {"AvailableFeatures": "Features", "CPUTot": "CPUs", "Shared": "OverSubscribe"}
+_SCONTROL_NODE_KEYS = {
+    *("cpus", "cpuefctv", "corespeccount", "cpuspeclist", "threadspercore", "realmemory"),
+    *("memspeclimit", "gres", "features", "weight", "nodename", "sockets", "corespersocket"),
+}
+_FIGURES = {"totalcpus", "totalnodes", "tres", "nodesets", "nodeindices"}
 
 COMMAND = "sinfo -N -o %all"
 _OF_NODES = {
@@ -29,6 +40,62 @@ _HEADINGS = (
 _RESOURCE = re.compile(r"(gpu|shard|mps):")
 _DELIMITER = re.compile(r"[|;,\t]")
 
+_PBSNODES_MARK = re.compile(r"\s*(ntype|np|pcpus|resources_available\.ncpus) = ")
+_HAS = "resources_available."
+_GPU_TYPES = ("gpu_type", "gputype", "gpu_model", "accelerator_model")
+_SHARED = "default"  # the partition of nodes that no queue has to itself
+
+
+def is_scontrol(lines: Lines) -> bool:
+    return any(_SCONTROL_MARK.search(line.split("#")[0]) for _, line in lines)
+
+
+def read_scontrol(lines: Lines, inventory: Inventory) -> None:
+    for stanza in _records(lines):
+        if "partitionname" in stanza:
+            own = {key: value for key, value in stanza.items() if key not in _FIGURES}
+            defaults = stanza.options("jobdefaults")
+            own.pop("jobdefaults", None)
+            inventory.add_partition(stanza["partitionname"].text, Stanza(defaults | own))
+            continue
+        hosts = stanza["nodename"].hosts()
+        node = Stanza({key: stanza[key] for key in _SCONTROL_NODE_KEYS & set(stanza)})
+        inventory.add_nodes(hosts, with_all_sockets(node))
+        note_state(stanza.text("state"), hosts, inventory)
+        for name in stanza.words("partitions"):
+            inventory.add_partition(name, Stanza(), hosts)
+
+
+def with_all_sockets(node: Stanza) -> Stanza:
+    """A listing counts the sockets of all boards, where slurm.conf counts those of each."""
+    if "sockets" in node:
+        node["boards"] = replace(node["sockets"], text="1")
+    return node
+
+
+def note_state(state: str, hosts: list[str], inventory: Inventory) -> None:
+    """A listing shows one moment. Its nodes that are down will have run jobs at others."""
+    words = set(re.findall("[a-z_]+", state.lower()))
+    if words & {"future", "futr"}:
+        inventory.closed.update(hosts)
+    elif any(word.startswith(("down", "drain", "drng", "fail", "inval", "offl")) for word in words):
+        inventory.down.update(hosts)
+
+
+def _records(lines: Lines) -> Iterator[Stanza]:
+    stanza = Stanza()
+    for place, line in lines:
+        if line.lstrip().startswith(("NodeName=", "PartitionName=")):
+            if stanza:
+                yield stanza
+            stanza = Stanza()
+        elif not stanza:
+            continue
+        pairs = _PAIR.findall(_FREE_TEXT.split(line)[0])
+        stanza = Stanza(Stanza.of(((_NEWER.get(k, k), text) for k, text in pairs), place) | stanza)
+    if stanza:
+        yield stanza
+
 
 def is_sinfo(lines: Lines) -> bool:
     return any(_header(line) for _, line in lines[:20])
@@ -42,7 +109,7 @@ def read_sinfo(lines: Lines, inventory: Inventory) -> None:
         if hosts is None:
             hosts = _numbered(row, partition or "node", inventory)
             doubts["names no nodes, so those in several partitions count once in each"] = None
-        node = _node(row, len(hosts))
+        node = _sinfo_node(row, len(hosts))
         if any(value.text.endswith("+") for key, value in node.items() if key != "features"):
             doubts["gives unlike nodes one line, so they all get the size of the least"] = None
             node = Stanza({key: replace(v, text=v.text.rstrip("+")) for key, v in node.items()})
@@ -120,7 +187,7 @@ def _renamed(row: Stanza, keys: dict[str, str]) -> Stanza:
     return Stanza({key: row[name.lower()] for name, key in keys.items() if name.lower() in row})
 
 
-def _node(row: Stanza, hosts: int) -> Stanza:
+def _sinfo_node(row: Stanza, hosts: int) -> Stanza:
     node = _renamed(row, {"ACTIVE_FEATURES": "features"} | _OF_NODES)
     if value := row.get("s:c:t"):
         keys = ("sockets", "corespersocket", "threadspercore")
@@ -143,3 +210,85 @@ def _partition(row: Stanza) -> Stanza:
         # A narrow column leaves only the start of "infinite".
         partition["maxnodes"] = replace(value, text="" if most[:1] == "i" else most or least)
     return partition
+
+
+def is_pbsnodes(lines: Lines) -> bool:
+    return any(_PBSNODES_MARK.match(line) for _, line in lines)
+
+
+def read_pbsnodes(lines: Lines, inventory: Inventory) -> None:
+    hosts = defaultdict[str, dict[str, Stanza]](dict)
+    for name, vnode in _vnodes(lines):
+        # Logs name hosts, of which `pbsnodes -av` lists the parts, such as n1[0].
+        host = vnode.text(_HAS + "host", name.split("[")[0]) if "[" in name else name
+        hosts[host][name] = vnode
+    shared = []
+    for host, named in hosts.items():
+        vnodes = list(named.values())
+        inventory.add_nodes([host], _pbs_node(vnodes))
+        note_state(vnodes[0].text("state"), [host], inventory)
+        queues = {q for v in vnodes for key in ("queue", _HAS + "qlist") for q in _words(v, key)}
+        for queue in sorted(queues):
+            inventory.add_partition(queue, Stanza(), [host])
+        if not queues:
+            shared.append(host)
+    if shared and len(shared) < len(hosts):
+        inventory.add_partition(_SHARED, Stanza.of([("Default", "YES")], ""), shared)
+
+
+def _vnodes(lines: Lines) -> Iterator[tuple[str, Stanza]]:
+    name, vnode = "", Stanza()
+    for place, line in lines:
+        key, equals, text = line.strip().partition(" =")
+        if equals and name:
+            vnode |= Stanza.of([(key, text.strip())], place)
+        elif re.fullmatch(r"[\w.\[\]-]+", key):
+            if vnode:
+                yield name, vnode
+            name, vnode = key, Stanza()
+    if vnode:
+        yield name, vnode
+
+
+def _pbs_node(vnodes: list[Stanza]) -> Stanza:
+    """Under the keys of slurm.conf."""
+    # A resource that starts with @ is another vnode's, and is counted there.
+    vnodes = [Stanza({k: v for k, v in vnode.items() if v.text[:1] != "@"}) for vnode in vnodes]
+    cpus = sum(v.count(_HAS + "ncpus", v.count("np")) for v in vnodes)
+    gpus = sum(v.count(_HAS + "ngpus", v.count("gpus")) for v in vnodes)
+    gpu_type = next(filter(None, map(_gpu_type, vnodes)), "")
+    features = [word for vnode in vnodes for word in vnode.words("properties")]
+    features += [
+        value.key.removeprefix(_HAS)
+        for vnode in vnodes
+        for key, value in vnode.items()
+        if key.startswith(_HAS) and value.text == "True"
+    ]
+    keys = {
+        "CPUs": cpus,
+        "Bytes": round(sum(map(_memory, vnodes))),
+        "Gres": f"gpu:{gpu_type}:{gpus}",
+        "Features": ",".join(features),
+    }
+    place = next((value.place for vnode in vnodes for value in vnode.values()), "")
+    return Stanza.of(((key, str(value)) for key, value in keys.items()), place)
+
+
+def _words(vnode: Stanza, key: str) -> list[str]:
+    """Where a host's vnodes differ, `pbsnodes -a` does not say what they have."""
+    return [word for word in vnode.words(key) if word != "<various>" and word[0] != "@"]
+
+
+def _gpu_type(vnode: Stanza) -> str:
+    named = [word for key in _GPU_TYPES for word in _words(vnode, _HAS + key)]
+    named += re.findall(r"gpu_product_name=([^;,]+)", vnode.text("gpu_status"))
+    return re.sub(r"[\s:()]+", "_", named[0].strip()) if named else ""
+
+
+def _memory(vnode: Stanza) -> float:
+    value = vnode.get(_HAS + "mem") or vnode.options("status").get("physmem")
+    if not value:
+        return 0
+    if not (size := re.fullmatch(r"([0-9]{1,18})([kmgtp]?)([bw]?)", value.text.lower())):
+        raise value.error("is not one of PBS's sizes, such as 64gb")
+    return binary_size(size[1], size[2]) * (8 if size[3] == "w" else 1)

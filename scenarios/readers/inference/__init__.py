@@ -1,0 +1,1 @@
+"""Hardware that is inferred from a log."""

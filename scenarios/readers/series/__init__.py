@@ -1,1 +1,0 @@
-"""Files of time and value, for carbon and prices."""

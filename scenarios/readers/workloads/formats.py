@@ -1,0 +1,83 @@
+"""Which reader takes which file. Only those that may be needed are imported."""
+
+import re
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.readers.files import check_lines, numbered_lines, read_bytes, workbook_in
+from peergrid.scenarios.readers.local_time import zone
+from .log import Log, Reader, Reading, clean
+from .swf import read_swf
+
+_OPENING = 2**16  # bytes, within which a JSON file shows whose it is
+_SWF_LINE = re.compile(r"\s*;\s*(Version|Computer|MaxProcs)\s*:|\s*(-?[\d.]+\s+){17}-?[\d.]+\s*$")
+
+
+def read_log(path: Path, reading: Reading | None = None) -> Log:
+    reading = reading or Reading()
+    if reading.timezone:
+        zone(reading.timezone)  # a wrong name is refused even where no time needs it
+    notices = workbook.notices if (workbook := workbook_in(path)) else ()
+    try:
+        log = clean(_reader(path, reading)(path, reading))
+    except InputError as error:
+        if notices:  # the jobs may be on another sheet
+            raise InputError(f"{error}. {notices[0]}") from None
+        raise
+    log.notices += notices
+    # An accent may be saved as a character of its own, and the name is still the same.
+    log.jobs = log.jobs.with_columns(pl.col("^(user|group|vo)$").str.normalize("NFC"))
+    return log
+
+
+def _reader(path: Path, reading: Reading) -> Reader:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix == ".swf":
+        check_lines(path)
+        return read_swf
+    if suffix in (".parquet", ".pq"):
+        from .job_table import read_parquet
+
+        return read_parquet
+
+    return _reader_of_json(path) if suffix == ".json" else _reader_of_lines(path, suffix, reading)
+
+
+def _reader_of_json(path: Path) -> Reader:
+    from . import grid_engine, sacct
+    from .batsim import read_batsim
+
+    opening = read_bytes(path)[:_OPENING].decode("utf-8-sig", "replace")
+    if grid_engine.RECORD.match(opening):
+        return grid_engine.read_grid_engine
+    return sacct.read_sacct_json if sacct.is_sacct_json(opening) else read_batsim
+
+
+def _reader_of_lines(path: Path, suffix: str, reading: Reading) -> Reader:
+    from . import grid_engine, lsf, pbs, sacct
+    from .job_table import HEADER_WITHIN, read_delimited
+
+    check_lines(path)
+    head = [line for _, line in islice(numbered_lines(path), HEADER_WITHIN)]
+    if any("\0" in line for line in head):
+        raise InputError(f"{path}: not UTF-8 text: unpack it, or save it as UTF-8 text or CSV")
+    for record, read in (
+        (pbs.RECORD, pbs.read_pbs),
+        (lsf.RECORD, lsf.read_lsf),
+        (grid_engine.RECORD, grid_engine.read_grid_engine),
+    ):
+        if any(map(record.match, head)):
+            return read
+    if sacct.is_sacct_json("\n".join(head)):
+        return sacct.read_sacct_json
+    if (layout := sacct.layout_of(head)) and not layout.is_mapped_by(reading):
+        return partial(sacct.read_sacct, layout=layout)
+    if suffix not in (".csv", ".tsv") and any(map(_SWF_LINE.match, head)):
+        return read_swf
+    if any(re.match(r"\d+[\w.+]*\|", line) for line in head[:1]):
+        raise InputError(f"{path}: has no header. If it is from Slurm, run: {sacct.COMMAND}")
+    return read_delimited

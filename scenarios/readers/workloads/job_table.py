@@ -1,0 +1,350 @@
+"""Job tables as delimited text with a header row, as people and spreadsheets save it."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from io import BytesIO
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+
+from peergrid.scenarios.errors import InputError, some, unknown
+from peergrid.scenarios.readers.files import read_bytes, read_text
+from peergrid.scenarios.readers.tables import Sheet, heading_key
+from peergrid.scenarios.spec.fields import MAX_JOBS
+from .headings import (
+    CLASSIC,
+    COMMON_WORDS,
+    find_columns,
+    is_classic,
+    missing,
+    require_columns,
+)
+from .log import (
+    GPU_COUNTS,
+    MOMENTS,
+    REQUEUED,
+    RUNNING,
+    Log,
+    Reading,
+)
+from .runs import UNDER_A_SECOND
+from .table_columns import Columns
+
+DELIMITERS = ",;\t|"
+HEADER_WITHIN = 50  # rows
+_TOTAL = re.compile(r"(?i)(grand |sub)?totals?:?")
+
+_COMPLETED = r"^(complete|completed|completed_successfully|cd|done|pass|success|succeeded)$"
+_TIMED_OUT = r"^to$|time[d _]*out|walltime|deadline"
+_OPTIONAL = (*COMMON_WORDS, "may_overrun")
+_WHOLE = ("cpus", "nodes", "min_cpus", "max_cpus", "gpu_shards", "mps")
+_PER_UNIT = (
+    ("cpus", "cpus_per_node", "nodes"),
+    ("gpus", "gpus_per_node", "nodes"),
+    ("memory", "memory_per_node", "nodes"),
+    ("memory", "memory_per_cpu", "cpus"),
+)
+
+
+def read_delimited(path: Path, reading: Reading) -> Log:
+    text = read_text(path)
+    text = text if text.strip() else ",".join(CLASSIC)
+    delimiter, above, header = _find_header(text, reading)
+    found = require_columns(path, header, reading)
+    has_names_first = any(found[c].index == 0 for c in ("user", "vo", "group") if c in found)
+    lines, rows, totals = [], [], 0
+    longer, has_empty_end = None, False
+    for line, row in _rows(path, text, delimiter, above, header):
+        if _TOTAL.fullmatch(row[0]) and not has_names_first:
+            totals += 1
+        else:
+            _check_cells(path, line, row, delimiter, len(header))
+            longer = longer or (line if len(row) > len(header) and row[len(header) - 1] else None)
+            has_empty_end |= len(row) == len(header) and not row[-1]
+            lines.append(line)
+            rows.append(row + [""] * (len(header) - len(row)))
+    # Where the last cell may be empty, a row with a cell too many need not spill past the headings.
+    if longer and has_empty_end:
+        raise InputError(
+            f"{path}, line {longer}: has more cells than the other rows: remove a {delimiter!r} "
+            f"from its end, or put quotes around a cell that contains one"
+        )
+    log = job_table_log(Sheet.of_rows(path, header, rows, lines), reading, delimiter)
+    log.skipped["total_row"] = totals
+    return log
+
+
+def _rows(
+    path: Path, text: str, delimiter: str, above: int, header: list[str]
+) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    keys, line = list(map(heading_key, header)), above + 1
+    longest = max(header, key=len)
+    place, mark = header.index(longest), longest[-1:].lower()
+    try:
+        for row in islice(reader, above + 1, None):
+            row, line = [cell.strip() for cell in row], reader.line_num
+            is_remark = not any(row) or (row[0].startswith(("#", "```")) and not any(row[1:]))
+            # The header comes again in files that were joined.
+            may_be_header = len(row) == len(keys) and row[place][-1:].lower() == mark
+            if not (is_remark or (may_be_header and list(map(heading_key, row)) == keys)):
+                yield line, row
+    except csv.Error:
+        cause = f"a cell is over the limit of {csv.field_size_limit():,} characters"
+        if reader.line_num > line + 1:
+            cause = "a quote is not closed, and takes in the rows after it"
+        raise InputError(f"{path}, line {line + 1}: {cause}") from None
+
+
+def _check_cells(path: Path, line: int, row: list[str], delimiter: str, width: int) -> None:
+    if any(row[width:]):
+        raise InputError(
+            f"{path}, line {line}: has {len(row)} cells under {width} headings: "
+            f"put quotes around a cell that contains {delimiter!r}"
+        )
+    if any("\n" in cell and cell.count(delimiter) >= width for cell in row):
+        raise InputError(
+            f"{path}, above line {line}: a quote is not closed, and takes in the rows after it"
+        )
+
+
+def _find_header(text: str, reading: Reading) -> tuple[str, int, list[str]]:
+    """The delimiter, the number of rows above the header, and the header or the nearest to one."""
+    candidates = [((0, 0, 0), ",", 0, [""])]
+    for delimiter in DELIMITERS:
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
+        )
+        with suppress(csv.Error):  # under the wrong delimiter, a whole line is one long cell
+            for above, row in enumerate(islice(reader, HEADER_WITHIN)):
+                header = [cell.strip().lstrip("\ufeff") for cell in row]
+                lacking = missing(found := find_columns(header, reading))
+                if is_classic(header) or (not lacking and len(header) > 1):
+                    return delimiter, above, header
+                candidates.append(((len(found), len(header), -above), delimiter, above, header))
+    return max(candidates)[1:]
+
+
+def read_parquet(path: Path, reading: Reading) -> Log:
+    table = pl.scan_parquet(BytesIO(read_bytes(path)))
+    try:
+        schema = table.collect_schema()
+        if (rows := table.select(pl.len()).collect().item()) > MAX_JOBS:
+            raise InputError(f"{path}: has {rows:,} rows, over the limit of {MAX_JOBS:,} jobs")
+
+        def column(index: int) -> pl.Series:
+            text = _as_text(pl.nth(index), schema.dtypes()[index]).str.strip_chars()
+            return table.select(text.replace("", None)).collect().to_series()
+
+        sheet = Sheet(path, schema.names(), column, range(1, rows + 1), "row", is_typed=True)
+        return job_table_log(sheet, reading)
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{path}: not a readable Parquet table: {cause}") from None
+
+
+def _as_text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if isinstance(dtype, pl.List):
+        return column.cast(pl.List(pl.String)).list.join(" ")
+    if isinstance(dtype, pl.Duration):
+        column = column.dt.total_seconds(fractional=True)
+    text = column.cast(pl.String)
+    # pandas makes floats of whole numbers with gaps, ids among them.
+    return text.str.strip_suffix(".0") if dtype.is_float() else text
+
+
+def job_table_log(sheet: Sheet, reading: Reading, delimiter: str = ",") -> Log:
+    """`sheet` has the file's own headings."""
+    path, columns = sheet.path, Columns(sheet, reading, delimiter)
+    jobs, repaired = pl.DataFrame(columns.values), Counter[str]()
+    row_number = pl.int_range(1, pl.len() + 1).cast(pl.String)
+    jobs = jobs.with_columns(id=pl.coalesce("^id$", row_number), estimate=_stated(jobs, "estimate"))
+    if reading.split:
+        keys = list(map(heading_key, sheet.header))
+        split = heading_key(reading.split)
+        if split in columns.found and split not in keys:
+            keys[columns.found[split].index] = split
+        jobs = jobs.with_columns(part=replace(sheet, header=keys).parts(split))
+    jobs = _with_totals(_with_states(_with_lengths(jobs, repaired)), repaired)
+    jobs = jobs.drop(c for c in _OPTIONAL if c in jobs.columns and not jobs[c].count())
+    if "after" in jobs.columns:
+        jobs = with_parents(path, jobs)
+    if "every" in jobs.columns or "times" in jobs.columns:
+        jobs = with_recurrences(path, jobs)
+    return Log(path, jobs, dated=columns.is_dated, notices=columns.notices, repaired=repaired)
+
+
+def _stated(jobs: pl.DataFrame, name: str) -> pl.Expr:
+    return pl.col(name) if name in jobs.columns else pl.lit(None, pl.Float64)
+
+
+def _count(jobs: pl.DataFrame, rows: pl.Expr) -> int:
+    """Of the jobs that ran."""
+    return int(jobs.select((rows & (pl.col("runtime") > 0)).sum()).item())
+
+
+def _with_lengths(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
+    """`wait` and `runtime`, from `start` and `end` where the table does not state them."""
+    submit = pl.col("submit")
+    if "eligible" in jobs.columns:
+        jobs = jobs.with_columns(eligible=pl.when(pl.col("eligible") > submit).then("eligible"))
+    if "start" not in jobs.columns and "end" not in jobs.columns:
+        return jobs
+    start, end, wait, runtime = (_stated(jobs, c) for c in ("start", "end", "wait", "runtime"))
+    wait = pl.when(wait >= 0).then(wait)
+    began = pl.coalesce(start, submit + wait, *([] if "start" in jobs.columns else [end - runtime]))
+    jobs = jobs.with_columns(
+        wait=pl.coalesce(wait, (began - submit).clip(0).round(6)),
+        runtime=pl.coalesce(runtime, (end - began).round(6)),
+    )
+    is_brief = (pl.col("runtime") == 0) & start.is_not_null()
+    if "state" in jobs.columns:  # Slurm gives a job that is cancelled in the queue a start too
+        is_brief &= ~pl.col("state").str.contains("^ca(ncel|$)|^pend").fill_null(False)
+    repaired["under_a_second"] = jobs.select(is_brief.sum()).item()
+    jobs = jobs.with_columns(runtime=pl.when(is_brief).then(UNDER_A_SECOND).otherwise("runtime"))
+    return jobs.drop("start", "end", strict=False)
+
+
+def _with_states(jobs: pl.DataFrame) -> pl.DataFrame:
+    if "state" not in jobs.columns:
+        return jobs
+    state = pl.col("state")
+    timed_out = state.str.contains(_TIMED_OUT)
+    # A table that has no word for a timeout may count one as failed, or as killed.
+    was_not_stopped = state.str.contains(_COMPLETED) | (timed_out.any() & ~timed_out)
+    return jobs.with_columns(
+        may_overrun=pl.when(was_not_stopped).then(True),
+        state=pl.when(state.is_in([RUNNING, REQUEUED])).then(state),
+    )
+
+
+def _with_gpu_shares(jobs: pl.DataFrame) -> pl.DataFrame:
+    """A job shares GPUs if it needs under one on each of its nodes. Any other takes whole ones."""
+    gpus, nodes = _stated(jobs, "gpus"), _stated(jobs, "nodes").fill_null(1).clip(1)
+    each, part = _stated(jobs, "gpus_per_node"), _stated(jobs, "gpu_share")
+    share = pl.coalesce(
+        pl.when(part > 0, pl.coalesce(gpus / nodes, each, 1).is_in([0.0, 1.0])).then(part),
+        pl.when(gpus % 1 > 0).then(gpus / nodes),
+        pl.when(gpus.is_null() | (gpus == each * nodes)).then(each),
+    )
+    jobs = jobs.with_columns(gpu_share=pl.when(share > 0, share < 1).then(share))
+    return jobs if jobs["gpu_share"].count() else jobs.drop("gpu_share")
+
+
+def _with_totals(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
+    """`cpus`, `gpus`, `nodes` and `memory`, each over the whole job."""
+    jobs = jobs.with_columns(cpus=_stated(jobs, "cpus"))
+    if "tasks" in jobs.columns or "cpus_per_task" in jobs.columns:
+        tasks, cores = _stated(jobs, "tasks"), _stated(jobs, "cpus_per_task")
+        by_task = pl.coalesce(tasks * cores, cores * _stated(jobs, "nodes"), cores)
+        if "cpus_per_node" not in jobs.columns:
+            by_task = by_task.fill_null(tasks)
+        jobs = jobs.with_columns(cpus=pl.coalesce("cpus", by_task))
+        tasks = pl.coalesce(tasks, (pl.col("cpus") / cores).ceil())
+        jobs = jobs.with_columns(tasks=pl.when(tasks.is_between(1, pl.col("cpus"))).then(tasks))
+        jobs = jobs.drop("cpus_per_task", strict=False)
+    if "node_list" in jobs.columns:
+        listed = pl.col("node_list").list.len()
+        listed = pl.when(listed <= pl.col("cpus").fill_null(0)).then(listed)
+        jobs = jobs.with_columns(nodes=pl.coalesce(_stated(jobs, "nodes"), listed))
+    jobs = _with_gpu_shares(jobs)
+    for total, each, of in _PER_UNIT:
+        if each in jobs.columns:
+            product = pl.col(each) * pl.coalesce(_stated(jobs, of), 1.0)
+            jobs = jobs.with_columns(pl.coalesce(_stated(jobs, total), product).alias(total))
+            jobs = jobs.drop(each)
+    if "memory" in jobs.columns and (omits := jobs["memory"].fill_null(0) <= 0).any():
+        jobs = jobs.with_columns(omits_memory=omits)
+    share = _stated(jobs, "gpu_share")
+    counts = [pl.col(name) for name in _WHOLE if name in jobs.columns]
+    if "gpus" in jobs.columns:
+        counts.append(pl.when(share.is_null()).then("gpus").alias("gpus"))
+    repaired["rounded_up"] = _count(jobs, pl.any_horizontal(count % 1 > 0 for count in counts))
+    jobs = jobs.with_columns(count.ceil() for count in counts)
+    if "gpu_share" in jobs.columns:
+        shared = share * _stated(jobs, "nodes").fill_null(1).clip(1)
+        jobs = jobs.with_columns(gpus=pl.coalesce(shared, _stated(jobs, "gpus")))
+    for name in ("gpus", "gpu_shards", "mps", "nodes"):
+        if name in jobs.columns:
+            jobs = jobs.with_columns(pl.when(pl.col(name) > 0).then(name))
+    if "nodes" not in jobs.columns:
+        return jobs
+    cpus, nodes = pl.col("cpus"), pl.col("nodes")
+    no_gpus = pl.all_horizontal(_stated(jobs, name).is_null() for name in sorted(GPU_COUNTS))
+    only_nodes = (cpus.fill_null(0) <= 0) & no_gpus & nodes.is_not_null()
+    too_many = (cpus > 0) & (nodes > cpus)
+    repaired["no_cpus"] = _count(jobs, only_nodes)
+    repaired["more_nodes_than_cpus"] = _count(jobs, too_many)
+    return jobs.with_columns(
+        cpus=pl.when(only_nodes).then(nodes).otherwise(cpus),
+        nodes=pl.when(too_many).then(cpus).otherwise(nodes),
+        exclusive=pl.coalesce("^exclusive$", pl.when(only_nodes).then(True)),
+        **({"only_nodes": only_nodes} if repaired["no_cpus"] else {}),
+    )
+
+
+def with_parents(path: Path, jobs: pl.DataFrame) -> pl.DataFrame:
+    """Checks `after`, and leaves one id on each of its lines."""
+    ids, repeated = set(jobs["id"]), set(jobs["id"].filter(jobs["id"].is_duplicated()))
+    order = TopologicalSorter[str]()
+    cells: list[str | None] = []
+    for job, cell in jobs.select("id", "after").rows():
+        parents = [cell] if cell in ids else re.findall(r"[^\s,;|]+", cell or "")
+        # A column of whole numbers with gaps is often saved as decimals.
+        parents = [parent if parent in ids else parent.removesuffix(".0") for parent in parents]
+        for parent in parents:
+            if parent not in ids:
+                raise InputError(f"{path}: job {job}, after: {unknown('job', parent, sorted(ids))}")
+            if parent in repeated:
+                raise InputError(f"{path}: job {job}, after: two jobs have the id {parent!r}")
+        order.add(job, *parents)
+        cells.append("\n".join(dict.fromkeys(parents)) or None)
+    try:
+        order.prepare()
+    except CycleError as error:
+        cycle = some(error.args[1][:-1])
+        raise InputError(f"{path}: after: these jobs wait for each other: {cycle}") from None
+    return jobs.with_columns(after=pl.Series(cells, dtype=pl.String))
+
+
+def with_recurrences(path: Path, jobs: pl.DataFrame) -> pl.DataFrame:
+    """A row for each time. Later times get `@2` and up, and wait for their parents' of the same."""
+    for column in ("every", "times"):
+        if column not in jobs.columns:
+            jobs = jobs.with_columns(pl.lit(None, pl.Float64).alias(column))
+    recurs = (pl.col("every") > 0).fill_null(False)
+    times = pl.col("times").fill_null(1).clip(1).cast(pl.Int64, strict=False)
+    is_unclear = (recurs & pl.col("times").is_null()) | (~recurs & (times > 1))
+    for job in jobs.filter(is_unclear)["id"]:
+        raise InputError(f"{path}: job {job}: a recurring job needs both every and times")
+    if jobs["times"].sum() > MAX_JOBS:
+        raise InputError(f"{path}: times: that is over the limit of {MAX_JOBS:,} jobs")
+    last = dict(jobs.select("id", times).rows())
+    copies = jobs.with_columns(time=pl.int_ranges(1, times + 1)).explode("time")
+    shift = (pl.col("time") - 1) * pl.col("every").fill_null(0)
+    copies = copies.with_columns(
+        *(pl.col(c) + shift for c in MOMENTS if c in jobs.columns),
+        *(
+            pl.when(pl.col("time") > 1).then(pl.format("{}@{}", c, "time")).otherwise(c).alias(c)
+            for c in ("id", "bag")
+            if c in jobs.columns
+        ),
+    )
+    if "after" in jobs.columns:
+        cells = [
+            cell and "\n".join(_nth(parent, min(time, last[parent])) for parent in cell.split("\n"))
+            for cell, time in copies.select("after", "time").rows()
+        ]
+        copies = copies.with_columns(after=pl.Series(cells, dtype=pl.String))
+    return copies.drop("every", "times", "time")
+
+
+def _nth(job: str, time: int) -> str:
+    return f"{job}@{time}" if time > 1 else job
