@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from heapq import merge
 from math import ceil
 
-from peergrid.policies.protocols.own.api import OwnProtocol
+from peergrid.policies.protocols.own.api import Protocol
 from peergrid.policies.protocols.own.messages import on
-from peergrid.policies.protocols.own.views import JobOutcome, JobView, Seconds
+from peergrid.policies.protocols.own.views import Job, Outcome, Seconds
 
 DAY = 86_400
 PAUSE = 1.0  # seconds in which a site leaves its free CPUs for what it has claimed or asked about
@@ -30,7 +30,7 @@ IDLE = 1 / 3  # of a site's CPUs. With that many idle, a reservation costs other
 class HeldJob:
     due: int
     wait: float  # as home forecast it, when the job came
-    job: JobView
+    job: Job
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def _turn(listing: HeldJob) -> tuple[int, int]:
     return listing.due, listing.job.id
 
 
-class Adaptive(OwnProtocol):
+class Adaptive(Protocol):
     patience = 30 * DAY  # in an overloaded grid, it holds jobs for days by design
 
     @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Adaptive(OwnProtocol):
 
     # As a home.
 
-    def place(self, job: JobView) -> None:
+    def place(self, job: Job) -> None:
         site, params = self.site, self.params
         own = site.forecast(job)
         if own is None or job.rank:  # only bids can find the sites that it fits, or likes
@@ -88,7 +88,7 @@ class Adaptive(OwnProtocol):
             insort(self.in_turn, listing, key=_turn)
             site.after(0, self._review)
 
-    def ended(self, job: JobView, outcome: JobOutcome) -> None:
+    def ended(self, job: Job, outcome: Outcome) -> None:
         if job.id in self.held:  # it was cancelled
             self._release(job.id)
             self.site.after(0, self._review)
@@ -114,7 +114,7 @@ class Adaptive(OwnProtocol):
     def _first(self) -> list[HeldJob]:
         return self.in_turn[: self.params.shortlist]
 
-    def _release(self, job: int) -> JobView:
+    def _release(self, job: int) -> Job:
         listing = self.held.pop(job)
         del self.in_turn[bisect_left(self.in_turn, _turn(listing), key=_turn)]
         self.told.discard(job)

@@ -13,11 +13,9 @@ from msgspec import structs
 
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.shares.site_demand import SiteDemand
-from .held_offers import HeldOffers
-from .hub import Hub
+from .hub import HeldOffers, Hub, Offering
 from .interface import ServiceSpec, ServiceView, SiteView
 from .message import Message
-from .offering import Offering
 from .settings import Settings
 from .status import Offer, Placement, Poll, Report
 

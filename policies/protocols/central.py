@@ -9,11 +9,10 @@ from collections.abc import Hashable
 
 from peergrid.policies.model.timebase import NEVER
 from peergrid.topology.routes import Topology
-from .hub import Hub
+from .hub import Hub, Offering
+from .hub_view import SiteForecast
 from .interface import MANY_SITES, Advice, Service, ServiceSpec, ServiceView, SiteView, Variety
-from .offering import Offering
 from .settings import Settings
-from .site_forecast import SiteForecast
 from .status import Avoid, Offer, Poll, Report, Status
 
 

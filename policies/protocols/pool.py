@@ -5,10 +5,8 @@ one. That takes one message for each change at a site, and none for each job and
 """
 
 from peergrid.policies.model.job import Job
-from .held_offers import HeldOffers
-from .hub import Contenders, Hub
+from .hub import Contenders, HeldOffers, Hub, Offering
 from .interface import ServiceSpec, ServiceView, SiteView
-from .offering import Offering
 from .settings import Settings
 from .status import Offer, Report
 

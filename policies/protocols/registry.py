@@ -5,20 +5,20 @@ from peergrid.policies.protocols.layers.directory import ViaDirectory
 from peergrid.policies.protocols.layers.mapper import Mapper
 from peergrid.policies.protocols.layers.rescheduler import Rescheduler
 from peergrid.policies.protocols.layers.survey import Surveyor
-from peergrid.policies.protocols.own.api import OwnProtocol
-from peergrid.policies.protocols.own.protocol import ProtocolAdapter
+from peergrid.policies.protocols.own.adapter import ProtocolAdapter
 from .adaptive import Adaptive
 from .broker import Brokered
 from .central import Central, Hierarchical
 from .interface import Protocol, SiteView
 from .late import Late
 from .local import Ideal, Local
+from .own import api
 from .pool import Pooling
 from .receiver import Receiver, Symmetric
 from .sender import Sender
 
 BASELINE = "local"  # what every gain is measured against
-SHIPPED: dict[str, type[OwnProtocol]] = {"adaptive": Adaptive}  # written as users' protocols are
+SHIPPED: dict[str, type[api.Protocol]] = {"adaptive": Adaptive}  # written as users' protocols are
 PROTOCOLS: dict[str, type[Protocol]] = {
     BASELINE: Local,
     "sender": Sender,

@@ -5,9 +5,9 @@ from typing import Any, cast
 from peergrid.peers.peer import Peer
 from peergrid.peers.service import ServicePeer
 from peergrid.peers.site.site import Site
-from peergrid.policies.protocols.layers.layer import Layer
-from peergrid.policies.protocols.own.policy import PolicyAsProtocol
-from peergrid.policies.protocols.own.protocol import ProtocolAdapter, ServiceAdapter
+from peergrid.policies.protocols.interface import Layer
+from peergrid.policies.protocols.own.adapter import ProtocolAdapter, ServiceAdapter
+from peergrid.policies.protocols.own.api import PolicyAsProtocol
 from peergrid.scenarios.errors import InputError
 
 

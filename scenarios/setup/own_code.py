@@ -15,9 +15,8 @@ from typing import Annotated, Any, get_type_hints
 
 from pydantic import Field, create_model
 
-from peergrid.policies.protocols.own.api import OwnProtocol, OwnService
+from peergrid.policies.protocols.own.api import Policy, Protocol, Service, as_protocol
 from peergrid.policies.protocols.own.code import Code, describe
-from peergrid.policies.protocols.own.policy import Policy, as_protocol
 from peergrid.policies.protocols.own.views import Seconds
 from peergrid.policies.protocols.registry import PROTOCOLS, SHIPPED
 from peergrid.policies.protocols.selectors import SELECTORS
@@ -36,7 +35,7 @@ _NOT_THE_USERS = ("__main__", "builtins", "peergrid")
 
 CodeByKey = dict[tuple[str, str], Code]  # by the scenario's key, such as "order", and its value
 
-_HOOKS = [n for n, method in vars(OwnProtocol).items() if callable(method) and n[0].islower()]
+_HOOKS = [n for n, method in vars(Protocol).items() if callable(method) and n[0].islower()]
 
 _OUR_TYPES: list[tuple[Any, Any]] = [
     (Seconds, Duration),
@@ -149,29 +148,29 @@ def _digest(roots: list[ModuleType]) -> str:
     return hashlib.sha256(b"\0".join(Path(file).read_bytes() for file in files)).hexdigest()
 
 
-def checked_protocol(target: Any) -> type[OwnProtocol]:
+def checked_protocol(target: Any) -> type[Protocol]:
     if _is_a(target, Policy):
         return as_protocol(target)
-    if not _is_a(target, OwnProtocol):
+    if not _is_a(target, Protocol):
         raise InputError("should be a subclass of peergrid.Policy or peergrid.Protocol")
     services, patience = target.services, target.patience
-    if not _is_by_name(services, lambda kind: _is_a(kind, OwnService)):
+    if not _is_by_name(services, lambda kind: _is_a(kind, Service)):
         raise InputError('its services should be like {"name": a subclass of peergrid.Service}')
     if not (isinstance(patience, int | float) and patience > 0):
         raise InputError("its patience should be a number of seconds, above 0")
     return target  # type: ignore[no-any-return]
 
 
-def declared_metrics(protocol: type[OwnProtocol]) -> dict[str, str]:
+def declared_metrics(protocol: type[Protocol]) -> dict[str, str]:
     tables = [protocol.metrics, *(service.metrics for service in protocol.services.values())]
     if not all(_is_by_name(table, lambda unit: isinstance(unit, str)) for table in tables):
         raise InputError('its metrics should be like {"name": "unit"}')
     return {name: unit for table in tables for name, unit in table.items()}
 
 
-def misnamed_hooks(protocol: type[OwnProtocol]) -> list[str]:
+def misnamed_hooks(protocol: type[Protocol]) -> list[str]:
     """Notices of methods that seem to be meant for peergrid, which will never call them."""
-    left_out = [hook for hook in _HOOKS if getattr(protocol, hook) is getattr(OwnProtocol, hook)]
+    left_out = [hook for hook in _HOOKS if getattr(protocol, hook) is getattr(Protocol, hook)]
     return [
         f"{protocol.__name__}.{name} is not called by peergrid: did you mean {meant}?"
         for name, method in vars(protocol).items()

@@ -16,8 +16,8 @@ from peergrid.policies.model.machine import Machine
 from peergrid.policies.model.timebase import HOUR, NEVER, SECOND, from_seconds
 from peergrid.policies.protocols.interface import MANY_SITES, ServiceSpec, Variety
 from peergrid.policies.protocols.layers.directory import Directory
+from peergrid.policies.protocols.own.adapter import ServiceAdapter
 from peergrid.policies.protocols.own.code import SERVICE_PREFIX, Code
-from peergrid.policies.protocols.own.protocol import ServiceAdapter
 from peergrid.policies.protocols.registry import BASELINE, PROTOCOLS, protocol_named
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.scheduler.rules import Rules

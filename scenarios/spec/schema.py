@@ -16,8 +16,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from peergrid.policies.model.shares.syntax import REST
 from peergrid.policies.protocols.interface import Protocol
-from peergrid.policies.protocols.mapping.market import STRATEGIES
-from peergrid.policies.protocols.mapping.search import MAPPINGS
+from peergrid.policies.protocols.layers.mapping import MAPPINGS, STRATEGIES
 from peergrid.policies.protocols.registry import PROTOCOLS, protocol_named
 from peergrid.policies.protocols.selectors import SELECTORS
 from . import fields, presets

@@ -8,13 +8,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from peergrid.policies.protocols.own.api import OwnProtocol as Protocol
-    from peergrid.policies.protocols.own.api import OwnService as Service
+    from peergrid.policies.protocols.own.api import Policy, Protocol, Service
     from peergrid.policies.protocols.own.messages import on
-    from peergrid.policies.protocols.own.policy import Policy
-    from peergrid.policies.protocols.own.views import Bid, Seconds
-    from peergrid.policies.protocols.own.views import JobOutcome as Outcome
-    from peergrid.policies.protocols.own.views import JobView as Job
+    from peergrid.policies.protocols.own.views import Bid, Job, Outcome, Seconds
     from peergrid.scenarios.errors import InputError, RunError
     from peergrid.scenarios.experiments.stepping.simulation import Simulation
     from peergrid.scenarios.experiments.sweeps.api import sweep
@@ -35,7 +31,7 @@ __all__ += ["Executor", "Simulation", "sweep"]
 _MODULES = {
     **dict.fromkeys(["Protocol", "Service"], "peergrid.policies.protocols.own.api"),
     **dict.fromkeys(["Bid", "Job", "Outcome", "Seconds"], "peergrid.policies.protocols.own.views"),
-    "Policy": "peergrid.policies.protocols.own.policy",
+    "Policy": "peergrid.policies.protocols.own.api",
     "on": "peergrid.policies.protocols.own.messages",
     **dict.fromkeys(["InputError", "RunError"], "peergrid.scenarios.errors"),
     "Executor": "peergrid.scenarios.live.executor",
@@ -49,8 +45,7 @@ _MODULES = {
     "sweep": "peergrid.scenarios.experiments.sweeps.api",
 }
 # Inside the source, these words name other types.
-_CLASSES = {"Executor": "GridExecutor", "Job": "JobView", "Outcome": "JobOutcome"}
-_CLASSES |= {"Protocol": "OwnProtocol", "Service": "OwnService"}
+_CLASSES = {"Executor": "GridExecutor"}
 
 
 def __getattr__(name: str) -> object:

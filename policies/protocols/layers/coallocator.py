@@ -13,10 +13,9 @@ from msgspec import Struct, structs
 
 from peergrid.policies.model.job import PLAIN, Job
 from peergrid.policies.model.timebase import DAY
-from peergrid.policies.protocols.interface import Protocol
+from peergrid.policies.protocols.interface import Layer, Protocol
 from peergrid.policies.protocols.message import Message
 from peergrid.policies.protocols.status import Status
-from .layer import Layer
 from .survey import Survey, Surveyor
 
 MAX_GATHERINGS = 10  # for one job, besides one for each re-plan

@@ -1,9 +1,8 @@
 """Partners from a directory: the service that lists sites, and the layer that asks it."""
 
 from peergrid.policies.model.job import Job
-from peergrid.policies.protocols.interface import Protocol, Service, ServiceView
+from peergrid.policies.protocols.interface import Layer, Protocol, Service, ServiceView
 from peergrid.policies.protocols.message import Message
-from .layer import Layer
 
 
 class Lookup(Message, frozen=True):

@@ -7,11 +7,8 @@ from collections.abc import Sequence
 
 from peergrid.policies.model.job import PLAIN, Job
 from peergrid.policies.model.timebase import NEVER
-from peergrid.policies.protocols.interface import Protocol
-from peergrid.policies.protocols.mapping.market import Market
-from peergrid.policies.protocols.mapping.search import map_batch
-from peergrid.policies.protocols.mapping.site_plan import JobOptions, Pick, pencil_in
-from .layer import Layer
+from peergrid.policies.protocols.interface import Layer, Protocol
+from .mapping import JobOptions, Market, Pick, map_batch, pencil_in
 from .survey import Survey, Surveyor
 
 MAX_BATCH = 500  # jobs that are mapped together; the cost grows with their square

@@ -7,9 +7,8 @@ the work that a move loses, and the transfers, at each other site.
 from collections import Counter
 
 from peergrid.policies.model.job import Job
-from peergrid.policies.protocols.interface import Protocol
+from peergrid.policies.protocols.interface import Layer, Protocol
 from peergrid.policies.protocols.message import Message
-from .layer import Layer
 from .survey import Survey, Surveyor
 
 

@@ -9,12 +9,11 @@ from msgspec import Struct, structs
 from peergrid.policies.kernel.profile import Profile
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.timebase import FAR
-from peergrid.policies.protocols.interface import Protocol, SiteView
-from peergrid.policies.protocols.mapping.site_plan import JobOptions, Option, SitePlan
+from peergrid.policies.protocols.interface import Layer, Protocol, SiteView
 from peergrid.policies.protocols.message import Message
 from peergrid.policies.protocols.quote import Quote, transfer_times
 from peergrid.policies.protocols.status import Status
-from .layer import Layer
+from .mapping import JobOptions, Option, SitePlan
 
 TRIPS_TO_START = 3  # the award, the request for a grant, and the grant
 

@@ -8,12 +8,12 @@ from reprlib import repr as short_repr
 from traceback import extract_tb
 from typing import Any, TypeVar
 
-from peergrid.policies.model.job import PLAIN, Job
+from peergrid.policies.model import job as model
 from peergrid.policies.model.machine import Machine
 from peergrid.policies.model.meter import Meter
 from peergrid.policies.model.timebase import SECOND
 from peergrid.policies.protocols.quote import Quote
-from .views import Bid, JobView
+from .views import Bid, Job
 
 Answer = TypeVar("Answer")
 MAX_KEY = 1e18  # so that the keys of aged jobs are lower than any
@@ -24,7 +24,7 @@ class PolicyError(Exception):
     """Its arguments are the code's label, the job's id or None, and what went wrong."""
 
 
-class Misstep(ValueError):
+class UsageError(ValueError):
     """What a user's code asked for is impossible. The text follows the code's name."""
 
 
@@ -55,9 +55,9 @@ class Presenter:
         self.names, self.numbers, self.machines = peers.names, peers.numbers, peers.machines
         self._meters = peers.meters
 
-    def job(self, job: Job, estimate: int | None = None) -> JobView:
-        terms = job.terms or PLAIN
-        return JobView(
+    def job(self, job: model.Job, estimate: int | None = None) -> Job:
+        terms = job.terms or model.PLAIN
+        return Job(
             id=job.id,
             home=self.names[job.home],
             submit=job.submit / SECOND,
@@ -75,7 +75,7 @@ class Presenter:
             whole=job,
         )
 
-    def bid(self, job: Job, now: int, site: int, quote: Quote, later: int = 0) -> Bid:
+    def bid(self, job: model.Job, now: int, site: int, quote: Quote, later: int = 0) -> Bid:
         machine, meter = self.machines[site], self._meters[site]
         start = now + later + max(quote.wait, quote.inward)
         run = machine.duration(job, job.estimate)
@@ -101,24 +101,26 @@ class Guarded(Presenter):
         self.code = code
         self.target, self.params = self.call(None, pickle.loads, code.pickled)
 
-    def call(self, job: Job | None, function: Callable[..., Answer], *arguments: Any) -> Answer:
+    def call(
+        self, job: model.Job | None, function: Callable[..., Answer], *arguments: Any
+    ) -> Answer:
         try:
             return function(*arguments)
         except PolicyError:
             raise
-        except Misstep as error:
+        except UsageError as error:
             raise self.error(job, f"{error}{_place(error)}") from error
         except (Exception, SystemExit) as error:
             raise self.error(job, f"raised {describe(error)}") from error
 
-    def error(self, job: Job | None, problem: str) -> PolicyError:
+    def error(self, job: model.Job | None, problem: str) -> PolicyError:
         return PolicyError(self.code.label, job and job.id, problem)
 
-    def choice(self, choose: Callable[..., object], job: Job, bids: Sequence[Bid]) -> int:
+    def choice(self, choose: Callable[..., object], job: model.Job, bids: Sequence[Bid]) -> int:
         """The place among the bids of the one that `choose` returns."""
         return self.call(job, chosen_bid, self.call(job, choose, self.job(job), list(bids)), bids)
 
-    def order_key(self, job: Job, duration: int, seed: int) -> float:
+    def order_key(self, job: model.Job, duration: int, seed: int) -> float:
         key = self.call(job, self.target, self.job(job, duration))
         if not (isinstance(key, Real) and key < MAX_KEY and not key <= -MAX_KEY):
             raise self.error(job, f"gave {short_repr(key)}: return a number within ±{MAX_KEY:g}")
@@ -129,7 +131,7 @@ def chosen_bid(chosen: object, bids: Sequence[Bid]) -> int:
     if not isinstance(chosen, Bid) or chosen not in bids:
         bidders = short_repr([bid.site for bid in bids])
         shown = "a bid of its own making" if isinstance(chosen, Bid) else short_repr(chosen)
-        raise Misstep(f"chose {shown}: return one of the bids, which are by {bidders}")
+        raise UsageError(f"chose {shown}: return one of the bids, which are by {bidders}")
     return bids.index(chosen)
 
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from msgspec import MsgspecError, ValidationError, msgpack
 
 from peergrid.policies.protocols.message import Message, snake_case
-from .code import Misstep
+from .code import UsageError
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _CANNOT_PACK = (TypeError, ValueError, OverflowError, RecursionError, MsgspecError)
@@ -51,18 +51,18 @@ def handlers_of(role: type) -> dict[str, tuple[type, str]]:
 def sealed(message: object) -> Letter:
     kind = type(message)
     if not is_dataclass(kind):
-        raise Misstep(f"sent {short_repr(message)}: a message is an instance of a dataclass")
+        raise UsageError(f"sent {short_repr(message)}: a message is an instance of a dataclass")
     try:
         content = _pack(message)
     except _CANNOT_PACK:
         path, value = _culprit(kind.__name__, message, _DEEPEST_NAMED)
         what = f"{type(value).__name__} in {path}"
-        raise Misstep(f"sent a message that cannot be encoded: the {what}") from None
+        raise UsageError(f"sent a message that cannot be encoded: the {what}") from None
     try:
         msgpack.decode(content, type=kind)
     except (ValidationError, TypeError, NameError) as error:
         problem = str(error).replace("`$", f"`{kind.__name__}")
-        raise Misstep(f"sent a {kind.__name__} that does not fit its types: {problem}") from None
+        raise UsageError(f"sent a {kind.__name__} that does not fit its types: {problem}") from None
     return Letter(snake_case(kind.__name__), content)
 
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from peergrid.policies.model.job import Job
+from peergrid.policies.model import job as model
 
 Seconds = Annotated[float, "seconds"]  # as the type of a parameter, it also takes "5m"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class JobView:
+class Job:
     """`peergrid.Job`: what a scheduler knows of a job. Its true run time is not among that."""
 
     id: int  # unique in the grid
@@ -28,7 +28,7 @@ class JobView:
     gpus: float = 0  # a fraction for one that it shares
     rank: str = ""  # its expression for how much it wants a site
     # All that it asks for, so that a site which gets it in a message can tell whether it fits.
-    whole: Job | None = field(default=None, repr=False, compare=False)
+    whole: model.Job | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -49,7 +49,7 @@ class Bid:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class JobOutcome:
+class Outcome:
     """`peergrid.Outcome`: how a job ended. The last three are None if no attempt gave a result."""
 
     state: str
@@ -58,19 +58,19 @@ class JobOutcome:
     runtime: float | None  # of that attempt
 
 
-class JobList(Sequence[JobView]):
+class JobList(Sequence[Job]):
     """Read-only, and quick to count or search however long a queue is."""
 
-    def __init__(self, jobs: Mapping[int, Job], view: Callable[[Job], JobView]) -> None:
+    def __init__(self, jobs: Mapping[int, model.Job], view: Callable[[model.Job], Job]) -> None:
         self._jobs, self._view = jobs, view
 
     def __len__(self) -> int:
         return len(self._jobs)
 
     def __contains__(self, job: object) -> bool:
-        return isinstance(job, JobView) and job.id in self._jobs
+        return isinstance(job, Job) and job.id in self._jobs
 
-    def __iter__(self) -> Iterator[JobView]:
+    def __iter__(self) -> Iterator[Job]:
         return map(self._view, list(self._jobs.values()))  # a copy, as the loop may place them
 
     def __getitem__(self, index: Any) -> Any:

@@ -4,8 +4,7 @@ from random import Random
 from typing import Any
 
 from peergrid.policies.model.shares.division import SLAS
-from peergrid.policies.protocols.mapping.market import STRATEGIES
-from peergrid.policies.protocols.mapping.search import MAPPINGS
+from peergrid.policies.protocols.layers.mapping import MAPPINGS, STRATEGIES
 from peergrid.policies.protocols.registry import PROTOCOLS
 from peergrid.policies.protocols.selectors import SELECTORS
 from peergrid.policies.scheduler.order import ORDERS

@@ -19,7 +19,7 @@ from peergrid.peers.simulation.host import Host
 from peergrid.peers.simulation.windows import Step
 from peergrid.peers.site.site import Site
 from peergrid.policies.model.timebase import SECOND
-from peergrid.policies.protocols.own.peer import MOST_AT_AN_INSTANT
+from peergrid.policies.protocols.own.handles import MOST_AT_AN_INSTANT
 from peergrid.scenarios.errors import RunError
 
 MAX_IDLE_STEPS = 2000  # times in a row that the stall limit moves, while no job gets an outcome

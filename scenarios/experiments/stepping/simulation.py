@@ -14,10 +14,10 @@ from peergrid.peers.simulation.halting_runtime import HaltingRuntime
 from peergrid.peers.simulation.stepped import HaltingHost
 from peergrid.peers.site.site import Site
 from peergrid.peers.site.state import QUEUED, RUNNING, UNPLACED
-from peergrid.policies.model.job import PLAIN, Job
+from peergrid.policies.model import job as model
 from peergrid.policies.model.timebase import NEVER, SECOND, from_seconds
 from peergrid.policies.protocols.own.code import PolicyError, Presenter
-from peergrid.policies.protocols.own.views import Bid, JobView
+from peergrid.policies.protocols.own.views import Bid, Job
 from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.errors import InputError, RunError, unknown
 from peergrid.scenarios.experiments.instances import instance_in
@@ -36,7 +36,7 @@ class Decision:
     """A job needs a site, and two or more have bid."""
 
     time: float
-    job: JobView
+    job: Job
     bids: tuple[Bid, ...]  # home's first, if it has one; then in the scenario's order
 
 
@@ -48,9 +48,9 @@ class SiteSnapshot:
     is_up: bool
     cpus: int
     free_cpus: int = 0
-    waiting: tuple[JobView, ...] = ()  # in order of arrival
-    running: tuple[JobView, ...] = ()
-    unplaced: tuple[JobView, ...] = ()  # submitted here, and without a site yet
+    waiting: tuple[Job, ...] = ()  # in order of arrival
+    running: tuple[Job, ...] = ()
+    unplaced: tuple[Job, ...] = ()  # submitted here, and without a site yet
 
 
 class Simulation:
@@ -172,7 +172,7 @@ class Simulation:
                 self._ended[job] = now
             elif kind == Started.kind and (since := self._counted_until[job]) is not None:
                 if held := self._held.pop(job, None):
-                    parents = (held.terms or PLAIN).after
+                    parents = (held.terms or model.PLAIN).after
                     since = min(now, held.eligible_at(self._ended[parent] for parent in parents))
                 self._total_wait += now - since
                 self._counted_until[job] = now
@@ -181,7 +181,7 @@ class Simulation:
         return f"<Simulation at {self.now} s{', which is over' if self.is_over else ''}>"
 
 
-def _held_jobs(setup: Setup) -> dict[int, Job]:
+def _held_jobs(setup: Setup) -> dict[int, model.Job]:
     """By id, those with parents or a `not_before`."""
     if not has_holds(setup.jobs):
         return {}

@@ -8,7 +8,7 @@ import polars as pl
 from peergrid.policies.model.job import PLAIN, Job, Terms
 from peergrid.policies.model.resources import Request
 from peergrid.policies.model.timebase import SECOND, from_seconds
-from peergrid.policies.protocols.own.code import Misstep
+from peergrid.policies.protocols.own.code import UsageError
 from peergrid.policies.protocols.own.messages import sealed
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.experiments.instances import instance_in
@@ -171,7 +171,7 @@ class ScriptedGrid:
         self._kind(type(message), self._words.messages)
         try:
             letter = sealed(message)
-        except Misstep as error:
+        except UsageError as error:
             raise InputError(f"inject: {error}") from None
         run, peer = self._run, self._peer(sender)
         run.transport.send(run.now, peer, run.runtimes[peer].number, (self._peer(to),), letter)

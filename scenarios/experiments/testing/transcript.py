@@ -11,12 +11,12 @@ from msgspec import msgpack, structs
 
 from peergrid.peers import records as r
 from peergrid.peers.grid import Grid
-from peergrid.policies.model.job import Job
+from peergrid.policies.model import job as model
 from peergrid.policies.model.timebase import SECOND
 from peergrid.policies.protocols.message import Message, snake_case
 from peergrid.policies.protocols.own.code import SERVICE_PREFIX
 from peergrid.policies.protocols.own.messages import Letter, handlers_of
-from peergrid.policies.protocols.own.views import JobView
+from peergrid.policies.protocols.own.views import Job
 from peergrid.policies.protocols.quote import Quote
 from .run import Sending
 
@@ -112,6 +112,6 @@ def _main_fields(message: Message) -> dict[str, Any]:
 
 
 def _plain(value: object) -> object:
-    if isinstance(value, Job | JobView):
+    if isinstance(value, model.Job | Job):
         return value.id
     return value.name.lower() if isinstance(value, Enum) else value

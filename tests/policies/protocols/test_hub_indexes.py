@@ -3,9 +3,9 @@
 import pytest
 
 from peergrid.policies.model.timebase import NEVER
-from peergrid.policies.protocols import site_index
-from peergrid.policies.protocols.held_offers import HeldOffers
-from peergrid.policies.protocols.site_forecast import SiteForecast
+from peergrid.policies.protocols import hub_view
+from peergrid.policies.protocols.hub import HeldOffers
+from peergrid.policies.protocols.hub_view import SiteForecast
 from peergrid.scenarios.experiments.chaos.trial import chaos_scenario
 from tests.helpers import history_on
 
@@ -15,9 +15,9 @@ FLAT_HUBS = ["pool", "central", "broker"]
 
 
 def assert_same_without_indexes(scenario, monkeypatch):
-    monkeypatch.setattr(site_index, "FEW", 0)
+    monkeypatch.setattr(hub_view, "FEW", 0)
     indexed, in_order = history_on(scenario, 1), HeldOffers.in_order
-    monkeypatch.setattr(site_index, "FEW", NEVER)
+    monkeypatch.setattr(hub_view, "FEW", NEVER)
     monkeypatch.setattr(HeldOffers, "in_order", lambda self, _: in_order(self, lambda _: True))
     assert history_on(scenario, 1) == indexed
 

@@ -388,7 +388,7 @@ def test_an_impossible_call_names_its_line(run, mine, deed, message):
     ],
 )
 def test_other_mistakes_get_a_clear_error(run, mine, monkeypatch, body, message):
-    monkeypatch.setattr("peergrid.policies.protocols.own.peer.MOST_AT_AN_INSTANT", 100)
+    monkeypatch.setattr("peergrid.policies.protocols.own.handles.MOST_AT_AN_INSTANT", 100)
     with pytest.raises(peergrid.RunError, match=message):
         run(SITES, mine(body, top=PING))
 

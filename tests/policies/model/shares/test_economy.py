@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import peergrid
-from peergrid.policies.protocols.mapping.market import STRATEGIES
+from peergrid.policies.protocols.layers.mapping import STRATEGIES
 from tests.helpers import POLICIES, column, job, make_scenario
 
 SITES = {

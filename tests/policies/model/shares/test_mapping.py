@@ -5,8 +5,13 @@ import pytest
 
 from peergrid.policies.kernel.profile import Profile
 from peergrid.policies.model.timebase import NEVER
-from peergrid.policies.protocols.mapping.search import MAPPINGS, SEARCHES, map_batch
-from peergrid.policies.protocols.mapping.site_plan import Option, SitePlan
+from peergrid.policies.protocols.layers.mapping import (
+    MAPPINGS,
+    SEARCHES,
+    Option,
+    SitePlan,
+    map_batch,
+)
 from tests.helpers import column, job
 
 pytestmark = pytest.mark.slow

@@ -14,18 +14,17 @@ from typing import Any
 
 from msgspec import msgpack, structs
 
-from peergrid.policies.model.job import Job
+from peergrid.policies.model import job as model
 from peergrid.policies.model.timebase import FAR, NEVER, SECOND, from_seconds
 from peergrid.policies.protocols.bidding import Auction, Ranking
 from peergrid.policies.protocols.interface import Conclusion, Service, ServiceView, SiteView
 from peergrid.policies.protocols.quote import Quote
-from .api import OwnProtocol
-from .code import SERVICE_PREFIX, Guarded, Misstep, chosen_bid
+from .api import Protocol
+from .code import SERVICE_PREFIX, Guarded, UsageError, chosen_bid
+from .handles import PeerHandle, SiteHandle
 from .messages import Letter, handlers_of
-from .peer import PeerHandle
 from .placer import Placer, Steal
-from .site import SiteHandle
-from .views import Bid, JobList, JobOutcome, JobView
+from .views import Bid, Job, JobList, Outcome
 
 _TIMES = {"wait": "wait", "response": "response", "transfer": "inward"}  # in a bid, in a quote
 
@@ -80,7 +79,7 @@ class ProtocolAdapter(Placer):
         self.questions.clear()  # a user's bid may do anything
         self._code, self._handle = code, SiteHandle(self, code, self._on_letter)
         self.instance = Instance(code, code.target, site=self._handle)
-        self._own: OwnProtocol = self.instance.own
+        self._own: Protocol = self.instance.own
         self._hooks = self._overridden()
         self._early: list[Callable[[], None]] | None = []  # a directory can put off the start
 
@@ -91,12 +90,12 @@ class ProtocolAdapter(Placer):
     def soon(self, action: Callable[[], None]) -> None:
         (self.site.deferred if self._early is None else self._early).append(action)
 
-    def place(self, job: Job, avoid: int | None) -> None:
+    def place(self, job: model.Job, avoid: int | None) -> None:
         if avoid is not None and "returned" in self._hooks and not self.is_being_moved(job.id):
             self._call_soon(job, "returned", self._code.names[avoid])
         super().place(job, avoid)
 
-    def decide(self, job: Job) -> None:
+    def decide(self, job: model.Job) -> None:
         if "place" in self._hooks:
             self._code.call(job, self._own.place, self._code.job(job))
         else:
@@ -121,16 +120,16 @@ class ProtocolAdapter(Placer):
         winner = sites[code.call(job, chosen_bid, chosen, bids)]
         return winner, None, sorted(responses, key=lambda bid: bid[1])
 
-    def unplaced(self, job: Job) -> None:
+    def unplaced(self, job: model.Job) -> None:
         super().unplaced(job)
         if "bid" in self._hooks:  # it may be that all withheld their bids
             self.await_overdue(job.id)
 
-    def concluded(self, job: Job, conclusion: Conclusion) -> None:
+    def concluded(self, job: model.Job, conclusion: Conclusion) -> None:
         super().concluded(job, conclusion)
         if "ended" in self._hooks:
             state, runner, ran = conclusion
-            outcome = JobOutcome(
+            outcome = Outcome(
                 state=state,
                 site=self._code.names[runner] if ran else None,
                 wait=(ran[0] - job.submit) / SECOND if ran else None,
@@ -151,10 +150,10 @@ class ProtocolAdapter(Placer):
         return {
             name
             for name in ("place", "choose", "bid", "returned", "ended")
-            if getattr(getattr(self._own, name), "__func__", None) is not vars(OwnProtocol)[name]
+            if getattr(getattr(self._own, name), "__func__", None) is not vars(Protocol)[name]
         }
 
-    def _call_soon(self, job: Job, hook: str, detail: object) -> None:
+    def _call_soon(self, job: model.Job, hook: str, detail: object) -> None:
         code = self._code
         self.soon(lambda: code.call(job, getattr(self._own, hook), code.job(job), detail))
 
@@ -178,14 +177,14 @@ class ProtocolAdapter(Placer):
         offered = JobList(jobs, code.job)
         if (spared := code.call(None, self._own.spare, code.names[thief], offered)) is None:
             return
-        if not (isinstance(spared, JobView) and spared in offered):
+        if not (isinstance(spared, Job) and spared in offered):
             raise code.error(None, f"spared {short_repr(spared)}: return one of the jobs, or None")
         if site.holds(spared.id) and not site.has_started(
             spared.id
         ):  # unless it has given the job away itself
             self.give(jobs[spared.id], thief)
 
-    def _own_quote(self, job: Job) -> Quote | None:
+    def _own_quote(self, job: model.Job) -> Quote | None:
         code, quote = self._code, self.site.quote(job)
         if quote is None or job.is_overdue:
             return quote
@@ -201,13 +200,13 @@ class ProtocolAdapter(Placer):
 def _as_bid(quote: Quote, true: Bid, made: object) -> Quote:
     """The quote with a bidder's changes. A changed wait moves the response, unless that is too."""
     if not isinstance(made, Bid) or made.site != true.site:
-        raise Misstep(f"bid {short_repr(made)}: return its own bid, a changed copy, or None")
+        raise UsageError(f"bid {short_repr(made)}: return its own bid, a changed copy, or None")
     values = {field.name: getattr(made, field.name) for field in fields(Bid)}
     changed = {name: value for name, value in values.items() if value != getattr(true, name)}
     for name, value in changed.items():
         is_number = isinstance(value, Real) and isfinite(value)
         if not is_number or (name in _TIMES and not 0 <= value * SECOND < FAR):
-            raise Misstep(f"bid {short_repr(value)} for {name}: give a finite number, from 0 up")
+            raise UsageError(f"bid {short_repr(value)} for {name}: give a finite number, from 0 up")
     if "wait" in changed:
         changed.setdefault("response", max(0.0, true.response + made.wait - true.wait))
     times = {

@@ -1,1 +1,0 @@
-"""Planning many jobs at once over a view of the sites."""

@@ -1,0 +1,329 @@
+"""What a user's code can see and do at any peer. Each call is checked before it has any effect."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import count
+from math import isfinite
+from numbers import Real
+from random import Random
+from reprlib import repr as short_repr
+from typing import Any
+
+import msgpack
+
+from peergrid.policies.kernel import POOLS
+from peergrid.policies.model import job as model
+from peergrid.policies.model.resources import GPU_PARTS
+from peergrid.policies.model.timebase import FAR, SECOND, from_seconds
+from peergrid.policies.protocols.interface import PeerView
+from peergrid.policies.scheduler.admitter import Admitter
+from .code import Guarded, UsageError
+from .messages import Letter, plain_number, sealed
+from .placer import Placer, Steal
+from .views import Bid, Job, JobList
+
+MOST_AT_AN_INSTANT = 200_000  # timers without a delay, messages to itself, and asks of nobody
+
+
+class PeerHandle:
+    """`self.peer` of a service, and the base of `self.site`."""
+
+    def __init__(
+        self, peer: PeerView, code: Guarded, receive: Callable[[int, Letter], None]
+    ) -> None:
+        self.name: str = code.names[peer.id]
+        self.random: Random = peer.random
+        self._peer, self._code, self._receive = peer, code, receive
+        self._numbers = count()
+        self._is_counter: dict[str, bool] = {}  # by metric
+        self._at_once = (0, 0)  # an instant, and the events that were asked for within it
+
+    @property
+    def now(self) -> float:
+        return self._peer.now / SECOND
+
+    @property
+    def sites(self) -> list[str]:
+        """All that are in the grid and that a message can reach, this one too."""
+        topology, names = self._peer.topology, self._code.names
+        present = (n for n in range(topology.sites) if n not in topology.left)
+        return [names[n] for n in present if self._reaches(n)]
+
+    @property
+    def saved(self) -> Any:
+        """What `save` was last given, by this incarnation or an earlier one. At first, None."""
+        state = self._peer.saved_state
+        return state and msgpack.unpackb(state, strict_map_key=False)
+
+    def can_run(self, job: Job, site: str) -> bool:
+        """Whether that site's hardware, rules and calendar take the job, with all nodes up."""
+        number, whole, island = (
+            self._site_number(site),
+            self._whole(job),
+            self._peer.topology.island,
+        )
+        return island(number) == island(whole.home) and self._takes(number, whole)
+
+    def send(self, to: str | Iterable[str], message: object) -> None:
+        """To sites or services. It takes time, and faults can lose, repeat or delay it."""
+        peer, letter = self._peer, sealed(message)
+        receivers = [self._number(name) for name in ([to] if isinstance(to, str) else to)]
+        if peer.id in receivers:
+            self._wake(0, self._hear_itself, (next(self._numbers), letter))
+        if others := [receiver for receiver in receivers if receiver != peer.id]:
+            peer.send(others, letter)
+
+    def after(self, seconds: float, method: Callable[..., object], *arguments: Hashable) -> None:
+        """Call it then. This replaces any timer with the same method and arguments."""
+        if not (isinstance(seconds, Real) and 0 <= seconds * SECOND < FAR):
+            raise UsageError(f"set a timer for {short_repr(seconds)}: give seconds, from 0 up")
+        self._wake(from_seconds(float(seconds)), self._ring, self._timer(method, arguments))
+
+    def cancel(self, method: Callable[..., object], *arguments: Hashable) -> None:
+        self._peer.wake(None, self._ring, self._timer(method, arguments))
+
+    def save(self, state: object) -> None:
+        """Keep plain data across a kill. It is safe before any message that follows it leaves."""
+        try:
+            packed = msgpack.packb(state, default=plain_number)
+            msgpack.unpackb(packed, strict_map_key=False)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise UsageError(f"cannot save {short_repr(state)}: {error}") from None
+        self._peer.save_state(packed)
+
+    def count(self, metric: str, amount: float = 1) -> None:
+        """Add to a counter."""
+        self._measure(metric, amount, is_counter=True)
+
+    def record(self, metric: str, value: float) -> None:
+        """Add a point to this peer's series."""
+        self._measure(metric, value, is_counter=False)
+
+    def _takes(self, site: int, job: model.Job) -> bool:
+        """It asks the step by which that site's own scheduler admits jobs, so the two agree."""
+        if site in self._peer.topology.left:
+            return False
+        spec = self._peer.grid.sites[site]
+        admitter = Admitter(spec.machine, spec.rules)
+        return not admitter.never_fits(job, self._peer.now)
+
+    def _measure(self, metric: str, value: float, is_counter: bool) -> None:
+        if metric not in self._code.code.metrics:
+            raise UsageError(f"used the metric {metric!r}: declare it in `metrics`, with its unit")
+        if not (isinstance(value, Real) and isfinite(value)):
+            raise UsageError(f"gave {metric} the value {short_repr(value)}: give a finite number")
+        if self._is_counter.setdefault(metric, is_counter) != is_counter:
+            raise UsageError(f"used {metric} with both `count` and `record`: declare one for each")
+        self._peer.measure(metric, float(value), is_counter)
+
+    def _wake(self, delay: int, action: Callable[[Any], None], argument: Hashable) -> None:
+        if not delay:
+            self._count_at_once()
+        self._peer.wake(self._peer.now + delay, action, argument)
+
+    def _count_at_once(self) -> None:
+        now, (instant, events) = self._peer.now, self._at_once
+        self._at_once = now, events + 1 if instant == now else 1
+        if self._at_once[1] > MOST_AT_AN_INSTANT:
+            raise UsageError(f"keeps {self.name} busy for ever at one instant: add a delay")
+
+    def _timer(self, method: Callable[..., object], arguments: tuple[Hashable, ...]) -> Hashable:
+        if not callable(method):
+            raise UsageError(
+                f"set a timer on {short_repr(method)}: give a method, without calling it"
+            )
+        try:
+            hash((method, arguments))
+        except TypeError as error:
+            raise UsageError(f"set a timer whose arguments can change ({error})") from None
+        return method, arguments
+
+    def _ring(self, timer: tuple[Callable[..., object], tuple[Hashable, ...]]) -> None:
+        self._code.call(None, timer[0], *timer[1])
+
+    def _hear_itself(self, numbered: tuple[int, Letter]) -> None:
+        self._receive(self._peer.id, numbered[1])
+
+    def _reaches(self, other: int) -> bool:
+        topology, me = self._peer.topology, self._peer.id
+        return max(me, other) >= topology.sites or topology.island(me) == topology.island(other)
+
+    def _number(self, name: object) -> int:
+        number = self._code.numbers.get(name) if isinstance(name, str) else None
+        if number is None:
+            raise UsageError(f"named {short_repr(name)}, which is no site or service")
+        if not self._reaches(number):
+            raise UsageError(f"named {name}, to which {self.name} has no path")
+        return number
+
+    def _site_number(self, name: object) -> int:
+        if (number := self._number(name)) >= self._peer.topology.sites:
+            raise UsageError(f"named {name}, which is a service and runs no jobs")
+        return number
+
+    def _whole(self, job: object) -> model.Job:
+        if not (isinstance(job, Job) and job.whole):
+            raise UsageError(f"passed {short_repr(job)} for a job: pass one that peergrid gave you")
+        return job.whole
+
+
+class SiteHandle(PeerHandle):
+    """`self.site` of a protocol."""
+
+    def __init__(
+        self, placer: Placer, code: Guarded, receive: Callable[[int, Letter], None]
+    ) -> None:
+        super().__init__(placer.site, code, receive)
+        self._placer, self._site = placer, placer.site
+        self.threshold: float = placer.settings.threshold / SECOND
+        self.cpus: int = placer.site.scheduler.machine.cpus
+        self.gpus: int = placer.site.scheduler.machine.gpus
+
+    # What it sees.
+
+    @property
+    def partners(self) -> Sequence[str]:
+        return [self._code.names[partner] for partner in self._placer.partners]
+
+    @partners.setter
+    def partners(self, names: Iterable[str]) -> None:
+        self._placer.chosen_partners = self._others(names)
+
+    def some_partners(self) -> list[str]:
+        """As many as `grid.fanout` allows, drawn at random."""
+        return [self._code.names[n] for n in self._placer.some_of(self._placer.partners)]
+
+    @property
+    def unplaced(self) -> Sequence[Job]:
+        """This site's jobs that `place` was called for, and that have no site yet."""
+        return JobList(self._placer.in_hand, self._code.job)
+
+    @property
+    def waiting(self) -> Sequence[Job]:
+        """The jobs of any home in the queue here, in order of arrival."""
+        return JobList(self._site.waiting(), self._code.job)
+
+    @property
+    def running(self) -> dict[Job, float]:
+        """The jobs of any home that run here, each with its start."""
+        return {self._code.job(entry.job): start / SECOND for entry, start in self._site.running()}
+
+    @property
+    def utilization(self) -> float:
+        return self._site.scheduler.utilization
+
+    @property
+    def free_cpus(self) -> int:
+        return self._site.scheduler.idle * self._site.scheduler.machine.cpus_per_slot
+
+    @property
+    def free_gpus(self) -> int:
+        scheduler = self._site.scheduler
+        if not (self.gpus and (cluster := scheduler.machine.named_nodes)):
+            return scheduler.idle * self.gpus // max(scheduler.machine.slots, 1)
+        shares = [share for entry, _ in self._site.running() for share in entry.shares]
+        taken = sum(share[2] for share in shares)
+        if cluster.shares_gpus:  # A GPU that is partly in use is not free.
+            parts = Counter[tuple[int, int]]()
+            for share in shares:
+                pools = enumerate(share[POOLS : POOLS + cluster.pool_count])
+                parts.update({(share[0], pool): amount for pool, amount in pools})
+            taken = sum(-(-amount // GPU_PARTS) for amount in parts.values())
+        return max(0, self.gpus - taken - int(cluster.capacity[1, list(scheduler.down)].sum()))
+
+    def where(self, job: Job) -> str | None:
+        """The site that has one of this site's jobs. None if it is unplaced, or has ended."""
+        runner = self._site.runner_of(self._whole(job).id)
+        return None if runner is None else self._code.names[runner]
+
+    def forecast(self, job: Job) -> Bid | None:
+        """What this site truly expects for any job, or None if that does not fit now."""
+        whole = self._whole(job)
+        quote = self._site.quote(whole)
+        return self._code.bid(whole, self._site.now, self._site.id, quote) if quote else None
+
+    # What it does with an unplaced job.
+
+    def ask(self, job: Job, sites: Iterable[str] | None = None) -> None:
+        """Gather bids, by default from some partners, and then call `choose`."""
+        placer = self._placer
+        asked = None if sites is None else sorted(self._others(sites))
+        if found := self._unplaced(job, "asked for bids on"):
+            if not (invited := placer.some_of(placer.partners) if asked is None else asked):
+                self._count_at_once()
+            placer.ask(found, invited)
+
+    def award(self, job: Job, site: str, max_wait: float | None = None) -> None:
+        """Queue it there. It comes back if it does not fit, or would wait over `max_wait` away."""
+        number = self._site_number(site)
+        if not (max_wait is None or (isinstance(max_wait, Real) and 0 <= max_wait * SECOND < FAR)):
+            raise UsageError(f"gave a max_wait of {max_wait!r}: give seconds, from 0 up")
+        limit = None if max_wait is None else from_seconds(float(max_wait))
+        if found := self._unplaced(job, "awarded"):
+            if number == self._site.id and not self._takes(number, found):
+                raise UsageError(f"kept a job that {self.name} cannot run: see `can_run`")
+            self._placer.award(found, number, limit)
+
+    def keep(self, job: Job) -> None:
+        """Queue it here."""
+        self.award(job, self.name)
+
+    def reject(self, job: Job) -> None:
+        """End it without running it."""
+        if found := self._unplaced(job, "rejected"):
+            self._site.home.veto(found)
+
+    # What it does with a waiting job. One that starts first stays where it is.
+
+    def give(self, job: Job, site: str) -> None:
+        """Move a job that waits here, or one of this site's that waits anywhere."""
+        whole = self._movable(job, "gave away")
+        if self._site.has_started(whole.id):
+            raise UsageError("gave away a job that has started here: check that it is in `waiting`")
+        if whole.id in self._placer.in_hand:
+            self.award(job, site)
+        else:
+            self._placer.give(whole, self._site_number(site))
+
+    def recall(self, job: Job) -> None:
+        """Send such a job back to its home, which calls `place` again."""
+        if not self._site.has_started((whole := self._movable(job, "recalled")).id):
+            self._placer.give(whole, None)
+
+    def steal(self, site: str) -> None:
+        """Ask that site to `spare` a waiting job that fits the CPUs that are idle here."""
+        if victims := self._others([site]):
+            self._site.send(victims, Steal(self._site.scheduler.idle))
+
+    def _takes(self, site: int, job: model.Job) -> bool:
+        """A site that is a cluster also knows what its own batch system has refused."""
+        if site == self._site.id:
+            return not self._site.scheduler.never_fits(job, self._site.now)
+        return super()._takes(site, job)
+
+    def _others(self, names: Iterable[str]) -> list[int]:
+        if isinstance(names, str):
+            raise UsageError(f"passed {names!r} for several sites: pass a list of names")
+        numbers = dict.fromkeys(map(self._site_number, names))
+        left = self._site.topology.left
+        return [number for number in numbers if number != self._site.id and number not in left]
+
+    def _to_act_on(self, job: Job, deed: str) -> model.Job:
+        if self._placer.is_bidding:
+            raise UsageError(f"{deed} a job while making a bid: leave that to `after(0, ...)`")
+        return self._whole(job)
+
+    def _unplaced(self, job: Job, deed: str) -> model.Job | None:
+        """None for one that has ended, since a user may cancel a job at any time."""
+        whole = self._to_act_on(job, deed)
+        if whole.home != self._site.id:
+            raise UsageError(f"{deed} a job of {job.home} at {self.name}: only its home can")
+        if whole.id not in self._placer.in_hand and self._site.owns(whole.id):
+            raise UsageError(f"{deed} a job that is placed already: see `unplaced`")
+        return self._placer.in_hand.get(whole.id)
+
+    def _movable(self, job: Job, deed: str) -> model.Job:
+        whole = self._to_act_on(job, deed)
+        if whole.home != self._site.id and not self._site.holds(whole.id):
+            raise UsageError(f"{deed} a job of {job.home} that is not at {self.name}")
+        return whole
