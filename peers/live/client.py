@@ -23,29 +23,29 @@ from msgspec import MsgspecError
 from peergrid.peers.journal.file_holder import standing_in
 from peergrid.peers.journal.journal_file import COPIES, FILE
 from peergrid.peers.journal.private_files import LOCK, lock, write_private
+from peergrid.peers.live.site.payload_table import BALLAST
+from peergrid.peers.live.site.recovery import check, marks_of
 from peergrid.peers.simulation.outcome import EngineError
 from peergrid.policies.model.timebase import SECOND
 from .files import archive
 from .files.attempt_folders import purge_unsent
-from .files.parcel_table import BALLAST
 from .grid.run import PATIENCE_SECONDS, Run
 from .process.process_tags import tagged
 from .requests import (
     Address,
     Blob,
+    GatewayStuck,
     Layout,
     Mark,
-    Mute,
     Read,
     SiteStart,
     UnsoundJournal,
     Write,
     site_place,
 )
-from .site.soundness import check, marks_of
 from .site.store import Store
 
-GLANCE_SECONDS = 2  # after this, what a site has saved stands in for its answer
+SHORT_TIMEOUT_SECONDS = 2  # after this, what a site has saved stands in for its answer
 
 
 class Client:
@@ -53,8 +53,8 @@ class Client:
 
     def __init__(self, address: Address) -> None:
         self.address, self._run = address, Run(address)
-        self._environment = self._run.home / "environment.json"  # for the jobs of a private grid
-        self._mute: Mute | None = None
+        self._environment = self._run.folder / "environment.json"  # for the jobs of a private grid
+        self._stuck: GatewayStuck | None = None
 
     @classmethod
     def of_new_run(cls, state: Path, cluster: str | None) -> Self:
@@ -68,7 +68,7 @@ class Client:
                 write_private(self._environment, json.dumps(dict(os.environ)).encode())
             self._run.start()
         except OSError as error:
-            raise EngineError(f"cannot write in {self._run.home}: {error.strerror}") from None
+            raise EngineError(f"cannot write in {self._run.folder}: {error.strerror}") from None
 
     def is_answered(self) -> bool:
         return self._run.is_answered()
@@ -97,14 +97,14 @@ class Client:
 
     def ask_all(self, sites: Sequence[int], seconds: float, *request: object) -> list[Any]:
         """Returns each site's answer or error. A hung gateway is given only one short wait."""
-        is_glance, places = seconds == GLANCE_SECONDS, list(map(site_place, sites))
-        if is_glance and self._mute:
-            raise self._mute
+        is_short, places = seconds == SHORT_TIMEOUT_SECONDS, list(map(site_place, sites))
+        if is_short and self._stuck:
+            raise self._stuck
         try:
-            patience = GLANCE_SECONDS if is_glance else PATIENCE_SECONDS
+            patience = SHORT_TIMEOUT_SECONDS if is_short else PATIENCE_SECONDS
             return list(self._run.call("ask", places, seconds, *request, patience=patience))
-        except Mute as error:
-            self._mute = error
+        except GatewayStuck as error:
+            self._stuck = error
             raise
 
     def close(self) -> None:
@@ -138,7 +138,7 @@ class Journal:
             if path.name == FILE:
                 check(path.parent, self._site, marks_of(path.parent, mark))
             store = Store(path, self._site, to_write=False)
-            store.parcels.blobs.folder = self._folder / "files"  # a copy has none
+            store.payloads.blobs.folder = self._folder / "files"  # a copy has none
             with closing(store.database):
                 return getattr(store, method)(*arguments)
         except (sqlite3.Error, zlib.error, MsgspecError) as error:
@@ -190,7 +190,7 @@ class Cluster:
     """The batch system of a site. With a state folder, a refused login is remembered there."""
 
     def __init__(self, name: str, kind: str, prefix: Sequence[str], state: Path | None) -> None:
-        from .slurm.login import Login
+        from peergrid.peers.live.slurm.shell import Login
         from .slurm.shell import Shell
         from .slurm.workdir import DIALECTS
 
@@ -215,7 +215,7 @@ class Cluster:
 
     def resume(self, state: Path, site: int) -> None:
         """Forgets, on this machine, why the site stopped calling it."""
-        from .slurm.login import Stop
+        from peergrid.peers.live.slurm.shell import Stop
         from .slurm.workdir import PILOTS_STOPPED
 
         assert self._login

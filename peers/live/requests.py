@@ -33,19 +33,19 @@ Read = Callable[[str, int], bytes]  # gives the piece of a named blob at an offs
 Write = Callable[[str, int, bytes], object]
 
 
-class Silent(EngineError):
+class NoAnswer(EngineError):
     """No answer came. What was asked may yet be done."""
 
 
-class Mute(Silent):
+class GatewayStuck(NoAnswer):
     """The gateway's process is there, and is stopped or stuck."""
 
 
-class Unacceptable(EngineError):
+class InvalidSubmission(EngineError):
     """The submission itself is at fault."""
 
 
-class Moving(EngineError):
+class SiteMoving(EngineError):
     """The site has stepped aside. Its successor will answer."""
 
 
@@ -276,7 +276,7 @@ class LiveState(Struct):
             del self.remarks[next(iter(self.remarks))]
 
 
-class Ticket(Struct, array_like=True):
+class StoredJob(Struct, array_like=True):
     job: Job
     key: str | None
     command: list[bytes]
@@ -312,7 +312,7 @@ class Selection(Struct):
 
 class Overview(Struct):
     counts: dict[State, int]
-    tickets: list[Ticket]  # of a few of them
+    stored_jobs: list[StoredJob]  # of a few of them
 
 
 class JobChange(Struct, frozen=True):

@@ -19,7 +19,7 @@ from peergrid.policies.protocols.interface import HomeView, PlaceholdersView
 from peergrid.policies.protocols.quote import Quote, transfer_rate
 from peergrid.policies.protocols.registry import create_protocol
 from peergrid.policies.protocols.status import Demand, Status
-from peergrid.policies.scheduler.delegated import DelegatedScheduler, Prospects
+from peergrid.policies.scheduler.delegated import BatchStatus, DelegatedScheduler
 from .home import Home
 from .recovery import recover
 from .runner import Runner
@@ -67,7 +67,7 @@ class Site(Peer):
             NetworkRestarted: lambda *_: runner.transfers.resend(),
         }
         if isinstance(scheduler := self.scheduler, DelegatedScheduler):
-            self.handlers[Prospects] = lambda _, prospects: scheduler.hear(prospects)
+            self.handlers[BatchStatus] = lambda _, batch_status: scheduler.hear(batch_status)
 
     def handle(self, now: int, sender: int, event: object) -> None:
         self.now = self.out.now = now

@@ -30,7 +30,7 @@ LEAST_WAIT = 5 * SECOND  # no start is certain, so no bid promises one
 UNKNOWN_WAIT = 7 * DAY  # which makes the site a job's last choice
 
 
-class Prospects(Struct, frozen=True):
+class BatchStatus(Struct, frozen=True):
     """What the batch system last said. It is an event too."""
 
     ready: dict[Need, int] = {}  # pilots that have their nodes, and no attempt yet
@@ -51,7 +51,7 @@ class DelegatedScheduler:
         self._entries: dict[Entry, None] = {}
         self._decisions: list[Decision] = []
         self._used = 0
-        self.prospects = Prospects()
+        self.batch_status = BatchStatus()
         self.asked: set[Need] = set()  # for which estimates were wanted. The host empties it.
         self._by_need = defaultdict[Need, dict[Entry, None]](dict)  # those that wait
         self._holds = Counter[Need]()  # placeholders that have started
@@ -59,8 +59,8 @@ class DelegatedScheduler:
         self._jobs = defaultdict[Need, Counter[int]](Counter)
         self._work = 0  # of the entries that wait, and are counted
 
-    def hear(self, prospects: Prospects) -> None:
-        self.prospects = prospects
+    def hear(self, batch_status: BatchStatus) -> None:
+        self.batch_status = batch_status
         self.revisit()
 
     def demand(self) -> dict[Need, int]:
@@ -118,7 +118,7 @@ class DelegatedScheduler:
     def wait_of(self, entry: Entry, now: int) -> int:
         """An estimate does not know of the jobs that have come since, or that have no pilot yet."""
         self.asked.add(need := need_of(entry.job))
-        waits = self.prospects.waits
+        waits = self.batch_status.waits
         if (estimate := waits.get(need)) is None:  # they come one at a time, so the worst stands in
             estimate = max((w for w in waits.values() if w is not None), default=UNKNOWN_WAIT)
         is_crowded = self._waiting_count * entry.width >= self.idle
@@ -132,7 +132,7 @@ class DelegatedScheduler:
         self, now: int, job: Job | None = None
     ) -> tuple[Profile, NodeProfile | None]:
         """A batch system shows no plan, so all counts as taken for as long as the worst wait."""
-        until = now + max([LEAST_WAIT, *filter(None, self.prospects.waits.values())])
+        until = now + max([LEAST_WAIT, *filter(None, self.batch_status.waits.values())])
         until += self._work // max(self.slots, 1)
         return busy_until(now, until, self.machine, self.slots, ())
 
@@ -206,7 +206,7 @@ class DelegatedScheduler:
         for need, entries in self._by_need.items():
             if self._is_refused(need):
                 self._decisions += map(Lapse, entries)
-            elif (room := self.prospects.ready.get(need, 0) - self._holds[need]) > 0:
+            elif (room := self.batch_status.ready.get(need, 0) - self._holds[need]) > 0:
                 able = (e for e in entries if not e.is_blocked and e.width <= self.slots)
                 started += nsmallest(room, able, key=by_key)
         for entry in started:
@@ -219,7 +219,7 @@ class DelegatedScheduler:
         return sum(map(len, self._by_need.values()))
 
     def _is_refused(self, need: Need) -> bool:
-        return self.prospects.waits.get(need, 0) is None
+        return self.batch_status.waits.get(need, 0) is None
 
     def _begin(self, entry: Entry, now: int) -> None:
         self._stop_waiting(entry)
@@ -229,8 +229,8 @@ class DelegatedScheduler:
             self._holds[need] += 1
         else:
             self._stop_wanting(entry)
-            ready = Counter(self.prospects.ready) - Counter([need])
-            self.prospects = Prospects(dict(ready), self.prospects.waits)
+            ready = Counter(self.batch_status.ready) - Counter([need])
+            self.batch_status = BatchStatus(dict(ready), self.batch_status.waits)
 
     def _stop_waiting(self, entry: Entry) -> None:
         del self._by_need[need := need_of(entry.job)][entry]

@@ -9,15 +9,15 @@ from pathlib import Path
 from socket import gethostname
 from typing import Any
 
-from peergrid.peers.live.client import GLANCE_SECONDS, Journal
+from peergrid.peers.live.client import SHORT_TIMEOUT_SECONDS, Journal
 from peergrid.peers.live.requests import (
     Address,
-    Mute,
-    Silent,
+    GatewayStuck,
+    InvalidSubmission,
+    NoAnswer,
     SiteCondition,
-    Ticket,
+    StoredJob,
     TooFewCopies,
-    Unacceptable,
     UnsoundJournal,
     home_and_serial,
     job_id,
@@ -25,7 +25,7 @@ from peergrid.peers.live.requests import (
 )
 from peergrid.peers.simulation.outcome import EngineError
 from peergrid.scenarios.errors import InputError, RunError
-from .state import Roster, StateFolder
+from .state import GridConfig, StateFolder
 
 TIMEOUT_SECONDS = 60.0
 MAX_RANGE = 1_000_000
@@ -35,8 +35,8 @@ class Connection:
     """As the roster stands when this is made."""
 
     def __init__(self, state: StateFolder) -> None:
-        self.state, self.roster, self.client = state, state.roster(), state.client()
-        self.names = self.roster.names
+        self.state, self.config, self.client = state, state.config(), state.client()
+        self.names = self.config.names
         self.silent: set[int] = set()
         self.unsound: dict[int, str] = {}  # the sites whose journals are, with the way out
 
@@ -64,10 +64,10 @@ class Connection:
             jobs |= dict.fromkeys(job_id(home, serial) for serial in range(first, last + 1))
         return list(jobs)
 
-    def tickets(self, jobs: Sequence[int]) -> list[Ticket]:
-        found: dict[int, Ticket] = {}
+    def stored_jobs(self, jobs: Sequence[int]) -> list[StoredJob]:
+        found: dict[int, StoredJob] = {}
         for home in {home_and_serial(job)[0] for job in jobs}:
-            found |= {ticket.job.id: ticket for ticket in self.read(home, "tickets", jobs)}
+            found |= {stored.job.id: stored for stored in self.read(home, "stored_jobs", jobs)}
         for job in jobs:
             if job not in found:
                 raise InputError(f"unknown job {job_name(self.names, job)!r}: see peergrid status")
@@ -77,24 +77,24 @@ class Connection:
         """Waits for a site that is restarting."""
         if not self.client:
             raise RunError(f"the grid in {self.state.shown} is down: run peergrid up")
-        if site not in self.roster.present:
+        if site not in self.config.present:
             raise InputError(f"{self.names[site]} has left the grid")
-        with translated(self.names[site]):
+        with user_errors(self.names[site]):
             try:
                 return self.client.ask(site, TIMEOUT_SECONDS, method, *arguments)
             except UnsoundJournal as error:
-                raise EngineError(way_out(self.state, self.roster, site, error)) from None
+                raise EngineError(recovery_advice(self.state, self.config, site, error)) from None
 
     def conditions(self) -> dict[int, SiteCondition]:
         """Of the sites that answer."""
-        present = self.roster.present if self.client else []
+        present = self.config.present if self.client else []
         answers: list[object] = [None] * len(present)
         if self.client:
             try:
-                answers = self.client.ask_all(present, GLANCE_SECONDS, "condition")
-            except Mute:
+                answers = self.client.ask_all(present, SHORT_TIMEOUT_SECONDS, "condition")
+            except GatewayStuck:
                 pass
-            except Silent:
+            except NoAnswer:
                 self.client = None
         for site, answer in zip(present, answers, strict=True):
             if isinstance(answer, UnsoundJournal):
@@ -119,7 +119,7 @@ class Connection:
     def remarks(self) -> dict[int, dict[str, str]]:
         """Of the sites that are clusters."""
         found = {}
-        for site in self.roster.clusters:
+        for site in self.config.clusters:
             with suppress(RunError):
                 found[site] = self.read(site, "state").remarks
         return found
@@ -127,7 +127,7 @@ class Connection:
     def read_all(self, *methods: str) -> tuple[dict[int, list[Any]], dict[int, str]]:
         """The answers of each site that has a journal; and for the others, why there are none."""
         answers, problems = {}, {}
-        for site in self.roster.marks:
+        for site in self.config.marks:
             try:
                 answers[site] = [self.read(site, method) for method in methods]
             except RunError as error:
@@ -139,19 +139,19 @@ class Connection:
         for site, (mark,) in self.read_all("mark")[0].items():
             if (journal := Journal(self.state.path, site)).path.exists():
                 if not journal.has_copies():  # or its end may be a write that never counted
-                    self.roster.members[site].mark = mark
+                    self.config.members[site].mark = mark
                 journal.seal()
         with suppress(RunError):  # on a full disk, the older marks are still true
-            self.state.save(self.roster)
+            self.state.save(self.config)
 
     def _note_unsound(self, site: int, error: UnsoundJournal) -> None:
-        self.unsound[site] = way_out(self.state, self.roster, site, error)
+        self.unsound[site] = recovery_advice(self.state, self.config, site, error)
 
     def _read(self, site: int, method: str, *arguments: object) -> Any:
         is_local = (journal := Journal(self.state.path, site)).is_here
-        if self.client and site in self.roster.present and not (is_local and site in self.silent):
+        if self.client and site in self.config.present and not (is_local and site in self.silent):
             try:
-                seconds = GLANCE_SECONDS if is_local else TIMEOUT_SECONDS
+                seconds = SHORT_TIMEOUT_SECONDS if is_local else TIMEOUT_SECONDS
                 return self.client.ask(site, seconds, "read", method, *arguments)
             except UnsoundJournal:
                 raise
@@ -159,12 +159,12 @@ class Connection:
                 self.silent.add(site)
                 if not is_local:
                     raise RunError(f"{self.names[site]}: {error}") from None
-        if not (is_local or self.roster.members[site].host):
+        if not (is_local or self.config.members[site].host):
             raise RunError(f"{self.names[site]} has never been up: run peergrid up")
         try:
-            return journal.read(self.roster.marks.get(site), method, *arguments)
+            return journal.read(self.config.marks.get(site), method, *arguments)
         except UnsoundJournal:
-            if (host := self.roster.members[site].host) in (None, gethostname()):
+            if (host := self.config.members[site].host) in (None, gethostname()):
                 raise
             raise RunError(
                 f"{self.names[site]}: its journal is on {host}: run peergrid up"
@@ -174,14 +174,16 @@ class Connection:
         """Returns the names of those that did not answer."""
         assert self.client
         # A Slurm site sees its jobs stop only at a poll, and then fetches what they left.
-        tables = [self.roster.scenario["site"][s] for s in sites if s in self.roster.clusters]
+        tables = [self.config.scenario["site"][s] for s in sites if s in self.config.clusters]
         seconds = max([15, *(60 + 2 * table.get("slurm", {}).get("poll", 0) for table in tables)])
         answers = self.client.ask_all(sites, seconds, "shut_down")
-        silent = [s for s, answer in zip(sites, answers, strict=True) if isinstance(answer, Silent)]
+        silent = [
+            s for s, answer in zip(sites, answers, strict=True) if isinstance(answer, NoAnswer)
+        ]
         for site in set(sites) - set(silent):
             journal = Journal(self.state.path, site)
             read = partial(self.client.ask, site, TIMEOUT_SECONDS, "read")
-            if (member := self.roster.members[site]).host:
+            if (member := self.config.members[site]).host:
                 with suppress(UnsoundJournal):
                     member.host, member.mark = read("state").host, read("mark")
                     if member.host != gethostname() or not journal.path.exists():
@@ -189,8 +191,10 @@ class Connection:
         return [self.names[site] for site in silent]
 
 
-def way_out(state: StateFolder, roster: Roster, site: int, error: UnsoundJournal) -> str:
-    path, host = Journal(Path(state.shown), site).path, roster.members[site].host
+def recovery_advice(
+    state: StateFolder, config: GridConfig, site: int, error: UnsoundJournal
+) -> str:
+    path, host = Journal(Path(state.shown), site).path, config.members[site].host
     mend = f"Put the right {path.name} in {path.parent} and run peergrid up"
     if isinstance(error, TooFewCopies):
         mend = (
@@ -203,15 +207,15 @@ def way_out(state: StateFolder, roster: Roster, site: int, error: UnsoundJournal
         )
     return (
         f"{error}. {mend}. To go on without the jobs that it lacks, run peergrid down, and then "
-        f"peergrid up --accept-loss {shlex.quote(roster.names[site])}"
+        f"peergrid up --accept-loss {shlex.quote(config.names[site])}"
     )
 
 
 @contextmanager
-def translated(site: str | None = None) -> Iterator[None]:
+def user_errors(site: str | None = None) -> Iterator[None]:
     try:
         yield
-    except Unacceptable as error:
+    except InvalidSubmission as error:
         raise InputError(str(error)) from None
     except EngineError as error:
         raise RunError(f"{site}: {error}" if site else str(error)) from error

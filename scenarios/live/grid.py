@@ -9,7 +9,7 @@ from pathlib import Path
 from time import monotonic, sleep
 from typing import TYPE_CHECKING
 
-from peergrid.peers.live.requests import JobChange, Silent, Submission, home_and_serial, job_name
+from peergrid.peers.live.requests import JobChange, NoAnswer, Submission, home_and_serial, job_name
 from peergrid.policies.model.job import PLAIN
 from peergrid.policies.model.timebase import from_seconds
 from peergrid.scenarios import units
@@ -27,8 +27,15 @@ from .status import (
     running_only_once,
     status_of,
 )
-from .submission import PLANNED_TIME, SUBMIT_OPTIONS, YEAR, PathLike, amount, prepare
-from .whereabouts import whereabouts
+from .submission import (
+    PLANNED_TIME,
+    SUBMIT_OPTIONS,
+    YEAR,
+    PathLike,
+    amount,
+    placement_notices,
+    prepare,
+)
 
 if TYPE_CHECKING:
     from peergrid.scenarios.spec.schema import Scenario
@@ -61,13 +68,13 @@ class LiveGrid:
         The sites in `accept_loss` go on with what is left of their journals.
         """
         losses = [accept_loss] if isinstance(accept_loss, str) else accept_loss
-        self._tell_of(lifecycle.up(self._state, scenario, address, losses))
+        self._notify_all(lifecycle.up(self._state, scenario, address, losses))
 
     def down(self) -> None:
         """Stop all that `up` started. Running jobs are stopped, and run again after the next."""
         if ids := self.running_only_once():
             self._notify(f"these are not to be rerun, so stopping them fails them: {some(ids)}")
-        self._tell_of(lifecycle.down(self._state))
+        self._notify_all(lifecycle.down(self._state))
 
     def running_only_once(self) -> list[str]:
         """The running jobs that `down` would fail, since they are not to be rerun."""
@@ -121,18 +128,18 @@ class LiveGrid:
             for ids in (after, after_any)
         )
         homes = set(by_home(needed | any_end))
-        homes |= set() if site is None else {sites.roster.number(site)}
+        homes |= set() if site is None else {sites.config.number(site)}
         if len(homes) > 1:
             raise InputError("--after: a job and those that it follows must have the same --site")
-        (home,) = homes or sites.roster.present[:1]
+        (home,) = homes or sites.config.present[:1]
         upload = partial(sites.tell, home, "upload")
-        notices, is_for_a_cluster = list[str](), home in sites.roster.clusters
+        notices, is_for_a_cluster = list[str](), home in sites.config.clusters
         job, invocation, tasks = prepare(command, given, notices, upload, is_for_a_cluster)
-        self._tell_of([*notices, *whereabouts(job, home, sites.roster)])
+        self._notify_all([*notices, *placement_notices(job, home, sites.config)])
         job = job.with_terms(
             after=tuple(sorted(needed | any_end)),
             after_any=tuple(sorted(any_end - needed)),
-            not_before=max(0, (job.terms or PLAIN).not_before - sites.roster.epoch),
+            not_before=max(0, (job.terms or PLAIN).not_before - sites.config.epoch),
         )
         # Calls are repeated across a restart, so every job needs a key.
         own_key = ascii(key)[1:-1] if key else secrets.token_hex(16)
@@ -141,7 +148,7 @@ class LiveGrid:
                 home, "submit", Submission(own_key, job, invocation, tasks)
             )
         except RunError as error:
-            if isinstance(error.__cause__, Silent):
+            if isinstance(error.__cause__, NoAnswer):
                 again = f"The job may yet be accepted: repeat it with --key {key or own_key}"
                 raise RunError(f"{error}. {again}") from None
             raise
@@ -170,8 +177,8 @@ class LiveGrid:
         if not ids:
             return self.status()["jobs"]
         sites = Connection(self._state)
-        pages = map(sites.tickets, in_pages(sites.jobs(ids)))
-        return [job_status(sites, ticket) for page in pages for ticket in page]
+        pages = map(sites.stored_jobs, in_pages(sites.jobs(ids)))
+        return [job_status(sites, stored) for page in pages for stored in page]
 
     def wait_until_ended(self, *ids: str, timeout: float | None = None) -> None:
         """As `wait`, without the time that it takes to fetch every job's status."""
@@ -208,7 +215,7 @@ class LiveGrid:
         changed, refusals = job_changes.update(sites, JobFilter.of(sites, ids).jobs, change)
         if not changed:
             raise RunError("\n".join(refusals))
-        self._tell_of(refusals)
+        self._notify_all(refusals)
         return [job_name(sites.names, job) for job in changed]
 
     def retry(self, *ids: str, time: str | float | None = None) -> list[str]:
@@ -219,7 +226,7 @@ class LiveGrid:
         sites = Connection(self._state)
         change = _change(time)
         jobs, refusals = job_changes.retry(sites, JobFilter.of(sites, ids).jobs, change)
-        self._tell_of(refusals)
+        self._notify_all(refusals)
         return [job_name(sites.names, job) for job in jobs]
 
     def logs(self, id: str) -> tuple[bytes, bytes]:
@@ -238,7 +245,7 @@ class LiveGrid:
         while True:
             yield from reader.news(Connection(self._state), (notices := list[str]()).append)
             if reader.is_done:
-                self._tell_of(notices)
+                self._notify_all(notices)
                 return
             self._check_progress(1)
             sleep(FOLLOW_EVERY_SECONDS)
@@ -246,7 +253,7 @@ class LiveGrid:
     def ids(self, *ranges: str) -> list[str]:
         """Each job that these ids and ranges name. It is an error if one is unknown."""
         sites = Connection(self._state)
-        return [job_name(sites.names, one.job.id) for one in sites.tickets(sites.jobs(ranges))]
+        return [job_name(sites.names, one.job.id) for one in sites.stored_jobs(sites.jobs(ranges))]
 
     def fetch(
         self, id: str | Iterable[str], to: PathLike = ".", *, overwrite: bool = False
@@ -265,12 +272,12 @@ class LiveGrid:
         self, site: str, *, set: Mapping[str, object] | None = None, partners: Sequence[str] = ()
     ) -> None:
         """Add a site with these keys, such as `{"nodes": 4}`; or end a drain, or an absence."""
-        self._tell_of(lifecycle.join(self._state, site, set or {}, partners))
+        self._notify_all(lifecycle.join(self._state, site, set or {}, partners))
 
     def drain(self, site: str) -> None:
         """The site starts no more jobs. Those that run there finish."""
         sites = Connection(self._state)
-        sites.tell(sites.roster.number(site), "set_mode", "draining")
+        sites.tell(sites.config.number(site), "set_mode", "draining")
 
     def resume(self, site: str) -> None:
         """A Slurm site calls its cluster again, after a refused login or cancelled pilots."""
@@ -279,8 +286,8 @@ class LiveGrid:
     def leave(self, site: str, *, timeout: float | None = None) -> None:
         """Drain the site, wait for the jobs that were submitted there, and end its process."""
         sites = Connection(self._state)
-        number = sites.roster.number(site)
-        if sites.roster.present == [number]:
+        number = sites.config.number(site)
+        if sites.config.present == [number]:
             raise InputError(f"{site} is the last site: run peergrid down")
         sites.tell(number, "set_mode", "leaving")
 
@@ -291,7 +298,7 @@ class LiveGrid:
         if jobs := open_jobs():
             self._notify(f"{site} leaves once its jobs have ended: {jobs:,} are open")
         self._until_none(open_jobs, timeout)
-        self._tell_of(lifecycle.remove(self._state, site))
+        self._notify_all(lifecycle.remove(self._state, site))
 
     def _until_none(self, open_jobs: Callable[[], int], timeout: float | None) -> None:
         began, checked = monotonic(), -math.inf
@@ -316,7 +323,7 @@ class LiveGrid:
         if halted:
             raise RunError(f"{some(halted)}\nIts jobs are kept. Mend that, and run down and up")
 
-    def _tell_of(self, notices: Iterable[str]) -> None:
+    def _notify_all(self, notices: Iterable[str]) -> None:
         for notice in notices:
             self._notify(notice)
 

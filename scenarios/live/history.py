@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from msgspec import structs
 
 from peergrid.peers import records as r
-from peergrid.peers.live.requests import LiveState, Ticket, grid_time
+from peergrid.peers.live.requests import LiveState, StoredJob, grid_time, job_name
 from peergrid.peers.records import FIELDS, NOBODY, RESULTS, Ending, Row, State
 from peergrid.peers.simulation.counters import Traffic
 from peergrid.peers.simulation.outcome import Actor, Outcome
 from peergrid.policies.model.job import PLAIN
-from peergrid.policies.model.timebase import SECOND
+from peergrid.policies.model.timebase import NEVER, SECOND
 from peergrid.scenarios.errors import InputError, RunError, some
 from peergrid.scenarios.readers.workloads import log
 from peergrid.scenarios.result import Result
@@ -25,8 +26,7 @@ from peergrid.scenarios.setup.own_code import own_orders, unloaded_code
 from peergrid.scenarios.setup.setup import set_up
 from peergrid.scenarios.spec.loading import Document, check
 from .connection import Connection
-from .retried_jobs import as_separate_jobs
-from .roster import dated_document
+from .layout import dated_document
 from .state import StateFolder
 
 _COLUMNS = (
@@ -41,49 +41,49 @@ class LiveHistory:
         self._sites = sites = Connection(StateFolder(folder))
         answering = sites.conditions()
         # A cut across all sites, before any is read. Their clocks may be ahead of this machine's.
-        end = max([grid_time(sites.roster.epoch), *(c.state.clock for c in answering.values())])
-        answers, problems = sites.read_all("state", "history", "earlier_tickets", "tickets")
+        end = max([grid_time(sites.config.epoch), *(c.state.clock for c in answering.values())])
+        answers, problems = sites.read_all("state", "history", "earlier_runs", "stored_jobs")
         states: dict[int, LiveState] = {site: answer[0] for site, answer in answers.items()}
         if not answering:
             end = max([end, *(state.clock for state in states.values())])
         records = _records(b"".join(answer[1] for answer in answers.values()), end)
-        tickets, self._names, records = as_separate_jobs(
-            [ticket for answer in answers.values() for ticket in answer[3]],
-            [ticket for answer in answers.values() for ticket in answer[2]],
+        stored_jobs, self._names, records = as_separate_jobs(
+            [stored for answer in answers.values() for stored in answer[3]],
+            [stored for answer in answers.values() for stored in answer[2]],
             records,
             sites.names,
         )
-        tickets = [ticket for ticket in tickets if ticket.job.submit <= end]
-        records = _with_tickets_only(records, tickets, end)
+        stored_jobs = [stored for stored in stored_jobs if stored.job.submit <= end]
+        records = _with_unrecorded_jobs(records, stored_jobs, end)
         losses = {site: state.loss for site, state in states.items() if state.loss}
         losses |= dict.fromkeys(problems, end)
         self.notices = [f"{sites.names[site]} is left out: {why}" for site, why in problems.items()]
         if losses:
-            affected = _affected(records, tickets, losses)
-            tickets = [ticket for ticket in tickets if ticket.job.id not in affected]
+            affected = _affected(records, stored_jobs, losses)
+            stored_jobs = [stored for stored in stored_jobs if stored.job.id not in affected]
             self.notices.append(
                 f"records of {some(sites.names[site] for site in losses)} are missing, so the jobs "
                 f"in them are left out, and {len(affected):,} that they bear on"
             )
-        if not tickets and losses:
+        if not stored_jobs and losses:
             raise RunError("no job is left to look at:\n  " + "\n  ".join(self.notices))
-        if not tickets:
+        if not stored_jobs:
             raise InputError(f"{folder}: no job has been submitted to this grid yet")
         last_seen = {site: end if site in answering else s.clock for site, s in states.items()}
         self.notices += _assumed(records, set(states) - set(answering), self._names)
-        records = _with_open_ends(records, tickets, last_seen, end)
-        self._logs = self._workloads(tickets, end)
+        records = _with_open_ends(records, stored_jobs, last_seen, end)
+        self._logs = self._workloads(stored_jobs, end)
 
-        document = dated_document(sites.roster)
+        document = dated_document(sites.config)
         for path in self._logs:
             document["site"][int(path.stem)]["workload"] = {"file": str(path)}
-        if any((ticket.job.terms or PLAIN).priority for ticket in tickets):
+        if any((stored.job.terms or PLAIN).priority for stored in stored_jobs):
             _heed_priorities(document)
-        scenario = check(document, sites.roster.source, {})
-        setup = set_up(scenario, self._read, code=unloaded_code(scenario, sites.roster.metrics))
+        scenario = check(document, sites.config.source, {})
+        setup = set_up(scenario, self._read, code=unloaded_code(scenario, sites.config.metrics))
         has_run = pl.concat(self._logs.values())["runtime"] > 0
         setup = replace(setup, jobs=setup.jobs.with_columns(pl.col("runtime") * has_run))
-        rows = {NOBODY: NOBODY} | {ticket.job.id: row for row, ticket in enumerate(tickets)}
+        rows = {NOBODY: NOBODY} | {stored.job.id: row for row, stored in enumerate(stored_jobs)}
         records = records.filter(pl.col("job").is_in(list(rows)))
         recorder = Recorder(setup)
         recorder(records.with_columns(pl.col("job").replace(rows)).to_numpy(order="c").tobytes())
@@ -91,13 +91,13 @@ class LiveHistory:
             end,
             sum((Traffic(state.sent) for state in states.values()), Traffic()),
             [
-                Actor([s], str(sites.roster.members[s].host), [states[s].pid or 0])
+                Actor([s], str(sites.config.members[s].host), [states[s].pid or 0])
                 for s in answering
             ],
             unplanned_deaths=len(records.filter(kind=r.Restarted.kind, value=1)),
             notices=self.notices,
         )
-        history, clusters = recorder.history(end), sites.roster.clusters
+        history, clusters = recorder.history(end), sites.config.clusters
         node_types = history.header.node_types
         node_types[:] = [kind for kind in node_types if kind[0] not in clusters]
         details = history.header.node_details
@@ -131,17 +131,17 @@ class LiveHistory:
         """Unlike a file's, it keeps the jobs that never ran."""
         return log.Log(path, self._logs[path])
 
-    def _workloads(self, tickets: list[Ticket], end: int) -> dict[Path, pl.DataFrame]:
+    def _workloads(self, stored_jobs: list[StoredJob], end: int) -> dict[Path, pl.DataFrame]:
         sites, by_home = self._sites, dict[int, list[tuple[object, ...]]]()
-        names = {ticket.job.id: self._names[ticket.job.id] for ticket in tickets}
-        for ticket in tickets:
-            job, terms, exit_status = ticket.job, ticket.job.terms or PLAIN, ticket.exit_status
+        names = {stored.job.id: self._names[stored.job.id] for stored in stored_jobs}
+        for stored in stored_jobs:
+            job, terms, exit_status = stored.job, stored.job.terms or PLAIN, stored.exit_status
             runtime, limit = 0.0, job.asked_of(job.estimate)
-            if exit_status and ticket.state in RESULTS.values() and not _is_open(ticket, end):
-                assert ticket.site is not None
-                speed = sites.roster.scenario["site"][ticket.site]["speed"] / job.speed
+            if exit_status and stored.state in RESULTS.values() and not _is_open(stored, end):
+                assert stored.site is not None
+                speed = sites.config.scenario["site"][stored.site]["speed"] / job.speed
                 runtime = max(1, (exit_status.ended - exit_status.started) * speed)
-                if ticket.state is State.TIMEOUT:  # so that a replay stops it too
+                if stored.state is State.TIMEOUT:  # so that a replay stops it too
                     runtime = max(runtime, limit + 1)
                 else:
                     runtime = min(runtime, limit)
@@ -154,7 +154,7 @@ class LiveHistory:
                     terms.priority or None,
                     "\n".join(map("=".join, job.request.requires)) or None,
                     job.request.gpus or None,
-                    "\n".join(names[id_] for id_ in ticket.parents if id_ in names) or None,
+                    "\n".join(names[id_] for id_ in stored.parents if id_ in names) or None,
                     terms.not_before / SECOND or None,
                 )
             )
@@ -170,8 +170,8 @@ def _records(packed: bytes, end: int) -> pl.DataFrame:
     return pl.DataFrame(dict(zip(FIELDS, rows.T, strict=True))).filter(pl.col("time") <= end)
 
 
-def _is_open(ticket: Ticket, end: int) -> bool:
-    return ticket.ended is None or ticket.ended > end
+def _is_open(stored: StoredJob, end: int) -> bool:
+    return stored.ended is None or stored.ended > end
 
 
 def _heed_priorities(document: Document) -> None:
@@ -181,29 +181,33 @@ def _heed_priorities(document: Document) -> None:
             table["scheduler"]["order"] = "priority"
 
 
-def _with_tickets_only(records: pl.DataFrame, tickets: list[Ticket], end: int) -> pl.DataFrame:
+def _with_unrecorded_jobs(
+    records: pl.DataFrame, stored_jobs: list[StoredJob], end: int
+) -> pl.DataFrame:
     """Adds the jobs that still wait as tickets, or were cancelled as such, and so have no records.
 
     Any other job without records is left so, for the audit to find.
     """
     known = set(records["job"])
     more: list[Row] = []
-    for ticket in (ticket for ticket in tickets if ticket.job.id not in known):
-        job, is_open = ticket.job, _is_open(ticket, end)
-        if is_open or (ticket.is_cancelled and ticket.site is None):
+    for stored in (stored for stored in stored_jobs if stored.job.id not in known):
+        job, is_open = stored.job, _is_open(stored, end)
+        if is_open or (stored.is_cancelled and stored.site is None):
             more.append(r.Accepted(job.id, 0).row(job.submit, job.home))
-        if ticket.ended and not is_open and ticket.is_cancelled and ticket.site is None:
+        if stored.ended and not is_open and stored.is_cancelled and stored.site is None:
             outcome = r.Concluded(job.id, 0, NOBODY, State.CANCELLED)
             more += (
-                one.row(ticket.ended, job.home) for one in (r.CancelRequested(job.id), outcome)
+                one.row(stored.ended, job.home) for one in (r.CancelRequested(job.id), outcome)
             )
     return pl.concat([records, pl.DataFrame(more, SCHEMA, orient="row")])
 
 
-def _affected(records: pl.DataFrame, tickets: list[Ticket], losses: dict[int, int]) -> set[int]:
+def _affected(
+    records: pl.DataFrame, stored_jobs: list[StoredJob], losses: dict[int, int]
+) -> set[int]:
     """The jobs that were at a site before the time up to which it lacks records."""
     awards = records.filter(kind=r.Awarded.kind)["job", "other", "time"].rows()
-    stays = [*awards, *((t.job.id, t.job.home, t.job.submit) for t in tickets)]
+    stays = [*awards, *((t.job.id, t.job.home, t.job.submit) for t in stored_jobs)]
     return {job for job, site, time in stays if site in losses and time <= losses[site]}
 
 
@@ -223,7 +227,7 @@ def _assumed(records: pl.DataFrame, silent: set[int], names: dict[int, str]) -> 
 
 
 def _with_open_ends(
-    records: pl.DataFrame, tickets: list[Ticket], last_seen: dict[int, int], end: int
+    records: pl.DataFrame, stored_jobs: list[StoredJob], last_seen: dict[int, int], end: int
 ) -> pl.DataFrame:
     """Marks the stays and jobs that go on, so that the audit can tell them from lost ones."""
     stays = _open_stays(records)
@@ -239,7 +243,56 @@ def _with_open_ends(
         until = max(start, min(end, last_seen[site], deadlines.get((job, attempt), end)))
         more.append(r.Ended(job, attempt, Ending.RUNNING).row(until, site))
     running = set(stays["job"])
-    for job in (ticket.job for ticket in tickets if _is_open(ticket, end)):
+    for job in (stored.job for stored in stored_jobs if _is_open(stored, end)):
         state = State.RUNNING if job.id in running else State.QUEUED
         more.append(r.Concluded(job.id, 0, NOBODY, state).row(end, job.home))
     return pl.concat([records, pl.DataFrame(more, SCHEMA, orient="row")])
+
+
+def as_separate_jobs(
+    latest: list[StoredJob], earlier: list[StoredJob], records: pl.DataFrame, sites: list[str]
+) -> tuple[list[StoredJob], dict[int, str], pl.DataFrame]:
+    """All the tickets, by home and time; their names, by id; and the records with those ids."""
+    names = {stored.job.id: job_name(sites, stored.job.id) for stored in latest}
+    if not earlier:
+        return latest, names, records
+    runs: dict[int, list[StoredJob]] = {}  # by the job's real id, the first one first
+    ends = []
+    for new_id, stored in enumerate(earlier, max(names) + 1):
+        job = stored.job
+        runs.setdefault(job.id, []).append(stored)
+        names[new_id] = f"{names[job.id]}.{len(runs[job.id])}"
+        ends.append((job.id, new_id, stored.attempt, stored.ended))
+        stored.job = structs.replace(job, id=new_id)
+    for stored in latest:
+        if stored.job.id in runs:
+            runs[stored.job.id].append(stored)
+
+    def run_followed(parent: int, child: StoredJob) -> int:
+        begun = (
+            run for run in runs.get(parent, [])[::-1] if run.job.submit <= (child.ended or NEVER)
+        )
+        return next((run.job.id for run in begun), parent)
+
+    for stored in (*earlier, *latest):
+        if runs.keys() & (after := stored.parents):
+            stored.job = stored.job.with_terms(after=tuple(run_followed(p, stored) for p in after))
+    stored_jobs = sorted((*earlier, *latest), key=lambda one: (one.job.home, one.job.submit))
+    return stored_jobs, names, _with_new_ids(records, ends)
+
+
+def _with_new_ids(
+    records: pl.DataFrame, ends: list[tuple[int, int, int, int | None]]
+) -> pl.DataFrame:
+    """A runner may write of an attempt after its job has ended, so those go by their numbers."""
+    runs = pl.DataFrame(ends, dict.fromkeys(["job", "id", "last", "ended"], pl.Int64), orient="row")
+    is_of_attempt = (pl.col("attempt") > 0) & (pl.col("kind") != r.Concluded.kind)
+    is_within = (
+        pl.when(is_of_attempt)
+        .then(pl.col("attempt") <= pl.col("last"))
+        .otherwise(pl.col("time") <= pl.col("ended"))
+    )
+    numbered = records.with_row_index()
+    first = numbered.join(runs, "job").filter(is_within).group_by("index").agg(pl.min("id"))
+    renamed = numbered.join(first, "index", "left", maintain_order="left")
+    return renamed.with_columns(job=pl.coalesce("id", "job")).select(records.columns)

@@ -79,8 +79,8 @@ def retry(sites: Connection, jobs: Sequence[int], change: JobChange) -> tuple[li
 def _ended_unchanged(sites: Connection, jobs: set[int], change: JobChange) -> set[int]:
     """A short job can start and end while it is being asked for."""
     ended = sorted(jobs - set(JobFilter(sorted(jobs)).still_open(sites))) if jobs else []
-    tickets = (ticket for page in in_pages(ended) for ticket in sites.tickets(page))
-    return {ticket.job.id for ticket in tickets if change.applied_to(ticket.job) != ticket.job}
+    stored_jobs = (stored for page in in_pages(ended) for stored in sites.stored_jobs(page))
+    return {stored.job.id for stored in stored_jobs if change.applied_to(stored.job) != stored.job}
 
 
 def _names(sites: Connection, jobs: Iterable[int]) -> str:

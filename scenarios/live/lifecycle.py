@@ -13,8 +13,8 @@ from peergrid.peers.live.requests import Layout, SiteStart, as_file
 from peergrid.peers.simulation.outcome import EngineError
 from peergrid.scenarios.errors import InputError, RunError, some
 from peergrid.scenarios.setup.actor_memory import check_memory
-from .connection import Connection, translated, way_out
-from .state import Member, Roster, StateFolder, is_state
+from .connection import Connection, recovery_advice, user_errors
+from .state import GridConfig, Member, StateFolder, is_state
 
 if TYPE_CHECKING:
     from peergrid.scenarios.spec.schema import Scenario
@@ -27,15 +27,15 @@ def up(
 ) -> list[str]:
     """Returns notices. The sites named in `losses` go on with what is left of their journals."""
     from .clusters import ClusterHardware
-    from .roster import layout_of, roster_for
+    from .layout import config_for, layout_of
 
     hardware = ClusterHardware(state.path)
 
-    def planned(notices: list[str]) -> tuple[Roster, Layout]:
-        earlier = state.roster() if is_state(state.path) or not scenario else None
-        roster = roster_for(scenario, earlier, notices, hardware) if scenario else state.roster()
-        accepted = frozenset(map(roster.number, losses))
-        return roster, replace(layout_of(roster, None, notices), accepted_losses=accepted)
+    def planned(notices: list[str]) -> tuple[GridConfig, Layout]:
+        earlier = state.config() if is_state(state.path) or not scenario else None
+        config = config_for(scenario, earlier, notices, hardware) if scenario else state.config()
+        accepted = frozenset(map(config.number, losses))
+        return config, replace(layout_of(config, None, notices), accepted_losses=accepted)
 
     cluster = cluster or os.environ.get("RAY_ADDRESS")
     joined = None if cluster == "local" else cluster or None
@@ -43,25 +43,25 @@ def up(
     if not joined:
         check_memory(len(layout.peers), _BYTES_PER_PEER, "use fewer sites")
     state.claim()
-    with state.locked(), translated():
-        roster, layout = planned(notices := list[str]())
+    with state.locked(), user_errors():
+        config, layout = planned(notices := list[str]())
         if (client := state.client()) and client.is_answered():
-            if roster.scenario != state.roster().scenario:
+            if config.scenario != state.config().scenario:
                 raise InputError(f"{state.shown} is up with another scenario: run peergrid down")
             if losses:  # an older journal does not know of every grant that is in force
                 raise InputError("--accept-loss needs the grid to be down: run peergrid down")
-            notices += _configure(state, client, roster, layout)  # which replaces lost actors
+            notices += _configure(state, client, config, layout)  # which replaces lost actors
             return [*notices, "it was up already"]
         if client:
             _clean_up(state, client)
         client = Client.of_new_run(state.path, joined)
-        roster.identity = roster.identity or secrets.token_hex(8)
+        config.identity = config.identity or secrets.token_hex(8)
         try:
-            state.save(roster)
+            state.save(config)
             state.save(client.address)
             client.start()
             client.check_labels(layout)
-            notices += _configure(state, client, roster, layout)
+            notices += _configure(state, client, config, layout)
         except BaseException:
             if client.address.socket.exists() and client.is_answered():
                 client.close()
@@ -71,15 +71,15 @@ def up(
 
 
 def down(state: StateFolder) -> list[str]:
-    state.roster()
+    state.config()
     with state.locked():
         sites, notices = Connection(state), []
         if not (client := sites.client):
-            return ["it was down already", *_withdraw(state, sites.roster.present)]
+            return ["it was down already", *_withdraw(state, sites.config.present)]
         try:
             if client.is_answered():
                 notices += _stop_sites(sites)
-                with translated():
+                with user_errors():
                     client.close()
             elif cluster := client.address.cluster:
                 notices.append(f"no answer from {cluster}: if it runs, so may the sites")
@@ -87,17 +87,17 @@ def down(state: StateFolder) -> list[str]:
             _clean_up(state, client)
         sites.client = None
         sites.seal()
-        return [*notices, *_withdraw(state, sites.roster.present)]
+        return [*notices, *_withdraw(state, sites.config.present)]
 
 
 def _withdraw(state: StateFolder, sites: Sequence[int], for_good: bool = False) -> list[str]:
     """A site ends its own batch jobs as it stops, unless it is killed first."""
-    if not (clusters := [site for site in sites if site in state.roster().clusters]):
+    if not (clusters := [site for site in sites if site in state.config().clusters]):
         return []
-    from .roster import layout_of
+    from .layout import layout_of
 
-    roster = state.roster()
-    layout = replace(layout_of(roster, dict(os.environ), []), identity=roster.identity)
+    config = state.config()
+    layout = replace(layout_of(config, dict(os.environ), []), identity=config.identity)
     notices = []
     for site in clusters:
         try:
@@ -112,16 +112,16 @@ def resume(state: StateFolder, name: str) -> None:
     from .clusters import cluster_of
 
     sites = Connection(state)
-    if (site := sites.roster.number(name)) not in sites.roster.clusters:
+    if (site := sites.config.number(name)) not in sites.config.clusters:
         raise InputError(f"{name} is not a Slurm site. To end a drain, run peergrid join {name}")
-    cluster_of(sites.roster.scenario["site"][site], state.path).resume(state.path, site)
+    cluster_of(sites.config.scenario["site"][site], state.path).resume(state.path, site)
     if sites.client:
         sites.tell(site, "resume")
 
 
 def _stop_sites(sites: Connection) -> list[str]:
     try:
-        silent = sites.shut_down(sites.roster.present)
+        silent = sites.shut_down(sites.config.present)
     except (RunError, EngineError) as error:
         return [str(error)]
     return [f"these did not answer, and were killed: {some(silent)}"] if silent else []
@@ -130,18 +130,18 @@ def _stop_sites(sites: Connection) -> list[str]:
 def join(
     state: StateFolder, name: str, keys: Mapping[str, object], partners: Sequence[str]
 ) -> list[str]:
-    from .roster import with_site
+    from .layout import with_site
 
-    state.roster()
+    state.config()
     with state.locked():
         sites, notices = Connection(state), []
-        roster = sites.roster
-        if name not in roster.names or roster.number(name) not in roster.present:
-            notices = _change(sites, with_site(roster, name, keys, partners))
+        config = sites.config
+        if name not in config.names or config.number(name) not in config.present:
+            notices = _change(sites, with_site(config, name, keys, partners))
         elif keys or partners:
             raise InputError(f"{name} is in the grid already. To change it, let it leave first")
         sites = Connection(state)
-        sites.tell(sites.roster.number(name), "set_mode", "up")
+        sites.tell(sites.config.number(name), "set_mode", "up")
         return notices
 
 
@@ -151,40 +151,42 @@ def remove(state: StateFolder, name: str) -> list[str]:
         sites = Connection(state)
         members = [
             structs.replace(member, has_left=True) if member.name == name else member
-            for member in sites.roster.members
+            for member in sites.config.members
         ]
-        return _change(sites, structs.replace(sites.roster, members=members))
+        return _change(sites, structs.replace(sites.config, members=members))
 
 
-def _change(sites: Connection, roster: Roster) -> list[str]:
-    from .roster import layout_of
+def _change(sites: Connection, config: GridConfig) -> list[str]:
+    from .layout import layout_of
 
     if not sites.client:
         raise RunError(f"the grid in {sites.state.shown} is down: run peergrid up")
-    roster = structs.replace(roster, version=roster.version + 1)
-    layout = layout_of(roster, None, notices := list[str]())
-    with translated():
+    config = structs.replace(config, version=config.version + 1)
+    layout = layout_of(config, None, notices := list[str]())
+    with user_errors():
         sites.client.check_labels(layout)  # or nothing changes
-        sites.shut_down(leaving := sorted(set(sites.roster.present) - set(roster.present)))
+        sites.shut_down(leaving := sorted(set(sites.config.present) - set(config.present)))
         notices += _withdraw(sites.state, leaving, for_good=True)
-        sites.state.save(roster)
-        notices += _configure(sites.state, sites.client, roster, layout)
+        sites.state.save(config)
+        notices += _configure(sites.state, sites.client, config, layout)
     return notices
 
 
-def _configure(state: StateFolder, client: Client, roster: Roster, layout: Layout) -> list[str]:
+def _configure(state: StateFolder, client: Client, config: GridConfig, layout: Layout) -> list[str]:
     """The others carry on beside a site whose journal is unsound, of which a notice tells."""
-    roster.metrics = dict(layout.grid.metrics)
-    notices, unsound = client.spread(as_file(roster)), []
-    found = client.configure(replace(layout, identity=roster.identity))
+    config.metrics = dict(layout.grid.metrics)
+    notices, unsound = client.spread(as_file(config)), []
+    found = client.configure(replace(layout, identity=config.identity))
     for site, start in found.items():
         if isinstance(start, SiteStart):
-            notices += _remarks(roster.members[site], start)
-            roster.members[site].host, roster.members[site].mark = start.host, start.mark
+            notices += _remarks(config.members[site], start)
+            config.members[site].host, config.members[site].mark = start.host, start.mark
         else:
-            unsound.append(f"{roster.names[site]} is not up: {way_out(state, roster, site, start)}")
-    state.save(roster)
-    client.spread(as_file(roster))
+            unsound.append(
+                f"{config.names[site]} is not up: {recovery_advice(state, config, site, start)}"
+            )
+    state.save(config)
+    client.spread(as_file(config))
     if len(unsound) == len(found):
         raise RunError("\n  ".join(unsound))
     return [*notices, *unsound]

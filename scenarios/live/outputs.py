@@ -14,13 +14,13 @@ from peergrid.peers.live.requests import (
     Blob,
     Output,
     Read,
-    Ticket,
+    StoredJob,
     grid_time,
     job_name,
     pieces_of,
 )
 from peergrid.scenarios.errors import InputError, RunError
-from .connection import Connection, translated
+from .connection import Connection, user_errors
 from .status import job_status
 
 Notify = Callable[[str], object]
@@ -36,20 +36,20 @@ class LogReader:
     def news(self, sites: Connection, notify: Notify) -> Iterator[tuple[bytes, bytes]]:
         """What has been written since the last call. A new attempt's logs come from their start."""
         while True:
-            (ticket,) = sites.tickets([self._job])
-            if ticket.attempt != self._attempt:
-                self._attempt, self._offsets = ticket.attempt, [0, 0]
-            if ticket.state or ticket.site is None or not sites.address:
+            (stored,) = sites.stored_jobs([self._job])
+            if stored.attempt != self._attempt:
+                self._attempt, self._offsets = stored.attempt, [0, 0]
+            if stored.state or stored.site is None or not sites.address:
                 break
-            pieces = sites.tell(ticket.site, "logs", (self._job, ticket.attempt), self._offsets)
+            pieces = sites.tell(stored.site, "logs", (self._job, stored.attempt), self._offsets)
             if pieces is None:  # it has yet to start, or it has ended just now
-                if sites.tickets([self._job])[0].state:
+                if sites.stored_jobs([self._job])[0].state:
                     continue
                 break
             yield from self._counted(*pieces)
             if max(map(len, pieces)) < PIECE_BYTES:
                 return
-        output, read = _output(sites, ticket, notify), _reader(sites, ticket.job.home)
+        output, read = _output(sites, stored, notify), _reader(sites, stored.job.home)
         try:
             for piece in pieces_of(output.stdout, read, self._offsets[0]):
                 yield from self._counted(piece, b"")
@@ -57,7 +57,7 @@ class LogReader:
                 yield from self._counted(b"", piece)
         except OSError as error:
             raise RunError(f"cannot read the whole log: {error.strerror}") from None
-        self.is_done = bool(ticket.state)
+        self.is_done = bool(stored.state)
 
     def _counted(self, stdout: bytes, stderr: bytes) -> Iterator[tuple[bytes, bytes]]:
         self._offsets = [self._offsets[0] + len(stdout), self._offsets[1] + len(stderr)]
@@ -70,15 +70,15 @@ def fetch(
 ) -> list[Path]:
     """All goes to a folder aside first, so that a refusal or a failure changes nothing."""
     archives, readers, incomplete = list[Blob](), dict[str, Read](), []
-    for ticket in sites.tickets(jobs):
-        name = job_name(sites.names, ticket.job.id)
-        if not ticket.state:
+    for stored in sites.stored_jobs(jobs):
+        name = job_name(sites.names, stored.job.id)
+        if not stored.state:
             raise RunError(f"{name} has not ended yet: run peergrid wait {name}")
-        output = _output(sites, ticket, notify)
+        output = _output(sites, stored, notify)
         incomplete += [name] * ("outputs" in output.lost)
         for archive in output.outputs:
             archives.append(structs.replace(archive, job=name))
-            readers[archive.name] = _reader(sites, ticket.job.home)
+            readers[archive.name] = _reader(sites, stored.job.home)
     if not (archives or incomplete):
         return []
     try:
@@ -95,14 +95,14 @@ def fetch(
 
 def purge(sites: Connection, age: int) -> int:
     """One site's failure does not stop the others, which may share its full disk."""
-    count, problems, roster = 0, [], sites.roster
-    for site in roster.present:
+    count, problems, config = 0, [], sites.config
+    for site in config.present:
         try:
             purged = None
             if not sites.address:
-                with translated(sites.names[site]):
-                    journal, now = Journal(sites.state.path, site), grid_time(roster.epoch)
-                    purged = journal.purge(roster.marks.get(site), now, age)
+                with user_errors(sites.names[site]):
+                    journal, now = Journal(sites.state.path, site), grid_time(config.epoch)
+                    purged = journal.purge(config.marks.get(site), now, age)
             count += sites.tell(site, "purge", age) if purged is None else purged
         except RunError as error:
             problems.append(str(error))
@@ -140,15 +140,15 @@ def _reader(sites: Connection, home: int) -> Read:
     return lambda name, offset: sites.read(home, "piece", name, offset)
 
 
-def _output(sites: Connection, ticket: Ticket, notify: Notify) -> Output:
-    name = job_name(sites.names, ticket.job.id)
-    if not ticket.exit_status:
-        notify(f"{name} has no output: it is {job_status(sites, ticket)['state']}")
+def _output(sites: Connection, stored: StoredJob, notify: Notify) -> Output:
+    name = job_name(sites.names, stored.job.id)
+    if not stored.exit_status:
+        notify(f"{name} has no output: it is {job_status(sites, stored)['state']}")
         return Output()
-    output: Output | None = sites.read(ticket.job.home, "output", ticket.job.id, ticket.attempt)
+    output: Output | None = sites.read(stored.job.home, "output", stored.job.id, stored.attempt)
     if not output:
         raise RunError(f"the output of {name} was purged, or is with a site that is not up")
-    for remark in ticket.exit_status.remarks:
+    for remark in stored.exit_status.remarks:
         notify(remark)
     for part in output.lost:
         notify(f"the end of the {part} of {name} was lost with a disk")

@@ -40,7 +40,7 @@ class JobFilter:
                 raise InputError(f"--state {state}: a job is one of {', '.join(OPEN + ENDED)}")
         if jobs:
             found, _ = cls(jobs)._ask(sites, (), "ids")
-            sites.tickets(sorted(set(jobs).difference(*found))[:1])  # it refuses an unknown one
+            sites.stored_jobs(sorted(set(jobs).difference(*found))[:1])  # it refuses an unknown one
         return cls(jobs, states, name)
 
     def ids(self, sites: Connection, begun: Begun = ()) -> tuple[list[int], dict[int, str]]:
@@ -64,7 +64,7 @@ class JobFilter:
     def _ask_of_open(self, sites: Connection, *request: Any) -> list[Any]:
         """Here no site may be missing, or its jobs would seem to have ended."""
         answers, problems = replace(self, states=OPEN)._ask(sites, (), *request)
-        for site in problems.keys() & sites.roster.present:
+        for site in problems.keys() & sites.config.present:
             raise RunError(f"{sites.names[site]}: {problems[site]}")
         return answers
 
@@ -74,7 +74,7 @@ class JobFilter:
         states = [state for state in State if state.label in self.states]
         homes = by_home(self.jobs)
         answers, problems = [], {}
-        for site in homes or sites.roster.marks:
+        for site in homes or sites.config.marks:
             own = [key for key in begun if home_and_serial(key[0])[0] == site]
             selection = Selection(_spans(homes[site]) if homes else None, states, self.name, own)
             try:

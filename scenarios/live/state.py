@@ -28,7 +28,7 @@ class _Versioned(Struct):
     format: int
 
 
-class Roster(_Versioned):
+class GridConfig(_Versioned):
     source: str
     epoch: int
     version: int  # it grows with each change of the sites or the scenario
@@ -71,16 +71,16 @@ class StateFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.shown, self.path = os.fspath(path), Path(path).expanduser().resolve()
 
-    def roster(self) -> Roster:
+    def config(self) -> GridConfig:
         if not (versioned := self._read(GRID_FILE, _Versioned)):
             raise InputError(
                 f"{self.shown}: there is no grid here: run peergrid up, or give --state"
             )
         if versioned.format != FORMAT:
             raise InputError(f"{self.shown}: has format {versioned.format}: upgrade peergrid")
-        roster = self._read(GRID_FILE, Roster)
-        assert roster
-        return roster
+        config = self._read(GRID_FILE, GridConfig)
+        assert config
+        return config
 
     def address(self) -> Address | None:
         """None while it is down. A copy of a folder does not reach the grid that was copied."""
@@ -93,8 +93,8 @@ class StateFolder:
     def client(self) -> Client | None:
         return Client(address) if (address := self.address()) else None
 
-    def save(self, content: Roster | Address) -> None:
-        path = self.path / (GRID_FILE if isinstance(content, Roster) else ADDRESS_FILE)
+    def save(self, content: GridConfig | Address) -> None:
+        path = self.path / (GRID_FILE if isinstance(content, GridConfig) else ADDRESS_FILE)
         self.write(path, as_file(content))
 
     def write(self, path: Path, content: bytes) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypedDict
 
-from peergrid.peers.live.requests import SiteCondition, Ticket, job_name
+from peergrid.peers.live.requests import SiteCondition, StoredJob, job_name
 from peergrid.peers.records import State
 from peergrid.policies.model.job import PLAIN
 from peergrid.policies.model.timebase import SECOND
@@ -80,8 +80,8 @@ class Progress:
 def status_of(sites: Connection, wanted: JobFilter) -> GridStatus:
     conditions = sites.conditions()
     jobs, problems = wanted.ids(sites, _begun(conditions))
-    tickets = [ticket for page in in_pages(jobs) for ticket in sites.tickets(page)]
-    return _status(sites, conditions, problems, tickets)
+    stored_jobs = [stored for page in in_pages(jobs) for stored in sites.stored_jobs(page)]
+    return _status(sites, conditions, problems, stored_jobs)
 
 
 def overview_of(sites: Connection, wanted: JobFilter, most: int) -> GridOverview:
@@ -92,12 +92,14 @@ def overview_of(sites: Connection, wanted: JobFilter, most: int) -> GridOverview
     for state, count in (pair for one in overviews for pair in one.counts.items()):
         counts[state.label] += count
 
-    def interest(one: Ticket) -> tuple[bool, bool, int, int]:
+    def interest(one: StoredJob) -> tuple[bool, bool, int, int]:
         return not one.state, (one.job.id, one.attempt) in begun, one.job.submit, one.job.id
 
-    tickets = sorted((t for one in overviews for t in one.tickets), key=interest, reverse=True)
+    stored_jobs = sorted(
+        (t for one in overviews for t in one.stored_jobs), key=interest, reverse=True
+    )
     in_order = {state: counts[state] for state in ENDED + OPEN if counts[state]}
-    return {**_status(sites, conditions, problems, tickets[:most]), "counts": in_order}
+    return {**_status(sites, conditions, problems, stored_jobs[:most]), "counts": in_order}
 
 
 def _begun(conditions: Mapping[int, SiteCondition]) -> frozenset[tuple[int, int]]:
@@ -108,15 +110,15 @@ def _status(
     sites: Connection,
     conditions: Mapping[int, SiteCondition],
     problems: dict[int, str],
-    tickets: list[Ticket],
+    stored_jobs: list[StoredJob],
 ) -> GridStatus:
-    for site in sites.roster.marks.keys() - conditions.keys() - problems.keys():
+    for site in sites.config.marks.keys() - conditions.keys() - problems.keys():
         try:
             sites.read(site, "state")
         except RunError as error:
             problems[site] = str(error).removeprefix(f"{sites.names[site]}: ")
-    tickets.sort(key=lambda ticket: (ticket.job.submit, ticket.job.id))
-    parents = {parent for ticket in tickets if not ticket.state for parent in ticket.parents}
+    stored_jobs.sort(key=lambda stored: (stored.job.submit, stored.job.id))
+    parents = {parent for stored in stored_jobs if not stored.state for parent in stored.parents}
     progress = Progress(
         _begun(conditions),
         {job: so_far for one in conditions.values() for job, so_far in one.elapsed.items()},
@@ -125,9 +127,9 @@ def _status(
     return {
         "sites": [
             _site(sites, site, conditions.get(site), problems.get(site))
-            for site in sorted({*sites.roster.present, *problems})
+            for site in sorted({*sites.config.present, *problems})
         ],
-        "jobs": [job_status(sites, ticket, progress) for ticket in tickets],
+        "jobs": [job_status(sites, stored, progress) for stored in stored_jobs],
     }
 
 
@@ -135,42 +137,42 @@ def running_only_once(sites: Connection) -> list[str]:
     """The running jobs that a stop would fail."""
     with suppress(RunError, InputError):
         jobs = [job for condition in sites.conditions().values() for job, _ in condition.begun]
-        once = (t for t in sites.tickets(jobs) if t.job.terms and t.job.terms.max_replans == 0)
-        return [job_name(sites.names, ticket.job.id) for ticket in once]
+        once = (t for t in sites.stored_jobs(jobs) if t.job.terms and t.job.terms.max_replans == 0)
+        return [job_name(sites.names, stored.job.id) for stored in once]
     return []
 
 
-def job_status(sites: Connection, ticket: Ticket, progress: Progress | None = None) -> JobStatus:
-    job, exit_status, progress = ticket.job, ticket.exit_status, progress or Progress()
-    has_begun = (job.id, ticket.attempt) in progress.begun
-    state = ticket.state or (State.RUNNING if has_begun else State.QUEUED)
+def job_status(sites: Connection, stored: StoredJob, progress: Progress | None = None) -> JobStatus:
+    job, exit_status, progress = stored.job, stored.exit_status, progress or Progress()
+    has_begun = (job.id, stored.attempt) in progress.begun
+    state = stored.state or (State.RUNNING if has_begun else State.QUEUED)
     elapsed = progress.elapsed.get(job.id) if state is State.RUNNING else None
     if exit_status:
         elapsed = exit_status.ended - exit_status.started
     cpu_time = exit_status.cpu_time if exit_status else None
     silent = [
         sites.names[s]
-        for s in dict.fromkeys([job.home, ticket.site])
+        for s in dict.fromkeys([job.home, stored.site])
         if s is not None and s in sites.silent
     ]
     stale = [f"as last saved: no answer from {' or '.join(silent)}"] * bool(
-        silent and not ticket.state
+        silent and not stored.state
     )
-    remarks = [*_from_clusters(sites, ticket, state), *(exit_status.remarks if exit_status else ())]
+    remarks = [*_from_clusters(sites, stored, state), *(exit_status.remarks if exit_status else ())]
     return {
         "id": job_name(sites.names, job.id),
         "name": job.terms.name if job.terms else "",
         "state": state.label,
         "home": sites.names[job.home],
-        "site": None if ticket.site is None else sites.names[ticket.site],
-        "attempts": ticket.attempts + (state is State.RUNNING),
+        "site": None if stored.site is None else sites.names[stored.site],
+        "attempts": stored.attempts + (state is State.RUNNING),
         "exit_code": exit_status.exit_code if exit_status else None,
-        "reason": "; ".join([*stale, *_why(ticket), *remarks]) or None,
-        "command": [os.fsdecode(word) for word in ticket.command],
+        "reason": "; ".join([*stale, *_why(stored), *remarks]) or None,
+        "command": [os.fsdecode(word) for word in stored.command],
         "cpus": job.request.cpus,
         "gpus": job.request.gpus,
-        "after": [job_name(sites.names, parent) for parent in ticket.parents],
-        "submit": (sites.roster.epoch + job.submit) / SECOND,
+        "after": [job_name(sites.names, parent) for parent in stored.parents],
+        "submit": (sites.config.epoch + job.submit) / SECOND,
         "start": exit_status.started / SECOND if exit_status else None,
         "finish": exit_status.ended / SECOND if exit_status else None,
         "is_current": not stale,
@@ -179,14 +181,14 @@ def job_status(sites: Connection, ticket: Ticket, progress: Progress | None = No
         "elapsed": None if elapsed is None else elapsed / SECOND,
         "cpu_time": None if cpu_time is None else cpu_time / SECOND,
         "peak_memory": exit_status.peak_memory if exit_status else None,
-        "waits_for": _waits_for(sites, ticket, progress) if state is State.QUEUED else None,
+        "waits_for": _waits_for(sites, stored, progress) if state is State.QUEUED else None,
     }
 
 
-def _waits_for(sites: Connection, ticket: Ticket, progress: Progress) -> str | None:
-    terms = ticket.job.terms or PLAIN
-    begins = (sites.roster.epoch + terms.not_before) / SECOND
-    if ticket.is_cancelled:
+def _waits_for(sites: Connection, stored: StoredJob, progress: Progress) -> str | None:
+    terms = stored.job.terms or PLAIN
+    begins = (sites.config.epoch + terms.not_before) / SECOND
+    if stored.is_cancelled:
         return None
     if terms.is_held:
         return "peergrid update --release"
@@ -196,50 +198,50 @@ def _waits_for(sites: Connection, ticket: Ticket, progress: Progress) -> str | N
         return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(begins))
     if not sites.address:
         return "peergrid up"
-    if ticket.site is not None:
-        return f"room at {sites.names[ticket.site]}"
-    if ticket.attempts and terms.retry_delay:
+    if stored.site is not None:
+        return f"room at {sites.names[stored.site]}"
+    if stored.attempts and terms.retry_delay:
         return f"a retry delay of {units.show_duration(terms.retry_delay / SECOND)}, and then room"
     if terms.array_limit:
         return f"room, with at most {terms.array_limit:,} of its array at once"
     return "room at a site"
 
 
-def _from_clusters(sites: Connection, ticket: Ticket, state: State) -> Iterator[str]:
+def _from_clusters(sites: Connection, stored: StoredJob, state: State) -> Iterator[str]:
     """Only a site knows what its batch system said of a job that has no result from it."""
     for site, remarks in sites.remarks.items():
-        if earlier := remarks.get(str(ticket.job.id)):
+        if earlier := remarks.get(str(stored.job.id)):
             yield f"{'' if state is State.FAILED else 'earlier, '}at {sites.names[site]}: {earlier}"
-        if state in (State.QUEUED, State.REJECTED) and ticket.site in (None, site):
-            need = need_of(ticket.job).name
+        if state in (State.QUEUED, State.REJECTED) and stored.site in (None, site):
+            need = need_of(stored.job).name
             pilot = remarks.get(f"pilot {need}") if state is State.QUEUED else None
             if said := remarks.get(f"estimate {need}") or pilot:
                 yield f"at {sites.names[site]}: {said}"
 
 
-def _why(ticket: Ticket) -> list[str]:
-    match ticket.state:
-        case None if ticket.is_cancelled:
+def _why(stored: StoredJob) -> list[str]:
+    match stored.state:
+        case None if stored.is_cancelled:
             return ["it is being cancelled"]
-        case State.CANCELLED if ticket.parents and not (ticket.is_cancelled or ticket.exit_status):
+        case State.CANCELLED if stored.parents and not (stored.is_cancelled or stored.exit_status):
             return ["a job that it was to follow did not complete, or it was cancelled first"]
-        case State.ERRED if ticket.exit_status and ticket.exit_status.exit_code:
-            return [f"exit code {ticket.exit_status.exit_code}"]
+        case State.ERRED if stored.exit_status and stored.exit_status.exit_code:
+            return [f"exit code {stored.exit_status.exit_code}"]
         case State.TIMEOUT:
             return ["stopped at its time limit"]
         case State.REJECTED:
             return ["it fits no site within reach"]
-        case State.FAILED if ticket.job.terms and ticket.job.terms.max_replans == 0:
+        case State.FAILED if stored.job.terms and stored.job.terms.max_replans == 0:
             return ["its attempt was lost, and it is not to be rerun"]
         case State.FAILED:
-            return [f"lost {ticket.attempts} attempts"]
+            return [f"lost {stored.attempts} attempts"]
     return []
 
 
 def _site(
     sites: Connection, site: int, condition: SiteCondition | None, problem: str | None
 ) -> SiteStatus:
-    table, host = sites.roster.scenario["site"][site], sites.roster.members[site].host
+    table, host = sites.config.scenario["site"][site], sites.config.members[site].host
     if condition:
         state = "halted" if condition.is_halted else condition.state.mode
         state = "drained" if state == "draining" and not condition.begun else state

@@ -4,25 +4,37 @@ import getpass
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from itertools import pairwise
 from pathlib import Path
 from socket import gethostname
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 from zlib import crc32
+
+from msgspec import structs
 
 from peergrid.peers.live.client import pack
 from peergrid.peers.live.requests import Blob, Invocation, LogFiles, Write, variables_as_bytes
-from peergrid.policies.model.job import Job, Terms
+from peergrid.policies.model.job import PLAIN, Job, Terms
 from peergrid.policies.model.resources import Request
-from peergrid.policies.model.sbatch.options import from_words
-from peergrid.policies.model.sbatch.variables import AT_ANY_SITE
+from peergrid.policies.model.sbatch.options import (
+    ADVICE_AT_HOME,
+    CPUS,
+    MEMORY,
+    TASKS,
+    TUNING,
+    from_words,
+)
+from peergrid.policies.model.sbatch.variables import (
+    AT_ANY_SITE,
+    LOGIN_VARIABLES,
+    without_job_variables,
+)
 from peergrid.policies.model.timebase import from_seconds
 from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, some
 from .command_files import Program, files_named, is_inside, name_of, program_of
-from .exports import exports_of
 from .sbatch_lines import (
     fewest_nodes,
     has_sbatch_lines,
@@ -32,12 +44,21 @@ from .sbatch_lines import (
     starts_several_tasks,
     with_sbatch_options,
 )
+from .state import GridConfig
 
 PathLike = str | os.PathLike[str]
 MAX_COMMAND_BYTES = 100_000
 MAX_TASKS = 100_000
 PLANNED_TIME = 3600  # seconds, of a job that states none
 YEAR = 365 * 86400
+
+# They tell where things are on this machine, so they would only break a login on another.
+_OF_THIS_MACHINE = re.compile(
+    rf"{LOGIN_VARIABLES}|LD_LIBRARY_PATH|MANPATH|TMPDIR|HOSTNAME|OLDPWD|SHLVL|_|_LMFILES_|LOADEDMODULES"
+    r"|(SSH|XDG|DBUS|BASH|_*LMOD|_*MODULES?|_ModuleTable).*"
+)
+
+_ONLY_IN_SLURM = {*TUNING, *ADVICE_AT_HOME, "qos", "wckey"}
 
 
 @dataclass
@@ -339,3 +360,55 @@ def _output(path: Path) -> bytes:
     if not is_inside(path) or "\0" in str(path):
         raise InputError(f"--output {path}: name a file within the job's own folder")
     return os.fsencode(path)
+
+
+class Exports(NamedTuple):
+    named: dict[str, str]  # these go wherever the job does
+    inherited: dict[str, str] | None  # these never go through a prefix; None for the site's own
+    wants_login: bool = False
+
+
+def exports_of(export: str | None, is_a_flag: bool, runs_here: bool, notices: list[str]) -> Exports:
+    """`export` is as for sbatch: ALL, NONE, or names with or without values, perhaps after ALL.
+
+    ALL is sbatch's default, and many scripts merely repeat it. So in a script it sends nothing
+    through a prefix, and as a flag of `submit` it does.
+    """
+    own = without_job_variables(os.environ)
+    if export is None:
+        return Exports({}, own if runs_here else None)
+    named, has_all = dict[str, str](), False
+    for term in re.findall(r"""(?:"[^"]*"|'[^']*'|[^,])+""", export):
+        name, has_value, value = term.strip().partition("=")
+        if has_value:
+            named[name] = re.sub(r"""^(["'])(.*)\1$""", r"\2", value)
+        elif name.upper() in ("ALL", "NONE", "NIL"):
+            has_all |= name.upper() == "ALL"
+        elif name in os.environ:
+            named[name] = os.environ[name]
+        else:
+            notices.append(f"--export {name}: there is no such variable here")
+    if has_all and is_a_flag:
+        named = {k: v for k, v in own.items() if not _OF_THIS_MACHINE.fullmatch(k)} | named
+    return Exports(named, own if has_all else None, wants_login=not has_all)
+
+
+def placement_notices(job: Job, home: int, config: GridConfig) -> Iterator[str]:
+    terms = job.terms or PLAIN
+    amounts, options = {*TASKS, *CPUS, *MEMORY}, from_words(terms.sbatch)
+    if options.keys() <= amounts and not terms.needs_slurm:
+        return
+    from .layout import layout_of  # which is slow to import
+
+    grid = layout_of(config, None, []).grid
+    job = structs.replace(job, home=home, speed=grid.sites[home].machine.speed)
+    sites = [grid.sites[site] for site in (config.present if grid.protocol.shares_jobs else [home])]
+    if not (able := [site for site in sites if site.machine.can_run(job)]):
+        return  # its home refuses it, and says why
+    if reasons := [f"{s.name}: {why}" for s in sites if (why := s.machine.obstacle(job))]:
+        yield f"it can run only at {some([site.name for site in able])} ({some(reasons)})"
+    has_qos = any(qos.name == terms.qos for site in able for qos in site.rules.accounting.qos)
+    only_in_slurm = _ONLY_IN_SLURM - {"qos"} if has_qos else _ONLY_IN_SLURM
+    unheeded = [f"--{name}" for name in options if name in only_in_slurm]
+    if unheeded and (names := [site.name for site in able if not site.batch_system]):
+        yield f"these options are ignored at {some(names)}, which has no Slurm: {some(unheeded)}"

@@ -61,10 +61,10 @@ def make_live_grid():
     finally:
         grid.down()
     Path("status.json").write_text(json.dumps(grid.status()["jobs"]))
-    roster = json.loads(Path("state/grid.json").read_text())
-    for member in roster["members"]:
+    config = json.loads(Path("state/grid.json").read_text())
+    for member in config["members"]:
         member["host"] = "localhost"
-    Path("state/grid.json").write_text(json.dumps(roster))
+    Path("state/grid.json").write_text(json.dumps(config))
     for journal in Path("state").glob("sites/*/journal.sqlite"):
         sqlite3.connect(journal).execute("PRAGMA wal_checkpoint(TRUNCATE)").connection.close()
 

@@ -1,37 +1,63 @@
 """The calls that a live peer answers, from commands, from the supervisor and from other peers."""
 
 import asyncio
+import os
+import shutil
+import signal
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+from socket import gethostname
 from typing import Any
 
+import ray
+
 from peergrid.peers.handoff import AttemptKey
+from peergrid.peers.journal.journal_file import FILE
+from peergrid.peers.journal.private_files import LOCK, lock, make_private
 from peergrid.peers.journal.writer import Fenced, NoQuorum
 from peergrid.peers.live.files.attempt_folders import purge_unsent
-from peergrid.peers.live.files.parcels import invocation_for
+from peergrid.peers.live.host import Host, keep_stepping
+from peergrid.peers.live.process.processes import Processes
 from peergrid.peers.live.requests import (
+    LAYOUT,
     Address,
     ExitStatus,
     Invocation,
     JobChange,
+    Layout,
+    NoAnswer,
     Output,
-    Silent,
     SiteCondition,
+    SiteMoving,
     SiteStart,
     Submission,
+    TooFewCopies,
+    UnsoundJournal,
+    job_name,
     piece_of,
 )
 from peergrid.peers.live.site import submission
+from peergrid.peers.live.site.clock import LiveClock
 from peergrid.peers.live.site.peer import LivePeer
+from peergrid.peers.live.site.recovery import note_mark, take_over
+from peergrid.peers.live.site.store import Store, invocation_for
 from peergrid.peers.live.slurm.executor import BatchExecutor
+from peergrid.peers.live.system_clocks import steady_time, wall_time
+from peergrid.peers.ray.head_store import HeadStore
+from peergrid.peers.ray.keeper import holder_on_ray
+from peergrid.peers.ray.keepers import RayKeepers
 from peergrid.peers.simulation.outcome import EngineError
 from peergrid.peers.site.state import QUEUED, RUNNING
-from peergrid.policies.model.timebase import SECOND
-from .local_calls import answer_local_calls, socket_of
-from .peer_process import PeerProcess
+from peergrid.policies.model.timebase import NEVER, SECOND
+from peergrid.policies.protocols.own.code import PolicyError
+from .links import RayLinks, answer_local_calls, socket_of
 from .run import Run
+
+LEAST_PATIENCE_SECONDS = 1.0
 
 
 class LiveActor:
@@ -65,11 +91,11 @@ class LiveActor:
                 return submission.accept(peer, request, self._process.folder)
         finally:
             for archive in request.invocation.inputs:
-                peer.store.parcels.blobs.abandon(archive.name)
+                peer.store.payloads.blobs.abandon(archive.name)
 
     async def upload(self, name: str, offset: int, piece: bytes) -> None:
         """Unlike a result, a submission's input must leave the disk its whole reserve."""
-        blobs = (peer := self._process.ready()).store.parcels.blobs
+        blobs = (peer := self._process.ready()).store.payloads.blobs
         try:
             submission.check_room(peer, self._process.folder, len(piece))
             await asyncio.to_thread(blobs.write, name, offset, piece)
@@ -111,16 +137,16 @@ class LiveActor:
 
     async def write(self, name: str, offset: int, piece: bytes, left: int) -> None:
         """Takes a piece of a result. `left` is how many of its bytes have yet to be written."""
-        (blobs := self._process.ready().store.parcels.blobs).check_room(left)
+        (blobs := self._process.ready().store.payloads.blobs).check_room(left)
         await asyncio.to_thread(blobs.write, name, offset, piece)
 
     async def keep(self, job: int, attempt: int, output: Output, status: ExitStatus) -> None:
         store = (peer := self._process.ready()).store
         if peer.site and job in peer.site.state.owned:
-            store.change(store.parcels.adding(job, attempt, output, status))
+            store.change(store.payloads.adding(job, attempt, output, status))
             store.confirm()
         for blob in output.blobs:
-            store.parcels.blobs.abandon(blob.name)
+            store.payloads.blobs.abandon(blob.name)
 
     async def purge(self, age: int) -> int:
         await asyncio.to_thread(purge_unsent, self._process.folder, age / SECOND)
@@ -153,7 +179,7 @@ class LiveActor:
             *counts,
             self._process.problem
             or self._process.executor.problem
-            or peer.store.parcels.blobs.problem,
+            or peer.store.payloads.blobs.problem,
             self._process.is_halted,
             self._process.copies,
             peer.is_displaced,
@@ -192,4 +218,186 @@ def _unconfirmed() -> Iterator[None]:
     try:
         yield
     except (NoQuorum, Fenced):
-        raise Silent("too few copies of its journal answer") from None
+        raise NoAnswer("too few copies of its journal answer") from None
+
+
+class PeerProcess:
+    def __init__(self, address: Address, place: str, peer: int, has_moved: bool) -> None:
+        """Nothing here may fail, or Ray would give the actor up."""
+        self._address, self._id, self._has_moved = address, peer, has_moved
+        self.folder = Path(address.state, place)
+        self._layout: Layout | None = None
+        self.peer: LivePeer | None = None
+        self._keepers: RayKeepers | None = None
+        loop = asyncio.get_running_loop()
+        self.executor: Processes | BatchExecutor = Processes(
+            self.folder,
+            f"{address.run}/{peer}/",
+            lambda _: loop.call_soon_threadsafe(self.woken.set),
+        )
+        self._news: Connection | None = None  # from that, once it is open
+        self._lock: int | None = None
+        self.problem: str | None = None
+        self.is_halted = self._has_stepped_aside = False
+        self.unsound: UnsoundJournal | None = None  # it looks again at the next `up`
+        self._is_restart = has_moved or ray.get_runtime_context().was_current_actor_reconstructed
+        self.woken = asyncio.Event()
+
+    @property
+    def copies(self) -> int:
+        return len(self.peer.store.writer.members) if self.peer and self.peer.store.writer else 0
+
+    def configure(self) -> SiteStart:
+        """The peer is rebuilt from its journal and the latest layout. Its running jobs go on."""
+        layout: Layout = HeadStore(self._address.run).get(LAYOUT)
+        if self.peer and self.peer.layout.version < layout.version:
+            self.settle()
+            self._links.close()
+            self._boot(self.peer, layout)
+        if not self.peer:
+            self._layout, self.unsound, self._is_restart = layout, None, False
+        self.settle()
+        peer = self.ready()
+        has_broken_tie = bool(peer.store.writer and peer.store.writer.has_broken_tie)
+        return SiteStart(gethostname(), peer.store.mark(), peer.is_displaced, has_broken_tie)
+
+    def step_aside(self) -> bool:
+        """For a successor on another node. It does so only if that costs no job, and no record."""
+        if self._has_stepped_aside or not (peer := self.peer):
+            return self._has_stepped_aside
+        if self.problem or peer.backend.running or not self.copies:
+            return False
+        if peer.store.payloads.has_files():
+            return False
+        self._has_stepped_aside = True
+        self.shut_down()
+        return True
+
+    def shut_down(self) -> None:
+        """It still answers `read` afterwards."""
+        peer, was_running = self.peer, self.peer and self.peer.state.is_running
+        self._halt("it is shutting down")
+        if peer and not peer.site:
+            shutil.rmtree(self.folder, ignore_errors=True)
+        elif peer and was_running:
+            try:
+                peer.backend.stop_all()
+                peer.state.is_running = False
+                peer.store.sync(always=True)
+                peer.store.checkpoint()
+                note_mark(self.folder, peer.store)
+                if not self._has_stepped_aside:  # or its successor has use for its pilots
+                    self.executor.clear_all()
+            finally:
+                self.executor.close()
+
+    async def run(self) -> None:
+        await keep_stepping(self._step, self.woken)
+
+    def _step(self) -> int | None:
+        self._advance()
+        if self.is_halted:
+            return None
+        return self._host.due if self.peer and not self.problem else NEVER
+
+    def _advance(self) -> None:
+        if self.is_halted or (self.unsound and not isinstance(self.unsound, TooFewCopies)):
+            return
+        try:
+            if self._is_restart and not self._layout:
+                self._layout = HeadStore(self._address.run).get(LAYOUT)
+            if self._layout and not self.peer:
+                self._come_up(self._layout)
+            if self.peer:
+                if self.copies and not (self.folder / FILE).exists():
+                    raise Fenced  # a deleted file would go on taking writes
+                self._host.step()
+            self.unsound = self.problem = None
+        except (EOFError, ConnectionError, Fenced):  # its watchdog or its journal has gone
+            self.executor.close()
+            os.kill(os.getpid(), signal.SIGKILL)
+        except UnsoundJournal as error:
+            self.unsound, self.problem = error, None
+        except NoQuorum as error:
+            self.problem = f"{error}, so it waits"
+        except (OSError, sqlite3.OperationalError) as error:
+            self.problem = f"cannot write its journal ({error}), and waits until it can"
+        except PolicyError as error:
+            label, job, problem = error.args
+            assert self.peer
+            names = self.peer.layout.grid.names
+            where = "" if job is None else f", on job {job_name(names, job)},"
+            self._halt(f"{label}{where} {problem}")
+        except Exception as error:  # a restart would only meet it again
+            self._halt(f"it has stopped: {error!r}")
+
+    def settle(self) -> None:
+        """Returns once all that was posted has been handled and saved."""
+        self._advance()
+        while self.peer and not self.peer.due and not self.problem:
+            self._advance()
+        self.woken.set()
+        if self.problem:
+            raise EngineError(self.problem)
+
+    def ready(self) -> LivePeer:
+        if self._has_stepped_aside:
+            raise SiteMoving
+        if not self.peer:
+            self._advance()
+        if self.unsound:
+            raise type(self.unsound)(*self.unsound.args)
+        if not self.peer:
+            raise EngineError(self.problem or "it has not been configured: run peergrid up")
+        return self.peer
+
+    def _come_up(self, layout: Layout) -> None:
+        make_private(self.folder)
+        if not (held := self._lock or lock(self.folder / LOCK)):
+            raise OSError("another process has it open")
+        self._lock, is_site = held, self._id < len(layout.grid.sites)
+        store = self._take_over(layout) if is_site else Store(self.folder / FILE, self._id)
+        state = store.state()
+        if is_site:
+            store.payloads.keep_ballast()
+        if is_site and layout.grid.sites[self._id].batch_system:
+            where = self.folder, layout, self._id, self._address.state
+            self.executor, self._news = BatchExecutor(*where, state.remark), None
+        if is_site and not self._news:
+            self._news = self.executor.open()
+            asyncio.get_running_loop().add_reader(self._news, self.woken.set)
+        clock = LiveClock(state, layout.epoch, steady_time, wall_time)
+        peer = self.peer = LivePeer(layout, self._id, store, clock, self.executor)
+        self._links = RayLinks(self._address, peer, self.woken)
+        peer.transfer = self._links.transfer
+        self._host = Host(
+            peer, store, self._links.send, layout.check_interval if layout.can_move else None
+        )
+        state.pid = os.getpid()
+        if self._has_moved:  # a service has no copies, and must still know that it is not the first
+            state.incarnation = max(state.incarnation, 0)
+        self._boot(peer, layout, has_died=state.is_running)
+
+    def _take_over(self, layout: Layout) -> Store:
+        if not self._keepers:
+            patience = max(LEAST_PATIENCE_SECONDS, layout.check_interval / SECOND)
+            witness = layout.identity + self._address.state  # a copied folder is another grid
+            self._keepers = RayKeepers(self._address.run, self._id, witness, patience)
+            if layout.is_on_a_cluster:
+                self._keepers.keep_looking()
+        is_first_start = not self._is_restart
+        return take_over(
+            self.folder, self._id, layout, self._keepers, is_first_start, holder_on_ray
+        )
+
+    def _boot(self, peer: LivePeer, layout: Layout, has_died: bool = False) -> None:
+        labels: Any = ray.get_runtime_context().get_node_labels()
+        peer.is_displaced = not layout.labels_of(self._id).items() <= labels.items()
+        peer.boot(layout, has_died)
+
+    def _halt(self, problem: str) -> None:
+        self.problem, self.is_halted = problem, True
+        if self.peer:
+            self._links.close()
+        if self._news and not self._news.closed:
+            asyncio.get_running_loop().remove_reader(self._news)

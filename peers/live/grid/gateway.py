@@ -16,14 +16,13 @@ import ray
 from ray.exceptions import RayError
 
 from peergrid.peers.journal.private_files import lock
-from peergrid.peers.live.requests import Address, Layout, Silent
+from peergrid.peers.live.requests import Address, Layout, NoAnswer
 from peergrid.peers.ray.head_store import within
 from peergrid.peers.ray.placement import LASTING, head_among, living_nodes, node_with, on_node
 from peergrid.peers.simulation.outcome import EngineError
-from . import grid_files
-from .actors import END_SECONDS, NamedActors
 from .calls import answer_calls
-from .run import Run
+from .named_actors import END_SECONDS, NamedActors
+from .run import Run, adopt_grid_files, forget_address
 from .supervisor import GATEWAYS, START_SECONDS, Supervisor
 
 HEAD_SECONDS = 8
@@ -37,7 +36,7 @@ class Gateway:
         self._head = GATEWAYS + head_among(living_nodes())
         if self._name == self._head:
             self._supervisor = Supervisor(address, partial(_start_on, address))
-        Run(address).make_home()
+        Run(address).make_folder()
         self._listen()
 
     def ask(self, places: Sequence[str], seconds: float, method: str, *arguments: Any) -> list[Any]:
@@ -59,12 +58,12 @@ class Gateway:
 
     def adopt(self, grid_json: bytes) -> None:
         try:
-            grid_files.adopt(self._address, grid_json)
+            adopt_grid_files(self._address, grid_json)
         except OSError as error:
             raise EngineError(f"cannot write in {self._address.state}: {error.strerror}") from None
 
     def leave(self) -> None:
-        grid_files.forget_address(self._address)
+        forget_address(self._address)
         shutil.rmtree(self._address.home, ignore_errors=True)
 
     def close(self) -> None:
@@ -81,7 +80,7 @@ class Gateway:
         try:
             within(HEAD_SECONDS, living_nodes)
         except (TimeoutError, RayError):
-            raise Silent("Ray's head does not answer: run peergrid up") from None
+            raise NoAnswer("Ray's head does not answer: run peergrid up") from None
 
     def _listen(self, must_wait: bool = False) -> None:
         """Of several on one machine, one listens, and the next takes over at its death."""

@@ -50,7 +50,7 @@ def _restart(run: Run) -> None:
     notice = run.announce(RESTARTER)
     try:
         run.end_processes()
-        shutil.rmtree(run.home / "ray", ignore_errors=True)
+        shutil.rmtree(run.folder / "ray", ignore_errors=True)
         run.start()
     except EngineError:
         run.end_processes()

@@ -1,9 +1,12 @@
 """A live peer's calls to the others: its messages, and its jobs' invocations and outputs."""
 
 import asyncio
+import pickle
 from collections import defaultdict
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -11,19 +14,26 @@ import ray
 from msgspec import structs
 from ray.exceptions import RayError
 
-from peergrid.peers.live.files.parcel_table import INVOCATION
-from peergrid.peers.live.requests import Address, Blob, Invocation
+from peergrid.peers.live.requests import MAX_SITES, Address, Blob, Invocation
+from peergrid.peers.live.site.payload_table import INVOCATION
 from peergrid.peers.live.site.peer import LivePeer
 from peergrid.peers.network import AbortTransfer, Transfer, Transferred
+from peergrid.peers.ray import channel
 from peergrid.peers.ray.batcher import Batcher
+from peergrid.peers.ray.channel import LENGTH, Channel, framed
 from peergrid.peers.simulation.outcome import EngineError
 from peergrid.policies.protocols.message import Message
-from .local_calls import LocalCallee, socket_of
+from .calls import keep_admitting, pack_error, unpack_answer
+from .run import Run
 
 RETRY_SECONDS = 1.0
 GATHER_SECONDS = 0.003  # between calls with messages for one peer, since each wakes it
 CALLS_AT_ONCE = 4  # of transfers, to each home
 _LOSSES = (EngineError, RayError, ValueError, OSError)
+
+_BUFFER_BYTES = 2**22
+_Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+_greeters = ThreadPoolExecutor(MAX_SITES)  # stopped callees must not use up the threads of the loop
 
 
 class RayLinks:
@@ -84,11 +94,14 @@ class RayLinks:
         assert self._peer.site
         held = self._peer.site.state.held.get(done.job)
         if held and held.attempt == done.attempt:
-            self._peer.store.parcels.add_later(done.job, INVOCATION, invocation)
+            self._peer.store.payloads.add_later(done.job, INVOCATION, invocation)
 
     async def _download(self, home: int, blob: Blob) -> Blob:
         """The tasks of an array share one download. It needs no copies, since home has it."""
-        blobs, here = self._peer.store.parcels.blobs, structs.replace(_sent(blob), copied=0)
+        blobs, here = (
+            self._peer.store.payloads.blobs,
+            structs.replace(_with_flat_name(blob), copied=0),
+        )
         async with self._downloads.setdefault(here.name, asyncio.Lock()):
             size = 0 if not here.name or blobs.has_file(here) else blob.size - len(blob.head)
             offset = 0
@@ -101,17 +114,17 @@ class RayLinks:
         return here
 
     async def _send_output(self, home: int, done: Transferred) -> None:
-        if not (result := self._peer.store.parcels.result(done.job, done.attempt)):
+        if not (result := self._peer.store.payloads.result(done.job, done.attempt)):
             return
-        (output, status), blobs = result, self._peer.store.parcels.blobs
+        (output, status), blobs = result, self._peer.store.payloads.blobs
         for blob in (blob for blob in output.blobs if blob.name):
-            offset, size, name = 0, blob.size - len(blob.head), _sent(blob).name
+            offset, size, name = 0, blob.size - len(blob.head), _with_flat_name(blob).name
             while True:
                 piece = await asyncio.to_thread(blobs.read, blob.name, offset)
                 await self._call(home, "write", name, offset, piece, size - offset)
                 if not piece or (offset := offset + len(piece)) >= size:
                     break
-        output.outputs = list(map(_sent, output.outputs))
+        output.outputs = list(map(_with_flat_name, output.outputs))
         await self._call(home, "keep", done.job, done.attempt, output, status)
 
     async def _call(self, callee: int, method: str, *arguments: object) -> Any:
@@ -136,6 +149,70 @@ class RayLinks:
             raise
 
 
-def _sent(blob: Blob) -> Blob:
+def _with_flat_name(blob: Blob) -> Blob:
     """An earlier release kept its large files in folders, which belong to their own site."""
     return structs.replace(blob, name=blob.name.replace("/", "-"))
+
+
+class LocalCallee:
+    def __init__(self, path: Path, key: bytes) -> None:
+        self._path, self._key, self._idle = path, key, list[_Streams]()
+
+    async def call(self, method: str, *arguments: object) -> Any:
+        reader, writer = self._idle.pop() if self._idle else await self._connect()
+        try:
+            writer.write(framed(pickle.dumps((method, arguments))))
+            answer = await _receive(reader)
+        except BaseException:  # a cancelled call's answer must not be taken for the next one's
+            writer.close()
+            raise
+        self._idle.append((reader, writer))
+        return unpack_answer(answer)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop()[1].close()
+
+    async def _connect(self) -> _Streams:
+        greeting = _greeters.submit(channel.connect, self._path, self._key)
+        return await _streams(await asyncio.wrap_future(greeting))
+
+
+def answer_local_calls(path: Path, key: bytes, callee: object) -> None:
+    """Returns at once. The methods are awaited in the running loop."""
+
+    async def serve(caller: Channel) -> None:
+        reader, writer = await _streams(caller)
+        with closing(writer), suppress(OSError):
+            while request := await _receive(reader):
+                try:
+                    method, arguments = pickle.loads(request)
+                    answer = pickle.dumps(await getattr(callee, method)(*arguments))
+                except Exception as error:
+                    answer = pack_error(error)
+                writer.write(framed(answer))
+
+    def start(caller: Channel) -> None:
+        serving.add(task := asyncio.create_task(serve(caller)))  # the loop keeps no task alive
+        task.add_done_callback(serving.discard)
+
+    loop, serving = asyncio.get_running_loop(), set[asyncio.Task[None]]()
+    keep_admitting(path, key, lambda caller: loop.call_soon_threadsafe(start, caller))
+
+
+def socket_of(address: Address, place: str) -> Path:
+    """Raises OSError unless its folder is private."""
+    Run(address).make_folder()
+    node = ray.get_runtime_context().get_node_id()
+    return Path(address.home, f"{node[:8]}-{place.rpartition('/')[2]}")
+
+
+async def _streams(connected: Channel) -> _Streams:
+    return await asyncio.open_unix_connection(sock=connected.socket, limit=_BUFFER_BYTES)
+
+
+async def _receive(reader: asyncio.StreamReader) -> bytes:
+    try:
+        return await reader.readexactly(*LENGTH.unpack(await reader.readexactly(LENGTH.size)))
+    except asyncio.IncompleteReadError:
+        raise ConnectionError from None

@@ -12,13 +12,22 @@ import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from socket import gethostname
 from typing import Any
 
 import psutil
-from msgspec import DecodeError, json
+from msgspec import DecodeError, Struct, json
 
+from peergrid.peers.journal.private_files import write_private
 from peergrid.peers.live.process import process_tags
-from peergrid.peers.live.requests import Address, Mute, Silent
+from peergrid.peers.live.requests import (
+    ADDRESS_FILE,
+    GRID_FILE,
+    Address,
+    GatewayStuck,
+    NoAnswer,
+    as_file,
+)
 from peergrid.peers.simulation.outcome import EngineError
 from . import calls
 
@@ -32,42 +41,42 @@ RAY_PROCESSES = ("raylet", "gcs-server")  # the raylet stops if one of its agent
 
 class Run:
     def __init__(self, address: Address) -> None:
-        self.address, self.home, self.tag = address, Path(address.home), f"{address.run}/"
-        self.saved_layout = self.home / "layout"  # of a private grid, for when its Ray dies
+        self.address, self.folder, self.tag = address, Path(address.home), f"{address.run}/"
+        self.saved_layout = self.folder / "layout"  # of a private grid, for when its Ray dies
 
     def start(self) -> None:
         """Starts the gateway, and any private Ray, from a process that then exits."""
         environment = dict(os.environ)
         if not self.address.cluster:
             environment[process_tags.VARIABLE] = self.tag
-        log = self.home / "start.log"
+        log = self.folder / "start.log"
         with log.open("wb") as file, suppress(subprocess.TimeoutExpired):
             starter = subprocess.run(
                 command_for("starter"),
                 input=json.encode(self.address),
                 stdout=file,
                 stderr=file,
-                cwd=self.home,
+                cwd=self.folder,
                 env=environment,
                 start_new_session=True,
                 timeout=OPEN_SECONDS,
             )
             if not starter.returncode:
                 return
-        last_words = "".join(log.read_text(errors="replace").strip().splitlines()[-1:])
-        raise EngineError(f"Ray did not start the grid: {last_words or 'it gave no answer'}")
+        last_line = "".join(log.read_text(errors="replace").strip().splitlines()[-1:])
+        raise EngineError(f"Ray did not start the grid: {last_line or 'it gave no answer'}")
 
     def call(self, method: str, *arguments: object, patience: int = PATIENCE_SECONDS) -> Any:
         """Calls the gateway, and waits for one that restarts. Every call may safely be repeated."""
         socket, key = self.address.socket, self.address.key.encode()
         give_up = time.monotonic() + RESTART_SECONDS
-        while self.home.is_dir() and time.monotonic() < give_up:
+        while self.folder.is_dir() and time.monotonic() < give_up:
             try:
                 if not self.living(RESTARTER):  # or the gateway may be up before the sites
                     return calls.call(socket, key, patience, method, *arguments)
                 give_up = time.monotonic() + RESTART_SECONDS
             except TimeoutError:
-                raise Mute("the grid's gateway does not answer: run peergrid up") from None
+                raise GatewayStuck("the grid's gateway does not answer: run peergrid up") from None
             except EOFError:
                 if method == "close":
                     return None
@@ -75,7 +84,7 @@ class Run:
             except OSError:
                 pass
             time.sleep(0.1)
-        raise Silent("the grid does not answer: run peergrid up")
+        raise NoAnswer("the grid does not answer: run peergrid up")
 
     def is_answered(self) -> bool:
         """A gateway that is stuck is replaced first."""
@@ -84,9 +93,9 @@ class Run:
         for _ in range(2):
             try:
                 self.call("ready", patience=STUCK_SECONDS)
-            except Mute:
+            except GatewayStuck:
                 process_tags.kill_all(partial(list, self.living("gateway")))
-            except Silent:
+            except NoAnswer:
                 break
             else:
                 return True
@@ -94,20 +103,20 @@ class Run:
 
     def has_lost_its_ray(self) -> bool:
         """Whether a private Ray was started, and a process that it cannot do without has died."""
-        was_started = (self.home / f"{RAY_PROCESSES[0]}.pid").exists()
+        was_started = (self.folder / f"{RAY_PROCESSES[0]}.pid").exists()
         return was_started and not all(map(self.living, RAY_PROCESSES))
 
-    def make_home(self) -> None:
+    def make_folder(self) -> None:
         """On any node of the grid."""
-        self.home.mkdir(mode=0o700, exist_ok=True)
-        if (status := self.home.lstat()).st_uid != os.geteuid() or status.st_mode & 0o077:
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        if (status := self.folder.lstat()).st_uid != os.geteuid() or status.st_mode & 0o077:
             raise PermissionError(errno.EACCES, "it is open to another user", self.address.home)
 
     def announce(self, name: str, pid: int | None = None) -> Path:
         """Notes a process in a file, by default this one. A cluster's actors have no tag."""
-        path = self.home / f"{name.replace('/', '-')}.pid"
+        path = self.folder / f"{name.replace('/', '-')}.pid"
         with suppress(OSError, psutil.Error):
-            self.make_home()
+            self.make_folder()
             process = psutil.Process(pid)
             path.write_bytes(json.encode((process.pid, process.create_time())))
         return path
@@ -116,7 +125,7 @@ class Run:
         """The other processes that were announced under a name that fits this pattern."""
         found = []
         with suppress(FileNotFoundError):
-            for path in self.home.glob(f"{names}.pid"):
+            for path in self.folder.glob(f"{names}.pid"):
                 with suppress(OSError, DecodeError, psutil.Error):
                     pid, created = json.decode(path.read_bytes())
                     if (process := psutil.Process(pid)).create_time() == created:
@@ -130,9 +139,48 @@ class Run:
 
     def clean_up(self) -> None:
         self.end_processes()
-        shutil.rmtree(self.home, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def command_for(module: str) -> list[str]:
     """With -c and -P, Ray has no folder of ours or the user's to put on its workers' path."""
     return [sys.executable, "-P", "-c", f"from {__package__}.{module} import main; main()"]
+
+
+class Conflict(EngineError):
+    """A node's state folder is not this run's to use."""
+
+
+class _ConfigVersion(Struct):
+    version: int
+    identity: str = ""
+
+
+def adopt_grid_files(address: Address, grid_json: bytes) -> None:
+    """Write them on this node, in place of an earlier run's."""
+    folder, ours = Path(address.state), json.decode(grid_json, type=_ConfigVersion)
+    where = f"{folder} on {gethostname()}"
+    with suppress(FileNotFoundError, DecodeError):
+        found = json.decode((folder / GRID_FILE).read_bytes(), type=_ConfigVersion)
+        if found.identity != ours.identity:
+            raise Conflict(f"{where} holds another grid: remove it there, or give another --state")
+        if found.version > ours.version:
+            raise Conflict(f"{where} has a later list of sites: run peergrid up there")
+    with suppress(FileNotFoundError, DecodeError):
+        earlier = json.decode((folder / ADDRESS_FILE).read_bytes(), type=Address)
+        if earlier.run != address.run:
+            if Run(earlier).is_answered():
+                raise Conflict(f"{where} is up already: run peergrid down there")
+            Run(earlier).clean_up()
+    for name, content in ((GRID_FILE, grid_json), (ADDRESS_FILE, as_file(address))):
+        if not ((folder / name).exists() and (folder / name).read_bytes() == content):
+            write_private(folder / name, content)
+    folder.chmod(0o700)
+
+
+def forget_address(address: Address) -> None:
+    """Unless the file is another run's."""
+    path = Path(address.state, ADDRESS_FILE)
+    with suppress(OSError, DecodeError):
+        if json.decode(path.read_bytes(), type=Address).run == address.run:
+            path.unlink()

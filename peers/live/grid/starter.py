@@ -22,7 +22,7 @@ def main() -> None:
         if address.cluster:
             stack.enter_context(ray_session(address.cluster))
         else:
-            for name, pid in zip(RAY_PROCESSES, start_lasting(run.home), strict=True):
+            for name, pid in zip(RAY_PROCESSES, start_lasting(run.folder), strict=True):
                 run.announce(name, pid)
             # Ray's agents hide their tag under a title, and outlive a raylet that is killed.
             for child in (child for raylet in run.living("raylet") for child in raylet.children()):

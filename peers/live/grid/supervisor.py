@@ -7,7 +7,7 @@ another. It decides only where: the copies decide who may write. Ray's head keep
 import pickle
 import time
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -30,13 +30,11 @@ from peergrid.peers.live.requests import (
 )
 from peergrid.peers.ray import keeper
 from peergrid.peers.ray.head_store import HeadStore
-from peergrid.peers.ray.placement import LASTING, Nodes, living_nodes, on_node
+from peergrid.peers.ray.placement import LASTING, Nodes, fitting, living_nodes, on_node
 from peergrid.peers.simulation.outcome import EngineError
-from . import node_choice
 from .actor import LiveActor
-from .actors import END_SECONDS, NamedActors
-from .grid_files import Conflict
-from .run import Run
+from .named_actors import END_SECONDS, NamedActors
+from .run import Conflict, Run
 
 GATEWAYS = "gateways/"  # before the node, in their names
 START_SECONDS = 120
@@ -54,7 +52,7 @@ class Supervisor:
         self._node_of: dict[str, str] = self._head.get(_NODE_OF) or {}
         self._saved_layout = Run(address).saved_layout
         self._nodes: Nodes = {}
-        self._equipped: set[str] = set()
+        self._prepared: set[str] = set()
         self._next_try = 0.0
         self._moving: set[str] = set()  # these were asked to step aside, and have not answered
         Thread(target=self._watch, daemon=True).start()
@@ -63,7 +61,7 @@ class Supervisor:
         """Gives every node the grid's files, and returns notices."""
         with self._turn:
             self._nodes = living_nodes()
-            answers = self._equip(self._nodes, grid_json, START_SECONDS)
+            answers = self._prepare_nodes(self._nodes, grid_json, START_SECONDS)
             for answer in answers.values():
                 if isinstance(answer, Conflict):
                     raise answer
@@ -119,17 +117,17 @@ class Supervisor:
     def _tick(self, layout: Layout) -> None:
         nodes, before = living_nodes(), self._nodes
         self._nodes = nodes
-        equipped = len(self._equipped)
+        prepared = len(self._prepared)
         if new := nodes.keys() - before.keys():
-            self._equip(new, self._head.get(_GRID_JSON), START_SECONDS)
-        elif time.monotonic() > self._next_try and (left_out := nodes.keys() - self._equipped):
-            self._equip(left_out, self._head.get(_GRID_JSON), TICK_SECONDS)
+            self._prepare_nodes(new, self._head.get(_GRID_JSON), START_SECONDS)
+        elif time.monotonic() > self._next_try and (left_out := nodes.keys() - self._prepared):
+            self._prepare_nodes(left_out, self._head.get(_GRID_JSON), TICK_SECONDS)
         if not self._start_missing(
-            layout, is_thorough=len(self._equipped) > equipped, has_moved=True
+            layout, is_thorough=len(self._prepared) > prepared, has_moved=True
         ):
             self._balance(layout)
 
-    def _equip(
+    def _prepare_nodes(
         self, nodes: Collection[str], grid_json: bytes, seconds: float
     ) -> dict[str, EngineError | None]:
         """A node that has another grid's files gets no keeper, and no peer."""
@@ -141,7 +139,7 @@ class Supervisor:
         self._next_try = time.monotonic() + AGAIN_SECONDS
         problems = dict(zip(nodes, answers, strict=True))
         for node in (node for node in nodes if not problems[node]):
-            self._equipped.add(node)
+            self._prepared.add(node)
             if address.cluster or Path(address.state, COPIES).exists():
                 announce = partial(Run(address).announce, f"keeper-{node}")
                 keeper.start_keeper(address.run, node, address.state, True, announce)
@@ -164,9 +162,7 @@ class Supervisor:
                 self._with_journal(layout, places[place]),
                 layout.labels_of(places[place]),
             )
-            node = node_choice.first_node(
-                self._usable(), labels, Counter(self._node_of.values()), among
-            )
+            node = first_node(self._usable(), labels, Counter(self._node_of.values()), among)
             self._start(place, places[place], node, has_moved)
         return missing
 
@@ -175,7 +171,7 @@ class Supervisor:
         load = Counter(self._node_of.values())
         for site in (p for p in layout.peers if p < len(layout.grid.sites) and layout.can_move):
             place, labels = layout.place_of(site), layout.labels_of(site)
-            node = node_choice.better_node(self._usable(), labels, load, self._node_of[place])
+            node = better_node(self._usable(), labels, load, self._node_of[place])
             if not (node or place in self._moving):
                 continue
             (answer,) = self._actors.ask([place], TICK_SECONDS, "step_aside")
@@ -187,7 +183,7 @@ class Supervisor:
                 self._moving.add(place)
 
     def _usable(self) -> Nodes:
-        return {node: facts for node, facts in self._nodes.items() if node in self._equipped}
+        return {node: facts for node, facts in self._nodes.items() if node in self._prepared}
 
     def _with_journal(self, layout: Layout, peer: int) -> list[str]:
         if not (layout.is_on_a_cluster and peer < len(layout.grid.sites)):
@@ -197,7 +193,7 @@ class Supervisor:
         path = f"{layout.place_of(peer)}/{FILE}"
         own = zip(nodes, self._actors.ask(keepers, ASK_SECONDS, "standing_at", path), strict=True)
         copies = self._actors.ask(keepers, ASK_SECONDS, "call", peer, "standing")
-        return node_choice.with_a_vote(
+        return nodes_with_a_vote(
             {node: one for node, one in own if isinstance(one, Standing)},
             [one for one in copies if isinstance(one, Standing)],
         )
@@ -222,3 +218,25 @@ class Supervisor:
         self._head.put(LAYOUT, layout)
         if not self._address.cluster:
             write_private(self._saved_layout, pickle.dumps(layout))
+
+
+def nodes_with_a_vote(own: Mapping[str, Standing], copies: Collection[Standing]) -> list[str]:
+    """Of the nodes on which a site has had its journal, those where it is still a member."""
+    if not own:
+        return []
+    furthest = max([*own.values(), *copies], key=lambda standing: standing.position)
+    return [node for node in own if any(own[node].name in voters for voters in furthest.voters)]
+
+
+def first_node(
+    nodes: Nodes, labels: dict[str, str], load: Counter[str], among: Collection[str]
+) -> str:
+    """With no node that has its labels, any other stands in."""
+    usable = {node: nodes[node] for node in among} or nodes
+    return min(fitting(usable, labels) or fitting(usable, {}), key=load.__getitem__)
+
+
+def better_node(nodes: Nodes, labels: dict[str, str], load: Counter[str], now: str) -> str | None:
+    suitable = fitting(nodes, labels)
+    best = min(suitable, key=load.__getitem__, default=None)
+    return best if best and (now not in suitable or load[now] > load[best] + 1) else None

@@ -1,20 +1,26 @@
 """The variables that a site's commands inherit, and those that tell a job what it is."""
 
+import os
+import socket
+from collections.abc import Mapping
 from functools import cache
+from importlib.resources import files
+from pathlib import Path
 
 import psutil
 
 from peergrid.peers.live.requests import Layout, job_name
 from peergrid.policies.model.job import Job
+from peergrid.policies.model.sbatch.variables import TOOLS, script_variables
 
-TASK_VARIABLES = (b"PEERGRID_TASK", b"SLURM_ARRAY_TASK_ID")  # the second for scripts made for Slurm
+_SRUN = files(__package__).joinpath("srun.sh").read_bytes()
 
 
 def inherited(layout: Layout) -> dict[str, str]:
     return _of_this_node() if layout.environment is None else layout.environment
 
 
-def about(job: Job, layout: Layout, site: int) -> dict[str, str]:
+def job_variables(job: Job, layout: Layout, site: int) -> dict[str, str]:
     return {
         "PEERGRID_JOB": job_name(layout.grid.names, job.id),
         "PEERGRID_SITE": layout.grid.names[site],
@@ -26,3 +32,26 @@ def about(job: Job, layout: Layout, site: int) -> dict[str, str]:
 def _of_this_node() -> dict[str, str]:
     """As this process got it, and so without what Ray has set since, such as OMP_NUM_THREADS."""
     return {k: v for k, v in psutil.Process().environ().items() if not k.startswith("RAY_")}
+
+
+def slurm_variables(job: Job, site: str, folder: str, gpus: list[str]) -> dict[str, str]:
+    host = socket.gethostname().partition(".")[0]
+    return script_variables(job, site, folder, gpus, host, (os.getuid(), os.getgid()))
+
+
+def path_with_srun(variables: Mapping[bytes, bytes], folder: Path) -> bytes:
+    """Writes `srun` in the attempt's folder, and returns a PATH that finds it first."""
+    _write_program(folder / TOOLS / "srun", _SRUN)
+    return os.fsencode(folder / TOOLS) + b":" + variables.get(b"PATH", os.fsencode(os.defpath))
+
+
+def write_script(folder: Path, original: bytes, content: bytes) -> bytes:
+    """Returns the path of the copy, which has the same name."""
+    _write_program(path := folder / "script" / Path(os.fsdecode(original)).name, content)
+    return os.fsencode(path)
+
+
+def _write_program(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    path.chmod(0o700)

@@ -4,12 +4,17 @@ import os
 import select
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from functools import partial
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from socket import gethostname
+from typing import Any, TypeVar
 
 from msgspec import DecodeError, msgpack, structs
 
@@ -19,23 +24,34 @@ from peergrid.peers.live.requests import (
     ExitStatus,
     Invocation,
     Layout,
+    LogFiles,
+    Output,
     site_place,
     variables_as_bytes,
 )
 from peergrid.peers.live.site import presence
-from peergrid.peers.live.site.backend import MARGIN, time_limit
+from peergrid.peers.live.site.backend import MARGIN, PAUSE_AFTER_NO_ROOM, time_limit
+from peergrid.peers.live.system_clocks import wall_time
 from peergrid.peers.outbox import Start
+from peergrid.peers.records import WITH_OUTPUT, Ending
 from peergrid.policies.model.job import PLAIN
-from peergrid.policies.model.sbatch.variables import of_a_login, without_a_parents
-from peergrid.policies.model.timebase import NEVER
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.resources import Request
+from peergrid.policies.model.sbatch.variables import login_variables, without_job_variables
+from peergrid.policies.model.timebase import NEVER, SECOND
 from . import environment, process_tags
-from .as_in_slurm import path_with_srun, slurm_variables, write_script
-from .attempt import NOTE, Launch
-from .devices import VISIBLE, Devices
-from .file_work import FileWork, written_as_it_runs
-from .watchdog import Steer
+from .environment import path_with_srun, slurm_variables, write_script
+from .watchdog import STATUS_FILE, Launch, Steer
 
 FILE_WORK_MILLISECONDS = 20  # between looks at it, while endings are waited for
+
+THREADS = 16
+_NOTHING = Output()
+# It takes the reason why the attempt cannot run, if any, and how the attempt was steered meanwhile.
+Launcher = Callable[[str | None, dict[str, Any]], None]
+
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+_Device = TypeVar("_Device")
 
 
 class Processes:
@@ -89,7 +105,7 @@ class Processes:
         folder = self._folders.of(key := (job.id, start.attempt))
         cpus, gpus = self._devices.take(key, job.request, layout, site, inherited.get(VISIBLE))
         directory = invocation.directory or os.fsencode(folder / WORK)
-        ours = environment.about(job, layout, site) | {
+        ours = environment.job_variables(job, layout, site) | {
             "PWD": os.fsdecode(directory),
             process_tags.VARIABLE: f"{self._tag}{folder.name}/",
         }
@@ -125,7 +141,7 @@ class Processes:
                 memory=job.request.memory,
                 problem=problem,
                 home_presence=self._presence_of(job.home, start, layout),
-                log_files=written_as_it_runs(invocation),
+                log_files=local_log_files(invocation),
                 is_one_stream=bool(invocation.log_files and invocation.log_files.is_one_stream),
             )
         )
@@ -153,7 +169,9 @@ class Processes:
 
     def last_status(self, key: AttemptKey) -> ExitStatus | None:
         try:
-            return msgpack.decode((self._folders.of(key) / NOTE).read_bytes(), type=ExitStatus)
+            return msgpack.decode(
+                (self._folders.of(key) / STATUS_FILE).read_bytes(), type=ExitStatus
+            )
         except (OSError, DecodeError):
             return None
 
@@ -173,13 +191,158 @@ class Processes:
         if invocation.inherited is not None:
             return invocation.inherited
         if invocation.wants_login:
-            return variables_as_bytes(of_a_login(without_a_parents(inherited)))
+            return variables_as_bytes(login_variables(without_job_variables(inherited)))
         if invocation.directory:  # an older journal has its submitter's among its own
             return {}
         if self._inherited[0] is not inherited:
-            self._inherited = inherited, variables_as_bytes(without_a_parents(inherited))
+            self._inherited = inherited, variables_as_bytes(without_job_variables(inherited))
         return self._inherited[1]
 
     def _tell(self, request: Launch | Steer) -> None:
         assert self.watchdog
         self.watchdog.send_bytes(msgpack.encode(request))
+
+
+@dataclass
+class _Unpacking:
+    future: Future[str | None]
+    launch: Launcher
+    changes: dict[str, Any] = field(default_factory=dict)
+
+
+class FileWork:
+    def __init__(self, folders: AttemptFolders, wake: Callable[[Any], object]) -> None:
+        self._folders, self._wake, self._threads = folders, wake, ThreadPoolExecutor(THREADS)
+        self._invocations: dict[AttemptKey, Invocation] = {}
+        self._unpacking: dict[AttemptKey, _Unpacking] = {}
+        self._packing: dict[AttemptKey, tuple[Future[Output], ExitStatus]] = {}
+        self._packed: dict[AttemptKey, Output] = {}
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._unpacking or self._packing)
+
+    def prepare(self, key: AttemptKey, invocation: Invocation, launch: Launcher) -> None:
+        self._folders.make(key)
+        self._invocations[key] = _needed_at_end(invocation)
+        if invocation.problem or not invocation.inputs:
+            launch(invocation.problem, {})
+        else:
+            self._unpacking[key] = _Unpacking(self._begin(self._unpack, key, invocation), launch)
+
+    def defers(self, key: AttemptKey, change: dict[str, Any]) -> bool:
+        """Whether the attempt has yet to be launched. Then the change waits for that."""
+        if unpacking := self._unpacking.get(key):
+            unpacking.changes |= change
+        return bool(unpacking)
+
+    def packs(self, key: AttemptKey, status: ExitStatus) -> bool:
+        """Whether the attempt's ending has to wait for its outputs."""
+        invocation = self._invocations.pop(key)
+        if status.ending not in WITH_OUTPUT:
+            return False
+        names_files = invocation.log_files or invocation.outputs
+        if not names_files and self._folders.made_nothing(key, besides=STATUS_FILE):
+            self._packed[key] = _NOTHING
+            return False
+        self._packing[key] = self._begin(self._folders.output, key, invocation, status), status
+        return True
+
+    def endings(self) -> Iterator[tuple[AttemptKey, ExitStatus]]:
+        """Yields the attempts that are over, and launches those whose inputs are unpacked."""
+        for key in [key for key, one in self._unpacking.items() if one.future.done()]:
+            unpacking = self._unpacking.pop(key)
+            ending = unpacking.changes.get("ending")
+            try:
+                if not ending:
+                    unpacking.launch(unpacking.future.result(), unpacking.changes)
+                    continue
+            except ConnectionError:  # with the watchdog
+                raise
+            except OSError:  # no room for its inputs, which is no fault of the job's
+                ending = Ending.RETURNED
+            self._packed[key] = Output()
+            yield key, ExitStatus(ending, wall_time(), wall_time())
+        for key in [key for key, (future, _) in self._packing.items() if future.done()]:
+            future, status = self._packing.pop(key)
+            self._packed[key] = future.result()
+            yield key, status
+
+    def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output:
+        """Outputs are packed here only if an earlier process ran the attempt."""
+        return self._packed.get(key) or self._folders.output(
+            key, _needed_at_end(invocation), status
+        )
+
+    def clear(self, key: AttemptKey) -> None:
+        self._invocations.pop(key, None)
+        self._folders.clear(key, is_empty=self._packed.pop(key, None) is _NOTHING)
+
+    def _begin(self, work: Callable[..., Any], *arguments: object) -> Future[Any]:
+        (future := self._threads.submit(work, *arguments)).add_done_callback(self._wake)
+        return future
+
+    def _unpack(self, key: AttemptKey, invocation: Invocation) -> str | None:
+        try:
+            return self._folders.unpack(key, invocation.inputs)
+        except OSError:
+            time.sleep(PAUSE_AFTER_NO_ROOM / SECOND)
+            raise
+
+
+def local_log_files(invocation: Invocation) -> LogFiles | None:
+    """The log files, if they are on this machine or in a folder that the machines share."""
+    files = invocation.log_files
+    return files if files and (invocation.directory or files.host == gethostname()) else None
+
+
+def _needed_at_end(invocation: Invocation) -> Invocation:
+    files = None if local_log_files(invocation) else invocation.log_files
+    return Invocation([], {}, [], invocation.outputs, invocation.directory, log_files=files)
+
+
+class Devices:
+    def __init__(self) -> None:
+        self._taken: dict[AttemptKey, tuple[list[int], list[str]]] = {}
+        self._own: tuple[Layout, list[int], list[str] | None] | None = None
+
+    def take(
+        self, key: AttemptKey, request: Request, layout: Layout, site: int, visible: str | None
+    ) -> tuple[list[int], list[str] | None]:
+        """No CPUs mean any. None for GPUs means that the site states none."""
+        if not self._own or self._own[0] is not layout:
+            self._own = layout, *_part_of(layout, site, visible)
+        _, cpus, gpus = self._own
+        taken = self._taken.values()
+        self._taken[key] = given = (
+            _least_used(cpus, request.cpus, [cpu for one in taken for cpu in one[0]]),
+            _least_used(gpus or [], request.gpus, [gpu for one in taken for gpu in one[1]]),
+        )
+        return given[0], None if gpus is None else given[1]
+
+    def give_back(self, key: AttemptKey) -> None:
+        self._taken.pop(key, None)
+
+
+def _part_of(layout: Layout, site: int, visible: str | None) -> tuple[list[int], list[str] | None]:
+    """On one machine, each site has a part. If they claim more CPUs than there are, all share."""
+    machines = [spec.machine for spec in layout.grid.sites]
+    here = [other for other in layout.sites if not layout.grid.sites[other].batch_system]
+    sharing = [site] if layout.is_on_a_cluster else here
+    before = [machines[other] for other in sharing if other < site]
+    cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    if sum(machines[other].cpus for other in sharing) > len(cpus):
+        cpus = []
+    cpus = cpus[sum(machine.cpus for machine in before) :][: machines[site].cpus]
+    first, count = sum(map(_gpus_of, before)), _gpus_of(machines[site])
+    gpus = visible.split(",") if visible else list(map(str, range(first + count)))
+    return cpus, gpus[first:][:count] if count else None
+
+
+def _gpus_of(machine: Machine) -> int:
+    return machine.cluster.gpus if machine.cluster else 0
+
+
+def _least_used(devices: Sequence[_Device], count: int, in_use: list[_Device]) -> list[_Device]:
+    """One is in use twice only while a job is suspended, or is being stopped."""
+    return sorted(devices, key=Counter(in_use).__getitem__)[:count]

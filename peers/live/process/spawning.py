@@ -78,7 +78,7 @@ def spawn(
     """It never runs if this process dies before its `release`."""
     plain = {name: value for name, value in environment.items() if _is_passed_on(name)}
     if others := {name: value for name, value in environment.items() if name not in plain}:
-        words, carriers = setting(others)
+        words, carriers = env_command(others)
         plain |= carriers
         # With a = in its name, env would take the program for one more variable.
         command = [*words, *[b"nice", b"-n0"] * (b"=" in command[0]), *command]
@@ -94,7 +94,7 @@ def spawn(
     )
 
 
-def setting(variables: dict[bytes, bytes]) -> tuple[list[bytes], dict[bytes, bytes]]:
+def env_command(variables: dict[bytes, bytes]) -> tuple[list[bytes], dict[bytes, bytes]]:
     """The words of an `env` that sets variables which a shell cannot, and the variables it needs.
 
     All users can see its arguments, so it reads the values from variables with plain names.
@@ -120,7 +120,7 @@ def release(process: Popen[bytes], kill_switch: KillSwitch, cpus: list[int]) -> 
         process.stdin.write(b"\n")
 
 
-def error_behind(
+def start_error(
     code: int, program: bytes, environment: dict[bytes, bytes], directory: bytes
 ) -> OSError | None:
     """Why the program did not start, if the exit code and a look at its file agree on that."""

@@ -15,7 +15,6 @@ from typing import Protocol
 from msgspec import structs
 
 from peergrid.peers.handoff import AttemptKey, full_wait
-from peergrid.peers.live.files.parcels import invocation_for
 from peergrid.peers.live.requests import ExitStatus, Invocation, Layout, Output
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.peers.ports import OpenRun, open_runs
@@ -23,7 +22,7 @@ from peergrid.peers.records import WITH_OUTPUT, DeadlineSet, EndAssumed, Ended, 
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.timebase import NEVER, SECOND
 from .clock import LiveClock
-from .store import Store
+from .store import Store, invocation_for
 
 GRACE_AT_DOWN = 5 * SECOND
 PAUSE_AFTER_NO_ROOM = 5 * SECOND  # before the job is planned again, perhaps here
@@ -186,11 +185,11 @@ class LiveBackend:
         if invocation := self._invocations.get(key) or self._invocation(key[0]):
             output = self._executor.output(key, invocation, status)
             try:
-                self._store.parcels.add_later(*key, output, status)
+                self._store.payloads.add_later(*key, output, status)
             except OSError as error:
                 status.remarks.append(f"its logs and outputs were not kept: {error.strerror}")
                 status.ending = Ending.ERRED if status.ending is Ending.COMPLETED else status.ending
-                self._store.parcels.add_later(*key, Output(), status)
+                self._store.payloads.add_later(*key, Output(), status)
 
     def _invocation(self, job: int) -> Invocation | None:
         return invocation_for(self._store, job, self.layout.grid.names)

@@ -4,29 +4,36 @@ The tickets are the truth, and all here is rebuilt from them at a boot. The meth
 call do not touch the peer, and each may be called again with the same effect.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from heapq import heappop, heappush
 from itertools import groupby
 
 from msgspec import structs
 
 from peergrid.peers.events import ParentsCancelled, Revised, Saved, Submitted
-from peergrid.peers.live.requests import JobChange, Layout, Ticket
-from peergrid.peers.records import CancelRequested, Row, State
+from peergrid.peers.live.requests import JobChange, Layout, StoredJob
+from peergrid.peers.records import CancelRequested, Concluded, Row, State
 from peergrid.peers.site.site import Site
+from peergrid.peers.site.state import UNPLACED
 from peergrid.policies.model.job import PLAIN, Job
 from peergrid.policies.model.timebase import SECOND
-from .backlog import Backlog
+from peergrid.policies.scheduler.need import INPUT_STEP
 from .store import Store
 
 # A change waits this long for its job to be parked. Its command has given up by then.
 CHANGE_LASTS = 12 * SECOND
+
+LEAST_SPARE = 100  # jobs in a window beyond those that can run, so that short ones never run out
+# Only so many jobs go to the peer in one step, so that it goes on answering commands.
+MOST_OF_A_KIND, MOST_AT_ONCE = 100, 300
 
 
 class Intake:
     def __init__(self, layout: Layout, store: Store, site: Site) -> None:
         """`site` must have just booted."""
         self._store, self._site = store, site
-        self._tickets, self._backlog = store.ticket_table, Backlog(layout)
+        self._table, self._backlog = store.job_table, Backlog(layout)
         owned = site.state.owned
         # The jobs that the peer is to park, with any change that awaits that, and until when.
         self._to_park: dict[int, tuple[JobChange, int]] = {
@@ -34,7 +41,7 @@ class Intake:
         }
         self._may_have_parked = bool(self._to_park)
         self._to_ask_for: set[int] = set()  # those of them that the peer has yet to be told of
-        for job, ids in self._tickets.open_groups():
+        for job, ids in self._table.open_groups():
             self._backlog.add(job, [id_ for id_ in ids if id_ not in owned])
             self._backlog.add_given(job, [id_ for id_ in ids if id_ in owned])
 
@@ -61,8 +68,8 @@ class Intake:
         ]
         if not (ids := self._backlog.take(site, is_ready)):
             return events
-        tickets = {ticket.job.id: ticket for ticket in self._tickets.get(ids)}
-        jobs = with_open_parents(self._store, (self._as_given(tickets[id_]) for id_ in ids))
+        stored_jobs = {stored.job.id: stored for stored in self._table.get(ids)}
+        jobs = with_open_parents(self._store, (self._as_given(stored_jobs[id_]) for id_ in ids))
         # A child goes in before its parents, since one of those may end as it goes in.
         jobs.sort(key=lambda job: -job.id if _parents_of(job)[0] else 0)
         for is_parked, group in groupby(jobs, lambda job: site.owns(job.id)):
@@ -76,18 +83,18 @@ class Intake:
     def cancel(self, ids: Sequence[int], now: int) -> list[object]:
         """The peer cancels the last first, so that none starts in the place of one before it."""
         owned = self._site.state.owned
-        tickets = [id_ for id_ in ids if id_ not in owned]
-        if tickets:
-            self._store.change_tickets(self._tickets.cancel(tickets, self._store.stamp(now)))
+        stored_jobs = [id_ for id_ in ids if id_ not in owned]
+        if stored_jobs:
+            self._store.change_jobs(self._table.cancel(stored_jobs, self._store.stamp(now)))
         self._backlog.remove([id_ for id_ in ids if not self._backlog.is_given(id_)])
         requests = map(CancelRequested, sorted(owned.keys() & ids, reverse=True))
-        return [*requests, ParentsCancelled(tickets)]
+        return [*requests, ParentsCancelled(stored_jobs)]
 
     def update(
         self, ids: Sequence[int], change: JobChange, now: int, check: Callable[[Job], None]
     ) -> list[int]:
         """Returns the jobs that have not changed yet. They do once they are parked."""
-        groups = self._tickets.open_groups(ids)
+        groups = self._table.open_groups(ids)
         for job, _ in groups if change.time else ():
             check(change.applied_to(job))
         for id_ in self._to_park.keys() & ids:
@@ -108,21 +115,21 @@ class Intake:
         """Opens again those of the jobs that did not complete, at the back of the queue."""
         groups = [
             (change.applied_to(structs.replace(job, submit=now).with_terms(is_held=False)), alike)
-            for job, alike in self._tickets.unsuccessful_groups(ids)
+            for job, alike in self._table.unsuccessful_groups(ids)
         ]
         for job, _ in groups if change.time else ():
             check(job)
-        self._store.change_tickets([part for one in groups for part in self._tickets.reopen(*one)])
+        self._store.change_jobs([part for one in groups for part in self._table.reopen(*one)])
         for job, alike in groups:
             self._backlog.add(job, alike)
 
-    def _as_given(self, ticket: Ticket) -> Job:
-        job, terms = ticket.job, ticket.job.terms or PLAIN
+    def _as_given(self, stored: StoredJob) -> Job:
+        job, terms = stored.job, stored.job.terms or PLAIN
         if parked := self._site.kept_back(job.id):
             # The peer's own copy stays, and gets from the ticket all that a `JobChange` can change.
             parked = structs.replace(parked, estimate=job.estimate)
             return parked.with_terms(limit=terms.limit, priority=terms.priority, is_held=False)
-        return job.with_terms(attempts_before=ticket.attempt) if ticket.attempt else job
+        return job.with_terms(attempts_before=stored.attempt) if stored.attempt else job
 
     def _take_parked(self, now: int) -> None:
         parked: dict[JobChange, list[int]] = {}
@@ -131,14 +138,14 @@ class Intake:
             if not self._site.owns(id_) or (job and (job.terms or PLAIN).is_held):
                 parked.setdefault(change if now <= until else JobChange(), []).append(id_)
         for change, ids in parked.items():
-            self._change(self._tickets.open_groups(ids), change)
+            self._change(self._table.open_groups(ids), change)
             for id_ in ids:
                 del self._to_park[id_]
         self._may_have_parked = False
 
     def _change(self, groups: list[tuple[Job, list[int]]], change: JobChange) -> None:
         groups = [(change.applied_to(job), ids) for job, ids in groups if ids]
-        self._store.change_tickets([part for one in groups for part in self._tickets.revise(*one)])
+        self._store.change_jobs([part for one in groups for part in self._table.revise(*one)])
         for job, ids in groups:
             self._backlog.add(job, ids)
 
@@ -153,7 +160,7 @@ def with_open_parents(store: Store, jobs: Iterable[Job]) -> list[Job]:
         if not parents:
             linked += alike
             continue
-        outcomes = store.ticket_table.outcomes(parents)
+        outcomes = store.job_table.outcomes(parents)
         after = tuple(parent for parent, state, _ in outcomes if not state)
         after_any = tuple(sorted({*after} & {*any_end}))
         failed = {parent for parent, state, _ in outcomes if state not in (None, State.COMPLETED)}
@@ -177,10 +184,131 @@ def link_saved_jobs(store: Store, home: int, saved: Saved) -> None:
     own = with_open_parents(store, own)
     parents = {parent for job in own for parent in _parents_of(job)[0]}
     # A parent that is older than its ticket has ended and been retried, and that end is void.
-    tickets = store.tickets(sorted(parents & saved.jobs.keys()))
-    current = {t.job.id for t in tickets if t.job.submit <= saved.jobs[t.job.id].submit}
+    stored_jobs = store.stored_jobs(sorted(parents & saved.jobs.keys()))
+    current = {t.job.id for t in stored_jobs if t.job.submit <= saved.jobs[t.job.id].submit}
     saved.jobs |= {job.id: job.with_terms(is_parent=job.id in current) for job in own}
 
 
 def _parents_of(job: Job) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return (job.terms or PLAIN).after, (job.terms or PLAIN).after_any
+
+
+class JobKind:
+    """The open jobs that look the same to every scheduler."""
+
+    def __init__(self, job: Job, layout: Layout) -> None:
+        self.job, terms = job, job.terms or PLAIN
+        self.array, self.limit, self.priority = terms.array, terms.array_limit, terms.priority
+        self.waiting: list[tuple[int, int]] = []  # a heap of submit times and ids. Some have left.
+        self.given: set[int] = set()  # the jobs that the peer has, and has not parked
+        self.at_once, self.spare = 0, LEAST_SPARE
+        for site in (layout.grid.sites[number] for number in layout.sites):
+            at_once = site.machine.cpus // job.request.cpus if site.machine.can_run(job) else 0
+            self.at_once += at_once
+            self.spare += min(
+                at_once, site.batch_system.max_queued if site.batch_system else at_once
+            )
+
+    def room(self, site: Site) -> int:
+        """How many more of these jobs the peer may have.
+
+        A job that waits out the delay before a retry does not count, so others can run meanwhile.
+        """
+        placed = unplaced = 0
+        for job in self.given:
+            if (owned := site.state.owned[job]).stage is not UNPLACED:
+                placed += 1
+            elif not (owned.errors and site.kept_back(job)):
+                unplaced += 1
+        return self.spare - unplaced - max(0, placed - self.at_once)
+
+
+class Backlog:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._kinds: dict[Job, JobKind] = {}
+        self._with_waiting: dict[JobKind, None] = {}
+        self._waiting: dict[int, tuple[JobKind, int]] = {}  # by job, with its submit time
+        self._given: dict[int, JobKind] = {}
+        self._given_of_array = Counter[int]()
+        self.has_news = False  # whether `take` may have more jobs to give
+
+    def add(self, job: Job, ids: Sequence[int]) -> None:
+        """These jobs wait as tickets, each of them like `job`."""
+        self.remove(ids)
+        if ids and not (job.terms or PLAIN).is_held:
+            kind = self._kind_of(job)
+            self._waiting |= dict.fromkeys(ids, (kind, job.submit))
+            for id_ in ids:
+                heappush(kind.waiting, (job.submit, id_))
+            self._with_waiting[kind], self.has_news = None, True
+
+    def add_given(self, job: Job, ids: Iterable[int]) -> None:
+        """Notes that the peer has these jobs already, each of them like `job`."""
+        for id_ in ids:
+            self._give(self._kind_of(job), id_)
+
+    def is_given(self, job: int) -> bool:
+        return job in self._given
+
+    def remove(self, ids: Iterable[int]) -> None:
+        for id_ in ids:
+            self._waiting.pop(id_, None)
+            if kind := self._given.pop(id_, None):
+                kind.given.remove(id_)
+                self._given_of_array[kind.array] -= 1
+                self._forget_if_empty(kind)
+        self.has_news |= bool(self._with_waiting)
+
+    def follow(self, rows: Sequence[Row]) -> None:
+        """Any record may mean that there is room, as when a job has found a site."""
+        self.remove(row[3] for row in rows if row[1] == Concluded.kind)
+
+    def take(self, site: Site, is_ready: Callable[[Job], bool]) -> list[int]:
+        """The jobs that the peer should now get. From here on, they count as given."""
+        taken: list[tuple[float, int, int]] = []
+        self.has_news = False
+        for kind in sorted(self._with_waiting, key=lambda one: (-one.priority, one.waiting[0])):
+            room = kind.room(site) if len(taken) < MOST_AT_ONCE else 1
+            if kind.limit:
+                room = min(room, kind.limit - self._given_of_array[kind.array])
+            if room > 0 and (len(taken) >= MOST_AT_ONCE or not is_ready(kind.job)):
+                self.has_news = True
+            else:
+                taken += ((-kind.priority, *one) for one in self._pop(kind, room))
+        return [id_ for _, _, id_ in sorted(taken)]
+
+    def _pop(self, kind: JobKind, room: int) -> list[tuple[int, int]]:
+        popped: list[tuple[int, int]] = []
+        while kind.waiting:
+            submit, id_ = kind.waiting[0]
+            if self._waiting.get(id_) == (kind, submit):
+                if len(popped) >= min(room, MOST_OF_A_KIND):
+                    self.has_news |= room > MOST_OF_A_KIND
+                    return popped
+                del self._waiting[id_]
+                self._give(kind, id_)
+                popped.append((submit, id_))
+            heappop(kind.waiting)
+        del self._with_waiting[kind]
+        self._forget_if_empty(kind)
+        return popped
+
+    def _give(self, kind: JobKind, job: int) -> None:
+        self._given[job] = kind
+        kind.given.add(job)
+        self._given_of_array[kind.array] += 1
+
+    def _kind_of(self, job: Job) -> JobKind:
+        """Jobs are of one kind if they differ only in what no scheduler looks at."""
+        terms, size = job.terms or PLAIN, job.input - job.input % INPUT_STEP
+        array = terms.array if terms.array_limit else 0
+        alike = job.with_terms(name="", retries=0, retry_delay=0, array=array, is_held=False)
+        alike = structs.replace(alike, id=0, submit=0, input=size)
+        if alike not in self._kinds:
+            self._kinds[alike] = JobKind(alike, self._layout)
+        return self._kinds[alike]
+
+    def _forget_if_empty(self, kind: JobKind) -> None:
+        if not (kind.given or kind.waiting):
+            del self._kinds[kind.job]

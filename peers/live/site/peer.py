@@ -5,14 +5,15 @@ the peer cannot save it does nothing more, so a full disk delays work and loses 
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Protocol, runtime_checkable
 
 from msgspec import structs
 
 from peergrid.peers import codec
 from peergrid.peers.events import NodesChanged, Woke
-from peergrid.peers.handoff import full_wait
+from peergrid.peers.handoff import Inquiry, full_wait
 from peergrid.peers.live.requests import JobChange, Layout
 from peergrid.peers.records import Resized
 from peergrid.peers.runtime import Runtime
@@ -20,9 +21,11 @@ from peergrid.peers.site.site import Site
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.timebase import MILLISECOND, NEVER, SECOND
 from peergrid.policies.protocols.message import Message
+from peergrid.policies.scheduler.delegated import BatchStatus, DelegatedScheduler
+from peergrid.policies.scheduler.need import Need, need_of
+from peergrid.policies.scheduler.scheduler import Scheduler
 from .backend import Executor, LiveBackend
 from .clock import LiveClock
-from .delegation import BatchQueue, Delegation
 from .intake import Intake, link_saved_jobs
 from .presence import Presence
 from .store import Store
@@ -31,6 +34,8 @@ EVENTS_PER_STEP = 500
 COMPACT_EVERY = 5000  # records
 SWEEP_EVERY = 10 * SECOND
 INTAKE_EVERY = 40 * MILLISECOND  # the jobs of a burst go in together, and share their calls
+
+Incoming = tuple[int, object]  # a sender, and a message
 
 
 class LivePeer:
@@ -41,7 +46,7 @@ class LivePeer:
     def __init__(
         self, layout: Layout, peer: int, store: Store, clock: LiveClock, executor: Executor
     ) -> None:
-        store.change_tickets(store.ticket_table.upgrade())
+        store.change_jobs(store.job_table.upgrade())
         self._delegation = Delegation(executor) if isinstance(executor, BatchQueue) else None
         self.layout, self.id, self.store, self.state = layout, peer, store, store.state()
         self.clock, store.stamp = clock, clock.stamp
@@ -65,8 +70,10 @@ class LivePeer:
         hands_back = has_grown and grid.protocol.shares_jobs and self.id in layout.sites
         nodes = None if self._takes_jobs and not hands_back else NodesChanged(0)
         boot = self.runtime.new_peer(now, grid, state.incarnation, nodes, has_died)
-        tickets = [one for one in self.store.tickets(list(boot.saved.jobs)) if not one.state]
-        may_run_on = self.backend.open or any(ticket.site is not None for ticket in tickets)
+        stored_jobs = [
+            one for one in self.store.stored_jobs(list(boot.saved.jobs)) if not one.state
+        ]
+        may_run_on = self.backend.open or any(stored.site is not None for stored in stored_jobs)
         state.lease = max(state.lease if may_run_on else 0, grid.settings.lease)
         self._leases_end = now + full_wait(state.lease)
         if state.lease > grid.settings.lease:
@@ -137,9 +144,9 @@ class LivePeer:
             if envelope:
                 stamp, sender, sent, _, message = envelope
                 self.clock.hear(stamp, now)
-                letter = sender, message.later_by(now - sent)
-                if not self._delegation or self._delegation.passes(letter):
-                    self._inbox.append(letter)
+                incoming = sender, message.later_by(now - sent)
+                if not self._delegation or self._delegation.passes(incoming):
+                    self._inbox.append(incoming)
             else:
                 self.count_malformed()
 
@@ -184,7 +191,7 @@ class LivePeer:
         if self._delegation:
             self._delegation.report()
         if clock.now() >= self._next_sweep:
-            self.store.parcels.sweep()
+            self.store.payloads.sweep()
             if clock.now() >= self._leases_end:
                 self.state.lease = self.layout.grid.settings.lease
             self._next_sweep = clock.now() + SWEEP_EVERY
@@ -212,7 +219,7 @@ class LivePeer:
     def _notice_absence(self) -> bool:
         if not (self.site and self._presence.has_been_away()):
             return False
-        self.store.parcels.blobs.renew_parts()
+        self.store.payloads.blobs.renew_parts()
         self.runtime.deliver(self.clock.now(), self.id, Woke(), commit=False)
         return True
 
@@ -241,3 +248,53 @@ class LivePeer:
 
     def _count(self, kind: str, more: int) -> None:
         self.state.sent[kind] = self.state.sent.get(kind, 0) + more
+
+
+@runtime_checkable
+class BatchQueue(Protocol):
+    def batch_status(self) -> BatchStatus: ...
+
+    def ask(self, need: Need) -> bool:
+        """For an estimate. Returns whether there is no more reason to wait for one."""
+
+    def want(self, demand: Mapping[Need, int]) -> None:
+        """So many pilots for each need."""
+
+    def may_have_unknown_attempts(self) -> bool:
+        """Whether an attempt that the site's journal has lost may still be running there."""
+
+
+class Delegation:
+    def __init__(self, queue: BatchQueue) -> None:
+        self._queue = queue
+
+    def serve(self, scheduler: Scheduler) -> None:
+        """Of each new incarnation."""
+        assert isinstance(scheduler, DelegatedScheduler)
+        self._scheduler, self._delayed = scheduler, list[Incoming]()
+
+    def can_bid(self, jobs: Iterable[Job]) -> bool:
+        needs = filter(self._scheduler.machine.can_run, set(map(need_of, jobs)))
+        return False not in set(map(self._queue.ask, needs))
+
+    def passes(self, incoming: Incoming) -> bool:
+        if isinstance(incoming[1], Inquiry):  # which home repeats, so it need not be kept
+            return not self._queue.may_have_unknown_attempts()
+        job = getattr(incoming[1], "job", None)
+        if isinstance(job, Job) and not self.can_bid([job]):
+            self._delayed.append(incoming)
+            return False
+        return True
+
+    def released(self) -> list[Incoming]:
+        delayed, self._delayed = self._delayed, []
+        return list(filter(self.passes, delayed))
+
+    def news(self) -> BatchStatus | None:
+        batch_status = self._queue.batch_status()
+        return None if batch_status == self._scheduler.batch_status else batch_status
+
+    def report(self) -> None:
+        while self._scheduler.asked:
+            self._queue.ask(self._scheduler.asked.pop())
+        self._queue.want(self._scheduler.demand())

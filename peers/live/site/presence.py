@@ -41,7 +41,7 @@ class Presence:
         return was_away
 
 
-def left_alone_until(file: str, now: int) -> int:
+def no_replacement_before(file: str, now: int) -> int:
     """The steady time before which the site that keeps this file will replace no more attempts."""
     try:
         away_from, woke, lease = _PROMISE.unpack(Path(file).read_bytes())

@@ -4,14 +4,15 @@
 Both follow the records, in the same transaction.
 """
 
+import os
 import secrets
 import sqlite3
 from collections.abc import Callable, Sequence
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import ClassVar
 
-from msgspec import msgpack
+from msgspec import msgpack, structs
 
 from peergrid.peers import records as r
 from peergrid.peers.events import Saved
@@ -21,32 +22,51 @@ from peergrid.peers.journal.journal_file import (
     apply,
     insert,
 )
-from peergrid.peers.live.files.parcel_table import ParcelTable
-from peergrid.peers.live.requests import LiveState, Mark, Output, RetryPlan, home_and_serial
+from peergrid.peers.live.files.log_files import symbols_of
+from peergrid.peers.live.requests import (
+    Blob,
+    Invocation,
+    LiveState,
+    Mark,
+    Output,
+    RetryPlan,
+    StoredJob,
+    home_and_serial,
+    job_name,
+)
 from peergrid.peers.records import Row
 from peergrid.policies.model.job import PLAIN, Job
+from peergrid.policies.model.sbatch.variables import TASK_VARIABLES
 from peergrid.policies.model.timebase import NEVER
 from peergrid.policies.scheduler.use import Use
-from . import ticket_table
-from .ticket_table import TicketTable
+from . import job_table
+from .job_table import JobTable
+from .payload_table import PayloadTable
+
+LOST = "some of its inputs were lost with a disk"
+PURGED = "its command and inputs were purged"
 
 
 class Store(JournalFile):
     TABLES: ClassVar[dict[str, str]] = JournalFile.TABLES | {
-        **ticket_table.TABLES,
+        **job_table.TABLES,
         "parcels": "job, attempt, note, body, PRIMARY KEY (job, attempt)",
     }
-    INDEXES = f"{ticket_table.INDEX};"
+    INDEXES = f"{job_table.INDEX};"
     IDS_PER_PEER, SYNCHRONOUS = 0, "FULL"
     needs_sync = True
 
     def __init__(self, path: Path, peer: int, to_write: bool = True) -> None:
         super().__init__(path, to_write)
         self.folder = path.parent
-        self.parcels = ParcelTable(self, path)
-        self.ticket_table = tickets = TicketTable(self)
-        self.tickets, self.earlier_tickets = tickets.get, tickets.earlier
-        self.ids, self.overview, self.count_open = tickets.ids, tickets.overview, tickets.count_open
+        self.payloads = PayloadTable(self, path)
+        self.job_table = table = JobTable(self)
+        self.stored_jobs, self.earlier_runs = table.get, table.earlier
+        self.ids, self.overview, self.count_open = (
+            table.ids,
+            table.overview,
+            table.count_open,
+        )
         self.on_append: Callable[[Sequence[Row]], None] = lambda rows: None
         self.uncompacted = 0  # rows
         self.stamp: Callable[[int], int] = int  # turns the peer's times into the history's
@@ -69,9 +89,9 @@ class Store(JournalFile):
         self.replace_state(self._peer, state)
 
     def sync(self, before_acting: bool = False, always: bool = False) -> None:
-        if always or self.rows or self.parcels.unsaved or self.states:
+        if always or self.rows or self.payloads.unsaved or self.states:
             self.commit(self._state)
-            self.parcels.unsaved.clear()
+            self.payloads.unsaved.clear()
             self._saved_clock = self._state.clock
         elif before_acting and self.writer:
             self.writer.write(None)
@@ -85,13 +105,13 @@ class Store(JournalFile):
         return self.saved_by(self._peer)
 
     def pending(self, state: object) -> Change:
-        change = super().pending(state) + self.parcels.additions()
+        change = super().pending(state) + self.payloads.additions()
         for row in self.rows:
-            change += self.ticket_table.following(row[0], r.record_in(row))
-        return change + self.parcels.removals()
+            change += self.job_table.following(row[0], r.record_in(row))
+        return change + self.payloads.removals()
 
     def to_retry(self, ids: Sequence[int]) -> RetryPlan:
-        return self.ticket_table.to_retry(ids, cache(self.parcels.has_invocation))
+        return self.job_table.to_retry(ids, cache(self.payloads.has_invocation))
 
     def last_serial(self) -> int:
         last = self.one("SELECT max(id) FROM tickets") or 0
@@ -116,23 +136,71 @@ class Store(JournalFile):
             apply(copy, insert(table, self.database.execute(f"SELECT * FROM {table}").fetchall()))
         return copy.serialize()
 
-    def change_tickets(self, change: Change) -> None:
+    def change_jobs(self, change: Change) -> None:
         """The caller must `confirm` it. The clock is saved too, so the journal's mark moves on."""
         if change:
             self.change(change + insert("host", [(0, msgpack.encode(self._state))]))
             self._saved_clock = self._state.clock
 
     def output(self, job: int, attempt: int) -> Output | None:
-        result = self.parcels.result(job, attempt)
+        result = self.payloads.result(job, attempt)
         return result[0] if result else None
 
     def piece(self, name: str, offset: int) -> bytes:
-        return self.parcels.blobs.read(name, offset)
+        return self.payloads.blobs.read(name, offset)
 
     def purge(self, before: int) -> int:
         """Outputs that an open job is to inherit are kept."""
-        still_open = (job.terms or PLAIN for job, _ in self.ticket_table.open_groups())
+        still_open = (job.terms or PLAIN for job, _ in self.job_table.open_groups())
         needed = {parent for terms in still_open for parent in terms.after}
-        count = self.parcels.purge(before, needed)
+        count = self.payloads.purge(before, needed)
         self.confirm()
         return count
+
+
+def invocation_for(store: Store, job: int, names: list[str]) -> Invocation | None:
+    """The job's home puts it together, and a runner has a copy of what home made.
+
+    It is None at a runner that has lost any part of its copy, which then hands the job back.
+    """
+    stored, invocation = next(iter(store.stored_jobs([job])), None), store.payloads.invocation(job)
+    if stored and stored.task is not None:
+        own = dict.fromkeys(TASK_VARIABLES, b"%d" % stored.task)
+        invocation = Invocation([], own, [], [], array=(stored.job.terms or PLAIN).array)
+    array = invocation.array if invocation else None  # an earlier release gave each task a parcel
+    if invocation and array is not None:
+        own, invocation = invocation.environment, store.payloads.invocation(-array)
+        if invocation:
+            invocation.environment |= own
+    if not invocation:  # a purge may have come just before a retry
+        is_open = stored and not stored.state
+        return Invocation([], {}, [], [], problem=PURGED) if is_open else None
+    if any(store.payloads.blobs.size_here(blob) < blob.size for blob in invocation.inputs):
+        return structs.replace(invocation, inputs=[], problem=LOST) if stored else None
+    if stored and invocation.log_files:
+        terms, task = stored.job.terms or PLAIN, invocation.environment.get(TASK_VARIABLES[0])
+        name = terms.name or PurePath(os.fsdecode(invocation.command[0])).name
+        number = int(task) if task and array is not None else None
+        invocation.log_files.symbols = symbols_of(job, array, number, name, terms.user)
+    if stored and invocation.has_parents and invocation.directory is None:
+        return _with_inherited(invocation, store, stored, names)
+    return invocation
+
+
+def _with_inherited(
+    invocation: Invocation, store: Store, stored: StoredJob, names: list[str]
+) -> Invocation:
+    """Later archives win: the parents' over files that arguments name, and `--input` over both.
+
+    Only the names of large archives are copied.
+    """
+    inherited: list[Blob] = []
+    for parent in (parent for parent in store.stored_jobs(stored.parents) if parent.exit_status):
+        name = job_name(names, parent.job.id)
+        output = store.output(parent.job.id, parent.attempt)
+        if not output or "outputs" in output.lost:
+            problem = LOST if output else f"the outputs of {name} were purged"
+            return structs.replace(invocation, inputs=[], problem=problem)
+        inherited += [structs.replace(archive, job=name) for archive in output.outputs]
+    own, named = invocation.inputs, invocation.named_inputs
+    return structs.replace(invocation, inputs=[*own[:named], *inherited, *own[named:]])

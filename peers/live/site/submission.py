@@ -7,13 +7,13 @@ from msgspec import ValidationError, structs
 
 from peergrid.peers.journal.journal_file import Change, pack_job, unpack_job
 from peergrid.peers.live.files.blobs import room_in
-from peergrid.peers.live.files.parcel_table import INVOCATION
-from peergrid.peers.live.requests import MAX_SITES, Submission, Unacceptable, job_id
+from peergrid.peers.live.requests import MAX_SITES, InvalidSubmission, Submission, job_id
 from peergrid.peers.simulation.outcome import EngineError
 from peergrid.policies.model.job import PLAIN, Job
 from peergrid.policies.model.sbatch.variables import ARRAY_VARIABLE
+from .payload_table import INVOCATION
 from .peer import LivePeer
-from .soundness import note_mark
+from .recovery import note_mark
 from .store import Store
 
 
@@ -28,7 +28,7 @@ def accept(peer: LivePeer, request: Submission, folder: Path) -> tuple[list[int]
         job_id(peer.id, first), job_id(peer.id, first + len(request.tasks or [0])), MAX_SITES
     )
     if peer.state.mode == "leaving":
-        raise Unacceptable(f"{name} is leaving the grid: submit at another site")
+        raise InvalidSubmission(f"{name} is leaving the grid: submit at another site")
     job = structs.replace(
         request.job,
         id=ids[0],
@@ -45,12 +45,12 @@ def accept(peer: LivePeer, request: Submission, folder: Path) -> tuple[list[int]
     try:
         unpack_job(pack_job(job))  # or its journal could not be read again
     except (TypeError, ValidationError) as error:
-        raise Unacceptable(f"one of the job's options has the wrong type: {error}") from None
+        raise InvalidSubmission(f"one of the job's options has the wrong type: {error}") from None
     check_fit(peer, job)
     check_room(peer, folder, 2 * sum(archive.copied for archive in invocation.inputs))
-    tickets = store.ticket_table.issue(job, request.key, invocation.command, request.tasks)
+    stored_jobs = store.job_table.issue(job, request.key, invocation.command, request.tasks)
     try:
-        store.change_tickets(tickets + _parcel(store, request, ids))
+        store.change_jobs(stored_jobs + _payload(store, request, ids))
     except (sqlite3.OperationalError, OSError) as error:
         raise EngineError(f"{name} cannot save the job, so it was not accepted: {error}") from None
     peer.submit(job, ids)
@@ -65,13 +65,13 @@ def check_room(peer: LivePeer, folder: Path, size: int) -> None:
         raise EngineError(f"the disk of {name} is nearly full, so the job was not accepted")
 
 
-def _parcel(store: Store, request: Submission, ids: range) -> Change:
+def _payload(store: Store, request: Submission, ids: range) -> Change:
     key = (-ids[0], ids[-1]) if request.tasks else (ids[0], INVOCATION)
     has_parents = bool((request.job.terms or PLAIN).after)
     whole = structs.replace(request.invocation, has_parents=has_parents)
     if request.tasks:
         whole.environment = whole.environment | {ARRAY_VARIABLE.encode(): b"%d" % ids[0]}
-    return store.parcels.adding(*key, whole)
+    return store.payloads.adding(*key, whole)
 
 
 def check_fit(peer: LivePeer, job: Job) -> None:
@@ -84,7 +84,7 @@ def check_fit(peer: LivePeer, job: Job) -> None:
     obstacles = {grid.names[site]: grid.sites[site].machine.obstacle(job) for site in sorted(sites)}
     reasons = [f"{name}: {obstacle}" for name, obstacle in obstacles.items() if obstacle][:5]
     if all(obstacles.values()):
-        raise Unacceptable(f"no site can run the job as it is written. {'. '.join(reasons)}")
+        raise InvalidSubmission(f"no site can run the job as it is written. {'. '.join(reasons)}")
     machines = [machine for machine in machines if not machine.obstacle(job)]
     where = "its home" if len(sites) == 1 else "any site"
     most = max(machine.cpus for machine in machines)
@@ -93,4 +93,4 @@ def check_fit(peer: LivePeer, job: Job) -> None:
         why = "its GPUs, nodes, memory, attributes, queue, time or share rule that out"
     for bound in filter(None, (machine.barred_by(job) for machine in machines)):
         why = f"even alone, it is over {bound.cap.key} of {bound.owner}"
-    raise Unacceptable(f"the job does not fit {where}: {'. '.join([why, *reasons])}")
+    raise InvalidSubmission(f"the job does not fit {where}: {'. '.join([why, *reasons])}")

@@ -1,19 +1,32 @@
 """What to ask a batch system for, so that a pilot can serve a need."""
 
+from collections.abc import Callable
+from functools import partial
+
 from msgspec import structs
 
+from peergrid.peers.live.requests import ESTIMATE_PATIENCE
 from peergrid.peers.live.site.backend import time_limit
+from peergrid.peers.live.system_clocks import steady_time
 from peergrid.policies.model.job import PLAIN
 from peergrid.policies.model.machine import Machine
 from peergrid.policies.model.nodes.fit import fits_of
 from peergrid.policies.model.sbatch.options import as_words, from_words
-from peergrid.policies.model.timebase import MINUTE, SECOND
+from peergrid.policies.model.timebase import DAY, MINUTE, SECOND
+from peergrid.policies.scheduler.delegated import UNKNOWN_WAIT
 from peergrid.policies.scheduler.need import INPUT_STEP, Need
-from .dialect import BatchBooking, Dialect
+from .calls import PacedCall, RateLimit
+from .dialect import BatchBooking, Dialect, Refusal
+from .shell import Replies, clock_in
+from .workdir import Workdir
 
 IDLE = MINUTE  # and three polls: for so long a pilot holds its nodes for no attempt
 HAND_OFF = MINUTE
 STAGING_RATE = 2_000_000  # bytes a second, for which it is allowed more
+
+POLLS_FRESH, POLLS_KEPT = 3, 12  # in between, an estimate is used while the next is fetched
+REFUSAL_STANDS = 5 * MINUTE
+Remark = Callable[[str, str | None], None]
 
 
 def idle_time(poll: int) -> int:
@@ -48,3 +61,101 @@ def booking_for(
     time = min([time, *(partition.max_time or time for partition in chosen)])
     asked = {"stated": time, "default": None, "unlimited": 0}[terms.limit]
     return BatchBooking(request, asked, queue, to_name, as_words(options))
+
+
+class Estimates:
+    def __init__(
+        self,
+        workdir: Workdir,
+        call: PacedCall,
+        book: Callable[[Need, bool], BatchBooking],
+        remark: Remark,
+    ) -> None:
+        self._workdir, self._call, self._book, self._remark = workdir, call, book, remark
+        self._waits: dict[Need, int | None] = {}  # None where it refuses
+        self._refused: dict[Need, int] = {}  # real jobs, whatever an estimate says; until when
+        self._made: dict[Need, int] = {}  # when, the oldest first
+        self._wanted: dict[Need, int] = {}  # since when
+        self._exact: dict[Need, int] = {}  # that get no extra minutes; until when
+        self._limit = RateLimit(1, workdir.system.poll)
+        self._wait_without_ours = 0  # the last estimate that no pilot of ours was ahead of
+
+    @property
+    def waits(self) -> dict[Need, int | None]:
+        return self._waits | dict.fromkeys(self._refused)
+
+    def ask(self, need: Need) -> bool:
+        """Whether a bid can be made now, if only because no estimate is to be had."""
+        if need in self._refused:
+            return True
+        now, made = steady_time(), self._made.get(need)
+        if made is None or now > made + POLLS_FRESH * self._workdir.system.poll:
+            self._wanted.setdefault(need, now)
+        if made is not None or self._call.problem:
+            return True
+        give_up = self._wanted[need] + ESTIMATE_PATIENCE
+        return now > give_up or self._limit.opens > give_up
+
+    def booking(self, need: Need) -> BatchBooking:
+        return self._book(need, need in self._exact)
+
+    def shorten(self, need: Need, refused: BatchBooking | None) -> bool:
+        """Whether less can be asked for than was. None is a booking of an earlier process."""
+        if (refused or self._book(need, False)) == self._book(need, True):
+            return False
+        self._exact[need] = steady_time() + DAY
+        return True
+
+    def refuse(self, need: Need, reason: str) -> None:
+        self._set(need, None, f"{self._workdir.dialect.title} refuses it: {reason}")
+        self._refused[need] = steady_time() + REFUSAL_STANDS
+        self._exact.pop(need, None)
+
+    def take_up(self) -> None:
+        if self._call.take_up():
+            self._limit.count(1)
+        oldest = steady_time() - POLLS_KEPT * self._workdir.system.poll
+        while self._made and self._made[need := next(iter(self._made))] < oldest:
+            del self._made[need], self._waits[need]
+        self._refused = {need: end for need, end in self._refused.items() if end > steady_time()}
+        self._exact = {need: end for need, end in self._exact.items() if end > steady_time()}
+
+    def advance(self, ours_waited: int | None) -> None:
+        """`ours_waited` is for how long the oldest of our pending pilots has, if there is one."""
+        self._call.hurry()
+        if not (self._wanted and self._call.is_due and self._limit.room):
+            return
+        need = min(self._wanted, key=self._made.__contains__)  # first, those that have none
+        booking, workdir = self.booking(need), self._workdir
+        script = f"step clock date +%s\nstep start {workdir.dialect.estimation(booking)}"
+        then = partial(self._note, need, booking, ours_waited)
+        self._call.begin(partial(workdir.shell.steps, workdir.enter + script), then)
+
+    def _note(
+        self, need: Need, booking: BatchBooking, ours_waited: int | None, replies: Replies
+    ) -> None:
+        dialect, now = self._workdir.dialect, clock_in(replies["clock"].text)
+        if need in self._refused:
+            self._wanted.pop(need, None)
+        elif not isinstance(answer := dialect.estimated(replies["start"]), Refusal):
+            self._set(need, self._corrected(max(0, answer - now) * SECOND, ours_waited), None)
+        elif not answer.is_lasting:
+            self._set(need, UNKNOWN_WAIT, f"{dialect.title} has no estimate: {answer.reason}")
+        elif not self.shorten(need, booking):
+            self.refuse(need, answer.reason)
+
+    def _corrected(self, wait: int, ours_waited: int | None) -> int:
+        """Slurm counts each pending job as whole nodes, so a few small pilots can add weeks.
+
+        The site's scheduler adds our own backlog itself. So while pilots wait, an estimate is
+        believed only as far as the last one without them, or their real wait, bears it out.
+        """
+        if ours_waited is None:
+            self._wait_without_ours = wait
+        return min(wait, max(self._wait_without_ours, ours_waited or 0))
+
+    def _set(self, need: Need, wait: int | None, remark: str | None) -> None:
+        self._made.pop(need, None)
+        self._wanted.pop(need, None)
+        self._made[need], self._waits[need] = steady_time(), wait
+        self._remark(f"estimate {need.name}", remark)

@@ -8,8 +8,7 @@ from typing import Any
 from peergrid.peers.live.system_clocks import steady_time
 from peergrid.peers.simulation.outcome import EngineError
 from peergrid.policies.model.timebase import NEVER, SECOND
-from .login import LoginRefused
-from .shell import Unreachable
+from .shell import LoginRefused, Unreachable
 
 SHORTEST_PAUSE = SECOND  # between two calls of one kind
 

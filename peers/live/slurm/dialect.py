@@ -40,7 +40,7 @@ class BatchJob(NamedTuple):
     may_be_too_long: bool = False  # it breaks a limit that a shorter job might keep
 
 
-class Denial(NamedTuple):
+class Refusal(NamedTuple):
     reason: str
     is_lasting: bool  # else the same may be asked again
     is_certain: bool = True  # else a job may have been made all the same
@@ -63,12 +63,12 @@ class Dialect(Protocol):
     def submission(self, booking: BatchBooking, label: str, folder: str) -> str:
         """The script and its arguments follow it. The folder is within the current one."""
 
-    def submitted(self, reply: Reply) -> str | Denial:
+    def submitted(self, reply: Reply) -> str | Refusal:
         """The job's id."""
 
     def estimation(self, booking: BatchBooking) -> str: ...
 
-    def estimated(self, reply: Reply) -> int | Denial:
+    def estimated(self, reply: Reply) -> int | Refusal:
         """The job's start, in seconds since 1970 by the cluster's clock."""
 
     def cancellation(self, ids: Iterable[str]) -> str: ...

@@ -5,42 +5,167 @@ answers that have come, and makes the calls that are due.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass, field
 from errno import EAGAIN
 from functools import partial
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
-from peergrid.peers.handoff import AttemptKey
+from peergrid.peers.handoff import AttemptKey, full_wait
 from peergrid.peers.live.files import log_files
 from peergrid.peers.live.files.attempt_folders import AttemptFolders, attempt_name
-from peergrid.peers.live.requests import PIECE_BYTES, ExitStatus, Invocation, Layout, Output
-from peergrid.peers.live.site.backend import time_limit
-from peergrid.peers.live.system_clocks import steady_time
+from peergrid.peers.live.requests import (
+    PIECE_BYTES,
+    ExitStatus,
+    Invocation,
+    Layout,
+    LogFiles,
+    Output,
+)
+from peergrid.peers.live.site.backend import MARGIN, time_limit
+from peergrid.peers.live.system_clocks import steady_time, wall_time
 from peergrid.peers.outbox import Start
 from peergrid.peers.records import WITH_OUTPUT, Ending
 from peergrid.peers.simulation.outcome import EngineError
 from peergrid.policies.model.job import PLAIN
-from peergrid.policies.model.timebase import NEVER, SECOND
-from peergrid.policies.scheduler.delegated import UNKNOWN_WAIT, Prospects
+from peergrid.policies.model.timebase import FAR, NEVER, SECOND
+from peergrid.policies.scheduler.delegated import UNKNOWN_WAIT, BatchStatus
 from peergrid.policies.scheduler.need import Need, need_of
-from .batch_attempt import BatchAttempt
-from .bookings import STAGING_RATE, booking_for, lead_time
+from .bookings import STAGING_RATE, Estimates, Remark, booking_for, lead_time
 from .calls import PacedCall
-from .estimates import Estimates, Remark
 from .job_command import on_a_cluster
-from .login import Stop
-from .pilots import MOST_FALSE_STARTS, Pilots
-from .shell import Replies, last_line, quoted
+from .pilots import MOST_FALSE_STARTS, Pilot, Pilots
+from .shell import Replies, Stop, last_line, quoted
 from .staging import Assignment, StagingFailure, logs_so_far, stage_in, stage_out
-from .workdir import PILOTS_STOPPED, Workdir
+from .workdir import HUNDREDTH, PILOTS_STOPPED, Workdir, stop_order
+
+STOP_TIMEOUT = 30 * SECOND  # on top of its grace. Then the batch system is asked to end the pilot.
+TOO_LATE = "its pilot ran out of time before its inputs were there"
+NO_GRANT = "its pilot did not get its grant in time"
 
 TRANSFERS = 4  # at once. With the three other calls, that is within what `sshd` takes by default.
 POLLS_PER_LEASE = 8  # at least
 LONGEST_LOOK = 15 * SECOND  # between looks for a pilot that has started, however long the poll
 POLLS_FAILING = 12  # the longest pause between calls that fail
+
+
+class PilotOrder(NamedTuple):
+    pilot: str
+    file: str
+    text: str
+    deadline: int = 0  # that it stands for
+
+
+@dataclass
+class BatchAttempt:
+    transfer: PacedCall
+    lease: int
+    pilot: Pilot | None = None  # None while one from an earlier process is being looked for
+    to_stage: Assignment | None = None
+    need: Need | None = None
+    deadline: int | None = None  # a steady time by which it must start, once that is known
+    stop: tuple[Ending, int] | None = None  # with the most grace
+    final_status: ExitStatus | None = None
+    log_files: LogFiles | None = None  # unknown for one that an earlier process started
+    output: Output = field(default_factory=Output)
+    logs_ended: tuple[list[int], int] = ([], 0)  # their sizes at the last look, and its time
+    is_fetched: bool = False
+    _ended: ExitStatus | None = None  # as the batch system has it, while nobody has seen that
+    _told_deadline: int = 0
+    _told_stop: str = ""
+    _stopped_at: int = NEVER  # when its order to stop was there
+    _stop_wanted: int = NEVER
+    _grace: int = 0
+
+    def orders(self) -> Iterator[PilotOrder]:
+        """Those that the pilot has yet to be told."""
+        if not (pilot := self.pilot) or self.to_stage or self.final_status:
+            return
+        if self.stop:
+            ending, most = self.stop
+            if (text := stop_order(ending, None if most == NEVER else most)) != self._told_stop:
+                yield PilotOrder(pilot.name, "stop", text)
+        if self.deadline and pilot.reading and not (self._ended or self._told_deadline):
+            now = steady_time()
+            until = pilot.clock_at(now) + min(self.deadline, FAR) - now - self.lease // MARGIN
+            yield PilotOrder(
+                pilot.name, "until", f"until={max(1, until // HUNDREDTH)}", self.deadline
+            )
+
+    def note_told(self, order: PilotOrder) -> None:
+        if order.deadline:
+            self._told_deadline = order.deadline
+        else:
+            self._told_stop, self._stopped_at = order.text, min(self._stopped_at, steady_time())
+
+    def decide_ending(self) -> None:
+        """Sets the verdict, once the attempt cannot be running."""
+        if self.final_status or not (pilot := self.pilot):
+            return
+        self._grace = self.to_stage.grace if self.to_stage else self._grace
+        self._stop_wanted = min(self._stop_wanted, steady_time()) if self.stop else NEVER
+        pilot.ignores_stop = steady_time() > self._stop_wanted + self._grace + STOP_TIMEOUT
+        if self.to_stage and (self.stop or pilot.is_over):
+            self.give_up(Ending.RETURNED, None if self.stop else TOO_LATE)
+        elif not (pilot.is_over or self._ended):
+            return
+        elif pilot.folder.exit_report:
+            self.final_status = self._by_exit_report(pilot)
+        elif pilot.job and pilot.job.ending and not pilot.job.may_run_on and not self._ended:
+            self.final_status = self._by_batch_system(pilot)
+        else:
+            self._wait_out(pilot)
+
+    def give_up(self, ending: Ending, remark: str | None = None) -> None:
+        """It has not run."""
+        now, remarks = wall_time(), [remark] if remark else []
+        self.final_status, self.is_fetched = ExitStatus(ending, now, now, None, remarks), True
+
+    def _by_batch_system(self, pilot: Pilot) -> ExitStatus:
+        job, now = pilot.job, wall_time()
+        if pilot.is_requeued:
+            return ExitStatus(Ending.PREEMPTED, now, now, None, ["its batch job was requeued"])
+        if not job:
+            return ExitStatus(Ending.LOST, now, now, None, ["its batch job is gone"])
+        if (
+            ours := pilot.folder.stop or (self.stop and self.stop[0])
+        ) and job.ending is Ending.CANCELLED:
+            return ExitStatus(ours, now, now)
+        return ExitStatus(job.ending or Ending.LOST, now, now, None, [job.reason])
+
+    def _by_exit_report(self, pilot: Pilot) -> ExitStatus:
+        assert pilot.folder.exit_report
+        why, code, started, ended = pilot.folder.exit_report
+        theirs = self._ended or self._by_batch_system(pilot)
+        if why == "late":
+            return ExitStatus(Ending.RETURNED, ended, ended, None, [TOO_LATE])
+        if why == "unused":
+            if theirs.ending is Ending.CANCELLED and not self.stop:
+                return theirs
+            is_explained = self.stop or (pilot.job and pilot.job.ending)
+            return ExitStatus(
+                Ending.RETURNED, ended, ended, None, [] if is_explained else [NO_GRANT]
+            )
+        if why not in ("exit", "signalled"):
+            remarks = self._ended.remarks if self._ended else []
+            return ExitStatus(Ending[why.upper()], started, ended, None, remarks)
+        # A signal may reach the command before its pilot, and a lack of memory only the command.
+        was_ended = bool(pilot.job and (pilot.job.ending or pilot.is_requeued))
+        if why == "signalled" or theirs.ending is Ending.ERRED or (code and was_ended):
+            remarks = theirs.remarks if was_ended else ["its batch script was sent SIGTERM"]
+            return ExitStatus(theirs.ending, started, ended, None, remarks)
+        return ExitStatus(Ending.ERRED if code else Ending.COMPLETED, started, ended, code)
+
+    def _wait_out(self, pilot: Pilot) -> None:
+        """A node that is cut off runs on until it reads the order to stop, or a lease of none."""
+        if not self._ended:
+            self._ended = self._by_batch_system(pilot)
+            self._ended.is_assumed, self.stop = True, self.stop or (self._ended.ending, 0)
+        if steady_time() >= self._stopped_at + full_wait(self.lease):
+            self.final_status = self._ended
 
 
 class BatchExecutor:
@@ -99,11 +224,11 @@ class BatchExecutor:
 
     # For the scheduler.
 
-    def prospects(self) -> Prospects:
+    def batch_status(self) -> BatchStatus:
         waits = self._estimates.waits
         if self._pilots.problem or self._pilots.stopped_for:  # whatever it estimated before
             waits = {need: None if wait is None else UNKNOWN_WAIT for need, wait in waits.items()}
-        return Prospects(self._pilots.ready(), waits)
+        return BatchStatus(self._pilots.ready(), waits)
 
     def ask(self, need: Need) -> bool:
         return self._estimates.ask(need) or self._surveys.is_cut_off
@@ -112,9 +237,9 @@ class BatchExecutor:
         self._pilots.want(demand)
         self._make_calls()
 
-    def may_have_strays(self) -> bool:
+    def may_have_unknown_attempts(self) -> bool:
         pilots = self._pilots.all.values()
-        return not self._pilots.is_known or any(pilot.is_stray for pilot in pilots)
+        return not self._pilots.is_known or any(pilot.has_unknown_attempt for pilot in pilots)
 
     # For the backend.
 
@@ -162,15 +287,15 @@ class BatchExecutor:
         self._orders.take_up()
         for key, attempt in list(self._attempts.items()):
             attempt.transfer.take_up()
-            if not (attempt.pilot or attempt.verdict):
+            if not (attempt.pilot or attempt.final_status):
                 self._find(key, attempt)
-            attempt.judge()
-            verdict = attempt.verdict
-            if verdict and (attempt.is_fetched or verdict.ending not in WITH_OUTPUT):
+            attempt.decide_ending()
+            final_status = attempt.final_status
+            if final_status and (attempt.is_fetched or final_status.ending not in WITH_OUTPUT):
                 self._over[key] = self._attempts.pop(key)
                 if attempt.need:
-                    self._count_return(attempt.need, verdict, self._started.pop(key))
-                yield key, verdict
+                    self._count_return(attempt.need, final_status, self._started.pop(key))
+                yield key, final_status
 
     def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output:
         attempt = self._over[key]
@@ -225,17 +350,17 @@ class BatchExecutor:
         elif self._pilots.is_known and not any(pilot.may_hide_an_attempt for pilot in pilots):
             attempt.give_up(Ending.LOST, "its site restarted, and found no trace of it")
 
-    def _count_return(self, need: Need, verdict: ExitStatus, started: int) -> None:
+    def _count_return(self, need: Need, final_status: ExitStatus, started: int) -> None:
         """Home would plan such a job again for ever, since it has lost nothing.
 
         Attempts that were under way together count once, as one lost connection returns them all.
         """
-        if verdict.ending is not Ending.RETURNED:
+        if final_status.ending is not Ending.RETURNED:
             self._returns.pop(need, None)
-        elif verdict.remarks and started > max(self._returns.setdefault(need, []), default=0):
+        elif final_status.remarks and started > max(self._returns.setdefault(need, []), default=0):
             self._returns[need].append(steady_time())
             if len(self._returns[need]) >= MOST_FALSE_STARTS:
-                self._estimates.refuse(need, verdict.remarks[0])
+                self._estimates.refuse(need, final_status.remarks[0])
 
     def _make_calls(self) -> None:
         if not self._surveys.is_cut_off:
@@ -257,14 +382,14 @@ class BatchExecutor:
                 attempt.give_up(*failure)
 
         def fetched(answer: tuple[ExitStatus, Output]) -> None:
-            (attempt.verdict, attempt.output), attempt.is_fetched = answer, True
+            (attempt.final_status, attempt.output), attempt.is_fetched = answer, True
 
         where = self._workdir, pilot, self._folders, key
-        if attempt.verdict and not attempt.is_fetched:
+        if attempt.final_status and not attempt.is_fetched:
             attempt.transfer.begin(
-                partial(stage_out, *where, attempt.verdict, attempt.log_files), fetched
+                partial(stage_out, *where, attempt.final_status, attempt.log_files), fetched
             )
-        elif attempt.to_stage and not attempt.verdict:
+        elif attempt.to_stage and not attempt.final_status:
             attempt.transfer.begin(partial(stage_in, *where, attempt.to_stage), sent)
 
     def _send_orders(self) -> None:

@@ -13,10 +13,10 @@ from msgspec import structs
 
 from peergrid.peers.live.files.attempt_folders import FAILURE, WORK, shown
 from peergrid.peers.live.process import environment
-from peergrid.peers.live.process.spawning import setting
+from peergrid.peers.live.process.spawning import env_command
 from peergrid.peers.live.requests import Invocation, Layout, variables_as_bytes
 from peergrid.policies.model.job import PLAIN, Job
-from peergrid.policies.model.sbatch.variables import OF_A_LOGIN, without_a_parents
+from peergrid.policies.model.sbatch.variables import LOGIN_VARIABLES, without_job_variables
 from .shell import quoted
 
 _ADVICE = "To run it in a folder of its own, send its files with --input and give no --chdir"
@@ -24,7 +24,7 @@ _OURS = "PEERGRID_INHERITED"
 FORGET_OURS = f"unset -v ${_OURS} {_OURS} 2>/dev/null\n"
 _PLAIN = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _SET_BY_SLURM = ("TMPDIR", "HOSTNAME", "PWD")
-_FOR_SLURMS_COMMANDS = re.compile(rf"{OF_A_LOGIN}|LD_LIBRARY_PATH|KRB5CCNAME|PWD|SLURM_.*")
+_FOR_SLURMS_COMMANDS = re.compile(rf"{LOGIN_VARIABLES}|LD_LIBRARY_PATH|KRB5CCNAME|PWD|SLURM_.*")
 # These would turn a pilot into something else, whatever its job asks for.
 _NOT_FOR_A_PILOT = re.compile(r"SBATCH_(ARRAY_INX|SIGNAL|EXPORT|ERROR|INPUT)")
 # A login runs apart, so that a profile that prints, fails or exits does no harm to the job.
@@ -41,7 +41,7 @@ source ./login 2>/dev/null
 
 def for_the_prefix(variables: Mapping[str, str], prefix: Sequence[str]) -> dict[str, str]:
     """The variables with which a site calls its cluster, from those that it inherits."""
-    kept = without_a_parents(variables)
+    kept = without_job_variables(variables)
     kept = {name: value for name, value in kept.items() if not _NOT_FOR_A_PILOT.fullmatch(name)}
     if prefix:  # a shell cannot unset a variable with an odd name
         kept = {name: value for name, value in kept.items() if _PLAIN.fullmatch(name)}
@@ -59,7 +59,7 @@ def on_a_cluster(invocation: Invocation, job: Job, layout: Layout, site: int) ->
         shared = variables_as_bytes(environment.inherited(layout)).items()
         inherited = {k: v for k, v in named.items() if (k, v) in shared or k in (b"PATH", b"HOME")}
         named = {name: value for name, value in named.items() if name not in inherited}
-    ours = environment.about(job, layout, site)
+    ours = environment.job_variables(job, layout, site)
     if name := (job.terms or PLAIN).name:
         ours["SLURM_JOB_NAME"] = name
     has_prefix = bool(system and system.prefix)
@@ -97,7 +97,7 @@ def job_command(invocation: Invocation) -> str:
     variables.pop(b"PWD", None)
     odd = {name: variables.pop(name) for name in list(variables) if not _is_plain(name)}
     if odd:  # env would take a program whose name has a = for one more
-        command, carriers = setting(odd)
+        command, carriers = env_command(odd)
         words[:0] = [quoted(*command), """"$BASH" -c 'exec -- "$@"' job"""]
         variables |= carriers
     lines += [f"export {quoted(b'='.join(pair))} 2>/dev/null" for pair in variables.items()]

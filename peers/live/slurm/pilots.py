@@ -20,15 +20,15 @@ from peergrid.peers.live.system_clocks import steady_time, wall_time
 from peergrid.peers.records import Ending
 from peergrid.policies.model.timebase import DAY, MINUTE, NEVER, SECOND
 from peergrid.policies.scheduler.need import Need
-from .bookings import idle_time
+from .bookings import Estimates, Remark, idle_time
 from .calls import PacedCall, RateLimit
-from .dialect import BatchBooking, BatchJob, Denial, Obstacle
-from .estimates import Estimates, Remark
-from .login import Stop
-from .shell import Replies, Reply, last_line, quoted
+from .dialect import BatchBooking, BatchJob, Obstacle, Refusal
+from .shell import Replies, Reply, Stop, last_line, quoted
 from .workdir import HUNDREDTH, PILOT, PilotFolder, Workdir, read_folders
 
-DOUBT = MINUTE  # for which a job may yet appear, after a submission whose outcome is not known
+LISTING_DELAY = (
+    MINUTE  # for which a job may yet appear, after a submission whose outcome is not known
+)
 KEPT_AFTER_RESTART = 90 * SECOND  # since homes must first offer their jobs again
 POLLS_HOPELESS = 3  # a reason may show for a moment, and then pass
 MOST_FALSE_STARTS = 3
@@ -47,7 +47,7 @@ class Pilot:
     reading: tuple[int, int] | None = None  # of its node's clock, and a time of ours after that
     is_taken: bool = False  # by an attempt of this process
     is_spent: bool = False
-    is_deaf: bool = False  # it has not obeyed an order to stop
+    ignores_stop: bool = False  # it has not obeyed an order to stop
     had_begun: bool = False  # before `job` was listed
     is_listed: bool = False  # at some time
     is_gone: bool = False  # it has no job, and none can still appear
@@ -67,7 +67,7 @@ class Pilot:
 
     @property
     def is_requeued(self) -> bool:
-        has_run = self.had_begun and (self.folder.taken or self.folder.last_word)
+        has_run = self.had_begun and (self.folder.taken or self.folder.exit_report)
         return bool(self.job and self.job.is_pending and has_run)
 
     @property
@@ -79,7 +79,7 @@ class Pilot:
     @property
     def is_free(self) -> bool:
         folder = self.folder
-        is_used = folder.taken or folder.is_staged or folder.last_word
+        is_used = folder.taken or folder.is_staged or folder.exit_report
         return not (is_used or self.is_taken or self.is_spent or self.is_over)
 
     @property
@@ -89,7 +89,7 @@ class Pilot:
         return is_unread and bool(self.job and not (self.job.is_pending or self.job.is_over))
 
     @property
-    def is_stray(self) -> bool:
+    def has_unknown_attempt(self) -> bool:
         """It may be running an attempt that this process does not know of."""
         has_an_attempt = bool(self.folder.taken) or self.may_hide_an_attempt
         return has_an_attempt and not (self.is_taken or self.is_over)
@@ -191,10 +191,10 @@ class Pilots:
         new: dict[str, Need] = {}
         if self.is_known and not self.problem:
             new = self._balance(may_cancel=lists)
-        if lists or new or self._awaits_a_start():
+        if lists or new or self._expects_a_start():
             self._begin(lists, new)
 
-    def _awaits_a_start(self) -> bool:
+    def _expects_a_start(self) -> bool:
         """Whether a pilot may start soon. Only then is it worth a look between two listings."""
         waits = any(pilot.is_free and not pilot.is_ready for pilot in self.all.values())
         return waits and not self.problem
@@ -204,7 +204,7 @@ class Pilots:
         bookings = {name: self._estimates.booking(need) for name, need in new.items()}
         self.all |= {name: Pilot(name, booking) for name, booking in bookings.items()}
         unwanted = [p for p in self.all.values() if self.is_known and self._is_unwanted(p)]
-        to_end = [*unwanted, *(pilot for pilot in self.all.values() if pilot.is_deaf)]
+        to_end = [*unwanted, *(pilot for pilot in self.all.values() if pilot.ignores_stop)]
         living = {pilot.job.id for pilot in to_end if pilot.job and not pilot.job.is_over}
         gone = [p.name for p in unwanted if p.is_over and not p.is_requeued]
         lines = [workdir.enter, *[f"remove {quoted(*gone)}"] * bool(gone)]
@@ -235,9 +235,9 @@ class Pilots:
                 pilot.is_spent = bool(pilot.job) and pilot.name not in kept
         if self.stopped_for or steady_time() < self._submit_from or not self._submissions.room:
             return {}
-        return self._make_up(free, may_cancel)
+        return self._to_submit(free, may_cancel)
 
-    def _make_up(self, free: dict[str, list[Pilot]], may_cancel: bool) -> dict[str, Need]:
+    def _to_submit(self, free: dict[str, list[Pilot]], may_cancel: bool) -> dict[str, Need]:
         """Needs take turns."""
         most = self._workdir.system.max_queued
         waiting = [[p for p in pilots if p.is_free and not p.is_ready] for pilots in free.values()]
@@ -313,12 +313,12 @@ class Pilots:
     def _note_job(self, pilot: Pilot, job: BatchJob | None, now: int) -> None:
         was_free, title = pilot.is_free, self._workdir.dialect.title
         pilot.missed_since = min(pilot.missed_since, now)
-        is_overdue = now >= pilot.missed_since + DOUBT
+        is_overdue = now >= pilot.missed_since + LISTING_DELAY
         if pilot.job and not (job or pilot.is_listed) and was_free:
             if is_overdue:
                 self._false_start(pilot, "its jobs are not listed under the names that they got")
             return  # its id is kept, to cancel it by
-        is_alive = now < pilot.beat_seen + DOUBT and not pilot.folder.last_word
+        is_alive = now < pilot.beat_seen + LISTING_DELAY and not pilot.folder.exit_report
         if pilot.job and not (job or pilot.is_listed) and is_alive:
             return  # it got an attempt before any listing, and a centre may rename jobs
         pilot.had_begun = pilot.folder.has_begun
@@ -381,7 +381,7 @@ class Pilots:
             pilot.job, pilot.is_gone = BatchJob(answer, pilot.name, True, False, ""), False
             return
         pilot.is_gone = bool(answer and answer.is_certain)  # with none, the next survey tells
-        if isinstance(answer, Denial) and answer.is_lasting:
+        if isinstance(answer, Refusal) and answer.is_lasting:
             if not self._estimates.shorten(need, pilot.booking):
                 self._estimates.refuse(need, answer.reason)
         elif answer:
@@ -393,4 +393,4 @@ class Pilots:
     def _summary(self) -> list[tuple[str, bool, bool, bool]]:
         """While this changes, more is likely to."""
         pilots = self.all.values()
-        return [(p.name, p.is_ready, p.is_over, bool(p.folder.last_word)) for p in pilots]
+        return [(p.name, p.is_ready, p.is_over, bool(p.folder.exit_report)) for p in pilots]

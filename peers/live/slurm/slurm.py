@@ -4,9 +4,19 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from peergrid.peers.records import Ending
-from peergrid.policies.model.sbatch.options import read_options
-from .dialect import BatchBooking, BatchJob, Denial, Obstacle
-from .sbatch_arguments import sbatch_arguments
+from peergrid.policies.model.resources import Request
+from peergrid.policies.model.sbatch.options import (
+    CPUS,
+    GPUS,
+    MEMORY,
+    TASKS,
+    Options,
+    as_words,
+    from_words,
+    read_options,
+)
+from peergrid.policies.model.timebase import MINUTE
+from .dialect import BatchBooking, BatchJob, Obstacle, Refusal
 from .shell import Reply, quoted
 
 _PENDING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
@@ -56,6 +66,8 @@ _PASSING = re.compile(
     r"|incompatible versions|lack available resources|waiting for burst buffer"
 )
 
+_SHAPE = {*TASKS, *CPUS, "nodes"}
+
 
 class Slurm:
     title = "Slurm"
@@ -93,20 +105,20 @@ class Slurm:
         ours = quoted(f"--job-name={label}", "--parsable", "--no-requeue", "--output=/dev/null")
         return f'sbatch {self._asking(booking)} {ours} --chdir="$PWD"/{quoted(folder)}'
 
-    def submitted(self, reply: Reply) -> str | Denial:
+    def submitted(self, reply: Reply) -> str | Refusal:
         found = re.search(r"(?m)^(\d+)(;\S+)?$", reply.text)
-        return found[1] if found and not reply.code else _denial(reply)
+        return found[1] if found and not reply.code else _refusal(reply)
 
     def estimation(self, booking: BatchBooking) -> str:
         return f"sbatch {self._asking(booking)} --test-only --wrap=true"
 
-    def estimated(self, reply: Reply) -> int | Denial:
+    def estimated(self, reply: Reply) -> int | Refusal:
         found = re.search(r"to start at (\d+) ", reply.text)
         if found:
             return int(found[1])
         # It says this too while the nodes are only down, so that is left for a real job to tell.
         may_pass = "node configuration is not available" in reply.text
-        return _denial(reply)._replace(is_lasting=False) if may_pass else _denial(reply)
+        return _refusal(reply)._replace(is_lasting=False) if may_pass else _refusal(reply)
 
     def cancellation(self, ids: Iterable[str]) -> str:
         return f"scancel {quoted(*ids)}"
@@ -125,10 +137,60 @@ def _obstacle(reason: str, partitions: str) -> Obstacle | None:
     return found if holds else None
 
 
-def _denial(reply: Reply) -> Denial:
+def _refusal(reply: Reply) -> Refusal:
     lines = (
         re.sub(r"^(sbatch: )?(error: )?", "", line).strip() for line in reply.text.splitlines()
     )
     reason = "; ".join(filter(None, lines)) or f"sbatch ended with code {reply.code}"
     is_unclear = bool(_UNANSWERED.search(reason)) or reply.code not in _FAILURES
-    return Denial(reason, not (is_unclear or _PASSING.search(reason)), not is_unclear)
+    return Refusal(reason, not (is_unclear or _PASSING.search(reason)), not is_unclear)
+
+
+def sbatch_arguments(booking: BatchBooking, site_options: Sequence[str]) -> list[str]:
+    """The job's own options are as it wrote them, and win over the site's."""
+    own = from_words(booking.options) | ({"partition": booking.queue} if booking.queue else {})
+    words = [] if booking.time is None else [f"--time={-(-booking.time // MINUTE)}"]
+    if not own.keys() & _SHAPE and (booking.request.cpus > 1 or not booking.options):
+        words += _shape(booking.request)
+    elif booking.request.nodes > 1 and "nodes" not in own:
+        words.append(f"--nodes={booking.request.nodes}")
+    amounts = _amounts(booking.request, own)
+    own |= {"gres": _joined(own["gres"], amounts.pop("gres", ""))} if "gres" in own else {}
+    own = amounts | own
+    words += [f"--partition={','.join(booking.partitions)}"] * bool(booking.partitions)
+    for name, value, written in read_options(site_options):
+        if name in ("gres", "exclude", "licenses") and name in own:
+            own[name] = _joined(own[name], value)
+        elif not (name in own or (name in MEMORY and own.keys() & MEMORY)):
+            words += written
+    return [*words, *as_words(own)]
+
+
+def _shape(request: Request) -> list[str]:
+    tasks = request.tasks or request.nodes
+    words = [f"--ntasks={tasks}", f"--cpus-per-task={-(-request.cpus // tasks)}"]
+    return words + [f"--nodes={request.nodes}"] * bool(request.nodes)
+
+
+def _amounts(request: Request, own: Options) -> Options:
+    """The memory and the GPUs that flags of `submit` ask for."""
+    amounts, nodes = Options(), request.nodes
+    if request.memory and not own.keys() & MEMORY:
+        size = -(-request.memory // (nodes or request.cpus) // 2**20)
+        amounts["mem" if nodes else "mem-per-cpu"] = f"{size}M"
+    states_gpus = own.keys() & {*GPUS, "ntasks-per-gpu"} or "gpu" in _names(own.get("gres", ""))
+    if request.gpus and not states_gpus:
+        each = -(-request.gpus // (nodes or 1))
+        amounts |= {"gres": f"gpu:{each}"} if nodes else {"gpus": str(each)}
+    return amounts
+
+
+def _joined(first: str, second: str) -> str:
+    """Two lists as one, since sbatch heeds only one. Where both name a thing, the first wins."""
+    parts = re.findall(r"(?:\[[^\]]*\]|[^,])+", second)
+    return ",".join([first, *(part for part in parts if not _names(part) & _names(first))])
+
+
+def _names(resources: str) -> set[str]:
+    parts = re.findall(r"(?:\[[^\]]*\]|[^,])+", resources)
+    return {re.sub(r"^gres[/:]", "", part).partition(":")[0] for part in parts}

@@ -16,8 +16,7 @@ from peergrid.policies.model.chance import digest
 from peergrid.policies.model.timebase import SECOND
 from .dialect import Dialect
 from .job_command import FORGET_OURS, for_the_prefix
-from .login import Login
-from .shell import Shell, clock_in, last_line, quoted
+from .shell import Login, Shell, clock_in, last_line, quoted
 from .slurm import Slurm
 
 DIALECTS = {"slurm": Slurm}
@@ -26,10 +25,12 @@ WITHDRAWAL_SECONDS = 60
 PILOTS_STOPPED = "pilots-stopped"  # in the folder of a site that submits no more, with the reason
 PILOT = files(__package__).joinpath("pilot.sh").read_text(encoding="utf-8")
 _ENDINGS = {ending.name.lower(): ending for ending in Ending}
-_LAST_WORD = re.compile(rf"(exit|unused|late|signalled|{'|'.join(_ENDINGS)}) (\d+|-) (\d+|-) (\d+)")
+_EXIT_REPORT = re.compile(
+    rf"(exit|unused|late|signalled|{'|'.join(_ENDINGS)}) (\d+|-) (\d+|-) (\d+)"
+)
 
 
-class LastWord(NamedTuple):
+class PilotExit(NamedTuple):
     """A pilot's own account of its end."""
 
     why: str  # exit, unused, late, signalled, or the name of an ending
@@ -44,7 +45,7 @@ class PilotFolder(NamedTuple):
     is_staged: bool = False
     beat: int | None = None  # a reading of its node's clock
     taken: str = ""  # by this attempt
-    last_word: LastWord | None = None
+    exit_report: PilotExit | None = None
     stop: Ending | None = None  # that it was told of, perhaps by another process
 
 
@@ -112,10 +113,10 @@ def read_folders(text: str, asked: int) -> Iterator[tuple[str, PilotFolder]]:
     rows = (cells for line in text.splitlines() if len(cells := line.split("|")) == 8)
     for name, sent, began, staged, beat, taken, status, stop in rows:
         word = None
-        if found := _LAST_WORD.fullmatch(status):
+        if found := _EXIT_REPORT.fullmatch(status):
             why, code, started, ended = found.groups()
             times = (int(ended if moment == "-" else moment) + shift for moment in (started, ended))
-            word = LastWord(why, None if code == "-" else int(code), *times)
+            word = PilotExit(why, None if code == "-" else int(code), *times)
         reading = int(beat) * HUNDREDTH if beat.isdecimal() else None
         ending = _ENDINGS.get(stop.removeprefix("stop=").partition(" ")[0])
         flags = bool(sent), bool(began), bool(staged)

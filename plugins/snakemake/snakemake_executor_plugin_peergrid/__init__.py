@@ -84,7 +84,7 @@ class Executor(RemoteExecutor):
                 self.report_job_success(info)
             else:
                 why = f"peergrid job {job['id']} is {job['state']}: {job['reason'] or 'as asked'}"
-                self.report_job_error(info, msg=f"{why}\n{self._last_words(job['id'])}\n")
+                self.report_job_error(info, msg=f"{why}\n{self._end_of_stderr(job['id'])}\n")
         for info in by_id.values():
             yield info
 
@@ -92,7 +92,7 @@ class Executor(RemoteExecutor):
         if ids := list(self._open):
             self._grid.cancel(*ids)
 
-    def _last_words(self, id_: str) -> str:
+    def _end_of_stderr(self, id_: str) -> str:
         try:
             lines = self._grid.logs(id_)[1].decode(errors="replace").splitlines()
         except peergrid.RunError as error:

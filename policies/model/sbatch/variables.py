@@ -8,9 +8,10 @@ from peergrid.policies.model.resources import Request
 from .options import from_words
 
 ARRAY_VARIABLE = "SLURM_ARRAY_JOB_ID"
+TASK_VARIABLES = (b"PEERGRID_TASK", b"SLURM_ARRAY_TASK_ID")  # the second for scripts made for Slurm
 TOOLS = "peergrid-tools"  # a folder in an attempt's, for what stands in for Slurm's commands
 # What a process has before any profile is read, as a pattern.
-OF_A_LOGIN = "HOME|USER|LOGNAME|SHELL|PATH|LANG"
+LOGIN_VARIABLES = "HOME|USER|LOGNAME|SHELL|PATH|LANG"
 _OF_A_JOB = re.compile(
     r"(SLURMD?|SRUN|PEERGRID|PMIX?|OMPI_COMM_WORLD)_.*|(CUDA|ROCR|HIP)_VISIBLE_DEVICES"
     r"|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
@@ -30,7 +31,7 @@ _OF_OPTIONS = {
 }
 
 
-def of_a_script(
+def script_variables(
     job: Job, site: str, folder: str, gpus: list[str], host: str, ids: tuple[int, int]
 ) -> dict[str, str]:
     """Those of a batch script on one node. An array's come with the job itself."""
@@ -68,13 +69,13 @@ def of_a_script(
 
 # A job has each of these without Slurm, if it has the option, GPUs or array that it tells of.
 AT_ANY_SITE = {
-    *of_a_script(Job(0, 0, 0, Request(1, memory=1, gpus=1), 0), "", "", [], "", (0, 0)),
+    *script_variables(Job(0, 0, 0, Request(1, memory=1, gpus=1), 0), "", "", [], "", (0, 0)),
     *(*_OF_OPTIONS.values(), "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU", ARRAY_VARIABLE),
     *(f"SLURM_ARRAY_TASK_{name}" for name in ("ID", "COUNT", "MIN", "MAX", "STEP")),
 }
 
 
-def without_a_parents(environment: Mapping[str, str]) -> dict[str, str]:
+def without_job_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """`submit` or `up` may itself run in a job, whose variables are not true of its children."""
     kept = {k: v for k, v in environment.items() if k in _SETTINGS or not _OF_A_JOB.fullmatch(k)}
     folders = kept.get("PATH", "").split(":")
@@ -84,5 +85,7 @@ def without_a_parents(environment: Mapping[str, str]) -> dict[str, str]:
     return kept
 
 
-def of_a_login(environment: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environment.items() if re.fullmatch(OF_A_LOGIN, name)}
+def login_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: value for name, value in environment.items() if re.fullmatch(LOGIN_VARIABLES, name)
+    }

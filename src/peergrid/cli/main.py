@@ -10,7 +10,7 @@ import sys
 from typer import Typer
 
 from peergrid.scenarios.errors import InputError, RunError
-from . import calibrate, chaos, live_grid, live_jobs, results, run, scenarios, sweep
+from . import calibrate, chaos, live, results, run, scenarios, sweep
 from .console import complain
 
 OUT_OF_MEMORY = (
@@ -36,15 +36,15 @@ app.command("list")(scenarios.list_builtins)
 app.command()(scenarios.init)
 app.command()(scenarios.schema)
 _LIVE = "Live grid"
-app.command(rich_help_panel=_LIVE)(live_grid.up)
+app.command(rich_help_panel=_LIVE)(live.up)
 # What follows the command's first word is its own, even without `--`.
 app.command(rich_help_panel=_LIVE, context_settings={"allow_interspersed_args": False})(
-    live_jobs.submit
+    live.submit
 )
 for _command in (
-    *(live_jobs.status, live_jobs.wait, live_jobs.cancel, live_jobs.update),
-    *(live_jobs.retry, live_jobs.logs, live_jobs.fetch, live_jobs.purge),
-    *(live_grid.join, live_grid.drain, live_grid.resume, live_grid.leave, live_grid.down),
+    *(live.status, live.wait, live.cancel, live.update),
+    *(live.retry, live.logs, live.fetch, live.purge),
+    *(live.join, live.drain, live.resume, live.leave, live.down),
 ):
     app.command(rich_help_panel=_LIVE)(_command)
 

@@ -15,8 +15,6 @@ from peergrid.peers.journal.file_holder import FileHolder
 from peergrid.peers.journal.journal_file import FILE
 from peergrid.peers.journal.writer import NoQuorum
 from peergrid.peers.live.files.blobs import BlobWriter
-from peergrid.peers.live.files.parcel_table import INVOCATION
-from peergrid.peers.live.files.parcels import invocation_for
 from peergrid.peers.live.host import Host
 from peergrid.peers.live.requests import (
     ExitStatus,
@@ -28,17 +26,18 @@ from peergrid.peers.live.requests import (
 )
 from peergrid.peers.live.site import presence, submission
 from peergrid.peers.live.site.clock import LiveClock
+from peergrid.peers.live.site.payload_table import INVOCATION
 from peergrid.peers.live.site.peer import LivePeer
-from peergrid.peers.live.site.store import Store
-from peergrid.peers.live.site.takeover import take_over
+from peergrid.peers.live.site.recovery import take_over
+from peergrid.peers.live.site.store import Store, invocation_for
 from peergrid.peers.network import Transfer, Transferred
 from peergrid.peers.records import Ending
 from peergrid.policies.model.job import Job, Terms
 from peergrid.policies.model.resources import Request
 from peergrid.policies.model.timebase import NEVER, SECOND
-from peergrid.policies.scheduler.delegated import Prospects
+from peergrid.policies.scheduler.delegated import BatchStatus
 from peergrid.scenarios.live.history import LiveHistory
-from peergrid.scenarios.live.roster import layout_of, roster_for
+from peergrid.scenarios.live.layout import config_for, layout_of
 from peergrid.scenarios.live.state import StateFolder
 from tests.peers.live.archives import archive_of
 
@@ -82,7 +81,7 @@ class PretendExecutor:
         for key, run in self.runs.items():
             run[1] = run[1][0] + time, run[1][1]
             file = self.grid.processes[self.homes[key]].path.with_name(presence.FILE)
-            run[2] = max(run[2], presence.left_alone_until(file, self.grid.now))
+            run[2] = max(run[2], presence.no_replacement_before(file, self.grid.now))
 
     def last_status(self, key):
         if key in self.runs:
@@ -128,16 +127,16 @@ class PretendCluster(PretendExecutor):
     def want(self, demand):
         self.demand = demand
 
-    def may_have_strays(self):
+    def may_have_unknown_attempts(self):
         return False
 
-    def prospects(self):
+    def batch_status(self):
         ready, room = {}, self.room - len(self.runs)
         for need, wanted in self.demand.items():
             if started := min(wanted, room):
                 ready[need], room = started, room - started
         estimated = self.asked if self.grid.now >= self.answers_at else ()
-        return Prospects(ready, dict.fromkeys(estimated, self.wait))
+        return BatchStatus(ready, dict.fromkeys(estimated, self.wait))
 
 
 class PretendKeepers:
@@ -221,18 +220,18 @@ class Process:
                 return
             home = self.grid.processes[request.home].store
             if request.outward and (
-                result := self.store.parcels.result(request.job, request.attempt)
+                result := self.store.payloads.result(request.job, request.attempt)
             ):
-                home.change(home.parcels.adding(request.job, request.attempt, *result))
+                home.change(home.payloads.adding(request.job, request.attempt, *result))
                 home.confirm()
             elif not request.outward and (
                 found := invocation_for(home, request.job, peer.layout.grid.names)
             ):
                 for blob in (blob for blob in found.inputs if blob.name):
                     content = b"".join(pieces_of(blob, home.piece))
-                    peer.store.parcels.blobs.write(blob.name, 0, content)
+                    peer.store.payloads.blobs.write(blob.name, 0, content)
                 found.inputs = [structs.replace(blob, copied=0) for blob in found.inputs]
-                peer.store.parcels.add_later(request.job, INVOCATION, found)
+                peer.store.payloads.add_later(request.job, INVOCATION, found)
             peer.post(Transferred(request.job, request.attempt, request.outward))
 
         if isinstance(request, Transfer):
@@ -250,18 +249,18 @@ class PretendGrid:
         self.up(scenario, None)
 
     def up(self, scenario, earlier):
-        roster = roster_for(scenario, earlier, [])
-        roster.epoch = 0
-        self.layout = replace(layout_of(roster, None, []), is_on_a_cluster=self.nodes > 1)
+        config = config_for(scenario, earlier, [])
+        config.epoch = 0
+        self.layout = replace(layout_of(config, None, []), is_on_a_cluster=self.nodes > 1)
         self.processes = {peer: Process(self, peer) for peer in self.layout.peers}
-        for member in roster.members:
+        for member in config.members:
             member.host = "here"
-        self.state.save(roster)
+        self.state.save(config)
 
     def join(self, scenario):
         """The sites that are up keep their processes and their running jobs."""
-        roster = roster_for(scenario, self.state.roster(), [])
-        self.layout = layout_of(roster, None, [])
+        config = config_for(scenario, self.state.config(), [])
+        self.layout = layout_of(config, None, [])
         for process in self.processes.values():
             process.peer.boot(self.layout)
         self.processes |= {p: Process(self, p) for p in self.layout.peers - self.processes.keys()}
@@ -311,7 +310,7 @@ class PretendGrid:
         job = Job(0, site, 0, Request(cpus), limit * SECOND, terms=Terms(**terms))
         invocation = Invocation([str(word).encode() for word in command], {}, [], [])
         if size:
-            writer = BlobWriter(self.processes[site].store.parcels.blobs.write)
+            writer = BlobWriter(self.processes[site].store.payloads.blobs.write)
             writer.add(archive_of({"in": bytes(size)})[0].head)
             invocation.inputs = [writer.finish(copied=writer.size)]
         request, home = (
@@ -321,29 +320,29 @@ class PretendGrid:
         return submission.accept(home.peer, request, home.path.parent)[0][0]
 
     def cancel(self, job):
-        self.processes[self.ticket(job).job.home].peer.cancel([job])
+        self.processes[self.stored(job).job.home].peer.cancel([job])
         self.run(0.001)
 
     def update(self, jobs, change, tries=5):
         """Like the command, it asks until no job is left to be handed back. It returns those."""
         for _ in range(tries):
-            peer = self.processes[self.ticket(jobs[0]).job.home].peer
+            peer = self.processes[self.stored(jobs[0]).job.home].peer
             if not (jobs := peer.update(jobs, change, partial(submission.check_fit, peer))):
                 break
             self.run(0.2)
         return jobs
 
     def retry(self, *jobs, time=0):
-        peer = self.processes[self.ticket(jobs[0]).job.home].peer
+        peer = self.processes[self.stored(jobs[0]).job.home].peer
         plan = peer.store.to_retry(jobs)
         peer.retry(plan.jobs, JobChange(time * SECOND), partial(submission.check_fit, peer))
         return plan
 
-    def ticket(self, job):
-        return next(t for p in self.processes.values() for t in p.store.tickets([job]))
+    def stored(self, job):
+        return next(t for p in self.processes.values() for t in p.store.stored_jobs([job]))
 
     def fate(self, job):
-        state = self.ticket(job).state
+        state = self.stored(job).state
         return state and state.label
 
     def result(self):

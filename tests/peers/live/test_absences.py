@@ -32,7 +32,7 @@ def test_a_job_at_a_cluster_runs_to_its_end_while_its_home_is_cut_off(pretend, r
     if restarts is not None:
         grid.processes[restarts].boot()
     grid.run(200)
-    assert (grid.fate(job), grid.ticket(job).site) == (None, RUNNER)
+    assert (grid.fate(job), grid.stored(job).site) == (None, RUNNER)
     grid.cut_off = set()
     grid.run(10)
     assert (grid.fate(job), grid.starts) == ("completed", [job])
@@ -44,9 +44,9 @@ def test_home_replaces_a_silent_clusters_job_only_after_its_time_limit(pretend):
     job = started(grid, 500, limit=160)
     grid.cut_off = {RUNNER}
     grid.run(200)
-    assert grid.ticket(job).site == RUNNER
+    assert grid.stored(job).site == RUNNER
     grid.run(30)
-    assert grid.ticket(job).site is None
+    assert grid.stored(job).site is None
 
 
 def test_a_job_that_ended_while_the_laptop_slept_does_not_run_again(pretend):
@@ -131,7 +131,7 @@ def test_a_site_whose_job_overruns_does_not_bid_as_if_it_were_free(pretend):
     grid.run(4000)
     job = grid.submit(HOME, 10)
     grid.run(20)
-    assert (grid.fate(job), grid.ticket(job).site) == ("completed", 1)
+    assert (grid.fate(job), grid.stored(job).site) == ("completed", 1)
 
 
 @pytest.mark.parametrize("policy", ["sender", "late"])

@@ -3,7 +3,7 @@
 import pytest
 
 import peergrid
-from peergrid.peers.live.requests import JobChange, Unacceptable, job_id
+from peergrid.peers.live.requests import InvalidSubmission, JobChange, job_id
 from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.live.history import LiveHistory
 
@@ -119,11 +119,11 @@ def test_a_running_job_is_not_changed_and_a_limit_must_fit(pretend):
     running, waiting = grid.submit(A, 5), grid.submit(A, 5)
     grid.run(1)
     assert grid.update([running], JobChange(SECOND, is_held=True)) == [running]
-    with pytest.raises(Unacceptable, match="does not fit"):
+    with pytest.raises(InvalidSubmission, match="does not fit"):
         grid.update([waiting], JobChange(3000 * SECOND))
     grid.run(15)
     assert (grid.fate(running), grid.fate(waiting)) == ("completed", "completed")
-    assert grid.ticket(running).job.estimate == 1000 * SECOND
+    assert grid.stored(running).job.estimate == 1000 * SECOND
 
 
 def test_a_child_may_follow_one_parent_however_it_ends(alone):

@@ -34,7 +34,7 @@ def test_jobs_queue_at_both_and_run_where_they_can_start_whatever_the_estimates(
     assert ([*busy.demand.values()], [*free.demand.values()], grid.starts) == ([6], [6], [])
     busy.room = 2
     grid.run(40)
-    assert {(grid.fate(job), grid.ticket(job).site) for job in jobs} == {("completed", BUSY)}
+    assert {(grid.fate(job), grid.stored(job).site) for job in jobs} == {("completed", BUSY)}
     assert (busy.demand, free.demand, sorted(grid.starts)) == ({}, {}, jobs)
     grid.result()
 
@@ -46,7 +46,7 @@ def test_a_job_with_a_large_input_is_not_tied_to_the_cluster_with_the_best_estim
     grid.run(5)
     free.room = 1
     grid.run(40)
-    assert (grid.fate(job), grid.ticket(job).site) == ("completed", FREE)
+    assert (grid.fate(job), grid.stored(job).site) == ("completed", FREE)
 
 
 def test_when_both_have_room_at_once_each_job_runs_once(two):
@@ -55,7 +55,7 @@ def test_when_both_have_room_at_once_each_job_runs_once(two):
     jobs = tasks(grid, 20)
     grid.run(40)
     assert sorted(grid.starts) == jobs
-    assert {grid.ticket(job).site for job in jobs} == {BUSY, FREE}
+    assert {grid.stored(job).site for job in jobs} == {BUSY, FREE}
     grid.result()
 
 
@@ -64,7 +64,7 @@ def test_a_bid_waits_for_the_clusters_estimate(two):
     busy.wait, busy.room, free.answers_at = HOUR, 4, 3_000_000
     (job,) = tasks(grid, 1)
     grid.run(30)
-    assert (grid.fate(job), grid.ticket(job).site) == ("completed", FREE)
+    assert (grid.fate(job), grid.stored(job).site) == ("completed", FREE)
 
 
 @pytest.mark.parametrize("when", [0, 5])

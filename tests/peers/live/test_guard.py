@@ -16,7 +16,7 @@ class PretendRun(Run):
 
     def __init__(self, folder, lives):
         super().__init__(Address("pretend", "key", str(folder), str(folder / "home"), None))
-        self.make_home()
+        self.make_folder()
         self.saved_layout.touch()
         self.lives, self.now, self.death, self.starts = iter(lives), 0.0, 0.0, 0
 
@@ -30,7 +30,7 @@ class PretendRun(Run):
         self.death = self.now
 
     def start(self):
-        assert lock(self.home.parent) is None and (self.home / f"{RESTARTER}.pid").exists()
+        assert lock(self.folder.parent) is None and (self.folder / f"{RESTARTER}.pid").exists()
         self.starts += 1
         if (life := next(self.lives, None)) is None:
             raise EngineError("no memory")
@@ -40,7 +40,7 @@ class PretendRun(Run):
 def guarded(run, monkeypatch):
     monkeypatch.setattr(guard, "time", SimpleNamespace(sleep=run.sleep, monotonic=lambda: run.now))
     guard.guard(run)
-    assert not run.home.exists()
+    assert not run.folder.exists()
     return run.starts
 
 

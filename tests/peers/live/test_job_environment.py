@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from peergrid.peers.live.process.as_in_slurm import path_with_srun
-from peergrid.peers.live.process.spawning import setting
+from peergrid.peers.live.process.environment import path_with_srun
+from peergrid.peers.live.process.spawning import env_command
 from peergrid.peers.live.slurm.job_command import job_command, on_a_cluster
 from peergrid.peers.live.slurm.workdir import Workdir
-from peergrid.policies.model.sbatch.variables import without_a_parents
-from peergrid.scenarios.live.roster import layout_of, roster_for
+from peergrid.policies.model.sbatch.variables import without_job_variables
+from peergrid.scenarios.live.layout import config_for, layout_of
 from peergrid.scenarios.live.submission import prepare
 from tests.helpers import make_scenario
 
@@ -32,8 +32,8 @@ def run(tmp_path, monkeypatch):
 
     def call(prefix, lines="-c1", **given):
         site = {"backend": "slurm", "nodes": 1, "slurm": {"prefix": prefix}}
-        roster = roster_for(make_scenario(tmp_path, {"far": site}, {}), None, [])
-        layout = replace(layout_of(roster, None, []), environment=of_up)
+        config = config_for(make_scenario(tmp_path, {"far": site}, {}), None, [])
+        layout = replace(layout_of(config, None, []), environment=of_up)
         (script := tmp_path / "job.sh").write_text(
             f"#!/bin/bash\n#SBATCH {lines}\nenv; module load x"
         )
@@ -87,7 +87,7 @@ def test_with_no_prefix_a_script_gets_what_sbatch_would_give_it(run):
 
 
 def test_no_value_is_in_the_arguments_of_env():
-    words, carriers = setting({b"a'\\.b": b"secret"})
+    words, carriers = env_command({b"a'\\.b": b"secret"})
     shown = subprocess.run([*words, "/usr/bin/env"], env=carriers, capture_output=True).stdout
     assert (shown, b"secret" in b"".join(words)) == (b"a'\\.b=secret\n", False)
 
@@ -112,4 +112,4 @@ def test_srun_runs_one_task_and_ends_a_job_that_needs_more(tmp_path, line, print
         start_new_session=True,
     )
     assert (done.stdout, done.returncode == 0) == (printed, bool(printed))
-    assert without_a_parents({"PATH": os.fsdecode(path)}) == {"PATH": os.environ["PATH"]}
+    assert without_job_variables({"PATH": os.fsdecode(path)}) == {"PATH": os.environ["PATH"]}

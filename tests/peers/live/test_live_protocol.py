@@ -72,7 +72,7 @@ def test_a_job_that_is_not_to_be_rerun_fails_instead(pretend, site, allowed, fat
     grid.processes[RUNNER].boot()
     grid.run(20)
     assert (grid.fate(job), len(grid.starts)) == (fate, starts)
-    assert grid.result().jobs["attempts"].to_list() == [grid.ticket(job).attempts] == [starts]
+    assert grid.result().jobs["attempts"].to_list() == [grid.stored(job).attempts] == [starts]
 
 
 @pytest.mark.parametrize("site", [HOME, RUNNER])
@@ -83,7 +83,7 @@ def test_a_job_that_is_running_or_was_cancelled_so_has_had_one_attempt(pretend, 
     assert grid.result().jobs["attempts"].to_list() == [1]
     grid.cancel(job)
     grid.run(1)
-    assert grid.result().jobs["attempts"].to_list() == [grid.ticket(job).attempts] == [1]
+    assert grid.result().jobs["attempts"].to_list() == [grid.stored(job).attempts] == [1]
 
 
 def test_fair_share_use_is_on_the_disk(pretend):
@@ -100,7 +100,7 @@ def test_a_command_that_fails_is_not_run_again(pretend):
     grid = pretend(AWAY)
     job = grid.submit(HOME, 1, 3)
     grid.run(5)
-    assert (grid.fate(job), grid.ticket(job).exit_status.exit_code, grid.starts) == (
+    assert (grid.fate(job), grid.stored(job).exit_status.exit_code, grid.starts) == (
         "failed",
         3,
         [job],
@@ -115,7 +115,7 @@ def test_an_award_that_is_lost_across_a_restart_is_sent_again(pretend):
     grid.run(0.015)
     grid.cut_off = {RUNNER}
     grid.run(0.01)
-    assert grid.ticket(job).site == RUNNER
+    assert grid.stored(job).site == RUNNER
     grid.processes[HOME].boot()
     grid.run(1)
     grid.cut_off = set()
@@ -137,7 +137,7 @@ def test_a_draining_site_finishes_what_runs_and_hands_back_the_rest(pretend):
     grid.run(1)
     grid.processes[0].peer.set_mode("draining")
     grid.run(11)
-    assert [(grid.fate(j), grid.ticket(j).site) for j in jobs] == [
+    assert [(grid.fate(j), grid.stored(j).site) for j in jobs] == [
         ("completed", 0),
         ("completed", 1),
     ]
@@ -149,9 +149,9 @@ def test_a_stored_job_that_no_longer_fits_its_site_goes_elsewhere(pretend, scena
     grid.submit(0, 10)
     wide = grid.submit(0, 10, cpus=2)
     grid.run(1)
-    grid.up(scenario({"a": {"nodes": 1}, "b": {"nodes": 2}}), grid.state.roster())
+    grid.up(scenario({"a": {"nodes": 1}, "b": {"nodes": 2}}), grid.state.config())
     grid.run(30)
-    assert (grid.fate(wide), grid.ticket(wide).site) == ("completed", 1)
+    assert (grid.fate(wide), grid.stored(wide).site) == ("completed", 1)
     grid.result()
 
 
@@ -162,7 +162,7 @@ def test_a_full_disk_refuses_new_jobs_and_starts_nothing_that_is_not_saved(prete
     database.execute("PRAGMA max_page_count = 1")  # which keeps it at its present size
     with pytest.raises(EngineError, match="not accepted: database or disk is full"):
         grid.submit(0, 1, *["0"] * 5000)
-    grid.processes[0].store.parcels.add_later(-5, 0, Output(whole(bytes(50_000))))
+    grid.processes[0].store.payloads.add_later(-5, 0, Output(whole(bytes(50_000))))
     with pytest.raises(sqlite3.OperationalError):
         grid.run(5)
     assert grid.starts == []
@@ -271,7 +271,9 @@ def test_every_policy_keeps_its_promise_through_any_mix_of_commands_and_faults(p
             random.choice(list(grid.processes.values())).boot(random.randrange(nodes))
         else:
             grid.cut_off = random.choice([set(), {site}])
-        held = {one.job.id for one in grid.processes[home].store.tickets() if one.job.terms.is_held}
+        held = {
+            one.job.id for one in grid.processes[home].store.stored_jobs() if one.job.terms.is_held
+        }
         started = len(grid.starts)
         grid.run(random.choice([0.005, 0.02, 0.5, 4]))
         assert not held & set(grid.starts[started:])
@@ -285,9 +287,9 @@ def test_every_policy_keeps_its_promise_through_any_mix_of_commands_and_faults(p
             grid.update(own, RELEASE)
         grid.run(30 if any(still_open) else 0)
     grid.run(200)
-    for ticket in map(grid.ticket, jobs[0] + jobs[1]):
-        job, terms, fails = ticket.job.id, ticket.job.terms, ticket.command[1] != b"0"
-        lacks_inputs = ticket.parents and job in grid.invocations and grid.invocations[job].problem
+    for stored in map(grid.stored, jobs[0] + jobs[1]):
+        job, terms, fails = stored.job.id, stored.job.terms, stored.command[1] != b"0"
+        lacks_inputs = stored.parents and job in grid.invocations and grid.invocations[job].problem
         may_fail = terms.max_replans == 0 or bool(lacks_inputs)  # a parent's outputs were purged
         allowed = {"failed" if fails else "completed", *["failed"] * may_fail}
         may_be_cancelled = job in cancelled or {*terms.after} - {*terms.after_any}
@@ -300,7 +302,7 @@ def test_every_policy_keeps_its_promise_through_any_mix_of_commands_and_faults(p
         assert states[job_name(grid.layout.grid.names, job)] == grid.fate(job)
     for store in (grid.processes[site].store for site in range(4)):
         store.purge(grid.now + SECOND)
-        assert (store.one("SELECT count(*) FROM parcels"), store.parcels.has_files()) == (0, False)
+        assert (store.one("SELECT count(*) FROM parcels"), store.payloads.has_files()) == (0, False)
 
 
 @pytest.mark.parametrize("policy", PROTOCOL_EXAMPLES, ids=lambda p: p.rpartition(":")[2])

@@ -8,8 +8,8 @@ from threading import Event, Timer
 import pytest
 
 from peergrid.peers.live.grid.calls import answer_calls, call
-from peergrid.peers.live.grid.local_calls import LocalCallee, answer_local_calls
-from peergrid.peers.live.requests import Unacceptable
+from peergrid.peers.live.grid.links import LocalCallee, answer_local_calls
+from peergrid.peers.live.requests import InvalidSubmission
 from peergrid.peers.ray import channel
 from peergrid.peers.simulation.outcome import EngineError
 
@@ -41,7 +41,7 @@ class Gateway:
         return "late"
 
     def refuse(self):
-        raise Unacceptable("too wide")
+        raise InvalidSubmission("too wide")
 
 
 @pytest.fixture
@@ -84,7 +84,7 @@ async def test_a_peer_answers_only_those_who_know_the_key(pair, path):
 
 def test_an_answer_may_outlast_the_callers_patience_and_an_error_keeps_its_type(path):
     answer_calls(path, KEY, gateway := Gateway())
-    with pytest.raises(Unacceptable, match="too wide"):
+    with pytest.raises(InvalidSubmission, match="too wide"):
         call(path, KEY, 60, "refuse")
     Timer(0.7, gateway.may_answer.set).start()
     assert call(path, KEY, 0.5, "linger") == "late"

@@ -7,11 +7,10 @@ import pytest
 
 from peergrid import LiveGrid
 from peergrid.peers.live.slurm import shell
-from peergrid.peers.live.slurm.login import Login, LoginRefused
-from peergrid.peers.live.slurm.shell import Shell, Unreachable
+from peergrid.peers.live.slurm.shell import Login, LoginRefused, Shell, Unreachable
 from peergrid.scenarios.errors import InputError, RunError
 from peergrid.scenarios.live.clusters import ClusterHardware
-from peergrid.scenarios.live.roster import roster_for
+from peergrid.scenarios.live.layout import config_for
 from peergrid.scenarios.live.state import StateFolder
 from tests.peers.live.slurm_answers import saved_answers
 
@@ -125,12 +124,12 @@ def test_up_and_down_try_once_until_the_site_is_resumed(ssh, scenario):
     sites = {"campus": {"backend": "slurm", "slurm": {"prefix": ssh.prefix}}, "pc": {"nodes": 1}}
     hardware, state = ClusterHardware(ssh.state), StateFolder(ssh.state)
     for _ in range(2):  # as `up` does
-        roster = roster_for(scenario(sites), None, [], hardware)
-    state.save(roster)
+        config = config_for(scenario(sites), None, [], hardware)
+    state.save(config)
     ssh.fail(DENIED)
     grid = LiveGrid(ssh.state, notify=(notices := []).append)
     for _ in range(2):
-        roster_for(scenario(sites), roster, notices, ClusterHardware(ssh.state))
+        config_for(scenario(sites), config, notices, ClusterHardware(ssh.state))
         grid.down()
     assert (len(ssh.tries), sum("peergrid resume campus" in n for n in notices)) == (2, 4)
     ssh.mend(), grid.resume("campus")
@@ -143,5 +142,5 @@ def test_a_new_site_whose_login_is_refused_can_be_tried_again_by_hand(ssh, scena
     campus = scenario({"campus": {"backend": "slurm", "slurm": {"prefix": ssh.prefix}}})
     ssh.fail(DENIED)
     with pytest.raises(RunError, match="Permission denied"):
-        roster_for(campus, None, [], ClusterHardware(ssh.state))
+        config_for(campus, None, [], ClusterHardware(ssh.state))
     assert (len(ssh.tries), ssh.state.exists()) == (1, False)

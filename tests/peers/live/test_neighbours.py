@@ -7,11 +7,11 @@ from contextlib import closing
 import pytest
 from msgspec import msgpack
 
-from peergrid.peers.live.process.attempt import Attempt, Launch
 from peergrid.peers.live.process.process_tags import VARIABLE
 from peergrid.peers.live.process.processes import Processes
+from peergrid.peers.live.process.watchdog import Attempt, Launch
 from peergrid.peers.live.requests import ExitStatus
-from peergrid.peers.live.site.presence import FILE, Presence, left_alone_until
+from peergrid.peers.live.site.presence import FILE, Presence, no_replacement_before
 from peergrid.peers.live.system_clocks import awake_time, steady_time
 from peergrid.peers.records import Ending
 from peergrid.policies.model.timebase import HOUR, NEVER, SECOND
@@ -75,10 +75,13 @@ def test_a_time_limit_counts_only_time_awake(tmp_path, limit, asleep, ending):
 def test_home_promises_a_lease_from_the_end_of_each_absence_and_no_more(tmp_path):
     now, file = HOUR, str(tmp_path / FILE)
     presence = Presence(tmp_path, lambda: now, LEASE)
-    assert (left_alone_until(file, now), presence.has_been_away()) == (0, True)
+    assert (no_replacement_before(file, now), presence.has_been_away()) == (0, True)
     for _ in range(20):
         now = presence.due
-        assert (presence.has_been_away(), left_alone_until(file, now)) == (False, HOUR + LEASE)
+        assert (presence.has_been_away(), no_replacement_before(file, now)) == (False, HOUR + LEASE)
     now = 5 * HOUR
-    assert left_alone_until(file, now) == now + LEASE
-    assert (presence.has_been_away(), left_alone_until(file, now + SECOND)) == (True, now + LEASE)
+    assert no_replacement_before(file, now) == now + LEASE
+    assert (presence.has_been_away(), no_replacement_before(file, now + SECOND)) == (
+        True,
+        now + LEASE,
+    )

@@ -7,7 +7,7 @@ import pytest
 import peergrid
 from peergrid.peers.live.files import blobs
 from peergrid.peers.live.grid.actor import LiveActor
-from peergrid.peers.live.requests import Invocation, Submission, Unacceptable, job_id
+from peergrid.peers.live.requests import InvalidSubmission, Invocation, Submission, job_id
 from peergrid.peers.live.site import submission
 from peergrid.peers.simulation.outcome import EngineError
 from peergrid.scenarios.live.history import LiveHistory
@@ -71,7 +71,7 @@ def test_a_job_is_retried_as_often_as_it_asks_even_across_a_restart(grid):
     grid.run(3)
     grid.processes[A].boot()
     grid.run(60)
-    assert (grid.fate(job), grid.ticket(job).attempts, grid.starts) == ("failed", 3, [job] * 3)
+    assert (grid.fate(job), grid.stored(job).attempts, grid.starts) == ("failed", 3, [job] * 3)
     grid.result()
 
 
@@ -99,7 +99,7 @@ def test_a_site_that_joins_takes_waiting_jobs(pretend, scenario):
     grid.run(5)
     grid.join(scenario({"a": {"nodes": 1}, "b": {"nodes": 1}}))
     grid.run(30)
-    assert {(grid.fate(job), grid.ticket(job).site) for job in short} == {("completed", 1)}
+    assert {(grid.fate(job), grid.stored(job).site) for job in short} == {("completed", 1)}
 
 
 def test_a_site_that_was_killed_is_offered_the_waiting_jobs_again(pretend):
@@ -114,7 +114,7 @@ def test_a_site_that_was_killed_is_offered_the_waiting_jobs_again(pretend):
 
 
 def test_a_repeated_key_names_the_jobs_that_it_first_made(grid):
-    home, job = grid.processes[A], grid.ticket(grid.submit(A, 1)).job
+    home, job = grid.processes[A], grid.stored(grid.submit(A, 1)).job
 
     def submit(key, tasks):
         request = Submission(key, job, Invocation([b"1"], {}, [], []), tasks)
@@ -129,7 +129,7 @@ def test_a_repeated_key_names_the_jobs_that_it_first_made(grid):
 def test_a_strangers_file_does_not_halt_the_sweep(grid):
     (files := grid.processes[A].path.parent / "files").mkdir()
     (files / ".nfs0001").touch(), (files / "256.1").mkdir()
-    grid.processes[A].store.parcels.sweep()
+    grid.processes[A].store.payloads.sweep()
     assert [path.name for path in files.iterdir()] == [".nfs0001"]
 
 
@@ -142,21 +142,21 @@ def test_jobs_of_a_burst_do_not_stay_behind_long_ones(pretend):
 
 @pytest.mark.parametrize("wrong", [{"queue": 7}, {"account": None}, {"name": object()}])
 def test_an_option_of_the_wrong_type_is_refused_and_spoils_no_journal(grid, wrong):
-    with pytest.raises(Unacceptable, match="wrong type"):
+    with pytest.raises(InvalidSubmission, match="wrong type"):
         grid.submit(A, 1, **wrong)
-    assert grid.processes[A].store.tickets() == []
+    assert grid.processes[A].store.stored_jobs() == []
 
 
 async def test_an_upload_stops_at_the_disks_reserve_and_leaves_nothing(grid, monkeypatch):
     home, actor = grid.processes[A], LiveActor.__new__(LiveActor)
     actor._process = SimpleNamespace(ready=lambda: home.peer, folder=home.path.parent)
     await actor.upload("up", 0, b"first")
-    assert home.store.parcels.has_files()
+    assert home.store.payloads.has_files()
     disk = SimpleNamespace(total=10**12, free=blobs.RESERVE_BYTES + 3)
     monkeypatch.setattr(blobs.shutil, "disk_usage", lambda folder: disk)
     with pytest.raises(EngineError, match="nearly full"):
         await actor.upload("up", 5, b"more")
-    assert not home.store.parcels.has_files()
+    assert not home.store.payloads.has_files()
 
 
 def test_the_time_that_a_child_is_held_is_no_wait(pretend):

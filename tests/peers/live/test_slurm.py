@@ -23,7 +23,7 @@ from peergrid.policies.model.timebase import DAY, HOUR, NEVER, SECOND
 from peergrid.policies.scheduler.delegated import UNKNOWN_WAIT
 from peergrid.policies.scheduler.need import need_of
 from peergrid.scenarios.errors import InputError, RunError
-from peergrid.scenarios.live.roster import layout_of, roster_for
+from peergrid.scenarios.live.layout import config_for, layout_of
 from peergrid.scenarios.live.submission import prepare
 from tests.helpers import eventually, make_scenario
 from tests.peers.live.archives import archive_of, opened
@@ -65,8 +65,8 @@ class ReplayedCluster:
         slurm = {"prefix": prefix, "workdir": str(folder / "it's $HOME"), "poll": 0.1} | keys
         sites = {"campus": {"backend": "slurm", "slurm": slurm}}
         self.scenario = make_scenario(folder, sites, {"grid.lease": lease})
-        self.roster = roster_for(self.scenario, None, [])
-        self.layout = layout_of(self.roster, dict(os.environ), [])
+        self.config = config_for(self.scenario, None, [])
+        self.layout = layout_of(self.config, dict(os.environ), [])
         self.job = Job(KEY[0], 0, 0, Request(1), HOUR, terms=Terms())
         self.demand, self.endings, self.pilots, self.executor = {}, {}, [], None
         self.restart()
@@ -125,7 +125,7 @@ class ReplayedCluster:
         self.demand = {need_of(self.job): 1}
         self.until(lambda: self.lines("job-1"))
         pilot = self.run_pilot()
-        self.until(lambda: self.executor.prospects().ready)
+        self.until(lambda: self.executor.batch_status().ready)
         words, keys = list(map(os.fsencode, command)), {"inputs": [], "outputs": [], **keys}
         self.invocation, self.demand = Invocation(words, env or {}, **keys), {}
         self.deadline = steady_time() + HOUR
@@ -343,7 +343,7 @@ def test_estimates(replayed, saved, wait):
     (cluster := replayed(poll=0.5)).answer("estimate", saved)
     cluster.tool("date", f"echo {ANSWERS['clock'][1]}")
     cluster.until(lambda: cluster.executor.ask(need_of(cluster.job)))
-    assert cluster.executor.prospects().waits == {need_of(cluster.job): wait}
+    assert cluster.executor.batch_status().waits == {need_of(cluster.job): wait}
 
 
 def test_a_refusal_of_the_real_job_outweighs_the_estimate(replayed):
@@ -351,7 +351,9 @@ def test_a_refusal_of_the_real_job_outweighs_the_estimate(replayed):
     cluster.demand = {need: 1}
     cluster.answer("sbatch", "submission, bad account")
     cluster.until(
-        lambda: cluster.executor.ask(need) and None in cluster.executor.prospects().waits.values()
+        lambda: (
+            cluster.executor.ask(need) and None in cluster.executor.batch_status().waits.values()
+        )
     )
     assert "Invalid account" in cluster.remarks[f"estimate {need.name}"]
 
@@ -410,10 +412,10 @@ def test_a_noisy_or_dying_login_does_not_halt_the_site(replayed, date):
 
 
 def test_jobs_that_are_never_listed_are_cancelled_and_not_sent_for_ever(replayed, monkeypatch):
-    monkeypatch.setattr(pilots, "DOUBT", 0)
+    monkeypatch.setattr(pilots, "LISTING_DELAY", 0)
     (cluster := replayed()).answer("squeue", "no jobs")
     cluster.demand = {(need := need_of(cluster.job)): 1}
-    cluster.until(lambda: cluster.executor.prospects().waits.get(need, 0) is None)
+    cluster.until(lambda: cluster.executor.batch_status().waits.get(need, 0) is None)
     assert (len(cluster.lines("submitted")), cluster.lines("cancelled")[:2]) == (3, ["1", "2"])
 
 
@@ -422,7 +424,7 @@ def test_a_submission_stays_in_doubt_while_the_cluster_is_out_of_reach(replayed,
     cluster.answer("scancel", "cancellation")
     cluster.demand = {need_of(cluster.job): 1}
     cluster.until(lambda: cluster.executor.problem)
-    monkeypatch.setattr(pilots, "DOUBT", 0)
+    monkeypatch.setattr(pilots, "LISTING_DELAY", 0)
     cluster.settle()
     assert (len(cluster.lines("submitted")), len(list(cluster.folder.glob("it*/*/*/")))) == (1, 1)
 
@@ -475,10 +477,10 @@ def test_hardware_is_learnt_and_kept_while_the_cluster_is_out_of_reach(replayed)
     fits = [machine.can_run(Job(0, 0, 0, Request(1), days * DAY)) for days in (2, 3)]
     assert fits == [True, False]
     (cluster.tools / "cut").touch()
-    again = roster_for(cluster.scenario, cluster.roster, notices := [])
-    assert (again.scenario, len(notices)) == (cluster.roster.scenario, 1)
+    again = config_for(cluster.scenario, cluster.config, notices := [])
+    assert (again.scenario, len(notices)) == (cluster.config.scenario, 1)
     with pytest.raises(RunError, match="campus: cannot ask Slurm for its nodes: no route"):
-        roster_for(cluster.scenario, None, [])
+        config_for(cluster.scenario, None, [])
 
 
 @pytest.mark.parametrize(
@@ -493,7 +495,7 @@ def test_hardware_is_learnt_and_kept_while_the_cluster_is_out_of_reach(replayed)
 )
 def test_bad_keys_are_named(scenario, site, problem):
     with pytest.raises(InputError, match=re.escape(problem)):
-        layout_of(roster_for(scenario({"a": site, "b": {"nodes": 1}}), None, []), None, [])
+        layout_of(config_for(scenario({"a": site, "b": {"nodes": 1}}), None, []), None, [])
 
 
 def test_a_simulation_says_that_it_leaves_the_cluster_out(run):

@@ -10,7 +10,7 @@ import pytest
 import peergrid
 from peergrid.peers.journal.journal_file import FILE, JournalFile
 from peergrid.peers.live.requests import UnsoundJournal, home_and_serial
-from peergrid.peers.live.site.soundness import check, marks_of
+from peergrid.peers.live.site.recovery import check, marks_of
 from peergrid.scenarios.live.connection import Connection
 from peergrid.scenarios.live.history import LiveHistory
 
@@ -78,11 +78,11 @@ def test_after_a_loss_is_accepted_no_id_is_issued_again(grid, tmp_path, cause):
     folder = grid.processes[A].path.parent
     ACCIDENTS[cause](folder / FILE, tmp_path)
     before = (folder / FILE).read_bytes() if cause != "is gone" else None
-    marks = grid.state.roster().marks
+    marks = grid.state.config().marks
     grid.layout = replace(grid.layout, marks=marks, accepted_losses=frozenset([A]))
     for process in grid.processes.values():
         process.boot(is_first_start=True)
-    check(folder, A, marks_of(folder, grid.state.roster().marks[A]), is_thorough=True)
+    check(folder, A, marks_of(folder, grid.state.config().marks[A]), is_thorough=True)
     kept = [path.read_bytes() for path in folder.glob(f"set-aside-*{FILE}")]
     assert kept == ([] if cause in ("is gone", "is older") else [before])
     job = grid.submit(A, 1)

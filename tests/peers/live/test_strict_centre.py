@@ -107,7 +107,7 @@ def test_a_site_without_its_journal_reports_no_job_lost_while_it_may_still_run(a
     centre.is_reachable, site.pause = False, MINUTE
     site.boot()
     grid.run(1 * HOURS)
-    assert (grid.ticket(job).attempt, grid.ticket(job).site) == (1, CENTRE)
+    assert (grid.stored(job).attempt, grid.stored(job).site) == (1, CENTRE)
     centre.is_reachable = True
     grid.run(1 * HOURS)
     assert (centre.runs, len(centre.in_state("RUNNING"))) == (["task0", "task0"], 1)
@@ -228,7 +228,7 @@ def test_our_own_pilots_do_not_inflate_a_bid(at_centre):
     for number in range(5):
         submit(grid, number, 5, limit=10 * HOURS)
     grid.run(70)
-    (wait,) = site.executor.prospects().waits.values()
+    (wait,) = site.executor.batch_status().waits.values()
     assert (len(centre.times_of("estimate")) > 1, wait <= 70 * SECOND) == (True, True)
 
 

@@ -48,13 +48,13 @@ def test_a_site_comes_back_on_another_node_with_its_queue_and_its_inputs(grid):
     grid.run(5)
     grid.lose(0)
     grid.processes[A].boot(node=1)
-    assert grid.processes[A].store.parcels.invocation(waiting)
+    assert grid.processes[A].store.payloads.invocation(waiting)
     assert home_and_serial(grid.submit(A, 1)) == (A, 4)
     grid.run(17)
     assert grid.starts == [done, running]  # for all it knows, that still runs
     grid.run(200)
     assert [grid.fate(job) for job in (done, running, waiting)] == ["completed"] * 3
-    assert grid.ticket(running).attempts == 2
+    assert grid.stored(running).attempts == 2
 
 
 def test_a_restart_does_not_cut_short_the_wait_for_what_it_cannot_see(grid):
@@ -81,7 +81,7 @@ def test_a_cut_off_site_accepts_nothing_and_its_job_ends_before_the_next_attempt
     grid.away.clear()
     with pytest.raises(Fenced):
         old_peer.store.sync(before_acting=True)
-    assert [ticket.job.id for ticket in site.store.tickets()] == [job]
+    assert [stored.job.id for stored in site.store.stored_jobs()] == [job]
 
 
 def test_an_own_job_outlasts_many_leases_and_is_run_again_if_the_copies_were_long_silent(grid):
@@ -118,7 +118,7 @@ def test_with_one_node_of_three_it_waits_until_the_loss_is_accepted(grid):
     grid.layout = replace(grid.layout, accepted_losses=frozenset([A]))
     site.boot(node=2, is_first_start=True)
     assert home_and_serial(grid.submit(A, 1)) == (A, 1_000_001)
-    assert site.store.tickets()[0].job.id == job
+    assert site.store.stored_jobs()[0].job.id == job
 
 
 def test_copies_that_are_too_old_do_not_take_over(grid):
@@ -135,7 +135,7 @@ def test_copies_that_are_too_old_do_not_take_over(grid):
     assert [copy.standing() for copy in copies] == before
     shutil.move(site.path.with_name("elsewhere"), site.path.with_name(FILE))
     site.boot()
-    assert len(site.store.tickets()) == 1
+    assert len(site.store.stored_jobs()) == 1
 
 
 @pytest.mark.parametrize("step", [-3600, 3600])
@@ -214,7 +214,7 @@ def test_a_home_waits_for_the_lease_that_it_granted(pretend):
     grid = pretend({"a": {"nodes": 0}, "b": {"nodes": 1}, "c": {"nodes": 1}}, {"grid.lease": 16})
     job = grid.submit(A, 100)
     grid.run(2)
-    grid.cut_off = {grid.ticket(job).site}
+    grid.cut_off = {grid.stored(job).site}
     lower_the_lease(grid)
     for site in grid.processes.keys() - grid.cut_off:
         grid.processes[site].boot()

@@ -12,11 +12,10 @@ import psutil
 import pytest
 
 from peergrid.peers.live.files.attempt_folders import attempt_name
-from peergrid.peers.live.process.attempt import Attempt, Launch
-from peergrid.peers.live.process.devices import Devices
 from peergrid.peers.live.process.process_tags import VARIABLE, tagged
-from peergrid.peers.live.process.processes import Processes
+from peergrid.peers.live.process.processes import Devices, Processes
 from peergrid.peers.live.process.spawning import spawn
+from peergrid.peers.live.process.watchdog import Attempt, Launch
 from peergrid.peers.live.requests import Invocation
 from peergrid.peers.live.system_clocks import steady_time
 from peergrid.peers.outbox import Start
@@ -311,7 +310,7 @@ def test_a_job_over_its_memory_may_exit_before_it_is_stopped(tmp_path, monkeypat
         return size
 
     monkeypatch.setattr(psutil.Process, "memory_full_info", weigh_and_exit)
-    attempt._weigh()
+    attempt._check_memory()
     assert attempt.follow().exit_code == 128 + signal.SIGKILL
 
 

@@ -21,7 +21,7 @@ import pytest
 import peergrid
 from peergrid.peers.live.process.process_tags import tagged
 from peergrid.peers.ray import channel
-from peergrid.scenarios.live.roster import roster_for, with_site
+from peergrid.scenarios.live.layout import config_for, with_site
 from peergrid.scenarios.live.state import StateFolder
 from tests.helpers import eventually, make_scenario, peergrid_process
 
@@ -345,7 +345,7 @@ def test_a_journal_that_is_deleted_comes_back_from_its_copy(grid, state):
 def test_a_site_whose_node_is_lost_with_its_disk_hands_its_jobs_on(grid, state, cluster, tmp_path):
     doomed = cluster.add_node(num_cpus=1, labels={"zone": "c"}, object_store_memory=200_000_000)
     grid.join("doomed", set={"nodes": 3, "speed": 9, "node_labels.zone": "c"})
-    folder = state / f"sites/{StateFolder(state).roster().number('doomed')}"
+    folder = state / f"sites/{StateFolder(state).config().number('doomed')}"
     (tmp_path / "input").write_text("carried")
     running, pid = sleeper(grid, tmp_path / "ran", site="doomed", cpus=2)
     script = 'test -e "$0" || sleep 600; cat input'
@@ -465,10 +465,10 @@ def test_a_private_grid_that_cannot_fit_in_memory_is_refused(cli, monkeypatch, t
 def test_a_site_that_comes_back_keeps_its_edges_and_a_new_one_meets_all(scenario):
     sites = {name: {"nodes": 1} for name in "abc"}
     line = [["a", "b"], ["b", "c"]]
-    roster = roster_for(scenario(sites, {"topology.edges": line}), None, [])
+    config = config_for(scenario(sites, {"topology.edges": line}), None, [])
 
     def edges(*joining):
-        return with_site(roster, *joining).scenario["topology"]["edges"]
+        return with_site(config, *joining).scenario["topology"]["edges"]
 
     assert edges("c", {}, []) == line
     assert edges("c", {}, ["a"]) == [*line, ["c", "a"]]

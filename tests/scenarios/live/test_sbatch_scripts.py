@@ -9,16 +9,14 @@ from msgspec import structs
 
 import peergrid
 from peergrid.peers.live.slurm.bookings import booking_for
-from peergrid.peers.live.slurm.sbatch_arguments import sbatch_arguments
-from peergrid.peers.live.slurm.slurm import Slurm
+from peergrid.peers.live.slurm.slurm import Slurm, sbatch_arguments
 from peergrid.policies.model.job import Job, Terms
 from peergrid.policies.model.resources import Request
 from peergrid.policies.model.sbatch import options as table
 from peergrid.policies.model.timebase import HOUR, SECOND
 from peergrid.policies.scheduler.need import need_of
-from peergrid.scenarios.live.roster import layout_of, roster_for
-from peergrid.scenarios.live.submission import prepare
-from peergrid.scenarios.live.whereabouts import whereabouts
+from peergrid.scenarios.live.layout import config_for, layout_of
+from peergrid.scenarios.live.submission import placement_notices, prepare
 from tests.helpers import make_scenario
 
 NODES = """\
@@ -54,8 +52,8 @@ def grid(tmp_path_factory):
     }
     sites = {n: {"backend": "slurm", "slurm": t | {"prefix": prefix}} for n, t in tables.items()}
     sites["laptop"] = {"nodes": 4, "scheduler": {"queues": [{"name": "short"}]}}
-    roster = roster_for(make_scenario(folder, sites, {}), None, [])
-    return roster, layout_of(roster, None, []).grid.sites
+    config = config_for(make_scenario(folder, sites, {}), None, [])
+    return config, layout_of(config, None, []).grid.sites
 
 
 @pytest.fixture
@@ -182,17 +180,17 @@ def test_a_job_that_an_earlier_release_accepted_for_any_queue_still_runs(grid):
 
 
 def test_submit_says_where_a_job_can_go_and_what_is_ignored_there(grid, submit):
-    where, ignored = whereabouts(submit("-A projB -q high")[0], LAPTOP, grid[0])
+    where, ignored = placement_notices(submit("-A projB -q high")[0], LAPTOP, grid[0])
     assert where.startswith("it can run only at laptop (home: its slurm.map has no qos high, maps:")
     assert ignored == "these options are ignored at laptop, which has no Slurm: --qos"
 
 
 def test_a_site_without_slurm_heeds_a_qos_that_it_lists(submit, tmp_path):
     sites = {"laptop": {"nodes": 4, "scheduler": {"qos": [{"name": "small", "max_cpus": 1}]}}}
-    roster = roster_for(make_scenario(tmp_path, sites, {}), None, [])
-    machine, job = layout_of(roster, None, []).grid.sites[0].machine, submit("-q small -c2")[0]
+    config = config_for(make_scenario(tmp_path, sites, {}), None, [])
+    machine, job = layout_of(config, None, []).grid.sites[0].machine, submit("-q small -c2")[0]
     assert machine.barred_by(job).owner == "QOS small"
-    assert list(whereabouts(submit("-q small")[0], 0, roster)) == []
+    assert list(placement_notices(submit("-q small")[0], 0, config)) == []
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pytest import approx
 import peergrid
 from peergrid import InputError
 from peergrid.scenarios.experiments.sweeps.trial import TrialPaths
-from peergrid.scenarios.live.roster import layout_of, roster_for
+from peergrid.scenarios.live.layout import config_for, layout_of
 from peergrid.scenarios.report.page.writing import report_content
 from peergrid.scenarios.running import Options
 from tests.helpers import column, job
@@ -203,5 +203,5 @@ def test_the_files_tell_it_and_know_the_series(cli, write, tmp_path):
 
 def test_a_live_grid_reads_dates_by_the_wall_clock(scenario, write):
     carbon = write("2001-01-01,5\n2002-01-01,70\n2200-01-01,900\n")
-    roster = roster_for(scenario({"a": site(carbon=carbon)}), None, [])
-    assert layout_of(roster, None, []).grid.sites[0].meter.carbon.mean(0, 10**9) == 70
+    config = config_for(scenario({"a": site(carbon=carbon)}), None, [])
+    assert layout_of(config, None, []).grid.sites[0].meter.carbon.mean(0, 10**9) == 70

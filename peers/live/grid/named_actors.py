@@ -8,13 +8,13 @@ from typing import Any
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from peergrid.peers.live.requests import Moving, Silent
+from peergrid.peers.live.requests import NoAnswer, SiteMoving
 from peergrid.peers.ray.head_store import within
 from peergrid.peers.simulation.outcome import EngineError
 
 AGAIN_SECONDS = 0.2
 END_SECONDS = 15
-_GONE: Any = Silent("its node is lost, or lacks peergrid")
+_GONE: Any = NoAnswer("its node is lost, or lacks peergrid")
 
 
 class NamedActors:
@@ -66,9 +66,9 @@ class NamedActors:
         try:
             return ray.get(call, timeout=max(0.01, give_up - time.monotonic())) if call else _GONE
         except GetTimeoutError:
-            return Silent("it does not answer")
+            return NoAnswer("it does not answer")
         except RayTaskError as error:
-            if not isinstance(cause := error.cause, Moving):
+            if not isinstance(cause := error.cause, SiteMoving):
                 return cause if isinstance(cause, EngineError) else EngineError(str(cause))
         except RayError:
             pass

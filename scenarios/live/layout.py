@@ -10,6 +10,9 @@ from msgspec import structs
 
 from peergrid.peers.grid import BatchSystem, Grid, SiteSpec
 from peergrid.peers.live.requests import ESTIMATE_PATIENCE, MAX_SITES, Layout, grid_time
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.sbatch.naming import Access, Naming
+from peergrid.policies.model.sbatch.options import read_options
 from peergrid.policies.model.timebase import SECOND, from_seconds
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.readers.workloads.formats import read_log
@@ -19,13 +22,13 @@ from peergrid.scenarios.setup.meters import check_uses, left_out, uncovered
 from peergrid.scenarios.setup.own_code import own_code
 from peergrid.scenarios.setup.setup import build_grid, settings_of
 from peergrid.scenarios.setup.sites import expand_sites
+from peergrid.scenarios.spec.batch_system import AccessTable, BatchSystemTable
 from peergrid.scenarios.spec.energy import SERIES_KEYS
 from peergrid.scenarios.spec.loading import Document, as_document, check, revise, short_source
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.scenarios.spec.workload import LogFile
 from .clusters import ClusterHardware
-from .site_names import with_naming
-from .state import FORMAT, Member, Roster
+from .state import FORMAT, GridConfig, Member
 
 # Where a scenario is silent. Its usual defaults suit jobs of hours, on a wide-area network.
 DEFAULTS = {
@@ -40,19 +43,19 @@ DEFAULT_REOFFER = {"grid.reoffer": "30s"}
 SECOND_LOOK = 2 * SECOND
 
 
-def roster_for(
+def config_for(
     scenario: Scenario,
-    earlier: Roster | None,
+    earlier: GridConfig | None,
     notices: list[str],
     hardware: ClusterHardware | None = None,
-) -> Roster:
+) -> GridConfig:
     """Sites keep their numbers, and one that the scenario no longer names stays as it was."""
     scenario = _with_hardware(_with_defaults(scenario), earlier, notices, hardware)
     document = _site_by_site(scenario, notices)
     if earlier is None:
         midnight = datetime.now().replace(hour=0, minute=0, second=0, microsecond=0)
         epoch = round(midnight.timestamp()) * SECOND
-        earlier = Roster(FORMAT, "", epoch, 0, [], {"site": []})
+        earlier = GridConfig(FORMAT, "", epoch, 0, [], {"site": []})
     tables = {table["name"]: table for table in earlier.scenario["site"]}
     named = {table["name"]: table for table in document["site"]}
     if kept := [m.name for m in earlier.members if m.name not in named and not m.has_left]:
@@ -69,44 +72,44 @@ def roster_for(
 
 
 def with_site(
-    roster: Roster, name: str, keys: Mapping[str, object], partners: Sequence[str]
-) -> Roster:
-    document, changes = deepcopy(roster.scenario), dict(keys)
+    config: GridConfig, name: str, keys: Mapping[str, object], partners: Sequence[str]
+) -> GridConfig:
+    document, changes = deepcopy(config.scenario), dict(keys)
     if {"name", "count", "workload"} & {key.partition(".")[0] for key in changes}:
         raise InputError("a site that joins takes no name, count or workload among its keys")
     for partner in partners:
-        roster.number(partner)
+        config.number(partner)
     if "edges" in document["topology"]:
-        others = partners if partners or name in roster.names else roster.names
+        others = partners if partners or name in config.names else config.names
         document["topology"]["edges"] += [[name, other] for other in others]
     elif partners:
         changes["partners"] = list(partners)
-    members = list(roster.members)
-    if name not in roster.names:
+    members = list(config.members)
+    if name not in config.names:
         document["site"].append({"name": name})
         members.append(Member(name))
     changes = {f"site.{name}.{key}": value for key, value in changes.items()}
-    document = as_document(_with_hardware(check(document, roster.source, changes), roster, []))
+    document = as_document(_with_hardware(check(document, config.source, changes), config, []))
     members = [structs.replace(m, has_left=False) if m.name == name else m for m in members]
-    return structs.replace(roster, members=members, scenario=document)
+    return structs.replace(config, members=members, scenario=document)
 
 
-def scenario_of(roster: Roster) -> Scenario:
-    return check(dated_document(roster), roster.source, {})
+def scenario_of(config: GridConfig) -> Scenario:
+    return check(dated_document(config), config.source, {})
 
 
-def dated_document(roster: Roster) -> Document:
+def dated_document(config: GridConfig) -> Document:
     """The grid's clock began at a real moment, and so the dates of its series are real."""
-    document = deepcopy(roster.scenario)
-    zero = datetime.fromtimestamp(roster.epoch // SECOND, UTC).isoformat()
+    document = deepcopy(config.scenario)
+    zero = datetime.fromtimestamp(config.epoch // SECOND, UTC).isoformat()
     for source in (site.get(key) for site in document["site"] for key in SERIES_KEYS):
         if isinstance(source, dict):
             source.setdefault("start", zero)
     return document
 
 
-def layout_of(roster: Roster, environment: dict[str, str] | None, notices: list[str]) -> Layout:
-    scenario = scenario_of(roster)
+def layout_of(config: GridConfig, environment: dict[str, str] | None, notices: list[str]) -> Layout:
+    scenario = scenario_of(config)
     sites = expand_sites(scenario, Intake(), read_log, is_live=True)
     _check_size(scenario.source, len(sites))
     grid = build_grid(scenario, sites, notices, stated=[], moves_data=True, code=own_code(scenario))
@@ -115,7 +118,7 @@ def layout_of(roster: Roster, environment: dict[str, str] | None, notices: list[
     if problem := _only_simulated(grid):
         raise InputError(f"{scenario.source}: {problem}")
     check_uses(scenario, grid, of_jobs=())
-    now = grid_time(roster.epoch)
+    now = grid_time(config.epoch)
     notices += [*left_out(grid), *uncovered(grid, now, now)]
     if any(site.rules.checkpoint is not None for site in grid.sites):
         notices.append("real commands have no checkpoints, so a requeued job starts again")
@@ -129,8 +132,8 @@ def layout_of(roster: Roster, environment: dict[str, str] | None, notices: list[
         grid.settings, slack=slack, second_look=SECOND_LOOK, batch_sites=batch_sites
     )
     grid = replace(grid, sites=specs, settings=settings)
-    left = frozenset(range(len(sites))) - set(roster.present)
-    return Layout(grid.without(left), roster.version, roster.epoch, left, environment, roster.marks)
+    left = frozenset(range(len(sites))) - set(config.present)
+    return Layout(grid.without(left), config.version, config.epoch, left, environment, config.marks)
 
 
 def _with_defaults(scenario: Scenario) -> Scenario:
@@ -146,7 +149,7 @@ def _with_defaults(scenario: Scenario) -> Scenario:
 
 def _with_hardware(
     scenario: Scenario,
-    earlier: Roster | None,
+    earlier: GridConfig | None,
     notices: list[str],
     hardware: ClusterHardware | None = None,
 ) -> Scenario:
@@ -251,3 +254,39 @@ def _only_simulated(grid: Grid) -> str | None:
         if is_used:
             return f"{what} can only be simulated: leave it out for a live grid"
     return None
+
+
+def with_naming(
+    sites: Sequence[SiteSpec], tables: Sequence[BatchSystemTable | None]
+) -> list[SiteSpec]:
+    clusters, named = frozenset(site for site, table in enumerate(tables) if table), []
+    for number, (site, table) in enumerate(zip(sites, tables, strict=True)):
+        table, machine = table or BatchSystemTable(), site.machine
+        partitions = machine.cluster.partitions if machine.cluster else ()
+        naming = Naming(
+            number,
+            clusters,
+            _known(machine),
+            next((partition.name for partition in partitions if partition.default), ""),
+            tuple((kind, *pair) for kind, names in table.map.items() for pair in names.items()),
+            tuple((name, value) for name, value, _ in read_options(table.options) if name),
+            tuple(_access(*entry) for entry in table.access.items()),
+        )
+        named.append(replace(site, machine=structs.replace(machine, naming=naming)))
+    return named
+
+
+def _known(machine: Machine) -> frozenset[tuple[str, str]]:
+    known = {("constraint", feature) for feature in machine.features()}
+    if machine.admission:
+        known |= {("partition", queue.name) for queue in machine.admission.queues}
+    if cluster := machine.cluster:
+        known |= {("partition", partition.name) for partition in cluster.partitions}
+        known |= {("constraint", name) for kind in cluster.types for name in kind.features}
+        known |= {("gpu", name) for kind in cluster.types for name in kind.gpu_types}
+    return frozenset(known)
+
+
+def _access(partition: str, table: AccessTable) -> Access:
+    lists = table.allow_accounts, table.deny_accounts, table.allow_qos, table.deny_qos
+    return Access(partition, table.open, table.preemptible, *map(tuple, lists))

@@ -18,7 +18,7 @@ from msgspec import convert, msgpack, structs
 from peergrid.peers import records as r
 from peergrid.peers.handoff import AttemptKey
 from peergrid.peers.journal.journal_file import Change, JournalFile, pack_job, unpack_job
-from peergrid.peers.live.requests import MAX_SITES, Overview, RetryPlan, Selection, Ticket
+from peergrid.peers.live.requests import MAX_SITES, Overview, RetryPlan, Selection, StoredJob
 from peergrid.peers.records import NOBODY, TAKEN_UP, State
 from peergrid.policies.model.job import PLAIN, Job
 
@@ -31,22 +31,22 @@ INDEX = "CREATE INDEX tickets_by_state ON tickets (state)"
 _AMONG = "id IN (SELECT value FROM json_each(?))"
 
 
-class TicketTable:
+class JobTable:
     def __init__(self, journal: JournalFile) -> None:
         self._journal, self._query = journal, journal.database.execute
         self._unpack = lru_cache(64)(self._job_and_command)  # many rows have the same
 
     # Questions.
 
-    def get(self, ids: Sequence[int] | None = None) -> list[Ticket]:
+    def get(self, ids: Sequence[int] | None = None) -> list[StoredJob]:
         where, values = ("TRUE", ()) if ids is None else (_AMONG, (json.dumps(list(ids)),))
-        return self._tickets(f"SELECT * FROM tickets WHERE {where} ORDER BY id", *values)
+        return self._stored_jobs(f"SELECT * FROM tickets WHERE {where} ORDER BY id", *values)
 
-    def earlier(self) -> list[Ticket]:
+    def earlier(self) -> list[StoredJob]:
         """The tickets that retried jobs had when they ended, before each retry."""
         if self._is_old():
             return []
-        return self._tickets("SELECT * FROM earlier_tickets ORDER BY rowid")
+        return self._stored_jobs("SELECT * FROM earlier_tickets ORDER BY rowid")
 
     def outcomes(self, ids: Sequence[int]) -> list[tuple[int, int | None, int | None]]:
         """The id, state and end of each."""
@@ -185,15 +185,15 @@ class TicketTable:
     def _is_old(self) -> bool:
         return not self._journal.one("SELECT 1 FROM sqlite_master WHERE name = 'earlier_tickets'")
 
-    def _tickets(self, query: str, *values: object) -> list[Ticket]:
-        tickets = []
+    def _stored_jobs(self, query: str, *values: object) -> list[StoredJob]:
+        stored_jobs = []
         for id_, key, packed, packed_command, *rest in self._query(query, values).fetchall():
             job, command = self._unpack(packed, packed_command)
             rest[6] = rest[6] and msgpack.decode(rest[6])
             fields: list[object] = [structs.replace(job, id=id_), key, [], *rest]
-            (ticket := convert(fields, Ticket, strict=False)).command = command
-            tickets.append(ticket)
-        return tickets
+            (stored := convert(fields, StoredJob, strict=False)).command = command
+            stored_jobs.append(stored)
+        return stored_jobs
 
     def _groups(self, where: str, *values: object) -> list[tuple[Job, list[int]]]:
         groups: dict[tuple[bytes, bytes | None], list[int]] = {}

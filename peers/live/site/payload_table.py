@@ -5,21 +5,25 @@ an array share is one row, under its first job negated, and its last job. `piece
 needs which blob, and has the part of each that is copied to other nodes.
 """
 
+import os
 import re
 import shutil
 import sqlite3
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
+from tarfile import DIRTYPE, TarInfo
+from typing import Any, TypeVar
 
-from msgspec import msgpack, structs
+from msgspec import ValidationError, convert, msgpack, structs, to_builtins
 
 from peergrid.peers import records as r
 from peergrid.peers.journal.journal_file import Change, JournalFile, insert
-from peergrid.peers.live.requests import Blob, ExitStatus, Invocation, Output
-from .blobs import PART, Blobs, has_pieces, room_in
-from .old_parcels import decode
+from peergrid.peers.live.files.archive import encoded
+from peergrid.peers.live.files.blobs import PART, Blobs, has_pieces, room_in, whole
+from peergrid.peers.live.requests import STREAMS, Blob, ExitStatus, Invocation, Output
 
 INVOCATION = 0
 ROW_BYTES = 2**18  # so that deleting one needs little room in the journal's log
@@ -47,20 +51,22 @@ _DROP_SHARED = f"""DELETE FROM parcels
 _SPENT_ARRAYS = f"""SELECT job FROM parcels WHERE job < 0 AND NOT EXISTS (SELECT 1 FROM tickets
     WHERE {_IS_TASK} AND (state IS NULL OR {_UNSUCCESSFUL} AND ended >= ?))"""
 
+Payload = TypeVar("Parcel", Invocation, Output)
 
-class ParcelTable:
+
+class PayloadTable:
     def __init__(self, journal: JournalFile, path: Path) -> None:
         self._journal, self._folder = journal, path.parent
         self.blobs = Blobs(self._folder, path)
         self.unsaved: Change = []  # saved with the next records
 
     def adding(
-        self, job: int, attempt: int, parcel: Invocation | Output, status: ExitStatus | None = None
+        self, job: int, attempt: int, payload: Invocation | Output, status: ExitStatus | None = None
     ) -> Change:
         """Its blobs must have arrived. With too little room they get no copy in the journal."""
-        row = job, attempt, status and msgpack.encode(status), msgpack.encode(parcel)
+        row = job, attempt, status and msgpack.encode(status), msgpack.encode(payload)
         pieces = []
-        for blob in (blob for blob in parcel.blobs if blob.name):
+        for blob in (blob for blob in payload.blobs if blob.name):
             self.blobs.complete(blob)
             copied = blob.copied if room_in(self._folder, True) > 2 * blob.copied else 0
             with (self.blobs.folder / blob.name).open("rb") as file:
@@ -72,9 +78,9 @@ class ParcelTable:
         return insert("parcels", [row]) + [*creation, (_ADD_PIECES, pieces)] * bool(pieces)
 
     def add_later(
-        self, job: int, attempt: int, parcel: Invocation | Output, status: ExitStatus | None = None
+        self, job: int, attempt: int, payload: Invocation | Output, status: ExitStatus | None = None
     ) -> None:
-        self.unsaved += self.adding(job, attempt, parcel, status)
+        self.unsaved += self.adding(job, attempt, payload, status)
 
     def additions(self) -> Change:
         return list(self.unsaved)
@@ -189,9 +195,9 @@ class ParcelTable:
 
     def _is_needed(self, path: Path) -> bool:
         if path.is_dir():  # an earlier release's large files, or some that it was being sent
-            parcel = re.fullmatch(r"(-?\d+)\.(\d+)", path.name)
+            payload = re.fullmatch(r"(-?\d+)\.(\d+)", path.name)
             query = "SELECT 1 FROM parcels WHERE job = ? AND attempt = ?"
-            return bool(parcel and self._journal.one(query, *map(int, parcel.groups())))
+            return bool(payload and self._journal.one(query, *map(int, payload.groups())))
         query = """SELECT 1 FROM pieces WHERE name = ? GROUP BY job, attempt
             HAVING sum(length(data)) < ?"""
         database, size = self._journal.database, path.stat().st_size
@@ -203,3 +209,30 @@ def _delete(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink()
+
+
+def decode(body: bytes, kind: type[Payload]) -> Payload:
+    try:
+        return msgpack.decode(body, type=kind)
+    except ValidationError:
+        old = msgpack.decode(body)
+    files = "inputs" if kind is Invocation else "outputs"
+    new = {name: whole(old[name]) for name in STREAMS if kind is Output}
+    blobs = to_builtins(new | {files: _archives(old[files])}, builtin_types=[bytes])
+    return convert(old | blobs, kind)
+
+
+def _archives(files: list[dict[str, Any]]) -> list[Blob]:
+    """A large file stays where it is, as the rest of an archive whose head is its header."""
+    small, large = list[bytes](), []
+    for file in files:
+        header, content = TarInfo(os.fsdecode(file["name"])), file["content"]
+        header.size, header.mtime = file.get("size", len(content or b"")), int(time.time())
+        header.mode = 0o755 if file.get("is_executable") else 0o644
+        if "large" in file:
+            head = next(encoded((header, None)))
+            large.append(Blob(len(head) + header.size, head, os.fsdecode(file["large"])))
+        else:
+            header.type = DIRTYPE if content is None else header.type
+            small += encoded((header, BytesIO(content or b"")))
+    return [whole(b"".join(small))] * bool(small) + large

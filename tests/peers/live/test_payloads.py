@@ -15,8 +15,8 @@ import peergrid
 from peergrid.peers.live.files.archive import pack, walk
 from peergrid.peers.live.files.attempt_folders import purge_unsent
 from peergrid.peers.live.files.blobs import room_in
-from peergrid.peers.live.files.parcels import LOST, PURGED
 from peergrid.peers.live.requests import JobChange, Output
+from peergrid.peers.live.site.store import LOST, PURGED
 from peergrid.peers.records import Ending
 from peergrid.scenarios.errors import RunError
 from tests.helpers import make_scenario
@@ -34,7 +34,7 @@ def make_jobs_leave(grid, folder, sizes):
             file.write(os.urandom(min(size, 10**6)))
             file.truncate(size)
     site = grid.processes[0]
-    write = site.store.parcels.blobs.write
+    write = site.store.payloads.blobs.write
     site.executor.output = lambda *_: Output(
         outputs=pack(walk(folder, Path(), pytest.fail), write, pytest.fail)
     )
@@ -64,28 +64,28 @@ def test_a_purge_keeps_what_a_waiting_child_is_to_inherit(pretend, tmp_path):
     grid.submit(0, 1, after=(parent, slow))
     grid.run(20)
     store = grid.processes[0].store
-    assert not store.parcels.has_files()  # the journal has them whole
+    assert not store.payloads.has_files()  # the journal has them whole
     assert (store.purge(grid.now), bool(store.output(parent, 1))) == (1, True)
     grid.run(60)
     assert (store.purge(grid.now), store.one("SELECT count(*) FROM pieces")) == (3, 0)
 
 
 def test_a_blob_that_waits_for_a_slow_one_is_not_taken_for_abandoned(pretend):
-    parcels = pretend({"a": {"nodes": 1}}).processes[0].store.parcels
+    payloads = pretend({"a": {"nodes": 1}}).processes[0].store.payloads
     for name in ("log", "archive"):
-        parcels.blobs.write(name, 0, b"piece")
+        payloads.blobs.write(name, 0, b"piece")
     two_hours_ago = (time.time() - 7200,) * 2
-    os.utime(parcels.blobs.folder / "log.part", two_hours_ago)
-    parcels.sweep()
-    assert (parcels.blobs.folder / "log.part").exists()
-    os.utime(parcels.blobs.folder / "archive.part", two_hours_ago)
-    assert not parcels.has_files()
+    os.utime(payloads.blobs.folder / "log.part", two_hours_ago)
+    payloads.sweep()
+    assert (payloads.blobs.folder / "log.part").exists()
+    os.utime(payloads.blobs.folder / "archive.part", two_hours_ago)
+    assert not payloads.has_files()
 
 
 def test_outputs_that_were_being_packed_outlast_their_machines_sleep(pretend):
     grid = pretend({"a": {"nodes": 1}})
     grid.run(1)
-    (blobs := grid.processes[0].store.parcels.blobs).write("archive", 0, b"first")
+    (blobs := grid.processes[0].store.payloads.blobs).write("archive", 0, b"first")
     grid.sleep(night := 8 * 3600)
     os.utime(blobs.folder / "archive.part", (time.time() - night,) * 2)
     grid.run(1)
@@ -129,7 +129,7 @@ def disk(tmp_path):
 @pytest.mark.parametrize("is_up", [True, False])
 def mounted_a_purge_frees_a_full_disk(disk, is_up):
     grid = PretendGrid(make_scenario(disk, {"a": {"nodes": 1}}, {}), disk / "state", 1)
-    (store := grid.processes[0].store).parcels.keep_ballast()
+    (store := grid.processes[0].store).payloads.keep_ballast()
     make_jobs_leave(grid, disk / "made", {"out": 2_000_000})
     for _ in range(6):
         grid.submit(0, 1)
