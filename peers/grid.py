@@ -19,7 +19,7 @@ from peergrid.policies.scheduler.local import LocalScheduler
 from peergrid.policies.scheduler.rules import Rules
 from peergrid.policies.scheduler.scheduler import Scheduler
 from peergrid.topology.routes import Path, Route, Topology
-from .connectivity import USUAL, Connectivity
+from .faults import USUAL, Connectivity
 
 NETWORK = "network"  # the name of the service that shares out bandwidth
 

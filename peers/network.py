@@ -11,8 +11,8 @@ from peergrid.policies.protocols.interface import Service
 from peergrid.policies.protocols.message import Message
 from peergrid.topology.flows import Flows
 from peergrid.topology.routes import Path
-from .connectivity import USUAL
-from .service import ServicePeer
+from .faults import USUAL
+from .peer import ServicePeer
 
 
 class Transfer(Message, frozen=True):

@@ -2,6 +2,8 @@
 
 It has no clock, Ray or files, and knows other peers only from their messages. This class is what
 sites and services share, and is the `PeerView` that protocols are given.
+
+A peer that runs no jobs: one that a protocol adds, the directory, or the network.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,7 +20,7 @@ from peergrid.topology.routes import Route
 from .events import Boot, Timer
 from .grid import Grid
 from .outbox import Outbox
-from .records import Counted, LimitReached, Sampled, bits_of, metric_id
+from .records import Counted, LimitReached, Listed, Sampled, bits_of, metric_id, record_in
 
 
 class Peer:
@@ -84,3 +86,22 @@ class Peer:
 
     def own_code(self, key: str) -> Guarded | None:
         return self.grid.own(key, getattr(self.settings, key))
+
+
+class ServicePeer(Peer):
+    def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
+        super().__init__(grid, out, incarnation)
+        self.spec = grid.services[self.id]
+        self.listed: set[int] = set()
+        self.service = self.spec.role(self)
+        self.handlers |= self.service.handlers
+
+    def boot(self, sender: int, boot: Boot) -> None:
+        self.listed = {r.site for r in map(record_in, boot.saved.rows) if isinstance(r, Listed)}
+        self.saved_state = boot.saved.state
+        self.service.start(restarted=self.incarnation > 0)
+
+    def list_peer(self, peer: int) -> None:
+        if peer not in self.listed:
+            self.listed.add(peer)
+            self.out.save(Listed(peer))

@@ -12,10 +12,9 @@ from .event_queue import TIMER, EventQueue, Item
 from .events import Boot, EachOf, NodesChanged, Timer
 from .grid import Grid
 from .outbox import Extend, Outbox, Signal, Start, Stop
-from .peer import Peer
+from .peer import Peer, ServicePeer
 from .ports import Backend, Journal, Transport
 from .records import Record, Restarted
-from .service import ServicePeer
 
 
 class Runtime:

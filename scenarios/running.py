@@ -11,10 +11,10 @@ from typing import Any
 import polars as pl
 
 from peergrid.peers import records as r
+from peergrid.peers.outcome import EngineError, Keep, Outcome, Progress
 from peergrid.peers.plan import Plan
 from peergrid.peers.ray.launcher import needs_private_ray, ray_session
-from peergrid.peers.simulation.inline import run_inline
-from peergrid.peers.simulation.outcome import EngineError, Keep, Outcome, Progress
+from peergrid.peers.simulation.windows import run_inline
 from peergrid.policies.protocols.own.code import PolicyError
 from peergrid.policies.protocols.registry import BASELINE
 from peergrid.policies.protocols.settings import Settings
@@ -244,7 +244,7 @@ def _run_engine(plan: Plan, options: Options, keep: Keep, progress: Progress) ->
             from peergrid.peers.ray.realtime.driver import run_in_real_time
 
             return run_in_real_time(plan, keep, progress)
-        from peergrid.peers.ray.on_ray import run_on_ray
+        from peergrid.peers.ray.driver import run_on_ray
 
         return run_on_ray(plan, keep, progress)
 

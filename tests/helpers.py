@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from peergrid.peers.simulation.inline import run_inline
+from peergrid.peers.simulation.windows import run_inline
 from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.setup.setup import set_up
 from peergrid.scenarios.spec.loading import check

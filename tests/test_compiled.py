@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import hatch_build
-from peergrid.peers.simulation.inline import run_inline
-from peergrid.peers.simulation.rows import PackedRows
+from peergrid.peers.simulation.counters import PackedRows
+from peergrid.peers.simulation.windows import run_inline
 from peergrid.scenarios import compiled
 from peergrid.scenarios.experiments.chaos.trial import chaos_scenario
 from peergrid.scenarios.setup.setup import set_up

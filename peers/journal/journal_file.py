@@ -3,23 +3,30 @@
 `records` and `jobs` hold what a restart needs, and older records move to `archive`. `host` has the
 engine's own state at 0, each peer's past use above that, and its protocol's state below. Nothing is
 written until `commit`, and every write goes through `change`, so that its copies get it too.
+
+A copy of a journal as a SQLite file. It is itself a whole journal, and can be read as one.
+
+A change is the statements of one transaction. Copies start out equal, so they stay equal.
 """
 
 import sqlite3
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import psutil
-from msgspec import convert, msgpack, structs
+from msgspec import DecodeError, convert, msgpack, structs
 
 from peergrid.peers.events import Saved
+from peergrid.peers.outcome import EngineError
 from peergrid.peers.records import FIELDS, Row, pack_rows
-from peergrid.peers.simulation.outcome import EngineError
 from peergrid.policies.model.job import Job
 from peergrid.policies.scheduler.use import PastUse
-from .writer import Writer
+from .copies import CopyState, CopyStore, Writer
+from .private_files import make_private, sync_to_disk
 
 FORMAT = 1
 FILE, COPIES = "journal.sqlite", "copies"
@@ -27,6 +34,8 @@ Change = list[tuple[str, Sequence[Sequence[object]]]]  # statements, each with i
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 EngineState = TypeVar("EngineState")
 _NETWORK_DISKS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "panfs", "fuse.")
+PIECE_BYTES = 16_000_000
+_KEY = "standing"  # in the table `host`
 
 
 class EmptyJournal(EngineError):
@@ -179,3 +188,103 @@ def unpack_job(packed: bytes) -> Job:
     sent, made, requires, user, terms, *rest = later
     request = [cpus, memory, disk, requires, *rest]
     return convert([id_, home, submit, request, estimate, speed, sent, made, user, terms], Job)
+
+
+class FileCopyStore(CopyStore):
+    def __init__(
+        self,
+        path: Path,
+        is_durable: bool = True,
+        put: Callable[[bytes], Any] = bytes,
+        get: Callable[[Any], bytes] = bytes,
+    ) -> None:
+        """A snapshot travels in pieces, by `put` and `get`, so it need not fit in memory."""
+        self.path, self._put, self._get = path, put, get
+        self._synchronous = "FULL" if is_durable else "NORMAL"
+        self._file: JournalFile | None = None
+        self._state = copy_state_in(path)
+
+    def share(self, file: JournalFile) -> None:
+        """Write through the connection that its owner reads from, whose cache then stays warm."""
+        self.close()
+        self._file = file
+
+    def copy_state(self) -> CopyState | None:
+        return self._state
+
+    def engine_state(self) -> bytes | None:
+        return self._opened().packed_state() if self._state else None
+
+    def save(self, state: CopyState, change: Change | None) -> None:
+        apply(self._opened().database, [*(change or ()), *_noting(state)])
+        self._state = state
+
+    def snapshot(self) -> list[Any]:
+        with self._draft() as draft:
+            with closing(sqlite3.connect(draft)) as copy:
+                self._opened().database.backup(copy)
+            with draft.open("rb") as file:
+                return list(map(self._put, iter(partial(file.read, PIECE_BYTES), b"")))
+
+    def restore(self, state: CopyState, snapshot: list[Any]) -> None:
+        if not self._state:
+            self.discard()
+        self.close()
+        make_private(self.path.parent)
+        with self._draft() as draft:
+            with draft.open("wb") as file:
+                file.writelines(map(self._get, snapshot))
+            with closing(sqlite3.connect(draft)) as new, closing(sqlite3.connect(self.path)) as own:
+                apply(new, _noting(state))
+                new.backup(own)  # as one transaction
+        sync_to_disk(self.path.parent)
+        self._state = state
+
+    def discard(self) -> None:
+        self.close()
+        self._state = None
+        for file in self.path.parent.glob(f"{self.path.name}*"):
+            file.unlink()
+
+    def close(self) -> None:
+        if self._file:
+            self._file.database.close()
+        self._file = None
+
+    def _opened(self) -> JournalFile:
+        if not self._file:
+            self._file = JournalFile(self.path)
+            self._file.database.execute(f"PRAGMA synchronous = {self._synchronous}")
+        return self._file
+
+    @contextmanager
+    def _draft(self) -> Iterator[Path]:
+        def remove() -> None:
+            for file in self.path.parent.glob("draft*"):
+                file.unlink()
+
+        remove()
+        try:
+            yield self.path.with_name("draft")
+        finally:
+            remove()
+
+
+def copy_state_in(path: Path) -> CopyState | None:
+    """None if it is missing or damaged, or has never had a writer."""
+    if not path.exists():
+        return None
+    try:
+        with closing((file := JournalFile(path, to_write=False)).database):
+            packed = file.one("SELECT state FROM host WHERE id = ?", _KEY)
+        return packed and msgpack.decode(packed, type=CopyState)
+    except (EmptyJournal, DecodeError):
+        return None
+    except sqlite3.DatabaseError as error:
+        if is_damage(error):
+            return None
+        raise
+
+
+def _noting(state: CopyState) -> Change:
+    return insert("host", [(_KEY, msgpack.encode(state))])

@@ -20,12 +20,11 @@ from typing import Any, Self
 import psutil
 from msgspec import MsgspecError
 
-from peergrid.peers.journal.file_holder import standing_in
-from peergrid.peers.journal.journal_file import COPIES, FILE
+from peergrid.peers.journal.journal_file import COPIES, FILE, copy_state_in
 from peergrid.peers.journal.private_files import LOCK, lock, write_private
 from peergrid.peers.live.site.payload_table import BALLAST
 from peergrid.peers.live.site.recovery import check, marks_of
-from peergrid.peers.simulation.outcome import EngineError
+from peergrid.peers.outcome import EngineError
 from peergrid.policies.model.timebase import SECOND
 from .files import archive
 from .files.attempt_folders import purge_unsent
@@ -145,7 +144,7 @@ class Journal:
             raise EngineError(f"its journal, {path}: {error}") from None
 
     def has_copies(self) -> bool:
-        standing = standing_in(self.path)
+        standing = copy_state_in(self.path)
         return bool(standing and any(len(voters) > 1 for voters in standing.voters))
 
     def seal(self) -> None:
@@ -181,7 +180,7 @@ class Journal:
 
 def _furthest(paths: list[Path]) -> Path | None:
     """The first of the journals that got furthest. A site that moves leaves an old one behind."""
-    found = {path: standing_in(path) for path in paths if path.exists()}
+    found = {path: copy_state_in(path) for path in paths if path.exists()}
     positions = {path: one.position if one else (0, 0) for path, one in found.items()}
     return max(positions, key=positions.__getitem__, default=None)
 

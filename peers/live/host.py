@@ -59,7 +59,7 @@ class Host:
         """If this raises, as on a full disk or with too few copies, it may be called again."""
         writer, now = self._journal.writer, self._steady()
         if writer and now >= self._next_check:
-            writer.make_up()
+            writer.replace_lost_copies()
             self._peers.copies_answered(now)
             self._next_check = now + self._check_every
         self._peers.run_due()

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
+from peergrid.peers.outcome import EngineError
 from peergrid.peers.records import Ending, State
-from peergrid.peers.simulation.outcome import EngineError
 from peergrid.policies.model.job import PLAIN, Job
 from peergrid.policies.model.timebase import SECOND
 from .system_clocks import wall_time

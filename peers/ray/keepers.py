@@ -2,24 +2,37 @@
 
 Every call here returns soon, even on a node that is cut off. A keeper that has been silent is left
 out until it answers again, so a lost node holds a writer up only once.
+
+The actor that keeps one node's copies of other nodes' journals.
+
+A copy is in `copies/JOURNAL/N/`. Nodes may share a disk, so each keeper locks an N of its own.
 """
 
+import shutil
 import time
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from itertools import chain, count
+from pathlib import Path
 from socket import gethostname
-from threading import Thread
+from tempfile import gettempdir
+from threading import Lock, Thread
 from typing import Any
 
 import ray
 from ray.exceptions import RayError
 
-from peergrid.peers.journal.writer import NoQuorum, Tie
+from peergrid.peers.journal.copies import CopyState, NoQuorum, Tie, sole_copy
+from peergrid.peers.journal.journal_file import COPIES, FILE, FileCopyStore, copy_state_in
+from peergrid.peers.journal.private_files import LOCK, lock, make_private
 from peergrid.policies.model.chance import digest
 from .head_store import HeadStore, within
-from .keeper import name_of
+from .placement import LASTING, on_node
 
+FETCH_SECONDS = 60  # for one piece of a snapshot
+THREADS = 16
 LOOK_EVERY_SECONDS = 2  # for new keepers
 START_SECONDS = 10
 USUAL_SECONDS = 0.2  # after this, a keeper must show that it is alive and only busy
@@ -27,11 +40,75 @@ WRITE_SECONDS, SNAPSHOT_SECONDS = 30, 1800  # after these, it is left out even s
 PAUSE_SECONDS = 10  # after an error, such as a full disk
 
 
+class Keeper:
+    def __init__(self, root: str, is_durable: bool, announce: Callable[[], object] | None) -> None:
+        """A relative root is within this node's temporary folder."""
+        self._root, self._is_durable = Path(gettempdir(), root), is_durable
+        self._stores: dict[int, FileCopyStore] = {}
+        self._turns = defaultdict[int, Lock](Lock)
+        if announce:
+            announce()
+
+    def machine(self) -> str:
+        return gethostname()
+
+    def call(self, journal: int, method: str, *arguments: object) -> Any:
+        with self._turns[journal]:
+            if journal not in self._stores:
+                self._stores[journal] = copy_store_on_ray(self._place(journal), self._is_durable)
+            if (store := self._stores[journal]).copy_state() and not store.path.exists():
+                store.discard()  # an open file would go on taking writes
+            return getattr(store, method)(*arguments)
+
+    def copy_state_at(self, path: str) -> CopyState | None:
+        """Of a journal that a peer has, or once had, on this node."""
+        if not (file := self._root / path).exists():
+            return None
+        return copy_state_in(file) or sole_copy("")  # as one from before there were copies
+
+    def leave(self, discard: bool = False) -> None:
+        """Each copy becomes one file."""
+        for journal in list(self._stores):
+            self.call(journal, "close")
+        if discard:
+            shutil.rmtree(self._root, ignore_errors=True)
+
+    def _place(self, journal: int) -> Path:
+        """The latest copy that no other keeper has, or else an empty place."""
+        folder, written = self._root / COPIES / str(journal), {}
+        for path in folder.glob(f"*/{FILE}"):
+            with suppress(OSError):
+                written[path.parent] = path.stat().st_mtime
+        latest = sorted(written, key=written.__getitem__, reverse=True)
+        for place in chain(latest, (folder / str(number) for number in count())):
+            make_private(place)
+            if lock(place / LOCK) is not None:
+                break
+        return place / FILE
+
+
+def keeper_name(run: str, node: str) -> str:
+    return f"keepers/{run}/{node}"
+
+
+def copy_store_on_ray(path: Path, is_durable: bool = True) -> FileCopyStore:
+    return FileCopyStore(path, is_durable, ray.put, lambda ref: ref.future().result(FETCH_SECONDS))
+
+
+def start_keeper(
+    run: str, node: str, root: str, is_durable: bool, announce: Callable[[], object] | None = None
+) -> Any:
+    """A durable one outlives the driver, and its copies a loss of power."""
+    options = LASTING | on_node(node) | {"name": keeper_name(run, node), "get_if_exists": True}
+    options |= {"max_concurrency": THREADS, "lifetime": "detached" if is_durable else None}
+    return ray.remote(Keeper).options(**options).remote(root, is_durable, announce)
+
+
 class RayKeepers:
     def __init__(self, run: str, journal: int, witness: str, patience: float) -> None:
         """`witness` names all runs that use the same journals. `patience` is in seconds."""
         self.here = ray.get_runtime_context().get_node_id()
-        self._prefix, self._journal, self._patience = name_of(run, ""), journal, patience
+        self._prefix, self._journal, self._patience = keeper_name(run, ""), journal, patience
         self._head = HeadStore(f"{witness}/ties/{journal}")
         self._actors: dict[str, Any] = {}
         self._greetings: dict[str, Future[str]] = {}  # the last to each, answered with its machine
@@ -62,7 +139,9 @@ class RayKeepers:
             node: actor.call.remote(self._journal, method, *arguments).future()
             for node, actor in actors.items()
         }
-        longest = SNAPSHOT_SECONDS if method in ("lend", "fill") else WRITE_SECONDS
+        longest = (
+            SNAPSHOT_SECONDS if method in ("export_snapshot", "install_snapshot") else WRITE_SECONDS
+        )
         give_up = time.monotonic() + longest
         while late := wait(calls.values(), USUAL_SECONDS).not_done:
             wait([self._greet(n, actors[n]) for n in calls if calls[n] in late], self._patience)

@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from typing import Any
 
-from peergrid.peers.simulation.outcome import EngineError
+from peergrid.peers.outcome import EngineError
 
 # One for the process, because Ray reads its token only once.
 _TOKEN = secrets.token_hex(32)

@@ -1,18 +1,27 @@
-"""Where on a Ray cluster each actor goes."""
+"""Where on a Ray cluster each actor goes.
+
+Really ends a site's Ray node when a fault says so, but only on a cluster made for tests.
+"""
 
 import errno
-from collections.abc import Callable
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import psutil
 import ray
 from ray.exceptions import RayError
 
+from peergrid.peers.faults import NODE_KILL
+from peergrid.peers.outcome import EngineError
 from peergrid.peers.plan import Plan
-from peergrid.peers.simulation.outcome import EngineError
 
 # Actor options. Without the last, Ray would keep a record of each call.
 LASTING = {"max_restarts": -1, "max_task_retries": -1, "enable_task_events": False}
 Nodes = dict[str, dict[str, Any]]  # Ray's facts of each, by its id
+LABEL = "peergrid-test-cluster"  # on nodes that may be killed
+KILL_SECONDS = 60
 
 
 def labels_of(plan: Plan, host: int) -> dict[str, str]:
@@ -72,3 +81,29 @@ def call_on_host(host: str, function: Callable[..., None], *arguments: object) -
         if isinstance(cause := getattr(error, "cause", None), OSError):
             raise cause from None
     raise OSError(errno.EHOSTUNREACH, f"{host} cannot be reached")
+
+
+class NodeKills:
+    def __init__(self, plan: Plan) -> None:
+        faults = (fault for fault in plan.faults if fault.kind == NODE_KILL)
+        self.coming = deque(sorted((fault.start, fault.peers[0]) for fault in faults))
+        self._groups = plan.groups
+        self._killed: set[str] = set()
+
+    def strike(self, now: int, nodes_of_hosts: Sequence[str]) -> None:
+        while self.coming and self.coming[0][0] <= now:
+            site = self.coming.popleft()[1]
+            node = next(n for n, g in zip(nodes_of_hosts, self._groups, strict=True) if site in g)
+            nodes = living_nodes()
+            is_ours = node in nodes and LABEL in nodes[node]["Labels"]
+            if is_ours and node not in (head_among(nodes), *self._killed):
+                self._killed.add(node)
+                kill = ray.remote(_kill_raylet).options(max_retries=0, **on_node(node))
+                ray.wait([kill.remote()], timeout=KILL_SECONDS)
+                give_up = time.monotonic() + KILL_SECONDS
+                while node in living_nodes() and time.monotonic() < give_up:
+                    time.sleep(0.1)  # its actors answer for a moment more, and the run might end
+
+
+def _kill_raylet() -> None:
+    next(parent for parent in psutil.Process().parents() if parent.name() == "raylet").kill()

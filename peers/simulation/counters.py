@@ -1,22 +1,17 @@
-"""What a host counts for its engine, whatever happens to its peers."""
+"""What a host counts for its engine, whatever happens to its peers.
 
+A host's new records, packed as they come. As tuples they would fill the processor's cache.
+"""
+
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from msgspec import Struct, field
+from msgspec import Struct
 
+from peergrid.peers.outcome import Traffic
+from peergrid.peers.records import FIELDS, Row
 from peergrid.policies.protocols.message import Message
-from .rows import PackedRows
-
-
-class Traffic(Struct, frozen=True):
-    sent: dict[str, int] = field(default_factory=dict)  # by kind
-    served: dict[int, int] = field(default_factory=dict)  # by peer, where there is a service time
-
-    def __add__(self, other: "Traffic") -> "Traffic":
-        sent, served = Counter(self.sent), Counter(self.served)
-        return Traffic(dict(sent + Counter(other.sent)), dict(served + Counter(other.served)))
-
 
 Batches = list[tuple[int, int, bytes]]  # (host, first arrival, messages)
 
@@ -32,6 +27,35 @@ class StepReport(Struct, array_like=True):
     last_close: int
     active_until: int
     killed: bool
+
+
+class PackedRows:
+    def __init__(self) -> None:
+        self._width, self._used = len(FIELDS), 0
+        self._cells = array("q", [0]) * (64 * self._width)
+
+    def __len__(self) -> int:
+        return self._used // self._width
+
+    def add(
+        self, time: int, kind: int, peer: int, job: int, attempt: int, other: int, value: int
+    ) -> None:
+        at = self._used
+        if at == len(self._cells):
+            self._cells = array("q", bytes(self._cells) * 2)
+        self._cells[at], self._cells[at + 1], self._cells[at + 2] = time, kind, peer
+        self._cells[at + 3], self._cells[at + 4] = job, attempt
+        self._cells[at + 5], self._cells[at + 6] = other, value
+        self._used = at + self._width
+
+    def append(self, row: Row) -> None:
+        time, kind, peer, job, attempt, other, value = row
+        self.add(time, kind, peer, job, attempt, other, value)
+
+    def take(self) -> bytes:
+        """Removes them all, and returns them in the form that `records.pack_rows` gives."""
+        packed, self._used = bytes(self._cells[: self._used]), 0
+        return packed
 
 
 class Counters:

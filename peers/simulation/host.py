@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from peergrid.peers import codec
-from peergrid.peers.connectivity import Connectivity
 from peergrid.peers.event_queue import MESSAGE, EventQueue
+from peergrid.peers.faults import Connectivity
 from peergrid.peers.plan import Plan
 from .counters import Counters, StepReport
 from .faulty_runtime import FaultyRuntime

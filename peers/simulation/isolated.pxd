@@ -1,7 +1,7 @@
 cimport cython
 
 from peergrid.peers.simulation.counters cimport Counters
-from peergrid.peers.simulation.rows cimport PackedRows
+from .counters cimport PackedRows
 from peergrid.policies.kernel.entry cimport Entry
 from peergrid.policies.scheduler.local cimport LocalScheduler
 

@@ -16,8 +16,7 @@ from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.model.resources import NodeShares
 from peergrid.policies.model.timebase import NEVER
 from peergrid.policies.scheduler.local import LocalScheduler
-from .counters import Counters, StepReport
-from .rows import PackedRows
+from .counters import Counters, PackedRows, StepReport
 
 ROWS_PER_STEP = 50_000  # so that progress shows, and they fit the processor's cache
 

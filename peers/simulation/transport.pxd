@@ -1,4 +1,7 @@
+cimport cython
+
 from peergrid.peers.event_queue cimport EventQueue
+from peergrid.peers.runtime cimport Runtime
 from peergrid.peers.simulation.counters cimport Counters
 
 
@@ -9,3 +12,15 @@ cdef class SimulatedTransport:
     cdef readonly dict receivers, outgoing
     cdef object _seed, _topology, _network, _connectivity
     cdef dict _host_of
+
+
+cdef class Broadcasts:
+    cdef readonly dict unfailing
+    cdef EventQueue _events
+    cdef object _counts
+    cdef dict _receivers
+
+    @cython.locals(runtime=Runtime, receivers=list)
+    cpdef deliver(self, now, sender, tuple broadcast)
+    @cython.locals(runtime=Runtime, answers=list, handlers=dict)
+    cpdef _return(self, now, last, tuple returning)

@@ -2,16 +2,19 @@
 
 No message takes less than the least latency. So a host may run until the earliest time at
 which any other could act, plus that latency. Only hosts with work in their window are called.
+
+Hosts in the calling process.
 """
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+from peergrid.peers.outcome import Keep, Outcome, Progress, Traffic
 from peergrid.peers.plan import Plan
 from peergrid.policies.model.timebase import NEVER
-from .counters import StepReport, Traffic
-from .outcome import Keep, Outcome, Progress
+from .counters import StepReport
+from .host import start_host
 
 Step = tuple[int, int, list[bytes]]  # host, until, messages for it
 
@@ -76,3 +79,18 @@ def rounds(plan: Plan, hosts: Hosts, keep: Keep, progress: Progress) -> Iterator
         yield None
     traffic = sum(hosts.traffic(), Traffic())
     yield Outcome(limit if open_hosts else last_close, traffic)
+
+
+class LocalHosts:
+    def __init__(self, plan: Plan) -> None:
+        self.hosts = [start_host(plan, index) for index in range(len(plan.groups))]
+
+    def step(self, steps: Sequence[Step]) -> list[StepReport]:
+        return [self.hosts[host].step(until, batches) for host, until, batches in steps]
+
+    def traffic(self) -> list[Traffic]:
+        return [host.counters.traffic() for host in self.hosts]
+
+
+def run_inline(plan: Plan, keep: Keep, progress: Progress = lambda done: None) -> Outcome:
+    return drive(plan, LocalHosts(plan), keep, progress)

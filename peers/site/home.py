@@ -20,8 +20,7 @@ from peergrid.policies.model.job import PLAIN, Job
 from peergrid.policies.model.timebase import NEVER
 from peergrid.policies.protocols.interface import Protocol
 from .dependencies import Dependencies
-from .leases import retry_after
-from .renewals import Renewals
+from .leases import Renewals, retry_after
 from .runner import Runner
 from .state import GRANTED, SPLIT, UNPLACED, Award, OwnJob, SiteState
 
@@ -173,17 +172,17 @@ class Home:
 
     def on_grant_request(self, runner: int, request: handoff.GrantRequest) -> None:
         granted, void, parts = [], [], []
-        for held in self._renewals.news_in(runner, request.held):
-            job, attempt = held
+        for key in self._renewals.news_in(runner, request.held):
+            job, attempt = key
             if (award := self._current(runner, job, attempt)) is None:
-                void.append(held)
+                void.append(key)
             elif award.is_part:
-                parts.append(held)
+                parts.append(key)
             else:
                 if self.owned[job].stage is not GRANTED:
                     self._record(r.Granted(job, attempt, runner))
                     self.out.wake(None, self._hand_over, job)
-                granted.append(held)
+                granted.append(key)
         current = request.held
         if void or parts:
             current = tuple(filterfalse({*void, *parts}.__contains__, current))
@@ -339,13 +338,13 @@ class Home:
             award.runner, handoff.Grant(request.incarnation, request.sent, ((job, attempt),), ())
         )
 
-    def _on_silence(self, held: handoff.AttemptKey) -> None:
-        owned = self.owned[held[0]]
-        award = owned.awards[held[1]]
+    def _on_silence(self, key: handoff.AttemptKey) -> None:
+        owned = self.owned[key[0]]
+        award = owned.awards[key[1]]
         if owned.stage is GRANTED and not award.is_part:
             more = self.grid.time_past_lease(award.runner, owned.job)
-            if more and self._renewals.waits_on(held, more):
-                self.out.send(award.runner, handoff.Inquiry(*held))
+            if more and self._renewals.waits_on(key, more):
+                self.out.send(award.runner, handoff.Inquiry(*key))
                 return
         award.ending = Ending.EXPIRED
         self._take_back(owned, Cause.SILENT if self._is_granted(owned) else Cause.UNANSWERED)

@@ -62,7 +62,7 @@ class Placeholders:
             self.out.expect(self.out.now + entry.lead)
         self.out.wake(self.out.now + entry.lead, self.remove, entry.job.id)
 
-    def held_until(self, job: Job) -> int | None:
+    def occupied_until(self, job: Job) -> int | None:
         """When the nodes that are held for just this job, or just this part, will be let go."""
         entry = self.entries.get(job.id)
         is_other = entry and entry.job != job and (job.is_part or entry.job.is_part)
@@ -73,7 +73,7 @@ class Placeholders:
     def give_nodes_to(self, entry: Entry) -> bool:
         """Start a blocked job on the nodes that are held for it, if they still are."""
         job, now = entry.job.id, self.out.now
-        hold = self.entries.get(job) if self.held_until(entry.job) else None
+        hold = self.entries.get(job) if self.occupied_until(entry.job) else None
         if hold is None or hold.end is None or hold.end < now + self._limit(entry, hold):
             self.remove(job)
             return False

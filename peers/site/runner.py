@@ -21,14 +21,13 @@ from peergrid.policies.scheduler.rules import DepthLimit
 from peergrid.policies.scheduler.scheduler import Scheduler
 from .leases import Leases, retry_after
 from .placeholders import Placeholders
-from .quota import Quota
-from .state import ENDED, QUEUED, RUNNING, Held, SiteState
-from .transfers import Transfers
+from .staging import Quota, Transfers
+from .state import ENDED, QUEUED, RUNNING, Attempt, SiteState
 
 
 class Runner:
     __slots__ = (
-        *("grid", "held", "leases", "next_lapse", "out", "placeholders", "quota", "scheduler"),
+        *("grid", "attempts", "leases", "next_lapse", "out", "placeholders", "quota", "scheduler"),
         *("is_recovering", "next_overrun", "settle_own", "transfers", "_may_overrun", "_record"),
         *("_state", "_woke"),
     )
@@ -39,7 +38,7 @@ class Runner:
         self, grid: Grid, state: SiteState, incarnation: int, scheduler: Scheduler
     ) -> None:
         self.grid, self.scheduler, self._state = grid, scheduler, state
-        self.out, self.held, self._record = state.out, state.held, state.record
+        self.out, self.attempts, self._record = state.out, state.attempts, state.record
         self.leases = Leases(grid, self.out, incarnation)
         self.transfers = Transfers(grid, self.out)
         self.placeholders = Placeholders(grid, self.out, scheduler)
@@ -53,31 +52,31 @@ class Runner:
 
     def admit_own(self, job: Job) -> None:
         """Queue an attempt that home has awarded to its own site. `job` may be a part."""
-        held, scheduler = self.held[job.id], self.scheduler
-        held.job = job
+        attempt, scheduler = self.attempts[job.id], self.scheduler
+        attempt.job = job
         if self.quota or job.id in self.placeholders.entries or (job.terms and job.is_part):
-            self.admit_blocked(held)
-            if job.is_part and held.stage is QUEUED:
-                self._give_back(held, Ending.RETURNED)  # it cannot wait for its disk
+            self.admit_blocked(attempt)
+            if job.is_part and attempt.stage is QUEUED:
+                self._give_back(attempt, Ending.RETURNED)  # it cannot wait for its disk
             return
-        held.entry = scheduler.admit(job, self.out.now)
+        attempt.entry = scheduler.admit(job, self.out.now)
         if scheduler.needs_pass and scheduler.passes_at_once and not self.is_recovering:
             self.start_jobs()
 
-    def admit_blocked(self, held: Held) -> None:
+    def admit_blocked(self, attempt: Attempt) -> None:
         """Queue an attempt that may yet lack its grant, its disk or its input."""
-        job = held.job
-        held.entry = self.scheduler.admit(job, self.out.now, blocked=True)
+        job = attempt.job
+        attempt.entry = self.scheduler.admit(job, self.out.now, blocked=True)
         if job.home != self.out.peer:
-            self.leases.add(held)
+            self.leases.add(attempt)
             if job.terms and job.is_part:  # it waits for the others for as long as it has nodes
-                held.deadline = max(held.deadline, self.placeholders.held_until(job) or 0)
-            self.next_lapse = min(self.next_lapse, held.deadline)
-        held.has_input = False
+                attempt.deadline = max(attempt.deadline, self.placeholders.occupied_until(job) or 0)
+            self.next_lapse = min(self.next_lapse, attempt.deadline)
+        attempt.has_input = False
         if self.quota:
-            self.quota.request(held)
+            self.quota.request(attempt)
         else:
-            self._stage(held)
+            self._stage(attempt)
 
     def start_jobs(self) -> None:
         if self.quota:
@@ -94,8 +93,8 @@ class Runner:
     def wait(self, newcomer: Entry) -> int:
         """A job's wait here, from the place that it or its placeholder has already, if any."""
         job = newcomer.job.id
-        if (held := self.held.get(job)) and held.entry:
-            placed = None if held.stage is ENDED else held.entry
+        if (attempt := self.attempts.get(job)) and attempt.entry:
+            placed = None if attempt.stage is ENDED else attempt.entry
         else:
             placed = self.placeholders.entries.get(job)
         if placed and placed.end is not None:
@@ -103,53 +102,53 @@ class Runner:
         return self.scheduler.wait_of(placed or newcomer, self.out.now)
 
     def on_recall(self, home: int, recall: Recall) -> None:
-        held = self.held.get(recall.job)
-        if not held or held.attempt != recall.attempt or held.stage is ENDED:
+        attempt = self.attempts.get(recall.job)
+        if not attempt or attempt.number != recall.attempt or attempt.stage is ENDED:
             return
-        if held.stage is QUEUED:
-            self._give_back(held, Ending.RECALLED)
-        elif recall.is_cancelled or held.job.is_part:
-            self.stop(held, Ending.CANCELLED if recall.is_cancelled else Ending.EXPIRED)
+        if attempt.stage is QUEUED:
+            self._give_back(attempt, Ending.RECALLED)
+        elif recall.is_cancelled or attempt.job.is_part:
+            self.stop(attempt, Ending.CANCELLED if recall.is_cancelled else Ending.EXPIRED)
         elif recall.even_if_running:
-            assert held.entry
-            self.scheduler.evict(held.entry, self.out.now, self.grid.settings.move_cost)
+            assert attempt.entry
+            self.scheduler.evict(attempt.entry, self.out.now, self.grid.settings.move_cost)
 
     def on_inquiry(self, home: int, inquiry: Inquiry) -> None:
-        held = self.held.get(inquiry.job)
-        if held and held.attempt == inquiry.attempt:
+        attempt = self.attempts.get(inquiry.job)
+        if attempt and attempt.number == inquiry.attempt:
             self.leases.request_now(home)
         else:
             self.out.send(home, AttemptResult(inquiry.job, inquiry.attempt, Ending.LOST))
 
     def on_handover(self, home: int, handover: Handover) -> None:
-        job, attempt, out = handover.job, handover.attempt, self.out
-        if earlier := self.held.get(job.id):
-            if earlier.attempt >= attempt:
+        job, number, out = handover.job, handover.attempt, self.out
+        if earlier := self.attempts.get(job.id):
+            if earlier.number >= number:
                 self.leases.request_now(home)
                 return
             self._drop(earlier)
-        has_nodes = self.placeholders.held_until(job) is not None
+        has_nodes = self.placeholders.occupied_until(job) is not None
         if not has_nodes:
             self.placeholders.remove(job.id)
         entry = self.scheduler.offer(job, out.now) if has_nodes or not job.is_part else None
         wait = self.wait(entry) if entry else None
         if wait is None or (handover.max_wait is not None and wait > handover.max_wait):
-            out.send(home, Refusal(job.id, attempt, fits=wait is not None))
+            out.send(home, Refusal(job.id, number, fits=wait is not None))
             return
-        self._record(r.Queued(job.id, attempt), job)
-        self.held[job.id].could_start = out.now + wait
-        self.admit_blocked(self.held[job.id])
+        self._record(r.Queued(job.id, number), job)
+        self.attempts[job.id].could_start = out.now + wait
+        self.admit_blocked(self.attempts[job.id])
 
     def on_grant(self, home: int, grant: Grant) -> None:
-        for held in self.leases.voided(home, grant) if grant.void else ():
-            self._drop(held)
-        for held in self.leases.extended(home, grant):
-            if held.stage is RUNNING:
+        for attempt in self.leases.voided(home, grant) if grant.void else ():
+            self._drop(attempt)
+        for attempt in self.leases.extended(home, grant):
+            if attempt.stage is RUNNING:
                 self.out.commands.append(
-                    Extend(self.out.now, held.job, held.attempt, held.deadline)
+                    Extend(self.out.now, attempt.job, attempt.number, attempt.deadline)
                 )
-            elif held.entry and held.entry.is_blocked:
-                self._unblock(held)
+            elif attempt.entry and attempt.entry.is_blocked:
+                self._unblock(attempt)
 
     def on_transferred(self, network: int, done: Transferred) -> None:
         if (took := self.transfers.finish(done)) is None:
@@ -159,54 +158,54 @@ class Runner:
             self._report(done.job)
         else:
             self._record(r.Staged(done.job, done.attempt, took))
-            held = self.held[done.job]
-            held.blocked_on_input = max(0, self.out.now - held.could_start)
-            self._stage(held)
+            attempt = self.attempts[done.job]
+            attempt.blocked_on_input = max(0, self.out.now - attempt.could_start)
+            self._stage(attempt)
 
     def on_ended(self, backend: int, ended: r.Ended) -> None:
-        held = self.held.get(ended.job)
-        if held and held.attempt == ended.attempt and held.stage is RUNNING:
-            assert held.entry
+        attempt = self.attempts.get(ended.job)
+        if attempt and attempt.number == ended.attempt and attempt.stage is RUNNING:
+            assert attempt.entry
             self._state.apply(self.out.now, ended)  # which the backend has saved
-            self._release(held.entry)
-            self.wrap_up(held)
+            self._release(attempt.entry)
+            self.wrap_up(attempt)
 
     def on_receipt(self, home: int, receipt: Receipt) -> None:
-        held = self.held.get(receipt.job)
-        if held and held.attempt == receipt.attempt and held.reports:
-            self._drop(held)
+        attempt = self.attempts.get(receipt.job)
+        if attempt and attempt.number == receipt.attempt and attempt.reports:
+            self._drop(attempt)
 
     def resize(self, nodes: NodesChanged) -> None:
         """Nodes went down or came back. Jobs that no longer fit go back to their homes."""
         self.placeholders.make_room(nodes)
         for entry in self.scheduler.resize(nodes.slots, nodes.down, self.out.now):
-            self._give_back(self.held[entry.job.id], Ending.RETURNED)
+            self._give_back(self.attempts[entry.job.id], Ending.RETURNED)
         self._carry_out_decisions()
 
-    def stop(self, held: Held, ending: Ending = Ending.EXPIRED) -> None:
-        self.out.commands.append(Stop(self.out.now, held.job, held.attempt, ending))
+    def stop(self, attempt: Attempt, ending: Ending = Ending.EXPIRED) -> None:
+        self.out.commands.append(Stop(self.out.now, attempt.job, attempt.number, ending))
 
-    def wrap_up(self, held: Held) -> None:
+    def wrap_up(self, attempt: Attempt) -> None:
         """Tell home about an attempt that has left the scheduler."""
-        job = held.job
+        job = attempt.job
         if job.home == self.out.peer:
-            self._free_disk(held)
-            self.settle_own(job.home, held.result())
-        elif job.output and held.ending in WITH_OUTPUT and not held.is_shipped:
-            self.transfers.begin(held, outward=True)
+            self._free_disk(attempt)
+            self.settle_own(job.home, attempt.result())
+        elif job.output and attempt.ending in WITH_OUTPUT and not attempt.is_shipped:
+            self.transfers.begin(attempt, outward=True)
         else:
             self._report(job.id)
-            if self.grid.is_live and held.ending in (Ending.LOST, Ending.PREEMPTED):
+            if self.grid.is_live and attempt.ending in (Ending.LOST, Ending.PREEMPTED):
                 self.placeholders.keep_place(job)
 
     def expire_waiting(self) -> None:
         """Give up waiting attempts whose grant has run out. The backend stops running ones."""
         lapsed, self.next_lapse = self.leases.lapsed()
-        for held in lapsed:
-            if held.since < self._woke and not held.job.is_part:
-                self._ask_again(held)
+        for attempt in lapsed:
+            if attempt.since < self._woke and not attempt.job.is_part:
+                self._ask_again(attempt)
             else:
-                self._give_back(held, Ending.EXPIRED)
+                self._give_back(attempt, Ending.EXPIRED)
 
     def on_woke(self) -> None:
         self._woke = self.out.now
@@ -231,52 +230,54 @@ class Runner:
         self._may_overrun.pop(entry.job.id, None)
         self.scheduler.release(entry, self.out.now)
 
-    def _ask_again(self, held: Held) -> None:
+    def _ask_again(self, attempt: Attempt) -> None:
         """Its grant ran out while the site was away. It keeps its place until home answers."""
-        assert held.entry
-        self.scheduler.withdraw(held.entry, self.out.now)
-        held.entry = self.scheduler.admit(held.job, self.out.now, blocked=True)
-        self.leases.remove(held)
-        self.leases.add(held)
-        self.next_lapse = min(self.next_lapse, held.deadline)
+        assert attempt.entry
+        self.scheduler.withdraw(attempt.entry, self.out.now)
+        attempt.entry = self.scheduler.admit(attempt.job, self.out.now, blocked=True)
+        self.leases.remove(attempt)
+        self.leases.add(attempt)
+        self.next_lapse = min(self.next_lapse, attempt.deadline)
 
-    def _stage(self, held: Held) -> None:
+    def _stage(self, attempt: Attempt) -> None:
         """The attempt has its disk."""
-        job = held.job
-        if job.input and job.home != self.out.peer and not held.is_staged:
-            self.transfers.begin(held, outward=False)
+        job = attempt.job
+        if job.input and job.home != self.out.peer and not attempt.is_staged:
+            self.transfers.begin(attempt, outward=False)
             return
-        held.has_input = True
+        attempt.has_input = True
         if job.terms and job.is_part and job.home != self.out.peer:
             self.leases.request_now(job.home)
-        self._unblock(held)
+        self._unblock(attempt)
 
-    def _free_disk(self, held: Held) -> None:
+    def _free_disk(self, attempt: Attempt) -> None:
         if self.quota:
-            self.quota.free(held)
+            self.quota.free(attempt)
             self.scheduler.revisit()
 
-    def _unblock(self, held: Held) -> None:
-        is_blocked = held.stage is QUEUED and held.entry and held.entry.is_blocked
-        if is_blocked and held.granted and held.has_input and held.entry:
-            if self.placeholders.give_nodes_to(held.entry):
-                self._start(held.entry)
-            elif held.job.terms and held.job.is_part:
-                self._give_back(held, Ending.RETURNED)
+    def _unblock(self, attempt: Attempt) -> None:
+        is_blocked = attempt.stage is QUEUED and attempt.entry and attempt.entry.is_blocked
+        if is_blocked and attempt.granted and attempt.has_input and attempt.entry:
+            if self.placeholders.give_nodes_to(attempt.entry):
+                self._start(attempt.entry)
+            elif attempt.job.terms and attempt.job.is_part:
+                self._give_back(attempt, Ending.RETURNED)
             else:
-                self.scheduler.unblock(held.entry, self.out.now)
+                self.scheduler.unblock(attempt.entry, self.out.now)
 
     def _start(self, entry: Entry) -> None:
-        job, held, allocation = entry.job, self.held[entry.job.id], entry.allocation
-        self._record(r.Started(job.id, held.attempt, allocation.slots, held.blocked_on_input))
+        job, attempt, allocation = entry.job, self.attempts[entry.job.id], entry.allocation
+        self._record(r.Started(job.id, attempt.number, allocation.slots, attempt.blocked_on_input))
         if allocation.shares:
-            for taken in r.taken_records(job.id, held.attempt, allocation.shares):
+            for taken in r.taken_records(job.id, attempt.number, allocation.shares):
                 self._record(taken)
         if job.home != self.out.peer:
-            self.leases.single_out(held)
+            self.leases.single_out(attempt)
         if self.grid.is_live:
             self.allow_overrun(entry)
-        start = Start(self.out.now, job, held.attempt, allocation, entry.duration, held.deadline)
+        start = Start(
+            self.out.now, job, attempt.number, allocation, entry.duration, attempt.deadline
+        )
         self.out.commands.append(start)
 
     def _carry_out_decisions(self) -> None:
@@ -284,13 +285,13 @@ class Runner:
         for decision in self.scheduler.take_decisions():
             match decision:
                 case Pace(job, allocation, rate):
-                    attempt = self.held[job.id].attempt
-                    self._record(r.Paced(job.id, attempt, allocation.slots, rate))
-                    out.commands.append(Signal(out.now, job, attempt, allocation, rate))
+                    number = self.attempts[job.id].number
+                    self._record(r.Paced(job.id, number, allocation.slots, rate))
+                    out.commands.append(Signal(out.now, job, number, allocation, rate))
                 case Evict(job, kept):
-                    held = self.held[job.id]
-                    self._record(r.Evicted(job.id, held.attempt, kept))
-                    self.stop(held, Ending.PREEMPTED)
+                    attempt = self.attempts[job.id]
+                    self._record(r.Evicted(job.id, attempt.number, kept))
+                    self.stop(attempt, Ending.PREEMPTED)
                 case Lapse(entry):
                     self._let_lapse(entry)
                 case DepthLimit():
@@ -301,48 +302,50 @@ class Runner:
                         out.expect(decision.at)
 
     def _let_lapse(self, entry: Entry) -> None:
-        held = self.held.get(entry.job.id)
-        if held and held.entry is entry and held.stage is QUEUED:
-            self._give_back(held, Ending.RETURNED)
+        attempt = self.attempts.get(entry.job.id)
+        if attempt and attempt.entry is entry and attempt.stage is QUEUED:
+            self._give_back(attempt, Ending.RETURNED)
         elif self.placeholders.entries.get(entry.job.id) is entry:
             self.placeholders.remove(entry.job.id)
 
     def _revisit(self, _: None) -> None:
         self.scheduler.revisit()
 
-    def _give_back(self, held: Held, ending: Ending) -> None:
-        self._withdraw(held)
-        self._record(r.Released(held.job.id, held.attempt, ending))
-        self.wrap_up(held)
+    def _give_back(self, attempt: Attempt, ending: Ending) -> None:
+        self._withdraw(attempt)
+        self._record(r.Released(attempt.job.id, attempt.number, ending))
+        self.wrap_up(attempt)
 
-    def _withdraw(self, held: Held) -> None:
-        assert held.entry
-        self.scheduler.withdraw(held.entry, self.out.now)
-        self.transfers.abort(held.job.id)
-        if held.job.is_part:
-            self.placeholders.remove(held.job.id)
+    def _withdraw(self, attempt: Attempt) -> None:
+        assert attempt.entry
+        self.scheduler.withdraw(attempt.entry, self.out.now)
+        self.transfers.abort(attempt.job.id)
+        if attempt.job.is_part:
+            self.placeholders.remove(attempt.job.id)
 
     def _report(self, job: int) -> None:
-        held, out = self.held[job], self.out
-        held.reports += 1
-        self._free_disk(held)
-        home = held.job.home
-        out.send(home, held.result())
-        out.wake(out.now + retry_after(self.grid, out.peer, home, held.reports), self._report, job)
+        attempt, out = self.attempts[job], self.out
+        attempt.reports += 1
+        self._free_disk(attempt)
+        home = attempt.job.home
+        out.send(home, attempt.result())
+        out.wake(
+            out.now + retry_after(self.grid, out.peer, home, attempt.reports), self._report, job
+        )
 
-    def _drop(self, held: Held) -> None:
+    def _drop(self, attempt: Attempt) -> None:
         """Forget another home's attempt that is acknowledged, or no longer current."""
-        job = held.job.id
-        if held.stage is QUEUED:
-            self._withdraw(held)
-        elif held.stage is RUNNING:
-            assert held.entry
-            self.stop(held)
-            self._release(held.entry)
-        elif held.reports:
+        job = attempt.job.id
+        if attempt.stage is QUEUED:
+            self._withdraw(attempt)
+        elif attempt.stage is RUNNING:
+            assert attempt.entry
+            self.stop(attempt)
+            self._release(attempt.entry)
+        elif attempt.reports:
             self.out.wake(None, self._report, job)
         else:
             self.transfers.abort(job)
-        self._free_disk(held)
-        self._record(r.Dropped(job, held.attempt))
-        self.leases.remove(held)
+        self._free_disk(attempt)
+        self._record(r.Dropped(job, attempt.number))
+        self.leases.remove(attempt)

@@ -1,6 +1,8 @@
 """A site routes events among its home, its runner, its local scheduler and its protocol.
 
 It is the `SiteView` that a protocol is given.
+
+A site after a restart: records rebuild its state, and this picks up what was under way.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +13,7 @@ from peergrid.peers.grid import Grid
 from peergrid.peers.network import NetworkRestarted, Transferred
 from peergrid.peers.outbox import Outbox
 from peergrid.peers.peer import Peer
-from peergrid.peers.records import NOBODY, CancelRequested, Ended
+from peergrid.peers.records import NOBODY, CancelRequested, DiskFreed, Ended, Ending, Released
 from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.timebase import SECOND
@@ -21,9 +23,8 @@ from peergrid.policies.protocols.registry import create_protocol
 from peergrid.policies.protocols.status import Demand, Status
 from peergrid.policies.scheduler.delegated import BatchStatus, DelegatedScheduler
 from .home import Home
-from .recovery import recover
 from .runner import Runner
-from .state import ENDED, QUEUED, RUNNING, UNPLACED, SiteState
+from .state import ENDED, QUEUED, RUNNING, UNPLACED, Attempt, SiteState
 
 
 class Site(Peer):
@@ -99,7 +100,7 @@ class Site(Peer):
         recover(self.state, self._home, self.runner, boot)
 
     def needs(self, job: int) -> bool:
-        return job in self.state.owned or job in self.state.held or job in self.state.parents
+        return job in self.state.owned or job in self.state.attempts or job in self.state.parents
 
     def kept_back(self, job: int) -> Job | None:
         """One of home's jobs, if it waits for its parents, its time, or the end of a hold."""
@@ -107,7 +108,7 @@ class Site(Peer):
         return waiting[0] if waiting else None
 
     def validate(self) -> None:
-        owned, held, runner = self.state.owned, self.state.held, self.runner
+        owned, attempts, runner = self.state.owned, self.state.attempts, self.runner
         unplaced = {job for job, one in owned.items() if one.stage is UNPLACED}
         assert unplaced == {job for job, one in owned.items() if not one.awards}, "stages"
         assert self._home.dependencies.waiting.keys() <= unplaced, "dependencies"
@@ -115,14 +116,18 @@ class Site(Peer):
             (j, n) for j, o in owned.items() for n, a in o.awards.items() if a.runner == self.id
         }
         leased = runner.leases.validate()
-        assert here | set(leased) == {(job, one.attempt) for job, one in held.items()}, "attempts"
-        queued = [one for one in held.values() if one.stage is QUEUED and one.entry]
-        deadlines = (leased.get((one.job.id, one.attempt), one.deadline) for one in queued)
+        assert here | set(leased) == {(job, one.number) for job, one in attempts.items()}, (
+            "attempts"
+        )
+        queued = [one for one in attempts.values() if one.stage is QUEUED and one.entry]
+        deadlines = (leased.get((one.job.id, one.number), one.deadline) for one in queued)
         assert all(runner.next_lapse <= deadline for deadline in deadlines), "the next lapse"
         waiting = {one.entry for one in queued}
         waiting |= {e for e in runner.placeholders.entries.values() if e.end is None}
         assert self.scheduler.validate() == waiting, "the queue"
-        assert all(held[job].stage is not RUNNING for job in runner.transfers.moving), "transfers"
+        assert all(attempts[job].stage is not RUNNING for job in runner.transfers.moving), (
+            "transfers"
+        )
         assert not runner.quota or runner.quota.recount(), "the disk in use"
 
     # What protocols ask and do. `SiteView` explains each.
@@ -145,7 +150,11 @@ class Site(Peer):
     def status(self, job: Job | None = None) -> Status:
         scheduler, machine = self.scheduler, self.scheduler.machine
         free, nodes = scheduler.free_after_queue(self.now, job)
-        running = (held.job.request for held in self.state.held.values() if held.stage is RUNNING)
+        running = (
+            attempt.job.request
+            for attempt in self.state.attempts.values()
+            if attempt.stage is RUNNING
+        )
         load = machine.memory_use(running), tuple(self.runner.transfers.flows.items())
         profile = tuple(free.times), tuple(free.free)
         by_node = nodes.packed() if nodes else b"", scheduler.down
@@ -162,23 +171,31 @@ class Site(Peer):
         )
 
     def demand(self) -> tuple[Demand, ...]:
-        here = self.state.held.values()
-        return Demand.of(held.entry for held in here if held.entry and held.stage is not ENDED)
+        here = self.state.attempts.values()
+        return Demand.of(
+            attempt.entry for attempt in here if attempt.entry and attempt.stage is not ENDED
+        )
 
     def waiting(self) -> dict[int, Job]:
-        return {job: held.job for job, held in self.state.held.items() if held.stage is QUEUED}
+        return {
+            job: attempt.job
+            for job, attempt in self.state.attempts.items()
+            if attempt.stage is QUEUED
+        }
 
     def running(self) -> list[tuple[Entry, int]]:
-        here = self.state.held.values()
+        here = self.state.attempts.values()
         return [
-            (held.entry, held.paces[0][0]) for held in here if held.stage is RUNNING and held.entry
+            (attempt.entry, attempt.paces[0][0])
+            for attempt in here
+            if attempt.stage is RUNNING and attempt.entry
         ]
 
     def holds(self, job: int) -> bool:
-        return job in self.state.held
+        return job in self.state.attempts
 
     def has_started(self, job: int) -> bool:
-        return job in self.state.held and bool(self.state.held[job].paces)
+        return job in self.state.attempts and bool(self.state.attempts[job].paces)
 
     def owns(self, job: int) -> bool:
         return job in self.state.owned
@@ -187,10 +204,12 @@ class Site(Peer):
         return self.state.owned[job].bounces if job in self.state.owned else 0
 
     def runner_of(self, job: int, if_recallable: bool = False) -> int | None:
-        owned, held = self.state.owned.get(job), self.state.held.get(job)
+        owned, attempt = self.state.owned.get(job), self.state.attempts.get(job)
         if not owned or owned.runner == NOBODY:
             return None
-        is_fixed = owned.recalls >= self.settings.max_hops or (held and held.stage is not QUEUED)
+        is_fixed = owned.recalls >= self.settings.max_hops or (
+            attempt and attempt.stage is not QUEUED
+        )
         return None if if_recallable and is_fixed else owned.runner
 
     def give_up(self, job: Job) -> None:
@@ -210,3 +229,59 @@ class Site(Peer):
     def _on_submitted(self, sender: int, submitted: Submitted) -> None:
         for job in submitted.jobs:
             self._home.accept(job)
+
+
+def recover(state: SiteState, home: Home, runner: Runner, boot: Boot) -> None:
+    state.replay(boot.saved)
+    runner.is_recovering = runner.grid.is_live
+    if use := boot.saved.use:
+        ran = (
+            attempt
+            for attempt in state.attempts.values()
+            if attempt.paces and attempt.ended > use.since
+        )
+        runner.scheduler.restore(
+            use, [(attempt.job, attempt.paces[-1][1], attempt.ended) for attempt in ran]
+        )
+    unplaced = [owned.job for owned in state.owned.values() if owned.stage is UNPLACED]
+    kept = []
+    for job, attempt in state.attempts.items():
+        if job not in state.owned or state.owned[job].runner != NOBODY:
+            kept.append(attempt)
+            continue
+        if attempt.stage is RUNNING:  # it is home's own part of a job, all of whose parts are void
+            runner.stop(attempt)
+        if attempt.has_disk:
+            state.record(DiskFreed(job, attempt.number))
+    if runner.quota:
+        runner.quota.recount()
+    for attempt in kept:
+        _restore(state, runner, attempt)
+    ended = [attempt for attempt in kept if attempt.ending]
+    # Only now is the machine's true state known, so only now may anything be placed.
+    if boot.nodes:
+        runner.resize(boot.nodes)
+    home.resume(unplaced, boot.leases_end)
+    for attempt in ended:
+        runner.wrap_up(attempt)
+    runner.is_recovering = False
+
+
+def _restore(state: SiteState, runner: Runner, attempt: Attempt) -> None:
+    job, now, scheduler = attempt.job, state.out.now, runner.scheduler
+    is_own = job.home == state.out.peer
+    if attempt.stage is QUEUED and not scheduler.machine.can_run(job):
+        state.record(Released(job.id, attempt.number, Ending.RETURNED))  # a live site has shrunk
+    if attempt.stage is RUNNING:  # only the peer died, and the backend still has it
+        attempt.entry = scheduler.adopt(job, attempt.paces, attempt.shares, now)
+        if runner.grid.is_live:  # it may have no time limit, or the machine may have slept
+            runner.allow_overrun(attempt.entry)
+            runner.prolong_overruns()
+    elif attempt.stage is QUEUED and is_own and not runner.quota:
+        attempt.entry = scheduler.admit(job, now)
+    elif attempt.stage is QUEUED:
+        attempt.could_start = now
+        runner.admit_blocked(attempt)
+        return
+    if not is_own:
+        runner.leases.add(attempt)

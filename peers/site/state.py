@@ -35,7 +35,7 @@ class Stage(Enum):
 
 
 ABSENT, UNPLACED, AWARDED, SPLIT, GRANTED, QUEUED, RUNNING, ENDED = Stage
-_PLACED, _HELD = (AWARDED, SPLIT, GRANTED), (QUEUED, RUNNING, ENDED)
+_PLACED, _AT_RUNNER = (AWARDED, SPLIT, GRANTED), (QUEUED, RUNNING, ENDED)
 # For each record, the stages in which it is legal, and the stage that follows: None for the same.
 Transitions = dict[type[r.Record], tuple[tuple[Stage, ...], Stage | None]]
 JOB_TRANSITIONS: Transitions = {
@@ -60,8 +60,8 @@ ATTEMPT_TRANSITIONS: Transitions = {
     r.Evicted: ((RUNNING, ENDED), None),
     r.Ended: ((RUNNING,), ENDED),
     r.Shipped: ((ENDED,), None),
-    r.DiskFreed: (_HELD, None),
-    r.Dropped: (_HELD, ABSENT),
+    r.DiskFreed: (_AT_RUNNER, None),
+    r.Dropped: (_AT_RUNNER, ABSENT),
 }
 
 
@@ -100,11 +100,11 @@ class OwnJob(Struct, gc=False):
         return not self.is_cancelled and self.errors < (self.job.terms or PLAIN).retries
 
 
-class Held(Struct, gc=False):
+class Attempt(Struct, gc=False):
     """An attempt, as its runner holds it."""
 
     job: Job
-    attempt: int
+    number: int
     stage: Stage = ABSENT
     has_disk: bool = False
     is_staged: bool = False
@@ -128,16 +128,16 @@ class Held(Struct, gc=False):
     def result(self) -> AttemptResult:
         assert self.ending
         ran = (self.paces[0][0], self.ended) if self.paces else None
-        return AttemptResult(self.job.id, self.attempt, self.ending, self.kept, ran)
+        return AttemptResult(self.job.id, self.number, self.ending, self.kept, ran)
 
 
 class SiteState:
-    __slots__ = ("held", "out", "owned", "parents", "parents_ended")
+    __slots__ = ("attempts", "out", "owned", "parents", "parents_ended")
 
     def __init__(self, out: Outbox) -> None:
         self.out = out
         self.owned: dict[int, OwnJob] = {}
-        self.held: dict[int, Held] = {}  # by job, in order of arrival
+        self.attempts: dict[int, Attempt] = {}  # by job, in order of arrival
         self.parents: dict[int, bool] = {}  # those that have an outcome: whether they completed
         self.parents_ended: dict[int, int] = {}  # and when
 
@@ -178,7 +178,7 @@ class SiteState:
                 self._apply_to_attempt(time, r.Queued(record.job, record.attempt), owned.job)
         elif kind is r.Concluded:
             del self.owned[record.job]
-            self.held.pop(record.job, None)
+            self.attempts.pop(record.job, None)
             if owned.job.terms and owned.job.terms.is_parent:
                 self.parents[record.job] = record.state is State.COMPLETED
                 self.parents_ended[record.job] = time
@@ -186,7 +186,7 @@ class SiteState:
             owned.awards[record.attempt].is_part, owned.runner = True, NOBODY
         elif kind is r.Replaced:
             if owned.awards.pop(record.attempt).runner == me:
-                del self.held[record.job]
+                del self.attempts[record.job]
             following, owned.runner = None if owned.awards else following, NOBODY
             owned.losses += record.cause in LOSSES
             owned.errors += record.cause is Cause.ERRED
@@ -198,32 +198,32 @@ class SiteState:
         owned.stage = following or stage
 
     def _apply_to_attempt(self, time: int, record: Any, job: Job | None) -> None:
-        held, kind = self.held.get(record.job), type(record)
-        stage = held.stage if held and held.attempt == record.attempt else ABSENT
+        attempt, kind = self.attempts.get(record.job), type(record)
+        stage = attempt.stage if attempt and attempt.number == record.attempt else ABSENT
         if kind is r.Ended and stage is not RUNNING:
             return  # the peer had given it up before the backend could stop it
         legal, following = ATTEMPT_TRANSITIONS[kind]
         assert stage in legal, f"{record} is not legal in the stage {stage.name}"
-        if held is None:
+        if attempt is None:
             assert job
-            held = self.held[job.id] = Held(job, record.attempt)
+            attempt = self.attempts[job.id] = Attempt(job, record.attempt)
         elif kind is r.Started:
-            held.paces = ((time, record.slots, FULL_RATE),)
+            attempt.paces = ((time, record.slots, FULL_RATE),)
         elif kind is r.Ended or kind is r.Released:
-            held.ending, held.ended = record.ending, time
+            attempt.ending, attempt.ended = record.ending, time
         elif kind in r.TAKEN or kind is r.PoolTaken:
-            held.shares = r.with_taken(held.shares, record)
+            attempt.shares = r.with_taken(attempt.shares, record)
         elif kind is r.Dropped:
-            del self.held[record.job]
+            del self.attempts[record.job]
         elif kind is r.Staged:
-            held.is_staged = True
+            attempt.is_staged = True
         elif kind is r.Shipped:
-            held.is_shipped = True
+            attempt.is_shipped = True
         elif kind is r.Paced:
-            held.paces += ((time, record.slots, record.rate),)
+            attempt.paces += ((time, record.slots, record.rate),)
         elif kind is r.Evicted:
-            held.kept = record.kept
+            attempt.kept = record.kept
         else:
             assert kind in (r.DiskTaken, r.DiskFreed), f"{record} came before the last one left"
-            held.has_disk = kind is r.DiskTaken
-        held.stage = following or stage
+            attempt.has_disk = kind is r.DiskTaken
+        attempt.stage = following or stage

@@ -16,7 +16,7 @@ class Message(Struct, frozen=True, array_like=True, gc=False, tag=snake_case):
     """In msgpack, an array: the class's name in snake case, then its fields."""
 
     own_kind: ClassVar[str] = ""  # what a user's message is counted as
-    # How it fares in a peer's line. See `peers/simulation/line.py`.
+    # How it fares in a peer's line. See `peers/simulation/runtime.py`.
     always_merges: ClassVar[bool] = False  # by its subject, even where the peer is not swamped
     urgency: ClassVar[int] = 0  # 1 if it begins an attempt, and 2 if it is about one that has begun
 

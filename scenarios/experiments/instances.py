@@ -2,8 +2,7 @@
 
 from typing import Any, cast
 
-from peergrid.peers.peer import Peer
-from peergrid.peers.service import ServicePeer
+from peergrid.peers.peer import Peer, ServicePeer
 from peergrid.peers.site.site import Site
 from peergrid.policies.protocols.interface import Layer
 from peergrid.policies.protocols.own.adapter import ProtocolAdapter, ServiceAdapter

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from peergrid.peers.live.client import Cluster
-from peergrid.peers.simulation.outcome import EngineError
+from peergrid.peers.outcome import EngineError
 from peergrid.scenarios.errors import RunError
 from peergrid.scenarios.readers.hardware.formats import read_hardware
 from peergrid.scenarios.readers.hardware.hardware import Hardware

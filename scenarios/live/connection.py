@@ -23,7 +23,7 @@ from peergrid.peers.live.requests import (
     job_id,
     job_name,
 )
-from peergrid.peers.simulation.outcome import EngineError
+from peergrid.peers.outcome import EngineError
 from peergrid.scenarios.errors import InputError, RunError
 from .state import GridConfig, StateFolder
 

@@ -10,9 +10,8 @@ from msgspec import structs
 
 from peergrid.peers import records as r
 from peergrid.peers.live.requests import LiveState, StoredJob, grid_time, job_name
+from peergrid.peers.outcome import Actor, Outcome, Traffic
 from peergrid.peers.records import FIELDS, NOBODY, RESULTS, Ending, Row, State
-from peergrid.peers.simulation.counters import Traffic
-from peergrid.peers.simulation.outcome import Actor, Outcome
 from peergrid.policies.model.job import PLAIN
 from peergrid.policies.model.timebase import NEVER, SECOND
 from peergrid.scenarios.errors import InputError, RunError, some

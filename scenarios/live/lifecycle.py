@@ -10,7 +10,7 @@ from msgspec import structs
 
 from peergrid.peers.live.client import Client, Cluster
 from peergrid.peers.live.requests import Layout, SiteStart, as_file
-from peergrid.peers.simulation.outcome import EngineError
+from peergrid.peers.outcome import EngineError
 from peergrid.scenarios.errors import InputError, RunError, some
 from peergrid.scenarios.setup.actor_memory import check_memory
 from .connection import Connection, recovery_advice, user_errors

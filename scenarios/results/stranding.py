@@ -6,8 +6,7 @@ from graphlib import TopologicalSorter
 import polars as pl
 
 from peergrid.peers import records as r
-from peergrid.peers.connectivity import Connectivity
-from peergrid.peers.faults import NODE_FAULTS
+from peergrid.peers.faults import NODE_FAULTS, Connectivity
 from peergrid.peers.plan import Plan
 from peergrid.peers.records import NOBODY, Row, State
 from peergrid.policies.model.job import PLAIN, Job

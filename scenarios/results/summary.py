@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
+from peergrid.peers.outcome import Traffic
 from peergrid.peers.records import Ending, State
-from peergrid.peers.simulation.counters import Traffic
 from peergrid.policies.model.timebase import HOUR, SECOND
 from peergrid.policies.protocols.registry import protocol_named
 from peergrid.scenarios.columns import IS_MEASURED, column_or

@@ -31,7 +31,7 @@ def start_ray(address, head, takes_jobs=False, is_quick=True):
         from ray._private.node import Node
         from ray._private.parameter import RayParams
 
-        from peergrid.peers.ray.node_kills import LABEL
+        from peergrid.peers.ray.placement import LABEL
 
         common = RayParams(
             node_ip_address=address,

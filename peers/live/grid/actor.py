@@ -16,9 +16,9 @@ from typing import Any
 import ray
 
 from peergrid.peers.handoff import AttemptKey
+from peergrid.peers.journal.copies import Fenced, NoQuorum
 from peergrid.peers.journal.journal_file import FILE
 from peergrid.peers.journal.private_files import LOCK, lock, make_private
-from peergrid.peers.journal.writer import Fenced, NoQuorum
 from peergrid.peers.live.files.attempt_folders import purge_unsent
 from peergrid.peers.live.host import Host, keep_stepping
 from peergrid.peers.live.process.processes import Processes
@@ -47,10 +47,9 @@ from peergrid.peers.live.site.recovery import note_mark, take_over
 from peergrid.peers.live.site.store import Store, invocation_for
 from peergrid.peers.live.slurm.executor import BatchExecutor
 from peergrid.peers.live.system_clocks import steady_time, wall_time
+from peergrid.peers.outcome import EngineError
 from peergrid.peers.ray.head_store import HeadStore
-from peergrid.peers.ray.keeper import holder_on_ray
-from peergrid.peers.ray.keepers import RayKeepers
-from peergrid.peers.simulation.outcome import EngineError
+from peergrid.peers.ray.keepers import RayKeepers, copy_store_on_ray
 from peergrid.peers.site.state import QUEUED, RUNNING
 from peergrid.policies.model.timebase import NEVER, SECOND
 from peergrid.policies.protocols.own.code import PolicyError
@@ -170,10 +169,10 @@ class LiveActor:
     async def condition(self) -> SiteCondition:
         peer = self._process.ready()
         assert peer.site
-        held = peer.site.state.held.values()
-        begun = [(own.job.id, own.attempt) for own in held if own.stage is not QUEUED]
-        busy = sum(own.job.request.cpus for own in held if own.stage is RUNNING)
-        counts = peer.store.count_open(), len(held), begun, busy
+        attempts = peer.site.state.attempts.values()
+        begun = [(own.job.id, own.number) for own in attempts if own.stage is not QUEUED]
+        busy = sum(own.job.request.cpus for own in attempts if own.stage is RUNNING)
+        counts = peer.store.count_open(), len(attempts), begun, busy
         return SiteCondition(
             peer.state,
             *counts,
@@ -387,7 +386,7 @@ class PeerProcess:
                 self._keepers.keep_looking()
         is_first_start = not self._is_restart
         return take_over(
-            self.folder, self._id, layout, self._keepers, is_first_start, holder_on_ray
+            self.folder, self._id, layout, self._keepers, is_first_start, copy_store_on_ray
         )
 
     def _boot(self, peer: LivePeer, layout: Layout, has_died: bool = False) -> None:

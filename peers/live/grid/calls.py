@@ -12,9 +12,9 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
+from peergrid.peers.outcome import EngineError
 from peergrid.peers.ray import channel
 from peergrid.peers.ray.channel import Channel
-from peergrid.peers.simulation.outcome import EngineError
 
 
 def call(path: Path, key: bytes, patience: float, method: str, *arguments: object) -> Any:

@@ -17,9 +17,9 @@ from ray.exceptions import RayError
 
 from peergrid.peers.journal.private_files import lock
 from peergrid.peers.live.requests import Address, Layout, NoAnswer
+from peergrid.peers.outcome import EngineError
 from peergrid.peers.ray.head_store import within
 from peergrid.peers.ray.placement import LASTING, head_among, living_nodes, node_with, on_node
-from peergrid.peers.simulation.outcome import EngineError
 from .calls import answer_calls
 from .named_actors import END_SECONDS, NamedActors
 from .run import Run, adopt_grid_files, forget_address

@@ -15,7 +15,7 @@ from msgspec import json
 
 from peergrid.peers.journal.private_files import locked
 from peergrid.peers.live.requests import Address
-from peergrid.peers.simulation.outcome import EngineError
+from peergrid.peers.outcome import EngineError
 from .run import RESTARTER, Run
 
 LOOK_EVERY_SECONDS = 0.5

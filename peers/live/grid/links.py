@@ -18,10 +18,10 @@ from peergrid.peers.live.requests import MAX_SITES, Address, Blob, Invocation
 from peergrid.peers.live.site.payload_table import INVOCATION
 from peergrid.peers.live.site.peer import LivePeer
 from peergrid.peers.network import AbortTransfer, Transfer, Transferred
+from peergrid.peers.outcome import EngineError
 from peergrid.peers.ray import channel
 from peergrid.peers.ray.batcher import Batcher
 from peergrid.peers.ray.channel import LENGTH, Channel, framed
-from peergrid.peers.simulation.outcome import EngineError
 from peergrid.policies.protocols.message import Message
 from .calls import keep_admitting, pack_error, unpack_answer
 from .run import Run
@@ -92,8 +92,8 @@ class RayLinks:
             return
         invocation.inputs = [await self._download(home, blob) for blob in invocation.inputs]
         assert self._peer.site
-        held = self._peer.site.state.held.get(done.job)
-        if held and held.attempt == done.attempt:
+        attempt = self._peer.site.state.attempts.get(done.job)
+        if attempt and attempt.number == done.attempt:
             self._peer.store.payloads.add_later(done.job, INVOCATION, invocation)
 
     async def _download(self, home: int, blob: Blob) -> Blob:

@@ -9,8 +9,8 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from peergrid.peers.live.requests import NoAnswer, SiteMoving
+from peergrid.peers.outcome import EngineError
 from peergrid.peers.ray.head_store import within
-from peergrid.peers.simulation.outcome import EngineError
 
 AGAIN_SECONDS = 0.2
 END_SECONDS = 15

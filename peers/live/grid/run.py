@@ -28,7 +28,7 @@ from peergrid.peers.live.requests import (
     NoAnswer,
     as_file,
 )
-from peergrid.peers.simulation.outcome import EngineError
+from peergrid.peers.outcome import EngineError
 from . import calls
 
 RESTART_SECONDS = 10  # for Ray to bring a gateway back

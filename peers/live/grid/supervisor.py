@@ -17,7 +17,7 @@ from threading import Lock, Thread
 import ray
 from ray.exceptions import RayError
 
-from peergrid.peers.journal.holder import Standing
+from peergrid.peers.journal.copies import CopyState
 from peergrid.peers.journal.journal_file import COPIES, FILE
 from peergrid.peers.journal.private_files import write_private
 from peergrid.peers.live.requests import (
@@ -28,10 +28,10 @@ from peergrid.peers.live.requests import (
     SiteStart,
     UnsoundJournal,
 )
-from peergrid.peers.ray import keeper
+from peergrid.peers.outcome import EngineError
+from peergrid.peers.ray import keepers as keeper
 from peergrid.peers.ray.head_store import HeadStore
 from peergrid.peers.ray.placement import LASTING, Nodes, fitting, living_nodes, on_node
-from peergrid.peers.simulation.outcome import EngineError
 from .actor import LiveActor
 from .named_actors import END_SECONDS, NamedActors
 from .run import Conflict, Run
@@ -189,13 +189,13 @@ class Supervisor:
         if not (layout.is_on_a_cluster and peer < len(layout.grid.sites)):
             return []
         nodes = list(self._usable())
-        keepers = [keeper.name_of(self._address.run, node) for node in nodes]
+        keepers = [keeper.keeper_name(self._address.run, node) for node in nodes]
         path = f"{layout.place_of(peer)}/{FILE}"
-        own = zip(nodes, self._actors.ask(keepers, ASK_SECONDS, "standing_at", path), strict=True)
-        copies = self._actors.ask(keepers, ASK_SECONDS, "call", peer, "standing")
+        own = zip(nodes, self._actors.ask(keepers, ASK_SECONDS, "copy_state_at", path), strict=True)
+        copies = self._actors.ask(keepers, ASK_SECONDS, "call", peer, "copy_state")
         return nodes_with_a_vote(
-            {node: one for node, one in own if isinstance(one, Standing)},
-            [one for one in copies if isinstance(one, Standing)],
+            {node: one for node, one in own if isinstance(one, CopyState)},
+            [one for one in copies if isinstance(one, CopyState)],
         )
 
     def _start(self, place: str, peer: int, node: str, has_moved: bool) -> None:
@@ -220,7 +220,7 @@ class Supervisor:
             write_private(self._saved_layout, pickle.dumps(layout))
 
 
-def nodes_with_a_vote(own: Mapping[str, Standing], copies: Collection[Standing]) -> list[str]:
+def nodes_with_a_vote(own: Mapping[str, CopyState], copies: Collection[CopyState]) -> list[str]:
     """Of the nodes on which a site has had its journal, those where it is still a member."""
     if not own:
         return []

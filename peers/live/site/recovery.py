@@ -12,10 +12,15 @@ from socket import gethostname
 
 from msgspec import DecodeError, json, msgpack
 
-from peergrid.peers.journal.file_holder import FileHolder, standing_in
-from peergrid.peers.journal.journal_file import FILE, EmptyJournal, is_damage
+from peergrid.peers.journal.copies import Keepers, NoQuorum, Writer, sole_copy
+from peergrid.peers.journal.journal_file import (
+    FILE,
+    EmptyJournal,
+    FileCopyStore,
+    copy_state_in,
+    is_damage,
+)
 from peergrid.peers.journal.private_files import sync_to_disk
-from peergrid.peers.journal.writer import Keepers, NoQuorum, Writer, alone
 from peergrid.peers.live.requests import (
     MAX_SITES,
     Layout,
@@ -37,13 +42,13 @@ def take_over(
     layout: Layout,
     keepers: Keepers,
     is_first_start: bool = False,
-    holder: Callable[[Path], FileHolder] = FileHolder,
+    holder: Callable[[Path], FileCopyStore] = FileCopyStore,
 ) -> Store:
     """A first start checks the whole file. A restart by Ray should be quick."""
     path, name, now = folder / FILE, secrets.token_hex(8), layout.now()
     marks = marks_of(folder, layout.marks.get(site))
 
-    def writer_on(own: FileHolder) -> tuple[Writer, FileHolder]:
+    def writer_on(own: FileCopyStore) -> tuple[Writer, FileCopyStore]:
         writer = Writer(name, own, keepers, layout.grid.settings.replicas)
         try:
             writer.confirm()
@@ -56,7 +61,7 @@ def take_over(
         with closing((store := Store(path, site)).database):
             store.sync(always=True)
         with closing(own := holder(path)):
-            own.save(alone(name, term), None)
+            own.save(sole_copy(name, term), None)
 
     unsound = _unsoundness_of(folder, site, marks, is_first_start)
     has_copy = _has_copy(keepers, marks)
@@ -65,7 +70,7 @@ def take_over(
             raise unsound
         if unsound and not unsound.is_only_old:
             set_aside(folder, now)
-        if not (has_copy or standing_in(path)):  # it is new, or from before there were copies
+        if not (has_copy or copy_state_in(path)):  # it is new, or from before there were copies
             begin_alone(0)
         writer, own = writer_on(holder(path))
     except UnsoundJournal as error:
@@ -105,9 +110,9 @@ def _has_copy(keepers: Keepers, marks: list[Mark]) -> bool:
     )
 
 
-def _note_place(store: Store, own: FileHolder) -> None:
+def _note_place(store: Store, own: FileCopyStore) -> None:
     """Attempts that were started in another place cannot be seen from here, nor ended."""
-    state, standing = store.state(), own.standing()
+    state, standing = store.state(), own.copy_state()
     assert standing
     state.host, place = gethostname(), f"{gethostname()}/{standing.name}"
     if state.place not in (None, place):

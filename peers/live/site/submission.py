@@ -8,7 +8,7 @@ from msgspec import ValidationError, structs
 from peergrid.peers.journal.journal_file import Change, pack_job, unpack_job
 from peergrid.peers.live.files.blobs import room_in
 from peergrid.peers.live.requests import MAX_SITES, InvalidSubmission, Submission, job_id
-from peergrid.peers.simulation.outcome import EngineError
+from peergrid.peers.outcome import EngineError
 from peergrid.policies.model.job import PLAIN, Job
 from peergrid.policies.model.sbatch.variables import ARRAY_VARIABLE
 from .payload_table import INVOCATION

@@ -6,7 +6,7 @@ from concurrent.futures import Executor, Future
 from typing import Any
 
 from peergrid.peers.live.system_clocks import steady_time
-from peergrid.peers.simulation.outcome import EngineError
+from peergrid.peers.outcome import EngineError
 from peergrid.policies.model.timebase import NEVER, SECOND
 from .shell import LoginRefused, Unreachable
 

@@ -28,8 +28,8 @@ from peergrid.peers.live.requests import (
 from peergrid.peers.live.site.backend import MARGIN, time_limit
 from peergrid.peers.live.system_clocks import steady_time, wall_time
 from peergrid.peers.outbox import Start
+from peergrid.peers.outcome import EngineError
 from peergrid.peers.records import WITH_OUTPUT, Ending
-from peergrid.peers.simulation.outcome import EngineError
 from peergrid.policies.model.job import PLAIN
 from peergrid.policies.model.timebase import FAR, NEVER, SECOND
 from peergrid.policies.scheduler.delegated import UNKNOWN_WAIT, BatchStatus

@@ -20,7 +20,7 @@ from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
 from peergrid.peers.journal.private_files import lock, make_private
-from peergrid.peers.simulation.outcome import EngineError
+from peergrid.peers.outcome import EngineError
 from peergrid.policies.model.chance import digest
 
 # ssh says these of a login that reached the server. Its "connect to host" errors never did.

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from peergrid.peers.grid import BatchSystem
 from peergrid.peers.live.process import environment
 from peergrid.peers.live.requests import Layout
+from peergrid.peers.outcome import EngineError
 from peergrid.peers.records import Ending
-from peergrid.peers.simulation.outcome import EngineError
 from peergrid.policies.model.chance import digest
 from peergrid.policies.model.timebase import SECOND
 from .dialect import Dialect

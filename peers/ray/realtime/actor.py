@@ -1,9 +1,12 @@
 """What lives in each real-time actor. Ray restarts it after any death, and calls `run` again.
 
 On a cluster, its journal has copies, from which the driver starts a successor if its node is lost.
+
+The simulated peers of one real-time actor, as `peers/live/host.py` runs them.
 """
 
 import asyncio
+import math
 import os
 import secrets
 import shutil
@@ -16,25 +19,123 @@ from pathlib import Path
 from tempfile import gettempdir
 from typing import Any, NamedTuple
 
+from msgspec import Struct, field
 from ray.exceptions import RayError
 
+from peergrid.peers import codec
+from peergrid.peers.journal.copies import Fenced, NoQuorum, Writer, sole_copy
 from peergrid.peers.journal.journal_file import FILE, JournalFile
 from peergrid.peers.journal.private_files import make_private
-from peergrid.peers.journal.writer import Fenced, NoQuorum, Writer, alone
-from peergrid.peers.live.host import Host, keep_stepping
+from peergrid.peers.live.host import Host as WallClockHost
+from peergrid.peers.live.host import keep_stepping
+from peergrid.peers.live.system_clocks import steady_time
+from peergrid.peers.outcome import EngineError, Traffic
 from peergrid.peers.plan import Plan
 from peergrid.peers.ray.batcher import Batcher
-from peergrid.peers.ray.keeper import holder_on_ray
-from peergrid.peers.ray.keepers import RayKeepers
-from peergrid.peers.simulation.outcome import EngineError
-from peergrid.policies.model.timebase import SECOND
+from peergrid.peers.ray.keepers import RayKeepers, copy_store_on_ray
+from peergrid.peers.simulation.faulty_runtime import FaultyRuntime, revive
+from peergrid.peers.simulation.host import Host
+from peergrid.policies.model.timebase import NEVER, SECOND
 from .clock import ScaledClock
-from .peers import RealTimeState, SimulatedPeers
 
 LAST_WORDS_SECONDS = 0.5  # for messages that were sent before a planned kill to leave
 PATIENCE_SECONDS = 1.0  # for a sign of life from a keeper
 QUORUM_SECONDS = 120  # by when Ray has either found a node again, or given it up
 CHECK_COPIES_EVERY = 2 * SECOND
+
+
+class Lag(Struct):
+    """How late events ran, in microseconds of the scenario's clock."""
+
+    events: int = 0
+    total: int = 0
+    worst: int = 0
+
+    def add(self, late: int) -> None:
+        self.events += 1
+        self.total += late
+        self.worst = max(self.worst, late)
+
+
+class RealTimeState(Struct):
+    pids: list[int] = field(default_factory=list)
+    clock: int | None = None  # every event before it has run
+    last_close: int = 0
+    active_until: int = 0
+    dying: bool = False  # a fault has ordered this process's death
+    real_kills: int = 0
+    calls: int = 0
+    traffic: Traffic = field(default_factory=Traffic)
+    lag: Lag = field(default_factory=Lag)
+
+
+class SimulatedPeers:
+    """Their own events run at the times they were due; a message, when it has really arrived."""
+
+    def __init__(self, plan: Plan, index: int, store: JournalFile, clock: ScaledClock) -> None:
+        self.state = state = store.engine_state(RealTimeState)
+        self.host = Host(plan, index, store)
+        self._store, self.clock = store, clock
+        self._is_alone = len(plan.groups[index]) == 1
+        self._inbox: list[bytes] = []
+        self._outgoing: list[tuple[int, bytes]] = []
+        self._earlier_traffic = state.traffic
+        self._began = plan.origin
+        if state.clock is None:
+            self.host.begin()
+        else:
+            self._began = max(state.clock, clock.now())
+            for runtime in self.host.runtimes:
+                assert isinstance(runtime, FaultyRuntime)
+                revive(runtime, state.clock, self._began, state.dying)
+            self.host.counters.last_close = state.last_close
+            state.active_until = max(state.active_until, self._began)
+        state.dying = False
+        state.pids.append(os.getpid())
+        store.commit(state)
+
+    @property
+    def due(self) -> int:
+        if (time := self.host.events.next_time) == NEVER:
+            return NEVER
+        seconds = self.clock.seconds_until(time)
+        return NEVER if math.isinf(seconds) else steady_time() + math.ceil(seconds * SECOND)
+
+    def receive(self, batch: bytes) -> None:
+        self._inbox.append(batch)
+
+    def run_due(self) -> None:
+        """They all share one write to the disk."""
+        host, state = self.host, self.state
+        now = max(self.clock.now(), state.clock or 0)
+        if self._began <= host.events.next_time <= now:
+            state.lag.add(now - host.events.next_time)
+        for batch in self._inbox:
+            for envelope in codec.decode(batch):
+                host.accept(envelope and (max(envelope[0], now), *envelope[1:]))
+                if envelope and envelope[0] >= self._began:
+                    state.lag.add(max(0, now - envelope[0]))
+        self._inbox.clear()
+        while host.events.next_time <= now and not state.dying:
+            report = host.step(now + 1, ())
+            self._outgoing += [(receiver, batch) for receiver, _, batch in report.batches]
+            state.clock = min(report.next_time, host.events.until)
+            state.last_close = report.last_close
+            state.active_until = max(state.active_until, report.active_until)
+            state.dying = report.killed and self._is_alone
+            state.real_kills += state.dying
+        state.traffic = self._earlier_traffic + host.counters.traffic()
+        self._store.commit(state)
+
+    def take_messages(self) -> list[tuple[int, bytes]]:
+        batches, self._outgoing = self._outgoing, []
+        return batches
+
+    def tidy(self) -> None:
+        """The journal is kept whole, since it is the run's history."""
+
+    def copies_answered(self, asked: int) -> None:
+        """Simulated jobs end with their process, so no successor has to wait for them."""
 
 
 class Answer(NamedTuple):
@@ -80,7 +181,7 @@ class RealTimeActor:
         assert self._clock
         with suppress(Fenced):
             peers = SimulatedPeers(self._plan, self._index, self._store, self._clock.steadied())
-            self._peers, host = peers, Host(peers, self._store, send, CHECK_COPIES_EVERY)
+            self._peers, host = peers, WallClockHost(peers, self._store, send, CHECK_COPIES_EVERY)
             await self.deliver(self._early)
             await keep_stepping(step, self._woken)
         if trips := [batcher.trip for batcher in batchers if batcher.trip]:
@@ -119,9 +220,9 @@ class RealTimeActor:
             await self._actors[receiver].deliver.remote(batches)
 
     def _copied(self, run_id: str, move: int) -> JournalFile:
-        name, own = secrets.token_hex(8), holder_on_ray(self._path, is_durable=False)
-        if not (move or own.standing()):
-            own.save(alone(name), None)
+        name, own = secrets.token_hex(8), copy_store_on_ray(self._path, is_durable=False)
+        if not (move or own.copy_state()):
+            own.save(sole_copy(name), None)
         keepers = RayKeepers(run_id, self._index, run_id, PATIENCE_SECONDS)
         keepers.keep_looking()
         writer = Writer(name, own, keepers, self._plan.grid.settings.replicas)

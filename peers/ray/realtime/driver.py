@@ -1,29 +1,117 @@
-"""Starts the real-time actors, watches for the end, and collects their journals."""
+"""Starts the real-time actors, watches for the end, and collects their journals.
 
-from collections.abc import Sequence
+The driver's hold on the real-time actors. One whose node is lost is started on another.
+"""
 
+import secrets
+from collections.abc import Iterable, Sequence
+from concurrent.futures import wait
+from typing import Any
+
+import ray
+from ray.exceptions import ActorUnschedulableError, RayActorError
+
+from peergrid.peers.outcome import Actor, EngineError, Keep, Outcome, Progress, Traffic
 from peergrid.peers.plan import Plan
-from peergrid.peers.ray.node_kills import NodeKills
-from peergrid.peers.simulation.counters import Traffic
-from peergrid.peers.simulation.outcome import Actor, Keep, Outcome, Progress
+from peergrid.peers.ray.head_store import HeadStore
+from peergrid.peers.ray.keepers import start_keeper
+from peergrid.peers.ray.placement import LASTING, NodeKills, living_nodes, node_for, on_node
 from peergrid.policies.model.timebase import SECOND
+from .actor import RealTimeActor, RealTimeState, folder_of
 from .clock import Timekeeper
-from .fleet import Fleet
-from .peers import RealTimeState
 
 WATCH_EVERY_SECONDS = 0.5
 STOPPED_WATCH_SECONDS = 0.05  # while the clock stands still
 TOLERATED_LAG = 0.1  # of the threshold, or of ten seconds if that is more
+CLOSE_SECONDS = 3
+_LOSSES = (RayActorError, ActorUnschedulableError)
+
+
+class Actors:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._run_id = plan, secrets.token_hex(8)
+        self._hosts = range(len(plan.groups))
+        self.nodes = [node_for(plan, host) for host in self._hosts]
+        self.notices: list[str] = []
+        self._has_copies = plan.grid.settings.replicas > 0 and len(living_nodes()) > 1
+        self._moves = [0] * len(self.nodes)
+        self._keepers: dict[str, Any] = {}
+        self._actors: list[Any] = []
+        self._runs: list[Any] = []
+
+    def start(self) -> None:
+        self._start_keepers()
+        for host in self._hosts:
+            self._actors.append(self._new_actor(host))
+        self.ask("meet", self._actors)
+        self._runs = [actor.run.remote(self._actors) for actor in self._actors]
+
+    def watch(self, seconds: float) -> None:
+        """`run` ends only with an error, or with its node."""
+        for ended in ray.wait(self._runs, timeout=seconds)[0]:
+            try:
+                ray.get(ended)
+            except _LOSSES as loss:
+                self._move(self._runs.index(ended), loss)
+        self._start_keepers()
+        if any(self._moves):  # each time, since one that Ray has restarted knows the first ones
+            self._call_all(self._actors, "meet", self._actors)
+
+    def ask(self, method: str, *arguments: object) -> list[Any]:
+        answers: list[Any] = []
+        for host, call in enumerate(self._call_all(self._actors, method, *arguments)):
+            while len(answers) == host:
+                try:
+                    answers.append(ray.get(call))
+                except _LOSSES as loss:
+                    self._move(host, loss)
+                    (call,) = self._call_all([self._actors[host]], method, *arguments)
+        return answers
+
+    def close(self) -> None:
+        calls = self._call_all(self._actors, "discard")
+        calls += self._call_all(self._keepers.values(), "leave", True)
+        wait([call.future() for call in calls], CLOSE_SECONDS)
+        for actor in (*self._actors, *self._keepers.values()):
+            ray.kill(actor)
+        HeadStore(self._run_id).clear()
+
+    def _move(self, host: int, loss: Exception) -> None:
+        name = self._plan.grid.names[self._plan.groups[host][0]]
+        if self.nodes[host] in living_nodes():
+            raise EngineError(
+                f"the actor of {name} cannot start. Is peergrid installed on every node?\n{loss}"
+            ) from loss
+        if not (self._has_copies and self._runs):
+            raise EngineError(f"the node of {name} is lost, and its journal had no copy") from loss
+        self.notices.append(f"the node of {name} was lost, and it went on from a copy elsewhere")
+        self.nodes[host] = node_for(self._plan, host, has_moved=True)
+        self._moves[host] += 1
+        self._actors[host] = actor = self._new_actor(host)
+        self._runs[host] = actor.run.remote(self._actors)
+
+    def _new_actor(self, host: int) -> Any:
+        actor_class = ray.remote(RealTimeActor).options(**LASTING, **on_node(self.nodes[host]))
+        plan = self._plan.for_host(host)
+        return actor_class.remote(plan, host, self._run_id, self._has_copies, self._moves[host])
+
+    def _start_keepers(self) -> None:
+        for node in living_nodes().keys() - self._keepers.keys() if self._has_copies else ():
+            self._keepers[node] = start_keeper(self._run_id, node, folder_of(self._run_id), False)
+
+    @staticmethod
+    def _call_all(actors: Iterable[Any], method: str, *arguments: object) -> list[Any]:
+        return [getattr(actor, method).remote(*arguments) for actor in actors]
 
 
 def run_in_real_time(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
-    fleet = Fleet(plan)
+    actors = Actors(plan)
     try:
-        fleet.start()
-        end = _watch(plan, fleet, progress)
-        histories, states = zip(*fleet.ask("history"), strict=True)
+        actors.start()
+        end = _watch(plan, actors, progress)
+        histories, states = zip(*actors.ask("history"), strict=True)
     finally:
-        fleet.close()
+        actors.close()
     for history in histories:
         keep(history)
     real_kills = sum(state.real_kills for state in states)
@@ -32,25 +120,25 @@ def run_in_real_time(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
         sum((state.traffic for state in states), Traffic()),
         [
             Actor(list(group), node, state.pids)
-            for group, node, state in zip(plan.groups, fleet.nodes, states, strict=True)
+            for group, node, state in zip(plan.groups, actors.nodes, states, strict=True)
         ],
         actor_calls=sum(state.calls for state in states),
         real_kills=real_kills,
         unplanned_deaths=max(0, sum(len(state.pids) - 1 for state in states) - real_kills),
         lag=(lag := _lag(states)),
-        notices=[*fleet.notices, *lag_warnings(plan, lag)],
+        notices=[*actors.notices, *lag_warnings(plan, lag)],
     )
 
 
-def _watch(plan: Plan, fleet: Fleet, progress: Progress) -> int:
+def _watch(plan: Plan, actors: Actors, progress: Progress) -> int:
     """Returns the time at which the run ended."""
     node_kills, keeper = NodeKills(plan), Timekeeper(plan)
     while True:
-        fleet.watch(min(WATCH_EVERY_SECONDS, keeper.seconds_until_stop() + STOPPED_WATCH_SECONDS))
-        node_kills.strike(asked := keeper.now(), fleet.nodes)
-        answers = fleet.ask("progress_so_far", keeper.clock)
+        actors.watch(min(WATCH_EVERY_SECONDS, keeper.seconds_until_stop() + STOPPED_WATCH_SECONDS))
+        node_kills.strike(asked := keeper.now(), actors.nodes)
+        answers = actors.ask("progress_so_far", keeper.clock)
         if keeper.hear(asked, [answer and answer.next_time for answer in answers]):
-            answers = fleet.ask("progress_so_far", keeper.clock)
+            answers = actors.ask("progress_so_far", keeper.clock)
         if not all(answers):
             continue
         still_open, outcomes, _, states = zip(*answers, strict=True)

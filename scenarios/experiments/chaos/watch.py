@@ -13,8 +13,9 @@ from contextlib import contextmanager
 from traceback import walk_stack
 from types import FrameType
 
+from peergrid.peers.outcome import Traffic
 from peergrid.peers.peer import Peer
-from peergrid.peers.simulation.counters import StepReport, Traffic
+from peergrid.peers.simulation.counters import StepReport
 from peergrid.peers.simulation.host import Host
 from peergrid.peers.simulation.windows import Step
 from peergrid.peers.site.site import Site

@@ -10,8 +10,7 @@ from typing import Any
 import polars as pl
 
 from peergrid.peers.records import Concluded, Started, unpack_rows
-from peergrid.peers.simulation.halting_runtime import HaltingRuntime
-from peergrid.peers.simulation.stepped import HaltingHost
+from peergrid.peers.simulation.stepped import HaltingHost, HaltingRuntime
 from peergrid.peers.site.site import Site
 from peergrid.peers.site.state import QUEUED, RUNNING, UNPLACED
 from peergrid.policies.model import job as model
@@ -211,13 +210,13 @@ def snapshot_of(runtime: HaltingRuntime, views: Presenter) -> SiteSnapshot:
     if not isinstance(site, Site):  # it is dead, or has yet to start
         is_up = not runtime.outages
         return SiteSnapshot(name, is_up, machine.cpus, machine.cpus if is_up else 0)
-    held, owned = site.state.held.values(), site.state.owned.values()
+    attempts, owned = site.state.attempts.values(), site.state.owned.values()
     return SiteSnapshot(
         name,
         True,
         machine.cpus,
         site.scheduler.idle * machine.cpus_per_slot,
-        waiting=tuple(views.job(one.job) for one in held if one.stage is QUEUED),
-        running=tuple(views.job(one.job) for one in held if one.stage is RUNNING),
+        waiting=tuple(views.job(one.job) for one in attempts if one.stage is QUEUED),
+        running=tuple(views.job(one.job) for one in attempts if one.stage is RUNNING),
         unplaced=tuple(views.job(one.job) for one in owned if one.stage is UNPLACED),
     )

@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from peergrid.peers import records as r
-from peergrid.peers.connectivity import Connectivity
 from peergrid.peers.event_queue import FAULT, EventQueue
-from peergrid.peers.faults import MESSAGE_FAULTS, Fault
+from peergrid.peers.faults import MESSAGE_FAULTS, Connectivity, Fault
 from peergrid.peers.grid import Grid
 from peergrid.peers.network import Cut
 from peergrid.peers.plan import Plan

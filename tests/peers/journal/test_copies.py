@@ -7,19 +7,18 @@ from random import Random
 import pytest
 
 from peergrid.peers.events import Saved
-from peergrid.peers.journal import writer
-from peergrid.peers.journal.holder import Holder
-from peergrid.peers.journal.writer import Fenced, NoQuorum, Writer, alone
-from peergrid.peers.simulation.copies import MemoryHolder
+from peergrid.peers.journal import copies
+from peergrid.peers.journal.copies import CopyStore, Fenced, NoQuorum, Writer, sole_copy
+from peergrid.peers.simulation.node_loss import MemoryCopyStore
 
 pytestmark = pytest.mark.slow
 
 
 class Nodes:
     def __init__(self, count, replicas=2, seed=0):
-        self.own = [MemoryHolder() for _ in range(count)]
-        self.kept = [MemoryHolder() for _ in range(count)]
-        self.own[0].restore(alone("first"), Saved())
+        self.own = [MemoryCopyStore() for _ in range(count)]
+        self.kept = [MemoryCopyStore() for _ in range(count)]
+        self.own[0].restore(sole_copy("first"), Saved())
         self.replicas, self.random = replicas, Random(seed)
         self.ties, self.late, self.away, self.trouble = [], [], set(), 0.0
         self.started = 0
@@ -90,7 +89,7 @@ def is_linear(seed):
                     saved.append(step)
                     if [row for row in nodes.own[node].saved.rows if row in saved] != saved:
                         return False
-                    writers[node].make_up()
+                    writers[node].replace_lost_copies()
             except Fenced:
                 del writers[node]
     return True
@@ -103,8 +102,8 @@ def test_nothing_that_was_saved_is_lost_among_rival_writers():
 @pytest.mark.parametrize(
     "sabotage",
     [
-        (Holder, "_claimed_by", lambda self, writer: self.standing()),
-        (writer, "_has_tie", lambda best, names: False),
+        (CopyStore, "_claimed_by", lambda self, writer: self.copy_state()),
+        (copies, "_has_tie", lambda best, names: False),
         (View, "ties", lambda self: (len(self.all.ties), None)),
     ],
 )
@@ -121,7 +120,7 @@ def test_nodes_can_be_lost_with_their_disks_one_at_a_time(count):
         nodes.lose(turn % count)
         save(current := nodes.start((turn + 1) % count), turn)
         nodes.away.clear()
-        current.make_up()
+        current.replace_lost_copies()
         assert len(current.members) == count - 1
     assert nodes.own[6 % count].saved.rows == ["first", *range(6)]
 

@@ -11,9 +11,8 @@ from itertools import count
 import pytest
 from msgspec import structs
 
-from peergrid.peers.journal.file_holder import FileHolder
-from peergrid.peers.journal.journal_file import FILE
-from peergrid.peers.journal.writer import NoQuorum
+from peergrid.peers.journal.copies import NoQuorum
+from peergrid.peers.journal.journal_file import FILE, FileCopyStore
 from peergrid.peers.live.files.blobs import BlobWriter
 from peergrid.peers.live.host import Host
 from peergrid.peers.live.requests import (
@@ -271,7 +270,7 @@ class PretendGrid:
     def copy(self, site, node):
         if (site, node) not in self._copies:
             path = self.disk(node) / f"copies/{site}/0" / FILE
-            self._copies[site, node] = FileHolder(path, is_durable=False)
+            self._copies[site, node] = FileCopyStore(path, is_durable=False)
         return self._copies[site, node]
 
     def lose(self, node):

@@ -8,7 +8,7 @@ from peergrid.peers.journal.private_files import lock
 from peergrid.peers.live.grid import guard
 from peergrid.peers.live.grid.run import RESTARTER, Run
 from peergrid.peers.live.requests import Address
-from peergrid.peers.simulation.outcome import EngineError
+from peergrid.peers.outcome import EngineError
 
 
 class PretendRun(Run):

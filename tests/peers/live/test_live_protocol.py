@@ -9,7 +9,7 @@ from peergrid.peers.live.files.blobs import whole
 from peergrid.peers.live.requests import JobChange, Output, job_id, job_name
 from peergrid.peers.live.site import peer
 from peergrid.peers.live.site.store import Store
-from peergrid.peers.simulation.outcome import EngineError
+from peergrid.peers.outcome import EngineError
 from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.errors import RunError
 from peergrid.scenarios.live.history import LiveHistory
@@ -32,7 +32,7 @@ def test_a_cancel_reaches_a_job_at_each_step_of_its_hand_off(pretend, after):
     grid.cancel(job)
     grid.run(0.2)
     assert grid.fate(job) == "cancelled"
-    assert not grid.processes[RUNNER].peer.site.runner.held
+    assert not grid.processes[RUNNER].peer.site.runner.attempts
     assert grid.result().jobs["reason"].to_list() == ["its user cancelled it"]
 
 

@@ -10,8 +10,8 @@ import pytest
 from peergrid.peers.live.grid.calls import answer_calls, call
 from peergrid.peers.live.grid.links import LocalCallee, answer_local_calls
 from peergrid.peers.live.requests import InvalidSubmission
+from peergrid.peers.outcome import EngineError
 from peergrid.peers.ray import channel
-from peergrid.peers.simulation.outcome import EngineError
 
 KEY = b"the key"
 

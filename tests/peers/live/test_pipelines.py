@@ -9,7 +9,7 @@ from peergrid.peers.live.files import blobs
 from peergrid.peers.live.grid.actor import LiveActor
 from peergrid.peers.live.requests import InvalidSubmission, Invocation, Submission, job_id
 from peergrid.peers.live.site import submission
-from peergrid.peers.simulation.outcome import EngineError
+from peergrid.peers.outcome import EngineError
 from peergrid.scenarios.live.history import LiveHistory
 from peergrid.scenarios.results.stored import StoredRun
 from tests.peers.live.archives import files_in

@@ -8,7 +8,7 @@ import pytest
 from peergrid.peers.live import system_clocks
 from peergrid.peers.live.slurm import workdir
 from peergrid.peers.live.slurm.pilots import SUBMISSIONS_PER_POLL
-from peergrid.peers.simulation.outcome import EngineError
+from peergrid.peers.outcome import EngineError
 from peergrid.policies.model.timebase import MINUTE, SECOND
 from tests.peers.live.strict_centre import (
     DEFAULT_TIME,

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
-from peergrid.peers.journal import file_holder
+from peergrid.peers.journal import journal_file
+from peergrid.peers.journal.copies import Fenced, NoQuorum
 from peergrid.peers.journal.journal_file import FILE
-from peergrid.peers.journal.writer import Fenced, NoQuorum
 from peergrid.peers.live.requests import ExitStatus, TooFewCopies, UnsoundJournal, home_and_serial
 from peergrid.peers.live.site.store import Store
 from peergrid.peers.records import Ending
@@ -28,7 +28,7 @@ def dump(path):
 
 
 def test_each_copy_has_all_that_the_journal_has(grid, monkeypatch):
-    monkeypatch.setattr(file_holder, "PIECE_BYTES", 5000)
+    monkeypatch.setattr(journal_file, "PIECE_BYTES", 5000)
     site, jobs = grid.processes[A], [grid.submit(A, 1) for _ in range(3)]
     grid.run(2.5)
     grid.lose(2)
@@ -129,10 +129,10 @@ def test_copies_that_are_too_old_do_not_take_over(grid):
     grid.submit(A, 1)
     site.store.database.close()
     shutil.move(site.path, site.path.with_name("elsewhere"))
-    before, grid.away = [copy.standing() for copy in copies], set()
+    before, grid.away = [copy.copy_state() for copy in copies], set()
     with pytest.raises(UnsoundJournal, match="is gone"):
         site.boot()
-    assert [copy.standing() for copy in copies] == before
+    assert [copy.copy_state() for copy in copies] == before
     shutil.move(site.path.with_name("elsewhere"), site.path.with_name(FILE))
     site.boot()
     assert len(site.store.stored_jobs()) == 1

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from peergrid.peers.ray import channel
-from peergrid.peers.ray.input_log import InputLog
+from peergrid.peers.ray.host_actor import InputLog
 
 HERE, KEY = "127.0.0.1", b"the key"
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import peergrid
-from peergrid.peers.ray import channel, node_kills
+from peergrid.peers.ray import channel, placement
 from peergrid.scenarios.running import Options, execute, prepare
 from tests.helpers import saved_tables
 
@@ -181,7 +181,7 @@ def test_an_outage_in_real_time_does_not_last_until_the_new_process_is_up(scenar
 
 
 def test_real_time_goes_on_from_copies_when_a_fault_kills_a_test_node(scenario, cluster):
-    labels = {node_kills.LABEL: "yes"}
+    labels = {placement.LABEL: "yes"}
     doomed = cluster.add_node(num_cpus=1, labels=labels, object_store_memory=200_000_000)
     sites = {"a": SITES["a"] | {"node_labels": labels}, "c": SITES["c"]}
     fault = {"site": "a", "node": True, "at": "1h", "duration": "1m"}

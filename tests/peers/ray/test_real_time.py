@@ -10,12 +10,12 @@ import peergrid
 from peergrid.peers import records as r
 from peergrid.peers.journal.journal_file import JournalFile
 from peergrid.peers.live.host import Host, keep_stepping
+from peergrid.peers.outcome import EngineError
 from peergrid.peers.ray.batcher import Batcher
+from peergrid.peers.ray.realtime.actor import SimulatedPeers
 from peergrid.peers.ray.realtime.clock import ScaledClock, Timekeeper
 from peergrid.peers.ray.realtime.driver import lag_warnings
-from peergrid.peers.ray.realtime.peers import SimulatedPeers
 from peergrid.peers.records import Ending
-from peergrid.peers.simulation.outcome import EngineError
 from peergrid.policies.model.timebase import NEVER, SECOND
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.recorder import Recorder

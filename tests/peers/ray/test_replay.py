@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from peergrid.peers.ray import on_ray
-from peergrid.peers.ray.host_actor import SteppedHost
-from peergrid.peers.ray.input_log import InputLog
-from peergrid.peers.simulation.outcome import Actor
+from peergrid.peers.outcome import Actor
+from peergrid.peers.ray import driver
+from peergrid.peers.ray.host_actor import InputLog, SteppedHost
 from peergrid.peers.simulation.windows import drive
 from peergrid.scenarios.experiments.chaos.trial import chaos_scenario
 from peergrid.scenarios.results.recorder import Recorder
@@ -28,7 +27,7 @@ class ShortLivedHost:
 
     def send(self, request):
         self.requests += 1
-        if self.requests.bit_count() == 1 or request == on_ray.FINISH:
+        if self.requests.bit_count() == 1 or request == driver.FINISH:
             self.start()
         self._answer = self._host.answer(request)
         self._arguments[2].add(request)
@@ -39,14 +38,14 @@ class ShortLivedHost:
 
 @pytest.mark.parametrize("seed", range(2, 6))
 def test_no_record_is_lost_or_repeated_when_hosts_are_rebuilt(seed, monkeypatch):
-    monkeypatch.setattr(on_ray, "RemoteHost", ShortLivedHost)
-    monkeypatch.setattr("peergrid.peers.ray.node_kills.living_nodes", dict)  # there is no Ray
+    monkeypatch.setattr(driver, "RemoteHost", ShortLivedHost)
+    monkeypatch.setattr("peergrid.peers.ray.placement.living_nodes", dict)  # there is no Ray
     monkeypatch.setattr("gc.set_threshold", lambda _: None)
     monkeypatch.setattr("peergrid.peers.ray.host_actor.ROWS_PER_REPORT", 20)
-    monkeypatch.setattr("peergrid.peers.ray.input_log.BLOCK_BYTES", 200)
+    monkeypatch.setattr("peergrid.peers.ray.host_actor.BLOCK_BYTES", 200)
     setup = set_up(scenario := chaos_scenario(seed))
     plan = replace(setup.plan, groups=split([1] * len(setup.plan.grid.names), 3))
     recorder = Recorder(setup)
-    outcome = drive(plan, on_ray.RayHosts(plan, recorder), recorder, lambda done: None)
+    outcome = drive(plan, driver.RayHosts(plan, recorder), recorder, lambda done: None)
     records = recorder.history(outcome.end).records.sort("peer", maintain_order=True)
     assert (records.collect().rows(), outcome.traffic) == history_on(scenario, 1)

@@ -4,8 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from peergrid.peers.connectivity import USUAL, Connectivity
-from peergrid.peers.faults import Fault
+from peergrid.peers.faults import USUAL, Connectivity, Fault
 from peergrid.scenarios.setup.setup import set_up
 from peergrid.testing import ScriptedGrid
 from tests.helpers import SHARING, column, history_on

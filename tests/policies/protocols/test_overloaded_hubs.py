@@ -3,7 +3,7 @@
 import pytest
 
 from peergrid.peers.handoff import Receipt
-from peergrid.peers.simulation.line import Line
+from peergrid.peers.simulation.runtime import Inbox
 from peergrid.policies.model.timebase import SECOND
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.protocols.status import Placement
@@ -32,9 +32,9 @@ def test_a_long_line_of_first_reports_is_not_a_stall(run):
 
 
 def test_only_a_swamped_peer_merges_repeats_and_serves_out_of_turn():
-    line = Line(Settings(service_time=30 * SECOND))
+    inbox = Inbox(Settings(service_time=30 * SECOND))
     early = [Placement(0, 1), Placement(0, 1), *(Receipt(job, 1) for job in range(6))]
     late = [Placement(1, 1), Receipt(9, 1), Placement(1, 2)]
-    times = [line.join(0, 7, message) for message in early + late]
+    times = [inbox.add(0, 7, message) for message in early + late]
     assert times == [*range(30 * SECOND, 301 * SECOND, 30 * SECOND), None]
-    assert [line.serve()[1] for _ in range(10)] == [Receipt(9, 1), *early, Placement(1, 2)]
+    assert [inbox.serve()[1] for _ in range(10)] == [Receipt(9, 1), *early, Placement(1, 2)]

@@ -7,7 +7,7 @@ import pytest
 
 import peergrid
 from peergrid.peers.records import Concluded
-from peergrid.peers.simulation.inline import run_inline
+from peergrid.peers.simulation.windows import run_inline
 from peergrid.scenarios.experiments.chaos.trial import chaos_scenario
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.recorder import Recorder

@@ -8,12 +8,12 @@ import pytest
 
 import peergrid
 from peergrid.peers import handoff
-from peergrid.peers.connectivity import USUAL, Cuts
-from peergrid.peers.journal.writer import Fenced, NoQuorum
-from peergrid.peers.simulation import relocation
-from peergrid.peers.simulation.copies import CopiedJournal, SimulatedKeepers
+from peergrid.peers.faults import USUAL, Cuts
+from peergrid.peers.journal.copies import Fenced, NoQuorum
+from peergrid.peers.simulation import node_loss
 from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
-from peergrid.peers.site import home, leases, renewals
+from peergrid.peers.simulation.node_loss import CopiedJournal, SimulatedKeepers
+from peergrid.peers.site import home, leases
 from peergrid.policies.model.timebase import HOUR
 from peergrid.policies.scheduler.decisions import Revisit
 from peergrid.policies.scheduler.local import LocalScheduler
@@ -66,9 +66,9 @@ def with_endless_grants(patch):
     extended = leases.Leases.extended
 
     def for_ever(self, *arguments):
-        for held in extended(self, *arguments):
-            held.deadline += 10**12
-            yield held
+        for attempt in extended(self, *arguments):
+            attempt.deadline += 10**12
+            yield attempt
 
     patch.setattr(leases.Leases, "extended", for_ever)
 
@@ -78,7 +78,7 @@ def with_an_impatient_home(patch):
 
 
 def with_a_home_that_gives_a_cluster_only_a_lease(patch):
-    patch.setattr(renewals.Renewals, "waits_on", lambda *_: False)
+    patch.setattr(leases.Renewals, "waits_on", lambda *_: False)
 
 
 def with_a_broken_fence(patch):
@@ -108,7 +108,7 @@ def saving_without_waiting_for_copies(patch):
 
 
 def with_an_impatient_successor(patch):
-    patch.setattr(relocation, "full_wait", lambda lease: 0)
+    patch.setattr(node_loss, "full_wait", lambda lease: 0)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,10 @@
 """What every engine gives back."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from .counters import Traffic
+import msgspec
 
 Keep = Callable[[bytes], None]  # called with packed records, each peer's in order
 Progress = Callable[[int], None]  # called with the number of jobs that have an outcome
@@ -11,6 +12,17 @@ Progress = Callable[[int], None]  # called with the number of jobs that have an 
 
 class EngineError(Exception):
     """A run could not go on, through no fault of the scenario."""
+
+
+class Traffic(msgspec.Struct, frozen=True):
+    sent: dict[str, int] = msgspec.field(default_factory=dict)  # by kind
+    served: dict[int, int] = msgspec.field(
+        default_factory=dict
+    )  # by peer, where there is a service time
+
+    def __add__(self, other: "Traffic") -> "Traffic":
+        sent, served = Counter(self.sent), Counter(self.served)
+        return Traffic(dict(sent + Counter(other.sent)), dict(served + Counter(other.served)))
 
 
 @dataclass

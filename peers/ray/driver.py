@@ -1,27 +1,98 @@
-"""The driver's side of one host's actor, which outlasts the deaths of its process.
+"""Hosts as Ray actors, stepped through virtual time. The driver carries their messages unopened.
+
+The driver's side of one host's actor, which outlasts the deaths of its process.
 
 Ray places the actor and watches it. Requests go over a channel, or else as Ray's calls. A process
 that dies, by a fault's order or not, is replaced by one that replays all that it had answered.
 """
 
 import secrets
-from concurrent.futures import Future
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import ray
+from msgspec import msgpack
 from ray.exceptions import ActorUnschedulableError, OutOfMemoryError, RayActorError, RayTaskError
 
+from peergrid.peers.outcome import Actor, EngineError, Keep, Outcome, Progress, Traffic
 from peergrid.peers.plan import Plan
-from peergrid.peers.simulation.outcome import Actor, EngineError
+from peergrid.peers.simulation.counters import StepReport
+from peergrid.peers.simulation.windows import Step, drive
 from . import channel
-from .host_actor import SteppedHost
-from .input_log import InputLog
-from .placement import address_of, node_for, on_node
+from .host_actor import FINISH, InputLog, SteppedHost
+from .placement import NodeKills, address_of, node_for, on_node
 
+STOP_SECONDS = 2
+_encode = msgpack.Encoder().encode
+_decode_report = msgpack.Decoder(StepReport).decode
+_decode_finish = msgpack.Decoder(tuple[Traffic, bytes]).decode
 MAX_DEATHS_IN_A_ROW = 20
 _LOSSES = (EOFError, OSError, RayActorError, ActorUnschedulableError, OutOfMemoryError)
 _actor_class: Any = ray.remote(SteppedHost)
+
+
+class RayHosts:
+    def __init__(self, plan: Plan, keep: Keep) -> None:
+        self._keep = keep
+        self.refusals: list[str] = []
+        self.hosts = [RemoteHost(plan, index, self.refusals) for index in range(len(plan.groups))]
+        self.calls = self.real_kills = 0
+        self._node_kills = NodeKills(plan)
+
+    def step(self, steps: Sequence[Step]) -> list[StepReport]:
+        self.calls += len(steps)
+        for index, until, batches in steps:
+            self.hosts[index].send(_encode((until, batches)))
+        reports = []
+        for index, _, _ in steps:
+            host = self.hosts[index]
+            reports.append(report := _decode_report(host.receive()))
+            if report.killed and len(host.actor.peers) == 1:
+                self.real_kills += 1
+                host.start()
+        if self._node_kills.coming:
+            self._node_kills.strike(steps[0][1] - 1, [host.actor.node for host in self.hosts])
+        return reports
+
+    def traffic(self) -> list[Traffic]:
+        """This also keeps the records that hosts have held back."""
+        self.calls += len(self.hosts)
+        for host in self.hosts:
+            host.send(FINISH)
+        answers = [_decode_finish(host.receive()) for host in self.hosts]
+        self._keep(b"".join(history for _, history in answers))
+        return [traffic for traffic, _ in answers]
+
+    def close(self) -> None:
+        for host in self.hosts:
+            host.stop()
+        # Ray should not have to call us back while it shuts down.
+        wait([host.serving for host in self.hosts if host.serving], STOP_SECONDS)
+
+
+def run_on_ray(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
+    remote = RayHosts(plan, keep)
+    try:
+        for host in remote.hosts:
+            host.start()
+        outcome = drive(plan, remote, keep, progress)
+    finally:
+        remote.close()
+    return replace(
+        outcome,
+        actors=[host.actor for host in remote.hosts],
+        actor_calls=remote.calls,
+        real_kills=remote.real_kills,
+        unplanned_deaths=sum(host.unplanned_deaths for host in remote.hosts),
+        notices=[
+            f"no socket reached the actor of {refusal}, so Ray's calls carried the windows. "
+            "The result is the same, but slower to get: let the driver reach the nodes' ports"
+            for refusal in remote.refusals
+        ],
+    )
 
 
 class RayCalls:

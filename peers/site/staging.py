@@ -1,0 +1,120 @@
+"""Disk quotas. An attempt takes all the disk that it will need at once, before any file moves.
+
+So whoever has disk can finish, and nobody waits while holding a part of it. Attempts that want the
+same quota get it in order of arrival.
+
+A runner's transfers: input from a job's home, and output back to it.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+
+from peergrid.peers.grid import Grid
+from peergrid.peers.network import AbortTransfer, Transfer, Transferred
+from peergrid.peers.outbox import Outbox
+from peergrid.peers.records import DiskFreed, DiskTaken
+from peergrid.policies.model.shares.agreement import DISK, Agreement, Limit
+from peergrid.topology.routes import Link, Route
+from .state import Attempt, SiteState
+
+
+class Quota:
+    def __init__(
+        self, agreement: Agreement, state: SiteState, proceed: Callable[[Attempt], None]
+    ) -> None:
+        self._agreement, self._state, self._proceed = agreement, state, proceed
+        self._used = Counter[Limit]()
+        self._waiting: dict[int, Attempt] = {}
+
+    def request(self, attempt: Attempt) -> None:
+        """The attempt proceeds now, or once there is room."""
+        if attempt.has_disk or not self._limits(attempt):
+            self._proceed(attempt)
+        else:
+            self._waiting[attempt.job.id] = attempt
+            self.serve()
+
+    def recount(self) -> bool:
+        """Count the disk that attempts hold, and say whether the count was right already."""
+        before, self._used = self._used, Counter()
+        for attempt in self._state.attempts.values():
+            self._count(attempt, attempt.has_disk)
+        return before == self._used
+
+    def free(self, attempt: Attempt) -> None:
+        """Others get the room only at the next `serve`."""
+        self._waiting.pop(attempt.job.id, None)
+        if attempt.has_disk:
+            self._count(attempt, -1)
+            self._state.record(DiskFreed(attempt.job.id, attempt.number))
+
+    def serve(self) -> None:
+        period = self._agreement.period_at(self._state.out.now)
+        full: set[Limit] = set()
+        served = []
+        for job, attempt in list(self._waiting.items()):
+            need, limits = self._agreement.disk_for(attempt.job), self._limits(attempt)
+            if full.isdisjoint(limits):
+                full.update(at for at in limits if self._used[at] + need > at.most[period])
+            if full.isdisjoint(limits):
+                self._count(self._waiting.pop(job), +1)
+                self._state.record(DiskTaken(job, attempt.number, need))
+                served.append(attempt)
+        for attempt in served:
+            self._proceed(attempt)
+
+    def _limits(self, attempt: Attempt) -> list[Limit]:
+        return [limit for limit, _ in self._agreement.claims(attempt.job, 0) if limit.what == DISK]
+
+    def _count(self, attempt: Attempt, times: int) -> None:
+        for limit in self._limits(attempt):
+            self._used[limit] += times * self._agreement.disk_for(attempt.job)
+
+
+class Transfers:
+    def __init__(self, grid: Grid, out: Outbox) -> None:
+        self.grid = grid
+        self.out = out
+        self.flows: dict[Link, int] = {}  # the only traffic that this site knows of
+        self.rates: dict[int, float] = {}  # forecasts by home, kept until that traffic changes
+        self._network = grid.network
+        self.moving: dict[int, tuple[Transfer, int, Route]] = {}  # by job, with when it began
+
+    def begin(self, attempt: Attempt, outward: bool) -> None:
+        job = attempt.job
+        size = job.output if outward else job.input
+        account = job.account
+        transfer = Transfer(job.id, attempt.number, outward, job.home, size, account)
+        route = self.grid.route(job.home, self.out.peer, account, self.out.now)
+        self.moving[job.id] = (transfer, self.out.now, route)
+        self._count(route, +1)
+        self._send(transfer)
+
+    def finish(self, done: Transferred) -> int | None:
+        """How long the transfer took, or None if nobody is waiting for it."""
+        transfer, began, route = self.moving.get(done.job, (None, 0, ()))
+        if not transfer or (transfer.attempt, transfer.outward) != (done.attempt, done.outward):
+            return None
+        del self.moving[done.job]
+        self._count(route, -1)
+        return self.out.now - began
+
+    def abort(self, job: int) -> None:
+        if job in self.moving:
+            transfer, _, route = self.moving.pop(job)
+            self._count(route, -1)
+            self._send(AbortTransfer(job, transfer.attempt, transfer.outward))
+
+    def resend(self) -> None:
+        for transfer, _, _ in self.moving.values():
+            self._send(transfer)
+
+    def _send(self, message: Transfer | AbortTransfer) -> None:
+        assert self._network is not None
+        self.out.send(self._network, message)
+
+    def _count(self, route: Route, change: int) -> None:
+        self.rates.clear()
+        for link, _ in route:
+            if flows := self.flows.pop(link, 0) + change:
+                self.flows[link] = flows
