@@ -25,7 +25,7 @@ from peergrid.scenarios.results.provenance import changed_inputs, changes_since_
 from peergrid.scenarios.results.stored import StoredRun, read_marker
 from peergrid.scenarios.results.summary import is_shared
 from peergrid.scenarios.results.tables import workload_table
-from peergrid.scenarios.results.trust import judge
+from peergrid.scenarios.results.trust import add_trust
 from peergrid.scenarios.setup.own_code import own_orders
 from peergrid.scenarios.spec.loading import load
 from .result import Result
@@ -89,7 +89,7 @@ class _LateBaseline:
         except InputError as error:
             self._notify(f"there is no comparison with local: {error}")
             raise
-        judge(run.summary, alone._setup, alone._times()["wait"], is_shared(run.summary))
+        add_trust(run.summary, alone._setup, alone._times()["wait"], is_shared(run.summary))
         return alone._times()
 
     def _run_alone(self, run: StoredRun) -> Result:

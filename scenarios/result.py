@@ -18,7 +18,7 @@ from peergrid.scenarios.results.tables import (
     Tables,
     allocations_tables,
     as_csv_cells,
-    defused,
+    escape_formulas,
     faults_table,
     in_seconds,
     jobs_tables,
@@ -96,7 +96,7 @@ class Result:
         if self._baseline is not None:
             self._baseline.write_parquet(draft / files.BASELINE_FILE)
             changes = self._changes(self._baseline["wait"])
-            changes.with_columns(defused("home"), defused("name")).write_csv(
+            changes.with_columns(escape_formulas("home"), escape_formulas("name")).write_csv(
                 draft / "changes.csv", float_scientific=False
             )
         summary = json.dumps(self.summary, indent=2, allow_nan=False)

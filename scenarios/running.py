@@ -32,10 +32,15 @@ from peergrid.scenarios.results.shares import delivered_shares, over_the_run
 from peergrid.scenarios.results.stranding import with_stranded
 from peergrid.scenarios.results.summary import is_shared, summarize
 from peergrid.scenarios.results.tables import Tables
-from peergrid.scenarios.results.trust import judge
+from peergrid.scenarios.results.trust import add_trust
 from peergrid.scenarios.setup.actor_memory import check_memory
-from peergrid.scenarios.setup.engines import bytes_per_actor, group_peers, parse_actors, with_pace
-from peergrid.scenarios.setup.meters import uncovered
+from peergrid.scenarios.setup.engines import (
+    bytes_per_actor,
+    group_peers,
+    parse_actors,
+    with_time_scale,
+)
+from peergrid.scenarios.setup.meters import coverage_notices
 from peergrid.scenarios.setup.own_code import own_orders
 from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.spec.loading import revise
@@ -79,10 +84,10 @@ def run(
     if out is not None:
         check_writable(Path(out), RUN_FILES)
     setup = prepare(scenario if seed is None else revise(scenario, {"seed": seed}), options)
-    return hand_in(simulate(setup, options), out, report)
+    return finish_run(simulate(setup, options), out, report)
 
 
-def hand_in(result: Result, out: str | os.PathLike[str] | None, report: bool) -> Result:
+def finish_run(result: Result, out: str | os.PathLike[str] | None, report: bool) -> Result:
     """A result that fails its audit is saved too, so that it can be examined."""
     if out is None:
         add_verdict(result)
@@ -110,16 +115,16 @@ def save_and_compare(
 
 def prepare(scenario: Scenario, options: Options, read: Reader | None = None) -> Setup:
     setup = set_up(scenario, read)
-    setup.intake.notices.extend(changes_since_result(scenario))
+    setup.diagnostics.notices.extend(changes_since_result(scenario))
     if options.engine == "inline":
         return setup
     groups, notice = group_peers(setup, options.actors, in_steps=options.engine == "ray")
     if needs_private_ray(options.address):
         check_memory(len(groups), bytes_per_actor(setup), "use fewer with --actors N")
     if notice:
-        setup.intake.notices.append(notice)
+        setup.diagnostics.notices.append(notice)
     setup = replace(setup, plan=replace(setup.plan, groups=groups))
-    return with_pace(setup, options.time_scale) if options.engine == "realtime" else setup
+    return with_time_scale(setup, options.time_scale) if options.engine == "realtime" else setup
 
 
 def execute(setup: Setup, options: Options, progress: Progress = lambda done: None) -> Result:
@@ -136,14 +141,14 @@ def simulate(setup: Setup, options: Options, progress: Progress = lambda done: N
         outcome = _run_engine(setup.plan, options, recorder, progress)
     except PolicyError as error:
         raise policy_failure(setup, error) from error
-    return conclude(setup, recorder, outcome, options.engine, began)
+    return result_of_run(setup, recorder, outcome, options.engine, began)
 
 
-def conclude(
+def result_of_run(
     setup: Setup, recorder: Recorder, outcome: Outcome, engine: str, began: tuple[float, float]
 ) -> Result:
     history = with_stranded(setup.plan, recorder.history(outcome.end))
-    return sum_up(setup, history, outcome, engine, began)
+    return build_result(setup, history, outcome, engine, began)
 
 
 def add_verdict(result: Result) -> None:
@@ -152,10 +157,10 @@ def add_verdict(result: Result) -> None:
         return
     setup, shares = result._setup, is_shared(result.summary)
     is_alone = not (shares or setup.grid.protocol.pools_machines)
-    judge(result.summary, setup, result._times()["wait"] if is_alone else None, shares)
+    add_trust(result.summary, setup, result._times()["wait"] if is_alone else None, shares)
 
 
-def sum_up(
+def build_result(
     setup: Setup, history: History, outcome: Outcome, engine: str, began: tuple[float, float]
 ) -> Result:
     violations = audit(history)
@@ -163,17 +168,17 @@ def sum_up(
     summary = summarize(setup, history, tables, outcome.traffic)
     if (shares := delivered_shares(setup, history, tables)) is not None:
         summary["shares"] = over_the_run(shares)
-    notices = setup.intake.notices + outcome.notices + _overdue(history)
-    notices += _limits_reached(history, setup.plan.grid.names)
+    notices = setup.diagnostics.notices + outcome.notices + _overdue_notices(history)
+    notices += _limit_notices(history, setup.plan.grid.names)
     if (metrics := metrics_table(setup, history, notices)) is not None:
         summary |= metrics_summary(setup, metrics)
     summary["violations"] = [str(violation) for violation in violations]
-    summary["notices"] = notices + [n for n in _past_series(setup, tables) if n not in notices]
+    summary["notices"] = notices + [n for n in _series_notices(setup, tables) if n not in notices]
     summary["run"] = _about_run(setup, engine, outcome, history, began)
     return Result(setup, history, tables, shares, summary, metrics)
 
 
-def _limits_reached(history: History, names: Sequence[str]) -> Iterator[str]:
+def _limit_notices(history: History, names: Sequence[str]) -> Iterator[str]:
     reached = history.select(r.LimitReached, peer="peer", limit="limit")
     for limit, effect in _EFFECTS_OF_LIMITS.items():
         if peers := reached.filter(limit=limit.value)["peer"].unique().sort().to_list():
@@ -184,12 +189,12 @@ def _limits_reached(history: History, names: Sequence[str]) -> Iterator[str]:
             )
 
 
-def _past_series(setup: Setup, tables: Tables) -> list[str]:
+def _series_notices(setup: Setup, tables: Tables) -> list[str]:
     """Waits may take a run past the end of a series that covered its jobs as they were given."""
     if tables.pieces is None or tables.pieces.is_empty():
         return []
     since = setup.jobs.select(pl.min("submit")).item()
-    return uncovered(setup.grid, since, tables.pieces.select(pl.max("end")).item())
+    return coverage_notices(setup.grid, since, tables.pieces.select(pl.max("end")).item())
 
 
 def run_alone(
@@ -219,7 +224,7 @@ def add_baseline(
     both = pl.DataFrame({"wait": result._times()["wait"], "alone": result._baseline["wait"]})
     result.summary["worse_off_share"] = both.select(WORSE_OFF.mean()).item()
     if "trust" in result.summary:
-        judge(result.summary, result._setup, result._baseline["wait"], is_shared=True)
+        add_trust(result.summary, result._setup, result._baseline["wait"], is_shared=True)
 
 
 def require_clean_audit(result: Result) -> None:
@@ -249,7 +254,7 @@ def _run_engine(plan: Plan, options: Options, keep: Keep, progress: Progress) ->
         return run_on_ray(plan, keep, progress)
 
 
-def _overdue(history: History) -> list[str]:
+def _overdue_notices(history: History) -> list[str]:
     if not (jobs := history.select(r.Overdue)["job"].unique().sort().to_list()):
         return []
     return [

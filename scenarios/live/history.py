@@ -20,7 +20,7 @@ from peergrid.scenarios.result import Result
 from peergrid.scenarios.results.folder import REPORT_FILE
 from peergrid.scenarios.results.history import ATTEMPT, SCHEMA
 from peergrid.scenarios.results.recorder import Recorder
-from peergrid.scenarios.running import add_baseline, sum_up
+from peergrid.scenarios.running import add_baseline, build_result
 from peergrid.scenarios.setup.own_code import own_orders, unloaded_code
 from peergrid.scenarios.setup.setup import set_up
 from peergrid.scenarios.spec.loading import Document, check
@@ -106,7 +106,7 @@ class LiveHistory:
                 f"of {some(sites.names[site] for site in clusters)}, only this grid's use of CPUs "
                 "is on record, and not their nodes, their GPUs or other people's jobs"
             )
-        self.result: Result = sum_up(setup, history, outcome, "live", began)
+        self.result: Result = build_result(setup, history, outcome, "live", began)
 
     def report(self) -> Path:
         """Writes a run's files in the state folder, and the workloads that its scenario names."""

@@ -17,8 +17,12 @@ from peergrid.policies.model.timebase import SECOND, from_seconds
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.setup.engines import ANSWER_ALLOWANCE, SHORTEST_LEASE
-from peergrid.scenarios.setup.expanded import ExpandedSite, Intake, SiteNames
-from peergrid.scenarios.setup.meters import check_uses, left_out, uncovered
+from peergrid.scenarios.setup.expanded import Diagnostics, ExpandedSite, SiteNames
+from peergrid.scenarios.setup.meters import (
+    check_series_uses,
+    coverage_notices,
+    missing_meter_notices,
+)
 from peergrid.scenarios.setup.own_code import own_code
 from peergrid.scenarios.setup.setup import build_grid, settings_of
 from peergrid.scenarios.setup.sites import expand_sites
@@ -110,16 +114,16 @@ def dated_document(config: GridConfig) -> Document:
 
 def layout_of(config: GridConfig, environment: dict[str, str] | None, notices: list[str]) -> Layout:
     scenario = scenario_of(config)
-    sites = expand_sites(scenario, Intake(), read_log, is_live=True)
+    sites = expand_sites(scenario, Diagnostics(), read_log, is_live=True)
     _check_size(scenario.source, len(sites))
     grid = build_grid(scenario, sites, notices, stated=[], moves_data=True, code=own_code(scenario))
     named = with_naming(grid.sites, [site.table.batch_system for site in sites])
     grid = replace(grid, sites=list(map(_with_batch_system, named, sites)))
     if problem := _only_simulated(grid):
         raise InputError(f"{scenario.source}: {problem}")
-    check_uses(scenario, grid, of_jobs=())
+    check_series_uses(scenario, grid, of_jobs=())
     now = grid_time(config.epoch)
-    notices += [*left_out(grid), *uncovered(grid, now, now)]
+    notices += [*missing_meter_notices(grid), *coverage_notices(grid, now, now)]
     if any(site.rules.checkpoint is not None for site in grid.sites):
         notices.append("real commands have no checkpoints, so a requeued job starts again")
     specs = [replace(s, rules=structs.replace(s.rules, checkpoint=None)) for s in grid.sites]
@@ -195,7 +199,7 @@ def _site_by_site(scenario: Scenario, notices: list[str]) -> Document:
         for table in scenario.site
     ]
     sized = scenario.model_copy(update={"site": tables})
-    sites = expand_sites(sized, Intake(), cache(read_log), is_live=True)
+    sites = expand_sites(sized, Diagnostics(), cache(read_log), is_live=True)
     names = SiteNames(sites, scenario.source)
 
     def each(name: str, key: str) -> list[str]:

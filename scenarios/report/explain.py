@@ -12,8 +12,8 @@ from peergrid.policies.model.resources import GPU_PARTS
 from peergrid.policies.model.timebase import FULL_RATE, NEVER, SECOND
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.results.allocations import stays_of
-from peergrid.scenarios.results.history import Chunk, History, beside
-from peergrid.scenarios.results.holdings import held_at
+from peergrid.scenarios.results.history import Chunk, History, join_attempts
+from peergrid.scenarios.results.holdings import in_use_at
 from peergrid.scenarios.units import show_duration
 
 _ENDINGS = {
@@ -108,12 +108,12 @@ def _at_limits(history: History, job: int, site: int, since: int, until: int) ->
     own = history.under_caps(stays.filter(job=job, start=until)).sort("cap")
     own = own.filter("binds", pl.col("shared_by") != "").unique("cap", maintain_order=True)
     overlaps = (pl.col("end") > since) & (pl.col("start") < until) & (pl.col("job") != job)
-    held = history.held_under_caps(stays.filter(overlaps))
+    held = history.usage_under_caps(stays.filter(overlaps))
     for cap in own.iter_rows(named=True):
         others = held.filter(shared_by=cap["shared_by"])
         edges = np.unique(np.append(others["start", "end"].to_numpy(), [since, until]))
         edges = edges[(since <= edges) & (edges <= until)]
-        is_full = held_at(edges[:-1], others, "amount") + cap["amount"] > cap["most"]
+        is_full = in_use_at(edges[:-1], others, "amount") + cap["amount"] > cap["most"]
         if time := int(np.diff(edges)[is_full].sum()):
             yield f"for {_span(time)} of its wait, it was at the limit {cap['text']}"
 
@@ -128,7 +128,7 @@ def _over_limits(history: History, job: int) -> Iterator[str]:
 
 def _stays(chunk: Chunk) -> pl.DataFrame:
     starts = chunk.select(r.Started, site="peer", start="time", slots="slots")
-    attempts = beside(starts, chunk.select(r.Ended, end="time"))
+    attempts = join_attempts(starts, chunk.select(r.Ended, end="time"))
     return stays_of(attempts.with_columns(pl.col("end").fill_null(NEVER)), chunk)
 
 

@@ -13,8 +13,8 @@ from peergrid.scenarios.errors import InputError, RunError, some
 from peergrid.scenarios.readers.ws_agreement import as_xml
 from peergrid.scenarios.results.folder import SCENARIO_FILE, check_name
 from peergrid.scenarios.results.stored import StoredRun
-from peergrid.scenarios.results.tables import defused
-from peergrid.scenarios.setup.agreements import has_shares, terms_of
+from peergrid.scenarios.results.tables import escape_formulas
+from peergrid.scenarios.setup.agreements import agreement_table, has_shares
 from peergrid.scenarios.spec.loading import load
 from .cpu_ranges import Ranges, lowest_free
 
@@ -50,8 +50,8 @@ def _schedule(stays: pl.DataFrame) -> pl.DataFrame:
     start, end, submit = pl.col("start"), pl.col("end"), pl.col("submit")
     places = lowest_free(stays.select("start", "end", "cpus").iter_rows())
     return stays.select(
-        job_id=defused("job"),
-        workload_name=defused("home"),
+        job_id=escape_formulas("job"),
+        workload_name=escape_formulas("home"),
         submission_time=submit,
         requested_number_of_resources="cpus",
         requested_time="estimate",
@@ -159,7 +159,7 @@ def _numbered(texts: pl.Series) -> tuple[pl.Series, list[tuple[int, str]]]:
 
 def agreement_files(source: Path) -> dict[str, bytes]:
     scenario = load(source / SCENARIO_FILE if source.is_dir() else source)
-    sites = {site.name: terms_of(site) for site in scenario.site}
+    sites = {site.name: agreement_table(site) for site in scenario.site}
     files = {name: as_xml(name, terms) for name, terms in sites.items() if has_shares(terms)}
     if not files:
         raise InputError(f"{source}: no site has shares, so there is no agreement to export")

@@ -9,7 +9,7 @@ import polars as pl
 from peergrid.peers import records as r
 from peergrid.peers.grid import Grid
 from peergrid.policies.model.timebase import FULL_RATE, SECOND
-from .history import ATTEMPT, Chunk, History, runs_of
+from .history import ATTEMPT, Chunk, History, row_ranges
 
 
 def stays_of(attempts: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
@@ -64,7 +64,7 @@ def with_node_lists(stays: pl.DataFrame, chunk: Chunk, grid: Grid) -> pl.DataFra
     counts = np.array([len(site.node_names) for site in grid.sites])
     taken = chunk.select(r.CpusTaken, site="peer", node="node")
     # A wide job's nodes mostly lie in a few ranges, and each is a slice of one text of all names.
-    runs = runs_of(taken, counting="node")
+    runs = row_ranges(taken, counting="node")
     sites, nodes = (taken[column].gather(runs["first"]).to_numpy() for column in ("site", "node"))
     first = (counts.cumsum() - counts)[sites] + nodes
     ranges = runs.select(*ATTEMPT, first=first, length=pl.col("last") - pl.col("first") + 1)

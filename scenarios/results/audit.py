@@ -18,9 +18,9 @@ from peergrid.policies.model.shares.agreement import BANDWIDTH, DISK
 from peergrid.policies.model.timebase import NEVER
 from peergrid.scenarios.errors import some
 from .allocations import stays_of
-from .filling import past_room
-from .history import ATTEMPT, Chunk, History, beside, runs_of
-from .holdings import held_at, total_by
+from .audit_loop import overfilling_steps
+from .history import ATTEMPT, Chunk, History, join_attempts, row_ranges
+from .holdings import in_use_at, total_by
 
 _RESOURCES = dict(zip(("CPUs", "GPUs", "memory"), r.TAKEN, strict=True))
 _NODE = ["site", "node"]
@@ -45,13 +45,13 @@ def audit(history: History) -> list[Violation]:
     columns = [*(ATTEMPT if by_attempt else ["job"]), "site", "start", "end", "slots"]
 
     def examine(chunk: Chunk) -> pl.DataFrame:
-        evidence = _Evidence(chunk, history.header.max_replans)
+        records = _ChunkRecords(chunk, history.header.max_replans)
         for rule, find in _JOB_RULES.items():
-            offenders[rule].append(find(evidence)["job"])
-        return stays_of(evidence.stays, chunk).select(columns)
+            offenders[rule].append(find(records)["job"])
+        return stays_of(records.stays, chunk).select(columns)
 
     stays = pl.concat(map(examine, history.chunks()))
-    for rule, find_at_sites in (SITE_RULES | (NODE_RULES if has_nodes else {})).items():
+    for rule, find_at_sites in (_SITE_RULES | (_NODE_RULES if has_nodes else {})).items():
         offenders[rule] = [find_at_sites(stays, history)["job"]]
     return [
         Violation(rule, history.job_names.gather(jobs).to_list())
@@ -60,7 +60,7 @@ def audit(history: History) -> list[Violation]:
     ]
 
 
-class _Evidence:
+class _ChunkRecords:
     """Of one chunk of the history."""
 
     def __init__(self, chunk: Chunk, max_replans: int) -> None:
@@ -71,7 +71,9 @@ class _Evidence:
         self.outcomes = chunk.select(r.Concluded, state="state", credited="runner", settled="time")
         self.starts = chunk.select(r.Started, site="peer", start="time", slots="slots")
         self.ends = chunk.select(r.Ended, ended_at="peer", end="time", ending="ending")
-        self.stays = beside(self.starts, self.ends).with_columns(pl.col("end").fill_null(NEVER))
+        self.stays = join_attempts(self.starts, self.ends).with_columns(
+            pl.col("end").fill_null(NEVER)
+        )
         self.parts = chunk.select(r.PartAwarded, first="first")
         self.own_limits = chunk.select(r.Accepted, fatal="fatal_losses").filter(pl.col("fatal") > 0)
 
@@ -95,18 +97,18 @@ def _unless(table: pl.DataFrame, is_sound: pl.Expr) -> pl.DataFrame:
     return table.filter(is_sound.fill_null(False).not_())
 
 
-def _without_one_outcome(evidence: _Evidence) -> pl.DataFrame:
-    return evidence.jobs_where(evidence.counts(evidence.outcomes) != 1)
+def _without_one_outcome(records: _ChunkRecords) -> pl.DataFrame:
+    return records.jobs_where(records.counts(records.outcomes) != 1)
 
 
-def _not_accepted_once(evidence: _Evidence) -> pl.DataFrame:
-    outcomes = evidence.outcomes.filter(pl.col("state") != State.STRANDED)
-    return outcomes.filter(evidence.count_for(outcomes, evidence.chunk.select(r.Accepted)) != 1)
+def _not_accepted_once(records: _ChunkRecords) -> pl.DataFrame:
+    outcomes = records.outcomes.filter(pl.col("state") != State.STRANDED)
+    return outcomes.filter(records.count_for(outcomes, records.chunk.select(r.Accepted)) != 1)
 
 
-def _overlapping(evidence: _Evidence) -> pl.DataFrame:
+def _overlapping(records: _ChunkRecords) -> pl.DataFrame:
     repeated = (
-        beside(evidence.of_repeated_jobs(evidence.stays), evidence.parts)
+        join_attempts(records.of_repeated_jobs(records.stays), records.parts)
         .with_columns(parts=pl.coalesce("first", "attempt"))
         .group_by("job", "parts")
         .agg(pl.min("start"), pl.max("end"))
@@ -115,40 +117,38 @@ def _overlapping(evidence: _Evidence) -> pl.DataFrame:
     return repeated.filter(pl.col("start") < pl.col("end").cum_max().shift().over("job"))
 
 
-def _repeated_attempt(evidence: _Evidence) -> pl.DataFrame:
+def _repeated_attempt(records: _ChunkRecords) -> pl.DataFrame:
     return pl.concat(
-        evidence.of_repeated_jobs(table).filter(pl.struct(ATTEMPT).is_duplicated()).select("job")
-        for table in (evidence.awards, evidence.starts, evidence.ends)
+        records.of_repeated_jobs(table).filter(pl.struct(ATTEMPT).is_duplicated()).select("job")
+        for table in (records.awards, records.starts, records.ends)
     )
 
 
-def _unclosed(evidence: _Evidence) -> pl.DataFrame:
+def _unclosed(records: _ChunkRecords) -> pl.DataFrame:
     is_closed = (pl.col("ended_at") == pl.col("site")) & (pl.col("start") <= pl.col("end"))
-    never_started = evidence.jobs_where(
-        evidence.counts(evidence.ends) > evidence.counts(evidence.stays)
-    )
-    return pl.concat([_unless(evidence.stays, is_closed).select("job"), never_started])
+    never_started = records.jobs_where(records.counts(records.ends) > records.counts(records.stays))
+    return pl.concat([_unless(records.stays, is_closed).select("job"), never_started])
 
 
-def _without_permission(evidence: _Evidence) -> pl.DataFrame:
-    grants = evidence.chunk.select(r.Granted, grantee="runner", granted="time")
+def _without_permission(records: _ChunkRecords) -> pl.DataFrame:
+    grants = records.chunk.select(r.Granted, grantee="runner", granted="time")
     site, start = pl.col("site"), pl.col("start")
     is_own = (pl.col("home") == site) & (pl.col("awarded") <= start)
     is_granted = (pl.col("grantee") == site) & (pl.col("granted") <= start)
-    starts = beside(beside(evidence.starts, evidence.awards), grants)
+    starts = join_attempts(join_attempts(records.starts, records.awards), grants)
     return _unless(starts, (pl.col("awardee") == site) & (is_own | is_granted))
 
 
-def _outlived_replacement(evidence: _Evidence) -> pl.DataFrame:
-    return evidence.stays.join(evidence.replaced, on=ATTEMPT).filter(
+def _outlived_replacement(records: _ChunkRecords) -> pl.DataFrame:
+    return records.stays.join(records.replaced, on=ATTEMPT).filter(
         pl.col("end") > pl.col("replaced")
     )
 
 
-def _unfounded_result(evidence: _Evidence) -> pl.DataFrame:
-    results = evidence.outcomes.filter(pl.col("state").is_in(list(RESULTS.values())))
-    last = evidence.of_repeated_jobs(evidence.awards).group_by("job").agg(last=pl.max("attempt"))
-    checked = beside(beside(results, evidence.ends), evidence.replaced).join(
+def _unfounded_result(records: _ChunkRecords) -> pl.DataFrame:
+    results = records.outcomes.filter(pl.col("state").is_in(list(RESULTS.values())))
+    last = records.of_repeated_jobs(records.awards).group_by("job").agg(last=pl.max("attempt"))
+    checked = join_attempts(join_attempts(results, records.ends), records.replaced).join(
         last, on="job", how="left"
     )
     endings = {state.value: ending.value for ending, state in RESULTS.items()}
@@ -162,35 +162,35 @@ def _unfounded_result(evidence: _Evidence) -> pl.DataFrame:
     )
 
 
-def _wrong_failure(evidence: _Evidence) -> pl.DataFrame:
-    losses = evidence.replaced.filter(pl.col("why").is_in(LOSSES))
-    fatal = pl.repeat(evidence.max_replans + 1, len(evidence.chunk.jobs), eager=True)
+def _wrong_failure(records: _ChunkRecords) -> pl.DataFrame:
+    losses = records.replaced.filter(pl.col("why").is_in(LOSSES))
+    fatal = pl.repeat(records.max_replans + 1, len(records.chunk.jobs), eager=True)
     fatal = fatal.scatter(
-        evidence.own_limits["job"] - evidence.chunk.jobs.start, evidence.own_limits["fatal"]
+        records.own_limits["job"] - records.chunk.jobs.start, records.own_limits["fatal"]
     )
-    fatal = fatal.gather(evidence.outcomes["job"] - evidence.chunk.jobs.start)
-    is_used_up = evidence.count_for(evidence.outcomes, losses) >= fatal
-    return evidence.outcomes.filter(is_used_up != (evidence.outcomes["state"] == State.FAILED))
+    fatal = fatal.gather(records.outcomes["job"] - records.chunk.jobs.start)
+    is_used_up = records.count_for(records.outcomes, losses) >= fatal
+    return records.outcomes.filter(is_used_up != (records.outcomes["state"] == State.FAILED))
 
 
-def _ran_again(evidence: _Evidence) -> pl.DataFrame:
-    once = evidence.own_limits.filter(fatal=1)
-    launched = evidence.stays.filter(pl.col("ending").ne_missing(Ending.RETURNED.value))
-    return once.filter(evidence.count_for(once, launched) > 1)
+def _ran_again(records: _ChunkRecords) -> pl.DataFrame:
+    once = records.own_limits.filter(fatal=1)
+    launched = records.stays.filter(pl.col("ending").ne_missing(Ending.RETURNED.value))
+    return once.filter(records.count_for(once, launched) > 1)
 
 
-def _outlived_cancel(evidence: _Evidence) -> pl.DataFrame:
-    stays = evidence.stays.join(evidence.outcomes.filter(state=State.CANCELLED), on="job")
+def _outlived_cancel(records: _ChunkRecords) -> pl.DataFrame:
+    stays = records.stays.join(records.outcomes.filter(state=State.CANCELLED), on="job")
     return stays.filter(pl.col("end") > pl.col("settled"))
 
 
-def _parts_not_together(evidence: _Evidence) -> pl.DataFrame:
+def _parts_not_together(records: _ChunkRecords) -> pl.DataFrame:
     """A part started before each was in its site's hands, or a result lacks one of them."""
-    if evidence.parts.is_empty():
-        return evidence.parts
-    queued = evidence.chunk.select(r.Queued, queued="time")
+    if records.parts.is_empty():
+        return records.parts
+    queued = records.chunk.select(r.Queued, queued="time")
     parts = reduce(
-        beside, (evidence.awards, queued, evidence.stays, evidence.outcomes), evidence.parts
+        join_attempts, (records.awards, queued, records.stays, records.outcomes), records.parts
     )
     together = ["job", "first"]
     held = pl.when(pl.col("awardee") == pl.col("home")).then("awarded").otherwise("queued")
@@ -200,7 +200,7 @@ def _parts_not_together(evidence: _Evidence) -> pl.DataFrame:
     return parts.filter(is_early | (has_result & ~has_ended))
 
 
-_JOB_RULES: dict[str, Callable[[_Evidence], pl.DataFrame]] = {
+_JOB_RULES: dict[str, Callable[[_ChunkRecords], pl.DataFrame]] = {
     "lost, or given more than one outcome": _without_one_outcome,
     "not accepted exactly once": _not_accepted_once,
     "ran in two places at once": _overlapping,
@@ -248,7 +248,7 @@ def _over_cap(stays: pl.DataFrame, history: History) -> pl.DataFrame:
         own = (disk if promise.resource == DISK else nodes).filter(promise.covers())
         starts = own["start"].to_numpy()
         caps = np.array([np.inf if cap is None else cap * promise.whole for cap in promise.caps])
-        held, before = held_at(starts, own, "amount"), held_at(starts - 1, own, "amount")
+        held, before = in_use_at(starts, own, "amount"), in_use_at(starts - 1, own, "amount")
         is_over = held > caps[promise.period_at(starts)] + 1e-6
         offenders.append(own.filter(is_over & (held > before)).select("job"))
     return pl.concat(offenders)
@@ -259,7 +259,7 @@ def _over_limit(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     if history.claims is None or not history.header.caps:
         return stays.clear()
     alone = history.under_caps(stays).filter(pl.col("amount") > pl.col("most"), shared_by="")
-    held = history.held_under_caps(stays)
+    held = history.usage_under_caps(stays)
     limit, amount = ["site", "shared_by"], pl.col("amount")
     # Each limit's changes come to nothing, so one running sum serves for all limits.
     changes = pl.concat(
@@ -317,7 +317,7 @@ def _started_while_out(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     return pl.concat(offenders)
 
 
-SITE_RULES = {
+_SITE_RULES = {
     "started on a site that was down or paused": _started_while_out,
     "running on a site that was over its capacity": _over_capacity,
     "kept running through a kill of the site": _running_while_down,
@@ -354,7 +354,7 @@ def _past_size(stays: pl.DataFrame, held: pl.DataFrame, sizes: pl.DataFrame) -> 
 
     A place is a number within a site, and an attempt has `held` an `amount` of some.
     """
-    stays = stays.filter(pl.col("start") < pl.col("end")).join(runs_of(held), ATTEMPT)
+    stays = stays.filter(pl.col("start") < pl.col("end")).join(row_ranges(held), ATTEMPT)
     freed, taken = (
         stays.select("job", "site", "first", "last", time=time, sign=pl.lit(sign, pl.Int64))
         for time, sign in (("end", -1), ("start", 1))
@@ -367,7 +367,7 @@ def _past_size(stays: pl.DataFrame, held: pl.DataFrame, sizes: pl.DataFrame) -> 
         room = np.zeros(own["place"].to_numpy().max(initial=0) + 1, np.int64)
         room[own["place"].to_numpy()] = own["size"].fill_null(0)
         firsts, lasts, signs = (_buffer(steps[column]) for column in ("first", "last", "sign"))
-        past.append(steps[past_room(firsts, lasts, signs, places, amounts, room.data)])
+        past.append(steps[overfilling_steps(firsts, lasts, signs, places, amounts, room.data)])
     return pl.concat(past)
 
 
@@ -444,7 +444,7 @@ def _with_part_of_a_core(stays: pl.DataFrame, history: History) -> pl.DataFrame:
 def _without_nodes(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     named = stays.filter(pl.col("site").is_in([site for site, *_ in history.header.node_types]))
     taken = history.select(r.CpusTaken, cpus="amount")
-    runs = runs_of(taken)
+    runs = row_ranges(taken)
     sums = np.add.reduceat(taken["cpus"].to_numpy(), runs["first"].to_numpy())
     cpus = runs.select(*ATTEMPT, cpus=sums).group_by(ATTEMPT).sum()
     return named.join(cpus, ATTEMPT, "left").filter(pl.col("cpus").ne_missing(pl.col("slots")))
@@ -463,7 +463,7 @@ def _on_a_failed_node(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     return both.filter(since < pl.min_horizontal("end", pl.col("up").fill_null(NEVER)))
 
 
-NODE_RULES: dict[str, Callable[[pl.DataFrame, History], pl.DataFrame]] = {
+_NODE_RULES: dict[str, Callable[[pl.DataFrame, History], pl.DataFrame]] = {
     **{f"took more {name} than a node has": partial(_overfilled, name) for name in _RESOURCES},
     "took more of a GPU, or of a node's GPUs of one type, than there is": _in_overfilled_pools,
     "oversubscribed a node further than its partition may": _in_overfilled_tallies,

@@ -17,7 +17,7 @@ from peergrid.scenarios.units import show_duration
 from .history import CLAIMS, History, StoredCap
 
 
-def told(bound: Bound) -> str:
+def describe_cap(bound: Bound) -> str:
     """As the scenario states it, such as `max_cpus = 4 of QOS normal`."""
     cap = bound.cap
     most = cap.most // UNITS.get(cap.measure, 1)
@@ -72,7 +72,7 @@ def _claims(site: int, machine: Machine, job: Job) -> Iterator[tuple[StoredCap, 
     assert machine.admission
     if (width := machine.width(job)) is None:
         if bound := machine.barred_by(job):
-            yield StoredCap(site, told(bound), "", bound.cap.most, True, 1), NEVER
+            yield StoredCap(site, describe_cap(bound), "", bound.cap.most, True, 1), NEVER
         return
     fit = machine.fit(job)
     queue = machine.admission.route(job, machine.duration(job, job.estimate)) or OPEN_QUEUE
@@ -88,5 +88,7 @@ def _claims(site: int, machine: Machine, job: Job) -> Iterator[tuple[StoredCap, 
         if counts_nodes and job.request.components:  # which may spread as they like
             continue
         is_on_record = measure == "cpus" and not (fit and fit.most_cpus > most)
-        cap = StoredCap(site, told(bound), shared_by, most, bound.binds, per_slot, counts_nodes)
+        cap = StoredCap(
+            site, describe_cap(bound), shared_by, most, bound.binds, per_slot, counts_nodes
+        )
         yield cap, None if is_on_record else size[measure]

@@ -22,11 +22,11 @@ _FIGURES = {
     "better_off_share": (-_CHANGE > _NOTICEABLE).mean(),
 }
 
-_MOST = [4**power for power in range(7)]
-_NAMES = [
+_CLASS_LIMITS = [4**power for power in range(7)]
+_CLASS_NAMES = [
     "1 CPU",
-    *(f"{low + 1:,} to {high:,} CPUs" for low, high in pairwise(_MOST)),
-    f"over {_MOST[-1]:,} CPUs",
+    *(f"{low + 1:,} to {high:,} CPUs" for low, high in pairwise(_CLASS_LIMITS)),
+    f"over {_CLASS_LIMITS[-1]:,} CPUs",
 ]
 
 
@@ -66,5 +66,5 @@ def changes_table(
 
 def size_class() -> pl.Expr:
     """Of the column `cpus`. The classes sort by size."""
-    place = pl.sum_horizontal(pl.col("cpus") > most for most in _MOST)
-    return pl.lit(pl.Series(_NAMES, dtype=pl.Enum(_NAMES))).gather(place)
+    place = pl.sum_horizontal(pl.col("cpus") > most for most in _CLASS_LIMITS)
+    return pl.lit(pl.Series(_CLASS_NAMES, dtype=pl.Enum(_CLASS_NAMES))).gather(place)

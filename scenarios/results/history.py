@@ -43,8 +43,8 @@ ATTEMPT = ["job", "attempt"]
 SCHEMA = pl.Schema(dict.fromkeys(FIELDS, pl.Int64))
 CLAIMS = pl.List(pl.Struct({"cap": pl.Int32, "amount": pl.Int64}))
 
-_NAME_A_PEER = ("runner", "bidder", "site")
-_MOST = 2**31 - 1  # of what the tables keep in 32 bits
+_PEER_FIELDS = ("runner", "bidder", "site")
+_MAX_INT32 = 2**31 - 1  # of what the tables keep in 32 bits
 
 
 @dataclass(frozen=True)
@@ -184,7 +184,7 @@ class History:
         on_record = pl.col("slots") * pl.col("cpus_per_slot")
         return rows.with_columns(pl.col("amount").fill_null(on_record))
 
-    def held_under_caps(self, stays: pl.DataFrame) -> pl.DataFrame:
+    def usage_under_caps(self, stays: pl.DataFrame) -> pl.DataFrame:
         """As `under_caps`, for those that jobs share. Where these count nodes, a row is a span in
         which some of the jobs were on one node, and it has the job that came there first.
         """
@@ -328,7 +328,7 @@ def chunk_of_record(jobs: int) -> pl.Expr:
     return (pl.col("job") // JOBS_PER_CHUNK).clip(0, chunk_count(jobs) - 1)
 
 
-def beside(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
+def join_attempts(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
     """A left join on job and attempt that takes one match at most. Searching beats hashing here."""
     wanted, keys = ((t["job"] * 2**31 + t["attempt"]).to_numpy() for t in (left, right))
     if not len(keys):
@@ -339,7 +339,7 @@ def beside(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
     return left.hstack(right.drop(ATTEMPT)[matches])
 
 
-def runs_of(table: pl.DataFrame, counting: str | None = None) -> pl.DataFrame:
+def row_ranges(table: pl.DataFrame, counting: str | None = None) -> pl.DataFrame:
     """Each stretch of rows that are of one attempt, with its `first` and `last` row.
 
     An attempt's nodes are on record together, so these are far fewer than the rows. A stretch also
@@ -433,12 +433,12 @@ def _check_cells(cells: dict[str, int], jobs: int, peers: int, sites: int) -> No
     if not (0 if has_job else NOBODY) <= cells["job"] < jobs:
         raise ValueError("it has records of jobs that do not exist")
     is_a_sites = isinstance(record, r.Accepted | r.Started | r.Paced | r.Resized | r.DiskTaken)
-    named = (cells[record.columns[name]] for name in _NAME_A_PEER if name in record.columns)
+    named = (cells[record.columns[name]] for name in _PEER_FIELDS if name in record.columns)
     if not 0 <= cells["peer"] < (sites if is_a_sites else peers) or not all(
         NOBODY <= peer < peers for peer in named
     ):
         raise ValueError("it has records of peers that do not exist")
-    for name, most in (("time", NEVER), ("attempt", _MOST), ("slots", _MOST)):
+    for name, most in (("time", NEVER), ("attempt", _MAX_INT32), ("slots", _MAX_INT32)):
         column = record.columns.get(name, name)
         if not 0 <= cells.get(column, 0) <= most:
             raise ValueError(f"a record has {name} {cells[column]}, which cannot be")

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from peergrid.policies.model.nodes.cluster import Numbers
 
 
-def held_at(moments: Numbers, holdings: pl.DataFrame, amount: str) -> Numbers:
+def in_use_at(moments: Numbers, holdings: pl.DataFrame, amount: str) -> Numbers:
     """The sum over rows with a `start` and an `end`."""
     start, end, amounts = (holdings[column].to_numpy() for column in ("start", "end", amount))
     return total_by(moments, start, amounts) - total_by(moments, end, amounts)

@@ -11,7 +11,7 @@ from peergrid.policies.model.shares.agreement import ALL_HOMES, BANDWIDTH, DISK,
 from peergrid.policies.model.shares.syntax import REST
 from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.setup.setup import Setup
-from .caps import jobs_with_ids, told
+from .caps import describe_cap, jobs_with_ids
 from .history import History
 
 _COUNT = pl.col("gpus").round(6).cast(pl.String).str.strip_suffix(".0")
@@ -116,7 +116,7 @@ def _over_limit(setup: Setup, job: Job) -> str | None:
     sites = setup.grid.sites
     for site in [sites[job.home], *(sites if setup.grid.protocol.shares_jobs else ())]:
         if bound := site.machine.barred_by(job):
-            return f"over a limit even when alone: at {site.name}, {told(bound)}"
+            return f"over a limit even when alone: at {site.name}, {describe_cap(bound)}"
     return None
 
 
@@ -128,13 +128,14 @@ def _no_share(setup: Setup, job: Job) -> str | None:
         if agreement and (width := structs.replace(machine, admission=None).width(job)):
             assert machine.admission
             if limit := machine.admission.obstacle(job, width, machine.duration(job, job.estimate)):
-                return f"no share could ever admit it: at {site.name}, {_told(limit, site, setup)}"
+                share = _describe_share(limit, site, setup)
+                return f"no share could ever admit it: at {site.name}, {share}"
             if agreement.periods:
                 return f"no share could admit it: at {site.name}, no period that is left would do"
     return None
 
 
-def _told(limit: Limit, site: SiteSpec, setup: Setup) -> str:
+def _describe_share(limit: Limit, site: SiteSpec, setup: Setup) -> str:
     most, slots = max(limit.most), "nodes" if site.machine.whole_nodes else "CPUs"
     if limit.what == LENT:
         whose = "other homes" if limit.whose == ALL_HOMES else setup.grid.names[int(limit.whose)]

@@ -258,20 +258,20 @@ def answer(rivals: Rivals) -> list[str]:
         return [] if wait is None else [f"The mean wait is {show_time(wait)}."]
     if not (key := rivals.choice):
         return ["These variants are not ranked: they are not rivals for the same jobs."]
-    found = {name: _standing(rivals, group) for name, group in rivals.groups(key).items()}
-    standings = {name: standing for name, standing in found.items() if standing}
-    if not standings:
+    found = {name: _rank(rivals, group) for name, group in rivals.groups(key).items()}
+    ranks = {name: rank for name, rank in found.items() if rank}
+    if not ranks:
         return []
     if len(found) == 1:
-        (only,) = standings.values()
+        (only,) = ranks.values()
         return _sentences(rivals, key, only)
     lines = [
-        f"With {name}: {' '.join(_sentences(rivals, key, standing))}"
-        for name, standing in list(standings.items())[:SETTINGS_SHOWN]
+        f"With {name}: {' '.join(_sentences(rivals, key, rank))}"
+        for name, rank in list(ranks.items())[:SETTINGS_SHOWN]
     ]
-    if more := len(standings) - len(lines):
+    if more := len(ranks) - len(lines):
         lines.append(f"The tables have {more:,} more.")
-    return [_headline(rivals, key, standings, is_whole=len(standings) == len(found)), *lines]
+    return [_headline(rivals, key, ranks, is_whole=len(ranks) == len(found)), *lines]
 
 
 def about_intervals(rivals: Rivals) -> str:
@@ -294,7 +294,7 @@ def about_intervals(rivals: Rivals) -> str:
     return f"{same}, so there are no intervals. For error bars, use --windows 10."
 
 
-def _standing(rivals: Rivals, group: dict[str, VariantValues]) -> _Rank | None:
+def _rank(rivals: Rivals, group: dict[str, VariantValues]) -> _Rank | None:
     """Of those that lose the fewest jobs, over the seeds or windows in which they all ran."""
     lost = {value: rivals.mean(variant, LOST).mean for value, variant in group.items()}
     safest = min(group, key=lambda value: 1 if lost[value] is None else lost[value] or 0)
@@ -319,14 +319,14 @@ def _standing(rivals: Rivals, group: dict[str, VariantValues]) -> _Rank | None:
     return _Rank(best, means[best[0]], runner_up, passed_over, alike.has_fixed_jobs(group[best[0]]))
 
 
-def _headline(rivals: Rivals, key: str, standings: dict[str, _Rank], is_whole: bool) -> str:
+def _headline(rivals: Rivals, key: str, ranks: dict[str, _Rank], is_whole: bool) -> str:
     others = " and ".join(other for other in rivals.keys if other != key)
-    if not any(standing.runner_up or standing.passed_over for standing in standings.values()):
+    if not any(rank.runner_up or rank.passed_over for rank in ranks.values()):
         return f"{key} makes no difference to the mean wait."
-    first = next(iter(standings.values()))
-    always = [value for value in first.best if all(value in s.best for s in standings.values())]
+    first = next(iter(ranks.values()))
+    always = [value for value in first.best if all(value in s.best for s in ranks.values())]
     among = " among those that lose the fewest jobs" * any(
-        standing.passed_over for standing in standings.values()
+        rank.passed_over for rank in ranks.values()
     )
     if always:
         each = f"each {others}" if is_whole else f"each {others} that could be compared"
@@ -334,15 +334,15 @@ def _headline(rivals: Rivals, key: str, standings: dict[str, _Rank], is_whole: b
     return f"No {key} has the least wait{among} for every {others}."
 
 
-def _sentences(rivals: Rivals, key: str, standing: _Rank) -> list[str]:
-    wait, best = show_time(standing.wait), " or ".join(standing.best)
-    if not standing.runner_up:
-        if standing.passed_over:
+def _sentences(rivals: Rivals, key: str, rank: _Rank) -> list[str]:
+    wait, best = show_time(rank.wait), " or ".join(rank.best)
+    if not rank.runner_up:
+        if rank.passed_over:
             return [f"The fewest jobs are lost with {key} = {best}, where the mean wait is {wait}."]
         return [f"{key} makes no difference to the mean wait of {wait}."]
-    second, pair = standing.runner_up
+    second, pair = rank.runner_up
     lead = f"The lead over {second} {_LEADS[pair.verdict]}"
-    lead += " for these jobs" * (pair.verdict == CLEAR and standing.has_fixed_jobs)
+    lead += " for these jobs" * (pair.verdict == CLEAR and rank.has_fixed_jobs)
     lead += f": {show_time(pair.change.mean)}"
     if pair.change.interval:
         low, high = pair.change.interval
@@ -350,6 +350,6 @@ def _sentences(rivals: Rivals, key: str, standing: _Rank) -> list[str]:
         if pair.verdict == CLEAR and low <= 0:
             lead += f", and it leads in all {pair.repeats} {rivals.repeat}s"
     lines = [f"Jobs wait least with {key} = {best}: {wait} on average.", f"{lead}."]
-    if standing.passed_over:
-        lines.append(f"Not ranked, for losing more jobs: {some(standing.passed_over)}.")
+    if rank.passed_over:
+        lines.append(f"Not ranked, for losing more jobs: {some(rank.passed_over)}.")
     return lines

@@ -13,7 +13,7 @@ from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers.files import read_text
 from .folder import BASELINE_FILE, WORKLOAD_FILE
 from .summary import FORMAT
-from .tables import restored
+from .tables import unescape_formulas
 
 _SPAN = {"start": pl.Float64, "end": pl.Float64}
 
@@ -107,4 +107,4 @@ class StoredRun:
             columns = [*texts, *numbers]
             return pl.read_csv(file, columns=columns, schema_overrides=numbers, infer_schema=False)
 
-        return read_stored(self.folder / name, read).with_columns(map(restored, texts))
+        return read_stored(self.folder / name, read).with_columns(map(unescape_formulas, texts))

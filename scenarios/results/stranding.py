@@ -17,7 +17,7 @@ from peergrid.scenarios.units import show_duration
 from .history import History
 
 
-class _Aftermath:
+class _GridAfterFaults:
     """The grid once every fault that ends has ended."""
 
     def __init__(self, plan: Plan, history: History) -> None:
@@ -81,14 +81,14 @@ def with_stranded(plan: Plan, history: History) -> History:
         return history
     is_open = pl.int_range(history.header.jobs, eager=True).is_in(settled.implode()).not_()
     open_ids = set(is_open.arg_true())
-    aftermath = _Aftermath(plan, history)
+    after_faults = _GridAfterFaults(plan, history)
     stranded: list[Row] = []
     for home, submissions in plan.submissions.items():
         speed = plan.grid.sites[home].machine.speed
         jobs = {job.id: job for job in submissions.jobs(home, speed) if job.id in open_ids}
         parents = {id_: set((job.terms or PLAIN).after) & jobs.keys() for id_, job in jobs.items()}
         for id_ in TopologicalSorter(parents).static_order():
-            if not parents[id_] <= open_ids or aftermath.strands(jobs[id_]):
+            if not parents[id_] <= open_ids or after_faults.strands(jobs[id_]):
                 open_ids.remove(id_)
                 outcome = r.Concluded(id_, 0, NOBODY, State.STRANDED)
                 stranded.append(outcome.row(history.header.end, home))

@@ -69,8 +69,8 @@ def summarize(setup: Setup, history: History, tables: Tables, traffic: Traffic) 
             "jobs": len(jobs),
             **({"unmeasured_jobs": unmeasured} if "is_measured" in jobs.columns else {}),
             "states": dict(sum((Counter({s.label: states.get(s, 0)}) for s in State), Counter())),
-            "skipped": dict(setup.intake.skipped),
-            "repaired": dict(setup.intake.repaired),
+            "skipped": dict(setup.diagnostics.skipped),
+            "repaired": dict(setup.diagnostics.repaired),
             "completed_share": states.get(State.COMPLETED, 0) / len(jobs),
             "ran_share": len(ran) / len(jobs),
             **figures,
@@ -78,7 +78,7 @@ def summarize(setup: Setup, history: History, tables: Tables, traffic: Traffic) 
             "preemptions": stays.select(is_preempted.sum()).item(),
             "wasted_cpu_seconds": wasted,
             "wasted_share": wasted and wasted / (wasted + float(work["work"].sum())),
-            **_service(jobs),
+            **_cost_and_deadlines(jobs),
             **energy.of_grid,
             "messages": dict(sorted(traffic.sent.items())),
             **_busiest(setup, traffic, tables.jobs),
@@ -146,7 +146,7 @@ def _wasted(tables: Tables) -> float:
     return max(0.0, round(wasted - kept.select(_WORK.sum()).item(), 3)) if len(kept) else wasted
 
 
-def _service(jobs: pl.DataFrame) -> dict[str, Any]:
+def _cost_and_deadlines(jobs: pl.DataFrame) -> dict[str, Any]:
     """What the jobs cost, and whether they were in time."""
     figures: dict[str, Any] = {"cost": jobs["cost"].sum()} if "cost" in jobs.columns else {}
     if "deadline" in jobs.columns:

@@ -23,7 +23,7 @@ from .allocations import (
     with_like_nodes_named,
     with_node_lists,
 )
-from .history import ATTEMPT, Chunk, History, beside
+from .history import ATTEMPT, Chunk, History, join_attempts
 from .holds import as_run
 from .reasons import reason, refusals
 
@@ -61,12 +61,12 @@ class Tables:
     @classmethod
     def of(cls, setup: Setup, history: History) -> "Tables":
         grid = setup.plan.grid
-        by_chunk = map(partial(_fates_and_stays, grid=grid), history.chunks())
-        fates, stays, pieces = zip(*by_chunk, strict=True)
+        by_chunk = map(partial(_tables_of_chunk, grid=grid), history.chunks())
+        job_columns, stays, pieces = zip(*by_chunk, strict=True)
         allocations = pl.concat(stays, how="diagonal")
         if "node_list" in allocations.columns:
             allocations = with_like_nodes_named(allocations, grid)
-        jobs = setup.jobs.hstack(pl.concat(fates))
+        jobs = setup.jobs.hstack(pl.concat(job_columns))
         if history.eligible is not None:
             jobs = as_run(jobs, history.eligible)
         if {"gpu_shards", "mps"} & set(jobs.columns):
@@ -126,29 +126,29 @@ def _with_gpus_as_held(jobs: pl.DataFrame, history: History) -> pl.DataFrame:
     return jobs.with_columns(jobs["gpus"].clone().scatter(last["job"], gpus))
 
 
-def _fates_and_stays(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
+def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
     """What became of each job, in order of id; each stay on nodes; and with meters, each piece."""
-    tries = chunk.select(r.Started, site="peer", start="time", slots="slots", blocked="blocked")
-    tries = beside(tries, chunk.select(r.Ended, end="time", ending="ending"))
+    attempts = chunk.select(r.Started, site="peer", start="time", slots="slots", blocked="blocked")
+    attempts = join_attempts(attempts, chunk.select(r.Ended, end="time", ending="ending"))
     outcomes = chunk.select(r.Concluded, state="state", returned="time")
     results = outcomes.filter(RAN).drop("state")
     if len(parts := chunk.select(r.PartAwarded, first="first", part_cpus="cpus")):
-        tries, results = beside(tries, parts), _for_each_part(results, parts)
-    tries = beside(tries, results)
+        attempts, results = join_attempts(attempts, parts), _for_each_part(results, parts)
+    attempts = join_attempts(attempts, results)
     # The protocol numbers refused awards too. Users count only attempts that were taken up.
     replacements = chunk.select(r.Replaced, why="cause").filter(pl.col("why").is_in(TAKEN_UP))
     earlier = (
-        tries.join(replacements, on="job", suffix="_lost")
+        attempts.join(replacements, on="job", suffix="_lost")
         .filter(pl.col("attempt_lost") < pl.coalesce("^first$", "attempt"))
         .group_by(ATTEMPT)
         .len("earlier")
     )
-    stays = stays_of(beside(tries, earlier), chunk)
+    stays = stays_of(join_attempts(attempts, earlier), chunk)
     if any(site.node_names for site in grid.sites):
         stays = with_node_lists(stays, chunk, grid)
     is_counted = pl.col("returned").is_not_null()
     transfers = pl.concat(chunk.select(k, transfer="took") for k in (r.Staged, r.Shipped))
-    counted = beside(tries.filter(is_counted), transfers.group_by(ATTEMPT).sum())
+    counted = join_attempts(attempts.filter(is_counted), transfers.group_by(ATTEMPT).sum())
     served = stays.filter(is_counted).select("job", "served")
     if len(parts):  # the job is at its widest part's site, and lasts until the last has ended
         by_parts = counted.sort(ATTEMPT).group_by("job")
@@ -161,9 +161,11 @@ def _fates_and_stays(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
         return table.drop("job")[rows.scatter(table["job"] - chunk.jobs.start, range(len(table)))]
 
     # An attempt that was cancelled while it ran, or that runs still, has no replacement or result.
-    unfinished = tries.filter(pl.col("ending").is_in([Ending.CANCELLED, Ending.RUNNING]))
-    unfinished = unfinished.join(replacements, ATTEMPT, "anti").select("job", is_cut=True).unique()
-    fates = (
+    unfinished = attempts.filter(pl.col("ending").is_in([Ending.CANCELLED, Ending.RUNNING]))
+    unfinished = (
+        unfinished.join(replacements, ATTEMPT, "anti").select("job", is_unfinished=True).unique()
+    )
+    job_columns = (
         by_job(unfinished).fill_null(False),
         by_job(outcomes.select("job", pl.col("state").cast(pl.Int8))),
         by_job(counted).select(
@@ -190,13 +192,15 @@ def _fates_and_stays(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
         attempt=pl.col("earlier").fill_null(0) + 1,
         **({"part_cpus": "part_cpus", "part_served": "served"} if len(parts) else {}),
     )
-    pieces = pieces_of(tries, chunk) if grid.has_meters else pl.DataFrame()
-    return pl.concat(fates, how="horizontal"), stays, pieces
+    pieces = pieces_of(attempts, chunk) if grid.has_meters else pl.DataFrame()
+    return pl.concat(job_columns, how="horizontal"), stays, pieces
 
 
 def _for_each_part(results: pl.DataFrame, parts: pl.DataFrame) -> pl.DataFrame:
     """An outcome names the last part alone."""
-    others = beside(results, parts).drop("attempt", "part_cpus").join(parts, on=["job", "first"])
+    others = (
+        join_attempts(results, parts).drop("attempt", "part_cpus").join(parts, on=["job", "first"])
+    )
     return pl.concat([results, others.select(results.columns)]).unique(ATTEMPT)
 
 
@@ -222,7 +226,7 @@ def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
             finish="finish",
             returned="returned",
             cpus="cpus",
-            attempts=pl.col("replacements").cast(pl.Int64) + (RAN | pl.col("is_cut")),
+            attempts=pl.col("replacements").cast(pl.Int64) + (RAN | pl.col("is_unfinished")),
             user="user",
             vo="vo",
             reason=reason(setup, tables.refusals, rows["state"]),
@@ -352,12 +356,12 @@ def as_csv_cells(table: pl.DataFrame, later: Iterable[pl.DataFrame] = ()) -> pl.
 
     texts = (table[column] for column in _USERS_TEXT if column in table.columns)
     risky = (text.name for text in texts if text.str.contains(_RISKY_START).any())
-    return table.with_columns(*map(seconds, times), *map(defused, risky))
+    return table.with_columns(*map(seconds, times), *map(escape_formulas, risky))
 
 
-def defused(column: str) -> pl.Expr:
+def escape_formulas(column: str) -> pl.Expr:
     return pl.col(column).str.replace(f"^({_LIKE_A_FORMULA})", "'${1}")
 
 
-def restored(column: str) -> pl.Expr:
+def unescape_formulas(column: str) -> pl.Expr:
     return pl.col(column).str.replace(f"^'({_LIKE_A_FORMULA})", "${1}")

@@ -36,7 +36,9 @@ _FIGURES = [
 ]
 
 
-def judge(summary: dict[str, Any], setup: Setup, alone: pl.Series | None, is_shared: bool) -> None:
+def add_trust(
+    summary: dict[str, Any], setup: Setup, alone: pl.Series | None, is_shared: bool
+) -> None:
     """Adds `trust`, and each site's `fit`. `alone` are the waits under `local`, if that was run."""
     sites, by_home = summary["sites"], _logged(setup, alone)
     waits = setup.jobs.select("home", wait=pl.lit(alone, pl.Float64))
@@ -50,7 +52,7 @@ def judge(summary: dict[str, Any], setup: Setup, alone: pl.Series | None, is_sha
     verdicts = {name: site["fit"]["verdict"] for name, site in sites.items()}
     worst = next((v for v in (POOR, ROUGH, GOOD) if v in verdicts.values()), UNKNOWN)
     named = sorted((n for n in sites if verdicts[n] == worst), key=lambda n: -sites[n]["jobs"])
-    doubts = setup.intake.doubts if is_shared else []
+    doubts = setup.diagnostics.doubts if is_shared else []
     causes = [
         f"{name}: {cause}"
         for name in (named[:SITES_EXPLAINED] if worst in (POOR, ROUGH) else ())
@@ -123,7 +125,7 @@ def _causes(site: dict[str, Any], jobs: pl.DataFrame, table: SiteTable) -> Itera
         yield "its hardware comes from its log alone: give it hardware or node_types"
     else:
         yield from _wrong_size(site["cpus"], jobs, is_too_short)
-    yield from _where(fit)
+    yield from _group_at_fault(fit)
     lacks = "the real scheduler's priorities and backfilling may differ"
     if is_too_short:
         lacks = "limits for each user, priorities and down time may be missing"
@@ -140,7 +142,7 @@ def _wrong_size(cpus: int, jobs: pl.DataFrame, is_too_short: bool) -> Iterator[s
         yield f"it has {cpus:,} CPUs, and its log used {peak:,} at once: check its size"
 
 
-def _where(fit: dict[str, Any]) -> Iterator[str]:
+def _group_at_fault(fit: dict[str, Any]) -> Iterator[str]:
     """A small group of jobs that has most of the difference."""
 
     def difference(figures: dict[str, Any]) -> float:

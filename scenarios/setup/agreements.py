@@ -20,7 +20,7 @@ from .expanded import ExpandedSite, SiteNames
 EPOCH_SECONDS, BURST = 86_400, 2.0
 
 
-def terms_of(table: SiteTable) -> AgreementTable:
+def agreement_table(table: SiteTable) -> AgreementTable:
     """Keys that the site sets win over those of its file."""
     if table.agreement is None:
         return table
@@ -38,7 +38,7 @@ def build_agreement(
     number: int, site: ExpandedSite, machine: Machine, scenario: Scenario, names: SiteNames
 ) -> Agreement | None:
     table = site.table
-    terms, key = terms_of(table), f"site.{table.name}"
+    terms, key = agreement_table(table), f"site.{table.name}"
     if not (table.lend or has_shares(terms)):
         return None
     sla = terms.sla or "none"
@@ -95,7 +95,7 @@ def _by_period(key: str, terms: AgreementTable, vos: Mapping[str, SharesTable]) 
     return [standing, *(standing | change for change in changes)] if standing else []
 
 
-def likely_slips(
+def agreement_notices(
     jobs: pl.DataFrame, scenario: Scenario, machines: Sequence[Machine]
 ) -> Iterator[str]:
     paths = jobs.get_column("account", default=pl.Series()).drop_nulls().unique()

@@ -17,7 +17,7 @@ from peergrid.scenarios.readers.workloads.swf import SwfLog
 from peergrid.scenarios.spec.schema import WorkloadTable
 from peergrid.scenarios.spec.workload import LogFile, Lublin
 from peergrid.scenarios.units import SECONDS, show_duration
-from .expanded import ExpandedSite, Intake
+from .expanded import Diagnostics, ExpandedSite
 
 LEAST_OVERLAP = 0.5  # of the time that any log covers, the part that all must
 _HOUR, _DAY, _WEEK = SECONDS["h"], SECONDS["d"], SECONDS["w"]
@@ -52,21 +52,21 @@ def align_of(source: LogFile, workload: WorkloadTable) -> bool | None:
 
 
 def put_on_one_clock(
-    sites: Sequence[ExpandedSite], workload: WorkloadTable, intake: Intake
+    sites: Sequence[ExpandedSite], workload: WorkloadTable, diagnostics: Diagnostics
 ) -> None:
     """Moves each site's jobs, and sets its `begins`, `zero_date` and `time_of_week`."""
     with_logs = {id(site.source): site for site in sites if site.log and len(site.log.jobs)}
     times = {key: _times(site, workload) for key, site in with_logs.items()}
     if _are_of_different_periods(list(times.values())):
         times = {key: replace(log, align=log.align is not False) for key, log in times.items()}
-        intake.notices.append(
+        diagnostics.notices.append(
             "the logs have no time in common, so they are moved by whole weeks to begin together. "
             "To keep their dates: --set workload.align=false"
         )
     logs = list(times.values())
     origins = _origins(logs, [log for log in logs if log.is_aligned])
-    intake.notices += _notices(logs)
-    intake.doubts += _doubts(logs, origins, workload)
+    diagnostics.notices += _notices(logs)
+    diagnostics.doubts += _doubts(logs, origins, workload)
     weeks = {
         log: (origin + log.to_local - _FIRST_MONDAY) % _WEEK
         for log, origin in origins.items()

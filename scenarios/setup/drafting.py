@@ -11,7 +11,7 @@ from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.spec.fields import Table
 from peergrid.scenarios.spec.loading import load
-from .expanded import ExpandedSite, Intake
+from .expanded import Diagnostics, ExpandedSite
 from .sites import expand_sites
 
 _HEAD = """\
@@ -29,10 +29,10 @@ def draft_scenario(logs: Sequence[str], folder: Path) -> tuple[str, list[str]]:
     for name in logs:
         if name.lower().endswith(".toml") or not Path(name).is_file():
             raise InputError(f"{name}: not a log file")
-    intake = Intake()
-    sites = expand_sites(load(*logs), intake, read_log)
+    diagnostics = Diagnostics()
+    sites = expand_sites(load(*logs), diagnostics, read_log)
     text = "\n".join([_HEAD, *(_site(site, folder) for site in sites)])
-    return text, [notice for notice in intake.notices if "peergrid init" not in notice]
+    return text, [notice for notice in diagnostics.notices if "peergrid init" not in notice]
 
 
 def _site(site: ExpandedSite, folder: Path) -> str:

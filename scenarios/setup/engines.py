@@ -49,7 +49,7 @@ def group_peers(setup: Setup, actors: str | int, in_steps: bool) -> tuple[Groups
     peers = len(setup.plan.grid.names)
     if isinstance(actors, int):
         return _packed(setup, actors, apart=[]), None
-    if actors == "per-site" or peers == 1 or _is_one_each_bearable(setup, in_steps):
+    if actors == "per-site" or peers == 1 or _can_afford_one_each(setup, in_steps):
         return [[peer] for peer in range(peers)], None
     count = min(os.cpu_count() or 1, peers, actors_that_fit(bytes_per_actor(setup)) // 2)
     if in_steps and not setup.plan.is_isolated:
@@ -68,7 +68,7 @@ def bytes_per_actor(setup: Setup) -> int:
     return BYTES_PER_ACTOR + BYTES_PER_JOB * len(setup.jobs) + BYTES_PER_SITE * sites
 
 
-def _is_one_each_bearable(setup: Setup, in_steps: bool) -> bool:
+def _can_afford_one_each(setup: Setup, in_steps: bool) -> bool:
     """By a rough guess at the seconds that it adds. Half the memory is left for the jobs."""
     plan, actors = setup.plan, len(setup.plan.grid.names)
     seconds = actors * SECONDS_PER_ACTOR
@@ -123,7 +123,7 @@ def _packed(setup: Setup, count: int, apart: Sequence[int]) -> Groups:
     return sorted(groups)
 
 
-def with_pace(setup: Setup, time_scale: float | None) -> Setup:
+def with_time_scale(setup: Setup, time_scale: float | None) -> Setup:
     grid = setup.plan.grid
     lease = grid.settings.lease / SECOND
     if time_scale is None:
@@ -137,7 +137,7 @@ def with_pace(setup: Setup, time_scale: float | None) -> Setup:
             f"{lease / SHORTEST_LEASE:g}, or raise grid.lease"
         )
     span = setup.jobs.select((pl.col("submit") + pl.col("runtime")).max() - pl.min("submit")).item()
-    setup.intake.notices.append(
+    setup.diagnostics.notices.append(
         f"at {time_scale:g} times the wall clock, this takes about "
         f"{show_duration(span / SECOND / time_scale)} or more"
     )

@@ -45,7 +45,7 @@ Keys = dict[str, Any]
 
 
 @dataclass
-class Intake:
+class Diagnostics:
     skipped: Counter[str] = field(default_factory=Counter)
     repaired: Counter[str] = field(default_factory=Counter)
     notices: list[str] = field(default_factory=list)

@@ -33,7 +33,7 @@ def size_sites(
     for site in sites:
         table = site.table
         if table.batch_system and not is_live:
-            notices.append(_only_live(site, scenario))
+            notices.append(_batch_system_notice(site, scenario))
         site.cpus_per_node = table.cpus_per_node
         site.hardware = _stated(site, read)
         if is_live and site.hardware and not table.batch_system:
@@ -65,14 +65,14 @@ def size_sites(
                 site.jobs = site.jobs.with_columns(cpus=cpus)
             site.hardware, site.jobs = None, site.jobs.drop(_NODE_COLUMNS, strict=False)
         if not site.hardware:
-            site.nodes = _count(site, notices)
+            site.nodes = _node_count(site, notices)
             has_nodes = table.partitions or (asks_by_node and table.cpus_per_node > 1)
             if has_nodes and 0 < site.nodes <= MAX_NODES and not obstacle:
                 only = NodeTypeTable(name="n", count=site.nodes, cpus=table.cpus_per_node)
                 allocate = site.log.allocate if site.log else "nodes"
                 site.hardware = Hardware([only], scheduler={"allocate": allocate})
         if site.hardware:
-            _adopt(site, site.hardware, notices)
+            _set_hardware(site, site.hardware, notices)
             priorities = {partition.priority for partition in site.hardware.partitions}
             keys = scheduler_keys(site, scenario)
             if (
@@ -83,10 +83,10 @@ def size_sites(
                 notices.append(f'{site.name}: its partitions\' priorities need order = "priority"')
         if site.jobs is not None and "only_nodes" in site.jobs.columns:
             site.jobs = _with_cpus_of_nodes(site, site.jobs)
-        notices += _left_out(site)
+        notices += _unheeded_requests(site)
 
 
-def _only_live(site: ExpandedSite, scenario: Scenario) -> str:
+def _batch_system_notice(site: ExpandedSite, scenario: Scenario) -> str:
     table = site.table
     if not (table.nodes is not None or table.node_types or table.hardware or site.log):
         raise InputError(
@@ -147,7 +147,7 @@ def _obstacle_at(site: ExpandedSite, scenario: Scenario) -> str:
     return "scheduler.owners" if keys["owners"] else ""
 
 
-def _count(site: ExpandedSite, notices: list[str]) -> int:
+def _node_count(site: ExpandedSite, notices: list[str]) -> int:
     table = site.table
     if table.nodes is not None or site.jobs is None:
         return table.nodes or 0
@@ -170,7 +170,7 @@ def _count(site: ExpandedSite, notices: list[str]) -> int:
     return -(-cpus // table.cpus_per_node)
 
 
-def _adopt(site: ExpandedSite, hardware: Hardware, notices: list[str]) -> None:
+def _set_hardware(site: ExpandedSite, hardware: Hardware, notices: list[str]) -> None:
     site.hardware = replace(hardware, partitions=site.table.partitions or hardware.partitions)
     site.nodes = sum(kind.count for kind in hardware.node_types)
     site.cpus_per_node = sum(kind.count * kind.cpus for kind in hardware.node_types) // site.nodes
@@ -192,7 +192,7 @@ def _with_cpus_of_nodes(site: ExpandedSite, jobs: pl.DataFrame) -> pl.DataFrame:
     return jobs.with_columns(pl.col("cpus") * pl.when("only_nodes").then(size).otherwise(1))
 
 
-def _left_out(site: ExpandedSite) -> Iterator[str]:
+def _unheeded_requests(site: ExpandedSite) -> Iterator[str]:
     """What the site's own jobs ask for, and it has no way to heed."""
     if site.jobs is None or not site.nodes or set(_NODE_COLUMNS).isdisjoint(site.jobs.columns):
         return

@@ -36,7 +36,7 @@ def build_meters(
         for key in SERIES_KEYS
         if isinstance(source := getattr(site.table, key), SeriesFile)
     }
-    told = [notice for _, rows in files.values() for notice in rows.notices]
+    file_notices = [notice for _, rows in files.values() for notice in rows.notices]
     dates = {site.zero_date for site in sites if site.zero_date is not None}
     starts = [
         rows.times[0] for source, rows in files.values() if rows.is_dated and not source.start
@@ -47,12 +47,12 @@ def build_meters(
         zero = _zero(source, rows, sites[number], dates, where)
         if zero is None:
             zero = first
-            told.append(
+            file_notices.append(
                 f"the jobs have no dates, so time zero is taken as {_shown(first)}, "
                 "where the series begin"
             )
         series[number, key] = on_clock(source, rows, zero, where)
-    notices += dict.fromkeys(told)
+    notices += dict.fromkeys(file_notices)
     meters: list[Meter | None] = []
     for number, site in enumerate(sites):
         watts, carbon = _watts(site, scenario.source), site.table.carbon
@@ -121,7 +121,7 @@ def check_meters(scenario: Scenario, grid: Grid, jobs: pl.DataFrame, notices: li
     if not grid.has_meters:
         return
     stated = jobs.select("^(requirements|rank)$")
-    check_uses(scenario, grid, [text for column in stated for text in column.unique()])
+    check_series_uses(scenario, grid, [text for column in stated for text in column.unique()])
     if grid.protocol.pools_machines:
         notices.append(
             f"policy {grid.settings.policy} runs jobs at no one site, so it has no energy, "
@@ -133,10 +133,10 @@ def check_meters(scenario: Scenario, grid: Grid, jobs: pl.DataFrame, notices: li
     ).row(0)
     if scenario.workload.from_ is None:  # one window may well lie outside
         _check_dates(scenario, grid, since, until)
-    notices += [*left_out(grid), *uncovered(grid, since, until)]
+    notices += [*missing_meter_notices(grid), *coverage_notices(grid, since, until)]
 
 
-def check_uses(scenario: Scenario, grid: Grid, of_jobs: Sequence[str]) -> None:
+def check_series_uses(scenario: Scenario, grid: Grid, of_jobs: Sequence[str]) -> None:
     """Admission and deals are settled before a job's start is known, so they need one price."""
     for site in grid.sites:
         admission, facts = site.machine.admission, dict(site.machine.attributes)
@@ -185,7 +185,7 @@ def _check_dates(scenario: Scenario, grid: Grid, since: int, until: int) -> None
             )
 
 
-def left_out(grid: Grid) -> Iterator[str]:
+def missing_meter_notices(grid: Grid) -> Iterator[str]:
     meters = {site.name: site.meter or Meter() for site in grid.sites if site.machine.nodes}
     has_watts = any(meter.watts for meter in meters.values())
     has_carbon = any(meter.carbon for meter in meters.values())
@@ -195,7 +195,7 @@ def left_out(grid: Grid) -> Iterator[str]:
         yield f"carbon leaves out the sites that state none: {some(unknown)}"
 
 
-def uncovered(grid: Grid, since: int, until: int) -> list[str]:
+def coverage_notices(grid: Grid, since: int, until: int) -> list[str]:
     """A notice for each series that begins after the run does, or ends before it."""
     notices = []
     for steps in (steps for site in grid.sites for _, steps in _series(site.meter)):

@@ -149,8 +149,8 @@ def _reservation(
         return Reservation(name, window, count * machine.slots_per_node)
     if count > machine.nodes:
         raise ValueError(f"scheduler: a reservation takes more than its {machine.nodes:,} nodes")
-    rivals = (other for other in earlier if overlap([other.window, window]))
-    taken = {node for other in rivals for node in other.nodes}
+    overlapping = (other for other in earlier if overlap([other.window, window]))
+    taken = {node for other in overlapping for node in other.nodes}
     wanted = nodes or sorted(
         range(len(cluster.type_of)), key=lambda node: cluster.ranks[cluster.type_of[node]]
     )

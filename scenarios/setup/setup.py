@@ -28,9 +28,9 @@ from peergrid.scenarios.readers.workloads.log import Reader
 from peergrid.scenarios.spec.schema import GridTable, Scenario, SiteTable
 from peergrid.scenarios.units import show_duration
 from peergrid.topology.routes import Topology
-from .agreements import likely_slips
+from .agreements import agreement_notices
 from .clusters import pooled_cluster
-from .expanded import ExpandedSite, Intake, SiteNames
+from .expanded import Diagnostics, ExpandedSite, SiteNames
 from .faults import build_faults
 from .jobs import has_data, job_table, runtimes, submissions
 from .limits import check_limits
@@ -40,7 +40,7 @@ from .requests import components_without, with_uneven_jobs_loosened
 from .rules import site_spec
 from .sites import expand_sites
 from .spans import measured_span, work_begins
-from .terms import go_beyond_labels, with_terms, with_whole_bags
+from .terms import has_scheduling_terms, with_terms, with_whole_bags
 from .topology import build_topology
 
 ROUND_TRIPS_PER_LEASE = 4  # with fewer, grants would lapse before they could be renewed
@@ -56,7 +56,7 @@ class Setup:
     grid: Grid  # as the user described it; under `ideal`, the plan has another
     jobs: pl.DataFrame
     plan: Plan  # with all peers on one host
-    intake: Intake
+    diagnostics: Diagnostics
     tables: Mapping[str, SiteTable]  # the one that describes each site, by name
     measured_from: int | None = None  # utilization is, after a warm-up or the logs' stragglers
     measured_until: int | None = None  # likewise, if later jobs run only to compete
@@ -78,26 +78,26 @@ def set_up(
     for file in scenario.watch or ():
         if not os.path.isfile(file):  # noqa: PTH113  (pathlib's fails on a name that is too long)
             raise InputError(f"{scenario.source}: watch: {file} is not a file")
-    intake = Intake()
-    sites = expand_sites(scenario, intake, read or cache(read_log))
+    diagnostics = Diagnostics()
+    sites = expand_sites(scenario, diagnostics, read or cache(read_log))
     jobs = job_table(sites, scenario.workload)
     if jobs.is_empty():
-        raise InputError(f"{scenario.source}: {_why_no_jobs(intake)}")
+        raise InputError(f"{scenario.source}: {_why_no_jobs(diagnostics)}")
     names = SiteNames(sites, scenario.source)
     code = own_code(scenario, protocol) if code is None else code
-    grid = build_grid(scenario, sites, intake.notices, jobs.columns, has_data(jobs), code)
+    grid = build_grid(scenario, sites, diagnostics.notices, jobs.columns, has_data(jobs), code)
     check_limits(scenario, grid, jobs)
-    check_meters(scenario, grid, jobs, intake.notices)
-    intake.notices += likely_slips(jobs, scenario, [site.machine for site in grid.sites])
-    jobs = with_uneven_jobs_loosened(jobs, grid, intake.repaired)
-    jobs = with_whole_bags(jobs, grid.names, intake.notices)
-    jobs, terms = with_terms(jobs, grid, scenario.workload.serial, intake.notices)
-    faults = build_faults(scenario, grid, names, jobs, intake.notices)
+    check_meters(scenario, grid, jobs, diagnostics.notices)
+    diagnostics.notices += agreement_notices(jobs, scenario, [site.machine for site in grid.sites])
+    jobs = with_uneven_jobs_loosened(jobs, grid, diagnostics.repaired)
+    jobs = with_whole_bags(jobs, grid.names, diagnostics.notices)
+    jobs, terms = with_terms(jobs, grid, scenario.workload.serial, diagnostics.notices)
+    faults = build_faults(scenario, grid, names, jobs, diagnostics.notices)
     edges = [time for fault in faults for time in (fault.start, fault.end) if time != NEVER]
     inputs = [*jobs.select(first=pl.min("submit"), last=pl.max("submit")).row(0), *edges]
     if grid.protocol.pools_machines:
         if faults:
-            intake.notices.append(
+            diagnostics.notices.append(
                 f"policy {grid.settings.policy} has no faults, so they are skipped"
             )
         plan = _ideal_plan(grid, jobs, terms)
@@ -105,10 +105,10 @@ def set_up(
         plan = Plan(grid, submissions(jobs, terms), runtimes(jobs), faults)
     everyone = range(len(plan.grid.names))
     plan = replace(plan, origin=min(inputs), last_input=max(inputs), groups=[everyone])
-    plan = replace(plan, has_terms=go_beyond_labels(terms))
+    plan = replace(plan, has_terms=has_scheduling_terms(terms))
     tables = {site.name: site.table for site in sites}
-    span = measured_span(sites, jobs, scenario.workload, intake.notices)
-    return Setup(scenario, grid, jobs, plan, intake, tables, *span, work_begins(sites))
+    span = measured_span(sites, jobs, scenario.workload, diagnostics.notices)
+    return Setup(scenario, grid, jobs, plan, diagnostics, tables, *span, work_begins(sites))
 
 
 def with_protocol(scenario: Scenario, protocol: type | None) -> Scenario:
@@ -121,10 +121,12 @@ def with_protocol(scenario: Scenario, protocol: type | None) -> Scenario:
     return scenario.model_copy(update={"grid": named})
 
 
-def _why_no_jobs(intake: Intake) -> str:
-    if not intake.skipped:
+def _why_no_jobs(diagnostics: Diagnostics) -> str:
+    if not diagnostics.skipped:
         return "there are no jobs to run: every workload is empty, or no site has one"
-    reasons = ", ".join(f"{rows:,} {why.replace('_', ' ')}" for why, rows in intake.skipped.items())
+    reasons = ", ".join(
+        f"{rows:,} {why.replace('_', ' ')}" for why, rows in diagnostics.skipped.items()
+    )
     return f"there are no jobs to run: every row was skipped ({reasons})"
 
 

@@ -18,7 +18,7 @@ from peergrid.scenarios.spec.schema import Scenario, SiteTable
 from peergrid.scenarios.spec.workload import Bag, LogFile, Lublin, Model
 from peergrid.scenarios.units import SECONDS, show_share
 from .clock import align_of, put_on_one_clock
-from .expanded import ExpandedSite, Intake, with_defaults
+from .expanded import Diagnostics, ExpandedSite, with_defaults
 from .hardware import size_sites
 from .requests import with_components_merged, with_gpu_shares, with_memory_rules, with_tasks
 from .spans import mark_measured, within_span
@@ -30,7 +30,7 @@ WORTH_A_NOTICE = 0.01  # of a log's work
 
 
 def expand_sites(
-    scenario: Scenario, intake: Intake, read: Reader, is_live: bool = False
+    scenario: Scenario, diagnostics: Diagnostics, read: Reader, is_live: bool = False
 ) -> list[ExpandedSite]:
     sites: list[ExpandedSite] = []
     _check_size(scenario, sum(table.count or 1 for table in scenario.site), "sites", MAX_SITES)
@@ -45,7 +45,7 @@ def expand_sites(
             if isinstance(table.workload, LogFile):
                 overruns = table.workload.overruns or scenario.workload.overruns
                 log = with_overruns(logs[table.name], overruns)
-                sites += _from_log(name, table, log, intake)
+                sites += _from_log(name, table, log, diagnostics)
             else:
                 sites.append(ExpandedSite(name, table, source=table.workload))
     sites = _merge_described_parts(sites)
@@ -59,16 +59,16 @@ def expand_sites(
     _check_size(scenario, round(jobs), "jobs", MAX_JOBS)
     users = sum(site.source.users or 0 for site in sites if isinstance(site.source, Lublin))
     _check_size(scenario, users, "users of models", MAX_USERS)
-    size_sites(sites, scenario, intake.notices, is_live)
+    size_sites(sites, scenario, diagnostics.notices, is_live)
     named = sum(site.nodes for site in sites if site.hardware)
     _check_size(scenario, named, "nodes of stated types", MAX_TYPED_NODES)
-    put_on_one_clock(sites, scenario.workload, intake)
+    put_on_one_clock(sites, scenario.workload, diagnostics)
     for site in sites:
         if is_live:  # its time zero is a real midnight, whatever a log says
             site.time_of_week = None
-        site.jobs = _jobs_of(site, sites, scenario, intake)
-    mark_measured(sites, scenario, intake)
-    intake.notices = list(dict.fromkeys(intake.notices))
+        site.jobs = _jobs_of(site, sites, scenario, diagnostics)
+    mark_measured(sites, scenario, diagnostics)
+    diagnostics.notices = list(dict.fromkeys(diagnostics.notices))
     return sites
 
 
@@ -99,12 +99,14 @@ def _copies(table: SiteTable) -> list[str]:
     return [f"{table.name}-{copy}" for copy in range(1, table.count + 1)]
 
 
-def _from_log(name: str, table: SiteTable, log: Log, intake: Intake) -> Iterator[ExpandedSite]:
-    intake.skipped += log.skipped
-    intake.repaired += log.repaired
-    intake.notices += log.notices
+def _from_log(
+    name: str, table: SiteTable, log: Log, diagnostics: Diagnostics
+) -> Iterator[ExpandedSite]:
+    diagnostics.skipped += log.skipped
+    diagnostics.repaired += log.repaired
+    diagnostics.notices += log.notices
     if log.jobs.is_empty():
-        intake.notices.append(f"{log.path.name} has no jobs that can run")
+        diagnostics.notices.append(f"{log.path.name} has no jobs that can run")
     parts = [(name, log.jobs, log.cpus or None)]
     if "part" in log.jobs.columns:
         groups = log.jobs.with_columns(pl.col("part").fill_null("none"))
@@ -130,7 +132,7 @@ def _merge_described_parts(sites: list[ExpandedSite]) -> list[ExpandedSite]:
 
 
 def _jobs_of(
-    site: ExpandedSite, sites: Sequence[ExpandedSite], scenario: Scenario, intake: Intake
+    site: ExpandedSite, sites: Sequence[ExpandedSite], scenario: Scenario, diagnostics: Diagnostics
 ) -> pl.DataFrame | None:
     workload, source, jobs = scenario.workload, site.source, site.jobs
     key = f"site.{site.table.name}.workload"
@@ -151,10 +153,10 @@ def _jobs_of(
     if jobs is None:
         return None
     jobs = with_defaults(site, jobs, ("gpus", "gpu_shards", "memory"))
-    jobs = with_gpu_shares(site, jobs, sites, intake.notices)
-    jobs = with_tasks(with_memory_rules(site, jobs, sites, intake.notices), sites)
+    jobs = with_gpu_shares(site, jobs, sites, diagnostics.notices)
+    jobs = with_tasks(with_memory_rules(site, jobs, sites, diagnostics.notices), sites)
     if "component_of" in jobs.columns:
-        jobs = with_components_merged(jobs, intake.repaired)
+        jobs = with_components_merged(jobs, diagnostics.repaired)
     if isinstance(source, Model) and source.vos and len(jobs):
         jobs = with_drawn_vos(jobs, source.vos, rng)
     elif isinstance(source, LogFile) and source.vos:
@@ -164,7 +166,7 @@ def _jobs_of(
             raise InputError(f"{scenario.source}: {key}.vos: {error}") from None
     if "id" not in jobs.columns:
         jobs = jobs.with_row_index("number", offset=1)
-    return within_span(site, jobs, workload, rng, intake)
+    return within_span(site, jobs, workload, rng, diagnostics)
 
 
 def with_overruns(log: Log, overruns: str | None) -> Log:

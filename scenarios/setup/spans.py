@@ -14,7 +14,7 @@ from peergrid.scenarios.readers.workloads.log import RECORDED_END
 from peergrid.scenarios.spec.schema import Scenario, WorkloadTable
 from peergrid.scenarios.spec.workload import Lublin
 from peergrid.scenarios.units import show_time
-from .expanded import ExpandedSite, Intake
+from .expanded import Diagnostics, ExpandedSite
 
 NOT_MEASURED = "run but are not measured"
 
@@ -29,7 +29,7 @@ def within_span(
     jobs: pl.DataFrame,
     workload: WorkloadTable,
     rng: np.random.Generator,
-    intake: Intake,
+    diagnostics: Diagnostics,
 ) -> pl.DataFrame:
     """With a warm-up, jobs run for as long after the span too: they compete with its last ones."""
     warm_up = warm_up_of(site, workload)
@@ -43,7 +43,7 @@ def within_span(
     within = jobs if workload.from_ is None and workload.until is None else jobs.filter(is_within)
     if not site.log:
         return within
-    intake.skipped += Counter(outside_span=len(jobs) - len(within))
+    diagnostics.skipped += Counter(outside_span=len(jobs) - len(within))
     if workload.scale == 1:
         return within
     # The recorded waits are those of another load.
@@ -54,7 +54,9 @@ def within_span(
     return resample(jobs, workload.scale, rng, site.begins).filter(is_within)
 
 
-def mark_measured(sites: Sequence[ExpandedSite], scenario: Scenario, intake: Intake) -> None:
+def mark_measured(
+    sites: Sequence[ExpandedSite], scenario: Scenario, diagnostics: Diagnostics
+) -> None:
     """If there is a warm-up, sets each site's `measured_from`, and its jobs' `is_measured`."""
     workload, until = scenario.workload, scenario.workload.until or math.inf
     busy = [(site, site.jobs) for site in sites if site.jobs is not None and len(site.jobs)]
@@ -77,7 +79,7 @@ def mark_measured(sites: Sequence[ExpandedSite], scenario: Scenario, intake: Int
         )
     if total > measured:
         when = "warm-up" if workload.until is None else "warm-up, and of as long after until,"
-        intake.notices.append(f"{total - measured:,} jobs of the {when} {NOT_MEASURED}")
+        diagnostics.notices.append(f"{total - measured:,} jobs of the {when} {NOT_MEASURED}")
 
 
 def work_begins(sites: Sequence[ExpandedSite]) -> float:

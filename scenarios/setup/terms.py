@@ -47,7 +47,7 @@ def with_terms(
     if "budget" in stated or "deadline" in stated:
         table = table.with_columns(bag_terms(jobs))
     if "after" in stated:
-        table = table.with_columns(_family(jobs, notices))
+        table = table.with_columns(_parent_columns(jobs, notices))
     numbers: dict[Terms | None, int] = {None: 0}
     names = table.columns
 
@@ -65,7 +65,7 @@ def with_terms(
     return jobs.with_columns(terms=pl.Series(column, dtype=pl.UInt32)), list(numbers)
 
 
-def go_beyond_labels(terms: list[Terms | None]) -> bool:
+def has_scheduling_terms(terms: list[Terms | None]) -> bool:
     return any(some and not some.are_only_labels for some in terms)
 
 
@@ -74,7 +74,7 @@ def _limits_time(site: SiteSpec) -> bool:
     return cluster is not None and any(partition.max_time for partition in cluster.partitions)
 
 
-def _family(jobs: pl.DataFrame, notices: list[str]) -> list[pl.Series]:
+def _parent_columns(jobs: pl.DataFrame, notices: list[str]) -> list[pl.Series]:
     """The columns `after`, as ids, and `is_parent`."""
     named = (
         jobs.select("id", "home", name=pl.col("after").str.split("\n"))

@@ -16,7 +16,7 @@ from peergrid.scenarios.errors import InputError, RunError, unknown
 from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.results.trust import fit_of
 from peergrid.scenarios.running import on_ray
-from peergrid.scenarios.setup.expanded import Intake, Keys
+from peergrid.scenarios.setup.expanded import Diagnostics, Keys
 from peergrid.scenarios.setup.setup import set_up
 from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.spec.loading import revise
@@ -49,10 +49,10 @@ def find_subjects(scenario: Scenario) -> tuple[list[Subject], list[str]]:
     """With notices."""
     alone, read = revise(scenario, {"grid.policy": BASELINE}), cache(read_log)
     setup, passed = set_up(alone, read), list[str]()
-    subjects = list(subjects_of(setup, expand_sites(alone, Intake(), read), passed))
+    subjects = list(subjects_of(setup, expand_sites(alone, Diagnostics(), read), passed))
     if not subjects:
         raise InputError(f"{scenario.source}: there is nothing to calibrate: {passed[0]}")
-    return subjects, setup.intake.notices + [f"not calibrated: {why}" for why in passed]
+    return subjects, setup.diagnostics.notices + [f"not calibrated: {why}" for why in passed]
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from peergrid.scenarios.setup.faults import build_faults
 from peergrid.scenarios.setup.jobs import runtimes, submissions
 from peergrid.scenarios.setup.rules import site_spec
 from peergrid.scenarios.setup.setup import Setup
-from peergrid.scenarios.setup.terms import go_beyond_labels, with_terms
+from peergrid.scenarios.setup.terms import has_scheduling_terms, with_terms
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.scheduler import SchedulerTable
 from peergrid.scenarios.spec.schema import Scenario
@@ -76,7 +76,9 @@ class Subject:
         faults = build_faults(scenario, grid, self.names, jobs, [])
         edges = (time for fault in faults for time in (fault.start, fault.end) if time != NEVER)
         inputs = [jobs["submit"][0], jobs["submit"][-1], *edges]
-        plan = replace(self.setup.plan, grid=grid, faults=faults, has_terms=go_beyond_labels(terms))
+        plan = replace(
+            self.setup.plan, grid=grid, faults=faults, has_terms=has_scheduling_terms(terms)
+        )
         plan = replace(plan, submissions=submissions(jobs, terms), runtimes=runtimes(jobs))
         return replace(plan, origin=min(inputs), last_input=max(inputs))
 

@@ -25,7 +25,7 @@ from pydantic_core import to_jsonable_python
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.readers.workloads.log import SCHEMA, Log, Reader, Reading
-from peergrid.scenarios.setup.expanded import ExpandedSite, Intake
+from peergrid.scenarios.setup.expanded import Diagnostics, ExpandedSite
 from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.spec import own
 from peergrid.scenarios.spec.loading import Document, load
@@ -63,7 +63,7 @@ class Case:
         """Each copy of a site, and each part of a split log, gets a table of its own."""
         document = deepcopy(self.document)
         tables = {table["name"]: table for table in document["site"]}
-        sites = expand_sites(scenario, Intake(), read)
+        sites = expand_sites(scenario, Diagnostics(), read)
         document["site"] = [_alone(site, tables[site.table.name]) for site in sites]
         stated = document.get("workload", {})
         document["workload"] = {key: stated[key] for key in _NOT_YET_APPLIED if key in stated}

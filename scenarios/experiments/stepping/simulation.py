@@ -23,7 +23,7 @@ from peergrid.scenarios.experiments.instances import instance_in
 from peergrid.scenarios.result import Result
 from peergrid.scenarios.results.holds import has_holds
 from peergrid.scenarios.results.recorder import Recorder
-from peergrid.scenarios.running import Options, conclude, hand_in, policy_failure, prepare
+from peergrid.scenarios.running import Options, finish_run, policy_failure, prepare, result_of_run
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.schema import Scenario
@@ -129,8 +129,8 @@ class Simulation:
         if self._result is None:
             assert self._host.outcome
             outcome, began = self._host.outcome, self._began
-            self._result = conclude(self._setup, self._recorder, outcome, "inline", began)
-        return hand_in(self._result, out, report)
+            self._result = result_of_run(self._setup, self._recorder, outcome, "inline", began)
+        return finish_run(self._result, out, report)
 
     def _instant(self, until: float | str) -> int:
         try:

@@ -25,7 +25,7 @@ from peergrid.scenarios.results.rivals import (
     Rivals,
     SweepRow,
 )
-from peergrid.scenarios.results.tables import defused
+from peergrid.scenarios.results.tables import escape_formulas
 from peergrid.scenarios.spec.loading import as_document
 from .sweep import SweepRun
 from .trial import Trial
@@ -206,6 +206,6 @@ def write_sweep(
         more = more | {"metric_units": units}
     with replacing(out, SWEEP_FILES) as draft:
         text = [name for name, kind in table.schema.items() if kind == pl.String]
-        table.with_columns(map(defused, text)).write_csv(draft / "sweep.csv")
+        table.with_columns(map(escape_formulas, text)).write_csv(draft / "sweep.csv")
         about = json.dumps({"format": SWEEP_FORMAT, **more, "runs": described}, indent=1)
         (draft / "sweep.json").write_text(about + "\n", encoding="utf-8")

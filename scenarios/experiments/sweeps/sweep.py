@@ -95,12 +95,14 @@ class Sweep:
                 protocol = setup.grid.protocol
                 shares = protocol.shares_jobs and len(setup.grid.sites) > 1
                 with_logs.append((variant, shares or protocol.pools_machines))
-            notices.update(setup.intake.notices)
+            notices.update(setup.diagnostics.notices)
             if self._paths and any(code.digest for code in setup.grid.code.values()):
                 has_list = setup.scenario.watch is not None
                 notices[_OTHERS_NOT_WATCHED if has_list else _NOTHING_WATCHED] += 1
             if setup.grid.protocol.shares_jobs:
-                self.doubts += [doubt for doubt in setup.intake.doubts if doubt not in self.doubts]
+                self.doubts += [
+                    doubt for doubt in setup.diagnostics.doubts if doubt not in self.doubts
+                ]
             self.moves_data |= has_data(setup.jobs)
         self.notices += [
             notice

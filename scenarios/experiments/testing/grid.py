@@ -13,7 +13,7 @@ from peergrid.policies.protocols.own.messages import sealed
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.experiments.instances import instance_in
 from peergrid.scenarios.readers.workloads.formats import read_log
-from peergrid.scenarios.setup.expanded import Intake, SiteNames
+from peergrid.scenarios.setup.expanded import Diagnostics, SiteNames
 from peergrid.scenarios.setup.faults import build_faults
 from peergrid.scenarios.setup.own_code import own_code
 from peergrid.scenarios.setup.setup import build_grid, with_protocol
@@ -61,7 +61,7 @@ class ScriptedGrid:
             raise InputError(f"{_SOURCE}: jobs and faults come from submit() and fault()")
         if scenario.grid.protocol.pools_machines:
             raise InputError(f"{_SOURCE}: policy {scenario.grid.policy} has no peers to test")
-        expanded = expand_sites(scenario, Intake(), read_log)
+        expanded = expand_sites(scenario, Diagnostics(), read_log)
         code = own_code(scenario, own)
         self._grid = build_grid(scenario, expanded, [], [], moves_data=True, code=code)
         if scenario.grid.params and ("policy", scenario.grid.policy) not in self._grid.code:

@@ -26,7 +26,7 @@ from peergrid.scenarios.experiments.chaos.watch import WatchedHost, calls_limite
 from peergrid.scenarios.results.audit import Violation, audit
 from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.running import policy_failure
-from peergrid.scenarios.setup.expanded import Intake
+from peergrid.scenarios.setup.expanded import Diagnostics
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.schema import Scenario
 
@@ -165,4 +165,4 @@ class ScriptedRun:
     def _setup(self) -> Setup:
         rows = [(job.home, str(job.id), job.account) for job in self.jobs]
         jobs = pl.DataFrame(rows, ["home", "name", "account"], orient="row")
-        return Setup(self._scenario, self._plan.grid, jobs, self._plan, Intake(), {})
+        return Setup(self._scenario, self._plan.grid, jobs, self._plan, Diagnostics(), {})

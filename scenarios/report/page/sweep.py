@@ -22,7 +22,7 @@ from peergrid.scenarios.results.rivals import (
     losses,
 )
 from peergrid.scenarios.results.stored import read_marker, read_stored
-from peergrid.scenarios.results.tables import restored
+from peergrid.scenarios.results.tables import unescape_formulas
 from .figure import COLOURS, Figure, Trace, axis, names_axis, rounded, text, unit_for
 from .sweep_tables import NUMBERS, further_columns, sweep_tables
 
@@ -63,7 +63,7 @@ def content(folder: Path) -> dict[str, Any]:
     def read(file: Any) -> pl.DataFrame:
         table = pl.read_csv(file, infer_schema=False)
         numbers = (pl.col(c).cast(pl.Float64) for c in {*figures, *NUMBERS} & set(table.columns))
-        return table.with_columns(*numbers, *map(restored, [*keys, "seed", "error"]))
+        return table.with_columns(*numbers, *map(unescape_formulas, [*keys, "seed", "error"]))
 
     runs = read_stored(folder / "sweep.csv", read)
     if LOST not in runs.columns and "ran_share" in runs.columns:

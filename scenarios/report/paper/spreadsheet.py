@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from peergrid.scenarios.report.page.table import ReportColumn, ReportTable
-from peergrid.scenarios.results.tables import defused
+from peergrid.scenarios.results.tables import escape_formulas
 
 
 def as_csv(table: ReportTable) -> str:
@@ -37,4 +37,4 @@ def _series(column: ReportColumn) -> pl.Series:
 def _csv(columns: list[pl.Series]) -> str:
     frame = pl.DataFrame({str(number): column for number, column in enumerate(columns)})
     texts = [name for name, kind in frame.schema.items() if kind == pl.String]
-    return frame.with_columns(map(defused, texts)).write_csv(include_header=False)
+    return frame.with_columns(map(escape_formulas, texts)).write_csv(include_header=False)

@@ -38,9 +38,7 @@ app.command()(scenarios.schema)
 _LIVE = "Live grid"
 app.command(rich_help_panel=_LIVE)(live.up)
 # What follows the command's first word is its own, even without `--`.
-app.command(rich_help_panel=_LIVE, context_settings={"allow_interspersed_args": False})(
-    live.submit
-)
+app.command(rich_help_panel=_LIVE, context_settings={"allow_interspersed_args": False})(live.submit)
 for _command in (
     *(live.status, live.wait, live.cancel, live.update),
     *(live.retry, live.logs, live.fetch, live.purge),

@@ -33,10 +33,10 @@ def run(
     scenario = load(*inputs, set=parse_settings(settings, seed))
     check_writable(out or new_folder(scenario.source), RUN_FILES)
     setup = running.prepare(scenario, how)
-    notify(setup.intake.notices)
+    notify(setup.diagnostics.notices)
     with progress_bar(f"{label(scenario.grid.policy)} on {engine}", len(setup.jobs)) as progress:
         result = running.simulate(setup, how, progress)
-    notify(result.summary["notices"][len(setup.intake.notices) :])
+    notify(result.summary["notices"][len(setup.diagnostics.notices) :])
     out = out or new_folder(scenario.source)
     with progress_bar("saving, and local to compare", len(setup.jobs)) as progress:
         running.save_and_compare(result, out, not no_report, progress)

@@ -148,7 +148,7 @@ def test_the_holds_of_gatherings_do_not_compound(run, monkeypatch):
 def test_very_frequent_reviews_are_told_of_before_the_run(scenario, policy, key):
     def notices(period):
         keys = {"grid.policy": policy, f"grid.{key}": period}
-        return " ".join(set_up(scenario(grid(3), keys)).intake.notices)
+        return " ".join(set_up(scenario(grid(3), keys)).diagnostics.notices)
 
     assert f"grid.{key} is 1 ms" in notices("1ms")
     assert "3,600,000 auctions" in notices("1ms")

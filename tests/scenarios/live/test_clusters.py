@@ -7,7 +7,7 @@ import pytest
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.live.clusters import ClusterHardware
 from peergrid.scenarios.readers.workloads.formats import read_log
-from peergrid.scenarios.setup.expanded import Intake
+from peergrid.scenarios.setup.expanded import Diagnostics
 from peergrid.scenarios.setup.sites import expand_sites
 
 SCONTROL = """case $3 in
@@ -45,4 +45,4 @@ def test_the_cluster_itself_is_left_to_apply_its_rules_for_cores_and_shards(writ
 def test_a_site_that_runs_jobs_itself_refuses_gpus_that_it_cannot_tell_apart(scenario):
     mixed = scenario({"a": {"node_types": [{"name": "g", "gpus": {"a100": 1, "t4": 1}}]}})
     with pytest.raises(InputError, match="cannot tell its GPUs apart"):
-        expand_sites(mixed, Intake(), read_log, is_live=True)
+        expand_sites(mixed, Diagnostics(), read_log, is_live=True)

@@ -9,7 +9,7 @@ from tests.helpers import job
 
 def site_of(scenario, jobs):
     setup = set_up(scenario({"a": {"jobs": jobs}}))
-    return setup.grid.sites[0].machine, " ".join(setup.intake.notices)
+    return setup.grid.sites[0].machine, " ".join(setup.diagnostics.notices)
 
 
 def in_turn(count, cpus, since=0, **more):
@@ -72,7 +72,7 @@ def test_a_log_that_exceeds_its_own_header_is_said_to(write):
     rows = "".join(f"{n} 0 0 60 4 -1 -1 4 60 -1 1 1 1 1 1 1 -1 -1\n" for n in (1, 2))
     setup = set_up(peergrid.load(write("; MaxProcs: 4\n" + rows, "w.swf")))
     assert setup.grid.sites[0].machine.cpus == 4
-    assert "up to 8 CPUs, and it states 4" in setup.intake.notices[0]
+    assert "up to 8 CPUs, and it states 4" in setup.diagnostics.notices[0]
 
 
 def test_partitions_that_take_turns_at_one_machine_share_its_nodes(scenario):

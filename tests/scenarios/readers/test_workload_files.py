@@ -97,7 +97,7 @@ def test_swf_rows_are_all_accounted_for(write):
 def test_a_log_without_a_size_gets_its_peak_use_and_a_notice(write, text, name, nodes):
     setup = set_up(peergrid.load(write(text, name)))
     assert setup.grid.sites[0].machine.nodes == nodes
-    assert f"w gets {nodes} CPUs" in setup.intake.notices[0]
+    assert f"w gets {nodes} CPUs" in setup.diagnostics.notices[0]
 
 
 def test_ids_may_repeat_among_sites_and_within_one(write):
@@ -124,7 +124,10 @@ def test_dates_count_from_the_earliest_in_the_scenario(write):
 def test_a_span_includes_its_start_and_counts_the_rest(write):
     log = write("".join(swf(n, 10 * n, 1) for n in range(5)), "w.swf")
     setup = set_up(peergrid.load(log, set={"workload.from": 10, "workload.until": 30}))
-    assert (setup.jobs["name"].to_list(), setup.intake.skipped) == (["1", "2"], {"outside_span": 3})
+    assert (setup.jobs["name"].to_list(), setup.diagnostics.skipped) == (
+        ["1", "2"],
+        {"outside_span": 3},
+    )
 
 
 @pytest.mark.parametrize("scale", [0.5, 1.4, 3])
@@ -149,7 +152,7 @@ def test_the_lcg_log_is_170_sites():
         peergrid.load(shared("data/swf/LCG-2005-1.swf.gz"), set={"workload.split": "partition"})
     )
     assert (len(setup.grid.sites), setup.grid.names[1]) == (170, "lancs.ac.uk")
-    assert len(setup.jobs) + setup.intake.skipped.total() == 188_041
+    assert len(setup.jobs) + setup.diagnostics.skipped.total() == 188_041
 
 
 def test_a_row_of_totals_is_not_a_job(write):

@@ -141,7 +141,7 @@ def test_a_log_is_the_same_in_blocks_and_errors_keep_their_lines(tmp_path, monke
 )
 def test_a_cost_that_grows_with_the_square_of_the_sites_is_announced(settings, is_quadratic):
     many = {"site.site.count": 202, "site.site.workload": {"model": "bag", "jobs": 1, "runtime": 1}}
-    notices = set_up(peergrid.load("many-sites", set=many | settings)).intake.notices
+    notices = set_up(peergrid.load("many-sites", set=many | settings)).diagnostics.notices
     assert any("square" in notice for notice in notices) == is_quadratic
 
 

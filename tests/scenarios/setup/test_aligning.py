@@ -32,7 +32,7 @@ def starts(*logs, changes=ALIGN):
 
 
 def doubts(*logs, changes=None):
-    return set_up(peergrid.load(*logs, set=changes)).intake.doubts
+    return set_up(peergrid.load(*logs, set=changes)).diagnostics.doubts
 
 
 def test_logs_move_by_whole_weeks_to_start_as_near_together_as_they_can(dated):
@@ -48,7 +48,7 @@ def test_an_swf_log_keeps_its_local_time(write, dated, zone):
     noon = write(swf(["UnixStartTime: 947523600", zone]), "b.swf")  # on Monday, 10 January 2000
     logs = dated("a.csv", "2024-01-08 09:00"), noon
     assert starts(*logs) == [0, 3 * HOUR]
-    assert any("out of step" in n for n in set_up(peergrid.load(*logs)).intake.notices)
+    assert any("out of step" in n for n in set_up(peergrid.load(*logs)).diagnostics.notices)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_the_advice_leaves_jobs_at_a_site_whose_log_opens_with_a_stray_job(write
     advised = parse_settings(re.findall(r"--set (\S+)", doubt), None)
     setup = set_up(peergrid.load(*logs, set=advised))
     assert setup.jobs["home"].to_list() == [0] * 73 + [1] * 4
-    assert setup.intake.doubts == []
+    assert setup.diagnostics.doubts == []
 
 
 def test_no_span_is_advised_in_which_a_log_has_no_jobs(write):

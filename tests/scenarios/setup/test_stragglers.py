@@ -79,7 +79,7 @@ def test_other_workloads_begin_with_the_span(log_with, write):
     assert begins >= LEAD
     assert others["home"].n_unique() == 2
     assert (others["submit"] / 1e6).is_between(begins, begins + 3 * DAY).all()
-    assert setup.intake.doubts == []
+    assert setup.diagnostics.doubts == []
 
 
 def test_a_quiet_weekend_is_part_of_the_span(write):

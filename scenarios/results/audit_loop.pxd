@@ -1,8 +1,8 @@
 cimport cython
 
 
-@cython.locals(step=Py_ssize_t, row=Py_ssize_t, place=Py_ssize_t, is_past=bint)
-cpdef list past_room(
+@cython.locals(step=Py_ssize_t, row=Py_ssize_t, place=Py_ssize_t, is_over=bint)
+cpdef list overfilling_steps(
     const long long[:] firsts,
     const long long[:] lasts,
     const long long[:] signs,
