@@ -178,7 +178,7 @@ def test_fractions_that_come_late_are_read_by_default(run, tmp_path, read_csv):
 
 
 def test_fractions_in_a_later_part_of_the_file(run, tmp_path, monkeypatch):
-    for module in ("results.tables", "run.result"):
+    for module in ("results.tables", "result"):
         monkeypatch.setattr(f"peergrid.scenarios.{module}.ROWS_AT_ONCE", 120)
     run({"a": {"nodes": 1, "jobs": [(n, 1, 1) for n in (*range(150), 200.5)]}}).save(tmp_path / "r")
     assert pl.read_csv(tmp_path / "r/jobs.csv")["start"][-1] == 200.5
