@@ -10,9 +10,9 @@ from time import monotonic, sleep
 from typing import TYPE_CHECKING
 
 from peergrid.peers.live.requests import JobChange, NoAnswer, Submission, home_and_serial, job_name
+from peergrid.policies.model import units
 from peergrid.policies.model.job import PLAIN
 from peergrid.policies.model.timebase import from_seconds
-from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, RunError, some
 from . import job_changes, lifecycle, outputs
 from .connection import Connection

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, time, timedelta
 from typing import Any
 
+from peergrid.policies.model import units
 from peergrid.policies.model.sbatch.options import (
     CPUS,
     GPUS,
@@ -22,7 +23,6 @@ from peergrid.policies.model.sbatch.options import (
 )
 from peergrid.scenarios.errors import InputError, some
 
-_MEBIBYTES = {"k": 2**-10, "": 1, "m": 1, "g": 2**10, "t": 2**20}
 _SAME = {"job-name": "name", "array": "array", "chdir": "chdir", "export": "export"}
 _SAME |= {"partition": "queue", "output": "stdout", "error": "stderr"}
 _UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 604800}
@@ -235,20 +235,20 @@ def _signed(text: str, option: str) -> int:
 
 
 def _bytes(text: str, option: str) -> int:
-    if not (match := re.fullmatch(r"(\d+)([kmgt]?)(?:i?b)?", text.lower())):
-        raise ValueError(f"--{option} {text}: write like 500M or 4G")
-    return round(int(match[1]) * _MEBIBYTES[match[2]] * 2**20)
+    try:
+        return round(units.size(text, units.SBATCH))
+    except (ValueError, OverflowError):
+        raise ValueError(f"--{option} {text}: write like 500M or 4G") from None
 
 
 def _seconds(text: str) -> int:
-    """Without days, one or two numbers begin with minutes. Otherwise they begin with hours."""
+    """Reads the value of --time. The result is 0 if there is no limit."""
     if text.lower() in ("unlimited", "infinite", "-1"):
         return 0
-    if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", text)):
-        raise ValueError(f"--time {text}: write like 30, 2:00:00 or 1-12")
-    parts = list(map(int, match[2].split(":")))
-    lengths = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
-    return 86400 * int(match[1] or 0) + sum(p * s for p, s in zip(parts, lengths, strict=False))
+    try:
+        return round(units.duration(text, units.SBATCH))
+    except (ValueError, OverflowError):
+        raise ValueError(f"--time {text}: write like 30, 2:00:00 or 1-12") from None
 
 
 def _moment(text: str) -> float:

@@ -10,10 +10,10 @@ from typing import TypedDict
 
 from peergrid.peers.live.requests import SiteCondition, StoredJob, job_name
 from peergrid.peers.records import State
+from peergrid.policies.model import units
 from peergrid.policies.model.job import PLAIN
 from peergrid.policies.model.timebase import SECOND
 from peergrid.policies.scheduler.need import need_of
-from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, RunError, some
 from .connection import Connection
 from .selection import ENDED, OPEN, JobFilter, in_pages

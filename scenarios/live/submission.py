@@ -16,6 +16,7 @@ from msgspec import structs
 
 from peergrid.peers.live.client import pack
 from peergrid.peers.live.requests import Blob, Invocation, LogFiles, Write, variables_as_bytes
+from peergrid.policies.model import units
 from peergrid.policies.model.job import PLAIN, Job, Terms
 from peergrid.policies.model.resources import Request
 from peergrid.policies.model.sbatch.options import (
@@ -32,7 +33,6 @@ from peergrid.policies.model.sbatch.variables import (
     without_job_variables,
 )
 from peergrid.policies.model.timebase import from_seconds
-from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, some
 from .command_files import Program, files_named, is_inside, name_of, program_of
 from .sbatch_lines import (
@@ -268,9 +268,7 @@ def _job(options: SubmitOptions) -> Job:
 
 
 def _memory(value: object) -> float:
-    """As batch systems have it, 4G is 4GiB."""
-    is_bare = isinstance(value, str) and re.fullmatch(r"(?i)[\d.]+\s*[kmgt]", value.strip())
-    return units.size(f"{str(value).strip()}iB" if is_bare else value)
+    return units.size(value, units.SUBMIT)
 
 
 def _invocation(command: list[str], options: SubmitOptions) -> Invocation:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from peergrid.scenarios import units
+from peergrid.policies.model import units
 from peergrid.scenarios.spec.fields import MAX_NUMBER, features
 from . import host_names
 
@@ -81,11 +81,6 @@ def _unless_negative(value: float, text: str, what: str) -> float | None:
     if value < 0 and value != -1:
         raise ValueError(f"{text!r} is negative: write {what}, or leave the cell empty")
     return None if value < 0 else value
-
-
-def binary_size(amount: str, prefix: str) -> float:
-    """Batch systems count in powers of 1,024."""
-    return float(amount) * float(1024 ** " kmgtp".index(prefix.lower() or " "))
 
 
 def requirements(text: str) -> str:

@@ -12,13 +12,13 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
+from peergrid.policies.model import units
 from peergrid.policies.model.meter import Reals
-from peergrid.scenarios import units
+from peergrid.policies.model.units import show_duration
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.readers.workloads.job_table import HEADER_WITHIN
 from peergrid.scenarios.spec.energy import MAX_RATE, SeriesFile
 from peergrid.scenarios.spec.fields import MAX_SECONDS
-from peergrid.scenarios.units import show_duration
 from . import cells, dates
 from .files import read_text, workbook_in
 from .local_time import zone

@@ -11,8 +11,8 @@ from xml.etree import ElementTree
 
 import networkx as nx
 
+from peergrid.policies.model import units
 from peergrid.policies.model.timebase import MILLISECOND, from_seconds
-from peergrid.scenarios import units
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.spec.fields import MAX_SECONDS
 from .files import read_bytes, read_text

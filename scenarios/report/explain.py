@@ -10,11 +10,11 @@ from peergrid.peers.records import FIELDS, Cause, Ending, State
 from peergrid.policies.model.job import MONEY
 from peergrid.policies.model.resources import GPU_PARTS
 from peergrid.policies.model.timebase import FULL_RATE, NEVER, SECOND
+from peergrid.policies.model.units import show_duration
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.results.allocations import stays_of
 from peergrid.scenarios.results.history import Chunk, History, join_attempts
 from peergrid.scenarios.results.holdings import in_use_at
-from peergrid.scenarios.units import show_duration
 
 _ENDINGS = {
     Ending.COMPLETED: "it completed",

@@ -11,9 +11,9 @@ from peergrid.policies.model.admission import OPEN_QUEUE, Bound
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.machine import Machine
 from peergrid.policies.model.timebase import NEVER, SECOND
+from peergrid.policies.model.units import show_duration
 from peergrid.scenarios.setup.accounting import UNITS
 from peergrid.scenarios.setup.setup import Setup
-from peergrid.scenarios.units import show_duration
 from .history import CLAIMS, History, StoredCap
 
 

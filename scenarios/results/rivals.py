@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from peergrid.policies.model.units import show_share, show_time
 from peergrid.policies.protocols.registry import BASELINE
 from peergrid.scenarios.errors import some
-from peergrid.scenarios.units import show_share, show_time
 from .intervals import Estimate
 
 SweepRow = dict[str, Any]  # of sweep.csv

@@ -11,9 +11,9 @@ from peergrid.peers.plan import Plan
 from peergrid.peers.records import NOBODY, Row, State
 from peergrid.policies.model.job import PLAIN, Job
 from peergrid.policies.model.timebase import NEVER, SECOND
+from peergrid.policies.model.units import show_duration
 from peergrid.policies.protocols.layers.directory import Directory
 from peergrid.scenarios.errors import RunError, some
-from peergrid.scenarios.units import show_duration
 from .history import History
 
 

@@ -7,13 +7,13 @@ from typing import Any
 import polars as pl
 
 from peergrid.policies.model.timebase import SECOND
+from peergrid.policies.model.units import show_share, show_time
 from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.errors import some
 from peergrid.scenarios.readers.workloads.log import peak_cpus
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.schema import SiteTable
 from peergrid.scenarios.spec.workload import LogFile
-from peergrid.scenarios.units import show_share, show_time
 from .changes import size_class
 from .holds import as_logged
 

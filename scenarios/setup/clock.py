@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from peergrid.policies.model.timebase import DAY, from_seconds
+from peergrid.policies.model.units import SECONDS, show_duration
 from peergrid.policies.scheduler.rules import Window
 from peergrid.scenarios.errors import some
 from peergrid.scenarios.readers.local_time import zone
@@ -16,7 +17,6 @@ from peergrid.scenarios.readers.workloads.log import MOMENTS
 from peergrid.scenarios.readers.workloads.swf import SwfLog
 from peergrid.scenarios.spec.schema import WorkloadTable
 from peergrid.scenarios.spec.workload import LogFile, Lublin
-from peergrid.scenarios.units import SECONDS, show_duration
 from .expanded import Diagnostics, ExpandedSite
 
 LEAST_OVERLAP = 0.5  # of the time that any log covers, the part that all must

@@ -10,8 +10,8 @@ from msgspec import structs
 
 from peergrid.policies.model.resources import Attributes
 from peergrid.policies.model.timebase import SECOND, from_seconds
+from peergrid.policies.model.units import show_duration
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.units import show_duration
 from peergrid.topology.split import partners_together, split
 from .actor_memory import actors_that_fit
 from .setup import Setup

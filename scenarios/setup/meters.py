@@ -13,11 +13,11 @@ import polars as pl
 from peergrid.peers.grid import Grid
 from peergrid.policies.model.meter import Meter, StepSeries, Watts
 from peergrid.policies.model.timebase import NEVER, SECOND, from_seconds
+from peergrid.policies.model.units import show_duration
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.spec.energy import SERIES_KEYS, SeriesFile
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.scenarios.spec.workload import LogFile
-from peergrid.scenarios.units import show_duration
 from .clock import cycle_age
 from .expanded import ExpandedSite
 

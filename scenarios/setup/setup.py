@@ -14,6 +14,7 @@ from peergrid.peers.plan import Plan
 from peergrid.policies.model.job import Terms
 from peergrid.policies.model.machine import Machine
 from peergrid.policies.model.timebase import HOUR, NEVER, SECOND, from_seconds
+from peergrid.policies.model.units import show_duration
 from peergrid.policies.protocols.interface import MANY_SITES, ServiceSpec, Variety
 from peergrid.policies.protocols.layers.directory import Directory
 from peergrid.policies.protocols.own.adapter import ServiceAdapter
@@ -26,7 +27,6 @@ from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.readers.workloads.log import Reader
 from peergrid.scenarios.spec.schema import GridTable, Scenario, SiteTable
-from peergrid.scenarios.units import show_duration
 from peergrid.topology.routes import Topology
 from .agreements import agreement_notices
 from .clusters import pooled_cluster

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from peergrid.policies.model.chance import digest
+from peergrid.policies.model.units import SECONDS, show_share
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers.workloads.adjusting import with_drawn_vos, with_mapped_vos
 from peergrid.scenarios.readers.workloads.log import Log, Reader, Reading, span_begins
@@ -16,7 +17,6 @@ from peergrid.scenarios.readers.workloads.swf import on_one_calendar
 from peergrid.scenarios.spec.fields import MAX_JOBS, MAX_SITES
 from peergrid.scenarios.spec.schema import Scenario, SiteTable
 from peergrid.scenarios.spec.workload import Bag, LogFile, Lublin, Model
-from peergrid.scenarios.units import SECONDS, show_share
 from .clock import align_of, put_on_one_clock
 from .expanded import Diagnostics, ExpandedSite, with_defaults
 from .hardware import size_sites

@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 
 from peergrid.policies.model.timebase import SECOND, from_seconds
+from peergrid.policies.model.units import show_time
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers.workloads.adjusting import resample
 from peergrid.scenarios.readers.workloads.log import RECORDED_END
 from peergrid.scenarios.spec.schema import Scenario, WorkloadTable
 from peergrid.scenarios.spec.workload import Lublin
-from peergrid.scenarios.units import show_time
 from .expanded import Diagnostics, ExpandedSite
 
 NOT_MEASURED = "run but are not measured"

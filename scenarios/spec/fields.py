@@ -19,8 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from peergrid.policies.model import matching
-from peergrid.scenarios import units
+from peergrid.policies.model import matching, units
 from peergrid.scenarios.errors import unknown
 
 MAX_SECONDS = 1e10  # over 300 years; keeps microseconds within 64 bits

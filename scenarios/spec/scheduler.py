@@ -15,11 +15,11 @@ from pydantic import (
     model_validator,
 )
 
+from peergrid.policies.model import units
 from peergrid.policies.model.accounting import ROOT
 from peergrid.policies.model.timebase import WEEK, from_seconds
 from peergrid.policies.scheduler.order import ORDERS
 from peergrid.policies.scheduler.rules import BACKFILLS, BID_DEPTH, FAIRSHARE_MODES, SCORED_ORDERS
-from peergrid.scenarios import units
 from peergrid.scenarios.errors import unknown
 from . import fields, presets
 from .fields import (

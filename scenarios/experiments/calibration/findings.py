@@ -6,6 +6,7 @@ from typing import Any
 
 import tomli_w
 
+from peergrid.policies.model.units import show_duration, show_share, show_time
 from peergrid.scenarios.errors import printable
 from peergrid.scenarios.results.trust import GOOD, POOR, ROUGH, factor
 from peergrid.scenarios.setup.drafting import as_seen_from, inline_toml
@@ -13,7 +14,6 @@ from peergrid.scenarios.setup.expanded import Keys
 from peergrid.scenarios.spec import own
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.schema import Scenario
-from peergrid.scenarios.units import show_duration, show_share, show_time
 from .calibration import Calibration, Judgement
 from .subject import NODES_DOWN, with_keys
 

@@ -15,6 +15,7 @@ from peergrid.peers.site.site import Site
 from peergrid.peers.site.state import QUEUED, RUNNING, UNPLACED
 from peergrid.policies.model import job as model
 from peergrid.policies.model.timebase import NEVER, SECOND, from_seconds
+from peergrid.policies.model.units import duration
 from peergrid.policies.protocols.own.code import PolicyError, Presenter
 from peergrid.policies.protocols.own.views import Bid, Job
 from peergrid.scenarios.columns import IS_MEASURED
@@ -27,7 +28,6 @@ from peergrid.scenarios.running import Options, finish_run, policy_failure, prep
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.schema import Scenario
-from peergrid.scenarios.units import duration
 
 
 @dataclass(frozen=True, slots=True)

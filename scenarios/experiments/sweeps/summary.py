@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from peergrid.policies.model.units import show_time
 from peergrid.scenarios.errors import RunError
 from peergrid.scenarios.experiments.studies.study import Figures, Study
 from peergrid.scenarios.results.idle_sites import sites_without_jobs
@@ -20,7 +21,6 @@ from peergrid.scenarios.results.rivals import (
 )
 from peergrid.scenarios.results.trust import GOOD, POOR, ROUGH, UNKNOWN
 from peergrid.scenarios.spec.loading import short_source
-from peergrid.scenarios.units import show_time
 from .comparison import TOLERANCE, compare, settledness, write_sweep
 from .sweep import Sweep, SweepRun
 

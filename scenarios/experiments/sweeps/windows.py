@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 
 from peergrid.policies.model.timebase import SECOND
+from peergrid.policies.model.units import show_duration
 from peergrid.scenarios.columns import IS_MEASURED, column_or
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.readers.workloads.log import Reader
 from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.schema import Scenario
-from peergrid.scenarios.units import show_duration
 
 OUTLASTED = 0.999  # the share of jobs whose stay, from submit to end, a warm-up covers
 STAYS = 2  # those who met an empty machine must leave, and so must those who met them

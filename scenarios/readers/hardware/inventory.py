@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from peergrid.policies.model import units
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers.host_names import expand
-from peergrid.scenarios.readers.workloads.sacct.columns import duration
 from peergrid.scenarios.spec.fields import MAX_SECONDS
 from peergrid.scenarios.spec.hardware import MAX_NODES
 
@@ -64,10 +64,15 @@ class Stanza(dict[str, Value]):
         return int(match[1]) * (1024 if match[2] else 1)
 
     def seconds(self, key: str, default: float | None = None) -> float | None:
-        if (text := self.text(key).lower()) in _NO_LIMIT:
+        if (text := self.text(key).lower()) in (
+            *_NO_LIMIT,
+            "partition_limit",
+            "invalid",
+            "not_set",
+        ):
             return None if text else default
         try:
-            seconds = duration(text)
+            seconds = units.duration(text, units.SLURM)
         except ValueError as error:
             raise InputError(f"{self[key].place}: {self[key].key}: {error}") from None
         return seconds and min(seconds, MAX_SECONDS // 60 * 60)

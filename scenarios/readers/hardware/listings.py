@@ -1,12 +1,14 @@
 """`scontrol show nodes` and `scontrol show partitions`, also with --oneliner."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
+from peergrid.policies.model import units
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.readers.cells import binary_size
 from .inventory import Inventory, Lines, Stanza, Value
 
 _SCONTROL_MARK = re.compile(r"(?:^|\s)(?:CPUTot|CPUAlloc|TotalNodes|TotalCPUs)=")
@@ -289,6 +291,7 @@ def _memory(vnode: Stanza) -> float:
     value = vnode.get(_HAS + "mem") or vnode.options("status").get("physmem")
     if not value:
         return 0
-    if not (size := re.fullmatch(r"([0-9]{1,18})([kmgtp]?)([bw]?)", value.text.lower())):
-        raise value.error("is not one of PBS's sizes, such as 64gb")
-    return binary_size(size[1], size[2]) * (8 if size[3] == "w" else 1)
+    with suppress(ValueError):
+        if math.isfinite(size := units.size(value.text, units.PBS)):
+            return size
+    raise value.error("is not one of PBS's sizes, such as 64gb")

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import prod
 
+from peergrid.policies.model import units
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.readers.cells import binary_size
 from peergrid.scenarios.spec.hardware import MAX_UNLIKE_GPUS, evenly
 from .hardware import Node
 from .inventory import Inventory, Stanza
@@ -103,10 +103,10 @@ def generic_resources(stanza: Stanza) -> Iterator[tuple[str, str, int]]:
     for entry in filter(None, re.sub(r"\([^()]*\)?", "", stanza.text("gres").lower()).split(",")):
         name, *rest = re.sub("^gres[/:]", "", entry.strip()).split(":")
         rest = [part for part in rest if part != "no_consume"]
-        count = re.fullmatch(r"([0-9]{1,18})([kmgtp]?)", rest[-1]) if rest else None
+        count = re.fullmatch(r"[0-9]{1,18}[kmgtp]?", rest[-1]) if rest else None
         if len(rest) > 1 and not count:
             raise stanza["gres"].error("should be like gpu:4 or gpu:a100:4")
-        amount = round(binary_size(count[1], count[2])) if count else 1
+        amount = round(units.size(count[0], units.SLURM_COUNT)) if count else 1
         yield name, "".join(rest[: -1 if count else None][:1]), amount
 
 

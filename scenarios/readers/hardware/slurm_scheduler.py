@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from math import ceil
 from typing import Any
 
-from peergrid.scenarios.readers.cells import binary_size
+from peergrid.policies.model import units
 from peergrid.scenarios.spec.fields import MAX_SECONDS
 from .hardware import ListedPartition, Node
 from .inventory import Inventory, Stanza, over
@@ -64,9 +64,11 @@ def is_multifactor(settings: Stanza) -> bool:
 
 def counts_memory(settings: Stanza) -> bool:
     """Whether memory is a consumable resource."""
-    units = {"cr_cpu", "cr_core", "cr_socket"}
+    without_memory = {"cr_cpu", "cr_core", "cr_socket"}
     words = set(map(str.lower, settings.words("selecttypeparameters")))
-    return any("memory" in word for word in words) or not (words & units or _is_linear(settings))
+    return any("memory" in word for word in words) or not (
+        words & without_memory or _is_linear(settings)
+    )
 
 
 def flags_of(settings: Stanza) -> set[str]:
@@ -106,9 +108,11 @@ def _weights(stanza: Stanza, key: str) -> dict[str, float]:
             raise value.error("should be a number")
         weight, unit = float(match[1]), match[2].upper()
         if resource == "mem":
-            weights["memory"] = weight * binary_size("1", "G") / binary_size("1", unit or "M")
+            weights["memory"] = weight * 2**30 / units.size(f"1{unit}", units.SLURM)
         elif is_weighed(resource):
-            weights[resource.removeprefix("gres/")] = weight / binary_size("1", unit)
+            weights[resource.removeprefix("gres/")] = weight / units.size(
+                f"1{unit}", units.SLURM_COUNT
+            )
     return weights
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
+from peergrid.policies.model import units
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers import cells
 from peergrid.scenarios.readers.files import numbered_lines
@@ -182,13 +183,13 @@ def request(category: str) -> dict[str, object]:
     stated = scopes["slave"] | scopes["master"] | common
     limit = _first(stated, "h_rt", "s_rt")
     asked: dict[str, object] = {
-        "estimate": limit and _time(limit),
+        "estimate": limit and units.duration(limit, units.GRID_ENGINE),
         "gpus": _gpus(common),
         "exclusive": any(stated.get(name, "0") != "0" for name in ("exclusive", "excl")) or None,
     }
     for scope in ("master", "slave"):
         memory = _first(common | scopes[scope], *_MEMORY)
-        asked |= {f"{scope}_memory": memory and _size(memory)}
+        asked |= {f"{scope}_memory": memory and units.size(memory, units.GRID_ENGINE)}
         asked |= {f"{scope}_gpus": _gpus(scopes[scope])}
     others = stated.keys() - _KNOWN
     if (bound := _bound_cores(category)) is None:
@@ -233,18 +234,3 @@ def _first(stated: Mapping[str, str], *names: str) -> str | None:
 def _gpus(stated: Mapping[str, str]) -> float | None:
     text = _first(stated, *_GPUS) or "0"
     return (1.0 if text.lower() == "true" else cells.number(text)) or None
-
-
-def _time(text: str) -> float:
-    """Seconds, or hours:minutes:seconds, in which any part may be empty."""
-    parts = [cells.number(part or "0") for part in reversed(text.split(":"))]
-    return sum(part * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
-
-
-def _size(text: str) -> float:
-    """A capital letter counts in 1,024s, and a small one in thousands."""
-    stated = re.fullmatch(r"(\d+(?:\.\d*)?)([kmgtKMGT]?)", text)
-    if not stated:
-        raise ValueError(f"{text!r} is not a size such as 4G")
-    power = " kmgt".index(stated[2].lower() or " ")
-    return float(stated[1]) * float((1024 if stated[2].isupper() else 1000) ** power)

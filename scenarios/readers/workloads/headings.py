@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from peergrid.scenarios import units
+from peergrid.policies.model import units
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.readers.tables import heading_key
 from .log import Reading

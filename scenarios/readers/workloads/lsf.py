@@ -11,6 +11,7 @@ from typing import Any
 
 import polars as pl
 
+from peergrid.policies.model import units
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers import cells
 from peergrid.scenarios.readers.files import numbered_lines
@@ -278,7 +279,7 @@ def _simple(text: str) -> dict[str, Any]:
     for section in re.findall(r"rusage *\[([^\]|]*)", text):
         for name, amount, unit, each in _AMOUNT.findall(section):
             if name == "mem":
-                memory = cells.binary_size(amount, unit or "M")
+                memory = units.size(amount + unit, units.SLURM)
                 asked |= {"memory": memory or None, "memory_for": each.lower()}
             elif name.startswith("ngpus") and float(amount):
                 asked |= {"gpus": float(amount), "gpus_for": each.lower()}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from peergrid.policies.model import units
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers import cells
 from peergrid.scenarios.readers.files import numbered_lines
@@ -219,14 +220,8 @@ def hosts(text: str) -> dict[str, object]:
 
 
 def walltime(text: str) -> float:
-    if not re.fullmatch(r"(\d+:){0,3}\d+(\.\d+)?", text):
-        raise ValueError(f"{text!r} is not a time limit such as 12:00:00")
-    parts = map(float, reversed(text.split(":")))
-    return sum(part * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
+    return units.duration(text, units.PBS)
 
 
 def size(text: str) -> float:
-    stated = re.fullmatch(r"(\d+(?:\.\d+)?)([kmgtp]?)([bw]?)", text.lower())
-    if not stated:
-        raise ValueError(f"{text!r} is not a size such as 4gb")
-    return cells.binary_size(stated[1], stated[2]) * (8 if stated[3] == "w" else 1)
+    return units.size(text, units.PBS)

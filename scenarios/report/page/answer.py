@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from peergrid.policies.model.units import show_time
 from peergrid.scenarios.results.idle_sites import sites_without_jobs
 from peergrid.scenarios.results.stored import StoredRun
-from peergrid.scenarios.units import show_time
 from .figure import BLUE, GREY, ORANGE, Figure, axis, busiest, names_axis, rounded, text, unit_for
 
 BARS_SHOWN, POINTS = 20, 120

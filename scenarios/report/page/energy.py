@@ -1,8 +1,8 @@
 """The table of energy and carbon."""
 
+from peergrid.policies.model.units import show_time
 from peergrid.scenarios.results.energy import ENERGY_FIGURES
 from peergrid.scenarios.results.stored import StoredRun
-from peergrid.scenarios.units import show_time
 from .sites import ROWS_SHOWN
 from .table import ReportColumn, ReportTable
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import polars as pl
 
+from peergrid.policies.model.units import show_time
 from peergrid.scenarios.results.stored import StoredRun
-from peergrid.scenarios.units import show_time
 from .answer import is_measured
 from .figure import BLUE, ORANGE, RED, Figure, FigureView, Trace, axis, unit_for, view_of
 from .gantt_spans import GanttSpan, spans_to_draw

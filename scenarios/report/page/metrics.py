@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
+from peergrid.policies.model.units import show_number
 from peergrid.scenarios.results.metrics import COUNTER, SERIES
 from peergrid.scenarios.results.stored import StoredRun
-from peergrid.scenarios.units import show_number
 from .figure import COLOURS, Figure, Trace, axis, rounded, text, unit_for
 from .table import ReportColumn, ReportTable
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median_high
 from typing import Any, Literal
 
-from peergrid.scenarios.units import show_share
+from peergrid.policies.model.units import show_share
 
 # Raw times are seconds, and raw shares are fractions. A change is a time with a sign, of which
 # less is better.

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
-from peergrid.scenarios.units import show_time
+from peergrid.policies.model.units import show_time
 from .figure import GREY, RED, Trace, axis, text, unit_for
 
 FAULTS_MARKED, MOST_CUTS, TICKS = 150, 100, 6

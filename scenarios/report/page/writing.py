@@ -9,7 +9,7 @@ import polars as pl
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
-from peergrid.scenarios import units
+from peergrid.policies.model import units
 from peergrid.scenarios.errors import InputError, RunError
 from peergrid.scenarios.results.folder import REPORT_FILE, SWEEP_FILES
 from peergrid.scenarios.results.stored import StoredRun

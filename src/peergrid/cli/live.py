@@ -40,7 +40,7 @@ def grid_in(state: str | None) -> "LiveGrid":
 
 
 def seconds(timeout: str | None) -> float | None:
-    from peergrid.scenarios import units
+    from peergrid.policies.model import units
     from peergrid.scenarios.live.submission import amount
 
     return None if timeout is None else amount("--timeout", timeout, units.duration, 1e10)

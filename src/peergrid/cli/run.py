@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from peergrid.policies.model.units import show_number, show_share, show_time
 from peergrid.scenarios.results.idle_sites import sites_without_jobs
 from peergrid.scenarios.spec.loading import parse_settings
-from peergrid.scenarios.units import show_number, show_share, show_time
 from . import options
 from .console import notify, progress_bar, say, show_table
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 import peergrid
-from peergrid.scenarios import units
+from peergrid.policies.model import units
 from peergrid.scenarios.running import Options, prepare
 from peergrid.scenarios.setup.engines import group_peers
 from peergrid.scenarios.setup.setup import set_up

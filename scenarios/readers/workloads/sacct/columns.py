@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 
 import polars as pl
 
+from peergrid.policies.model import units
 from peergrid.scenarios.readers import cells, dates
 from peergrid.scenarios.readers.tables import Sheet
 
@@ -49,15 +50,7 @@ def first(sheet: Sheet, **parsers: Callable[[str], float | None]) -> pl.Series:
 
 
 def duration(text: str) -> float | None:
-    """Slurm's forms: minutes, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
-    if text.lower() in _NO_TIME:
-        return None
-    stated = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2}(?:\.\d+)?)", text)
-    if not stated:
-        raise ValueError(f"{text!r} is not one of Slurm's times, such as 30:00 or 2-12:00:00")
-    parts = list(map(float, stated[2].split(":")))
-    units = (3600, 60, 1) if stated[1] or len(parts) == 3 else (60, 1)
-    return float(stated[1] or 0) * 86400 + sum(p * u for p, u in zip(parts, units, strict=False))
+    return None if text.lower() in _NO_TIME else units.duration(text, units.SLURM)
 
 
 def clock_time(text: str) -> float | None:
@@ -69,6 +62,6 @@ def clock_time(text: str) -> float | None:
 
 def count(text: str) -> float | None:
     """Without --noconvert, sacct writes 2,048 as 2K."""
-    if short := re.fullmatch(r"(\d{1,12}(?:\.\d+)?)([KM])", text):
-        return round(cells.binary_size(*short.groups()))
+    if re.fullmatch(r"\d{1,12}(\.\d+)?[KM]", text):
+        return round(units.size(text, units.SLURM_COUNT))
     return cells.count(text) or None

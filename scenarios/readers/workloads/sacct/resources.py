@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from peergrid.scenarios.readers import cells
+from peergrid.policies.model import units
 from peergrid.scenarios.readers.host_names import expand
 from peergrid.scenarios.readers.tables import Sheet
 from peergrid.scenarios.readers.workloads.runs import Remarks
@@ -120,11 +120,18 @@ def _memory(
 
 
 def _request(text: str) -> dict[str, object] | None:
-    """Before version 21.08, a request ends in `c` for each CPU, or `n` for each node."""
-    stated = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGTP]?)([cn]?)", text)
-    if not stated:
+    """Reads ReqMem. Before Slurm 21.08 it ends in `c` for each CPU, or in `n` for each node."""
+    each = text[-1] if text.endswith(("c", "n")) else ""
+    amount = _bytes(text.removesuffix(each))
+    return None if amount is None else {"amount": amount, "each": each}
+
+
+def _bytes(text: str) -> float | None:
+    """Returns None for a text that is no size, such as the `0?` that some versions write."""
+    try:
+        return units.size(text, units.SLURM)
+    except ValueError:
         return None
-    return {"amount": cells.binary_size(stated[1], stated[2] or "M"), "each": stated[3]}
 
 
 def _shared_nodes(runs: pl.DataFrame, chosen: pl.Series) -> bool | None:
@@ -185,11 +192,10 @@ def tres(text: str) -> dict[str, object]:
         }
         for resource in COUNTS
     }
-    memory = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGTP]?)", amounts.get("mem", ""))
     return {
         "cpus": number("cpu"),
         "nodes": number("node"),
-        "memory": cells.binary_size(memory[1], memory[2] or "M") or None if memory else None,
+        "memory": _bytes(amounts.get("mem", "")) or None,
         **{
             column: number(f"gres/{resource}") or sum(typed[resource].values()) or None
             for resource, column in COUNTS.items()
