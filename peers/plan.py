@@ -8,6 +8,7 @@ from typing import Any
 
 from peergrid.policies.model.job import Job, Terms
 from peergrid.policies.model.resources import Request
+from peergrid.policies.protocols.layers.mapper import MapperSettings
 from .faults import MESSAGE_FAULTS, NODE_FAULTS, Fault
 from .grid import Grid
 
@@ -77,7 +78,10 @@ class Plan:
         return (
             (not grid.protocol.shares_jobs or len(grid.names) == 1)
             and not (
-                self.faults or self.has_terms or self.validates or grid.settings.mapping != "none"
+                self.faults
+                or self.has_terms
+                or self.validates
+                or grid.settings.of(MapperSettings).mapping != "none"
             )
             and ("policy", grid.settings.policy) not in grid.code
             and all(site.only_starts_jobs for site in grid.sites)
@@ -94,7 +98,7 @@ class Plan:
         return (
             4 * settings.lease
             + 2 * max(settings.hold, settings.reoffer or 0)
-            + 2 * settings.batch
+            + 2 * settings.of(MapperSettings).batch
             + 8 * settings.interval
             + max(100 * answer, 8 * longest_line)
         )

@@ -87,13 +87,32 @@ class Bidding(Protocol):
             return None
         return f"a site asks all its {most:,} partners", "grid.fanout limits that"
 
+    def place(self, job: Job, avoid: int | None) -> None:
+        self.keep_or_auction(job, self.site.partners)
+
+    def keep_or_auction(self, job: Job, partners: Sequence[int]) -> None:
+        """This is `sender`'s rule: keep a job that can start soon, and else ask for bids on it."""
+        if self.stays_home(job):
+            self.award(job, self.site.id)
+        else:
+            self.auction(job, self.some_of(partners))
+
     def stays_home(self, job: Job) -> bool:
+        """Whether a job is to be queued at home without asking any other site."""
         site = self.site
         if not site.partners and site.knows_all_partners:
             return not site.scheduler.never_fits(job, site.now)
-        if job.terms and job.terms.rank:  # it may like another site better
+        if job.terms and job.terms.rank:  # The job may like another site better.
             return False
-        return site.scheduler.starts_within(job, site.now, self.settings.threshold)
+        return self.starts_soon(job)
+
+    def starts_soon(self, job: Job) -> bool:
+        """Whether a job fits this site, and would start here within `grid.threshold`."""
+        return self.site.scheduler.starts_within(job, self.site.now, self.settings.threshold)
+
+    def award(self, job: Job, site: int, max_wait: int | None = None) -> None:
+        """Give a job to a site without an auction."""
+        self.site.home.award(job, site, max_wait)
 
     def some_of(self, sites: Sequence[int]) -> Sequence[int]:
         fanout = self.settings.fanout

@@ -9,7 +9,7 @@ from collections import Counter, deque
 from collections.abc import Hashable
 from functools import cache
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.shares.site_demand import SiteDemand
@@ -20,6 +20,12 @@ from .settings import Settings
 from .status import Offer, Placement, Poll, Report
 
 WINDOW = 32  # offers that are open at once, for each account
+
+
+class BrokerSettings(Struct, frozen=True):
+    """The keys of `[grid]` that only `broker` reads."""
+
+    brokers: int = 1
 
 
 class Placed(Message, frozen=True):
@@ -39,7 +45,7 @@ class Brokered(Offering):
 
     @classmethod
     def services(cls, settings: Settings, sites: int) -> list[ServiceSpec]:
-        count = settings.brokers
+        count = settings.of(BrokerSettings).brokers
         names = [f"broker-{n}" for n in range(1, count + 1)] if count > 1 else ["broker"]
         return [ServiceSpec(n, Broker, range(sites), 1, "broker", is_essential=True) for n in names]
 

@@ -7,6 +7,8 @@ the number of like sites.
 
 from collections.abc import Hashable
 
+from msgspec import Struct
+
 from peergrid.policies.model.timebase import NEVER
 from peergrid.topology.routes import Topology
 from .hub import Hub, Offering
@@ -16,23 +18,33 @@ from .settings import Settings
 from .status import Avoid, Offer, Poll, Report, Status
 
 
+class CentralSettings(Struct, frozen=True):
+    """The keys of `[grid]` that only `central` and `hierarchical` read."""
+
+    discovery: str = "push"
+    branching: int = 4
+
+
 class Central(Offering):
     root, is_tree = "central", False
     service_names = r"(central|meta)(-\d+)*(-aggregator-\d+)?"
 
     def __init__(self, site: SiteView) -> None:
-        push_gap = None if site.settings.discovery == "pull" else site.settings.interval
+        is_polled = site.settings.of(CentralSettings).discovery == "pull"
+        push_gap = None if is_polled else site.settings.interval
         super().__init__(site, site.services(MetaScheduler)[0], push_gap)
 
     @classmethod
     def services(cls, settings: Settings, sites: int) -> list[ServiceSpec]:
+        own = settings.of(CentralSettings)
+
         def tree(name: str, below: range, peer: int) -> list[ServiceSpec]:
             """A parent comes before its children."""
-            count = min(settings.branching, -(-len(below) // settings.branching))
-            splits = cls.is_tree and len(below) > settings.branching
+            count = min(own.branching, -(-len(below) // own.branching))
+            splits = cls.is_tree and len(below) > own.branching
             members: list[int] = []
             specs: list[ServiceSpec] = []
-            for n in range(1, count + 1) if splits or settings.discovery == "push-pull" else ():
+            for n in range(1, count + 1) if splits or own.discovery == "push-pull" else ():
                 part = below[len(below) * (n - 1) // count : len(below) * n // count]
                 members.append(peer + 1 + len(specs))
                 if splits:
@@ -61,7 +73,7 @@ class MetaScheduler(Hub):
         super().__init__(peer)
         self.handlers[Poll] = self._on_poll
         self.offers: dict[int, Offer] = {}
-        self._pulls = self.settings.discovery != "push"
+        self._pulls = self.settings.of(CentralSettings).discovery != "push"
         self._is_leaf = self.spec.height == 1
         self._owes_report = not self._pulls
         self._reported = -NEVER

@@ -16,6 +16,12 @@ from .message import Message
 from .settings import Settings
 
 
+class LateSettings(Struct, frozen=True):
+    """The keys of `[grid]` that only `late` reads."""
+
+    placeholders: int = 3
+
+
 class Placeholder(Message, frozen=True):
     job: Job
     is_counted: bool
@@ -50,17 +56,12 @@ class Late(Bidding):
             withdrawal.job
         )
         self.unbound: dict[int, Unbound] = {}
+        self._most_placeholders = self.settings.of(LateSettings).placeholders
         self._period = self.settings.reoffer or self.settings.hold
 
     @classmethod
     def review_period(cls, settings: Settings) -> tuple[str, int] | None:
         return ("reoffer", settings.reoffer) if settings.reoffer else ("hold", settings.hold)
-
-    def place(self, job: Job, avoid: int | None) -> None:
-        if self.stays_home(job):
-            self.site.home.award(job, self.site.id)
-        else:
-            self.auction(job, self.some_of(self.site.partners))
 
     def decided(self, auction: Auction, winner: int, max_wait: int | None, bids: Ranking) -> None:
         job, quotes, best = auction.job, auction.quotes, auction.quotes[winner]
@@ -100,7 +101,7 @@ class Late(Bidding):
 
     def _shortlist(self, unbound: Unbound, ranked: list[int]) -> list[int]:
         """Past the hop limit, a job keeps its places, and only fills those that fell empty."""
-        copies = self.settings.placeholders
+        copies = self._most_placeholders
         if unbound.hops >= self.settings.max_hops:
             ranked = sorted(ranked, key=lambda site: site not in unbound.sites)
         unbound.hops += not set(ranked[:copies]) >= set(unbound.sites)

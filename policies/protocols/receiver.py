@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from itertools import islice
 
+from msgspec import Struct
+
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.resources import Request
 from peergrid.policies.model.timebase import NEVER
@@ -11,6 +13,12 @@ from .bidding import Auction, Bidding, Ranking
 from .interface import SiteView
 from .message import Message
 from .settings import Settings
+
+
+class ReceiverSettings(Struct, frozen=True):
+    """The keys of `[grid]` that only `receiver` and `symmetric` read."""
+
+    free_below: float = 0.7
 
 
 class Hello(Message, frozen=True):
@@ -29,6 +37,7 @@ class Receiver(Bidding):
     def __init__(self, site: SiteView) -> None:
         super().__init__(site)
         self.handlers |= {Hello: self._on_hello, Free: self._on_signal, Busy: self._on_signal}
+        self._free_below = self.settings.of(ReceiverSettings).free_below
         self.volunteers: dict[int, None] = {}
         self.grid_queue: dict[int, tuple[Job, int]] = {}  # by id, with when it must leave
         self._announcer = Announcer(site, self.settings.interval, self._signal)
@@ -139,7 +148,7 @@ class Receiver(Bidding):
         self._keep_ticking()
 
     def _is_free(self) -> bool:
-        return self.site.scheduler.utilization < self.settings.free_below
+        return self.site.scheduler.utilization < self._free_below
 
     def _signal(self, is_refresh: bool) -> bool:
         told = self._told_free

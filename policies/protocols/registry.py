@@ -2,8 +2,8 @@
 
 from peergrid.policies.protocols.layers.coallocator import Coallocator
 from peergrid.policies.protocols.layers.directory import ViaDirectory
-from peergrid.policies.protocols.layers.mapper import Mapper
-from peergrid.policies.protocols.layers.rescheduler import Rescheduler
+from peergrid.policies.protocols.layers.mapper import Mapper, MapperSettings
+from peergrid.policies.protocols.layers.rescheduler import Rescheduler, ReschedulerSettings
 from peergrid.policies.protocols.layers.survey import Surveyor
 from peergrid.policies.protocols.own.adapter import ProtocolAdapter
 from .adaptive import Adaptive
@@ -42,13 +42,14 @@ def protocol_named(name: str) -> type[Protocol]:
 def create_protocol(site: SiteView) -> Protocol:
     settings = site.settings
     protocol = inner = protocol_named(settings.policy)(site)
-    is_mapped = settings.has_deadlines_or_budgets or settings.mapping != "none"
-    if is_mapped or settings.reschedule or settings.coallocate:
+    is_mapped = settings.has_deadlines_or_budgets or settings.of(MapperSettings).mapping != "none"
+    period = settings.of(ReschedulerSettings).reschedule
+    if is_mapped or period or settings.coallocate:
         protocol = surveyor = Surveyor(protocol)
         if is_mapped:
             protocol = Mapper(protocol, surveyor)
-        if settings.reschedule:
-            protocol = Rescheduler(protocol, surveyor, settings.reschedule)
+        if period:
+            protocol = Rescheduler(protocol, surveyor, period)
         if settings.coallocate:
             protocol = Coallocator(protocol, surveyor)
     has_directory = settings.partners == "directory" and inner.shares_jobs

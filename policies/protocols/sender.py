@@ -21,10 +21,7 @@ class Sender(Bidding):
     def place(self, job: Job, avoid: int | None) -> None:
         if job.id in self.auctions:  # a review, which the loss of the attempt has overtaken
             self.call_off(job.id)
-        if self.stays_home(job):
-            self.site.home.award(job, self.site.id)
-        else:
-            self.auction(job, self.some_of(self.site.partners))
+        super().place(job, avoid)
 
     def decided(self, auction: Auction, winner: int, max_wait: int | None, bids: Ranking) -> None:
         self.site.home.award(auction.job, winner, max_wait, bids)

@@ -6,7 +6,6 @@ from peergrid.peers.peer import Peer, ServicePeer
 from peergrid.peers.site.site import Site
 from peergrid.policies.protocols.interface import Layer
 from peergrid.policies.protocols.own.adapter import ProtocolAdapter, ServiceAdapter
-from peergrid.policies.protocols.own.api import PolicyAsProtocol
 from peergrid.scenarios.errors import InputError
 
 
@@ -17,5 +16,5 @@ def instance_in(peer: Peer | None, name: str) -> Any:
     while isinstance(role, Layer):
         role = role.inner
     if isinstance(role, ProtocolAdapter | ServiceAdapter):
-        role = role.instance.own
-    return role.policy if isinstance(role, PolicyAsProtocol) else role
+        return role.instance.own
+    return role

@@ -14,6 +14,7 @@ from peergrid.policies.model.machine import Machine
 from peergrid.policies.model.sbatch.naming import Access, Naming
 from peergrid.policies.model.sbatch.options import read_options
 from peergrid.policies.model.timebase import SECOND, from_seconds
+from peergrid.policies.protocols.layers.rescheduler import ReschedulerSettings
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.setup.engines import ANSWER_ALLOWANCE, SHORTEST_LEASE
@@ -252,7 +253,7 @@ def _only_simulated(grid: Grid) -> str | None:
             any(site.batch_system and site.machine.agreement for site in grid.sites),
         ),
         ("grid.coallocate", settings.coallocate),
-        ("grid.reschedule", settings.reschedule),
+        ("grid.reschedule", settings.of(ReschedulerSettings).reschedule),
         ('scheduler.sharing = "gang"', any(site.rules.sharing == "gang" for site in grid.sites)),
     ):
         if is_used:

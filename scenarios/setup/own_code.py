@@ -15,7 +15,7 @@ from typing import Annotated, Any, get_type_hints
 
 from pydantic import Field, create_model
 
-from peergrid.policies.protocols.own.api import Policy, Protocol, Service, as_protocol
+from peergrid.policies.protocols.own.api import Protocol, Service
 from peergrid.policies.protocols.own.code import Code, describe
 from peergrid.policies.protocols.own.views import Seconds
 from peergrid.policies.protocols.registry import PROTOCOLS, SHIPPED
@@ -149,8 +149,6 @@ def _digest(roots: list[ModuleType]) -> str:
 
 
 def checked_protocol(target: Any) -> type[Protocol]:
-    if _is_a(target, Policy):
-        return as_protocol(target)
     if not _is_a(target, Protocol):
         raise InputError("should be a subclass of peergrid.Policy or peergrid.Protocol")
     services, patience = target.services, target.patience

@@ -170,7 +170,8 @@ def build_grid(
 def settings_of(grid: GridTable, has_deadlines_or_budgets: bool = False) -> Settings:
     values = grid.model_dump(exclude_none=True, exclude={"params"})
     values |= {key: from_seconds(values[key]) for key in _TIMES if key in values}
-    return Settings(**values, has_deadlines_or_budgets=has_deadlines_or_budgets)
+    shared = {key: values.pop(key) for key in Settings.__struct_fields__ if key in values}
+    return Settings(**shared, other_keys=values, has_deadlines_or_budgets=has_deadlines_or_budgets)
 
 
 def build_services(

@@ -15,10 +15,18 @@ from pydantic import (
 from pydantic.json_schema import GenerateJsonSchema
 
 from peergrid.policies.model.shares.syntax import REST
+from peergrid.policies.model.timebase import SECOND
+from peergrid.policies.protocols.broker import BrokerSettings
+from peergrid.policies.protocols.central import CentralSettings
 from peergrid.policies.protocols.interface import Protocol
+from peergrid.policies.protocols.late import LateSettings
+from peergrid.policies.protocols.layers.coallocator import CoallocatorSettings
+from peergrid.policies.protocols.layers.mapper import MapperSettings
 from peergrid.policies.protocols.layers.mapping import MAPPINGS, STRATEGIES
+from peergrid.policies.protocols.receiver import ReceiverSettings
 from peergrid.policies.protocols.registry import PROTOCOLS, protocol_named
 from peergrid.policies.protocols.selectors import SELECTORS
+from peergrid.policies.protocols.settings import Settings
 from . import fields, presets
 from .agreement import AgreementTable, SharesTable
 from .batch_system import BatchSystemTable
@@ -52,34 +60,34 @@ _BOUNDS = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "ex
 
 
 class GridTable(Table):
-    policy: Annotated[str, built_in_or_own("policy", PROTOCOLS)] = "sender"
-    threshold: Duration = 60
-    fanout: Count = 0
+    policy: Annotated[str, built_in_or_own("policy", PROTOCOLS)] = Settings().policy
+    threshold: Duration = Settings().threshold // SECOND
+    fanout: Count = Settings().fanout
     bid_timeout: Period | None = None
     reoffer: Period | None = None
-    max_hops: Count = 3
-    placeholders: Several = 3
-    service_time: Duration = 0
-    data_aware: bool = True
-    free_below: Fraction = 0.7
-    interval: Period = 300
-    hold: Period = 3600
-    partners: Annotated[str, one_of(["graph", "directory"])] = "graph"
-    discovery: Annotated[str, one_of(["push", "pull", "push-pull"])] = "push"
-    selector: Annotated[str, built_in_or_own("selector", SELECTORS)] = "art"
-    branching: Annotated[Count, Field(ge=2)] = 4
-    lease: Period = 2400
-    max_replans: Count = 4
+    max_hops: Count = Settings().max_hops
+    placeholders: Several = LateSettings().placeholders
+    service_time: Duration = Settings().service_time // SECOND
+    data_aware: bool = Settings().data_aware
+    free_below: Fraction = ReceiverSettings().free_below
+    interval: Period = Settings().interval // SECOND
+    hold: Period = Settings().hold // SECOND
+    partners: Annotated[str, one_of(["graph", "directory"])] = Settings().partners
+    discovery: Annotated[str, one_of(["push", "pull", "push-pull"])] = CentralSettings().discovery
+    selector: Annotated[str, built_in_or_own("selector", SELECTORS)] = Settings().selector
+    branching: Annotated[Count, Field(ge=2)] = CentralSettings().branching
+    lease: Period = Settings().lease // SECOND
+    max_replans: Count = Settings().max_replans
     replicas: Annotated[Count, Field(le=8)] | None = None
-    brokers: Annotated[Several, Field(le=1000)] = 1
-    strategy: Annotated[str, one_of(STRATEGIES)] = "cost"
-    mapping: Annotated[str, one_of(["none", *MAPPINGS])] = "none"
-    batch: Duration = 0
-    steps: Annotated[Count, Field(le=10**7)] = 5000
+    brokers: Annotated[Several, Field(le=1000)] = BrokerSettings().brokers
+    strategy: Annotated[str, one_of(STRATEGIES)] = MapperSettings().strategy
+    mapping: Annotated[str, one_of(["none", *MAPPINGS])] = MapperSettings().mapping
+    batch: Duration = MapperSettings().batch // SECOND
+    steps: Annotated[Count, Field(le=10**7)] = MapperSettings().steps
     reschedule: Annotated[Duration, Field(ge=1)] | None = None
-    move_cost: Duration = 60
-    coallocate: bool = False
-    coallocation_overhead: Fraction = 0.25
+    move_cost: Duration = Settings().move_cost // SECOND
+    coallocate: bool = Settings().coallocate
+    coallocation_overhead: Fraction = CoallocatorSettings().coallocation_overhead
     params: dict[str, Any] | None = None  # checked in set-up, once the protocol is loaded
 
     @property

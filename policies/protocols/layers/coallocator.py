@@ -24,6 +24,12 @@ MAX_GATHERINGS = 10  # for one job, besides one for each re-plan
 LONGEST_FIRST_WAIT = 28 * DAY
 
 
+class CoallocatorSettings(Struct, frozen=True):
+    """The keys of `[grid]` that only co-allocation reads."""
+
+    coallocation_overhead: float = 0.25
+
+
 class HoldNodes(Message, frozen=True):
     part: Job
     until: int
@@ -56,6 +62,7 @@ class Coallocator(Layer):
             release.job
         )
         self._surveyor = surveyor
+        self._overhead = self.settings.of(CoallocatorSettings).coallocation_overhead
         self._queue: deque[Job] = deque()  # one at a time, so that home's own never collide
         self._gathering: _Gathering | None = None
         self._tries = Counter[int]()
@@ -178,7 +185,7 @@ class Coallocator(Layer):
         return structs.replace(
             job.with_terms(is_part=True, preemptible=False, max_cpus=0, budget=budget),
             request=job.request.part(cpus),
-            speed=job.speed * (1 + self.settings.coallocation_overhead) * speed / slowest,
+            speed=job.speed * (1 + self._overhead) * speed / slowest,
             input=job.input * cpus // whole,
             output=job.output * cpus // whole,
         )

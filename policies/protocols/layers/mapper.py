@@ -5,6 +5,8 @@ A job that has been agreed to, or that no site in view fits, is left to the prot
 
 from collections.abc import Sequence
 
+from msgspec import Struct
+
 from peergrid.policies.model.job import PLAIN, Job
 from peergrid.policies.model.timebase import NEVER
 from peergrid.policies.protocols.interface import Layer, Protocol
@@ -12,6 +14,15 @@ from .mapping import JobOptions, Market, Pick, map_batch, pencil_in
 from .survey import Survey, Surveyor
 
 MAX_BATCH = 500  # jobs that are mapped together; the cost grows with their square
+
+
+class MapperSettings(Struct, frozen=True):
+    """The keys of `[grid]` that say how a home plans its jobs."""
+
+    strategy: str = "cost"
+    mapping: str = "none"
+    batch: int = 0
+    steps: int = 5000
 
 
 def _needs_deal(job: Job) -> bool:
@@ -23,18 +34,19 @@ class Mapper(Layer):
     def __init__(self, inner: Protocol, surveyor: Surveyor) -> None:
         super().__init__(inner)
         self._surveyor = surveyor
+        self._own = self.settings.of(MapperSettings)
         # By account, since each has its own caps: jobs, each with the site that it should avoid.
         self._pending: dict[str, list[tuple[Job, int | None]]] = {}
         self._is_busy = False  # one survey at a time, so that each sees the last one's awards
 
     def place(self, job: Job, avoid: int | None) -> None:
-        if not _needs_deal(job) and (self.settings.mapping == "none" or avoid is not None):
+        if not _needs_deal(job) and (self._own.mapping == "none" or avoid is not None):
             self.inner.place(job, avoid)
             return
         self._pending.setdefault(job.account, []).append((job, avoid))
         if not self._is_busy:
             self._is_busy = True
-            self.wake(self.now + self.settings.batch, self._survey, None)
+            self.wake(self.now + self._own.batch, self._survey, None)
 
     def _survey(self, _: None) -> None:
         jobs = self._pending.pop(next(iter(self._pending)))
@@ -59,7 +71,7 @@ class Mapper(Layer):
             self._negotiate(bag, survey)
         for first in range(0, len(batch), MAX_BATCH):
             some, options_of = zip(*batch[first : first + MAX_BATCH], strict=True)
-            mapping, steps = self.settings.mapping, self.settings.steps
+            mapping, steps = self._own.mapping, self._own.steps
             picks = map_batch(mapping, options_of, survey.plans, self.random, steps)
             self._award(some, picks, survey)
         for job, avoid in unfit:
@@ -76,7 +88,7 @@ class Mapper(Layer):
             NEVER if terms.budget is None else sum((j.terms or PLAIN).budget or 0 for j in jobs)
         )
         market = Market([options for _, options in bag], survey.plans)
-        deal = market.deal(self.settings.strategy, deadline, budget)
+        deal = market.deal(self._own.strategy, deadline, budget)
         if deal is None:
             offers = market.nearest(deadline, budget)
             for job in jobs:

@@ -6,10 +6,18 @@ the work that a move loses, and the transfers, at each other site.
 
 from collections import Counter
 
+from msgspec import Struct
+
 from peergrid.policies.model.job import Job
 from peergrid.policies.protocols.interface import Layer, Protocol
 from peergrid.policies.protocols.message import Message
 from .survey import Survey, Surveyor
+
+
+class ReschedulerSettings(Struct, frozen=True):
+    """The key of `[grid]` that says how often a site looks for jobs that have fallen behind."""
+
+    reschedule: int | None = None
 
 
 class Behind(Message, frozen=True):

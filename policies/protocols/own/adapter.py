@@ -19,7 +19,7 @@ from peergrid.policies.model.timebase import FAR, NEVER, SECOND, from_seconds
 from peergrid.policies.protocols.bidding import Auction, Ranking
 from peergrid.policies.protocols.interface import Conclusion, Service, ServiceView, SiteView
 from peergrid.policies.protocols.quote import Quote
-from .api import Protocol
+from . import api
 from .code import SERVICE_PREFIX, Guarded, UsageError, chosen_bid
 from .handles import PeerHandle, SiteHandle
 from .messages import Letter, handlers_of
@@ -79,8 +79,8 @@ class ProtocolAdapter(Placer):
         self.questions.clear()  # a user's bid may do anything
         self._code, self._handle = code, SiteHandle(self, code, self._on_letter)
         self.instance = Instance(code, code.target, site=self._handle)
-        self._own: Protocol = self.instance.own
-        self._hooks = self._overridden()
+        self._own: api.Protocol = self.instance.own
+        self._hooks = api.overridden_hooks(self._own)
         self._early: list[Callable[[], None]] | None = []  # a directory can put off the start
 
     def start(self, restarted: bool) -> None:
@@ -111,7 +111,7 @@ class ProtocolAdapter(Placer):
             for s in sites
         ]
         chosen = code.call(job, self._own.choose, code.job(job), list(bids))
-        if chosen is None:
+        if chosen is None and not isinstance(self._own, api.Policy):  # A policy must pick a bid.
             self.watch(job.id)
             return None
         if job.id not in self.in_hand:
@@ -142,16 +142,9 @@ class ProtocolAdapter(Placer):
 
     def _begin(self) -> None:
         self.instance.start()
-        self._hooks = self._overridden()  # again, since `__init__` may have set some
+        self._hooks = api.overridden_hooks(self._own)  # again, since `__init__` may have set some
         if "bid" in self._hooks:
             self.quote = self._own_quote
-
-    def _overridden(self) -> set[str]:
-        return {
-            name
-            for name in ("place", "choose", "bid", "returned", "ended")
-            if getattr(getattr(self._own, name), "__func__", None) is not vars(Protocol)[name]
-        }
 
     def _call_soon(self, job: model.Job, hook: str, detail: object) -> None:
         code = self._code

@@ -1,37 +1,47 @@
-"""The classes that users extend. docs/extend/own-protocols.md is their manual."""
+"""The three classes that users extend: `peergrid.Protocol`, `Policy` and `Service`.
+
+Their methods are the hooks that peergrid calls. They act through `self.site` or `self.peer`, which
+`handles.py` defines. Their manual is docs/extend/own-protocols.md, with own-policies.md beside it.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from random import Random
 from typing import Any, ClassVar
 
-from .code import UsageError, chosen_bid
+from .code import UsageError
 from .handles import PeerHandle, SiteHandle
-from .messages import on
+from .messages import News, on
 from .views import Bid, Job, Outcome
 
 
 class Service:
-    """`peergrid.Service`: a peer that a protocol adds. It runs no jobs."""
+    """A peer that a protocol adds to the grid. It runs no jobs.
 
-    peer: PeerHandle  # these two are set before `__init__` is called
+    `self.peer` and `self.params` are set before `__init__` is called.
+    """
+
+    peer: PeerHandle
     params: Any
 
-    metrics: ClassVar[Mapping[str, str]] = {}  # they are added to its protocol's
+    metrics: ClassVar[Mapping[str, str]] = {}  # These are added to the protocol's own metrics.
 
 
 class Protocol:
-    """`peergrid.Protocol`. Each site makes its own instance, and a new one after a restart.
+    """Decides which site gets each job. Override what you need; the rest is as in `sender`.
 
-    Override what you need. What you leave out is as in `sender`.
+    Each site makes its own instance, and a new one after a restart. `self.site` and `self.params`
+    are set before `__init__` is called.
     """
 
-    site: SiteHandle  # these two are set before `__init__` is called
+    site: SiteHandle
     params: Any
 
-    services: ClassVar[Mapping[str, type[Service]]] = {}  # by name
-    metrics: ClassVar[Mapping[str, str]] = {}  # counters and series: each name with its unit
-    patience: ClassVar[float] = 86_400  # a job with no site for this long is placed as by `sender`
+    # The peers that the protocol adds, by name.
+    services: ClassVar[Mapping[str, type[Service]]] = {}
+    # The name and unit of each counter and series that the protocol keeps.
+    metrics: ClassVar[Mapping[str, str]] = {}
+    # A job that has had no site for this many seconds is placed as `sender` would place it.
+    patience: ClassVar[float] = 86_400
 
     @dataclass(frozen=True)
     class Params:
@@ -39,26 +49,25 @@ class Protocol:
 
     def place(self, job: Job) -> None:
         """One of this site's jobs needs a site. It stays unplaced until you give it one."""
-        own = self.site.forecast(job)
-        if own and own.wait <= self.site.threshold:
+        if self.site.starts_soon(job):
             self.site.keep(job)
         else:
             self.site.ask(job)
 
     def choose(self, job: Job, bids: Sequence[Bid]) -> Bid | None:
-        """The winner, or None to leave the job unplaced. Home's own bid comes first."""
+        """Return the winning bid, or None to leave the job unplaced. Home's own bid comes first."""
         return min(bids, key=lambda bid: bid.response)
 
     def bid(self, job: Job, bid: Bid) -> Bid | None:
-        """This site's answer to an `ask`: its true forecast, a changed copy, or None."""
+        """Answer an `ask` with this site's true forecast, a changed copy of it, or None."""
         return bid
 
     def spare(self, thief: str, jobs: Sequence[Job]) -> Job | None:
-        """The answer to a `steal`: one of these, which wait here and fit the thief, or None."""
+        """Answer a `steal` with one of these jobs, which wait here and fit the thief, or None."""
         return jobs[0]
 
     def returned(self, job: Job, site: str) -> None:
-        """That site could not take the job, fell silent or gave it back. `place` comes next."""
+        """That site could not take the job, fell silent or gave it back. `place` is called next."""
 
     def ended(self, job: Job, outcome: Outcome) -> None:
         """One of this site's jobs has its outcome, wherever it ran."""
@@ -67,95 +76,61 @@ class Protocol:
         """A job was queued, started or ended at this site."""
 
 
-@dataclass
-class News:
-    news: Any
+class Policy(Protocol):
+    """A protocol that only picks whom to ask for bids, and who wins.
 
-
-class PolicySite:
-    def __init__(self, site: SiteHandle) -> None:
-        self.name: str = site.name
-        self.threshold: float = site.threshold
-        self.random: Random = site.random
-        self.some_partners = site.some_partners
-        self._site = site
-
-    @property
-    def partners(self) -> Sequence[str]:
-        return self._site.partners
-
-    @property
-    def now(self) -> float:
-        return self._site.now
-
-    @property
-    def utilization(self) -> float:
-        return self._site.utilization
-
-    def tell(self, partner: str, news: object) -> None:
-        """Send plain data to a partner's `heard`. Like any message, it takes time or gets lost."""
-        if partner not in self.partners:
-            raise UsageError(f"told {partner!r}, which is not a partner of {self.name}")
-        self._site.send(partner, News(news))
-
-
-class Policy:
-    """Override what you need. Each site makes its own instance, and a new one after a restart."""
-
-    site: PolicySite  # set before `__init__` is called
+    Override `ask`, `choose` or both. Here `choose` must return one of the bids.
+    """
 
     def ask(self, job: Job, home: Bid | None) -> Sequence[str]:
-        """The partners to ask for bids; none keeps the job. `home` is None if it does not fit."""
-        return () if home and home.wait <= self.site.threshold else self.site.some_partners()
+        """Return the partners to ask for bids. With none, the job stays here if it fits.
 
-    def choose(self, job: Job, bids: Sequence[Bid]) -> Bid:
-        """The winner. Home's own bid comes first, if it has one."""
-        return min(bids, key=lambda bid: bid.response)
-
-    def load_changed(self) -> None:
-        """A job was queued, started or ended at this site."""
+        `home` is this site's own bid, or None if the job does not fit here.
+        """
+        return () if home and self.site.starts_soon(job) else self.site.some_partners()
 
     def heard(self, partner: str, news: Any) -> None:
-        """A partner has told this site something."""
+        """A partner has sent this site something with `site.tell`."""
 
-
-class PolicyAsProtocol(Protocol):
-    kind: type[Policy]
-
-    def __init__(self) -> None:
-        self.policy = policy = object.__new__(self.kind)
-        policy.site = PolicySite(self.site)
-        self.kind.__init__(policy)
-        # What the policy leaves out must be left out here too, so that it is `sender`'s.
-        for theirs, ours in (("ask", "place"), ("choose", "choose")):
-            if getattr(getattr(policy, theirs), "__func__", None) is not getattr(Policy, theirs):
-                setattr(self, ours, getattr(self, f"_{theirs}"))
-
-    def load_changed(self) -> None:
-        self.policy.load_changed()
+    def place(self, job: Job) -> None:
+        """Ask the partners that `ask` names, or keep the job if it names none."""
+        home = self.site.forecast(job)
+        asked = _checked_partners(self.ask(job, home), self.site)
+        if home and not asked:
+            self.site.keep(job)
+        else:
+            self.site.ask(job, asked)
 
     @on(News)
-    def heard(self, partner: str, news: News) -> None:
-        self.policy.heard(partner, news.news)
-
-    def _ask(self, job: Job) -> None:
-        site, own = self.site, self.site.forecast(job)
-        names = self.policy.ask(job, own)
-        if isinstance(names, str) or not isinstance(names, Iterable):
-            raise UsageError(f"asked {names!r}: return a list of partners' names")
-        asked = [name for name in names if name != site.name]
-        partners = set(site.partners) if asked else set()
-        for name in asked:
-            if not isinstance(name, str) or name not in partners:
-                raise UsageError(f"asked {name!r}, which is not a partner of {site.name}")
-        if own and not asked:
-            site.keep(job)
-        else:
-            site.ask(job, asked)
-
-    def _choose(self, job: Job, bids: Sequence[Bid]) -> Bid:
-        return bids[chosen_bid(self.policy.choose(job, list(bids)), bids)]
+    def _on_news(self, partner: str, message: News) -> None:
+        self.heard(partner, message.news)
 
 
-def as_protocol(policy: type[Policy]) -> type[Protocol]:
-    return type(policy.__name__, (PolicyAsProtocol,), {"kind": policy})
+def overridden_hooks(protocol: Protocol) -> set[str]:
+    """The hooks that a user has replaced, in the class or on this instance.
+
+    The adapter calls only these. For the others it runs `sender`'s own code, which is quicker, and
+    also heeds a job's rank and breaks ties between bids.
+    """
+
+    def is_replaced(name: str, base: type) -> bool:
+        return getattr(getattr(protocol, name), "__func__", None) is not getattr(base, name)
+
+    is_policy = isinstance(protocol, Policy)
+    hooks = ("place", "choose", "bid", "returned", "ended")
+    replaced = {name for name in hooks if is_replaced(name, Policy if is_policy else Protocol)}
+    if is_policy and is_replaced("ask", Policy):
+        replaced.add("place")
+    return replaced
+
+
+def _checked_partners(names: object, site: SiteHandle) -> list[str]:
+    """Check what a policy's `ask` returned, and leave out the site itself."""
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise UsageError(f"asked {names!r}: return a list of partners' names")
+    asked = [name for name in names if name != site.name]
+    partners = set(site.partners) if asked else set()
+    for name in asked:
+        if not isinstance(name, str) or name not in partners:
+            raise UsageError(f"asked {name!r}, which is not a partner of {site.name}")
+    return asked

@@ -18,7 +18,7 @@ from peergrid.policies.model.timebase import FAR, SECOND, from_seconds
 from peergrid.policies.protocols.interface import PeerView
 from peergrid.policies.scheduler.admitter import Admitter
 from .code import Guarded, UsageError
-from .messages import Letter, plain_number, sealed
+from .messages import Letter, News, plain_number, sealed
 from .placer import Placer, Steal
 from .views import Bid, Job, JobList
 
@@ -242,6 +242,10 @@ class SiteHandle(PeerHandle):
         quote = self._site.quote(whole)
         return self._code.bid(whole, self._site.now, self._site.id, quote) if quote else None
 
+    def starts_soon(self, job: Job) -> bool:
+        """Whether a job fits this site now, and would start here within `threshold`."""
+        return self._placer.starts_soon(self._whole(job))
+
     # What it does with an unplaced job.
 
     def ask(self, job: Job, sites: Iterable[str] | None = None) -> None:
@@ -294,6 +298,17 @@ class SiteHandle(PeerHandle):
         """Ask that site to `spare` a waiting job that fits the CPUs that are idle here."""
         if victims := self._others([site]):
             self._site.send(victims, Steal(self._site.scheduler.idle))
+
+    # What it says.
+
+    def tell(self, partner: str, news: object) -> None:
+        """Send plain data to the `heard` method of a partner's `Policy`.
+
+        Like any message, it takes time, and faults can lose it.
+        """
+        if partner not in self.partners:
+            raise UsageError(f"told {partner!r}, which is not a partner of {self.name}")
+        self.send(partner, News(news))
 
     def _takes(self, site: int, job: model.Job) -> bool:
         """A site that is a cluster also knows what its own batch system has refused."""

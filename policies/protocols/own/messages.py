@@ -5,7 +5,7 @@ and a message that cannot travel fails in the same way on every engine.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from numbers import Integral, Real
 from reprlib import repr as short_repr
 from typing import Any, TypeVar
@@ -23,6 +23,13 @@ _DEEPEST_NAMED = 8  # levels of a field's path
 class Letter(Message, frozen=True):
     own_kind: str  # type: ignore[misc]
     content: bytes
+
+
+@dataclass
+class News:
+    """The message that `site.tell` sends."""
+
+    news: Any
 
 
 def on(kind: type) -> Callable[[Method], Method]:

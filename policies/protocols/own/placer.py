@@ -44,10 +44,7 @@ class Placer(Sender):
 
     def decide(self, job: Job) -> None:
         """Find a site for a job in hand."""
-        if self.stays_home(job):
-            self.award(job, self.site.id)
-        else:
-            self.auction(job, self.some_of(self.partners))
+        self.keep_or_auction(job, self.partners)
 
     def place(self, job: Job, avoid: int | None) -> None:
         site = self.site
@@ -79,7 +76,7 @@ class Placer(Sender):
 
     def award(self, job: Job, site: int, max_wait: int | None = None) -> None:
         self._let_go(job.id)
-        self.site.home.award(job, site, max_wait)
+        super().award(job, site, max_wait)
 
     def give(self, job: Job, site: int | None) -> None:
         if job.home == self.site.id:

@@ -71,9 +71,29 @@ def test_a_policy_that_calls_the_default_honours_fanout(run, mine):
     assert run(SITES, policy | {"grid.fanout": 1}).summary["messages"]["call_for_bids"] == 1
 
 
-def test_a_policys_own_method_is_not_taken_for_a_hook(run, mine):
-    policy = mine("def place(self): 1 / 0", "def bid(self): 1 / 0", "metrics = 5", base="Policy")
-    assert column(run(SITES, policy), "start") == [0, 1.25]
+def test_a_policy_may_use_all_that_a_protocol_can(run, mine):
+    policy = mine(
+        "metrics = {'done': 'jobs'}",
+        "@dataclass\nclass Params:\n    partner: str = 'b'",
+        "def ask(self, job, home): return [self.params.partner]",
+        "def ended(self, job, outcome): self.site.count('done')",
+        base="Policy",
+    )
+    result = run(SITES, policy | {"grid.params.partner": "c"})
+    assert column(result, "site") == ["a", "c"]
+    assert result.summary["metrics"]["done"] == 2
+
+
+def test_a_policy_may_set_its_ask_as_it_starts(run, mine):
+    policy = mine("def __init__(self): self.ask = lambda job, home: ['c']", base="Policy")
+    assert column(run(SITES, policy), "site") == ["a", "c"]
+
+
+@pytest.mark.parametrize(("threshold", "site"), [(998, "b"), (999, "a")])
+def test_a_job_starts_soon_if_it_waits_no_longer_than_the_threshold(run, mine, threshold, site):
+    place = "self.site.award(job, 'a' if self.site.starts_soon(job) else 'b')"
+    result = run(SITES, mine(f"def place(self, job): {place}") | {"grid.threshold": threshold})
+    assert column(result, "site") == ["a", site]
 
 
 def test_a_thief_takes_a_waiting_job(run, mine):
@@ -202,13 +222,15 @@ def test_a_site_sees_its_queue_and_what_is_free(run, mine):
 def test_no_true_run_time_can_be_reached_from_a_site(run, mine):
     search = """
     def place(self, job):
-        import gc, types
+        import array, gc, types
+        from peergrid.peers.plan import Plan
         seen, todo = set(), [self, job]
         while todo:
             if id(thing := todo.pop()) in seen or isinstance(thing, (type, types.ModuleType)):
                 continue
             seen.add(id(thing))
-            if type(thing).__name__ in ('Plan', 'array') or type(thing) is int and thing == SECRET:
+            numbers = thing if type(thing) is array.array else [thing] if type(thing) is int else []
+            if type(thing) is Plan or SECRET in numbers:
                 raise SystemExit('found')
             todo += [getattr(thing, name) for name in getattr(thing, '__struct_fields__', ())]
             is_function = isinstance(thing, types.FunctionType)
