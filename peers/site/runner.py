@@ -16,9 +16,8 @@ from peergrid.peers.records import WITH_OUTPUT, Ending
 from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.timebase import NEVER
-from peergrid.policies.scheduler.decisions import Evict, Lapse, Pace
 from peergrid.policies.scheduler.rules import DepthLimit
-from peergrid.policies.scheduler.scheduler import Scheduler
+from peergrid.policies.scheduler.scheduler import Evict, Lapse, Pace, Scheduler
 from .leases import Leases, retry_after
 from .placeholders import Placeholders
 from .staging import Quota, Transfers

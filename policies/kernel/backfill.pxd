@@ -21,7 +21,7 @@ cdef class Backfill:
     cdef long long[::1] _blocked, _first_over, _last_hope
     cdef list[Entry] _queue
     cdef set _queued_at
-    cdef long long _standing, _depth, _before, _closed
+    cdef long long _promised_places, _depth, _before, _closed
     cdef bint _overtakes, _is_lazy, _has_edge, _may_preempt, _keeps_settled
     cdef bint _has_begun, _has_looked, _sees_all
     cdef double _least_urgency

@@ -25,6 +25,8 @@ from .waiting import Waiting
 
 
 class Backfill:
+    """Makes one site's passes."""
+
     def __init__(
         self,
         plan: Plan,
@@ -78,7 +80,9 @@ class Backfill:
             if self._is_lazy:
                 if self._closed == self._groups or not (plan.room or self._may_preempt):
                     break
-            elif not (plan.room or not plan.taken or self._preempts or place < self._standing):
+            elif not (
+                plan.room or not plan.taken or self._preempts or place < self._promised_places
+            ):
                 break
             entry = self._queue[place]
             if not entry.is_blocked and self._try(entry, place):
@@ -98,7 +102,7 @@ class Backfill:
         if not self._promises.are_made:
             self._plan.clear()
         elif promises:
-            self._promises.renew(self._queue, self._standing)
+            self._promises.renew(self._queue, self._promised_places)
 
     def _may_any_start(self) -> bool:
         """To ask this costs less than to rank the queue."""
@@ -112,11 +116,11 @@ class Backfill:
         if self._may_preempt or self._promises.are_made:
             queue = queue.copy()  # It must outlast changes to the waiting jobs.
         self._queue, self._queued_at, self._has_begun = queue, None, True
-        self._standing = self._promises.keep(queue, False)
-        if not self._standing:
+        self._promised_places = self._promises.keep(queue, False)
+        if not self._promised_places:
             self._is_lazy = not (self._has_edge or self._is_thorough)
         self._keeps_settled = (
-            self._standing > 0
+            self._promised_places > 0
             and not (self._has_edge or self._may_preempt)
             and len(queue) <= min(self._lookahead, self._per_user)
         )

@@ -50,6 +50,8 @@ class LimitCheck:
 
 
 class Entry:
+    """All that a scheduler knows of one job. The comments on its fields group them."""
+
     def __init__(self, job: Job, width: int, duration: int, key: tuple[float, int]) -> None:
         self.job = job
         self.submit: float = job.submit

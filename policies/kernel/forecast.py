@@ -18,6 +18,8 @@ from .waiting import Waiting
 
 
 class Forecast:
+    """Makes one site's forecasts of waits."""
+
     def __init__(
         self,
         plan: Plan,

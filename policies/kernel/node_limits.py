@@ -15,6 +15,8 @@ from .node_profile import NodeProfile
 
 
 class NodeLimits:
+    """How many running jobs are on each node, under each limit on nodes."""
+
     def __init__(self) -> None:
         self._jobs = defaultdict[str | int, Counter[int]](Counter)  # by limit, and then by node
 

@@ -22,6 +22,8 @@ IDLE, RANK_STEP, TOO_SMALL = 2**60, 2**33, 2**32
 
 
 class NodeProfile:
+    """Searches the steps of named nodes for starts, and chooses nodes."""
+
     def __init__(self, steps: NodeSteps) -> None:
         self._steps, self._heap = steps, NodeHeap(steps.nodes)
         # By node, the units that a search or a choice counts there, and the range that it is in.

@@ -16,6 +16,8 @@ from .shape import NodeRange, Shape
 
 
 class NodeSteps:
+    """The steps of all the nodes of one lane."""
+
     def __init__(self, counts: "np.ndarray", steps: "np.ndarray", now: int) -> None:
         """`steps` has a row for each step, and `counts` says how many of them each node has."""
         self.nodes, self.now = len(counts), now

@@ -31,6 +31,8 @@ EFFORT = 10**6  # After searches over this many steps and nodes, it checks for C
 
 
 class Plan:
+    """What is booked at one site, and the questions that passes and bids ask about it."""
+
     def __init__(self, machine: Machine, rules: Rules) -> None:
         """It can be asked nothing until it has been laid out."""
         self.running: dict[Entry, None] = {}  # in order of start

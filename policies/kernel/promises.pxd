@@ -15,7 +15,7 @@ cdef class Promises:
 
     @cython.locals(lowest=cython.double)
     cdef long long keep(self, list[Entry] queue, bint blocked_too)
-    cdef void renew(self, list[Entry] queue, long long standing)
+    cdef void renew(self, list[Entry] queue, long long promised_places)
     cpdef bint has(self, Entry entry)
     cdef bint is_settled(self, Entry entry)
     cpdef void drop(self)

@@ -14,6 +14,8 @@ from .waiting import Waiting
 
 
 class Promises:
+    """Keeps the plan's reservations in step with what the waiting jobs were promised."""
+
     def __init__(self, plan: Plan, waiting: Waiting, rules: Rules) -> None:
         self.are_made = rules.backfill == "conservative"
         self._plan, self._waiting, self._may_preempt = plan, waiting, rules.preempt != "none"
@@ -25,7 +27,7 @@ class Promises:
         """
         if not self.are_made:
             return 0
-        fixed, row, standing, lowest = self._waiting.entries, 0, 0, inf
+        fixed, row, promised_places, lowest = self._waiting.entries, 0, 0, inf
         if self._may_preempt:
             for entry in self._plan.running:
                 lowest = min(lowest, entry.urgency)
@@ -36,15 +38,15 @@ class Promises:
                     row += 1
                 if entry is not fixed[row] or entry.over_share or entry.urgency > lowest:
                     break
-                row, standing = row + 1, place + 1
-        self._enter(queue, standing)
-        return standing
+                row, promised_places = row + 1, place + 1
+        self._enter(queue, promised_places)
+        return promised_places
 
-    def renew(self, queue: list[Entry], standing: int) -> None:
-        """After a pass, promise the reservations that it left to the jobs that stand."""
+    def renew(self, queue: list[Entry], promised_places: int) -> None:
+        """After a pass, promise the jobs in the first places the reservations that it gave them."""
         for place in range(len(queue)):
             entry = queue[place]
-            entry.promise = entry.booking if place < standing else None
+            entry.promise = entry.booking if place < promised_places else None
 
     def has(self, entry: Entry) -> bool:
         return entry.promise is not None
@@ -60,7 +62,7 @@ class Promises:
                 entry.promise = None
 
     def move_up(self, leaving: Entry | None = None) -> None:
-        """Place each job that has a promise once more, in order, with the others standing."""
+        """Place each job that has a promise once more, in order, with the others in place."""
         plan, queue = self._plan, self._waiting.entries
         self._enter(queue, len(queue))
         if leaving is not None:

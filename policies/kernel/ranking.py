@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from peergrid.policies.model.timebase import HOUR
-from peergrid.policies.scheduler.accounts import Accounts
 from peergrid.policies.scheduler.fairshare import Users
 from peergrid.policies.scheduler.rules import SCORED_ORDERS, Rules
+from peergrid.policies.scheduler.vo_shares import VoShares
 from .entry import Entry
 from .plan import Plan
 from .waiting import Waiting
@@ -29,7 +29,7 @@ class Ranking:
         waiting: Waiting,
         rules: Rules,
         users: Users | None,
-        accounts: Accounts | None,
+        accounts: VoShares | None,
         has_tiers: bool,
     ) -> None:
         self._plan, self._waiting, self._rules = plan, waiting, rules

@@ -14,6 +14,8 @@ from .entry import Entry, by_key
 
 
 class Waiting:
+    """One site's queue, with the totals that passes and bids need."""
+
     def __init__(self, ageing: int | None, users: Users | None, takes_turns: bool) -> None:
         """Under `takes_turns`, a user's waiting jobs count towards that user's use."""
         self.entries: list[Entry] = []  # by key

@@ -1,6 +1,7 @@
 """What Slurm keeps in its database: qualities of service (QOS), and a tree of accounts and users.
 
-An *association* is an account, or one user within one account. docs/simulate/accounts.md has the rules.
+An *association* is an account, or one user within one account. A user's name means something only
+at the site where the user submits. docs/simulate/accounts.md has the rules.
 """
 
 from functools import cached_property
@@ -14,7 +15,8 @@ from .job import PLAIN, Job
 Scope = Literal["job", "user", "account", "all"]
 Measure = Literal["jobs", "cpus", "gpus", "nodes", "time"]
 ROOT = "root"
-AS_PARENT = -1.0  # in place of shares, as Slurm's Fairshare=parent
+# This stands in place of shares, as Slurm's Fairshare=parent does.
+AS_PARENT = -1.0
 
 _PER_JOB: tuple[Measure, ...] = ("cpus", "gpus", "nodes", "time")
 _RUNNING: dict[str, Measure] = {"": "jobs", "_cpus": "cpus", "_gpus": "gpus", "_nodes": "nodes"}
@@ -30,6 +32,8 @@ CAP_KEYS: dict[tuple[Scope, Measure], str] = {
 
 
 class Cap(Struct, frozen=True, array_like=True):
+    """The most that one job, or some running jobs together, may have of one measure."""
+
     scope: Scope
     measure: Measure
     most: int
@@ -41,9 +45,12 @@ class Cap(Struct, frozen=True, array_like=True):
 
 
 class Qos(Struct, frozen=True, array_like=True):
+    """A quality of service, which a job names in order to get its priority and its caps."""
+
     name: str
     caps: tuple[Cap, ...] = ()
-    priority: float = 0.0  # normalized and weighted, so it is added to a job's as it is
+    # This is already normalized and weighted, so it is added to a job's priority as it is.
+    priority: float = 0.0
     usage_factor: float = 1.0
     over_partition_qos: bool = False
     over_partition_time: bool = False
@@ -51,22 +58,30 @@ class Qos(Struct, frozen=True, array_like=True):
 
 
 class Association(Struct, frozen=True, array_like=True):
-    """With a user and no account, it holds for that user in every account."""
+    """An account, or one user within an account.
+
+    With a user and no account, it holds for that user in every account.
+    """
 
     account: str
     user: str = ""
-    parent: str = ROOT  # of an account
+    # Only an account has a parent.
+    parent: str = ROOT
     caps: tuple[Cap, ...] = ()
     shares: float = 1.0
-    use: float = 0.0  # CPU-seconds at the start, without those of the associations beneath it
-    priority: float | None = None  # as a QOS's. With None, it has that of the account above.
+    # These CPU-seconds were used before the start, apart from those of the associations beneath.
+    use: float = 0.0
+    # This is weighted as a QOS's is. With None, that of the account above holds.
+    priority: float | None = None
     default_qos: str = ""
 
     @property
     def title(self) -> str:
         if not self.user:
             return f"account {self.account}"
-        return f"user {self.user}" + f" in account {self.account}" * bool(self.account)
+        if not self.account:
+            return f"user {self.user}"
+        return f"user {self.user} in account {self.account}"
 
 
 class Member(Struct, frozen=True, cache_hash=True, gc=False):
@@ -78,9 +93,12 @@ class Member(Struct, frozen=True, cache_hash=True, gc=False):
 
 
 class Accounting(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
+    """One site's QOS and associations, and which of them bear on a job."""
+
     site: int = 0
     qos: tuple[Qos, ...] = ()
-    associations: tuple[Association, ...] = ()  # each account comes before all that is beneath it
+    # Each account comes before everything that is beneath it.
+    associations: tuple[Association, ...] = ()
     default_qos: str = ""
     partition_qos: tuple[tuple[str, str], ...] = ()
 
@@ -98,7 +116,10 @@ class Accounting(Struct, frozen=True, array_like=True, cache_hash=True, dict=Tru
         return {one.account: one for one in self.associations if not one.user}
 
     def member(self, home: int, user: str, path: str) -> Member:
-        """`path` is a job's VO and then its groups. A group counts only if it is listed there."""
+        """The association of a user's job whose account is `path`.
+
+        The path is a VO and then its groups. A group counts only if it is listed under that VO.
+        """
         account, *groups = path.split("/")
         for group in groups:
             if group not in self.accounts or self.accounts[group].parent != account:

@@ -1,4 +1,8 @@
-"""What a site's administrator lets in, apart from what its hardware can run."""
+"""What a site's administrator lets in, apart from what its hardware can run.
+
+A job that is not admitted can never run at the site. A job that is admitted may still have to wait
+under the *caps* of its queue, its QOS and its association, which this module also finds.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -9,10 +13,13 @@ from peergrid.policies.model.shares.agreement import Agreement, Limit
 from .accounting import Accounting, Cap, Measure, Scope
 from .job import PLAIN, Job
 
-Size = dict[Measure, int]  # what a job takes at a site; GPUs are in parts, as `GPU_PARTS` says
+# A size is what a job takes at a site. GPUs are counted in parts, as `GPU_PARTS` says.
+Size = dict[Measure, int]
 
 
 class Queue(Struct, frozen=True, array_like=True):
+    """A named queue, with the largest jobs that it takes and the most that it lets run."""
+
     name: str
     max_cpus: int | None = None
     max_time: int | None = None
@@ -41,19 +48,26 @@ class Bound(Struct, frozen=True, cache_hash=True):
     """A cap of a queue, a QOS or an association, as it bears on one job."""
 
     cap: Cap
-    owner: str  # such as "QOS normal"
-    limit: Limit | None  # which it shares with other running jobs, unless the cap is on each job
-    binds: bool  # or else another cap takes precedence, and the job only counts towards this one
+    # This names whose cap it is, such as "QOS normal".
+    owner: str
+    # The job shares this limit with other running jobs. A cap on each job has none.
+    limit: Limit | None
+    # If this is false, another cap takes precedence, and the job only counts towards this one.
+    binds: bool
 
 
 class Admission(Struct, frozen=True, array_like=True, dict=True):
+    """All of one site's terms of admission."""
+
     requirements: str = ""
     queues: tuple[Queue, ...] = ()
-    # The (slots, duration) of the gaps between recurring reservations. A job must fit in one.
+    # Each gap between recurring reservations has some slots for some time. A job must fit in one.
     gaps: tuple[tuple[int, int], ...] | None = None
     agreement: Agreement | None = None
-    stretch: int = 1  # how many times its duration a job is planned for
-    accounting: Accounting | None = None  # only if it has limits
+    # Under time sharing, a job is planned for this many times its duration.
+    stretch: int = 1
+    # This is set only if some QOS or association has limits.
+    accounting: Accounting | None = None
 
     @property
     def has_caps(self) -> bool:
@@ -68,10 +82,12 @@ class Admission(Struct, frozen=True, array_like=True, dict=True):
         return next((queue for queue in queues if queue.takes(job, duration)), None)
 
     def obstacle(self, job: Job, width: int, duration: int) -> Limit | None:
+        """A limit of the agreement that the job would pass even if it were alone."""
         agreement = self.agreement
         return agreement.obstacle(job, width, duration * self.stretch) if agreement else None
 
     def has_room(self, job: Job, width: int, duration: int) -> bool:
+        """Whether the agreement, some queue and some gap in the calendar all take the job."""
         if self.obstacle(job, width, duration):
             return False
         return self.route(job, duration) is not None and (
@@ -112,7 +128,11 @@ class Admission(Struct, frozen=True, array_like=True, dict=True):
 
 
 def _in_slurms_order(accounting: Accounting, job: Job, partition: str) -> Iterator[Bound]:
-    """Of each kind of cap, the first that is set holds. But all totals up the tree hold at once."""
+    """The caps of a job's QOS and association, by Slurm's order of precedence.
+
+    Of each kind of cap, the first one that is set binds. But a cap on all of an account's jobs
+    binds at every level of the tree at once.
+    """
     member = accounting.member_of(job)
     user = f"{member.home}/{member.user}"
     is_listed = member.account in accounting.accounts
@@ -124,7 +144,8 @@ def _in_slurms_order(accounting: Accounting, job: Job, partition: str) -> Iterat
             of_qos.add((cap.scope, cap.measure))
             if binds or cap.scope != "job":
                 yield _bound(cap, f"QOS {qos.name}", {"user": user, "account": account}, binds)
-    if ("account", "jobs") in of_qos:  # Slurm lets either of these replace an association's MaxJobs
+    # In Slurm, a QOS's cap on an account's jobs also replaces the MaxJobs of an association.
+    if ("account", "jobs") in of_qos:
         of_qos.add(("user", "jobs"))
     inherited: set[tuple[Scope, Measure]] = set()
     for association in accounting.lineage(member):

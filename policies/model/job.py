@@ -1,4 +1,9 @@
-"""A job as schedulers see it. Its true run time is known only to the backend."""
+"""A job as schedulers see it.
+
+A job has an estimate, which is also its time limit. Its true run time is known only to the backend,
+so no scheduler or protocol can use it. What most jobs do not state is kept apart in `Terms`, so
+that a plain job stays small.
+"""
 
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -7,7 +12,8 @@ from msgspec import Struct, structs
 
 from .resources import Request
 
-MONEY = 1_000_000  # money is whole millionths, so that sums are exact
+# Money is counted in whole millionths, so that sums are exact.
+MONEY = 1_000_000
 
 
 class Terms(Struct, frozen=True, array_like=True, gc=False):
@@ -22,38 +28,61 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     not_before: int = 0
     after: tuple[int, ...] = ()
     is_parent: bool = False
-    max_cpus: int = 0  # if it can grow beyond its request
-    serial: float = 0.0  # the share of its work that more CPUs do not speed up
-    done: int = 0  # in checkpoints, which its estimate no longer includes
-    account: str = ""  # its VO, and then its groups: `atlas/higgs`
+    # If the job can grow beyond its request, this is the most CPUs that it can use.
+    max_cpus: int = 0
+    # This is the share of its work that more CPUs do not speed up.
+    serial: float = 0.0
+    # Checkpoints hold this much of its work, which its estimate no longer includes.
+    done: int = 0
+    # The account is its virtual organization (VO) and then its groups, as in `atlas/higgs`.
+    account: str = ""
     deadline: int | None = None
-    budget: int | None = None  # in a bag, this job's part of it
-    bag: int = 0  # jobs of one home and bag are agreed to together
-    is_agreed: bool = False  # home has accepted its deadline and budget
-    is_part: bool = False  # of a job that runs across several sites
-    max_replans: int | None = None  # instead of the grid's; with 0, it never starts twice
-    overrun: int = 0  # the part of its estimate that it did not ask for, but is allowed
-    think: int | None = None  # it follows its parents by this long, however they end
-    fails: bool = False  # when it has run to its end
-    is_overdue: bool = False  # a user's protocol found it no site in time, and has no more say
+    # If the job is in a bag, this is its own part of the bag's budget.
+    budget: int | None = None
+    # Jobs with the same home and the same bag get their deadline and budget agreed together.
+    bag: int = 0
+    # Its home has accepted its deadline and its budget.
+    is_agreed: bool = False
+    # It is one part of a job that runs across several sites.
+    is_part: bool = False
+    # This replaces the grid's limit on placing a job again. With 0, the job never starts twice.
+    max_replans: int | None = None
+    # The job did not ask for this part of its estimate, but is allowed it.
+    overrun: int = 0
+    # The job follows its parents by this long, however they end.
+    think: int | None = None
+    # The job counts as failed when it has run to its end.
+    fails: bool = False
+    # A user's protocol did not find the job a site in time, and has no more say over it.
+    is_overdue: bool = False
     name: str = ""
-    retries: int = 0  # how often it is run again after it exits with an error
-    is_doomed: bool = False  # a parent, which `after` no longer names, did not complete
+    # The job is run again this often after it exits with an error.
+    retries: int = 0
+    # One of its parents, which `after` no longer names, did not complete.
+    is_doomed: bool = False
     # A live job may leave its time to the site, or ask for no limit. Its estimate is then a guess.
     limit: Literal["stated", "default", "unlimited"] = "stated"
-    sbatch: tuple[str, ...] = ()  # options for a real Slurm, each as `--name` or `--name=value`
-    after_any: tuple[int, ...] = ()  # those of `after` that it follows however they end
-    is_held: bool = False  # it waits at home until it is revised
-    retry_delay: int = 0  # from an exit with an error to the next attempt
-    attempts_before: int = 0  # of a job that is accepted again, whose attempts number on from here
-    array: int = 0  # of a task: the first job of its array
-    array_limit: int = 0  # if above 0, how many of that array's tasks may run at once
-    needs_slurm: str = ""  # why no other kind of site can run it, if its options do not tell
+    # These are options for a real Slurm, each written as `--name` or `--name=value`.
+    sbatch: tuple[str, ...] = ()
+    # The job follows these parents, from among `after`, however they end.
+    after_any: tuple[int, ...] = ()
+    # Its owner has put the job on hold, so it waits at home until it is released.
+    is_held: bool = False
+    # This is the time from an exit with an error to the next attempt.
+    retry_delay: int = 0
+    # If the job has been accepted again, its attempts are numbered on from here.
+    attempts_before: int = 0
+    # If the job is a task of an array, this is the id of the first task.
+    array: int = 0
+    # If this is above 0, only so many of that array's tasks may run at once.
+    array_limit: int = 0
+    # This says why only a Slurm site can run the job, where its options do not show that.
+    needs_slurm: str = ""
     qos: str = ""
 
     @property
     def are_only_labels(self) -> bool:
-        """Whether only the order and admission at a site heed them."""
+        """Whether these terms matter only to the order and the admission of jobs at a site."""
         labels = Terms(self.user, self.queue, account=self.account, qos=self.qos)
         return self == structs.replace(labels, overrun=self.overrun)
 
@@ -67,15 +96,23 @@ def speed_up(cpus: Any, serial: float) -> Any:
 
 
 class Job(Struct, frozen=True, array_like=True, gc=False):
-    id: int  # unique in the grid
+    """One job, from its submission until it has an outcome."""
+
+    # The id is unique in the grid.
+    id: int
+    # This is the site at which the job was submitted.
     home: int
-    submit: int  # once a held job is released, when it became eligible
+    # If the job has waited for a time or for its parents, this is when it became eligible.
+    submit: int
     request: Request
-    estimate: int  # also its time limit
-    speed: float = 1.0  # of the machine that the estimate is for
+    # The estimate is also its time limit.
+    estimate: int
+    # This is the speed of the machine that the estimate is for.
+    speed: float = 1.0
     input: int = 0
     output: int = 0
-    user: int = 0  # unique in the grid; 0 if not known
+    # The user's number is unique in the grid, and 0 if the user is not known.
+    user: int = 0
     terms: Terms | None = None
 
     @property
@@ -96,7 +133,10 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
         return self.terms is None or self.terms.limit == "stated"
 
     def asked_of(self, duration: int) -> int:
-        """The part of its duration at some site that the limits of queues and partitions judge."""
+        """The part of a duration that the job asked for, without the overrun that it is allowed.
+
+        The time limits of queues and partitions judge only that part.
+        """
         if not (self.terms and self.terms.overrun):
             return duration
         return duration * max(0, self.estimate - self.terms.overrun) // self.estimate
@@ -111,7 +151,10 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
         return structs.replace(self, terms=structs.replace(self.terms or PLAIN, **changes))
 
     def after_checkpoint(self, saved: int) -> "Job":
-        """What is left to be done. The work that is kept has used up its part of the budget."""
+        """The job that is left once a checkpoint has saved that much work.
+
+        The saved work has used up its part of the budget.
+        """
         terms, left = self.terms or PLAIN, max(1, self.estimate - saved)
         budget = terms.budget and terms.budget * left // self.estimate
         rest = self.with_terms(done=terms.done + self.estimate - left, budget=budget)

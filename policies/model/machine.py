@@ -1,4 +1,8 @@
-"""What a site has, and what a job would take of it."""
+"""What a site has, and what a job would take of it.
+
+Hubs and brokers get a copy of each site's `Machine`, so they judge whether a job fits by the same
+rules as the site itself. A machine knows nothing of what is running now.
+"""
 
 from collections.abc import Collection, Iterable
 
@@ -16,22 +20,27 @@ from .timebase import NEVER
 
 
 class Machine(Struct, frozen=True, array_like=True):
-    """Capacity is counted in *slots*: whole nodes, or single CPUs where nodes are shared.
+    """A site's hardware, with the terms on which it admits jobs.
 
-    With a `cluster`, that has the nodes, and the sizes for a node here are only their means.
+    Capacity is counted in *slots*, which are whole nodes, or single CPUs where jobs share nodes. If
+    the machine has a `cluster`, that describes its nodes, and the sizes of a node here are only
+    means.
     """
 
     nodes: int
     cpus_per_node: int = 1
     speed: float = 1.0
     whole_nodes: bool = True
-    memory_per_node: int | None = None  # None: not stated, so never a limit
+    # None means that memory is not stated, and so is never a limit.
+    memory_per_node: int | None = None
     disk: int | None = None
     attributes: Attributes = ()
     admission: Admission | None = None
-    price: float = 0.0  # of a CPU-second
+    # This is the price of one CPU for one second.
+    price: float = 0.0
     cluster: Cluster | None = None
-    naming: Naming | None = None  # only a live site has one
+    # Only a site of a live grid has this.
+    naming: Naming | None = None
 
     @property
     def agreement(self) -> Agreement | None:
@@ -43,7 +52,7 @@ class Machine(Struct, frozen=True, array_like=True):
 
     @property
     def most_cpus_per_node(self) -> int:
-        """That jobs can hold of one node at once."""
+        """The most CPUs that jobs can hold of one node at once."""
         return max(self.cluster.slots_by_type) if self.cluster else self.cpus_per_node
 
     @property
@@ -78,7 +87,7 @@ class Machine(Struct, frozen=True, array_like=True):
         return 1 if self.whole_nodes else self.cpus_per_node
 
     def slots_without(self, nodes: int, named: Collection[int]) -> int:
-        """With that many nodes down, or where they have names, with those."""
+        """The slots that are up while that many nodes are down, or on named nodes, those."""
         if cluster := self.named_nodes:
             return cluster.slots - sum(cluster.slots_by_node[node] for node in named)
         return max(0, self.slots - nodes * self.slots_per_node)
@@ -91,7 +100,7 @@ class Machine(Struct, frozen=True, array_like=True):
         return self.naming.obstacle(job) if self.naming else None
 
     def can_run_on(self, job: Job, slots: int, down: Collection[int]) -> bool:
-        """With only that many slots up, and those named nodes down."""
+        """Whether the job fits while only that many slots are up, and those nodes are down."""
         if (width := self.width(job)) is None or width > slots:
             return False
         if not (down and self.cluster and (fit := self.fit(job))):
@@ -99,9 +108,13 @@ class Machine(Struct, frozen=True, array_like=True):
         return fit.fits_without(tuple(down))
 
     def fit(self, job: Job) -> Fit | None:
-        """In the most suitable partition that takes the job, if the site has a cluster."""
+        """How the job fits the most suitable partition that takes it.
+
+        This is None if no partition takes it, or if the site has no cluster.
+        """
         for fit in self._fits_within_limits(job) if self.cluster else ():
-            limit, speed = fit.partition.max_time, max(fit.speed, 1)  # slow nodes are not its fault
+            # A job does not pass a time limit only because the partition has slow nodes.
+            limit, speed = fit.partition.max_time, max(fit.speed, 1)
             if self.naming and not self.naming.offers(fit.partition.name, job):
                 continue
             if limit is not None and self.admission and self.admission.lifts_time_limits(job):
@@ -141,7 +154,10 @@ class Machine(Struct, frozen=True, array_like=True):
         return None if (job.terms or self.admission) and not self._agrees(job, width) else width
 
     def size(self, job: Job, fit: Fit | None, width: int) -> Size:
-        """What limits count of a job that takes so many slots. Slow nodes are not its fault."""
+        """What limits count of a job that takes so many slots.
+
+        Its time is not made longer by slow nodes, since the job did not choose them.
+        """
         cpus, parts = width * self.cpus_per_slot, job.request.components or (job.request,)
         time = job.asked_of(self._at_speed(job, job.estimate, max(fit.speed, 1) if fit else 1))
         if job.terms and not job.has_time_limit:
@@ -202,11 +218,12 @@ class Machine(Struct, frozen=True, array_like=True):
         return self.admission.exceeded(job, partition, self.size(job, fit, width))
 
     def memory_use(self, running: Iterable[Request]) -> float:
+        """The share of all memory that those requests take, or 0 if memory is not stated."""
         memory = (self.memory_per_node or 0) * self.nodes
         return sum(request.memory for request in running) / memory if memory else 0.0
 
     def features(self) -> tuple[str, ...]:
-        """Those that every node has."""
+        """The features that every node has."""
         return tuple(name for name, value in self.attributes if value == "true")
 
     def facts(self) -> matching.Facts:
@@ -231,7 +248,7 @@ class Machine(Struct, frozen=True, array_like=True):
         return at_home if job.speed == speed else round(at_home * job.speed / speed) or 1
 
     def work_done(self, job: Job, served: int, shares: NodeShares) -> int:
-        """The reverse of `duration`."""
+        """The work that so much service here amounts to, as time at the job's own speed."""
         return int(served * self.speed * self._node_speed(job, shares) / job.speed)
 
     def _node_speed(self, job: Job, shares: NodeShares) -> float:
@@ -248,12 +265,15 @@ class Machine(Struct, frozen=True, array_like=True):
 
     def _width_in_cluster(self, job: Job) -> int | None:
         fit, request = self.fit(job), job.request
-        if fit is None or ((request.disk or request.requires) and not self._has_the_rest(request)):
+        if fit is None or (
+            (request.disk or request.requires) and not self._has_disk_and_attributes(request)
+        ):
             return None
         width, most = (fit.nodes,) * 2 if self.whole_nodes else (fit.cpus, fit.most_cpus)
         return None if (job.terms or self.admission) and not self._agrees(job, most) else width
 
     def _agrees(self, job: Job, width: int) -> bool:
+        """Whether the site's admission and the job's own terms both let it run here."""
         admission = self.admission
         if admission and not admission.has_room(job, width, self.duration(job, job.estimate)):
             return False
@@ -264,8 +284,8 @@ class Machine(Struct, frozen=True, array_like=True):
 
     def _provides(self, request: Request, nodes: int) -> bool:
         has_memory = self.memory_per_node is None or request.memory <= nodes * self.memory_per_node
-        return has_memory and self._has_the_rest(request)
+        return has_memory and self._has_disk_and_attributes(request)
 
-    def _has_the_rest(self, request: Request) -> bool:
+    def _has_disk_and_attributes(self, request: Request) -> bool:
         has_disk = self.disk is None or request.disk <= self.disk
         return has_disk and all(wanted in self.attributes for wanted in request.requires)

@@ -17,10 +17,33 @@ Facts = Mapping[str, object]
 MAX_CHARACTERS = 1000
 JOB_FACTS = ("cpus", "estimate", "memory", "disk", "user", "queue", "priority", "gpus", "nodes")
 _ALLOWED = (
-    *(ast.Expression, ast.Constant, ast.List, ast.Tuple, ast.Load, ast.IfExp),
-    *(ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.USub, ast.UAdd),
-    *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div),
-    *(ast.Compare, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn),
+    ast.Expression,
+    ast.Constant,
+    ast.List,
+    ast.Tuple,
+    ast.Load,
+    ast.IfExp,
+    ast.BoolOp,
+    ast.And,
+    ast.Or,
+    ast.UnaryOp,
+    ast.Not,
+    ast.USub,
+    ast.UAdd,
+    ast.BinOp,
+    ast.Add,
+    ast.Sub,
+    ast.Mult,
+    ast.Div,
+    ast.Compare,
+    ast.Eq,
+    ast.NotEq,
+    ast.Lt,
+    ast.LtE,
+    ast.Gt,
+    ast.GtE,
+    ast.In,
+    ast.NotIn,
 )
 _FLAGS = {"true": True, "false": False}
 _UNDEFINED = (KeyError, TypeError, ArithmeticError, InvalidExpression)
@@ -29,7 +52,7 @@ _EXAMPLE = "write like site.os == 'linux' and job.cpus <= 8"
 
 @cache
 def parse(text: str) -> ast.expr:
-    """Raises ValueError with the cause."""
+    """The checked tree of an expression. A bad expression raises ValueError with the cause."""
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"an expression has at most {MAX_CHARACTERS:,} characters")
     try:
@@ -92,6 +115,8 @@ def _value(expression: str, job: Job, site: Facts) -> object:
 
 
 class _Evaluator(EvalWithCompoundTypes):  # type: ignore[misc]
+    """simpleeval's evaluator, which looks names up in facts and lets a side be undefined."""
+
     def __init__(self, facts: Mapping[str, Facts]) -> None:
         super().__init__(names=_FLAGS)
         self.nodes[ast.Attribute] = lambda node: facts[node.value.id][node.attr]

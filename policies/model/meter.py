@@ -15,12 +15,13 @@ from .job import Job
 from .machine import Machine
 from .timebase import HOUR, NEVER
 
-KWH = 1000 * HOUR  # in watt-microseconds
+# This is one kilowatt-hour in watt-microseconds.
+KWH = 1000 * HOUR
 Reals = NDArray[np.float64]
 
 
 class Watts(NamedTuple):
-    """Of one node. In between, it draws in proportion to the share of it that is in use."""
+    """What one node draws. Between the two, it draws in proportion to the share that is in use."""
 
     idle: float
     busy: float
@@ -28,21 +29,31 @@ class Watts(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class StepSeries:
-    """Each value holds until the next one's time. The first and the last hold beyond the ends."""
+    """A value that changes in steps over time.
+
+    Each value holds until the time of the next. The first and the last values hold beyond the ends.
+    """
 
     times: Numbers
     values: Reals
-    covers: tuple[int, int] = (-NEVER, NEVER)  # the span that its file speaks for
-    name: str = ""  # of that file
-    zero: float | None = None  # if that has dates, the one at time zero, in seconds since 1970
-    period: int = 0  # after which it begins again, if it does
+    # The file from which it was read speaks for this span.
+    covers: tuple[int, int] = (-NEVER, NEVER)
+    # This is the name of that file.
+    name: str = ""
+    # If the file has dates, this is the date at time zero, in seconds since 1970.
+    zero: float | None = None
+    # If the series repeats, it begins again after this long.
+    period: int = 0
 
     @classmethod
     def constant(cls, value: float) -> "StepSeries":
         return cls(np.zeros(1, np.int64), np.array([value], float))
 
     def integral(self, start: ArrayLike, end: ArrayLike) -> Reals:
-        """In value-microseconds. Within one step it is a plain product, and so loses no digits."""
+        """The values summed over each span, in value-microseconds.
+
+        Within one step this is a plain product, and so loses no digits.
+        """
         start, end = np.asarray(start), np.asarray(end)
         if not self.period:
             return self._integral(start, end)
@@ -79,9 +90,14 @@ class StepSeries:
 
 @dataclass(frozen=True)
 class Meter:
-    watts: tuple[Watts, ...] = ()  # by node type; a site without types has one
-    carbon: StepSeries | None = None  # grams a kWh
-    price: StepSeries | None = None  # of a CPU-second, if it varies; else the machine has it
+    """One site's power, carbon and varying price."""
+
+    # There is one for each node type. A site without types has just one.
+    watts: tuple[Watts, ...] = ()
+    # Carbon is in grams for each kilowatt-hour.
+    carbon: StepSeries | None = None
+    # This is the price of a CPU-second, if that varies. A fixed price is in the `Machine`.
+    price: StepSeries | None = None
 
     def outlook(self, machine: Machine, job: Job, start: int, run: int) -> dict[str, Any]:
         """The fields of a public bid that the meter decides."""

@@ -6,32 +6,48 @@ Only `Machine`, the scheduler and the audit look inside these. Peers and protoco
 from msgspec import Struct, structs
 
 Attributes = tuple[tuple[str, str], ...]
-# A node's number; the CPUs, whole GPUs and memory taken of it; and the parts taken of each pool.
+# A share is a node's number, and then the CPUs, whole GPUs and memory that a job takes of it. Where
+# the node has pools of GPUs, the parts that it takes of each pool follow.
 NodeShare = tuple[int, ...]
 NodeShares = tuple[NodeShare, ...]
-GPU_PARTS = 720_720_000  # of one GPU. Thirds, sevenths and thousandths of it are all whole.
+# One GPU has this many parts, so that its thirds, sevenths and thousandths are all whole.
+GPU_PARTS = 720_720_000
 
 
 class Request(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    """Amounts are totals. With `nodes`, each of that many nodes gives an even share of them."""
+    """What a job asks for.
+
+    Amounts are totals, and sizes are bytes. With `nodes`, each of that many nodes gives an even
+    share of the totals.
+    """
 
     cpus: int
-    memory: int = 0  # bytes
+    memory: int = 0
     disk: int = 0
     requires: Attributes = ()
     gpus: int = 0
     gpu_type: str = ""
     nodes: int = 0
-    exclusive: bool = False  # it shares no node with another job
-    partition: str = ""  # at home; with commas, any of several
-    features: str = ""  # of each node: `a&b|c` is both a and b, or else c
-    components: tuple["Request", ...] = ()  # of a heterogeneous job, which start together
-    tasks: int = 0  # that share its CPUs
-    gpu_parts: int = 0  # that it needs of each of its GPUs, if it shares them with other jobs
-    gpu_shards: int = 0  # of each of its GPUs. At home this count stands in for `gpu_parts`.
-    mps: int = 0  # likewise
-    all_memory: bool = False  # it asks for all that each of its nodes has
-    omits_memory: bool = False  # it is known to have asked for none, which a log need not tell
+    # The job shares no node with another job.
+    exclusive: bool = False
+    # This is a partition at the job's home. Commas separate several, of which any will do.
+    partition: str = ""
+    # Each node must have these features. `a&b|c` means both a and b, or else c.
+    features: str = ""
+    # A heterogeneous job has several components, which start together.
+    components: tuple["Request", ...] = ()
+    # This many tasks share the job's CPUs.
+    tasks: int = 0
+    # If the job shares its GPUs with other jobs, it needs this many parts of each.
+    gpu_parts: int = 0
+    # At the job's home, a count of Slurm's shards or of its MPS stands in for `gpu_parts`.
+    gpu_shards: int = 0
+    mps: int = 0
+    # The job asks for all the memory of each of its nodes.
+    all_memory: bool = False
+    # The job is known to have asked for no memory. A log that is only silent on memory does not set
+    # this.
+    omits_memory: bool = False
 
     @property
     def gpu_amount(self) -> float:
@@ -39,11 +55,12 @@ class Request(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
         return self.gpus * self.gpu_parts / GPU_PARTS if self.gpu_parts else self.gpus
 
     def part(self, cpus: int) -> "Request":
-        """That many of its CPUs, with their share of the rest."""
+        """A request for that many of the CPUs, with their share of the memory and the disk."""
         memory, disk = (size * cpus // self.cpus for size in (self.memory, self.disk))
         return structs.replace(self, cpus=cpus, memory=memory, disk=disk)
 
     def is_content_with(self, features: tuple[str, ...]) -> bool:
+        """Whether a node with those features suits the job."""
         if self.components:
             return all(component.is_content_with(features) for component in self.components)
         choices = (choice.split("&") for choice in self.features.split("|"))
@@ -51,5 +68,9 @@ class Request(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
 
 
 class Allocation(Struct, frozen=True, gc=False):
-    slots: int  # whole nodes, or single CPUs where nodes are shared
-    shares: NodeShares = ()  # none where it is enough to count slots
+    """What a job has been given."""
+
+    # Slots are whole nodes, or single CPUs where jobs share nodes.
+    slots: int
+    # There are no shares where it is enough to count slots.
+    shares: NodeShares = ()

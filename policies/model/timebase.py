@@ -6,9 +6,12 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 WEEK = 7 * DAY
+# This stands for a time that never comes.
 NEVER = 2**62
-FAR = NEVER // 2  # in a plan, a start from here on stands for none
-FULL_RATE = 720_720_000  # the pace of undisturbed work; 1 to 16 all divide it
+# In a plan, a start from this time on means that the job has no start.
+FAR = NEVER // 2
+# This is the pace of a job that nothing slows. Every number from 1 to 16 divides it.
+FULL_RATE = 720_720_000
 
 
 def from_seconds(seconds: float) -> int:

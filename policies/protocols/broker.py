@@ -12,11 +12,11 @@ from functools import cache
 from msgspec import Struct, structs
 
 from peergrid.policies.model.job import Job
-from peergrid.policies.model.shares.site_demand import SiteDemand
 from .hub import HeldOffers, Hub, Offering
 from .interface import ServiceSpec, ServiceView, SiteView
 from .message import Message
 from .settings import Settings
+from .site_demand import SiteDemand
 from .status import Offer, Placement, Poll, Report
 
 WINDOW = 32  # offers that are open at once, for each account

@@ -13,8 +13,7 @@ from peergrid.policies.model.timebase import FAR
 from . import calendar
 from .billing import Billing
 from .layout import Layout
-from .order import ORDERS, Order, aged_key, first_come
-from .prediction import Predictor
+from .order import ORDERS, Order, Predictor, aged_key, first_come
 from .rules import SCORED_ORDERS, Rules
 
 ARRIVALS = 2**48  # No scheduler sees so many jobs.
@@ -24,6 +23,8 @@ ONE_AT_A_TIME: Claims = ((Limit("jobs", "", (1,)), 1),)
 
 
 class Admitter:
+    """Turns jobs into entries, under one site's machine and rules."""
+
     def __init__(
         self,
         machine: Machine,

@@ -19,6 +19,8 @@ GIB = 2**30
 
 
 class Billing:
+    """Works out what jobs count as, in fair share and in their priority, at one site."""
+
     def __init__(self, rules: Rules, machine: Machine) -> None:
         self._rules, self._machine = rules, machine
         has_factors = any(qos.usage_factor != 1 for qos in rules.accounting.qos)

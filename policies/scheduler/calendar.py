@@ -29,7 +29,7 @@ def next_edge(rules: Rules, agreement: Agreement | None, now: int) -> int | None
 
 
 def may_lapse(rules: Rules, machine: Machine) -> bool:
-    """Whether the calendar can shut out a job that the site's admission lets in."""
+    """Whether the calendar can shut out a job that the admission of the site lets in."""
     is_certain = rules.owners is not None and rules.owners.chance == 1
     recurs = any(reservation.window.every for reservation in rules.reservations)
     has_periods = bool(machine.agreement and machine.agreement.periods)
@@ -37,12 +37,13 @@ def may_lapse(rules: Rules, machine: Machine) -> bool:
 
 
 def steady_from(reservations: Sequence[Reservation], periods: Sequence[Window] = ()) -> int:
-    """After this, each week is like the last, since recurring windows repeat within a week."""
+    """The time after which each week is like the last. Windows repeat within a week."""
     windows = (*periods, *(reservation.window for reservation in reservations))
     return max((window.at + window.duration for window in windows), default=0)
 
 
 def unreserved(reservations: Sequence[Reservation], slots: int, since: int, until: int) -> Profile:
+    """The slots that the reservations leave over time, within that span."""
     profile = Profile((since, NEVER), (slots,))
     for reservation in reservations:
         for start, end in reservation.window.spans(since, until):
@@ -51,13 +52,14 @@ def unreserved(reservations: Sequence[Reservation], slots: int, since: int, unti
 
 
 def overlap(windows: Sequence[Window]) -> bool:
+    """Whether any two of the windows are ever in force at once."""
     each = [Reservation("", window, 1) for window in windows]
     since = min((window.at for window in windows), default=0)
     return min(unreserved(each, 1, since, steady_from(each) + WEEK).free) < 0
 
 
 def gaps(reservations: Sequence[Reservation], slots: int) -> tuple[tuple[int, int], ...]:
-    """For each number of slots that recurring reservations leave, how long at most they do."""
+    """For each number of slots that recurring reservations leave, the longest that it lasts."""
     since = steady_from(reservations)
     until = since + 2 * WEEK
     profile = unreserved(reservations, slots, since, until)

@@ -19,11 +19,10 @@ from peergrid.policies.model.machine import Machine
 from peergrid.policies.model.resources import NodeShares
 from peergrid.policies.model.timebase import DAY, SECOND
 from .admitter import Admitter
-from .decisions import Decision, Lapse
 from .layout import busy_until
 from .need import Need, need_of
 from .rules import Rules
-from .scheduler import Paces
+from .scheduler import Decision, Lapse, Paces
 from .use import PastUse, Use
 
 LEAST_WAIT = 5 * SECOND  # no start is certain, so no bid promises one

@@ -22,6 +22,8 @@ def grown(old: "array[Number]", size: int) -> "array[Number]":
 
 
 class FairTree:
+    """A site's accounts and users, with the shares of each."""
+
     def __init__(self) -> None:
         self.size = 0
         self._as_parent = AS_PARENT

@@ -23,6 +23,8 @@ _NO_SHARES = 1e-9  # stands in for none, where use is divided by shares
 
 
 class Users:
+    """The recent use of each of a site's users, and their standing in fair share."""
+
     def __init__(self, rules: Rules, machine: Machine) -> None:
         self._rules, self._accounting = rules, rules.accounting
         self._billing = Billing(rules, machine)

@@ -1,7 +1,7 @@
 """The empty machine over time, as its calendar and its owners leave it. A plan begins from this."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache
 
 from peergrid.policies.kernel.entry import Entry
@@ -10,10 +10,9 @@ from peergrid.policies.kernel.profile import Profile
 from peergrid.policies.model.machine import Machine
 from peergrid.policies.model.nodes.cluster import OFF, Cluster
 from peergrid.policies.model.shares.agreement import EPOCH, Limit
-from peergrid.policies.model.shares.headroom import Budget, cap_over_time
-from peergrid.policies.model.timebase import DAY, NEVER, WEEK
+from peergrid.policies.model.timebase import DAY, FAR, NEVER, WEEK
 from .calendar import steady_from, unreserved
-from .rules import Reservation, Rules
+from .rules import Reservation, Rules, Window
 
 # How far past the horizon a calendar is laid out, at most. Since it repeats each week, a job that
 # starts within the horizon and fits that far fits for any length of time.
@@ -21,6 +20,8 @@ CALENDAR_REACH = 8 * WEEK
 
 
 class Layout:
+    """The lanes of an empty machine from one moment on, and how long that picture holds."""
+
     def __init__(
         self,
         now: int,
@@ -65,13 +66,13 @@ class Layout:
             empty = _empty_nodes(cluster, tuple(down), rules.reservations, *days)
             self.nodes = [lane.copy(now) for lane in empty]
 
-    def headroom(self, limit: Limit) -> Profile | Budget:
+    def headroom(self, limit: Limit) -> "Profile | Budget":
         """What is left of a limit over time, while no job counts against it."""
         if limit.what == EPOCH and (agreement := self._agreement):
             spent = self._spent(str(limit.whose), self.now)
             return Budget(limit.most[0], agreement.epoch, agreement.epoch_began(self.now), spent)
         periods = self._periods if len(limit.most) > 1 else ()
-        return cap_over_time(limit.most, periods, self.now, self._until)
+        return _cap_over_time(limit.most, periods, self.now, self._until)
 
 
 def busy_until(
@@ -124,3 +125,57 @@ def _empty_nodes(
         opening = unreserved([Reservation("", reservation.window, -OFF)], 0, since, until)
         lanes.append(NodeProfile.of(capacity, since, [(list(reservation.nodes), opening)]))
     return lanes
+
+
+def _cap_over_time(
+    most: tuple[int, ...], periods: tuple[Window, ...], now: int, until: int
+) -> Profile:
+    profile = _cap_by_day(most, periods, now // DAY, until // DAY + 1).copy()
+    profile.advance(now)
+    return profile
+
+
+@lru_cache(maxsize=1024)
+def _cap_by_day(
+    most: tuple[int, ...], periods: tuple[Window, ...], first_day: int, last_day: int
+) -> Profile:
+    since, usual = first_day * DAY, most[0]
+    profile = Profile((since, FAR, NEVER), (usual, NEVER))
+    for window, own in zip(periods, most[1:], strict=True):
+        for start, end in window.spans(since, last_day * DAY) if own != usual else ():
+            profile.add(max(start, since), end, own - usual)
+    return profile
+
+
+class Budget:
+    """What is left of an account's slot-time in each epoch.
+
+    It has the methods of a profile, so that a plan can treat the two alike.
+    """
+
+    def __init__(self, each: int, epoch: int, began: int, spent: int) -> None:
+        """Epochs are numbered from the present one, which `began` then."""
+        self._each, self._epoch, self._began = each, epoch, began
+        self._spent = Counter({0: spent})
+
+    def earliest(self, width: int, duration: int, not_before: int) -> int:
+        start, epoch, spent = not_before, self._epoch, self._spent
+        while start < FAR and any(
+            spent[number] + width * time > self._each
+            for number, time in self._parts(start, start + duration)
+        ):
+            number, age = divmod(start - self._began, epoch)
+            start = FAR if not age and number > max(spent) else start - age + epoch
+        return start
+
+    def advance(self, now: int) -> None:
+        """Nothing is forgotten, since what was spent counts until its epoch ends."""
+
+    def add(self, start: int, end: int, slots: int) -> None:
+        for number, time in self._parts(start, end):
+            self._spent[number] -= slots * time
+
+    def _parts(self, start: int, end: int) -> Iterator[tuple[int, int]]:
+        epoch, start, end = self._epoch, start - self._began, end - self._began
+        for number in range(start // epoch, (end - 1) // epoch + 1):
+            yield number, min(end, (number + 1) * epoch) - max(start, number * epoch)

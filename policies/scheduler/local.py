@@ -25,19 +25,19 @@ from peergrid.policies.model.resources import Allocation, NodeShares
 from peergrid.policies.model.timebase import FAR, FULL_RATE, HOUR, MINUTE, NEVER
 from . import calendar
 from .admitter import Admitter
-from .decisions import Decision, Evict, Lapse, Pace, Revisit
 from .layout import Layout, busy_until
 from .order import Order, first_come, shortest_first
-from .pace_forecast import PaceForecast
-from .pacing import paces
+from .pacing import PaceForecast, paces
 from .preemption import crowded_out, victims_of
 from .rules import DepthLimit, Rules
-from .scheduler import Paces
+from .scheduler import Decision, Evict, Lapse, Pace, Paces, Revisit
 from .tiling import repack_layers
 from .use import PastUse, Use
 
 
 class LocalScheduler:
+    """The scheduler of a site that decides for itself when its jobs start."""
+
     def __init__(
         self,
         machine: Machine,

@@ -1,9 +1,13 @@
-"""What a batch system is told of a job."""
+"""What a batch system is told of a job.
+
+A pilot is submitted for a *need*, and not for one job. So it can take any job with the same need.
+"""
 
 from peergrid.policies.model.chance import digest
 from peergrid.policies.model.job import PLAIN, Job, Terms
 
-INPUT_STEP = 10**8  # bytes
+# Inputs are rounded down to a multiple of this many bytes, so that more jobs have one need.
+INPUT_STEP = 10**8
 
 
 class Need(Job, frozen=True):

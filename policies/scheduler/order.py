@@ -1,4 +1,8 @@
-"""Queue orders. Each gives a job a key; the lowest goes first, and ties go by arrival."""
+"""The orders in which a job's place is fixed when it arrives.
+
+Each order gives a job a key. The lowest key goes first, and ties go by arrival. Orders that change
+with time are scored in `policies/kernel/ranking.py`.
+"""
 
 from collections.abc import Callable
 
@@ -6,7 +10,8 @@ from peergrid.policies.model.chance import digest
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.timebase import NEVER
 
-Order = Callable[[Job, int, int], float]  # (job, its duration here, the site's seed)
+# An order gets a job, its duration at this site, and the site's seed.
+Order = Callable[[Job, int, int], float]
 
 
 def first_come(job: Job, duration: int, seed: int) -> int:
@@ -23,8 +28,26 @@ def shuffled(job: Job, duration: int, seed: int) -> int:
 
 
 def aged_key(job: Job) -> int:
-    """Below every order's keys."""
+    """The key of a job that has waited for `ageing`, which is below that of every order."""
     return job.submit - NEVER // 2
 
 
 ORDERS: dict[str, Order] = {"fcfs": first_come, "sjf": shortest_first, "random": shuffled}
+
+
+class Predictor:
+    """Guesses a job's run time from the last two jobs of its user at this site.
+
+    Guesses only order the queue. Estimates still decide what fits, or wide jobs would starve.
+    """
+
+    def __init__(self) -> None:
+        self._recent: dict[int, tuple[int, int]] = {}  # by user, the last two run times
+
+    def guess(self, job: Job, limit: int) -> int:
+        recent = self._recent.get(job.user)
+        return min(limit, sum(recent) // 2) if recent else limit
+
+    def learn(self, job: Job, ran: int) -> None:
+        if job.user:
+            self._recent[job.user] = (self._recent.get(job.user, (ran, ran))[1], ran)

@@ -1,10 +1,12 @@
-"""How many slots each running job has, and how fast it goes.
+"""How many slots each running job has, how fast it goes, and how fast later jobs are likely to.
 
-Time sharing is fluid: a job that would run one quantum in two runs steadily at half speed.
+Time sharing is fluid: a job that would run in one quantum of every two runs steadily at half speed.
 """
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from math import ceil
+from statistics import fmean, median
 
 from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.kernel.plan import Plan
@@ -16,7 +18,7 @@ from .rules import Rules
 
 
 def paces(plan: Plan, rules: Rules, machine: Machine) -> Iterator[tuple[Entry, int, int]]:
-    """Each job with its slots and its rate. The oldest jobs grow first."""
+    """Each running job, with the slots and the rate that it is to have. The oldest grow first."""
     # A draining site offers no slots, and its jobs run on.
     load, used = plan.taken / (plan.slots or machine.slots or 1), plan.used
     rows = max(sum(slots > 0 for slots in used), ceil(load))
@@ -47,3 +49,29 @@ def _share_of_time(entry: Entry, rules: Rules, rows: int, load: float) -> float:
     if rules.sharing == "independent" and load > 1:
         return 1 / load / (rules.parallel_slowdown if is_parallel else 1)
     return 1.0
+
+
+# A forecast of pace rests on this many of the latest jobs.
+MEMORY = 16
+_METHODS: tuple[Callable[[Sequence[float]], float], ...] = (fmean, median, lambda seen: seen[-1])
+
+
+class PaceForecast:
+    """How fast work really goes at a site, forecast from the jobs that have left it.
+
+    As in the Network Weather Service, the method with the least error so far is believed.
+    """
+
+    def __init__(self) -> None:
+        self.pace = 1.0  # work done over the time that it took
+        self.has_begun = False  # It need hear of no job until one has been slowed.
+        self._seen: deque[float] = deque(maxlen=MEMORY)
+        self._guesses = [self.pace] * len(_METHODS)
+        self._errors = [0.0] * len(_METHODS)
+
+    def observe(self, pace: float) -> None:
+        self.has_begun = True
+        self._errors = [e + abs(g - pace) for e, g in zip(self._errors, self._guesses, strict=True)]
+        self._seen.append(pace)
+        self._guesses = [method(self._seen) for method in _METHODS]
+        self.pace = max(self._guesses[self._errors.index(min(self._errors))], 1e-3)

@@ -1,4 +1,8 @@
-"""How a site's scheduler is set up. docs/simulate/batch.md explains each rule. Times are microseconds."""
+"""How a site's scheduler is set up.
+
+Most fields have the name of a key of `[scheduler]`, and docs/simulate/batch.md explains those.
+Times are microseconds.
+"""
 
 from collections.abc import Iterator
 from enum import IntEnum
@@ -8,11 +12,14 @@ from msgspec import Struct, field
 from peergrid.policies.model.accounting import Accounting
 from peergrid.policies.model.timebase import DAY, MINUTE, NEVER
 
-SCORED_ORDERS = ("priority", "fairshare")  # these change with time
-TREE_MODES = ("tree", "classic", "depth-oblivious")  # Slurm's, which count use by account
+# Under these orders, a job's place changes with time.
+SCORED_ORDERS = ("priority", "fairshare")
+# These modes are Slurm's, and count use by account.
+TREE_MODES = ("tree", "classic", "depth-oblivious")
 FAIRSHARE_MODES = ("decay", "equal", "up-down", *TREE_MODES)
 BID_DEPTH = 1000
-Amounts = dict[str, float]  # by resource, as billing.py names them
+# Amounts are kept by resource, as billing.py names them.
+Amounts = dict[str, float]
 BACKFILLS = ("none", "greedy", "easy", "conservative")
 
 
@@ -47,13 +54,18 @@ class Window(Struct, frozen=True):
 
 
 class Reservation(Struct, frozen=True):
+    """An advance reservation. Only jobs that name it as their queue may run inside it."""
+
     name: str
     window: Window
     slots: int
-    nodes: tuple[int, ...] = ()  # where they are named
+    # Where nodes are named, it takes these.
+    nodes: tuple[int, ...] = ()
 
 
 class Owners(Struct, frozen=True):
+    """When the owners of some nodes may take them back, and what becomes of the jobs there."""
+
     window: Window
     nodes: int
     chance: float = 1.0
@@ -62,17 +74,21 @@ class Owners(Struct, frozen=True):
 
 
 class PriorityPeriod(Struct, frozen=True):
+    """A recurring span of time in which some jobs have more priority."""
+
     window: Window
     priority: float
     queue: str | None = None
     max_time: int | None = None
 
     def covers(self, queues: tuple[str, str], duration: int) -> bool:
-        """`queues` are the one that a job has joined, and the one that it named."""
+        """Whether it holds for a job that has joined or named one of those queues."""
         return self.queue in (None, *queues) and duration <= (self.max_time or duration)
 
 
 class Weights(Struct, frozen=True):
+    """How much each term of a job's score counts."""
+
     static: float = 1.0
     age: float = 0.0
     size: float = 0.0
@@ -83,27 +99,37 @@ class Weights(Struct, frozen=True):
 
 
 class Rules(Struct, frozen=True):
+    """All the settings of one site's scheduler."""
+
     order: str = "fcfs"
     backfill: str = "easy"
-    depth: int = 1  # under EASY, how many blocked jobs get a reservation
-    lookahead: int | None = None  # how many jobs backfilling looks at in a pass
+    # Under EASY, this many of the jobs that cannot start get a reservation.
+    depth: int = 1
+    # In one pass, backfilling looks at no more jobs than this, in all and of each user.
+    lookahead: int | None = None
     lookahead_per_user: int | None = None
-    bid_depth: int = BID_DEPTH  # with more jobs ahead, a forecast goes by their work alone
-    window: int | None = None  # none is made further ahead
-    backfill_interval: int = 0  # the least time from one pass that backfills to the next
+    # With more jobs ahead than this, a forecast goes by their work alone.
+    bid_depth: int = BID_DEPTH
+    # No reservation is made further ahead than this.
+    window: int | None = None
+    # This is the least time from one pass that backfills to the next.
+    backfill_interval: int = 0
     reserve_whole_nodes: bool = False
-    ageing: int | None = None  # jobs that have waited this long go first, oldest first
+    # Jobs that have waited this long go first, the oldest before the others.
+    ageing: int | None = None
     predict: bool = False
     has_malleable_jobs: bool = False
     rank: str = ""
     weights: Weights = Weights()
-    max_age: int | None = None  # beyond it, waiting adds no more priority
+    # Waiting for longer than this adds no more priority.
+    max_age: int | None = None
     user_priority: dict[str, float] = field(default_factory=dict)
     periods: tuple[PriorityPeriod, ...] = ()
     fairshare: str = "decay"
     half_life: int = DAY
     dampening: float = 1.0
-    billing: dict[str, Amounts] = field(default_factory=dict)  # by partition; "" is for all others
+    # The weights are by partition, and "" stands for all partitions that have none of their own.
+    billing: dict[str, Amounts] = field(default_factory=dict)
     billing_rule: str = "sum"
     unnormalized: tuple[str, ...] = ()
     accounting: Accounting = Accounting()
@@ -133,7 +159,11 @@ class Rules(Struct, frozen=True):
 
     @property
     def stretch(self) -> int:
-        """With reservations to keep, a job must fit even if every layer fills up later."""
+        """How many times its duration a job is planned for.
+
+        A job must end before an advance reservation even if every layer of time sharing fills up
+        later.
+        """
         return self.layers if self.reservations else 1
 
     @property

@@ -7,27 +7,69 @@ for each job, which callers read and pass back, but never change.
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
+from msgspec import Struct
+
 from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.kernel.node_profile import NodeProfile
 from peergrid.policies.kernel.profile import Profile
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.machine import Machine
-from peergrid.policies.model.resources import NodeShares
-from .decisions import Decision
+from peergrid.policies.model.resources import Allocation, NodeShares
+from .rules import DepthLimit
 from .use import PastUse, Use
 
-Paces = Sequence[tuple[int, int, int]]  # each is (time, slots, rate), from a job's start on
+
+class Pace(Struct, frozen=True, gc=False):
+    """A job that has started goes on with this allocation, at this rate.
+
+    A rate of 0 suspends it.
+    """
+
+    job: Job
+    allocation: Allocation
+    rate: int
+
+
+class Evict(Struct, frozen=True, gc=False):
+    """A job that has started must leave, and its home places it again."""
+
+    job: Job
+    # Its last checkpoint keeps this much work, as time at its home's speed.
+    kept: int
+
+
+class Lapse(Struct, frozen=True, gc=False):
+    """The periods in which a waiting job could have run here are over."""
+
+    entry: Entry
+
+
+class Revisit(Struct, frozen=True, gc=False):
+    """The calendar calls for a pass at that time, or with None, at no time."""
+
+    at: int | None
+    # Some job can start only after that pass, so the run must not end before it.
+    is_awaited: bool
+
+
+# A pass may decide any of these besides starts. The runner carries them out.
+Decision = Pace | Evict | Lapse | Revisit | DepthLimit
+
+
+# Each is a time, and the slots and the rate that a job had from then on. The first is the job's
+# start.
+Paces = Sequence[tuple[int, int, int]]
 
 
 class Forecaster(Protocol):
-    """The questions, which are all that a protocol gets."""
+    """The questions that a scheduler answers. A protocol may call only these."""
 
     @property
     def machine(self) -> Machine: ...
 
     @property
     def slots(self) -> int:
-        """Those that are up."""
+        """The slots that are up."""
 
     @property
     def down(self) -> tuple[int, ...]:
@@ -56,13 +98,16 @@ class Forecaster(Protocol):
     def never_fits(self, job: Job, now: int) -> bool:
         """Whether it could not run here even with all nodes up."""
 
-    def starts_within(self, job: Job, now: int, limit: int) -> bool: ...
+    def starts_within(self, job: Job, now: int, limit: int) -> bool:
+        """Whether the job fits, and its approximate wait is no more than the limit."""
 
     def laggards(self, now: int) -> list[tuple[Entry, int]]:
         """The jobs that are slowed or suspended, each with its finish."""
 
 
 class Scheduler(Forecaster, Protocol):
+    """All that the site itself may call."""
+
     @property
     def needs_pass(self) -> bool:
         """Whether `start_jobs` is due before time goes on."""
@@ -73,14 +118,14 @@ class Scheduler(Forecaster, Protocol):
 
     @property
     def changes(self) -> int:
-        """It goes up with every change of load."""
+        """A count that goes up with every change of load."""
 
     @property
     def has_decisions(self) -> bool: ...
 
     @property
     def use(self) -> Use:
-        """For the journal to save."""
+        """What users and accounts have used, for the site's journal to save."""
 
     # Jobs that are not here yet.
 
@@ -91,7 +136,7 @@ class Scheduler(Forecaster, Protocol):
         """For a job that fits, a stand-in that may hold its nodes idle for `lead` beforehand."""
 
     def can_never_start(self, entry: Entry, now: int) -> bool:
-        """Even alone on the machine, for want of a long enough gap in its calendar."""
+        """Whether the calendar has no gap for the job, even alone on the machine."""
 
     def has_nodes_up(self, entry: Entry, slots: int, down: tuple[int, ...]) -> bool:
         """Whether it could start on an empty machine that has only those."""

@@ -1,10 +1,11 @@
-"""Repacking, so that fewer nodes stand idle."""
+"""Repacking, so that fewer nodes stand idle. The key `tiling` turns both kinds on."""
 
 from collections.abc import Collection, Sequence
 
 from peergrid.policies.kernel.entry import Entry
 
-MAX_TILES = 100  # waiting jobs that one pass tries to combine
+# One pass tries to combine no more than this many waiting jobs.
+MAX_TILES = 100
 
 
 def best_fitting(tiles: Sequence[Entry], room: int) -> list[Entry]:

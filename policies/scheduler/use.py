@@ -7,9 +7,9 @@ from msgspec import Struct, field
 from peergrid.policies.kernel.entry import Entry, User
 from peergrid.policies.model.machine import Machine
 from peergrid.policies.model.timebase import NEVER
-from .accounts import Accounts
 from .fairshare import UserInAccount, Users
 from .rules import Rules
+from .vo_shares import VoShares
 
 
 class PastUse(Struct, frozen=True):
@@ -18,17 +18,20 @@ class PastUse(Struct, frozen=True):
     since: int
     users: dict[User, float]
     accounts: dict[str, float]
-    spent: dict[str, int]  # by account, in that epoch
+    # This is the slot-time that each account had spent in that epoch.
+    spent: dict[str, int]
     associations: dict[UserInAccount, float] = field(default_factory=dict)
 
 
 class Use:
+    """The use of one site, by its users and by the accounts of its agreement."""
+
     def __init__(self, rules: Rules, machine: Machine) -> None:
         agreement = machine.agreement
         counts_users = rules.order == "fairshare" or rules.weights.fairshare != 0
         self.users = Users(rules, machine) if counts_users else None
         self.accounts = (
-            Accounts(agreement, rules.half_life) if agreement and agreement.cpu else None
+            VoShares(agreement, rules.half_life) if agreement and agreement.cpu else None
         )
         self._changed: dict[Entry, None] = {}
         self._since = 0
@@ -36,7 +39,7 @@ class Use:
 
     @property
     def past(self) -> PastUse | None:
-        """As of the last pass, if any rule counts use. Only a journal that is kept asks."""
+        """The use as of the last pass, if any rule counts it. It is worked out only on demand."""
         users, accounts = self.users, self.accounts
         if self._past is None and (users or accounts):
             by_account = (accounts.recent, accounts.spent_before) if accounts else ({}, {})

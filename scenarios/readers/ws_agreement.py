@@ -14,7 +14,7 @@ from xml.etree.ElementTree import (
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
-from peergrid.policies.model.shares.syntax import CEILING, FLOOR, TARGET, parse_shares
+from peergrid.policies.model.shares.division import CEILING, FLOOR, TARGET, parse_shares
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.spec.agreement import RESOURCES, AgreementTable, SharesTable
 from peergrid.scenarios.spec.loading import validated

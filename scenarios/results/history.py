@@ -29,7 +29,7 @@ from peergrid.policies.model.shares.agreement import (
     LENT,
     Agreement,
 )
-from peergrid.policies.model.shares.syntax import REST
+from peergrid.policies.model.shares.division import REST
 from peergrid.policies.model.timebase import NEVER
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.spec.fields import MAX_JOBS

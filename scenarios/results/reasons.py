@@ -8,7 +8,7 @@ from peergrid.peers.grid import SiteSpec
 from peergrid.peers.records import State
 from peergrid.policies.model.job import MONEY, Job
 from peergrid.policies.model.shares.agreement import ALL_HOMES, BANDWIDTH, DISK, EPOCH, LENT, Limit
-from peergrid.policies.model.shares.syntax import REST
+from peergrid.policies.model.shares.division import REST
 from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.setup.setup import Setup
 from .caps import describe_cap, jobs_with_ids

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from peergrid.peers import records as r
 from peergrid.policies.model.nodes.cluster import Numbers
 from peergrid.policies.model.shares.agreement import ALL_HOMES, BANDWIDTH, CPU, DISK, LENT
-from peergrid.policies.model.shares.syntax import REST
+from peergrid.policies.model.shares.division import REST
 from peergrid.policies.model.timebase import DAY, HOUR, MINUTE, SECOND
 from peergrid.scenarios.setup.setup import Setup
 from .history import History, Promise

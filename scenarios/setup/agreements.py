@@ -6,8 +6,7 @@ import polars as pl
 
 from peergrid.policies.model.machine import Machine
 from peergrid.policies.model.shares.agreement import ALL_HOMES, Agreement
-from peergrid.policies.model.shares.division import Division
-from peergrid.policies.model.shares.syntax import REST, Shares, parse_shares
+from peergrid.policies.model.shares.division import REST, Division, Shares, parse_shares
 from peergrid.policies.model.timebase import from_seconds
 from peergrid.policies.scheduler.calendar import overlap
 from peergrid.policies.scheduler.rules import Window

@@ -4,8 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from peergrid.policies.model.shares.division import SLAS
-from peergrid.policies.model.shares.syntax import parse_shares, show_shares
+from peergrid.policies.model.shares.division import SLAS, parse_shares, show_shares
 from .fields import Positive, Table, one_of
 from .scheduler import Recurrence, WeeklyWindowTable
 

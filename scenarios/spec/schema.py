@@ -14,7 +14,7 @@ from pydantic import (
 )
 from pydantic.json_schema import GenerateJsonSchema
 
-from peergrid.policies.model.shares.syntax import REST
+from peergrid.policies.model.shares.division import REST
 from peergrid.policies.model.timebase import SECOND
 from peergrid.policies.protocols.broker import BrokerSettings
 from peergrid.policies.protocols.central import CentralSettings

@@ -18,18 +18,23 @@ from peergrid.policies.kernel import POOLS
 from peergrid.policies.model.resources import GPU_PARTS, NodeShare
 
 Numbers = NDArray[np.int64]
-Amounts = Numbers  # a row for each kind of amount, and a column for each node
-UNLIMITED = 2**62  # the memory of a node that states none
+# Amounts have a row for each kind of amount, and a column for each node.
+Amounts = Numbers
+# A node that states no memory has this much.
+UNLIMITED = 2**62
 MOST_SEPARATE_GPUS = 64
-OFF = 2**40  # a node that cannot be used is this many CPUs short
+# A node that cannot be used is planned as if it were short of this many CPUs.
+OFF = 2**40
 
 
 class GpuGroup(Struct, frozen=True, array_like=True):
     """Those GPUs of a node that are alike."""
 
     count: int
-    types: tuple[str, ...] = ()  # the names that they answer to
-    shards: int = 0  # of each
+    # A job may ask for them by any of these names.
+    types: tuple[str, ...] = ()
+    # Each GPU has this many shards, and this count of MPS.
+    shards: int = 0
     mps: int = 0
 
     def is_of(self, wanted: str) -> bool:
@@ -38,6 +43,8 @@ class GpuGroup(Struct, frozen=True, array_like=True):
 
 
 class NodeType(Struct, frozen=True, array_like=True):
+    """Some nodes that are all alike."""
+
     name: str
     count: int
     cpus: int
@@ -45,15 +52,22 @@ class NodeType(Struct, frozen=True, array_like=True):
     gpus: int = 0
     gpu_types: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
-    speed: float = 1.0  # times the site's
-    weight: int = 0  # the lowest is taken first
-    is_pooled: bool = False  # each stands for several, whose number and size are unknown
-    gpu_groups: tuple[GpuGroup, ...] = ()  # which add up to `gpus`
-    threads: int = 1  # the CPUs of a core, which jobs do not share
+    # This is a multiple of the site's speed.
+    speed: float = 1.0
+    # Nodes of the lowest weight are taken first.
+    weight: int = 0
+    # Each such node stands for several real ones, whose number and size are unknown.
+    is_pooled: bool = False
+    # The groups add up to `gpus`.
+    gpu_groups: tuple[GpuGroup, ...] = ()
+    # A core has this many CPUs, and jobs do not share a core.
+    threads: int = 1
     sockets: int = 1
 
 
 class Partition(Struct, frozen=True, array_like=True):
+    """Some node types, with the jobs that may run on them and how those are given nodes."""
+
     name: str
     types: tuple[int, ...]
     default: bool = False
@@ -67,21 +81,29 @@ class Partition(Struct, frozen=True, array_like=True):
     priority: float = 0.0
     tier: float = 0.0
     memory_per_gpu: int | None = None
-    gives_all_memory: bool = False  # of each node, to a job that asks for none
+    # A job that asks for no memory gets all that each of its nodes has.
+    gives_all_memory: bool = False
     whole_sockets: bool = False
     one_task_per_core: bool = False
     spreads_shards: bool = False  # A job's shards on a node may lie on several GPUs.
-    oversubscribe: int = 1  # how many of its jobs may hold one CPU at once
+    # This many of the partition's jobs may hold one CPU at once.
+    oversubscribe: int = 1
 
 
 class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
+    """All the node types and partitions of one site."""
+
     site: int
     types: tuple[NodeType, ...]
-    partitions: tuple[Partition, ...]  # at least one, which may have no name
+    # There is at least one partition, which may have no name.
+    partitions: tuple[Partition, ...]
     whole_nodes: bool = False
-    partition_map: tuple[tuple[int, str, str], ...] = ()  # a home, its partition, and ours
-    singles_out_nodes: bool = False  # some fault or reservation names particular ones
-    shares_gpus: bool = False  # some job in the grid needs only a part of one
+    # Each is another site, a partition's name there, and the partition here that takes its jobs.
+    partition_map: tuple[tuple[int, str, str], ...] = ()
+    # Some fault or reservation names particular nodes.
+    singles_out_nodes: bool = False
+    # Some job in the grid needs only a part of a GPU.
+    shares_gpus: bool = False
 
     @cached_property
     def is_counted(self) -> bool:
@@ -108,13 +130,15 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
 
     @cached_property
     def pool_count(self) -> int:
-        """The most that a node has."""
+        """The most pools that any node has."""
         return max(map(len, self.pools))
 
     @cached_property
     def tallies(self) -> list[list[int]]:
-        """By node type, the size of each: first for the jobs that share no CPU, as in Slurm, and
-        then for each partition that oversubscribes it. A node with only one of these needs none.
+        """For each node type, the CPUs that each of its tallies may count.
+
+        The first tally is for the jobs that share no CPU, as in Slurm. Then there is one for each
+        partition that oversubscribes the node. A node that would have only one tally needs none.
         """
         tallies = []
         for number, kind in enumerate(self.types):
@@ -129,7 +153,7 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
 
     @cached_property
     def slots_by_type(self) -> list[int]:
-        """A node's CPUs, each as often as jobs may hold it at once."""
+        """For each node type, a node's CPUs, each counted as often as jobs may hold it."""
         sharing = [partition for partition in self.partitions if partition.oversubscribe > 1]
         return [
             kind.cpus * (sum(p.oversubscribe for p in sharing if number in p.types) or 1)
@@ -151,7 +175,7 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
 
     @cached_property
     def type_of(self) -> Numbers:
-        """By node."""
+        """The number of each node's type."""
         return np.repeat(np.arange(len(self.types)), [kind.count for kind in self.types])
 
     @cached_property
@@ -172,19 +196,22 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
 
     @cached_property
     def first_nodes(self) -> list[int]:
-        """By type, and then the number of nodes."""
+        """The first node of each type, and then the number of all nodes."""
         return [0, *accumulate(kind.count for kind in self.types)]
 
     @cached_property
     def ranks(self) -> list[int]:
-        """By type, the order of preference: the lowest weight, and then the fastest."""
+        """Each type's place in the choice of nodes: the lowest weight, and then the fastest."""
         keys = [(kind.weight, -kind.speed) for kind in self.types]
         places = {key: place for place, key in enumerate(sorted(set(keys)))}
         return [places[key] for key in keys]
 
     @cached_property
     def groups(self) -> list[int]:
-        """By partition, from 0 up. Those that share nodes, even through others, are one group."""
+        """The group of each partition, numbered from 0.
+
+        Partitions that share nodes, even by way of others, are one group.
+        """
         groups = list(range(len(self.partitions)))
         for kind in range(len(self.types)):
             joined = {g for g, p in zip(groups, self.partitions, strict=True) if kind in p.types}
@@ -228,7 +255,10 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
         return min(self.types[int(self.type_of[node])].speed for node in nodes)
 
     def partitions_named(self, home: int, names: str) -> tuple[int, ...]:
-        """Names mean something only at their home, unless they are mapped."""
+        """The partitions here that a job of that home means by those names.
+
+        A name means something only at its home, unless this site maps it.
+        """
         wanted = names.split(",")
         ours = [to for at, name, to in self.partition_map if at == home and name in wanted]
         ours = ours or (wanted if home == self.site else [])
@@ -236,7 +266,10 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
 
 
 def _one_by_one(group: GpuGroup) -> list[GpuGroup]:
-    """No real node has very many. One that stands for a whole site shares them as one pool."""
+    """A pool for each GPU, so that a job's share of a GPU lies on one device.
+
+    No real node has very many GPUs. A node that has stands for a whole site, and keeps one pool.
+    """
     if group.count > MOST_SEPARATE_GPUS:
         return [group]
     return [structs.replace(group, count=1)] * group.count

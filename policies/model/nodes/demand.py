@@ -11,13 +11,17 @@ class Demand(Struct, frozen=True, gc=False):
     """A request in one partition, before it is cut into units."""
 
     cluster: Cluster
-    number: int  # of the partition
+    # This is the number of the partition.
+    number: int
     request: Request
-    memory: int  # in all, which may be by default
+    # This is the job's memory in all, which may come from the partition's default.
+    memory: int
     is_whole: bool  # It takes all of each node's CPUs.
     takes_all_memory: bool
-    tasks: int  # those that each take whole cores, if any do
-    pieces: int  # for each of its GPUs. Shards that may lie on several are a piece each.
+    # If each task takes whole cores, this is how many tasks there are.
+    tasks: int
+    # Each of its GPUs is this many pieces. Shards that may lie on several GPUs are a piece each.
+    pieces: int
     # For each node type that suits it, the size of a piece in each pool, and how many GPUs it can
     # have there. Without pools, there are no sizes.
     gpus: dict[int, tuple[list[int], int]]
@@ -106,7 +110,11 @@ def default_memory(request: Request, partition: Partition) -> int:
 
 
 def _grain(kind: NodeType, partition: Partition, cpus: int) -> int:
-    """Cores that are kept for the system may leave some over. Only a whole node has those."""
+    """The multiple to which the CPUs that a job takes of such a node are rounded up.
+
+    Cores that are kept for the system may leave a socket incomplete. Only a job that takes the
+    whole node gets the cores that are left over.
+    """
     if not partition.whole_sockets:
         return kind.threads
     socket = kind.cpus // kind.threads // kind.sockets * kind.threads
@@ -116,6 +124,7 @@ def _grain(kind: NodeType, partition: Partition, cpus: int) -> int:
 def _gpus_of(
     cluster: Cluster, number: int, request: Request, counts_shards: bool, pieces: int
 ) -> tuple[list[int], int]:
+    """The size of a piece in each pool of a node type, and how many GPUs a job can have there."""
     kind, pools = cluster.types[number], cluster.pools[number]
     if not cluster.pool_count:
         return [], kind.gpus * GpuGroup(kind.gpus, kind.gpu_types).is_of(request.gpu_type)

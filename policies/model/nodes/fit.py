@@ -1,4 +1,8 @@
-"""How a request fits a cluster: in which partition, on which kinds of node, and in what units."""
+"""How a request fits a cluster: in which partition, on which types of node, and in what units.
+
+A request is cut into equal *units*. Either each node takes one unit, or the shape is *loose* and a
+node takes as many as it has room for. A fit does not depend on what is running, so fits are cached.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -15,15 +19,24 @@ from .demand import Demand, rounded_up
 
 
 class Fit(Struct, frozen=True, eq=False, gc=False):
+    """One way for a request to run in one partition."""
+
     cluster: Cluster
-    shapes: list[Shape]  # one for each component
+    # There is one shape for each component of the job.
+    shapes: list[Shape]
     partition: Partition
-    group: int  # of that partition
-    nodes: int  # the fewest that it can take
-    cpus: int  # the fewest too: whole nodes may have more
+    # This is the partition's group.
+    group: int
+    # These are the fewest nodes and CPUs that the job can take. Rounding may give it up to
+    # `most_cpus`.
+    nodes: int
+    cpus: int
     most_cpus: int
-    speed: float  # of the slowest node that suits it
-    asked: tuple[int, int] | None = None  # CPUs (0 to keep all) and GPUs, if units were rounded up
+    # This is the speed of the slowest node that suits the job.
+    speed: float
+    # If its units were rounded up, these are the CPUs and GPUs that the job asked for. With 0 CPUs,
+    # it keeps all those of its units.
+    asked: tuple[int, int] | None = None
 
     def fits_without(self, down: tuple[int, ...]) -> bool:
         """Whether it could start on an empty cluster that has those nodes down."""
@@ -53,10 +66,12 @@ class Fit(Struct, frozen=True, eq=False, gc=False):
 
 @lru_cache(maxsize=8192)
 def fits_of(cluster: Cluster, request: Request, home: int) -> list[Fit]:
-    """One for each partition that can take the request, the most suitable first.
+    """A fit for each partition that can take the request, with the most suitable first.
 
-    Of those that it names, that is the highest tier. Otherwise it is the default one, or else the
-    lowest tier, since higher ones are for owners. Then comes wasting no GPUs, and then size.
+    Among partitions that the request names, the highest tier is the most suitable. If it names
+    none, the default partition comes first, and then the lowest tier, since higher tiers are for
+    owners. Ties go to a partition that has nodes without GPUs, and then to the one with the most
+    suitable nodes.
     """
     if request.components:
         return _together(cluster, [fits_of(cluster, part, home) for part in request.components])
@@ -78,7 +93,7 @@ def fits_of(cluster: Cluster, request: Request, home: int) -> list[Fit]:
 
 
 def _together(cluster: Cluster, components: Sequence[list[Fit]]) -> list[Fit]:
-    """The component with the least choice of nodes chooses first."""
+    """The fit of a heterogeneous job. The component with the least choice of nodes goes first."""
     if not all(components):
         return []
     each = sorted((fits[0] for fits in components), key=lambda f: f.shapes[0].nodes)

@@ -1,1 +1,5 @@
-"""Usage agreements: who may take how much of a site."""
+"""Usage agreements: who may take how much of a site.
+
+`division.py` divides one resource among virtual organizations (VOs) and their groups.
+`agreement.py` puts a site's divisions together, and finds the limits that they put on a job.
+"""

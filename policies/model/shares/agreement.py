@@ -1,4 +1,8 @@
-"""A site's terms of use, and the limits that they put on a job."""
+"""A site's terms of use, and the limits that they put on a job.
+
+A job *claims* some amount of each limit that it counts against. The scheduler plans each limit over
+time, as it plans the machine.
+"""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -8,8 +12,7 @@ from msgspec import Struct
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.timebase import NEVER
 from peergrid.policies.scheduler.rules import Window
-from .division import Division
-from .syntax import FLOOR
+from .division import FLOOR, Division
 
 ALL_HOMES = -1
 CPU, DISK, BANDWIDTH, LENT, EPOCH = "cpu", "disk", "bandwidth", "lent", "epoch"
@@ -19,29 +22,38 @@ class Limit(Struct, frozen=True, cache_hash=True):
     """The most that some jobs may hold between them: slots, bytes, or slot-time in an epoch."""
 
     what: str
-    whose: str | int  # an account, or "" for all; a home, or ALL_HOMES
-    most: tuple[int, ...]  # standing, and then in each period
+    # This is an account, or "" for all accounts. For what is lent, it is a home or ALL_HOMES.
+    whose: str | int
+    # The usual amount comes first, and then one for each period of the agreement.
+    most: tuple[int, ...]
 
 
-Claims = tuple[tuple[Limit, int], ...]  # each limit on a job, with what the job takes of it
+# Each claim is a limit on a job, with what the job takes of it.
+Claims = tuple[tuple[Limit, int], ...]
 
 
 class Agreement(Struct, frozen=True, array_like=True, cache_hash=True):
+    """How one site shares out its CPUs, disk and bandwidth, and what it lends to other sites."""
+
     site: int
     sla: str = "none"
     cpu: Division | None = None
     disk: Division | None = None
     bandwidth: Division | None = None
-    periods: tuple[Window, ...] = ()  # which never overlap
-    epoch: int = 0  # under commitment
-    lent: tuple[tuple[int, int], ...] = ()  # (home, slots)
-    epoch_age: int = 0  # at time zero
+    # Other shares hold during these periods, which never overlap.
+    periods: tuple[Window, ...] = ()
+    # Under the `commitment` terms, each account has a budget for every epoch of this length.
+    epoch: int = 0
+    # Each pair is a home, and the most slots that its jobs may hold here.
+    lent: tuple[tuple[int, int], ...] = ()
+    # At time zero, the current epoch is already this old.
+    epoch_age: int = 0
 
     def epoch_began(self, now: int) -> int:
         return now - (now + self.epoch_age) % self.epoch
 
     def period_at(self, now: int) -> int:
-        """0 outside them all."""
+        """The number of the period that is in force, from 1, or 0 if none is."""
         return next((n for n, window in enumerate(self.periods, 1) if window.span_at(now)), 0)
 
     def next_edge(self, now: int) -> int:
@@ -56,7 +68,7 @@ class Agreement(Struct, frozen=True, array_like=True, cache_hash=True):
         )
 
     def disk_for(self, job: Job) -> int:
-        """Files that are staged here count, and those that are at home already do not."""
+        """The disk that a job takes here. Its files count unless this site is its home."""
         return job.request.disk + (job.input + job.output) * (job.home != self.site)
 
     def obstacle(self, job: Job, width: int, duration: int) -> Limit | None:
@@ -71,7 +83,11 @@ class Agreement(Struct, frozen=True, array_like=True, cache_hash=True):
         return None
 
     def bandwidth_caps(self, account: str, now: int) -> Iterator[tuple[tuple[int, ...], float]]:
-        """The fraction of each link that some transfers get between them, with a key for those."""
+        """The caps on an account's transfers.
+
+        Each is a key that the capped transfers have in common, and the fraction of a link that they
+        get between them.
+        """
         assert self.bandwidth
         period = self.period_at(now)
         for charged in self.bandwidth.charged(account):
@@ -96,8 +112,8 @@ def _limits(agreement: Agreement, account: str, home: int) -> list[Limit]:
             if any(cap is not None for cap in caps):
                 most = tuple(division.amount(1 if cap is None else cap) for cap in caps)
                 limits.append(Limit(what, charged.name, most))
-            standing = charged.allowances[0]
-            if what == CPU and agreement.epoch and standing.kind != FLOOR:
-                budget = round(standing.promised * division.whole * agreement.epoch)
+            usual = charged.allowances[0]
+            if what == CPU and agreement.epoch and usual.kind != FLOOR:
+                budget = round(usual.promised * division.whole * agreement.epoch)
                 limits.append(Limit(EPOCH, charged.name, (budget,) * always))
     return limits

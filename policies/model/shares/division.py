@@ -1,42 +1,99 @@
-"""One resource of a site, divided among accounts: VOs, their groups, and so on down."""
+"""One resource of a site, divided among accounts: VOs, their groups, and so on down.
 
+Shares are written as Maui writes them. In `atlas=15.5, cms=10+, ops=5-`, the first is a target, the
+second a floor and the third a ceiling, each in percent. A group's share is a part of its VO's. The
+site's `sla` decides which shares are also hard caps.
+"""
+
+import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from math import fsum
 
 from msgspec import Struct
 
-from .syntax import CEILING, FLOOR, REST, Share, Shares
+TARGET, FLOOR, CEILING = "", "+", "-"
+# This is the account of all who are not listed.
+REST = "*"
+_TERM = re.compile(r"([^=*]+?)\s*=\s*(\d+\.?\d*|\.\d+)\s*%?\s*([+-]?)\s*%?")
+
+
+class Share(Struct, frozen=True):
+    """One account's share, as the user wrote it."""
+
+    percent: float
+    kind: str = TARGET
+
+    @property
+    def digits(self) -> str:
+        return f"{self.percent:.9f}".rstrip("0").rstrip(".")
+
+
+# Shares are kept by account, which is a VO or a path such as `atlas/higgs`.
+Shares = dict[str, Share]
+
+
+def account_name(text: str) -> str:
+    return "/".join(filter(None, map(str.strip, text.split("/"))))
+
+
+def parse_shares(text: str) -> Shares:
+    """The shares in a text. A bad one raises ValueError with the cause."""
+    shares: Shares = {}
+    for term in filter(None, map(str.strip, re.split(r"[,;\n]", text))):
+        match = _TERM.fullmatch(term)
+        if not match or not (name := account_name(match[1])) or not name.isprintable():
+            raise ValueError(f"{term!r} is not a share: write like atlas=15.5, cms=10+, ops=5-")
+        if float(match[2]) > 100:
+            raise ValueError(f"{term!r}: a share is at most 100 percent")
+        if name in shares:
+            raise ValueError(f"{name!r} has two shares: remove one")
+        shares[name] = Share(float(match[2]), match[3])
+    return shares
+
+
+def show_shares(shares: Shares) -> str:
+    return ", ".join(f"{name}={share.digits}{share.kind}" for name, share in shares.items())
+
 
 SLAS = ("none", "fixed", "extensible", "commitment")
 
 
 class Allowance(Struct, frozen=True, array_like=True):
-    """Each is a fraction of the whole site."""
+    """What an account may have during one period. Each amount is a fraction of the site."""
 
     kind: str
     promised: float
-    entitled: float  # when all want theirs: less than was promised, if shares are over-subscribed
+    # The account gets this much when all want theirs. It is less than was promised if the shares
+    # add up to over 100%.
+    entitled: float
     cap: float | None
 
 
 class Account(Struct, frozen=True, array_like=True):
+    """A VO, or one of its groups."""
+
     name: str
-    allowances: tuple[Allowance, ...]  # the standing one, and then one for each period
+    # The usual allowance comes first, and then one for each period of the agreement.
+    allowances: tuple[Allowance, ...]
 
 
 class Division(Struct, frozen=True, array_like=True, cache_hash=True):
-    whole: int  # slots or bytes; bandwidth is shared link by link, and has none
+    """The accounts among which one resource is divided."""
+
+    # The whole is in slots or bytes. Bandwidth has none, since it is shared link by link.
+    whole: int
     accounts: tuple[Account, ...]
 
     @classmethod
     def of(cls, whole: int, periods: Sequence[Shares], sla: str, burst: float = 1) -> "Division":
-        """Each of the periods, of which the first is the standing one, lists the same names."""
+        """`periods` begins with the usual shares, and each one lists the same accounts."""
         each = [dict(_allowances(shares, "", 1, 1, sla, burst)) for shares in periods]
         return cls(whole, tuple(Account(name, tuple(of[name] for of in each)) for name in each[0]))
 
     def amount(self, fraction: float) -> int:
-        return int(self.whole * fraction + 1e-6)  # 29% of 100 is not quite 29 in binary
+        # In binary, 29% of 100 comes to a little under 29.
+        return int(self.whole * fraction + 1e-6)
 
     def charged(self, path: str) -> tuple[Account, ...]:
         """The accounts that a job of this VO and group counts against, from the top down."""

@@ -7,8 +7,8 @@ import pytest
 from peergrid.policies.model.job import Job, Terms
 from peergrid.policies.model.resources import GPU_PARTS, Request
 from peergrid.policies.model.timebase import SECOND
-from peergrid.policies.scheduler.decisions import Evict
 from peergrid.policies.scheduler.local import LocalScheduler
+from peergrid.policies.scheduler.scheduler import Evict
 from peergrid.scenarios.setup.setup import set_up
 from tests.policies.kernel.reference import ReferenceScheduler
 

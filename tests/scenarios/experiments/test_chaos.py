@@ -15,8 +15,8 @@ from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
 from peergrid.peers.simulation.node_loss import CopiedJournal, SimulatedKeepers
 from peergrid.peers.site import home, leases
 from peergrid.policies.model.timebase import HOUR
-from peergrid.policies.scheduler.decisions import Revisit
 from peergrid.policies.scheduler.local import LocalScheduler
+from peergrid.policies.scheduler.scheduler import Revisit
 from peergrid.scenarios.experiments.chaos.shrink import Case, shrink
 from peergrid.scenarios.experiments.chaos.trial import chaos_scenario, judge
 from peergrid.scenarios.readers.workloads.formats import read_log

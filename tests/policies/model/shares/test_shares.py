@@ -1,7 +1,7 @@
 import pytest
 
 import peergrid
-from peergrid.policies.model.shares.syntax import parse_shares
+from peergrid.policies.model.shares.division import parse_shares
 from tests.helpers import SHARING, column, held, job, most_held
 
 pytestmark = pytest.mark.slow

@@ -1,4 +1,8 @@
-"""What each account holds and has used of a site, and how that orders the queue."""
+"""What each account of a site's agreement holds and has used, and how that orders the queue.
+
+These accounts are the VOs and groups of `policies/model/shares/`. Slurm's tree of accounts is
+another thing, and is in `fairshare.py`.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -6,19 +10,20 @@ from math import exp2, inf
 
 from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.model.shares.agreement import Agreement
-from peergrid.policies.model.shares.division import Account
-from peergrid.policies.model.shares.syntax import CEILING, FLOOR
+from peergrid.policies.model.shares.division import CEILING, FLOOR, Account
 
 
-class Accounts:
+class VoShares:
+    """The use that each account has made of its share of one site's CPUs."""
+
     def __init__(self, agreement: Agreement, half_life: int) -> None:
         assert agreement.cpu
         self._agreement, self._cpu = agreement, agreement.cpu
         self._half_life, self.are_enforced = half_life, agreement.sla != "none"
         self.since = 0
         self._held = Counter[str]()
-        self.recent: dict[str, float] = {}  # slots, on a decaying average
-        self.spent_before: dict[str, int] = {}  # slot-time, in the epoch of `_since`
+        self.recent: dict[str, float] = {}  # This is a decaying average of the slots held.
+        self.spent_before: dict[str, int] = {}  # This is slot-time, up to `since` in its epoch.
 
     def settle(self, now: int, entries: Iterable[Entry]) -> None:
         """Count use up to now, and go on from these jobs."""
@@ -32,12 +37,13 @@ class Accounts:
                 self._held[account.name] += entry.slots
 
     def spent(self, name: str, now: int) -> int:
+        """The slot-time that an account has used in the current epoch."""
         began = self._agreement.epoch_began(now)
         earlier = self.spent_before.get(name, 0) if self.since >= began else 0
         return earlier + self._held[name] * (now - max(self.since, began))
 
     def priorities(self, now: int) -> dict[str, float]:
-        """Maui's: by how many points of the machine each account is short of its share."""
+        """As in Maui, by how many points of the machine each account is short of its share."""
         period, priorities = self._agreement.period_at(now), {}
         for account in self._cpu.accounts:
             allowance = account.allowances[period]
@@ -49,10 +55,10 @@ class Accounts:
     def entitled_first(
         self, entries: Sequence[Entry], running: Iterable[Entry], now: int
     ) -> list[Entry]:
-        """Sets each `over_share`. Jobs within their shares keep their order, and the others follow.
+        """The jobs that are within their shares, in their order, and then the others.
 
-        Those go by how far over their share they would take their accounts, so that idle nodes
-        are divided as the shares are.
+        The others go by how far over their share they would take their accounts, so that idle nodes
+        are divided as the shares are. This also sets the `over_share` of each job.
         """
         held = Counter[str]()
         for entry in running:
@@ -61,7 +67,8 @@ class Accounts:
         period, ordered = self._agreement.period_at(now), list(entries)
         depth = max((len(entry.accounts) for entry in entries), default=0)
         excess: dict[Entry, tuple[float, ...]] = dict.fromkeys(entries, ())
-        for level in reversed(range(depth)):  # a VO's share goes first to its deserving groups
+        # Groups are sorted before VOs, so that a VO's share goes first to its deserving groups.
+        for level in reversed(range(depth)):
             for entry in ordered:
                 over = 0.0
                 for account in entry.accounts[level : level + 1]:

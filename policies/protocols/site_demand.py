@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from peergrid.policies.protocols.status import Status
-from .agreement import ALL_HOMES, Agreement
-from .syntax import REST
+from peergrid.policies.model.shares.agreement import ALL_HOMES, Agreement
+from peergrid.policies.model.shares.division import REST
+from .status import Status
 
 Tally = str | int | None  # an account; a borrowing home, or ALL_HOMES; None for every job
 
