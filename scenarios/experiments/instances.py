@@ -1,4 +1,4 @@
-"""Finds the instance of a user's class in a peer, for a test or a stepped run to look at."""
+"""Finds the instance of a user's class inside a peer, for a test or a stepped run to inspect."""
 
 from typing import Any, cast
 
@@ -10,6 +10,7 @@ from peergrid.scenarios.errors import InputError
 
 
 def instance_in(peer: Peer | None, name: str) -> Any:
+    """Unwrap the peer's protocol or service. A built-in one is returned as it is."""
     if peer is None:
         raise InputError(f"{name} is down, and has no instance until it starts")
     role: object = peer.protocol if isinstance(peer, Site) else cast(ServicePeer, peer).service

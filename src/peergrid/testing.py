@@ -2,6 +2,6 @@
 
 from peergrid.scenarios.experiments.testing.chaos import chaos
 from peergrid.scenarios.experiments.testing.grid import ScriptedGrid
-from peergrid.scenarios.experiments.testing.transcript import Happening as Event
+from peergrid.scenarios.experiments.testing.transcript import Event
 
 __all__ = ["Event", "ScriptedGrid", "chaos"]

@@ -1,4 +1,8 @@
-"""Tunes each site to the first part of its log, and judges it on the rest."""
+"""Calibrates a site: tunes it to the first part of its log, and judges it on the rest.
+
+The unseen part is simulated only after the search has ended, and never influences which settings
+are chosen. Trials give the same result on Ray as they do inline.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -27,36 +31,53 @@ from .search import Search
 from .subject import Subject, subjects_of
 
 ENGINES = ("ray", "inline")
-_LEEWAY = 5  # times the effort for each job, since nothing can stand in for the judgement
+# A run of the unseen part may take this many times the search's effort for each job, because
+# without that run there is no verdict.
+_LEEWAY = 5
 
+# How well simulated waits fit the recorded ones, as `fit_of` reports it.
 Judgement = dict[str, Any]
+# Calls a function with each labelled set of arguments, and yields each label with its result.
 MapCalls = Callable[[Callable[..., Any], Iterable[Any]], Iterator[tuple[int, Any]]]
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """The outcome for one site.
+
+    - `keys` has the fitted settings. It is empty if nothing beat the settings as they were.
+    - `until` is the time, in seconds, before which the jobs that were tuned to were submitted.
+    - `trials` counts the simulations of the search, of which `given_up` took too much work.
+    - `too_costly` names the questions, such as "order", that had answers too costly to try.
+    - `before` and `after` are the fits on the unseen part, without and with `keys`. Either is None
+      if its run took too much work.
+    """
+
     site: str
-    keys: Keys  # empty if nothing beat the settings as they were
-    until: int  # seconds; only earlier jobs were tuned to
+    keys: Keys
+    until: int
     trials: int
     given_up: int
-    too_costly: list[str]  # the questions with answers that were not tried
-    before: Judgement | None  # on the unseen part; None if it was too much work to simulate
+    too_costly: list[str]
+    before: Judgement | None
     after: Judgement | None
 
 
 def find_subjects(scenario: Scenario) -> tuple[list[Subject], list[str]]:
-    """With notices."""
-    alone, read = revise(scenario, {"grid.policy": BASELINE}), cache(read_log)
-    setup, passed = set_up(alone, read), list[str]()
-    subjects = list(subjects_of(setup, expand_sites(alone, Diagnostics(), read), passed))
+    """Return the sites that can be calibrated, and notices, which name those that cannot."""
+    alone = revise(scenario, {"grid.policy": BASELINE})
+    read = cache(read_log)
+    setup = set_up(alone, read)
+    skipped: list[str] = []
+    subjects = list(subjects_of(setup, expand_sites(alone, Diagnostics(), read), skipped))
     if not subjects:
-        raise InputError(f"{scenario.source}: there is nothing to calibrate: {passed[0]}")
-    return subjects, setup.diagnostics.notices + [f"not calibrated: {why}" for why in passed]
+        raise InputError(f"{scenario.source}: there is nothing to calibrate: {skipped[0]}")
+    return subjects, setup.diagnostics.notices + [f"not calibrated: {why}" for why in skipped]
 
 
 @contextmanager
 def workers(engine: str, address: str | None) -> Iterator[MapCalls]:
+    """Give a function that runs trials on this engine. Any Ray it starts ends with the block."""
     if engine not in ENGINES:
         raise InputError(f"--engine: {unknown('engine', engine, ENGINES)}")
     if engine == "inline":
@@ -75,7 +96,11 @@ def calibrate_site(
     progress: Callable[[int], None] = lambda done: None,
     on_change: Callable[[Keys], None] = lambda keys: None,
 ) -> Calibration:
-    """`progress` counts the trials, and then the one or two runs on the unseen part."""
+    """Search for the site's settings, and judge them on the unseen part of its log.
+
+    `progress` counts the trials, and then the one or two runs of the unseen part. `on_change` is
+    told of each improvement.
+    """
     done = count(1)
 
     def simulate(runs: Sequence[Keys], sample: Sample, effort: float) -> list[pl.Series | None]:
@@ -92,16 +117,24 @@ def calibrate_site(
 
     search = Search(subject, simulate, trials)
     keys = search.best(on_change)
-    unseen, done = unseen_sample(subject.jobs, subject.cut), count(trials + 1)
+    unseen = unseen_sample(subject.jobs, subject.cut)
+    done = count(trials + 1)  # The search may have stopped early, so progress skips ahead.
     outcomes = simulate([{}, keys] if keys else [{}], unseen, _LEEWAY * search.job_effort)
     fits = [None if starts is None else fit_of(unseen.waits(starts)) for starts in outcomes]
-    name, until = subject.site.name, subject.cut // SECOND
-    searched = search.trials, search.given_up, sorted(search.too_costly)
-    return Calibration(name, keys, until, *searched, fits[0], fits[-1])
+    return Calibration(
+        site=subject.site.name,
+        keys=keys,
+        until=subject.cut // SECOND,
+        trials=search.trials,
+        given_up=search.given_up,
+        too_costly=sorted(search.too_costly),
+        before=fits[0],
+        after=fits[-1],
+    )
 
 
 def _in_turn(function: Callable[..., Any], calls: Iterable[Any]) -> Iterator[tuple[int, Any]]:
-    """As `map_tasks`, in this process."""
+    """Make the calls one by one in this process, and yield what `map_tasks` would."""
     for label, arguments in calls:
         try:
             yield label, function(*arguments)

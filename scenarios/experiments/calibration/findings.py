@@ -1,4 +1,8 @@
-"""A calibration in words. Every figure is from the unseen part of the log."""
+"""What a calibration gives its user: the findings in words, and the fitted scenario.
+
+Every figure is from the unseen part of the log. The scenario is the user's own with the fitted
+settings added, and it names files so that it runs from the folder in which it is saved.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +24,7 @@ from .subject import NODES_DOWN, with_keys
 HEADINGS = ("unseen part", "mean wait", "median", "90th percentile", "jobs that ran", "verdict")
 _FIGURES = ("wait", "median", "p90")
 _VERDICTS = (GOOD, ROUGH, POOR)
-_NOTICEABLE = 1.1  # a factor between two mean waits
+_NOTICEABLE = 1.1  # One mean wait must be this many times closer than another to count.
 
 _HEAD = """\
 # Written by peergrid calibrate. These settings are a fit and not a discovery: others may fit as
@@ -29,20 +33,22 @@ _HEAD = """\
 
 
 def method(fitted: Calibration) -> str:
+    """Say how the settings were chosen, and what was too costly to try."""
     given_up = f" ({fitted.given_up} given up, for long queues)" if fitted.given_up else ""
-    untried = (
-        f" This log's queue is too long to try every kind of {', '.join(fitted.too_costly)}: "
-        "more --trials allow more."
-    )
-    return (
+    text = (
         f"Chosen by {fitted.trials} trials{given_up} on jobs from before "
         f"{show_duration(fitted.until)}, and judged on the later ones."
-        + untried
-        * bool(fitted.too_costly)
     )
+    if fitted.too_costly:
+        text += (
+            f" This log's queue is too long to try every kind of {', '.join(fitted.too_costly)}: "
+            "more --trials allow more."
+        )
+    return text
 
 
 def rows(fitted: Calibration) -> list[list[str]]:
+    """The table under `HEADINGS`: the recorded waits, and the simulated ones before and after."""
     fits = {"before": fitted.before, "after": fitted.after}
     table = [[label, *_cells(fit)] for label, fit in fits.items()]
     known = [fit for fit in fits.values() if fit]
@@ -54,15 +60,16 @@ def rows(fitted: Calibration) -> list[list[str]]:
 
 
 def conclusion(fitted: Calibration) -> str:
+    """Say whether calibration helped, and whether the fit can be trusted."""
     before, after = fitted.before, fitted.after
     if after is None:
         return (
             "Calibration did not help: on the unseen part the queue grew too long to simulate, "
             "so there is no verdict. Do not rely on these settings."
         )
-    doubt = " The fit is poor, so gains at this site cannot be trusted." * (
-        after["verdict"] == POOR
-    )
+    doubt = ""
+    if after["verdict"] == POOR:
+        doubt = " The fit is poor, so gains at this site cannot be trusted."
     if not fitted.keys and after["verdict"] == GOOD:
         return "Calibration was not needed: the settings fit as they were."
     if not fitted.keys:
@@ -87,7 +94,11 @@ def _cells(fit: Judgement | None) -> list[str]:
 
 
 def _is_better(one: Judgement, other: Judgement) -> bool:
-    """By its verdict, or else by its mean wait, unless that comes of running fewer jobs."""
+    """Whether one fit is better than the other.
+
+    The verdict decides first. Between equal verdicts the mean wait decides, unless `one` ran
+    noticeably fewer jobs, since leaving jobs out can make a mean look better.
+    """
     if one["verdict"] != other["verdict"]:
         return _VERDICTS.index(one["verdict"]) < _VERDICTS.index(other["verdict"])
     if not (one["jobs"] and other["jobs"]) or one["jobs"] < 0.99 * other["jobs"]:
@@ -96,6 +107,7 @@ def _is_better(one: Judgement, other: Judgement) -> bool:
 
 
 def fitted_scenario(scenario: Scenario, calibrations: Sequence[Calibration], folder: Path) -> str:
+    """The text of the scenario with the fitted settings, for a file in this folder."""
     for fitted in calibrations:
         scenario = with_keys(scenario, fitted.site, fitted.keys)
         scenario = revise(scenario, {f"site.{fitted.site}.calibrated_until": fitted.until})
@@ -105,6 +117,7 @@ def fitted_scenario(scenario: Scenario, calibrations: Sequence[Calibration], fol
 
 
 def describe(keys: Keys) -> str:
+    """The fitted settings in one line."""
     parts = (
         f"{value:,} of its nodes down" if key == NODES_DOWN else f"{key} = {inline_toml(value)}"
         for key, value in keys.items()
@@ -113,7 +126,10 @@ def describe(keys: Keys) -> str:
 
 
 def _moved(given: Any, checked: Any, folder: Path, key: str = "") -> Any:
-    """What was given, with files named from the folder. Its checked form tells which are files."""
+    """Rewrite the paths in what the user gave, so that they start from the folder.
+
+    `checked` is the same part of the validated scenario, whose types show which values are paths.
+    """
     if isinstance(checked, Path):
         return as_seen_from(folder, checked)
     if key in own.GROUPS and (code := own.file_and_name(checked)):

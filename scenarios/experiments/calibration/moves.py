@@ -1,4 +1,10 @@
-"""The settings that are worth a try at a site. They come from the first part of its log alone."""
+"""The changes of settings that a calibration tries at a site.
+
+The search asks four *questions*: what the site's order, backfilling, down time and limit are. An
+*answer* is a few scheduler keys, and a *move* gives one question a new answer. Moves are derived
+from the seen part of the log alone, and never change a key that the scenario states. Times from the
+log are in microseconds.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, product, zip_longest
@@ -13,30 +19,39 @@ from peergrid.scenarios.spec.presets import SCHEDULERS
 from .samples import END, START
 from .subject import NODES_DOWN, Answers, Subject
 
-Move = tuple[str, Keys]  # a question, and a new answer to it
+Move = tuple[str, Keys]  # A move is a question, and a new answer to it.
 _SHARES_DOWN = (0.1, 0.25, 0.4)
-_HOURS_DOWN = (8, 24, 3)  # in each week
-# Administrators write round numbers, and a busy site's waits turn on the exact one.
+_HOURS_DOWN = (8, 24, 3)  # These are the lengths of a weekly stop.
+# Administrators write round numbers, and a busy site's waits depend on the exact value, so only
+# round weights and durations are tried.
 _WEIGHTS = [float(f"{digit}e{power}") for power in range(-6, 7) for digit in (1, 2, 5)]
 _HOURS = (1, 1.5, 2, 3, 4, 6, 8, 12, 24, 48, 72, 168, 336, 720)
 _WEEKS_FOR_A_PATTERN = 3
 
 
 class Moves:
+    """Proposes the moves for one site."""
+
     def __init__(self, subject: Subject) -> None:
-        self._subject, seen, machine = subject, subject.seen, subject.machine
+        self._subject = subject
+        seen, machine = subject.seen, subject.machine
         self._user_peaks = peaks_of_users(seen) if seen["user"].n_unique() > 1 else []
         widest = ceil(seen["cpus"].to_numpy().max() / machine.cpus_per_node)
         if machine.named_nodes and "nodes" in seen.columns:
             widest = max(widest, int(seen["nodes"].fill_null(0).to_numpy().max()))
-        self._most_down = machine.nodes - widest  # or some jobs could never run
+        # With more nodes down than this, the widest job could never run.
+        self._most_down = machine.nodes - widest
         hours = max(seen["wait"].quantile(0.9) or 0, 60) / 3600
-        # Weights at which each term matters about as much as another.
+        # At these weights, each term of the priority matters about as much as any other.
         self._units = {"size": 1, "age": _nearest(1 / hours, _WEIGHTS), "expansion": 0.1}
         self._units |= {"fairshare": 1} if self._user_peaks else {}
 
     def first(self) -> list[Move]:
-        """The questions take turns, likeliest answers first, so that few trials still cover all."""
+        """The moves to begin with.
+
+        The questions take turns, each with its likeliest answers first, so that even a few trials
+        cover all four.
+        """
         answers = {
             "order": self._orders(),
             "backfill": self._backfills(),
@@ -47,12 +62,15 @@ class Moves:
         return list(filter(None, chain(*zip_longest(*lists))))
 
     def near(self, answers: Answers) -> list[Move]:
-        """Each answer changed a little, or taken back."""
+        """The moves that change one of these answers a little, or take it back."""
         nearby = [(q, other) for q, keys in answers.items() for other in self._near(keys)]
         return self._allowed(nearby) + [(question, {}) for question in answers]
 
     def _allowed(self, moves: list[Move]) -> list[Move]:
-        """Those that contradict nothing that is stated, without the keys that change nothing."""
+        """Keep the moves that are possible, and that contradict no stated key.
+
+        A key that would change nothing is dropped from its move.
+        """
         present, stated = self._subject.keys, self._subject.stated
         allowed: list[Move] = []
         for question, keys in moves:
@@ -81,7 +99,8 @@ class Moves:
         yield {"order": "sjf", "ageing": f"{_nearest(1 / age, _HOURS):g}h"}
         if "priority" in self._subject.jobs.columns:
             yield {"order": "priority"}
-        if has_users:  # blends, as real sites have, that no single weight may lead to
+        if has_users:
+            # Real sites use blends, which a search that adds one weight at a time may not reach.
             usual = {"order": "priority", "half_life": "168h"}
             yield usual | {"weights": SCHEDULERS["maui"]["weights"]}
             yield usual | {"weights": SCHEDULERS["maui"]["weights"], "tiling": True}
@@ -89,11 +108,13 @@ class Moves:
 
     def _backfills(self) -> Iterator[Keys]:
         for backfill in ("none", "conservative", "greedy"):
-            yield {"backfill": backfill, "depth": 1}  # so that none undoes a stated depth
+            # Naming the depth rules these moves out where the scenario states another depth.
+            yield {"backfill": backfill, "depth": 1}
         yield {"backfill": "easy", "depth": 4}
         yield {"backfill": "easy", "depth": 1, "tiling": True}
 
     def _down_times(self) -> Iterator[Keys]:
+        """Try as many nodes down as the log never needed, then fixed shares, then stops."""
         seen, machine = self._subject.seen, self._subject.machine
         yield {NODES_DOWN: machine.nodes - ceil(peak(seen, pl.col("cpus")) / machine.cpus_per_node)}
         for share in _SHARES_DOWN:
@@ -101,6 +122,7 @@ class Moves:
         yield from self._weekly_stops(_HOURS_DOWN)
 
     def _weekly_stops(self, lengths: Iterable[int]) -> Iterator[Keys]:
+        """A stop of each length at the week's quietest hour, if every job fits between."""
         seen = self._subject.seen
         longest = seen["estimate"].to_numpy().max()
         for hours in lengths:
@@ -109,19 +131,22 @@ class Moves:
                 yield _weekly_stop(at, hours)
 
     def _limits(self) -> Iterator[Keys]:
+        """Limits on a user's running jobs, near the most that the busiest users had."""
         if peaks := self._user_peaks:
             for most in (peaks[0], peaks[len(peaks) // 10], peaks[len(peaks) // 3]):
                 yield _limit(most)
 
     def _near(self, keys: Keys) -> Iterator[Keys]:
+        """Yield the answers that differ from this one by a small step in one setting."""
         if "weights" in keys:
             for weights in self._near_weights(keys["weights"]):
                 yield keys | {"weights": weights}
         if keys.get("order") == "fairshare" or "fairshare" in keys.get("weights", ()):
             keys = {"half_life": "24h"} | keys
         for key in ("half_life", "ageing"):
-            for hours in _beside(float(keys[key][:-1]), _HOURS) if key in keys else ():
-                yield keys | {key: f"{hours:g}h"}
+            if key in keys:
+                for hours in _beside(float(keys[key][:-1]), _HOURS):
+                    yield keys | {key: f"{hours:g}h"}
         if depth := keys.get("depth"):
             yield from (keys | {"depth": other} for other in (depth // 2, depth * 2, depth * 4))
         if down := keys.get(NODES_DOWN):
@@ -133,7 +158,7 @@ class Moves:
         if "reservations" in keys:
             hours = int(keys["reservations"][0]["duration"][:-1])
             yield from self._weekly_stops(int(h) for h in _beside(hours, _HOURS) if 1 < h <= 72)
-            # The machine drains before a stop, so its quietest hours come too early.
+            # The machine drains before a stop, so the stop may begin after the quietest hour.
             at = int(keys["reservations"][0]["at"][:-1])
             longest = self._subject.seen["estimate"].to_numpy().max()
             for later, length in product((2, 4, 1), (_less_and_more(hours)[1], hours)):
@@ -144,9 +169,10 @@ class Moves:
         for term, unit in self._units.items():
             if term not in weights:
                 yield from (weights | {term: _nearest(unit * part, _WEIGHTS)} for part in (1, 0.1))
-            elif len(weights) > 1:  # one weight alone orders alike at any size
+            elif len(weights) > 1:  # A lone weight gives the same order whatever its size.
                 yield {other: weight for other, weight in weights.items() if other != term}
-                if term != next(iter(weights)) or len(weights) > 2:  # only ratios matter
+                # Only ratios matter, so of two weights it is enough to vary the second.
+                if term != next(iter(weights)) or len(weights) > 2:
                     sign, others = copysign(1, weights[term]), _beside(abs(weights[term]), _WEIGHTS)
                     yield from (weights | {term: sign * other} for other in others)
         if "priority" in self._subject.jobs.columns:
@@ -166,17 +192,21 @@ def _less_and_more(count: int) -> tuple[int, int]:
 
 
 def _nearest(number: float, series: Sequence[float]) -> float:
+    """The member of the series that is nearest to the number, by their ratio."""
     return min(series, key=lambda other: abs(log(other / number)))
 
 
 def _beside(number: float, series: Sequence[float]) -> list[float]:
-    """The next three above it and below it, the nearest first."""
+    """Up to three members of the series on each side of the number, with the nearest first."""
     place = series.index(_nearest(number, series))
     return [series[place + n] for n in (1, -1, 2, -2, 3, -3) if 0 <= place + n < len(series)]
 
 
 def peak(jobs: pl.DataFrame, amount: pl.Expr) -> int:
-    """The most that the jobs held at once. Those that end make way for those that start."""
+    """The greatest total `amount` that the log's running jobs had at once.
+
+    A job that ends at the instant when another starts does not overlap with it.
+    """
     held = jobs.drop_nulls("wait").select(start=START, end=END, amount=amount.cast(pl.Int64))
     changes = pl.concat(
         [
@@ -188,7 +218,7 @@ def peak(jobs: pl.DataFrame, amount: pl.Expr) -> int:
 
 
 def peaks_of_users(jobs: pl.DataFrame) -> list[int]:
-    """The most jobs that each user had running, from the greatest down."""
+    """The most jobs that each user had running at once, with the greatest first."""
     held = jobs.drop_nulls(["wait", "user"])
     edges = [held.select("user", time=END, change=-1), held.select("user", time=START, change=1)]
     running = pl.concat(edges).sort("time", "change").group_by("user")
@@ -196,9 +226,10 @@ def peaks_of_users(jobs: pl.DataFrame) -> list[int]:
 
 
 def quietest_hour(jobs: pl.DataFrame, hours: int, time_of_week: int) -> int | None:
-    """The hour of the week from which the fewest CPUs were busy for so long, if weeks recur.
+    """The hour of the week that begins the stretch of `hours` with the fewest busy CPUs.
 
-    It counts as a site's calendar does, whose week is `time_of_week` old at time zero.
+    The result is None if the log has too few whole weeks to show a pattern. Hours are counted as in
+    the site's calendar, in which time zero falls `time_of_week` into a week.
     """
     jobs = jobs.with_columns(pl.col("submit") + time_of_week)
     ran = jobs.drop_nulls("wait").select("cpus", start=START, end=END)
@@ -207,7 +238,7 @@ def quietest_hour(jobs: pl.DataFrame, hours: int, time_of_week: int) -> int | No
     first, last = -(-submits.min() // WEEK), submits.max() // WEEK
     if last - first < _WEEKS_FOR_A_PATTERN:
         return None
-    # A job counts in each hour whose middle it covers. Weeks are folded as they are counted.
+    # A job counts in each hour whose middle it covers, and all the weeks are added into one.
     per_week, span = WEEK // HOUR, (first * WEEK, last * WEEK)
     changes = np.zeros(per_week)
     for times, sign in ((start, 1), (end, -1)):

@@ -1,4 +1,9 @@
-"""One trial: simulates a site's jobs, and gives up if its queue makes that too much work."""
+"""One trial of a calibration: it simulates a site's jobs, and gives up if that is too much work.
+
+Wrong settings can make a queue so long that the simulation takes hours. The work is counted and not
+timed, so that the same trials are given up on any computer. `replay` is a Ray task, so this module
+imports little.
+"""
 
 import polars as pl
 
@@ -11,9 +16,10 @@ _EVENTS_AT_ONCE = 32
 
 
 def replay(plan: Plan, site: int, until: int, effort: float) -> pl.Series | None:
-    """Each job's start, or null if it has none by `until`. None if it takes over that `effort`.
+    """Return each job's start time, which is null if the job has not started by `until`.
 
-    Effort is counted and not timed, so that the same trials are given up on any computer.
+    The result is None if the simulation takes more than `effort`, in the units of
+    `effort_of_a_pass`.
     """
     host, spec = Host(plan, 0), plan.grid.sites[site]
     host.begin()
@@ -45,7 +51,11 @@ def replay(plan: Plan, site: int, until: int, effort: float) -> pl.Series | None
 
 
 def effort_of_a_pass(site: SiteSpec, waiting: float, running: float) -> float:
-    """In jobs looked at. Each reservation looks at the jobs that are in the plan before it."""
+    """Estimate the work of one scheduling pass, as the number of jobs that it looks at.
+
+    Each reservation looks at the jobs that are already in the plan, so it costs more as the plan
+    grows.
+    """
     rules = site.rules
     reserved = min(waiting, rules.reservations_a_pass)
     planning = reserved * (2 + (reserved + running) / 50)

@@ -1,4 +1,9 @@
-"""Stretches of a site's jobs to simulate, and how far their waits are from the recorded ones."""
+"""Samples: the stretches of a site's log that are simulated, and the error of their waits.
+
+A sample from the middle of a log starts with the jobs that the log has as running or waiting at
+that time, so that the machine is not empty. A sample for tuning uses nothing from after its end, so
+the unseen part cannot leak into the search. Times are microseconds, but waits are seconds.
+"""
 
 from dataclasses import dataclass
 from math import log
@@ -9,20 +14,27 @@ import polars as pl
 from peergrid.policies.model.timebase import NEVER, SECOND
 from peergrid.scenarios.results.holds import as_run, has_holds, hold_ends
 
+# When each job started and ended, according to the log.
 START = pl.col("submit") + (pl.col("wait").fill_null(0) * SECOND).round().cast(pl.Int64)
 END = START + pl.min_horizontal("runtime", "estimate")
 
-LARGE, SMALL = 6000, 1200  # jobs
-WARM_UP = 0.2  # of a sample's jobs
+LARGE, SMALL = 6000, 1200  # These are the numbers of jobs in the two samples for tuning.
+WARM_UP = 0.2  # This share of a sample's jobs is not scored, unless the sample begins the log.
 
 
 @dataclass(frozen=True)
 class Sample:
-    jobs: pl.DataFrame  # numbered from 0. Only those that `is_scored` are compared with the log.
-    until: int = NEVER  # nothing from then on is simulated, or taken from the log
+    """Some of a site's jobs, numbered from 0.
+
+    Only those marked `is_scored` are compared with the log. Nothing from the time `until` on is
+    simulated, or taken from the log.
+    """
+
+    jobs: pl.DataFrame
+    until: int = NEVER
 
     def waits(self, starts: pl.Series) -> pl.DataFrame:
-        """As `fit_of` takes them."""
+        """The scored jobs' recorded and simulated waits, in the form that `fit_of` takes."""
         jobs = self.jobs.with_columns(start=starts)
         if has_holds(jobs):
             ends = jobs.select(pl.col("start") + pl.min_horizontal("runtime", "estimate"))
@@ -36,13 +48,19 @@ class Sample:
         )
 
     def error(self, starts: pl.Series) -> float:
-        """0 for a perfect match. A wait that lasts beyond the sample counts up to its end."""
+        """How far the simulated waits are from the recorded ones. A perfect match gives 0.
+
+        It adds up the logarithms of three factors: that for the average job, that for the mean
+        wait, and at half weight that for the 90th percentile. A wait that lasts beyond the sample
+        counts only up to the sample's end.
+        """
         waits = self.waits(starts)
         most = (self.until / SECOND - waits["submit"].to_numpy()).clip(0)
         recorded, simulated = (
             np.fmin(waits[side].to_numpy(), most) for side in ("recorded", "simulated")
         )
-        # Without it, a second against a minute would count as much as a minute against an hour.
+        # Without a floor, a second against a minute would count as much as a minute against an
+        # hour.
         floor = recorded.mean() / 10 + 1
         recorded, simulated = recorded + floor, simulated + floor
         by_job = np.abs(np.log(simulated / recorded)).mean()
@@ -52,7 +70,11 @@ class Sample:
 
 
 def tuning_samples(seen: pl.DataFrame, cut: int) -> tuple[Sample, Sample]:
-    """A small one and a large one. The small one is the most typical stretch of the large."""
+    """Return a small sample and a large one, both from the last jobs before the cut.
+
+    The small one is the stretch of the large one whose mean wait is the most typical. For a short
+    log, the two are the same object.
+    """
     end = int(seen["is_scored"].arg_true()[-1]) + 1
     first = max(0, end - LARGE)
     large = _stretch(seen, first, end, cut)
@@ -73,7 +95,7 @@ def unseen_sample(jobs: pl.DataFrame, cut: int) -> Sample:
 
 
 def crowd(jobs: pl.DataFrame) -> tuple[float, float]:
-    """How many jobs were waiting, and how many running, when the mean job was submitted."""
+    """The mean numbers of jobs that the log has as waiting and as running when a job arrives."""
     times = jobs.select(pl.col("submit").sort(), start=START.sort(), end=END.sort())
     submitted, started, ended = (
         column.search_sorted(times["submit"], "right").to_numpy().mean() for column in times
@@ -82,13 +104,18 @@ def crowd(jobs: pl.DataFrame) -> tuple[float, float]:
 
 
 def _stretch(seen: pl.DataFrame, first: int, end: int, cut: int) -> Sample:
+    """The sample of the jobs from number `first` up to, but not including, number `end`."""
     warm = first + round(WARM_UP * (end - first)) if first else 0
     jobs = seen.head(end).with_columns(pl.col("is_scored") & (pl.int_range(pl.len()) >= warm))
     return Sample(_from(jobs, first), seen["submit"][end] if end < len(seen) else cut)
 
 
 def _from(jobs: pl.DataFrame, first: int) -> pl.DataFrame:
-    """Earlier jobs that the log has as running then start as it says, and those waiting queue."""
+    """The jobs from number `first` on, after the earlier ones that had not ended by then.
+
+    An earlier job that was running is submitted at its recorded start, and one that was waiting is
+    submitted with the first job. Neither is scored.
+    """
     now = jobs["submit"][first]
     still_there = jobs.head(first).filter(now < END)
     carried = still_there.with_columns(submit=START.clip(upper_bound=now), is_scored=False)

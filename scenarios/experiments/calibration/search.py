@@ -1,4 +1,10 @@
-"""The search: each round screens changes on a small sample, and tries the best on a large one."""
+"""The search for a site's settings: a local search that changes one answer in each round.
+
+A round screens the moves on a small sample, tries the best few on a large one, and keeps the best
+of those. The search ends when no move clearly helps, or when its trials or its effort run out.
+Nothing in it is random. moves.py defines questions, answers and moves, and replay.py defines
+effort.
+"""
 
 import json
 from collections.abc import Callable, Sequence
@@ -11,28 +17,34 @@ from .moves import Move, Moves
 from .samples import Sample, tuning_samples
 from .subject import Answers, Subject, keys_of
 
-# Gives a sample's starts under each set of keys, or None if a job takes over some mean effort.
+# Simulates a sample under each set of keys, and gives the jobs' start times for each. A run gives
+# None if it takes more than the given effort for each job.
 Simulate = Callable[[Sequence[Keys], Sample, float], list[pl.Series | None]]
 
-TRIALS = 100  # by default. The efforts below grow in step with any more.
-JOB_EFFORT = 700  # settings that would take more for each job are not tried
-SEARCH_EFFORT = 15_000_000  # after which no round begins
-FINALISTS = 3
-SURVIVORS = 12  # of the first moves, into later rounds
-# A change must take off this much of the error, and more than the last, or it may be mere chance.
+TRIALS = 100  # This is the default. With more trials, the two efforts below grow in proportion.
+JOB_EFFORT = 700  # Settings that would take more effort than this for each job are not tried.
+SEARCH_EFFORT = 15_000_000  # No round begins once this much effort is spent.
+FINALISTS = 3  # So many moves of each round are tried on the large sample.
+SURVIVORS = 12  # So many of the first moves are tried again in later rounds.
+# A move is kept only if it cuts the error by this share and then by this amount. A smaller gain
+# may be mere chance.
 LEAST_SHARE, LEAST_GAIN = 0.05, 0.01
 
 
 class Search:
+    """The search for one site. It remembers each trial's error, so no trial is run twice."""
+
     def __init__(self, subject: Subject, simulate: Simulate, trials: int) -> None:
         self._moves, self._simulate, self._trials = Moves(subject), simulate, trials
         self._small, self._large = tuning_samples(subject.seen, subject.cut)
         self._errors: dict[tuple[str, bool], float] = {}
-        self._subject, scale = subject, max(1, trials / TRIALS)
+        self._subject = subject
+        scale = max(1, trials / TRIALS)
         self._effort_left = scale * SEARCH_EFFORT
         # A site whose stated rules are costly can still have its down time fitted.
         self.job_effort = max(scale * JOB_EFFORT, 1.5 * subject.effort({}, self._large))
-        self.too_costly: set[str] = set()  # the questions with answers that were not tried
+        # These questions had answers that were too costly to try.
+        self.too_costly: set[str] = set()
 
     @property
     def trials(self) -> int:
@@ -43,6 +55,7 @@ class Search:
         return sum(error == inf for error in self._errors.values())
 
     def best(self, on_change: Callable[[Keys], None]) -> Keys:
+        """Run the search, and return the best keys. `on_change` is told of each improvement."""
         best: Answers = {}
         moves = self._moves.first()
         [error] = self._try([best], self._large)
@@ -66,7 +79,11 @@ class Search:
         return cheap
 
     def _ranked(self, best: Answers, moves: list[Move], room: int) -> list[Move]:
-        """Enough of the `room` for trials is left for the finalists."""
+        """Order the moves by their error on the small sample.
+
+        `room` is the number of trials that remain. The last moves are dropped if screening them
+        would leave too few trials for the finalists.
+        """
         if self._small is not self._large and room <= FINALISTS + 1:
             return moves
         moves = moves[: room if self._small is self._large else room - FINALISTS]
@@ -74,6 +91,7 @@ class Search:
         return [moves[at] for at in sorted(range(len(moves)), key=errors.__getitem__)]
 
     def _try(self, candidates: Sequence[Answers], sample: Sample) -> list[float]:
+        """Return each candidate's error on the sample. It is infinite if the run was given up."""
         all_keys = [keys_of(answers) for answers in candidates]
         labels = [(json.dumps(keys, sort_keys=True), sample is self._large) for keys in all_keys]
         new = {
@@ -88,4 +106,5 @@ class Search:
 
 
 def _after(answers: Answers, move: Move) -> Answers:
+    """The answers after a move. A move with no keys takes its question's answer back."""
     return {question: keys for question, keys in (answers | dict([move])).items() if keys}

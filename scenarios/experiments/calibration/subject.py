@@ -1,4 +1,9 @@
-"""A site to calibrate: its jobs, where they are cut in two, and what is stated about it."""
+"""The subject of a calibration: a site, its jobs, and the time that cuts its log in two.
+
+A subject builds the run of any sample under any settings, without reading the log again. A site can
+be one only if it has enough recorded waits, and a `[[site]]` table of its own to hold the fitted
+settings.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -24,22 +29,30 @@ from peergrid.scenarios.spec.schema import Scenario
 from .replay import effort_of_a_pass
 from .samples import Sample, crowd
 
-# Scheduler keys, by the question that they answer, such as "order". A new answer replaces the old.
+# Scheduler keys, grouped by the question that they answer, such as "order". See moves.py.
 Answers = dict[str, Keys]
-NODES_DOWN = "nodes_down"  # the one key that becomes a fault
+# This key is no scheduler key: it becomes a fault in the scenario.
+NODES_DOWN = "nodes_down"
 
-TUNED_SHARE = 2 / 3  # of a site's jobs with recorded waits
-FEWEST_JOBS = 30  # in each part
+TUNED_SHARE = 2 / 3  # This share of the jobs with recorded waits comes before the cut.
+FEWEST_JOBS = 30  # Each side of the cut needs this many of them.
 
 
 @dataclass(frozen=True)
 class Subject:
-    setup: Setup  # of the whole scenario, under `local`
+    """A site to calibrate.
+
+    `setup` is that of the whole scenario under `local`, in which the site has this `number`. Its
+    `jobs` are marked `is_scored` if they can be compared with the log. Those submitted from the
+    time `cut` on are unseen.
+    """
+
+    setup: Setup
     names: SiteNames
     number: int
     site: ExpandedSite
-    jobs: pl.DataFrame  # those that can be compared with the log are `is_scored`
-    cut: int  # jobs submitted from then on are unseen
+    jobs: pl.DataFrame
+    cut: int
 
     @property
     def machine(self) -> Machine:
@@ -51,7 +64,7 @@ class Subject:
 
     @cached_property
     def keys(self) -> Keys:
-        """The scheduler's, before any is fitted."""
+        """The site's scheduler keys before any is fitted."""
         return scheduler_keys(self.site, self.setup.scenario)
 
     @cached_property
@@ -67,7 +80,7 @@ class Subject:
         return stated
 
     def plan(self, keys: Keys, sample: Sample) -> Plan:
-        """The sample alone, under these keys. Reading and inference are not done again."""
+        """Plan a run of only the sample's jobs, with these keys added to the site's own."""
         scenario = with_keys(self.setup.scenario, self.site.name, keys)
         specs = list(self.setup.grid.sites)
         specs[self.number] = self._spec(scenario)
@@ -83,7 +96,10 @@ class Subject:
         return replace(plan, origin=min(inputs), last_input=max(inputs))
 
     def effort(self, keys: Keys, sample: Sample) -> float:
-        """For each job, if these keys gave the log's own queue. Its arrival and end take a pass."""
+        """Estimate the effort for each job under these keys, with queues as long as the log's.
+
+        A job causes two scheduling passes: one when it arrives, and one when it ends.
+        """
         spec = self._spec(with_keys(self.setup.scenario, self.site.name, keys))
         return 2 * effort_of_a_pass(spec, *crowd(sample.jobs))
 
@@ -92,24 +108,25 @@ class Subject:
         return site_spec(self.number, site, scenario, self.names, self.jobs.columns)
 
 
-def subjects_of(setup: Setup, sites: list[ExpandedSite], passed: list[str]) -> Iterator[Subject]:
-    """For each site that cannot be one, `passed` is told why."""
+def subjects_of(setup: Setup, sites: list[ExpandedSite], skipped: list[str]) -> Iterator[Subject]:
+    """Yield each site that can be calibrated. The reason for any other is added to `skipped`."""
     names = SiteNames(sites, setup.scenario.source)
     is_scored = column_or("wait", None).is_not_null() & IS_MEASURED
     by_home = setup.jobs.with_columns(is_scored=is_scored).partition_by("home", as_dict=True)
     for (number,), jobs in by_home.items():
         site = sites[number]
-        # A straggler waited among jobs that the log does not have.
+        # A job from before the log's main span waited among jobs that the log does not have.
         is_within = pl.col("submit") >= from_seconds(site.begins or 0)
         jobs = jobs.with_columns(pl.col("is_scored") & is_within)
         submits = jobs.filter("is_scored")["submit"]
         if problem := _obstacle(site, len(submits)):
-            passed.append(f"{site.name} {problem}")
+            skipped.append(f"{site.name} {problem}")
             continue
         cut = submits[int(TUNED_SHARE * len(submits))] // SECOND * SECOND
-        cut = max(cut, from_seconds(site.table.calibrated_until or 0))  # that much has been seen
+        # Jobs that an earlier calibration was tuned to can never count as unseen.
+        cut = max(cut, from_seconds(site.table.calibrated_until or 0))
         if min((submits < cut).sum(), (submits >= cut).sum()) < FEWEST_JOBS:
-            passed.append(
+            skipped.append(
                 f"{site.name} has too few jobs: it takes {FEWEST_JOBS} with recorded waits to "
                 f"tune to, and {FEWEST_JOBS} later ones to judge by"
             )
@@ -118,6 +135,7 @@ def subjects_of(setup: Setup, sites: list[ExpandedSite], passed: list[str]) -> I
 
 
 def _obstacle(site: ExpandedSite, recorded_waits: int) -> str:
+    """Why the site cannot be calibrated, or nothing if it can."""
     if not recorded_waits:
         return "has no recorded waits: that takes a log with start times, at workload.scale = 1"
     if not site.nodes:
@@ -128,10 +146,12 @@ def _obstacle(site: ExpandedSite, recorded_waits: int) -> str:
 
 
 def keys_of(answers: Answers) -> Keys:
+    """The keys of all the answers together."""
     return {key: value for keys in answers.values() for key, value in keys.items()}
 
 
 def with_keys(scenario: Scenario, site: str, keys: Mapping[str, Any]) -> Scenario:
+    """The scenario with these keys set for one site."""
     changes = {f"site.{site}.scheduler.{key}": keys[key] for key in keys if key != NODES_DOWN}
     if NODES_DOWN in keys:
         down = {"kind": "nodes", "site": site, "nodes": keys[NODES_DOWN]}

@@ -1,4 +1,13 @@
-"""What a chaos seed draws. Jobs, leases and faults last about as long, so that they collide."""
+"""Draws the grid of a chaos seed: its protocol, sites, schedulers, hardware and jobs.
+
+Jobs, leases and faults all last about as long, so that they collide often. Every seed draws a plain
+grid, and the seed's number decides which further features are added to it.
+
+Users and tests name failures by their seeds, so each seed must go on drawing the same scenario. Any
+change to the number or order of the calls to `random` breaks that, even if a drawn value goes
+unused. Draw a new feature from a generator of its own, as `add_hardware` does for its finer
+details.
+"""
 
 from random import Random
 from typing import Any
@@ -13,14 +22,15 @@ from peergrid.scenarios.spec.loading import Document
 from peergrid.scenarios.spec.presets import SCHEDULERS
 from peergrid.scenarios.spec.schema import KINDS
 
-SPAN = 3600  # seconds in which jobs are submitted
+SPAN = 3600  # Jobs are submitted within this many seconds.
 _POLICIES = [name for name, protocol in PROTOCOLS.items() if not protocol.pools_machines]
 
 _ACCOUNTS = ["a/x", "a/y", "b", "c"]
 
 
 def draw_scenario(random: Random, seed: int) -> Document:
-    sites = [_site(random, number) for number in range(random.randint(2, 6))]
+    """Draw a scenario without faults, as the tables of a scenario file."""
+    sites = [_draw_site(random, number) for number in range(random.randint(2, 6))]
     if seed % 3 == 0:
         _make_batch_systems(random, sites)
     scenario = {
@@ -50,7 +60,8 @@ def draw_scenario(random: Random, seed: int) -> Document:
         add_agreements(random, scenario)
     if seed % 5 == 3:
         add_hardware(random, scenario)
-    if seed % 7 in (2, 5):  # at a cluster, a job that has started outlasts its lease
+    # At a site that Slurm runs, a job that has started goes on after its lease has ended.
+    if seed % 7 in (2, 5):
         for site in random.sample(sites, random.randint(1, len(sites))):
             site["backend"] = "slurm"
     if seed % 11 in (1, 3, 6, 9):
@@ -59,10 +70,12 @@ def draw_scenario(random: Random, seed: int) -> Document:
 
 
 def some_of(random: Random, chance: float, keys: dict[str, Any]) -> Document:
+    """Keep each of the keys with this chance."""
     return {key: value for key, value in keys.items() if random.random() < chance}
 
 
-def _site(random: Random, number: int) -> Document:
+def _draw_site(random: Random, number: int) -> Document:
+    """Draw a plain site. The first one always has nodes and jobs."""
     nodes = random.choice([0, 1, 2, 4, 8, 16] if number else [2, 4, 8])
     site: Document = {
         "name": f"s{number}",
@@ -87,7 +100,7 @@ def _site(random: Random, number: int) -> Document:
             "mean_work": random.choice([100, 400]) * width,
             "estimates": random.choice(["exact", "inflated"]),
         }
-    elif kind == "bag":  # round times, so that faults meet exact starts and ends
+    elif kind == "bag":  # Its times are round, so that faults coincide with starts and ends.
         site["workload"] = {
             "model": "bag",
             "jobs": random.randint(3, 30),
@@ -99,17 +112,20 @@ def _site(random: Random, number: int) -> Document:
     return site
 
 
+# The rules of batch systems.
+
+
 def _make_batch_systems(random: Random, sites: list[Document]) -> None:
     for site in sites:
         if random.random() < 0.8:
             site["scheduler"] |= draw_rules(random, site["nodes"])
-        site |= draw_site_terms(random)
+        site |= _draw_site_matching(random)
         if workload := site.get("workload"):
-            workload |= draw_job_terms(random, workload["model"])
+            workload |= _draw_batch_jobs(random, workload["model"])
 
 
 def draw_rules(random: Random, nodes: int) -> Document:
-    """Each rule is on in about a third of the draws."""
+    """Draw the scheduler keys of a batch system. Most rules are on in a third of the draws."""
     pick = random.choice
     window = {"at": 60 * random.randrange(30), "duration": pick([120, 600])}
     recurring = window | {"every": pick([1800, 3600])}
@@ -148,7 +164,8 @@ def draw_rules(random: Random, nodes: int) -> Document:
     }
 
 
-def draw_site_terms(random: Random) -> Document:
+def _draw_site_matching(random: Random) -> Document:
+    """Draw what a site advertises, and which jobs it accepts and prefers."""
     return some_of(
         random,
         0.2,
@@ -156,7 +173,8 @@ def draw_site_terms(random: Random) -> Document:
     )
 
 
-def draw_job_terms(random: Random, model: str) -> Document:
+def _draw_batch_jobs(random: Random, model: str) -> Document:
+    """Draw the workload keys that put a batch system's rules to use."""
     terms = {
         "priority": random.choice([-1, 3]),
         "preemptible": False,
@@ -171,21 +189,25 @@ def draw_job_terms(random: Random, model: str) -> Document:
     return some_of(random, 0.2, terms) | {"chained": random.random() < 0.3}
 
 
+# Agreements and prices.
+
+
 def add_agreements(random: Random, scenario: Document) -> None:
+    """Add shares, prices, deadlines and budgets, and the keys of protocols that plan ahead."""
     pick, grid = random.choice, scenario["grid"]
     scenario["vo"] = {"a": {"shares": pick(["x=50, y=50", "x=80-"]), "disk_shares": "x=70"}}
     grid |= {"strategy": pick(list(STRATEGIES)), "brokers": pick([1, 2, 3]), "steps": 40}
     planning = {"mapping": pick(MAPPINGS), "batch": 30, "reschedule": 120, "move_cost": 10}
     grid |= some_of(random, 0.3, planning) | {"coallocate": random.random() < 0.6}
     for site in scenario["site"]:
-        site |= _site_terms(random)
+        site |= _draw_site_agreement(random)
         if "reschedule" in grid and random.random() < 0.5:
             site["scheduler"]["sharing"] = "gang"
         if workload := site.get("workload"):
-            workload |= _job_terms(random, workload["model"])
+            workload |= _draw_agreement_jobs(random, workload["model"])
 
 
-def _site_terms(random: Random) -> Document:
+def _draw_site_agreement(random: Random) -> Document:
     pick = random.choice
     terms: Document = {"price": pick([0, 0.1, 1, 3])}
     if random.random() < 0.6:
@@ -199,7 +221,7 @@ def _site_terms(random: Random) -> Document:
     return terms | some_of(random, 0.25, others)
 
 
-def _job_terms(random: Random, model: str) -> Document:
+def _draw_agreement_jobs(random: Random, model: str) -> Document:
     pick = random.choice
     terms = {"vos": random.sample(_ACCOUNTS, 2)} | some_of(random, 0.4, {"disk": pick([1e6, 3e6])})
     if model == "lublin":
@@ -208,8 +230,11 @@ def _job_terms(random: Random, model: str) -> Document:
     return terms | some_of(random, 0.4, request)
 
 
+# Mixed hardware.
+
+
 def add_hardware(random: Random, scenario: Document) -> None:
-    """Most sites get node types, and lose the rules that cannot be combined with those."""
+    """Give most sites node types, and take away the rules that cannot be combined with them."""
     scenario["grid"].pop("coallocate", None)
     for site in scenario["site"]:
         if workload := site.get("workload"):
@@ -229,7 +254,7 @@ def add_hardware(random: Random, scenario: Document) -> None:
                 "reserve_whole_nodes": True,
             }
             rules |= some_of(random, 0.1, depth)
-    # These have a generator of their own, so that the rest of a seed's scenario stays as it was.
+    # The finer details have their own generator, so that they change nothing else that is drawn.
     finer = Random(f"finer hardware {scenario['seed']}")
     if finer.random() < 0.6:
         for site in scenario["site"]:
@@ -237,6 +262,7 @@ def add_hardware(random: Random, scenario: Document) -> None:
 
 
 def _draw_types(random: Random, nodes: int, cpus: int) -> list[Document]:
+    """Divide a site's nodes among up to three node types."""
     cuts = [0, *sorted(random.sample(range(1, nodes), min(nodes - 1, random.randint(0, 2)))), nodes]
     kinds = []
     for name, first, last in zip("xyz", cuts, cuts[1:], strict=False):
@@ -249,7 +275,7 @@ def _draw_types(random: Random, nodes: int, cpus: int) -> list[Document]:
 
 
 def _draw_partitions(random: Random, kinds: list[str]) -> Document:
-    """They may overlap."""
+    """Draw either no partitions, or two that may share nodes."""
     limits = {"max_time": 900, "max_nodes": 2, "exclusive": True, "tier": 1, "priority": 2}
     partitions = [
         {"name": name, "node_types": random.sample(kinds, random.randint(1, len(kinds)))}
@@ -260,13 +286,14 @@ def _draw_partitions(random: Random, kinds: list[str]) -> Document:
 
 
 def _draw_needs(random: Random) -> Document:
+    """Draw what a workload's jobs need of a node."""
     needs = {"memory": "3GB", "features": "ib", "exclusive": True, "partition": "q"}
     gpus = {"gpus": random.choice([1, 1, 2, 3])} | some_of(random, 0.3, {"gpu_type": "a"})
     return some_of(random, 0.25, needs) | (gpus if random.random() < 0.4 else {})
 
 
 def _add_finer_hardware(random: Random, site: Document) -> None:
-    """Unlike and shared GPUs, threads, sockets, and CPUs that hold several jobs."""
+    """Add mixed and shared GPUs, threads, sockets, and CPUs that hold several jobs."""
     kinds = site.get("node_types", [])
     for kind in kinds:
         if kind["cpus"] % 2 == 0:
@@ -297,8 +324,11 @@ def _add_finer_hardware(random: Random, site: Document) -> None:
         workload |= random.choice([{}, *shared]) | some_of(random, 0.3, {"memory": 0})
 
 
+# Accounts and limits.
+
+
 def add_accounts(random: Random, sites: list[Document]) -> None:
-    """Accounts, QOS and billing at most sites, and jobs that name them."""
+    """Give most sites accounts, QOS and billing, and give them jobs that name these."""
     pick = random.choice
     for site in sites:
         if random.random() < 0.8:

@@ -1,4 +1,10 @@
-"""What a chaos seed draws. Jobs, leases and faults last about as long, so that they collide."""
+"""Draws the faults of a chaos seed, as the `[[fault]]` tables of a scenario.
+
+Every fault ends, and none goes beyond what peergrid guarantees to survive, so every job must still
+get an outcome. Faults begin within `span`, and their lengths are multiples of the `lease`, where
+races are likeliest. Both are in seconds. As in draw.py, the number and order of the calls to
+`random` must not change.
+"""
 
 from collections.abc import Iterator, Sequence
 from random import Random
@@ -6,7 +12,8 @@ from typing import Any
 
 from peergrid.scenarios.spec.loading import Document
 
-MOST_DRIFT = 0.05  # two clocks that are this far out, each its own way, still keep a lease safe
+# A lease stays safe even if one clock runs this much fast and another this much slow.
+MOST_DRIFT = 0.05
 _LOSSES: tuple[Document, ...] = (
     {"kind": "disk", "mode": "lost"},
     {"kind": "disk", "mode": "torn"},
@@ -19,7 +26,7 @@ _LOSSES: tuple[Document, ...] = (
 def draw_fault(
     random: Random, sites: list[str], services: list[str], span: tuple[float, float], lease: float
 ) -> Document:
-    """It begins within the span, and it ends."""
+    """Draw one fault of a peer, of the network, of a site's nodes or of its jobs."""
     peers = [*sites, *services]
     at = random.uniform(*span)
     kind = random.choice(["kill"] * 3 + ["partition"] * 2 + ["pause", "loss", "nodes", "jobs"])
@@ -52,7 +59,7 @@ def draw_fault(
 def draw_operations(
     random: Random, sites: Sequence[str], span: tuple[float, float], lease: float
 ) -> Iterator[Document]:
-    """What users and operators do. A site that drains or leaves comes back."""
+    """Draw what users and operators do. A site that drains or leaves always comes back."""
     for kind in random.choices(
         ["cancel", "cancel", "drain", "leave", "join"], k=random.randint(0, 4)
     ):
@@ -68,15 +75,22 @@ def draw_operations(
 def draw_node_faults(
     random: Random, sites: Sequence[str], span: tuple[float, float], lease: float
 ) -> Iterator[Document]:
-    """Nodes may be away together. A disk is lost only while all the other nodes are up."""
+    """Draw faults of the machines on which the sites' journals are kept.
+
+    Several machines may be down or cut off together, but a disk is lost only while all the other
+    machines are up.
+    """
     drawn: list[tuple[float, float, bool]] = []
     for loss in random.choices(_LOSSES, k=random.choice([0, 0, 1, 3, 6])):
         at = random.uniform(*span)
         at = random.choice([round(at, 3), at // 60 * 60])
         duration = round(lease * random.choice([0.001, 0.3, 0.8, 1.06, 2]), 3) or 0.001
         is_disk = loss["kind"] == "disk"
-        meanwhile = [was_disk for a, z, was_disk in drawn if a <= at + duration and at <= z]
-        if not (any(meanwhile) or (meanwhile and is_disk)):
+        clashes = any(
+            (is_disk or was_disk) and start <= at + duration and at <= end
+            for start, end, was_disk in drawn
+        )
+        if not clashes:
             drawn.append((at, at + duration + 0.001, is_disk))
             yield loss | {"site": random.choice(sites), "at": at, "duration": duration}
 
@@ -88,7 +102,11 @@ def draw_clock_faults(
     span: tuple[float, float],
     lease: float,
 ) -> Iterator[Document]:
-    """Steps may be of any size. Each peer drifts at most once, since drifts add up."""
+    """Draw clocks that jump, drift, or do both.
+
+    A jump may be of any size. Each peer gets at most one fault, since two drifts could add up to
+    more than `MOST_DRIFT`.
+    """
     peers = [*sites, *services]
     for peer in random.sample(peers, min(len(peers), random.choice([0, 0, 1, 3]))):
         at = random.choice([0, round(random.uniform(*span), 3)])

@@ -1,7 +1,12 @@
-"""Makes a failing scenario small, for as long as it fails in the same way.
+"""Makes a failing scenario small, for as long as it still fails in the same way.
 
-It takes out halves, then quarters, and so on, of each kind of part, until nothing more can go.
-Nothing is random. Each try is saved and read back, so the files that a user gets are those judged.
+A `Case` is the scenario in a form that is easy to edit, and a `Cut` is one way to make it smaller,
+such as removing faults. For each cut the shrinker tries all the parts at once, then halves, then
+quarters, and so on, until nothing more can go.
+
+Nothing here is random. Each try is saved and read back, so the files that the user gets are the
+ones that were judged. No cut makes a fault last for good, since that could strand jobs for a good
+reason.
 """
 
 import csv
@@ -36,10 +41,11 @@ from .watch import OutOfTimeError
 
 SCENARIO = "scenario.toml"
 JobRow = dict[str, Any]
-_NOT_YET_APPLIED = ("data_per_cpu_second", "output_ratio", "serial")  # of [workload], to a list
+# These keys of [workload] still apply once the jobs are listed in a table, so they are kept.
+_NOT_YET_APPLIED = ("data_per_cpu_second", "output_ratio", "serial")
 
 KeyPath = tuple[str | int, ...]
-# Without these, a table would mean something else, or nothing.
+# These keys are never cut, since without them a table would be invalid or mean something else.
 _NEEDED = {
     "grid": {"policy"},
     "site": {"name", "nodes", "node_types", "hardware", "workload"},
@@ -52,15 +58,20 @@ _TIMES = ("submit", "runtime", "estimate")
 
 @dataclass
 class Case:
+    """A scenario as the shrinker edits it: plain tables, and each site's jobs as a list of rows."""
+
     document: Document
-    jobs: dict[str, list[JobRow]] = field(default_factory=dict)  # by site
+    jobs: dict[str, list[JobRow]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, scenario: Scenario) -> "Case":
         return cls(_without_nulls(to_jsonable_python(scenario._as_given)))
 
     def with_jobs_listed(self, scenario: Scenario, read: Reader) -> "Case":
-        """Each copy of a site, and each part of a split log, gets a table of its own."""
+        """The same case with every job listed, so that jobs can be cut one by one.
+
+        Each copy of a site, and each part of a split log, gets a `[[site]]` table of its own.
+        """
         document = deepcopy(self.document)
         tables = {table["name"]: table for table in document["site"]}
         sites = expand_sites(scenario, Diagnostics(), read)
@@ -70,7 +81,11 @@ class Case:
         return Case(document, {s.name: _rows(s.jobs) for s in sites if s.jobs is not None})
 
     def files(self, folder: Path) -> dict[str, str]:
-        """The text of each, for that folder. Users' code stays where it is, to be mended there."""
+        """The name and the text of each file of the case, for saving in this folder.
+
+        A user's code is named where it is and not copied, so that a replay also tests the user's
+        fix.
+        """
         document, files = deepcopy(self.document), {}
         for number, site in enumerate(document["site"], 1):
             if rows := self.jobs.get(site["name"]):
@@ -86,6 +101,7 @@ class Case:
         return {SCENARIO: tomli_w.dumps(document), **files}
 
     def save(self, folder: Path) -> Path:
+        """Write the case's files, and return the path of the scenario."""
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in self.files(folder).items():
             (folder / name).write_text(text, "utf-8")
@@ -94,11 +110,13 @@ class Case:
 
 @dataclass(frozen=True)
 class Cut:
+    """One way to make a case smaller: `parts` lists what can go, and `remove` takes some out."""
+
     parts: Callable[[Case], list[Any]]
     remove: Callable[[Case, list[Any]], None]
 
     def without(self, case: Case, parts: list[Any]) -> Case:
-        """Rows of jobs are shared among cases, and so are replaced and never changed."""
+        """A copy without these parts. Cases share their jobs' rows, so no cut may edit a row."""
         smaller = Case(deepcopy(case.document), {s: list(rows) for s, rows in case.jobs.items()})
         self.remove(smaller, parts)
         return smaller
@@ -106,6 +124,8 @@ class Cut:
 
 @dataclass(frozen=True)
 class Shrunk:
+    """The smallest failing case that has been found, with its verdict."""
+
     case: Case
     verdict: Verdict
     tries: int = 0
@@ -119,7 +139,9 @@ class Shrunk:
             "fault": len(FAULTS.parts(self.case)),
             "setting": len(SETTINGS.parts(self.case)),
         }
-        return ", ".join(f"{count:,} {what}{'s' * (count != 1)}" for what, count in counts.items())
+        return ", ".join(
+            f"1 {what}" if count == 1 else f"{count:,} {what}s" for what, count in counts.items()
+        )
 
 
 def shrink(
@@ -128,6 +150,7 @@ def shrink(
     protocol: type | None = None,
     progress: Callable[[Shrunk], None] = lambda best: None,
 ) -> Shrunk:
+    """Shrink a failed run's scenario for at most `seconds`. `progress` is told of each try."""
     with TemporaryDirectory() as folder:
         shrinker = _Shrinker(failed, Path(folder), time.monotonic() + seconds, protocol, progress)
         try:
@@ -138,6 +161,8 @@ def shrink(
 
 
 class _Shrinker:
+    """Applies the cuts to the best case so far, until none makes it smaller."""
+
     def __init__(
         self,
         failed: Verdict,
@@ -154,7 +179,7 @@ class _Shrinker:
         self._logs = lru_cache(100)(lambda path, reading, text: read_log(path, reading))
 
     def run(self) -> None:
-        """The cuts that make later tries cheaper come first."""
+        """Apply every cut, again and again. Those that make later tries cheaper come first."""
         before = None
         self._progress(self.best)
         while self.best.case != before:
@@ -163,13 +188,11 @@ class _Shrinker:
                 self._apply(cut)
             if not self.best.case.jobs:
                 self._try(self.best.case.with_jobs_listed(self.best.verdict.scenario, self._read))
-            for cut in (JOBS, SITES, SETTINGS, COLUMNS, FRACTIONS):
-                self._apply(cut)
-            for cut in (NODES, WIDTHS):
+            for cut in (JOBS, SITES, SETTINGS, COLUMNS, FRACTIONS, NODES, WIDTHS):
                 self._apply(cut)
 
     def _apply(self, cut: Cut) -> None:
-        """From the last part backward, so that a success does not move those still to try."""
+        """Try ever smaller chunks, from the last back, so that a removal shifts none to come."""
         size = len(parts := cut.parts(self.best.case))
         while size:
             for start in reversed(range(0, len(parts), size)):
@@ -179,7 +202,7 @@ class _Shrinker:
             size = 0 if size == 1 else (min(size, len(parts)) + 1) // 2
 
     def _try(self, case: Case) -> bool:
-        """A case that is no valid scenario is refused like one that passes."""
+        """Keep the case if it fails in the same way. An invalid scenario counts as passing."""
         if (mark := hash(repr(case))) in self._refused:
             return False
         self.best = replace(self.best, tries=self.best.tries + 1)
@@ -194,8 +217,11 @@ class _Shrinker:
         return self.best.case is case
 
     def _read(self, path: Path, reading: Reading) -> Log:
-        """Tries write their job tables over each other's."""
+        """Read a log through a cache. Tries reuse file names, so their contents are in the key."""
         return self._logs(path, reading, path.read_bytes() if path.parent == self._folder else None)
+
+
+# Turning a scenario into a case, and a case into files.
 
 
 def _without_nulls(value: Any) -> Any:
@@ -205,17 +231,19 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _tables_in(document: Document) -> Iterator[Document]:
-    """Those that may name users' code."""
+    """Yield the tables that may name a user's code."""
     yield from (document.get(name, {}) for name in ("grid", "scheduler"))
     yield from (site.get("scheduler", {}) for site in document["site"])
 
 
 def _alone(site: ExpandedSite, table: Document) -> Document:
+    """The table of one expanded site, without its jobs."""
     alone = {
         key: deepcopy(value) for key, value in table.items() if key not in ("count", "workload")
     }
     alone["name"] = site.name
-    if not {"nodes", "node_types", "hardware"} & alone.keys():  # its log no longer tells its size
+    # The site's size was inferred from its log, which is about to be cut, so state it.
+    if not {"nodes", "node_types", "hardware"} & alone.keys():
         alone |= {"nodes": site.nodes, "cpus_per_node": site.cpus_per_node}
     if site.source:
         defaults = set(Source.model_fields) - {"warm_up"}
@@ -244,6 +272,9 @@ def _cell(value: object) -> object:
     return f"{value:.6f}".rstrip("0").removesuffix(".") if isinstance(value, float) else value
 
 
+# The cuts. Each has a function that lists its parts, and one that takes some of them out.
+
+
 def _delete(case: Case, paths: Sequence[KeyPath]) -> None:
     for *parents, last in reversed(paths):
         table: Any = case.document
@@ -261,7 +292,7 @@ def _sites(case: Case) -> list[str]:
 
 
 def _remove_sites(case: Case, names: list[str]) -> None:
-    """Whatever names them goes too."""
+    """Remove the sites, and also the faults, partners and edges that name them."""
     document, gone = case.document, set(names)
     document["site"] = [site for site in document["site"] if site["name"] not in gone]
     case.jobs = {name: rows for name, rows in case.jobs.items() if name not in gone}
@@ -283,7 +314,7 @@ def _workloads(case: Case) -> list[KeyPath]:
 
 
 def _keys(table: dict[str, Any], path: KeyPath, name: str) -> Iterator[KeyPath]:
-    """A table that is only a heading goes once it is empty."""
+    """Yield the path of each key that can be cut. A table such as [grid] goes once it is empty."""
     for key, value in table.items():
         is_heading = key in ("grid", "scheduler", "topology", "network", "workload", "params")
         if key in ("site", "fault") and not path and value:
@@ -300,7 +331,7 @@ def _settings(case: Case) -> list[KeyPath]:
 
 
 def _jobs(case: Case) -> list[tuple[str, int]]:
-    """In order of time, since all that come after the failure can go at once."""
+    """List the jobs in order of submission, so that all those after the failure can go at once."""
     jobs = [(site, number) for site, rows in case.jobs.items() for number in range(len(rows))]
     return sorted(jobs, key=lambda job: case.jobs[job[0]][job[1]]["submit"])
 
@@ -328,6 +359,7 @@ def _remove_columns(case: Case, columns: list[tuple[str, str]]) -> None:
 
 
 def _fractions(case: Case) -> list[tuple[str, int]]:
+    """List the jobs that have a time which is not a whole second."""
     return [(s, n) for s, n in _jobs(case) if any(case.jobs[s][n].get(t, 0) % 1 for t in _TIMES)]
 
 
@@ -342,7 +374,7 @@ def _large_sites(case: Case) -> list[int]:
 
 
 def _halve_nodes(case: Case, sites: list[int]) -> None:
-    """Fewer jobs then fill them."""
+    """Halve the sites, so that it takes fewer jobs to fill them."""
     for number in sites:
         case.document["site"][number]["nodes"] //= 2
 
@@ -357,8 +389,12 @@ def _halve_cpus(case: Case, jobs: list[tuple[str, int]]) -> None:
         case.jobs[site][number] = row | {"cpus": row["cpus"] // 2}
 
 
-NODES, WIDTHS = Cut(_large_sites, _halve_nodes), Cut(_wide_jobs, _halve_cpus)
-FAULTS, SETTINGS = Cut(_faults, _delete), Cut(_settings, _delete)
-SITES, WORKLOADS = Cut(_sites, _remove_sites), Cut(_workloads, _delete)
-JOBS, COLUMNS = Cut(_jobs, _remove_jobs), Cut(_columns, _remove_columns)
+FAULTS = Cut(_faults, _delete)
+SITES = Cut(_sites, _remove_sites)
+WORKLOADS = Cut(_workloads, _delete)
+SETTINGS = Cut(_settings, _delete)
+JOBS = Cut(_jobs, _remove_jobs)
+COLUMNS = Cut(_columns, _remove_columns)
 FRACTIONS = Cut(_fractions, _round_times)
+NODES = Cut(_large_sites, _halve_nodes)
+WIDTHS = Cut(_wide_jobs, _halve_cpus)

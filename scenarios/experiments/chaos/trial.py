@@ -1,4 +1,9 @@
-"""One chaos run: faults strike, then stop, and all the work must finish."""
+"""One chaos run: it builds a seed's scenario, runs it inline, and judges the result.
+
+The faults strike and then stop, after which all the work must finish. A run fails if it crashes,
+never ends or fails the audit. It also fails if a job is rejected though a site fits it, if a job
+costs more than its budget, or if data crosses a partition.
+"""
 
 import math
 import re
@@ -38,21 +43,29 @@ from .faults import draw_clock_faults, draw_fault, draw_node_faults, draw_operat
 from .watch import EndlessError, OutOfTimeError, StuckError, WatchedHost, calls_limited
 
 OVERDUE = "jobs overdue"
-# An error's type and place; or else its words, without the values that they quote.
+# These two find the kind of an error in a user's code. The kind is the error's type and place, or
+# else its message without the values that it quotes.
 _RAISED = re.compile(r"(?s)raised (\w+):.*(\(line \d+, in .*\))$")
 _VALUES = re.compile(r"\[.*\]|'[^']*'|-?\d[\d.,e+-]*|\bs\d+\b")
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """What one chaos run showed.
+
+    `found` has each problem's text under its *kind*. One mistake has the same kind whichever jobs
+    and times it shows at, so the shrinker can tell whether a smaller scenario fails in the same
+    way. `fired` counts the faults that struck before the run ended, and `seen` counts what happened
+    to jobs.
+    """
+
     scenario: Scenario
     sites: int
     jobs: int
     is_strict: bool
-    # Each problem under its kind, which is the same wherever and whenever one mistake shows.
     found: dict[str, str]
-    fired: Counter[str] = field(default_factory=Counter)  # the faults that struck before the end
-    seen: Counter[str] = field(default_factory=Counter)  # what they did to jobs
+    fired: Counter[str] = field(default_factory=Counter)
+    seen: Counter[str] = field(default_factory=Counter)
 
     @property
     def kinds(self) -> list[str]:
@@ -69,7 +82,12 @@ def chaos_scenario(
     changes: Mapping[str, object] | None = None,
     protocol: type | None = None,
 ) -> Scenario:
-    """With a base, the seed draws its model workloads and its faults, and keeps the rest."""
+    """The scenario of a seed, with its faults.
+
+    With a `base`, the seed draws only the faults and the jobs of model workloads. `changes` are
+    applied before the faults are drawn. `protocol` is a user's class that takes the place of the
+    policy.
+    """
     random, changes = Random(seed), changes or {}
     for key in changes:
         if key.partition(".")[0] in ("seed", "fault"):
@@ -98,7 +116,8 @@ def chaos_scenario(
     faults += draw_operations(random, sites, span, lease)
     if scenario.grid.replicas != 0 and len(sites) > 1:
         faults += draw_node_faults(random, sites, span, lease)
-    if not any(site.share_periods for site in scenario.site):  # which go by the site's own clock
+    # Share periods follow a site's own clock, so a wrong clock would fail their audit.
+    if not any(site.share_periods for site in scenario.site):
         faults += draw_clock_faults(random, sites, services, span, lease)
     return revise(scenario, {"fault": faults})
 
@@ -110,14 +129,18 @@ def judge(
     give_up: float = math.inf,
     is_strict: bool = False,
 ) -> Verdict:
-    """`give_up` is a time of the monotonic clock. A strict judge fails an overdue job."""
+    """Run a scenario, and return what went wrong.
+
+    `OutOfTimeError` is raised once the monotonic clock passes `give_up`. With `is_strict`, it is a
+    problem if the protocol finds a job no site within its patience.
+    """
     setup = set_up(scenario, read, protocol)
     verdict = Verdict(scenario, len(setup.grid.sites), len(setup.jobs), is_strict, {})
     try:
         history = _run(setup, give_up)
     except OutOfTimeError:
         raise
-    except (Exception, StuckError) as error:  # a crash is a finding like any other
+    except (Exception, StuckError) as error:  # A crash is a finding like any other.
         return replace(verdict, found=dict([_crash(setup, error)]))
     states = history.select(r.Concluded, state="state")["state"]
     seen = Counter(f"jobs {State(state).name.lower()}" for state in states)
@@ -128,8 +151,9 @@ def judge(
     }
     if overdue := history.select(r.Overdue)["job"].unique().sort().to_list():
         seen[OVERDUE] = len(overdue)
-        rule = "had no site within the protocol's patience"
-        found |= {rule: f"{rule}: {some(history.job_names[overdue])}"} if is_strict else {}
+        if is_strict:
+            rule = "had no site within the protocol's patience"
+            found[rule] = f"{rule}: {some(history.job_names[overdue])}"
     return replace(verdict, found=found, fired=_fired(setup, history), seen=seen)
 
 
@@ -141,19 +165,23 @@ def overdue_notice(jobs: int, option: str) -> str:
 
 
 def _run(setup: Setup, give_up: float) -> History:
+    """Run the scenario on one watched host, which validates each site after every event."""
     plan, recorder = replace(setup.plan, validates=True), Recorder(setup)
     with calls_limited(bool(plan.grid.code)):
         host = Host(plan, 0)
         host.begin()
         outcome = drive(plan, WatchedHost(host, give_up), recorder, lambda done: None)
     history = recorder.history(outcome.end)
-    if any(fault.end == NEVER for fault in plan.faults):  # chaos draws none, but a file may
-        with suppress(RunError):  # the audit names the jobs that have no such excuse
+    # Chaos draws no fault that lasts for good, but a replayed file may have one. It excuses the
+    # jobs that it strands. If some job has no such excuse, the audit will name that job.
+    if any(fault.end == NEVER for fault in plan.faults):
+        with suppress(RunError):
             return with_stranded(plan, history)
     return history
 
 
 def _crash(setup: Setup, error: BaseException) -> tuple[str, str]:
+    """Return the kind and the text of the problem that an exception stands for."""
     if isinstance(error, EndlessError):
         return error.args[0], str(error)
     if isinstance(error, PolicyError):
@@ -167,9 +195,9 @@ def _crash(setup: Setup, error: BaseException) -> tuple[str, str]:
 
 
 def _broken(setup: Setup, history: History) -> Iterator[tuple[str, list[str]]]:
-    """Each rule that the run broke, with the jobs that show it."""
+    """Yield each rule that the run broke, with the names of the jobs that show it."""
     extra = {"rejected, though a site fits": _rejected_but_fit(setup, history)}
-    extra["their data crossed a partition"] = crossed_a_partition(setup.plan, history)
+    extra["their data crossed a partition"] = _crossed_a_partition(setup.plan, history)
     if "budget" in setup.jobs.columns:
         extra["cost more than their budget"] = _over_budget(setup, history)
     if forgotten := _never_placed(history):
@@ -179,7 +207,10 @@ def _broken(setup: Setup, history: History) -> Iterator[tuple[str, list[str]]]:
 
 
 def _never_placed(history: History) -> list[int]:
-    """The audit calls these lost, which does not tell a protocol's author where to look."""
+    """The open jobs that no site has been awarded.
+
+    The audit calls these lost, which would not tell a protocol's author where to look.
+    """
     still_open = set(history.select(r.Accepted)["job"]) - set(history.select(r.Concluded)["job"])
     if not still_open:
         return []
@@ -188,17 +219,23 @@ def _never_placed(history: History) -> list[int]:
 
 
 def _over_budget(setup: Setup, history: History) -> list[int]:
+    """The jobs that cost more than their budget. The jobs of one bag share a budget."""
     jobs = Tables.of(setup, history).jobs
     spent = column_or("cost", 0).sum().over("home", pl.coalesce("^bag$", "name"))
     return jobs.filter(spent > pl.col("budget") + 1e-3)["id"].to_list()
 
 
 def _rejected_but_fit(setup: Setup, history: History) -> list[int]:
+    """The jobs that were rejected, though a site within their reach could run them.
+
+    A rejection is fair if the protocol chose it, or if the job was offered another deadline or
+    budget. A site that leaves, or whose rules may keep a job out, does not count.
+    """
     outcomes = history.select(r.Concluded, state="state")
     rejected = set(outcomes.filter(pl.col("state") == State.REJECTED)["job"])
     rejected -= {*history.select(r.Countered)["job"], *history.select(r.Vetoed)["job"]}
     grid, island = setup.grid, setup.grid.topology.island
-    if not rejected or grid.topology.chosen_partners:  # partner lists can hide a site on purpose
+    if not rejected or grid.topology.chosen_partners:  # Partner lists may hide a site on purpose.
         return []
     wrong, absent = [], {fault.peers[0] for fault in setup.plan.faults if fault.kind == "leave"}
     for home, submissions in setup.plan.submissions.items():
@@ -214,20 +251,31 @@ def _rejected_but_fit(setup: Setup, history: History) -> list[int]:
 
 
 def _fired(setup: Setup, history: History) -> Counter[str]:
+    """Count the faults that struck before the run ended, by their kind and mode."""
     fired = Counter[str]()
     for fault in setup.plan.faults:
         if fault.start <= history.header.end and not fault.after_save:
-            flags = {"keep_jobs": fault.keep_jobs, "one way": fault.one_way, "hang": fault.hang}
-            flags |= {"and join": fault.kind == "leave", "torn": fault.is_torn}
-            flags |= {"step": bool(fault.offset), "drift": bool(fault.drift)}
+            flags = {
+                "keep_jobs": fault.keep_jobs,
+                "one way": fault.one_way,
+                "hang": fault.hang,
+                "and join": fault.kind == "leave",
+                "torn": fault.is_torn,
+                "step": bool(fault.offset),
+                "drift": bool(fault.drift),
+            }
             fired[", ".join([fault.kind, *(flag for flag in flags if flags[flag])])] += 1
     kills = history.select(r.Killed, mid_step="is_mid_step")
     fired["kill between save and send"] = len(kills.filter(pl.col("mid_step") == 1))
     return fired
 
 
-def crossed_a_partition(plan: Plan, history: History) -> list[int]:
-    """The jobs with such an input or output."""
+def _crossed_a_partition(plan: Plan, history: History) -> list[int]:
+    """The jobs whose input or output arrived though partitions left it too little time.
+
+    The check knows nothing of routes, so that it cannot share a mistake with the network's code. It
+    allows each transfer the greatest bandwidth that any link has.
+    """
     if plan.grid.network is None:
         return []
     jobs = {
@@ -246,7 +294,11 @@ def crossed_a_partition(plan: Plan, history: History) -> list[int]:
 
 
 def _transfers(history: History) -> Iterator[tuple[bool, int, int, int, int]]:
-    """Each with the widest span that it can have had. A part moves only some of a job's data."""
+    """Yield whether each transfer is an output, its job and site, and its widest possible span.
+
+    The parts of a job that is split among sites are left out, since each moves only some of its
+    data.
+    """
     parts = history.select(r.PartAwarded)
     for is_output, first, last in ((False, r.Queued, r.Staged), (True, r.Ended, r.Shipped)):
         begins = history.select(first, began="time")
@@ -265,6 +317,7 @@ def _most_bandwidth(topology: Topology, source: int, target: int) -> float:
 
 
 def _time_connected(plan: Plan, source: int, target: int, began: int, ended: int) -> int:
+    """For how long, between `began` and `ended`, no partition lay between the two sites."""
     connected, time = 0, began
     for fault in sorted(plan.faults, key=lambda fault: fault.start):
         from_inside, to_inside = source in fault.peers, target in fault.peers

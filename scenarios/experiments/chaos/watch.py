@@ -1,7 +1,8 @@
-"""Tells a run that will never end from one that is only long, or whose timers tick for ever.
+"""Stops a run that will never end, without stopping one that is only long.
 
-Ticking is harmless: a run ends once every job has an outcome, or at the stall limit. It is endless
-if time stands still, if the stall limit keeps moving away, or if one call never returns.
+Timers that tick for ever are harmless, since a run ends once every job has an outcome, or at the
+stall limit. A run is endless in one of three ways: simulated time stands still, the stall limit
+keeps moving away, or one call into a user's code never returns.
 """
 
 import math
@@ -23,30 +24,32 @@ from peergrid.policies.model.timebase import SECOND
 from peergrid.policies.protocols.own.handles import MOST_AT_AN_INSTANT
 from peergrid.scenarios.errors import RunError
 
-MAX_IDLE_STEPS = 2000  # times in a row that the stall limit moves, while no job gets an outcome
-EVENTS_PER_LOOK = 5000
-# More are allowed in a larger grid. It is above a peer's own limit, whose error names a line.
+# The stall limit may move this many times in a row while no job gets an outcome.
+MAX_IDLE_STEPS = 2000
+EVENTS_PER_LOOK = 5000  # The run is checked after this many events.
+# The most events in one simulated second, to which a larger grid adds more. It is above the limit
+# for a single peer, so that that error, which names a line of the user's code, comes first.
 MAX_EVENTS_A_SECOND = MOST_AT_AN_INSTANT + 50_000
-MAX_CALL = 5.0  # CPU seconds
+MAX_CALL = 5.0  # A call is stuck if it is found running twice, this many CPU seconds apart.
 
 
 class EndlessError(RunError):
-    """Its arguments are the way in which the run is endless, and the details."""
+    """The run will never end. The arguments are the way in which it is endless, and details."""
 
     def __str__(self) -> str:
         return ": ".join(self.args)
 
 
 class OutOfTimeError(Exception):
-    """The caller's own time is up, which says nothing of the run."""
+    """The caller's own time is up, which says nothing about the run."""
 
 
 class StuckError(SystemExit):
-    """No `except Exception` in the stuck code can swallow it."""
+    """Interrupts a stuck call. It is no `Exception`, so that the stuck code cannot catch it."""
 
 
 class WatchedHost:
-    """The one host of a run, as the engine drives it."""
+    """Stands between the engine and a run's only host, and raises if the run is endless."""
 
     def __init__(self, host: Host, give_up: float = math.inf) -> None:
         host.events_per_step = EVENTS_PER_LOOK
@@ -78,9 +81,8 @@ class WatchedHost:
             self._second, self._events_in_second = second, 0
         self._events_in_second += EVENTS_PER_LOOK
         peers = len(self._host.runtimes)
-        if self._events_in_second > (
-            most := MAX_EVENTS_A_SECOND + 20 * peers * (peers + report.open)
-        ):
+        most = MAX_EVENTS_A_SECOND + 20 * peers * (peers + report.open)
+        if self._events_in_second > most:
             raise EndlessError(
                 "it seems endless, as time stands still",
                 f"over {most:,} events in second {second:,}. "
@@ -90,7 +92,10 @@ class WatchedHost:
 
 @contextmanager
 def calls_limited(has_own_code: bool) -> Iterator[None]:
-    """Interrupts users' code that is stuck in one event. Only the main thread gets signals."""
+    """Within the block, interrupt a user's code that is stuck in one event.
+
+    Only the main thread gets signals, so in any other thread this does nothing.
+    """
     if not has_own_code or threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -1,4 +1,9 @@
-"""`peergrid.Simulation`: an inline run that stops at a time, or at a decision."""
+"""`peergrid.Simulation`: an inline run that stops at a given time, or when a site must be chosen.
+
+Stopping never changes a run: if every decision is left to the protocol, the result is that of an
+ordinary inline run. The caller sees only copies, with sites by name and times in seconds, and never
+a job's true run time.
+"""
 
 import os
 import time
@@ -32,28 +37,46 @@ from peergrid.scenarios.spec.schema import Scenario
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """A job needs a site, and two or more have bid."""
+    """A job that needs a site, and for which two or more sites have bid.
+
+    `time` is in seconds. `bids` has the bid of the job's home first, if home has bid, and then the
+    others in the order of the scenario's sites.
+    """
 
     time: float
     job: Job
-    bids: tuple[Bid, ...]  # home's first, if it has one; then in the scenario's order
+    bids: tuple[Bid, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class SiteSnapshot:
-    """A site that has been killed knows nothing, and shows no jobs, until it restarts."""
+    """A copy of one site's state at one moment.
+
+    `waiting` has the jobs in its queue, in order of arrival, and `running` has those on its nodes.
+    `unplaced` has the jobs that were submitted here and have no site yet. A site that has been
+    killed shows no jobs until it restarts.
+    """
 
     name: str
     is_up: bool
     cpus: int
     free_cpus: int = 0
-    waiting: tuple[Job, ...] = ()  # in order of arrival
+    waiting: tuple[Job, ...] = ()
     running: tuple[Job, ...] = ()
-    unplaced: tuple[Job, ...] = ()  # submitted here, and without a site yet
+    unplaced: tuple[Job, ...] = ()
 
 
 class Simulation:
-    """Times are seconds, as in jobs.csv, or text such as "2h". See docs/extend/stepping.md."""
+    """A run that you take through time yourself, and in which you may choose each job's site.
+
+        simulation = peergrid.Simulation(peergrid.load("demo"))
+        while decision := simulation.next_decision():
+            simulation.choose(min(decision.bids, key=lambda bid: bid.wait))
+        result = simulation.finish()
+
+    It runs in this process, and needs no Ray. `seed` takes the place of the scenario's seed. Times
+    are seconds, as in jobs.csv, or text such as "2h".
+    """
 
     def __init__(self, scenario: Scenario | Setup, *, seed: int | None = None) -> None:
         self._began = time.perf_counter(), time.process_time()
@@ -69,51 +92,77 @@ class Simulation:
         self._decision: Decision | None = None
         self._result: Result | None = None
         since = pl.when(IS_MEASURED).then("submit")
+        # For each job, the time up to which its wait is counted. A job of the warm-up has None.
         self._counted_until: list[int | None] = scenario.jobs.select(since).to_series().to_list()
         self._total_wait = 0
-        self._held = _held_jobs(scenario)  # until each first starts
+        # A job leaves this table when it first starts.
+        self._held = _held_jobs(scenario)
         self._ended: dict[int, int] = {}
 
     @property
     def now(self) -> float:
+        """The simulated time, in seconds."""
         return self._now / SECOND
 
     @property
     def is_over(self) -> bool:
+        """Whether the run has ended."""
         return self._host.outcome is not None
 
     @property
     def decision(self) -> Decision | None:
-        """The one that is open. Going on without `choose` leaves it to the protocol."""
+        """The decision that waits for an answer, or None if there is none.
+
+        If the run goes on without a call of `choose`, the protocol makes the decision.
+        """
         return self._decision
 
     @property
     def sites(self) -> dict[str, SiteSnapshot]:
+        """A snapshot of each site, by name.
+
+        Each has `is_up`, `cpus` and `free_cpus`, and its `waiting`, `running` and `unplaced` jobs.
+        """
         runtimes = self._host.runtimes[: len(self._grid.sites)]
-        return {self._grid.names[one.id]: snapshot_of(one, self._views) for one in runtimes}
+        return {self._grid.names[one.id]: _snapshot_of(one, self._views) for one in runtimes}
 
     @property
     def total_wait(self) -> float:
-        """Of the measured jobs that started, from when each was eligible to its latest start."""
+        """The seconds that the jobs which have started so far have waited, added up.
+
+        A job waits from when it became eligible until its latest start. The jobs of a warm-up do
+        not count.
+        """
         return self._total_wait / SECOND
 
     def __getitem__(self, name: str) -> Any:
-        """That site's or service's current instance of the user's class."""
+        """Return the instance of your protocol or service that the named peer has now."""
         if name not in (numbers := self._views.numbers):
             raise InputError(unknown("site or service", name, numbers))
         return instance_in(self._host.runtimes[numbers[name]].peer, name)
 
     def advance(self, until: float | str) -> None:
-        """Run all that happens up to and at a time. The protocol makes the decisions."""
+        """Run everything that happens up to and at the time `until`.
+
+        The protocol makes every decision on the way.
+        """
         self._run(self._instant(until), stops_to_decide=False)
 
     def next_decision(self, until: float | str | None = None) -> Decision | None:
-        """Run to the next decision. None if that time, or the run's end, comes first."""
+        """Run to the next decision, and return it.
+
+        A decision has the `time`, the `job` that needs a site, and two or more `bids`, with home's
+        first if home has bid. Time stands still until you go on. The result is None if the time
+        `until`, or the end of the run, comes first.
+        """
         self._run(NEVER if until is None else self._instant(until), stops_to_decide=True)
         return self._decision
 
     def choose(self, site: str | Bid | None) -> None:
-        """Answer the open decision with a bidder, or leave it to the protocol with None."""
+        """Answer the open decision with one of its bids, or with the name of a site that has bid.
+
+        None leaves the choice to the protocol. The answer takes effect when the run goes on.
+        """
         if not (self._decision and self._halted):
             raise InputError("no decision is open: call next_decision() first")
         if site is not None:
@@ -124,7 +173,11 @@ class Simulation:
         self._decision = None
 
     def finish(self, *, out: str | os.PathLike[str] | None = None, report: bool = True) -> Result:
-        """Run to the end, leaving decisions to the protocol, and audit the run as `run` does."""
+        """Run to the end, audit the run, and return its `Result`, as `peergrid.run` does.
+
+        The protocol makes the decisions that remain. Files are written only if `out` names a
+        folder, and `report=False` leaves out report.html.
+        """
         self._run(NEVER, stops_to_decide=False)
         if self._result is None:
             assert self._host.outcome
@@ -144,17 +197,18 @@ class Simulation:
     def _run(self, until: int, stops_to_decide: bool) -> None:
         self._decision = None
         with self._unbroken():
-            while (halted := self._host.run(until + 1)) and not stops_to_decide:
-                pass
+            halted = self._host.run(until + 1)
+            while halted and not stops_to_decide:
+                halted = self._host.run(until + 1)
         self._halted, outcome = halted, self._host.outcome
         if halted:
-            self._now, self._decision = halted.out.now, decision_at(halted, self._views)
+            self._now, self._decision = halted.out.now, _decision_at(halted, self._views)
         else:
             self._now = max(self._now, min(until, outcome.end if outcome else NEVER))
 
     @contextmanager
     def _unbroken(self) -> Iterator[None]:
-        """An error or Ctrl-C leaves an event half done, after which no result could be trusted."""
+        """Refuse to go on after an error or Ctrl-C, which may have left an event half done."""
         if self._is_broken:
             raise RunError("this simulation failed or was interrupted: make a new one")
         self._is_broken = True
@@ -165,6 +219,7 @@ class Simulation:
         self._is_broken = False
 
     def _keep(self, packed: bytes) -> None:
+        """Add new records to the history, and add the waits that they end to the total."""
         self._recorder(packed)
         for now, kind, _, job, _, _, _ in unpack_rows(packed):
             if kind == Concluded.kind and self._held:
@@ -181,7 +236,7 @@ class Simulation:
 
 
 def _held_jobs(setup: Setup) -> dict[int, model.Job]:
-    """By id, those with parents or a `not_before`."""
+    """The jobs that must wait for other jobs or for a `not_before` time, by id."""
     if not has_holds(setup.jobs):
         return {}
     plan = setup.plan
@@ -193,7 +248,7 @@ def _held_jobs(setup: Setup) -> dict[int, model.Job]:
     }
 
 
-def decision_at(runtime: HaltingRuntime, views: Presenter) -> Decision:
+def _decision_at(runtime: HaltingRuntime, views: Presenter) -> Decision:
     assert runtime.open_auction
     bidding, auction = runtime.open_auction.bidding, runtime.open_auction.auction
     sites = sorted(auction.quotes, key=lambda site: (site != runtime.id, site))
@@ -204,10 +259,11 @@ def decision_at(runtime: HaltingRuntime, views: Presenter) -> Decision:
     return Decision(now / SECOND, views.job(job), tuple(bids))
 
 
-def snapshot_of(runtime: HaltingRuntime, views: Presenter) -> SiteSnapshot:
+def _snapshot_of(runtime: HaltingRuntime, views: Presenter) -> SiteSnapshot:
     spec, site = runtime.plan.grid.sites[runtime.id], runtime.peer
     name, machine = spec.name, spec.machine
-    if not isinstance(site, Site):  # it is dead, or has yet to start
+    # The site has been killed, or has yet to start.
+    if not isinstance(site, Site):
         is_up = not runtime.outages
         return SiteSnapshot(name, is_up, machine.cpus, machine.cpus if is_up else 0)
     attempts, owned = site.state.attempts.values(), site.state.owned.values()

@@ -1,4 +1,8 @@
-"""Ready-made experiments. Each is a module of this package, imported only when it is run."""
+"""Studies: ready-made sweeps of a built-in scenario, each with its own table of findings.
+
+Begin at study.py. Each name below is a module that defines `STUDY`. It is imported only when that
+study runs, so that every command can list the studies without loading them.
+"""
 
 STUDIES = {
     "migration": "The twelve-server study of Shan et al., our figures beside the paper's.",

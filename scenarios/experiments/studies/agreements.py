@@ -1,4 +1,8 @@
-"""GRUBER's trials: 1,000 one-hour jobs from one host, or from each of four, on 15 failing sites."""
+"""The study `agreements`: GRUBER's trials, under each kind of agreement and each site selector.
+
+One host (1x1K) or each of four hosts (4x1K) submits 1,000 one-hour jobs to 15 sites that sometimes
+fail. The table's headings are GRUBER's own.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import product

@@ -1,4 +1,7 @@
-"""Each paradigm as sites fail more often, and with its pool or scheduler down."""
+"""The study `failures`: what each protocol completes and wastes as sites fail more often.
+
+A protocol that depends on one central service, its *hub*, also runs with that service down.
+"""
 
 from collections.abc import Sequence
 

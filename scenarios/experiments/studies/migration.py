@@ -1,4 +1,13 @@
-"""The findings of Shan, Oliker, Smith and Biswas (2004), on workloads drawn from a model."""
+"""The study `migration`: our figures beside those of Shan, Oliker, Smith and Biswas (2004).
+
+The workloads are drawn from a model. The table uses the paper's terms:
+
+- B is the base amount of data that a job moves: 1,000 bytes for each CPU-second.
+- FOJM is the fraction of jobs that migrate, and FDVM is the fraction of the data that migrates.
+- DMOH is the data migration overhead: the share of response time that goes on moving data.
+
+A *blind* variant chooses sites without regard to the time that a job's data takes to move.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,17 +16,20 @@ from .study import Changes, Figures, Study
 WAIT, RESPONSE = "mean_wait", "mean_response"
 FOJM, FDVM, DMOH = "migrated_job_share", "migrated_data_share", "transfer_share"
 _OTHER_POLICIES = ("receiver", "symmetric", "pool", "central", "hierarchical", "ideal")
+# The LAN of each of the twelve servers, for each number of LANs.
 _LANS = {3: (0, 1, 2, 1, 2, 2, 2, 1, 0, 0, 0, 1), 6: (0, 1, 3, 0, 2, 5, 5, 2, 4, 1, 3, 4)}
 
 
 def _data(times_b: float, lans: int = 12) -> dict[str, object]:
+    """The changes that scale the data to a multiple of B, and put the servers on so many LANs."""
     on_lans = {f"site.S{n}.lan": lan for n, lan in enumerate(_LANS.get(lans, ()), 1)}
     return {"workload.data_per_cpu_second": 1000 * times_b, **on_lans}
 
 
 _BLIND = {"grid.data_aware": False}
 _FLAT = {"workload.daily_cycle": False}
-_WEEK = {"workload.until": "7d"}  # blind on 3 LANs, transfers pile up without end
+# The blind variant on 3 LANs piles up transfers without end, so it runs for only a week.
+_WEEK = {"workload.until": "7d"}
 _VARIANTS: dict[str, Changes] = {
     **{policy: {"grid.policy": policy} for policy in ("local", "sender", *_OTHER_POLICIES)},
     "local, no cycle": {"grid.policy": "local", **_FLAT},
@@ -34,6 +46,7 @@ _VARIANTS: dict[str, Changes] = {
     "40% more": {"workload.scale": 1.4},
     "45% more": {"workload.scale": 1.45},
 }
+# A row of the table: what is measured, the paper's figure, and ours.
 Finding = tuple[str, str, str]
 
 
@@ -72,11 +85,8 @@ def _lans(f: Figures) -> Iterator[Finding]:
         ("FDVM", FDVM, "rises"),
         ("DMOH", DMOH, "1.4"),
     ):
-        yield (
-            f"{name}, 3 LANs over 12, at 10 B",
-            paper,
-            f.ratio("10 B, 3 LANs", "10 B", figure).show(),
-        )
+        ratio = f.ratio("10 B, 3 LANs", "10 B", figure).show()
+        yield f"{name}, 3 LANs over 12, at 10 B", paper, ratio
     ratio = f.ratio("0.1 B, 3 LANs", "0.1 B", RESPONSE).show()
     yield "response, 3 LANs over 12, at 0.1 B", "no effect", ratio
 
@@ -97,11 +107,8 @@ def _load(f: Figures) -> Iterator[Finding]:
     for name, figure, paper in (("wait", WAIT, "3.5"), ("response", RESPONSE, "2.4")):
         against_local = f.ratio("40% more", "local", figure).show()
         yield f"{name}, 40% more jobs over local as it was", "at most 1", against_local
-        yield (
-            f"{name}, 45% more jobs over 40%",
-            paper,
-            f.ratio("45% more", "40% more", figure).show(),
-        )
+        ratio = f.ratio("45% more", "40% more", figure).show()
+        yield f"{name}, 45% more jobs over 40%", paper, ratio
     yield "utilization, local", "66%", f.value("local", "utilization").show("%")
     yield "utilization, 40% more jobs", "93%", f.value("40% more", "utilization").show("%")
 

@@ -1,4 +1,7 @@
-"""Each paradigm and topology as the grid grows, with peers that take time over each message."""
+"""The study `scaling`: each protocol and topology as the grid grows from 12 to 10,000 sites.
+
+Peers take time over each message here, so a central service can become the bottleneck.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -7,22 +10,26 @@ from peergrid.scenarios.spec.schema import Scenario
 from .study import Changes, Curves, Figures, Study
 
 _SIZES = (12, 100, 1_000, 10_000)
-_JOBS = 8  # at each site. So few keep the cost of a seed down.
-_POLLS_APART = 4  # times as long as one round of them takes
-_POLICIES = {  # each with its topology
+_JOBS = 8  # Each site gets only this many jobs, which keeps the largest runs affordable.
+# The broker polls every site, and must have time left to place jobs. So its interval is at least
+# this many times as long as a round of polls takes.
+_POLLS_APART = 4
+# The topology on which each policy runs.
+_POLICIES = {
     "local": "none",
     **dict.fromkeys(("sender", "receiver", "symmetric", "late", "adaptive"), "small-world"),
     **dict.fromkeys(("pool", "central", "hierarchical", "broker"), "complete"),
 }
 _TOPOLOGIES = ("ring", "lattice", "regular", "scale-free", "complete")
-_CASES = (  # (policy, topology, sizes)
+# Each case is a policy, a topology, and the sizes at which they run.
+_CASES = (
     *((policy, kind, _SIZES) for policy, kind in _POLICIES.items()),
     *(("sender", kind, _SIZES[:-1]) for kind in _TOPOLOGIES),
 )
 
 
 def _variants(base: Scenario) -> Iterator[tuple[str, Changes]]:
-    """The base's `count` is the largest size. The largest runs come first, as they take longest."""
+    """Yield the largest runs first, as they take longest. The base's `count` limits the size."""
     runs = [(size, policy, kind) for policy, kind, sizes in _CASES for size in sizes]
     for size, policy, kind in sorted(runs, reverse=True):
         if size <= (base.site[0].count or 1):
@@ -32,7 +39,7 @@ def _variants(base: Scenario) -> Iterator[tuple[str, Changes]]:
                 "site.site.count": size,
                 **topology,
             }
-            if policy == "broker":  # it polls every site, and must have time left to place jobs
+            if policy == "broker":
                 polling = size * base.grid.service_time
                 changes["grid.interval"] = max(base.grid.interval, _POLLS_APART * polling)
             yield _name(policy, kind, size), changes

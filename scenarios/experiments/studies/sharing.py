@@ -1,4 +1,4 @@
-"""One cluster under each way of sharing its nodes, and under each batch system's preset."""
+"""The study `sharing`: one cluster under each way of sharing nodes, and each scheduler preset."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""What a study is made of."""
+"""How a study is defined, and how its definition reads the results of its runs."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,11 @@ Changes = Mapping[str, object]
 
 
 class Figures:
-    """A study's results, by variant name. Ratios are taken within each seed, then averaged."""
+    """A study's results, by the name of the variant and the column of sweep.csv.
+
+    Each is a mean over the seeds, with its interval. A ratio is taken within each seed, and then
+    averaged.
+    """
 
     def __init__(self, rows: Sequence[SweepRow]) -> None:
         self._rows = {(row["variant"], row["seed"]): row for row in rows}
@@ -21,6 +25,7 @@ class Figures:
         return (variant, self._seeds[0]) in self._rows
 
     def per_job(self, variant: str, figure: str, times: float = 1) -> Estimate:
+        """The figure divided by the number of jobs, and multiplied by `times`."""
         pairs = zip(self._values(variant, figure), self._values(variant, "jobs"), strict=True)
         return Estimate.of(times * a / jobs for a, jobs in pairs if a is not None and jobs)
 
@@ -28,7 +33,7 @@ class Figures:
         return Estimate.of_figure(figure, self._values(variant, figure))
 
     def cells(self, variant: str, shown: Iterable[tuple[str, str]]) -> list[str]:
-        """For each figure with its unit."""
+        """The cells of a table's row: the value of each figure of `shown`, in its unit."""
         return [self.value(variant, figure).show(unit) for figure, unit in shown]
 
     def ratio(self, variant: str, base: str, figure: str) -> Estimate:
@@ -36,7 +41,7 @@ class Figures:
         return Estimate.of(a / b for a, b in pairs if a is not None and b)
 
     def cut(self, variant: str, base: str, figure: str) -> Estimate:
-        """The share by which a figure is lower than the base's."""
+        """The share by which the variant's figure is lower than that of the variant `base`."""
         ratio = self.ratio(variant, base, figure)
         interval = (1 - ratio.interval[1], 1 - ratio.interval[0]) if ratio.interval else None
         return Estimate(None if ratio.mean is None else 1 - ratio.mean, interval)
@@ -47,19 +52,29 @@ class Figures:
 
 @dataclass(frozen=True)
 class Curves:
-    """One quantity against another, which the report draws on logarithmic axes."""
+    """One quantity against another, drawn on logarithmic axes. `lines` has points by name."""
 
     x_title: str
     y_title: str
-    lines: Mapping[str, Sequence[tuple[float, float | None]]]  # each name with its points
+    lines: Mapping[str, Sequence[tuple[float, float | None]]]
 
 
 @dataclass(frozen=True)
 class Study:
-    scenario: str  # a built-in
+    """The definition of a study.
+
+    - `scenario` names the built-in scenario to start from.
+    - `settings` changes that scenario, before the user's own `--set` options do.
+    - `variants` gives the name of each variant, with its changes to the scenario.
+    - `findings` makes the rows of the table, which has these `headings`.
+    - `labels` is how many of the table's first columns hold text.
+    - `curves` makes any further charts for the report.
+    """
+
+    scenario: str
     variants: Callable[[Scenario], Iterable[tuple[str, Changes]]]
     headings: Sequence[str]
     findings: Callable[[Figures], Sequence[Sequence[str]]]
-    labels: int  # how many columns are text
-    settings: Changes = field(default_factory=dict)  # those of the user win
+    labels: int
+    settings: Changes = field(default_factory=dict)
     curves: Callable[[Figures], Iterable[Curves]] = lambda figures: ()

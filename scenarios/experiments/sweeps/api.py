@@ -1,4 +1,4 @@
-"""`peergrid.sweep`: the command's sweep, with Python's values going in and tables coming out."""
+"""`peergrid.sweep`: the command's sweep, which takes Python values and returns polars tables."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -27,7 +27,13 @@ _PAIR_COLUMNS = pl.Schema(
 
 
 class SweepResult:
-    """`runs` holds what sweep.csv does. Varied keys are columns: of numbers, if all values are."""
+    """What `peergrid.sweep` found.
+
+    `answer` is the conclusion, as text. `warnings` lists lost jobs and the reasons not to trust the
+    conclusion, and `notices` lists the other remarks that the command would print.
+
+    In each table, a varied key is a column. It holds numbers if all the key's values are numbers.
+    """
 
     def __init__(self, summary: SweepSummary, axes: Axes, notices: Sequence[str]) -> None:
         self.answer = " ".join(summary.answer)
@@ -38,19 +44,35 @@ class SweepResult:
 
     @cached_property
     def runs(self) -> pl.DataFrame:
+        """A table with a row for each run, which holds what sweep.csv does."""
         return self._typed(runs_table(self._rivals.rows))
 
     @cached_property
     def pairs(self) -> pl.DataFrame:
-        """Each variant's change in mean wait against its rival's."""
+        """A table that compares rivals, which are variants that run the same jobs and differ in one
+        key.
+
+        A row has the variant's keys, and its rival's value in `against`. `change` is the difference
+        in mean wait, in seconds, and `low` and `high` are the ends of its 95% interval. `repeats`
+        counts the seeds or windows, `verdict` is the finding in words, and `lost_change` is the
+        difference in the share of jobs lost.
+        """
         rows = [pair.variant | pair.as_json() for pair in self._rivals.pairs()]
         return self._table(rows, _PAIR_COLUMNS)
 
     def means(self, column: str = WAIT) -> pl.DataFrame:
-        """Each variant's mean of a column of `runs`, with the ends of its 95% interval."""
+        """Return a table with each variant's `mean` of a column of `runs`.
+
+        `low` and `high` are the ends of the mean's 95% interval. They are null if the runs do not
+        differ.
+        """
         rivals, rows = self._rivals, []
-        figures = [name for name, kind in self.runs.schema.items() if not kind.is_(pl.String())]
-        if column not in (figures := [name for name in figures if name not in rivals.keys]):
+        figures = [
+            name
+            for name, kind in self.runs.schema.items()
+            if not kind.is_(pl.String()) and name not in rivals.keys
+        ]
+        if column not in figures:
             raise InputError(unknown("column of figures", column, figures))
         for variant in rivals.variants:
             estimate = rivals.mean(variant, column)
@@ -63,6 +85,7 @@ class SweepResult:
         return self._typed(pl.DataFrame(rows, {**dict.fromkeys(self._axes, pl.String), **columns}))
 
     def _typed(self, table: pl.DataFrame) -> pl.DataFrame:
+        """Replace a varied key's labels by its values, if all are numbers or all are booleans."""
         for key, values in self._axes.items():
             kinds = set(map(type, values.values()))
             if kinds <= {int, float} or kinds == {bool}:
@@ -88,15 +111,30 @@ def sweep(
     out: str | os.PathLike[str] | None = None,
     report: bool = True,
 ) -> SweepResult:
-    """Run every combination of some values: `vary={"grid.policy": ["local", "sender"]}`.
+    """Run every combination of some values under several seeds or windows, and compare them.
 
-    The arguments are those of `peergrid sweep`. Only `out` writes files, and lets a sweep resume.
+        found = peergrid.sweep(peergrid.load("demo"), {"grid.policy": ["local", "sender"]})
+        print(found.answer, found.means("mean_wait"))
+
+    - `vary` maps each scenario key to the values to try. A key may also be "engine" or "actors".
+    - `seeds` is how many seeds to run each variant under, which is 3 by default. They count up from
+      `seed`, or from the scenario's seed.
+    - `windows` cuts the logs into that many spans, which take the place of the seeds.
+    - `engine`, `actors` and `time_scale` apply to each run, as in `peergrid.run`.
+    - `address` names the Ray cluster to join. Each run is a Ray task, whatever its engine.
+    - `out` is a folder for the results, and without it no files are written. A sweep reuses the
+      runs that it finds there, so an interrupted one can be resumed. `report=False` leaves out
+      report.html.
+
+    The result has the conclusion as `answer`, the lists `warnings` and `notices`, and the tables
+    `runs`, `pairs` and `means()`. If a run fails, `RunError` is raised once the others are done.
     """
     if not (seeds is None or (isinstance(seeds, Integral) and int(seeds) >= 1)):
         raise InputError(f"seeds: should be how many, from 1 on, not {seeds!r}")
     if not (windows is None or windows in range(2, MOST_WINDOWS + 1)):
         raise InputError(f"windows: should be how many, from 2 to {MOST_WINDOWS}, not {windows!r}")
-    base, axes = scenario if seed is None else revise(scenario, {"seed": seed}), axes_of(vary or {})
+    base = scenario if seed is None else revise(scenario, {"seed": seed})
+    axes = axes_of(vary or {})
     variants = variants_along(base, Options(engine, actors, time_scale, address), axes)
     folder = None if out is None else Path(out)
     runs = Sweep(variants, seeds_from(base.seed, seeds, windows), folder, int(windows or 0))

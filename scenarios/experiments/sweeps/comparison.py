@@ -1,4 +1,13 @@
-"""sweep.csv: a row for each run, with figures that make variants comparable."""
+"""Makes sweep.csv, which has a row for each run, with figures that make variants comparable.
+
+A run's own means cover all the jobs that ran in it. A comparison of two runs covers only the jobs
+that ran in both, so the jobs that one variant loses change nothing that is said about two others.
+
+A window is *settled* if its warm-up was long enough: its jobs wait about as long as they do in the
+whole run, which goes through all the windows. A window that is not settled takes its waits from the
+whole run. A second, longer warm-up would be a worse check, since it would cost more and would miss
+a backlog that is older than both.
+"""
 
 import json
 from collections.abc import Sequence
@@ -39,17 +48,16 @@ _RUN_FIGURES = (
     "unplanned_deaths",
 )
 
-MOST_SITES = 1000  # with more, the columns would not fit in a spreadsheet
+# With more sites than this, their columns would not fit in a spreadsheet.
+MOST_SITES = 1000
 
-TOLERANCE = 0.1
-LEAST_SECONDS = 1  # a smaller difference is a matter of messages, and not of queues
+TOLERANCE = 0.1  # A settled window's mean wait is within this share of that in the whole run.
+# A difference below this comes from the timing of messages, and not from queues.
+LEAST_SECONDS = 1
 
 
 def compare(runs: Sequence[SweepRun]) -> list[SweepRow]:
-    """A run's means cover its own jobs, and a comparison covers those that ran in both runs.
-
-    So the jobs that one variant loses change nothing that is said of two others.
-    """
+    """Return a row of sweep.csv for each run. A failed run's row has its error and no figures."""
     trials, under_local = list(map(settled_trial, runs)), _runs_under_local(runs)
     rows = []
     for run, trial, local in zip(runs, trials, under_local, strict=True):
@@ -60,7 +68,8 @@ def compare(runs: Sequence[SweepRun]) -> list[SweepRow]:
         if trial:
             alone = None if local is None else trials[local]
             row |= _losses(trial.summary) | _numbers(trial.summary) | _against_local(trial, alone)
-            row[WORKLOAD] = f"w{trial.workload[:12]}"  # no reader takes that for a number
+            # The letter keeps spreadsheets from reading the digest as a number.
+            row[WORKLOAD] = f"w{trial.workload[:12]}"
             row |= settledness(run) if run.window else {}
             row |= site_columns(trial, alone)
         rows.append(row | {"error": run.error})
@@ -69,11 +78,13 @@ def compare(runs: Sequence[SweepRun]) -> list[SweepRow]:
 
 
 def _losses(summary: dict[str, Any]) -> SweepRow:
+    """The share of the jobs that were lost, and how many were lost in each way."""
     counts = {column: summary["states"].get(state, 0) for column, state in LOSSES.items()}
     return {LOST: round(1 - summary["ran_share"], 12), **counts}
 
 
 def _numbers(summary: dict[str, Any]) -> SweepRow:
+    """Every number of a run's summary, as a flat row."""
     figures = {
         key: value
         for key, value in summary.items()
@@ -97,17 +108,19 @@ def _runs_under_local(runs: Sequence[SweepRun]) -> list[int | None]:
 
 
 def _against_local(trial: Trial, alone: Trial | None) -> SweepRow:
+    """The means over the jobs that also ran under `local`, and their ratios to that run's."""
     ours, theirs = _in_both(trial, alone or trial)
     means = {"mean_wait": pl.mean("wait"), "mean_response": pl.mean("response")}
     own, base = (jobs.select(**means).row(0, named=True) for jobs in (ours, theirs))
     columns = {"common_jobs": ours["wait"].count()} | {f"common_{key}": own[key] for key in means}
-    for ratio, key in RATIOS.items() if alone else ():
-        columns[ratio] = own[key] / base[key] if base[key] and own[key] is not None else None
+    if alone:
+        for ratio, key in RATIOS.items():
+            columns[ratio] = own[key] / base[key] if base[key] and own[key] is not None else None
     return columns
 
 
 def _in_both(trial: Trial, other: Trial) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The jobs that ran in both, as they did in each."""
+    """The jobs that ran in both runs, from each. Runs of different workloads keep all theirs."""
     if trial.workload != other.workload:
         return trial.jobs, other.jobs
     ran = trial.jobs["wait"].is_not_null() & other.jobs["wait"].is_not_null()
@@ -115,6 +128,7 @@ def _in_both(trial: Trial, other: Trial) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 
 def _add_wait_changes(rivals: Rivals, trials: Sequence[Trial | None]) -> None:
+    """Add to each row the mean change in its jobs' waits, against its rival's run."""
     trial_of = {id(row): trial for row, trial in zip(rivals.rows, trials, strict=True)}
     for group, value, against in rivals.matches():
         for repeat, row in rivals.variants[group[value]].items():
@@ -125,16 +139,22 @@ def _add_wait_changes(rivals: Rivals, trials: Sequence[Trial | None]) -> None:
 
 
 def site_columns(trial: Trial, alone: Trial | None) -> dict[str, Any]:
-    """`alone` is the run under `local`. Changes cover the jobs that ran in both."""
+    """Each site's columns: its wait, what sharing did to it, and what it lent and borrowed.
+
+    `alone` is the run under `local`, if there is one. Changes cover the jobs that ran in both.
+    """
     sites = trial.summary["sites"]
+    columns: dict[str, Any] = {}
     changes: dict[int, list[float]] = {}
-    if is_paired := alone is not None and alone.workload == trial.workload:
-        assert alone
+    is_paired = alone is not None and alone.workload == trial.workload
+    if alone and is_paired:
         jobs = trial.jobs.select("wait", alone=alone.jobs["wait"], home=trial.homes).drop_nulls()
         figures = {"change": (pl.col("wait") - pl.col("alone")).mean(), "worse": WORSE_OFF.mean()}
         changes = {home: row for home, *row in jobs.group_by("home").agg(**figures).rows()}
-    columns = {"worse_off_share": jobs.select(WORSE_OFF.mean()).item()} if is_paired else {}
-    for home, (name, site) in enumerate(sites.items()) if len(sites) <= MOST_SITES else ():
+        columns["worse_off_share"] = jobs.select(WORSE_OFF.mean()).item()
+    if len(sites) > MOST_SITES:
+        return columns
+    for home, (name, site) in enumerate(sites.items()):
         own = {"mean_wait": site["mean_wait"]}
         if is_paired:
             change, worse = changes.get(home, (None, None))
@@ -145,7 +165,7 @@ def site_columns(trial: Trial, alone: Trial | None) -> dict[str, Any]:
 
 
 def settledness(run: SweepRun) -> dict[str, Any]:
-    """Columns of sweep.csv. They are null if either run failed."""
+    """The columns that say whether a window is settled. They are null if either run failed."""
     if not (run.trial and run.whole and run.whole.trial):
         return {WINDOW_WAIT: None, WHOLE_WAIT: None, "is_settled": None}
     jobs = _in_whole(run, run.whole.trial)
@@ -154,14 +174,15 @@ def settledness(run: SweepRun) -> dict[str, Any]:
         is_settled = own == whole
     else:
         is_settled = abs(own - whole) <= max(TOLERANCE * whole, LEAST_SECONDS)
-    # A hub that died for good in an earlier window strands this one's jobs too.
+    # The two runs must also lose about as many jobs. For example, a central scheduler that died for
+    # good in an earlier window strands this window's jobs only in the whole run.
     lost_more = abs(jobs["wait"].null_count() - run.trial.jobs["wait"].null_count())
     is_settled &= lost_more <= MANY_LOST * len(jobs)
     return {WINDOW_WAIT: own, WHOLE_WAIT: whole, "is_settled": is_settled}
 
 
 def settled_trial(run: SweepRun) -> Trial | None:
-    """The run's trial, but with the whole run's times for a window that is not settled."""
+    """The run's trial. If its window is not settled, the jobs' times are the whole run's."""
     if not (run.trial and run.whole and run.whole.trial) or settledness(run)["is_settled"]:
         return run.trial
     jobs, summary = _in_whole(run, run.whole.trial), run.trial.summary
@@ -182,12 +203,14 @@ def settled_trial(run: SweepRun) -> Trial | None:
 
 
 def _in_whole(run: SweepRun, whole: Trial) -> pl.DataFrame:
+    """The rows of the whole run for the jobs that were submitted within the run's window."""
     span = run.scenario.workload
     is_within = pl.col("submit").is_between(span.from_, span.until, closed="left")
     return whole.jobs.with_columns(home=whole.homes).filter(is_within)
 
 
 def runs_table(rows: Sequence[SweepRow]) -> pl.DataFrame:
+    """The rows as a table, with `error` as its last column."""
     table = pl.DataFrame(rows, infer_schema_length=None)
     return table.select(pl.exclude("error"), pl.col("error").cast(pl.String))
 
@@ -195,6 +218,7 @@ def runs_table(rows: Sequence[SweepRow]) -> pl.DataFrame:
 def write_sweep(
     out: Path, runs: Sequence[SweepRun], rows: Sequence[SweepRow], more: SweepRow
 ) -> None:
+    """Write sweep.csv, and sweep.json with each run's scenario and the keys of `more`."""
     table = runs_table(rows)
     described = [
         {**run.variant.label, "scenario": as_document(run.scenario), "file": run.path.name}

@@ -1,4 +1,9 @@
-"""What a finished sweep comes to, for the command and for Python alike."""
+"""What a finished sweep tells its user: a table of means, a conclusion, and warnings.
+
+The warnings are what a reader must know before trusting the figures: a poor fit to the logs, lost
+jobs, sites without jobs, and windows that are not settled. The command and `peergrid.sweep` both
+show this one summary, and sweep.json stores it for the report.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -24,8 +29,10 @@ from peergrid.scenarios.spec.loading import short_source
 from .comparison import TOLERANCE, compare, settledness, write_sweep
 from .sweep import Sweep, SweepRun
 
-Findings = tuple[Sequence[str], Sequence[Sequence[str]], int]  # headings, rows, columns of text
+# A table to show: its headings, its rows, and how many of its columns are text.
+Findings = tuple[Sequence[str], Sequence[Sequence[str]], int]
 FAILURES_NAMED = 10
+# The columns of sweep.csv that the table of means can show, each with its heading and its unit.
 _SHOWN = {
     LOST: ("jobs lost", "%"),
     "ran_share": ("jobs that ran", "%"),
@@ -42,8 +49,9 @@ VARIANTS_NAMED = 6
 
 
 class SweepSummary:
+    """The findings of a finished sweep. A study's own table replaces the table of means."""
+
     def __init__(self, sweep: Sweep, study: Study | None = None) -> None:
-        """A study has a table of its own, in place of the means."""
         self._sweep = sweep
         self.rows = compare(sweep.runs)
         self.rivals = Rivals(self.rows, list(sweep.runs[0].variant.label))
@@ -54,26 +62,39 @@ class SweepSummary:
         else:
             self.table, self._curves = _means(self.rivals), []
         self.verdict, self.trust = fit_to_logs(sweep)
-        self.idle = [] if study else idle_sites(sweep)  # A study's are idle by design.
+        # A study leaves sites without jobs on purpose.
+        self.idle = [] if study else idle_sites(sweep)
         self.losses = losses(self.rivals)
         self.doubts, self.unsettled = doubts_about(sweep), unsettled_windows(sweep)
         self.answer = [*findings(self.rivals), about_intervals(self.rivals)]
 
     def save(self, out: Path, title: str | None = None, repeat: str | None = None) -> None:
-        """`repeat` is the command that does the sweep again."""
+        """Write sweep.csv and sweep.json. `repeat` is the command that does the sweep again."""
         sweep, (headings, cells, labels) = self._sweep, self.table
         title = title or f"Sweep of {short_source(sweep.runs[0].scenario.source)}"
-        about: dict[str, object] = {"title": title, "table": [headings, *cells], "labels": labels}
-        about |= {"notices": sweep.notices, "moves_data": sweep.moves_data}
-        about |= {"losses": self.losses, "answer": self.answer}
-        about |= {"verdict": self.verdict, "fit": self.trust, "idle": self.idle}
-        about |= {"doubts": self.doubts, "unsettled": self.unsettled}
-        about["pairs"] = [pair.as_json() for pair in self.rivals.pairs()]
-        about |= {"curves": list(map(asdict, self._curves))} if self._curves else {}
-        about |= {"repeat": repeat} if repeat else {}
+        about: dict[str, object] = {
+            "title": title,
+            "table": [headings, *cells],
+            "labels": labels,
+            "notices": sweep.notices,
+            "moves_data": sweep.moves_data,
+            "losses": self.losses,
+            "answer": self.answer,
+            "verdict": self.verdict,
+            "fit": self.trust,
+            "idle": self.idle,
+            "doubts": self.doubts,
+            "unsettled": self.unsettled,
+            "pairs": [pair.as_json() for pair in self.rivals.pairs()],
+        }
+        if self._curves:
+            about["curves"] = [asdict(curves) for curves in self._curves]
+        if repeat:
+            about["repeat"] = repeat
         write_sweep(out, sweep.runs, self.rows, about)
 
     def require_no_failure(self) -> None:
+        """Raise `RunError` if any run failed, naming the first few."""
         runs = self._sweep.all_runs
         if failed := [run for run in runs if run.error]:
             lines = (
@@ -97,14 +118,17 @@ def _means(rivals: Rivals) -> Findings:
 
 
 def doubts_about(sweep: Sweep) -> list[str]:
-    """With windows, the fit is that of the whole run."""
+    """The reasons not to trust a gain: a poor fit to the logs, and doubts about the inputs."""
     doubts = tuple(f"The gain cannot be trusted: {doubt}." for doubt in sweep.doubts)
     fits = [fit for fit in _fits(sweep, POOR) if not fit.endswith(doubts)]
     return [*_first(fits, "have a poor fit"), *doubts]
 
 
 def fit_to_logs(sweep: Sweep) -> tuple[str, list[str]]:
-    """The worst verdict on the fit to the logs, with its words. `doubts_about` has a poor one's."""
+    """The worst verdict on any run's fit to the logs, and the lines that explain it.
+
+    A poor verdict comes without lines, because `doubts_about` gives those.
+    """
     for verdict in (POOR, ROUGH, GOOD, UNKNOWN):
         if lines := list(_fits(sweep, verdict)):
             return verdict, [] if verdict == POOR else _first(lines, "are like them")
@@ -112,12 +136,14 @@ def fit_to_logs(sweep: Sweep) -> tuple[str, list[str]]:
 
 
 def idle_sites(sweep: Sweep) -> list[str]:
+    """Lines that name the sites which have no jobs of their own."""
     runs = sweep.wholes or sweep.runs
     lines = dict.fromkeys(sites_without_jobs(run.trial.summary) for run in runs if run.trial)
     return _first(list(filter(None, lines)), "have sites without jobs")
 
 
 def unsettled_windows(sweep: Sweep) -> list[str]:
+    """Lines that name the windows which are not settled, and say what follows from that."""
     lines = _first(list(_unsettled(sweep)), "have windows that are not settled")
     mended = (
         "A window that is not settled takes its waits, responses and lost jobs from the whole run. "
@@ -127,7 +153,11 @@ def unsettled_windows(sweep: Sweep) -> list[str]:
 
 
 def _fits(sweep: Sweep, verdict: str) -> Iterator[str]:
-    """One line for each headline with this verdict. Variants are named if others differ."""
+    """Yield each distinct headline of the runs whose fit to the logs has this verdict.
+
+    A line names its variant unless all the variants fit alike. With windows, the fit is that of the
+    whole run.
+    """
     runs = [*(sweep.wholes or sweep.runs), *sweep.checks]
     trusts = [(run, run.trial.summary.get("trust")) for run in runs if run.trial]
     verdicts = {trust["verdict"] for _, trust in trusts if trust} - {UNKNOWN}
@@ -142,29 +172,36 @@ def _fits(sweep: Sweep, verdict: str) -> Iterator[str]:
 
 
 def _unsettled(sweep: Sweep) -> Iterator[str]:
+    """Yield a line for each variant that has unsettled windows, with the worst as an example."""
     for whole in sweep.wholes:
         name = name_of(dict(whole.variant.label))
         opening = f"With {name}, " if name else "Here "
         if not whole.trial:
             yield f"{opening}no window is known to be settled, as the whole run failed."
             continue
-        waits = {
-            run.window: (run.trial.summary["mean_wait"], found[WHOLE_WAIT])
-            for run in sweep.runs
-            if run.whole is whole and run.trial and not (found := settledness(run))["is_settled"]
-        }
-        if waits:
-            worst = max(waits, key=lambda at: abs((waits[at][0] or 0) - (waits[at][1] or 0)))
-            own, in_whole = map(show_time, waits[worst])
-            which = f"windows {', '.join(map(str, waits))} are" if waits.keys() - {worst} else ""
-            yield (
-                f"{opening}{which or f'window {worst} is'} not settled (over {TOLERANCE:.0%} off): "
-                f"the jobs of window {worst} wait {own} in its own run, "
-                f"but {in_whole} in the whole run, "
-                f"whose mean wait is {show_time(whole.trial.summary['mean_wait'])}."
-            )
+        waits = {}
+        for run in sweep.runs:
+            if run.whole is whole and run.trial:
+                columns = settledness(run)
+                if not columns["is_settled"]:
+                    waits[run.window] = run.trial.summary["mean_wait"], columns[WHOLE_WAIT]
+        if not waits:
+            continue
+        worst = max(waits, key=lambda at: abs((waits[at][0] or 0) - (waits[at][1] or 0)))
+        own, in_whole = map(show_time, waits[worst])
+        numbers = ", ".join(map(str, waits))
+        which = f"windows {numbers} are" if len(waits) > 1 else f"window {numbers} is"
+        yield (
+            f"{opening}{which} not settled (over {TOLERANCE:.0%} off): "
+            f"the jobs of window {worst} wait {own} in its own run, "
+            f"but {in_whole} in the whole run, "
+            f"whose mean wait is {show_time(whole.trial.summary['mean_wait'])}."
+        )
 
 
 def _first(lines: Sequence[str], what: str) -> list[str]:
+    """The first few lines, and one that counts the rest, in which `what` is the predicate."""
     more = len(lines) - VARIANTS_NAMED
-    return [*lines[:VARIANTS_NAMED], *([f"{more:,} more variants {what}."] * (more > 0))]
+    if more <= 0:
+        return list(lines)
+    return [*lines[:VARIANTS_NAMED], f"{more:,} more variants {what}."]

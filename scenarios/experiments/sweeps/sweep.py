@@ -1,4 +1,8 @@
-"""Runs every variant under every seed or in every window, or takes the run from an earlier try."""
+"""Plans the runs of a sweep, and does those that an earlier attempt has not saved.
+
+Every variant runs under every seed, or in every window. All variants are checked before the first
+run starts. Each run is saved as soon as it ends, and one that fails does not stop the others.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -28,17 +32,20 @@ _OTHERS_NOT_WATCHED = f"files that your code reads, other than those in watch, {
 
 @dataclass
 class SweepRun:
+    """One planned run. Once it is done, it has either a `trial` or an `error`."""
+
     variant: Variant
-    scenario: Scenario  # with the run's seed or window
+    scenario: Scenario  # This is the variant's scenario, with the run's seed or window.
     options: Options
-    path: Path | None  # where it is kept, if anywhere
+    path: Path | None  # The run is saved here, if the sweep has a folder.
     trial: Trial | None = None
     error: str | None = None
-    window: int | None = None  # from 1
-    whole: "SweepRun | None" = None  # the run of all windows together, which checks this one
+    window: int | None = None  # Windows are numbered from 1.
+    whole: "SweepRun | None" = None  # A window is checked against this run of all the windows.
 
 
 def seeds_from(first: int, seeds: int | None, windows: int | None) -> range:
+    """Check the numbers of seeds and windows that the user gave, and return the seeds."""
     if seeds and windows:
         raise InputError("--windows takes the place of --seeds: give only one of them")
     if windows and windows > MOST_WINDOWS:
@@ -48,16 +55,23 @@ def seeds_from(first: int, seeds: int | None, windows: int | None) -> range:
 
 
 def _sites_label(variant: Variant) -> tuple[tuple[str, str], ...]:
-    """Without the keys that mean nothing to a site that runs alone."""
+    """The variant's label, without the keys that mean nothing to a site that runs alone."""
     of_sharing = ("grid", "topology", "network", "engine", "actors")
     return tuple(item for item in variant.label.items() if item[0].split(".")[0] not in of_sharing)
 
 
 class Sweep:
+    """All the runs of a sweep.
+
+    `runs` has those that the user asked for. `wholes` has each variant's run through all the
+    windows, if there are windows. `checks` has extra runs under `local`, which serve only to
+    compare the simulated waits with those that the logs recorded.
+    """
+
     def __init__(
         self, variants: Sequence[Variant], seeds: Sequence[int], out: Path | None, windows: int = 0
     ) -> None:
-        """Checks every variant, and finds the runs that are done already in `out`."""
+        """Check every variant, plan the runs, and load those that `out` already holds."""
         repeats, unit = (windows, "windows") if windows else (len(seeds), "seeds")
         check_runs(len(variants) * repeats, f"{len(variants):,} variants in {repeats:,} {unit}")
         if out:
@@ -68,26 +82,29 @@ class Sweep:
         self.moves_data = False
         self.runs: list[SweepRun] = []
         self.wholes: list[SweepRun] = []
-        self.checks: list[SweepRun] = []  # under `local`, only to compare with the logs
+        self.checks: list[SweepRun] = []
         if windows:
             self._plan_windows(variants, windows)
             return
         self._check(variants)
         for seed in seeds:
-            self.runs += [self._run(v, revise(v.scenario, {"seed": seed})) for v in variants]
+            self.runs += [self._plan_run(v, revise(v.scenario, {"seed": seed})) for v in variants]
 
     def _plan_windows(self, variants: Sequence[Variant], count: int) -> None:
         cut = cut_windows([variant.scenario for variant in variants], count, self._read)
         pairs = list(zip(variants, cut.wholes, strict=True))
         self._check([replace(variant, scenario=whole) for variant, whole in pairs])
         self.notices = [n for n in self.notices if not n.endswith(NOT_MEASURED)] + cut.notices
-        self.wholes = [self._run(variant, whole, Options("inline")) for variant, whole in pairs]
+        self.wholes = [
+            self._plan_run(variant, whole, Options("inline")) for variant, whole in pairs
+        ]
         for window, scenarios in cut.windows.items():
             for whole, scenario in zip(self.wholes, scenarios, strict=True):
-                run = self._run(whole.variant, scenario)
+                run = self._plan_run(whole.variant, scenario)
                 self.runs.append(replace(run, window=window, whole=whole))
 
     def _check(self, variants: Sequence[Variant]) -> None:
+        """Set up each variant once, to raise its errors and to collect its notices and doubts."""
         notices, with_logs = Counter[str](), []
         for variant in variants:
             setup = prepare(variant.scenario, variant.options, self._read)
@@ -104,44 +121,47 @@ class Sweep:
                     doubt for doubt in setup.diagnostics.doubts if doubt not in self.doubts
                 ]
             self.moves_data |= has_data(setup.jobs)
-        self.notices += [
-            notice
-            if count >= len(variants)
-            else f"in {count} of {len(variants)} variants, {notice}"
-            for notice, count in notices.items()
-        ]
+        for notice, count in notices.items():
+            where = f"in {count} of {len(variants)} variants, " if count < len(variants) else ""
+            self.notices.append(where + notice)
         self._plan_checks(with_logs)
 
     def _plan_checks(self, with_logs: Sequence[tuple[Variant, bool]]) -> None:
-        """Only sites that run alone can be compared with their logs' waits.
+        """Add the runs under `local` that are needed to compare the sites with their logs.
 
-        Each variant comes with whether it shares jobs. One that does gets a run under `local`,
-        unless a variant with the same sites has one.
+        A log's waits can only be compared with those of a site that runs alone. `with_logs` has
+        each variant that has recorded waits, and whether it shares jobs. One that does gets an
+        extra run, unless a variant with the same sites already runs them alone.
         """
         checked = {_sites_label(variant) for variant, shares in with_logs if not shares}
         for variant, _ in with_logs:
             if (label := _sites_label(variant)) not in checked:
                 checked.add(label)
                 alone = without_sharing(variant.scenario)
-                self.checks.append(self._run(Variant(dict(label), alone, Options("inline")), alone))
+                self.checks.append(
+                    self._plan_run(Variant(dict(label), alone, Options("inline")), alone)
+                )
 
-    def _run(
+    def _plan_run(
         self, variant: Variant, scenario: Scenario, options: Options | None = None
     ) -> SweepRun:
+        """Plan one run, with its result if that is already saved."""
         options = options or variant.options
         path = self._paths.of(scenario, options) if self._paths else None
         return SweepRun(variant, scenario, options, path, Trial.read(path) if path else None)
 
     @property
     def all_runs(self) -> list[SweepRun]:
-        """The longest come first."""
+        """Every run, with the longest first, so that none is left to run alone at the end."""
         return self.wholes + self.checks + self.runs
 
     @property
     def done(self) -> int:
+        """How many runs have ended, with a result or an error."""
         return sum(bool(run.trial or run.error) for run in self.all_runs)
 
     def finish(self, address: str | None, progress: Callable[[int], None]) -> None:
+        """Do the remaining runs as Ray tasks. Ray is not started if none remains."""
         progress(self.done)
         if self.done == len(self.all_runs):
             return
@@ -161,10 +181,15 @@ class Sweep:
                 progress(self.done)
 
     def _calls(self) -> Iterator[tuple[SweepRun, tuple[Setup, Options]]]:
-        """The workload travels with each task, so nodes need no copy of it."""
+        """Yield each remaining run with its task's arguments.
+
+        These include the workload, so the nodes of a cluster need no copy of the logs.
+        """
         for run in self.all_runs:
             if run.trial is None:
                 try:
                     yield run, (prepare(run.scenario, run.options, self._read), run.options)
-                except InputError as error:  # of this seed alone
+                except (
+                    InputError
+                ) as error:  # The variant was checked, so only this run is at fault.
                     run.error = str(error)

@@ -1,4 +1,9 @@
-"""One run of a sweep, and how it is kept so that an interrupted sweep can resume."""
+"""One run of a sweep, and the file in which it is kept so that an interrupted sweep can resume.
+
+The file's name is a digest of everything that decides the run's result, so a run is reused only if
+nothing that matters has changed. A change to what goes into that digest stops every saved sweep
+from resuming.
+"""
 
 import hashlib
 import json
@@ -24,22 +29,31 @@ from peergrid.scenarios.spec.workload import LogFile
 from .windows import submit_times
 
 FOLDER = "sweep-runs"
+# Sweeps were saved before the scheduler had these keys. See `_document`.
 _NEWER_KEYS = ("depth", "bid_depth", "backfill_interval", "reserve_whole_nodes")
 
 
 @dataclass(frozen=True)
 class Trial:
+    """What a sweep keeps of one run: its summary, and the times of its measured jobs.
+
+    `workload` is a digest of those jobs, so two runs of the same jobs can be compared job by job.
+    `jobs` has a row for each, in order, with its `submit`, `wait` and `response`. The last two are
+    null for a job that did not run.
+    """
+
     summary: dict[str, Any]
-    workload: str  # equal for runs that measure the same jobs
-    jobs: pl.DataFrame  # those, in order: wait and response, null unless it ran
+    workload: str
+    jobs: pl.DataFrame
 
     @property
     def homes(self) -> pl.Series:
-        """Each job's, as a number."""
+        """The number of each job's home site. Jobs are stored site by site."""
         counts = [site["jobs"] for site in self.summary["sites"].values()]
         return pl.Series(np.repeat(np.arange(len(counts)), counts))
 
     def save(self, path: Path) -> None:
+        """Write the file under another name first, so that an interruption leaves no half of it."""
         path.parent.mkdir(parents=True, exist_ok=True)
         about = json.dumps({"summary": self.summary, "workload": self.workload})
         draft = path.with_suffix(".draft")
@@ -48,7 +62,7 @@ class Trial:
 
     @classmethod
     def read(cls, path: Path) -> "Trial | None":
-        """None if the run has to be done, or done again."""
+        """Read a saved run. If the file is missing or damaged, return None, so it is run again."""
         try:
             with path.open("rb") as file:
                 about = json.loads(pl.read_parquet_metadata(file)["peergrid"])
@@ -58,7 +72,7 @@ class Trial:
 
 
 def run_trial(setup: Setup, options: Options) -> Trial:
-    """Runs in a Ray task."""
+    """Do one run and audit it. This function is a Ray task."""
     result = execute(setup, options)
     require_clean_audit(result)
     identity = (
@@ -72,7 +86,7 @@ def run_trial(setup: Setup, options: Options) -> Trial:
 
 
 class TrialPaths:
-    """A run's file is named by all that decides its result, the contents of its files included."""
+    """Names the file of each run in a sweep's folder."""
 
     def __init__(self, out: Path) -> None:
         self._folder = out / FOLDER
@@ -80,6 +94,7 @@ class TrialPaths:
         self._version = version("peergrid")
 
     def of(self, scenario: Scenario, options: Options) -> Path:
+        """The name covers the scenario, the contents of the files it names, and the engine."""
         files = [s.workload.file for s in scenario.site if isinstance(s.workload, LogFile)]
         files += [site.agreement for site in scenario.site if site.agreement]
         files += [own.file for site in scenario.site for own in site.series_files.values()]
@@ -93,7 +108,7 @@ class TrialPaths:
 
 
 def _document(scenario: Scenario) -> Document:
-    """Runs that were kept before a key existed are still found, unless the scenario sets it."""
+    """The scenario without the newer keys that it does not set, so older runs are found."""
     document = as_document(scenario)
     for key in set(_NEWER_KEYS) - scenario.scheduler.model_fields_set:
         document["scheduler"].pop(key, None)

@@ -1,4 +1,9 @@
-"""The variants of a sweep: the product of the `--vary` values."""
+"""The variants of a sweep: one scenario for each combination of the varied values.
+
+A varied key and its values form an axis. Each value has a label, which is its text in sweep.csv.
+Values from Python are labelled as they would be typed on the command line. The size of a sweep is
+checked before any variant is built.
+"""
 
 import json
 import math
@@ -16,20 +21,22 @@ from peergrid.scenarios.running import Options
 from peergrid.scenarios.spec.loading import parse_value, revise, split_setting
 from peergrid.scenarios.spec.schema import Scenario
 
-Axes = dict[str, dict[str, object]]  # each key's values, by their labels
+Axes = dict[str, dict[str, object]]  # For each varied key, its values by their labels.
 MAX_RUNS = 10_000
-_OPTIONS = ("engine", "actors")
+_OPTIONS = ("engine", "actors")  # These can be varied too, though they are not scenario keys.
 
 
 @dataclass(frozen=True)
 class Variant:
-    label: Mapping[str, str]  # its cells in sweep.csv
+    """One combination of the varied values. `label` has each value's text, by its key."""
+
+    label: Mapping[str, str]
     scenario: Scenario
     options: Options
 
 
 def vary(base: Scenario, options: Options, varied: Sequence[str]) -> list[Variant]:
-    """Each of `varied` is written KEY=A,B,C."""
+    """The variants that the `--vary` options ask for. Each of `varied` is written KEY=A,B,C."""
     axes: Axes = {}
     for setting in varied:
         key, values = split_setting("--vary", setting)
@@ -42,14 +49,15 @@ def vary(base: Scenario, options: Options, varied: Sequence[str]) -> list[Varian
 
 
 def axes_of(varied: Mapping[str, Iterable[object]]) -> Axes:
-    """From Python's values, which are labelled as they would be typed."""
+    """The axes that the `vary` argument of `peergrid.sweep` asks for."""
     example = 'write like {"grid.policy": ["local", "sender"]}'
     if not isinstance(varied, Mapping):
         raise InputError(f"vary: should be a dict: {example}")
     axes: Axes = {}
     for key, values in varied.items():
         is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
-        if not (is_list and (plain := list(map(_plain, islice(values, MAX_RUNS + 1))))):
+        plain = [_plain(value) for value in islice(values, MAX_RUNS + 1)] if is_list else []
+        if not plain:
             raise InputError(f"vary {key}: should be a list of one value or more: {example}")
         check_runs(len(plain), f"vary {key}")
         axes[key] = {v if isinstance(v, str) else json.dumps(v, default=str): v for v in plain}
@@ -57,6 +65,7 @@ def axes_of(varied: Mapping[str, Iterable[object]]) -> Axes:
 
 
 def variants_along(base: Scenario, options: Options, axes: Axes) -> list[Variant]:
+    """A variant for each combination of the axes' values. The last axis changes fastest."""
     if "seed" in axes:
         raise InputError("--vary seed: use --seeds N, and --seed for the first")
     sizes = [len(values) for values in axes.values()]
@@ -71,21 +80,26 @@ def variants_along(base: Scenario, options: Options, axes: Axes) -> list[Variant
 
 
 def check_runs(count: int, what: str) -> None:
+    """Refuse a sweep of too many runs. `what` names the cause for the message."""
     if count > MAX_RUNS:
         raise InputError(f"{what}: that is over the limit of {MAX_RUNS:,} runs in one sweep")
 
 
 def _plain(value: object) -> object:
+    """Turn a path or a numpy number into the plain value that a scenario can hold."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.item() if isinstance(value, np.generic) else value
 
 
 def _split_values(text: str) -> list[str]:
-    """At commas, except inside quotes, lists and tables."""
+    """Split the text at the commas that are outside quotes, lists and tables."""
     values, depth = [""], 0
     for token in re.findall(r"\"[^\"]*\"|'[^']*'|.", text):
-        depth += (token in "[{") - (token in "]}")
+        if token in "[{":
+            depth += 1
+        elif token in "]}":
+            depth -= 1
         if token == "," and not depth:
             values.append("")
         else:

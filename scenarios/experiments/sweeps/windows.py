@@ -1,4 +1,10 @@
-"""Cuts a workload into spans of equal length, each with a warm-up."""
+"""Cuts a workload into windows: spans of equal length that a sweep runs one by one.
+
+A seed does not vary a log, so windows provide the repeats that intervals need. A window that began
+on an empty machine would understate waits, so the jobs of a warm-up before it run too, and are not
+measured. Each variant also gets a *whole run* through all the windows, against which comparison.py
+checks that the warm-up was long enough.
+"""
 
 import math
 from collections.abc import Sequence
@@ -16,36 +22,40 @@ from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.schema import Scenario
 
-OUTLASTED = 0.999  # the share of jobs whose stay, from submit to end, a warm-up covers
-STAYS = 2  # those who met an empty machine must leave, and so must those who met them
+# The default warm-up is measured in stays. A stay is the time from submission within which this
+# share of the jobs ended.
+ENDED_SHARE = 0.999
+# The jobs that met an empty machine must leave, and so must the jobs that met those.
+WARM_UP_STAYS = 2
 
 
 @dataclass(frozen=True)
 class WindowCut:
-    """Each list has a scenario for each variant."""
+    """The scenarios of a sweep in windows. Each list of scenarios has one for each variant."""
 
     wholes: list[Scenario]
-    windows: dict[int, list[Scenario]]  # by number, from 1
+    windows: dict[int, list[Scenario]]  # Windows are numbered from 1.
     notices: list[str]
 
 
 def submit_times(setup: Setup) -> pl.Series:
-    """Of the measured jobs, in seconds, as `from` and `until` see them."""
+    """When each measured job was submitted, in the seconds that `from` and `until` go by."""
     submit = (pl.col("submit") - column_or("held", 0)) / SECOND
     return setup.jobs.filter(IS_MEASURED).select(submit).to_series()
 
 
 def cut_windows(scenarios: Sequence[Scenario], count: int, read: Reader) -> WindowCut:
+    """Cut each scenario into `count` windows, leaving out those in which any has no jobs."""
     edges, stays = zip(*(_survey(scenario, count, read) for scenario in scenarios), strict=True)
-    derived = _rounded_up(STAYS * max(stays))
+    derived = _rounded_up(WARM_UP_STAYS * max(stays))
     stated = [scenario.workload.warm_up for scenario in scenarios]
     warm_ups = [derived if own is None else own for own in stated]
     cases = list(zip(scenarios, edges, warm_ups, strict=True))
-    # The whole run has all that comes before the first window, unless `from` leaves it out.
-    wholes = [
-        _spanning(s, at[0], at[-1], max(warm_up, at[0] * (s.workload.from_ is None)))
-        for s, at, warm_up in cases
-    ]
+    # The whole run warms up on every job before the first window, unless the user set `from`.
+    wholes = []
+    for scenario, at, warm_up in cases:
+        earlier = at[0] if scenario.workload.from_ is None else 0
+        wholes.append(_spanning(scenario, at[0], at[-1], max(warm_up, earlier)))
     has_jobs = np.logical_and.reduce(
         [
             np.histogram(submit_times(set_up(whole, read)), at)[0] > 0
@@ -65,7 +75,7 @@ def cut_windows(scenarios: Sequence[Scenario], count: int, read: Reader) -> Wind
     )
     if None in stated:
         notice += (
-            f": twice the time within which {OUTLASTED:.1%} of the jobs ended, rounded up. "
+            f": twice the time within which {ENDED_SHARE:.1%} of the jobs ended, rounded up. "
             "To choose: --set workload.warm_up=TIME"
         )
     notices = [notice]
@@ -75,7 +85,11 @@ def cut_windows(scenarios: Sequence[Scenario], count: int, read: Reader) -> Wind
 
 
 def _survey(scenario: Scenario, count: int, read: Reader) -> tuple[list[int], float]:
-    """The windows' edges, and how long jobs stay. Neither depends on the scale or the warm-up."""
+    """Return the edges of the windows, and the length of a stay, in seconds.
+
+    Neither depends on the scenario's scale or warm-up, so variants that differ in those get the
+    same windows.
+    """
     own = [site.name for site in scenario.site if site.workload and site.workload.warm_up]
     cold = {f"site.{name}.workload.warm_up": 0 for name in own}
     setup = set_up(revise(scenario, {"workload.scale": 1, "workload.warm_up": 0, **cold}), read)
@@ -86,9 +100,8 @@ def _survey(scenario: Scenario, count: int, read: Reader) -> tuple[list[int], fl
         raise InputError(f"--windows {count}: the jobs are all submitted together: use --seeds")
     stay = pl.col("runtime") / SECOND + column_or("wait", 0)
     edges = [first + (end - first) * number // count for number in range(count + 1)]
-    return edges, setup.jobs.filter(submit >= first).select(
-        stay.quantile(OUTLASTED, "higher")
-    ).item()
+    jobs = setup.jobs.filter(submit >= first)
+    return edges, jobs.select(stay.quantile(ENDED_SHARE, "higher")).item()
 
 
 def _spanning(scenario: Scenario, since: float, until: float, warm_up: float) -> Scenario:
@@ -97,5 +110,6 @@ def _spanning(scenario: Scenario, since: float, until: float, warm_up: float) ->
 
 
 def _rounded_up(seconds: float) -> int:
+    """Round up to whole days, hours, minutes or seconds: the largest unit that fits twice."""
     unit = next(unit for unit in (86_400, 3600, 60, 1) if seconds >= 2 * unit or unit == 1)
     return math.ceil(seconds / unit) * unit

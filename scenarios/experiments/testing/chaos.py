@@ -1,4 +1,4 @@
-"""`peergrid.testing.chaos`: some chaos seeds, from a user's own test."""
+"""`peergrid.testing.chaos`, which runs chaos seeds from a user's own test."""
 
 import os
 import warnings
@@ -30,14 +30,26 @@ def chaos(
     shrink: float = 20,
     out: str | os.PathLike[str] | None = None,
 ) -> None:
-    """As `peergrid chaos`, but the first failure raises an AssertionError, with its small scenario.
+    """Run a protocol on random grids under random faults, as `peergrid chaos` does.
 
-    Only `out` writes files: that scenario's.
+    The first seed that breaks a guarantee raises an `AssertionError`, whose text has the problems
+    and a small scenario that shows them.
+
+    - `protocol` is your `Protocol` or `Policy` class, or a name as for `grid.policy`. Without it,
+      each seed draws a built-in protocol, or keeps that of `base`.
+    - `runs` is how many seeds to try, and `seed` is the first.
+    - `params` fills `grid.params`, and `set` changes other scenario keys, as `--set` does.
+    - `base` is a scenario to use in place of random grids. Only its seed and its faults are drawn.
+    - `strict` makes it a failure, and not a warning, if the protocol finds a job no site within its
+      `patience`.
+    - `shrink` is how many seconds to spend, at most, on making the failing scenario small.
+    - `out` is a folder in which to save that scenario. Without it, no files are left behind.
     """
     if runs < 1:
         raise InputError(f"runs: should be at least 1, not {runs}")
     check_chaos_runs(runs, "runs")
-    __tracebackhide__ = True  # pytest then shows the failure, and not this function
+    # This makes pytest show the failure without this function's frame.
+    __tracebackhide__ = True
     own, changes = changes_for(protocol, params, set)
     for one in range(seed, seed + runs):
         verdict = judge(chaos_scenario(one, base, changes, own), own, is_strict=strict)
@@ -49,10 +61,12 @@ def chaos(
         lines = ["\n  ".join([f"chaos seed {one} failed:", *verdict.problems])]
         if shrink or out:
             small = shrink_failure(verdict, shrink, own)
-            if own:  # the class ran in its place
+            # The user's class ran in place of the policy that the seed drew.
+            if own:
                 small.case.document.get("grid", {}).pop("policy", None)
             lines.append("\n  ".join([f"With {small.size}:", *small.verdict.problems]))
-            lines += ["Shrinking ran out of time: raise `shrink`."] * small.is_out_of_time
+            if small.is_out_of_time:
+                lines.append("Shrinking ran out of time: raise `shrink`.")
             files = small.case.files(Path(out or ""))
             lines += [f"\n# {name}\n{text.rstrip()}" for name, text in files.items()]
             if out:

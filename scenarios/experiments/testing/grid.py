@@ -1,4 +1,8 @@
-"""`ScriptedGrid`: a few sites, with jobs, faults and lost messages that a test scripts."""
+"""`ScriptedGrid`: a few real sites, with the jobs, faults and lost messages that a test scripts.
+
+This module checks what the test says, as a scenario's keys are checked, and turns names and seconds
+into peers' numbers and microseconds. `ScriptedRun` does the running.
+"""
 
 from collections.abc import Mapping, Sequence, Set
 from typing import Any, Self
@@ -29,8 +33,8 @@ from peergrid.scenarios.spec.fields import (
     Table,
 )
 from peergrid.scenarios.spec.loading import check, validated
-from .run import Fate, ScriptedRun, Sending
-from .transcript import Happening, Transcriber
+from .run import MessageFault, ScriptedRun, SentMessage
+from .transcript import Event, Transcriber
 
 Timespan = float | str
 EventKind = str | type
@@ -38,9 +42,22 @@ _SOURCE = "ScriptedGrid"
 
 
 class ScriptedGrid:
-    """A few sites under one protocol. Each event happens at once, or later if it is given `at`.
+    """A few sites under one protocol, to which a test gives jobs, faults and lost messages.
 
-    `sites` has each one's number of nodes, or its keys as in a scenario. `set` is as `--set`.
+        with ScriptedGrid("sender", {"a": 1, "b": 2}) as grid:
+            job = grid.submit("a", runtime="10m", cpus=2)
+            grid.finish()
+            assert grid.events("started", job=job)[0].site == "b"
+
+    - `protocol` is your `Protocol` or `Policy` class, or a name as for `grid.policy`.
+    - `sites` maps each site's name to its number of nodes, or to a dict of its scenario keys.
+    - `params` fills `grid.params`, and `set` changes other scenario keys, as `--set` does.
+
+    Times are seconds, or text such as "10m". A job, a cancel or a fault happens at once, unless
+    `at` gives a later time. A fault without a duration lasts for good.
+
+    The history is audited by `finish()`, and at the end of a `with` block. A broken guarantee
+    raises `AssertionError`, and a mistake in your protocol raises `peergrid.RunError`.
     """
 
     def __init__(
@@ -66,7 +83,7 @@ class ScriptedGrid:
         self._grid = build_grid(scenario, expanded, [], [], moves_data=True, code=code)
         if scenario.grid.params and ("policy", scenario.grid.policy) not in self._grid.code:
             raise InputError(f"{_SOURCE}: policy {scenario.grid.policy} has no parameters")
-        self._words = Transcriber(self._grid, own)
+        self._transcriber = Transcriber(self._grid, own)
         self._names, self._users = SiteNames(expanded, _SOURCE), dict[tuple[int, str], int]()
         self._run = ScriptedRun(scenario, self._grid)
 
@@ -79,6 +96,7 @@ class ScriptedGrid:
 
     @property
     def now(self) -> float:
+        """The simulated time, in seconds."""
         return self._run.now / SECOND
 
     # Jobs and time.
@@ -86,27 +104,38 @@ class ScriptedGrid:
     def submit(
         self, site: str, runtime: Timespan, *, at: Timespan | None = None, **job: Any
     ) -> int:
-        """Returns the job's id. It may have `cpus`, `estimate` and the like."""
+        """Submit a job at a site, and return the job's id.
+
+        The job may also have `cpus`, `estimate`, `gpus`, `memory`, `input`, `output`, `user`,
+        `account`, `queue` and `priority`. By default it takes one CPU, and its estimate is its run
+        time.
+        """
         run, home = self._run, self._peer(site, is_site=True)
         keys = validated(ScriptedJob, {"runtime": runtime, **job}, "submit")
         user = self._users.setdefault((home, keys.user), len(self._users) + 1) if keys.user else 0
         speed = self._grid.sites[home].machine.speed
         new = keys.job(len(run.jobs), home, self._time(at), speed, user)
         run.add_job(new, from_seconds(keys.runtime))
-        self._after_scripting(at)
+        self._run_due_events(at)
         return new.id
 
     def cancel(self, job: int, *, at: Timespan | None = None) -> None:
+        """Cancel the job with this id, as its user would."""
         if job not in range(len(self._run.jobs)):
             raise InputError(f"cancel: {job!r} is not an id that submit() has returned")
         self._run.cancel(self._run.jobs[job], self._time(at))
-        self._after_scripting(at)
+        self._run_due_events(at)
 
     def advance(self, seconds: Timespan) -> None:
+        """Let this much time pass. The events of its last instant happen too."""
         self._run.run_until(self._run.now + microseconds(seconds, "advance"))
 
     def finish(self) -> None:
-        """Run until every job has an outcome, which it must get, and audit."""
+        """Run until every job has an outcome, and audit the history.
+
+        It raises `AssertionError` if a job gets no outcome. Messages may still be under way
+        afterwards, and `advance` delivers them.
+        """
         self._run.run_to_the_end()
         if jobs := self._run.open_jobs():
             names = some(f"{self._grid.names[job.home]}/{job.id}" for job in jobs)
@@ -114,14 +143,18 @@ class ScriptedGrid:
         self.audit()
 
     def audit(self) -> None:
-        """Check the guarantees so far. Jobs may still be open."""
+        """Raise `AssertionError` if a guarantee has been broken so far. Jobs may still be open."""
         if violations := self._run.violations():
             raise AssertionError("\n  ".join(["the audit failed:", *map(str, violations)]))
 
-    # Faults. Without a duration, one lasts for good.
+    # Faults.
 
     def fault(self, kind: str, *, at: Timespan | None = None, **keys: Any) -> None:
-        """Any scripted fault, with the keys of a `[[fault]]` table."""
+        """Add a fault of this kind, with the other keys of a scenario's `[[fault]]` table.
+
+        Random faults (`mtbf`), joins, faults with `node = true`, and faults of disks and clocks
+        cannot be scripted.
+        """
         table = {"kind": kind, "at": self._time(at) / SECOND, **keys}
         spec = validated(FaultSpec, table, kind)
         if spec.mtbf or kind == "join":
@@ -133,42 +166,54 @@ class ScriptedGrid:
         scenario = self._scenario.model_copy(update={"fault": [spec]})
         for fault in build_faults(scenario, self._grid, self._names, pl.DataFrame(), []):
             self._run.add_fault(fault)
-        self._after_scripting(at)
+        self._run_due_events(at)
 
     def kill(self, site: str, duration: Timespan | None = None, **keys: Any) -> None:
+        """Kill a site or a service, and restart it after `duration`. `keys` are as for `fault`."""
         self.fault("kill", site=site, duration=duration, **keys)
 
     def pause(self, site: str, duration: Timespan | None = None, **keys: Any) -> None:
+        """Freeze a site or a service for `duration`. `keys` are as for `fault`."""
         self.fault("pause", site=site, duration=duration, **keys)
 
     def partition(
         self, sites: str | Sequence[str], duration: Timespan | None = None, **keys: Any
     ) -> None:
+        """Cut these peers off from the rest for `duration`. `keys` are as for `fault`."""
         cut_off = [sites] if isinstance(sites, str) else list(sites)
         self.fault("partition", sites=cut_off, duration=duration, **keys)
 
     def lose_nodes(
         self, site: str, nodes: int, duration: Timespan | None = None, **keys: Any
     ) -> None:
+        """Take down this many of a site's nodes for `duration`. `keys` are as for `fault`."""
         self.fault("nodes", site=site, nodes=nodes, duration=duration, **keys)
 
-    # Messages. Each fate is for the next ones that match, and have no earlier fate.
+    # Messages.
 
     def lose(self, kind: EventKind, *, times: float = 1, **where: object) -> None:
-        self._add_fate(kind, where, (), times)
+        """Lose the next message of this kind, or the next `times` of them.
+
+        `kind` is the message's class or its name. `where` narrows the match by the sender's `site`,
+        by `to`, or by any field. If several calls of `lose`, `delay` and `duplicate` match, they
+        apply to successive messages in turn.
+        """
+        self._add_message_fault(kind, where, (), times)
 
     def delay(self, kind: EventKind, by: Timespan, *, times: float = 1, **where: object) -> None:
-        self._add_fate(kind, where, (microseconds(by, "delay"),), times)
+        """Deliver the next matching message late, by the time `by`. It matches as `lose` does."""
+        self._add_message_fault(kind, where, (microseconds(by, "delay"),), times)
 
     def duplicate(
         self, kind: EventKind, by: Timespan = 0, *, times: float = 1, **where: object
     ) -> None:
-        self._add_fate(kind, where, (0, microseconds(by, "duplicate")), times)
+        """Deliver the next matching message again after the time `by`. It matches as in `lose`."""
+        self._add_message_fault(kind, where, (0, microseconds(by, "duplicate")), times)
 
     def inject(self, sender: str, to: str, message: object) -> None:
-        """Send one of the protocol's own messages, as if that peer had."""
-        self._after_scripting(None)
-        self._kind(type(message), self._words.messages)
+        """Send one of your protocol's own messages to a peer, as if `sender` had sent it."""
+        self._run_due_events(None)
+        self._kind(type(message), self._transcriber.messages)
         try:
             letter = sealed(message)
         except UsageError as error:
@@ -179,47 +224,55 @@ class ScriptedGrid:
     # What happened.
 
     def __getitem__(self, name: str) -> Any:
-        """That site's or service's current instance of the user's class, or of a built-in's."""
-        self._after_scripting(None)
+        """Return the instance of the protocol or service that the named peer has now.
+
+        A restart makes a new instance.
+        """
+        self._run_due_events(None)
         return instance_in(self._run.runtimes[self._peer(name)].peer, name)
 
-    def events(self, *kinds: EventKind, **where: object) -> list[Happening]:
-        """In order. `where` may name `site`, `to`, `time` and any field."""
-        self._after_scripting(None)
-        run, words = self._run, self._words
-        wanted = {self._kind(kind, words.kinds) for kind in kinds}
-        placed = [((s.records_before, 0), words.message(s)) for s in run.transport.sent]
-        placed += [((number, 1), words.record(row)) for number, row in enumerate(run.rows)]
+    def events(self, *kinds: EventKind, **where: object) -> list[Event]:
+        """Return the records that peers have saved and the messages that they have sent, in order.
+
+        `kinds` keeps only the events of those kinds, such as "started" or one of your message
+        classes. `where` keeps those with the given `site`, `to`, `time` or field.
+        """
+        self._run_due_events(None)
+        run, transcriber = self._run, self._transcriber
+        wanted = {self._kind(kind, transcriber.kinds) for kind in kinds}
+        # A message goes just before the first record that was saved after it was sent.
+        placed = [((s.records_before, 0), transcriber.message(s)) for s in run.transport.sent]
+        placed += [((number, 1), transcriber.record(row)) for number, row in enumerate(run.rows)]
         events = (event for _, event in sorted(placed, key=lambda pair: pair[0]))
         return [e for e in events if (not wanted or e.kind in wanted) and e.has(where)]
 
     def transcript(self, *kinds: EventKind, **where: object) -> list[str]:
-        """The same events, as a line each."""
+        """Return the same events as `events`, each as a line of text. `print(grid)` shows all."""
         return [str(event) for event in self.events(*kinds, **where)]
 
     def __str__(self) -> str:
         return "\n".join(self.transcript())
 
-    def _add_fate(
+    def _add_message_fault(
         self, kind: EventKind, where: Mapping[str, object], delays: Sequence[int], times: float
     ) -> None:
-        name = self._kind(kind, self._words.messages)
+        name = self._kind(kind, self._transcriber.messages)
 
-        def applies(sending: Sending) -> bool:
-            event = self._words.message(sending)
+        def applies(sent: SentMessage) -> bool:
+            event = self._transcriber.message(sent)
             return event.kind == name and event.has(where)
 
-        self._run.transport.fates.append(Fate(applies, delays, times))
+        self._run.transport.message_faults.append(MessageFault(applies, delays, times))
 
     def _kind(self, kind: EventKind, known: Set[str]) -> str:
-        """A misspelt kind would match nothing, and so pass many a test."""
+        """The name of a known kind. A misspelt one would match nothing, and let a test pass."""
         if (name := kind.__name__ if isinstance(kind, type) else kind) not in known:
-            what = "message" if known is self._words.messages else "event"
+            what = "message" if known is self._transcriber.messages else "event"
             raise InputError(unknown(f"kind of {what}", name, sorted(known)))
         return name
 
     def _peer(self, name: str, is_site: bool = False) -> int:
-        known = self._words.names[: len(self._grid.sites) if is_site else None]
+        known = self._transcriber.names[: len(self._grid.sites) if is_site else None]
         if name not in known:
             raise InputError(unknown("site", name, known))
         return known.index(name)
@@ -230,7 +283,8 @@ class ScriptedGrid:
             raise InputError(f"at: {at} has passed, as it is now {self.now:g}")
         return time
 
-    def _after_scripting(self, at: Timespan | None) -> None:
+    def _run_due_events(self, at: Timespan | None) -> None:
+        """Run the events that are due now, unless the call was for a later time."""
         if at is None:
             self._run.run_until(self._run.now)
 
@@ -240,14 +294,16 @@ def changes_for(
     params: Mapping[str, object] | None,
     changes: Mapping[str, object] | None,
 ) -> tuple[type | None, dict[str, object]]:
-    """The class, if the protocol is one, and all the rest as keys of a scenario."""
+    """Return the protocol if it is a class, and the other arguments as changes to a scenario."""
     keys = {**(changes or {}), **{f"grid.params.{k}": v for k, v in (params or {}).items()}}
-    return (
-        (None, keys | {"grid.policy": protocol}) if isinstance(protocol, str) else (protocol, keys)
-    )
+    if isinstance(protocol, str):
+        return None, keys | {"grid.policy": protocol}
+    return protocol, keys
 
 
 class ScriptedJob(Table):
+    """The keys that `ScriptedGrid.submit` takes."""
+
     runtime: Period
     estimate: Period | None = None
     cpus: Several = 1
@@ -269,6 +325,8 @@ class ScriptedJob(Table):
 
 
 class _ScriptedTime(Table):
+    """A table of one key, so that a test's time is checked as a scenario's would be."""
+
     seconds: Duration
 
 

@@ -1,4 +1,9 @@
-"""The host behind a scripted grid: it takes jobs and faults as they come."""
+"""The run behind a `ScriptedGrid`: one simulated host that takes jobs and faults as they come.
+
+The peers and their runtime are the real ones, and each site's state is validated after every event.
+Only the transport differs: it logs every message, and can lose, delay or duplicate those that a
+test picks. Times here are microseconds.
+"""
 
 from array import array
 from collections.abc import Callable, Iterator, Sequence
@@ -32,54 +37,69 @@ from peergrid.scenarios.spec.schema import Scenario
 
 
 @dataclass
-class Sending:
+class SentMessage:
+    """One message to one receiver, as the transport logs it."""
+
     time: int
     sender: int
     receiver: int
     message: Message
-    records_before: int  # in the whole run
-    copies: int = 0
+    records_before: int  # How many records the whole run had saved when this was sent.
+    copies: int = 0  # How many copies are delivered. A lost message has none.
 
 
 @dataclass
-class Fate:
-    applies: Callable[[Sending], bool]
-    delays: Sequence[int]  # of each copy that arrives
+class MessageFault:
+    """What a test asked to happen to the next `times` messages that match."""
+
+    applies: Callable[[SentMessage], bool]
+    delays: Sequence[int]  # One copy arrives after each of these extra delays.
     times: float
 
 
 class ScriptedTransport(SimulatedTransport):
+    """The simulated transport, with a log of the messages and the faults that a test gave them."""
+
     def __init__(self, plan: Plan, events: EventQueue, counters: Counters) -> None:
         super().__init__(plan, events, counters)
-        self.sent: list[Sending] = []
-        self.fates: list[Fate] = []
-        self.records_taken = 0  # from the counters, by earlier steps
+        self.sent: list[SentMessage] = []
+        self.message_faults: list[MessageFault] = []
+        # How many records earlier steps have taken out of the counters.
+        self.records_taken = 0
 
     def send(
         self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
     ) -> None:
         records = self.records_taken + len(self.counters.history)
         for receiver in to:
-            self.sent.append(Sending(now, sender, receiver, message, records))
+            self.sent.append(SentMessage(now, sender, receiver, message, records))
             super().send(now, sender, number, (receiver,), message)
 
     def _post(
         self, arrival: int, sender: int, number: int, receiver: int, message: Message
     ) -> None:
-        sending = self.sent[-1]
-        if fate := next((f for f in self.fates if f.times > 0 and f.applies(sending)), None):
-            fate.times -= 1
-        for delay in fate.delays if fate else (0,):
-            sending.copies += 1
+        sent = self.sent[-1]
+        delays: Sequence[int] = (0,)
+        for fault in self.message_faults:
+            if fault.times > 0 and fault.applies(sent):
+                fault.times -= 1
+                delays = fault.delays
+                break
+        for delay in delays:
+            sent.copies += 1
             super()._post(arrival + delay, sender, number, receiver, message)
 
 
 class ScriptedHost(Host):
+    """A host that sends its messages through a `ScriptedTransport`."""
+
     transport_type = ScriptedTransport
     transport: ScriptedTransport
 
 
 class ScriptedRun:
+    """A run to which jobs and faults can be added while it is under way. It keeps every record."""
+
     def __init__(self, scenario: Scenario, grid: Grid) -> None:
         self.now, self.jobs, self.rows = 0, list[Job](), list[r.Row]()
         self._scenario, self._last_input = scenario, 0
@@ -114,7 +134,7 @@ class ScriptedRun:
         self._host.events.add(at, FAULT, home.id, home.number(), home.deliver, request)
 
     def run_until(self, time: int) -> None:
-        """The events of that very instant run too."""
+        """Run the events up to and at this time."""
         with self._running():
             while self._host.events.next_time <= time:
                 [report] = self._watched.step([(0, time + 1, [])])
@@ -122,7 +142,7 @@ class ScriptedRun:
         self.now = time
 
     def run_to_the_end(self) -> None:
-        """As an engine would: until nothing is open, or the stall limit."""
+        """Run as an engine would, until every job has an outcome or the stall limit is reached."""
         if self._host.counters.open:
             plan = replace(self._plan, origin=self.now, last_input=max(self.now, self._last_input))
             with self._running():
@@ -134,7 +154,11 @@ class ScriptedRun:
         return [job for job in self.jobs if job.id not in concluded]
 
     def violations(self) -> Sequence[Violation]:
-        """What is still under way is closed for the audit's sake, as in a view of a live grid."""
+        """Audit the history so far.
+
+        The audit expects a finished history, so it gets a copy in which the attempts and jobs that
+        are still open have been closed.
+        """
         if not self.jobs:
             return []
         rows = self.rows + [
@@ -163,6 +187,7 @@ class ScriptedRun:
         self.transport.records_taken = len(self.rows)
 
     def _setup(self) -> Setup:
+        """Describe the jobs so far in the form that the recorder and error messages expect."""
         rows = [(job.home, str(job.id), job.account) for job in self.jobs]
         jobs = pl.DataFrame(rows, ["home", "name", "account"], orient="row")
         return Setup(self._scenario, self._plan.grid, jobs, self._plan, Diagnostics(), {})

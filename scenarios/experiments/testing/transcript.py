@@ -1,4 +1,8 @@
-"""Records and messages as a test reads them: names for peers, and seconds for times."""
+"""Turns records and messages into the events that a test reads.
+
+An event names peers and gives times in seconds. It leaves out internal fields, so that users' tests
+do not come to depend on them.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -18,7 +22,7 @@ from peergrid.policies.protocols.own.code import SERVICE_PREFIX
 from peergrid.policies.protocols.own.messages import Letter, handlers_of
 from peergrid.policies.protocols.own.views import Job
 from peergrid.policies.protocols.quote import Quote
-from .run import Sending
+from .run import SentMessage
 
 _PEERS = ("runner", "bidder", "site")
 _TIMES = ("response", "took", "kept", "deadline")
@@ -26,14 +30,21 @@ _LEFT_OUT = ("fatal_losses", "blocked", "is_unplanned", "is_mid_step")
 
 
 @dataclass(frozen=True)
-class Happening:
-    """`peergrid.testing.Event`: a record that a peer saved, or a message that it sent."""
+class Event:
+    """A record that a peer saved, or a message that it sent.
+
+    `time` is in seconds, `site` is the peer's name, and `kind` is a name such as "started".
+    `fields` holds the details by name, with a job as its id.
+
+    A message also has `to`, which names its receiver, the `message` itself, and `is_lost`, which
+    says whether it never arrives. As text, an event is one line of a transcript.
+    """
 
     time: float
     site: str
     kind: str
     fields: Mapping[str, Any] = field(default_factory=dict)
-    to: str | None = None  # this and the rest are for messages
+    to: str | None = None
     message: object = None
     is_lost: bool = False
 
@@ -41,9 +52,12 @@ class Happening:
         words = [f"{self.time:.6f}".rstrip("0").removesuffix("."), self.site]
         words += [self.kind] if self.to is None else ["->", self.to, self.kind]
         words += [f"{name}={_shown(value)}" for name, value in self.fields.items()]
-        return " ".join(words + ["(lost)"] * self.is_lost)
+        if self.is_lost:
+            words.append("(lost)")
+        return " ".join(words)
 
     def has(self, wanted: Mapping[str, object]) -> bool:
+        """Whether the event has all these values, as its `time`, `site` or `to`, or as fields."""
         known = {"time": self.time, "site": self.site, "to": self.to}
         return all(
             any(name in values and values[name] == value for values in (known, self.fields))
@@ -56,11 +70,14 @@ def _shown(value: object) -> str:
 
 
 class Transcriber:
+    """Makes the events of one grid, and knows which kinds of event it can have."""
+
     def __init__(self, grid: Grid, protocol: type | None) -> None:
-        """Peers have copies of a class. With the original, its messages equal a test's own."""
         self.names = [name.removeprefix(SERVICE_PREFIX) for name in grid.names]
         self._metrics = {r.metric_id(name): name for name in grid.metrics}
         code = grid.own("policy", grid.settings.policy)
+        # Peers run a copy of the user's class. The original comes last and wins, so that a
+        # decoded message compares equal to one that the test made.
         self._own = {
             tag: kind
             for own in filter(None, (code.target if code else None, protocol))
@@ -71,7 +88,7 @@ class Transcriber:
         self.messages |= {kind.__name__ for kind in self._own.values()}
         self.kinds = self.messages | {snake_case(kind.__name__) for kind in r.TYPES.values()}
 
-    def record(self, row: r.Row) -> Happening:
+    def record(self, row: r.Row) -> Event:
         record, fields = r.record_in(row), dict[str, Any]()
         for name, value in structs.asdict(record).items():
             if name in _PEERS:
@@ -82,26 +99,26 @@ class Transcriber:
             [value] = unpack("d", pack("q", record.bits))
             fields = {"metric": self._metrics[record.metric], "value": value}
         kind = snake_case(type(record).__name__)
-        return Happening(row[0] / SECOND, self.names[row[2]], kind, fields)
+        return Event(row[0] / SECOND, self.names[row[2]], kind, fields)
 
-    def message(self, sending: Sending) -> Happening:
-        sent = sending.message
-        message: object = sent
-        if not isinstance(sent, Letter):
-            kind, fields = str(sent.__struct_config__.tag), _main_fields(sent)
-        elif own := self._own.get(sent.own_kind):
-            message = msgpack.decode(sent.content, type=own)
+    def message(self, sent: SentMessage) -> Event:
+        raw = sent.message
+        message: object = raw
+        if not isinstance(raw, Letter):
+            kind, fields = str(raw.__struct_config__.tag), _main_fields(raw)
+        elif own := self._own.get(raw.own_kind):
+            message = msgpack.decode(raw.content, type=own)
             kind = own.__name__
             fields = {f.name: _plain(getattr(message, f.name)) for f in dataclasses.fields(own)}
-        else:  # no method handles it, which is an error once it arrives
-            kind, fields = sent.own_kind, msgpack.decode(sent.content)
-        sender, receiver = self.names[sending.sender], self.names[sending.receiver]
-        time = sending.time / SECOND
-        return Happening(time, sender, kind, fields, receiver, message, not sending.copies)
+        else:  # No method handles this message, which will be an error when it arrives.
+            kind, fields = raw.own_kind, msgpack.decode(raw.content)
+        sender, receiver = self.names[sent.sender], self.names[sent.receiver]
+        time = sent.time / SECOND
+        return Event(time, sender, kind, fields, receiver, message, is_lost=not sent.copies)
 
 
 def _main_fields(message: Message) -> dict[str, Any]:
-    """The rest of a built-in message is in our own units, and may change."""
+    """The fields of a built-in message that a test may rely on. The rest are internal."""
     fields: dict[str, Any] = {}
     for name, value in structs.asdict(message).items():
         if isinstance(value, Quote):

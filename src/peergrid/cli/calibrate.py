@@ -1,4 +1,7 @@
-"""`peergrid calibrate`."""
+"""`peergrid calibrate`: it fits each site in turn, prints its findings, and writes a scenario.
+
+A search takes minutes, so whatever would prevent writing the file is checked before it starts.
+"""
 
 import os
 from pathlib import Path
@@ -18,18 +21,20 @@ if TYPE_CHECKING:
 
 def calibrate(
     inputs: options.Inputs,
-    out: Annotated[Path, Option(metavar="FILE", help="The scenario to write.")] = Path(
-        "fitted.toml"
-    ),
+    out: Annotated[
+        Path, Option(metavar="FILE", help="The scenario file to write, with the fitted settings.")
+    ] = Path("fitted.toml"),
     force: Annotated[bool, Option("--force", help="Replace that file if it exists.")] = False,
     trials: Annotated[
-        int, Option(metavar="N", min=2, help="The most simulations to search with, for each site.")
+        int,
+        Option(metavar="N", min=2, help="The largest number of simulations to try for each site."),
     ] = 100,
     engine: Annotated[
         str,
         Option(
             metavar="ray|inline",
-            help="What runs the trials.",
+            help="What runs the simulations: ray runs them in parallel, and inline runs them "
+            "one by one. The result is the same.",
             autocompletion=options.among(["ray", "inline"]),
         ),
     ] = "ray",
@@ -37,7 +42,10 @@ def calibrate(
     seed: options.Seed = None,
     settings: options.SettingsOption = None,
 ) -> None:
-    """Fit the settings that a log does not state to its first part, and judge them on the rest."""
+    """Find scheduler settings under which simulated waits match those that a log recorded.
+
+    Each site is tuned to the first two thirds of its jobs, and judged on the rest.
+    """
     from peergrid.scenarios.experiments.calibration.calibration import find_subjects, workers
     from peergrid.scenarios.experiments.calibration.findings import fitted_scenario
     from peergrid.scenarios.spec.loading import load
@@ -45,7 +53,8 @@ def calibrate(
     scenario = load(*inputs, set=parse_settings(settings, seed))
     _check_writable(out, force)
     subjects, notices = find_subjects(scenario)
-    fitted_scenario(scenario, [], out.parent)  # a file that it cannot name is refused at once
+    # This trial draft refuses at once a file whose name the scenario cannot hold.
+    fitted_scenario(scenario, [], out.parent)
     notify(notices)
     with workers(engine, address) as map_calls:
         calibrations = [_calibrate(subject, trials, map_calls) for subject in subjects]
@@ -73,6 +82,7 @@ def _check_writable(out: Path, force: bool) -> None:
 
 
 def _calibrate(subject: "Subject", trials: int, map_calls: "MapCalls") -> "Calibration":
+    """Calibrate one site, and print the search's progress and findings."""
     from peergrid.scenarios.experiments.calibration.calibration import calibrate_site
     from peergrid.scenarios.experiments.calibration.findings import (
         HEADINGS,

@@ -1,4 +1,6 @@
-"""`peergrid chaos`."""
+"""`peergrid chaos`: it runs seeds, prints a command that repeats each failure, and shrinks the
+first.
+"""
 
 import shlex
 from collections import Counter
@@ -20,30 +22,49 @@ SHRINK_SECONDS = 60
 
 def chaos(
     source: Annotated[
-        str | None, Argument(metavar="[INPUT]", help="Keep this scenario, and draw its faults.")
+        str | None,
+        Argument(
+            metavar="[INPUT]",
+            help="A scenario to use in place of random grids. Only its seed and faults are drawn.",
+        ),
     ] = None,
     policy: Annotated[
         str | None,
-        Option(metavar="NAME|FILE.py:NAME", help="Run every seed under this protocol."),
+        Option(
+            metavar="NAME|FILE.py:NAME",
+            help="Run every seed under this protocol, which is a built-in one or your own.",
+        ),
     ] = None,
     settings: options.SettingsOption = None,
     runs: Annotated[int, Option(metavar="N", min=1, help="How many seeds to try.")] = 100,
-    seed: Annotated[int, Option(metavar="N", min=0, help="The first seed.")] = 1,
+    seed: Annotated[int, Option(metavar="N", min=0, help="The first seed to try.")] = 1,
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="Save each failing scenario here.")
+        Path | None, Option(metavar="DIR", help="Save each failing scenario in this folder.")
     ] = None,
     shrink: Annotated[
         int,
-        Option(metavar="SECONDS", min=0, help="The most time for making the first failure small."),
+        Option(
+            metavar="SECONDS",
+            min=0,
+            help="How long to spend, at most, on making the first failing scenario small. "
+            "0 turns shrinking off.",
+        ),
     ] = SHRINK_SECONDS,
     replay: Annotated[
-        bool, Option("--replay", help="Draw nothing: judge INPUT with its own seed and faults.")
+        bool, Option("--replay", help="Draw nothing, and check INPUT with its own seed and faults.")
     ] = False,
     strict: Annotated[
-        bool, Option("--strict", help="Fail if a job outlasts your protocol's patience.")
+        bool,
+        Option(
+            "--strict",
+            help="Count it as a failure if your protocol finds a job no site within its patience.",
+        ),
     ] = False,
 ) -> None:
-    """Run random grids under random faults, and check that each keeps the promise."""
+    """Run random grids under random faults, and check that every guarantee holds.
+
+    Each failure prints a command that repeats it, and the first is shrunk.
+    """
     from peergrid.scenarios.experiments.chaos.trial import (
         OVERDUE,
         chaos_scenario,
@@ -62,24 +83,24 @@ def chaos(
     base = load(source, set=changes) if source else None
     if out:
         check_writable(out, ())
-    same = ["--policy", policy] if policy else []
-    same += [word for setting in settings or () for word in ("--set", setting)]
-    same += ["--shrink", str(shrink)] * (shrink != SHRINK_SECONDS) + ["--strict"] * strict
+    same = _options_to_repeat(policy, settings or [], shrink, strict)
     fired, seen, failures, first = Counter[str](), Counter[str](), 0, None
     with progress_bar("chaos", runs) as progress:
         for done, own_seed in enumerate(range(seed, seed + runs), 1):
             verdict = judge(chaos_scenario(own_seed, base, changes), is_strict=strict)
             fired += verdict.fired
             seen += verdict.seen
-            failures += bool(verdict.problems)
-            if verdict.problems and failures <= FAILURES_SHOWN:
+            if verdict.problems:
+                failures += 1
                 first = first or verdict
-                again = ["peergrid", "chaos", *filter(None, [source]), "--seed", str(own_seed)]
-                complain("\n  ".join([f"seed {own_seed} failed:", *verdict.problems]))
-                say(f"To repeat it: {shlex.join([*again, '--runs', '1', *same])}")
-            if verdict.problems and out:
-                out.mkdir(parents=True, exist_ok=True)
-                (out / f"chaos-{own_seed}.toml").write_text(as_toml(verdict.scenario), "utf-8")
+                if failures <= FAILURES_SHOWN:
+                    again = ["peergrid", "chaos", source] if source else ["peergrid", "chaos"]
+                    again += ["--seed", str(own_seed), "--runs", "1", *same]
+                    complain("\n  ".join([f"seed {own_seed} failed:", *verdict.problems]))
+                    say(f"To repeat it: {shlex.join(again)}")
+                if out:
+                    out.mkdir(parents=True, exist_ok=True)
+                    (out / f"chaos-{own_seed}.toml").write_text(as_toml(verdict.scenario), "utf-8")
             progress(done)
     for heading, counts in (("fault", fired), ("effect", seen)):
         if counts:
@@ -94,7 +115,22 @@ def chaos(
     say(f"All {runs:,} chaos runs passed.")
 
 
+def _options_to_repeat(
+    policy: str | None, settings: list[str], shrink: int, strict: bool
+) -> list[str]:
+    """The options of this command that a command which repeats one of its seeds needs too."""
+    words = ["--policy", policy] if policy else []
+    for setting in settings:
+        words += ["--set", setting]
+    if shrink != SHRINK_SECONDS:
+        words += ["--shrink", str(shrink)]
+    if strict:
+        words.append("--strict")
+    return words
+
+
 def _replay(source: str | None, changes: dict[str, object], strict: bool) -> None:
+    """Judge a saved scenario as it is, with its own seed and faults."""
     from peergrid.scenarios.experiments.chaos.trial import judge
     from peergrid.scenarios.spec.loading import load
 
@@ -106,6 +142,7 @@ def _replay(source: str | None, changes: dict[str, object], strict: bool) -> Non
 
 
 def _shrink(failed: "Verdict", seconds: int, folder: Path) -> None:
+    """Make a failing scenario small, save it in the folder, and print how to replay it."""
     from peergrid.scenarios.experiments.chaos.shrink import shrink
     from peergrid.scenarios.results.folder import check_writable
 
@@ -120,5 +157,6 @@ def _shrink(failed: "Verdict", seconds: int, folder: Path) -> None:
     heading = f"Seed {seed}, shrunk in {small.tries:,} tries to {small.size}:"
     say("\n  ".join([heading, *small.verdict.problems]))
     again = ["peergrid", "chaos", str(small.case.save(folder)), "--replay"]
-    again += ["--strict"] * failed.is_strict
+    if failed.is_strict:
+        again.append("--strict")
     say(f"To repeat the small one: {shlex.join(again)}")

@@ -1,4 +1,8 @@
-"""The terminal: results go to stdout; progress, notices and errors go to stderr."""
+"""Everything that commands print to the terminal.
+
+Results go to stdout. Progress, notices and errors go to stderr. Users' names are printed as they
+are: they are never read as markup, and their control characters never reach the terminal.
+"""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,12 +15,12 @@ from rich.text import Text
 
 from peergrid.scenarios.errors import printable
 
-# Without markup or emoji codes, users' names are shown as they are.
 _out = Console(markup=False, emoji=False, highlight=False)
 _err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 
 def say(text: str = "", style: str | None = None) -> None:
+    """Print a line of the result."""
     _out.print(printable(text), style=style, soft_wrap=True)
 
 
@@ -25,16 +29,18 @@ def clear() -> None:
 
 
 def notify(notices: Iterable[str]) -> None:
+    """Print each notice as a `note:` line."""
     for notice in notices:
         _err.print(Text.assemble(("note: ", "yellow"), printable(notice)), soft_wrap=True)
 
 
 def complain(problem: object) -> None:
+    """Print an `error:` line."""
     _err.print(Text.assemble(("error: ", "bold red"), printable(str(problem))), soft_wrap=True)
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> None:
-    """The first `labels` columns are text, and the others figures."""
+    """Print a table. Its first `labels` columns hold text, and the others hold figures."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for column, heading in enumerate(map(printable, headings)):
         table.add_column(heading, justify="left" if column < labels else "right", overflow="fold")
@@ -42,13 +48,16 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], labels: i
         table.add_row(*map(printable, row))
     if _out.is_terminal:
         _out.print(table)
-    else:  # a file has no width to fit
+    else:  # A file or a pipe has no width, so no cell needs to be folded.
         Console(markup=False, emoji=False, highlight=False, width=1000).print(table)
 
 
 @contextmanager
 def status_line() -> Iterator[Callable[[str], None]]:
-    """For work with no known end. A file gets a line every few seconds."""
+    """Give a function that shows the latest status of work whose length is not known.
+
+    If stderr is not a terminal, a line is written at most once every three seconds.
+    """
     due = 0.0
 
     def now_and_then(text: str) -> None:
@@ -66,6 +75,7 @@ def status_line() -> Iterator[Callable[[str], None]]:
 
 @contextmanager
 def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Give a function to call with how many of `total` are done. Only a terminal shows it."""
     if not _err.is_terminal:
         yield lambda done: None
         return

@@ -1,4 +1,7 @@
-"""The `peergrid` command. It exits 0 when done, 1 on failure, 2 on bad input, 130 on Ctrl-C."""
+"""The entry point: it registers the commands, and turns errors into messages and exit codes.
+
+The exit code is 0 on success, 1 if a run failed, 2 for bad input, and 130 after Ctrl-C.
+"""
 
 import errno
 import gc
@@ -37,23 +40,38 @@ app.command()(scenarios.init)
 app.command()(scenarios.schema)
 _LIVE = "Live grid"
 app.command(rich_help_panel=_LIVE)(live.up)
-# What follows the command's first word is its own, even without `--`.
+# Options that follow the first word of a job's command belong to that command, even without `--`.
 app.command(rich_help_panel=_LIVE, context_settings={"allow_interspersed_args": False})(live.submit)
 for _command in (
-    *(live.status, live.wait, live.cancel, live.update),
-    *(live.retry, live.logs, live.fetch, live.purge),
-    *(live.join, live.drain, live.resume, live.leave, live.down),
+    live.status,
+    live.wait,
+    live.cancel,
+    live.update,
+    live.retry,
+    live.logs,
+    live.fetch,
+    live.purge,
+    live.join,
+    live.drain,
+    live.resume,
+    live.leave,
+    live.down,
 ):
     app.command(rich_help_panel=_LIVE)(_command)
 
 
 def main() -> None:
-    gc.set_threshold(500_000)  # imports and runs make many objects, and few cycles
-    if sys.argv[1:2] != ["up"]:  # whose environment the grid's jobs inherit
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin, and none is used
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up alike
+    # Imports and runs make many objects but few cycles, so frequent collection wastes time.
+    gc.set_threshold(500_000)
+    # OpenBLAS starts threads that spin, and nothing here uses them. `up` leaves the variable alone,
+    # because the grid's jobs inherit its environment.
+    if sys.argv[1:2] != ["up"]:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # SIGTERM gets the same clean-up as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a name must not crash an ASCII terminal
+        # A site's name must not crash the command on a terminal that only has ASCII.
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="peergrid")
     except InputError as error:
@@ -69,11 +87,13 @@ def main() -> None:
         if error.errno == errno.ENOMEM:
             complain(OUT_OF_MEMORY)
             sys.exit(1)
-        if error.errno != errno.ENAMETOOLONG:  # which any look at a path may raise
+        # Any use of a path may find its name too long, so that error is handled here, once.
+        if error.errno != errno.ENAMETOOLONG:
             raise
         complain(InputError(f"{error.filename}: the name is too long"))
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
-        gc.freeze()  # nothing is gained by collecting on the way out
+        # This skips the collection at exit, which takes time and gains nothing.
+        gc.freeze()

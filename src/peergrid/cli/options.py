@@ -1,4 +1,4 @@
-"""The options that several commands share."""
+"""The arguments and options that several commands share, each with its help."""
 
 from collections.abc import Callable, Iterable
 from glob import escape, glob
@@ -11,12 +11,12 @@ from peergrid.scenarios import builtin
 
 
 def among(names: Iterable[str]) -> Callable[[str], list[str]]:
-    """Completes a word in the shell."""
+    """Make a function that completes a word in the shell with one of these names."""
     return lambda incomplete: [name for name in names if name.startswith(incomplete)]
 
 
 def _inputs(incomplete: str) -> list[str]:
-    """Where no built-in matches, the shell completes file names."""
+    """Complete an INPUT. If no built-in matches, offer nothing, so that the shell offers files."""
     names = among(builtin.names())(incomplete)
     return names + sorted(glob(f"{escape(incomplete)}*")) if names else []  # noqa: PTH207
 
@@ -26,44 +26,80 @@ Inputs = Annotated[
     Argument(
         metavar="INPUT...",
         autocompletion=_inputs,
-        help="A scenario file, a built-in's name, or logs (Slurm, PBS, LSF, SGE, SWF, tables).",
+        help="A scenario file, the name of a built-in scenario, or one or more job logs "
+        "(Slurm, PBS, LSF, SGE, SWF, or a table such as CSV).",
     ),
 ]
 Engine = Annotated[
     str,
     Option(
         metavar="ray|inline|realtime",
-        help="What runs the sites.",
+        help="What runs the sites: ray simulates them on Ray actors, inline simulates them in "
+        "one process, and realtime runs them on the wall clock.",
         autocompletion=among(["ray", "inline", "realtime"]),
     ),
 ]
 Actors = Annotated[
-    str, Option(metavar="auto|per-site|N", help="How many Ray actors share the sites.")
+    str,
+    Option(
+        metavar="auto|per-site|N",
+        help="How many Ray actors the sites are divided among. With per-site, each has its own.",
+    ),
 ]
 TimeScale = Annotated[
-    float | None, Option(metavar="X", help="For realtime: scenario seconds per real second.")
+    float | None,
+    Option(
+        metavar="X",
+        help="How many seconds of the scenario pass in one real second, on the realtime engine.",
+    ),
 ]
 AddressOption = Annotated[
-    str | None, Option(help="Join this Ray cluster (or RAY_ADDRESS), instead of a private Ray.")
+    str | None,
+    Option(
+        help="Join the Ray cluster at this address. Without this option or RAY_ADDRESS, "
+        "a private Ray is started on this machine."
+    ),
 ]
-Seed = Annotated[int | None, Option(metavar="N", help="Instead of the scenario's seed.")]
+Seed = Annotated[int | None, Option(metavar="N", help="Use this seed in place of the scenario's.")]
 Seeds = Annotated[
     int | None,
-    Option(metavar="N", min=1, help="How many seeds, counting up from --seed. By default, 3."),
+    Option(
+        metavar="N",
+        min=1,
+        help="How many seeds to run each variant under, counting up from --seed. The default is 3.",
+    ),
 ]
 WindowCount = Annotated[
     int | None,
-    Option(metavar="N", min=2, help="Run N spans of the logs, in place of seeds."),
+    Option(
+        metavar="N",
+        min=2,
+        help="Cut the logs into N spans of equal length, and run each variant in each span. "
+        "This takes the place of --seeds.",
+    ),
 ]
 SettingsOption = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Change a scenario key, such as grid.policy=local."),
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change a scenario key, as in grid.policy=local. Repeat the option for more keys.",
+    ),
 ]
 NoReport = Annotated[
     bool,
-    Option("--no-report", help="Skip report.html, and the run under local that it compares with."),
+    Option(
+        "--no-report",
+        help="Do not write report.html. A single run then also skips the run without sharing "
+        "that the report compares it with.",
+    ),
 ]
 Out = Annotated[
-    Path | None, Option(metavar="DIR", help="Where results go. By default, under results/.")
+    Path | None,
+    Option(
+        metavar="DIR", help="The folder for the results. The default is a new one under results/."
+    ),
 ]
-Folder = Annotated[Path, Argument(metavar="DIR", help="A run's result, or a live grid's state.")]
+Folder = Annotated[
+    Path, Argument(metavar="DIR", help="A run's result folder, or a live grid's state folder.")
+]

@@ -1,4 +1,7 @@
-"""`peergrid audit` and `explain`."""
+"""The commands that read a finished run: `peergrid audit`, `explain`, `report` and `export`.
+
+Each also takes the state folder of a live grid.
+"""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +16,7 @@ _ENDINGS = {"batsim": "_jobs.csv", "swf": ".swf", "ws-agreement": ".xml"}
 
 
 def audit(folder: options.Folder) -> None:
-    """Check from a run's history that no job was lost or run twice, and no site overfilled."""
+    """Check in a run's history that no job was lost or run twice, and no site was overfilled."""
     from peergrid.peers import records as r
     from peergrid.peers.records import State
     from peergrid.scenarios.opening import history_in
@@ -34,9 +37,14 @@ def audit(folder: options.Folder) -> None:
 
 def explain(
     folder: options.Folder,
-    job: Annotated[str, Argument(metavar="HOME/JOB", help="As in jobs.csv, such as kth/1042.")],
+    job: Annotated[
+        str,
+        Argument(
+            metavar="HOME/JOB", help="The job's home site and its id in jobs.csv, as in kth/1042."
+        ),
+    ],
 ) -> None:
-    """Tell one job's story: bids, choice, moves and failures."""
+    """Show what happened to one job: its bids, the choice of site, and any moves and failures."""
     from peergrid.scenarios.opening import history_in
     from peergrid.scenarios.report.explain import tell
 
@@ -44,15 +52,22 @@ def explain(
 
 
 def report(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A result, or a live grid's state.")],
+    folder: Annotated[
+        Path,
+        Argument(
+            metavar="DIR",
+            help="The result folder of a run or a sweep, or a live grid's state folder.",
+        ),
+    ],
     figures: Annotated[
         Path | None,
         Option(
-            metavar="FOLDER", help="Also write figures (SVG, PDF) and tables (CSV, LaTeX) here."
+            metavar="FOLDER",
+            help="Also write the figures (SVG and PDF) and tables (CSV and LaTeX) to this folder.",
         ),
     ] = None,
 ) -> None:
-    """Write report.html for a result, and its figures and tables for a paper."""
+    """Write report.html for a result, and optionally its figures and tables for a paper."""
     from peergrid.scenarios.opening import report
 
     page = report(folder, figures=figures, notify=lambda notice: notify([notice]))
@@ -61,15 +76,35 @@ def report(
 
 def export(
     source: Annotated[
-        Path, Argument(metavar="DIR", help="A result folder; for ws-agreement, or a scenario.")
+        Path,
+        Argument(
+            metavar="DIR",
+            help="A run's result folder. For ws-agreement, a scenario file will also do.",
+        ),
     ],
     format_: Annotated[
         str,
-        Option("--format", metavar="|".join(_ENDINGS), autocompletion=options.among(_ENDINGS)),
+        Option(
+            "--format",
+            metavar="|".join(_ENDINGS),
+            help="What to write: batsim is each site's schedule, swf is the workload with its "
+            "simulated waits, and ws-agreement is each site's promised shares.",
+            autocompletion=options.among(_ENDINGS),
+        ),
     ],
-    out: Annotated[Path, Option(metavar="PATH", help="A folder, which gets a file for each site.")],
+    out: Annotated[
+        Path,
+        Option(
+            metavar="PATH",
+            help="A folder, which gets a file for each site. For swf, a name that ends in .swf "
+            "puts all the sites in one file.",
+        ),
+    ],
 ) -> None:
-    """Write a result in another tool's format."""
+    """Write a result in the format of another tool.
+
+    An existing file is never replaced by a different one.
+    """
     from peergrid.scenarios.opening import as_result
     from peergrid.scenarios.report import exports
     from peergrid.scenarios.results.stored import StoredRun

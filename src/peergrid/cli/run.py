@@ -1,4 +1,4 @@
-"""`peergrid run` and `list`."""
+"""`peergrid run`, and the overview of a run that it prints at the end."""
 
 from typing import Any
 
@@ -23,7 +23,10 @@ def run(
     no_report: options.NoReport = False,
     out: options.Out = None,
 ) -> None:
-    """Run a scenario, and write its results."""
+    """Simulate a scenario or some job logs, and write the results.
+
+    It prints each site's mean wait, with and without sharing, and audits the run.
+    """
     from peergrid.scenarios import running
     from peergrid.scenarios.results.folder import REPORT_FILE, RUN_FILES, check_writable, new_folder
     from peergrid.scenarios.spec.loading import load
@@ -46,6 +49,7 @@ def run(
 
 
 def show_overview(summary: Summary) -> None:
+    """Print the main figures of summary.json, after any reason to distrust them."""
     policy, baseline = summary["policy"], summary.get("baseline")
     if idle := sites_without_jobs(summary):
         say(idle, style="bold")
@@ -89,9 +93,9 @@ def show_overview(summary: Summary) -> None:
             f"{run['unplanned_deaths']:,}. Re-plans: {summary['replans']:,}. "
             f"Wasted: {summary['wasted_cpu_seconds'] / 3600:,.1f} CPU-hours"
         )
-    actors = (
-        f" with {len(run['actors'])} actor{'s' * (len(run['actors']) > 1)}" if run["actors"] else ""
-    )
+    actors = ""
+    if count := len(run["actors"]):
+        actors = " with 1 actor" if count == 1 else f" with {count} actors"
     audit = "failed" if summary["violations"] else "passed"
     say(f"Ran on {run['engine']}{actors} in {run['wall_seconds']:.1f} s. The audit {audit}.")
 
@@ -112,29 +116,30 @@ def _show_trust(trust: Summary | None) -> None:
 
 
 def _show_sites(summary: Summary, baseline: Summary | None) -> None:
+    """Print a row for each of the busiest sites, without the columns that no site has."""
     sites = summary["sites"]
     busiest = set(sorted(sites, key=lambda name: -sites[name]["jobs"])[:SITES_SHOWN])
-    has_gpus, has_records = (any(k in s for s in sites.values()) for k in ("gpus", "recorded_wait"))
-    rows = [
-        [
-            name,
-            f"{site['cpus']:,}",
-            *([f"{site.get('gpus', 0):,}"] if has_gpus else []),
-            f"{site['jobs']:,}",
-            *([show_time(site.get("recorded_wait"))] if has_records else []),
-            *([show_time(baseline["sites"][name]["mean_wait"])] if baseline else []),
-            show_time(site["mean_wait"]),
-            show_share(site["utilization"]),
-            f"{site['lent_cpu_seconds'] / 3600:,.0f}",
-            f"{site['borrowed_cpu_seconds'] / 3600:,.0f}",
-        ]
-        for name, site in sites.items()
-        if name in busiest
+    names = [name for name in sites if name in busiest]
+    shown = [sites[name] for name in names]
+
+    columns = [("site", names), ("CPUs", [f"{site['cpus']:,}" for site in shown])]
+    if any("gpus" in site for site in sites.values()):
+        columns.append(("GPUs", [f"{site.get('gpus', 0):,}" for site in shown]))
+    columns.append(("jobs", [f"{site['jobs']:,}" for site in shown]))
+    if any("recorded_wait" in site for site in sites.values()):
+        columns.append(("wait\nin log", [show_time(site.get("recorded_wait")) for site in shown]))
+    if baseline:
+        alone = [show_time(baseline["sites"][name]["mean_wait"]) for name in names]
+        columns.append(("wait\nalone", alone))
+    wait_heading = f"wait\n{summary['policy']}" if baseline else "wait"
+    columns += [
+        (wait_heading, [show_time(site["mean_wait"]) for site in shown]),
+        ("used", [show_share(site["utilization"]) for site in shown]),
+        ("lent\nCPU-h", [f"{site['lent_cpu_seconds'] / 3600:,.0f}" for site in shown]),
+        ("borrowed\nCPU-h", [f"{site['borrowed_cpu_seconds'] / 3600:,.0f}" for site in shown]),
     ]
-    waits = ["wait\nalone", f"wait\n{summary['policy']}"] if baseline else ["wait"]
-    waits = ["wait\nin log"] * has_records + waits
-    sizes = ["CPUs", "GPUs"] if has_gpus else ["CPUs"]
-    show_table(["site", *sizes, "jobs", *waits, "used", "lent\nCPU-h", "borrowed\nCPU-h"], rows)
+    headings, cells = zip(*columns, strict=True)
+    show_table(headings, zip(*cells, strict=True))
     if len(sites) > SITES_SHOWN:
         say(f"These are the {SITES_SHOWN} busiest of {len(sites):,} sites; summary.json has all.")
 

@@ -1,4 +1,4 @@
-"""`peergrid init`."""
+"""The commands that help to find or write a scenario: `peergrid list`, `init` and `schema`."""
 
 import json
 from pathlib import Path
@@ -21,13 +21,26 @@ def list_builtins() -> None:
 
 
 def init(
-    name: Annotated[str, Argument(help="A built-in to copy; any other name starts from demo.")],
+    name: Annotated[
+        str,
+        Argument(
+            help="The name of the file to write. The name of a built-in scenario copies that "
+            "scenario, and any other name copies demo.",
+        ),
+    ],
     logs: Annotated[
         list[str] | None,
-        Argument(metavar="[LOG...]", help="Instead, a site for each, with the hardware it shows."),
+        Argument(
+            metavar="[LOG...]",
+            help="Job logs to start from, in place of a built-in scenario. Each becomes a site, "
+            "with the hardware that the log shows.",
+        ),
     ] = None,
 ) -> None:
-    """Write NAME.toml, a scenario to edit."""
+    """Write NAME.toml, a scenario for you to edit.
+
+    An existing file is never replaced.
+    """
     path = Path(name if name.lower().endswith(".toml") else f"{name}.toml")
     if logs:
         from peergrid.scenarios.setup.drafting import draft_scenario
@@ -48,7 +61,7 @@ def init(
 
 
 def schema() -> None:
-    """Print the JSON Schema of scenario files, for editors."""
+    """Print the JSON Schema of scenario files, with which an editor can check and complete them."""
     from peergrid.scenarios.spec.schema import json_schema
 
     print(json.dumps(json_schema(), indent=2))

@@ -1,4 +1,4 @@
-"""`peergrid sweep` and `study`."""
+"""`peergrid sweep` and `peergrid study`. A study is a ready-made sweep, so they run alike."""
 
 import shlex
 import sys
@@ -25,7 +25,12 @@ def sweep(
     inputs: options.Inputs,
     varied: Annotated[
         list[str] | None,
-        Option("--vary", metavar="KEY=A,B,C", help="A scenario key, engine or actors."),
+        Option(
+            "--vary",
+            metavar="KEY=A,B,C",
+            help="A scenario key and the values to try, as in grid.policy=local,sender. "
+            "The key may also be engine or actors. Repeat the option to vary more keys.",
+        ),
     ] = None,
     seeds: options.Seeds = None,
     windows: options.WindowCount = None,
@@ -38,7 +43,10 @@ def sweep(
     no_report: options.NoReport = False,
     out: options.Out = None,
 ) -> None:
-    """Run every combination of some values under several seeds or windows, and compare them."""
+    """Run every combination of some values under several seeds or windows, and compare them.
+
+    To resume an interrupted sweep, repeat the command with the same --out.
+    """
     from peergrid.scenarios.experiments.sweeps.variants import vary
     from peergrid.scenarios.running import Options
     from peergrid.scenarios.spec.loading import load
@@ -49,7 +57,12 @@ def sweep(
 
 
 def study(
-    name: Annotated[str, Argument(help=", ".join(STUDIES), autocompletion=options.among(STUDIES))],
+    name: Annotated[
+        str,
+        Argument(
+            help=f"The study to run: {', '.join(STUDIES)}.", autocompletion=options.among(STUDIES)
+        ),
+    ],
     seeds: options.Seeds = None,
     engine: options.Engine = "inline",
     actors: options.Actors = "auto",
@@ -88,6 +101,7 @@ def _run(
     no_report: bool,
     of_study: "Study | None" = None,
 ) -> None:
+    """Do the runs that `out` does not hold yet, then save and print what they show."""
     from peergrid.scenarios.experiments.sweeps.summary import SweepSummary
     from peergrid.scenarios.experiments.sweeps.sweep import Sweep, seeds_from
     from peergrid.scenarios.result import make_report
@@ -107,8 +121,9 @@ def _run(
         notify([f"{runs.done} runs are kept. To resume, repeat the command with --out {out}"])
         raise
     summary = SweepSummary(runs, of_study)
+    # Of several --out options the last one counts, so the repeat leaves this result alone.
     again = shlex.join(["peergrid", *sys.argv[1:], "--out", str(out / "repeated")])
-    repeat = f"cd {shlex.quote(str(Path.cwd()))} && {again}"  # the last --out counts
+    repeat = f"cd {shlex.quote(str(Path.cwd()))} && {again}"
     summary.save(out, title, repeat)
     cautions = [*summary.doubts, *summary.trust, *summary.losses, *summary.idle]
     for warning in cautions + summary.unsettled:
@@ -127,16 +142,17 @@ def _run(
 
 
 def _show_pairs(rivals: "Rivals") -> None:
+    """Print how each variant's mean wait differs from that of its rival."""
     pairs = rivals.pairs()
-    lost = ["change in jobs lost"] * any(pair.lost_change.mean for pair in pairs)
-    rows = [
-        [
-            *(*pair.variant.values(), pair.against, pair.verdict),
-            *([pair.lost_change.show("%")] if lost else []),
-            pair.change.show(),
-        ]
-        for pair in pairs
-    ]
-    if rows:
-        labels = [*rivals.keys, "against", "verdict"]
-        show_table([*labels, *lost, "change in wait (s)"], rows, len(labels))
+    if not pairs:
+        return
+    shows_losses = any(pair.lost_change.mean for pair in pairs)
+    rows = []
+    for pair in pairs:
+        row = [*pair.variant.values(), pair.against, pair.verdict]
+        if shows_losses:
+            row.append(pair.lost_change.show("%"))
+        rows.append([*row, pair.change.show()])
+    labels = [*rivals.keys, "against", "verdict"]
+    lost = ["change in jobs lost"] if shows_losses else []
+    show_table([*labels, *lost, "change in wait (s)"], rows, len(labels))
