@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.spec.loading import parse_settings
 from . import options
 from .console import notify, progress_bar, say, show_table
 
@@ -48,7 +47,7 @@ def calibrate(
     """
     from peergrid.scenarios.experiments.calibration.calibration import find_subjects, workers
     from peergrid.scenarios.experiments.calibration.findings import fitted_scenario
-    from peergrid.scenarios.spec.loading import load
+    from peergrid.scenarios.spec.loading import load, parse_settings
 
     scenario = load(*inputs, set=parse_settings(settings, seed))
     _check_writable(out, force)

@@ -4,7 +4,6 @@ from typing import Any
 
 from peergrid.policies.model.units import show_number, show_share, show_time
 from peergrid.scenarios.results.idle_sites import sites_without_jobs
-from peergrid.scenarios.spec.loading import parse_settings
 from . import options
 from .console import notify, progress_bar, say, show_table
 
@@ -29,7 +28,7 @@ def run(
     """
     from peergrid.scenarios import running
     from peergrid.scenarios.results.folder import REPORT_FILE, RUN_FILES, check_writable, new_folder
-    from peergrid.scenarios.spec.loading import load
+    from peergrid.scenarios.spec.loading import load, parse_settings
     from peergrid.scenarios.spec.own import label
 
     how = running.Options(engine, actors, time_scale, address)

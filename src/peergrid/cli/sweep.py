@@ -11,7 +11,6 @@ from typer import Argument, Option
 
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.experiments.studies import STUDIES
-from peergrid.scenarios.spec.loading import parse_settings
 from . import options
 from .console import notify, progress_bar, say, show_table
 
@@ -49,7 +48,7 @@ def sweep(
     """
     from peergrid.scenarios.experiments.sweeps.variants import vary
     from peergrid.scenarios.running import Options
-    from peergrid.scenarios.spec.loading import load
+    from peergrid.scenarios.spec.loading import load, parse_settings
 
     base = load(*inputs, set=parse_settings(settings, seed))
     variants = vary(base, Options(engine, actors, time_scale, address), varied or ())
@@ -80,7 +79,7 @@ def study(
     from peergrid.scenarios.experiments.sweeps.variants import Variant
     from peergrid.scenarios.results.folder import new_folder
     from peergrid.scenarios.running import Options
-    from peergrid.scenarios.spec.loading import load, revise
+    from peergrid.scenarios.spec.loading import load, parse_settings, revise
 
     plan: Study = import_module(f"peergrid.scenarios.experiments.studies.{name}").STUDY
     base = load(path(plan.scenario), set={**plan.settings, **parse_settings(settings, seed)})
