@@ -1,13 +1,18 @@
 """Runs the manual's examples, page by page, and checks its links.
 
-Each page starts in an empty folder. A fenced block with a `title` is saved there under that name,
-and so are the files of the first tutorial, which other pages build on. Then the page's `python`
-blocks, and the `peergrid` commands in its `sh` blocks, run in order. A `text` block is not run.
+Each page starts in an empty folder. The first line of a fenced block says what is done with it:
+
+- A block with `title="NAME"` is saved under that name. So are the files of the first tutorial,
+  which other pages build on.
+- A `python` block is run, and so are the `peergrid` commands in an `sh` block.
+- A `text output` block has lines that the `sh` block before it must print, in that order.
+- Any other block is only shown.
 """
 
 import re
 import shlex
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from typer.main import get_command
@@ -20,59 +25,109 @@ from peergrid.scenarios.readers.workloads import sacct
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
-FILES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+FILES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 PAGES = {path.relative_to(ROOT).as_posix(): path for path in FILES}
 FIRST_TUTORIAL = "docs/start/compare-clusters.md"
 # These take minutes, or need a cluster, a public log or an earlier result. They are only parsed.
-NOT_RUN = re.compile(r"study|twelve-servers|--runs|--address|\.swf\.gz|results/outage")
+NOT_RUN = re.compile(r"study|twelve-servers|--runs \d\d|--address|\.swf\.gz|results/outage")
+
+
+class Block(NamedTuple):
+    language: str
+    title: str
+    is_output: bool
+    text: str
+
+
+def blocks(page):
+    fenced = r'(?ms)^```(\w+)(?: title="(.+?)"|( output))?\n(.*?)^```'
+    found = re.findall(fenced, PAGES[page].read_text(encoding="utf-8"))
+    return [Block(language, title, bool(output), text) for language, title, output, text in found]
+
+
+def single_spaced(text):
+    return " ".join(text.split())
 
 
 @pytest.fixture
 def live_grids(cluster, monkeypatch, tmp_path):
-    """They go on the shared Ray, and none stays up after a failure."""
+    """Puts live grids on the shared Ray, and stops any that a failure has left up."""
     monkeypatch.setenv("RAY_ADDRESS", cluster.address)
     yield
     for folder in filter(is_state, tmp_path.iterdir()):
         peergrid.LiveGrid(folder).down()
 
 
-def blocks(page):
-    fenced = r'(?ms)^```(\w+)(?: title="(.+?)")?\n(.*?)^```'
-    return re.findall(fenced, PAGES[page].read_text(encoding="utf-8"))
+def run_script(script, cli):
+    """Runs the `peergrid` commands of a shell script, and returns what they printed."""
+    printed = ""
+    for line in script.replace("\\\n", "").splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        if "sacct" in (program, *arguments[:1]):
+            assert shlex.join([program, *arguments]).startswith(sacct.COMMAND)
+        elif program == "peergrid" and NOT_RUN.search(shlex.join(arguments)):
+            get_command(app).commands[arguments[0]].make_context("peergrid", arguments[1:])
+        elif program == "peergrid":
+            code, output, complaint = cli(*arguments)
+            assert code == 0, complaint
+            printed += output
+    return printed
 
 
-def commands(script):
-    return [shlex.split(line, comments=True) for line in script.replace("\\\n", "").splitlines()]
+def check_output(shown, printed):
+    rest = single_spaced(printed)
+    for line in map(single_spaced, shown.splitlines()):
+        assert line in rest, printed
+        rest = rest.partition(line)[2]
+
+
+def check_figures(folder):
+    assert (folder / "figures/figure-mean-wait-by-site.pdf").read_bytes().startswith(b"%PDF")
+    assert "The fit to the logs is good" in (folder / "figures/provenance.txt").read_text()
+
+
+def check_squares(folder):
+    assert (folder / "squares.txt").read_text() == "1\n4\n9\n"
+
+
+CHECKS_OF_FILES = {FIRST_TUTORIAL: check_figures, "docs/start/run-real-jobs.md": check_squares}
 
 
 @pytest.mark.parametrize("page", [name for name in PAGES if blocks(name)])
 def test_the_examples_work(page, cli, cluster, write, live_grids, tmp_path):
-    for _, title, text in blocks(FIRST_TUTORIAL) + blocks(page):
-        if title:
-            write(text, title)
-    for language, title, text in blocks(page):
-        if language == "python" and not title:
-            exec(text, {})
-        for program, *arguments in commands(text) if language == "sh" else ():
-            if "sacct" in (program, *arguments[:1]):
-                assert shlex.join([program, *arguments]).startswith(sacct.COMMAND)
-            elif program == "peergrid" and NOT_RUN.search(shlex.join(arguments)):
-                get_command(app).commands[arguments[0]].make_context("peergrid", arguments[1:])
-            elif program == "peergrid":
-                code, _, complaint = cli(*arguments)
-                assert code == 0, complaint
-    if page == FIRST_TUTORIAL:
-        figures, verdict = tmp_path / "figures", (tmp_path / "verdict.txt").read_text()
-        assert (figures / "figure-mean-wait-by-site.pdf").read_bytes().startswith(b"%PDF")
-        assert verdict.strip() in " ".join((figures / "provenance.txt").read_text().split())
+    for block in blocks(FIRST_TUTORIAL) + blocks(page):
+        if block.title:
+            write(block.text, block.title)
+    printed = ""
+    for block in blocks(page):
+        if block.language == "python" and not block.title:
+            exec(block.text, {})
+        elif block.language == "sh" and not block.title:
+            printed = run_script(block.text, cli)
+        elif block.is_output:
+            check_output(block.text, printed)
+    if page in CHECKS_OF_FILES:
+        CHECKS_OF_FILES[page](tmp_path)
+
+
+def links(page):
+    """Yields each file that the page links to, with the anchor in it, which may be empty."""
+    path = PAGES[page]
+    for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", path.read_text()):
+        yield (path.parent / (file or path.name)).resolve(), anchor
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", PAGES[page].read_text()):
-        target = PAGES[page].parent / (file or PAGES[page].name)
-        assert target.is_file(), file
+    for target, anchor in links(page):
+        assert target.is_file()
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
             anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-            assert anchor in anchors, f"{file}#{anchor}"
+            assert anchor in anchors, f"{target.name}#{anchor}"
+
+
+def test_the_index_lists_every_page():
+    listed = {target for target, _ in links("docs/README.md")}
+    unlisted = {name for name, path in PAGES.items() if path.resolve() not in listed}
+    assert unlisted == {"README.md", "docs/README.md"}
