@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: build run test quick test-cluster test-slurm lint bench compare
+.PHONY: build run test quick docs test-cluster test-slurm lint bench compare
 
 # Compiles the modules that have changed.
 build: .venv/.run
@@ -31,6 +31,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes the references of scenario keys, commands and the Python interface from the code.
+docs: .venv/.dev build
+	$(BIN)/python docs/generate.py
 
 bench: .venv/.bench build
 	$(BIN)/python tests/benchmarks/bench.py $(ONLY)

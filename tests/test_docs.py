@@ -1,4 +1,4 @@
-"""Runs the manual's examples, page by page, and checks its links.
+"""Runs the manual's examples, page by page, and checks its links and generated pages.
 
 Each page starts in an empty folder. The first line of a fenced block says what is done with it:
 
@@ -10,7 +10,9 @@ Each page starts in an empty folder. The first line of a fenced block says what 
 """
 
 import re
+import runpy
 import shlex
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -131,3 +133,16 @@ def test_the_index_lists_every_page():
     listed = {target for target, _ in links("docs/README.md")}
     unlisted = {name for name, path in PAGES.items() if path.resolve() not in listed}
     assert unlisted == {"README.md", "docs/README.md"}
+
+
+def test_the_generated_references_are_current():
+    pages = runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]()
+    stale = [path.name for path, text in pages.items() if path.read_text(encoding="utf-8") != text]
+    assert not stale, "run make docs"
+
+
+@pytest.mark.parametrize("module", ["peergrid", "peergrid.testing", "peergrid.gym"])
+def test_the_python_reference_has_every_public_name(module):
+    reference = PAGES["docs/reference/python.md"].read_text(encoding="utf-8")
+    names = import_module(module).__all__
+    assert [name for name in names if f"## `{module}.{name}`" not in reference] == []
