@@ -37,7 +37,8 @@ def page(*parts):
 
 def table(headings, rows):
     def line(cells):
-        return "| " + " | ".join(" ".join(cell.split()).replace("|", r"\|") for cell in cells) + " |"
+        escaped = (" ".join(cell.split()).replace("|", r"\|") for cell in cells)
+        return f"| {' | '.join(escaped)} |"
 
     return "\n".join([line(headings), "|---" * len(headings) + "|", *map(line, rows)])
 
@@ -70,7 +71,13 @@ TOP_LEVEL = "The top level"
 SAME_KEYS = {"SchedulerOverrides": "SchedulerTable"}
 # A table that shares this many keys with an earlier one names them, and does not repeat them.
 MANY_KEYS = 5
-TYPE_NAMES = {"integer": "whole number", "string": "text", "boolean": "true or false"}
+TYPE_NAMES = {
+    "integer": "whole number",
+    "string": "text",
+    "boolean": "true or false",
+    "array": "list",
+    "object": "table",
+}
 UNITS = {
     "duration": [(86_400, "d"), (3600, "h"), (60, "m"), (1, "s"), (0.001, "ms")],
     "rate": [(125_000, "Mb/s")],
@@ -80,56 +87,67 @@ UNITS = {
 def keys_page():
     schema = json_schema()
     tables = {TOP_LEVEL: schema, **schema["$defs"]}
-    headings = {TOP_LEVEL: TOP_LEVEL}
-    name_tables(schema, "", tables, headings)
-    rows, sections = {}, []
+    headings = {TOP_LEVEL: TOP_LEVEL} | headings_below(schema, "", tables, taken=set())
+    shown, sections = {}, []
     for name, heading in headings.items():
-        keys, required = tables[name]["properties"], tables[name].get("required", ())
-        own = [key_row(key, keys[key], key in required, headings) for key in keys]
-        earlier = max(rows, key=lambda other: len({*own} & {*rows[other]}), default=None)
-        shared = [row for row in own if row in rows.get(earlier, ())]
-        rows[heading], note = own, ""
+        rows = key_rows(tables[name], headings)
+        earlier = max(shown, key=lambda other: len({*rows} & {*shown[other]}), default=None)
+        shared, note = [row for row in rows if row in shown.get(earlier, ())], ""
         if len(shared) >= MANY_KEYS:
-            own = [row for row in own if row not in shared]
+            rows = [row for row in rows if row not in shared]
             names = ", ".join(row[0] for row in shared)
             note = f"It also takes these keys of {link_to(earlier)}: {names}."
-        about = "" if name == TOP_LEVEL else with_links(tables[name]["description"])
-        level = "###" if "." in heading else "##"
-        keys_table = table(["Key", "Value", "Default", "Meaning"], own)
-        sections += [f"{level} {heading}", about, keys_table, note]
+        shown[heading] = rows
+        sections += [
+            f"{'###' if '.' in heading.replace('.NAME', '') else '##'} {heading}",
+            "" if name == TOP_LEVEL else with_links(tables[name]["description"]),
+            table(["Key", "Value", "Default", "Meaning"], rows),
+            note,
+        ]
     return page(KEYS_OPENING, *sections)
 
 
-def name_tables(parent, prefix, tables, headings):
-    """Gives each table below `parent` a heading, after the first key under which it is met."""
+def headings_below(parent, prefix, tables, taken):
+    """Gives each table below `parent` a heading. One that stands under several keys gets one."""
+    children = {}
     for key, value in parent["properties"].items():
-        found = list(tables_in(value))
-        for name in found:
-            if name in headings:
-                continue
-            path = prefix + key + (".NAME" if value.get("additionalProperties") else "")
-            heading = f"`[[{path}]]`" if value.get("type") == "array" else f"`[{path}]`"
+        for name in tables_in(value):
+            if name not in taken:
+                taken.add(name)
+                children[name] = key, value
+    headings = {}
+    for name, (key, value) in children.items():
+        path = prefix + key + (".NAME" if "additionalProperties" in value else "")
+        headings[name] = f"`[[{path}]]`" if value.get("type") == "array" else f"`[{path}]`"
+        if len(tables_in(value)) > 1:
             model = tables[name]["properties"].get("model", {}).get("const")
-            if len(found) > 1:
-                heading += f' with `model = "{model}"`' if model else " with a `file`"
-            headings[name] = heading
-            name_tables(tables[name], f"{path}.", tables, headings)
+            headings[name] += f' with `model = "{model}"`' if model else " with a `file`"
+        headings |= headings_below(tables[name], f"{path}.", tables, taken)
+    return headings
 
 
 def tables_in(value):
-    for name in re.findall(r'"#/\$defs/(\w+)"', json.dumps(value)):
-        yield SAME_KEYS.get(name, name)
+    names = re.findall(r'"#/\$defs/(\w+)"', json.dumps(value))
+    return [SAME_KEYS.get(name, name) for name in names]
 
 
-def key_row(key, value, is_required, headings):
-    default = "required" if is_required else shown_default(value)
-    return f"`{key}`", kind_of(value, headings), default, with_links(value["description"])
+def key_rows(keys_table, headings):
+    """Begins at the first required key. Those before it are inherited, and matter less."""
+    keys, required = list(keys_table["properties"]), keys_table.get("required", [])
+    first = keys.index(required[0]) if required else 0
+    rows = []
+    for key in keys[first:] + keys[:first]:
+        value = keys_table["properties"][key]
+        default = "required" if key in required else shown_default(value)
+        meaning = with_links(value["description"])
+        rows.append((f"`{key}`", kind_of(value, headings), default, meaning))
+    return rows
 
 
 def kind_of(value, headings):
     """Says in words what a JSON Schema allows."""
     if "$ref" in value:
-        return link_to(headings[next(tables_in(value))], "table")
+        return link_to(headings[tables_in(value)[0]], "table")
     if "anyOf" in value:
         return " or ".join(kind_of(form, headings) for form in value["anyOf"])
     if "enum" in value or "const" in value:
@@ -138,11 +156,11 @@ def kind_of(value, headings):
         return value["title"]
     if value.get("format") == "path":
         return "file"
-    if value["type"] in ("array", "object"):
-        name = "list" if value["type"] == "array" else "table"
-        inner = value.get("items") or value.get("additionalProperties")
-        is_plain = inner in (None, True) or "type" in inner or "anyOf" in inner
-        return name if is_plain else f"{name}, each of {kind_of(inner, headings)}"
+    if inner := tables_in(value):
+        many = link_to(headings[inner[0]], "tables")
+        return f"list of {many}" if value["type"] == "array" else f"{many} by name"
+    if "enum" in value.get("items", ()):
+        return f"list of {kind_of(value['items'], headings)}"
     name = TYPE_NAMES.get(value["type"], value["type"])
     # The larger bounds only guard against overflow, and would be noise here.
     if value.get("maximum", float("inf")) <= 100_000:
@@ -236,76 +254,72 @@ frames, with the columns of the [result files](results.md). Times are seconds an
 `peergrid.gym` needs the extra `rl`."""
 # Only peergrid itself uses these members, though their names have no underscore.
 INTERNAL = {"Job.whole", "Event.has", "LiveGrid.running_only_once"}
-# Users get these objects from others, and do not make them.
-NOT_CONSTRUCTED = {"Result", "Scenario", "Job", "Bid", "Outcome", "Event"}
+# Users make objects of these classes themselves. peergrid makes those of the others.
+CONSTRUCTED = {"Executor", "LiveGrid", "Simulation", "ScriptedGrid", "SiteChoiceEnv"}
 NO_MEMBERS = {"Scenario"}
 # These names are neither classes nor functions, so they cannot have a docstring.
 VALUES = {
-    "Seconds": "The type of a field of `Params` that takes a duration such as `\"5m\"`. The"
+    "Seconds": 'The type of a field of `Params` that takes a duration such as `"5m"`. The'
     " protocol gets the value as a number of seconds.",
-    "ID": "The name under which the environment is registered with Gymnasium.",
-    "JOB_FEATURES": 'The names of the numbers in `observation["job"]`, in order.',
-    "BID_FEATURES": 'The names of the numbers in each row of `observation["bids"]`, in order.',
+    "ID": "The name under which the environment is registered with Gymnasium: `{!r}`.",
+    "JOB_FEATURES": 'The names of the numbers in `observation["job"]`, in order: `{}`.',
+    "BID_FEATURES": 'The names of the numbers in each row of `observation["bids"]`, in order: `{}`.',
 }
 
 
 def python_page():
-    public = {
-        f"{module.__name__}.{name}": getattr(module, name)
+    things = {
+        f"`{module.__name__}.{name}`": getattr(module, name)
         for module in (peergrid, peergrid.testing, peergrid.gym)
         for name in sorted(module.__all__, key=lambda name: (not name.islower(), name))
     }
-    handed_out = {
+    # Users are handed objects of these classes, and have no need to import them.
+    things |= {
         "`self.site` of a protocol": typing.get_type_hints(peergrid.Protocol)["site"],
-        "`self.site` of a policy": typing.get_type_hints(peergrid.Policy)["site"],
         "`self.peer` of a service": typing.get_type_hints(peergrid.Service)["peer"],
         "What `sweep` returns": typing.get_type_hints(peergrid.sweep)["return"],
     }
-    headings = [*(f"`{path}`" for path in public), *handed_out]
-    sections = [part for path in public for part in name_section(path, public[path])]
-    for heading, cls in handed_out.items():
-        sections += [f"## {heading}", docstring(cls), *members(cls, cls.__name__)]
-    return page(PYTHON_OPENING, "\n".join(f"- {link_to(one)}" for one in headings), *sections)
+    classes = {thing: heading for heading, thing in things.items() if inspect.isclass(thing)}
+    summaries, sections = [], []
+    for heading, thing in things.items():
+        name = heading.strip("`").rpartition(".")[2]
+        about = VALUES[name].format(thing) if name in VALUES else docstring(thing)
+        summaries.append((link_to(heading), re.split(r"(?<=\.)\s", about)[0]))
+        sections += [f"## {heading}", call_of(name, thing), about]
+        if thing in classes and name not in NO_MEMBERS:
+            sections += members(thing, classes)
+    return page(PYTHON_OPENING, table(["Name", "What it is"], summaries), *sections)
 
 
-def name_section(path, thing):
-    name = path.rpartition(".")[2]
-    yield f"## `{path}`"
-    if name in VALUES:
-        yield VALUES[name]
-        yield f"It is `{thing!r}`." if isinstance(thing, str | tuple) else ""
-        return
-    if inspect.isfunction(thing):
-        yield f"```text\n{name}{signature(thing)}\n```"
-    elif "__init__" in vars(thing) and name not in NOT_CONSTRUCTED:
-        yield f"```text\n{name}{signature(thing.__init__)}\n```"
-    yield docstring(thing)
-    if inspect.isclass(thing) and name not in NO_MEMBERS:
-        yield from members(thing, name)
+def call_of(name, thing):
+    """Shows how a function or a class is called, if users call it."""
+    if inspect.isclass(thing) and name in CONSTRUCTED:
+        thing = thing.__init__
+    return f"```text\n{name}{signature(thing)}\n```" if inspect.isfunction(thing) else ""
 
 
-def members(cls, name):
-    """Yields a table of the class's attributes, and then a list of its methods."""
+def members(cls, headings):
+    """Yields a table of the class's attributes, and a list of its methods."""
     attributes, methods = {}, {}
-    for owner in reversed(cls.__mro__):
-        if not owner.__module__.startswith("peergrid."):
-            continue
-        described = attribute_docstrings(owner)
-        attributes |= {key: described.get(key, "") for key in inspect.get_annotations(owner)}
-        for key, member in vars(owner).items():
-            if isinstance(member, property | cached_property) or inspect.isclass(member):
-                attributes[key] = docstring(member)
-            elif inspect.isfunction(member):
-                methods[key] = member
+    described = attribute_docstrings(cls)
+    for key in inspect.get_annotations(cls):
+        attributes[key] = with_links(described.get(key, ""))
+    for key, member in vars(cls).items():
+        if isinstance(member, property | cached_property) or inspect.isclass(member):
+            attributes[key] = docstring(member)
+        elif inspect.isfunction(member):
+            methods[key] = member
 
     def is_public(key):
-        return not key.startswith("_") and f"{name}.{key}" not in INTERNAL
+        return not key.startswith("_") and f"{cls.__name__}.{key}" not in INTERNAL
 
-    rows = [(f"`{key}`", with_links(text)) for key, text in attributes.items() if is_public(key)]
-    yield table(["Attribute", "Meaning"], rows) if rows else ""
+    if cls.__base__ in headings:
+        yield f"It also has all that {link_to(headings[cls.__base__])} has."
+    if rows := [(f"`{key}`", text) for key, text in attributes.items() if is_public(key)]:
+        yield table(["Attribute", "Meaning"], rows)
     for key in filter(is_public, methods):
-        text = docstring(methods[key]).replace("\n", "\n  ").replace("\n  \n", "\n\n")
-        yield f"- **`{key}{signature(methods[key])}`**" + (f"\n\n  {text}" if text else "")
+        yield f"- **`{key}{signature(methods[key])}`**"
+        yield textwrap.indent(docstring(methods[key]), "  ")
 
 
 def signature(function):

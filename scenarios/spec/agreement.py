@@ -25,19 +25,37 @@ SharesText = Annotated[
 
 
 class SharesTable(Table):
+    """How a whole is divided among accounts. See docs/simulate/agreements.md."""
+
     shares: SharesText | None = None
+    """Each account's percentage of the nodes, such as `"atlas=30, cms=50+, ops=5-"`. A plain number
+    is a target, one with `+` is a floor, and one with `-` is a ceiling. Accounts that are not
+    listed share the rest."""
     disk_shares: SharesText | None = None
+    """Each account's quota, as a percentage of the site's `disk`."""
     bandwidth_shares: SharesText | None = None
+    """Each account's cap, as a percentage of each link that a transfer to or from the site
+    crosses."""
 
 
 class SharePeriod(SharesTable, WeeklyWindowTable):
-    pass
+    """Shares that replace the site's own at stated times. Periods may not overlap, and `every` must
+    divide a week."""
 
 
 class AgreementTable(SharesTable):
-    """None is a key that is not set, so that an imported agreement can fill it."""
+    """A site's terms of use. A key that is not set is None, so that an imported agreement can fill
+    it."""
 
     sla: Annotated[str, one_of(SLAS)] | None = None
+    """How `shares` are enforced. Under `none`, the default, they only move priorities. Under
+    `fixed` they are caps. Under `extensible` an account may also use idle nodes. Under `commitment`
+    it may pass its share in bursts."""
     share_periods: list[SharePeriod] | None = None
+    """Other shares for stated times."""
     epoch: Recurrence | None = None
+    """Under `commitment`, the span within which an account may use no more than its share. By
+    default, it is one day."""
     burst: Annotated[Positive, Field(ge=1)] | None = None
+    """Under `commitment`, how many times its share an account may hold at once. By default, it is
+    2."""

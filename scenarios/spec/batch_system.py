@@ -36,25 +36,48 @@ def _a_kind(kind: str) -> str:
 
 
 class AccessTable(Table):
-    """To whom a partition is open. An empty list allows all."""
+    """To whom a partition of a Slurm cluster is open."""
 
     open: bool = True
+    """Whether you may use the partition at all."""
     preemptible: bool = False
+    """Whether its jobs can be preempted. A job that names no partition is not sent to such a one,
+    unless the default partition is preemptible too."""
     allow_accounts: list[str] = Field(default_factory=list)
+    """The accounts that may use it. An empty list allows all."""
     deny_accounts: list[str] = Field(default_factory=list)
+    """The accounts that may not use it."""
     allow_qos: list[str] = Field(default_factory=list)
+    """The QOS that may be used in it. An empty list allows all."""
     deny_qos: list[str] = Field(default_factory=list)
+    """The QOS that may not be used in it."""
 
 
 class BatchSystemTable(Table):
+    """How a site of a live grid reaches its Slurm cluster. See docs/real-jobs/slurm.md."""
+
     prefix: list[_Word] = Field(default_factory=list)
+    """The words that are put before `bash` to reach the cluster, such as `["ssh", "login1"]`. They
+    must pass standard input on, and ask for no password. By default, Slurm's commands run on this
+    machine."""
     workdir: _Word = ".peergrid-jobs"
+    """A folder that the login node and the compute nodes share. A relative path is below your home
+    there. Variables are not expanded."""
     options: Annotated[
         list[Annotated[_Word, AfterValidator(_of_one_cluster)]], AfterValidator(_readable)
     ] = Field(default_factory=list)
+    """Options for every `sbatch`, such as `["--account=lab"]`. An option that the job states
+    overrides them."""
     map: dict[Annotated[str, AfterValidator(_a_kind)], dict[_Word, _Word]] = Field(
         default_factory=dict
     )
+    """This cluster's names for the accounts, partitions and other things that jobs name at their
+    homes, such as `{ account = { projA = "xy123" } }`."""
     access: dict[str, AccessTable] = Field(default_factory=dict)
+    """To whom each partition is open, by the partition's name. By default, this is read from
+    `scontrol`."""
     max_queued: Several = 50
+    """The most batch jobs that the site keeps waiting in Slurm's queue. Its other jobs wait at the
+    site."""
     poll: Period = 10
+    """The shortest time between two calls of one kind to Slurm's controller."""

@@ -15,8 +15,12 @@ _Draw = Annotated[fields.Number, Field(ge=0, le=1e9)]
 
 
 class WattsTable(Table):
+    """The power that one node draws. See docs/simulate/energy.md."""
+
     idle: _Draw
+    """The watts of an idle node."""
     busy: _Draw
+    """The watts of a fully busy node, which include those of idling."""
 
     @model_validator(mode="before")
     @classmethod
@@ -46,13 +50,27 @@ def _iso(text: str) -> str:
 
 
 class SeriesFile(Table):
+    """A file with a time and a value in each row. See docs/simulate/energy.md."""
+
     file: fields.File
+    """The file's name."""
     column: Name | None = None
+    """The heading of the values, or a part of it. It is needed only where several columns could be
+    meant."""
     scale: Annotated[fields.Number, Field(gt=0)] | None = None
+    """Multiplies the values. Without it, carbon under a heading such as `lbs/MWh` is converted to
+    grams a kWh."""
     timezone: Name | None = None
+    """The zone of dates that state none. By default, it is UTC or CET if the heading says so, or
+    else `workload.timezone`, or else UTC."""
     day_first: bool | None = None
+    """Whether `01/02/2024` is in February. It is needed only where no date in the file settles
+    that."""
     start: Annotated[str, BeforeValidator(_as_text), AfterValidator(_iso)] | None = None
+    """The date in the file that stands for the scenario's time zero, such as
+    `"2024-01-31 17:00"`."""
     repeat: Period | None = None
+    """The series begins again this long after its first row."""
 
 
 def is_file_name(value: object) -> bool:

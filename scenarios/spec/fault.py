@@ -24,30 +24,61 @@ _MODES = {"jobs": ("crash", "hang"), "disk": ("lost", "torn")}
 
 
 class FaultSpec(Table):
+    """Something that goes wrong. It strikes once, at the time `at`, or again and again if it has an
+    `mtbf`. See docs/simulate/faults.md."""
+
     name: Name | None = None
+    """A name by which `--set fault.NAME.KEY=VALUE` and `--vary` can find the fault."""
     kind: Annotated[str, one_of(_OWN_KEYS)] = "kill"
+    """What happens."""
     site: Name | None = None
+    """The site or the service that the fault strikes. If a fault has an `mtbf` and names no site,
+    it strikes each site independently."""
     sites: list[Name] | None = None
+    """Several sites or services, in place of `site`."""
     at: Duration = 0
+    """When the fault begins. With an `mtbf`, it is the time from which faults are drawn."""
     duration: Period | None = None
+    """How long the fault lasts. By default, it lasts for good."""
     mtbf: Period | None = None
+    """The mean time from a repair to the next fault. The times are exponential."""
     mttr: Period | None = None
+    """The mean time that a repair takes. The times are exponential. For repairs of a fixed length,
+    give `duration` instead."""
     until: Period | None = None
+    """When faults with an `mtbf` stop. By default, that is well after all work should be done."""
     keep_jobs: bool | None = None
+    """For `kill`: only the site's scheduler dies, so its jobs and transfers go on."""
     after_save: bool | None = None
+    """For `kill`: it strikes at the first moment when the site has saved a record and not yet sent
+    a message."""
     one_way: bool | None = None
+    """For `partition`: only the messages that these sites send are lost."""
     rate: Fraction | None = None
+    """For `loss`, the share of messages that are lost. For `jobs` and `cancel`, the share of jobs
+    that are struck, which by default is all."""
     duplicates: Fraction | None = None
+    """For `loss`: the share of messages that are sent twice."""
     delay: Duration | None = None
+    """For `loss`: the most that is added to a message's latency."""
     nodes: Several | None = None
+    """For `nodes`: how many nodes go down. They are drawn at random."""
     share: Fraction | None = None
+    """For `nodes`: the share of the site's nodes that go down."""
     node_names: Name | None = None
+    """For `nodes`: the names or types of the nodes that go down, such as `"g[1-2]"`."""
     mode: Annotated[str, one_of([mode for modes in _MODES.values() for mode in modes])] | None = (
         None
     )
+    """For `jobs`, an attempt may `crash`, or `hang` until its time limit. For `disk`, the journals
+    are `lost`, or `torn`, which undoes only the last write of each."""
     node: bool | None = None
+    """For `kill` and `partition`: the fault strikes the site's whole Ray node, with the copies of
+    journals that it keeps."""
     offset: SignedDuration | None = None
+    """For `clock`: how far the wall clock is wrong, such as `"-5m"`."""
     drift: Drift | None = None
+    """For `clock`: how much too fast the clocks run, such as `"2%"` or `"-2%"`."""
 
     @property
     def targets(self) -> list[str]:

@@ -116,8 +116,10 @@ def expanded(path: str | Path) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111  (pathlib's fails on `~draft.csv`)
 
 
-def _number_or_text(*examples: str) -> WithJsonSchema:
-    return WithJsonSchema({"type": ["number", "string"], "minimum": 0, "examples": list(examples)})
+def number_or_text(kind: str, *examples: str, is_signed: bool = False) -> WithJsonSchema:
+    """The JSON Schema of a value that is a plain number, or a text with a unit."""
+    schema = {"title": kind, "type": ["number", "string"], "examples": list(examples)}
+    return WithJsonSchema(schema if is_signed else {**schema, "minimum": 0})
 
 
 NOT_A_FLAG = BeforeValidator(_not_a_flag)
@@ -128,30 +130,32 @@ Count = Annotated[int, NOT_A_FLAG, Field(ge=0, le=10**9)]
 Several = Annotated[Count, Field(ge=1)]
 Positive = Annotated[float, NOT_A_FLAG, Field(gt=0, le=1e6)]
 Speed = Annotated[Positive, Field(ge=1e-6)]
-Fraction = Annotated[float, BeforeValidator(_fraction), Field(ge=0, le=1), _number_or_text("20%")]
+Fraction = Annotated[
+    float, BeforeValidator(_fraction), Field(ge=0, le=1), number_or_text("fraction", "20%")
+]
 Duration = Annotated[
     float,
     BeforeValidator(units.duration),
     Field(ge=0, le=MAX_SECONDS),
-    _number_or_text("90s", "2h"),
+    number_or_text("duration", "90s", "2h"),
 ]
 SignedDuration = Annotated[
     float,
     BeforeValidator(_signed_duration),
     Field(ge=-MAX_SECONDS, le=MAX_SECONDS),
-    WithJsonSchema({"type": ["number", "string"], "examples": ["90s", "-2h"]}),
+    number_or_text("duration", "90s", "-2h", is_signed=True),
 ]
 Drift = Annotated[
     float,
     BeforeValidator(_fraction),
     Field(ge=-0.9, le=1),
-    WithJsonSchema({"type": ["number", "string"], "examples": ["2%", "-2%"]}),
+    number_or_text("fraction", "2%", "-2%", is_signed=True),
 ]
 Period = Annotated[Duration, Field(ge=0.001)]
 Size = Annotated[
-    float, BeforeValidator(units.size), Field(ge=0, le=MAX_BYTES), _number_or_text("1.5GB")
+    float, BeforeValidator(units.size), Field(ge=0, le=MAX_BYTES), number_or_text("size", "1.5GB")
 ]
-Rate = Annotated[float, BeforeValidator(units.rate), Field(ge=1), _number_or_text("40Mb/s")]
+Rate = Annotated[float, BeforeValidator(units.rate), Field(ge=1), number_or_text("rate", "40Mb/s")]
 Name = Annotated[str, AfterValidator(_name)]
 File = Annotated[Path, AfterValidator(lambda path: expanded(path).absolute())]
 Labels = dict[

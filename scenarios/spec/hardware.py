@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     Field,
     ValidatorFunctionWrapHandler,
-    WithJsonSchema,
     WrapValidator,
     model_validator,
 )
@@ -47,7 +46,7 @@ _Shards = Annotated[
 _DefaultMemory = Annotated[
     Literal["all"] | fields.Size,
     _or_else('write a size, such as "4GiB", or "all"'),
-    WithJsonSchema({"type": ["number", "string"], "examples": ["4GiB", "all"]}),
+    fields.number_or_text("size", "4GiB", "all"),
 ]
 
 
@@ -61,22 +60,47 @@ class _HardwareTable(Table):
 
 
 class NodeTypeTable(_HardwareTable):
+    """Nodes of one kind. See docs/simulate/nodes.md."""
+
     name: Name
+    """The type's name."""
     count: Annotated[Several, Field(le=MAX_NODES)] = 1
-    names: str | None = None  # of its nodes, such as n[01-40]
+    """How many such nodes the site has."""
+    names: str | None = None
+    """The nodes' host names, such as `"n[01-40]"`. By default, they are the type's name and a
+    number."""
     cpus: Annotated[_Each, Field(ge=1)] = 1
+    """The CPUs of each node, where each thread counts as one. A node with GPUs has, by default, a
+    core for each GPU or shard."""
     memory: fields.Size | None = None
+    """The memory of each node. By default, it is the site's `memory_per_node`."""
     gpus: _Gpus = 0
+    """The GPUs of each node: a number, or one for each type, as in `{ a100 = 2, t4 = 1 }`."""
     gpu_type: Name | None = None
+    """The type of all its GPUs, in any letter case. With commas, each GPU answers to any of those
+    names."""
     features: list[_Feature] = Field(default_factory=list)
+    """The features that a job may ask for. The site's `attributes` that are true count as features
+    too."""
     speed: fields.Speed = 1.0
+    """Multiplies the site's `speed` on these nodes."""
     weight: Count | None = None
-    pooled: bool = Field(default=False, repr=False)  # it stands for nodes of unknown size
+    """Nodes of the lowest weight are taken first. By default, a node's weight is its number of
+    GPUs."""
+    pooled: bool = Field(default=False, repr=False)
+    """Whether each node stands for several nodes of unknown size. A job's `nodes` and `exclusive`
+    are ignored where only such nodes suit it."""
     watts: WattsTable | None = Field(default=None, repr=False)
+    """The power that each node draws, in place of the site's `watts`."""
     shards: _Shards | None = Field(default=None, repr=False)
+    """The shards into which Slurm divides the node's GPUs: a total that is spread evenly, or a list
+    with a number for each GPU."""
     mps: _Shards | None = Field(default=None, repr=False)
-    threads: Several | None = Field(default=None, repr=False)  # the CPUs of each core
+    """The MPS shares of the node's GPUs, given like `shards`."""
+    threads: Several | None = Field(default=None, repr=False)
+    """The CPUs of each core, by default 1. Jobs never share a core."""
     sockets: Several | None = Field(default=None, repr=False)
+    """The sockets of each node, by default 1."""
 
     @property
     def gpus_by_type(self) -> dict[str, int]:
@@ -156,20 +180,43 @@ def _total(value: object) -> int:
 
 
 class PartitionTable(_HardwareTable):
+    """A set of nodes with limits of its own. A job runs within one partition. See
+    docs/simulate/nodes.md."""
+
     name: Name
-    node_types: list[Name] | None = None  # by default, all
+    """The partition's name."""
+    node_types: list[Name] | None = None
+    """The names of its types of node. By default, it has all of them."""
     default: bool = False
+    """Whether a job that names no partition goes here, if it fits."""
     exclusive: bool = False
+    """Whether its jobs take whole nodes."""
     max_time: Period | None = None
+    """The longest time limit that a job may have."""
     min_nodes: Several | None = None
+    """The fewest nodes that a job may take."""
     max_nodes: Several | None = None
+    """The most nodes that a job may take."""
     max_cpus: Several | None = None
-    memory_per_cpu: fields.Size | None = None  # for jobs that state no memory
+    """The most CPUs that a job may take."""
+    memory_per_cpu: fields.Size | None = None
+    """The memory for each CPU of a job that states no memory. It overrides `memory_per_node`."""
     memory_per_node: _DefaultMemory | None = None
+    """The memory on each node for a job that states no memory. With `"all"`, a job that is known to
+    have asked for none takes all of the node's."""
     priority: fields.Number = 0
+    """Is added to the static priority of its jobs."""
     tier: fields.Number = 0
+    """Jobs of a higher tier go first, under any `order`. Where tiers differ, they alone decide who
+    preempts whom."""
     memory_per_gpu: fields.Size | None = Field(default=None, repr=False)
+    """The memory for each GPU of a job that states no memory. It overrides the other two
+    defaults."""
     whole_sockets: bool | None = Field(default=None, repr=False)
+    """Whether the CPUs that a job takes of a node are rounded up to whole sockets."""
     one_task_per_core: bool | None = Field(default=None, repr=False)
+    """Whether each task of a job is rounded up to whole cores."""
     spreads_shards: bool | None = Field(default=None, repr=False)
+    """Whether a job's shards or MPS shares on a node may lie on several of its GPUs."""
     oversubscribe: Annotated[Several, Field(le=2**15)] | None = Field(default=None, repr=False)
+    """How many of its jobs may hold one CPU at once, or one node where nodes are taken whole."""

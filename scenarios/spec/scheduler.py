@@ -10,7 +10,6 @@ from pydantic import (
     ModelWrapValidatorHandler,
     PrivateAttr,
     SerializerFunctionWrapHandler,
-    WithJsonSchema,
     model_serializer,
     model_validator,
 )
@@ -73,47 +72,87 @@ _CpuTime = Annotated[
     float,
     BeforeValidator(units.duration),
     Field(ge=0, le=1e20),
-    WithJsonSchema({"type": ["number", "string"], "minimum": 0, "examples": ["5000h"]}),
+    fields.number_or_text("duration", "5000h"),
 ]
 
 
 class _LimitsTable(Table):
+    """The keys that a QOS, an account and a user all have."""
+
     name: Name
+    """The name by which jobs refer to it."""
     priority: _NotNegative | None = None
+    """Adds to the priority of its jobs, under `weights.qos` or `weights.association`. An account or
+    a user that has none inherits that of the account above."""
     max_time: Period | None = None
+    """The longest time limit that a job may have."""
     max_cpus: Count | None = None
+    """The most CPUs that one job may take."""
     max_gpus: Count | None = None
+    """The most GPUs that one job may take."""
     max_nodes: Count | None = None
+    """The most nodes that one job may take."""
     max_running: Count | None = None
+    """The most jobs that may run at once."""
     max_running_cpus: Count | None = None
+    """The most CPUs that the running jobs may hold together."""
     max_running_gpus: Count | None = None
+    """The most GPUs that the running jobs may hold together."""
     max_running_nodes: Count | None = None
+    """The most nodes that the running jobs may hold together."""
     max_running_per_user: Count | None = None
+    """The most jobs that each user may run at once."""
     max_running_cpus_per_user: Count | None = None
+    """The most CPUs that each user's running jobs may hold."""
     max_running_gpus_per_user: Count | None = None
+    """The most GPUs that each user's running jobs may hold."""
     max_running_nodes_per_user: Count | None = None
+    """The most nodes that each user's running jobs may hold."""
 
 
 class QosTable(_LimitsTable):
+    """A quality of service (QOS), as in Slurm. See docs/simulate/accounts.md."""
+
     max_running_per_account: Count | None = None
+    """The most jobs that each account may run at once."""
     max_running_cpus_per_account: Count | None = None
+    """The most CPUs that each account's running jobs may hold."""
     max_running_gpus_per_account: Count | None = None
+    """The most GPUs that each account's running jobs may hold."""
     max_running_nodes_per_account: Count | None = None
+    """The most nodes that each account's running jobs may hold."""
     usage_factor: _NotNegative = 1.0
+    """Multiplies what its jobs are billed."""
     over_partition_qos: bool = False
+    """Whether its limits override those of the partition's QOS."""
     over_partition_time: bool = False
+    """Whether its jobs may be longer than a partition's `max_time`."""
     open_to_guests: bool = False
+    """Whether jobs from other homes may name it."""
 
 
 class _AssociationTable(_LimitsTable):
+    """The keys of what Slurm calls an association: an account, or one user within one account."""
+
     shares: _Shares | None = None
+    """Its weight in fair share, or `"parent"` to use that of the account above. By default it is 1,
+    or a user's entry in `user_shares`."""
     use: _CpuTime | None = None
+    """The billed CPU time that it has already used at time zero. An account's use includes that of
+    everything beneath it."""
     default_qos: Name | None = None
+    """The QOS of its jobs that name none. By default, it is that of the account above."""
 
 
 class AccountTable(_AssociationTable):
+    """An account in the tree of accounts. Its limits on running jobs cover everything beneath it.
+    See docs/simulate/accounts.md."""
+
     name: _AccountName
+    """The account's name, which jobs give as their `vo`. The account `root` is above all others, so
+    its limits hold for the whole site."""
     parent: _AccountName | None = None
+    """The account above it. By default, that is `root`."""
 
     @model_validator(mode="after")
     def _root_is_on_top(self) -> Self:
@@ -123,13 +162,22 @@ class AccountTable(_AssociationTable):
 
 
 class UserTable(_AssociationTable):
+    """A user, within one account or within all. See docs/simulate/accounts.md."""
+
     account: _AccountName | None = None
+    """The account within which these keys hold. By default, they hold in every account."""
 
 
 class WindowTable(Table):
+    """A span of time, which may recur."""
+
     at: Duration = 0
+    """When it begins. If it recurs, this counts from midnight, or from the start of Monday if
+    `every` does not divide a day."""
     duration: Period
+    """How long it lasts."""
     every: Recurrence | None = None
+    """How often it recurs. By default, it happens once."""
 
     @model_validator(mode="after")
     def _has_gaps(self) -> Self:
@@ -139,6 +187,8 @@ class WindowTable(Table):
 
 
 class WeeklyWindowTable(WindowTable):
+    """A span of time that, if it recurs, is the same in every week."""
+
     @model_validator(mode="after")
     def _repeats_weekly(self) -> Self:
         if self.every and WEEK % from_seconds(self.every):
@@ -147,9 +197,15 @@ class WeeklyWindowTable(WindowTable):
 
 
 class ReservationTable(WeeklyWindowTable):
+    """Nodes that are set aside for a time. No job starts if its estimate would run into a
+    reservation. `every` must divide a week."""
+
     name: Name | None = None
+    """Jobs that give this name as their `queue` may run inside the reservation."""
     nodes: Several | None = None
+    """How many nodes it takes. By default, it takes all of them."""
     node_names: Name | None = None
+    """The names or types of the nodes that it takes, such as `"g[1-2],big"`."""
 
     @model_validator(mode="after")
     def _has_one_size(self) -> Self:
@@ -159,88 +215,201 @@ class ReservationTable(WeeklyWindowTable):
 
 
 class PeriodTable(WindowTable):
+    """A time of day at which some jobs have another priority."""
+
     every: Recurrence = 86_400
+    """How often it recurs."""
     priority: fields.Number
+    """Is added to the priority of the jobs that the period covers."""
     queue: Name | None = None
+    """The period covers only the jobs in this queue."""
     max_time: Period | None = None
+    """The period covers only the jobs whose time limit is at most this."""
 
 
 class OwnersTable(WindowTable):
+    """A time of day at which the owners of the nodes take them back, as on desktop machines."""
+
     every: Recurrence = 86_400
+    """How often it recurs."""
     nodes: Annotated[Several, Field(le=10**6)] | None = None
+    """How many nodes have owners. By default, all of them do."""
     chance: Fraction = 1.0
+    """The chance that each owner comes."""
     guests: Annotated[str, one_of(["suspend", "migrate", "stay"])] = "suspend"
+    """What happens to a job whose node is taken back. Under `suspend` it waits for other nodes.
+    Under `migrate` its home places it again, with its work kept. Under `stay` it goes on at
+    `guest_speed`."""
     guest_speed: Annotated[Fraction, Field(ge=0.001)] = 0.1
+    """The speed of a job that stays, as a part of its full speed."""
 
 
 class QueueTable(Table):
+    """A queue with limits of its own. A job joins the queue that it names, or else the first that
+    takes it."""
+
     name: Name
+    """The queue's name."""
     max_cpus: Several | None = None
+    """The most CPUs that a job may take."""
     max_time: Period | None = None
+    """The longest time limit that a job may have."""
     max_running: Several | None = None
+    """The most of its jobs that may run at once."""
     max_running_per_user: Several | None = None
+    """The most of its jobs that each user may run at once."""
     priority: fields.Number = 0
+    """Is added to the static priority of its jobs."""
     preemptible: bool = True
+    """Whether its jobs may be preempted."""
 
 
 class WeightsTable(Table):
+    """The weight of each term in a job's score under `order = "priority"`. The highest score starts
+    first."""
+
     static: fields.Number = 1
+    """Multiplies the sum of the job's own priority, its user's, its queue's and its partition's."""
     age: fields.Number = 0
+    """Multiplies the hours that the job has waited, up to `max_age`."""
     size: fields.Number = 0
+    """Multiplies the part of the machine that the job takes."""
     expansion: fields.Number = 0
+    """Multiplies the job's expansion factor, which is 1 plus its wait over its estimate."""
     fairshare: fields.Number = 0
+    """Multiplies a term that is higher for users who have used less than their share."""
     shares: fields.Number = 1
+    """Multiplies the percentage points by which the job's VO has used less than its `shares`."""
     qos: fields.Number | None = None
+    """Multiplies the priority of the job's QOS, over the highest of any QOS. By default, it is
+    1."""
     association: fields.Number | None = None
+    """Multiplies the priority of the job's user or account, over the highest of any. By default, it
+    is 1."""
     resources: ResourceWeights | None = None
+    """For each resource, a weight that multiplies the part of its partition's total that the job
+    asks for: `{ cpu = 1000, gpu = 3000 }`."""
 
 
 class SchedulerTable(Table):
+    """How each site orders and starts its own jobs. See docs/simulate/batch.md and
+    docs/simulate/accounts.md."""
+
     preset: Annotated[str, one_of(presets.SCHEDULERS)] = "none"
+    """A set of these keys in the manner of a batch system. The keys that you set override it."""
     order: Annotated[str, built_in_or_own("order", ORDER_NAMES)] = "fcfs"
+    """The order of the queue. `fcfs` goes by arrival, `sjf` by estimate, `priority` by a weighted
+    score, and `fairshare` by each user's past use. Name your own as `FILE.py:NAME`."""
     backfill: Annotated[str, one_of(BACKFILLS)] = "easy"
+    """When a job may overtake one that cannot start. Under `none` it never may, and under `greedy`
+    it always may. Under `easy` it may not delay the first blocked job, and under `conservative` it
+    may delay no job."""
     depth: Several = 1
+    """Under `easy`, how many blocked jobs get a reservation in each pass."""
     bid_depth: Several = BID_DEPTH
+    """With more jobs than this ahead in the queue, a bid goes by their total work, and not by a
+    plan of their starts."""
     window: Period | None = None
+    """Backfilling makes no reservation further ahead than this."""
     backfill_interval: Duration = 0
+    """Under `easy`, the least time between passes that backfill. In between, jobs start only in
+    order."""
     reserve_whole_nodes: bool = False
+    """Whether a blocked job's reservation keeps other jobs off the whole of each named node that it
+    needs."""
     allocate: Annotated[str, one_of(["nodes", "cpus"])] | None = None
+    """Whether jobs take whole `nodes`, or take `cpus` and share nodes. The default is `cpus` for a
+    site with node types or a batch system's log, and otherwise `nodes`."""
     ageing: Duration | None = None
+    """Jobs that have waited this long go first, with the oldest in front."""
     predict: bool = False
+    """Under `sjf`, whether a job is ranked by its user's last two run times at the site, where
+    those are shorter than its estimate."""
     weights: WeightsTable = WeightsTable()
+    """The weights of the terms in a job's priority."""
     max_age: Period | None = None
+    """The wait beyond which a job's age no longer raises its priority."""
     user_priority: dict[str, fields.Number] = Field(default_factory=dict)
+    """For each user, what is added to the static priority of their jobs: `{ ann = 5 }`."""
     queues: list[QueueTable] = Field(default_factory=list)
+    """Queues, each with its own limits and priority."""
     periods: list[PeriodTable] = Field(default_factory=list)
+    """Times of day at which some jobs have another priority."""
     fairshare: Annotated[str, one_of(FAIRSHARE_MODES)] = "decay"
+    """How a user's use is counted. `decay` averages it with the `half_life`. `tree`, `classic` and
+    `depth-oblivious` are Slurm's rules for a tree of accounts. `equal` counts what the user holds
+    now. `up-down` is an index that rises with use and falls with waiting."""
     half_life: Period = 86_400
+    """The time in which past use comes to count half as much."""
     gpu_weight: Annotated[fields.Number, Field(ge=0)] | None = None
+    """How many CPUs one GPU counts as in fair share. By default, it is as many as come with a GPU
+    on the site's nodes."""
     user_shares: dict[str, Positive] = Field(default_factory=dict)
+    """Each user's weight in fair share: `{ ann = 2 }`. A user who is not listed has 1."""
     preempt: Annotated[str, one_of(["none", "requeue", "suspend"])] = "none"
+    """What happens to a running job when one of higher static priority needs its nodes. Under
+    `requeue` its home places it again. Under `suspend` it waits, and then goes on from where it
+    was."""
     checkpoint: Duration | None = None
+    """A requeued job keeps its work up to the last multiple of this time. With 0 it keeps all of
+    its work, and by default it keeps none."""
     protected_nodes: Count = 0
+    """The oldest running jobs that fit on this many nodes are never preempted."""
     reservations: list[ReservationTable] = Field(default_factory=list)
+    """Times at which nodes are set aside."""
     sharing: Annotated[str, one_of(["space", "dedicated", "gang", "independent"])] = "space"
+    """How jobs share the machine. Under `space` they run side by side, and under `dedicated` one at
+    a time. Under `gang`, sets of jobs take turns. Under `independent`, each node shares its own
+    time among jobs."""
     tiling: bool = False
+    """Whether backfilling starts the set of jobs that fills the most idle nodes. It also merges
+    gang slots that have thinned out."""
     slots: Annotated[Several, Field(le=64)] = 2
+    """Under `gang` and `independent`, the most jobs that take turns on a node."""
     quantum: Period = 60
+    """Under `gang`, the length of a turn."""
     switch_cost: Duration = 0
+    """Under `gang`, the time that is lost between two turns."""
     skew: Duration = 0
+    """Under `gang`, the time that a parallel job loses in each turn because its nodes are out of
+    step."""
     parallel_slowdown: Annotated[Positive, Field(ge=1, le=1000)] = 2.0
+    """Under `independent`, how many times slower than a serial job a parallel job runs while nodes
+    are shared."""
     owners: OwnersTable | None = None
+    """Times at which the owners of the nodes take them back."""
     # These are None until they are set, so that a stored scenario names only those that it uses.
     lookahead: Several | None = None
+    """How many waiting jobs a pass considers for backfilling, from the first that cannot start. By
+    default, it considers all."""
     lookahead_per_user: Several | None = None
+    """How many of the jobs that a pass considers for backfilling may be one user's."""
     accounts: list[AccountTable] | None = None
+    """The tree of accounts, with their shares and limits."""
     users: list[UserTable] | None = None
+    """The users whose shares or limits differ from the defaults."""
     qos: list[QosTable] | None = None
+    """The qualities of service (QOS), with their priorities and limits."""
     default_qos: Name | None = None
+    """The QOS of a job that names none, if its user and accounts have no `default_qos`. By default,
+    it is the one named `normal`."""
     partition_qos: dict[Name, Name] | None = None
+    """For each partition, a second QOS whose limits hold for all jobs there:
+    `{ gpu = "small" }`."""
     dampening: Positive | None = None
+    """Under `fairshare = "classic"`, a higher value makes use lower a user's factor less. By
+    default, it is 1."""
     billing: Prices | None = None
+    """What each resource counts as in fair share, as in `{ cpu = 1, memory = 0.25, gpu = 8 }`. The
+    resources are `cpu`, `memory` (a GiB), `node`, `gpu` and `"gpu:TYPE"`. One that is not named is
+    free."""
     partition_billing: dict[Name, Prices] | None = None
+    """For each partition, a table that replaces `billing` there."""
     billing_rule: Annotated[str, one_of(["sum", "max", "max-plus-gpus"])] | None = None
+    """How a job's resources add up to its bill. The default is their `sum`. `max` is the dearest
+    alone. `max-plus-gpus` is the dearest apart from GPUs, plus the GPUs."""
     unnormalized: list[Annotated[str, one_of(["qos", "association", "resources"])]] | None = None
+    """The terms of priority that are not divided by their highest value or their total."""
 
     _as_given: dict[str, Any] = PrivateAttr(default_factory=dict)
 
@@ -270,7 +439,7 @@ class SchedulerTable(Table):
 
 
 class SchedulerOverrides(SchedulerTable):
-    """Only the keys that were set count."""
+    """A site's own scheduler. Only the keys that are set here override those of `[scheduler]`."""
 
     @model_serializer(mode="wrap")
     def _as_set(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:

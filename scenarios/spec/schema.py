@@ -1,7 +1,14 @@
-"""The scenario file. docs/simulate/scenario.md explains each key."""
+"""The tables of a scenario file, and the JSON Schema with which editors check one.
 
+The docstring under each key, here and in the files beside this one, is written for users. Editors
+show it, and `make docs` copies it to docs/reference/scenario-keys.md.
+"""
+
+import ast
+import inspect
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -60,35 +67,83 @@ _BOUNDS = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "ex
 
 
 class GridTable(Table):
+    """How the sites share jobs. See docs/simulate/policies.md and docs/simulate/agreements.md."""
+
     policy: Annotated[str, built_in_or_own("policy", PROTOCOLS)] = Settings().policy
+    """The protocol that chooses a site for each job. Name your own as `FILE.py:NAME`."""
     threshold: Duration = Settings().threshold // SECOND
+    """A job that would wait no longer than this at home stays there."""
     fanout: Count = Settings().fanout
+    """How many partners a site asks for bids, or tells that it is free. 0 means all of them."""
     bid_timeout: Period | None = None
+    """How long home waits for bids. By default, it is two round trips to the farthest site that was
+    asked, plus one second."""
     reoffer: Period | None = None
+    """How often a waiting job gets new bids. By default, that is never under `sender`, and once in
+    each `hold` under `late`. Other policies do not offer a job again."""
     max_hops: Count = Settings().max_hops
+    """How many times one job may be moved after it was first placed."""
     placeholders: Several = LateSettings().placeholders
+    """Under `late`, how many of the best bidders queue a placeholder for a job."""
     service_time: Duration = Settings().service_time // SECOND
+    """How long a peer takes to handle one message, while other messages wait their turn. Timeouts
+    allow for eight such times."""
     data_aware: bool = Settings().data_aware
+    """Whether bids count the time to move a job's data. The transfers take their time either
+    way."""
     free_below: Fraction = ReceiverSettings().free_below
+    """A site tells its partners that it is free while its utilization is below this."""
     interval: Period = Settings().interval // SECOND
+    """The time between a site's signals that it is free, between its reports to a scheduler, and
+    between repeated offers."""
     hold: Period = Settings().hold // SECOND
+    """How long a job waits for a site to volunteer, or waits in the pool."""
     partners: Annotated[str, one_of(["graph", "directory"])] = Settings().partners
+    """Whom a site may ask. `graph` is its neighbours in the topology. `directory` is every
+    connected site that has entered itself in a directory."""
     discovery: Annotated[str, one_of(["push", "pull", "push-pull"])] = CentralSettings().discovery
+    """How the schedulers of `central` and `hierarchical` learn of the sites' load. Under `push` the
+    sites report, under `pull` the scheduler polls them, and under `push-pull` it polls aggregators
+    to which they report."""
     selector: Annotated[str, built_in_or_own("selector", SELECTORS)] = Settings().selector
+    """How the pool, the schedulers and the brokers choose among sites. `art` takes the shortest
+    expected response time. Name your own as `FILE.py:NAME`."""
     branching: Annotated[Count, Field(ge=2)] = CentralSettings().branching
+    """The most children that a meta-scheduler has, and the most aggregators that a scheduler
+    has."""
     lease: Period = Settings().lease // SECOND
+    """How long a grant lets another site run a job before it must be renewed. At a Slurm site, it
+    is how long the job has to start. It must be at least four round trips."""
     max_replans: Count = Settings().max_replans
+    """How many lost attempts of a job are replaced. The job fails when it loses one more."""
     replicas: Annotated[Count, Field(le=8)] | None = None
+    """How many copies of each site's journal are kept on other nodes. By default, there are as many
+    as there are nodes for, up to two."""
     brokers: Annotated[Several, Field(le=1000)] = BrokerSettings().brokers
+    """How many brokers the policy `broker` has."""
     strategy: Annotated[str, one_of(STRATEGIES)] = MapperSettings().strategy
+    """How home plans jobs that have a deadline or a budget. `cost` fills the cheapest sites that
+    meet the deadline. `time` takes the earliest finish that the budget allows. `cost-time` does as
+    `time` among sites of equal price."""
     mapping: Annotated[str, one_of(["none", *MAPPINGS])] = MapperSettings().mapping
+    """The heuristic with which home maps a batch of jobs to sites all at once."""
     batch: Duration = MapperSettings().batch // SECOND
+    """For how long home gathers jobs into one batch for `mapping`. With 0, a batch is the jobs of
+    one instant."""
     steps: Annotated[Count, Field(le=10**7)] = MapperSettings().steps
+    """How many mappings the searches `genetic`, `annealing` and `tabu` try."""
     reschedule: Annotated[Duration, Field(ge=1)] | None = None
+    """How often a site looks for slowed or suspended jobs that would end sooner elsewhere. By
+    default, it never does."""
     move_cost: Duration = Settings().move_cost // SECOND
+    """The work that a running job loses when `reschedule` moves it."""
     coallocate: bool = Settings().coallocate
+    """Whether a job that fits no single site is cut into parts that run at several sites."""
     coallocation_overhead: Fraction = CoallocatorSettings().coallocation_overhead
+    """How much longer a job takes when it is cut into parts."""
     params: dict[str, Any] | None = None  # checked in set-up, once the protocol is loaded
+    """The parameters of a protocol that declares some, such as `adaptive` or your own. Any other
+    protocol ignores them, with a notice."""
 
     @property
     def protocol(self) -> type[Protocol]:
@@ -96,10 +151,20 @@ class GridTable(Table):
 
 
 class TopologyTable(Table):
+    """Which sites are linked. Give at most one of `kind`, `file` and `edges`. See
+    docs/simulate/scenario.md."""
+
     kind: Annotated[str, one_of(KINDS)] | None = None
+    """The shape of a generated graph. By default, the graph is `complete`. The hub of a `star` is
+    the first site."""
     degree: Several | None = None
+    """The children of each site in a `tree` (by default 2). For `regular`, `small-world` and
+    `scale-free`, it is the mean number of partners (by default 4), which must be even for
+    `small-world`."""
     file: fields.File | None = None
+    """A graph in GraphML or GML, such as those of the Internet Topology Zoo."""
     edges: list[tuple[Name, Name]] | None = None
+    """The links, as pairs of sites' names: `[["a", "b"], ["b", "c"]]`."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -109,20 +174,36 @@ class TopologyTable(Table):
 
 
 class NetworkTable(Table):
+    """The latency and bandwidth of the links between sites."""
+
     latency: Duration = 0.05
+    """The delay of each link, and that between a site and any service, such as the pool. A value
+    under 1 ms counts as 1 ms."""
     wan_bandwidth: fields.Rate = 5e6
+    """The bandwidth of each link between two LANs."""
     lan_bandwidth: fields.Rate = 1e8
+    """The bandwidth of each LAN."""
 
 
 class WorkloadTable(ReadingKeys):
+    """Settings for the workloads of all sites. See docs/simulate/workloads.md."""
+
     data_per_cpu_second: fields.Size = 0
+    """The size of a job's input for each CPU-second of its work, if it states no input."""
     output_ratio: Annotated[float, Field(ge=0, le=1e6)] = 1.0
+    """The size of a job's output over that of its input, if it states no output."""
     scale: Annotated[Positive, Field(le=1000)] = 1.0
+    """Multiplies the number of jobs. 1.4 gives 40% more jobs in the same time."""
     from_: Duration | None = Field(default=None, alias="from")
+    """Only jobs that are submitted at or after this time are run."""
     until: Duration | None = None
+    """Only jobs that are submitted before this time are run."""
     warm_up: Duration | None = None
+    """For how long jobs fill the queues before any job is measured."""
     daily_cycle: bool = True
+    """Whether the jobs of the `lublin` model arrive more often by day than by night."""
     serial: Fraction = 0.05
+    """For a job that can grow, the part of its work that more CPUs do not speed up."""
 
     @model_validator(mode="after")
     def _span_is_not_empty(self) -> Self:
@@ -132,34 +213,76 @@ class WorkloadTable(ReadingKeys):
 
 
 class SiteTable(AgreementTable):
+    """One cluster. Give its size as `nodes`, `node_types` or `hardware`. With none of them, the
+    size is inferred from its workload file."""
+
     name: Name
+    """The site's name, which no other site may have."""
     nodes: Count | None = None
+    """How many equal nodes it has. A site with 0 only submits jobs."""
     cpus_per_node: Several = 1
+    """The CPUs of each of those `nodes`."""
     hardware: Annotated[list[fields.File], _ONE_OR_MORE, Field(min_length=1)] | None = None
+    """Files that describe its nodes, such as `slurm.conf`. See docs/simulate/hardware.md."""
     node_types: Annotated[list[NodeTypeTable], Field(min_length=1)] | None = None
+    """Its kinds of node, where they differ or have GPUs."""
     partitions: list[PartitionTable] | None = None
+    """The partitions of its `node_types`."""
     partition_map: dict[Name, Name] | None = None
+    """Its own partition for each partition that other homes' jobs name. In
+    `{ gpu = "accel", "north/long" = "batch" }`, the first entry is for every home, and the second
+    only for `north`."""
     speed: fields.Speed = 1.0
+    """Its speed, relative to the other sites. A workload's run times are those at the speed of its
+    home."""
     count: Annotated[Several, Field(le=fields.MAX_SITES)] | None = None
+    """Makes this many copies of the site, named `NAME-1` and up, each with its own random numbers.
+    In other keys, `NAME` stands for all of them."""
     lan: Name | None = None
+    """Sites that give the same name here share a LAN. By default, each site has its own."""
     memory_per_node: fields.Size | None = None
+    """The memory of each node. By default, memory limits no job."""
     disk: fields.Size | None = None
+    """The most disk space that a job may ask for. Jobs' disk space is added up only under
+    `disk_shares`."""
     attributes: fields.Labels = Field(default_factory=dict)
+    """What a job's `requires` and `requirements` are matched against, such as
+    `{ os = "linux", gpu = true }`."""
     requirements: fields.Expression | None = None
+    """An expression that a job must satisfy to run here, such as `job.cpus <= 4`."""
     rank: fields.Expression | None = None
+    """An expression over a job. The site starts the jobs that it ranks highest first, ahead of its
+    `order`."""
     price: NumberOrSeries = 0
+    """The price of a CPU-second here: a number, or a file of prices that vary in time."""
     watts: WattsTable | None = None
+    """The power that each node draws."""
     carbon: NumberOrSeries | None = None
+    """The grams of carbon in a kWh: a number, or a file of values that vary in time."""
     lend: dict[Name, Fraction] | None = None
+    """The most of the site that other homes' jobs may hold. Give `"20%"` for all homes together, or
+    a table such as `{ ctc = "10%", "*" = "20%" }`, where `*` is all homes together."""
     agreement: fields.File | None = None
+    """A WS-Agreement file with the site's shares. The keys that the site sets override it."""
     partners: list[Name] | None = None
+    """The sites that this one asks for bids, in place of its neighbours in the topology. They need
+    not ask it in turn."""
     node_labels: fields.Labels = Field(default_factory=dict)
+    """The labels that a Ray node must have to host this site, such as `{ zone = "b" }`."""
     scheduler: SchedulerOverrides = SchedulerOverrides()
+    """Keys of `[scheduler]` that differ at this site."""
     workload: Workload | None = None
+    """The jobs that are submitted here: a file's name, or a table that names a `file` or a
+    `model`."""
     calibrated_until: Duration | None = None
+    """The site's settings were fitted to the jobs before this time, so those jobs do not count in
+    its verdict."""
     # Kept sweeps are found by the repr, so these are left out of it where they are not set.
     backend: Annotated[str, one_of(BACKENDS)] | None = Field(default=None, repr=False)
+    """What runs the site's jobs in a live grid. By default, they are processes. Under `slurm`, a
+    job that has started outlasts its lease, in a simulation too."""
     slurm: BatchSystemTable | None = Field(default=None, repr=False)
+    """How a site with `backend = "slurm"` reaches its cluster."""
 
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
         yield from super().__repr_args__()
@@ -199,20 +322,35 @@ class SiteTable(AgreementTable):
 
 
 class Scenario(Table):
-    """A checked scenario. Get one from `peergrid.load`; its fields are not a public interface."""
+    """A checked scenario, which `peergrid.load` returns. Its fields are not a public interface."""
 
     format: int = FORMAT
+    """The version of this file format."""
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 1
+    """The seed of every random draw in a run."""
     preset: Annotated[str, one_of(presets.SCENARIOS)] = "none"
+    """A named set of keys, which the keys that you set override. `responsive` is the policy `late`
+    with the order `sjf` and an `ageing` of 12 hours. Any other name sets `scheduler.preset`."""
     watch: Annotated[list[fields.File], _ONE_OR_MORE] | None = None
+    """Files that your own code reads. A result records them among its inputs, and a sweep runs
+    again when they change."""
     grid: GridTable = GridTable()
+    """How the sites share jobs."""
     scheduler: SchedulerTable = SchedulerTable()
+    """How each site orders and starts its own jobs."""
     topology: TopologyTable = TopologyTable()
+    """Which sites are linked."""
     network: NetworkTable = NetworkTable()
+    """The latency and bandwidth of the links."""
     workload: WorkloadTable = WorkloadTable()
+    """Settings for the workloads of all sites."""
     vo: dict[Name, SharesTable] = Field(default_factory=dict)
+    """For each virtual organization (VO), by name, how its part of every site is divided among its
+    groups."""
     site: list[SiteTable] = Field(default_factory=list)
+    """The sites. There must be at least one."""
     fault: list[FaultSpec] = Field(default_factory=list)
+    """The faults that strike during the run."""
     _source: str = PrivateAttr("scenario")
     _as_given: dict[str, Any] = PrivateAttr(default_factory=dict)  # without defaults or preset
 
@@ -260,11 +398,37 @@ class _ForToml(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        """Gives each key its docstring as its description.
+
+        pydantic's `use_attribute_docstrings` would read the source in every process that loads a
+        scenario, which takes a tenth of a second. Here only `peergrid schema` pays for that.
+        """
+        described, table = super().model_schema(schema), schema["cls"]
+        meanings: dict[str, str] = {}
+        for base in reversed(table.__mro__):
+            if issubclass(base, Table):
+                meanings |= attribute_docstrings(base)
+        for name, field in table.model_fields.items():
+            described["properties"][field.alias or name]["description"] = meanings[name]
+        return described
+
+
+def attribute_docstrings(cls: type) -> dict[str, str]:
+    """Returns the string that follows each annotated attribute in the class's own source."""
+    found = {}
+    definition = ast.parse(inspect.getsource(cls)).body[0]
+    for pair in pairwise(ast.iter_child_nodes(definition)):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(ast.Constant(str(text))):
+                found[name] = " ".join(text.split())
+    return found
+
 
 def json_schema() -> dict[str, Any]:
     schema = Scenario.model_json_schema(schema_generator=_ForToml)
     about = {
         "title": "peergrid scenario",
-        "description": "docs/simulate/scenario.md explains each key.",
+        "description": "A grid of sites to simulate or to run. See docs/simulate/scenario.md.",
     }
     return {"$schema": _ForToml.schema_dialect} | schema | about

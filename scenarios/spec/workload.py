@@ -70,64 +70,121 @@ _VoWeights = Annotated[
 
 
 class Source(Table):
-    """All but the first apply to jobs that do not state their own."""
+    """The keys of every workload. All but `warm_up` are values for the jobs that state none."""
 
     warm_up: Duration | None = None
+    """Overrides `workload.warm_up` for this site."""
     memory: fields.Size | None = None
+    """A job's memory, over all its nodes."""
     disk: fields.Size | None = None
+    """The disk space that a job needs."""
     input: fields.Size | None = None
+    """The size of a job's input."""
     output: fields.Size | None = None
+    """The size of a job's output."""
     requires: fields.Labels = Field(default_factory=dict)
+    """The attributes that a site must have to run a job, such as `{ os = "linux" }`."""
     requirements: fields.Expression | None = None
+    """An expression that a site must satisfy to run a job, such as `site.gpus >= 2`."""
     rank: fields.Expression | None = None
+    """An expression over a site. A job goes to the sites that it ranks highest."""
     user: Name | None = None
+    """A job's user."""
     vo: Name | None = None
+    """A job's virtual organization (VO), which Slurm calls its account."""
     group: Name | None = None
+    """A job's group within its VO. It may be a path, such as `higgs/fits`."""
     queue: Name | None = None
+    """The queue or the reservation that a job asks for."""
     qos: Name | None = None
+    """The quality of service that a job asks for."""
     priority: fields.Number | None = None
+    """A job's own static priority."""
     preemptible: bool | None = None
+    """Whether a job may be preempted. By default, it may."""
     not_before: Duration | None = None
+    """Home holds a job until this time."""
     min_cpus: Several | None = None
+    """The fewest CPUs to which a job can shrink."""
     max_cpus: Several | None = None
+    """The most CPUs to which a job can grow."""
     gpus: _Gpus | None = None
+    """A job's GPUs, over all its nodes: a whole number, or a fraction of one GPU."""
     gpu_shards: Count | None = None
+    """The shards of GPUs that a job asks for."""
     gpu_type: Annotated[Name, AfterValidator(str.lower)] | None = None
+    """The type of GPU that a job needs. With commas, any of those types will do."""
     partition: Annotated[Name, _joined(",")] | None = None
+    """The partition that a job asks for, or several of which any will do."""
     features: _Features | None = None
+    """The features that a job's nodes must have, such as `"ib&(a|b)"`."""
     exclusive: bool | None = None
+    """Whether a job takes whole nodes."""
 
 
 class ReadingKeys(Table):
-    """For every log under `[workload]`, or for one site's own."""
+    """How logs are read. These keys stand under `[workload]` for every log, or in one site's
+    workload."""
 
     split: str | None = None
+    """A column of the log. Each value in that column becomes a site of its own."""
     timezone: str | None = None
+    """The zone of dates that state none, such as `"Europe/Stockholm"`. By default, it is UTC."""
     columns: dict[str, str] | None = None
+    """The heading under which a job table has each of peergrid's columns, as in
+    `{ estimate = "Limit in minutes" }`. An empty heading leaves that column out."""
     overruns: Annotated[str, one_of(["stop", "run"])] | None = None
+    """Whether jobs that outlast their estimates `stop` there or `run` on. By default they stop,
+    unless their file shows that they did not."""
     align: bool | None = None
+    """Whether logs are moved by whole weeks so that they begin together. By default, dated logs are
+    moved if one ends over a day before another begins."""
 
 
 class LogFile(Source, ReadingKeys):
+    """Jobs from a log or a table. Keys such as `memory` give a value to the jobs that state none.
+    See docs/simulate/workloads.md."""
+
     file: fields.File
+    """The log or the job table."""
     vos: dict[Name, _GroupNames] | None = None
+    """For each VO, the log's groups that belong to it: `{ atlas = [1, 4], cms = 7 }`."""
 
 
 class Model(Source):
+    """The keys of every workload that is drawn from a model."""
+
     vos: _VoWeights | None = None
+    """The VOs from which each job's is drawn: a list, or a table of weights such as
+    `{ atlas = 3, cms = 1 }`. One user's jobs stay in one VO."""
 
 
 class Lublin(Model):
+    """Jobs from the model of Lublin and Feitelson. Give `duration` or `jobs`, and at most two of
+    `duration`, `jobs` and `load`."""
+
     model: Literal["lublin"]
+    """Selects this model."""
     duration: Period | None = None
+    """The span of time in which jobs are submitted."""
     load: Annotated[Positive, Field(le=1000)] | None = None
+    """The jobs' work over the site's capacity. It scales only the gaps between submissions."""
     jobs: Jobs | None = None
+    """How many jobs are drawn."""
     mean_work: Annotated[float, Field(gt=0, le=1e12)] | None = None
+    """The mean CPU-seconds of a job. Run times are scaled to it."""
     nodes: Several | None = None
+    """The size of the machine to which widths and `load` refer. By default, it is the site's
+    own."""
     estimates: Annotated[str, one_of(["exact", "inflated"])] = "exact"
+    """Whether a job's estimate is its `exact` run time, or is `inflated` to between 1 and 5 times
+    that."""
     daily_cycle: bool | None = None
+    """Overrides `workload.daily_cycle` for this site."""
     users: Annotated[Several, Field(le=10**6)] | None = None
+    """How many users there are, named `u1` and up. The nth submits jobs in proportion to 1 / n."""
     urgent: Fraction | None = None
+    """The share of jobs that get a priority of 10."""
 
     @model_validator(mode="after")
     def _is_determined(self) -> Self:
@@ -139,15 +196,26 @@ class Lublin(Model):
 
 
 class Bag(Model):
+    """A number of equal jobs, which are submitted together."""
+
     model: Literal["bag"]
+    """Selects this model."""
     jobs: Jobs
+    """How many jobs there are."""
     runtime: Period
+    """Each job's run time."""
     cpus: Several = 1
+    """Each job's CPUs."""
     estimate: Period | None = None
+    """Each job's time limit. By default, it is the run time."""
     at: Duration = 0
+    """When the jobs are submitted."""
     chained: bool = False
+    """Whether each job waits for the one before it."""
     deadline: Duration | None = None
+    """The time by which the whole bag is to be done."""
     budget: fields.Money | None = None
+    """The most that the whole bag may cost."""
 
 
 def _as_table(workload: Any) -> Any:
