@@ -1,8 +1,10 @@
-"""All that commands do to the nodes' side of a live grid, in the types of `requests.py`.
+"""Everything that commands do to the nodes' side of a live grid, in the types of `requests.py`.
 
-`Client` starts, asks and ends a grid's processes. `Journal` reads what a site has saved on this
-machine, for when it does not answer. `Cluster` calls a batch system while no site does. Each raises
-EngineError. Nothing here loads Ray, and only `Cluster` loads the code for batch systems.
+`Client` starts a grid's processes, calls them and ends them. `Journal` reads what a site has saved
+on this machine, for when the site does not answer. `Cluster` calls a batch system directly.
+
+All three raise EngineError. Commands must start quickly, so nothing here loads Ray, and only
+`Cluster` loads the code for batch systems.
 """
 
 import json
@@ -44,7 +46,8 @@ from .requests import (
 )
 from .site.store import Store
 
-SHORT_TIMEOUT_SECONDS = 2  # after this, what a site has saved stands in for its answer
+# After this long, a command reads a site's journal instead of waiting for its answer.
+SHORT_TIMEOUT_SECONDS = 2
 
 
 class Client:
@@ -52,16 +55,17 @@ class Client:
 
     def __init__(self, address: Address) -> None:
         self.address, self._run = address, Run(address)
-        self._environment = self._run.folder / "environment.json"  # for the jobs of a private grid
+        # The jobs of a private grid inherit the variables in this file.
+        self._environment = self._run.folder / "environment.json"
         self._stuck: GatewayStuck | None = None
 
     @classmethod
     def of_new_run(cls, state: Path, cluster: str | None) -> Self:
-        home = mkdtemp(prefix="peergrid-", dir="/tmp")  # whose path is short enough for sockets
+        home = mkdtemp(prefix="peergrid-", dir="/tmp")  # A socket's path must be short.
         return cls(Address(secrets.token_hex(8), secrets.token_hex(32), str(state), home, cluster))
 
     def start(self) -> None:
-        """Starts the gateway, and any private Ray. Jobs on that get this process's environment."""
+        """Starts the gateway and any private Ray, whose jobs get this process's environment."""
         try:
             if not self.address.cluster:
                 write_private(self._environment, json.dumps(dict(os.environ)).encode())
@@ -73,11 +77,11 @@ class Client:
         return self._run.is_answered()
 
     def check_labels(self, layout: Layout) -> None:
-        """Raises unless each new site has a node with its labels."""
+        """Raises an error unless each new site has a node with its labels."""
         self._run.call("check_labels", layout)
 
     def spread(self, grid_json: bytes) -> list[str]:
-        """Gives every node the grid's files, and returns notices."""
+        """Gives every node the grid's files, and returns notices for the user."""
         return list(self._run.call("supervise", "spread", grid_json))
 
     def configure(self, layout: Layout) -> dict[int, SiteStart | UnsoundJournal]:
@@ -95,7 +99,7 @@ class Client:
         return answer
 
     def ask_all(self, sites: Sequence[int], seconds: float, *request: object) -> list[Any]:
-        """Returns each site's answer or error. A hung gateway is given only one short wait."""
+        """Returns each site's answer or error. A stuck gateway gets only one short wait."""
         is_short, places = seconds == SHORT_TIMEOUT_SECONDS, list(map(site_place, sites))
         if is_short and self._stuck:
             raise self._stuck
@@ -114,7 +118,8 @@ class Client:
         """Ends all that is left of the run on this machine."""
         processes = tagged(self._run.tag)
         self._run.clean_up()
-        psutil.wait_procs(processes, timeout=3)  # they are dead, but listed until init reaps them
+        # They are dead, but stay listed until init reaps them.
+        psutil.wait_procs(processes, timeout=3)
 
 
 class Journal:
@@ -123,21 +128,23 @@ class Journal:
     def __init__(self, state: Path, site: int) -> None:
         self._state, self._site, self._folder = state, site, state / site_place(site)
         self.path = self._folder / FILE
-        self.last_copy = self._folder / "copy.sqlite"  # made when a site on another machine stops
+        # This copy is made when a site on another machine stops.
+        self.last_copy = self._folder / "copy.sqlite"
 
     @property
     def is_here(self) -> bool:
         return any(path.exists() for path in self._files())
 
     def read(self, mark: Mark | None, method: str, *arguments: object) -> Any:
-        """Calls a method of the `Store` that has got furthest. The journal must reach `mark`."""
+        """Calls a method of `Store` on the most advanced file. The journal must reach `mark`."""
         path = self.path
         try:
             path = _furthest([*self._files(), self.last_copy]) or path
             if path.name == FILE:
                 check(path.parent, self._site, marks_of(path.parent, mark))
             store = Store(path, self._site, to_write=False)
-            store.payloads.blobs.folder = self._folder / "files"  # a copy has none
+            # A copy of a journal has no such folder.
+            store.payloads.blobs.folder = self._folder / "files"
             with closing(store.database):
                 return getattr(store, method)(*arguments)
         except (sqlite3.Error, zlib.error, MsgspecError) as error:
@@ -148,14 +155,15 @@ class Journal:
         return bool(standing and any(len(voters) > 1 for voters in standing.voters))
 
     def seal(self) -> None:
-        """Makes it one file. Its site must have stopped."""
+        """Folds the write-ahead log into the journal's file. The site must have stopped."""
         with suppress(sqlite3.Error), closing((store := Store(self.path, self._site)).database):
             store.checkpoint()
 
     def purge(self, mark: Mark | None, now: int, age: int) -> int | None:
-        """For a grid that is down, as it cannot come up on a full disk. It frees room for that.
+        """Purges old jobs while the grid is down, since it cannot come up on a full disk.
 
-        None if the journal is elsewhere or has copies, which only its site can keep equal.
+        Returns the number of jobs. Returns None if the journal is elsewhere, is in use or has
+        copies, because only its site can keep copies equal.
         """
         if not self.path.exists():
             return None
@@ -179,7 +187,7 @@ class Journal:
 
 
 def _furthest(paths: list[Path]) -> Path | None:
-    """The first of the journals that got furthest. A site that moves leaves an old one behind."""
+    """Returns the most advanced of these journals. A site that moves leaves an old one behind."""
     found = {path: copy_state_in(path) for path in paths if path.exists()}
     positions = {path: one.position if one else (0, 0) for path, one in found.items()}
     return max(positions, key=positions.__getitem__, default=None)
@@ -198,7 +206,7 @@ class Cluster:
         self._shell = Shell(list(prefix), os.environ, login=self._login)
 
     def describe(self) -> tuple[str, list[str]]:
-        """Its nodes and partitions, in the batch system's own words, and our groups there."""
+        """Returns the batch system's own listing of its nodes and partitions, and our groups."""
         from .slurm.shell import last_line
 
         dialect = self._dialect
@@ -213,7 +221,7 @@ class Cluster:
         return text, replies["groups"].text.split()
 
     def resume(self, state: Path, site: int) -> None:
-        """Forgets, on this machine, why the site stopped calling it."""
+        """Forgets, on this machine, why the site stopped calling its cluster."""
         from peergrid.peers.live.slurm.shell import Stop
         from .slurm.workdir import PILOTS_STOPPED
 
@@ -223,7 +231,7 @@ class Cluster:
 
     @staticmethod
     def withdraw(layout: Layout, site: int, state: Path, may_repeat: bool) -> None:
-        """Ends the batch jobs of a site that has stopped, however it did."""
+        """Ends the batch jobs of a site that has stopped, whether or not it stopped cleanly."""
         from .slurm.workdir import Workdir
 
         workdir = Workdir.of(layout, site, str(state))
@@ -244,5 +252,5 @@ def pack(sources: Mapping[Path, Path], upload: Write, skip: archive.Skip) -> lis
 
 
 def unpack(archives: Sequence[Blob], read: Read, folder: Path) -> list[Path]:
-    """Returns the names that it made in that folder, each folder before what it holds."""
+    """Unpacks archives, and returns the names that it made, each folder before its contents."""
     return sorted(archive.extract(archive.members_of(archives, read), folder))

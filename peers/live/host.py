@@ -1,10 +1,10 @@
 """The host of peers that run on the wall clock: one peer of a live grid, or those of `realtime`.
 
-The peers differ in their ports. A live peer runs real commands, and those of `realtime` have the
-simulated backend. The host keeps the rules that hold for both:
+The two differ only in their ports. A live peer runs real commands, and the peers of the `realtime`
+engine have the simulated backend. The host keeps the rules that hold for both:
 
 - No message leaves before the journal, and each of its copies, has what the message depends on.
-- The copies are asked after at intervals, so that lost ones are replaced while nothing is written.
+- The copies are checked at intervals, so that a lost one is replaced even if nothing is written.
 - A host never waits for another host.
 """
 
@@ -17,28 +17,32 @@ from peergrid.policies.model.timebase import NEVER, SECOND
 from .system_clocks import steady_time
 
 LONGEST_PAUSE = SECOND
-Send = Callable[[int, bytes], None]  # takes a receiver, and a batch of messages for it
+Send = Callable[[int, bytes], None]  # It takes a receiver and a batch of messages.
 
 
 class HostedPeers(Protocol):
+    """What a host needs from the peers that it runs."""
+
     @property
     def due(self) -> int:
         """The steady time at which they next have something to do."""
 
     def run_due(self) -> None:
-        """Handle what has arrived and what is due, and save the records that this makes."""
+        """Handles what has arrived and what is due, and saves the records that this makes."""
 
     def take_messages(self) -> Iterable[tuple[int, bytes]]:
-        """The batches that are waiting to be sent, each with its receiver."""
+        """Returns the batches that are waiting to be sent, each with its receiver."""
 
     def tidy(self) -> None:
-        """Do the work that no message should wait for."""
+        """Does the work that no message should have to wait for."""
 
     def copies_answered(self, asked: int) -> None:
-        """At that steady time, no successor had taken the journal over."""
+        """Learns that at the steady time `asked`, no successor had taken the journal over."""
 
 
 class Host:
+    """Runs peers one step at a time, and sends their messages once their records are safe."""
+
     def __init__(
         self,
         peers: HostedPeers,
@@ -56,7 +60,7 @@ class Host:
         return min(self._peers.due, self._next_check)
 
     def step(self) -> None:
-        """If this raises, as on a full disk or with too few copies, it may be called again."""
+        """Does what is due. After an error, such as a full disk, it is safe to call this again."""
         writer, now = self._journal.writer, self._steady()
         if writer and now >= self._next_check:
             writer.replace_lost_copies()
@@ -74,7 +78,7 @@ async def keep_stepping(step: Callable[[], int | None], woken: asyncio.Event) ->
     """Calls `step` at the steady time that it returns, or when woken, until it returns None."""
     while (due := step()) is not None:
         pause = min(LONGEST_PAUSE, due - steady_time())
-        woken.clear()  # so the wait below always yields, which lets calls in
+        woken.clear()  # The wait below then always yields, which lets other calls in.
         alarm = asyncio.get_running_loop().call_later(pause / SECOND, woken.set)
         await woken.wait()
         alarm.cancel()

@@ -1,6 +1,11 @@
 """What commands ask of a live grid, and what it answers. The two sides share only these types.
 
-Journals store several of them by the names of their fields: add fields, and never rename one.
+Journals store several of these types by the names of their fields, so add fields and never rename
+one. Times are in microseconds. A *wall time* counts from 1970, and any other time is on the grid's
+clock, which counts from the grid's epoch.
+
+A job's id holds the number of its home site and its serial number there. Users see it as a name
+such as north-17.
 """
 
 import errno
@@ -19,38 +24,42 @@ from peergrid.policies.model.job import PLAIN, Job
 from peergrid.policies.model.timebase import SECOND
 from .system_clocks import wall_time
 
-if TYPE_CHECKING:  # the guard of a private Ray stays small without it
+if TYPE_CHECKING:  # The guard of a private Ray stays small without this import.
     from peergrid.peers.grid import Grid
 
 MAX_SITES = 256
-GRID_FILE, ADDRESS_FILE = "grid.json", "running.json"  # in the state folder
-ESTIMATE_PATIENCE = 5 * SECOND  # for which a bid waits for a batch system's estimate
-LAYOUT = "layout"  # its key in the head's store
-REMARKS_KEPT, REMARK_LENGTH = 200, 300  # they are written again with every save
+GRID_FILE, ADDRESS_FILE = "grid.json", "running.json"  # These files are in the state folder.
+ESTIMATE_PATIENCE = 5 * SECOND  # A bid waits this long for a batch system's estimate.
+LAYOUT = "layout"  # This is the layout's key in the store on Ray's head.
+REMARKS_KEPT, REMARK_LENGTH = 200, 300  # Remarks are limited because every save writes them again.
 STREAMS = ("stdout", "stderr")
-PIECE_BYTES = 4_000_000  # of an archive or a log, in one call
-Read = Callable[[str, int], bytes]  # gives the piece of a named blob at an offset
+PIECE_BYTES = 4_000_000  # One call carries this much of an archive or a log.
+Read = Callable[[str, int], bytes]  # It returns the piece of a named blob at an offset.
 Write = Callable[[str, int, bytes], object]
 
 
 class NoAnswer(EngineError):
-    """No answer came. What was asked may yet be done."""
+    """No answer came in time. The request may still be carried out."""
 
 
 class GatewayStuck(NoAnswer):
-    """The gateway's process is there, and is stopped or stuck."""
+    """The gateway's process exists, but it is stopped or stuck."""
 
 
 class InvalidSubmission(EngineError):
-    """The submission itself is at fault."""
+    """The submission itself is at fault, so repeating it cannot help."""
 
 
 class SiteMoving(EngineError):
-    """The site has stepped aside. Its successor will answer."""
+    """The site is moving to another node, where its successor will answer."""
 
 
 class UnsoundJournal(EngineError):
-    """Its arguments are what is wrong, and whether the journal is only too old."""
+    """A site's journal cannot be trusted.
+
+    The first argument says what is wrong. The second says whether the journal is merely out of
+    date, as opposed to damaged, missing or another site's.
+    """
 
     @property
     def is_only_old(self) -> bool:
@@ -61,17 +70,20 @@ class UnsoundJournal(EngineError):
 
 
 class TooFewCopies(UnsoundJournal):
-    """Copies that are out of reach may be newer. This passes when their nodes are back."""
+    """Too few copies of a journal answer, and the others may be newer.
+
+    This error passes when their nodes are back.
+    """
 
 
 class Address(Struct):
-    """Where to find one run of a grid, which lasts from an `up` to its `down`."""
+    """Where to find one run of a grid. A run lasts from an `up` to its `down`."""
 
     run: str
     key: str
-    state: str  # the folder
-    home: str  # a temporary folder, with a path that is short enough for sockets
-    cluster: str | None  # None for a private Ray
+    state: str  # This is the path of the state folder.
+    home: str  # This temporary folder has a path that is short enough for sockets.
+    cluster: str | None  # This is the Ray cluster's address, or None for a private Ray.
 
     @property
     def socket(self) -> Path:
@@ -79,23 +91,29 @@ class Address(Struct):
 
 
 class Mark(Struct, frozen=True):
-    """How far a site's journal had got."""
+    """A high-water mark: how far a site's journal had got at some moment."""
 
-    identity: str = ""  # drawn when it was first written to
+    identity: str = ""  # It is drawn at random when the journal is first written.
     clock: int = 0
-    serial: int = 0  # of its last job
+    serial: int = 0  # This is the serial number of the site's last job.
 
 
 @dataclass(frozen=True)
 class Layout:
+    """All that a peer's process is told about its grid: the sites, the settings and the clock."""
+
     grid: "Grid"
-    version: int  # services are numbered after the sites, so their numbers change with it
-    epoch: int  # the wall time at which the grid's clock shows 0, in microseconds
-    left: frozenset[int]  # sites keep their numbers for good
-    environment: dict[str, str] | None  # of jobs; None for that of each site's node
-    marks: Mapping[int, Mark] = field(default_factory=dict)  # of the sites that have a journal
-    accepted_losses: frozenset[int] = frozenset()  # sites that go on with what is left of theirs
-    identity: str = ""  # of the grid, through all its runs
+    # Services are numbered after the sites, so their numbers can change with the version.
+    version: int
+    epoch: int  # This is the wall time at which the grid's clock shows 0.
+    left: frozenset[int]  # These sites have left. Their numbers are never reused.
+    # Jobs inherit these variables. With None, they inherit those of their site's node.
+    environment: dict[str, str] | None
+    # Each site that has a journal has a mark.
+    marks: Mapping[int, Mark] = field(default_factory=dict)
+    # These sites may go on with whatever is left of their journals.
+    accepted_losses: frozenset[int] = frozenset()
+    identity: str = ""  # It names the grid through all its runs.
     is_on_a_cluster: bool = False
 
     @property
@@ -105,28 +123,30 @@ class Layout:
 
     @property
     def check_interval(self) -> int:
-        """How often a site asks after its copies, and how long it waits for a sign of life."""
+        """How often a site checks its journal's copies, and how long it waits for their answers."""
         return min(2 * SECOND, self.grid.settings.lease // 8)
 
     def labels_of(self, peer: int) -> dict[str, str]:
+        """Returns the labels that a Ray node must have to host this peer."""
         sites = self.grid.sites
         return dict(sites[peer].node_labels) if peer < len(sites) else {}
 
     @property
     def peers(self) -> list[int]:
-        """Those that have an actor. The real network stands in for the peer that models it."""
+        """The peers that have an actor. The network peer has none, since the network is real."""
         absent = {*self.left, self.grid.network}
         return [peer for peer in range(len(self.grid.names)) if peer not in absent]
 
     @property
     def sites(self) -> list[int]:
+        """The sites that have not left."""
         return [site for site in range(len(self.grid.sites)) if site not in self.left]
 
     def now(self) -> int:
         return grid_time(self.epoch)
 
     def place_of(self, peer: int) -> str:
-        """Names the peer's actor, and its folder within the state folder."""
+        """Returns the name of the peer's actor, which is also its path in the state folder."""
         is_site = peer < len(self.grid.sites)
         return site_place(peer) if is_site else f"services/{self.version}-{peer}"
 
@@ -136,11 +156,12 @@ def variables_as_bytes(environment: Mapping[str, str]) -> dict[bytes, bytes]:
 
 
 def as_file(content: object) -> bytes:
+    """Returns the content as indented JSON, for a file in the state folder."""
     return msgspec.json.format(msgspec.json.encode(content)) + b"\n"
 
 
 def grid_time(epoch: int) -> int:
-    """What a grid's clock shows now, if it showed 0 at that wall time."""
+    """Returns the time now on a grid's clock, which showed 0 at the wall time `epoch`."""
     return wall_time() - epoch
 
 
@@ -162,24 +183,26 @@ def job_name(names: list[str], job: int) -> str:
 
 
 class Blob(Struct, frozen=True, omit_defaults=True):
-    """An archive or a log. It is its head, followed by what its site keeps under its name."""
+    """An archive or a log. Its bytes are `head`, followed by what its site keeps under `name`."""
 
     size: int = 0
     head: bytes = b""
     name: str = ""
-    copied: int = 0  # so much of the named part is in the journal, and so on other nodes too
-    job: str = ""  # that made it, where the archives of several are unpacked together
+    # The journal and its copies on other nodes have this many bytes of the named part.
+    copied: int = 0
+    # This names the job that made it, if several jobs' archives are unpacked together.
+    job: str = ""
 
 
 class LogFiles(Struct):
-    """Where a job's standard output and error are written, besides being kept."""
+    """The files to which a job's standard output and error are written, besides being kept."""
 
-    host: str  # where it was submitted
+    host: str  # The job was submitted on this machine, where the files belong.
     folder: bytes
-    stdout: bytes  # this and the next are patterns, as for sbatch, or empty
+    stdout: bytes  # `stdout` and `stderr` are filename patterns as for sbatch, or are empty.
     stderr: bytes
     append: bool = False
-    symbols: dict[str, int | str] = {}  # what stands for each letter in them
+    symbols: dict[str, int | str] = {}  # These are the values of the letters in those patterns.
 
     @property
     def is_one_stream(self) -> bool:
@@ -187,24 +210,31 @@ class LogFiles(Struct):
 
 
 class Invocation(Struct, omit_defaults=True):
-    """What to run. Bytes, since arguments and file names need not be text."""
+    """What a job runs, and with which files and variables.
+
+    Arguments and file names are bytes, since they need not be valid text.
+    """
 
     command: list[bytes]
     environment: dict[bytes, bytes]
     inputs: list[Blob]  # archives
-    outputs: list[bytes]  # names or patterns
-    directory: bytes | None = None  # to run in, with only that environment
-    array: int | None = None  # of a task: the first job of its array, with which all else is kept
-    problem: str | None = None  # why it cannot run
+    outputs: list[bytes]  # Each is a file name or a glob pattern.
+    directory: bytes | None = None  # The job runs here, if it is not to get a folder of its own.
+    # A task names the first job of its array, under which the rest of its invocation is stored.
+    array: int | None = None
+    problem: str | None = None  # If this is set, the job fails with it and does not start.
     has_parents: bool = False
-    slurm_variables: list[str] = []  # in older journals, those that its script reads
-    named_inputs: int = 0  # how many of the first inputs hold files that its arguments merely name
-    is_script: bool = False  # so it gets Slurm's variables and an srun at any site
-    # The submitter's variables, which never go through a prefix. With None it gets its site's.
+    slurm_variables: list[str] = []  # Only older journals list the variables that a script reads.
+    # This many of the first inputs hold files that the command's arguments merely name.
+    named_inputs: int = 0
+    is_script: bool = False  # A script gets Slurm's variables and an `srun` at any site.
+    # These are the submitter's variables, which never go through a cluster's prefix. With None, the
+    # job inherits its site's variables.
     inherited: dict[bytes, bytes] | None = None
-    wants_login: bool = False  # it inherits nothing, and starts from a login's variables
-    script: bytes = b""  # as it was at submission. A copy of it runs, wherever the job does.
-    script_word: int = 0  # the word of the command that the copy's path replaces
+    wants_login: bool = False  # The job inherits nothing, and starts from a login's variables.
+    # This is the script as it was at submission. A copy of it runs, wherever the job does.
+    script: bytes = b""
+    script_word: int = 0  # The copy's path replaces the command's word at this index.
     log_files: LogFiles | None = None
 
     @property
@@ -216,20 +246,23 @@ class ExitStatus(Struct):
     """How an attempt ended."""
 
     ending: Ending
-    started: int  # this and the next are wall times
+    started: int  # `started` and `ended` are wall times.
     ended: int
     exit_code: int | None = None
     remarks: list[str] = []
-    is_assumed: bool = False  # nobody saw it end
-    cpu_time: int | None = None  # this and the next are given where the executor can tell
-    peak_memory: int | None = None  # of its largest process, in bytes
+    is_assumed: bool = False  # Nobody saw the attempt end.
+    cpu_time: int | None = None  # Not every executor can measure the CPU time and the memory.
+    peak_memory: int | None = None  # This is the peak of its largest process, in bytes.
 
 
 class Output(Struct, omit_defaults=True):
+    """What an attempt made: its logs, and archives of its output files."""
+
     stdout: Blob = Blob()
     stderr: Blob = Blob()
     outputs: list[Blob] = []  # archives
-    lost: list[str] = []  # those of the three whose end was lost with a disk
+    # This names those of the three fields above whose end was lost with a disk.
+    lost: list[str] = []
 
     @property
     def blobs(self) -> list[Blob]:
@@ -237,6 +270,7 @@ class Output(Struct, omit_defaults=True):
 
 
 def piece_of(blob: Blob, read: Read, offset: int) -> bytes:
+    """Returns the blob's next bytes from an offset, or no bytes at its end."""
     if offset < len(blob.head) or offset >= blob.size:
         return blob.head[offset:]
     if not (piece := read(blob.name, offset - len(blob.head))):
@@ -251,24 +285,32 @@ def pieces_of(blob: Blob, read: Read, offset: int = 0) -> Iterator[bytes]:
 
 
 class LiveState(Struct):
+    """What a live peer saves about itself, beside its records."""
+
     pid: int | None = None
     incarnation: int = msgspec.field(default=-1, name="life")
     clock: int = 0
-    is_running: bool = False  # at a start, this means that it died
-    mode: str = "up"  # or draining, or leaving
+    is_running: bool = False  # If this is true at a start, the last process died.
+    mode: str = "up"  # The other modes are "draining" and "leaving".
     slots: int | None = None
     sent: dict[str, int] = msgspec.field(default_factory=dict)
     identity: str = ""
-    least_serial: int = 0  # new jobs' are above it
-    loss: int | None = None  # when it last went on without some of its earlier records
+    least_serial: int = 0  # New jobs get serial numbers above this one.
+    loss: int | None = None  # At this time it last went on without some of its earlier records.
     host: str | None = None
-    place: str | None = None  # names the machine and the copy in which its attempts were started
-    unseen: list[tuple[int, int]] = []  # attempts that were started in another, and may run on
-    lease: int = 0  # the longest that something may still be running under
-    remarks: dict[str, str] = msgspec.field(default_factory=dict)  # by subject; the latest are last
+    # This names the machine and the copy of the journal with which its attempts were started.
+    place: str | None = None
+    # These attempts were started in another place, and may still be running there.
+    unseen: list[tuple[int, int]] = []
+    lease: int = 0  # This is the longest lease under which an attempt may still be running.
+    # The keys are subjects, and the latest remark is last.
+    remarks: dict[str, str] = msgspec.field(default_factory=dict)
 
     def remark(self, subject: str, text: str | None) -> None:
-        """Notes what only this site knows about a job, or about all the jobs with one need."""
+        """Notes what only this site knows about a job, or about all the jobs with one need.
+
+        With no text, it deletes the subject's remark.
+        """
         self.remarks.pop(subject, None)
         if text:
             self.remarks[subject] = text[:REMARK_LENGTH]
@@ -277,17 +319,23 @@ class LiveState(Struct):
 
 
 class StoredJob(Struct, array_like=True):
+    """A job as its home stores it: what was submitted, where it is now, and how it ended.
+
+    `key` makes a repeated submission harmless. `site` and `attempt` tell of the latest hand-off.
+    `state` and `ended` are None while the job is open.
+    """
+
     job: Job
     key: str | None
     command: list[bytes]
     site: int | None
     attempt: int
-    attempts: int  # that were taken up, and are over
+    attempts: int  # This counts the attempts that a runner took up, and that are over.
     is_cancelled: bool
     state: State | None
     ended: int | None
     exit_status: ExitStatus | None
-    task: int | None = None  # its number in its array
+    task: int | None = None  # This is its number in its array.
 
     @property
     def parents(self) -> tuple[int, ...]:
@@ -295,31 +343,40 @@ class StoredJob(Struct, array_like=True):
 
 
 class Submission(Struct):
+    """A request to add a job or an array. A home makes only one job or array for each key."""
+
     key: str
-    job: Job  # its home gives it an id and a time
-    invocation: Invocation  # its large files have been uploaded
-    tasks: list[int] | None = None  # the numbers of an array's
+    job: Job  # Its home gives it an id and a submit time.
+    invocation: Invocation  # Its large files have been uploaded already.
+    tasks: list[int] | None = None  # These are the task numbers of an array.
 
 
 class Selection(Struct):
-    """Which of a home's jobs are asked about."""
+    """Which of a home's jobs a question is about."""
 
-    spans: list[tuple[int, int]] | None = None  # first and last ids; None for all jobs
-    states: list[State] = []  # none for any
-    name: str | None = None  # a pattern for its name, or for its command if it has none
-    begun: list[tuple[int, int]] = []  # the jobs and attempts that run, which home cannot know
+    # Each span is a first and a last id. None selects all jobs.
+    spans: list[tuple[int, int]] | None = None
+    states: list[State] = []  # An empty list selects every state.
+    # This pattern must match the job's name, or its command if it has no name.
+    name: str | None = None
+    # These jobs and attempts are running, which their home cannot know by itself.
+    begun: list[tuple[int, int]] = []
 
 
 class Overview(Struct):
+    """The number of selected jobs in each state, with a few of those jobs."""
+
     counts: dict[State, int]
-    stored_jobs: list[StoredJob]  # of a few of them
+    stored_jobs: list[StoredJob]
 
 
 class JobChange(Struct, frozen=True):
-    time: int = 0  # its limit, if that changes
+    """What `update` or `retry` changes in a job. Fields at their defaults change nothing."""
+
+    time: int = 0  # This is the new time limit.
     priority: float | None = None
     is_held: bool | None = None
-    is_unlimited: bool = False  # then `time` is only what it is planned with
+    is_unlimited: bool = False  # The job then has no limit, and `time` is only its estimate.
 
     def applied_to(self, job: Job) -> Job:
         if self.time:
@@ -336,24 +393,28 @@ class RetryPlan(Struct):
 
     jobs: list[int] = []
     purged: set[int] = set()
-    failed_parents: dict[int, int] = {}  # by job: one that it follows, and that is not retried
+    # Each of these jobs maps to a parent that did not complete and is not being retried.
+    failed_parents: dict[int, int] = {}
 
 
 class SiteCondition(Struct):
+    """What a running site reports about itself, for `status`."""
+
     state: LiveState
-    open: int  # of the jobs that were submitted here
+    open: int  # This counts the open jobs that were submitted here.
     held: int = 0
-    begun: list[tuple[int, int]] = []  # jobs and attempts that run, or whose result is on its way
+    # These attempts are running here, or their results are on the way home.
+    begun: list[tuple[int, int]] = []
     busy_cpus: int = 0
     problem: str | None = None
-    is_halted: bool = False  # else the problem may pass
-    copies: int = 0  # of its journal, on other nodes
+    is_halted: bool = False  # Unless the site has halted, its problem may pass.
+    copies: int = 0  # This counts the copies of its journal on other nodes.
     is_displaced: bool = False
-    elapsed: dict[int, int] = {}  # by job, of the attempts that run here
+    elapsed: dict[int, int] = {}  # This is how long each job that runs here has run.
 
 
 class SiteStart(Struct):
-    """How a site found its journal."""
+    """What a site reports once it has started: where it is, and how it found its journal."""
 
     host: str
     mark: Mark

@@ -1,4 +1,8 @@
-"""Learns the nodes of each site that has a batch system, for its table in the scenario."""
+"""Learns the nodes and partitions of each site that has a batch system.
+
+They are written into the site's table in the scenario, as if the user had stated them. What the
+user did state always wins.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -30,7 +34,10 @@ class ClusterHardware:
     def learn(
         self, tables: Iterable[Document], earlier: Iterable[Document], notices: list[str]
     ) -> None:
-        """As node types, unless they are stated. A cluster out of reach keeps what it last had."""
+        """Adds node types to each cluster's table, unless the table states its size.
+
+        A cluster that is out of reach keeps what it had in `earlier`, and a notice says so.
+        """
         known = {table["name"]: table for table in earlier}
         for table in tables:
             kind, name = table.get("backend"), table["name"]
@@ -50,7 +57,11 @@ class ClusterHardware:
             notices.append(f"{problem}. It goes on with those that it last had")
 
     def _ask(self, table: Document, is_known: bool) -> Document | EngineError:
-        """A new site's refusal ends the command, and leaves no site to resume."""
+        """Returns a cluster's keys, or the error in asking for them.
+
+        A refused login is remembered only for a known site. For a new site it ends the command, and
+        there would be no site to resume.
+        """
         if (key := (table["backend"], *_prefix_of(table))) not in self._answers:
             cluster = cluster_of(table, self._state if is_known else None)
             try:
@@ -61,7 +72,7 @@ class ClusterHardware:
 
 
 def _add(table: Document, learnt: Document) -> None:
-    """What the site states itself wins."""
+    """Adds what was learnt to a site's table. What the table states itself wins."""
     table |= {key: learnt[key] for key in ("node_types", "partitions") if key in learnt} | table
     if access := learnt.get(kind := table["backend"], {}).get("access"):
         own = table.get(kind, {})
@@ -69,7 +80,7 @@ def _add(table: Document, learnt: Document) -> None:
 
 
 def _access_in(text: str, groups: list[str]) -> Iterator[tuple[str, Document]]:
-    """The access that a user in those groups has to each partition that `scontrol` lists."""
+    """Yields each partition that `scontrol` lists, with the access of a user in those groups."""
     for line in re.findall(r"(?m)^PartitionName=.*", text):
         keys = dict(re.findall(r"(\w+)=(\S*)", line))
         allowed, *lists = (

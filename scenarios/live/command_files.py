@@ -1,4 +1,7 @@
-"""The files on this machine that a command names: its script, and its arguments."""
+"""Finds the files on this machine that a command names: its script, and its arguments.
+
+A job may run on another machine, so these files must travel with it.
+"""
 
 import os
 import re
@@ -10,15 +13,18 @@ from typing import NamedTuple
 
 from peergrid.scenarios.errors import InputError
 
-MAX_SCRIPT_BYTES = 4 * 2**20  # as much as Slurm takes by default
+MAX_SCRIPT_BYTES = 4 * 2**20  # Slurm takes this much by default.
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
 _WITH_A_VALUE = re.compile(r"-{0,2}[\w.-]+=")
 
 
 class Program(NamedTuple):
+    """The file that a command runs."""
+
     path: Path
-    place: int  # of its word in the command: 0, unless a shell is named before it
-    script: bytes  # empty if it is compiled
+    # This is the index of its word in the command: 0, unless a shell is named before it.
+    place: int
+    script: bytes  # This is empty if the program is compiled.
 
     @property
     def interpreter(self) -> list[str]:
@@ -29,9 +35,10 @@ class Program(NamedTuple):
 
 
 def program_of(words: list[str], inputs: Iterable[Path], folder: Path) -> Program | None:
-    """The file here that the command runs, unless an input or the job's PATH is to give it.
+    """Returns the file here that a command runs, or None if an input or the job's PATH is to give
+    it.
 
-    A shell looks for its script in the `folder` where the job is to run.
+    A shell looks for its script in `folder`, where the job is to run.
     """
     place = _script_of_a_shell(words)
     word = words[place]
@@ -47,9 +54,10 @@ def program_of(words: list[str], inputs: Iterable[Path], folder: Path) -> Progra
 
 
 def files_named(words: list[str], notices: list[str]) -> tuple[list[str], list[Path]]:
-    """The files and folders that arguments name by relative paths, as in `x` or `--from=x`.
+    """Finds the files and folders that arguments name by relative paths, as in `x` or `--from=x`.
 
-    One that is not below the working directory keeps only its name, so its argument is changed.
+    Returns the arguments and those paths. A path that is not below the working directory keeps only
+    its last part in the job's folder, so its argument is changed to match.
     """
     changed, paths = list(words), list[Path]()
     for place, word in enumerate(words):
@@ -71,12 +79,15 @@ def is_inside(path: Path) -> bool:
 
 
 def name_of(path: Path) -> Path:
-    """A path below the working directory keeps its folders, and any other only its name."""
+    """Returns a path's name in the job's folder.
+
+    A path below the working directory keeps its folders, and any other keeps only its last part.
+    """
     return path if is_inside(path) else Path(Path(os.path.normpath(path.absolute())).name)
 
 
 def _script_of_a_shell(words: list[str]) -> int:
-    """The place of the script in a command such as `bash -e job.sh`, or else 0."""
+    """Returns the index of the script in a command such as `bash -e job.sh`, or else 0."""
     if Path(words[0]).name not in _SHELLS:
         return 0
     for place, word in enumerate(words[1:], 1):
@@ -99,6 +110,7 @@ def _is_local(text: str) -> bool:
 
 
 def _script_in(path: Path, is_for_a_shell: bool) -> bytes:
+    """Returns a script's text, or no bytes for a compiled program. Refuses what could not run."""
     with path.open("rb") as file:
         content = file.read(MAX_SCRIPT_BYTES + 1)
     first_line = content.partition(b"\n")[0]
@@ -109,7 +121,7 @@ def _script_in(path: Path, is_for_a_shell: bool) -> bytes:
         raise InputError(f"{path} cannot be run: begin it with a line such as #!/bin/sh")
     if first_line.startswith(b"\xef\xbb\xbf") or first_line.endswith(b"\r"):
         raise InputError(f"{path} was saved for Windows: run dos2unix {shlex.quote(str(path))}")
-    if b"\0" in content:  # a program that only begins as a script, such as an installer
+    if b"\0" in content:  # Some programs, such as installers, only begin as a script.
         return b""
     if len(content) > MAX_SCRIPT_BYTES:
         raise InputError(f"{path} is over {MAX_SCRIPT_BYTES >> 20} MiB: keep its data in a file")

@@ -1,4 +1,8 @@
-"""Reaching a live grid's sites: through its gateway, or else in the journals on this machine."""
+"""Reaches a live grid's sites, through its gateway or else in the journals on this machine.
+
+A change needs a running site. A question can be answered from a journal, so `status` and `logs`
+work while a site or the whole grid is down.
+"""
 
 import re
 import shlex
@@ -32,28 +36,33 @@ MAX_RANGE = 1_000_000
 
 
 class Connection:
-    """As the roster stands when this is made."""
+    """One command's access to the sites. It keeps the grid's config as it was when this was made.
+
+    It remembers in `silent` which sites did not answer, so that it waits for each only once.
+    """
 
     def __init__(self, state: StateFolder) -> None:
         self.state, self.config, self.client = state, state.config(), state.client()
         self.names = self.config.names
         self.silent: set[int] = set()
-        self.unsound: dict[int, str] = {}  # the sites whose journals are, with the way out
+        self.unsound: dict[int, str] = {}  # Each site with an unsound journal has advice here.
 
     @property
     def address(self) -> Address | None:
-        """None while the grid is down."""
+        """The run's address, or None while the grid is down."""
         return self.client.address if self.client else None
 
     def job(self, name: str) -> int:
+        """Returns the id for a job's name, such as north-17."""
         home, _, serial = name.rpartition("-")
-        home = home if home in self.names else home.partition("/")[2]  # as `explain` takes it
+        # `explain` writes a site and a slash before the name, so that form is taken too.
+        home = home if home in self.names else home.partition("/")[2]
         if home not in self.names or not (serial.isdecimal() and len(serial) < 15):
             raise InputError(f"unknown job {name!r}: an id is like {self.names[0]}-17")
         return job_id(self.names.index(home), int(serial))
 
     def jobs(self, names: Iterable[str]) -> list[int]:
-        """An array is named by its first job and the number of its last, as in north-1..50."""
+        """Returns the ids for names and ranges. A range is written as in north-1..50."""
         jobs: dict[int, None] = {}
         for name in names:
             match = re.fullmatch(r"(.*-\d+)\.\.(\d{1,14})", name)
@@ -65,6 +74,7 @@ class Connection:
         return list(jobs)
 
     def stored_jobs(self, jobs: Sequence[int]) -> list[StoredJob]:
+        """Returns these jobs as their homes store them. It is an error if one is unknown."""
         found: dict[int, StoredJob] = {}
         for home in {home_and_serial(job)[0] for job in jobs}:
             found |= {stored.job.id: stored for stored in self.read(home, "stored_jobs", jobs)}
@@ -74,7 +84,7 @@ class Connection:
         return [found[job] for job in jobs]
 
     def tell(self, site: int, method: str, *arguments: object) -> Any:
-        """Waits for a site that is restarting."""
+        """Calls a method of the site's `LiveActor`, and waits for a site that is restarting."""
         if not self.client:
             raise RunError(f"the grid in {self.state.shown} is down: run peergrid up")
         if site not in self.config.present:
@@ -86,7 +96,7 @@ class Connection:
                 raise EngineError(recovery_advice(self.state, self.config, site, error)) from None
 
     def conditions(self) -> dict[int, SiteCondition]:
-        """Of the sites that answer."""
+        """Returns the condition of each site that answers promptly."""
         present = self.config.present if self.client else []
         answers: list[object] = [None] * len(present)
         if self.client:
@@ -117,7 +127,7 @@ class Connection:
 
     @cached_property
     def remarks(self) -> dict[int, dict[str, str]]:
-        """Of the sites that are clusters."""
+        """The remarks of each site that has a batch system."""
         found = {}
         for site in self.config.clusters:
             with suppress(RunError):
@@ -125,7 +135,10 @@ class Connection:
         return found
 
     def read_all(self, *methods: str) -> tuple[dict[int, list[Any]], dict[int, str]]:
-        """The answers of each site that has a journal; and for the others, why there are none."""
+        """Calls these methods of each site's `Store`.
+
+        Returns the answers by site, and the reason for each site that could not be read.
+        """
         answers, problems = {}, {}
         for site in self.config.marks:
             try:
@@ -135,13 +148,17 @@ class Connection:
         return answers, problems
 
     def seal(self) -> None:
-        """Once the sites have stopped, however they did: each journal here becomes one file."""
+        """Makes each journal on this machine one file, and saves its mark.
+
+        The sites must have stopped.
+        """
         for site, (mark,) in self.read_all("mark")[0].items():
             if (journal := Journal(self.state.path, site)).path.exists():
-                if not journal.has_copies():  # or its end may be a write that never counted
+                # With copies, the journal may end in a write that they never confirmed.
+                if not journal.has_copies():
                     self.config.members[site].mark = mark
                 journal.seal()
-        with suppress(RunError):  # on a full disk, the older marks are still true
+        with suppress(RunError):  # If the disk is full, the older marks are still true.
             self.state.save(self.config)
 
     def _note_unsound(self, site: int, error: UnsoundJournal) -> None:
@@ -171,7 +188,10 @@ class Connection:
             ) from None
 
     def shut_down(self, sites: Sequence[int]) -> list[str]:
-        """Returns the names of those that did not answer."""
+        """Stops these sites, and returns the names of those that did not answer.
+
+        It saves a copy of each journal that is on another machine.
+        """
         assert self.client
         # A Slurm site sees its jobs stop only at a poll, and then fetches what they left.
         tables = [self.config.scenario["site"][s] for s in sites if s in self.config.clusters]
@@ -194,6 +214,7 @@ class Connection:
 def recovery_advice(
     state: StateFolder, config: GridConfig, site: int, error: UnsoundJournal
 ) -> str:
+    """Says what is wrong with a site's journal, and what its owner can do about it."""
     path, host = Journal(Path(state.shown), site).path, config.members[site].host
     mend = f"Put the right {path.name} in {path.parent} and run peergrid up"
     if isinstance(error, TooFewCopies):
@@ -213,6 +234,7 @@ def recovery_advice(
 
 @contextmanager
 def user_errors(site: str | None = None) -> Iterator[None]:
+    """Turns the nodes' errors into the InputError and RunError that users see."""
     try:
         yield
     except InvalidSubmission as error:

@@ -1,4 +1,7 @@
-"""Python calls as the jobs of a live grid, behind the standard library's interface."""
+"""Runs Python calls as the jobs of a live grid, behind the interface of `concurrent.futures`.
+
+A call is pickled into an input file, and its value or error comes back in an output file.
+"""
 
 import concurrent.futures
 import pickle
@@ -22,8 +25,8 @@ from .status import JobStatus
 
 LOOK_EVERY_SECONDS = 0.1
 _CallValue = TypeVar("_CallValue")
-# It needs only cloudpickle, and so starts quickly. Where the caller's folders are not to be found,
-# it imports from the copies of the caller's modules.
+# Each job runs this program. It needs only cloudpickle, and so starts quickly. Where the caller's
+# folders do not exist, it imports from copies of the caller's modules.
 _PROGRAM = """
 import pathlib, pickle, sys, traceback, cloudpickle
 folders, call = pickle.loads(pathlib.Path("call").read_bytes())
@@ -44,7 +47,10 @@ answer.write_bytes(pickle.dumps((outcome, failure)))
 
 
 class GridExecutor(concurrent.futures.Executor):
-    """Each call is a job, with these options of `LiveGrid.submit`. Sites need this same Python."""
+    """Runs each call as a job, with these options of `LiveGrid.submit`.
+
+    Every site needs the caller's Python, at the same path.
+    """
 
     def __init__(self, grid: LiveGrid, **options: Any) -> None:
         if refused := options.keys() & {"array", "chdir", "key"}:
@@ -52,13 +58,17 @@ class GridExecutor(concurrent.futures.Executor):
         self._grid, self._options = grid, options
         self._futures: dict[str, Future[Any]] = {}
         self._lock, self._is_shut = Lock(), False
-        self._modules = 0, b""  # how many were imported when the archive was made, and the archive
+        # This has the number of imported modules when their archive was made, and that archive.
+        self._modules = 0, b""
         self._watcher: Thread | None = None
 
     def submit(
         self, fn: Callable[..., _CallValue], /, *args: Any, **kwargs: Any
     ) -> Future[_CallValue]:
-        """A future is pending until its job ends, so `cancel` also stops one that runs."""
+        """Submits a call.
+
+        Its future is pending until the job ends, so `cancel` stops a running job.
+        """
         with self._lock, TemporaryDirectory() as folder:
             if self._is_shut:
                 raise RuntimeError("this executor has been shut down")
@@ -86,6 +96,7 @@ class GridExecutor(concurrent.futures.Executor):
             watcher.join()
 
     def _watch(self) -> None:
+        """Polls the jobs in a thread, until every future is settled."""
         while True:
             with self._lock:
                 if not (futures := dict(self._futures)):
@@ -109,6 +120,7 @@ class GridExecutor(concurrent.futures.Executor):
             raise RunError("the grid is down: run peergrid up")
 
     def _answer_of(self, job: JobStatus) -> tuple[Any, BaseException | None]:
+        """Returns the value and the error of a call whose job has ended."""
         if job["state"] != "completed":
             return None, RunError(f"{job['id']} is {job['state']}: {job['reason']}")
         with TemporaryDirectory() as folder:
@@ -116,7 +128,7 @@ class GridExecutor(concurrent.futures.Executor):
             outcome, failure = pickle.loads(answer.read_bytes())
         try:
             value = pickle.loads(outcome)
-        except Exception as unreadable:  # which may be of any type
+        except Exception as unreadable:  # Unpickling can raise an error of any type.
             text = f"{job['id']} raised an error that cannot be pickled:\n{failure}"
             return None, RunError(text) if failure else unreadable
         return (None, value) if failure else (value, None)
@@ -133,7 +145,7 @@ class GridExecutor(concurrent.futures.Executor):
 
 
 def _modules_beside(folder: Path) -> bytes:
-    """A zip archive of the modules that have been imported from the caller's own folder."""
+    """Returns a zip archive of the modules that have been imported from the caller's own folder."""
     with ZipFile(content := BytesIO(), "w", strict_timestamps=False) as archive:
         for name, module in list(sys.modules.items()):
             if not (isinstance(module, ModuleType) and (file := vars(module).get("__file__"))):

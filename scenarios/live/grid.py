@@ -1,4 +1,8 @@
-"""The Python interface of a live grid. Each command is one of its methods."""
+"""The Python interface of a live grid. Each command is one of its methods.
+
+A `LiveGrid` keeps nothing but the path of its state folder. Each call connects afresh, so several
+programs and commands can use one grid at once.
+"""
 
 import math
 import os
@@ -45,9 +49,10 @@ JOBS_SHOWN = 20
 
 
 class LiveGrid:
-    """The grid whose state is in a folder: by default $PEERGRID_STATE, or else .peergrid.
+    """A grid that runs real commands.
 
-    `notify` is called with each notice.
+    `state` is the grid's folder: by default $PEERGRID_STATE, or else .peergrid. `notify` is called
+    with the text of each notice.
     """
 
     def __init__(
@@ -63,21 +68,25 @@ class LiveGrid:
         address: str | None = None,
         accept_loss: Sequence[str] = (),
     ) -> None:
-        """Start the sites, and return. Without a scenario, they are as they last were.
+        """Starts the sites, and returns. Without a scenario, they are as they last were.
 
-        The sites in `accept_loss` go on with what is left of their journals.
+        `address` names a Ray cluster to run on. The sites in `accept_loss` go on with what is left
+        of their journals.
         """
         losses = [accept_loss] if isinstance(accept_loss, str) else accept_loss
         self._notify_all(lifecycle.up(self._state, scenario, address, losses))
 
     def down(self) -> None:
-        """Stop all that `up` started. Running jobs are stopped, and run again after the next."""
+        """Stops all that `up` started.
+
+        Running jobs are stopped, and run again after the next `up`.
+        """
         if ids := self.running_only_once():
             self._notify(f"these are not to be rerun, so stopping them fails them: {some(ids)}")
         self._notify_all(lifecycle.down(self._state))
 
     def running_only_once(self) -> list[str]:
-        """The running jobs that `down` would fail, since they are not to be rerun."""
+        """Returns the running jobs that `down` would fail, since they are not to be rerun."""
         return running_only_once(Connection(self._state))
 
     def submit(
@@ -116,10 +125,10 @@ class LiveGrid:
         export: str | None = None,
         sbatch: Sequence[str] = (),
     ) -> str:
-        """Returns the job's id, or an array's range of ids, once it is on its home's disk.
+        """Submits a command, and returns its id or an array's range of ids once it is saved.
 
-        What is None comes from a script's `#SBATCH` lines, or has its default.
-        `sbatch` gives more such options, as in `["--gres=gpu:a100:1"]`.
+        An option that is None comes from a script's `#SBATCH` lines, or has its default. `sbatch`
+        gives more options of that kind, as in `["--gres=gpu:a100:1"]`.
         """
         given = {k: v for k, v in locals().items() if k in SUBMIT_OPTIONS and v is not None}
         sites = Connection(self._state)
@@ -160,19 +169,25 @@ class LiveGrid:
     def status(
         self, *ids: str, state: str | Iterable[str] = (), name: str | None = None
     ) -> GridStatus:
-        """Of the sites, and of these jobs, or all. `name` is a pattern such as "train-*"."""
+        """Returns the status of the sites, and of these jobs or all jobs.
+
+        `state` selects jobs by their state, and `name` by a pattern such as "train-*".
+        """
         sites = Connection(self._state)
         return status_of(sites, JobFilter.of(sites, ids, state, name))
 
     def overview(
         self, *ids: str, state: str | Iterable[str] = (), name: str | None = None
     ) -> GridOverview:
-        """As `status`, with only the 20 jobs that the command shows, and `counts` by state."""
+        """Returns what `status` does, but with at most 20 jobs, and with `counts` by state."""
         sites = Connection(self._state)
         return overview_of(sites, JobFilter.of(sites, ids, state, name), JOBS_SHOWN)
 
     def wait(self, *ids: str, timeout: float | None = None) -> list[JobStatus]:
-        """Until these jobs, or all, have ended. Raises TimeoutError after `timeout` seconds."""
+        """Waits until these jobs, or all jobs, have ended, and returns the status of each.
+
+        Raises TimeoutError after `timeout` seconds.
+        """
         self.wait_until_ended(*ids, timeout=timeout)
         if not ids:
             return self.status()["jobs"]
@@ -181,12 +196,12 @@ class LiveGrid:
         return [job_status(sites, stored) for page in pages for stored in page]
 
     def wait_until_ended(self, *ids: str, timeout: float | None = None) -> None:
-        """As `wait`, without the time that it takes to fetch every job's status."""
+        """Waits as `wait` does, but saves the time of fetching every job's status."""
         wanted = JobFilter.of(Connection(self._state), ids)
         self._until_none(lambda: wanted.count_open(Connection(self._state)), timeout)
 
     def cancel(self, *ids: str, all: bool = False) -> list[str]:
-        """Returns those that were open, once their homes have saved the wish."""
+        """Cancels jobs, and returns those that were open. They may take a moment to stop."""
         sites = Connection(self._state)
         wanted = JobFilter() if all else JobFilter.of(sites, ids)
         jobs = wanted.still_open(sites) if all or ids else []
@@ -201,7 +216,10 @@ class LiveGrid:
         hold: bool = False,
         release: bool = False,
     ) -> list[str]:
-        """Change jobs that wait, and return those. It is an error if there are none among them."""
+        """Changes the jobs that have not started, and returns them.
+
+        It is an error if there are none.
+        """
         if hold and release:
             raise InputError("give --hold or --release, and not both")
         if time is None and priority is None and not (hold or release):
@@ -219,9 +237,10 @@ class LiveGrid:
         return [job_name(sites.names, job) for job in changed]
 
     def retry(self, *ids: str, time: str | float | None = None) -> list[str]:
-        """Queue again those that did not complete, and what was cancelled after them.
+        """Queues again the jobs that did not complete, and those that were cancelled because of
+        them.
 
-        They keep their ids, which it returns. `time` is a new limit for those that are named.
+        Returns their ids, which stay the same. `time` is a new limit for the jobs that are named.
         """
         sites = Connection(self._state)
         change = _change(time)
@@ -230,17 +249,20 @@ class LiveGrid:
         return [job_name(sites.names, job) for job in jobs]
 
     def logs(self, id: str) -> tuple[bytes, bytes]:
-        """The standard output and error of the attempt that counted, or of the one that runs."""
+        """Returns the standard output and error of a job's final attempt, or of its running one."""
         pieces = list(self.stream(id))
         return b"".join(out for out, _ in pieces), b"".join(errors for _, errors in pieces)
 
     def stream(self, id: str) -> Iterator[tuple[bytes, bytes]]:
-        """The same in pieces, so that a log of any size needs little memory."""
+        """Yields what `logs` returns in pieces, so that a log of any size needs little memory."""
         sites = Connection(self._state)
         return outputs.LogReader(sites.job(id)).news(sites, self._notify)
 
     def follow(self, id: str) -> Iterator[tuple[bytes, bytes]]:
-        """What is new in them, until the job has ended. Those of a new attempt come in full."""
+        """Yields a job's logs as they grow, until it ends.
+
+        A new attempt's logs come from their start.
+        """
         reader = outputs.LogReader(Connection(self._state).job(id))
         while True:
             yield from reader.news(Connection(self._state), (notices := list[str]()).append)
@@ -251,40 +273,45 @@ class LiveGrid:
             sleep(FOLLOW_EVERY_SECONDS)
 
     def ids(self, *ranges: str) -> list[str]:
-        """Each job that these ids and ranges name. It is an error if one is unknown."""
+        """Returns each job that these ids and ranges name. It is an error if one is unknown."""
         sites = Connection(self._state)
         return [job_name(sites.names, one.job.id) for one in sites.stored_jobs(sites.jobs(ranges))]
 
     def fetch(
         self, id: str | Iterable[str], to: PathLike = ".", *, overwrite: bool = False
     ) -> list[Path]:
-        """Copy the output files of a job, or of several, from home."""
+        """Copies the output files of one or several jobs to a folder, and returns their paths."""
         sites = Connection(self._state)
         jobs = sites.jobs([id] if isinstance(id, str) else id)
         return outputs.fetch(sites, jobs, Path(to), overwrite, self._notify)
 
     def purge(self, older_than: str | float) -> int:
-        """Delete the logs and outputs of jobs that ended that long ago, and say of how many."""
+        """Deletes the logs and outputs of jobs that ended that long ago.
+
+        Returns the number of jobs.
+        """
         age = from_seconds(amount("--older-than", older_than, units.duration, 100 * YEAR))
         return outputs.purge(Connection(self._state), age)
 
     def join(
         self, site: str, *, set: Mapping[str, object] | None = None, partners: Sequence[str] = ()
     ) -> None:
-        """Add a site with these keys, such as `{"nodes": 4}`; or end a drain, or an absence."""
+        """Adds a site with these keys, such as `{"nodes": 4}`, or brings back one that drained or
+        left.
+        """
         self._notify_all(lifecycle.join(self._state, site, set or {}, partners))
 
     def drain(self, site: str) -> None:
-        """The site starts no more jobs. Those that run there finish."""
+        """Lets a site finish its running jobs, and start no more."""
         sites = Connection(self._state)
         sites.tell(sites.config.number(site), "set_mode", "draining")
 
     def resume(self, site: str) -> None:
-        """A Slurm site calls its cluster again, after a refused login or cancelled pilots."""
+        """Lets a Slurm site call its cluster again, after a refused login or cancelled pilots."""
         lifecycle.resume(self._state, site)
 
     def leave(self, site: str, *, timeout: float | None = None) -> None:
-        """Drain the site, wait for the jobs that were submitted there, and end its process."""
+        """Drains a site, waits for the jobs that were submitted there, and ends its process."""
         sites = Connection(self._state)
         number = sites.config.number(site)
         if sites.config.present == [number]:
@@ -311,9 +338,11 @@ class LiveGrid:
                 raise TimeoutError(
                     f"jobs still open after {units.show_duration(timeout)}: {jobs:,}"
                 )
-            sleep(min(0.5, 0.02 + waited / 200 + jobs / 2000))  # each look costs the sites time
+            # Each look costs the sites time, so a long wait or a long queue is polled less often.
+            sleep(min(0.5, 0.02 + waited / 200 + jobs / 2000))
 
     def _check_progress(self, jobs: int) -> None:
+        """Raises RunError if waiting is useless, because the grid is down or a site has halted."""
         sites = Connection(self._state)
         halted = [
             f"{sites.names[n]}: {s.problem}" for n, s in sites.conditions().items() if s.is_halted
@@ -331,7 +360,7 @@ class LiveGrid:
 def _change(
     time: str | float | None, priority: float | None = None, is_held: bool | None = None
 ) -> JobChange:
-    """As in `submit`, a time of 0 is no limit."""
+    """Returns the change that these options ask for. As in `submit`, a time of 0 is no limit."""
     if time is None:
         return JobChange(0, priority, is_held)
     stated = amount("--time", time, units.duration, 10 * YEAR)

@@ -1,4 +1,11 @@
-"""A live grid's history up to now, as the result of a run. The grid may be up or down."""
+"""Turns a live grid's history up to now into the result of a run. The grid may be up or down.
+
+The sites' records are cut at one moment, and the stored jobs become a workload for each home.
+Reports, the audit and replays then work as they do for a simulation.
+
+In a result each job has one outcome. So a job that was retried appears once for each time that it
+was queued. The latest keeps the name, and the earlier ones are north-7.1 and so on.
+"""
 
 import time
 from dataclasses import replace
@@ -35,11 +42,14 @@ _COLUMNS = (
 
 
 class LiveHistory:
+    """The history of the grid in a state folder. `result` has it in the form of a run's result."""
+
     def __init__(self, folder: Path) -> None:
         began = time.perf_counter(), time.process_time()
         self._sites = sites = Connection(StateFolder(folder))
         answering = sites.conditions()
-        # A cut across all sites, before any is read. Their clocks may be ahead of this machine's.
+        # The end is fixed before any site is read. The sites' clocks may be ahead of this
+        # machine's.
         end = max([grid_time(sites.config.epoch), *(c.state.clock for c in answering.values())])
         answers, problems = sites.read_all("state", "history", "earlier_runs", "stored_jobs")
         states: dict[int, LiveState] = {site: answer[0] for site, answer in answers.items()}
@@ -127,10 +137,11 @@ class LiveHistory:
         return folder / REPORT_FILE
 
     def _read(self, path: Path, reading: log.Reading) -> log.Log:
-        """Unlike a file's, it keeps the jobs that never ran."""
+        """Stands in for the reader of workload files. Unlike that, it keeps jobs that never ran."""
         return log.Log(path, self._logs[path])
 
     def _workloads(self, stored_jobs: list[StoredJob], end: int) -> dict[Path, pl.DataFrame]:
+        """Returns a workload for each home, under the path at which `report` saves it."""
         sites, by_home = self._sites, dict[int, list[tuple[object, ...]]]()
         names = {stored.job.id: self._names[stored.job.id] for stored in stored_jobs}
         for stored in stored_jobs:
@@ -140,7 +151,7 @@ class LiveHistory:
                 assert stored.site is not None
                 speed = sites.config.scenario["site"][stored.site]["speed"] / job.speed
                 runtime = max(1, (exit_status.ended - exit_status.started) * speed)
-                if stored.state is State.TIMEOUT:  # so that a replay stops it too
+                if stored.state is State.TIMEOUT:  # A replay must stop it at its limit too.
                     runtime = max(runtime, limit + 1)
                 else:
                     runtime = min(runtime, limit)
@@ -174,7 +185,10 @@ def _is_open(stored: StoredJob, end: int) -> bool:
 
 
 def _heed_priorities(document: Document) -> None:
-    """A live site does under the order `fcfs`, and a simulated one does not."""
+    """Makes a replay heed priorities.
+
+    A live site does under `fcfs`, and a simulated one does not.
+    """
     for table in (document, *document["site"]):
         if table.get("scheduler", {}).get("order") == "fcfs":
             table["scheduler"]["order"] = "priority"
@@ -183,9 +197,9 @@ def _heed_priorities(document: Document) -> None:
 def _with_unrecorded_jobs(
     records: pl.DataFrame, stored_jobs: list[StoredJob], end: int
 ) -> pl.DataFrame:
-    """Adds the jobs that still wait as tickets, or were cancelled as such, and so have no records.
+    """Adds records for the jobs that wait in the backlog or were cancelled there, which have none.
 
-    Any other job without records is left so, for the audit to find.
+    Any other job without records is left as it is, for the audit to find.
     """
     known = set(records["job"])
     more: list[Row] = []
@@ -204,18 +218,20 @@ def _with_unrecorded_jobs(
 def _affected(
     records: pl.DataFrame, stored_jobs: list[StoredJob], losses: dict[int, int]
 ) -> set[int]:
-    """The jobs that were at a site before the time up to which it lacks records."""
+    """Returns the jobs that were at a site during the time for which it has lost its records."""
     awards = records.filter(kind=r.Awarded.kind)["job", "other", "time"].rows()
     stays = [*awards, *((t.job.id, t.job.home, t.job.submit) for t in stored_jobs)]
     return {job for job, site, time in stays if site in losses and time <= losses[site]}
 
 
 def _open_stays(records: pl.DataFrame) -> pl.DataFrame:
+    """Returns the start record of each attempt that has no end record."""
     ended = records.filter(kind=r.Ended.kind)
     return records.filter(kind=r.Started.kind).join(ended, ATTEMPT, "anti")
 
 
 def _assumed(records: pl.DataFrame, silent: set[int], names: dict[int, str]) -> list[str]:
+    """Returns a notice that names the jobs with an attempt that nobody saw end, if there are any."""
     unseen = _open_stays(records).filter(pl.col("peer").is_in(list(silent)))["job"]
     jobs = sorted({*records.filter(kind=r.EndAssumed.kind)["job"], *unseen})
     assumption = (
@@ -228,14 +244,15 @@ def _assumed(records: pl.DataFrame, silent: set[int], names: dict[int, str]) -> 
 def _with_open_ends(
     records: pl.DataFrame, stored_jobs: list[StoredJob], last_seen: dict[int, int], end: int
 ) -> pl.DataFrame:
-    """Marks the stays and jobs that go on, so that the audit can tell them from lost ones."""
+    """Marks the attempts and jobs that go on, so that the audit can tell them from lost ones."""
     stays = _open_stays(records)
     grants = records.filter(kind=r.DeadlineSet.kind).join(
         stays, ATTEMPT, "semi", maintain_order="left"
     )
     deadlines = {(job, attempt): until for job, attempt, until in grants[*ATTEMPT, "value"].rows()}
     evictions = records.filter(kind=r.Evicted.kind).join(stays, ATTEMPT, "semi")
-    for job, attempt, evicted in evictions[*ATTEMPT, "time"].rows():  # its CPUs went to others
+    # Its CPUs went to other jobs at that time.
+    for job, attempt, evicted in evictions[*ATTEMPT, "time"].rows():
         deadlines[job, attempt] = min(evicted, deadlines.get((job, attempt), end))
     more: list[Row] = []
     for start, site, job, attempt in stays["time", "peer", *ATTEMPT].rows():
@@ -251,11 +268,16 @@ def _with_open_ends(
 def as_separate_jobs(
     latest: list[StoredJob], earlier: list[StoredJob], records: pl.DataFrame, sites: list[str]
 ) -> tuple[list[StoredJob], dict[int, str], pl.DataFrame]:
-    """All the tickets, by home and time; their names, by id; and the records with those ids."""
+    """Gives each earlier run of a retried job an id of its own.
+
+    Returns all the jobs in order of home and submit time, their names by id, and the records with
+    the new ids.
+    """
     names = {stored.job.id: job_name(sites, stored.job.id) for stored in latest}
     if not earlier:
         return latest, names, records
-    runs: dict[int, list[StoredJob]] = {}  # by the job's real id, the first one first
+    # This has the runs of each retried job in order, under its real id.
+    runs: dict[int, list[StoredJob]] = {}
     ends = []
     for new_id, stored in enumerate(earlier, max(names) + 1):
         job = stored.job
@@ -283,7 +305,11 @@ def as_separate_jobs(
 def _with_new_ids(
     records: pl.DataFrame, ends: list[tuple[int, int, int, int | None]]
 ) -> pl.DataFrame:
-    """A runner may write of an attempt after its job has ended, so those go by their numbers."""
+    """Gives each record the id of the run that it belongs to.
+
+    A runner may write about an attempt after its job has ended. So such records are matched by the
+    attempt's number, and the others by their time.
+    """
     runs = pl.DataFrame(ends, dict.fromkeys(["job", "id", "last", "ended"], pl.Int64), orient="row")
     is_of_attempt = (pl.col("attempt") > 0) & (pl.col("kind") != r.Concluded.kind)
     is_within = (

@@ -1,4 +1,7 @@
-"""`cancel`, `update` and `retry`, as a command carries them out at the jobs' homes."""
+"""Carries out `cancel`, `update` and `retry` at the jobs' homes.
+
+Jobs are sent a page at a time, so that a home goes on working during a large change.
+"""
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
@@ -9,12 +12,12 @@ from peergrid.scenarios.errors import InputError, RunError, some
 from .connection import Connection
 from .selection import JobFilter, by_home, in_pages
 
-PATIENCE_SECONDS = 10  # for the site at which a job waits to hand it back
+PATIENCE_SECONDS = 10  # The site at which a job waits has this long to hand it back.
 LOOK_EVERY_SECONDS = 0.05
 
 
 def cancel(sites: Connection, jobs: Sequence[int]) -> None:
-    """The last first, so that none starts in the place of one before it."""
+    """Cancels the last jobs first, so that none starts in the place of one before it."""
     for home, own in by_home(jobs).items():
         for page in in_pages(own[::-1]):
             sites.tell(home, "cancel", page)
@@ -23,7 +26,7 @@ def cancel(sites: Connection, jobs: Sequence[int]) -> None:
 def update(
     sites: Connection, jobs: Sequence[int], change: JobChange
 ) -> tuple[list[int], list[str]]:
-    """Returns the jobs that now are as asked, and why any others are not."""
+    """Changes waiting jobs. Returns those that are now as asked, and why any others are not."""
     still_open = set(JobFilter(jobs).still_open(sites))
     running: set[int] = set()
     pending, give_up = sorted(still_open), None
@@ -32,7 +35,7 @@ def update(
         running.update(JobFilter(pending, ["running"]).ids(sites, begun)[0])
         homes, pending = by_home(set(pending) - running), []
         for home, own in homes.items():
-            # As in a cancel, the last are held first. Jobs that are let go keep their order.
+            # As in a cancel, the last are held first. Jobs that are released keep their order.
             for page in in_pages(own[::-1] if change.is_held else own):
                 pending += sites.tell(home, "update", page, change)
         give_up = give_up or monotonic() + PATIENCE_SECONDS
@@ -48,9 +51,9 @@ def update(
 
 
 def retry(sites: Connection, jobs: Sequence[int], change: JobChange) -> tuple[list[int], list[str]]:
-    """Returns the jobs that wait again, and why any others that might do not.
+    """Returns the jobs that wait again, and the reasons why any others cannot be retried.
 
-    The change is only for the jobs that are named.
+    The change applies only to the jobs that are named, and not to their children.
     """
     if not sites.address:
         raise RunError(f"the grid in {sites.state.shown} is down: run peergrid up")
@@ -70,14 +73,14 @@ def retry(sites: Connection, jobs: Sequence[int], change: JobChange) -> tuple[li
         raise InputError("\n".join(refusals))
     changed = set(jobs if change.time else ())
     for home, plan in plans.items():
-        for is_changed, those in groupby(plan.jobs, changed.__contains__):  # parents come first
+        for is_changed, those in groupby(plan.jobs, changed.__contains__):  # Parents come first.
             for page in in_pages(list(those)):
                 sites.tell(home, "retry", page, change if is_changed else JobChange())
     return [job for plan in plans.values() for job in plan.jobs], refusals
 
 
 def _ended_unchanged(sites: Connection, jobs: set[int], change: JobChange) -> set[int]:
-    """A short job can start and end while it is being asked for."""
+    """Returns the jobs that ended without the change, as a short job can while it is recalled."""
     ended = sorted(jobs - set(JobFilter(sorted(jobs)).still_open(sites))) if jobs else []
     stored_jobs = (stored for page in in_pages(ended) for stored in sites.stored_jobs(page))
     return {stored.job.id for stored in stored_jobs if change.applied_to(stored.job) != stored.job}

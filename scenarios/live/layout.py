@@ -1,4 +1,10 @@
-"""From a scenario to a live grid's roster, and from that to what its actors are told."""
+"""Turns a scenario into a live grid's config, and that into the layout that its actors are given.
+
+The config is what `grid.json` stores: the scenario with one table for each site, and without
+workloads or faults. A site keeps its number for good, since job ids and journals use it. The layout
+is built from the config whenever it is needed. Settings that only a simulation can honour are
+refused then.
+"""
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
@@ -35,7 +41,8 @@ from peergrid.scenarios.spec.workload import LogFile
 from .clusters import ClusterHardware
 from .state import FORMAT, GridConfig, Member
 
-# Where a scenario is silent. Its usual defaults suit jobs of hours, on a wide-area network.
+# These apply where a scenario is silent. The usual defaults suit jobs of hours on a wide-area
+# network.
 DEFAULTS = {
     ("grid", "interval"): "5s",
     ("network", "latency"): "2ms",
@@ -43,7 +50,8 @@ DEFAULTS = {
 }
 # Time limits say little of how long real jobs take, so none is tied to a site before it can start.
 DEFAULT_POLICY = {("grid", "policy"): "late", ("grid", "threshold"): "1s"}
-# For a protocol that renews its offers anyway. A site forgets them when it restarts.
+# This applies to a protocol that renews its offers anyway. It is short because a site forgets
+# offers when it restarts.
 DEFAULT_REOFFER = {"grid.reoffer": "30s"}
 SECOND_LOOK = 2 * SECOND
 
@@ -54,7 +62,10 @@ def config_for(
     notices: list[str],
     hardware: ClusterHardware | None = None,
 ) -> GridConfig:
-    """Sites keep their numbers, and one that the scenario no longer names stays as it was."""
+    """Returns the config for a scenario.
+
+    A site that only the earlier config has stays as it was.
+    """
     scenario = _with_hardware(_with_defaults(scenario), earlier, notices, hardware)
     document = _site_by_site(scenario, notices)
     if earlier is None:
@@ -79,6 +90,7 @@ def config_for(
 def with_site(
     config: GridConfig, name: str, keys: Mapping[str, object], partners: Sequence[str]
 ) -> GridConfig:
+    """Returns the config with a site that joins, whether it is new or had left."""
     document, changes = deepcopy(config.scenario), dict(keys)
     if {"name", "count", "workload"} & {key.partition(".")[0] for key in changes}:
         raise InputError("a site that joins takes no name, count or workload among its keys")
@@ -104,7 +116,7 @@ def scenario_of(config: GridConfig) -> Scenario:
 
 
 def dated_document(config: GridConfig) -> Document:
-    """The grid's clock began at a real moment, and so the dates of its series are real."""
+    """Returns the config's scenario, with each energy series starting at the grid's real epoch."""
     document = deepcopy(config.scenario)
     zero = datetime.fromtimestamp(config.epoch // SECOND, UTC).isoformat()
     for source in (site.get(key) for site in document["site"] for key in SERIES_KEYS):
@@ -114,6 +126,7 @@ def dated_document(config: GridConfig) -> Document:
 
 
 def layout_of(config: GridConfig, environment: dict[str, str] | None, notices: list[str]) -> Layout:
+    """Builds the layout. Raises InputError if the scenario can only be simulated."""
     scenario = scenario_of(config)
     sites = expand_sites(scenario, Diagnostics(), read_log, is_live=True)
     _check_size(scenario.source, len(sites))
@@ -158,6 +171,7 @@ def _with_hardware(
     notices: list[str],
     hardware: ClusterHardware | None = None,
 ) -> Scenario:
+    """Returns the scenario with the nodes of each cluster filled in."""
     if not any(table.batch_system for table in scenario.site):
         return scenario
     document = as_document(scenario)
@@ -175,6 +189,7 @@ def _with_batch_system(spec: SiteSpec, site: ExpandedSite) -> SiteSpec:
 
 
 def _rules_left_out(clusters: list[SiteSpec]) -> list[str]:
+    """Returns a notice if any of these sites has scheduling rules, which its cluster overrides."""
     names = [
         site.name
         for site in clusters
@@ -188,11 +203,11 @@ def _rules_left_out(clusters: list[SiteSpec]) -> list[str]:
 
 
 def _site_by_site(scenario: Scenario, notices: list[str]) -> Document:
-    """A table for each site, with its size stated, and no workloads or faults."""
+    """Returns the scenario with a table for each site, with sizes and without workloads or faults."""
     if scenario.fault or any(table.workload for table in scenario.site):
         notices.append("a live grid runs what is submitted: it skips the workloads and faults")
     _check_size(scenario.source, sum(table.count or 1 for table in scenario.site))
-    tables = [  # a log may be needed for a site's size, or for the sites that it splits into
+    tables = [  # A log may be needed for a site's size, or for the sites that it splits into.
         table
         if isinstance(table.workload, LogFile)
         and (table.nodes is None or table.workload.split or scenario.workload.split)
@@ -227,6 +242,7 @@ def _site_by_site(scenario: Scenario, notices: list[str]) -> Document:
 
 
 def _keep_edges(document: Document, earlier: Document, sites: set[str]) -> None:
+    """Carries over the earlier edges of these sites, which the new scenario does not name."""
     if "edges" in document["topology"]:
         edges = earlier.get("topology", {}).get("edges", ())
         document["topology"]["edges"] += [edge for edge in edges if sites & set(edge)]
@@ -242,6 +258,7 @@ def _has_several_nodes(site: SiteSpec) -> bool:
 
 
 def _only_simulated(grid: Grid) -> str | None:
+    """Returns why the grid cannot be live, or None if it can."""
     settings = grid.settings
     if settings.lease < from_seconds(SHORTEST_LEASE):
         return f"grid.lease: a live grid needs at least {SHORTEST_LEASE:g} s"
@@ -264,6 +281,7 @@ def _only_simulated(grid: Grid) -> str | None:
 def with_naming(
     sites: Sequence[SiteSpec], tables: Sequence[BatchSystemTable | None]
 ) -> list[SiteSpec]:
+    """Gives each site's machine its `Naming`, by which jobs' sbatch options are matched to it."""
     clusters, named = frozenset(site for site, table in enumerate(tables) if table), []
     for number, (site, table) in enumerate(zip(sites, tables, strict=True)):
         table, machine = table or BatchSystemTable(), site.machine
@@ -282,6 +300,7 @@ def with_naming(
 
 
 def _known(machine: Machine) -> frozenset[tuple[str, str]]:
+    """Returns the kind and the name of each queue, partition, feature and GPU type of a machine."""
     known = {("constraint", feature) for feature in machine.features()}
     if machine.admission:
         known |= {("partition", queue.name) for queue in machine.admission.queues}

@@ -1,4 +1,8 @@
-"""`up`, `down`, `join` and `leave`: the commands that start and end processes."""
+"""Carries out `up`, `down`, `join` and `leave`: the commands that start and end processes.
+
+Each holds the state folder's lock while it works, and returns notices for the user. A command that
+fails or is cut short may simply be run again.
+"""
 
 import os
 import secrets
@@ -19,13 +23,16 @@ from .state import GridConfig, Member, StateFolder, is_state
 if TYPE_CHECKING:
     from peergrid.scenarios.spec.schema import Scenario
 
-_BYTES_PER_PEER = 125 * 10**6  # its actor and its watchdog
+_BYTES_PER_PEER = 125 * 10**6  # This covers a peer's actor and its watchdog.
 
 
 def up(
     state: StateFolder, scenario: "Scenario | None", cluster: str | None, losses: Sequence[str] = ()
 ) -> list[str]:
-    """Returns notices. The sites named in `losses` go on with what is left of their journals."""
+    """Starts the grid, or replaces the lost actors of one that is up.
+
+    The sites in `losses` go on with what is left of their journals.
+    """
     from .clusters import ClusterHardware
     from .layout import config_for, layout_of
 
@@ -39,7 +46,8 @@ def up(
 
     cluster = cluster or os.environ.get("RAY_ADDRESS")
     joined = None if cluster == "local" else cluster or None
-    _, layout = planned([])  # so that bad input leaves no folder behind
+    # It is planned once before the folder is made, so that bad input leaves nothing behind.
+    _, layout = planned([])
     if not joined:
         check_memory(len(layout.peers), _BYTES_PER_PEER, "use fewer sites")
     state.claim()
@@ -48,9 +56,9 @@ def up(
         if (client := state.client()) and client.is_answered():
             if config.scenario != state.config().scenario:
                 raise InputError(f"{state.shown} is up with another scenario: run peergrid down")
-            if losses:  # an older journal does not know of every grant that is in force
+            if losses:  # An older journal does not know of every grant that is in force.
                 raise InputError("--accept-loss needs the grid to be down: run peergrid down")
-            notices += _configure(state, client, config, layout)  # which replaces lost actors
+            notices += _configure(state, client, config, layout)  # This replaces any lost actors.
             return [*notices, "it was up already"]
         if client:
             _clean_up(state, client)
@@ -71,6 +79,7 @@ def up(
 
 
 def down(state: StateFolder) -> list[str]:
+    """Stops the sites, ends every process and batch job, and seals the journals."""
     state.config()
     with state.locked():
         sites, notices = Connection(state), []
@@ -91,7 +100,10 @@ def down(state: StateFolder) -> list[str]:
 
 
 def _withdraw(state: StateFolder, sites: Sequence[int], for_good: bool = False) -> list[str]:
-    """A site ends its own batch jobs as it stops, unless it is killed first."""
+    """Ends these sites' batch jobs.
+
+    A site does that itself as it stops, unless it is killed first.
+    """
     if not (clusters := [site for site in sites if site in state.config().clusters]):
         return []
     from .layout import layout_of
@@ -108,7 +120,7 @@ def _withdraw(state: StateFolder, sites: Sequence[int], for_good: bool = False) 
 
 
 def resume(state: StateFolder, name: str) -> None:
-    """The site may be on another machine, which then has its own record of a refusal."""
+    """Clears a Slurm site's refusal here, and at the site, which may be on another machine."""
     from .clusters import cluster_of
 
     sites = Connection(state)
@@ -130,6 +142,7 @@ def _stop_sites(sites: Connection) -> list[str]:
 def join(
     state: StateFolder, name: str, keys: Mapping[str, object], partners: Sequence[str]
 ) -> list[str]:
+    """Adds a site, or lets one that has drained or left take jobs again."""
     from .layout import with_site
 
     state.config()
@@ -146,7 +159,7 @@ def join(
 
 
 def remove(state: StateFolder, name: str) -> list[str]:
-    """Of a site that has nothing left to do."""
+    """Takes a site out of the grid. It must have nothing left to do."""
     with state.locked():
         sites = Connection(state)
         members = [
@@ -157,6 +170,7 @@ def remove(state: StateFolder, name: str) -> list[str]:
 
 
 def _change(sites: Connection, config: GridConfig) -> list[str]:
+    """Moves a running grid to a config with other sites."""
     from .layout import layout_of
 
     if not sites.client:
@@ -164,7 +178,7 @@ def _change(sites: Connection, config: GridConfig) -> list[str]:
     config = structs.replace(config, version=config.version + 1)
     layout = layout_of(config, None, notices := list[str]())
     with user_errors():
-        sites.client.check_labels(layout)  # or nothing changes
+        sites.client.check_labels(layout)  # This comes first, so that a refusal changes nothing.
         sites.shut_down(leaving := sorted(set(sites.config.present) - set(config.present)))
         notices += _withdraw(sites.state, leaving, for_good=True)
         sites.state.save(config)
@@ -173,7 +187,10 @@ def _change(sites: Connection, config: GridConfig) -> list[str]:
 
 
 def _configure(state: StateFolder, client: Client, config: GridConfig, layout: Layout) -> list[str]:
-    """The others carry on beside a site whose journal is unsound, of which a notice tells."""
+    """Applies a layout, and saves each site's host and mark.
+
+    A site with an unsound journal gets a notice, and the others carry on without it.
+    """
     config.metrics = dict(layout.grid.metrics)
     notices, unsound = client.spread(as_file(config)), []
     found = client.configure(replace(layout, identity=config.identity))

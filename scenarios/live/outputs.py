@@ -1,4 +1,7 @@
-"""A live job's logs and files, as commands get them from the sites, and purge them."""
+"""Gets a live job's logs and output files from the sites, and purges them.
+
+A running attempt's logs come from its runner. Everything else comes from the job's home.
+"""
 
 import filecmp
 import os
@@ -34,7 +37,7 @@ class LogReader:
         self.is_done = False
 
     def news(self, sites: Connection, notify: Notify) -> Iterator[tuple[bytes, bytes]]:
-        """What has been written since the last call. A new attempt's logs come from their start."""
+        """Yields what has been written since the last call. A new attempt's logs start afresh."""
         while True:
             (stored,) = sites.stored_jobs([self._job])
             if stored.attempt != self._attempt:
@@ -42,7 +45,7 @@ class LogReader:
             if stored.state or stored.site is None or not sites.address:
                 break
             pieces = sites.tell(stored.site, "logs", (self._job, stored.attempt), self._offsets)
-            if pieces is None:  # it has yet to start, or it has ended just now
+            if pieces is None:  # The attempt has yet to start, or it has just ended.
                 if sites.stored_jobs([self._job])[0].state:
                     continue
                 break
@@ -68,7 +71,10 @@ class LogReader:
 def fetch(
     sites: Connection, jobs: Sequence[int], to: Path, overwrite: bool, notify: Notify
 ) -> list[Path]:
-    """All goes to a folder aside first, so that a refusal or a failure changes nothing."""
+    """Copies jobs' output files to a folder, and returns their paths.
+
+    They are unpacked in a temporary folder first, so that a refusal or a failure changes nothing.
+    """
     archives, readers, incomplete = list[Blob](), dict[str, Read](), []
     for stored in sites.stored_jobs(jobs):
         name = job_name(sites.names, stored.job.id)
@@ -94,7 +100,10 @@ def fetch(
 
 
 def purge(sites: Connection, age: int) -> int:
-    """One site's failure does not stop the others, which may share its full disk."""
+    """Purges every site.
+
+    One site's failure does not stop the others, which may share its full disk.
+    """
     count, problems, config = 0, [], sites.config
     for site in config.present:
         try:
@@ -112,7 +121,10 @@ def purge(sites: Connection, age: int) -> int:
 
 
 def _move(moves: dict[Path, Path], overwrite: bool) -> list[Path]:
-    """Returns the files and links. A folder that is there already keeps its mode."""
+    """Moves unpacked files into place, after checking that none would wrongly replace another.
+
+    Returns the files and links. A folder that is there already keeps its mode.
+    """
     folders = {draft for draft in moves if draft.is_dir() and not draft.is_symlink()}
     for draft, path in moves.items():
         is_folder = path.is_dir() and (draft in folders or not path.is_symlink())
@@ -141,6 +153,7 @@ def _reader(sites: Connection, home: int) -> Read:
 
 
 def _output(sites: Connection, stored: StoredJob, notify: Notify) -> Output:
+    """Returns the output of a job's final attempt, and passes on any remarks about it."""
     name = job_name(sites.names, stored.job.id)
     if not stored.exit_status:
         notify(f"{name} has no output: it is {job_status(sites, stored)['state']}")

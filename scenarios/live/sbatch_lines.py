@@ -1,4 +1,8 @@
-"""The `#SBATCH` lines of a script, as options of `submit` and options for Slurm."""
+"""Reads the `#SBATCH` lines of a script, as options of `submit` and options for Slurm.
+
+A flag of `submit` wins over an `SBATCH_` variable, which wins over a line. The module also looks
+through a script's commands for signs that it needs a real Slurm.
+"""
 
 import re
 import shlex
@@ -28,8 +32,8 @@ _SAME |= {"partition": "queue", "output": "stdout", "error": "stderr"}
 _UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 604800}
 _HOURS = {"midnight": "00:00", "noon": "12:00", "fika": "15:00", "teatime": "16:00"}
 _GPU = re.compile(r"(gres[/:])?gpu(:|$)")
-# The options of a call of srun. A word after one is its value if it begins with a digit, or if
-# the option is among those that are known to take one.
+# These patterns find the options of a call of srun. The word after an option is its value if it
+# begins with a digit, or if the option is known to take one.
 _WITH_A_VALUE = (
     r"-[ADJceimoptwx]|--(?:mem|gpus|cpus-per|time|gres|job-name|output|error|mpi|hint|partition"
     r"|distribution|nodelist|chdir|export|\w+[-_]bind)[\w-]*"
@@ -46,7 +50,11 @@ def has_sbatch_lines(script: str) -> bool:
 def read_sbatch_lines(
     script: str, name: str, environment: Mapping[str, str], notices: list[str]
 ) -> Options:
-    """As under sbatch, they end at the first command, and `SBATCH_` variables win over them."""
+    """Returns a script's options.
+
+    As under sbatch, its `#SBATCH` lines end at the first command, and `SBATCH_` variables win over
+    them.
+    """
     lines = [line.removeprefix("#SBATCH") for line in _head(script) if line.startswith("#SBATCH")]
     try:
         options = stated_in([word for line in lines for word in shlex.split(line, comments=True)])
@@ -73,7 +81,7 @@ def read_sbatch_lines(
 
 
 def stated_in(words: list[str]) -> Options:
-    """The last of each option. Raises ValueError for one that a job cannot have."""
+    """Returns the last value of each option. Raises ValueError for one that a job cannot have."""
     options = Options()
     for name, value, written in read_options(words):
         if written[0].lower() in ("hetjob", "packjob", ":"):
@@ -87,7 +95,7 @@ def stated_in(words: list[str]) -> Options:
             raise ValueError(f"--{name}: {REFUSED[name]}")
         opposite = {"requeue": "no-requeue", "no-requeue": "requeue"}.get(name, name)
         options = _without(options, {opposite}) | {name: value}
-        if written[0].endswith("=") or "" in written:  # an empty value takes the option back
+        if written[0].endswith("=") or "" in written:  # An empty value takes the option back.
             del options[name]
     if len(clashing := sorted(MEMORY & options.keys())) > 1:
         raise ValueError(f"--{' and --'.join(clashing)} exclude each other")
@@ -95,7 +103,10 @@ def stated_in(words: list[str]) -> Options:
 
 
 def with_sbatch_options(given: Mapping[str, Any], options: Options) -> dict[str, Any]:
-    """The options of `submit` that both come to. What is given wins. Raises ValueError."""
+    """Merges the `given` options of `submit` with a script's, and returns options of `submit`.
+
+    Those that are given win. Raises ValueError for a bad value.
+    """
     stated = stated_in(list(given.get("sbatch", ())))
     options = _overridden(
         _without(options, MEMORY if stated.keys() & MEMORY else set()) | stated, given
@@ -127,7 +138,7 @@ def fewest_nodes(sbatch: Iterable[str]) -> int:
 
 
 def starts_several_tasks(script: str, tasks: int) -> bool:
-    """Whether one of its `srun` commands does, as far as its text tells."""
+    """Whether any `srun` in a script starts several tasks, as far as its text tells."""
     for arguments in _SRUN.findall(_code_of(script)):
         stated = re.search(r"(?:^|\s)(?:-n|--ntasks[= ])\s*(\d+)\b", arguments)
         if (int(stated[1]) if stated else tasks) > 1:
@@ -146,10 +157,12 @@ def slurm_variables_in(script: str) -> set[str]:
 
 
 def _code_of(script: str) -> str:
+    """Returns a script without its comments, and with continued lines joined."""
     return re.sub(r"(?m)(^|\s)#.*", "", script.replace("\\\n", " "))
 
 
 def _head(script: str) -> Iterator[str]:
+    """Yields the lines before a script's first command."""
     for line in script.split("\n"):
         if line.strip() and not line.lstrip().startswith("#"):
             return
@@ -161,7 +174,7 @@ def _without(options: Options, names: set[str]) -> Options:
 
 
 def _overridden(options: Options, given: Mapping[str, Any]) -> Options:
-    """A flag of `submit` takes the place of the lines that state the same thing."""
+    """Returns the options after each flag of `submit` has replaced those that state the same thing."""
     flags = {"account": "account", "qos": "qos", "constraint": "constraint", "partition": "queue"}
     names = {option: given[flag] for option, flag in flags.items() if flag in given}
     options = _without(options, set(names)) | {
@@ -191,7 +204,7 @@ def _overridden(options: Options, given: Mapping[str, Any]) -> Options:
 
 
 def _amounts(options: Options) -> dict[str, int]:
-    """The least that Slurm would give, in all. Other sites give just that."""
+    """Returns the least that Slurm would give the job in total. Other sites give exactly that."""
 
     def count(name: str, default: int = 0) -> int:
         return _count(options[name], name) if name in options else default
@@ -214,7 +227,8 @@ def _amounts(options: Options) -> dict[str, int]:
     cpus = nodes if "overcommit" in options else tasks * count("cpus-per-task", 1)
     cpus = max(cpus, gpus * count("cpus-per-gpu"), nodes * count("mincpus"))
     amounts = {"cpus": cpus, "gpus": gpus, "tasks": tasks if tasks > 1 else 0}
-    if len(set(span)) == 1 and (nodes > 1 or "nodes" in options):  # Slurm chooses within a range
+    # With a range of nodes, the choice is left to Slurm.
+    if len(set(span)) == 1 and (nodes > 1 or "nodes" in options):
         amounts["nodes"] = nodes
     for name, times in (("mem", nodes), ("mem-per-cpu", cpus), ("mem-per-gpu", gpus)):
         if name in options:
@@ -252,7 +266,7 @@ def _seconds(text: str) -> int:
 
 
 def _moment(text: str) -> float:
-    """In seconds since 1970. A time of day that has passed means tomorrow's."""
+    """Reads `--begin` as seconds since 1970. A time of day that has passed means tomorrow's."""
     now, word = datetime.now(), text.lower()
     if match := re.fullmatch(r"now(?:\+(\d{1,9})([a-z]*))?", word):
         for name, seconds in _UNITS.items():

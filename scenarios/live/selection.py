@@ -16,14 +16,16 @@ from .connection import Connection
 JOBS_PER_PAGE = 5000
 OPEN = ("queued", "running")
 ENDED = ("completed", "failed", "timeout", "cancelled", "rejected")
-Begun = Collection[tuple[int, int]]  # the jobs and attempts that run
+Begun = Collection[tuple[int, int]]  # These are the jobs and attempts that are running.
 
 
 @dataclass(frozen=True)
 class JobFilter:
-    jobs: Sequence[int] = ()  # by default, all
-    states: Sequence[str] = ()  # by default, any
-    name: str | None = None  # a pattern
+    """The jobs that match some ids, some states and a name. An empty field matches every job."""
+
+    jobs: Sequence[int] = ()
+    states: Sequence[str] = ()
+    name: str | None = None  # This is a pattern, such as "train-*".
 
     @classmethod
     def of(
@@ -40,7 +42,8 @@ class JobFilter:
                 raise InputError(f"--state {state}: a job is one of {', '.join(OPEN + ENDED)}")
         if jobs:
             found, _ = cls(jobs)._ask(sites, (), "ids")
-            sites.stored_jobs(sorted(set(jobs).difference(*found))[:1])  # it refuses an unknown one
+            # This raises the error for the first unknown job, if there is one.
+            sites.stored_jobs(sorted(set(jobs).difference(*found))[:1])
         return cls(jobs, states, name)
 
     def ids(self, sites: Connection, begun: Begun = ()) -> tuple[list[int], dict[int, str]]:
@@ -62,7 +65,10 @@ class JobFilter:
         return sum(sum(one.counts.values()) for one in self._ask_of_open(sites, "overview", 0))
 
     def _ask_of_open(self, sites: Connection, *request: Any) -> list[Any]:
-        """Here no site may be missing, or its jobs would seem to have ended."""
+        """Asks about the open jobs.
+
+        Every site must answer, or its jobs would seem to have ended.
+        """
         answers, problems = replace(self, states=OPEN)._ask(sites, (), *request)
         for site in problems.keys() & sites.config.present:
             raise RunError(f"{sites.names[site]}: {problems[site]}")
@@ -71,6 +77,7 @@ class JobFilter:
     def _ask(
         self, sites: Connection, begun: Begun, method: str, *arguments: object
     ) -> tuple[list[Any], dict[int, str]]:
+        """Calls a method of each home's `Store`. Returns the answers, and the problems by site."""
         states = [state for state in State if state.label in self.states]
         homes = by_home(self.jobs)
         answers, problems = [], {}
@@ -98,6 +105,7 @@ def in_pages(jobs: Sequence[int]) -> Iterator[Sequence[int]]:
 
 
 def _spans(jobs: list[int]) -> list[tuple[int, int]]:
+    """Returns the runs of consecutive serial numbers among one home's sorted ids."""
     spans = [(jobs[0], jobs[0])]
     for job in jobs[1:]:
         first = spans.pop()[0] if job == spans[-1][1] + MAX_SITES else job

@@ -1,4 +1,9 @@
-"""A live grid's state folder: who is in the grid, and how to reach it while it is up."""
+"""A live grid's state folder: which sites are in the grid, and how to reach it while it is up.
+
+`grid.json` has the grid's config, and lasts as long as the grid. `running.json` has the address of
+the present run, and `down` deletes it. Each site's journal is under `sites/`. Only the folder's
+owner may enter it, since the address includes the grid's key.
+"""
 
 import os
 from contextlib import AbstractContextManager
@@ -18,24 +23,31 @@ _Stored = TypeVar("_Stored")
 
 
 class Member(Struct):
+    """A site that is in the grid, or once was."""
+
     name: str
     has_left: bool = False
-    host: str | None = None  # the machine that has its journal, once it has one
-    mark: Mark | None = None  # of that journal, at the last `up` or `down`
+    host: str | None = None  # This machine has the site's journal, once it has one.
+    mark: Mark | None = None  # This is the journal's mark at the last `up` or `down`.
 
 
 class _Versioned(Struct):
+    """The one field of `grid.json` that every format has, and that is therefore read first."""
+
     format: int
 
 
 class GridConfig(_Versioned):
+    """What `grid.json` holds: the grid's scenario, its sites and the start of its clock."""
+
     source: str
     epoch: int
-    version: int  # it grows with each change of the sites or the scenario
-    members: list[Member]  # by number, as the scenario's sites are
+    version: int  # It grows with each change of the sites or the scenario.
+    members: list[Member]  # They are in the order of the scenario's sites.
     scenario: dict[str, Any]
-    identity: str = ""  # drawn at its first `up`
-    # What its protocol declares, with units. They are kept so that reading needs no user's code.
+    identity: str = ""  # It is drawn at random at the first `up`.
+    # These are the metrics that the protocol declares, with their units. They are stored so that
+    # reading the history runs none of the user's code.
     metrics: dict[str, str] = {}
 
     @property
@@ -44,6 +56,7 @@ class GridConfig(_Versioned):
 
     @property
     def present(self) -> list[int]:
+        """The sites that have not left."""
         return [site for site, member in enumerate(self.members) if not member.has_left]
 
     @property
@@ -54,7 +67,7 @@ class GridConfig(_Versioned):
 
     @property
     def marks(self) -> dict[int, Mark]:
-        """Of the sites that have a journal. Older rosters tell only that."""
+        """The mark of each site that has a journal. An older config has only empty marks."""
         return {n: member.mark or Mark() for n, member in enumerate(self.members) if member.host}
 
     def number(self, name: str) -> int:
@@ -68,6 +81,8 @@ def is_state(folder: Path) -> bool:
 
 
 class StateFolder:
+    """Reads and writes a state folder. `shown` is its path as the user wrote it, for messages."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.shown, self.path = os.fspath(path), Path(path).expanduser().resolve()
 
@@ -83,7 +98,10 @@ class StateFolder:
         return config
 
     def address(self) -> Address | None:
-        """None while it is down. A copy of a folder does not reach the grid that was copied."""
+        """Returns the run's address, or None if the grid is down.
+
+        A copy of a state folder counts as down, so that it cannot reach the original grid.
+        """
         address = self._read(ADDRESS_FILE, Address)
         if not address:
             return None
@@ -107,7 +125,10 @@ class StateFolder:
         (self.path / ADDRESS_FILE).unlink(missing_ok=True)
 
     def claim(self) -> None:
-        """Makes it a folder that only its owner can enter."""
+        """Makes the folder if need be, and closes it to other users.
+
+        Refuses one with other files.
+        """
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             if self.path.stat().st_uid != os.geteuid():
@@ -121,7 +142,7 @@ class StateFolder:
             raise InputError(f"--state {self.shown}: {error.strerror}") from None
 
     def locked(self) -> AbstractContextManager[None]:
-        """For commands that change who is in the grid, or whether it is up."""
+        """Returns the lock for commands that change who is in the grid, or whether it is up."""
         return locked(self.path)
 
     def _read(self, name: str, kind: type[_Stored]) -> _Stored | None:

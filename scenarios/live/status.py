@@ -1,4 +1,8 @@
-"""What `status` shows of sites and jobs. docs/real-jobs/live.md defines each key of its JSON."""
+"""Builds what `status` shows of sites and jobs.
+
+The dictionaries here are the command's JSON, so their keys are public. docs/real-jobs/live.md
+defines them.
+"""
 
 import os
 import time
@@ -20,6 +24,8 @@ from .selection import ENDED, OPEN, JobFilter, in_pages
 
 
 class SiteStatus(TypedDict):
+    """The status of one site."""
+
     name: str
     state: str
     pid: int | None
@@ -33,6 +39,8 @@ class SiteStatus(TypedDict):
 
 
 class JobStatus(TypedDict):
+    """The status of one job. Its times are in seconds, and its moments count from 1970."""
+
     id: str
     name: str
     state: str
@@ -58,22 +66,25 @@ class JobStatus(TypedDict):
 
 
 class GridStatus(TypedDict):
+    """The status of the sites, and of the jobs that were asked for."""
+
     sites: list[SiteStatus]
     jobs: list[JobStatus]
 
 
 class GridOverview(GridStatus):
-    """Only a few of the jobs, so that its cost does not depend on how many there are."""
+    """A status with only a few of the jobs, so that its cost does not depend on their number."""
 
-    counts: dict[str, int]  # of all the jobs that were asked for, by state
+    counts: dict[str, int]  # This counts all the jobs that were asked for, by state.
 
 
 @dataclass(frozen=True)
 class Progress:
-    """What open jobs' own tickets do not tell."""
+    """What is known about open jobs besides what their homes store."""
 
-    begun: frozenset[tuple[int, int]] = frozenset()  # jobs and attempts
-    elapsed: Mapping[int, int] = field(default_factory=dict)  # by job
+    begun: frozenset[tuple[int, int]] = frozenset()  # These attempts have begun.
+    # This is how long each running job has run.
+    elapsed: Mapping[int, int] = field(default_factory=dict)
     open_parents: frozenset[int] = frozenset()
 
 
@@ -85,7 +96,7 @@ def status_of(sites: Connection, wanted: JobFilter) -> GridStatus:
 
 
 def overview_of(sites: Connection, wanted: JobFilter, most: int) -> GridOverview:
-    """Running jobs are shown first, then those that wait, and of each the latest."""
+    """Returns counts and the `most` latest jobs. Running jobs come first, then those that wait."""
     conditions = sites.conditions()
     begun, counts = _begun(conditions), Counter[str]()
     overviews, problems = wanted.overviews(sites, begun, most)
@@ -134,7 +145,7 @@ def _status(
 
 
 def running_only_once(sites: Connection) -> list[str]:
-    """The running jobs that a stop would fail."""
+    """Returns the running jobs that a stop would fail, since they are not to be rerun."""
     with suppress(RunError, InputError):
         jobs = [job for condition in sites.conditions().values() for job, _ in condition.begun]
         once = (t for t in sites.stored_jobs(jobs) if t.job.terms and t.job.terms.max_replans == 0)
@@ -186,6 +197,7 @@ def job_status(sites: Connection, stored: StoredJob, progress: Progress | None =
 
 
 def _waits_for(sites: Connection, stored: StoredJob, progress: Progress) -> str | None:
+    """Says what a queued job is waiting for."""
     terms = stored.job.terms or PLAIN
     begins = (sites.config.epoch + terms.not_before) / SECOND
     if stored.is_cancelled:
@@ -208,7 +220,7 @@ def _waits_for(sites: Connection, stored: StoredJob, progress: Progress) -> str 
 
 
 def _from_clusters(sites: Connection, stored: StoredJob, state: State) -> Iterator[str]:
-    """Only a site knows what its batch system said of a job that has no result from it."""
+    """Yields what batch systems said about a job, which only their own sites know."""
     for site, remarks in sites.remarks.items():
         if earlier := remarks.get(str(stored.job.id)):
             yield f"{'' if state is State.FAILED else 'earlier, '}at {sites.names[site]}: {earlier}"
@@ -220,6 +232,7 @@ def _from_clusters(sites: Connection, stored: StoredJob, state: State) -> Iterat
 
 
 def _why(stored: StoredJob) -> list[str]:
+    """Returns the reason for a job's state, if it needs one."""
     match stored.state:
         case None if stored.is_cancelled:
             return ["it is being cancelled"]

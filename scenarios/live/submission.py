@@ -1,4 +1,9 @@
-"""A submission, checked and packed before any site sees it."""
+"""Checks a submission and packs its files, before any site sees the job.
+
+`prepare` turns a command and the options of `submit` into a `Job`, which says what it needs, and an
+`Invocation`, which says what it runs. Every option is checked before the inputs are uploaded, since
+that may take long.
+"""
 
 import getpass
 import math
@@ -49,10 +54,10 @@ from .state import GridConfig
 PathLike = str | os.PathLike[str]
 MAX_COMMAND_BYTES = 100_000
 MAX_TASKS = 100_000
-PLANNED_TIME = 3600  # seconds, of a job that states none
+PLANNED_TIME = 3600  # A job that states no time is planned with this many seconds.
 YEAR = 365 * 86400
 
-# They tell where things are on this machine, so they would only break a login on another.
+# These variables say where things are on this machine, so they would only break a login on another.
 _OF_THIS_MACHINE = re.compile(
     rf"{LOGIN_VARIABLES}|LD_LIBRARY_PATH|MANPATH|TMPDIR|HOSTNAME|OLDPWD|SHLVL|_|_LMFILES_|LOADEDMODULES"
     r"|(SSH|XDG|DBUS|BASH|_*LMOD|_*MODULES?|_ModuleTable).*"
@@ -63,20 +68,20 @@ _ONLY_IN_SLURM = {*TUNING, *ADVICE_AT_HOME, "qos", "wckey"}
 
 @dataclass
 class SubmitOptions:
-    """Those of `submit`, with their defaults."""
+    """The options of `submit`, with their defaults."""
 
     cpus: int = 1
     gpus: int = 0
     nodes: int = 0
-    tasks: int = 0  # only a script states these
+    tasks: int = 0  # Only sbatch's options can state the tasks.
     memory: str | float = 0
-    time: str | float | None = None  # None leaves it to the site, and 0 asks for no limit
+    time: str | float | None = None  # None leaves the limit to the site, and 0 asks for no limit.
     grace: str | float = "5s"
     rerun: bool = True
     retries: int = 0
     retry_delay: str | float = 0
     hold: bool = False
-    begin: float | None = None  # in seconds since 1970. Only a script states it.
+    begin: float | None = None  # This is in seconds since 1970. Only sbatch's options can state it.
     name: str = ""
     array: str | Iterable[int] | None = None
     chdir: PathLike | None = None
@@ -94,7 +99,8 @@ class SubmitOptions:
     qos: str = ""
     constraint: str = ""
     export: str | None = None
-    sbatch: Sequence[str] = ()  # options as for sbatch. Once they are read, those for Slurm alone.
+    # These are options as for sbatch. Once they have been read, only those for Slurm are left.
+    sbatch: Sequence[str] = ()
 
 
 SUBMIT_OPTIONS = {option.name for option in fields(SubmitOptions)}
@@ -107,7 +113,10 @@ def prepare(
     upload: Write,
     is_for_a_cluster: bool = False,
 ) -> tuple[Job, Invocation, list[int] | None]:
-    """With the numbers of an array's tasks. What is given wins over a script's own lines."""
+    """Returns the job, its invocation, and its task numbers if it is an array.
+
+    The `given` options win over a script's own lines. Large inputs are sent through `upload`.
+    """
     for what, value in {**given, "command": command}.items():
         if what in ("command", "inputs", "outputs", "sbatch") and isinstance(
             value, str | bytes | os.PathLike
@@ -150,6 +159,7 @@ def prepare(
 
 
 def amount(option: str, value: object, parse: Callable[[object], float], most: float) -> float:
+    """Parses an option's value, and checks that it is between 0 and `most`."""
     try:
         parsed = parse(value)
     except ValueError as error:
@@ -162,7 +172,10 @@ def amount(option: str, value: object, parse: Callable[[object], float], most: f
 def _options(
     given: dict[str, Any], program: Program | None, script: str, notices: list[str]
 ) -> SubmitOptions:
-    """A script with #SBATCH lines has sbatch's defaults too."""
+    """Merges the given options with a script's.
+
+    One with #SBATCH lines gets sbatch's defaults too.
+    """
     name = str(program.path) if program and script else ""
     lines = read_sbatch_lines(script, name, os.environ, notices) if script else {}
     try:
@@ -186,9 +199,9 @@ def _options(
 def _with_files(
     words: list[str], program: Program | None, options: SubmitOptions, notices: list[str]
 ) -> tuple[list[str], list[Path], Program | None]:
-    """Returns the command, the files that its arguments name, and a script that needs its own copy.
+    """Returns the command, the files that its arguments name, and any script that must be copied.
 
-    A program that can be among the job's inputs is added to them.
+    If the program can travel as one of the job's inputs, it is added to `options.inputs` instead.
     """
     words, place, named = list(words), program.place if program else 0, list[Path]()
     if options.chdir is None:
@@ -214,7 +227,7 @@ def _with_files(
 
 
 def _of_an_array(tasks: list[int]) -> dict[str, str]:
-    """As in Slurm, the step is 1 unless the numbers are evenly spaced."""
+    """Returns Slurm's variables for an array. The step is 1 unless the tasks are evenly spaced."""
     if not tasks:
         return {}
     steps = {later - earlier for earlier, later in pairwise(sorted(tasks))}
@@ -237,7 +250,8 @@ def _job(options: SubmitOptions) -> Job:
         raise InputError("--retry-delay is the time between retries: give --retries too")
     if options.retries and not options.rerun:
         raise InputError("--retries starts a job again, which --no-rerun forbids")
-    name = options.name.encode(errors="surrogateescape").decode(errors="replace")  # in any locale
+    # This gives the same name in any locale.
+    name = options.name.encode(errors="surrogateescape").decode(errors="replace")
     if not name.isprintable():
         raise InputError(f"--name {options.name!r}: use visible characters")
     if odd := [word for word in options.sbatch if not word.isprintable()]:
@@ -257,7 +271,7 @@ def _job(options: SubmitOptions) -> Job:
             amount("--retry-delay", options.retry_delay, units.duration, YEAR)
         ),
         is_held=bool(options.hold),
-        not_before=from_seconds(options.begin or 0),  # which `submit` puts on the grid's clock
+        not_before=from_seconds(options.begin or 0),  # `submit` moves this to the grid's clock.
         array_limit=_array_limit(options.array),
     )
     memory = round(amount("--memory", options.memory, _memory, 1e18))
@@ -290,6 +304,7 @@ def _invocation(command: list[str], options: SubmitOptions) -> Invocation:
 
 
 def _tasks(array: str | Iterable[int] | None) -> list[int] | None:
+    """Returns the task numbers of an array, or None for a single job."""
     if array is None:
         return None
     spans: Iterable[Sequence[int]]
@@ -308,7 +323,7 @@ def _tasks(array: str | Iterable[int] | None) -> list[int] | None:
 
 
 def _array_limit(array: str | Iterable[int] | None) -> int:
-    """As in Slurm, %0 is no limit."""
+    """Returns how many of an array's tasks may run at once. As in Slurm, 0 is no limit."""
     if not (isinstance(array, str) and "%" in array):
         return 0
     if not re.fullmatch(r"\s*\d{1,9}\s*", limit := array.partition("%")[2], re.ASCII):
@@ -334,7 +349,11 @@ def _inputs(paths: Iterable[PathLike], upload: Write) -> list[Blob]:
 
 
 def _named_inputs(paths: list[Path], upload: Write, notices: list[str]) -> list[Blob]:
-    """The job may not need all that is in a folder, so what cannot be sent refuses nothing."""
+    """Packs the files that arguments name.
+
+    What cannot be sent gets a notice and is no error, since the job may not need all that is in a
+    folder.
+    """
 
     def skip(path: Path, why: str) -> None:
         notices.append(f"{path} is not sent along: {why}")
@@ -343,7 +362,10 @@ def _named_inputs(paths: list[Path], upload: Write, notices: list[str]) -> list[
 
 
 def _log_files(options: SubmitOptions) -> LogFiles | None:
-    """As under sbatch, a relative name is within the folder where the job runs."""
+    """Returns the log files.
+
+    As under sbatch, a relative name is in the folder where the job runs.
+    """
     if options.stdout is None and options.stderr is None:
         return None
     folder = Path(options.chdir or "").absolute()
@@ -361,16 +383,19 @@ def _output(path: Path) -> bytes:
 
 
 class Exports(NamedTuple):
-    named: dict[str, str]  # these go wherever the job does
-    inherited: dict[str, str] | None  # these never go through a prefix; None for the site's own
+    """Which of the submitter's variables a job gets."""
+
+    named: dict[str, str]  # These go wherever the job does.
+    # These never go through a cluster's prefix. With None, the job gets its site's variables.
+    inherited: dict[str, str] | None
     wants_login: bool = False
 
 
 def exports_of(export: str | None, is_a_flag: bool, runs_here: bool, notices: list[str]) -> Exports:
-    """`export` is as for sbatch: ALL, NONE, or names with or without values, perhaps after ALL.
+    """Reads `export` as sbatch does: ALL, NONE, or names with or without values, perhaps after ALL.
 
-    ALL is sbatch's default, and many scripts merely repeat it. So in a script it sends nothing
-    through a prefix, and as a flag of `submit` it does.
+    ALL is sbatch's default, and many scripts merely repeat it. So in a script it sends no variable
+    through a cluster's prefix, while as a flag of `submit` it does.
     """
     own = without_job_variables(os.environ)
     if export is None:
@@ -392,17 +417,18 @@ def exports_of(export: str | None, is_a_flag: bool, runs_here: bool, notices: li
 
 
 def placement_notices(job: Job, home: int, config: GridConfig) -> Iterator[str]:
+    """Yields notices if a job's sbatch options rule some sites out, or are ignored at some."""
     terms = job.terms or PLAIN
     amounts, options = {*TASKS, *CPUS, *MEMORY}, from_words(terms.sbatch)
     if options.keys() <= amounts and not terms.needs_slurm:
         return
-    from .layout import layout_of  # which is slow to import
+    from .layout import layout_of  # That module is slow to import.
 
     grid = layout_of(config, None, []).grid
     job = structs.replace(job, home=home, speed=grid.sites[home].machine.speed)
     sites = [grid.sites[site] for site in (config.present if grid.protocol.shares_jobs else [home])]
     if not (able := [site for site in sites if site.machine.can_run(job)]):
-        return  # its home refuses it, and says why
+        return  # Its home will refuse it, and say why.
     if reasons := [f"{s.name}: {why}" for s in sites if (why := s.machine.obstacle(job))]:
         yield f"it can run only at {some([site.name for site in able])} ({some(reasons)})"
     has_qos = any(qos.name == terms.qos for site in able for qos in site.rules.accounting.qos)

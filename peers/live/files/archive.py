@@ -1,7 +1,8 @@
-"""A job's inputs, and its outputs, travel as one tar archive that is never whole in memory.
+"""Packs and unpacks the tar archives in which a job's inputs and outputs travel.
 
-It holds files, folders and symbolic links, with their modes and times. The smallest files come
-first, so that they are the ones that have copies on other nodes.
+An archive is never whole in memory. It holds files, folders and symbolic links, with their modes
+and times. Only the start of a large archive is copied to other nodes, so the smallest files come
+first, and as many files as possible survive the loss of a disk.
 """
 
 import errno
@@ -21,16 +22,19 @@ from typing import IO, Any, NamedTuple
 from peergrid.peers.live.requests import PIECE_BYTES, Blob, Read, Write, piece_of
 from .blobs import BlobWriter
 
-COPIED_BYTES = 64_000_000  # of the files' content. Their headers may add as much again.
+# This much file content gets copies on other nodes. The headers may add as much again.
+COPIED_BYTES = 64_000_000
 MAX_DEPTH = 200
 
-Skip = Callable[[Path, str], None]  # is told of a path that cannot be packed, and why
-Member = tuple[TarInfo, IO[bytes] | None]  # a file comes with its content
+Skip = Callable[[Path, str], None]  # It is told of a path that cannot be packed, and why.
+Member = tuple[TarInfo, IO[bytes] | None]  # Only a regular file has content.
 
 
 class Entry(NamedTuple):
+    """A file, folder or link that is to be packed."""
+
     path: Path
-    name: str  # within the archive
+    name: str  # This is its name within the archive.
     status: os.stat_result
 
     @property
@@ -45,7 +49,7 @@ def walk(
     follows_links: bool = True,
     above: frozenset[tuple[int, int]] = frozenset(),
 ) -> Iterator[Entry]:
-    """A file, or a folder and all that it holds."""
+    """Yields a file, or a folder and all that it holds. `above` has the folders that it is in."""
     try:
         status = path.stat(follow_symlinks=follows_links)
         children = sorted(path.iterdir()) if stat.S_ISDIR(status.st_mode) else []
@@ -67,7 +71,7 @@ def walk(
 
 
 def pack(entries: Iterable[Entry], write: Write, skip: Skip) -> list[Blob]:
-    """One archive, or none if there is nothing to put in it."""
+    """Writes the entries, and returns a list of one archive, or of none if nothing was packed."""
     writer, copied, content_bytes = BlobWriter(write), 0, 0
     for entry in sorted({one.name: one for one in entries}.values(), key=lambda one: one.size):
         try:
@@ -86,6 +90,7 @@ def pack(entries: Iterable[Entry], write: Write, skip: Skip) -> list[Blob]:
 
 
 def encoded(member: Member, complain: Callable[[str], None] | None = None) -> Iterator[bytes]:
+    """Yields a member's bytes in tar format. A file that has shrunk is padded with zeros."""
     header, content = member
     yield header.tobuf(tarfile.GNU_FORMAT)
     for offset in range(0, header.size if content else 0, PIECE_BYTES):
@@ -98,7 +103,11 @@ def encoded(member: Member, complain: Callable[[str], None] | None = None) -> It
 
 
 def members_of(archives: Sequence[Blob], read: Read) -> Iterator[Member]:
-    """Where the names of several jobs' files clash, each goes in a folder named after its job."""
+    """Yields the members of several archives.
+
+    Where the files of different jobs have one name, each goes in a folder that is named after its
+    job.
+    """
     uses, folders = Counter[str](), set[str]()
     if len({archive.job for archive in archives} - {""}) > 1:
         for archive in (archive for archive in archives if archive.job):
@@ -114,7 +123,7 @@ def members_of(archives: Sequence[Blob], read: Read) -> Iterator[Member]:
 
 
 def members_in(stream: IO[bytes], end: int) -> Iterator[Member]:
-    """The members that are whole before the offset `end`. An archive needs no mark at its end."""
+    """Yields the members that are whole before the offset `end`. No end marker is needed."""
     if stream.tell() >= end:
         return
     try:
@@ -129,10 +138,11 @@ def members_in(stream: IO[bytes], end: int) -> Iterator[Member]:
 
 
 def extract(members: Iterable[Member], folder: Path) -> list[Path]:
-    """Returns the names that it made. A later file replaces an earlier one.
+    """Writes the members in a folder, and returns their names. A later file replaces an earlier
+    one.
 
-    Nothing is written outside the folder or through a link. The owner keeps full use of each
-    folder, since more may have to go in it.
+    Nothing is written outside the folder or through a link. Each folder stays writable by its
+    owner, since more files may have to go in it.
     """
     made, links = dict[Path, None](), set[Path]()
     for header, content in members:
@@ -175,7 +185,7 @@ def _members(archive: Blob, read: Read) -> Iterator[Member]:
 
 
 class _Reader(io.RawIOBase):
-    """A blob as a file. It keeps the last piece, since many small files share one."""
+    """A blob that can be read as a file. It keeps the last piece, which many small files share."""
 
     def __init__(self, blob: Blob, read: Read) -> None:
         self._blob, self._read = blob, read

@@ -1,6 +1,7 @@
-"""Each attempt's folder at its site: inputs are unpacked there, and logs and outputs packed.
+"""The folder that each attempt has at its site. Inputs are unpacked there, and outputs are packed.
 
-Both take long for large files, so executors do them in threads.
+The command runs in the subfolder `work`, and its logs are beside that. Packing and unpacking take
+long for large files, so executors do both in threads.
 """
 
 import errno
@@ -25,9 +26,11 @@ from . import log_files
 from .archive import Entry, Skip, extract, members_of, pack, walk
 from .blobs import HEAD_BYTES, Blobs, room_in
 
-WORK, GIVEN = "work", "given"  # within an attempt's folder. The second lists its inputs.
-FAILURE = "failure"  # there too. In it, the shell code around a command says why the job failed.
-UNSENT = "unsent"  # within a site's folder, for outputs that there was no room to pack
+# In an attempt's folder, the command runs in `work`, and the file `given` lists its inputs.
+WORK, GIVEN = "work", "given"
+FAILURE = "failure"  # In this file, the shell code around a command says why the job failed.
+# Outputs that there was no room to pack stay in the site's folder, under this prefix.
+UNSENT = "unsent"
 COPIED_LOG_BYTES = 16_000_000
 MOST_REMARKS = 20
 EMPTY_FOLDERS_KEPT = 100
@@ -35,11 +38,13 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class AttemptFolders:
+    """The folders of one site's attempts."""
+
     def __init__(self, site_folder: Path) -> None:
         self._folder, self.blobs = site_folder / "attempts", Blobs(site_folder)
         self._remover = ThreadPoolExecutor(1)
-        self._spent = 0  # how many folders have been moved to `_bin`, to be removed with it
-        for spent in self._folder.glob("spent-*"):  # which an earlier process left
+        self._spent = 0  # This many folders have been moved to `_bin`, and will be removed with it.
+        for spent in self._folder.glob("spent-*"):  # An earlier process left these.
             self._remover.submit(remove, spent)
 
     def of(self, key: AttemptKey) -> Path:
@@ -51,7 +56,10 @@ class AttemptFolders:
         return folder
 
     def unpack(self, key: AttemptKey, inputs: Sequence[Blob]) -> str | None:
-        """Returns why the attempt cannot run. Raises OSError if there is no room for now."""
+        """Unpacks an attempt's inputs, and returns the reason if they make it unable to run.
+
+        Raises OSError if the disk has no room for now.
+        """
         work = self.of(key) / WORK
         try:
             if (size := sum(archive.size for archive in inputs)) > HEAD_BYTES:
@@ -69,7 +77,7 @@ class AttemptFolders:
         return None
 
     def logs(self, key: AttemptKey, offsets: Sequence[int]) -> list[bytes]:
-        """The next piece of a running attempt's standard output, and of its standard error."""
+        """Returns the next piece of a running attempt's standard output and standard error."""
         pieces = dict.fromkeys(STREAMS, b"")
         for name, offset in zip(STREAMS, offsets, strict=True):
             with suppress(OSError), (self.of(key) / name).open("rb") as file:
@@ -77,9 +85,9 @@ class AttemptFolders:
         return list(pieces.values())
 
     def made_nothing(self, key: AttemptKey, besides: str) -> bool:
-        """Whether its folder holds only an empty working folder and the file `besides`.
+        """Whether the attempt left only an empty working folder and the file `besides`.
 
-        That is so for many short jobs, and `output` would then find nothing to do.
+        That is so for many short jobs, for which `output` need not be called.
         """
         folder = f"{self._folder}/{attempt_name(key)}"
         try:
@@ -91,7 +99,8 @@ class AttemptFolders:
     def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output:
         """Packs an attempt's logs, and its named outputs or else all that it made or changed.
 
-        This also writes `invocation.log_files`, so pass none if they were written as the job ran.
+        Problems are added to `status`. This also writes `invocation.log_files`, so pass none if
+        they were written as the job ran.
         """
         output, folder, missing = Output(), self.of(key), list[str]()
         work = Path(os.fsdecode(invocation.directory or folder / WORK))
@@ -115,7 +124,8 @@ class AttemptFolders:
             found = _matching(work, escape(name)) or _matching(work, name)
             named |= dict.fromkeys(found)
             missing += [] if found else [name]
-        if not invocation.directory and work.exists():  # or they are where they belong
+        # With its own directory, a job leaves its outputs where they belong.
+        if not invocation.directory and work.exists():
             tops = (path for path in named if named.keys().isdisjoint(path.parents))
             entries = (one for top in tops for one in walk(top, top.relative_to(work), skip))
             made = entries if invocation.outputs else _changed(folder, skip)
@@ -136,7 +146,7 @@ class AttemptFolders:
                 self._bin.mkdir()
             self._spent += 1
             self.of(key).rename(f"{self._bin}/{self._spent}")
-        except OSError:  # as on a full disk
+        except OSError:  # The disk may be full.
             remove(self.of(key))
         if self._spent and (not is_empty or self._spent >= EMPTY_FOLDERS_KEPT):
             self._remover.submit(remove, self._bin)
@@ -146,7 +156,11 @@ class AttemptFolders:
         self._remover.submit(remove, self._folder).result()
 
     def _pack(self, entries: list[Entry], work: Path, skip: Skip, status: ExitStatus) -> list[Blob]:
-        """With no room for all, the smallest come home, and the folder is left for its owner."""
+        """Packs the entries.
+
+        If they do not all fit, the attempt fails, the smallest go home, and the folder is kept for
+        its owner.
+        """
         room, fitting, names = max(HEAD_BYTES, room_in(work, True)), [], set[str]()
         for entry in sorted(entries, key=lambda entry: entry.size):
             if (room := room - entry.size) >= 0:
@@ -170,18 +184,20 @@ class AttemptFolders:
             kept = work.rename(self._folder.with_name(f"{UNSENT}-{work.parent.name}"))
             remark += f". They are in {shown(kept)} on {os.uname().nodename}"
         _fail(status, [remark])
-        status.remarks.insert(0, status.remarks.pop())  # so that it is never left out
+        # This remark goes first, so that it is never left out.
+        status.remarks.insert(0, status.remarks.pop())
         return archives
 
 
 def purge_unsent(site_folder: Path, seconds: float) -> None:
-    """Deletes the outputs that were left in place that long ago."""
+    """Deletes the outputs that there was no room to pack, once they are `seconds` old."""
     for folder in site_folder.glob(f"{UNSENT}-*"):
         if folder.lstat().st_ctime <= time.time() - seconds:
             remove(folder)
 
 
 def note_missing(status: ExitStatus, outputs: list[str]) -> None:
+    """Fails an attempt that did not make these outputs."""
     _fail(status, [f"it made no {shown(name)}" for name in outputs])
 
 
@@ -190,11 +206,12 @@ def attempt_name(key: AttemptKey) -> str:
 
 
 def shown(thing: object) -> str:
+    """Returns text that is safe to print, even for a file name that is not valid UTF-8."""
     return str(thing).encode(errors="replace").decode()
 
 
 def remove(folder: Path) -> None:
-    """A job may leave folders that are read-only, or too deep for Python."""
+    """Removes a folder, even if a job made parts of it read-only or too deep for Python."""
     try:
         shutil.rmtree(folder)
     except (OSError, RecursionError):
@@ -205,14 +222,17 @@ def remove(folder: Path) -> None:
 
 
 def _fail(status: ExitStatus, remarks: list[str]) -> None:
-    """A command that did not do all its work has failed, whatever its exit code."""
+    """Adds the remarks. If there are any, the attempt has failed, whatever its exit code."""
     status.remarks += remarks
     if remarks and status.ending is Ending.COMPLETED:
         status.ending = Ending.ERRED
 
 
 def _changed(folder: Path, skip: Skip) -> Iterator[Entry]:
-    """Links stay links, since one may lead to a whole data set that the job only read."""
+    """Yields what an attempt made or changed.
+
+    Links are not followed, since one may lead to a whole data set that the job only read.
+    """
     given = {}
     with suppress(OSError, DecodeError):
         given = msgpack.decode((folder / GIVEN).read_bytes())
@@ -223,13 +243,17 @@ def _changed(folder: Path, skip: Skip) -> Iterator[Entry]:
 
 
 def _state_of(entry: Entry) -> tuple[bytes, str]:
+    """Returns an entry's name, and a text that changes whenever the entry does."""
     status = entry.status
     times = "" if stat.S_ISDIR(status.st_mode) else f"{status.st_mtime_ns} {status.st_ctime_ns}"
     return os.fsencode(entry.name), f"{status.st_mode} {entry.size} {times}"
 
 
 def _matching(folder: Path, pattern: str) -> list[Path]:
-    """Only files and folders. These functions, unlike a path's own, raise no OSError."""
+    """Returns the files and folders that match a pattern.
+
+    It uses `glob` and `os.path`, which raise no OSError where the methods of `Path` would.
+    """
     names: list[str] = []
     with suppress(RecursionError):
         names += iglob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207

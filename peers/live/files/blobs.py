@@ -1,8 +1,9 @@
-"""A site's archives and logs. They are written and read in pieces, whatever their size.
+"""Stores a site's archives and logs, which are called blobs. They are written and read in pieces.
 
-A blob is written to `files/NAME.part`, and loses that suffix when a parcel takes it. The journal
-then gets a copy of its first `copied` bytes, and so do the journal's copies on other nodes. A file
-that the journal has whole is deleted, so a reader looks in the file first and the journal next.
+A blob arrives in `files/NAME.part`, and loses that suffix when a job's payload names it. The
+journal then gets its first `copied` bytes, and so do the journal's copies on other nodes. If the
+journal has the whole blob, the file is deleted. So a reader looks in the file first, and in the
+journal next.
 """
 
 import errno
@@ -19,15 +20,19 @@ from peergrid.peers.journal.journal_file import FILE
 from peergrid.peers.journal.private_files import sync_to_disk
 from peergrid.peers.live.requests import PIECE_BYTES, Blob, Write
 
-HEAD_BYTES = 16_384  # a blob that is no larger needs no file, and travels in the call that names it
-SYNC_BYTES = 8 * PIECE_BYTES  # so that little is left to sync when a parcel takes the blob
-# This is kept free for the records and results of the jobs that are accepted already.
+HEAD_BYTES = 16_384  # A blob up to this size needs no file, and travels in the call that names it.
+SYNC_BYTES = 8 * PIECE_BYTES  # Syncing this often leaves little to sync when the blob is complete.
+# This much of the disk is kept free for the records and results of jobs that are accepted already.
+# The smaller of the two amounts counts.
 RESERVE_BYTES, RESERVE_SHARE = 256_000_000, 0.1
-SHORTAGE_SECONDS = 15  # a transfer that is refused is tried again sooner than this
+# A shortage is reported for this long. A refused transfer is tried again sooner.
+SHORTAGE_SECONDS = 15
 PART = ".part"
 
 
 class BlobWriter:
+    """Gathers bytes into pieces, and writes them as a new blob with a random name."""
+
     def __init__(self, write: Write) -> None:
         self._write, self._name = write, secrets.token_hex(12)
         self._unwritten, self.size = bytearray(), 0
@@ -58,6 +63,7 @@ class Blobs:
 
     @property
     def problem(self) -> str | None:
+        """The recent shortage of room, if there has been one."""
         return self._shortage if time.monotonic() < self._short_until else None
 
     def check_room(self, size: int) -> None:
@@ -68,7 +74,7 @@ class Blobs:
             raise OSError(errno.ENOSPC, self._shortage)
 
     def read(self, name: str, offset: int) -> bytes:
-        """The piece at that offset, which is empty if it has been lost."""
+        """Returns the piece at that offset, or no bytes if it has been lost."""
         with suppress(FileNotFoundError), (self.folder / name).open("rb") as file:
             return os.pread(file.fileno(), PIECE_BYTES, offset)
         query = """SELECT DISTINCT start, data FROM pieces WHERE name = ?1 AND start < ?2 + ?3
@@ -77,7 +83,7 @@ class Blobs:
         return b"".join(data[max(0, offset - start) :] for start, data in rows)
 
     def size_here(self, blob: Blob) -> int:
-        """How much of the blob this site has. Some is missing if its file was lost with a disk."""
+        """Returns how much of a blob this site has. Some is missing if a disk was lost."""
         if not blob.name or self.has_file(blob):
             return blob.size
         query = "SELECT max(start + length(data)) FROM pieces WHERE name = ?"
@@ -90,7 +96,7 @@ class Blobs:
         return False
 
     def write(self, name: str, offset: int, piece: bytes) -> None:
-        """Pieces come in order, and one may come twice."""
+        """Writes a piece of a blob. Pieces must come in order, and one may come twice."""
         self.folder.mkdir(exist_ok=True)
         with self._part(name).open("r+b" if offset else "wb") as file:
             if file.seek(0, os.SEEK_END) < offset:
@@ -102,32 +108,33 @@ class Blobs:
                 os.fsync(file.fileno())
 
     def from_file(self, path: Path, copied: int) -> Blob:
-        """A large file gets a second name, which takes no room. It must never change again."""
+        """Makes a blob of a file. A large file is hard-linked, so it must never change again."""
         if (size := path.stat().st_size) <= HEAD_BYTES:
             return whole(path.read_bytes())
         self.folder.mkdir(exist_ok=True)
         part = self._part(name := secrets.token_hex(12))
         try:
             part.hardlink_to(path)
-        except OSError:  # as on a disk that has no links
+        except OSError:  # Some file systems have no hard links.
             shutil.copyfile(path, part)
-        part.touch()  # or it could be taken for abandoned
+        part.touch()  # With an old time, it could be taken for abandoned.
         sync_to_disk(part)
         return Blob(size, name=name, copied=min(size, copied))
 
     def complete(self, blob: Blob) -> None:
-        """Raises FileNotFoundError if it has not arrived."""
+        """Syncs a blob and gives it its final name. Raises FileNotFoundError if it is not here."""
         with suppress(FileNotFoundError):
             self._part(blob.name).replace(self.folder / blob.name)
         sync_to_disk(self.folder / blob.name)
         sync_to_disk(self.folder)
 
     def abandon(self, name: str) -> None:
+        """Deletes what has arrived of a blob that was never completed."""
         if name:
             self._part(name).unlink(missing_ok=True)
 
     def renew_parts(self) -> None:
-        """After the site has been away, so that no blob on its way is taken for abandoned."""
+        """Touches the unfinished blobs after the site was away, so that none seems abandoned."""
         for part in self.folder.glob(f"*{PART}"):
             with suppress(OSError):
                 os.utime(part)
@@ -145,15 +152,16 @@ class Blobs:
 
 
 def has_pieces(journal: sqlite3.Connection) -> bool:
-    """A journal gets that table with its first blob."""
+    """Whether a journal has the table `pieces`, which it gets with its first blob."""
     return bool(journal.execute("SELECT 1 FROM sqlite_master WHERE name = 'pieces'").fetchall())
 
 
 def whole(content: bytes) -> Blob:
+    """Returns a blob that carries all its content, and so needs no file."""
     return Blob(len(content), content)
 
 
 def room_in(folder: Path, is_for_result: bool = False) -> int:
-    """What may still be written on its disk. A result may use half of the reserve."""
+    """Returns how many bytes may still be written there. A result may use half of the reserve."""
     disk = shutil.disk_usage(folder)
     return disk.free - int(min(RESERVE_BYTES, RESERVE_SHARE * disk.total)) // (1 + is_for_result)

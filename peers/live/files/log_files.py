@@ -1,4 +1,7 @@
-"""The files that `--stdout` and `--stderr` name, on the machine where the job was submitted."""
+"""Writes the files that `--stdout` and `--stderr` name, on the machine where a job was submitted.
+
+Their names are patterns such as `slurm-%j.out`, which are filled in as sbatch would do it.
+"""
 
 import os
 import re
@@ -7,15 +10,15 @@ from socket import gethostname
 
 from peergrid.peers.live.requests import PIECE_BYTES, STREAMS, LogFiles
 
-NODE = "node"  # within an attempt's folder, if it ran on a cluster
-NO_TASK = 4294967294  # what Slurm puts for %a outside an array
-WIDEST = 10  # digits, as in Slurm
+NODE = "node"  # If an attempt ran on a cluster, this file in its folder names the node.
+NO_TASK = 4294967294  # Slurm puts this for %a outside an array.
+WIDEST = 10  # As in Slurm, a number is padded to at most this many digits.
 
 Symbols = dict[str, int | str]
 
 
 def symbols_of(job: int, array: int | None, task: int | None, name: str, user: str) -> Symbols:
-    """The value of each letter in sbatch's filename patterns. Only the job's node knows %N."""
+    """Returns the value of each letter in sbatch's patterns, except %N, which is the job's node."""
     task = NO_TASK if task is None else task
     numbers: Symbols = {
         "j": job,
@@ -30,7 +33,7 @@ def symbols_of(job: int, array: int | None, task: int | None, name: str, user: s
 
 
 def paths_of(files: LogFiles, node: str) -> dict[str, bytes]:
-    """The path of each stream's file, with its pattern filled in."""
+    """Returns the path of each stream's file, with its pattern filled in."""
     symbols = {**files.symbols, "N": node.partition(".")[0]}
 
     def replace(found: re.Match[str]) -> str:
@@ -47,7 +50,10 @@ def paths_of(files: LogFiles, node: str) -> dict[str, bytes]:
 
 
 def write(path: bytes, chunk: bytes, is_first: bool = False) -> None:
-    """As under Slurm, missing folders are made, and every writer appends."""
+    """Appends to a log file, or replaces it if `is_first`.
+
+    Begin with an empty chunk, which makes any missing folders, as Slurm does.
+    """
     file = Path(os.fsdecode(path))
     if not chunk:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -56,7 +62,7 @@ def write(path: bytes, chunk: bytes, is_first: bool = False) -> None:
 
 
 def deliver(files: LogFiles, folder: Path) -> list[str]:
-    """Writes the whole logs of an attempt that could not do so as it ran. Returns remarks."""
+    """Writes the whole logs of an attempt that could not write them as it ran. Returns remarks."""
     remarks, begun, told = [], set[bytes](), folder / NODE
     node = os.fsdecode(told.read_bytes()).strip() if told.exists() else gethostname()
     for stream, path in paths_of(files, node).items():
@@ -80,6 +86,7 @@ def _write_on(host: str, path: bytes, chunk: bytes, is_first: bool) -> None:
     if host == gethostname():
         write(path, chunk, is_first)
         return
-    from peergrid.peers.ray.placement import call_on_host  # the watchdog must not load Ray
+    # The watchdog imports this module, and must not load Ray.
+    from peergrid.peers.ray.placement import call_on_host
 
     call_on_host(host, write, path, chunk, is_first)

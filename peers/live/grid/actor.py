@@ -1,4 +1,9 @@
-"""The calls that a live peer answers, from commands, from the supervisor and from other peers."""
+"""The Ray actor that hosts one live peer.
+
+`LiveActor` has the calls that commands, the supervisor and other peers make. `PeerProcess` brings
+the peer up from its journal, steps it, and decides what each failure means. Ray restarts the
+process after any death, and the peer then carries on by itself.
+"""
 
 import asyncio
 import os
@@ -60,8 +65,10 @@ LEAST_PATIENCE_SECONDS = 1.0
 
 
 class LiveActor:
+    """The calls that a live peer answers. Callers name these methods in strings."""
+
     def __init__(self, address: Address, place: str, peer: int, has_moved: bool) -> None:
-        """Nothing here may fail, or Ray would give the actor up."""
+        """Nothing here may fail, or Ray would give up on the actor."""
         self._process = PeerProcess(address, place, peer, has_moved)
         self._task = asyncio.create_task(self._live(address, place))
         Run(address).announce(place)
@@ -70,6 +77,11 @@ class LiveActor:
         return self._process.configure()
 
     async def deliver(self, version: int, batches: list[bytes]) -> None:
+        """Takes messages that were sent under this version of the layout.
+
+        They wait until the peer has that version. They are dropped if it has a later one, since
+        peers' numbers may have changed.
+        """
         process = self._process
         while process.problem or not process.peer or process.peer.layout.version < version:
             if process.unsound:
@@ -81,6 +93,7 @@ class LiveActor:
             process.woken.set()
 
     async def submit(self, request: Submission) -> tuple[list[int], bool]:
+        """Returns the ids of the submission's first and last jobs, and whether they are new."""
         peer = self._process.ready()
         self._process.woken.set()
         try:
@@ -93,7 +106,7 @@ class LiveActor:
                 peer.store.payloads.blobs.abandon(archive.name)
 
     async def upload(self, name: str, offset: int, piece: bytes) -> None:
-        """Unlike a result, a submission's input must leave the disk its whole reserve."""
+        """Takes a piece of a submission's input, which may not use the disk's reserve."""
         blobs = (peer := self._process.ready()).store.payloads.blobs
         try:
             submission.check_room(peer, self._process.folder, len(piece))
@@ -140,6 +153,7 @@ class LiveActor:
         await asyncio.to_thread(blobs.write, name, offset, piece)
 
     async def keep(self, job: int, attempt: int, output: Output, status: ExitStatus) -> None:
+        """Saves a result that a runner has sent, if its job is still open."""
         store = (peer := self._process.ready()).store
         if peer.site and job in peer.site.state.owned:
             store.change(store.payloads.adding(job, attempt, output, status))
@@ -154,10 +168,11 @@ class LiveActor:
             return peer.store.purge(peer.clock.now() - age)
 
     async def read(self, method: str, *arguments: object) -> Any:
+        """Calls a method of the site's `Store`."""
         return getattr(self._process.ready().store, method)(*arguments)
 
     async def logs(self, key: AttemptKey, offsets: Sequence[int]) -> list[bytes] | None:
-        """A piece of each log, if the attempt runs here, or its output has yet to go home."""
+        """Returns a piece of each log, if the attempt runs here or its output is still here."""
         peer = self._process.ready()
         if key in peer.backend.open:
             return await asyncio.to_thread(self._process.executor.logs, key, offsets)
@@ -196,6 +211,7 @@ class LiveActor:
 
     @contextmanager
     def _changing_jobs(self) -> Iterator[LivePeer]:
+        """Wraps a change to jobs, so that it is saved and copied before the call returns."""
         peer = self._process.ready()
         self._process.settle()
         try:
@@ -207,13 +223,14 @@ class LiveActor:
         self._process.settle()
 
     async def _live(self, address: Address, place: str) -> None:
-        with suppress(OSError):  # then its callers go through Ray
+        with suppress(OSError):  # Without a socket, callers go through Ray.
             answer_local_calls(socket_of(address, place), address.key.encode(), self)
         await self._process.run()
 
 
 @contextmanager
 def _unconfirmed() -> Iterator[None]:
+    """Reports a change that too few copies confirmed as unanswered, since it may still count."""
     try:
         yield
     except (NoQuorum, Fenced):
@@ -221,8 +238,14 @@ def _unconfirmed() -> Iterator[None]:
 
 
 class PeerProcess:
+    """The life of one peer in this process, from taking over its journal to shutting down.
+
+    `problem` says why the peer cannot work now. It is tried again at each step, unless it has
+    halted.
+    """
+
     def __init__(self, address: Address, place: str, peer: int, has_moved: bool) -> None:
-        """Nothing here may fail, or Ray would give the actor up."""
+        """Nothing here may fail, or Ray would give up on the actor."""
         self._address, self._id, self._has_moved = address, peer, has_moved
         self.folder = Path(address.state, place)
         self._layout: Layout | None = None
@@ -234,11 +257,11 @@ class PeerProcess:
             f"{address.run}/{peer}/",
             lambda _: loop.call_soon_threadsafe(self.woken.set),
         )
-        self._news: Connection | None = None  # from that, once it is open
+        self._news: Connection | None = None  # This becomes readable when the executor has news.
         self._lock: int | None = None
         self.problem: str | None = None
         self.is_halted = self._has_stepped_aside = False
-        self.unsound: UnsoundJournal | None = None  # it looks again at the next `up`
+        self.unsound: UnsoundJournal | None = None  # The journal is checked again at the next `up`.
         self._is_restart = has_moved or ray.get_runtime_context().was_current_actor_reconstructed
         self.woken = asyncio.Event()
 
@@ -247,7 +270,7 @@ class PeerProcess:
         return len(self.peer.store.writer.members) if self.peer and self.peer.store.writer else 0
 
     def configure(self) -> SiteStart:
-        """The peer is rebuilt from its journal and the latest layout. Its running jobs go on."""
+        """Rebuilds the peer from its journal and the latest layout. Its running jobs go on."""
         layout: Layout = HeadStore(self._address.run).get(LAYOUT)
         if self.peer and self.peer.layout.version < layout.version:
             self.settle()
@@ -261,7 +284,7 @@ class PeerProcess:
         return SiteStart(gethostname(), peer.store.mark(), peer.is_displaced, has_broken_tie)
 
     def step_aside(self) -> bool:
-        """For a successor on another node. It does so only if that costs no job, and no record."""
+        """Shuts down for a successor on another node, unless that would cost a job or a file."""
         if self._has_stepped_aside or not (peer := self.peer):
             return self._has_stepped_aside
         if self.problem or peer.backend.running or not self.copies:
@@ -273,7 +296,7 @@ class PeerProcess:
         return True
 
     def shut_down(self) -> None:
-        """It still answers `read` afterwards."""
+        """Stops the running jobs and the peer. The actor still answers `read` afterwards."""
         peer, was_running = self.peer, self.peer and self.peer.state.is_running
         self._halt("it is shutting down")
         if peer and not peer.site:
@@ -285,7 +308,7 @@ class PeerProcess:
                 peer.store.sync(always=True)
                 peer.store.checkpoint()
                 note_mark(self.folder, peer.store)
-                if not self._has_stepped_aside:  # or its successor has use for its pilots
+                if not self._has_stepped_aside:  # A successor can use the site's pilots.
                     self.executor.clear_all()
             finally:
                 self.executor.close()
@@ -300,6 +323,7 @@ class PeerProcess:
         return self._host.due if self.peer and not self.problem else NEVER
 
     def _advance(self) -> None:
+        """Brings the peer up if need be, runs one step, and notes any failure in `problem`."""
         if self.is_halted or (self.unsound and not isinstance(self.unsound, TooFewCopies)):
             return
         try:
@@ -309,10 +333,11 @@ class PeerProcess:
                 self._come_up(self._layout)
             if self.peer:
                 if self.copies and not (self.folder / FILE).exists():
-                    raise Fenced  # a deleted file would go on taking writes
+                    raise Fenced  # A deleted file would go on taking writes.
                 self._host.step()
             self.unsound = self.problem = None
-        except (EOFError, ConnectionError, Fenced):  # its watchdog or its journal has gone
+        except (EOFError, ConnectionError, Fenced):
+            # Its watchdog or its journal has gone, so it dies and lets Ray restart it.
             self.executor.close()
             os.kill(os.getpid(), signal.SIGKILL)
         except UnsoundJournal as error:
@@ -327,7 +352,7 @@ class PeerProcess:
             names = self.peer.layout.grid.names
             where = "" if job is None else f", on job {job_name(names, job)},"
             self._halt(f"{label}{where} {problem}")
-        except Exception as error:  # a restart would only meet it again
+        except Exception as error:  # A restart would only meet the same error again.
             self._halt(f"it has stopped: {error!r}")
 
     def settle(self) -> None:
@@ -340,6 +365,7 @@ class PeerProcess:
             raise EngineError(self.problem)
 
     def ready(self) -> LivePeer:
+        """Returns the peer, or raises the reason why it is not up."""
         if self._has_stepped_aside:
             raise SiteMoving
         if not self.peer:
@@ -373,14 +399,16 @@ class PeerProcess:
             peer, store, self._links.send, layout.check_interval if layout.can_move else None
         )
         state.pid = os.getpid()
-        if self._has_moved:  # a service has no copies, and must still know that it is not the first
+        # A service's journal has no copies, but the service must still know that it has restarted.
+        if self._has_moved:
             state.incarnation = max(state.incarnation, 0)
         self._boot(peer, layout, has_died=state.is_running)
 
     def _take_over(self, layout: Layout) -> Store:
         if not self._keepers:
             patience = max(LEAST_PATIENCE_SECONDS, layout.check_interval / SECOND)
-            witness = layout.identity + self._address.state  # a copied folder is another grid
+            # A copy of a state folder is another grid.
+            witness = layout.identity + self._address.state
             self._keepers = RayKeepers(self._address.run, self._id, witness, patience)
             if layout.is_on_a_cluster:
                 self._keepers.keep_looking()

@@ -1,8 +1,11 @@
-"""Calls by a method's name within one machine: from commands to the gateway, and between peers.
+"""Calls to a method by its name, within one machine. Commands call the gateway in this way.
 
-They are pickled, so they go only over channels on Unix sockets, in the run's private folder. A
-channel carries one call at a time. A method's error reaches the caller as an EngineError, while
-OSError and EOFError mean that the callee is not there, or has died.
+Calls are pickled, so they go only over Unix sockets in the run's private folder. A channel carries
+one call at a time. A method's error reaches the caller as an EngineError, while OSError and
+EOFError mean that the callee is not there or has died.
+
+Peers call each other in the same format, but with asyncio. That code is in `links.py`, so that
+commands need not load asyncio.
 """
 
 import pickle
@@ -18,17 +21,18 @@ from peergrid.peers.ray.channel import Channel
 
 
 def call(path: Path, key: bytes, patience: float, method: str, *arguments: object) -> Any:
-    """Raises TimeoutError if the callee gives no sign of life for `patience` seconds."""
+    """Makes one call. Raises TimeoutError if the callee shows no life for `patience` seconds."""
     with channel.connect(path, key, patience) as callee:
         callee.socket.settimeout(patience)
         callee.send_bytes(pickle.dumps((method, arguments)))
-        while not wait([callee.socket], patience):  # an answer may take long, but not a greeting
+        # An answer may take long, but a living callee accepts a new connection at once.
+        while not wait([callee.socket], patience):
             channel.connect(path, key, patience).close()
         return unpack_answer(callee.recv_bytes())
 
 
 def answer_calls(path: Path, key: bytes, callee: object) -> None:
-    """Returns at once. The methods are called in a thread for each caller."""
+    """Starts answering calls to the callee's methods, in one thread for each caller."""
 
     def answer(request: bytes) -> bytes:
         try:
@@ -45,6 +49,8 @@ def answer_calls(path: Path, key: bytes, callee: object) -> None:
 
 
 def keep_admitting(path: Path, key: bytes, welcome: Callable[[Channel], object]) -> None:
+    """Listens in a thread, and passes each caller that knows the key to `welcome`."""
+
     def admit_all() -> None:
         while True:
             channel.admit(listener, key, welcome)

@@ -1,7 +1,8 @@
 """The actor through which commands reach a live grid, so that they need not load or join Ray.
 
-Each node has one. It listens on a Unix socket in a private folder, for callers that know the grid's
-key. It keeps no state, and the sites do not depend on it. The head's also runs the supervisor.
+Each node has a gateway. It listens on a Unix socket in a private folder, for callers that know the
+grid's key. It keeps no state, and the sites do not depend on it. The gateway on Ray's head also
+runs the supervisor.
 """
 
 import shutil
@@ -30,6 +31,8 @@ SUPERVISOR_SECONDS = 5 * START_SECONDS
 
 
 class Gateway:
+    """The calls that commands make. Callers name these methods in strings."""
+
     def __init__(self, address: Address) -> None:
         self._address, self._actors = address, NamedActors()
         self._name = GATEWAYS + ray.get_runtime_context().get_node_id()
@@ -43,7 +46,7 @@ class Gateway:
         return self._actors.ask_patiently(places, seconds, method, *arguments)
 
     def supervise(self, method: str, *arguments: object) -> Any:
-        """Calls a method of the supervisor."""
+        """Calls a method of the supervisor, through the head's gateway if this is another."""
         if self._name == self._head:
             return getattr(self._supervisor, method)(*arguments)
         (answer,) = self.ask([self._head], SUPERVISOR_SECONDS, "supervise", method, *arguments)
@@ -52,17 +55,22 @@ class Gateway:
         return answer
 
     def check_labels(self, layout: Layout) -> None:
-        """A site that has a journal needs no node of its own: it hands its jobs on."""
+        """Raises an error unless each new site has a node with its labels.
+
+        A site that has a journal may start on any node, from which it hands its jobs on.
+        """
         for peer in set(layout.peers) - layout.marks.keys():
             node_with(layout.labels_of(peer), layout.grid.names[peer], 0)
 
     def adopt(self, grid_json: bytes) -> None:
+        """Writes the grid's files on this node."""
         try:
             adopt_grid_files(self._address, grid_json)
         except OSError as error:
             raise EngineError(f"cannot write in {self._address.state}: {error.strerror}") from None
 
     def leave(self) -> None:
+        """Removes the run's address and its temporary folder from this node."""
         forget_address(self._address)
         shutil.rmtree(self._address.home, ignore_errors=True)
 
@@ -76,14 +84,17 @@ class Gateway:
         time.sleep(END_SECONDS)
 
     def ready(self) -> None:
-        """Without Ray's head it lives on for a minute, and can start nothing."""
+        """Raises NoAnswer if Ray's head is lost.
+
+        A gateway outlives it by a minute, but is useless.
+        """
         try:
             within(HEAD_SECONDS, living_nodes)
         except (TimeoutError, RayError):
             raise NoAnswer("Ray's head does not answer: run peergrid up") from None
 
     def _listen(self, must_wait: bool = False) -> None:
-        """Of several on one machine, one listens, and the next takes over at its death."""
+        """Listens on the socket. If another gateway on this machine has it, waits for its death."""
         address = self._address
         if lock(Path(address.home), wait=must_wait) is None:
             Thread(target=self._listen, args=(True,), daemon=True).start()
@@ -93,7 +104,7 @@ class Gateway:
 
 
 def start(address: Address, with_sites: bool) -> None:
-    """On this node, and in this driver's namespace, which no other has."""
+    """Starts the gateways of this node and of Ray's head, in this driver's own namespace."""
     ray.get(_start_on(address, ray.get_runtime_context().get_node_id()).ready.remote())
     ray.get((head := _start_on(address, head_among(living_nodes()))).ready.remote())
     if with_sites:

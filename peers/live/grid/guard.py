@@ -19,7 +19,7 @@ from peergrid.peers.outcome import EngineError
 from .run import RESTARTER, Run
 
 LOOK_EVERY_SECONDS = 0.5
-MOST_RESTARTS, WITHIN_SECONDS = 5, 600  # whether they fail, or Ray soon dies again
+MOST_RESTARTS, WITHIN_SECONDS = 5, 600  # A restart counts whether it fails or Ray soon dies again.
 
 
 def main() -> None:
@@ -27,9 +27,9 @@ def main() -> None:
 
 
 def guard(run: Run) -> None:
-    """Returns when it gives up. The grid is then down, as after a loss of power."""
+    """Watches Ray until it gives up. The grid is then down, as after a loss of power."""
     restarts = deque[float](maxlen=MOST_RESTARTS)
-    with suppress(OSError):  # as when the state folder has been removed
+    with suppress(OSError):  # The state folder may have been removed.
         while True:
             time.sleep(LOOK_EVERY_SECONDS)
             if not run.has_lost_its_ray():
@@ -39,7 +39,7 @@ def guard(run: Run) -> None:
                     len(restarts) == MOST_RESTARTS
                     and time.monotonic() - restarts[0] < WITHIN_SECONDS
                 )
-                if is_hopeless or not run.saved_layout.exists():  # which `down` removes
+                if is_hopeless or not run.saved_layout.exists():  # `down` removes the saved layout.
                     break
                 _restart(run)
                 restarts.append(time.monotonic())

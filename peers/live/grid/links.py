@@ -1,4 +1,9 @@
-"""A live peer's calls to the others: its messages, and its jobs' invocations and outputs."""
+"""A live peer's calls to other peers: its messages, and its jobs' inputs and outputs.
+
+A call goes over a Unix socket if the callee is on the same Ray node, and otherwise through Ray. All
+calls are asynchronous, since two peers must never wait for each other. A message may be lost, which
+the protocols allow for. A transfer is tried again until it succeeds or is aborted.
+"""
 
 import asyncio
 import pickle
@@ -27,16 +32,20 @@ from .calls import keep_admitting, pack_error, unpack_answer
 from .run import Run
 
 RETRY_SECONDS = 1.0
-GATHER_SECONDS = 0.003  # between calls with messages for one peer, since each wakes it
-CALLS_AT_ONCE = 4  # of transfers, to each home
+# Messages for one peer are gathered for this long, since each call wakes it.
+GATHER_SECONDS = 0.003
+CALLS_AT_ONCE = 4  # Transfers make at most this many calls to one home at once.
 _LOSSES = (EngineError, RayError, ValueError, OSError)
 
 _BUFFER_BYTES = 2**22
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
-_greeters = ThreadPoolExecutor(MAX_SITES)  # stopped callees must not use up the threads of the loop
+# Connecting has its own threads, so that stopped callees cannot use up those of the event loop.
+_greeters = ThreadPoolExecutor(MAX_SITES)
 
 
 class RayLinks:
+    """Sends one peer's messages, and carries out its transfers."""
+
     def __init__(self, address: Address, peer: LivePeer, woken: asyncio.Event) -> None:
         self._address, self._peer, self._woken = address, peer, woken
         self._local: dict[int, LocalCallee] = {}
@@ -54,6 +63,7 @@ class RayLinks:
         self._batchers[receiver].send(batch)
 
     def transfer(self, request: Message) -> None:
+        """Starts or aborts a transfer. The peer gets `Transferred` when one is done."""
         assert isinstance(request, Transfer | AbortTransfer)
         done = Transferred(request.job, request.attempt, request.outward)
         if earlier := self._transfers.pop(done, None):
@@ -62,7 +72,7 @@ class RayLinks:
             self._transfers[done] = asyncio.create_task(self._carry(request.home, done))
 
     def close(self) -> None:
-        """Forget all that is under way. Services' numbers change with the layout."""
+        """Forgets all that is under way, since services' numbers change with the layout."""
         for task in self._transfers.values():
             task.cancel()
         for callee in self._local.values():
@@ -70,7 +80,7 @@ class RayLinks:
         self._transfers, self._actors, self._batchers, self._local = {}, {}, {}, {}
 
     async def _deliver(self, receiver: int, version: int, batches: list[bytes]) -> None:
-        with suppress(*_LOSSES):  # lost, which the protocol allows for
+        with suppress(*_LOSSES):  # The messages are lost, which the protocols allow for.
             if version == self._peer.layout.version:
                 await self._call_now(receiver, "deliver", version, batches)
         await asyncio.sleep(GATHER_SECONDS)
@@ -97,7 +107,10 @@ class RayLinks:
             self._peer.store.payloads.add_later(done.job, INVOCATION, invocation)
 
     async def _download(self, home: int, blob: Blob) -> Blob:
-        """The tasks of an array share one download. It needs no copies, since home has it."""
+        """Fetches a blob, once for all the tasks of an array.
+
+        It gets no copies, since home has it.
+        """
         blobs, here = (
             self._peer.store.payloads.blobs,
             structs.replace(_with_flat_name(blob), copied=0),
@@ -132,7 +145,7 @@ class RayLinks:
             return await self._call_now(callee, method, *arguments)
 
     async def _call_now(self, callee: int, method: str, *arguments: object) -> Any:
-        """Waits while the peer restarts. Raises ValueError if it has no actor."""
+        """Calls a peer, and waits while it restarts. Raises ValueError if it has no actor."""
         name = self._peer.layout.place_of(callee)
         with suppress(OSError):
             if callee not in self._local:
@@ -150,11 +163,13 @@ class RayLinks:
 
 
 def _with_flat_name(blob: Blob) -> Blob:
-    """An earlier release kept its large files in folders, which belong to their own site."""
+    """Renames a blob for another site. In older journals a name includes a folder of its site."""
     return structs.replace(blob, name=blob.name.replace("/", "-"))
 
 
 class LocalCallee:
+    """Another peer on this node. Each call uses an idle connection to it, or opens a new one."""
+
     def __init__(self, path: Path, key: bytes) -> None:
         self._path, self._key, self._idle = path, key, list[_Streams]()
 
@@ -163,7 +178,7 @@ class LocalCallee:
         try:
             writer.write(framed(pickle.dumps((method, arguments))))
             answer = await _receive(reader)
-        except BaseException:  # a cancelled call's answer must not be taken for the next one's
+        except BaseException:  # A cancelled call's answer must not be taken for the next call's.
             writer.close()
             raise
         self._idle.append((reader, writer))
@@ -179,7 +194,7 @@ class LocalCallee:
 
 
 def answer_local_calls(path: Path, key: bytes, callee: object) -> None:
-    """Returns at once. The methods are awaited in the running loop."""
+    """Starts answering calls to the callee's methods, which are awaited in the running loop."""
 
     async def serve(caller: Channel) -> None:
         reader, writer = await _streams(caller)
@@ -193,7 +208,8 @@ def answer_local_calls(path: Path, key: bytes, callee: object) -> None:
                 writer.write(framed(answer))
 
     def start(caller: Channel) -> None:
-        serving.add(task := asyncio.create_task(serve(caller)))  # the loop keeps no task alive
+        # The loop itself keeps no task alive.
+        serving.add(task := asyncio.create_task(serve(caller)))
         task.add_done_callback(serving.discard)
 
     loop, serving = asyncio.get_running_loop(), set[asyncio.Task[None]]()
@@ -201,7 +217,7 @@ def answer_local_calls(path: Path, key: bytes, callee: object) -> None:
 
 
 def socket_of(address: Address, place: str) -> Path:
-    """Raises OSError unless its folder is private."""
+    """Returns the path of a peer's socket on this node. Raises OSError unless it is private."""
     Run(address).make_folder()
     node = ray.get_runtime_context().get_node_id()
     return Path(address.home, f"{node[:8]}-{place.rpartition('/')[2]}")

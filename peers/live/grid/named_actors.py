@@ -1,4 +1,8 @@
-"""Calls to a live grid's actors by their names, each with a time limit."""
+"""Calls a live grid's actors by their names, each call with a time limit.
+
+An actor that fails or does not answer gives an error in place of its answer, and raises nothing. So
+one lost site does not hide the answers of the others.
+"""
 
 import time
 from collections.abc import Collection, Sequence
@@ -18,17 +22,19 @@ _GONE: Any = NoAnswer("its node is lost, or lacks peergrid")
 
 
 class NamedActors:
+    """The actors of this Ray namespace. Their handles are cached until a call fails."""
+
     def __init__(self) -> None:
         self._handles: dict[str, Any] = {}
 
     def ask(self, names: Sequence[str], seconds: float, method: str, *arguments: Any) -> list[Any]:
-        """Each one's answer, or the error that stands for it."""
+        """Calls a method of all these actors at once, and returns each one's answer or error."""
         give_up = time.monotonic() + seconds
         calls = [self._call(name, give_up, method, *arguments) for name in names]
         return [self._answer(*pair, give_up) for pair in zip(names, calls, strict=True)]
 
     def ask_patiently(self, names: Sequence[str], seconds: float, *request: Any) -> list[Any]:
-        """One that is moving to another node is waited for."""
+        """Does as `ask` does, but also waits for an actor that is moving to another node."""
         give_up, answers = time.monotonic() + seconds, dict.fromkeys(names, _GONE)
         while gone := [name for name in names if answers[name] is _GONE]:
             answers.update(
@@ -40,7 +46,7 @@ class NamedActors:
         return [answers[name] for name in names]
 
     def end(self, names: Collection[str]) -> None:
-        """Returns once the names are free."""
+        """Kills these actors, and waits for their names to be free."""
         for name in names:
             self._handles.pop(name, None)
             with suppress(ValueError):

@@ -1,6 +1,8 @@
-"""One run of a live grid, as this machine sees it: its folder, its processes and its gateway.
+"""One run of a live grid, as this machine sees it: its processes, its files and its gateway.
 
-Nothing here loads Ray.
+A run lasts from an `up` to its `down`. Its temporary folder has the sockets, and a file that names
+each of its processes. Every node's state folder also gets the two files by which commands find the
+grid, so that commands work on any node. Nothing here loads Ray.
 """
 
 import errno
@@ -31,18 +33,22 @@ from peergrid.peers.live.requests import (
 from peergrid.peers.outcome import EngineError
 from . import calls
 
-RESTART_SECONDS = 10  # for Ray to bring a gateway back
+RESTART_SECONDS = 10  # Ray has this long to bring a gateway back.
 OPEN_SECONDS = 120
 STUCK_SECONDS = 5
-PATIENCE_SECONDS = 20  # for a sign of life from it
-RESTARTER = "restarter"  # the guard has this name while it starts a private Ray again
-RAY_PROCESSES = ("raylet", "gcs-server")  # the raylet stops if one of its agents dies
+PATIENCE_SECONDS = 20  # A call waits this long for a sign of life from the gateway.
+RESTARTER = "restarter"  # The guard has this name while it starts a private Ray again.
+# Ray's agents need no watching, since the raylet stops if one of them dies.
+RAY_PROCESSES = ("raylet", "gcs-server")
 
 
 class Run:
+    """Starts, calls and ends what one run has on this machine."""
+
     def __init__(self, address: Address) -> None:
         self.address, self.folder, self.tag = address, Path(address.home), f"{address.run}/"
-        self.saved_layout = self.folder / "layout"  # of a private grid, for when its Ray dies
+        # A private grid's sites are started again from this file if its Ray dies.
+        self.saved_layout = self.folder / "layout"
 
     def start(self) -> None:
         """Starts the gateway, and any private Ray, from a process that then exits."""
@@ -72,7 +78,8 @@ class Run:
         give_up = time.monotonic() + RESTART_SECONDS
         while self.folder.is_dir() and time.monotonic() < give_up:
             try:
-                if not self.living(RESTARTER):  # or the gateway may be up before the sites
+                # During a restart of Ray, the gateway may be up before the sites.
+                if not self.living(RESTARTER):
                     return calls.call(socket, key, patience, method, *arguments)
                 give_up = time.monotonic() + RESTART_SECONDS
             except TimeoutError:
@@ -87,7 +94,10 @@ class Run:
         raise NoAnswer("the grid does not answer: run peergrid up")
 
     def is_answered(self) -> bool:
-        """A gateway that is stuck is replaced first."""
+        """Whether the gateway answers.
+
+        One that is stuck is killed first, so that Ray replaces it.
+        """
         if self.has_lost_its_ray():
             return False
         for _ in range(2):
@@ -107,13 +117,16 @@ class Run:
         return was_started and not all(map(self.living, RAY_PROCESSES))
 
     def make_folder(self) -> None:
-        """On any node of the grid."""
+        """Makes the run's temporary folder on this node, and checks that it is private."""
         self.folder.mkdir(mode=0o700, exist_ok=True)
         if (status := self.folder.lstat()).st_uid != os.geteuid() or status.st_mode & 0o077:
             raise PermissionError(errno.EACCES, "it is open to another user", self.address.home)
 
     def announce(self, name: str, pid: int | None = None) -> Path:
-        """Notes a process in a file, by default this one. A cluster's actors have no tag."""
+        """Notes a process in a file, by default this one.
+
+        Actors on a cluster have no tag, so this is how they are found.
+        """
         path = self.folder / f"{name.replace('/', '-')}.pid"
         with suppress(OSError, psutil.Error):
             self.make_folder()
@@ -122,7 +135,7 @@ class Run:
         return path
 
     def living(self, names: str) -> list[psutil.Process]:
-        """The other processes that were announced under a name that fits this pattern."""
+        """Returns the other living processes whose announced names match a glob pattern."""
         found = []
         with suppress(FileNotFoundError):
             for path in self.folder.glob(f"{names}.pid"):
@@ -133,7 +146,7 @@ class Run:
         return [one for one in found if one.pid != os.getpid() and process_tags.is_alive(one)]
 
     def end_processes(self) -> None:
-        """Kills all of the run's processes on this machine, but for the caller."""
+        """Kills all of the run's processes on this machine, except the caller."""
         found = self.living("*")
         process_tags.kill_all(lambda: [*found, *process_tags.tagged(self.tag)])
 
@@ -143,21 +156,26 @@ class Run:
 
 
 def command_for(module: str) -> list[str]:
-    """With -c and -P, Ray has no folder of ours or the user's to put on its workers' path."""
+    """Returns the command that runs a module of this package.
+
+    With -c and -P, Ray finds no folder of ours or of the user's to put on its workers' path.
+    """
     return [sys.executable, "-P", "-c", f"from {__package__}.{module} import main; main()"]
 
 
 class Conflict(EngineError):
-    """A node's state folder is not this run's to use."""
+    """A node's state folder belongs to another grid or another run."""
 
 
 class _ConfigVersion(Struct):
+    """The fields of `grid.json` that tell which grid it describes, and how recently."""
+
     version: int
     identity: str = ""
 
 
 def adopt_grid_files(address: Address, grid_json: bytes) -> None:
-    """Write them on this node, in place of an earlier run's."""
+    """Writes the grid's config and the run's address on this node, in place of an earlier run's."""
     folder, ours = Path(address.state), json.decode(grid_json, type=_ConfigVersion)
     where = f"{folder} on {gethostname()}"
     with suppress(FileNotFoundError, DecodeError):
@@ -179,7 +197,7 @@ def adopt_grid_files(address: Address, grid_json: bytes) -> None:
 
 
 def forget_address(address: Address) -> None:
-    """Unless the file is another run's."""
+    """Deletes the address file on this node, unless it is another run's."""
     path = Path(address.state, ADDRESS_FILE)
     with suppress(OSError, DecodeError):
         if json.decode(path.read_bytes(), type=Address).run == address.run:

@@ -1,6 +1,7 @@
-"""Runs in a process of its own: starts or joins Ray, starts the gateway there, and exits.
+"""A short-lived process that starts or joins Ray, starts the gateway there, and exits.
 
-On a private Ray it leaves a guard behind. When the guard runs it again, it starts the sites too.
+On a private Ray it leaves a guard behind. When the guard runs it again after Ray has died, it
+starts the sites too.
 """
 
 import subprocess
@@ -27,7 +28,7 @@ def main() -> None:
             # Ray's agents hide their tag under a title, and outlive a raylet that is killed.
             for child in (child for raylet in run.living("raylet") for child in raylet.children()):
                 run.announce(f"ray-{child.pid}", child.pid)
-        from . import gateway  # which loads Ray, so only now
+        from . import gateway  # This loads Ray, which the launcher must do first.
 
         gateway.start(address, is_restart)
     if not (address.cluster or is_restart):

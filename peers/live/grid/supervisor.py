@@ -1,7 +1,11 @@
 """Keeps a live grid's actors on living nodes. It runs in the gateway on Ray's head.
 
-Every node gets a gateway, a keeper and the grid's files. A peer whose node is lost starts on
-another. It decides only where: the copies decide who may write. Ray's head keeps all that it knows.
+Every node gets a gateway, a keeper of journal copies, and the grid's files. A peer whose node is
+lost starts on another. The supervisor decides only where a peer runs: the journal's copies decide
+who may write. All that it knows is kept on Ray's head, so it can itself be restarted.
+
+A site starts where its journal is, if that file still has a vote among the copies. It moves later,
+and only while it is idle, to a node that has its labels or is less crowded.
 """
 
 import pickle
@@ -36,15 +40,20 @@ from .actor import LiveActor
 from .named_actors import END_SECONDS, NamedActors
 from .run import Conflict, Run
 
-GATEWAYS = "gateways/"  # before the node, in their names
+GATEWAYS = "gateways/"  # A gateway's name is this prefix and its node's id.
 START_SECONDS = 120
 ASK_SECONDS = 10
 TICK_SECONDS = 1.0
-AGAIN_SECONDS = 30  # until a node that was left out is tried again
-_NODE_OF, _GRID_JSON = "nodes", "grid.json"  # in the head's store
+AGAIN_SECONDS = 30  # A node that was left out is tried again after this long.
+_NODE_OF, _GRID_JSON = "nodes", "grid.json"  # These are keys in the store on Ray's head.
 
 
 class Supervisor:
+    """Starts, moves and ends a grid's actors.
+
+    On a cluster, a thread checks the nodes each second.
+    """
+
     def __init__(self, address: Address, start_gateway: Callable[[str], object]) -> None:
         self._address, self._start_gateway = address, start_gateway
         self._head, self._actors, self._turn = HeadStore(address.run), NamedActors(), Lock()
@@ -54,7 +63,8 @@ class Supervisor:
         self._nodes: Nodes = {}
         self._prepared: set[str] = set()
         self._next_try = 0.0
-        self._moving: set[str] = set()  # these were asked to step aside, and have not answered
+        # These sites were asked to step aside, and have not answered.
+        self._moving: set[str] = set()
         Thread(target=self._watch, daemon=True).start()
 
     def spread(self, grid_json: bytes) -> list[str]:
@@ -73,6 +83,7 @@ class Supervisor:
             ]
 
     def configure(self, layout: Layout) -> dict[int, SiteStart | UnsoundJournal]:
+        """Applies a layout to every peer, and returns how each site started."""
         with self._turn:
             places = {peer: layout.place_of(peer) for peer in layout.peers}
             self._retire(self._node_of.keys() - places.values())
@@ -90,13 +101,13 @@ class Supervisor:
         return {peer: one for peer, one in found.items() if peer < len(layout.grid.sites)}
 
     def restore(self) -> None:
-        """On a private Ray that has been started again, start the peers that it last had."""
+        """Starts the peers that a private Ray last had, after it has been started again."""
         self.spread(Path(self._address.state, GRID_FILE).read_bytes())
-        with suppress(EngineError):  # `status` tells of a site's problem, and the others go on
+        with suppress(EngineError):  # `status` reports a site's problem, and the other sites go on.
             self.configure(pickle.loads(self._saved_layout.read_bytes()))
 
     def dismiss(self, callers: Collection[str]) -> None:
-        """Ends every actor but these gateways."""
+        """Ends every actor except the gateways in `callers`."""
         with self._turn:
             self._layout = None
             self._saved_layout.unlink(missing_ok=True)
@@ -130,7 +141,10 @@ class Supervisor:
     def _prepare_nodes(
         self, nodes: Collection[str], grid_json: bytes, seconds: float
     ) -> dict[str, EngineError | None]:
-        """A node that has another grid's files gets no keeper, and no peer."""
+        """Gives each node a gateway, the grid's files and a keeper, and returns its error or None.
+
+        A node that has another grid's files gets no keeper, and will get no peer.
+        """
         address = self._address
         for node in nodes:
             self._start_gateway(node)
@@ -146,7 +160,11 @@ class Supervisor:
         return problems
 
     def _start_missing(self, layout: Layout, is_thorough: bool, has_moved: bool) -> list[str]:
-        """Starts the peers that have no process; if thorough, those that wait for a journal too."""
+        """Starts the peers that have no process, and returns their names.
+
+        With `is_thorough`, it also restarts the sites that wait for a journal, since a new node may
+        have it.
+        """
         places = {layout.place_of(peer): peer for peer in layout.peers}
         names = self._actors.names()
         placed = [p for p in places if p in names and self._node_of.get(p) in self._nodes]
@@ -167,7 +185,7 @@ class Supervisor:
         return missing
 
     def _balance(self, layout: Layout) -> None:
-        """Moves at most one site."""
+        """Moves at most one idle site to a better node."""
         load = Counter(self._node_of.values())
         for site in (p for p in layout.peers if p < len(layout.grid.sites) and layout.can_move):
             place, labels = layout.place_of(site), layout.labels_of(site)
@@ -186,6 +204,7 @@ class Supervisor:
         return {node: facts for node, facts in self._nodes.items() if node in self._prepared}
 
     def _with_journal(self, layout: Layout, peer: int) -> list[str]:
+        """Returns the nodes on which the site's own journal still has a vote."""
         if not (layout.is_on_a_cluster and peer < len(layout.grid.sites)):
             return []
         nodes = list(self._usable())
@@ -221,7 +240,7 @@ class Supervisor:
 
 
 def nodes_with_a_vote(own: Mapping[str, CopyState], copies: Collection[CopyState]) -> list[str]:
-    """Of the nodes on which a site has had its journal, those where it is still a member."""
+    """Returns those of a site's former nodes whose journal is still one of the voting copies."""
     if not own:
         return []
     furthest = max([*own.values(), *copies], key=lambda standing: standing.position)
@@ -231,12 +250,16 @@ def nodes_with_a_vote(own: Mapping[str, CopyState], copies: Collection[CopyState
 def first_node(
     nodes: Nodes, labels: dict[str, str], load: Counter[str], among: Collection[str]
 ) -> str:
-    """With no node that has its labels, any other stands in."""
+    """Returns the least loaded node that has the labels, or any node if none has them.
+
+    If `among` names any nodes, only those are considered.
+    """
     usable = {node: nodes[node] for node in among} or nodes
     return min(fitting(usable, labels) or fitting(usable, {}), key=load.__getitem__)
 
 
 def better_node(nodes: Nodes, labels: dict[str, str], load: Counter[str], now: str) -> str | None:
+    """Returns a node to move to, if the present one lacks the labels or is clearly more crowded."""
     suitable = fitting(nodes, labels)
     best = min(suitable, key=load.__getitem__, default=None)
     return best if best and (now not in suitable or load[now] > load[best] + 1) else None

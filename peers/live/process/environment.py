@@ -1,4 +1,8 @@
-"""The variables that a site's commands inherit, and those that tell a job what it is."""
+"""The environment of a job: the variables that it inherits, and those that say which job it is.
+
+A site without Slurm also gives a script Slurm's variables and a stand-in for `srun`, so that a
+script that was written for a cluster runs unchanged.
+"""
 
 import os
 import socket
@@ -17,10 +21,12 @@ _SRUN = files(__package__).joinpath("srun.sh").read_bytes()
 
 
 def inherited(layout: Layout) -> dict[str, str]:
+    """Returns the variables that a site's jobs start from."""
     return _of_this_node() if layout.environment is None else layout.environment
 
 
 def job_variables(job: Job, layout: Layout, site: int) -> dict[str, str]:
+    """Returns the variables that tell a job its name, its site and its CPUs."""
     return {
         "PEERGRID_JOB": job_name(layout.grid.names, job.id),
         "PEERGRID_SITE": layout.grid.names[site],
@@ -30,7 +36,10 @@ def job_variables(job: Job, layout: Layout, site: int) -> dict[str, str]:
 
 @cache
 def _of_this_node() -> dict[str, str]:
-    """As this process got it, and so without what Ray has set since, such as OMP_NUM_THREADS."""
+    """Returns the environment with which this process started.
+
+    It lacks what Ray has set since, such as OMP_NUM_THREADS.
+    """
     return {k: v for k, v in psutil.Process().environ().items() if not k.startswith("RAY_")}
 
 
@@ -46,7 +55,7 @@ def path_with_srun(variables: Mapping[bytes, bytes], folder: Path) -> bytes:
 
 
 def write_script(folder: Path, original: bytes, content: bytes) -> bytes:
-    """Returns the path of the copy, which has the same name."""
+    """Writes a script under its own name in the attempt's folder, and returns the path."""
     _write_program(path := folder / "script" / Path(os.fsdecode(original)).name, content)
     return os.fsencode(path)
 

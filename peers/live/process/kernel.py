@@ -17,7 +17,10 @@ _ABSOLUTE = 1  # TIMER_ABSTIME
 
 
 class KillSwitch:
-    """A pipe that only the watchdog holds. When either end closes, the other sends its signal."""
+    """A pipe that only the watchdog holds. When it closes, the kernel kills a process group.
+
+    Both ends are armed, because the end that closes first makes the other one send the signal.
+    """
 
     def __init__(self) -> None:
         self._ends = os.pipe()
@@ -34,15 +37,20 @@ class KillSwitch:
 
 
 class _SignalEvent(ctypes.Structure):
+    """The C library's `struct sigevent`."""
+
     _fields_ = (
         ("value", ctypes.c_void_p),
         ("signal", ctypes.c_int),
-        ("rest", ctypes.c_int * 14),  # all zero, which means: send that signal
+        ("rest", ctypes.c_int * 14),  # Zeros here mean that the timer sends the signal.
     )
 
 
 class Alarm:
-    """A POSIX timer, since only SIGCONT and SIGKILL have an effect on a stopped process."""
+    """A POSIX timer that signals this process.
+
+    Unlike a thread, it works while the process is stopped.
+    """
 
     def __init__(self, clock: int | None, sends: signal.Signals) -> None:
         self._library = ctypes.CDLL("librt.so.1", use_errno=True) if _IS_LINUX else None
@@ -51,7 +59,7 @@ class Alarm:
         self._call("timer_create", clock, *map(ctypes.byref, (event, self._timer)))
 
     def set(self, at: int) -> None:
-        """To a time of its clock, or to NEVER."""
+        """Sets the alarm to a time on its clock. NEVER turns it off."""
         if at == self._at:
             return
         self._at = at

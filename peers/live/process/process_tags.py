@@ -1,6 +1,7 @@
-"""Every process of a live grid inherits a tag, by which it is found wherever it has moved.
+"""Finds and kills a live grid's processes by a tag in their environment.
 
-Tags nest: `RUN/` is on all of a private grid, `RUN/SITE/` on a site's watchdog and jobs, and
+Children inherit the tag, so they are found even if they leave their process group. Tags nest:
+`RUN/` is on all of a private grid, `RUN/SITE/` on a site's watchdog and jobs, and
 `RUN/SITE/JOB.ATTEMPT/` on one attempt.
 """
 
@@ -13,24 +14,25 @@ from contextlib import suppress
 import psutil
 
 VARIABLE = "PEERGRID_MARK"
-TIMEOUT_SECONDS = 10  # a process that is stuck in the kernel cannot be killed
-MOST_IDS_TRIED = 50  # one by one; beyond that, a list of all processes is quicker
+TIMEOUT_SECONDS = 10  # A process that is stuck in the kernel cannot be killed.
+# Beyond this many process ids, listing all processes is quicker than trying each id.
+MOST_IDS_TRIED = 50
 
 
 def kill_tagged(tag: str, after: int | None = None) -> None:
-    """Kills every process under this tag but the caller, and waits until they are dead."""
+    """Kills every process under this tag except the caller, and waits until they are dead."""
     kill_all(lambda: tagged(tag, after))
 
 
 def kill_all(find: Callable[[], Iterable[psutil.Process]]) -> None:
-    """It looks again and again, since they may have children meanwhile."""
+    """Kills what `find` returns until nothing is left, since processes may fork meanwhile."""
     give_up = time.monotonic() + TIMEOUT_SECONDS
     dying: set[psutil.Process] = set()
     while time.monotonic() < give_up:
         dying = set(filter(is_alive, dying.union(find())))
         if not dying:
             return
-        # Oldest first, or a watchdog could take its job's death for the job's own failure.
+        # The oldest die first, or a watchdog could take its job's death for the job's own failure.
         for process in sorted(dying, key=psutil.Process.create_time):
             with suppress(psutil.Error):
                 process.kill()
@@ -38,7 +40,11 @@ def kill_all(find: Callable[[], Iterable[psutil.Process]]) -> None:
 
 
 def tagged(tag: str, after: int | None = None) -> set[psutil.Process]:
-    """Give `after` only if it is a process that began a moment ago, and before all of these."""
+    """Returns the processes under this tag, with their descendants.
+
+    `after` speeds the search up. Give it only if it is the id of a process that began a moment ago,
+    and before all of these.
+    """
     found = set()
     for pid in set(_suspects(tag, after)) - {os.getpid()}:
         with suppress(psutil.Error, OSError):
@@ -49,7 +55,11 @@ def tagged(tag: str, after: int | None = None) -> set[psutil.Process]:
 
 
 def _suspects(tag: str, after: int | None) -> Iterable[int]:
-    """Linux gives out ids in turn. To look at every process would take most of a short job."""
+    """Returns the process ids that are worth checking.
+
+    Checking every process would take most of a short job's time. Linux gives out ids in order, so
+    only those since `after` can be new.
+    """
     with suppress(OSError):
         if after and 0 <= (last := int(_read("sys/kernel/ns_last_pid"))) - after <= MOST_IDS_TRIED:
             return [pid for pid in range(after + 1, last + 1) if _mentions(pid, tag)]

@@ -1,4 +1,9 @@
-"""Runs a site's attempts as real commands, each in its own folder, under the watchdog."""
+"""The executor that runs a site's attempts on its own node, each in its own folder.
+
+An attempt goes through three stages. `FileWork` unpacks its inputs, the watchdog runs its command
+on the CPUs and GPUs that `Devices` picks, and `FileWork` packs its outputs. None of these makes the
+site wait.
+"""
 
 import os
 import select
@@ -43,11 +48,12 @@ from . import environment, process_tags
 from .environment import path_with_srun, slurm_variables, write_script
 from .watchdog import STATUS_FILE, Launch, Steer
 
-FILE_WORK_MILLISECONDS = 20  # between looks at it, while endings are waited for
+FILE_WORK_MILLISECONDS = 20  # While `endings` waits, it checks the threads this often.
 
 THREADS = 16
 _NOTHING = Output()
-# It takes the reason why the attempt cannot run, if any, and how the attempt was steered meanwhile.
+# A launcher takes the reason why the attempt cannot run, if there is one, and the changes that were
+# made to the attempt while its inputs were unpacked.
 Launcher = Callable[[str | None, dict[str, Any]], None]
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -55,16 +61,21 @@ _Device = TypeVar("_Device")
 
 
 class Processes:
-    """The watchdog is started only for a site, since a service runs nothing."""
+    """An `Executor` that runs commands as children of a watchdog.
+
+    `open` starts the watchdog. It is called only for a site, since a service runs nothing.
+    """
 
     watchdog: Connection | None = None
 
     def __init__(self, folder: Path, tag: str, wake: Callable[[Any], object] = bool) -> None:
-        """`wake` is called from another thread when `endings` has work besides the watchdog's."""
+        """`wake` is called from another thread when some packing or unpacking is done."""
         self._folders, self._tag, self._devices = AttemptFolders(folder), tag, Devices()
-        self._state = folder.parent.parent  # the state folder, which has the other sites' too
+        # This is the state folder, which has every site's folder.
+        self._state = folder.parent.parent
         self._news = select.poll()
-        self._inherited: tuple[dict[str, str], dict[bytes, bytes]] = {}, {}  # and as bytes
+        # This caches the inherited variables together with their form as bytes.
+        self._inherited: tuple[dict[str, str], dict[bytes, bytes]] = {}, {}
         self._files = FileWork(self._folders, wake)
         self.output, self.clear = self._files.output, self._files.clear
         self.logs, self.clear_all = self._folders.logs, self._folders.clear_all
@@ -74,7 +85,9 @@ class Processes:
         return self._folders.blobs.problem
 
     def open(self) -> Connection:
-        process_tags.kill_tagged(self._tag)  # what an earlier one left, if its watchdog died too
+        """Starts the watchdog, and returns a connection that is readable when an attempt has ended."""
+        # An earlier process may have left jobs, if its watchdog died too.
+        process_tags.kill_tagged(self._tag)
         self.watchdog, theirs = Pipe()
         self._news.register(self.watchdog, select.POLLIN)
         with theirs:
@@ -153,7 +166,7 @@ class Processes:
             self._tell(Steer(str(self._folders.of(key)), **change))
 
     def endings(self, wait: bool = False) -> Iterator[tuple[AttemptKey, ExitStatus]]:
-        """Raises EOFError if the watchdog is dead."""
+        """Yields the attempts that have ended. Raises EOFError if the watchdog is dead."""
         patience = (FILE_WORK_MILLISECONDS if self._files.is_busy else None) if wait else 0
         while self.watchdog and self._news.poll(patience):
             patience = 0
@@ -165,6 +178,7 @@ class Processes:
         yield from self._files.endings()
 
     def adopt(self, key: AttemptKey) -> bool:
+        """No attempt can be adopted, since the watchdog kills its jobs when its site dies."""
         return False
 
     def last_status(self, key: AttemptKey) -> ExitStatus | None:
@@ -182,17 +196,19 @@ class Processes:
             self._process.wait()
 
     def _presence_of(self, home: int, start: Start, layout: Layout) -> str | None:
+        """Returns the path of home's presence file, if home is another site on this machine."""
         if layout.is_on_a_cluster or start.deadline == NEVER:
             return None
         return str(self._state / site_place(home) / presence.FILE)
 
     def _base(self, invocation: Invocation, inherited: dict[str, str]) -> dict[bytes, bytes]:
-        """The variables that a job has before its own: its submitter's, a login's or its site's."""
+        """Returns the variables that a job starts from: its submitter's, a login's or its site's."""
         if invocation.inherited is not None:
             return invocation.inherited
         if invocation.wants_login:
             return variables_as_bytes(login_variables(without_job_variables(inherited)))
-        if invocation.directory:  # an older journal has its submitter's among its own
+        # In an older journal, the job's own variables include its submitter's.
+        if invocation.directory:
             return {}
         if self._inherited[0] is not inherited:
             self._inherited = inherited, variables_as_bytes(without_job_variables(inherited))
@@ -205,12 +221,16 @@ class Processes:
 
 @dataclass
 class _Unpacking:
+    """An attempt whose inputs are being unpacked, with the changes that wait for its launch."""
+
     future: Future[str | None]
     launch: Launcher
     changes: dict[str, Any] = field(default_factory=dict)
 
 
 class FileWork:
+    """Unpacks attempts' inputs and packs their outputs in threads, so that their site goes on."""
+
     def __init__(self, folders: AttemptFolders, wake: Callable[[Any], object]) -> None:
         self._folders, self._wake, self._threads = folders, wake, ThreadPoolExecutor(THREADS)
         self._invocations: dict[AttemptKey, Invocation] = {}
@@ -223,6 +243,7 @@ class FileWork:
         return bool(self._unpacking or self._packing)
 
     def prepare(self, key: AttemptKey, invocation: Invocation, launch: Launcher) -> None:
+        """Makes the attempt's folder, and has `launch` called once its inputs are there."""
         self._folders.make(key)
         self._invocations[key] = _needed_at_end(invocation)
         if invocation.problem or not invocation.inputs:
@@ -231,13 +252,13 @@ class FileWork:
             self._unpacking[key] = _Unpacking(self._begin(self._unpack, key, invocation), launch)
 
     def defers(self, key: AttemptKey, change: dict[str, Any]) -> bool:
-        """Whether the attempt has yet to be launched. Then the change waits for that."""
+        """Keeps a change for later if the attempt has not been launched. Returns whether it did."""
         if unpacking := self._unpacking.get(key):
             unpacking.changes |= change
         return bool(unpacking)
 
     def packs(self, key: AttemptKey, status: ExitStatus) -> bool:
-        """Whether the attempt's ending has to wait for its outputs."""
+        """Starts packing an ended attempt's outputs, if need be. Returns whether it did."""
         invocation = self._invocations.pop(key)
         if status.ending not in WITH_OUTPUT:
             return False
@@ -257,9 +278,9 @@ class FileWork:
                 if not ending:
                     unpacking.launch(unpacking.future.result(), unpacking.changes)
                     continue
-            except ConnectionError:  # with the watchdog
+            except ConnectionError:  # The watchdog has died.
                 raise
-            except OSError:  # no room for its inputs, which is no fault of the job's
+            except OSError:  # There is no room for its inputs, which is not the job's fault.
                 ending = Ending.RETURNED
             self._packed[key] = Output()
             yield key, ExitStatus(ending, wall_time(), wall_time())
@@ -269,7 +290,7 @@ class FileWork:
             yield key, status
 
     def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output:
-        """Outputs are packed here only if an earlier process ran the attempt."""
+        """Returns what was packed. It packs now only if an earlier process ran the attempt."""
         return self._packed.get(key) or self._folders.output(
             key, _needed_at_end(invocation), status
         )
@@ -291,17 +312,23 @@ class FileWork:
 
 
 def local_log_files(invocation: Invocation) -> LogFiles | None:
-    """The log files, if they are on this machine or in a folder that the machines share."""
+    """Returns the log files if the job can write them as it runs.
+
+    They must be on this machine, or in a folder that the machines share.
+    """
     files = invocation.log_files
     return files if files and (invocation.directory or files.host == gethostname()) else None
 
 
 def _needed_at_end(invocation: Invocation) -> Invocation:
+    """Returns only those parts of an invocation that packing its outputs needs."""
     files = None if local_log_files(invocation) else invocation.log_files
     return Invocation([], {}, [], invocation.outputs, invocation.directory, log_files=files)
 
 
 class Devices:
+    """Chooses which of the machine's CPUs and GPUs an attempt gets. The scheduler says how many."""
+
     def __init__(self) -> None:
         self._taken: dict[AttemptKey, tuple[list[int], list[str]]] = {}
         self._own: tuple[Layout, list[int], list[str] | None] | None = None
@@ -309,7 +336,10 @@ class Devices:
     def take(
         self, key: AttemptKey, request: Request, layout: Layout, site: int, visible: str | None
     ) -> tuple[list[int], list[str] | None]:
-        """No CPUs mean any. None for GPUs means that the site states none."""
+        """Returns an attempt's CPUs and GPUs.
+
+        An empty list of CPUs allows any, and None for the GPUs means that the site has none.
+        """
         if not self._own or self._own[0] is not layout:
             self._own = layout, *_part_of(layout, site, visible)
         _, cpus, gpus = self._own
@@ -325,7 +355,11 @@ class Devices:
 
 
 def _part_of(layout: Layout, site: int, visible: str | None) -> tuple[list[int], list[str] | None]:
-    """On one machine, each site has a part. If they claim more CPUs than there are, all share."""
+    """Returns the CPUs and GPUs of a site.
+
+    Sites on one machine divide them, but if they claim more CPUs than there are, they all share
+    every CPU.
+    """
     machines = [spec.machine for spec in layout.grid.sites]
     here = [other for other in layout.sites if not layout.grid.sites[other].batch_system]
     sharing = [site] if layout.is_on_a_cluster else here
@@ -344,5 +378,5 @@ def _gpus_of(machine: Machine) -> int:
 
 
 def _least_used(devices: Sequence[_Device], count: int, in_use: list[_Device]) -> list[_Device]:
-    """One is in use twice only while a job is suspended, or is being stopped."""
+    """Picks devices. One is given out twice only while a job is suspended or is being stopped."""
     return sorted(devices, key=Counter(in_use).__getitem__)[:count]

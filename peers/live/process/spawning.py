@@ -1,7 +1,7 @@
-"""Starts a command behind a shell, which holds it back until it has its kill switch and CPUs.
+"""Starts a command behind a shell, which holds it back until it has its kill switch and its CPUs.
 
-Python could set those between fork and exec. But it would then copy the watchdog for each job,
-which takes several times as long as all else that a short job needs.
+Python could set those between fork and exec. But it would then have to copy the watchdog's memory
+map for each job, which takes several times as long as all the rest of a short job.
 """
 
 import errno
@@ -19,7 +19,7 @@ from typing import Any
 from peergrid.policies.model.timebase import from_seconds
 from .kernel import KillSwitch
 
-NOT_RUNNABLE, NOT_FOUND = 126, 127  # a shell's exit codes
+NOT_RUNNABLE, NOT_FOUND = 126, 127  # These are a shell's exit codes.
 _SHELL = (b"/bin/sh", b"-c", b'read -r PEERGRID_GO && exec "$@" </dev/null', b"peergrid")
 _OF_A_SHELL = re.compile(
     rb"IFS|OPTIND|OPTERR|PPID|PS[124]|RANDOM|LINENO|SECONDS|BASH|BASHOPTS|SHELLOPTS|PEERGRID_GO"
@@ -31,14 +31,15 @@ class JobProcess(Popen[bytes]):
 
     cpu_time: int | None = None
     peak_memory: int | None = None
-    _parents_peak = 0  # as it was last read. It never falls.
+    _parents_peak = 0  # This is the watchdog's own peak when it was last read. It never falls.
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self._reaping = Lock()
         super().__init__(*arguments, **options)
 
     def poll(self) -> int | None:
-        if self._reaping.acquire(blocking=False):  # or another thread is waiting for it
+        # Otherwise another thread is waiting for the process.
+        if self._reaping.acquire(blocking=False):
             try:
                 self._reap(os.WNOHANG)
             finally:
@@ -62,7 +63,7 @@ class JobProcess(Popen[bytes]):
 
     @classmethod
     def _is_its_own(cls, peak: int) -> bool:
-        """Linux starts a process at its parent's peak memory, so a smaller peak cannot be told."""
+        """Whether a peak is the job's own. Linux starts a process at its parent's peak memory."""
         if sys.platform == "linux" and peak > cls._parents_peak:
             status = Path("/proc/self/status").read_bytes()
             cls._parents_peak = 1024 * int(status.partition(b"VmHWM:")[2].split()[0])
@@ -75,7 +76,7 @@ def spawn(
     directory: bytes,
     is_one_stream: bool = False,
 ) -> JobProcess:
-    """It never runs if this process dies before its `release`."""
+    """Starts the shell. The command runs after `release`, and never if this process dies first."""
     plain = {name: value for name, value in environment.items() if _is_passed_on(name)}
     if others := {name: value for name, value in environment.items() if name not in plain}:
         words, carriers = env_command(others)
@@ -95,10 +96,11 @@ def spawn(
 
 
 def env_command(variables: dict[bytes, bytes]) -> tuple[list[bytes], dict[bytes, bytes]]:
-    """The words of an `env` that sets variables which a shell cannot, and the variables it needs.
+    """Returns an `env` command that sets variables which a shell cannot, and what it must inherit.
 
-    All users can see its arguments, so it reads the values from variables with plain names.
-    A shell's functions and settings are no secrets, and are left where any `env` can read them.
+    All users can see a command's arguments, so `env` reads the values from carrier variables with
+    plain names. A shell's functions and settings are not secret. They are given as arguments, which
+    works with any version of `env`.
     """
     carriers, pairs, seen = dict[bytes, bytes](), [], []
     for name, value in variables.items():
@@ -112,6 +114,7 @@ def env_command(variables: dict[bytes, bytes]) -> tuple[list[bytes], dict[bytes,
 
 
 def release(process: Popen[bytes], kill_switch: KillSwitch, cpus: list[int]) -> None:
+    """Attaches the kill switch, sets the CPUs, and lets the shell run its command."""
     assert process.stdin
     with process.stdin:
         kill_switch.attach(process.pid)
@@ -123,7 +126,7 @@ def release(process: Popen[bytes], kill_switch: KillSwitch, cpus: list[int]) -> 
 def start_error(
     code: int, program: bytes, environment: dict[bytes, bytes], directory: bytes
 ) -> OSError | None:
-    """Why the program did not start, if the exit code and a look at its file agree on that."""
+    """Returns why a program did not start, if its exit code and its file both suggest that."""
     if code not in (NOT_RUNNABLE, NOT_FOUND):
         return None
     name, folder = os.fsdecode(program), Path(os.fsdecode(directory))
@@ -141,5 +144,5 @@ def start_error(
 
 @lru_cache(maxsize=1000)
 def _is_passed_on(name: bytes) -> bool:
-    """A shell drops variables with odd names, and resets its own."""
+    """Whether a shell passes a variable on. It drops odd names, and resets its own variables."""
     return bool(re.fullmatch(rb"[A-Za-z_]\w*", name)) and not _OF_A_SHELL.fullmatch(name)

@@ -1,8 +1,17 @@
-"""A site's jobs are children of this process, so that they stop even if the site cannot stop them.
+"""The process whose children are a site's jobs, so that they stop even if the site cannot stop
+them.
 
-It stops each at its time limit or just before the end of its grant, and all of them when the site
-is gone. If it is stopped itself, the kernel wakes it, so that it ends only the jobs that are due.
-If it is killed, or is stuck when a grant ends, the kernel ends all its jobs: see `kernel.py`.
+The site sends `Launch` and `Steer` over a pipe, and gets back each attempt's exit status. The
+watchdog stops a job at its time limit or just before the end of its grant, and stops all jobs when
+the site is gone. A stop begins with SIGTERM. It ends with SIGKILL after the job's grace, or sooner
+if the grant ends. A time limit counts only the time for which the machine is awake, and a grant
+counts steady time.
+
+The kernel covers for the watchdog itself: see `kernel.py`. A watchdog that is stopped is woken, so
+that it ends only the jobs that are due. If it is killed, or is stuck when a grant ends, the kernel
+ends all its jobs.
+
+Every site has one of these processes, so this module must import little.
 """
 
 import os
@@ -35,35 +44,47 @@ from . import process_tags
 from .kernel import Alarm, KillSwitch
 from .spawning import NOT_FOUND, NOT_RUNNABLE, JobProcess, release, spawn, start_error
 
-STATUS_FILE = "note"  # within an attempt's folder
+STATUS_FILE = "note"  # This file in an attempt's folder has its exit status.
 CHECK_MEMORY_EVERY = SECOND
-BRIEF = SECOND // 2  # too short for the system to have gone through all its process ids
-LOGS_AFTER_END = 2 * SECOND  # in case a process that has escaped keeps them open
+BRIEF = SECOND // 2  # In this time, the system cannot go through all its process ids.
+# Logs are read for this long after the end, in case an escaped process keeps them open.
+LOGS_AFTER_END = 2 * SECOND
 LOOK_SECONDS = 0.1
 
-LOOK_EVERY_BYTES = 2**18  # at the room on the disk
+# The room on the disk is checked each time that a log has grown by this much.
+LOOK_EVERY_BYTES = 2**18
 
-WAKE_AFTER = 10 * MILLISECOND  # of being late
+WAKE_AFTER = 10 * MILLISECOND  # The kernel wakes the watchdog when it is this late.
 
 
 class Launch(Struct, tag=True):
-    folder: str  # names the attempt
+    """The site's order to start an attempt."""
+
+    folder: str  # The folder also serves as the attempt's name.
     command: list[bytes]
     environment: dict[bytes, bytes]
     directory: bytes
     limit: int
-    deadline: int  # a steady time
-    margin: int  # it is dead this much sooner, so that a busy watchdog is not taken for stuck
+    deadline: int  # The grant ends at this steady time.
+    # The job is dead this long before its deadline, so that a busy watchdog is not taken for stuck.
+    margin: int
     grace: int
-    cpus: list[int]  # none for any
-    memory: int  # 0 for any
-    problem: str | None  # for which it fails without a start
-    home_presence: str | None = None  # that file, if its home is on this machine
+    cpus: list[int]  # An empty list allows any CPU.
+    memory: int  # This is a limit in bytes, or 0 for none.
+    problem: str | None  # If this is set, the attempt fails with it and does not start.
+    # This is the path of home's presence file, if home is on this machine.
+    home_presence: str | None = None
     log_files: LogFiles | None = None
-    is_one_stream: bool = False  # its errors go where its output does
+    is_one_stream: bool = False  # Its errors go where its output does.
 
 
 class Attempt:
+    """One command under the watchdog: its start, its limits, its logs and its end.
+
+    The main thread calls `start`, `watch`, `pace` and `stop`, while another thread waits in
+    `follow`.
+    """
+
     def __init__(self, launch: Launch) -> None:
         self.folder = Path(launch.folder)
         self.deadline = launch.deadline
@@ -73,8 +94,9 @@ class Attempt:
         self._born = steady_time()
         self._rate, self._owed = FULL_RATE, launch.limit * FULL_RATE
         self._next_memory_check = self._born + CHECK_MEMORY_EVERY if launch.memory else NEVER
-        self._status: ExitStatus | None = None  # set once, when it is over or is being stopped
-        self._kill_at = NEVER  # while it has its grace
+        # It is set once, when the attempt is over or is being stopped.
+        self._status: ExitStatus | None = None
+        self._kill_at = NEVER  # This is set only during the grace after SIGTERM.
         self._kill_switch: KillSwitch | None = None
         self._lock = Lock()
         if self.deadline - launch.margin <= self._born:
@@ -87,7 +109,7 @@ class Attempt:
 
     @property
     def latest(self) -> int:
-        """When it must be dead, even if that costs the watchdog and its other jobs."""
+        """The time by which it must be dead, even if that costs the watchdog and its other jobs."""
         return NEVER if self._status and self._kill_at == NEVER else self.deadline
 
     @property
@@ -110,13 +132,16 @@ class Attempt:
             self._status = ExitStatus(Ending.ERRED, self._started, wall_time(), code, remarks)
 
     def watch(self, now: int, slept: int) -> int:
-        """Does what is due, and says when to look again. `slept` is steady less awake time."""
+        """Does what is due, and returns the steady time at which to call again.
+
+        `slept` is the steady time less the awake time.
+        """
         launch = self._launch
         notice = launch.margin + min(launch.grace, 2 * launch.margin)
         if launch.home_presence and now >= self.deadline - notice:
             self.deadline = max(self.deadline, no_replacement_before(launch.home_presence, now))
         last = self.deadline - launch.margin
-        expiry = self.deadline - notice  # a new grant may come until then
+        expiry = self.deadline - notice  # A new grant may come until then.
         limit = self._paced + slept + self._owed // self._rate if self._rate else NEVER
         if not self._status and now >= min(limit, expiry):
             self.stop(Ending.TIMEOUT if limit <= expiry else Ending.EXPIRED)
@@ -130,13 +155,20 @@ class Attempt:
         return min(self._kill_at, last) if self._kill_at < NEVER else NEVER
 
     def pace(self, rate: int) -> None:
-        """Limits count service received. The operating system does the sharing of CPUs."""
+        """Suspends or resumes the job, and sets the rate at which it uses up its time limit.
+
+        The operating system does the real sharing of CPUs.
+        """
         now = awake_time()
         self._owed -= (now - self._paced) * self._rate
         self._paced, self._rate = now, rate
         self._signal(signal.SIGCONT if rate else signal.SIGSTOP)
 
     def stop(self, ending: Ending, most_grace: int = NEVER, remarks: Sequence[str] = ()) -> None:
+        """Sends SIGTERM, or SIGKILL if there is no grace.
+
+        A second call can only shorten the grace.
+        """
         with self._lock:
             is_over = not self._process or self._process.poll() is not None
             if self._kill_at == NEVER and (self._status or is_over):
@@ -150,16 +182,18 @@ class Attempt:
                 self._kill()
 
     def follow(self) -> ExitStatus:
-        """Returns once nothing of the attempt is left running."""
+        """Copies the logs until nothing of the attempt is left running, and returns its status."""
         if process := self._process:
             remarks: list[str] = []
             logs = JobLogs(process, self.folder, self._launch.log_files, remarks)
-            while logs.open and process.poll() is None:  # a child may keep them open
+            # A child may keep the logs open after the command has ended.
+            while logs.open and process.poll() is None:
                 logs.copy(LOOK_SECONDS)
             code, launch = process.wait_for_end(), self._launch
             if error := start_error(code, launch.command[0], launch.environment, launch.directory):
                 remarks.append(_start_failure(launch, error))
-            while self._kill_at < NEVER and self._signal(0):  # a shell ends before its children
+            # A shell ends before its children, which get their grace too.
+            while self._kill_at < NEVER and self._signal(0):
                 logs.copy(0.02)
             with self._lock:
                 ending, code = (
@@ -181,7 +215,7 @@ class Attempt:
         if self._kill_switch:
             self._kill_switch.close()
         assert self._status
-        with suppress(OSError):  # for a site that dies before it has saved the status
+        with suppress(OSError):  # The site may die before it has saved the status.
             (self.folder / STATUS_FILE).write_bytes(msgpack.encode(self._status))
         return self._status
 
@@ -191,7 +225,11 @@ class Attempt:
         self._kill_at, self._status.ended = NEVER, self._status.ended or wall_time()
 
     def _check_memory(self) -> None:
-        """Memory that its processes share counts once, which is slow to find out."""
+        """Kills the job if it is over its memory limit.
+
+        Memory that its processes share counts once. That is slow to measure, so it is done only
+        when the simple sum is over the limit.
+        """
         with suppress(psutil.Error):
             if not (process := self._process):
                 return
@@ -205,6 +243,7 @@ class Attempt:
                 self.stop(Ending.ERRED, most_grace=0, remarks=[remark])
 
     def _signal(self, number: int) -> bool:
+        """Signals the job's process group, and returns whether any of it is left."""
         with suppress(ProcessLookupError, PermissionError):
             if process := self._process:
                 os.killpg(process.pid, number)
@@ -223,7 +262,10 @@ def _start_failure(launch: Launch, error: OSError) -> str:
 
 
 class LogCopy:
-    """At the disk's reserve the rest is dropped, and the job goes on."""
+    """Copies one stream of a command to its folder, and to any log file that the user named.
+
+    When the disk is down to its reserve, the rest of the stream is dropped and the job goes on.
+    """
 
     def __init__(
         self, stream: IO[bytes], path: Path, remarks: list[str], named: bytes | None, append: bool
@@ -233,7 +275,7 @@ class LogCopy:
         self._write_named(b"", is_first=not append)
 
     def read(self) -> bool:
-        """Returns whether more may come."""
+        """Copies what has come, and returns whether more may come."""
         if chunk := os.read(self.stream.fileno(), 2**16):
             looks = self._kept // LOOK_EVERY_BYTES != (self._kept + len(chunk)) // LOOK_EVERY_BYTES
             if not self._is_cut:
@@ -266,6 +308,8 @@ class LogCopy:
 
 
 class JobLogs:
+    """The copies of a command's standard output and standard error."""
+
     def __init__(
         self, process: Popen[bytes], folder: Path, files: LogFiles | None, remarks: list[str]
     ) -> None:
@@ -282,7 +326,7 @@ class JobLogs:
             self._poll.register(descriptor, select.POLLIN)
 
     def copy(self, seconds: float) -> None:
-        """Waits that long at most for more."""
+        """Copies what has come, after waiting at most `seconds` for it."""
         for descriptor, _ in self._poll.poll(1000 * seconds):
             if not self.open[descriptor].read():
                 self._poll.unregister(descriptor)
@@ -294,6 +338,8 @@ class JobLogs:
 
 
 class Steer(Struct, tag=True):
+    """The site's order to give an attempt another deadline or rate, or to stop it."""
+
     folder: str
     deadline: int | None = None
     rate: int | None = None
@@ -302,9 +348,11 @@ class Steer(Struct, tag=True):
 
 
 def watch(site: Connection) -> None:
+    """Carries out the site's orders until the site is gone, and then kills every job."""
     attempts: dict[str, Attempt] = {}
     sending, wake_up = Lock(), Alarm(STEADY, signal.SIGCONT)
-    # A home that sleeps with this machine replaces nothing meanwhile, so that time does not count.
+    # A home on this machine replaces no attempt while the machine sleeps. So the alarm for its jobs
+    # goes by a clock that does not count sleep.
     kill, kill_awake = Alarm(STEADY, signal.SIGKILL), Alarm(time.CLOCK_MONOTONIC, signal.SIGKILL)
     unfollowed, followers = SimpleQueue[str | None](), 0
     orders = select.poll()
@@ -327,7 +375,7 @@ def watch(site: Connection) -> None:
         while True:
             now, slept = _read_clocks()
             dues = [attempt.watch(now, slept) for attempt in list(attempts.values())]
-            # It looks at each whole second, since a wait does not count the machine's sleep.
+            # It wakes at each whole second, since a wait does not count the machine's sleep.
             due = min([now - now % SECOND + SECOND, *dues])
             set_kill_alarms(slept)
             wake_up.set(max(due, now := steady_time()) + WAKE_AFTER)
@@ -339,7 +387,8 @@ def watch(site: Connection) -> None:
                 set_kill_alarms(slept)
                 attempts[order.folder].start()
                 unfollowed.put(order.folder)
-                if followers < len(attempts):  # each needs a thread, and starting one is slow
+                # Each attempt needs a thread. They are reused, since starting one is slow.
+                if followers < len(attempts):
                     followers += 1
                     Thread(target=follow).start()
             elif steered := attempts.get(order.folder):
@@ -356,11 +405,12 @@ def watch(site: Connection) -> None:
 
 
 def _read_clocks() -> tuple[int, int]:
-    """The steady time, and how much of it the machine has slept."""
+    """Returns the steady time, and how much of it the machine has slept."""
     while True:
         before, awake, now = steady_time(), awake_time(), steady_time()
-        if now - before < MILLISECOND:  # or a pause between the readings would pass for sleep
-            return now, (now - awake) // MILLISECOND * MILLISECOND  # so the alarms stay as set
+        if now - before < MILLISECOND:  # A longer pause between the readings would pass for sleep.
+            # Rounding keeps the alarms from being set again at each call.
+            return now, (now - awake) // MILLISECOND * MILLISECOND
 
 
 def _steer(attempt: Attempt, order: Steer) -> None:
@@ -373,9 +423,14 @@ def _steer(attempt: Attempt, order: Steer) -> None:
 
 
 def _reset_signals() -> None:
-    """Jobs would inherit what Ray's worker blocks, and what `nohup` or a shell's `&` ignores."""
+    """Unblocks all signals.
+
+    Jobs would otherwise inherit those that Ray's worker blocks, and those that `nohup` or a shell's
+    `&` ignores.
+    """
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:  # Popen resets these
+    # Popen resets those two signals itself.
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
 

@@ -1,12 +1,15 @@
-"""A live site's backend: what holds for any way of running real commands.
+"""A live site's backend: the rules that hold for any way of running real commands.
 
-It keeps the journal's account of each attempt, and saves its output with its ending. The commands
-themselves are run by an `Executor`: that of `process/processes.py`, or of `slurm/executor.py`.
+The backend keeps the journal's account of each attempt, and saves its output together with its
+ending. An `Executor` runs the commands themselves. There is one in `process/processes.py`, and one
+in `slurm/executor.py`.
 
-Where a site can come back on another node, two more rules keep a job from running twice at once.
-No attempt starts, and no process of this machine runs, later than a lease after the site's copies
-last answered it. And a successor waits that long for the attempts that it cannot see. It can see
-those on a batch system's cluster, and takes them over.
+Where a site can come back on another node, two more rules keep a job from running twice at once:
+
+- No attempt starts, and no process on this machine runs, later than one lease after the journal's
+  copies last answered the site.
+- A successor waits that long for the attempts that it cannot see. It can see those on a batch
+  system's cluster, and takes them over.
 """
 
 from collections.abc import Iterable
@@ -25,51 +28,74 @@ from .clock import LiveClock
 from .store import Store, invocation_for
 
 GRACE_AT_DOWN = 5 * SECOND
-PAUSE_AFTER_NO_ROOM = 5 * SECOND  # before the job is planned again, perhaps here
-MARGIN = 16  # a job that has no new grant is stopped this fraction of a lease (1/16) early
+# A job whose inputs do not fit waits this long before it is planned again, perhaps here.
+PAUSE_AFTER_NO_ROOM = 5 * SECOND
+MARGIN = 16  # A job that gets no new grant is stopped early, by one part in this many of a lease.
 
 
 class Executor(Protocol):
-    """It must stop an attempt at its limit, whatever else dies. No attempt starts after its
-    deadline, a steady time, and only one that another process could adopt runs on after it.
+    """A way of running real commands.
+
+    It must stop an attempt at its time limit, whatever else dies. An attempt's deadline is a steady
+    time. No attempt may start after its deadline, and only an attempt that another process could
+    adopt may run on after it.
     """
 
-    def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None: ...
+    def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None:
+        """Begins an attempt without waiting for it. Raises OSError if it cannot for now."""
 
     def steer(self, key: AttemptKey, **change: int) -> None:
-        """Give it another `deadline` or `rate`, or stop it with an `ending` and `most_grace`."""
+        """Gives an attempt another `deadline` or `rate`, or stops it with an `ending`.
 
-    def endings(self, wait: bool = False) -> Iterable[tuple[AttemptKey, ExitStatus]]: ...
+        A stop comes with `most_grace`, the longest that the attempt may take to end.
+        """
+
+    def endings(self, wait: bool = False) -> Iterable[tuple[AttemptKey, ExitStatus]]:
+        """Yields the attempts that have ended since the last call. With `wait`, it may block."""
 
     def adopt(self, key: AttemptKey) -> bool:
-        """Whether an attempt that an earlier process started may run on, and end as usual."""
+        """Takes over an attempt that an earlier process started. Returns whether it could."""
 
     def last_status(self, key: AttemptKey) -> ExitStatus | None:
-        """Of one that was not adopted."""
+        """Returns how an attempt that was not adopted ended, if that is known."""
 
-    def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output: ...
+    def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output:
+        """Returns the logs and output files of an attempt that has ended."""
 
-    def clear(self, key: AttemptKey) -> None: ...
+    def clear(self, key: AttemptKey) -> None:
+        """Deletes an attempt's files, once its ending is saved."""
 
 
 def time_limit(job: Job, booked: int) -> int:
-    """Without its grace. A faster site plans for less, but a real command may gain nothing."""
+    """Returns how long a command may run, without its grace.
+
+    A faster site books less time than the user asked for. A real command may gain nothing from the
+    speed, so it gets at least its whole estimate.
+    """
     return job.asked_of(max(booked, job.estimate)) if job.has_time_limit else NEVER
 
 
 class LiveBackend:
+    """Carries out a peer's commands to start, extend and stop attempts, and records their ends."""
+
     def __init__(
         self, layout: Layout, site: int, store: Store, clock: LiveClock, executor: Executor
     ) -> None:
-        """After a death, an attempt that ended in time keeps its result. The others are lost,
-        unless the executor can adopt them.
+        """Settles the attempts that the journal has open.
+
+        Those that the executor can adopt go on. Of the others, one that ended in time keeps its
+        result, and the rest are lost.
         """
         self.layout, self._site, self._store, self._clock = layout, site, store, clock
         self.open = open_runs(rows := store.read().rows)
-        self._unstarted: dict[AttemptKey, int] = {}  # with when to tell the peer
-        self._invocations: dict[AttemptKey, Invocation] = {}  # what is needed of them at the end
-        self._spent: list[AttemptKey] = []  # their files go once their endings are saved
-        self._evicted: dict[AttemptKey, int] = {}  # with when their CPUs went to others
+        # These attempts could not start. Each has the time at which to tell the peer.
+        self._unstarted: dict[AttemptKey, int] = {}
+        # These are kept because packing the outputs needs them.
+        self._invocations: dict[AttemptKey, Invocation] = {}
+        # These attempts' files are deleted once their endings are saved.
+        self._spent: list[AttemptKey] = []
+        # Each has the time at which its CPUs went to other jobs.
+        self._evicted: dict[AttemptKey, int] = {}
         for row in rows:
             if row[1] == Evicted.kind and row[3:5] in self.open:
                 self._evicted.setdefault(row[3:5], row[0])
@@ -78,7 +104,8 @@ class LiveBackend:
         self._longest_lease = lease = max(store.state().lease, layout.grid.settings.lease)
         self._unseen_until = clock.now() + full_wait(lease)
         self._on_longer_lease = set(self.open if lease > layout.grid.settings.lease else ())
-        # Until its next grant, only the executor knows by a steady clock when such a one must end.
+        # These adopted attempts keep their old deadlines until their next grants, since only the
+        # executor knows those deadlines by a steady clock.
         self._awaiting_grant: set[AttemptKey] = set()
         for key in sorted(self.open):
             if not executor.adopt(key):
@@ -88,15 +115,17 @@ class LiveBackend:
                     self._close(key, executor.last_status(key))
             elif self.open[key].deadline != NEVER:
                 self._awaiting_grant.add(key)
-            elif not layout.can_move:  # or the next answer of its copies will tell
+            elif not layout.can_move:
+                # If the site can move, its copies' next answer sets the deadline.
                 executor.steer(key, deadline=NEVER)
 
     @property
     def running(self) -> set[AttemptKey]:
-        """On this machine."""
+        """The open attempts that the executor can see."""
         return self.open.keys() - self._unseen
 
     def copies_answered(self, asked: int) -> None:
+        """Lets the running attempts go on until one lease after the copies were asked."""
         self._copies_deadline = asked + self.layout.grid.settings.lease
         for key in self.running - self._awaiting_grant:
             self._executor.steer(key, deadline=self._steady_deadline(key))
@@ -112,7 +141,7 @@ class LiveBackend:
                 self._executor.start(start, invocation, self.layout, self._site)
                 return
         except OSError:
-            pass  # no room for its inputs, which is no fault of the job's
+            pass  # There is no room for its inputs, which is not the job's fault.
         self._unstarted[key] = command.time + PAUSE_AFTER_NO_ROOM
 
     def extend(self, command: Extend) -> None:
@@ -135,11 +164,12 @@ class LiveBackend:
             self._executor.steer(key, ending=command.ending, most_grace=most_grace)
 
     def collect(self, wait: bool = False) -> list[Ended]:
-        """Record the attempts that have ended, and return that for the peer."""
+        """Records the attempts that have ended, and returns those records for the peer."""
         endings: list[tuple[AttemptKey, ExitStatus | None]] = []
         for key, status in self._executor.endings(wait):
             if status.is_assumed and key in self._on_longer_lease:
-                self._unseen.add(key)  # the executor has waited only for today's lease
+                # The executor has waited only for the present lease, which is shorter.
+                self._unseen.add(key)
                 self._unseen_until = self._clock.now() + full_wait(self._longest_lease)
             else:
                 endings.append((key, status))
@@ -156,7 +186,10 @@ class LiveBackend:
             self._executor.clear(self._spent.pop())
 
     def stop_all(self) -> None:
-        """For `down`. The peer hears of it from its journal, and it does not count as a loss."""
+        """Stops every attempt for `down`, and waits for them.
+
+        They count as preempted and not as lost, and the peer learns of it from its journal.
+        """
         for key in self.running:
             self._executor.steer(key, ending=Ending.PREEMPTED, most_grace=GRACE_AT_DOWN)
         self._unstarted = dict.fromkeys(self._unstarted, 0)
@@ -164,7 +197,7 @@ class LiveBackend:
             self.collect(wait=not self._unstarted)
 
     def _close(self, key: AttemptKey, status: ExitStatus | None) -> Ended:
-        """With no status, nobody saw it end."""
+        """Records an attempt's end. With no status, nobody saw it end."""
         run, now = self.open.pop(key), self._clock.now()
         self._awaiting_grant.discard(key)
         if not status or status.is_assumed:

@@ -1,10 +1,11 @@
 """A live peer's clock: an event queue whose actions get the time at which they really run.
 
-It reads the wall clock once, and then follows the machine's steady one. So no step of the wall
+It reads the wall clock once, and then follows the machine's steady clock. So no step of the wall
 clock can lengthen a lease, or shorten the wait for one.
 
-Records and messages bear *stamps*, which are never earlier than any that the peer has seen. That
-keeps causes before their effects in the history, even where two machines' clocks disagree.
+Records and messages carry *stamps*, which work like a Lamport clock: a peer's stamps are never
+earlier than any that it has seen. That keeps causes before their effects in the history, even where
+two machines' clocks disagree.
 """
 
 from collections.abc import Callable
@@ -15,6 +16,8 @@ from peergrid.policies.model.timebase import NEVER
 
 
 class LiveClock(EventQueue):
+    """The peer's time and its timers. Each call of `now` returns a later time than the last."""
+
     def __init__(
         self, state: LiveState, epoch: int, steady: Callable[[], int], wall: Callable[[], int]
     ) -> None:
@@ -30,23 +33,30 @@ class LiveClock(EventQueue):
         return self._now
 
     def stamp(self, time: int) -> int:
+        """Returns the stamp for one of this peer's own times."""
         return time + self._stamp_lead
 
     def hear(self, stamp: int, now: int) -> None:
+        """Takes note of a stamp that arrived at `now`, so that no later stamp is earlier than it."""
         self._stamp_lead = max(self._stamp_lead, stamp - now)
 
     def catch_up(self) -> None:
-        """With its stamps, which a peer reads at its boot. It must have no timers."""
+        """Moves the time forward to the stamps, which a booting peer reads from its journal.
+
+        No timers may be set.
+        """
         self._lead, self._stamp_lead = self._lead + self._stamp_lead, 0
 
     def as_steady(self, time: int) -> int:
+        """Converts the peer's time to steady time."""
         return time - self._lead if time < NEVER else NEVER
 
     def at_steady(self, steady: int) -> int:
+        """Converts steady time to the peer's time."""
         return steady + self._lead
 
     def at_wall(self, wall: int) -> int:
-        """Of a moment in the past."""
+        """Converts a wall time in the past to the peer's time."""
         return self.now() - max(0, self._wall() - wall)
 
     def add(

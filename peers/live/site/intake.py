@@ -1,7 +1,17 @@
-"""Keeps a live site's peer in step with its tickets, as users add, cancel, change and retry jobs.
+"""Feeds a live site's peer with jobs from the job table, and applies users' changes to them.
 
-The tickets are the truth, and all here is rebuilt from them at a boot. The methods that commands
-call do not touch the peer, and each may be called again with the same effect.
+Each job that the peer has costs time: it is put up for bids, and has places in queues. So of each
+kind of job, the peer is given only a window of the oldest, which is more than the whole grid can
+run. The rest are the *backlog*, and exist only in the job table. Jobs of one kind look the same to
+every scheduler, and schedulers break ties by age. So the next job to start is always in a window,
+and jobs start as if the peer had them all.
+
+A job that is held, or whose array is at its limit, simply stays in the table. If the peer has a job
+already, it must first *park* it: it takes the job back from wherever it waits, and holds it. Only
+then may the job be changed.
+
+The job table is the truth, and everything here is rebuilt from it at a boot. The methods that
+commands call do not touch the peer, and each may be called again with the same effect.
 """
 
 from collections import Counter
@@ -24,43 +34,51 @@ from .store import Store
 # A change waits this long for its job to be parked. Its command has given up by then.
 CHANGE_LASTS = 12 * SECOND
 
-LEAST_SPARE = 100  # jobs in a window beyond those that can run, so that short ones never run out
+# A window has at least this many jobs beyond those that can run, so that short jobs never run out.
+LEAST_SPARE = 100
 # Only so many jobs go to the peer in one step, so that it goes on answering commands.
 MOST_OF_A_KIND, MOST_AT_ONCE = 100, 300
 
 
 class Intake:
+    """Keeps the peer in step with the job table, as users add, cancel, change and retry jobs."""
+
     def __init__(self, layout: Layout, store: Store, site: Site) -> None:
         """`site` must have just booted."""
         self._store, self._site = store, site
         self._table, self._backlog = store.job_table, Backlog(layout)
         owned = site.state.owned
-        # The jobs that the peer is to park, with any change that awaits that, and until when.
+        # The peer is to park these jobs. Each has the change to make then, and the time at which
+        # that change lapses.
         self._to_park: dict[int, tuple[JobChange, int]] = {
             id_: (JobChange(), 0) for id_, one in owned.items() if (one.job.terms or PLAIN).is_held
         }
         self._may_have_parked = bool(self._to_park)
-        self._to_ask_for: set[int] = set()  # those of them that the peer has yet to be told of
+        self._to_ask_for: set[int] = set()  # The peer has yet to be asked to park these.
         for job, ids in self._table.open_groups():
             self._backlog.add(job, [id_ for id_ in ids if id_ not in owned])
             self._backlog.add_given(job, [id_ for id_ in ids if id_ in owned])
 
     @property
     def has_news(self) -> bool:
+        """Whether `events` may have something to do."""
         return self._backlog.has_news or self._may_have_parked or bool(self._to_ask_for)
 
     def follow(self, rows: Sequence[Row]) -> None:
+        """Takes note of the records that the peer has just written."""
         self._backlog.follow(rows)
         self._may_have_parked = bool(self._to_park)
 
     def events(self, now: int, is_ready: Callable[[Job], bool]) -> list[Submitted | Revised]:
-        """The events that give the peer the jobs that it has room for, and ask it to park others.
+        """Returns events that give the peer the jobs that it has room for, and ask it to park
+        others.
 
-        All of the peer's records must have been saved, so that the tickets are up to date.
+        All of the peer's records must have been saved, so that the job table is up to date.
         """
         site = self._site
         self._take_parked(now)
-        site.state.parents.clear()  # the tickets know better, since a parent may have been retried
+        # The job table knows better, since a parent may have been retried.
+        site.state.parents.clear()
         site.state.parents_ended.clear()
         asked_for, self._to_ask_for = sorted(self._to_ask_for & self._to_park.keys()), set()
         events: list[Submitted | Revised] = [
@@ -81,7 +99,10 @@ class Intake:
         self._backlog.add(job, ids)
 
     def cancel(self, ids: Sequence[int], now: int) -> list[object]:
-        """The peer cancels the last first, so that none starts in the place of one before it."""
+        """Cancels jobs in the backlog, and returns the events that make the peer cancel the rest.
+
+        The last are cancelled first, so that none starts in the place of one before it.
+        """
         owned = self._site.state.owned
         stored_jobs = [id_ for id_ in ids if id_ not in owned]
         if stored_jobs:
@@ -93,7 +114,7 @@ class Intake:
     def update(
         self, ids: Sequence[int], change: JobChange, now: int, check: Callable[[Job], None]
     ) -> list[int]:
-        """Returns the jobs that have not changed yet. They do once they are parked."""
+        """Changes jobs in the backlog. Returns the others, which change once they are parked."""
         groups = self._table.open_groups(ids)
         for job, _ in groups if change.time else ():
             check(change.applied_to(job))
@@ -112,7 +133,7 @@ class Intake:
     def retry(
         self, ids: Sequence[int], change: JobChange, now: int, check: Callable[[Job], None]
     ) -> None:
-        """Opens again those of the jobs that did not complete, at the back of the queue."""
+        """Reopens the jobs that ended without completing, at the back of the queue."""
         groups = [
             (change.applied_to(structs.replace(job, submit=now).with_terms(is_held=False)), alike)
             for job, alike in self._table.unsuccessful_groups(ids)
@@ -124,14 +145,16 @@ class Intake:
             self._backlog.add(job, alike)
 
     def _as_given(self, stored: StoredJob) -> Job:
+        """Returns a stored job in the form in which the peer is to get it."""
         job, terms = stored.job, stored.job.terms or PLAIN
         if parked := self._site.kept_back(job.id):
-            # The peer's own copy stays, and gets from the ticket all that a `JobChange` can change.
+            # The peer's own copy stays, and takes from the table all that a `JobChange` can change.
             parked = structs.replace(parked, estimate=job.estimate)
             return parked.with_terms(limit=terms.limit, priority=terms.priority, is_held=False)
         return job.with_terms(attempts_before=stored.attempt) if stored.attempt else job
 
     def _take_parked(self, now: int) -> None:
+        """Moves the jobs that the peer has parked to the backlog, and makes their changes."""
         parked: dict[JobChange, list[int]] = {}
         for id_, (change, until) in self._to_park.items():
             job = self._site.kept_back(id_)
@@ -151,9 +174,9 @@ class Intake:
 
 
 def with_open_parents(store: Store, jobs: Iterable[Job]) -> list[Job]:
-    """The jobs, with only their open parents left in `after`, and doomed if one has failed.
+    """Returns the jobs with only their open parents in `after`, and doomed if a parent has failed.
 
-    The peer cannot tell that itself, since it forgets a job that ends before its child comes.
+    The peer cannot work that out itself, since it forgets a job that ends before its child comes.
     """
     linked: list[Job] = []
     for (parents, any_end), alike in groupby(jobs, _parents_of):
@@ -183,7 +206,8 @@ def link_saved_jobs(store: Store, home: int, saved: Saved) -> None:
     own = [job for job in saved.jobs.values() if job.home == home and job.terms]
     own = with_open_parents(store, own)
     parents = {parent for job in own for parent in _parents_of(job)[0]}
-    # A parent that is older than its ticket has ended and been retried, and that end is void.
+    # If the peer's copy of a parent is older than the table's, the parent has ended and been
+    # retried, and that end is void.
     stored_jobs = store.stored_jobs(sorted(parents & saved.jobs.keys()))
     current = {t.job.id for t in stored_jobs if t.job.submit <= saved.jobs[t.job.id].submit}
     saved.jobs |= {job.id: job.with_terms(is_parent=job.id in current) for job in own}
@@ -194,13 +218,18 @@ def _parents_of(job: Job) -> tuple[tuple[int, ...], tuple[int, ...]]:
 
 
 class JobKind:
-    """The open jobs that look the same to every scheduler."""
+    """The open jobs that look the same to every scheduler.
+
+    `at_once` is how many of them the whole grid can run, and `spare` is how many more the peer may
+    have.
+    """
 
     def __init__(self, job: Job, layout: Layout) -> None:
         self.job, terms = job, job.terms or PLAIN
         self.array, self.limit, self.priority = terms.array, terms.array_limit, terms.priority
-        self.waiting: list[tuple[int, int]] = []  # a heap of submit times and ids. Some have left.
-        self.given: set[int] = set()  # the jobs that the peer has, and has not parked
+        # This is a heap of submit times and ids. It may still list jobs that have been removed.
+        self.waiting: list[tuple[int, int]] = []
+        self.given: set[int] = set()  # The peer has these jobs, and has not parked them.
         self.at_once, self.spare = 0, LEAST_SPARE
         for site in (layout.grid.sites[number] for number in layout.sites):
             at_once = site.machine.cpus // job.request.cpus if site.machine.can_run(job) else 0
@@ -210,7 +239,7 @@ class JobKind:
             )
 
     def room(self, site: Site) -> int:
-        """How many more of these jobs the peer may have.
+        """Returns how many more of these jobs the peer may have.
 
         A job that waits out the delay before a retry does not count, so others can run meanwhile.
         """
@@ -224,17 +253,20 @@ class JobKind:
 
 
 class Backlog:
+    """Knows which open jobs the peer has been given, and which it should get next."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._kinds: dict[Job, JobKind] = {}
         self._with_waiting: dict[JobKind, None] = {}
-        self._waiting: dict[int, tuple[JobKind, int]] = {}  # by job, with its submit time
+        # This has each waiting job's kind and submit time.
+        self._waiting: dict[int, tuple[JobKind, int]] = {}
         self._given: dict[int, JobKind] = {}
         self._given_of_array = Counter[int]()
-        self.has_news = False  # whether `take` may have more jobs to give
+        self.has_news = False  # This says whether `take` may have more jobs to give.
 
     def add(self, job: Job, ids: Sequence[int]) -> None:
-        """These jobs wait as tickets, each of them like `job`."""
+        """Puts these jobs in the backlog, unless they are held. Each is like `job`."""
         self.remove(ids)
         if ids and not (job.terms or PLAIN).is_held:
             kind = self._kind_of(job)
@@ -244,7 +276,7 @@ class Backlog:
             self._with_waiting[kind], self.has_news = None, True
 
     def add_given(self, job: Job, ids: Iterable[int]) -> None:
-        """Notes that the peer has these jobs already, each of them like `job`."""
+        """Notes that the peer has these jobs already. Each is like `job`."""
         for id_ in ids:
             self._give(self._kind_of(job), id_)
 
@@ -261,11 +293,11 @@ class Backlog:
         self.has_news |= bool(self._with_waiting)
 
     def follow(self, rows: Sequence[Row]) -> None:
-        """Any record may mean that there is room, as when a job has found a site."""
+        """Forgets the jobs that have ended. Any other record may also mean that there is room."""
         self.remove(row[3] for row in rows if row[1] == Concluded.kind)
 
     def take(self, site: Site, is_ready: Callable[[Job], bool]) -> list[int]:
-        """The jobs that the peer should now get. From here on, they count as given."""
+        """Returns the jobs that the peer should now get. From here on, they count as given."""
         taken: list[tuple[float, int, int]] = []
         self.has_news = False
         for kind in sorted(self._with_waiting, key=lambda one: (-one.priority, one.waiting[0])):
@@ -300,7 +332,7 @@ class Backlog:
         self._given_of_array[kind.array] += 1
 
     def _kind_of(self, job: Job) -> JobKind:
-        """Jobs are of one kind if they differ only in what no scheduler looks at."""
+        """Returns a job's kind. Jobs share one if they differ only in what no scheduler reads."""
         terms, size = job.terms or PLAIN, job.input - job.input % INPUT_STEP
         array = terms.array if terms.array_limit else 0
         alike = job.with_terms(name="", retries=0, retry_delay=0, array=array, is_held=False)

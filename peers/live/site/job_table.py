@@ -1,8 +1,12 @@
 """The table of a site's journal that has a row for each job that was submitted there.
 
-An array must be accepted in a moment, so its rows are copies of one. A row's packed job may
-therefore bear another task's id, and only the first task's row has the command and the parents.
-When a job is retried, its row is copied to `earlier_tickets`, and then opened again.
+In SQL the table is called `tickets`. An array must be accepted in a moment, so its rows are copies
+of one row. A row's packed job may therefore carry another task's id, and only the first task's row
+has the command and the parents. When a job is retried, its row is copied to `earlier_tickets` and
+then reopened.
+
+Some queries write `+state`. That keeps SQLite from using the index on `state` where looking up the
+ids is quicker.
 """
 
 import json
@@ -32,41 +36,45 @@ _AMONG = "id IN (SELECT value FROM json_each(?))"
 
 
 class JobTable:
+    """Answers questions about a home's jobs, and builds the changes to them for `Store` to write."""
+
     def __init__(self, journal: JournalFile) -> None:
         self._journal, self._query = journal, journal.database.execute
-        self._unpack = lru_cache(64)(self._job_and_command)  # many rows have the same
+        # Many rows have the same job and command.
+        self._unpack = lru_cache(64)(self._job_and_command)
 
-    # Questions.
+    # These methods answer questions.
 
     def get(self, ids: Sequence[int] | None = None) -> list[StoredJob]:
         where, values = ("TRUE", ()) if ids is None else (_AMONG, (json.dumps(list(ids)),))
         return self._stored_jobs(f"SELECT * FROM tickets WHERE {where} ORDER BY id", *values)
 
     def earlier(self) -> list[StoredJob]:
-        """The tickets that retried jobs had when they ended, before each retry."""
+        """Returns the rows that retried jobs had when they ended, one for each retry."""
         if self._is_old():
             return []
         return self._stored_jobs("SELECT * FROM earlier_tickets ORDER BY rowid")
 
     def outcomes(self, ids: Sequence[int]) -> list[tuple[int, int | None, int | None]]:
-        """The id, state and end of each."""
+        """Returns each job's id, state and end time."""
         query = f"SELECT id, state, ended FROM tickets WHERE {_AMONG}"
         return self._query(query, (json.dumps(ids),)).fetchall()
 
     def open_groups(self, ids: Sequence[int] | None = None) -> list[tuple[Job, list[int]]]:
-        """The open jobs, in groups whose members differ in nothing but their ids."""
+        """Returns the open jobs, in groups whose members differ only in their ids."""
         if ids is None:
             return self._groups("state IS NULL")
         return self._groups(f"+state IS NULL AND {_AMONG}", json.dumps(ids))
 
     def unsuccessful_groups(self, ids: Sequence[int]) -> list[tuple[Job, list[int]]]:
-        """Those of the jobs that ended and did not complete, in groups as for `open_groups`."""
+        """Returns the jobs that ended without completing, grouped as in `open_groups`."""
         return self._groups(f"+state > {State.COMPLETED:d} AND {_AMONG}", json.dumps(ids))
 
     def to_retry(self, ids: Sequence[int], is_kept: Callable[[int], bool]) -> RetryPlan:
-        """Those of the jobs that did not complete, with what was cancelled after them.
+        """Plans a retry of the jobs that did not complete, and of those cancelled because of them.
 
-        `is_kept` says whether there is a parcel for a job, or for an array, whose id is negated.
+        `is_kept` says whether a job's payload still exists. For an array, it takes the negated id
+        of the first task.
         """
         named, plan = self.unsuccessful_groups(ids), RetryPlan()
         if not named:
@@ -75,7 +83,8 @@ class JobTable:
             f"state = {State.CANCELLED:d} AND NOT is_cancelled AND id > ?", min(ids)
         )
         wanted, again = set(ids), set[int]()
-        for job, alike in sorted(named + doomed, key=lambda group: group[1][0]):  # parents first
+        # Parents come first.
+        for job, alike in sorted(named + doomed, key=lambda group: group[1][0]):
             terms = job.terms or PLAIN
             needed = {*terms.after} - {*terms.after_any}
             chosen = alike if needed & again else [id_ for id_ in alike if id_ in wanted]
@@ -96,7 +105,10 @@ class JobTable:
         return [id_ for (id_,) in self._query(query)]
 
     def overview(self, selection: Selection, most: int) -> Overview:
-        """Counts by state, with the latest jobs: running ones first, and then others that wait."""
+        """Counts the selected jobs by state, and returns the `most` latest.
+
+        Running jobs come first, then those that wait, and then those that have ended.
+        """
         matching, running = self._matching(selection), self._running(selection.begun)
         counts = dict(self._query(f"SELECT state, count(*) {matching} GROUP BY state").fetchall())
         still_open = counts.pop(None, 0)
@@ -116,12 +128,13 @@ class JobTable:
     def count_open(self) -> int:
         return int(self._journal.one("SELECT count(*) FROM tickets WHERE state IS NULL"))
 
-    # Changes, which the store writes.
+    # These methods return changes, which the store writes.
 
     def upgrade(self) -> Change:
-        """Adds what is lacking in a journal that a release without `retry` wrote."""
+        """Adds the column, the table and the index that an older journal lacks."""
         statements = (
-            "DELETE FROM tickets WHERE FALSE",  # it begins the transaction, as the others do not
+            # This begins the transaction, which the other statements would not do.
+            "DELETE FROM tickets WHERE FALSE",
             "ALTER TABLE tickets ADD COLUMN task",
             f"CREATE TABLE earlier_tickets ({TABLES['earlier_tickets']})",
             INDEX,
@@ -130,7 +143,10 @@ class JobTable:
         return [(statement, [()]) for statement in statements] if self._is_old() else []
 
     def issue(self, job: Job, key: str, command: list[bytes], tasks: list[int] | None) -> Change:
-        """The job is the first task, if there are tasks, and the others have the next ids."""
+        """Adds a job or an array.
+
+        In an array, `job` is the first task and the rest get the next ids.
+        """
         into = "INSERT INTO tickets (id, key, job, command, task, attempt, attempts, is_cancelled)"
         first = job.id, key, pack_job(job), msgpack.encode(command), tasks[0] if tasks else None
         change: Change = [(f"{into} VALUES (?, ?, ?, ?, ?, 0, 0, 0)", [first])]
@@ -141,6 +157,7 @@ class JobTable:
         return change
 
     def revise(self, job: Job, ids: Sequence[int]) -> Change:
+        """Replaces the stored job of each of these ids with `job`."""
         packed = "iif(command IS NULL, ?, ?)"
         values = _packed_task(job), pack_job(job), json.dumps(ids)
         return [(f"UPDATE tickets SET job = {packed} WHERE {_AMONG}", [values])]
@@ -161,7 +178,7 @@ class JobTable:
         ]
 
     def following(self, time: int, record: Any) -> Change:
-        """What a record does to the tickets."""
+        """Returns the change that keeps the table in step with one of the peer's records."""
 
         def update(changes: str, *values: object) -> Change:
             return [(f"UPDATE tickets SET {changes} WHERE id = ?", [(*values, record.job)])]
@@ -203,7 +220,10 @@ class JobTable:
         return [(self._unpack(*packed)[0], sorted(ids)) for packed, ids in groups.items()]
 
     def _job_and_command(self, packed: bytes, command: bytes | None) -> tuple[Job, list[bytes]]:
-        """What a task takes from the first task's row never changes, so it may be remembered."""
+        """Unpacks a row.
+
+        What a task takes from its array's first row is fixed, so it can be cached.
+        """
         job = unpack_job(packed)
         if command is not None:
             return job, msgpack.decode(command)
@@ -213,7 +233,7 @@ class JobTable:
         return job.with_terms(after=terms.after, after_any=terms.after_any), words
 
     def _matching(self, selection: Selection) -> str:
-        """The FROM and WHERE of a query. Only numbers of ours go into its text."""
+        """Returns the FROM and WHERE of a query. Only numbers, and no user's text, go into it."""
         source, conditions = "tickets", ["TRUE"]
         if selection.spans is not None:
             spans = json.dumps([[int(first), int(last)] for first, last in selection.spans])
@@ -246,6 +266,7 @@ class JobTable:
             yield f"state IS NULL AND NOT {self._running(selection.begun)}"
 
     def _running(self, begun: Collection[AttemptKey]) -> str:
+        """Returns an SQL condition for the open jobs whose current attempt has begun."""
         query = f"SELECT id, attempt FROM tickets WHERE +state IS NULL AND {_AMONG}"
         current = self._query(query, (json.dumps([job for job, _ in begun]),))
         return f"tickets.id IN ({', '.join(str(job) for job, _ in set(current) & set(begun))})"

@@ -1,8 +1,18 @@
-"""The tables of a site's journal that hold what its jobs run, and what they made.
+"""The tables of a site's journal that hold its jobs' payloads: what they run, and what they made.
 
-`parcels` has a job's invocation, as attempt 0, and the outputs of its attempts. What the tasks of
-an array share is one row, under its first job negated, and its last job. `pieces` says which parcel
-needs which blob, and has the part of each that is copied to other nodes.
+A payload is an `Invocation` or an `Output`. The SQL table `parcels` has one in each row, under a
+job and an attempt:
+
+- A job's invocation is under attempt 0.
+- An attempt's output is under that attempt's number.
+- The invocation that an array's tasks share is under its first job's negated id, with its last
+  job's id in place of an attempt.
+
+The table `pieces` says which payload needs which blob. It also has the part of each blob that is
+copied to other nodes.
+
+In older journals a payload holds each file by itself, and no archive. It is converted as it is read
+and is never rewritten, so a grid that is down can be read too.
 """
 
 import os
@@ -26,11 +36,12 @@ from peergrid.peers.live.files.blobs import PART, Blobs, has_pieces, room_in, wh
 from peergrid.peers.live.requests import STREAMS, Blob, ExitStatus, Invocation, Output
 
 INVOCATION = 0
-ROW_BYTES = 2**18  # so that deleting one needs little room in the journal's log
-# A blob on its way is given up when no blob has had a new piece for an hour, or it has had none
-# for a day. It may be whole, and waiting for a larger one of the same parcel.
+ROW_BYTES = 2**18  # Rows are small, so that deleting one needs little room in the journal's log.
+# An unfinished blob is deleted when no blob has had a new piece for an hour, or when it has had
+# none itself for a day. It may be whole, and waiting for a larger blob of the same payload.
 QUIET_SECONDS, ABANDONED_SECONDS = 3600, 86400
-BALLAST, BALLAST_BYTES = "ballast", 8_000_000  # the room that a purge has on a full disk
+# The ballast is a file that a purge deletes to get room on a full disk.
+BALLAST, BALLAST_BYTES = "ballast", 8_000_000
 MOST_PURGED_AT_ONCE, PAGE_BYTES = 64_000_000, 4096
 _CREATE_PIECES = (
     """TABLE IF NOT EXISTS pieces
@@ -43,11 +54,11 @@ _ADD_PIECES = "REPLACE INTO pieces VALUES (?, ?, ?, ?, ?)"
 _IS_TASK = "id BETWEEN -parcels.job AND parcels.attempt"
 _HAS_TASK = f"EXISTS (SELECT 1 FROM tickets INDEXED BY tickets_by_state WHERE {_IS_TASK} AND {{}})"
 _UNSUCCESSFUL = f"state IN ({', '.join(f'{s:d}' for s in r.State if s != r.State.COMPLETED)})"
-# What the array of a given job shares, if all its tasks have completed.
+# This deletes the shared invocation of a given job's array, if all its tasks have completed.
 _DROP_SHARED = f"""DELETE FROM parcels
     WHERE job = (SELECT min(job) FROM parcels WHERE job >= -?1 AND job < 0) AND attempt >= ?1
     AND NOT {_HAS_TASK.format("state IS NULL")} AND NOT {_HAS_TASK.format(_UNSUCCESSFUL)}"""
-# This names no index, since a journal of an earlier release has none until its site starts.
+# This names no index, since an older journal has none until its site starts.
 _SPENT_ARRAYS = f"""SELECT job FROM parcels WHERE job < 0 AND NOT EXISTS (SELECT 1 FROM tickets
     WHERE {_IS_TASK} AND (state IS NULL OR {_UNSUCCESSFUL} AND ended >= ?))"""
 
@@ -55,15 +66,20 @@ Payload = TypeVar("Parcel", Invocation, Output)
 
 
 class PayloadTable:
+    """Saves, reads and deletes a site's payloads, with the blobs that they name."""
+
     def __init__(self, journal: JournalFile, path: Path) -> None:
         self._journal, self._folder = journal, path.parent
         self.blobs = Blobs(self._folder, path)
-        self.unsaved: Change = []  # saved with the next records
+        self.unsaved: Change = []  # These changes are saved with the next records.
 
     def adding(
         self, job: int, attempt: int, payload: Invocation | Output, status: ExitStatus | None = None
     ) -> Change:
-        """Its blobs must have arrived. With too little room they get no copy in the journal."""
+        """Returns the change that saves a payload, whose blobs must have arrived.
+
+        If the disk has too little room, the blobs get no copy in the journal.
+        """
         row = job, attempt, status and msgpack.encode(status), msgpack.encode(payload)
         pieces = []
         for blob in (blob for blob in payload.blobs if blob.name):
@@ -86,11 +102,13 @@ class PayloadTable:
         return list(self.unsaved)
 
     def removals(self) -> Change:
-        """Deletes what the unsaved records make needless. It must follow their changes to tickets.
+        """Returns the change that deletes the payloads which the unsaved records make needless.
 
-        A job that did not complete keeps its invocation until a purge, so that it can be retried.
+        It must come after those records' changes to the job table. A job that did not complete
+        keeps its invocation until a purge, so that it can be retried.
         """
-        kept: list[tuple[int, int, int]] = []  # each is a job and two attempts to keep; -1 is none
+        # Each is a job and two attempts whose payloads to keep, where -1 means none.
+        kept: list[tuple[int, int, int]] = []
         completed = []
         for row in self._journal.rows:
             if row[1] == r.Dropped.kind:
@@ -108,12 +126,13 @@ class PayloadTable:
         return bool(self._journal.one(query, job, INVOCATION))
 
     def invocation(self, job: int) -> Invocation | None:
-        """What a job runs. For what an array's tasks share, give its first job's id, negated."""
+        """Returns what a job runs. For what an array shares, give its first job's id, negated."""
         query = "SELECT body FROM parcels WHERE job = ? AND (attempt = ? OR job < 0)"
         body = self._journal.one(query, job, INVOCATION)
         return decode(body, Invocation) if body else None
 
     def result(self, job: int, attempt: int) -> tuple[Output, ExitStatus] | None:
+        """Returns an attempt's output and status. Blobs are cut to what this site still has."""
         query = "SELECT body, note FROM parcels WHERE job = ? AND attempt = ?"
         if not (row := self._journal.database.execute(query, (job, attempt)).fetchone()):
             return None
@@ -130,12 +149,12 @@ class PayloadTable:
         return output, msgpack.decode(row[1], type=ExitStatus)
 
     def has_files(self) -> bool:
-        """Whether the site holds anything that has no copies."""
+        """Whether the site holds any file that the journal's copies lack."""
         self.sweep()
         return any(self.blobs.folder.glob("*"))
 
     def sweep(self) -> None:
-        """Deletes the files that no parcel needs, or that the journal has whole."""
+        """Deletes the files that no payload needs, or that the journal has whole."""
         unsaved = {row[0] for sql, rows in self.unsaved if sql == _ADD_PIECES for row in rows}
         parts = {}
         for path in self.blobs.folder.glob("[!.]*"):
@@ -156,10 +175,11 @@ class PayloadTable:
                 ballast.write_bytes(bytes(size))
 
     def purge(self, before: int, needed: Collection[int]) -> int:
-        """Deletes what is kept of the jobs that ended earlier, but for those that are needed.
+        """Deletes the payloads of jobs that ended before a time, and returns the number of jobs.
 
-        A journal must write in order to delete. So on a full disk the ballast goes first, and then
-        as many rows at a time as there is room for, each time giving their room back to the disk.
+        The jobs in `needed` keep theirs. A journal must write in order to delete. So on a full disk
+        the ballast goes first, and then as many rows at a time as there is room for. Each batch
+        gives its room back to the disk.
         """
         query = self._journal.database.execute
         ended = {job for (job,) in query("SELECT id FROM tickets WHERE ended < ?", (before,))}
@@ -167,7 +187,8 @@ class PayloadTable:
         ended.update(array for (array,) in query(_SPENT_ARRAYS, (before,)))
         tables = [("pieces", "data")] * has_pieces(self._journal.database) + [("parcels", "body")]
         (self._folder / BALLAST).unlink(missing_ok=True)
-        query("PRAGMA secure_delete = FAST")  # or every freed page would be written once more
+        # Otherwise every freed page would be written once more.
+        query("PRAGMA secure_delete = FAST")
         purged = set()
         try:
             for table, column in tables:
@@ -180,7 +201,10 @@ class PayloadTable:
         return len(purged)
 
     def _delete_rows(self, table: str, rows: list[tuple[int, int, int]]) -> None:
-        """Each row is its size, its id and its job. The last, which are the smallest, go first."""
+        """Deletes rows from the end of the list, where the smallest are.
+
+        Each is given as its size, its rowid and its job.
+        """
         while rows:
             room = min(shutil.disk_usage(self._folder).free // 4, MOST_PURGED_AT_ONCE)
             batch: list[tuple[int]] = []
@@ -190,11 +214,11 @@ class PayloadTable:
                 batch.append((rowid,))
             self._journal.change([(f"DELETE FROM {table} WHERE rowid = ?", batch)])
             self.sweep()
-            with suppress(sqlite3.OperationalError):  # the next may find more room
+            with suppress(sqlite3.OperationalError):  # The next checkpoint may find more room.
                 self._journal.checkpoint()
 
     def _is_needed(self, path: Path) -> bool:
-        if path.is_dir():  # an earlier release's large files, or some that it was being sent
+        if path.is_dir():  # Older versions kept a payload's large files in a folder.
             payload = re.fullmatch(r"(-?\d+)\.(\d+)", path.name)
             query = "SELECT 1 FROM parcels WHERE job = ? AND attempt = ?"
             return bool(payload and self._journal.one(query, *map(int, payload.groups())))
@@ -212,6 +236,7 @@ def _delete(path: Path) -> None:
 
 
 def decode(body: bytes, kind: type[Payload]) -> Payload:
+    """Unpacks a payload in the present format or the older one."""
     try:
         return msgpack.decode(body, type=kind)
     except ValidationError:
@@ -223,7 +248,10 @@ def decode(body: bytes, kind: type[Payload]) -> Payload:
 
 
 def _archives(files: list[dict[str, Any]]) -> list[Blob]:
-    """A large file stays where it is, as the rest of an archive whose head is its header."""
+    """Converts an older payload's files to archives.
+
+    A large file stays where it is, and becomes a blob whose head is the file's tar header.
+    """
     small, large = list[bytes](), []
     for file in files:
         header, content = TarInfo(os.fsdecode(file["name"])), file["content"]

@@ -1,7 +1,10 @@
-"""One peer of a live grid: its runtime, with the real clock and transport, and an inbox.
+"""One peer of a live grid: its runtime, with an inbox, the real clock and a real transport.
 
-Each step handles what is in the inbox, commits all that together, and rings the due timers. While
-the peer cannot save it does nothing more, so a full disk delays work and loses none.
+Each step handles what is in the inbox, commits all of that together, and then runs the timers that
+are due. While the peer cannot save, it does nothing more. So a full disk delays work and loses
+none.
+
+A site with a batch system also has a `Delegation`, which connects its scheduler to that system.
 """
 
 from collections import deque
@@ -31,17 +34,19 @@ from .presence import Presence
 from .store import Store
 
 EVENTS_PER_STEP = 500
-COMPACT_EVERY = 5000  # records
+COMPACT_EVERY = 5000  # The journal is compacted after this many records.
 SWEEP_EVERY = 10 * SECOND
-INTAKE_EVERY = 40 * MILLISECOND  # the jobs of a burst go in together, and share their calls
+# Jobs that are submitted in a burst go to the peer together, and share their calls.
+INTAKE_EVERY = 40 * MILLISECOND
 
-Incoming = tuple[int, object]  # a sender, and a message
+Incoming = tuple[int, object]  # This is a sender and a message.
 
 
 class LivePeer:
-    """It is also its runtime's transport."""
+    """A site or a service, as `Host` runs it. It also serves as its runtime's transport."""
 
-    transfer: Callable[[Message], None]  # real transfers stand in for the network's peer
+    # Messages for the network peer go here, and start real transfers.
+    transfer: Callable[[Message], None]
 
     def __init__(
         self, layout: Layout, peer: int, store: Store, clock: LiveClock, executor: Executor
@@ -54,19 +59,21 @@ class LivePeer:
         self.runtime = Runtime(peer, self.clock, store, self, self.backend)
         self._inbox: deque[tuple[int, object]] = deque()
         self._outgoing: dict[int, list[codec.Envelope]] = {}
-        self._intake: Intake | None = None  # a service has none
+        self._intake: Intake | None = None  # A service has no intake.
         self._next_intake = self._next_sweep = self._leases_end = 0
-        self.is_displaced = False  # from the nodes that it is pinned to, so it only hands jobs on
+        # A displaced site is on a node that lacks its labels, so it only hands its jobs on.
+        self.is_displaced = False
 
     def boot(self, layout: Layout, has_died: bool = False) -> None:
-        """Build the peer from its journal. Running jobs go on."""
+        """Builds the peer from its journal. Running jobs go on."""
         self.clock.catch_up()
         self._presence = Presence(self.store.folder, self.clock.steady, layout.grid.settings.lease)
         state, grid, now = self.state, replace(layout.grid, is_live=True), self.clock.now()
         has_grown = bool(set(layout.sites) - set(self.layout.sites))
         self.layout = self.backend.layout = layout
         state.incarnation, state.is_running = state.incarnation + 1, True
-        # With no nodes for a moment, it hands back what waits, and a new site can bid for that.
+        # If a site has joined, this one boots with no nodes for a moment. It then hands back the
+        # jobs that wait here, and the new site can bid for them.
         hands_back = has_grown and grid.protocol.shares_jobs and self.id in layout.sites
         nodes = None if self._takes_jobs and not hands_back else NodesChanged(0)
         boot = self.runtime.new_peer(now, grid, state.incarnation, nodes, has_died)
@@ -103,7 +110,7 @@ class LivePeer:
 
     @property
     def _is_behind(self) -> bool:
-        """Records are unsaved, or commands or messages wait for a save."""
+        """Whether any records are unsaved, or any commands or messages wait for a save."""
         return bool(self.store.rows or self.runtime.out.commands or self.runtime.out.messages)
 
     @property
@@ -114,10 +121,11 @@ class LivePeer:
         return min(due, self._presence.due) if self.site else due
 
     def post(self, event: object) -> None:
+        """Puts an event from the peer's own site in its inbox."""
         self._inbox.append((self.id, event))
 
     def submit(self, job: Job, ids: Sequence[int]) -> None:
-        """Queues jobs whose tickets are saved already. Each of them is like `job`."""
+        """Queues jobs that are in the job table already. Each is like `job`."""
         assert self._intake
         self._intake.add(job, ids)
 
@@ -129,7 +137,10 @@ class LivePeer:
     def update(
         self, jobs: Sequence[int], change: JobChange, check: Callable[[Job], None]
     ) -> list[int]:
-        """Returns the jobs that have not changed yet. `check` raises if a changed job is unfit."""
+        """Returns the jobs that have not changed yet.
+
+        `check` raises if a changed job cannot run.
+        """
         assert self._intake
         self._next_intake = 0
         return self._intake.update(jobs, change, self.clock.now(), check)
@@ -139,6 +150,7 @@ class LivePeer:
         self._intake.retry(jobs, change, self.clock.now(), check)
 
     def receive(self, batch: bytes) -> None:
+        """Puts a batch of messages in the inbox, with their times moved to this peer's clock."""
         now = self.clock.now()
         for envelope in codec.decode(batch):
             if envelope:
@@ -171,9 +183,10 @@ class LivePeer:
         for _ in range(min(len(self._inbox), EVENTS_PER_STEP)):
             runtime.deliver(clock.now(), *self._inbox.popleft(), commit=False)
         runtime.commit(clock.now())
-        if not self._inbox:  # an answer that is already here must not count as late
+        # Timers wait for the inbox, so that an answer that is here already does not count as late.
+        if not self._inbox:
             clock.until = clock.now() + 1
-            if self._notice_absence():  # in the middle of this step
+            if self._notice_absence():  # The site may have been away in the middle of this step.
                 runtime.commit(clock.now())
             clock.run(EVENTS_PER_STEP)
 
@@ -209,7 +222,9 @@ class LivePeer:
             if receiver == self.layout.grid.network:
                 self.transfer(message)
             elif receiver not in self.layout.left:
-                sent = self.clock.now()  # in place of a sequence, for the receiver to read times by
+                # The send time goes where a simulated envelope has a sequence number. The receiver
+                # converts the message's times by it.
+                sent = self.clock.now()
                 envelope = self.clock.stamp(sent), sender, sent, receiver, message
                 self._outgoing.setdefault(receiver, []).append(envelope)
 
@@ -217,6 +232,7 @@ class LivePeer:
         self._count("malformed", 1)
 
     def _notice_absence(self) -> bool:
+        """Tells the peer if its site has been away, and returns whether it has."""
         if not (self.site and self._presence.has_been_away()):
             return False
         self.store.payloads.blobs.renew_parts()
@@ -224,7 +240,7 @@ class LivePeer:
         return True
 
     def _offer_nodes(self) -> None:
-        """To its peer, a draining site is one whose nodes are all down."""
+        """Tells the peer its size. To the peer, a draining site is one whose nodes are all down."""
         slots = self.layout.grid.sites[self.id].machine.slots
         self.post(NodesChanged(slots if self._takes_jobs else 0))
 
@@ -233,11 +249,14 @@ class LivePeer:
         return self._next_intake if self._intake and self._intake.has_news else NEVER
 
     def _take_in(self) -> None:
-        """At a cluster, jobs wait for its estimates, as messages about them do."""
+        """Gives the peer more jobs.
+
+        At a cluster, a job first waits for an estimate of its start.
+        """
         runtime, clock, delegation = self.runtime, self.clock, self._delegation
         assert self._intake
         if runtime.out.rows:
-            runtime.commit(clock.now())  # so that the tickets tell which jobs have ended
+            runtime.commit(clock.now())  # The job table must show which jobs have ended.
         events = self._intake.events(
             clock.now(), lambda job: not delegation or delegation.can_bid([job])
         )
@@ -252,33 +271,43 @@ class LivePeer:
 
 @runtime_checkable
 class BatchQueue(Protocol):
-    def batch_status(self) -> BatchStatus: ...
+    def batch_status(self) -> BatchStatus:
+        """Returns the pilots that are ready, and the latest estimates."""
 
     def ask(self, need: Need) -> bool:
-        """For an estimate. Returns whether there is no more reason to wait for one."""
+        """Asks for an estimate. Returns True once there is no more reason to wait for it."""
 
     def want(self, demand: Mapping[Need, int]) -> None:
-        """So many pilots for each need."""
+        """Says how many pilots the scheduler could use for each need."""
 
     def may_have_unknown_attempts(self) -> bool:
         """Whether an attempt that the site's journal has lost may still be running there."""
 
 
 class Delegation:
+    """Connects a site's `DelegatedScheduler` to the batch system that decides what starts.
+
+    A bid is made at once, but an estimate takes a call to the cluster. So a message about a job
+    waits for a moment if there is no estimate for its need. That is safe, since any message may be
+    delayed.
+    """
+
     def __init__(self, queue: BatchQueue) -> None:
         self._queue = queue
 
     def serve(self, scheduler: Scheduler) -> None:
-        """Of each new incarnation."""
+        """Attaches the scheduler of a peer that has just booted."""
         assert isinstance(scheduler, DelegatedScheduler)
         self._scheduler, self._delayed = scheduler, list[Incoming]()
 
     def can_bid(self, jobs: Iterable[Job]) -> bool:
+        """Asks for these jobs' estimates, and returns whether none is still worth waiting for."""
         needs = filter(self._scheduler.machine.can_run, set(map(need_of, jobs)))
         return False not in set(map(self._queue.ask, needs))
 
     def passes(self, incoming: Incoming) -> bool:
-        if isinstance(incoming[1], Inquiry):  # which home repeats, so it need not be kept
+        """Whether a message may be handled now. If it needs an estimate, it is kept for later."""
+        if isinstance(incoming[1], Inquiry):  # Home repeats an inquiry, so it need not be kept.
             return not self._queue.may_have_unknown_attempts()
         job = getattr(incoming[1], "job", None)
         if isinstance(job, Job) and not self.can_bid([job]):
@@ -287,14 +316,17 @@ class Delegation:
         return True
 
     def released(self) -> list[Incoming]:
+        """Returns the delayed messages that may now be handled."""
         delayed, self._delayed = self._delayed, []
         return list(filter(self.passes, delayed))
 
     def news(self) -> BatchStatus | None:
+        """Returns the batch system's status if the scheduler has not heard it yet."""
         batch_status = self._queue.batch_status()
         return None if batch_status == self._scheduler.batch_status else batch_status
 
     def report(self) -> None:
+        """Tells the executor which estimates and pilots the scheduler wants."""
         while self._scheduler.asked:
             self._queue.ask(self._scheduler.asked.pop())
         self._queue.want(self._scheduler.demand())

@@ -12,19 +12,23 @@ from struct import Struct, error
 
 FILE = "presence"
 NOTES_PER_LEASE = 8
-ABSENCES_PER_LEASE = 4  # a gap of a quarter of a lease is an absence. Grants have a half left.
-# The steady time from which the site counts as away, when it last came back, and its lease.
+# A gap of a quarter of a lease is an absence. Grants still have half a lease left by then.
+ABSENCES_PER_LEASE = 4
+# The file has three numbers: the steady time from which the site counts as away, the steady time at
+# which it last came back, and its lease.
 _PROMISE = Struct("3q")
 
 
 class Presence:
+    """A site's heartbeat, which it writes to its presence file several times in each lease."""
+
     def __init__(self, folder: Path, steady: Callable[[], int], lease: int) -> None:
         self._path, self._steady, self._lease = folder / FILE, steady, lease
         self._woke = self.due = 0
-        self._away_from = -1  # a site that starts has been away until now
+        self._away_from = -1  # A site that starts has been away until now.
 
     def has_been_away(self) -> bool:
-        """Whether the site was away since the last call. It must call again when that is `due`."""
+        """Whether the site was away since the last call. Call it again at the steady time `due`."""
         if (now := self._steady()) < self.due:
             return False
         away_from = now + self._lease // ABSENCES_PER_LEASE
@@ -42,7 +46,7 @@ class Presence:
 
 
 def no_replacement_before(file: str, now: int) -> int:
-    """The steady time before which the site that keeps this file will replace no more attempts."""
+    """Returns the steady time before which the site that keeps this file will replace no attempt."""
     try:
         away_from, woke, lease = _PROMISE.unpack(Path(file).read_bytes())
     except (OSError, error):

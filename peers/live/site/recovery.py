@@ -1,6 +1,11 @@
-"""How a site gets hold of its journal: from its own disk, from copies, or with a loss accepted.
+"""How a starting site gets a sound journal: from its own disk, from copies, or by accepting a loss.
 
-Nothing is changed until a journal is known to be at hand that has got as far as the marks say.
+A journal is *unsound* if it is missing, empty, damaged, another site's, or older than it should be.
+Its age is judged by *marks*, which say how far it had got. One mark is kept beside the journal, and
+one in the grid's config.
+
+No site starts on a journal that falls short of either mark, until its owner accepts the loss.
+Nothing is changed until a journal that reaches the marks is known to be at hand.
 """
 
 import secrets
@@ -33,7 +38,8 @@ from peergrid.peers.ports import open_runs
 from .store import Store
 
 MARK_FILE = "mark.json"
-SERIALS_SKIPPED = 10**6  # after a loss, since it may not be known which ids were issued
+# After a loss it is not known which ids were issued, so serial numbers jump to a multiple of this.
+SERIALS_SKIPPED = 10**6
 
 
 def take_over(
@@ -44,7 +50,11 @@ def take_over(
     is_first_start: bool = False,
     holder: Callable[[Path], FileCopyStore] = FileCopyStore,
 ) -> Store:
-    """A first start checks the whole file. A restart by Ray should be quick."""
+    """Makes this process the only writer of a site's journal, and returns the open store.
+
+    Raises UnsoundJournal if there is no journal to trust. A first start checks the whole file. A
+    restart by Ray does not, since it should be quick.
+    """
     path, name, now = folder / FILE, secrets.token_hex(8), layout.now()
     marks = marks_of(folder, layout.marks.get(site))
 
@@ -70,7 +80,8 @@ def take_over(
             raise unsound
         if unsound and not unsound.is_only_old:
             set_aside(folder, now)
-        if not (has_copy or copy_state_in(path)):  # it is new, or from before there were copies
+        # The journal is new, or was written before journals had copies.
+        if not (has_copy or copy_state_in(path)):
             begin_alone(0)
         writer, own = writer_on(holder(path))
     except UnsoundJournal as error:
@@ -102,7 +113,10 @@ def _unsoundness_of(
 
 
 def _has_copy(keepers: Keepers, marks: list[Mark]) -> bool:
-    """An older one must not take over, or it would outrank the right one when that is found."""
+    """Whether another node has a copy that reaches the marks.
+
+    An older copy must not take over, or it would outrank the right one when that is found.
+    """
     packed = filter(None, keepers.ask(keepers.nodes(), "engine_state").values())
     return any(
         all(state.clock >= mark.clock and mark.identity in ("", state.identity) for mark in marks)
@@ -111,7 +125,11 @@ def _has_copy(keepers: Keepers, marks: list[Mark]) -> bool:
 
 
 def _note_place(store: Store, own: FileCopyStore) -> None:
-    """Attempts that were started in another place cannot be seen from here, nor ended."""
+    """Saves where the site now runs.
+
+    If it has moved, its open attempts are noted as unseen, since they can be neither watched nor
+    ended from here.
+    """
     state, standing = store.state(), own.copy_state()
     assert standing
     state.host, place = gethostname(), f"{gethostname()}/{standing.name}"
@@ -122,12 +140,13 @@ def _note_place(store: Store, own: FileCopyStore) -> None:
 
 
 def note_mark(folder: Path, store: Store) -> None:
-    """It follows the journal's own sync, and needs none: a mark that is behind is still true."""
+    """Writes the mark beside the journal. It needs no sync, since an older mark is still true."""
     with suppress(OSError):
         (folder / MARK_FILE).write_bytes(json.encode(store.mark()))
 
 
 def marks_of(folder: Path, in_config: Mark | None) -> list[Mark]:
+    """Returns the marks that a site's journal must reach."""
     marks = [in_config] if in_config else []
     with suppress(OSError, DecodeError):
         marks.append(json.decode((folder / MARK_FILE).read_bytes(), type=Mark))
@@ -135,7 +154,10 @@ def marks_of(folder: Path, in_config: Mark | None) -> list[Mark]:
 
 
 def check(folder: Path, site: int, marks: list[Mark], is_thorough: bool = False) -> None:
-    """It changes nothing. With no marks, the site is new, and need have no journal yet."""
+    """Raises UnsoundJournal unless the journal is this site's and reaches the marks.
+
+    It changes nothing. With no marks the site is new, and need not have a journal yet.
+    """
     path = folder / FILE
     if not (path.exists() and path.stat().st_size):
         if marks:
@@ -154,7 +176,7 @@ def check(folder: Path, site: int, marks: list[Mark], is_thorough: bool = False)
         return
     except (sqlite3.DatabaseError, DecodeError) as error:
         if isinstance(error, sqlite3.Error) and not is_damage(error):
-            raise  # such as a full disk, which passes
+            raise  # Other errors, such as a full disk, may pass.
         raise UnsoundJournal(f"its journal is damaged ({error})", False) from None
     owners = {writer, first_job and first_job % MAX_SITES} - {None}
     identities = {mark.identity for mark in (has, *marks)} - {""}
@@ -165,12 +187,13 @@ def check(folder: Path, site: int, marks: list[Mark], is_thorough: bool = False)
 
 
 def set_aside(folder: Path, now: int) -> None:
+    """Renames an unsound journal's files, so that nothing is deleted."""
     for file in list(folder.glob(f"{FILE}*")):
         file.rename(file.with_name(f"set-aside-{now}-{file.name}"))
 
 
 def accept_loss(folder: Path, site: int, marks: list[Mark], now: int) -> None:
-    """Go on with the journal that is there, or with a new one."""
+    """Moves the journal that is there, or a new one, past all its marks, so that it is sound again."""
     store = Store(folder / FILE, site)
     with closing(store.database):
         state, known = store.state(), [store.mark(), *marks]

@@ -1,7 +1,7 @@
-"""A live peer's journal, with what users ask about. All that it has synced is on the disk.
+"""A live peer's journal in SQLite, with the tables that answer users' questions.
 
-`tickets` has a row for each job that was submitted here, and `parcels` has what jobs run and make.
-Both follow the records, in the same transaction.
+Besides the peer's records, it has the job table and the payload table. Both change in the same
+transaction as the records that cause the change. All that has been synced is on the disk.
 """
 
 import os
@@ -48,6 +48,8 @@ PURGED = "its command and inputs were purged"
 
 
 class Store(JournalFile):
+    """The runtime's journal port for a live peer. Commands call its reading methods by name."""
+
     TABLES: ClassVar[dict[str, str]] = JournalFile.TABLES | {
         **job_table.TABLES,
         "parcels": "job, attempt, note, body, PRIMARY KEY (job, attempt)",
@@ -68,15 +70,15 @@ class Store(JournalFile):
             table.count_open,
         )
         self.on_append: Callable[[Sequence[Row]], None] = lambda rows: None
-        self.uncompacted = 0  # rows
-        self.stamp: Callable[[int], int] = int  # turns the peer's times into the history's
+        self.uncompacted = 0  # This counts the records since the last compaction.
+        self.stamp: Callable[[int], int] = int  # It turns the peer's times into the history's.
         self._peer, self._state = peer, self.engine_state(LiveState)
         self._saved_clock = self._state.clock
         if to_write and not self._state.identity:
             self._state.identity = secrets.token_hex(8)
 
     def state(self) -> LiveState:
-        """Changes to it are saved with the next records."""
+        """Returns the peer's own state. Changes to it are saved with the next records."""
         return self._state
 
     def append(self, rows: Sequence[Row], jobs: Sequence[Job] = (), use: Use | None = None) -> None:
@@ -98,6 +100,7 @@ class Store(JournalFile):
         self.confirm()
 
     def confirm(self) -> None:
+        """Returns once the journal's copies have all that was written."""
         if self.writer:
             self.writer.confirm()
 
@@ -121,15 +124,16 @@ class Store(JournalFile):
         return Mark(self._state.identity, self._saved_clock, self.last_serial())
 
     def id_of(self, key: str) -> int | None:
+        """Returns the id of the job that was submitted with this key, if there is one."""
         return self.one("SELECT id FROM tickets WHERE key = ?", key)  # type: ignore[no-any-return]
 
     def last_of_array(self, first: int) -> int:
-        """The next submission begins with the next ticket that has a key."""
+        """Returns the last id of a submission. Only the first job of each submission has a key."""
         following = self.one("SELECT min(id) FROM tickets WHERE id > ? AND key NOT NULL", first)
         return int(self.one("SELECT max(id) FROM tickets WHERE id < ?", following or NEVER))
 
     def copy(self) -> bytes:
-        """A database with all but the parcels."""
+        """Returns the journal as a serialized database, without the payloads."""
         copy = sqlite3.connect(":memory:")
         self.create_tables(copy)
         for table in self.TABLES.keys() - {"parcels"}:
@@ -137,7 +141,10 @@ class Store(JournalFile):
         return copy.serialize()
 
     def change_jobs(self, change: Change) -> None:
-        """The caller must `confirm` it. The clock is saved too, so the journal's mark moves on."""
+        """Writes a change to the job table, which the caller must then `confirm`.
+
+        The clock is saved too, so that the journal's mark moves on.
+        """
         if change:
             self.change(change + insert("host", [(0, msgpack.encode(self._state))]))
             self._saved_clock = self._state.clock
@@ -150,7 +157,7 @@ class Store(JournalFile):
         return self.payloads.blobs.read(name, offset)
 
     def purge(self, before: int) -> int:
-        """Outputs that an open job is to inherit are kept."""
+        """Deletes old jobs' payloads, except the outputs that an open job is to inherit."""
         still_open = (job.terms or PLAIN for job, _ in self.job_table.open_groups())
         needed = {parent for terms in still_open for parent in terms.after}
         count = self.payloads.purge(before, needed)
@@ -159,20 +166,22 @@ class Store(JournalFile):
 
 
 def invocation_for(store: Store, job: int, names: list[str]) -> Invocation | None:
-    """The job's home puts it together, and a runner has a copy of what home made.
+    """Returns all that a job needs to run: its invocation, its array's, and its parents' outputs.
 
-    It is None at a runner that has lost any part of its copy, which then hands the job back.
+    The job's home puts these together, and a runner has a copy of what home made. Returns None at a
+    runner that has lost any part of its copy, which then hands the job back.
     """
     stored, invocation = next(iter(store.stored_jobs([job])), None), store.payloads.invocation(job)
     if stored and stored.task is not None:
         own = dict.fromkeys(TASK_VARIABLES, b"%d" % stored.task)
         invocation = Invocation([], own, [], [], array=(stored.job.terms or PLAIN).array)
-    array = invocation.array if invocation else None  # an earlier release gave each task a parcel
+    # In an older journal, each task has a payload of its own.
+    array = invocation.array if invocation else None
     if invocation and array is not None:
         own, invocation = invocation.environment, store.payloads.invocation(-array)
         if invocation:
             invocation.environment |= own
-    if not invocation:  # a purge may have come just before a retry
+    if not invocation:  # A purge may have come just before a retry.
         is_open = stored and not stored.state
         return Invocation([], {}, [], [], problem=PURGED) if is_open else None
     if any(store.payloads.blobs.size_here(blob) < blob.size for blob in invocation.inputs):
@@ -190,9 +199,10 @@ def invocation_for(store: Store, job: int, names: list[str]) -> Invocation | Non
 def _with_inherited(
     invocation: Invocation, store: Store, stored: StoredJob, names: list[str]
 ) -> Invocation:
-    """Later archives win: the parents' over files that arguments name, and `--input` over both.
+    """Adds the outputs of a job's parents to its inputs. Large archives are named and not copied.
 
-    Only the names of large archives are copied.
+    Later archives win. So a parent's file replaces one that an argument names, and `--input`
+    replaces both.
     """
     inherited: list[Blob] = []
     for parent in (parent for parent in store.stored_jobs(stored.parents) if parent.exit_status):

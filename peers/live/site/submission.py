@@ -1,4 +1,8 @@
-"""Where a live site takes submissions. One is accepted when its ticket is on the disks."""
+"""Where a live site accepts submissions.
+
+A job is accepted once it is on the site's disk and in the journal's copies. A submission that is
+repeated with the same key returns the earlier job, so a command may safely try again.
+"""
 
 import sqlite3
 from pathlib import Path
@@ -18,7 +22,7 @@ from .store import Store
 
 
 def accept(peer: LivePeer, request: Submission, folder: Path) -> tuple[list[int], bool]:
-    """Returns the ids of the submission's first and last jobs, and whether they are new."""
+    """Checks and saves a submission. Returns its first and last ids, and whether they are new."""
     store, grid, invocation = peer.store, peer.layout.grid, request.invocation
     if (earlier := store.id_of(request.key)) is not None:
         store.confirm()
@@ -36,14 +40,16 @@ def accept(peer: LivePeer, request: Submission, folder: Path) -> tuple[list[int]
         submit=peer.clock.now(),
         speed=grid.sites[peer.id].machine.speed,
         input=1 + sum(archive.size for archive in invocation.inputs),
-        output=1,  # not known yet, and never nothing
+        output=1,  # The size is not known yet, but 0 would mean that there is nothing to send home.
     )
-    if (job.terms or PLAIN).max_replans is None:  # a later `up` may set another for the grid
+    # The job keeps the present limit, since a later `up` may set another.
+    if (job.terms or PLAIN).max_replans is None:
         job = job.with_terms(max_replans=grid.settings.max_replans)
     if request.tasks:
         job = job.with_terms(array=job.id)
     try:
-        unpack_job(pack_job(job))  # or its journal could not be read again
+        # A job that cannot be unpacked would make the journal unreadable.
+        unpack_job(pack_job(job))
     except (TypeError, ValidationError) as error:
         raise InvalidSubmission(f"one of the job's options has the wrong type: {error}") from None
     check_fit(peer, job)
@@ -75,6 +81,7 @@ def _payload(store: Store, request: Submission, ids: range) -> Change:
 
 
 def check_fit(peer: LivePeer, job: Job) -> None:
+    """Raises InvalidSubmission, with the reason, unless a site within reach could run the job."""
     grid = peer.layout.grid
     others = set(range(len(grid.sites))) - peer.layout.left
     sites = others if grid.protocol.shares_jobs else {peer.id}

@@ -1,4 +1,10 @@
-"""What to ask a batch system for, so that a pilot can serve a need."""
+"""What a pilot asks the batch system for, and when the batch system says that it would start.
+
+A pilot asks for a few minutes more than its job, for the hand-off and the staging. A limit that the
+job only just keeps would refuse those minutes, and each centre words that refusal in its own way.
+So a need that is refused is asked for again with exactly its job's time, and only the second
+refusal counts.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,28 +26,35 @@ from .dialect import BatchBooking, Dialect, Refusal
 from .shell import Replies, clock_in
 from .workdir import Workdir
 
-IDLE = MINUTE  # and three polls: for so long a pilot holds its nodes for no attempt
+IDLE = MINUTE
 HAND_OFF = MINUTE
-STAGING_RATE = 2_000_000  # bytes a second, for which it is allowed more
+# A pilot is allowed time to receive its inputs at this many bytes a second.
+STAGING_RATE = 2_000_000
 
-POLLS_FRESH, POLLS_KEPT = 3, 12  # in between, an estimate is used while the next is fetched
+# An estimate is fresh for the first number of polls. Until the second, it is still used while a new
+# one is fetched.
+POLLS_FRESH, POLLS_KEPT = 3, 12
 REFUSAL_STANDS = 5 * MINUTE
 Remark = Callable[[str, str | None], None]
 
 
 def idle_time(poll: int) -> int:
+    """Returns how long a pilot holds its nodes while it has no attempt."""
     return IDLE + 3 * poll
 
 
 def lead_time(need: Need, poll: int) -> int:
-    """From a pilot's start to its command's, at most."""
+    """Returns the longest time from a pilot's start to its command's start."""
     return idle_time(poll) + HAND_OFF + (need.input + INPUT_STEP) // STAGING_RATE * SECOND
 
 
 def booking_for(
     need: Need, machine: Machine, dialect: Dialect, poll: int, is_exact: bool = False
 ) -> BatchBooking:
-    """An exact one has just the time that the job asks for, with none for its lead or its grace."""
+    """Returns what a pilot must ask for to serve a need.
+
+    With `is_exact`, it asks for just the job's time, without the lead time or the grace.
+    """
     terms = need.terms or PLAIN
     limit = time_limit(need, machine.duration(need, need.estimate))
     time = limit if is_exact else limit + terms.overrun + lead_time(need, poll)
@@ -64,6 +77,11 @@ def booking_for(
 
 
 class Estimates:
+    """The batch system's answers for each need: how long it would wait, or that it is refused.
+
+    At most one estimate is fetched in each poll. All times here are steady times.
+    """
+
     def __init__(
         self,
         workdir: Workdir,
@@ -72,20 +90,21 @@ class Estimates:
         remark: Remark,
     ) -> None:
         self._workdir, self._call, self._book, self._remark = workdir, call, book, remark
-        self._waits: dict[Need, int | None] = {}  # None where it refuses
-        self._refused: dict[Need, int] = {}  # real jobs, whatever an estimate says; until when
-        self._made: dict[Need, int] = {}  # when, the oldest first
-        self._wanted: dict[Need, int] = {}  # since when
-        self._exact: dict[Need, int] = {}  # that get no extra minutes; until when
+        self._waits: dict[Need, int | None] = {}  # None means that the need is refused.
+        # These needs count as refused until the given times, whatever an estimate says.
+        self._refused: dict[Need, int] = {}
+        self._made: dict[Need, int] = {}  # This has when each estimate was made, the oldest first.
+        self._wanted: dict[Need, int] = {}  # This has when each was first asked for.
+        self._exact: dict[Need, int] = {}  # These needs get no extra minutes until the given times.
         self._limit = RateLimit(1, workdir.system.poll)
-        self._wait_without_ours = 0  # the last estimate that no pilot of ours was ahead of
+        self._wait_without_ours = 0  # This is the last estimate that no pilot of ours was ahead of.
 
     @property
     def waits(self) -> dict[Need, int | None]:
         return self._waits | dict.fromkeys(self._refused)
 
     def ask(self, need: Need) -> bool:
-        """Whether a bid can be made now, if only because no estimate is to be had."""
+        """Asks for an estimate. Returns True if there is one, or if none can be had in time."""
         if need in self._refused:
             return True
         now, made = steady_time(), self._made.get(need)
@@ -100,7 +119,10 @@ class Estimates:
         return self._book(need, need in self._exact)
 
     def shorten(self, need: Need, refused: BatchBooking | None) -> bool:
-        """Whether less can be asked for than was. None is a booking of an earlier process."""
+        """Drops a need's extra minutes after a refusal. Returns False if it had none to drop.
+
+        `refused` is None if an earlier process made the booking.
+        """
         if (refused or self._book(need, False)) == self._book(need, True):
             return False
         self._exact[need] = steady_time() + DAY
@@ -112,6 +134,7 @@ class Estimates:
         self._exact.pop(need, None)
 
     def take_up(self) -> None:
+        """Handles the answer to the last call, and forgets what has expired."""
         if self._call.take_up():
             self._limit.count(1)
         oldest = steady_time() - POLLS_KEPT * self._workdir.system.poll
@@ -121,11 +144,15 @@ class Estimates:
         self._exact = {need: end for need, end in self._exact.items() if end > steady_time()}
 
     def advance(self, ours_waited: int | None) -> None:
-        """`ours_waited` is for how long the oldest of our pending pilots has, if there is one."""
+        """Fetches the next estimate, if one is due.
+
+        `ours_waited` is how long our oldest pending pilot has waited, if there is one.
+        """
         self._call.hurry()
         if not (self._wanted and self._call.is_due and self._limit.room):
             return
-        need = min(self._wanted, key=self._made.__contains__)  # first, those that have none
+        # Needs that have no estimate come first.
+        need = min(self._wanted, key=self._made.__contains__)
         booking, workdir = self.booking(need), self._workdir
         script = f"step clock date +%s\nstep start {workdir.dialect.estimation(booking)}"
         then = partial(self._note, need, booking, ours_waited)
@@ -145,10 +172,11 @@ class Estimates:
             self.refuse(need, answer.reason)
 
     def _corrected(self, wait: int, ours_waited: int | None) -> int:
-        """Slurm counts each pending job as whole nodes, so a few small pilots can add weeks.
+        """Returns an estimated wait without the delay that our own pending pilots add to it.
 
-        The site's scheduler adds our own backlog itself. So while pilots wait, an estimate is
-        believed only as far as the last one without them, or their real wait, bears it out.
+        Slurm counts each pending job as whole nodes, so a few small pilots can add weeks, and the
+        site's scheduler adds our backlog itself. So while pilots wait, an estimate is capped by the
+        last one without them or by their real wait, whichever is longer.
         """
         if ours_waited is None:
             self._wait_without_ours = wait

@@ -1,4 +1,7 @@
-"""Calls to a cluster run in threads, and their answers are taken up in the site's own."""
+"""Paces a site's calls to its cluster, so that it neither waits for them nor floods the cluster.
+
+Each call runs in a thread, and its answer is handled later in the site's own thread.
+"""
 
 from collections import deque
 from collections.abc import Callable
@@ -10,11 +13,11 @@ from peergrid.peers.outcome import EngineError
 from peergrid.policies.model.timebase import NEVER, SECOND
 from .shell import LoginRefused, Unreachable
 
-SHORTEST_PAUSE = SECOND  # between two calls of one kind
+SHORTEST_PAUSE = SECOND  # This is the least time between two calls of one kind.
 
 
 class RateLimit:
-    """At most `most` commands of one kind in any `period`.
+    """Allows at most `most` commands of one kind in any `period`.
 
     A command counts from when its answer came, since it may have run at any time before that.
     """
@@ -24,11 +27,12 @@ class RateLimit:
 
     @property
     def opens(self) -> int:
-        """The steady time from which the next one may be sent."""
+        """The steady time from which the next command may be sent."""
         return self._times[0] + self._period
 
     @property
     def room(self) -> int:
+        """How many commands may be sent now."""
         since = steady_time() - self._period
         return sum(time <= since for time in self._times)
 
@@ -37,7 +41,11 @@ class RateLimit:
 
 
 class PacedCall:
-    """One at a time. The pauses grow while nothing changes, and further while the calls fail."""
+    """A call that is repeated, one at a time.
+
+    The pause between calls grows up to `longest` while nothing changes, and up to `longest_failing`
+    while the calls fail.
+    """
 
     def __init__(
         self, threads: Executor, wake: Callable[[Any], None], longest: int, longest_failing: int
@@ -46,7 +54,7 @@ class PacedCall:
         self._longest, self._longest_failing = longest, longest_failing
         self._future: Future[Any] | None = None
         self._ended, self._pause = -NEVER, 0
-        self.failure: Exception | None = None  # of the last one
+        self.failure: Exception | None = None  # This is the last call's error, if it failed.
 
     @property
     def problem(self) -> str | None:
@@ -54,6 +62,7 @@ class PacedCall:
 
     @property
     def is_cut_off(self) -> bool:
+        """Whether the last call could not even log in."""
         return isinstance(self.failure, Unreachable | LoginRefused)
 
     @property
@@ -66,19 +75,26 @@ class PacedCall:
         return not self._future and steady_time() >= self._ended + pause
 
     def hurry(self) -> None:
+        """Resets the pause because something has changed, unless the calls are failing."""
         self._pause = self._pause if self.problem else 0
 
     def retry(self) -> None:
-        """The user says that what made it fail has been mended."""
+        """Resets the pause because the user says that the cause of a failure is mended."""
         self._pause = 0
 
     def begin(self, call: Callable[[], Any], then: Callable[[Any], None]) -> None:
-        """`then` gets the answer. It too may raise EngineError, which makes the call a failure."""
+        """Starts a call.
+
+        `then` gets its answer, and can make it a failure by raising EngineError.
+        """
         self._future, self._then = self._threads.submit(call), then
         self._future.add_done_callback(self._wake)
 
     def take_up(self) -> bool:
-        """Returns whether a call has ended, and may have reached the cluster."""
+        """Handles a call that has ended.
+
+        Returns whether one did, and may have reached the cluster.
+        """
         if not (future := self._future) or not future.done():
             return False
         self._future, self._ended, self.failure = None, steady_time(), None

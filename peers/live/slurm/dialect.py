@@ -1,4 +1,7 @@
-"""All that differs between batch systems: a few command lines, and what their answers mean."""
+"""The interface to a batch system: a few command lines, and what their answers mean.
+
+This is all that differs between batch systems. `slurm.py` implements it for Slurm.
+"""
 
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
@@ -12,65 +15,83 @@ from .shell import Reply
 class BatchBooking(NamedTuple):
     """What a pilot asks for."""
 
-    request: Request  # with no number of nodes only if it has several tasks
-    time: int | None  # None for the partition's default, and 0 for no limit
-    queue: str  # that its user named
-    partitions: list[str]  # the one that suits it, if neither it nor its site names any
-    options: tuple[str, ...] = ()  # those of the job, with the names that this cluster uses
+    request: Request  # Its number of nodes may be 0 only if it has several tasks.
+    time: int | None  # None asks for the partition's default, and 0 for no limit.
+    queue: str  # This is the queue that the job's user named.
+    # This has the partition that suits the job, if neither the job nor its site names one.
+    partitions: list[str]
+    options: tuple[str, ...] = ()  # These are the job's options, with this cluster's names.
 
 
 class Obstacle(Enum):
     """What keeps a pending job from ever starting."""
 
-    LIMIT = auto()  # that waiting does not lift
-    ALLOCATION = auto()  # that is spent, unless running jobs give back what is set aside for them
-    LAUNCH = auto()  # that failed, after which the job is held
+    LIMIT = auto()  # It breaks a limit that waiting does not lift.
+    # The allocation is spent, unless running jobs give back what is set aside for them.
+    ALLOCATION = auto()
+    LAUNCH = auto()  # Its launch failed, after which the batch system holds it.
 
 
 class BatchJob(NamedTuple):
+    """A pilot's job, as the batch system lists it."""
+
     id: str
-    folder: str  # the last part of its working directory
+    folder: str  # This is the last part of its working directory, and so the pilot's name.
     is_pending: bool
     is_over: bool
-    reason: str  # why it waits, or how it ended
-    ending: Ending | None = None  # if it was the batch system that ended it
-    may_run_on: bool = False  # on a node that the batch system cannot reach
-    has_failed: bool = False  # the script itself
+    reason: str  # This says why it waits, or how it ended.
+    ending: Ending | None = None  # This is set if the batch system ended it.
+    # It may still be running on a node that the batch system cannot reach.
+    may_run_on: bool = False
+    has_failed: bool = False  # The pilot's script itself failed.
     obstacle: Obstacle | None = None
-    may_be_too_long: bool = False  # it breaks a limit that a shorter job might keep
+    may_be_too_long: bool = False  # It breaks a limit that a shorter job might keep.
 
 
 class Refusal(NamedTuple):
+    """The batch system's reason for not taking a job, or for not estimating its start."""
+
     reason: str
-    is_lasting: bool  # else the same may be asked again
-    is_certain: bool = True  # else a job may have been made all the same
+    is_lasting: bool  # If it is not lasting, the same request may succeed later.
+    is_certain: bool = True  # If it is not certain, a job may have been made all the same.
 
 
 class Dialect(Protocol):
-    """Commands are shell text. All of one site's jobs have one `label`."""
+    """The commands of one batch system, as shell text, and the readers of their answers.
+
+    All of one site's jobs have the same `label`, by which they are listed and cancelled.
+    """
 
     title: str
-    preamble: str  # of each script
-    hardware: str  # prints what `hardware` in a scenario can read
+    preamble: str  # Each script begins with this.
+    hardware: str  # This command prints what a scenario's `hardware` key can read.
 
     def named_partitions(self, queue: str) -> list[str]:
-        """Those that the job's queue or the site's options name."""
+        """Returns the partitions that the job's queue or the site's options name."""
 
-    def listing(self, label: str) -> str: ...
+    def listing(self, label: str) -> str:
+        """Returns the command that lists the site's jobs."""
 
-    def listed(self, text: str) -> Iterator[BatchJob]: ...
+    def listed(self, text: str) -> Iterator[BatchJob]:
+        """Reads the answer to `listing`."""
 
     def submission(self, booking: BatchBooking, label: str, folder: str) -> str:
-        """The script and its arguments follow it. The folder is within the current one."""
+        """Returns the command that submits a pilot to run in a subfolder of the current folder.
+
+        The caller appends the script and its arguments.
+        """
 
     def submitted(self, reply: Reply) -> str | Refusal:
-        """The job's id."""
+        """Reads the answer to `submission`, and returns the job's id."""
 
-    def estimation(self, booking: BatchBooking) -> str: ...
+    def estimation(self, booking: BatchBooking) -> str:
+        """Returns the command that asks when such a job would start."""
 
     def estimated(self, reply: Reply) -> int | Refusal:
-        """The job's start, in seconds since 1970 by the cluster's clock."""
+        """Reads the answer to `estimation`: a start in seconds since 1970, by the cluster's clock."""
 
-    def cancellation(self, ids: Iterable[str]) -> str: ...
+    def cancellation(self, ids: Iterable[str]) -> str:
+        """Returns the command that cancels these jobs."""
 
-    def cancellation_of_all(self, label: str) -> str: ...
+    def cancellation_of_all(self, label: str) -> str:
+        """Returns the command that cancels all the site's jobs."""

@@ -1,5 +1,12 @@
-"""Runs a site's attempts in its pilots. Nothing here waits for the cluster: each step takes up the
-answers that have come, and makes the calls that are due.
+"""The executor that runs a site's attempts in its pilots on a cluster.
+
+An attempt takes a pilot that has started. Its command and inputs are *staged* in the pilot's
+folder, and the pilot is then told by when it must start. A pilot runs nothing before it is told
+that, so an attempt that is not staged has certainly not run. An attempt that has started needs no
+more grants, and is given up only when the batch system says that it is gone.
+
+Nothing here waits for the cluster. Each step handles the answers that have come, and makes the
+calls that are due.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -42,46 +49,57 @@ from .shell import Replies, Stop, last_line, quoted
 from .staging import Assignment, StagingFailure, logs_so_far, stage_in, stage_out
 from .workdir import HUNDREDTH, PILOTS_STOPPED, Workdir, stop_order
 
-STOP_TIMEOUT = 30 * SECOND  # on top of its grace. Then the batch system is asked to end the pilot.
+# A pilot has this long to stop, on top of its grace. Then the batch system is asked to end it.
+STOP_TIMEOUT = 30 * SECOND
 TOO_LATE = "its pilot ran out of time before its inputs were there"
 NO_GRANT = "its pilot did not get its grant in time"
 
-TRANSFERS = 4  # at once. With the three other calls, that is within what `sshd` takes by default.
-POLLS_PER_LEASE = 8  # at least
-LONGEST_LOOK = 15 * SECOND  # between looks for a pilot that has started, however long the poll
-POLLS_FAILING = 12  # the longest pause between calls that fail
+# This many transfers run at once. With the three other calls, that is within what `sshd` takes by
+# default.
+TRANSFERS = 4
+POLLS_PER_LEASE = 8  # The cluster is called at least this often in each lease.
+# This is the longest pause between looks for pilots that have started, however long the poll.
+LONGEST_LOOK = 15 * SECOND
+POLLS_FAILING = 12  # While calls fail, the pause between them grows to this many polls.
 
 
 class PilotOrder(NamedTuple):
+    """A text to write in one of a pilot's files."""
+
     pilot: str
     file: str
     text: str
-    deadline: int = 0  # that it stands for
+    deadline: int = 0  # This is the deadline that the order conveys, or 0 in an order to stop.
 
 
 @dataclass
 class BatchAttempt:
+    """One attempt on a cluster, from when it takes a pilot until its output is here."""
+
     transfer: PacedCall
     lease: int
-    pilot: Pilot | None = None  # None while one from an earlier process is being looked for
+    pilot: Pilot | None = None  # It is None while an earlier process's pilot is being looked for.
     to_stage: Assignment | None = None
     need: Need | None = None
-    deadline: int | None = None  # a steady time by which it must start, once that is known
-    stop: tuple[Ending, int] | None = None  # with the most grace
+    deadline: int | None = None  # It must start by this steady time, once that is known.
+    stop: tuple[Ending, int] | None = None  # A stop has an ending and the longest grace allowed.
     final_status: ExitStatus | None = None
-    log_files: LogFiles | None = None  # unknown for one that an earlier process started
+    # These are unknown if an earlier process started the attempt.
+    log_files: LogFiles | None = None
     output: Output = field(default_factory=Output)
-    logs_ended: tuple[list[int], int] = ([], 0)  # their sizes at the last look, and its time
+    # This has the logs' sizes at the last look, and the time of that look.
+    logs_ended: tuple[list[int], int] = ([], 0)
     is_fetched: bool = False
-    _ended: ExitStatus | None = None  # as the batch system has it, while nobody has seen that
+    # This is the batch system's account of an end that the pilot has not confirmed.
+    _ended: ExitStatus | None = None
     _told_deadline: int = 0
     _told_stop: str = ""
-    _stopped_at: int = NEVER  # when its order to stop was there
+    _stopped_at: int = NEVER  # At this time the order to stop was in the pilot's folder.
     _stop_wanted: int = NEVER
     _grace: int = 0
 
     def orders(self) -> Iterator[PilotOrder]:
-        """Those that the pilot has yet to be told."""
+        """Yields the orders that the pilot has yet to be given."""
         if not (pilot := self.pilot) or self.to_stage or self.final_status:
             return
         if self.stop:
@@ -102,7 +120,7 @@ class BatchAttempt:
             self._told_stop, self._stopped_at = order.text, min(self._stopped_at, steady_time())
 
     def decide_ending(self) -> None:
-        """Sets the verdict, once the attempt cannot be running."""
+        """Sets `final_status`, once the attempt cannot be running any more."""
         if self.final_status or not (pilot := self.pilot):
             return
         self._grace = self.to_stage.grace if self.to_stage else self._grace
@@ -120,11 +138,12 @@ class BatchAttempt:
             self._wait_out(pilot)
 
     def give_up(self, ending: Ending, remark: str | None = None) -> None:
-        """It has not run."""
+        """Ends an attempt that has not run."""
         now, remarks = wall_time(), [remark] if remark else []
         self.final_status, self.is_fetched = ExitStatus(ending, now, now, None, remarks), True
 
     def _by_batch_system(self, pilot: Pilot) -> ExitStatus:
+        """Returns the status that the batch system's listing implies."""
         job, now = pilot.job, wall_time()
         if pilot.is_requeued:
             return ExitStatus(Ending.PREEMPTED, now, now, None, ["its batch job was requeued"])
@@ -137,6 +156,7 @@ class BatchAttempt:
         return ExitStatus(job.ending or Ending.LOST, now, now, None, [job.reason])
 
     def _by_exit_report(self, pilot: Pilot) -> ExitStatus:
+        """Returns the status that the pilot reported, corrected by what the batch system says."""
         assert pilot.folder.exit_report
         why, code, started, ended = pilot.folder.exit_report
         theirs = self._ended or self._by_batch_system(pilot)
@@ -160,7 +180,11 @@ class BatchAttempt:
         return ExitStatus(Ending.ERRED if code else Ending.COMPLETED, started, ended, code)
 
     def _wait_out(self, pilot: Pilot) -> None:
-        """A node that is cut off runs on until it reads the order to stop, or a lease of none."""
+        """Assumes an end only after a full lease.
+
+        A node that is cut off runs on until it reads the order to stop, or until it has been unable
+        to read its orders for a lease.
+        """
         if not self._ended:
             self._ended = self._by_batch_system(pilot)
             self._ended.is_assumed, self.stop = True, self.stop or (self._ended.ending, 0)
@@ -169,6 +193,8 @@ class BatchAttempt:
 
 
 class BatchExecutor:
+    """An `Executor` for the site's backend, and a `BatchQueue` for its scheduler."""
+
     def __init__(
         self,
         folder: Path,
@@ -182,11 +208,14 @@ class BatchExecutor:
         self._workdir = workdir = Workdir.of(layout, site, state, folder)
         self._folders, self._lease = AttemptFolders(folder), layout.grid.settings.lease
         self._attempts: dict[AttemptKey, BatchAttempt] = {}
-        self._over: dict[AttemptKey, BatchAttempt] = {}  # until their endings are saved
+        # Attempts that have ended stay here until their endings are saved.
+        self._over: dict[AttemptKey, BatchAttempt] = {}
         self._news, self._tell = Pipe(duplex=False)
         self._telling = Lock()
-        self._returns: dict[Need, list[int]] = {}  # when attempts could not be staged, in a row
-        self._started: dict[AttemptKey, int] = {}  # when this process gave them their pilots
+        # This has the times at which each need's attempts were returned unstaged, in a row.
+        self._returns: dict[Need, list[int]] = {}
+        # This has when this process gave each attempt its pilot.
+        self._started: dict[AttemptKey, int] = {}
         # A long transfer or a silent controller must not keep a grant from its pilot.
         self._threads, self._transfers = threads(3), threads(TRANSFERS)
         self._surveys, self._orders, self._asking = (self._paced(self._threads) for _ in range(3))
@@ -219,14 +248,15 @@ class BatchExecutor:
             call.retry()
 
     def open(self) -> Connection:
-        """Readable when an answer has come."""
+        """Returns a connection that becomes readable when an answer has come."""
         return self._news
 
-    # For the scheduler.
+    # The scheduler calls these methods.
 
     def batch_status(self) -> BatchStatus:
         waits = self._estimates.waits
-        if self._pilots.problem or self._pilots.stopped_for:  # whatever it estimated before
+        # Earlier estimates mean nothing while no pilot can be submitted.
+        if self._pilots.problem or self._pilots.stopped_for:
             waits = {need: None if wait is None else UNKNOWN_WAIT for need, wait in waits.items()}
         return BatchStatus(self._pilots.ready(), waits)
 
@@ -241,7 +271,7 @@ class BatchExecutor:
         pilots = self._pilots.all.values()
         return not self._pilots.is_known or any(pilot.has_unknown_attempt for pilot in pilots)
 
-    # For the backend.
+    # The backend calls these methods.
 
     def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None:
         job, key = start.job, (start.job.id, start.attempt)
@@ -266,7 +296,7 @@ class BatchExecutor:
         return True
 
     def last_status(self, key: AttemptKey) -> None:
-        """All are adopted."""
+        """Returns nothing, since every attempt is adopted."""
 
     def steer(self, key: AttemptKey, **change: Any) -> None:
         if attempt := self._attempts.get(key):
@@ -304,7 +334,11 @@ class BatchExecutor:
         return attempt.output
 
     def logs(self, key: AttemptKey, offsets: Sequence[int]) -> list[bytes]:
-        """Call this in a thread, as it waits for the cluster. It looks for more once a poll."""
+        """Returns more of a running attempt's logs.
+
+        It waits for the cluster, so call it in a thread. Once it has reached their end, it asks
+        again only after a poll.
+        """
         attempt = self._attempts.get(key)
         if not (attempt and attempt.pilot) or attempt.to_stage:
             return [b"", b""]
@@ -324,7 +358,8 @@ class BatchExecutor:
 
     def clear_all(self) -> None:
         self._folders.clear_all()
-        with suppress(EngineError):  # `down` tries again, waits for the jobs to end, and tells
+        # `down` tries again, waits for the jobs to end, and reports any failure.
+        with suppress(EngineError):
             self._workdir.cancel_all(p.name for p in self._pilots.all.values() if p.is_over)
 
     def close(self) -> None:
@@ -341,19 +376,22 @@ class BatchExecutor:
             self._tell.send_bytes(b"")
 
     def _find(self, key: AttemptKey, attempt: BatchAttempt) -> None:
-        """Its folder is enough, so that orders reach it while the controller is down."""
+        """Finds the pilot of an adopted attempt by its folder, which works while the controller is
+        down.
+        """
         pilots = self._pilots.all.values()
         if pilot := next((p for p in pilots if p.folder.taken == attempt_name(key)), None):
             attempt.pilot, pilot.is_taken = pilot, True
-            if not pilot.folder.is_staged:  # a predecessor on another node may yet start it
+            if not pilot.folder.is_staged:  # A predecessor on another node may yet start it.
                 attempt.stop = attempt.stop or (Ending.RETURNED, 0)
         elif self._pilots.is_known and not any(pilot.may_hide_an_attempt for pilot in pilots):
             attempt.give_up(Ending.LOST, "its site restarted, and found no trace of it")
 
     def _count_return(self, need: Need, final_status: ExitStatus, started: int) -> None:
-        """Home would plan such a job again for ever, since it has lost nothing.
+        """Refuses a need whose attempts keep coming back unstarted.
 
-        Attempts that were under way together count once, as one lost connection returns them all.
+        Home would otherwise plan such a job again for ever, since it has lost nothing. Attempts
+        that were under way together count once, as one lost connection returns them all.
         """
         if final_status.ending is not Ending.RETURNED:
             self._returns.pop(need, None)
@@ -366,7 +404,8 @@ class BatchExecutor:
         if not self._surveys.is_cut_off:
             self._estimates.advance(self._pilots.longest_wait)
         self._pilots.advance()
-        if self._surveys.is_cut_off:  # the surveys alone find out when it is back
+        # Only the surveys go on, to find out when the cluster is back.
+        if self._surveys.is_cut_off:
             return
         for key, attempt in self._attempts.items():
             if attempt.pilot and attempt.transfer.is_due:

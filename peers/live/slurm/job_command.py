@@ -1,8 +1,8 @@
 """The variables that a job has on a cluster, and the shell text with which its pilot starts it.
 
-Our own variables stay on this machine. But a prefix such as `env` or `sudo -E` passes them on,
-and sbatch would give them to the pilot. So one more variable lists their names. If it arrives,
-those that it lists came with it, and can be unset there.
+This machine's variables must not reach the cluster. But a prefix such as `env` or `sudo -E` passes
+them on, and sbatch would then give them to the pilot. So one more variable lists their names. If
+that variable arrives, the others came with it, and the script there unsets them.
 """
 
 import os
@@ -25,9 +25,10 @@ FORGET_OURS = f"unset -v ${_OURS} {_OURS} 2>/dev/null\n"
 _PLAIN = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _SET_BY_SLURM = ("TMPDIR", "HOSTNAME", "PWD")
 _FOR_SLURMS_COMMANDS = re.compile(rf"{LOGIN_VARIABLES}|LD_LIBRARY_PATH|KRB5CCNAME|PWD|SLURM_.*")
-# These would turn a pilot into something else, whatever its job asks for.
+# These variables would turn a pilot into something else, whatever its job asks for.
 _NOT_FOR_A_PILOT = re.compile(r"SBATCH_(ARRAY_INX|SIGNAL|EXPORT|ERROR|INPUT)")
-# A login runs apart, so that a profile that prints, fails or exits does no harm to the job.
+# The login runs in a shell of its own, so that a profile that prints, fails or exits does no harm
+# to the job.
 _LOG_IN = """\
 slurm=$(type -P srun)
 unset -v LD_LIBRARY_PATH SLURM_JWT
@@ -40,10 +41,10 @@ source ./login 2>/dev/null
 
 
 def for_the_prefix(variables: Mapping[str, str], prefix: Sequence[str]) -> dict[str, str]:
-    """The variables with which a site calls its cluster, from those that it inherits."""
+    """Returns the variables with which a site calls its cluster, from those that it inherits."""
     kept = without_job_variables(variables)
     kept = {name: value for name, value in kept.items() if not _NOT_FOR_A_PILOT.fullmatch(name)}
-    if prefix:  # a shell cannot unset a variable with an odd name
+    if prefix:  # A shell cannot unset a variable with an odd name.
         kept = {name: value for name, value in kept.items() if _PLAIN.fullmatch(name)}
     needed = {word.partition("=")[0] for word in prefix} if prefix else _SET_BY_SLURM
     names = (name for name in kept if _PLAIN.fullmatch(name) and name not in needed)
@@ -51,11 +52,12 @@ def for_the_prefix(variables: Mapping[str, str], prefix: Sequence[str]) -> dict[
 
 
 def on_a_cluster(invocation: Invocation, job: Job, layout: Layout, site: int) -> Invocation:
-    """With the variables that may go to the site's cluster, and no others."""
+    """Returns the invocation with the variables that may go to the site's cluster, and no others."""
     system, named = layout.grid.sites[site].batch_system, invocation.environment
     inherited = invocation.inherited
     if invocation.directory and inherited is None and not invocation.wants_login:
-        # An older journal has both kinds as one. What the site has too was not named for the job.
+        # An older journal mixes inherited variables with those that the user named. Any that the
+        # site has too are taken as inherited.
         shared = variables_as_bytes(environment.inherited(layout)).items()
         inherited = {k: v for k, v in named.items() if (k, v) in shared or k in (b"PATH", b"HOME")}
         named = {name: value for name, value in named.items() if name not in inherited}
@@ -72,7 +74,10 @@ def on_a_cluster(invocation: Invocation, job: Job, layout: Layout, site: int) ->
 
 
 def job_command(invocation: Invocation) -> str:
-    """The shell sets the variables, since all users of a node can see a command's arguments."""
+    """Returns the shell text that runs a job.
+
+    The shell itself sets the variables, since all users of a node can see a command's arguments.
+    """
     lines, words = [], [quoted(word) for word in invocation.command]
     if invocation.script:
         name = os.path.basename(invocation.command[invocation.script_word])  # noqa: PTH119  (bytes)
@@ -83,20 +88,23 @@ def job_command(invocation: Invocation) -> str:
         words[invocation.script_word] = '"$1"'
     has_its_own = invocation.wants_login or invocation.inherited is not None
     lines.append(FORGET_OURS if has_its_own else f"unset {_OURS}")
-    lines.append("unset SLURM_TIME_FORMAT")  # which the site set for its own calls
+    lines.append("unset SLURM_TIME_FORMAT")  # The site set this for its own calls.
     lines += [_LOG_IN] * invocation.wants_login
     folder = directory_of(invocation)
     why = f"it cannot enter {shown(os.fsdecode(folder))} on the cluster. {_ADVICE}"
     lines.append(
         f"cd -- {quoted(folder)} || {{ echo {quoted(why)} | tee {FAILURE} >&2; exit 126; }}"
     )
-    lines.append('export SLURM_SUBMIT_DIR="$PWD" SLURM_EXPORT_ENV=ALL')  # and not its pilot's
+    # The job must see its own folder here, and not its pilot's.
+    lines.append('export SLURM_SUBMIT_DIR="$PWD" SLURM_EXPORT_ENV=ALL')
     inherited = (invocation.inherited or {}).items()
     variables = {name: value for name, value in inherited if os.fsdecode(name) not in _SET_BY_SLURM}
     variables |= invocation.environment
     variables.pop(b"PWD", None)
     odd = {name: variables.pop(name) for name in list(variables) if not _is_plain(name)}
-    if odd:  # env would take a program whose name has a = for one more
+    # The command goes through bash, since env would take a program with a = in its name for one
+    # more variable.
+    if odd:
         command, carriers = env_command(odd)
         words[:0] = [quoted(*command), """"$BASH" -c 'exec -- "$@"' job"""]
         variables |= carriers

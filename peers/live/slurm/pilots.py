@@ -1,11 +1,12 @@
 """Keeps as many pilots in a batch system's queue as the site can use.
 
-Nothing about them is saved here. Each *survey* is one connection, which reads their folders. So a
-new process finds them again, and a pilot that has started is seen without asking the batch system.
-Once a poll, a survey also lists the site's batch jobs, and cancels those that are of no use.
+The site saves nothing about its pilots. It learns of them by *surveys*, each of which is one
+connection that reads their folders. So a new process finds them again, and a pilot that has started
+is seen without asking the batch system. Once in each poll, a survey also lists the site's batch
+jobs, and cancels those that are of no use.
 
-A pilot's folder is marked before its job is submitted, and stands for that job for a while if the
-answer is lost.
+A pilot's folder is marked before its job is submitted. If the answer to the submission is lost, the
+folder stands for that job until it is listed or is clearly not coming.
 """
 
 import secrets
@@ -27,36 +28,44 @@ from .shell import Replies, Reply, Stop, last_line, quoted
 from .workdir import HUNDREDTH, PILOT, PilotFolder, Workdir, read_folders
 
 LISTING_DELAY = (
-    MINUTE  # for which a job may yet appear, after a submission whose outcome is not known
+    # After a submission whose outcome is not known, its job may take this long to be listed.
+    MINUTE
 )
-KEPT_AFTER_RESTART = 90 * SECOND  # since homes must first offer their jobs again
-POLLS_HOPELESS = 3  # a reason may show for a moment, and then pass
+# Pilots that a new process finds are kept this long, since homes must first offer their jobs again.
+KEPT_AFTER_RESTART = 90 * SECOND
+# An obstacle must last this many polls, since one may show for a moment and then pass.
+POLLS_HOPELESS = 3
 MOST_FALSE_STARTS = 3
 SUBMISSIONS_PER_POLL = 10
-# After someone else has cancelled pilots, none are submitted for so long. Then none are at all.
+# After someone else cancels pilots, none are submitted for the first pause, and the next time for
+# the second. After a third time within a day, none are submitted until the user resumes the site.
 PAUSES_AFTER_CANCELLATION = (MINUTE, 10 * MINUTE)
 
 
 @dataclass
 class Pilot:
-    name: str  # of its folder, which begins with that of its need
-    booking: BatchBooking | None = None  # unless an earlier process submitted it
+    """What the site knows of one pilot, from its folder and from the batch system's listings."""
+
+    name: str  # This is its folder's name, which begins with its need's name.
+    booking: BatchBooking | None = None  # It is None if an earlier process submitted the pilot.
     known_since: int = field(default_factory=steady_time)
-    job: BatchJob | None = None  # as it was last listed, which may be a poll ago
+    job: BatchJob | None = None  # This is as it was last listed, which may be a poll ago.
     folder: PilotFolder = field(default_factory=PilotFolder)
-    reading: tuple[int, int] | None = None  # of its node's clock, and a time of ours after that
-    is_taken: bool = False  # by an attempt of this process
+    # This is a reading of its node's clock, and a steady time of ours that is later than the
+    # reading.
+    reading: tuple[int, int] | None = None
+    is_taken: bool = False  # An attempt of this process has it.
     is_spent: bool = False
-    ignores_stop: bool = False  # it has not obeyed an order to stop
-    had_begun: bool = False  # before `job` was listed
-    is_listed: bool = False  # at some time
-    is_gone: bool = False  # it has no job, and none can still appear
-    missed_since: int = NEVER  # by listings
+    ignores_stop: bool = False  # It has not obeyed an order to stop.
+    had_begun: bool = False  # It had begun before `job` was listed.
+    is_listed: bool = False  # It has been in at least one listing.
+    is_gone: bool = False  # It has no job, and none can still appear.
+    missed_since: int = NEVER  # This is when the first listing after its submission came.
     hopeless_since: int = NEVER
-    beat_seen: int = -NEVER  # when its folder last showed a new one
+    beat_seen: int = -NEVER  # This is when its folder last showed a new heartbeat.
 
     def clock_at(self, time: int) -> int:
-        """The least that its node's clock shows then, even if that is slow."""
+        """Returns the least that its node's clock shows at our `time`, even if that clock is slow."""
         assert self.reading
         since = time - self.reading[1]
         return self.reading[0] + since - since // MARGIN
@@ -78,27 +87,30 @@ class Pilot:
 
     @property
     def is_free(self) -> bool:
+        """Whether it can still be given an attempt, now or once it has started."""
         folder = self.folder
         is_used = folder.taken or folder.is_staged or folder.exit_report
         return not (is_used or self.is_taken or self.is_spent or self.is_over)
 
     @property
     def may_hide_an_attempt(self) -> bool:
-        """It runs, and its folder cannot be read in full."""
+        """Whether it is running, and its folder cannot be read in full."""
         is_unread = not self.folder.is_sent or (self.folder.is_staged and not self.folder.taken)
         return is_unread and bool(self.job and not (self.job.is_pending or self.job.is_over))
 
     @property
     def has_unknown_attempt(self) -> bool:
-        """It may be running an attempt that this process does not know of."""
+        """Whether it may be running an attempt that this process does not know of."""
         has_an_attempt = bool(self.folder.taken) or self.may_hide_an_attempt
         return has_an_attempt and not (self.is_taken or self.is_over)
 
     @property
     def is_ready(self) -> bool:
+        """Whether it has its nodes, and can be given an attempt now."""
         if not (self.is_free and self.reading and self.job):
             return False
-        return not (self.job.is_pending and self.had_begun)  # or it has been requeued
+        # A pilot that had begun and is pending again was requeued.
+        return not (self.job.is_pending and self.had_begun)
 
     @property
     def is_pending(self) -> bool:
@@ -107,13 +119,21 @@ class Pilot:
 
 @dataclass
 class Survey:
+    """What one connection to the cluster was asked to do, besides reading the pilots' folders."""
+
     lists: bool
-    new: dict[str, Need]  # to be submitted
-    gone: list[str]  # folders to remove
-    asked: int  # a wall time
+    new: dict[str, Need]  # These pilots are to be submitted.
+    gone: list[str]  # These folders are to be removed.
+    asked: int  # The survey began at this wall time.
 
 
 class Pilots:
+    """A site's pilots. `advance` starts a survey when one is due, and `take_up` handles its answer.
+
+    A pilot is *spent* when the site has no more use for it. Surveys then cancel its job and remove
+    its folder.
+    """
+
     def __init__(
         self,
         workdir: Workdir,
@@ -126,17 +146,18 @@ class Pilots:
         self._workdir, self._call, self._stop = workdir, call, stop
         self._listings = RateLimit(1, workdir.system.poll)
         self._submissions = RateLimit(SUBMISSIONS_PER_POLL, workdir.system.poll)
-        self._survey = Survey(False, {}, [], 0)  # the latest
+        self._survey = Survey(False, {}, [], 0)  # This is the latest survey.
         self._listing_problem: str | None = None
-        self._cancellations: list[int] = []  # when someone else's were seen, within the last day
-        self.stopped_for = stop.reason  # why no more are submitted
+        # These are the times at which someone else's cancellations were seen, within the last day.
+        self._cancellations: list[int] = []
+        self.stopped_for = stop.reason  # This says why no more pilots are submitted.
         self._estimates, self._remark = estimates, remark
-        self.all: dict[str, Pilot] = {}  # the oldest first
-        self.is_known = False  # a survey has listed them
+        self.all: dict[str, Pilot] = {}  # The oldest come first.
+        self.is_known = False  # This is true once a survey has listed the batch jobs.
         self._demand: Mapping[Need, int] = {}
-        self._found: set[str] = set()  # by the first survey
+        self._found: set[str] = set()  # The first listing found these pilots.
         self._keep_found_until = self._submit_from = self.listings = 0
-        self._false_starts = Counter[str]()  # in a row, by need
+        self._false_starts = Counter[str]()  # This counts each need's pilots that failed in a row.
         times = idle_time(workdir.system.poll), lease, lease // MARGIN
         pause = min(2, lease / MARGIN / SECOND)
         self._script = f"pilot.sh {' '.join(str(t // HUNDREDTH) for t in times)} {pause:g}"
@@ -161,7 +182,7 @@ class Pilots:
             self._call.hurry()
 
     def ready(self) -> dict[Need, int]:
-        """None count while the cluster is out of reach, since none could get its attempt."""
+        """Counts the ready pilots of each need. None count while the cluster is out of reach."""
         counts = Counter(pilot.need for pilot in self.all.values() if pilot.is_ready)
         needs = self._demand if counts and not self.problem else ()
         return {need: count for need in needs if (count := counts[need.name])}
@@ -200,6 +221,7 @@ class Pilots:
         return waits and not self.problem
 
     def _begin(self, lists: bool, new: dict[str, Need]) -> None:
+        """Starts a survey that also removes spent pilots and submits the `new` ones."""
         workdir, dialect = self._workdir, self._workdir.dialect
         bookings = {name: self._estimates.booking(need) for name, need in new.items()}
         self.all |= {name: Pilot(name, booking) for name, booking in bookings.items()}
@@ -223,7 +245,7 @@ class Pilots:
         return pilot.is_spent or not (pilot.is_taken or pilot.is_free)
 
     def _balance(self, may_cancel: bool) -> dict[str, Need]:
-        """Marks the pilots that are too many, and names those to submit."""
+        """Marks surplus pilots as spent, and returns the new ones to submit."""
         free: dict[str, list[Pilot]] = {}
         for pilot in (pilot for pilot in self.all.values() if pilot.is_free):
             free.setdefault(pilot.need, []).append(pilot)
@@ -238,7 +260,7 @@ class Pilots:
         return self._to_submit(free, may_cancel)
 
     def _to_submit(self, free: dict[str, list[Pilot]], may_cancel: bool) -> dict[str, Need]:
-        """Needs take turns."""
+        """Names new pilots, within the site's limits. The needs take turns."""
         most = self._workdir.system.max_queued
         waiting = [[p for p in pilots if p.is_free and not p.is_ready] for pilots in free.values()]
         room = most - sum(map(len, waiting))
@@ -257,6 +279,7 @@ class Pilots:
         return {f"{need.name}-{secrets.token_hex(6)}": need for need in islice(turns, count)}
 
     def _note(self, replies: Replies) -> None:
+        """Updates every pilot from a survey's replies."""
         dialect, now, before = self._workdir.dialect, steady_time(), self._summary()
         survey, new, gone = self._survey, self._survey.new, self._survey.gone
         folders = dict(read_folders(replies["folders"].text, survey.asked))
@@ -291,7 +314,10 @@ class Pilots:
             self._call.hurry()
 
     def _note_cancellations(self, jobs: dict[str, BatchJob], now: int) -> None:
-        """Pilots that were queued before the last cancellation count as part of that one."""
+        """Pauses or stops submissions if someone else has cancelled pilots.
+
+        Pilots that were queued before the last cancellation count as part of that one.
+        """
         recent = [time for time in self._cancellations if time > now - DAY]
         last = max(recent, default=-NEVER)
         if not any(
@@ -311,16 +337,17 @@ class Pilots:
             self._stop.set(self.stopped_for)
 
     def _note_job(self, pilot: Pilot, job: BatchJob | None, now: int) -> None:
+        """Updates a pilot from a listing, in which `job` is its entry, if it has one."""
         was_free, title = pilot.is_free, self._workdir.dialect.title
         pilot.missed_since = min(pilot.missed_since, now)
         is_overdue = now >= pilot.missed_since + LISTING_DELAY
         if pilot.job and not (job or pilot.is_listed) and was_free:
             if is_overdue:
                 self._false_start(pilot, "its jobs are not listed under the names that they got")
-            return  # its id is kept, to cancel it by
+            return  # Its id is kept, so that it can be cancelled.
         is_alive = now < pilot.beat_seen + LISTING_DELAY and not pilot.folder.exit_report
         if pilot.job and not (job or pilot.is_listed) and is_alive:
-            return  # it got an attempt before any listing, and a centre may rename jobs
+            return  # It got an attempt before any listing, and a centre may rename jobs.
         pilot.had_begun = pilot.folder.has_begun
         pilot.is_gone |= not job and bool(pilot.job or pilot.had_begun or is_overdue)
         pilot.job, pilot.is_listed = job, pilot.is_listed or bool(job)
@@ -342,6 +369,10 @@ class Pilots:
             self._remark(f"pilot {pilot.need}", f"it is queued again, since {job.reason}")
 
     def _is_hopeless(self, job: BatchJob) -> bool:
+        """Whether a job can never start.
+
+        A running pilot may yet give some of the allocation back.
+        """
         if job.obstacle is Obstacle.ALLOCATION:
             return not any(p.folder.has_begun and not p.is_over for p in self.all.values())
         return job.obstacle is Obstacle.LIMIT
@@ -361,6 +392,7 @@ class Pilots:
             self._false_start(pilot, f"its jobs fail at once. Can its nodes write in {where}?")
 
     def _false_start(self, pilot: Pilot, reason: str) -> None:
+        """Gives up a pilot that failed, and refuses its need after several such failures in a row."""
         pilot.is_spent = True
         self._false_starts[pilot.need] += 1
         if self._false_starts[pilot.need] >= MOST_FALSE_STARTS:
@@ -380,7 +412,7 @@ class Pilots:
         if isinstance(answer, str):
             pilot.job, pilot.is_gone = BatchJob(answer, pilot.name, True, False, ""), False
             return
-        pilot.is_gone = bool(answer and answer.is_certain)  # with none, the next survey tells
+        pilot.is_gone = bool(answer and answer.is_certain)  # With no answer, the next survey tells.
         if isinstance(answer, Refusal) and answer.is_lasting:
             if not self._estimates.shorten(need, pilot.booking):
                 self._estimates.refuse(need, answer.reason)
@@ -391,6 +423,9 @@ class Pilots:
             )
 
     def _summary(self) -> list[tuple[str, bool, bool, bool]]:
-        """While this changes, more is likely to."""
+        """Returns the pilots' states.
+
+        While these change, more is likely to, so surveys come sooner.
+        """
         pilots = self.all.values()
         return [(p.name, p.is_ready, p.is_over, bool(p.folder.exit_report)) for p in pilots]

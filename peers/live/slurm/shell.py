@@ -1,7 +1,11 @@
-"""Runs scripts on a cluster's login node, through the user's prefix.
+"""Runs scripts on a cluster's login node, through the user's *prefix*, such as `ssh cluster`.
 
-The prefix is only ever given the word `bash`, and the script comes on standard input. So no text
-is read by a shell twice, whether or not the prefix has one in between, as `ssh` does.
+The prefix is only ever given the word `bash`, and the script comes on standard input. So no text is
+read by a shell twice, whether or not the prefix has a shell in between, as `ssh` does.
+
+A refused login is never tried again by itself, since centres ban an address after a few. All the
+threads and processes of a grid that use one prefix log in one at a time. A refusal is kept in the
+state folder, so that it outlasts a restart, `up` and `down`.
 """
 
 import os
@@ -23,7 +27,8 @@ from peergrid.peers.journal.private_files import lock, make_private
 from peergrid.peers.outcome import EngineError
 from peergrid.policies.model.chance import digest
 
-# ssh says these of a login that reached the server. Its "connect to host" errors never did.
+# ssh prints these for a login that reached the server. Its "connect to host" errors mean that it
+# did not.
 _REFUSAL = re.compile(
     r"(?im)^(?!ssh: connect to ).*(?:permission denied|access denied|authentication fail"
     r"|too many (?:authentication|logins)|no (?:more|supported) authentication methods"
@@ -35,13 +40,14 @@ _REFUSAL = re.compile(
 # A banner may have these words too, so they count only where a login stopped at them.
 _PROMPT = re.compile(r"(?i)(password|passphrase|passcode|code|token|\botp\b|\bpin\b).*[:?]$")
 
-STALL_SECONDS = 40.0  # in which no byte has moved, as over a connection that was cut in silence
-_LOGIN_CHECK_SECONDS = 0.01  # between looks at whether a login is through
+# A call is given up when no byte has moved for this long, as when a connection is cut silently.
+STALL_SECONDS = 40.0
+_LOGIN_CHECK_SECONDS = 0.01
 _FUNCTIONS = files(__package__).joinpath("functions.sh").read_text(encoding="utf-8")
 
 
 class LoginRefused(EngineError):
-    """Nothing has run."""
+    """The cluster refused the login, so nothing has run."""
 
 
 class Stop:
@@ -66,6 +72,8 @@ class Stop:
 
 
 class Login:
+    """The lock and the record of a refusal, which all users of one prefix share."""
+
     def __init__(self, state: Path, prefix: Sequence[str], site: str) -> None:
         self._lock, self._site = state / "logins" / f"{digest(repr(list(prefix))):016x}", site
         self.stop = Stop(self._lock.with_suffix(".refused"))
@@ -80,7 +88,10 @@ class Login:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Held while a connection logs in. A LoginRefused from within stops all later ones."""
+        """Holds the lock while a connection logs in.
+
+        A LoginRefused within stops all later logins.
+        """
         make_private(self._lock.parent)
         held = lock(self._lock, wait=True)
         assert held is not None
@@ -97,7 +108,7 @@ class Login:
 
 
 def refusal_in(said: str) -> str | None:
-    """The line that tells of a refusal, in what a prefix printed before it failed to log in."""
+    """Returns the line that tells of a refusal, in what a prefix printed before it failed."""
     if found := _REFUSAL.findall(said):
         return str(found[-1]).strip()
     last = "".join(said.strip().splitlines()[-1:])
@@ -105,7 +116,7 @@ def refusal_in(said: str) -> str | None:
 
 
 class NoReply(EngineError):
-    """The script may have run, in part or in full."""
+    """The answer did not arrive. The script may have run, in part or in full."""
 
 
 class Unreachable(NoReply):
@@ -113,16 +124,22 @@ class Unreachable(NoReply):
 
 
 class Reply(NamedTuple):
+    """The exit code and the output of one step of a script."""
+
     code: int
     text: str
 
 
 class Replies(dict[str, Reply]):
+    """The replies of a script's steps, by name. Asking for a missing one raises NoReply."""
+
     def __missing__(self, step: str) -> Reply:
         raise NoReply("its answer broke off")
 
 
 class Shell:
+    """Runs bash scripts on one cluster. They may call the functions in `functions.sh`."""
+
     def __init__(
         self,
         prefix: Sequence[str],
@@ -138,7 +155,7 @@ class Shell:
             self._command.insert(1, "-oNumberOfPasswordPrompts=1")
 
     def steps(self, script: str, send: Callable[[IO[bytes]], None] | None = None) -> Replies:
-        """Of each line `step NAME COMMAND...` that the script reached, by name."""
+        """Runs a script, and returns the reply of each line `step NAME COMMAND...` that it reached."""
         with self.run(script, send) as (output, size, errors):
             text = output.read(size).decode(errors="replace")
         found = re.findall(r"(?ms)^@@ (\S+)\n(.*?)\n@@ (\d+)$", text)
@@ -150,8 +167,12 @@ class Shell:
     def run(
         self, script: str, send: Callable[[IO[bytes]], None] | None = None
     ) -> Iterator[tuple[IO[bytes], int, str]]:
-        """Its output, the size of that, and its errors. `send` writes its standard input."""
-        mark = secrets.token_hex(16)  # since a login may print anything, before and after
+        """Runs a script, and yields its output as a file, the size of that output, and its errors.
+
+        `send` writes the script's standard input.
+        """
+        # The mark frames the output, since a login may print anything before and after it.
+        mark = secrets.token_hex(16)
         whole = f"{{ echo {mark}; (\n{_FUNCTIONS}{script}\n); echo {mark}; exit; }}\n"
         with self._file() as given, self._file() as output, self._file() as errors:
             given.write(os.fsencode(whole))
@@ -175,7 +196,7 @@ class Shell:
     def _log_in(
         self, given: IO[bytes], output: IO[bytes], errors: IO[bytes], mark: bytes
     ) -> subprocess.Popen[bytes]:
-        """Returns once the script has printed its first mark."""
+        """Starts the prefix, and returns once the script has printed its first mark."""
         try:
             process = subprocess.Popen(
                 self._command,
@@ -183,7 +204,7 @@ class Shell:
                 stdout=output,
                 stderr=errors,
                 env=self._environment,
-                start_new_session=True,  # with no terminal, at which to ask for a password
+                start_new_session=True,  # It gets no terminal at which to ask for a password.
             )
         except OSError as error:
             raise Unreachable(f"cannot run {self._command[0]}: {error.strerror}") from None
@@ -203,6 +224,7 @@ class Shell:
         raise Unreachable(last_line(said) or f"{self._command[0]} {how}")
 
     def _wait(self, process: subprocess.Popen[bytes], given: IO[bytes], output: IO[bytes]) -> int:
+        """Returns the exit code. Kills the process if it stops both reading and writing."""
         moved = None
         while moved != (
             moved := sum(os.lseek(f.fileno(), 0, os.SEEK_CUR) for f in (given, output))
@@ -218,7 +240,7 @@ def quoted(*words: str | bytes) -> str:
 
 
 def clock_in(text: str) -> int:
-    """What `date` printed, among any warnings."""
+    """Returns the number that `date` printed, among any warnings."""
     if not (found := re.search(r"(?m)^\d+$", text)):
         raise NoReply(last_line(text) or "it does not tell the time")
     return int(found[0])
@@ -240,6 +262,7 @@ def _text_of(file: IO[bytes]) -> str:
 
 
 def _between(output: IO[bytes], mark: bytes) -> tuple[int, int]:
+    """Returns the offsets after the first mark and at the last. The second is -1 with no mark."""
     if not os.fstat(output.fileno()).st_size:
         return 0, -1
     with mmap(output.fileno(), 0, access=ACCESS_READ) as content:

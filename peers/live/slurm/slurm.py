@@ -1,4 +1,9 @@
-"""Slurm's commands, and what they answer. tests/slurm records the real ones."""
+"""Slurm's commands, and what their answers mean.
+
+Slurm explains a refusal or a wait only in words. The patterns here sort those words into what will
+pass, what will last, and what leaves the outcome unknown. tests/slurm records real answers to check
+them against.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,13 +37,13 @@ _ENDS = {
     "BOOT_FAIL": (Ending.LOST, "its node did not boot"),
     "REVOKED": (Ending.LOST, "another cluster of the federation took it"),
 }
-# The request may have reached the controller.
+# After these errors, the request may still have reached the controller.
 _UNANSWERED = re.compile(
     r"(?i)timed out|zero bytes|connection (reset|forced closed)|(send|receive|shutdown) failure"
     r"|unexpected message|insane message|header lengths|socket error"
 )
-# Unless a cluster is set to refuse such jobs, they wait for ever, and --test-only sees no fault.
-# For some reasons, squeue prints a sentence in place of the name.
+# A job with one of these reasons waits for ever, unless the cluster is set to refuse it, and
+# --test-only sees no fault in it. For some reasons, squeue prints a sentence in place of the name.
 _OBSTACLES = {
     Obstacle.LIMIT: re.compile(
         r"Partition(Config|TimeLimit|NodeLimit)|(Account|QOS)NotAllowed|Invalid(Account|QOS)"
@@ -55,7 +60,8 @@ _OBSTACLES = {
 _OF_ANY_PARTITION = re.compile(r"Invalid(Account|QOS)|AssocGrp.*|Dependency.*|Reservation.*")
 _TOO_LONG = re.compile(r"TimeLimit|PartitionConfig|Wall|(?<!Run)Minutes")
 _LISTED = re.compile(r"(?m)^(\d+)\|(\w+)\|(.*?)\|(.*?)\|.*/(.*)$")
-_FAILURES = (1, 127, 255)  # any other exit code means that it was killed, or says nothing
+_FAILURES = (1, 127, 255)  # Any other exit code means that sbatch was killed, or tells nothing.
+# After these errors, the same request may succeed later.
 _PASSING = re.compile(
     r"(?i)unable to contact|connection refused|communication|standby|authentic|munge|temporar"
     r"|try again|MaxSubmit|GrpSubmit|not available (now|\()|inactive or drain|nodes are busy"
@@ -70,6 +76,8 @@ _SHAPE = {*TASKS, *CPUS, "nodes"}
 
 
 class Slurm:
+    """The `Dialect` of Slurm, for a site whose own sbatch options are `options`."""
+
     title = "Slurm"
     # A user's own defaults for these commands could hide jobs, or ask questions.
     preamble = (
@@ -116,7 +124,7 @@ class Slurm:
         found = re.search(r"to start at (\d+) ", reply.text)
         if found:
             return int(found[1])
-        # It says this too while the nodes are only down, so that is left for a real job to tell.
+        # Slurm also says this while the nodes are only down, so a real submission must decide.
         may_pass = "node configuration is not available" in reply.text
         return _refusal(reply)._replace(is_lasting=False) if may_pass else _refusal(reply)
 
@@ -131,7 +139,10 @@ class Slurm:
 
 
 def _obstacle(reason: str, partitions: str) -> Obstacle | None:
-    """With several partitions, Slurm gives the reason for one, and the job may start in another."""
+    """Returns what keeps a pending job from ever starting, if anything does.
+
+    With several partitions, Slurm gives the reason for one, and the job may start in another.
+    """
     found = next((kind for kind, names in _OBSTACLES.items() if names.fullmatch(reason)), None)
     holds = "," not in partitions or found is Obstacle.LAUNCH or _OF_ANY_PARTITION.fullmatch(reason)
     return found if holds else None
@@ -147,7 +158,10 @@ def _refusal(reply: Reply) -> Refusal:
 
 
 def sbatch_arguments(booking: BatchBooking, site_options: Sequence[str]) -> list[str]:
-    """The job's own options are as it wrote them, and win over the site's."""
+    """Returns the arguments that say what a pilot asks for.
+
+    The job's own options stay as it wrote them, and win over the site's.
+    """
     own = from_words(booking.options) | ({"partition": booking.queue} if booking.queue else {})
     words = [] if booking.time is None else [f"--time={-(-booking.time // MINUTE)}"]
     if not own.keys() & _SHAPE and (booking.request.cpus > 1 or not booking.options):
@@ -167,13 +181,14 @@ def sbatch_arguments(booking: BatchBooking, site_options: Sequence[str]) -> list
 
 
 def _shape(request: Request) -> list[str]:
+    """Returns the options for a request's tasks, CPUs and nodes."""
     tasks = request.tasks or request.nodes
     words = [f"--ntasks={tasks}", f"--cpus-per-task={-(-request.cpus // tasks)}"]
     return words + [f"--nodes={request.nodes}"] * bool(request.nodes)
 
 
 def _amounts(request: Request, own: Options) -> Options:
-    """The memory and the GPUs that flags of `submit` ask for."""
+    """Returns the options for the memory and GPUs that flags of `submit` asked for."""
     amounts, nodes = Options(), request.nodes
     if request.memory and not own.keys() & MEMORY:
         size = -(-request.memory // (nodes or request.cpus) // 2**20)
@@ -186,7 +201,7 @@ def _amounts(request: Request, own: Options) -> Options:
 
 
 def _joined(first: str, second: str) -> str:
-    """Two lists as one, since sbatch heeds only one. Where both name a thing, the first wins."""
+    """Joins two lists, since sbatch heeds only one. Where both name a thing, the first wins."""
     parts = re.findall(r"(?:\[[^\]]*\]|[^,])+", second)
     return ",".join([first, *(part for part in parts if not _names(part) & _names(first))])
 

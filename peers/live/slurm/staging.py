@@ -1,4 +1,8 @@
-"""Takes an attempt's command and inputs to its pilot, and brings its logs and outputs back."""
+"""Takes an attempt's command and inputs to its pilot, and brings its logs and outputs back.
+
+Each direction is one tar archive over one connection. These functions wait for the cluster, so the
+executor calls them in threads.
+"""
 
 import base64
 import os
@@ -35,7 +39,8 @@ from .job_command import directory_of, job_command
 from .shell import NoReply, last_line, quoted
 from .workdir import HUNDREDTH, Workdir
 
-LOG_COPIES = 4  # of each log that are here at once: the answer and the file, for two streams
+# The logs take up to this many times one log's size: two streams, each in the answer and in a file.
+LOG_COPIES = 4
 _SKIPPED = re.compile(
     r"(?m)^tar: (?:work/)?(?:\./)?(.*?): (?:Warning: Cannot \w+: (.*)|File removed.*)$"
 )
@@ -43,13 +48,18 @@ _LOOP = re.compile(r"(?m)^find: File system loop detected; '\./(.*?)' is part of
 
 
 class Assignment(NamedTuple):
+    """What a pilot is to run, and for how long."""
+
     invocation: Invocation
     limit: int
     grace: int
-    spare: int  # of its pilot's time, after which too little is left
+    # The command must start this soon after its pilot, or too little of the booked time is left.
+    spare: int
 
 
 class StagingFailure(NamedTuple):
+    """How an attempt ends if it could not be staged."""
+
     ending: Ending
     remark: str | None = None
 

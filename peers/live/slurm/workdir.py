@@ -1,4 +1,8 @@
-"""A site's folder on its cluster, with a folder for each pilot. `pilot.sh` names their files."""
+"""A site's folder on its cluster, which has a subfolder for each pilot.
+
+`pilot.sh` lists the files in a pilot's folder. This module reads them, and clears the folder when
+the site stops.
+"""
 
 import re
 import time
@@ -20,9 +24,10 @@ from .shell import Login, Shell, clock_in, last_line, quoted
 from .slurm import Slurm
 
 DIALECTS = {"slurm": Slurm}
-HUNDREDTH = 10_000  # a pilot's unit of time, in microseconds
+HUNDREDTH = 10_000  # A pilot counts in hundredths of a second, each of this many microseconds.
 WITHDRAWAL_SECONDS = 60
-PILOTS_STOPPED = "pilots-stopped"  # in the folder of a site that submits no more, with the reason
+# A site that submits no more pilots has the reason in this file, in its own folder.
+PILOTS_STOPPED = "pilots-stopped"
 PILOT = files(__package__).joinpath("pilot.sh").read_text(encoding="utf-8")
 _ENDINGS = {ending.name.lower(): ending for ending in Ending}
 _EXIT_REPORT = re.compile(
@@ -33,23 +38,27 @@ _EXIT_REPORT = re.compile(
 class PilotExit(NamedTuple):
     """A pilot's own account of its end."""
 
-    why: str  # exit, unused, late, signalled, or the name of an ending
+    why: str  # This is exit, unused, late, signalled, or the name of an `Ending`.
     code: int | None
-    started: int  # this and the next are wall times at the site
+    started: int  # `started` and `ended` are wall times by the site's clock.
     ended: int
 
 
 class PilotFolder(NamedTuple):
-    is_sent: bool = False  # to the batch system, which may not have got it
+    """What a survey found in a pilot's folder."""
+
+    is_sent: bool = False  # It was sent to the batch system, which may not have got it.
     has_begun: bool = False
     is_staged: bool = False
-    beat: int | None = None  # a reading of its node's clock
-    taken: str = ""  # by this attempt
+    beat: int | None = None  # Its heartbeat is a reading of its node's clock.
+    taken: str = ""  # This names the attempt that has taken it.
     exit_report: PilotExit | None = None
-    stop: Ending | None = None  # that it was told of, perhaps by another process
+    stop: Ending | None = None  # It was told to stop with this ending, perhaps by another process.
 
 
 class Workdir:
+    """A site's folder on its cluster, with the shell and the dialect through which it is reached."""
+
     def __init__(self, system: BatchSystem, label: str, shell: Shell, login: Login) -> None:
         self.system, self.label, self.shell, self.login = system, label, shell, login
         self.dialect: Dialect = DIALECTS[system.kind](system.options)
@@ -61,7 +70,11 @@ class Workdir:
 
     @classmethod
     def of(cls, layout: Layout, site: int, state: str, scratch: Path | None = None) -> "Workdir":
-        """A copy of a state folder is another grid, and must leave this one's jobs alone."""
+        """Returns a site's folder.
+
+        Its label depends on the path of the state folder, since a copy of that is another grid, and
+        must leave this one's jobs alone.
+        """
         system = layout.grid.sites[site].batch_system
         assert system
         label = f"peergrid-{digest(layout.identity, state, site):016x}"
@@ -70,9 +83,10 @@ class Workdir:
         return cls(system, label, Shell(system.prefix, variables, scratch, login), login)
 
     def cancel_all(self, ended: Iterable[str] = ()) -> bool:
-        """Also removes the folders of pilots that have ended. Returns whether any are left.
+        """Cancels the site's jobs and removes the `ended` folders. Returns whether any may be left.
 
-        Whatever was running finds an order to stop, so it is not taken for cancelled by another.
+        Running pilots are first told to stop, so that their end is not taken for someone else's
+        cancellation.
         """
         replies = self.shell.steps(
             f"{self.enter}stop_all {stop_order(Ending.PREEMPTED, None)}; remove {quoted(*ended)}\n"
@@ -86,7 +100,7 @@ class Workdir:
         dialect, poll = self.dialect, self.system.poll / SECOND
         give_up = time.monotonic() + WITHDRAWAL_SECONDS
         while self.cancel_all():
-            time.sleep(min(poll, 1))  # most jobs are gone by then
+            time.sleep(min(poll, 1))  # Most jobs are gone by then.
             listing = f"{self.enter}step queue {dialect.listing(self.label)}"
             queue = self.shell.steps(listing)["queue"]
             if queue.code:
@@ -103,12 +117,16 @@ class Workdir:
 
 
 def stop_order(ending: Ending, most_grace: int | None) -> str:
+    """Returns the text of a pilot's file `stop`."""
     most = "" if most_grace is None else f" most={most_grace // HUNDREDTH}"
     return f"stop={ending.name.lower()}{most}"
 
 
 def read_folders(text: str, asked: int) -> Iterator[tuple[str, PilotFolder]]:
-    """`asked` is a wall time no later than the listing, by which the cluster's are corrected."""
+    """Reads what `list_folders` printed, and yields each pilot's name and folder.
+
+    `asked` is a wall time no later than the listing. The cluster's times are corrected by it.
+    """
     shift = asked - clock_in(text)
     rows = (cells for line in text.splitlines() if len(cells := line.split("|")) == 8)
     for name, sent, began, staged, beat, taken, status, stop in rows:

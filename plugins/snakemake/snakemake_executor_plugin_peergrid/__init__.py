@@ -1,4 +1,8 @@
-"""`snakemake --executor peergrid`: jobs run in the workflow's folder, which sites must share."""
+"""The plugin behind `snakemake --executor peergrid`, which submits each job to a live grid.
+
+Jobs run in the workflow's folder, so the sites must share it. A rule's resources become options of
+sbatch, under the names that Snakemake's own executor for Slurm uses.
+"""
 
 import shlex
 from collections.abc import AsyncIterator
@@ -14,8 +18,8 @@ from snakemake_interface_executor_plugins.settings import CommonSettings, Execut
 import peergrid
 
 LOOK_EVERY_SECONDS = 1
-LINES_SHOWN = 20  # of a failed job's standard error
-# Resources as Snakemake's own executor for Slurm names them, and their options of sbatch.
+LINES_SHOWN = 20  # This many lines of a failed job's standard error are shown.
+# Each of these resources is passed on unchanged, as the option of sbatch beside it.
 AS_WRITTEN = {
     **{"queue": "partition", "slurm_partition": "partition", "slurm_account": "account"},
     **{"qos": "qos", "slurm_qos": "qos", "constraint": "constraint", "reservation": "reservation"},
@@ -27,7 +31,7 @@ common_settings = CommonSettings(
     non_local_exec=True,
     implies_no_shared_fs=False,
     job_deploy_sources=False,
-    pass_envvar_declarations_to_cmd=False,  # all users could see them there
+    pass_envvar_declarations_to_cmd=False,  # All users could see the variables in a command.
     auto_deploy_default_storage_provider=False,
 )
 
@@ -38,6 +42,8 @@ def _option(text: str) -> Any:
 
 @dataclass
 class ExecutorSettings(ExecutorSettingsBase):
+    """The options `--peergrid-state`, `--peergrid-site` and `--peergrid-time`."""
+
     # Snakemake reads these types, and knows only this spelling.
     state: Optional[str] = _option("The grid's folder: $PEERGRID_STATE, or else .peergrid.")  # noqa: UP045
     site: Optional[str] = _option("The jobs' home. By default, the first site.")  # noqa: UP045
@@ -45,9 +51,13 @@ class ExecutorSettings(ExecutorSettingsBase):
 
 
 class Executor(RemoteExecutor):
+    """Submits, polls and cancels a workflow's jobs for Snakemake."""
+
     def __post_init__(self) -> None:
         self._grid = peergrid.LiveGrid(self.executor_settings.state, notify=self.logger.info)
-        self._open: dict[str, None] = {}  # Snakemake's own list is empty while it is being checked
+        # The open jobs are kept here, since Snakemake's own list is empty while it is being
+        # checked.
+        self._open: dict[str, None] = {}
         self.next_seconds_between_status_checks = LOOK_EVERY_SECONDS
 
     def run_job(self, job: Any) -> None:
@@ -70,7 +80,10 @@ class Executor(RemoteExecutor):
     async def check_active_jobs(  # type: ignore[override]
         self, active_jobs: list[SubmittedJobInfo]
     ) -> AsyncIterator[SubmittedJobInfo]:
-        """While the grid is down its jobs stay open, so the workflow waits for the next `up`."""
+        """Reports the jobs that have ended, and yields the others.
+
+        While the grid is down its jobs stay open, so the workflow waits for the next `up`.
+        """
         by_id = {str(info.external_jobid): info for info in active_jobs}
         try:
             jobs = self._grid.status(*by_id)["jobs"] if by_id else []
@@ -101,14 +114,17 @@ class Executor(RemoteExecutor):
 
 
 def _sbatch_options(resources: Any, threads: int) -> list[str]:
-    """Raises ValueError if the rule cannot be given what it asks for."""
+    """Returns a rule's resources as options of sbatch.
+
+    Raises ValueError if they cannot be given.
+    """
     values = {
         option: _text(resources, name)
         for name, option in AS_WRITTEN.items()
         if _text(resources, name)
     }
     extra = shlex.split(_text(resources, "slurm_extra"))
-    if len(extra) == 1:  # it is often quoted twice
+    if len(extra) == 1:  # Users often quote this value twice.
         extra = shlex.split(extra[0])
     if per_gpu := _number(resources, "cpus_per_gpu"):
         values["cpus-per-gpu"] = str(per_gpu)
@@ -128,7 +144,7 @@ def _sbatch_options(resources: Any, threads: int) -> list[str]:
 
 
 def _text(resources: Any, name: str) -> str:
-    """Empty if the rule does not state it, or if Snakemake has yet to work it out."""
+    """Returns a resource as text, or "" if it is not stated or Snakemake has yet to work it out."""
     text = str(resources.get(name) or "")
     return "" if text == "<TBD>" else text
 

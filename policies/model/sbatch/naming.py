@@ -1,7 +1,8 @@
-"""Whether a live site can give a job all that its options name, and under which names.
+"""Decides whether a live site can give a job all that its options name, and under which names.
 
-An account, a partition or a type of GPU belongs to one cluster. So it holds at the job's home.
-Another cluster takes the job only if it maps the name, or if its own options set one instead.
+An account, a partition or a type of GPU belongs to one cluster, so its name holds only at the job's
+home. Another cluster takes the job only if it maps that name to one of its own, or if its own
+options set one instead.
 """
 
 import re
@@ -12,17 +13,18 @@ from msgspec import Struct
 from peergrid.policies.model.job import PLAIN, Job
 from .options import ADVICE_AT_HOME, GPUS, NAMING, NEEDING_SLURM, Options, from_words
 
-# `gpu` is for the types of GPUs, and `gres` for the other generic resources.
+# These are the kinds of names. `gpu` is for types of GPU, and `gres` for other generic resources.
 KINDS = sorted({*NAMING, "gpu", "gres"})
-_Rename = Callable[[str, str], str]  # from the kind of a name, and the name
+# It takes the kind of a name and the name, and returns the new name.
+_Rename = Callable[[str, str], str]
 
 
 class NotHere(Exception):
-    """Its text says why a site cannot take a job."""
+    """A site cannot take a job. The text says why."""
 
 
 class Access(Struct, frozen=True):
-    """To whom a partition is open. An empty list allows all."""
+    """Who may use a partition. An empty list of allowed names allows all."""
 
     partition: str
     is_open: bool = True
@@ -33,7 +35,11 @@ class Access(Struct, frozen=True):
     deny_qos: tuple[str, ...] = ()
 
     def admits(self, options: Options, if_unsure: bool) -> bool:
-        """Which account or QOS a job gets, if it names none, only the cluster knows."""
+        """Whether a job with these options may use the partition.
+
+        If the job names no account or QOS, only the cluster knows which it gets. Where that
+        matters, the answer is `if_unsure`.
+        """
         for name, allowed, denied in (
             (options.get("account"), self.allow_accounts, self.deny_accounts),
             (options.get("qos"), self.allow_qos, self.deny_qos),
@@ -44,15 +50,20 @@ class Access(Struct, frozen=True):
 
 
 class Naming(Struct, frozen=True):
+    """The names that one site knows, and how it translates those of other sites."""
+
     site: int
-    clusters: frozenset[int]  # the sites that have Slurm
-    known: frozenset[tuple[str, str]] = frozenset()  # the kinds and names of what it has
+    clusters: frozenset[int]  # These sites have Slurm.
+    # Each is the kind and the name of something that the site has.
+    known: frozenset[tuple[str, str]] = frozenset()
     default_partition: str = ""
-    map: tuple[tuple[str, str, str], ...] = ()  # a kind, a name at a job's home, and the name here
-    options: tuple[tuple[str, str], ...] = ()  # the site's own, for every job
+    # Each entry is a kind, a name at a job's home, and the name here.
+    map: tuple[tuple[str, str, str], ...] = ()
+    options: tuple[tuple[str, str], ...] = ()  # The site adds these options to every job.
     access: tuple[Access, ...] = ()
 
     def obstacle(self, job: Job) -> str | None:
+        """Returns why this site cannot take the job as it is written, or None if it can."""
         terms = job.terms or PLAIN
         if not (terms.sbatch or terms.needs_slurm):
             return None
@@ -63,10 +74,10 @@ class Naming(Struct, frozen=True):
         return None
 
     def options_of(self, job: Job) -> Options:
-        """The job's own options with this site's names, its queue among them. Raises NotHere."""
+        """Returns the job's options, including its queue, in this site's names. Raises NotHere."""
         terms = job.terms or PLAIN
         options = from_words(terms.sbatch)
-        if terms.queue and not options:  # an older journal's job, whose queue held at any site
+        if terms.queue and not options:  # In an older journal, a job's queue holds at any site.
             return {"partition": terms.queue}
         if self.site not in self.clusters:
             self._check_without_slurm(job, options)
@@ -104,7 +115,7 @@ class Naming(Struct, frozen=True):
         return next((one for one in self.access if one.partition == partition), Access(partition))
 
     def _mapped_whole(self, option: str, value: str) -> str:
-        """A list or an expression may be mapped as one, or name by name."""
+        """Translates an option's value. A list or an expression is mapped whole or name by name."""
         whole = (ours for kind, theirs, ours in self.map if (kind, theirs) == (option, value))
         return next(whole, None) or _renamed(option, value, self._mapped)
 
@@ -117,6 +128,7 @@ class Naming(Struct, frozen=True):
         raise NotHere(f"its slurm.map has no {kind} {name}")
 
     def _check_without_slurm(self, job: Job, options: Options) -> None:
+        """Raises NotHere unless this site, which has no Slurm, can give all that the job asks for."""
         if reason := (job.terms or PLAIN).needs_slurm:
             raise NotHere(reason)
         for option, value in options.items():
@@ -125,7 +137,7 @@ class Naming(Struct, frozen=True):
             names = _names_in(option, value)
             if names and job.home in self.clusters:
                 raise NotHere(f"the {' '.join(names[0])} belongs to the job's home")
-            if option in ("account", "qos", "wckey"):  # since nobody pays here
+            if option in ("account", "qos", "wckey"):  # Nobody pays here, so these do not matter.
                 continue
             lacking = [name for name in names if name not in self.known]
             is_choice = option == "partition" or ("|" in value and not re.search("[&,]", value))
@@ -135,6 +147,7 @@ class Naming(Struct, frozen=True):
 
 
 def _names_in(option: str, value: str) -> list[tuple[str, str]]:
+    """Returns the kind and the name of each thing that an option's value names."""
     names: list[tuple[str, str]] = []
 
     def note(kind: str, name: str) -> str:
@@ -146,7 +159,7 @@ def _names_in(option: str, value: str) -> list[tuple[str, str]]:
 
 
 def _renamed(option: str, value: str, rename: _Rename) -> str:
-    """The value of an option, with each name in it replaced."""
+    """Returns an option's value with each name in it replaced."""
     if option == "gres":
         return ",".join(_renamed_resource(one, rename) for one in value.split(","))
     if option in GPUS:
@@ -162,7 +175,7 @@ def _renamed(option: str, value: str, rename: _Rename) -> str:
 
 
 def _renamed_resource(text: str, rename: _Rename) -> str:
-    """It is written as `gpu`, `gpu:2`, `gpu:a100`, `gpu:a100:2` or `shard:2`."""
+    """Renames a resource such as `gpu`, `gpu:2`, `gpu:a100`, `gpu:a100:2` or `shard:2`."""
     name, *rest = re.sub(r"^gres[/:]", "", text).split(":")
     if name not in ("gpu", "none"):
         return ":".join([rename("gres", name), *rest])

@@ -1,4 +1,8 @@
-"""Every option of `sbatch`, what becomes of it, and how a list of them is read."""
+"""Every option of `sbatch`, what the grid does with it, and how a list of options is read.
+
+Each option is passed on to Slurm, carried out by the grid itself, ignored as harmless, or refused
+with advice.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -11,7 +15,7 @@ CPUS = {"cpus-per-task", "cpus-per-gpu", "mincpus"}
 MEMORY = {"mem", "mem-per-cpu", "mem-per-gpu"}
 GPUS = {"gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket"}
 _HEEDED = {*TASKS, *CPUS, *MEMORY, *GPUS, "nodes", "gres", "nice", "priority"}
-# Their values mean something only on one cluster.
+# The values of these options mean something only on one cluster.
 NAMING = {
     *("account", "partition", "qos", "constraint", "reservation", "nodelist", "licenses", "wckey"),
     *("batch", "bb", "container", "container-id", "extra", "mcs-label", "network", "tres-per-task"),
@@ -97,17 +101,19 @@ VARIABLES = {
     **{"SBATCH_REQ_SWITCH": "switches", "SBATCH_SEGMENT_SIZE": "segment"},
 }
 
-Options = dict[str, str]  # by their long names. One that has no value has an empty one.
+Options = dict[str, str]  # The keys are long names. An option with no value has an empty string.
 
 
 class Option(NamedTuple):
-    name: str  # the long one; empty if sbatch has no such option
+    """One option, as `read_options` found it."""
+
+    name: str  # This is the long name, or is empty if sbatch has no such option.
     value: str
-    words: tuple[str, ...]  # as it was written
+    words: tuple[str, ...]  # These are the words as they were written.
 
 
 def read_options(words: Iterable[str]) -> Iterator[Option]:
-    """As sbatch reads them: `-c4`, `-c 4`, `--cpus-per-task 4` and `--cpus-per-t=4` are alike."""
+    """Reads options as sbatch does, so `-c4`, `-c 4` and `--cpus-per-t=4` are all alike."""
     rest = iter(words)
     for word in rest:
         if word.startswith("--"):
@@ -116,7 +122,7 @@ def read_options(words: Iterable[str]) -> Iterator[Option]:
         else:
             name = _SHORT.get(word[1:2], "") if word.startswith("-") else ""
             value, is_joined = word[2:], len(word) > 2
-            if name in _WITH_NO_VALUE and value:  # as in -Hs
+            if name in _WITH_NO_VALUE and value:  # Several switches may share one word, as in -Hs.
                 yield Option(name, "", (word[:2],))
                 yield from read_options([f"-{value}", *rest])
                 return
@@ -131,7 +137,10 @@ def read_options(words: Iterable[str]) -> Iterator[Option]:
 
 
 def options_in_variables(environment: Mapping[str, str]) -> Options:
-    """A variable for an option with no value counts if it is empty, yes, or a number but 0."""
+    """Returns the options that `SBATCH_` variables set.
+
+    A switch is on if its variable is empty, "yes", or a number other than 0.
+    """
     options = Options()
     for variable, name in VARIABLES.items():
         if (value := environment.get(variable)) is None:
@@ -149,11 +158,12 @@ def as_words(options: Options) -> tuple[str, ...]:
 
 
 def from_words(words: Iterable[str]) -> Options:
-    """The reverse of `as_words`."""
+    """Reads what `as_words` wrote."""
     return dict(word[2:].partition("=")[::2] for word in words)
 
 
 def _long_name(start: str) -> str:
+    """Returns the option that begins with `start`, or "" if none does."""
     if start in _ALL or start in _OLDER_NAMES:
         return _OLDER_NAMES.get(start, start)
     names = sorted(name for name in _ALL if start and name.startswith(start))

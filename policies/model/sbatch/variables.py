@@ -1,4 +1,4 @@
-"""The variables that Slurm gives a job, and those of a submitter that its job should not get."""
+"""The variables that Slurm gives a job, and those of a submitter that its job should not inherit."""
 
 import re
 from collections.abc import Mapping
@@ -8,9 +8,11 @@ from peergrid.policies.model.resources import Request
 from .options import from_words
 
 ARRAY_VARIABLE = "SLURM_ARRAY_JOB_ID"
-TASK_VARIABLES = (b"PEERGRID_TASK", b"SLURM_ARRAY_TASK_ID")  # the second for scripts made for Slurm
-TOOLS = "peergrid-tools"  # a folder in an attempt's, for what stands in for Slurm's commands
-# What a process has before any profile is read, as a pattern.
+# A task's number is in both of these. The second is for scripts that were written for Slurm.
+TASK_VARIABLES = (b"PEERGRID_TASK", b"SLURM_ARRAY_TASK_ID")
+# This subfolder of an attempt's folder has the stand-ins for Slurm's commands.
+TOOLS = "peergrid-tools"
+# This pattern matches the variables that a process has before any profile is read.
 LOGIN_VARIABLES = "HOME|USER|LOGNAME|SHELL|PATH|LANG"
 _OF_A_JOB = re.compile(
     r"(SLURMD?|SRUN|PEERGRID|PMIX?|OMPI_COMM_WORLD)_.*|(CUDA|ROCR|HIP)_VISIBLE_DEVICES"
@@ -34,7 +36,10 @@ _OF_OPTIONS = {
 def script_variables(
     job: Job, site: str, folder: str, gpus: list[str], host: str, ids: tuple[int, int]
 ) -> dict[str, str]:
-    """Those of a batch script on one node. An array's come with the job itself."""
+    """Returns the variables that Slurm would give a batch script on one node.
+
+    Those of an array are not among them, since they come with the job itself.
+    """
     terms, request, (uid, gid) = job.terms or PLAIN, job.request, ids
     options, tasks = from_words(terms.sbatch), request.tasks or 1
     values: dict[str, object] = {
@@ -61,13 +66,15 @@ def script_variables(
         values[f"SLURM_MEM_PER_{unit}"] = request.memory // count // 2**20
     if request.gpus:
         values |= {"SLURM_GPUS_ON_NODE": request.gpus, "SLURM_JOB_GPUS": ",".join(gpus)}
-    # mpirun takes these variables for a real Slurm's. Those of MPICH and Intel would start their
-    # ranks through srun, and Open MPI's would allow a script that states no tasks only one rank.
+    # mpirun takes these variables as a sign of a real Slurm. MPICH and Intel MPI would then start
+    # their ranks through srun, and Open MPI would allow only one rank to a script that states no
+    # tasks.
     values |= {**FOR_MPIRUN, **(FOR_ONE_TASK if tasks == 1 else {})}
     return {name: str(value) for name, value in values.items()}
 
 
-# A job has each of these without Slurm, if it has the option, GPUs or array that it tells of.
+# A site without Slurm also sets each of these, if the job has the option, GPUs or array that it
+# describes.
 AT_ANY_SITE = {
     *script_variables(Job(0, 0, 0, Request(1, memory=1, gpus=1), 0), "", "", [], "", (0, 0)),
     *(*_OF_OPTIONS.values(), "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU", ARRAY_VARIABLE),
@@ -76,7 +83,11 @@ AT_ANY_SITE = {
 
 
 def without_job_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    """`submit` or `up` may itself run in a job, whose variables are not true of its children."""
+    """Drops the variables that describe an enclosing job.
+
+    `submit` or `up` may itself run in a job, whose variables are not true of the jobs that it
+    starts.
+    """
     kept = {k: v for k, v in environment.items() if k in _SETTINGS or not _OF_A_JOB.fullmatch(k)}
     folders = kept.get("PATH", "").split(":")
     if len(others := [one for one in folders if not one.endswith(f"/{TOOLS}")]) < len(folders):

@@ -1,4 +1,8 @@
-"""`peergrid up`, `down`, `join`, `drain` and `leave`."""
+"""The commands of a live grid: first those for its sites, and then those for its jobs.
+
+Each command calls a method of `LiveGrid` and prints the answer. A command's docstring is its help
+text. The rest of peergrid is imported inside the functions, so that commands start quickly.
+"""
 
 import json
 import shlex
@@ -337,7 +341,7 @@ def logs(
     """Print jobs' standard output and error, each to its own stream, one job after another."""
     grid, problems, last = grid_in(state), [], b"\n"
     for id_ in (jobs := grid.ids(*ids)):
-        if jobs[1:]:  # on the standard error, so that a pipe gets only what the jobs wrote
+        if jobs[1:]:  # Headings go to standard error, so that a pipe gets only what the jobs wrote.
             print("\n" * (last != b"\n") + f"==> {id_} <==", file=sys.stderr, flush=True)
             last = b"\n"
         try:
@@ -346,7 +350,7 @@ def logs(
                     stream.buffer.write(content)
                     stream.flush()
                     last = content[-1:] or last
-        except RunError as error:  # such as a purged log, which must not hide the later ones
+        except RunError as error:  # An error such as a purged log must not hide the later logs.
             problems.append(str(error))
     if problems:
         more = f"\n{len(problems) - 1:,} more could not be shown" * (len(problems) > 1)
@@ -373,7 +377,7 @@ def purge(
 
 
 def _folder_and_states(values: Sequence[str]) -> tuple[str | None, list[str]]:
-    """`--state` names the grid's folder in every command, and here also the states of jobs."""
+    """Sorts the values of `--state`, which in `status` may name job states as well as the folder."""
     from peergrid.scenarios.live.selection import ENDED, OPEN
 
     folders, states = [], []
