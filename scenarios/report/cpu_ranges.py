@@ -1,18 +1,27 @@
-"""Numbers for the CPUs of each stay. Schedulers only count them, but charts need places."""
+"""Assigns numbered CPUs to the jobs of a finished schedule.
+
+Schedulers only count CPUs, but a Gantt chart and Batsim's format need to say which ones a job had.
+The numbers are made up afterwards, and had no effect on the run.
+"""
 
 from bisect import insort
 from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
 
-Ranges = list[tuple[int, int]]  # each from its first CPU up to, but not including, its second
-_UNBOUNDED = 2**62  # stays that share nodes in time go on above the machine's last CPU
+# Each range runs from its first CPU up to, but not including, its second.
+Ranges = list[tuple[int, int]]
+# Jobs that share CPUs in time need more numbers than the site has CPUs.
+_UNBOUNDED = 2**62
 
 
-def lowest_free(stays: Iterable[tuple[float, float, int]]) -> Iterator[Ranges]:
-    """For one site's (start, end, CPUs), in order of start."""
+def lowest_free(allocations: Iterable[tuple[float, float, int]]) -> Iterator[Ranges]:
+    """Give each allocation the lowest CPUs that are free at its start.
+
+    The allocations are one site's, as (start, end, CPUs), in order of start.
+    """
     free: Ranges = [(0, _UNBOUNDED)]
     running: list[tuple[float, Ranges]] = []
-    for start, end, cpus in stays:
+    for start, end, cpus in allocations:
         while running and running[0][0] <= start:
             for span in heappop(running)[1]:
                 insort(free, span)

@@ -1,4 +1,9 @@
-"""One job's story, told from the history."""
+"""`peergrid explain`: what happened to one job, in words.
+
+It reads only the history, so it works for a live grid as it does for a finished run. Each record of
+the job becomes a line, whose subject is the peer that saved the record. A line in square brackets
+is a fault of that peer.
+"""
 
 from collections.abc import Iterator
 
@@ -45,30 +50,20 @@ _SITE_EVENTS = [event.kind for event in (r.Killed, r.Restarted, r.Paused, r.Resu
 
 
 def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
-    """(time, site, what happened), with the faults of the sites that had the job at the time."""
-    job = history.job_names.index_of(name)
-    if job is None and len(alike := history.job_names.str.ends_with(f"/{name}").arg_true()) == 1:
-        job = alike.item()
-    if job is None:
-        similar = history.job_names.filter(history.job_names.str.ends_with(name.rpartition("/")[2]))
-        raise InputError(
-            unknown("HOME/JOB", name, [*similar.head(500), *history.job_names.head(12)])
-        )
-    is_told = (pl.col("job") == job) | pl.col("kind").is_in(_SITE_EVENTS)
-    records = history.records.filter(is_told).collect().with_row_index()
-    own = records.filter(pl.col("job") == job)
-    stays = own.group_by("peer").agg(first=pl.min("time"), last=pl.max("time"))
-    faults = (
-        records.filter(pl.col("kind").is_in(_SITE_EVENTS))
-        .join(stays, on="peer")
-        .filter(pl.col("time").is_between("first", "last"))
-    )
-    told = pl.concat([own, faults.select(own.columns)]).sort("time", "peer", "index")
+    """Yield the job's story, as rows of the time, the site and what happened.
+
+    `name` is HOME/JOB, or the job's id alone if only one site has such a job. A site's faults are
+    included if they fall between its first and last records of the job.
+    """
+    job = _find_job(history, name)
+    told = _records_about(history, job)
     shared = history.pool_holdings().filter(pl.col("parts") % GPU_PARTS > 0, job=job)
     bids: list[str] = []
-    awarded: dict[int, int] = {}  # the time, by attempt
+    # The time at which each attempt was awarded.
+    awarded: dict[int, int] = {}
     names = history.header.peers
-    release: tuple[int, str] | None = None  # a time and a home, while the job is held
+    # While the job is held back, this has the time of its release and the name of its home.
+    release: tuple[int, str] | None = None
     for row in told.select(FIELDS).iter_rows():
         when, peer, record = _moment(row[0]), names[row[2]], r.record_in(row)
         if release and release[0] <= row[0]:
@@ -100,8 +95,33 @@ def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
                 yield when, peer, f"gave it {parts / GPU_PARTS:.3g} of a GPU, which jobs may share"
 
 
+def _find_job(history: History, name: str) -> int:
+    names = history.job_names
+    if (job := names.index_of(name)) is not None:
+        return job
+    alike = names.str.ends_with(f"/{name}").arg_true()
+    if len(alike) == 1:
+        return int(alike.item())
+    similar = names.filter(names.str.ends_with(name.rpartition("/")[2]))
+    raise InputError(unknown("HOME/JOB", name, [*similar.head(500), *names.head(12)]))
+
+
+def _records_about(history: History, job: int) -> pl.DataFrame:
+    """The job's own records, and the faults of its sites while they had it, in order of time."""
+    is_told = (pl.col("job") == job) | pl.col("kind").is_in(_SITE_EVENTS)
+    records = history.records.filter(is_told).collect().with_row_index()
+    own = records.filter(pl.col("job") == job)
+    spans = own.group_by("peer").agg(first=pl.min("time"), last=pl.max("time"))
+    faults = (
+        records.filter(pl.col("kind").is_in(_SITE_EVENTS))
+        .join(spans, on="peer")
+        .filter(pl.col("time").is_between("first", "last"))
+    )
+    return pl.concat([own, faults.select(own.columns)]).sort("time", "peer", "index")
+
+
 def _at_limits(history: History, job: int, site: int, since: int, until: int) -> Iterator[str]:
-    """For how much of that time each limit had no room for the job, whatever nodes were free."""
+    """Say for how much of the job's wait each limit had no room for it, free nodes or not."""
     if history.claims is None or not history.header.caps or since >= until:
         return
     stays = pl.concat(map(_stays, history.chunks())).filter(site=site)
@@ -119,6 +139,7 @@ def _at_limits(history: History, job: int, site: int, since: int, until: int) ->
 
 
 def _over_limits(history: History, job: int) -> Iterator[str]:
+    """Name each limit that a rejected job would exceed even if it ran alone."""
     if history.claims is not None and history.header.caps:
         caps = dict(enumerate(history.header.caps))
         for claim in history.claims[job : job + 1].explode().drop_nulls():
@@ -141,6 +162,7 @@ def _span(time: int) -> str:
 
 
 def _line(record: r.Record, peer: str, names: list[str]) -> str | None:
+    """The words for one record, or None for a record that users need not see."""
     match record:
         case r.Accepted():
             return "accepted the job"
@@ -165,7 +187,8 @@ def _line(record: r.Record, peer: str, names: list[str]) -> str | None:
         case r.Paced(slots=0):
             return "suspended it"
         case r.Paced(slots=slots, rate=rate):
-            return f"runs it at {rate / FULL_RATE:.0%} speed on {slots} slot{'s' * (slots > 1)}"
+            unit = "slots" if slots > 1 else "slot"
+            return f"runs it at {rate / FULL_RATE:.0%} speed on {slots} {unit}"
         case r.Checkpointed(kept=kept):
             return f"keeps its checkpoint, with {_span(kept)} of work"
         case r.Shipped(took=took):

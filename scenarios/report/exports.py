@@ -1,4 +1,12 @@
-"""Each site's schedule as Batsim's jobs file, which evalys loads and plots."""
+"""`peergrid export`: a result in the formats of other tools.
+
+- Batsim's jobs file has each site's schedule, which evalys can load and plot.
+- The Standard Workload Format (SWF) has the workload, with the waits that the run gave it.
+- WS-Agreement has the shares that each site promises.
+
+Each format has a function that returns the contents of a file for each site, and `write_files` puts
+these on disk. Where a format has no field for something that the run has, a notice says so.
+"""
 
 import json
 import re
@@ -18,20 +26,28 @@ from peergrid.scenarios.setup.agreements import agreement_table, has_shares
 from peergrid.scenarios.spec.loading import load
 from .cpu_ranges import Ranges, lowest_free
 
-_FINAL_STATES = {
+_BATSIM_STATES = {
     "completed": "COMPLETED_SUCCESSFULLY",
     "erred": "COMPLETED_FAILED",
     "timeout": "COMPLETED_WALLTIME_REACHED",
 }
 
-_LABELS = ("id", "user", "group", "queue")
-_HELD = {*_LABELS, "home", "submit", "runtime", "estimate", "cpus", "memory", "wait"}
-_HOLDS = {"eligible", "not_before", "think"}  # the submit time and the think time have these
-_STATUS = {"completed": 1, "cancelled": 5}  # any other is 0, for failed
+_SWF_LABELS = ("id", "user", "group", "queue")
+_SWF_COLUMNS = {*_SWF_LABELS, "home", "submit", "runtime", "estimate", "cpus", "memory", "wait"}
+# SWF's submit time and think time cover these columns.
+_HOLD_COLUMNS = {"eligible", "not_before", "think"}
+# Any other state is written as 0, which means failed.
+_SWF_STATUS = {"completed": 1, "cancelled": 5}
+
+
+# Batsim.
 
 
 def batsim_files(run: StoredRun) -> dict[str, bytes]:
-    """A row for each stay on nodes. A job that was held is submitted when it became eligible."""
+    """A file for each site, with a row for each allocation of its nodes to a job.
+
+    A job that was held back is written as submitted when it became eligible.
+    """
     asked = run.workload.select("home", "estimate", job="id", submit=run.jobs["queued"])
     stays = run.allocations.join(
         asked.unique(["home", "job"]), on=["home", "job"], how="left", maintain_order="left"
@@ -42,11 +58,13 @@ def batsim_files(run: StoredRun) -> dict[str, bytes]:
 
 def left_out_of_batsim(run: StoredRun) -> list[str]:
     has_gpus = "gpus" in run.workload.columns and run.workload["gpus"].max()
-    return ["Batsim's schedules have no field for GPUs: allocations.csv has them"] * bool(has_gpus)
+    if not has_gpus:
+        return []
+    return ["Batsim's schedules have no field for GPUs: allocations.csv has them"]
 
 
 def _schedule(stays: pl.DataFrame) -> pl.DataFrame:
-    stays = stays.with_columns(distinct_ids(stays, "job"))
+    stays = stays.with_columns(_distinct_ids(stays, "job"))
     start, end, submit = pl.col("start"), pl.col("end"), pl.col("submit")
     places = lowest_free(stays.select("start", "end", "cpus").iter_rows())
     return stays.select(
@@ -56,7 +74,7 @@ def _schedule(stays: pl.DataFrame) -> pl.DataFrame:
         requested_number_of_resources="cpus",
         requested_time="estimate",
         success=(pl.col("outcome") == "completed").cast(pl.Int8),
-        final_state=pl.col("outcome").replace_strict(_FINAL_STATES, default="COMPLETED_KILLED"),
+        final_state=pl.col("outcome").replace_strict(_BATSIM_STATES, default="COMPLETED_KILLED"),
         starting_time=start,
         execution_time=(end - start).round(6),
         finish_time=end,
@@ -73,10 +91,14 @@ def _as_text(ranges: Ranges) -> str:
     )
 
 
-def swf_files(run: StoredRun, as_one: bool) -> dict[str, bytes]:
-    """A file for each site, or one in which each site is a partition.
+# The Standard Workload Format.
 
-    A job that was held is submitted when it became eligible, so its wait has no hold in it.
+
+def swf_files(run: StoredRun, as_one: bool) -> dict[str, bytes]:
+    """A file for each site or, with `as_one`, a single file in which each site is a partition.
+
+    A job that was held back is written as submitted when it became eligible, so that its wait does
+    not include the hold.
     """
     fates = run.jobs.select(
         "state",
@@ -92,9 +114,10 @@ def swf_files(run: StoredRun, as_one: bool) -> dict[str, bytes]:
 
 
 def left_out_of_swf(run: StoredRun) -> list[str]:
-    kept = _HELD | _HOLDS
+    kept = _SWF_COLUMNS | _HOLD_COLUMNS
     if "after" in run.workload.columns and not run.workload["after"].str.contains("\n").any():
-        kept.add("after")  # SWF names one preceding job at most
+        # SWF can name only one preceding job, and no job here has more.
+        kept.add("after")
     columns = (run.workload[name] for name in run.workload.columns if name not in kept)
     lost = [c.name for c in columns if not c.dtype.is_numeric() or c.max()]
     return [f"SWF has no field for {some(lost)}: workload.parquet has all"] if lost else []
@@ -104,9 +127,9 @@ def _swf_file(jobs: pl.DataFrame, sizes: dict[str, int]) -> bytes:
     header = ["Version: 2.2", f"MaxJobs: {len(jobs)}", f"MaxRecords: {len(jobs)}"]
     header.append(f"MaxProcs: {sum(sizes.values())}")
     parents = _parent_rows(jobs)
-    jobs = jobs.with_columns(distinct_ids(jobs, "id"))
+    jobs = jobs.with_columns(_distinct_ids(jobs, "id"))
     numbers = {}
-    for label in _LABELS:
+    for label in _SWF_LABELS:
         texts = jobs.get_column(
             label, default=pl.repeat(None, len(jobs), dtype=pl.String, eager=True)
         )
@@ -115,6 +138,7 @@ def _swf_file(jobs: pl.DataFrame, sizes: dict[str, int]) -> bytes:
     partitions = {name: number for number, name in enumerate(sizes, 1)}
     header += (f"Name: partition {n} {json.dumps(name)}" for name, n in partitions.items())
     header += (f"PartitionProcs: {n} {sizes[name]}" for name, n in partitions.items())
+    # SWF has 18 numbered fields, and writes -1 for a value that is not known.
     fields: dict[int, pl.Expr | pl.Series] = {
         1: numbers["id"],
         2: pl.col("submit"),
@@ -124,7 +148,7 @@ def _swf_file(jobs: pl.DataFrame, sizes: dict[str, int]) -> bytes:
         8: pl.col("cpus"),
         9: pl.col("estimate"),
         10: column_or("memory", 0).cast(pl.Float64).replace(0, None) / pl.col("cpus") / 1024,
-        11: pl.col("state").replace_strict(_STATUS, default=0),
+        11: pl.col("state").replace_strict(_SWF_STATUS, default=0),
         12: numbers["user"],
         13: numbers["group"],
         15: numbers["queue"],
@@ -150,14 +174,21 @@ def _parent_rows(jobs: pl.DataFrame) -> pl.Series:
 
 
 def _numbered(texts: pl.Series) -> tuple[pl.Series, list[tuple[int, str]]]:
-    """SWF has only numbers. Other names get one each, and are listed in the header."""
+    """Return the texts as the numbers that SWF needs, and the names for the header to list.
+
+    Texts that are all numbers already are kept as they are.
+    """
     if texts.str.contains(r"^(0|[1-9][0-9]{0,14})$").all():
         return texts, []
     names = texts.drop_nulls().unique(maintain_order=True).to_list()
     return texts.cast(pl.Enum(names)).to_physical().cast(pl.Int64) + 1, list(enumerate(names, 1))
 
 
+# WS-Agreement.
+
+
 def agreement_files(source: Path) -> dict[str, bytes]:
+    """A file for each site that has shares. `source` is a scenario or a result folder."""
     scenario = load(source / SCENARIO_FILE if source.is_dir() else source)
     sites = {site.name: agreement_table(site) for site in scenario.site}
     files = {name: as_xml(name, terms) for name, terms in sites.items() if has_shares(terms)}
@@ -166,8 +197,14 @@ def agreement_files(source: Path) -> dict[str, bytes]:
     return files
 
 
-def distinct_ids(rows: pl.DataFrame, column: str) -> pl.Series:
-    """An id that several homes use becomes HOME/JOB. A job's later rows get `#2` and up."""
+# What the formats share.
+
+
+def _distinct_ids(rows: pl.DataFrame, column: str) -> pl.Series:
+    """Make the ids of one file's rows distinct, as other tools need.
+
+    An id that several homes use becomes HOME/JOB, and a job's later rows get `#2`, `#3` and so on.
+    """
     if rows[column].n_unique() == len(rows):
         return rows[column]
     is_shared = pl.col("home").n_unique().over(column) > 1
@@ -184,12 +221,17 @@ def distinct_ids(rows: pl.DataFrame, column: str) -> pl.Series:
 
 
 def names_one_file(out: Path, ending: str) -> bool:
+    """Whether `out` names a file of this format, and not a folder."""
     check_name(out)
     return out.suffix.lower() == Path(f"x{ending}").suffix and not out.is_dir()
 
 
 def write_files(by_site: Mapping[str, bytes], ending: str, out: Path) -> list[Path]:
-    """Overwrites nothing, since an export has no mark by which to tell it from a user's log."""
+    """Write each site's file in the folder `out`, or the only one to the file `out`.
+
+    Nothing is written if a different file is in the way, since an export has no mark by which to
+    tell it from a user's own log.
+    """
     if not by_site:
         raise InputError("no job ran, so there is nothing to export")
     if names_one_file(out, ending):
@@ -212,6 +254,7 @@ def write_files(by_site: Mapping[str, bytes], ending: str, out: Path) -> list[Pa
 
 
 def _stems(names: list[str]) -> list[str]:
+    """Safe file names for the sites, which stay distinct on a file system that ignores case."""
     safe = [re.sub(r"[^\w.-]|^\.", "_", name)[:60] for name in names]
     uses = Counter(map(str.casefold, safe))
     return [s if uses[s.casefold()] == 1 else f"{s}+{n}" for n, s in enumerate(safe, 1)]

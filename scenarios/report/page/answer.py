@@ -1,4 +1,4 @@
-"""Who waits how long, against running alone and against what the logs recorded."""
+"""The report's main answer: how long jobs wait with sharing, without it, and in the logs."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from peergrid.policies.model.units import show_time
+from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.results.idle_sites import sites_without_jobs
 from peergrid.scenarios.results.stored import StoredRun
 from .figure import BLUE, GREY, ORANGE, Figure, axis, busiest, names_axis, rounded, text, unit_for
@@ -21,7 +22,7 @@ _FIGURES = (
 
 @dataclass(frozen=True)
 class Means:
-    """In seconds."""
+    """The mean wait and its tail for one group of jobs, in seconds, with sharing and alone."""
 
     name: str
     wait: float | None = None
@@ -42,16 +43,11 @@ class Means:
         return None if self.wait is None or self.alone is None else self.wait - self.alone
 
 
-def is_measured(run: StoredRun) -> pl.Series:
-    """For each job, whether it came after the warm-up."""
-    every = pl.repeat(True, len(run.workload), eager=True)
-    return run.workload.get_column("is_measured", default=every)
-
-
 class Waits:
-    """Jobs that ran only one way would skew a comparison, so `overall` and `paired` omit them.
+    """The waits of a run's measured jobs, beside those of the run without sharing.
 
-    `sites` covers every job that ran, each way, as summary.json and the terminal do.
+    A job that ran in only one of the two runs would skew a comparison, so `overall` and `paired`
+    leave it out. `sites` covers every job that ran in each, as summary.json and the terminal do.
     """
 
     def __init__(self, run: StoredRun, baseline: pl.DataFrame | None) -> None:
@@ -64,7 +60,7 @@ class Waits:
             wait=wait,
             alone=nothing if baseline is None else baseline["wait"],
             recorded=pl.when(wait.is_not_null()).then("recorded_wait"),
-        ).filter(is_measured(run))
+        ).filter(run.workload.select(IS_MEASURED).to_series())
         self.is_compared = baseline is not None
         has_run, ran_alone = pl.col("wait").is_not_null(), pl.col("alone").is_not_null()
         self.only_shared = len(self._jobs.filter(has_run & ~ran_alone)) * self.is_compared

@@ -1,4 +1,4 @@
-"""The table of energy and carbon."""
+"""The report's table of the energy that each site used, and the carbon that it emitted."""
 
 from peergrid.policies.model.units import show_time
 from peergrid.scenarios.results.energy import ENERGY_FIGURES
@@ -8,7 +8,7 @@ from .table import ReportColumn, ReportTable
 
 
 def energy_tables(run: StoredRun) -> list[ReportTable]:
-    """One, if any site states its watts."""
+    """The table of energy, or none if no site states its watts."""
     summary = run.summary
     if "energy_kwh" not in summary:
         return []

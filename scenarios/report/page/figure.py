@@ -1,4 +1,4 @@
-"""Figures, as the plain data that plotly.js draws."""
+"""A report's figures, as the plain data that plotly.js draws, and helpers for making them."""
 
 import re
 from collections.abc import Iterable
@@ -18,6 +18,8 @@ _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 @dataclass
 class Figure:
+    """A titled chart with one or more views, among which the reader chooses."""
+
     title: str
     caption: str = ""
     views: list[FigureView] = field(default_factory=list)  # the reader picks one

@@ -1,12 +1,12 @@
-"""Which job held which CPUs when."""
+"""The Gantt chart, which shows which job had which of a site's CPUs at each time."""
 
 from typing import Any
 
 import polars as pl
 
 from peergrid.policies.model.units import show_time
+from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.results.stored import StoredRun
-from .answer import is_measured
 from .figure import BLUE, ORANGE, RED, Figure, FigureView, Trace, axis, unit_for, view_of
 from .gantt_spans import GanttSpan, spans_to_draw
 from .time_axis import TimeAxis
@@ -52,7 +52,7 @@ def _labels(run: StoredRun, stays: pl.DataFrame) -> dict[int, list[str]]:
         "job",
         "finish",
         wait=pl.col("start") - pl.col("queued"),
-        is_measured=is_measured(run),
+        is_measured=run.workload.select(IS_MEASURED).to_series(),
     ).join(stays, ["home", "job"], "semi")
     # Logs reuse ids, so the time tells such jobs apart.
     stays = stays.sort("end").join_asof(

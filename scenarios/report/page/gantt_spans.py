@@ -1,4 +1,7 @@
-"""The spans of each site's schedule that fit in a page, as boxes."""
+"""Chooses the spans of each site's schedule that the Gantt chart draws, and makes their boxes.
+
+A page cannot hold every job of a long run, so the number of boxes is limited.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +18,8 @@ FIRST_STARTS, MOST_ITEMS = 20_000, 90_000
 
 @dataclass(frozen=True)
 class GanttSpan:
+    """One site's schedule between two times, as boxes to draw."""
+
     site: str
     is_first: bool  # of its site's spans to be shown
     begin: float

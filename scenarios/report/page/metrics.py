@@ -1,4 +1,4 @@
-"""A protocol's own metrics: a table of them all, and a figure for each series."""
+"""The section on a protocol's own metrics: a table of them all, and a figure for each series."""
 
 import numpy as np
 import polars as pl

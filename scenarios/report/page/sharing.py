@@ -1,4 +1,4 @@
-"""Who sent jobs to whom, who could have, and the messages that it took."""
+"""The figures about sharing: which sites sent jobs to which, the topology, and the messages."""
 
 import networkx as nx
 import polars as pl

@@ -1,4 +1,4 @@
-"""The table of sites, with the figures that the terminal prints."""
+"""The report's table of sites, which has the figures that the terminal prints."""
 
 from peergrid.scenarios.results.stored import StoredRun
 from .answer import Waits

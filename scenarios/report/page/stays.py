@@ -1,4 +1,4 @@
-"""The rows of allocations.csv, with the GPUs and names of nodes that charts show."""
+"""Reads the rows of allocations.csv, and adds the GPUs and the names of nodes that charts show."""
 
 from typing import Any
 

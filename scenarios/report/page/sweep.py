@@ -1,4 +1,4 @@
-"""The report of a sweep or study: its table, and each figure by variant, with intervals."""
+"""The report of a sweep or a study: its tables, and a chart of each figure by variant."""
 
 from collections.abc import Iterable
 from pathlib import Path

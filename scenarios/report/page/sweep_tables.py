@@ -1,4 +1,4 @@
-"""The tables of a sweep's report."""
+"""The tables of a sweep's report: the means, the pairs of rivals, and the unsettled windows."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Tables as data, for the page and for a paper alike."""
+"""A report's tables as plain data, from which both the page and a paper's files are made."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -18,6 +18,8 @@ _TIME_UNITS = (("d", 6 * 86400, 86400), ("h", 6 * 3600, 3600), ("min", 120, 60),
 
 @dataclass(frozen=True)
 class ReportColumn:
+    """One column of a table: its values, and how they are to be shown."""
+
     name: str
     shown_as: ShownAs
     values: Sequence[Any]  # None where there is none
@@ -45,6 +47,8 @@ class ReportColumn:
 
 @dataclass(frozen=True)
 class ReportTable:
+    """A table with its title and caption."""
+
     title: str
     caption: str
     columns: Sequence[ReportColumn]

@@ -1,4 +1,4 @@
-"""An axis of time, on which long gaps in the work are cut short, and faults are marked."""
+"""The time axis of a chart, on which long idle gaps are cut short and faults are marked."""
 
 import math
 from typing import Any
@@ -20,7 +20,10 @@ AxisValues = NDArray[np.float64]
 
 
 class TimeAxis:
-    """Times are seconds. Places are in the axis's unit, and match times up to the first cut."""
+    """Maps times, in seconds, to places on the axis.
+
+    Places are in the axis's own unit, and match the times up to the first gap that is cut.
+    """
 
     def __init__(
         self, begin: float, end: float, stays: pl.DataFrame, arrivals: ArrayLike = ()

@@ -1,12 +1,12 @@
-"""Utilization, queues and shares over time."""
+"""The charts of utilization, queues and delivered shares over time."""
 
 from collections.abc import Iterator
 
 import polars as pl
 
+from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.results.holdings import mean_between
 from peergrid.scenarios.results.stored import StoredRun
-from .answer import is_measured
 from .figure import COLOURS, Figure, Trace, axis, busiest, rounded, text, unit_for
 from .time_axis import FAULTS_MARKED, TimeAxis
 
@@ -50,7 +50,7 @@ def _about(run: StoredRun) -> str:
     about = f"Means over about {SPANS} equal spans."
     if len(sites := run.summary["sites"]) > SITES_SHOWN:
         about += f" The {SITES_SHOWN} busiest of {len(sites):,} sites can be chosen."
-    if warm_up := len(run.jobs.filter(~is_measured(run))):
+    if warm_up := len(run.workload.filter(~IS_MEASURED)):
         about += f" The {warm_up:,} jobs of the warm-up are drawn too."
     if len(run.faults):
         about += " Faults are marked in red; point at a mark to see which."

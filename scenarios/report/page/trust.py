@@ -1,4 +1,4 @@
-"""Each site's waits, simulated alone, beside those that its log recorded."""
+"""The section on trust: each site's waits when simulated alone, beside those in its log."""
 
 from typing import Any
 

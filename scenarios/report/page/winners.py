@@ -1,4 +1,4 @@
-"""Who wins and who loses by sharing."""
+"""The report's section on which groups of jobs gain by sharing, and which lose."""
 
 import polars as pl
 
@@ -16,6 +16,8 @@ _KINDS = ("site", "size", "partition", "account", "user")
 
 
 class Winners:
+    """The changes in waits between the run without sharing and this one, by group of jobs."""
+
     def __init__(self, run: StoredRun, baseline: pl.DataFrame) -> None:
         wait, sites = run.jobs["start"] - run.jobs["queued"], run.summary["sites"]
         changes = changes_table(run.workload, wait, baseline["wait"], sites).filter(

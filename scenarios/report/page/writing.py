@@ -1,4 +1,4 @@
-"""Fills a page's template, and puts it in the result folder."""
+"""Gathers a report's content, fills the page's template, and writes it into the result folder."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,6 +29,8 @@ FindBaseline = Callable[[StoredRun], pl.DataFrame]
 
 @dataclass(frozen=True)
 class ReportContent:
+    """All that one report shows: the name of its template, and the values that fill it."""
+
     template: str
     values: dict[str, Any]  # what the template is filled with
 

@@ -1,4 +1,4 @@
-"""The words that go with the figures: where they come from, and how far to trust them."""
+"""The text beside a paper's figures, which says where they come from and how far to trust them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version

@@ -1,4 +1,4 @@
-"""One view of a report's figure, as SVG and PDF."""
+"""Draws one view of a report's figure with matplotlib, as SVG and as PDF."""
 
 import warnings
 from collections.abc import Iterator
@@ -46,6 +46,8 @@ _UNDATED = {"svg": "Date", "pdf": "CreationDate"}
 
 @dataclass(frozen=True)
 class Drawing:
+    """The bytes of one drawn view, in each format."""
+
     by_format: dict[str, bytes]
     lacks_glyphs: bool  # then the PDF shows boxes for them
 

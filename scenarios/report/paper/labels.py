@@ -1,4 +1,4 @@
-"""Plotly's text and colours, as matplotlib takes them."""
+"""Converts plotly's text and colours to the forms that matplotlib takes."""
 
 import re
 from html import unescape

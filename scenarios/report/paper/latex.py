@@ -1,4 +1,4 @@
-"""A table as LaTeX that needs no package, and compiles with any engine."""
+"""Writes a table as LaTeX that needs no package, and compiles with any engine."""
 
 import re
 import unicodedata

@@ -1,4 +1,4 @@
-"""The shapes and annotations of a figure's layout, such as the shade of an outage."""
+"""Draws the shapes and annotations of a figure's layout, such as the shading of an outage."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""File names that are safe in any file system, shell and LaTeX document."""
+"""Makes file names that are safe in any file system, shell and LaTeX document."""
 
 import hashlib
 import re

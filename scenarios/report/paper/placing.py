@@ -1,4 +1,4 @@
-"""Puts the files in the user's folder, where nothing is lost that cannot be made again."""
+"""Puts a paper's files in the user's folder, without replacing any that cannot be made again."""
 
 import hashlib
 import re

@@ -1,4 +1,4 @@
-"""One axis of a figure: where values lie on it, and its limits, ticks and title."""
+"""Sets up one axis of a figure: where values lie on it, and its limits, ticks and title."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -17,6 +17,8 @@ _LINE, _SLANTED_CHARACTER = 0.12, 0.045  # inches of height
 
 
 class AxisScale:
+    """One matplotlib axis, set up from the settings of a plotly axis."""
+
     def __init__(self, axes: Axes, letter: str, settings: dict[str, Any]) -> None:
         self._axes, self._letter, self._settings = axes, letter, settings
         self.names: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""A table as CSV: the values themselves, with their units in the headings."""
+"""Writes a table as CSV, with plain values in the cells and their units in the headings."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Each kind of plotly trace, drawn with matplotlib. Plotly's sizes are pixels."""
+"""Draws each kind of plotly trace with matplotlib. Plotly gives its sizes in pixels."""
 
 from dataclasses import dataclass
 from itertools import product
