@@ -3,13 +3,13 @@
 import csv
 import gzip
 import io
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from io import BufferedReader, TextIOWrapper
 from pathlib import Path
 
 import fastexcel
@@ -35,38 +35,46 @@ class Workbook:
 
 
 def read_bytes(path: Path) -> bytes:
-    """The file's contents, unpacked if its name ends in .gz."""
-    for _ in _blocks(path):  # finds one that is too large before it fills the memory
-        pass
+    """Returns the file's contents, unpacked if its name ends in .gz."""
+    check_size(path)
     with _opened(path) as file:
         return file.read()
 
 
+def suffix_of(path: Path) -> str:
+    """Returns the ending that tells the file's format: `.csv` for `Jobs.CSV.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def workbook_in(path: Path) -> Workbook | None:
-    if Path(path.name.lower().removesuffix(".gz")).suffix not in _WORKBOOKS:
+    if suffix_of(path) not in _WORKBOOKS:
         return None
-    return read_workbook(path, read_bytes(path), MAX_FILE_BYTES)
+    return _read_workbook(path, read_bytes(path))
 
 
 def read_text(path: Path) -> str:
-    if workbook := workbook_in(path):
-        return workbook.text
-    data = read_bytes(path)
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text: save it as UTF-8") from None
+    """Returns the whole text of a file, which must be UTF-8 throughout."""
+    check_size(path)
+    text = "".join(text_blocks(path, errors="surrogateescape"))
+    if not text.isascii() and (stray_byte := re.search(r"[\udc80-\udcff]", text)):
+        line = text.count("\n", 0, stray_byte.start()) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8 text: save it as UTF-8")
+    return text
 
 
-def text_blocks(path: Path) -> Iterator[str]:
-    """Many whole lines at a time, with a stand-in for any byte that is not UTF-8."""
+def text_blocks(path: Path, errors: str = "replace") -> Iterator[str]:
+    """Yields the file's text, many whole lines at a time. All decoding happens here.
+
+    By default a byte that is not UTF-8 is replaced. Batch systems copy users' job names into their
+    logs in any encoding, and one such name must not make a whole log unreadable.
+    """
     if workbook := workbook_in(path):
         yield workbook.text
         return
-    with _opened(path) as file, TextIOWrapper(file, "utf-8-sig", "replace") as text:
+    with _opened(path) as file, io.TextIOWrapper(file, "utf-8", errors) as text:
         while block := text.read(BLOCK_CHARACTERS):
-            yield block + text.readline()
+            # Files that were joined have a byte-order mark at the start of each part.
+            yield (block + text.readline()).replace("\ufeff", "")
 
 
 def lines_of(block: str) -> list[str]:
@@ -75,6 +83,12 @@ def lines_of(block: str) -> list[str]:
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     return enumerate((line for block in text_blocks(path) for line in lines_of(block)), 1)
+
+
+def check_size(path: Path) -> None:
+    """Refuses a file that is too large once it is unpacked, before it can fill the memory."""
+    for _ in _blocks(path):
+        pass
 
 
 def check_lines(path: Path) -> None:
@@ -102,7 +116,7 @@ def _blocks(path: Path) -> Iterator[bytes]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[BufferedReader | gzip.GzipFile]:
+def _opened(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             yield file
@@ -114,13 +128,13 @@ def _opened(path: Path) -> Iterator[BufferedReader | gzip.GzipFile]:
 
 
 @lru_cache(maxsize=1)  # a file is opened to recognize it, and again to read it
-def read_workbook(path: Path, data: bytes, max_bytes: int) -> Workbook:
+def _read_workbook(path: Path, data: bytes) -> Workbook:
     """Its largest visible sheet. Each line has the number of its row."""
     try:
         if zipfile.is_zipfile(io.BytesIO(data)):
             parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
-            if sum(part.file_size for part in parts) > max_bytes:
-                raise InputError(f"{path}: over the limit of {max_bytes:,} bytes, unpacked")
+            if sum(part.file_size for part in parts) > MAX_FILE_BYTES:
+                raise InputError(f"{path}: over the limit of {MAX_FILE_BYTES:,} bytes, unpacked")
         book = fastexcel.read_excel(data)
         sheets = (
             book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")

@@ -1,13 +1,10 @@
 """Reads a file of time and value. What it leaves out or converts, it tells in a notice."""
 
-import csv
-import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -16,14 +13,13 @@ from peergrid.policies.model import units
 from peergrid.policies.model.meter import Reals
 from peergrid.policies.model.units import show_duration
 from peergrid.scenarios.errors import InputError, some, unknown
-from peergrid.scenarios.readers.workloads.job_table import HEADER_WITHIN
 from peergrid.scenarios.spec.energy import MAX_RATE, SeriesFile
 from peergrid.scenarios.spec.fields import MAX_SECONDS
 from . import cells, dates
 from .files import read_text, workbook_in
 from .local_time import zone
+from .tables import Dialect, Sheet, read_body, split_rows, top_rows
 
-_Parsed = TypeVar("_Parsed")
 _MISSING = {*cells.MISSING, "nan", "n/e", "nd"}
 _UNIT = re.compile(r"(?<![a-z])(g|kg|t|tonnes?|lbs?)(?:[ _]?co.*?)?[ _]?(?:/|per)[ _]?([km])wh")
 _GRAMS = {"g": 1, "k": 1e3, "t": 1e6, "l": 453.59237}  # by the unit's first letter
@@ -41,21 +37,21 @@ _OF_VALUES = {  # the first that matches any heading decides
     "carbon": (r"^carbon$", "intensity", "carbon|co2|co₂|moer|emission", "value"),
     "price": (r"^price$", "price|preis|prix|lmp|cost", "value"),
 }
-_SUMS = re.compile(r"(?i)((grand |sub)?totals?|sum|average|mean):?")
+_TOTALS = "((grand |sub)?totals?|sum|average|mean):?"
 
-SINCE_1970 = 10**9  # no run lasts as many seconds, so such a number is a date
+_SINCE_1970 = 10**9  # no run lasts as many seconds, so such a number is a date
 
 
 @dataclass(frozen=True)
-class SeriesCells:
+class _Cells:
+    """The two columns of a file that matter, still as text."""
+
     delimiter: str
     time_heading: str
     value_heading: str
-    rows: list[tuple[int, str, str]]  # the line, the time and the value
-
-    @property
-    def marks_ends(self) -> bool:
-        return bool(_OF_AN_END.search(self.time_heading))
+    lines: list[int]
+    times: list[str]
+    values: list[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,33 +67,13 @@ class SeriesRows:
 
 
 def read_series(source: SeriesFile, key: str, usual_zone: str | None) -> SeriesRows:
-    path, found = source.file, find_cells(source.file, key, source.column)
+    """Reads the file that a site gives for `key`, which is "carbon" or "price"."""
+    path, found = source.file, _find_cells(source.file, key, source.column)
     notices: list[str] = []
-
-    def parsed(place: int, parse: Callable[[str], _Parsed]) -> Iterator[_Parsed]:
-        for row in found.rows:
-            try:
-                yield parse(str(row[place]))
-            except ValueError as error:
-                raise InputError(f"{path}, line {row[0]}: {error}") from None
-
-    where, texts = _zone(source, found.time_heading, usual_zone), [row[1] for row in found.rows]
-    try:
-        counts_days = are_spreadsheet_days(texts, found.time_heading)
-    except ValueError as error:
-        raise InputError(f"{path}: {error}") from None
-    if is_dated := dates.is_date(texts[0]):
-        day_first = dates.has_day_first(texts) if source.day_first is None else source.day_first
-        moments = since_1970(list(parsed(1, lambda t: date(t, day_first, where))))
-    elif is_dated := counts_days:
-        days = map(dates.of_spreadsheet, dates.numbers(pl.Series(texts)))
-        moments = since_1970([day.replace(tzinfo=where) for day in days])
-    else:
-        read = cells.with_local_digits(lambda t: seconds(t, found.time_heading), found.delimiter)
-        moments = [moment or 0 for moment in parsed(1, read)]
-        is_dated = min(moments) >= SINCE_1970
+    where = _zone(source, found.time_heading, usual_zone)
+    moments, is_dated = _read_times(source, found, where)
     scale = source.scale or _scale(key, found.value_heading, notices)
-    values = list(parsed(2, _value_parser(key, found.delimiter, scale)))
+    values = _parsed(path, found.lines, found.values, _value_parser(key, found.delimiter, scale))
     by_time = _by_time(source, found, moments, values)
     if blank := len(set(moments)) - len(by_time):
         notices.append(f"{blank:,} of its rows have no value, so the one before holds on")
@@ -107,12 +83,24 @@ def read_series(source: SeriesFile, key: str, usual_zone: str | None) -> SeriesR
     if len(steps):
         last = steps[-1]
         notices += _gaps(steps) if is_dated and not blank else []
-        if found.marks_ends:
+        if _OF_AN_END.search(found.time_heading):
             starts = np.append(starts[0] - steps[0], starts[:-1])
             notices.append(f"each time under {found.time_heading!r} is taken as a step's end")
     notices = [f"{path.name}: {notice}" for notice in notices]
     notices += workbook.notices if (workbook := workbook_in(path)) else ()
     return SeriesRows(starts, ordered, starts[-1] + last, is_dated, where, notices)
+
+
+def _parsed(
+    path: Path, lines: list[int], texts: list[str], parse: Callable[[str], float | None]
+) -> list[float | None]:
+    values = []
+    for line, text in zip(lines, texts, strict=True):
+        try:
+            values.append(parse(text))
+        except ValueError as error:
+            raise InputError(f"{path}, line {line}: {error}") from None
+    return values
 
 
 def _zone(source: SeriesFile, heading: str, usual: str | None) -> tzinfo:
@@ -154,10 +142,10 @@ def _value_parser(key: str, delimiter: str, scale: float) -> Callable[[str], flo
 
 
 def _by_time(
-    source: SeriesFile, found: SeriesCells, moments: list[float], values: list[float | None]
+    source: SeriesFile, found: _Cells, moments: list[float], values: list[float | None]
 ) -> dict[float, float]:
     by_time: dict[float, float] = {}
-    for (line, text, _), moment, value in zip(found.rows, moments, values, strict=True):
+    for line, text, moment, value in zip(found.lines, found.times, moments, values, strict=True):
         if value is not None and by_time.setdefault(moment, value) != value:
             advice = "keep one region's rows"
             if dates.is_date(text):
@@ -177,69 +165,70 @@ def _gaps(steps: Reals) -> list[str]:
     return [f"it has no rows for {missing} in all, during which the value before holds on"]
 
 
-def find_cells(path: Path, key: str, column: str | None) -> SeriesCells:
-    delimiter, rows = _split(path, read_text(path))
-    first = next((n for n, (_, row) in enumerate(rows) if _is_data(row)), None)
-    if first is None:
-        raise InputError(f"{path}: has no rows with a time and a value, such as 2h,350")
-    while first and len(rows[first - 1][1]) > 1 and any(map(_is_value, rows[first - 1][1])):
-        first -= 1  # it lacks a cell, but is no title
-    header, rows = _header(rows[:first], rows[first][1]), rows[first:]
-    rows = [(n, row) for n, row in rows if _lowered(row) != _lowered(header)]  # of joined files
-    while sum(map(bool, rows[-1][1])) == 1 and not _NUMERIC.match("".join(rows[-1][1])):
-        rows.pop()  # a footnote
-    width = max(len(header), 2)
-    for line, row in rows:
-        if any(row[width:]) and (header or len(row) != len(rows[0][1])):
-            raise InputError(
-                f"{path}, line {line}: has {len(row)} cells and not {width}: "
-                f"put quotes around a cell that contains {delimiter!r}"
-            )
-    header = header or [""] * len(rows[0][1])
-    rows = [(line, row + [""] * (len(header) - len(row))) for line, row in rows]
+def _find_cells(path: Path, key: str, column: str | None) -> _Cells:
+    """Finds the times and the values among the titles, notes and other columns of a download."""
+    text = read_text(path)
+    delimiter = _delimiter(text)
+    everything = split_rows(text, delimiter)
+    above, (first_line, first) = _top(path, everything)
+    header = _header(above, first) or [""] * len(first)
+    below = everything.filter(pl.col("line") >= first_line)
+    rows = _without_footnotes(read_body(path, below, header, Dialect(delimiter, _TOTALS)).sheet)
     when = _time_columns(header, rows[0][1])
     what = _value_column(path, key, column, header, when, rows)
-    cells = [(line, " ".join(beginning(row[n]) for n in when), row[what]) for line, row in rows]
-    return SeriesCells(delimiter, " ".join(header[n] for n in when), header[what], cells)
+    return _Cells(
+        delimiter,
+        time_heading=" ".join(header[n] for n in when),
+        value_heading=header[what],
+        lines=[line for line, _ in rows],
+        times=[" ".join(_beginning(row[n]) for n in when) for _, row in rows],
+        values=[row[what] for _, row in rows],
+    )
 
 
-def _split(path: Path, text: str) -> tuple[str, _Rows]:
-    def rows(part: str, delimiter: str) -> _Rows:
-        reader = csv.reader(
-            io.StringIO(part, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
-        try:
-            found = [
-                (reader.line_num, [cell.strip().strip("\ufeff") for cell in r]) for r in reader
-            ]
-        except csv.Error as error:
-            raise InputError(f"{path}, line {reader.line_num}: not a CSV file: {error}") from None
-        return [(n, row) for n, row in found if any(row) and not _SUMS.fullmatch(row[0])]
+def _delimiter(text: str) -> str:
+    """Returns the first delimiter that gives at least half as many rows of data as any other."""
+    counts = {d: sum(_is_data(row) for _, row in top_rows(text, d)) for d in _DELIMITERS}
+    return next(d for d in _DELIMITERS if 2 * counts[d] >= max(counts.values()))
 
-    top = "\n".join(text.splitlines()[: 2 * HEADER_WITHIN])
-    counts = {d: sum(_is_data(row) for _, row in rows(top, d)) for d in _DELIMITERS}
-    delimiter = next(d for d in _DELIMITERS if 2 * counts[d] >= max(counts.values()))
-    found = rows(text, delimiter)
-    is_remark = re.compile("#|```").match
-    body = next((line for line, row in found if _is_data(row) and not is_remark(row[0])), 0)
-    # A header may be written as a remark.
-    return delimiter, [
-        (line, row)
-        for line, row in found
-        if not is_remark(row[0]) or (line < body and not _is_data(row))
-    ]
+
+def _top(path: Path, rows: pl.DataFrame) -> tuple[_Rows, tuple[int, list[str]]]:
+    """Returns the rows above the data, with the header and any titles, and the first data row."""
+    above: _Rows = []
+    for line, row in rows["line", "cells"].iter_rows():
+        if not any(row) or re.fullmatch(_TOTALS, row[0], re.IGNORECASE):
+            continue
+        if not _is_data(row):
+            above.append((line, row))  # Remarks are kept, since a header may be written as one.
+        elif not row[0].startswith(("#", "```")):
+            first = line, row
+            while above and _has_values(above[-1][1]):
+                first = above.pop()  # This row lacks a cell, but it is no title.
+            return above, first
+    raise InputError(f"{path}: has no rows with a time and a value, such as 2h,350")
+
+
+def _without_footnotes(sheet: Sheet) -> _Rows:
+    columns = (sheet.column(index).fill_null("") for index in range(len(sheet.header)))
+    rows = list(zip(sheet.places, map(list, zip(*columns, strict=True)), strict=True))
+    while (
+        len(rows) > 1
+        and sum(map(bool, rows[-1][1])) == 1
+        and not _NUMERIC.match("".join(rows[-1][1]))
+    ):
+        rows.pop()
+    return rows
 
 
 def _is_data(row: list[str]) -> bool:
     return sum(bool(_NUMERIC.match(cell)) or dates.is_date(cell) for cell in row) >= 2
 
 
-def _is_value(cell: str) -> bool:
-    return dates.is_date(cell) or bool(re.fullmatch(r"[\d.,:]+ ?[a-z]{0,3}", cell))
-
-
-def _lowered(row: list[str]) -> list[str]:
-    return [cell.lstrip("# ").lower() for cell in row]
+def _has_values(row: list[str]) -> bool:
+    is_table_row = len(row) > 1 and not row[0].startswith(("#", "```"))
+    return is_table_row and any(
+        dates.is_date(cell) or re.fullmatch(r"[\d.,:]+ ?[a-z]{0,3}", cell) for cell in row
+    )
 
 
 def _header(above: _Rows, first: list[str]) -> list[str]:
@@ -293,12 +282,31 @@ def _value_column(
     )
 
 
-def beginning(text: str) -> str:
+def _read_times(source: SeriesFile, found: _Cells, where: tzinfo) -> tuple[list[float], bool]:
+    """Returns each row's time in seconds, and whether the times count from 1970."""
+    path, texts = source.file, pl.Series(found.times)
+    if dates.is_date(texts[0]):
+        day_first = dates.day_first_in([texts]) if source.day_first is None else source.day_first
+        seconds, is_local = dates.parse_dates(texts, day_first)
+        if len(unread := seconds.is_null().arg_true()):
+            advice = ", or put day_first = true or false beside the file's name"
+            cause = dates.why_not_a_date(texts[unread[0]], day_first, advice)
+            raise InputError(f"{path}, line {found.lines[unread[0]]}: {cause}")
+        return _in_zone(seconds, is_local, where), True
+    if _are_spreadsheet_days(path, texts, found.time_heading):
+        seconds = dates.of_spreadsheet(dates.numbers(texts))
+        return _in_zone(seconds, seconds.is_not_null(), where), True
+    parse = cells.with_local_digits(lambda t: _seconds(t, found.time_heading), found.delimiter)
+    moments = [moment or 0 for moment in _parsed(path, found.lines, found.times, parse)]
+    return moments, min(moments) >= _SINCE_1970
+
+
+def _beginning(text: str) -> str:
     """Of a span such as `01.01.2024 00:00 - 01.01.2024 01:00`."""
     return re.split(r"\s[-\N{EN DASH}]\s", text)[0].strip()
 
 
-def seconds(text: str, heading: str) -> float:
+def _seconds(text: str, heading: str) -> float:
     """A plain number is in the unit that the heading names, if it names one."""
     if re.fullmatch(r"\d+:\d\d", text):
         text += ":00"
@@ -306,40 +314,36 @@ def seconds(text: str, heading: str) -> float:
     if re.fullmatch(r"[-+\d.eE]+", text):
         words = re.findall(r"[a-z]+", heading.lower())
         unit = next((units.SECONDS[word] for word in words if word in units.SECONDS), None)
-        value *= unit or (1e-3 if value >= 1000 * SINCE_1970 else 1)
+        value *= unit or (1e-3 if value >= 1000 * _SINCE_1970 else 1)
     if abs(value) > MAX_SECONDS:
         raise ValueError(f"{text!r} is over the limit of {MAX_SECONDS:g} seconds")
     return value
 
 
-def are_spreadsheet_days(texts: Sequence[str], heading: str) -> bool:
-    """Raises ValueError if the numbers could as well be seconds."""
-    column = pl.Series(texts)
-    numbers = dates.numbers(column)
+def _are_spreadsheet_days(path: Path, texts: pl.Series, heading: str) -> bool:
+    """Tells whether the times are a spreadsheet's dates. Numbers that leave doubt are refused."""
+    numbers = dates.numbers(texts)
     if numbers.has_nulls() or not dates.may_count_days(numbers):
         return False
-    if "date" in heading.lower() or dates.are_whole_seconds_in_days(column):
+    if "date" in heading.lower() or dates.are_whole_seconds_in_days(texts):
         return True
     if (numbers % 1 > 0).any():
-        raise ValueError(
-            f"{texts[0]!r} looks like a spreadsheet's count of days: "
+        raise InputError(
+            f"{path}: {texts[0]!r} looks like a spreadsheet's count of days: "
             "format it as a date, or write seconds like 90s"
         )
     return False
 
 
-def date(text: str, day_first: bool | None, zone: tzinfo) -> datetime:
-    """`zone` is for a date that states none."""
-    advice = ", or put day_first = true or false beside the file's name"
-    moment = dates.date(text, day_first, advice)
-    return moment.replace(tzinfo=moment.tzinfo or zone)
-
-
-def since_1970(dates: Sequence[datetime]) -> list[float]:
-    """Where clocks go back, a time that has come already is the second of its kind."""
-    is_rising = dates[0].timestamp() <= dates[-1].timestamp()
+def _in_zone(seconds: pl.Series, is_local: pl.Series, where: tzinfo) -> list[float]:
+    """Converts local times. Where clocks go back, a time that comes again is the later of two."""
+    moments = [
+        datetime(1970, 1, 1, tzinfo=where if local else UTC) + timedelta(seconds=time)
+        for time, local in zip(seconds, is_local, strict=True)
+    ]
+    is_rising = moments[0].timestamp() <= moments[-1].timestamp()
     seen, found = set[float](), []
-    for moment in dates if is_rising else reversed(dates):
+    for moment in moments if is_rising else reversed(moments):
         time = moment.timestamp()
         found.append(max(time, moment.replace(fold=1).timestamp()) if time in seen else time)
         seen.add(time)

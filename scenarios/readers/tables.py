@@ -11,6 +11,10 @@ import polars as pl
 from peergrid.scenarios.errors import InputError, unknown
 from .cells import MISSING
 
+HEADER_WITHIN = 50  # The header must be among this many rows at the top of a file.
+MAX_CELL_CHARACTERS = 2**17
+_QUOTED = r' *"((?:[^"]|"")*)(?:"|\z)'  # A quote that is never closed takes in the rest.
+
 
 @dataclass(frozen=True)
 class Sheet:
@@ -81,6 +85,10 @@ class Sheet:
             raise InputError(f"{self.path}: split: {unknown('column', split, self.header)}")
         return self.text(split)
 
+    def error(self, row: int, name: str, cause: object) -> InputError:
+        """Makes the error for one cell, with the cell's place in the file."""
+        return InputError(f"{self.path}, {self.unit} {self.places[row]}, {name}: {cause}")
+
     def _parsed(
         self, texts: pl.Series, parse: Callable[[str], object], dtype: type[pl.DataType] | pl.Struct
     ) -> pl.Series:
@@ -89,12 +97,124 @@ class Sheet:
             try:
                 values[text] = None if text.lower() in MISSING else parse(text)
             except ValueError as error:
-                where = f"{self.unit} {self.places[texts.index_of(text) or 0]}, {texts.name}"
-                raise InputError(f"{self.path}, {where}: {error}") from None
+                raise self.error(texts.index_of(text) or 0, texts.name, error) from None
         places = texts.cast(pl.Enum(list(values))).to_physical()
         return pl.Series(texts.name, [*values.values(), None], dtype).gather(places)
 
 
 def heading_key(heading: str) -> str:
-    key = re.sub(r"[\s_-]+", "_", heading.strip("# \t\ufeff\xa0").lower())
+    key = re.sub(r"[\s_-]+", "_", heading.strip("# \t\xa0").lower())
     return {"run_time": "runtime", "job_id": "id", "jobid": "id"}.get(key, key)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a delimited file is written, and which of its rows are not data."""
+
+    delimiter: str
+    totals: str | None = None  # a pattern for the first cell of a row that sums up the others
+    remarks_fill_one_cell: bool = False  # Then a row such as `#1,0,60` is data.
+
+
+@dataclass(frozen=True)
+class Body:
+    """The rows below the header of a delimited file."""
+
+    sheet: Sheet
+    widths: pl.Series  # how many cells each row was written with
+    totals: int  # how many rows of totals were left out
+
+
+def split_rows(text: str, delimiter: str) -> pl.DataFrame:
+    """Splits text into rows. Each has `cells`, and runs from its `first_line` to its `line`.
+
+    `polars.read_csv` wants rows of one width and strict quoting, and does not tell lines. Files
+    that people save have titles, spaces before quotes, and quotes within cells such as `5" disk`.
+    """
+    mark = pl.escape_regex(delimiter)
+    cell, text = pl.col("cell"), text if text.endswith("\n") else text + "\n"
+    # Each match ends with the delimiter or the line break that follows its cell.
+    matches = pl.Series("cell", [text]).str.extract_all(rf"(?:{_QUOTED})?[^{mark}\n]*[{mark}\n]?")
+    cells = matches.explode().to_frame()
+    bare = cell.str.strip_suffix(delimiter)
+    if '"' in text:
+        within = bare.str.extract(f"^{_QUOTED}").str.replace_all('""', '"', literal=True)
+        bare = within.fill_null("") + bare.str.replace(f"^{_QUOTED}", "")
+    cells = cells.select(
+        cells=bare.str.strip_chars(),
+        row=cell.str.ends_with("\n").shift(fill_value=False).cum_sum().set_sorted(),
+        line=cell.str.count_matches("\n", literal=True).cum_sum(),
+    )
+    rows = cells.group_by("row", maintain_order=True).agg("cells", pl.last("line"))
+    return rows.select("cells", "line", first_line=pl.col("line").shift(fill_value=0) + 1)
+
+
+def top_rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
+    """Splits only the top of a text, so that a reader can try one delimiter after another."""
+    top = re.match(rf"(?:.*\n?){{0,{2 * HEADER_WITHIN}}}", text)
+    return split_rows(top[0] if top else "", delimiter)["line", "cells"].rows()
+
+
+def read_body(path: Path, rows: pl.DataFrame, header: Sequence[str], dialect: Dialect) -> Body:
+    """Puts rows from `split_rows` under a header, and refuses those that do not fit it.
+
+    Empty rows, remarks and totals are left out. So is the header, which comes again in files that
+    were joined. A short row is filled up with empty cells.
+    """
+    cells, first = pl.col("cells"), pl.col("cells").list.first()
+    filled = cells.list.eval(pl.element() != "").list.sum()
+    is_remark = first.str.contains("^(#|```)")
+    if dialect.remarks_fill_one_cell:
+        is_remark &= filled == 1
+    _check_lengths(path, rows)
+    rows = _without_header(rows.filter(filled > 0, ~is_remark), header)
+    data = rows.filter(~first.str.contains(f"(?i)^({dialect.totals})$")) if dialect.totals else rows
+    _check_widths(path, data, len(header), dialect.delimiter)
+
+    @cache
+    def column(index: int) -> pl.Series:
+        return data["cells"].list.get(index, null_on_oob=True).replace("", None)
+
+    sheet = Sheet(path, header, column, data["line"].to_list())
+    return Body(sheet, data["cells"].list.len(), len(rows) - len(data))
+
+
+def _without_header(rows: pl.DataFrame, header: Sequence[str]) -> pl.DataFrame:
+    keys = list(map(heading_key, header))
+    # The last letter of one heading rules out nearly every row, which saves comparing them whole.
+    place = max(range(len(header)), key=lambda place: len(header[place]))
+    cell = pl.col("cells").list.get(place, null_on_oob=True)
+    likely = rows.filter(cell.str.slice(-1).str.to_lowercase() == header[place][-1:].lower())
+    lines = [
+        line for line, row in likely["line", "cells"].rows() if list(map(heading_key, row)) == keys
+    ]
+    return rows.filter(~pl.col("line").is_in(lines)) if lines else rows
+
+
+def _check_lengths(path: Path, rows: pl.DataFrame) -> None:
+    is_long = pl.element().str.len_chars() > MAX_CELL_CHARACTERS
+    if len(long := rows.filter(pl.col("cells").list.eval(is_long).list.any())):
+        begins, ends = long["first_line", "line"].row(0)
+        cause = f"a cell is over the limit of {MAX_CELL_CHARACTERS:,} characters"
+        if ends > begins:
+            cause = "a quote is not closed, and takes in the rows after it"
+        raise InputError(f"{path}, line {begins}: {cause}")
+
+
+def _check_widths(path: Path, rows: pl.DataFrame, width: int, delimiter: str) -> None:
+    cells, cell = pl.col("cells"), pl.element()
+    spills = cells.list.slice(width).list.eval(cell != "").list.any()
+    holds_a_row = cell.str.contains("\n", literal=True) & (
+        cell.str.count_matches(delimiter, literal=True) >= width
+    )
+    if not len(bad := rows.filter(spills | cells.list.eval(holds_a_row).list.any())):
+        return
+    line, row = bad["line", "cells"].row(0)
+    if any(row[width:]):
+        raise InputError(
+            f"{path}, line {line}: has {len(row)} cells under {width} headings: "
+            f"put quotes around a cell that contains {delimiter!r}"
+        )
+    raise InputError(
+        f"{path}, above line {line}: a quote is not closed, and takes in the rows after it"
+    )

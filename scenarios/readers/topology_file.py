@@ -15,7 +15,7 @@ from peergrid.policies.model import units
 from peergrid.policies.model.timebase import MILLISECOND, from_seconds
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.spec.fields import MAX_SECONDS
-from .files import read_bytes, read_text
+from .files import read_bytes, read_text, suffix_of
 
 _UNREADABLE = (
     *(nx.NetworkXError, ElementTree.ParseError),
@@ -49,7 +49,7 @@ def read_topology(path: Path, sites: Sequence[str], notices: list[str]) -> "nx.G
 
 
 def _parse(path: Path) -> "nx.Graph[Any]":
-    kind = Path(path.name.lower().removesuffix(".gz")).suffix
+    kind = suffix_of(path)
     try:
         if kind == ".gml":
             # Real files have parallel edges without declaring them, and repeat labels.

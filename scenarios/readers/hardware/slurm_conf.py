@@ -83,7 +83,7 @@ def _record(line: str, place: str) -> Stanza:
 
 def lines_of(path: Path) -> Lines:
     check_lines(path)
-    lines = [(f"{path}, line {n}", line.replace("\ufeff", "")) for n, line in numbered_lines(path)]
+    lines = [(f"{path}, line {n}", line) for n, line in numbered_lines(path)]
     if any("\0" in line for _, line in lines):
         raise InputError(f"{path}: not UTF-8 text: unpack it, or save it as UTF-8")
     return lines

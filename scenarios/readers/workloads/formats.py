@@ -8,8 +8,16 @@ from pathlib import Path
 import polars as pl
 
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.readers.files import check_lines, numbered_lines, read_bytes, workbook_in
+from peergrid.scenarios.readers.files import (
+    check_lines,
+    check_size,
+    numbered_lines,
+    suffix_of,
+    text_blocks,
+    workbook_in,
+)
 from peergrid.scenarios.readers.local_time import zone
+from peergrid.scenarios.readers.tables import HEADER_WITHIN
 from .log import Log, Reader, Reading, clean
 from .swf import read_swf
 
@@ -35,7 +43,7 @@ def read_log(path: Path, reading: Reading | None = None) -> Log:
 
 
 def _reader(path: Path, reading: Reading) -> Reader:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = suffix_of(path)
     if suffix == ".swf":
         check_lines(path)
         return read_swf
@@ -51,7 +59,8 @@ def _reader_of_json(path: Path) -> Reader:
     from . import grid_engine, sacct
     from .batsim import read_batsim
 
-    opening = read_bytes(path)[:_OPENING].decode("utf-8-sig", "replace")
+    check_size(path)
+    opening = next(text_blocks(path), "")[:_OPENING]
     if grid_engine.RECORD.match(opening):
         return grid_engine.read_grid_engine
     return sacct.read_sacct_json if sacct.is_sacct_json(opening) else read_batsim
@@ -59,7 +68,7 @@ def _reader_of_json(path: Path) -> Reader:
 
 def _reader_of_lines(path: Path, suffix: str, reading: Reading) -> Reader:
     from . import grid_engine, lsf, pbs, sacct
-    from .job_table import HEADER_WITHIN, read_delimited
+    from .job_table import read_delimited
 
     check_lines(path)
     head = [line for _, line in islice(numbered_lines(path), HEADER_WITHIN)]

@@ -25,7 +25,7 @@ from .runs import (
 _OPENING = r"((?:[^:]*+:){7,200}?)-?\d++(?::(?:\d{9,}+|0)){3}:\d{1,4}:-?\d++:"
 _BEFORE_PRIORITY = re.compile(_OPENING)
 RECORD = re.compile(
-    rf"\ufeff?(?:{_OPENING}|(?:[^:]*:){{5}}\d+:[^:]*:-?\d+(?::\d+){{4}}:"
+    rf"(?:{_OPENING}|(?:[^:]*:){{5}}\d+:[^:]*:-?\d+(?::\d+){{4}}:"
     r'|\s*\{(?=.*"job_number"\s*:)(?=.*"submission_time"\s*:))'
 )
 _PLACES = {
@@ -109,7 +109,7 @@ def _over_tasks(asked: pl.DataFrame, name: str, slots: pl.Series) -> pl.Series:
 
 def _records(path: Path) -> Iterator[tuple[int, list[str | None]]]:
     for number, line in numbered_lines(path):
-        line = line.strip(" \ufeff")
+        line = line.strip(" ")
         if len(line) <= 1 or line.startswith("#"):
             continue
         if line.startswith("{"):

@@ -25,7 +25,7 @@ from .runs import (
     with_reruns_held,
 )
 
-RECORD = re.compile(r'\s*\ufeff?"([A-Z_0-9]+)" +"\d+\.[\d.]+" +\d+ ')
+RECORD = re.compile(r'\s*"([A-Z_0-9]+)" +"\d+\.[\d.]+" +\d+ ')
 # A record's fields, between its lists. Each version has added more at the end.
 _OPENING = (
     "_ version end id _ options processors submit begin _ start user queue request" + " _" * 8
@@ -71,7 +71,7 @@ def read_lsf(path: Path, reading: Reading) -> Log:
             remarks.skipped["not_an_end_record"] += 1
         else:
             try:
-                fields = csv.reader([line.strip(" \ufeff")], delimiter=" ", skipinitialspace=True)
+                fields = csv.reader([line.strip(" ")], delimiter=" ", skipinitialspace=True)
                 rows.append(tuple(map(_named(deque(next(fields))).get, _HEADER)))
             except EOFError:
                 raise cut_off(path, number) from None

@@ -21,7 +21,7 @@ from .runs import (
     with_reruns_held,
 )
 
-RECORD = re.compile(r"\s*\ufeff?(\d\d/\d\d/\d{4} \d\d:\d\d:\d\d)(?:\.\d+)?;(\w);([^;]*);(.*)")
+RECORD = re.compile(r"\s*(\d\d/\d\d/\d{4} \d\d:\d\d:\d\d)(?:\.\d+)?;(\w);([^;]*);(.*)")
 # A quote that no word ends with is part of a name, and so are the spaces in an account.
 _PAIR = re.compile(
     r"""(?<!\S)([^\s=]++)=("[^"]*+"(?!\S)|'[^']*+'(?!\S)"""

@@ -136,6 +136,7 @@ def _numbers(lines: list[str], width: int, used: list[int], is_ascii: bool) -> p
     fields = {str(number): np.asarray_chkfinite(rows[str(number)], float) for number in used}
     has_parts = np.isin(rows["11"].astype("S1"), [b"%d" % n for n in (CONTINUED, *LAST_PARTS)])
     links = [11] * bool(has_parts.any()) + [17, 18] * bool((rows["17"] != b"-1").any())
+    # numpy keeps text in fields of bytes as Latin-1.
     texts = (pl.Series(str(n), np.char.decode(rows[str(n)], "latin-1")) for n in links)
     return pl.DataFrame(fields).with_columns(text.cast(pl.Float64, strict=False) for text in texts)
 

@@ -167,8 +167,7 @@ class Columns:
             self.found[name] = heading = replace(heading, unit="days")
         values = self._in_units(name, values, heading.unit)
         if name in COMMON_WORDS and len(over := (values > _LIMITS.get(name, 1e9)).arg_true()):
-            where = f"{one.unit} {one.places[over[0]]}, {label}"
-            raise InputError(f"{one.path}, {where}: {texts[over[0]]!r} is over the limit")
+            raise one.error(over[0], label, f"{texts[over[0]]!r} is over the limit")
         return values
 
     def _in_units(self, name: str, values: pl.Series, unit: str) -> pl.Series:

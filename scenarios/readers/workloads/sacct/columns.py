@@ -30,7 +30,7 @@ _NO_TIME = ("unlimited", "partition_limit", "invalid", "infinite", "not_set")
 
 
 def key(heading: str) -> str:
-    return re.sub(r"""[\s_"#\ufeff-]+""", "", heading).lower()
+    return re.sub(r"""[\s_"#-]+""", "", heading).lower()
 
 
 def missing_from(header: Collection[str]) -> str | None:

@@ -120,7 +120,7 @@ def _dumps(text: str) -> Iterator[_Dump]:
     # Steps are most of a dump, so each job drops them as soon as it is read.
     decoder = json.JSONDecoder(object_hook=_without_steps, parse_int=lambda text: int(text[:30]))
     end = 0
-    while opening := re.compile(r"[^\s\ufeff]").search(text, end):
+    while opening := re.compile(r"\S").search(text, end):
         dump, end = decoder.raw_decode(text, opening.start())
         yield msgspec.convert(dump, _Dump)
 

@@ -73,7 +73,6 @@ def pieces_of(
     for number, line in lines:
         if number <= layout.above or not line.strip(blank):
             continue
-        line = line.removeprefix("\ufeff")
         pieces = line.split(delimiter)
         # sacct itself quotes nothing, but a spreadsheet that has saved its output does.
         if '"' in line and (quoted := _unquoted(line, layout)):
@@ -90,7 +89,7 @@ def _is_moment(text: str) -> bool:
 
 
 def _headed(line: str, below: Sequence[str], above: int) -> TextLayout | None:
-    line = line.strip(" \ufeff")
+    line = line.strip(" ")
     gaps = set(re.findall(r"\W+", line))
     own = [gaps.pop().strip(" ") or " "] if len(gaps) == 1 else []
     under = next(filter(str.strip, below), "")
