@@ -1,4 +1,4 @@
-"""Opens a result folder, or a live grid's state folder as if it were one.
+"""Opens a result folder, or a live grid's state folder as if it were one, and writes its report.
 
 A folder is data, and may come from anyone. Nothing here runs or imports code that it names.
 """
@@ -33,6 +33,7 @@ from .running import run_alone, without_sharing
 
 
 def history_in(folder: Path, notify: Callable[[list[str]], None] = lambda notices: None) -> History:
+    """Return the history of a result folder, or that of a live grid so far."""
     if not is_state(folder):
         return History.read(folder)
     live = LiveHistory(folder)
@@ -42,6 +43,7 @@ def history_in(folder: Path, notify: Callable[[list[str]], None] = lambda notice
 
 @contextmanager
 def as_result(folder: Path) -> Iterator[Path]:
+    """Yield a result folder: this one, or a temporary one that is made from a live grid's state."""
     if not is_state(folder):
         yield folder
         return
@@ -56,10 +58,19 @@ def report(
     figures: str | os.PathLike[str] | None = None,
     notify: Callable[[str], object] = lambda notice: None,
 ) -> Path:
-    """Write report.html in the folder of a run, sweep, study or live grid, and return its path.
+    """Write `report.html` in a result folder, as `peergrid report` does, and return its path.
 
-    A run that was saved without its comparison under `local` is compared now. The folder `figures`
-    gets each figure as SVG and PDF, and each table as CSV and LaTeX. `notify` gets any notices.
+        page = peergrid.report("results/demo", figures="paper")
+
+    - `folder` holds the result of a run, a sweep or a study, or the state of a live grid.
+    - `figures` names a folder that gets each figure as SVG and PDF, and each table as CSV and
+      LaTeX.
+    - `notify` is called with the text of each notice. By default, notices are not shown.
+
+    If a run was saved without its comparison under `local`, that comparison is run now. Code that
+    the folder's scenario names is never run, so it is safe to open a result that someone sent you.
+
+    Raises `InputError` if the folder holds no result, or a damaged one.
     """
     from peergrid.scenarios.report.page.writing import report_content, write_report
 
@@ -77,18 +88,23 @@ def report(
 
 
 class _LateBaseline:
-    """Runs `local` for a result that was saved without it, at most once."""
+    """Runs `local`, at most once, for a result that was saved without that comparison.
+
+    It refuses if the run would need the user's code, or if the inputs are no longer the same.
+    """
 
     def __init__(self, notify: Callable[[str], object]) -> None:
-        self._notify = cache(lambda notice: notify(notice))  # each is given once
+        # The cache gives each notice only once.
+        self._notify = cache(lambda notice: notify(notice))
         self._alone: Result | None = None
 
     def __call__(self, run: StoredRun) -> pl.DataFrame:
         try:
-            self._alone = alone = self._alone or self._run_alone(run)
+            alone = self._alone or self._run_alone(run)
         except InputError as error:
             self._notify(f"there is no comparison with local: {error}")
             raise
+        self._alone = alone
         add_trust(run.summary, alone._setup, alone._times()["wait"], is_shared(run.summary))
         return alone._times()
 
@@ -111,9 +127,8 @@ class _LateBaseline:
         alone = run_alone(scenario)
         if not workload_table(alone._setup).collect().equals(run.workload):
             named = some(file for file in changed if kinds.get(Path(file)) == "workload")
-            raise InputError(
-                f"its workload files have changed since the run{named and ': '}{named}"
-            )
+            problem = "its workload files have changed since the run"
+            raise InputError(f"{problem}: {named}" if named else problem)
         then, now = run.summary["sites"], alone.summary["sites"]
         if resized := [n for n in then if n in now and then[n]["cpus"] != now[n]["cpus"]]:
             raise InputError(f"the size inferred now is not that of the run, at {some(resized)}")
@@ -121,7 +136,7 @@ class _LateBaseline:
 
 
 def _summaries(folder: Path) -> list[dict[str, Any]]:
-    """Of the run, or of those runs of a sweep that are still kept."""
+    """Return the summary of the run, or those of a sweep's runs that are still kept."""
     if not (folder / SWEEP_FILES[-1]).is_file():
         return [StoredRun(folder).summary]
     runs = read_marker(folder, SWEEP_FILES[-1], SWEEP_FORMAT)["runs"]

@@ -1,4 +1,7 @@
-"""What a run gives back."""
+"""`Result`, which a run returns, and the writing of its files.
+
+Its names that begin with `_` are hidden from users, but the rest of `scenarios` may use them.
+"""
 
 import json
 import os
@@ -33,7 +36,17 @@ from .results import history as history_file
 
 
 class Result:
-    """`summary`, `jobs`, `allocations`, `shares` and `metrics` hold what those files do."""
+    """The outcome of a run, as `peergrid.run` returns it.
+
+        result = peergrid.run(peergrid.load("demo"), engine="inline")
+        print(result.summary["mean_wait"])
+        print(result.jobs.group_by("site").len())
+        result.save("results/demo", report=True)
+
+    `summary` is a dict with the keys of `summary.json`. `jobs`, `allocations`, `shares` and
+    `metrics` are polars tables with the columns of the CSV files of those names. Times are seconds
+    on the scenario's clock.
+    """
 
     def __init__(
         self,
@@ -54,22 +67,34 @@ class Result:
 
     @cached_property
     def jobs(self) -> pl.DataFrame:
+        """A row for each job, with its state, its site and its times, as in `jobs.csv`."""
         return in_seconds(pl.concat(jobs_tables(self._setup, self._tables)))
 
     @cached_property
     def allocations(self) -> pl.DataFrame:
+        """A row for each unbroken stay on nodes, wasted ones included, as in `allocations.csv`."""
         return in_seconds(pl.concat(allocations_tables(self._setup, self._tables)))
 
     @property
     def shares(self) -> pl.DataFrame | None:
+        """What agreements promised and delivered, as in `shares.csv`, or None if there are none."""
         return None if self._shares is None else in_seconds(self._shares)
 
     @property
     def metrics(self) -> pl.DataFrame | None:
+        """A protocol's own counts and samples, as in `metrics.csv`, or None if it declares none."""
         return None if self._metrics is None else in_seconds(self._metrics)
 
     def save(self, folder: str | os.PathLike[str], *, report: bool = False) -> None:
-        """Write the result folder. An earlier result is replaced only once this one is whole."""
+        """Write the result's files in `folder`, which is made if it does not exist.
+
+        An earlier result there is replaced only once this one is whole, and other files are left
+        alone. With `report=True`, `report.html` is written too. `save` does not run the comparison
+        with `local`. To add that to the report, call `peergrid.report(folder)`.
+
+        Raises `InputError` if the folder cannot be used, as when a file that is not from an earlier
+        result would be overwritten, and `RunError` if writing fails.
+        """
         setup, tables = self._setup, self._tables
         with files.replacing(Path(folder), files.RUN_FILES) as draft:
             _write_csv(lambda: jobs_tables(setup, tables), draft / "jobs.csv")
@@ -88,7 +113,7 @@ class Result:
             make_report(Path(folder))
 
     def _save_comparison(self, folder: Path) -> None:
-        """Adds to the saved result what has been worked out since."""
+        """Add the verdict and the comparison with `local` to a result that is already saved."""
         with files.replacing(folder, files.COMPARISON_FILES) as draft:
             self._write_comparison(draft)
 
@@ -103,7 +128,7 @@ class Result:
         (draft / "summary.json").write_text(summary + "\n", encoding="utf-8")
 
     def _times(self) -> pl.DataFrame:
-        """Each job's wait and response, in seconds; null unless it ran and is measured."""
+        """Return each job's wait and response in seconds, or null unless it ran and is measured."""
         since_submit = pl.col("start", "returned") / SECOND - pl.col("submit") / SECOND
         since_submit = pl.when(IS_MEASURED).then(since_submit)
         return self._tables.jobs.select(since_submit).rename(
@@ -126,6 +151,10 @@ def make_report(folder: Path) -> None:
 
 
 def _write_csv(tables: Callable[[], Iterable[pl.DataFrame]], path: Path) -> None:
+    """Write batches of rows as one file.
+
+    `tables` may be called twice, since the first batch's format depends on the later ones.
+    """
     with path.open("wb") as file:
         for number, table in enumerate(tables()):
             may_go_on = not number and len(table) == ROWS_AT_ONCE

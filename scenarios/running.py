@@ -1,4 +1,11 @@
-"""Runs one scenario on one engine, and audits it."""
+"""Runs one scenario on one engine, and makes its result.
+
+A run has three steps. `prepare` sets the scenario up for the engine. `simulate` runs it, and then
+audits and sums up its history. `finish_run` saves the result and compares it with a run under
+`local`. The public `run` does all three, and commands and experiments call the steps themselves.
+
+A result is saved before anything more is made from it, so that a later failure cannot lose it.
+"""
 
 import os
 import time
@@ -57,6 +64,8 @@ _EFFECTS_OF_LIMITS = {
 
 @dataclass(frozen=True)
 class Options:
+    """How a scenario is run: the checked values of `run`'s arguments of these names."""
+
     engine: str = "ray"
     actors: str | int = "auto"
     time_scale: float | None = None
@@ -79,7 +88,29 @@ def run(
     out: str | os.PathLike[str] | None = None,
     report: bool = True,
 ) -> Result:
-    """Run a scenario. The arguments are those of `peergrid run`; only `out` writes files."""
+    """Run a scenario, as `peergrid run` does, and return its `Result`.
+
+        scenario = peergrid.load("demo", set={"grid.policy": "pool"})
+        result = peergrid.run(scenario, engine="inline")
+        print(result.summary["mean_wait"])
+
+    - `engine` says what runs the sites. `"ray"` runs them in Ray actors, and `"inline"` runs them
+      in this process, with the same schedule. `"realtime"` runs them in Ray actors on the wall
+      clock.
+    - `actors` is how many Ray actors share the sites: `"auto"`, `"per-site"` or a number.
+    - `time_scale` is how many seconds of the scenario pass in each real second, on `"realtime"`.
+    - `address` names a Ray cluster to join, as `RAY_ADDRESS` does. With neither, a private Ray is
+      started for the run. A Ray that is already started in this process is always used instead.
+    - `seed` replaces the scenario's seed.
+    - `out` is the folder for the result's files. Without it, no files are written.
+    - `report` matters only with `out`. Unless it is false, the same jobs are also run under `local`
+      for comparison, and `report.html` is written.
+
+    Notices about the run are not printed, but are listed in `result.summary["notices"]`.
+
+    Raises `InputError` for bad input, before anything runs, and `RunError` if the run or its audit
+    fails. A result that fails its audit is still saved in `out`.
+    """
     options = Options(engine, actors, time_scale, address)
     if out is not None:
         check_writable(Path(out), RUN_FILES)
@@ -88,7 +119,10 @@ def run(
 
 
 def finish_run(result: Result, out: str | os.PathLike[str] | None, report: bool) -> Result:
-    """A result that fails its audit is saved too, so that it can be examined."""
+    """Add the verdict, save the result if there is an `out`, and raise if it failed its audit.
+
+    A result that fails its audit is saved too, so that it can be examined.
+    """
     if out is None:
         add_verdict(result)
     else:
@@ -100,7 +134,7 @@ def finish_run(result: Result, out: str | os.PathLike[str] | None, report: bool)
 def save_and_compare(
     result: Result, folder: Path, report: bool, progress: Progress = lambda done: None
 ) -> None:
-    """The run is saved first, so that it outlasts a failure of anything that is made from it."""
+    """Save the result, and then add its verdict, and with `report` its comparison and its page."""
     result.save(folder)
     # `peergrid report` runs no code that a folder names, so it cannot repeat such a comparison.
     rerun = ("run", str(folder / SCENARIO_FILE)) if own_orders(result._setup.scenario) else ()
@@ -114,11 +148,12 @@ def save_and_compare(
 
 
 def prepare(scenario: Scenario, options: Options, read: Reader | None = None) -> Setup:
+    """Set the scenario up, and fit its plan to the engine."""
     setup = set_up(scenario, read)
     setup.diagnostics.notices.extend(changes_since_result(scenario))
     if options.engine == "inline":
         return setup
-    groups, notice = group_peers(setup, options.actors, in_steps=options.engine == "ray")
+    groups, notice = group_peers(setup, options.actors, in_windows=options.engine == "ray")
     if needs_private_ray(options.address):
         check_memory(len(groups), bytes_per_actor(setup), "use fewer with --actors N")
     if notice:
@@ -128,13 +163,14 @@ def prepare(scenario: Scenario, options: Options, read: Reader | None = None) ->
 
 
 def execute(setup: Setup, options: Options, progress: Progress = lambda done: None) -> Result:
-    """A run with its verdict, for callers that do not save it."""
+    """Simulate and add the verdict, for callers that do not save the result."""
     result = simulate(setup, options, progress)
     add_verdict(result)
     return result
 
 
 def simulate(setup: Setup, options: Options, progress: Progress = lambda done: None) -> Result:
+    """Run the plan on the engine, and return its audited result, as yet without a verdict."""
     began = time.perf_counter(), time.process_time()
     recorder = Recorder(setup)
     try:
@@ -147,12 +183,20 @@ def simulate(setup: Setup, options: Options, progress: Progress = lambda done: N
 def result_of_run(
     setup: Setup, recorder: Recorder, outcome: Outcome, engine: str, began: tuple[float, float]
 ) -> Result:
+    """Make the result of an engine that has stopped.
+
+    `began` holds the values of `time.perf_counter` and `time.process_time` at the run's start.
+    """
     history = with_stranded(setup.plan, recorder.history(outcome.end))
     return build_result(setup, history, outcome, engine, began)
 
 
 def add_verdict(result: Result) -> None:
-    """Only waits under `local` can be checked against the logs."""
+    """Add `trust` to the summary, unless it is there already.
+
+    Only waits under `local` can be checked against the logs. So a run that shared jobs is unchecked
+    until `add_baseline` judges it again.
+    """
     if "trust" in result.summary:
         return
     setup, shares = result._setup, is_shared(result.summary)
@@ -163,6 +207,7 @@ def add_verdict(result: Result) -> None:
 def build_result(
     setup: Setup, history: History, outcome: Outcome, engine: str, began: tuple[float, float]
 ) -> Result:
+    """Audit a history, and derive its tables and its summary."""
     violations = audit(history)
     tables = Tables.of(setup, history)
     summary = summarize(setup, history, tables, outcome.traffic)
@@ -179,6 +224,7 @@ def build_result(
 
 
 def _limit_notices(history: History, names: Sequence[str]) -> Iterator[str]:
+    """Yield a notice for each limit on the depth of a scheduler's search that the run reached."""
     reached = history.select(r.LimitReached, peer="peer", limit="limit")
     for limit, effect in _EFFECTS_OF_LIMITS.items():
         if peers := reached.filter(limit=limit.value)["peer"].unique().sort().to_list():
@@ -190,7 +236,10 @@ def _limit_notices(history: History, names: Sequence[str]) -> Iterator[str]:
 
 
 def _series_notices(setup: Setup, tables: Tables) -> list[str]:
-    """Waits may take a run past the end of a series that covered its jobs as they were given."""
+    """Return notices of the series of carbon or price that the run outlasted.
+
+    Set-up checked them against the jobs as they were given, but waiting makes a run longer.
+    """
     if tables.pieces is None or tables.pieces.is_empty():
         return []
     since = setup.jobs.select(pl.min("submit")).item()
@@ -200,19 +249,23 @@ def _series_notices(setup: Setup, tables: Tables) -> list[str]:
 def run_alone(
     scenario: Scenario, progress: Progress = lambda done: None, read: Reader | None = None
 ) -> Result:
-    """The same jobs with no sharing."""
+    """Run the same jobs under `local`, on the inline engine."""
     inline = Options("inline")
     return simulate(prepare(without_sharing(scenario), inline, read), inline, progress)
 
 
 def without_sharing(scenario: Scenario) -> Scenario:
-    """The selector goes too. `local` never calls one, but it would be loaded."""
+    """Return the scenario under `local`, with the default selector.
+
+    `local` never calls a selector, but one of the user's own would still be loaded, and so run.
+    """
     return revise(scenario, {"grid.policy": BASELINE, "grid.selector": Settings().selector})
 
 
 def add_baseline(
     result: Result, progress: Progress = lambda done: None, read: Reader | None = None
 ) -> None:
+    """Run the same jobs under `local`, and add the comparison to a result that shared jobs."""
     if not is_shared(result.summary):
         return
     alone = run_alone(result._setup.scenario, progress, read)
@@ -234,6 +287,7 @@ def require_clean_audit(result: Result) -> None:
 
 @contextmanager
 def on_ray(address: str | None) -> Iterator[None]:
+    """Keep a Ray session open, and turn its engine's failures into RunError."""
     try:
         with ray_session(address):
             yield
@@ -264,7 +318,9 @@ def _overdue_notices(history: History) -> list[str]:
 
 
 def policy_failure(setup: Setup, error: PolicyError) -> RunError:
-    label, job, problem = getattr(error, "cause", error).args  # Ray wraps what an actor raises
+    """Describe an error in the user's code, with the name of the job that it was working on."""
+    # Ray wraps an error that an actor raises, and keeps the original as its `cause`.
+    label, job, problem = getattr(error, "cause", error).args
     if job is None:
         return RunError(f"{label} {problem}")
     home, name = setup.jobs.select("home", "name").row(job)

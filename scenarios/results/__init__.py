@@ -1,1 +1,18 @@
-"""The fourth stage: from the history of a run to its audit, tables, summary and folder."""
+"""Turns the records of a run into its audit, its tables, its summary and its folder.
+
+Begin with `build_result` in scenarios/running.py, and then history.py. Every result is derived from
+the history and the set-up, and none from a peer's state.
+
+- The history: recorder.py collects it, history.py holds and stores it, and stranding.py closes the
+  jobs that lasting faults left open. caps.py and holds.py add what it needs to know of limits and
+  held jobs.
+- The audit: audit.py, with its compiled loop in audit_loop.py.
+- The tables: tables.py, with allocations.py for stays on nodes and reasons.py for why a job did not
+  complete. shares.py, metrics.py and changes.py each make one more CSV file.
+- The summary: summary.py, energy.py, trust.py for the fit to the logs, and provenance.py for the
+  inputs and versions.
+- The folder: folder.py writes it safely, and stored.py reads it back.
+- Sweeps: rivals.py compares their variants, with the confidence intervals of intervals.py.
+
+holdings.py and idle_sites.py hold small helpers that the reports use too.
+"""

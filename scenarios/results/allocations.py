@@ -1,4 +1,9 @@
-"""Stays on nodes. A scheduler that suspends or resizes a job breaks its attempt into several."""
+"""Splits attempts into stays and pieces, and finds the nodes that they were on.
+
+A *stay* is an unbroken time on the same slots, and a row of allocations.csv. A scheduler that
+suspends or resizes a job breaks its attempt into several stays. A *piece* is a part of a stay in
+which the job's pace does not change either. Sums over time, such as energy and cost, go by pieces.
+"""
 
 from heapq import heappop, heappush
 from itertools import accumulate
@@ -13,10 +18,10 @@ from .history import ATTEMPT, Chunk, History, row_ranges
 
 
 def stays_of(attempts: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
-    """Splits rows with `start`, `end` and `slots`.
+    """Split attempts, which have `start`, `end` and `slots`, into their stays.
 
-    Adds `served`, the time that the work done would take undisturbed, and `then`, the slots that
-    the attempt went on with: null after its last stay.
+    This adds two columns. `served` is how long the work of the stay would take undisturbed. `then`
+    is the slots that the attempt went on with, and is null for its last stay.
     """
     whole = attempts.with_columns(
         served=pl.col("end") - pl.col("start"), then=pl.lit(None, pl.Int64)
@@ -28,7 +33,7 @@ def stays_of(attempts: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
         pl.col(column).ne_missing(pl.col(column).shift()) for column in (*ATTEMPT, "slots")
     )
     return (
-        paced(attempts, chunk)
+        _paced(attempts, chunk)
         .filter(
             (length > 0)
             | (length.sum().over(ATTEMPT) == 0) & pl.struct(ATTEMPT).is_first_distinct()
@@ -46,24 +51,28 @@ def stays_of(attempts: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
     )
 
 
-def paced(attempts: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
-    """Each attempt's `slots` and `rate` from each `start` to its `until`, in order."""
+def _paced(attempts: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
+    """Split attempts at each `Paced` record, into rows of `slots` and `rate` from `start` to
+    `until`.
+    """
     first = attempts.select(*ATTEMPT, "start", "slots", rate=pl.lit(FULL_RATE, pl.Int64))
     return (
         pl.concat([first, chunk.select(r.Paced, start="time", slots="slots", rate="rate")])
         .sort(*ATTEMPT, "start", maintain_order=True)
         .join(attempts.select(*ATTEMPT, "end"), on=ATTEMPT, maintain_order="left")
-        .filter(pl.col("start") <= pl.col("end"))  # a peer may pace a job that has just ended
+        # A peer may change the pace of a job that has just ended.
+        .filter(pl.col("start") <= pl.col("end"))
         .with_columns(until=pl.col("start").shift(-1).over(ATTEMPT).fill_null(pl.col("end")))
     )
 
 
 def with_node_lists(stays: pl.DataFrame, chunk: Chunk, grid: Grid) -> pl.DataFrame:
-    """Adds `node_list` and `node_count`, which are null where the scheduler only counted."""
+    """Add `node_list` and `node_count`, which are null where the scheduler only counted nodes."""
     names = [name for site in grid.sites for name in site.node_names]
     counts = np.array([len(site.node_names) for site in grid.sites])
     taken = chunk.select(r.CpusTaken, site="peer", node="node")
-    # A wide job's nodes mostly lie in a few ranges, and each is a slice of one text of all names.
+    # A wide job's nodes mostly lie in a few ranges. Slicing each range out of one string of all the
+    # names is faster than joining the names one by one.
     runs = row_ranges(taken, counting="node")
     sites, nodes = (taken[column].gather(runs["first"]).to_numpy() for column in ("site", "node"))
     first = (counts.cumsum() - counts)[sites] + nodes
@@ -79,7 +88,10 @@ def with_node_lists(stays: pl.DataFrame, chunk: Chunk, grid: Grid) -> pl.DataFra
 
 
 def with_like_nodes_named(stays: pl.DataFrame, grid: Grid) -> pl.DataFrame:
-    """Where nodes are alike and taken whole, any will do, so each stay gets the first free ones."""
+    """Fill in `node_list` at sites whose nodes have names but were only counted.
+
+    Such nodes are alike and taken whole, so each stay is given the first that are free.
+    """
     lists = stays["node_list"]
     for number, site in enumerate(grid.sites):
         if not site.node_names or site.machine.named_nodes:
@@ -98,7 +110,7 @@ def with_like_nodes_named(stays: pl.DataFrame, grid: Grid) -> pl.DataFrame:
 
 
 def node_speeds(attempts: pl.DataFrame, history: History, grid: Grid) -> pl.Series:
-    """For each row, how fast the attempt's nodes were, relative to its `site`."""
+    """Return how fast each attempt's nodes were, relative to the speed of its `site`."""
     clusters = [site.machine.cluster for site in grid.sites]
     if attempts.is_empty() or not any(clusters):
         return pl.ones(len(attempts), eager=True)
@@ -113,7 +125,7 @@ def node_speeds(attempts: pl.DataFrame, history: History, grid: Grid) -> pl.Seri
 
 
 def pieces_of(attempts: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
-    """`pace` is 1 for a job that is undisturbed."""
+    """Split attempts into their pieces. `pace` is 1 for a job that runs undisturbed."""
     about = attempts.select(
         *ATTEMPT,
         "site",
@@ -121,7 +133,7 @@ def pieces_of(attempts: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
         part_cpus=pl.coalesce("^part_cpus$", pl.lit(None, pl.Int64)),
     )
     return (
-        paced(attempts, chunk)
+        _paced(attempts, chunk)
         .filter(pl.col("slots") > 0, pl.col("until") > pl.col("start"))
         .select(*ATTEMPT, "start", "slots", end="until", pace=pl.col("rate") / FULL_RATE)
         .join(about, ATTEMPT, maintain_order="left")
@@ -131,10 +143,14 @@ def pieces_of(attempts: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
 def charges(
     grid: Grid, pieces: pl.DataFrame, jobs: pl.DataFrame, checkpoints: pl.DataFrame
 ) -> pl.DataFrame:
-    """Rows of `job`, `site` and `cost` where prices vary. Work costs the price of its own time."""
+    """Return rows of `job`, `site` and `cost` for the sites whose prices vary.
+
+    Work is charged at the price of the time when it was done. Only the attempt that counted and the
+    work that checkpoints kept are charged.
+    """
     length, pace = pl.col("end") - pl.col("start"), pl.col("pace")
     before = (length * pace).cum_sum().over(ATTEMPT) - length * pace
-    # A checkpoint has the first part of its attempt's work.
+    # A checkpoint keeps the first part of its attempt's work.
     saved = ((pl.col("served") - before) / pace).clip(0, length).round().cast(pl.Int64)
     paid = (
         pieces.with_columns(cpus=jobs["cpus"].gather(pieces["job"]))

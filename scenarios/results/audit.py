@@ -1,7 +1,13 @@
-"""Judges a run's promise from its history alone. It shares no logic with the peers.
+"""Checks a run against its guarantees, from its history alone.
 
-No accepted job is lost, each has exactly one outcome, no two of its attempts run at once, and
-no site or node runs more than it has, or than its hard caps and limits allow.
+No accepted job is lost, each has exactly one outcome, no two of its attempts run at once, and no
+site or node runs more than it has, or than its hard caps and limits allow. The audit shares no
+logic with the peers, so that a mistake in them cannot hide itself.
+
+There are three tables of rules, each after its functions: `_JOB_RULES`, `_SITE_RULES` and
+`_NODE_RULES`. A rule's key is the text of its violation. Its function returns a table whose column
+`job` has the offenders. The rules for jobs see one chunk of the history at a time, and the others
+see every stay of the run.
 """
 
 from collections.abc import Callable
@@ -29,6 +35,8 @@ _NAMES = pl.List(pl.String)
 
 @dataclass(frozen=True)
 class Violation:
+    """A rule that the run broke, with the names of the jobs that broke it."""
+
     rule: str
     jobs: list[str]
 
@@ -37,10 +45,12 @@ class Violation:
 
 
 def audit(history: History) -> list[Violation]:
+    """Return the rules that the run broke. The list is empty if it kept them all."""
     if history.records.head(1).collect().is_empty():
         return [Violation("the history is empty, which proves nothing", [])]
     offenders: dict[str, list[pl.Series]] = {rule: [] for rule in _JOB_RULES}
     has_nodes = bool(history.header.node_types)
+    # The stays of the whole run are kept in memory, so they have only the columns that rules need.
     by_attempt = has_nodes or history.header.caps
     columns = [*(ATTEMPT if by_attempt else ["job"]), "site", "start", "end", "slots"]
 
@@ -61,7 +71,7 @@ def audit(history: History) -> list[Violation]:
 
 
 class _ChunkRecords:
-    """Of one chunk of the history."""
+    """The records of one chunk of the history, as the tables that the rules for jobs read."""
 
     def __init__(self, chunk: Chunk, max_replans: int) -> None:
         self.chunk = chunk
@@ -78,12 +88,12 @@ class _ChunkRecords:
         self.own_limits = chunk.select(r.Accepted, fatal="fatal_losses").filter(pl.col("fatal") > 0)
 
     def counts(self, table: pl.DataFrame) -> pl.Series:
-        """How many rows each job has, in order of id."""
+        """Return how many rows each job has in the table, in order of id."""
         jobs = self.chunk.jobs
         return pl.Series(np.bincount(table["job"].to_numpy() - jobs.start, minlength=len(jobs)))
 
     def count_for(self, rows: pl.DataFrame, table: pl.DataFrame) -> pl.Series:
-        """For each of the rows, how many its job has in the table."""
+        """Return, for each of the `rows`, how many rows its job has in `table`."""
         return self.counts(table).gather(rows["job"] - self.chunk.jobs.start)
 
     def of_repeated_jobs(self, table: pl.DataFrame) -> pl.DataFrame:
@@ -94,6 +104,7 @@ class _ChunkRecords:
 
 
 def _unless(table: pl.DataFrame, is_sound: pl.Expr) -> pl.DataFrame:
+    """Return the rows for which the condition is false or null, as it is if a record is missing."""
     return table.filter(is_sound.fill_null(False).not_())
 
 
@@ -107,6 +118,7 @@ def _not_accepted_once(records: _ChunkRecords) -> pl.DataFrame:
 
 
 def _overlapping(records: _ChunkRecords) -> pl.DataFrame:
+    """Find attempts that ran at the same time. The parts of a co-allocated job count as one."""
     repeated = (
         join_attempts(records.of_repeated_jobs(records.stays), records.parts)
         .with_columns(parts=pl.coalesce("first", "attempt"))
@@ -185,7 +197,11 @@ def _outlived_cancel(records: _ChunkRecords) -> pl.DataFrame:
 
 
 def _parts_not_together(records: _ChunkRecords) -> pl.DataFrame:
-    """A part started before each was in its site's hands, or a result lacks one of them."""
+    """Find co-allocated jobs whose parts did not run together.
+
+    Either a part started before all had reached their sites, or the job has a result although one
+    of its parts did not finish.
+    """
     if records.parts.is_empty():
         return records.parts
     queued = records.chunk.select(r.Queued, queued="time")
@@ -193,10 +209,10 @@ def _parts_not_together(records: _ChunkRecords) -> pl.DataFrame:
         join_attempts, (records.awards, queued, records.stays, records.outcomes), records.parts
     )
     together = ["job", "first"]
-    held = pl.when(pl.col("awardee") == pl.col("home")).then("awarded").otherwise("queued")
+    arrived = pl.when(pl.col("awardee") == pl.col("home")).then("awarded").otherwise("queued")
     has_result = pl.col("state").is_in([State.COMPLETED, State.TIMEOUT]).any().over(together)
     has_ended = pl.col("ending").is_in([Ending.COMPLETED, Ending.TIMEOUT]).fill_null(False)
-    is_early = pl.col("start") < held.fill_null(NEVER).max().over(together)
+    is_early = pl.col("start") < arrived.fill_null(NEVER).max().over(together)
     return parts.filter(is_early | (has_result & ~has_ended))
 
 
@@ -216,8 +232,13 @@ _JOB_RULES: dict[str, Callable[[_ChunkRecords], pl.DataFrame]] = {
 }
 
 
+# The rules for sites follow. Each takes every stay of the run.
+
+
 def _over_capacity(stays: pl.DataFrame, history: History) -> pl.DataFrame:
-    """The jobs that are running at the first instant when a site holds more than is up."""
+    """Find the jobs that are running at the first instant when a site uses more slots than are
+    up.
+    """
     resizes = history.select(r.Resized, site="peer", time="time", up="slots")
     resizes_at, never = resizes.partition_by("site", as_dict=True), np.zeros(0, np.int64)
     by_site = stays["site"].to_numpy().argsort(kind="stable")
@@ -236,7 +257,10 @@ def _over_capacity(stays: pl.DataFrame, history: History) -> pl.DataFrame:
 
 
 def _over_cap(stays: pl.DataFrame, history: History) -> pl.DataFrame:
-    """Those that took an account past a hard cap. One that has since been lowered is no fault."""
+    """Find the jobs that took an account past a hard cap of its share.
+
+    A job that was already running when the cap was lowered is not at fault.
+    """
     offenders = [stays.select("job").clear()]
     if not history.header.promises:
         return offenders[0]
@@ -248,24 +272,24 @@ def _over_cap(stays: pl.DataFrame, history: History) -> pl.DataFrame:
         own = (disk if promise.resource == DISK else nodes).filter(promise.covers())
         starts = own["start"].to_numpy()
         caps = np.array([np.inf if cap is None else cap * promise.whole for cap in promise.caps])
-        held, before = in_use_at(starts, own, "amount"), in_use_at(starts - 1, own, "amount")
-        is_over = held > caps[promise.period_at(starts)] + 1e-6
-        offenders.append(own.filter(is_over & (held > before)).select("job"))
+        in_use, before = in_use_at(starts, own, "amount"), in_use_at(starts - 1, own, "amount")
+        is_over = in_use > caps[promise.period_at(starts)] + 1e-6
+        offenders.append(own.filter(is_over & (in_use > before)).select("job"))
     return pl.concat(offenders)
 
 
 def _over_limit(stays: pl.DataFrame, history: History) -> pl.DataFrame:
-    """Those that started or grew while a limit that binds them had no room for that."""
+    """Find the jobs that started or grew while a limit that binds them had no room for it."""
     if history.claims is None or not history.header.caps:
         return stays.clear()
     alone = history.under_caps(stays).filter(pl.col("amount") > pl.col("most"), shared_by="")
-    held = history.usage_under_caps(stays)
+    taken = history.usage_under_caps(stays)
     limit, amount = ["site", "shared_by"], pl.col("amount")
-    # Each limit's changes come to nothing, so one running sum serves for all limits.
+    # Each limit's changes add up to zero, so one running sum serves for all the limits.
     changes = pl.concat(
         [
-            held.select("job", *limit, "most", time="end", change=-amount, binds=False),
-            held.select("job", *limit, "most", time="start", change=amount, binds="binds"),
+            taken.select("job", *limit, "most", time="end", change=-amount, binds=False),
+            taken.select("job", *limit, "most", time="start", change=amount, binds="binds"),
         ]
     )
     # A job that changes its size ends one stay and begins another. Only growth asks for room.
@@ -298,7 +322,10 @@ def _running_while_down(stays: pl.DataFrame, history: History) -> pl.DataFrame:
 
 
 def _started_while_out(stays: pl.DataFrame, history: History) -> pl.DataFrame:
-    """After a kill or a pause, and before the site was back. Ties in time are given the benefit."""
+    """Find the jobs that started after a kill or a pause, and before their site was back.
+
+    A start at the very instant of either is not at fault.
+    """
     offenders = [stays.select("job").clear()]
     for out, back in ((r.Killed, r.Restarted), (r.Paused, r.Resumed)):
         if history.select(out).is_empty():
@@ -326,7 +353,11 @@ _SITE_RULES = {
 }
 
 
+# The rules for named nodes follow. They apply where it matters which nodes a job gets.
+
+
 def _nodes(history: History) -> pl.DataFrame:
+    """Return a row for each named node, with its site, its number there, its type and its sizes."""
     columns = dict.fromkeys(["site", "count", *_RESOURCES], pl.Int64)
     types = pl.DataFrame(history.header.node_types, columns, orient="row")
     nodes = types.with_row_index("type").with_columns(node=pl.int_ranges("count")).explode("node")
@@ -334,7 +365,7 @@ def _nodes(history: History) -> pl.DataFrame:
 
 
 def _pools(history: History) -> pl.DataFrame:
-    """Each node's pools, with their `size` in parts of a GPU and the `types` that they are of."""
+    """Return each node's pools of GPUs, with their `size` in parts of a GPU and their `types`."""
     rows = [
         (number, pool, gpus * GPU_PARTS, types)
         for number, kind in enumerate(history.header.node_details)
@@ -349,18 +380,21 @@ def _holdings(stays: pl.DataFrame, history: History, record: type[r.Taken]) -> p
     return stays.join(history.select(record, node="node", amount="amount"), ATTEMPT)
 
 
-def _past_size(stays: pl.DataFrame, held: pl.DataFrame, sizes: pl.DataFrame) -> pl.DataFrame:
-    """The jobs whose start took a place past its `size`. One that does not exist has nothing.
+def _past_size(
+    stays: pl.DataFrame, amounts_taken: pl.DataFrame, sizes: pl.DataFrame
+) -> pl.DataFrame:
+    """Find the jobs whose start took a place past its `size`.
 
-    A place is a number within a site, and an attempt has `held` an `amount` of some.
+    A place is a node or a pool, numbered within its site. `amounts_taken` has the `amount` that
+    each attempt took of each `place`. A place that `sizes` does not list has no room at all.
     """
-    stays = stays.filter(pl.col("start") < pl.col("end")).join(row_ranges(held), ATTEMPT)
+    stays = stays.filter(pl.col("start") < pl.col("end")).join(row_ranges(amounts_taken), ATTEMPT)
     freed, taken = (
         stays.select("job", "site", "first", "last", time=time, sign=pl.lit(sign, pl.Int64))
         for time, sign in (("end", -1), ("start", 1))
     )
     changes = pl.concat([freed, taken]).sort("time", "sign", "job")
-    places, amounts = (_buffer(held[column]) for column in ("place", "amount"))
+    places, amounts = (_buffer(amounts_taken[column]) for column in ("place", "amount"))
     past = [changes.clear()]
     for (site,), steps in changes.group_by("site"):
         own = sizes.filter(site=site)
@@ -376,26 +410,33 @@ def _buffer(numbers: pl.Series) -> memoryview:
 
 
 def _overfilled(resource: str, stays: pl.DataFrame, history: History) -> pl.DataFrame:
-    held = history.select(_RESOURCES[resource], place="node", amount="amount")
-    return _past_size(stays, held, _nodes(history).select("site", place="node", size=resource))
+    taken = history.select(_RESOURCES[resource], place="node", amount="amount")
+    return _past_size(stays, taken, _nodes(history).select("site", place="node", size=resource))
 
 
-def _past_pool_size(stays: pl.DataFrame, held: pl.DataFrame, sizes: pl.DataFrame) -> pl.DataFrame:
+def _past_pool_size(
+    stays: pl.DataFrame, amounts_taken: pl.DataFrame, sizes: pl.DataFrame
+) -> pl.DataFrame:
     each = sizes["pool"].to_numpy().max(initial=0) + 1
     place = (
         pl.when(pl.col("pool") < each).then(pl.col("node") * each + pl.col("pool")).otherwise(-1)
     )
-    held = held.with_columns(place=place, amount="parts")
-    return _past_size(stays, held, sizes.with_columns(place=place))
+    taken = amounts_taken.with_columns(place=place, amount="parts")
+    return _past_size(stays, taken, sizes.with_columns(place=place))
 
 
 def _in_overfilled_pools(stays: pl.DataFrame, history: History) -> pl.DataFrame:
-    """A whole GPU fills its pool if it can be shared, so this also finds one that was shared."""
-    held = history.pool_holdings()
-    return _past_pool_size(stays, held, _pools(history)) if len(held) else held
+    """Find the jobs that took more of a pool of GPUs than it has.
+
+    A GPU that can be shared is a pool of its own. So this also finds a job that was to have a whole
+    GPU, and shared it.
+    """
+    taken = history.pool_holdings()
+    return _past_pool_size(stays, taken, _pools(history)) if len(taken) else taken
 
 
 def _in_overfilled_tallies(stays: pl.DataFrame, history: History) -> pl.DataFrame:
+    """Find the jobs that oversubscribed a node further than their partition allows."""
     kinds = enumerate(history.header.node_details)
     rows = [(number, *tally) for number, kind in kinds for tally in enumerate(kind.tallies)]
     if not rows:
@@ -406,7 +447,7 @@ def _in_overfilled_tallies(stays: pl.DataFrame, history: History) -> pl.DataFram
 
 
 def _without_pools(stays: pl.DataFrame, history: History) -> pl.DataFrame:
-    """Where nodes have pools, a job's whole GPUs must each be on record in one, and be whole."""
+    """Find the jobs whose whole GPUs are not all on record in pools, on nodes that have pools."""
     if not any(kind.pools for kind in history.header.node_details):
         return stays.clear()
     whole = (
@@ -414,9 +455,9 @@ def _without_pools(stays: pl.DataFrame, history: History) -> pl.DataFrame:
         .group_by(*ATTEMPT, "node")
         .agg(in_pools=(pl.col("parts") // GPU_PARTS).sum())
     )
-    held = _holdings(stays, history, r.GpusTaken).join(_pools(history), _NODE, "semi")
-    held = held.join(whole, [*ATTEMPT, "node"], "left")
-    return held.filter(pl.col("in_pools").fill_null(0) < pl.col("amount"))
+    taken = _holdings(stays, history, r.GpusTaken).join(_pools(history), _NODE, "semi")
+    taken = taken.join(whole, [*ATTEMPT, "node"], "left")
+    return taken.filter(pl.col("in_pools").fill_null(0) < pl.col("amount"))
 
 
 def _with_wrong_gpus(stays: pl.DataFrame, history: History) -> pl.DataFrame:
@@ -437,8 +478,8 @@ def _with_part_of_a_core(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     if not (threads > 1).any():
         return stays.clear()
     nodes = _nodes(history).select(*_NODE, threads=pl.lit(threads).gather("type"))
-    held = _holdings(stays, history, r.CpusTaken).join(nodes, _NODE)
-    return held.filter(pl.col("amount") % pl.col("threads") > 0)
+    taken = _holdings(stays, history, r.CpusTaken).join(nodes, _NODE)
+    return taken.filter(pl.col("amount") % pl.col("threads") > 0)
 
 
 def _without_nodes(stays: pl.DataFrame, history: History) -> pl.DataFrame:

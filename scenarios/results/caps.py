@@ -1,4 +1,8 @@
-"""The caps of queues, QOS and associations, as a history holds them for the audit and `explain`."""
+"""Works out which caps of queues, QOS and associations each job was under.
+
+The history stores this, so that the audit and `peergrid explain` can check limits without the
+scenario. A *claim* is one cap that a job counts towards, with the amount that the job takes of it.
+"""
 
 from collections.abc import Iterator, Set
 from typing import Any
@@ -18,7 +22,7 @@ from .history import CLAIMS, History, StoredCap
 
 
 def describe_cap(bound: Bound) -> str:
-    """As the scenario states it, such as `max_cpus = 4 of QOS normal`."""
+    """Describe a cap as the scenario states it, such as `max_cpus = 4 of QOS normal`."""
     cap = bound.cap
     most = cap.most // UNITS.get(cap.measure, 1)
     value = show_duration(cap.most / SECOND) if cap.measure == "time" else most
@@ -32,7 +36,7 @@ def jobs_with_ids(setup: Setup, ids: Set[int]) -> Iterator[Job]:
 
 
 def claims_of(setup: Setup, history: History) -> tuple[list[StoredCap], pl.Series | None]:
-    """The caps, and by job what it takes of those at the sites where it ran or was turned away."""
+    """Return the caps, and each job's claims at the sites where it ran or was rejected."""
     machines = {
         number: site.machine
         for number, site in enumerate(setup.plan.grid.sites)
@@ -44,7 +48,7 @@ def claims_of(setup: Setup, history: History) -> tuple[list[StoredCap], pl.Serie
         _places(history).filter(pl.col("site").is_in(machines)).group_by("job").all().rows()
     )
     caps: dict[StoredCap, int] = {}
-    kinds: dict[tuple[Any, ...], int] = {}  # of job, each with its row in `claims`
+    kinds: dict[tuple[Any, ...], int] = {}  # This gives each kind of job its row in `claims`.
     claims: list[list[dict[str, int | None]]] = [[]]
     rows = np.zeros(len(setup.jobs), np.int64)
     for job in jobs_with_ids(setup, sites.keys()):
@@ -59,7 +63,11 @@ def claims_of(setup: Setup, history: History) -> tuple[list[StoredCap], pl.Serie
 
 
 def _places(history: History) -> pl.DataFrame:
-    """Parts of jobs and the rest after a checkpoint are left out: their sizes are not the job's."""
+    """Return each job with each site where it started or was rejected.
+
+    Jobs that ran in parts, or went on from a checkpoint, are left out, because the size of such an
+    attempt is not that of the job.
+    """
     started = history.select(r.Started, site="peer").select("job", "site")
     outcomes = history.select(r.Concluded, site="peer", state="state")
     rejected = outcomes.filter(state=r.State.REJECTED).select("job", "site")
@@ -68,7 +76,10 @@ def _places(history: History) -> pl.DataFrame:
 
 
 def _claims(site: int, machine: Machine, job: Job) -> Iterator[tuple[StoredCap, int | None]]:
-    """An amount of None stands for the CPUs that the history shows the job to have had."""
+    """Yield the job's claims at one site.
+
+    An amount of None stands for the CPUs that the history shows the job to have had.
+    """
     assert machine.admission
     if (width := machine.width(job)) is None:
         if bound := machine.barred_by(job):
@@ -82,10 +93,12 @@ def _claims(site: int, machine: Machine, job: Job) -> Iterator[tuple[StoredCap, 
         most, per_slot = bound.cap.most, machine.cpus_per_slot
         counts_nodes = bool(measure == "nodes" and shared_by and machine.named_nodes)
         if measure == "nodes" and not machine.named_nodes:
-            if most >= machine.nodes:  # It cannot bind, however many jobs share a node in time.
+            # This cap can never bind, however many jobs take turns on a node.
+            if most >= machine.nodes:
                 continue
             measure, most = "cpus", most * machine.cpus_per_node
-        if counts_nodes and job.request.components:  # which may spread as they like
+        # The components of a heterogeneous job may spread over any number of nodes.
+        if counts_nodes and job.request.components:
             continue
         is_on_record = measure == "cpus" and not (fit and fit.most_cpus > most)
         cap = StoredCap(

@@ -1,4 +1,8 @@
-"""Who wins and who loses: each group's wait with sharing, against the same jobs' alone."""
+"""Makes changes.csv, which shows who wins and who loses by sharing.
+
+Each row compares the waits of one group of jobs with the waits of the same jobs under `local`,
+which are called their waits *alone*.
+"""
 
 from itertools import pairwise
 from typing import Any
@@ -7,7 +11,7 @@ import polars as pl
 
 from peergrid.scenarios.columns import IS_MEASURED
 
-# A job is worse or better off if its wait changes by over both of these.
+# A job is worse or better off if its wait changes by more than both of these.
 NOTICEABLE_SECONDS, NOTICEABLE_SHARE = 60, 0.1
 EXCHANGES = [f"{way}_{of}_seconds" for of in ("cpu", "gpu") for way in ("lent", "borrowed")]
 _CHANGE = pl.col("wait") - pl.col("alone")
@@ -33,7 +37,7 @@ _CLASS_NAMES = [
 def changes_table(
     workload: pl.DataFrame, wait: pl.Series, alone: pl.Series, sites: dict[str, dict[str, Any]]
 ) -> pl.DataFrame:
-    """The rows of changes.csv, over the jobs that ran both ways. Times are seconds."""
+    """Return the rows of changes.csv, over the jobs that ran both ways. Times are seconds."""
     jobs = workload.select(
         "home", "cpus", "^(user|vo|partition|is_measured)$", wait=wait, alone=alone
     )
@@ -52,7 +56,7 @@ def changes_table(
         "site": by_site.with_columns(pl.col("jobs").fill_null(0), name="home"),
         "size": by_size.cast({"name": pl.String}),
     }
-    # These are names at one home.
+    # The same name at two homes may mean different things, so each home has its own groups.
     for by, column in (("partition", "partition"), ("account", "vo"), ("user", "user")):
         if column in jobs.columns:
             groups = jobs.drop_nulls(column).group_by("home", name=column).agg(**_FIGURES)
@@ -65,6 +69,8 @@ def changes_table(
 
 
 def size_class() -> pl.Expr:
-    """Of the column `cpus`. The classes sort by size."""
+    """Return each job's class of size, by its column `cpus`. The classes sort from small to
+    large.
+    """
     place = pl.sum_horizontal(pl.col("cpus") > most for most in _CLASS_LIMITS)
     return pl.lit(pl.Series(_CLASS_NAMES, dtype=pl.Enum(_CLASS_NAMES))).gather(place)

@@ -1,6 +1,8 @@
-"""Energy and carbon. docs/simulate/energy.md states the model.
+"""Works out the energy and carbon of a run. docs/simulate/energy.md states the model.
 
-A *group* is nodes that are summed together: all of a site's, or one where nodes are named.
+A node that is up draws its idle watts, and more in proportion to how much of it is in use. A
+*group* is the nodes that are summed together: all those of a site, or each single node where it
+matters which nodes a job gets.
 """
 
 from collections.abc import Iterator
@@ -20,7 +22,7 @@ from peergrid.scenarios.setup.setup import Setup
 from .history import ATTEMPT, History
 from .tables import Tables
 
-ENERGY_FIGURES = {  # by key, a name and a unit
+ENERGY_FIGURES = {  # This gives the name and the unit of each figure, by its key in summary.json.
     "energy_kwh": ("energy", "kWh"),
     "carbon_kg": ("carbon", "kg"),
     "job_energy_kwh": ("jobs' energy", "kWh"),
@@ -32,12 +34,16 @@ _OUTAGES = (r.Killed, r.Restarted, r.Resized, r.NodeDown, r.NodeUp)
 
 @dataclass(frozen=True)
 class Energy:
+    """The figures of energy and carbon, for the whole grid and by the name of each site."""
+
     of_grid: dict[str, Any]
     of_sites: dict[str, dict[str, float]]
 
 
 def energy_of(setup: Setup, history: History, tables: Tables) -> Energy:
-    """Empty unless some site states its watts."""
+    """Return the run's energy and carbon. There are no figures unless some site states its
+    watts.
+    """
     sites = setup.plan.grid.sites
     metered = {n: s.meter for n, s in enumerate(sites) if s.meter and s.meter.watts}
     if not metered or tables.pieces is None:
@@ -60,14 +66,14 @@ def energy_of(setup: Setup, history: History, tables: Tables) -> Energy:
 
 
 def _span(setup: Setup, jobs: pl.DataFrame, pieces: pl.DataFrame) -> tuple[int, int]:
-    """That of utilization, but to the end of the last attempt, even one that was in vain."""
+    """Return the span of utilization, but to the end of the last attempt, even a wasted one."""
     since = setup.measured_from or jobs.select(pl.min("submit")).item()
     until = pieces.select(pl.max("end")).item() or since
     return since, max(since, min(until, setup.measured_until or until))
 
 
 def _uses(tables: Tables, history: History) -> pl.DataFrame:
-    """The pieces with their jobs' requests, and a row for each named node."""
+    """Return the pieces of attempts with their jobs' requests, in a row for each named node."""
     assert tables.pieces is not None
     asked = tables.jobs.select(
         "cpus", gpus=column_or("gpus", 0), most=pl.coalesce("^max_cpus$", "cpus")
@@ -77,12 +83,14 @@ def _uses(tables: Tables, history: History) -> pl.DataFrame:
     pools = history.pool_holdings().group_by(*ATTEMPT, "node").agg(pl.sum("parts"))
     taken = taken.join(gpus, [*ATTEMPT, "node"], "left").join(pools, [*ATTEMPT, "node"], "left")
     taken = taken.with_columns(node_gpus=pl.coalesce(pl.col("parts") / GPU_PARTS, "node_gpus", 0))
-    taken = taken.with_columns(held=pl.sum("node_cpus").over(ATTEMPT))
+    taken = taken.with_columns(all_cpus=pl.sum("node_cpus").over(ATTEMPT))
     return tables.pieces.hstack(asked[tables.pieces["job"]]).join(taken, ATTEMPT, "left")
 
 
 def _in_nodes(uses: pl.DataFrame | None, machine: Machine) -> pl.DataFrame:
-    """How many nodes' worth each row keeps busy: by its CPUs, or by its GPUs if that is more."""
+    """Return how many nodes' worth each row keeps busy, by its CPUs or its GPUs, whichever is
+    more.
+    """
     if uses is None:
         spans = dict.fromkeys(["job", "group", "start", "end"], pl.Int64)
         return pl.DataFrame(schema=spans | {"used": pl.Float64})
@@ -90,11 +98,12 @@ def _in_nodes(uses: pl.DataFrame | None, machine: Machine) -> pl.DataFrame:
     if cluster := machine.named_nodes:
         sizes = np.array([(kind.cpus, kind.gpus) for kind in cluster.types])
         group, size = pl.col("node"), [pl.lit(pl.Series(row)) for row in sizes[cluster.type_of].T]
-        of_cpus = pl.col("node_cpus") * (cpus / pl.col("held")).clip(0, 1) / size[0].gather(group)
+        busy_share = (cpus / pl.col("all_cpus")).clip(0, 1)
+        of_cpus = pl.col("node_cpus") * busy_share / size[0].gather(group)
         of_gpus = pl.col("node_gpus") / size[1].gather(group).clip(1)
     else:
-        group, held = pl.lit(0, pl.Int64), pl.col("slots") * machine.cpus_per_slot
-        of_cpus = pl.min_horizontal(held, cpus) / machine.cpus_per_node
+        group, taken = pl.lit(0, pl.Int64), pl.col("slots") * machine.cpus_per_slot
+        of_cpus = pl.min_horizontal(taken, cpus) / machine.cpus_per_node
         of_gpus = pl.col("gpus") * (machine.nodes / machine.gpus if machine.gpus else 0.0)
     # Jobs that take turns on a node share its draw. A malleable job's pace may be over 1.
     used = pl.max_horizontal(of_cpus, of_gpus) * pl.col("pace").clip(0, 1)
@@ -109,7 +118,7 @@ def _changes(used: pl.DataFrame) -> pl.DataFrame:
 
 
 def _outages(history: History) -> dict[int, list[tuple[int, r.Record]]]:
-    """By site, in order of time."""
+    """Return each site's records of going down and coming up, with their times, in order."""
     kinds = [record.kind for record in _OUTAGES]
     by_site: dict[int, list[tuple[int, r.Record]]] = {}
     for row in history.stored[0].filter(pl.col("kind").is_in(kinds)).collect().iter_rows():
@@ -120,7 +129,10 @@ def _outages(history: History) -> dict[int, list[tuple[int, r.Record]]]:
 def _nodes_up(
     machine: Machine, outages: list[tuple[int, r.Record]], since: int
 ) -> Iterator[tuple[int, int, float, float]]:
-    """Changes in the nodes that have power. A kill that spares the jobs spares the nodes."""
+    """Yield each change in the nodes that have power, as a row of `_CHANGES`.
+
+    A kill that leaves the jobs running leaves the nodes on too.
+    """
     is_named = bool(machine.named_nodes)
     up = dict.fromkeys(range(machine.nodes), 1.0) if is_named else {0: float(machine.nodes)}
     first, is_on = min(since, outages[0][0]) if outages else since, True
@@ -128,9 +140,12 @@ def _nodes_up(
     for time, record in outages:
         changed = {}
         match record:
-            case r.Killed(keeps_jobs=False) | r.Restarted() if is_on == (type(record) is r.Killed):
-                is_on = not is_on
-                yield from ((group, time, 0, n if is_on else -n) for group, n in up.items())
+            case r.Killed(keeps_jobs=False) if is_on:
+                is_on = False
+                yield from ((group, time, 0, -nodes) for group, nodes in up.items())
+            case r.Restarted() if not is_on:
+                is_on = True
+                yield from ((group, time, 0, nodes) for group, nodes in up.items())
             case r.Resized(slots=slots) if not is_named:
                 changed = {0: slots / machine.slots_per_node}
             case r.NodeDown(node=node) | r.NodeUp(node=node) if is_named:
@@ -142,8 +157,12 @@ def _nodes_up(
 def _summed(
     changes: pl.DataFrame, machine: Machine, meter: Meter, span: tuple[int, int] | None
 ) -> dict[str, float]:
-    """Each change holds until its group's next. With no span, it is all of the changes' time."""
-    changes = changes.sort(*_CHANGES)  # so that sums are the same in any order of records
+    """Sum the energy and carbon within `span`, or over all the changes if it is None.
+
+    Each change holds until the next one of its group.
+    """
+    # Sorting by every column makes the sums the same for any order of records.
+    changes = changes.sort(*_CHANGES)
     groups, start = changes["group"].to_numpy(), changes["time"].to_numpy()
     later = pl.col("time").shift(-1).over("group").fill_null(span[1] if span else pl.col("time"))
     end = changes.select(later).to_series().to_numpy()

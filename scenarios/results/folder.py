@@ -1,4 +1,8 @@
-"""Result folders: new results replace old ones whole, and nothing else is touched."""
+"""Names, checks and writes result folders.
+
+A new result replaces an old one only once it is whole. No other file in the folder is touched, and
+a file that peergrid did not write is never overwritten.
+"""
 
 import json
 import os
@@ -16,7 +20,7 @@ from peergrid.scenarios.errors import InputError, RunError
 
 SCENARIO_FILE = "scenario.resolved.toml"
 WORKLOAD_FILE, BASELINE_FILE, REPORT_FILE = "workload.parquet", "baseline.parquet", "report.html"
-# The last of each marks the folder as ours, and is put in place last.
+# The last file of each list below marks a folder as a result, so it is put in place last.
 RUN_FILES = (
     "jobs.csv",
     "allocations.csv",
@@ -34,11 +38,12 @@ RUN_FILES = (
 COMPARISON_FILES = ("changes.csv", BASELINE_FILE, "summary.json")
 SWEEP_FILES = ("sweep.csv", REPORT_FILE, "sweep.json")
 SWEEP_FORMAT = 1
-_LONGEST_NAME, _LONGEST_PATH = 255, 3800  # bytes; the second leaves room for the files within
+# These are in bytes. The limit on a path leaves room for the names of the files within.
+_LONGEST_NAME, _LONGEST_PATH = 255, 3800
 
 
 def new_folder(source: str) -> Path:
-    """A folder under results/ that does not exist yet."""
+    """Return the path of a folder under results/ that does not exist yet."""
     name = re.sub(r"[^\w-]+", "-", Path(source.split(", ")[0]).name.split(".")[0]) or "run"
     stem = f"{name[:50]}-{datetime.now():%Y%m%d-%H%M%S}"
     candidates = (Path("results", f"{stem}-{n}" if n > 1 else stem) for n in count(1))
@@ -46,7 +51,7 @@ def new_folder(source: str) -> Path:
 
 
 def check_name(out: Path) -> None:
-    """Whether a file system can have such a path."""
+    """Refuse a path that no file system could have."""
     if b"\0" in os.fsencode(out):
         raise InputError(f"--out {out}: a name cannot have a NUL in it")
     if max(map(len, os.fsencode(out).split(b"/"))) > _LONGEST_NAME:
@@ -56,6 +61,7 @@ def check_name(out: Path) -> None:
 
 
 def check_writable(folder: Path, files: Sequence[str]) -> None:
+    """Refuse a folder in which these files cannot be written, or would replace someone else's."""
     check_name(folder)
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir():
@@ -75,7 +81,10 @@ def check_writable(folder: Path, files: Sequence[str]) -> None:
 
 @contextmanager
 def replacing(folder: Path, files: Sequence[str]) -> Iterator[Path]:
-    """Yields a folder to write the files in. They are moved into place if all goes well."""
+    """Yield a draft folder to write the files in, and move them into `folder` if all goes well.
+
+    Any of the `files` that the draft lacks is removed from `folder`, since it is of the old result.
+    """
     check_writable(folder, files)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -84,12 +93,14 @@ def replacing(folder: Path, files: Sequence[str]) -> Iterator[Path]:
             stale = [name for name in files if not Path(draft, name).exists()]
             try:
                 _move(Path(draft), folder, files, stale)
-            except KeyboardInterrupt:  # too late to stop: half of two results is no result
+            # It is too late to stop, since a mixture of two results would be worthless.
+            except KeyboardInterrupt:
                 _move(Path(draft), folder, files, stale)
                 raise
     except OSError as error:
         raise RunError(f"cannot write the results in {folder}: {error}") from None
-    except ComputeError as error:  # as which polars reports a full disk, if it writes Parquet
+    # polars raises this when the disk fills up while it writes Parquet.
+    except ComputeError as error:
         if not (cause := str(error).partition("IO error: ")[2]):
             raise
         raise RunError(f"cannot write the results in {folder}: {cause}") from None

@@ -1,7 +1,11 @@
-"""The history of a run, with what is needed to read it on its own.
+"""The history of a run: every record that its peers wrote, and a header that makes sense of them.
 
-It comes in chunks, each with all the records of a range of jobs, so that a long run never has to
-be unpacked at once. Records that name no job are in the first chunk.
+A history can be read without its scenario, so anyone can audit a result folder. It comes in chunks,
+each with all the records of a range of jobs, so that a long run never has to be in memory at once.
+Records that name no job are in the first chunk.
+
+history.parquet stores the fields of `Header`, and of the classes in it, by name, so they must not
+be renamed. A file may come from anyone, so `History.read` checks it before it is used.
 """
 
 import json
@@ -44,24 +48,25 @@ SCHEMA = pl.Schema(dict.fromkeys(FIELDS, pl.Int64))
 CLAIMS = pl.List(pl.Struct({"cap": pl.Int32, "amount": pl.Int64}))
 
 _PEER_FIELDS = ("runner", "bidder", "site")
-_MAX_INT32 = 2**31 - 1  # of what the tables keep in 32 bits
+_MAX_INT32 = 2**31 - 1  # The result tables keep attempts and slots in 32 bits.
 
 
 @dataclass(frozen=True)
 class Promise:
-    """An account's share of one resource, or what other homes may borrow. Histories store these."""
+    """An account's share of one resource at a site, or what other homes may borrow there."""
 
     site: int
     resource: str
-    whose: str | int  # an account; a home, or ALL_HOMES
-    whole: int  # slots or bytes; 0 for bandwidth
-    shares: list[float]  # standing, and then in each period
+    whose: str | int  # This is an account's name, or else a home's number or ALL_HOMES.
+    whole: int  # This is what is shared, in slots or bytes. It is 0 for bandwidth.
+    # The usual value comes first, and then the value in each period. The same goes for `caps`.
+    shares: list[float]
     caps: list[float | None]
-    periods: list[tuple[int, int, int]]  # at, duration, every
-    listed: list[str]  # the accounts that a rest leaves out
+    periods: list[tuple[int, int, int]]  # Each has its `at`, `duration` and `every`.
+    listed: list[str]  # A share for all unlisted accounts does not cover these.
 
     def covers(self) -> pl.Expr:
-        """Over the columns `site`, `home` and `account`."""
+        """Select the rows that use this share, by their columns `site`, `home` and `account`."""
         here, home = pl.col("site") == self.site, pl.col("home")
         if isinstance(self.whose, int):
             return here & (home != self.site) & ((home == self.whose) | (self.whose == ALL_HOMES))
@@ -72,6 +77,7 @@ class Promise:
         return here & path.str.starts_with(self.whose[:-1]) & ~is_listed
 
     def period_at(self, times: Numbers) -> Numbers:
+        """Return the index into `shares` and `caps` that applies at each of the times."""
         numbers = np.zeros_like(times)
         for number, (at, duration, every) in enumerate(self.periods, 1):
             numbers[(times >= at) & ((times - at) % every < duration)] = number
@@ -80,46 +86,61 @@ class Promise:
 
 @dataclass(frozen=True)
 class StoredCap:
-    """A cap of a queue, a QOS or an association, as it bears on some jobs."""
+    """A cap of a queue, a QOS or an association, in the form in which it applies to some jobs."""
 
     site: int
     text: str
-    shared_by: str  # names the running jobs that share it; empty if it is on each job
+    # This names the set of running jobs that share the cap. It is empty for a cap on each single
+    # job.
+    shared_by: str
     most: int
-    binds: bool  # or else these jobs only count towards it
+    binds: bool  # If it is false, these jobs count towards the cap but may exceed it.
     cpus_per_slot: int
-    counts_nodes: bool = False  # those that the jobs are on, where nodes are named
+    # If it is true, the cap is on the distinct named nodes that the jobs are on.
+    counts_nodes: bool = False
 
 
 @dataclass(frozen=True)
 class NodeDetails:
-    """What the audit needs of a node type besides its sizes."""
+    """What the audit needs to know of a node type besides its sizes.
+
+    A *pool* is a node's GPUs of one type, or one GPU that jobs may share. A *tally* counts the CPUs
+    in use on a node by one oversubscribing partition, or by all the jobs that share no CPU.
+    """
 
     site: int
     gpu_types: list[str]
-    pools: list[tuple[int, list[str]]]  # the GPUs in each, and the types that they answer to
+    # Each has its number of GPUs, and the type names that match them.
+    pools: list[tuple[int, list[str]]]
     threads: int = 1
-    tallies: list[int] = field(default_factory=list)  # the CPUs that each may count at once
+    # These are the most CPUs that each tally may count at once.
+    tallies: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Header:
+    """What a history says of its run besides the records."""
+
     peers: list[str]
-    slots: list[int]  # by site
+    slots: list[int]  # This is the size of each site.
     jobs: int
     max_replans: int
     end: int
-    layers: list[int]  # by site, how many jobs may share a slot in time
+    layers: list[int]  # This says for each site how many jobs may take turns on a slot.
     promises: list[Promise] = field(default_factory=list)
     format: int = FORMAT
-    # Where nodes are named: the site, and how many in a row have these CPUs, GPUs and memory.
+    # Each entry is a site, a count of consecutive named nodes, and their CPUs, GPUs and memory.
     node_types: list[tuple[int, int, int, int, int]] = field(default_factory=list)
     caps: list[StoredCap] = field(default_factory=list)
-    node_details: list[NodeDetails] = field(default_factory=list)  # for each, but in old results
+    # There is one for each entry of `node_types`, except in older results, which have none.
+    node_details: list[NodeDetails] = field(default_factory=list)
 
 
 class Chunk:
-    """In memory. It leaves out bids, which are most of a history, and only `explain` reads."""
+    """The records of a range of jobs, in memory.
+
+    Bids are left out, since they are most of a history and only `peergrid explain` reads them.
+    """
 
     def __init__(self, jobs: range, stored: pl.LazyFrame) -> None:
         self.jobs = jobs
@@ -128,7 +149,10 @@ class Chunk:
         self._cells = cache(lambda kind, column: records[column].filter(is_kind(kind)))
 
     def select(self, record: type[r.Record], **renamed: str) -> pl.DataFrame:
-        """The job and attempt of each record of one type, with `new_name="field"` columns."""
+        """Return the `job` and `attempt` of each record of one type, and the fields asked for.
+
+        Each keyword names a column and its field, as in `select(Started, site="peer")`.
+        """
         assert record is not r.BidReceived
         columns = _columns(record, renamed).items()
         return pl.DataFrame({name: self._cells(record.kind, column) for name, column in columns})
@@ -136,28 +160,40 @@ class Chunk:
 
 @dataclass(frozen=True)
 class History:
+    """A run's header and records, with the facts about each job that the audit needs.
+
+    Each of the series is indexed by job id.
+    """
+
     header: Header
-    stored: Sequence[pl.LazyFrame]  # by chunk: FIELDS, each peer's in the order it wrote them
-    job_names: pl.Series = field(repr=False)  # HOME/JOB, by id
-    accounts: pl.Series | None = field(default=None, repr=False)  # by id, if sites have promises
-    # By id, if jobs have parents or a `not_before`: when each was eligible, or null if never.
+    # Each chunk has the columns `FIELDS`, with each peer's records in the order that it wrote them.
+    stored: Sequence[pl.LazyFrame]
+    job_names: pl.Series = field(repr=False)  # Each has the form HOME/JOB.
+    # The jobs' accounts are present only if the header has promises.
+    accounts: pl.Series | None = field(default=None, repr=False)
+    # If jobs have parents or a `not_before`, this says when each became eligible, or null if never.
     eligible: pl.Series | None = field(default=None, repr=False)
-    # By id, if the header has caps: the place of each there that the job is under, and its amount.
+    # If the header has caps, this lists each job's: an index into them, and the amount that it
+    # takes.
     claims: pl.Series | None = field(default=None, repr=False)
-    gpu_types: pl.Series | None = field(default=None, repr=False)  # by id, those that jobs name
+    # This has the GPU types that each job named, if any job named one.
+    gpu_types: pl.Series | None = field(default=None, repr=False)
 
     @property
     def records(self) -> pl.LazyFrame:
         return pl.concat(self.stored)
 
     def chunks(self) -> Iterator[Chunk]:
-        """`map` over them. A loop's variable would keep one in memory while the next is read."""
+        """Return the chunks one at a time.
+
+        Use `map` on them, since a loop's variable would keep one in memory while the next is read.
+        """
         if len(self.stored) == 1:
             return iter([self._only_chunk])
         return map(self._chunk, range(len(self.stored)))
 
     def select(self, record: type[r.Record], **renamed: str) -> pl.DataFrame:
-        """As `Chunk.select`, over all chunks."""
+        """Do what `Chunk.select` does, over all the chunks."""
         if len(self.stored) == 1:
             return self._only_chunk.select(record, **renamed)
         having = [
@@ -169,14 +205,14 @@ class History:
         )
 
     def with_owners(self, table: pl.DataFrame) -> pl.DataFrame:
-        """Adds each job's `home` and `account`."""
+        """Add the `home` and `account` of each row's job."""
         assert self.accounts is not None
         homes = self.select(r.Accepted, home="peer").drop("attempt").unique("job")
         owned = table.cast({"job": pl.Int64}).join(homes, "job", "left", maintain_order="left")
         return owned.with_columns(account=self.accounts.gather(table["job"]))
 
     def under_caps(self, stays: pl.DataFrame) -> pl.DataFrame:
-        """A row for each stay and each cap that it is under, with that cap and its `amount`."""
+        """Return a row for each stay and each cap on it, with the cap's fields and the `amount`."""
         assert self.claims is not None
         caps = pl.DataFrame(self.header.caps).with_row_index("cap").cast({"cap": pl.Int32})
         rows = stays.with_columns(claim=self.claims.gather(stays["job"])).explode("claim")
@@ -185,23 +221,25 @@ class History:
         return rows.with_columns(pl.col("amount").fill_null(on_record))
 
     def usage_under_caps(self, stays: pl.DataFrame) -> pl.DataFrame:
-        """As `under_caps`, for those that jobs share. Where these count nodes, a row is a span in
-        which some of the jobs were on one node, and it has the job that came there first.
+        """Return the rows of `under_caps` for the caps that running jobs share.
+
+        Where a cap counts nodes, a row is instead a span in which any of those jobs was on one
+        node. It has the job that came there first.
         """
-        held = self.under_caps(stays).filter(pl.col("start") < pl.col("end"))
-        held = held.filter(pl.col("shared_by") != "")
-        on_nodes = held.filter("counts_nodes").join(self.select(r.CpusTaken, node="node"), ATTEMPT)
+        usage = self.under_caps(stays).filter(pl.col("start") < pl.col("end"))
+        usage = usage.filter(pl.col("shared_by") != "")
+        on_nodes = usage.filter("counts_nodes").join(self.select(r.CpusTaken, node="node"), ATTEMPT)
         node = ["site", "shared_by", "node"]
         is_first = pl.col("start") >= pl.col("end").cum_max().shift().over(node).fill_null(0)
         spans = on_nodes.sort(*node, "start", "binds").with_columns(span=is_first.cum_sum())
         spans = spans.with_columns(pl.col("end").max().over("span"), amount=pl.lit(1, pl.Int64))
-        spans = spans.unique("span", keep="first", maintain_order=True).select(held.columns)
-        return pl.concat([held.filter(~pl.col("counts_nodes")), spans])
+        spans = spans.unique("span", keep="first", maintain_order=True).select(usage.columns)
+        return pl.concat([usage.filter(~pl.col("counts_nodes")), spans])
 
     def pool_holdings(self, of_tallies: bool = False) -> pl.DataFrame:
-        """The `parts` of a GPU that each attempt took of each `pool` of a `node`.
+        """Return the `parts` of a GPU that each attempt took of each `pool` of a `node`.
 
-        Or else the CPUs that it took of each tally, under the same names.
+        With `of_tallies`, the same columns have the CPUs that it took of each tally instead.
         """
         counts = [0] * len(self.header.peers)
         for kind in self.header.node_details:
@@ -215,15 +253,18 @@ class History:
         )
         taken = source.select(r.PoolTaken, site="peer", place="place", parts="parts")
         taken = taken.filter((pool >= first) == of_tallies)
-        return taken.select(*ATTEMPT, "parts", node=node, pool=pool - first * int(of_tallies))
+        return taken.select(*ATTEMPT, "parts", node=node, pool=pool - first if of_tallies else pool)
 
     def disk_holdings(self) -> pl.DataFrame:
+        """Return the `amount` of disk that each attempt had at a `site`, from `start` to `end`."""
         # An award that is repeated after its attempt was dropped takes disk a second time.
         nth = pl.int_range(pl.len()).over(ATTEMPT).alias("nth")
         taken = self.select(r.DiskTaken, site="peer", start="time", amount="size")
         freed = self.select(r.DiskFreed, end="time").with_columns(nth)
-        held = taken.with_columns(nth).join(freed, [*ATTEMPT, "nth"], "left", maintain_order="left")
-        return held.with_columns(pl.col("end").fill_null(NEVER))
+        usage = taken.with_columns(nth).join(
+            freed, [*ATTEMPT, "nth"], "left", maintain_order="left"
+        )
+        return usage.with_columns(pl.col("end").fill_null(NEVER))
 
     def with_records(self, more: Sequence[Row]) -> "History":
         added, chunk = pl.LazyFrame(more, SCHEMA, orient="row"), chunk_of_record(self.header.jobs)
@@ -231,6 +272,9 @@ class History:
         return replace(self, stored=stored)
 
     def write(self, path: Path) -> None:
+        """Write history.parquet. The facts about a job go in its `Accepted` and `Concluded`
+        records.
+        """
         is_named = pl.col("kind").is_in([r.Accepted.kind, r.Concluded.kind])
         job = pl.when(is_named).then("job")
         of_jobs = {"name": self.job_names, "account": self.accounts, "eligible": self.eligible}
@@ -249,6 +293,7 @@ class History:
 
     @classmethod
     def read(cls, folder: Path) -> "History":
+        """Open the history of a result folder. Raise InputError if it is missing or damaged."""
         path = folder / FILE
         if not path.is_file():
             raise InputError(f"{folder}: not the result of a run: it has no {FILE}")
@@ -258,7 +303,7 @@ class History:
             if stated["format"] != FORMAT:
                 raise InputError(f"{path}: has format {stated['format']}: upgrade peergrid")
             header, table = msgspec.convert(stated, Header), pl.scan_parquet(path, glob=False)
-            check_history(header, table)
+            _check_history(header, table)
             texts = pl.col("name", "^(account|gpu_type)$").cast(pl.String)
             eligible = pl.col("^eligible$").cast(pl.Int64)
             claims = pl.col("^claims$").cast(CLAIMS)
@@ -284,7 +329,10 @@ class History:
 
     @cached_property
     def _kinds(self) -> list[set[int]]:
-        """By chunk. Most kinds are in none, and looking for each would read the disk again."""
+        """The kinds of record that each chunk has.
+
+        Most kinds are in no chunk, and searching for each of them would read the disk again.
+        """
         return [
             set(chunk.select(pl.col("kind").unique()).collect()["kind"]) for chunk in self.stored
         ]
@@ -329,7 +377,10 @@ def chunk_of_record(jobs: int) -> pl.Expr:
 
 
 def join_attempts(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
-    """A left join on job and attempt that takes one match at most. Searching beats hashing here."""
+    """Join `right` to `left` on job and attempt, as a left join that takes at most one match.
+
+    A binary search is faster here than the hash join of polars.
+    """
     wanted, keys = ((t["job"] * 2**31 + t["attempt"]).to_numpy() for t in (left, right))
     if not len(keys):
         return left.hstack(right.drop(ATTEMPT).clear(len(left)))
@@ -340,10 +391,10 @@ def join_attempts(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
 
 
 def row_ranges(table: pl.DataFrame, counting: str | None = None) -> pl.DataFrame:
-    """Each stretch of rows that are of one attempt, with its `first` and `last` row.
+    """Return each range of consecutive rows of one attempt, with its `first` and `last` row.
 
-    An attempt's nodes are on record together, so these are far fewer than the rows. A stretch also
-    ends wherever a `counting` column does not go up by one.
+    An attempt's nodes are recorded together, so there are far fewer ranges than rows. If `counting`
+    names a column, a range also ends wherever that column does not go up by one.
     """
     job, attempt = (table[column].to_numpy() for column in ATTEMPT)
     is_new = np.ones(len(table) + 1, bool)
@@ -362,8 +413,11 @@ def _columns(record: type[r.Record], renamed: dict[str, str]) -> dict[str, str]:
     return {key: key for key in ATTEMPT} | {name: columns[field] for name, field in renamed.items()}
 
 
-def check_history(header: Header, table: pl.LazyFrame) -> None:
-    """Raises ValueError with the cause. It reads every column, so that damage is found now."""
+def _check_history(header: Header, table: pl.LazyFrame) -> None:
+    """Raise ValueError if the history has a value that no run writes.
+
+    This reads every column of the records, so that damage is found now and not by a later reader.
+    """
     _check_header(header)
     _check_records(table, header.jobs, len(header.peers), len(header.slots))
     _check_nodes(header, table)
@@ -425,6 +479,9 @@ def _check_records(table: pl.LazyFrame, jobs: int, peers: int, sites: int) -> No
 
 
 def _check_cells(cells: dict[str, int], jobs: int, peers: int, sites: int) -> None:
+    """Check a made-up record that has the least, or the greatest, value of each column of a
+    kind.
+    """
     try:
         record = r.record_in(cast(r.Row, tuple(cells[name] for name in FIELDS)))
     except KeyError:
@@ -432,9 +489,9 @@ def _check_cells(cells: dict[str, int], jobs: int, peers: int, sites: int) -> No
     has_job = isinstance(record, r.JobRecord)
     if not (0 if has_job else NOBODY) <= cells["job"] < jobs:
         raise ValueError("it has records of jobs that do not exist")
-    is_a_sites = isinstance(record, r.Accepted | r.Started | r.Paced | r.Resized | r.DiskTaken)
+    is_by_a_site = isinstance(record, r.Accepted | r.Started | r.Paced | r.Resized | r.DiskTaken)
     named = (cells[record.columns[name]] for name in _PEER_FIELDS if name in record.columns)
-    if not 0 <= cells["peer"] < (sites if is_a_sites else peers) or not all(
+    if not 0 <= cells["peer"] < (sites if is_by_a_site else peers) or not all(
         NOBODY <= peer < peers for peer in named
     ):
         raise ValueError("it has records of peers that do not exist")

@@ -1,4 +1,4 @@
-"""Who held what of a site with an agreement, which both the audit and shares.csv ask."""
+"""Sums amounts, such as slots or bytes, that are each in use from a `start` to an `end`."""
 
 import numpy as np
 import polars as pl
@@ -8,19 +8,19 @@ from peergrid.policies.model.nodes.cluster import Numbers
 
 
 def in_use_at(moments: Numbers, holdings: pl.DataFrame, amount: str) -> Numbers:
-    """The sum over rows with a `start` and an `end`."""
+    """Return the total of the column `amount` that is in use at each of the moments."""
     start, end, amounts = (holdings[column].to_numpy() for column in ("start", "end", amount))
     return total_by(moments, start, amounts) - total_by(moments, end, amounts)
 
 
 def total_by(moments: Numbers, times: Numbers, amounts: Numbers) -> Numbers:
-    """For each moment, the sum of the amounts whose time has come."""
+    """Return, for each moment, the sum of the amounts whose time is no later than it."""
     order = np.argsort(times, kind="stable")
     return np.append(0, amounts[order].cumsum())[np.searchsorted(times[order], moments, "right")]
 
 
 def mean_between(edges: ArrayLike, holdings: pl.DataFrame) -> NDArray[np.float64]:
-    """Of the sum of `amount` over rows with a `start` and an `end`."""
+    """Return the mean of the total `amount` in use, between each edge and the next."""
     edges = np.asarray(edges)
     lengths, amount = np.diff(edges), holdings["amount"].to_numpy().astype(float)
     means = np.zeros(len(lengths))

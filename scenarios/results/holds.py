@@ -1,6 +1,6 @@
-"""When jobs were eligible to run. A wait counts from then, so it never includes a hold.
+"""Works out when jobs became eligible to run. A wait counts from then, so it never includes a hold.
 
-A log's `eligible` time is known beforehand, and such a job is simply submitted later. The holds
+A log's `eligible` time is known beforehand, so set-up simply submits such a job later. The holds
 here end during a run: at a job's `not_before`, and when its parents have ended.
 """
 
@@ -18,17 +18,22 @@ def has_holds(jobs: pl.DataFrame) -> bool:
 
 
 def hold_ends(jobs: pl.DataFrame, ends: pl.Series) -> pl.Series:
-    """When each job is eligible if jobs end at those times; null if a parent has no end."""
+    """Return when each job is eligible if the jobs end at those times, or null if a parent never
+    ends.
+    """
     latest = _after_parents(jobs, ends)
     eligible = pl.max_horizontal(_SUBMIT, _microseconds("not_before"), latest)
     return jobs.select(eligible=pl.when(latest.is_not_null()).then(eligible)).to_series()
 
 
 def eligible_times(jobs: pl.DataFrame, outcomes: pl.DataFrame) -> pl.Series:
-    """In a run with these outcomes (`job`, `time` and `state`). Null if a hold never ended."""
+    """Return when each job became eligible in a run, or null if its hold never ended.
+
+    `outcomes` has the `job`, `time` and `state` of each outcome of the run.
+    """
     outcomes = outcomes.unique("job").select("time", "state", id=pl.col("job").cast(pl.UInt32))
-    fates = jobs.select("id").join(outcomes, "id", "left", maintain_order="left")
-    time, state = fates["time"], fates["state"]
+    by_job = jobs.select("id").join(outcomes, "id", "left", maintain_order="left")
+    time, state = by_job["time"], by_job["state"]
     after_any_end = hold_ends(jobs, time)
     after_success = hold_ends(jobs, time.set((state != State.COMPLETED).fill_null(True), None))
     # A job with a think time follows its parents however they end.
@@ -41,7 +46,10 @@ def eligible_times(jobs: pl.DataFrame, outcomes: pl.DataFrame) -> pl.Series:
 
 
 def as_run(jobs: pl.DataFrame, eligible: pl.Series) -> pl.DataFrame:
-    """The jobs of a run, with their `start`, as if each was submitted when it became eligible."""
+    """Return a run's jobs as if each had been submitted when it became eligible.
+
+    The jobs must have the column `start`. The length of each hold is added to `held`.
+    """
     # A site whose clock is fast can start a job before its time.
     eligible = jobs.select(pl.lit(eligible).clip(upper_bound=pl.col("start"))).to_series()
     recorded = as_logged(jobs).select("^wait$")
@@ -51,7 +59,10 @@ def as_run(jobs: pl.DataFrame, eligible: pl.Series) -> pl.DataFrame:
 
 
 def as_logged(jobs: pl.DataFrame) -> pl.DataFrame:
-    """The same by the log's own starts and ends, so that its `wait` has no hold in it either."""
+    """Do what `as_run` does, but by the log's own starts and ends.
+
+    This takes the holds out of the recorded `wait` too, so that it can be compared with a run's.
+    """
     if not (has_holds(jobs) and "wait" in jobs.columns):
         return jobs
     start = _SUBMIT + (pl.col("wait") * SECOND).round().cast(pl.Int64)
@@ -69,7 +80,10 @@ def _submitted_at(jobs: pl.DataFrame, eligible: pl.Series) -> pl.DataFrame:
 
 
 def _after_parents(jobs: pl.DataFrame, ends: pl.Series) -> pl.Expr:
-    """The latest end among each job's parents, plus its think time. It is 0 with no parents."""
+    """Return the latest end among each job's parents, plus its think time.
+
+    It is 0 for a job with no parents, and null if a parent has no end.
+    """
     if "after" not in jobs.columns:
         return pl.lit(0, pl.Int64)
     children = jobs.select(

@@ -1,4 +1,4 @@
-"""Means over seeds or windows, with 95% confidence intervals by Student's t."""
+"""Works out means over seeds or windows, with 95% confidence intervals by Student's t."""
 
 import math
 import statistics
@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 
 MOST_DECIMALS = 4
 _SHARES = ("_share", "utilization", "_load")
-_NOISE = 1e-9  # of floating point, relative to the mean
+_NOISE = 1e-9  # An error below this share of the mean comes from rounding alone.
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean with its 95% interval. The mean is None if there are no values."""
+
     mean: float | None
-    interval: tuple[float, float] | None = None  # None unless there are values that differ
+    interval: tuple[float, float] | None = None  # It is None unless there are values that differ.
 
     @classmethod
     def of(
@@ -27,10 +29,10 @@ class Estimate:
         most: float = math.inf,
         weights: Sequence[float] | None = None,
     ) -> "Estimate":
-        """The interval is cut off at the least and the most that the quantity can be.
+        """Estimate the mean of the values. The interval is cut off at `least` and `most`.
 
         Values without weights are those of seeds, which are independent. Values with weights are
-        those of windows, in their order of time.
+        those of windows, and must be in order of time.
         """
         values = list(values)
         given = zip(values, [1.0] * len(values) if weights is None else weights, strict=True)
@@ -52,14 +54,19 @@ class Estimate:
     def of_figure(
         cls, name: str, values: Iterable[float | None], weights: Sequence[float] | None = None
     ) -> "Estimate":
-        """For a key of summary.json, or a column of sweep.csv."""
+        """Estimate a key of summary.json or a column of sweep.csv, within the bounds that it can
+        have.
+        """
         may_be_negative = name.startswith("metrics.") or name.endswith("_change") or name == "cost"
         if may_be_negative:
             return cls.of(values, least=-math.inf, weights=weights)
         return cls.of(values, most=1 if name.endswith(_SHARES) else math.inf, weights=weights)
 
     def show(self, unit: str = "") -> str:
-        """With three significant digits, or more for a narrow interval. `%` takes a fraction."""
+        """Write it with three significant digits, or more if the interval is narrow.
+
+        With the unit `%`, the estimate is taken as a fraction and multiplied by 100.
+        """
         if self.mean is None:
             return "-"
         factor = 100 if unit == "%" else 1
@@ -75,13 +82,15 @@ class Estimate:
 
 
 def _widening(residuals: NDArray[np.float64]) -> float:
-    """A backlog makes a window like the one before it, so that the two count for less than two.
+    """Return the factor by which an interval over windows must be widened.
 
-    This is the usual factor for a first-order autoregression.
+    A backlog makes each window resemble the one before it, so two windows tell less than two
+    independent values would. This is the usual factor for a first-order autoregression.
     """
     count = len(residuals)
     correlation = float(residuals[1:] @ residuals[:-1] / (residuals @ residuals))
-    correlation += (1 + 3 * correlation) / count  # A short series understates it by about this.
+    # A short series understates the correlation by about this much.
+    correlation += (1 + 3 * correlation) / count
     correlation = min(max(correlation, 0), (count - 1) / (count + 1))
     return math.sqrt((1 + correlation) / (1 - correlation))
 
@@ -93,6 +102,7 @@ def _decimals(size: float, significant: int) -> int:
 
 @cache
 def t_975(freedom: int) -> float:
+    """Return the 97.5th percentile of Student's t with that many degrees of freedom."""
     # With t = sqrt(freedom) tan(angle), the density is proportional to cos(angle)^(freedom - 1).
     edges = np.linspace(0, math.pi / 2, 100_001)
     mass = np.append(0, (np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1)).cumsum())

@@ -1,4 +1,6 @@
-"""A protocol's own counters and series, as metrics.csv and as a number each."""
+"""Makes metrics.csv from a protocol's own counters and series, and a figure of each for the
+summary.
+"""
 
 import math
 from typing import Any
@@ -15,7 +17,10 @@ COUNTER, SERIES = "counter", "series"
 
 
 def metrics_table(setup: Setup, history: History, notices: list[str]) -> pl.DataFrame | None:
-    """A row for each count or sample, in microseconds. None if the protocol declares no metrics."""
+    """Return a row for each count or sample, or None if the protocol declares no metrics.
+
+    Times are microseconds.
+    """
     grid = setup.plan.grid
     if not grid.metrics:
         return None
@@ -40,7 +45,7 @@ def metrics_table(setup: Setup, history: History, notices: list[str]) -> pl.Data
 
 
 def metrics_summary(setup: Setup, table: pl.DataFrame) -> dict[str, Any]:
-    """A counter's total, or the mean of a series' samples. A warm-up does not count."""
+    """Return each counter's total and the mean of each series' samples, leaving out any warm-up."""
     if "is_measured" in setup.jobs.columns:
         since, until = setup.measured_from or 0, setup.measured_until or NEVER
         table = table.filter(pl.col("time").is_between(since, until, closed="left"))
@@ -48,13 +53,17 @@ def metrics_summary(setup: Setup, table: pl.DataFrame) -> dict[str, Any]:
     numbers: dict[str, float | None] = dict.fromkeys(units, 0.0)
     for (name,), rows in table.group_by("metric"):
         parts = len(rows) if rows["kind"][0] == SERIES else 1
-        is_mixed = rows["kind"].n_unique() > 1  # one peer counts what another samples
+        # No figure makes sense if one peer counts a metric and another samples it.
+        is_mixed = rows["kind"].n_unique() > 1
         numbers[name] = None if is_mixed else _total(rows["value"], parts)
     return {"metrics": numbers, "metric_units": units}
 
 
 def _total(values: pl.Series, parts: int) -> float | None:
-    """Exact, and so the same in any order. JSON has no infinity."""
+    """Return the sum divided by `parts`, or None if it is not finite, which JSON cannot hold.
+
+    The sum is exact, so it is the same in any order.
+    """
     try:
         total = math.fsum(values) / parts
     except (OverflowError, ValueError):

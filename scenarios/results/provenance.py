@@ -1,4 +1,8 @@
-"""What a result was made from, how to make it again, and whether its inputs are still the same."""
+"""Records what a result was made from and how to repeat it, and finds what has changed since.
+
+A result's inputs are the files that its scenario names, with those that they include or import.
+Finding them reads the user's code, but never runs it.
+"""
 
 import ast
 import hashlib
@@ -30,13 +34,15 @@ _LIBRARIES = ("peergrid", "ray", "numpy", "networkx", "polars", "simpleeval")
 
 
 class DigestedFile(TypedDict):
-    kind: str  # scenario, workload, hardware, topology, agreement, series, code or watch
+    """One input of a run, as summary.json lists it."""
+
+    kind: str  # This is one of the kinds that `input_files` gives, such as "workload".
     file: str
-    sha256: str | None  # None if it cannot be read
+    sha256: str | None  # It is None if the file cannot be read, or was saved during the run.
 
 
 def digest_inputs(scenario: Scenario) -> list[DigestedFile]:
-    """Every file that the scenario reads, with the digest that sha256sum gives."""
+    """Return every file that the scenario reads, with the digest that sha256sum would give."""
     return [
         {"kind": kind, "file": str(file), "sha256": _sha256(file)}
         for file, kind in input_files(scenario).items()
@@ -44,8 +50,10 @@ def digest_inputs(scenario: Scenario) -> list[DigestedFile]:
 
 
 def provenance(setup: Setup, engine: str, seconds: float) -> dict[str, Any]:
-    """The keys `versions`, `inputs` and `repeat` of a run that has taken `seconds` until now."""
-    if engine == "live":  # its jobs came from no file, and no command brings them back
+    """Return the summary's `versions`, `inputs` and `repeat`, for a run that began `seconds`
+    ago.
+    """
+    if engine == "live":  # A live grid's jobs came from no file, and no command can repeat them.
         series = (
             [one for one in digest_inputs(setup.scenario) if one["kind"] == "series"]
             if setup.grid.has_meters
@@ -67,13 +75,15 @@ def provenance(setup: Setup, engine: str, seconds: float) -> dict[str, Any]:
 
 
 def changes_since_result(scenario: Scenario) -> list[str]:
-    """Notices, if the scenario is that of a result which other inputs or versions made."""
+    """If the scenario is a result's own, return notices of inputs and versions that have
+    changed.
+    """
     source = Path(scenario.source)
     if source.name != SCENARIO_FILE:
         return []
     try:
         run = StoredRun(source.parent).summary.get("run", {})
-    except InputError:  # the file may have been copied away from its result
+    except InputError:  # The file may have been copied away from its result.
         return []
     notices = []
     if changed := changed_inputs(run, scenario):
@@ -88,7 +98,10 @@ def changes_since_result(scenario: Scenario) -> list[str]:
 
 
 def changed_inputs(run: Mapping[str, Any], scenario: Scenario) -> list[str]:
-    """`run` is that key of a summary. The first scenario file no longer bears on the result."""
+    """Return the files that differ from those listed in `run`, which is that key of a summary.
+
+    The original scenario file is ignored, since the result has its own resolved copy.
+    """
     if not run.get("inputs"):
         return []
     then, now = (
@@ -100,7 +113,7 @@ def changed_inputs(run: Mapping[str, Any], scenario: Scenario) -> list[str]:
 
 def _sha256(path: Path) -> str | None:
     with suppress(OSError):
-        if path.is_file():  # reading a pipe might never end
+        if path.is_file():  # Reading a pipe might never end.
             with path.open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
     return None
@@ -112,7 +125,10 @@ def _versions() -> Mapping[str, str]:
 
 
 def input_files(scenario: Scenario) -> dict[Path, str]:
-    """Each file's kind. One that cannot be read is listed, but not what it would lead to."""
+    """Return the kind of each file that the scenario reads, by its path.
+
+    A file that cannot be read is listed too, but without those that it would include or import.
+    """
     sites, source = scenario.site, Path(scenario.source)
     hardware = dict.fromkeys(file for site in sites for file in site.hardware or ())
     by_kind = {
@@ -132,6 +148,8 @@ def input_files(scenario: Scenario) -> dict[Path, str]:
 
 
 class _NotingIncluder(Includer):
+    """A reader of slurm.conf that notes each file that it opens."""
+
     def __init__(self, main: Path) -> None:
         super().__init__(main, [])
         self.opened: list[Path] = []
@@ -168,7 +186,11 @@ def _installed(module: str) -> list[Path]:
 
 
 def _with_imports(files: list[Path], root: Path, only: str = "") -> list[Path]:
-    """The sources are read and not run, so imports inside functions are found too."""
+    """Extend the list with the source files under `root` that these import, directly or not.
+
+    If `only` names a package, absolute imports of others are left out. The sources are parsed and
+    not run, so imports inside functions are found too.
+    """
     for file in files:
         with suppress(OSError, SyntaxError, ValueError, RecursionError):
             for name, folder in _imports(file, root):
@@ -179,7 +201,7 @@ def _with_imports(files: list[Path], root: Path, only: str = "") -> list[Path]:
 
 
 def _imports(file: Path, root: Path) -> Iterator[tuple[str, Path]]:
-    """Each name that may be a module's, and the folder in which it would be."""
+    """Yield each imported name that may be a module, with the folder in which it would lie."""
     for node in ast.walk(ast.parse(file.read_bytes())):
         if isinstance(node, ast.Import):
             yield from ((alias.name, root) for alias in node.names)

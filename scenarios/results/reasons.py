@@ -1,4 +1,4 @@
-"""Why a job did not complete, in words."""
+"""Says in words why a job did not complete, for the column `reason` of jobs.csv."""
 
 import polars as pl
 from msgspec import structs
@@ -16,7 +16,8 @@ from .history import History
 
 _COUNT = pl.col("gpus").round(6).cast(pl.String).str.strip_suffix(".0")
 _GPUS = pl.concat_str(_COUNT, "^gpu_type$", pl.lit("GPUs"), separator=" ", ignore_nulls=True)
-_OF_NODES = {
+# For each column, this has the test of whether a job asks for it, and the words for that.
+_NODE_NEEDS = {
     "gpus": (pl.col("gpus") > 0, _GPUS),
     **{
         column: (pl.col(column) > 0, pl.format(text, pl.col(column).cast(pl.Int64)))
@@ -29,7 +30,7 @@ _OF_NODES = {
 
 
 def reason(setup: Setup, refusals: dict[int, str], states: pl.Series) -> pl.Expr:
-    """Of the jobs with those states."""
+    """Return the column `reason` for some rows of jobs, whose states are `states`."""
 
     def need(column: str, text: str) -> pl.Expr:
         return pl.when(pl.col(column) > 0).then(pl.format(text, column))
@@ -39,7 +40,7 @@ def reason(setup: Setup, refusals: dict[int, str], states: pl.Series) -> pl.Expr
         need("cpus", "{} CPUs"),
         *[
             pl.when(has).then(text)
-            for c, (has, text) in _OF_NODES.items()
+            for c, (has, text) in _NODE_NEEDS.items()
             if c in setup.jobs.columns
         ],
         need("memory", "{} bytes of memory"),
@@ -50,12 +51,13 @@ def reason(setup: Setup, refusals: dict[int, str], states: pl.Series) -> pl.Expr
         ignore_nulls=True,
     )
     where = "any site within reach" if setup.grid.protocol.shares_jobs else "its home"
-    has_rules = any(site.machine.admission for site in setup.grid.sites)
-    where += " (with its queues, reservations and requirements)" * has_rules
+    if any(site.machine.admission for site in setup.grid.sites):
+        where += " (with its queues, reservations and requirements)"
     clusters = filter(None, (site.machine.cluster for site in setup.grid.sites))
-    where += " (within its partitions' limits)" * any(c.partitions[0].name for c in clusters)
+    if any(cluster.partitions[0].name for cluster in clusters):
+        where += " (within its partitions' limits)"
     state, is_any_rejected = pl.col("state"), (states == State.REJECTED).any()
-    # It would be written out for every job, and few runs have any such.
+    # polars would build this text for every job, so it is left out unless some job needs it.
     misfit = pl.format(f"does not fit {where}: needs {{}}", needs) if is_any_rejected else None
     return (
         pl.when(state == State.TIMEOUT)
@@ -76,20 +78,20 @@ def reason(setup: Setup, refusals: dict[int, str], states: pl.Series) -> pl.Expr
 
 
 def refusals(setup: Setup, history: History, states: pl.Series) -> dict[int, str]:
-    """By id, for the jobs of which there is more to be said than their state tells."""
+    """Return, by job id, the reasons that say more than a job's state does."""
     found = {}
-    if any(
-        a.agreement or a.accounting for s in setup.plan.grid.sites if (a := s.machine.admission)
-    ):
-        for job in jobs_with_ids(setup, set((states == State.REJECTED).arg_true())):
+    is_rejected, is_cancelled = states == State.REJECTED, states == State.CANCELLED
+    admissions = filter(None, (site.machine.admission for site in setup.plan.grid.sites))
+    if any(admission.agreement or admission.accounting for admission in admissions):
+        for job in jobs_with_ids(setup, set(is_rejected.arg_true())):
             if why := _over_limit(setup, job) or _no_share(setup, job):
                 found[job.id] = why
-    if (is_rejected := states == State.REJECTED).any():
+    if is_rejected.any():
         vetoed = history.select(r.Vetoed)["job"]
         found |= dict.fromkeys(
             vetoed.filter(is_rejected.gather(vetoed)), "the protocol rejected it"
         )
-    if (is_cancelled := states == State.CANCELLED).any():
+    if is_cancelled.any():
         asked = history.select(r.CancelRequested)["job"]
         found |= dict.fromkeys(asked.filter(is_cancelled.gather(asked)), "its user cancelled it")
     if setup.grid.settings.coallocate:
@@ -112,7 +114,10 @@ def _money(millionths: int) -> str:
 
 
 def _over_limit(setup: Setup, job: Job) -> str | None:
-    """Told for the first site that would otherwise take it, beginning at home."""
+    """Name the limit that bars the job at the first site that would otherwise take it.
+
+    The job's home is tried first.
+    """
     sites = setup.grid.sites
     for site in [sites[job.home], *(sites if setup.grid.protocol.shares_jobs else ())]:
         if bound := site.machine.barred_by(job):
@@ -121,7 +126,10 @@ def _over_limit(setup: Setup, job: Job) -> str | None:
 
 
 def _no_share(setup: Setup, job: Job) -> str | None:
-    """Told for the first site whose hardware would do, beginning at home."""
+    """Name the share that bars the job at the first site whose hardware would do.
+
+    The job's home is tried first.
+    """
     sites = setup.grid.sites
     for site in [sites[job.home], *(sites if setup.grid.protocol.shares_jobs else ())]:
         machine, agreement = site.machine, site.machine.agreement

@@ -1,4 +1,8 @@
-"""Takes a run's records as they come. Those of a long run wait on disk."""
+"""Collects a run's records as the engine sends them, and makes its `History` at the end.
+
+Records are gathered into blocks. Those of a short run stay in memory, and those of a long run are
+spooled to a temporary file, so that they do not fill the memory.
+"""
 
 import os
 import weakref
@@ -12,6 +16,7 @@ import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from peergrid.peers.grid import Grid
 from peergrid.peers.records import FIELDS, Concluded, DeadlineSet
 from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.errors import RunError
@@ -21,12 +26,15 @@ from .history import SCHEMA, Header, History, NodeDetails, chunk_count, chunk_of
 from .holds import eligible_times, has_holds
 
 BLOCK_BYTES = 2**23
-BLOCKS_IN_MEMORY = 32  # at most, and only if the history is one chunk
+# At most this many blocks stay in memory, and none does if the history has several chunks.
+BLOCKS_IN_MEMORY = 32
 
-Extent = tuple[int, int]  # a table's length in the file, and its offset
+Extent = tuple[int, int]  # This is a table's length in the spool's file, and its offset.
 
 
 class Recorder:
+    """The callback to which an engine gives each batch of packed records."""
+
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._packed: list[bytes] = []
@@ -42,28 +50,12 @@ class Recorder:
                 self._close_block()
 
     def history(self, end: int) -> History:
-        """Records after the `end` do not count."""
+        """Return the history up to the time `end`. Later records are left out."""
         self._close_block()
         setup, grid = self._setup, self._setup.plan.grid
-        slots = [site.machine.slots for site in grid.sites]
-        layers = [site.rules.layers for site in grid.sites]
-        agreements = filter(None, (site.machine.agreement for site in grid.sites))
-        promises = [promise for a in agreements for promise in promises_of(a, slots[a.site])]
         jobs, accounts = len(setup.jobs), None
-        header = Header(grid.names, slots, jobs, grid.settings.max_replans, end, layers, promises)
-        for cluster in filter(None, (site.machine.named_nodes for site in grid.sites)):
-            kinds = zip(cluster.types, cluster.slots_by_type, strict=True)
-            sizes = ((kind.count, cpus, kind.gpus, kind.memory) for kind, cpus in kinds)
-            header.node_types.extend((cluster.site, *size) for size in sizes)
-            for kind, own, tallies in zip(
-                cluster.types, cluster.pools, cluster.tallies, strict=True
-            ):
-                pools = [(pool.count, list(pool.types)) for pool in own]
-                details = NodeDetails(
-                    cluster.site, list(kind.gpu_types), pools, kind.threads, tallies
-                )
-                header.node_details.append(details)
-        if promises:
+        header = _header(grid, jobs, end)
+        if header.promises:
             accounts = setup.jobs.get_column("account", default=pl.repeat("", jobs, eager=True))
         counts = (pl.col("time") <= end) & (pl.col("kind") != DeadlineSet.kind)
         stored = [self._chunk(extents).filter(counts) for extents in self._on_disk]
@@ -101,7 +93,26 @@ class Recorder:
         return pl.concat([*self._in_memory, *later] or [pl.LazyFrame(schema=SCHEMA)])
 
 
+def _header(grid: Grid, jobs: int, end: int) -> Header:
+    slots = [site.machine.slots for site in grid.sites]
+    layers = [site.rules.layers for site in grid.sites]
+    agreements = filter(None, (site.machine.agreement for site in grid.sites))
+    promises = [promise for a in agreements for promise in promises_of(a, slots[a.site])]
+    header = Header(grid.names, slots, jobs, grid.settings.max_replans, end, layers, promises)
+    for cluster in filter(None, (site.machine.named_nodes for site in grid.sites)):
+        for number, kind in enumerate(cluster.types):
+            cpus, tallies = cluster.slots_by_type[number], cluster.tallies[number]
+            pools = [(pool.count, list(pool.types)) for pool in cluster.pools[number]]
+            header.node_types.append((cluster.site, kind.count, cpus, kind.gpus, kind.memory))
+            header.node_details.append(
+                NodeDetails(cluster.site, list(kind.gpu_types), pools, kind.threads, tallies)
+            )
+    return header
+
+
 class Spool:
+    """Tables that are kept on disk. The file has no name, so it goes however the process ends."""
+
     def __init__(self) -> None:
         self._size = 0
         try:
@@ -122,7 +133,7 @@ class Spool:
         return length, self._size - length
 
     def scan(self, extents: Sequence[Extent], schema: pl.Schema) -> pl.LazyFrame:
-        """Those tables as one. Each query reads them anew, one at a time."""
+        """Return those tables as one. Each query reads them from the disk again, one at a time."""
 
         def tables(
             columns: list[str] | None, wanted: pl.Expr | None, rows: int | None, _: int | None

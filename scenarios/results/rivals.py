@@ -1,4 +1,10 @@
-"""Which variants of a sweep are rivals, and how they differ within each seed or window."""
+"""Compares the variants of a sweep, and gives the answer in words for the terminal and the report.
+
+Variants are *rivals* if they run the same jobs and differ in one key. Only rivals are ranked, so
+two loads or two workloads never are. They are compared within each *repeat*, which is a seed or a
+window of the logs, so that the chance which they share cancels out. A variant that loses more jobs
+is never ranked by its wait.
+"""
 
 import math
 import re
@@ -11,14 +17,14 @@ from peergrid.policies.protocols.registry import BASELINE
 from peergrid.scenarios.errors import some
 from .intervals import Estimate
 
-SweepRow = dict[str, Any]  # of sweep.csv
-VariantValues = tuple[str, ...]  # of the varied keys
+SweepRow = dict[str, Any]  # This is a row of sweep.csv.
+VariantValues = tuple[str, ...]  # These are a variant's values of the varied keys.
 POLICY, WORKLOAD = "grid.policy", "workload_digest"
 WAIT, RESPONSE, WAIT_CHANGE, LOST = "mean_wait", "mean_response", "wait_change", "lost_share"
 WHOLE_WAIT, WINDOW_WAIT = "whole_run_mean_wait", "window_run_mean_wait"
 LOSSES = {f"{state}_jobs": state for state in ("rejected", "stranded", "failed", "cancelled")}
 RATIOS = {"nawt": WAIT, "nart": RESPONSE}
-METRIC = "metrics."  # before the name of a protocol's own, as a column
+METRIC = "metrics."  # The column of a protocol's own metric has this before its name.
 CLEAR, CHANCE, SAME, UNTESTED = "clear", "could be chance", "no difference", "untested"
 LOSES_MORE, LOSES_FEWER = "loses more jobs", "loses fewer jobs"
 MANY_LOST = 0.01  # A difference in the share of lost jobs that is never put down to chance.
@@ -28,7 +34,8 @@ _OF_JOBS_THAT_RAN = re.compile(
     r"(.*_)?mean_(wait|response|bounded_slowdown|blocked)|wait_change|(.*_job|worse_off)_share"
 )
 _OF_THE_LOAD = re.compile(r"workload(\..*)?|site|site\..*\.(workload(\..*)?|count)")
-_NO_CHOICE = ("engine", "actors", "variant")  # a study's variants need not be rivals
+# These keys make no rivals. The variants of a study may differ in anything.
+_NO_CHOICE = ("engine", "actors", "variant")
 
 SETTINGS_SHOWN = 6
 COVERAGE = (
@@ -47,12 +54,14 @@ _LEADS = {
 
 @dataclass(frozen=True)
 class PairedChange:
+    """How one variant differs from its rival, compared repeat by repeat."""
+
     variant: dict[str, str]
-    against: str  # its rival's value of the one key in which they differ
-    change: Estimate  # of the mean wait, in seconds
+    against: str  # This is the rival's value of the one key in which they differ.
+    change: Estimate  # This is the change in the mean wait, in seconds.
     repeats: int
     verdict: str
-    lost_change: Estimate  # of the share of jobs that did not run
+    lost_change: Estimate  # This is the change in the share of jobs that did not run.
 
     def as_json(self) -> dict[str, Any]:
         low, high = self.change.interval or (None, None)
@@ -61,7 +70,11 @@ class PairedChange:
 
 
 class Rivals:
-    """Rivals run the same jobs, and differ only in `choice`: the policy, if that is varied."""
+    """A sweep's rows, arranged by variant and repeat.
+
+    `choice` is the key by which rivals differ. It is the policy if that is varied, and None if no
+    varied key makes rivals.
+    """
 
     def __init__(self, rows: Sequence[SweepRow], keys: Sequence[str]) -> None:
         self.rows, self.keys = rows, keys
@@ -77,7 +90,9 @@ class Rivals:
         return any(column in row for row in self.rows)
 
     def shows(self, column: str) -> bool:
-        """Tables have a column of lost jobs only where there are some."""
+        """Return whether a table should have the column. That of lost jobs needs some to be
+        lost.
+        """
         return any(row.get(LOST) for row in self.rows) if column == LOST else self.has(column)
 
     def mean(self, variant: VariantValues, column: str) -> Estimate:
@@ -86,12 +101,18 @@ class Rivals:
         return Estimate.of_figure(column, values, self._weights(variant, column))
 
     def has_fixed_jobs(self, variant: VariantValues) -> bool:
-        """Whether every seed ran the same jobs. Older files tell only by their waits."""
+        """Return whether every seed ran the same jobs.
+
+        Older files have no digest of the workload, so there the waits are compared instead.
+        """
         rows = [row for row in self.variants[variant].values() if row.get(WAIT) is not None]
         return len(rows) > 1 and len({row.get(WORKLOAD, row[WAIT]) for row in rows}) == 1
 
     def groups(self, key: str) -> dict[str, dict[str, VariantValues]]:
-        """By a name for all their other values, the variants that differ only in this key."""
+        """Group the variants that differ only in this key.
+
+        Each group is named by its other values, and holds its variants by their value of the key.
+        """
         groups: dict[str, dict[str, VariantValues]] = {}
         for variant in self.variants:
             label = dict(zip(self.keys, variant, strict=True))
@@ -100,18 +121,27 @@ class Rivals:
         return groups
 
     def matches(self) -> Iterator[tuple[dict[str, VariantValues], str, str]]:
-        """Each variant's group and value, with the value of its rival: `local`, or the first."""
+        """Yield each variant's group and value, with the value that it is compared against.
+
+        That is `local` where the group has it, and otherwise the group's first.
+        """
         for group in self.groups(self.choice).values() if self.choice else ():
             base = BASELINE if self.choice == POLICY and BASELINE in group else next(iter(group))
             yield from ((group, value, base) for value in group if value != base)
 
     def pairs(self) -> list[PairedChange]:
-        """The changes cover the jobs that ran in both, which older files do not record."""
+        """Compare each variant with its rival, over the jobs that ran in both.
+
+        Older files do not record that change, so there the two mean waits are compared instead.
+        """
         return [self.pair(*match, in_both=self.has(WAIT_CHANGE)) for match in self.matches()]
 
     def pair(
         self, group: dict[str, VariantValues], value: str, against: str, in_both: bool = False
     ) -> PairedChange:
+        """Compare the variant that has `value` with the one that has `against`, and give a
+        verdict.
+        """
         variant, rival = group[value], group[against]
         changes = self._changes(variant, rival, WAIT)
         if in_both:
@@ -126,7 +156,8 @@ class Rivals:
         elif known and not any(known):
             verdict = SAME
         elif change.interval:
-            # A lead must not be the work of where the windows start.
+            # A lead is clear only if it holds in the uncut run too, so that it is no effect of
+            # where the windows start.
             in_whole = self._change(variant, rival, WHOLE_WAIT)
             ends = [*change.interval, *(in_whole.interval or ())]
             verdict = CHANCE if min(ends) <= 0 <= max(ends) else CLEAR
@@ -141,7 +172,7 @@ class Rivals:
         return PairedChange(label, against, change, len(known), verdict, lost_change)
 
     def loses_more(self, variant: VariantValues, rival: VariantValues) -> bool:
-        """Whether it loses more jobs in every seed or window, or many more in all."""
+        """Return whether the variant loses more jobs in every repeat, or many more on average."""
         changes = [change for change in self._changes(variant, rival, LOST) if change is not None]
         if not changes:
             return False
@@ -159,7 +190,9 @@ class Rivals:
         return [None if a is None or b is None else a - b for a, b in both]
 
     def _weights(self, variant: VariantValues, column: str) -> list[float] | None:
-        """Windows are weighted so that a mean over them is the mean over all their jobs."""
+        """Return weights that make a mean over windows the mean over all their jobs. Seeds have
+        none.
+        """
         if self.repeat != "window":
             return None
         rows = self.variants[variant].values()
@@ -203,9 +236,9 @@ def name_of(label: dict[str, str]) -> str:
 
 @dataclass(frozen=True)
 class _Rank:
-    """Of one group of rivals."""
+    """The ranking of one group of rivals."""
 
-    best: list[str]  # several, if their waits are the same
+    best: list[str]  # There are several if their waits are the same.
     wait: float
     runner_up: tuple[str, PairedChange] | None
     passed_over: list[str]  # These lose more jobs, so their waits are not ranked.
@@ -213,7 +246,7 @@ class _Rank:
 
 
 def losses(rivals: Rivals) -> list[str]:
-    """Which variants had jobs that never ran. The worst comes first."""
+    """Return sentences on the variants in which some jobs never ran, with the worst first."""
     shares = {variant: rivals.mean(variant, LOST).mean or 0 for variant in rivals.variants}
     worst = sorted(filter(shares.__getitem__, shares), key=lambda variant: -shares[variant])
     if worst and len(set(shares.values())) == 1:
@@ -229,7 +262,10 @@ def losses(rivals: Rivals) -> list[str]:
 
 
 def findings(rivals: Rivals) -> list[str]:
-    """Lost jobs come before waits, unless they are few and every variant loses as many."""
+    """Return the sentences on lost jobs and on waits.
+
+    Lost jobs come first, unless they are few and every variant loses as many.
+    """
     shares = {rivals.mean(variant, LOST).mean or 0 for variant in rivals.variants}
     if len(shares) == 1 and max(shares) <= MANY_LOST:
         return [*answer(rivals), *losses(rivals)]
@@ -250,7 +286,7 @@ def _loss(rivals: Rivals, variants: list[VariantValues], share: float) -> str:
 
 
 def answer(rivals: Rivals) -> list[str]:
-    """The headline comes first. Only rivals are ranked, so never two loads or workloads."""
+    """Return sentences on which variant has the least wait, with the headline first."""
     if rivals.keys == ["variant"] or not rivals.has(WAIT):
         return []
     if len(rivals.variants) == 1:
@@ -275,6 +311,7 @@ def answer(rivals: Rivals) -> list[str]:
 
 
 def about_intervals(rivals: Rivals) -> str:
+    """Say what the sweep's intervals cover, or why it has none."""
     if rivals.repeats == 1:
         return "One seed: no intervals."
     means = f"Means of {rivals.repeats} {rivals.repeat}s, with 95% intervals."
@@ -295,7 +332,10 @@ def about_intervals(rivals: Rivals) -> str:
 
 
 def _rank(rivals: Rivals, group: dict[str, VariantValues]) -> _Rank | None:
-    """Of those that lose the fewest jobs, over the seeds or windows in which they all ran."""
+    """Rank those of a group that lose the fewest jobs, over the repeats in which they all ran.
+
+    It is None if there is nothing to compare.
+    """
     lost = {value: rivals.mean(variant, LOST).mean for value, variant in group.items()}
     safest = min(group, key=lambda value: 1 if lost[value] is None else lost[value] or 0)
     passed_over = [value for value in group if rivals.loses_more(group[value], group[safest])]
@@ -325,9 +365,8 @@ def _headline(rivals: Rivals, key: str, ranks: dict[str, _Rank], is_whole: bool)
         return f"{key} makes no difference to the mean wait."
     first = next(iter(ranks.values()))
     always = [value for value in first.best if all(value in s.best for s in ranks.values())]
-    among = " among those that lose the fewest jobs" * any(
-        rank.passed_over for rank in ranks.values()
-    )
+    some_lose_more = any(rank.passed_over for rank in ranks.values())
+    among = " among those that lose the fewest jobs" if some_lose_more else ""
     if always:
         each = f"each {others}" if is_whole else f"each {others} that could be compared"
         return f"Jobs wait least with {key} = {' or '.join(always)}{among}, for {each}."
@@ -342,7 +381,8 @@ def _sentences(rivals: Rivals, key: str, rank: _Rank) -> list[str]:
         return [f"{key} makes no difference to the mean wait of {wait}."]
     second, pair = rank.runner_up
     lead = f"The lead over {second} {_LEADS[pair.verdict]}"
-    lead += " for these jobs" * (pair.verdict == CLEAR and rank.has_fixed_jobs)
+    if pair.verdict == CLEAR and rank.has_fixed_jobs:
+        lead += " for these jobs"
     lead += f": {show_time(pair.change.mean)}"
     if pair.change.interval:
         low, high = pair.change.interval

@@ -1,4 +1,6 @@
-"""shares.csv: what each agreement promised, against what was delivered, over time."""
+"""Makes shares.csv, which sets what each agreement promised against what was delivered, over
+time.
+"""
 
 from typing import Any
 
@@ -21,7 +23,10 @@ _STEPS = (SECOND, 10 * SECOND, MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 7 * DAY
 
 
 def delivered_shares(setup: Setup, history: History, tables: Tables) -> pl.DataFrame | None:
-    """None if no site has an agreement. Times are microseconds."""
+    """Return a row for each promise and span of time, or None if no site has an agreement.
+
+    Times are microseconds.
+    """
     if not history.header.promises:
         return None
     begin, end = setup.plan.origin, max(history.header.end, setup.plan.origin + 1)
@@ -47,12 +52,14 @@ def delivered_shares(setup: Setup, history: History, tables: Tables) -> pl.DataF
 
 
 def over_the_run(shares: pl.DataFrame) -> list[dict[str, Any]]:
+    """Return the mean of what was promised and delivered for each promise, for the summary."""
     span = pl.col("end") - pl.col("start")
     means = ((pl.col("promised", "delivered") * span).sum() / span.sum()).round(6)
     return shares.group_by("site", "resource", "account", maintain_order=True).agg(means).to_dicts()
 
 
 def _promised(promise: Promise, edges: Numbers) -> NDArray[np.float64]:
+    """Return the mean share that was promised between each edge and the next."""
     mean = np.full(len(edges) - 1, float(promise.shares[0]))
     for (at, duration, every), share in zip(promise.periods, promise.shares[1:], strict=True):
         times, within = np.divmod((edges - at).clip(0), every)
@@ -62,7 +69,7 @@ def _promised(promise: Promise, edges: Numbers) -> NDArray[np.float64]:
 
 
 def _transfers(setup: Setup, history: History) -> pl.DataFrame:
-    """Each with the part of its route's narrowest link that it had on average."""
+    """Return each transfer, with the mean share that it had of its route's narrowest link."""
     each_way = []
     for kind, size in ((r.Staged, "input"), (r.Shipped, "output")):
         moved = history.select(kind, site="peer", end="time", took="took")

@@ -1,4 +1,7 @@
-"""A run's result folder, read back."""
+"""Reads a run's result folder back, for reports and exports.
+
+Each file is read only when it is first used. One that is missing or damaged raises InputError.
+"""
 
 import json
 from collections.abc import Callable, Mapping
@@ -19,7 +22,7 @@ _SPAN = {"start": pl.Float64, "end": pl.Float64}
 
 
 def read_marker(folder: Path, name: str, known_format: int) -> dict[str, Any]:
-    """The JSON file that marks a folder as a result."""
+    """Read the JSON file that marks a folder as a result, and check its format."""
     if not (folder / name).is_file():
         raise InputError(f"{folder}: not the result of a run: it has no {name}")
     try:
@@ -43,7 +46,7 @@ def read_stored(path: Path, read: Callable[[Any], pl.DataFrame]) -> pl.DataFrame
 
 
 class StoredRun:
-    """Times are seconds."""
+    """The summary and the tables of a result folder. Times are seconds."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -55,7 +58,7 @@ class StoredRun:
 
     @cached_property
     def jobs(self) -> pl.DataFrame:
-        """With `queued`, from which a wait counts, and the `recorded_wait` of the log."""
+        """The rows of jobs.csv, with `queued`, from which a wait counts, and `recorded_wait`."""
         header = read_stored(self.folder / "jobs.csv", partial(pl.read_csv, n_rows=0)).columns
         stated = [column for column in ("eligible", "recorded_wait") if column in header]
         times = dict.fromkeys(["submit", "start", "finish", "returned", *stated], pl.Float64)

@@ -1,4 +1,9 @@
-"""Jobs that are still open when a run stops: stranded by lasting faults, or else a stall."""
+"""Closes the jobs that are still open when a run stops.
+
+A job is *stranded* if faults that never end have cut it off from every site that could run it, or
+if it waits for a stranded parent. Any other open job means that the protocol stalled, and the run
+fails.
+"""
 
 from functools import cache
 from graphlib import TopologicalSorter
@@ -18,7 +23,7 @@ from .history import History
 
 
 class _GridAfterFaults:
-    """The grid once every fault that ends has ended."""
+    """The grid as it is left once only the faults that never end remain."""
 
     def __init__(self, plan: Plan, history: History) -> None:
         self.grid = plan.grid
@@ -38,7 +43,8 @@ class _GridAfterFaults:
         hubs = [peer for peer, spec in self.grid.services.items() if spec.is_essential]
         if hubs and not any(self._can_talk(job.home, hub) for hub in hubs):
             return True
-        if job.terms and job.terms.bag and self.has_lost_any:  # its part of the budget is not known
+        # The job's part of its bag's budget is not known, so any loss may have stranded it.
+        if job.terms and job.terms.bag and self.has_lost_any:
             return True
         return not any(self._can_run(site, job) for site in self.within_reach(job.home))
 
@@ -68,7 +74,10 @@ class _GridAfterFaults:
 
 
 def _never_back(history: History) -> set[int]:
-    """A site that has lost too many copies of its journal stays down."""
+    """Return the peers that were killed and never restarted.
+
+    A site that has lost too many copies of its journal stays down, even after its fault has ended.
+    """
     kinds = r.Killed.kind, r.Restarted.kind
     events = history.records.filter(pl.col("kind").is_in(kinds)).sort("time", maintain_order=True)
     latest = events.group_by("peer").agg(pl.last("kind")).filter(kind=r.Killed.kind)
@@ -76,6 +85,7 @@ def _never_back(history: History) -> set[int]:
 
 
 def with_stranded(plan: Plan, history: History) -> History:
+    """Add an outcome for each stranded job. Raise RunError if any other job is still open."""
     settled = history.select(r.Concluded)["job"]
     if len(settled) >= history.header.jobs:
         return history

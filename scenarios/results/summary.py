@@ -1,6 +1,9 @@
-"""The figures of summary.json. docs/reference/results.md defines each."""
+"""Works out the figures of summary.json, which docs/reference/results.md defines.
 
-from collections import Counter
+Means cover the jobs that ran and are measured. Figures are rounded, so that a run gives the same
+file on any number of threads.
+"""
+
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +23,9 @@ from .tables import RAN, Tables
 
 FORMAT = 1
 SLOWDOWN_BOUND = 10 * SECOND
-PARTNER_LISTS_UP_TO = 500  # sites; beyond it, a complete graph's lists would swamp the file
+# Beyond this many partners, a site that has every other as a partner lists "all", to keep the file
+# small.
+PARTNER_LISTS_UP_TO = 500
 
 _WAIT = (pl.col("start") - pl.col("submit")) / SECOND
 _RESPONSE = (pl.col("returned") - pl.col("submit")) / SECOND
@@ -68,7 +73,7 @@ def summarize(setup: Setup, history: History, tables: Tables, traffic: Traffic) 
             "policy": label(setup.scenario.grid.policy),
             "jobs": len(jobs),
             **({"unmeasured_jobs": unmeasured} if "is_measured" in jobs.columns else {}),
-            "states": dict(sum((Counter({s.label: states.get(s, 0)}) for s in State), Counter())),
+            "states": {state.label: states[state] for state in State if state in states},
             "skipped": dict(setup.diagnostics.skipped),
             "repaired": dict(setup.diagnostics.repaired),
             "completed_share": states.get(State.COMPLETED, 0) / len(jobs),
@@ -88,12 +93,16 @@ def summarize(setup: Setup, history: History, tables: Tables, traffic: Traffic) 
 
 
 def is_shared(summary: dict[str, Any]) -> bool:
-    """Whether the run could differ from one under `local`."""
+    """Return whether the run could differ from one under `local`."""
     return protocol_named(summary["policy"]).shares_jobs and len(summary["sites"]) > 1
 
 
 class Utilization:
-    """Over the makespan, or the part of it that is measured. All work within that part counts."""
+    """The share of each site's CPUs and GPUs that did useful work.
+
+    It covers the makespan, or the part of it that is measured. All the work within that part
+    counts, even that of jobs which are not measured themselves.
+    """
 
     def __init__(self, setup: Setup, tables: Tables, work: pl.DataFrame) -> None:
         jobs, self._machines = tables.jobs, [site.machine for site in setup.plan.grid.sites]
@@ -136,18 +145,19 @@ def _makespan(jobs: pl.DataFrame) -> float | None:
 
 
 def _wasted(tables: Tables) -> float:
+    """Return the CPU-seconds of attempts that did not count, less what their checkpoints kept."""
     jobs = tables.jobs.select("cpus", "state")
     lost = tables.of_measured_jobs(tables.allocations.drop_nulls("in_vain"))
     in_vain = pl.col("in_vain") / SECOND * pl.coalesce("^part_cpus$", "cpus")
     wasted = float(lost.hstack(jobs[lost["job"]]).select(in_vain.sum()).item())
     kept = tables.of_measured_jobs(tables.checkpoints)
     kept = kept.hstack(jobs[kept["job"]]).filter(RAN)
-    # To the millisecond, since checkpoints are whole microseconds.
+    # Checkpoints are rounded to microseconds, so the difference is rounded to hide that error.
     return max(0.0, round(wasted - kept.select(_WORK.sum()).item(), 3)) if len(kept) else wasted
 
 
 def _cost_and_deadlines(jobs: pl.DataFrame) -> dict[str, Any]:
-    """What the jobs cost, and whether they were in time."""
+    """Return what the jobs cost and how many met their deadlines, where they have either."""
     figures: dict[str, Any] = {"cost": jobs["cost"].sum()} if "cost" in jobs.columns else {}
     if "deadline" in jobs.columns:
         is_in_time = pl.col("returned") <= (pl.col("deadline") * SECOND).round()
@@ -157,7 +167,7 @@ def _cost_and_deadlines(jobs: pl.DataFrame) -> dict[str, Any]:
 
 
 def _earnings(setup: Setup, tables: Tables) -> Iterator[tuple[str, dict[str, float]]]:
-    """Of the sites whose prices vary."""
+    """Yield what each site with a varying price earned."""
     sites = enumerate(setup.plan.grid.sites)
     varying = {n: site.name for n, site in sites if site.meter and site.meter.price}
     if varying and tables.costs is not None:
@@ -168,7 +178,10 @@ def _earnings(setup: Setup, tables: Tables) -> Iterator[tuple[str, dict[str, flo
 
 
 def _busiest(setup: Setup, traffic: Traffic, jobs: pl.DataFrame) -> dict[str, Any]:
-    """Messages belong to no one job, so this covers a warm-up too."""
+    """Name the peer that served the most messages, with the share of the run that this took.
+
+    Messages belong to no one job, so this covers a warm-up too.
+    """
     if not traffic.served or not (makespan := _makespan(jobs)):
         return {}
     peer = max(sorted(traffic.served), key=traffic.served.__getitem__)
@@ -236,12 +249,11 @@ def _sites(
 
 
 def _rounded(figures: dict[str, Any]) -> dict[str, Any]:
-    """To 13 digits, since the last ones of a sum depend on how threads share it out."""
-    return {
-        key: _rounded(value)
-        if isinstance(value, dict)
-        else float(f"{value:.13g}")
-        if isinstance(value, float)
-        else value
-        for key, value in figures.items()
-    }
+    """Round to 13 digits, since a sum's last digits depend on how threads share the work."""
+    rounded = dict(figures)
+    for key, value in figures.items():
+        if isinstance(value, dict):
+            rounded[key] = _rounded(value)
+        elif isinstance(value, float):
+            rounded[key] = float(f"{value:.13g}")
+    return rounded

@@ -1,4 +1,11 @@
-"""jobs.csv and allocations.csv, derived from the history."""
+"""Derives a run's tables from its history, and puts them in the form of the result files.
+
+`Tables` has everything in ids and microseconds, for the summary. The functions after it make the
+rows of jobs.csv, allocations.csv, workload.parquet and faults.csv, with names in place of ids.
+
+In a CSV file, times are exact decimal seconds, and a user's text is escaped so that no spreadsheet
+takes it for a formula.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -31,8 +38,10 @@ ROWS_AT_ONCE = 300_000
 RAN = pl.col("state").is_in(list(RESULTS.values()))
 _TIMES = ("submit", "start", "finish", "returned", "end", "eligible", "recorded_wait", "time")
 _USERS_TEXT = ("job", "home", "site", "user", "vo", "account", "partition", "node_list", "metric")
-_LIKE_A_FORMULA = r"(?s)'*(?:[=+@\t\r]|-.*[^\d.])"  # or like one that has been defused
-_RISKY_START = r"^['=+@\t\r-]"  # looking for that takes a quarter of the time
+# This also matches text that looks like an escaped formula, so that escaping can be undone.
+_LIKE_A_FORMULA = r"(?s)'*(?:[=+@\t\r]|-.*[^\d.])"
+# Searching for this first takes a quarter of the time, and most columns have no match.
+_RISKY_START = r"^['=+@\t\r-]"
 
 _FAULTS = {"kind": pl.String, "site": pl.String, "start": pl.Int64, "end": pl.Int64}
 _AS_THEY_ARE = {*SCHEMA, "wait", "is_measured"} - {
@@ -46,17 +55,18 @@ _AS_THEY_ARE = {*SCHEMA, "wait", "is_measured"} - {
 
 @dataclass(frozen=True)
 class Tables:
-    """In ids and microseconds, with every column that the summary needs.
+    """A run's jobs and their stays on nodes, in ids and microseconds.
 
-    A job that was `held` has the time when it became eligible as its `submit`.
+    A job that was held has the time when it became eligible as its `submit`.
     """
 
     jobs: pl.DataFrame
     allocations: pl.DataFrame
-    checkpoints: pl.DataFrame  # the work that preempted attempts kept, as time at their sites
+    # This is the work that preempted attempts kept, as run time at their sites.
+    checkpoints: pl.DataFrame
     refusals: dict[int, str]
-    pieces: pl.DataFrame | None = None  # of attempts, if sites have meters
-    costs: pl.DataFrame | None = None  # `job`, `site` and `cost`, if sites have prices
+    pieces: pl.DataFrame | None = None  # These are the pieces of attempts, if sites have meters.
+    costs: pl.DataFrame | None = None  # It has `job`, `site` and `cost`, if sites have prices.
 
     @classmethod
     def of(cls, setup: Setup, history: History) -> "Tables":
@@ -70,7 +80,7 @@ class Tables:
         if history.eligible is not None:
             jobs = as_run(jobs, history.eligible)
         if {"gpu_shards", "mps"} & set(jobs.columns):
-            jobs = _with_gpus_as_held(jobs, history)
+            jobs = _with_gpus_as_taken(jobs, history)
         kept = history.select(r.Checkpointed, home="peer", site="runner", kept="kept")
         speeds = pl.lit(pl.Series([site.machine.speed for site in setup.plan.grid.sites]))
         there = speeds.gather("site") * node_speeds(kept, history, grid)
@@ -92,13 +102,13 @@ class Tables:
         return replace(tables, jobs=jobs, costs=costs)
 
     def of_measured_jobs(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Those of the rows whose `job` is not of a warm-up."""
+        """Keep the rows whose `job` is measured."""
         if "is_measured" not in self.jobs.columns:
             return rows
         return rows.filter(self.jobs["is_measured"].gather(rows["job"]))
 
     def work(self) -> pl.DataFrame:
-        """The CPU-seconds that counted, as rows of `job`, `home`, `site` and `work`.
+        """Return the CPU-seconds that counted, as rows of `job`, `home`, `site` and `work`.
 
         Where jobs have GPUs, `gpu_work` has the GPU-seconds.
         """
@@ -118,8 +128,8 @@ class Tables:
         return rows.with_columns(gpu_work=pl.col("work") * per_cpu.gather(rows["job"]))
 
 
-def _with_gpus_as_held(jobs: pl.DataFrame, history: History) -> pl.DataFrame:
-    """How much of a GPU a job's shards are depends on the GPU that its last attempt got."""
+def _with_gpus_as_taken(jobs: pl.DataFrame, history: History) -> pl.DataFrame:
+    """Set `gpus` to what each job's last attempt took, since the size of a shard varies by GPU."""
     attempts = history.pool_holdings().group_by(ATTEMPT).agg(pl.sum("parts"))
     last = attempts.sort("attempt").unique("job", keep="last")
     gpus = (last["parts"] / GPU_PARTS).round(6)
@@ -127,7 +137,7 @@ def _with_gpus_as_held(jobs: pl.DataFrame, history: History) -> pl.DataFrame:
 
 
 def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
-    """What became of each job, in order of id; each stay on nodes; and with meters, each piece."""
+    """Return a chunk's jobs in order of id, its stays, and its pieces if sites have meters."""
     attempts = chunk.select(r.Started, site="peer", start="time", slots="slots", blocked="blocked")
     attempts = join_attempts(attempts, chunk.select(r.Ended, end="time", ending="ending"))
     outcomes = chunk.select(r.Concluded, state="state", returned="time")
@@ -150,7 +160,9 @@ def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
     transfers = pl.concat(chunk.select(k, transfer="took") for k in (r.Staged, r.Shipped))
     counted = join_attempts(attempts.filter(is_counted), transfers.group_by(ATTEMPT).sum())
     served = stays.filter(is_counted).select("job", "served")
-    if len(parts):  # the job is at its widest part's site, and lasts until the last has ended
+    # A co-allocated job counts as being at its widest part's site, and lasts until its last part
+    # ends.
+    if len(parts):
         by_parts = counted.sort(ATTEMPT).group_by("job")
         counted = by_parts.agg(pl.first("site"), pl.exclude("site").max())
         by_attempt = stays.filter(is_counted).group_by(ATTEMPT).agg(pl.sum("served"))
@@ -160,7 +172,7 @@ def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
         rows = pl.repeat(None, len(chunk.jobs), dtype=pl.UInt32, eager=True)
         return table.drop("job")[rows.scatter(table["job"] - chunk.jobs.start, range(len(table)))]
 
-    # An attempt that was cancelled while it ran, or that runs still, has no replacement or result.
+    # An attempt that was cancelled while it ran, or is still running, has no replacement or result.
     unfinished = attempts.filter(pl.col("ending").is_in([Ending.CANCELLED, Ending.RUNNING]))
     unfinished = (
         unfinished.join(replacements, ATTEMPT, "anti").select("job", is_unfinished=True).unique()
@@ -188,7 +200,8 @@ def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
         "^node_(list|count)$",
         pl.col("ending").cast(pl.Int8),
         in_vain=pl.when(~is_counted & (pl.col("ending") != Ending.RUNNING)).then("served"),
-        is_suspended=pl.col("then") == 0,  # else resized; null after an attempt's last stay
+        # It is false if the attempt was resized, and null for its last stay.
+        is_suspended=pl.col("then") == 0,
         attempt=pl.col("earlier").fill_null(0) + 1,
         **({"part_cpus": "part_cpus", "part_served": "served"} if len(parts) else {}),
     )
@@ -197,7 +210,7 @@ def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
 
 
 def _for_each_part(results: pl.DataFrame, parts: pl.DataFrame) -> pl.DataFrame:
-    """An outcome names the last part alone."""
+    """Repeat each co-allocated job's result for all its parts. The outcome names only the last."""
     others = (
         join_attempts(results, parts).drop("attempt", "part_cpus").join(parts, on=["job", "first"])
     )
@@ -205,7 +218,7 @@ def _for_each_part(results: pl.DataFrame, parts: pl.DataFrame) -> pl.DataFrame:
 
 
 def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
-    """The rows of jobs.csv, some at a time."""
+    """Yield the rows of jobs.csv in batches."""
     money = {term: term for term in ("cost", "budget", "deadline") if term in tables.jobs.columns}
     further = {
         "gpus": ("gpus", pl.col("gpus").fill_null(0)),
@@ -236,13 +249,14 @@ def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
 
 
 def allocations_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
-    """The rows of allocations.csv, some at a time."""
+    """Yield the rows of allocations.csv in batches."""
     machines = [site.machine for site in setup.plan.grid.sites]
     nodes, cpus = pl.col("slots").cast(pl.Int64), pl.col("cpus")
     if "max_cpus" in tables.jobs.columns:
-        held = nodes * pl.lit(pl.Series([m.cpus_per_slot for m in machines])).gather("site")
-        cpus = pl.min_horizontal(held, pl.coalesce("max_cpus", cpus).cast(pl.Int64))
-    if any(m.slots != m.nodes and not m.named_nodes for m in machines):  # CPUs, as parts of a node
+        taken = nodes * pl.lit(pl.Series([m.cpus_per_slot for m in machines])).gather("site")
+        cpus = pl.min_horizontal(taken, pl.coalesce("max_cpus", cpus).cast(pl.Int64))
+    # Where the slots are CPUs that are only counted, a job has a fraction of a node.
+    if any(m.slots != m.nodes and not m.named_nodes for m in machines):
         per_node = pl.Series([m.slots_per_node for m in machines])
         nodes = nodes / pl.lit(per_node).gather("site")
     further = {"gpus": pl.col("gpus").fill_null(0)} if "gpus" in tables.jobs.columns else {}
@@ -282,13 +296,15 @@ def _label(column: str, labels: dict[int, str]) -> pl.Expr:
 
 
 def workload_table(setup: Setup) -> pl.LazyFrame:
-    """A job table, in the order of jobs.csv."""
+    """Return the jobs as they went in, in the order of jobs.csv, as a table that can be run
+    again.
+    """
     jobs = setup.jobs
     stated = [column for column in jobs.columns if column in _AS_THEY_ARE and jobs[column].count()]
     clusters = filter(None, (site.machine.cluster for site in setup.grid.sites))
     is_all_given = any(p.gives_all_memory for cluster in clusters for p in cluster.partitions)
     if is_all_given and not (jobs["memory"].max() or "omits_memory" in jobs.columns):
-        stated.remove("memory")  # zeros would say that the jobs asked for none
+        stated.remove("memory")  # A column of zeros would say that the jobs asked for no memory.
     requires = pl.col("requires").cast(pl.String).str.replace_all("\n", " ").replace("", None)
     eligible = []
     if "held" in jobs.columns:
@@ -311,7 +327,7 @@ def workload_table(setup: Setup) -> pl.LazyFrame:
 
 
 def faults_table(setup: Setup, history: History) -> pl.DataFrame:
-    """A row for each peer that a fault hit before the run ended. Times are microseconds."""
+    """Return a row for each peer that a fault struck before the run ended, in microseconds."""
     names, end = history.header.peers, history.header.end
     rows: list[tuple[str, str | None, int, int]] = [
         (fault.kind, None if peer is None else names[peer], fault.start, min(fault.end, end))
@@ -330,10 +346,10 @@ def in_seconds(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def as_csv_cells(table: pl.DataFrame, later: Iterable[pl.DataFrame] = ()) -> pl.DataFrame:
-    """Exact decimal seconds, and users' text in a form that no spreadsheet takes for a formula.
+    """Return the table with its times as exact decimal seconds, and users' text escaped.
 
-    polars takes a column's type from its first 100 rows. So if fractions come only after those,
-    here or in the `later` parts of the file, the first time is written with its `.0`.
+    A reader such as polars takes a column's type from its first 100 rows. So if fractions come only
+    after those, here or in the `later` batches of the file, the first time is written with `.0`.
     """
     times = [column for column in _TIMES if column in table.columns]
 
@@ -360,6 +376,7 @@ def as_csv_cells(table: pl.DataFrame, later: Iterable[pl.DataFrame] = ()) -> pl.
 
 
 def escape_formulas(column: str) -> pl.Expr:
+    """Put a `'` before each text that a spreadsheet would take for a formula."""
     return pl.col(column).str.replace(f"^({_LIKE_A_FORMULA})", "'${1}")
 
 

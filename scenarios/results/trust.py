@@ -1,4 +1,9 @@
-"""How far a result can be trusted: each site's fit to its log, and what that means in words."""
+"""Judges how far a result can be trusted, by how well the model fits the logs.
+
+A site's *fit* compares its waits when it is simulated alone, under `local`, with the waits that its
+log recorded. `fit_of` gives it a verdict, by the rules in docs/concepts/trust.md. `add_trust` takes
+the worst verdict of any site as that of the result, and gives the likely causes in words.
+"""
 
 from collections.abc import Iterator
 from math import inf
@@ -18,14 +23,17 @@ from .changes import size_class
 from .holds import as_logged
 
 SITES_EXPLAINED = 3
-SIZE_MARGIN = 1.2  # between a site's stated size and its log's peak use
+# A site may be too large if its stated size is over this many times its log's peak use.
+SIZE_MARGIN = 1.2
 
 GOOD, ROUGH, POOR, UNKNOWN = "good", "rough", "poor", "unknown"
-CLOSE, FAR_OFF = 1.25, 2  # factors between a simulated figure and a recorded one
+# A fit is good within the first of these factors of the log, and poor beyond the second.
+CLOSE, FAR_OFF = 1.25, 2
 # A difference that is under both of these is no more than the delay of a real scheduling cycle.
 SLACK_SECONDS, SLACK_OF_RUN_TIME = 60, 0.05
-LARGE_GROUP = 0.1  # of a site's jobs
-MOST_LEFT_OUT = 0.05  # of the jobs that ran in the log
+LARGE_GROUP = 0.1  # A group is large if it has this share of a site's jobs.
+# A fit is poor if the model leaves out over this share of the jobs that ran in the log.
+MOST_LEFT_OUT = 0.05
 WEEK = 7 * 86_400
 _SIDES = ("recorded", "simulated")
 _FIGURES = [
@@ -39,7 +47,10 @@ _FIGURES = [
 def add_trust(
     summary: dict[str, Any], setup: Setup, alone: pl.Series | None, is_shared: bool
 ) -> None:
-    """Adds `trust`, and each site's `fit`. `alone` are the waits under `local`, if that was run."""
+    """Add `trust` and each site's `fit` to the summary.
+
+    `alone` has each job's wait under `local`, or is None if that was not run.
+    """
     sites, by_home = summary["sites"], _logged(setup, alone)
     waits = setup.jobs.select("home", wait=pl.lit(alone, pl.Float64))
     means = dict(waits.group_by("home").agg(pl.mean("wait").round(6)).rows())
@@ -72,7 +83,10 @@ def add_trust(
 
 
 def _logged(setup: Setup, alone: pl.Series | None) -> dict[str, pl.DataFrame]:
-    """By home, the jobs to judge by. Those that a site's settings were tuned to are not."""
+    """Return the jobs to judge by, under the name of their home.
+
+    Jobs that a site was calibrated on are left out, since they would flatter its fit.
+    """
     if "wait" not in setup.jobs.columns:
         return {}
     names = setup.grid.names
@@ -113,7 +127,10 @@ def _headline(verdict: str, subject: str, names: list[str], fit: dict[str, Any])
 
 
 def _causes(site: dict[str, Any], jobs: pl.DataFrame, table: SiteTable) -> Iterator[str]:
-    """The likeliest first. Each is something that the log shows, or that the model lacks."""
+    """Yield the causes of a bad fit, with the likeliest first.
+
+    Each is something that the log shows, or that the model lacks.
+    """
     fit, is_inferred = site["fit"], not (table.nodes or table.node_types or table.hardware)
     if fit["left_out_share"] > MOST_LEFT_OUT:
         share = show_share(fit["left_out_share"])
@@ -143,7 +160,7 @@ def _wrong_size(cpus: int, jobs: pl.DataFrame, is_too_short: bool) -> Iterator[s
 
 
 def _group_at_fault(fit: dict[str, Any]) -> Iterator[str]:
-    """A small group of jobs that has most of the difference."""
+    """Name any small group of jobs that accounts for most of the difference from the log."""
 
     def difference(figures: dict[str, Any]) -> float:
         return float(figures["jobs"] * (figures["recorded_wait"] - figures["simulated_wait"]))
@@ -155,9 +172,10 @@ def _group_at_fault(fit: dict[str, Any]) -> Iterator[str]:
 
 
 def fit_of(jobs: pl.DataFrame) -> dict[str, Any]:
-    """Over `submit`, `cpus`, `runtime`, `recorded`, `simulated` and perhaps `partition`.
+    """Compare one site's simulated and recorded waits, and give a verdict.
 
-    Times are seconds, and `simulated` is null for a job that did not run.
+    The jobs have the columns `submit`, `cpus`, `runtime`, `recorded` and `simulated`, and perhaps
+    `partition`. Times are seconds, and `simulated` is null for a job that did not run.
     """
     logged = jobs.drop_nulls("recorded")
     if logged.is_empty():
@@ -179,9 +197,14 @@ def unknown_fit(simulated: object = None, recorded: object = None) -> dict[str, 
 
 
 def factor(figures: dict[str, Any], which: str, slack: float = 0) -> float:
-    """By which the greater of a recorded and a simulated figure exceeds the other."""
+    """Return how many times greater one of a recorded and a simulated figure is than the other.
+
+    It is 1 if they differ by no more than `slack`.
+    """
     low, high = sorted(figures[f"{side}_{which}"] for side in _SIDES)
-    return 1 if high - low <= slack else high / low if low else inf
+    if high - low <= slack:
+        return 1
+    return high / low if low else inf
 
 
 def _verdict(fit: dict[str, Any], slack: float) -> str:

@@ -1,7 +1,8 @@
-"""A site's accounts, users, QOS and billing weights, from its scheduler's keys.
+"""Builds a site's accounts, users, QOS and billing weights from its scheduler keys.
 
-They are checked here, and not in the schema, since one may refer to another that is stated in
-another table. A fault in the scenario raises ValueError, with the key and the cause.
+They are checked here and not in the schema, because one may refer to another that is stated in a
+different table. A mistake in the scenario raises ValueError with the key and the cause, and
+`rules.site_spec` adds the names of the file and the site.
 """
 
 from collections import Counter, defaultdict
@@ -28,21 +29,22 @@ from peergrid.scenarios.errors import some, unknown
 from peergrid.scenarios.spec.schema import Scenario
 from .expanded import ExpandedSite, Keys
 
-UNITS = {"time": SECOND, "gpus": GPU_PARTS}  # of caps, for each one that a scenario states
-_DEEPEST = 100  # levels of accounts
+# These convert a cap from the scenario's units, seconds and whole GPUs, to the scheduler's.
+UNITS = {"time": SECOND, "gpus": GPU_PARTS}
+_MAX_ACCOUNT_DEPTH = 100
 _FLAGS = ("usage_factor", "over_partition_qos", "over_partition_time", "open_to_guests")
-_TAKEN = ("accounts", "users", "qos", "default_qos", "partition_qos", "partition_billing")
+_REPLACED_KEYS = ("accounts", "users", "qos", "default_qos", "partition_qos", "partition_billing")
 
 
 def with_accounting(
     keys: Keys, number: int, site: ExpandedSite, scenario: Scenario, machine: Machine
 ) -> Keys:
-    """Replaces the keys of accounts, QOS and billing by those of `Rules`."""
+    """Return the keys with those of accounts, QOS and billing in the form that `Rules` takes."""
     from_file = site.hardware.scheduler if site.hardware else {}
     _check_partitions(keys, from_file, machine)
     stated = scenario.scheduler.stated() | site.table.scheduler.stated()
     weights = {key: w for key, w in keys["weights"].items() if key not in ("qos", "association")}
-    return {key: keys[key] for key in keys if key not in (*_TAKEN, "gpu_weight")} | {
+    return {key: keys[key] for key in keys if key not in (*_REPLACED_KEYS, "gpu_weight")} | {
         "accounting": _accounting(keys, number, from_file),
         "billing": _billing(keys, stated, machine),
         "billing_rule": keys["billing_rule"] or "sum",
@@ -60,7 +62,8 @@ def _accounting(keys: Keys, number: int, from_file: Keys) -> Accounting:
     names, partition_qos = [one["name"] for one in qos], keys["partition_qos"] or {}
     _check_known("default_qos", "QOS", keys["default_qos"], names)
     for partition, name in partition_qos.items():
-        if name != from_file.get("partition_qos", {}).get(partition):  # which a notice tells of
+        # A QOS that only slurm.conf names may be unlisted. That gets a notice, and not an error.
+        if name != from_file.get("partition_qos", {}).get(partition):
             _check_known(f"partition_qos.{partition}", "QOS", name, names)
     known = dict.fromkeys([ROOT, *(one["name"] for one in accounts)])
     for key, tables, above in (("accounts", accounts, "parent"), ("users", users, "account")):
@@ -74,14 +77,18 @@ def _accounting(keys: Keys, number: int, from_file: Keys) -> Accounting:
             Qos(one["name"], _caps(one), scale * (one["priority"] or 0), *map(one.get, _FLAGS))
             for one in qos
         ),
-        _associations(keys, _from_the_top(accounts), users),
+        _associations(keys, _parents_first(accounts), users),
         keys["default_qos"] or "normal",
         tuple(sorted(partition_qos.items())),
     )
 
 
 def _associations(keys: Keys, accounts: list[Keys], users: list[Keys]) -> tuple[Association, ...]:
-    """An account's stated use includes that of all beneath it, as in Slurm's sshare."""
+    """Build an association for each account and user.
+
+    The use that an account states includes that of everything beneath it, as in Slurm's sshare. An
+    association holds only its own part.
+    """
     scale = _priority_scale(keys, "association", [*accounts, *users])
 
     def association(one: Keys, account: str, user: str, shares: float, use: float) -> Association:
@@ -103,7 +110,8 @@ def _associations(keys: Keys, accounts: list[Keys], users: list[Keys]) -> tuple[
     return tuple(reversed(found))
 
 
-def _from_the_top(accounts: list[Keys]) -> list[Keys]:
+def _parents_first(accounts: list[Keys]) -> list[Keys]:
+    """Sort the accounts so that each follows its parent, and refuse cycles and deep trees."""
     by_name = {one["name"]: one for one in accounts}
     above = {name: one["parent"] or ROOT for name, one in by_name.items() if name != ROOT}
     try:
@@ -114,8 +122,10 @@ def _from_the_top(accounts: list[Keys]) -> list[Keys]:
     depths = {ROOT: 0}
     for name in order[1:]:
         depths[name] = depths[above[name]] + 1
-        if depths[name] > _DEEPEST:
-            raise ValueError(f"scheduler.accounts.{name}: over the limit of {_DEEPEST} levels")
+        if depths[name] > _MAX_ACCOUNT_DEPTH:
+            raise ValueError(
+                f"scheduler.accounts.{name}: over the limit of {_MAX_ACCOUNT_DEPTH} levels"
+            )
     return [by_name[name] for name in order if name in by_name]
 
 
@@ -128,7 +138,11 @@ def _caps(table: Keys) -> tuple[Cap, ...]:
 
 
 def _priority_scale(keys: Keys, term: str, tables: list[Keys]) -> float:
-    """Slurm divides each priority by the highest, and multiplies it by the term's weight."""
+    """Return the factor by which the priorities in these tables are multiplied.
+
+    As in Slurm, each priority is divided by the highest, unless the term is `unnormalized`, and is
+    then multiplied by the term's weight.
+    """
     weight: float = 1.0 if keys["weights"][term] is None else keys["weights"][term]
     if term in (keys["unnormalized"] or ()):
         return weight
@@ -136,7 +150,11 @@ def _priority_scale(keys: Keys, term: str, tables: list[Keys]) -> float:
 
 
 def _billing(keys: Keys, stated: Keys, machine: Machine) -> dict[str, Amounts]:
-    """`gpu_weight` is short for a table with CPUs at 1. If stated, it wins over slurm.conf too."""
+    """Return the billing weights of each partition. Those under "" apply to all other partitions.
+
+    `gpu_weight` is short for a table in which a CPU weighs 1. If the scenario states it, it also
+    replaces the GPU weights that come from slurm.conf.
+    """
     gpu = _usual_gpu_weight(machine) if keys["gpu_weight"] is None else keys["gpu_weight"]
     tables: dict[str, Amounts] = dict(keys["partition_billing"] or {})
     for name in tables.keys() - stated.get("partition_billing", {}).keys():
@@ -148,7 +166,7 @@ def _billing(keys: Keys, stated: Keys, machine: Machine) -> dict[str, Amounts]:
 
 
 def _usual_gpu_weight(machine: Machine) -> float:
-    """A GPU counts as its share of its node's CPUs."""
+    """By default, a GPU weighs as much as its share of its node's CPUs."""
     if not (machine.named_nodes and machine.gpus):
         return 0.0
     kinds = machine.named_nodes.types
@@ -156,7 +174,10 @@ def _usual_gpu_weight(machine: Machine) -> float:
 
 
 def _check_partitions(keys: Keys, from_file: Keys, machine: Machine) -> None:
-    """slurm.conf may have partitions that were left out, and a site with no cluster has none."""
+    """Refuse keys that name a partition which the site does not have.
+
+    Those that come from slurm.conf are exempt, since its reader may have left some partitions out.
+    """
     names = [one.name for one in machine.cluster.partitions if one.name] if machine.cluster else []
     for key in ("partition_qos", "partition_billing"):
         for name in keys[key] or ():
@@ -180,7 +201,10 @@ def _in_account(account: str | None) -> str:
 
 
 def accounting_notices(jobs: pl.DataFrame, grid: Grid) -> list[str]:
-    """Of what is stated, in logs or in keys, and has no effect. Like sites share one notice."""
+    """Return notices of the QOS, priorities and shares that are stated but have no effect.
+
+    Sites with the same problem share one notice.
+    """
     named: dict[int, list[str]] = {}
     if "qos" in jobs.columns:
         named = dict(jobs.group_by("home").agg(pl.col("qos").drop_nulls().unique()).iter_rows())

@@ -1,4 +1,8 @@
-"""Whether a private Ray's actors fit in this machine's memory. A cluster's size is its owner's."""
+"""Checks that the actors of a private Ray fit in this machine's memory.
+
+A cluster that the user joins is not checked. This file is apart from engines.py so that the
+commands of a live grid can use it without importing the rest of set-up.
+"""
 
 import psutil
 

@@ -1,4 +1,8 @@
-"""A site's usage agreement, from its keys, its WS-Agreement file and the VOs' own shares."""
+"""Builds a site's usage agreement: what each VO is promised, and what other sites may borrow.
+
+The shares come from the site's own keys, from its WS-Agreement file, and from the `[vo]` tables in
+which each VO divides its share among its groups.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -20,7 +24,7 @@ EPOCH_SECONDS, BURST = 86_400, 2.0
 
 
 def agreement_table(table: SiteTable) -> AgreementTable:
-    """Keys that the site sets win over those of its file."""
+    """Return the site's agreement keys. Those in the scenario win over those in its file."""
     if table.agreement is None:
         return table
     from peergrid.scenarios.readers.ws_agreement import read_agreement
@@ -36,6 +40,7 @@ def has_shares(terms: AgreementTable) -> bool:
 def build_agreement(
     number: int, site: ExpandedSite, machine: Machine, scenario: Scenario, names: SiteNames
 ) -> Agreement | None:
+    """Return the site's agreement, or None if it states neither shares nor `lend`."""
     table = site.table
     terms, key = agreement_table(table), f"site.{table.name}"
     if not (table.lend or has_shares(terms)):
@@ -74,7 +79,10 @@ def build_agreement(
 
 
 def _by_period(key: str, terms: AgreementTable, vos: Mapping[str, SharesTable]) -> list[Shares]:
-    """The standing shares of one resource, and then those of each period. Empty if it has none."""
+    """Return the usual shares of one resource, followed by its shares in each period.
+
+    The list is empty if the resource has no shares.
+    """
     own = parse_shares(getattr(terms, key) or "")
     inner = {
         f"{vo}/{name}": share
@@ -82,21 +90,23 @@ def _by_period(key: str, terms: AgreementTable, vos: Mapping[str, SharesTable]) 
         if vo in own
         for name, share in parse_shares(getattr(table, key) or "").items()
     }
-    standing = own | {name: share for name, share in inner.items() if name not in own}
-    for name in standing:
-        if (parent := name.rpartition("/")[0]) and parent not in standing:
+    usual = own | {name: share for name, share in inner.items() if name not in own}
+    for name in usual:
+        if (parent := name.rpartition("/")[0]) and parent not in usual:
             raise ValueError(f"{key}: {name!r} is a share of {parent!r}, which has none")
     changes = [parse_shares(getattr(period, key) or "") for period in terms.share_periods or ()]
-    for name in (name for change in changes for name in change if name not in standing):
+    if missing := [name for change in changes for name in change if name not in usual]:
+        name = missing[0]
         raise ValueError(
             f"share_periods: {name!r} needs a share for other times too: add {name}=0 to {key}"
         )
-    return [standing, *(standing | change for change in changes)] if standing else []
+    return [usual, *(usual | change for change in changes)] if usual else []
 
 
 def agreement_notices(
     jobs: pl.DataFrame, scenario: Scenario, machines: Sequence[Machine]
 ) -> Iterator[str]:
+    """Yield notices of shares and keys that have no effect, since they are probably mistakes."""
     paths = jobs.get_column("account", default=pl.Series()).drop_nulls().unique()
     used = {path.rsplit("/", up)[0] for path in paths for up in range(path.count("/") + 1)}
     agreements = filter(None, (machine.agreement for machine in machines))

@@ -1,4 +1,14 @@
-"""Puts logs on the scenario's clock, and says if they are not of one time."""
+"""Puts the sites' logs on the scenario's clock, and keeps track of each site's local time.
+
+Logs with dates keep their distance from one another, and time zero is the earliest submission. An
+*aligned* log is instead moved by whole weeks of its local time, so that it begins with the others
+and keeps its weekdays and hours. Logs that have no time in common are aligned unless the user says
+otherwise.
+
+A log's *origin* is the time in it that becomes the scenario's time zero. Its *stragglers* are the
+few jobs that were submitted long before the rest. They run, but they do not decide where the log's
+work starts. Times are seconds, except in `cycle_age` and `in_local_time`.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -19,27 +29,31 @@ from peergrid.scenarios.spec.schema import WorkloadTable
 from peergrid.scenarios.spec.workload import LogFile, Lublin
 from .expanded import Diagnostics, ExpandedSite
 
-LEAST_OVERLAP = 0.5  # of the time that any log covers, the part that all must
+# A gain is in doubt unless all the logs cover this share of the time that any of them covers.
+LEAST_OVERLAP = 0.5
 _HOUR, _DAY, _WEEK = SECONDS["h"], SECONDS["d"], SECONDS["w"]
-_FIRST_MONDAY = 4 * _DAY  # of 1970
-_SPREAD = 1e11  # seconds; no calendar reaches beyond
+_FIRST_MONDAY = 4 * _DAY  # This is in seconds since 1970, which began on a Thursday.
+_LATEST_DATE = 1e11  # Later times than this are beyond the years that `datetime` can hold.
 
-_Covered = tuple[float, float]
+_Span = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class _LogTimes:
-    """Times are as the log's jobs have them."""
+    """When a log begins and ends, and how its times relate to the calendar.
+
+    The times are those of the log's own jobs, before they are moved.
+    """
 
     name: str
     first: float
-    start: float  # after its stragglers
+    start: float  # This is where its work starts, after any stragglers.
     last: float
     is_dated: bool
-    align: bool | None  # None leaves it to us
-    to_local: float | None  # added to a time, it gives what the site's clocks showed
+    align: bool | None  # It is None if the user has not chosen.
+    to_local: float | None  # Added to a time, it gives what the site's clocks showed.
     has_zone: bool
-    epoch: float | None  # added to a time, it gives seconds since 1970
+    epoch: float | None  # Added to a time, it gives seconds since 1970.
     submits: pl.Series = field(compare=False)
 
     @property
@@ -54,7 +68,7 @@ def align_of(source: LogFile, workload: WorkloadTable) -> bool | None:
 def put_on_one_clock(
     sites: Sequence[ExpandedSite], workload: WorkloadTable, diagnostics: Diagnostics
 ) -> None:
-    """Moves each site's jobs, and sets its `begins`, `zero_date` and `time_of_week`."""
+    """Move each site's jobs, and set its `begins`, `zero_date` and `time_of_week`."""
     with_logs = {id(site.source): site for site in sites if site.log and len(site.log.jobs)}
     times = {key: _times(site, workload) for key, site in with_logs.items()}
     if _are_of_different_periods(list(times.values())):
@@ -74,7 +88,7 @@ def put_on_one_clock(
     }
     lead = _lead(origins)
     for site in sites:
-        # A site with no dates of its own lives by the clock of the first that has some.
+        # A site with no dates of its own takes the local time of the first site that has dates.
         site.time_of_week = next(iter(weeks.values()), None)
         if isinstance(site.source, Lublin) and lead:
             site.begins = lead
@@ -89,7 +103,10 @@ def put_on_one_clock(
 
 
 def _are_of_different_periods(logs: Sequence[_LogTimes]) -> bool:
-    """Whether one ends over a day before another begins. Plain times may be so on purpose."""
+    """Return whether one log ends over a day before another begins.
+
+    Logs with plain times and no stragglers may be apart on purpose, so they alone do not count.
+    """
     if not any(log.align is None and (log.is_dated or log.start > log.first) for log in logs):
         return False
     origins = _origins(logs, [log for log in logs if log.is_aligned])
@@ -98,7 +115,10 @@ def _are_of_different_periods(logs: Sequence[_LogTimes]) -> bool:
 
 
 def _lead(origins: dict[_LogTimes, float]) -> float:
-    """For how long after time zero these logs have only stragglers."""
+    """Return how long after time zero the first of these logs starts its work.
+
+    It is 0 unless some log has stragglers.
+    """
     if all(log.start == log.first for log in origins):
         return 0
     return min(log.start - origin for log, origin in origins.items())
@@ -115,17 +135,27 @@ def _times(site: ExpandedSite, workload: WorkloadTable) -> _LogTimes:
     where = zone(name) if name else stated
     epoch = 0 if log.dated else epoch
     to_local = None if epoch is None else epoch + _offset(epoch + start, where or UTC)
-    clock = log.dated, align_of(source, workload), to_local, bool(where), epoch
-    return _LogTimes(log.path.name, first, start, last, *clock, log.jobs["submit"])
+    return _LogTimes(
+        name=log.path.name,
+        first=first,
+        start=start,
+        last=last,
+        is_dated=log.dated,
+        align=align_of(source, workload),
+        to_local=to_local,
+        has_zone=bool(where),
+        epoch=epoch,
+        submits=log.jobs["submit"],
+    )
 
 
 def _offset(moment: float, where: tzinfo) -> float:
-    offset = datetime.fromtimestamp(min(moment, _SPREAD), where).utcoffset()
+    offset = datetime.fromtimestamp(min(moment, _LATEST_DATE), where).utcoffset()
     return (offset or timedelta()).total_seconds()
 
 
 def _origins(logs: Sequence[_LogTimes], aligned: Sequence[_LogTimes]) -> dict[_LogTimes, float]:
-    """Each log's time zero. Aligned logs move by whole weeks of their own local time."""
+    """Return the origin of each log, if those in `aligned` are moved by whole weeks."""
     dated = [log for log in logs if log.is_dated and log not in aligned]
     origin = min((log.first for log in dated), default=0)
     # Logs without dates start with the work of the others, and not with their stragglers.
@@ -182,7 +212,10 @@ def _notices(logs: Sequence[_LogTimes]) -> Iterator[str]:
 def _doubts(
     logs: Sequence[_LogTimes], origins: dict[_LogTimes, float], workload: WorkloadTable
 ) -> Iterator[str]:
-    """Outside its log a site is idle, and lends CPUs that were in truth busy."""
+    """Yield a doubt, with a remedy, if the logs overlap too little for a gain to be trusted.
+
+    Outside the span of its own log a site is idle, so it lends CPUs that were in truth busy.
+    """
     spans = _spans(origins, workload)
     if len(logs) < 2 or _is_enough(spans):
         return
@@ -194,7 +227,9 @@ def _doubts(
     if not _is_enough(better) and _overlap(better):
         first, last = max(span[0] for span in better), min(span[1] for span in better)
         first, last = math.floor(first), math.floor(last) + 1
-        fixes += [f"workload.from={first}"] * (first >= 1) + [f"workload.until={last}"]
+        if first >= 1:
+            fixes.append(f"workload.from={first}")
+        fixes.append(f"workload.until={last}")
         if not all(
             (log.submits - origin).is_between(first, last, "left").any()
             for log, origin in origins.items()
@@ -209,8 +244,11 @@ def _doubts(
     )
 
 
-def _spans(origins: dict[_LogTimes, float], workload: WorkloadTable) -> list[_Covered]:
-    """On the scenario's clock, within `from` and `until`. One that is outside ends too early."""
+def _spans(origins: dict[_LogTimes, float], workload: WorkloadTable) -> list[_Span]:
+    """Return the time that each log covers on the scenario's clock, cut to `from` and `until`.
+
+    The span of a log that lies outside those bounds ends before it begins.
+    """
     since, until = workload.from_ or 0, workload.until or math.inf
     return [
         (max(log.start - origin, since), min(log.last - origin, until))
@@ -218,27 +256,37 @@ def _spans(origins: dict[_LogTimes, float], workload: WorkloadTable) -> list[_Co
     ]
 
 
-def _overlap(spans: Sequence[_Covered]) -> float:
+def _overlap(spans: Sequence[_Span]) -> float:
+    """Return the time that all the spans cover, as a share of the time from first to last."""
     firsts, lasts = zip(*spans, strict=True)
     whole = max(lasts) - min(firsts)
     return float(max(0, min(lasts) - max(firsts)) / whole) if whole > 0 else 1
 
 
-def _is_enough(spans: Sequence[_Covered]) -> bool:
-    """An hour without submissions is no sign that a log has ended."""
+def _is_enough(spans: Sequence[_Span]) -> bool:
+    """Return whether the spans overlap enough. Spans whose ends are within an hour always do,
+    because an hour without submissions is no sign that a log has ended.
+    """
     firsts, lasts = zip(*spans, strict=True)
     apart = max(max(firsts) - min(firsts), max(lasts) - min(lasts))
     return apart <= _HOUR or _overlap(spans) >= LEAST_OVERLAP
 
 
 def cycle_age(every: int, site: ExpandedSite) -> int:
-    """How long before time zero a cycle counts from: midnight if it is daily, or else Monday's."""
+    """Return how many microseconds before time zero a cycle of this length began at the site.
+
+    A cycle that divides a day counts from the last local midnight. Any other counts from the
+    midnight that began Monday.
+    """
     age = from_seconds(site.time_of_week or 0)
     return age if DAY % every else age % DAY
 
 
 def in_local_time(window: Window, site: ExpandedSite) -> Window:
-    """A window that does not recur stays on the scenario's clock, as faults do."""
+    """Move a recurring window, such as a nightly reservation, into the site's local time.
+
+    A window that does not recur stays on the scenario's clock, as faults do.
+    """
     if not window.every or site.time_of_week is None:
         return window
     at = window.at - cycle_age(window.every, site)

@@ -1,6 +1,7 @@
-"""A site's hardware as its scheduler sees it, and the names of its nodes.
+"""Builds a site's `Cluster`, which is its nodes and partitions as its scheduler sees them.
 
-A fault in the scenario raises ValueError, with the key and the cause.
+The names of nodes are kept beside the cluster, since the scheduler knows nodes by number. A mistake
+in the scenario raises ValueError with the key and the cause, and the caller adds where that key is.
 """
 
 from collections import Counter, defaultdict
@@ -37,6 +38,7 @@ def build_cluster(
 
 
 def node_names(hardware: Hardware) -> tuple[str, ...]:
+    """Return the name of every node, in the order of their numbers."""
     if (count := sum(kind.count for kind in hardware.node_types)) > MAX_NODES:
         raise ValueError(f"node_types: {count:,} nodes; the limit is {MAX_NODES:,}")
     names = [name for kind in hardware.node_types for name in _names_of(kind)]
@@ -45,7 +47,10 @@ def node_names(hardware: Hardware) -> tuple[str, ...]:
 
 
 def nodes_named(text: str, cluster: Cluster | None, names: Sequence[str]) -> tuple[int, ...]:
-    """A list such as `n[1-4],gpu` may name node types too."""
+    """Return the numbers of the nodes in a list such as `n[1-4],gpu`.
+
+    The name of a node type stands for all of its nodes.
+    """
     if cluster is None:
         raise ValueError("node_names: the site has no node_types, so its nodes have no names")
     numbers = {name: [number] for number, name in enumerate(names)}
@@ -55,19 +60,24 @@ def nodes_named(text: str, cluster: Cluster | None, names: Sequence[str]) -> tup
         wanted = expand(text)
     except ValueError as error:
         raise ValueError(f"node_names: {error}") from None
-    for name in (name for name in wanted or [text] if name not in numbers):
-        raise ValueError(f"node_names: {unknown('node', name, numbers)}")
+    for name in wanted or [text]:
+        if name not in numbers:
+            raise ValueError(f"node_names: {unknown('node', name, numbers)}")
     return tuple(sorted({node for name in wanted for node in numbers[name]}))
 
 
 def pooled_cluster(sites: Sequence[SiteSpec], shares_gpus: bool) -> Cluster:
-    """For `ideal`: one great node for each kind that jobs can tell apart by GPUs or features."""
+    """Pool all the sites' nodes into one cluster, for the policy `ideal`.
+
+    It has one large node for each kind of node that a job can tell apart by GPU types or features.
+    """
     cpus = Counter[tuple[_Names, _Names]]()
     gpus = defaultdict[tuple[_Names, _Names], Counter[_Names]](Counter)
     for machine in (site.machine for site in sites if site.machine.nodes):
         plain = NodeType("", 1, machine.cpus, features=machine.features())
         for kind in machine.cluster.types if machine.cluster else (plain,):
-            cpus[key := (kind.gpu_types, kind.features)] += kind.count * kind.cpus
+            key = kind.gpu_types, kind.features
+            cpus[key] += kind.count * kind.cpus
             for group in kind.gpu_groups:
                 gpus[key][group.types] += kind.count * group.count
     types = tuple(
@@ -98,7 +108,8 @@ def _node_type(kind: NodeTypeTable, site: SiteTable) -> NodeType:
         tuple(dict.fromkeys(name for group in groups for name in group.types)),
         tuple(sorted({*kind.features, *everywhere})),
         kind.speed,
-        gpus if kind.weight is None else kind.weight,  # so jobs without GPUs leave them free
+        # By default a node weighs more the more GPUs it has, so that other jobs leave it free.
+        gpus if kind.weight is None else kind.weight,
         kind.pooled,
         groups,
         kind.threads or 1,
@@ -108,7 +119,7 @@ def _node_type(kind: NodeTypeTable, site: SiteTable) -> NodeType:
 
 def _names_of(kind: NodeTypeTable) -> list[str]:
     if kind.names is None:
-        stem = kind.name + "-" * kind.name[-1].isdigit()
+        stem = f"{kind.name}-" if kind.name[-1].isdigit() else kind.name
         return [f"{stem}{number}" for number in range(1, kind.count + 1)]
     try:
         names = expand(kind.names)
@@ -124,8 +135,9 @@ def _names_of(kind: NodeTypeTable) -> list[str]:
 def _partition(table: PartitionTable, numbers: dict[str, int]) -> Partition:
     keys = table.model_dump(exclude={"node_types"}, exclude_none=True)
     names = numbers if table.node_types is None else table.node_types
-    for name in (name for name in names if name not in numbers):
-        raise ValueError(f"partitions.{table.name}: {unknown('node type', name, numbers)}")
+    for name in names:
+        if name not in numbers:
+            raise ValueError(f"partitions.{table.name}: {unknown('node type', name, numbers)}")
     if table.memory_per_node == "all":
         keys |= {"gives_all_memory": True, "memory_per_node": None}
     keys |= {
@@ -138,7 +150,11 @@ def _partition(table: PartitionTable, numbers: dict[str, int]) -> Partition:
 def _partition_map(
     number: int, table: SiteTable, partitions: Sequence[str], sites: SiteNames
 ) -> tuple[tuple[int, str, str], ...]:
-    """A key is `HOME/PARTITION`, or a partition of any other home."""
+    """Return rows of a home, a partition there, and the partition here that its jobs go to.
+
+    A key is either `HOME/PARTITION`, or a bare partition, which applies to every other home. The
+    first form wins.
+    """
     mapped: dict[tuple[int, str], str] = {}
     for key, ours in sorted((table.partition_map or {}).items(), key=lambda pair: "/" in pair[0]):
         if ours not in partitions:

@@ -1,4 +1,8 @@
-"""A scenario to edit, which states the hardware that running its logs would infer."""
+"""Writes the scenario of `peergrid init`, which states the hardware that some logs imply.
+
+Running the draft gives the same schedule as running the logs, so the user can correct it one value
+at a time.
+"""
 
 import os
 from collections.abc import Sequence
@@ -19,13 +23,20 @@ _HEAD = """\
 # Correct it here, or replace a site's nodes and partitions with: hardware = "slurm.conf"
 """
 _UNITS = {
-    **{"TiB": 2**40, "TB": 10**12, "GiB": 2**30, "GB": 10**9},
-    **{"MiB": 2**20, "MB": 10**6, "KiB": 2**10, "kB": 10**3, "B": 1},
+    "TiB": 2**40,
+    "TB": 10**12,
+    "GiB": 2**30,
+    "GB": 10**9,
+    "MiB": 2**20,
+    "MB": 10**6,
+    "KiB": 2**10,
+    "kB": 10**3,
+    "B": 1,
 }
 
 
 def draft_scenario(logs: Sequence[str], folder: Path) -> tuple[str, list[str]]:
-    """The text of a file in this folder, and notices."""
+    """Return the text of a scenario file that is to be saved in `folder`, and any notices."""
     for name in logs:
         if name.lower().endswith(".toml") or not Path(name).is_file():
             raise InputError(f"{name}: not a log file")
@@ -49,7 +60,10 @@ def _site(site: ExpandedSite, folder: Path) -> str:
 
 
 def as_seen_from(folder: Path, log: Path) -> str:
-    """Relative if the two are near each other, so that they can be moved together."""
+    """Return the path by which a scenario in `folder` should name the log.
+
+    It is relative if the two are near each other, so that they can be moved together.
+    """
     whole = log.parent.resolve() / log.name
     relative = os.path.relpath(whole, folder.resolve())
     name = str(whole) if relative.startswith(("~", "../../../")) else relative
@@ -60,30 +74,27 @@ def as_seen_from(folder: Path, log: Path) -> str:
 
 def _array(key: str, tables: Sequence[Table]) -> list[str]:
     rows = [table.model_dump(exclude_defaults=True) for table in tables]
-    # A node with GPUs has more than one CPU by default.
+    # A node with GPUs has a CPU for each by default, so a count of 1 must be written out.
     rows = [row | {"cpus": row.get("cpus", 1)} if "gpus" in row else row for row in rows]
     rows = [row | {"memory": _size(row["memory"])} if "memory" in row else row for row in rows]
     return [f"{key} = [", *(f"    {inline_toml(row)}," for row in rows), "]"] if rows else []
 
 
 def inline_toml(value: Any) -> str:
-    """tomli_w would spread each table and list over many lines."""
+    """Write a value as TOML on one line. tomli_w would spread tables and lists over many."""
     if isinstance(value, dict):
-        return (
-            "{ "
-            + ", ".join(f"{_key(key)} = {inline_toml(own)}" for key, own in value.items())
-            + " }"
-        )
+        pairs = ", ".join(f"{_key(key)} = {inline_toml(own)}" for key, own in value.items())
+        return f"{{ {pairs} }}"
     if isinstance(value, list):
         return f"[{', '.join(map(inline_toml, value))}]"
     return tomli_w.dumps({"key": value}).removeprefix("key = ").rstrip("\n")
 
 
 def _key(key: str) -> str:
-    """In quotes if it needs them, as a type of GPU such as 1g.10gb does."""
+    """Quote a key if TOML requires it, as it does for a GPU type such as 1g.10gb."""
     return tomli_w.dumps({key: 0}).removesuffix(" = 0\n")
 
 
 def _size(size: float) -> str:
-    """Exactly, since any other size could change the schedule."""
+    """Write a size in the largest unit that divides it. Rounding could change the schedule."""
     return next(f"{int(size) // each}{unit}" for unit, each in _UNITS.items() if size % each == 0)

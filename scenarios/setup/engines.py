@@ -1,4 +1,11 @@
-"""`--actors`: which peers share a process."""
+"""Fits a plan to the engine that will run it, by the options `--actors` and `--time-scale`.
+
+`group_peers` chooses which peers share a Ray actor. On the `ray` engine that changes how long a run
+takes, but never its result. The actors there advance together in *windows* of simulated time, and
+each window costs a message, so `auto` packs sites together when an actor for each would be slow.
+
+`with_time_scale` sets how much faster than the wall clock the `realtime` engine runs.
+"""
 
 import math
 import os
@@ -16,24 +23,25 @@ from peergrid.topology.split import partners_together, split
 from .actor_memory import actors_that_fit
 from .setup import Setup
 
-# As measured on two cores.
-SECONDS_PER_WINDOW = 0.0002  # of one actor
+# These costs were measured on a machine with two cores.
+SECONDS_PER_WINDOW = 0.0002  # Each actor pays this for each of its windows.
 SECONDS_PER_REPLAYED_WINDOW = 0.00004
 SECONDS_PER_ACTOR = 0.7
 SECONDS_PER_RESTART = 1.6
 BYTES_PER_ACTOR = 60 * 10**6
-BYTES_PER_JOB, BYTES_PER_SITE = 8, 4000  # of the whole grid, in every actor
-# What `auto` assumes.
+# Every actor holds this much for each job and each site of the whole grid.
+BYTES_PER_JOB, BYTES_PER_SITE = 8, 4000
+# `auto` makes its choice on these assumptions.
 SHARE_OF_JOBS_OFFERED = 0.4
 EVENTS_WORTH_A_WINDOW = 20
 BUDGET_SECONDS = 60
 
 Groups = list[list[int]]
 
-# In real seconds.
-SHORTEST_LEASE = 2.0  # below this, an ordinary hiccup would cost jobs their grants
+# These three times are in real seconds.
+SHORTEST_LEASE = 2.0  # With a shorter lease, a brief delay would cost jobs their grants.
 DEFAULT_LEASE = 5.0
-ANSWER_ALLOWANCE = 0.25  # for an actor call and a journal write, there and back
+ANSWER_ALLOWANCE = 0.25  # This allows for an actor call and a journal write, both ways.
 
 
 def parse_actors(actors: str | int) -> str | int:
@@ -44,22 +52,26 @@ def parse_actors(actors: str | int) -> str | int:
     return int(actors)
 
 
-def group_peers(setup: Setup, actors: str | int, in_steps: bool) -> tuple[Groups, str | None]:
-    """The peers of each actor, and a notice if `auto` chose to pack them."""
+def group_peers(setup: Setup, actors: str | int, in_windows: bool) -> tuple[Groups, str | None]:
+    """Return the peers of each actor, and a notice if `auto` chose to pack them together.
+
+    `in_windows` says whether the actors advance in windows, as they do on the `ray` engine.
+    """
     peers = len(setup.plan.grid.names)
     if isinstance(actors, int):
         return _packed(setup, actors, apart=[]), None
-    if actors == "per-site" or peers == 1 or _can_afford_one_each(setup, in_steps):
+    if actors == "per-site" or peers == 1 or _can_afford_one_each(setup, in_windows):
         return [[peer] for peer in range(peers)], None
     count = min(os.cpu_count() or 1, peers, actors_that_fit(bytes_per_actor(setup)) // 2)
-    if in_steps and not setup.plan.is_isolated:
+    if in_windows and not setup.plan.is_isolated:
         count = min(count, int(_events(setup) / _rounds(setup) / EVENTS_WORTH_A_WINDOW))
     groups = _packed(setup, max(1, count), apart=_named_kill_targets(setup))
     if len(groups) == peers:
         return groups, None
+    noun = "actors" if len(groups) > 1 else "actor"
     return groups, (
-        f"packing {len(setup.grid.sites):,} sites into {len(groups)} "
-        f"actor{'s' * (len(groups) > 1)}, as one each would be slow (--actors per-site insists)"
+        f"packing {len(setup.grid.sites):,} sites into {len(groups)} {noun}, "
+        "as one each would be slow (--actors per-site insists)"
     )
 
 
@@ -68,11 +80,14 @@ def bytes_per_actor(setup: Setup) -> int:
     return BYTES_PER_ACTOR + BYTES_PER_JOB * len(setup.jobs) + BYTES_PER_SITE * sites
 
 
-def _can_afford_one_each(setup: Setup, in_steps: bool) -> bool:
-    """By a rough guess at the seconds that it adds. Half the memory is left for the jobs."""
+def _can_afford_one_each(setup: Setup, in_windows: bool) -> bool:
+    """Guess whether an actor for each peer fits the budget of seconds and half the memory.
+
+    The other half of the memory is left for the jobs.
+    """
     plan, actors = setup.plan, len(setup.plan.grid.names)
     seconds = actors * SECONDS_PER_ACTOR
-    if in_steps and not plan.is_isolated:
+    if in_windows and not plan.is_isolated:
         windows = min(_events(setup), actors * _rounds(setup))
         kills = sum(len(fault.peers) for fault in plan.faults if fault.kind == "kill")
         replay = windows / actors / 2 * SECONDS_PER_REPLAYED_WINDOW
@@ -81,22 +96,25 @@ def _can_afford_one_each(setup: Setup, in_steps: bool) -> bool:
 
 
 def _events(setup: Setup) -> float:
+    """Guess how many events the run will have."""
     grid, jobs = setup.plan.grid, len(setup.jobs)
     if not grid.protocol.shares_jobs:
         return 2 * jobs
     asked = grid.settings.fanout or len(grid.topology.partners(0))
     leases = float(setup.jobs.select(pl.mean("runtime")).item()) / grid.settings.lease
-    per_offer = asked + 10 + 4 * leases  # a lease is renewed half-way, by two messages
+    # A lease is renewed half-way through, and each renewal takes two messages.
+    per_offer = asked + 10 + 4 * leases
     return jobs * (2 + SHARE_OF_JOBS_OFFERED * per_offer + 2 * len(grid.services))
 
 
 def _rounds(setup: Setup) -> float:
-    """The most times that actors can have to meet."""
+    """Return roughly the most windows that the run can need, if each lasts the least latency."""
     span = setup.jobs.select(pl.max("submit") - pl.min("submit") + pl.max("runtime")).item()
     return max(1, int(span) / setup.plan.grid.topology.least_latency)
 
 
 def _named_kill_targets(setup: Setup) -> list[int]:
+    """Return the peers that a kill fault names. Each gets its own actor, which can really die."""
     named = {name for f in setup.scenario.fault if f.kind == "kill" for name in f.targets}
     killed = {peer for fault in setup.plan.faults if fault.kind == "kill" for peer in fault.peers}
     names = setup.plan.grid.names
@@ -104,13 +122,17 @@ def _named_kill_targets(setup: Setup) -> list[int]:
 
 
 def _packed(setup: Setup, count: int, apart: Sequence[int]) -> Groups:
-    """Sites that ask for different node labels cannot share, so there may be more groups."""
+    """Divide the peers into about `count` groups, and give each one in `apart` its own besides.
+
+    Sites that ask for different node labels cannot share an actor, so there may be more groups.
+    """
     plan, sites = setup.plan, setup.plan.grid.sites
     by_labels: dict[Attributes, list[int]] = {}
     graph = plan.grid.topology.graph
     in_order = partners_together(graph) if graph and count > 1 else range(len(sites))
     for site in in_order:
-        if site < len(sites) and site not in apart:  # the others are routers
+        # The graph's higher numbers are routers, which are not peers.
+        if site < len(sites) and site not in apart:
             by_labels.setdefault(sites[site].node_labels, []).append(site)
     for service in range(len(sites), len(plan.grid.names)):
         if service not in apart:
@@ -124,6 +146,10 @@ def _packed(setup: Setup, count: int, apart: Sequence[int]) -> Groups:
 
 
 def with_time_scale(setup: Setup, time_scale: float | None) -> Setup:
+    """Set the plan's time scale, and lengthen the peers' slack to allow for real delays.
+
+    The default is the highest whole scale at which a lease lasts `DEFAULT_LEASE`, but at least 1.
+    """
     grid = setup.plan.grid
     lease = grid.settings.lease / SECOND
     if time_scale is None:

@@ -1,4 +1,8 @@
-"""What set-up knows of each actual site, and of the rows that it has read."""
+"""What set-up knows of each site while it works, and what it has to tell the user.
+
+One `[[site]]` table can stand for many sites, through `count` or a log's `split`. Each of those is
+an `ExpandedSite`. The other modules of set-up fill it in and read it.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,6 +20,7 @@ from peergrid.scenarios.spec.scheduler import SchedulerTable
 from peergrid.scenarios.spec.schema import Scenario, SiteTable
 from peergrid.scenarios.spec.workload import Source
 
+# A site's workload table may give these columns a default for the jobs that leave them empty.
 _DEFAULTS = (
     "memory",
     "disk",
@@ -46,30 +51,40 @@ Keys = dict[str, Any]
 
 @dataclass
 class Diagnostics:
+    """What set-up found in the input and has to tell the user.
+
+    `skipped` and `repaired` count the rows of logs, by reason.
+    """
+
     skipped: Counter[str] = field(default_factory=Counter)
     repaired: Counter[str] = field(default_factory=Counter)
     notices: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)  # why a gain cannot be trusted, and the fix
+    # Each says why a gain cannot be trusted, and what to do about it.
+    doubts: list[str] = field(default_factory=list)
 
 
 @dataclass
 class ExpandedSite:
+    """One site of the grid, with its jobs. Times are seconds on the scenario's clock."""
+
     name: str
     table: SiteTable
     jobs: pl.DataFrame | None = None
     source: Source | None = None
     log: Log | None = None
-    stated_cpus: int | None = None  # by its log
-    begins: float | None = None  # where its work does after any stragglers, on the scenario's clock
-    time_of_week: float | None = None  # at time zero, in seconds since its own Monday midnight
-    zero_date: float | None = None  # of the scenario's time zero by its log, in seconds since 1970
-    measured_from: float | None = None  # if it has a warm-up
+    stated_cpus: int | None = None  # This is the size that its log states, if it states one.
+    begins: float | None = None  # Its work begins here, after any stragglers.
+    # This is its local time at time zero, in seconds since the start of Monday.
+    time_of_week: float | None = None
+    # This is the date of time zero by its log, in seconds since 1970.
+    zero_date: float | None = None
+    measured_from: float | None = None  # Its warm-up ends here, if it has one.
     nodes: int = 0
-    cpus_per_node: int = 1  # the mean, if they differ
-    hardware: Hardware | None = None  # unless it is a plain count of nodes
+    cpus_per_node: int = 1  # This is the mean, if its nodes differ.
+    hardware: Hardware | None = None  # It is None if the site is a plain count of nodes.
 
     def states(self, *columns: str) -> bool:
-        """Whether some job has a value in one of these columns, or gets one by default."""
+        """Return whether some job has a value in one of these columns, or gets one by default."""
         if any(getattr(self.source, c, None) for c in columns if c in Source.model_fields):
             return True
         jobs = self.jobs
@@ -95,6 +110,7 @@ class SiteNames:
 def with_defaults(
     site: ExpandedSite, jobs: pl.DataFrame, keys: Sequence[str] = _DEFAULTS
 ) -> pl.DataFrame:
+    """Fill the empty cells of those columns, and of `requires`, from the site's workload table."""
     source = site.source
     assert source
     defaults: dict[str, float | str | None] = {key: getattr(source, key) for key in keys}
@@ -107,6 +123,11 @@ def with_defaults(
 
 
 def scheduler_keys(site: ExpandedSite, scenario: Scenario) -> Keys:
+    """Return the site's scheduler keys, with every default filled in.
+
+    The site's own keys win over `[scheduler]`, and both win over those of its hardware files. If
+    the scenario chooses another preset than the files do, only `allocate` is taken from the files.
+    """
     common, own = scenario.scheduler.model_dump(), site.table.scheduler.model_dump()
     theirs = site.hardware.scheduler if site.hardware else {}
     preset = theirs.get("preset")

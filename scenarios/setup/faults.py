@@ -1,4 +1,7 @@
-"""The faults of a run: scripted ones, and those drawn from `mtbf` and `mttr`."""
+"""Lists the faults of a run: those that are scripted, and those drawn from `mtbf` and `mttr`.
+
+Every draw is seeded by names and not by peer numbers, so every policy meets the same faults.
+"""
 
 import re
 from collections import defaultdict
@@ -21,8 +24,8 @@ from .clusters import nodes_named
 from .expanded import SiteNames
 
 MAX_FAULTS = 1_000_000
-_OF_SITES = ("nodes", "jobs", "disk", "cancel", "drain", "leave", "join")
-_OF_NODES = {"kill": NODE_KILL, "partition": NODE_PARTITION}
+_SITE_ONLY_KINDS = ("nodes", "jobs", "disk", "cancel", "drain", "leave", "join")
+_NODE_KINDS = {"kill": NODE_KILL, "partition": NODE_PARTITION}
 _SERVICE_NAME = re.compile(
     "|".join(
         ["directory", f"{re.escape(SERVICE_PREFIX)}.+"]
@@ -34,15 +37,15 @@ _SERVICE_NAME = re.compile(
 def build_faults(
     scenario: Scenario, grid: Grid, names: SiteNames, jobs: pl.DataFrame, notices: list[str]
 ) -> list[Fault]:
+    """Return every fault of the run, in order of its start."""
     faults: list[Fault] = []
     busy = _busy_span(grid, jobs) if any(spec.mtbf for spec in scenario.fault) else (0, 0)
     for number, spec in enumerate(scenario.fault, 1):
         key = f"fault.{spec.name or number}"
         for peers in _targets(spec, key, grid, names, notices):
-            if (spec.kind in _OF_SITES or spec.node) and peers[0] >= len(grid.sites):
+            if (spec.kind in _SITE_ONLY_KINDS or spec.node) and peers[0] >= len(grid.sites):
                 what = "a node" if spec.node else f"a {spec.kind} fault"
                 raise InputError(f"{scenario.source}: {key}: only a site can have {what}")
-            # Seeded by names alone, so that every policy meets the same faults.
             random = Random(digest(scenario.seed, key, *(grid.names[peer] for peer in peers)))
             for start, end in _spans(spec, random, busy):
                 try:
@@ -57,8 +60,11 @@ def build_faults(
 
 
 def _with_nodes_drawn(faults: Sequence[Fault], grid: Grid) -> Iterator[Fault]:
-    """Where nodes have names, a fault that names none takes some of those that are up."""
-    down_until = defaultdict[int, dict[int, int]](dict)  # by site and node
+    """Choose the nodes for each `nodes` fault that names none, from those that are up.
+
+    This is needed only at sites where it matters which nodes a job gets.
+    """
+    down_until = defaultdict[int, dict[int, int]](dict)  # The keys are a site, and then a node.
     for fault in faults:
         if fault.kind == "nodes" and (machine := grid.sites[fault.peers[0]].machine).named_nodes:
             until = down_until[fault.peers[0]]
@@ -74,7 +80,7 @@ def _with_nodes_drawn(faults: Sequence[Fault], grid: Grid) -> Iterator[Fault]:
 def _targets(
     spec: FaultSpec, key: str, grid: Grid, names: SiteNames, notices: list[str]
 ) -> Sequence[tuple[int, ...]]:
-    """The groups of peers that fail together."""
+    """Return the groups of peers that the fault strikes. The peers of a group fail together."""
     if not spec.targets:
         return [()] if spec.kind == "loss" else [(site,) for site in range(len(grid.sites))]
     peers: list[int] = []
@@ -94,12 +100,15 @@ def _targets(
 
 
 def _spans(spec: FaultSpec, random: Random, busy: tuple[int, int]) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each occurrence of the fault."""
     time = from_seconds(spec.at)
-    if spec.kind in ("cancel", "join"):  # a site that joins has been away from the beginning
+    # A site that joins is treated as one that has been away since time zero.
+    if spec.kind in ("cancel", "join"):
         yield (0 if spec.kind == "join" else time), time
         return
     if spec.mtbf is None:
-        unstated = time if spec.kind == "disk" else NEVER  # a disk is replaced at once
+        # With no duration, a disk is replaced at once, and other faults never end.
+        unstated = time if spec.kind == "disk" else NEVER
         yield time, time + from_seconds(spec.duration) if spec.duration else unstated
         return
     time, until = max(time, busy[0]), from_seconds(spec.until) if spec.until else busy[1]
@@ -111,7 +120,10 @@ def _spans(spec: FaultSpec, random: Random, busy: tuple[int, int]) -> Iterator[t
 
 
 def _busy_span(grid: Grid, jobs: pl.DataFrame) -> tuple[int, int]:
-    """From the first submission until, generously, the work should be done under any policy."""
+    """Return the time in which random faults strike, unless the scenario bounds it.
+
+    It runs from the first submission to a generous guess at the end of the work under any policy.
+    """
     first, last, longest = jobs.select(
         first=pl.min("submit"), last=pl.max("submit"), longest=pl.max("runtime")
     ).row(0)
@@ -130,7 +142,7 @@ def _fault(spec: FaultSpec, start: int, end: int, peers: tuple[int, ...], grid: 
     if spec.share is not None:
         nodes = round(spec.share * grid.sites[peers[0]].machine.nodes)
     usual_rate = 0.0 if spec.kind == "loss" else 1.0
-    kind = _OF_NODES[spec.kind] if spec.node else spec.kind
+    kind = _NODE_KINDS[spec.kind] if spec.node else spec.kind
     return Fault(
         "leave" if kind == "join" else kind,
         start,

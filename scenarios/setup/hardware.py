@@ -1,4 +1,12 @@
-"""What each site has: as the scenario states it, as its own files tell, or as its log implies."""
+"""Decides what hardware each site has.
+
+The scenario may state it, or name the cluster's own files, such as slurm.conf. Otherwise it is
+inferred from the site's log. A site ends up either with node types, in `hardware`, or as a plain
+count of like nodes.
+
+An *obstacle* is a feature that works only on a plain count, such as gang scheduling. It is an error
+to combine one with stated node types, and inferred node types are dropped with a notice.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -14,18 +22,26 @@ from peergrid.scenarios.readers.workloads.log import GPU_COUNTS, peak_cpus
 from peergrid.scenarios.readers.workloads.recorded_use import MARGIN, contradiction, use_of_cpus
 from peergrid.scenarios.spec.hardware import MAX_NODES, NodeTypeTable
 from peergrid.scenarios.spec.schema import Scenario
-from .expanded import ExpandedSite, scheduler_keys, with_defaults
+from .expanded import ExpandedSite, Keys, scheduler_keys, with_defaults
 
 _NODE_COLUMNS = (
-    *("gpus", "gpu_share", "gpu_shards", "mps", "gpu_type"),
-    *("features", "nodes", "exclusive", "all_memory", "partition"),
+    "gpus",
+    "gpu_share",
+    "gpu_shards",
+    "mps",
+    "gpu_type",
+    "features",
+    "nodes",
+    "exclusive",
+    "all_memory",
+    "partition",
 )
 
 
 def size_sites(
     sites: Sequence[ExpandedSite], scenario: Scenario, notices: list[str], is_live: bool
 ) -> None:
-    """Sets each site's `nodes`, `cpus_per_node` and `hardware`."""
+    """Set each site's `nodes`, `cpus_per_node` and `hardware`, and fit its jobs to them."""
     read = cache(_read)
     asks_by_node = any(site.states("nodes", "exclusive") for site in sites)
     in_the_grid = _obstacle_in_grid(sites, scenario)
@@ -41,7 +57,7 @@ def size_sites(
         if site.jobs is not None:
             site.jobs = with_defaults(site, site.jobs)
         may_be_typed = site.hardware or table.nodes is None or table.partitions or asks_by_node
-        in_a_live_grid = "a live grid" * (is_live and not table.node_types)
+        in_a_live_grid = "a live grid" if is_live and not table.node_types else ""
         obstacle = may_be_typed and (in_a_live_grid or in_the_grid or _obstacle_at(site, scenario))
         if obstacle and (site.hardware or table.partitions):
             raise InputError(
@@ -51,19 +67,17 @@ def size_sites(
         if not site.hardware and _is_open_to_inference(site) and site.jobs is not None:
             from peergrid.scenarios.readers.inference.infer import infer_hardware
 
-            site.hardware = hardware = infer_hardware(site.jobs, site.name)
+            hardware = infer_hardware(site.jobs, site.name)
+            site.hardware = hardware
             if hardware and [kind.cpus for kind in hardware.node_types] == [filled()]:
-                hardware.scheduler = {"allocate": "nodes"}  # Then a count of nodes is enough.
+                # Every job takes whole nodes, so the scheduler need only count them.
+                hardware.scheduler = {"allocate": "nodes"}
         if site.hardware and obstacle and site.jobs is not None:
             notices.append(
                 f"{site.name}: {obstacle} cannot be combined with node types, so the site is a "
                 "count of CPUs, and its log's nodes, GPUs and partitions are left out"
             )
-            if "only_gpus" in site.jobs.columns:  # their GPUs are all that tells of their size
-                gpus = pl.coalesce("^gpus$", "cpus").ceil()
-                cpus = pl.when("only_gpus").then(gpus).otherwise("cpus")
-                site.jobs = site.jobs.with_columns(cpus=cpus)
-            site.hardware, site.jobs = None, site.jobs.drop(_NODE_COLUMNS, strict=False)
+            site.hardware, site.jobs = None, _as_counts_of_cpus(site.jobs)
         if not site.hardware:
             site.nodes = _node_count(site, notices)
             has_nodes = table.partitions or (asks_by_node and table.cpus_per_node > 1)
@@ -73,13 +87,7 @@ def size_sites(
                 site.hardware = Hardware([only], scheduler={"allocate": allocate})
         if site.hardware:
             _set_hardware(site, site.hardware, notices)
-            priorities = {partition.priority for partition in site.hardware.partitions}
-            keys = scheduler_keys(site, scenario)
-            if (
-                len(priorities) > 1
-                and keys["order"] not in SCORED_ORDERS
-                and keys["preempt"] == "none"
-            ):
+            if _ignores_partition_priorities(site.hardware, scheduler_keys(site, scenario)):
                 notices.append(f'{site.name}: its partitions\' priorities need order = "priority"')
         if site.jobs is not None and "only_nodes" in site.jobs.columns:
             site.jobs = _with_cpus_of_nodes(site, site.jobs)
@@ -87,6 +95,7 @@ def size_sites(
 
 
 def _batch_system_notice(site: ExpandedSite, scenario: Scenario) -> str:
+    """Say how a site with a real batch system is simulated, or refuse it if it has no size."""
     table = site.table
     if not (table.nodes is not None or table.node_types or table.hardware or site.log):
         raise InputError(
@@ -97,7 +106,10 @@ def _batch_system_notice(site: ExpandedSite, scenario: Scenario) -> str:
 
 
 def _check_live_gpus(site: ExpandedSite, hardware: Hardware, scenario: Scenario) -> None:
-    """Such a site gives a job any of its GPUs, so a job could get another type than it named."""
+    """Refuse nodes with several types of GPU at a live site that runs jobs itself.
+
+    Such a site gives a job any of its GPUs, so the job could get another type than it named.
+    """
     if any(len(kind.gpus_by_type) > 1 for kind in hardware.node_types):
         raise InputError(
             f"{scenario.source}: site.{site.table.name}: a live site that runs jobs itself cannot "
@@ -118,7 +130,7 @@ def _stated(site: ExpandedSite, read: Callable[[tuple[Path, ...]], Hardware]) ->
 
 
 def _node_that_all_jobs_fill(sites: Sequence[ExpandedSite]) -> int | None:
-    """The CPUs that every job in the grid takes of each of its nodes, if that is one number."""
+    """Return the CPUs that each job takes on each of its nodes, if all jobs in the grid agree."""
     sizes = set()
     for site in sites:
         if site.jobs is not None and "nodes" in site.jobs.columns:
@@ -137,7 +149,9 @@ def _is_open_to_inference(site: ExpandedSite) -> bool:
 def _obstacle_in_grid(sites: Sequence[ExpandedSite], scenario: Scenario) -> str:
     if scenario.grid.coallocate:
         return "grid.coallocate"
-    return "jobs with min_cpus or max_cpus" * any(s.states("min_cpus", "max_cpus") for s in sites)
+    if any(site.states("min_cpus", "max_cpus") for site in sites):
+        return "jobs with min_cpus or max_cpus"
+    return ""
 
 
 def _obstacle_at(site: ExpandedSite, scenario: Scenario) -> str:
@@ -148,6 +162,7 @@ def _obstacle_at(site: ExpandedSite, scenario: Scenario) -> str:
 
 
 def _node_count(site: ExpandedSite, notices: list[str]) -> int:
+    """Return the site's stated nodes, or else enough for its log's stated size or peak use."""
     table = site.table
     if table.nodes is not None or site.jobs is None:
         return table.nodes or 0
@@ -177,8 +192,24 @@ def _set_hardware(site: ExpandedSite, hardware: Hardware, notices: list[str]) ->
     notices += hardware.notices
 
 
+def _ignores_partition_priorities(hardware: Hardware, keys: Keys) -> bool:
+    priorities = {partition.priority for partition in hardware.partitions}
+    return len(priorities) > 1 and keys["order"] not in SCORED_ORDERS and keys["preempt"] == "none"
+
+
+def _as_counts_of_cpus(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Drop what the jobs ask of nodes. A job that states only GPUs gets a CPU for each."""
+    if "only_gpus" in jobs.columns:
+        gpus = pl.coalesce("^gpus$", "cpus").ceil()
+        jobs = jobs.with_columns(cpus=pl.when("only_gpus").then(gpus).otherwise("cpus"))
+    return jobs.drop(_NODE_COLUMNS, strict=False)
+
+
 def _with_cpus_of_nodes(site: ExpandedSite, jobs: pl.DataFrame) -> pl.DataFrame:
-    """A job that states only nodes has the CPUs of as many of its partition's smallest."""
+    """Give CPUs to each job that states only a number of nodes.
+
+    It gets all the CPUs of that many nodes of the smallest type in its partition.
+    """
     size = pl.lit(site.cpus_per_node)
     if hardware := site.hardware:
         sizes = {kind.name: kind.cpus for kind in hardware.node_types}
@@ -193,7 +224,7 @@ def _with_cpus_of_nodes(site: ExpandedSite, jobs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _unheeded_requests(site: ExpandedSite) -> Iterator[str]:
-    """What the site's own jobs ask for, and it has no way to heed."""
+    """Yield notices of what the site's own jobs ask for, and the site has no way to provide."""
     if site.jobs is None or not site.nodes or set(_NODE_COLUMNS).isdisjoint(site.jobs.columns):
         return
     jobs, hardware = site.jobs, site.hardware

@@ -1,4 +1,8 @@
-"""One table of every job in the grid. A job's id is its row, here and in jobs.csv."""
+"""Joins the sites' jobs into one table, and packs that table into what the engine takes.
+
+A job's id is its row, here and in jobs.csv. Most optional columns are present only if some job
+states them, which keeps the table of a large run small.
+"""
 
 from array import array
 from collections.abc import Sequence
@@ -17,27 +21,39 @@ from .requests import kinds_of
 from .terms import ALWAYS_HEEDED, LABELS
 
 _SIZES = ("memory", "disk", "input", "output")
-_OF_NODES = (
-    *("gpu_type", "exclusive", "partition", "features", "components"),
-    *("gpu_shards", "mps", "tasks", "all_memory", "omits_memory"),
+_NODE_REQUESTS = (
+    "gpu_type",
+    "exclusive",
+    "partition",
+    "features",
+    "components",
+    "gpu_shards",
+    "mps",
+    "tasks",
+    "all_memory",
+    "omits_memory",
 )
-_ALWAYS = {key: SCHEMA[key] for key in ("id", "submit", "runtime", "estimate", "cpus")} | {
+_BASE_SCHEMA = {key: SCHEMA[key] for key in ("id", "submit", "runtime", "estimate", "cpus")} | {
     "number": pl.UInt32()
 }
 
 
 def job_table(sites: Sequence[ExpandedSite], workload: WorkloadTable) -> pl.DataFrame:
-    """Sorted by home, then submit time, then file order. Times are microseconds.
+    """Return every job, sorted by home, then by submit time, then by its place in its file.
 
-    A job that was `held` is submitted here once it is eligible, so no wait counts that time.
+    `submit`, `runtime`, `estimate`, `held` and `overrun` are microseconds, and other times stay in
+    seconds. A job that its log shows as held is submitted once it is eligible, so that no wait
+    includes the hold. The column `held` says how long that was.
     """
-    frames = [_released(with_defaults(s, s.jobs)) for s in sites if s.jobs is not None]
+    frames = [
+        _submitted_when_eligible(with_defaults(s, s.jobs)) for s in sites if s.jobs is not None
+    ]
     homes = np.flatnonzero([site.jobs is not None for site in sites]).astype(np.int32)
     frames = [
         frame if frame["submit"].is_sorted() else frame.sort("submit", maintain_order=True)
         for frame in frames
     ]
-    stated = pl.concat([pl.DataFrame(schema=_ALWAYS), *frames], how="diagonal")
+    stated = pl.concat([pl.DataFrame(schema=_BASE_SCHEMA), *frames], how="diagonal")
     if {"min_cpus", "max_cpus"} & set(stated.columns):
         stated = _at_least_width(stated, workload.serial)
 
@@ -66,7 +82,7 @@ def job_table(sites: Sequence[ExpandedSite], workload: WorkloadTable) -> pl.Data
         "user": given("user"),
         "vo": given("vo"),
     }
-    for term in (*ALWAYS_HEEDED, *LABELS, *_OF_NODES, "bag", "group", "wait", "is_measured"):
+    for term in (*ALWAYS_HEEDED, *LABELS, *_NODE_REQUESTS, "bag", "group", "wait", "is_measured"):
         if term in stated.columns and stated[term].count():
             columns[term] = pl.col(term)
     columns |= {
@@ -82,14 +98,15 @@ def job_table(sites: Sequence[ExpandedSite], workload: WorkloadTable) -> pl.Data
         tidy = path.str.replace_all(r"\s*(/\s*)+", "/").str.strip_chars("/ ")
         columns["account"] = pl.when(pl.col("vo").is_not_null()).then(tidy)
     jobs = pl.DataFrame({"home": np.repeat(homes, [len(frame) for frame in frames])})
-    for name, values in columns.items():  # one at a time, which keeps the peak of memory low
+    # Adding one column at a time keeps the peak of memory low.
+    for name, values in columns.items():
         column = stated.select(values.alias(name)).to_series().rechunk()
         is_unused = name in _SIZES and not column.max()
         jobs = jobs.with_columns(column.cast(pl.Int8) if is_unused else column)
     return jobs.with_row_index("id")
 
 
-def _released(jobs: pl.DataFrame) -> pl.DataFrame:
+def _submitted_when_eligible(jobs: pl.DataFrame) -> pl.DataFrame:
     if "eligible" not in jobs.columns:
         return jobs
     held = (pl.col("eligible") - pl.col("submit")).clip(0).fill_null(0)
@@ -97,7 +114,7 @@ def _released(jobs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _at_least_width(jobs: pl.DataFrame, serial: float) -> pl.DataFrame:
-    """A job that can grow and shrink queues as its narrowest self, and takes longer so."""
+    """Queue each malleable job at its fewest CPUs, and lengthen its times to match."""
     cpus = pl.col("cpus")
     least, most = (
         pl.when(pl.col(column) > 0).then(column).otherwise(cpus) if column in jobs.columns else cpus
@@ -118,9 +135,13 @@ def has_data(jobs: pl.DataFrame) -> bool:
 
 
 def submissions(jobs: pl.DataFrame, terms: Sequence[Terms | None]) -> dict[int, Submissions]:
-    """By home. `jobs` is sorted by home and submit time."""
+    """Pack the jobs of each home into arrays. `jobs` must be sorted by home and submit time.
+
+    A column that is zero throughout is left out.
+    """
     kind, kinds = kinds_of(jobs)
-    users = pl.Enum(jobs["user"].drop_nulls().unique().sort())  # much faster than ranking text
+    # Numbering users through an Enum is much faster than ranking their names.
+    users = pl.Enum(jobs["user"].drop_nulls().unique().sort())
     rank = pl.col("user").cast(users).to_physical().cast(pl.Int64) + 1
     user = rank * MAX_SITES + pl.col("home")
     numbers = {name: pl.col(name) for name in (*COLUMNS, "terms")} | {

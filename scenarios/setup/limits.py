@@ -1,4 +1,7 @@
-"""Refuses work that could not finish, or that could outlast a clock of microseconds in 64 bits."""
+"""Refuses work that is too large before any of it starts.
+
+Time is counted in microseconds in 64 bits, so no run may last longer than that can hold.
+"""
 
 import numpy as np
 import polars as pl
@@ -10,7 +13,7 @@ from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.spec.schema import Scenario
 
-MAX_RUN_SECONDS = 4e12  # a little short of NEVER
+MAX_RUN_SECONDS = 4e12  # This is a little less than `timebase.NEVER`.
 MAX_CHAOS_RUNS = 100_000
 _YEAR = 365.25 * 86400
 
@@ -23,7 +26,10 @@ def check_chaos_runs(runs: int, option: str) -> None:
 
 
 def check_limits(scenario: Scenario, grid: Grid, jobs: pl.DataFrame) -> None:
-    """Takes the worst case, since a run that overflowed half-way would have no result."""
+    """Refuse a scenario whose jobs or transfers could outlast the clock.
+
+    This assumes the worst case, since a run that overflowed half-way would have no result.
+    """
     machines = [site.machine for site in grid.sites]
     work = _seconds_of_work(grid, jobs)
     _check(scenario, work.max(), "at one site, the jobs could run for", "check their run times")
@@ -55,7 +61,11 @@ def _slowest_node(machine: Machine) -> float:
 
 
 def _seconds_of_work(grid: Grid, jobs: pl.DataFrame) -> NDArray[np.float64]:
-    """By home. While a job waits, the others hold all of the site but what the widest needs."""
+    """Return, for each home, the longest that its jobs could keep it busy.
+
+    While any job waits, fewer CPUs are free than the widest job needs, so the rest must be in use.
+    With dependencies or node types that is not so, and each job may have to run alone.
+    """
     machines = [site.machine for site in grid.sites]
 
     def at_home(values: list[int]) -> pl.Expr:
@@ -65,12 +75,12 @@ def _seconds_of_work(grid: Grid, jobs: pl.DataFrame) -> NDArray[np.float64]:
     each = jobs.select(
         "home",
         seconds=pl.col("runtime") / SECOND,
-        held=(pl.col("cpus") / slot).ceil() * slot,
+        taken=(pl.col("cpus") / slot).ceil() * slot,
         size=at_home([machine.cpus for machine in machines]),
     )
-    busy = (pl.col("size") - pl.max("held") + 1).clip(1)
+    busy = (pl.col("size") - pl.max("taken") + 1).clip(1)
     may_run_alone = "after" in jobs.columns or any(machine.cluster for machine in machines)
-    share = 1.0 if may_run_alone else (pl.col("held") / busy).clip(0, 1)
+    share = 1.0 if may_run_alone else (pl.col("taken") / busy).clip(0, 1)
     return each.group_by("home").agg((pl.col("seconds") * share).sum())["seconds"].to_numpy()
 
 

@@ -1,4 +1,8 @@
-"""Each site's watts, and its carbon and price on the scenario's clock."""
+"""Builds each site's `Meter`: its watts, and its carbon and price over time.
+
+Carbon and price may come from files of time series. These are put on the scenario's clock by the
+dates of the logs, or by the `start` that the scenario gives them.
+"""
 
 import math
 import re
@@ -28,7 +32,7 @@ if TYPE_CHECKING:
 def build_meters(
     scenario: Scenario, sites: Sequence[ExpandedSite], notices: list[str]
 ) -> list[Meter | None]:
-    """None for a site that states no watts, carbon or varying price."""
+    """Return each site's meter, or None for a site with no watts, carbon or varying price."""
     read, on_clock = cache(_read), cache(_on_clock)
     files = {
         (number, key): (source, read(source, key, _zone_of(site, scenario)))
@@ -69,6 +73,7 @@ def _read(source: SeriesFile, key: str, zone: str | None) -> "SeriesRows":
 
 
 def _watts(site: ExpandedSite, source: str) -> tuple[Watts, ...]:
+    """Return the watts of each of the site's node types. Either all have watts, or none has."""
     kinds = site.hardware.node_types if site.hardware else []
     stated = [kind.watts or site.table.watts for kind in kinds] or [site.table.watts]
     if any(stated) and not all(stated):
@@ -87,7 +92,10 @@ def _zone_of(site: ExpandedSite, scenario: Scenario) -> str | None:
 def _zero(
     source: SeriesFile, rows: "SeriesRows", site: ExpandedSite, dates: set[float], where: str
 ) -> float | None:
-    """The time in the file that is the scenario's zero. None if no job has a date to go by."""
+    """Return the time in the file that is the scenario's time zero.
+
+    It is None if the file has dates and no job has one to match them with.
+    """
     if not rows.is_dated:
         return cycle_age(from_seconds(source.repeat), site) / SECOND if source.repeat else 0
     if source.start:
@@ -102,7 +110,8 @@ def _zero(
 def _on_clock(source: SeriesFile, rows: "SeriesRows", zero: float, where: str) -> StepSeries:
     times, name = ((rows.times - zero) * SECOND).round().astype(np.int64), source.file.name
     if source.repeat:
-        if (length := times[-1] - times[0]) > (period := from_seconds(source.repeat)):
+        length, period = times[-1] - times[0], from_seconds(source.repeat)
+        if length > period:
             span = show_duration(length / SECOND)
             raise InputError(f"{where}.repeat: is shorter than the {span} of {name}")
         return StepSeries(times, rows.values, name=name, period=period)
@@ -117,7 +126,7 @@ def _shown(date: float) -> str:
 
 
 def check_meters(scenario: Scenario, grid: Grid, jobs: pl.DataFrame, notices: list[str]) -> None:
-    """Refuses what a series cannot be honoured in, and says what the results will leave out."""
+    """Refuse the uses of a series that cannot work, and say what the results will leave out."""
     if not grid.has_meters:
         return
     stated = jobs.select("^(requirements|rank)$")
@@ -131,13 +140,18 @@ def check_meters(scenario: Scenario, grid: Grid, jobs: pl.DataFrame, notices: li
     since, until = jobs.select(
         pl.min("submit"), (pl.col("submit") + pl.col("runtime")).max().alias("end")
     ).row(0)
-    if scenario.workload.from_ is None:  # one window may well lie outside
+    # One window of a sweep may lie outside a series without any mistake.
+    if scenario.workload.from_ is None:
         _check_dates(scenario, grid, since, until)
     notices += [*missing_meter_notices(grid), *coverage_notices(grid, since, until)]
 
 
 def check_series_uses(scenario: Scenario, grid: Grid, of_jobs: Sequence[str]) -> None:
-    """Admission and deals are settled before a job's start is known, so they need one price."""
+    """Refuse a varying price or carbon wherever one fixed value is needed.
+
+    Expressions, deadlines and budgets are worked out before a job's start is known, so they cannot
+    tell which value of a series will apply. `of_jobs` holds the jobs' own expressions.
+    """
     for site in grid.sites:
         admission, facts = site.machine.admission, dict(site.machine.attributes)
         texts = [*of_jobs, site.rules.rank, admission and admission.requirements]
@@ -162,6 +176,7 @@ def _series(meter: Meter | None) -> list[tuple[str, StepSeries]]:
 
 
 def _check_dates(scenario: Scenario, grid: Grid, since: int, until: int) -> None:
+    """Refuse a dated series that covers none of the jobs, unless the user gave it a `start`."""
     stated = {
         source.file.name
         for table in scenario.site
@@ -171,11 +186,8 @@ def _check_dates(scenario: Scenario, grid: Grid, since: int, until: int) -> None
     for site in grid.sites:
         for key, steps in _series(site.meter):
             first, end = steps.covers
-            if (
-                (zero := steps.zero) is None
-                or steps.name in stated
-                or (first <= until and since < end)
-            ):
+            zero, covers_some = steps.zero, first <= until and since < end
+            if zero is None or steps.name in stated or covers_some:
                 continue
             raise InputError(
                 f"{scenario.source}: site.{site.name}.{key}: {steps.name} begins on "
@@ -196,7 +208,7 @@ def missing_meter_notices(grid: Grid) -> Iterator[str]:
 
 
 def coverage_notices(grid: Grid, since: int, until: int) -> list[str]:
-    """A notice for each series that begins after the run does, or ends before it."""
+    """Return a notice for each series that begins after the run does, or ends before it."""
     notices = []
     for steps in (steps for site in grid.sites for _, steps in _series(site.meter)):
         about = f"{steps.name} does not cover the run: its"

@@ -1,4 +1,9 @@
-"""Loads the users' code that a scenario names, and packs it with the modules beside it."""
+"""Loads, checks and packs the user's own code: a protocol, a queue order or a selector.
+
+A scenario names such code by a file and a name in it, or by an installed entry point. It is loaded
+once, here, and pickled with the modules beside it, so that actors need none of the user's files.
+Whatever goes wrong in loading it becomes an InputError.
+"""
 
 import hashlib
 import inspect
@@ -33,10 +38,12 @@ _ARGUMENTS = {"order": ("job",), "selector": ("job", "bids")}
 _LIBRARIES = str(Path(__file__).parent), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")
 _NOT_THE_USERS = ("__main__", "builtins", "peergrid")
 
-CodeByKey = dict[tuple[str, str], Code]  # by the scenario's key, such as "order", and its value
+# A key is a pair of the scenario's key, such as "order", and its value.
+CodeByKey = dict[tuple[str, str], Code]
 
 _HOOKS = [n for n, method in vars(Protocol).items() if callable(method) and n[0].islower()]
 
+# These types in a protocol's `Params` are checked as a scenario's own keys of that type are.
 _OUR_TYPES: list[tuple[Any, Any]] = [
     (Seconds, Duration),
     (Seconds | None, Duration | None),
@@ -46,7 +53,10 @@ _OUR_TYPES: list[tuple[Any, Any]] = [
 
 
 def own_code(scenario: Scenario, protocol: type | None = None) -> CodeByKey:
-    """`protocol` is the class that `grid.policy` stands for, if it is in memory."""
+    """Load all the code that the scenario names, which runs that code.
+
+    If `protocol` is given, it is the class in memory that `grid.policy` stands for.
+    """
     return {
         (key, name): _load(scenario, key, name, protocol if key == "policy" else None)
         for key, name in _named_code(scenario)
@@ -54,7 +64,7 @@ def own_code(scenario: Scenario, protocol: type | None = None) -> CodeByKey:
 
 
 def unloaded_code(scenario: Scenario, metrics: Mapping[str, str]) -> CodeByKey:
-    """Enough to describe a grid that will not run. Nothing that the scenario names is imported."""
+    """Return enough about the code to describe a grid that will not run, and import none of it."""
     return {
         (key, name): Code(label(name), pickled=b"", digest="", metrics=metrics)
         for key, name in _named_code(scenario)
@@ -62,7 +72,7 @@ def unloaded_code(scenario: Scenario, metrics: Mapping[str, str]) -> CodeByKey:
 
 
 def own_orders(scenario: Scenario) -> list[str]:
-    """The only code that a run under `local` calls."""
+    """Return the names of the user's queue orders, the only own code that `local` calls."""
     return [label(name) for key, name in _named_code(scenario) if key == "order"]
 
 
@@ -88,14 +98,14 @@ def _load(scenario: Scenario, key: str, reference: str, target: Any) -> Code:
             else:
                 entry = entry_points(group=GROUPS[key])[reference]
                 target, modules = entry.load(), [sys.modules[entry.module.partition(".")[0]]]
-            about = label(reference), _digest(modules) if modules else ""
+            name, digest = label(reference), _digest(modules) if modules else ""
             if key != "policy":
                 _check_function(key, target)
-                return Code(about[0], packed((target, None), modules), about[1])
-            kind = checked_protocol(target)
-            pickled = packed((kind, params_of(kind.Params, scenario)), modules)
-            declared = list(kind.services), declared_metrics(kind), misnamed_hooks(kind)
-            return Code(about[0], pickled, about[1], *declared)
+                return Code(name, packed((target, None), modules), digest)
+            kind = _checked_protocol(target)
+            pickled = packed((kind, _params_of(kind.Params, scenario)), modules)
+            declared = list(kind.services), _declared_metrics(kind), _misnamed_hooks(kind)
+            return Code(name, pickled, digest, *declared)
         except InputError as error:
             raise InputError(f"{key} {label(reference)}: {error}") from None
         except (Exception, SystemExit) as error:
@@ -104,7 +114,10 @@ def _load(scenario: Scenario, key: str, reference: str, target: Any) -> Code:
 
 
 def _from_file(path: Path, name: str, stack: ExitStack) -> tuple[Any, list[ModuleType]]:
-    """It leaves no module behind, so that a notebook sees each edit."""
+    """Run a file, and return the named object with the modules that were loaded from its folder.
+
+    When `stack` closes, those modules are forgotten, so that a notebook sees each edit of them.
+    """
     module = ModuleType(f"own_{path.stem.replace('.', '_')}")
     module.__file__ = str(path)
     before = set(sys.modules)
@@ -126,7 +139,7 @@ def _from_file(path: Path, name: str, stack: ExitStack) -> tuple[Any, list[Modul
 
 
 def _is_in(module: object, folder: Path) -> bool:
-    """Whether it is a module or a package that was found in the folder itself."""
+    """Return whether this is a top-level module or package that lies directly in the folder."""
     facts = getattr(module, "__dict__", {})
     name, places = facts.get("__name__", "."), [facts.get("__file__"), *facts.get("__path__", ())]
     if "." in name or name in _NOT_THE_USERS:
@@ -148,7 +161,7 @@ def _digest(roots: list[ModuleType]) -> str:
     return hashlib.sha256(b"\0".join(Path(file).read_bytes() for file in files)).hexdigest()
 
 
-def checked_protocol(target: Any) -> type[Protocol]:
+def _checked_protocol(target: Any) -> type[Protocol]:
     if not _is_a(target, Protocol):
         raise InputError("should be a subclass of peergrid.Policy or peergrid.Protocol")
     services, patience = target.services, target.patience
@@ -159,15 +172,15 @@ def checked_protocol(target: Any) -> type[Protocol]:
     return target  # type: ignore[no-any-return]
 
 
-def declared_metrics(protocol: type[Protocol]) -> dict[str, str]:
+def _declared_metrics(protocol: type[Protocol]) -> dict[str, str]:
     tables = [protocol.metrics, *(service.metrics for service in protocol.services.values())]
     if not all(_is_by_name(table, lambda unit: isinstance(unit, str)) for table in tables):
         raise InputError('its metrics should be like {"name": "unit"}')
     return {name: unit for table in tables for name, unit in table.items()}
 
 
-def misnamed_hooks(protocol: type[Protocol]) -> list[str]:
-    """Notices of methods that seem to be meant for peergrid, which will never call them."""
+def _misnamed_hooks(protocol: type[Protocol]) -> list[str]:
+    """Return a notice for each method whose name looks like a hook's, but is never called."""
     left_out = [hook for hook in _HOOKS if getattr(protocol, hook) is getattr(Protocol, hook)]
     return [
         f"{protocol.__name__}.{name} is not called by peergrid: did you mean {meant}?"
@@ -192,7 +205,11 @@ def _is_by_name(table: object, is_right: Callable[[object], bool]) -> bool:
     )
 
 
-def params_of(kind: Any, scenario: Scenario) -> object:
+def _params_of(kind: Any, scenario: Scenario) -> object:
+    """Check `[grid.params]` against a protocol's `Params` dataclass, and return an instance.
+
+    The dataclass is turned into a table of the schema, so that errors read as those of other keys.
+    """
     if "__dataclass_fields__" not in vars(kind):
         raise InputError("its Params should be a dataclass: put @dataclass above it")
     hints = get_type_hints(kind, include_extras=True)
@@ -202,7 +219,7 @@ def params_of(kind: Any, scenario: Scenario) -> object:
     stated |= scenario.grid.params or {}
     for number, field in enumerate(field for field in fields(kind) if field.init):
         hint = next((b for a, b in _OUR_TYPES if a == hints[field.name]), hints[field.name])
-        is_needed = field.default is field.default_factory is MISSING
+        is_needed = field.default is MISSING and field.default_factory is MISSING
         # Under an alias, a key may have any name, even one that pydantic uses itself.
         keys[f"key{number}"] = hint, Field(... if is_needed else None, alias=field.name)
     params = create_model("params", __base__=Table, **keys)

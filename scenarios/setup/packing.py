@@ -1,4 +1,7 @@
-"""Packs a user's code by value, so that each unpacking is a copy that shares nothing."""
+"""Pickles a user's code by value, so that each unpickling makes a copy that shares nothing.
+
+This file is apart from own_code.py so that a run with no such code never imports cloudpickle.
+"""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -12,6 +15,8 @@ from cloudpickle.cloudpickle import _make_skeleton_class, _make_skeleton_enum
 
 
 class _Copier(cloudpickle.Pickler):  # type: ignore[misc]
+    """A pickler whose classes are made anew each time, so that no two peers share class state."""
+
     def reducer_override(self, thing: Any) -> Any:
         reduced = super().reducer_override(thing)
         if not isinstance(reduced, tuple):
@@ -19,7 +24,8 @@ class _Copier(cloudpickle.Pickler):  # type: ignore[misc]
         make, arguments, *rest = reduced
         if make not in (_make_skeleton_class, _make_skeleton_enum):
             return reduced
-        rest[0][0].pop("__msgspec_cache__", None)  # left by decoding, and it cannot be pickled
+        # msgspec leaves this cache on a class that it has decoded, and it cannot be pickled.
+        rest[0][0].pop("__msgspec_cache__", None)
         if is_dataclass(thing) and (own := rest[0][0].get("__annotations__")):
             # Types that are written as text can be looked up only while the module is loaded.
             with suppress(NameError):
@@ -30,7 +36,10 @@ class _Copier(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def packed(value: object, modules: Sequence[ModuleType]) -> bytes:
-    """What it uses of those modules goes with it. Any others must be installed where it runs."""
+    """Pickle the value, with whatever it uses from `modules`.
+
+    Any other module that it uses must be installed wherever it is unpickled.
+    """
     with ExitStack() as stack:
         for module in modules:
             cloudpickle.register_pickle_by_value(module)

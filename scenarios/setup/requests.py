@@ -1,4 +1,11 @@
-"""What jobs ask for besides CPUs, memory and disk. Few kinds of that recur among many jobs."""
+"""Settles what each job asks of nodes: GPUs and parts of them, tasks, memory and components.
+
+The `with_` functions each complete or repair some columns of a table of jobs. `kinds_of` then turns
+those columns into `Request`s. Many jobs share a few kinds of request, so each kind is stored once.
+
+A partition's rules on tasks and memory apply to a job only if its log tells enough. A log that is
+silent on them is not held to those rules.
+"""
 
 import json
 from collections import Counter
@@ -15,16 +22,30 @@ from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.readers.workloads.log import GPU_SHARE, MPS_PER_GPU, NODES
 from .expanded import ExpandedSite, with_defaults
 
-FIELDS = Request.__struct_fields__[3:]  # in their order
-# By the column of jobs that each comes from.
+# These are the fields of a `Request` after CPUs, memory and disk.
+FIELDS = Request.__struct_fields__[3:]
+# This maps each column of the job table to the field that it fills.
 _COLUMNS = {"gpu_share" if field == "gpu_parts" else field: field for field in FIELDS}
 _BLANK = Request(1)
 
-_KEYS = {"gpu_shards": "shards", "mps": "mps"}  # a node type's, by a job's column
+# This maps a job's column to the key under which a node type says how many each GPU has.
+_SHARING_KEYS = {"gpu_shards": "shards", "mps": "mps"}
 
-ASKED = (
-    *("cpus", "memory", "gpus", "gpu_type", "nodes", "exclusive", "partition", "features"),
-    *("gpu_share", "gpu_shards", "mps", "all_memory", "omits_memory"),
+# Each component of a heterogeneous job keeps its own value of these columns.
+_PER_COMPONENT = (
+    "cpus",
+    "memory",
+    "gpus",
+    "gpu_type",
+    "nodes",
+    "exclusive",
+    "partition",
+    "features",
+    "gpu_share",
+    "gpu_shards",
+    "mps",
+    "all_memory",
+    "omits_memory",
 )
 _SUMMED = ("cpus", "memory", "gpus", "nodes")
 _LONGEST = ("runtime", "estimate", "overrun", "eligible")
@@ -36,12 +57,13 @@ def attributes(requires: str) -> Attributes:
 
 
 def request_of(row: dict[str, Any]) -> Request:
-    """From some columns of a job."""
+    """Build a request from some columns of a job's row."""
     given = {key: value for key, value in row.items() if value}
     if share := given.pop("gpu_share", None):
-        # The tiny addition keeps a float's error from costing a part.
+        # The tiny addition keeps a rounding error from costing the job one part of a GPU.
         given["gpu_parts"] = max(int(share * GPU_PARTS + 1e-3), 1)
-        gpus = given["gpus"] = max(round(given["gpus"] / share), 1)
+        gpus = max(round(given["gpus"] / share), 1)
+        given["gpus"] = gpus
         given |= {key: -(-given[key] // gpus) for key in ("gpu_shards", "mps") if key in given}
     given |= {key: int(value) for key, value in given.items() if isinstance(value, float)}
     given["requires"] = attributes(given.get("requires", ""))
@@ -51,7 +73,11 @@ def request_of(row: dict[str, Any]) -> Request:
 
 
 def kinds_of(jobs: pl.DataFrame) -> tuple[pl.Series, list[list[Any]]]:
-    """Each job's kind; and for each of the FIELDS that is needed, its value by kind."""
+    """Return the number of each job's kind, and for each field a list of its values by kind.
+
+    The lists follow the order of `FIELDS`, and stop at the last field that the table has. If there
+    is only one kind, the series holds a single zero.
+    """
     stated = [column for column in _COLUMNS if column in jobs.columns]
     kinds = jobs.select(stated).unique(maintain_order=True)
     requests = list(map(request_of, kinds.iter_rows(named=True)))
@@ -67,7 +93,11 @@ def kinds_of(jobs: pl.DataFrame) -> tuple[pl.Series, list[list[Any]]]:
 def with_uneven_jobs_loosened(
     jobs: pl.DataFrame, grid: Grid, repaired: Counter[str]
 ) -> pl.DataFrame:
-    """A log does not say how a job was spread. If it cannot have been evenly, any way will do."""
+    """Drop the node count of each logged job that cannot have been spread evenly at home.
+
+    A log does not say how a job's CPUs were divided among its nodes, so an even spread is assumed.
+    If that fits nowhere at home and another spread does, the job may be spread in any way.
+    """
     if not {"nodes", "was_placed"} <= set(jobs.columns):
         return jobs
     asked = [column for column in ("cpus", "memory", *_COLUMNS) if column in jobs.columns]
@@ -96,11 +126,16 @@ def with_uneven_jobs_loosened(
 def with_gpu_shares(
     site: ExpandedSite, jobs: pl.DataFrame, sites: Sequence[ExpandedSite], notices: list[str]
 ) -> pl.DataFrame:
-    """Sets `gpu_share` and `gpus`. Shards and MPS stay only if the site has some to count."""
-    if not {"gpus", *_KEYS} & set(jobs.columns):
+    """Set `gpu_share`, the fraction of a GPU that a job needs on each node, and `gpus` to match.
+
+    The size of a shard depends on the cluster. So shards and MPS are counted only at a job's home,
+    and their columns are dropped if the home has none. At any other site the job needs the same
+    fraction of a GPU.
+    """
+    if not {"gpus", *_SHARING_KEYS} & set(jobs.columns):
         return jobs
     jobs = jobs.with_columns(gpu_share=GPU_SHARE)
-    for column, key in _KEYS.items():
+    for column, key in _SHARING_KEYS.items():
         if column not in jobs.columns:
             continue
         jobs = jobs.with_columns(pl.when(pl.col(column) > 0).then(column))
@@ -125,7 +160,7 @@ def with_gpu_shares(
 
 
 def _per_gpu(sites: Sequence[ExpandedSite], key: str) -> list[int]:
-    """The numbers of shards or of MPS that GPUs have at those sites, in rising order."""
+    """Return the distinct amounts of shards or MPS that GPUs have at those sites, lowest first."""
     kinds = (kind for site in sites if site.hardware for kind in site.hardware.node_types)
     return sorted({getattr(group, key) for kind in kinds for group in kind.gpu_groups} - {0})
 
@@ -140,9 +175,10 @@ def _too_few_cpus(site: ExpandedSite) -> Iterator[str]:
 
 
 def with_tasks(jobs: pl.DataFrame, sites: Sequence[ExpandedSite]) -> pl.DataFrame:
-    """Only `one_task_per_core` needs them. Unless a job states its tasks, each CPU is one.
+    """Keep the column `tasks` only if some partition has `one_task_per_core`, which needs it.
 
-    A job whose start is recorded is left alone, since its log counts the CPUs that it was given.
+    A job that states no tasks gets one for each CPU. A job whose start is recorded is left alone,
+    since its log already counts the CPUs that it was given.
     """
     if not any(p.one_task_per_core for s in sites if s.hardware for p in s.hardware.partitions):
         return jobs.drop("tasks", strict=False)
@@ -153,9 +189,10 @@ def with_tasks(jobs: pl.DataFrame, sites: Sequence[ExpandedSite]) -> pl.DataFram
 def with_memory_rules(
     site: ExpandedSite, jobs: pl.DataFrame, sites: Sequence[ExpandedSite], notices: list[str]
 ) -> pl.DataFrame:
-    """Settles which jobs ask for all of a node's memory, and which are known to ask for none."""
+    """Settle which jobs ask for all of a node's memory, and which are known to ask for none."""
     if "all_memory" in jobs.columns:
-        # Unless the cluster's own files tell what memory it counts, all of it is a whole node.
+        # Only the cluster's own files tell how much memory it counts. Without them, a job that asks
+        # for all of it gets whole nodes instead.
         jobs = jobs.drop("exclusive" if site.table.hardware else "all_memory")
         jobs = with_defaults(site, jobs, ["exclusive"])
     if not any(map(_gives_all_memory, sites)):
@@ -186,15 +223,19 @@ def _gives_all_memory(site: ExpandedSite) -> bool:
 
 
 def components_without(*columns: str) -> pl.Expr:
-    """The column `components`, if there is one, as if they did not state these."""
+    """Return the column `components`, if there is one, with these columns of each set to null."""
     stated = rf'"({"|".join(columns)})":("(?:[^"\\]|\\.)*"|[^,}}]*)'
     return pl.col("^components$").str.replace_all(stated, '"$1":null')
 
 
 def with_components_merged(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
-    """The first one's row stands for all. `components` has what each asks, as lines of JSON."""
+    """Merge the components of each heterogeneous job into one row, since they start together.
+
+    The first component's row stands for the job. The column `components` keeps what each one asks
+    for, as lines of JSON.
+    """
     rows, present = jobs.with_row_index("row"), set(jobs.columns)
-    asked = pl.struct(column for column in ASKED if column in present).struct.json_encode()
+    asked = pl.struct(column for column in _PER_COMPONENT if column in present).struct.json_encode()
     components = rows.drop_nulls("component_of").with_columns(components=asked)
     # A job that was requeued has its components again, under the same ids.
     again = pl.int_range(pl.len()).over(pl.col("id").str.replace(r"#\d+$", "")).alias("again")

@@ -1,4 +1,8 @@
-"""A site's machine and scheduler rules, from its keys."""
+"""Builds a site's `SiteSpec`, its machine and its scheduler's rules, from its keys.
+
+Times change from seconds to microseconds here. The helpers raise ValueError with a key and a cause,
+and `site_spec` turns that into an InputError that names the file and the site.
+"""
 
 from collections.abc import Container, Sequence
 from functools import lru_cache
@@ -29,25 +33,26 @@ from .clusters import build_cluster, node_names, nodes_named
 from .expanded import ExpandedSite, Keys, SiteNames, scheduler_keys
 
 _TIMES = (
-    *(
-        "ageing",
-        "half_life",
-        "checkpoint",
-        "quantum",
-        "switch_cost",
-        "skew",
-        "window",
-        "max_age",
-        "backfill_interval",
-    ),
-    *("at", "duration", "every", "max_time"),
+    "ageing",
+    "half_life",
+    "checkpoint",
+    "quantum",
+    "switch_cost",
+    "skew",
+    "window",
+    "max_age",
+    "backfill_interval",
+    "at",
+    "duration",
+    "every",
+    "max_time",
 )
 
 
 def site_spec(
     number: int, site: ExpandedSite, scenario: Scenario, names: SiteNames, stated: Container[str]
 ) -> SiteSpec:
-    """`stated` are the columns that jobs have."""
+    """Build the site with that number. `stated` holds the columns of the grid's table of jobs."""
     try:
         return _site_spec(number, site, scenario, names, stated)
     except InputError:
@@ -61,10 +66,12 @@ def _site_spec(
 ) -> SiteSpec:
     table = site.table
     keys = _in_microseconds(scheduler_keys(site, scenario))
-    usual = "cpus" if site.hardware else site.log.allocate if site.log else "nodes"
+    usual = site.log.allocate if site.log else "nodes"
+    if site.hardware:
+        usual = "cpus"
     whole_nodes = (keys.pop("allocate") or usual) == "nodes"
-    nodes = node_names(site.hardware) if site.hardware else ()
     hardware = site.hardware
+    nodes = node_names(hardware) if hardware else ()
     cluster = build_cluster(number, table, hardware, whole_nodes, names) if hardware else None
     faults = (fault for fault in scenario.fault if fault.node_names)
     if cluster and (any(faults) or any(one["node_names"] for one in keys["reservations"])):
@@ -103,6 +110,7 @@ def _site_spec(
 
 
 def _memory_per_node(table: SiteTable, cluster: Cluster | None) -> int | None:
+    """Return the mean memory of the site's nodes, or None if it is not limited."""
     if cluster and all(kind.memory != UNLIMITED for kind in cluster.types):
         return sum(kind.count * kind.memory for kind in cluster.types) // len(cluster.type_of)
     return None if table.memory_per_node is None else round(table.memory_per_node)
@@ -139,7 +147,11 @@ def _rules(keys: Keys, machine: Machine, names: Sequence[str], site: ExpandedSit
 def _reservation(
     keys: Keys, machine: Machine, names: Sequence[str], earlier: Sequence[Reservation]
 ) -> Reservation:
-    """Unless it names its nodes, it gets the first that no other has at the same time."""
+    """Build a reservation.
+
+    Where it matters which nodes it gets and it names none, it takes the first that no earlier
+    reservation has at the same time.
+    """
     name, window, count = keys["name"] or "", keys["window"], keys["nodes"] or machine.nodes
     nodes: Sequence[int] = ()
     if keys["node_names"]:
@@ -174,5 +186,9 @@ def _contradiction(rules: Rules, machine: Machine) -> str | None:
 def _gaps(
     recurring: tuple[Reservation, ...], slots: int, layers: int
 ) -> tuple[tuple[int, int], ...]:
-    """A job is planned as if it shared its nodes throughout."""
+    """Return the widths and lengths of the gaps that recurring reservations leave for jobs.
+
+    The lengths are divided by `layers`, because a job is planned as if it took turns on its nodes
+    throughout.
+    """
     return tuple((width, time // layers) for width, time in gaps(recurring, slots))

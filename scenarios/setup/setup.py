@@ -1,4 +1,8 @@
-"""Puts a scenario's parts together. Every fault in the input is found here, before Ray starts."""
+"""Puts a scenario's parts together into a `Setup`.
+
+Every mistake in the input is found here, before Ray starts. `build_grid` needs no jobs, so live
+grids and scripted tests use it too.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -43,24 +47,39 @@ from .spans import measured_span, work_begins
 from .terms import has_scheduling_terms, with_terms, with_whole_bags
 from .topology import build_topology
 
-ROUND_TRIPS_PER_LEASE = 4  # with fewer, grants would lapse before they could be renewed
+ROUND_TRIPS_PER_LEASE = 4  # With fewer, grants would lapse before they could be renewed.
 _TIMES = (
-    *("threshold", "bid_timeout", "interval", "hold", "lease", "reoffer", "service_time"),
-    *("batch", "reschedule", "move_cost"),
+    "threshold",
+    "bid_timeout",
+    "interval",
+    "hold",
+    "lease",
+    "reoffer",
+    "service_time",
+    "batch",
+    "reschedule",
+    "move_cost",
 )
 
 
 @dataclass(frozen=True)
 class Setup:
+    """A scenario that is ready to run: the engine's plan, and what the results need besides."""
+
     scenario: Scenario
-    grid: Grid  # as the user described it; under `ideal`, the plan has another
+    # This is the grid that the user described. Under `ideal`, the plan has one pooled site instead.
+    grid: Grid
     jobs: pl.DataFrame
-    plan: Plan  # with all peers on one host
+    plan: Plan  # All peers are on one host, until `running.prepare` groups them into actors.
     diagnostics: Diagnostics
-    tables: Mapping[str, SiteTable]  # the one that describes each site, by name
-    measured_from: int | None = None  # utilization is, after a warm-up or the logs' stragglers
-    measured_until: int | None = None  # likewise, if later jobs run only to compete
-    work_begins: float = 0  # in seconds; the jobs from before then are stragglers
+    # This gives the table that describes each site, by the site's name.
+    tables: Mapping[str, SiteTable]
+    # Utilization is measured between these times, in microseconds. The first leaves out a warm-up
+    # or stragglers, and the second the jobs that run after the span only to compete. None sets no
+    # bound.
+    measured_from: int | None = None
+    measured_until: int | None = None
+    work_begins: float = 0  # Jobs submitted before this time, in seconds, are stragglers.
 
 
 def set_up(
@@ -69,9 +88,10 @@ def set_up(
     protocol: type | None = None,
     code: CodeByKey | None = None,
 ) -> Setup:
-    """Pass a caching `read` to share logs among scenarios. A `protocol` replaces `grid.policy`.
+    """Read and check everything that the scenario names, and build the plan of its run.
 
-    The users' code that the scenario names is loaded, and so run, unless `code` is given for it.
+    Pass a caching `read` to share logs among scenarios. A `protocol` replaces `grid.policy`. The
+    user's code that the scenario names is loaded, and so run, unless `code` is given in its place.
     """
     warn_if_not_compiled()
     scenario = with_protocol(scenario, protocol)
@@ -112,7 +132,7 @@ def set_up(
 
 
 def with_protocol(scenario: Scenario, protocol: type | None) -> Scenario:
-    """Its `grid.policy` then stands for the class in memory."""
+    """Return the scenario with `grid.policy` naming this class in memory, if one is given."""
     if not protocol:
         return scenario
     if not isinstance(protocol, type):
@@ -138,11 +158,15 @@ def build_grid(
     moves_data: bool,
     code: CodeByKey,
 ) -> Grid:
-    """`stated` are the columns that jobs have."""
+    """Build the sites, their links and the policy's services.
+
+    `stated` lists the columns that jobs may have, and `moves_data` says whether any has files.
+    """
     settings = settings_of(scenario.grid, bool({"deadline", "budget"} & set(stated)))
     names = SiteNames(sites, scenario.source)
     own = code.get(("policy", settings.policy))
-    if clashes := own and [name for name in own.services if name in names.numbers]:
+    clashes = [name for name in own.services if name in names.numbers] if own else []
+    if clashes:
         raise InputError(
             f"{scenario.source}: the protocol has a service named as site {clashes[0]}"
         )
@@ -153,7 +177,7 @@ def build_grid(
         scenario.seed,
         settings,
         build_topology(scenario, sites, notices),
-        [site_spec(*site, scenario, names, stated) for site in enumerate(sites)],
+        [site_spec(number, site, scenario, names, stated) for number, site in enumerate(sites)],
         dict(enumerate(build_services(settings, len(sites), moves_data, own), len(sites))),
         code,
     )
@@ -177,6 +201,7 @@ def settings_of(grid: GridTable, has_deadlines_or_budgets: bool = False) -> Sett
 def build_services(
     settings: Settings, sites: int, moves_data: bool, own: Code | None = None
 ) -> list[ServiceSpec]:
+    """List the peers that the policy needs besides the sites."""
     protocol = protocol_named(settings.policy)
     if not protocol.shares_jobs or protocol.pools_machines:
         return []
@@ -191,6 +216,7 @@ def build_services(
 
 
 def _check_timing(scenario: Scenario, grid: Grid, notices: list[str]) -> None:
+    """Refuse a lease that the network is too slow to renew, and warn if bids will come late."""
     topology, settings, sites = grid.topology, grid.settings, len(grid.sites)
     if sites == 1:
         return
@@ -209,6 +235,7 @@ def _check_timing(scenario: Scenario, grid: Grid, notices: list[str]) -> None:
 
 
 def _quadratic_costs(grid: Grid) -> Iterator[str]:
+    """Yield notices of settings whose cost grows with the square of the number of sites."""
     settings, sites = grid.settings, len(grid.sites)
     if sites <= MANY_SITES:
         return
@@ -240,7 +267,7 @@ def _unused_selector(grid: Grid) -> Iterator[str]:
 
 
 def _ideal_plan(grid: Grid, jobs: pl.DataFrame, terms: list[Terms | None]) -> Plan:
-    """All CPUs as one machine at the fastest speed, under EASY."""
+    """Plan a run in which all CPUs form one machine at the fastest speed, under EASY."""
     machines = [site.machine for site in grid.sites]
     fastest = max((machine.top_speed for machine in machines if machine.nodes), default=1.0)
     cpus = sum(machine.cpus for machine in machines)

@@ -1,4 +1,9 @@
-"""The actual sites of a scenario, once `count` and `split` are expanded, each with its jobs."""
+"""Expands a scenario's `[[site]]` tables into the grid's sites, each with its hardware and jobs.
+
+A table with `count` makes several copies, and a log with `split` makes a site for each part. Jobs
+are read from a log or drawn from a model. The limits on size are checked before any job is drawn,
+so that a scenario which is too large is refused quickly.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -26,12 +31,14 @@ from .spans import mark_measured, within_span
 MAX_USERS = 100_000_000
 MAX_TYPED_NODES = 10_000_000
 
-WORTH_A_NOTICE = 0.01  # of a log's work
+# A notice is given if stopping jobs at their estimates drops over this share of a log's work.
+_NOTABLE_LOSS = 0.01
 
 
 def expand_sites(
     scenario: Scenario, diagnostics: Diagnostics, read: Reader, is_live: bool = False
 ) -> list[ExpandedSite]:
+    """Return the sites in the order of their numbers. The times of their jobs are in seconds."""
     sites: list[ExpandedSite] = []
     _check_size(scenario, sum(table.count or 1 for table in scenario.site), "sites", MAX_SITES)
     files = {t.name: t.workload for t in scenario.site if isinstance(t.workload, LogFile)}
@@ -44,7 +51,7 @@ def expand_sites(
         for name in _copies(table):
             if isinstance(table.workload, LogFile):
                 overruns = table.workload.overruns or scenario.workload.overruns
-                log = with_overruns(logs[table.name], overruns)
+                log = _with_overruns(logs[table.name], overruns)
                 sites += _from_log(name, table, log, diagnostics)
             else:
                 sites.append(ExpandedSite(name, table, source=table.workload))
@@ -64,7 +71,7 @@ def expand_sites(
     _check_size(scenario, named, "nodes of stated types", MAX_TYPED_NODES)
     put_on_one_clock(sites, scenario.workload, diagnostics)
     for site in sites:
-        if is_live:  # its time zero is a real midnight, whatever a log says
+        if is_live:  # A live grid's time zero is a real midnight, whatever a log says.
             site.time_of_week = None
         site.jobs = _jobs_of(site, sites, scenario, diagnostics)
     mark_measured(sites, scenario, diagnostics)
@@ -102,6 +109,7 @@ def _copies(table: SiteTable) -> list[str]:
 def _from_log(
     name: str, table: SiteTable, log: Log, diagnostics: Diagnostics
 ) -> Iterator[ExpandedSite]:
+    """Yield the log's site, or a site for each of its parts if it is split."""
     diagnostics.skipped += log.skipped
     diagnostics.repaired += log.repaired
     diagnostics.notices += log.notices
@@ -121,7 +129,9 @@ def _from_log(
 
 
 def _merge_described_parts(sites: list[ExpandedSite]) -> list[ExpandedSite]:
-    """A table with no workload describes the part of a split log that has its name."""
+    """Give each part of a split log the table that has its name and no workload, if there is
+    one.
+    """
     parts = {s.name for s in sites if s.jobs is not None and "part" in s.jobs.columns}
     described = {s.name: s for s in sites if s.source is None and s.name in parts}
     return [
@@ -134,6 +144,7 @@ def _merge_described_parts(sites: list[ExpandedSite]) -> list[ExpandedSite]:
 def _jobs_of(
     site: ExpandedSite, sites: Sequence[ExpandedSite], scenario: Scenario, diagnostics: Diagnostics
 ) -> pl.DataFrame | None:
+    """Draw or take the site's jobs, complete their requests, and keep those within the span."""
     workload, source, jobs = scenario.workload, site.source, site.jobs
     key = f"site.{site.table.name}.workload"
     rng = np.random.default_rng(digest(scenario.seed, site.name, "workload"))
@@ -169,8 +180,11 @@ def _jobs_of(
     return within_span(site, jobs, workload, rng, diagnostics)
 
 
-def with_overruns(log: Log, overruns: str | None) -> Log:
-    """A job that may go on gets its run time as its limit, and the difference as `overrun`."""
+def _with_overruns(log: Log, overruns: str | None) -> Log:
+    """Decide whether the jobs that outlasted their estimates are stopped, as most schedulers do.
+
+    A job that may run on gets its run time as its estimate, and the difference as `overrun`.
+    """
     jobs, excess = log.jobs, (pl.col("runtime") - pl.col("estimate")).clip(0)
     if not (jobs["runtime"] > jobs["estimate"]).any():
         return log
@@ -184,7 +198,7 @@ def with_overruns(log: Log, overruns: str | None) -> Log:
         )
     lost = jobs.select(excess.dot("cpus") / pl.col("runtime").dot("cpus")).item()
     notices = list(log.notices)
-    if lost > WORTH_A_NOTICE:
+    if lost > _NOTABLE_LOSS:
         notices.append(
             f"{log.path.name}: stopping jobs at their estimates drops {show_share(lost)} of its "
             "work. To let them run on: --set workload.overruns=run"

@@ -1,4 +1,9 @@
-"""Which jobs run, by `from`, `until` and `warm_up`, and which of them are measured."""
+"""Chooses which jobs run, by `from`, `until` and `warm_up`, and which of them are measured.
+
+The jobs of a warm-up run so that the measured jobs meet a busy machine, but they count in no
+figure. Stragglers, the few jobs that a log has from long before the rest, do count, but utilization
+is measured only from where the rest begin.
+"""
 
 import math
 from collections import Counter
@@ -31,7 +36,10 @@ def within_span(
     rng: np.random.Generator,
     diagnostics: Diagnostics,
 ) -> pl.DataFrame:
-    """With a warm-up, jobs run for as long after the span too: they compete with its last ones."""
+    """Return the site's jobs that run, resampled if they come from a log and `scale` is not 1.
+
+    A warm-up widens the span at both ends, because later jobs compete with the span's last ones.
+    """
     warm_up = warm_up_of(site, workload)
     first = (workload.from_ or 0) - (warm_up or 0)
     end = (workload.until or math.inf) + (warm_up or 0)
@@ -46,7 +54,7 @@ def within_span(
     diagnostics.skipped += Counter(outside_span=len(jobs) - len(within))
     if workload.scale == 1:
         return within
-    # The recorded waits are those of another load.
+    # The recorded waits belong to another load, so they cannot be compared with this run's.
     jobs, within = jobs.drop("wait", strict=False), within.drop("wait", strict=False)
     if warm_up is None:
         return resample(within, workload.scale, rng, site.begins)
@@ -57,7 +65,7 @@ def within_span(
 def mark_measured(
     sites: Sequence[ExpandedSite], scenario: Scenario, diagnostics: Diagnostics
 ) -> None:
-    """If there is a warm-up, sets each site's `measured_from`, and its jobs' `is_measured`."""
+    """If there is a warm-up, set each site's `measured_from` and its jobs' `is_measured`."""
     workload, until = scenario.workload, scenario.workload.until or math.inf
     busy = [(site, site.jobs) for site in sites if site.jobs is not None and len(site.jobs)]
     if not any(warm_up_of(site, workload) for site, _ in busy):
@@ -83,7 +91,7 @@ def mark_measured(
 
 
 def work_begins(sites: Sequence[ExpandedSite]) -> float:
-    """When the first job that is no straggler is submitted, in seconds."""
+    """Return when the first job that is not a straggler is submitted, in seconds."""
     return min(_start(s, s.jobs) for s in sites if s.jobs is not None and len(s.jobs))
 
 
@@ -95,7 +103,10 @@ def _start(site: ExpandedSite, jobs: pl.DataFrame) -> float:
 def measured_span(
     sites: Sequence[ExpandedSite], jobs: pl.DataFrame, workload: WorkloadTable, notices: list[str]
 ) -> tuple[int | None, int | None]:
-    """That of utilization, where it is not the whole run."""
+    """Return the times between which utilization is measured, in microseconds.
+
+    None stands for the beginning or the end of the run.
+    """
     since = _after_stragglers(sites, jobs)
     warmed = [from_seconds(site.measured_from) for site in sites if site.measured_from is not None]
     if since is not None and since > max(warmed, default=0):
@@ -110,6 +121,7 @@ def measured_span(
 
 
 def _after_stragglers(sites: Sequence[ExpandedSite], jobs: pl.DataFrame) -> int | None:
+    """Return when the first site's work begins, or None if no stragglers come before that."""
     if all(site.begins is None for site in sites):
         return None
     firsts = dict(jobs.group_by("home").agg(pl.min("submit")).rows())

@@ -1,4 +1,8 @@
-"""What jobs state besides their size: priorities, queues, calendars, parents and expressions."""
+"""Collects each job's `Terms`: what it states besides its size, such as a priority or a deadline.
+
+Jobs with the same terms share one object, and a term that nothing in the grid reads is left out. A
+*bag* is a set of jobs at one home under one deadline and one budget.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -12,11 +16,19 @@ from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.errors import InputError
 from .accounting import accounting_notices
 
-# Every site heeds the first; only batch rules, admission and users' code need the second.
+# These columns matter under any rules.
 ALWAYS_HEEDED = (
-    *("requirements", "rank", "not_before", "after", "think"),
-    *("max_cpus", "deadline", "budget", "fails"),
+    "requirements",
+    "rank",
+    "not_before",
+    "after",
+    "think",
+    "max_cpus",
+    "deadline",
+    "budget",
+    "fails",
 )
+# Only batch rules, admission, expressions and the user's code read these.
 LABELS = ("user", "queue", "priority", "preemptible", "qos")
 
 _BAG = ("home", "bag")
@@ -25,7 +37,7 @@ _BAG = ("home", "bag")
 def with_terms(
     jobs: pl.DataFrame, grid: Grid, serial: float, notices: list[str]
 ) -> tuple[pl.DataFrame, list[Terms | None]]:
-    """Adds the column `terms`, which indexes the list."""
+    """Return the jobs with a column `terms`, and the list of distinct terms that it indexes."""
     notices += accounting_notices(jobs, grid)
     stated = [column for column in ALWAYS_HEEDED if column in jobs.columns]
     has_rules = bool(grid.code) or any(
@@ -45,7 +57,7 @@ def with_terms(
     times = pl.col("^(not_before|deadline|think)$")
     table = table.with_columns((times * SECOND).round().cast(pl.Int64))
     if "budget" in stated or "deadline" in stated:
-        table = table.with_columns(bag_terms(jobs))
+        table = table.with_columns(_bag_terms(jobs))
     if "after" in stated:
         table = table.with_columns(_parent_columns(jobs, notices))
     numbers: dict[Terms | None, int] = {None: 0}
@@ -66,6 +78,7 @@ def with_terms(
 
 
 def has_scheduling_terms(terms: list[Terms | None]) -> bool:
+    """Return whether any job has a term that more than a site's order and admission must heed."""
     return any(some and not some.are_only_labels for some in terms)
 
 
@@ -75,7 +88,7 @@ def _limits_time(site: SiteSpec) -> bool:
 
 
 def _parent_columns(jobs: pl.DataFrame, notices: list[str]) -> list[pl.Series]:
-    """The columns `after`, as ids, and `is_parent`."""
+    """Return the columns `after`, with the parents' names turned into ids, and `is_parent`."""
     named = (
         jobs.select("id", "home", name=pl.col("after").str.split("\n"))
         .drop_nulls()
@@ -94,12 +107,14 @@ def _parent_columns(jobs: pl.DataFrame, notices: list[str]) -> list[pl.Series]:
 
 
 def with_whole_bags(jobs: pl.DataFrame, homes: Sequence[str], notices: list[str]) -> pl.DataFrame:
-    """Any row of a bag may state its deadline and its budget, and then they stand in every row."""
+    """Copy each bag's deadline and budget into all of its rows, since any one may state them."""
     for term in ("deadline", "budget"):
         if term not in jobs.columns or "bag" not in jobs.columns:
             continue
         in_bag, stated, whole = pl.col("bag").is_not_null(), pl.col(term), pl.max(term).over(_BAG)
-        for home, bag in jobs.filter(in_bag & (stated != whole)).select(_BAG).rows():
+        differing = jobs.filter(in_bag & (stated != whole)).select(_BAG)
+        if len(differing):
+            home, bag = differing.row(0)
             raise InputError(
                 f"site {homes[home]}: the rows of bag {bag!r} differ in {term}, which is that "
                 "of the whole bag: state it once, or the same in each"
@@ -113,8 +128,11 @@ def with_whole_bags(jobs: pl.DataFrame, homes: Sequence[str], notices: list[str]
     return jobs
 
 
-def bag_terms(jobs: pl.DataFrame) -> list[pl.Series]:
-    """The columns `bag`, as a number, and `budget`: each job's part, in proportion to its work."""
+def _bag_terms(jobs: pl.DataFrame) -> list[pl.Series]:
+    """Return the column `bag` as a number, and `budget` as each job's part of its bag's budget.
+
+    The parts are in proportion to the jobs' estimated work, and they add up to the whole.
+    """
     budget = (pl.col("budget") * MONEY).round().cast(pl.Int64)
     if "bag" not in jobs.columns:
         return jobs.select([budget] if "budget" in jobs.columns else []).get_columns()

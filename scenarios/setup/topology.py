@@ -1,4 +1,8 @@
-"""The topology and network of a scenario."""
+"""Builds a scenario's `Topology`: which sites are partners, and the network between them.
+
+The usual grid, in which every site is linked to every other, has no graph. networkx is slow to
+import, so it is imported only where a graph is needed.
+"""
 
 import math
 from collections.abc import Sequence
@@ -48,7 +52,7 @@ def build_topology(
 
 
 def _check_links(scenario: Scenario, sites: Sequence[ExpandedSite], names: SiteNames) -> None:
-    """One name can stand for many sites, so a short list can mean very many links."""
+    """Refuse too many links. One name can stand for many sites, so a short list can make many."""
 
     def size(name: str) -> int:
         return len(names.numbers.get(name, ()))
@@ -65,6 +69,7 @@ def _check_links(scenario: Scenario, sites: Sequence[ExpandedSite], names: SiteN
 
 
 def _connect(graph: "nx.Graph[int]", site: int, partners: Sequence[int]) -> None:
+    """Link a site to each of its stated partners that it has no path to."""
     import networkx as nx
 
     for partner in partners:
@@ -75,6 +80,7 @@ def _connect(graph: "nx.Graph[int]", site: int, partners: Sequence[int]) -> None
 def _graph(
     scenario: Scenario, sites: Sequence[ExpandedSite], names: SiteNames, notices: list[str]
 ) -> "nx.Graph[int] | None":
+    """Return the graph that the scenario describes, or None if it is complete."""
     topology = scenario.topology
     if topology.file:
         from peergrid.scenarios.readers.topology_file import read_topology
