@@ -1,3 +1,5 @@
+"""A result records its inputs and versions, and a repeat of it says which have changed."""
+
 import gzip
 import hashlib
 import json

@@ -1,3 +1,5 @@
+"""The tables and the summary of a run, and the safe writing of its folder."""
+
 import csv
 import json
 

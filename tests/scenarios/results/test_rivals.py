@@ -1,3 +1,5 @@
+"""Which variants of a sweep are ranked, and when a lead counts as clear."""
+
 import numpy as np
 import pytest
 

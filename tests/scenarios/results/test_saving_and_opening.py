@@ -40,10 +40,10 @@ def logs(write):
 @pytest.mark.parametrize(
     ("broken", "step", "policy"),
     [
-        ("run.running.judge", "the comparison", "local"),
-        ("run.running.run_alone", "the comparison", "sender"),
-        ("run.result.changes_table", "the comparison", "sender"),
-        ("show.report.writing.report_content", "the report", "sender"),
+        ("running.add_trust", "the comparison", "local"),
+        ("running.run_alone", "the comparison", "sender"),
+        ("result.changes_table", "the comparison", "sender"),
+        ("report.page.writing.report_content", "the report", "sender"),
     ],
 )
 def test_results_outlast_a_later_step(broken, step, policy, cli, monkeypatch, tmp_path):

@@ -1,3 +1,5 @@
+"""Logs of different periods are put in step, or the gain from sharing is doubted."""
+
 import re
 from datetime import datetime, timedelta
 from pathlib import Path

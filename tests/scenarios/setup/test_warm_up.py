@@ -1,3 +1,5 @@
+"""The jobs of a warm-up run, but count in no figure."""
+
 import polars as pl
 import pytest
 
