@@ -43,8 +43,9 @@ class Moves:
         self._most_down = machine.nodes - widest
         hours = max(seen["wait"].quantile(0.9) or 0, 60) / 3600
         # At these weights, each term of the priority matters about as much as any other.
-        self._units = {"size": 1, "age": _nearest(1 / hours, _WEIGHTS), "expansion": 0.1}
-        self._units |= {"fairshare": 1} if self._user_peaks else {}
+        self._usual_weights = {"size": 1, "age": _nearest(1 / hours, _WEIGHTS), "expansion": 0.1}
+        if self._user_peaks:
+            self._usual_weights["fairshare"] = 1
 
     def first(self) -> list[Move]:
         """The moves to begin with.
@@ -75,15 +76,14 @@ class Moves:
         allowed: list[Move] = []
         for question, keys in moves:
             new = {key: value for key, value in keys.items() if value != present.get(key)}
-            is_possible = 0 < new.get(NODES_DOWN, self._most_down) <= self._most_down
-            if NODES_DOWN in new and not is_possible:
+            if NODES_DOWN in new and not 0 < new[NODES_DOWN] <= self._most_down:
                 continue
             if new and not stated & set(new) and (question, new) not in allowed:
                 allowed.append((question, new))
         return allowed
 
     def _orders(self) -> Iterator[Keys]:
-        age, has_users = self._units["age"], bool(self._user_peaks)
+        age, has_users = self._usual_weights["age"], bool(self._user_peaks)
         yield {"order": "sjf"}
         yield {"order": "priority", "weights": {"size": 1}}
         if has_users:
@@ -166,9 +166,9 @@ class Moves:
                     yield _weekly_stop((at + later) % (WEEK // HOUR), length)
 
     def _near_weights(self, weights: dict[str, float]) -> Iterator[dict[str, float]]:
-        for term, unit in self._units.items():
+        for term, usual in self._usual_weights.items():
             if term not in weights:
-                yield from (weights | {term: _nearest(unit * part, _WEIGHTS)} for part in (1, 0.1))
+                yield from (weights | {term: _nearest(usual * part, _WEIGHTS)} for part in (1, 0.1))
             elif len(weights) > 1:  # A lone weight gives the same order whatever its size.
                 yield {other: weight for other, weight in weights.items() if other != term}
                 # Only ratios matter, so of two weights it is enough to vary the second.

@@ -24,8 +24,8 @@ Simulate = Callable[[Sequence[Keys], Sample, float], list[pl.Series | None]]
 TRIALS = 100  # This is the default. With more trials, the two efforts below grow in proportion.
 JOB_EFFORT = 700  # Settings that would take more effort than this for each job are not tried.
 SEARCH_EFFORT = 15_000_000  # No round begins once this much effort is spent.
-FINALISTS = 3  # So many moves of each round are tried on the large sample.
-SURVIVORS = 12  # So many of the first moves are tried again in later rounds.
+FINALISTS = 3  # This many moves of each round are tried on the large sample.
+SURVIVORS = 12  # This many of the first moves are tried again in later rounds.
 # A move is kept only if it cuts the error by this share and then by this amount. A smaller gain
 # may be mere chance.
 LEAST_SHARE, LEAST_GAIN = 0.05, 0.01
@@ -35,13 +35,15 @@ class Search:
     """The search for one site. It remembers each trial's error, so no trial is run twice."""
 
     def __init__(self, subject: Subject, simulate: Simulate, trials: int) -> None:
-        self._moves, self._simulate, self._trials = Moves(subject), simulate, trials
+        self._subject, self._simulate, self._most_trials = subject, simulate, trials
+        self._moves = Moves(subject)
         self._small, self._large = tuning_samples(subject.seen, subject.cut)
+        # Each trial's error, by its keys as JSON and by whether its sample was the large one.
         self._errors: dict[tuple[str, bool], float] = {}
-        self._subject = subject
         scale = max(1, trials / TRIALS)
         self._effort_left = scale * SEARCH_EFFORT
-        # A site whose stated rules are costly can still have its down time fitted.
+        # The bound is never below what the stated rules cost, so a site with costly rules can still
+        # have its down time fitted.
         self.job_effort = max(scale * JOB_EFFORT, 1.5 * subject.effort({}, self._large))
         # These questions had answers that were too costly to try.
         self.too_costly: set[str] = set()
@@ -59,10 +61,11 @@ class Search:
         best: Answers = {}
         moves = self._moves.first()
         [error] = self._try([best], self._large)
-        while error > LEAST_GAIN and self._effort_left > 0 and self.trials < self._trials:
-            room = self._trials - self.trials
-            tried = [*self._moves.near(best), *(m for m in moves if best.get(m[0]) != m[1])]
-            ranked = self._ranked(best, self._affordable(best, tried), room)
+        while error > LEAST_GAIN and self._effort_left > 0 and self.trials < self._most_trials:
+            room = self._most_trials - self.trials
+            untaken = [(question, keys) for question, keys in moves if best.get(question) != keys]
+            candidates = self._affordable(best, self._moves.near(best) + untaken)
+            ranked = self._ranked(best, candidates, room)
             finalists = [_after(best, move) for move in ranked[: min(FINALISTS, room)]]
             errors = self._try(finalists, self._large)
             if not errors or min(errors) >= error * (1 - LEAST_SHARE) - LEAST_GAIN:
@@ -73,10 +76,15 @@ class Search:
         return keys_of(best)
 
     def _affordable(self, best: Answers, moves: list[Move]) -> list[Move]:
-        efforts = (self._subject.effort(keys_of(_after(best, m)), self._large) for m in moves)
-        cheap = [m for m, effort in zip(moves, efforts, strict=True) if effort <= self.job_effort]
-        self.too_costly |= {move[0] for move in moves if move not in cheap}
-        return cheap
+        """Keep the moves whose effort is within the bound, and note the others' questions."""
+        affordable = []
+        for question, keys in moves:
+            answers = _after(best, (question, keys))
+            if self._subject.effort(keys_of(answers), self._large) <= self.job_effort:
+                affordable.append((question, keys))
+            else:
+                self.too_costly.add(question)
+        return affordable
 
     def _ranked(self, best: Answers, moves: list[Move], room: int) -> list[Move]:
         """Order the moves by their error on the small sample.

@@ -31,7 +31,7 @@ from .samples import Sample, crowd
 
 # Scheduler keys, grouped by the question that they answer, such as "order". See moves.py.
 Answers = dict[str, Keys]
-# This key is no scheduler key: it becomes a fault in the scenario.
+# Unlike the other keys of an answer, this one becomes a fault in the scenario.
 NODES_DOWN = "nodes_down"
 
 TUNED_SHARE = 2 / 3  # This share of the jobs with recorded waits comes before the cut.
@@ -89,11 +89,16 @@ class Subject:
         faults = build_faults(scenario, grid, self.names, jobs, [])
         edges = (time for fault in faults for time in (fault.start, fault.end) if time != NEVER)
         inputs = [jobs["submit"][0], jobs["submit"][-1], *edges]
-        plan = replace(
-            self.setup.plan, grid=grid, faults=faults, has_terms=has_scheduling_terms(terms)
+        return replace(
+            self.setup.plan,
+            grid=grid,
+            faults=faults,
+            has_terms=has_scheduling_terms(terms),
+            submissions=submissions(jobs, terms),
+            runtimes=runtimes(jobs),
+            origin=min(inputs),
+            last_input=max(inputs),
         )
-        plan = replace(plan, submissions=submissions(jobs, terms), runtimes=runtimes(jobs))
-        return replace(plan, origin=min(inputs), last_input=max(inputs))
 
     def effort(self, keys: Keys, sample: Sample) -> float:
         """Estimate the effort for each job under these keys, with queues as long as the log's.

@@ -49,8 +49,7 @@ class SweepResult:
 
     @cached_property
     def pairs(self) -> pl.DataFrame:
-        """A table that compares rivals, which are variants that run the same jobs and differ in one
-        key.
+        """A table that compares rivals: variants that run the same jobs and differ in one key.
 
         A row has the variant's keys, and its rival's value in `against`. `change` is the difference
         in mean wait, in seconds, and `low` and `high` are the ends of its 95% interval. `repeats`

@@ -84,7 +84,8 @@ class ScriptedGrid:
         if scenario.grid.params and ("policy", scenario.grid.policy) not in self._grid.code:
             raise InputError(f"{_SOURCE}: policy {scenario.grid.policy} has no parameters")
         self._transcriber = Transcriber(self._grid, own)
-        self._names, self._users = SiteNames(expanded, _SOURCE), dict[tuple[int, str], int]()
+        self._names = SiteNames(expanded, _SOURCE)
+        self._users: dict[tuple[int, str], int] = {}  # Each user's number, by home and name.
         self._run = ScriptedRun(scenario, self._grid)
 
     def __enter__(self) -> Self:

@@ -101,7 +101,9 @@ class ScriptedRun:
     """A run to which jobs and faults can be added while it is under way. It keeps every record."""
 
     def __init__(self, scenario: Scenario, grid: Grid) -> None:
-        self.now, self.jobs, self.rows = 0, list[Job](), list[r.Row]()
+        self.now = 0
+        self.jobs: list[Job] = []
+        self.rows: list[r.Row] = []
         self._scenario, self._last_input = scenario, 0
         self._connectivity = Connectivity(grid.topology, ())
         grid = replace(grid, connectivity=self._connectivity)

@@ -22,12 +22,12 @@ _FIGURES = (
 
 @dataclass(frozen=True)
 class Means:
-    """The mean wait and its tail for one group of jobs, in seconds, with sharing and alone."""
+    """The mean wait and its 95th percentile (the tail) for a group of jobs, shared and alone."""
 
     name: str
     wait: float | None = None
     alone: float | None = None
-    tail: float | None = None  # the 95th percentile
+    tail: float | None = None
     tail_alone: float | None = None
 
     @property
@@ -63,7 +63,7 @@ class Waits:
         ).filter(run.workload.select(IS_MEASURED).to_series())
         self.is_compared = baseline is not None
         has_run, ran_alone = pl.col("wait").is_not_null(), pl.col("alone").is_not_null()
-        self.only_shared = len(self._jobs.filter(has_run & ~ran_alone)) * self.is_compared
+        self.only_shared = len(self._jobs.filter(has_run & ~ran_alone)) if self.is_compared else 0
         self.only_alone = len(self._jobs.filter(~has_run & ran_alone))
         both = self._jobs.filter(has_run & (ran_alone | (not self.is_compared)))
         self.jobs = len(both)
@@ -78,7 +78,7 @@ class Waits:
         self._series = [one for one in series if self._jobs[one[0]].count()]
 
     def that(self, verdict: str) -> list[str]:
-        """The sites that gain, or lose, most first."""
+        """The sites with this verdict, "gains" or "loses", with the largest change first."""
         sites = [site for site in self.paired.values() if site.verdict == verdict]
         sites.sort(key=lambda site: -abs((site.wait or 0) - (site.alone or 0)))
         return [site.name for site in sites]
@@ -123,7 +123,9 @@ class Waits:
 
     def _limit(self) -> str:
         count = len(self.sites)
-        return f" These are the {BARS_SHOWN} busiest of {count:,} sites." * (count > BARS_SHOWN)
+        if count <= BARS_SHOWN:
+            return ""
+        return f" These are the {BARS_SHOWN} busiest of {count:,} sites."
 
     def distribution(self) -> Figure:
         figure = Figure("Distribution of waits", "A higher curve means shorter waits.")

@@ -14,7 +14,7 @@ _NUMBER_IS = {COUNTER: "total", SERIES: "mean"}
 
 
 def metric_tables(run: StoredRun) -> list[ReportTable]:
-    """One, if the protocol declares any metrics."""
+    """The table of metrics, or none if the protocol declares no metrics."""
     if not (numbers := run.summary.get("metrics")):
         return []
     kinds = dict(run.metrics.select("metric", "kind").unique("metric").rows())

@@ -45,7 +45,7 @@ NUMBERS = (*_MEANS, *_WINDOWS, WAIT_CHANGE, *LOSSES)
 
 
 def further_columns(about: dict[str, Any]) -> dict[str, dict[str, str]]:
-    """By title, the columns that only some sweeps have, each with its heading."""
+    """The columns that only some sweeps have, each with its heading, by their table's title."""
     energy = {key: f"{name} ({unit})" for key, (name, unit) in ENERGY_FIGURES.items()}
     units = about.get("metric_units", {}).items()
     metrics = {METRIC + name: f"{name} ({unit})" if unit else name for name, unit in units}

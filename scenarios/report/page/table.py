@@ -8,37 +8,41 @@ from typing import Any, Literal
 
 from peergrid.policies.model.units import show_share
 
-# Raw times are seconds, and raw shares are fractions. A change is a time with a sign, of which
-# less is better.
+# How a column's values are shown. Times are given in seconds, and shares as fractions. A change is
+# a time with a sign, and a negative change is a gain.
 ShownAs = Literal["text", "count", "number", "share", "time", "change"]
 _TIMES = ("time", "change")
-# Each with the usual time from which it is used, and its length.
+# Each unit has its name, the median time from which it is used, and its length in seconds.
 _TIME_UNITS = (("d", 6 * 86400, 86400), ("h", 6 * 3600, 3600), ("min", 120, 60), ("s", 0, 1))
 
 
 @dataclass(frozen=True)
 class ReportColumn:
-    """One column of a table: its values, and how they are to be shown."""
+    """One column of a table: its values, and how they are to be shown.
+
+    A missing value is None. `unit` applies only to a count or a number. `intervals` has the low and
+    high end of each value, if the column has any.
+    """
 
     name: str
     shown_as: ShownAs
-    values: Sequence[Any]  # None where there is none
-    unit: str = ""  # of a count or a number
-    intervals: Sequence[tuple[float, float] | None] = ()  # each value's low and high end, if any
+    values: Sequence[Any]
+    unit: str = ""
+    intervals: Sequence[tuple[float, float] | None] = ()
 
     @property
     def heading(self) -> str:
-        """For the cells as they are shown. Times and shares carry their own units."""
+        """The heading above the formatted cells, in which times and shares have their own units."""
         return f"{self.name} ({self.unit})" if self.unit else self.name
 
     @property
     def raw_heading(self) -> str:
-        """For the values themselves."""
+        """The heading above the unformatted values, as in a CSV file."""
         unit = {"time": "s", "change": "s", "share": "fraction"}.get(self.shown_as)
         return f"{self.name} ({unit})" if unit else self.heading
 
     def verdict(self, row: int) -> str:
-        """Whether a change gains or loses, unless it is under a second or could be chance."""
+        """Whether a change "gains" or "loses". One under a second, or within chance, does neither."""
         if self.shown_as != "change" or abs(change := self.values[row] or 0) < 1:
             return ""
         low, high = (self.intervals[row] if self.intervals else None) or (change, change)
@@ -54,7 +58,7 @@ class ReportTable:
     columns: Sequence[ReportColumn]
 
     def rows(self) -> list[tuple[str, ...]]:
-        """The cells as they are shown."""
+        """The rows, with each cell formatted as text."""
         times = [t for column in self.columns if column.shown_as in _TIMES for t in column.values]
         return list(zip(*(_cells(c, _time_unit(times)) for c in self.columns), strict=True))
 
@@ -70,7 +74,11 @@ def _time_unit(seconds: Iterable[float | None]) -> tuple[str, int]:
 
 
 def _cells(column: ReportColumn, of_table: tuple[str, int]) -> list[str]:
-    """Times take the unit of the whole table, so that columns compare, unless it is far off."""
+    """Format a column's cells.
+
+    Times take the unit of the whole table, so that columns can be compared, unless this column's
+    times are far larger or smaller than the rest.
+    """
     unit, length = "", 1
     if column.shown_as in _TIMES:
         usual = _usual(column.values) / of_table[1]
@@ -99,7 +107,7 @@ def _cells(column: ReportColumn, of_table: tuple[str, int]) -> list[str]:
 
 
 def _digits(number: float) -> str:
-    """With one decimal, as the terminal has, or more if a small number needs them."""
+    """Format a number with one decimal, as the terminal does, or more if it is small."""
     if not number:
         return "0"
     decimals = min(max(1, 1 - math.floor(math.log10(abs(number)))), 4)

@@ -11,7 +11,8 @@ from peergrid.scenarios.results.stored import StoredRun
 from .figure import BLUE, RED, Figure, axis, names_axis, rounded, text, unit_for
 from .table import ReportColumn, ReportTable
 
-EXTREMES = 10  # of the groups of one kind, so many winners and losers are shown
+# Of each kind of group, such as users, this many winners and this many losers are shown.
+EXTREMES = 10
 _KINDS = ("site", "size", "partition", "account", "user")
 
 
@@ -53,7 +54,7 @@ class Winners:
 
 
 def _extremes(groups: pl.DataFrame, by: str) -> pl.DataFrame:
-    """Those whose jobs gain and lose the most time between them."""
+    """The groups whose jobs gain the most time in total, and those whose jobs lose the most."""
     if len(groups) > 2 * EXTREMES:
         ranked = groups.sort(pl.col("change") * pl.col("jobs"), "label")
         groups = pl.concat([ranked.head(EXTREMES), ranked.tail(EXTREMES)])

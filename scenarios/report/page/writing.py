@@ -32,7 +32,7 @@ class ReportContent:
     """All that one report shows: the name of its template, and the values that fill it."""
 
     template: str
-    values: dict[str, Any]  # what the template is filled with
+    values: dict[str, Any]
 
     @property
     def figures(self) -> list[Figure]:
@@ -70,7 +70,8 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
     lacks_verdict = "trust" not in summary and "wait" in run.workload.columns
     if baseline is None and find_baseline and (is_shared(summary) or lacks_verdict):
         try:
-            alone = find_baseline(run)  # which adds the verdict
+            # Running the sites alone also adds the verdict on trust to the summary.
+            alone = find_baseline(run)
             baseline = alone if is_shared(summary) else None
         except InputError as error:
             notes.append(f"There is no comparison with local: {error}")

@@ -7,14 +7,15 @@ from typing import Any
 from peergrid.scenarios.report.page.writing import ReportContent
 from .labels import one_line
 
-_CAUTIONS = ("doubts", "fit", "losses", "idle", "unsettled")  # of a sweep
+# These keys of sweep.json hold the reasons not to trust a sweep.
+_CAUTIONS = ("doubts", "fit", "losses", "idle", "unsettled")
 _UNRECORDED_SWEEP = "The command is not recorded. sweep.json has the scenario of each run."
 
 
 def about_paper(
     content: ReportContent, summaries: Sequence[Mapping[str, Any]], notices: Sequence[str]
 ) -> str:
-    """It has no date, so that the same result gives the same words."""
+    """Return the text. It has no date, so that the same result always gives the same text."""
     runs, trust = [summary["run"] for summary in summaries], content.values.get("trust") or {}
     versions = (", ".join(map(" ".join, run["versions"].items())) for run in runs)
     inputs = [

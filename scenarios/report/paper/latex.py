@@ -10,7 +10,8 @@ from .labels import one_line, short
 ROWS_A_PAGE, HEADING_WIDTH = 35, 10
 _SPELT = {
     **{sign: f"\\{sign}" for sign in "#$%&_{}"},
-    **{sign: f"{{{sign}}}" for sign in "[]*"},  # after a row's end they would be its argument
+    # Without braces, these would be read as an argument of the line break before them.
+    **{sign: f"{{{sign}}}" for sign in "[]*"},
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
     "~": r"\textasciitilde{}",
@@ -63,7 +64,7 @@ _FLOAT = r"""\begin{table}
 
 
 def as_latex(table: ReportTable, label: str) -> str:
-    """A float cannot break, so a long table is one for each page."""
+    """Return the table as LaTeX. A float cannot span pages, so a long table becomes several."""
     sides = ["l" if column.shown_as == "text" else "r" for column in table.columns]
     headings = (_heading(c.heading, side) for c, side in zip(table.columns, sides, strict=True))
     common = {"alignment": "".join(sides), "headings": "\n& ".join(headings)}
@@ -81,7 +82,7 @@ def as_latex(table: ReportTable, label: str) -> str:
 
 
 def escaped(words: str) -> str:
-    # Two of these in a row would be set as another sign.
+    # LaTeX sets two hyphens, quotes or commas in a row as another sign, so they are kept apart.
     parts = re.split(r"(?<=[-',])(?=[-',])", unicodedata.normalize("NFC", one_line(words)))
     return "{}".join("".join(map(_character, part)) for part in parts)
 
@@ -92,7 +93,7 @@ def _character(sign: str) -> str:
     letter, *accents = list(unicodedata.normalize("NFD", sign))
     if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
         return f"\\{_ACCENTS[accents[0]]}{{{letter}}}"
-    # pdflatex stops at a character that it does not know, so it gets the number.
+    # pdflatex stops at a character that it does not know, so it is given the code point.
     return rf"\ifdefined\Umathchar {sign}\else{{[U+{ord(sign):04X}]}}\fi{{}}"
 
 

@@ -10,7 +10,11 @@ LONGEST_STEM = 90
 
 
 def file_stems(titles: Sequence[str]) -> list[str]:
-    """Distinct even where case is not. A name does not depend on the order of unlike titles."""
+    """Return a file name, without its extension, for each title.
+
+    The names are distinct even on a file system that ignores case. Reordering different titles does
+    not change their names.
+    """
     stems = list(map(_plain_stem, titles))
     uses, seen = Counter(stems), Counter[str]()
     for place, title in enumerate(titles):

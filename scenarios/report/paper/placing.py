@@ -22,7 +22,11 @@ def check_place(folder: Path) -> None:
 
 
 def place(files: Mapping[str, bytes], about: str, folder: Path) -> list[str]:
-    """Replaces only what it wrote, if that is unchanged. Returns the earlier files that remain."""
+    """Write the files, with a record of their digests, and return any earlier files that remain.
+
+    A file is replaced only if that record shows that peergrid wrote it, and it has not changed
+    since.
+    """
     digests = {name: _digest(content) for name, content in files.items()}
     with replacing(folder, ()) as draft:
         earlier = _listed(folder)

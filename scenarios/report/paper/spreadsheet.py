@@ -10,15 +10,22 @@ from peergrid.scenarios.results.tables import escape_formulas
 
 
 def as_csv(table: ReportTable) -> str:
-    """The headings are written as a row, since they too may be users' words, and may repeat."""
+    """Return the table as CSV.
+
+    The headings are written as an ordinary row, since they may repeat, and may be users' text that
+    needs escaping.
+    """
     columns = [part for column in table.columns for part in _with_ends(column)]
     headings = _csv([pl.Series([column.raw_heading]) for column in columns])
     return headings + _csv(list(map(_series, columns)))
 
 
 def _with_ends(column: ReportColumn) -> Iterator[ReportColumn]:
+    """Yield the column and, if it has intervals, a column for each of their ends."""
     yield column
-    for end, name in enumerate(("low", "high") if any(column.intervals) else ()):
+    if not any(column.intervals):
+        return
+    for end, name in enumerate(("low", "high")):
         values = [interval and interval[end] for interval in column.intervals]
         yield replace(column, name=f"{column.name}, {name}", values=values)
 
@@ -28,7 +35,7 @@ def _series(column: ReportColumn) -> pl.Series:
         return pl.Series([None if v is None else str(v) for v in column.values], dtype=pl.String)
     if all(isinstance(value, int | None) for value in column.values):
         return pl.Series(column.values, dtype=pl.Int64)
-    # The last digits of a sum depend on the number of threads.
+    # The last digits of a sum depend on the number of threads, so they are rounded away.
     return pl.Series(
         [v and float(f"{v:.12g}") for v in column.values], dtype=pl.Float64, strict=False
     )

@@ -15,20 +15,27 @@ from .names import file_stems
 from .placing import place
 from .spreadsheet import as_csv
 
-MOST_VIEWS = 25  # of one figure
+# At most this many views of one figure are written.
+MOST_VIEWS = 25
 
 
 def write_paper(
     content: ReportContent, summaries: Sequence[Mapping[str, Any]], folder: Path
 ) -> list[str]:
-    """`summaries` are those of the runs behind the report. Returns notices."""
+    """Write the files into the folder, and return notices for the user.
+
+    `summaries` are those of the runs that the report is about.
+    """
     notices = [
         f"{figure.title} has {len(figure.views):,} views: the first {MOST_VIEWS} are written"
         for figure in content.figures
         if len(figure.views) > MOST_VIEWS
     ]
     views = [(figure, view) for figure in content.figures for view in figure.views[:MOST_VIEWS]]
-    titles = [figure.title + f": {view['name']}" * bool(view["name"]) for figure, view in views]
+    titles = [
+        f"{figure.title}: {view['name']}" if view["name"] else figure.title
+        for figure, view in views
+    ]
     stems = file_stems([f"figure {title}" for title in titles])
     files: dict[str, bytes] = {}
     with_boxes = []
@@ -37,7 +44,8 @@ def write_paper(
             view = {"note": figure.caption} | view
         drawing = render(short(one_line(title), 140), view)
         files |= {f"{stem}.{format_}": data for format_, data in drawing.by_format.items()}
-        with_boxes += [f"{stem}.pdf"] * drawing.lacks_glyphs
+        if drawing.lacks_glyphs:
+            with_boxes.append(f"{stem}.pdf")
     if with_boxes:
         notices.append(f"the font lacks some letters of {some(with_boxes)}: use the SVG files")
     stems = file_stems([f"table {table.title}" for table in content.tables])
@@ -50,6 +58,6 @@ def write_paper(
 
 
 def _needs_the_caption(trace: Trace) -> bool:
-    """No legend says what an error bar means, or a line that is left out of it."""
+    """Whether the trace has error bars, or is a named line that the legend leaves out."""
     is_left_out = trace.get("showlegend") is False and bool(trace.get("name"))
     return is_left_out or "error_x" in trace or "error_y" in trace

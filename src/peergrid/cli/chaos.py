@@ -1,6 +1,4 @@
-"""`peergrid chaos`: it runs seeds, prints a command that repeats each failure, and shrinks the
-first.
-"""
+"""`peergrid chaos`: it runs seeds, says how to repeat each failure, and shrinks the first."""
 
 import shlex
 from collections import Counter
