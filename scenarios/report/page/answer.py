@@ -12,6 +12,8 @@ from peergrid.scenarios.results.stored import StoredRun
 from .figure import BLUE, GREY, ORANGE, Figure, axis, busiest, names_axis, rounded, text, unit_for
 
 BARS_SHOWN, POINTS = 20, 120
+# A group's mean wait counts as the same unless it changes by at least both of these. They are
+# finer than the bounds of changes.py, which judge single jobs.
 NOTICEABLE_SECONDS, NOTICEABLE_SHARE = 1, 0.01
 _FIGURES = (
     pl.mean("wait", "alone"),

@@ -42,7 +42,7 @@ class ReportColumn:
         return f"{self.name} ({unit})" if unit else self.heading
 
     def verdict(self, row: int) -> str:
-        """Whether a change "gains" or "loses". One under a second, or within chance, does neither."""
+        """Whether a change "gains" or "loses". It does neither if under a second, or uncertain."""
         if self.shown_as != "change" or abs(change := self.values[row] or 0) < 1:
             return ""
         low, high = (self.intervals[row] if self.intervals else None) or (change, change)
