@@ -1,4 +1,8 @@
-"""Messages between processes: a versioned msgpack batch, checked against their types."""
+"""Turns the messages that pass between processes into bytes, and back.
+
+Messages travel in batches, as msgpack with a version number. Each is checked against its type on
+arrival. A malformed message never raises an error, and does not spoil the rest of its batch.
+"""
 
 from collections.abc import Sequence
 from functools import cache, reduce
@@ -6,7 +10,8 @@ from operator import or_
 
 from msgspec import DecodeError, Raw, msgpack
 
-import peergrid.peers.site.site  # noqa: F401  (which imports every message)
+# The decoder knows the subclasses of Message, and this import defines the built-in ones.
+import peergrid.peers.site.site  # noqa: F401
 from peergrid.policies.protocols.message import Message
 
 VERSION = 1
@@ -21,16 +26,16 @@ def encode(envelopes: list[Envelope]) -> bytes:
 
 
 def decode(batch: bytes) -> Sequence[Envelope | None]:
-    """None stands for each malformed envelope, or for a whole batch that cannot be read."""
+    """Returns None in place of each malformed envelope, or of a batch that cannot be read."""
     try:
         version, envelopes = _batch_decoder().decode(batch)
     except _MALFORMED:
-        return _salvaged(batch)
+        return _decode_one_by_one(batch)
     return envelopes if version == VERSION else [None]
 
 
-def _salvaged(batch: bytes) -> list[Envelope | None]:
-    """Reads each envelope as a batch of its own."""
+def _decode_one_by_one(batch: bytes) -> list[Envelope | None]:
+    """Saves the good envelopes of a bad batch, by reading each as a batch of its own."""
     try:
         version, envelopes = msgpack.decode(batch, type=tuple[int, list[Raw]])
     except _MALFORMED:

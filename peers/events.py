@@ -1,4 +1,7 @@
-"""What a peer is told, besides messages and the records that are events too."""
+"""The events that a runtime gives to its peer.
+
+Messages from other peers are events too, and so are the records `Ended` and `CancelRequested`.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -14,55 +17,67 @@ class Saved(Struct):
     """What a journal holds, which is all that a peer has after a kill."""
 
     rows: list[Row] = []
-    jobs: dict[int, Job] = {}  # those that the rows name
-    use: PastUse | None = None  # which outlasts the records of the jobs that it came from
-    state: bytes | None = None  # what its protocol last asked to keep
+    jobs: dict[int, Job] = {}  # the jobs that the rows name, by id
+    use: PastUse | None = None  # users' past use, which outlasts their jobs' records
+    state: bytes | None = None  # what the peer's protocol last asked to keep
 
 
 class NodesChanged(Struct, frozen=True):
-    slots: int  # that are up
-    down: tuple[int, ...] = ()  # of named nodes
+    """Some of the site's nodes have gone down or come back."""
+
+    slots: int  # how many are up now
+    down: tuple[int, ...] = ()  # the nodes that are down now, where nodes are named
 
 
 class Boot(Struct, frozen=True):
-    """The first event of each incarnation."""
+    """The first event of each incarnation, which is the life of a peer between two restarts."""
 
     saved: Saved
-    nodes: NodesChanged | None = None  # unless all are up
-    leases_end: int = 0  # of grants that it gave when leases were longer
+    nodes: NodesChanged | None = None  # None if all nodes are up
+    leases_end: int = 0  # If leases were shortened, grants from before then may last until this.
 
 
 class Woke(Struct, frozen=True):
-    """The site has been away, as in a sleep. It hears this before any timer that fell due."""
+    """The site has been away, as in a sleep. It hears this before any timer that is overdue."""
 
 
 class Submitted(Struct, frozen=True, gc=False):
-    jobs: Sequence[Job]  # all of one instant, in file order
+    """Users have submitted these jobs here, all in the same instant."""
+
+    jobs: Sequence[Job]  # in the order of their workload
 
 
 class Revised(Struct, frozen=True):
     """A user has changed a job that home has accepted.
 
-    One that is now held comes back from wherever it waits. Nothing else may change until it has.
+    If the change is a hold, the job comes back from wherever it is queued. Nothing else about the
+    job may change until it is back.
     """
 
     job: Job
 
 
 class ParentsCancelled(Struct, frozen=True):
-    """These were cancelled before their home had accepted them."""
+    """Other jobs may depend on these, which were cancelled before home accepted them."""
 
     jobs: Sequence[int]
 
 
 class EachOf(Struct, eq=False):
-    """As a timer's argument, it sets one timer for each of these, at the cost of one in all."""
+    """A timer's argument that stands for many arguments, at the cost of a single timer.
 
-    pending: dict[Any, None]  # to take one out cancels it, until it is due and has its own timer
+    When that timer is due, the runtime sets a timer for each argument that is still pending. Until
+    then, removing an argument from `pending` cancels it.
+    """
+
+    pending: dict[Any, None]  # an ordered set
 
 
 class Timer(Struct, frozen=True, cache_hash=True, gc=False):
-    """It dies with the incarnation that set it."""
+    """A call that a peer has asked for at a later time. It is forgotten if the peer restarts.
+
+    A timer is identified by its action and its argument, so a peer needs no handle to cancel one.
+    """
 
     action: Callable[[Any], None]
     argument: Hashable

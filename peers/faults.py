@@ -1,10 +1,10 @@
-"""A fault as hosts apply it: a kind, a span of time, and the peers that it hits.
+"""Faults as hosts apply them, and the paths that they leave open for messages and data.
 
-Which way messages and data go while faults cut the grid.
+Nothing crosses a partition, whether the partition separates the two ends or a site on the way.
+Traffic whose usual path is cut takes the quickest path that is left. Routers are on neither side of
+a partition, and services are reached directly.
 
-Nothing crosses a partition, whether at its ends or at a site on its way. Traffic whose usual path
-is cut takes the quickest one that is left. Routers are on no side of a partition, and services are
-reached directly. Every answer depends only on the faults and the time, so all hosts agree.
+Every answer here depends only on the faults and the time, so all hosts agree without talking.
 """
 
 from bisect import insort
@@ -17,36 +17,45 @@ from peergrid.policies.model.timebase import NEVER
 from peergrid.topology.routes import Path, Topology
 
 MESSAGE_FAULTS = ("partition", "loss")
-# These hit the Ray node of a site, and so the copies that it keeps of other sites' journals too.
-NODE_KILL, NODE_PARTITION, DISK = NODE_FAULTS = ("kill of node", "partition of node", "disk")
+# These hit a site's Ray node, and so also the copies of other sites' journals that it keeps.
+NODE_KILL, NODE_PARTITION, DISK = "kill of node", "partition of node", "disk"
+NODE_FAULTS = (NODE_KILL, NODE_PARTITION, DISK)
 _NETWORK_FAULTS = (*MESSAGE_FAULTS, NODE_PARTITION)
 
 USUAL: Path = ()  # stands for the path that traffic takes when nothing is cut
-Side = frozenset[int]  # the partitions that a peer is inside, by their places among those in force
+# A peer's side is the set of partitions that it is inside. Each is named by its index among the
+# faults that are in force.
+Side = frozenset[int]
 _OUTSIDE: Side = frozenset()
 
 
 class Fault(Struct, frozen=True):
-    kind: str  # kill, pause, nodes, jobs, clock; cancel, drain, leave; or one of those below
+    """Something that goes wrong, or that an operator does, to some peers for a span of time.
+
+    The kind is `kill`, `pause`, `nodes`, `jobs` or `clock`; an operator's `cancel`, `drain` or
+    `leave`; or one of MESSAGE_FAULTS and NODE_FAULTS. Each kind reads only some of the fields.
+    """
+
+    kind: str
     start: int
     end: int = NEVER
-    peers: tuple[int, ...] = ()  # for loss, none means all
-    keep_jobs: bool = False
-    after_save: bool = False  # a kill waits for a moment between saving and sending
-    one_way: bool = False  # a partition loses only what its peers send
-    rate: float = 1.0
-    duplicates: float = 0.0
-    delay: int = 0
-    nodes: int = 0
-    named: tuple[int, ...] = ()  # which ones, where nodes are named
-    hang: bool = False
-    is_torn: bool = False  # a disk loses only the last write of each journal
-    offset: int = 0
-    drift: float = 0.0
+    peers: tuple[int, ...] = ()  # A loss that names no peers hits them all.
+    keep_jobs: bool = False  # A kill leaves the peer's jobs running.
+    after_save: bool = False  # A kill waits for a moment between saving and sending.
+    one_way: bool = False  # A partition loses only what its peers send.
+    rate: float = 1.0  # the share of messages or of jobs that are hit
+    duplicates: float = 0.0  # the share of messages that arrive twice
+    delay: int = 0  # the longest extra delay of a message
+    nodes: int = 0  # how many of a site's nodes go down
+    named: tuple[int, ...] = ()  # which nodes go down, where nodes are named
+    hang: bool = False  # Jobs that are hit hang until their time limit, and do not crash.
+    is_torn: bool = False  # A disk loses only the last write of each journal.
+    offset: int = 0  # how far ahead a wall clock is set
+    drift: float = 0.0  # how much too fast a clock runs, as a fraction
 
 
 class Cuts:
-    """The faults of the network that are in force during one span of time."""
+    """The network's faults that are in force during one span of time, and the paths left."""
 
     def __init__(self, topology: Topology, faults: list[Fault], since: int, until: int) -> None:
         self.faults, self.since, self.until = faults, since, until
@@ -54,14 +63,15 @@ class Cuts:
         self._one_way = {place for place, fault in enumerate(faults) if fault.one_way}
         self._sides: dict[int, Side] = {}
         for place, fault in enumerate(faults):
-            for peer in fault.peers if fault.kind == "partition" else ():
-                self._sides[peer] = self._side(peer) | {place}
+            if fault.kind == "partition":
+                for peer in fault.peers:
+                    self._sides[peer] = self._side(peer) | {place}
         # A site whose node is cut off goes on from another node, but it relays nothing.
         self._closed = {fault.peers[0] for fault in faults if fault.kind == NODE_PARTITION}
         self._paths: dict[tuple[int, int], Path | None] = {}
 
     def path(self, source: int, target: int) -> Path | None:
-        """The path of a message: USUAL, a detour, or None if it cannot arrive."""
+        """The path that a message takes: USUAL, a detour, or None if it cannot arrive."""
         if not (self._sides or self._closed):
             return USUAL
         if not self._may_pass(self._side(source), self._side(target)):
@@ -75,12 +85,13 @@ class Cuts:
         return self._paths[source, target]
 
     def delay(self, source: int, target: int) -> int | None:
+        """How long a message takes, or None if it cannot arrive."""
         if path := self.path(source, target):
             return self._topology.delay_along(path)
         return None if path is None else self._topology.delays[source][target]
 
     def data_path(self, source: int, target: int) -> Path | None:
-        """Data is sent again until it arrives, so only a loss of everything stops it."""
+        """Like `path`, for files. Lost data is sent again, so only total loss stops it."""
         for fault in self.faults:
             is_hit = not fault.peers or source in fault.peers or target in fault.peers
             if fault.kind == "loss" and fault.rate >= 1 and is_hit:
@@ -93,7 +104,7 @@ class Cuts:
         return self._sides.get(peer, _OUTSIDE)
 
     def _may_pass(self, here: Side, there: Side) -> bool:
-        """Traffic never leaves a partition, and enters only those that are one way."""
+        """Traffic never leaves a partition, and it enters only one-way partitions."""
         return here <= there and there - here <= self._one_way
 
     def _enter(self, side: Side, node: int) -> Side | None:
@@ -113,7 +124,11 @@ class Cuts:
         return True
 
     def _detour(self, source: int, target: int) -> Path | None:
-        """Dijkstra's search. It may visit a router once for each side that reaches it."""
+        """Finds the quickest open path by Dijkstra's search.
+
+        Traffic keeps its side while it passes a router, so a router may be visited once for each
+        side.
+        """
         frontier: list[tuple[int, Path, Side]] = [(0, (source,), self._side(source))]
         seen: set[tuple[int, Side]] = set()
         while frontier:
@@ -131,7 +146,7 @@ class Cuts:
 
 
 class Connectivity:
-    """The cuts of a whole run. It is quickest when asked in order of time."""
+    """The cuts at any time of a run. It is quickest when it is asked in order of time."""
 
     def __init__(self, topology: Topology, faults: Iterable[Fault]) -> None:
         self._topology = topology
@@ -146,7 +161,8 @@ class Connectivity:
         self._rewind()
 
     def at(self, now: int) -> Cuts:
-        if now < self._cuts.since:  # a peer whose clock is wrong asks by that clock
+        # A peer with a wrong clock asks by that clock, so the time may go backwards.
+        if now < self._cuts.since:
             self._rewind()
         if now >= self._cuts.until:
             faults, in_force = self.faults, list(self._cuts.faults)

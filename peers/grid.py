@@ -1,4 +1,7 @@
-"""The configuration that all peers share. Peers are numbered: sites first, then services."""
+"""The configuration that every peer of a grid is given.
+
+Peers are known by their numbers. The sites come first, and the services follow them.
+"""
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
@@ -38,18 +41,24 @@ class BatchSystem:
 
 @dataclass(frozen=True)
 class SiteSpec:
+    """The configuration of one site: its hardware, and the rules of its scheduler."""
+
     name: str
     machine: Machine
     rules: Rules
-    node_labels: Attributes = ()  # of the Ray nodes that may host it
-    node_names: tuple[str, ...] = ()  # of its machine's own nodes, if it has a cluster
+    node_labels: Attributes = ()  # A Ray node must have these labels to host the site.
+    node_names: tuple[str, ...] = ()  # the names of its compute nodes, if they are named
     meter: Meter | None = None
     batch_system: BatchSystem | None = None
-    lets_jobs_run_on: bool = False  # as a cluster does: a lease bounds only when a job may start
+    # If so, as at a Slurm cluster, a lease bounds only when a job may start.
+    lets_jobs_run_on: bool = False
 
     @property
     def only_starts_jobs(self) -> bool:
-        """Whether its passes decide nothing else, so long as no job states a priority."""
+        """Whether the scheduler only starts jobs, provided that no job states a priority.
+
+        Such a scheduler never preempts or slows a job, and never asks to be woken.
+        """
         machine, rules = self.machine, self.rules
         has_urgencies = rules.user_priority or machine.admission or machine.cluster
         may_preempt = rules.preempt != "none" and has_urgencies
@@ -59,17 +68,22 @@ class SiteSpec:
 
 @dataclass(frozen=True)
 class Grid:
+    """The sites, services, topology and settings of a grid, and what follows from them."""
+
     seed: int
     settings: Settings
     topology: Topology
     sites: Sequence[SiteSpec]
     services: Mapping[int, ServiceSpec] = field(default_factory=dict)  # by peer
-    code: Mapping[tuple[str, str], Code] = field(default_factory=dict)  # by scenario key and value
-    connectivity: Connectivity | None = None  # which a simulated host adds, if faults may cut it
+    # The user's own code, by the scenario key and the value that name it.
+    code: Mapping[tuple[str, str], Code] = field(default_factory=dict)
+    # A simulated host sets this if faults may cut the network.
+    connectivity: Connectivity | None = None
     is_live: bool = False
 
     @cached_property
     def names(self) -> list[str]:
+        """The name of each peer, by its number."""
         return [site.name for site in self.sites] + [spec.name for spec in self.services.values()]
 
     @property
@@ -78,7 +92,7 @@ class Grid:
 
     @property
     def metrics(self) -> Mapping[str, str]:
-        """Those that its protocol declares, with their units."""
+        """The metrics that the user's protocol declares, with their units."""
         code = self.code.get(("policy", self.settings.policy))
         return code.metrics if code else {}
 
@@ -88,6 +102,7 @@ class Grid:
 
     @cached_property
     def network(self) -> int | None:
+        """The number of the network service, if the grid has one."""
         return next((peer for peer, spec in self.services.items() if spec.name == NETWORK), None)
 
     @cached_property
@@ -99,6 +114,7 @@ class Grid:
         return self._by_role.get(role, ())
 
     def scheduler_for(self, site: int) -> Scheduler:
+        """Makes a new, empty scheduler for a site."""
         spec = self.sites[site]
         if spec.batch_system:
             return DelegatedScheduler(spec.machine, spec.rules)
@@ -118,12 +134,16 @@ class Grid:
         return min(limit + (job.terms or PLAIN).overrun, NEVER)
 
     def own(self, key: str, name: str) -> Guarded | None:
-        """The user's code by that name; None for a built-in."""
+        """Loads the user's code that a scenario key names. Returns None for a built-in name."""
         code = self.code.get((key, name))
         return Guarded(code, self.peer_names) if code else None
 
     def route(self, home: int, site: int, account: str, now: int, path: Path = USUAL) -> Route:
-        """A share of bandwidth is one more link, which only that account's transfers cross."""
+        """The links that a transfer crosses between a job's home and a site.
+
+        If the site caps an account's share of bandwidth, the cap is modelled as a narrower twin of
+        each link, which only that account's transfers cross.
+        """
         route = self.topology.route_along(path) if path else self.topology.route(home, site)
         admission = self.sites[site].machine.admission
         if admission and (agreement := admission.agreement) and agreement.bandwidth:
@@ -135,7 +155,10 @@ class Grid:
         return route
 
     def timeout(self, now: int, asker: int, *asked: int) -> int:
-        """A peer knows its round trips, so it waits longer while its messages take a detour."""
+        """How long a peer waits for answers from these others.
+
+        A peer knows its round trips, so it waits longer while its messages take a detour.
+        """
         topology = self.topology
         if topology.graph is None or not asked:
             return self.settings.timeout(topology.latency)
@@ -146,7 +169,11 @@ class Grid:
         return self.settings.timeout(delay)
 
     def without(self, absent: Set[int]) -> "Grid":
-        """Sites keep their numbers. The partners of one that has left become each other's."""
+        """This grid after some sites have left it.
+
+        All sites keep their numbers. The partners of a site that has left become each other's
+        partners.
+        """
         if not absent:
             return self
 
@@ -168,11 +195,13 @@ class Grid:
 
     @cached_property
     def peer_names(self) -> PeerNames:
+        """What the user's code needs to speak of peers by name."""
         names = [site.name for site in self.sites]
         numbers = {name: number for number, name in enumerate(names)}
         for peer, spec in self.services.items():
             names.append(spec.name.removeprefix(SERVICE_PREFIX))
-            numbers |= {names[-1]: peer} if names[-1] != spec.name else {}
+            if spec.name.startswith(SERVICE_PREFIX):
+                numbers[names[-1]] = peer
         machines = [site.machine for site in self.sites]
         return PeerNames(names, numbers, machines, [site.meter for site in self.sites])
 

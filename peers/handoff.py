@@ -1,52 +1,71 @@
-"""The messages by which a job's home lends it to a runner.
+"""The hand-off: the messages by which a job's home lends it to another site.
+
+The site that accepts a job is its *home*, and owns it until it has an outcome. The site that runs
+it is its *runner*. Each try at running the job is an *attempt*, and attempts are numbered.
 
     home                      runner
-    Handover   ------------>  queues the attempt, or sends Refusal
-               <------------  GrantRequest: on acceptance, and again to renew
-    Grant      ------------>  may now run it, until the request's send time plus the lease
-               <------------  AttemptResult, until it gets a
-    Receipt    ------------>
+    Handover   ------------>  queues the attempt, or sends a Refusal
+               <------------  GrantRequest, at once and whenever half a lease is gone
+    Grant      ------------>  may run the attempt for one lease
+               <------------  AttemptResult, when the attempt is over
+    Receipt    ------------>  forgets the attempt
 
-At a cluster, the lease bounds only the start, and the job may then run to its time limit. While
-such a runner is silent, home sends it an Inquiry now and then.
+Home cannot tell a dead runner from one that it cannot hear, and yet it must never let two attempts
+run at once. *Leases* solve this. A grant lasts for a fixed time, the lease, and the runner's
+backend stops the work when that time is up. The runner counts the lease from when it sent its
+request. Home counts from when it received that request, which is later, and adds a margin for
+clocks that drift. So when home gives up on a silent runner, the attempt has already stopped.
 
-Each of these is sent again until it is answered, and repeating or delaying one is harmless.
+At a Slurm cluster the lease bounds only the start, and the job may then run to its time limit. Home
+waits that much longer, and meanwhile sends the silent runner an Inquiry now and then.
+
+Any message may be lost, delayed or repeated. A Handover, a GrantRequest and an AttemptResult are
+sent again until they are answered. Every message names its attempts, so a stale one is ignored.
 """
 
 from peergrid.policies.model.job import Job
 from peergrid.policies.protocols.message import Message
 from .records import Ending
 
-AttemptKey = tuple[int, int]  # a job, and the attempt's number
+DRIFT_MARGIN = 8  # Whoever waits for a lease to end waits an eighth of a lease more.
+RETRIES_PER_LEASE = 16  # Retries of an unanswered message slow down no further than this.
+
+AttemptKey = tuple[int, int]  # a job's id, and the attempt's number
 AttemptKeys = tuple[AttemptKey, ...]
 
 
 class Handover(Message, frozen=True, tag="award"):
+    """Home awards an attempt to a runner, which may queue it but may not yet run it."""
+
     urgency = 1
 
     job: Job
     attempt: int
-    max_wait: int | None
+    max_wait: int | None  # The runner refuses if it now forecasts a longer wait than this.
 
     def subject(self) -> int:
         return self.job.id
 
 
 class Refusal(Message, frozen=True):
+    """The runner will not queue the attempt."""
+
     urgency = 2
 
     job: int
     attempt: int
-    fits: bool  # if so, the wait has only grown too long
+    fits: bool  # True if the job could run there, but its wait has grown too long.
 
     def subject(self) -> int:
         return self.job
 
 
 class Recall(Message, frozen=True):
-    """Home asks for an attempt back. A runner that has started the job does not answer.
+    """Home asks for an attempt back. The runner answers with an AttemptResult.
 
-    So only a cancel is sent again. A protocol that still wants the job asks at its next review.
+    A runner that has started the job ignores a plain recall. Silence is therefore no sign of loss,
+    and only a cancel is sent again. A protocol that still wants the job asks again at its next
+    review.
     """
 
     job: int
@@ -56,50 +75,66 @@ class Recall(Message, frozen=True):
 
 
 class GrantRequest(Message, frozen=True):
+    """A runner asks for a lease on all the attempts that it has from one home."""
+
     urgency = 2
 
     incarnation: int
-    sent: int
-    held: AttemptKeys
-    unready: tuple[int, ...] = ()  # jobs whose part here lacks its input, and could not start
+    sent: int  # The lease counts from this time, by the runner's own clock.
+    held: AttemptKeys  # every attempt that the runner has from this home
+    unready: tuple[int, ...] = ()  # the co-allocated jobs whose parts here still lack their input
 
     def subject(self) -> int:
         return 0
 
 
 class Grant(Message, frozen=True):
+    """Home's answer to a GrantRequest.
+
+    It repeats the request's incarnation and time, so that a grant that arrives late can never give
+    the runner more time than home allows for.
+    """
+
     urgency = 2
 
     incarnation: int
     sent: int
-    current: AttemptKeys
-    void: AttemptKeys
+    current: AttemptKeys  # These may run until a lease after `sent`.
+    void: AttemptKeys  # Home no longer wants these, so the runner stops and forgets them.
 
     def subject(self) -> int:
         return 0
 
 
 class Inquiry(Message, frozen=True):
-    """About a granted attempt. A runner that has lost its journal answers that it is lost."""
+    """Home asks a silent cluster about a granted attempt.
+
+    A runner that has the attempt asks for a grant. One that has lost its journal reports it as
+    lost.
+    """
 
     job: int
     attempt: int
 
 
 class AttemptResult(Message, frozen=True, tag="result"):
+    """The runner tells home how an attempt ended. It may have ended before it started."""
+
     urgency = 2
 
     job: int
     attempt: int
     ending: Ending
-    kept: int = 0  # if it was preempted, the work that its checkpoint keeps
-    ran: tuple[int, int] | None = None  # its start and its end
+    kept: int = 0  # the work that a checkpoint saved, if the attempt was preempted
+    ran: tuple[int, int] | None = None  # when it started and ended, if it started
 
     def subject(self) -> int:
         return self.job
 
 
 class Receipt(Message, frozen=True):
+    """Home has saved an attempt's result, so the runner may forget the attempt."""
+
     urgency = 2
 
     job: int
@@ -109,10 +144,6 @@ class Receipt(Message, frozen=True):
         return self.job
 
 
-DRIFT_MARGIN = 8  # whoever waits for a lease to end waits this fraction of one (1/8) more
-RETRIES_PER_LEASE = 16  # the slowest pace at which an unanswered message is sent again
-
-
 def full_wait(lease: int) -> int:
-    """After this long, a lease has ended by any clock that runs at nearly the right rate."""
+    """How long to wait until a lease has ended by any clock of nearly the right rate."""
     return lease + lease // DRIFT_MARGIN

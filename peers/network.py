@@ -1,7 +1,10 @@
-"""The one peer that knows how bandwidth is shared. Sites see only when their transfers end.
+"""The network service, which simulates file transfers between sites.
 
-A transfer waits while one of its ends is down, or no path leads from its source to its target.
-It keeps the bytes that have arrived, and goes on as soon as it can.
+It is the only peer that knows how bandwidth is shared. A site asks for a transfer, and later hears
+that it has ended.
+
+A transfer waits while one of its ends is down, or while no path leads from its source to its
+target. It keeps the bytes that have arrived, and goes on as soon as it can.
 """
 
 from dataclasses import dataclass
@@ -16,105 +19,123 @@ from .peer import ServicePeer
 
 
 class Transfer(Message, frozen=True):
+    """A runner asks for an attempt's input or output to be moved."""
+
     job: int
     attempt: int
-    outward: bool  # output to home; else input from it
+    outward: bool  # True for output, which goes to home. False for input, which comes from there.
     home: int
     size: int
     account: str = ""
 
 
 class AbortTransfer(Message, frozen=True):
+    """A runner no longer needs a transfer."""
+
     job: int
     attempt: int
     outward: bool
 
 
 class Transferred(Message, frozen=True):
+    """The network tells a runner that its transfer has ended."""
+
     job: int
     attempt: int
     outward: bool
 
 
 class NetworkRestarted(Message, frozen=True):
-    """Its process died, which no fault can cause: transfers must be asked for again."""
+    """The network service has forgotten all transfers, so runners must ask for them again.
+
+    No fault can cause this. It happens only if the service's real process dies.
+    """
 
 
 class Outage(Message, frozen=True):
-    """A site's machine went down or came back. Its runtime says so, and not its peer."""
+    """A site's machine went down or came back. Its runtime sends this, as a dead peer cannot."""
 
-    incarnation: int  # the one that died, or the one that began
+    incarnation: int  # the incarnation that died, or the one that began
     is_down: bool
 
 
 class Cut:
-    """A script has added a fault of the network, and it begins now."""
+    """The event that a scripted test has added a fault of the network, which begins now."""
 
 
-_Key = tuple[int, Transferred]  # the runner, and what it is told at the end
+_Key = tuple[int, Transferred]  # the runner, and the message that it gets when the transfer ends
 
 
 @dataclass(slots=True)
 class _Progress:
+    """How far one transfer has got."""
+
     transfer: Transfer
-    left: float  # bytes, when it last changed its path
+    left: float  # the bytes that were left when it last changed its path
     path: Path | None = None  # None while it waits
 
 
 class Network(Service):
+    """Keeps every transfer on its best open path, and tells runners when theirs end."""
+
     def __init__(self, peer: ServicePeer) -> None:
         super().__init__(peer)
-        self.handlers |= {Transfer: self._start, AbortTransfer: self._abort, Outage: self._note}
-        peer.handlers[Cut] = lambda *_: self._review(None)
+        self.handlers |= {
+            Transfer: self._on_transfer,
+            AbortTransfer: self._on_abort,
+            Outage: self._on_outage,
+        }
+        peer.handlers[Cut] = lambda *_: self._reroute_all(None)
         self._grid = peer.grid
         self._flows = Flows()
         self._transfers: dict[_Key, _Progress] = {}
-        self._outages: dict[int, tuple[int, bool]] = {}  # the latest news of each site
+        self._outages: dict[int, tuple[int, bool]] = {}  # by site: (incarnation, is down)
         self._next_cut = NEVER
 
     def start(self, restarted: bool) -> None:
         if restarted:
             self.send(range(len(self._grid.sites)), NetworkRestarted())
 
-    def _start(self, site: int, transfer: Transfer) -> None:
-        self._deliver()
+    def _on_transfer(self, site: int, transfer: Transfer) -> None:
+        self._report_finished()
         key = (site, Transferred(transfer.job, transfer.attempt, transfer.outward))
         if key not in self._transfers:
             self._transfers[key] = _Progress(transfer, transfer.size)
-            self._steer(key)
-            if self.now >= self._next_cut:  # Its timer is still to come, and would be replaced.
-                self._review(None)
+            self._reroute(key)
+            # The timer for this instant's cut has yet to ring, and the call below would replace it.
+            if self.now >= self._next_cut:
+                self._reroute_all(None)
             self._await_next_cut()
         self._set_timer()
 
-    def _abort(self, site: int, abort: AbortTransfer) -> None:
-        self._deliver()
+    def _on_abort(self, site: int, abort: AbortTransfer) -> None:
+        self._report_finished()
         key = (site, Transferred(abort.job, abort.attempt, abort.outward))
         self._transfers.pop(key, None)
         if key in self._flows:
             self._flows.drop(self.now, key)
         self._set_timer()
 
-    def _note(self, site: int, outage: Outage) -> None:
-        """In real time, news from a site's old process may arrive after that from its new one."""
+    def _on_outage(self, site: int, outage: Outage) -> None:
+        """In real time, news from a site's old process may arrive after its new process's."""
         news = outage.incarnation, outage.is_down
         self._outages[site] = max(news, self._outages.get(site, news))
-        self._review(None)
+        self._reroute_all(None)
 
-    def _review(self, _: None) -> None:
-        self._deliver()
+    def _reroute_all(self, _: None) -> None:
+        self._report_finished()
         for key in self._transfers:
-            self._steer(key)
+            self._reroute(key)
         self._await_next_cut()
         self._set_timer()
 
     def _await_next_cut(self) -> None:
         if self._grid.connectivity and self._transfers:
             until = self._next_cut = self._grid.connectivity.at(self.now).until
-            self.wake(None if until == NEVER else until, self._review, None)
+            self.wake(None if until == NEVER else until, self._reroute_all, None)
 
-    def _steer(self, key: _Key) -> None:
-        """Put a transfer on the best path that it has now, or make it wait."""
+    def _reroute(self, key: _Key) -> None:
+        """Puts a transfer on the best path that it has now, or makes it wait."""
         site, progress = key[0], self._transfers[key]
         transfer = progress.transfer
         ends = (site, transfer.home) if transfer.outward else (transfer.home, site)
@@ -134,16 +155,17 @@ class Network(Service):
         return connectivity.at(self.now).data_path(source, target) if connectivity else USUAL
 
     def _tick(self, _: None) -> None:
-        self._deliver()
+        self._report_finished()
         self._set_timer()
 
-    def _deliver(self) -> None:
+    def _report_finished(self) -> None:
         while (end := self._flows.next_end) is not None and end <= self.now:
             for key in self._flows.finish(end):
                 del self._transfers[key]
                 self.send((key[0],), key[1])
 
     def _set_timer(self) -> None:
-        self.wake(end := self._flows.next_end, self._tick, None)
+        end = self._flows.next_end
+        self.wake(end, self._tick, None)
         if end:
             self.peer.expect(end)

@@ -1,4 +1,8 @@
-"""What a peer asks of its runtime, which saves the records first, and only then does the rest."""
+"""What a peer asks its runtime to do.
+
+A peer does nothing to the outside world by itself. It puts records, commands, timers and messages
+in its outbox. The runtime saves the records first, and only then carries out the rest.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -15,7 +19,7 @@ from .records import Ending, Record, Row
 
 
 class Command(Struct, frozen=True, gc=False):
-    """For the backend. A real one gets to it a little after the `time` of the decision."""
+    """An order to the backend about one attempt. A real backend acts a little after `time`."""
 
     time: int
     job: Job
@@ -23,37 +27,56 @@ class Command(Struct, frozen=True, gc=False):
 
 
 class Start(Command, frozen=True):
+    """Run the attempt on these resources."""
+
     allocation: Allocation
-    limit: int
-    deadline: int  # the backend stops the work here, even if the peer cannot
+    limit: int  # how long it may run
+    deadline: int  # The grant ends then, and the backend stops the work even if the peer cannot.
 
 
 class Extend(Command, frozen=True):
+    """A new grant has moved the deadline of a running attempt."""
+
     deadline: int
 
 
 class Signal(Command, frozen=True):
+    """Change the resources of a running attempt, or how fast it runs."""
+
     allocation: Allocation
-    rate: int  # out of FULL_RATE; 0 suspends it
+    rate: int  # out of FULL_RATE, where 0 suspends the attempt
 
 
 class Stop(Command, frozen=True):
-    ending: Ending = Ending.EXPIRED  # by default, the peer has given its nodes to others already
+    """End a running attempt now."""
+
+    # The default means that the peer has already given the attempt's nodes to other jobs.
+    ending: Ending = Ending.EXPIRED
 
 
 class Outbox:
+    """All that one peer has asked for since its runtime last committed."""
+
     __slots__ = (
-        *("awaited", "commands", "jobs", "messages", "now", "peer", "rows", "state", "timers"),
+        "awaited",
+        "commands",
+        "jobs",
+        "messages",
+        "now",
+        "peer",
+        "rows",
+        "state",
+        "timers",
         "use",
     )
 
     def __init__(self, peer: int) -> None:
         self.peer, self.now = peer, 0
-        self.awaited = 0  # until this time, nothing happening is not a stall
+        self.awaited = 0  # the latest time given to `expect`
         self.rows: list[Row] = []
-        self.jobs: list[Job] = []  # saved with the rows, which name them by id
-        self.use: Use | None = None  # whose latest figures are saved with any rows
-        self.state: bytes | None = None  # that its protocol asks to keep
+        self.jobs: list[Job] = []  # These are saved with the rows, which name them by id.
+        self.use: Use | None = None  # Users' latest use is saved whenever there are rows.
+        self.state: bytes | None = None  # what the protocol asks to keep across a restart
         self.commands: list[Command] = []
         self.messages: list[tuple[Sequence[int], Message]] = []
         self.timers: list[tuple[int | None, Timer]] = []
@@ -65,10 +88,15 @@ class Outbox:
         self.messages.append(((to,), message))
 
     def wake(self, at: int | None, action: Callable[[Any], None], argument: Hashable) -> None:
-        """Call `action(argument)` at a time, instead of at any earlier setting. None cancels."""
+        """Sets a timer that calls `action(argument)` at a time.
+
+        It replaces any timer with the same action and argument. A time of None only cancels that
+        one.
+        """
         self.timers.append((at, Timer(action, argument)))
 
     def expect(self, time: int) -> None:
+        """Says that the peer waits on purpose until this time, so the run has not stalled."""
         if self.awaited < time < NEVER:
             self.awaited = time
 

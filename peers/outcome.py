@@ -1,4 +1,4 @@
-"""What every engine gives back."""
+"""What every engine gives back: records and progress during a run, and an outcome at its end."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-Keep = Callable[[bytes], None]  # called with packed records, each peer's in order
-Progress = Callable[[int], None]  # called with the number of jobs that have an outcome
+# An engine calls this with packed rows. The rows of each peer come in order.
+Keep = Callable[[bytes], None]
+# An engine calls this with the number of jobs that have an outcome so far.
+Progress = Callable[[int], None]
 
 
 class EngineError(Exception):
@@ -15,10 +17,13 @@ class EngineError(Exception):
 
 
 class Traffic(msgspec.Struct, frozen=True):
-    sent: dict[str, int] = msgspec.field(default_factory=dict)  # by kind
+    """Counts of the messages of a run."""
+
+    sent: dict[str, int] = msgspec.field(default_factory=dict)  # by kind of message
     served: dict[int, int] = msgspec.field(
         default_factory=dict
-    )  # by peer, where there is a service time
+        # Where peers take time to serve a message, this counts how many each peer served.
+    )
 
     def __add__(self, other: "Traffic") -> "Traffic":
         sent, served = Counter(self.sent), Counter(self.served)
@@ -27,18 +32,22 @@ class Traffic(msgspec.Struct, frozen=True):
 
 @dataclass
 class Actor:
+    """One Ray actor of a run: its peers, and where it ran."""
+
     peers: list[int]
     node: str = ""
-    pids: list[int] = field(default_factory=list)  # one for each incarnation
+    pids: list[int] = field(default_factory=list)  # one for each process that it has had
 
 
 @dataclass
 class Outcome:
-    end: int  # later records do not count
+    """What an engine knows of a finished run, besides its records."""
+
+    end: int  # Records after this time do not count.
     traffic: Traffic
     actors: list[Actor] = field(default_factory=list)
     actor_calls: int = 0
-    real_kills: int = 0
-    unplanned_deaths: int = 0
-    lag: dict[str, float] | None = None
+    real_kills: int = 0  # processes that were really ended, as a fault ordered
+    unplanned_deaths: int = 0  # processes that died though no fault ordered it
+    lag: dict[str, float] | None = None  # how late events ran in real time, in seconds
     notices: list[str] = field(default_factory=list)

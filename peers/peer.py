@@ -1,9 +1,10 @@
-"""A peer is a state machine: the time and an event go in, and its outbox fills.
+"""What every peer has in common, and the peer that runs a service.
 
-It has no clock, Ray or files, and knows other peers only from their messages. This class is what
-sites and services share, and is the `PeerView` that protocols are given.
+A peer is a state machine: the time and an event go in, and its outbox fills. It has no clock, Ray
+or files, and it knows other peers only from their messages. Its random numbers are seeded by the
+grid's seed, its name and its incarnation. So the same events always give the same outbox.
 
-A peer that runs no jobs: one that a protocol adds, the directory, or the network.
+The other kind of peer, the site, is in `site/site.py`.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,9 +25,27 @@ from .records import Counted, LimitReached, Listed, Sampled, bits_of, metric_id,
 
 
 class Peer:
+    """One incarnation of a site or a service. A restart makes a new object.
+
+    Protocols see it as a `PeerView`, which explains the methods that they call.
+    """
+
     __slots__ = (
-        *("expect", "grid", "handlers", "id", "incarnation", "now", "out", "random", "settings"),
-        *("questions", "saved_state", "supervisor", "topology", "wake", "_is_past_bid_depth"),
+        "_is_past_bid_depth",
+        "expect",
+        "grid",
+        "handlers",
+        "id",
+        "incarnation",
+        "now",
+        "out",
+        "questions",
+        "random",
+        "saved_state",
+        "settings",
+        "supervisor",
+        "topology",
+        "wake",
     )
 
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
@@ -39,7 +58,8 @@ class Peer:
         self._is_past_bid_depth = False
         self.supervisor = grid.supervisors.get(self.id)
         self.random = Random(digest(grid.seed, grid.names[self.id], incarnation))
-        self.handlers: dict[type, Callable[[int, Any], None]] = {  # each takes (sender, event)
+        # Each type of event has a handler, which takes the sender and the event.
+        self.handlers: dict[type, Callable[[int, Any], None]] = {
             Timer: lambda _, timer: timer.action(timer.argument),
             Boot: self.boot,
         }
@@ -50,6 +70,7 @@ class Peer:
         self.handlers[type(event)](sender, event)
 
     def boot(self, sender: int, boot: Boot) -> None:
+        """Handles the first event, by rebuilding the peer's state from its journal."""
         raise NotImplementedError
 
     def needs(self, job: int) -> bool:
@@ -57,7 +78,7 @@ class Peer:
         return True
 
     def validate(self) -> None:
-        """Raise an AssertionError if any two parts of the state disagree."""
+        """Raises an AssertionError if any two parts of the state disagree."""
 
     def send(self, to: Sequence[int], message: Message) -> None:
         self.out.messages.append((to, message))
@@ -89,6 +110,8 @@ class Peer:
 
 
 class ServicePeer(Peer):
+    """A peer that runs no jobs: the directory, the network, or one that a protocol adds."""
+
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
         super().__init__(grid, out, incarnation)
         self.spec = grid.services[self.id]

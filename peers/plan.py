@@ -1,4 +1,4 @@
-"""Everything an engine needs for a run, and the part of it that one host needs."""
+"""What an engine is given: the grid, each site's jobs, the faults, and the peers of each host."""
 
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,22 +13,28 @@ from .faults import MESSAGE_FAULTS, NODE_FAULTS, Fault
 from .grid import Grid
 
 COLUMNS = ("id", "submit", "cpus", "estimate", "memory", "disk", "input", "output", "user")
-SPARE_NODES = 2
+SPARE_NODES = 2  # A simulated site can replace lost copies of its journal on this many nodes.
 
 
 @dataclass(frozen=True)
 class Submissions:
-    """One site's jobs in order of submission, packed so that a job exists only once it is due."""
+    """One site's jobs, in order of submission.
 
-    columns: Mapping[str, "array[int]"]  # COLUMNS and the two below; one that is all 0 is left out
-    # The further fields of a request, as far as jobs state them. The `kind` column indexes each.
+    They are packed in columns, and a `Job` is made only when it is due, to save memory.
+    """
+
+    # These are COLUMNS, `kind` and `terms`. A column that is all zeros is left out.
+    columns: Mapping[str, "array[int]"]
+    # There is one list here for each further field of `Request` that some job states. A job's
+    # `kind` is its index in each of those lists.
     kinds: Sequence[Sequence[Any]] = ()
-    terms: Sequence[Terms | None] = (None,)  # what the `terms` column indexes
+    terms: Sequence[Terms | None] = (None,)  # The `terms` column holds indexes into this.
 
     def __len__(self) -> int:
         return len(self.columns["cpus"])
 
     def jobs(self, home: int, speed: float) -> Iterator[Job]:
+        """Makes the jobs one at a time, for a home with this number and speed."""
         ids, submit, cpus, estimate, memory, disk, *files, user, kinds, terms = (
             self.columns.get(name, repeat(0)) for name in (*COLUMNS, "kind", "terms")
         )
@@ -41,23 +47,26 @@ class Submissions:
 
 @dataclass(frozen=True)
 class Plan:
+    """Everything that an engine needs for one run."""
+
     grid: Grid
     submissions: Mapping[int, Submissions]  # by site
-    runtimes: "array[int]"  # true run times at home's speed, by job id
+    runtimes: "array[int]"  # each job's true run time at its home's speed, by job id
     faults: Sequence[Fault] = ()
-    origin: int = 0  # when peers start: at the first submission or fault
-    last_input: int = 0  # the last submission, or start or end of a fault
+    origin: int = 0  # Peers start at this time, which is that of the first submission or fault.
+    last_input: int = 0  # the time of the last submission, or of the last start or end of a fault
     groups: Sequence[Sequence[int]] = ()  # the peers of each host
-    time_scale: float = 1.0  # for the real-time engine
-    has_terms: bool = False  # some job states more than its labels
-    validates: bool = False  # each peer checks its state after each event
+    time_scale: float = 1.0  # how many times faster than the wall clock the real-time engine runs
+    has_terms: bool = False  # Some job's terms state more than labels, such as a dependency.
+    validates: bool = False  # Each peer checks its own state after every event.
 
     def for_host(self, host: int) -> "Plan":
+        """The same plan with only one host's jobs, which is less to send to its process."""
         mine = {p: self.submissions[p] for p in self.groups[host] if p in self.submissions}
         return replace(self, submissions=mine)
 
     def peers_hit(self, fault: Fault) -> Sequence[int]:
-        """Those whose runtimes act on it. Faults of messages are the transport's business."""
+        """The peers whose runtimes act on a fault. The transport applies faults of messages."""
         if fault.kind == "leave":
             return [peer for peer in range(len(self.grid.names)) if peer != self.grid.network]
         if fault.kind in NODE_FAULTS:
@@ -67,7 +76,10 @@ class Plan:
 
     @property
     def nodes_per_journal(self) -> int:
-        """A simulated site has a node of its own, and uses those of the next few for copies."""
+        """How many nodes a simulated site may keep its journal on.
+
+        Each site has a node of its own, and keeps copies on the nodes of the next few sites.
+        """
         replicas = self.grid.settings.replicas
         return min(len(self.grid.sites), 1 + replicas + SPARE_NODES) if replicas else 1
 
@@ -75,30 +87,28 @@ class Plan:
     def is_isolated(self) -> bool:
         """Whether sites can neither talk nor fail, and only start jobs and see them end."""
         grid = self.grid
-        return (
-            (not grid.protocol.shares_jobs or len(grid.names) == 1)
-            and not (
-                self.faults
-                or self.has_terms
-                or self.validates
-                or grid.settings.of(MapperSettings).mapping != "none"
-            )
-            and ("policy", grid.settings.policy) not in grid.code
-            and all(site.only_starts_jobs for site in grid.sites)
-        )
+        if grid.protocol.shares_jobs and len(grid.names) != 1:
+            return False
+        if self.faults or self.has_terms or self.validates:
+            return False
+        if grid.settings.of(MapperSettings).mapping != "none":
+            return False
+        if ("policy", grid.settings.policy) in grid.code:
+            return False
+        return all(site.only_starts_jobs for site in grid.sites)
 
     @property
     def stall_limit(self) -> int:
-        """With no work under way for this long, only retries are left, and the run ends."""
+        """If no work is under way for this long, only retries are left, and the run ends."""
         settings = self.grid.settings
         answer = settings.bid_timeout or 0
         answer += settings.timeout(self.grid.topology.latency)
         jobs = sum(map(len, self.submissions.values()))
-        longest_line = (len(self.grid.sites) + jobs) * settings.service_time
+        longest_inbox = (len(self.grid.sites) + jobs) * settings.service_time
         return (
             4 * settings.lease
             + 2 * max(settings.hold, settings.reoffer or 0)
             + 2 * settings.of(MapperSettings).batch
             + 8 * settings.interval
-            + max(100 * answer, 8 * longest_line)
+            + max(100 * answer, 8 * longest_inbox)
         )

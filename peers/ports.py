@@ -1,7 +1,8 @@
-"""What a runtime is given, besides the `EventQueue` that is its clock. Only these four differ
-between engines.
+"""The ports through which a runtime reaches the outside world.
 
-`simulation/` has a file for each simulated one, and `live/site/` has the real ones.
+There are four: a journal, a transport, a backend, and the `EventQueue` that serves as its clock.
+Only the ports differ between engines. The simulated ones are in `simulation/`, and the real ones
+are in `live/`.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -20,40 +21,49 @@ from .outbox import Extend, Signal, Start, Stop
 
 
 class Journal(Protocol):
-    needs_sync: bool  # if not, what is appended is safe at once
+    """Where a peer's records are saved. It is all that the peer has after a restart."""
+
+    needs_sync: bool  # If this is False, whatever is appended is safe at once.
 
     def append(
         self, rows: Sequence[r.Row], jobs: Sequence[Job] = (), use: Use | None = None
-    ) -> None: ...
+    ) -> None:
+        """Adds rows, together with the jobs that they name and users' latest use."""
 
     def keep_state(self, state: bytes) -> None:
-        """Replace the state of the peer's protocol, together with what was just appended."""
+        """Replaces the saved state of the protocol, in one write with the latest rows."""
 
     def sync(self, before_acting: bool = False) -> None:
-        """Return once all that was appended would survive a kill. If this raises, call it again.
+        """Returns once all that was appended would survive a kill. If it raises, call it again.
 
-        Before acting, a journal with copies also makes sure that no successor has taken it over.
+        `before_acting` says that commands or messages will follow. A journal with copies then also
+        makes sure that no successor has taken it over.
         """
 
     def read(self) -> Saved: ...
 
     def compact(self, is_needed: Callable[[int], bool]) -> None:
-        """Forget the other jobs, so that a restart costs only what is open."""
+        """Forgets the jobs that are not needed, so that a restart reads only open work."""
 
 
 class Transport(Protocol):
+    """Carries messages to other peers. It may lose, delay or repeat them."""
+
     def send(
         self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
     ) -> None:
-        """Messages may be lost, delayed or repeated. `number()` gives the sender's sequence."""
+        """Sends a message to some peers. `number()` gives the sender's next sequence number."""
 
-    def count_malformed(self) -> None: ...
+    def count_malformed(self) -> None:
+        """Counts a message that was dropped because its receiver has no use for it."""
 
 
 class Backend(Protocol):
-    """It answers later: when work ends, it appends `Ended` to the journal, and tells the peer.
+    """Runs a site's jobs, and stops each at its deadline whatever has become of the peer.
 
-    It appends `DeadlineSet` too, so that `open_runs` can tell a new process what was under way.
+    Its methods return at once. When work ends, the backend itself appends `Ended` to the journal,
+    since the peer may be dead by then, and afterwards tells the peer. It also appends
+    `DeadlineSet`, so that `open_runs` can tell a new process what was under way.
     """
 
     def start(self, command: Start) -> None: ...
@@ -66,16 +76,18 @@ class Backend(Protocol):
 
 
 class OpenRun(Struct):
+    """An attempt that a journal shows as started and not yet ended."""
+
     started: int
     slots: int
     shares: NodeShares = ()
     deadline: int = NEVER
-    dropped: int = NEVER  # when the peer gave its nodes to others
+    dropped: int = NEVER  # when the peer gave the attempt's nodes to other jobs, if it has
     paces: list[tuple[int, r.Paced]] = []
 
 
 def open_runs(rows: Iterable[r.Row]) -> dict[tuple[int, int], OpenRun]:
-    """By job and attempt, the work that a journal shows as started and not ended."""
+    """Finds the open runs in a journal's rows, by job and attempt."""
     runs = {}
     for row in rows:
         time, key, record = row[0], row[3:5], r.record_in(row)

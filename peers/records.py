@@ -1,8 +1,12 @@
 """Records: the facts from which a peer's state, its journal and a run's history are all made.
 
-Each is stored as a *row* of seven whole numbers, so that millions of them stay cheap. Its tag is
-the row's `kind`, a field marked `Other` goes in the column `other`, and any further field goes in
-`value`. Tags and the numbers of the enums are stored in users' files: add some, and change none.
+The records of one peer are its *journal*, and the records of all peers are the run's *history*.
+
+A record is stored as a *row* of seven whole numbers, so that millions of them stay cheap. The
+record's tag goes in the column `kind`. Its fields `job` and `attempt` have columns of their own, a
+field of the type `Other` goes in `other`, and the one remaining field goes in `value`.
+
+Tags and the numbers of the enums are stored in users' files. You may add some, but change none.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -20,7 +24,7 @@ from peergrid.policies.scheduler.rules import DepthLimit
 FIELDS = ("time", "kind", "peer", "job", "attempt", "other", "value")
 Row = tuple[int, int, int, int, int, int, int]
 Other = Annotated[int, "other"]
-NOBODY = -1
+NOBODY = -1  # fills a column for a peer or a job when there is none
 _ROW = Packing(f"{len(FIELDS)}q")
 
 
@@ -37,16 +41,16 @@ class Ending(IntEnum):
 
     COMPLETED = 1
     TIMEOUT = 2
-    LOST = 3  # its site or its nodes went down
-    EXPIRED = 4  # its grant ran out
+    LOST = 3  # Its site or its nodes went down.
+    EXPIRED = 4  # Its grant ran out.
     CRASHED = 5
     HUNG = 6
-    RETURNED = 7  # not started, and it no longer fits
-    RECALLED = 8  # not started, and home asked for it
+    RETURNED = 7  # It had not started, and the runner can no longer run it.
+    RECALLED = 8  # It had not started, and home asked for it back.
     PREEMPTED = 9
-    ERRED = 10  # a real command ran to its end, and failed
+    ERRED = 10  # Its command ran to the end, and exited with an error.
     CANCELLED = 11
-    RUNNING = 12  # not yet over, in a view of a live grid
+    RUNNING = 12  # It is not over yet. This appears only in a view of an unfinished run.
 
 
 class Cause(IntEnum):
@@ -55,20 +59,22 @@ class Cause(IntEnum):
     REFUSED = 1
     UNANSWERED = 2
     RETURNED = 3
-    STOPPED = 4  # the runner reported that it ended without a result
-    SILENT = 5  # home's wait for a renewal ran out
+    STOPPED = 4  # The runner reported that the attempt ended without a result.
+    SILENT = 5  # The runner did not renew its lease in time.
     RECALLED = 6
     PREEMPTED = 7
-    WITH_OTHER_PARTS = 8  # the last of them to be replaced gives the cause
-    ERRED = 9  # and it has a retry left
+    WITH_OTHER_PARTS = 8  # It was one part of a job. The last part to be replaced gives the cause.
+    ERRED = 9  # Its command failed, and the job has a retry left.
 
 
-LOSSES = (Cause.STOPPED, Cause.SILENT)  # these count towards max_replans
-BOUNCES = (Cause.REFUSED, Cause.UNANSWERED)  # no site had taken the attempt
-TAKEN_UP = (*LOSSES, Cause.PREEMPTED, Cause.ERRED)  # users count only these as attempts
+LOSSES = (Cause.STOPPED, Cause.SILENT)  # These count towards max_replans.
+BOUNCES = (Cause.REFUSED, Cause.UNANSWERED)  # No site had taken the attempt.
+TAKEN_UP = (*LOSSES, Cause.PREEMPTED, Cause.ERRED)  # Users count only these as attempts.
 
 
 class State(IntEnum):
+    """The outcome of a job."""
+
     COMPLETED = 1
     TIMEOUT = 2
     FAILED = 3
@@ -86,27 +92,33 @@ class State(IntEnum):
         return "failed" if self is State.ERRED else self.name.lower()
 
 
+# These endings are a job's result, and so give it an outcome.
 RESULTS = {
     Ending.COMPLETED: State.COMPLETED,
     Ending.TIMEOUT: State.TIMEOUT,
     Ending.ERRED: State.ERRED,
 }
-WITH_OUTPUT = (*RESULTS, Ending.CANCELLED)  # after these, what the attempt made goes home
+WITH_OUTPUT = (*RESULTS, Ending.CANCELLED)  # After these, an attempt's output goes home.
 
 
 class Record(Struct, frozen=True, array_like=True, gc=False):
+    """A fact that a peer saves. Its row adds the time and the peer."""
+
     kind: ClassVar[int]
-    columns: ClassVar[dict[str, str]]  # by field
-    row: ClassVar[
-        Callable[["Record", int, int], Row]
-    ]  # a method, which takes the time and the peer
+    columns: ClassVar[dict[str, str]]  # the column of each field
+    # `_register` gives each type this method, which takes the time and the peer.
+    row: ClassVar[Callable[["Record", int, int], Row]]
 
 
 class JobRecord(Record, frozen=True):
+    """A record about one job."""
+
     job: int
 
 
 class AttemptRecord(JobRecord, frozen=True):
+    """A record about one attempt of a job."""
+
     attempt: int
 
 
@@ -114,57 +126,75 @@ class AttemptRecord(JobRecord, frozen=True):
 
 
 class Accepted(JobRecord, frozen=True, tag=1):
-    fatal_losses: int  # 0 stands for the grid's max_replans + 1
+    """Home has taken the job, and now owes it exactly one outcome."""
+
+    fatal_losses: int  # The job fails on losing this many attempts. 0 stands for max_replans + 1.
 
 
 class BidReceived(AttemptRecord, frozen=True, tag=2):
+    """A bid for this attempt, with the response time that the bidder forecast."""
+
     bidder: Other
     response: int
 
 
 class Awarded(AttemptRecord, frozen=True, tag=3):
-    runner: Other  # if that is home itself, this also stands for Queued
+    """Home has chosen a runner for a new attempt."""
+
+    runner: Other  # If the runner is home itself, this record also stands for Queued.
 
 
 class Granted(AttemptRecord, frozen=True, tag=4):
-    runner: Other  # only the first grant of an attempt is recorded
+    """Home has let the attempt run. Renewals of the grant are not recorded."""
+
+    runner: Other
 
 
 class Replaced(AttemptRecord, frozen=True, tag=5):
+    """Home has given up the attempt, which is certain not to be running."""
+
     runner: Other
     cause: Cause
 
 
 class Concluded(AttemptRecord, frozen=True, tag=6):
+    """The job has its outcome."""
+
     runner: Other
     state: State
 
 
 class Checkpointed(AttemptRecord, frozen=True, tag=7):
+    """A preempted attempt saved some work, which the next attempt need not do again."""
+
     runner: Other
-    kept: int  # the time of work, at home's speed
+    kept: int  # how much work was saved, as a time at home's speed
 
 
 class PartAwarded(AttemptRecord, frozen=True, tag=8):
-    first: Other  # of the attempts that run together as one job
+    """The attempt that was just awarded is one part of a co-allocated job."""
+
+    first: Other  # the number of the first of the attempts that run together
     cpus: int
 
 
 class Countered(JobRecord, frozen=True, tag=9):
-    deadline: Other  # with this and that budget, a rejected job would have been taken
+    """The job is rejected, but it would have been taken with this deadline and budget."""
+
+    deadline: Other
     budget: int
 
 
 class CancelRequested(JobRecord, frozen=True, tag=50):
-    """It is also the event by which a user asks."""
+    """A user has cancelled the job. This is also the event that tells home so."""
 
 
 class Vetoed(JobRecord, frozen=True, tag=51):
-    """A user's protocol rejects it by choice."""
+    """A user's protocol has chosen to reject the job."""
 
 
 class Overdue(JobRecord, frozen=True, tag=52):
-    """A user's protocol found it no site in time, so it is placed as by `sender`."""
+    """A user's protocol found the job no site in time, so it is placed as `sender` would."""
 
 
 class HoldRequested(JobRecord, frozen=True, tag=53):
@@ -175,42 +205,49 @@ class HoldRequested(JobRecord, frozen=True, tag=53):
 
 
 class Queued(AttemptRecord, frozen=True, tag=10):
-    pass
+    """The runner has accepted another home's attempt into its queue."""
 
 
 class Staged(AttemptRecord, frozen=True, tag=11):
-    took: int  # until its input was here
+    """The attempt's input has arrived."""
+
+    took: int  # how long the transfer took
 
 
 class Started(AttemptRecord, frozen=True, tag=12):
+    """The attempt has its resources, and the backend is told to run it."""
+
     slots: Other
     blocked: int  # how long it waited for its input alone
 
 
 class Taken(AttemptRecord, frozen=True):
-    """Where nodes are named, these follow a start, and say what the attempt has of each."""
+    """What an attempt has of one named node. These records follow its `Started`."""
 
     node: Other
     amount: int
 
 
 class CpusTaken(Taken, frozen=True, tag=23):
-    pass
+    """The CPUs that an attempt has on a node. It is the first record for each node."""
 
 
 class GpusTaken(Taken, frozen=True, tag=24):
-    pass
+    """The GPUs that an attempt has on a node."""
 
 
 class MemoryTaken(Taken, frozen=True, tag=25):
-    pass
+    """The memory that an attempt has on a node."""
 
 
 class PoolTaken(AttemptRecord, frozen=True, tag=27):
-    """It follows those of its node, for each pool of GPUs or tally of CPUs that the job is in."""
+    """What an attempt has of one of a node's pools of GPUs, or of one of its tallies of CPUs.
 
-    place: Other  # the node's number, plus POOL_STEP times that of a pool. Tallies follow pools.
-    parts: int  # of a GPU, or CPUs in a tally
+    It follows the node's other records. Tallies are numbered as if they were further pools.
+    """
+
+    place: Other  # the node's number, plus POOL_STEP times the pool's number
+    parts: int  # parts of a GPU in a pool, or CPUs in a tally
 
 
 TAKEN = (CpusTaken, GpusTaken, MemoryTaken)  # in the order of a share's amounts
@@ -218,6 +255,7 @@ POOL_STEP = 2**32
 
 
 def taken_records(job: int, attempt: int, shares: NodeShares) -> Iterator[Taken | PoolTaken]:
+    """The records that state an allocation's share of each node."""
     for node, *amounts in shares:
         for record, amount in zip(TAKEN, amounts, strict=False):
             if amount:
@@ -228,9 +266,9 @@ def taken_records(job: int, attempt: int, shares: NodeShares) -> Iterator[Taken 
 
 
 def with_taken(shares: NodeShares, record: Taken | PoolTaken) -> NodeShares:
-    """The reverse, a record at a time. Each node's CPUs come first.
+    """Adds one record to the shares, and so reverses `taken_records` step by step.
 
-    A share so made ends at the last pool that it has something of.
+    Each share ends at the last pool that it has something of.
     """
     if type(record) is CpusTaken:
         return (*shares, (record.node, record.amount, 0, 0))
@@ -244,11 +282,15 @@ def with_taken(shares: NodeShares, record: Taken | PoolTaken) -> NodeShares:
 
 
 class Shipped(AttemptRecord, frozen=True, tag=13):
-    took: int  # until its output was home
+    """The attempt's output has reached its home."""
+
+    took: int  # how long the transfer took
 
 
 class Released(AttemptRecord, frozen=True, tag=14):
-    ending: Ending  # it was given up before it started
+    """The runner gave up the attempt before it started."""
+
+    ending: Ending
 
 
 class Dropped(AttemptRecord, frozen=True, tag=15):
@@ -256,19 +298,25 @@ class Dropped(AttemptRecord, frozen=True, tag=15):
 
 
 class Evicted(AttemptRecord, frozen=True, tag=16):
-    kept: int  # as in Checkpointed, which home has yet to write
+    """The scheduler has preempted the attempt."""
+
+    kept: int  # the work that a checkpoint saved, which home will record as Checkpointed
 
 
 class DiskTaken(AttemptRecord, frozen=True, tag=17):
+    """The attempt now counts against a disk quota."""
+
     size: int
 
 
 class DiskFreed(AttemptRecord, frozen=True, tag=18):
-    pass
+    """The attempt no longer counts against a disk quota."""
 
 
 class Paced(AttemptRecord, frozen=True, tag=22):
-    slots: Other  # that it has from now on
+    """A running attempt has changed its size or its speed."""
+
+    slots: Other  # how many it has from now on
     rate: int  # out of FULL_RATE
 
 
@@ -276,7 +324,9 @@ class Paced(AttemptRecord, frozen=True, tag=22):
 
 
 class Ended(AttemptRecord, frozen=True, tag=20):
-    ending: Ending  # it is also the event by which the peer hears of it
+    """The attempt's work has stopped. This is also the event that tells the peer so."""
+
+    ending: Ending
 
 
 class EndAssumed(AttemptRecord, frozen=True, tag=26):
@@ -284,42 +334,56 @@ class EndAssumed(AttemptRecord, frozen=True, tag=26):
 
 
 class DeadlineSet(AttemptRecord, frozen=True, tag=21):
-    deadline: int  # when the grant ends. It is in journals only, and in no history.
+    """The time at which an attempt's grant ends. Only a new process needs to read it."""
+
+    deadline: int
 
 
 # Written by the runtime, or by a service.
 
 
 class Killed(Record, frozen=True, tag=30):
-    is_mid_step: Other  # 1 if between a save and a send
+    """The peer has died."""
+
+    is_mid_step: Other  # 1 if it died between saving and sending
     keeps_jobs: bool
 
 
 class Restarted(Record, frozen=True, tag=31):
+    """A new incarnation of the peer has begun."""
+
     is_unplanned: bool
 
 
 class Paused(Record, frozen=True, tag=32):
-    pass
+    """The peer handles no events until it is resumed. Its jobs run on."""
 
 
 class Resumed(Record, frozen=True, tag=33):
-    pass
+    """The peer handles events again."""
 
 
 class Resized(Record, frozen=True, tag=34):
-    slots: int  # that are up
+    """Some of the site's nodes have gone down or come back."""
+
+    slots: int  # how many are up now
 
 
 class NodeDown(Record, frozen=True, tag=35):
+    """A named node has gone down."""
+
     node: Other
 
 
 class NodeUp(Record, frozen=True, tag=36):
+    """A named node has come back."""
+
     node: Other
 
 
 class Listed(Record, frozen=True, tag=40):
+    """A service has added a peer to the list that it keeps across restarts."""
+
     site: Other
 
 
@@ -333,19 +397,22 @@ class LimitReached(Record, frozen=True, tag=41):
 
 
 class Measured(Record, frozen=True):
+    """A value of one of the protocol's own metrics."""
+
     metric: Other  # see `metric_id`
-    bits: int  # of a 64-bit float
+    bits: int  # the value, as the bits of a 64-bit float
 
 
 class Counted(Measured, frozen=True, tag=60):
-    pass
+    """An amount to add to a counter."""
 
 
 class Sampled(Measured, frozen=True, tag=61):
-    pass
+    """One sample of a metric."""
 
 
 def metric_id(name: str) -> int:
+    """The number that stands for a metric in rows, which cannot hold its name."""
     return digest(name) >> 1
 
 
@@ -354,7 +421,10 @@ def bits_of(value: float) -> int:
 
 
 def _register(record: type[Record]) -> dict[int, type[Record]]:
-    """Works out the columns of this type and of all below it, and returns those by kind."""
+    """Gives this type and all its subclasses their columns and their `row` method.
+
+    Returns the types that have a tag, by that tag.
+    """
     columns = {f.name: "other" if f.type == Other else "value" for f in structs.fields(record)}
     record.columns = {name: name if name in FIELDS else column for name, column in columns.items()}
     below = {kind: t for sub in record.__subclasses__() for kind, t in _register(sub).items()}
@@ -363,7 +433,7 @@ def _register(record: type[Record]) -> dict[int, type[Record]]:
     record.kind = tag
     cells: dict[str, object] = {"job": NOBODY, "attempt": 0, "other": NOBODY, "value": 0}
     cells |= {column: f"self.{name}" for name, column in record.columns.items()}
-    # Written out for each type, as a dataclass's methods are, it is several times as fast.
+    # Code that is generated for each type, as a dataclass's is, runs several times as fast.
     row = ", ".join(map(str, ["time", tag, "peer", *cells.values()]))
     record.row = eval(f"lambda self, time, peer: ({row})")
     return below | {tag: record}
@@ -373,6 +443,7 @@ TYPES = _register(Record)
 
 
 def record_in(row: Row) -> Record:
+    """The record that a row holds."""
     record = TYPES[row[1]]
     cells = (int(row[FIELDS.index(column)]) for column in record.columns.values())
     return convert([record.kind, *cells], record, strict=False)

@@ -1,6 +1,8 @@
 """The one class that carries out a peer's outbox, under every engine: save, then act, then send.
 
-So nothing that another peer or a job can see happens before the record that explains it is safe.
+So nothing that another peer or a job can see happens before the record that explains it is safe. If
+the peer dies after saving, its successor reads the record and sends again. If it dies before,
+nobody has seen anything that the successor does not know of.
 """
 
 from collections.abc import Callable
@@ -18,10 +20,24 @@ from .records import Record, Restarted
 
 
 class Runtime:
+    """Gives events to one peer, and carries out what the peer asks through the four ports.
+
+    The runtime outlives its peer. A restart replaces `peer` with a new incarnation, which knows
+    only what the journal holds.
+    """
+
     __slots__ = (
-        *("clock", "id", "journal", "number", "out", "peer", "timers", "transport", "_actions"),
+        "_actions",
         "_must_sync",
         "_ring",
+        "clock",
+        "id",
+        "journal",
+        "number",
+        "out",
+        "peer",
+        "timers",
+        "transport",
     )
 
     def __init__(
@@ -29,10 +45,11 @@ class Runtime:
     ) -> None:
         self.id, self.clock, self.transport = peer, clock, transport
         self.use_journal(journal)
-        self.number = count().__next__  # orders this peer's events within an instant
+        # The peer's sequence numbers put its events of one instant in order.
+        self.number = count().__next__
         self.out = Outbox(peer)
         self.peer: Peer | None = None
-        self._ring = self.ring  # one object for all timers, and not one for each
+        self._ring = self.ring  # All timers share this one bound method, to save memory.
         self.timers: dict[Timer, Item] = {}
         self._actions: dict[type, Callable[[Any], None]] = {
             Start: backend.start,
@@ -52,17 +69,16 @@ class Runtime:
         nodes: NodesChanged | None,
         has_died: bool = False,
     ) -> Boot:
-        """Replace the peer by one that knows only its journal, and return its first event."""
+        """Replaces the peer with a new incarnation, and returns the first event to give it."""
         self.drop_peer()
         if incarnation:
             self.note(now, Restarted(has_died))
-        self.peer = (Site if self.id < len(grid.sites) else ServicePeer)(
-            grid, self.out, incarnation
-        )
+        kind = Site if self.id < len(grid.sites) else ServicePeer
+        self.peer = kind(grid, self.out, incarnation)
         return Boot(self.journal.read(), nodes)
 
     def drop_peer(self) -> None:
-        """Its timers and its outbox go with it. Its running jobs do not."""
+        """Forgets the peer, its timers and its outbox. Its jobs run on in the backend."""
         self.peer = None
         for item in self.timers.values():
             self.clock.cancel(item)
@@ -70,7 +86,10 @@ class Runtime:
         self.out.clear()
 
     def deliver(self, now: int, sender: int, event: object, commit: bool = True) -> None:
-        """Several events may share one `commit`, and so one write to the disk."""
+        """Gives the peer one event, and carries out its outbox.
+
+        A caller may put off the commit, so that several events share one write to the disk.
+        """
         peer = self.peer
         assert peer
         if type(event) not in peer.handlers:
@@ -81,6 +100,7 @@ class Runtime:
             self.commit(now)
 
     def commit(self, now: int) -> None:
+        """Empties the outbox: saves, then acts and sets timers, and only then sends."""
         out = self.out
         if out.rows or out.state:
             self.save()
@@ -104,6 +124,7 @@ class Runtime:
             out.state = None
 
     def act(self) -> None:
+        """Gives the peer's commands to the backend."""
         out = self.out
         if out.awaited:
             self.clock.expect(out.awaited)
@@ -123,14 +144,16 @@ class Runtime:
         self.out.timers.clear()
 
     def ring(self, now: int, sender: int, timer: Timer) -> None:
+        """Gives the peer a timer that is due."""
         del self.timers[timer]
         self.deliver(now, sender, timer)
 
     def note(self, now: int, record: Record) -> None:
-        """Record something that happened to the peer, and not by its own decision."""
+        """Records something that happened to the peer, and that it did not decide."""
         self.journal.append((record.row(now, self.id),))
 
     def _set_each(self, now: int, sender: int, timer: Timer) -> None:
+        """Turns a due `EachOf` timer into one timer for each of its arguments."""
         due = self.timers.pop(timer).time
         each = timer.argument
         assert isinstance(each, EachOf)

@@ -1,3 +1,12 @@
-"""Graphs of sites: partners, routes, shared bandwidth, and splitting among actors."""
+"""How the sites of a grid are connected. Nothing here knows of jobs or peers.
 
-MAX_EDGES = 1_000_000  # in a graph. The default, complete topology needs no graph.
+Begin with `routes.py`.
+
+    routes.py  a topology: each site's partners, and the latency and route between any two
+    kinds.py   generated graphs, such as rings and small worlds
+    flows.py   how transfers share the bandwidth of links
+    split.py   which sites go to the same actor
+"""
+
+# The most edges that a graph may have. The default, complete topology needs no graph.
+MAX_EDGES = 1_000_000

@@ -2,17 +2,17 @@ cimport cython
 
 
 @cython.final
-cdef class _Pipe:
+cdef class _LinkLoad:
     cdef object link, ceiling
-    cdef dict bundles
+    cdef dict groups
     cdef double spare
     cdef long long demand
 
 
 @cython.final
-cdef class _Bundle:
+cdef class _RouteFlows:
     cdef object route, ceiling, next_end
-    cdef list pipes, ends
+    cdef list loads, ends
     cdef double narrowest, served, rate
     cdef long long flows, read_at
 
@@ -22,29 +22,29 @@ cdef class _Bundle:
 
 @cython.final
 cdef class Flows:
-    cdef dict _bundles, _pipes, _flows
+    cdef dict _groups, _loads, _flows
     cdef long long _started
     cdef readonly object next_end
 
-    @cython.locals(bundle=_Bundle, pipe=_Pipe)
+    @cython.locals(group=_RouteFlows, load=_LinkLoad)
     cpdef start(self, long long now, key, route, double size)
-    @cython.locals(bundle=_Bundle)
+    @cython.locals(group=_RouteFlows)
     cpdef drop(self, long long now, key)
-    @cython.locals(bundle=_Bundle)
+    @cython.locals(group=_RouteFlows)
     cpdef list finish(self, now)
-    cdef double _first_end(self, _Bundle bundle) except? -1
-    @cython.locals(bundle=_Bundle)
+    cdef double _first_end(self, _RouteFlows group) except? -1
+    @cython.locals(group=_RouteFlows)
     cdef _share(self, long long now, list changed)
-    @cython.locals(pipe=_Pipe)
-    cdef bint _is_alone(self, _Bundle bundle) except -1
-    cdef _set_rate(self, long long now, _Bundle bundle, double rate)
-    @cython.locals(bundle=_Bundle, pipe=_Pipe, tightest=_Pipe)
+    @cython.locals(load=_LinkLoad)
+    cdef bint _is_alone(self, _RouteFlows group) except -1
+    cdef _set_rate(self, long long now, _RouteFlows group, double rate)
+    @cython.locals(group=_RouteFlows, load=_LinkLoad, tightest=_LinkLoad)
     cdef _fill(self, long long now, list changed)
-    @cython.locals(bundle=_Bundle, pipe=_Pipe)
-    cdef dict _pipes_around(self, list changed)
-    @cython.locals(pipe=_Pipe)
-    cdef _retire(self, _Bundle bundle)
+    @cython.locals(group=_RouteFlows, load=_LinkLoad)
+    cdef dict _loads_around(self, list changed)
+    @cython.locals(load=_LinkLoad)
+    cdef _retire(self, _RouteFlows group)
 
 
-@cython.locals(pipe=_Pipe, tightest=_Pipe, least=double)
-cdef _Pipe _tightest(dict pipes)
+@cython.locals(load=_LinkLoad, tightest=_LinkLoad, least=double)
+cdef _LinkLoad _tightest(dict loads)

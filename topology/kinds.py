@@ -67,6 +67,7 @@ def _scale_free(sites: int, degree: int, seed: int) -> "nx.Graph[int]":
     return nx.barabasi_albert_graph(sites, min(max(degree // 2, 1), sites - 1), seed)
 
 
+# Each kind has a function that builds it, and a default degree.
 _KINDS: dict[str, tuple[Callable[[int, int, int], "nx.Graph[int]"], int]] = {
     "ring": (_ring, 2),
     "star": (_star, 0),
@@ -76,10 +77,12 @@ _KINDS: dict[str, tuple[Callable[[int, int, int], "nx.Graph[int]"], int]] = {
     "small-world": (_small_world, 4),
     "scale-free": (_scale_free, 4),
 }
-_RANDOM_KINDS = ("regular", "small-world", "scale-free")  # Their degree is a mean of partners.
+# For these kinds, the degree is a site's mean number of partners.
+_RANDOM_KINDS = ("regular", "small-world", "scale-free")
 
 
 def generate(kind: str, sites: int, degree: int | None, seed: int) -> "nx.Graph[int]":
+    """Builds a graph of a named kind. Raises ValueError, with advice, if there is none to build."""
     if sites == 1:
         return nx.empty_graph(1)
     build, usual_degree = _KINDS[kind]

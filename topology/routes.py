@@ -1,4 +1,8 @@
-"""The map that every peer is configured with: partners, latencies and routes."""
+"""The map that every peer is given: each site's partners, and the latency and route to any other.
+
+A message takes the quickest path through the graph, and a transfer takes the links of that same
+path. Paths are searched only when they are first needed, and every host finds the same ones.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,16 +13,19 @@ from typing import TYPE_CHECKING, TypeVar, overload
 if TYPE_CHECKING:
     import networkx as nx
 
-# Two LANs or routers; a LAN itself is (lan, lan). Any further numbers name a share of that link.
+# A link is named by the two LANs or routers that it joins, and a LAN's own link is (lan, lan). Any
+# further numbers name one account's share of that link.
 Link = tuple[int, ...]
 Route = tuple[tuple[Link, float], ...]  # each link with its bytes per second
 Path = tuple[int, ...]  # the sites and routers that traffic visits, with both its ends
 Memoed = TypeVar("Memoed")
-_LISTED_UP_TO = 200  # sites. A list is quicker, but one for each of many would fill the memory.
+# Up to this many sites, partners are a real list. That is quicker, but a list for each of many
+# sites would fill the memory.
+_LISTED_UP_TO = 200
 
 
 class Others(Sequence[int]):
-    """Every site but one, without a list for each site."""
+    """The sequence of every site but one, which takes no memory for its items."""
 
     def __init__(self, sites: int, but: int) -> None:
         self._sites, self._but = sites, but
@@ -44,7 +51,7 @@ class Others(Sequence[int]):
 
 
 class Memo(dict[int, Memoed]):
-    """Works a value out when it is first looked up. Later lookups cost no call."""
+    """A dict that works out a value when it is first looked up. Later lookups cost no call."""
 
     __slots__ = ("_find",)
 
@@ -58,24 +65,25 @@ class Memo(dict[int, Memoed]):
 
 @dataclass
 class Topology:
-    """Graph nodes from `sites` up are routers. An edge may state `latency` and `bandwidth`.
+    """A graph of sites and routers, with a latency and a bandwidth for each edge.
 
-    networkx is imported only where there is a graph, which keeps other actors light.
+    The graph's nodes from `sites` up are routers. An edge may state its own `latency` and
+    `bandwidth`. networkx is imported only where there is a graph, which keeps other actors light.
     """
 
     sites: int
     latency: int  # of an edge that states none, and to and from peers that are not sites
-    graph: "nx.Graph[int] | None" = None  # None is the complete graph
+    graph: "nx.Graph[int] | None" = None  # None stands for the complete graph.
     chosen_partners: Mapping[int, Sequence[int]] = field(default_factory=dict)
-    lans: Sequence[int] = ()  # by site, the first site on its LAN; by default itself
+    lans: Sequence[int] = ()  # for each site, the first site on its LAN, by default itself
     wan_bandwidth: float = 5e6
     lan_bandwidth: float = 1e8
-    left: frozenset[int] = frozenset()  # the sites that are out of the grid keep their numbers
+    left: frozenset[int] = frozenset()  # the sites that have left, which keep their numbers
     _paths: dict[tuple[int, int], list[int]] = field(default_factory=dict, repr=False)
     _routes: dict[tuple[int, int], Route] = field(default_factory=dict, repr=False)
 
     def partners(self, site: int) -> Sequence[int]:
-        """The sites that this one reaches without passing through another."""
+        """The sites that this one reaches without passing through another site."""
         if site in self.chosen_partners:
             return self.chosen_partners[site]
         if self.graph is None:
@@ -91,7 +99,7 @@ class Topology:
         return sorted(node for node in seen if node < self.sites and node != site)
 
     def island(self, site: int) -> int:
-        """Sites have the same number if and only if a path joins them."""
+        """A number that two sites share if and only if a path joins them."""
         return 0 if self.graph is None else self._islands[site]
 
     @cached_property
@@ -108,8 +116,9 @@ class Topology:
         return self.delays[source][target]
 
     def _delays_from(self, source: int) -> Mapping[int, int]:
-        is_as_first = self.graph is None and source
-        return self.delays[0] if is_as_first else Memo(partial(self._delay, source))
+        if self.graph is None and source != 0:
+            return self.delays[0]  # In a complete graph all delays are equal, so one memo serves.
+        return Memo(partial(self._delay, source))
 
     def _delay(self, source: int, target: int) -> int:
         if self.graph is None or source >= self.sites or target >= self.sites:
@@ -159,7 +168,7 @@ class Topology:
         return self.lans[node] if node < len(self.lans) else node
 
     def _hops(self, source: int, target: int) -> int:
-        """Searches from both ends, a whole ring at a time, which is far quicker than a path."""
+        """Counts edges by searching from both ends, which is far quicker than finding a path."""
         if self.graph is not None and self.graph.has_edge(source, target):
             return 1
         neighbours = self._neighbours.__getitem__
@@ -175,7 +184,7 @@ class Topology:
         return hops
 
     def _path(self, source: int, target: int) -> list[int]:
-        # Always searched from the lower end, so that both directions and all hosts agree.
+        # The search always begins at the lower end, so that both directions and all hosts agree.
         ends = (source, target) if source < target else (target, source)
         if self.graph is None or (self._is_uniform and self.graph.has_edge(*ends)):
             return list(ends)
@@ -193,6 +202,7 @@ class Topology:
 
     @cached_property
     def _is_uniform(self) -> bool:
+        """Whether every edge has the default latency."""
         return not self.graph or not any("latency" in e for _, _, e in self.graph.edges(data=True))
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Sharing sites out among actors."""
+"""Shares sites out among actors, so that loads are even and few messages cross between them."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -8,9 +8,10 @@ if TYPE_CHECKING:
 
 
 def partners_together(graph: "nx.Graph[int]") -> list[int]:
-    """The nodes in an order in which cutting it into runs cuts few edges.
+    """Puts the graph's nodes in an order that keeps neighbours close together.
 
-    Rings, lattices and small worlds are numbered that way already. Other graphs are searched.
+    To cut that order into runs then cuts few edges. Rings, lattices and small worlds are numbered
+    that way already. For other graphs, a breadth-first or a depth-first order may be better.
     """
     import networkx as nx
 
@@ -23,7 +24,7 @@ def partners_together(graph: "nx.Graph[int]") -> list[int]:
 
 
 def split(weights: Sequence[int], groups: int) -> list[list[int]]:
-    """Cut the sites into runs of about equal weight, none empty."""
+    """Cuts the sites, in order, into groups of about equal weight, of which none is empty."""
     groups = min(groups, len(weights))
     runs: list[list[int]] = [[]]
     total, carried = sum(weights), 0

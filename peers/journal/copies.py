@@ -1,20 +1,23 @@
-"""One copy of a journal, and the rules by which it takes or refuses what a writer asks.
+"""Copies of a journal on other nodes, and the rules that let only one incarnation write to them.
 
-A copy obeys only the incarnation that claimed it last. That is the fence: once a successor has
-claimed it, nothing from an earlier incarnation gets in.
+A journal has one *writer*, which is the current incarnation of its peer. The copies that the writer
+keeps up to date, with its own among them, are the *members*. A write counts only once every member
+has it, so any one member has all that was saved.
 
-The side of a journal's one writer: it saves each write on every member before that counts.
+A copy obeys only the writer that claimed it last. That is the *fence*: once a successor has claimed
+a member, an earlier incarnation can never again complete a write.
 
-So any one member has all that was saved. To take over, to leave a silent member out, or to add a
-new one, a writer begins a *term*:
+To take a journal over, to leave a silent member out, or to add a new one, a writer begins a *term*:
 
 1. It claims the copies that it can reach, which fences off any earlier incarnation.
-2. It brings them, and any new ones, up to the one that has got furthest.
-3. If they include a majority of that one's members, it writes the new members beside the old.
+2. It brings them, and any new copies, up to the one that has got furthest.
+3. If they include a majority of that copy's members, it writes the new members beside the old.
 4. Once all have that, it writes the new members alone.
 
 Two majorities always share a copy, so no term can miss an earlier one. Exactly half will do if the
-*witness* agrees, which holds no data and never lets both halves go on.
+*witness* agrees. The witness holds no data, and never lets both halves go on.
+
+`CopyStore` is a copy's side of these rules, and `Writer` is the writer's.
 """
 
 from abc import ABC, abstractmethod
@@ -24,26 +27,32 @@ from typing import Any, Protocol
 from msgspec import Struct, structs
 
 Term = tuple[int, str]  # a number that only grows, and the incarnation that chose it
-Position = tuple[int, int]  # of a write: the number of its term, and its own
+Position = tuple[int, int]  # the number of a write's term, and the number of the write
 Members = frozenset[str]  # the names of the copies that get every write
-TRIES = 3  # at a term, since a member may fail in the middle of one
-_OWN = None  # stands for the writer's own journal, among the nodes
+TRIES = 3  # A term is tried this often, since a member may fail in the middle of one.
+_OWN = None  # Among the nodes, this stands for the writer's own journal.
 
 
 class CopyState(Struct, frozen=True):
     """What a copy says of itself. It is saved together with each write."""
 
-    name: str  # never used again, so a copy that lost its disk cannot vote as if it remembered
-    promised: Term = (0, "")
-    position: Position = (0, 0)
-    # A new term needs a quorum of each. There is more than one only while the members change.
+    # A name is never used again, so a copy that lost its disk cannot vote as if it remembered.
+    name: str
+    promised: Term = (0, "")  # the latest term that has claimed it
+    position: Position = (0, 0)  # of the last write that it has
+    # A new term needs a quorum of each of these sets. There is more than one set only while the
+    # members are changing.
     voters: tuple[Members, ...] = ()
 
 
 class CopyStore(ABC):
-    """A place for one copy. Its subclass says how that is stored, and what a change is."""
+    """A place for one copy, and the rules by which it takes or refuses what a writer asks.
+
+    A subclass says how the copy is stored, and what a change is.
+    """
 
     def claim(self, term: Term) -> CopyState | None:
+        """Promises to obey this term alone. Returns None if there is no copy, or a later claim."""
         if not (state := self.copy_state()) or state.promised > term:
             return None
         self.save(claimed := structs.replace(state, promised=term), None)
@@ -52,17 +61,22 @@ class CopyStore(ABC):
     def write(
         self, writer: str, after: Position, at: Position, voters: tuple[Members, ...], change: Any
     ) -> bool:
+        """Applies a change that leads from the position `after` to `at`.
+
+        Returns False if another writer has claimed the copy, or if the copy has missed a write.
+        """
         if not (state := self._claimed_by(writer)):
             return False
         if state.position == after != at:
             self.save(structs.replace(state, position=at, voters=voters), change)
-        return state.position in (after, at)  # since a call may come twice
+        return state.position in (after, at)  # The same call may come twice.
 
     def export_snapshot(self, term: Term) -> Any:
-        """All that it has, for `fill`; or None."""
+        """The copy's whole content, or None if another term has claimed it."""
         return self.snapshot() if self._is_in(term) else None
 
     def install_snapshot(self, state: CopyState, snapshot: Any) -> bool:
+        """Makes a new copy here, or brings a claimed one up to date. Returns whether it could."""
         before = self.copy_state()
         if before and (before.name, before.promised) != (state.name, state.promised):
             return False
@@ -71,6 +85,7 @@ class CopyStore(ABC):
         return True
 
     def retire(self, term: Term) -> None:
+        """Discards a copy that is no longer a member, unless another term has claimed it."""
         if self._is_in(term):
             self.discard()
 
@@ -84,18 +99,18 @@ class CopyStore(ABC):
 
     @abstractmethod
     def copy_state(self) -> CopyState | None:
-        """None if there is no copy here, or none that can be trusted."""
+        """Returns None if there is no copy here, or none that can be trusted."""
 
     @abstractmethod
     def save(self, state: CopyState, change: Any) -> None:
-        """Both or neither, and safely before it returns. The change may be None."""
+        """Saves the state and any change, both or neither, before it returns."""
 
     @abstractmethod
     def snapshot(self) -> Any: ...
 
     @abstractmethod
     def restore(self, state: CopyState, snapshot: Any) -> None:
-        """Both or neither, in place of all that it had."""
+        """Replaces all that is here with this state and this content, both or neither."""
 
     @abstractmethod
     def discard(self) -> None: ...
@@ -106,7 +121,10 @@ class Fenced(Exception):
 
 
 class NoQuorum(Exception):
-    """Its arguments are how many members are in reach, and of how many. It may pass."""
+    """Too few members can be reached for now. A later try may succeed.
+
+    Its arguments are the number of members in reach, and the number of all members.
+    """
 
     def __str__(self) -> str:
         have, of = self.args
@@ -121,38 +139,43 @@ class Tie(Struct, frozen=True):
 
 
 class Keepers(Protocol):
-    """The nodes that can keep a copy of one journal."""
+    """How a writer reaches the witness, and the nodes that can keep a copy of its journal."""
 
     @property
     def here(self) -> Hashable:
-        """The writer's own, where a copy would be no use."""
+        """The writer's own node, where a copy would be of no use."""
 
     def nodes(self) -> Sequence[Hashable]:
-        """Those that seem to be up, in the order in which to choose them."""
+        """The nodes that seem to be up, in the order in which to choose them."""
 
     def ask(self, nodes: Iterable[Any], method: str, *arguments: object) -> dict[Any, Any]:
-        """Calls a method of each one's `CopyStore`. Those that are silent are left out."""
+        """Calls a method of each node's `CopyStore`. Silent nodes are left out of the answers."""
 
     def ties(self) -> tuple[int, Tie | None]:
-        """How many the witness has broken, and the last."""
+        """How many ties the witness has broken, and the last of them."""
 
     def break_tie(self, count: int, tie: Tie) -> bool:
-        """It fails if the witness is out of reach, or no longer has that count."""
+        """Records a tie. It fails if the witness is out of reach, or its count has changed."""
 
 
 class Writer:
+    """One incarnation's right to write a journal and its copies."""
+
     def __init__(self, name: str, own: CopyStore, keepers: Keepers, replicas: int) -> None:
-        """No other incarnation may ever have the same name."""
+        """`name` names this incarnation, and no other may ever have the same name."""
         self._name, self._own, self._keepers, self._replicas = name, own, keepers, replicas
-        self.members: list[Hashable] = []  # the other nodes
-        self._tried = 0  # the number of its last term
+        self.members: list[Hashable] = []  # the other nodes that have a member
+        self._tried = 0  # the number of the last term that it tried to begin
         self._position: Position = (0, 0)
         self._voters: tuple[Members, ...] = ()
         self._has_taken_over = self._is_saved = False
         self.has_broken_tie = False
 
     def write(self, change: Any) -> None:
-        """It counts only once `confirm` has returned. With None, it only asks who still obeys."""
+        """Sends a change to every member. The change counts only once `confirm` has returned.
+
+        A change of None writes nothing, and only checks that the members still obey this writer.
+        """
         after = self._position
         at = after if change is None else (after[0], after[1] + 1)
         request = self._name, after, at, self._voters, change
@@ -162,12 +185,16 @@ class Writer:
         self._is_saved = self._is_saved and self._all(self.members, "write", *request)
 
     def confirm(self) -> None:
-        """Returns once every member has all that was written. The first call takes over."""
+        """Returns once every member has all that was written, or raises NoQuorum or Fenced.
+
+        If a member has failed, this begins a new term without it. The first call takes the journal
+        over.
+        """
         if not self._is_saved:
-            self._regroup()
+            self._begin_term_with_retries()
 
     def replace_lost_copies(self) -> None:
-        """Find out which copies are lost, and make others where there are nodes for them."""
+        """Finds out which copies are lost, and makes others where there are nodes for them."""
         self.write(None)
         spare = set(self._keepers.nodes()) - {*self.members, self._keepers.here}
         if spare and len(self.members) < self._replicas:
@@ -175,9 +202,10 @@ class Writer:
         self.confirm()
 
     def overrule(self, term: int) -> None:
-        """Make the furthest copy in reach the only member. What others alone have is given up.
+        """Makes the furthest copy in reach the only member, without a quorum.
 
-        The term must be above any that they have had.
+        Writes that only other copies have are given up. The term must be above any that they have
+        had.
         """
         found = self._ask([_OWN, *self._keepers.nodes()], "claim", claim := (term, self._name))
         if claimed := {node: one for node, one in found.items() if one}:
@@ -186,7 +214,7 @@ class Writer:
                 raise NoQuorum(0, len(claimed))
             self._own.restore(sole_copy(self._name, term), snapshot)
 
-    def _regroup(self) -> None:
+    def _begin_term_with_retries(self) -> None:
         for tries_left in reversed(range(TRIES)):
             try:
                 self._begin_term()
@@ -198,9 +226,12 @@ class Writer:
                 return
 
     def _begin_term(self) -> None:
+        """Takes the four steps that the top of this file lists."""
+        # Step 1: claim the copies.
         found = self._ask([_OWN, *self._keepers.nodes()], "copy_state")
         term, claimed = self._claim({node: one for node, one in found.items() if one})
         best = claimed[source := self._furthest(claimed)]
+        # Step 2: choose the new members, preferring up-to-date copies, and fill those behind.
         others = [node for node in found if node not in (_OWN, self._keepers.here)]
         others.sort(key=lambda node: node not in claimed or claimed[node].position < best.position)
         members = [_OWN, *others[: self._replicas]]
@@ -215,6 +246,7 @@ class Writer:
             state = CopyState(names[node], term, best.position, best.voters)
             if snapshot is None or not self._all([node], "install_snapshot", state, snapshot):
                 del names[node]
+        # Steps 3 and 4: with a quorum, go from the old members to the new by way of both.
         self._require_quorum(best, frozenset(names.values()), term)
         members = [node for node in members if node in names]
         new = frozenset(names[node] for node in members)
@@ -227,12 +259,18 @@ class Writer:
 
     def _claim(self, found: dict[Any, CopyState]) -> tuple[Term, dict[Any, CopyState]]:
         best = found[self._furthest(found)]
-        _has_tie(best, {state.name for state in found.values()})  # or it would claim in vain
+        # This raises if there can be no quorum, so that no working writer is fenced off in vain.
+        _has_tie(best, {state.name for state in found.values()})
         self._tried = 1 + max(self._tried, *(state.promised[0] for state in found.values()))
         term = self._tried, self._name
         return term, {node: one for node, one in self._ask(found, "claim", term).items() if one}
 
     def _furthest(self, found: dict[Any, CopyState]) -> Any:
+        """The node whose copy has the latest write.
+
+        A writer that has taken over always has the latest itself, unless a successor has written
+        since.
+        """
         if not found:
             raise NoQuorum(0, 0)
         node = max(found, key=lambda node: (found[node].position, node is _OWN))
@@ -241,10 +279,13 @@ class Writer:
         return node
 
     def _require_quorum(self, best: CopyState, names: Members, term: Term) -> None:
+        """Raises NoQuorum unless these are a majority, or a half that the witness accepts."""
         if not _has_tie(best, names):
             return
         half = names & frozenset[str]().union(*best.voters)
         count, last = self._keepers.ties()
+        # If the witness has chosen another half since the best copy's term, that half may have
+        # later writes.
         is_current = not last or last.term <= best.position[0] or last.half == half
         if not (is_current and self._keepers.break_tie(count, Tie(term[0], half))):
             raise NoQuorum(len(half), len(frozenset[str]().union(*best.voters)))
@@ -265,11 +306,12 @@ class Writer:
         return own | self._keepers.ask([n for n in nodes if n is not _OWN], method, *arguments)
 
     def _all(self, nodes: Collection[Any], method: str, *arguments: object) -> bool:
+        """Whether every one of these nodes answers True."""
         return not nodes or sum(self._ask(nodes, method, *arguments).values()) == len(nodes)
 
 
 def _has_tie(best: CopyState, names: Collection[str]) -> bool:
-    """Raises NoQuorum if those are under half of any of its sets of voters."""
+    """Whether these copies are exactly half of a set of voters. Raises NoQuorum if fewer."""
     counts = [(len(voters.intersection(names)), len(voters)) for voters in best.voters]
     for have, of in counts:
         if 2 * have < of:
@@ -278,5 +320,5 @@ def _has_tie(best: CopyState, names: Collection[str]) -> bool:
 
 
 def sole_copy(name: str, term: int = 0) -> CopyState:
-    """Of a journal that has never had copies, or that is to go on without them."""
+    """The state of a journal that has never had copies, or that is to go on without them."""
     return CopyState(name, (term, ""), (term, 0), (frozenset([name]),))

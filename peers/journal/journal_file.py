@@ -1,12 +1,12 @@
-"""Journals in a SQLite file: that of a live site, or those of a real-time actor's peers.
+"""Journals in a SQLite file: that of a live site, or those of one real-time actor's peers.
 
-`records` and `jobs` hold what a restart needs, and older records move to `archive`. `host` has the
-engine's own state at 0, each peer's past use above that, and its protocol's state below. Nothing is
-written until `commit`, and every write goes through `change`, so that its copies get it too.
+The tables `records` and `jobs` hold what a restart needs. Older records move to `archive`,
+compressed. The table `host` holds packed states: the engine's own at the id 0, each peer's past use
+at a positive id, and each peer's protocol state at a negative one.
 
-A copy of a journal as a SQLite file. It is itself a whole journal, and can be read as one.
-
-A change is the statements of one transaction. Copies start out equal, so they stay equal.
+Nothing is written until `commit`. Every write goes through `change`, as a list of SQL statements,
+so that the journal's copies can run the same statements. Copies start out equal, and so they stay
+equal.
 """
 
 import sqlite3
@@ -34,15 +34,17 @@ Change = list[tuple[str, Sequence[Sequence[object]]]]  # statements, each with i
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 EngineState = TypeVar("EngineState")
 _NETWORK_DISKS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "panfs", "fuse.")
-PIECE_BYTES = 16_000_000
-_KEY = "standing"  # in the table `host`
+PIECE_BYTES = 16_000_000  # of a snapshot
+_KEY = "standing"  # the id of a copy's state in the table `host`
 
 
 class EmptyJournal(EngineError):
-    pass
+    """A file that was opened for reading has never been written to."""
 
 
 class JournalFile:
+    """An open journal file. A live site's store extends it with further tables."""
+
     TABLES: ClassVar[dict[str, str]] = {
         "records": ", ".join(FIELDS),
         "jobs": "id INTEGER PRIMARY KEY, job",
@@ -50,14 +52,17 @@ class JournalFile:
         "host": "id PRIMARY KEY, state",
     }
     INDEXES = ""
-    IDS_PER_PEER = 2**40  # peers that share a file each keep their own copy of a job
-    SYNCHRONOUS = "NORMAL"  # which outlives any death of the process, but not of its machine
+    # Peers that share a file each keep their own copy of a job, in their own range of ids.
+    IDS_PER_PEER = 2**40
+    # This setting outlives any death of the process, but not a loss of power.
+    SYNCHRONOUS = "NORMAL"
     writer: Writer | None = None
 
     def __init__(self, path: Path, to_write: bool = True) -> None:
         address = f"{path.absolute().as_uri()}?mode={'rwc' if to_write else 'ro'}"
         self.database = database = sqlite3.connect(address, uri=True, check_same_thread=False)
-        self.rows: list[Row] = []  # these three await the commit
+        # These three hold what has been added since the last commit.
+        self.rows: list[Row] = []
         self._jobs: list[tuple[int, bytes]] = []
         self.states: dict[int, bytes] = {}
         if (found := self.one("PRAGMA user_version")) not in (0, FORMAT):
@@ -80,7 +85,8 @@ class JournalFile:
         database.executescript(f"BEGIN; {tables} {self.INDEXES} {version} COMMIT")
 
     def add(self, peer: int, rows: Sequence[Row], jobs: Sequence[Job], use: PastUse | None) -> None:
-        self.states |= {1 + peer: msgpack.encode(use)} if use else {}
+        if use:
+            self.states[1 + peer] = msgpack.encode(use)
         self.rows += rows
         self._jobs += [(peer * self.IDS_PER_PEER + job.id, pack_job(job)) for job in jobs]
 
@@ -88,6 +94,7 @@ class JournalFile:
         self.states[-1 - peer * self.IDS_PER_PEER] = state
 
     def commit(self, state: object) -> None:
+        """Writes all that has been added, with the engine's state, in one transaction."""
         self.change(self.pending(state))
         self.rows, self._jobs, self.states = [], [], {}
 
@@ -96,7 +103,10 @@ class JournalFile:
         return insert("jobs", self._jobs) + insert("records", self.rows) + insert("host", states)
 
     def change(self, change: Change) -> None:
-        """All or nothing. With a writer, it counts only once that has confirmed it."""
+        """Applies all of a change, or none of it.
+
+        If the journal has copies, the change counts only once the writer has confirmed it.
+        """
         if self.writer:
             self.writer.write(change)
         else:
@@ -109,6 +119,7 @@ class JournalFile:
         return msgpack.decode(packed, type=kind) if (packed := self.packed_state()) else kind()
 
     def saved_by(self, peer: int) -> Saved:
+        """What one peer needs for a restart."""
         query, first = self.database.execute, peer * self.IDS_PER_PEER
         rows = query("SELECT * FROM records WHERE peer = ? ORDER BY rowid", (peer,)).fetchall()
         ids = first, first + JournalFile.IDS_PER_PEER - 1
@@ -122,14 +133,15 @@ class JournalFile:
         return Saved(rows, {job.id: job for job in jobs}, use, state)
 
     def history(self) -> bytes:
+        """Every row that was ever committed, packed, with the archived ones first."""
         with self.database:
-            self.database.execute("BEGIN")  # so that no compaction comes between the two
+            self.database.execute("BEGIN")  # No compaction may come between the reads.
             blocks = self.database.execute("SELECT block FROM archive ORDER BY rowid").fetchall()
             recent = pack_rows(self.database.execute("SELECT * FROM records ORDER BY rowid"))
         return b"".join(zlib.decompress(block) for (block,) in blocks) + recent
 
     def compact(self, is_needed: Callable[[int], bool]) -> None:
-        """For a file with one peer."""
+        """Archives the rows of jobs that are not needed. The file must have only one peer."""
         rows = self.database.execute("SELECT rowid, * FROM records ORDER BY rowid").fetchall()
         if not (old := [row for row in rows if not is_needed(row[4])]):
             return
@@ -142,10 +154,11 @@ class JournalFile:
         )
 
     def checkpoint(self) -> None:
-        """Move all from the write-ahead log into the file itself, which is what people copy."""
+        """Moves the write-ahead log into the file itself, which is what people copy."""
         self.database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def one(self, query: str, *values: object) -> Any:
+        """The first value that a query gives, or None."""
         return next(iter(self.database.execute(query, values).fetchone() or ()), None)
 
 
@@ -156,7 +169,7 @@ def is_on_a_network(path: Path) -> bool:
 
 
 def is_damage(error: sqlite3.Error) -> bool:
-    """As against what passes, such as a full disk."""
+    """Whether the file itself is broken, as against a trouble that passes, such as a full disk."""
     return error.sqlite_errorcode & 0xFF in _DAMAGE
 
 
@@ -169,17 +182,34 @@ def insert(table: str, rows: Sequence[Sequence[object]]) -> Change:
 def apply(database: sqlite3.Connection, change: Change) -> None:
     with database:
         for statement, rows in change:
-            if len(rows) == 1:  # executemany refuses to create what exists already
+            if len(rows) == 1:  # `executemany` refuses to create what exists already.
                 database.execute(statement, rows[0])
             else:
                 database.executemany(statement, rows)
 
 
 def pack_job(job: Job) -> bytes:
-    """Format 1 has the request's first four fields among the job's own, and any others after."""
-    r, times = job.request, (job.estimate, job.speed)
-    sizes, rest = (r.memory, r.disk, job.input, job.output), structs.astuple(r)[4:]
-    first = job.id, job.home, job.submit, r.cpus, *times, *sizes, r.requires, job.user, job.terms
+    """Packs a job in the order of format 1.
+
+    That has the request's first four fields among the job's own, and any further ones at the end.
+    """
+    request = job.request
+    first = (
+        job.id,
+        job.home,
+        job.submit,
+        request.cpus,
+        job.estimate,
+        job.speed,
+        request.memory,
+        request.disk,
+        job.input,
+        job.output,
+        request.requires,
+        job.user,
+        job.terms,
+    )
+    rest = structs.astuple(request)[4:]
     return msgpack.encode((*first, *rest) if any(rest) else first)
 
 
@@ -191,6 +221,8 @@ def unpack_job(packed: bytes) -> Job:
 
 
 class FileCopyStore(CopyStore):
+    """A copy as a SQLite file. It is itself a whole journal, and can be read as one."""
+
     def __init__(
         self,
         path: Path,
@@ -198,14 +230,14 @@ class FileCopyStore(CopyStore):
         put: Callable[[bytes], Any] = bytes,
         get: Callable[[Any], bytes] = bytes,
     ) -> None:
-        """A snapshot travels in pieces, by `put` and `get`, so it need not fit in memory."""
+        """A snapshot travels in pieces, through `put` and `get`, so it need not fit in memory."""
         self.path, self._put, self._get = path, put, get
         self._synchronous = "FULL" if is_durable else "NORMAL"
         self._file: JournalFile | None = None
         self._state = copy_state_in(path)
 
     def share(self, file: JournalFile) -> None:
-        """Write through the connection that its owner reads from, whose cache then stays warm."""
+        """Writes through the connection that the peer reads from, whose cache then stays warm."""
         self.close()
         self._file = file
 
@@ -216,7 +248,7 @@ class FileCopyStore(CopyStore):
         return self._opened().packed_state() if self._state else None
 
     def save(self, state: CopyState, change: Change | None) -> None:
-        apply(self._opened().database, [*(change or ()), *_noting(state)])
+        apply(self._opened().database, [*(change or ()), *_saving_state(state)])
         self._state = state
 
     def snapshot(self) -> list[Any]:
@@ -235,8 +267,8 @@ class FileCopyStore(CopyStore):
             with draft.open("wb") as file:
                 file.writelines(map(self._get, snapshot))
             with closing(sqlite3.connect(draft)) as new, closing(sqlite3.connect(self.path)) as own:
-                apply(new, _noting(state))
-                new.backup(own)  # as one transaction
+                apply(new, _saving_state(state))
+                new.backup(own)  # A backup is one transaction.
         sync_to_disk(self.path.parent)
         self._state = state
 
@@ -259,6 +291,8 @@ class FileCopyStore(CopyStore):
 
     @contextmanager
     def _draft(self) -> Iterator[Path]:
+        """A path for a temporary file. Any that a dead process left behind is removed first."""
+
         def remove() -> None:
             for file in self.path.parent.glob("draft*"):
                 file.unlink()
@@ -271,7 +305,7 @@ class FileCopyStore(CopyStore):
 
 
 def copy_state_in(path: Path) -> CopyState | None:
-    """None if it is missing or damaged, or has never had a writer."""
+    """The state of the copy in a file. None if it is missing or damaged, or never had a writer."""
     if not path.exists():
         return None
     try:
@@ -286,5 +320,5 @@ def copy_state_in(path: Path) -> CopyState | None:
         raise
 
 
-def _noting(state: CopyState) -> Change:
+def _saving_state(state: CopyState) -> Change:
     return insert("host", [(_KEY, msgpack.encode(state))])

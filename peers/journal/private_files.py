@@ -1,21 +1,22 @@
-"""Files and folders that only their owner can enter, and that outlive a loss of power."""
+"""Files and folders that only their owner can read and that outlive a loss of power, and locks."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-LOCK = "lock"  # beside a journal
+LOCK = "lock"  # the name of the lock file beside a journal
 
 
 def make_private(folder: Path) -> None:
+    """Makes a folder and any missing parents. One that exists keeps its permissions."""
     for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
         missing.mkdir(mode=0o700, exist_ok=True)
         sync_to_disk(missing.parent)
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """A reader sees the old content or the new, and never a part."""
+    """Replaces a file at once, so a reader sees the old content or the new, and never a part."""
     make_private(path.parent)
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
@@ -31,7 +32,7 @@ def write_private(path: Path, content: bytes) -> None:
 
 
 def sync_to_disk(path: Path) -> None:
-    """So that a file's content, or a new name in a folder, outlives a loss of power."""
+    """Makes a file's content, or a new name in a folder, outlive a loss of power."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -40,11 +41,12 @@ def sync_to_disk(path: Path) -> None:
 
 
 def lock(path: Path, wait: bool = False) -> int | None:
-    """Held until the descriptor is closed, or this process dies. None if another holds it.
+    """Locks a file or a folder, and returns a descriptor, or None if another has the lock.
 
-    On a network file system, other machines see the lock of a file, but not that of a folder.
+    The lock lasts until the descriptor is closed or this process dies. On a network file system,
+    other machines see the lock of a file, but not that of a folder.
     """
-    import fcntl  # which not every system has, and a simulation does not need
+    import fcntl  # Not every system has this module, and a simulation does not need it.
 
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
     try:

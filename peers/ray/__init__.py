@@ -1,1 +1,19 @@
-"""Engines run hosts. Only this package touches Ray, real clocks and files."""
+"""The engines that run hosts as Ray actors, and the tools for Ray that live grids share.
+
+The `ray` engine steps its hosts through virtual time, and gives the same bytes as the `inline`
+engine. Begin with `driver.py`.
+
+    driver.py      the `ray` engine's driver, which also replaces actors that die
+    host_actor.py  the `ray` engine's actor
+    realtime/      the `realtime` engine, whose actors follow the wall clock
+
+    launcher.py    the only place that starts or joins Ray
+    placement.py   the cluster's nodes, and which of them an actor goes on
+    channel.py     the socket for calls that are too frequent for Ray
+    batcher.py     gathers messages for an actor into few calls
+    keepers.py     the actors that keep copies of journals
+    head_store.py  small values that all nodes see alike
+    tasks.py       many independent runs as Ray tasks, for sweeps and calibration
+
+Each new actor pays for all that it imports, so this file imports nothing.
+"""

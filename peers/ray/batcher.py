@@ -1,7 +1,7 @@
-"""Sends batches to one actor, one call at a time.
+"""Sends batches of messages to one actor, one call at a time.
 
-What gathers while a call is under way leaves together in the next. So a slow receiver gets fewer
-and fuller calls, and retries cannot bury it under more calls than it can take.
+The batches that gather while a call is under way leave together in the next call. So a slow
+receiver gets fewer and fuller calls, and retries cannot bury it under more calls than it can take.
 """
 
 import asyncio
@@ -9,13 +9,15 @@ from collections.abc import Awaitable, Callable
 
 
 class Batcher:
+    """The batches that wait for one receiver. `trip` is the task that is sending them."""
+
     def __init__(self, call: Callable[[list[bytes]], Awaitable[object]]) -> None:
         self._call = call
         self._waiting: list[bytes] = []
         self.trip: asyncio.Task[None] | None = None
 
     def send(self, batch: bytes) -> bool:
-        """Never waits. Says whether the batch takes a call of its own."""
+        """Queues a batch without waiting. Returns whether it is the first of a new call."""
         self._waiting.append(batch)
         if self.trip is None or self.trip.done():
             self.trip = asyncio.create_task(self._carry())

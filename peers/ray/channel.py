@@ -1,8 +1,8 @@
 """The project's one kind of socket, which costs a small fraction of a call through Ray.
 
-A channel carries whole messages of bytes, each after its length. Both ends prove that they know a
-key before anything else is read. Each caller is checked in a thread of its own, so one that says
-nothing holds up nobody. Nothing here unpickles.
+A channel carries whole messages of bytes, each preceded by its length. Both ends prove that they
+know a key before anything else is read. Each caller is checked in a thread of its own, so a caller
+that says nothing holds up nobody. Nothing here unpickles what it receives.
 """
 
 import socket
@@ -23,7 +23,7 @@ _LOOK_EVERY_SECONDS = 0.005
 
 
 class Channel:
-    """Reads and writes raise EOFError or OSError once it has ended."""
+    """One connection. Once it has ended, reads and writes raise EOFError or OSError."""
 
     def __init__(self, connected: socket.socket) -> None:
         self.socket = connected
@@ -40,7 +40,7 @@ class Channel:
         return self._read(length)
 
     def serve(self, answer: Callable[[bytes], bytes]) -> None:
-        """Returns when the channel ends. Errors of `answer` pass, whatever their type."""
+        """Answers requests until the channel ends. Any error of `answer` reaches the caller."""
         reply = None
         while True:
             try:
@@ -52,7 +52,7 @@ class Channel:
             reply = answer(request)
 
     def cut(self) -> None:
-        """From any thread: whoever reads or writes, now or later, gets an error."""
+        """Makes every read and write fail, now and later. Any thread may call this."""
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
 
@@ -80,15 +80,15 @@ def framed(message: bytes) -> bytes:
 
 
 def listen(endpoint: Endpoint) -> socket.socket:
-    """Port 0 stands for any free one. A Unix socket replaces that of a process that has died."""
+    """Opens a listener. Port 0 means any free port, and an old Unix socket is replaced."""
     if isinstance(endpoint, Path):
         endpoint.unlink(missing_ok=True)
-    family, address = _in_sockets_terms(endpoint)
+    family, address = _family_and_address(endpoint)
     return socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
 
 
 def admit(listener: socket.socket, key: bytes, welcome: Callable[[Channel], object]) -> None:
-    """Waits for one caller. If that knows the key, `welcome` is called in the caller's thread."""
+    """Waits for one caller. If it knows the key, `welcome` is called in a thread of its own."""
 
     def check(caller: socket.socket) -> None:
         with suppress(OSError):
@@ -100,7 +100,7 @@ def admit(listener: socket.socket, key: bytes, welcome: Callable[[Channel], obje
 
 
 def accept(listener: socket.socket, key: bytes) -> Channel:
-    """The first caller that knows the key. This closes the listener."""
+    """Returns the first caller that knows the key, and closes the listener."""
     trusted, give_up = list[Channel](), time.monotonic() + CONNECT_SECONDS
     with listener:
         listener.settimeout(_LOOK_EVERY_SECONDS)
@@ -112,8 +112,8 @@ def accept(listener: socket.socket, key: bytes) -> Channel:
 
 
 def connect(endpoint: Endpoint, key: bytes, seconds: float = CONNECT_SECONDS) -> Channel:
-    """Raises TimeoutError if the other end is there, and says nothing for that long."""
-    family, address = _in_sockets_terms(endpoint)
+    """Opens a channel. Raises TimeoutError if the other end is there but says nothing."""
+    family, address = _family_and_address(endpoint)
     with socket.socket(family) as callee:
         callee.settimeout(seconds)
         try:
@@ -137,7 +137,7 @@ def _prove(other: socket.socket, key: bytes, *challenges: Callable[[Any, bytes],
     return channel
 
 
-def _in_sockets_terms(endpoint: Endpoint) -> tuple[int, Any]:
+def _family_and_address(endpoint: Endpoint) -> tuple[int, Any]:
     if isinstance(endpoint, Path):
         return socket.AF_UNIX, str(endpoint)
     return socket.AF_INET6 if ":" in endpoint[0] else socket.AF_INET, endpoint

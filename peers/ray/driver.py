@@ -1,9 +1,11 @@
-"""Hosts as Ray actors, stepped through virtual time. The driver carries their messages unopened.
+"""The driver of the `ray` engine: it runs each host as a Ray actor, and steps them through windows.
 
-The driver's side of one host's actor, which outlasts the deaths of its process.
+Ray places the actors and watches them. Requests go over a channel, which is far quicker, or as
+Ray's calls if no channel can connect. The driver passes messages between hosts without opening
+them.
 
-Ray places the actor and watches it. Requests go over a channel, or else as Ray's calls. A process
-that dies, by a fault's order or not, is replaced by one that replays all that it had answered.
+A process may die, by a fault's order or not. It is replaced by one that replays all the requests
+that it had answered, so a death changes nothing in the result.
 """
 
 import secrets
@@ -35,10 +37,14 @@ _actor_class: Any = ray.remote(SteppedHost)
 
 
 class RayHosts:
+    """The `Hosts` that `windows.drive` steps. All the hosts of a round work in parallel."""
+
     def __init__(self, plan: Plan, keep: Keep) -> None:
         self._keep = keep
-        self.refusals: list[str] = []
-        self.hosts = [RemoteHost(plan, index, self.refusals) for index in range(len(plan.groups))]
+        self.channel_failures: list[str] = []
+        self.hosts = [
+            RemoteHost(plan, index, self.channel_failures) for index in range(len(plan.groups))
+        ]
         self.calls = self.real_kills = 0
         self._node_kills = NodeKills(plan)
 
@@ -58,7 +64,7 @@ class RayHosts:
         return reports
 
     def traffic(self) -> list[Traffic]:
-        """This also keeps the records that hosts have held back."""
+        """Asks each host for its counts, and collects the rows that it has not yet reported."""
         self.calls += len(self.hosts)
         for host in self.hosts:
             host.send(FINISH)
@@ -88,15 +94,15 @@ def run_on_ray(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
         real_kills=remote.real_kills,
         unplanned_deaths=sum(host.unplanned_deaths for host in remote.hosts),
         notices=[
-            f"no socket reached the actor of {refusal}, so Ray's calls carried the windows. "
+            f"no socket reached the actor of {failure}, so Ray's calls carried the windows. "
             "The result is the same, but slower to get: let the driver reach the nodes' ports"
-            for refusal in remote.refusals
+            for failure in remote.channel_failures
         ],
     )
 
 
 class RayCalls:
-    """Stands in for a channel."""
+    """Stands in for a channel, by making a call through Ray for each request."""
 
     def __init__(self, handle: Any) -> None:
         self._handle = handle
@@ -112,19 +118,21 @@ class RayCalls:
 
 
 class RemoteHost:
-    def __init__(self, plan: Plan, index: int, refusals: list[str]) -> None:
-        """All hosts share `refusals`: once one channel cannot connect, no other is tried."""
-        self._plan, self._index, self._refusals = plan, index, refusals
+    """The driver's handle on one host, which outlasts the deaths of the host's process."""
+
+    def __init__(self, plan: Plan, index: int, channel_failures: list[str]) -> None:
+        """All hosts share `channel_failures`, so once one channel has failed, no other is tried."""
+        self._plan, self._index, self._channel_failures = plan, index, channel_failures
         self._name = plan.grid.names[plan.groups[index][0]]
         self.actor = Actor(list(plan.groups[index]))
         self.unplanned_deaths = self._deaths_in_a_row = 0
         self._inputs, self._request = InputLog(), b""
         self._handle: Any = None
-        self._line: channel.Channel | RayCalls | None = None
+        self._connection: channel.Channel | RayCalls | None = None
         self.serving: Future[None] | None = None  # the call that lasts as long as the channel
 
     def start(self) -> None:
-        """Ends its process, if it has one. This does not wait for the new one."""
+        """Ends the host's process, if it has one, and starts another without waiting for it."""
         self.stop()
         self.actor.node = node_for(self._plan, self._index, has_moved=bool(self.actor.node))
         arguments = self._plan.for_host(self._index), self._index, self._inputs
@@ -132,24 +140,24 @@ class RemoteHost:
         self.serving = None
 
     def stop(self) -> None:
-        if self._line:
-            self._line.close()
+        if self._connection:
+            self._connection.close()
         if self._handle:
             ray.kill(self._handle)
-        self._line = self._handle = None
+        self._connection = self._handle = None
 
     def send(self, request: bytes) -> None:
         self._request = request
         try:
-            self._line = line = self._line or self._connect()
-            line.send_bytes(request)
+            self._connection = connection = self._connection or self._connect()
+            connection.send_bytes(request)
         except _LOSSES as loss:
             self._recover(loss)
 
     def receive(self) -> bytes:
-        assert self._line
+        assert self._connection
         try:
-            answer = self._line.recv_bytes()
+            answer = self._connection.recv_bytes()
         except _LOSSES as loss:
             self._recover(loss)
             return self.receive()
@@ -160,24 +168,27 @@ class RemoteHost:
     def _connect(self) -> channel.Channel | RayCalls:
         handle, key = self._handle, secrets.token_bytes(32)
         self.actor.pids.append(ray.get(handle.pid.remote()))
-        if self._refusals:
+        if self._channel_failures:
             return RayCalls(handle)
         address = address_of(self.actor.node)
         try:
             port = ray.get(handle.listen.remote(address))
             self.serving = serving = handle.serve.remote(key).future()
-            line = channel.connect((address, port), key)
+            connection = channel.connect((address, port), key)
         except OSError as error:
-            ray.get(handle.pid.remote())  # which raises if the true cause is a death
-            self._refusals.append(f"{self._name} at {address} ({getattr(error, 'cause', error)})")
+            ray.get(handle.pid.remote())  # This raises if the true cause is the actor's death.
+            self._channel_failures.append(
+                f"{self._name} at {address} ({getattr(error, 'cause', error)})"
+            )
             return RayCalls(handle)
         # A node that loses its power closes no socket, so only Ray can tell.
-        serving.add_done_callback(lambda _: line.cut())
-        return line
+        serving.add_done_callback(lambda _: connection.cut())
+        return connection
 
     def _recover(self, loss: BaseException) -> None:
-        if isinstance(self._line, channel.Channel) and self.serving:
-            self._line.cut()
+        """Replaces a lost process and sends the request again. An error in the host is raised."""
+        if isinstance(self._connection, channel.Channel) and self.serving:
+            self._connection.cut()
             with suppress(TimeoutError):
                 loss = self.serving.exception(channel.CONNECT_SECONDS) or loss
         if isinstance(loss, RayTaskError):

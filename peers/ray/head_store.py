@@ -1,4 +1,7 @@
-"""Notes in the key-value store of Ray's head, which all nodes see alike. They go with it."""
+"""Small values in the key-value store of Ray's head, which all nodes see alike.
+
+The values last only as long as the head does.
+"""
 
 import pickle
 from collections.abc import Callable
@@ -12,6 +15,8 @@ _Returned = TypeVar("_Returned")
 
 
 class HeadStore:
+    """The values under one name."""
+
     def __init__(self, name: str) -> None:
         self._prefix = f"peergrid/{name}/"
 
@@ -23,7 +28,7 @@ class HeadStore:
         kv._internal_kv_put(self._prefix + key, pickle.dumps(value))
 
     def add(self, key: str, value: object) -> bool:
-        """Of several that add one key, only the first succeeds."""
+        """Stores a value if its key is new. Of several callers with one key, only one gets True."""
         return not kv._internal_kv_put(self._prefix + key, pickle.dumps(value), overwrite=False)
 
     def count(self) -> int:
@@ -34,7 +39,10 @@ class HeadStore:
 
 
 def within(seconds: float, call: Callable[..., _Returned], *arguments: object) -> _Returned:
-    """Raises TimeoutError. A call to a head that is out of reach would hang for a minute."""
+    """Calls a function, and raises TimeoutError if it has not returned in time.
+
+    A call to a head that is out of reach would otherwise hang for a minute.
+    """
     answer = Future[_Returned]()
 
     def run() -> None:

@@ -1,6 +1,8 @@
-"""The actor around a host of the `ray` engine. It answers over a channel, or to Ray's calls.
+"""The actor of the `ray` engine, which runs one host.
 
-What the driver has sent to one host. A new process that replays it is where the old one was.
+It gets its requests over a channel, or else as Ray's calls. It saves nothing. A host is
+deterministic, so a new process catches up with a dead one by replaying the requests that the driver
+had sent.
 """
 
 import gc
@@ -17,13 +19,17 @@ from . import channel
 BLOCK_BYTES = 2**16
 ROWS_PER_REPORT = 500
 OBJECTS_PER_COLLECTION = 500_000
-FINISH = b""  # asks for the traffic and the last records. Any other request is (until, messages).
+# This request asks for the traffic and the last records. Any other is (until, messages).
+FINISH = b""
 _decode_step = msgpack.Decoder(tuple[int, list[bytes]]).decode
 _encode = msgpack.Encoder().encode
 
 
 class InputLog:
-    """A long run has millions of small requests, so all but the latest are kept compressed."""
+    """The requests that a host has answered, which the driver keeps for a replay.
+
+    A long run has millions of small requests, so all but the latest are kept compressed.
+    """
 
     def __init__(self) -> None:
         self._blocks: list[bytes] = []
@@ -44,8 +50,11 @@ class InputLog:
 
 
 class SteppedHost:
+    """A host that takes its steps and gives its reports as bytes."""
+
     def __init__(self, plan: Plan, index: int, inputs: InputLog) -> None:
-        # Python would search for cycles after every window, for a tenth of a large run's time.
+        # Python would otherwise look for cycles after every window, which takes a tenth of a large
+        # run's time.
         gc.set_threshold(OBJECTS_PER_COLLECTION)
         self._host = start_host(plan, index)
         self._host.counters.rows_per_report = ROWS_PER_REPORT
@@ -62,7 +71,7 @@ class SteppedHost:
         return _encode(self._host.step(*_decode_step(request)))
 
     def listen(self, address: str) -> int:
-        """Returns the port."""
+        """Opens a port for the driver's channel, and returns its number."""
         self._listener = channel.listen((address, 0))
         return int(self._listener.getsockname()[1])
 

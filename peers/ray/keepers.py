@@ -1,11 +1,8 @@
-"""How a journal's writer reaches the keepers, and the witness, which is Ray's head.
+"""Keepers: the actors that keep copies of journals, and how a journal's writer reaches them.
 
-Every call here returns soon, even on a node that is cut off. A keeper that has been silent is left
-out until it answers again, so a lost node holds a writer up only once.
-
-The actor that keeps one node's copies of other nodes' journals.
-
-A copy is in `copies/JOURNAL/N/`. Nodes may share a disk, so each keeper locks an N of its own.
+Each node has one keeper, which keeps copies of other nodes' journals. A copy is in
+`copies/JOURNAL/N/`. Nodes may share a disk, so each keeper locks a number N of its own. The witness
+that breaks ties is Ray's head. `peers/journal/copies.py` has the rules that all of them follow.
 """
 
 import shutil
@@ -33,16 +30,18 @@ from .placement import LASTING, on_node
 
 FETCH_SECONDS = 60  # for one piece of a snapshot
 THREADS = 16
-LOOK_EVERY_SECONDS = 2  # for new keepers
+LOOK_EVERY_SECONDS = 2  # how often a writer looks for new keepers
 START_SECONDS = 10
-USUAL_SECONDS = 0.2  # after this, a keeper must show that it is alive and only busy
-WRITE_SECONDS, SNAPSHOT_SECONDS = 30, 1800  # after these, it is left out even so
-PAUSE_SECONDS = 10  # after an error, such as a full disk
+USUAL_SECONDS = 0.2  # After this, a keeper must show that it is alive and only busy.
+WRITE_SECONDS, SNAPSHOT_SECONDS = 30, 1800  # After these, even a live keeper is left out.
+PAUSE_SECONDS = 10  # A keeper is left out for this long after an error, such as a full disk.
 
 
 class Keeper:
+    """The actor that keeps one node's copies."""
+
     def __init__(self, root: str, is_durable: bool, announce: Callable[[], object] | None) -> None:
-        """A relative root is within this node's temporary folder."""
+        """A relative `root` is taken to be within this node's temporary folder."""
         self._root, self._is_durable = Path(gettempdir(), root), is_durable
         self._stores: dict[int, FileCopyStore] = {}
         self._turns = defaultdict[int, Lock](Lock)
@@ -53,28 +52,31 @@ class Keeper:
         return gethostname()
 
     def call(self, journal: int, method: str, *arguments: object) -> Any:
+        """Calls a method of one journal's `CopyStore`. Calls for one journal take turns."""
         with self._turns[journal]:
             if journal not in self._stores:
                 self._stores[journal] = copy_store_on_ray(self._place(journal), self._is_durable)
             if (store := self._stores[journal]).copy_state() and not store.path.exists():
-                store.discard()  # an open file would go on taking writes
+                # Somebody has deleted the file, which would go on taking writes while it is open.
+                store.discard()
             return getattr(store, method)(*arguments)
 
     def copy_state_at(self, path: str) -> CopyState | None:
-        """Of a journal that a peer has, or once had, on this node."""
+        """The state of the own journal that a peer has, or once had, on this node."""
         if not (file := self._root / path).exists():
             return None
-        return copy_state_in(file) or sole_copy("")  # as one from before there were copies
+        # A journal that has no state counts as one that has never had copies.
+        return copy_state_in(file) or sole_copy("")
 
     def leave(self, discard: bool = False) -> None:
-        """Each copy becomes one file."""
+        """Closes every copy, which leaves each as a single file, and deletes them if asked."""
         for journal in list(self._stores):
             self.call(journal, "close")
         if discard:
             shutil.rmtree(self._root, ignore_errors=True)
 
     def _place(self, journal: int) -> Path:
-        """The latest copy that no other keeper has, or else an empty place."""
+        """Locks and returns the latest copy that no other keeper has, or else an empty place."""
         folder, written = self._root / COPIES / str(journal), {}
         for path in folder.glob(f"*/{FILE}"):
             with suppress(OSError):
@@ -92,26 +94,38 @@ def keeper_name(run: str, node: str) -> str:
 
 
 def copy_store_on_ray(path: Path, is_durable: bool = True) -> FileCopyStore:
+    """A copy whose snapshots travel through Ray's object store."""
     return FileCopyStore(path, is_durable, ray.put, lambda ref: ref.future().result(FETCH_SECONDS))
 
 
 def start_keeper(
     run: str, node: str, root: str, is_durable: bool, announce: Callable[[], object] | None = None
 ) -> Any:
-    """A durable one outlives the driver, and its copies a loss of power."""
+    """Starts a node's keeper. A durable one outlives the driver, and its copies a loss of power."""
     options = LASTING | on_node(node) | {"name": keeper_name(run, node), "get_if_exists": True}
     options |= {"max_concurrency": THREADS, "lifetime": "detached" if is_durable else None}
     return ray.remote(Keeper).options(**options).remote(root, is_durable, announce)
 
 
 class RayKeepers:
+    """The `Keepers` of one journal on a Ray cluster.
+
+    Every call returns soon, even on a node that is cut off. A keeper that has been silent is left
+    out until it answers again, so a lost node holds a writer up only once.
+    """
+
     def __init__(self, run: str, journal: int, witness: str, patience: float) -> None:
-        """`witness` names all runs that use the same journals. `patience` is in seconds."""
+        """All runs that use the same journals must give the same `witness`.
+
+        `patience` is how many seconds to wait for a sign of life.
+        """
         self.here = ray.get_runtime_context().get_node_id()
         self._prefix, self._journal, self._patience = keeper_name(run, ""), journal, patience
         self._head = HeadStore(f"{witness}/ties/{journal}")
         self._actors: dict[str, Any] = {}
-        self._greetings: dict[str, Future[str]] = {}  # the last to each, answered with its machine
+        # A greeting is a call that a keeper answers with its machine's name. This has the latest
+        # greeting to each.
+        self._greetings: dict[str, Future[str]] = {}
         self._paused: dict[str, float] = {}
         self._look()
         wait(self._greetings.values(), START_SECONDS)
@@ -126,7 +140,7 @@ class RayKeepers:
         Thread(target=look, daemon=True).start()
 
     def nodes(self) -> list[str]:
-        """Other machines come first."""
+        """The nodes whose keepers answer. Those on other machines come first."""
         machines = {node: self._machine_of(node) for node in self._actors}
         return sorted(
             (node for node, machine in machines.items() if machine),
@@ -166,6 +180,7 @@ class RayKeepers:
             raise NoQuorum(1, 2) from None
 
     def _machine_of(self, node: str) -> str | None:
+        """The name of a node's machine, or None while its keeper is left out."""
         greeting = self._greetings[node]
         is_up = greeting.done() and not greeting.exception()
         return greeting.result() if is_up and self._paused.get(node, 0) < time.monotonic() else None
@@ -183,7 +198,7 @@ class RayKeepers:
             if node in self._actors and greeting and not (greeting.done() and greeting.exception()):
                 actors[node] = self._actors[node]
                 continue
-            with suppress(ValueError):  # it has gone since
+            with suppress(ValueError):  # The actor may have gone since it was listed.
                 actors[node] = ray.get_actor(name)
                 self._greet(node, actors[node])
         self._actors = actors

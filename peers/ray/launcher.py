@@ -1,4 +1,11 @@
-"""The only place that starts or joins Ray. A private Ray reaches nothing outside the machine."""
+"""The only place that starts or joins Ray.
+
+Ray's defaults contact outside addresses, and listen on every interface. A *private* Ray, which is
+started here when the user names no cluster, stays on loopback, demands a token, and makes no
+outside request.
+
+Ray is slow to import, so it is imported only inside the functions that need it.
+"""
 
 import logging
 import os
@@ -15,14 +22,14 @@ from typing import Any
 
 from peergrid.peers.outcome import EngineError
 
-# One for the process, because Ray reads its token only once.
+# There is one token for the whole process, because Ray reads its token only once.
 _TOKEN = secrets.token_hex(32)
 _OBJECT_STORE_BYTES = 500_000_000
 
 
 @contextmanager
 def ray_session(address: str | None = None) -> Iterator[None]:
-    """Use the Ray that is running in this process, or join `address`, or start a private one."""
+    """Uses the Ray that is running in this process, or joins `address`, or starts a private one."""
     with ExitStack() as stack:
         if needs_private_ray(address):
             _start_private(stack)
@@ -37,7 +44,7 @@ def needs_private_ray(address: str | None) -> bool:
 
 @contextmanager
 def private_home() -> Iterator[Path]:
-    # Not under TMPDIR, whose length could push Ray's socket paths past the system's limit.
+    # This is not under TMPDIR, whose length could push Ray's socket paths past the system's limit.
     with TemporaryDirectory(prefix="peergrid-", dir="/tmp", ignore_cleanup_errors=True) as home:
         yield Path(home)
 
@@ -51,18 +58,19 @@ def isolated(home: Path) -> Iterator[None]:
         "HOME": str(home),
         "TMPDIR": str(home),
         "RAY_TMPDIR": str(home),
-        "PYTHONUSERBASE": site.getuserbase(),  # keeps `pip install --user` packages in reach
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on Linux too
+        "PYTHONUSERBASE": site.getuserbase(),  # This keeps `pip install --user` in reach.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # This means loopback only, on Linux too.
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,
-        "RAY_worker_niceness": "0",  # actors wait for each other, so none may be starved
-        "RAY_free_objects_period_milliseconds": "0",  # or a large file's pieces pile up
+        "RAY_worker_niceness": "0",  # Actors wait for each other, so none may be starved.
+        "RAY_free_objects_period_milliseconds": "0",  # Else a large file's pieces pile up.
         "no_proxy": "*",
         "no_grpc_proxy": "127.0.0.1,localhost",
     }
-    gettempdir()  # remembered from the first call, so this process keeps its own
+    # Python remembers its first answer here, so this process keeps its own temporary folder.
+    gettempdir()
     with _environment(settings):
         from ray._private import ray_constants
 
@@ -75,7 +83,7 @@ def isolated(home: Path) -> Iterator[None]:
 
 
 def start_lasting(home: Path) -> list[int]:
-    """Start a private Ray that outlives this process, and join it.
+    """Starts a private Ray that outlives this process, and joins it.
 
     Returns the process ids of its raylet and its GCS server.
     """
@@ -120,7 +128,8 @@ def _start_private(stack: ExitStack) -> None:
 
 
 def _join(address: str, stack: ExitStack) -> None:
-    if address.startswith("ray://"):  # a client is outside the cluster, and cannot reach our actors
+    # A Ray client is outside the cluster, so its channels could not reach the actors.
+    if address.startswith("ray://"):
         raise EngineError(
             f"{address}: Ray Client is not supported: run peergrid on one of the cluster's nodes, "
             "or through ray job submit"
@@ -136,7 +145,7 @@ def _join(address: str, stack: ExitStack) -> None:
 
 
 def _mute_worker_reports(stack: ExitStack) -> None:
-    """Ray prints a paragraph for each actor that dies, some at shutdown. We count them."""
+    """Ray prints a paragraph for each actor that dies. The engines count deaths instead."""
     from ray._private import worker
 
     stack.callback(setattr, worker, "_worker_logs_enabled", worker._worker_logs_enabled)

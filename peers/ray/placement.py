@@ -1,7 +1,4 @@
-"""Where on a Ray cluster each actor goes.
-
-Really ends a site's Ray node when a fault says so, but only on a cluster made for tests.
-"""
+"""The nodes of a Ray cluster: which of them each actor goes on, and which a fault really kills."""
 
 import errno
 import time
@@ -17,20 +14,26 @@ from peergrid.peers.faults import NODE_KILL
 from peergrid.peers.outcome import EngineError
 from peergrid.peers.plan import Plan
 
-# Actor options. Without the last, Ray would keep a record of each call.
+# With these options, Ray restarts an actor and repeats its calls without limit. The last one stops
+# Ray from keeping a record of each call.
 LASTING = {"max_restarts": -1, "max_task_retries": -1, "enable_task_events": False}
-Nodes = dict[str, dict[str, Any]]  # Ray's facts of each, by its id
-LABEL = "peergrid-test-cluster"  # on nodes that may be killed
+Nodes = dict[str, dict[str, Any]]  # what Ray knows of each node, by the node's id
+LABEL = "peergrid-test-cluster"  # Only nodes with this label may be killed.
 KILL_SECONDS = 60
 
 
 def labels_of(plan: Plan, host: int) -> dict[str, str]:
+    """The labels that a host's sites ask of their node."""
     sites = plan.grid.sites
     return {k: v for p in plan.groups[host] if p < len(sites) for k, v in sites[p].node_labels}
 
 
 def node_for(plan: Plan, host: int, has_moved: bool = False) -> str:
-    """A simulated site runs nothing real, so any node can stand in for the lost one that it had."""
+    """Chooses a host's node.
+
+    A simulated site runs nothing real, so if its node is lost and no other has its labels, any node
+    will do.
+    """
     labels = labels_of(plan, host)
     if has_moved and not fitting(living_nodes(), labels):
         labels = {}
@@ -53,25 +56,26 @@ def head_among(nodes: Nodes) -> str:
 
 
 def fitting(nodes: Nodes, wanted: dict[str, str]) -> list[str]:
-    """Those with the labels that a peer asks for. A head without CPUs is not meant to do work."""
+    """The nodes that have these labels. One without CPUs is used only if there is no other."""
     labelled = sorted(node for node in nodes if wanted.items() <= nodes[node]["Labels"].items())
     return [node for node in labelled if nodes[node]["Resources"].get("CPU")] or labelled
 
 
 def node_with(wanted: dict[str, str], name: str, turn: int) -> str:
+    """Chooses among the nodes that have these labels, in turn. `name` is for the error."""
     if not (nodes := fitting(living_nodes(), wanted)):
         raise EngineError(f"no living Ray node has the labels {wanted}, which {name} asks for")
     return nodes[turn % len(nodes)]
 
 
 def on_node(node: str) -> dict[str, Any]:
-    """Actor options. It takes no CPU from Ray's books, as it is idle most of the time."""
+    """The options that pin an actor to a node. It reserves no CPU, since it is mostly idle."""
     strategy = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
     return {"num_cpus": 0, "scheduling_strategy": strategy}
 
 
 def call_on_host(host: str, function: Callable[..., None], *arguments: object) -> None:
-    """Raises OSError if the call does, or if no node of the cluster is on that machine."""
+    """Calls a function on a machine. Raises OSError if it does, or if no node is there."""
     nodes = [node for node, facts in living_nodes().items() if facts["NodeManagerHostname"] == host]
     try:
         if nodes:
@@ -84,6 +88,8 @@ def call_on_host(host: str, function: Callable[..., None], *arguments: object) -
 
 
 class NodeKills:
+    """Really ends a site's Ray node when a fault says so, but only on a cluster made for tests."""
+
     def __init__(self, plan: Plan) -> None:
         faults = (fault for fault in plan.faults if fault.kind == NODE_KILL)
         self.coming = deque(sorted((fault.start, fault.peers[0]) for fault in faults))
@@ -102,7 +108,9 @@ class NodeKills:
                 ray.wait([kill.remote()], timeout=KILL_SECONDS)
                 give_up = time.monotonic() + KILL_SECONDS
                 while node in living_nodes() and time.monotonic() < give_up:
-                    time.sleep(0.1)  # its actors answer for a moment more, and the run might end
+                    # The node's actors answer for a moment more, and the run might end before the
+                    # loss is noticed.
+                    time.sleep(0.1)
 
 
 def _kill_raylet() -> None:

@@ -8,13 +8,13 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 Label = TypeVar("Label")
-RETRIES = 5  # after the death of a task's process or node
+RETRIES = 5  # A task is run again this often if its process or its node dies.
 
 
 def map_tasks(
     function: Callable[..., Any], calls: Iterable[tuple[Label, tuple[Any, ...]]]
 ) -> Iterator[tuple[Label, Any]]:
-    """Yields each call's key with its value or its exception, as they end.
+    """Yields each call's label with its value or its exception, in the order in which they end.
 
     Calls are taken only as CPUs come free, since their arguments may be large.
     """
@@ -24,8 +24,8 @@ def map_tasks(
     try:
         while True:
             cpus = int(ray.cluster_resources().get("CPU", 1))
-            for key, arguments in islice(remaining, max(0, max(cpus, 1) - len(running))):
-                running[task.remote(*arguments)] = key
+            for label, arguments in islice(remaining, max(0, max(cpus, 1) - len(running))):
+                running[task.remote(*arguments)] = label
             if not running:
                 return
             (done,), _ = ray.wait(list(running))

@@ -7,7 +7,7 @@ from peergrid.peers.simulation.journal cimport MemoryJournal
 
 @cython.final
 cdef class SimulatedRun:
-    cdef readonly object job, attempt, allocation, limit, finish, deadline, ending, rate, owed
+    cdef readonly object job, attempt, allocation, limit, finish, deadline, ending, rate, remaining
     cdef readonly Item item
 
 
@@ -15,7 +15,7 @@ cdef class SimulatedRun:
 cdef class SimulatedBackend:
     cdef public object number, deliver
     cdef readonly dict runs
-    cdef readonly list hazards
+    cdef readonly list job_faults
     cdef object _site, _plan, _seed
     cdef EventQueue _events
     cdef Counters _counters
@@ -29,7 +29,7 @@ cdef class SimulatedBackend:
     cpdef signal(self, command)
     cpdef cut_short(self, SimulatedRun run, time, ending)
     cpdef shorten(self, SimulatedRun run, deadline)
-    cdef _expose(self, SimulatedRun run, fault, crash_at)
+    cdef _apply_job_fault(self, SimulatedRun run, fault, crash_at)
     cdef _reschedule(self, SimulatedRun run, number)
     cdef _schedule(self, SimulatedRun run, number)
     cpdef _reach_end(self, now, site, SimulatedRun run)

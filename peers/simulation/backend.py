@@ -1,4 +1,9 @@
-"""Simulated work. Only the backend knows how long a job really takes."""
+"""The simulated backend, which stands in for running a site's jobs.
+
+Only the backend knows how long a job really takes. Peers know only its estimate. Each running
+attempt has one event in the queue, at the earlier of its finish and the deadline of its grant. That
+event happens whatever has become of the peer, as a real job's end would.
+"""
 
 from collections.abc import Callable, Iterable, Sequence, Set
 from random import Random
@@ -15,27 +20,50 @@ from .journal import MemoryJournal
 
 
 class SimulatedRun:
+    """One running attempt. Its `finish`, `limit` and `deadline` are all points in time."""
+
     __slots__ = (
-        *("allocation", "attempt", "deadline", "ending", "finish", "item", "job", "limit"),
-        *("owed", "rate"),
+        "allocation",
+        "attempt",
+        "deadline",
+        "ending",
+        "finish",
+        "item",
+        "job",
+        "limit",
+        "rate",
+        "remaining",
     )
 
     def __init__(self, start: Start, finish: int, deadline: int, ending: Ending) -> None:
         self.job, self.attempt, self.allocation = start.job.id, start.attempt, start.allocation
-        self.limit, self.finish, self.deadline = start.time + start.limit, finish, deadline  # times
-        self.ending = ending  # if it reaches `finish`
+        self.limit, self.finish, self.deadline = start.time + start.limit, finish, deadline
+        self.ending = ending  # how it ends, if it reaches `finish`
         self.item: Item | None = None
         self.rate = FULL_RATE
-        self.owed = 0, 0  # while suspended: the time to its finish and to its limit, times the rate
+        # The time left to its finish and to its limit, each multiplied by the rate. They are kept
+        # because a suspended run has no finish to work them out from.
+        self.remaining = 0, 0
 
 
 class SimulatedBackend:
+    """The runs of one site."""
+
     __slots__ = (
-        *("deliver", "hazards", "number", "runs", "_counters", "_events", "_journal", "_plan"),
-        *("_seed", "_site"),
+        "_counters",
+        "_events",
+        "_journal",
+        "_plan",
+        "_seed",
+        "_site",
+        "deliver",
+        "job_faults",
+        "number",
+        "runs",
     )
 
-    # Its runtime sets these: the site's sequence, and how to tell the peer.
+    # The runtime sets these. One gives the site's sequence numbers, and one tells the peer of an
+    # end.
     number: Callable[[], int]
     deliver: Action
 
@@ -43,7 +71,7 @@ class SimulatedBackend:
         self, plan: Plan, site: int, events: EventQueue, counters: Counters, journal: MemoryJournal
     ) -> None:
         self.runs: dict[int, SimulatedRun] = {}  # by job, in order of start
-        self.hazards: list[Fault] = []  # the `jobs` faults in force
+        self.job_faults: list[Fault] = []  # the faults of the kind `jobs` that are in force
         self._site, self._plan, self._seed = site, plan, plan.grid.seed
         self._events, self._counters, self._journal = events, counters, journal
 
@@ -59,8 +87,10 @@ class SimulatedBackend:
         if job.terms and job.terms.fails and ending is Ending.COMPLETED:
             ending = Ending.ERRED
         run = self.runs[job.id] = SimulatedRun(command, now + work, self._deadline(command), ending)
-        for fault in self.hazards:
-            self._expose(run, fault, now + round(work * fraction(self._seed, job.id, run.attempt)))
+        for fault in self.job_faults:
+            self._apply_job_fault(
+                run, fault, now + round(work * fraction(self._seed, job.id, run.attempt))
+            )
         self._schedule(run, self.number())
         self._counters.open += 1
         self._events.expect(run.finish)
@@ -70,17 +100,19 @@ class SimulatedBackend:
         if run := self.runs.get(command.job.id):
             run.deadline = self._deadline(command)
             assert run.item
-            self._reschedule(run, run.item.sequence)  # so finishes stay in order of start
+            # The event keeps its sequence number, so runs that end together do so in order of
+            # start.
+            self._reschedule(run, run.item.sequence)
             self._note_deadline(command)
 
     def signal(self, command: Signal) -> None:
-        """Limits count service received, so both ends move with the rate."""
+        """Changes a run's rate. A time limit counts work done, so it moves as the finish does."""
         now, rate, run = command.time, command.rate, self.runs.get(command.job.id)
         if not run or run.finish <= now:
             return
         if run.rate:
-            run.owed = (run.finish - now) * run.rate, (run.limit - now) * run.rate
-        work, limit = run.owed
+            run.remaining = (run.finish - now) * run.rate, (run.limit - now) * run.rate
+        work, limit = run.remaining
         run.allocation, run.rate = command.allocation, rate
         run.finish = _served_by(now, limit if run.ending is Ending.HUNG else work, rate)
         run.limit = _served_by(now, limit, rate)
@@ -88,34 +120,38 @@ class SimulatedBackend:
         self._events.expect(run.finish)
 
     def stop(self, command: Stop) -> None:
-        """It is too late to preempt or cancel a run that finishes in this very instant."""
+        """Ends a run. It is too late to preempt or cancel one that finishes this instant."""
         run = self.runs.get(command.job.id)
         if run and (command.ending is Ending.EXPIRED or run.finish > command.time):
             self.cut_short(run, command.time, command.ending)
 
     def cut_short(self, run: SimulatedRun, time: int, ending: Ending) -> None:
-        """End a run with this ending at this time, or at its own finish if that is sooner."""
+        """Ends a run with this ending at this time, or at its own finish if that is sooner."""
         run.finish, run.ending = min(run.finish, time), ending
         self._reschedule(run, self.number())
 
     def shorten(self, run: SimulatedRun, deadline: int) -> None:
+        """Brings a run's deadline forward to this time."""
         run.deadline = min(run.deadline, deadline)
         self._reschedule(run, self.number())
 
     def lose(self, now: int, runs: Iterable[SimulatedRun]) -> None:
+        """Ends these runs at once, because their nodes have gone down."""
         for run in list(runs):
-            if run.item:  # or the peer crashed on hearing of an earlier one, and took this along
+            # The peer may have crashed on hearing of an earlier loss, and ended this run already.
+            if run.item:
                 self._events.cancel(run.item)
                 self._end(now, run, Ending.LOST)
 
     def strike(self, now: int, fault: Fault) -> None:
-        """A `jobs` fault begins."""
+        """Applies a new `jobs` fault to the runs that are under way."""
         for run in self.runs.values():
-            self._expose(run, fault, now)
+            self._apply_job_fault(run, fault, now)
             self._reschedule(run, self.number())
-            self._events.expect(run.finish)  # a hang is longer
+            self._events.expect(run.finish)  # A run that hangs ends later than was expected.
 
     def on_nodes(self, nodes: Set[int]) -> Sequence[SimulatedRun]:
+        """The runs that use any of these named nodes."""
         runs = self.runs.values()
         return [run for run in runs if any(share[0] in nodes for share in run.allocation.shares)]
 
@@ -126,7 +162,8 @@ class SimulatedBackend:
         sharers = (run for place in sorted(places) for run in owners[place::slots])
         return list({run.job: run for run in sharers}.values())
 
-    def _expose(self, run: SimulatedRun, fault: Fault, crash_at: int) -> None:
+    def _apply_job_fault(self, run: SimulatedRun, fault: Fault, crash_at: int) -> None:
+        """Makes a run hang or crash, if the fault's draw picks it."""
         if fraction(self._seed, run.job, run.attempt, fault.start) >= fault.rate:
             return
         if fault.hang:
@@ -155,16 +192,19 @@ class SimulatedBackend:
         self.deliver(now, self._site, ended)
 
     def _deadline(self, command: Start | Extend) -> int:
+        """When the work must stop. At a simulated cluster, that is later than the lease's end."""
         if command.deadline == NEVER:
             return NEVER
         more = self._plan.grid.time_past_lease(self._site, command.job)
         return min(command.deadline + more, NEVER)
 
     def _note_deadline(self, command: Start | Extend) -> None:
-        if self._journal.disk and command.deadline != NEVER:  # only a new process would read it
+        # Only a new process reads this record, and one can follow only if there is a disk.
+        if self._journal.disk and command.deadline != NEVER:
             record = DeadlineSet(command.job.id, command.attempt, command.deadline)
             self._journal.append((record.row(command.time, self._site),))
 
 
-def _served_by(now: int, owed: int, rate: int) -> int:
-    return min(now - (-owed // rate), NEVER - 1) if rate else NEVER
+def _served_by(now: int, remaining: int, rate: int) -> int:
+    """When the remaining work is done at this rate, rounded up to a microsecond."""
+    return min(now - (-remaining // rate), NEVER - 1) if rate else NEVER

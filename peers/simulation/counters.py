@@ -1,6 +1,6 @@
-"""What a host counts for its engine, whatever happens to its peers.
+"""What a host counts and collects for its driver.
 
-A host's new records, packed as they come. As tuples they would fill the processor's cache.
+The counters belong to the host, so they outlive any kill of its peers.
 """
 
 from array import array
@@ -13,23 +13,25 @@ from peergrid.peers.outcome import Traffic
 from peergrid.peers.records import FIELDS, Row
 from peergrid.policies.protocols.message import Message
 
-Batches = list[tuple[int, int, bytes]]  # (host, first arrival, messages)
+Batches = list[tuple[int, int, bytes]]  # Each is a host, its first arrival, and its messages.
 
 
 class StepReport(Struct, array_like=True):
-    """What a host tells its engine after each step."""
+    """What a host tells its driver after each step. `Counters` explains the counts."""
 
-    next_time: int
-    batches: Batches
-    history: bytes
+    next_time: int  # of the host's next event
+    batches: Batches  # the messages for other hosts
+    history: bytes  # new rows, packed
     open: int
     outcomes: int
     last_close: int
-    active_until: int
+    active_until: int  # No work is known to go on here past this time.
     killed: bool
 
 
 class PackedRows:
+    """A host's new rows, packed as they come. As tuples they would fill the processor's cache."""
+
     def __init__(self) -> None:
         self._width, self._used = len(FIELDS), 0
         self._cells = array("q", [0]) * (64 * self._width)
@@ -53,25 +55,30 @@ class PackedRows:
         self.add(time, kind, peer, job, attempt, other, value)
 
     def take(self) -> bytes:
-        """Removes them all, and returns them in the form that `records.pack_rows` gives."""
+        """Removes all the rows, and returns them in the form that `records.pack_rows` gives."""
         packed, self._used = bytes(self._cells[: self._used]), 0
         return packed
 
 
 class Counters:
+    """One host's running totals, from which its driver tells when the run is over."""
+
     def __init__(self, on_none_open: Callable[[int], None] = lambda now: None) -> None:
         self.history = PackedRows()
-        self.rows_per_report = 1  # fewer wait here, for an engine that takes the rest at the end
+        # Rows stay here until there are this many. An engine that raises it takes the rest at the
+        # end.
+        self.rows_per_report = 1
         self.open = 0  # jobs without an outcome, plus allocations that have not closed
-        self.outcomes = 0
-        self.last_close = 0
+        self.outcomes = 0  # jobs that have one
+        self.last_close = 0  # when `open` last went down
         self.messages: defaultdict[type[Message] | str, int] = defaultdict(int)
         self.served: defaultdict[int, int] = defaultdict(int)
         self.malformed = 0
-        self.killed = False  # a peer died in this step
+        self.killed = False  # True if a peer was killed in this step
         self._on_none_open = on_none_open
 
     def close_one(self, now: int) -> None:
+        """Counts a job's outcome, or the end of an allocation."""
         self.open -= 1
         self.last_close = now
         if not self.open:

@@ -1,8 +1,10 @@
-"""A simulated runtime to which faults happen, and what operators do: cancel, drain, leave, join.
+"""A simulated runtime to which faults happen, and in which operators cancel, drain and leave.
 
-They may overlap: a peer is down, paused or draining until the last of those has ended.
+Each fault is two events: one at which it strikes, and one at which it heals. Faults may overlap, so
+they are counted, and a peer is down, paused or draining until the last one has healed.
 
-Carrying on in a new process, from journals alone. The real-time engine needs this.
+A peer that is down loses the messages that reach it, but the jobs submitted meanwhile wait for its
+restart. A paused peer loses nothing, and handles its backlog when it wakes.
 """
 
 from collections import Counter
@@ -23,29 +25,31 @@ from peergrid.policies.model.timebase import NEVER
 from .journal import MemoryJournal
 from .node_loss import Relocation
 from .runtime import SimulatedRuntime
-from .skew import Skew
+from .skew import SkewedClock
 from .transport import SimulatedTransport
 
 
 class FaultyRuntime(SimulatedRuntime):
+    """A runtime that applies the faults of the plan that hit its peer."""
+
     def __init__(
         self, plan: Plan, peer: int, journal: MemoryJournal, transport: SimulatedTransport
     ) -> None:
         super().__init__(plan, peer, journal, transport)
-        self._neighbours = transport.receivers  # the peers that share this process
+        self._peers_of_host = transport.receivers
         self.incarnation = 0
-        self.outages = 0
+        self.outages = 0  # how many causes keep the peer down
         self.died_unplanned = False
         self._pauses = self._drains = self._nodes_down = 0
-        self._down = Counter[int]()  # named nodes, with the faults that keep each down
+        self._down = Counter[int]()  # how many faults keep each named node down
         self._absent = Counter[int]()  # the sites that are out of the grid
         self._armed: list[Fault] = []  # kills that wait for a moment between save and send
         self._unsubmitted: list[Job] = []
-        self._backlog: list[tuple[int, object]] = []  # what reached a paused peer
+        self._backlog: list[tuple[int, object]] = []  # the events that reached the peer in a pause
         self._faults = [fault for fault in plan.faults if peer in plan.peers_hit(fault)]
         of_clock = [fault for fault in self._faults if fault.kind == "clock"]
         of_nodes = [fault for fault in self._faults if fault.kind in NODE_FAULTS]
-        self._skew = Skew(of_clock) if of_clock else None
+        self._skew = SkewedClock(of_clock) if of_clock else None
         self._relocation: Relocation | None = None
         if of_nodes:
             self._relocation = Relocation(self, journal, of_nodes, self._lose_node, self.end_outage)
@@ -55,7 +59,10 @@ class FaultyRuntime(SimulatedRuntime):
         self.schedule_faults(since=0)
 
     def schedule_faults(self, since: int) -> None:
-        """Faults that began earlier are in force at once, and are not recorded again."""
+        """Schedules the faults from a time on.
+
+        Faults that began earlier are in force at once, and are not recorded again.
+        """
         for fault in self._faults:
             if fault.end >= since and fault.kind not in ("clock", *NODE_FAULTS):
                 self.schedule(fault, since)
@@ -88,7 +95,7 @@ class FaultyRuntime(SimulatedRuntime):
                 self.peer.validate()
 
     def ring(self, now: int, sender: int, timer: Timer) -> None:
-        if self._pauses:  # it stays set, so that the peer can still cancel it on waking
+        if self._pauses:  # The timer stays set, so that the peer can still cancel it on waking.
             self._backlog.append((sender, self.timers[timer]))
         else:
             super().ring(now, sender, timer)
@@ -116,17 +123,20 @@ class FaultyRuntime(SimulatedRuntime):
         self.kill(now, keep_jobs, is_mid_step)
 
     def _lose_node(self, now: int, keep_jobs: bool) -> None:
-        """Even if its jobs run on, nothing can reach their files."""
+        """Takes the peer down. Even if its jobs run on, nothing can reach their files."""
         self._go_down(now, keep_jobs)
         if keep_jobs:
             self._tell_network(now, is_down=True)
 
     def kill(self, now: int, keep_jobs: bool, is_mid_step: bool = False) -> None:
+        """Ends this incarnation of the peer, and its jobs too unless they are to be kept."""
         self.note(now, r.Killed(int(is_mid_step), keep_jobs))
         if self.peer:
             self.counters.killed = True
-            if len(self._neighbours) == 1:
-                self.events.stop_at(now + 1)  # so that the engine can end this process
+            if len(self._peers_of_host) == 1:
+                # The step ends here, so that the engine can really kill a process that has only
+                # this peer.
+                self.events.stop_at(now + 1)
         self.drop_peer()
         if not keep_jobs:
             self.backend.lose(now, self.backend.runs.values())
@@ -146,6 +156,7 @@ class FaultyRuntime(SimulatedRuntime):
         self._backlog.clear()
 
     def end_outage(self, now: int, sender: int, _: None = None) -> None:
+        """Ends one cause of the peer's being down, and restarts it if that was the last."""
         self.outages -= 1
         if not self.outages:
             self._tell_network(now, is_down=False)
@@ -156,7 +167,11 @@ class FaultyRuntime(SimulatedRuntime):
         return bool(self._drains or (self._relocation and self._relocation.is_displaced))
 
     def _restart(self, now: int) -> None:
-        """A site that has left still sees the grid that it left, to finish what it has."""
+        """Begins a new incarnation, unless the peer is still down.
+
+        A site that has left still sees itself in the grid, so that it can finish the jobs that it
+        has.
+        """
         if self.outages:
             return
         grid = self.plan.grid.without(set(+self._absent) - {self.id})
@@ -183,7 +198,8 @@ class FaultyRuntime(SimulatedRuntime):
         elif fault.kind == "jobs":
             self.backend.strike(now, fault)
         elif fault.kind == "cancel":
-            for job in list(self.peer.state.owned) if isinstance(self.peer, Site) else ():
+            owned = list(self.peer.state.owned) if isinstance(self.peer, Site) else []
+            for job in owned:
                 if fraction(self.plan.grid.seed, job, fault.start, "cancel") < fault.rate:
                     self.deliver(now, sender, r.CancelRequested(job))
         elif fault.kind == "nodes":
@@ -193,10 +209,10 @@ class FaultyRuntime(SimulatedRuntime):
                 hit = self.backend.on_failed_slots(
                     now, slots_before, slots_before - self._slots_up()
                 )
-            self._reshape(now, fault)
+            self._tell_of_change(now, fault)
             self.backend.lose(now, hit)
         else:
-            self._reshape(now, fault)
+            self._tell_of_change(now, fault)
 
     def _heal(self, now: int, sender: int, fault: Fault) -> None:
         if fault in self._armed:
@@ -208,9 +224,10 @@ class FaultyRuntime(SimulatedRuntime):
             if fault.kind == "pause" and not self._pauses:
                 self._wake(now)
             elif fault.kind in ("nodes", "drain", "leave"):
-                self._reshape(now, fault)
+                self._tell_of_change(now, fault)
 
     def _count(self, fault: Fault, change: int) -> None:
+        """Counts a fault in, with a change of +1, or out again, with -1."""
         if fault.kind == "kill":
             self.outages += change
         elif fault.kind == "pause":
@@ -219,22 +236,30 @@ class FaultyRuntime(SimulatedRuntime):
             self._nodes_down += change * fault.nodes
             self._down.update(dict.fromkeys(fault.named, change))
         elif fault.kind == "jobs":
-            (self.backend.hazards.append if change > 0 else self.backend.hazards.remove)(fault)
+            if change > 0:
+                self.backend.job_faults.append(fault)
+            else:
+                self.backend.job_faults.remove(fault)
         elif fault.kind != "cancel":
-            self._drains += change * (self.id in fault.peers)
-            self._absent[fault.peers[0]] += change * (fault.kind == "leave")
+            if self.id in fault.peers:
+                self._drains += change
+            if fault.kind == "leave":
+                self._absent[fault.peers[0]] += change
 
     def _slots_up(self) -> int:
         machine = self.plan.grid.sites[self.id].machine
         return machine.slots_without(self._nodes_down, +self._down)
 
     def _offered(self) -> NodesChanged:
-        """To its peer, a draining site is one whose nodes are all down."""
+        """The nodes that the peer may use. To its peer, a draining site has all its nodes down."""
         slots = 0 if self._is_draining else self._slots_up()
         return NodesChanged(slots, tuple(sorted(+self._down)))
 
-    def _reshape(self, now: int, fault: Fault) -> None:
-        """As in a live grid, a change of membership rebuilds every peer, while its jobs run on."""
+    def _tell_of_change(self, now: int, fault: Fault) -> None:
+        """Tells the peer that its nodes, or the grid's members, have changed.
+
+        As in a live grid, a change of members rebuilds every peer, while its jobs run on.
+        """
         if fault.kind == "leave":
             self._restart(now)
             return
@@ -245,7 +270,7 @@ class FaultyRuntime(SimulatedRuntime):
         self.deliver(now, self.id, self._offered())
 
     def _wake(self, now: int) -> None:
-        """A waking peer learns its machine's size before anything that could start a job."""
+        """Ends a pause. The peer learns which nodes are up before it can start a job."""
         self.note(now, r.Resumed())
         backlog, self._backlog = self._backlog, []
         nodes = self._offered() if isinstance(self.peer, Site) else None
@@ -258,6 +283,7 @@ class FaultyRuntime(SimulatedRuntime):
         self._catch_up(now, rest)
 
     def _catch_up(self, now: int, backlog: list[tuple[int, object]]) -> None:
+        """Delivers a backlog, but for the timers that the peer cancels as it goes."""
         for sender, event in backlog:
             if not isinstance(event, Item):
                 self.deliver(now, sender, event)
@@ -266,13 +292,18 @@ class FaultyRuntime(SimulatedRuntime):
 
 
 def revive(runtime: FaultyRuntime, since: int, now: int, was_planned: bool) -> None:
-    """The old process ran every event before `since`. The peer counts as down until `now`."""
+    """Carries on in a new process from the journal alone, as the real-time engine must.
+
+    The old process ran every event before `since`. The peer counts as down until `now`.
+    """
     saved, counters, backend = runtime.journal.read(), runtime.counters, runtime.backend
     kinds = [row[1] for row in saved.rows]
     runtime.incarnation = kinds.count(r.Restarted.kind)
     counters.outcomes += kinds.count(r.Concluded.kind)
     counters.open -= kinds.count(r.Concluded.kind)
-    runtime.expect(next((job for job in runtime.future_jobs if job.id not in saved.jobs), None))
+    runtime.schedule_submission(
+        next((job for job in runtime.future_jobs if job.id not in saved.jobs), None)
+    )
 
     for (id_, attempt), run in open_runs(saved.rows).items():
         job = saved.jobs[id_]
@@ -283,7 +314,7 @@ def revive(runtime: FaultyRuntime, since: int, now: int, was_planned: bool) -> N
             backend.signal(
                 Signal(time, job, attempt, Allocation(paced.slots, run.shares), paced.rate)
             )
-        if not was_planned:  # the work died too, at a time that nobody knows
+        if not was_planned:  # The work died too, at a time that nobody knows.
             backend.cut_short(backend.runs[id_], now, r.Ending.LOST)
 
     runtime.schedule_faults(since)

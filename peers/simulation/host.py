@@ -1,4 +1,4 @@
-"""A host holds some peers, and runs their events up to the time that its engine allows."""
+"""A host runs some of a grid's peers on one event queue, as far in time as its driver allows."""
 
 import gc
 from collections.abc import Sequence
@@ -15,10 +15,13 @@ from .journal import Disk, MemoryJournal
 from .runtime import SimulatedRuntime
 from .transport import SimulatedTransport
 
-EVENTS_PER_STEP = 50_000  # so that progress shows, and Ctrl-C is heard
+# A step is short, so that progress shows and Ctrl-C is heard.
+EVENTS_PER_STEP = 50_000
 
 
 class Host:
+    """The runtimes of a group of peers, and the queue, transport and counters they share."""
+
     transport_type = SimulatedTransport
 
     def __init__(
@@ -28,16 +31,17 @@ class Host:
         disk: Disk | None = None,
         runtime: type[FaultyRuntime] | None = None,
     ) -> None:
-        """Without a disk, only peers that a fault can hit keep a journal.
+        """Each peer gets the cheapest runtime that will do, unless `runtime` names one.
 
-        A `runtime` is for all peers, in place of the cheapest that will do for each.
+        Without a disk, only the peers that a fault can hit keep a journal.
         """
         if (connectivity := Connectivity(plan.grid.topology, plan.faults)).faults:
             plan = replace(plan, grid=replace(plan.grid, connectivity=connectivity))
         self.events = events = EventQueue()
         self.events_per_step = EVENTS_PER_STEP
         latency = plan.grid.topology.least_latency
-        # Once nothing is open here the run may be over, which only the engine can tell.
+        # Once nothing is open here, the run may be over. Only the driver can tell, so the step
+        # ends.
         self.counters = Counters(on_none_open=lambda now: events.stop_at(now + latency))
         self.transport = self.transport_type(plan, events, self.counters)
         self._peers = len(plan.grid.names)
@@ -54,7 +58,10 @@ class Host:
             runtime.begin()
 
     def step(self, until: int, batches: Sequence[bytes]) -> StepReport:
-        """Take in messages, and run events before `until`; stop sooner if an answer may come."""
+        """Takes in messages from other hosts, and runs the events before `until`.
+
+        The step ends sooner if an answer to a message that it has sent could arrive before then.
+        """
         events, counters, outgoing = self.events, self.counters, self.transport.outgoing
         events.until, counters.killed = until, False
         # A step makes many records and no cycles, so collecting during it is time lost.
@@ -77,6 +84,7 @@ class Host:
                 gc.enable()
 
     def accept(self, envelope: codec.Envelope | None) -> None:
+        """Schedules a message from another host, or counts it as malformed."""
         if envelope and envelope[3] in self.transport.receivers and 0 <= envelope[1] < self._peers:
             arrival, sender, number, receiver, message = envelope
             deliver = self.transport.receivers[receiver]
@@ -86,7 +94,7 @@ class Host:
 
 
 def start_host(plan: Plan, index: int) -> Host | IsolatedHost:
-    """A host that is ready to be stepped through virtual time."""
+    """Makes a host that is ready to be stepped through virtual time."""
     if plan.is_isolated:
         return IsolatedHost(plan, index)
     host = Host(plan, index)

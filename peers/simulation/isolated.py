@@ -1,8 +1,8 @@
-"""A host for sites that can neither talk nor fail, as under the `local` policy.
+"""A faster host for sites that can neither talk nor fail, as under the `local` policy.
 
 Such a site needs no hand-off, journal or timer, and no other site's time matters to it. So its
-scheduler is driven directly, which is about twice as fast. The rows are those that the
-whole peer writes, in the same order, and a test holds the two together.
+scheduler is driven directly, one site after another, which is about twice as fast. The rows are
+those that a whole peer would write, in the same order, and a test checks that.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,8 @@ from peergrid.policies.model.timebase import NEVER
 from peergrid.policies.scheduler.local import LocalScheduler
 from .counters import Counters, PackedRows, StepReport
 
-ROWS_PER_STEP = 50_000  # so that progress shows, and they fit the processor's cache
+# A step is short, so that progress shows and its rows fit the processor's cache.
+ROWS_PER_STEP = 50_000
 
 _ACCEPTED, _AWARDED, _STARTED = r.Accepted.kind, r.Awarded.kind, r.Started.kind
 _ENDED, _OUTCOME, _REJECTED = r.Ended.kind, r.Concluded.kind, State.REJECTED.value
@@ -29,6 +30,8 @@ _TOO_LONG = (Ending.TIMEOUT.value, State.TIMEOUT.value)
 
 
 class IsolatedHost:
+    """Stands in for `Host` when `Plan.is_isolated` is true."""
+
     def __init__(self, plan: Plan, index: int) -> None:
         self.counters = Counters()
         self._plan = plan
@@ -37,7 +40,7 @@ class IsolatedHost:
         self._work = (pause for site in sites for pause in self._run(site))
 
     def step(self, until: int, batches: Sequence[bytes]) -> StepReport:
-        """Runs some more jobs, however late they are."""
+        """Runs some more jobs. It ignores `until`, since no message can ever arrive."""
         counters = self.counters
         for outcomes, now in self._work:
             counters.outcomes += outcomes
@@ -49,13 +52,17 @@ class IsolatedHost:
         return counters.report(self._plan.origin if counters.open else NEVER, 0, [], history)
 
     def _run(self, site: int) -> Iterator[tuple[int, int]]:
-        """Pauses now and then, with the number of new outcomes and the time of the last."""
+        """Runs one site's whole workload.
+
+        It yields now and then, with the number of new outcomes and the time of the last.
+        """
         plan = self._plan
         rows = self.counters.history
         scheduler = _local_scheduler(plan, site)
         runtimes = plan.runtimes
         machine, passes_at_once = scheduler.machine, scheduler.passes_at_once
         jobs = plan.submissions[site].jobs(site, machine.speed)
+        # This is a heap of (finish, order of start, entry, (ending, state)).
         finishes: list[tuple[int, int, Entry, tuple[int, int]]] = []
         job, now, starts, outcomes = next(jobs, None), 0, 0, 0
         while job or finishes:
@@ -103,6 +110,7 @@ def _local_scheduler(plan: Plan, site: int) -> LocalScheduler:
 
 
 def _add_taken(rows: PackedRows, now: int, site: int, job: int, shares: NodeShares) -> None:
+    """Adds the rows of `records.taken_records`, without making a record for each."""
     for share in shares:
         node, cpus, gpus, memory = share[0], share[1], share[2], share[3]
         rows.add(now, _CPUS, site, job, 1, node, cpus)

@@ -13,7 +13,7 @@ _OUTCOME = Concluded.kind
 
 
 class Disk(Protocol):
-    """Where journals are copied if the host's own process may die."""
+    """A file to which journals are also written, if the host's own process may die."""
 
     def saved_by(self, peer: int) -> Saved: ...
 
@@ -25,12 +25,14 @@ class Disk(Protocol):
 
 
 class MemoryJournal:
+    """A journal in memory, which is enough to outlive a simulated kill."""
+
     __slots__ = ("_counters", "_is_kept", "_peer", "_saved", "disk")
 
     needs_sync = False
 
     def __init__(self, peer: int, counters: Counters, is_kept: bool, disk: Disk | None) -> None:
-        """A peer that nothing can harm needs none kept."""
+        """A peer that never restarts never reads its journal, so `is_kept` may then be False."""
         self._peer, self._counters, self._is_kept, self.disk = peer, counters, is_kept, disk
         self._saved = disk.saved_by(peer) if disk else Saved()
 
@@ -55,7 +57,7 @@ class MemoryJournal:
             self.disk.replace_state(self._peer, state)
 
     def sync(self, before_acting: bool = False) -> None:
-        """Memory outlives a simulated kill. A host with a disk syncs it before anything leaves."""
+        """There is nothing to wait for. A host with a disk syncs it before any message leaves."""
 
     def read(self) -> Saved:
         saved = self._saved

@@ -1,13 +1,14 @@
 """What becomes of a simulated site when nodes are lost: its own, or those that keep its copies.
 
-As in a live grid, it comes back from its copies. On another's node it only hands its jobs on, until
-its own is back. It cannot see the attempts that it had running, and waits out a lease for them.
-The history gets their true ends, so that the audit sees it if that wait was too short.
+As in a live grid, the site comes back from a copy of its journal, and the real code of
+`peers/journal/copies.py` decides whether it may. While it runs on another site's node, it only
+hands its jobs on. It cannot see the attempts that it had running, so it waits out a lease for them.
+The history gets their true ends, so the audit would notice if that wait were too short.
 
-A simulated site's journal with its copies, on nodes that faults take away.
+Copying takes no time, and the plan alone says which nodes are away. So all of this happens within
+the site's own host, and the result is the same on any number of hosts.
 
-Copying takes no time, and which nodes are away follows from the plan alone. So all of it stays
-within the site's own host, and the result is the same on any number of them.
+The first half of the file simulates the copies. `Relocation`, in the second half, moves the site.
 """
 
 from collections import Counter, defaultdict
@@ -42,11 +43,11 @@ from peergrid.policies.scheduler.use import Use
 from .journal import MemoryJournal
 from .runtime import SimulatedRuntime
 
-Moment = tuple[list[Fault], list[Fault]]  # the faults that begin, and those that end
+Moment = tuple[list[Fault], list[Fault]]  # the faults that begin at one time, and those that end
 
 
 class MemoryCopyStore(CopyStore):
-    """A change is more to save, or else the set of jobs to keep."""
+    """A copy in memory. A change is either more to save, or the set of jobs to keep."""
 
     def __init__(self) -> None:
         self._state: CopyState | None = None
@@ -79,7 +80,7 @@ class MemoryCopyStore(CopyStore):
         self._state, self.saved, self._before = None, Saved(), None
 
     def tear(self) -> None:
-        """The last write is undone, though the disk had confirmed it."""
+        """Undoes the last write, as a disk may that had already confirmed it."""
         if self._before and self._state:
             (state, self.saved, rows), self._before = self._before, None
             self._state = structs.replace(state, promised=self._state.promised)
@@ -87,27 +88,35 @@ class MemoryCopyStore(CopyStore):
 
 
 class SimulatedNodes:
-    """The nodes that one site can use, its own first. Ray's head is never lost."""
+    """The nodes that one site can use, with its own first. The witness is never lost."""
 
     def __init__(self, nodes: Sequence[int], replicas: int, saved: Saved) -> None:
-        self.away = Counter[int]()
+        self.away = Counter[int]()  # how many faults keep each node away
         self.all, self._replicas = nodes, replicas
-        self.own = {node: MemoryCopyStore() for node in nodes}  # where the site keeps its journal
+        # Each node has room for the site's own journal, and for a keeper's copy of it.
+        self.own = {node: MemoryCopyStore() for node in nodes}
         self.kept = {node: MemoryCopyStore() for node in nodes}
         self.ties: list[Tie] = []
         self._incarnations = count()
         self.own[nodes[0]].restore(sole_copy("first"), saved)
 
     def strike(self, fault: Fault) -> None:
-        self.away[node := fault.peers[0]] += 1
-        for store in (self.own[node], self.kept[node]) if fault.kind == DISK else ():
-            if fault.is_torn and len(self.all) > 1:  # with no copy, a site sees only the damage
+        node = fault.peers[0]
+        self.away[node] += 1
+        if fault.kind != DISK:
+            return
+        for store in (self.own[node], self.kept[node]):
+            # A site that has no copy to mend a torn journal from sees only that it is damaged.
+            if fault.is_torn and len(self.all) > 1:
                 store.tear()
             else:
                 store.discard()
 
     def take_over(self) -> tuple[int, Writer] | None:
-        """On the first node that is up. If it cannot begin there, then by way of another."""
+        """Begins a new writer on the first node that is up, and returns the node and the writer.
+
+        If it cannot begin there directly, it begins on another node, and then tries to move.
+        """
         up = [node for node in self.all if not self.away[node]]
         found = next(filter(None, map(self._take_over_on, up)), None)
         if found and found[0] != up[0]:
@@ -125,6 +134,8 @@ class SimulatedNodes:
 
 
 class SimulatedKeepers:
+    """The `Keepers` of a writer on one node. It reaches nobody while that node is away."""
+
     def __init__(self, nodes: SimulatedNodes, here: int) -> None:
         self._nodes, self.here = nodes, here
 
@@ -150,7 +161,7 @@ class SimulatedKeepers:
 
 
 class CopiedJournal:
-    """One incarnation's. What it has saved goes on into the run's history."""
+    """One incarnation's journal. A row enters the history only once all copies have it."""
 
     needs_sync = True
 
@@ -185,6 +196,8 @@ def _own_copy(saved: Saved) -> Saved:
 
 
 class Relocation:
+    """Moves one site from node to node as faults come and go. Its runtime restarts the peer."""
+
     def __init__(
         self,
         runtime: SimulatedRuntime,
@@ -206,14 +219,17 @@ class Relocation:
         self._moments.pop(NEVER, None)
         self._node = runtime.id
         self._journal: CopiedJournal | None = None
-        self._unseen: set[AttemptKey] = set()
+        self._unseen: set[AttemptKey] = set()  # attempts that an earlier incarnation started
         self._wait: Item | None = None
-        self._holds_back = False  # it stays down until that wait is over
-        self._cut_off: dict[int, tuple[Runtime, list[Ended]]] = {}  # by node, with what it missed
+        self._stays_down = False  # The site stays down until that wait is over.
+        # An incarnation whose node is only cut off lives on. Each is kept here by its node, with
+        # the ends of its attempts that it has yet to hear of.
+        self._cut_off: dict[int, tuple[Runtime, list[Ended]]] = {}
         self._take_over()
 
     @property
     def is_displaced(self) -> bool:
+        """Whether the site is on another site's node."""
         return self._node != self._runtime.id
 
     @property
@@ -221,11 +237,16 @@ class Relocation:
         return not self._journal
 
     def schedule(self, since: int) -> None:
-        """A new process goes through the earlier moments again, to learn where its copies are."""
+        """Schedules the faults from a time on.
+
+        A new process goes through the earlier faults again, to learn where its copies are.
+        """
         runtime = self._runtime
         for time, moment in sorted(self._moments.items()):
             if time >= since:
-                runtime.events.add(time, FAULT, runtime.id, runtime.number(), self._meet, moment)
+                runtime.events.add(
+                    time, FAULT, runtime.id, runtime.number(), self._on_moment, moment
+                )
                 continue
             self._change_nodes(moment)
             if not self._can_stay(moment):
@@ -233,6 +254,7 @@ class Relocation:
                 self._take_over()
 
     def within_reach(self, commands: list[Command]) -> list[Command]:
+        """Leaves out the commands for unseen attempts, which this incarnation cannot reach."""
         return [one for one in commands if (one.job.id, one.attempt) not in self._unseen]
 
     def _on_ended(self, now: int, sender: int, ended: Ended) -> None:
@@ -242,14 +264,14 @@ class Relocation:
         elif old := self._cut_off.get(self._runtime.id):
             old[1].append(ended)
 
-    def _meet(self, now: int, sender: int, moment: Moment) -> None:
+    def _on_moment(self, now: int, sender: int, moment: Moment) -> None:
         runtime, backend = self._runtime, self._runtime.backend
         deaths = {fault.peers[0] for fault in moment[0] if fault.kind != NODE_PARTITION}
         self._change_nodes(moment)
         for node in [n for n in self._cut_off if n in deaths or not self._nodes.away[n]]:
             old, missed = self._cut_off.pop(node)
             if node not in deaths and self._journal:
-                _wake(old, now, missed)
+                _wake_old_incarnation(old, now, missed)
         if self._journal and not self._can_stay(moment):
             self._give_up(now, is_dead=self._node in deaths)
         is_back = not self._journal and self._take_over()
@@ -257,9 +279,10 @@ class Relocation:
             backend.lose(now, backend.runs.values())
         if is_back:
             self._wait_for_unseen(now)
-            # A home that restarts voids its own parts of split jobs, and takes them for stopped.
-            self._holds_back = bool(self._unseen) and runtime.plan.grid.settings.coallocate
-            if not self._holds_back:
+            # A home that restarts voids its own parts of split jobs, and assumes that they have
+            # stopped. So with co-allocation it must not restart before they have.
+            self._stays_down = bool(self._unseen) and runtime.plan.grid.settings.coallocate
+            if not self._stays_down:
                 self._come_back(now, sender)
 
     def _change_nodes(self, moment: Moment) -> None:
@@ -268,6 +291,7 @@ class Relocation:
         self._nodes.away.subtract(fault.peers[0] for fault in moment[1])
 
     def _can_stay(self, moment: Moment) -> bool:
+        """Whether this incarnation still has its node and a quorum, and no reason to move."""
         is_hit = any(fault.peers[0] == self._node for fault in moment[0])
         is_home_again = self.is_displaced and not self._nodes.away[self._runtime.id]
         if self._journal and not is_hit:
@@ -277,7 +301,7 @@ class Relocation:
         return False
 
     def _give_up(self, now: int, is_dead: bool) -> None:
-        """Without its copies' word, a site's jobs run for one more lease at most."""
+        """Ends the current incarnation. Its jobs run for one more lease at most."""
         runtime, backend = self._runtime, self._runtime.backend
         if self._nodes.away[self._node] and not is_dead and runtime.peer:
             old = Runtime(runtime.id, runtime.events, runtime.journal, runtime.transport, backend)
@@ -290,7 +314,7 @@ class Relocation:
         for run in backend.runs.values():
             self._unseen.add((run.job, run.attempt))
             backend.shorten(run, now + self._lease)
-        if not self._holds_back:
+        if not self._stays_down:
             self._go_down(now, not is_dead or self.is_displaced)
 
     def _take_over(self) -> bool:
@@ -314,11 +338,12 @@ class Relocation:
             )
 
     def _assume_ends(self, now: int, sender: int, _: None) -> None:
+        """Reports the unseen attempts as lost, now that a full lease has passed."""
         for key in sorted(self._unseen):
             self._unseen.remove(key)
             _tell(self._runtime, now, Ended(*key, Ending.LOST))
-        if self._holds_back:
-            self._holds_back = False
+        if self._stays_down:
+            self._stays_down = False
             self._come_back(now, sender)
 
 
@@ -328,8 +353,8 @@ def _tell(runtime: Runtime, now: int, ended: Ended) -> None:
     runtime.deliver(now, runtime.id, ended)
 
 
-def _wake(old: Runtime, now: int, missed: list[Ended]) -> None:
-    """It does not know of its successor, and tries to go on. Only the fence stops it."""
+def _wake_old_incarnation(old: Runtime, now: int, missed: list[Ended]) -> None:
+    """An incarnation that was cut off tries to go on, and only the fence can stop it."""
     with suppress(Fenced, NoQuorum):
         for ended in missed:
             _tell(old, now, ended)

@@ -1,10 +1,7 @@
-"""A runtime on the simulated ports, which also submits its site's workload as it falls due.
+"""A runtime on the simulated ports.
 
-The messages that wait for a peer which takes one at a time, each for `grid.service_time`.
-
-They are served in order of arrival, unless the peer is *swamped*: its line is longer than timeouts
-allow for. Senders then repeat themselves, and leases lapse. So a repeat takes no second place in
-line, and the hand-off's messages are served before new work.
+Besides what every runtime does, it submits its site's jobs as they fall due. If the grid sets a
+`service_time`, it also makes messages wait their turn in an inbox.
 """
 
 from collections import defaultdict, deque
@@ -23,15 +20,24 @@ from .transport import SimulatedTransport
 
 
 class Inbox:
+    """The messages that wait for a peer which serves one at a time, each for `service_time`.
+
+    They are served in order of arrival, unless the peer is *swamped*, which means that the wait has
+    grown longer than timeouts allow for. Senders then repeat themselves and leases lapse, which
+    would only add to the load. So at a swamped peer a repeat replaces the message that is already
+    waiting, and the hand-off's messages are served before new work.
+    """
+
     def __init__(self, settings: Settings) -> None:
         self._service_time, self._longest_wait = settings.service_time, settings.timeout(0)
         self._free_at = 0
-        # By urgency, each sender, its message, and the key under which a later one may replace it.
+        # There is a queue for each urgency. An item is a sender, its message, and the key under
+        # which a later message in `_latest` may replace it.
         self._waiting = defaultdict[int, deque[tuple[int, Message, Hashable]]](deque)
         self._latest: dict[Hashable, Message] = {}
 
     def add(self, now: int, sender: int, message: Message) -> int | None:
-        """When one more message will have been served. None if this took the place of another."""
+        """Returns when one more message will have been served, or None if this replaced another."""
         subject = message.subject()
         key = None if subject is None else (type(message), sender, subject)
         if key in self._latest:
@@ -47,6 +53,7 @@ class Inbox:
         return self._free_at
 
     def serve(self) -> tuple[int, Message]:
+        """Removes the most urgent message, and returns it with its sender."""
         urgency = max(self._waiting)
         sender, message, key = self._waiting[urgency].popleft()
         if not self._waiting[urgency]:
@@ -55,6 +62,8 @@ class Inbox:
 
 
 class SimulatedRuntime(Runtime):
+    """The runtime of a simulated peer that no fault can hit."""
+
     __slots__ = ("_inbox", "backend", "counters", "events", "future_jobs", "plan")
 
     def __init__(
@@ -72,13 +81,15 @@ class SimulatedRuntime(Runtime):
         if plan.grid.settings.service_time:
             self._inbox, transport.receivers[peer] = Inbox(plan.grid.settings), self._receive
         elif type(self) is SimulatedRuntime and not plan.faults:
-            transport.broadcasts.unfailing[peer] = self
+            transport.broadcasts.runtimes[peer] = self
 
     def begin(self) -> None:
+        """Schedules the peer's first boot and its first submission."""
         self.events.add(self.plan.origin, FAULT, self.id, self.number(), self._first_boot, None)
-        self.expect(next(self.future_jobs, None))
+        self.schedule_submission(next(self.future_jobs, None))
 
-    def expect(self, job: Job | None) -> None:
+    def schedule_submission(self, job: Job | None) -> None:
+        """Only a site's next job is in the queue, and its submission schedules the one after."""
         if job:
             self.events.add(job.submit, SUBMIT, self.id, self.number(), self._submit, job)
 
@@ -89,7 +100,7 @@ class SimulatedRuntime(Runtime):
         jobs = [first]
         for job in self.future_jobs:
             if job.submit != now:
-                self.expect(job)
+                self.schedule_submission(job)
                 break
             jobs.append(job)
         self.deliver(now, sender, Submitted(jobs))

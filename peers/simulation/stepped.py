@@ -1,9 +1,8 @@
-"""One host in the calling process, which runs only as far as it is asked to.
+"""A host that a script runs bit by bit, and that can halt to let the script choose a job's site.
 
-A runtime that stops its host in the middle of an event, when an auction needs a winner.
-
-The outbox stays as it is, and the rest of that event is the very next thing to run. So no kill,
-cancel or message can come between the bids and the choice, and a halt leaves no trace in the run.
+When an auction needs a winner, the runtime halts in the middle of an event. The outbox stays as it
+is, and the rest of that event is the very next thing to run. So no kill, cancel or message can come
+between the bids and the choice, and a halt leaves no trace in the run.
 """
 
 from collections.abc import Sequence
@@ -26,21 +25,24 @@ _FIRST = FAULT - 1  # a phase before all others
 
 
 class HaltingRuntime(FaultyRuntime):
+    """A runtime that stops its host when the protocol raises `OpenAuction`."""
+
     open_auction: OpenAuction | None = None
-    winner: int | None = None  # of that auction; None leaves it to the protocol
+    winner: int | None = None  # The script sets this. None leaves the choice to the protocol.
 
     def deliver(self, now: int, sender: int, event: object, commit: bool = True) -> None:
         try:
             super().deliver(now, sender, event)
         except OpenAuction as halt:
             self.open_auction, self.winner = halt.with_traceback(None), None
-            self._pauses += 1  # a peer that was catching up after a pause keeps the rest for later
+            # A peer that was catching up after a pause must keep the rest of its backlog for later.
+            self._pauses += 1
             self.events.add(now, _FIRST, self.id, 0, self._go_on, None)
             self.events.stop_at(now)
 
     @property
     def has_choice(self) -> bool:
-        """Protocols are not told of a cancel, so an auction may outlast its job."""
+        """Whether an auction is open whose job still needs a site. It may have been cancelled."""
         halt, peer = self.open_auction, self.peer
         return bool(halt and isinstance(peer, Site) and halt.auction.job.id in peer.state.owned)
 
@@ -54,6 +56,8 @@ class HaltingRuntime(FaultyRuntime):
 
 
 class HaltingHost:
+    """One host in the calling process, which runs only as far as it is asked to."""
+
     def __init__(self, plan: Plan, keep: Keep) -> None:
         """Even isolated sites get whole peers, since the shortcut for them keeps no common time."""
         settings = structs.replace(plan.grid.settings, is_stepped=True)
@@ -66,7 +70,7 @@ class HaltingHost:
         self._until, self._has_arrived = 0, False
 
     def run(self, until: int) -> HaltingRuntime | None:
-        """Run the events before a time. Return sooner, with the site, if one has a choice."""
+        """Runs the events before a time. If a site has a choice sooner, returns its runtime."""
         self._until, self._has_arrived = until, False
         while not (self.outcome or self._has_arrived):
             self.outcome = next(self._rounds)

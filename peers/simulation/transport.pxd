@@ -15,7 +15,7 @@ cdef class SimulatedTransport:
 
 
 cdef class Broadcasts:
-    cdef readonly dict unfailing
+    cdef readonly dict runtimes
     cdef EventQueue _events
     cdef object _counts
     cdef dict _receivers

@@ -1,11 +1,8 @@
-"""Carries messages to their receivers, through any partitions and loss.
+"""The simulated transport, which carries messages through any partitions and loss.
 
-One event for all the peers of a host that get a message in the same instant.
-
-Most such messages are *questions*, as a call for bids is: answering changes nothing, and the asker
-acts only on the last answer. Where nothing can fail, answers therefore need no outbox, and return
-in one event, in the place of the last. Each is still made, numbered and counted as a message.
-tests/peers/simulation/test_same_bytes.py holds this equal to peers on hosts of their own.
+A message to a peer of the same host becomes an event at once. One to another host waits in
+`outgoing` until the step ends. Whether a message is lost, repeated or delayed follows from a digest
+of its sender and sequence number, so it does not depend on the hosts either.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,14 +16,17 @@ from peergrid.policies.model.chance import fraction
 from peergrid.policies.protocols.message import Message
 from .counters import Counters
 
-Broadcast = tuple[list[int], Message, int]  # its receivers, and how long it took
+# A broadcast is its receivers, its message, and how long that took to arrive.
+Broadcast = tuple[list[int], Message, int]
 
 
 class SimulatedTransport:
+    """The one transport that all the peers of a host share."""
+
     def __init__(self, plan: Plan, events: EventQueue, counters: Counters) -> None:
         self.counters = counters
-        self.receivers: dict[int, Action] = {}  # the peers of this host
-        self.outgoing: dict[int, list[Envelope]] = {}  # by host
+        self.receivers: dict[int, Action] = {}  # how to deliver to each peer of this host
+        self.outgoing: dict[int, list[Envelope]] = {}  # by the host that they go to
         self.events = events
         self.broadcasts = Broadcasts(events, counters, self.receivers)
         self._seed = plan.grid.seed
@@ -38,6 +38,7 @@ class SimulatedTransport:
     def send(
         self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
     ) -> None:
+        """Sends a message. Successive receivers that get it at one time share an event."""
         self.counters.messages[message.own_kind or type(message)] += len(to)
         if self._connectivity:
             self._send_each(self._connectivity.at(now), now, sender, number, to, message)
@@ -71,13 +72,14 @@ class SimulatedTransport:
         to: Sequence[int],
         message: Message,
     ) -> None:
+        """Sends to each receiver separately, since faults may treat each differently."""
         delays = self._topology.delays[sender]
         for receiver in to:
             # The network peer stands for the links themselves, so no fault comes in between.
             if not cuts.faults or self._network in (sender, receiver):
                 self._post(now + delays[receiver], sender, number(), receiver, message)
             elif (delay := cuts.delay(sender, receiver)) is not None:
-                for late in self._copies(cuts.faults, sender, number(), receiver):
+                for late in self._extra_delays(cuts.faults, sender, number(), receiver):
                     self._post(now + delay + late, sender, number(), receiver, message)
 
     def _post(
@@ -88,11 +90,16 @@ class SimulatedTransport:
             return
         envelopes = self.outgoing.setdefault(self._host_of[receiver], [])
         envelopes.append((arrival, sender, number, receiver, message))
-        # An answer could be here by then.
+        # This host must not run past the time at which an answer could arrive.
         self.events.stop_at(arrival + self._topology.least_latency)
 
-    def _copies(self, faults: list[Fault], sender: int, number: int, receiver: int) -> list[int]:
-        """How late each copy of a message is: none if it is lost, two if it is duplicated."""
+    def _extra_delays(
+        self, faults: list[Fault], sender: int, number: int, receiver: int
+    ) -> list[int]:
+        """How late each copy of a message is.
+
+        A lost message has no copy, and a repeated one has two.
+        """
         copies = [0]
         for index, fault in enumerate(faults):
             is_hit = not fault.peers or sender in fault.peers or receiver in fault.peers
@@ -110,17 +117,28 @@ class SimulatedTransport:
 
 
 class Broadcasts:
+    """Delivers a message to many peers of one host in a single event, for speed.
+
+    Most such messages are *questions*, such as a call for bids. To answer one changes nothing, and
+    the asker acts only when it has the last answer. So where nothing can fail, the answers skip the
+    outbox, and return in one event, at the place in the order that the last of them would have had.
+
+    Each answer is still made, numbered and counted as a message. A test checks that the result is
+    the same as when every peer is on a host of its own.
+    """
+
     def __init__(
         self, events: EventQueue, counters: Counters, receivers: dict[int, Action]
     ) -> None:
-        self.unfailing: dict[int, Runtime] = {}  # all of the host's, or none
+        # These are all the host's runtimes if nothing can fail, and otherwise none.
+        self.runtimes: dict[int, Runtime] = {}
         self._events, self._counts, self._receivers = events, counters.messages, receivers
 
     def deliver(self, now: int, sender: int, broadcast: Broadcast) -> None:
         (receivers, message, delay), kind = broadcast, type(broadcast[1])
-        answers, counts, unfailing = [], self._counts, self.unfailing
+        answers, counts, runtimes = [], self._counts, self.runtimes
         for receiver in receivers:
-            runtime = unfailing.get(receiver)
+            runtime = runtimes.get(receiver)
             peer = None if runtime is None else runtime.peer
             if runtime is not None and peer and (answer_to := peer.questions.get(kind)):
                 peer.now = runtime.out.now = now
@@ -137,7 +155,7 @@ class Broadcasts:
     def _return(
         self, now: int, last: int, returning: tuple[int, list[tuple[int, int, Message]]]
     ) -> None:
-        runtime, answers = self.unfailing[returning[0]], returning[1]
+        runtime, answers = self.runtimes[returning[0]], returning[1]
         assert runtime.peer
         handlers, final = runtime.peer.handlers, answers.pop()[2]
         for sender, _, answer in answers:

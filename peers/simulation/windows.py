@@ -1,9 +1,14 @@
-"""Steps hosts through virtual time, so that no host ever gets a message from its past.
+"""The driver, which steps hosts through virtual time so that none gets a message from its past.
 
-No message takes less than the least latency. So a host may run until the earliest time at
-which any other could act, plus that latency. Only hosts with work in their window are called.
+No message takes less than the grid's least latency. So a host may safely run until the earliest
+time at which any other host could act, plus that latency. That span is the host's *window*.
 
-Hosts in the calling process.
+For example, let the latency be 1, and let the next events of hosts A, B and C be at 10, 10.5 and
+20. Nothing can reach A before 11.5, and nothing can reach the others before 11. So A runs until
+11.5, and B runs until 11. C has no work in its window, and is not called. A host that sends a
+message ends its window early, at the time when an answer could arrive.
+
+The `inline` and `ray` engines share this driver, and differ only in where their hosts are.
 """
 
 from bisect import bisect_left, insort
@@ -16,46 +21,54 @@ from peergrid.policies.model.timebase import NEVER
 from .counters import StepReport
 from .host import start_host
 
-Step = tuple[int, int, list[bytes]]  # host, until, messages for it
+Step = tuple[int, int, list[bytes]]  # a host, the end of its window, and its messages
 
 
 class Hosts(Protocol):
-    def step(self, steps: Sequence[Step]) -> list[StepReport]: ...
+    """The hosts of a run, wherever they are."""
+
+    def step(self, steps: Sequence[Step]) -> list[StepReport]:
+        """Runs these hosts through their windows, perhaps in parallel."""
 
     def traffic(self) -> list[Traffic]: ...
 
 
 def drive(plan: Plan, hosts: Hosts, keep: Keep, progress: Progress) -> Outcome:
+    """Runs a plan to its end."""
     return next(filter(None, rounds(plan, hosts, keep, progress)))
 
 
 def rounds(plan: Plan, hosts: Hosts, keep: Keep, progress: Progress) -> Iterator[Outcome | None]:
-    """Yields None after each round of steps, and at last the outcome."""
+    """Yields None after each round of steps, and at last the outcome.
+
+    The run ends when no host has a job or an allocation open, or when it has stalled.
+    """
     count, latency = len(plan.groups), plan.grid.topology.least_latency
     stall_limit = plan.stall_limit
     next_times = [plan.origin] * count
-    # The hosts in order of those times. The last entry is no host, and is never due.
-    line = [*((plan.origin, host) for host in range(count)), (NEVER, count)]
+    # This holds the hosts in order of their next events. Its last entry stands for no host, and is
+    # never due.
+    queue = [*((plan.origin, host) for host in range(count)), (NEVER, count)]
     inboxes: list[list[bytes]] = [[] for _ in range(count)]
     is_open, outcomes = [True] * count, [0] * count
     open_hosts, done = count, 0
     active_until, last_close = plan.last_input, 0
     while True:
-        # Both limits depend on the history alone, so every split of the grid stops alike.
+        # Both limits depend on the history alone, so the run ends at the same time on any hosts.
         limit = active_until + stall_limit if open_hosts else last_close + latency
-        first, leader = line[0]
-        if first >= limit or first == NEVER:
+        earliest, earliest_host = queue[0]
+        if earliest >= limit or earliest == NEVER:
             break
-        steps = [(leader, min(limit, line[1][0] + latency), inboxes[leader])]
-        until = min(limit, first + latency)
-        while line[len(steps)][0] < until:
-            host = line[len(steps)][1]
+        steps = [(earliest_host, min(limit, queue[1][0] + latency), inboxes[earliest_host])]
+        until = min(limit, earliest + latency)
+        while queue[len(steps)][0] < until:
+            host = queue[len(steps)][1]
             steps.append((host, until, inboxes[host]))
-        del line[: len(steps)]
+        del queue[: len(steps)]
         reports = hosts.step(steps)
         for (host, _, _), report in zip(steps, reports, strict=True):
             inboxes[host], next_times[host] = [], report.next_time
-            insort(line, (report.next_time, host))
+            insort(queue, (report.next_time, host))
             if report.active_until > active_until:
                 active_until = report.active_until
             if report.last_close > last_close:
@@ -73,8 +86,8 @@ def rounds(plan: Plan, hosts: Hosts, keep: Keep, progress: Progress) -> Iterator
             for host, arrival, batch in report.batches:
                 inboxes[host].append(batch)
                 if arrival < next_times[host]:
-                    del line[bisect_left(line, (next_times[host], host))]
-                    insort(line, (arrival, host))
+                    del queue[bisect_left(queue, (next_times[host], host))]
+                    insort(queue, (arrival, host))
                     next_times[host] = arrival
         yield None
     traffic = sum(hosts.traffic(), Traffic())
@@ -82,6 +95,8 @@ def rounds(plan: Plan, hosts: Hosts, keep: Keep, progress: Progress) -> Iterator
 
 
 class LocalHosts:
+    """Hosts in the calling process, which take their turns one after another."""
+
     def __init__(self, plan: Plan) -> None:
         self.hosts = [start_host(plan, index) for index in range(len(plan.groups))]
 

@@ -1,11 +1,16 @@
 """Home owns the jobs submitted at a site, from acceptance to their one outcome.
 
-It awards one numbered attempt at a time. An attempt that was never granted cannot be running, and
-is dropped freely. A granted one is replaced only when its runner reports that it has stopped, or
-when home has waited longer than any grant can last. At a cluster, that is to the job's time limit.
+Home asks the protocol to place a job, and the protocol answers by calling `award` or `reject`. Home
+awards one numbered attempt at a time. If that attempt ends without a result, home replaces it, and
+asks the protocol again.
 
-A co-allocated job has several attempts at once, its parts, each with its own lease. None is granted
-until every runner has asked and has its input. If one is lost, home stops the others.
+An attempt that was never granted cannot be running, and is dropped freely. A granted one is
+replaced only when its runner reports that it has stopped, or when home has waited longer than any
+grant can last. At a Slurm cluster, a grant can last until the job's time limit. An attempt that
+home awards to its own site needs no messages and no lease.
+
+A co-allocated job has several attempts at once, its *parts*, and each has its own lease. No part is
+granted until every runner has asked and has its input. If one part is lost, home stops the others.
 """
 
 from collections.abc import Container, Mapping, Sequence
@@ -24,26 +29,42 @@ from .leases import Renewals, retry_after
 from .runner import Runner
 from .state import GRANTED, SPLIT, UNPLACED, Award, OwnJob, SiteState
 
-AWARD_SENDS = 3  # an award is dropped once this many go unanswered
-MAX_DOUBLINGS = 4  # of the wait for a slow runner, which keeps it within the stall limit
-MAX_REFUSALS = 3  # after these, a winner must take the job however long its wait has grown
+AWARD_SENDS = 3  # An award is dropped once it has been sent this often without an answer.
+# The wait for a slow runner doubles at most this often, to stay within the stall limit.
+MAX_DOUBLINGS = 4
+MAX_REFUSALS = 3  # After this many, a runner must take the job however long its wait has grown.
 _LABELS = {state: state.label for state in State}
 _GIVEN_BACK = {Ending.RETURNED: Cause.RETURNED, Ending.RECALLED: Cause.RECALLED}
 
 
 class Home:
+    """Home's half of the hand-off.
+
+    Protocols see it as a `HomeView`, which explains the methods that they call. The methods whose
+    names begin with `on_` handle events.
+    """
+
     __slots__ = (
-        *("dependencies", "grid", "out", "owned", "_renewals", "_place", "_record", "_runner"),
-        *("_protocol", "_unwanted"),
+        "_place",
+        "_protocol",
+        "_record",
+        "_renewals",
+        "_runner",
+        "_withdrawn",
+        "dependencies",
+        "grid",
+        "out",
+        "owned",
     )
 
     def __init__(self, grid: Grid, state: SiteState, runner: Runner, protocol: Protocol) -> None:
-        """`runner` is that of the same site."""
+        """`runner` is the runner of this same site, which home calls without messages."""
         self.grid, self.out, self.owned, self._record = grid, state.out, state.owned, state.record
         self._runner, self._protocol, self._place = runner, protocol, protocol.place
-        # The protocol still seeks a site for these, though they were cancelled or held meanwhile.
-        # It is never asked about one job twice at once, so each waits for that answer.
-        self._unwanted: set[int] = set()
+        # These jobs were cancelled or held while the protocol was seeking a site for them. The
+        # protocol is never asked about one job twice at once, so each job stays here until the
+        # protocol's stale answer has come.
+        self._withdrawn: set[int] = set()
         self.dependencies = Dependencies(
             state,
             release=self._release,
@@ -53,37 +74,47 @@ class Home:
         self._renewals = Renewals(self.out, full_wait, self._on_silence)
 
     def accept(self, job: Job) -> None:
+        """Takes ownership of a submitted job."""
         allowed = job.terms.max_replans if job.terms else None
         self._record(r.Accepted(job.id, 0 if allowed is None else allowed + 1), job)
         self._admit(job)
 
     def on_cancel(self, sender: int, request: r.CancelRequested) -> None:
-        """The outcome waits until the job is known to have stopped, and a result may come first."""
+        """Cancels a job, at once if it cannot be running.
+
+        Otherwise the outcome waits until the job is known to have stopped, and a result may come
+        first.
+        """
         owned = self.owned.get(request.job)
         if not owned or owned.is_cancelled:
             return
         self._record(request)
         if owned.stage is UNPLACED:
-            is_sought = self._is_sought(request.job)
+            is_with_protocol = self._is_with_protocol(request.job)
             self._conclude(owned, State.CANCELLED)
-            if is_sought:
+            if is_with_protocol:
                 self._withdraw(owned.job)
             return
         is_stopped_at_once = owned.runner == NOBODY or not self._is_granted(owned)
-        self._insist((request.job, owned.attempt, 1))
+        self._resend((request.job, owned.attempt, 1))
         if is_stopped_at_once:
             self._take_back(owned, Cause.RECALLED)
 
     def on_revised(self, sender: int, revised: Revised) -> None:
-        """A job that has started runs on as it was. It is held only if that attempt is replaced."""
+        """Applies a user's change to a job.
+
+        A job that has started runs on as it was. A hold on it takes effect only if that attempt is
+        replaced.
+        """
         job, owned = revised.job, self.owned.get(revised.job.id)
         if not owned or owned.is_cancelled:
             return
         self.revise(job)
-        if is_held := (job.terms or PLAIN).is_held:
+        is_held = (job.terms or PLAIN).is_held
+        if is_held:
             self.out.save(r.HoldRequested(job.id))
         if owned.stage is UNPLACED:
-            if self._is_sought(job.id):
+            if self._is_with_protocol(job.id):
                 self._withdraw(job)
             self.dependencies.enter_again(job)
         elif is_held and owned.runner != NOBODY:
@@ -96,18 +127,24 @@ class Home:
         self._renewals.woke = self.out.now
 
     def resume(self, unplaced: Sequence[Job], leases_end: int) -> None:
-        """After a restart. When each lease was last renewed is not on record, so wait in full."""
-        for owned in self.owned.values() if leases_end else ():
-            for attempt in owned.awards if self._is_granted(owned) else ():
-                self._renewals.not_before[owned.job.id, attempt] = leases_end
+        """Picks up home's work after a restart.
+
+        The journal does not say when each lease was last renewed, so home waits for each in full
+        again.
+        """
+        for owned in self.owned.values():
+            if leases_end and self._is_granted(owned):
+                for attempt in owned.awards:
+                    self._renewals.not_before[owned.job.id, attempt] = leases_end
         split = [owned for owned in self.owned.values() if owned.awards and owned.runner == NOBODY]
         for owned in list(self.owned.values()):
             if owned.runner not in (NOBODY, self.out.peer):
                 self._renewals.wait_for((owned.job.id, owned.attempt))
-            self._insist((owned.job.id, owned.attempt, 1))
+            self._resend((owned.job.id, owned.attempt, 1))
         for job in unplaced:
             self._admit(job)
-        for owned in split:  # which of its parts had finished is not on record either
+        # Nor does the journal say which parts of a split job had finished, so it begins again.
+        for owned in split:
             for attempt, award in owned.awards.items():
                 self._renewals.wait_for((owned.job.id, attempt))
                 award.ending = Ending.LOST if award.runner == self.out.peer else None
@@ -116,24 +153,26 @@ class Home:
     def award(
         self, job: Job, site: int, max_wait: int | None = None, bids: Sequence[tuple[int, int]] = ()
     ) -> None:
-        if self._unwanted and self._is_unwanted(job):
+        if self._withdrawn and self._ignores_answer(job):
             return
         owned = self.owned.get(job.id)
-        if owned is None or owned.stage is not UNPLACED:  # it was cancelled meanwhile
+        if owned is None or owned.stage is not UNPLACED:  # It was cancelled meanwhile.
             return
         out, attempt = self.out, owned.attempt + 1
-        if bids:  # these are most of a history, so they share all but their last two cells
+        if bids:
+            # Bids are most of a history, so the cells that they have in common are made only once.
             common = r.BidReceived(job.id, attempt, NOBODY, 0).row(out.now, out.peer)[:5]
             out.rows += [common + bid for bid in bids]
         self._record(r.Awarded(job.id, attempt, site))
         if site == out.peer:
             self._runner.admit_own(owned.job)
         else:
-            owned.max_wait, owned.sends = max_wait if owned.refusals < MAX_REFUSALS else None, 0
+            owned.max_wait = max_wait if owned.refusals < MAX_REFUSALS else None
+            owned.sends = 0
             self._hand_over(job.id)
 
     def award_parts(self, job: Job, parts: Mapping[int, Job]) -> None:
-        if self._is_unwanted(job) or (owned := self.owned.get(job.id)) is None:
+        if self._ignores_answer(job) or (owned := self.owned.get(job.id)) is None:
             return
         first, owned.max_wait, owned.sends = owned.attempt + 1, None, 0
         for attempt, (site, part) in enumerate(parts.items(), first):
@@ -153,7 +192,7 @@ class Home:
         self._recall(owned.runner, handoff.Recall(job, owned.attempt, even_if_running))
 
     def reject(self, job: Job, offers: Sequence[tuple[int, int]] = ()) -> None:
-        if not self._is_unwanted(job) and job.id in self.owned:
+        if not self._ignores_answer(job) and job.id in self.owned:
             for deadline, budget in offers:
                 self.out.save(r.Countered(job.id, deadline, min(budget, NEVER)))
             self._conclude(self.owned[job.id], State.REJECTED)
@@ -171,8 +210,12 @@ class Home:
             self._take_back(self.owned[job], Cause.REFUSED, avoid=not refusal.fits)
 
     def on_grant_request(self, runner: int, request: handoff.GrantRequest) -> None:
+        """Grants a runner its current attempts, and tells it which of the others are void.
+
+        Parts are left out of that grant, since each must wait for the other parts of its job.
+        """
         granted, void, parts = [], [], []
-        for key in self._renewals.news_in(runner, request.held):
+        for key in self._renewals.new_among(runner, request.held):
             job, attempt = key
             if (award := self._current(runner, job, attempt)) is None:
                 void.append(key)
@@ -195,14 +238,16 @@ class Home:
             self._on_request_for_part(runner, job, attempt, request)
 
     def on_result(self, runner: int, result: handoff.AttemptResult) -> None:
+        """Acknowledges even a stale result, so that the runner stops sending it."""
         self.settle(runner, result)
         self.out.send(runner, handoff.Receipt(result.job, result.attempt))
 
     def settle(self, runner: int, result: handoff.AttemptResult) -> None:
-        """An attempt is over. Only a current one's ending counts."""
+        """Concludes or places again a job whose attempt is over. A stale attempt is ignored."""
         if (award := self._current(runner, result.job, result.attempt)) is None:
             return
-        owned, ending, award.ending = self.owned[result.job], result.ending, result.ending
+        owned, ending = self.owned[result.job], result.ending
+        award.ending = ending
         if runner != self.out.peer:
             self._renewals.stop_waiting(runner, (result.job, result.attempt))
         if ending is Ending.ERRED and owned.has_a_retry_left:
@@ -218,7 +263,8 @@ class Home:
         elif ending in _GIVEN_BACK:
             self._take_back(owned, _GIVEN_BACK[ending])
         elif ending is Ending.PREEMPTED and (owned.job.terms or PLAIN).max_replans != 0:
-            if result.kept and not award.is_part:  # from now on, the job is what is left to do
+            # After a checkpoint, the job stands for the work that is left to do.
+            if result.kept and not award.is_part:
                 kept = min(result.kept, owned.job.estimate - 1)
                 self.revise(owned.job.after_checkpoint(kept))
                 self._record(r.Checkpointed(result.job, result.attempt, runner, kept))
@@ -235,45 +281,56 @@ class Home:
             self._place(job, None)
 
     def _release(self, job: Job) -> None:
-        if job.id not in self._unwanted:
+        if job.id not in self._withdrawn:
             self._place(job, None)
 
-    def _is_sought(self, job: int) -> bool:
-        """Whether the protocol has this job, which has no site."""
-        return job in self._unwanted or job not in self.dependencies.waiting
+    def _is_with_protocol(self, job: int) -> bool:
+        """Whether the protocol is still seeking a site for this unplaced job."""
+        return job in self._withdrawn or job not in self.dependencies.waiting
 
     def _withdraw(self, job: Job) -> None:
+        """Takes a job away from the protocol, or else remembers to ignore its answer."""
         if self._protocol.withdraw(job):
-            self._unwanted.discard(job.id)
+            self._withdrawn.discard(job.id)
         else:
-            self._unwanted.add(job.id)
+            self._withdrawn.add(job.id)
 
-    def _is_unwanted(self, job: Job) -> bool:
-        """If so, the protocol's answer is set aside, and it is asked anew once it has returned."""
-        if is_unwanted := job.id in self._unwanted:
-            self.out.wake(self.out.now, self._ask_anew, job.id)
-        return is_unwanted
+    def _ignores_answer(self, job: Job) -> bool:
+        """Whether the protocol's answer is about a job that was withdrawn.
 
-    def _ask_anew(self, job: int) -> None:
-        if job in self._unwanted:
-            self._unwanted.remove(job)
+        If so, a timer places the job again if need be, once the protocol's own call has returned.
+        """
+        is_withdrawn = job.id in self._withdrawn
+        if is_withdrawn:
+            self.out.wake(self.out.now, self._place_again, job.id)
+        return is_withdrawn
+
+    def _place_again(self, job: int) -> None:
+        if job in self._withdrawn:
+            self._withdrawn.remove(job)
             if job in self.owned and job not in self.dependencies.waiting:
                 self._place(self.owned[job].job, None)
 
     def _current(self, runner: int, job: int, attempt: int) -> Award | None:
-        """This is the fence: what any other attempt or runner says is ignored."""
-        award = owned.awards.get(attempt) if (owned := self.owned.get(job)) else None
+        """The award, if this is a current attempt and this is its runner.
+
+        This check is the fence: whatever any other attempt or runner says is ignored.
+        """
+        owned = self.owned.get(job)
+        award = owned.awards.get(attempt) if owned else None
         return award if award and award.runner == runner else None
 
     def _is_granted(self, owned: OwnJob) -> bool:
+        """Whether the job may be running. At home's own site it needs no grant to do so."""
         return owned.stage is GRANTED or owned.runner == self.out.peer
 
-    def _away(self, owned: OwnJob) -> dict[int, Award]:
+    def _remote_awards(self, owned: OwnJob) -> dict[int, Award]:
         return {n: award for n, award in owned.awards.items() if award.runner != self.out.peer}
 
     def _hand_over(self, job: int) -> None:
+        """Sends the award to each runner that has not answered, or gives up after too many."""
         owned, out = self.owned[job], self.out
-        silent = {n: award for n, award in self._away(owned).items() if not award.request}
+        silent = {n: award for n, award in self._remote_awards(owned).items() if not award.request}
         if silent and owned.sends == AWARD_SENDS:
             self._take_back(owned, Cause.UNANSWERED)
         elif silent:
@@ -288,7 +345,7 @@ class Home:
                 timeout <<= min(owned.bounces, MAX_DOUBLINGS)
             out.wake(out.now + timeout, self._hand_over, job)
 
-    def _insist(self, about: tuple[int, int, int]) -> None:
+    def _resend(self, about: tuple[int, int, int]) -> None:
         """Repeats a cancel, or an award from before a restart, until it has had its effect."""
         (job, attempt, tries), out = about, self.out
         owned = self.owned.get(job)
@@ -302,7 +359,7 @@ class Home:
             out.send(runner, handoff.Handover(owned.job, attempt, None))
         if runner != out.peer:
             again = out.now + retry_after(self.grid, out.peer, runner, tries)
-            out.wake(again, self._insist, (job, attempt, tries + 1))
+            out.wake(again, self._resend, (job, attempt, tries + 1))
 
     def _on_request_for_part(
         self, runner: int, job: int, attempt: int, request: handoff.GrantRequest
@@ -320,14 +377,18 @@ class Home:
             self._grant_parts_if_ready(owned)
 
     def _grant_parts_if_ready(self, owned: OwnJob) -> None:
-        job, away = owned.job.id, self._away(owned)
-        if not all(award.request and job not in award.request.unready for award in away.values()):
+        """Grants all the parts of a job together, once every runner has asked and is ready."""
+        job, remote = owned.job.id, self._remote_awards(owned)
+        if not all(award.request and job not in award.request.unready for award in remote.values()):
             return
         self.out.wake(None, self._hand_over, job)
-        for part in [award.job for n, award in owned.awards.items() if award.job and n not in away]:
+        for part in [
+            award.job for n, award in owned.awards.items() if award.job and n not in remote
+        ]:
             self._runner.admit_own(part)
-        if away.keys() <= owned.awards.keys():  # unless home's own part has lost its nodes
-            for attempt, award in away.items():
+        # If home's own part has just lost its nodes, the other parts have been replaced.
+        if remote.keys() <= owned.awards.keys():
+            for attempt, award in remote.items():
                 self._record(r.Granted(job, attempt, award.runner))
                 self._grant_part(job, attempt, award)
 
@@ -339,8 +400,10 @@ class Home:
         )
 
     def _on_silence(self, key: handoff.AttemptKey) -> None:
-        owned = self.owned[key[0]]
-        award = owned.awards[key[1]]
+        """Gives up an attempt whose lease was not renewed, unless a cluster may still run it."""
+        job, attempt = key
+        owned = self.owned[job]
+        award = owned.awards[attempt]
         if owned.stage is GRANTED and not award.is_part:
             more = self.grid.time_past_lease(award.runner, owned.job)
             if more and self._renewals.waits_on(key, more):
@@ -350,8 +413,12 @@ class Home:
         self._take_back(owned, Cause.SILENT if self._is_granted(owned) else Cause.UNANSWERED)
 
     def _take_back(self, owned: OwnJob, cause: Cause, avoid: bool = True) -> None:
-        """Replace the attempts that cannot be running, and ask for any other parts to stop."""
-        job, runner, is_news = owned.job.id, owned.runner, owned.cause is None
+        """Replaces the job's attempts that cannot be running, and asks its other parts to stop.
+
+        Once no attempt is left, the job is planned again. With `avoid`, the protocol is told to
+        avoid the runner that the job had.
+        """
+        job, runner, is_first_cause = owned.job.id, owned.runner, owned.cause is None
         owned.cause = cause = owned.cause or (Cause.UNANSWERED if owned.stage is SPLIT else cause)
         to_stop = {n: a for n, a in owned.awards.items() if a.is_part and not a.ending}
         self._cancel_timers(owned, but=to_stop if owned.stage is GRANTED else ())
@@ -360,13 +427,15 @@ class Home:
                 why = cause if len(owned.awards) == 1 else Cause.WITH_OTHER_PARTS
                 self._record(r.Replaced(job, attempt, award.runner, why))
         is_over = not owned.awards
-        for attempt, award in to_stop.items() if is_news else ():
-            self._recall(award.runner, handoff.Recall(job, attempt))
+        if is_first_cause:
+            for attempt, award in to_stop.items():
+                self._recall(award.runner, handoff.Recall(job, attempt))
         if is_over:
             owned.cause = None
             self._plan_again(owned, runner if avoid and runner != NOBODY else None)
 
     def _plan_again(self, owned: OwnJob, avoid: int | None) -> None:
+        """Decides what becomes of a job that has no attempt left."""
         terms = owned.job.terms or PLAIN
         allowed = terms.max_replans
         if owned.losses > (self.grid.settings.max_replans if allowed is None else allowed):
@@ -379,6 +448,7 @@ class Home:
             self._place(owned.job, avoid)
 
     def _conclude(self, owned: OwnJob, state: State, ran: tuple[int, int] | None = None) -> None:
+        """Gives a job its one outcome, and tells the protocol and the jobs that depend on it."""
         job, last = owned.job, owned.awards.get(owned.attempt)
         self._cancel_timers(owned)
         runner = last.runner if last else NOBODY

@@ -1,14 +1,11 @@
-"""The runner's side of leases: asking each home for grants, early enough and often enough.
+"""Both sides of a lease: the runner asks for grants, and home waits for it to ask again.
 
-In a deep queue, each grant extends thousands of waiting attempts. So those that were extended
-together share one deadline, for as long as each grant names them all.
+`peers/handoff.py` explains why leases keep two attempts from running at once. This file keeps their
+timers. Nothing here is saved, so after a restart the runner asks afresh and home waits in full.
 
-Home's side of leases: how long it waits for the runner of each attempt to ask again.
-
-A runner lists all that it holds in every request, and in a deep queue that is thousands. So the
-attempts that one request renews share one timer, and only those that are new get a closer look.
-
-Time for which home itself was away is not its runners' silence: they get a full wait afterwards.
+A request lists every attempt that the runner has from one home, and in a deep queue that is
+thousands. Both sides therefore treat the attempts that are renewed together as a group. At the
+runner a group shares one deadline, and at home it shares one timer.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -29,101 +26,115 @@ from peergrid.policies.model.timebase import NEVER
 from .state import QUEUED, RUNNING, Attempt
 
 
-class _Borrowed:
-    """The attempts that are queued for one home. Those that wait are in order of arrival."""
+class _FromHome:
+    """The attempts that a runner has from one home.
+
+    Each is either in `sharing`, where one deadline serves for all, or in `single`, with its own
+    deadline.
+    """
 
     __slots__ = ("all", "deadline", "listed", "sharing", "single", "unanswered")
 
     def __init__(self) -> None:
-        self.all: dict[AttemptKey, Attempt] = {}
-        self.single: dict[AttemptKey, Attempt] = {}  # each has its own deadline
-        self.sharing: dict[AttemptKey, Attempt] = {}  # granted and not running
-        self.deadline = 0  # theirs, in place of their own
-        self.listed: AttemptKeys | None = None  # in the last request, if none has come since
-        self.unanswered = 0
+        self.all: dict[AttemptKey, Attempt] = {}  # in order of arrival
+        self.single: dict[AttemptKey, Attempt] = {}
+        self.sharing: dict[AttemptKey, Attempt] = {}  # These are granted and not running.
+        self.deadline = 0  # This overrides the own deadlines of those in `sharing`.
+        # The attempts that the last request listed, or None if another has been added since.
+        self.listed: AttemptKeys | None = None
+        self.unanswered = 0  # requests since the last grant that covered every attempt
 
-    def part_ways(self) -> None:
+    def stop_sharing(self) -> None:
+        """Gives each attempt its own copy of the shared deadline."""
         for attempt in self.sharing.values():
             attempt.deadline = self.deadline
         self.single, self.sharing = self.all.copy(), {}
 
 
 class Leases:
+    """The runner's side: it asks each home for grants, early enough and often enough."""
+
     __slots__ = ("_by_home", "_turns", "grid", "incarnation", "out")
 
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
         self.grid = grid
         self.out = out
         self.incarnation = incarnation
-        self._by_home: dict[int, _Borrowed] = {}
+        self._by_home: dict[int, _FromHome] = {}
         self._turns = count()
 
     def add(self, attempt: Attempt) -> None:
-        """Hold an attempt without a grant, for a lease at most, and ask for one."""
+        """Asks for an attempt's first grant. If none comes within a lease, the attempt lapses."""
         now, home, key = self.out.now, attempt.job.home, (attempt.job.id, attempt.number)
         attempt.since, attempt.granted = now, False
         attempt.deadline = now + self.grid.settings.lease
-        if (borrowed := self._by_home.get(home)) is None:
-            borrowed = self._by_home[home] = _Borrowed()
-        borrowed.all[key] = borrowed.single[key] = attempt
-        borrowed.listed, attempt.turn = None, next(self._turns)
+        if (from_home := self._by_home.get(home)) is None:
+            from_home = self._by_home[home] = _FromHome()
+        from_home.all[key] = from_home.single[key] = attempt
+        from_home.listed, attempt.turn = None, next(self._turns)
         self.request_now(home)
 
     def remove(self, attempt: Attempt) -> None:
         home, key = attempt.job.home, (attempt.job.id, attempt.number)
-        borrowed = self._by_home[home]
-        del borrowed.all[key]
-        del (borrowed.single if key in borrowed.single else borrowed.sharing)[key]
-        if not borrowed.all:
+        from_home = self._by_home[home]
+        del from_home.all[key]
+        del (from_home.single if key in from_home.single else from_home.sharing)[key]
+        if not from_home.all:
             del self._by_home[home]
             self.out.wake(None, self._request, home)
 
     def single_out(self, attempt: Attempt) -> None:
-        """Bring an attempt's own deadline up to date, and keep it so."""
-        borrowed, key = self._by_home[attempt.job.home], (attempt.job.id, attempt.number)
-        if borrowed.sharing.pop(key, None):
-            attempt.deadline, borrowed.single[key] = borrowed.deadline, attempt
+        """Gives an attempt a deadline of its own, as it needs once it runs."""
+        from_home, key = self._by_home[attempt.job.home], (attempt.job.id, attempt.number)
+        if from_home.sharing.pop(key, None):
+            attempt.deadline, from_home.single[key] = from_home.deadline, attempt
 
     def request_now(self, home: int) -> None:
-        # A timer, so that all the awards of one instant share a request.
+        # This goes through a timer, so that all the awards of one instant share a request.
         self.out.wake(self.out.now, self._request, home)
 
     def extended(self, home: int, grant: Grant) -> Iterator[Attempt]:
-        """Apply a grant, and yield the attempts whose own deadline it moved."""
-        if (borrowed := self._by_home.get(home)) is None:
+        """Applies a grant, and yields the attempts whose own deadline it has moved.
+
+        Once every attempt is granted, the next request is set for half a lease before the first
+        deadline. Until then, the timer that repeats the request stays as it is.
+        """
+        if (from_home := self._by_home.get(home)) is None:
             return
         lease = self.grid.settings.lease
         until = grant.sent + lease
-        for attempt in self._named(borrowed, grant, self._extend_sharing(borrowed, grant, until)):
+        others = self._extend_shared_deadline(from_home, grant, until)
+        for attempt in self._named(from_home, grant, others):
             if not attempt.granted or attempt.deadline < until:
                 attempt.granted, attempt.deadline = True, until
                 yield attempt
-                is_alike = attempt.deadline == borrowed.deadline and not attempt.job.is_part
+                is_alike = attempt.deadline == from_home.deadline and not attempt.job.is_part
                 if is_alike and attempt.stage is not RUNNING:
                     key = attempt.job.id, attempt.number
-                    borrowed.sharing[key] = borrowed.single.pop(key)
-        soonest = borrowed.deadline if borrowed.sharing else NEVER
-        for attempt in borrowed.single.values():
+                    from_home.sharing[key] = from_home.single.pop(key)
+        soonest = from_home.deadline if from_home.sharing else NEVER
+        for attempt in from_home.single.values():
             if not attempt.granted:
                 return
             if attempt.deadline < soonest:
                 soonest = attempt.deadline
-        borrowed.unanswered = 0
+        from_home.unanswered = 0
         self.out.wake(max(soonest - lease // 2, self.out.now), self._request, home)
 
     def voided(self, home: int, grant: Grant) -> list[Attempt]:
-        borrowed = self._by_home.get(home)
-        return self._named(borrowed, grant, grant.void) if borrowed else []
+        """The attempts that a grant says are no longer current."""
+        from_home = self._by_home.get(home)
+        return self._named(from_home, grant, grant.void) if from_home else []
 
     def lapsed(self) -> tuple[list[Attempt], int]:
-        """The waiting attempts whose grant has run out, and a time before which no other's does."""
+        """Returns the queued attempts whose deadline has passed, and the next such deadline."""
         now, lapsed, soonest = self.out.now, [], NEVER
-        for borrowed in self._by_home.values():
-            if borrowed.sharing and borrowed.deadline <= now:
-                borrowed.part_ways()
-            elif borrowed.sharing:
-                soonest = min(soonest, borrowed.deadline)
-            for attempt in borrowed.single.values():
+        for from_home in self._by_home.values():
+            if from_home.sharing and from_home.deadline <= now:
+                from_home.stop_sharing()
+            elif from_home.sharing:
+                soonest = min(soonest, from_home.deadline)
+            for attempt in from_home.single.values():
                 if attempt.stage is QUEUED and attempt.deadline <= now:
                     lapsed.append(attempt)
                 elif attempt.stage is QUEUED:
@@ -140,96 +151,107 @@ class Leases:
             deadlines |= dict.fromkeys(one.sharing, one.deadline)
         return deadlines
 
-    def _extend_sharing(
-        self, borrowed: _Borrowed, grant: Grant, until: int
+    def _extend_shared_deadline(
+        self, from_home: _FromHome, grant: Grant, until: int
     ) -> Iterable[AttemptKey]:
-        """Returns the other attempts that the grant names."""
-        named, sharing = grant.current, borrowed.sharing
-        if grant.incarnation == self.incarnation and until > borrowed.deadline:
-            if sharing and named == borrowed.listed:  # as is usual, and far quicker to check
-                borrowed.deadline = until
-                return sorted(borrowed.single, key=lambda key: borrowed.single[key].turn)
+        """Moves the shared deadline, and returns the attempts that need a look of their own.
+
+        If the grant leaves out any attempt that shares the deadline, the group is broken up first.
+        """
+        named, sharing = grant.current, from_home.sharing
+        if grant.incarnation == self.incarnation and until > from_home.deadline:
+            # Usually the grant names just what was asked for, which is far quicker to check.
+            if sharing and named == from_home.listed:
+                from_home.deadline = until
+                return sorted(from_home.single, key=lambda key: from_home.single[key].turn)
             if sharing and not sharing.keys() <= set(named):
-                borrowed.part_ways()
-            borrowed.deadline = until
-        return filterfalse(borrowed.sharing.__contains__, named)
+                from_home.stop_sharing()
+            from_home.deadline = until
+        return filterfalse(from_home.sharing.__contains__, named)
 
     def _named(
-        self, borrowed: _Borrowed, grant: Grant, named: Iterable[AttemptKey]
+        self, from_home: _FromHome, grant: Grant, named: Iterable[AttemptKey]
     ) -> list[Attempt]:
-        """The named attempts that the grant's request was really about."""
+        """Those of the named attempts that the grant's request was really about.
+
+        A grant to an earlier incarnation, or to a request from before an attempt arrived, does
+        nothing.
+        """
         if grant.incarnation != self.incarnation:
             return []
         return [
             attempt
-            for attempt in map(borrowed.all.get, named)
+            for attempt in map(from_home.all.get, named)
             if attempt and attempt.since <= grant.sent
         ]
 
     def _request(self, home: int) -> None:
-        out, borrowed = self.out, self._by_home[home]
+        out, from_home = self.out, self._by_home[home]
         unready: tuple[int, ...] = ()
         if self.grid.settings.coallocate:
             unready = tuple(
-                job for (job, _), attempt in borrowed.single.items() if not attempt.has_input
+                job for (job, _), attempt in from_home.single.items() if not attempt.has_input
             )
-        borrowed.listed = tuple(borrowed.all)
-        out.send(home, GrantRequest(self.incarnation, out.now, borrowed.listed, unready))
-        borrowed.unanswered += 1
-        again = retry_after(self.grid, out.peer, home, borrowed.unanswered)
+        from_home.listed = tuple(from_home.all)
+        out.send(home, GrantRequest(self.incarnation, out.now, from_home.listed, unready))
+        from_home.unanswered += 1
+        again = retry_after(self.grid, out.peer, home, from_home.unanswered)
         out.wake(out.now + again, self._request, home)
 
 
-def retry_after(grid: Grid, sender: int, receiver: int, tries: int) -> int:
-    """Doubles with each try, up to a small part of the lease."""
-    first = grid.settings.timeout(grid.topology.delay(sender, receiver))
-    if tries == 1:
-        return first
-    return max(first, min(first << min(tries - 1, 30), grid.settings.lease // RETRIES_PER_LEASE))
-
-
 class Renewals:
+    """Home's side: it calls `on_silence` for each attempt whose runner has not asked again in time.
+
+    Time for which home itself was away is not the runners' silence, so they get a full wait
+    afterwards.
+    """
+
     __slots__ = ("_by_runner", "_give_up", "_out", "_runs_until", "_wait", "not_before", "woke")
 
     def __init__(self, out: Outbox, wait: int, on_silence: Callable[[AttemptKey], None]) -> None:
         self._out, self._wait, self._give_up = out, wait, on_silence
-        self.not_before: dict[AttemptKey, int] = {}  # these were granted under a longer lease
+        # Attempts that were granted while leases were longer are not given up before these times.
+        self.not_before: dict[AttemptKey, int] = {}
         self.woke: int | None = None  # when home last came back from an absence
-        self._runs_until: dict[AttemptKey, int] = {}  # these may outlast a lease that has ended
-        # Each with when it is due, the latest last. Only a delayed request leaves more than one.
+        # Attempts at a silent cluster may outlast their leases, and run until these times.
+        self._runs_until: dict[AttemptKey, int] = {}
+        # Each runner's groups, with the time at which each is due, and the latest last. A runner
+        # has more than one group only if a request was delayed.
         self._by_runner: dict[int, list[tuple[int, EachOf]]] = {}
 
-    def news_in(self, runner: int, listed: AttemptKeys) -> Sequence[AttemptKey]:
-        """All but the attempts that are known to be current and granted."""
+    def new_among(self, runner: int, listed: AttemptKeys) -> Sequence[AttemptKey]:
+        """Leaves out the listed attempts that are already known to be current and granted."""
         renewed = self._by_runner.get(runner)
         if not renewed or renewed[-1][0] <= self._out.now:
             return listed
         known = renewed[-1][1].pending
-        if listed[: len(known)] == tuple(known):  # as is usual, and far quicker to check
+        # Usually the known attempts come first and in order, which is far quicker to check.
+        if listed[: len(known)] == tuple(known):
             return listed[len(known) :]
         return list(filterfalse(known.__contains__, listed))
 
-    def renew(self, runner: int, current: AttemptKeys, news: Sequence[AttemptKey]) -> None:
-        """`news` are those of the current attempts that `news_in` gave."""
+    def renew(self, runner: int, current: AttemptKeys, new: Sequence[AttemptKey]) -> None:
+        """Begins the wait afresh for the current attempts, of which `new` were not known."""
         out, renewed = self._out, self._by_runner.setdefault(runner, [])
-        for key in news:
+        for key in new:
             self.stop_waiting(runner, key)
-        if len(renewed) == 1 and len(renewed[0][1].pending) + len(news) == len(current):
+        if len(renewed) == 1 and len(renewed[0][1].pending) + len(new) == len(current):
             timers = renewed.pop()[1]
-            timers.pending |= dict.fromkeys(news)
+            timers.pending |= dict.fromkeys(new)
         else:
-            for key in current if renewed else ():
-                self.stop_waiting(runner, key)
+            if renewed:
+                for key in current:
+                    self.stop_waiting(runner, key)
             timers = EachOf(dict.fromkeys(current))
         renewed.append((out.now + self._wait, timers))
         out.wake(out.now + self._wait, self._on_silence, timers)
 
     def wait_for(self, key: AttemptKey) -> None:
-        """For a part, or after a restart."""
+        """Waits for one attempt on a timer of its own, as for a part or after a restart."""
         self._out.wake(self._out.now + self._wait, self._on_silence, key)
 
     def waits_on(self, key: AttemptKey, time_past_lease: int) -> bool:
-        """Whether a silent attempt may still be running. If so, it is looked at again later."""
+        """Whether a silent attempt may still be running. If so, home looks at it again later."""
         now = self._out.now
         until = self._runs_until.setdefault(key, now + full_wait(time_past_lease))
         if until > now:
@@ -254,3 +276,11 @@ class Renewals:
             self._out.wake(later, self._on_silence, key)
         else:
             self._give_up(key)
+
+
+def retry_after(grid: Grid, sender: int, receiver: int, tries: int) -> int:
+    """How long to wait for an answer. It doubles with each try, up to a small part of a lease."""
+    first = grid.settings.timeout(grid.topology.delay(sender, receiver))
+    if tries == 1:
+        return first
+    return max(first, min(first << min(tries - 1, 30), grid.settings.lease // RETRIES_PER_LEASE))

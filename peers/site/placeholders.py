@@ -1,7 +1,10 @@
-"""Late binding at a site: stand-ins that queue for jobs which this site may or may not get.
+"""Placeholders: entries that queue at a site for jobs which the site may or may not get.
 
-When one reaches its nodes, it holds them for a short, fixed time while the job is claimed. None
-of this is saved: a placeholder is only an offer, and home renews it.
+They allow *late binding*. A protocol queues placeholders for one job at several sites, and the job
+goes to the site whose placeholder reaches the nodes first. That placeholder occupies the nodes for
+a short, fixed time, while the protocol claims the job. Then the job takes its place.
+
+None of this is saved. A placeholder is only an offer, and home renews it.
 """
 
 from peergrid.peers.events import NodesChanged
@@ -11,29 +14,35 @@ from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.model.job import Job
 from peergrid.policies.scheduler.scheduler import Scheduler
 
-ANSWERS_PER_HOLD = 2  # a claim and its award; a grant request and its grant
-TIMEOUTS_TO_PLACE = 3  # a result reaches home, and home has its bids
+# Nodes stay occupied for two round trips: a claim and its award, then a request and its grant.
+ANSWERS_PER_CLAIM = 2
+# Placing a job again takes about this many timeouts: its result reaches home, and home gets bids.
+TIMEOUTS_TO_PLACE = 3
 
 
 class Placeholders:
+    """One site's placeholders. Protocols see it as a `PlaceholdersView`."""
+
     def __init__(self, grid: Grid, out: Outbox, scheduler: Scheduler) -> None:
         self.grid, self.out, self.scheduler = grid, out, scheduler
-        self.entries: dict[int, Entry] = {}  # by job; one that has an `end` holds nodes
-        self.reached: list[Job] = []  # for the protocol to claim
-        self._unasked: set[int] = set()  # the protocol knows nothing of these
+        self.entries: dict[int, Entry] = {}  # by job. An entry with an `end` occupies nodes.
+        self.reached: list[Job] = []  # The protocol is to claim these jobs.
+        self._unasked: set[int] = set()  # These come from `keep_place`, not from the protocol.
 
     def reserve(self, job: Job, is_counted: bool, inward: int, expires: int, hold: int = 0) -> None:
         out, scheduler = self.out, self.scheduler
         entry, was_unasked = self.entries.get(job.id), job.id in self._unasked
         self._unasked.discard(job.id)
-        if entry and entry.end is not None and (hold or was_unasked):  # home has not heard
+        # The placeholder has its nodes already, but home has not heard so.
+        if entry and entry.end is not None and (hold or was_unasked):
             self.reached.append(job)
         if entry and entry.end is None and is_counted and self._is_too_deep(entry):
             self.reached.append(job)
         if not entry and scheduler.offer(job, out.now):
-            answers = ANSWERS_PER_HOLD * self.grid.timeout(out.now, out.peer, job.home)
+            answers = ANSWERS_PER_CLAIM * self.grid.timeout(out.now, out.peer, job.home)
             entry = scheduler.placeholder(job, answers + 2 * inward + hold, is_counted, out.now)
-            # Then the job itself must come: it alone fits a gap, or its turn is too far off.
+            # If only the job itself fits a gap, or its turn is too far off, a placeholder is of no
+            # use. The job is then claimed at once.
             if scheduler.can_never_start(entry, out.now) or self._is_too_deep(entry):
                 if is_counted and not job.is_part:
                     self.reached.append(job)
@@ -56,14 +65,15 @@ class Placeholders:
             self._unasked.add(job.id)
 
     def on_start(self, entry: Entry) -> None:
+        """The scheduler has given a placeholder its nodes, which it keeps for `entry.lead`."""
         if entry.job.id not in self._unasked:
             self.reached.append(entry.job)
-        if entry.job.is_part:  # its hold can last for days
+        if entry.job.is_part:  # A part may wait days for the other parts, which is no stall.
             self.out.expect(self.out.now + entry.lead)
         self.out.wake(self.out.now + entry.lead, self.remove, entry.job.id)
 
     def occupied_until(self, job: Job) -> int | None:
-        """When the nodes that are held for just this job, or just this part, will be let go."""
+        """When the nodes that are occupied for just this job, or this part, will be freed."""
         entry = self.entries.get(job.id)
         is_other = entry and entry.job != job and (job.is_part or entry.job.is_part)
         if entry is None or entry.end is None or is_other:
@@ -71,16 +81,20 @@ class Placeholders:
         return entry.end - entry.duration + entry.lead
 
     def give_nodes_to(self, entry: Entry) -> bool:
-        """Start a blocked job on the nodes that are held for it, if they still are."""
+        """Moves a blocked job onto its placeholder's nodes. Returns whether it could."""
         job, now = entry.job.id, self.out.now
-        hold = self.entries.get(job) if self.occupied_until(entry.job) else None
-        if hold is None or hold.end is None or hold.end < now + self._limit(entry, hold):
+        placeholder = self.entries.get(job) if self.occupied_until(entry.job) else None
+        if (
+            placeholder is None
+            or placeholder.end is None
+            or placeholder.end < now + self._limit(entry, placeholder)
+        ):
             self.remove(job)
             return False
         del self.entries[job]
         self._unasked.discard(job)
         self.out.wake(None, self.remove, job)
-        self.scheduler.swap(hold, entry, now)
+        self.scheduler.swap(placeholder, entry, now)
         return True
 
     def remove(self, job: int) -> None:
@@ -92,16 +106,24 @@ class Placeholders:
             else:
                 self.scheduler.release(entry, self.out.now)
 
-    def _is_too_deep(self, entry: Entry) -> bool:
-        """Home puts each job that has a placeholder up for bids again and again."""
-        return not entry.job.is_part and self.scheduler.is_past_bid_depth(entry, self.out.now)
-
-    def _limit(self, entry: Entry, hold: Entry) -> int:
-        return self.scheduler.machine.duration(entry.job, entry.job.estimate, hold.shares)
-
     def make_room(self, nodes: NodesChanged) -> None:
-        """Before nodes go down: the backend does not know of holds, so it may take any."""
+        """Removes placeholders before nodes go down.
+
+        The backend does not know which nodes placeholders occupy, so any of those may be the ones
+        that fail.
+        """
         for job, entry in list(self.entries.items()):
             is_up = self.scheduler.has_nodes_up(entry, nodes.slots, nodes.down)
             if entry.end is not None or not is_up:
                 self.remove(job)
+
+    def _is_too_deep(self, entry: Entry) -> bool:
+        """Whether a placeholder would wait deeper in the queue than a bid looks.
+
+        The depth is limited because home asks for bids again and again for each job that has a
+        placeholder.
+        """
+        return not entry.job.is_part and self.scheduler.is_past_bid_depth(entry, self.out.now)
+
+    def _limit(self, entry: Entry, placeholder: Entry) -> int:
+        return self.scheduler.machine.duration(entry.job, entry.job.estimate, placeholder.shares)

@@ -1,7 +1,11 @@
-"""The runner takes attempts through the local scheduler: home's own, and other homes'.
+"""The runner takes attempts through the local scheduler, for its own home and for other homes.
 
-An award lets it queue an attempt; only a grant lets it run one. It keeps a result until home
-has acknowledged it.
+An award lets the runner queue an attempt, but only a grant lets it run one. So another home's
+attempt enters the queue *blocked*: it has its place, and cannot start. It is unblocked once it has
+its grant, its disk and its input.
+
+When an attempt ends, the runner sends its output home, and then its result. It keeps the result
+until home has acknowledged it.
 """
 
 from collections.abc import Callable
@@ -25,13 +29,28 @@ from .state import ENDED, QUEUED, RUNNING, Attempt, SiteState
 
 
 class Runner:
+    """The runner's half of the hand-off. The methods whose names begin with `on_` handle events."""
+
     __slots__ = (
-        *("grid", "attempts", "leases", "next_lapse", "out", "placeholders", "quota", "scheduler"),
-        *("is_recovering", "next_overrun", "settle_own", "transfers", "_may_overrun", "_record"),
-        *("_state", "_woke"),
+        "_may_overrun",
+        "_record",
+        "_state",
+        "_woke",
+        "attempts",
+        "grid",
+        "is_recovering",
+        "leases",
+        "next_lapse",
+        "next_overrun",
+        "out",
+        "placeholders",
+        "quota",
+        "scheduler",
+        "settle_own",
+        "transfers",
     )
 
-    settle_own: Callable[[int, AttemptResult], None]  # tells the home at this site
+    settle_own: Callable[[int, AttemptResult], None]  # This gives a result to the site's own home.
 
     def __init__(
         self, grid: Grid, state: SiteState, incarnation: int, scheduler: Scheduler
@@ -41,34 +60,37 @@ class Runner:
         self.leases = Leases(grid, self.out, incarnation)
         self.transfers = Transfers(grid, self.out)
         self.placeholders = Placeholders(grid, self.out, scheduler)
-        terms = scheduler.machine.agreement
-        self.quota = Quota(terms, state, self._stage) if terms and terms.disk else None
-        self.next_lapse = NEVER  # no waiting attempt's deadline is earlier
-        self.is_recovering = False  # nothing starts until the interrupted jobs are back in line
-        self._may_overrun: dict[int, Entry] = {}  # by job: these may outlast their planned ends
-        self.next_overrun = NEVER  # none of those ends is earlier
+        agreement = scheduler.machine.agreement
+        self.quota = Quota(agreement, state, self._stage) if agreement and agreement.disk else None
+        self.next_lapse = NEVER  # No queued attempt has an earlier deadline.
+        # During recovery, nothing starts until the interrupted jobs are back in the queue.
+        self.is_recovering = False
+        # These real jobs may outlast their planned ends, of which none is before `next_overrun`.
+        self._may_overrun: dict[int, Entry] = {}
+        self.next_overrun = NEVER
         self._woke = 0  # when the site last came back from an absence
 
     def admit_own(self, job: Job) -> None:
-        """Queue an attempt that home has awarded to its own site. `job` may be a part."""
+        """Queues an attempt that home has awarded to its own site. `job` may be a part."""
         attempt, scheduler = self.attempts[job.id], self.scheduler
         attempt.job = job
         if self.quota or job.id in self.placeholders.entries or (job.terms and job.is_part):
             self.admit_blocked(attempt)
             if job.is_part and attempt.stage is QUEUED:
-                self._give_back(attempt, Ending.RETURNED)  # it cannot wait for its disk
+                self._give_back(attempt, Ending.RETURNED)  # A part cannot wait for its disk.
             return
         attempt.entry = scheduler.admit(job, self.out.now)
         if scheduler.needs_pass and scheduler.passes_at_once and not self.is_recovering:
             self.start_jobs()
 
     def admit_blocked(self, attempt: Attempt) -> None:
-        """Queue an attempt that may yet lack its grant, its disk or its input."""
+        """Queues an attempt that may still lack its grant, its disk or its input."""
         job = attempt.job
         attempt.entry = self.scheduler.admit(job, self.out.now, blocked=True)
         if job.home != self.out.peer:
             self.leases.add(attempt)
-            if job.terms and job.is_part:  # it waits for the others for as long as it has nodes
+            # A part waits for the other parts for as long as its placeholder has nodes.
+            if job.terms and job.is_part:
                 attempt.deadline = max(attempt.deadline, self.placeholders.occupied_until(job) or 0)
             self.next_lapse = min(self.next_lapse, attempt.deadline)
         attempt.has_input = False
@@ -78,6 +100,7 @@ class Runner:
             self._stage(attempt)
 
     def start_jobs(self) -> None:
+        """Runs a pass of the scheduler, and carries out what it decides."""
         if self.quota:
             self.quota.serve()
         for entry in self.scheduler.start_jobs(self.out.now):
@@ -90,7 +113,7 @@ class Runner:
             self._carry_out_decisions()
 
     def wait(self, newcomer: Entry) -> int:
-        """A job's wait here, from the place that it or its placeholder has already, if any."""
+        """Forecasts a job's wait here. A job or a placeholder that is queued keeps its place."""
         job = newcomer.job.id
         if (attempt := self.attempts.get(job)) and attempt.entry:
             placed = None if attempt.stage is ENDED else attempt.entry
@@ -101,6 +124,7 @@ class Runner:
         return self.scheduler.wait_of(placed or newcomer, self.out.now)
 
     def on_recall(self, home: int, recall: Recall) -> None:
+        """Gives back a queued attempt. A running one stops only if the recall demands it."""
         attempt = self.attempts.get(recall.job)
         if not attempt or attempt.number != recall.attempt or attempt.stage is ENDED:
             return
@@ -120,6 +144,11 @@ class Runner:
             self.out.send(home, AttemptResult(inquiry.job, inquiry.attempt, Ending.LOST))
 
     def on_handover(self, home: int, handover: Handover) -> None:
+        """Queues an awarded attempt, or refuses it.
+
+        A repeated award means that home has not heard the answer, so the runner asks for a grant
+        again. An award of a later attempt means that the earlier one is void.
+        """
         job, number, out = handover.job, handover.attempt, self.out
         if earlier := self.attempts.get(job.id):
             if earlier.number >= number:
@@ -139,8 +168,9 @@ class Runner:
         self.admit_blocked(self.attempts[job.id])
 
     def on_grant(self, home: int, grant: Grant) -> None:
-        for attempt in self.leases.voided(home, grant) if grant.void else ():
-            self._drop(attempt)
+        if grant.void:
+            for attempt in self.leases.voided(home, grant):
+                self._drop(attempt)
         for attempt in self.leases.extended(home, grant):
             if attempt.stage is RUNNING:
                 self.out.commands.append(
@@ -165,7 +195,7 @@ class Runner:
         attempt = self.attempts.get(ended.job)
         if attempt and attempt.number == ended.attempt and attempt.stage is RUNNING:
             assert attempt.entry
-            self._state.apply(self.out.now, ended)  # which the backend has saved
+            self._state.apply(self.out.now, ended)  # The backend has already saved it.
             self._release(attempt.entry)
             self.wrap_up(attempt)
 
@@ -175,7 +205,7 @@ class Runner:
             self._drop(attempt)
 
     def resize(self, nodes: NodesChanged) -> None:
-        """Nodes went down or came back. Jobs that no longer fit go back to their homes."""
+        """Applies a change in the nodes that are up. Jobs that no longer fit go back home."""
         self.placeholders.make_room(nodes)
         for entry in self.scheduler.resize(nodes.slots, nodes.down, self.out.now):
             self._give_back(self.attempts[entry.job.id], Ending.RETURNED)
@@ -185,7 +215,7 @@ class Runner:
         self.out.commands.append(Stop(self.out.now, attempt.job, attempt.number, ending))
 
     def wrap_up(self, attempt: Attempt) -> None:
-        """Tell home about an attempt that has left the scheduler."""
+        """Tells home about an attempt that has left the scheduler, after sending any output."""
         job = attempt.job
         if job.home == self.out.peer:
             self._free_disk(attempt)
@@ -198,7 +228,7 @@ class Runner:
                 self.placeholders.keep_place(job)
 
     def expire_waiting(self) -> None:
-        """Give up waiting attempts whose grant has run out. The backend stops running ones."""
+        """Gives up the queued attempts whose grant has run out. The backend stops running ones."""
         lapsed, self.next_lapse = self.leases.lapsed()
         for attempt in lapsed:
             if attempt.since < self._woke and not attempt.job.is_part:
@@ -210,13 +240,20 @@ class Runner:
         self._woke = self.out.now
 
     def allow_overrun(self, entry: Entry) -> None:
-        """A real job may have no time limit, and its machine's sleep does not count towards one."""
+        """Lets a real job run past its planned end.
+
+        It may have no time limit, and time for which its machine slept does not count towards one.
+        """
         assert entry.end is not None
         self._may_overrun[entry.job.id] = entry
         self.next_overrun = min(self.next_overrun, entry.end)
 
     def prolong_overruns(self) -> None:
-        """This comes before any other use of the scheduler, which would free their CPUs."""
+        """Moves the planned end of each job that has outlasted it.
+
+        This must come before any other use of the scheduler, which would count those jobs' CPUs as
+        idle.
+        """
         now, self.next_overrun = self.out.now, NEVER
         for job, entry in list(self._may_overrun.items()):
             assert entry.end is not None
@@ -230,7 +267,7 @@ class Runner:
         self.scheduler.release(entry, self.out.now)
 
     def _ask_again(self, attempt: Attempt) -> None:
-        """Its grant ran out while the site was away. It keeps its place until home answers."""
+        """Blocks an attempt whose grant ran out while the site was away, until home answers."""
         assert attempt.entry
         self.scheduler.withdraw(attempt.entry, self.out.now)
         attempt.entry = self.scheduler.admit(attempt.job, self.out.now, blocked=True)
@@ -239,7 +276,7 @@ class Runner:
         self.next_lapse = min(self.next_lapse, attempt.deadline)
 
     def _stage(self, attempt: Attempt) -> None:
-        """The attempt has its disk."""
+        """Fetches the input of an attempt that has its disk, or goes on if it has that too."""
         job = attempt.job
         if job.input and job.home != self.out.peer and not attempt.is_staged:
             self.transfers.begin(attempt, outward=False)
@@ -255,6 +292,7 @@ class Runner:
             self.scheduler.revisit()
 
     def _unblock(self, attempt: Attempt) -> None:
+        """Lets a blocked attempt start, if it now has both its grant and its input."""
         is_blocked = attempt.stage is QUEUED and attempt.entry and attempt.entry.is_blocked
         if is_blocked and attempt.granted and attempt.has_input and attempt.entry:
             if self.placeholders.give_nodes_to(attempt.entry):
@@ -280,6 +318,7 @@ class Runner:
         self.out.commands.append(start)
 
     def _carry_out_decisions(self) -> None:
+        """Acts on what the scheduler has decided, other than to start jobs."""
         out = self.out
         for decision in self.scheduler.take_decisions():
             match decision:
@@ -301,6 +340,7 @@ class Runner:
                         out.expect(decision.at)
 
     def _let_lapse(self, entry: Entry) -> None:
+        """Removes an attempt or a placeholder that the scheduler has given up on."""
         attempt = self.attempts.get(entry.job.id)
         if attempt and attempt.entry is entry and attempt.stage is QUEUED:
             self._give_back(attempt, Ending.RETURNED)
@@ -311,6 +351,7 @@ class Runner:
         self.scheduler.revisit()
 
     def _give_back(self, attempt: Attempt, ending: Ending) -> None:
+        """Ends an attempt that has not started, and tells its home."""
         self._withdraw(attempt)
         self._record(r.Released(attempt.job.id, attempt.number, ending))
         self.wrap_up(attempt)
@@ -323,6 +364,7 @@ class Runner:
             self.placeholders.remove(attempt.job.id)
 
     def _report(self, job: int) -> None:
+        """Sends an attempt's result home, and again later unless a receipt has come."""
         attempt, out = self.attempts[job], self.out
         attempt.reports += 1
         self._free_disk(attempt)
@@ -333,7 +375,7 @@ class Runner:
         )
 
     def _drop(self, attempt: Attempt) -> None:
-        """Forget another home's attempt that is acknowledged, or no longer current."""
+        """Forgets another home's attempt, once it is acknowledged or no longer current."""
         job = attempt.job.id
         if attempt.stage is QUEUED:
             self._withdraw(attempt)

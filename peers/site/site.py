@@ -1,8 +1,7 @@
-"""A site routes events among its home, its runner, its local scheduler and its protocol.
+"""The site as a whole: it routes events among its home, runner, scheduler and protocol.
 
-It is the `SiteView` that a protocol is given.
-
-A site after a restart: records rebuild its state, and this picks up what was under way.
+After each event, the site lets its scheduler and its protocol react until neither has more to do.
+After a restart, it rebuilds its state from its records, and picks up what was under way.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,9 +27,21 @@ from .state import ENDED, QUEUED, RUNNING, UNPLACED, Attempt, SiteState
 
 
 class Site(Peer):
+    """A peer that accepts and runs jobs. Its protocol sees it as a `SiteView`."""
+
     __slots__ = (
-        *("home", "knows_all_partners", "partners", "placeholders", "protocol", "runner"),
-        *("scheduler", "state", "_changes_seen", "_home", "_reached", "deferred"),
+        "_changes_seen",
+        "_home",
+        "_reached",
+        "deferred",
+        "home",
+        "knows_all_partners",
+        "partners",
+        "placeholders",
+        "protocol",
+        "runner",
+        "scheduler",
+        "state",
     )
 
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
@@ -71,6 +82,7 @@ class Site(Peer):
             self.handlers[BatchStatus] = lambda _, batch_status: scheduler.hear(batch_status)
 
     def handle(self, now: int, sender: int, event: object) -> None:
+        """Catches up with the time, handles one event, and then settles all that follows."""
         self.now = self.out.now = now
         runner, scheduler = self.runner, self.scheduler
         if now >= runner.next_overrun:
@@ -83,7 +95,7 @@ class Site(Peer):
             scheduler.needs_pass or scheduler.changes != self._changes_seen or reached or deferred
         ):
             if deferred:
-                for action in deferred:  # which may add more
+                for action in deferred:  # An action may add more to the list.
                     action()
                 deferred.clear()
                 continue
@@ -103,7 +115,7 @@ class Site(Peer):
         return job in self.state.owned or job in self.state.attempts or job in self.state.parents
 
     def kept_back(self, job: int) -> Job | None:
-        """One of home's jobs, if it waits for its parents, its time, or the end of a hold."""
+        """One of home's jobs, if it still waits for its parents, its time or a user's release."""
         waiting = self._home.dependencies.waiting.get(job)
         return waiting[0] if waiting else None
 
@@ -113,7 +125,10 @@ class Site(Peer):
         assert unplaced == {job for job, one in owned.items() if not one.awards}, "stages"
         assert self._home.dependencies.waiting.keys() <= unplaced, "dependencies"
         here = {
-            (j, n) for j, o in owned.items() for n, a in o.awards.items() if a.runner == self.id
+            (job, number)
+            for job, one in owned.items()
+            for number, award in one.awards.items()
+            if award.runner == self.id
         }
         leased = runner.leases.validate()
         assert here | set(leased) == {(job, one.number) for job, one in attempts.items()}, (
@@ -130,7 +145,7 @@ class Site(Peer):
         )
         assert not runner.quota or runner.quota.recount(), "the disk in use"
 
-    # What protocols ask and do. `SiteView` explains each.
+    # Protocols call the methods below, which `SiteView` explains.
 
     def quote(self, job: Job) -> Quote | None:
         scheduler = self.scheduler
@@ -218,7 +233,8 @@ class Site(Peer):
     def _transfer_rate(self, job: Job) -> float:
         transfers = self.runner.transfers
         rate = transfer_rate(self.route(job, self.id), transfers.flows)
-        if not self.scheduler.machine.agreement:  # whose shares depend on the account and the time
+        # Under an agreement the rate depends on the account and the time, so it is not cached.
+        if not self.scheduler.machine.agreement:
             transfers.rates[job.home] = rate
         return rate
 
@@ -232,6 +248,11 @@ class Site(Peer):
 
 
 def recover(state: SiteState, home: Home, runner: Runner, boot: Boot) -> None:
+    """Rebuilds a site from its journal, and picks up what was under way.
+
+    The runner's attempts go back into the scheduler first. Only then does home place anything,
+    since until then the site would seem emptier than it is.
+    """
     state.replay(boot.saved)
     runner.is_recovering = runner.grid.is_live
     if use := boot.saved.use:
@@ -249,7 +270,8 @@ def recover(state: SiteState, home: Home, runner: Runner, boot: Boot) -> None:
         if job not in state.owned or state.owned[job].runner != NOBODY:
             kept.append(attempt)
             continue
-        if attempt.stage is RUNNING:  # it is home's own part of a job, all of whose parts are void
+        # This is home's own part of a split job, and a restart voids all the parts.
+        if attempt.stage is RUNNING:
             runner.stop(attempt)
         if attempt.has_disk:
             state.record(DiskFreed(job, attempt.number))
@@ -268,13 +290,16 @@ def recover(state: SiteState, home: Home, runner: Runner, boot: Boot) -> None:
 
 
 def _restore(state: SiteState, runner: Runner, attempt: Attempt) -> None:
+    """Puts an attempt back in the scheduler, and asks for a new grant if it needs one."""
     job, now, scheduler = attempt.job, state.out.now, runner.scheduler
     is_own = job.home == state.out.peer
     if attempt.stage is QUEUED and not scheduler.machine.can_run(job):
-        state.record(Released(job.id, attempt.number, Ending.RETURNED))  # a live site has shrunk
-    if attempt.stage is RUNNING:  # only the peer died, and the backend still has it
+        # A live site may come back smaller than it was.
+        state.record(Released(job.id, attempt.number, Ending.RETURNED))
+    if attempt.stage is RUNNING:  # Only the peer died, and the backend still has the job.
         attempt.entry = scheduler.adopt(job, attempt.paces, attempt.shares, now)
-        if runner.grid.is_live:  # it may have no time limit, or the machine may have slept
+        # A real job may have no time limit, or its machine may have slept.
+        if runner.grid.is_live:
             runner.allow_overrun(attempt.entry)
             runner.prolong_overruns()
     elif attempt.stage is QUEUED and is_own and not runner.quota:

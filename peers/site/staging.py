@@ -1,9 +1,7 @@
-"""Disk quotas. An attempt takes all the disk that it will need at once, before any file moves.
+"""What an attempt needs for its files: room under a disk quota, and transfers from and to home.
 
-So whoever has disk can finish, and nobody waits while holding a part of it. Attempts that want the
-same quota get it in order of arrival.
-
-A runner's transfers: input from a job's home, and output back to it.
+An attempt first takes its disk, and then fetches its input. It cannot start until it has both.
+After it has run, it sends its output home, and then frees its disk.
 """
 
 from collections import Counter
@@ -19,6 +17,12 @@ from .state import Attempt, SiteState
 
 
 class Quota:
+    """A site's disk quotas. An attempt takes all the disk that it will need at once.
+
+    So an attempt that has disk can always finish, and none waits while it has a part of what it
+    needs. Attempts that want the same quota get it in order of arrival.
+    """
+
     def __init__(
         self, agreement: Agreement, state: SiteState, proceed: Callable[[Attempt], None]
     ) -> None:
@@ -27,7 +31,7 @@ class Quota:
         self._waiting: dict[int, Attempt] = {}
 
     def request(self, attempt: Attempt) -> None:
-        """The attempt proceeds now, or once there is room."""
+        """Calls `proceed` for the attempt, either now or once there is room."""
         if attempt.has_disk or not self._limits(attempt):
             self._proceed(attempt)
         else:
@@ -35,20 +39,21 @@ class Quota:
             self.serve()
 
     def recount(self) -> bool:
-        """Count the disk that attempts hold, and say whether the count was right already."""
+        """Counts the disk that attempts have, and returns whether the old count was right."""
         before, self._used = self._used, Counter()
         for attempt in self._state.attempts.values():
             self._count(attempt, attempt.has_disk)
         return before == self._used
 
     def free(self, attempt: Attempt) -> None:
-        """Others get the room only at the next `serve`."""
+        """Frees an attempt's disk. Other attempts get the room only at the next `serve`."""
         self._waiting.pop(attempt.job.id, None)
         if attempt.has_disk:
             self._count(attempt, -1)
             self._state.record(DiskFreed(attempt.job.id, attempt.number))
 
     def serve(self) -> None:
+        """Gives disk to the waiting attempts. None overtakes another under the same quota."""
         period = self._agreement.period_at(self._state.out.now)
         full: set[Limit] = set()
         served = []
@@ -72,13 +77,18 @@ class Quota:
 
 
 class Transfers:
+    """A runner's transfers that are under way. The network service carries them out."""
+
     def __init__(self, grid: Grid, out: Outbox) -> None:
         self.grid = grid
         self.out = out
-        self.flows: dict[Link, int] = {}  # the only traffic that this site knows of
-        self.rates: dict[int, float] = {}  # forecasts by home, kept until that traffic changes
+        # This counts the site's own transfers on each link. It knows of no other traffic.
+        self.flows: dict[Link, int] = {}
+        # The forecast rate to each home is cached until that traffic changes.
+        self.rates: dict[int, float] = {}
         self._network = grid.network
-        self.moving: dict[int, tuple[Transfer, int, Route]] = {}  # by job, with when it began
+        # Each job has at most one transfer, which is kept with its start time and its route.
+        self.moving: dict[int, tuple[Transfer, int, Route]] = {}
 
     def begin(self, attempt: Attempt, outward: bool) -> None:
         job = attempt.job
@@ -91,7 +101,7 @@ class Transfers:
         self._send(transfer)
 
     def finish(self, done: Transferred) -> int | None:
-        """How long the transfer took, or None if nobody is waiting for it."""
+        """Returns how long the transfer took, or None if no attempt is waiting for it."""
         transfer, began, route = self.moving.get(done.job, (None, 0, ()))
         if not transfer or (transfer.attempt, transfer.outward) != (done.attempt, done.outward):
             return None
@@ -106,6 +116,7 @@ class Transfers:
             self._send(AbortTransfer(job, transfer.attempt, transfer.outward))
 
     def resend(self) -> None:
+        """Asks for every transfer again, after the network service has restarted."""
         for transfer, _, _ in self.moving.values():
             self._send(transfer)
 
@@ -116,5 +127,6 @@ class Transfers:
     def _count(self, route: Route, change: int) -> None:
         self.rates.clear()
         for link, _ in route:
-            if flows := self.flows.pop(link, 0) + change:
+            flows = self.flows.pop(link, 0) + change
+            if flows:
                 self.flows[link] = flows

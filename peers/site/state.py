@@ -1,8 +1,15 @@
 """What a site knows of its jobs and attempts, and the only way in which that changes.
 
-Home or the runner decides, and calls `record`, which saves a record and applies it. Recovery
-applies the saved records with the same function. The fields that records do not set concern
-timers, leases and the scheduler, and a restart begins those afresh.
+Home or the runner makes a decision, and calls `SiteState.record`, which saves a record and applies
+it. Recovery applies the saved records with the same function, so a restarted site cannot disagree
+with its journal. Two tables below list the stages in which each record is legal. The usual paths
+are:
+
+    a job, at its home:         UNPLACED -> AWARDED -> GRANTED -> (concluded)
+    an attempt, at its runner:  QUEUED -> RUNNING -> ENDED -> (dropped)
+
+Some fields are not set by records. They concern timers, leases and the scheduler, and a restart
+begins those afresh.
 """
 
 from enum import Enum
@@ -22,13 +29,15 @@ from peergrid.policies.model.timebase import FULL_RATE, NEVER
 
 
 class Stage(Enum):
+    """How far a job has got at its home, or an attempt at its runner."""
+
     ABSENT = "not here"
-    # Of a job, at its home.
+    # These are the stages of a job at its home.
     UNPLACED = "it needs a site"
     AWARDED = "it has a site, which has no grant yet, or is home and needs none"
     SPLIT = "its parts have sites, and no grants yet"
     GRANTED = "it may be running"
-    # Of an attempt, at its runner.
+    # These are the stages of an attempt at its runner.
     QUEUED = "it waits"
     RUNNING = "the backend has it"
     ENDED = "home has yet to take note of that"
@@ -36,16 +45,17 @@ class Stage(Enum):
 
 ABSENT, UNPLACED, AWARDED, SPLIT, GRANTED, QUEUED, RUNNING, ENDED = Stage
 _PLACED, _AT_RUNNER = (AWARDED, SPLIT, GRANTED), (QUEUED, RUNNING, ENDED)
-# For each record, the stages in which it is legal, and the stage that follows: None for the same.
+# Each record maps to the stages in which it is legal, and to the stage that follows it. None means
+# that the stage stays the same.
 Transitions = dict[type[r.Record], tuple[tuple[Stage, ...], Stage | None]]
 JOB_TRANSITIONS: Transitions = {
     r.Accepted: ((ABSENT,), UNPLACED),
     r.Awarded: ((UNPLACED, SPLIT), AWARDED),
     r.PartAwarded: ((AWARDED,), SPLIT),
     r.Granted: (_PLACED, GRANTED),
-    r.Started: (_PLACED, GRANTED),  # at home
+    r.Started: (_PLACED, GRANTED),  # A start at home's own site needs no grant.
     r.Checkpointed: (_PLACED, None),
-    r.Replaced: (_PLACED, UNPLACED),  # once that is so for all its parts
+    r.Replaced: (_PLACED, UNPLACED),  # A split job is unplaced once all its parts are replaced.
     r.CancelRequested: ((UNPLACED, *_PLACED), None),
     r.Concluded: ((UNPLACED, *_PLACED), ABSENT),
 }
@@ -56,7 +66,8 @@ ATTEMPT_TRANSITIONS: Transitions = {
     r.Released: ((QUEUED,), ENDED),
     r.Started: ((QUEUED,), RUNNING),
     **dict.fromkeys((*r.TAKEN, r.PoolTaken), ((RUNNING,), None)),
-    r.Paced: ((RUNNING, ENDED), None),  # the backend may record an end before the peer hears of it
+    # The backend may record an end before the peer hears of it, so these two can follow one.
+    r.Paced: ((RUNNING, ENDED), None),
     r.Evicted: ((RUNNING, ENDED), None),
     r.Ended: ((RUNNING,), ENDED),
     r.Shipped: ((ENDED,), None),
@@ -70,9 +81,9 @@ class Award(Struct, gc=False):
 
     runner: int
     is_part: bool = False
-    # Not set by records:
+    # Records do not set the fields below.
     job: Job | None = None  # the part, if it is one
-    request: GrantRequest | None = None  # its runner's latest
+    request: GrantRequest | None = None  # the latest request for this part
     ending: Ending | None = None
 
 
@@ -81,49 +92,62 @@ class OwnJob(Struct, gc=False):
 
     job: Job
     stage: Stage = ABSENT
-    attempt: int = 0  # the latest
-    awards: dict[int, Award] = {}  # by attempt: one, or one for each part
-    runner: int = NOBODY  # unless it is unplaced or in parts
+    attempt: int = 0  # the number of the latest attempt
+    awards: dict[int, Award] = {}  # by number: one attempt, or one for each part
+    runner: int = NOBODY  # NOBODY while the job is unplaced or split into parts
     losses: int = 0
-    errors: int = 0  # after which it was run again
+    errors: int = 0  # failures of its command after which it was run again
     refusals: int = 0
     recalls: int = 0
     bounces: int = 0  # awards in a row that no site took
     is_cancelled: bool = False
-    # Not set by records:
+    # Records do not set the fields below.
     max_wait: int | None = None
-    sends: int = 0
-    cause: Cause | None = None  # set while home waits for the parts of a void attempt to stop
+    sends: int = 0  # how often the current award has been sent
+    # This is set while home waits for the other parts of a lost job to stop.
+    cause: Cause | None = None
 
     @property
     def has_a_retry_left(self) -> bool:
         return not self.is_cancelled and self.errors < (self.job.terms or PLAIN).retries
 
+    def count_replacement(self, cause: Cause) -> None:
+        if cause in LOSSES:
+            self.losses += 1
+        elif cause is Cause.ERRED:
+            self.errors += 1
+        elif cause is Cause.REFUSED:
+            self.refusals += 1
+        elif cause is Cause.RECALLED:
+            self.recalls += 1
+        self.bounces = self.bounces + 1 if cause in BOUNCES else 0
+
 
 class Attempt(Struct, gc=False):
-    """An attempt, as its runner holds it."""
+    """An attempt, as its runner sees it."""
 
     job: Job
     number: int
     stage: Stage = ABSENT
     has_disk: bool = False
     is_staged: bool = False
-    paces: tuple[tuple[int, int, int], ...] = ()  # each (time, slots, rate) from its start on
+    # It has a (time, slots, rate) for its start, and one for each later change.
+    paces: tuple[tuple[int, int, int], ...] = ()
     shares: NodeShares = ()
     kept: int = 0  # the work that survives its eviction
     ending: Ending | None = None
     ended: int = NEVER
     is_shipped: bool = False
-    # Not set by records:
+    # Records do not set the fields below.
     entry: Entry | None = None
     since: int = 0  # when it was accepted, or restored
-    turn: int = 0  # and in which order
-    deadline: int = NEVER  # it may not run past this; home's own jobs have none
+    turn: int = 0  # its place in the order of arrival
+    deadline: int = NEVER  # It may not run past this time. Home's own jobs have no deadline.
     granted: bool = True
-    has_input: bool = True  # and its disk
+    has_input: bool = True  # True once it has both its disk and its input
     could_start: int = 0  # when it would have started if its input had been here
     blocked_on_input: int = 0
-    reports: int = 0  # times its result was sent
+    reports: int = 0  # how often its result has been sent
 
     def result(self) -> AttemptResult:
         assert self.ending
@@ -132,17 +156,20 @@ class Attempt(Struct, gc=False):
 
 
 class SiteState:
+    """The jobs that a site owns as their home, and the attempts that it has as a runner."""
+
     __slots__ = ("attempts", "out", "owned", "parents", "parents_ended")
 
     def __init__(self, out: Outbox) -> None:
         self.out = out
         self.owned: dict[int, OwnJob] = {}
         self.attempts: dict[int, Attempt] = {}  # by job, in order of arrival
-        self.parents: dict[int, bool] = {}  # those that have an outcome: whether they completed
-        self.parents_ended: dict[int, int] = {}  # and when
+        # For each job that others depend on, these say whether it completed, and when it ended.
+        self.parents: dict[int, bool] = {}
+        self.parents_ended: dict[int, int] = {}
 
     def record(self, record: r.JobRecord, job: Job | None = None) -> None:
-        """A record that brings a job here comes with the job."""
+        """Saves a record and applies it. One that brings a job to this site comes with the job."""
         out = self.out
         out.rows.append(record.row(out.now, out.peer))
         if job:
@@ -155,6 +182,7 @@ class SiteState:
                 self.apply(row[0], record, saved.jobs.get(record.job))
 
     def apply(self, time: int, record: Any, job: Job | None = None) -> None:
+        """Changes the state as a record says, without saving the record."""
         kind = type(record)
         if kind in JOB_TRANSITIONS and (kind is not r.Started or record.job in self.owned):
             self._apply_to_job(time, record, job)
@@ -163,7 +191,8 @@ class SiteState:
 
     def _apply_to_job(self, time: int, record: Any, job: Job | None) -> None:
         owned, kind, me = self.owned.get(record.job), type(record), self.out.peer
-        stage, (legal, following) = owned.stage if owned else ABSENT, JOB_TRANSITIONS[kind]
+        stage = owned.stage if owned else ABSENT
+        legal, following = JOB_TRANSITIONS[kind]
         assert stage in legal, f"{record} is not legal in the stage {stage.name}"
         if owned is None:
             assert job
@@ -187,12 +216,10 @@ class SiteState:
         elif kind is r.Replaced:
             if owned.awards.pop(record.attempt).runner == me:
                 del self.attempts[record.job]
-            following, owned.runner = None if owned.awards else following, NOBODY
-            owned.losses += record.cause in LOSSES
-            owned.errors += record.cause is Cause.ERRED
-            owned.refusals += record.cause is Cause.REFUSED
-            owned.bounces = owned.bounces + 1 if record.cause in BOUNCES else 0
-            owned.recalls += record.cause is Cause.RECALLED
+            if owned.awards:
+                following = None
+            owned.runner = NOBODY
+            owned.count_replacement(record.cause)
         elif kind is r.CancelRequested:
             owned.is_cancelled = True
         owned.stage = following or stage
@@ -201,7 +228,7 @@ class SiteState:
         attempt, kind = self.attempts.get(record.job), type(record)
         stage = attempt.stage if attempt and attempt.number == record.attempt else ABSENT
         if kind is r.Ended and stage is not RUNNING:
-            return  # the peer had given it up before the backend could stop it
+            return  # The peer had given the attempt up before the backend could stop it.
         legal, following = ATTEMPT_TRANSITIONS[kind]
         assert stage in legal, f"{record} is not legal in the stage {stage.name}"
         if attempt is None:

@@ -1,8 +1,8 @@
-"""What lives in each real-time actor. Ray restarts it after any death, and calls `run` again.
+"""The actor of the `realtime` engine, which runs one group of simulated peers.
 
-On a cluster, its journal has copies, from which the driver starts a successor if its node is lost.
-
-The simulated peers of one real-time actor, as `peers/live/host.py` runs them.
+The loop that runs them is that of a live grid, in `peers/live/host.py`. Ray restarts the actor
+after any death and calls `run` again, and the peers then carry on from their journal. On a cluster
+that journal has copies, from which the driver starts a successor if the actor's node is lost.
 """
 
 import asyncio
@@ -38,9 +38,9 @@ from peergrid.peers.simulation.host import Host
 from peergrid.policies.model.timebase import NEVER, SECOND
 from .clock import ScaledClock
 
-LAST_WORDS_SECONDS = 0.5  # for messages that were sent before a planned kill to leave
-PATIENCE_SECONDS = 1.0  # for a sign of life from a keeper
-QUORUM_SECONDS = 120  # by when Ray has either found a node again, or given it up
+LAST_WORDS_SECONDS = 0.5  # Messages sent before a planned kill get this long to leave.
+PATIENCE_SECONDS = 1.0  # how long to wait for a sign of life from a keeper
+QUORUM_SECONDS = 120  # By then Ray has either found a node again, or given it up.
 CHECK_COPIES_EVERY = 2 * SECOND
 
 
@@ -58,11 +58,13 @@ class Lag(Struct):
 
 
 class RealTimeState(Struct):
+    """What an actor saves with each commit, besides its peers' records."""
+
     pids: list[int] = field(default_factory=list)
-    clock: int | None = None  # every event before it has run
+    clock: int | None = None  # Every event before this time has run.
     last_close: int = 0
     active_until: int = 0
-    dying: bool = False  # a fault has ordered this process's death
+    dying: bool = False  # A fault has ordered this process's death.
     real_kills: int = 0
     calls: int = 0
     traffic: Traffic = field(default_factory=Traffic)
@@ -70,7 +72,11 @@ class RealTimeState(Struct):
 
 
 class SimulatedPeers:
-    """Their own events run at the times they were due; a message, when it has really arrived."""
+    """Adapts a simulated host to the wall clock.
+
+    The peers' own events run at the times at which they were due. A message is handled at the time
+    when it has really arrived, if that is later than its simulated arrival.
+    """
 
     def __init__(self, plan: Plan, index: int, store: JournalFile, clock: ScaledClock) -> None:
         self.state = state = store.engine_state(RealTimeState)
@@ -96,6 +102,7 @@ class SimulatedPeers:
 
     @property
     def due(self) -> int:
+        """When the next event is due, by the machine's monotonic clock."""
         if (time := self.host.events.next_time) == NEVER:
             return NEVER
         seconds = self.clock.seconds_until(time)
@@ -105,7 +112,7 @@ class SimulatedPeers:
         self._inbox.append(batch)
 
     def run_due(self) -> None:
-        """They all share one write to the disk."""
+        """Runs all the events that are due, which then share one write to the disk."""
         host, state = self.host, self.state
         now = max(self.clock.now(), state.clock or 0)
         if self._began <= host.events.next_time <= now:
@@ -123,7 +130,8 @@ class SimulatedPeers:
             state.last_close = report.last_close
             state.active_until = max(state.active_until, report.active_until)
             state.dying = report.killed and self._is_alone
-            state.real_kills += state.dying
+            if state.dying:
+                state.real_kills += 1
         state.traffic = self._earlier_traffic + host.counters.traffic()
         self._store.commit(state)
 
@@ -139,6 +147,8 @@ class SimulatedPeers:
 
 
 class Answer(NamedTuple):
+    """An actor's progress, as it tells the driver."""
+
     open: int  # jobs and allocations
     outcomes: int
     next_time: int
@@ -146,13 +156,15 @@ class Answer(NamedTuple):
 
 
 def folder_of(run_id: str) -> str:
-    """Within each node's temporary folder."""
+    """The name of a run's folder, within each node's temporary folder."""
     return f"peergrid-{run_id}"
 
 
 class RealTimeActor:
+    """The process of one host. Other actors call `deliver`, and the driver calls the rest."""
+
     def __init__(self, plan: Plan, index: int, run_id: str, has_copies: bool, move: int) -> None:
-        """`move` counts the nodes that it has lost."""
+        """`move` counts the nodes that this host has lost so far."""
         self._plan, self._index = plan, index
         self._path = Path(gettempdir(), folder_of(run_id), f"{index}-{move}", FILE)
         make_private(self._path.parent)
@@ -164,9 +176,11 @@ class RealTimeActor:
         self._has_clock, self._woken = asyncio.Event(), asyncio.Event()
 
     async def meet(self, actors: Sequence[Any]) -> None:
+        """Learns the current actor of every host."""
         self._actors = actors
 
     async def run(self, actors: Sequence[Any]) -> None:
+        """Runs the peers until a fault kills them or a successor takes over, and then dies."""
         self._actors = self._actors or actors
         batchers = [Batcher(partial(self._call, receiver)) for receiver in range(len(actors))]
 
@@ -174,7 +188,7 @@ class RealTimeActor:
             peers.state.calls += batchers[receiver].send(batch)
 
         def step() -> int | None:
-            patiently(host.step)
+            _retry_until_quorum(host.step)
             return None if peers.state.dying else host.due
 
         await self._has_clock.wait()
@@ -197,7 +211,7 @@ class RealTimeActor:
         self._woken.set()
 
     async def progress_so_far(self, clock: ScaledClock) -> Answer | None:
-        """None while it restarts. Each call brings the clock, since a new process has none."""
+        """Returns None during a restart. Each call brings the clock, for a new process."""
         if self._peers and clock != self._clock:
             self._peers.clock = clock.steadied()
             self._woken.set()
@@ -216,24 +230,26 @@ class RealTimeActor:
         shutil.rmtree(self._path.parents[1], ignore_errors=True)
 
     async def _call(self, receiver: int, batches: list[bytes]) -> None:
-        with suppress(RayError):  # lost with its node, which the protocol allows for
+        # If the receiver's node is lost, so are the messages, which the hand-off allows for.
+        with suppress(RayError):
             await self._actors[receiver].deliver.remote(batches)
 
     def _copied(self, run_id: str, move: int) -> JournalFile:
+        """Opens a journal that has copies, and takes it over from any earlier incarnation."""
         name, own = secrets.token_hex(8), copy_store_on_ray(self._path, is_durable=False)
         if not (move or own.copy_state()):
             own.save(sole_copy(name), None)
         keepers = RayKeepers(run_id, self._index, run_id, PATIENCE_SECONDS)
         keepers.keep_looking()
         writer = Writer(name, own, keepers, self._plan.grid.settings.replicas)
-        patiently(writer.confirm)
+        _retry_until_quorum(writer.confirm)
         own.share(store := JournalFile(self._path))
         store.writer = writer
         return store
 
 
-def patiently(step: Callable[[], None]) -> None:
-    """A host can do nothing while too few copies of its journal answer."""
+def _retry_until_quorum(step: Callable[[], None]) -> None:
+    """Repeats a step while too few copies of the journal answer, since nothing else can be done."""
     give_up = time.monotonic() + QUORUM_SECONDS
     while True:
         try:

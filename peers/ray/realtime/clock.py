@@ -1,7 +1,7 @@
-"""The scenario's clock, and the times at which it waits for a process to start.
+"""The scenario's clock in real time, and the times at which it waits for a process to start.
 
-Starting a process takes seconds, which are many minutes of a scenario. So the clock stands still
-at the start of the run, and wherever a fault ends before the process that it killed is back.
+Starting a process takes seconds, which may be many minutes of a scenario. So the clock stands still
+at the start of the run, and wherever a fault would end before the process that it killed is back.
 """
 
 import math
@@ -14,11 +14,13 @@ from peergrid.peers.faults import NODE_FAULTS
 from peergrid.peers.plan import Plan
 from peergrid.policies.model.timebase import NEVER, SECOND
 
-HEAD_START_SECONDS = 0.2  # for every actor to have the clock before it goes on
+HEAD_START_SECONDS = 0.2  # Every actor gets this long to learn that the clock will go on.
 
 
 @dataclass(frozen=True)
 class ScaledClock:
+    """The scenario's time as a function of the wall clock. Every actor gets the same one."""
+
     epoch: float  # the wall time until which the scenario's clock shows `origin`
     origin: int
     scale: float
@@ -26,7 +28,7 @@ class ScaledClock:
     read: Callable[[], float] = time.time
 
     def steadied(self) -> "ScaledClock":
-        """For one process, in which no step of the wall clock can then upset a lease."""
+        """This clock on monotonic time, so that no step of the wall clock upsets a lease."""
         return replace(self, epoch=self.epoch - time.time() + time.monotonic(), read=time.monotonic)
 
     def now(self) -> int:
@@ -50,7 +52,7 @@ class Stop(NamedTuple):
 
 
 class Timekeeper:
-    """The driver's side. Each actor gets `clock` whenever it is asked for its progress."""
+    """The driver's control of the clock. An actor gets `clock` with each request for progress."""
 
     def __init__(self, plan: Plan) -> None:
         self._stops = sorted(_stops(plan), reverse=True)
@@ -63,9 +65,10 @@ class Timekeeper:
         return self._steady.seconds_until(self.clock.stop)
 
     def hear(self, asked: int, next_times: Sequence[int | None]) -> bool:
-        """Takes the time of each host's next event, or None if it is not up.
+        """Lets the clock go past the stops whose hosts are ready. Returns whether it has changed.
 
-        Returns whether the clock has changed.
+        `next_times` has the time of each host's next event, or None for a host that is not up.
+        `asked` is when the hosts were asked for those.
         """
         stops = self._stops
         while stops and stops[-1].after <= asked:
@@ -88,7 +91,8 @@ def _stops(plan: Plan) -> Iterator[Stop]:
     yield from (Stop(plan.origin, plan.origin, host) for host in range(len(plan.groups)))
     for fault in plan.faults:
         hosts = {host_of[peer] for peer in plan.peers_hit(fault)}
-        if fault.kind in NODE_FAULTS:  # a site moves, in no time, as it begins and as it ends
+        # A site moves to another node, in no time, both when such a fault begins and when it ends.
+        if fault.kind in NODE_FAULTS:
             times = [at for at in (fault.start, fault.end) if plan.origin <= at < NEVER]
             yield from (Stop(at, at, host) for at in times for host in hosts)
         elif fault.kind == "kill" and plan.origin < fault.end < NEVER:

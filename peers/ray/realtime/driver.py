@@ -1,6 +1,8 @@
-"""Starts the real-time actors, watches for the end, and collects their journals.
+"""The driver of the `realtime` engine.
 
-The driver's hold on the real-time actors. One whose node is lost is started on another.
+It starts the actors, watches for the end of the run, and collects their journals. It carries no
+messages. Ray restarts an actor whose process dies, and the driver starts another if the actor's
+node is lost.
 """
 
 import secrets
@@ -22,12 +24,15 @@ from .clock import Timekeeper
 
 WATCH_EVERY_SECONDS = 0.5
 STOPPED_WATCH_SECONDS = 0.05  # while the clock stands still
-TOLERATED_LAG = 0.1  # of the threshold, or of ten seconds if that is more
+# The mean lag may be this share of the grid's threshold, or of ten seconds if that is more.
+TOLERATED_LAG = 0.1
 CLOSE_SECONDS = 3
 _LOSSES = (RayActorError, ActorUnschedulableError)
 
 
 class Actors:
+    """The actors of a run, one for each host, and the keepers of their journals' copies."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan, self._run_id = plan, secrets.token_hex(8)
         self._hosts = range(len(plan.groups))
@@ -47,17 +52,23 @@ class Actors:
         self._runs = [actor.run.remote(self._actors) for actor in self._actors]
 
     def watch(self, seconds: float) -> None:
-        """`run` ends only with an error, or with its node."""
+        """Waits a while, and replaces lost actors.
+
+        An actor's `run` ends only with an error, or with the loss of its node.
+        """
         for ended in ray.wait(self._runs, timeout=seconds)[0]:
             try:
                 ray.get(ended)
             except _LOSSES as loss:
                 self._move(self._runs.index(ended), loss)
         self._start_keepers()
-        if any(self._moves):  # each time, since one that Ray has restarted knows the first ones
+        # This is done every time, since an actor that Ray has restarted knows only the first
+        # actors.
+        if any(self._moves):
             self._call_all(self._actors, "meet", self._actors)
 
     def ask(self, method: str, *arguments: object) -> list[Any]:
+        """Calls a method of every actor, and replaces any that is lost before it answers."""
         answers: list[Any] = []
         for host, call in enumerate(self._call_all(self._actors, method, *arguments)):
             while len(answers) == host:
@@ -77,6 +88,7 @@ class Actors:
         HeadStore(self._run_id).clear()
 
     def _move(self, host: int, loss: Exception) -> None:
+        """Starts a host again on another node, from a copy of its journal."""
         name = self._plan.grid.names[self._plan.groups[host][0]]
         if self.nodes[host] in living_nodes():
             raise EngineError(
@@ -96,7 +108,9 @@ class Actors:
         return actor_class.remote(plan, host, self._run_id, self._has_copies, self._moves[host])
 
     def _start_keepers(self) -> None:
-        for node in living_nodes().keys() - self._keepers.keys() if self._has_copies else ():
+        if not self._has_copies:
+            return
+        for node in living_nodes().keys() - self._keepers.keys():
             self._keepers[node] = start_keeper(self._run_id, node, folder_of(self._run_id), False)
 
     @staticmethod
@@ -114,6 +128,7 @@ def run_in_real_time(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
         actors.close()
     for history in histories:
         keep(history)
+    lag = _lag(states)
     real_kills = sum(state.real_kills for state in states)
     return Outcome(
         end,
@@ -125,20 +140,22 @@ def run_in_real_time(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
         actor_calls=sum(state.calls for state in states),
         real_kills=real_kills,
         unplanned_deaths=max(0, sum(len(state.pids) - 1 for state in states) - real_kills),
-        lag=(lag := _lag(states)),
+        lag=lag,
         notices=[*actors.notices, *lag_warnings(plan, lag)],
     )
 
 
 def _watch(plan: Plan, actors: Actors, progress: Progress) -> int:
-    """Returns the time at which the run ended."""
-    node_kills, keeper = NodeKills(plan), Timekeeper(plan)
+    """Watches the actors until the run is over or has stalled, and returns the time of its end."""
+    node_kills, timekeeper = NodeKills(plan), Timekeeper(plan)
     while True:
-        actors.watch(min(WATCH_EVERY_SECONDS, keeper.seconds_until_stop() + STOPPED_WATCH_SECONDS))
-        node_kills.strike(asked := keeper.now(), actors.nodes)
-        answers = actors.ask("progress_so_far", keeper.clock)
-        if keeper.hear(asked, [answer and answer.next_time for answer in answers]):
-            answers = actors.ask("progress_so_far", keeper.clock)
+        actors.watch(
+            min(WATCH_EVERY_SECONDS, timekeeper.seconds_until_stop() + STOPPED_WATCH_SECONDS)
+        )
+        node_kills.strike(asked := timekeeper.now(), actors.nodes)
+        answers = actors.ask("progress_so_far", timekeeper.clock)
+        if timekeeper.hear(asked, [answer and answer.next_time for answer in answers]):
+            answers = actors.ask("progress_so_far", timekeeper.clock)
         if not all(answers):
             continue
         still_open, outcomes, _, states = zip(*answers, strict=True)

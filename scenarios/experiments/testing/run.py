@@ -119,7 +119,7 @@ class ScriptedRun:
         self._plan.runtimes.append(runtime)
         self._host.counters.open += 1
         self._last_input = max(self._last_input, job.submit)
-        self.runtimes[job.home].expect(job)
+        self.runtimes[job.home].schedule_submission(job)
 
     def add_fault(self, fault: Fault) -> None:
         self._last_input = max(self._last_input, fault.start if fault.end == NEVER else fault.end)
